@@ -1,0 +1,81 @@
+#include "base/host.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+#define THREAD_STACK (512UL << 10)
+
+void hostfd_close(hostfd *fd)
+{
+	if (fd->raw >= 0)
+		close(hostfd_move(fd).raw);
+}
+
+struct host_file *host_file_new(struct account *account, hostfd fd)
+{
+	struct host_file *file = NEW(account, struct host_file);
+	if (!file) {
+		hostfd_close(&fd);
+		return NULL;
+	}
+	ref_init(&file->ref);
+	file->fd = fd;
+	return file;
+}
+
+void host_file_put(struct host_file *file)
+{
+	if (!ref_put(&file->ref))
+		return;
+	hostfd_close(&file->fd);
+	mem_free(file);
+}
+
+long host_memfd(const char *name, size_t size, hostfd *out)
+{
+	OWNED_FD fd = { (int)TRY(HOST(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING))) };
+	if (size)
+		TRY(HOST(ftruncate(fd.raw, (off_t)size)));
+	*out = hostfd_move(&fd);
+	return 0;
+}
+
+long host_thread_start(void *(*run)(void *), void *argument)
+{
+	pthread_attr_t attributes;
+	pthread_attr_init(&attributes);
+	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+	pthread_attr_setstacksize(&attributes, THREAD_STACK);
+	pthread_t thread;
+	int error = pthread_create(&thread, &attributes, run, argument);
+	pthread_attr_destroy(&attributes);
+	return -error;
+}
+
+void host_random(void *buffer, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		long got = HOST(getrandom((char *)buffer + done, len - done, 0));
+		CHECK(got > 0 || got == -EINTR);
+		done += got > 0 ? (size_t)got : 0;
+	}
+}
+
+long host_futex_wait(_Atomic uint32_t *word, uint32_t expected, int64_t deadline, bool shared)
+{
+	struct timespec until = timespec_of(MAX(deadline, (int64_t)0));
+	return HOST(syscall(SYS_futex, word, FUTEX_WAIT_BITSET | (shared ? 0 : FUTEX_PRIVATE_FLAG),
+			    expected, deadline == NEVER ? NULL : &until, NULL,
+			    FUTEX_BITSET_MATCH_ANY));
+}
+
+void host_futex_wake(_Atomic uint32_t *word, bool shared)
+{
+	syscall(SYS_futex, word, shared ? FUTEX_WAKE : FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}

@@ -1,0 +1,52 @@
+// Host descriptors, and host calls in our error convention.
+#pragma once
+
+#include "base/account.h"
+#include "base/ref.h"
+
+typedef struct {
+	int raw;
+} hostfd;
+
+#define HOSTFD_NONE ((hostfd){ -1 })
+
+// Yields a libc call's result, or the negative errno if it gave -1.
+#define HOST(call)                                  \
+	({                                          \
+		long host_ = (long)(call);          \
+		host_ == -1 ? -(long)errno : host_; \
+	})
+
+// Closes *fd if it is open, and sets it to HOSTFD_NONE.
+void hostfd_close(hostfd *fd);
+#define OWNED_FD CLEANUP(hostfd_close) hostfd
+
+static inline hostfd hostfd_move(hostfd *fd)
+{
+	hostfd was = *fd;
+	*fd = HOSTFD_NONE;
+	return was;
+}
+
+// A descriptor with several holders, such as an inode and the mappings of it.
+struct host_file {
+	struct ref ref;
+	hostfd fd;
+};
+
+// Takes fd, and closes it on failure.
+struct host_file *host_file_new(struct account *account, hostfd fd);
+DECLARE_REF(host_file)
+
+// An anonymous host file of the given size.
+MUST_USE long host_memfd(const char *name, size_t size, hostfd *out);
+
+// Runs `run` on a new detached thread.
+MUST_USE long host_thread_start(void *(*run)(void *), void *argument);
+
+void host_random(void *buffer, size_t len);
+
+// Sleeps while *word is `expected`, until the monotonic deadline. `shared` is for memory that
+// another process maps. Gives 0, -EAGAIN, -EINTR or -ETIMEDOUT.
+long host_futex_wait(_Atomic uint32_t *word, uint32_t expected, int64_t deadline, bool shared);
+void host_futex_wake(_Atomic uint32_t *word, bool shared);

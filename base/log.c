@@ -1,0 +1,78 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MESSAGE_MAX = 2048 };
+
+static int log_fd = STDERR_FILENO;
+static bool debugging;
+
+void log_configure(int fd, bool debug)
+{
+	log_fd = fd;
+	debugging = debug;
+}
+
+// Gives the length of a printable UTF-8 character at `at`, or 0. C1 controls are not printable.
+static size_t printable_length(const unsigned char *at)
+{
+	if (at[0] < 0x80)
+		return at[0] >= ' ' && at[0] != 0x7f;
+	if (at[0] < 0xc2 || at[0] > 0xf4 || (at[0] == 0xc2 && at[1] < 0xa0))
+		return 0;
+	size_t length = at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
+	for (size_t i = 1; i < length; i++)
+		if ((at[i] & 0xc0) != 0x80)
+			return 0;
+	return length;
+}
+
+static void write_line(enum log_level level, const char *message)
+{
+	char line[4 * MESSAGE_MAX + 16];
+	size_t len = (size_t)sprintf(line, "%s", level == LOG_LEVEL_TRACE ? "" : "picket: ");
+	for (const unsigned char *at = (const unsigned char *)message; *at;) {
+		size_t printable = printable_length(at);
+		memcpy(line + len, at, printable);
+		len += printable ? printable : (size_t)sprintf(line + len, "\\x%02x", *at);
+		at += printable ? printable : 1;
+	}
+	line[len++] = '\n';
+	IGNORE(write(log_fd, line, len));
+}
+
+void log_message(enum log_level level, const char *format, ...)
+{
+	if (level == LOG_LEVEL_DEBUG && !debugging)
+		return;
+	char message[MESSAGE_MAX];
+	va_list arguments;
+	va_start(arguments, format);
+	vsnprintf(message, sizeof message, format, arguments);
+	va_end(arguments);
+	write_line(level, message);
+}
+
+long log_failure(long result, const char *format, ...)
+{
+	if (result >= 0)
+		return result;
+	char message[MESSAGE_MAX];
+	va_list arguments;
+	va_start(arguments, format);
+	vsnprintf(message, sizeof message, format, arguments);
+	va_end(arguments);
+	// Unlike strerror, this never opens a message catalogue.
+	const char *description = strerrordesc_np((int)-result);
+	log_error("%s: %s", message, description ? description : "Unknown error");
+	return result;
+}
+
+void check_failed(const char *file, int line, const char *condition)
+{
+	log_error("internal error at %s:%d: %s", file, line, condition);
+	_exit(EXIT_PICKET_FAILED);
+}

@@ -1,0 +1,22 @@
+// picket's own messages: one line each, with control characters escaped, so that guest text can
+// be passed as it is.
+#pragma once
+
+#include "base/compiler.h"
+
+// The exit status when picket itself fails.
+enum { EXIT_PICKET_FAILED = 125 };
+
+enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_TRACE, LOG_LEVEL_DEBUG };
+
+// Until this is called, all but debug messages go to descriptor 2.
+void log_configure(int fd, bool debug);
+PRINTF(2, 3) void log_message(enum log_level level, const char *format, ...);
+
+#define log_error(...) log_message(LOG_LEVEL_ERROR, __VA_ARGS__)
+#define log_warning(...) log_message(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_trace(...) log_message(LOG_LEVEL_TRACE, __VA_ARGS__)
+#define log_debug(...) log_message(LOG_LEVEL_DEBUG, __VA_ARGS__)
+
+// If `result` is a negative errno, logs "MESSAGE: its description". Gives `result`.
+PRINTF(2, 3) long log_failure(long result, const char *format, ...);

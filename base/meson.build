@@ -1,0 +1,15 @@
+sources += files(
+  'account.c',
+  'cred.c',
+  'filter.c',
+  'hash.c',
+  'host.c',
+  'iobuf.c',
+  'log.c',
+  'mutex.c',
+  'poller.c',
+  'text.c',
+  'timer.c',
+  'tree.c',
+  'wait.c',
+)

@@ -1,0 +1,79 @@
+#include "base/mutex.h"
+
+#include "base/clock.h"
+#include "base/host.h"
+
+enum { UNLOCKED, LOCKED, CONTENDED };
+enum { SPINS = 64, DEPTH_MAX = 64, WAKES_MAX = 8 };
+
+static _Thread_local struct {
+	int depth;
+	int wake_count;
+	_Atomic uint32_t *wakes[WAKES_MAX];
+	const struct mutex *held[DEPTH_MAX]; // kept only if CHECK_LOCK_ORDER
+} self;
+
+static void lock_contended(struct mutex *mutex)
+{
+	for (int i = 0; i < SPINS; i++) {
+		uint32_t state = atomic_load_explicit(&mutex->state, memory_order_relaxed);
+		if (state == UNLOCKED &&
+		    atomic_compare_exchange_weak(&mutex->state, &state, LOCKED))
+			return;
+		__builtin_ia32_pause();
+	}
+	while (atomic_exchange(&mutex->state, CONTENDED) != UNLOCKED)
+		host_futex_wait(&mutex->state, CONTENDED, NEVER, false);
+}
+
+static int held_index(const struct mutex *mutex)
+{
+	int i = self.depth - 1;
+	while (i >= 0 && self.held[i] != mutex)
+		i--;
+	return i;
+}
+
+struct mutex *mutex_lock(struct mutex *mutex)
+{
+	if (CHECK_LOCK_ORDER) {
+		CHECK(mutex->rank != RANK_NONE && self.depth < DEPTH_MAX && held_index(mutex) < 0);
+		CHECK(self.depth == 0 || self.held[self.depth - 1]->rank <= mutex->rank);
+		self.held[self.depth] = mutex;
+	}
+	self.depth++;
+	uint32_t state = UNLOCKED;
+	if (!atomic_compare_exchange_strong(&mutex->state, &state, LOCKED))
+		lock_contended(mutex);
+	return mutex;
+}
+
+void mutex_unlock(struct mutex *mutex)
+{
+	if (CHECK_LOCK_ORDER) {
+		int i = held_index(mutex);
+		CHECK(i >= 0);
+		for (; i + 1 < self.depth; i++)
+			self.held[i] = self.held[i + 1];
+	}
+	if (atomic_exchange(&mutex->state, UNLOCKED) == CONTENDED)
+		host_futex_wake(&mutex->state, false);
+	if (--self.depth == 0)
+		while (self.wake_count)
+			host_futex_wake(self.wakes[--self.wake_count], false);
+}
+
+void mutex_assert_held(const struct mutex *mutex)
+{
+	if (CHECK_LOCK_ORDER)
+		CHECK(held_index(mutex) >= 0);
+}
+
+// The word may be freed by then: a stray futex wake is harmless, since every sleeper rechecks.
+void wake_when_unlocked(_Atomic uint32_t *word)
+{
+	if (self.depth == 0 || self.wake_count == WAKES_MAX)
+		host_futex_wake(word, false);
+	else
+		self.wakes[self.wake_count++] = word;
+}

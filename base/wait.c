@@ -1,0 +1,95 @@
+#include "base/wait.h"
+
+#include "base/host.h"
+
+enum { AWAKE, WOKEN, ASLEEP };
+
+static _Thread_local struct waiter *current;
+static _Thread_local struct waiter uninterruptible;
+
+struct waiter *waiter_current(void)
+{
+	return current ? current : &uninterruptible;
+}
+
+void waiter_set_current(struct waiter *waiter)
+{
+	current = waiter;
+}
+
+void waiter_wake(struct waiter *waiter)
+{
+	if (atomic_exchange(&waiter->state, WOKEN) == ASLEEP)
+		wake_when_unlocked(&waiter->state);
+}
+
+static long sleep_until(struct waiter *waiter, int64_t deadline)
+{
+	if (deadline != NEVER && deadline <= clock_now())
+		return -ETIMEDOUT;
+	long result = 0;
+	uint32_t state = AWAKE;
+	if (atomic_compare_exchange_strong(&waiter->state, &state, ASLEEP)) {
+		if (waiter->on_sleep)
+			waiter->on_sleep(waiter, true);
+		result = host_futex_wait(&waiter->state, ASLEEP, deadline, false);
+		if (waiter->on_sleep)
+			waiter->on_sleep(waiter, false);
+	}
+	bool woken = atomic_exchange(&waiter->state, AWAKE) == WOKEN;
+	return !woken && result == -ETIMEDOUT ? -ETIMEDOUT : 0;
+}
+
+// A signal that wakes the sleep is reported by the next one, after the caller has tested its
+// condition once more: as on Linux, a call that can complete does.
+long wait_interruptible(int64_t deadline)
+{
+	struct waiter *waiter = waiter_current();
+	return waiter->interrupted ? -ERESTARTSYS : sleep_until(waiter, deadline);
+}
+
+long wait_killable(int64_t deadline)
+{
+	struct waiter *waiter = waiter_current();
+	return waiter->killed ? -EINTR : sleep_until(waiter, deadline);
+}
+
+void wait_uninterruptible(void)
+{
+	sleep_until(waiter_current(), NEVER);
+}
+
+void waitq_init(struct waitq *queue)
+{
+	*queue = (struct waitq)WAITQ_INIT;
+}
+
+void waitq_add(struct waitq *queue, struct wait_entry *entry)
+{
+	GUARD(&queue->lock);
+	entry->queue = queue;
+	list_append(&queue->entries, &entry->node);
+}
+
+void waitq_remove(struct wait_entry *entry)
+{
+	struct waitq *queue = entry->queue;
+	if (!queue)
+		return;
+	GUARD(&queue->lock);
+	list_remove(&queue->entries, &entry->node);
+	entry->queue = NULL;
+}
+
+void waitq_wake(struct waitq *queue, uint32_t events)
+{
+	GUARD(&queue->lock);
+	LIST_FOR_EACH(entry, &queue->entries, struct wait_entry, node) {
+		if (!(entry->events & events))
+			continue;
+		if (entry->notify)
+			entry->notify(entry, events);
+		else
+			waiter_wake(entry->waiter);
+	}
+}

@@ -1,0 +1,66 @@
+// Sleeping and waking. Each Sentry thread has a waiter; objects have wait queues.
+//
+// To wait: join the queue, test the condition, sleep, and test again. A wake that comes between
+// the test and the sleep is not lost, and a sleep may end for no reason.
+#pragma once
+
+#include "base/abi.h"
+#include "base/clock.h"
+#include "base/list.h"
+#include "base/mutex.h"
+
+struct waiter {
+	_Atomic uint32_t state;
+	atomic_bool interrupted; // a signal is pending
+	atomic_bool killed;	 // a fatal one
+	// Optional: told just before the thread sleeps, and just after.
+	void (*on_sleep)(struct waiter *waiter, bool asleep);
+};
+
+// The calling thread's. A thread that set none has one that nothing interrupts.
+struct waiter *waiter_current(void);
+void waiter_set_current(struct waiter *waiter);
+void waiter_wake(struct waiter *waiter);
+
+// Sleeps, with no lock held, until woken (0), the deadline (-ETIMEDOUT) or a signal (-ERESTARTSYS).
+MUST_USE long wait_interruptible(int64_t deadline);
+// The same, but only a fatal signal ends it (-EINTR).
+MUST_USE long wait_killable(int64_t deadline);
+// For waits that no guest can prolong.
+void wait_uninterruptible(void);
+
+struct wait_entry {
+	struct list_node node;
+	struct waitq *queue;
+	uint32_t events; // poll bits that it cares about
+	// Runs under the queue's lock, so it takes only locks of RANK_WAITQ or later.
+	void (*notify)(struct wait_entry *entry, uint32_t events);
+	struct waiter *waiter; // woken if there is no `notify`
+};
+
+// A zeroed queue needs waitq_init.
+struct waitq {
+	struct mutex lock; // RANK_WAITQ
+	struct list entries;
+};
+
+#define WAITQ_INIT                             \
+	{                                      \
+		.lock = MUTEX_INIT(RANK_WAITQ) \
+	}
+#define WAIT_ANY_EVENT UINT32_MAX
+
+void waitq_init(struct waitq *queue);
+// The queue must outlive the entry's stay in it.
+void waitq_add(struct waitq *queue, struct wait_entry *entry);
+// Afterwards the entry's callback is not running. Does nothing to an entry in no queue.
+void waitq_remove(struct wait_entry *entry);
+// Tells every entry that cares about one of `events`.
+void waitq_wake(struct waitq *queue, uint32_t events);
+
+// Keeps the calling thread in a queue to the end of the block.
+#define WAITING_ON(queue, mask) WAITING_AS_(PASTE(waiting_, __COUNTER__), queue, mask)
+#define WAITING_AS_(name, queue, mask)                                             \
+	CLEANUP(waitq_remove)                                                      \
+	struct wait_entry name = { .events = (mask), .waiter = waiter_current() }; \
+	waitq_add(queue, &name)

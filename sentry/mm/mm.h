@@ -1,0 +1,82 @@
+// An address space. The Sentry chooses every address and keeps the map; the stub mirrors it with
+// host mappings, so faults and copy-on-write never reach us.
+//
+// Locking: `lock` covers the map and is never held while a stub runs an order. Changes take turns
+//          through `changing`, which a stalled stub can hold up only for its own address space.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/abi.h"
+#include "base/host.h"
+#include "base/tree.h"
+#include "base/wait.h"
+
+struct file;
+struct task;
+struct user_ns;
+
+enum vma_kind { VMA_ORDINARY, VMA_HEAP, VMA_STACK, VMA_VDSO, VMA_TRAMPOLINES };
+
+struct vma {
+	struct tree_node node; // its key is `start`
+	uint64_t start, end;
+	uint64_t gap, widest_gap; // free bytes below it, and the most in its subtree
+	int prot, max_prot;
+	bool shared, locked, grows_down, dont_fork, wipe_on_fork;
+	enum vma_kind kind;	   // VMA_TRAMPOLINES is ours: hide it from the guest
+	struct file *file;	   // NULL if anonymous
+	struct host_file *backing; // what the stub mapped, if `file`
+	uint64_t offset;
+};
+
+enum { AUXV_WORDS_MAX = 48 };
+
+// Where the loader put things, as /proc shows it.
+struct mm_layout {
+	uint64_t code_start, code_end, data_start, data_end;
+	uint64_t brk_start, brk, stack_start;
+	uint64_t arg_start, arg_end, env_start, env_end;
+	uint64_t mmap_top, library_top;
+	uint64_t auxv[AUXV_WORDS_MAX];
+};
+
+struct mm {
+	struct ref ref;
+	struct account *account;
+	struct space *space;
+	_Atomic int dumpable;
+	struct waitq turn;
+
+	struct mutex lock; // RANK_MM; covers the rest
+	bool changing;
+	struct tree vmas;
+	size_t vma_count;
+	uint64_t mapped_bytes, locked_bytes, data_bytes;
+	bool lock_future;
+	struct mm_layout layout;
+	struct file *executable;
+	struct patches *patches;
+};
+DECLARE_REF(mm)
+
+struct map_request {
+	uint64_t address, len; // page-aligned; the address is a hint without MAP_FIXED
+	int prot;
+	unsigned flags; // mmap's
+	struct file *file;
+	uint64_t offset;
+	enum vma_kind kind;
+};
+
+// These change the calling task's address space. mm_map gives the address.
+MUST_USE long mm_map(struct task *t, const struct map_request *request);
+MUST_USE long mm_unmap(struct task *t, uint64_t start, uint64_t len);
+
+// The first mapping that ends above `address`, or NULL.
+struct vma *vma_from_locked(struct mm *mm, uint64_t address);
+
+// Copies from or to any address space, as far as its protections allow. Gives the bytes copied.
+size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write);
+// The host's pid for it, to ask for its resident size; 0 if it has none left.
+pid_t mm_host_pid(struct mm *mm);

@@ -1,0 +1,58 @@
+// The signal state that tasks and processes embed. All of it is under tasks_lock.
+#pragma once
+
+#include <signal.h>
+
+#include "base/abi.h"
+#include "base/list.h"
+#include "base/ref.h"
+
+struct queued_signal {
+	struct list_node node;
+	siginfo_t info;
+	// Set if the sender owns this memory, as a POSIX timer does. Called under tasks_lock when
+	// it is delivered, and may amend what the guest gets.
+	void (*on_dequeue)(struct queued_signal *queued, siginfo_t *info);
+};
+
+struct signal_queue {
+	sigbits pending;
+	struct list entries;
+	size_t count;
+};
+
+// The kernel's struct sigaction.
+struct signal_action {
+	uint64_t handler, flags, restorer;
+	sigbits mask;
+};
+
+struct signal_actions {
+	struct ref ref;
+	struct signal_action of[ABI_NSIG + 1];
+};
+
+struct process_signals {
+	struct signal_actions *actions;
+	struct signal_queue queue;
+	int stop_signal;     // not 0 while it is stopping or stopped
+	size_t stopped;	     // threads that have stopped
+	int unreported_stop; // for wait
+	bool unreported_continue;
+};
+
+struct alternate_stack {
+	uint64_t base;
+	int flags, padding;
+	uint64_t size;
+};
+
+struct task_signals {
+	struct signal_queue queue;
+	sigbits blocked; // see signal_blocked: while there is a stub, it keeps the mask
+	sigbits awaited; // by sigtimedwait
+	sigbits saved_mask;
+	bool restore_mask, stopped;
+	struct alternate_stack stack;
+	uint64_t fault_trap, fault_error, fault_address; // for the next signal frame
+};

@@ -1,0 +1,15 @@
+// From a trapped syscall to its handler.
+#pragma once
+
+#include "base/compiler.h"
+
+struct task;
+
+// What the stub copies ahead for each syscall, for platform_spawn.
+const struct ride_table *syscall_rides(void);
+// Logs every syscall from now on. Call it before the first task starts.
+void syscall_trace_enable(void);
+bool syscall_trace_is_enabled(void);
+
+// Runs the call in t->regs and gives its result.
+long syscall_dispatch(struct task *t);

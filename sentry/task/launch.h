@@ -1,0 +1,35 @@
+// Starting processes from outside the sandbox.
+#pragma once
+
+#include "sentry/task/task.h"
+
+// Both are called on a Sentry thread with no lock held. The observer must outlive the process.
+struct launch_observer {
+	// `result` is execve's. After a failure the process exits with 127 or 126, as in a shell.
+	void (*started)(struct launch_observer *observer, long result);
+	// Its files are closed by now.
+	void (*exited)(struct launch_observer *observer, int wait_status);
+};
+
+// All is borrowed for the call.
+struct launch {
+	// A program without a slash is looked for in envp's PATH, as by execvp.
+	char *const *argv, *const *envp;
+	struct account *account;
+	struct cred *cred;
+	struct fdtable *fds;
+	struct fs_context *fs;
+	struct namespaces *ns; // it gets the next pid in pid_for_children
+	struct rlimit limits[RLIM_NLIMITS];
+	struct scheduling scheduling;
+	sigbits ignored_signals;
+	bool no_new_privs;
+	// First makes a pid 1 that runs nothing and reaps orphans, and starts the program as its
+	// child, so that signals treat the program as they would outside.
+	bool under_init;
+	struct launch_observer *observer;
+};
+
+// The process leads a new session. It does not run until process_start.
+MUST_USE long process_launch(const struct launch *launch, struct process **out);
+MUST_USE long process_start(struct process *process);

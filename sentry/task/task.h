@@ -1,0 +1,163 @@
+// Tasks (guest threads) and processes (thread groups). Each task has a Sentry thread of its own.
+//
+// Locking: tasks_lock covers the process tree, pids, signal state and every field marked so.
+//          A task reads its own pointers (cred, mm, fds, fs, ns) freely and changes them under the
+//          lock; others take a reference under the lock, and find NULL once the task has exited.
+#pragma once
+
+#include <sys/resource.h>
+
+#include "base/abi.h"
+#include "base/cred.h"
+#include "base/wait.h"
+#include "platform/x86_64/regs.h"
+#include "sentry/signal/state.h"
+#include "sentry/task/pid.h"
+
+extern struct mutex tasks_lock; // RANK_TASKS
+
+enum { TASK_NAME_SIZE = 16, TASKS_MAX = 32768 };
+
+// The user namespace is in the cred, and the task's own pid namespace in its pid. Never changes.
+struct namespaces {
+	struct ref ref;
+	struct mount_ns *mount;
+	struct uts_ns *uts;
+	struct ipc_ns *ipc;
+	struct net_ns *net;
+	struct pid_ns *pid_for_children;
+};
+DECLARE_REF(namespaces)
+
+struct usage {
+	int64_t user_ns, system_ns;
+	uint64_t sleeps; // voluntary context switches
+	uint64_t peak_rss;
+};
+
+// Inherited by fork. The host's scheduler does not see it.
+struct scheduling {
+	int policy, priority, nice, io_priority;
+	bool reset_on_fork;
+	uint64_t affinity[16];
+};
+
+struct io_counters {
+	_Atomic uint64_t read_bytes, written_bytes, reads, writes;
+};
+
+struct process {
+	struct ref ref;
+	struct pid *pid;
+	int64_t started_at; // CLOCK_BOOTTIME
+	struct waitq child_changed;
+	struct waitq signal_queued; // woken with POLLIN, for signalfd
+	struct io_counters io;
+	struct process_timers *timers; // see sentry/time
+
+	// Under tasks_lock.
+	struct task *leader; // weak; stays, as a zombie, until the process is reaped
+	struct list threads; // of task.thread_node: those that have not exited
+	size_t thread_count;
+	struct process *parent; // weak; NULL if the runtime started it
+	struct list children;	// of process.sibling_node
+	struct list_node sibling_node;
+	struct pid *group, *session;
+	struct list_node group_node, session_node;
+	struct tty *terminal; // the controlling one, see sentry/tty
+	struct process_signals signals;
+	struct rlimit limits[RLIM_NLIMITS]; // the process reads one word of these without the lock
+	struct usage exited_usage;	    // of its threads that have gone
+	struct usage children_usage;	    // of reaped children
+	int exit_signal, wait_status, oom_score_adj;
+	bool exiting, zombie, is_subreaper, has_execed;
+	struct task *exec_winner; // the thread that is ending the others
+	struct launch_observer *observer;
+};
+DECLARE_REF(process)
+
+// How restart_syscall goes on after -ERESTART_RESTARTBLOCK.
+struct restart {
+	long (*resume)(struct task *t, const struct restart *restart);
+	int64_t deadline;
+	gaddr address;
+	uint64_t values[3];
+};
+
+struct task {
+	struct ref ref;
+	struct process *process;
+	struct account *account;
+	struct waiter waiter;
+	int64_t started_at; // CLOCK_BOOTTIME
+
+	// The task's own.
+	struct regs regs;
+	long syscall_nr; // -1 outside a syscall
+	struct restart restart;
+	gaddr set_child_tid, clear_child_tid, robust_list;
+	unsigned personality;
+	uint64_t timer_slack_ns;
+	struct sem_undo_list *sem_undo; // see sentry/ipc
+	_Atomic uint64_t sleeps;
+	atomic_bool asleep;
+
+	// Changed under tasks_lock.
+	struct pid *pid;
+	struct cred *cred; // stays after exit
+	struct mm *mm;
+	struct fdtable *fds;
+	struct fs_context *fs;
+	struct namespaces *ns;
+	struct guest_thread *thread;
+	struct list_node thread_node;
+	struct task_signals signals;
+	struct scheduling scheduling;
+	struct usage past_usage; // from before its last exec, or all of it after exit
+	struct task *vfork_parent;
+	char name[TASK_NAME_SIZE];
+	int parent_death_signal;
+	bool no_new_privs, exited;
+};
+DECLARE_REF(task)
+
+// The task that the calling Sentry thread serves, or NULL.
+struct task *task_current(void);
+
+static inline struct pid_ns *task_pid_ns(const struct task *t)
+{
+	return t->process->pid->ns;
+}
+
+static inline uint64_t task_limit(const struct task *t, int resource)
+{
+	return READ_ONCE(t->process->limits[resource].rlim_cur);
+}
+
+// The thread that `number` means to `t`, zombies included; 0 means `t`. NULL if there is none.
+struct task *task_find_locked(struct task *t, pid_t number);
+// The same, with a reference.
+struct task *task_find(struct task *t, pid_t number);
+
+// Makes `cred` the calling task's, and takes the reference. If ids change, clears dumpable and the
+// parent-death signal, as Linux does.
+void task_set_cred(struct task *t, struct cred *cred);
+// Linux's ptrace_may_access, by the caller's filesystem ids or its real ones.
+bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids);
+
+// 'R', 'S', 'T' or 'Z'.
+char task_state_locked(const struct task *t);
+// CPU time is the stub's, read from the host.
+struct usage task_usage_locked(const struct task *t);
+struct usage process_usage_locked(const struct process *process);
+struct rusage usage_to_rusage(struct usage usage);
+
+bool group_is_orphaned_locked(struct pid *group);
+
+// For the whole sandbox.
+struct task_totals {
+	size_t alive;
+	uint64_t forks;
+	struct usage exited_usage;
+};
+struct task_totals task_totals_locked(void);
