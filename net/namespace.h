@@ -1,0 +1,16 @@
+// A network namespace: interfaces, routes, ports and abstract Unix names. This is all that the
+// rest of the Sentry needs of it; net/stack.h has the inside.
+#pragma once
+
+#include "base/cred.h"
+
+struct net_ns;
+
+// It has only a loopback interface, which is down, as after unshare(2), unless `loopback_up`.
+struct net_ns *net_ns_new(struct account *account, struct user_ns *owner, bool loopback_up);
+struct net_ns *net_ns_get(struct net_ns *ns);
+// Hold no lock.
+void net_ns_put(struct net_ns *ns);
+DEFINE_OWNED(net_ns)
+
+struct user_ns *net_ns_owner(const struct net_ns *ns);
