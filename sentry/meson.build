@@ -1,0 +1,2 @@
+sources += files('namespace/uts.c')
+sources += files('system/machine.c')

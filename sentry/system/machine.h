@@ -1,0 +1,31 @@
+// The machine as the guest sees it: facts about the host, gathered before the walls go up.
+#pragma once
+
+#include "base/compiler.h"
+
+enum { MACHINE_CPUS_MAX = 1024, MACHINE_CPUINFO_MAX = 4096 };
+
+struct machine {
+	int cpus;	       // those that we may run on, which the guest numbers from 0
+	uint64_t memory;       // the host's, in bytes
+	uint64_t memory_limit; // the sandbox's cgroup limits: 0 where there is none
+	uint64_t task_limit;
+	int64_t cpu_quota_us, cpu_period_us;
+	char cpuinfo[MACHINE_CPUINFO_MAX]; // the host's description of its first processor
+};
+
+// Fixed once the first task starts. Until then the runtime may set the limits.
+extern struct machine machine;
+
+// Fills `machine` from the host's /proc and /sys, leaving out what they do not tell. The limits
+// are those of the caller's own cgroup.
+void machine_probe(void);
+
+// The lower of the host's memory and the limit.
+uint64_t machine_memory(void);
+// How many CPUs the quota lets the sandbox keep busy.
+int machine_busy_cpus(void);
+
+struct scheduling;
+// What a first process starts with: SCHED_OTHER, on every CPU.
+void scheduling_init(struct scheduling *scheduling);
