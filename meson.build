@@ -33,3 +33,4 @@ subdir('sentry')
 subdir('runtime')
 
 kernel = static_library('kernel', sources, include_directories: top, dependencies: libraries)
+subdir('tests')

@@ -1,0 +1,25 @@
+# Every C file in guest/, unit/ and e2e/ is a program, built only when tests/run asks for it.
+cmocka = dependency('cmocka')
+unsanitized = ['b_sanitize=none']
+
+guest_support = static_library('guest_support', 'support/guest.c', include_directories: top,
+                               override_options: unsanitized, build_by_default: false)
+case_filter = files('support/case_filter.c')
+
+programs = []
+foreach path : run_command('find', 'guest', 'unit', 'e2e', '-name', '*.c', check: true).stdout().split()
+  name = path.replace('/', '-').replace('.c', '')
+  if path.startswith('unit/')
+    programs += executable(name, path, case_filter, include_directories: top, link_with: kernel,
+                           dependencies: [cmocka, libraries], build_by_default: false)
+  elif path.startswith('guest/')
+    programs += executable(name, path, case_filter, include_directories: top,
+                           link_with: guest_support, link_args: ['-lm', '-pthread'],
+                           dependencies: cmocka, override_options: unsanitized,
+                           build_by_default: false)
+  else
+    programs += executable(name, path, link_args: '-pthread', override_options: unsanitized,
+                           build_by_default: false)
+  endif
+endforeach
+alias_target('test-programs', guest_support, programs)
