@@ -1,2 +1,3 @@
 sources += files('namespace/uts.c')
 sources += files('system/machine.c')
+sources += files('time/clock.c', 'time/clock_timer.c', 'time/posix_timer.c', 'time/process_timers.c', 'time/sleep.c', 'time/timespec.c')

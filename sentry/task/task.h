@@ -53,7 +53,6 @@ struct process {
 	struct waitq child_changed;
 	struct waitq signal_queued; // woken with POLLIN, for signalfd
 	struct io_counters io;
-	struct process_timers *timers; // see sentry/time
 
 	// Under tasks_lock.
 	struct task *leader; // weak; stays, as a zombie, until the process is reaped
@@ -66,6 +65,9 @@ struct process {
 	struct list_node group_node, session_node;
 	struct tty *terminal; // the controlling one, see sentry/tty
 	struct process_signals signals;
+	struct process_timers *timers; // these three are sentry/time's
+	struct list dozing_timers;
+	bool timers_ended;
 	struct rlimit limits[RLIM_NLIMITS]; // the process reads one word of these without the lock
 	struct usage exited_usage;	    // of its threads that have gone
 	struct usage children_usage;	    // of reaped children

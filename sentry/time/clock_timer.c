@@ -1,0 +1,112 @@
+// The host tells us of no CPU clock's progress, so a timer is checked at the earliest moment that
+// it could be due, and again until it is. While all the threads that it counts sleep in the Sentry
+// it dozes, and the first of them to wake starts the checks again.
+#include "sentry/time/clock_timer.h"
+
+#include "sentry/system/machine.h"
+#include "sentry/time/timers.h"
+#include "sentry/time/timespec.h"
+
+#define CPU_CHECK_MIN MILLISECOND
+// For threads that wait on a futex in their stubs, whose waking we do not see.
+#define CPU_PATIENCE_MAX (100 * MILLISECOND)
+
+static void schedule_check(struct clock_timer *timer, int64_t now)
+{
+	const struct guest_clock *clock = &timer->clock;
+	if (!clock->process) {
+		timer_set(&timer->check, deadline_at(clock->host, timer->expires));
+		return;
+	}
+	int64_t speed = clock->thread ? 1 : machine.cpus;
+	int64_t delay = MAX((timer->expires - now) / speed, timer->patience);
+	timer->last_reading = now;
+	timer_set(&timer->check, now >= timer->expires ? 0 : deadline_after(delay));
+}
+
+static bool clock_is_stopped(const struct guest_clock *clock)
+{
+	if (clock->thread)
+		return clock->thread->asleep;
+	LIST_FOR_EACH(thread, &clock->process->threads, struct task, thread_node)
+		if (!thread->asleep)
+			return false;
+	return true;
+}
+
+// A waking thread clears `asleep` and then looks at the list, so we do the reverse.
+static bool try_doze(struct clock_timer *timer)
+{
+	struct list *dozing = &timer->clock.process->dozing_timers;
+	list_append(dozing, &timer->doze_node);
+	atomic_thread_fence(memory_order_seq_cst);
+	if (clock_is_stopped(&timer->clock))
+		return true;
+	list_remove(dozing, &timer->doze_node);
+	return false;
+}
+
+static void check(struct timer *base)
+{
+	struct clock_timer *timer = container_of(base, struct clock_timer, check);
+	GUARD(&tasks_lock);
+	if (!timer->armed || timer->doze_node.linked)
+		return;
+	int64_t now = guest_clock_read_locked(&timer->clock);
+	if (now < 0)
+		return;
+	if (now >= timer->expires) {
+		timer->armed = false;
+		timer->expired(timer, now);
+		return;
+	}
+	bool idle = timer->clock.process && now == timer->last_reading;
+	if (idle && try_doze(timer))
+		return;
+	timer->patience = idle ? MIN(timer->patience * 2, CPU_PATIENCE_MAX) : CPU_CHECK_MIN;
+	schedule_check(timer, now);
+}
+
+void clock_timer_arm_locked(struct clock_timer *timer, int64_t expires)
+{
+	if (timer->clock.process)
+		list_remove(&timer->clock.process->dozing_timers, &timer->doze_node);
+	if (!timer->check.fire)
+		timer->check.fire = check;
+	timer->armed = true;
+	timer->expires = expires;
+	timer->patience = CPU_CHECK_MIN;
+	schedule_check(timer, MAX(guest_clock_read_locked(&timer->clock), (int64_t)0));
+}
+
+void clock_timer_disarm_locked(struct clock_timer *timer)
+{
+	mutex_assert_held(&tasks_lock);
+	if (timer->clock.process)
+		list_remove(&timer->clock.process->dozing_timers, &timer->doze_node);
+	timer->armed = false;
+	timer_set(&timer->check, NEVER);
+}
+
+void clock_timer_destroy(struct clock_timer *timer)
+{
+	mutex_lock(&tasks_lock);
+	clock_timer_disarm_locked(timer);
+	mutex_unlock(&tasks_lock);
+	timer_cancel(&timer->check);
+	guest_clock_close(&timer->clock);
+}
+
+void process_timers_wake(struct process *process)
+{
+	if (likely(!READ_ONCE(process->dozing_timers.first)))
+		return;
+	GUARD(&tasks_lock);
+	LIST_FOR_EACH(timer, &process->dozing_timers, struct clock_timer, doze_node) {
+		if (timer->clock.thread && timer->clock.thread->asleep)
+			continue;
+		list_remove(&process->dozing_timers, &timer->doze_node);
+		timer->patience = CPU_CHECK_MIN;
+		schedule_check(timer, timer->last_reading);
+	}
+}

@@ -1,0 +1,17 @@
+// A process's interval timers, POSIX timers and CPU limit, as the rest of the Sentry sees them.
+//
+// Locking: call each with no lock held.
+#pragma once
+
+struct process;
+
+// Before the child runs. It inherits no timer, only its parent's CPU limit.
+void process_timers_fork(struct process *child);
+// Once the other threads have gone. Deletes POSIX timers; interval timers stay.
+void process_timers_exec(struct process *process);
+// By the last thread. The timers hold references to the process until then.
+void process_timers_exit(struct process *process);
+// After a change to RLIMIT_CPU.
+void process_timers_limit_changed(struct process *process);
+// By a thread that has just cleared task.asleep. Costs one load unless a CPU timer was dozing.
+void process_timers_wake(struct process *process);
