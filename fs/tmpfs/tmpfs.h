@@ -1,0 +1,19 @@
+// tmpfs: files in the Sentry's heap. A file moves to a host memfd of its own when first mapped.
+//
+// Locking: it has locks of its own, so an overlay may call its operations with no inode lock held.
+#pragma once
+
+#include "base/filter.h"
+#include "fs/vfs/file.h"
+
+// A filesystem_maker. Options: size, nr_blocks, nr_inodes, mode, uid and gid.
+MUST_USE long tmpfs_make(const struct mount_request *request, struct inode **root);
+
+// A nameless file, open for reading and writing, that /proc shows as "/NAME (deleted)".
+MUST_USE long tmpfs_file_new(struct account *account, struct cred *cred, const char *name,
+			     mode_t mode, bool sealable, struct file **out);
+
+// Gives an O_RDONLY descriptor of a memfd, which only the gofer can do. Set it at boot.
+extern long (*tmpfs_reopen_read_only)(hostfd memfd, hostfd *out);
+
+extern const struct filter_rule tmpfs_rules[];

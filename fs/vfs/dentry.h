@@ -1,0 +1,49 @@
+// The dentry cache: names, and the inodes or misses that they lead to. It holds a reference to each
+// entry, and drops the least recently used beyond DCACHE_MAX that nothing else holds.
+//
+// Locking: dcache_lock covers the tree of names, the tree of mounts and every fs_context, so a walk
+//          through cached names takes one lock and no reference. dentry_put may release an inode.
+#pragma once
+
+#include "base/hash.h"
+#include "fs/vfs/inode.h"
+
+extern struct mutex dcache_lock; // RANK_DCACHE
+
+enum { DCACHE_MAX = 65536 };
+
+struct dentry {
+	struct ref ref;
+	struct inode *inode; // never changes; NULL for a miss
+
+	// Under dcache_lock.
+	struct hash_node hash_node;
+	struct dentry *parent; // NULL for a root
+	char *name;
+	uint8_t name_len;
+	bool cached; // false for a root, and once the name has gone
+	bool recently_used;
+	uint64_t checked_at;  // the serial of the last walk that asked the filesystem
+	struct list mounts;   // of mount.point_node: those on it, in any namespace
+	struct list children; // of dentry.sibling_node: the cached ones
+	struct list_node sibling_node, age_node;
+	char first_name[];
+};
+DECLARE_REF(dentry)
+
+// One step through the cache, with no permission check and no mount crossed: for a filesystem
+// stacked on another. Uses the name, rest and open_flags of `lookup`. A miss is -ENOENT.
+MUST_USE long dentry_lookup(struct dentry *dir, const struct lookup *lookup, struct dentry **out);
+
+// For a filesystem that learns more than it was asked: records that `name` in `dir` is `inode`, or
+// a miss if that is NULL. `since` is the lookup that was being served, or one from lookup_begin
+// before the question was put. Gives the entry, or NULL if the answer may be stale by now.
+// From a lookup operation, prime its own name first to get the parent of the next.
+struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *inode,
+			    const struct lookup *since);
+struct lookup lookup_begin(struct dentry *dir);
+
+// Forgets the cached entries below `dir`.
+void dentry_prune(struct dentry *dir);
+// Forgets up to `count` entries that nothing holds, to get back what their inodes keep.
+void dcache_shrink(size_t count);

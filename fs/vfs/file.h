@@ -1,0 +1,175 @@
+// Open files.
+//
+// Locking: pos_lock covers the position, and is held around pread, pwrite, seek and readdir when
+//          they use it. The last file_put runs release operations, so hold no lock around one.
+#pragma once
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include "base/host.h"
+#include "base/iobuf.h"
+#include "fs/vfs/mount.h"
+
+// Where a directory's entries go. The VFS adds "." and "..".
+struct dir_sink {
+	off_t pos; // 0 at the start, and otherwise a `next` that was emitted; below 2^62
+	// False if the entry was not taken, and then readdir stops.
+	bool (*take)(struct dir_sink *sink, const char *name, uint64_t ino, mode_t type,
+		     off_t next);
+};
+
+// `type` is S_IFREG or the like, or 0 if unknown. `next` is where to go on after this entry.
+static inline bool dir_emit(struct dir_sink *sink, const char *name, uint64_t ino, mode_t type,
+			    off_t next)
+{
+	if (!sink->take(sink, name, ino, type & S_IFMT, next))
+		return false;
+	sink->pos = next;
+	return true;
+}
+
+// What the map operation of /dev/zero gives, leaving `out` alone.
+enum { FILE_MAP_ANONYMOUS = 1 };
+
+// Every slot is optional.
+struct file_ops {
+	// For a stream. They give -EAGAIN rather than sleep, and are also called with an empty
+	// buffer. A blocking write is called until the buffer is used up, and -EPIPE raises
+	// SIGPIPE.
+	long (*read)(struct file *file, struct iobuf *buf);
+	long (*write)(struct file *file, struct iobuf *buf);
+	// For a file with a position; read(2) and write(2) use these if it lacks those above.
+	// With `append`, pwrite first moves *pos to the end. It does not add the count.
+	long (*pread)(struct file *file, struct iobuf *buf, off_t pos);
+	long (*pwrite)(struct file *file, struct iobuf *buf, off_t *pos, bool append);
+	// Gives the new position. If NULL, a file with pread, pwrite or readdir gets
+	// file_seek_by_size, and any other -ESPIPE.
+	long (*seek)(struct file *file, off_t offset, int whence);
+	// Emits from sink->pos until the end or a refusal, and gives 0.
+	long (*readdir)(struct file *file, struct dir_sink *sink);
+
+	// The POLL bits that hold now. Without it the file is always ready, and epoll refuses it.
+	uint32_t (*poll)(struct file *file);
+	// Woken with those bits. It lives as long as the file.
+	struct waitq *(*waitq)(struct file *file);
+	// SO_RCVTIMEO or SO_SNDTIMEO in nanoseconds, or NEVER.
+	int64_t (*timeout)(struct file *file, bool write);
+
+	// `memory` is the caller's, from the address `value` on. -ENOTTY for an unknown request.
+	long (*ioctl)(struct file *file, unsigned request, uint64_t value, struct iobuf *memory);
+	// Commands that only some files know, such as F_SETPIPE_SZ and F_ADD_SEALS. -ENOTTY for
+	// others.
+	long (*fcntl)(struct file *file, int command, uint64_t value);
+	// See file_mmap.
+	long (*map)(struct file *file, bool may_write, struct host_file **out);
+	long (*sync)(struct file *file, bool data_only);
+	long (*allocate)(struct file *file, int mode, off_t offset, off_t len);
+	void (*show_fdinfo)(struct file *file, struct text *out);
+	// Frees `private`.
+	void (*release)(struct file *file);
+};
+
+struct file {
+	struct ref ref;
+	const struct file_ops *ops;
+	void *private;
+	struct path path;    // empty for a file from file_open_layer
+	struct inode *inode; // the path's
+	struct inode *layer; // whose open operation set `ops`: under an overlay, not `inode`
+	struct cred *cred;   // the opener's
+	struct account *account;
+	bool readable, writable;    // both false for O_PATH
+	bool counted, denies_write; // in inode.writers or inode.readers
+	_Atomic int flags;	    // open's; O_CREAT and its kind are gone once it is open
+
+	// For sentry/poll. The callback runs first on release, with no lock held.
+	struct list epoll_items;
+	void (*_Atomic on_release)(struct file *file);
+	struct file_owner *_Atomic owner; // who gets SIGIO
+
+	struct mutex pos_lock; // RANK_FILE_POS
+	off_t pos;
+};
+DECLARE_REF(file)
+
+// The part of F_SETOWN's state that the VFS knows.
+struct file_owner {
+	// Sends the file's signal with a POLL_ code, later. May be called under any lock.
+	void (*notify)(struct file_owner *owner, int code);
+	void (*release)(struct file_owner *owner);
+};
+
+// A file that has no name in any directory.
+struct anonymous_file {
+	struct account *account;
+	struct cred *cred;
+	const struct file_ops *ops;
+	void *private; // still the caller's after a failure
+	int flags;     // the access mode and status flags; O_CLOEXEC is ignored
+	// As /proc shows it: "anon_inode:[eventfd]". If it ends in a colon, as "pipe:" and
+	// "socket:" do, the inode's number is added.
+	const char *name;
+	struct inode *inode; // borrowed; if NULL, it gets a new one of this mode
+	mode_t mode;	     // 0 stands for 0600 with no type
+};
+MUST_USE long file_new_anonymous(const struct anonymous_file *spec, struct file **out);
+// For those who embed an inode of their own: the filesystem for a type (S_IFIFO, S_IFSOCK or any
+// other), and a new number in it.
+struct filesystem *anonymous_filesystem(mode_t type);
+uint64_t anonymous_ino(void);
+// A path that leads to `inode` and shows as `name`, for magic links to jump to.
+MUST_USE long path_new_anonymous(struct account *account, struct inode *inode, const char *name,
+				 struct path *out);
+
+// Opens what a walk has found, with no permission check.
+MUST_USE long file_open(struct account *account, struct cred *cred, const struct path *path,
+			int flags, struct file **out);
+// For an overlay's open operation: lets `layer` serve `file` from now on.
+MUST_USE long file_delegate(struct file *file, struct inode *layer);
+// For an overlay's own use: a file without a path, which no watch or lease sees. It may be released
+// under RANK_INODE. Call its operations directly, since the position's lock ranks earlier.
+MUST_USE long file_open_layer(struct account *account, struct cred *cred, struct inode *layer,
+			      int flags, struct file **out);
+// Ends the denial of path_open_exec.
+void file_allow_write(struct file *file);
+
+// One read or write, as the syscalls make it.
+struct file_io {
+	struct iobuf *buf;
+	off_t *pos;	     // moved on; NULL for the file's own
+	unsigned flags;	     // RWF_NOWAIT, RWF_APPEND, RWF_DSYNC and RWF_SYNC
+	uint64_t size_limit; // RLIMIT_FSIZE, for a write
+	int signal;	     // set if the caller has earned SIGPIPE or SIGXFSZ
+};
+// They sleep unless the file is O_NONBLOCK.
+MUST_USE long file_read(struct file *file, struct file_io *io);
+MUST_USE long file_write(struct file *file, struct file_io *io);
+MUST_USE long file_pread(struct file *file, struct iobuf *buf, off_t pos);
+MUST_USE long file_pwrite(struct file *file, struct iobuf *buf, off_t pos);
+
+MUST_USE long file_seek(struct file *file, off_t offset, int whence);
+// For a seek operation: treats the file as having no holes.
+MUST_USE long file_seek_by_size(struct file *file, off_t offset, int whence);
+// Uses and moves the file's position. Here sink->pos and `next` count "." and "..".
+MUST_USE long file_readdir(struct file *file, struct dir_sink *sink);
+MUST_USE long file_getattr(struct file *file, struct attr *out);
+MUST_USE long file_sync(struct file *file, bool data_only);
+
+uint32_t file_poll(struct file *file);
+// NULL if its readiness never changes.
+struct waitq *file_waitq(struct file *file);
+
+// A host descriptor for a stub to map: O_RDONLY unless `may_write`. Gives 0, FILE_MAP_ANONYMOUS,
+// -ENODEV, or -EPERM if a seal forbids `may_write`. The caller checks the access mode and
+// MS_NOEXEC. Hold no lock.
+MUST_USE long file_mmap(struct file *file, bool may_write, struct host_file **out);
+
+static inline unsigned file_mount_flags(const struct file *file)
+{
+	return file->path.mount->flags;
+}
+
+// For an ioctl operation: all of the argument, or -EFAULT.
+MUST_USE long ioctl_get(struct iobuf *memory, void *value, size_t size);
+MUST_USE long ioctl_put(struct iobuf *memory, const void *value, size_t size);

@@ -1,0 +1,203 @@
+// Filesystems and inodes: what a filesystem implements. It embeds these structs in its own.
+//
+// Trust:   the VFS has checked permissions, read-only mounts, types and names (never empty, "." or
+//          "..", no slash, at most ABI_NAME_MAX) before it calls an operation.
+// Locking: `lock` of a directory is held around lookup, create, link, remove and rename in it.
+//          The VFS holds no inode lock around any other operation, so a filesystem may use `lock`
+//          of a regular file for its data. inode_put may take RANK_INODE and later.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#include "base/abi.h"
+#include "base/cred.h"
+#include "base/list.h"
+#include "base/mutex.h"
+
+struct dentry;
+struct file;
+struct inode;
+struct path;
+struct text;
+
+// The fs's own: what filesystem_init fills in never changes.
+struct filesystem {
+	struct ref ref; // each inode holds one
+	const struct filesystem_ops *ops;
+	struct account *account; // pays for its dentries
+	dev_t dev;
+	struct mutex rename_lock; // RANK_RENAME; only its holder locks two directories
+	atomic_bool read_only;
+	size_t mount_count;	  // under dcache_lock
+	_Atomic uint64_t changes; // counts changes to its names
+};
+
+struct filesystem_ops {
+	const char *name;
+	long magic;
+	// All are optional. statfs finds the type, block size and name length filled in.
+	long (*statfs)(struct filesystem *fs, struct statfs *out);
+	long (*sync)(struct filesystem *fs);
+	void (*show_options)(struct filesystem *fs, struct text *out); // each after a comma
+	void (*release)(struct filesystem *fs);			       // mem_free if NULL
+};
+
+// Gives it a device number of its own.
+void filesystem_init(struct filesystem *fs, const struct filesystem_ops *ops,
+		     struct account *account);
+DECLARE_REF(filesystem)
+
+struct attr {
+	mode_t mode; // with the type, which never changes
+	uid_t uid;
+	gid_t gid;
+	uint32_t nlink;
+	dev_t dev, rdev;
+	uint64_t ino;
+	int64_t size, blocks;
+	struct timespec atime, mtime, ctime;
+	struct timespec btime; // zero if unknown
+};
+
+enum {
+	ATTR_MODE = 1 << 0, // without the type
+	ATTR_UID = 1 << 1,
+	ATTR_GID = 1 << 2,
+	ATTR_SIZE = 1 << 3,
+	ATTR_ATIME = 1 << 4,
+	ATTR_MTIME = 1 << 5,
+	ATTR_TIMES_NOW = 1 << 6, // the times given are the present: needs only write permission
+};
+
+// The ctime always becomes the present, and with ATTR_SIZE the mtime too.
+struct attr_change {
+	unsigned mask;
+	mode_t mode;
+	uid_t uid;
+	gid_t gid;
+	int64_t size;
+	struct timespec atime, mtime;
+	struct file *file; // what ftruncate was called on, or NULL
+};
+
+struct lookup {
+	const char *name;
+	const char *rest; // what the walk will ask for next, such as "a//b/../c"; may be ""
+	int open_flags;	  // if the walk is to open what it finds; else -1
+	// The rest is zero when one filesystem calls another.
+	struct dentry *parent;
+	struct inode *cached; // what a volatile directory gave before: give it again if still right
+	uint64_t serial, changes; // for dentry_prime
+};
+
+struct new_inode {
+	mode_t mode; // with the type, and after the umask
+	uid_t uid;
+	gid_t gid;
+	dev_t rdev;
+	const char *target; // of a symlink
+	int open_flags;	    // if it is opened next, whatever its mode; else -1
+};
+
+struct rename {
+	struct inode *old_dir, *new_dir;
+	const char *old_name, *new_name;
+	struct inode *moved, *replaced; // `replaced` is NULL if the new name is free
+	unsigned flags;			// RENAME_NOREPLACE or RENAME_EXCHANGE
+};
+
+// Every slot is optional. An `out` inode comes with a reference.
+struct inode_ops {
+	// -ENOENT is cached like any other answer.
+	long (*lookup)(struct inode *dir, const struct lookup *lookup, struct inode **out);
+	// Any type of inode. A NULL name is O_TMPFILE.
+	long (*create)(struct inode *dir, const char *name, const struct new_inode *spec,
+		       struct inode **out);
+	long (*link)(struct inode *dir, const char *name, struct inode *target);
+	// unlink, or rmdir if the victim is a directory. Like rename, it checks for -ENOTEMPTY.
+	long (*remove)(struct inode *dir, const char *name, struct inode *victim);
+	long (*rename)(const struct rename *rename);
+
+	// Gives the length. `buffer` holds ABI_PATH_MAX bytes and needs no NUL.
+	long (*readlink)(struct inode *inode, char *buffer);
+	// Makes it a magic link, which leads straight to `out` (with references).
+	long (*jump)(struct inode *inode, struct path *out);
+
+	// Sets file->ops, and may set file->private. If it fails, ops->release is not called.
+	// O_TRUNC is done afterwards, through setattr.
+	long (*open)(struct inode *inode, struct file *file);
+
+	// If NULL, `attr` is the answer. `fresh` says that this very walk has looked the inode up.
+	long (*getattr)(struct inode *inode, bool fresh, struct attr *out);
+	// Must keep the mode and owner in `attr` right. If NULL, only `attr` changes.
+	long (*setattr)(struct inode *inode, const struct attr_change *change);
+	// In place of inode_permission_by_mode. A directory that has one is slower to walk through.
+	long (*permission)(struct inode *inode, const struct cred *cred, int access);
+
+	// As the syscalls: a size of 0 asks for the length. A NULL value removes.
+	long (*getxattr)(struct inode *inode, const char *name, void *value, size_t size);
+	long (*setxattr)(struct inode *inode, const char *name, const void *value, size_t size,
+			 int flags);
+	long (*listxattr)(struct inode *inode, char *names, size_t size);
+
+	void (*release)(struct inode *inode); // frees it; mem_free if NULL
+};
+
+struct inode {
+	struct ref ref;
+	const struct inode_ops *ops;
+	struct filesystem *fs;
+	bool is_volatile;     // a directory whose cached entries are looked up again by every walk
+	bool opens_itself;    // a device, FIFO or socket that ops->open serves, even under MS_NODEV
+	atomic_bool removed;  // a directory, after rmdir
+	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet
+	_Atomic int writers;  // files open for writing, or minus the programs that run from it
+	_Atomic int readers;  // files open only for reading
+	void *endpoint;	      // a FIFO's pipe or a bound socket: weak, and under its owner's lock
+	struct inode_locks *_Atomic locks;
+	struct inode_watches *_Atomic watches;
+	struct mutex lock; // RANK_INODE
+
+	struct mutex attr_lock; // RANK_LEAF
+	struct attr attr;	// the mode, owner and numbers are also read without the lock
+};
+
+// Copies `attr`, filling in a zero `dev` from the filesystem.
+void inode_init(struct inode *inode, struct filesystem *fs, const struct inode_ops *ops,
+		const struct attr *attr);
+DECLARE_REF(inode)
+
+static inline mode_t inode_type(const struct inode *inode)
+{
+	return READ_ONCE(inode->attr.mode) & S_IFMT;
+}
+
+static inline bool inode_is_dir(const struct inode *inode)
+{
+	return inode_type(inode) == S_IFDIR;
+}
+
+// The present, as file times have it.
+struct timespec attr_now(void);
+// With one link and every time the present.
+struct attr attr_of_new(mode_t mode, uid_t uid, gid_t gid, uint64_t ino);
+void attr_apply(struct attr *attr, const struct attr_change *change);
+
+// These fill in for an empty slot, and check no permission.
+MUST_USE long inode_getattr(struct inode *inode, bool fresh, struct attr *out);
+MUST_USE long inode_setattr(struct inode *inode, const struct attr_change *change);
+// Adds the NUL. `buffer` holds ABI_PATH_MAX bytes.
+MUST_USE long inode_readlink(struct inode *inode, char *buffer);
+MUST_USE long inode_getxattr(struct inode *inode, const char *name, void *value, size_t size);
+MUST_USE long inode_setxattr(struct inode *inode, const char *name, const void *value, size_t size,
+			     int flags);
+MUST_USE long inode_listxattr(struct inode *inode, char *names, size_t size);
+
+// `access` is a mask of R_OK, W_OK and X_OK. Gives 0 or -EACCES.
+MUST_USE long inode_permission(struct inode *inode, const struct cred *cred, int access);
+MUST_USE long inode_permission_by_mode(const struct inode *inode, const struct cred *cred,
+				       int access);
+bool inode_capable(const struct inode *inode, const struct cred *cred, int capability);
+// Or has CAP_FOWNER over it.
+bool inode_is_owned_by(const struct inode *inode, const struct cred *cred);

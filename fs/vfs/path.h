@@ -1,0 +1,47 @@
+// What can be done to a pathname, with Linux's permission checks in Linux's order.
+//
+// Locking: call these with no lock held.
+#pragma once
+
+#include <fcntl.h>
+
+#include "fs/vfs/mount.h"
+
+// Who asks, and for which name. All is borrowed.
+struct pathname {
+	struct account *account;
+	struct cred *cred;
+	struct fs_context *fs;
+	const struct path *start; // for a relative name; NULL is the working directory
+	const char *text;
+	unsigned resolve; // openat2's RESOLVE_ flags
+};
+
+enum {
+	WALK_FOLLOW = 1 << 0, // a symlink at the end
+	WALK_DIRECTORY = 1 << 1,
+	WALK_EMPTY = 1 << 2, // "" names the start
+};
+
+MUST_USE long path_resolve(const struct pathname *name, unsigned walk_flags, struct path *out);
+MUST_USE long path_stat(const struct pathname *name, unsigned walk_flags, struct attr *out,
+			struct path *found);
+
+// `flags` are open's. The umask is applied to `mode`.
+MUST_USE long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out);
+// A regular file that the caller may execute, on a mount that allows it. Nothing can write to it
+// (-ETXTBSY) until it is released or file_allow_write is called.
+MUST_USE long path_open_exec(const struct pathname *name, unsigned walk_flags, struct file **out);
+
+// mkdir, mknod or symlink, by the type in `mode`. `out` may be NULL.
+MUST_USE long path_create(const struct pathname *name, mode_t mode, dev_t rdev, const char *target,
+			  struct path *out);
+MUST_USE long path_link(const struct path *target, const struct pathname *name);
+MUST_USE long path_unlink(const struct pathname *name);
+MUST_USE long path_rmdir(const struct pathname *name);
+MUST_USE long path_rename(const struct pathname *from, const struct pathname *to, unsigned flags);
+
+// chmod, chown, truncate and utimes, with their rules on ownership and set-id bits.
+MUST_USE long path_setattr(const struct path *path, const struct cred *cred,
+			   const struct attr_change *change);
+MUST_USE long path_statfs(const struct path *path, struct statfs *out);

@@ -1,0 +1,52 @@
+// Descriptor tables.
+//
+// Locking: `lock` covers the slots. Closing may release a file, so hold no lock around fd_close,
+//          fdtable_close_on_exec or fdtable_put.
+#pragma once
+
+#include "fs/vfs/file.h"
+
+struct task;
+
+enum { FDS_MAX = 1 << 20 }; // fs.nr_open
+
+struct fdtable {
+	struct ref ref;
+	struct account *account;
+	struct mutex lock; // RANK_FDTABLE; covers the rest
+	int capacity;
+	int lowest_free; // no slot below it is free
+	struct fd_slot {
+		struct file *file; // holds a reference, or NULL
+		bool close_on_exec, reserved;
+	} * slots;
+};
+struct fdtable *fdtable_new(struct account *account);
+struct fdtable *fdtable_copy(struct account *account, struct fdtable *table);
+// The last reference closes every descriptor.
+DECLARE_REF(fdtable)
+void fdtable_close_on_exec(struct fdtable *table);
+// Gives the task a table of its own, if it shares one.
+MUST_USE long fdtable_unshare(struct task *t);
+
+// NULL if it is not open, or is O_PATH.
+struct file *fd_get(struct fdtable *table, int fd);
+// O_PATH too. `close_on_exec` may be NULL.
+struct file *fd_get_any(struct fdtable *table, int fd, bool *close_on_exec);
+// The lowest open descriptor from `fd` up, or -1.
+int fd_next(struct fdtable *table, int fd);
+
+// Each borrows the file and gives the descriptor. fd_install takes the lowest free one under
+// RLIMIT_NOFILE, and fd_install_at closes what was there.
+MUST_USE long fd_install(struct task *t, struct file *file, bool close_on_exec);
+MUST_USE long fd_install_from(struct task *t, int lowest, struct file *file, bool close_on_exec);
+MUST_USE long fd_install_at(struct fdtable *table, int fd, struct file *file, bool close_on_exec);
+long fd_close(struct fdtable *table, int fd);
+
+// In two steps, for a call that must not fail once it has begun: fd_reserve, and then fd_commit,
+// whose `file` is borrowed, or NULL to give the number back.
+MUST_USE long fd_reserve(struct task *t, int lowest);
+void fd_commit(struct fdtable *table, int fd, struct file *file, bool close_on_exec);
+
+// Each gives -EBADF if it is not open.
+MUST_USE long fd_set_close_on_exec(struct fdtable *table, int fd, bool close_on_exec);
