@@ -2,6 +2,8 @@ sources += files(
   'account.c',
   'cred.c',
   'filter.c',
+  'gofer_client.c',
+  'gofer_protocol.c',
   'hash.c',
   'host.c',
   'iobuf.c',

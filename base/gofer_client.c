@@ -1,0 +1,215 @@
+#include "base/gofer_client.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/wait.h"
+
+// Fewer than the gofer allows, since it still serves a channel that a killed caller left.
+enum { CHANNELS_MAX = GOFER_CHANNELS_MAX / 2 };
+#define KILL_CHECK_INTERVAL (200 * MILLISECOND)
+
+struct gofer_client {
+	struct list_node node; // in `clients`
+	hostfd control;
+	_Atomic uint32_t releases; // changes when it is worth trying again for a channel
+
+	struct mutex lock; // RANK_LEAF; covers the rest
+	hostfd idle[CHANNELS_MAX];
+	unsigned idle_count, open_count, waiting_count;
+	bool opening; // one thread has the control socket, and `asked`
+	bool asked;   // a channel is on its way
+};
+
+static struct mutex clients_lock = MUTEX_INIT(RANK_LEAF);
+static struct list clients;
+
+const struct filter_rule gofer_client_rules[] = {
+	ALLOW(sendmsg, "requests to the gofer", PIN(2, MSG_NOSIGNAL)),
+	ALLOW(recvmsg, "the gofer's replies", PIN(2, MSG_CMSG_CLOEXEC)),
+	ALLOW(pidfd_open, "to name a stub to the gofer", PIN(1, 0)),
+	ALLOW_ANY(close, "descriptors from the gofer"),
+	RULES_END,
+};
+
+struct gofer_client *gofer_client_new(struct account *account, hostfd socket)
+{
+	struct gofer_client *client = NEW(account, struct gofer_client);
+	if (!client) {
+		hostfd_close(&socket);
+		return NULL;
+	}
+	client->control = socket;
+	client->asked = true;
+	mutex_init(&client->lock, RANK_LEAF);
+	GUARD(&clients_lock);
+	list_append(&clients, &client->node);
+	return client;
+}
+
+void gofer_client_free(struct gofer_client *client)
+{
+	GUARD(&clients_lock);
+	list_remove(&clients, &client->node);
+	CHECK(client->idle_count == client->open_count);
+	while (client->idle_count)
+		hostfd_close(&client->idle[--client->idle_count]);
+	hostfd_close(&client->control);
+	mem_free(client);
+}
+
+// The gofer's sockets come with a receive timeout, which is our chance to notice a kill.
+static long receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed)
+{
+	for (;;) {
+		long len = gofer_receive(socket, parts, count, passed);
+		if (len == 0 || len == -ECONNRESET)
+			return -ENOTCONN;
+		if (len != -EAGAIN && len != -EINTR)
+			return len;
+		if (waiter_current()->killed)
+			return -EINTR;
+	}
+}
+
+static long channel_open(struct gofer_client *client, hostfd *out)
+{
+	char byte = 0;
+	struct iovec part = { &byte, 1 };
+	if (!client->asked && gofer_send(client->control, &part, 1, HOSTFD_NONE) < 0)
+		return -ENOTCONN;
+	long result = receive(client->control, &part, 1, out);
+	client->asked = result == -EINTR;
+	return result > 0 && out->raw < 0 ? -EIO : result;
+}
+
+// Ends a claim on a channel, which is HOSTFD_NONE if it was lost or never came.
+static void channel_release(struct gofer_client *client, hostfd channel)
+{
+	GUARD(&client->lock);
+	if (channel.raw >= 0)
+		client->idle[client->idle_count++] = channel;
+	else
+		client->open_count--;
+	client->releases++;
+	if (client->waiting_count)
+		host_futex_wake(&client->releases, false);
+}
+
+static void end_opening(struct gofer_client *client)
+{
+	GUARD(&client->lock);
+	client->opening = false;
+	client->releases++;
+	if (client->waiting_count)
+		host_futex_wake(&client->releases, false);
+}
+
+// Claims an idle channel, or else the right to open one. The caller may hold locks, so this sleeps
+// on a futex of its own and not as a waiter.
+static long channel_claim(struct gofer_client *client, hostfd *out)
+{
+	GUARD(&client->lock);
+	while (!client->idle_count && (client->opening || client->open_count == CHANNELS_MAX)) {
+		uint32_t seen = client->releases;
+		client->waiting_count++;
+		mutex_unlock(&client->lock);
+		long slept = host_futex_wait(&client->releases, seen,
+					     deadline_after(KILL_CHECK_INTERVAL), false);
+		mutex_lock(&client->lock);
+		client->waiting_count--;
+		if (slept == -ETIMEDOUT && waiter_current()->killed)
+			return -EINTR;
+	}
+	if (client->idle_count) {
+		*out = client->idle[--client->idle_count];
+	} else {
+		client->opening = true;
+		client->open_count++;
+	}
+	return 0;
+}
+
+static long channel_take(struct gofer_client *client, hostfd *out)
+{
+	TRY(channel_claim(client, out));
+	if (out->raw >= 0)
+		return 0;
+	long result = channel_open(client, out);
+	end_opening(client);
+	if (result < 0)
+		channel_release(client, HOSTFD_NONE);
+	return result;
+}
+
+static struct iovec string_part(const char *string)
+{
+	string = string ? string : "";
+	return (struct iovec){ (char *)string, strlen(string) + 1 };
+}
+
+static long send_request(hostfd channel, const struct gofer_request *request)
+{
+	uint8_t header[GOFER_HEADER_SIZE];
+	struct writer w = writer_of(header, sizeof header);
+	TRY(gofer_put_header(&w, request));
+	struct iovec parts[] = {
+		{ header, w.len },
+		string_part(request->path),
+		string_part(request->other),
+		{ (void *)request->data.at, request->data.left },
+	};
+	long sent = gofer_send(channel, parts, ARRAY_SIZE(parts),
+			       request->fd ? *request->fd : HOSTFD_NONE);
+	return sent == -EPIPE ? -ENOTCONN : sent;
+}
+
+long gofer_call(struct gofer_client *client, const struct gofer_request *request,
+		struct gofer_reply *reply)
+{
+	GOFER_REPLY(unwanted, NULL, 0);
+	reply = reply ? reply : &unwanted;
+	gofer_reply_close(reply);
+	hostfd channel = HOSTFD_NONE;
+	TRY(channel_take(client, &channel));
+
+	int32_t result = 0;
+	struct iovec parts[] = { { &result, sizeof result }, { reply->buffer, reply->capacity } };
+	long len = send_request(channel, request);
+	if (len >= 0)
+		len = receive(channel, parts, ARRAY_SIZE(parts), &reply->fd);
+	if (len == -EINTR || len == -ENOTCONN)
+		hostfd_close(&channel);
+	channel_release(client, channel);
+
+	if (TRY(len) < (long)sizeof result)
+		return -EIO;
+	reply->body = cursor_of(reply->buffer, (size_t)len - sizeof result);
+	return result;
+}
+
+static long call_oldest(enum gofer_op op, hostfd fd, struct gofer_reply *reply)
+{
+	mutex_lock(&clients_lock);
+	struct gofer_client *client = LIST_FIRST_ITEM(&clients, struct gofer_client, node);
+	mutex_unlock(&clients_lock);
+	struct gofer_request request = { .op = op, .fd = &fd };
+	return client ? gofer_call(client, &request, reply) : -ENOTCONN;
+}
+
+long gofer_reopen_read_only(hostfd memfd, hostfd *out)
+{
+	GOFER_REPLY(reply, NULL, 0);
+	TRY(call_oldest(GOFER_REOPEN_MEMFD, memfd, &reply));
+	*out = hostfd_move(&reply.fd);
+	return 0;
+}
+
+long gofer_resident_size(pid_t stub, struct gofer_resident *out)
+{
+	OWNED_FD pidfd = { (int)TRY(HOST(syscall(SYS_pidfd_open, stub, 0))) };
+	struct gofer_resident figures;
+	GOFER_REPLY(reply, &figures, sizeof figures);
+	TRY(call_oldest(GOFER_RESIDENT, pidfd, &reply));
+	return cur_bytes(&reply.body, out, sizeof *out);
+}

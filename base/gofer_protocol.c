@@ -1,0 +1,214 @@
+#include "base/gofer_protocol.h"
+
+#include <sys/socket.h>
+
+enum { ERRNO_MAX = 4095 };
+
+static long put_time(struct writer *w, struct timespec time)
+{
+	TRY(put_le64(w, (uint64_t)time.tv_sec));
+	return put_le32(w, (uint32_t)time.tv_nsec);
+}
+
+static long cur_time(struct cursor *c, struct timespec *out)
+{
+	uint64_t seconds;
+	uint32_t nanoseconds;
+	TRY(cur_le64(c, &seconds));
+	TRY(cur_le32(c, &nanoseconds));
+	*out = (struct timespec){ (time_t)seconds, nanoseconds };
+	return 0;
+}
+
+static long put_string(struct writer *w, const char *string)
+{
+	return put_bytes(w, string, strlen(string) + 1);
+}
+
+static long cur_string(struct cursor *c, size_t size_max, const char **out)
+{
+	const uint8_t *end = c->left ? memchr(c->at, 0, MIN(c->left, size_max)) : NULL;
+	if (!end)
+		return c->left > size_max ? -ENAMETOOLONG : -EINVAL;
+	*out = (const char *)c->at;
+	return cur_skip(c, (size_t)(end - c->at) + 1);
+}
+
+static bool component_is_valid(const char *name, size_t len)
+{
+	return len > 2 || strncmp(name, "..", len) != 0;
+}
+
+bool gofer_path_is_valid(const char *path)
+{
+	if (!*path)
+		return true;
+	for (;;) {
+		size_t len = strcspn(path, "/");
+		if (!component_is_valid(path, len))
+			return false;
+		if (!path[len])
+			return true;
+		path += len + 1;
+	}
+}
+
+long gofer_put_header(struct writer *w, const struct gofer_request *request)
+{
+	TRY(put_le32(w, request->op));
+	TRY(put_le32(w, request->export));
+	TRY(put_le32(w, request->flags));
+	TRY(put_le32(w, request->mode));
+	TRY(put_le32(w, request->uid));
+	TRY(put_le32(w, request->gid));
+	TRY(put_le64(w, request->ino));
+	TRY(put_le64(w, request->number));
+	TRY(put_time(w, request->times[0]));
+	return put_time(w, request->times[1]);
+}
+
+long gofer_parse_request(struct cursor *c, struct gofer_request *out)
+{
+	uint32_t op;
+	TRY(cur_le32(c, &op));
+	if (op >= GOFER_OP_COUNT)
+		return -ENOSYS;
+	*out = (struct gofer_request){ .op = op };
+	TRY(cur_le32(c, &out->export));
+	TRY(cur_le32(c, &out->flags));
+	TRY(cur_le32(c, &out->mode));
+	TRY(cur_le32(c, &out->uid));
+	TRY(cur_le32(c, &out->gid));
+	TRY(cur_le64(c, &out->ino));
+	TRY(cur_le64(c, &out->number));
+	TRY(cur_time(c, &out->times[0]));
+	TRY(cur_time(c, &out->times[1]));
+	TRY(cur_string(c, GOFER_PATH_MAX, &out->path));
+	TRY(cur_string(c, GOFER_PATH_MAX, &out->other));
+	if (!gofer_path_is_valid(out->path) || c->left > GOFER_DATA_MAX)
+		return -EINVAL;
+	return cur_split(c, c->left, &out->data);
+}
+
+long gofer_put_attrs(struct writer *w, const struct gofer_attrs *attrs)
+{
+	TRY(put_le64(w, attrs->dev));
+	TRY(put_le64(w, attrs->ino));
+	TRY(put_le64(w, attrs->size));
+	TRY(put_le64(w, attrs->blocks));
+	TRY(put_le32(w, attrs->mode));
+	TRY(put_le32(w, attrs->nlink));
+	TRY(put_le32(w, attrs->uid));
+	TRY(put_le32(w, attrs->gid));
+	TRY(put_le32(w, attrs->rdev_major));
+	TRY(put_le32(w, attrs->rdev_minor));
+	TRY(put_time(w, attrs->atime));
+	TRY(put_time(w, attrs->mtime));
+	TRY(put_time(w, attrs->ctime));
+	return put_time(w, attrs->btime);
+}
+
+long gofer_parse_attrs(struct cursor *c, struct gofer_attrs *out)
+{
+	TRY(cur_le64(c, &out->dev));
+	TRY(cur_le64(c, &out->ino));
+	TRY(cur_le64(c, &out->size));
+	TRY(cur_le64(c, &out->blocks));
+	TRY(cur_le32(c, &out->mode));
+	TRY(cur_le32(c, &out->nlink));
+	TRY(cur_le32(c, &out->uid));
+	TRY(cur_le32(c, &out->gid));
+	TRY(cur_le32(c, &out->rdev_major));
+	TRY(cur_le32(c, &out->rdev_minor));
+	TRY(cur_time(c, &out->atime));
+	TRY(cur_time(c, &out->mtime));
+	TRY(cur_time(c, &out->ctime));
+	return cur_time(c, &out->btime);
+}
+
+long gofer_put_step(struct writer *w, const struct gofer_step *step)
+{
+	TRY(put_le16(w, (uint16_t)-step->error));
+	if (step->error)
+		return 0;
+	TRY(gofer_put_attrs(w, &step->attrs));
+	return put_string(w, step->target);
+}
+
+long gofer_parse_step(struct cursor *c, struct gofer_step *out)
+{
+	uint16_t error;
+	TRY(cur_le16(c, &error));
+	if (error > ERRNO_MAX)
+		return -EINVAL;
+	out->error = -error;
+	if (error)
+		return 0;
+	TRY(gofer_parse_attrs(c, &out->attrs));
+	return cur_string(c, ABI_PATH_MAX, &out->target);
+}
+
+long gofer_put_entry(struct writer *w, const struct gofer_entry *entry)
+{
+	TRY(put_string(w, entry->name));
+	TRY(put_le64(w, entry->ino));
+	TRY(put_le64(w, entry->next));
+	TRY(put_u8(w, entry->type));
+	return gofer_put_step(w, &entry->step);
+}
+
+long gofer_parse_entry(struct cursor *c, struct gofer_entry *out)
+{
+	TRY(cur_string(c, ABI_NAME_MAX + 1, &out->name));
+	if (!component_is_valid(out->name, strlen(out->name)) || strchr(out->name, '/'))
+		return -EINVAL;
+	TRY(cur_le64(c, &out->ino));
+	TRY(cur_le64(c, &out->next));
+	TRY(cur_u8(c, &out->type));
+	return gofer_parse_step(c, &out->step);
+}
+
+union one_descriptor {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+long gofer_send(hostfd socket, const struct iovec *parts, size_t count, hostfd passed)
+{
+	struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
+	union one_descriptor control = { .bytes = { 0 } };
+	if (passed.raw >= 0) {
+		control.header.cmsg_len = CMSG_LEN(sizeof(int));
+		control.header.cmsg_level = SOL_SOCKET;
+		control.header.cmsg_type = SCM_RIGHTS;
+		memcpy(CMSG_DATA(&control.header), &passed.raw, sizeof(int));
+		message.msg_control = &control;
+		message.msg_controllen = sizeof control;
+	}
+	long sent;
+	do
+		sent = HOST(sendmsg(socket.raw, &message, MSG_NOSIGNAL));
+	while (sent == -EINTR);
+	return sent;
+}
+
+long gofer_receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed)
+{
+	// With no room for padding, the host drops any second descriptor itself.
+	union one_descriptor control = { .bytes = { 0 } };
+	struct msghdr message = { .msg_iov = (struct iovec *)parts,
+				  .msg_iovlen = count,
+				  .msg_control = &control,
+				  .msg_controllen = CMSG_LEN(sizeof(int)) };
+	long len = TRY(HOST(recvmsg(socket.raw, &message, MSG_CMSG_CLOEXEC)));
+	OWNED_FD fd = HOSTFD_NONE;
+	if (control.header.cmsg_type == SCM_RIGHTS &&
+	    control.header.cmsg_len == CMSG_LEN(sizeof(int)))
+		memcpy(&fd.raw, CMSG_DATA(&control.header), sizeof(int));
+	if (message.msg_flags & MSG_TRUNC)
+		return -EMSGSIZE;
+	if (message.msg_flags & MSG_CTRUNC)
+		return -EMFILE;
+	*passed = hostfd_move(&fd);
+	return len;
+}

@@ -1,0 +1,128 @@
+// What the Sentry and the gofer say to each other, over sequenced-packet Unix sockets.
+//
+// The first socket only hands out channels: one unasked, and one for each byte that the Sentry
+// sends. A channel carries one request at a time and its reply, each with at most one descriptor.
+// The gofer keeps nothing between requests: a file is named by its export and its path there.
+//
+// Trust: the gofer takes every request for hostile.
+#pragma once
+
+#include <sys/uio.h>
+#include <time.h>
+
+#include "base/abi.h"
+#include "base/cursor.h"
+#include "base/host.h"
+
+enum {
+	GOFER_PATH_MAX = 16 << 10, // with its NUL
+	GOFER_DATA_MAX = 64 << 10, // of a request's data, and of a reply
+	GOFER_HEADER_SIZE = 64,
+	GOFER_REQUEST_MAX = GOFER_HEADER_SIZE + 2 * GOFER_PATH_MAX + GOFER_DATA_MAX,
+	GOFER_ATTRS_SIZE = 104,
+	GOFER_WALK_STEPS_MAX = 16,
+	GOFER_CHANNELS_MAX = 64,
+};
+
+// Each comment gives the fields that count, then the reply. `path` names the file to act on, unless
+// a descriptor from an earlier reply comes with the request.
+enum gofer_op {
+	// other, flags. Steps: `path` itself, then each component of `other` up to the first that
+	// is
+	// not a directory. With GOFER_WALK_OPEN, a descriptor too if the last is a regular file.
+	GOFER_WALK,
+	GOFER_OPEN, // flags (the access mode). Attributes and a descriptor.
+	// mode (with the type), uid, gid, data (a symlink's target), flags. Attributes, and for a
+	// regular file a descriptor to read and write.
+	GOFER_CREATE,
+	GOFER_LINK,    // other. Attributes.
+	GOFER_REMOVE,  // flags (unlinkat's)
+	GOFER_RENAME,  // other, flags (renameat2's)
+	GOFER_SETATTR, // flags (GOFER_SET_*), mode, uid, gid, number (the size), times. Attributes.
+	// number (where to go on from), flags. Entries; the result is 1 if more follow.
+	GOFER_LIST,
+	GOFER_STATFS,	    // A struct gofer_statfs.
+	GOFER_SYNC,	    // For a directory.
+	GOFER_XATTR_GET,    // other (the name). The value.
+	GOFER_XATTR_SET,    // other, data, flags (setxattr's)
+	GOFER_XATTR_LIST,   // The names.
+	GOFER_XATTR_REMOVE, // other
+	GOFER_NOTIFIER,	    // The descriptor of the gofer's inotify instance.
+	GOFER_WATCH,	    // The result is a watch in that instance.
+	GOFER_UNWATCH,	    // number (the watch)
+	GOFER_REOPEN_MEMFD, // Given a memfd, a read-only descriptor for it.
+	GOFER_RESIDENT,	    // Given a pidfd, a struct gofer_resident.
+	GOFER_OP_COUNT,
+};
+
+enum { GOFER_WALK_OPEN = 1 };
+enum { GOFER_CREATE_NAMELESS = 1 }; // O_TMPFILE, in the directory `path`
+enum { GOFER_LIST_ATTRS = 1 };
+enum {
+	GOFER_SET_MODE = 1,
+	GOFER_SET_UID = 2,
+	GOFER_SET_GID = 4,
+	GOFER_SET_SIZE = 8,
+	GOFER_SET_TIMES = 16, // as utimensat takes them
+};
+
+// A path is relative and has no empty, "." or ".." component. "" is the export itself.
+struct gofer_request {
+	enum gofer_op op;
+	uint32_t export, flags, mode, uid, gid;
+	uint64_t ino; // unless 0, the file must have this number, or the result is -ESTALE
+	uint64_t number;
+	struct timespec times[2];
+	const char *path, *other; // NULL is sent as ""
+	struct cursor data;
+	const hostfd *fd; // NULL if none
+};
+
+struct gofer_attrs {
+	uint64_t dev, ino, size, blocks;
+	uint32_t mode, nlink, uid, gid;
+	uint32_t rdev_major, rdev_minor;
+	struct timespec atime, mtime, ctime, btime;
+};
+
+// One file of a walk.
+struct gofer_step {
+	int error; // 0 or negative; if not 0 the rest is absent, and the walk has ended
+	struct gofer_attrs attrs;
+	const char *target; // a symlink's; "" for other files
+};
+
+struct gofer_entry {
+	const char *name;
+	uint64_t ino, next;
+	uint8_t type;		// DT_*
+	struct gofer_step step; // -ENODATA unless attributes were asked for
+};
+
+// These two have no padding, and travel as they are.
+struct gofer_statfs {
+	uint64_t type, block_size, blocks, blocks_free, blocks_available, files, files_free;
+};
+
+struct gofer_resident {
+	uint64_t anonymous, file, shared, swapped, peak; // bytes
+};
+
+// A request travels as this header, then both paths with their NULs, then the data.
+MUST_USE long gofer_put_header(struct writer *w, const struct gofer_request *request);
+// Strings and data point into the message. Checks the form of `path`, but not of `other`.
+MUST_USE long gofer_parse_request(struct cursor *c, struct gofer_request *out);
+bool gofer_path_is_valid(const char *path);
+
+MUST_USE long gofer_put_attrs(struct writer *w, const struct gofer_attrs *attrs);
+MUST_USE long gofer_parse_attrs(struct cursor *c, struct gofer_attrs *out);
+MUST_USE long gofer_put_step(struct writer *w, const struct gofer_step *step);
+MUST_USE long gofer_parse_step(struct cursor *c, struct gofer_step *out);
+MUST_USE long gofer_put_entry(struct writer *w, const struct gofer_entry *entry);
+MUST_USE long gofer_parse_entry(struct cursor *c, struct gofer_entry *out);
+
+// One packet. A reply is a 32-bit result, then its body.
+MUST_USE long gofer_send(hostfd socket, const struct iovec *parts, size_t count, hostfd passed);
+// Gives its length: 0 once the peer has gone, -EMSGSIZE if it did not fit, -EMFILE if its
+// descriptor did not. *passed becomes the descriptor, if there is one.
+MUST_USE long gofer_receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed);

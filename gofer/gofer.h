@@ -1,0 +1,42 @@
+// The gofer: the only process that opens host paths. This is what the launcher calls.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/filter.h"
+#include "base/host.h"
+
+enum { GOFER_EXPORTS_MAX = 1024 };
+
+// A host file or directory, with all that is mounted below it. The Sentry names it by its index.
+struct gofer_export {
+	const char *host_path; // symlinks in it are followed, once
+	// Optional: where the guest sees it, absolute and normalised. With it, a read-only export
+	// that covers part of a writable one covers it in the gofer too.
+	const char *guest_path;
+	bool writable;
+};
+
+struct gofer_config {
+	const struct gofer_export *exports;
+	size_t export_count;
+	hostfd socket;	// the gofer's end from gofer_socket_pair
+	hostfd log;	// log_configure's descriptor if that is not 2, else 0 or HOSTFD_NONE
+	pid_t launcher; // the gofer's parent, which it does not outlive
+	// Only for a launcher that is not root: who owns the launcher's files in the guest's eyes.
+	// All other files then seem to be root's.
+	uid_t guest_uid;
+	gid_t guest_gid;
+};
+
+// Both ends are close-on-exec. The Sentry's goes to gofer_client_new.
+MUST_USE long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end);
+
+// Call it in a fresh fork of the launcher, with one thread and the launcher's ids and namespaces.
+// It closes every descriptor but the socket, the log and 2, leaves the session, confines itself,
+// and serves until the Sentry's end is closed. Nobody need wait for it: the Sentry's first request
+// does. If it cannot start it logs why and exits with 125, and requests give -ENOTCONN.
+_Noreturn void gofer_main(const struct gofer_config *config);
+
+// The gofer's own allowlist.
+extern const struct filter_rule gofer_rules[];
