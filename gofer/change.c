@@ -1,0 +1,136 @@
+// The requests that change names and attributes. The Sentry has checked the guest's permissions;
+// what we check is what a fallen Sentry must not get.
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/cred.h"
+#include "gofer/owner.h"
+
+#define SET_ID_BITS (S_ISUID | S_ISGID)
+
+static long create_regular(struct exchange *x, const struct target *parent, const char *name,
+			   int how, struct target *out)
+{
+	long fd = TRY(HOST(openat(parent->fd.raw, name, how | O_RDWR | O_CLOEXEC,
+				  x->request.mode & ALLPERMS & ~SET_ID_BITS)));
+	return target_of_fd((hostfd){ (int)fd }, out);
+}
+
+static long create_symlink(struct cursor data, const struct target *parent, const char *name)
+{
+	char target[ABI_PATH_MAX];
+	if (data.left >= sizeof target)
+		return -ENAMETOOLONG;
+	*(char *)mempcpy(target, data.at, data.left) = 0;
+	return HOST(symlinkat(target, parent->fd.raw, name));
+}
+
+static long create_named(struct exchange *x, struct target *out)
+{
+	TARGET(parent);
+	const char *name;
+	TRY(target_of_parent(x->request.export, x->request.path, &name, &parent));
+	mode_t type = x->request.mode & S_IFMT;
+	mode_t permissions = x->request.mode & ALLPERMS & ~SET_ID_BITS;
+	if (type == S_IFREG)
+		return create_regular(x, &parent, name, O_CREAT | O_EXCL, out);
+	if (type == S_IFDIR)
+		TRY(HOST(mkdirat(parent.fd.raw, name, permissions)));
+	else if (type == S_IFLNK)
+		TRY(create_symlink(x->request.data, &parent, name));
+	else if (type == S_IFIFO || type == S_IFSOCK)
+		TRY(HOST(mknodat(parent.fd.raw, name, type | permissions, 0)));
+	else
+		return -EPERM;
+	TRY(target_of_child(&parent, name, out));
+	return (out->status.stx_mode & S_IFMT) == type ? 0 : -ESTALE;
+}
+
+static long create_nameless(struct exchange *x, struct target *out)
+{
+	TARGET(directory);
+	TRY(target_of_request(&x->request, &directory));
+	return create_regular(x, &directory, ".", O_TMPFILE, out);
+}
+
+// The set-id bits come last, so that the file is never set-id to us. The file exists by now, so a
+// host that cannot change owners (NFS, FAT) gets it with the owner that it chose.
+static long give_away(struct target *file, const struct gofer_request *request)
+{
+	struct owner owner = owner_of(&file->status, file->fd, "");
+	bool differs = owner.uid != request->uid || owner.gid != request->gid;
+	if (differs && owner_set(file, (struct owner){ request->uid, request->gid }) < 0)
+		return 0;
+	mode_t missing = request->mode & SET_ID_BITS & ~file->status.stx_mode;
+	if (missing && !S_ISLNK(file->status.stx_mode))
+		TRY(HOST(chmod(file->link, (file->status.stx_mode & ALLPERMS) | missing)));
+	return differs || missing ? target_refresh(file) : 0;
+}
+
+long serve_create(struct exchange *x)
+{
+	TARGET(file);
+	TRY(x->request.flags & GOFER_CREATE_NAMELESS ? create_nameless(x, &file)
+						     : create_named(x, &file));
+	TRY(give_away(&file, &x->request));
+	TRY(target_put_attrs(&file, &x->reply));
+	if (S_ISREG(file.status.stx_mode))
+		x->reply_fd = hostfd_move(&file.fd);
+	return 0;
+}
+
+long serve_link(struct exchange *x)
+{
+	TARGET(file);
+	TARGET(parent);
+	const char *name;
+	TRY(target_of_request(&x->request, &file));
+	TRY(target_of_parent(x->request.export, x->request.other, &name, &parent));
+	// This follows only the link in /proc, even to a file that is itself a symlink.
+	TRY(HOST(linkat(AT_FDCWD, file.link, parent.fd.raw, name, AT_SYMLINK_FOLLOW)));
+	TRY(target_refresh(&file));
+	return target_put_attrs(&file, &x->reply);
+}
+
+long serve_remove(struct exchange *x)
+{
+	TARGET(parent);
+	const char *name;
+	TRY(target_of_parent(x->request.export, x->request.path, &name, &parent));
+	return HOST(unlinkat(parent.fd.raw, name, (int)x->request.flags));
+}
+
+long serve_rename(struct exchange *x)
+{
+	// RENAME_WHITEOUT would make a device node.
+	if (x->request.flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
+		return -EINVAL;
+	TARGET(from);
+	TARGET(to);
+	const char *old_name, *new_name;
+	TRY(target_of_parent(x->request.export, x->request.path, &old_name, &from));
+	TRY(target_of_parent(x->request.export, x->request.other, &new_name, &to));
+	return HOST(renameat2(from.fd.raw, old_name, to.fd.raw, new_name, x->request.flags));
+}
+
+long serve_setattr(struct exchange *x)
+{
+	const struct gofer_request *request = &x->request;
+	TARGET(file);
+	TRY(target_of_request(request, &file));
+	if (request->flags & GOFER_SET_SIZE)
+		TRY(HOST(truncate(file.link, (off_t)request->number)));
+	struct owner owner = { request->flags & GOFER_SET_UID ? request->uid : ID_NONE,
+			       request->flags & GOFER_SET_GID ? request->gid : ID_NONE };
+	if (request->flags & (GOFER_SET_UID | GOFER_SET_GID))
+		TRY(owner_set(&file, owner));
+	if (request->flags & GOFER_SET_MODE)
+		TRY(S_ISLNK(file.status.stx_mode)
+			    ? -EOPNOTSUPP
+			    : HOST(chmod(file.link, request->mode & ALLPERMS)));
+	if (request->flags & GOFER_SET_TIMES)
+		TRY(HOST(utimensat(AT_FDCWD, file.link, request->times, 0)));
+	TRY(target_refresh(&file));
+	return target_put_attrs(&file, &x->reply);
+}

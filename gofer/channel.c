@@ -1,0 +1,105 @@
+// A channel: one socket and the thread that answers it, so that a slow host file stalls only the
+// request that touched it.
+#include "gofer/server.h"
+
+struct channel {
+	hostfd socket;
+	uint8_t request[GOFER_REQUEST_MAX];
+	uint8_t reply[GOFER_DATA_MAX];
+};
+
+static const struct {
+	serve_function *serve;
+	bool writes;
+} operations[GOFER_OP_COUNT] = {
+	[GOFER_WALK] = { serve_walk },
+	[GOFER_OPEN] = { serve_open },
+	[GOFER_CREATE] = { serve_create, .writes = true },
+	[GOFER_LINK] = { serve_link, .writes = true },
+	[GOFER_REMOVE] = { serve_remove, .writes = true },
+	[GOFER_RENAME] = { serve_rename, .writes = true },
+	[GOFER_SETATTR] = { serve_setattr, .writes = true },
+	[GOFER_LIST] = { serve_list },
+	[GOFER_STATFS] = { serve_statfs },
+	[GOFER_SYNC] = { serve_sync },
+	[GOFER_XATTR_GET] = { serve_xattr_get },
+	[GOFER_XATTR_SET] = { serve_xattr_set, .writes = true },
+	[GOFER_XATTR_LIST] = { serve_xattr_list },
+	[GOFER_XATTR_REMOVE] = { serve_xattr_remove, .writes = true },
+	[GOFER_NOTIFIER] = { serve_notifier },
+	[GOFER_WATCH] = { serve_watch },
+	[GOFER_UNWATCH] = { serve_unwatch },
+	[GOFER_REOPEN_MEMFD] = { serve_reopen_memfd },
+	[GOFER_RESIDENT] = { serve_resident },
+};
+
+static atomic_uint channel_count;
+
+static long dispatch(struct exchange *x, struct cursor message, const hostfd *passed)
+{
+	TRY(gofer_parse_request(&message, &x->request));
+	x->request.fd = passed->raw >= 0 ? passed : NULL;
+	// The read-only mount would refuse as well.
+	if (operations[x->request.op].writes && x->request.export < server.export_count &&
+	    !server.exports[x->request.export].writable)
+		return -EROFS;
+	return operations[x->request.op].serve(x);
+}
+
+// False once the Sentry has closed its end.
+static bool serve_one(struct channel *channel)
+{
+	OWNED_FD passed = HOSTFD_NONE;
+	struct iovec into = { channel->request, sizeof channel->request };
+	long len = gofer_receive(channel->socket, &into, 1, &passed);
+	if (len == -EINTR)
+		return true;
+	if (len <= 0 && len != -EMSGSIZE && len != -EMFILE)
+		return false;
+
+	struct exchange x = { .reply = writer_of(channel->reply, sizeof channel->reply),
+			      .reply_fd = HOSTFD_NONE };
+	int32_t result = (int32_t)(len < 0 ? len
+					   : dispatch(&x, cursor_of(channel->request, (size_t)len),
+						      &passed));
+	OWNED_FD given = x.reply_fd;
+	struct iovec parts[] = { { &result, sizeof result },
+				 { channel->reply, result < 0 ? 0 : x.reply.len } };
+	return gofer_send(channel->socket, parts, ARRAY_SIZE(parts),
+			  result < 0 ? HOSTFD_NONE : given) >= 0;
+}
+
+static void channel_free(struct channel *channel)
+{
+	hostfd_close(&channel->socket);
+	mem_free(channel);
+	channel_count--;
+}
+
+static void *channel_run(void *channel)
+{
+	while (serve_one(channel))
+		continue;
+	channel_free(channel);
+	return NULL;
+}
+
+long channel_start(hostfd *out)
+{
+	if (channel_count >= GOFER_CHANNELS_MAX)
+		return -EAGAIN;
+	struct channel *channel = mem_alloc_raw(&kernel_account, sizeof *channel);
+	if (!channel)
+		return -ENOMEM;
+	channel_count++;
+	channel->socket = HOSTFD_NONE;
+	OWNED_FD theirs = HOSTFD_NONE;
+	long result = gofer_socket_pair(&channel->socket, &theirs);
+	if (result >= 0)
+		result = host_thread_start(channel_run, channel);
+	if (result < 0)
+		channel_free(channel);
+	else
+		*out = hostfd_move(&theirs);
+	return result;
+}

@@ -1,0 +1,178 @@
+#include "gofer/confine.h"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/cred.h"
+#include "base/log.h"
+
+#define KEPT_CAPABILITIES \
+	(CAP_BIT(CAP_CHOWN) | CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER) | CAP_BIT(CAP_FSETID))
+
+static long write_proc_file(const char *path, const char *text)
+{
+	OWNED_FD fd = { (int)TRY(HOST(open(path, O_WRONLY | O_CLOEXEC))) };
+	return HOST(write(fd.raw, text, strlen(text)));
+}
+
+// The launcher's ids become 0, so that they differ from an unmapped id even if they are nobody's.
+static long enter_user_namespace(void)
+{
+	char uid_map[32], gid_map[32];
+	snprintf(uid_map, sizeof uid_map, "0 %u 1", geteuid());
+	snprintf(gid_map, sizeof gid_map, "0 %u 1", getegid());
+	TRY(HOST(unshare(CLONE_NEWUSER)));
+	TRY(write_proc_file("/proc/self/setgroups", "deny"));
+	TRY(write_proc_file("/proc/self/uid_map", uid_map));
+	return write_proc_file("/proc/self/gid_map", gid_map);
+}
+
+// Private, since a mount that the host propagated to us later would not be read-only.
+static long enter_mount_namespace(void)
+{
+	TRY(HOST(unshare(CLONE_NEWNS)));
+	return HOST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+}
+
+static long clone_tree(int from, const char *path, bool writable, hostfd *out)
+{
+	unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE;
+	OWNED_FD tree = { (int)TRY(
+		HOST(open_tree(from, path, from == AT_FDCWD ? flags : flags | AT_EMPTY_PATH))) };
+	struct mount_attr attributes = { .attr_set = MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID |
+						     (writable ? 0 : MOUNT_ATTR_RDONLY) };
+	TRY(HOST(mount_setattr(tree.raw, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
+			       sizeof attributes)));
+	*out = hostfd_move(&tree);
+	return 0;
+}
+
+// Mounts an empty tmpfs over the root, where it hides nothing from us until we pivot.
+static long make_new_root(hostfd *out)
+{
+	OWNED_FD context = { (int)TRY(HOST(fsopen("tmpfs", FSOPEN_CLOEXEC))) };
+	TRY(HOST(fsconfig(context.raw, FSCONFIG_CMD_CREATE, NULL, NULL, 0)));
+	out->raw =
+		(int)TRY(HOST(fsmount(context.raw, FSMOUNT_CLOEXEC,
+				      MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)));
+	return HOST(move_mount(out->raw, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH));
+}
+
+static long attach(hostfd tree, hostfd root, const char *name)
+{
+	struct stat status;
+	TRY(HOST(fstat(tree.raw, &status)));
+	TRY(HOST(S_ISDIR(status.st_mode) ? mkdirat(root.raw, name, 0)
+					 : mknodat(root.raw, name, S_IFREG, 0)));
+	return HOST(move_mount(tree.raw, "", root.raw, name, MOVE_MOUNT_F_EMPTY_PATH));
+}
+
+// Where `inner` lies within `outer` in the guest, or NULL.
+static const char *place_within(const struct gofer_export *inner, const struct gofer_export *outer)
+{
+	if (!inner->guest_path || !outer->guest_path)
+		return NULL;
+	size_t len = strcmp(outer->guest_path, "/") == 0 ? 0 : strlen(outer->guest_path);
+	bool within = strncmp(inner->guest_path, outer->guest_path, len) == 0 &&
+		      inner->guest_path[len] == '/' && inner->guest_path[len + 1];
+	return within ? inner->guest_path + len + 1 : NULL;
+}
+
+// If the outer export reaches the inner one's file at `place`, makes it read-only there too.
+static long cover(hostfd inner, hostfd outer, const char *place)
+{
+	struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
+	OWNED_FD covered = { (int)syscall(SYS_openat2, outer.raw, place, &how, sizeof how) };
+	struct stat ours, theirs;
+	TRY(HOST(fstat(inner.raw, &ours)));
+	if (covered.raw < 0 || fstat(covered.raw, &theirs) < 0 || ours.st_dev != theirs.st_dev ||
+	    ours.st_ino != theirs.st_ino)
+		return 0;
+	OWNED_FD copy = HOSTFD_NONE;
+	TRY(clone_tree(inner.raw, "", false, &copy));
+	return HOST(move_mount(copy.raw, "", covered.raw, "",
+			       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
+}
+
+static long cover_writable_exports(const struct gofer_config *config, const hostfd *roots)
+{
+	const struct gofer_export *exports = config->exports;
+	for (size_t outer = 0; outer < config->export_count; outer++) {
+		for (size_t inner = 0; inner < config->export_count; inner++) {
+			if (!exports[outer].writable || exports[inner].writable)
+				continue;
+			const char *place = place_within(&exports[inner], &exports[outer]);
+			if (place)
+				TRY(cover(roots[inner], roots[outer], place));
+		}
+	}
+	return 0;
+}
+
+static long replace_root(const struct gofer_config *config, const hostfd *roots)
+{
+	OWNED_FD proc = HOSTFD_NONE;
+	OWNED_FD root = HOSTFD_NONE;
+	TRY(clone_tree(AT_FDCWD, "/proc", false, &proc));
+	TRY(make_new_root(&root));
+	TRY(attach(proc, root, "proc"));
+	for (size_t i = 0; i < config->export_count; i++) {
+		char name[24];
+		snprintf(name, sizeof name, "%zu", i);
+		TRY(attach(roots[i], root, name));
+	}
+	TRY(cover_writable_exports(config, roots));
+	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
+	TRY(HOST(mount_setattr(root.raw, "", AT_EMPTY_PATH, &read_only, sizeof read_only)));
+	TRY(HOST(fchdir(root.raw)));
+	TRY(HOST(syscall(SYS_pivot_root, ".", ".")));
+	TRY(HOST(umount2(".", MNT_DETACH)));
+	return HOST(chdir("/proc/self/fd"));
+}
+
+long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd *roots)
+{
+	if (rootless)
+		TRY(log_failure(enter_user_namespace(),
+				"cannot make a user namespace for the gofer"));
+	TRY(log_failure(enter_mount_namespace(), "cannot make a mount namespace for the gofer"));
+	for (size_t i = 0; i < config->export_count; i++) {
+		const struct gofer_export *export = &config->exports[i];
+		TRY(log_failure(
+			clone_tree(AT_FDCWD, export->host_path, export->writable, &roots[i]),
+			"cannot share %s", export->host_path));
+	}
+	return log_failure(replace_root(config, roots), "cannot confine the gofer to its mounts");
+}
+
+// The bounding set is left alone: it matters only to execve, which the filter forbids.
+static long drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct held[2], kept[2] = { 0 };
+	TRY(HOST(syscall(SYS_capget, &header, held)));
+	kept[0].effective = kept[0].permitted = held[0].permitted & KEPT_CAPABILITIES;
+	return HOST(syscall(SYS_capset, &header, kept));
+}
+
+static long install_filter(void)
+{
+	const struct filter_rule *const lists[] = { gofer_rules, NULL };
+	struct filter_program program;
+	TRY(filter_compile(lists, SECCOMP_RET_KILL_PROCESS, &program));
+	return filter_install(&program);
+}
+
+long confine_privileges(void)
+{
+	TRY(log_failure(drop_capabilities(), "cannot drop the gofer's capabilities"));
+	return log_failure(install_filter(), "cannot install the gofer's seccomp filter");
+}

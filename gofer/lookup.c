@@ -1,0 +1,147 @@
+// The requests that leave an export as it is.
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#include "gofer/target.h"
+
+enum { LIST_BATCH = 8 << 10 };
+
+// `target` has room for ABI_PATH_MAX bytes.
+static struct gofer_step step_of(const struct statx *status, hostfd at, const char *name,
+				 char *target)
+{
+	long len = S_ISLNK(status->stx_mode)
+			   ? HOST(readlinkat(at.raw, name, target, ABI_PATH_MAX - 1))
+			   : 0;
+	if (len < 0)
+		return (struct gofer_step){ .error = (int)len };
+	target[len] = 0;
+	return (struct gofer_step){ .attrs = attrs_of(status, at, name), .target = target };
+}
+
+static long put_step_of(const struct target *file, struct writer *w)
+{
+	char target[ABI_PATH_MAX];
+	struct gofer_step step = step_of(&file->status, file->fd, "", target);
+	return gofer_put_step(w, &step);
+}
+
+// Moves `at` on to the first component of *rest.
+static long descend(struct target *at, const char **rest)
+{
+	char name[ABI_NAME_MAX + 1];
+	size_t len = strcspn(*rest, "/");
+	if (len >= sizeof name)
+		return -ENAMETOOLONG;
+	*(char *)mempcpy(name, *rest, len) = 0;
+	TARGET(child);
+	TRY(target_of_child(at, name, &child));
+	SWAP(*at, child);
+	*rest += len + ((*rest)[len] == '/');
+	return 0;
+}
+
+long serve_walk(struct exchange *x)
+{
+	const char *rest = x->request.other;
+	if (!gofer_path_is_valid(rest))
+		return -EINVAL;
+	TARGET(at);
+	TRY(target_of_request(&x->request, &at));
+	TRY(put_step_of(&at, &x->reply));
+	for (int steps = 0; *rest && steps < GOFER_WALK_STEPS_MAX; steps++) {
+		if (steps && !S_ISDIR(at.status.stx_mode))
+			return 0;
+		long result = descend(&at, &rest);
+		if (result < 0)
+			return gofer_put_step(&x->reply,
+					      &(struct gofer_step){ .error = (int)result });
+		TRY(put_step_of(&at, &x->reply));
+	}
+	if (!*rest && (x->request.flags & GOFER_WALK_OPEN))
+		IGNORE(target_open(&at, O_RDONLY, &x->reply_fd));
+	return 0;
+}
+
+long serve_open(struct exchange *x)
+{
+	if (x->request.flags > O_RDWR)
+		return -EINVAL;
+	TARGET(file);
+	TRY(target_of_request(&x->request, &file));
+	TRY(target_open(&file, (int)x->request.flags, &x->reply_fd));
+	return target_put_attrs(&file, &x->reply);
+}
+
+static long open_directory(const struct gofer_request *request, hostfd *out)
+{
+	TARGET(directory);
+	TRY(target_of_request(request, &directory));
+	out->raw =
+		(int)TRY(HOST(openat(directory.fd.raw, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
+	return 0;
+}
+
+static long put_entry_of(struct exchange *x, hostfd directory, const struct dirent64 *found)
+{
+	if (strcmp(found->d_name, ".") == 0 || strcmp(found->d_name, "..") == 0)
+		return 0;
+	struct gofer_entry entry = { .name = found->d_name,
+				     .ino = found->d_ino,
+				     .next = (uint64_t)found->d_off,
+				     .type = found->d_type,
+				     .step.error = -ENODATA };
+	char target[ABI_PATH_MAX];
+	struct statx status;
+	if ((x->request.flags & GOFER_LIST_ATTRS) && status_at(directory, entry.name, &status) == 0)
+		entry.step = step_of(&status, directory, entry.name, target);
+	struct writer longer = x->reply;
+	TRY(gofer_put_entry(&longer, &entry));
+	x->reply = longer;
+	return 0;
+}
+
+long serve_list(struct exchange *x)
+{
+	OWNED_FD directory = HOSTFD_NONE;
+	TRY(open_directory(&x->request, &directory));
+	if (x->request.number)
+		TRY(HOST(lseek(directory.raw, (off_t)x->request.number, SEEK_SET)));
+	for (;;) {
+		_Alignas(struct dirent64) char batch[LIST_BATCH];
+		long len = TRY(HOST(getdents64(directory.raw, batch, sizeof batch)));
+		if (!len)
+			return 0;
+		for (long at = 0; at < len;) {
+			const struct dirent64 *found = (const void *)(batch + at);
+			if (put_entry_of(x, directory, found) == -EMSGSIZE)
+				return 1;
+			at += found->d_reclen;
+		}
+	}
+}
+
+long serve_statfs(struct exchange *x)
+{
+	TARGET(file);
+	TRY(target_of_request(&x->request, &file));
+	struct statfs host;
+	TRY(HOST(fstatfs(file.fd.raw, &host)));
+	struct gofer_statfs figures = { .type = (uint64_t)host.f_type,
+					.block_size = (uint64_t)host.f_frsize,
+					.blocks = host.f_blocks,
+					.blocks_free = host.f_bfree,
+					.blocks_available = host.f_bavail,
+					.files = host.f_files,
+					.files_free = host.f_ffree };
+	return put_bytes(&x->reply, &figures, sizeof figures);
+}
+
+long serve_sync(struct exchange *x)
+{
+	OWNED_FD directory = HOSTFD_NONE;
+	TRY(open_directory(&x->request, &directory));
+	return HOST(fsync(directory.raw));
+}

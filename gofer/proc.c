@@ -1,0 +1,63 @@
+// The two things that the Sentry needs from the host's /proc. Each request is for a descriptor that
+// it already holds, so it cannot name anything of anyone else's.
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "gofer/target.h"
+
+enum { PROC_TEXT_MAX = 8192 };
+
+long serve_reopen_memfd(struct exchange *x)
+{
+	if (!x->request.fd)
+		return -EBADF;
+	struct statx status;
+	TRY(status_at(*x->request.fd, "", &status));
+	long flags = TRY(HOST(fcntl(x->request.fd->raw, F_GETFL)));
+	if (makedev(status.stx_dev_major, status.stx_dev_minor) != server.memfd_dev ||
+	    (flags & (O_ACCMODE | O_PATH)) != O_RDWR)
+		return -EBADF;
+	char link[12];
+	snprintf(link, sizeof link, "%d", x->request.fd->raw);
+	x->reply_fd.raw = (int)TRY(HOST(openat(AT_FDCWD, link, O_RDONLY | O_CLOEXEC)));
+	return 0;
+}
+
+static long read_text(const char *path, char text[static PROC_TEXT_MAX])
+{
+	OWNED_FD fd = { (int)TRY(HOST(openat(AT_FDCWD, path, O_RDONLY | O_CLOEXEC))) };
+	text[TRY(HOST(read(fd.raw, text, PROC_TEXT_MAX - 1)))] = 0;
+	return 0;
+}
+
+// `label` begins with a newline, which /proc escapes in any text that a process chooses.
+static long number_after(const char *text, const char *label)
+{
+	const char *found = strstr(text, label);
+	return found ? MAX(strtol(found + strlen(label), NULL, 10), 0L) : 0;
+}
+
+long serve_resident(struct exchange *x)
+{
+	if (!x->request.fd)
+		return -EBADF;
+	char path[48], text[PROC_TEXT_MAX];
+	snprintf(path, sizeof path, "/proc/self/fdinfo/%d", x->request.fd->raw);
+	TRY(read_text(path, text));
+	long pid = number_after(text, "\nPid:");
+	if (!pid)
+		return -ESRCH;
+	snprintf(path, sizeof path, "/proc/%ld/status", pid);
+	TRY(read_text(path, text));
+	struct gofer_resident figures = {
+		.anonymous = (uint64_t)number_after(text, "\nRssAnon:") << 10,
+		.file = (uint64_t)number_after(text, "\nRssFile:") << 10,
+		.shared = (uint64_t)number_after(text, "\nRssShmem:") << 10,
+		.swapped = (uint64_t)number_after(text, "\nVmSwap:") << 10,
+		.peak = (uint64_t)number_after(text, "\nVmHWM:") << 10,
+	};
+	return put_bytes(&x->reply, &figures, sizeof figures);
+}

@@ -1,0 +1,34 @@
+// What the parts of a running gofer share.
+#pragma once
+
+#include "base/gofer_protocol.h"
+#include "gofer/gofer.h"
+
+// Fixed before the first request.
+struct server {
+	const struct gofer_export *exports;
+	const hostfd *roots;
+	size_t export_count;
+	bool rootless;
+	uid_t guest_uid;
+	gid_t guest_gid;
+	uint64_t memfd_dev;
+};
+extern struct server server;
+
+struct exchange {
+	struct gofer_request request;
+	struct writer reply;
+	hostfd reply_fd;
+};
+
+// One for each enum gofer_op. The result is the reply's; the rest is sent only on success.
+typedef long serve_function(struct exchange *x);
+serve_function serve_walk, serve_open, serve_list, serve_statfs, serve_sync;
+serve_function serve_create, serve_link, serve_remove, serve_rename, serve_setattr;
+serve_function serve_xattr_get, serve_xattr_set, serve_xattr_list, serve_xattr_remove;
+serve_function serve_notifier, serve_watch, serve_unwatch;
+serve_function serve_reopen_memfd, serve_resident;
+
+// Starts a thread that serves a new channel, and gives the Sentry's end.
+MUST_USE long channel_start(hostfd *out);

@@ -1,0 +1,174 @@
+#include "gofer/target.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "base/mutex.h"
+#include "base/tree.h"
+#include "gofer/owner.h"
+
+// The ids of the mounts that have been admitted. They are all ours, so their number is fixed.
+static struct mutex admitted_lock = MUTEX_INIT(RANK_LEAF);
+static struct tree admitted;
+
+void target_close(struct target *target)
+{
+	if (!target->borrowed)
+		hostfd_close(&target->fd);
+	target->fd = HOSTFD_NONE;
+}
+
+long status_at(hostfd directory, const char *name, struct statx *out)
+{
+	return HOST(statx(directory.raw, name,
+			  AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
+			  STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, out));
+}
+
+long target_refresh(struct target *target)
+{
+	return status_at(target->fd, "", &target->status);
+}
+
+static long target_fill(hostfd fd, bool borrowed, struct target *out)
+{
+	out->fd = fd;
+	out->borrowed = borrowed;
+	snprintf(out->link, sizeof out->link, "%d", fd.raw);
+	return target_refresh(out);
+}
+
+long target_of_fd(hostfd fd, struct target *out)
+{
+	return target_fill(fd, false, out);
+}
+
+static bool is_admitted(const struct target *target)
+{
+	GUARD(&admitted_lock);
+	return tree_find(&admitted, target->status.stx_mnt_id);
+}
+
+long target_admit(const struct target *target)
+{
+	if (is_admitted(target))
+		return 0;
+	struct statfs filesystem;
+	TRY(HOST(fstatfs(target->fd.raw, &filesystem)));
+	// A single file of procfs is a mount of its own only if someone asked for just that file.
+	bool is_lone_file = S_ISREG(target->status.stx_mode) &&
+			    (target->status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+	if (filesystem.f_type == PROC_SUPER_MAGIC && !is_lone_file)
+		return -EACCES;
+	struct tree_node *node = NEW(&kernel_account, struct tree_node);
+	if (!node)
+		return -ENOMEM;
+	GUARD(&admitted_lock);
+	tree_insert(&admitted, node, target->status.stx_mnt_id);
+	return 0;
+}
+
+static long open_beneath(hostfd directory, const char *path)
+{
+	struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+				.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
+	return HOST(syscall(SYS_openat2, directory.raw, path, &how, sizeof how));
+}
+
+// The first `len` bytes of a valid path, in pieces that the host takes.
+static long resolve(uint32_t export, const char *path, size_t len, struct target *out)
+{
+	if (export >= server.export_count)
+		return -EINVAL;
+	OWNED_FD reached = HOSTFD_NONE;
+	while (len) {
+		char piece[ABI_PATH_MAX];
+		const char *end =
+			len < sizeof piece ? path + len : memrchr(path, '/', sizeof piece);
+		if (!end)
+			return -ENAMETOOLONG;
+		size_t taken = (size_t)(end - path);
+		*(char *)mempcpy(piece, path, taken) = 0;
+		long next =
+			TRY(open_beneath(reached.raw < 0 ? server.roots[export] : reached, piece));
+		hostfd_close(&reached);
+		reached.raw = (int)next;
+		len -= MIN(len, taken + 1);
+		path = end + 1;
+	}
+	bool is_root = reached.raw < 0;
+	TRY(target_fill(is_root ? server.roots[export] : hostfd_move(&reached), is_root, out));
+	return target_admit(out);
+}
+
+long target_of_request(const struct gofer_request *request, struct target *out)
+{
+	if (request->fd) {
+		// It must be one of ours, and not, say, the file that stdout was redirected to.
+		TRY(target_fill(*request->fd, true, out));
+		return S_ISREG(out->status.stx_mode) && is_admitted(out) ? 0 : -EBADF;
+	}
+	TRY(resolve(request->export, request->path, strlen(request->path), out));
+	return request->ino && request->ino != out->status.stx_ino ? -ESTALE : 0;
+}
+
+long target_of_parent(uint32_t export, const char *path, const char **name, struct target *out)
+{
+	if (!*path || !gofer_path_is_valid(path))
+		return -EINVAL;
+	const char *slash = strrchr(path, '/');
+	*name = slash ? slash + 1 : path;
+	return resolve(export, path, slash ? (size_t)(slash - path) : 0, out);
+}
+
+long target_of_child(const struct target *directory, const char *name, struct target *out)
+{
+	TRY(target_admit(directory));
+	return target_of_fd((hostfd){ (int)TRY(open_beneath(directory->fd, name)) }, out);
+}
+
+long target_open(const struct target *target, int access, hostfd *out)
+{
+	if (!S_ISREG(target->status.stx_mode))
+		return S_ISDIR(target->status.stx_mode) ? -EISDIR : -EACCES;
+	TRY(target_admit(target));
+	out->raw = (int)TRY(HOST(openat(AT_FDCWD, target->link, access | O_CLOEXEC)));
+	return 0;
+}
+
+static struct timespec time_of(struct statx_timestamp stamp)
+{
+	return (struct timespec){ stamp.tv_sec, stamp.tv_nsec };
+}
+
+struct gofer_attrs attrs_of(const struct statx *status, hostfd at, const char *name)
+{
+	struct owner owner = owner_of(status, at, name);
+	return (struct gofer_attrs){
+		.dev = makedev(status->stx_dev_major, status->stx_dev_minor),
+		.ino = status->stx_ino,
+		.size = status->stx_size,
+		.blocks = status->stx_blocks,
+		.mode = status->stx_mode,
+		.nlink = status->stx_nlink,
+		.uid = owner.uid,
+		.gid = owner.gid,
+		.rdev_major = status->stx_rdev_major,
+		.rdev_minor = status->stx_rdev_minor,
+		.atime = time_of(status->stx_atime),
+		.mtime = time_of(status->stx_mtime),
+		.ctime = time_of(status->stx_ctime),
+		.btime = time_of(status->stx_btime),
+	};
+}
+
+long target_put_attrs(const struct target *target, struct writer *w)
+{
+	struct gofer_attrs attrs = attrs_of(&target->status, target->fd, "");
+	return gofer_put_attrs(w, &attrs);
+}

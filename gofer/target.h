@@ -1,0 +1,39 @@
+// Finding the file that a request names. Every request goes through here, and nothing here follows
+// a symlink, leaves an export, or opens anything but a regular file or a directory.
+#pragma once
+
+#include <sys/stat.h>
+
+#include "gofer/server.h"
+
+// A file held by an O_PATH descriptor, so that a rename cannot put another in its place.
+struct target {
+	hostfd fd;
+	bool borrowed;
+	struct statx status;
+	// Relative to our working directory, /proc/self/fd: for calls that take no such descriptor.
+	char link[12];
+};
+
+void target_close(struct target *target);
+#define TARGET(name) CLEANUP(target_close) struct target name = { .fd = HOSTFD_NONE }
+
+// Each fills a target that is empty or closed.
+MUST_USE long target_of_request(const struct gofer_request *request, struct target *out);
+// The directory that holds `path`. *name is its last component.
+MUST_USE long target_of_parent(uint32_t export, const char *path, const char **name,
+			       struct target *out);
+MUST_USE long target_of_child(const struct target *directory, const char *name, struct target *out);
+// Takes fd.
+MUST_USE long target_of_fd(hostfd fd, struct target *out);
+MUST_USE long target_refresh(struct target *target);
+
+// -EACCES for a file on procfs, where we would be serving our own memory and the host's processes.
+MUST_USE long target_admit(const struct target *target);
+// `access` is O_RDONLY, O_WRONLY or O_RDWR. Regular files only.
+MUST_USE long target_open(const struct target *target, int access, hostfd *out);
+
+MUST_USE long status_at(hostfd directory, const char *name, struct statx *out);
+// As the guest is to see the file `name`, which is "" for `at` itself.
+struct gofer_attrs attrs_of(const struct statx *status, hostfd at, const char *name);
+MUST_USE long target_put_attrs(const struct target *target, struct writer *w);
