@@ -1,0 +1,18 @@
+// goferfs: a gofer's export. The gofer resolves names; we read, write and map the files ourselves.
+#pragma once
+
+#include "base/gofer_client.h"
+#include "fs/vfs/inode.h"
+
+struct goferfs_spec {
+	struct account *account;
+	struct gofer_client *client; // must outlive the filesystem
+	uint32_t export;	     // its index in the gofer's list
+	bool writable;
+	// Nothing but the guest changes it, so names, misses and attributes are kept. Otherwise each
+	// walk asks the host again.
+	bool cached;
+};
+
+// The root may be a file. Makes one request, and gives -ENOTCONN if the gofer could not start.
+MUST_USE long goferfs_make(const struct goferfs_spec *spec, struct inode **root);
