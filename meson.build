@@ -32,5 +32,17 @@ subdir('gofer')
 subdir('sentry')
 subdir('runtime')
 
-kernel = static_library('kernel', sources, include_directories: top, dependencies: libraries)
+configure_file(output: 'host_syscall_names.inc', capture: true,
+               command: [files('scripts/host-syscall-names'), cc.cmd_array()])
+
+kernel = static_library('kernel', sources, include_directories: top, dependencies: libraries,
+                        pic: false)
+
+# A sanitizer brings its own heap, and cannot be linked statically.
+heap = sanitized ? [] : [cc.find_library('jemalloc_pic', static: true)]
+linking = ['-Wl,-z,relro,-z,now', '-lm'] + (sanitized ? [] : ['-static-pie'])
+executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
+           dependencies: [libraries, heap], link_args: linking, build_by_default: false)
+
 subdir('tests')
+subdir('bench')

@@ -1,0 +1,120 @@
+"""What is measured. A row is a bash script that checks its result and prints seconds.
+
+Each starts in an empty directory. $INPUTS is read-only, and $VOLUME writes through to the host.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    script: str = ""  # empty for the rows that are measured from outside
+    inputs: tuple[str, ...] = ()
+
+
+# Each is a bash script that makes the input "$1".
+INPUTS = {
+    "pandas": """/usr/bin/python3 -m venv "$1"
+        "$1/bin/pip" install --quiet --no-index --find-links "$WHEELS" pandas""",
+    "rows.csv": """seq 2000000 | awk '{ print $1 "," $1 % 97 "," $1 / 8 ",k" $1 % 13 }' >"$1" """,
+    "text": """seq 1 7 100000000 | awk '{ print $1 * 31 % 1000003, $1 }' >"$1"
+        truncate --size 20000000 "$1" """,
+    "headers.tar": """cd /usr/include
+        find . -name '*.h' -type f | sort | sed -n 1,1600p | tar --create --file "$1" -T -""",
+}
+
+
+def timed(name: str, work: str, check: str, before: str = "", inputs: str = "", n: int = 1) -> Row:
+    """A row that times `work`, which does the operation `n` times."""
+    script = f"""{before}
+        start=${{EPOCHREALTIME/./}}
+        {work}
+        end=${{EPOCHREALTIME/./}}
+        {check}
+        echo "$(((end - start) * 1000 / {n}))e-9"
+    """
+    return Row(name, script, tuple(inputs.split()))
+
+
+def micro(name: str) -> Row:
+    return Row(name, f'exec "$INPUTS/micro" {name}')
+
+
+def python(name: str, work: str, before: str = "", inputs: str = "pandas") -> Row:
+    """A row that times Python statements, which assert their own result."""
+    program = f"import time\n{before}\nstart = time.monotonic()\n{work}\n"
+    program += "print(time.monotonic() - start)"
+    script = f"cd \"$INPUTS\"; exec pandas/bin/python - <<'END'\n{program}\nEND"
+    return Row(name, script, tuple(inputs.split()))
+
+
+ROWS = [
+    timed(
+        "pip-sklearn",
+        before="python3 -m venv env",
+        work='env/bin/pip install --quiet --no-index --find-links "$INPUTS/wheels" scikit-learn',
+        check="env/bin/python -c 'import sklearn.linear_model'",
+        inputs="wheels",
+    ),
+    timed("venv", "python3 -m venv env", check="env/bin/python -c 'import pip'"),
+    timed(
+        "import-pandas",
+        work="""out=$("$INPUTS/pandas/bin/python" -c 'import pandas; print(pandas.__name__)')""",
+        check='[ "$out" = pandas ]',
+        inputs="pandas",
+    ),
+    python(
+        "read-csv",
+        before="import pandas",
+        work="assert pandas.read_csv('rows.csv', header=None)[0].sum() == 2000001000000",
+        inputs="pandas rows.csv",
+    ),
+    timed(
+        "compile-j2",
+        before=r"""for i in {1..24}; do
+            printf '#include <stdio.h>\nint main(void) { printf("%%d", %d); }\n' "$i" >"p$i.c"
+        done""",
+        work="make --silent -j2 CC=gcc CFLAGS=-O2 p{1..24}",
+        check='[ "$(./p1)$(./p24)" = 124 ]',
+    ),
+    timed(
+        "tar-git",
+        work='tar -xf "$INPUTS/headers.tar"; git init -q; git add .; out=$(git status --short)',
+        check='[ "$(wc -l <<<"$out")" = "$(tar -tf "$INPUTS/headers.tar" | wc -l)" ]',
+        inputs="headers.tar",
+    ),
+    timed(
+        "compress",
+        work='cat "$INPUTS/text" | gzip >text.gz',
+        check='gunzip <text.gz | cmp - "$INPUTS/text"',
+        inputs="text",
+    ),
+    python(
+        "matmul",
+        before="import numpy\na = numpy.ones((2500, 2500))\nb = a + a",
+        work="assert (a @ b)[7, 2499] == 5000",
+    ),
+    python(
+        "alloc",
+        work="for _ in range(4): assert len({i: str(i) for i in range(1500000)}) == 1500000",
+    ),
+    micro("getppid"),
+    micro("stat"),
+    micro("open-read-close"),
+    micro("stat-2-procs"),
+    micro("pipe-pingpong"),
+    micro("futex-pingpong"),
+    micro("mmap-touch"),
+    micro("fork"),
+    timed(
+        "fork-exec",
+        work="out=$(sh -ec 'i=0; while [ $i -lt 500 ]; do /bin/true; i=$((i+1)); done; echo $i')",
+        check='[ "$out" = 500 ]',
+        n=500,
+    ),
+    micro("small-files"),
+    Row("small-files-volume", 'cd "$VOLUME"; exec "$INPUTS/micro" small-files'),
+    Row("start"),
+    Row("idle"),
+]

@@ -1,0 +1,130 @@
+// `picket do`: one command in a sandbox of its own, as the caller.
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/cred.h"
+#include "base/log.h"
+#include "runtime/commands.h"
+#include "runtime/host_view.h"
+#include "runtime/sandbox.h"
+#include "runtime/settings.h"
+#include "runtime/stand_in.h"
+
+// The rest of the caller's environment may hold secrets.
+static const char *const harmless_variables[] = {
+	"PATH=", "HOME=", "USER=", "LOGNAME=",	"TERM=",     "COLORTERM=",
+	"TZ=",	 "LANG=", "LC_",   "LANGUAGE=", "NO_COLOR=",
+};
+
+static struct host_view view;
+
+static char **find_variable(char **envp, const char *name)
+{
+	size_t len = strcspn(name, "=");
+	while (*envp && !(strncmp(*envp, name, len) == 0 && (*envp)[len] == '='))
+		envp++;
+	return envp;
+}
+
+// Copies it, because the Sentry wipes the caller's environment.
+static long set_variable(char **envp, const char *assignment)
+{
+	char *copy = mem_strdup(&kernel_account, assignment);
+	if (!copy)
+		return log_failure(-ENOMEM, "cannot copy the environment");
+	*find_variable(envp, assignment) = copy;
+	return 0;
+}
+
+static long start_environment(size_t room, char ***out)
+{
+	for (char **at = environ; *at; at++)
+		room++;
+	char **envp = NEW_ARRAY(&kernel_account, char *, room + 1);
+	if (!envp)
+		return log_failure(-ENOMEM, "cannot copy the environment");
+	for (char **at = environ; *at; at++)
+		for (size_t i = 0; i < ARRAY_SIZE(harmless_variables); i++)
+			if (!strncmp(*at, harmless_variables[i], strlen(harmless_variables[i])))
+				TRY(set_variable(envp, *at));
+	*out = envp;
+	return 0;
+}
+
+static long apply_env_flag(char **envp, const char *value)
+{
+	if (value[0] == '\0' || value[0] == '=')
+		usage_error("--env needs NAME or NAME=VALUE, not '%s'", value);
+	const char *assignment = strchr(value, '=') ? value : *find_variable(environ, value);
+	return assignment ? set_variable(envp, assignment) : 0;
+}
+
+static long parse_flags(int argc, char **argv, struct process_spec *process)
+{
+	static const struct option flags[] = {
+		{ "ro", required_argument, NULL, 'r' },
+		{ "rw", required_argument, NULL, 'w' },
+		{ "env", required_argument, NULL, 'e' },
+		{ 0 },
+	};
+	TRY(start_environment((size_t)argc, &process->envp));
+	for (int flag; (flag = settings_next_flag(argc, argv, flags, false)) != -1;)
+		TRY(flag == 'e' ? apply_env_flag(process->envp, optarg)
+				: host_view_add(&view, optarg, flag == 'w'));
+	if (optind >= argc)
+		usage_error("do needs a command to run");
+	process->argv = argv + optind;
+	return 0;
+}
+
+// Passes on what a child of the caller would inherit.
+static long inherit_from_caller(struct process_spec *process)
+{
+	process->cwd = getcwd(NULL, 0);
+	if (!process->cwd)
+		return log_failure(-errno, "cannot find the working directory");
+	process->uid = geteuid();
+	process->gid = getegid();
+	int count = getgroups(0, NULL);
+	gid_t *groups = NEW_ARRAY(&kernel_account, gid_t, (size_t)count);
+	if (!groups || getgroups(count, groups) != count)
+		return log_failure(-ENOMEM, "cannot list the caller's groups");
+	process->groups = groups;
+	process->group_count = (size_t)count;
+	uint64_t held = process->uid == 0 ? CAP_ALL : 0;
+	process->capabilities = (struct capability_sets){ held, held, .bounding = CAP_ALL };
+
+	process->umask = umask(0);
+	umask(process->umask);
+	for (int resource = 0; resource < RLIM_NLIMITS; resource++)
+		getrlimit(resource, &process->limits[resource]);
+	for (int signal = 1; signal < SIGSYS; signal++) {
+		struct sigaction action;
+		if (sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+			process->ignored_signals |= SIGBIT(signal);
+	}
+	return 0;
+}
+
+long command_do(int argc, char **argv)
+{
+	struct process_spec process = { .under_init = true };
+	TRY(parse_flags(argc, argv, &process));
+	TRY(inherit_from_caller(&process));
+	const char *home = *find_variable(process.envp, "HOME");
+	TRY(host_view_finish(&view, process.cwd, home ? strchr(home, '=') + 1 : NULL));
+	struct sandbox_spec spec = {
+		.exports = view.exports,
+		.export_count = view.export_count,
+		.container = { view.mounts, view.mount_count, view.names, view.name_count,
+			       "picket" },
+		.process = process,
+	};
+	struct stand_in stand_in = { .program = process.argv[0] };
+	TRY(stand_in_prepare(&stand_in));
+	TRY(sandbox_start(&spec, &stand_in.sandbox));
+	return stand_in_wait(&stand_in);
+}

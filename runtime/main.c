@@ -1,0 +1,41 @@
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "runtime/commands.h"
+#include "runtime/settings.h"
+
+// jemalloc's options: no threads of its own, few arenas, and only calls that the filter allows.
+const char *malloc_conf = "narenas:2,background_thread:false,dss:disabled,muzzy_decay_ms:0";
+
+static const struct command {
+	const char *name;
+	long (*run)(int argc, char **argv);
+} commands[] = {
+	{ "do", command_do },
+	{ "filters", command_filters },
+};
+
+// Keeps picket's own descriptors off 0 to 2, if the caller closed one of them.
+static void fill_standard_descriptors(void)
+{
+	for (int fd = 0; fd < 3; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			CHECK(open("/dev/null", O_RDWR) == fd);
+}
+
+int main(int argc, char **argv)
+{
+	fill_standard_descriptors();
+	settings_next_flag(argc, argv, NULL, false);
+	int first = optind;
+	if (first >= argc)
+		usage_error("no command given");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (strcmp(argv[first], commands[i].name) == 0) {
+			optind = 0;
+			long status = commands[i].run(argc - first, argv + first);
+			return status < 0 ? EXIT_PICKET_FAILED : (int)status;
+		}
+	usage_error("unknown command '%s'", argv[first]);
+}

@@ -1,0 +1,150 @@
+#include "sentry/boot/mounts.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "fs/dev/dev.h"
+#include "fs/goferfs/goferfs.h"
+#include "fs/overlay/overlay.h"
+#include "fs/tmpfs/tmpfs.h"
+#include "fs/vfs/path.h"
+
+struct builder {
+	struct container *container;
+	const struct container_spec *spec;
+};
+
+static struct pathname pathname_of(const struct builder *b, const char *text)
+{
+	struct container *container = b->container;
+	return (struct pathname){ &container->account, container->root, container->fs,
+				  .text = text };
+}
+
+// What the spec says of a name, or else root's directory.
+static struct name_spec describe(const struct builder *b, const char *path)
+{
+	for (size_t i = 0; i < b->spec->name_count; i++)
+		if (!b->spec->names[i].target && strcmp(b->spec->names[i].path, path) == 0)
+			return b->spec->names[i];
+	return (struct name_spec){ path, .mode = 0755 };
+}
+
+static long find_or_create(const struct builder *b, const struct name_spec *wanted, mode_t type,
+			   struct path *out)
+{
+	struct pathname name = pathname_of(b, wanted->path);
+	long found = path_resolve(&name, WALK_FOLLOW, out);
+	if (found != -ENOENT)
+		return found;
+	OWNED_PATH(made);
+	TRY(path_create(&name, type | wanted->mode, 0, wanted->target, &made));
+	struct attr_change owner = { ATTR_UID | ATTR_GID, .uid = wanted->uid, .gid = wanted->gid };
+	if (wanted->uid || wanted->gid)
+		TRY(path_setattr(&made, name.cred, &owner));
+	*out = path_move(&made);
+	return 0;
+}
+
+static long make_name(const struct builder *b, const struct name_spec *wanted, mode_t type,
+		      struct path *out)
+{
+	char prefix[ABI_PATH_MAX];
+	if (strlen(wanted->path) >= sizeof prefix)
+		return -ENAMETOOLONG;
+	for (const char *slash = wanted->path; (slash = strchr(slash + 1, '/'));) {
+		*(char *)mempcpy(prefix, wanted->path, (size_t)(slash - wanted->path)) = '\0';
+		struct name_spec parent = describe(b, prefix);
+		OWNED_PATH(made);
+		TRY(find_or_create(b, &parent, S_IFDIR, &made));
+	}
+	return find_or_create(b, wanted, type, out);
+}
+
+static long open_host_path(struct container *container, const struct mount_spec *spec,
+			   struct inode **root)
+{
+	struct goferfs_spec export = {
+		.account = &container->account,
+		.client = container->gofer,
+		.export = spec->export,
+		.writable = spec->writable,
+		.cached = spec->host != HOST_SHARED,
+	};
+	if (spec->host != HOST_OVERLAY)
+		return goferfs_make(&export, root);
+	OWNED(inode) lower = NULL;
+	TRY(goferfs_make(&export, &lower));
+	struct mount_request upper = { &container->account, container->root, "" };
+	return overlay_make(&upper, lower, root);
+}
+
+static long make_filesystem(struct container *container, const struct mount_spec *spec,
+			    struct inode **root)
+{
+	static const struct {
+		const char *type;
+		filesystem_maker *make;
+	} makers[] = {
+		{ "tmpfs", tmpfs_make },
+	};
+	if (spec->host)
+		return open_host_path(container, spec, root);
+	struct mount_request request = { &container->account, container->root, spec->options };
+	for (size_t i = 0; i < ARRAY_SIZE(makers); i++)
+		if (strcmp(spec->type, makers[i].type) == 0)
+			return makers[i].make(&request, root);
+	return -ENODEV;
+}
+
+static long make_mount(struct container *container, const struct mount_spec *spec,
+		       struct mount **out)
+{
+	OWNED(inode) root = NULL;
+	TRY(make_filesystem(container, spec, &root));
+	if (!spec->host && strcmp(spec->destination, "/dev") == 0)
+		TRY(dev_populate(root));
+	return mount_new(root, root->fs->ops->name, spec->flags, out);
+}
+
+static long add_mount(const struct builder *b, const struct mount_spec *spec)
+{
+	OWNED(mount) mount = NULL;
+	TRY(make_mount(b->container, spec, &mount));
+	struct name_spec wanted = describe(b, spec->destination);
+	OWNED_PATH(point);
+	TRY(make_name(b, &wanted, inode_is_dir(mount->root->inode) ? S_IFDIR : S_IFREG, &point));
+	return mount_attach(mount, &point);
+}
+
+static long explain(long result, const struct mount_spec *spec)
+{
+	// A gofer that could not start has said why.
+	return result == -ENOTCONN ? result
+				   : log_failure(result, "cannot mount %s", spec->destination);
+}
+
+long mounts_build(struct container *container, const struct container_spec *spec,
+		  struct mount_ns **out)
+{
+	OWNED(mount) root = NULL;
+	TRY(explain(make_mount(container, &spec->mounts[0], &root), &spec->mounts[0]));
+	OWNED(mount_ns) ns = mount_ns_new(&container->account, root, user_ns_first());
+	struct path top = mount_root(root);
+	container->fs = ns ? fs_context_new(&container->account, &top) : NULL;
+	if (!container->fs)
+		return explain(-ENOMEM, &spec->mounts[0]);
+	container->fs->umask = 0;
+
+	struct builder b = { container, spec };
+	for (size_t i = 1; i < spec->mount_count; i++)
+		TRY(explain(add_mount(&b, &spec->mounts[i]), &spec->mounts[i]));
+	for (const struct name_spec *name = spec->names; name < spec->names + spec->name_count;
+	     name++) {
+		OWNED_PATH(made);
+		if (make_name(&b, name, name->target ? S_IFLNK : S_IFDIR, &made) < 0)
+			log_debug("the mounts leave no room for %s", name->path);
+	}
+	*out = MOVE(ns);
+	return 0;
+}
