@@ -1,0 +1,1 @@
+sources += files('pipe/pipe.c', 'pipe/ring.c')

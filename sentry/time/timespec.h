@@ -11,8 +11,10 @@ struct task;
 // Each fetch gives 0, -EFAULT or -EINVAL.
 MUST_USE long timespec_fetch(struct task *t, gaddr timespec, int64_t *ns);
 MUST_USE long timespec_store(struct task *t, gaddr timespec, int64_t ns);
-// The deadline of a relative timeout. NULL means NEVER.
+// The deadline of a relative timeout. NULL means NEVER, and no time at all gives 0.
 MUST_USE long timeout_fetch(struct task *t, gaddr timespec, int64_t *deadline);
+// The same for milliseconds, where any negative count means NEVER.
+int64_t deadline_of_poll(int milliseconds);
 // The deadline at which a host clock, such as CLOCK_REALTIME, will read `when`.
 int64_t deadline_at(clockid_t clock, int64_t when);
 

@@ -1,0 +1,355 @@
+// Pipes and FIFOs: a ring shared by the files that have one inode open.
+//
+// Trust:   the guest chooses every length and can stall any copy.
+// Locking: pipe.lock covers the pipe. endpoints_lock, taken first, covers inode.endpoint.
+// Linux:   as pipe(7), except that the account limits memory, in place of fs.pipe-user-pages-*.
+#include "fs/pipe/pipe.h"
+
+#include <sys/ioctl.h>
+
+#include "fs/pipe/ring.h"
+
+#define READABLE (POLLIN | POLLRDNORM)
+#define WRITABLE (POLLOUT | POLLWRNORM)
+#define PIPE_SIZE_LIMIT (1U << 31)
+
+enum { DEFAULT_PAGES = 16 };
+
+_Atomic unsigned pipe_max_size = 1 << 20;
+
+static struct mutex endpoints_lock = MUTEX_INIT(RANK_PIPE);
+
+struct pipe {
+	struct waitq changed;
+	size_t ends; // under endpoints_lock
+
+	struct mutex lock; // RANK_PIPE; covers the rest
+	struct pipe_ring ring;
+	struct pipe_side {
+		size_t open;
+		uint64_t ever_opened;
+		bool claimed, turned_away;
+	} readers, writers;
+};
+
+struct pipe_end {
+	struct pipe *pipe;
+	// For a FIFO's reader that found no writer: it sees no hang-up until one has come and gone.
+	uint64_t writers_before;
+};
+
+static const struct file_ops pipe_ops;
+
+bool file_is_pipe(const struct file *file)
+{
+	return file->ops == &pipe_ops;
+}
+
+static struct pipe *pipe_of(const struct file *file)
+{
+	return ((struct pipe_end *)file->private)->pipe;
+}
+
+// If so, the caller will be woken when the claim is dropped.
+static bool is_claimed_locked(struct pipe_side *side)
+{
+	side->turned_away |= side->claimed;
+	return side->claimed;
+}
+
+// The bytes to read, 0 at the end of the stream, or -EAGAIN.
+static long data_locked(struct pipe *pipe)
+{
+	if (is_claimed_locked(&pipe->readers) || (!pipe->ring.len && pipe->writers.open))
+		return -EAGAIN;
+	return (long)pipe->ring.len;
+}
+
+static long pipe_read(struct file *file, struct iobuf *buf)
+{
+	struct pipe *pipe = pipe_of(file);
+	if (!buf->left)
+		return 0;
+	GUARD(&pipe->lock);
+	if (!TRY(data_locked(pipe)))
+		return 0;
+	bool was_full = !ring_free_pages(&pipe->ring);
+	long result = ring_read(&pipe->ring, buf);
+	if (was_full && ring_free_pages(&pipe->ring))
+		waitq_wake(&pipe->changed, WRITABLE);
+	return result;
+}
+
+static long pipe_write(struct file *file, struct iobuf *buf)
+{
+	struct pipe *pipe = pipe_of(file);
+	if (!buf->left)
+		return 0;
+	GUARD(&pipe->lock);
+	if (!pipe->readers.open)
+		return -EPIPE;
+	if (is_claimed_locked(&pipe->writers))
+		return -EAGAIN;
+	long wrote = TRY(ring_write(&pipe->ring, buf, file->flags & O_DIRECT, !buf->done));
+	waitq_wake(&pipe->changed, READABLE);
+	return wrote;
+}
+
+static uint32_t pipe_poll(struct file *file)
+{
+	const struct pipe_end *end = file->private;
+	struct pipe *pipe = end->pipe;
+	GUARD(&pipe->lock);
+	uint32_t events = 0;
+	if (file->readable && data_locked(pipe) > 0)
+		events |= READABLE;
+	if (file->readable && !pipe->writers.open &&
+	    pipe->writers.ever_opened != end->writers_before)
+		events |= POLLHUP;
+	if (file->writable && !is_claimed_locked(&pipe->writers) && ring_free_pages(&pipe->ring))
+		events |= WRITABLE;
+	if (file->writable && !pipe->readers.open)
+		events |= POLLERR;
+	return events;
+}
+
+static struct waitq *pipe_waitq(struct file *file)
+{
+	return &pipe_of(file)->changed;
+}
+
+static long pipe_ioctl(struct file *file, unsigned request, uint64_t value, struct iobuf *memory)
+{
+	struct pipe *pipe = pipe_of(file);
+	if (request != FIONREAD)
+		return -ENOTTY;
+	GUARD(&pipe->lock);
+	unsigned len = (unsigned)pipe->ring.len;
+	return ioctl_put(memory, &len, sizeof len);
+}
+
+static long resize_locked(struct pipe *pipe, unsigned size, const struct cred *cred)
+{
+	if (size > PIPE_SIZE_LIMIT)
+		return -EINVAL;
+	size_t pages = 1;
+	while (pages * ABI_PAGE < size)
+		pages *= 2;
+	bool grows = pages > pipe->ring.page_limit;
+	if (grows && pages * ABI_PAGE > pipe_max_size && !cred_capable(cred, CAP_SYS_RESOURCE))
+		return -EPERM;
+	if (pages < pipe->ring.page_limit && pipe->writers.claimed)
+		return -EBUSY;
+	TRY(ring_set_page_limit(&pipe->ring, pages));
+	waitq_wake(&pipe->changed, WRITABLE);
+	return 0;
+}
+
+static long pipe_fcntl(struct file *file, int command, uint64_t value)
+{
+	struct pipe *pipe = pipe_of(file);
+	if (command != F_SETPIPE_SZ && command != F_GETPIPE_SZ)
+		return -ENOTTY;
+	GUARD(&pipe->lock);
+	if (command == F_SETPIPE_SZ)
+		TRY(resize_locked(pipe, (unsigned)value, file->cred));
+	return (long)(pipe->ring.page_limit * ABI_PAGE);
+}
+
+static void pipe_release(struct file *file)
+{
+	SCRATCH struct pipe_end *end = MOVE(file->private);
+	if (!end)
+		return;
+	struct pipe *pipe = end->pipe;
+	mutex_lock(&pipe->lock);
+	pipe->readers.open -= file->readable;
+	pipe->writers.open -= file->writable;
+	if (!pipe->writers.open && pipe->readers.open)
+		waitq_wake(&pipe->changed, READABLE | POLLHUP);
+	if (!pipe->readers.open && pipe->writers.open)
+		waitq_wake(&pipe->changed, WRITABLE | POLLERR);
+	mutex_unlock(&pipe->lock);
+
+	GUARD(&endpoints_lock);
+	if (--pipe->ends)
+		return;
+	file->inode->endpoint = NULL;
+	ring_free(&pipe->ring);
+	mem_free(pipe);
+}
+
+static const struct file_ops pipe_ops = {
+	.read = pipe_read,
+	.write = pipe_write,
+	.poll = pipe_poll,
+	.waitq = pipe_waitq,
+	.ioctl = pipe_ioctl,
+	.fcntl = pipe_fcntl,
+	.release = pipe_release,
+};
+
+static struct pipe *pipe_alloc(struct account *account, const struct cred *cred)
+{
+	SCRATCH struct pipe *pipe = NEW(account, struct pipe);
+	if (!pipe)
+		return NULL;
+	waitq_init(&pipe->changed);
+	mutex_init(&pipe->lock, RANK_PIPE);
+	pipe->ring.account = account;
+	size_t pages = DEFAULT_PAGES;
+	while (pages > 1 && pages * ABI_PAGE > pipe_max_size &&
+	       !cred_capable(cred, CAP_SYS_RESOURCE))
+		pages /= 2;
+	return ring_set_page_limit(&pipe->ring, pages) ? NULL : MOVE(pipe);
+}
+
+// Makes `file` an end of its inode's pipe. Gives 0 if the other side is open, and otherwise one
+// more than the number of times that it ever was.
+static long attach(struct file *file, bool needs_reader)
+{
+	SCRATCH struct pipe_end *end = NEW(file->account, struct pipe_end);
+	if (!end)
+		return -ENOMEM;
+	GUARD(&endpoints_lock);
+	if (!file->inode->endpoint && !needs_reader)
+		file->inode->endpoint = pipe_alloc(file->account, file->cred);
+	struct pipe *pipe = end->pipe = file->inode->endpoint;
+	if (!pipe)
+		return needs_reader ? -ENXIO : -ENOMEM;
+	GUARD(&pipe->lock);
+	if (needs_reader && !pipe->readers.open)
+		return -ENXIO;
+	pipe->ends++;
+	pipe->readers.open += file->readable;
+	pipe->readers.ever_opened += file->readable;
+	pipe->writers.open += file->writable;
+	pipe->writers.ever_opened += file->writable;
+	if (!pipe->writers.open && file->inode->fs != anonymous_filesystem(S_IFIFO))
+		end->writers_before = pipe->writers.ever_opened;
+	file->private = MOVE(end);
+	waitq_wake(&pipe->changed, POLLMSG); // an event that only await_partner wants
+	const struct pipe_side *other = file->readable ? &pipe->writers : &pipe->readers;
+	return other->open ? 0 : (long)other->ever_opened + 1;
+}
+
+static long await_partner(struct file *file, uint64_t nth)
+{
+	struct pipe *pipe = pipe_of(file);
+	WAITING_ON(&pipe->changed, POLLMSG);
+	for (;;) {
+		mutex_lock(&pipe->lock);
+		bool came = (file->readable ? pipe->writers : pipe->readers).ever_opened >= nth;
+		mutex_unlock(&pipe->lock);
+		if (came)
+			return 0;
+		TRY(wait_interruptible(NEVER));
+	}
+}
+
+long fifo_open(struct file *file)
+{
+	if (!file->readable && !file->writable)
+		return -EINVAL;
+	// A pipe that is opened again through /proc waits for no one.
+	bool is_named = file->inode->fs != anonymous_filesystem(S_IFIFO);
+	bool nonblocking = file->flags & O_NONBLOCK;
+	long awaited = TRY(attach(file, is_named && nonblocking && !file->readable));
+	long result =
+		is_named && !nonblocking && awaited ? await_partner(file, (uint64_t)awaited) : 0;
+	if (result)
+		pipe_release(file);
+	else
+		file->ops = &pipe_ops;
+	return result;
+}
+
+long pipe_new(struct account *account, struct cred *cred, int flags, struct file **reader,
+	      struct file **writer)
+{
+	struct anonymous_file spec = { .account = account,
+				       .cred = cred,
+				       .ops = &pipe_ops,
+				       .flags = O_RDONLY | (flags & O_NONBLOCK),
+				       .name = "pipe:",
+				       .mode = S_IFIFO | 0600 };
+	OWNED(file) read_end = NULL;
+	OWNED(file) write_end = NULL;
+	TRY(file_new_anonymous(&spec, &read_end));
+	TRY(attach(read_end, false));
+	spec.flags = O_WRONLY | flags;
+	spec.inode = read_end->inode;
+	TRY(file_new_anonymous(&spec, &write_end));
+	TRY(attach(write_end, false));
+	*reader = MOVE(read_end);
+	*writer = MOVE(write_end);
+	return 0;
+}
+
+long pipe_claim_data(struct file *file, struct pipe_claim *out)
+{
+	struct pipe *pipe = pipe_of(file);
+	GUARD(&pipe->lock);
+	long len = TRY(data_locked(pipe));
+	if (len) {
+		pipe->readers.claimed = true;
+		*out = (struct pipe_claim){ pipe, false };
+	}
+	return len;
+}
+
+long pipe_claim_room(struct file *file, size_t wanted, struct pipe_claim *out)
+{
+	struct pipe *pipe = pipe_of(file);
+	GUARD(&pipe->lock);
+	if (!pipe->readers.open)
+		return -EPIPE;
+	if (is_claimed_locked(&pipe->writers) || !ring_free_pages(&pipe->ring))
+		return -EAGAIN;
+	size_t room = MIN(wanted, ring_free_pages(&pipe->ring) * ABI_PAGE);
+	TRY(ring_reserve(&pipe->ring, room));
+	pipe->writers.claimed = true;
+	*out = (struct pipe_claim){ pipe, true };
+	return (long)room;
+}
+
+void pipe_claim_drop(struct pipe_claim *claim)
+{
+	struct pipe *pipe = MOVE(claim->pipe);
+	if (!pipe)
+		return;
+	GUARD(&pipe->lock);
+	struct pipe_side *side = claim->to_write ? &pipe->writers : &pipe->readers;
+	side->claimed = false;
+	if (side->turned_away)
+		waitq_wake(&pipe->changed, claim->to_write ? WRITABLE : READABLE);
+	side->turned_away = false;
+}
+
+void pipe_peek(struct pipe_claim *data, void *dst, size_t len)
+{
+	GUARD(&data->pipe->lock);
+	struct iobuf buf = iobuf_of(dst, len);
+	CHECK(len <= data->pipe->ring.len);
+	ring_peek(&data->pipe->ring, &buf, len);
+}
+
+void pipe_consume(struct pipe_claim *data, size_t len)
+{
+	struct pipe *pipe = data->pipe;
+	GUARD(&pipe->lock);
+	bool was_full = !ring_free_pages(&pipe->ring);
+	ring_consume(&pipe->ring, len);
+	if (was_full && ring_free_pages(&pipe->ring))
+		waitq_wake(&pipe->changed, WRITABLE);
+}
+
+void pipe_fill(struct pipe_claim *room, const void *src, size_t len)
+{
+	if (!len)
+		return;
+	GUARD(&room->pipe->lock);
+	struct iobuf buf = iobuf_of(src, len);
+	CHECK(ring_write(&room->pipe->ring, &buf, false, false) == (long)len);
+	waitq_wake(&room->pipe->changed, READABLE);
+}

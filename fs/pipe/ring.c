@@ -1,0 +1,149 @@
+#include "fs/pipe/ring.h"
+
+#include "base/abi.h"
+
+enum { CAPACITY_MIN = 512 };
+
+static struct pipe_page *page_at(const struct pipe_ring *ring, size_t index)
+{
+	return &ring->pages[(ring->first_page + index) & (ring->page_limit - 1)];
+}
+
+long ring_set_page_limit(struct pipe_ring *ring, size_t limit)
+{
+	if (limit < ring->page_count)
+		return -EBUSY;
+	struct pipe_page *pages = NEW_ARRAY(ring->account, struct pipe_page, limit);
+	if (!pages)
+		return -ENOMEM;
+	for (size_t i = 0; i < ring->page_count; i++)
+		pages[i] = *page_at(ring, i);
+	mem_free(ring->pages);
+	ring->pages = pages;
+	ring->page_limit = limit;
+	ring->first_page = 0;
+	return 0;
+}
+
+void ring_free(struct pipe_ring *ring)
+{
+	mem_free(ring->bytes);
+	mem_free(ring->pages);
+}
+
+// Between `buf` and the `len` bytes that begin `offset` after the ring's start.
+static size_t copy(const struct pipe_ring *ring, size_t offset, size_t len, struct iobuf *buf,
+		   enum copy_direction direction)
+{
+	size_t done = 0;
+	while (done < len) {
+		size_t at = (ring->start + offset + done) & (ring->capacity - 1);
+		size_t run = MIN(len - done, ring->capacity - at);
+		long moved = direction == COPY_TO_OWNER ? iobuf_write(buf, ring->bytes + at, run)
+							: iobuf_read(buf, ring->bytes + at, run);
+		done += (size_t)MAX(moved, 0L);
+		if (moved != (long)run)
+			break;
+	}
+	return done;
+}
+
+size_t ring_peek(const struct pipe_ring *ring, struct iobuf *buf, size_t len)
+{
+	return copy(ring, 0, len, buf, COPY_TO_OWNER);
+}
+
+long ring_reserve(struct pipe_ring *ring, size_t len)
+{
+	if (ring->len + len <= ring->capacity)
+		return 0;
+	size_t capacity = CAPACITY_MIN;
+	while (capacity < ring->len + len)
+		capacity *= 2;
+	char *bytes = mem_alloc_raw(ring->account, capacity);
+	if (!bytes)
+		return -ENOMEM;
+	struct iobuf fresh = iobuf_of(bytes, capacity);
+	ring_peek(ring, &fresh, ring->len);
+	mem_free(ring->bytes);
+	ring->bytes = bytes;
+	ring->capacity = capacity;
+	ring->start = 0;
+	return 0;
+}
+
+long ring_write(struct pipe_ring *ring, struct iobuf *buf, bool as_packets, bool may_merge)
+{
+	struct pipe_page *last = ring->page_count ? page_at(ring, ring->page_count - 1) : NULL;
+	size_t merged = buf->left % ABI_PAGE;
+	if (!may_merge || !last || last->is_packet || last->written + merged > ABI_PAGE)
+		merged = 0;
+	size_t wanted = MIN(buf->left, merged + ring_free_pages(ring) * ABI_PAGE);
+	if (!wanted)
+		return -EAGAIN;
+	TRY(ring_reserve(ring, wanted));
+	size_t len = copy(ring, ring->len, wanted, buf, COPY_FROM_OWNER);
+	if (len < wanted) {
+		size_t torn = len < merged ? len : (len - merged) % ABI_PAGE;
+		iobuf_rewind(buf, torn);
+		len -= torn;
+		if (!len)
+			return -EFAULT;
+	}
+	if (merged) {
+		last->written += merged;
+		last->unread += merged;
+	}
+	for (size_t at = merged; at < len; at += ABI_PAGE) {
+		uint16_t size = (uint16_t)MIN(len - at, ABI_PAGE);
+		*page_at(ring, ring->page_count++) = (struct pipe_page){ size, size, as_packets };
+	}
+	ring->len += len;
+	return (long)len;
+}
+
+void ring_consume(struct pipe_ring *ring, size_t len)
+{
+	CHECK(len <= ring->len);
+	ring->len -= len;
+	ring->start = ring->len ? (ring->start + len) & (ring->capacity - 1) : 0;
+	while (len) {
+		struct pipe_page *page = page_at(ring, 0);
+		size_t taken = MIN(len, (size_t)page->unread);
+		page->unread -= taken;
+		len -= taken;
+		if (!page->unread) {
+			ring->first_page++;
+			ring->page_count--;
+		}
+	}
+}
+
+// The bytes in the pages that lie wholly within the first `len`.
+static size_t whole_pages_within(const struct pipe_ring *ring, size_t len)
+{
+	size_t whole = 0;
+	for (size_t i = 0; whole + page_at(ring, i)->unread <= len; i++)
+		whole += page_at(ring, i)->unread;
+	return whole;
+}
+
+long ring_read(struct pipe_ring *ring, struct iobuf *buf)
+{
+	size_t reach = 0;
+	bool ends_in_packet = false;
+	for (size_t i = 0; i < ring->page_count && reach < buf->left && !ends_in_packet; i++) {
+		reach += page_at(ring, i)->unread;
+		ends_in_packet = page_at(ring, i)->is_packet;
+	}
+	size_t wanted = MIN(reach, buf->left);
+	size_t len = ring_peek(ring, buf, wanted);
+	if (len == wanted) {
+		ring_consume(ring, ends_in_packet ? reach : len);
+		return (long)len;
+	}
+	size_t whole = whole_pages_within(ring, len);
+	iobuf_rewind(buf, len - whole);
+	ring_consume(ring, whole);
+	return whole ? (long)whole : -EFAULT;
+}

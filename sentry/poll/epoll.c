@@ -1,0 +1,487 @@
+// epoll. A file's wake-up puts its item on the ready list, and only that list is ever polled, so
+// idle descriptors cost nothing.
+//
+// Trust:   the guest chooses the graph. It has no loop and at most NESTING_MAX levels, and one
+//          wake-up or one check visits each instance once.
+// Locking: graph_lock, then epoll.lock (outer instances first), then a file's own locks and its
+//          queue's, then epoll.ready_lock. Adding or removing an item takes the first two.
+//          An item holds no reference to its file, whose release removes it.
+#include <inttypes.h>
+#include <limits.h>
+#include <sys/epoll.h>
+
+#include "base/text.h"
+#include "sentry/file/fdtable.h"
+#include "sentry/mm/copy.h"
+#include "sentry/poll/event_file.h"
+#include "sentry/signal/signal.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/time/timespec.h"
+
+#define MODE_BITS (EPOLLWAKEUP | EPOLLONESHOT | EPOLLET | EPOLLEXCLUSIVE)
+#define EXCLUSIVE_BITS \
+	(EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE)
+
+enum { NESTING_MAX = 4, BATCH = 128 };
+enum direction { INWARD, OUTWARD };
+
+struct epoll {
+	struct waitq pollers; // those who poll the instance itself
+
+	// Under graph_lock.
+	struct file *file;  // weak; set with the first item
+	struct list nested; // of item.nested_node: the items that are instances
+	struct {
+		uint64_t check;
+		int levels;
+	} depth[OUTWARD + 1];
+
+	struct mutex lock; // RANK_EPOLL
+	struct tree items; // by descriptor
+
+	struct mutex ready_lock; // RANK_WAITQ; covers the rest
+	struct list ready;	 // of item.ready_node
+	size_t ready_count;
+	struct list sleepers; // of struct sleeper
+	uint64_t last_cascade;
+};
+
+struct item {
+	struct tree_node node;
+	struct epoll *epoll;
+	struct file *file;
+	struct list_node file_node, nested_node, ready_node;
+	struct wait_entry entry;
+	_Atomic uint32_t events;
+	uint64_t data;
+};
+
+// A thread in epoll_wait. Each event wakes one, which wakes the next if it leaves any.
+struct sleeper {
+	struct list_node node;
+	struct waiter *waiter;
+};
+
+static struct mutex graph_lock = MUTEX_INIT(RANK_EPOLL);
+static const struct file_ops epoll_ops;
+
+// NULL if it is not one.
+static struct epoll *epoll_of(const struct file *file)
+{
+	return file->ops == &epoll_ops ? file->private : NULL;
+}
+
+static bool wake_sleeper_locked(struct epoll *epoll)
+{
+	struct sleeper *sleeper = LIST_FIRST_ITEM(&epoll->sleepers, struct sleeper, node);
+	if (!sleeper)
+		return false;
+	list_remove(&epoll->sleepers, &sleeper->node);
+	waiter_wake(sleeper->waiter);
+	return true;
+}
+
+static void enqueue_locked(struct item *item, bool at_front)
+{
+	struct epoll *epoll = item->epoll;
+	if (item->ready_node.linked)
+		return;
+	list_insert(&epoll->ready, at_front ? epoll->ready.first : NULL, &item->ready_node);
+	epoll->ready_count++;
+}
+
+static void enqueue(struct item *item, bool at_front)
+{
+	GUARD(&item->epoll->ready_lock);
+	enqueue_locked(item, at_front);
+}
+
+static void dequeue_locked(struct item *item)
+{
+	item->epoll->ready_count -= item->ready_node.linked;
+	list_remove(&item->epoll->ready, &item->ready_node);
+}
+
+// Marks the item as worth polling, and tells those who wait. True if a sleeper was woken.
+static bool announce(struct item *item)
+{
+	static _Atomic uint64_t cascades;
+	static _Thread_local uint64_t cascade; // the one that this thread is passing outward, or 0
+	struct epoll *epoll = item->epoll;
+	uint64_t outer = cascade;
+	if (!outer)
+		cascade = atomic_fetch_add_explicit(&cascades, 1, memory_order_relaxed) + 1;
+
+	mutex_lock(&epoll->ready_lock);
+	enqueue_locked(item, false);
+	bool woke = wake_sleeper_locked(epoll);
+	bool told_already = epoll->last_cascade == cascade;
+	epoll->last_cascade = cascade;
+	mutex_unlock(&epoll->ready_lock);
+
+	if (!told_already)
+		waitq_wake(&epoll->pollers, EPOLLIN | EPOLLRDNORM);
+	cascade = outer;
+	return woke;
+}
+
+static void file_changed(struct wait_entry *entry, uint32_t events)
+{
+	struct item *item = container_of(entry, struct item, entry);
+	uint32_t wanted = item->events;
+	if (events & wanted & ~MODE_BITS)
+		announce(item);
+}
+
+static uint32_t item_poll(const struct item *item)
+{
+	uint32_t wanted = item->events & ~MODE_BITS;
+	return wanted ? file_poll(item->file) & wanted : 0;
+}
+
+static size_t count_ready(struct epoll *epoll)
+{
+	GUARD(&epoll->ready_lock);
+	return epoll->ready_count;
+}
+
+// Takes items off the ready list, at most *budget of them, until one has events. An item leaves
+// the list before it is polled, so that a wake-up meanwhile puts it back.
+static struct item *next_ready_locked(struct epoll *epoll, size_t *budget, uint32_t *events)
+{
+	while (*budget) {
+		--*budget;
+		mutex_lock(&epoll->ready_lock);
+		struct item *item = LIST_FIRST_ITEM(&epoll->ready, struct item, ready_node);
+		dequeue_locked(item);
+		mutex_unlock(&epoll->ready_lock);
+		*events = item_poll(item);
+		if (*events)
+			return item;
+	}
+	return NULL;
+}
+
+static uint32_t epoll_poll(struct file *file)
+{
+	struct epoll *epoll = file->private;
+	GUARD(&epoll->lock);
+	size_t budget = count_ready(epoll);
+	uint32_t events;
+	struct item *item = next_ready_locked(epoll, &budget, &events);
+	if (!item)
+		return 0;
+	enqueue(item, true);
+	return EPOLLIN | EPOLLRDNORM;
+}
+
+// Gives the guest up to `limit` events. Those that it cannot take stay ready.
+static long deliver_batch_locked(struct task *t, struct epoll *epoll, size_t *budget, gaddr out,
+				 size_t limit)
+{
+	struct epoll_event events[BATCH];
+	struct item *items[BATCH];
+	size_t count = 0;
+	for (uint32_t ready; count < limit; count++) {
+		items[count] = next_ready_locked(epoll, budget, &ready);
+		if (!items[count])
+			break;
+		events[count] = (struct epoll_event){ ready, { .u64 = items[count]->data } };
+	}
+	if (!count)
+		return 0;
+	long fault = copy_out(t, out, events, count * sizeof *events);
+	GUARD(&epoll->ready_lock);
+	for (size_t i = 0; i < count; i++) {
+		if (fault || !(items[i]->events & (EPOLLONESHOT | EPOLLET)))
+			enqueue_locked(items[i], false);
+		else if (items[i]->events & EPOLLONESHOT)
+			items[i]->events &= MODE_BITS;
+	}
+	return fault ? fault : (long)count;
+}
+
+static long deliver(struct task *t, struct epoll *epoll, gaddr out, size_t limit)
+{
+	GUARD(&epoll->lock);
+	size_t total = 0;
+	for (size_t budget = count_ready(epoll); budget && total < limit;) {
+		long count = deliver_batch_locked(
+			t, epoll, &budget, gaddr_add(out, total * sizeof(struct epoll_event)),
+			MIN(limit - total, (size_t)BATCH));
+		if (count < 0)
+			return total ? (long)total : count;
+		total += (size_t)count;
+	}
+	return (long)total;
+}
+
+static long wait_for_events(struct task *t, struct epoll *epoll, struct sleeper *sleeper, gaddr out,
+			    size_t limit, int64_t deadline)
+{
+	for (long woken = 0;;) {
+		long count = deliver(t, epoll, out, limit);
+		if (count || !deadline || woken == -ETIMEDOUT)
+			return count;
+		mutex_lock(&epoll->ready_lock);
+		bool idle = !epoll->ready_count;
+		if (idle && !sleeper->node.linked)
+			list_prepend(&epoll->sleepers, &sleeper->node);
+		mutex_unlock(&epoll->ready_lock);
+		// With a deadline that has passed, this only looks for a signal.
+		woken = wait_interruptible(idle ? deadline : 0);
+		if (woken == -ERESTARTSYS)
+			return -EINTR;
+		if (!idle && clock_now() < deadline)
+			woken = 0;
+	}
+}
+
+static long epoll_wait_until(struct task *t, int fd, gaddr out, int limit, int64_t deadline)
+{
+	OWNED(file) file = fd_get(t->fds, fd);
+	if (!file)
+		return -EBADF;
+	if (limit <= 0 || (size_t)limit > INT_MAX / sizeof(struct epoll_event))
+		return -EINVAL;
+	if (!guest_range_is_valid(out, (size_t)limit * sizeof(struct epoll_event)))
+		return -EFAULT;
+	struct epoll *epoll = epoll_of(file);
+	if (!epoll)
+		return -EINVAL;
+	struct sleeper sleeper = { .waiter = &t->waiter };
+	long result = wait_for_events(t, epoll, &sleeper, out, (size_t)limit, deadline);
+	GUARD(&epoll->ready_lock);
+	list_remove(&epoll->sleepers, &sleeper.node);
+	if (epoll->ready_count)
+		wake_sleeper_locked(epoll);
+	return result;
+}
+
+long sys_epoll_wait(struct task *t, int fd, gaddr out, int limit, int timeout_ms)
+{
+	return epoll_wait_until(t, fd, out, limit, deadline_of_poll(timeout_ms));
+}
+
+long sys_epoll_pwait(struct task *t, int fd, gaddr out, int limit, int timeout_ms, gaddr mask,
+		     size_t mask_size)
+{
+	TRY(signal_mask_for_call(t, mask, mask_size));
+	return sys_epoll_wait(t, fd, out, limit, timeout_ms);
+}
+
+long sys_epoll_pwait2(struct task *t, int fd, gaddr out, int limit, gaddr timeout, gaddr mask,
+		      size_t mask_size)
+{
+	int64_t deadline;
+	TRY(timeout_fetch(t, timeout, &deadline));
+	TRY(signal_mask_for_call(t, mask, mask_size));
+	return epoll_wait_until(t, fd, out, limit, deadline);
+}
+
+static void remove_locked(struct item *item)
+{
+	struct epoll *epoll = item->epoll;
+	waitq_remove(&item->entry);
+	tree_remove(&epoll->items, &item->node);
+	list_remove(&epoll->nested, &item->nested_node);
+	list_remove(&item->file->epoll_items, &item->file_node);
+	mutex_lock(&epoll->ready_lock);
+	dequeue_locked(item);
+	mutex_unlock(&epoll->ready_lock);
+	mem_free(item);
+}
+
+static void forget_file(struct file *file)
+{
+	GUARD(&graph_lock);
+	LIST_FOR_EACH(item, &file->epoll_items, struct item, file_node) {
+		GUARD(&item->epoll->lock);
+		remove_locked(item);
+	}
+}
+
+// The longest chain of instances from this one, or more than NESTING_MAX if it leads to `avoid`.
+// The graph has no longer chain than NESTING_MAX, which bounds the recursion.
+// NOLINTNEXTLINE(misc-no-recursion)
+static int levels_from(struct epoll *epoll, enum direction direction, const struct epoll *avoid,
+		       uint64_t check)
+{
+	if (epoll == avoid)
+		return NESTING_MAX + 1;
+	if (epoll->depth[direction].check == check)
+		return epoll->depth[direction].levels;
+	int levels = 0;
+	if (direction == INWARD) {
+		LIST_FOR_EACH(item, &epoll->nested, struct item, nested_node)
+			levels = MAX(levels,
+				     1 + levels_from(item->file->private, INWARD, avoid, check));
+	} else {
+		LIST_FOR_EACH(item, &epoll->file->epoll_items, struct item, file_node)
+			levels = MAX(levels, 1 + levels_from(item->epoll, OUTWARD, avoid, check));
+	}
+	epoll->depth[direction].check = check;
+	epoll->depth[direction].levels = levels;
+	return levels;
+}
+
+static bool may_nest_locked(struct epoll *outer, struct epoll *inner)
+{
+	static uint64_t checks;
+	checks++;
+	return levels_from(outer, OUTWARD, NULL, checks) + 1 +
+		       levels_from(inner, INWARD, outer, checks) <=
+	       NESTING_MAX;
+}
+
+static struct item *find_locked(const struct epoll *epoll, const struct file *file, int fd)
+{
+	for (struct tree_node *node = tree_at_least(&epoll->items, (uint64_t)fd);
+	     node && node->key == (uint64_t)fd; node = tree_next(node))
+		if (container_of(node, struct item, node)->file == file)
+			return container_of(node, struct item, node);
+	return NULL;
+}
+
+static void configure_locked(struct item *item, struct epoll_event event)
+{
+	item->data = event.data.u64;
+	item->events = (event.events & ~EPOLLWAKEUP) | EPOLLERR | EPOLLHUP;
+	if (item_poll(item))
+		announce(item);
+}
+
+static long add(struct task *t, struct file *instance, struct file *file, int fd,
+		struct epoll_event event)
+{
+	struct epoll *epoll = instance->private;
+	struct epoll *inner = epoll_of(file);
+	struct waitq *queue = file_waitq(file);
+	GUARD(&graph_lock);
+	epoll->file = instance;
+	if (inner && !may_nest_locked(epoll, inner))
+		return -ELOOP;
+	GUARD(&epoll->lock);
+	if (find_locked(epoll, file, fd))
+		return -EEXIST;
+	struct item *item = NEW(t->account, struct item);
+	if (!item)
+		return -ENOMEM;
+	item->epoll = epoll;
+	item->file = file;
+	item->entry = (struct wait_entry){ .events = WAIT_ANY_EVENT, .notify = file_changed };
+	tree_insert(&epoll->items, &item->node, (uint64_t)fd);
+	list_append(&file->epoll_items, &item->file_node);
+	file->on_release = forget_file;
+	if (inner)
+		list_append(&epoll->nested, &item->nested_node);
+	if (queue)
+		waitq_add(queue, &item->entry);
+	configure_locked(item, event);
+	return 0;
+}
+
+static long modify(struct epoll *epoll, const struct file *file, int fd, struct epoll_event event)
+{
+	GUARD(&epoll->lock);
+	struct item *item = find_locked(epoll, file, fd);
+	if (!item)
+		return -ENOENT;
+	if (item->events & EPOLLEXCLUSIVE)
+		return -EINVAL;
+	configure_locked(item, event);
+	return 0;
+}
+
+static long withdraw(struct epoll *epoll, const struct file *file, int fd)
+{
+	GUARD(&graph_lock);
+	GUARD(&epoll->lock);
+	struct item *item = find_locked(epoll, file, fd);
+	if (!item)
+		return -ENOENT;
+	remove_locked(item);
+	return 0;
+}
+
+long sys_epoll_ctl(struct task *t, int epoll_fd, int operation, int fd, gaddr event_in)
+{
+	struct epoll_event event = { 0 };
+	if (operation != EPOLL_CTL_DEL)
+		TRY(copy_in(t, &event, event_in, sizeof event));
+	OWNED(file) instance = fd_get(t->fds, epoll_fd);
+	OWNED(file) file = fd_get(t->fds, fd);
+	if (!instance || !file)
+		return -EBADF;
+	if (!file->ops->poll)
+		return -EPERM;
+	struct epoll *epoll = epoll_of(instance);
+	if (!epoll || file == instance)
+		return -EINVAL;
+	if ((event.events & EPOLLEXCLUSIVE) &&
+	    (operation != EPOLL_CTL_ADD || epoll_of(file) || (event.events & ~EXCLUSIVE_BITS)))
+		return -EINVAL;
+	switch (operation) {
+	case EPOLL_CTL_ADD:
+		return add(t, instance, file, fd, event);
+	case EPOLL_CTL_MOD:
+		return modify(epoll, file, fd, event);
+	case EPOLL_CTL_DEL:
+		return withdraw(epoll, file, fd);
+	default:
+		return -EINVAL;
+	}
+}
+
+static struct waitq *epoll_waitq(struct file *file)
+{
+	return &epoll_of(file)->pollers;
+}
+
+static void epoll_show(struct file *file, struct text *out)
+{
+	struct epoll *epoll = file->private;
+	GUARD(&epoll->lock);
+	TREE_FOR_EACH(item, &epoll->items, struct item, node) {
+		const struct attr *attr = &item->file->inode->attr;
+		text_printf(out,
+			    "tfd: %8d events: %8x data: %16" PRIx64 "  pos:%ld ino:%lx sdev:%lx\n",
+			    (int)item->node.key, (uint32_t)item->events, item->data,
+			    READ_ONCE(item->file->pos), attr->ino, attr->dev);
+	}
+}
+
+static void epoll_release(struct file *file)
+{
+	SCRATCH struct epoll *epoll = file->private;
+	GUARD(&graph_lock);
+	GUARD(&epoll->lock);
+	TREE_FOR_EACH(item, &epoll->items, struct item, node)
+		remove_locked(item);
+}
+
+static const struct file_ops epoll_ops = {
+	.seek = event_file_seek,
+	.poll = epoll_poll,
+	.waitq = epoll_waitq,
+	.show_fdinfo = epoll_show,
+	.release = epoll_release,
+};
+
+long sys_epoll_create1(struct task *t, unsigned flags)
+{
+	if (flags & ~EPOLL_CLOEXEC)
+		return -EINVAL;
+	struct epoll *epoll = NEW(t->account, struct epoll);
+	if (!epoll)
+		return -ENOMEM;
+	waitq_init(&epoll->pollers);
+	mutex_init(&epoll->lock, RANK_EPOLL);
+	mutex_init(&epoll->ready_lock, RANK_WAITQ);
+	return event_file_install(t, "anon_inode:[eventpoll]", &epoll_ops, epoll, flags);
+}
+
+long sys_epoll_create(struct task *t, int size)
+{
+	return size > 0 ? sys_epoll_create1(t, 0) : -EINVAL;
+}

@@ -1,0 +1,26 @@
+#include "sentry/poll/event_file.h"
+
+#include "sentry/file/fdtable.h"
+#include "sentry/task/task.h"
+
+long event_file_install(struct task *t, const char *name, const struct file_ops *ops, void *private,
+			unsigned flags)
+{
+	struct anonymous_file spec = { .account = t->account,
+				       .cred = t->cred,
+				       .ops = ops,
+				       .private = private,
+				       .flags = O_RDWR | (int)(flags & O_NONBLOCK),
+				       .name = name };
+	OWNED(file) file = NULL;
+	long result = file_new_anonymous(&spec, &file);
+	if (!result)
+		return fd_install(t, file, flags & O_CLOEXEC);
+	mem_free(private);
+	return result;
+}
+
+long event_file_seek(struct file *file, off_t offset, int whence)
+{
+	return 0;
+}

@@ -1,0 +1,13 @@
+// What epoll, eventfd, signalfd and timerfd files have in common.
+#pragma once
+
+#include "fs/vfs/file.h"
+
+struct task;
+
+// Gives a descriptor for a new file. It takes `private`, which must hold no resource yet.
+// `flags` are O_CLOEXEC and O_NONBLOCK.
+MUST_USE long event_file_install(struct task *t, const char *name, const struct file_ops *ops,
+				 void *private, unsigned flags);
+// Their seek operation, which succeeds and does nothing.
+long event_file_seek(struct file *file, off_t offset, int whence);
