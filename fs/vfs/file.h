@@ -140,6 +140,7 @@ struct file_io {
 	off_t *pos;	     // moved on; NULL for the file's own
 	unsigned flags;	     // RWF_NOWAIT, RWF_APPEND, RWF_DSYNC and RWF_SYNC
 	uint64_t size_limit; // RLIMIT_FSIZE, for a write
+	const struct cred *cred; // the writer's, which may keep set-id bits; NULL for the opener's
 	int signal;	     // set if the caller has earned SIGPIPE or SIGXFSZ
 };
 // They sleep unless the file is O_NONBLOCK.

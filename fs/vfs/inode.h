@@ -68,6 +68,7 @@ enum {
 	ATTR_ATIME = 1 << 4,
 	ATTR_MTIME = 1 << 5,
 	ATTR_TIMES_NOW = 1 << 6, // the times given are the present: needs only write permission
+	ATTR_CHOWN = 1 << 7, // for path_setattr: clears the set-id bits even if no id changes
 };
 
 // The ctime always becomes the present, and with ATTR_SIZE the mtime too.
