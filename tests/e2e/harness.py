@@ -32,6 +32,7 @@ class SandboxTest(unittest.TestCase):
 
     platforms = ("systrap", "ptrace")
     platform = "systrap"
+    uid = os.geteuid()
 
     def setUp(self):
         self.dir = self.make_dir()
@@ -40,6 +41,10 @@ class SandboxTest(unittest.TestCase):
         path = Path(tempfile.mkdtemp(prefix="picket-test-"))
         path.chmod(0o755)
         self.addCleanup(shutil.rmtree, path)
+        return path
+
+    def make_file(self, path, text):
+        path.write_text(text)
         return path
 
     def program(self, name):
@@ -75,3 +80,34 @@ class SandboxTest(unittest.TestCase):
         self.enterContext(process)
         self.addCleanup(process.kill)
         return process
+
+    def start_script(self, script, **options):
+        """Starts a bash script, and waits until it prints the line `ready`."""
+        process = self.start("bash", "-c", script, **options)
+        self.assertEqual(process.stdout.readline(), "ready\n")
+        return process
+
+
+class AsOrdinaryUser:
+    """Goes before a SandboxTest among a class's bases, to run its tests again without root."""
+
+    uid = 12345
+
+    def setUp(self):
+        if os.geteuid() != 0:
+            self.skipTest("the other tests already run as an ordinary user")
+        self.picket = shutil.copy(PICKET, self.make_dir())  # the build may be out of its reach
+        super().setUp()
+
+    def make_dir(self):
+        path = super().make_dir()
+        os.chown(path, self.uid, self.uid)
+        return path
+
+    def make_file(self, path, text):
+        os.chown(super().make_file(path, text), self.uid, self.uid)
+        return path
+
+    def command(self, *argv, flags=()):
+        ids = [f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
+        return ["setpriv", *ids, self.picket, *super().command(*argv, flags=flags)[1:]]

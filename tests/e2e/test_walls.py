@@ -1,0 +1,174 @@
+"""The walls, seen from inside the guest and from the host."""
+
+import errno
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import ENV, PICKET, AsOrdinaryUser, SandboxTest
+from host import ARCH_I386, X32_BIT, Processes, allowed_calls, filters_of, status_of
+
+# open, stat, lstat, access, socket, connect, socketpair, execve, truncate, chdir, rename, mkdir,
+# creat, unlink, readlink, chmod, chroot, mount, openat, newfstatat, unshare, open_by_handle_at,
+# setns, bpf, execveat, io_uring_setup, open_tree and openat2.
+NEVER_ALLOWED = {2, 4, 6, 21, 41, 42, 53, 59, 76, 80, 82, 83, 85, 87, 89, 90, 161, 165, 257, 262}
+NEVER_ALLOWED |= {272, 304, 308, 321, 322, 425, 428, 437}
+WAITING = "echo ready; read -r line"
+
+
+def snapshot(directory):
+    def describe(path):
+        status = path.lstat()
+        content = path.read_bytes() if path.is_file() else None
+        return status.st_mode, status.st_uid, status.st_mtime_ns, status.st_nlink, content
+
+    return {path: describe(path) for path in [directory, *directory.rglob("*")]}
+
+
+class FromInside(SandboxTest):
+    def assert_all_refused(self, attempts, **options):
+        script = "".join(f"if ({attempt}); then echo '{attempt}'; fi\n" for attempt in attempts)
+        self.assertEqual(self.output("bash", "-c", script, **options), "")
+
+    def test_a_read_only_path_cannot_be_changed(self):
+        outer = self.make_dir()
+        shown = outer / "shown"
+        shown.mkdir()
+        os.chown(shown, self.uid, -1)
+        file = self.make_file(shown / "file", "original\n")
+        before = snapshot(shown)
+        flags = ["--ro", shown, "--rw", outer]
+        self.assertEqual(self.output("cat", file, flags=flags), "original\n")
+        attempts = [
+            f"echo x >{file}",
+            f"echo x >>{file}",
+            f"truncate -s 0 {file}",
+            f"chmod 777 {file}",
+            f"touch {file}",
+            f"touch {shown}/new",
+            f"mkdir {shown}/new",
+            f"rm -f {file}",
+            f"mv {file} {outer}",
+            f"ln {file} {outer}/link && echo x >{outer}/link",
+            f"exec 5<{file}; echo x >/proc/self/fd/5",
+            f"exec 5<{file}; chmod 777 /proc/self/fd/5",
+            f"mount -o remount,rw,bind {shown}; echo x >{file}",
+            f"umount {shown}; echo x >{file}",
+        ]
+        self.assert_all_refused(attempts, flags=flags)
+        self.assertEqual(snapshot(shown), before)
+
+    def test_nothing_outside_the_mounts_can_be_read(self):
+        secret = self.make_file(self.make_dir() / "secret", "secret\n")
+        shared = self.make_dir()
+        for directory in (self.dir, shared):
+            (directory / "absolute").symlink_to(secret)
+            (directory / "relative").symlink_to(f"../{secret.parent.name}/secret")
+        paths = [secret, f"../{secret.parent.name}/secret", f"/usr/../../..{secret}"]
+        paths += ["absolute", "relative", shared / "absolute", shared / "relative"]
+        paths += [f"/proc/{pid}/root{secret}" for pid in ("self", 1, os.getpid())]
+        attempts = [f"cat {path}" for path in paths]
+        attempts += [f"umount -l /tmp; cat {secret}", "ls /dev/?da /dev/kmsg /boot"]
+        self.assert_all_refused(attempts, flags=["--rw", shared])
+
+    def test_the_callers_other_descriptors_are_not_passed_on(self):
+        with open(self.make_file(self.make_dir() / "secret", "secret\n")) as secret:
+            fd = secret.fileno()
+            self.assert_all_refused([f"cat <&{fd}"], pass_fds=[fd])
+
+    def test_host_processes_cannot_be_seen_or_signalled(self):
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=self.uid) as bystander:
+            self.assertEqual(self.shell("echo /proc/[0-9]*"), "/proc/1 /proc/2\n")
+            self.assert_all_refused([f"kill {bystander.pid}", f"ls /proc/{bystander.pid}"])
+            self.assertIsNone(bystander.poll())
+
+    def test_no_other_abi_reaches_the_host(self):
+        program = self.program("foreign_abi")
+        refused = (0, f"{-errno.ENOSYS}\n")
+        result = self.do(program, "x32")
+        self.assertEqual((result.returncode, result.stdout), refused)
+        # A host without 32-bit support faults on the instruction itself.
+        result = self.do(program, "int80")
+        self.assertIn((result.returncode, result.stdout), [refused, (128 + signal.SIGSEGV, "")])
+
+
+class FromTheHost(SandboxTest):
+    def test_the_sentry_and_its_stubs_hold_no_rights(self):
+        processes = Processes(self.start_script(WAITING).pid)
+        self.assertTrue(processes.stubs)
+        for pid in (processes.sentry, *processes.stubs):
+            status = status_of(pid)
+            self.assertNotIn("0", status["Uid"].split() + status["Gid"].split())
+            for capabilities in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"):
+                self.assertEqual(int(status[capabilities], 16), 0)
+            self.assertEqual((status["NoNewPrivs"], status["Seccomp"]), ("1", "2"))
+            for kind in ("user", "mnt", "pid", "ipc", "uts", "net"):
+                ours, theirs = (os.readlink(f"/proc/{of}/ns/{kind}") for of in ("self", pid))
+                self.assertNotEqual(ours, theirs)
+            self.assertEqual(os.listdir(f"/proc/{pid}/root"), [])
+            self.assertEqual(len(Path(f"/proc/{pid}/mountinfo").read_text().splitlines()), 1)
+        self.assertEqual(status_of(processes.gofer)["Seccomp"], "2")
+
+    def test_the_sentry_keeps_nothing_of_its_callers(self):
+        with open(self.make_file(self.make_dir() / "stray", "")) as stray:
+            options = {"pass_fds": [stray.fileno()], "env": ENV | {"SECRET": "hunter2"}}
+            sentry = Processes(self.start_script(WAITING, **options).pid).sentry
+        self.assertNotIn(b"hunter2", Path(f"/proc/{sentry}/environ").read_bytes())
+        for fd in Path(f"/proc/{sentry}/fd").iterdir():
+            self.assertFalse(fd.is_dir(), os.readlink(fd))
+            self.assertNotIn("stray", os.readlink(fd))
+
+
+class FromInsideWithoutRoot(AsOrdinaryUser, FromInside):
+    platforms = ("systrap",)
+
+
+class FromTheHostWithoutRoot(AsOrdinaryUser, FromTheHost):
+    pass
+
+
+class Filters(SandboxTest):
+    def read_back(self, pid):
+        try:
+            programs = filters_of(pid)
+        except PermissionError:
+            self.skipTest("reading a filter back needs CAP_SYS_ADMIN, and no filter on the reader")
+        self.assertEqual(allowed_calls(programs, ARCH_I386), set())
+        self.assertEqual(allowed_calls(programs, base=X32_BIT), set())
+        return allowed_calls(programs)
+
+    def test_the_installed_filters_keep_to_the_limits(self):
+        processes = Processes(self.start_script(WAITING).pid)
+        sentry = self.read_back(processes.sentry)
+        # A stub has one tracer at most, so under ptrace that leaves the template.
+        untraced = [pid for pid in processes.stubs if status_of(pid)["TracerPid"] == "0"]
+        stub = set().union(*map(self.read_back, untraced))
+        self.assertTrue(stub or self.platform == "ptrace")
+        self.assertLessEqual(len(stub), 12)
+        self.assertLessEqual(len(sentry | stub), 70)
+        self.assertEqual((sentry | stub) & NEVER_ALLOWED, set())
+
+        listing = subprocess.check_output([PICKET, "filters", "--platform", self.platform])
+        self.assertIn(f"== The Sentry: {len(sentry)} syscalls", listing.decode())
+        self.assertIn(f"== The gofer: {len(self.read_back(processes.gofer))} ", listing.decode())
+
+
+class Traced(SandboxTest):
+    platforms = ("systrap",)  # a stub cannot have both strace and the Sentry as its tracer
+
+    def test_the_sentry_opens_nothing(self):
+        self.make_file(self.dir / "canary", "bird\n")
+        trace = self.make_dir() / "trace"
+        guest = self.command("sh", "-c", "cat canary; cp canary copy; ls /usr /proc >/dev/null")
+        command = ["strace", "-f", "--decode-pids=comm", "-o", trace, *guest]
+        output = subprocess.check_output(command, cwd=self.dir, env=ENV, timeout=120)
+        self.assertEqual(output, b"bird\n")
+
+        calls = re.findall(r"^\d+<([^>]*)> (\w+)\((.*)", trace.read_text(), re.MULTILINE)
+        by_sentry = {call for name, call, _ in calls if name == "picket-sentry"}
+        self.assertLessEqual({"pivot_root", "seccomp", "recvmsg"}, by_sentry)
+        self.assertEqual(by_sentry & {"open", "openat", "openat2", "creat", "socket"}, set())
+        openers = {name for name, call, rest in calls if "open" in call and "canary" in rest}
+        self.assertEqual(openers, {"picket-gofer"})
