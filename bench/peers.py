@@ -62,7 +62,7 @@ def picket_do(picket: Path, platform: str, argv: list[str], place: Place) -> Ite
 
 @contextmanager
 def bubblewrap(argv: list[str], place: Place) -> Iterator[list[str]]:
-    view = "--ro-bind / / --dev /dev --proc /proc --tmpfs /tmp".split()
+    view = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
     yield ["bwrap", "--unshare-all", "--die-with-parent", *view, "--", *argv]
 
 
