@@ -1,5 +1,9 @@
 #include "base/wait.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "base/host.h"
 
 enum { AWAKE, WOKEN, ASLEEP };
@@ -57,6 +61,26 @@ long wait_killable(int64_t deadline)
 void wait_uninterruptible(void)
 {
 	sleep_until(waiter_current(), NEVER);
+}
+
+long wait_on_shared_word(_Atomic uint32_t *word, uint32_t expected, int64_t deadline)
+{
+	struct waiter *waiter = waiter_current();
+	struct futex_waitv words[] = {
+		{ .val = expected, .uaddr = (uintptr_t)word, .flags = FUTEX_32 },
+		{ .val = ASLEEP,
+		  .uaddr = (uintptr_t)&waiter->state,
+		  .flags = FUTEX_32 | FUTEX_PRIVATE_FLAG },
+	};
+	struct timespec until = timespec_of(deadline);
+	if (deadline != NEVER && deadline <= clock_now())
+		return -ETIMEDOUT;
+	uint32_t state = AWAKE;
+	if (atomic_compare_exchange_strong(&waiter->state, &state, ASLEEP))
+		syscall(SYS_futex_waitv, words, ARRAY_SIZE(words), 0,
+			deadline == NEVER ? NULL : &until, CLOCK_MONOTONIC);
+	waiter->state = AWAKE;
+	return 0;
 }
 
 void waitq_init(struct waitq *queue)

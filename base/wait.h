@@ -26,6 +26,9 @@ void waiter_wake(struct waiter *waiter);
 MUST_USE long wait_interruptible(int64_t deadline);
 // The same, but only a fatal signal ends it (-EINTR).
 MUST_USE long wait_killable(int64_t deadline);
+// Sleeps until woken, or until a word in shared memory is woken or is not `expected`. Gives 0 or
+// -ETIMEDOUT. Signals wake it like any other wake, and on_sleep is not told.
+long wait_on_shared_word(_Atomic uint32_t *word, uint32_t expected, int64_t deadline);
 // For waits that no guest can prolong.
 void wait_uninterruptible(void);
 

@@ -1,0 +1,103 @@
+// Turns changes to the memory map into orders.
+//
+// A file reaches the stub through the listener, which costs two context switches. So the stub
+// keeps the last one until that is unmapped: a loader maps each library several times in a row.
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "platform/thread.h"
+
+struct batch {
+	struct guest_thread *thread;
+	struct order orders[ORDERS_AT_ONCE];
+	struct host_file *grants[ORDERS_AT_ONCE];
+	size_t count;
+	bool has_grants;
+};
+
+static void hold(struct space *space, struct host_file *file)
+{
+	host_file_putp(&space->held);
+	space->held = file ? host_file_get(file) : NULL;
+}
+
+static void set_grants(struct batch *batch)
+{
+	GUARD(&stubs_lock);
+	memcpy(batch->thread->grants, batch->grants, sizeof batch->grants);
+}
+
+static long batch_run(struct batch *batch)
+{
+	if (batch->has_grants)
+		set_grants(batch);
+	long result = platform->order(batch->thread, batch->orders, batch->count);
+	if (batch->has_grants) {
+		memset(batch->grants, 0, sizeof batch->grants);
+		set_grants(batch);
+	}
+	batch->count = batch->has_grants = 0;
+	if (result < 0)
+		hold(batch->thread->space, NULL);
+	return MIN(result, 0L);
+}
+
+static void batch_add(struct batch *batch, struct order order)
+{
+	batch->orders[batch->count++] = order;
+}
+
+static void add_map(struct batch *batch, const struct change *c)
+{
+	struct space *space = batch->thread->space;
+	if (c->file && c->file != space->held) {
+		batch->grants[batch->count] = c->file;
+		batch->has_grants = true;
+		batch_add(batch, (struct order){ SYS_getpid, { NOTIFY_GRANT, batch->count } });
+		hold(space, c->file);
+	}
+	int flags = c->flags | MAP_FIXED | (c->file ? 0 : MAP_ANONYMOUS);
+	batch_add(batch, (struct order){ SYS_mmap,
+					 { c->address, c->len, c->prot, flags,
+					   c->file ? STUB_FD_FILE : -1, c->offset } });
+}
+
+static void add_change(struct batch *batch, const struct change *c)
+{
+	switch (c->kind) {
+	case CHANGE_MAP:
+		add_map(batch, c);
+		break;
+	case CHANGE_UNMAP:
+		batch_add(batch, (struct order){ SYS_munmap, { c->address, c->len } });
+		if (c->file && c->file == batch->thread->space->held) {
+			batch_add(batch, (struct order){ SYS_close, { STUB_FD_FILE } });
+			hold(batch->thread->space, NULL);
+		}
+		break;
+	case CHANGE_PROTECT:
+		batch_add(batch, (struct order){ SYS_mprotect, { c->address, c->len, c->prot } });
+		break;
+	case CHANGE_MOVE:
+		batch_add(batch, (struct order){ SYS_mremap,
+						 { c->address, c->len, c->new_len, c->flags,
+						   c->new_address } });
+		break;
+	case CHANGE_ADVISE:
+		batch_add(batch, (struct order){ SYS_madvise, { c->address, c->len, c->flags } });
+		break;
+	}
+}
+
+long guest_thread_change(struct guest_thread *thread, const struct change *changes, size_t count)
+{
+	enum { ORDERS_PER_CHANGE = 2 };
+	struct batch batch = { .thread = thread };
+	for (size_t i = 0; i < count; i++) {
+		if (batch.count + ORDERS_PER_CHANGE > ORDERS_AT_ONCE)
+			TRY(batch_run(&batch));
+		add_change(&batch, &changes[i]);
+	}
+	return batch.count ? batch_run(&batch) : 0;
+}

@@ -1,0 +1,257 @@
+// The thread that answers the stubs' seccomp notifications: it approves clones, adopts new stubs,
+// hands over files, and keeps a fresh stub ready for the next exec.
+//
+// Trust: a notification's pid and arguments come from the host kernel, but any stub can make any
+//        notification at any time. Each is checked against what the Sentry has asked for.
+
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "platform/newer_linux.h"
+#include "platform/thread.h"
+
+#define SPARE_TIMEOUT (20 * SECOND)
+
+enum { SPARES_AHEAD = 1 };
+
+static hostfd listener;
+
+// Under stubs_lock.
+static struct {
+	pid_t pid;
+	uint64_t held_clone; // the notification that the template waits in
+	bool is_held;
+	size_t coming, ready, wanted;
+	uint64_t failures;
+	struct list spares;
+	struct waitq changed;
+} template = { .changed = WAITQ_INIT };
+
+static long respond(uint64_t id, int error, unsigned flags)
+{
+	struct seccomp_notif_resp response = { .id = id, .error = error, .flags = flags };
+	return HOST(ioctl(listener.raw, SECCOMP_IOCTL_NOTIF_SEND, &response));
+}
+
+static long let_continue(uint64_t id)
+{
+	return respond(id, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE);
+}
+
+static void respond_with_file(uint64_t id, hostfd file, unsigned as)
+{
+	struct seccomp_notif_addfd add = { .id = id,
+					   .flags = SECCOMP_ADDFD_FLAG_SETFD |
+						    SECCOMP_ADDFD_FLAG_SEND,
+					   .srcfd = (unsigned)file.raw,
+					   .newfd = as };
+	if (file.raw < 0)
+		respond(id, 0, 0);
+	else if (ioctl(listener.raw, SECCOMP_IOCTL_NOTIF_ADDFD, &add) < 0)
+		respond(id, -ENOMEM, 0);
+}
+
+static void restock_locked(void)
+{
+	if (!template.is_held || template.coming + template.ready >= template.wanted + SPARES_AHEAD)
+		return;
+	template.is_held = false;
+	template.coming += let_continue(template.held_clone) == 0;
+}
+
+// `spare` is NULL if the fork came to nothing.
+static void spare_arrived(struct guest_thread *spare)
+{
+	GUARD(&stubs_lock);
+	template.coming -= template.coming > 0;
+	if (spare) {
+		list_append(&template.spares, &spare->spare_node);
+		template.ready++;
+	} else {
+		template.failures++;
+	}
+	waitq_wake(&template.changed, WAIT_ANY_EVENT);
+}
+
+static long await_spare_locked(struct guest_thread **out)
+{
+	WAITING_ON(&template.changed, WAIT_ANY_EVENT);
+	uint64_t failures = template.failures;
+	int64_t deadline = deadline_after(SPARE_TIMEOUT);
+	long slept = 0;
+	while (!template.ready) {
+		if (slept == -ETIMEDOUT)
+			template.coming = 0; // it was killed before it said hello
+		if (slept < 0 || template.failures != failures)
+			return -EAGAIN;
+		restock_locked();
+		mutex_unlock(&stubs_lock);
+		slept = wait_killable(deadline);
+		mutex_lock(&stubs_lock);
+	}
+	*out = LIST_FIRST_ITEM(&template.spares, struct guest_thread, spare_node);
+	list_remove(&template.spares, &(*out)->spare_node);
+	template.ready--;
+	return 0;
+}
+
+static long take_spare(struct guest_thread **out)
+{
+	GUARD(&stubs_lock);
+	template.wanted++;
+	long result = await_spare_locked(out);
+	template.wanted--;
+	if (result == 0)
+		restock_locked();
+	return result;
+}
+
+long guest_thread_fresh(struct guest_thread **out)
+{
+	for (;;) {
+		OWNED(guest_thread) spare = NULL;
+		TRY(take_spare(&spare));
+		if (!spare->dead) {
+			*out = MOVE(spare);
+			return 0;
+		}
+	}
+}
+
+static void serve_template(const struct seccomp_notif *request)
+{
+	static bool failed; // then wait for demand rather than spin against a full host
+	if (request->data.nr == SYS_clone) {
+		GUARD(&stubs_lock);
+		template.held_clone = request->id;
+		template.is_held = true;
+		if (!failed || template.wanted)
+			restock_locked();
+		failed = false;
+		return;
+	}
+	failed = request->data.args[0] == NOTIFY_CLONE_FAILED;
+	if (failed)
+		spare_arrived(NULL);
+	respond(request->id, 0, 0);
+}
+
+// Nothing else knows the pid, so nothing else can have reaped it, except its parent's end.
+static void kill_unknown(pid_t pid)
+{
+	siginfo_t info;
+	if (kill(pid, SIGKILL) == 0)
+		waitid(P_PID, (id_t)pid, &info, WEXITED | __WALL);
+}
+
+static long adopt_spare(pid_t pid, hostfd *slots, struct guest_thread **out)
+{
+	OWNED(guest_thread) spare = NULL;
+	TRY(guest_thread_new_in_new_space(0, slots, &spare));
+	GUARD(&stubs_lock);
+	TRY(guest_thread_bind_locked(spare, pid));
+	*out = MOVE(spare);
+	return 0;
+}
+
+static long adopt_child(pid_t pid, pid_t parent_pid, hostfd *slots)
+{
+	GUARD(&stubs_lock);
+	struct guest_thread *parent = guest_thread_find_locked(parent_pid);
+	struct birth *birth = parent ? parent->birth : NULL;
+	if (!birth || !birth->approved || birth->arrived)
+		return -EPERM;
+	birth->arrived = true;
+	waiter_wake(parent->waiter);
+	*slots = hostfd_move(&birth->slots);
+	return guest_thread_bind_locked(birth->child, pid);
+}
+
+// Its process group names its parent, and no stub can change that.
+static void serve_stranger(const struct seccomp_notif *request)
+{
+	pid_t pid = (pid_t)request->pid, parent = getpgid(pid);
+	OWNED_FD slots = HOSTFD_NONE;
+	long result;
+	if (parent == template.pid) {
+		struct guest_thread *spare = NULL;
+		result = adopt_spare(pid, &slots, &spare);
+		spare_arrived(spare);
+	} else {
+		bool hello =
+			request->data.nr == SYS_getpid && request->data.args[0] == NOTIFY_HELLO;
+		result = hello ? adopt_child(pid, parent, &slots) : -EPERM;
+	}
+	if (result < 0)
+		kill_unknown(pid);
+	else
+		respond_with_file(request->id, slots, STUB_FD_SLOTS);
+}
+
+enum verdict { VERDICT_STRANGER, VERDICT_REFUSE, VERDICT_CONTINUE, VERDICT_GRANT };
+
+static enum verdict judge(const struct seccomp_notif *request, struct host_file **grant)
+{
+	GUARD(&stubs_lock);
+	struct guest_thread *thread = guest_thread_find_locked((pid_t)request->pid);
+	const __u64 *arguments = request->data.args;
+	if (!thread)
+		return VERDICT_STRANGER;
+	if (request->data.nr == SYS_clone) {
+		struct birth *birth = thread->birth;
+		if (!birth || birth->approved || birth->flags != arguments[0])
+			return VERDICT_REFUSE;
+		birth->approved = true;
+		return VERDICT_CONTINUE;
+	}
+	if (arguments[0] != NOTIFY_GRANT || arguments[1] >= ARRAY_SIZE(thread->grants) ||
+	    !thread->grants[arguments[1]])
+		return VERDICT_REFUSE;
+	*grant = host_file_get(thread->grants[arguments[1]]);
+	return VERDICT_GRANT;
+}
+
+static void serve_stub(const struct seccomp_notif *request)
+{
+	OWNED(host_file) grant = NULL;
+	switch (judge(request, &grant)) {
+	case VERDICT_STRANGER:
+		serve_stranger(request);
+		break;
+	case VERDICT_REFUSE:
+		respond(request->id, -EINTR, 0);
+		break;
+	case VERDICT_CONTINUE:
+		let_continue(request->id);
+		break;
+	case VERDICT_GRANT:
+		respond_with_file(request->id, grant->fd, STUB_FD_FILE);
+		break;
+	}
+}
+
+static void *listen_for_ever(void *unused)
+{
+	for (;;) {
+		struct seccomp_notif request = { 0 };
+		if (ioctl(listener.raw, SECCOMP_IOCTL_NOTIF_RECV, &request) < 0 || !request.pid)
+			continue; // its sender was killed
+		if ((pid_t)request.pid == template.pid)
+			serve_template(&request);
+		else
+			serve_stub(&request);
+	}
+	return NULL;
+}
+
+long listener_start(hostfd fd, pid_t template_pid)
+{
+	listener = fd;
+	template.pid = template_pid;
+	// Hands the CPU straight over, which halves a round trip. Hosts before 6.6 refuse it.
+	ioctl(listener.raw, NOTIF_SET_FLAGS, NOTIF_SYNC_WAKE_UP);
+	return host_thread_start(listen_for_ever, NULL);
+}

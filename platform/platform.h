@@ -1,0 +1,115 @@
+// Running guest code: the one interface that systrap and ptrace both implement.
+//
+// A guest thread is a host process, and a space is the memory that some of them share. Only the
+// Sentry thread that attached a guest thread may call it, except where a function says otherwise.
+//
+// Trust: the guest owns its stub, so every register, event and result is its own word.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/host.h"
+#include "base/wait.h"
+#include "platform/layout.h"
+#include "platform/stub/answers.h"
+#include "platform/x86_64/fpu.h"
+#include "platform/x86_64/regs.h"
+
+struct guest_thread;
+struct space;
+
+// The only thread of an empty space, which no guest code has touched.
+MUST_USE long guest_thread_fresh(struct guest_thread **out);
+// A new thread with the parent's vector state, in its space or in a copy of it. It counts as a
+// change to the space.
+MUST_USE long guest_thread_clone(struct guest_thread *parent, bool share_space,
+				 struct guest_thread **out);
+// Hands it to the calling Sentry thread. If its host process dies, `waiter` is marked killed.
+MUST_USE long guest_thread_attach(struct guest_thread *thread, struct waiter *waiter);
+// Kills it. Also for one that was never attached.
+void guest_thread_put(struct guest_thread *thread);
+DEFINE_OWNED(guest_thread)
+
+enum event_kind {
+	EVENT_INTERRUPT, // also when the waiter was killed, and then the registers may be stale
+	EVENT_SYSCALL,	 // its number is in orig_rax
+	EVENT_FOREIGN_SYSCALL, // in a 32-bit ABI
+	EVENT_FAULT,
+};
+
+struct event {
+	enum event_kind kind;
+	bool patchable;	  // the syscall trapped, and a jump to the stub would be quicker
+	int signal, code; // of a fault
+	uint64_t address, trap, error;
+};
+
+// Runs the guest from `regs` until the next event. Returns at once if the waiter is interrupted.
+struct event guest_thread_run(struct guest_thread *thread, struct regs *regs);
+// From any thread, after it has set the waiter's `interrupted`.
+void guest_thread_interrupt(struct guest_thread *thread);
+// Says that the Sentry thread is about to sleep in a syscall, or has woken.
+void guest_thread_set_asleep(struct guest_thread *thread, bool asleep);
+
+MUST_USE long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out);
+// The state must have passed fpu_sanitise.
+MUST_USE long guest_thread_set_fpu(struct guest_thread *thread, const struct fpu *fpu);
+
+// For any thread.
+struct answers *guest_thread_answers(struct guest_thread *thread);
+struct space *guest_thread_space(struct guest_thread *thread);
+bool guest_thread_is_parked(struct guest_thread *thread); // in a futex wait, it says
+void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_t *system_ns);
+
+// Each gives how many bytes it copied before a fault.
+size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *dst, size_t len);
+size_t guest_thread_write(struct guest_thread *thread, uint64_t address, const void *src,
+			  size_t len);
+// Reads only what rode in the slot, which costs no host call. Gives the count, often 0.
+size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
+				size_t len);
+// Leaves a write for the stub to do before it next runs anything. False if there is no room.
+// The range must be known to be writable: a fault only makes the syscall give EFAULT.
+bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
+			      size_t len);
+void guest_thread_flush(struct guest_thread *thread);
+
+// Atomically replaces the 2 or 4 bytes at `address` if they are `expected`. Gives what they were.
+MUST_USE long guest_thread_exchange(struct guest_thread *thread, uint64_t address, size_t width,
+				    uint32_t expected, uint32_t desired);
+
+struct host_futex {
+	uint64_t address, address2;
+	int operation; // FUTEX_WAIT_BITSET, FUTEX_WAKE_BITSET or a requeue, with their flags
+	uint32_t value, value2, value3;
+	int64_t deadline; // of a wait, on the operation's clock
+};
+// An interrupted wait gives -EINTR.
+MUST_USE long guest_thread_futex(struct guest_thread *thread, const struct host_futex *futex);
+
+enum change_kind { CHANGE_MAP, CHANGE_UNMAP, CHANGE_PROTECT, CHANGE_MOVE, CHANGE_ADVISE };
+
+// A change to the host's mappings, always at a fixed address.
+struct change {
+	enum change_kind kind;
+	uint64_t address, len;
+	int prot;
+	int flags;		// mmap's, mremap's, or the advice
+	struct host_file *file; // to map; or what was mapped there, so that the stub can close it
+	uint64_t offset;
+	uint64_t new_address, new_len;
+};
+// Stops at the first that fails. The changes to one space must take turns.
+MUST_USE long guest_thread_change(struct guest_thread *thread, const struct change *changes,
+				  size_t count);
+
+// For any thread.
+struct space *space_get(struct space *space);
+void space_put(struct space *space);
+size_t space_access(struct space *space, uint64_t address, void *local, size_t len, bool write);
+pid_t space_host_pid(struct space *space);
+
+// Where a patched syscall site must jump, with its return address in rcx.
+uint64_t platform_fast_entry(void);
+// Whether guests may use rdfsbase and its kin.
+bool platform_has_fsgsbase(void);

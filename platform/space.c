@@ -1,0 +1,76 @@
+// Spaces: the memory that some stubs share, and their file of slots.
+
+#include <sys/mman.h>
+
+#include "platform/thread.h"
+
+long space_new(hostfd *slots, struct space **out)
+{
+	OWNED(space) space = NEW(&kernel_account, struct space);
+	if (!space)
+		return -ENOMEM;
+	ref_init(&space->ref);
+	space->areas_mapped = 1;
+	if (platform->has_slots) {
+		OWNED_FD file = HOSTFD_NONE;
+		TRY(host_memfd("slots", STUB_SLOTS_SIZE, &file));
+		space->slots = (void *)TRY(HOST(mmap(NULL, STUB_SLOTS_SIZE, PROT_READ | PROT_WRITE,
+						     MAP_SHARED, file.raw, 0)));
+		*slots = hostfd_move(&file);
+	}
+	*out = MOVE(space);
+	return 0;
+}
+
+struct space *space_get(struct space *space)
+{
+	ref_get(&space->ref);
+	return space;
+}
+
+void space_put(struct space *space)
+{
+	if (!ref_put(&space->ref))
+		return;
+	if (space->slots)
+		munmap(space->slots, STUB_SLOTS_SIZE);
+	host_file_putp(&space->held);
+	mem_free(space);
+}
+
+long space_free_index_locked(struct space *space)
+{
+	for (size_t word = 0; word < ARRAY_SIZE(space->indices); word++)
+		if (~space->indices[word])
+			return (long)word * 64 + __builtin_ctzl(~space->indices[word]);
+	return -EAGAIN;
+}
+
+static struct guest_thread *space_live_thread(struct space *space)
+{
+	GUARD(&stubs_lock);
+	LIST_FOR_EACH(thread, &space->threads, struct guest_thread, space_node)
+		if (!thread->dead && ref_tryget(&thread->ref))
+			return thread;
+	return NULL;
+}
+
+size_t space_access(struct space *space, uint64_t address, void *local, size_t len, bool write)
+{
+	struct guest_thread *thread = space_live_thread(space);
+	if (!thread)
+		return 0;
+	size_t done = guest_thread_access(thread, address, local, len, write);
+	guest_thread_unref(thread);
+	return done;
+}
+
+pid_t space_host_pid(struct space *space)
+{
+	struct guest_thread *thread = space_live_thread(space);
+	if (!thread)
+		return 0;
+	pid_t pid = thread->pid;
+	guest_thread_unref(thread);
+	return pid;
+}

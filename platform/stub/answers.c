@@ -1,0 +1,78 @@
+// Calls that involve only the caller's own state. Anything unusual goes to the Sentry.
+
+#include <linux/futex.h>
+
+#include "platform/stub/stub.h"
+
+#define UNBLOCKABLE (1UL << (SIGKILL - 1) | 1UL << (SIGSTOP - 1))
+
+static bool answer(struct stub_thread *t, long result)
+{
+	t->regs.rax = result;
+	return true;
+}
+
+static bool answer_sigprocmask(struct stub_thread *t, struct answers *answers)
+{
+	const struct regs *r = &t->regs;
+	uint64_t old = answers->blocked, given = 0;
+	if (r->r10 != sizeof old || r->rdi > SIG_SETMASK)
+		return false;
+	if (r->rsi && guarded_copy(&given, (const void *)r->rsi, sizeof given) < 0)
+		return false;
+	if (r->rsi) {
+		uint64_t mask = r->rdi == SIG_BLOCK	? old | given
+				: r->rdi == SIG_UNBLOCK ? old & ~given
+							: given;
+		answers->blocked = mask & ~UNBLOCKABLE;
+		if (answers->maybe_pending & (old ^ mask))
+			*t->interrupt = 1;
+	}
+	return answer(t, r->rdx ? guarded_copy((void *)r->rdx, &old, sizeof old) : 0);
+}
+
+static bool answer_futex(struct stub_thread *t)
+{
+	const struct regs *r = &t->regs;
+	const uint64_t a[6] = { r->rdi, (uint32_t)r->rsi, r->rdx, r->r10, r->r8, r->r9 };
+	uint64_t command = a[1] & FUTEX_CMD_MASK;
+	if (a[0] >= GUEST_TOP)
+		return false;
+	if (command == FUTEX_WAKE || command == FUTEX_WAKE_BITSET)
+		return answer(t, HOST_CALL(futex, a[0], a[1], a[2], 0, 0, a[5]));
+	// An interrupted wait is reported as if it had not begun, which would stretch a relative
+	// timeout.
+	if (command != FUTEX_WAIT_BITSET && (command != FUTEX_WAIT || a[3]))
+		return false;
+	long result = stub_wait(t, a);
+	return result != -EINTR && answer(t, result);
+}
+
+bool stub_answer(struct stub_thread *t)
+{
+	struct answers *answers = &t->slot->answers;
+	if (!answers->enabled)
+		return false;
+	switch (t->regs.orig_rax) {
+	case SYS_getpid:
+		return answer(t, answers->pid);
+	case SYS_gettid:
+		return answer(t, answers->tid);
+	case SYS_getppid:
+		return answer(t, answers->parent);
+	case SYS_getuid:
+		return answer(t, answers->uid);
+	case SYS_geteuid:
+		return answer(t, answers->euid);
+	case SYS_getgid:
+		return answer(t, answers->gid);
+	case SYS_getegid:
+		return answer(t, answers->egid);
+	case SYS_rt_sigprocmask:
+		return answer_sigprocmask(t, answers);
+	case SYS_futex:
+		return answer_futex(t);
+	default:
+		return false;
+	}
+}

@@ -1,0 +1,24 @@
+// What lets the stub serve some calls alone, and copy ahead for the others.
+#pragma once
+
+#include <stdint.h>
+
+// Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
+struct answers {
+	_Atomic uint32_t enabled;
+	_Atomic int32_t pid, tid, parent;
+	_Atomic uint32_t uid, euid, gid, egid;
+	_Atomic uint64_t blocked;
+	// The stub sets `blocked` and then reads this; a sender does the reverse. So one of them
+	// sees that a signal has become deliverable.
+	_Atomic uint64_t maybe_pending;
+};
+
+enum ride_kind { RIDE_NOTHING, RIDE_STRING, RIDE_FIXED, RIDE_ARRAY };
+enum { RIDE_SYSCALLS = 512, RIDES_MAX = 3 };
+
+struct ride_table {
+	struct ride_rule {
+		uint8_t kind, argument, size;
+	} of[RIDE_SYSCALLS][RIDES_MAX];
+};

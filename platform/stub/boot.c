@@ -1,0 +1,97 @@
+// Where stubs come from: the template's start, its endless forking, and a new stub's first steps.
+
+#include <elf.h>
+#include <linux/mman.h>
+#include <linux/prctl.h>
+#include <linux/seccomp.h>
+
+#include "platform/stub/stub.h"
+
+#define SA_RESTORER 0x04000000
+#define HOST_USER_TOP 0x7ffffffff000
+#define HOST_STACK_ROOM (64UL << 20) // the host's vDSO lies at least twice as far down
+
+_Static_assert(STUB_IMAGE + STUB_HEADER_OFFSET + sizeof(struct stub_header) <= STUB_TEXT,
+	       "the header fits");
+
+static long must(long result)
+{
+	if (result < 0)
+		for (;;)
+			HOST_CALL(exit, -result);
+	return result;
+}
+
+static void set_signal_stack(struct stub_thread *t)
+{
+	stack_t stack = { .ss_sp = (void *)area_of(index_of(t)),
+			  .ss_size = STUB_SIGNAL_STACK_SIZE };
+	must(HOST_CALL(sigaltstack, &stack, 0));
+}
+
+void stub_born(struct stub_thread *t, uint64_t flags)
+{
+	if (stub_header.traced)
+		park();
+	uint64_t slots = STUB_IMAGE - STUB_SLOTS_SIZE;
+	if (flags & CLONE_VM)
+		set_signal_stack(t);
+	must(HOST_CALL(getpid, NOTIFY_HELLO));
+	if (!(flags & CLONE_VM)) {
+		must(HOST_CALL(mmap, slots, STUB_SLOTS_SIZE, PROT_READ | PROT_WRITE,
+			       MAP_SHARED | MAP_FIXED, STUB_FD_SLOTS));
+		must(HOST_CALL(madvise, slots, STUB_SLOTS_SIZE, MADV_DONTFORK));
+		HOST_CALL(close, STUB_FD_SLOTS);
+	}
+	t->self = t;
+	t->slot = (struct slot *)(slots + slot_offset(index_of(t)));
+	t->interrupt = &t->slot->interrupt;
+	t->lost_flags = 0;
+	t->write_faulted = false;
+	stub_obey(t);
+}
+
+static void catch_signals(struct stub_thread *t)
+{
+	static const int caught[] = {
+		SIGSYS, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, STUB_INTERRUPT_SIGNAL
+	};
+	uint64_t action[4] = { (uint64_t)signal_entry,
+			       SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART | SA_RESTORER,
+			       (uint64_t)signal_return, 0 };
+	set_signal_stack(t);
+	for (size_t i = 0; i < ARRAY_SIZE(caught); i++)
+		must(HOST_CALL(rt_sigaction, caught[i], action, 0, sizeof(uint64_t)));
+}
+
+// Each clone waits in the listener until the Sentry wants another stub.
+static _Noreturn void run_template(struct stub_thread *t, long unused)
+{
+	must(HOST_CALL(munmap, HOST_USER_TOP - HOST_STACK_ROOM, HOST_STACK_ROOM));
+	must(HOST_CALL(close_range, TEMPLATE_FD_LISTENER, ~0U));
+	catch_signals(t);
+	struct sock_fprog filter = { stub_header.filter.len,
+				     (struct sock_filter *)stub_header.filter.code };
+	must(HOST_CALL(prctl, PR_SET_NO_NEW_PRIVS, 1));
+	must(HOST_CALL(seccomp, SECCOMP_SET_MODE_FILTER, stub_header.filter_flags, &filter));
+	HOST_CALL(close, TEMPLATE_FD_READY);
+	must(HOST_CALL(getpid, NOTIFY_HELLO)); // answered once the Sentry has the listener
+	must(HOST_CALL(close, TEMPLATE_FD_LISTENER));
+	for (;;)
+		if (host_clone(STUB_CLONE_PROCESS, t) < 0)
+			must(HOST_CALL(getpid, NOTIFY_CLONE_FAILED));
+}
+
+void stub_start(const uint64_t *initial_stack)
+{
+	uint64_t *host_vdso = (uint64_t *)must(
+		HOST_CALL(mmap, STUB_GLOBALS, area_of(1) - STUB_GLOBALS, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1));
+	// Past argc, argv and an empty environment.
+	for (const uint64_t *aux = initial_stack + initial_stack[0] + 3; aux[0] != AT_NULL;
+	     aux += 2)
+		for (int i = 0; aux[0] == AT_SYSINFO_EHDR && i < VDSO_FUNCTIONS; i++)
+			if (stub_header.host_vdso_offsets[i])
+				host_vdso[i] = aux[1] + stub_header.host_vdso_offsets[i];
+	call_on_stack(thread_of(0), 0, run_template);
+}

@@ -1,0 +1,175 @@
+// The stub's side of the slot: report an event, wait for the turn, run the orders, resume.
+
+#include <linux/futex.h>
+
+#include "platform/stub/stub.h"
+
+#define READ_BASE(segment)                                              \
+	({                                                              \
+		uint64_t base_;                                         \
+		__asm__ volatile("rd" segment "base %0" : "=r"(base_)); \
+		base_;                                                  \
+	})
+#define WRITE_BASE(segment, base) __asm__ volatile("wr" segment "base %0" : : "r"(base))
+
+enum { NS_PER_SECOND = 1000000000, CPU_MASK = 0xfff };
+
+static void copy_regs(struct regs *to, const struct regs *from)
+{
+	for (size_t i = 0; i < offsetof(struct regs, ds) / sizeof(uint64_t); i++)
+		((volatile uint64_t *)to)[i] = ((const uint64_t *)from)[i];
+}
+
+static void pass_turn(struct slot *slot, uint32_t event)
+{
+	slot->event = event;
+	__builtin_ia32_rdtscp(&slot->stub_cpu);
+	slot->stub_cpu &= CPU_MASK;
+	if (atomic_exchange(&slot->turn, TURN_SENTRY) & TURN_SLEEPER)
+		HOST_CALL(futex, &slot->turn, FUTEX_WAKE, 1);
+}
+
+static void await_turn(struct slot *slot)
+{
+	uint64_t start = __builtin_ia32_rdtsc();
+	uint32_t turn;
+	while (!((turn = slot->turn) & TURN_STUB)) {
+		if (__builtin_ia32_rdtsc() - start < slot->spin_cycles)
+			__builtin_ia32_pause();
+		else if (atomic_compare_exchange_strong(&slot->turn, &turn, TURN_SLEEPER))
+			HOST_CALL(futex, &slot->turn, FUTEX_WAIT, TURN_SLEEPER);
+	}
+}
+
+long stub_wait(struct stub_thread *t, const uint64_t arguments[6])
+{
+	atomic_store_explicit(&t->slot->parked, 1, memory_order_relaxed);
+	long result = host_wait(arguments, t->interrupt);
+	atomic_store_explicit(&t->slot->parked, 0, memory_order_relaxed);
+	return result;
+}
+
+static long wait_until(struct stub_thread *t, const uint64_t *a)
+{
+	uint64_t until[2] = { a[3] / NS_PER_SECOND, a[3] % NS_PER_SECOND };
+	uint64_t arguments[6] = { a[0], a[1], a[2], a[3] == INT64_MAX ? 0 : (uint64_t)until,
+				  a[4], a[5] };
+	return stub_wait(t, arguments);
+}
+
+static long run_order(struct stub_thread *t, const struct order *order)
+{
+	const uint64_t *a = order->arguments;
+	switch (order->nr) {
+	case ORDER_WRITE:
+		t->write_faulted |= guarded_copy((void *)a[0], t->slot->data + a[1], a[2]) < 0;
+		return 0;
+	case ORDER_EXCHANGE:
+		return guarded_exchange((void *)a[0], a[1], (uint32_t)a[2], (uint32_t)a[3]);
+	case ORDER_SAVE_FPU:
+		__asm__ volatile("xsave64 (%0)"
+				 :
+				 : "r"(t->slot->data + a[0]), "a"(stub_header.fpu_features), "d"(0)
+				 : "memory");
+		return 0;
+	case ORDER_LOAD_FPU:
+		return guarded_xrstor(t->slot->data + a[0], stub_header.fpu_features);
+	case ORDER_CLONE:
+		return host_clone(a[0], thread_of(a[1]));
+	case ORDER_WAIT:
+		return wait_until(t, a);
+	default:
+		return host_call(order->nr, a[0], a[1], a[2], a[3], a[4], a[5]);
+	}
+}
+
+static _Noreturn void leave(struct stub_thread *t)
+{
+	t->regs.ss = USER_SS;
+	if (t->regs.rcx == t->regs.rip && t->regs.cs == USER_CS && !(t->regs.rflags & RFLAGS_TF))
+		leave_quickly(t);
+	leave_exactly(t);
+}
+
+void stub_obey(struct stub_thread *t)
+{
+	struct slot *slot = t->slot;
+	for (;;) {
+		await_turn(slot);
+		long result = 0;
+		for (unsigned i = 0, count = slot->order_count; i < count && result >= 0; i++)
+			result = run_order(t, &slot->orders[i]);
+		if (slot->resume)
+			break;
+		slot->result = result;
+		pass_turn(slot, SLOT_DONE);
+	}
+	copy_regs(&t->regs, &slot->regs);
+	if (t->write_faulted)
+		t->regs.rax = -EFAULT;
+	t->write_faulted = false;
+	uint64_t gs_base = t->regs.gs_base ? t->regs.gs_base : (uint64_t)t;
+	if (READ_BASE("fs") != t->regs.fs_base)
+		WRITE_BASE("fs", t->regs.fs_base);
+	if (READ_BASE("gs") != gs_base)
+		WRITE_BASE("gs", gs_base);
+	leave(t);
+}
+
+void stub_report(struct stub_thread *t, long event)
+{
+	uint64_t gs_base = READ_BASE("gs");
+	t->regs.fs_base = READ_BASE("fs");
+	t->regs.gs_base = gs_base == (uint64_t)t ? 0 : gs_base;
+	t->regs.ss = USER_SS;
+	copy_regs(&t->slot->regs, &t->regs);
+	pass_turn(t->slot, (uint32_t)event);
+	stub_obey(t);
+}
+
+// Gives the bytes copied, or a negative number.
+static long copy_ahead(const struct ride_rule *rule, const uint64_t *arguments, void *to,
+		       size_t room)
+{
+	const void *from = (const void *)arguments[rule->argument];
+	size_t count = rule->kind == RIDE_ARRAY ? arguments[rule->argument + 1] : 1;
+	if (!from || count > room || count * rule->size > room)
+		return 0;
+	if (rule->kind == RIDE_STRING)
+		return guarded_string(to, from, MIN(room, (size_t)4096));
+	return guarded_copy(to, from, count * rule->size) ?: (long)(count * rule->size);
+}
+
+static void load_rides(struct stub_thread *t)
+{
+	const struct regs *r = &t->regs;
+	const uint64_t arguments[] = { r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9, 0 };
+	size_t used = 0;
+	for (int i = 0; i < RIDES_MAX && r->orig_rax < RIDE_SYSCALLS; i++) {
+		const struct ride_rule *rule = &stub_header.rides.of[r->orig_rax][i];
+		if (rule->kind == RIDE_NOTHING)
+			break;
+		size_t len = MAX(
+			copy_ahead(rule, arguments, t->slot->data + used, RIDE_BYTES_MAX - used),
+			0L);
+		t->slot->rides[i] =
+			(struct ride){ arguments[rule->argument], (uint16_t)used, (uint16_t)len };
+		used += len;
+	}
+}
+
+void stub_syscall(struct stub_thread *t, long event)
+{
+	// A trap is reported even if it could be answered, so that the Sentry patches its site.
+	if (event == SLOT_CALL && stub_answer(t))
+		leave(t);
+	load_rides(t);
+	stub_report(t, event);
+}
+
+void stub_patched_call(struct stub_thread *t)
+{
+	t->regs.r11 = t->regs.rflags |= t->lost_flags;
+	t->lost_flags = 0;
+	stub_syscall(t, SLOT_CALL);
+}

@@ -1,0 +1,100 @@
+// What the Sentry and a stub share: the image's header, the notifications, and under systrap one
+// slot for each thread.
+#pragma once
+
+#include <linux/sched.h>
+
+#include "base/filter.h"
+#include "platform/layout.h"
+#include "platform/stub/answers.h"
+#include "platform/x86_64/regs.h"
+
+enum host_vdso_function {
+	VDSO_CLOCK_GETTIME,
+	VDSO_CLOCK_GETRES,
+	VDSO_GETTIMEOFDAY,
+	VDSO_TIME,
+	VDSO_FUNCTIONS
+};
+
+struct stub_header {
+	// From the linker. The gadgets are for ptrace, and each ends in int3.
+	uint64_t fast_entry, gadget_call, gadget_clone, gadget_exchange16, gadget_exchange32;
+	// From the Sentry, before it runs the image.
+	uint64_t traced, filter_flags, fpu_features;
+	uint64_t host_vdso_offsets[VDSO_FUNCTIONS];
+	struct ride_table rides;
+	struct filter_program filter;
+};
+
+// Every stub is a child of the Sentry.
+#define STUB_CLONE_PROCESS CLONE_PARENT
+#define STUB_CLONE_THREAD (CLONE_PARENT | CLONE_VM | CLONE_FILES | CLONE_FS | CLONE_SIGHAND)
+#define STUB_INTERRUPT_SIGNAL 10 // SIGUSR1
+
+// A stub asks the Sentry's listener by calling getpid with one of these.
+enum notification {
+	NOTIFY_HELLO,	     // a new stub; the first of a space gets its slots as STUB_FD_SLOTS
+	NOTIFY_GRANT,	     // gets the file of the order with the given index as STUB_FD_FILE
+	NOTIFY_CLONE_FAILED, // from the template
+};
+enum { STUB_FD_SLOTS, STUB_FD_FILE };
+// Only while the template starts.
+enum { TEMPLATE_FD_READY, TEMPLATE_FD_LISTENER };
+
+// An order with a number from 0 up is that host call.
+enum {
+	ORDER_WRITE = -1,    // address, offset in data, length
+	ORDER_EXCHANGE = -2, // address, width, expected, desired
+	ORDER_SAVE_FPU = -3, // offset in data
+	ORDER_LOAD_FPU = -4, // offset in data
+	ORDER_CLONE = -5,    // flags, the child's index
+	ORDER_WAIT = -6,     // futex's arguments, with a deadline in place of the timeout
+};
+
+struct order {
+	int64_t nr;
+	uint64_t arguments[6];
+};
+
+enum slot_event { SLOT_DONE, SLOT_INTERRUPT, SLOT_TRAP, SLOT_CALL, SLOT_FOREIGN_TRAP, SLOT_FAULT };
+
+// `turn` says who may use the slot. The other side adds TURN_SLEEPER before it sleeps on that word.
+enum { TURN_SENTRY = 0, TURN_STUB = 1, TURN_SLEEPER = 2 };
+enum { SLOT_ORDERS_MAX = 28, SLOT_DATA_SIZE = STUB_SLOT_SIZE - 2048, RIDE_BYTES_MAX = 16 << 10 };
+
+struct slot {
+	_Atomic uint32_t turn;
+	_Atomic uint32_t spin_cycles; // how long the stub may spin for its turn
+	// From the stub.
+	uint32_t event;
+	uint32_t stub_cpu;
+	int64_t result; // of the last order that ran
+	struct ride {
+		uint64_t address;
+		uint16_t offset, len;
+	} __attribute__((packed)) rides[RIDES_MAX];
+	// From the Sentry.
+	uint16_t order_count;
+	uint16_t resume; // after the orders, run the guest rather than report SLOT_DONE
+
+	_Alignas(64) struct regs regs;
+	struct {
+		int32_t signal, code;
+		uint64_t address, trap, error;
+	} fault;
+
+	_Alignas(64) _Atomic uint32_t interrupt; // first here: entry.S reads it
+	_Atomic uint32_t parked;
+	struct answers answers;
+
+	_Alignas(64) struct order orders[SLOT_ORDERS_MAX];
+	_Alignas(2048) unsigned char data[SLOT_DATA_SIZE];
+};
+_Static_assert(sizeof(struct slot) == STUB_SLOT_SIZE, "a slot fills its pages");
+_Static_assert(STUB_SLOTS_SIZE == STUB_THREADS_MAX * STUB_SLOT_SIZE, "each thread has a slot");
+
+static inline size_t slot_offset(unsigned index)
+{
+	return STUB_SLOTS_SIZE - (size_t)(index + 1) * STUB_SLOT_SIZE;
+}

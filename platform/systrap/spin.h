@@ -1,0 +1,18 @@
+// When the two sides of a slot may spin for each other. A guest thread and its Sentry thread take
+// turns, so they count as one; spinning takes a second CPU, and is allowed only if one is spare.
+#pragma once
+
+#include "base/compiler.h"
+
+// In cycles of the time-stamp counter, which runs at 2 to 4 GHz.
+enum { SENTRY_SPIN_CYCLES = 600000, STUB_SPIN_CYCLES = 250000 };
+
+void spin_init(int cpus);
+// Counts the guest threads that are not asleep in the Sentry.
+void spin_count_awake(int change);
+
+// Claims a spare CPU, if there is one.
+bool spin_begin(void);
+// False once guest threads need that CPU.
+bool spin_may_go_on(void);
+void spin_end(void);

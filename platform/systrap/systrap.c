@@ -1,0 +1,279 @@
+// The systrap platform: the Sentry's side of a slot.
+//
+// Trust: all of the slot is the guest's, at every moment. Each field is read once, and a stub that
+//        breaks the protocol is killed. Waits also watch the waiter, which no stub can reach.
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "platform/systrap/spin.h"
+#include "platform/thread.h"
+
+// How long a killed task's stub has to come back and release its robust futexes.
+#define GRACE_WHEN_KILLED (500 * MILLISECOND)
+
+enum { XSAVE_ALIGNMENT = 64 };
+
+static long systrap_attach(struct guest_thread *thread)
+{
+	spin_count_awake(1);
+	return 0;
+}
+
+static void systrap_detach(struct guest_thread *thread)
+{
+	spin_count_awake(-1);
+}
+
+static void systrap_set_asleep(struct guest_thread *thread, bool asleep)
+{
+	spin_count_awake(asleep ? -1 : 1);
+	if (asleep)
+		thread->slot->spin_cycles = 0;
+}
+
+static bool is_our_turn(const struct slot *slot)
+{
+	return !(atomic_load_explicit(&slot->turn, memory_order_acquire) & TURN_STUB);
+}
+
+static void spin_for_turn(struct guest_thread *thread)
+{
+	uint64_t start = __builtin_ia32_rdtsc();
+	while (!is_our_turn(thread->slot) && spin_may_go_on() &&
+	       __builtin_ia32_rdtsc() - start < SENTRY_SPIN_CYCLES)
+		__builtin_ia32_pause();
+}
+
+static bool sleep_for_turn(struct guest_thread *thread)
+{
+	struct slot *slot = thread->slot;
+	struct slot_state *state = &thread->state;
+	while (!thread->dead) {
+		if (atomic_fetch_or(&slot->turn, TURN_SLEEPER) == TURN_SENTRY ||
+		    is_our_turn(slot)) {
+			atomic_fetch_and(&slot->turn, ~TURN_SLEEPER);
+			return true;
+		}
+		if (thread->waiter->killed && !state->give_up_at)
+			state->give_up_at = deadline_after(GRACE_WHEN_KILLED);
+		if (wait_on_shared_word(&slot->turn, TURN_STUB | TURN_SLEEPER,
+					state->give_up_at ?: NEVER) == -ETIMEDOUT)
+			guest_thread_condemn(thread);
+		else if (is_our_turn(slot))
+			return true;
+	}
+	return false;
+}
+
+// Lets the stub run, and waits for it. False if it is dead.
+static bool take_turns(struct guest_thread *thread, bool may_spin)
+{
+	struct slot *slot = thread->slot;
+	bool spinning = may_spin && spin_begin();
+	atomic_store_explicit(&slot->spin_cycles, spinning ? STUB_SPIN_CYCLES : 0,
+			      memory_order_relaxed);
+	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
+		host_futex_wake(&slot->turn, true);
+	if (spinning) {
+		spin_for_turn(thread);
+		spin_end();
+	}
+	return is_our_turn(slot) || sleep_for_turn(thread);
+}
+
+// The pending writes go first.
+static void post_orders(struct guest_thread *thread, const struct order *orders, size_t count,
+			bool resume)
+{
+	struct slot *slot = thread->slot;
+	struct slot_state *state = &thread->state;
+	for (size_t i = 0; i < state->write_count; i++) {
+		const struct pending_write *write = &state->writes[i];
+		slot->orders[i] = (struct order){ ORDER_WRITE,
+						  { write->address, write->offset, write->len } };
+	}
+	if (count)
+		memcpy(&slot->orders[state->write_count], orders, count * sizeof *orders);
+	slot->order_count = (uint16_t)(state->write_count + count);
+	slot->resume = resume;
+	state->write_count = state->data_used = 0;
+	memset(state->rides, 0, sizeof state->rides);
+}
+
+// From here on an interrupt reaches the stub. False if one has come already.
+static bool start_running(struct guest_thread *thread)
+{
+	thread->running = true;
+	if (thread->slot->interrupt)
+		thread->slot->interrupt = 0;
+	if (thread->waiter->interrupted)
+		thread->running = false;
+	return thread->running;
+}
+
+static void stop_running(struct guest_thread *thread)
+{
+	atomic_store_explicit(&thread->running, false, memory_order_relaxed);
+}
+
+static long systrap_order(struct guest_thread *thread, const struct order *orders, size_t count)
+{
+	CHECK(count <= ORDERS_AT_ONCE);
+	bool waits = orders->nr == ORDER_WAIT;
+	if (thread->dead || (waits && !start_running(thread)))
+		return -EINTR;
+	post_orders(thread, orders, count, false);
+	bool alive = take_turns(thread, !waits);
+	stop_running(thread);
+	long result = READ_ONCE(thread->slot->result);
+	// The Sentry's own restart codes are no errno that the host gives.
+	if (alive && READ_ONCE(thread->slot->event) == SLOT_DONE && result > -ERESTARTSYS)
+		return result;
+	guest_thread_condemn(thread);
+	return -EINTR;
+}
+
+static void take_rides(struct guest_thread *thread)
+{
+	struct slot_state *state = &thread->state;
+	memcpy(state->rides, thread->slot->rides, sizeof state->rides);
+	atomic_signal_fence(memory_order_seq_cst);
+	for (int i = 0; i < RIDES_MAX; i++) {
+		struct ride *ride = &state->rides[i];
+		if (ride->offset + ride->len > RIDE_BYTES_MAX || ride->address >= GUEST_TOP)
+			*ride = (struct ride){ 0 };
+		state->data_used = MAX(state->data_used, (size_t)ride->offset + ride->len);
+	}
+}
+
+static struct event take_event(struct guest_thread *thread)
+{
+	const struct slot *slot = thread->slot;
+	uint32_t event = READ_ONCE(slot->event);
+	switch (event) {
+	case SLOT_TRAP:
+	case SLOT_CALL:
+		take_rides(thread);
+		return (struct event){ .kind = EVENT_SYSCALL, .patchable = event == SLOT_TRAP };
+	case SLOT_FOREIGN_TRAP:
+		return (struct event){ .kind = EVENT_FOREIGN_SYSCALL };
+	case SLOT_FAULT:
+		return (struct event){ .kind = EVENT_FAULT,
+				       .signal = READ_ONCE(slot->fault.signal),
+				       .code = READ_ONCE(slot->fault.code),
+				       .address = READ_ONCE(slot->fault.address),
+				       .trap = READ_ONCE(slot->fault.trap),
+				       .error = READ_ONCE(slot->fault.error) };
+	case SLOT_INTERRUPT:
+		break;
+	default:
+		guest_thread_condemn(thread);
+	}
+	return (struct event){ .kind = EVENT_INTERRUPT };
+}
+
+static struct event systrap_run(struct guest_thread *thread, struct regs *regs)
+{
+	enum { SHARED = offsetof(struct regs, ds) };
+	struct slot *slot = thread->slot;
+	if (thread->dead || !start_running(thread))
+		return (struct event){ .kind = EVENT_INTERRUPT };
+	memcpy(&slot->regs, regs, SHARED);
+	memset(slot->rides, 0, sizeof slot->rides);
+	post_orders(thread, NULL, 0, true);
+	bool alive = take_turns(thread, true);
+	stop_running(thread);
+	if (!alive)
+		return (struct event){ .kind = EVENT_INTERRUPT };
+	memcpy(regs, &slot->regs, SHARED);
+	atomic_signal_fence(memory_order_seq_cst);
+	return take_event(thread);
+}
+
+static size_t systrap_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
+				  size_t len)
+{
+	for (int i = 0; i < RIDES_MAX; i++) {
+		const struct ride *ride = &thread->state.rides[i];
+		uint64_t skip = address - ride->address;
+		if (skip >= ride->len)
+			continue;
+		len = MIN(len, ride->len - skip);
+		memcpy(dst, thread->slot->data + ride->offset + skip, len);
+		atomic_signal_fence(memory_order_seq_cst);
+		return len;
+	}
+	return 0;
+}
+
+static bool systrap_write_later(struct guest_thread *thread, uint64_t address, const void *src,
+				size_t len)
+{
+	struct slot_state *state = &thread->state;
+	// The end of the data is kept for the vector state.
+	if (len > SLOT_DATA_SIZE - 2 * sizeof(struct fpu) - state->data_used)
+		return false;
+	struct pending_write *last =
+		state->write_count ? &state->writes[state->write_count - 1] : NULL;
+	if (last && last->address + last->len == address)
+		last->len += len;
+	else if (state->write_count < ARRAY_SIZE(state->writes))
+		state->writes[state->write_count++] =
+			(struct pending_write){ address, (uint32_t)state->data_used,
+						(uint32_t)len };
+	else
+		return false;
+	rides_forget(state, address, len);
+	memcpy(thread->slot->data + state->data_used, src, len);
+	state->data_used += len;
+	return true;
+}
+
+static void systrap_flush(struct guest_thread *thread)
+{
+	struct slot_state *state = &thread->state;
+	for (size_t i = 0; i < state->write_count; i++) {
+		const struct pending_write *write = &state->writes[i];
+		guest_thread_access(thread, write->address, thread->slot->data + write->offset,
+				    write->len, true);
+	}
+	state->write_count = 0;
+}
+
+static size_t fpu_offset(const struct guest_thread *thread)
+{
+	return ALIGN_UP(thread->state.data_used, XSAVE_ALIGNMENT);
+}
+
+static long systrap_get_fpu(struct guest_thread *thread, struct fpu *out)
+{
+	size_t offset = fpu_offset(thread);
+	memset(thread->slot->data + offset, 0, fpu_size()); // XSAVE skips some bytes
+	TRY(systrap_order(thread, &(struct order){ ORDER_SAVE_FPU, { offset } }, 1));
+	memcpy(out, thread->slot->data + offset, fpu_size());
+	return 0;
+}
+
+static long systrap_set_fpu(struct guest_thread *thread, const struct fpu *fpu)
+{
+	size_t offset = fpu_offset(thread);
+	memcpy(thread->slot->data + offset, fpu, fpu_size());
+	return systrap_order(thread, &(struct order){ ORDER_LOAD_FPU, { offset } }, 1);
+}
+
+const struct platform_ops systrap_ops = {
+	.has_slots = true,
+	.attach = systrap_attach,
+	.detach = systrap_detach,
+	.run = systrap_run,
+	.order = systrap_order,
+	.get_fpu = systrap_get_fpu,
+	.set_fpu = systrap_set_fpu,
+	.set_asleep = systrap_set_asleep,
+	.read_ridden = systrap_read_ridden,
+	.write_later = systrap_write_later,
+	.flush = systrap_flush,
+};

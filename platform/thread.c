@@ -1,0 +1,377 @@
+// The life of a stub, from clone to reaping, and the calls that both platforms serve alike.
+//
+// Each known stub leads a process group of its own. A clone is born into its parent's group and
+// leaves it by saying hello, so one that never does is a stray that dies with its parent.
+
+#include "platform/thread.h"
+
+#include <linux/futex.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define HELLO_TIMEOUT (20 * SECOND)
+
+struct mutex stubs_lock = MUTEX_INIT(RANK_PLATFORM);
+const struct platform_ops *platform;
+static struct tree stubs_by_pid;
+
+static struct guest_thread *thread_new_locked(struct space *space, unsigned index)
+{
+	struct guest_thread *thread = NEW(&kernel_account, struct guest_thread);
+	if (!thread)
+		return NULL;
+	ref_init(&thread->ref);
+	thread->space = space_get(space);
+	thread->index = index;
+	thread->death.fd = HOSTFD_NONE;
+	thread->answers = &thread->unused_answers;
+	space->indices[index / 64] |= 1UL << index % 64;
+	if (space->slots) {
+		thread->slot = (struct slot *)((char *)space->slots + slot_offset(index));
+		thread->answers = &thread->slot->answers;
+	}
+	return thread;
+}
+
+static long thread_new(struct space *space, long index, struct guest_thread **out)
+{
+	struct guest_thread *thread;
+	{
+		GUARD(&stubs_lock);
+		thread = thread_new_locked(
+			space,
+			(unsigned)(index >= 0 ? index : TRY(space_free_index_locked(space))));
+	}
+	if (!thread)
+		return -ENOMEM;
+	if (thread->slot)
+		memset(thread->slot, 0, offsetof(struct slot, orders));
+	*out = thread;
+	return 0;
+}
+
+long guest_thread_new_in_new_space(unsigned index, hostfd *slots, struct guest_thread **out)
+{
+	OWNED(space) space = NULL;
+	TRY(space_new(slots, &space));
+	return thread_new(space, index, out);
+}
+
+static void reap(const struct guest_thread *thread)
+{
+	siginfo_t info;
+	waitid(P_PID, (id_t)thread->pid, &info, WEXITED | __WALL);
+	while (thread->may_have_strays &&
+	       waitid(P_PGID, (id_t)thread->pid, &info, WEXITED | __WALL) == 0)
+		;
+}
+
+void guest_thread_unref(struct guest_thread *thread)
+{
+	if (!ref_put(&thread->ref))
+		return;
+	{
+		GUARD(&stubs_lock);
+		tree_remove(&stubs_by_pid, &thread->by_pid);
+		thread->space->indices[thread->index / 64] &= ~(1UL << thread->index % 64);
+	}
+	if (thread->pid)
+		reap(thread);
+	hostfd_close(&thread->death.fd);
+	space_put(thread->space);
+	mem_free(thread);
+}
+
+static void mark_dead_locked(struct guest_thread *thread)
+{
+	thread->dead = true;
+	if (thread->waiter) {
+		thread->waiter->killed = thread->waiter->interrupted = true;
+		waiter_wake(thread->waiter);
+	}
+}
+
+static void on_death(struct poller_watch *watch, uint32_t events)
+{
+	struct guest_thread *thread = container_of(watch, struct guest_thread, death);
+	siginfo_t info = { 0 };
+	// Under ptrace this also reports stops.
+	waitid(P_PID, (id_t)thread->pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL);
+	if (!info.si_pid || info.si_code == CLD_TRAPPED)
+		return;
+	poller_remove(watch);
+	{
+		GUARD(&stubs_lock);
+		mark_dead_locked(thread);
+	}
+	guest_thread_unref(thread);
+}
+
+long guest_thread_bind_locked(struct guest_thread *thread, pid_t pid)
+{
+	OWNED_FD pidfd = { (int)TRY(HOST(syscall(SYS_pidfd_open, pid, 0))) };
+	TRY(HOST(setpgid(pid, pid)));
+	thread->pid = pid;
+	thread->death = (struct poller_watch){ .fd = pidfd, .ready = on_death };
+	ref_get(&thread->ref); // until it dies
+	long result = poller_add(&thread->death, EPOLLIN);
+	if (result < 0) {
+		thread->pid = 0;
+		thread->death.fd = HOSTFD_NONE;
+		CHECK(!ref_put(&thread->ref));
+		return result;
+	}
+	hostfd_move(&pidfd);
+	tree_insert(&stubs_by_pid, &thread->by_pid, (uint64_t)pid);
+	list_append(&thread->space->threads, &thread->space_node);
+	return 0;
+}
+
+struct guest_thread *guest_thread_find_locked(pid_t pid)
+{
+	return ITEM_OF(tree_find(&stubs_by_pid, (uint64_t)pid), struct guest_thread, by_pid);
+}
+
+size_t guest_threads_parked(size_t *total)
+{
+	GUARD(&stubs_lock);
+	size_t parked = *total = 0;
+	TREE_FOR_EACH(thread, &stubs_by_pid, struct guest_thread, by_pid) {
+		parked += thread->waiter && guest_thread_is_parked(thread);
+		++*total;
+	}
+	return parked;
+}
+
+long guest_thread_attach(struct guest_thread *thread, struct waiter *waiter)
+{
+	{
+		GUARD(&stubs_lock);
+		if (thread->dead)
+			return -EAGAIN;
+		thread->waiter = waiter;
+	}
+	return platform->attach(thread);
+}
+
+void guest_thread_condemn(struct guest_thread *thread)
+{
+	kill(-thread->pid, SIGKILL);
+	GUARD(&stubs_lock);
+	mark_dead_locked(thread);
+}
+
+void guest_thread_put(struct guest_thread *thread)
+{
+	if (thread->waiter && platform->detach)
+		platform->detach(thread);
+	{
+		GUARD(&stubs_lock);
+		thread->waiter = NULL;
+		list_remove(&thread->space->threads, &thread->space_node);
+	}
+	if (thread->pid)
+		kill(-thread->pid, SIGKILL);
+	guest_thread_unref(thread);
+}
+
+// Areas are mapped in order, and a fork inherits them.
+static long map_areas_up_to(struct guest_thread *parent, unsigned index)
+{
+	struct space *space = parent->space;
+	if (!platform->has_slots) // then a thread needs room for one deadline
+		index = index * sizeof(struct timespec) / STUB_AREA_SIZE;
+	if (index < space->areas_mapped)
+		return 0;
+	struct order map = { SYS_mmap,
+			     { STUB_AREAS + (uint64_t)space->areas_mapped * STUB_AREA_SIZE,
+			       (uint64_t)(index + 1 - space->areas_mapped) * STUB_AREA_SIZE,
+			       PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+			       -1 } };
+	TRY(platform->order(parent, &map, 1));
+	space->areas_mapped = index + 1;
+	return 0;
+}
+
+static bool has_arrived(const struct birth *birth)
+{
+	GUARD(&stubs_lock);
+	return birth->arrived;
+}
+
+static void set_birth(struct guest_thread *parent, struct birth *birth)
+{
+	GUARD(&stubs_lock);
+	if (parent->birth && parent->birth->approved && !parent->birth->arrived)
+		parent->may_have_strays = true;
+	parent->birth = birth;
+}
+
+static long give_birth(struct guest_thread *parent, const struct birth *birth)
+{
+	struct order clone = { ORDER_CLONE, { birth->flags, birth->child->index } };
+	long result = platform->order(parent, &clone, 1);
+	// A late interrupt makes the host restart clone, and the listener refuses the second try.
+	if (result < 0)
+		return result == -EINTR ? -ERESTARTNOINTR : result == -ENOMEM ? result : -EAGAIN;
+	int64_t deadline = deadline_after(HELLO_TIMEOUT);
+	while (!has_arrived(birth))
+		if (wait_killable(deadline) < 0)
+			return -EAGAIN;
+	return birth->child->pid ? 0 : -EAGAIN;
+}
+
+long guest_thread_clone(struct guest_thread *parent, bool share_space, struct guest_thread **out)
+{
+	OWNED(guest_thread) child = NULL;
+	OWNED_FD slots = HOSTFD_NONE;
+	if (share_space) {
+		TRY(thread_new(parent->space, -1, &child));
+		TRY(map_areas_up_to(parent, child->index));
+	} else {
+		TRY(guest_thread_new_in_new_space(parent->index, &slots, &child));
+		child->space->areas_mapped = parent->space->areas_mapped;
+	}
+	struct birth birth = { share_space ? STUB_CLONE_THREAD : STUB_CLONE_PROCESS, child, slots };
+	set_birth(parent, &birth);
+	long result = give_birth(parent, &birth);
+	set_birth(parent, NULL);
+	if (birth.slots.raw != slots.raw)
+		hostfd_move(&slots); // the listener took it
+	TRY(result);
+	*out = MOVE(child);
+	return 0;
+}
+
+struct event guest_thread_run(struct guest_thread *thread, struct regs *regs)
+{
+	return platform->run(thread, regs);
+}
+
+void guest_thread_interrupt(struct guest_thread *thread)
+{
+	bool told = thread->slot && atomic_exchange(&thread->slot->interrupt, 1);
+	if (!told && thread->running)
+		kill(thread->pid, STUB_INTERRUPT_SIGNAL);
+}
+
+void guest_thread_set_asleep(struct guest_thread *thread, bool asleep)
+{
+	if (platform->has_slots)
+		platform->set_asleep(thread, asleep);
+}
+
+long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out)
+{
+	return platform->get_fpu(thread, out);
+}
+
+long guest_thread_set_fpu(struct guest_thread *thread, const struct fpu *fpu)
+{
+	return platform->set_fpu(thread, fpu);
+}
+
+struct answers *guest_thread_answers(struct guest_thread *thread)
+{
+	return thread->answers;
+}
+
+struct space *guest_thread_space(struct guest_thread *thread)
+{
+	return thread->space;
+}
+
+bool guest_thread_is_parked(struct guest_thread *thread)
+{
+	return thread->slot ? thread->slot->parked : thread->parked;
+}
+
+void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_t *system_ns)
+{
+	// The host counts the total exactly, but splits it only by sampling at ticks.
+	enum { TICKED, TICKED_USER, EXACT };
+	clockid_t clocks = (clockid_t)(~(unsigned)thread->pid << 3);
+	int64_t total = clock_read(clocks | EXACT);
+	int64_t ticked = total >= 10 * MILLISECOND ? clock_read(clocks | TICKED) : 0;
+	int64_t system = ticked ? MAX(ticked - clock_read(clocks | TICKED_USER), (int64_t)0) : 0;
+	*system_ns = MIN(system, total);
+	*user_ns = total - *system_ns;
+}
+
+size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *local, size_t len,
+			   bool write)
+{
+	// The stub's own memory is out of reach, but for the vDSO.
+	bool in_vdso = !write && address >= STUB_VDSO && address < STUB_VDSO + STUB_VDSO_SIZE;
+	uint64_t end = in_vdso ? STUB_VDSO + STUB_VDSO_SIZE : GUEST_TOP;
+	if (address >= end)
+		return 0;
+	len = MIN(len, end - address);
+	struct iovec here = { local, len }, there = { (void *)address, len };
+	ssize_t done =
+		(write ? process_vm_writev : process_vm_readv)(thread->pid, &here, 1, &there, 1, 0);
+	return done < 0 ? 0 : (size_t)done;
+}
+
+size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
+				size_t len)
+{
+	return platform->has_slots ? platform->read_ridden(thread, address, dst, len) : 0;
+}
+
+size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *dst, size_t len)
+{
+	size_t done = guest_thread_read_ridden(thread, address, dst, len);
+	if (done == len)
+		return done;
+	guest_thread_flush(thread);
+	return done +
+	       guest_thread_access(thread, address + done, (char *)dst + done, len - done, false);
+}
+
+size_t guest_thread_write(struct guest_thread *thread, uint64_t address, const void *src,
+			  size_t len)
+{
+	guest_thread_flush(thread);
+	rides_forget(&thread->state, address, len);
+	return guest_thread_access(thread, address, (void *)src, len, true);
+}
+
+bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
+			      size_t len)
+{
+	return platform->has_slots && platform->write_later(thread, address, src, len);
+}
+
+void guest_thread_flush(struct guest_thread *thread)
+{
+	if (platform->has_slots)
+		platform->flush(thread);
+}
+
+long guest_thread_exchange(struct guest_thread *thread, uint64_t address, size_t width,
+			   uint32_t expected, uint32_t desired)
+{
+	if (address >= GUEST_TOP)
+		return -EFAULT;
+	struct order order = { ORDER_EXCHANGE, { address, width, expected, desired } };
+	long found = platform->order(thread, &order, 1);
+	return found < 0 ? -EFAULT : (long)(uint32_t)found;
+}
+
+long guest_thread_futex(struct guest_thread *thread, const struct host_futex *futex)
+{
+	if (futex->address >= GUEST_TOP || futex->address2 >= GUEST_TOP)
+		return -EFAULT;
+	bool waits = (futex->operation & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET;
+	struct order order = { waits ? ORDER_WAIT : SYS_futex,
+			       { futex->address, (uint64_t)futex->operation, futex->value,
+				 waits ? (uint64_t)futex->deadline : futex->value2, futex->address2,
+				 futex->value3 } };
+	return platform->order(thread, &order, 1);
+}

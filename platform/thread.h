@@ -1,0 +1,124 @@
+// What the two platforms share: stubs as host processes, and the table of what differs.
+//
+// Locking: stubs_lock covers the fields marked so. No stub is waited for under it.
+#pragma once
+
+#include "base/poller.h"
+#include "platform/platform.h"
+#include "platform/start.h"
+#include "platform/stub/slot.h"
+
+extern struct mutex stubs_lock; // RANK_PLATFORM
+
+struct space {
+	struct ref ref;
+	void *slots;		// NULL under ptrace
+	struct host_file *held; // what the stub has as STUB_FD_FILE; changed in turn with the map
+	unsigned areas_mapped;	// likewise
+	// Under stubs_lock.
+	struct list threads;
+	uint64_t indices[STUB_THREADS_MAX / 64]; // a bit for each that is in use
+};
+
+// The other half of a slot's orders are writes.
+enum { ORDERS_AT_ONCE = SLOT_ORDERS_MAX / 2 };
+
+struct pending_write {
+	uint64_t address;
+	uint32_t offset, len;
+};
+
+// What the Sentry knows of a slot's contents. The stub cannot change this.
+struct slot_state {
+	struct ride rides[RIDES_MAX];
+	struct pending_write writes[SLOT_ORDERS_MAX / 2];
+	size_t write_count;
+	size_t data_used;
+	int64_t give_up_at; // once killed
+	bool asleep;
+};
+
+// What rode in is out of date once that memory is written.
+static inline void rides_forget(struct slot_state *state, uint64_t address, size_t len)
+{
+	for (int i = 0; i < RIDES_MAX; i++)
+		if (address < state->rides[i].address + state->rides[i].len &&
+		    state->rides[i].address < address + len)
+			state->rides[i].len = 0;
+}
+
+// A zombie keeps its pid, and it is reaped only with the last reference. So `pid` is never stale.
+struct guest_thread {
+	struct ref ref;
+	struct space *space;
+	unsigned index;
+	pid_t pid;
+	struct poller_watch death; // its pidfd
+	atomic_bool dead;
+	atomic_bool running; // guest code or a wait, so an interrupt needs a signal
+	struct slot *slot;   // NULL under ptrace
+	struct answers *answers;
+	struct slot_state state;
+	struct answers unused_answers; // under ptrace
+	atomic_bool parked;	       // under ptrace
+	bool may_have_strays;	       // a clone was approved, and no child said hello
+
+	// Under stubs_lock.
+	struct waiter *waiter; // its Sentry thread's, which reads this freely
+	struct tree_node by_pid;
+	struct list_node space_node, spare_node;
+	struct birth *birth;
+	struct host_file *grants[ORDERS_AT_ONCE]; // borrowed while the orders run
+};
+
+// A clone that the Sentry has ordered.
+struct birth {
+	uint64_t flags;
+	struct guest_thread *child;
+	hostfd slots;
+	bool approved, arrived;
+};
+
+struct platform_ops {
+	bool has_slots;
+	long (*attach)(struct guest_thread *thread);
+	void (*detach)(struct guest_thread *thread);
+	struct event (*run)(struct guest_thread *thread, struct regs *regs);
+	// Runs up to ORDERS_AT_ONCE orders until one fails, and gives the last result.
+	long (*order)(struct guest_thread *thread, const struct order *orders, size_t count);
+	long (*get_fpu)(struct guest_thread *thread, struct fpu *out);
+	long (*set_fpu)(struct guest_thread *thread, const struct fpu *fpu);
+	// Only with slots.
+	void (*set_asleep)(struct guest_thread *thread, bool asleep);
+	size_t (*read_ridden)(struct guest_thread *thread, uint64_t address, void *dst, size_t len);
+	bool (*write_later)(struct guest_thread *thread, uint64_t address, const void *src,
+			    size_t len);
+	void (*flush)(struct guest_thread *thread);
+};
+
+extern const struct platform_ops systrap_ops, ptrace_ops, *platform;
+
+const struct stub_header *stub_image_header(void);
+
+// A thread with no host process yet, at `index` of a new space. `slots` is for its stub to map.
+MUST_USE long guest_thread_new_in_new_space(unsigned index, hostfd *slots,
+					    struct guest_thread **out);
+// Gives it the host process that said hello.
+MUST_USE long guest_thread_bind_locked(struct guest_thread *thread, pid_t pid);
+struct guest_thread *guest_thread_find_locked(pid_t pid);
+// Drops a reference without killing it.
+void guest_thread_unref(struct guest_thread *thread);
+// Kills a stub that lied or stalled, and marks its waiter killed.
+void guest_thread_condemn(struct guest_thread *thread);
+size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *local, size_t len,
+			   bool write);
+// How many attached threads say that they wait on a futex, and out of how many.
+size_t guest_threads_parked(size_t *total);
+
+MUST_USE long space_new(hostfd *slots, struct space **out);
+DEFINE_OWNED(space)
+// Takes the lowest free index, or gives -EAGAIN.
+MUST_USE long space_free_index_locked(struct space *space);
+
+// The listener takes over from template.c.
+MUST_USE long listener_start(hostfd listener, pid_t template_pid);

@@ -1,0 +1,23 @@
+/* One segment, as loaders expect of a vDSO. */
+PHDRS {
+	text PT_LOAD FILEHDR PHDRS FLAGS(5);
+	dynamic PT_DYNAMIC FLAGS(4);
+	unwind PT_GNU_EH_FRAME;
+}
+SECTIONS {
+	. = SIZEOF_HEADERS;
+	.hash : { *(.hash) } :text
+	.gnu.hash : { *(.gnu.hash) }
+	.dynsym : { *(.dynsym) }
+	.dynstr : { *(.dynstr) }
+	.gnu.version : { *(.gnu.version) }
+	.gnu.version_d : { *(.gnu.version_d) }
+	.dynamic : { *(.dynamic) } :text :dynamic
+	.eh_frame_hdr : { *(.eh_frame_hdr) } :text :unwind
+	.eh_frame : { *(.eh_frame) } :text
+	.text : { *(.text .text.*) }
+	/DISCARD/ : { *(.comment .note.*) }
+}
+VERSION {
+	LINUX_2.6 { global: __vdso_*; local: *; };
+}
