@@ -22,3 +22,6 @@ struct namespaces *namespaces_copy(struct account *account, const struct namespa
 // (*ns_out)->pid_for_children.
 MUST_USE long namespaces_clone(struct task *t, uint64_t clone_flags, struct fs_context *child_fs,
 			       struct cred **cred_out, struct namespaces **ns_out);
+
+// Moves the calling task. Both are borrowed, and `fs` must lie in ns->mount.
+void task_set_namespaces(struct task *t, struct namespaces *ns, struct fs_context *fs);

@@ -1,0 +1,436 @@
+#include "sentry/proc/entry.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "sentry/mm/mm.h"
+
+enum { SERIES_FIRST_POSITION = 1024, ROOT_INO = 1, NUMBER_DIGITS_MAX = 9 };
+
+struct proc_tree {
+	struct filesystem fs;
+	struct pid_ns *ns;
+};
+
+// What an inode stands for.
+struct place {
+	const struct proc_entry *entry;
+	struct pid *pid;
+	bool whole_process;
+	long number, outer_number;
+};
+
+struct proc_node {
+	struct inode inode;
+	struct place place; // holds a reference to its pid
+};
+
+// A file's text is made when it is read from the start, so that later reads continue one snapshot.
+struct snapshot {
+	struct mutex lock; // RANK_FILE_POS
+	struct text text;
+	bool made;
+};
+
+static const struct place *place_of(struct inode *inode)
+{
+	return &container_of(inode, struct proc_node, inode)->place;
+}
+
+static struct pid_ns *pid_ns_of(struct inode *inode)
+{
+	return container_of(inode->fs, struct proc_tree, fs)->ns;
+}
+
+static void view_close(struct proc_view *view)
+{
+	task_putp(&view->task);
+}
+
+#define VIEW(name) CLEANUP(view_close) struct proc_view name = { NULL }
+
+// -ENOENT if its task has been reaped.
+static long view_open(struct inode *inode, struct proc_view *out)
+{
+	const struct place *place = place_of(inode);
+	struct task *reader = task_current();
+	*out = (struct proc_view){
+		.entry = place->entry,
+		.reader = reader,
+		.opener = reader ? reader->cred : NULL,
+		.ns = pid_ns_of(inode),
+		.whole_process = place->whole_process,
+		.number = place->number,
+		.outer_number = place->outer_number,
+	};
+	if (!place->pid)
+		return 0;
+	GUARD(&tasks_lock);
+	if (!reader || !place->pid->task)
+		return -ENOENT;
+	out->task = task_get(place->pid->task);
+	return place->entry->inspects && !task_may_inspect_locked(reader, out->task, true) ? -EACCES
+											   : 0;
+}
+
+static long view_show(const struct proc_view *view, struct text *out)
+{
+	if (view->entry->text)
+		text_append(out, view->entry->text, strlen(view->entry->text));
+	else if (view->reader)
+		TRY(view->entry->show(view, out));
+	else
+		return -ENOENT;
+	return out->failed ? -ENOMEM : 0;
+}
+
+// The files of a task that is not dumpable belong to root.
+static void owner_refresh(struct inode *inode)
+{
+	const struct place *place = place_of(inode);
+	if (!place->pid)
+		return;
+	GUARD(&tasks_lock);
+	const struct task *task = place->pid->task;
+	bool is_own = task && (place->entry->mode == (S_IFDIR | 0555) ||
+			       (task->mm && task->mm->dumpable == 1));
+	uid_t root = task ? id_to_global(&task->cred->user_ns->uids, 0) : 0;
+	gid_t root_group = task ? id_to_global(&task->cred->user_ns->gids, 0) : 0;
+	GUARD(&inode->attr_lock);
+	inode->attr.uid = is_own ? task->cred->euid : root == ID_NONE ? 0 : root;
+	inode->attr.gid = is_own ? task->cred->egid : root_group == ID_NONE ? 0 : root_group;
+}
+
+static long node_getattr(struct inode *inode, bool fresh, struct attr *out)
+{
+	if (!fresh)
+		owner_refresh(inode);
+	const struct place *place = place_of(inode);
+	size_t threads = 0;
+	if (place->entry->series && place->entry->series->of == SERIES_OF_THREADS) {
+		GUARD(&tasks_lock);
+		threads = place->pid->task ? place->pid->task->process->thread_count : 0;
+	}
+	GUARD(&inode->attr_lock);
+	*out = inode->attr;
+	out->nlink += threads; // sandboxes count their threads by it
+	return 0;
+}
+
+static long node_setattr(struct inode *inode, const struct attr_change *change)
+{
+	return change->mask & (ATTR_MODE | ATTR_UID | ATTR_GID) ? -EPERM : 0;
+}
+
+static long node_readlink(struct inode *inode, char *buffer)
+{
+	VIEW(view);
+	TRY(view_open(inode, &view));
+	if (view.entry->jump && !view.entry->show) {
+		OWNED_PATH(path);
+		TRY(view.entry->jump(&view, &path));
+		return path_to_text(&path, view.reader->fs, buffer);
+	}
+	TEXT(target, inode->fs->account);
+	TRY(view_show(&view, &target));
+	size_t len = MIN(target.len, (size_t)ABI_PATH_MAX - 1);
+	memcpy(buffer, target.data, len);
+	return (long)len;
+}
+
+static long node_jump(struct inode *inode, struct path *out)
+{
+	VIEW(view);
+	TRY(view_open(inode, &view));
+	return view.entry->jump(&view, out);
+}
+
+static long file_view_open(struct file *file, struct proc_view *out)
+{
+	long result = view_open(file->layer, out);
+	out->opener = file->cred;
+	return result == -ENOENT ? -ESRCH : result;
+}
+
+static long text_pread(struct file *file, struct iobuf *buf, off_t pos)
+{
+	struct snapshot *snapshot = file->private;
+	GUARD(&snapshot->lock);
+	if (!pos || !snapshot->made) {
+		VIEW(view);
+		TRY(file_view_open(file, &view));
+		text_free(&snapshot->text);
+		snapshot->made = false;
+		TRY(view_show(&view, &snapshot->text));
+		snapshot->made = true;
+	}
+	if ((size_t)pos >= snapshot->text.len)
+		return 0;
+	return iobuf_write(buf, snapshot->text.data + pos, snapshot->text.len - (size_t)pos);
+}
+
+static long text_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
+{
+	VIEW(view);
+	TRY(file_view_open(file, &view));
+	char text[ABI_PAGE];
+	size_t len = buf->left;
+	if (!view.entry->store || len >= sizeof text)
+		return -EINVAL;
+	if (iobuf_read(buf, text, len) != (long)len)
+		return -EFAULT;
+	text[len] = 0;
+	TRY(view.entry->store(&view, text));
+	return (long)len;
+}
+
+static void text_release(struct file *file)
+{
+	struct snapshot *snapshot = file->private;
+	text_free(&snapshot->text);
+	mem_free(snapshot);
+}
+
+static const struct file_ops text_ops = {
+	.pread = text_pread,
+	.pwrite = text_pwrite,
+	.release = text_release,
+};
+
+static long text_open(struct inode *inode, struct file *file)
+{
+	VIEW(view);
+	TRY(view_open(inode, &view));
+	if (view.entry->open)
+		return view.entry->open(&view, file);
+	struct snapshot *snapshot = NEW(file->account, struct snapshot);
+	if (!snapshot)
+		return -ENOMEM;
+	mutex_init(&snapshot->lock, RANK_FILE_POS);
+	snapshot->text.account = file->account;
+	file->private = snapshot;
+	file->ops = &text_ops;
+	return 0;
+}
+
+// Not even root may write what nothing would take.
+static long text_permission(struct inode *inode, const struct cred *cred, int access)
+{
+	if ((access & W_OK) && !(place_of(inode)->entry->mode & S_IWUSR))
+		return -EACCES;
+	return inode_permission_by_mode(inode, cred, access);
+}
+
+// A process may always see its own descriptors, even when they are shown as root's.
+static long private_permission(struct inode *inode, const struct cred *cred, int access)
+{
+	if (inode_permission_by_mode(inode, cred, access) == 0)
+		return 0;
+	GUARD(&tasks_lock);
+	const struct task *reader = task_current(), *task = place_of(inode)->pid->task;
+	return reader && task && reader->process == task->process ? 0 : -EACCES;
+}
+
+// The fixed child at `index`, or NULL.
+static const struct proc_entry *child_at(const struct proc_entry *directory, off_t index)
+{
+	const struct proc_entry *lists[] = { directory->children, directory->more_children };
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		for (const struct proc_entry *child = lists[i]; child && child->name; child++)
+			if (!index--)
+				return child;
+	return NULL;
+}
+
+static uint64_t child_ino(const struct inode *directory, const char *name)
+{
+	return hash_bytes(name, strlen(name), directory->attr.ino) >> 16 | 2;
+}
+
+static bool child_emit(struct file *file, struct dir_sink *sink, const char *name, mode_t mode,
+		       off_t next)
+{
+	return dir_emit(sink, name, child_ino(file->layer, name), mode, next);
+}
+
+static long directory_readdir(struct file *file, struct dir_sink *sink)
+{
+	VIEW(view);
+	TRY(view_open(file->layer, &view));
+	for (const struct proc_entry *child; (child = child_at(view.entry, sink->pos));)
+		if (!child_emit(file, sink, child->name, child->mode, sink->pos + 1))
+			return 0;
+	const struct proc_series *series = view.entry->series;
+	long number = MAX(sink->pos - SERIES_FIRST_POSITION, 0);
+	while (series && number < INT_MAX && (number = series->next(&view, number)) >= 0) {
+		char name[32];
+		snprintf(name, sizeof name, "%s%ld", series->member->name, number++);
+		if (!child_emit(file, sink, name, series->member->mode,
+				SERIES_FIRST_POSITION + number))
+			break;
+	}
+	return 0;
+}
+
+static const struct file_ops directory_file_ops = { .readdir = directory_readdir };
+
+static long directory_open(struct inode *inode, struct file *file)
+{
+	file->ops = &directory_file_ops;
+	return 0;
+}
+
+// The number in a member's name, which has no sign and no leading zero; or -ENOENT.
+static long member_number(const struct proc_series *series, const char *name)
+{
+	size_t prefix_len = strlen(series->member->name);
+	if (strncmp(name, series->member->name, prefix_len) != 0)
+		return -ENOENT;
+	const char *digits = name + prefix_len;
+	size_t count = strspn(digits, "0123456789");
+	if (!count || digits[count] || count > NUMBER_DIGITS_MAX || (digits[0] == '0' && count > 1))
+		return -ENOENT;
+	return strtol(digits, NULL, 10);
+}
+
+static void place_put(struct place *place)
+{
+	pid_putp(&place->pid);
+}
+
+// Moves `place` from a directory to its child, and gives the child's mode.
+static long place_descend(struct place *place, const struct proc_view *directory, const char *name)
+{
+	const struct proc_entry *lists[] = { place->entry->children, place->entry->more_children };
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		for (const struct proc_entry *child = lists[i]; child && child->name; child++)
+			if (strcmp(child->name, name) == 0)
+				return (place->entry = child)->mode;
+
+	const struct proc_series *series = place->entry->series;
+	long number = TRY(series ? member_number(series, name) : -ENOENT);
+	long mode = series->member->mode;
+	if (series->mode)
+		mode = (mode & S_IFMT) | TRY(series->mode(directory, number));
+	else if (series->next(directory, number) != number)
+		return -ENOENT;
+	place->entry = series->member;
+	place->outer_number = place->number;
+	place->number = number;
+	if (series->of == SERIES_OF_OTHERS)
+		return mode;
+	OWNED(pid) outer = MOVE(place->pid);
+	GUARD(&tasks_lock);
+	struct pid *pid = pid_find_locked(directory->ns, (pid_t)number);
+	if (!pid ||
+	    (directory->task && (!pid->task || pid->task->process != directory->task->process)))
+		return -ENOENT;
+	place->pid = pid_get(pid);
+	place->whole_process = series->of == SERIES_OF_PROCESSES;
+	return mode;
+}
+
+static struct inode *node_new(struct filesystem *fs, const struct place *place, mode_t mode,
+			      uint64_t ino);
+
+static long directory_lookup(struct inode *dir, const struct lookup *lookup, struct inode **out)
+{
+	VIEW(view);
+	TRY(view_open(dir, &view));
+	CLEANUP(place_put) struct place place = *place_of(dir);
+	if (place.pid)
+		pid_get(place.pid);
+	mode_t mode = (mode_t)TRY(place_descend(&place, &view, lookup->name));
+	struct inode *inode = lookup->cached;
+	if (inode && place_of(inode)->pid == place.pid && inode->attr.mode == mode)
+		inode_get(inode);
+	else
+		inode = node_new(dir->fs, &place, mode, child_ino(dir, lookup->name));
+	if (!inode)
+		return -ENOMEM;
+	owner_refresh(inode);
+	*out = inode;
+	return 0;
+}
+
+static void node_release(struct inode *inode)
+{
+	place_put(&container_of(inode, struct proc_node, inode)->place);
+	mem_free(inode);
+}
+
+#define NODE_OPS(...)                                                                      \
+	{                                                                                  \
+		.getattr = node_getattr, .setattr = node_setattr, .release = node_release, \
+		__VA_ARGS__                                                                \
+	}
+
+static const struct inode_ops *ops_for(const struct proc_entry *entry)
+{
+	static const struct inode_ops
+		text = NODE_OPS(.open = text_open, .permission = text_permission),
+		link = NODE_OPS(.readlink = node_readlink),
+		magic_link = NODE_OPS(.readlink = node_readlink, .jump = node_jump),
+		directory = NODE_OPS(.lookup = directory_lookup, .open = directory_open),
+		private_directory = NODE_OPS(.lookup = directory_lookup, .open = directory_open,
+					     .permission = private_permission);
+	if (S_ISDIR(entry->mode))
+		return entry->mode & S_IXOTH ? &directory : &private_directory;
+	if (S_ISLNK(entry->mode))
+		return entry->jump ? &magic_link : &link;
+	return &text;
+}
+
+static struct inode *node_new(struct filesystem *fs, const struct place *place, mode_t mode,
+			      uint64_t ino)
+{
+	struct proc_node *node = NEW(fs->account, struct proc_node);
+	if (!node)
+		return NULL;
+	struct attr attr = attr_of_new(mode, 0, 0, ino);
+	// One link tells find(1) that the subdirectories have not been counted.
+	if (place->entry->series && place->entry->series->of == SERIES_OF_THREADS)
+		attr.nlink = 2;
+	inode_init(&node->inode, fs, ops_for(place->entry), &attr);
+	node->inode.is_volatile = S_ISDIR(mode) && (place->pid || place->entry->series);
+	node->place = *place;
+	if (place->pid)
+		pid_get(place->pid);
+	return &node->inode;
+}
+
+long proc_tree_new(struct account *account, const struct filesystem_ops *type,
+		   const struct proc_entry *top, struct pid_ns *ns, struct inode **root)
+{
+	struct proc_tree *tree = NEW(account, struct proc_tree);
+	if (!tree)
+		return -ENOMEM;
+	filesystem_init(&tree->fs, type, account);
+	tree->ns = ns ? pid_ns_get(ns) : NULL;
+	OWNED(filesystem) fs = &tree->fs;
+	struct inode *inode = node_new(fs, &(struct place){ top }, top->mode, ROOT_INO);
+	if (!inode)
+		return -ENOMEM;
+	*root = inode;
+	return 0;
+}
+
+void proc_tree_release(struct filesystem *fs)
+{
+	pid_ns_putp(&container_of(fs, struct proc_tree, fs)->ns);
+	mem_free(fs);
+}
+
+long proc_parse_number(const char *text, long *out)
+{
+	char *end;
+	errno = 0;
+	long value = strtol(text, &end, 10);
+	if (errno || end == text || end[strspn(end, " \t\n")])
+		return -EINVAL;
+	*out = value;
+	return 0;
+}

@@ -1,0 +1,87 @@
+// /proc and /sys are static tables of entries. An inode is an entry together with what the numbers
+// in its path stand for: a task, a descriptor, a CPU.
+//
+// Locking: callbacks run with no lock later than RANK_INODE held.
+#pragma once
+
+#include "base/text.h"
+#include "fs/vfs/file.h"
+#include "sentry/task/task.h"
+
+// What a callback is asked about. All is borrowed.
+struct proc_view {
+	const struct proc_entry *entry;
+	struct task *reader;
+	const struct cred *opener;
+	struct pid_ns *ns;  // the mount's
+	struct task *task;  // in a task's directory
+	bool whole_process; // that is /proc/PID, not /proc/PID/task/TID
+	long number;	    // the last number in the path
+	long outer_number;  // the one before it
+};
+
+// The numbered children of a directory.
+struct proc_series {
+	const struct proc_entry *member; // its name is the prefix of theirs
+	// The lowest member from `from` up, or -1.
+	long (*next)(const struct proc_view *directory, long from);
+	// Optional: the permission bits of one that exists, which need not be listed; or -ENOENT.
+	long (*mode)(const struct proc_view *directory, long number);
+	enum { SERIES_OF_OTHERS, SERIES_OF_PROCESSES, SERIES_OF_THREADS } of;
+};
+
+struct proc_entry {
+	const char *name; // NULL ends a list
+	mode_t mode;
+	bool inspects; // the reader must be one who could trace the task
+	int argument;  // for a callback that serves several entries
+
+	// A directory's children.
+	const struct proc_entry *children, *more_children;
+	const struct proc_series *series;
+
+	// The contents of a file or the target of a symlink: fixed, or made by `show`.
+	const char *text;
+	long (*show)(const struct proc_view *view, struct text *out);
+	// Takes one write, of less than a page.
+	long (*store)(const struct proc_view *view, const char *text);
+	long (*jump)(const struct proc_view *view, struct path *out);
+	// For a file that is not text.
+	long (*open)(const struct proc_view *view, struct file *file);
+};
+
+#define PROC_DIR(title, ...)                                                   \
+	{                                                                      \
+		title, S_IFDIR | 0555, .children = (const struct proc_entry[]) \
+		{                                                              \
+			__VA_ARGS__, PROC_END                                  \
+		}                                                              \
+	}
+#define PROC_ENTRY(title, ...)     \
+	{                          \
+		title, __VA_ARGS__ \
+	}
+#define PROC_DIR_OF(title, ...) PROC_ENTRY(title, S_IFDIR | 0555, __VA_ARGS__)
+#define PROC_FILE(title, bits, ...) PROC_ENTRY(title, S_IFREG | (bits), .show = __VA_ARGS__)
+#define PROC_TEXT(title, line) PROC_ENTRY(title, S_IFREG | 0444, .text = line "\n")
+#define PROC_LINK(title, ...) PROC_ENTRY(title, S_IFLNK | 0777, __VA_ARGS__)
+#define PROC_END PROC_ENTRY(NULL, 0)
+
+// `ns` may be NULL if no entry is about tasks.
+MUST_USE long proc_tree_new(struct account *account, const struct filesystem_ops *type,
+			    const struct proc_entry *top, struct pid_ns *ns, struct inode **root);
+// The release operation of such a filesystem.
+void proc_tree_release(struct filesystem *fs);
+
+// A decimal number with nothing but white space around it, or -EINVAL.
+MUST_USE long proc_parse_number(const char *text, long *out);
+
+static inline uint64_t kib(uint64_t bytes)
+{
+	return bytes >> 10;
+}
+
+static inline int64_t ticks(int64_t ns)
+{
+	return ns / (SECOND / ABI_CLOCK_TICKS);
+}

@@ -1,0 +1,220 @@
+// The files of /proc/PID that show an address space.
+#include <elf.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+#include "sentry/mm/mm.h"
+#include "sentry/proc/tables.h"
+
+enum { MAPS_NAME_COLUMN = 73 };
+
+struct mm *proc_mm_of(struct task *task)
+{
+	GUARD(&tasks_lock);
+	return task->mm ? mm_get(task->mm) : NULL;
+}
+
+static void show_path(struct text *out, const struct path *path, struct fs_context *fs)
+{
+	char name[ABI_PATH_MAX];
+	long len = path_to_text(path, fs, name);
+	for (long at = 0; at < len; at++) {
+		long plain = (char *)(memchr(name + at, '\n', (size_t)(len - at)) ?: name + len) -
+			     (name + at);
+		text_append(out, name + at, (size_t)plain);
+		at += plain;
+		if (at < len)
+			text_printf(out, "\\012");
+	}
+}
+
+static void show_mapping_locked(struct text *out, const struct vma *vma, struct fs_context *fs)
+{
+	static const char *const kind_names[VMA_TRAMPOLINES] = {
+		[VMA_HEAP] = "[heap]",
+		[VMA_STACK] = "[stack]",
+		[VMA_VDSO] = "[vdso]",
+	};
+	const struct attr none = { 0 }, *attr = vma->file ? &vma->file->inode->attr : &none;
+	size_t line_start = out->len;
+	text_printf(out, "%08lx-%08lx %c%c%c%c %08lx %02x:%02x %lu ", vma->start, vma->end,
+		    vma->prot & PROT_READ ? 'r' : '-', vma->prot & PROT_WRITE ? 'w' : '-',
+		    vma->prot & PROT_EXEC ? 'x' : '-', vma->shared ? 's' : 'p',
+		    vma->file ? vma->offset : 0, major(attr->dev), minor(attr->dev), attr->ino);
+	const char *name = kind_names[vma->kind];
+	if (name || vma->file)
+		text_printf(out, "%*s%s", MAX(MAPS_NAME_COLUMN - (int)(out->len - line_start), 1),
+			    "", name ? name : "");
+	if (vma->file && !name)
+		show_path(out, &vma->file->path, fs);
+	text_printf(out, "\n");
+}
+
+// The host pages the guest, and tells only totals: see smaps_rollup.
+static void show_details_locked(struct text *out, const struct vma *vma)
+{
+	uint64_t size = kib(vma->end - vma->start);
+	text_printf(out, "Size:           %8lu kB\n", size);
+	text_printf(out, "KernelPageSize: %8lu kB\nMMUPageSize:    %8lu kB\n", kib(ABI_PAGE),
+		    kib(ABI_PAGE));
+	if (vma->locked)
+		text_printf(out, "Rss:            %8lu kB\n", size);
+	text_printf(out, "Locked:         %8lu kB\n", vma->locked ? size : 0);
+	const struct {
+		bool set;
+		const char *name;
+	} flags[] = {
+		{ vma->prot & PROT_READ, "rd" },
+		{ vma->prot & PROT_WRITE, "wr" },
+		{ vma->prot & PROT_EXEC, "ex" },
+		{ vma->shared, "sh" },
+		{ vma->max_prot & PROT_READ, "mr" },
+		{ vma->max_prot & PROT_WRITE, "mw" },
+		{ vma->max_prot & PROT_EXEC, "me" },
+		{ vma->shared, "ms" },
+		{ vma->grows_down, "gd" },
+		{ vma->locked, "lo" },
+		{ vma->dont_fork, "dc" },
+		{ vma->wipe_on_fork, "wf" },
+	};
+	text_printf(out, "VmFlags: ");
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
+		if (flags[i].set)
+			text_printf(out, "%s ", flags[i].name);
+	text_printf(out, "\n");
+}
+
+static long show_mappings(const struct proc_view *view, bool with_details, struct text *out)
+{
+	OWNED(mm) mm = proc_mm_of(view->task);
+	if (!mm)
+		return 0;
+	GUARD(&mm->lock);
+	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {
+		if (vma->kind == VMA_TRAMPOLINES)
+			continue;
+		show_mapping_locked(out, vma, view->reader->fs);
+		if (with_details)
+			show_details_locked(out, vma);
+	}
+	return 0;
+}
+
+long proc_show_maps(const struct proc_view *view, struct text *out)
+{
+	return show_mappings(view, false, out);
+}
+
+long proc_show_smaps(const struct proc_view *view, struct text *out)
+{
+	return show_mappings(view, true, out);
+}
+
+static struct mm_layout layout_of(struct mm *mm)
+{
+	GUARD(&mm->lock);
+	return mm->layout;
+}
+
+static void show_range(struct text *out, struct mm *mm, uint64_t start, uint64_t end)
+{
+	char chunk[ABI_PAGE];
+	for (size_t got = 1; start < end && got && !out->failed; start += got) {
+		got = mm_access(mm, start, chunk, MIN(end - start, sizeof chunk), false);
+		text_append(out, chunk, got);
+	}
+}
+
+long proc_show_cmdline(const struct proc_view *view, struct text *out)
+{
+	OWNED(mm) mm = proc_mm_of(view->task);
+	if (!mm)
+		return 0;
+	struct mm_layout layout = layout_of(mm);
+	show_range(out, mm, layout.arg_start, layout.arg_end);
+	if (!out->len || !out->data[out->len - 1])
+		return 0;
+	// setproctitle has overwritten the last NUL: the title is one string, and may run on.
+	if (layout.env_start == layout.arg_end)
+		show_range(out, mm, layout.env_start,
+			   MIN(layout.env_end, layout.env_start + ABI_PAGE));
+	out->len = MIN(strlen(out->data) + 1, out->len);
+	return 0;
+}
+
+long proc_show_environ(const struct proc_view *view, struct text *out)
+{
+	OWNED(mm) mm = proc_mm_of(view->task);
+	if (mm) {
+		struct mm_layout layout = layout_of(mm);
+		show_range(out, mm, layout.env_start, layout.env_end);
+	}
+	return 0;
+}
+
+long proc_show_auxv(const struct proc_view *view, struct text *out)
+{
+	OWNED(mm) mm = proc_mm_of(view->task);
+	if (!mm)
+		return 0;
+	struct mm_layout layout = layout_of(mm);
+	size_t words = 2;
+	while (words < AUXV_WORDS_MAX && layout.auxv[words - 2] != AT_NULL)
+		words += 2;
+	text_append(out, layout.auxv, words * sizeof layout.auxv[0]);
+	return 0;
+}
+
+static long mem_transfer(struct mm *mm, struct iobuf *buf, uint64_t address, bool write)
+{
+	char chunk[ABI_PAGE];
+	long done = 0;
+	while (mm && buf->left) {
+		size_t len = MIN(buf->left, sizeof chunk);
+		long moved = write ? iobuf_read(buf, chunk, len) : (long)len;
+		if (moved > 0)
+			moved = (long)mm_access(mm, address + (uint64_t)done, chunk, (size_t)moved,
+						write);
+		if (moved > 0 && !write)
+			moved = iobuf_write(buf, chunk, (size_t)moved);
+		if (moved <= 0)
+			return done ? done : moved ? moved : -EIO;
+		done += moved;
+		if ((size_t)moved < len)
+			break;
+	}
+	return done;
+}
+
+static long mem_pread(struct file *file, struct iobuf *buf, off_t pos)
+{
+	return mem_transfer(file->private, buf, (uint64_t)pos, false);
+}
+
+static long mem_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
+{
+	return mem_transfer(file->private, buf, (uint64_t)*pos, true);
+}
+
+static void mem_release(struct file *file)
+{
+	if (file->private)
+		mm_put(file->private);
+}
+
+// It keeps the address space that was there when it was opened, so an exec gains it nothing.
+long proc_open_mem(const struct proc_view *view, struct file *file)
+{
+	static const struct file_ops ops = {
+		.pread = mem_pread,
+		.pwrite = mem_pwrite,
+		.release = mem_release,
+	};
+	GUARD(&tasks_lock);
+	if (!task_may_inspect_locked(view->reader, view->task, true))
+		return -EACCES;
+	file->ops = &ops;
+	file->private = view->task->mm ? mm_get(view->task->mm) : NULL;
+	return 0;
+}

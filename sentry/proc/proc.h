@@ -1,0 +1,15 @@
+// The filesystems through which the kernel describes itself. Their files are made on first use.
+#pragma once
+
+#include "fs/vfs/mount.h"
+
+struct pid_ns;
+
+// A /proc that shows the processes of `ns`.
+MUST_USE long procfs_new(struct account *account, struct pid_ns *ns, struct inode **root);
+
+// Each is a filesystem_maker. procfs_make is for a task, and shows its pid namespace.
+MUST_USE long procfs_make(const struct mount_request *request, struct inode **root);
+// /sys. Its fs/cgroup holds the sandbox's limits even if nothing is mounted there.
+MUST_USE long sysfs_make(const struct mount_request *request, struct inode **root);
+MUST_USE long cgroupfs_make(const struct mount_request *request, struct inode **root);

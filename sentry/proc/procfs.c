@@ -1,0 +1,205 @@
+// The top of /proc: the sandbox as a whole.
+#include <linux/magic.h>
+#include <string.h>
+
+#include "sentry/namespace/uts.h"
+#include "sentry/proc/proc.h"
+#include "sentry/proc/tables.h"
+#include "sentry/system/load.h"
+#include "sentry/system/machine.h"
+
+static long show_self(const struct proc_view *view, struct text *out)
+{
+	pid_t process = pid_number(view->reader->process->pid, view->ns);
+	text_printf(out, "%d", process);
+	return process ? 0 : -ENOENT;
+}
+
+static long show_thread_self(const struct proc_view *view, struct text *out)
+{
+	TRY(show_self(view, out));
+	text_printf(out, "/task/%d", pid_number(view->reader->pid, view->ns));
+	return 0;
+}
+
+// Every CPU is the host's first, as one core of a single package.
+static void show_cpu(struct text *out, int cpu)
+{
+	const struct {
+		const char *key;
+		int value;
+	} own[] = {
+		{ "processor\t", cpu },		 { "physical id\t", 0 },
+		{ "siblings\t", machine.cpus },	 { "core id\t\t", cpu },
+		{ "cpu cores\t", machine.cpus }, { "apicid\t\t", cpu },
+		{ "initial apicid\t", cpu },
+	};
+	const char *line = *machine.cpuinfo ? machine.cpuinfo : "processor\t: 0\n";
+	for (const char *end; (end = strchr(line, '\n')); line = end + 1) {
+		size_t i = 0;
+		while (i < ARRAY_SIZE(own) && strncmp(line, own[i].key, strlen(own[i].key)) != 0)
+			i++;
+		if (i < ARRAY_SIZE(own))
+			text_printf(out, "%s: %d\n", own[i].key, own[i].value);
+		else
+			text_append(out, line, (size_t)(end + 1 - line));
+	}
+	text_printf(out, "\n");
+}
+
+static long show_cpuinfo(const struct proc_view *view, struct text *out)
+{
+	for (int cpu = 0; cpu < machine.cpus; cpu++)
+		show_cpu(out, cpu);
+	return 0;
+}
+
+// The page cache is the host's, which gives it up on demand, so it counts as free.
+static long show_meminfo(const struct proc_view *view, struct text *out)
+{
+	struct memory_use use = memory_measure(view->reader);
+	const struct {
+		const char *label;
+		uint64_t bytes;
+	} lines[] = {
+		{ "MemTotal:", machine_memory() },
+		{ "MemFree:", use.free },
+		{ "MemAvailable:", use.free },
+		{ "Buffers:" },
+		{ "Cached:", use.shared },
+		{ "SwapCached:" },
+		{ "Active:", use.anonymous + use.shared },
+		{ "Inactive:" },
+		{ "Active(anon):", use.anonymous + use.shared },
+		{ "Inactive(anon):" },
+		{ "Active(file):" },
+		{ "Inactive(file):" },
+		{ "SwapTotal:" },
+		{ "SwapFree:" },
+		{ "Dirty:" },
+		{ "Writeback:" },
+		{ "AnonPages:", use.anonymous },
+		{ "Mapped:", use.mapped_files },
+		{ "Shmem:", use.shared },
+		{ "Slab:", use.kernel },
+		{ "SReclaimable:" },
+		{ "SUnreclaim:", use.kernel },
+		{ "CommitLimit:", machine_memory() },
+		{ "Committed_AS:", use.used },
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
+		text_printf(out, "%-16s%8lu kB\n", lines[i].label, kib(lines[i].bytes));
+	return 0;
+}
+
+static long show_vmstat(const struct proc_view *view, struct text *out)
+{
+	struct memory_use use = memory_measure(view->reader);
+	text_printf(out, "nr_free_pages %lu\nnr_anon_pages %lu\nnr_mapped %lu\nnr_shmem %lu\n",
+		    use.free / ABI_PAGE, use.anonymous / ABI_PAGE, use.mapped_files / ABI_PAGE,
+		    use.shared / ABI_PAGE);
+	text_printf(out, "pgpgin 0\npgpgout 0\npswpin 0\npswpout 0\n");
+	return 0;
+}
+
+// Time that other sandboxes or the host used counts as idle.
+static int64_t idle_ns(int64_t uptime, struct usage usage)
+{
+	return MAX(uptime * machine.cpus - usage.user_ns - usage.system_ns, 0);
+}
+
+static void show_cpu_times(struct text *out, struct usage usage, int64_t idle, int share)
+{
+	text_printf(out, " %ld 0 %ld %ld 0 0 0 0 0 0\n", ticks(usage.user_ns / share),
+		    ticks(usage.system_ns / share), ticks(idle / share));
+}
+
+static long show_stat(const struct proc_view *view, struct text *out)
+{
+	struct usage usage = usage_measure(view->reader);
+	struct activity activity = activity_measure(view->reader);
+	int64_t uptime = clock_read(CLOCK_BOOTTIME), idle = idle_ns(uptime, usage);
+	text_printf(out, "cpu ");
+	show_cpu_times(out, usage, idle, 1);
+	for (int cpu = 0; cpu < machine.cpus; cpu++) {
+		text_printf(out, "cpu%d", cpu);
+		show_cpu_times(out, usage, idle, machine.cpus);
+	}
+	text_printf(out, "intr 0\nctxt %lu\nbtime %ld\nprocesses %lu\n", usage.sleeps,
+		    (clock_read(CLOCK_REALTIME) - uptime) / SECOND, activity.forks);
+	text_printf(out, "procs_running %zu\nprocs_blocked 0\nsoftirq 0 0 0 0 0 0 0 0 0 0 0\n",
+		    activity.running);
+	return 0;
+}
+
+static void show_hundredths(struct text *out, int64_t hundredths, char end)
+{
+	text_printf(out, "%ld.%02ld%c", hundredths / 100, hundredths % 100, end);
+}
+
+static long show_uptime(const struct proc_view *view, struct text *out)
+{
+	int64_t uptime = clock_read(CLOCK_BOOTTIME);
+	show_hundredths(out, ticks(uptime), ' ');
+	show_hundredths(out, ticks(idle_ns(uptime, usage_measure(view->reader))), '\n');
+	return 0;
+}
+
+static long show_loadavg(const struct proc_view *view, struct text *out)
+{
+	struct activity activity = activity_measure(view->reader);
+	for (int i = 0; i < LOAD_AVERAGES; i++)
+		show_hundredths(out, (int64_t)(activity.loads[i] * 100 >> LOAD_SHIFT), ' ');
+	text_printf(out, "%zu/%zu %d\n", activity.running, activity.tasks,
+		    READ_ONCE(task_pid_ns(view->reader)->last));
+	return 0;
+}
+
+static const struct proc_entry top_entries[] = {
+	PROC_TEXT("cgroups", "#subsys_name\thierarchy\tnum_cgroups\tenabled\ncpuset\t0\t1\t1\n"
+			     "cpu\t0\t1\t1\ncpuacct\t0\t1\t1\nmemory\t0\t1\t1\npids\t0\t1\t1"),
+	PROC_TEXT("cmdline", ""),
+	PROC_FILE("cpuinfo", 0444, show_cpuinfo),
+	PROC_TEXT("devices", "Character devices:\n  1 mem\n  5 /dev/tty\n  5 /dev/ptmx\n128 ptm\n"
+			     "136 pts\n\nBlock devices:"),
+	{ "diskstats", S_IFREG | 0444, .text = "" },
+	PROC_TEXT("filesystems", "nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tcgroup2\n"
+				 "nodev\tsockfs\nnodev\tpipefs\nnodev\tdevpts\nnodev\tmqueue\n"
+				 "nodev\toverlay"),
+	PROC_FILE("loadavg", 0444, show_loadavg),
+	PROC_FILE("meminfo", 0444, show_meminfo),
+	{ "modules", S_IFREG | 0444, .text = "" },
+	PROC_LINK("mounts", .text = "self/mounts"),
+	PROC_TEXT("partitions", "major minor  #blocks  name\n"),
+	PROC_LINK("self", .show = show_self),
+	PROC_FILE("stat", 0444, show_stat),
+	PROC_TEXT("swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority"),
+	PROC_DIR_OF("sys", .children = proc_sysctls),
+	PROC_LINK("thread-self", .show = show_thread_self),
+	PROC_DIR("tty", PROC_TEXT("drivers",
+				  "/dev/tty             /dev/tty        5       0 system:/dev/tty\n"
+				  "/dev/ptmx            /dev/ptmx       5       2 system\n"
+				  "pty_slave            /dev/pts      136 0-1048575 pty:slave\n"
+				  "pty_master           /dev/ptm      128 0-1048575 pty:master")),
+	PROC_FILE("uptime", 0444, show_uptime),
+	PROC_TEXT("version", "Linux version " KERNEL_RELEASE " (picket) " KERNEL_VERSION),
+	PROC_FILE("vmstat", 0444, show_vmstat),
+	PROC_END,
+};
+
+long procfs_new(struct account *account, struct pid_ns *ns, struct inode **root)
+{
+	static const struct filesystem_ops type = { "proc", PROC_SUPER_MAGIC,
+						    .release = proc_tree_release };
+	static const struct proc_entry top =
+		PROC_DIR_OF("", .children = top_entries, .series = &proc_processes);
+	return proc_tree_new(account, &type, &top, ns, root);
+}
+
+long procfs_make(const struct mount_request *request, struct inode **root)
+{
+	struct pid_ns *ns = task_pid_ns(task_current());
+	if (!cred_capable_in(request->cred, ns->owner, CAP_SYS_ADMIN))
+		return -EPERM;
+	return procfs_new(request->account, ns, root);
+}

@@ -1,0 +1,365 @@
+// The files of /proc/PID that give a task's state and figures.
+//
+// Linux: page faults are the host's and are shown as 0.
+#include <sched.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "sentry/file/fdtable.h"
+#include "sentry/mm/mm.h"
+#include "sentry/proc/tables.h"
+#include "sentry/signal/signal.h"
+#include "sentry/system/load.h"
+#include "sentry/system/machine.h"
+#include "sentry/system/priority.h"
+
+enum { FLAG_FORKED_WITHOUT_EXEC = 0x40, FLAG_EXITING = 0x4, FLAG_RANDOMIZED = 0x400000 };
+
+// In bytes.
+struct footprint {
+	bool exists;
+	uint64_t size, locked, data, stack, program, libraries;
+	struct gofer_resident resident;
+	uint64_t rss;
+	struct mm_layout layout;
+};
+
+static struct footprint footprint_of(struct task *task)
+{
+	OWNED(mm) mm = proc_mm_of(task);
+	if (!mm)
+		return (struct footprint){ false };
+	struct footprint f = { true, .resident = resident_of(mm) };
+	f.rss = f.resident.anonymous + f.resident.file + f.resident.shared;
+	GUARD(&mm->lock);
+	f.layout = mm->layout;
+	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {
+		uint64_t len = vma->kind == VMA_TRAMPOLINES ? 0 : vma->end - vma->start;
+		f.size += len;
+		f.locked += vma->locked ? len : 0;
+		if (vma->kind == VMA_STACK)
+			f.stack += len;
+		else if ((vma->prot & PROT_WRITE) && !vma->shared)
+			f.data += len;
+		else if (vma->prot & PROT_EXEC)
+			*(vma->file == mm->executable ? &f.program : &f.libraries) += len;
+	}
+	return f;
+}
+
+long proc_show_statm(const struct proc_view *view, struct text *out)
+{
+	struct footprint f = footprint_of(view->task);
+	text_printf(out, "%lu %lu %lu %lu 0 %lu 0\n", f.size / ABI_PAGE, f.rss / ABI_PAGE,
+		    (f.rss - f.resident.anonymous) / ABI_PAGE, f.program / ABI_PAGE,
+		    (f.data + f.stack) / ABI_PAGE);
+	return 0;
+}
+
+static void show_size(struct text *out, const char *label, uint64_t bytes)
+{
+	text_printf(out, "%s:\t%8lu kB\n", label, kib(bytes));
+}
+
+long proc_show_smaps_rollup(const struct proc_view *view, struct text *out)
+{
+	struct footprint f = footprint_of(view->task);
+	if (!f.exists)
+		return -ESRCH;
+	text_printf(out, "%08lx-%08lx ---p 00000000 00:00 0 [rollup]\n", f.layout.code_start,
+		    f.layout.env_end);
+	show_size(out, "Rss", f.rss);
+	show_size(out, "Anonymous", f.resident.anonymous);
+	show_size(out, "Swap", f.resident.swapped);
+	show_size(out, "Locked", f.locked);
+	return 0;
+}
+
+static struct usage usage_locked(const struct proc_view *view)
+{
+	return view->whole_process ? process_usage_locked(view->task->process)
+				   : task_usage_locked(view->task);
+}
+
+static pid_t parent_number_locked(const struct proc_view *view)
+{
+	const struct process *parent = view->task->process->parent;
+	return parent ? pid_number(parent->pid, view->ns) : 0;
+}
+
+// A leader that has exited counts for as long as it is a zombie.
+static size_t thread_count_locked(const struct process *process)
+{
+	return process->thread_count + (process->leader && process->leader->exited);
+}
+
+struct dispositions {
+	sigbits ignored, caught;
+};
+
+static struct dispositions dispositions_locked(const struct process *process)
+{
+	struct dispositions all = { 0 };
+	for (int signal = 1; process->signals.actions && signal <= ABI_NSIG; signal++) {
+		uint64_t handler = process->signals.actions->of[signal].handler;
+		if (handler != (uintptr_t)SIG_DFL)
+			*(handler == (uintptr_t)SIG_IGN ? &all.ignored : &all.caught) |=
+				SIGBIT(signal);
+	}
+	return all;
+}
+
+long proc_show_stat(const struct proc_view *view, struct text *out)
+{
+	struct task *task = view->task;
+	const struct process *process = task->process;
+	const struct scheduling *scheduling = &task->scheduling;
+	struct footprint f = footprint_of(task);
+	GUARD(&tasks_lock);
+	bool may_inspect = task_may_inspect_locked(view->reader, task, true);
+	struct mm_layout layout = may_inspect ? f.layout : (struct mm_layout){ f.exists, f.exists };
+	struct usage own = usage_locked(view), children = process->children_usage;
+	struct dispositions dispositions = dispositions_locked(process);
+	const sigbits classic = 0x7fffffff;
+
+	text_printf(out, "%d (%s) %c %d %d %d ", pid_number(task->pid, view->ns), task->name,
+		    task_state_locked(task), parent_number_locked(view),
+		    pid_number(process->group, view->ns), pid_number(process->session, view->ns));
+	text_printf(out, "0 -1 ");
+	text_printf(out, "%u 0 0 0 0 %ld %ld %ld %ld ",
+		    FLAG_RANDOMIZED | (process->has_execed ? 0 : FLAG_FORKED_WITHOUT_EXEC) |
+			    (task->exited ? FLAG_EXITING : 0),
+		    ticks(own.user_ns), ticks(own.system_ns), ticks(children.user_ns),
+		    ticks(children.system_ns));
+	text_printf(out, "%d %d %zu 0 %ld %lu %lu %lu ",
+		    scheduling->priority ? -1 - scheduling->priority : scheduling->nice - NICE_MIN,
+		    scheduling->nice, thread_count_locked(process), ticks(task->started_at), f.size,
+		    f.rss / ABI_PAGE, task_limit(task, RLIMIT_RSS));
+	text_printf(out, "%lu %lu %lu 0 0 %lu %lu %lu %lu ", layout.code_start, layout.code_end,
+		    layout.stack_start, task->signals.queue.pending & classic,
+		    signal_blocked_locked(task) & classic, dispositions.ignored & classic,
+		    dispositions.caught & classic);
+	text_printf(out, "0 0 0 %d %d %d %d 0 0 0 ",
+		    task == process->leader ? process->exit_signal : -1, task_cpu_locked(task),
+		    scheduling->priority, scheduling->policy);
+	text_printf(out, "%lu %lu %lu %lu %lu %lu %lu %d\n", layout.data_start, layout.data_end,
+		    layout.brk_start, layout.arg_start, layout.arg_end, layout.env_start,
+		    layout.env_end, may_inspect && process->zombie ? process->wait_status : 0);
+	return 0;
+}
+
+static const char *state_name(char state)
+{
+	switch (state) {
+	case 'R':
+		return "running";
+	case 'S':
+		return "sleeping";
+	case 'T':
+		return "stopped";
+	case 't':
+		return "tracing stop";
+	default:
+		return "zombie";
+	}
+}
+
+static void show_name_locked(struct text *out, const struct task *task)
+{
+	text_printf(out, "Name:\t");
+	for (const char *c = task->name; *c; c++)
+		if (*c == '\n' || *c == '\\')
+			text_printf(out, "\\%c", *c == '\n' ? 'n' : *c);
+		else
+			text_append(out, c, 1);
+	text_printf(out, "\n");
+}
+
+// Its number in each namespace from the mount's down to the task's.
+static void show_numbers(struct text *out, const char *label, const struct proc_view *view,
+			 const struct pid *pid)
+{
+	text_printf(out, "%s:", label);
+	for (int level = view->ns->level; level <= task_pid_ns(view->task)->level; level++) {
+		const struct pid_ns *ns = task_pid_ns(view->task);
+		while (ns->level > level)
+			ns = ns->parent;
+		text_printf(out, "\t%d", pid_number(pid, ns));
+	}
+	text_printf(out, "\n");
+}
+
+static void show_identity_locked(struct text *out, const struct proc_view *view)
+{
+	const struct task *task = view->task;
+	const struct process *process = task->process;
+	const struct cred *cred = task->cred, *opener = view->opener;
+	show_name_locked(out, task);
+	if (task->fs)
+		text_printf(out, "Umask:\t%04o\n", task->fs->umask);
+	char state = task_state_locked(task);
+	text_printf(out, "State:\t%c (%s)\n", state, state_name(state));
+	text_printf(out, "Tgid:\t%d\nNgid:\t0\nPid:\t%d\nPPid:\t%d\nTracerPid:\t0\n",
+		    pid_number(process->pid, view->ns), pid_number(task->pid, view->ns),
+		    parent_number_locked(view));
+	text_printf(out, "Uid:\t%u\t%u\t%u\t%u\n", cred_show_uid(opener, cred->uid),
+		    cred_show_uid(opener, cred->euid), cred_show_uid(opener, cred->suid),
+		    cred_show_uid(opener, cred->fsuid));
+	text_printf(out, "Gid:\t%u\t%u\t%u\t%u\n", cred_show_gid(opener, cred->gid),
+		    cred_show_gid(opener, cred->egid), cred_show_gid(opener, cred->sgid),
+		    cred_show_gid(opener, cred->fsgid));
+	text_printf(out, "FDSize:\t%d\nGroups:\t", task->fds ? READ_ONCE(task->fds->capacity) : 0);
+	for (size_t i = 0; cred->groups && i < cred->groups->count; i++)
+		text_printf(out, i ? " %u" : "%u", cred_show_gid(opener, cred->groups->ids[i]));
+	text_printf(out, " \n");
+	show_numbers(out, "NStgid", view, process->pid);
+	show_numbers(out, "NSpid", view, task->pid);
+	show_numbers(out, "NSpgid", view, process->group);
+	show_numbers(out, "NSsid", view, process->session);
+	text_printf(out, "Kthread:\t0\n");
+}
+
+static void show_footprint(struct text *out, const struct footprint *f)
+{
+	show_size(out, "VmPeak", f->size);
+	show_size(out, "VmSize", f->size);
+	show_size(out, "VmLck", f->locked);
+	show_size(out, "VmPin", 0);
+	show_size(out, "VmHWM", MAX(f->resident.peak, f->rss));
+	show_size(out, "VmRSS", f->rss);
+	show_size(out, "RssAnon", f->resident.anonymous);
+	show_size(out, "RssFile", f->resident.file);
+	show_size(out, "RssShmem", f->resident.shared);
+	show_size(out, "VmData", f->data);
+	show_size(out, "VmStk", f->stack);
+	show_size(out, "VmExe", f->program);
+	show_size(out, "VmLib", f->libraries);
+	show_size(out, "VmSwap", f->resident.swapped);
+}
+
+static void show_signals_locked(struct text *out, const struct task *task)
+{
+	const struct process *process = task->process;
+	struct dispositions dispositions = dispositions_locked(process);
+	text_printf(out, "SigQ:\t%zu/%lu\n",
+		    process->signals.queue.count + task->signals.queue.count,
+		    task_limit(task, RLIMIT_SIGPENDING));
+	text_printf(out, "SigPnd:\t%016lx\nShdPnd:\t%016lx\n", task->signals.queue.pending,
+		    process->signals.queue.pending);
+	text_printf(out, "SigBlk:\t%016lx\nSigIgn:\t%016lx\nSigCgt:\t%016lx\n",
+		    signal_blocked_locked(task), dispositions.ignored, dispositions.caught);
+}
+
+long proc_show_status(const struct proc_view *view, struct text *out)
+{
+	const struct task *task = view->task;
+	struct footprint footprint = footprint_of(view->task);
+	GUARD(&tasks_lock);
+	const struct cred *cred = task->cred;
+	show_identity_locked(out, view);
+	if (footprint.exists)
+		show_footprint(out, &footprint);
+	text_printf(out, "Threads:\t%zu\n", thread_count_locked(task->process));
+	show_signals_locked(out, task);
+	text_printf(out, "CapInh:\t%016lx\nCapPrm:\t%016lx\nCapEff:\t%016lx\n", cred->inheritable,
+		    cred->permitted, cred->effective);
+	text_printf(out, "CapBnd:\t%016lx\nCapAmb:\t%016lx\nNoNewPrivs:\t%d\n", cred->bounding,
+		    cred->ambient, task->no_new_privs);
+	text_printf(out, "Seccomp:\t0\nCpus_allowed:\t");
+	proc_show_cpu_mask(out, task->scheduling.affinity);
+	text_printf(out, "Cpus_allowed_list:\t");
+	proc_show_cpu_list(out, task->scheduling.affinity);
+	text_printf(out, "Mems_allowed:\t1\nMems_allowed_list:\t0\n");
+	text_printf(out, "voluntary_ctxt_switches:\t%lu\nnonvoluntary_ctxt_switches:\t0\n",
+		    task_usage_locked(task).sleeps);
+	return 0;
+}
+
+long proc_show_schedstat(const struct proc_view *view, struct text *out)
+{
+	GUARD(&tasks_lock);
+	struct usage usage = task_usage_locked(view->task);
+	text_printf(out, "%ld 0 %lu\n", usage.user_ns + usage.system_ns, usage.sleeps + 1);
+	return 0;
+}
+
+static void show_limit(struct text *out, uint64_t limit)
+{
+	if (limit == RLIM_INFINITY)
+		text_printf(out, "%-20s ", "unlimited");
+	else
+		text_printf(out, "%-20lu ", limit);
+}
+
+long proc_show_limits(const struct proc_view *view, struct text *out)
+{
+	static const struct {
+		const char *name, *unit;
+	} resources[RLIM_NLIMITS] = {
+		[RLIMIT_CPU] = { "cpu time", "seconds" },
+		[RLIMIT_FSIZE] = { "file size", "bytes" },
+		[RLIMIT_DATA] = { "data size", "bytes" },
+		[RLIMIT_STACK] = { "stack size", "bytes" },
+		[RLIMIT_CORE] = { "core file size", "bytes" },
+		[RLIMIT_RSS] = { "resident set", "bytes" },
+		[RLIMIT_NPROC] = { "processes", "processes" },
+		[RLIMIT_NOFILE] = { "open files", "files" },
+		[RLIMIT_MEMLOCK] = { "locked memory", "bytes" },
+		[RLIMIT_AS] = { "address space", "bytes" },
+		[RLIMIT_LOCKS] = { "file locks", "locks" },
+		[RLIMIT_SIGPENDING] = { "pending signals", "signals" },
+		[RLIMIT_MSGQUEUE] = { "msgqueue size", "bytes" },
+		[RLIMIT_NICE] = { "nice priority", "" },
+		[RLIMIT_RTPRIO] = { "realtime priority", "" },
+		[RLIMIT_RTTIME] = { "realtime timeout", "us" },
+	};
+	text_printf(out, "%-25s %-20s %-20s %-10s\n", "Limit", "Soft Limit", "Hard Limit", "Units");
+	GUARD(&tasks_lock);
+	for (int i = 0; i < RLIM_NLIMITS; i++) {
+		text_printf(out, "Max %-21s ", resources[i].name);
+		show_limit(out, view->task->process->limits[i].rlim_cur);
+		show_limit(out, view->task->process->limits[i].rlim_max);
+		text_printf(out, *resources[i].unit ? "%-10s\n" : "%s\n", resources[i].unit);
+	}
+	return 0;
+}
+
+// What reaches a disk is the host's business.
+long proc_show_io(const struct proc_view *view, struct text *out)
+{
+	const struct io_counters *io = &view->task->process->io;
+	text_printf(out, "rchar: %lu\nwchar: %lu\nsyscr: %lu\nsyscw: %lu\n", io->read_bytes,
+		    io->written_bytes, io->reads, io->writes);
+	text_printf(out, "read_bytes: 0\nwrite_bytes: 0\ncancelled_write_bytes: 0\n");
+	return 0;
+}
+
+static bool has_cpu(const uint64_t *mask, int cpu)
+{
+	return cpu < machine.cpus && (mask[cpu / 64] >> (cpu % 64) & 1);
+}
+
+void proc_show_cpu_list(struct text *out, const uint64_t *mask)
+{
+	const char *separator = "";
+	for (int cpu = 0; cpu < machine.cpus; cpu++) {
+		if (!has_cpu(mask, cpu))
+			continue;
+		int first = cpu;
+		while (has_cpu(mask, cpu + 1))
+			cpu++;
+		text_printf(out, "%s%d", separator, first);
+		if (cpu > first)
+			text_printf(out, "-%d", cpu);
+		separator = ",";
+	}
+	text_printf(out, "\n");
+}
+
+void proc_show_cpu_mask(struct text *out, const uint64_t *mask)
+{
+	int digits = (machine.cpus - 1) % 32 / 4 + 1;
+	for (int half = (machine.cpus - 1) / 32; half >= 0; half--, digits = 8)
+		text_printf(out, "%0*x%c", digits, (uint32_t)(mask[half / 2] >> (half % 2 * 32)),
+			    half ? ',' : '\n');
+}

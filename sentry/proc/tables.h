@@ -1,0 +1,25 @@
+// The parts of /proc, each in its own file.
+#pragma once
+
+#include "sentry/proc/entry.h"
+
+// What both /proc/PID and /proc/PID/task/TID hold, and the series of /proc/PID.
+extern const struct proc_series proc_processes;
+// /proc/sys.
+extern const struct proc_entry proc_sysctls[];
+
+// The task's address space, or NULL once it has exited.
+struct mm *proc_mm_of(struct task *task);
+// A CPU mask as "0-3,8", and as "00000000,0000010f".
+void proc_show_cpu_list(struct text *out, const uint64_t *mask);
+void proc_show_cpu_mask(struct text *out, const uint64_t *mask);
+
+typedef long proc_show(const struct proc_view *view, struct text *out);
+
+// status.c
+proc_show proc_show_stat, proc_show_statm, proc_show_status, proc_show_limits, proc_show_io,
+	proc_show_schedstat, proc_show_smaps_rollup;
+
+// memory.c
+proc_show proc_show_maps, proc_show_smaps, proc_show_cmdline, proc_show_environ, proc_show_auxv;
+MUST_USE long proc_open_mem(const struct proc_view *view, struct file *file);

@@ -1,0 +1,326 @@
+// /proc/PID and /proc/PID/task/TID.
+#include <string.h>
+
+#include "sentry/file/fdtable.h"
+#include "sentry/mm/mm.h"
+#include "sentry/namespace/handle.h"
+#include "sentry/namespace/user.h"
+#include "sentry/proc/tables.h"
+#include "sentry/system/load.h"
+
+enum { OOM_ADJUSTMENT_MAX = 1000 };
+
+static long jump_to_executable(const struct proc_view *view, struct path *out)
+{
+	OWNED(mm) mm = proc_mm_of(view->task);
+	if (!mm)
+		return -ENOENT;
+	GUARD(&mm->lock);
+	if (!mm->executable)
+		return -ENOENT;
+	*out = path_get(&mm->executable->path);
+	return 0;
+}
+
+static long jump_to_cwd(const struct proc_view *view, struct path *out)
+{
+	GUARD(&tasks_lock);
+	if (!view->task->fs)
+		return -ENOENT;
+	*out = fs_context_cwd(view->task->fs);
+	return 0;
+}
+
+static long jump_to_root(const struct proc_view *view, struct path *out)
+{
+	GUARD(&tasks_lock);
+	if (!view->task->fs)
+		return -ENOENT;
+	*out = fs_context_root(view->task->fs);
+	return 0;
+}
+
+static struct file *file_at(const struct proc_view *view, long fd, bool *close_on_exec)
+{
+	GUARD(&tasks_lock);
+	return view->task->fds ? fd_get_any(view->task->fds, (int)fd, close_on_exec) : NULL;
+}
+
+static long next_descriptor(const struct proc_view *directory, long from)
+{
+	GUARD(&tasks_lock);
+	return directory->task->fds ? fd_next(directory->task->fds, (int)from) : -1;
+}
+
+// Holds no reference, since a lookup may not release a file.
+static long descriptor_link_mode(const struct proc_view *directory, long fd)
+{
+	GUARD(&tasks_lock);
+	struct fdtable *table = directory->task->fds;
+	if (!table)
+		return -ENOENT;
+	GUARD(&table->lock);
+	const struct file *file = fd < table->capacity ? table->slots[fd].file : NULL;
+	if (!file)
+		return -ENOENT;
+	return (file->readable ? S_IRUSR | S_IXUSR : 0) | (file->writable ? S_IWUSR | S_IXUSR : 0);
+}
+
+static long jump_to_descriptor(const struct proc_view *view, struct path *out)
+{
+	OWNED(file) file = file_at(view, view->number, NULL);
+	if (!file)
+		return -ENOENT;
+	*out = path_get(&file->path);
+	return 0;
+}
+
+static long show_descriptor(const struct proc_view *view, struct text *out)
+{
+	bool close_on_exec;
+	OWNED(file) file = file_at(view, view->number, &close_on_exec);
+	if (!file)
+		return -ENOENT;
+	text_printf(out, "pos:\t%ld\nflags:\t0%o\nmnt_id:\t%d\nino:\t%lu\n", READ_ONCE(file->pos),
+		    file->flags | (close_on_exec ? O_CLOEXEC : 0), file->path.mount->id,
+		    file->inode->attr.ino);
+	if (file->ops && file->ops->show_fdinfo)
+		file->ops->show_fdinfo(file, out);
+	return 0;
+}
+
+static const struct proc_series descriptor_links = {
+	&(const struct proc_entry)PROC_LINK("", .inspects = true, .jump = jump_to_descriptor),
+	next_descriptor,
+	descriptor_link_mode,
+};
+
+static const struct proc_series descriptor_texts = {
+	&(const struct proc_entry)PROC_FILE("", 0444, show_descriptor, .inspects = true),
+	next_descriptor,
+};
+
+static long show_mounts(const struct proc_view *view, struct text *out)
+{
+	OWNED(namespaces) ns = NULL;
+	OWNED(fs_context) fs = NULL;
+	{
+		GUARD(&tasks_lock);
+		if (!view->task->ns || !view->task->fs)
+			return -EINVAL;
+		ns = namespaces_get(view->task->ns);
+		fs = fs_context_get(view->task->fs);
+	}
+	mount_ns_show(ns->mount, fs, view->entry->argument, out);
+	return 0;
+}
+
+static long show_comm(const struct proc_view *view, struct text *out)
+{
+	GUARD(&tasks_lock);
+	text_printf(out, "%s\n", view->task->name);
+	return 0;
+}
+
+static long store_comm(const struct proc_view *view, const char *text)
+{
+	if (view->task->process != view->reader->process)
+		return -EINVAL;
+	GUARD(&tasks_lock);
+	strncpy(view->task->name, text, TASK_NAME_SIZE - 1);
+	return 0;
+}
+
+static long show_children(const struct proc_view *view, struct text *out)
+{
+	GUARD(&tasks_lock);
+	struct process *process = view->task->process;
+	if (view->task == process->leader) // children belong to the process here, not to a thread
+		LIST_FOR_EACH(child, &process->children, struct process, sibling_node)
+			text_printf(out, "%d ", pid_number(child->pid, view->ns));
+	return 0;
+}
+
+static long show_personality(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%08x\n", READ_ONCE(view->task->personality));
+	return 0;
+}
+
+static long show_timer_slack(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%lu\n", READ_ONCE(view->task->timer_slack_ns));
+	return 0;
+}
+
+static long show_oom_adjustment(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%d\n", READ_ONCE(view->task->process->oom_score_adj));
+	return 0;
+}
+
+static long store_oom_adjustment(const struct proc_view *view, const char *text)
+{
+	long value;
+	TRY(proc_parse_number(text, &value));
+	if (value < -OOM_ADJUSTMENT_MAX || value > OOM_ADJUSTMENT_MAX)
+		return -EINVAL;
+	GUARD(&tasks_lock);
+	int *adjustment = &view->task->process->oom_score_adj;
+	if (value < MIN(*adjustment, 0) && !cred_capable(view->reader->cred, CAP_SYS_RESOURCE))
+		return -EACCES;
+	*adjustment = (int)value;
+	return 0;
+}
+
+static struct user_ns *user_ns_of(const struct task *task)
+{
+	GUARD(&tasks_lock);
+	return user_ns_get(task->cred->user_ns);
+}
+
+static long show_id_map(const struct proc_view *view, struct text *out)
+{
+	OWNED(user_ns) ns = user_ns_of(view->task);
+	id_map_show(ns, view->entry->argument, view->opener, out);
+	return 0;
+}
+
+static long store_id_map(const struct proc_view *view, const char *text)
+{
+	OWNED(user_ns) ns = user_ns_of(view->task);
+	return id_map_write(view->reader, view->opener, ns, view->entry->argument, text);
+}
+
+static long show_setgroups(const struct proc_view *view, struct text *out)
+{
+	OWNED(user_ns) ns = user_ns_of(view->task);
+	text_printf(out, ns->denies_setgroups ? "deny\n" : "allow\n");
+	return 0;
+}
+
+static bool is_word(const char *text, const char *word)
+{
+	size_t len = strlen(word);
+	return strncmp(text, word, len) == 0 && !text[len + strspn(text + len, " \t\n")];
+}
+
+static long store_setgroups(const struct proc_view *view, const char *text)
+{
+	OWNED(user_ns) ns = user_ns_of(view->task);
+	if (!cred_capable_in(view->opener, ns, CAP_SYS_ADMIN))
+		return -EACCES;
+	if (!is_word(text, "allow") && !is_word(text, "deny"))
+		return -EINVAL;
+	return user_ns_allow_setgroups(ns, is_word(text, "allow"));
+}
+
+static long show_namespace(const struct proc_view *view, struct text *out)
+{
+	return ns_handle_name(view->task, view->entry->argument, out);
+}
+
+static long jump_to_namespace(const struct proc_view *view, struct path *out)
+{
+	return ns_handle_path(view->reader->account, view->task, view->entry->argument, out);
+}
+
+#define NAMESPACE(name, kind)                                                         \
+	PROC_LINK(name, .inspects = true, .argument = (kind), .show = show_namespace, \
+		  .jump = jump_to_namespace)
+
+static const struct proc_entry task_entries[] = {
+	PROC_FILE("auxv", 0400, proc_show_auxv, .inspects = true),
+	PROC_TEXT("cgroup", "0::/"),
+	PROC_FILE("cmdline", 0444, proc_show_cmdline),
+	PROC_FILE("comm", 0644, show_comm, .store = store_comm),
+	PROC_TEXT("cpuset", "/"),
+	PROC_LINK("cwd", .inspects = true, .jump = jump_to_cwd),
+	PROC_FILE("environ", 0400, proc_show_environ, .inspects = true),
+	PROC_LINK("exe", .inspects = true, .jump = jump_to_executable),
+	{ "fd", S_IFDIR | 0500, .series = &descriptor_links },
+	PROC_DIR_OF("fdinfo", .inspects = true, .series = &descriptor_texts),
+	PROC_FILE("gid_map", 0644, show_id_map, .store = store_id_map, .argument = GID_MAP),
+	PROC_FILE("io", 0400, proc_show_io, .inspects = true),
+	PROC_FILE("limits", 0444, proc_show_limits),
+	PROC_FILE("maps", 0444, proc_show_maps, .inspects = true),
+	{ "mem", S_IFREG | 0600, .open = proc_open_mem },
+	PROC_FILE("mountinfo", 0444, show_mounts, .argument = MOUNT_FORMAT_MOUNTINFO),
+	PROC_FILE("mounts", 0444, show_mounts, .argument = MOUNT_FORMAT_MOUNTS),
+	PROC_DIR("ns", NAMESPACE("ipc", NS_IPC), NAMESPACE("mnt", NS_MOUNT),
+		 NAMESPACE("net", NS_NET), NAMESPACE("pid", NS_PID),
+		 NAMESPACE("pid_for_children", NS_PID_FOR_CHILDREN), NAMESPACE("user", NS_USER),
+		 NAMESPACE("uts", NS_UTS)),
+	PROC_FILE("oom_score_adj", 0644, show_oom_adjustment, .store = store_oom_adjustment),
+	PROC_FILE("personality", 0400, show_personality, .inspects = true),
+	PROC_LINK("root", .inspects = true, .jump = jump_to_root),
+	PROC_FILE("schedstat", 0444, proc_show_schedstat),
+	PROC_FILE("setgroups", 0644, show_setgroups, .store = store_setgroups),
+	PROC_FILE("smaps", 0444, proc_show_smaps, .inspects = true),
+	PROC_FILE("smaps_rollup", 0444, proc_show_smaps_rollup, .inspects = true),
+	PROC_FILE("stat", 0444, proc_show_stat),
+	PROC_FILE("statm", 0444, proc_show_statm),
+	PROC_FILE("status", 0444, proc_show_status),
+	PROC_FILE("uid_map", 0644, show_id_map, .store = store_id_map, .argument = UID_MAP),
+	PROC_END,
+};
+
+static long next_thread(const struct proc_view *directory, long from)
+{
+	GUARD(&tasks_lock);
+	const struct process *process = directory->task->process;
+	long leader = pid_number(process->pid, directory->ns);
+	long lowest = leader >= from ? leader : -1;
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node) {
+		long number = pid_number(thread->pid, directory->ns);
+		if (number >= from && (lowest < 0 || number < lowest))
+			lowest = number;
+	}
+	return lowest;
+}
+
+static long next_process(const struct proc_view *directory, long from)
+{
+	GUARD(&tasks_lock);
+	for (struct task *task; (task = task_from_locked(directory->ns, (pid_t)from)); from++) {
+		from = pid_number(task->pid, directory->ns);
+		if (task->pid == task->process->pid)
+			return from;
+	}
+	return -1;
+}
+
+// Any thread has a directory in /proc, though only leaders are listed.
+static long task_directory_mode(const struct proc_view *directory, long number)
+{
+	GUARD(&tasks_lock);
+	const struct pid *pid = pid_find_locked(directory->ns, (pid_t)number);
+	return pid && pid->task ? 0555 : -ENOENT;
+}
+
+static const struct proc_entry only_thread_entries[] = {
+	PROC_FILE("children", 0444, show_children),
+	PROC_END,
+};
+
+static const struct proc_series threads = {
+	&(const struct proc_entry)PROC_DIR_OF("", .children = task_entries,
+					      .more_children = only_thread_entries),
+	next_thread,
+	task_directory_mode,
+	SERIES_OF_THREADS,
+};
+
+static const struct proc_entry only_process_entries[] = {
+	PROC_DIR_OF("task", .series = &threads),
+	PROC_FILE("timerslack_ns", 0444, show_timer_slack),
+	PROC_END,
+};
+
+const struct proc_series proc_processes = {
+	&(const struct proc_entry)PROC_DIR_OF("", .children = task_entries,
+					      .more_children = only_process_entries),
+	next_process,
+	task_directory_mode,
+	SERIES_OF_PROCESSES,
+};

@@ -1,0 +1,39 @@
+// What the whole sandbox uses. It is worked out when asked for, so that idling costs nothing.
+#pragma once
+
+#include "base/gofer_protocol.h"
+#include "sentry/task/task.h"
+
+struct mm;
+
+// Declares `struct task *item` and visits every task that `ns` can see, zombies included.
+#define TASK_FOR_EACH_LOCKED(item, ns)                          \
+	for (struct task *item = task_from_locked(ns, 0); item; \
+	     item = task_from_locked(ns, pid_number(item->pid, ns) + 1))
+
+// The task with the lowest number from `number` up, or NULL.
+struct task *task_from_locked(struct pid_ns *ns, pid_t number);
+// The outermost pid namespace, which sees every task.
+struct pid_ns *pid_ns_first(const struct task *t);
+
+enum { LOAD_AVERAGES = 3, LOAD_SHIFT = 11 };
+
+struct activity {
+	size_t tasks, running;
+	uint64_t forks;
+	uint64_t loads[LOAD_AVERAGES]; // over 1, 5 and 15 minutes, in fixed point
+};
+struct activity activity_measure(const struct task *t);
+// Of all tasks that ever ran.
+struct usage usage_measure(const struct task *t);
+
+// As the host counts it for the stub; zero if that has gone. Asks the gofer.
+struct gofer_resident resident_of(struct mm *mm);
+
+// In bytes, and at most a tenth of a second old.
+struct memory_use {
+	uint64_t anonymous, mapped_files, shared;
+	uint64_t kernel; // the Sentry's heap, unmapped tmpfs files included
+	uint64_t used, free;
+};
+struct memory_use memory_measure(const struct task *t);

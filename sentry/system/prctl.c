@@ -1,0 +1,134 @@
+// prctl and personality: a task's small switches.
+#include <linux/prctl.h>
+#include <string.h>
+
+#include "sentry/identity/capabilities.h"
+#include "sentry/mm/copy.h"
+#include "sentry/mm/mm.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/task.h"
+
+enum { PRCTL_GET_AUXV = 0x41555856, DEFAULT_TIMER_SLACK_NS = 50000 };
+
+#define PERSONALITY_QUERY UINT32_MAX
+
+static long int_out(struct task *t, uint64_t to, int value)
+{
+	return copy_out(t, gaddr_of(to), &value, sizeof value);
+}
+
+static long name_set(struct task *t, gaddr name_at)
+{
+	char given[TASK_NAME_SIZE] = "";
+	long len = copy_string_in(t, given, name_at, sizeof given - 1);
+	if (len != -ENAMETOOLONG)
+		TRY(len);
+	GUARD(&tasks_lock);
+	strncpy(t->name, given, sizeof t->name);
+	return 0;
+}
+
+static long name_get(struct task *t, gaddr name_at)
+{
+	char name[TASK_NAME_SIZE];
+	{
+		GUARD(&tasks_lock);
+		strncpy(name, t->name, sizeof name);
+	}
+	return copy_out(t, name_at, name, sizeof name);
+}
+
+static long auxv_get(struct task *t, const uint64_t *args)
+{
+	if (args[2] || args[3])
+		return -EINVAL;
+	uint64_t auxv[AUXV_WORDS_MAX];
+	{
+		GUARD(&t->mm->lock);
+		memcpy(auxv, t->mm->layout.auxv, sizeof auxv);
+	}
+	TRY(copy_out(t, gaddr_of(args[0]), auxv, MIN(args[1], sizeof auxv)));
+	return sizeof auxv;
+}
+
+static long parent_death_signal_set(struct task *t, uint64_t signal)
+{
+	if (signal > ABI_NSIG)
+		return -EINVAL;
+	GUARD(&tasks_lock);
+	t->parent_death_signal = (int)signal;
+	return 0;
+}
+
+static long subreaper_set(struct task *t, bool is_subreaper)
+{
+	GUARD(&tasks_lock);
+	t->process->is_subreaper = is_subreaper;
+	return 0;
+}
+
+static long no_new_privs_set(struct task *t, const uint64_t *args)
+{
+	if (args[0] != 1 || args[1] || args[2] || args[3])
+		return -EINVAL;
+	GUARD(&tasks_lock);
+	t->no_new_privs = true;
+	return 0;
+}
+
+long sys_prctl(struct task *t, int option, uint64_t a, uint64_t b, uint64_t c, uint64_t d)
+{
+	const uint64_t args[] = { a, b, c, d };
+	switch (option) {
+	case PR_SET_PDEATHSIG:
+		return parent_death_signal_set(t, a);
+	case PR_GET_PDEATHSIG:
+		return int_out(t, a, READ_ONCE(t->parent_death_signal));
+	case PR_GET_DUMPABLE:
+		return t->mm->dumpable;
+	case PR_SET_DUMPABLE:
+		if (a > 1)
+			return -EINVAL;
+		t->mm->dumpable = (int)a;
+		return 0;
+	case PR_SET_NAME:
+		return name_set(t, gaddr_of(a));
+	case PR_GET_NAME:
+		return name_get(t, gaddr_of(a));
+	case PR_GET_TIMING:
+		return PR_TIMING_STATISTICAL;
+	case PR_SET_TIMING:
+		return a == PR_TIMING_STATISTICAL ? 0 : -EINVAL;
+	case PR_GET_TSC:
+		return int_out(t, a, PR_TSC_ENABLE);
+	case PR_SET_TSC:
+		return a == PR_TSC_ENABLE ? 0 : -EINVAL;
+	case PR_GET_TIMERSLACK:
+		return (long)t->timer_slack_ns;
+	case PR_SET_TIMERSLACK:
+		t->timer_slack_ns = a ? a : DEFAULT_TIMER_SLACK_NS;
+		return 0;
+	case PR_SET_CHILD_SUBREAPER:
+		return subreaper_set(t, a);
+	case PR_GET_CHILD_SUBREAPER:
+		return int_out(t, a, READ_ONCE(t->process->is_subreaper));
+	case PR_SET_NO_NEW_PRIVS:
+		return no_new_privs_set(t, args);
+	case PR_GET_NO_NEW_PRIVS:
+		return a || b || c || d ? -EINVAL : t->no_new_privs;
+	case PR_GET_TID_ADDRESS:
+		return copy_out(t, gaddr_of(a), &t->clear_child_tid, sizeof t->clear_child_tid);
+	case PRCTL_GET_AUXV:
+		return auxv_get(t, args);
+	default:
+		return capabilities_prctl(t, option, args);
+	}
+}
+
+long sys_personality(struct task *t, unsigned personality)
+{
+	unsigned old = t->personality;
+	if (personality != PERSONALITY_QUERY)
+		t->personality = personality;
+	return old;
+}

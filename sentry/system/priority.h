@@ -1,0 +1,17 @@
+// Who may change whose priority.
+#pragma once
+
+#include "sentry/task/task.h"
+
+enum { NICE_MIN = -20, NICE_MAX = 19 };
+
+static inline int nice_clamp(int nice)
+{
+	return MAX(MIN(nice, NICE_MAX), NICE_MIN);
+}
+
+bool priority_may_change_locked(const struct task *t, const struct task *target);
+// Does the target's RLIMIT_NICE let it go down to `nice`?
+bool nice_is_within_limit(const struct task *target, int nice);
+// The CPU that the task is said to run on: always one that its affinity allows.
+int task_cpu_locked(const struct task *t);

@@ -1,0 +1,296 @@
+// Scheduling policies and CPU affinity.
+//
+// Linux: they are checked, kept and inherited, but the host schedules every stub alike.
+#include <sched.h>
+
+#include "sentry/mm/copy.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/system/machine.h"
+#include "sentry/system/priority.h"
+
+enum {
+	REALTIME_PRIORITY_MAX = 99,
+	POLICY_UNCHANGED = -1,
+	FLAG_RESET_ON_FORK = 0x01,
+	FLAG_KEEP_POLICY = 0x08,
+	FLAG_KEEP_PARAMS = 0x10,
+	FLAGS_UTIL_CLAMP = 0x60,
+	FLAGS_ALL = 0x7f,
+	ATTRIBUTES_FIRST_SIZE = 48,
+};
+
+#define ROUND_ROBIN_SLICE (100 * MILLISECOND)
+#define FAIR_SLICE (4 * MILLISECOND)
+
+// The kernel's struct sched_attr.
+struct attributes {
+	uint32_t size;
+	int policy;
+	uint64_t flags;
+	int nice;
+	uint32_t priority;
+	uint64_t runtime, deadline, period;
+	uint32_t util_min, util_max;
+};
+_Static_assert(sizeof(struct attributes) == 56, "sched_attr");
+
+static bool policy_is_realtime(int policy)
+{
+	return policy == SCHED_FIFO || policy == SCHED_RR;
+}
+
+static bool policy_is_fair(int policy)
+{
+	return policy == SCHED_OTHER || policy == SCHED_BATCH;
+}
+
+static bool policy_exists(int policy)
+{
+	return policy_is_realtime(policy) || policy_is_fair(policy) || policy == SCHED_IDLE ||
+	       policy == SCHED_DEADLINE;
+}
+
+static long scheduling_of(struct task *t, pid_t pid, struct scheduling *out)
+{
+	GUARD(&tasks_lock);
+	struct task *target = task_find_locked(t, pid);
+	if (!target)
+		return -ESRCH;
+	*out = target->scheduling;
+	return 0;
+}
+
+static bool change_needs_privilege(const struct task *target, const struct scheduling *next)
+{
+	const struct scheduling *now = &target->scheduling;
+	uint64_t realtime_limit = task_limit(target, RLIMIT_RTPRIO);
+	if (next->nice < now->nice && !nice_is_within_limit(target, next->nice))
+		return true;
+	if (policy_is_realtime(next->policy) && next->policy != now->policy && !realtime_limit)
+		return true;
+	if (next->priority > now->priority && (uint64_t)next->priority > realtime_limit)
+		return true;
+	if (now->policy == SCHED_IDLE && next->policy != SCHED_IDLE &&
+	    !nice_is_within_limit(target, now->nice))
+		return true;
+	return now->reset_on_fork && !next->reset_on_fork;
+}
+
+static long scheduling_change(struct task *t, pid_t pid, const struct attributes *wanted,
+			      bool sets_nice)
+{
+	GUARD(&tasks_lock);
+	struct task *target = task_find_locked(t, pid);
+	if (!target)
+		return -ESRCH;
+	struct scheduling next = target->scheduling;
+	if (wanted->policy != POLICY_UNCHANGED) {
+		next.policy = wanted->policy;
+		next.reset_on_fork = wanted->flags & FLAG_RESET_ON_FORK;
+	}
+	if (!policy_exists(next.policy) || (wanted->flags & ~(uint64_t)FLAGS_ALL))
+		return -EINVAL;
+	if (!(wanted->flags & FLAG_KEEP_PARAMS)) {
+		if (wanted->priority > REALTIME_PRIORITY_MAX)
+			return -EINVAL;
+		next.priority = (int)wanted->priority;
+		if (sets_nice && policy_is_fair(next.policy))
+			next.nice = nice_clamp(wanted->nice);
+	}
+	if (policy_is_realtime(next.policy) != (next.priority != 0))
+		return -EINVAL;
+	// No bandwidth can be promised, so a valid reservation is refused as Linux refuses a
+	// user's.
+	if (next.policy == SCHED_DEADLINE)
+		return wanted->runtime && wanted->runtime <= wanted->deadline ? -EPERM : -EINVAL;
+	if (!priority_may_change_locked(t, target) ||
+	    (change_needs_privilege(target, &next) && !cred_capable(t->cred, CAP_SYS_NICE)))
+		return -EPERM;
+	if (wanted->flags & FLAGS_UTIL_CLAMP)
+		return -EOPNOTSUPP;
+	target->scheduling = next;
+	return 0;
+}
+
+static long policy_set(struct task *t, pid_t pid, struct attributes wanted, gaddr priority_at)
+{
+	if (gaddr_is_null(priority_at) || pid < 0)
+		return -EINVAL;
+	TRY(copy_in(t, &wanted.priority, priority_at, sizeof wanted.priority));
+	return scheduling_change(t, pid, &wanted, false);
+}
+
+long sys_sched_setparam(struct task *t, pid_t pid, gaddr priority_at)
+{
+	return policy_set(t, pid, (struct attributes){ .policy = POLICY_UNCHANGED }, priority_at);
+}
+
+long sys_sched_setscheduler(struct task *t, pid_t pid, int policy, gaddr priority_at)
+{
+	if (policy < 0)
+		return -EINVAL;
+	struct attributes wanted = {
+		.policy = policy & ~SCHED_RESET_ON_FORK,
+		.flags = policy & SCHED_RESET_ON_FORK ? FLAG_RESET_ON_FORK : 0,
+	};
+	return policy_set(t, pid, wanted, priority_at);
+}
+
+static long attributes_fetch(struct task *t, gaddr at, struct attributes *out)
+{
+	uint32_t size;
+	TRY(copy_in(t, &size, at, sizeof size));
+	size = size ? size : ATTRIBUTES_FIRST_SIZE;
+	long result = size < ATTRIBUTES_FIRST_SIZE || size > ABI_PAGE
+			      ? -E2BIG
+			      : copy_struct_in(t, out, sizeof *out, at, size);
+	if (result == -E2BIG) {
+		size = sizeof *out;
+		IGNORE(copy_out(t, at, &size, sizeof size));
+	}
+	return result;
+}
+
+long sys_sched_setattr(struct task *t, pid_t pid, gaddr attributes_at, unsigned flags)
+{
+	if (gaddr_is_null(attributes_at) || pid < 0 || flags)
+		return -EINVAL;
+	struct attributes wanted = { 0 };
+	TRY(attributes_fetch(t, attributes_at, &wanted));
+	if (wanted.policy < 0)
+		return -EINVAL;
+	if (wanted.flags & FLAG_KEEP_POLICY)
+		wanted.policy = POLICY_UNCHANGED;
+	return scheduling_change(t, pid, &wanted, true);
+}
+
+long sys_sched_getattr(struct task *t, pid_t pid, gaddr attributes_at, unsigned size,
+		       unsigned flags)
+{
+	if (gaddr_is_null(attributes_at) || pid < 0 || size > ABI_PAGE ||
+	    size < ATTRIBUTES_FIRST_SIZE || flags)
+		return -EINVAL;
+	struct scheduling now;
+	TRY(scheduling_of(t, pid, &now));
+	struct attributes shown = {
+		.size = MIN(size, (unsigned)sizeof shown),
+		.policy = now.policy,
+		.flags = now.reset_on_fork ? FLAG_RESET_ON_FORK : 0,
+		.nice = policy_is_realtime(now.policy) ? 0 : now.nice,
+		.priority = (uint32_t)now.priority,
+	};
+	return copy_out(t, attributes_at, &shown, shown.size);
+}
+
+long sys_sched_getparam(struct task *t, pid_t pid, gaddr priority_at)
+{
+	if (gaddr_is_null(priority_at) || pid < 0)
+		return -EINVAL;
+	struct scheduling now;
+	TRY(scheduling_of(t, pid, &now));
+	return copy_out(t, priority_at, &now.priority, sizeof now.priority);
+}
+
+long sys_sched_getscheduler(struct task *t, pid_t pid)
+{
+	if (pid < 0)
+		return -EINVAL;
+	struct scheduling now;
+	TRY(scheduling_of(t, pid, &now));
+	return now.policy | (now.reset_on_fork ? SCHED_RESET_ON_FORK : 0);
+}
+
+long sys_sched_get_priority_max(struct task *t, int policy)
+{
+	if (!policy_exists(policy))
+		return -EINVAL;
+	return policy_is_realtime(policy) ? REALTIME_PRIORITY_MAX : 0;
+}
+
+long sys_sched_get_priority_min(struct task *t, int policy)
+{
+	return policy_exists(policy) ? policy_is_realtime(policy) : -EINVAL;
+}
+
+long sys_sched_rr_get_interval(struct task *t, pid_t pid, gaddr interval_at)
+{
+	if (pid < 0)
+		return -EINVAL;
+	struct scheduling now;
+	TRY(scheduling_of(t, pid, &now));
+	struct timespec interval = timespec_of(now.policy == SCHED_FIFO ? 0
+					       : now.policy == SCHED_RR ? ROUND_ROBIN_SLICE
+									: FAIR_SLICE);
+	return copy_out(t, interval_at, &interval, sizeof interval);
+}
+
+// When CPUs are scarce the crossing to the Sentry has already given one up.
+long sys_sched_yield(struct task *t)
+{
+	return 0;
+}
+
+static size_t affinity_words(void)
+{
+	return ((size_t)machine.cpus + 63) / 64;
+}
+
+long sys_sched_getaffinity(struct task *t, pid_t pid, unsigned size, gaddr mask_at)
+{
+	size_t needed = affinity_words() * sizeof(uint64_t);
+	if (size < needed || size % sizeof(uint64_t))
+		return -EINVAL;
+	struct scheduling now;
+	TRY(scheduling_of(t, pid, &now));
+	TRY(copy_out(t, mask_at, now.affinity, needed));
+	return (long)needed;
+}
+
+long sys_sched_setaffinity(struct task *t, pid_t pid, unsigned size, gaddr mask_at)
+{
+	struct scheduling every, wanted = { 0 };
+	scheduling_init(&every);
+	TRY(copy_in(t, wanted.affinity, mask_at, MIN(size, affinity_words() * sizeof(uint64_t))));
+	bool any = false;
+	for (size_t i = 0; i < affinity_words(); i++) {
+		wanted.affinity[i] &= every.affinity[i];
+		any |= wanted.affinity[i] != 0;
+	}
+	GUARD(&tasks_lock);
+	struct task *target = task_find_locked(t, pid);
+	if (!target)
+		return -ESRCH;
+	if (!priority_may_change_locked(t, target))
+		return -EPERM;
+	if (!any)
+		return -EINVAL;
+	for (size_t i = 0; i < affinity_words(); i++)
+		target->scheduling.affinity[i] = wanted.affinity[i];
+	return 0;
+}
+
+// Threads are spread by their ids, so that per-CPU tables in the guest still share the load.
+int task_cpu_locked(const struct task *t)
+{
+	int start = pid_number(t->pid, task_pid_ns(t));
+	for (int i = 0; i < machine.cpus; i++) {
+		int cpu = (start + i) % machine.cpus;
+		if (t->scheduling.affinity[cpu / 64] >> (cpu % 64) & 1)
+			return cpu;
+	}
+	return 0;
+}
+
+static int cpu_of(const struct task *t)
+{
+	GUARD(&tasks_lock);
+	return task_cpu_locked(t);
+}
+
+long sys_getcpu(struct task *t, gaddr cpu_at, gaddr node_at)
+{
+	int cpu = cpu_of(t), node = 0;
+	if (!gaddr_is_null(cpu_at))
+		TRY(copy_out(t, cpu_at, &cpu, sizeof cpu));
+	return gaddr_is_null(node_at) ? 0 : copy_out(t, node_at, &node, sizeof node);
+}
