@@ -9,11 +9,17 @@ enum { MESSAGE_MAX = 2048 };
 
 static int log_fd = STDERR_FILENO;
 static bool debugging;
+static void (*log_sink)(enum log_level level, const char *message);
 
 void log_configure(int fd, bool debug)
 {
 	log_fd = fd;
 	debugging = debug;
+}
+
+void log_set_sink(void (*sink)(enum log_level level, const char *message))
+{
+	log_sink = sink;
 }
 
 // Gives the length of a printable UTF-8 character at `at`, or 0. C1 controls are not printable.
@@ -33,12 +39,18 @@ static size_t printable_length(const unsigned char *at)
 static void write_line(enum log_level level, const char *message)
 {
 	char line[4 * MESSAGE_MAX + 16];
-	size_t len = (size_t)sprintf(line, "%s", level == LOG_LEVEL_TRACE ? "" : "picket: ");
+	size_t len =
+		(size_t)sprintf(line, "%s", level == LOG_LEVEL_TRACE || log_sink ? "" : "picket: ");
 	for (const unsigned char *at = (const unsigned char *)message; *at;) {
 		size_t printable = printable_length(at);
 		memcpy(line + len, at, printable);
 		len += printable ? printable : (size_t)sprintf(line + len, "\\x%02x", *at);
 		at += printable ? printable : 1;
+	}
+	if (log_sink) {
+		line[len] = '\0';
+		log_sink(level, line);
+		return;
 	}
 	line[len++] = '\n';
 	IGNORE(write(log_fd, line, len));

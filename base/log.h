@@ -11,6 +11,8 @@ enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_TRACE, LOG_LEVEL_
 
 // Until this is called, all but debug messages go to descriptor 2.
 void log_configure(int fd, bool debug);
+// Hands each message, escaped and without a newline, to `sink` instead. NULL undoes that.
+void log_set_sink(void (*sink)(enum log_level level, const char *message));
 PRINTF(2, 3) void log_message(enum log_level level, const char *format, ...);
 
 #define log_error(...) log_message(LOG_LEVEL_ERROR, __VA_ARGS__)

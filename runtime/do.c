@@ -12,6 +12,7 @@
 #include "runtime/sandbox.h"
 #include "runtime/settings.h"
 #include "runtime/stand_in.h"
+#include "sentry/system/machine.h"
 
 // The rest of the caller's environment may hold secrets.
 static const char *const harmless_variables[] = {
@@ -29,14 +30,9 @@ static char **find_variable(char **envp, const char *name)
 	return envp;
 }
 
-// Copies it, because the Sentry wipes the caller's environment.
-static long set_variable(char **envp, const char *assignment)
+static void set_variable(char **envp, char *assignment)
 {
-	char *copy = mem_strdup(&kernel_account, assignment);
-	if (!copy)
-		return log_failure(-ENOMEM, "cannot copy the environment");
-	*find_variable(envp, assignment) = copy;
-	return 0;
+	*find_variable(envp, assignment) = assignment;
 }
 
 static long start_environment(size_t room, char ***out)
@@ -49,17 +45,19 @@ static long start_environment(size_t room, char ***out)
 	for (char **at = environ; *at; at++)
 		for (size_t i = 0; i < ARRAY_SIZE(harmless_variables); i++)
 			if (!strncmp(*at, harmless_variables[i], strlen(harmless_variables[i])))
-				TRY(set_variable(envp, *at));
+				set_variable(envp, *at);
 	*out = envp;
 	return 0;
 }
 
-static long apply_env_flag(char **envp, const char *value)
+static long apply_env_flag(char **envp, char *value)
 {
 	if (value[0] == '\0' || value[0] == '=')
 		usage_error("--env needs NAME or NAME=VALUE, not '%s'", value);
-	const char *assignment = strchr(value, '=') ? value : *find_variable(environ, value);
-	return assignment ? set_variable(envp, assignment) : 0;
+	char *assignment = strchr(value, '=') ? value : *find_variable(environ, value);
+	if (assignment)
+		set_variable(envp, assignment);
+	return 0;
 }
 
 static long parse_flags(int argc, char **argv, struct process_spec *process)
@@ -109,6 +107,22 @@ static long inherit_from_caller(struct process_spec *process)
 	return 0;
 }
 
+static long run(struct stand_in *stand_in, struct process_spec *process)
+{
+	struct sandbox *sandbox = &stand_in->sandbox;
+	struct gofer_config gofer = { view.exports, view.export_count, .guest_uid = process->uid,
+				      .guest_gid = process->gid };
+	struct container_spec container = { view.mounts, view.mount_count, view.names,
+					    view.name_count, .host_name = "picket" };
+	const hostfd stdio[] = { { STDIN_FILENO }, { STDOUT_FILENO }, { STDERR_FILENO } };
+	machine_probe();
+	TRY(sandbox_start_sentry(sandbox, false));
+	TRY(sandbox_create(sandbox, gofer, &container));
+	TRY(sandbox_launch(sandbox, process, stdio));
+	tether_send(sandbox->tether, TETHER_START, 0);
+	return stand_in_wait(stand_in);
+}
+
 long command_do(int argc, char **argv)
 {
 	struct process_spec process = { .under_init = true };
@@ -116,15 +130,9 @@ long command_do(int argc, char **argv)
 	TRY(inherit_from_caller(&process));
 	const char *home = *find_variable(process.envp, "HOME");
 	TRY(host_view_finish(&view, process.cwd, home ? strchr(home, '=') + 1 : NULL));
-	struct sandbox_spec spec = {
-		.exports = view.exports,
-		.export_count = view.export_count,
-		.container = { view.mounts, view.mount_count, view.names, view.name_count,
-			       "picket" },
-		.process = process,
-	};
-	struct stand_in stand_in = { .program = process.argv[0] };
+	struct stand_in stand_in = { .program = process.argv[0], .sandbox.tether = HOSTFD_NONE };
 	TRY(stand_in_prepare(&stand_in));
-	TRY(sandbox_start(&spec, &stand_in.sandbox));
-	return stand_in_wait(&stand_in);
+	long status = run(&stand_in, &process);
+	sandbox_end(&stand_in.sandbox);
+	return status;
 }

@@ -9,6 +9,8 @@
 
 #include "base/log.h"
 
+#define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
 static const char *const system_paths[] = {
 	"/usr", "/etc",	  "/opt",   "/bin",    "/sbin",
 	"/lib", "/lib32", "/lib64", "/libx32", "/var/lib/dpkg",
@@ -16,6 +18,8 @@ static const char *const system_paths[] = {
 
 static const struct mount_spec own_mounts[] = {
 	{ "/", .type = "tmpfs", .options = "mode=755" },
+	{ "/proc", INERT, .type = "proc", .options = "" },
+	{ "/sys", INERT | MS_RDONLY, .type = "sysfs", .options = "" },
 	{ "/dev", MS_NOSUID, .type = "tmpfs", .options = "mode=755" },
 	{ "/dev/shm", MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777" },
 	{ "/tmp", MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777" },

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -17,44 +18,22 @@
 #include "sentry/syscall/dispatch.h"
 #include "sentry/system/machine.h"
 
-enum { DESCRIPTORS_AT_START = 1024 };
+enum { TETHER_FD = 3, DESCRIPTORS_AT_START = 1024 };
 
-static long start_gofer(const struct sandbox_spec *spec, hostfd *sentry_end)
+// All that it needs comes down the tether. Descriptors 0 and 1 are never free, so that no file
+// gets what a library might print.
+static long keep_only(hostfd tether, bool keep_stderr)
 {
-	OWNED_FD gofer_end = HOSTFD_NONE;
-	TRY(gofer_socket_pair(&gofer_end, sentry_end));
-	struct gofer_config config = {
-		.exports = spec->exports,
-		.export_count = spec->export_count,
-		.socket = gofer_end,
-		.launcher = getpid(),
-		.guest_uid = spec->process.uid,
-		.guest_gid = spec->process.gid,
-	};
-	long pid = HOST(fork());
-	if (pid == 0)
-		gofer_main(&config);
-	return pid;
-}
-
-// Closes every descriptor from 3 up but those in `kept`.
-static long close_others(const hostfd *kept, size_t count)
-{
-	for (unsigned from = 3;;) {
-		unsigned next = UINT32_MAX;
-		for (size_t i = 0; i < count; i++)
-			if ((unsigned)kept[i].raw >= from)
-				next = MIN(next, (unsigned)kept[i].raw);
-		if (next > from)
-			TRY(HOST(close_range(from, next - 1, 0)));
-		if (next == UINT32_MAX)
-			return 0;
-		from = next + 1;
-	}
+	TRY(HOST(dup2(tether.raw, TETHER_FD)));
+	TRY(HOST(close_range(TETHER_FD + 1, UINT32_MAX, 0)));
+	OWNED_FD nothing = { (int)TRY(HOST(eventfd(0, EFD_NONBLOCK))) };
+	for (int fd = 0; fd < (keep_stderr ? STDERR_FILENO : STDIO_COUNT); fd++)
+		TRY(HOST(dup2(nothing.raw, fd)));
+	return HOST(fcntl(TETHER_FD, F_SETFD, FD_CLOEXEC));
 }
 
 // Leaves the Sentry nothing of its caller's that the guest was not given.
-static long disinherit(const hostfd *kept, size_t count)
+static long disinherit(hostfd tether, bool keep_stderr)
 {
 	for (char **at = environ; *at; at++)
 		explicit_bzero(*at, strlen(*at));
@@ -64,7 +43,7 @@ static long disinherit(const hostfd *kept, size_t count)
 	sigset_t none;
 	sigemptyset(&none);
 	TRY(HOST(sigprocmask(SIG_SETMASK, &none, NULL)));
-	return close_others(kept, count);
+	return keep_only(tether, keep_stderr);
 }
 
 // Once there are threads, each doubling of the table waits for an RCU grace period.
@@ -78,6 +57,7 @@ static void grow_descriptor_table(void)
 static long raise_walls(const struct confinement *confinement)
 {
 	TRY(confinement_enter(confinement));
+	grow_descriptor_table();
 	TRY(log_failure(poller_init(), "cannot create the Sentry's epoll"));
 	TRY(platform_spawn(settings.platform, syscall_rides(), machine_busy_cpus()));
 	struct filter_program filter;
@@ -87,60 +67,81 @@ static long raise_walls(const struct confinement *confinement)
 	return log_failure(platform_serve(), "cannot start the platform");
 }
 
-static long run_sentry(const struct sandbox_spec *spec, const struct confinement *confinement,
-		       hostfd gofer, hostfd tether)
+static long run_sentry(const struct confinement *confinement, hostfd tether, bool relay_log)
 {
 	prctl(PR_SET_NAME, "picket-sentry");
-	hostfd kept[] = { gofer, tether };
-	TRY(log_failure(disinherit(kept, ARRAY_SIZE(kept)), "cannot close descriptors"));
-	// The guest may close its stderr, and the log must outlast that.
-	int stderr_copy = (int)TRY(log_failure(HOST(dup(STDERR_FILENO)), "cannot copy stderr"));
-	struct process_ends ends = { { { STDIN_FILENO }, { STDOUT_FILENO }, { stderr_copy } },
-				     tether };
-	grow_descriptor_table();
+	TRY(log_failure(disinherit(tether, !relay_log), "cannot close descriptors"));
+	sentry_set_tether((hostfd){ TETHER_FD }, relay_log);
 	if (settings.strace)
 		syscall_trace_enable();
 	TRY(raise_walls(confinement));
 	log_debug("the Sentry is confined");
-	TRY(sentry_boot(&spec->container, &spec->process, gofer, &ends));
+	TRY(sentry_boot());
 	poller_run();
 }
 
-static long start_sentry(const struct sandbox_spec *spec, hostfd gofer, hostfd *tether)
+long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 {
-	machine_probe();
+	TRY(settings_resolve_platform());
 	struct confinement confinement;
 	confinement_plan(&confinement);
 	int ends[2];
-	TRY(log_failure(
-		HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends)),
-		"cannot create a socket"));
-	*tether = (hostfd){ ends[0] };
-	OWNED_FD sentry_end = { ends[1] };
-	long pid = confinement_fork(&confinement);
-	if (pid == 0) {
-		run_sentry(spec, &confinement, gofer, sentry_end);
+	TRY(log_failure(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends)),
+			"cannot create a socket"));
+	OWNED_FD ours = { ends[0] };
+	OWNED_FD theirs = { ends[1] };
+	sandbox->sentry = (pid_t)TRY(confinement_fork(&confinement));
+	if (sandbox->sentry == 0) {
+		run_sentry(&confinement, theirs, relay_log);
 		_exit(EXIT_PICKET_FAILED);
 	}
-	return pid;
+	sandbox->tether = hostfd_move(&ours);
+	return 0;
 }
 
-long sandbox_start(const struct sandbox_spec *spec, struct sandbox *out)
+static long start_gofer(struct sandbox *sandbox, struct gofer_config *config)
 {
-	TRY(settings_resolve_platform());
-	struct sandbox sandbox = { .tether = HOSTFD_NONE };
-	OWNED_FD gofer = HOSTFD_NONE;
-	sandbox.gofer =
-		(pid_t)TRY(log_failure(start_gofer(spec, &gofer), "cannot start the gofer"));
-	long sentry = start_sentry(spec, gofer, &sandbox.tether);
-	if (sentry < 0) {
-		sandbox_end(&sandbox);
-		return sentry;
-	}
-	sandbox.sentry = (pid_t)sentry;
-	log_debug("the gofer is process %d, and the Sentry %d", sandbox.gofer, sandbox.sentry);
-	*out = sandbox;
+	OWNED_FD gofer_end = HOSTFD_NONE;
+	OWNED_FD sentry_end = HOSTFD_NONE;
+	TRY(gofer_socket_pair(&gofer_end, &sentry_end));
+	config->socket = gofer_end;
+	config->launcher = getpid();
+	sandbox->gofer = (pid_t)TRY(HOST(fork()));
+	if (sandbox->gofer == 0)
+		gofer_main(config);
+	tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, TETHER_SLOT_GOFER, sentry_end);
 	return 0;
+}
+
+static long send_spec(hostfd tether, enum tether_kind kind, const struct text *spec)
+{
+	OWNED_FD file = HOSTFD_NONE;
+	TRY(host_memfd("spec", 0, &file));
+	if ((size_t)TRY(HOST(write(file.raw, spec->data, spec->len))) != spec->len)
+		return -ENOSPC;
+	tether_send_descriptor(tether, kind, (int)spec->len, file);
+	return 0;
+}
+
+long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
+		    struct container_spec *container)
+{
+	TRY(log_failure(start_gofer(sandbox, &gofer), "cannot start the gofer"));
+	SPEC_BYTES(bytes);
+	TRY(log_failure(container_spec_code(&bytes, container), "cannot encode the container"));
+	return log_failure(send_spec(sandbox->tether, TETHER_CREATE, &bytes.text),
+			   "cannot ask for the container");
+}
+
+long sandbox_launch(struct sandbox *sandbox, struct process_spec *process,
+		    const hostfd stdio[STDIO_COUNT])
+{
+	for (int fd = 0; fd < STDIO_COUNT; fd++)
+		tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, fd, stdio[fd]);
+	SPEC_BYTES(bytes);
+	TRY(log_failure(process_spec_code(&bytes, process), "cannot encode the process"));
+	return log_failure(send_spec(sandbox->tether, TETHER_LAUNCH, &bytes.text),
+			   "cannot ask for the process");
 }
 
 // Gives the wait status, or 0 if it is still running or was reaped before.

@@ -1,25 +1,27 @@
-// Starting a sandbox's host processes, and ending them.
+// A sandbox's host processes, and the requests that give them work.
 #pragma once
 
 #include "gofer/gofer.h"
 #include "sentry/boot/spec.h"
+#include "sentry/boot/tether.h"
 
-struct sandbox_spec {
-	const struct gofer_export *exports;
-	size_t export_count;
-	struct container_spec container;
-	struct process_spec process;
-};
-
-// The caller's children. A pid is 0 once it has been reaped.
+// The caller's children. A pid is 0 if there is none, or once it has been reaped.
 struct sandbox {
 	pid_t gofer, sentry;
-	hostfd tether; // of the first process
+	hostfd tether;
 };
 
-// Starts the gofer and the Sentry side by side, and waits for neither. The process gets the
-// caller's descriptors 0 to 2. Logs the cause of a failure.
-MUST_USE long sandbox_start(const struct sandbox_spec *spec, struct sandbox *out);
+// None of these waits for the other process, so that all three work side by side. Each logs the
+// cause of a failure that it can see.
+
+// The Sentry logs to the caller's stderr, or with `relay_log` down the tether.
+MUST_USE long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log);
+// Starts a gofer, and asks for a container on it. `gofer` needs no socket or launcher.
+MUST_USE long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
+			     struct container_spec *container);
+// Asks for a process, which waits for TETHER_START. Borrows `stdio`.
+MUST_USE long sandbox_launch(struct sandbox *sandbox, struct process_spec *process,
+			     const hostfd stdio[STDIO_COUNT]);
 
 // Reaps those that have ended. False if the sandbox has broken, in which case the cause is logged.
 bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry);

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/log.h"
-#include "sentry/boot/tether.h"
 
 enum { STILL_RUNNING = -1, EXIT_SIGNAL_BASE = 128, ERRNO_MAX = 4095 };
 
@@ -64,15 +64,14 @@ static void explain_exec_failure(const char *program, int result)
 static int take_message(struct stand_in *stand_in)
 {
 	struct tether_message message;
-	long result = tether_receive(stand_in->sandbox.tether, &message);
-	if (result == -EAGAIN)
-		return STILL_RUNNING;
-	if (result < 0) {
+	if (tether_receive(stand_in->sandbox.tether, &message, NULL) < 0) {
 		if (sandbox_check(&stand_in->sandbox, true))
 			log_error("the Sentry ended before the program did");
 		return EXIT_PICKET_FAILED;
 	}
-	if (message.kind == TETHER_EXECUTED)
+	if (message.kind == TETHER_DONE && message.value < 0)
+		return EXIT_PICKET_FAILED;
+	if (message.kind == TETHER_NO_EXEC)
 		explain_exec_failure(stand_in->program, message.value);
 	if (message.kind != TETHER_EXITED)
 		return STILL_RUNNING;
@@ -96,6 +95,5 @@ int stand_in_wait(struct stand_in *stand_in)
 			status =
 				watched[0].revents ? take_message(stand_in) : take_signal(stand_in);
 	}
-	sandbox_end(&stand_in->sandbox);
 	return status;
 }

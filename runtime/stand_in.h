@@ -11,6 +11,5 @@ struct stand_in {
 
 // Holds back signals from now on, so that none is lost while the sandbox starts.
 MUST_USE long stand_in_prepare(struct stand_in *stand_in);
-// Passes signals on until the process or the sandbox ends, ends the sandbox, and gives the status
-// to exit with.
+// Passes signals on until the process or the sandbox ends, and gives the status to exit with.
 int stand_in_wait(struct stand_in *stand_in);

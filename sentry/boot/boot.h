@@ -1,10 +1,9 @@
-// From a confined Sentry to a running program.
+// From a confined Sentry to running programs.
 #pragma once
 
-#include "sentry/boot/process.h"
+#include "base/host.h"
 
-// Builds the first container and starts its process. Takes the descriptors. Logs the cause of a
-// failure.
-MUST_USE long sentry_boot(const struct container_spec *container,
-			  const struct process_spec *process, hostfd gofer,
-			  const struct process_ends *ends);
+// Takes the first tether. With `relay_log`, log lines go down the tethers from now on.
+void sentry_set_tether(hostfd tether, bool relay_log);
+// Serves it on a new thread. The Sentry exits when it is closed.
+MUST_USE long sentry_boot(void);

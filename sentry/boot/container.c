@@ -18,6 +18,7 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	if (!container)
 		return out_of_memory();
 	struct account *account = &container->account;
+	mutex_init(&container->lock, RANK_LEAF);
 	account->limit = machine_memory();
 	container->root = cred_new(account, 0, 0, CAP_ALL);
 	container->pids = pid_ns_new(account, NULL, user_ns_first());
@@ -28,8 +29,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 
 	OWNED(mount_ns) mounts = NULL;
 	TRY(mounts_build(container, spec, &mounts));
-	container->ns =
-		namespaces_new(account, mounts, net, container->pids, spec->host_name, NULL);
+	container->ns = namespaces_new(account, mounts, net, container->pids, spec->host_name,
+				       spec->domain_name);
 	if (!container->ns)
 		return out_of_memory();
 	*out = container;

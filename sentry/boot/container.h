@@ -6,15 +6,21 @@
 #include "sentry/boot/spec.h"
 #include "sentry/task/task.h"
 
+struct launched;
+
+// A container lasts as long as the Sentry, because things may still be charged to its account.
 struct container {
 	struct account account;
 	struct cred *root; // builds the mounts
 	struct gofer_client *gofer;
 	struct pid_ns *pids;
+
+	struct mutex lock; // RANK_LEAF; covers the rest, which are NULL once its init has exited
 	struct namespaces *ns;
 	struct fs_context *fs; // at the root
+	struct launched *init; // weak
 };
 
-// Takes `gofer`. A container lasts as long as the Sentry. Logs the cause of a failure.
+// Takes `gofer`. Logs the cause of a failure.
 MUST_USE long container_new(const struct container_spec *spec, hostfd gofer,
 			    struct container **out);

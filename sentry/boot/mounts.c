@@ -8,6 +8,7 @@
 #include "fs/overlay/overlay.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/path.h"
+#include "sentry/proc/proc.h"
 
 struct builder {
 	struct container *container;
@@ -87,9 +88,13 @@ static long make_filesystem(struct container *container, const struct mount_spec
 		filesystem_maker *make;
 	} makers[] = {
 		{ "tmpfs", tmpfs_make },
+		{ "sysfs", sysfs_make },
+		{ "cgroup2", cgroupfs_make },
 	};
 	if (spec->host)
 		return open_host_path(container, spec, root);
+	if (strcmp(spec->type, "proc") == 0)
+		return procfs_new(&container->account, container->pids, root);
 	struct mount_request request = { &container->account, container->root, spec->options };
 	for (size_t i = 0; i < ARRAY_SIZE(makers); i++)
 		if (strcmp(spec->type, makers[i].type) == 0)
@@ -124,11 +129,47 @@ static long explain(long result, const struct mount_spec *spec)
 				   : log_failure(result, "cannot mount %s", spec->destination);
 }
 
+// Covers a directory with an empty one, and any other file with /dev/null.
+static long mask(const struct builder *b, const struct path *path)
+{
+	if (inode_is_dir(path_inode(path))) {
+		struct mount_spec empty = { "", MS_RDONLY, .type = "tmpfs", .options = "" };
+		OWNED(mount) mount = NULL;
+		TRY(make_mount(b->container, &empty, &mount));
+		return mount_attach(mount, path);
+	}
+	struct pathname name = pathname_of(b, "/dev/null");
+	OWNED_PATH(null);
+	TRY(path_resolve(&name, 0, &null));
+	return mount_bind(name.account, &null, path, false, 0);
+}
+
+static long make_read_only(const struct builder *b, const struct path *path)
+{
+	return mount_bind(&b->container->account, path, path, true, MS_RDONLY);
+}
+
+static long cover_each(const struct builder *b, char **paths,
+		       long (*cover)(const struct builder *b, const struct path *path))
+{
+	for (; *paths; paths++) {
+		struct pathname name = pathname_of(b, *paths);
+		OWNED_PATH(path);
+		long found = path_resolve(&name, WALK_FOLLOW, &path);
+		if (found != -ENOENT && found != -ENOTDIR)
+			TRY(log_failure(found < 0 ? found : cover(b, &path), "cannot cover %s",
+					*paths));
+	}
+	return 0;
+}
+
 long mounts_build(struct container *container, const struct container_spec *spec,
 		  struct mount_ns **out)
 {
+	struct mount_spec writable_root = spec->mounts[0]; // until the mount points are made
+	writable_root.flags &= ~MS_RDONLY;
 	OWNED(mount) root = NULL;
-	TRY(explain(make_mount(container, &spec->mounts[0], &root), &spec->mounts[0]));
+	TRY(explain(make_mount(container, &writable_root, &root), &writable_root));
 	OWNED(mount_ns) ns = mount_ns_new(&container->account, root, user_ns_first());
 	struct path top = mount_root(root);
 	container->fs = ns ? fs_context_new(&container->account, &top) : NULL;
@@ -145,6 +186,9 @@ long mounts_build(struct container *container, const struct container_spec *spec
 		if (make_name(&b, name, name->target ? S_IFLNK : S_IFDIR, &made) < 0)
 			log_debug("the mounts leave no room for %s", name->path);
 	}
+	TRY(cover_each(&b, spec->read_only_paths, make_read_only));
+	TRY(cover_each(&b, spec->masked_paths, mask));
+	TRY(explain(mount_set_flags(root, spec->mounts[0].flags), &spec->mounts[0]));
 	*out = MOVE(ns);
 	return 0;
 }

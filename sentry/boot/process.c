@@ -1,62 +1,100 @@
 #include "sentry/boot/process.h"
 
 #include <stdlib.h>
-#include <sys/epoll.h>
 
 #include "base/log.h"
-#include "base/poller.h"
 #include "fs/host/host.h"
 #include "fs/vfs/path.h"
-#include "sentry/boot/tether.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/signal/signal.h"
 #include "sentry/system/machine.h"
-#include "sentry/task/launch.h"
 
-struct tethered_process {
-	struct launch_observer observer;
-	struct poller_watch tether;
-	struct process *process;
-};
+void launched_put(struct launched *launched)
+{
+	if (!ref_put(&launched->ref))
+		return;
+	if (launched->process)
+		process_put(launched->process);
+	host_file_put(launched->tether);
+	mem_free(launched);
+}
+
+struct launched *container_init(struct container *container)
+{
+	if (!container)
+		return NULL;
+	GUARD(&container->lock);
+	return container->init ? launched_get(container->init) : NULL;
+}
+
+static void stop_container_if_init(struct launched *launched)
+{
+	struct container *container = launched->container;
+	OWNED(namespaces) ns = NULL;
+	OWNED(fs_context) fs = NULL;
+	GUARD(&container->lock);
+	if (container->init != launched)
+		return;
+	container->init = NULL;
+	SWAP(ns, container->ns);
+	SWAP(fs, container->fs);
+}
 
 static void tell_executed(struct launch_observer *observer, long result)
 {
-	struct tethered_process *p = container_of(observer, struct tethered_process, observer);
+	struct launched *launched = container_of(observer, struct launched, observer);
 	if (result < 0)
-		tether_send(p->tether.fd, TETHER_EXECUTED, (int)result);
+		tether_send(launched->tether->fd, TETHER_NO_EXEC, (int)result);
 }
 
 static void tell_exited(struct launch_observer *observer, int wait_status)
 {
-	struct tethered_process *p = container_of(observer, struct tethered_process, observer);
-	tether_send(p->tether.fd, TETHER_EXITED, wait_status);
+	OWNED(launched) launched = container_of(observer, struct launched, observer);
+	tether_send(launched->tether->fd, TETHER_EXITED, wait_status);
+	stop_container_if_init(launched);
 }
 
-static void pass_signal(struct process *process, const struct tether_message *message)
+static void signal_all_locked(struct pid_ns *ns, const siginfo_t *info)
 {
-	if (message->value < 1 || message->value > ABI_NSIG)
+	for (struct pid *pid = pid_from_locked(ns, 1); pid;
+	     pid = pid_from_locked(ns, pid_number(pid, ns) + 1))
+		if (pid->task && pid->task->process->pid == pid)
+			signal_send_process_locked(pid->task->process, info);
+}
+
+void launched_signal(struct launched *launched, enum tether_kind kind, int signal)
+{
+	if (signal < 1 || signal > ABI_NSIG)
 		return;
-	siginfo_t info = siginfo_from_kernel(message->value);
+	struct process *process = launched->process;
+	siginfo_t info = siginfo_from_kernel(signal);
+	if (kind != TETHER_SIGNAL_JOB && !(SIGBIT(signal) & SIGNALS_UNBLOCKABLE))
+		info.si_code = SI_USER; // from outside its pid namespace, so with no sender
 	GUARD(&tasks_lock);
 	if (process->zombie)
 		return;
-	if (message->kind == TETHER_SIGNAL_JOB) {
+	if (kind == TETHER_SIGNAL_ALL)
+		signal_all_locked(launched->container->pids, &info);
+	else if (kind == TETHER_SIGNAL_JOB)
 		signal_send_group_locked(process->group, &info);
-		return;
-	}
-	info.si_code = SI_USER; // from outside its pid namespace, so with no sender
-	signal_send_process_locked(process, &info);
+	else
+		signal_send_process_locked(process, &info);
 }
 
-static void take_messages(struct poller_watch *watch, uint32_t events)
+long launched_start(struct launched *launched)
 {
-	struct tethered_process *p = container_of(watch, struct tethered_process, tether);
-	struct tether_message message;
-	long result;
-	while ((result = tether_receive(watch->fd, &message)) == 0)
-		pass_signal(p->process, &message);
-	if (result != -EAGAIN)
-		_exit(0);
+	if (atomic_exchange(&launched->started, true)) {
+		log_error("cannot start an already running container");
+		return -EBUSY;
+	}
+	return log_failure(process_start(launched->process), "cannot start the process");
+}
+
+void launched_abandon(struct launched *launched)
+{
+	launched_signal(launched, TETHER_SIGNAL, SIGKILL);
+	if (!launched->started) // only its own thread can end it
+		IGNORE(launched_start(launched));
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -95,28 +133,42 @@ static long enter_directory(struct container *container, struct fs_context *fs, 
 	return 0;
 }
 
-static long import_stdio(const struct launch *launch, const hostfd stdio[STDIO_COUNT])
+static long adopt_stdio(const struct launch *launch, hostfd stdio[STDIO_COUNT])
 {
 	for (int fd = 0; fd < STDIO_COUNT; fd++) {
 		OWNED(file) file = NULL;
-		TRY(host_file_adopt(launch->account, launch->cred, stdio[fd], &file));
+		TRY(log_failure(host_file_adopt(launch->account, launch->cred,
+						hostfd_move(&stdio[fd]), &file),
+				"cannot pass on descriptor %d", fd));
 		TRY(fd_install_at(launch->fds, fd, file, false));
 	}
 	return 0;
 }
 
-long tethered_process_start(struct container *container, const struct process_spec *spec,
-			    const struct process_ends *ends)
+static long enter_container(struct container *container, struct namespaces **ns,
+			    struct fs_context **fs)
 {
+	GUARD(&container->lock);
+	if (!container->ns)
+		return -ESRCH;
+	*ns = namespaces_get(container->ns);
+	*fs = fs_context_get(container->fs);
+	return 0;
+}
+
+static long launch_process(struct launched *launched, const struct process_spec *spec,
+			   hostfd stdio[STDIO_COUNT])
+{
+	struct container *container = launched->container;
+	OWNED(namespaces) ns = NULL;
+	OWNED(fs_context) at_root = NULL;
+	TRY(log_failure(enter_container(container, &ns, &at_root), "container not running"));
 	struct account *account = &container->account;
-	struct tethered_process *p = NEW(&kernel_account, struct tethered_process);
 	OWNED(cred) cred = cred_of(account, spec);
 	OWNED(fdtable) fds = fdtable_new(account);
-	OWNED(fs_context) fs = fs_context_copy(account, container->fs);
-	if (!p || !cred || !fds || !fs)
+	OWNED(fs_context) fs = fs_context_copy(account, at_root);
+	if (!cred || !fds || !fs)
 		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
-	p->observer = (struct launch_observer){ tell_executed, tell_exited };
-	p->tether = (struct poller_watch){ ends->tether, take_messages };
 	fs->umask = spec->umask;
 	TRY(log_failure(enter_directory(container, fs, spec->cwd), "cannot enter %s", spec->cwd));
 
@@ -127,18 +179,34 @@ long tethered_process_start(struct container *container, const struct process_sp
 		.cred = cred,
 		.fds = fds,
 		.fs = fs,
-		.ns = container->ns,
+		.ns = ns,
 		.ignored_signals = spec->ignored_signals,
 		.no_new_privs = spec->no_new_privs,
 		.under_init = spec->under_init,
-		.observer = &p->observer,
+		.observer = &launched->observer,
 	};
-	for (int resource = 0; resource < RLIM_NLIMITS; resource++)
-		launch.limits[resource] = spec->limits[resource];
+	memcpy(launch.limits, spec->limits, sizeof launch.limits);
 	scheduling_init(&launch.scheduling);
-	TRY(log_failure(import_stdio(&launch, ends->stdio),
-			"cannot pass on stdin, stdout and stderr"));
-	TRY(log_failure(process_launch(&launch, &p->process), "cannot start %s", spec->argv[0]));
-	TRY(log_failure(poller_add(&p->tether, EPOLLIN), "cannot watch the launcher"));
-	return log_failure(process_start(p->process), "cannot start %s", spec->argv[0]);
+	TRY(adopt_stdio(&launch, stdio));
+	return log_failure(process_launch(&launch, &launched->process), "cannot start %s",
+			   spec->argv[0]);
+}
+
+long launched_new(struct container *container, const struct process_spec *spec,
+		  hostfd stdio[STDIO_COUNT], struct host_file *tether, struct launched **out)
+{
+	OWNED(launched) launched = NEW(&kernel_account, struct launched);
+	if (!launched)
+		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
+	ref_init(&launched->ref);
+	launched->container = container;
+	launched->tether = host_file_get(tether);
+	launched->observer = (struct launch_observer){ tell_executed, tell_exited };
+	TRY(launch_process(launched, spec, stdio));
+	*out = launched_get(launched);
+	GUARD(&container->lock);
+	if (container->ns && !container->init)
+		container->init = launched;
+	IGNORE(MOVE(launched)); // to the process
+	return 0;
 }

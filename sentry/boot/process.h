@@ -1,17 +1,30 @@
-// A process that the runtime starts, tethered to its stand-in.
+// A process that the runtime launches, and the tether on which its stand-in hears of it.
 #pragma once
 
-#include "base/host.h"
 #include "sentry/boot/container.h"
+#include "sentry/boot/tether.h"
+#include "sentry/task/launch.h"
 
-enum { STDIO_COUNT = 3 };
-
-// What joins a process to the host.
-struct process_ends {
-	hostfd stdio[STDIO_COUNT];
-	hostfd tether;
+struct launched {
+	struct ref ref; // the process holds one until it exits
+	struct container *container;
+	struct host_file *tether;
+	struct launch_observer observer;
+	struct process *process;
+	atomic_bool started;
 };
+DECLARE_REF(launched)
 
-// Takes the descriptors. Logs the cause of a failure.
-MUST_USE long tethered_process_start(struct container *container, const struct process_spec *spec,
-				     const struct process_ends *ends);
+// Takes the descriptors out of `stdio`. Each logs the cause of a failure.
+MUST_USE long launched_new(struct container *container, const struct process_spec *spec,
+			   hostfd stdio[STDIO_COUNT], struct host_file *tether,
+			   struct launched **out);
+MUST_USE long launched_start(struct launched *launched);
+
+// `kind` is one of the TETHER_SIGNAL kinds.
+void launched_signal(struct launched *launched, enum tether_kind kind, int signal);
+// Kills it, whether or not it was started.
+void launched_abandon(struct launched *launched);
+
+// With a reference; NULL if `container` is, or if its init has exited.
+struct launched *container_init(struct container *container);

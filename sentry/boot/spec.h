@@ -5,6 +5,8 @@
 #include <sys/types.h>
 
 #include "base/abi.h"
+#include "base/cursor.h"
+#include "base/text.h"
 
 enum host_access {
 	HOST_NONE,    // not a host path
@@ -32,11 +34,12 @@ struct name_spec {
 };
 
 struct container_spec {
-	const struct mount_spec *mounts; // in order; the first is the root
+	struct mount_spec *mounts; // in order; the first is the root
 	size_t mount_count;
-	const struct name_spec *names;
+	struct name_spec *names;
 	size_t name_count;
-	const char *host_name;
+	char **masked_paths, **read_only_paths; // each list ends with NULL, or is NULL
+	const char *host_name, *domain_name;
 };
 
 struct capability_sets {
@@ -48,7 +51,7 @@ struct process_spec {
 	const char *cwd;
 	uid_t uid;
 	gid_t gid;
-	const gid_t *groups;
+	gid_t *groups;
 	size_t group_count;
 	struct capability_sets capabilities;
 	struct rlimit limits[RLIM_NLIMITS];
@@ -57,3 +60,22 @@ struct process_spec {
 	bool no_new_privs;
 	bool under_init; // as in struct launch
 };
+
+// Specs travel between two builds of picket only if they agree on this.
+enum { SPEC_VERSION = 1 };
+
+// A spec as bytes: `text` holds them, and also the strings of a spec that was decoded.
+struct spec_bytes {
+	struct text text;
+	bool decoding;
+	struct cursor rest;
+	void *arrays[8];
+	size_t array_count;
+};
+void spec_bytes_free(struct spec_bytes *bytes);
+#define SPEC_BYTES(name) \
+	CLEANUP(spec_bytes_free) struct spec_bytes name = { .text.account = &kernel_account }
+
+// Each writes the spec into `bytes` if that is empty, and otherwise reads the spec from it.
+MUST_USE long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec);
+MUST_USE long process_spec_code(struct spec_bytes *bytes, struct process_spec *spec);

@@ -1,38 +1,49 @@
-// A tether is the socket between a guest process that the runtime started and its stand-in, the
-// host process that takes its signals and carries its exit status.
+// A tether is a socket on which the runtime drives the Sentry. It belongs to one container, and may
+// launch one process, which dies with it. The host process at its other end is that process's
+// stand-in: it takes its signals and carries its exit status.
+//
+// Trust: the Sentry believes the runtime. The runtime takes from the Sentry only numbers and log
+//        lines, and no descriptor.
 #pragma once
-
-#include <unistd.h>
 
 #include "base/host.h"
 
-enum tether_kind {
-	// To the Sentry. `value` is a signal.
-	TETHER_SIGNAL,
-	TETHER_SIGNAL_JOB, // for the foreground job, as from a terminal
+enum { STDIO_COUNT = 3, TETHER_SLOT_GOFER = STDIO_COUNT, TETHER_SLOTS };
+enum { TETHER_TEXT_MAX = 4096 };
 
-	// To the stand-in.
-	TETHER_EXECUTED, // execve's result
-	TETHER_EXITED,	 // the wait status
+enum tether_kind {
+	// To the Sentry. After a failure it logs the cause, answers TETHER_DONE with the errno, and
+	// ignores all else.
+	TETHER_ATTACH,	   // with another tether, for the same container
+	TETHER_DESCRIPTOR, // with one to keep in slot `value`
+	// With a memfd of `value` bytes that holds a spec.
+	TETHER_CREATE, // the tether moves to a new container, which uses the gofer slot
+	TETHER_LAUNCH, // a process on the stdio slots; the first is the container's init
+	TETHER_SYNC,   // asks for TETHER_DONE
+	// These act on the tether's process, or if it has none on the container's init.
+	TETHER_START,
+	TETHER_SIGNAL,	   // `value` is the signal
+	TETHER_SIGNAL_JOB, // for the foreground job, as from a terminal
+	TETHER_SIGNAL_ALL, // for every process of the container
+
+	// To the runtime.
+	TETHER_DONE,
+	TETHER_LOG,	// `value` is the level of the text
+	TETHER_NO_EXEC, // execve's errno
+	TETHER_EXITED,	// the wait status
 };
 
 struct tether_message {
 	uint32_t kind;
 	int32_t value;
+	char text[TETHER_TEXT_MAX]; // ends with a NUL once received
 };
 
-// The other end may be gone, which the reader finds out.
-static inline void tether_send(hostfd tether, enum tether_kind kind, int value)
-{
-	struct tether_message message = { kind, value };
-	IGNORE(TEMP_FAILURE_RETRY(write(tether.raw, &message, sizeof message)));
-}
+// Each borrows what it sends. If the other end has gone, the next receive says so.
+void tether_send(hostfd tether, enum tether_kind kind, int value);
+void tether_send_descriptor(hostfd tether, enum tether_kind kind, int value, hostfd passed);
+void tether_send_text(hostfd tether, enum tether_kind kind, int value, const char *text);
 
-// -EAGAIN if there is none yet, -EPIPE once the other end has gone.
-MUST_USE static inline long tether_receive(hostfd tether, struct tether_message *out)
-{
-	long len = HOST(read(tether.raw, out, sizeof *out));
-	if (len == -ECONNRESET) // it left ours unread, which does not undo what it sent
-		len = HOST(read(tether.raw, out, sizeof *out));
-	return len == sizeof *out ? 0 : len == -EAGAIN ? len : -EPIPE;
-}
+// Waits for a message. -EPIPE once the other end has gone. A descriptor that comes with it is
+// dropped if `passed` is NULL.
+MUST_USE long tether_receive(hostfd tether, struct tether_message *out, hostfd *passed);
