@@ -1,0 +1,327 @@
+// Sending and receiving on Unix sockets. A message counts against its sender's buffer until it has
+// been read.
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include "net/unix/unix.h"
+
+enum { DATAGRAMS_QUEUED_MAX = 512, STREAM_MESSAGE_MAX = 128 << 10, DATAGRAM_RESERVE = 32 };
+
+static size_t send_buffer(const struct unix_socket *u)
+{
+	return (size_t)READ_ONCE(u->socket.options.send_buffer);
+}
+
+static bool is_writable(const struct unix_socket *u)
+{
+	return !u->socket.listening && u->sent_bytes * 4 <= send_buffer(u);
+}
+
+static bool is_full_for(const struct unix_socket *to, const struct unix_socket *from)
+{
+	return to->peer != from && to->message_count > DATAGRAMS_QUEUED_MAX;
+}
+
+static struct rights *take_rights_locked(struct unix_message *queued)
+{
+	if (queued->rights)
+		rights_arrive_locked(queued->rights);
+	return MOVE(queued->rights);
+}
+
+static void dequeue_locked(struct unix_socket *u, struct unix_message *queued)
+{
+	list_remove(&u->messages, &queued->node);
+	u->unread_bytes -= queued->len - queued->consumed;
+	if (u->message_count-- == DATAGRAMS_QUEUED_MAX + 1)
+		unix_wake_stalled_locked();
+	struct unix_socket *from = queued->from;
+	from->sent_bytes -= queued->len + MESSAGE_OVERHEAD;
+	if (is_writable(from))
+		waitq_wake(&from->socket.events, POLL_WRITABLE | POLLWRBAND);
+	unix_drop_locked(from);
+	handle_drop(&queued->sender.process);
+	mem_free(queued);
+}
+
+void unix_purge_locked(struct unix_socket *u, struct list *discarded)
+{
+	LIST_FOR_EACH(queued, &u->messages, struct unix_message, node) {
+		struct rights *rights = take_rights_locked(queued);
+		if (rights)
+			list_append(discarded, &rights->node);
+		dequeue_locked(u, queued);
+	}
+}
+
+void unix_leave_peer_locked(struct unix_socket *u, struct list *discarded)
+{
+	struct unix_socket *peer = MOVE(u->peer);
+	u->connected = false;
+	if (!peer)
+		return;
+	if (u->message_count && peer->peer == u) {
+		peer->socket.error = ECONNRESET;
+		waitq_wake(&peer->socket.events, POLLERR);
+	}
+	unix_purge_locked(u, discarded);
+	unix_drop_locked(peer);
+}
+
+// Where a message of `u` goes, if it can go now. `target` is NULL for the peer.
+static long find_receiver_locked(struct unix_socket *u, const struct unix_target *target,
+				 const struct message *message, struct unix_socket **out)
+{
+	struct socket *socket = &u->socket;
+	struct unix_socket *to = u->peer;
+	if (target)
+		TRY(unix_find_locked(u, target, &to));
+	if (!to)
+		return -ENOTCONN;
+	if (socket->type != SOCK_STREAM && socket->error)
+		return socket_take_error_locked(socket);
+	if (socket->shutdown & SHUT_SEND)
+		return -EPIPE;
+	if (socket->type == SOCK_DGRAM && to->closed)
+		return -ECONNREFUSED;
+	if (to->peer && to->peer != u)
+		return -EPERM;
+	if (to->socket.shutdown & SHUT_RECEIVE)
+		return -EPIPE;
+	if (socket->type == SOCK_STREAM && !message->data->left)
+		return 0;
+	if (u->sent_bytes >= send_buffer(u))
+		return -EAGAIN;
+	if (is_full_for(to, u)) {
+		unix_stall_locked(u);
+		return -EAGAIN;
+	}
+	*out = to;
+	return 0;
+}
+
+static long check_room(struct unix_socket *u, const struct unix_target *target,
+		       const struct message *message)
+{
+	struct unix_socket *to;
+	GUARD(&unix_lock);
+	if (u->socket.type == SOCK_DGRAM)
+		TRY(unix_name_if_needed_locked(u));
+	return find_receiver_locked(u, target, message, &to);
+}
+
+// Takes `queued` on success. The message's data is at the position it had before the copy.
+static long enqueue(struct unix_socket *u, const struct socket_caller *caller,
+		    const struct unix_target *target, struct message *message,
+		    struct unix_message *queued)
+{
+	struct unix_socket *to = NULL;
+	GUARD(&unix_lock);
+	TRY(find_receiver_locked(u, target, message, &to));
+	CHECK(to);
+	if (message->rights)
+		TRY(rights_depart_locked(message->rights));
+	queued->rights = MOVE(message->rights);
+	queued->sender = message->sender;
+	if (!queued->sender.process.object &&
+	    (u->socket.options.pass_credentials || to->socket.options.pass_credentials ||
+	     to->pending_node.linked))
+		queued->sender =
+			(struct sender){ caller->process, caller->cred->uid, caller->cred->gid };
+	queued->sender.process = handle_copy(queued->sender.process);
+	if (to->socket.options.timestamp)
+		queued->sent_at = clock_read(CLOCK_REALTIME);
+	queued->from = unix_hold_locked(u);
+	u->sent_bytes += queued->len + MESSAGE_OVERHEAD;
+	list_append(&to->messages, &queued->node);
+	to->message_count++;
+	to->unread_bytes += queued->len;
+	waitq_wake(&to->socket.events, POLL_READABLE);
+	return 0;
+}
+
+static long send_one(struct unix_socket *u, const struct socket_caller *caller,
+		     const struct unix_target *target, struct message *message, size_t len)
+{
+	TRY(check_room(u, target, message));
+	if (!len && u->socket.type == SOCK_STREAM)
+		return 0;
+	struct unix_message *queued = mem_alloc_raw(caller->account, sizeof *queued + len);
+	if (!queued)
+		return -ENOBUFS;
+	*queued = (struct unix_message){ .len = len };
+	long result = message_fetch(message, queued->data, len);
+	if (result == 0) {
+		iobuf_rewind(message->data, len);
+		result = enqueue(u, caller, target, message, queued);
+	}
+	if (result < 0) {
+		mem_free(queued);
+		return result;
+	}
+	return (long)iobuf_skip(message->data, len);
+}
+
+static long send_stream(struct unix_socket *u, const struct socket_caller *caller,
+			struct message *message)
+{
+	if (message->address)
+		return READ_ONCE(u->connected) ? -EISCONN : -EOPNOTSUPP;
+	long sent = 0;
+	do {
+		// Two messages fit in the buffer, so that the reader and the writer overlap.
+		size_t len = MIN(message->data->left,
+				 MIN(send_buffer(u) / 2, (size_t)STREAM_MESSAGE_MAX));
+		long result = send_one(u, caller, NULL, message, len);
+		if (result < 0)
+			return sent ? sent : result;
+		sent += result;
+	} while (message->data->left);
+	return sent;
+}
+
+static void forget_closed_peer(struct unix_socket *u)
+{
+	DISCARDED(discarded);
+	GUARD(&u->socket.receive_lock);
+	GUARD(&unix_lock);
+	if (u->peer && u->peer->closed)
+		unix_leave_peer_locked(u, &discarded);
+}
+
+long unix_send(struct socket *socket, const struct socket_caller *caller, struct message *message)
+{
+	struct unix_socket *u = unix_of(socket);
+	if (message->flags & MSG_OOB)
+		return -EOPNOTSUPP;
+	if (socket->type == SOCK_STREAM)
+		return send_stream(u, caller, message);
+	bool addressed = socket->type == SOCK_DGRAM && message->address;
+	UNIX_TARGET(target);
+	if (addressed)
+		TRY(unix_target_resolve(caller, message->address, &target));
+	if (message->data->left > send_buffer(u) - DATAGRAM_RESERVE)
+		return -EMSGSIZE;
+	long result = send_one(u, caller, addressed ? &target : NULL, message, message->data->left);
+	if (result == -ECONNREFUSED && !addressed)
+		forget_closed_peer(u);
+	return result;
+}
+
+static long first_message(struct unix_socket *u, const struct message *message,
+			  struct unix_message **out)
+{
+	struct socket *socket = &u->socket;
+	GUARD(&unix_lock);
+	if (socket->type != SOCK_DGRAM && !u->connected)
+		return socket->type == SOCK_STREAM ? -EINVAL : -ENOTCONN;
+	*out = LIST_FIRST_ITEM(&u->messages, struct unix_message, node);
+	if (socket->error && (!*out || socket->type != SOCK_STREAM))
+		return message->continued ? 0 : socket_take_error_locked(socket);
+	if (*out)
+		return 0;
+	// A datagram socket that was shut down tells only a reader that would otherwise sleep.
+	bool ended = (socket->shutdown & SHUT_RECEIVE) &&
+		     (socket->type != SOCK_DGRAM || !(message->flags & MSG_DONTWAIT));
+	return ended ? 0 : -EAGAIN;
+}
+
+static bool same_sender(const struct sender *a, const struct sender *b)
+{
+	return a->process.object == b->process.object && a->uid == b->uid && a->gid == b->gid;
+}
+
+// Accounts for `len` bytes having been read, and gives the message to go on with, if any.
+static struct unix_message *finish_message(struct unix_socket *u, struct message *message,
+					   struct unix_message *queued, size_t len)
+{
+	bool peek = message->flags & MSG_PEEK;
+	GUARD(&unix_lock);
+	struct unix_message *next = ITEM_OF(queued->node.next, struct unix_message, node);
+	if (message->address && queued->from->name.len)
+		*message->address = queued->from->name;
+	if (!message->sender.process.object) {
+		message->sender = queued->sender;
+		handle_copy(queued->sender.process);
+	}
+	if (queued->rights) {
+		message->rights = peek ? rights_copy(u->socket.account, queued->rights)
+				       : take_rights_locked(queued);
+		message->result_flags |= message->rights ? 0 : MSG_CTRUNC;
+		message->at_boundary = true;
+	}
+	if (next && u->socket.options.pass_credentials &&
+	    !same_sender(&next->sender, &queued->sender))
+		message->at_boundary = true;
+	if (peek)
+		return next;
+	queued->consumed += len;
+	u->unread_bytes -= len;
+	if (queued->consumed == queued->len)
+		dequeue_locked(u, queued);
+	return next;
+}
+
+static long receive_stream(struct unix_socket *u, struct message *message,
+			   struct unix_message *queued)
+{
+	long received = 0;
+	do {
+		size_t unread = queued->len - queued->consumed;
+		long got = iobuf_write(message->data, queued->data + queued->consumed, unread);
+		if (got < 0)
+			return received ? received : got;
+		received += got;
+		queued = finish_message(u, message, queued, (size_t)got);
+		if ((size_t)got < unread)
+			break;
+	} while (queued && message->data->left && !message->at_boundary);
+	return received;
+}
+
+long unix_receive(struct socket *socket, struct message *message)
+{
+	struct unix_socket *u = unix_of(socket);
+	if (message->flags & MSG_OOB)
+		return socket->type == SOCK_STREAM ? -EINVAL : -EOPNOTSUPP;
+	struct unix_message *queued = NULL;
+	TRY(first_message(u, message, &queued));
+	if (!queued)
+		return 0;
+	if (socket->type == SOCK_STREAM)
+		return receive_stream(u, message, queued);
+	long result = message_deliver(message, queued->data, queued->len);
+	control_put_timestamp(message, socket, queued->sent_at);
+	finish_message(u, message, queued, queued->len);
+	return result;
+}
+
+uint32_t unix_poll(struct socket *socket)
+{
+	struct unix_socket *u = unix_of(socket);
+	uint32_t ready = u->message_count || u->pending_count ? POLL_READABLE : 0;
+	if (socket->type != SOCK_DGRAM && !u->connected && !socket->listening)
+		ready |= POLLHUP;
+	if (u->peer && is_full_for(u->peer, u))
+		unix_stall_locked(u);
+	else if (is_writable(u))
+		ready |= POLL_WRITABLE | POLLWRBAND;
+	return ready;
+}
+
+long unix_measure(struct socket *socket, unsigned request)
+{
+	struct unix_socket *u = unix_of(socket);
+	if (request == SIOCOUTQ)
+		return (long)u->sent_bytes;
+	if (request == SIOCATMARK)
+		return 0;
+	if (request != SIOCINQ)
+		return -ENOTTY;
+	if (socket->listening)
+		return -EINVAL;
+	if (socket->type != SOCK_DGRAM)
+		return (long)u->unread_bytes;
+	struct unix_message *first = LIST_FIRST_ITEM(&u->messages, struct unix_message, node);
+	return first ? (long)first->len : 0;
+}

@@ -1,0 +1,104 @@
+// A socket's open file.
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include "sentry/file/fdtable.h"
+#include "sentry/socket/socket.h"
+#include "sentry/task/task.h"
+
+static struct message message_of(const struct file *file, struct iobuf *buf)
+{
+	return (struct message){ .data = buf,
+				 .flags = file->flags & O_NONBLOCK ? MSG_DONTWAIT : 0,
+				 .continued = buf->done > 0 };
+}
+
+static long read_socket(struct file *file, struct iobuf *buf)
+{
+	if (!buf->left)
+		return 0;
+	CLEANUP(message_clear) struct message message = message_of(file, buf);
+	return socket_receive(file->private, &message);
+}
+
+static long write_socket(struct file *file, struct iobuf *buf)
+{
+	struct socket_caller caller = socket_caller_of(task_current());
+	struct message message = message_of(file, buf);
+	return socket_send(file->private, &caller, &message);
+}
+
+static uint32_t poll_socket(struct file *file)
+{
+	return socket_poll(file->private);
+}
+
+static struct waitq *events_of(struct file *file)
+{
+	return &socket_of(file)->events;
+}
+
+static int64_t timeout_of(struct file *file, bool write)
+{
+	const struct socket_options *options = &socket_of(file)->options;
+	return write ? READ_ONCE(options->send_timeout) : READ_ONCE(options->receive_timeout);
+}
+
+static long control_socket(struct file *file, unsigned request, uint64_t value,
+			   struct iobuf *memory)
+{
+	if (request != SIOCINQ && request != SIOCOUTQ && request != SIOCOUTQNSD &&
+	    request != SIOCATMARK)
+		return -ENOTTY;
+	int count = (int)TRY(socket_measure(file->private, request));
+	return ioctl_put(memory, &count, sizeof count);
+}
+
+static void release_socket(struct file *file)
+{
+	socket_put(file->private);
+}
+
+static const struct file_ops socket_file_ops = {
+	.read = read_socket,
+	.write = write_socket,
+	.poll = poll_socket,
+	.waitq = events_of,
+	.timeout = timeout_of,
+	.ioctl = control_socket,
+	.release = release_socket,
+};
+
+long socket_file_new(struct task *t, struct socket *socket, int flags, struct file **out)
+{
+	struct anonymous_file spec = { .account = t->account,
+				       .cred = t->cred,
+				       .ops = &socket_file_ops,
+				       .private = socket,
+				       .flags = O_RDWR | (flags & SOCK_NONBLOCK),
+				       .name = "socket:",
+				       .mode = S_IFSOCK | 0777 };
+	long result = file_new_anonymous(&spec, out);
+	if (result < 0) {
+		socket_put(socket);
+		return result;
+	}
+	WRITE_ONCE(socket->inode, (*out)->inode->attr.ino);
+	return 0;
+}
+
+struct socket *socket_of(const struct file *file)
+{
+	return file->ops == &socket_file_ops ? file->private : NULL;
+}
+
+long socket_file_get(struct task *t, int fd, struct file **out)
+{
+	OWNED(file) file = fd_get(t->fds, fd);
+	if (!file)
+		return -EBADF;
+	if (!socket_of(file))
+		return -ENOTSOCK;
+	*out = MOVE(file);
+	return 0;
+}

@@ -1,0 +1,48 @@
+// Sockets as a task sees them: their files, their addresses, and the sleeping that net/ leaves out.
+#pragma once
+
+#include "fs/vfs/file.h"
+#include "net/socket.h"
+
+struct pid;
+struct task;
+
+// file.c
+// Takes the socket, also on failure. `flags` may hold SOCK_NONBLOCK.
+MUST_USE long socket_file_new(struct task *t, struct socket *socket, int flags, struct file **out);
+// NULL if the file is not a socket.
+struct socket *socket_of(const struct file *file);
+// -EBADF or -ENOTSOCK.
+MUST_USE long socket_file_get(struct task *t, int fd, struct file **out);
+
+// caller.c
+struct socket_caller socket_caller_of(struct task *t);
+struct handle handle_of_pid(struct pid *pid);
+struct handle handle_of_file(struct file *file);
+// As `t` sees it.
+struct ucred sender_show(struct task *t, struct sender sender);
+MUST_USE long socket_address_fetch(struct task *t, gaddr address, int len,
+				   struct socket_address *out);
+// Into a buffer of `room` bytes. The whole length goes to `len`.
+MUST_USE long socket_address_store(struct task *t, const struct socket_address *address,
+				   gaddr buffer, int room, gaddr len);
+
+// One call's waiting on a socket. Declare it with SOCKET_WAIT, and try again while socket_wait
+// gives 0.
+struct socket_wait {
+	struct wait_entry entry;
+	struct socket *socket;
+	int64_t timeout, deadline;
+};
+struct socket_wait socket_wait_of(struct file *file, int flags, uint32_t events);
+// -EAGAIN at the timeout or if the call must not sleep, or what a signal makes of the call.
+MUST_USE long socket_wait(struct socket_wait *wait);
+void socket_wait_end(struct socket_wait *wait);
+#define SOCKET_WAIT(name, file, flags, events) \
+	CLEANUP(socket_wait_end) struct socket_wait name = socket_wait_of(file, flags, events)
+
+// control.c
+// Takes the files and the credentials that message->control_in names.
+MUST_USE long control_import(struct task *t, const struct socket *socket, struct message *message);
+// Adds the message's credentials and files to control_out, and installs the files.
+void control_export(struct task *t, const struct socket *socket, struct message *message);
