@@ -9,8 +9,8 @@ struct goferfs_spec {
 	struct gofer_client *client; // must outlive the filesystem
 	uint32_t export;	     // its index in the gofer's list
 	bool writable;
-	// Nothing but the guest changes it, so names, misses and attributes are kept. Otherwise each
-	// walk asks the host again.
+	// Nothing but the guest changes it, so names, misses and attributes are kept. Otherwise
+	// each walk asks the host again.
 	bool cached;
 };
 

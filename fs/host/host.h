@@ -6,6 +6,9 @@
 #include "base/filter.h"
 #include "fs/vfs/file.h"
 
+// Call it once, before the Sentry's filter and its second thread.
+MUST_USE long host_files_init(void);
+
 // Takes fd, and closes it on failure. The file belongs to `cred`, who may reopen it through /proc.
 // A directory is refused. Call it after poller_init.
 MUST_USE long host_file_adopt(struct account *account, struct cred *cred, hostfd fd,

@@ -1,0 +1,137 @@
+// Attributes, plain and extended.
+#include <unistd.h>
+
+#include "fs/goferfs/node.h"
+
+static long ask_gofer(struct node *node)
+{
+	uint8_t buffer[GOFER_ATTRS_SIZE + 4 + ABI_PATH_MAX];
+	GOFER_REPLY(reply, buffer, sizeof buffer);
+	uint64_t ticket = ticket_draw(goferfs_of(node));
+	TRY(node_call(node, &(struct gofer_request){ .op = GOFER_WALK }, &reply));
+	struct gofer_step step;
+	TRY(gofer_parse_step(&reply.body, &step));
+	TRY(step.error);
+	node_update(node, &step.attrs, ticket);
+	return 0;
+}
+
+// A node that cannot be reached any more keeps what we last knew of it.
+static long revalidate(struct node *node)
+{
+	OWNED(host_file) host = node_descriptor(node);
+	long result = host ? node_refresh(node, host) : ask_gofer(node);
+	return result == -ESTALE ? 0 : result;
+}
+
+long goferfs_getattr(struct inode *inode, bool fresh, struct attr *out)
+{
+	struct node *node = node_of(inode);
+	if (node->stale || (goferfs_of(node)->cached ? READ_ONCE(node->writer) != NULL : !fresh))
+		TRY(revalidate(node));
+	GUARD(&inode->attr_lock);
+	*out = inode->attr;
+	return 0;
+}
+
+static struct timespec time_to_set(const struct attr_change *change, unsigned bit,
+				   struct timespec time)
+{
+	if (!(change->mask & bit))
+		return (struct timespec){ .tv_nsec = UTIME_OMIT };
+	return change->mask & ATTR_TIMES_NOW ? (struct timespec){ .tv_nsec = UTIME_NOW } : time;
+}
+
+static struct host_file *writer_of_node(struct node *node)
+{
+	GUARD(&nodes_lock);
+	return node->writer ? host_file_get(node->writer) : NULL;
+}
+
+long goferfs_setattr(struct inode *inode, const struct attr_change *change)
+{
+	struct node *node = node_of(inode);
+	unsigned mask = change->mask;
+	OWNED(host_file) writer = mask & ATTR_SIZE ? writer_of_node(node) : NULL;
+	if (writer) {
+		TRY(HOST(ftruncate(writer->fd.raw, change->size)));
+		node->stale = true;
+		mask &= ~ATTR_SIZE;
+		if (!mask)
+			return 0;
+	}
+	struct gofer_request request = {
+		.op = GOFER_SETATTR,
+		.flags = (mask & ATTR_MODE ? GOFER_SET_MODE : 0) |
+			 (mask & ATTR_UID ? GOFER_SET_UID : 0) |
+			 (mask & ATTR_GID ? GOFER_SET_GID : 0) |
+			 (mask & ATTR_SIZE ? GOFER_SET_SIZE : 0) |
+			 (mask & (ATTR_ATIME | ATTR_MTIME) ? GOFER_SET_TIMES : 0),
+		.mode = change->mode,
+		.uid = change->uid,
+		.gid = change->gid,
+		.number = (uint64_t)change->size,
+		.times = { time_to_set(change, ATTR_ATIME, change->atime),
+			   time_to_set(change, ATTR_MTIME, change->mtime) },
+	};
+	// A chown to -1 and -1 changes only the ctime.
+	if (!request.flags) {
+		request.flags = GOFER_SET_UID;
+		request.uid = ID_NONE;
+	}
+	long result = node_call_for_attrs(node, &request, NULL);
+	GUARD(&inode->attr_lock);
+	if (result != -ESTALE || inode->attr.nlink)
+		return result;
+	attr_apply(&inode->attr, change);
+	return 0;
+}
+
+static long fetch_bytes(struct node *node, struct gofer_request *request, void *into, size_t size)
+{
+	SCRATCH void *buffer = mem_alloc_raw(node->inode.fs->account, GOFER_DATA_MAX);
+	if (!buffer)
+		return -ENOMEM;
+	GOFER_REPLY(reply, buffer, GOFER_DATA_MAX);
+	TRY(node_call(node, request, &reply));
+	size_t len = reply.body.left;
+	if (size && len > size)
+		return -ERANGE;
+	if (size)
+		memcpy(into, buffer, len);
+	return (long)len;
+}
+
+// The gofer serves no others, and `ls -l` asks for some on every file.
+static bool is_user_attribute(const char *name)
+{
+	return strncmp(name, "user.", strlen("user.")) == 0;
+}
+
+long goferfs_getxattr(struct inode *inode, const char *name, void *value, size_t size)
+{
+	struct gofer_request request = { .op = GOFER_XATTR_GET, .other = name };
+	return is_user_attribute(name) ? fetch_bytes(node_of(inode), &request, value, size)
+				       : -ENODATA;
+}
+
+long goferfs_listxattr(struct inode *inode, char *names, size_t size)
+{
+	struct gofer_request request = { .op = GOFER_XATTR_LIST };
+	long result = fetch_bytes(node_of(inode), &request, names, size);
+	return result == -EOPNOTSUPP || result == -ESTALE ? 0 : result;
+}
+
+long goferfs_setxattr(struct inode *inode, const char *name, const void *value, size_t size,
+		      int flags)
+{
+	if (!is_user_attribute(name))
+		return value ? -EOPNOTSUPP : -ENODATA;
+	struct gofer_request request = { .op = value ? GOFER_XATTR_SET : GOFER_XATTR_REMOVE,
+					 .flags = (uint32_t)flags,
+					 .other = name,
+					 .data = cursor_of(value, value ? size : 0) };
+	TRY(node_call(node_of(inode), &request, NULL));
+	node_of(inode)->stale = true;
+	return 0;
+}

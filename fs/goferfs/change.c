@@ -1,0 +1,114 @@
+// Changes to names. Whatever can fail on our side comes before the request.
+#include <stdio.h>
+
+#include "fs/goferfs/node.h"
+
+long goferfs_create(struct inode *inode, const char *name, const struct new_inode *spec,
+		    struct inode **out)
+{
+	struct node *dir = node_of(inode);
+	struct goferfs *fs = goferfs_of(dir);
+	struct gofer_step step = { .target = S_ISLNK(spec->mode) ? spec->target : "" };
+	struct gofer_request request = { .op = GOFER_CREATE,
+					 .flags = name ? 0 : GOFER_CREATE_NAMELESS,
+					 .mode = spec->mode,
+					 .uid = spec->uid,
+					 .gid = spec->gid,
+					 .data = cursor_of(step.target, strlen(step.target)) };
+	uint8_t buffer[GOFER_ATTRS_SIZE];
+	GOFER_REPLY(reply, buffer, sizeof buffer);
+	long result = directory_call(dir, name, &request, &reply);
+	if (name)
+		directory_changed(dir, name);
+	TRY(result);
+	TRY(gofer_parse_attrs(&reply.body, &step.attrs));
+	struct sighting seen = { dir, name, &step, ticket_draw(fs), .dir_is_locked = true };
+	TRY(node_get(fs, &seen, out));
+	node_of(*out)->born_empty = S_ISDIR(spec->mode);
+	if (reply.fd.raw >= 0 && spec->open_flags != -1)
+		node_keep_writer(node_of(*out), hostfd_move(&reply.fd));
+	return 0;
+}
+
+long goferfs_link(struct inode *inode, const char *name, struct inode *target)
+{
+	struct node *dir = node_of(inode), *node = node_of(target);
+	OWNED(place) place = place_new(goferfs_of(dir), dir, name);
+	if (!place)
+		return -ENOMEM;
+	GUARD(&node->busy);
+	PASSAGE(passage);
+	TRY(gate_enter(goferfs_of(dir), false, &passage));
+	char path[GOFER_PATH_MAX];
+	struct gofer_request request = { .op = GOFER_LINK };
+	TRY(node_path(dir, name, path, &request.other));
+	uint8_t buffer[GOFER_ATTRS_SIZE];
+	GOFER_REPLY(reply, buffer, sizeof buffer);
+	TRY(node_call_locked(node, &request, &reply));
+	directory_changed(dir, name);
+	node_linked(node, MOVE(place));
+	struct gofer_attrs attrs;
+	TRY(gofer_parse_attrs(&reply.body, &attrs));
+	node_update(node, &attrs, ticket_draw(goferfs_of(dir)));
+	return 0;
+}
+
+long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
+{
+	struct node *dir = node_of(inode);
+	struct gofer_request request = { .op = GOFER_REMOVE,
+					 .flags = inode_is_dir(victim) ? AT_REMOVEDIR : 0 };
+	GUARD(&node_of(victim)->busy);
+	TRY(directory_call(dir, name, &request, NULL));
+	node_unlinked(node_of(victim), dir, name);
+	directory_changed(dir, NULL);
+	return 0;
+}
+
+static long rename_on_host(const struct rename *rename)
+{
+	struct goferfs *fs = goferfs_of(node_of(rename->moved));
+	char old_path[GOFER_PATH_MAX], new_path[GOFER_PATH_MAX];
+	struct gofer_request request = { GOFER_RENAME, fs->export, rename->flags };
+	TRY(node_path(node_of(rename->old_dir), rename->old_name, old_path, &request.path));
+	TRY(node_path(node_of(rename->new_dir), rename->new_name, new_path, &request.other));
+	return gofer_call(fs->client, &request, NULL);
+}
+
+static long rename_locked(const struct rename *rename)
+{
+	struct node *old_dir = node_of(rename->old_dir), *new_dir = node_of(rename->new_dir);
+	struct goferfs *fs = goferfs_of(old_dir);
+	bool exchange = rename->flags & RENAME_EXCHANGE;
+	OWNED(place) there = place_new(fs, new_dir, rename->new_name);
+	OWNED(place) here = exchange ? place_new(fs, old_dir, rename->old_name) : NULL;
+	if (!there || (exchange && !here))
+		return -ENOMEM;
+	PASSAGE(passage);
+	TRY(gate_enter(fs,
+		       inode_is_dir(rename->moved) || (exchange && inode_is_dir(rename->replaced)),
+		       &passage));
+	TRY(rename_on_host(rename));
+	if (exchange)
+		node_moved(node_of(rename->replaced), new_dir, rename->new_name, MOVE(here));
+	else if (rename->replaced)
+		node_unlinked(node_of(rename->replaced), new_dir, rename->new_name);
+	node_moved(node_of(rename->moved), old_dir, rename->old_name, MOVE(there));
+	directory_changed(old_dir, NULL);
+	directory_changed(new_dir, rename->new_name);
+	return 0;
+}
+
+// Two nodes are locked in the order of their addresses.
+long goferfs_rename(const struct rename *rename)
+{
+	struct node *first = node_of(rename->moved);
+	if (!rename->replaced || rename->replaced == rename->moved) {
+		GUARD(&first->busy);
+		return rename_locked(rename);
+	}
+	struct node *second = node_of(rename->replaced);
+	GUARD(&MIN(first, second)->busy);
+	GUARD(&MAX(first, second)->busy);
+	return rename_locked(rename);
+}

@@ -1,0 +1,247 @@
+// Regular files, and the host descriptors behind them. All of a node's open files share its two.
+// A cached filesystem keeps the read-only one after the last close. The writable one always goes,
+// so that the host can run the file and its watchers hear of the close.
+#include <unistd.h>
+
+#include "fs/goferfs/node.h"
+#include "fs/host/io.h"
+
+// Half of the lowest descriptor limit in common use.
+enum { IDLE_MAX = 512 };
+
+// Under nodes_lock.
+static struct list idle; // of node.idle_node, oldest first
+static size_t idle_count;
+
+static void leave_idle(struct node *node)
+{
+	idle_count -= node->idle_node.linked;
+	list_remove(&idle, &node->idle_node);
+}
+
+static struct host_file *evict_locked(void)
+{
+	struct node *oldest = LIST_FIRST_ITEM(&idle, struct node, idle_node);
+	if (!oldest)
+		return NULL;
+	leave_idle(oldest);
+	return MOVE(oldest->reader);
+}
+
+// Gives a descriptor that had to make room, to be closed outside the lock.
+static struct host_file *enter_idle(struct node *node)
+{
+	leave_idle(node);
+	list_append(&idle, &node->idle_node);
+	return ++idle_count > IDLE_MAX ? evict_locked() : NULL;
+}
+
+static bool close_one_idle(void)
+{
+	OWNED(host_file) evicted = NULL;
+	GUARD(&nodes_lock);
+	evicted = evict_locked();
+	return evicted;
+}
+
+bool close_idle_descriptors(void)
+{
+	size_t closed = 0;
+	while (closed < IDLE_MAX && close_one_idle())
+		closed++;
+	return closed;
+}
+
+void node_close_descriptors(struct node *node)
+{
+	OWNED(host_file) reader = NULL;
+	OWNED(host_file) writer = NULL;
+	GUARD(&nodes_lock);
+	leave_idle(node);
+	reader = MOVE(node->reader);
+	writer = MOVE(node->writer);
+}
+
+void node_keep_reader(struct node *node, hostfd fd)
+{
+	OWNED(host_file) host = host_file_new(node->inode.fs->account, fd);
+	GUARD(&nodes_lock);
+	if (!host || node->reader)
+		return;
+	node->reader = MOVE(host);
+	if (!node->open_count)
+		host = enter_idle(node);
+}
+
+void node_keep_writer(struct node *node, hostfd fd)
+{
+	OWNED(host_file) host = host_file_new(node->inode.fs->account, fd);
+	GUARD(&nodes_lock);
+	if (!node->writer)
+		node->writer = MOVE(host);
+}
+
+static struct host_file *held(struct host_file *const *slot)
+{
+	GUARD(&nodes_lock);
+	return *slot ? host_file_get(*slot) : NULL;
+}
+
+struct host_file *node_descriptor(struct node *node)
+{
+	GUARD(&nodes_lock);
+	struct host_file *host = node->reader ? node->reader : node->writer;
+	return host ? host_file_get(host) : NULL;
+}
+
+long node_refresh(struct node *node, struct host_file *host)
+{
+	uint64_t ticket = ticket_draw(goferfs_of(node));
+	struct stat status;
+	TRY(host_status(host->fd, &status));
+	GUARD(&nodes_lock);
+	if (ticket < node->ticket)
+		return 0;
+	node->ticket = ticket;
+	node->stale = false;
+	GUARD(&node->inode.attr_lock);
+	attr_from_host(&node->inode.attr, &status);
+	return 0;
+}
+
+static long open_on_host(struct node *node, int access, hostfd *out)
+{
+	struct gofer_request request = { .op = GOFER_OPEN, .flags = (uint32_t)access };
+	return node_call_for_attrs(node, &request, out);
+}
+
+// The caller has counted its file, so the descriptor stays with the node.
+static long descriptor_get(struct node *node, bool writable, struct host_file **out)
+{
+	struct host_file **slot = writable ? &node->writer : &node->reader;
+	*out = held(slot);
+	if (*out)
+		return 0;
+	hostfd fd;
+	TRY(open_on_host(node, writable ? O_RDWR : O_RDONLY, &fd));
+	(writable ? node_keep_writer : node_keep_reader)(node, fd);
+	*out = held(slot);
+	return *out ? 0 : -ENOMEM;
+}
+
+static void count_open(struct node *node, bool writable)
+{
+	GUARD(&nodes_lock);
+	leave_idle(node);
+	node->open_count++;
+	node->writer_count += writable;
+}
+
+static void count_close(struct node *node)
+{
+	OWNED(host_file) reader = NULL;
+	OWNED(host_file) writer = NULL;
+	GUARD(&nodes_lock);
+	node->open_count--;
+	// A file without a name is reached only through its descriptors.
+	if (!node->writer_count && (node->reader || !node->open_count))
+		writer = MOVE(node->writer);
+	if (!node->open_count && node->reader)
+		reader = goferfs_of(node)->cached ? enter_idle(node) : MOVE(node->reader);
+}
+
+static void count_writer_gone(struct node *node)
+{
+	GUARD(&nodes_lock);
+	node->writer_count--;
+}
+
+static hostfd fd_of(const struct file *file)
+{
+	return ((struct host_file *)file->private)->fd;
+}
+
+static void regular_release(struct file *file)
+{
+	struct node *node = node_of(file->layer);
+	OWNED(host_file) host = file->private;
+	if (file->writable && host && goferfs_of(node)->cached)
+		IGNORE(node_refresh(node, host));
+	if (file->writable)
+		count_writer_gone(node);
+	count_close(node);
+}
+
+static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
+{
+	return host_read(fd_of(file), buf, pos, 0);
+}
+
+static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
+{
+	if (!append)
+		return host_write_file(fd_of(file), buf, pos, false);
+	GUARD(&file->layer->lock);
+	return host_write_file(fd_of(file), buf, pos, true);
+}
+
+// The descriptor's own offset is free for this, since nothing else uses it.
+static long regular_seek(struct file *file, off_t offset, int whence)
+{
+	if (whence == SEEK_DATA || whence == SEEK_HOLE)
+		return HOST(lseek(fd_of(file).raw, offset, whence));
+	return file_seek_by_size(file, offset, whence);
+}
+
+static long regular_map(struct file *file, bool may_write, struct host_file **out)
+{
+	return descriptor_get(node_of(file->layer), may_write, out);
+}
+
+static long regular_sync(struct file *file, bool data_only)
+{
+	return HOST(fsync(fd_of(file).raw));
+}
+
+static long regular_allocate(struct file *file, int mode, off_t offset, off_t len)
+{
+	return HOST(fallocate(fd_of(file).raw, mode, offset, len));
+}
+
+static const struct file_ops regular_ops = {
+	.pread = regular_pread,
+	.pwrite = regular_pwrite,
+	.seek = regular_seek,
+	.map = regular_map,
+	.sync = regular_sync,
+	.allocate = regular_allocate,
+	.release = regular_release,
+};
+
+static long descriptor_for(struct node *node, const struct file *file, struct host_file **out)
+{
+	long result = descriptor_get(node, file->writable, out);
+	if (result != -EACCES || file->readable)
+		return result;
+	// The host lets us write it but not read it. Such a descriptor is of no use to other files.
+	hostfd fd;
+	TRY(open_on_host(node, O_WRONLY, &fd));
+	*out = host_file_new(file->account, fd);
+	return *out ? 0 : -ENOMEM;
+}
+
+long regular_open(struct node *node, struct file *file)
+{
+	count_open(node, file->writable);
+	struct host_file *host = NULL;
+	long result = descriptor_for(node, file, &host);
+	if (result < 0) {
+		if (file->writable)
+			count_writer_gone(node);
+		count_close(node);
+		return result;
+	}
+	file->ops = &regular_ops;
+	file->private = host;
+	return 0;
+}

@@ -1,0 +1,78 @@
+#include "fs/goferfs/node.h"
+
+#include <linux/magic.h>
+
+#include "fs/host/io.h"
+
+static long goferfs_readlink(struct inode *inode, char *buffer)
+{
+	const char *target = node_of(inode)->target;
+	return (char *)mempcpy(buffer, target, strlen(target)) - buffer;
+}
+
+static long goferfs_open(struct inode *inode, struct file *file)
+{
+	return (inode_is_dir(inode) ? directory_open : regular_open)(node_of(inode), file);
+}
+
+const struct inode_ops node_ops = {
+	.lookup = goferfs_lookup,
+	.create = goferfs_create,
+	.link = goferfs_link,
+	.remove = goferfs_remove,
+	.rename = goferfs_rename,
+	.readlink = goferfs_readlink,
+	.open = goferfs_open,
+	.getattr = goferfs_getattr,
+	.setattr = goferfs_setattr,
+	.getxattr = goferfs_getxattr,
+	.setxattr = goferfs_setxattr,
+	.listxattr = goferfs_listxattr,
+	.release = node_release,
+};
+
+static long goferfs_statfs(struct filesystem *filesystem, struct statfs *out)
+{
+	struct goferfs *fs = container_of(filesystem, struct goferfs, fs);
+	struct gofer_statfs figures;
+	GOFER_REPLY(reply, &figures, sizeof figures);
+	TRY(gofer_call(fs->client, &(struct gofer_request){ GOFER_STATFS, fs->export }, &reply));
+	out->f_bsize = out->f_frsize = (long)figures.block_size;
+	out->f_blocks = figures.blocks;
+	out->f_bfree = figures.blocks_free;
+	out->f_bavail = figures.blocks_available;
+	out->f_files = figures.files;
+	out->f_ffree = figures.files_free;
+	return 0;
+}
+
+// To a program it is most like 9p: files that belong to another kernel.
+static const struct filesystem_ops goferfs_ops = {
+	.name = "goferfs",
+	.magic = V9FS_MAGIC,
+	.statfs = goferfs_statfs,
+};
+
+long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
+{
+	uint8_t buffer[GOFER_ATTRS_SIZE + 4];
+	GOFER_REPLY(reply, buffer, sizeof buffer);
+	TRY(gofer_call(spec->client, &(struct gofer_request){ GOFER_WALK, spec->export }, &reply));
+	struct gofer_step step;
+	TRY(gofer_parse_step(&reply.body, &step));
+	TRY(step.error);
+
+	struct goferfs *fs = NEW(spec->account, struct goferfs);
+	if (!fs)
+		return -ENOMEM;
+	filesystem_init(&fs->fs, &goferfs_ops, spec->account);
+	OWNED(filesystem) ours = &fs->fs;
+	fs->fs.dev = dev_from_host(step.attrs.dev);
+	fs->fs.read_only = !spec->writable;
+	fs->client = spec->client;
+	fs->export = spec->export;
+	fs->writable = spec->writable;
+	fs->cached = spec->cached;
+	waitq_init(&fs->gate_changed);
+	return node_get(fs, &(struct sighting){ NULL, "", &step, .dir_is_locked = true }, root);
+}

@@ -1,0 +1,251 @@
+// The table of nodes, one for each host file, and the names by which they are reached.
+#include "fs/goferfs/node.h"
+
+#include <sys/sysmacros.h>
+
+#include "fs/host/io.h"
+
+struct mutex nodes_lock = MUTEX_INIT(RANK_GOFER_NODES);
+
+static struct place *first_place(const struct node *node)
+{
+	return node ? LIST_FIRST_ITEM(&node->places, struct place, node) : NULL;
+}
+
+// NULL also if the directory has been removed.
+static struct place *place_new_locked(struct goferfs *fs, struct node *dir, const char *name)
+{
+	SCRATCH char *copy = mem_strdup(fs->fs.account, name);
+	struct place *parent = first_place(dir);
+	struct place *place = copy && (parent || !dir) ? NEW(fs->fs.account, struct place) : NULL;
+	if (!place)
+		return NULL;
+	ref_init(&place->ref);
+	place->name = MOVE(copy);
+	place->parent = parent;
+	if (parent)
+		ref_get(&parent->ref);
+	return place;
+}
+
+struct place *place_new(struct goferfs *fs, struct node *dir, const char *name)
+{
+	GUARD(&nodes_lock);
+	return place_new_locked(fs, dir, name);
+}
+
+void place_put(struct place *place)
+{
+	while (place && ref_put(&place->ref)) {
+		struct place *parent = place->parent;
+		mem_free(place->name);
+		mem_free(place);
+		place = parent;
+	}
+}
+
+static void place_drop(struct node *node, struct place *place)
+{
+	list_remove(&node->places, &place->node);
+	place_put(place);
+}
+
+static struct place *place_find(const struct node *node, const struct node *dir, const char *name)
+{
+	LIST_FOR_EACH(place, &node->places, struct place, node)
+		if (place->parent == first_place(dir) && strcmp(place->name, name) == 0)
+			return place;
+	return NULL;
+}
+
+static struct attr attr_of(const struct gofer_attrs *attrs)
+{
+	return (struct attr){
+		.mode = attrs->mode,
+		.uid = attrs->uid,
+		.gid = attrs->gid,
+		.nlink = attrs->nlink,
+		.dev = dev_from_host(attrs->dev),
+		.rdev = makedev(attrs->rdev_major, attrs->rdev_minor),
+		.ino = attrs->ino,
+		.size = (int64_t)attrs->size,
+		.blocks = (int64_t)attrs->blocks,
+		.atime = attrs->atime,
+		.mtime = attrs->mtime,
+		.ctime = attrs->ctime,
+		.btime = attrs->btime,
+	};
+}
+
+static bool node_is(const struct node *node, const struct gofer_attrs *attrs)
+{
+	return node->inode.attr.ino == attrs->ino &&
+	       node->inode.attr.dev == dev_from_host(attrs->dev) &&
+	       inode_type(&node->inode) == (attrs->mode & S_IFMT);
+}
+
+// False if the node has had later news.
+static bool update_locked(struct node *node, const struct gofer_attrs *attrs, uint64_t ticket)
+{
+	if (ticket < node->ticket || !node_is(node, attrs))
+		return false;
+	node->ticket = ticket;
+	node->stale = false;
+	GUARD(&node->inode.attr_lock);
+	node->inode.attr = attr_of(attrs);
+	return true;
+}
+
+void node_update(struct node *node, const struct gofer_attrs *attrs, uint64_t ticket)
+{
+	GUARD(&nodes_lock);
+	update_locked(node, attrs, ticket);
+}
+
+static void unhash(struct node *node)
+{
+	if (node->hashed)
+		hash_remove(&goferfs_of(node)->nodes, &node->hash_node);
+	node->hashed = false;
+}
+
+static uint64_t hash_of(const struct gofer_attrs *attrs)
+{
+	return hash_bytes(&attrs->ino, sizeof attrs->ino, attrs->dev);
+}
+
+// A directory that turns up elsewhere is a new node, so that no directory has two names and no
+// rename on the host can make a cycle of ours.
+static struct node *find_locked(struct goferfs *fs, const struct sighting *seen)
+{
+	const struct gofer_attrs *attrs = &seen->step->attrs;
+	HASH_FOR_EACH(node, &fs->nodes, hash_of(attrs), struct node, hash_node) {
+		if (!node_is(node, attrs) ||
+		    (S_ISDIR(attrs->mode) && !place_find(node, seen->dir, seen->name)) ||
+		    (S_ISLNK(attrs->mode) && strcmp(node->target, seen->step->target) != 0))
+			continue;
+		if (ref_tryget(&node->inode.ref))
+			return node;
+	}
+	return NULL;
+}
+
+static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step)
+{
+	bool is_link = S_ISLNK(step->attrs.mode);
+	SCRATCH char *target = is_link ? mem_strdup(fs->fs.account, step->target) : NULL;
+	struct node *node = target || !is_link ? NEW(fs->fs.account, struct node) : NULL;
+	if (!node)
+		return NULL;
+	struct attr attr = attr_of(&step->attrs);
+	inode_init(&node->inode, &fs->fs, &node_ops, &attr);
+	node->inode.is_volatile = !fs->cached && S_ISDIR(attr.mode);
+	node->target = MOVE(target);
+	mutex_init(&node->busy, RANK_GOFER);
+	hash_insert(&fs->nodes, &node->hash_node, hash_of(&step->attrs));
+	node->hashed = true;
+	return node;
+}
+
+static long record_locked(struct node *node, const struct sighting *seen)
+{
+	bool is_latest = update_locked(node, &seen->step->attrs, seen->ticket);
+	if (!seen->name)
+		return 0;
+	struct place *place = place_find(node, seen->dir, seen->name);
+	if (!place && !is_latest && !seen->dir_is_locked)
+		return -ESTALE;
+	if (!place)
+		place = place_new_locked(goferfs_of(node), seen->dir, seen->name);
+	if (!place)
+		return seen->dir && !first_place(seen->dir) ? -ENOENT : -ENOMEM;
+	list_remove(&node->places, &place->node);
+	while (is_latest && seen->step->attrs.nlink == 1 && first_place(node))
+		place_drop(node, first_place(node));
+	list_prepend(&node->places, &place->node);
+	return 0;
+}
+
+long node_get(struct goferfs *fs, const struct sighting *sighting, struct inode **out)
+{
+	OWNED(inode) inode = NULL;
+	GUARD(&nodes_lock);
+	struct node *node = find_locked(fs, sighting);
+	if (!node)
+		node = add_locked(fs, sighting->step);
+	if (!node)
+		return -ENOMEM;
+	inode = &node->inode;
+	TRY(record_locked(node, sighting));
+	*out = MOVE(inode);
+	return 0;
+}
+
+void node_release(struct inode *inode)
+{
+	struct node *node = node_of(inode);
+	node_close_descriptors(node);
+	directory_cache_free(node->directory);
+	GUARD(&nodes_lock);
+	unhash(node);
+	while (first_place(node))
+		place_drop(node, first_place(node));
+	mem_free(node->target);
+	mem_free(node);
+}
+
+static void changed_locked(struct node *node)
+{
+	node->ticket = ticket_draw(goferfs_of(node));
+	node->stale = true;
+}
+
+void node_linked(struct node *node, struct place *place)
+{
+	GUARD(&nodes_lock);
+	list_prepend(&node->places, &place->node);
+	changed_locked(node);
+}
+
+void node_unlinked(struct node *node, struct node *dir, const char *name)
+{
+	GUARD(&nodes_lock);
+	for (struct place *place; (place = place_find(node, dir, name));)
+		place_drop(node, place);
+	changed_locked(node);
+	GUARD(&node->inode.attr_lock);
+	struct attr *attr = &node->inode.attr;
+	attr->nlink = inode_is_dir(&node->inode) || !attr->nlink ? 0 : attr->nlink - 1;
+	// The host may give its number to a new file.
+	if (!attr->nlink)
+		unhash(node);
+}
+
+// The old place stays, with its new contents, since a directory's children point at it.
+void node_moved(struct node *node, struct node *dir, const char *name, struct place *place)
+{
+	GUARD(&nodes_lock);
+	struct place *old = place_find(node, dir, name);
+	// Only a race with a rename on the host can put a directory below itself.
+	bool is_cycle = false;
+	for (const struct place *above = place; above; above = above->parent)
+		is_cycle |= above == old;
+	if (old && !is_cycle) {
+		SWAP(old->parent, place->parent);
+		SWAP(old->name, place->name);
+	}
+	if (old || inode_is_dir(&node->inode))
+		place_put(place);
+	else
+		list_prepend(&node->places, &place->node);
+	changed_locked(node);
+}
+
+bool node_drop_first_place(struct node *node)
+{
+	GUARD(&nodes_lock);
+	if (node->places.first == node->places.last)
+		return false;
+	place_drop(node, first_place(node));
+	return true;
+}

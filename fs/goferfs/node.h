@@ -1,0 +1,156 @@
+// What the parts of goferfs share. A node is an inode that knows its paths on the host.
+//
+// Locking: node.busy, then the gate, then nodes_lock. The first two keep a path true while the
+//          gofer follows it: `busy` against changes to a file's own names, and the gate against
+//          the rename of a directory.
+#pragma once
+
+#include "base/wait.h"
+#include "fs/goferfs/goferfs.h"
+#include "fs/vfs/file.h"
+
+extern struct mutex nodes_lock; // RANK_GOFER_NODES
+
+struct goferfs {
+	struct filesystem fs;
+	struct gofer_client *client;
+	uint32_t export;
+	bool writable, cached;
+	_Atomic uint32_t gate; // the requests that are under way, and GATE_CLOSED
+	struct waitq gate_changed;
+	// Answers can overtake each other. Each request draws a ticket before it is sent, and a
+	// node takes only news with a later ticket than its last.
+	_Atomic uint64_t tickets;
+	struct hash_table nodes; // under nodes_lock
+};
+
+// One name of a node. All is under nodes_lock.
+struct place {
+	struct ref ref;
+	struct place *parent; // NULL for the export's root
+	char *name;
+	struct list_node node;
+};
+
+struct node {
+	struct inode inode;
+	char *target;		// of a symlink
+	struct mutex busy;	// RANK_GOFER
+	atomic_bool stale;	// the attributes are known to be old
+	atomic_bool born_empty; // a directory that the guest made
+
+	// Under nodes_lock.
+	struct hash_node hash_node;
+	bool hashed;
+	uint64_t ticket;
+	struct list places; // of place.node, the last seen first; a directory has at most one
+	struct host_file *reader, *writer;
+	size_t open_count, writer_count;
+	struct list_node idle_node; // while `reader` is only a cache
+
+	struct directory_cache *directory; // under inode.lock
+};
+
+extern const struct inode_ops node_ops;
+
+static inline struct node *node_of(const struct inode *inode)
+{
+	return container_of(inode, struct node, inode);
+}
+
+static inline struct goferfs *goferfs_of(const struct node *node)
+{
+	return container_of(node->inode.fs, struct goferfs, fs);
+}
+
+static inline uint64_t ticket_draw(struct goferfs *fs)
+{
+	return ++fs->tickets;
+}
+
+// What the gofer said of the file `name` in `dir`. For the root, `dir` is NULL; for a nameless
+// file, `name` is.
+struct sighting {
+	struct node *dir;
+	const char *name;
+	const struct gofer_step *step;
+	uint64_t ticket;
+	bool dir_is_locked; // so the guest cannot have changed the name since
+};
+
+// node.c
+// Gives -ESTALE if the name may have changed since it was seen.
+MUST_USE long node_get(struct goferfs *fs, const struct sighting *sighting, struct inode **out);
+void node_update(struct node *node, const struct gofer_attrs *attrs, uint64_t ticket);
+void node_release(struct inode *inode);
+struct place *place_new(struct goferfs *fs, struct node *dir, const char *name);
+void place_put(struct place *place);
+DEFINE_OWNED(place)
+// Each records a change that the host has made for us. `place` comes from place_new.
+void node_linked(struct node *node, struct place *place);
+void node_unlinked(struct node *node, struct node *dir, const char *name);
+void node_moved(struct node *node, struct node *dir, const char *name, struct place *place);
+// Gives up a name that no longer leads to the node, if it has another. True if it did.
+bool node_drop_first_place(struct node *node);
+
+// request.c
+struct passage {
+	struct goferfs *fs; // NULL unless inside
+	bool alone;
+};
+MUST_USE long gate_enter(struct goferfs *fs, bool alone, struct passage *out);
+void gate_leave(struct passage *passage);
+#define PASSAGE(name) CLEANUP(gate_leave) struct passage name = { NULL }
+
+// Of `name` in the node, or of the node itself if that is NULL. *out points into `buffer`.
+MUST_USE long node_path(struct node *node, const char *name, char buffer[static GOFER_PATH_MAX],
+			const char **out);
+// These fill in what the request is about: `name` in a directory, or the node itself. The latter
+// gives -ESTALE if the node cannot be reached any more.
+MUST_USE long directory_call(struct node *dir, const char *name, struct gofer_request *request,
+			     struct gofer_reply *reply);
+MUST_USE long node_call(struct node *node, struct gofer_request *request,
+			struct gofer_reply *reply);
+// For a caller that holds node.busy and is inside the gate.
+MUST_USE long node_call_locked(struct node *node, struct gofer_request *request,
+			       struct gofer_reply *reply);
+// For a request whose reply is the node's attributes, which it takes. `fd` may be NULL.
+MUST_USE long node_call_for_attrs(struct node *node, struct gofer_request *request, hostfd *fd);
+
+// descriptors.c
+// Takes a descriptor that the gofer sent unasked, for an open that is about to come.
+void node_keep_reader(struct node *node, hostfd fd);
+void node_keep_writer(struct node *node, hostfd fd);
+// Whichever descriptor the node has, or NULL.
+struct host_file *node_descriptor(struct node *node);
+void node_close_descriptors(struct node *node);
+// True if that closed any.
+bool close_idle_descriptors(void);
+// Takes the attributes from the descriptor.
+MUST_USE long node_refresh(struct node *node, struct host_file *host);
+MUST_USE long regular_open(struct node *node, struct file *file);
+
+// directory.c
+MUST_USE long directory_open(struct node *dir, struct file *file);
+// These need the directory's lock.
+// True if the name is certain to be missing.
+bool directory_lacks(struct node *dir, const char *name);
+// Fetches more than was asked for, once that is likely to pay.
+void directory_count_answer(struct node *dir, const struct lookup *lookup, bool found);
+// `added` is NULL if a name only went.
+void directory_changed(struct node *dir, const char *added);
+void directory_cache_free(struct directory_cache *cache);
+
+// lookup.c, change.c and attributes.c
+long goferfs_lookup(struct inode *dir, const struct lookup *lookup, struct inode **out);
+long goferfs_create(struct inode *dir, const char *name, const struct new_inode *spec,
+		    struct inode **out);
+long goferfs_link(struct inode *dir, const char *name, struct inode *target);
+long goferfs_remove(struct inode *dir, const char *name, struct inode *victim);
+long goferfs_rename(const struct rename *rename);
+long goferfs_getattr(struct inode *inode, bool fresh, struct attr *out);
+long goferfs_setattr(struct inode *inode, const struct attr_change *change);
+long goferfs_getxattr(struct inode *inode, const char *name, void *value, size_t size);
+long goferfs_setxattr(struct inode *inode, const char *name, const void *value, size_t size,
+		      int flags);
+long goferfs_listxattr(struct inode *inode, char *names, size_t size);

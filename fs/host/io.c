@@ -1,0 +1,109 @@
+#include "fs/host/io.h"
+
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+// A large piece still fits the processor's cache between its two copies.
+enum { SMALL_PIECE = 16 << 10, LARGE_PIECE = 256 << 10 };
+
+struct bounce {
+	char *data, *heap;
+	size_t size;
+	char small[SMALL_PIECE];
+};
+
+static void bounce_free(struct bounce *bounce)
+{
+	mem_free(bounce->heap);
+}
+
+static void bounce_init(struct bounce *bounce, size_t wanted)
+{
+	wanted = MIN(wanted, (size_t)LARGE_PIECE);
+	bounce->heap = wanted > SMALL_PIECE ? mem_alloc_raw(&kernel_account, wanted) : NULL;
+	bounce->data = bounce->heap ? bounce->heap : bounce->small;
+	bounce->size = bounce->heap ? wanted : SMALL_PIECE;
+}
+
+// Not libc's wrappers, which fall back to calls that the filter lacks.
+static long transfer(long nr, hostfd fd, struct iovec piece, off_t pos, long done, int flags)
+{
+	off_t at = pos == HOST_POSITION ? pos : pos + done;
+	return HOST(syscall(nr, fd.raw, &piece, 1, at, 0, flags));
+}
+
+long host_read(hostfd fd, struct iobuf *buf, off_t pos, int flags)
+{
+	CLEANUP(bounce_free) struct bounce bounce;
+	bounce_init(&bounce, buf->left);
+	long done = 0;
+	while (buf->left) {
+		struct iovec piece = { bounce.data, MIN(buf->left, bounce.size) };
+		long got = transfer(SYS_preadv2, fd, piece, pos, done, flags);
+		if (got > 0)
+			got = iobuf_write(buf, bounce.data, (size_t)got);
+		if (got < 0)
+			return done ? done : got;
+		done += got;
+		if ((size_t)got < piece.iov_len)
+			break;
+	}
+	return done;
+}
+
+long host_write(hostfd fd, struct iobuf *buf, off_t pos, int flags)
+{
+	CLEANUP(bounce_free) struct bounce bounce;
+	bounce_init(&bounce, buf->left);
+	long done = 0;
+	while (buf->left) {
+		long got = iobuf_read(buf, bounce.data, bounce.size);
+		if (got < 0)
+			return done ? done : got;
+		struct iovec piece = { bounce.data, (size_t)got };
+		long wrote = transfer(SYS_pwritev2, fd, piece, pos, done, flags);
+		iobuf_rewind(buf, (size_t)(got - MAX(wrote, 0L)));
+		if (wrote < 0)
+			return done ? done : wrote;
+		done += wrote;
+		if ((size_t)wrote < bounce.size)
+			break;
+	}
+	return done;
+}
+
+long host_write_file(hostfd fd, struct iobuf *buf, off_t *pos, bool append)
+{
+	if (!append)
+		return host_write(fd, buf, *pos, 0);
+	long wrote = TRY(host_write(fd, buf, 0, RWF_APPEND));
+	struct stat status;
+	if (host_status(fd, &status) == 0)
+		*pos = MAX(status.st_size - wrote, 0L);
+	return wrote;
+}
+
+long host_status(hostfd fd, struct stat *out)
+{
+	return HOST(syscall(SYS_fstat, fd.raw, out));
+}
+
+void attr_from_host(struct attr *attr, const struct stat *status)
+{
+	WRITE_ONCE(attr->mode, status->st_mode);
+	attr->nlink = (uint32_t)status->st_nlink;
+	attr->size = status->st_size;
+	attr->blocks = status->st_blocks;
+	attr->atime = status->st_atim;
+	attr->mtime = status->st_mtim;
+	attr->ctime = status->st_ctim;
+}
+
+// Filesystems without a device have major 0, both the host's and ours.
+dev_t dev_from_host(uint64_t dev)
+{
+	enum { HOST_ANONYMOUS_MAJOR = 4095 };
+	return major(dev) ? dev : makedev(HOST_ANONYMOUS_MAJOR, minor(dev));
+}

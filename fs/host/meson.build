@@ -1,0 +1,5 @@
+sources += files(
+  'inherited.c',
+  'io.c',
+  'stream.c',
+)

@@ -1,0 +1,189 @@
+// Copying a lower file up, and open files that have not needed that yet. The copy waits for the
+// first write, and every file that is open then moves over to it.
+#include <string.h>
+#include <unistd.h>
+
+#include "base/wait.h"
+#include "fs/overlay/layered.h"
+
+enum { COPY_PIECE = 64 << 10, XATTR_BYTES_MAX = 64 << 10 };
+
+static long copy_xattrs(struct account *account, struct inode *from, struct inode *to)
+{
+	SCRATCH char *names = mem_alloc_raw(account, 2 * (size_t)XATTR_BYTES_MAX);
+	if (!names)
+		return -ENOMEM;
+	char *value = names + XATTR_BYTES_MAX;
+	const char *end = names + TRY(inode_listxattr(from, names, XATTR_BYTES_MAX));
+	for (const char *name = names; name < end; name += strlen(name) + 1) {
+		long len = inode_getxattr(from, name, value, XATTR_BYTES_MAX);
+		if (len >= 0)
+			TRY(inode_setxattr(to, name, value, (size_t)len, 0));
+	}
+	return 0;
+}
+
+long layered_make_upper(struct layered *layered)
+{
+	if (layered->upper)
+		return 0;
+	struct overlay *overlay = overlay_of(layered);
+	struct new_inode spec = { .mode = S_IFREG | S_IRUSR | S_IWUSR, .open_flags = -1 };
+	OWNED(inode) upper = NULL;
+	TRY(overlay->store->ops->create(overlay->store, NULL, &spec, &upper));
+	if (layered->lower) {
+		TRY(copy_xattrs(overlay->fs.account, layered->lower->inode, upper));
+		layered_changed(layered, 0);
+	}
+	layered->upper = MOVE(upper);
+	return 0;
+}
+
+static long open_layer(struct layered *layered, struct inode *layer, int access, struct file **out)
+{
+	const struct overlay *overlay = overlay_of(layered);
+	return file_open_layer(overlay->fs.account, overlay->cred, layer, access, out);
+}
+
+static bool is_all_zero(const char *data, size_t len)
+{
+	return data[0] == 0 && memcmp(data, data + 1, len - 1) == 0;
+}
+
+// Gives the size. Runs of zeros become holes.
+static long copy_contents(struct layered *layered, int64_t limit)
+{
+	OWNED(file) from = NULL;
+	OWNED(file) to = NULL;
+	TRY(open_layer(layered, layered->lower->inode, O_RDONLY, &from));
+	TRY(open_layer(layered, layered->upper, O_WRONLY, &to));
+	SCRATCH char *piece = mem_alloc_raw(from->account, COPY_PIECE);
+	if (!piece)
+		return -ENOMEM;
+	for (off_t done = 0;;) {
+		struct iobuf in = iobuf_of(piece, (size_t)MIN(limit - done, (int64_t)COPY_PIECE));
+		size_t len = (size_t)TRY(from->ops->pread(from, &in, done));
+		if (!len)
+			return done;
+		if (waiter_current()->killed)
+			return -EINTR;
+		struct iobuf out = iobuf_of(piece, is_all_zero(piece, len) ? 0 : len);
+		while (out.left)
+			TRY(to->ops->pwrite(to, &out, &(off_t){ done + (off_t)out.done }, false));
+		done += (off_t)len;
+	}
+}
+
+long layered_copy_data(struct layered *layered, int64_t limit)
+{
+	if (layered->has_data)
+		return 0;
+	struct attr before;
+	TRY(inode_getattr(&layered->inode, true, &before));
+	TRY(layered_make_upper(layered));
+	long size = limit ? copy_contents(layered, limit) : 0;
+	struct attr_change finish = { .mask = ATTR_SIZE | ATTR_ATIME | ATTR_MTIME,
+				      .size = MAX(size, 0L),
+				      .atime = before.atime,
+				      .mtime = before.mtime };
+	TRY(inode_setattr(layered->upper, &finish));
+	TRY(size);
+	layered->has_data = true;
+	return 0;
+}
+
+struct early_file {
+	struct file *lower;	    // NULL if it cannot read
+	struct file *_Atomic upper; // set once, under the inode's lock
+};
+
+// The file that serves `file` now, borrowed.
+static long serving(struct file *file, bool to_change, struct file **out)
+{
+	struct early_file *early = file->private;
+	struct layered *layered = layered_of(file->inode);
+	if (!early->upper && (to_change || layered->has_data)) {
+		GUARD(&layered->inode.lock);
+		TRY(layered_copy_data(layered, INT64_MAX));
+		struct file *upper = early->upper;
+		if (!upper)
+			TRY(open_layer(layered, layered->upper, file->flags & O_ACCMODE, &upper));
+		early->upper = upper;
+	}
+	struct file *upper = early->upper;
+	*out = upper ? upper : early->lower;
+	return 0;
+}
+
+static long early_pread(struct file *file, struct iobuf *buf, off_t pos)
+{
+	struct file *layer;
+	TRY(serving(file, false, &layer));
+	return layer->ops->pread(layer, buf, pos);
+}
+
+static long early_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
+{
+	struct file *layer;
+	TRY(serving(file, true, &layer));
+	return layer->ops->pwrite(layer, buf, pos, append);
+}
+
+static long early_seek(struct file *file, off_t offset, int whence)
+{
+	struct file *layer = NULL;
+	if (whence == SEEK_DATA || whence == SEEK_HOLE)
+		TRY(serving(file, false, &layer));
+	return layer && layer->ops->seek ? layer->ops->seek(layer, offset, whence)
+					 : file_seek_by_size(file, offset, whence);
+}
+
+// A mapping cannot move over later, so one of a file that may be written starts on the copy.
+static long early_map(struct file *file, bool may_write, struct host_file **out)
+{
+	struct file *layer;
+	TRY(serving(file, file->writable, &layer));
+	return layer ? layer->ops->map(layer, may_write, out) : -EACCES;
+}
+
+static long early_allocate(struct file *file, int mode, off_t offset, off_t len)
+{
+	struct file *layer;
+	TRY(serving(file, true, &layer));
+	return layer->ops->allocate(layer, mode, offset, len);
+}
+
+static long early_sync(struct file *file, bool data_only)
+{
+	return 0;
+}
+
+static void early_release(struct file *file)
+{
+	SCRATCH struct early_file *early = file->private;
+	OWNED(file) lower = early->lower;
+	OWNED(file) upper = early->upper;
+}
+
+long overlay_open_regular(struct layered *layered, struct file *file)
+{
+	static const struct file_ops early_ops = {
+		.pread = early_pread,
+		.pwrite = early_pwrite,
+		.seek = early_seek,
+		.map = early_map,
+		.allocate = early_allocate,
+		.sync = early_sync,
+		.release = early_release,
+	};
+	if (layered->has_data)
+		return file_delegate(file, layered->upper);
+	SCRATCH struct early_file *early = NEW(file->account, struct early_file);
+	if (!early)
+		return -ENOMEM;
+	if (file->readable)
+		TRY(open_layer(layered, layered->lower->inode, O_RDONLY, &early->lower));
+	file->private = MOVE(early);
+	file->ops = &early_ops;
+	return 0;
+}

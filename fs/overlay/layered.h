@@ -1,0 +1,91 @@
+// What the parts of the overlay share.
+//
+// The upper layer is no second tree. An inode that has changed stays in memory, and keeps hold of
+// the lower file that it came from; a directory records only the names in which it differs from its
+// lower one. So a directory can be renamed, hard links stay linked, no number ever changes, and a
+// chmod copies no data. The tmpfs holds data and extended attributes, in files without names.
+//
+// Locking: a directory's lock covers its entries, and any inode's lock covers its copy-up.
+#pragma once
+
+#include "base/tree.h"
+#include "fs/overlay/overlay.h"
+#include "fs/vfs/file.h"
+
+struct overlay {
+	struct filesystem fs;
+	struct mount *lower;
+	struct inode *store; // the tmpfs's root
+	struct cred *cred;
+	struct layered *root; // weak; it owns the references of `kept`
+	_Atomic uint64_t next_ino;
+
+	struct mutex lock;	    // RANK_FILE_STATE; covers the rest
+	struct hash_table by_lower; // of layered.hash_node
+	struct list kept;	    // of layered.kept_node: those that have changed and have a name
+};
+
+struct layered {
+	struct inode inode;
+	struct dentry *lower;	     // NULL if the guest made it, so a new directory is opaque
+	char *target;		     // of a symlink that the guest made
+	struct inode *_Atomic upper; // has the extended attributes, once it is there
+	atomic_bool has_data;	     // `upper` has the contents too, with their size and times
+
+	// Under overlay.lock.
+	struct hash_node hash_node;
+	struct list_node kept_node;
+	size_t entry_count; // the entries that lead here
+
+	// For a directory.
+	struct hash_table entries; // of entry.hash_node
+	struct tree ordered;	   // of entry.order_node
+	uint64_t next_serial;
+};
+
+struct entry {
+	struct hash_node hash_node;
+	struct tree_node order_node; // its key is a serial number
+	struct layered *file;	     // weak, since it is kept; NULL for a whiteout
+	bool hides_lower;
+	bool listed_below; // the lower listing has a place for it
+	char name[];
+};
+
+static inline struct layered *layered_of(const struct inode *inode)
+{
+	return container_of(inode, struct layered, inode);
+}
+
+static inline struct overlay *overlay_of(const struct layered *layered)
+{
+	return container_of(layered->inode.fs, struct overlay, fs);
+}
+
+// overlay.c
+MUST_USE long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inode **out);
+MUST_USE long layered_new(struct overlay *overlay, const struct new_inode *spec,
+			  struct inode **out);
+// After any change. `entries` is how many more lead to it. The caller holds a reference.
+void layered_changed(struct layered *layered, int entries);
+
+// names.c
+struct entry *entry_find(const struct layered *dir, const char *name);
+void entries_free(struct layered *dir);
+long overlay_lookup(struct inode *dir, const struct lookup *lookup, struct inode **out);
+long overlay_create(struct inode *dir, const char *name, const struct new_inode *spec,
+		    struct inode **out);
+long overlay_link(struct inode *dir, const char *name, struct inode *target);
+long overlay_remove(struct inode *dir, const char *name, struct inode *victim);
+long overlay_rename(const struct rename *rename);
+
+// listing.c
+MUST_USE long overlay_open_directory(struct file *file);
+// 0 or -ENOTEMPTY, with its lock held.
+MUST_USE long layered_check_empty(struct layered *dir);
+
+// copy_up.c. These two need the inode's lock.
+MUST_USE long layered_make_upper(struct layered *layered);
+// Copies no more than the first `limit` bytes.
+MUST_USE long layered_copy_data(struct layered *layered, int64_t limit);
+MUST_USE long overlay_open_regular(struct layered *layered, struct file *file);

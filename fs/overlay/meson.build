@@ -1,0 +1,6 @@
+sources += files(
+  'copy_up.c',
+  'listing.c',
+  'names.c',
+  'overlay.c',
+)

@@ -1,0 +1,262 @@
+// The overlay's inodes and their attributes.
+#include "fs/overlay/layered.h"
+
+#include <linux/magic.h>
+#include <string.h>
+
+#include "fs/tmpfs/tmpfs.h"
+
+// Above a host's numbers in practice, and still exact as a double, which is how Node compares them.
+#define FIRST_INO (UINT64_C(1) << 52)
+
+static const struct inode_ops layered_ops;
+
+static uint64_t hash_of(const struct inode *lower)
+{
+	return hash_bytes(NULL, 0, (uintptr_t)lower);
+}
+
+static struct layered *layered_alloc(struct overlay *overlay, const struct attr *attr)
+{
+	struct layered *layered = NEW(overlay->fs.account, struct layered);
+	if (layered)
+		inode_init(&layered->inode, &overlay->fs, &layered_ops, attr);
+	return layered;
+}
+
+long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inode **out)
+{
+	struct attr attr;
+	TRY(inode_getattr(lower->inode, true, &attr));
+	// What the host has mounted below keeps its own device, since its numbers may repeat ours.
+	if (attr.dev == overlay->lower->root->inode->attr.dev)
+		attr.dev = overlay->fs.dev;
+	uint64_t hash = hash_of(lower->inode);
+	GUARD(&overlay->lock);
+	HASH_FOR_EACH(known, &overlay->by_lower, hash, struct layered, hash_node) {
+		if (known->lower->inode == lower->inode && ref_tryget(&known->inode.ref)) {
+			*out = &known->inode;
+			return 0;
+		}
+	}
+	struct layered *layered = layered_alloc(overlay, &attr);
+	if (!layered)
+		return -ENOMEM;
+	layered->lower = dentry_get(lower);
+	hash_insert(&overlay->by_lower, &layered->hash_node, hash);
+	*out = &layered->inode;
+	return 0;
+}
+
+long layered_new(struct overlay *overlay, const struct new_inode *spec, struct inode **out)
+{
+	struct attr attr = attr_of_new(spec->mode, spec->uid, spec->gid, overlay->next_ino++);
+	attr.btime = attr.ctime;
+	attr.rdev = spec->rdev;
+	attr.nlink = S_ISDIR(spec->mode) ? 1 : 0; // the name is counted when it is added
+	if (S_ISDIR(spec->mode))
+		attr.size = ABI_PAGE;
+	if (S_ISLNK(spec->mode))
+		attr.size = (int64_t)strlen(spec->target);
+	struct layered *layered = layered_alloc(overlay, &attr);
+	if (!layered)
+		return -ENOMEM;
+	OWNED(inode) inode = &layered->inode;
+	if (S_ISLNK(spec->mode)) {
+		layered->target = mem_strdup(overlay->fs.account, spec->target);
+		if (!layered->target)
+			return -ENOMEM;
+	}
+	if (S_ISREG(spec->mode)) {
+		TRY(layered_make_upper(layered));
+		layered->has_data = true;
+	}
+	*out = MOVE(inode);
+	return 0;
+}
+
+void layered_changed(struct layered *layered, int entries)
+{
+	struct overlay *overlay = overlay_of(layered);
+	OWNED(inode) let_go = NULL;
+	GUARD(&overlay->lock);
+	layered->entry_count += (size_t)entries;
+	bool keep =
+		layered != overlay->root &&
+		(layered->entry_count || (layered->lower && READ_ONCE(layered->inode.attr.nlink)));
+	if (keep && !layered->kept_node.linked) {
+		inode_get(&layered->inode);
+		list_append(&overlay->kept, &layered->kept_node);
+	} else if (!keep && layered->kept_node.linked) {
+		list_remove(&overlay->kept, &layered->kept_node);
+		let_go = &layered->inode;
+	}
+}
+
+static void layered_release(struct inode *inode)
+{
+	struct layered *layered = layered_of(inode);
+	struct overlay *overlay = overlay_of(layered);
+	// Every dentry keeps the root, so nothing else can reach the overlay by now.
+	if (layered == overlay->root) {
+		LIST_FOR_EACH(kept, &overlay->kept, struct layered, kept_node) {
+			list_remove(&overlay->kept, &kept->kept_node);
+			inode_put(&kept->inode);
+		}
+	}
+	OWNED(dentry) lower = layered->lower;
+	OWNED(inode) upper = layered->upper;
+	if (lower) {
+		GUARD(&overlay->lock);
+		hash_remove(&overlay->by_lower, &layered->hash_node);
+	}
+	entries_free(layered);
+	mem_free(layered->target);
+	mem_free(layered);
+}
+
+static bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+static long layered_getattr(struct inode *inode, bool fresh, struct attr *out)
+{
+	struct layered *layered = layered_of(inode);
+	bool has_data = layered->has_data;
+	bool is_regular = inode_type(inode) == S_IFREG;
+	struct attr data;
+	if (is_regular)
+		TRY(inode_getattr(has_data ? layered->upper : layered->lower->inode, true, &data));
+	GUARD(&inode->attr_lock);
+	*out = inode->attr;
+	if (is_regular) {
+		out->size = data.size;
+		out->blocks = data.blocks;
+	}
+	if (is_regular && has_data) {
+		out->atime = data.atime;
+		out->mtime = data.mtime;
+		out->ctime = is_later(data.ctime, out->ctime) ? data.ctime : out->ctime;
+	}
+	return 0;
+}
+
+static long layered_setattr(struct inode *inode, const struct attr_change *change)
+{
+	struct layered *layered = layered_of(inode);
+	GUARD(&inode->lock);
+	if (change->mask & ATTR_SIZE)
+		TRY(layered_copy_data(layered, change->size));
+	struct attr_change of_data = *change;
+	of_data.mask &= ATTR_SIZE | ATTR_ATIME | ATTR_MTIME;
+	of_data.file = NULL;
+	if (layered->has_data && of_data.mask)
+		TRY(inode_setattr(layered->upper, &of_data));
+	layered_changed(layered, 0);
+	GUARD(&inode->attr_lock);
+	attr_apply(&inode->attr, change);
+	return 0;
+}
+
+// Whichever has the extended attributes, or NULL.
+static struct inode *xattr_holder(struct inode *inode)
+{
+	struct layered *layered = layered_of(inode);
+	struct inode *upper = layered->upper;
+	return upper || !layered->lower ? upper : layered->lower->inode;
+}
+
+static long layered_getxattr(struct inode *inode, const char *name, void *value, size_t size)
+{
+	struct inode *holder = xattr_holder(inode);
+	return holder ? inode_getxattr(holder, name, value, size) : -ENODATA;
+}
+
+static long layered_listxattr(struct inode *inode, char *names, size_t size)
+{
+	struct inode *holder = xattr_holder(inode);
+	return holder ? inode_listxattr(holder, names, size) : 0;
+}
+
+static long layered_setxattr(struct inode *inode, const char *name, const void *value, size_t size,
+			     int flags)
+{
+	struct layered *layered = layered_of(inode);
+	GUARD(&inode->lock);
+	TRY(layered_make_upper(layered));
+	TRY(inode_setxattr(layered->upper, name, value, size, flags));
+	GUARD(&inode->attr_lock);
+	inode->attr.ctime = attr_now();
+	return 0;
+}
+
+static long layered_readlink(struct inode *inode, char *buffer)
+{
+	const struct layered *layered = layered_of(inode);
+	if (layered->lower)
+		return inode_readlink(layered->lower->inode, buffer);
+	return (char *)mempcpy(buffer, layered->target, strlen(layered->target)) - buffer;
+}
+
+static long layered_open(struct inode *inode, struct file *file)
+{
+	return inode_is_dir(inode) ? overlay_open_directory(file)
+				   : overlay_open_regular(layered_of(inode), file);
+}
+
+static const struct inode_ops layered_ops = {
+	.lookup = overlay_lookup,
+	.create = overlay_create,
+	.link = overlay_link,
+	.remove = overlay_remove,
+	.rename = overlay_rename,
+	.readlink = layered_readlink,
+	.open = layered_open,
+	.getattr = layered_getattr,
+	.setattr = layered_setattr,
+	.getxattr = layered_getxattr,
+	.setxattr = layered_setxattr,
+	.listxattr = layered_listxattr,
+	.release = layered_release,
+};
+
+// The space that is left is the tmpfs's.
+static long overlay_statfs(struct filesystem *fs, struct statfs *out)
+{
+	struct filesystem *store = container_of(fs, struct overlay, fs)->store->fs;
+	return store->ops->statfs ? store->ops->statfs(store, out) : 0;
+}
+
+static void overlay_release(struct filesystem *fs)
+{
+	struct overlay *overlay = container_of(fs, struct overlay, fs);
+	mount_putp(&overlay->lower);
+	inode_putp(&overlay->store);
+	cred_put(overlay->cred);
+	mem_free(overlay);
+}
+
+static const struct filesystem_ops overlay_ops = {
+	.name = "overlay",
+	.magic = OVERLAYFS_SUPER_MAGIC,
+	.statfs = overlay_statfs,
+	.release = overlay_release,
+};
+
+long overlay_make(const struct mount_request *request, struct inode *lower, struct inode **root)
+{
+	struct overlay *overlay = NEW(request->account, struct overlay);
+	if (!overlay)
+		return -ENOMEM;
+	filesystem_init(&overlay->fs, &overlay_ops, request->account);
+	OWNED(filesystem) ours = &overlay->fs;
+	mutex_init(&overlay->lock, RANK_FILE_STATE);
+	overlay->cred = cred_get(request->cred);
+	overlay->next_ino = FIRST_INO;
+	TRY(tmpfs_make(request, &overlay->store));
+	TRY(mount_new(lower, "lower", MS_RDONLY, &overlay->lower));
+	TRY(layered_of_lower(overlay, overlay->lower->root, root));
+	overlay->root = layered_of(*root);
+	return 0;
+}
