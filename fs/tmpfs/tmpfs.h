@@ -6,6 +6,8 @@
 #include "base/filter.h"
 #include "fs/vfs/file.h"
 
+enum { ABI_F_SEAL_EXEC = 0x20 };
+
 // A filesystem_maker. Options: size, nr_blocks, nr_inodes, mode, uid and gid.
 MUST_USE long tmpfs_make(const struct mount_request *request, struct inode **root);
 

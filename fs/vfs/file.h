@@ -11,6 +11,15 @@
 #include "base/iobuf.h"
 #include "fs/vfs/mount.h"
 
+// glibc defines O_LARGEFILE as 0, and has O_TMPFILE only together with O_DIRECTORY.
+enum { ABI_O_LARGEFILE = 0100000, ABI_O_TMPFILE_BIT = O_TMPFILE & ~O_DIRECTORY };
+
+#define OPEN_FLAGS_KNOWN                                                                      \
+	(O_ACCMODE | O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_APPEND | O_NONBLOCK | O_SYNC | \
+	 O_ASYNC | O_DIRECT | ABI_O_LARGEFILE | O_NOFOLLOW | O_NOATIME | O_CLOEXEC | O_PATH | \
+	 O_TMPFILE)
+#define OPEN_FLAGS_FOR_PATH (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+
 // Where a directory's entries go. The VFS adds "." and "..".
 struct dir_sink {
 	off_t pos; // 0 at the start, and otherwise a `next` that was emitted; below 2^62
@@ -68,6 +77,8 @@ struct file_ops {
 	void (*show_fdinfo)(struct file *file, struct text *out);
 	// Frees `private`.
 	void (*release)(struct file *file);
+	// O_ASYNC works on it although its inode has no type.
+	bool signals_readiness;
 };
 
 struct file {
@@ -137,11 +148,11 @@ void file_allow_write(struct file *file);
 // One read or write, as the syscalls make it.
 struct file_io {
 	struct iobuf *buf;
-	off_t *pos;	     // moved on; NULL for the file's own
-	unsigned flags;	     // RWF_NOWAIT, RWF_APPEND, RWF_DSYNC and RWF_SYNC
-	uint64_t size_limit; // RLIMIT_FSIZE, for a write
+	off_t *pos;		 // moved on; NULL for the file's own
+	unsigned flags;		 // RWF_NOWAIT, RWF_APPEND, RWF_DSYNC and RWF_SYNC
+	uint64_t size_limit;	 // RLIMIT_FSIZE, for a write
 	const struct cred *cred; // the writer's, which may keep set-id bits; NULL for the opener's
-	int signal;	     // set if the caller has earned SIGPIPE or SIGXFSZ
+	int signal;		 // set if the caller has earned SIGPIPE or SIGXFSZ
 };
 // They sleep unless the file is O_NONBLOCK.
 MUST_USE long file_read(struct file *file, struct file_io *io);
@@ -156,6 +167,8 @@ MUST_USE long file_seek_by_size(struct file *file, off_t offset, int whence);
 MUST_USE long file_readdir(struct file *file, struct dir_sink *sink);
 MUST_USE long file_getattr(struct file *file, struct attr *out);
 MUST_USE long file_sync(struct file *file, bool data_only);
+MUST_USE long file_allocate(struct file *file, const struct cred *cred, int mode, off_t offset,
+			    off_t len);
 
 uint32_t file_poll(struct file *file);
 // NULL if its readiness never changes.
@@ -165,6 +178,11 @@ struct waitq *file_waitq(struct file *file);
 // -ENODEV, or -EPERM if a seal forbids `may_write`. The caller checks the access mode and
 // MS_NOEXEC. Hold no lock.
 MUST_USE long file_mmap(struct file *file, bool may_write, struct host_file **out);
+
+static inline bool file_has_position(const struct file *file)
+{
+	return file->ops->pread || file->ops->pwrite || file->ops->readdir;
+}
 
 static inline unsigned file_mount_flags(const struct file *file)
 {

@@ -18,6 +18,7 @@
 struct dentry;
 struct file;
 struct inode;
+struct mount_request;
 struct path;
 struct text;
 
@@ -39,6 +40,7 @@ struct filesystem_ops {
 	// All are optional. statfs finds the type, block size and name length filled in.
 	long (*statfs)(struct filesystem *fs, struct statfs *out);
 	long (*sync)(struct filesystem *fs);
+	long (*reconfigure)(struct filesystem *fs, const struct mount_request *request);
 	void (*show_options)(struct filesystem *fs, struct text *out); // each after a comma
 	void (*release)(struct filesystem *fs);			       // mem_free if NULL
 };
@@ -47,6 +49,7 @@ struct filesystem_ops {
 void filesystem_init(struct filesystem *fs, const struct filesystem_ops *ops,
 		     struct account *account);
 DECLARE_REF(filesystem)
+MUST_USE long filesystem_sync(struct filesystem *fs);
 
 struct attr {
 	mode_t mode; // with the type, which never changes
@@ -68,7 +71,7 @@ enum {
 	ATTR_ATIME = 1 << 4,
 	ATTR_MTIME = 1 << 5,
 	ATTR_TIMES_NOW = 1 << 6, // the times given are the present: needs only write permission
-	ATTR_CHOWN = 1 << 7, // for path_setattr: clears the set-id bits even if no id changes
+	ATTR_CHOWN = 1 << 7,	 // for path_setattr: clears the set-id bits even if no id changes
 };
 
 // The ctime always becomes the present, and with ATTR_SIZE the mtime too.
@@ -199,6 +202,8 @@ MUST_USE long inode_listxattr(struct inode *inode, char *names, size_t size);
 MUST_USE long inode_permission(struct inode *inode, const struct cred *cred, int access);
 MUST_USE long inode_permission_by_mode(const struct inode *inode, const struct cred *cred,
 				       int access);
+// As inode_permission, and -EROFS for writing to a read-only filesystem.
+MUST_USE long inode_may(struct inode *inode, const struct cred *cred, int access);
 bool inode_capable(const struct inode *inode, const struct cred *cred, int capability);
 // Or has CAP_FOWNER over it.
 bool inode_is_owned_by(const struct inode *inode, const struct cred *cred);

@@ -73,6 +73,9 @@ static inline struct path mount_root(struct mount *mount)
 	return (struct path){ mount, mount->root };
 }
 
+// The root of the last mount on `path`, or else `path`, with references.
+struct path path_topmost(const struct path *path);
+
 // What mount(2), or the runtime, asks of a type of filesystem.
 struct mount_request {
 	struct account *account;
@@ -108,6 +111,9 @@ struct mount_ns {
 };
 struct mount_ns *mount_ns_new(struct account *account, struct mount *root, struct user_ns *owner);
 DECLARE_REF(mount_ns)
+// The mount with the lowest id from `id` up, or NULL.
+struct mount *mount_ns_find_from(struct mount_ns *ns, int64_t id);
+void mount_ns_sync(struct mount_ns *ns);
 
 // What CLONE_FS shares.
 struct fs_context {

@@ -18,6 +18,8 @@ struct guest_path {
 // `at_flags` matters only for AT_EMPTY_PATH: without it, an empty name is -ENOENT.
 MUST_USE long guest_path_fetch(struct task *t, int dirfd, gaddr text, unsigned at_flags,
 			       struct guest_path *out);
+// Makes `dirfd` its start even if it is absolute.
+MUST_USE long guest_path_start_at(struct task *t, int dirfd, struct guest_path *path);
 void guest_path_free(struct guest_path *path);
 // Leaves the 4 KiB of text uninitialised.
 #define GUEST_PATH(variable)                                 \
@@ -29,6 +31,8 @@ unsigned walk_flags_of(unsigned at_flags);
 // Fetches and resolves.
 MUST_USE long guest_path_resolve(struct task *t, int dirfd, gaddr text, unsigned at_flags,
 				 struct path *out);
+// The path of a descriptor that is not O_PATH.
+MUST_USE long fd_resolve(struct task *t, int fd, struct path *out);
 
 // file_read and file_write, with the task's counters, RLIMIT_FSIZE, SIGPIPE and SIGXFSZ.
 // `pos` is NULL for the file's own, and `flags` are preadv2's.

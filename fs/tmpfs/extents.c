@@ -1,0 +1,225 @@
+#include "fs/tmpfs/extents.h"
+
+#include <string.h>
+
+#include "base/abi.h"
+
+// A file that grows by small writes gets room for as much again, up to GROWTH_MAX.
+#define GROWTH_MAX (256UL << 10)
+#define EXTENT_MAX (1UL << 20)
+
+struct extent {
+	struct tree_node node; // its key is where it starts
+	size_t len;	       // the rest of its last page reads as zeros
+	size_t capacity;       // whole pages; another extent may start within it
+	char data[];
+};
+
+static struct extent *extent_of(struct tree_node *node)
+{
+	return ITEM_OF(node, struct extent, node);
+}
+
+static uint64_t extent_end(const struct extent *extent)
+{
+	return extent->node.key + extent->len;
+}
+
+static size_t pages_in(size_t bytes)
+{
+	return ALIGN_UP(bytes, ABI_PAGE) / ABI_PAGE;
+}
+
+// The first that ends above `pos`.
+static struct extent *extent_from(const struct extents *extents, uint64_t pos)
+{
+	struct extent *extent = extent_of(tree_at_most(&extents->tree, pos));
+	return extent && extent_end(extent) > pos
+		       ? extent
+		       : extent_of(tree_at_least(&extents->tree, pos + 1));
+}
+
+long page_quota_take(struct page_quota *quota, size_t pages)
+{
+	if (!pages || atomic_fetch_add(&quota->used, pages) + pages <= quota->limit)
+		return 0;
+	quota->used -= pages;
+	return -ENOSPC;
+}
+
+static void extent_shorten(struct extents *extents, struct extent *extent, size_t len)
+{
+	size_t freed = pages_in(extent->len) - pages_in(len);
+	extents->pages -= freed;
+	extents->quota->used -= freed;
+	extent->len = len;
+	if (len)
+		return;
+	tree_remove(&extents->tree, &extent->node);
+	mem_free(extent);
+}
+
+static struct extent *extent_new(struct extents *extents, uint64_t start, size_t capacity)
+{
+	struct extent *extent = mem_alloc_raw(extents->quota->account, sizeof *extent + capacity);
+	if (!extent)
+		return NULL;
+	*extent = (struct extent){ .capacity = capacity };
+	tree_insert(&extents->tree, &extent->node, start);
+	return extent;
+}
+
+// Finds or makes the extent in which to write at `pos`, and gives how much of `wanted` fits.
+static long extent_for_writing(struct extents *extents, uint64_t pos, size_t wanted,
+			       struct extent **out)
+{
+	struct extent *extent = extent_of(tree_at_most(&extents->tree, pos));
+	struct tree_node *next = tree_at_least(&extents->tree, pos + 1);
+	wanted = MIN(wanted, next ? next->key - pos : SIZE_MAX);
+	bool adjoins = extent && pos <= ALIGN_UP(extent_end(extent), ABI_PAGE);
+	if (!adjoins || pos >= extent->node.key + extent->capacity) {
+		uint64_t start = ALIGN_DOWN(pos, ABI_PAGE);
+		size_t capacity = ALIGN_UP(MIN(pos - start + wanted, EXTENT_MAX), ABI_PAGE);
+		if (adjoins && !next)
+			capacity = MAX(capacity, MIN(extents->pages * ABI_PAGE, GROWTH_MAX));
+		extent = extent_new(extents, start, capacity);
+		if (!extent)
+			extent = extent_new(extents, start, ABI_PAGE);
+		if (!extent)
+			return -ENOSPC;
+	}
+	*out = extent;
+	return (long)MIN(wanted, extent->node.key + extent->capacity - pos);
+}
+
+// Writes one piece from `buf`, or without one makes sure that it exists. Gives its length.
+static long fill(struct extents *extents, uint64_t pos, size_t wanted, struct iobuf *buf)
+{
+	struct extent *extent;
+	size_t len = (size_t)TRY(extent_for_writing(extents, pos, wanted, &extent));
+	size_t offset = pos - extent->node.key;
+	size_t old_len = extent->len;
+	size_t quota_used = extents->quota->used;
+	size_t spare = extents->quota->limit - MIN(quota_used, (size_t)extents->quota->limit);
+	size_t reach = (pages_in(old_len) + MIN(spare, pages_in(EXTENT_MAX))) * ABI_PAGE;
+	len = MIN(len, reach - MIN(reach, offset));
+	size_t added = pages_in(MAX(old_len, offset + len)) - pages_in(old_len);
+	long done = len ? page_quota_take(extents->quota, added) : -ENOSPC;
+	if (done == 0) {
+		extents->pages += added;
+		extent->len = MAX(old_len, offset + len);
+		size_t zeros_end = buf ? offset : offset + len;
+		if (zeros_end > old_len)
+			memset(extent->data + old_len, 0, zeros_end - old_len);
+		done = buf ? iobuf_read(buf, extent->data + offset, len) : (long)len;
+	}
+	if (done != (long)len || !len)
+		extent_shorten(extents, extent, MAX(old_len, done > 0 ? offset + (size_t)done : 0));
+	return done;
+}
+
+long extents_write(struct extents *extents, struct iobuf *buf, off_t pos)
+{
+	long done = 0;
+	while (buf->left) {
+		long wrote = fill(extents, (uint64_t)(pos + done), buf->left, buf);
+		if (wrote < 0)
+			return done ? done : wrote;
+		done += wrote;
+	}
+	return done;
+}
+
+long extents_reserve(struct extents *extents, off_t start, off_t end)
+{
+	while (start < end)
+		start += TRY(fill(extents, (uint64_t)start, (size_t)(end - start), NULL));
+	return 0;
+}
+
+long extents_read(const struct extents *extents, struct iobuf *buf, off_t pos, size_t len)
+{
+	size_t done = 0;
+	while (done < len) {
+		uint64_t at = (uint64_t)pos + done;
+		const struct extent *extent = extent_from(extents, at);
+		size_t wanted = len - done;
+		long got;
+		if (extent && extent->node.key <= at) {
+			wanted = MIN(wanted, extent_end(extent) - at);
+			got = iobuf_write(buf, extent->data + (at - extent->node.key), wanted);
+		} else {
+			wanted = MIN(wanted, extent ? extent->node.key - at : SIZE_MAX);
+			got = iobuf_zero(buf, wanted);
+		}
+		if (got < 0)
+			return done ? (long)done : got;
+		done += (size_t)got;
+		if ((size_t)got < wanted)
+			break;
+	}
+	return (long)done;
+}
+
+// Gives the part from the page `at` on to a new extent. False if there is no memory for it.
+static bool extent_split(struct extents *extents, struct extent *extent, uint64_t at)
+{
+	size_t len = extent_end(extent) - at;
+	struct extent *tail = extent_new(extents, at, ALIGN_UP(len, ABI_PAGE));
+	if (!tail)
+		return false;
+	extent->len -= len;
+	tail->len = len;
+	memcpy(tail->data, extent->data + extent->len, len);
+	return true;
+}
+
+void extents_punch(struct extents *extents, off_t start, off_t end)
+{
+	uint64_t first_page = ALIGN_UP((uint64_t)start, ABI_PAGE);
+	uint64_t pages_end = ALIGN_DOWN((uint64_t)end, ABI_PAGE);
+	uint64_t at = (uint64_t)start;
+	for (struct extent *extent; at < (uint64_t)end && (extent = extent_from(extents, at));) {
+		uint64_t key = extent->node.key;
+		if (key >= (uint64_t)end)
+			return;
+		uint64_t from = MAX(at, key);
+		at = MIN(extent_end(extent), (uint64_t)end);
+		memset(extent->data + (from - key), 0, at - from);
+		uint64_t cut = MAX(first_page, key);
+		if (cut < MIN(pages_end, at) &&
+		    (extent_end(extent) <= pages_end || extent_split(extents, extent, pages_end)))
+			extent_shorten(extents, extent, cut - key);
+	}
+}
+
+void extents_truncate(struct extents *extents, off_t size)
+{
+	for (struct extent *extent; (extent = extent_from(extents, (uint64_t)size));)
+		extent_shorten(extents, extent,
+			       (uint64_t)size - MIN((uint64_t)size, extent->node.key));
+}
+
+off_t extents_next_piece(const struct extents *extents, off_t pos, struct iobuf *out)
+{
+	const struct extent *extent = extent_of(tree_at_least(&extents->tree, (uint64_t)pos));
+	if (!extent)
+		return INT64_MAX;
+	*out = iobuf_of(extent->data, extent->len);
+	return (off_t)extent->node.key;
+}
+
+off_t extents_next_data(const struct extents *extents, off_t pos)
+{
+	const struct extent *extent = extent_from(extents, ALIGN_DOWN((uint64_t)pos, ABI_PAGE));
+	return extent ? MAX(pos, (off_t)extent->node.key) : INT64_MAX;
+}
+
+off_t extents_next_hole(const struct extents *extents, off_t pos)
+{
+	uint64_t at = (uint64_t)pos;
+	for (const struct extent *extent;
+	     (extent = extent_from(extents, ALIGN_DOWN(at, ABI_PAGE))) && extent->node.key <= at;)
+		at = ALIGN_UP(extent_end(extent), ABI_PAGE);
+	return (off_t)MIN(at, (uint64_t)INT64_MAX);
+}

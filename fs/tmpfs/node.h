@@ -1,0 +1,74 @@
+// What the files of tmpfs share.
+//
+// Locking: tmpfs.lock covers all entries and extended attributes. A regular file's inode.lock
+//          covers its contents, and is held whenever its size changes.
+#pragma once
+
+#include "fs/tmpfs/extents.h"
+#include "fs/tmpfs/tmpfs.h"
+
+// What each entry adds to the size of a directory, as on Linux.
+#define TMPFS_ENTRY_SIZE 20L
+
+struct tmpfs {
+	struct filesystem fs;
+	struct user_ns *owner;
+	struct page_quota pages;
+	_Atomic size_t inode_limit, inode_count;
+	_Atomic uint64_t last_ino;
+	struct mutex lock; // RANK_FILE_STATE
+};
+
+struct tmpfs_directory {
+	struct hash_table by_name;
+	struct tree by_position;
+	off_t last_position;
+};
+
+struct tmpfs_contents {
+	struct extents extents;		 // empty once there is a memfd
+	struct host_file *_Atomic memfd; // NULL until it is mapped
+	struct host_file *read_only;
+	size_t memfd_pages; // those charged for
+	unsigned seals;
+};
+
+struct tmpfs_node {
+	struct inode inode;
+	struct list xattrs;
+	size_t xattr_bytes;
+	union {
+		struct tmpfs_directory directory;
+		struct tmpfs_contents contents;
+		char *target;
+	};
+};
+
+static inline struct tmpfs_node *node_of(struct inode *inode)
+{
+	return container_of(inode, struct tmpfs_node, inode);
+}
+
+static inline struct tmpfs *tmpfs_of(const struct inode *inode)
+{
+	return container_of(inode->fs, struct tmpfs, fs);
+}
+
+#define TMPFS_XATTR_OPS \
+	.getxattr = tmpfs_getxattr, .setxattr = tmpfs_setxattr, .listxattr = tmpfs_listxattr
+long tmpfs_getxattr(struct inode *inode, const char *name, void *value, size_t size);
+long tmpfs_setxattr(struct inode *inode, const char *name, const void *value, size_t size,
+		    int flags);
+long tmpfs_listxattr(struct inode *inode, char *names, size_t size);
+void tmpfs_xattrs_free(struct tmpfs_node *node);
+
+extern const struct inode_ops tmpfs_directory_ops, tmpfs_regular_ops;
+extern const struct file_ops tmpfs_file_ops;
+
+// With no link yet, other than a directory's own ".".
+MUST_USE long tmpfs_node_new(struct tmpfs *tmpfs, const struct new_inode *spec, struct inode **out);
+// The end of every release operation.
+void tmpfs_node_free(struct inode *inode);
+long tmpfs_sync(struct file *file, bool data_only);
+// Sets the access time, as the file's mount wants it.
+void tmpfs_accessed(struct file *file);

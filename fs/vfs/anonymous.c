@@ -1,0 +1,74 @@
+// Files and paths that are in no directory: pipes, sockets, event files.
+#include <linux/magic.h>
+#include <pthread.h>
+
+#include "fs/vfs/internal.h"
+
+enum { FOR_PIPES, FOR_SOCKETS, FOR_OTHERS, KINDS };
+
+static const struct filesystem_ops filesystem_ops[KINDS] = {
+	[FOR_PIPES] = { .name = "pipefs", .magic = PIPEFS_MAGIC },
+	[FOR_SOCKETS] = { .name = "sockfs", .magic = SOCKFS_MAGIC },
+	[FOR_OTHERS] = { .name = "anon_inodefs", .magic = ANON_INODE_FS_MAGIC },
+};
+static const struct inode_ops plain_ops;
+static struct filesystem filesystems[KINDS];
+// Every such path is on this mount, which is in no namespace and has no root.
+static struct mount nowhere = { .ref = { 1 }, .fs = &filesystems[FOR_OTHERS] };
+
+static void filesystems_init(void)
+{
+	for (int i = 0; i < KINDS; i++)
+		filesystem_init(&filesystems[i], &filesystem_ops[i], &kernel_account);
+}
+
+struct filesystem *anonymous_filesystem(mode_t type)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	pthread_once(&once, filesystems_init);
+	return &filesystems[S_ISFIFO(type) ? FOR_PIPES : S_ISSOCK(type) ? FOR_SOCKETS : FOR_OTHERS];
+}
+
+uint64_t anonymous_ino(void)
+{
+	static _Atomic uint64_t last = 1024;
+	return ++last;
+}
+
+long path_new_anonymous(struct account *account, struct inode *inode, const char *name,
+			struct path *out)
+{
+	struct dentry *dentry = dentry_new_root(account, inode, name);
+	if (!dentry)
+		return -ENOMEM;
+	anonymous_filesystem(0);
+	*out = (struct path){ mount_get(&nowhere), dentry };
+	return 0;
+}
+
+static struct inode *plain_inode_new(const struct anonymous_file *spec)
+{
+	struct inode *inode = NEW(spec->account, struct inode);
+	if (!inode)
+		return NULL;
+	struct attr attr = attr_of_new(spec->mode ? spec->mode : S_IRUSR | S_IWUSR,
+				       spec->cred->fsuid, spec->cred->fsgid, anonymous_ino());
+	inode_init(inode, anonymous_filesystem(spec->mode), &plain_ops, &attr);
+	return inode;
+}
+
+long file_new_anonymous(const struct anonymous_file *spec, struct file **out)
+{
+	OWNED(inode) inode = spec->inode ? inode_get(spec->inode) : plain_inode_new(spec);
+	if (!inode)
+		return -ENOMEM;
+	OWNED_PATH(path);
+	TRY(path_new_anonymous(spec->account, inode, spec->name, &path));
+	struct file *file = file_new(spec->account, spec->cred, &path, spec->flags);
+	if (!file)
+		return -ENOMEM;
+	file->ops = spec->ops;
+	file->private = spec->private;
+	*out = file;
+	return 0;
+}

@@ -1,0 +1,129 @@
+// Changing a file's attributes, and describing its filesystem.
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "fs/vfs/internal.h"
+#include "fs/vfs/locks.h"
+#include "fs/vfs/notify.h"
+
+enum { ABI_ST_VALID = 0x20, ABI_ST_NOSYMFOLLOW = 0x2000 };
+
+static bool may_keep_setgid(const struct inode *inode, const struct cred *cred, gid_t gid)
+{
+	return cred_in_group(cred, gid) || inode_capable(inode, cred, CAP_FSETID);
+}
+
+static mode_t mode_without_setid(const struct inode *inode, const struct cred *cred)
+{
+	mode_t mode = READ_ONCE(inode->attr.mode) & ~S_ISUID;
+	if (mode & S_ISGID &&
+	    (mode & S_IXGRP || !may_keep_setgid(inode, cred, READ_ONCE(inode->attr.gid))))
+		mode &= ~S_ISGID;
+	return mode;
+}
+
+static void change_drop_setid(struct attr_change *change, const struct inode *inode,
+			      const struct cred *cred)
+{
+	mode_t mode = mode_without_setid(inode, cred);
+	if (mode == READ_ONCE(inode->attr.mode))
+		return;
+	change->mask |= ATTR_MODE;
+	change->mode = mode & ALLPERMS;
+}
+
+long path_drop_setid(const struct path *path, const struct cred *cred)
+{
+	struct inode *inode = path_inode(path);
+	if (likely(!(READ_ONCE(inode->attr.mode) & (S_ISUID | S_ISGID))) ||
+	    inode_type(inode) != S_IFREG || cred_capable(cred, CAP_FSETID))
+		return 0;
+	struct attr_change change = { 0 };
+	change_drop_setid(&change, inode, cred);
+	return change.mask ? inode_setattr(inode, &change) : 0;
+}
+
+static long change_check(struct attr_change *change, struct inode *inode, const struct cred *cred)
+{
+	uid_t uid = READ_ONCE(inode->attr.uid);
+	gid_t gid = READ_ONCE(inode->attr.gid);
+	bool is_owner = cred->fsuid == uid;
+	if (change->mask & ATTR_UID && !(is_owner && change->uid == uid) &&
+	    !inode_capable(inode, cred, CAP_CHOWN))
+		return -EPERM;
+	if (change->mask & ATTR_GID &&
+	    !(is_owner && (change->gid == gid || cred_in_group(cred, change->gid))) &&
+	    !inode_capable(inode, cred, CAP_CHOWN))
+		return -EPERM;
+	if (change->mask & ATTR_MODE) {
+		if (inode_type(inode) == S_IFLNK)
+			return -EOPNOTSUPP;
+		if (!inode_is_owned_by(inode, cred))
+			return -EPERM;
+		if (!may_keep_setgid(inode, cred, change->mask & ATTR_GID ? change->gid : gid))
+			change->mode &= ~S_ISGID;
+	}
+	if (change->mask & (ATTR_ATIME | ATTR_MTIME) && !inode_is_owned_by(inode, cred))
+		return change->mask & ATTR_TIMES_NOW ? inode_may(inode, cred, W_OK) : -EPERM;
+	return 0;
+}
+
+static uint32_t change_events(unsigned mask)
+{
+	uint32_t events = mask & ATTR_SIZE ? IN_MODIFY : 0;
+	if (mask & (ATTR_MODE | ATTR_UID | ATTR_GID))
+		events |= IN_ATTRIB;
+	if (mask & ATTR_ATIME)
+		return events | (mask & ATTR_MTIME ? IN_ATTRIB : IN_ACCESS);
+	return events | (mask & ATTR_MTIME ? IN_MODIFY : 0);
+}
+
+static long resize(const struct path *path, const struct cred *cred,
+		   const struct attr_change *change)
+{
+	struct inode *inode = path_inode(path);
+	TRY(inode_add_writer(inode));
+	long result = change->file ? 0 : leases_break(inode, O_WRONLY);
+	if (result == 0)
+		result = path_drop_setid(path, cred);
+	if (result == 0)
+		result = inode_setattr(inode, change);
+	inode->writers--;
+	return result;
+}
+
+long path_setattr(const struct path *path, const struct cred *cred, const struct attr_change *asked)
+{
+	struct inode *inode = path_inode(path);
+	struct attr_change change = *asked;
+	if (change.mask & ATTR_SIZE && !change.file)
+		TRY(inode_may(inode, cred, W_OK));
+	TRY(mount_check_writable(path->mount));
+	if (change.mask & ATTR_CHOWN && !inode_is_dir(inode))
+		change_drop_setid(&change, inode, cred);
+	change.mask &= ~ATTR_CHOWN;
+	TRY(change_check(&change, inode, cred));
+	TRY(change.mask & ATTR_SIZE ? resize(path, cred, &change) : inode_setattr(inode, &change));
+	notify_path(path, change_events(change.mask));
+	return 0;
+}
+
+long path_statfs(const struct path *path, struct statfs *out)
+{
+	struct filesystem *fs = path_inode(path)->fs;
+	*out = (struct statfs){ .f_type = fs->ops->magic,
+				.f_bsize = ABI_PAGE,
+				.f_fsid = { { (int)fs->dev, (int)(fs->dev >> 32) } },
+				.f_namelen = ABI_NAME_MAX };
+	if (fs->ops->statfs)
+		TRY(fs->ops->statfs(fs, out));
+	if (!out->f_frsize)
+		out->f_frsize = out->f_bsize;
+	unsigned flags = path->mount->flags;
+	// These bits have the same values in both sets.
+	out->f_flags = ABI_ST_VALID | (flags & (ST_RDONLY | ST_NOSUID | ST_NODEV | ST_NOEXEC |
+						ST_NOATIME | ST_NODIRATIME));
+	out->f_flags |= (flags & MS_RELATIME ? ST_RELATIME : 0) | (fs->read_only ? ST_RDONLY : 0) |
+			(flags & MS_NOSYMFOLLOW ? ABI_ST_NOSYMFOLLOW : 0);
+	return 0;
+}

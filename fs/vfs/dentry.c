@@ -1,0 +1,333 @@
+#include "fs/vfs/dentry.h"
+
+#include <string.h>
+
+#include "fs/vfs/internal.h"
+
+// How many entries one insertion may look at to find a victim, and how many go when memory is
+// short.
+enum { EVICTION_STEPS = 16, SHORTAGE_EVICTIONS = 1024 };
+
+struct mutex dcache_lock = MUTEX_INIT(RANK_DCACHE);
+static struct hash_table entries;
+static struct list by_age; // oldest first
+
+// Entries that have left the cache. Their references go once dcache_lock is dropped.
+static void dropped_free(struct list *dropped)
+{
+	LIST_FOR_EACH(dentry, dropped, struct dentry, age_node) {
+		list_remove(dropped, &dentry->age_node);
+		dentry_put(dentry);
+	}
+}
+#define DROPPED(name) CLEANUP(dropped_free) struct list name = { NULL, NULL }
+
+static struct dentry *dentry_alloc(struct account *account, struct inode *inode, const char *name)
+{
+	size_t len = strnlen(name, ABI_NAME_MAX);
+	struct dentry *dentry = NEW_FLEX(account, struct dentry, first_name, len + 1);
+	if (!dentry)
+		return NULL;
+	ref_init(&dentry->ref);
+	dentry->inode = inode ? inode_get(inode) : NULL;
+	dentry->name = memcpy(dentry->first_name, name, len);
+	dentry->name_len = (uint8_t)len;
+	return dentry;
+}
+
+struct dentry *dentry_new_root(struct account *account, struct inode *inode, const char *name)
+{
+	return dentry_alloc(account, inode, name);
+}
+
+struct dentry *dentry_new_unlinked(struct dentry *dir, struct inode *inode, const char *name)
+{
+	struct dentry *dentry = dentry_alloc(dir->inode->fs->account, inode, name);
+	if (dentry)
+		dentry->parent = dentry_get(dir);
+	return dentry;
+}
+
+void dentry_put(struct dentry *dentry)
+{
+	while (dentry && ref_put(&dentry->ref)) {
+		struct dentry *parent = dentry->parent;
+		if (dentry->inode)
+			inode_put(dentry->inode);
+		if (dentry->name != dentry->first_name)
+			mem_free(dentry->name);
+		mem_free(dentry);
+		dentry = parent;
+	}
+}
+
+static struct dentry *find_locked(struct dentry *dir, const char *name, size_t len)
+{
+	uint64_t hash = hash_bytes(name, len, (uintptr_t)dir);
+	HASH_FOR_EACH(dentry, &entries, hash, struct dentry, hash_node)
+		if (dentry->parent == dir && dentry->name_len == len &&
+		    !memcmp(dentry->name, name, len))
+			return dentry;
+	return NULL;
+}
+
+static void name_link_locked(struct dentry *dentry)
+{
+	hash_insert(&entries, &dentry->hash_node,
+		    hash_bytes(dentry->name, dentry->name_len, (uintptr_t)dentry->parent));
+	list_append(&dentry->parent->children, &dentry->sibling_node);
+}
+
+static void name_unlink_locked(struct dentry *dentry)
+{
+	hash_remove(&entries, &dentry->hash_node);
+	list_remove(&dentry->parent->children, &dentry->sibling_node);
+}
+
+static void drop_one_locked(struct dentry *dentry, struct list *dropped)
+{
+	name_unlink_locked(dentry);
+	dentry->cached = false;
+	list_remove(&by_age, &dentry->age_node);
+	list_append(dropped, &dentry->age_node);
+}
+
+static void drop_below_locked(struct dentry *top, struct list *dropped)
+{
+	struct dentry *at = top;
+	while (at != top || !list_is_empty(&top->children)) {
+		if (list_is_empty(&at->children)) {
+			drop_one_locked(at, dropped);
+			at = at->parent;
+		} else {
+			at = LIST_FIRST_ITEM(&at->children, struct dentry, sibling_node);
+		}
+	}
+}
+
+// `dentry` may be NULL.
+static void drop_locked(struct dentry *dentry, struct list *dropped)
+{
+	if (!dentry)
+		return;
+	drop_below_locked(dentry, dropped);
+	drop_one_locked(dentry, dropped);
+}
+
+// With the lock held, nobody can come by a reference to an entry that only the cache holds.
+static bool is_idle_locked(const struct dentry *dentry)
+{
+	return dentry->ref.count == 1;
+}
+
+// The clock algorithm: an entry that was used since the hand last passed gets another round.
+static void evict_locked(size_t keep, size_t steps, struct list *dropped)
+{
+	for (; steps && entries.count > keep; steps--) {
+		struct dentry *oldest = LIST_FIRST_ITEM(&by_age, struct dentry, age_node);
+		if (!oldest->recently_used && is_idle_locked(oldest)) {
+			drop_one_locked(oldest, dropped);
+			continue;
+		}
+		oldest->recently_used = false;
+		list_remove(&by_age, &oldest->age_node);
+		list_append(&by_age, &oldest->age_node);
+	}
+}
+
+void dcache_shrink(size_t count)
+{
+	DROPPED(dropped);
+	GUARD(&dcache_lock);
+	evict_locked(entries.count - MIN(count, entries.count), 2 * entries.count, &dropped);
+}
+
+void dentry_prune(struct dentry *dir)
+{
+	DROPPED(dropped);
+	GUARD(&dcache_lock);
+	drop_below_locked(dir, &dropped);
+}
+
+uint64_t lookup_serial(void)
+{
+	static _Atomic uint64_t walks;
+	return ++walks;
+}
+
+struct lookup lookup_begin(struct dentry *dir)
+{
+	return (struct lookup){ .rest = "",
+				.open_flags = -1,
+				.parent = dir,
+				.serial = lookup_serial(),
+				.changes = dir->inode->fs->changes };
+}
+
+// A mount stays where it is even if the host replaces what it covers.
+static bool is_good_for_locked(const struct dentry *dentry, uint64_t serial)
+{
+	return !dentry->parent->inode->is_volatile || (serial && dentry->checked_at >= serial) ||
+	       !list_is_empty(&dentry->mounts);
+}
+
+struct dentry *dentry_find_locked(struct dentry *dir, const char *name, size_t len, uint64_t serial)
+{
+	struct dentry *dentry = find_locked(dir, name, len);
+	if (!dentry || !is_good_for_locked(dentry, serial))
+		return NULL;
+	if (!dentry->recently_used)
+		dentry->recently_used = true;
+	return dentry;
+}
+
+bool dentry_is_within_locked(const struct dentry *dentry, const struct dentry *top)
+{
+	while (dentry && dentry != top)
+		dentry = dentry->parent;
+	return dentry;
+}
+
+// Makes the cache say what `fresh` says, in place of `known`, which may be NULL.
+static struct dentry *publish_locked(struct dentry *fresh, struct dentry *known, uint64_t serial,
+				     struct list *dropped)
+{
+	if (!known || known->inode != fresh->inode) {
+		drop_locked(known, dropped);
+		evict_locked(DCACHE_MAX - 1, EVICTION_STEPS, dropped);
+		known = dentry_get(fresh);
+		known->cached = true;
+		name_link_locked(known);
+		list_append(&by_age, &known->age_node);
+	}
+	known->checked_at = MAX(known->checked_at, serial);
+	return dentry_get(known);
+}
+
+static long publish(struct dentry *dir, const char *name, struct inode *inode, uint64_t serial,
+		    bool is_change, struct dentry **out)
+{
+	OWNED(dentry) fresh = dentry_new_unlinked(dir, inode, name);
+	if (!fresh) {
+		dcache_shrink(SHORTAGE_EVICTIONS);
+		fresh = dentry_new_unlinked(dir, inode, name);
+	}
+	if (!fresh) {
+		if (is_change)
+			dentry_forget(dir, name);
+		return -ENOMEM;
+	}
+	DROPPED(dropped);
+	GUARD(&dcache_lock);
+	if (is_change)
+		dir->inode->fs->changes++;
+	*out = publish_locked(fresh, find_locked(dir, name, fresh->name_len), serial, &dropped);
+	return 0;
+}
+
+struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *inode,
+			    const struct lookup *since)
+{
+	if (!dir || !dir->inode || !inode_is_dir(dir->inode) || strlen(name) > ABI_NAME_MAX)
+		return NULL;
+	OWNED(dentry) fresh = dentry_new_unlinked(dir, inode, name);
+	if (!fresh)
+		return NULL;
+	DROPPED(dropped);
+	GUARD(&dcache_lock);
+	struct dentry *known = find_locked(dir, name, fresh->name_len);
+	// An entry in use may be halfway through a change, so only a lookup of its own replaces it.
+	if (dir->inode->fs->changes != since->changes ||
+	    (known && known->inode != inode && !is_idle_locked(known)))
+		return NULL;
+	return publish_locked(fresh, known, since->serial, &dropped);
+}
+
+long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry **out)
+{
+	struct inode *parent = dir->inode;
+	mutex_assert_held(&parent->lock);
+	if (parent->removed)
+		return -ENOENT;
+	OWNED(dentry) known = NULL;
+	{
+		GUARD(&dcache_lock);
+		struct dentry *found = find_locked(dir, lookup->name, strlen(lookup->name));
+		if (found && is_good_for_locked(found, lookup->serial)) {
+			*out = dentry_get(found);
+			return 0;
+		}
+		known = found ? dentry_get(found) : NULL;
+	}
+	struct lookup asked = { .name = lookup->name,
+				.rest = lookup->rest ? lookup->rest : "",
+				.open_flags = lookup->open_flags,
+				.parent = dir,
+				.cached = known ? known->inode : NULL,
+				.serial = lookup->serial ? lookup->serial : lookup_serial(),
+				.changes = parent->fs->changes };
+	OWNED(inode) inode = NULL;
+	long result = parent->ops->lookup ? parent->ops->lookup(parent, &asked, &inode) : -ENOENT;
+	if (result < 0 && result != -ENOENT)
+		return result;
+	return publish(dir, lookup->name, inode, asked.serial, false, out);
+}
+
+long dentry_lookup(struct dentry *dir, const struct lookup *lookup, struct dentry **out)
+{
+	if (!inode_is_dir(dir->inode))
+		return -ENOTDIR;
+	OWNED(dentry) found = NULL;
+	GUARD(&dir->inode->lock);
+	TRY(dentry_fetch(dir, lookup, &found));
+	if (!found->inode)
+		return -ENOENT;
+	*out = MOVE(found);
+	return 0;
+}
+
+long dentry_created(struct dentry *dir, const char *name, struct inode *inode, struct dentry **out)
+{
+	return publish(dir, name, inode, 0, true, out);
+}
+
+void dentry_forget(struct dentry *dir, const char *name)
+{
+	DROPPED(dropped);
+	GUARD(&dcache_lock);
+	dir->inode->fs->changes++;
+	drop_locked(find_locked(dir, name, strlen(name)), &dropped);
+}
+
+// The caller of the rename holds both directories, so the old parent's reference is not its last.
+static void place_locked(struct dentry *dentry, struct dentry *dir, char *name,
+			 struct list *dropped)
+{
+	if (dentry->name != dentry->first_name)
+		mem_free(dentry->name);
+	dentry->name = name;
+	dentry->name_len = (uint8_t)strlen(name);
+	CHECK(!ref_put(&dentry->parent->ref));
+	dentry->parent = dentry_get(dir);
+	drop_locked(find_locked(dir, name, dentry->name_len), dropped);
+}
+
+void dentry_renamed(struct dentry *moved, struct dentry *dir, char *name, struct dentry *other,
+		    char *other_name)
+{
+	DROPPED(dropped);
+	GUARD(&dcache_lock);
+	dir->inode->fs->changes++;
+	struct dentry *old_dir = moved->parent;
+	if (moved->cached)
+		name_unlink_locked(moved);
+	if (other && other->cached)
+		name_unlink_locked(other);
+	place_locked(moved, dir, name, &dropped);
+	if (other)
+		place_locked(other, old_dir, other_name, &dropped);
+	if (moved->cached)
+		name_link_locked(moved);
+	if (other && other->cached)
+		name_link_locked(other);
+}

@@ -1,0 +1,74 @@
+// What the files of the VFS share, and nobody else needs.
+#pragma once
+
+#include "fs/vfs/file.h"
+#include "fs/vfs/path.h"
+
+// The dentry cache. A function that gives a dentry gives a reference, and may give a miss.
+struct dentry *dentry_new_root(struct account *account, struct inode *inode, const char *name);
+struct dentry *dentry_new_unlinked(struct dentry *dir, struct inode *inode, const char *name);
+// A number above that of every walk so far.
+uint64_t lookup_serial(void);
+// Borrowed. NULL unless it is cached and good enough for the walk with this serial, or with none.
+struct dentry *dentry_find_locked(struct dentry *dir, const char *name, size_t len,
+				  uint64_t serial);
+bool dentry_is_within_locked(const struct dentry *dentry, const struct dentry *top);
+// These need the lock of the directory's inode.
+MUST_USE long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry **out);
+MUST_USE long dentry_created(struct dentry *dir, const char *name, struct inode *inode,
+			     struct dentry **out);
+void dentry_forget(struct dentry *dir, const char *name);
+// Takes `name`, which is allocated. With `other`, an exchange, that gets `other_name`.
+void dentry_renamed(struct dentry *moved, struct dentry *dir, char *name, struct dentry *other,
+		    char *other_name);
+
+// Goes on to whatever is mounted on `path`.
+void path_descend_locked(struct path *path);
+// Every fs_context, for pivot_root.
+extern struct list fs_contexts;
+
+enum last_kind { LAST_NAME, LAST_DOT, LAST_DOT_DOT, LAST_ROOT };
+
+// Where a walk stopped. Declare it with WALK_END.
+struct walk_end {
+	struct path path;
+	uint64_t serial;
+	bool fresh; // the filesystem was asked about `path` during the walk
+	// Set when `path` is the directory of the last component.
+	enum last_kind kind;
+	bool trailing_slash, name_too_long;
+	char name[ABI_NAME_MAX + 1];
+};
+
+static inline void walk_end_free(struct walk_end *end)
+{
+	path_put(&end->path);
+}
+
+#define WALK_END(variable)                               \
+	CLEANUP(walk_end_free) struct walk_end variable; \
+	(variable).path = (struct path)                  \
+	{                                                \
+		NULL, NULL                               \
+	}
+
+enum {
+	WALK_PARENT = 1 << 8, // stop before the last component
+	WALK_CREATE = 1 << 9, // the same if it is missing, and give WALK_MISSING
+};
+enum { WALK_MISSING = 1 };
+MUST_USE long path_walk(const struct pathname *name, unsigned flags, int open_flags,
+			struct walk_end *end);
+
+// Makes the last component of a walk, or a nameless file if `nameless`. Fills in the owner.
+MUST_USE long entry_create(const struct pathname *name, const struct walk_end *end, bool nameless,
+			   struct new_inode *spec, struct path *out);
+
+// -ETXTBSY while a program runs from it.
+MUST_USE long inode_add_writer(struct inode *inode);
+// Clears the set-id bits that a write by `cred` clears.
+MUST_USE long path_drop_setid(const struct path *path, const struct cred *cred);
+
+// With operations that do nothing.
+struct file *file_new(struct account *account, struct cred *cred, const struct path *path,
+		      int flags);

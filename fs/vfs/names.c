@@ -1,0 +1,354 @@
+// Making, linking, removing and renaming directory entries.
+//
+// Locking: a change holds the lock of each directory that it touches. Whoever needs more than one
+//          takes the filesystem's rename_lock first, so their order does not matter.
+// Linux:   with fs.protected_hardlinks set. A name that is a mount point in any namespace is busy.
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "fs/vfs/internal.h"
+#include "fs/vfs/notify.h"
+
+static void maybe_unlock(struct inode **inode)
+{
+	if (*inode)
+		mutex_unlock(&(*inode)->lock);
+}
+
+static struct inode *maybe_lock(struct inode *inode)
+{
+	if (inode)
+		mutex_lock(&inode->lock);
+	return inode;
+}
+
+// Holds the lock of an inode, unless that is NULL.
+#define GUARD_INODE(which) \
+	CLEANUP(maybe_unlock) struct inode *PASTE(locked_, __COUNTER__) = maybe_lock(which)
+
+static long entry_fetch(const struct walk_end *end, struct dentry **out)
+{
+	if (end->name_too_long)
+		return -ENAMETOOLONG;
+	struct lookup lookup = { .name = end->name, .open_flags = -1, .serial = end->serial };
+	return dentry_fetch(end->path.dentry, &lookup, out);
+}
+
+static bool is_mount_point(const struct dentry *dentry)
+{
+	GUARD(&dcache_lock);
+	return !list_is_empty(&dentry->mounts);
+}
+
+static long may_add(struct inode *dir, const struct cred *cred)
+{
+	return inode_may(dir, cred, W_OK | X_OK);
+}
+
+static long may_remove(struct inode *dir, struct inode *victim, const struct cred *cred,
+		       bool as_directory)
+{
+	TRY(inode_may(dir, cred, W_OK | X_OK));
+	if (READ_ONCE(dir->attr.mode) & S_ISVTX && READ_ONCE(victim->attr.uid) != cred->fsuid &&
+	    READ_ONCE(dir->attr.uid) != cred->fsuid && !inode_capable(victim, cred, CAP_FOWNER))
+		return -EPERM;
+	if (as_directory != inode_is_dir(victim))
+		return as_directory ? -ENOTDIR : -EISDIR;
+	return 0;
+}
+
+// With the directory's lock held.
+static long check_name_is_free(const struct walk_end *end, bool for_directory)
+{
+	if (end->kind != LAST_NAME)
+		return -EEXIST;
+	OWNED(dentry) existing = NULL;
+	TRY(entry_fetch(end, &existing));
+	if (existing->inode)
+		return -EEXIST;
+	if (end->trailing_slash && !for_directory)
+		return -ENOENT;
+	return mount_check_writable(end->path.mount);
+}
+
+static void new_inode_own(struct new_inode *spec, const struct inode *dir,
+			  const struct pathname *name)
+{
+	const struct cred *cred = name->cred;
+	spec->uid = cred->fsuid;
+	spec->gid = cred->fsgid;
+	if (READ_ONCE(dir->attr.mode) & S_ISGID) {
+		spec->gid = READ_ONCE(dir->attr.gid);
+		if (S_ISDIR(spec->mode))
+			spec->mode |= S_ISGID;
+		else if (spec->mode & S_IXGRP && !cred_in_group(cred, spec->gid) &&
+			 !inode_capable(dir, cred, CAP_FSETID))
+			spec->mode &= ~S_ISGID;
+	}
+	if (!S_ISLNK(spec->mode))
+		spec->mode &= ~name->fs->umask;
+}
+
+static long entry_make(const struct walk_end *end, bool nameless, const struct new_inode *spec,
+		       struct dentry **out)
+{
+	struct dentry *parent = end->path.dentry;
+	struct inode *dir = parent->inode;
+	if (!dir->ops->create)
+		return nameless ? -EOPNOTSUPP : S_ISREG(spec->mode) ? -EACCES : -EPERM;
+	OWNED(inode) inode = NULL;
+	long result = dir->ops->create(dir, nameless ? NULL : end->name, spec, &inode);
+	if (result == -EEXIST && !nameless)
+		dentry_forget(parent, end->name);
+	if (result < 0)
+		return result;
+	if (!nameless) {
+		notify_entry(dir, end->name, inode, IN_CREATE, 0);
+		return dentry_created(parent, end->name, inode, out);
+	}
+	char label[32];
+	(void)snprintf(label, sizeof label, "#%" PRIu64, inode->attr.ino);
+	*out = dentry_new_unlinked(parent, inode, label);
+	return *out ? 0 : -ENOMEM;
+}
+
+long entry_create(const struct pathname *name, const struct walk_end *end, bool nameless,
+		  struct new_inode *spec, struct path *out)
+{
+	struct inode *dir = path_inode(&end->path);
+	OWNED(dentry) made = NULL;
+	GUARD(&dir->lock);
+	TRY(nameless ? mount_check_writable(end->path.mount)
+		     : check_name_is_free(end, S_ISDIR(spec->mode)));
+	TRY(may_add(dir, name->cred));
+	bool is_whiteout = S_ISCHR(spec->mode) && spec->rdev == 0;
+	if ((S_ISCHR(spec->mode) || S_ISBLK(spec->mode)) && !is_whiteout &&
+	    !cred_capable(name->cred, CAP_MKNOD))
+		return -EPERM;
+	new_inode_own(spec, dir, name);
+	TRY(entry_make(end, nameless, spec, &made));
+	if (out)
+		*out = (struct path){ mount_get(end->path.mount), MOVE(made) };
+	return 0;
+}
+
+long path_create(const struct pathname *name, mode_t mode, dev_t rdev, const char *target,
+		 struct path *out)
+{
+	WALK_END(end);
+	TRY(path_walk(name, WALK_PARENT, -1, &end));
+	struct new_inode spec = { .mode = S_ISLNK(mode) ? S_IFLNK | ACCESSPERMS : mode,
+				  .rdev = S_ISCHR(mode) || S_ISBLK(mode) ? rdev : 0,
+				  .target = target,
+				  .open_flags = -1 };
+	return entry_create(name, &end, false, &spec, out);
+}
+
+static bool may_link_to(struct inode *inode, const struct cred *cred)
+{
+	mode_t mode = READ_ONCE(inode->attr.mode);
+	return inode_is_owned_by(inode, cred) ||
+	       (S_ISREG(mode) && !(mode & S_ISUID) &&
+		(mode & (S_ISGID | S_IXGRP)) != (S_ISGID | S_IXGRP) &&
+		inode_permission(inode, cred, R_OK | W_OK) == 0);
+}
+
+long path_link(const struct path *target, const struct pathname *name)
+{
+	WALK_END(end);
+	TRY(path_walk(name, WALK_PARENT, -1, &end));
+	struct inode *dir = path_inode(&end.path);
+	struct inode *inode = path_inode(target);
+	GUARD(&dir->lock);
+	TRY(check_name_is_free(&end, false));
+	if (target->mount != end.path.mount || inode->fs != dir->fs)
+		return -EXDEV;
+	if (!may_link_to(inode, name->cred))
+		return -EPERM;
+	TRY(may_add(dir, name->cred));
+	if (!dir->ops->link || inode_is_dir(inode))
+		return -EPERM;
+	struct attr attr;
+	TRY(inode_getattr(inode, true, &attr));
+	if (attr.nlink == 0 && !inode->linkable)
+		return -ENOENT;
+	long result = dir->ops->link(dir, end.name, inode);
+	dentry_forget(end.path.dentry, end.name);
+	if (result < 0)
+		return result;
+	inode->linkable = false;
+	notify_inode(inode, IN_ATTRIB);
+	notify_entry(dir, end.name, inode, IN_CREATE, 0);
+	return 0;
+}
+
+static long entry_remove(const struct walk_end *end, const struct cred *cred, bool as_directory)
+{
+	struct inode *dir = path_inode(&end->path);
+	OWNED(dentry) entry = NULL;
+	GUARD(&dir->lock);
+	TRY(entry_fetch(end, &entry));
+	struct inode *victim = entry->inode;
+	if (!victim)
+		return -ENOENT;
+	if (end->trailing_slash && !as_directory)
+		return inode_is_dir(victim) ? -EISDIR : -ENOTDIR;
+	TRY(may_remove(dir, victim, cred, as_directory));
+	if (!dir->ops->remove)
+		return -EPERM;
+	if (is_mount_point(entry) || victim == dir)
+		return -EBUSY;
+	GUARD_INODE(as_directory ? victim : NULL);
+	TRY(dir->ops->remove(dir, end->name, victim));
+	victim->removed = as_directory;
+	dentry_forget(end->path.dentry, end->name);
+	notify_unlinked(victim);
+	notify_entry(dir, end->name, victim, IN_DELETE, 0);
+	return 0;
+}
+
+long path_unlink(const struct pathname *name)
+{
+	WALK_END(end);
+	TRY(path_walk(name, WALK_PARENT, -1, &end));
+	if (end.kind != LAST_NAME)
+		return -EISDIR;
+	TRY(mount_check_writable(end.path.mount));
+	return entry_remove(&end, name->cred, false);
+}
+
+long path_rmdir(const struct pathname *name)
+{
+	WALK_END(end);
+	TRY(path_walk(name, WALK_PARENT, -1, &end));
+	if (end.kind != LAST_NAME)
+		return end.kind == LAST_DOT_DOT ? -ENOTEMPTY
+		       : end.kind == LAST_DOT	? -EINVAL
+						: -EBUSY;
+	TRY(mount_check_writable(end.path.mount));
+	GUARD(&end.path.mount->fs->rename_lock);
+	return entry_remove(&end, name->cred, true);
+}
+
+// One end of a rename.
+struct rename_side {
+	const struct walk_end *end;
+	struct dentry *entry;
+};
+
+static bool side_holds(const struct rename_side *side, const struct rename_side *other)
+{
+	// A host can show one directory under two names, so the inodes are compared as well.
+	if (side->entry->inode == path_inode(&other->end->path) ||
+	    side->entry->inode == path_inode(&side->end->path))
+		return true;
+	GUARD(&dcache_lock);
+	return dentry_is_within_locked(other->end->path.dentry, side->entry);
+}
+
+static long rename_check_names(const struct rename_side *from, const struct rename_side *to,
+			       unsigned flags)
+{
+	struct inode *moved = from->entry->inode;
+	struct inode *replaced = to->entry->inode;
+	bool exchange = flags & RENAME_EXCHANGE;
+	if (flags & RENAME_NOREPLACE && replaced)
+		return -EEXIST;
+	if (exchange && !replaced)
+		return -ENOENT;
+	if (exchange && !inode_is_dir(replaced) && to->end->trailing_slash)
+		return -ENOTDIR;
+	if (!inode_is_dir(moved) &&
+	    (from->end->trailing_slash || (!exchange && to->end->trailing_slash)))
+		return -ENOTDIR;
+	if (side_holds(from, to))
+		return -EINVAL;
+	if (side_holds(to, from))
+		return exchange ? -EINVAL : -ENOTEMPTY;
+	return 0;
+}
+
+static long rename_check_rights(const struct rename *rename, const struct cred *cred)
+{
+	bool moves_directory = inode_is_dir(rename->moved);
+	bool brings_directory = rename->flags & RENAME_EXCHANGE && inode_is_dir(rename->replaced);
+	TRY(may_remove(rename->old_dir, rename->moved, cred, moves_directory));
+	if (!rename->replaced)
+		TRY(may_add(rename->new_dir, cred));
+	else
+		TRY(may_remove(rename->new_dir, rename->replaced, cred,
+			       rename->flags & RENAME_EXCHANGE ? brings_directory
+							       : moves_directory));
+	if (!rename->old_dir->ops->rename)
+		return -EPERM;
+	// A directory's ".." changes with its parent.
+	if (rename->old_dir != rename->new_dir && moves_directory)
+		TRY(inode_may(rename->moved, cred, W_OK));
+	if (rename->old_dir != rename->new_dir && brings_directory)
+		TRY(inode_may(rename->replaced, cred, W_OK));
+	return 0;
+}
+
+static long rename_entries(const struct rename_side *from, const struct rename_side *to,
+			   const struct pathname *name, unsigned flags)
+{
+	TRY(rename_check_names(from, to, flags));
+	struct rename rename = { .old_dir = path_inode(&from->end->path),
+				 .new_dir = path_inode(&to->end->path),
+				 .old_name = from->end->name,
+				 .new_name = to->end->name,
+				 .moved = from->entry->inode,
+				 .replaced = to->entry->inode,
+				 .flags = flags };
+	if (rename.moved == rename.replaced)
+		return 0;
+	TRY(rename_check_rights(&rename, name->cred));
+	if (is_mount_point(from->entry) || is_mount_point(to->entry))
+		return -EBUSY;
+
+	bool exchange = flags & RENAME_EXCHANGE;
+	struct account *account = rename.old_dir->fs->account;
+	SCRATCH char *new_name = mem_strdup(account, rename.new_name);
+	SCRATCH char *old_name = exchange ? mem_strdup(account, rename.old_name) : NULL;
+	if (!new_name || (exchange && !old_name))
+		return -ENOMEM;
+	bool removes_directory = !exchange && rename.replaced && inode_is_dir(rename.replaced);
+	GUARD_INODE(removes_directory ? rename.replaced : NULL);
+	TRY(rename.old_dir->ops->rename(&rename));
+	if (removes_directory)
+		rename.replaced->removed = true;
+	dentry_renamed(from->entry, to->end->path.dentry, MOVE(new_name),
+		       exchange ? to->entry : NULL, MOVE(old_name));
+	notify_renamed(&rename);
+	return 0;
+}
+
+long path_rename(const struct pathname *from, const struct pathname *to, unsigned flags)
+{
+	WALK_END(old);
+	WALK_END(new);
+	TRY(path_walk(from, WALK_PARENT, -1, &old));
+	TRY(path_walk(to, WALK_PARENT, -1, &new));
+	if (old.path.mount != new.path.mount)
+		return -EXDEV;
+	if (old.kind != LAST_NAME)
+		return -EBUSY;
+	if (new.kind != LAST_NAME)
+		return flags & RENAME_NOREPLACE ? -EEXIST : -EBUSY;
+	TRY(mount_check_writable(old.path.mount));
+
+	struct inode *old_dir = path_inode(&old.path);
+	struct inode *new_dir = path_inode(&new.path);
+	OWNED(dentry) source = NULL;
+	OWNED(dentry) target = NULL;
+	GUARD(&old.path.mount->fs->rename_lock);
+	GUARD(&old_dir->lock);
+	GUARD_INODE(new_dir == old_dir ? NULL : new_dir);
+	TRY(entry_fetch(&old, &source));
+	if (!source->inode)
+		return -ENOENT;
+	TRY(entry_fetch(&new, &target));
+	return rename_entries(&(struct rename_side){ &old, source },
+			      &(struct rename_side){ &new, target }, from, flags);
+}

@@ -1,0 +1,191 @@
+#include "fs/vfs/notify.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct inode_watches {
+	struct list watches; // of watch.inode_node
+};
+
+struct event {
+	uint32_t mask, cookie;
+	const char *name;
+	bool unlinked; // it came through a name that has gone
+};
+
+struct mutex watches_lock = MUTEX_INIT(RANK_FILE_STATE);
+_Atomic size_t watch_count;
+static struct list all_watches;
+
+long watch_add_locked(struct watch *watch, struct account *account, struct dentry *dentry)
+{
+	struct inode *inode = dentry->inode;
+	if (!inode->watches)
+		inode->watches = NEW(account, struct inode_watches);
+	if (!inode->watches)
+		return -ENOMEM;
+	watch->dentry = dentry_get(dentry);
+	list_append(&inode->watches->watches, &watch->inode_node);
+	list_append(&all_watches, &watch->node);
+	watch_count++;
+	return 0;
+}
+
+struct watch *watch_find_locked(const struct inode *inode, const void *owner)
+{
+	if (inode->watches)
+		LIST_FOR_EACH(watch, &inode->watches->watches, struct watch, inode_node)
+			if (watch->owner == owner)
+				return watch;
+	return NULL;
+}
+
+void watch_end_locked(struct watch *watch, struct list *ended)
+{
+	if (watch->ops->ended)
+		watch->ops->ended(watch);
+	list_remove(&watch->dentry->inode->watches->watches, &watch->inode_node);
+	list_remove(&all_watches, &watch->node);
+	list_append(ended, &watch->node);
+	watch_count--;
+}
+
+void watches_free(struct list *ended)
+{
+	LIST_FOR_EACH(watch, ended, struct watch, node) {
+		dentry_put(watch->dentry);
+		mem_free(watch);
+	}
+}
+
+static void deliver(struct inode *inode, const struct event *event)
+{
+	if (likely(!inode->watches))
+		return;
+	ENDED_WATCHES(ended);
+	GUARD(&watches_lock);
+	LIST_FOR_EACH(watch, &inode->watches->watches, struct watch, inode_node) {
+		bool wanted = watch->mask & event->mask & (IN_ALL_EVENTS | NOTIFY_RENAMED) &&
+			      !(event->unlinked && watch->mask & IN_EXCL_UNLINK);
+		if (wanted)
+			watch->ops->event(watch, event->mask, event->cookie, event->name);
+		if ((wanted && watch->mask & IN_ONESHOT) || event->mask & IN_DELETE_SELF)
+			watch_end_locked(watch, &ended);
+	}
+}
+
+static uint32_t directory_bit(const struct inode *inode)
+{
+	return inode_is_dir(inode) ? IN_ISDIR : 0;
+}
+
+void notify_inode(struct inode *inode, uint32_t mask)
+{
+	if (!(mask & (IN_DELETE_SELF | IN_MOVE_SELF)))
+		mask |= directory_bit(inode);
+	deliver(inode, &(struct event){ .mask = mask });
+}
+
+void notify_entry(struct inode *dir, const char *name, const struct inode *subject, uint32_t mask,
+		  uint32_t cookie)
+{
+	deliver(dir, &(struct event){ mask | directory_bit(subject), cookie, name });
+}
+
+void notify_path(const struct path *path, uint32_t mask)
+{
+	if (likely(!watch_count))
+		return;
+	struct dentry *dentry = path->dentry;
+	struct event event = { .mask = mask | directory_bit(dentry->inode) };
+	char name[ABI_NAME_MAX + 1];
+	OWNED(inode) dir = NULL;
+	{
+		GUARD(&dcache_lock);
+		event.unlinked = dentry->parent && !dentry->cached && !(mask & IN_ATTRIB);
+		if (dentry->parent && dentry->parent->inode->watches) {
+			dir = inode_get(dentry->parent->inode);
+			event.name = memcpy(name, dentry->name, dentry->name_len + 1U);
+		}
+	}
+	if (dir)
+		deliver(dir, &event);
+	event.name = NULL;
+	deliver(dentry->inode, &event);
+}
+
+// A file is deleted when it has neither a name nor an opener.
+static void notify_if_deleted(struct inode *inode)
+{
+	struct attr attr;
+	if (inode->removed || (!inode->readers && !inode->writers && !inode_is_dir(inode) &&
+			       (inode_getattr(inode, false, &attr) < 0 || attr.nlink == 0)))
+		notify_inode(inode, IN_DELETE_SELF);
+}
+
+void notify_unlinked(struct inode *inode)
+{
+	if (likely(!inode->watches))
+		return;
+	if (!inode_is_dir(inode))
+		notify_inode(inode, IN_ATTRIB);
+	notify_if_deleted(inode);
+}
+
+static void notify_moved(struct inode *old_dir, const char *old_name, struct inode *new_dir,
+			 const char *new_name, struct inode *moved)
+{
+	static _Atomic uint32_t cookies;
+	uint32_t cookie = ++cookies;
+	notify_entry(old_dir, old_name, moved, IN_MOVED_FROM, cookie);
+	notify_entry(new_dir, new_name, moved, IN_MOVED_TO, cookie);
+}
+
+void notify_renamed(const struct rename *rename)
+{
+	if (likely(!watch_count))
+		return;
+	bool exchange = rename->flags & RENAME_EXCHANGE;
+	notify_moved(rename->old_dir, rename->old_name, rename->new_dir, rename->new_name,
+		     rename->moved);
+	if (rename->old_dir == rename->new_dir)
+		notify_entry(rename->old_dir, rename->old_name, rename->moved, NOTIFY_RENAMED, 0);
+	if (rename->replaced && !exchange)
+		notify_inode(rename->replaced, IN_ATTRIB);
+	notify_inode(rename->moved, IN_MOVE_SELF);
+	if (exchange) {
+		notify_moved(rename->new_dir, rename->new_name, rename->old_dir, rename->old_name,
+			     rename->replaced);
+		notify_inode(rename->replaced, IN_MOVE_SELF);
+	} else if (rename->replaced && rename->replaced->watches) {
+		notify_if_deleted(rename->replaced);
+	}
+}
+
+void notify_released(struct file *file)
+{
+	struct inode *inode = file->inode;
+	if (likely(!inode->watches))
+		return;
+	{
+		ENDED_WATCHES(ended);
+		GUARD(&watches_lock);
+		struct watch *watch = watch_find_locked(inode, file);
+		if (watch)
+			watch_end_locked(watch, &ended);
+	}
+	if (inode_type(inode) == S_IFREG)
+		notify_if_deleted(inode);
+}
+
+void notify_unmounted(struct filesystem *fs)
+{
+	ENDED_WATCHES(ended);
+	GUARD(&watches_lock);
+	LIST_FOR_EACH(watch, &all_watches, struct watch, node) {
+		if (watch->dentry->inode->fs != fs)
+			continue;
+		watch->ops->event(watch, IN_UNMOUNT | directory_bit(watch->dentry->inode), 0, NULL);
+		watch_end_locked(watch, &ended);
+	}
+}

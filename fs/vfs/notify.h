@@ -1,0 +1,52 @@
+// Watches on inodes, and the events that the VFS sends them. Events are inotify's IN_ bits.
+//
+// Locking: watches_lock covers every watch. Send events with no lock later than RANK_INODE.
+#pragma once
+
+#include <sys/inotify.h>
+
+#include "fs/vfs/file.h"
+
+// A rename within one directory, which only F_NOTIFY asks for.
+enum { NOTIFY_RENAMED = 0x1000 };
+
+extern struct mutex watches_lock; // RANK_FILE_STATE
+extern _Atomic size_t watch_count;
+
+// Allocated, and the first member of what embeds it.
+struct watch {
+	const struct watch_ops *ops;
+	void *owner;	       // the inotify instance, or the directory's file
+	struct dentry *dentry; // held, so that the name keeps leading to the same struct inode
+	uint32_t mask;	       // with IN_ONESHOT and IN_EXCL_UNLINK
+	struct list_node inode_node, node;
+};
+
+// Both run under watches_lock. `name` is NULL for an event on the inode itself.
+struct watch_ops {
+	void (*event)(struct watch *watch, uint32_t mask, uint32_t cookie, const char *name);
+	void (*ended)(struct watch *watch);
+};
+
+MUST_USE long watch_add_locked(struct watch *watch, struct account *account, struct dentry *dentry);
+struct watch *watch_find_locked(const struct inode *inode, const void *owner);
+// Moves it to `ended`, which frees it at the end of its scope, once the lock is dropped.
+void watch_end_locked(struct watch *watch, struct list *ended);
+void watches_free(struct list *ended);
+#define ENDED_WATCHES(name) CLEANUP(watches_free) struct list name = { NULL, NULL }
+
+void notify_inode(struct inode *inode, uint32_t mask);
+void notify_entry(struct inode *dir, const char *name, const struct inode *subject, uint32_t mask,
+		  uint32_t cookie);
+// Tells the inode and its directory.
+void notify_path(const struct path *path, uint32_t mask);
+void notify_unlinked(struct inode *inode);
+void notify_renamed(const struct rename *rename);
+void notify_released(struct file *file);
+void notify_unmounted(struct filesystem *fs);
+
+static inline void notify_file(const struct file *file, uint32_t mask)
+{
+	if (unlikely(atomic_load_explicit(&watch_count, memory_order_relaxed)) && file->path.mount)
+		notify_path(&file->path, mask);
+}

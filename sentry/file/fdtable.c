@@ -1,0 +1,208 @@
+#include "sentry/file/fdtable.h"
+
+#include "fs/vfs/locks.h"
+#include "sentry/task/task.h"
+
+enum { FIRST_CAPACITY = 64 };
+
+struct fdtable *fdtable_new(struct account *account)
+{
+	struct fdtable *table = NEW(account, struct fdtable);
+	if (!table)
+		return NULL;
+	ref_init(&table->ref);
+	mutex_init(&table->lock, RANK_FDTABLE);
+	table->account = account;
+	return table;
+}
+
+static long make_room_locked(struct fdtable *table, int fd)
+{
+	if (fd < table->capacity)
+		return 0;
+	int capacity = MAX(table->capacity, (int)FIRST_CAPACITY);
+	while (capacity <= fd) // which is below FDS_MAX
+		capacity *= 2;
+	struct fd_slot *slots =
+		mem_resize(table->account, table->slots, (size_t)capacity * sizeof *slots);
+	if (!slots)
+		return -ENOMEM;
+	table->slots = slots;
+	table->capacity = capacity;
+	return 0;
+}
+
+struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
+{
+	OWNED(fdtable) copy = fdtable_new(account);
+	if (!copy)
+		return NULL;
+	GUARD(&table->lock);
+	for (int fd = table->capacity - 1; fd >= 0; fd--) {
+		const struct fd_slot *slot = &table->slots[fd];
+		if (!slot->file)
+			continue;
+		if (make_room_locked(copy, fd) < 0)
+			return NULL;
+		copy->slots[fd] = (struct fd_slot){ file_get(slot->file), slot->close_on_exec };
+	}
+	return MOVE(copy);
+}
+
+// `file` may be NULL.
+static void file_close(struct fdtable *table, struct file *file)
+{
+	if (!file)
+		return;
+	if (!(file->flags & O_PATH))
+		locks_release_owner(file, table);
+	file_put(file);
+}
+
+void fdtable_put(struct fdtable *table)
+{
+	if (!ref_put(&table->ref))
+		return;
+	for (int fd = 0; fd < table->capacity; fd++)
+		file_close(table, table->slots[fd].file);
+	mem_free(table->slots);
+	mem_free(table);
+}
+
+long fdtable_unshare(struct task *t)
+{
+	if (t->fds->ref.count == 1)
+		return 0;
+	OWNED(fdtable) table = fdtable_copy(t->account, t->fds);
+	if (!table)
+		return -ENOMEM;
+	GUARD(&tasks_lock);
+	SWAP(t->fds, table);
+	return 0;
+}
+
+static struct fd_slot *open_slot_locked(struct fdtable *table, int fd)
+{
+	return fd >= 0 && fd < table->capacity && table->slots[fd].file ? &table->slots[fd] : NULL;
+}
+
+struct file *fd_get_any(struct fdtable *table, int fd, bool *close_on_exec)
+{
+	GUARD(&table->lock);
+	const struct fd_slot *slot = open_slot_locked(table, fd);
+	if (slot && close_on_exec)
+		*close_on_exec = slot->close_on_exec;
+	return slot ? file_get(slot->file) : NULL;
+}
+
+struct file *fd_get(struct fdtable *table, int fd)
+{
+	GUARD(&table->lock);
+	const struct fd_slot *slot = open_slot_locked(table, fd);
+	return slot && !(slot->file->flags & O_PATH) ? file_get(slot->file) : NULL;
+}
+
+static int next_open(struct fdtable *table, int fd, bool only_close_on_exec)
+{
+	GUARD(&table->lock);
+	for (fd = MAX(fd, 0); fd < table->capacity; fd++)
+		if (table->slots[fd].file &&
+		    (!only_close_on_exec || table->slots[fd].close_on_exec))
+			return fd;
+	return -1;
+}
+
+int fd_next(struct fdtable *table, int fd)
+{
+	return next_open(table, fd, false);
+}
+
+void fdtable_close_on_exec(struct fdtable *table)
+{
+	for (int fd = 0; (fd = next_open(table, fd, true)) >= 0; fd++)
+		fd_close(table, fd);
+}
+
+long fd_reserve(struct task *t, int lowest)
+{
+	struct fdtable *table = t->fds;
+	uint64_t limit = MIN(task_limit(t, RLIMIT_NOFILE), (uint64_t)FDS_MAX);
+	GUARD(&table->lock);
+	int fd = MAX(lowest, table->lowest_free);
+	while (fd < table->capacity && (table->slots[fd].file || table->slots[fd].reserved))
+		fd++;
+	if ((uint64_t)fd >= limit)
+		return -EMFILE;
+	TRY(make_room_locked(table, fd));
+	table->slots[fd].reserved = true;
+	if (lowest <= table->lowest_free)
+		table->lowest_free = fd + 1;
+	return fd;
+}
+
+static void slot_set_locked(struct fdtable *table, int fd, struct file *file, bool close_on_exec)
+{
+	table->slots[fd] = (struct fd_slot){ file ? file_get(file) : NULL, close_on_exec };
+	if (!file)
+		table->lowest_free = MIN(table->lowest_free, fd);
+}
+
+void fd_commit(struct fdtable *table, int fd, struct file *file, bool close_on_exec)
+{
+	GUARD(&table->lock);
+	CHECK(table->slots[fd].reserved);
+	slot_set_locked(table, fd, file, close_on_exec);
+}
+
+long fd_install_from(struct task *t, int lowest, struct file *file, bool close_on_exec)
+{
+	int fd = (int)TRY(fd_reserve(t, lowest));
+	fd_commit(t->fds, fd, file, close_on_exec);
+	return fd;
+}
+
+long fd_install(struct task *t, struct file *file, bool close_on_exec)
+{
+	return fd_install_from(t, 0, file, close_on_exec);
+}
+
+long fd_install_at(struct fdtable *table, int fd, struct file *file, bool close_on_exec)
+{
+	if (fd < 0 || fd >= FDS_MAX)
+		return -EBADF;
+	struct file *old;
+	{
+		GUARD(&table->lock);
+		TRY(make_room_locked(table, fd));
+		if (table->slots[fd].reserved)
+			return -EBUSY;
+		old = table->slots[fd].file;
+		slot_set_locked(table, fd, file, close_on_exec);
+	}
+	file_close(table, old);
+	return fd;
+}
+
+long fd_close(struct fdtable *table, int fd)
+{
+	struct file *file;
+	{
+		GUARD(&table->lock);
+		if (!open_slot_locked(table, fd))
+			return -EBADF;
+		file = table->slots[fd].file;
+		slot_set_locked(table, fd, NULL, false);
+	}
+	file_close(table, file);
+	return 0;
+}
+
+long fd_set_close_on_exec(struct fdtable *table, int fd, bool close_on_exec)
+{
+	GUARD(&table->lock);
+	struct fd_slot *slot = open_slot_locked(table, fd);
+	if (!slot)
+		return -EBADF;
+	slot->close_on_exec = close_on_exec;
+	return 0;
+}

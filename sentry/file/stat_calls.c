@@ -1,0 +1,274 @@
+// Syscalls that look at files, directories and filesystems.
+#include <dirent.h>
+#include <linux/securebits.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "base/cursor.h"
+#include "sentry/file/fdtable.h"
+#include "sentry/file/guest_path.h"
+#include "sentry/mm/copy.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/task.h"
+
+#define STAT_FLAGS (AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_SYNC_TYPE)
+// The most that one getdents gives.
+#define LISTING_MAX (256UL << 10)
+
+_Static_assert(sizeof(struct stat) == 144 && sizeof(struct statx) == 256 &&
+		       sizeof(struct statfs) == 120,
+	       "libc's layouts are the kernel's");
+
+static long stat_store(struct task *t, gaddr out, const struct attr *attr)
+{
+	struct stat status = { .st_dev = attr->dev,
+			       .st_ino = attr->ino,
+			       .st_nlink = attr->nlink,
+			       .st_mode = attr->mode,
+			       .st_uid = cred_show_uid(t->cred, attr->uid),
+			       .st_gid = cred_show_gid(t->cred, attr->gid),
+			       .st_rdev = attr->rdev,
+			       .st_size = attr->size,
+			       .st_blksize = ABI_PAGE,
+			       .st_blocks = attr->blocks,
+			       .st_atim = attr->atime,
+			       .st_mtim = attr->mtime,
+			       .st_ctim = attr->ctime };
+	return copy_out(t, out, &status, sizeof status);
+}
+
+static long stat_at(struct task *t, int dirfd, gaddr text, unsigned flags, struct attr *out,
+		    struct path *found)
+{
+	if (flags & ~STAT_FLAGS)
+		return -EINVAL;
+	GUEST_PATH(path);
+	if (gaddr_is_null(text) && flags & AT_EMPTY_PATH) {
+		path.name = pathname_of(t, "");
+		TRY(guest_path_start_at(t, dirfd, &path));
+	} else {
+		TRY(guest_path_fetch(t, dirfd, text, flags, &path));
+	}
+	// This is how libc spells fstat.
+	if (path.directory && !path.name.text[0] && !found)
+		return file_getattr(path.directory, out);
+	return path_stat(&path.name, walk_flags_of(flags), out, found);
+}
+
+long sys_newfstatat(struct task *t, int dirfd, gaddr text, gaddr out, unsigned flags)
+{
+	struct attr attr;
+	TRY(stat_at(t, dirfd, text, flags, &attr, NULL));
+	return stat_store(t, out, &attr);
+}
+
+long sys_stat(struct task *t, gaddr text, gaddr out)
+{
+	return sys_newfstatat(t, AT_FDCWD, text, out, 0);
+}
+
+long sys_lstat(struct task *t, gaddr text, gaddr out)
+{
+	return sys_newfstatat(t, AT_FDCWD, text, out, AT_SYMLINK_NOFOLLOW);
+}
+
+long sys_fstat(struct task *t, int fd, gaddr out)
+{
+	return fd < 0 ? -EBADF : sys_newfstatat(t, fd, gaddr_of(0), out, AT_EMPTY_PATH);
+}
+
+static struct statx_timestamp statx_time(struct timespec time)
+{
+	return (struct statx_timestamp){ .tv_sec = time.tv_sec, .tv_nsec = (uint32_t)time.tv_nsec };
+}
+
+long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned mask, gaddr out)
+{
+	if (mask & STATX__RESERVED || (flags & AT_STATX_SYNC_TYPE) == AT_STATX_SYNC_TYPE)
+		return -EINVAL;
+	struct attr attr;
+	OWNED_PATH(path);
+	TRY(stat_at(t, dirfd, text, flags, &attr, &path));
+	struct statx status = {
+		.stx_mask =
+			STATX_BASIC_STATS | STATX_MNT_ID | (attr.btime.tv_sec ? STATX_BTIME : 0),
+		.stx_blksize = ABI_PAGE,
+		.stx_attributes = path.dentry == path.mount->root ? STATX_ATTR_MOUNT_ROOT : 0,
+		.stx_attributes_mask =
+			STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT | STATX_ATTR_DAX,
+		.stx_nlink = attr.nlink,
+		.stx_uid = cred_show_uid(t->cred, attr.uid),
+		.stx_gid = cred_show_gid(t->cred, attr.gid),
+		.stx_mode = (uint16_t)attr.mode,
+		.stx_ino = attr.ino,
+		.stx_size = (uint64_t)attr.size,
+		.stx_blocks = (uint64_t)attr.blocks,
+		.stx_atime = statx_time(attr.atime),
+		.stx_btime = statx_time(attr.btime),
+		.stx_ctime = statx_time(attr.ctime),
+		.stx_mtime = statx_time(attr.mtime),
+		.stx_rdev_major = major(attr.rdev),
+		.stx_rdev_minor = minor(attr.rdev),
+		.stx_dev_major = major(attr.dev),
+		.stx_dev_minor = minor(attr.dev),
+		.stx_mnt_id = (uint64_t)path.mount->id,
+	};
+	return copy_out(t, out, &status, sizeof status);
+}
+
+static long statfs_store(struct task *t, const struct path *path, gaddr out)
+{
+	struct statfs status;
+	TRY(path_statfs(path, &status));
+	return copy_out(t, out, &status, sizeof status);
+}
+
+long sys_statfs(struct task *t, gaddr text, gaddr out)
+{
+	OWNED_PATH(path);
+	TRY(guest_path_resolve(t, AT_FDCWD, text, 0, &path));
+	return statfs_store(t, &path, out);
+}
+
+long sys_fstatfs(struct task *t, int fd, gaddr out)
+{
+	OWNED(file) file = fd_get_any(t->fds, fd, NULL);
+	return file ? statfs_store(t, &file->path, out) : -EBADF;
+}
+
+// The credentials that access(2) goes by.
+static struct cred *real_cred(struct task *t)
+{
+	struct cred *cred = t->cred;
+	uint64_t effective = cred->effective;
+	if (!(cred->securebits & SECBIT_NO_SETUID_FIXUP))
+		effective =
+			cred->uid == id_to_global(&cred->user_ns->uids, 0) ? cred->permitted : 0;
+	if (cred->fsuid == cred->uid && cred->fsgid == cred->gid && cred->effective == effective)
+		return cred_get(cred);
+	struct cred *real = cred_copy(t->account, cred);
+	if (real) {
+		real->fsuid = cred->uid;
+		real->fsgid = cred->gid;
+		real->effective = effective;
+	}
+	return real;
+}
+
+long sys_faccessat2(struct task *t, int dirfd, gaddr text, int access, unsigned flags)
+{
+	if (access & ~(R_OK | W_OK | X_OK) ||
+	    flags & ~(AT_EACCESS | AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH))
+		return -EINVAL;
+	GUEST_PATH(name);
+	TRY(guest_path_fetch(t, dirfd, text, flags, &name));
+	OWNED(cred) cred = flags & AT_EACCESS ? cred_get(t->cred) : real_cred(t);
+	if (!cred)
+		return -ENOMEM;
+	name.name.cred = cred;
+	OWNED_PATH(path);
+	TRY(path_resolve(&name.name, walk_flags_of(flags), &path));
+	mode_t type = inode_type(path_inode(&path));
+	if (access & X_OK && type == S_IFREG && path.mount->flags & MS_NOEXEC)
+		return -EACCES;
+	if (access)
+		TRY(inode_may(path_inode(&path), cred, access));
+	bool is_stored = type == S_IFREG || type == S_IFDIR || type == S_IFLNK;
+	return access & W_OK && is_stored ? mount_check_writable(path.mount) : 0;
+}
+
+long sys_faccessat(struct task *t, int dirfd, gaddr text, int access)
+{
+	return sys_faccessat2(t, dirfd, text, access, 0);
+}
+
+long sys_access(struct task *t, gaddr text, int access)
+{
+	return sys_faccessat2(t, AT_FDCWD, text, access, 0);
+}
+
+long sys_readlinkat(struct task *t, int dirfd, gaddr text, gaddr out, int size)
+{
+	if (size <= 0)
+		return -EINVAL;
+	GUEST_PATH(name);
+	TRY(guest_path_fetch(t, dirfd, text, AT_EMPTY_PATH, &name));
+	OWNED_PATH(path);
+	TRY(path_resolve(&name.name, WALK_EMPTY, &path));
+	if (!name.text[0] && inode_type(path_inode(&path)) != S_IFLNK)
+		return -ENOENT;
+	char target[ABI_PATH_MAX];
+	long len = MIN(TRY(inode_readlink(path_inode(&path), target)), (long)size);
+	TRY(copy_out(t, out, target, (size_t)len));
+	return len;
+}
+
+long sys_readlink(struct task *t, gaddr text, gaddr out, int size)
+{
+	return sys_readlinkat(t, AT_FDCWD, text, out, size);
+}
+
+long sys_getcwd(struct task *t, gaddr out, size_t size)
+{
+	char text[ABI_PATH_MAX];
+	size_t needed = (size_t)TRY(fs_context_cwd_text(t->fs, text)) + 1;
+	if (needed > size)
+		return -ERANGE;
+	TRY(copy_out(t, out, text, needed));
+	return (long)needed;
+}
+
+struct listing {
+	struct dir_sink sink;
+	struct writer records;
+	bool type_is_last; // as in the older struct linux_dirent
+	bool full;
+};
+
+static bool listing_take(struct dir_sink *sink, const char *name, uint64_t ino, mode_t type,
+			 off_t next)
+{
+	struct listing *listing = container_of(sink, struct listing, sink);
+	struct dirent64 record;
+	size_t name_len = strnlen(name, ABI_NAME_MAX);
+	size_t size = ALIGN_UP(offsetof(struct dirent64, d_name) + name_len + 1, sizeof(uint64_t));
+	char *bytes = memset(&record, 0, size);
+	record.d_ino = ino;
+	record.d_off = next;
+	record.d_reclen = (unsigned short)size;
+	size_t type_at = offsetof(struct dirent64, d_type);
+	memcpy(bytes + type_at + !listing->type_is_last, name, name_len);
+	bytes[listing->type_is_last ? size - 1 : type_at] = (char)IFTODT(type);
+	listing->full = put_bytes(&listing->records, bytes, size) < 0;
+	return !listing->full;
+}
+
+static long list_directory(struct task *t, int fd, gaddr out, size_t size, bool type_is_last)
+{
+	OWNED(file) file = fd_get(t->fds, fd);
+	if (!file)
+		return -EBADF;
+	size = MIN(size, LISTING_MAX);
+	SCRATCH char *records = mem_alloc_raw(t->account, size);
+	if (!records)
+		return -ENOMEM;
+	struct listing listing = { { .take = listing_take },
+				   writer_of(records, size),
+				   type_is_last };
+	long result = file_readdir(file, &listing.sink);
+	if (!listing.records.len)
+		return listing.full ? -EINVAL : result;
+	TRY(copy_out(t, out, records, listing.records.len));
+	return (long)listing.records.len;
+}
+
+long sys_getdents(struct task *t, int fd, gaddr out, unsigned size)
+{
+	return list_directory(t, fd, out, size, true);
+}
+
+long sys_getdents64(struct task *t, int fd, gaddr out, unsigned size)
+{
+	return list_directory(t, fd, out, size, false);
+}
