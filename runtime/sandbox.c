@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/poller.h"
+#include "fs/host/host.h"
 #include "runtime/confine.h"
 #include "runtime/settings.h"
 #include "sentry/boot/boot.h"
@@ -60,6 +61,7 @@ static long raise_walls(const struct confinement *confinement)
 	grow_descriptor_table();
 	TRY(log_failure(poller_init(), "cannot create the Sentry's epoll"));
 	TRY(platform_spawn(settings.platform, syscall_rides(), machine_busy_cpus()));
+	TRY(log_failure(host_files_init(), "cannot set the Sentry's signals"));
 	struct filter_program filter;
 	TRY(log_failure(sentry_filter_compile(settings.platform, &filter),
 			"cannot compile the Sentry's filter"));
