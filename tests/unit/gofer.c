@@ -1,0 +1,388 @@
+// The gofer, as a Sentry that has fallen would use it.
+#include <dirent.h>
+#include <poll.h>
+#include <sys/inotify.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/sysmacros.h>
+#include <sys/xattr.h>
+
+#include "base/wait.h"
+#include "tests/support/gofer.h"
+
+static uint8_t buffer[GOFER_DATA_MAX];
+static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 } };
+
+#define CALL(...)                                                                             \
+	gofer_call(((struct served *)*state)->client, &(struct gofer_request){ __VA_ARGS__ }, \
+		   &reply)
+#define CREATE(export, name, type)                                                          \
+	CALL(GOFER_CREATE, export, .path = (name), .mode = (type) | 0644, .uid = geteuid(), \
+	     .gid = getegid())
+
+static struct gofer_step next_step(void)
+{
+	struct gofer_step step;
+	assert_int_equal(gofer_parse_step(&reply.body, &step), 0);
+	return step;
+}
+
+static void a_walk_gives_every_step_and_opens_the_last(void **state)
+{
+	assert_int_equal(mkdir("rw/a", 0750), 0);
+	put_file("rw/a/b", "hello");
+	assert_int_equal(CALL(GOFER_WALK, RW, GOFER_WALK_OPEN, .other = "a/b"), 0);
+	assert_true(S_ISDIR(next_step().attrs.mode));
+	assert_int_equal(next_step().attrs.mode, S_IFDIR | 0750);
+	assert_int_equal(next_step().attrs.size, 5);
+	assert_int_equal(reply.body.left, 0);
+	assert_string_equal(text_of(reply.fd), "hello");
+	assert_int_equal(fcntl(reply.fd.raw, F_GETFL) & O_ACCMODE, O_RDONLY);
+
+	assert_int_equal(CALL(GOFER_WALK, RW, .path = "a", .other = "missing/x"), 0);
+	next_step();
+	assert_int_equal(next_step().error, -ENOENT);
+	assert_int_equal(CALL(GOFER_OPEN, RW, .path = "a/b", .ino = UINT64_MAX), -ESTALE);
+}
+
+static void a_single_file_can_be_an_export(void **state)
+{
+	assert_int_equal(CALL(GOFER_OPEN, SINGLE, O_RDWR), 0);
+	assert_int_equal(pwrite(reply.fd.raw, "A", 1, 0), 1);
+	assert_string_equal(text_at("single"), "Alone");
+	assert_int_equal(CALL(GOFER_OPEN, SINGLE, .path = "canary"), -ENOTDIR);
+	assert_int_equal(CALL(GOFER_REMOVE, SINGLE), -EINVAL);
+}
+
+static void paths_that_climb_are_refused(void **state)
+{
+	static const char *const paths[] = { "..", "../canary", "/canary", "guarded/../../canary",
+					     ".",  "guarded/",	"a//b",	   "guarded/.." };
+	put_file("rw/file", "");
+	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+		for (enum gofer_op op = 0; op < GOFER_OP_COUNT; op++)
+			assert_int_equal(CALL(op, RW, .path = paths[i], .other = "x"), -EINVAL);
+		assert_int_equal(CALL(GOFER_WALK, RW, .other = paths[i]), -EINVAL);
+		assert_int_equal(CALL(GOFER_LINK, RW, .path = "file", .other = paths[i]), -EINVAL);
+		assert_int_equal(CALL(GOFER_RENAME, RW, .path = "file", .other = paths[i]),
+				 -EINVAL);
+	}
+	assert_int_equal(CALL(GOFER_OPEN, EXPORT_COUNT), -EINVAL);
+	assert_int_equal(CALL(GOFER_REMOVE, UINT32_MAX, .path = "file"), -EINVAL);
+	assert_int_equal(CALL(GOFER_OP_COUNT), -ENOSYS);
+}
+
+static void symlinks_are_shown_and_never_followed(void **state)
+{
+	// Within the gofer's own root, /1 is the read-only export and /2 the single file.
+	assert_int_equal(symlink("../canary", "rw/up") | symlink("/2", "rw/file"), 0);
+	assert_int_equal(symlink("/1", "rw/dir") | symlink("guarded", "rw/near"), 0);
+	assert_int_equal(CALL(GOFER_WALK, RW, GOFER_WALK_OPEN, .other = "dir/file"), 0);
+	next_step();
+	assert_string_equal(next_step().target, "/1");
+	assert_int_equal(reply.body.left, 0);
+	assert_int_equal(reply.fd.raw, -1);
+
+	assert_int_equal(CALL(GOFER_OPEN, RW, .path = "up"), -EACCES);
+	assert_int_equal(CALL(GOFER_OPEN, RW, .path = "file"), -EACCES);
+	assert_int_equal(CALL(GOFER_OPEN, RW, .path = "dir/file"), -ELOOP);
+	assert_int_equal(CALL(GOFER_LIST, RW, .path = "dir"), -ENOTDIR);
+	assert_int_equal(CREATE(RW, "near/new", S_IFREG), -ENOTDIR);
+	assert_int_equal(CREATE(RW, "file", S_IFREG), -EEXIST);
+	assert_int_equal(CALL(GOFER_SETATTR, RW, GOFER_SET_MODE, 0777, .path = "file"),
+			 -EOPNOTSUPP);
+	assert_int_equal(CALL(GOFER_SETATTR, RW, GOFER_SET_SIZE, .path = "file"), -EINVAL);
+	assert_int_equal(CALL(GOFER_SETATTR, RW, GOFER_SET_TIMES, .path = "file"), 0);
+	assert_int_equal(CALL(GOFER_XATTR_SET, RW, .path = "file", .other = "user.a"), -EPERM);
+	assert_int_equal(CALL(GOFER_LINK, RW, .path = "file", .other = "second"), 0);
+	struct stat status;
+	assert_int_equal(lstat("rw/second", &status), 0);
+	assert_true(S_ISLNK(status.st_mode) && status.st_mtime == 0);
+	assert_int_equal(stat("single", &status), 0);
+	assert_true(status.st_mtime > 0 && status.st_size == 5 && status.st_nlink == 1);
+}
+
+static void fifos_devices_and_directories_are_never_opened(void **state)
+{
+	assert_int_equal(mkfifo("rw/fifo", 0666), 0);
+	bool has_device = mknod("rw/null", S_IFCHR | 0666, makedev(1, 3)) == 0;
+	OWNED_FD opens = { inotify_init1(IN_NONBLOCK) };
+	assert_true(inotify_add_watch(opens.raw, "rw/fifo", IN_OPEN) > 0);
+	for (uint32_t access = O_RDONLY; access <= O_RDWR; access++) {
+		assert_int_equal(CALL(GOFER_OPEN, RW, access, .path = "fifo"), -EACCES);
+		assert_int_equal(CALL(GOFER_OPEN, RW, access, .path = "null"),
+				 has_device ? -EACCES : -ENOENT);
+		assert_int_equal(CALL(GOFER_OPEN, RW, access), -EISDIR);
+	}
+	assert_int_equal(CALL(GOFER_OPEN, RW, O_PATH), -EINVAL);
+	assert_int_equal(CALL(GOFER_WALK, RW, GOFER_WALK_OPEN, .other = "fifo"), 0);
+	assert_int_equal(reply.fd.raw, -1);
+	assert_int_equal(CALL(GOFER_SYNC, RW, .path = "fifo"), -ENOTDIR);
+	assert_int_equal(CREATE(RW, "directory", S_IFDIR), 0);
+	assert_int_equal(reply.fd.raw, -1);
+	assert_int_equal(poll(&(struct pollfd){ opens.raw, POLLIN }, 1, 0), 0);
+
+	assert_int_equal(CREATE(RW, "new", S_IFCHR), -EPERM);
+	assert_int_equal(CREATE(RW, "new", S_IFBLK), -EPERM);
+	assert_int_equal(CALL(GOFER_RENAME, RW, RENAME_WHITEOUT, .path = "fifo", .other = "new"),
+			 -EINVAL);
+}
+
+static void read_only_holds_through_a_descriptor(void **state)
+{
+	assert_int_equal(CALL(GOFER_OPEN, RO, O_RDWR, .path = "file"), -EROFS);
+	assert_int_equal(CREATE(RO, "new", S_IFREG), -EROFS);
+	assert_int_equal(CALL(GOFER_REMOVE, RO, .path = "file"), -EROFS);
+	assert_int_equal(CALL(GOFER_OPEN, RO, .path = "file"), 0);
+	OWNED_FD file = hostfd_move(&reply.fd);
+	assert_int_equal(HOST(fchmod(file.raw, 0777)), -EROFS);
+	assert_int_equal(HOST(futimens(file.raw, NULL)), -EROFS);
+	// Claiming that it is of the writable export gains nothing.
+	assert_int_equal(CALL(GOFER_OPEN, RW, O_RDWR, .fd = &file), -EROFS);
+	assert_int_equal(CALL(GOFER_SETATTR, RW, GOFER_SET_SIZE, .fd = &file), -EROFS);
+	assert_int_equal(CALL(GOFER_LINK, RW, .other = "link", .fd = &file), -EXDEV);
+	assert_string_equal(text_at("ro/file"), "read only");
+}
+
+static void a_read_only_export_covers_the_writable_one(void **state)
+{
+	assert_int_equal(CREATE(RW, "guarded/new", S_IFREG), -EROFS);
+	assert_int_equal(CALL(GOFER_RENAME, RW, .path = "guarded", .other = "away"), -EBUSY);
+	assert_int_equal(CREATE(RW, "new", S_IFREG), 0);
+}
+
+static void a_descriptor_from_elsewhere_is_refused(void **state)
+{
+	OWNED_FD canary = { open("canary", O_RDONLY) };
+	OWNED_FD top = { open(".", O_RDONLY) };
+	for (enum gofer_op op = 0; op < GOFER_OP_COUNT; op++) {
+		if (op == GOFER_NOTIFIER)
+			continue;
+		assert_true(CALL(op, RW, 1, S_IFREG | 0777, .other = "user.x", .fd = &canary) < 0);
+		assert_true(CALL(op, RW, 1, S_IFREG | 0777, .other = "canary", .fd = &top) < 0);
+	}
+}
+
+static void procfs_is_not_served(void **state)
+{
+	const struct served *served = *state;
+	char path[32];
+	(void)snprintf(path, sizeof path, "%d/mem", served->gofer);
+	assert_int_equal(CALL(GOFER_OPEN, PROC, .path = path), -EACCES);
+	assert_int_equal(CALL(GOFER_WALK, PROC, GOFER_WALK_OPEN, .other = path), -EACCES);
+	assert_int_equal(CALL(GOFER_LIST, PROC), -EACCES);
+}
+
+static void only_user_attributes_are_served(void **state)
+{
+	static const char *const names[] = { "security.capability", "trusted.x",
+					     "system.posix_acl_access", "user.picket.owner" };
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		assert_int_equal(CALL(GOFER_XATTR_SET, SINGLE, .other = names[i]), -EOPNOTSUPP);
+	if (setxattr("single", "user.picket.owner", "1 2 3", 5, 0) < 0)
+		skip();
+	assert_int_equal(CALL(GOFER_XATTR_SET, SINGLE, .other = "user.a", .data = { buffer, 3 }),
+			 0);
+	assert_int_equal(CALL(GOFER_XATTR_LIST, SINGLE), 0);
+	assert_int_equal(reply.body.left, sizeof "user.a");
+	assert_string_equal(buffer, "user.a");
+}
+
+static void swapping_a_directory_for_a_symlink_never_leads_out(void **state)
+{
+	assert_int_equal(mkdir("rw/a", 0755) | symlink("/1", "rw/b"), 0);
+	put_file("rw/a/file", "inside");
+	pid_t swapper = fork();
+	while (swapper == 0)
+		if (renameat2(AT_FDCWD, "rw/a", AT_FDCWD, "rw/b", RENAME_EXCHANGE) < 0)
+			_exit(1);
+	int strays = 0;
+	for (int opened = 0; opened < 500;) {
+		long result = opened % 2 ? CALL(GOFER_OPEN, RW, .path = "a/file")
+					 : CALL(GOFER_WALK, RW, GOFER_WALK_OPEN, .other = "a/file");
+		if (result == 0 && reply.fd.raw >= 0) {
+			opened++;
+			strays += strcmp(text_of(reply.fd), "inside") != 0;
+		}
+	}
+	kill(swapper, SIGKILL);
+	waitpid(swapper, NULL, 0);
+	assert_int_equal(strays, 0);
+}
+
+static void a_long_listing_goes_on_where_it_stopped(void **state)
+{
+	enum { COUNT = 700 };
+	char name[128];
+	for (int i = 0; i < COUNT; i++) {
+		(void)snprintf(name, sizeof name, "ro/%0100d", i);
+		put_file(name, "x");
+	}
+	int sum = 0, replies = 0;
+	struct gofer_entry entry = { 0 };
+	for (long more = 1; more; replies++) {
+		more = CALL(GOFER_LIST, RO, GOFER_LIST_ATTRS, .number = entry.next);
+		assert_in_range(more, 0, 1);
+		while (reply.body.left) {
+			assert_int_equal(gofer_parse_entry(&reply.body, &entry), 0);
+			assert_true(S_ISREG(entry.step.attrs.mode));
+			sum += (int)strtol(entry.name, NULL, 10);
+		}
+	}
+	assert_int_equal(sum, COUNT * (COUNT - 1) / 2);
+	assert_true(replies > 1);
+}
+
+static void a_path_may_be_longer_than_the_host_takes_at_once(void **state)
+{
+	static char path[GOFER_PATH_MAX + 256];
+	size_t len = 0;
+	for (; len + 200 < GOFER_PATH_MAX; len += 200) {
+		memset(path + len, 'd', 199);
+		assert_int_equal(CREATE(RW, path, S_IFDIR), 0);
+		path[len + 199] = '/';
+	}
+	memset(path + len, 'd', 199);
+	assert_int_equal(CREATE(RW, path, S_IFDIR), -ENAMETOOLONG);
+	for (; len; len -= 200) {
+		path[len - 1] = 0;
+		assert_int_equal(CALL(GOFER_REMOVE, RW, AT_REMOVEDIR, .path = path), 0);
+	}
+}
+
+static void only_a_memfd_is_reopened(void **state)
+{
+	OWNED_FD memfd = HOSTFD_NONE;
+	OWNED_FD reopened = HOSTFD_NONE;
+	assert_int_equal(host_memfd("test", ABI_PAGE, &memfd), 0);
+	assert_int_equal(gofer_reopen_read_only(memfd, &reopened), 0);
+	assert_ptr_equal(mmap(NULL, 1, PROT_WRITE, MAP_SHARED, reopened.raw, 0), MAP_FAILED);
+	assert_int_equal(pwrite(memfd.raw, "same", 4, 0), 4);
+	assert_string_equal(text_of(reopened), "same");
+
+	OWNED_FD write_only = { open("canary", O_WRONLY) };
+	OWNED_FD both = { open("canary", O_RDWR) };
+	assert_int_equal(gofer_reopen_read_only(write_only, &reopened), -EBADF);
+	assert_int_equal(gofer_reopen_read_only(both, &reopened), -EBADF);
+}
+
+static void a_process_is_measured_through_its_pidfd(void **state)
+{
+	enum { SIZE = 8 << 20 };
+	struct gofer_resident before, after;
+	assert_int_equal(gofer_resident_size(getpid(), &before), 0);
+	void *memory = mmap(NULL, SIZE, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	assert_int_equal(gofer_resident_size(getpid(), &after), 0);
+	assert_true(after.anonymous >= before.anonymous + SIZE / 2);
+	assert_int_equal(munmap(memory, SIZE), 0);
+}
+
+static hostfd receive_channel(hostfd control)
+{
+	hostfd channel = HOSTFD_NONE;
+	long len;
+	while ((len = gofer_receive(control, &(struct iovec){ buffer, 1 }, 1, &channel)) == -EAGAIN)
+		continue;
+	assert_int_equal(len, 1);
+	return channel;
+}
+
+static int32_t exchange_raw(hostfd channel, const void *message, size_t len)
+{
+	assert_int_equal(send(channel.raw, message, len, 0), len);
+	int32_t result;
+	while (recv(channel.raw, &result, sizeof result, 0) < 0)
+		assert_int_equal(errno, EAGAIN);
+	return result;
+}
+
+static void malformed_messages_and_greed_get_errors(void **state)
+{
+	pid_t gofer;
+	hostfd control = start_gofer(&gofer);
+	hostfd channels[GOFER_CHANNELS_MAX] = { receive_channel(control) };
+	static uint8_t message[GOFER_REQUEST_MAX + 1];
+	for (size_t len = 1; len < GOFER_HEADER_SIZE + 2; len++)
+		assert_int_equal(exchange_raw(channels[0], message, len), -EINVAL);
+	assert_int_equal(exchange_raw(channels[0], message, GOFER_HEADER_SIZE + 2), 0);
+	assert_int_equal(exchange_raw(channels[0], message, sizeof message), -EMSGSIZE);
+	memset(message + GOFER_HEADER_SIZE, 'a', sizeof message - GOFER_HEADER_SIZE);
+	assert_int_equal(exchange_raw(channels[0], message, GOFER_REQUEST_MAX), -ENAMETOOLONG);
+
+	for (int i = 1; i <= GOFER_CHANNELS_MAX; i++) {
+		assert_int_equal(send(control.raw, "", 1, 0), 1);
+		hostfd channel = receive_channel(control);
+		assert_int_equal(channel.raw >= 0, i < GOFER_CHANNELS_MAX);
+		if (i < GOFER_CHANNELS_MAX)
+			channels[i] = channel;
+	}
+	for (int i = 0; i < GOFER_CHANNELS_MAX; i++)
+		hostfd_close(&channels[i]);
+	hostfd_close(&control);
+	int status;
+	assert_int_equal(waitpid(gofer, &status, 0), gofer);
+	assert_int_equal(status, 0);
+}
+
+static void a_killed_caller_stops_waiting_for_a_stalled_gofer(void **state)
+{
+	const struct served *served = *state;
+	assert_int_equal(kill(served->gofer, SIGSTOP), 0);
+	assert_int_equal(waitpid(served->gofer, NULL, WUNTRACED), served->gofer);
+	waiter_current()->killed = true;
+	long first = CALL(GOFER_OPEN, RO, .path = "file");
+	long second = CALL(GOFER_OPEN, RO, .path = "file"); // this one waits for a channel
+	waiter_current()->killed = false;
+	assert_int_equal(kill(served->gofer, SIGCONT), 0);
+	assert_int_equal(first, -EINTR);
+	assert_int_equal(second, -EINTR);
+	// The late reply is not taken for the answer to another request.
+	assert_int_equal(CALL(GOFER_OPEN, SINGLE), 0);
+	assert_string_equal(text_of(reply.fd), "alone");
+}
+
+static void the_gofer_is_confined(void **state)
+{
+	const struct served *served = *state;
+	char path[64], status[4096] = "";
+	(void)snprintf(path, sizeof path, "/proc/%d/status", served->gofer);
+	OWNED_FD fd = { open(path, O_RDONLY) };
+	assert_true(read(fd.raw, status, sizeof status - 1) > 0);
+	assert_non_null(strstr(status, "\nSeccomp:\t2\n"));
+	assert_non_null(strstr(status, "\nCapPrm:\t000000000000001b\n"));
+
+	(void)snprintf(path, sizeof path, "/proc/%d/root", served->gofer);
+	DIR *root = opendir(path);
+	assert_non_null(root);
+	int names = 0;
+	while (readdir(root))
+		names++;
+	assert_int_equal(names, EXPORT_COUNT + 3); // ".", ".." and "proc"
+	closedir(root);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST_SERVED(a_walk_gives_every_step_and_opens_the_last),
+		TEST_SERVED(a_single_file_can_be_an_export),
+		TEST_SERVED(paths_that_climb_are_refused),
+		TEST_SERVED(symlinks_are_shown_and_never_followed),
+		TEST_SERVED(fifos_devices_and_directories_are_never_opened),
+		TEST_SERVED(read_only_holds_through_a_descriptor),
+		TEST_SERVED(a_read_only_export_covers_the_writable_one),
+		TEST_SERVED(a_descriptor_from_elsewhere_is_refused),
+		TEST_SERVED(procfs_is_not_served),
+		TEST_SERVED(only_user_attributes_are_served),
+		TEST_SERVED(swapping_a_directory_for_a_symlink_never_leads_out),
+		TEST_SERVED(a_long_listing_goes_on_where_it_stopped),
+		TEST_SERVED(a_path_may_be_longer_than_the_host_takes_at_once),
+		TEST_SERVED(only_a_memfd_is_reopened),
+		TEST_SERVED(a_process_is_measured_through_its_pidfd),
+		TEST_SERVED(malformed_messages_and_greed_get_errors),
+		TEST_SERVED(a_killed_caller_stops_waiting_for_a_stalled_gofer),
+		TEST_SERVED(the_gofer_is_confined),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
