@@ -1,0 +1,216 @@
+"""The overlay, --rw and --ro, and what the host and the guest see of each other's changes."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import AsOrdinaryUser, SandboxTest
+
+
+class FilesTest(SandboxTest):
+    platforms = ("systrap",)
+
+    def host(self, script, cwd=None):
+        """Runs a script on the host as the test's user."""
+        options = {"user": self.uid, "group": self.uid} if self.uid != os.geteuid() else {}
+        command = ["bash", "-euc", script]
+        return subprocess.check_output(command, cwd=cwd or self.dir, text=True, **options)
+
+    def python(self, script, **options):
+        return self.output("python3", "-c", "import os\n" + script, **options)
+
+    def assert_shuffles_as_linux(self, flags):
+        script = shutil.copy(Path(__file__).with_name("shuffle_files.py"), self.dir)
+        for seed in "123":
+            self.host("""rm -rf native guest; mkdir -p native/{a,b}/{a,b,c}; cd native
+                for f in c {a,b}/d {a,b}/{a,b}/{a,c}; do echo $f > $f; done
+                ln c a/a/b; ln a/d b/b/d; ln -s a/b d; cp -a . ../guest""")
+            expected = self.host(f"{sys.executable} {script} native {seed}")
+            seen = self.output("python3", script, "guest", seed, flags=flags)
+            for ours, theirs in zip(seen.splitlines(), expected.splitlines(), strict=True):
+                self.assertEqual(ours, theirs, f"seed {seed}")
+
+    def assert_scan_meets_each_survivor_once(self, flags):
+        self.host("mkdir d; cd d; touch $(seq -f old-%060g 1500)")
+        script = """
+for i in range(1500):
+    open(f"d/new-{i:060}", "w").close()
+before, seen = os.listdir("d"), []
+for n, entry in enumerate(os.scandir("d")):
+    seen.append(entry.name)
+    if n % 2:
+        os.unlink(entry.path)
+    else:
+        open("spare", "w").close()
+        os.rename("spare", entry.path)
+print(len(before), sorted(seen) == sorted(before), len(os.listdir("d")))"""
+        self.assertEqual(self.python(script, flags=flags), "3000 True 1500\n")
+
+
+class Overlay(FilesTest):
+    def test_random_changes_behave_as_on_linux(self):
+        self.assert_shuffles_as_linux([])
+
+    def test_a_scan_meets_each_survivor_once(self):
+        self.assert_scan_meets_each_survivor_once([])
+
+    def test_the_host_keeps_its_files_whatever_the_guest_does(self):
+        self.host("mkdir -p d/e; echo one > d/f; echo two > d/e/g; ln -s f d/l")
+        survey = "find . -printf '%p %m %s %T@ %n\\n' | sort; cat d/f d/e/g"
+        before = self.host(survey)
+        self.shell("echo x >> d/f; chmod 0 d/f; ln d/e/g h; touch d/e; mv d/e e; rm -rf d e")
+        self.assertEqual(self.host(survey), before)
+
+    def test_a_directory_made_over_a_removed_one_is_opaque(self):
+        self.host("mkdir -p d/e; touch d/f d/e/g")
+        script = "! rmdir d 2>/dev/null; rm -r d; mkdir d; touch d/new; ls -A d; test ! -e d/f"
+        self.assertEqual(self.shell(script), "new\n")
+
+    def test_numbers_links_and_times_survive_a_copy_up_and_a_rename(self):
+        self.host("mkdir d; echo old > d/f; ln d/f d/g; touch -d @1000 d/f")
+        script = """
+            stat -c '%d %i' d d/f; chmod 600 d/f; stat -c '%Y %a' d/g
+            echo new >> d/f; mv d e; stat -c '%d %i' e e/g; cat e/g; ls -i e | wc -l"""
+        lines = self.shell(script).splitlines()
+        self.assertEqual(lines[:2], lines[3:5])
+        self.assertEqual([lines[2], *lines[5:]], ["1000 600", "old", "new", "2"])
+
+    def test_a_file_that_was_open_before_the_copy_up_sees_the_writes(self):
+        self.host("echo old > f")
+        self.assertEqual(self.shell("exec 3< f; echo new >> f; cat <&3"), "old\nnew\n")
+
+    def test_a_copy_up_keeps_holes_and_extended_attributes(self):
+        self.host("truncate -s 200M f; echo end >> f")
+        try:
+            os.setxattr(self.dir / "f", "user.colour", b"red")
+        except OSError:
+            self.skipTest("the temporary directory has no extended attributes")
+        script = """
+os.pwrite(os.open("f", os.O_WRONLY), b"x", 0)
+os.setxattr("f", "user.size", b"9")
+print(os.stat("f").st_blocks < 1000, os.pread(os.open("f", 0), 9, 200 << 20))
+print(sorted(os.listxattr("f")), os.getxattr("f", "user.colour"))"""
+        self.assertEqual(
+            self.python(script), "True b'end\\n'\n['user.colour', 'user.size'] b'red'\n"
+        )
+
+    def test_system_files_belong_to_root(self):
+        self.assertEqual(self.shell("stat -c '%u %g' /usr/bin /etc/passwd"), "0 0\n0 0\n")
+
+
+class Binds(FilesTest):
+    def setUp(self):
+        super().setUp()
+        self.rw = ["--rw", self.dir]
+
+    def converse(self, flags):
+        """Gives a function that runs a line in a guest shell, and returns its line of output."""
+        shell = self.start("bash", flags=flags, bufsize=1)
+
+        def ask(line):
+            shell.stdin.write(f"echo $({{ {line}; }} 2>/dev/null || echo failed)\n")
+            return shell.stdout.readline().strip()
+
+        return ask
+
+    def test_random_changes_behave_as_on_linux(self):
+        self.assert_shuffles_as_linux(self.rw)
+        survey = "find . -printf '%p %M %n %l\\n' -type f -exec cksum {} + | sort"
+        self.assertEqual(
+            self.host(survey, self.dir / "guest"), self.host(survey, self.dir / "native")
+        )
+
+    def test_a_scan_meets_each_survivor_once(self):
+        self.assert_scan_meets_each_survivor_once(self.rw)
+
+    def test_the_hosts_changes_show_at_once(self):
+        for flag in ("--rw", "--ro"):
+            ask = self.converse([flag, self.dir])
+            self.assertEqual(ask("cat data/key"), "failed")
+            self.host("mkdir v1 v2; echo one > v1/key; echo two > v2/key; ln -s v1 data")
+            self.assertEqual(ask("cat data/key"), "one")
+            self.host("ln -s v2 next; mv -T next data; rm -r v1")
+            self.assertEqual(ask("cat data/key; ls"), "two data v2")
+            self.host("echo three > new; mv new v2/key; chmod 604 v2/key")
+            self.assertEqual(ask("stat -c '%s %a' data/key; cat v2/key"), "6 604 three")
+            self.host("rm -r data v2; echo file > v2")
+            self.assertEqual(ask("cat v2 v2/key"), "file failed")
+            self.host("rm v2")
+
+    def test_shared_mappings_are_the_hosts_pages(self):
+        self.host("printf 'abcd' > f")
+        script = """
+import mmap
+fd = os.open("f", os.O_RDWR)
+reader, writer = mmap.mmap(fd, 4, prot=mmap.PROT_READ), mmap.mmap(fd, 4)
+writer[0:1] = b"X"
+os.pwrite(fd, b"Y", 1)
+print(reader[:], os.pread(fd, 4, 0))"""
+        self.assertEqual(self.python(script, flags=self.rw), "b'XYcd' b'XYcd'\n")
+        self.assertEqual(self.host("cat f"), "XYcd")
+
+    def test_a_program_that_the_guest_wrote_runs_on_the_host_meanwhile(self):
+        self.assertEqual(self.converse(self.rw)("cp /bin/echo say; ./say guest"), "guest")
+        self.assertEqual(self.host("./say host"), "host\n")
+
+    def test_a_hosts_fifo_is_the_guests_own_pipe(self):
+        self.host("mkfifo fifo")
+        hosts = os.open(self.dir / "fifo", os.O_RDWR | os.O_NONBLOCK)
+        self.addCleanup(os.close, hosts)
+        os.write(hosts, b"host\n")
+        script = "echo guest > fifo & cat fifo; mkfifo made"
+        self.assertEqual(self.shell(script, flags=self.rw), "guest\n")
+        self.assertEqual(os.read(hosts, 100), b"host\n")
+        self.assertTrue((self.dir / "made").is_fifo())
+
+    def test_renames_of_a_directory_do_not_disturb_work_inside_it(self):
+        script = """
+import threading
+os.makedirs("a/in")
+inside, done = os.open("a/in", os.O_RDONLY), threading.Event()
+def work(name):
+    for _ in range(150):
+        os.close(os.open(name, os.O_CREAT | os.O_EXCL, dir_fd=inside))
+        os.rename(name, name + "2", src_dir_fd=inside, dst_dir_fd=inside)
+        os.chmod(name + "2", 0o600, dir_fd=inside)
+        os.unlink(name + "2", dir_fd=inside)
+    print("done", flush=True, end="")
+workers = [threading.Thread(target=work, args=name) for name in "xyz"]
+for worker in workers:
+    worker.start()
+while any(worker.is_alive() for worker in workers):
+    os.rename("a", "b")
+    os.rename("b", "a")"""
+        self.assertEqual(self.python(script, flags=self.rw), "done" * 3)
+
+    def test_a_file_that_is_being_replaced_can_always_be_opened(self):
+        script = """
+open("f", "w").close()
+if os.fork() == 0:
+    for _ in range(500):
+        open("new", "w").close()
+        os.rename("new", "f")
+    os._exit(0)
+while os.waitpid(-1, os.WNOHANG) == (0, 0):
+    open("f", "r+").close()
+    open("f").close()
+print("always")"""
+        self.assertEqual(self.python(script, flags=self.rw), "always\n")
+
+
+class OverlayAsUser(AsOrdinaryUser, Overlay):
+    pass
+
+
+class BindsAsUser(AsOrdinaryUser, Binds):
+    def test_a_supplementary_group_still_gives_access(self):
+        secret = self.dir / "secret"
+        secret.write_text("for the group\n")
+        os.chown(secret, 0, 777)
+        secret.chmod(0o640)
+        command = self.command("cat", "secret", flags=self.rw)
+        self.assertNotEqual(self.do("cat", "secret", flags=self.rw).returncode, 0)
+        command[command.index("--clear-groups")] = "--groups=777"
+        self.assertEqual(subprocess.check_output(command, cwd=self.dir), b"for the group\n")
