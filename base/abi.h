@@ -5,6 +5,7 @@
 #include "base/compiler.h"
 
 #define ABI_PAGE 4096UL
+#define ABI_USER_TOP 0x7ffffffff000UL
 #define ABI_PATH_MAX 4096
 #define ABI_NAME_MAX 255
 #define ABI_IOV_MAX 1024
@@ -20,6 +21,11 @@ enum {
 	ERESTARTNOHAND = 514,	     // again, unless a handler runs
 	ERESTART_RESTARTBLOCK = 516, // through task.restart, unless a handler runs
 };
+
+static inline bool is_restart(long result)
+{
+	return result <= -ERESTARTSYS && result >= -ERESTART_RESTARTBLOCK;
+}
 
 // A guest address: it cannot be dereferenced by mistake.
 typedef struct {

@@ -19,6 +19,7 @@ struct signal_queue {
 	sigbits pending;
 	struct list entries;
 	size_t count;
+	uint32_t count_of[ABI_NSIG + 1];
 };
 
 // The kernel's struct sigaction.
@@ -49,8 +50,9 @@ struct alternate_stack {
 
 struct task_signals {
 	struct signal_queue queue;
-	sigbits blocked; // see signal_blocked: while there is a stub, it keeps the mask
-	sigbits awaited; // by sigtimedwait
+	sigbits blocked;       // see signal_blocked: while there is a stub, it keeps the mask
+	sigbits awaited;       // by sigtimedwait
+	sigbits sent_to_group; // since a fork began: the child gets these too
 	sigbits saved_mask;
 	bool restore_mask, stopped;
 	struct alternate_stack stack;

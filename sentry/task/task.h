@@ -75,6 +75,7 @@ struct process {
 	bool exiting, zombie, is_subreaper, has_execed;
 	struct task *exec_winner; // the thread that is ending the others
 	struct launch_observer *observer;
+	struct program_request *first_program; // until a launched process has run it
 };
 DECLARE_REF(process)
 
@@ -119,7 +120,10 @@ struct task {
 	struct task *vfork_parent;
 	char name[TASK_NAME_SIZE];
 	int parent_death_signal;
+	int exit_status; // of this thread alone
 	bool no_new_privs, exited;
+	bool leaving;		// it has called exit
+	bool must_see_syscalls; // turns the stub's answers off; then call task_publish_locked
 };
 DECLARE_REF(task)
 
@@ -144,6 +148,8 @@ struct task *task_find(struct task *t, pid_t number);
 // Makes `cred` the calling task's, and takes the reference. If ids change, clears dumpable and the
 // parent-death signal, as Linux does.
 void task_set_cred(struct task *t, struct cred *cred);
+// Tells the stub the ids that it may answer with.
+void task_publish_locked(struct task *t);
 // Linux's ptrace_may_access, by the caller's filesystem ids or its real ones.
 bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids);
 

@@ -1,0 +1,260 @@
+// The futex calls that the stub does not answer alone.
+//
+// Linux: a PI lock excludes like any other, but passes on no priority and is not handed over.
+
+#include "sentry/futex/futex.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+
+#include "platform/platform.h"
+#include "sentry/mm/copy.h"
+#include "sentry/mm/mm.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/task.h"
+#include "sentry/time/timespec.h"
+
+// `flags` are FUTEX_PRIVATE_FLAG and FUTEX_CLOCK_REALTIME.
+static long wait_on(struct task *t, gaddr word, int flags, uint32_t expected, uint32_t bitset,
+		    int64_t deadline)
+{
+	return guest_thread_futex(
+		t->thread,
+		&(struct host_futex){ word.raw, .operation = FUTEX_WAIT_BITSET | flags,
+				      .value = expected, .value3 = bitset, .deadline = deadline });
+}
+
+static long wake(struct task *t, gaddr word, int flags, uint32_t count, uint32_t bitset)
+{
+	return guest_thread_futex(
+		t->thread, &(struct host_futex){ word.raw, .operation = FUTEX_WAKE_BITSET | flags,
+						 .value = count, .value3 = bitset });
+}
+
+static long resume_wait(struct task *t, const struct restart *wait)
+{
+	long result = wait_on(t, wait->address, (int)wait->values[0], (uint32_t)wait->values[1],
+			      (uint32_t)wait->values[2], wait->deadline);
+	if (result != -EINTR)
+		return result;
+	if (wait->deadline == NEVER)
+		return -ERESTARTSYS;
+	t->restart = *wait;
+	return -ERESTART_RESTARTBLOCK;
+}
+
+static long read_word(struct task *t, gaddr word)
+{
+	uint32_t value;
+	if (word.raw % sizeof value)
+		return -EINVAL;
+	TRY(copy_in(t, &value, word, sizeof value));
+	return value;
+}
+
+// Gives whether it was still `seen`.
+static long replace_word(struct task *t, gaddr word, uint32_t seen, uint32_t value)
+{
+	return TRY(guest_thread_exchange(t->thread, word.raw, sizeof seen, seen, value)) == seen;
+}
+
+static int32_t signed_12_bits(uint32_t field)
+{
+	return (int32_t)(field << 20) >> 20;
+}
+
+// Gives whether the old value passes the comparison.
+static long operate(struct task *t, gaddr word, uint32_t encoded)
+{
+	unsigned operation = encoded >> 28 & 7, comparison = encoded >> 24 & 15;
+	uint32_t operand = (uint32_t)signed_12_bits(encoded >> 12), old;
+	if (encoded >> 28 & FUTEX_OP_OPARG_SHIFT)
+		operand = 1U << (operand & 31);
+	if (operation > FUTEX_OP_XOR)
+		return -ENOSYS;
+	for (bool done = false; !done;) {
+		old = (uint32_t)TRY(read_word(t, word));
+		const uint32_t results[] = { operand, old + operand, old | operand, old & ~operand,
+					     old ^ operand };
+		done = TRY(replace_word(t, word, old, results[operation]));
+	}
+	int32_t left = (int32_t)old, right = signed_12_bits(encoded);
+	const bool passes[] = { left == right, left != right,  (left < right),
+				left <= right, (left > right), left >= right };
+	return comparison < ARRAY_SIZE(passes) ? passes[comparison] : -ENOSYS;
+}
+
+static long wake_op(struct task *t, gaddr word, int flags, uint32_t count, uint32_t count2,
+		    gaddr word2, uint32_t encoded)
+{
+	bool both = TRY(operate(t, word2, encoded));
+	long woken = TRY(wake(t, word, flags, count, FUTEX_BITSET_MATCH_ANY));
+	return both ? woken + TRY(wake(t, word2, flags, count2, FUTEX_BITSET_MATCH_ANY)) : woken;
+}
+
+static uint32_t tid_of(const struct task *t)
+{
+	return (uint32_t)pid_number(t->pid, task_pid_ns(t));
+}
+
+static long lock_pi(struct task *t, gaddr word, int flags, int64_t deadline, bool only_try)
+{
+	for (uint32_t contended = 0;; contended = FUTEX_WAITERS) {
+		uint32_t seen = (uint32_t)TRY(read_word(t, word)), owner = seen & FUTEX_TID_MASK;
+		if (owner == tid_of(t))
+			return -EDEADLK;
+		if (!owner) {
+			if (TRY(replace_word(t, word, seen, seen | contended | tid_of(t))))
+				return 0;
+			continue;
+		}
+		OWNED(task) holder = task_find(t, (pid_t)owner);
+		if (!holder && TRY(read_word(t, word)) == seen)
+			return -ESRCH;
+		if (only_try)
+			return -EAGAIN;
+		if (!TRY(replace_word(t, word, seen, seen | FUTEX_WAITERS)))
+			continue;
+		long result = wait_on(t, word, flags, seen | FUTEX_WAITERS, FUTEX_BITSET_MATCH_ANY,
+				      deadline);
+		if (result < 0 && result != -EAGAIN)
+			return result == -EINTR ? -ERESTARTNOINTR : result;
+	}
+}
+
+static long unlock_pi(struct task *t, gaddr word, int flags)
+{
+	for (;;) {
+		uint32_t seen = (uint32_t)TRY(read_word(t, word));
+		if ((seen & FUTEX_TID_MASK) != tid_of(t))
+			return -EPERM;
+		// All are woken: one alone might be interrupted before it marks the word again.
+		if (TRY(replace_word(t, word, seen, 0)))
+			return MIN(wake(t, word, flags, INT_MAX, FUTEX_BITSET_MATCH_ANY), 0L);
+	}
+}
+
+long sys_futex(struct task *t, gaddr word, int operation, unsigned value, gaddr timeout,
+	       gaddr word2, unsigned value3)
+{
+	int command = operation & FUTEX_CMD_MASK, flags = operation & ~FUTEX_CMD_MASK;
+	bool absolute = command == FUTEX_WAIT_BITSET || command == FUTEX_LOCK_PI ||
+			command == FUTEX_LOCK_PI2;
+	int64_t deadline = NEVER;
+	if (command == FUTEX_WAIT)
+		TRY(timeout_fetch(t, timeout, &deadline));
+	else if (absolute && !gaddr_is_null(timeout))
+		TRY(timespec_fetch(t, timeout, &deadline));
+	if ((flags & FUTEX_CLOCK_REALTIME) && command != FUTEX_WAIT_BITSET &&
+	    command != FUTEX_LOCK_PI2)
+		return -ENOSYS;
+	uint32_t bitset =
+		command == FUTEX_WAIT || command == FUTEX_WAKE ? FUTEX_BITSET_MATCH_ANY : value3;
+	switch (command) {
+	case FUTEX_WAIT:
+	case FUTEX_WAIT_BITSET:
+		return resume_wait(
+			t,
+			&(struct restart){ resume_wait, deadline, word, { flags, value, bitset } });
+	case FUTEX_WAKE:
+	case FUTEX_WAKE_BITSET:
+		return wake(t, word, flags, value, bitset);
+	case FUTEX_REQUEUE:
+	case FUTEX_CMP_REQUEUE:
+		return guest_thread_futex(
+			t->thread, &(struct host_futex){ word.raw, word2.raw, operation, value,
+							 (uint32_t)timeout.raw, value3 });
+	case FUTEX_WAKE_OP:
+		return wake_op(t, word, flags, value, (uint32_t)timeout.raw, word2, value3);
+	case FUTEX_LOCK_PI:
+		return lock_pi(t, word, flags | FUTEX_CLOCK_REALTIME, deadline, false);
+	case FUTEX_LOCK_PI2:
+	case FUTEX_TRYLOCK_PI:
+		return lock_pi(t, word, flags, deadline, command == FUTEX_TRYLOCK_PI);
+	case FUTEX_UNLOCK_PI:
+		return unlock_pi(t, word, flags);
+	default:
+		return -ENOSYS;
+	}
+}
+
+struct robust_head {
+	gaddr next;
+	uint64_t futex_offset;
+	gaddr pending;
+};
+
+long sys_set_robust_list(struct task *t, gaddr head, size_t size)
+{
+	if (size != sizeof(struct robust_head))
+		return -EINVAL;
+	WRITE_ONCE(t->robust_list.raw, head.raw);
+	return 0;
+}
+
+long sys_get_robust_list(struct task *t, pid_t number, gaddr head_out, gaddr size_out)
+{
+	uint64_t head;
+	{
+		GUARD(&tasks_lock);
+		struct task *target = task_find_locked(t, number);
+		if (!target)
+			return -ESRCH;
+		if (!task_may_inspect_locked(t, target, false))
+			return -EPERM;
+		head = READ_ONCE(target->robust_list.raw);
+	}
+	TRY(copy_out(t, size_out, &(size_t){ sizeof(struct robust_head) }, sizeof(size_t)));
+	return copy_out(t, head_out, &head, sizeof head);
+}
+
+// The low bit of a link marks a PI futex, which is released like the others.
+static gaddr entry_of(gaddr link)
+{
+	return gaddr_of(link.raw & ~1UL);
+}
+
+static long release_robust(struct task *t, gaddr word, bool pending)
+{
+	enum { ATTEMPTS = 100 }; // others can change the word for ever
+	for (int i = 0; i < ATTEMPTS; i++) {
+		uint32_t seen = (uint32_t)TRY(read_word(t, word)), owner = seen & FUTEX_TID_MASK;
+		if (pending && !owner) // it died between the unlock and the wake
+			return wake(t, word, 0, 1, FUTEX_BITSET_MATCH_ANY);
+		if (owner != tid_of(t))
+			break;
+		if (TRY(replace_word(t, word, seen, (seen & FUTEX_WAITERS) | FUTEX_OWNER_DIED)))
+			return seen & FUTEX_WAITERS ? wake(t, word, 0, 1, FUTEX_BITSET_MATCH_ANY)
+						    : 0;
+	}
+	return 0;
+}
+
+static long release_robust_list(struct task *t)
+{
+	struct robust_head head;
+	TRY(copy_in(t, &head, t->robust_list, sizeof head));
+	gaddr entry = entry_of(head.next), pending = entry_of(head.pending), next;
+	for (int i = 0; entry.raw != t->robust_list.raw && i < ROBUST_LIST_LIMIT;
+	     i++, entry = entry_of(next)) {
+		long linked = copy_in(t, &next, entry, sizeof next);
+		if (entry.raw != pending.raw)
+			TRY(release_robust(t, gaddr_add(entry, head.futex_offset), false));
+		TRY(linked);
+	}
+	return gaddr_is_null(pending)
+		       ? 0
+		       : release_robust(t, gaddr_add(pending, head.futex_offset), true);
+}
+
+void futex_leave_mm(struct task *t)
+{
+	if (!gaddr_is_null(t->robust_list))
+		release_robust_list(t);
+	if (!gaddr_is_null(t->clear_child_tid) && t->mm->ref.count > 1) {
+		IGNORE(copy_out(t, t->clear_child_tid, &(uint32_t){ 0 }, sizeof(uint32_t)));
+		wake(t, t->clear_child_tid, 0, 1, FUTEX_BITSET_MATCH_ANY);
+	}
+	WRITE_ONCE(t->robust_list.raw, 0);
+	t->clear_child_tid = gaddr_of(0);
+}

@@ -1,0 +1,41 @@
+// From a file to an address space that is ready to run. Nothing here changes the calling task, so
+// an exec that fails leaves it as it was.
+#pragma once
+
+#include "platform/platform.h"
+#include "sentry/loader/arguments.h"
+#include "sentry/loader/elf.h"
+#include "sentry/mm/mm.h"
+
+// What is to run, once `#!` lines have been followed.
+struct program {
+	struct file *file, *interpreter_file; // the latter is NULL for a static program
+	struct elf elf, interpreter;
+};
+
+// `name` is what an interpreter is given for the script, or NULL if it could not open that.
+MUST_USE long program_find(struct task *t, struct file *file, const char *name,
+			   struct arguments *arguments, struct program **out);
+void program_put(struct program *program);
+DEFINE_OWNED(program)
+
+struct image_request {
+	const struct program *program;
+	const struct arguments *arguments;
+	const char *name; // AT_EXECFN
+	const struct cred *cred;
+	bool secure;
+};
+
+// Maps the program and its stack through `thread`, which is fresh and attached.
+MUST_USE long image_build(struct task *t, struct guest_thread *thread,
+			  const struct image_request *request, struct regs *regs, struct mm **out);
+
+// Where the loader put what the auxiliary vector tells of.
+struct image_addresses {
+	uint64_t bias, interpreter_bias, stack_top;
+};
+// Writes the strings, the vectors and the auxiliary vector, and records them in the layout.
+MUST_USE long stack_build(struct mm *mm, const struct image_request *request,
+			  const struct image_addresses *addresses);
+size_t stack_size_needed(const struct image_request *request);

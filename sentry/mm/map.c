@@ -1,0 +1,316 @@
+#include "sentry/mm/map.h"
+
+#include "sentry/mm/patch.h"
+
+static struct vma *vma_of(const struct tree_node *node)
+{
+	return ITEM_OF(node, struct vma, node);
+}
+
+static void summarise_gaps(struct tree_node *node)
+{
+	struct vma *vma = vma_of(node);
+	vma->widest_gap = vma->gap;
+	for (int side = 0; side < 2; side++)
+		if (node->child[side])
+			vma->widest_gap =
+				MAX(vma->widest_gap, vma_of(node->child[side])->widest_gap);
+}
+
+static void measure_gap(struct mm *mm, struct vma *vma)
+{
+	if (!vma)
+		return;
+	struct vma *below = vma_of(tree_prev(&vma->node));
+	vma->gap = vma->start - (below ? below->end : 0);
+	tree_refresh(&mm->vmas, &vma->node);
+}
+
+static void count(struct mm *mm, const struct vma *vma, int sign)
+{
+	uint64_t bytes = vma->kind == VMA_TRAMPOLINES ? 0 : sign * (vma->end - vma->start);
+	mm->vma_count += sign;
+	mm->mapped_bytes += bytes;
+	mm->locked_bytes += vma->locked ? bytes : 0;
+	mm->data_bytes += vma_is_data(vma) ? bytes : 0;
+}
+
+static void link_locked(struct mm *mm, struct vma *vma)
+{
+	tree_insert(&mm->vmas, &vma->node, vma->start);
+	measure_gap(mm, vma);
+	measure_gap(mm, vma_next(vma));
+	count(mm, vma, 1);
+}
+
+static void unlink_locked(struct mm *mm, struct vma *vma)
+{
+	struct vma *above = vma_next(vma);
+	tree_remove(&mm->vmas, &vma->node);
+	measure_gap(mm, above);
+	count(mm, vma, -1);
+}
+
+static void set_end_locked(struct mm *mm, struct vma *vma, uint64_t end)
+{
+	count(mm, vma, -1);
+	vma->end = end;
+	count(mm, vma, 1);
+	measure_gap(mm, vma_next(vma));
+}
+
+struct vma *vma_new(struct mm *mm, const struct vma *model)
+{
+	struct vma *vma = mem_dup(mm->account, model, sizeof *model);
+	if (!vma)
+		return NULL;
+	vma->node = (struct tree_node){ 0 };
+	if (vma->file)
+		file_get(vma->file);
+	if (vma->backing)
+		host_file_get(vma->backing);
+	return vma;
+}
+
+void vma_put(struct vma *vma)
+{
+	host_file_putp(&vma->backing);
+	file_putp(&vma->file);
+	mem_free(vma);
+}
+
+struct mm *mm_new(struct account *account, struct space *space)
+{
+	struct mm *mm = NEW(account, struct mm);
+	if (!mm)
+		return NULL;
+	ref_init(&mm->ref);
+	mm->account = account;
+	mm->space = space ? space_get(space) : NULL;
+	mm->dumpable = 1;
+	waitq_init(&mm->turn);
+	mutex_init(&mm->lock, RANK_MM);
+	mm->vmas.summarise = summarise_gaps;
+	return mm;
+}
+
+static void free_subtree(struct tree_node *node) // NOLINT(misc-no-recursion): the tree is balanced
+{
+	if (!node)
+		return;
+	free_subtree(node->child[0]);
+	free_subtree(node->child[1]);
+	vma_put(vma_of(node));
+}
+
+void mm_put(struct mm *mm)
+{
+	if (!ref_put(&mm->ref))
+		return;
+	free_subtree(mm->vmas.root);
+	file_putp(&mm->executable);
+	mem_free(mm->patches);
+	if (mm->space)
+		space_put(mm->space);
+	mem_free(mm);
+}
+
+long mm_copy(struct account *account, struct mm *mm, struct mm **out)
+{
+	OWNED(mm) copy = mm_new(account, NULL);
+	if (!copy)
+		return -ENOMEM;
+	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {
+		if (vma->dont_fork)
+			continue;
+		struct vma *twin = vma_new(copy, vma);
+		if (!twin)
+			return -ENOMEM;
+		twin->locked = false;
+		link_locked(copy, twin);
+	}
+	GUARD(&mm->lock);
+	copy->dumpable = mm->dumpable;
+	copy->layout = mm->layout;
+	copy->executable = mm->executable ? file_get(mm->executable) : NULL;
+	TRY(patches_copy_locked(copy, mm));
+	*out = MOVE(copy);
+	return 0;
+}
+
+static bool try_take_turn(struct mm *mm)
+{
+	GUARD(&mm->lock);
+	bool was_free = !mm->changing;
+	mm->changing = true;
+	return was_free;
+}
+
+long mm_take_turn(struct mm *mm, struct mm **out)
+{
+	if (!try_take_turn(mm)) {
+		WAITING_ON(&mm->turn, WAIT_ANY_EVENT);
+		while (!try_take_turn(mm))
+			TRY(wait_killable(NEVER));
+	}
+	*out = mm;
+	return 0;
+}
+
+void mm_end_turn(struct mm **mm)
+{
+	if (!*mm)
+		return;
+	GUARD(&(*mm)->lock);
+	(*mm)->changing = false;
+	waitq_wake(&(*mm)->turn, WAIT_ANY_EVENT);
+}
+
+struct vma *vma_from_locked(struct mm *mm, uint64_t address)
+{
+	struct vma *vma = vma_of(tree_at_most(&mm->vmas, address));
+	if (!vma)
+		return vma_of(tree_at_least(&mm->vmas, address));
+	return vma->end > address ? vma : vma_next(vma);
+}
+
+struct vma *vma_at(struct mm *mm, uint64_t address)
+{
+	struct vma *vma = vma_of(tree_at_most(&mm->vmas, address));
+	return vma && vma->end > address && vma->kind != VMA_TRAMPOLINES ? vma : NULL;
+}
+
+bool range_is_free(struct mm *mm, uint64_t start, uint64_t end)
+{
+	VMA_FOR_EACH(vma, mm, start, end)
+		if (vma->kind != VMA_TRAMPOLINES)
+			return false;
+	return true;
+}
+
+uint64_t range_mapped_until(struct mm *mm, uint64_t start, uint64_t end)
+{
+	end = MIN(end, MAX(start, (uint64_t)GUEST_TOP));
+	VMA_FOR_EACH(vma, mm, start, end) {
+		if (vma->start > start || vma->kind == VMA_TRAMPOLINES)
+			break;
+		start = vma->end;
+	}
+	return MIN(start, end);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the tree is balanced
+static uint64_t find_in_subtree(const struct tree_node *node, uint64_t len, uint64_t bottom,
+				uint64_t top)
+{
+	const struct vma *vma = vma_of(node);
+	if (!vma || vma->widest_gap < len)
+		return 0;
+	uint64_t found = vma->end < top ? find_in_subtree(node->child[1], len, bottom, top) : 0;
+	if (found || vma->start <= bottom)
+		return found;
+	uint64_t low = MAX(vma->start - vma->gap, bottom), high = MIN(vma->start, top);
+	if (low < high && high - low >= len)
+		return high - len;
+	return find_in_subtree(node->child[0], len, bottom, top);
+}
+
+// Every free range is below some mapping, because the vDSO is above them all.
+uint64_t range_find_free(struct mm *mm, uint64_t len, uint64_t bottom, uint64_t top)
+{
+	return find_in_subtree(mm->vmas.root, len, bottom, top);
+}
+
+long range_end(gaddr start, size_t len)
+{
+	if (start.raw % ABI_PAGE)
+		return -EINVAL;
+	uint64_t end;
+	if (len > INT64_MAX || add_overflows(start.raw, ALIGN_UP(len, ABI_PAGE), &end) ||
+	    end > INT64_MAX)
+		return -ENOMEM;
+	return (long)end;
+}
+
+static long split_at(struct mm *mm, uint64_t address)
+{
+	struct vma *low = vma_from_locked(mm, address);
+	if (!low || low->start >= address)
+		return 0;
+	struct vma *high = mm->vma_count < VMAS_MAX ? vma_new(mm, low) : NULL;
+	if (!high)
+		return -ENOMEM;
+	high->start = address;
+	high->offset += address - low->start;
+	GUARD(&mm->lock);
+	set_end_locked(mm, low, address);
+	link_locked(mm, high);
+	return 0;
+}
+
+long range_isolate(struct mm *mm, uint64_t start, uint64_t end)
+{
+	TRY(split_at(mm, start));
+	return split_at(mm, end);
+}
+
+void range_remove(struct mm *mm, uint64_t start, uint64_t end)
+{
+	for (struct vma *vma; (vma = vma_from_locked(mm, start)) && vma->start < end;
+	     vma_put(vma)) {
+		GUARD(&mm->lock);
+		unlink_locked(mm, vma);
+	}
+}
+
+static bool continues(const struct vma *low, const struct vma *high)
+{
+	if ((low->file || low->shared) && low->offset + (low->end - low->start) != high->offset)
+		return false;
+	return low->end == high->start && low->file == high->file &&
+	       low->backing == high->backing && low->prot == high->prot &&
+	       low->max_prot == high->max_prot && low->kind == high->kind &&
+	       low->shared == high->shared && low->locked == high->locked &&
+	       low->grows_down == high->grows_down && low->dont_fork == high->dont_fork &&
+	       low->wipe_on_fork == high->wipe_on_fork;
+}
+
+void range_merge(struct mm *mm, uint64_t start, uint64_t end)
+{
+	VMA_FOR_EACH(vma, mm, start ? start - 1 : 0, end)
+		for (struct vma *above; (above = vma_next(vma)) && continues(vma, above);
+		     vma_put(above)) {
+			GUARD(&mm->lock);
+			unlink_locked(mm, above);
+			set_end_locked(mm, vma, above->end);
+		}
+}
+
+void vma_install(struct mm *mm, struct vma *vma)
+{
+	uint64_t start = vma->start, end = vma->end;
+	range_remove(mm, start, end);
+	{
+		GUARD(&mm->lock);
+		link_locked(mm, vma);
+	}
+	range_merge(mm, start, end);
+}
+
+void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed)
+{
+	GUARD(&mm->lock);
+	count(mm, vma, -1);
+	*vma = *changed;
+	count(mm, vma, 1);
+}
+
+size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write)
+{
+	return space_access(mm->space, address, local, len, write);
+}
+
+pid_t mm_host_pid(struct mm *mm)
+{
+	return space_host_pid(mm->space);
+}

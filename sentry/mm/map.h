@@ -1,0 +1,81 @@
+// Inside the memory manager: the tree of mappings, and taking turns to change it.
+//
+// Locking: whoever has the turn may read the map without the lock, since nobody else changes it.
+#pragma once
+
+#include <sys/mman.h>
+
+#include "fs/vfs/file.h"
+#include "platform/platform.h"
+#include "sentry/mm/mm.h"
+
+// Below the host's default vm.max_map_count, by what the stub needs for itself.
+enum { VMAS_MAX = 65500 };
+
+// Gives 0, or -EINTR if the task is killed first.
+MUST_USE long mm_take_turn(struct mm *mm, struct mm **out);
+void mm_end_turn(struct mm **mm);
+// For mm_take_turn to fill: the turn then lasts to the end of the block.
+#define HELD_TURN(name) CLEANUP(mm_end_turn) struct mm *name = NULL
+
+struct mm *mm_new(struct account *account, struct space *space);
+// The map of a fork, whose space is the caller's to set. Needs the turn.
+MUST_USE long mm_copy(struct account *account, struct mm *mm, struct mm **out);
+
+static inline struct vma *vma_next(const struct vma *vma)
+{
+	return ITEM_OF(tree_next(&vma->node), struct vma, node);
+}
+
+// Declares `vma`, and visits the mappings that overlap the range.
+#define VMA_FOR_EACH(vma, mm, from, to)                                             \
+	for (struct vma *vma = vma_from_locked(mm, from); vma && vma->start < (to); \
+	     vma = vma_next(vma))
+
+// The guest's mapping at `address`, or NULL.
+struct vma *vma_at(struct mm *mm, uint64_t address);
+// Neither counts trampolines, which give way to the guest.
+bool range_is_free(struct mm *mm, uint64_t start, uint64_t end);
+// Where the guest's unbroken mappings from `start` end, up to `end`.
+uint64_t range_mapped_until(struct mm *mm, uint64_t start, uint64_t end);
+// The highest address of `len` free bytes in [bottom, top), or 0.
+uint64_t range_find_free(struct mm *mm, uint64_t len, uint64_t bottom, uint64_t top);
+
+// A copy of `model` that is in no map, with references of its own.
+struct vma *vma_new(struct mm *mm, const struct vma *model);
+void vma_put(struct vma *vma);
+DEFINE_OWNED(vma)
+
+// All below need the turn, and no lock.
+
+// Cuts mappings at both ends of the range, so that the steps after it cannot fail.
+MUST_USE long range_isolate(struct mm *mm, uint64_t start, uint64_t end);
+// Of an isolated range.
+void range_remove(struct mm *mm, uint64_t start, uint64_t end);
+// Joins neighbours that are alike, in the range and at its ends.
+void range_merge(struct mm *mm, uint64_t start, uint64_t end);
+// Takes `vma`, in place of whatever its isolated range held.
+void vma_install(struct mm *mm, struct vma *vma);
+// Gives `vma` the attributes of `changed`, a copy of it.
+void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed);
+
+// Checks the request against its file, and gives a mapping for it, not yet placed. Needs no turn.
+MUST_USE long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out);
+// Chooses where the request goes.
+MUST_USE long mm_place(struct mm *mm, const struct map_request *request);
+struct change change_for_vma(const struct vma *vma, unsigned map_flags);
+// Whether the limits allow `added` more bytes like those of `vma`.
+MUST_USE long mm_check_limits(struct task *t, const struct vma *vma, uint64_t added);
+// Maps `vma` in the stub and installs it; it is taken on success.
+MUST_USE long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags);
+MUST_USE long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end);
+
+// Grows a stack down to a faulting address, if one may. Takes the turn itself.
+bool mm_grow_stack(struct task *t, uint64_t address);
+// Gives the end of a page-aligned range, or -EINVAL if it is not aligned and -ENOMEM if it wraps.
+MUST_USE long range_end(gaddr start, size_t len);
+
+static inline bool vma_is_data(const struct vma *vma)
+{
+	return (vma->prot & PROT_WRITE) && !vma->shared && !vma->grows_down;
+}

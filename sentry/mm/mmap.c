@@ -1,0 +1,244 @@
+// Making and removing mappings: mmap, munmap, brk, and stacks that grow.
+
+#include "sentry/file/fdtable.h"
+#include "sentry/mm/map.h"
+#include "sentry/mm/patch.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/task.h"
+
+#define PROT_ANY (PROT_READ | PROT_WRITE | PROT_EXEC)
+// What MAP_SHARED_VALIDATE accepts.
+#define MAP_KNOWN                                                                                \
+	(MAP_TYPE | MAP_FIXED | MAP_ANONYMOUS | MAP_32BIT | MAP_GROWSDOWN | MAP_DENYWRITE |      \
+	 MAP_EXECUTABLE | MAP_LOCKED | MAP_NORESERVE | MAP_POPULATE | MAP_NONBLOCK | MAP_STACK | \
+	 MAP_HUGETLB | MAP_FIXED_NOREPLACE)
+#define STACK_GUARD_GAP (256 * ABI_PAGE)
+#define STACK_GROWTH (256UL << 10)
+
+static long attach_file(struct vma *vma, struct file *file, unsigned flags)
+{
+	if (vma->shared && !file->writable)
+		vma->max_prot &= ~PROT_WRITE;
+	if (!file->readable || (vma->prot & ~vma->max_prot))
+		return -EACCES;
+	if (file_mount_flags(file) & MS_NOEXEC)
+		vma->max_prot &= ~PROT_EXEC;
+	if (vma->prot & ~vma->max_prot)
+		return -EPERM;
+	bool may_write = vma->shared && (vma->max_prot & PROT_WRITE);
+	long result = file_mmap(file, may_write, &vma->backing);
+	if (result == -EPERM && may_write && !(vma->prot & PROT_WRITE)) { // sealed
+		vma->max_prot &= ~PROT_WRITE;
+		result = file_mmap(file, false, &vma->backing);
+	}
+	if (TRY(result) != FILE_MAP_ANONYMOUS)
+		vma->file = file_get(file);
+	return flags & MAP_GROWSDOWN ? -EINVAL : 0;
+}
+
+long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out)
+{
+	struct vma model = {
+		.prot = request->prot & PROT_ANY,
+		.max_prot = PROT_ANY,
+		.shared = (request->flags & MAP_TYPE) != MAP_PRIVATE,
+		.locked = request->flags & MAP_LOCKED,
+		.grows_down = request->flags & MAP_GROWSDOWN,
+		.kind = request->kind,
+	};
+	OWNED(vma) vma = vma_new(mm, &model);
+	if (!vma)
+		return -ENOMEM;
+	if (request->file)
+		TRY(attach_file(vma, request->file, request->flags));
+	else if (vma->shared && vma->grows_down)
+		return -EINVAL;
+	vma->offset = vma->file ? request->offset : 0;
+	*out = MOVE(vma);
+	return 0;
+}
+
+struct change change_for_vma(const struct vma *vma, unsigned map_flags)
+{
+	int flags = (vma->shared ? MAP_SHARED : MAP_PRIVATE) |
+		    (int)(map_flags & (MAP_NORESERVE | MAP_POPULATE));
+	return (struct change){ CHANGE_MAP,
+				vma->start,
+				vma->end - vma->start,
+				vma->prot,
+				flags | (vma->locked ? MAP_POPULATE : 0),
+				vma->backing,
+				vma->file ? vma->offset : 0 };
+}
+
+long mm_check_limits(struct task *t, const struct vma *vma, uint64_t added)
+{
+	const struct mm *mm = t->mm;
+	if (vma->locked && mm->locked_bytes + added > task_limit(t, RLIMIT_MEMLOCK) &&
+	    !cred_capable(t->cred, CAP_IPC_LOCK))
+		return -EAGAIN;
+	if (mm->vma_count >= VMAS_MAX || mm->mapped_bytes + added > task_limit(t, RLIMIT_AS))
+		return -ENOMEM;
+	// As on Linux, a soft limit of 0 leaves the hard one in force, for Valgrind's sake.
+	uint64_t data_limit =
+		task_limit(t, RLIMIT_DATA) ?: READ_ONCE(t->process->limits[RLIMIT_DATA].rlim_max);
+	return vma_is_data(vma) && mm->data_bytes + added > data_limit ? -ENOMEM : 0;
+}
+
+static uint64_t bytes_unmapped(struct mm *mm, uint64_t start, uint64_t end)
+{
+	uint64_t bytes = end - start;
+	VMA_FOR_EACH(vma, mm, start, end)
+		bytes -= MIN(vma->end, end) - MAX(vma->start, start);
+	return bytes;
+}
+
+static long replace_range(struct task *t, const struct change *change)
+{
+	uint64_t start = change->address, end = start + change->len;
+	patches_forget(t, start, end, true);
+	long result = range_isolate(t->mm, start, end) ?: guest_thread_change(t->thread, change, 1);
+	if (result < 0)
+		range_merge(t->mm, start, end);
+	return result;
+}
+
+long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags)
+{
+	TRY(mm_check_limits(t, *vma, bytes_unmapped(t->mm, (*vma)->start, (*vma)->end)));
+	struct change change = change_for_vma(*vma, map_flags);
+	TRY(replace_range(t, &change));
+	vma_install(t->mm, MOVE(*vma));
+	return 0;
+}
+
+long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end)
+{
+	const struct vma *first = vma_from_locked(t->mm, start);
+	if (!first || first->start >= end)
+		return 0;
+	TRY(replace_range(
+		t, &(struct change){ CHANGE_UNMAP, start, end - start, .file = first->backing }));
+	range_remove(t->mm, start, end);
+	return 0;
+}
+
+long mm_map(struct task *t, const struct map_request *request)
+{
+	OWNED(vma) vma = NULL;
+	TRY(vma_from_request(t->mm, request, &vma));
+	HELD_TURN(mm);
+	TRY(mm_take_turn(t->mm, &mm));
+	long address = TRY(mm_place(mm, request));
+	vma->start = (uint64_t)address;
+	vma->end = vma->start + request->len;
+	vma->locked |= mm->lock_future;
+	TRY(mm_map_in_turn(t, &vma, request->flags));
+	return address;
+}
+
+long mm_unmap(struct task *t, uint64_t start, uint64_t len)
+{
+	HELD_TURN(mm);
+	TRY(mm_take_turn(t->mm, &mm));
+	return mm_unmap_in_turn(t, start, start + len);
+}
+
+static long check_map_flags(struct task *t, unsigned flags)
+{
+	unsigned type = flags & MAP_TYPE;
+	if ((flags & MAP_LOCKED) && !task_limit(t, RLIMIT_MEMLOCK) &&
+	    !cred_capable(t->cred, CAP_IPC_LOCK))
+		return -EPERM;
+	if (flags & MAP_HUGETLB) // as on a host that has reserved none
+		return flags & MAP_ANONYMOUS ? -ENOMEM : -EINVAL;
+	if (type == MAP_SHARED_VALIDATE && !(flags & MAP_ANONYMOUS))
+		return flags & ~MAP_KNOWN ? -EOPNOTSUPP : 0;
+	return type == MAP_SHARED || type == MAP_PRIVATE ? 0 : -EINVAL;
+}
+
+long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned flags, int fd,
+	      off_t offset)
+{
+	if (offset % (off_t)ABI_PAGE)
+		return -EINVAL;
+	OWNED(file) file = flags & MAP_ANONYMOUS ? NULL : fd_get(t->fds, fd);
+	if (!file && !(flags & MAP_ANONYMOUS))
+		return -EBADF;
+	if (!len)
+		return -EINVAL;
+	len = (size_t)TRY(range_end(gaddr_of(0), len));
+	off_t end;
+	if (file && (offset < 0 || add_overflows(offset, len, &end)))
+		return -EOVERFLOW;
+	if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) && address.raw % ABI_PAGE)
+		return -EINVAL;
+	TRY(check_map_flags(t, flags));
+	return mm_map(t, &(struct map_request){ ALIGN_DOWN(address.raw, ABI_PAGE), len, (int)prot,
+						flags, file, (uint64_t)offset });
+}
+
+long sys_munmap(struct task *t, gaddr address, size_t len)
+{
+	long end = range_end(address, len);
+	if (!len || end < 0 || end > (long)ABI_USER_TOP)
+		return -EINVAL;
+	// The stub's part of the address space holds nothing of the guest's.
+	return address.raw < GUEST_TOP ? mm_unmap(t, address.raw, MIN(end, GUEST_TOP) - address.raw)
+				       : 0;
+}
+
+static long move_break(struct task *t, uint64_t wanted)
+{
+	struct mm *mm = t->mm;
+	const struct mm_layout *layout = &mm->layout;
+	if (wanted < layout->brk_start || wanted >= GUEST_TOP ||
+	    wanted - layout->brk_start + (layout->data_end - layout->data_start) >
+		    task_limit(t, RLIMIT_DATA))
+		return -ENOMEM;
+	uint64_t old_end = ALIGN_UP(layout->brk, ABI_PAGE), new_end = ALIGN_UP(wanted, ABI_PAGE);
+	if (new_end <= old_end)
+		return new_end < old_end ? mm_unmap_in_turn(t, new_end, old_end) : 0;
+	if (!range_is_free(mm, old_end, new_end + ABI_PAGE))
+		return -ENOMEM;
+	OWNED(vma)
+	vma = vma_new(mm, &(struct vma){ .start = old_end,
+					 .end = new_end,
+					 .prot = PROT_READ | PROT_WRITE,
+					 .max_prot = PROT_ANY,
+					 .locked = mm->lock_future,
+					 .kind = VMA_HEAP });
+	return vma ? mm_map_in_turn(t, &vma, 0) : -ENOMEM;
+}
+
+long sys_brk(struct task *t, gaddr wanted)
+{
+	HELD_TURN(mm);
+	TRY(mm_take_turn(t->mm, &mm));
+	if (move_break(t, wanted.raw) == 0) {
+		GUARD(&mm->lock);
+		mm->layout.brk = wanted.raw;
+	}
+	return (long)mm->layout.brk;
+}
+
+bool mm_grow_stack(struct task *t, uint64_t address)
+{
+	HELD_TURN(mm);
+	if (mm_take_turn(t->mm, &mm) < 0)
+		return false;
+	const struct vma *stack = vma_from_locked(mm, address);
+	if (!stack || !stack->grows_down || stack->start <= address)
+		return false;
+	uint64_t limit = ALIGN_DOWN(MIN(task_limit(t, RLIMIT_STACK), stack->end), ABI_PAGE);
+	uint64_t floor = MAX(stack->end - limit, stack->start - stack->gap + STACK_GUARD_GAP);
+	if (address < floor)
+		return false;
+	OWNED(vma) below = vma_new(mm, stack);
+	if (!below)
+		return false;
+	below->end = stack->start;
+	below->start =
+		MAX(ALIGN_DOWN(address, stack->kind == VMA_STACK ? STACK_GROWTH : ABI_PAGE), floor);
+	return mm_map_in_turn(t, &below, stack->kind == VMA_STACK ? MAP_NORESERVE : 0) == 0;
+}

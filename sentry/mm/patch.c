@@ -1,0 +1,208 @@
+#include "sentry/mm/patch.h"
+
+#include "platform/x86_64/trampoline.h"
+#include "sentry/mm/map.h"
+#include "sentry/task/task.h"
+
+// A patch costs about as much as this many traps.
+enum { TRAPS_BEFORE_PATCH = 12 };
+enum { SITES_STEP = 32, SITES_MAX = 1024, CACHE_LINE = 64 };
+
+// Under mm.lock. Only the holder of the turn removes a site or sets its trampoline.
+struct patches {
+	size_t count;
+	struct site {
+		uint64_t address, trampoline; // 0 until it is patched
+		unsigned traps;
+	} sites[];
+};
+
+static size_t patches_size(size_t count)
+{
+	return sizeof(struct patches) + ALIGN_UP(count, SITES_STEP) * sizeof(struct site);
+}
+
+#define SITES_OF(mm) ((mm)->patches ? (mm)->patches->count : 0)
+
+static bool overlaps(uint64_t start, uint64_t len, uint64_t other_start, uint64_t other_end)
+{
+	return start < other_end && other_start < start + len;
+}
+
+static struct site *site_find_locked(struct mm *mm, uint64_t address)
+{
+	for (size_t i = 0; i < SITES_OF(mm); i++)
+		if (mm->patches->sites[i].address == address)
+			return &mm->patches->sites[i];
+	return NULL;
+}
+
+static struct site *site_add_locked(struct mm *mm, uint64_t address)
+{
+	size_t count = SITES_OF(mm);
+	if (count % SITES_STEP == 0) {
+		struct patches *grown = count < SITES_MAX ? mem_resize(mm->account, mm->patches,
+								       patches_size(count + 1))
+							  : NULL;
+		if (!grown)
+			return NULL;
+		mm->patches = grown;
+	}
+	mm->patches->sites[mm->patches->count++] = (struct site){ .address = address };
+	return &mm->patches->sites[count];
+}
+
+// True exactly once, so a site that cannot be patched is not tried again.
+static bool site_became_hot(struct mm *mm, uint64_t address)
+{
+	GUARD(&mm->lock);
+	struct site *site = site_find_locked(mm, address) ?: site_add_locked(mm, address);
+	return site && site->traps <= TRAPS_BEFORE_PATCH && ++site->traps == TRAPS_BEFORE_PATCH;
+}
+
+// Gives the first free place in the window, or 0; also if the site is too near another patch.
+static uint64_t choose_trampoline(struct mm *mm, uint64_t address, uint64_t window)
+{
+	GUARD(&mm->lock);
+	for (uint64_t place = window; place < window + TRAMPOLINE_CHOICES;) {
+		uint64_t after = place;
+		for (size_t i = 0; i < SITES_OF(mm); i++) {
+			const struct site *other = &mm->patches->sites[i];
+			if (other->trampoline &&
+			    overlaps(other->address, JUMP_SIZE, address, address + JUMP_SIZE))
+				return 0;
+			if (overlaps(other->trampoline, TRAMPOLINE_SIZE, place,
+				     place + TRAMPOLINE_SIZE))
+				after = MAX(after, other->trampoline + TRAMPOLINE_SIZE);
+		}
+		if (after == place)
+			return place;
+		place = after;
+	}
+	return 0;
+}
+
+static long map_trampoline_page(struct task *t, uint64_t page)
+{
+	const struct vma *there = vma_from_locked(t->mm, page);
+	if (there->start <= page)
+		return there->kind == VMA_TRAMPOLINES ? 0 : -EEXIST;
+	int prot = PROT_READ | PROT_WRITE | PROT_EXEC;
+	OWNED(vma)
+	vma = vma_new(t->mm, &(struct vma){ .start = page,
+					    .end = page + ABI_PAGE,
+					    .prot = prot,
+					    .kind = VMA_TRAMPOLINES });
+	return vma ? mm_map_in_turn(t, &vma, 0) : -ENOMEM;
+}
+
+// The whole mapping is made writable for a moment, so that the host does not split it.
+static long rewrite_site(struct task *t, uint64_t address, uint16_t from, uint16_t to)
+{
+	const struct vma *text = vma_at(t->mm, address);
+	if (!text)
+		return -EFAULT;
+	struct change protect = { CHANGE_PROTECT, text->start, text->end - text->start,
+				  text->prot | PROT_WRITE };
+	TRY(guest_thread_change(t->thread, &protect, 1));
+	long found = guest_thread_exchange(t->thread, address, sizeof from, from, to);
+	protect.prot = text->prot;
+	IGNORE(guest_thread_change(t->thread, &protect, 1));
+	return found == from ? 0 : -EFAULT;
+}
+
+static void site_set_trampoline(struct mm *mm, uint64_t address, uint64_t trampoline)
+{
+	GUARD(&mm->lock);
+	struct site *site = site_find_locked(mm, address);
+	if (site)
+		site->trampoline = trampoline;
+}
+
+static bool site_is_known(struct mm *mm, uint64_t address)
+{
+	GUARD(&mm->lock);
+	return site_find_locked(mm, address);
+}
+
+static long patch(struct task *t, uint64_t address)
+{
+	HELD_TURN(mm);
+	TRY(mm_take_turn(t->mm, &mm));
+	const struct vma *text = address < GUEST_TOP ? vma_at(mm, address) : NULL;
+	uint8_t code[JUMP_SIZE], trampoline[TRAMPOLINE_SIZE];
+	if (!text || text->shared || text->dont_fork || text->prot != (PROT_READ | PROT_EXEC) ||
+	    address + JUMP_SIZE > text->end || address % CACHE_LINE == CACHE_LINE - 1 ||
+	    !site_is_known(mm, address) ||
+	    guest_thread_read(t->thread, address, code, sizeof code) != sizeof code)
+		return -EPERM;
+	uint64_t window = trampoline_window(address, code);
+	if (window < GUEST_BOTTOM || window >= GUEST_TOP - ABI_PAGE)
+		return -EPERM;
+	uint64_t place = choose_trampoline(mm, address, window);
+	if (!place)
+		return -ENOSPC;
+	TRY(map_trampoline_page(t, ALIGN_DOWN(place, ABI_PAGE)));
+	TRY(map_trampoline_page(t, ALIGN_DOWN(place + TRAMPOLINE_SIZE - 1, ABI_PAGE)));
+	trampoline_write(trampoline, place, address, platform_fast_entry());
+	if (guest_thread_write(t->thread, place, trampoline, sizeof trampoline) !=
+	    sizeof trampoline)
+		return -EFAULT;
+	site_set_trampoline(mm, address, place);
+	long result = rewrite_site(t, address, SYSCALL_BYTES,
+				   trampoline_jump((unsigned)(place - window)));
+	if (result < 0)
+		site_set_trampoline(mm, address, 0);
+	return result;
+}
+
+void patches_count_trap(struct task *t, uint64_t rip)
+{
+	uint64_t address = rip - SYSCALL_INSTRUCTION_SIZE;
+	if (site_became_hot(t->mm, address))
+		patch(t, address);
+}
+
+void patches_leave_trampoline(struct mm *mm, struct regs *regs)
+{
+	GUARD(&mm->lock);
+	for (size_t i = 0; i < SITES_OF(mm); i++) {
+		const struct site *site = &mm->patches->sites[i];
+		if (site->trampoline && regs->rip - site->trampoline < TRAMPOLINE_SIZE)
+			regs->rip = site->address;
+	}
+}
+
+static bool take_site_in(struct mm *mm, uint64_t start, uint64_t end, struct site *out)
+{
+	GUARD(&mm->lock);
+	for (size_t i = 0; i < SITES_OF(mm); i++) {
+		struct site *site = &mm->patches->sites[i];
+		if (overlaps(site->address, JUMP_SIZE, start, end) ||
+		    (site->trampoline && overlaps(site->trampoline, TRAMPOLINE_SIZE, start, end))) {
+			*out = *site;
+			*site = mm->patches->sites[--mm->patches->count];
+			return true;
+		}
+	}
+	return false;
+}
+
+void patches_forget(struct task *t, uint64_t start, uint64_t end, bool discarded)
+{
+	for (struct site site; take_site_in(t->mm, start, end, &site);) {
+		uint16_t jump;
+		if (site.trampoline &&
+		    !(discarded && site.address >= start && site.address < end) &&
+		    guest_thread_read(t->thread, site.address, &jump, sizeof jump) == sizeof jump)
+			rewrite_site(t, site.address, jump, SYSCALL_BYTES);
+	}
+}
+
+long patches_copy_locked(struct mm *to, const struct mm *from)
+{
+	if (!SITES_OF(from))
+		return 0;
+	to->patches = mem_dup(to->account, from->patches, patches_size(from->patches->count));
+	return to->patches ? 0 : -ENOMEM;
+}

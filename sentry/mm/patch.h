@@ -1,0 +1,17 @@
+// The fast path: syscall sites that keep trapping are patched to jump into the stub.
+// platform/x86_64/trampoline.h has the code; this keeps track of where it is.
+#pragma once
+
+#include "sentry/mm/mm.h"
+
+struct regs;
+
+// Counts a trap of the syscall that returns to `rip`, and patches its site once that pays.
+void patches_count_trap(struct task *t, uint64_t rip);
+// If the thread stopped in a trampoline, moves it back to the site.
+void patches_leave_trampoline(struct mm *mm, struct regs *regs);
+
+// Before a change to the range, with the turn: undoes each patch that depends on it.
+// `discarded` says that the range's contents are going.
+void patches_forget(struct task *t, uint64_t start, uint64_t end, bool discarded);
+MUST_USE long patches_copy_locked(struct mm *to, const struct mm *from);

@@ -1,0 +1,69 @@
+// process_vm_readv and process_vm_writev.
+
+#include "sentry/mm/copy.h"
+#include "sentry/mm/map.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/task.h"
+
+enum { BOUNCE_SIZE = 64 << 10 };
+
+static long mm_of_target(struct task *t, pid_t number, struct mm **out)
+{
+	GUARD(&tasks_lock);
+	struct task *target = number > 0 ? task_find_locked(t, number) : NULL;
+	if (!target || !target->mm)
+		return -ESRCH;
+	if (!task_may_inspect_locked(t, target, false))
+		return -EPERM;
+	*out = mm_get(target->mm);
+	return 0;
+}
+
+static size_t remote_copy(void *mm, uint64_t address, void *local, size_t len,
+			  enum copy_direction direction)
+{
+	return mm_access(mm, address, local, len, direction == COPY_TO_OWNER);
+}
+
+static long pump(struct task *t, struct iobuf *from, struct iobuf *to)
+{
+	SCRATCH char *bounce = mem_alloc_raw(t->account, BOUNCE_SIZE);
+	if (!bounce)
+		return -ENOMEM;
+	while (from->left && to->left && !t->waiter.killed) {
+		long got = iobuf_read(from, bounce, MIN(to->left, (size_t)BOUNCE_SIZE));
+		if (got < 0 || iobuf_write(to, bounce, (size_t)got) != got)
+			return to->done ? (long)to->done : -EFAULT;
+	}
+	return (long)to->done;
+}
+
+static long process_vm(struct task *t, pid_t number, gaddr local_array, size_t local_count,
+		       gaddr remote_array, size_t remote_count, uint64_t flags, bool write)
+{
+	if (flags)
+		return -EINVAL;
+	GUEST_IOVECS(local);
+	GUEST_IOVECS(remote);
+	TRY(guest_iovecs_fetch(t, local_array, local_count, &local));
+	if (!local.buf.left)
+		return 0;
+	TRY(guest_iovecs_fetch(t, remote_array, remote_count, &remote));
+	OWNED(mm) mm = NULL;
+	TRY(mm_of_target(t, number, &mm));
+	remote.buf.copy = remote_copy;
+	remote.buf.owner = mm;
+	return write ? pump(t, &local.buf, &remote.buf) : pump(t, &remote.buf, &local.buf);
+}
+
+long sys_process_vm_readv(struct task *t, pid_t pid, gaddr local, size_t local_count, gaddr remote,
+			  size_t remote_count, uint64_t flags)
+{
+	return process_vm(t, pid, local, local_count, remote, remote_count, flags, false);
+}
+
+long sys_process_vm_writev(struct task *t, pid_t pid, gaddr local, size_t local_count, gaddr remote,
+			   size_t remote_count, uint64_t flags)
+{
+	return process_vm(t, pid, local, local_count, remote, remote_count, flags, true);
+}

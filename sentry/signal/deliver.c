@@ -1,0 +1,156 @@
+// Taking signals on the way back to the guest: stopping, dying, and restarting interrupted calls.
+
+#include "sentry/signal/deliver.h"
+
+#include <sys/syscall.h>
+
+#include "sentry/mm/copy.h"
+#include "sentry/mm/patch.h"
+#include "sentry/task/life.h"
+
+void process_check_stopped_locked(struct process *process)
+{
+	struct process_signals *signals = &process->signals;
+	if (!signals->stop_signal || signals->stopped != process->thread_count || process->exiting)
+		return;
+	signals->unreported_stop = signals->stop_signal;
+	process_tell_parent_locked(process, CLD_STOPPED, signals->stop_signal);
+}
+
+static void stay_stopped_locked(struct task *t)
+{
+	t->signals.stopped = true;
+	t->process->signals.stopped++;
+	process_check_stopped_locked(t->process);
+	for (long slept = 0; t->signals.stopped && slept == 0;) {
+		mutex_unlock(&tasks_lock);
+		slept = wait_killable(NEVER);
+		mutex_lock(&tasks_lock);
+	}
+	t->process->signals.stopped -= t->signals.stopped;
+	t->signals.stopped = false;
+}
+
+static void act_by_default_locked(struct process *process, int signal)
+{
+	if ((SIGBIT(signal) & SIGNALS_HARMLESS) ||
+	    (process->pid->ns->init == process && signal != SIGSTOP))
+		return;
+	if (!(SIGBIT(signal) & SIGNALS_STOPPING)) {
+		process_kill_locked(process, signal);
+		return;
+	}
+	// Nobody is left to continue an orphaned group.
+	if (signal != SIGSTOP && group_is_orphaned_locked(process->group))
+		return;
+	process->signals.stop_signal = signal;
+	process->signals.unreported_continue = false;
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+		task_interrupt_locked(thread);
+}
+
+struct delivery {
+	siginfo_t info;
+	struct signal_action action;
+	sigbits old_mask;
+};
+
+// Deals with signals until one has a handler, and blocks what that handler asks for.
+static bool next_delivery(struct task *t, struct delivery *out)
+{
+	struct process *process = t->process;
+	GUARD(&tasks_lock);
+	while (!t->waiter.killed) {
+		if (process->signals.stop_signal) {
+			stay_stopped_locked(t);
+			continue;
+		}
+		sigbits blocked = signal_blocked_locked(t);
+		int signal = signal_dequeue_locked(t, ~blocked, &out->info);
+		if (!signal)
+			break;
+		struct signal_action *action = &process->signals.actions->of[signal];
+		if (action->handler == HANDLER_DEFAULT)
+			act_by_default_locked(process, signal);
+		if (action->handler == HANDLER_DEFAULT || action->handler == HANDLER_IGNORE)
+			continue;
+		out->action = *action;
+		out->old_mask = t->signals.restore_mask ? t->signals.saved_mask : blocked;
+		t->signals.restore_mask = false;
+		if (action->flags & SA_RESETHAND)
+			action->handler = HANDLER_DEFAULT;
+		signal_set_blocked_locked(
+			t,
+			blocked | action->mask | (action->flags & SA_NODEFER ? 0 : SIGBIT(signal)));
+		return true;
+	}
+	signal_recheck_locked(t);
+	return false;
+}
+
+// `action` is that of the handler about to run, if any.
+static void settle_syscall(struct task *t, const struct signal_action *action)
+{
+	long nr = t->syscall_nr, result = (long)t->regs.rax;
+	t->syscall_nr = -1;
+	if (nr < 0 || !is_restart(result))
+		return;
+	if (action && result != -ERESTARTNOINTR &&
+	    !(result == -ERESTARTSYS && (action->flags & SA_RESTART))) {
+		t->regs.rax = -EINTR;
+		return;
+	}
+	t->regs.rax = result == -ERESTART_RESTARTBLOCK ? SYS_restart_syscall : nr;
+	t->regs.rip -= SYSCALL_INSTRUCTION_SIZE;
+}
+
+static void restore_saved_mask(struct task *t)
+{
+	if (!t->signals.restore_mask)
+		return;
+	GUARD(&tasks_lock);
+	t->signals.restore_mask = false;
+	signal_set_blocked_locked(t, t->signals.saved_mask);
+}
+
+static void fail_delivery(struct task *t, int signal)
+{
+	siginfo_t info = siginfo_from_kernel(SIGSEGV);
+	if (signal != SIGSEGV) {
+		signal_force(t, &info);
+		return;
+	}
+	GUARD(&tasks_lock);
+	process_kill_locked(t->process, SIGSEGV);
+}
+
+void signals_handle(struct task *t)
+{
+	long result = (long)t->regs.rax;
+	if (result != -EINTR && !is_restart(result))
+		restore_saved_mask(t);
+	for (struct delivery delivery; next_delivery(t, &delivery);) {
+		settle_syscall(t, &delivery.action);
+		patches_leave_trampoline(t->mm, &t->regs);
+		if (signal_enter_handler(t, &delivery.action, &delivery.info, delivery.old_mask) <
+		    0)
+			fail_delivery(t, delivery.info.si_signo);
+	}
+	settle_syscall(t, NULL);
+	restore_saved_mask(t);
+}
+
+long signal_mask_for_call(struct task *t, gaddr mask, size_t size)
+{
+	sigbits blocked;
+	if (gaddr_is_null(mask))
+		return 0;
+	if (size != sizeof blocked)
+		return -EINVAL;
+	TRY(copy_in(t, &blocked, mask, sizeof blocked));
+	GUARD(&tasks_lock);
+	t->signals.saved_mask = signal_blocked_locked(t);
+	t->signals.restore_mask = true;
+	signal_set_blocked_locked(t, blocked);
+	return 0;
+}

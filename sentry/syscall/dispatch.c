@@ -1,0 +1,73 @@
+#include "sentry/syscall/dispatch.h"
+
+#include "base/log.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/syscall/table.h"
+#include "sentry/task/task.h"
+
+// Each kind's type is a 64-bit word or the low half of one.
+#define ARGUMENT(index, kind)        \
+	, ((union {                  \
+		  uint64_t word;     \
+		  kind_##kind value; \
+	  }){ arguments[index] })    \
+		  .value
+#define SYSCALL(nr, name, support, ...)                                     \
+	static long serve_##name(struct task *t, const uint64_t *arguments) \
+	{                                                                   \
+		return sys_##name(t EACH_KIND(ARGUMENT, __VA_ARGS__));      \
+	}
+#include "sentry/syscalls.def"
+#undef SYSCALL
+
+const struct syscall syscalls[SYSCALLS_MAX] = {
+#define KIND_OF(index, kind) [index] = KIND_##kind,
+#define SYSCALL(nr, name, support, ...) \
+	[nr] = { serve_##name, #name, { EACH_KIND(KIND_OF, __VA_ARGS__) } },
+#include "sentry/syscalls.def"
+#undef SYSCALL
+};
+
+static bool tracing;
+
+void syscall_trace_enable(void)
+{
+	tracing = true;
+}
+
+bool syscall_trace_is_enabled(void)
+{
+	return tracing;
+}
+
+const struct ride_table *syscall_rides(void)
+{
+#define RIDE_OF(name, T, show, ride, size) [KIND_##name] = { ride, 0, size },
+	static const struct ride_rule by_kind[] = { ARGUMENT_KINDS(RIDE_OF) };
+	static struct ride_table table;
+	for (int nr = 0; nr < SYSCALLS_MAX; nr++)
+		for (int i = 0, used = 0; i < SYSCALL_ARGUMENTS && used < RIDES_MAX; i++) {
+			struct ride_rule rule = by_kind[syscalls[nr].kinds[i]];
+			rule.argument = (uint8_t)i;
+			if (rule.kind != RIDE_NOTHING)
+				table.of[nr][used++] = rule;
+		}
+	return &table;
+}
+
+long syscall_dispatch(struct task *t)
+{
+	const struct regs *r = &t->regs;
+	const uint64_t arguments[SYSCALL_ARGUMENTS] = {
+		r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9
+	};
+	long nr = t->syscall_nr;
+	if (nr < 0 || nr >= SYSCALLS_MAX || !syscalls[nr].serve) {
+		log_message(tracing ? LOG_LEVEL_TRACE : LOG_LEVEL_DEBUG,
+			    "[%d] syscall_%ld() = -1 ENOSYS", pid_number(t->pid, task_pid_ns(t)),
+			    nr);
+		return -ENOSYS;
+	}
+	return unlikely(tracing) ? syscall_serve_traced(t, nr, arguments)
+				 : syscalls[nr].serve(t, arguments);
+}

@@ -1,0 +1,20 @@
+// The rows of syscalls.def, as data.
+#pragma once
+
+#include "platform/stub/answers.h"
+#include "sentry/syscall/kinds.h"
+
+struct task;
+
+enum { SYSCALLS_MAX = RIDE_SYSCALLS, SYSCALL_ARGUMENTS = 6 };
+
+struct syscall {
+	long (*serve)(struct task *t, const uint64_t *arguments); // NULL if we lack it
+	const char *name;
+	uint8_t kinds[SYSCALL_ARGUMENTS];
+};
+
+extern const struct syscall syscalls[SYSCALLS_MAX];
+
+// Serves the call, and logs it with its result.
+long syscall_serve_traced(struct task *t, long nr, const uint64_t *arguments);

@@ -1,0 +1,107 @@
+#include "sentry/task/pidfd.h"
+
+#include "base/text.h"
+#include "sentry/file/fdtable.h"
+#include "sentry/syscall/handlers.h"
+
+static uint32_t pidfd_poll(struct file *file)
+{
+	const struct pid *pid = file->private;
+	GUARD(&tasks_lock);
+	return !pid->task		    ? POLLIN | POLLRDNORM | POLLHUP
+	       : pid->task->process->zombie ? POLLIN | POLLRDNORM
+					    : 0;
+}
+
+static struct waitq *pidfd_waitq(struct file *file)
+{
+	return &((struct pid *)file->private)->exited;
+}
+
+static void pidfd_show(struct file *file, struct text *out)
+{
+	const struct pid *pid = file->private;
+	GUARD(&tasks_lock);
+	text_printf(out, "Pid:\t%d\n",
+		    pid->task ? pid_number(pid, task_pid_ns(task_current())) : -1);
+}
+
+static void pidfd_release(struct file *file)
+{
+	if (file->private)
+		pid_put(file->private);
+}
+
+static const struct file_ops pidfd_ops = {
+	.poll = pidfd_poll,
+	.waitq = pidfd_waitq,
+	.show_fdinfo = pidfd_show,
+	.release = pidfd_release,
+};
+
+long pidfd_new(struct task *t, int flags, struct file **out)
+{
+	return file_new_anonymous(&(struct anonymous_file){ t->account, t->cred, &pidfd_ops,
+							    .flags = O_RDWR | flags,
+							    .name = "anon_inode:[pidfd]" },
+				  out);
+}
+
+void pidfd_bind(struct file *file, struct pid *pid)
+{
+	file->private = pid_get(pid);
+}
+
+long pidfd_get_pid(struct task *t, int fd, struct pid **out)
+{
+	OWNED(file) file = fd_get(t->fds, fd);
+	if (!file || file->ops != &pidfd_ops)
+		return -EBADF;
+	*out = pid_get(file->private);
+	return file->flags;
+}
+
+static long bind_to_process(struct task *t, struct file *file, pid_t number)
+{
+	GUARD(&tasks_lock);
+	const struct task *target = task_find_locked(t, number);
+	if (!target)
+		return -ESRCH;
+	if (target->pid != target->process->pid)
+		return -EINVAL;
+	pidfd_bind(file, target->pid);
+	return 0;
+}
+
+long sys_pidfd_open(struct task *t, pid_t number, unsigned flags)
+{
+	if ((flags & ~O_NONBLOCK) || number <= 0)
+		return -EINVAL;
+	OWNED(file) file = NULL;
+	TRY(pidfd_new(t, (int)flags, &file));
+	TRY(bind_to_process(t, file, number));
+	return fd_install(t, file, true);
+}
+
+static long descriptors_of(struct task *t, const struct pid *pid, struct fdtable **out)
+{
+	GUARD(&tasks_lock);
+	if (!pid->task || !pid->task->fds)
+		return -ESRCH;
+	if (!task_may_inspect_locked(t, pid->task, false))
+		return -EPERM;
+	*out = fdtable_get(pid->task->fds);
+	return 0;
+}
+
+long sys_pidfd_getfd(struct task *t, int pidfd, int fd, unsigned flags)
+{
+	if (flags)
+		return -EINVAL;
+	OWNED(pid) pid = NULL;
+	TRY(pidfd_get_pid(t, pidfd, &pid));
+	OWNED(fdtable) fds = NULL;
+	TRY(descriptors_of(t, pid, &fds));
+	OWNED(file) file = fd_get_any(fds, fd, NULL);
+	return file ? fd_install(t, file, true) : -EBADF;
+}

@@ -1,0 +1,89 @@
+// A task's main loop: run the guest, serve what stopped it, take signals.
+
+#include "sentry/file/sigio.h"
+#include "sentry/mm/copy.h"
+#include "sentry/mm/map.h"
+#include "sentry/mm/patch.h"
+#include "sentry/signal/deliver.h"
+#include "sentry/syscall/dispatch.h"
+#include "sentry/task/life.h"
+
+static _Thread_local struct task *current;
+
+struct task *task_current(void)
+{
+	return current;
+}
+
+// Gives whether signals need a look even if none is pending.
+static bool serve_syscall(struct task *t, bool patchable)
+{
+	uint64_t rip = t->regs.rip;
+	const struct mm *mm = t->mm;
+	t->syscall_nr = (int)t->regs.orig_rax;
+	long result = syscall_dispatch(t);
+	t->regs.rax = (uint64_t)result;
+	sigio_flush();
+	// Not after sigreturn or exec, which left the site behind.
+	if (patchable && t->syscall_nr >= 0 && t->mm == mm && !t->waiter.killed)
+		patches_count_trap(t, rip);
+	return t->signals.restore_mask || is_restart(result);
+}
+
+static void serve_fault(struct task *t, const struct event *fault)
+{
+	bool unmapped = fault->signal == SIGSEGV && fault->code == SEGV_MAPERR;
+	if (unmapped && mm_grow_stack(t, fault->address))
+		return;
+	siginfo_t info = { .si_signo = signal_is_valid(fault->signal) ? fault->signal : SIGSEGV,
+			   .si_code = fault->code };
+	info.si_addr = (void *)fault->address;
+	t->signals.fault_trap = fault->trap;
+	t->signals.fault_error = fault->error;
+	t->signals.fault_address =
+		fault->signal == SIGSEGV || fault->signal == SIGBUS ? fault->address : 0;
+	signal_force(t, &info);
+}
+
+static bool serve_event(struct task *t, const struct event *event)
+{
+	switch (event->kind) {
+	case EVENT_SYSCALL:
+		return serve_syscall(t, event->patchable);
+	case EVENT_FOREIGN_SYSCALL:
+		t->regs.rax = -ENOSYS;
+		return false;
+	case EVENT_FAULT:
+		serve_fault(t, event);
+		return false;
+	default:
+		return true;
+	}
+}
+
+static void start_clone(struct task *t)
+{
+	pid_t tid = pid_number(t->pid, task_pid_ns(t));
+	if (guest_thread_attach(t->thread, &t->waiter) < 0)
+		t->waiter.killed = true;
+	else if (!gaddr_is_null(t->set_child_tid))
+		IGNORE(copy_out(t, t->set_child_tid, &tid, sizeof tid));
+}
+
+void task_run(struct task *t)
+{
+	current = t;
+	waiter_set_current(&t->waiter);
+	if (t->thread)
+		start_clone(t);
+	else
+		launch_run_program(t);
+	while (!t->waiter.killed) {
+		t->syscall_nr = -1;
+		struct event event = guest_thread_run(t->thread, &t->regs);
+		if (serve_event(t, &event) || t->waiter.interrupted)
+			signals_handle(t);
+	}
+	task_exit(t);
+	current = NULL;
+}

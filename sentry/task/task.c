@@ -1,0 +1,235 @@
+// Tasks and processes as objects: making them, linking them, and what others may ask of them.
+
+#include "sentry/file/fdtable.h"
+#include "sentry/ipc/hooks.h"
+#include "sentry/mm/mm.h"
+#include "sentry/signal/deliver.h"
+#include "sentry/syscall/dispatch.h"
+#include "sentry/task/life.h"
+#include "sentry/time/timers.h"
+#include "sentry/time/timespec.h"
+
+// Roughly what a task costs outside the heap: two host threads, their stacks and a slot.
+enum { TASK_OVERHEAD = 64 << 10 };
+
+struct mutex tasks_lock = MUTEX_INIT(RANK_TASKS);
+struct task_totals task_totals;
+
+static void on_sleep(struct waiter *waiter, bool asleep)
+{
+	struct task *t = container_of(waiter, struct task, waiter);
+	t->asleep = asleep;
+	if (t->thread)
+		guest_thread_set_asleep(t->thread, asleep);
+	if (asleep)
+		t->sleeps++;
+	else
+		process_timers_wake(t->process);
+}
+
+struct task *task_new(struct account *account)
+{
+	if (account_charge(account, TASK_OVERHEAD) < 0)
+		return NULL;
+	struct task *t = NEW(account, struct task);
+	if (!t) {
+		account_refund(account, TASK_OVERHEAD);
+		return NULL;
+	}
+	ref_init(&t->ref);
+	t->account = account;
+	t->waiter.on_sleep = on_sleep;
+	t->started_at = clock_read(CLOCK_BOOTTIME);
+	t->syscall_nr = -1;
+	return t;
+}
+
+void task_put(struct task *t)
+{
+	if (!ref_put(&t->ref))
+		return;
+	if (t->sem_undo)
+		sem_undo_release(t);
+	guest_thread_putp(&t->thread);
+	mm_putp(&t->mm);
+	fdtable_putp(&t->fds);
+	fs_context_putp(&t->fs);
+	namespaces_putp(&t->ns);
+	cred_putp(&t->cred);
+	pid_putp(&t->pid);
+	process_putp(&t->process);
+	account_refund(t->account, TASK_OVERHEAD);
+	mem_free(t);
+}
+
+struct process *process_new(struct account *account, struct signal_actions *actions)
+{
+	struct process *process = NEW(account, struct process);
+	if (!process)
+		return NULL;
+	ref_init(&process->ref);
+	process->started_at = clock_read(CLOCK_BOOTTIME);
+	waitq_init(&process->child_changed);
+	waitq_init(&process->signal_queued);
+	process->signals.actions = signal_actions_get(actions);
+	process->exit_signal = SIGCHLD;
+	return process;
+}
+
+void process_put(struct process *process)
+{
+	if (!ref_put(&process->ref))
+		return;
+	signal_actions_put(process->signals.actions);
+	pid_putp(&process->pid);
+	mem_free(process->first_program);
+	mem_free(process);
+}
+
+long task_link_locked(struct task *t, struct pid_ns *ns)
+{
+	struct process *process = t->process;
+	if (task_totals.alive >= TASKS_MAX)
+		return -EAGAIN;
+	TRY(pid_new_locked(t->account, ns, &t->pid));
+	t->pid->task = task_get(t);
+	list_append(&process->threads, &t->thread_node);
+	process->thread_count++;
+	if (!process->leader) {
+		process->leader = t;
+		process->pid = pid_get(t->pid);
+		if (pid_number(t->pid, ns) == 1)
+			ns->init = process;
+	}
+	task_totals.alive++;
+	task_totals.forks++;
+	return 0;
+}
+
+void task_unlink_locked(struct task *t)
+{
+	t->pid->task = NULL;
+	pid_retire_locked(t->pid);
+	task_totals.alive--;
+	task_put(t);
+}
+
+void process_set_parent_locked(struct process *process, struct process *parent)
+{
+	if (process->parent)
+		list_remove(&process->parent->children, &process->sibling_node);
+	process->parent = parent;
+	if (parent)
+		list_append(&parent->children, &process->sibling_node);
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+		task_publish_locked(thread);
+}
+
+void task_publish_locked(struct task *t)
+{
+	if (!t->thread)
+		return;
+	struct answers *answers = guest_thread_answers(t->thread);
+	const struct process *process = t->process;
+	const struct pid_ns *ns = task_pid_ns(t);
+	const struct cred *cred = t->cred;
+	answers->pid = pid_number(process->pid, ns);
+	answers->tid = pid_number(t->pid, ns);
+	answers->parent = process->parent ? pid_number(process->parent->pid, ns) : 0;
+	answers->uid = cred_show_uid(cred, cred->uid);
+	answers->euid = cred_show_uid(cred, cred->euid);
+	answers->gid = cred_show_gid(cred, cred->gid);
+	answers->egid = cred_show_gid(cred, cred->egid);
+	// In a new user namespace, ids change their look when its maps are written.
+	bool ids_settled = cred->user_ns->uids.count && cred->user_ns->gids.count;
+	answers->enabled = ids_settled && !t->must_see_syscalls && !syscall_trace_is_enabled();
+}
+
+struct task *task_find_locked(struct task *t, pid_t number)
+{
+	struct pid *pid = number ? pid_find_locked(task_pid_ns(t), number) : t->pid;
+	return pid ? pid->task : NULL;
+}
+
+struct task *task_find(struct task *t, pid_t number)
+{
+	GUARD(&tasks_lock);
+	struct task *found = task_find_locked(t, number);
+	return found ? task_get(found) : NULL;
+}
+
+void task_set_cred(struct task *t, struct cred *cred)
+{
+	OWNED(cred) old = t->cred;
+	GUARD(&tasks_lock);
+	bool gains = cred->user_ns == old->user_ns && (cred->permitted & ~old->permitted);
+	if (old->euid != cred->euid || old->egid != cred->egid || old->fsuid != cred->fsuid ||
+	    old->fsgid != cred->fsgid || gains) {
+		if (t->mm)
+			t->mm->dumpable = 0;
+		t->parent_death_signal = 0;
+	}
+	t->cred = cred;
+	task_publish_locked(t);
+}
+
+bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids)
+{
+	const struct cred *own = t->cred, *other = target->cred;
+	if (t->process == target->process || cred_capable_in(own, other->user_ns, CAP_SYS_PTRACE))
+		return true;
+	uid_t uid = by_fs_ids ? own->fsuid : own->uid;
+	gid_t gid = by_fs_ids ? own->fsgid : own->gid;
+	uint64_t capabilities = by_fs_ids ? own->effective : own->permitted;
+	return uid == other->uid && uid == other->euid && uid == other->suid && gid == other->gid &&
+	       gid == other->egid && gid == other->sgid && own->user_ns == other->user_ns &&
+	       !(other->permitted & ~capabilities) && (!target->mm || target->mm->dumpable);
+}
+
+char task_state_locked(const struct task *t)
+{
+	if (t->exited)
+		return 'Z';
+	if (t->signals.stopped)
+		return 'T';
+	return t->asleep || (t->thread && guest_thread_is_parked(t->thread)) ? 'S' : 'R';
+}
+
+void usage_add(struct usage *sum, struct usage more)
+{
+	sum->user_ns += more.user_ns;
+	sum->system_ns += more.system_ns;
+	sum->sleeps += more.sleeps;
+	sum->peak_rss = MAX(sum->peak_rss, more.peak_rss);
+}
+
+struct usage task_usage_locked(const struct task *t)
+{
+	struct usage usage = { 0 };
+	if (t->thread)
+		guest_thread_cpu_time(t->thread, &usage.user_ns, &usage.system_ns);
+	usage_add(&usage, t->past_usage);
+	usage.sleeps = t->sleeps;
+	return usage;
+}
+
+struct usage process_usage_locked(const struct process *process)
+{
+	struct usage usage = process->exited_usage;
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+		usage_add(&usage, task_usage_locked(thread));
+	return usage;
+}
+
+struct rusage usage_to_rusage(struct usage usage)
+{
+	return (struct rusage){ .ru_utime = timeval_of(usage.user_ns),
+				.ru_stime = timeval_of(usage.system_ns),
+				.ru_maxrss = (long)(usage.peak_rss >> 10),
+				.ru_nvcsw = (long)usage.sleeps };
+}
+
+struct task_totals task_totals_locked(void)
+{
+	return task_totals;
+}
