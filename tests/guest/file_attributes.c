@@ -1,0 +1,169 @@
+// Modes, owners, times and extended attributes.
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+#include <utime.h>
+
+#include "tests/support/guest.h"
+
+enum { NOBODY = 65534, NR_FCHMODAT2 = 452 };
+
+static struct stat status_of(const char *path)
+{
+	struct stat status;
+	assert_ok(syscall(SYS_lstat, path, &status));
+	return status;
+}
+
+static void every_form_of_stat_agrees(void **state)
+{
+	struct stat followed;
+	struct statx extended;
+	write_file("file", "12345");
+	assert_ok(symlink("file", "link"));
+	assert_ok(syscall(SYS_stat, "link", &followed));
+	assert_int_equal(followed.st_size, 5);
+	assert_int_equal(status_of("link").st_size, 4);
+	assert_ok(statx(AT_FDCWD, "link", 0, STATX_BASIC_STATS, &extended));
+	assert_int_equal(extended.stx_mask & STATX_BASIC_STATS, STATX_BASIC_STATS);
+	assert_int_equal(extended.stx_ino, followed.st_ino);
+	assert_int_equal(extended.stx_mode, followed.st_mode);
+	assert_int_equal(extended.stx_mtime.tv_nsec, followed.st_mtim.tv_nsec);
+	assert_false(extended.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+	assert_ok(statx(AT_FDCWD, "/proc", 0, 0, &extended));
+	assert_true(extended.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+	assert_errno(fstatat(AT_FDCWD, "file", &followed, 1), EINVAL);
+	assert_errno(syscall(SYS_stat, "file", 1), EFAULT);
+}
+
+static void statfs_names_the_filesystem(void **state)
+{
+	struct statfs status;
+	int ends[2];
+	assert_ok(statfs("/dev/shm", &status));
+	assert_int_equal(status.f_type, TMPFS_MAGIC);
+	assert_true(status.f_bavail > 0 && status.f_bavail <= status.f_blocks);
+	assert_ok(pipe(ends));
+	assert_ok(fstatfs(ends[0], &status));
+	assert_int_equal(status.f_type, PIPEFS_MAGIC);
+	assert_ok(close_range((unsigned)ends[0], (unsigned)ends[1], 0));
+}
+
+static void the_mode_changes_through_every_call(void **state)
+{
+	int fd = (int)assert_ok(creat("file", 0600));
+	assert_ok(symlink("file", "link"));
+	assert_ok(chmod("link", 0640));
+	assert_int_equal(status_of("file").st_mode, S_IFREG | 0640);
+	assert_ok(fchmod(fd, 0604));
+	assert_int_equal(status_of("file").st_mode, S_IFREG | 0604);
+	assert_ok(fchmodat(AT_FDCWD, "file", 0700, 0));
+	assert_int_equal(status_of("file").st_mode, S_IFREG | 0700);
+	assert_ok(close(fd));
+	if (syscall(NR_FCHMODAT2, AT_FDCWD, "file", 0600, 0) < 0 && errno == ENOSYS)
+		skip_because("fchmodat2 needs Linux 6.6");
+	assert_errno(syscall(NR_FCHMODAT2, AT_FDCWD, "link", 0600, AT_SYMLINK_NOFOLLOW),
+		     EOPNOTSUPP);
+}
+
+static void write_as_nobody(void)
+{
+	assert_ok(setuid(NOBODY));
+	assert_int_equal(write((int)assert_ok(open("file", O_WRONLY)), "x", 1), 1);
+}
+
+static void set_id_bits_go_with_a_new_owner_or_new_contents(void **state)
+{
+	skip_unless_root();
+	assert_ok(chmod(".", 0755));
+	int fd = (int)assert_ok(creat("file", 0600));
+	assert_ok(fchmod(fd, 06777));
+	assert_ok(fchown(fd, 1, 2));
+	assert_int_equal(status_of("file").st_mode, S_IFREG | 0777);
+	assert_ok(symlink("file", "link"));
+	assert_ok(lchown("link", 3, 4));
+	assert_ok(fchownat(AT_FDCWD, "link", (uid_t)-1, 5, 0));
+	assert_int_equal(status_of("link").st_gid, 4);
+	assert_int_equal(status_of("file").st_uid, 1);
+	assert_int_equal(status_of("file").st_gid, 5);
+	assert_ok(fchmod(fd, 06777));
+	assert_in_child(write_as_nobody);
+	assert_int_equal(status_of("file").st_mode, S_IFREG | 0777);
+	assert_ok(close(fd));
+}
+
+static void a_setgid_directory_passes_on_its_group(void **state)
+{
+	skip_unless_root();
+	assert_ok(chown(".", (uid_t)-1, 7));
+	assert_ok(chmod(".", 02755));
+	assert_ok(mkdir("dir", 0700));
+	write_file("dir/file", "");
+	assert_int_equal(status_of("dir").st_mode, S_IFDIR | 02700);
+	assert_int_equal(status_of("dir/file").st_gid, 7);
+}
+
+static void times_are_set_and_then_move_with_use(void **state)
+{
+	int fd = (int)assert_ok(open("file", O_CREAT | O_RDWR, 0600));
+	assert_ok(syscall(SYS_utime, "file", &(struct utimbuf){ 1, 2 }));
+	assert_int_equal(status_of("file").st_atime, 1);
+	assert_ok(syscall(SYS_utimes, "file", (struct timeval[]){ { 3, 0 }, { 4, 5 } }));
+	assert_int_equal(status_of("file").st_mtim.tv_nsec, 5000);
+	assert_ok(futimens(fd, (struct timespec[]){ { 6, 7 }, { 0, UTIME_OMIT } }));
+	assert_int_equal(status_of("file").st_atim.tv_nsec, 7);
+	assert_int_equal(status_of("file").st_mtime, 4);
+	assert_errno(futimens(fd, (struct timespec[]){ { 0, -1 }, { 0, 0 } }), EINVAL);
+	assert_int_equal(write(fd, "x", 1), 1);
+	assert_true(status_of("file").st_mtime > 4);
+	assert_ok(syscall(SYS_futimesat, AT_FDCWD, ".", (struct timeval[]){ { 1, 0 }, { 1, 0 } }));
+	assert_int_equal(status_of(".").st_mtime, 1);
+	assert_ok(unlink("file"));
+	assert_true(status_of(".").st_mtime > 1);
+	assert_ok(close(fd));
+}
+
+static void extended_attributes_are_kept(void **state)
+{
+	char bytes[64];
+	int fd = (int)assert_ok(creat("file", 0600));
+	assert_ok(symlink("file", "link"));
+	if (setxattr("link", "user.one", "first", 5, XATTR_CREATE) < 0 && errno == EOPNOTSUPP)
+		skip_because("the host's filesystem has no user attributes");
+	assert_errno(fsetxattr(fd, "user.one", "", 0, XATTR_CREATE), EEXIST);
+	assert_errno(fsetxattr(fd, "user.two", "", 0, XATTR_REPLACE), ENODATA);
+	assert_errno(lsetxattr("link", "user.one", "", 0, 0), EPERM);
+	assert_errno(setxattr("file", "unknown.one", "", 0, 0), EOPNOTSUPP);
+	assert_errno(setxattr("file", "", "", 0, 0), ERANGE);
+	assert_int_equal(getxattr("file", "user.one", NULL, 0), 5);
+	assert_errno(lgetxattr("file", "user.one", bytes, 4), ERANGE);
+	assert_int_equal(fgetxattr(fd, "user.one", bytes, sizeof bytes), 5);
+	assert_memory_equal(bytes, "first", 5);
+	assert_int_equal(listxattr("link", bytes, sizeof bytes), sizeof "user.one");
+	assert_string_equal(bytes, "user.one");
+	assert_int_equal(llistxattr("link", NULL, 0), 0);
+	assert_errno(flistxattr(fd, bytes, 1), ERANGE);
+	assert_ok(removexattr("file", "user.one"));
+	assert_errno(lremovexattr("file", "user.one"), ENODATA);
+	assert_errno(fremovexattr(fd, "user.one"), ENODATA);
+	assert_ok(close(fd));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST_ON_EACH_FS(every_form_of_stat_agrees),
+		cmocka_unit_test(statfs_names_the_filesystem),
+		TEST_ON_EACH_FS(the_mode_changes_through_every_call),
+		TEST_ON_EACH_FS(set_id_bits_go_with_a_new_owner_or_new_contents),
+		TEST_ON_EACH_FS(a_setgid_directory_passes_on_its_group),
+		TEST_ON_EACH_FS(times_are_set_and_then_move_with_use),
+		TEST_ON_EACH_FS(extended_attributes_are_kept),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,123 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tests/support/guest.h"
+
+// Reads one event, whose name is at most 15 bytes. Gives its cookie.
+static uint32_t assert_event(int fd, long watch, uint32_t mask, const char *name)
+{
+	struct inotify_event events[2];
+	size_t size = name ? sizeof events : sizeof events[0];
+	assert_int_equal(read(fd, events, size), size);
+	assert_int_equal(events->wd, watch);
+	assert_int_equal(events->mask, mask);
+	if (name)
+		assert_string_equal(events->name, name);
+	return events->cookie;
+}
+
+static void assert_no_more(int fd)
+{
+	char bytes[64];
+	assert_errno(read(fd, bytes, sizeof bytes), EAGAIN);
+	assert_ok(close(fd));
+}
+
+static int instance_new(void)
+{
+	return (int)assert_ok(inotify_init1(IN_NONBLOCK));
+}
+
+static void a_directory_reports_the_life_of_its_entries(void **state)
+{
+	int fd = instance_new();
+	long watch = assert_ok(inotify_add_watch(fd, ".", IN_ALL_EVENTS));
+	write_file("file", "text");
+	assert_ok(chmod("file", 0600));
+	assert_ok(rename("file", "moved"));
+	assert_ok(unlink("moved"));
+	assert_ok(mkdir("dir", 0700));
+	assert_event(fd, watch, IN_CREATE, "file");
+	assert_event(fd, watch, IN_OPEN, "file");
+	assert_event(fd, watch, IN_MODIFY, "file");
+	assert_event(fd, watch, IN_CLOSE_WRITE, "file");
+	assert_event(fd, watch, IN_ATTRIB, "file");
+	uint32_t cookie = assert_event(fd, watch, IN_MOVED_FROM, "file");
+	assert_int_equal(assert_event(fd, watch, IN_MOVED_TO, "moved"), cookie);
+	assert_event(fd, watch, IN_DELETE, "moved");
+	assert_event(fd, watch, IN_CREATE | IN_ISDIR, "dir");
+	assert_no_more(fd);
+}
+
+static void a_file_is_deleted_when_its_last_opener_goes(void **state)
+{
+	int fd = instance_new();
+	int file = (int)assert_ok(creat("file", 0600));
+	long watch = assert_ok(inotify_add_watch(fd, "file", IN_DELETE_SELF | IN_MOVE_SELF));
+	assert_int_equal(inotify_add_watch(fd, "file", IN_MODIFY | IN_MASK_ADD), watch);
+	assert_ok(rename("file", "moved"));
+	assert_ok(unlink("moved"));
+	assert_int_equal(write(file, "x", 1), 1);
+	assert_int_equal(write(file, "x", 1), 1);
+	assert_ok(close(file));
+	assert_event(fd, watch, IN_MOVE_SELF, NULL);
+	assert_event(fd, watch, IN_MODIFY, NULL);
+	assert_event(fd, watch, IN_DELETE_SELF, NULL);
+	assert_event(fd, watch, IN_IGNORED, NULL);
+	assert_errno(inotify_rm_watch(fd, (int)watch), EINVAL);
+	assert_no_more(fd);
+}
+
+static void a_watch_gets_only_what_it_asks_for(void **state)
+{
+	char small[8];
+	int queued;
+	int fd = (int)assert_ok(inotify_init());
+	assert_ok(ioctl(fd, FIONBIO, &(int){ 1 }));
+	write_file("file", "");
+	assert_errno(inotify_add_watch(fd, "file", IN_OPEN | IN_ONLYDIR), ENOTDIR);
+	assert_errno(inotify_add_watch(fd, "file", 0), EINVAL);
+	long once = assert_ok(inotify_add_watch(fd, "file", IN_CLOSE_WRITE | IN_ONESHOT));
+	long silent = assert_ok(inotify_add_watch(fd, ".", IN_DELETE));
+	assert_errno(inotify_add_watch(fd, ".", IN_OPEN | IN_MASK_CREATE), EEXIST);
+	write_file("file", "one");
+	write_file("file", "two");
+	assert_ok(inotify_rm_watch(fd, (int)silent));
+	assert_ok(ioctl(fd, FIONREAD, &queued));
+	assert_int_equal(queued, 3 * sizeof(struct inotify_event));
+	assert_errno(read(fd, small, sizeof small), EINVAL);
+	assert_event(fd, once, IN_CLOSE_WRITE, NULL);
+	assert_event(fd, once, IN_IGNORED, NULL);
+	assert_event(fd, silent, IN_IGNORED, NULL);
+	assert_no_more(fd);
+}
+
+static void a_full_queue_ends_in_an_overflow(void **state)
+{
+	long limit = strtol(read_file("/proc/sys/fs/inotify/max_queued_events"), NULL, 10);
+	int fd = instance_new();
+	write_file("file", "");
+	long watch = assert_ok(inotify_add_watch(fd, "file", IN_OPEN | IN_CLOSE));
+	for (long i = 0; i < limit / 2 + 5; i++)
+		assert_ok(close(open("file", O_RDONLY)));
+	for (long i = 0; i < limit; i++)
+		assert_event(fd, watch, i % 2 ? IN_CLOSE_NOWRITE : IN_OPEN, NULL);
+	assert_event(fd, -1, IN_Q_OVERFLOW, NULL);
+	assert_no_more(fd);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST_ON_EACH_FS(a_directory_reports_the_life_of_its_entries),
+		TEST_ON_EACH_FS(a_file_is_deleted_when_its_last_opener_goes),
+		TEST_ON_EACH_FS(a_watch_gets_only_what_it_asks_for),
+		TEST_IN_TMP(a_full_queue_ends_in_an_overflow),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

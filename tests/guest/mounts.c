@@ -1,0 +1,217 @@
+// Mounts and roots. Each case runs in user and mount namespaces of its own.
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tests/support/guest.h"
+
+static void enter_namespaces(void)
+{
+	char uid_map[32];
+	char gid_map[32];
+	(void)snprintf(uid_map, sizeof uid_map, "0 %u 1", geteuid());
+	(void)snprintf(gid_map, sizeof gid_map, "0 %u 1", getegid());
+	if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
+		skip_because("user namespaces are not available");
+	write_file("/proc/self/setgroups", "deny");
+	write_file("/proc/self/uid_map", uid_map);
+	write_file("/proc/self/gid_map", gid_map);
+	assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+}
+
+static void mount_tmpfs(const char *path, unsigned long flags, const char *options)
+{
+	assert_ok(mkdir(path, 0755));
+	assert_ok(mount("scratch", path, "tmpfs", flags, options));
+}
+
+// Defines a test whose body runs in a child, in new namespaces.
+#define ISOLATED(name)                         \
+	static void name##_body(void);         \
+	static void name##_child(void)         \
+	{                                      \
+		enter_namespaces();            \
+		name##_body();                 \
+	}                                      \
+	static void name(void **state)         \
+	{                                      \
+		assert_in_child(name##_child); \
+	}                                      \
+	static void name##_body(void)
+
+ISOLATED(a_mount_covers_its_point_until_it_is_gone)
+{
+	assert_ok(mkdir("point", 0755));
+	write_file("point/covered", "");
+	assert_errno(mount("", "point", "nosuchfs", 0, NULL), ENODEV);
+	assert_errno(mount("", "point", "tmpfs", 0, "colour=red"), EINVAL);
+	assert_errno(mount("", "point/covered", "tmpfs", 0, NULL), ENOTDIR);
+	assert_errno(umount("point"), EINVAL);
+	assert_ok(mount("my source", "point", "tmpfs", MS_NOEXEC, NULL));
+	assert_non_null(strstr(read_file("/proc/self/mountinfo"),
+			       "/point rw,noexec,relatime - tmpfs my\\040source rw"));
+	assert_errno(access("point/covered", F_OK), ENOENT);
+	assert_errno(rmdir("point"), EBUSY);
+	int fd = (int)assert_ok(creat("point/../point/open", 0700));
+	assert_errno(access("point/open", X_OK), EACCES);
+	assert_errno(rename("point/open", "outside"), EXDEV);
+	assert_errno(umount("point"), EBUSY);
+	assert_ok(umount2("point", MNT_DETACH));
+	assert_int_equal(write(fd, "x", 1), 1);
+	assert_ok(access("point/covered", F_OK));
+}
+
+ISOLATED(a_tmpfs_keeps_to_its_size)
+{
+	static const char bytes[3 * 4096];
+	struct statvfs status;
+	struct stat root;
+	mount_tmpfs("small", 0, "size=8k,nr_inodes=2,mode=711");
+	assert_ok(stat("small", &root));
+	assert_int_equal(root.st_mode, S_IFDIR | 0711);
+	int fd = (int)assert_ok(creat("small/file", 0600));
+	assert_errno(creat("small/other", 0600), ENOSPC);
+	assert_int_equal(write(fd, bytes, sizeof bytes), 8192);
+	assert_errno(write(fd, bytes, 1), ENOSPC);
+	assert_ok(mount(NULL, "small", NULL, MS_REMOUNT, "size=16k"));
+	assert_int_equal(write(fd, bytes, 1), 1);
+	assert_ok(statvfs("small", &status));
+	assert_int_equal(status.f_blocks, 4);
+	assert_int_equal(status.f_bfree, 1);
+	uint64_t usage[4];
+	assert_ok(syscall(SYS_ustat, root.st_dev, usage));
+	assert_int_equal(usage[0], 1);
+}
+
+ISOLATED(a_read_only_bind_refuses_every_change)
+{
+	mount_tmpfs("source", 0, NULL);
+	mount_tmpfs("source/inner", 0, NULL);
+	write_file("source/file", "text");
+	write_file("source/inner/file", "inner");
+	assert_ok(mkdir("flat", 0755));
+	assert_ok(mkdir("deep", 0755));
+	assert_ok(mount("source", "flat", NULL, MS_BIND, NULL));
+	assert_ok(mount("source", "deep", NULL, MS_BIND | MS_REC, NULL));
+	assert_errno(access("flat/inner/file", F_OK), ENOENT);
+	assert_string_equal(read_file("deep/inner/file"), "inner");
+
+	int fd = (int)assert_ok(open("flat/file", O_WRONLY));
+	assert_errno(mount(NULL, "flat", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL), EBUSY);
+	assert_ok(close(fd));
+	assert_ok(mount(NULL, "flat", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY, NULL));
+	assert_errno(open("flat/file", O_WRONLY), EROFS);
+	assert_errno(open("flat/file", O_RDONLY | O_TRUNC), EROFS);
+	assert_errno(access("flat/file", W_OK), EROFS);
+	assert_errno(creat("flat/new", 0600), EROFS);
+	assert_errno(mkdir("flat/file", 0700), EEXIST);
+	assert_errno(unlink("flat/missing"), EROFS);
+	assert_errno(rename("flat/file", "flat/new"), EROFS);
+	assert_errno(link("flat/file", "flat/new"), EROFS);
+	assert_errno(chmod("flat/file", 0600), EROFS);
+	assert_errno(truncate("flat/file", 0), EROFS);
+	write_file("source/file", "changed");
+	assert_string_equal(read_file("flat/file"), "changed");
+}
+
+ISOLATED(a_mount_moves_but_not_into_itself)
+{
+	mount_tmpfs("from", 0, NULL);
+	assert_ok(mkdir("from/below", 0755));
+	assert_ok(mkdir("to", 0755));
+	assert_errno(mount("from", "from/below", NULL, MS_MOVE, NULL), ELOOP);
+	assert_ok(mount("from", "to", NULL, MS_MOVE, NULL));
+	assert_ok(access("to/below", F_OK));
+	assert_errno(access("from/below", F_OK), ENOENT);
+}
+
+ISOLATED(a_bind_mount_cannot_be_left_through_a_rename)
+{
+	mount_tmpfs("fs", 0, NULL);
+	assert_ok(mkdir("fs/shown", 0755));
+	assert_ok(mkdir("fs/shown/dir", 0755));
+	assert_ok(mkdir("view", 0755));
+	assert_ok(mount("fs/shown", "view", NULL, MS_BIND, NULL));
+	int dir = (int)assert_ok(open("view/dir", O_PATH));
+	assert_ok(rename("fs/shown/dir", "fs/dir"));
+	assert_errno(openat(dir, "..", O_PATH), ENOENT);
+}
+
+static void in_a_less_privileged_namespace(void)
+{
+	enter_namespaces();
+	assert_errno(umount("outer"), EINVAL);
+	assert_errno(mount(NULL, "outer", NULL, MS_REMOUNT | MS_BIND, NULL), EPERM);
+	assert_ok(mkdir("view", 0755));
+	assert_errno(mount(".", "view", NULL, MS_BIND, NULL), EINVAL);
+	assert_ok(mount("", "outer", "tmpfs", 0, NULL));
+	write_file("outer/private", "");
+}
+
+ISOLATED(inherited_mounts_are_locked_and_new_ones_stay_private)
+{
+	mount_tmpfs("outer", MS_RDONLY, NULL);
+	assert_in_child(in_a_less_privileged_namespace);
+	assert_errno(access("outer/private", F_OK), ENOENT);
+}
+
+ISOLATED(chroot_hides_what_is_above)
+{
+	char text[4096];
+	assert_ok(mkdir("jail", 0755));
+	write_file("jail/file", "inside");
+	assert_ok(chroot("jail"));
+	assert_ok(syscall(SYS_getcwd, text, sizeof text));
+	assert_memory_equal(text, "(unreachable)/", 14);
+	assert_ok(chdir("/.."));
+	assert_string_equal(read_file("../file"), "inside");
+	assert_string_equal(getcwd(text, sizeof text), "/");
+}
+
+ISOLATED(pivot_root_swaps_the_roots)
+{
+	mount_tmpfs("new", 0, NULL);
+	write_file("new/file", "inside");
+	assert_errno(syscall(SYS_pivot_root, "new", "new/file"), ENOTDIR);
+	assert_ok(chdir("new"));
+	assert_ok(syscall(SYS_pivot_root, ".", "."));
+	assert_ok(umount2(".", MNT_DETACH));
+	assert_string_equal(read_file("/../file"), "inside");
+	assert_errno(access("/proc", F_OK), ENOENT);
+}
+
+static void filesystem_types_are_numbered(void **state)
+{
+	char name[64];
+	long count = syscall(SYS_sysfs, 3);
+	if (count < 0 && errno == ENOSYS)
+		skip_because("this kernel was built without sysfs(2)");
+	long index = assert_ok(syscall(SYS_sysfs, 1, "tmpfs"));
+	assert_true(index < count);
+	assert_ok(syscall(SYS_sysfs, 2, index, name));
+	assert_string_equal(name, "tmpfs");
+	assert_errno(syscall(SYS_sysfs, 2, count, name), EINVAL);
+	assert_int_equal(syscall(SYS_sync), 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST_ON_EACH_FS(a_mount_covers_its_point_until_it_is_gone),
+		TEST_IN_TMP(a_tmpfs_keeps_to_its_size),
+		TEST_IN_TMP(a_read_only_bind_refuses_every_change),
+		TEST_IN_TMP(a_mount_moves_but_not_into_itself),
+		TEST_IN_TMP(a_bind_mount_cannot_be_left_through_a_rename),
+		TEST_IN_TMP(inherited_mounts_are_locked_and_new_ones_stay_private),
+		TEST_ON_EACH_FS(chroot_hides_what_is_above),
+		TEST_IN_TMP(pivot_root_swaps_the_roots),
+		cmocka_unit_test(filesystem_types_are_numbered),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
