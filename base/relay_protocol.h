@@ -1,0 +1,49 @@
+// The relay: how the Sentry's netstack reaches the host's network through the gofer.
+//
+// Trust:   the gofer checks every request against its policy, and never passes a host network
+//          socket. Each side validates all that it reads.
+//
+// The control channel is a SOCK_SEQPACKET pair that carries struct relay_message. Each flow, a TCP
+// connection or a UDP association, is one more SOCK_SEQPACKET pair, which the gofer makes. A frame
+// on it is one byte of enum relay_frame and then at most RELAY_FRAME_MAX bytes of data. A full
+// pair is TCP's flow control, and drops UDP.
+//
+// Either side ends a flow by closing it. For TCP, closing without having sent RELAY_END is a reset;
+// what was sent before a close that follows RELAY_END must still be delivered.
+#pragma once
+
+#include "base/compiler.h"
+
+// The sandbox's side of the relay. The IPv6 addresses end in the same number, under fd00:2::/64.
+#define RELAY_GUEST_ADDRESS "10.0.2.15"
+#define RELAY_GATEWAY_ADDRESS "10.0.2.2" // the source of published connections
+#define RELAY_DNS_ADDRESS "10.0.2.3"	 // the gofer answers its port 53, UDP and TCP
+
+enum { RELAY_FRAME_MAX = 65536, RELAY_FLOWS_MAX = 4096 };
+
+enum relay_frame {
+	RELAY_DATA, // bytes of a stream, or one datagram
+	RELAY_END,  // TCP only: no more data in this direction
+};
+
+enum relay_operation {
+	// Sentry to gofer: connect to `address` and `port`. Answered once, in any order.
+	RELAY_OPEN = 1,
+	// The answers, with the request's `id`: the flow's descriptor, or an `error` such as
+	// ECONNREFUSED, ENETUNREACH, ETIMEDOUT or, for a denial, EACCES.
+	RELAY_OPENED,
+	RELAY_REFUSED,
+	// Gofer to Sentry, with a descriptor: a client has come for the guest's published `port`.
+	RELAY_INCOMING,
+};
+
+// In the host's byte order, but for the address.
+struct relay_message {
+	uint8_t operation;
+	uint8_t protocol; // IPPROTO_TCP or IPPROTO_UDP
+	uint16_t port;
+	int32_t error; // a positive errno
+	uint64_t id;
+	uint8_t address[16]; // IPv4 as ::ffff:a.b.c.d
+};
+_Static_assert(sizeof(struct relay_message) == 32, "no padding");
