@@ -35,3 +35,5 @@ sources += files('mm/attributes.c', 'mm/copy.c', 'mm/map.c', 'mm/mmap.c', 'mm/mr
 sources += files('signal/calls.c', 'signal/deliver.c', 'signal/frame.c', 'signal/kill.c', 'signal/send.c')
 sources += files('syscall/dispatch.c', 'syscall/trace.c')
 sources += files('task/clone.c', 'task/exec.c', 'task/exit.c', 'task/launch.c', 'task/pid.c', 'task/pidfd.c', 'task/run.c', 'task/self.c', 'task/session.c', 'task/task.c', 'task/wait.c', 'task/worker.c')
+sources += files('ipc/object.c', 'ipc/msg.c', 'ipc/sem.c', 'ipc/shm.c', 'ipc/mqueue.c', 'ipc/mqueue_directory.c', 'system/kcmp.c')
+sources += files('proc/config.c')

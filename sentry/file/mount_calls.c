@@ -1,9 +1,12 @@
 // mount, umount2 and pivot_root, and the types of filesystem that a guest can mount.
+#include "sentry/file/mount_calls.h"
+
 #include <linux/magic.h>
 #include <string.h>
 
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/file/guest_path.h"
+#include "sentry/ipc/mqueue.h"
 #include "sentry/mm/copy.h"
 #include "sentry/proc/proc.h"
 #include "sentry/syscall/handlers.h"
@@ -16,11 +19,14 @@ static const struct {
 	const char *name;
 	filesystem_maker *make;
 } types[] = {
-	{ "sysfs", sysfs_make },
-	{ "tmpfs", tmpfs_make },
-	{ "proc", procfs_make },
-	{ "cgroup2", cgroupfs_make },
+	{ "sysfs", sysfs_make },      { "tmpfs", tmpfs_make },	   { "proc", procfs_make },
+	{ "cgroup2", cgroupfs_make }, { "mqueue", mqueuefs_make },
 };
+
+const char *mountable_type_name(size_t index)
+{
+	return index < ARRAY_SIZE(types) ? types[index].name : NULL;
+}
 
 static long type_index(const char *name)
 {

@@ -1,6 +1,7 @@
 #include "sentry/ipc/namespace.h"
 
-#include "sentry/ipc/hooks.h"
+#include "fs/vfs/mount.h"
+#include "sentry/ipc/object.h"
 
 // Linux's.
 static const uint64_t default_limits[IPC_LIMITS] = {
@@ -38,15 +39,11 @@ void ipc_ns_put(struct ipc_ns *ns)
 {
 	if (!ref_put(&ns->ref))
 		return;
+	for (int kind = 0; kind < IPC_KINDS; kind++)
+		TREE_FOR_EACH(object, &ns->tables[kind].by_index, struct ipc_object, index_node)
+			ipc_object_put(object);
+	if (ns->queues)
+		mount_put(ns->queues);
 	user_ns_put(ns->owner);
 	mem_free(ns);
-}
-
-long sem_undo_share(struct task *t, struct task *child)
-{
-	return 0;
-}
-
-void sem_undo_release(struct task *t)
-{
 }

@@ -1,16 +1,11 @@
-// IPC namespaces, and what System V's three kinds of object have in common.
+// IPC namespaces.
 //
 // Locking: ipc_ns.lock covers the namespace and every System V object in it.
 #pragma once
 
-#include <sys/ipc.h>
-
 #include "base/cred.h"
 #include "base/tree.h"
 #include "base/wait.h"
-
-struct inode;
-struct task;
 
 enum ipc_kind { IPC_SEMAPHORES, IPC_MESSAGES, IPC_MEMORY, IPC_KINDS };
 
@@ -45,7 +40,8 @@ struct ipc_ns {
 	struct ref ref;
 	struct user_ns *owner;
 	_Atomic uint64_t limits[IPC_LIMITS];
-	struct mutex lock; // RANK_IPC; covers the rest
+	struct mount *_Atomic queues; // of POSIX message queues, from their first use on
+	struct mutex lock;	      // RANK_IPC; covers the rest
 	struct ipc_table tables[IPC_KINDS];
 };
 struct ipc_ns *ipc_ns_new(struct account *account, struct user_ns *owner);

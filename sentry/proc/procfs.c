@@ -2,6 +2,9 @@
 #include <linux/magic.h>
 #include <string.h>
 
+#include "fs/vfs/locks.h"
+#include "sentry/file/mount_calls.h"
+#include "sentry/ipc/object.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
@@ -155,18 +158,43 @@ static long show_loadavg(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+static long show_locks(const struct proc_view *view, struct text *out)
+{
+	locks_show(out);
+	return 0;
+}
+
+static long show_filesystems(const struct proc_view *view, struct text *out)
+{
+	const char *name;
+	for (size_t i = 0; (name = mountable_type_name(i)); i++)
+		text_printf(out, "nodev\t%s\n", name);
+	return 0;
+}
+
+static long show_ipc_objects(const struct proc_view *view, struct text *out)
+{
+	static void (*const shows[IPC_KINDS])(struct task *, struct text *) = {
+		[IPC_SEMAPHORES] = sem_show_all,
+		[IPC_MESSAGES] = msg_show_all,
+		[IPC_MEMORY] = shm_show_all,
+	};
+	shows[view->entry->argument](view->reader, out);
+	return 0;
+}
+
 static const struct proc_entry top_entries[] = {
 	PROC_TEXT("cgroups", "#subsys_name\thierarchy\tnum_cgroups\tenabled\ncpuset\t0\t1\t1\n"
 			     "cpu\t0\t1\t1\ncpuacct\t0\t1\t1\nmemory\t0\t1\t1\npids\t0\t1\t1"),
 	PROC_TEXT("cmdline", ""),
+	PROC_FILE("config.gz", 0444, proc_show_config),
 	PROC_FILE("cpuinfo", 0444, show_cpuinfo),
 	PROC_TEXT("devices", "Character devices:\n  1 mem\n  5 /dev/tty\n  5 /dev/ptmx\n128 ptm\n"
 			     "136 pts\n\nBlock devices:"),
 	{ "diskstats", S_IFREG | 0444, .text = "" },
-	PROC_TEXT("filesystems", "nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tcgroup2\n"
-				 "nodev\tsockfs\nnodev\tpipefs\nnodev\tdevpts\nnodev\tmqueue\n"
-				 "nodev\toverlay"),
+	PROC_FILE("filesystems", 0444, show_filesystems),
 	PROC_FILE("loadavg", 0444, show_loadavg),
+	PROC_FILE("locks", 0444, show_locks),
 	PROC_FILE("meminfo", 0444, show_meminfo),
 	{ "modules", S_IFREG | 0444, .text = "" },
 	PROC_LINK("mounts", .text = "self/mounts"),
@@ -175,6 +203,9 @@ static const struct proc_entry top_entries[] = {
 	PROC_FILE("stat", 0444, show_stat),
 	PROC_TEXT("swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority"),
 	PROC_DIR_OF("sys", .children = proc_sysctls),
+	PROC_DIR("sysvipc", PROC_FILE("msg", 0444, show_ipc_objects, .argument = IPC_MESSAGES),
+		 PROC_FILE("sem", 0444, show_ipc_objects, .argument = IPC_SEMAPHORES),
+		 PROC_FILE("shm", 0444, show_ipc_objects, .argument = IPC_MEMORY)),
 	PROC_LINK("thread-self", .show = show_thread_self),
 	PROC_DIR("tty", PROC_TEXT("drivers",
 				  "/dev/tty             /dev/tty        5       0 system:/dev/tty\n"

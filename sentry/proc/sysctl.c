@@ -1,8 +1,12 @@
 // /proc/sys. What belongs to a namespace can be written; the rest states the Sentry's fixed rules.
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/host.h"
+#include "fs/pipe/pipe.h"
 #include "sentry/file/fdtable.h"
+#include "sentry/file/watches.h"
+#include "sentry/ipc/namespace.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/proc/tables.h"
 
@@ -59,8 +63,72 @@ static long show_boot_id(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+// kernel.sem holds four limits.
+static int ipc_limit_count(enum ipc_limit first)
+{
+	return first == LIMIT_SEMMSL ? LIMIT_SEMMNI - LIMIT_SEMMSL + 1 : 1;
+}
+
+static long show_ipc_limits(const struct proc_view *view, struct text *out)
+{
+	int first = view->entry->argument;
+	for (int i = 0; i < ipc_limit_count(first); i++)
+		text_printf(out, i ? "\t%lu" : "%lu", view->reader->ns->ipc->limits[first + i]);
+	text_printf(out, "\n");
+	return 0;
+}
+
+static long store_ipc_limits(const struct proc_view *view, const char *text)
+{
+	struct ipc_ns *ns = view->reader->ns->ipc;
+	if (view->opener->euid != id_to_global(&ns->owner->uids, 0) && view->opener->euid != 0)
+		return -EPERM;
+	int first = view->entry->argument;
+	uint64_t most = first == LIMIT_SHMMAX || first == LIMIT_SHMALL ? UINT64_MAX : INT32_MAX;
+	for (int i = 0; i < ipc_limit_count(first) && *text; i++) {
+		char *end;
+		uint64_t value = strtoull(text, &end, 0);
+		if (end == text || value > most || strchr(text, '-'))
+			return -EINVAL;
+		ns->limits[first + i] = value;
+		text = end + strspn(end, " \t\n");
+	}
+	return 0;
+}
+
+#define IPC_LIMIT(name, limit) \
+	PROC_FILE(name, 0644, show_ipc_limits, .store = store_ipc_limits, .argument = (limit))
+
+static long show_pipe_limit(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%u\n", pipe_max_size);
+	return 0;
+}
+
+static long store_pipe_limit(const struct proc_view *view, const char *text)
+{
+	long wanted;
+	TRY(proc_parse_number(text, &wanted));
+	if (wanted < 0 || wanted > INT32_MAX)
+		return -EINVAL;
+	unsigned size = ABI_PAGE;
+	while (size < wanted)
+		size *= 2;
+	pipe_max_size = size;
+	return 0;
+}
+
 static const struct proc_entry fs_entries[] = {
+	PROC_DIR("mqueue", IPC_LIMIT("msg_default", LIMIT_MQ_DEFAULT_MESSAGES),
+		 IPC_LIMIT("msg_max", LIMIT_MQ_MESSAGES),
+		 IPC_LIMIT("msgsize_default", LIMIT_MQ_DEFAULT_SIZE),
+		 IPC_LIMIT("msgsize_max", LIMIT_MQ_SIZE), IPC_LIMIT("queues_max", LIMIT_MQ_QUEUES)),
+	PROC_FILE("pipe-max-size", 0644, show_pipe_limit, .store = store_pipe_limit),
 	PROC_TEXT("file-max", "9223372036854775807"),
+	PROC_DIR("inotify", CONSTANT("max_queued_events", INOTIFY_QUEUE_MAX),
+		 CONSTANT("max_user_instances", FDS_MAX),
+		 CONSTANT("max_user_watches", INOTIFY_WATCHES_MAX)),
+	CONSTANT("lease-break-time", 45),
 	CONSTANT("nr_open", FDS_MAX),
 	CONSTANT("overflowgid", ID_OVERFLOW),
 	CONSTANT("overflowuid", ID_OVERFLOW),
@@ -75,6 +143,9 @@ static const struct proc_entry kernel_entries[] = {
 	PROC_TEXT("core_pattern", ""),
 	UTS_NAME("domainname", UTS_DOMAIN),
 	UTS_NAME("hostname", UTS_HOST),
+	IPC_LIMIT("msgmax", LIMIT_MSGMAX),
+	IPC_LIMIT("msgmnb", LIMIT_MSGMNB),
+	IPC_LIMIT("msgmni", LIMIT_MSGMNI),
 	CONSTANT("ngroups_max", ABI_NGROUPS_MAX),
 	PROC_TEXT("osrelease", KERNEL_RELEASE),
 	PROC_TEXT("ostype", "Linux"),
@@ -85,6 +156,10 @@ static const struct proc_entry kernel_entries[] = {
 		 CONSTANT("poolsize", 256), PROC_FILE("uuid", 0444, show_uuid)),
 	CONSTANT("randomize_va_space", 2),
 	CONSTANT("sched_rr_timeslice_ms", 100),
+	IPC_LIMIT("sem", LIMIT_SEMMSL),
+	IPC_LIMIT("shmall", LIMIT_SHMALL),
+	IPC_LIMIT("shmmax", LIMIT_SHMMAX),
+	IPC_LIMIT("shmmni", LIMIT_SHMMNI),
 	CONSTANT("tainted", 0),
 	CONSTANT("threads-max", TASKS_MAX),
 	PROC_TEXT("version", KERNEL_VERSION),

@@ -16,6 +16,9 @@ void proc_show_cpu_mask(struct text *out, const uint64_t *mask);
 
 typedef long proc_show(const struct proc_view *view, struct text *out);
 
+// config.c
+proc_show proc_show_config;
+
 // status.c
 proc_show proc_show_stat, proc_show_statm, proc_show_status, proc_show_limits, proc_show_io,
 	proc_show_schedstat, proc_show_smaps_rollup;

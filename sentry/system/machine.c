@@ -30,20 +30,22 @@ static void read_start(const char *directory, const char *name, char *out, size_
 	out[MAX(len, 0)] = 0;
 }
 
-static void lower_limit(const char *cgroup, const char *name, uint64_t *limit)
+// 0 for "max", and for a file that is not there.
+static int64_t read_number(const char *directory, const char *name)
 {
 	char text[32];
-	read_start(cgroup, name, text, sizeof text);
-	uint64_t value = strtoull(text, NULL, 10); // "max" gives 0
-	if (value && (!*limit || value < *limit))
-		*limit = value;
+	read_start(directory, name, text, sizeof text);
+	return strtoll(text, NULL, 10);
 }
 
-static void lower_cpu_quota(const char *cgroup)
+static void lower_limit(int64_t value, uint64_t *limit)
 {
-	char text[64], *rest;
-	read_start(cgroup, "cpu.max", text, sizeof text);
-	int64_t quota = strtoll(text, &rest, 10), period = strtoll(rest, NULL, 10);
+	if (value > 0 && (!*limit || (uint64_t)value < *limit))
+		*limit = (uint64_t)value;
+}
+
+static void lower_cpu_quota(int64_t quota, int64_t period)
+{
 	if (quota <= 0 || period <= 0)
 		return;
 	if (!machine.cpu_quota_us ||
@@ -54,19 +56,43 @@ static void lower_cpu_quota(const char *cgroup)
 	}
 }
 
-static void probe_cgroup(void)
+// `controllers` is empty for cgroup version 2.
+static void probe_cgroup(const char *cgroup, const char *controllers)
+{
+	if (!*controllers) {
+		char text[64], *rest;
+		read_start(cgroup, "cpu.max", text, sizeof text);
+		int64_t quota = strtoll(text, &rest, 10);
+		lower_cpu_quota(quota, strtoll(rest, NULL, 10));
+		lower_limit(read_number(cgroup, "memory.max"), &machine.memory_limit);
+	}
+	if (!*controllers || strcmp(controllers, "pids") == 0)
+		lower_limit(read_number(cgroup, "pids.max"), &machine.task_limit);
+	if (strcmp(controllers, "memory") == 0)
+		lower_limit(read_number(cgroup, "memory.limit_in_bytes"), &machine.memory_limit);
+	if (strcmp(controllers, "cpu") == 0 || strcmp(controllers, "cpu,cpuacct") == 0)
+		lower_cpu_quota(read_number(cgroup, "cpu.cfs_quota_us"),
+				read_number(cgroup, "cpu.cfs_period_us"));
+}
+
+// Each line is NUMBER:CONTROLLERS:PATH. An ancestor's limits hold too.
+static void probe_cgroups(void)
 {
 	char membership[PATH_MAX], cgroup[PATH_MAX + sizeof CGROUP_ROOT];
 	read_start("/proc/self", "cgroup", membership, sizeof membership);
-	if (strncmp(membership, "0::/", 4) != 0)
-		return;
-	membership[strcspn(membership, "\n")] = 0;
-	snprintf(cgroup, sizeof cgroup, CGROUP_ROOT "%s", membership[4] ? membership + 3 : "");
-	for (; strlen(cgroup) >= strlen(CGROUP_ROOT); *strrchr(cgroup, '/') = 0) {
-		lower_limit(cgroup, "memory.max", &machine.memory_limit);
-		lower_limit(cgroup, "pids.max", &machine.task_limit);
-		lower_cpu_quota(cgroup);
+	for (char *rest = membership, *line; (line = strsep(&rest, "\n"));) {
+		strsep(&line, ":");
+		const char *controllers = strsep(&line, ":");
+		if (!line || *line != '/')
+			continue;
+		size_t top =
+			(size_t)snprintf(cgroup, sizeof cgroup, CGROUP_ROOT "/%s", controllers);
+		snprintf(cgroup + top, sizeof cgroup - top, "%s", line[1] ? line : "");
+		for (; strlen(cgroup) >= top; *strrchr(cgroup, '/') = 0)
+			probe_cgroup(cgroup, controllers);
 	}
+	if (machine.memory_limit >= machine.memory)
+		machine.memory_limit = 0;
 }
 
 void machine_probe(void)
@@ -83,7 +109,7 @@ void machine_probe(void)
 	char *end = strstr(machine.cpuinfo, "\n\n");
 	if (end)
 		end[1] = 0;
-	probe_cgroup();
+	probe_cgroups();
 }
 
 uint64_t machine_memory(void)

@@ -1,0 +1,42 @@
+// /proc/config.gz: the options of Linux whose features picket has, for programs that look there.
+#include "sentry/proc/tables.h"
+
+#define HAS(option) "CONFIG_" #option "=y\n"
+
+// clang-format off
+static const char config[] =
+	"CONFIG_HZ=250\n"
+	HAS(64BIT) HAS(X86) HAS(X86_64) HAS(SMP) HAS(MMU) HAS(MULTIUSER) HAS(HIGH_RES_TIMERS)
+	HAS(BINFMT_ELF) HAS(BINFMT_SCRIPT) HAS(FUTEX) HAS(POSIX_TIMERS) HAS(KCMP)
+	HAS(SYSVIPC) HAS(POSIX_MQUEUE) HAS(SHMEM) HAS(MEMFD_CREATE)
+	HAS(EPOLL) HAS(EVENTFD) HAS(SIGNALFD) HAS(TIMERFD)
+	HAS(FILE_LOCKING) HAS(DNOTIFY) HAS(INOTIFY_USER)
+	HAS(NAMESPACES) HAS(UTS_NS) HAS(IPC_NS) HAS(USER_NS) HAS(PID_NS) HAS(NET_NS)
+	HAS(PROC_FS) HAS(PROC_SYSCTL) HAS(PROC_CHILDREN) HAS(SYSFS) HAS(TMPFS) HAS(TMPFS_XATTR)
+	HAS(TTY) HAS(UNIX98_PTYS) HAS(NET) HAS(UNIX) HAS(INET) HAS(IKCONFIG) HAS(IKCONFIG_PROC);
+// clang-format on
+
+static uint32_t crc32_of(const char *data, size_t len)
+{
+	const uint32_t polynomial = 0xedb88320;
+	uint32_t crc = UINT32_MAX;
+	for (size_t i = 0; i < len; i++) {
+		crc ^= (uint8_t)data[i];
+		for (int bit = 0; bit < 8; bit++)
+			crc = crc >> 1 ^ (crc & 1 ? polynomial : 0);
+	}
+	return ~crc;
+}
+
+// A gzip file of one block that is stored as it is.
+long proc_show_config(const struct proc_view *view, struct text *out)
+{
+	static const uint8_t header[] = { 0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3, 1 };
+	const uint16_t len = sizeof config - 1, block[] = { len, (uint16_t)~len };
+	const uint32_t trailer[] = { crc32_of(config, len), len };
+	text_append(out, header, sizeof header);
+	text_append(out, block, sizeof block);
+	text_append(out, config, len);
+	text_append(out, trailer, sizeof trailer);
+	return 0;
+}
