@@ -64,6 +64,7 @@ struct process {
 	struct pid *group, *session;
 	struct list_node group_node, session_node;
 	struct tty *terminal; // the controlling one, see sentry/tty
+	struct pid *last_foreground; // of a session leader whose terminal hung up
 	struct process_signals signals;
 	struct process_timers *timers; // these three are sentry/time's
 	struct list dozing_timers;

@@ -1,0 +1,20 @@
+// Terminals, as the rest of the Sentry sees them.
+//
+// process.terminal is weak: a terminal clears it, under tasks_lock, before it goes. So fork copies
+// it as the child joins its session, and setsid clears it.
+#pragma once
+
+#include "fs/vfs/path.h"
+#include "sentry/task/task.h"
+
+struct tty;
+
+// Takes uid, gid, mode, ptmxmode, max and newinstance. Every mount is a new instance.
+MUST_USE long devpts_make(const struct mount_request *request, struct inode **root);
+
+// By a process's last thread. If it led a session, the foreground job gets SIGHUP.
+void terminal_exit_locked(struct process *process);
+
+// For /proc: 0 and NULL if the process has no controlling terminal.
+dev_t terminal_device_locked(const struct process *process);
+struct pid *terminal_foreground_locked(const struct process *process);
