@@ -108,6 +108,7 @@ void waitq_remove(struct wait_entry *entry)
 void waitq_wake(struct waitq *queue, uint32_t events)
 {
 	GUARD(&queue->lock);
+	queue->wake_taken = false;
 	LIST_FOR_EACH(entry, &queue->entries, struct wait_entry, node) {
 		if (!(entry->events & events))
 			continue;

@@ -45,6 +45,7 @@ struct wait_entry {
 struct waitq {
 	struct mutex lock; // RANK_WAITQ
 	struct list entries;
+	bool wake_taken; // cleared by each wake; lets callbacks agree that only one acts on it
 };
 
 #define WAITQ_INIT                             \

@@ -129,8 +129,12 @@ static void file_changed(struct wait_entry *entry, uint32_t events)
 {
 	struct item *item = container_of(entry, struct item, entry);
 	uint32_t wanted = item->events;
-	if (events & wanted & ~MODE_BITS)
-		announce(item);
+	bool exclusive = wanted & EPOLLEXCLUSIVE;
+	if (!(events & wanted & ~MODE_BITS) || (exclusive && entry->queue->wake_taken))
+		return;
+	bool ended = events & (EPOLLHUP | EPOLLERR);
+	if (announce(item) && exclusive && !ended)
+		entry->queue->wake_taken = true;
 }
 
 static uint32_t item_poll(const struct item *item)
