@@ -14,15 +14,6 @@
 
 static const struct timespec no_wait = { 0 };
 
-static sigset_t block(int signal)
-{
-	sigset_t set;
-	sigemptyset(&set);
-	sigaddset(&set, signal);
-	assert_ok(sigprocmask(SIG_BLOCK, &set, NULL));
-	return set;
-}
-
 static void spin_until_pending(int signal)
 {
 	sigset_t pending;
@@ -173,13 +164,13 @@ static void use_cpu_timers(void)
 {
 	const int signals[] = { [ITIMER_VIRTUAL] = SIGVTALRM, [ITIMER_PROF] = SIGPROF };
 	for (int which = ITIMER_VIRTUAL; which <= ITIMER_PROF; which++) {
-		sigset_t set = block(signals[which]);
+		sigset_t set = block_signal(signals[which]);
 		assert_ok(setitimer(which, &(struct itimerval){ .it_value = { 0, 40000 } }, NULL));
 		sleep_ms(60);
 		assert_errno(sigtimedwait(&set, NULL, &no_wait), EAGAIN);
 		spin_until_pending(signals[which]);
 	}
-	block(SIGUSR1);
+	block_signal(SIGUSR1);
 	int64_t start = now_on(CLOCK_THREAD_CPUTIME_ID);
 	new_timer(CLOCK_THREAD_CPUTIME_ID, (struct sigevent){ .sigev_signo = SIGUSR1 }, 20 * MS, 0);
 	spin_until_pending(SIGUSR1);
@@ -219,7 +210,7 @@ static void a_thread_can_sleep_on_the_cpu_clock_of_another(void **state)
 
 static void exceed_cpu_limit(void)
 {
-	block(SIGXCPU);
+	block_signal(SIGXCPU);
 	assert_ok(setrlimit(RLIMIT_CPU, &(struct rlimit){ 0, 1 }));
 	spin_until_pending(SIGXCPU);
 	spin(NULL);
@@ -232,7 +223,7 @@ static void the_cpu_limit_warns_and_then_kills(void **state)
 
 static void overrun_a_timer(void)
 {
-	sigset_t set = block(SIGRTMIN);
+	sigset_t set = block_signal(SIGRTMIN);
 	struct sigevent event = { .sigev_signo = SIGRTMIN, .sigev_value.sival_int = 7 };
 	timer_t timer = new_timer(CLOCK_MONOTONIC, event, MS, MS);
 	sleep_ms(30);
@@ -254,7 +245,7 @@ static void a_periodic_timer_queues_one_signal_and_counts_the_rest(void **state)
 
 static void *take_own_timer(void *unused)
 {
-	sigset_t set = block(SIGUSR1);
+	sigset_t set = block_signal(SIGUSR1);
 	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGUSR1 };
 	event._sigev_un._tid = gettid();
 	new_timer(CLOCK_REALTIME, event, MS, MS);

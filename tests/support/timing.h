@@ -1,11 +1,13 @@
-// For guest tests of clocks and of calls that wait.
+// For guest tests of clocks, streams and calls that wait.
 #pragma once
 
 #include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <string.h>
 #include <sys/time.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "tests/support/guest.h"
 
@@ -53,4 +55,26 @@ static inline void await(int fd, short events)
 {
 	struct pollfd entry = { fd, events };
 	assert_int_equal(poll(&entry, 1, 10000), 1);
+}
+
+static inline void put_text(int fd, const char *text)
+{
+	assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+}
+
+// Asserts what one read gives.
+static inline void expect_text(int fd, const char *text)
+{
+	char got[256] = "";
+	assert_ok(read(fd, got, sizeof got - 1));
+	assert_string_equal(got, text);
+}
+
+static inline sigset_t block_signal(int signal)
+{
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, signal);
+	assert_ok(sigprocmask(SIG_BLOCK, &set, NULL));
+	return set;
 }
