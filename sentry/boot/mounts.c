@@ -9,6 +9,7 @@
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/path.h"
 #include "sentry/proc/proc.h"
+#include "sentry/tty/tty.h"
 
 struct builder {
 	struct container *container;
@@ -89,6 +90,7 @@ static long make_filesystem(struct container *container, const struct mount_spec
 	} makers[] = {
 		{ "tmpfs", tmpfs_make },
 		{ "sysfs", sysfs_make },
+		{ "devpts", devpts_make },
 		{ "cgroup2", cgroupfs_make },
 	};
 	if (spec->host)

@@ -11,6 +11,7 @@
 #include "sentry/proc/proc.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/tty/tty.h"
 
 #define ATIME_FLAGS (MS_NOATIME | MS_NODIRATIME | MS_RELATIME | MS_STRICTATIME)
 #define PROPAGATION_FLAGS (MS_SHARED | MS_PRIVATE | MS_SLAVE | MS_UNBINDABLE)
@@ -20,7 +21,7 @@ static const struct {
 	filesystem_maker *make;
 } types[] = {
 	{ "sysfs", sysfs_make },      { "tmpfs", tmpfs_make },	   { "proc", procfs_make },
-	{ "cgroup2", cgroupfs_make }, { "mqueue", mqueuefs_make },
+	{ "cgroup2", cgroupfs_make }, { "mqueue", mqueuefs_make }, { "devpts", devpts_make },
 };
 
 const char *mountable_type_name(size_t index)
