@@ -126,6 +126,7 @@ static void join_family_locked(struct task *t, struct process *process, uint64_t
 	process_set_parent_locked(process, flags & CLONE_PARENT ? creator->parent : creator);
 	process_set_group_locked(process, creator->group);
 	process_set_session_locked(process, creator->session);
+	process->terminal = creator->terminal;
 	for (int signal = 1; signal <= ABI_NSIG; signal++)
 		if (t->signals.sent_to_group & SIGBIT(signal))
 			signal_send_process_locked(

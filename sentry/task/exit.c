@@ -12,6 +12,7 @@
 #include "sentry/task/launch.h"
 #include "sentry/task/life.h"
 #include "sentry/time/timers.h"
+#include "sentry/tty/tty.h"
 
 // For the init of a pid namespace, which outlasts the others in it.
 static struct waitq some_process_ended = WAITQ_INIT;
@@ -206,6 +207,7 @@ static void end_process(struct process *process)
 		GUARD(&tasks_lock);
 		signal_queue_discard_locked(&process->signals.queue, ~(sigbits)0);
 		process->zombie = true;
+		terminal_exit_locked(process);
 		give_away_children_locked(process);
 		if (ties_group_to_session(process->parent, process))
 			hang_up_if_orphaned_locked(process->group);

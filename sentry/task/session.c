@@ -72,6 +72,7 @@ long sys_setsid(struct task *t)
 	GUARD(&tasks_lock);
 	if (process->session == process->pid || !list_is_empty(&process->pid->group))
 		return -EPERM;
+	process->terminal = NULL;
 	process_set_session_locked(process, process->pid);
 	process_set_group_locked(process, process->pid);
 	return pid_number(process->pid, task_pid_ns(t));
