@@ -31,6 +31,7 @@ static void count(struct mm *mm, const struct vma *vma, int sign)
 	uint64_t bytes = vma->kind == VMA_TRAMPOLINES ? 0 : sign * (vma->end - vma->start);
 	mm->vma_count += sign;
 	mm->mapped_bytes += bytes;
+	mm->peak_mapped_bytes = MAX(mm->peak_mapped_bytes, mm->mapped_bytes);
 	mm->locked_bytes += vma->locked ? bytes : 0;
 	mm->data_bytes += vma_is_data(vma) ? bytes : 0;
 }

@@ -52,7 +52,7 @@ struct mm {
 	bool changing;
 	struct tree vmas;
 	size_t vma_count;
-	uint64_t mapped_bytes, locked_bytes, data_bytes;
+	uint64_t mapped_bytes, peak_mapped_bytes, locked_bytes, data_bytes;
 	bool lock_future;
 	struct mm_layout layout;
 	struct file *executable;

@@ -10,6 +10,7 @@
 #include "sentry/namespace/user.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/pidfd.h"
 
 #define NS_INO_BASE 0xf0000000U
 
@@ -314,19 +315,50 @@ static long move_add(struct task *t, struct move *move, struct any_ns target)
 	}
 }
 
+static long move_add_file(struct task *t, struct move *move, struct file *file, unsigned flags)
+{
+	struct any_ns target = any_ns_of_inode(file->inode);
+	if (flags && flags != (unsigned)kinds[target.kind].clone_flag)
+		return -EINVAL;
+	return move_add(t, move, target);
+}
+
+static long task_to_join(struct task *t, const struct pid *pid, struct task **out)
+{
+	GUARD(&tasks_lock);
+	if (!pid->task)
+		return -ESRCH;
+	if (!task_may_inspect_locked(t, pid->task, false))
+		return -EPERM;
+	*out = task_get(pid->task);
+	return 0;
+}
+
+static long move_add_process(struct task *t, struct move *move, int pidfd, unsigned flags)
+{
+	OWNED(pid) pid = NULL;
+	if (pidfd_get_pid(t, pidfd, &pid) < 0 || !flags || (flags & ~CLONE_NEW_NAMESPACES))
+		return -EINVAL;
+	OWNED(task) task = NULL;
+	TRY(task_to_join(t, pid, &task));
+	for (enum ns_kind kind = NS_USER; kind <= NS_PID; kind++) {
+		if (!(flags & (unsigned)kinds[kind].clone_flag))
+			continue;
+		OWNED_NS target = any_ns_of(task, kind);
+		TRY(target.object ? move_add(t, move, target) : -ESRCH);
+	}
+	return 0;
+}
+
 long sys_setns(struct task *t, int fd, unsigned flags)
 {
 	OWNED(file) file = fd_get(t->fds, fd);
 	if (!file)
 		return -EBADF;
-	if (file->ops != &ns_file_ops)
-		return -EINVAL;
-	struct any_ns target = any_ns_of_inode(file->inode);
-	if (flags && flags != (unsigned)kinds[target.kind].clone_flag)
-		return -EINVAL;
 	CLEANUP(move_free) struct move move = { NULL };
 	TRY(move_begin(t, &move));
-	TRY(move_add(t, &move, target));
+	TRY(file->ops == &ns_file_ops ? move_add_file(t, &move, file, flags)
+				      : move_add_process(t, &move, fd, flags));
 	task_set_namespaces(t, move.ns, move.fs ? move.fs : t->fs);
 	if (move.cred != t->cred)
 		task_set_cred(t, MOVE(move.cred));

@@ -12,13 +12,14 @@
 #include "sentry/system/load.h"
 #include "sentry/system/machine.h"
 #include "sentry/system/priority.h"
+#include "sentry/tty/tty.h"
 
 enum { FLAG_FORKED_WITHOUT_EXEC = 0x40, FLAG_EXITING = 0x4, FLAG_RANDOMIZED = 0x400000 };
 
 // In bytes.
 struct footprint {
 	bool exists;
-	uint64_t size, locked, data, stack, program, libraries;
+	uint64_t size, peak_size, locked, data, stack, program, libraries;
 	struct gofer_resident resident;
 	uint64_t rss;
 	struct mm_layout layout;
@@ -33,6 +34,7 @@ static struct footprint footprint_of(struct task *task)
 	f.rss = f.resident.anonymous + f.resident.file + f.resident.shared;
 	GUARD(&mm->lock);
 	f.layout = mm->layout;
+	f.peak_size = mm->peak_mapped_bytes;
 	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {
 		uint64_t len = vma->kind == VMA_TRAMPOLINES ? 0 : vma->end - vma->start;
 		f.size += len;
@@ -125,7 +127,9 @@ long proc_show_stat(const struct proc_view *view, struct text *out)
 	text_printf(out, "%d (%s) %c %d %d %d ", pid_number(task->pid, view->ns), task->name,
 		    task_state_locked(task), parent_number_locked(view),
 		    pid_number(process->group, view->ns), pid_number(process->session, view->ns));
-	text_printf(out, "0 -1 ");
+	dev_t terminal = terminal_device_locked(process);
+	text_printf(out, "%d %d ", (int)terminal,
+		    terminal ? pid_number(terminal_foreground_locked(process), view->ns) : -1);
 	text_printf(out, "%u 0 0 0 0 %ld %ld %ld %ld ",
 		    FLAG_RANDOMIZED | (process->has_execed ? 0 : FLAG_FORKED_WITHOUT_EXEC) |
 			    (task->exited ? FLAG_EXITING : 0),
@@ -221,7 +225,7 @@ static void show_identity_locked(struct text *out, const struct proc_view *view)
 
 static void show_footprint(struct text *out, const struct footprint *f)
 {
-	show_size(out, "VmPeak", f->size);
+	show_size(out, "VmPeak", f->peak_size);
 	show_size(out, "VmSize", f->size);
 	show_size(out, "VmLck", f->locked);
 	show_size(out, "VmPin", 0);

@@ -2,7 +2,7 @@
 #include "sentry/file/fdtable.h"
 #include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/task/task.h"
+#include "sentry/system/load.h"
 #include "sentry/time/timers.h"
 
 static bool may_reach_limits(const struct cred *caller, const struct cred *target)
@@ -80,6 +80,8 @@ long sys_getrusage(struct task *t, int who, gaddr usage_at)
 {
 	if (who != RUSAGE_SELF && who != RUSAGE_THREAD && who != RUSAGE_CHILDREN)
 		return -EINVAL;
+	if (who != RUSAGE_CHILDREN)
+		usage_note_peak(t);
 	struct rusage rusage = usage_to_rusage(usage_of(t, who));
 	return copy_out(t, usage_at, &rusage, sizeof rusage);
 }

@@ -5,6 +5,7 @@
 #include "sentry/system/machine.h"
 
 #define LOAD_PERIOD (5 * SECOND)
+#define SHORT_LIFE (10 * MILLISECOND)
 #define MEMORY_MAX_AGE (100 * MILLISECOND)
 
 enum { LOAD_ONE = 1 << LOAD_SHIFT, LOAD_PERIODS_MAX = 2048 };
@@ -96,6 +97,24 @@ struct gofer_resident resident_of(struct mm *mm)
 	pid_t stub = mm_host_pid(mm);
 	return stub && gofer_resident_size(stub, &resident) == 0 ? resident
 								 : (struct gofer_resident){ 0 };
+}
+
+void usage_note_peak(struct task *t)
+{
+	int64_t now = clock_now();
+	if (now - t->peak_rss_noted_at < MILLISECOND)
+		return;
+	t->peak_rss_noted_at = now;
+	uint64_t peak = resident_of(t->mm).peak;
+	GUARD(&tasks_lock);
+	t->past_usage.peak_rss = MAX(t->past_usage.peak_rss, peak);
+}
+
+void usage_note_last_peak(struct task *t)
+{
+	if (t->mm && READ_ONCE(t->process->thread_count) == 1 &&
+	    clock_read(CLOCK_BOOTTIME) - t->process->started_at >= SHORT_LIFE)
+		usage_note_peak(t);
 }
 
 // The address space of the next process from *number up, which it moves on.

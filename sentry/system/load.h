@@ -30,6 +30,12 @@ struct usage usage_measure(const struct task *t);
 // As the host counts it for the stub; zero if that has gone. Asks the gofer.
 struct gofer_resident resident_of(struct mm *mm);
 
+// Brings the peak in the calling task's usage up to date, if it has had time to change.
+void usage_note_peak(struct task *t);
+// Before the task leaves its address space. Asking would slow short-lived programs, so their peak
+// goes unrecorded.
+void usage_note_last_peak(struct task *t);
+
 // In bytes, and at most a tenth of a second old.
 struct memory_use {
 	uint64_t anonymous, mapped_files, shared;

@@ -106,7 +106,7 @@ long sys_prctl(struct task *t, int option, uint64_t a, uint64_t b, uint64_t c, u
 	case PR_GET_TIMERSLACK:
 		return (long)t->timer_slack_ns;
 	case PR_SET_TIMERSLACK:
-		t->timer_slack_ns = a ? a : DEFAULT_TIMER_SLACK_NS;
+		t->timer_slack_ns = a ?: t->inherited_timer_slack_ns ?: DEFAULT_TIMER_SLACK_NS;
 		return 0;
 	case PR_SET_CHILD_SUBREAPER:
 		return subreaper_set(t, a);

@@ -105,7 +105,7 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	child->clear_child_tid = flags & CLONE_CHILD_CLEARTID ? request->child_tid : gaddr_of(0);
 	child->vfork_parent = flags & CLONE_VFORK ? t : NULL;
 	child->personality = t->personality;
-	child->timer_slack_ns = t->timer_slack_ns;
+	child->timer_slack_ns = child->inherited_timer_slack_ns = t->timer_slack_ns;
 	child->no_new_privs = t->no_new_privs;
 	child->must_see_syscalls = t->must_see_syscalls;
 	memcpy(child->name, t->name, sizeof child->name);

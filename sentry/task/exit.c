@@ -9,6 +9,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/system/load.h"
 #include "sentry/task/launch.h"
 #include "sentry/task/life.h"
 #include "sentry/time/timers.h"
@@ -54,6 +55,7 @@ long sys_exit_group(struct task *t, int code)
 void task_leave_mm(struct task *t)
 {
 	if (t->thread) {
+		usage_note_last_peak(t);
 		futex_leave_mm(t);
 		guest_thread_flush(t->thread);
 	}

@@ -101,7 +101,8 @@ struct task {
 	struct restart restart;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
-	uint64_t timer_slack_ns;
+	uint64_t timer_slack_ns, inherited_timer_slack_ns;
+	int64_t peak_rss_noted_at;
 	struct sem_undo_list *sem_undo; // see sentry/ipc
 	_Atomic uint64_t sleeps;
 	atomic_bool asleep;

@@ -1,0 +1,293 @@
+// /proc and /sys.
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysinfo.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/support/in_child.h"
+
+static char **arguments;
+
+// In a buffer that the next call reuses.
+__attribute__((format(printf, 1, 2))) static const char *text_of(const char *format, ...)
+{
+	static char text[4096];
+	va_list values;
+	va_start(values, format);
+	vsnprintf(text, sizeof text, format, values);
+	va_end(values);
+	return text;
+}
+
+static const char *link_of(const char *path)
+{
+	static char target[4096];
+	target[assert_ok(readlink(path, target, sizeof target - 1))] = 0;
+	return target;
+}
+
+static long number_after(const char *path, const char *label)
+{
+	const char *found = strstr(read_file(path), label);
+	assert_non_null(found);
+	return strtol(found + strlen(label), NULL, 10);
+}
+
+// Numbered as in proc(5), from 3 up.
+static const char *stat_field(const char *path, int number)
+{
+	const char *at = strrchr(read_file(path), ')');
+	for (int field = 2; at && field < number; field++)
+		at = strchr(at + 1, ' ');
+	return at ? at + 1 : NULL;
+}
+
+static int count_entries(const char *path, const char *name)
+{
+	DIR *directory = opendir(path);
+	assert_non_null(directory);
+	int count = 0;
+	for (struct dirent *entry; (entry = readdir(directory));)
+		count += name ? strcmp(entry->d_name, name) == 0 : entry->d_name[0] != '.';
+	closedir(directory);
+	return count;
+}
+
+static void self_is_the_reader(void **state)
+{
+	assert_string_equal(link_of("/proc/self"), text_of("%d", getpid()));
+	assert_int_equal(count_entries("/proc", text_of("%d", getpid())), 1);
+	assert_errno(access(text_of("/proc/0%d", getpid()), F_OK), ENOENT);
+	assert_string_equal(link_of("/proc/self/cwd"), *state);
+	assert_string_equal(link_of("/proc/self/root"), "/");
+	char program[4096];
+	assert_string_equal(link_of("/proc/self/exe"), realpath(arguments[0], program));
+	assert_string_equal(read_file("/proc/self/cmdline"), arguments[0]);
+	assert_string_equal(read_file("/proc/self/environ"), environ[0]);
+	struct statfs type;
+	assert_ok(statfs("/proc", &type));
+	assert_int_equal(type.f_type, PROC_SUPER_MAGIC);
+}
+
+static void *look_at_own_thread(void *unused)
+{
+	assert_string_equal(link_of("/proc/thread-self"),
+			    text_of("%d/task/%d", getpid(), gettid()));
+	assert_int_equal(count_entries("/proc/self/task", NULL), 2);
+	assert_int_equal(count_entries("/proc", text_of("%d", gettid())), 0);
+	assert_int_equal(number_after(text_of("/proc/%d/status", gettid()), "Tgid:"), getpid());
+	assert_int_equal(number_after("/proc/self/status", "Threads:"), 2);
+	write_file("/proc/thread-self/comm", "worker");
+	assert_string_equal(read_file("/proc/thread-self/comm"), "worker\n");
+	assert_string_not_equal(read_file("/proc/self/comm"), "worker\n");
+	assert_errno(access(text_of("/proc/self/task/%d", getppid()), F_OK), ENOENT);
+	return NULL;
+}
+
+IN_CHILD(threads_have_directories)
+{
+	pthread_t thread;
+	assert_int_equal(pthread_create(&thread, NULL, look_at_own_thread, NULL), 0);
+	pthread_join(thread, NULL);
+}
+
+static void a_directory_follows_its_process_to_the_end(void **state)
+{
+	pid_t child = fork_child();
+	if (!child)
+		_exit(raise(SIGSTOP));
+	siginfo_t info;
+	assert_ok(waitid(P_PID, (id_t)child, &info, WSTOPPED));
+	char path[64];
+	snprintf(path, sizeof path, "/proc/%d/stat", child);
+	assert_int_equal(*stat_field(path, 3), 'T');
+	assert_int_equal(strtol(stat_field(path, 4), NULL, 10), getpid());
+	assert_non_null(stat_field(path, 52));
+	assert_null(stat_field(path, 53));
+	int fd = (int)assert_ok(open(path, O_RDONLY));
+	assert_ok(kill(child, SIGKILL));
+	assert_ok(waitid(P_PID, (id_t)child, &info, WEXITED | WNOWAIT));
+	assert_int_equal(*stat_field(path, 3), 'Z');
+	assert_string_equal(read_file(text_of("/proc/%d/cmdline", child)), "");
+	assert_errno(access(text_of("/proc/%d/exe", child), F_OK), ENOENT);
+	assert_killed(child, SIGKILL);
+	assert_errno(access(path, F_OK), ENOENT);
+	assert_errno(read(fd, path, 1), ESRCH);
+	close(fd);
+}
+
+static void descriptors_show_and_reopen(void **state)
+{
+	write_file("file", "contents");
+	int fd = (int)assert_ok(open("file", O_RDONLY | O_CLOEXEC)), ends[2];
+	char link[64];
+	snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+	assert_ok(lseek(fd, 3, SEEK_SET));
+	assert_ok(unlink("file"));
+	assert_string_equal(link_of(link), text_of("%s/file (deleted)", (char *)*state));
+	assert_string_equal(read_file(link), "contents");
+	const char info[] = "pos:\t3\nflags:\t02100000\n";
+	assert_memory_equal(read_file(text_of("/proc/self/fdinfo/%d", fd)), info, sizeof info - 1);
+	assert_int_equal(count_entries("/proc/self/fd", text_of("%d", fd)), 1);
+
+	assert_ok(pipe(ends));
+	assert_ok(dup2(ends[1], fd));
+	struct stat status;
+	assert_ok(fstat(fd, &status));
+	assert_string_equal(link_of(link), text_of("pipe:[%lu]", status.st_ino));
+	assert_ok(lstat(link, &status));
+	assert_int_equal(status.st_mode, S_IFLNK | 0300);
+	close(ends[0]);
+	close(ends[1]);
+	close(fd);
+	assert_errno(lstat(link, &status), ENOENT);
+}
+
+static void maps_names_files_and_the_stack(void **state)
+{
+	write_file("mapped", "x");
+	int fd = (int)assert_ok(open("mapped", O_RDONLY));
+	char *at = mmap(NULL, 8192, PROT_READ, MAP_SHARED, fd, 4096);
+	const char *line = strstr(read_file("/proc/self/maps"),
+				  text_of("%lx-%lx r--s 00001000 ", (long)at, (long)at + 8192));
+	assert_non_null(line);
+	const char *name = text_of("%s/mapped\n", (char *)*state);
+	assert_memory_equal(line + 73, name, strlen(name));
+	assert_non_null(strstr(read_file("/proc/self/maps"), " [stack]\n"));
+	munmap(at, 8192);
+	close(fd);
+
+	pthread_attr_t attributes;
+	void *stack;
+	size_t size;
+	assert_int_equal(pthread_getattr_np(pthread_self(), &attributes), 0);
+	assert_int_equal(pthread_attr_getstack(&attributes, &stack, &size), 0);
+	assert_in_range(&size, stack, (char *)stack + size);
+}
+
+static void sizes_grow_with_touched_memory(void **state)
+{
+	enum { KIB = 16 << 10 };
+	long size = number_after("/proc/self/status", "VmSize:");
+	long resident = number_after("/proc/self/status", "VmRSS:");
+	char *memory =
+		mmap(NULL, KIB << 10, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_in_range(number_after("/proc/self/status", "VmSize:") - size, KIB, KIB + 512);
+	assert_true(number_after("/proc/self/status", "VmRSS:") - resident < KIB / 2);
+	memset(memory, 1, KIB << 10);
+	assert_true(number_after("/proc/self/status", "VmRSS:") - resident > KIB / 2);
+	assert_true(number_after("/proc/self/statm", " ") * 4 > KIB / 2);
+	munmap(memory, KIB << 10);
+	assert_true(number_after("/proc/self/status", "VmPeak:") >= size + KIB);
+}
+
+static void mem_and_auxv_show_the_address_space(void **state)
+{
+	static volatile long cell = 7;
+	long value = 0;
+	int fd = (int)assert_ok(open("/proc/self/mem", O_RDWR));
+	assert_int_equal(pread(fd, &value, sizeof value, (off_t)&cell), sizeof value);
+	value++;
+	assert_int_equal(pwrite(fd, &value, sizeof value, (off_t)&cell), sizeof value);
+	assert_int_equal(cell, 8);
+	assert_errno(pread(fd, &value, 1, 0), EIO);
+	close(fd);
+
+	unsigned long pair[2];
+	fd = (int)assert_ok(open("/proc/self/auxv", O_RDONLY));
+	do
+		assert_int_equal(read(fd, pair, sizeof pair), sizeof pair);
+	while (pair[0] != AT_ENTRY);
+	assert_int_equal(pair[1], getauxval(AT_ENTRY));
+	close(fd);
+}
+
+static void io_counts_bytes(void **state)
+{
+	long before = number_after("/proc/self/io", "wchar:");
+	write_file("/dev/null", "12345");
+	assert_int_equal(number_after("/proc/self/io", "wchar:") - before, 5);
+}
+
+AS_ROOT_IN_CHILD(other_users_see_only_the_public_files)
+{
+	pid_t root = getppid();
+	assert_ok(setuid(1));
+	assert_int_equal(number_after(text_of("/proc/%d/status", root), "Uid:"), 0);
+	const char *const private[] = {
+		"environ", "maps", "mem", "auxv", "fd", "fd/0", "exe", "cwd"
+	};
+	for (size_t i = 0; i < sizeof private / sizeof private[0]; i++)
+		assert_errno(open(text_of("/proc/%d/%s", root, private[i]), O_RDONLY), EACCES);
+	assert_int_equal(strtol(stat_field(text_of("/proc/%d/stat", root), 28), NULL, 10), 0);
+
+	struct stat status;
+	assert_ok(stat("/proc/self/fd", &status));
+	assert_int_equal(status.st_uid, 0);
+	assert_int_equal(count_entries("/proc/self/fd", "0"), 1);
+	assert_ok(prctl(PR_SET_DUMPABLE, 1));
+	assert_ok(stat("/proc/self/fd", &status));
+	assert_int_equal(status.st_uid, 1);
+}
+
+static void the_machine_is_described_alike_everywhere(void **state)
+{
+	int cpus = 0;
+	FILE *cpuinfo = fopen("/proc/cpuinfo", "r");
+	for (char line[8192]; fgets(line, sizeof line, cpuinfo);)
+		cpus += strncmp(line, "processor\t", 10) == 0;
+	fclose(cpuinfo);
+	assert_int_equal(sysconf(_SC_NPROCESSORS_ONLN), cpus);
+	assert_non_null(strstr(read_file("/proc/stat"), text_of("\ncpu%d ", cpus - 1)));
+	assert_ok(
+		access(text_of("/sys/devices/system/cpu/cpu%d/topology/core_id", cpus - 1), R_OK));
+
+	struct sysinfo info;
+	assert_ok(sysinfo(&info));
+	assert_int_equal(number_after("/proc/meminfo", "MemTotal:"),
+			 info.totalram * info.mem_unit >> 10);
+	assert_in_range(number_after("/proc/uptime", ""), info.uptime - 1, info.uptime + 60);
+	double loads[3];
+	assert_int_equal(getloadavg(loads, 3), 3);
+	struct utsname names;
+	assert_ok(uname(&names));
+	assert_string_equal(read_file("/proc/sys/kernel/osrelease"),
+			    text_of("%s\n", names.release));
+	assert_non_null(strstr(read_file("/proc/version"), names.release));
+	assert_non_null(strstr(read_file("/proc/filesystems"), "nodev\ttmpfs\n"));
+	assert_non_null(strstr(read_file("/proc/mounts"), " /proc proc "));
+	assert_non_null(strstr(read_file("/proc/self/limits"), "Max open files  "));
+}
+
+int main(int argc, char **argv)
+{
+	arguments = argv;
+	const struct CMUnitTest tests[] = {
+		TEST_IN_TMP(self_is_the_reader),
+		cmocka_unit_test(threads_have_directories),
+		cmocka_unit_test(a_directory_follows_its_process_to_the_end),
+		TEST_IN_TMP(descriptors_show_and_reopen),
+		TEST_IN_TMP(maps_names_files_and_the_stack),
+		cmocka_unit_test(sizes_grow_with_touched_memory),
+		cmocka_unit_test(mem_and_auxv_show_the_address_space),
+		cmocka_unit_test(io_counts_bytes),
+		cmocka_unit_test(other_users_see_only_the_public_files),
+		cmocka_unit_test(the_machine_is_described_alike_everywhere),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
