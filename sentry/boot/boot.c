@@ -1,6 +1,7 @@
 // The Sentry's end of each tether: a thread that does what the runtime asks.
 #include "sentry/boot/boot.h"
 
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/gofer_client.h"
@@ -39,7 +40,8 @@ static long read_spec(hostfd file, size_t size, struct spec_bytes *bytes)
 	bytes->text.data = mem_alloc_raw(bytes->text.account, size);
 	if (!bytes->text.data)
 		return -ENOMEM;
-	bytes->text.len = (size_t)TRY(HOST(pread(file.raw, bytes->text.data, size, 0)));
+	struct iovec whole = { bytes->text.data, size };
+	bytes->text.len = (size_t)TRY(HOST(preadv2(file.raw, &whole, 1, 0, 0)));
 	return size && bytes->text.len == size ? 0 : -EINVAL;
 }
 
