@@ -19,6 +19,7 @@ libraries = [
   dependency('threads'),
   dependency('libseccomp', static: true),
   dependency('liburing', static: true),
+  dependency('json-c', static: true),
   dependency('libxxhash').partial_dependency(compile_args: true),
 ]
 

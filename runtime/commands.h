@@ -4,3 +4,19 @@
 
 long command_do(int argc, char **argv);
 long command_filters(int argc, char **argv);
+
+// The OCI runtime's, as runc has them.
+long command_create(int argc, char **argv);
+long command_delete(int argc, char **argv);
+long command_exec(int argc, char **argv);
+long command_features(int argc, char **argv);
+long command_kill(int argc, char **argv);
+long command_list(int argc, char **argv);
+long command_pause(int argc, char **argv);
+long command_ps(int argc, char **argv);
+long command_resume(int argc, char **argv);
+long command_run(int argc, char **argv);
+long command_spec(int argc, char **argv);
+long command_start(int argc, char **argv);
+long command_state(int argc, char **argv);
+long command_update(int argc, char **argv);

@@ -118,7 +118,11 @@ static long set_limits(void)
 	TRY(HOST(getrlimit(RLIMIT_NOFILE, &files)));
 	files.rlim_cur = files.rlim_max; // it holds the descriptors of every guest process
 	TRY(HOST(setrlimit(RLIMIT_NOFILE, &files)));
-	return HOST(setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }));
+	// A limit of 1 also stops a core_pattern that pipes; 0 does not.
+	struct rlimit core;
+	TRY(HOST(getrlimit(RLIMIT_CORE, &core)));
+	core.rlim_cur = core.rlim_max = MIN(core.rlim_max, (rlim_t)1);
+	return HOST(setrlimit(RLIMIT_CORE, &core));
 }
 
 long confinement_enter(const struct confinement *plan)

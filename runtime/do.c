@@ -20,6 +20,8 @@ static const char *const harmless_variables[] = {
 	"TZ=",	 "LANG=", "LC_",   "LANGUAGE=", "NO_COLOR=",
 };
 
+enum { FLAG_RO = FLAG_OWN, FLAG_RW };
+
 static struct host_view view;
 
 static char **find_variable(char **envp, const char *name)
@@ -63,15 +65,15 @@ static long apply_env_flag(char **envp, char *value)
 static long parse_flags(int argc, char **argv, struct process_spec *process)
 {
 	static const struct option flags[] = {
-		{ "ro", required_argument, NULL, 'r' },
-		{ "rw", required_argument, NULL, 'w' },
+		{ "ro", required_argument, NULL, FLAG_RO },
+		{ "rw", required_argument, NULL, FLAG_RW },
 		{ "env", required_argument, NULL, 'e' },
 		{ 0 },
 	};
 	TRY(start_environment((size_t)argc, &process->envp));
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, false)) != -1;)
 		TRY(flag == 'e' ? apply_env_flag(process->envp, optarg)
-				: host_view_add(&view, optarg, flag == 'w'));
+				: host_view_add(&view, optarg, flag == FLAG_RW));
 	if (optind >= argc)
 		usage_error("do needs a command to run");
 	process->argv = argv + optind;
@@ -114,11 +116,10 @@ static long run(struct stand_in *stand_in, struct process_spec *process)
 				      .guest_gid = process->gid };
 	struct container_spec container = { view.mounts, view.mount_count, view.names,
 					    view.name_count, .host_name = "picket" };
-	const hostfd stdio[] = { { STDIN_FILENO }, { STDOUT_FILENO }, { STDERR_FILENO } };
 	machine_probe();
 	TRY(sandbox_start_sentry(sandbox, false));
 	TRY(sandbox_create(sandbox, gofer, &container));
-	TRY(sandbox_launch(sandbox, process, stdio));
+	TRY(sandbox_launch(sandbox, process));
 	tether_send(sandbox->tether, TETHER_START, 0);
 	return stand_in_wait(stand_in);
 }
@@ -130,8 +131,8 @@ long command_do(int argc, char **argv)
 	TRY(inherit_from_caller(&process));
 	const char *home = *find_variable(process.envp, "HOME");
 	TRY(host_view_finish(&view, process.cwd, home ? strchr(home, '=') + 1 : NULL));
-	struct stand_in stand_in = { .program = process.argv[0], .sandbox.tether = HOSTFD_NONE };
-	TRY(stand_in_prepare(&stand_in));
+	struct stand_in stand_in;
+	TRY(stand_in_init(&stand_in, process.argv[0], false));
 	long status = run(&stand_in, &process);
 	sandbox_end(&stand_in.sandbox);
 	return status;

@@ -11,9 +11,24 @@ const char *malloc_conf = "narenas:2,background_thread:false,dss:disabled,muzzy_
 static const struct command {
 	const char *name;
 	long (*run)(int argc, char **argv);
+	bool serves_engine;
 } commands[] = {
 	{ "do", command_do },
 	{ "filters", command_filters },
+	{ "create", command_create, true },
+	{ "delete", command_delete, true },
+	{ "exec", command_exec, true },
+	{ "features", command_features, true },
+	{ "kill", command_kill, true },
+	{ "list", command_list, true },
+	{ "pause", command_pause, true },
+	{ "ps", command_ps, true },
+	{ "resume", command_resume, true },
+	{ "run", command_run, true },
+	{ "spec", command_spec, true },
+	{ "start", command_start, true },
+	{ "state", command_state, true },
+	{ "update", command_update, true },
 };
 
 // Keeps picket's own descriptors off 0 to 2, if the caller closed one of them.
@@ -34,6 +49,7 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		if (strcmp(argv[first], commands[i].name) == 0) {
 			optind = 0;
+			settings.serves_engine = commands[i].serves_engine;
 			long status = commands[i].run(argc - first, argv + first);
 			return status < 0 ? EXIT_PICKET_FAILED : (int)status;
 		}

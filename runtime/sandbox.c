@@ -13,6 +13,7 @@
 #include "base/poller.h"
 #include "fs/host/host.h"
 #include "runtime/confine.h"
+#include "runtime/log_file.h"
 #include "runtime/settings.h"
 #include "sentry/boot/boot.h"
 #include "sentry/filter.h"
@@ -107,10 +108,13 @@ static long start_gofer(struct sandbox *sandbox, struct gofer_config *config)
 	OWNED_FD sentry_end = HOSTFD_NONE;
 	TRY(gofer_socket_pair(&gofer_end, &sentry_end));
 	config->socket = gofer_end;
+	config->log = log_file_descriptor();
 	config->launcher = getpid();
 	sandbox->gofer = (pid_t)TRY(HOST(fork()));
-	if (sandbox->gofer == 0)
+	if (sandbox->gofer == 0) {
+		log_file_set_stderr((hostfd){ STDERR_FILENO });
 		gofer_main(config);
+	}
 	tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, TETHER_SLOT_GOFER, sentry_end);
 	return 0;
 }
@@ -135,11 +139,10 @@ long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 			   "cannot ask for the container");
 }
 
-long sandbox_launch(struct sandbox *sandbox, struct process_spec *process,
-		    const hostfd stdio[STDIO_COUNT])
+long sandbox_launch(struct sandbox *sandbox, struct process_spec *process)
 {
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
-		tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, fd, stdio[fd]);
+		tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, fd, (hostfd){ fd });
 	SPEC_BYTES(bytes);
 	TRY(log_failure(process_spec_code(&bytes, process), "cannot encode the process"));
 	return log_failure(send_spec(sandbox->tether, TETHER_LAUNCH, &bytes.text),
@@ -155,8 +158,10 @@ static int reap(pid_t *pid, int options)
 	return status;
 }
 
-static bool ended_well(const char *name, int status)
+static bool ended_well(const struct sandbox *sandbox, const char *name, int status)
 {
+	if (sandbox->quiet && status == SIGKILL)
+		return false;
 	if (WIFSIGNALED(status))
 		log_error("the %s was killed by signal %d (%s)", name, WTERMSIG(status),
 			  strsignal(WTERMSIG(status)));
@@ -168,8 +173,8 @@ static bool ended_well(const char *name, int status)
 bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry)
 {
 	int sentry_status = reap(&sandbox->sentry, wait_for_sentry ? 0 : WNOHANG);
-	return ended_well("gofer", reap(&sandbox->gofer, WNOHANG)) &&
-	       ended_well("Sentry", sentry_status);
+	return ended_well(sandbox, "gofer", reap(&sandbox->gofer, WNOHANG)) &&
+	       ended_well(sandbox, "Sentry", sentry_status);
 }
 
 void sandbox_end(struct sandbox *sandbox)

@@ -9,6 +9,7 @@
 struct sandbox {
 	pid_t gofer, sentry;
 	hostfd tether;
+	bool quiet; // about SIGKILL, which is how engines end a container
 };
 
 // None of these waits for the other process, so that all three work side by side. Each logs the
@@ -19,9 +20,8 @@ MUST_USE long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log);
 // Starts a gofer, and asks for a container on it. `gofer` needs no socket or launcher.
 MUST_USE long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 			     struct container_spec *container);
-// Asks for a process, which waits for TETHER_START. Borrows `stdio`.
-MUST_USE long sandbox_launch(struct sandbox *sandbox, struct process_spec *process,
-			     const hostfd stdio[STDIO_COUNT]);
+// Asks for a process on the caller's descriptors 0 to 2, which waits for TETHER_START.
+MUST_USE long sandbox_launch(struct sandbox *sandbox, struct process_spec *process);
 
 // Reaps those that have ended. False if the sandbox has broken, in which case the cause is logged.
 bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry);

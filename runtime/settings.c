@@ -4,10 +4,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/log_file.h"
 
 enum { FLAG_PLATFORM = 256, FLAG_STRACE, FLAG_DEBUG, FLAG_HELP, FLAG_VERSION };
+enum {
+	FLAG_ROOT = FLAG_VERSION + 1,
+	FLAG_LOG,
+	FLAG_LOG_FORMAT,
+	FLAG_SYSTEMD,
+	FLAG_OVERLAY,
+	FLAG_ROOTLESS
+};
 enum { FLAGS_MAX = 32 };
 
 static const struct option common_flags[] = {
@@ -16,11 +26,19 @@ static const struct option common_flags[] = {
 	{ "debug", no_argument, NULL, FLAG_DEBUG },
 	{ "help", no_argument, NULL, FLAG_HELP },
 	{ "version", no_argument, NULL, FLAG_VERSION },
+	{ "root", required_argument, NULL, FLAG_ROOT },
+	{ "log", required_argument, NULL, FLAG_LOG },
+	{ "debug-log", required_argument, NULL, FLAG_LOG },
+	{ "log-format", required_argument, NULL, FLAG_LOG_FORMAT },
+	{ "systemd-cgroup", no_argument, NULL, FLAG_SYSTEMD },
+	{ "overlay2", required_argument, NULL, FLAG_OVERLAY },
+	{ "rootless", optional_argument, NULL, FLAG_ROOTLESS },
 };
 
 static const char help[] =
 	"Usage: picket do [FLAG]... [--] COMMAND [ARGUMENT]...\n"
 	"       picket filters\n"
+	"       picket [FLAG]... OCI_COMMAND ...\n"
 	"\n"
 	"`do` runs a Linux program on picket's own kernel. It sees the host's system directories\n"
 	"and the working directory, and what it writes there is dropped when it exits.\n"
@@ -30,6 +48,21 @@ static const char help[] =
 	"  --ro PATH           show a host path, read-only\n"
 	"  --rw PATH           show a host path, and write through to it\n"
 	"  --env NAME[=VALUE]  set a variable, or pass it on\n"
+	"\n"
+	"The OCI commands are runc's, for container engines:\n"
+	"  create [-b BUNDLE] [--pid-file FILE] [--console-socket PATH] ID\n"
+	"  run [-d] [the flags of create] ID\n"
+	"  exec [-d] [-t] [-e NAME=VALUE] [-u UID[:GID]] [--cwd PATH] ID COMMAND [ARGUMENT]...\n"
+	"  exec --process FILE [-d] [--pid-file FILE] [--console-socket PATH] ID\n"
+	"  kill [--all] ID [SIGNAL]      delete [--force] ID      update --resources FILE ID\n"
+	"  start ID    state ID    pause ID    resume ID          ps [--format json] ID\n"
+	"  list [--format json] [-q]     spec [-b BUNDLE]         features\n"
+	"\n"
+	"Flags for them:\n"
+	"  --root DIRECTORY    where state is kept (/run/picket)\n"
+	"  --log FILE          append messages to a file\n"
+	"  --log-format NAME   text or json\n"
+	"  --overlay2 MODE     none, or root:memory to drop what is written to the root\n"
 	"\n"
 	"Flags for every command:\n"
 	"  --platform NAME     systrap (the default) or ptrace\n"
@@ -54,12 +87,21 @@ void usage_error(const char *format, ...)
 	exit(EXIT_PICKET_FAILED);
 }
 
-static void choose_platform(const char *name)
+// True if the flag's value is the second of the two.
+static bool choose(const char *flag, const char *first, const char *second)
 {
-	if (strcmp(name, "systrap") != 0 && strcmp(name, "ptrace") != 0)
-		usage_error("--platform is systrap or ptrace, not '%s'", name);
-	settings.platform = strcmp(name, "ptrace") == 0 ? PLATFORM_PTRACE : PLATFORM_SYSTRAP;
-	settings.platform_chosen = true;
+	if (strcmp(optarg, first) != 0 && strcmp(optarg, second) != 0)
+		usage_error("%s is %s or %s, not '%s'", flag, first, second, optarg);
+	return strcmp(optarg, second) == 0;
+}
+
+// Stand-ins leave the working directory.
+static const char *absolute(const char *path)
+{
+	char *whole;
+	return path[0] != '/' && asprintf(&whole, "%s/%s", get_current_dir_name() ?: ".", path) > 0
+		       ? whole
+		       : path;
 }
 
 // False if it is not a common flag.
@@ -67,7 +109,9 @@ static bool apply_flag(int flag, const char *word)
 {
 	switch (flag) {
 	case FLAG_PLATFORM:
-		choose_platform(optarg);
+		settings.platform = choose("--platform", "systrap", "ptrace") ? PLATFORM_PTRACE
+									      : PLATFORM_SYSTRAP;
+		settings.platform_chosen = true;
 		return true;
 	case FLAG_STRACE:
 		settings.strace = true;
@@ -75,6 +119,23 @@ static bool apply_flag(int flag, const char *word)
 	case FLAG_DEBUG:
 		settings.debug = true;
 		log_configure(2, true);
+		return true;
+	case FLAG_ROOT:
+		settings.root = absolute(optarg);
+		return true;
+	case FLAG_LOG:
+		settings.log = optarg;
+		return true;
+	case FLAG_LOG_FORMAT:
+		settings.log_json = choose("--log-format", "text", "json");
+		return true;
+	case FLAG_SYSTEMD:
+		settings.systemd_cgroup = true;
+		return true;
+	case FLAG_OVERLAY:
+		settings.overlay = choose("--overlay2", "none", "root:memory");
+		return true;
+	case FLAG_ROOTLESS: // picket sees who runs it
 		return true;
 	case FLAG_HELP:
 	case 'h':
@@ -96,12 +157,18 @@ int settings_next_flag(int argc, char **argv, const struct option *own, bool per
 {
 	struct option flags[FLAGS_MAX] = { 0 };
 	memcpy(flags, common_flags, sizeof common_flags);
-	for (size_t i = ARRAY_SIZE(common_flags); own && own->name; i++) {
+	char letters[2 * FLAGS_MAX] = "+:h", *end = letters + strlen(letters);
+	for (size_t i = ARRAY_SIZE(common_flags); own && own->name; i++, own++) {
 		CHECK(i + 1 < FLAGS_MAX);
-		flags[i] = *own++;
+		flags[i] = *own;
+		if (own->val < FLAG_OWN)
+			end += sprintf(end, "%c%s", own->val, own->has_arg ? ":" : "");
 	}
 	for (;;) {
-		int flag = getopt_long(argc, argv, permute ? ":h" : "+:h", flags, NULL);
+		int flag = getopt_long(argc, argv, letters + permute, flags, NULL);
+		if (flag == -1 && settings.serves_engine &&
+		    log_file_open(settings.log, settings.log_json) < 0)
+			exit(EXIT_PICKET_FAILED);
 		char letter[] = { '-', (char)optopt, 0 };
 		bool bad_letter = flag == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0;
 		if (!apply_flag(flag, bad_letter ? letter : argv[optind - 1]))

@@ -9,9 +9,18 @@ struct settings {
 	enum platform_kind platform;
 	bool platform_chosen; // so there is no falling back
 	bool strace, debug;
+
+	// For the OCI commands.
+	bool serves_engine;	// the command is one of them
+	const char *root, *log; // NULL if not given
+	bool log_json, systemd_cgroup;
+	bool overlay; // what is written to a container's root is dropped
 };
 
 extern struct settings settings;
+
+// A command's own flags are numbered from here, unless they have a letter.
+enum { FLAG_OWN = 512 };
 
 // Like getopt_long, but applies the common flags itself, and exits with a message on a bad flag.
 // `own` ends with a zeroed entry. Stops at the first operand unless `permute`.

@@ -1,59 +1,78 @@
-// Trust: the Sentry may have fallen, so all that it can choose is an exit status.
+// Trust: the Sentry may have fallen, so all that it can choose is an exit status and log lines.
 #include "runtime/stand_in.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
 
-enum { STILL_RUNNING = -1, EXIT_SIGNAL_BASE = 128, ERRNO_MAX = 4095 };
+enum { EXIT_SIGNAL_BASE = 128, ERRNO_MAX = 4095 };
 
-long stand_in_prepare(struct stand_in *stand_in)
+long stand_in_init(struct stand_in *stand_in, const char *program, bool for_engine)
 {
 	sigset_t all;
 	sigfillset(&all);
 	signal(SIGCHLD, SIG_DFL); // if it is ignored, children leave no status
 	sigprocmask(SIG_SETMASK, &all, NULL);
-	long fd = HOST(signalfd(-1, &all, SFD_CLOEXEC));
-	stand_in->signals.raw = (int)TRY(log_failure(fd, "cannot take signals"));
+	long fd = TRY(log_failure(HOST(signalfd(-1, &all, SFD_CLOEXEC)), "cannot take signals"));
+	*stand_in = (struct stand_in){ program,
+				       { .tether = HOSTFD_NONE, .quiet = for_engine },
+				       { (int)fd },
+				       for_engine,
+				       HOSTFD_NONE };
 	return 0;
 }
 
-// Stops the guest's job along with the stand-in, so that the caller's shell sees one job.
-static void stop_together(struct stand_in *stand_in)
+int exit_status_of(int wait_status)
 {
-	tether_send(stand_in->sandbox.tether, TETHER_SIGNAL_JOB, SIGSTOP);
-	raise(SIGSTOP);
+	return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status)
+				      : EXIT_SIGNAL_BASE + WTERMSIG(wait_status);
 }
 
-static int take_signal(struct stand_in *stand_in)
+static void end_with(struct stand_in *stand_in, int status)
+{
+	if (!stand_in->has_ended)
+		stand_in->status = status;
+	stand_in->has_ended = true;
+}
+
+static void end_broken(struct stand_in *stand_in)
+{
+	end_with(stand_in, stand_in->for_engine ? EXIT_SIGNAL_BASE + SIGKILL : EXIT_PICKET_FAILED);
+}
+
+static void take_signal(struct stand_in *stand_in)
 {
 	struct signalfd_siginfo info;
 	if (read(stand_in->signals.raw, &info, sizeof info) != sizeof info)
-		return STILL_RUNNING;
+		return;
 	int signal = (int)info.ssi_signo;
-	if (signal == SIGCHLD)
-		return sandbox_check(&stand_in->sandbox, false) ? STILL_RUNNING
-								: EXIT_PICKET_FAILED;
-	bool for_job = info.ssi_code == SI_KERNEL || signal == SIGCONT;
-	bool our_own = info.ssi_pid == (uint32_t)getpid(); // SIGPIPE from our writes
-	if (signal == SIGTSTP)
-		stop_together(stand_in);
-	else if (!our_own)
-		tether_send(stand_in->sandbox.tether, for_job ? TETHER_SIGNAL_JOB : TETHER_SIGNAL,
-			    signal);
-	return STILL_RUNNING;
+	hostfd tether = stand_in->sandbox.tether;
+	if (signal == SIGCHLD) {
+		if (!sandbox_check(&stand_in->sandbox, false))
+			end_broken(stand_in);
+	} else if (signal == SIGTSTP && !stand_in->for_engine) {
+		// The guest's job stops with us, so that the caller's shell sees one job.
+		tether_send(tether, TETHER_SIGNAL_JOB, SIGSTOP);
+		raise(SIGSTOP);
+	} else if (info.ssi_pid != (uint32_t)getpid()) { // else it is SIGPIPE from our own write
+		bool for_job = info.ssi_code == SI_KERNEL || signal == SIGCONT;
+		tether_send(tether, for_job ? TETHER_SIGNAL_JOB : TETHER_SIGNAL, signal);
+	}
 }
 
-static void explain_exec_failure(const char *program, int result)
+static void explain_exec_failure(const struct stand_in *stand_in, int result)
 {
+	const char *program = stand_in->program;
 	if (result == -ENOENT && !strchr(program, '/'))
 		log_error("%s: command not found", program);
-	else if (result == -ENOENT && access(program, F_OK) == 0)
+	else if (result == -ENOENT && !stand_in->for_engine && access(program, F_OK) == 0)
 		log_error("%s: it or its interpreter is not in the sandbox; --ro PATH shows a host "
 			  "path",
 			  program);
@@ -61,39 +80,68 @@ static void explain_exec_failure(const char *program, int result)
 		log_failure(result, "%s", program);
 }
 
-static int take_message(struct stand_in *stand_in)
+static void take_exit(struct stand_in *stand_in, int wait_status)
+{
+	// A program that lost its files has failed because of picket, whatever it says.
+	if (!sandbox_check(&stand_in->sandbox, false))
+		end_broken(stand_in);
+	end_with(stand_in, exit_status_of(wait_status));
+}
+
+// Gives the message's kind, or a negative errno if the Sentry has gone or a request has failed.
+static long take_message(struct stand_in *stand_in)
 {
 	struct tether_message message;
 	if (tether_receive(stand_in->sandbox.tether, &message, NULL) < 0) {
-		if (sandbox_check(&stand_in->sandbox, true))
+		if (sandbox_check(&stand_in->sandbox, true) && !stand_in->for_engine)
 			log_error("the Sentry ended before the program did");
-		return EXIT_PICKET_FAILED;
+		return -EPIPE;
 	}
 	if (message.kind == TETHER_DONE && message.value < 0)
-		return EXIT_PICKET_FAILED;
+		return -ECANCELED;
+	if (message.kind == TETHER_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
+		log_message((enum log_level)message.value, "%s", message.text);
 	if (message.kind == TETHER_NO_EXEC)
-		explain_exec_failure(stand_in->program, message.value);
-	if (message.kind != TETHER_EXITED)
-		return STILL_RUNNING;
-	// A program that lost its files has failed because of picket, whatever it says.
-	if (!sandbox_check(&stand_in->sandbox, false))
-		return EXIT_PICKET_FAILED;
-	return WIFEXITED(message.value) ? WEXITSTATUS(message.value)
-					: EXIT_SIGNAL_BASE + WTERMSIG(message.value);
+		explain_exec_failure(stand_in, message.value);
+	if (message.kind == TETHER_EXITED)
+		take_exit(stand_in, message.value);
+	return message.kind;
+}
+
+long stand_in_sync(struct stand_in *stand_in)
+{
+	tether_send(stand_in->sandbox.tether, TETHER_SYNC, 0);
+	long kind;
+	do
+		kind = take_message(stand_in);
+	while (kind >= 0 && kind != TETHER_DONE);
+	return kind < 0 ? kind : 0;
+}
+
+static void take_caller(struct stand_in *stand_in)
+{
+	OWNED_FD caller = { accept4(stand_in->control.raw, NULL, NULL, SOCK_CLOEXEC) };
+	if (caller.raw >= 0)
+		tether_send_descriptor(stand_in->sandbox.tether, TETHER_ATTACH, 0, caller);
 }
 
 int stand_in_wait(struct stand_in *stand_in)
 {
 	// Whoever is at the other end of these should notice when the guest closes them.
-	close(STDIN_FILENO);
-	close(STDOUT_FILENO);
-	int status = STILL_RUNNING;
-	while (status == STILL_RUNNING) {
+	dup2(stand_in->signals.raw, STDIN_FILENO);
+	dup2(stand_in->signals.raw, STDOUT_FILENO);
+	while (!stand_in->has_ended) {
 		struct pollfd watched[] = { { stand_in->sandbox.tether.raw, POLLIN },
-					    { stand_in->signals.raw, POLLIN } };
-		if (poll(watched, ARRAY_SIZE(watched), -1) > 0)
-			status =
-				watched[0].revents ? take_message(stand_in) : take_signal(stand_in);
+					    { stand_in->signals.raw, POLLIN },
+					    { stand_in->control.raw, POLLIN } };
+		if (poll(watched, ARRAY_SIZE(watched), -1) <= 0)
+			continue;
+		if (watched[0].revents && take_message(stand_in) < 0)
+			end_broken(stand_in);
+		if (watched[1].revents && !stand_in->has_ended)
+			take_signal(stand_in);
+		if (watched[2].revents)
+			take_caller(stand_in);
 	}
-	return status;
+	return stand_in->status;
 }

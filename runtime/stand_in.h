@@ -7,9 +7,20 @@ struct stand_in {
 	const char *program; // for messages
 	struct sandbox sandbox;
 	hostfd signals;
+	// It serves a container engine, not a shell: it never stops itself, and if the sandbox
+	// breaks it exits as if the process had been killed.
+	bool for_engine;
+	hostfd control; // optional: a listening socket, whose callers become tethers
+	bool has_ended;
+	int status;
 };
 
 // Holds back signals from now on, so that none is lost while the sandbox starts.
-MUST_USE long stand_in_prepare(struct stand_in *stand_in);
+MUST_USE long stand_in_init(struct stand_in *stand_in, const char *program, bool for_engine);
+// Waits until the Sentry has done all that was asked. If it failed, the cause has been logged.
+MUST_USE long stand_in_sync(struct stand_in *stand_in);
 // Passes signals on until the process or the sandbox ends, and gives the status to exit with.
 int stand_in_wait(struct stand_in *stand_in);
+
+// As a shell has it: 128+n for signal n.
+int exit_status_of(int wait_status);

@@ -4,7 +4,9 @@
 #include "base/log.h"
 #include "net/namespace.h"
 #include "sentry/boot/mounts.h"
+#include "sentry/ipc/namespace.h"
 #include "sentry/namespace/namespaces.h"
+#include "sentry/namespace/uts.h"
 #include "sentry/system/machine.h"
 
 static long out_of_memory(void)
@@ -12,18 +14,43 @@ static long out_of_memory(void)
 	return log_failure(-ENOMEM, "cannot create the container");
 }
 
-long container_new(const struct container_spec *spec, hostfd gofer, struct container **out)
+static struct namespaces *container_namespaces(struct container *container)
 {
+	GUARD(&container->lock);
+	return container->ns ? namespaces_get(container->ns) : NULL;
+}
+
+static void share_namespaces(struct namespaces *ns, const struct namespaces *with, unsigned kinds)
+{
+	if (kinds & CLONE_NEWUTS) {
+		uts_ns_put(ns->uts);
+		ns->uts = uts_ns_get(with->uts);
+	}
+	if (kinds & CLONE_NEWIPC) {
+		ipc_ns_put(ns->ipc);
+		ns->ipc = ipc_ns_get(with->ipc);
+	}
+}
+
+long container_new(const struct container_spec *spec, hostfd gofer, struct container *beside,
+		   struct container **out)
+{
+	OWNED_FD socket = gofer;
+	OWNED(namespaces) shared = beside ? container_namespaces(beside) : NULL;
+	if (beside && !shared)
+		return log_failure(-ESRCH, "the container to share namespaces with has stopped");
 	struct container *container = NEW(&kernel_account, struct container);
 	if (!container)
 		return out_of_memory();
 	struct account *account = &container->account;
-	mutex_init(&container->lock, RANK_LEAF);
 	account->limit = machine_memory();
+	mutex_init(&container->lock, RANK_LEAF);
 	container->root = cred_new(account, 0, 0, CAP_ALL);
-	container->pids = pid_ns_new(account, NULL, user_ns_first());
-	container->gofer = gofer_client_new(account, gofer);
-	OWNED(net_ns) net = net_ns_new(account, user_ns_first(), true);
+	container->pids = shared && spec->shared_namespaces & CLONE_NEWPID
+				  ? pid_ns_get(beside->pids)
+				  : pid_ns_new(account, NULL, user_ns_first());
+	container->gofer = gofer_client_new(account, hostfd_move(&socket));
+	OWNED(net_ns) net = shared ? net_ns_get(shared->net) : net_ns_new(account, user_ns_first(), true);
 	if (!container->root || !container->pids || !container->gofer || !net)
 		return out_of_memory();
 
@@ -33,6 +60,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 				       spec->domain_name);
 	if (!container->ns)
 		return out_of_memory();
+	if (shared)
+		share_namespaces(container->ns, shared, spec->shared_namespaces);
 	*out = container;
 	return 0;
 }

@@ -81,6 +81,20 @@ void launched_signal(struct launched *launched, enum tether_kind kind, int signa
 		signal_send_process_locked(process, &info);
 }
 
+long launched_find_program(struct launched *launched, const char *program)
+{
+	long result = process_find_program(launched->process);
+	// Engines choose between 126 and 127 by these words.
+	if (result == -ENOENT && !strchr(program, '/'))
+		log_error("exec: \"%s\": executable file not found in $PATH", program);
+	else if (result == -ENOENT || result == -EACCES)
+		log_error("exec: \"%s\": %s", program,
+			  result == -ENOENT ? "no such file or directory" : "permission denied");
+	else
+		log_failure(result, "exec: \"%s\"", program);
+	return result;
+}
+
 long launched_start(struct launched *launched)
 {
 	if (atomic_exchange(&launched->started, true)) {

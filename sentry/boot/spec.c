@@ -96,6 +96,7 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 		TRY(code_name(bytes, &spec->names[i]));
 	TRY(code_strings(bytes, &spec->masked_paths));
 	TRY(code_strings(bytes, &spec->read_only_paths));
+	TRY(CODE(bytes, spec->shared_namespaces));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));
 	return spec->mount_count ? cur_end(&bytes->rest) : -EINVAL;
@@ -116,6 +117,7 @@ long process_spec_code(struct spec_bytes *bytes, struct process_spec *spec)
 	TRY(CODE(bytes, spec->umask));
 	TRY(CODE(bytes, spec->ignored_signals));
 	TRY(CODE(bytes, spec->no_new_privs));
+	TRY(CODE(bytes, spec->find_program_first));
 	TRY(CODE(bytes, spec->under_init));
 	return spec->argv[0] && spec->cwd ? cur_end(&bytes->rest) : -EINVAL;
 }

@@ -39,6 +39,9 @@ struct container_spec {
 	struct name_spec *names;
 	size_t name_count;
 	char **masked_paths, **read_only_paths; // each list ends with NULL, or is NULL
+	// CLONE_NEW flags of those that it shares with the container that the tether was for. If
+	// there was one, they share the network.
+	unsigned shared_namespaces;
 	const char *host_name, *domain_name;
 };
 
@@ -58,7 +61,8 @@ struct process_spec {
 	mode_t umask;
 	sigbits ignored_signals;
 	bool no_new_privs;
-	bool under_init; // as in struct launch
+	bool find_program_first; // so that a missing one fails the launch
+	bool under_init;	 // as in struct launch
 };
 
 // Specs travel between two builds of picket only if they agree on this.

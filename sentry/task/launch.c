@@ -80,18 +80,26 @@ static long try_program(struct task *t, const struct program_request *request, c
 	return result;
 }
 
-static long search_and_run(struct task *t, const struct program_request *request)
+static long try_opening(struct task *t, const struct program_request *request, const char *path)
+{
+	struct pathname name = pathname_of(t, path);
+	OWNED(file) file = NULL;
+	return path_open_exec(&name, WALK_FOLLOW, &file);
+}
+
+static long search(struct task *t, const struct program_request *request,
+		   long (*attempt)(struct task *, const struct program_request *, const char *))
 {
 	const char *program = request->strings;
 	if (!*program || strchr(program, '/'))
-		return *program ? try_program(t, request, program) : -ENOENT;
+		return *program ? attempt(t, request, program) : -ENOENT;
 	long failure = -ENOENT;
 	for (const char *directory = search_path_of(request);; directory++) {
 		int len = (int)strcspn(directory, ":");
 		char path[ABI_PATH_MAX];
 		bool fits = snprintf(path, sizeof path, "%.*s%s%s", len, directory, len ? "/" : "",
 				     program) < (int)sizeof path;
-		long result = fits ? try_program(t, request, path) : -ENOENT;
+		long result = fits ? attempt(t, request, path) : -ENOENT;
 		if (result == -EACCES)
 			failure = result;
 		else if (result != -ENOENT && result != -ENOTDIR)
@@ -106,7 +114,7 @@ void launch_run_program(struct task *t)
 {
 	struct process *process = t->process;
 	SCRATCH struct program_request *request = MOVE(process->first_program);
-	long result = search_and_run(t, request);
+	long result = search(t, request, try_program);
 	process->observer->started(process->observer, result);
 	GUARD(&tasks_lock);
 	if (result < 0)
@@ -165,6 +173,11 @@ long process_launch(const struct launch *launch, struct process **out)
 	t->process->first_program = MOVE(request);
 	*out = process_get(t->process);
 	return 0;
+}
+
+long process_find_program(struct process *process)
+{
+	return search(process->leader, process->first_program, try_opening);
 }
 
 long process_start(struct process *process)

@@ -32,4 +32,6 @@ struct launch {
 
 // The process leads a new session. It does not run until process_start.
 MUST_USE long process_launch(const struct launch *launch, struct process **out);
+// Before process_start: 0, or the errno with which it would fail to open its program.
+MUST_USE long process_find_program(struct process *process);
 MUST_USE long process_start(struct process *process);

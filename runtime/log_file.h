@@ -1,0 +1,17 @@
+// The log that a container engine asks for with --log. It takes every message, and stderr takes
+// only errors, since stderr is the container's and callers parse what other commands print.
+#pragma once
+
+#include "base/host.h"
+
+enum { TIMESTAMP_SIZE = 40 };
+
+// `path` may be NULL, and then errors and what --debug and --strace ask for go to stderr.
+MUST_USE long log_file_open(const char *path, bool json);
+// HOSTFD_NONE if there is none.
+hostfd log_file_descriptor(void);
+// Where errors go besides: descriptor 2 until this is called.
+void log_file_set_stderr(hostfd fd);
+
+// The present, as in RFC 3339.
+void timestamp_now(char out[TIMESTAMP_SIZE]);

@@ -1,0 +1,33 @@
+// What `create` and `exec` share: a stand-in that is forked from the command, and gets its stdio.
+// All that can fail logs the cause.
+#pragma once
+
+#include "runtime/oci/process.h"
+#include "runtime/oci/state.h"
+#include "runtime/stand_in.h"
+
+struct attachment {
+	const char *console_socket, *pid_file; // each may be NULL
+	bool detached;			       // the stand-in outlives the command
+	hostfd ready, callers_stderr;	       // in the stand-in
+};
+
+// Ends the command if the flags do not fit the process.
+void attachment_check(const struct attachment *attachment, const struct oci_process *process);
+
+// Forks, and gives 0 in the stand-in, whose descriptors 0 to 2 are then the process's, and which
+// keeps `state`. In the command, waits for attachment_ready and gives the stand-in's pid.
+MUST_USE long attachment_fork(struct attachment *attachment, const struct oci_process *process,
+			      const struct state *state);
+// In the stand-in: lets the command return, and lets go of the command's stderr.
+MUST_USE long attachment_ready(struct attachment *attachment);
+
+// In the command.
+MUST_USE long attachment_write_pid(const struct attachment *attachment, pid_t stand_in);
+// Passes signals on to the stand-in, and gives its exit status.
+int attachment_wait(pid_t stand_in);
+
+// A new tether to a running container. -ESRCH if it has stopped.
+MUST_USE long container_connect(const struct state *state, hostfd *out);
+// Makes one request of a container, and waits until it is done.
+MUST_USE long container_request(const struct state *state, enum tether_kind kind, int value);

@@ -1,0 +1,203 @@
+#include "runtime/oci/cgroup.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/host.h"
+#include "base/log.h"
+
+#define TOP "/sys/fs/cgroup"
+#define PATIENCE (10 * SECOND)
+
+enum { RETRY_MICROSECONDS = 500, VALUE_MAX = 4096 };
+
+const char *const controller_names[CONTROLLERS] = { "memory", "cpu",  "cpuacct",
+						    "cpuset", "pids", "freezer" };
+
+static long write_file(const char *directory, const char *file, const char *text)
+{
+	OWNED_FD fd = { (int)TRY(
+		HOST(open(lasting_printf("%s/%s", directory, file), O_WRONLY | O_CLOEXEC))) };
+	return HOST(write(fd.raw, text, strlen(text)));
+}
+
+// Leaves an empty string if the file cannot be read.
+static void read_file(const char *directory, const char *file, char out[VALUE_MAX])
+{
+	OWNED_FD fd = { open(lasting_printf("%s/%s", directory, file), O_RDONLY | O_CLOEXEC) };
+	ssize_t len = fd.raw < 0 ? 0 : read(fd.raw, out, VALUE_MAX - 1);
+	out[MAX(len, 0)] = '\0';
+}
+
+// The caller's cgroup in the hierarchy that has `controller`, which is "" in version 2.
+static const char *own_cgroup(const char *membership, const char *controller)
+{
+	char *lines = lasting_printf("%s", membership);
+	for (char *line; (line = strsep(&lines, "\n"));) {
+		strsep(&line, ":");
+		char *controllers = strsep(&line, ":");
+		while (line && controllers)
+			if (strcmp(strsep(&controllers, ","), controller) == 0)
+				return strcmp(line, "/") == 0 ? "" : line;
+	}
+	return NULL;
+}
+
+struct cgroup cgroup_locate(const char *path)
+{
+	struct statfs top;
+	struct cgroup cgroup = { statfs(TOP, &top) == 0 && top.f_type == CGROUP2_SUPER_MAGIC };
+	char membership[VALUE_MAX];
+	read_file("/proc/self", "cgroup", membership);
+	for (int i = 0; i < CONTROLLERS; i++) {
+		const char *name = cgroup.unified ? "" : controller_names[i];
+		char *base = (char *)own_cgroup(membership, name);
+		if (!base)
+			continue;
+		// A version 2 cgroup that holds processes cannot have limited children.
+		if (cgroup.unified && *base)
+			*strrchr(base, '/') = '\0';
+		const char *hierarchy = cgroup.unified ? TOP : lasting_printf(TOP "/%s", name);
+		base = lasting_printf("%s%s", hierarchy, path[0] == '/' ? "" : base);
+		const char *directory = lasting_printf("%s/%s", base, path + (path[0] == '/'));
+		if (access(base, W_OK) == 0 || access(directory, W_OK) == 0)
+			cgroup.directories[i] = directory;
+	}
+	return cgroup;
+}
+
+// Version 2 has one directory, which stands here under the first controller.
+static int hierarchy_count(const struct cgroup *cgroup)
+{
+	return cgroup->unified ? 1 : CONTROLLERS;
+}
+
+// A new version 1 cpuset is empty, and takes no process until it is filled.
+static long inherit_cpuset(const char *parent, const char *child)
+{
+	static const char *const files[] = { "cpuset.cpus", "cpuset.mems" };
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
+		char value[VALUE_MAX];
+		read_file(child, files[i], value);
+		if (value[0] != '\n')
+			continue;
+		read_file(parent, files[i], value);
+		TRY(write_file(child, files[i], value));
+	}
+	return 0;
+}
+
+// One that cannot be enabled shows when a limit needs it.
+static void enable_controllers(const char *parent)
+{
+	for (int i = 0; i < CONTROLLERS; i++)
+		write_file(parent, "cgroup.subtree_control",
+			   lasting_printf("+%s", controller_names[i]));
+}
+
+static long make_directory(const struct cgroup *cgroup, enum controller controller)
+{
+	const char *path = cgroup->directories[controller], *parent = TOP;
+	for (const char *end = path + strlen(TOP); *end;) {
+		end = strchrnul(end + 1, '/');
+		const char *child = lasting_printf("%.*s", (int)(end - path), path);
+		if (cgroup->unified)
+			enable_controllers(parent);
+		if (mkdir(child, 0755) < 0 && errno != EEXIST)
+			return -errno;
+		if (controller == CONTROLLER_CPUSET)
+			TRY(inherit_cpuset(parent, child));
+		parent = child;
+	}
+	return 0;
+}
+
+long cgroup_create(const struct cgroup *cgroup)
+{
+	for (int i = 0; i < hierarchy_count(cgroup); i++)
+		if (cgroup->directories[i])
+			TRY(log_failure(make_directory(cgroup, i), "cannot create the cgroup %s",
+					cgroup->directories[i]));
+	return 0;
+}
+
+long cgroup_enter(const struct cgroup *cgroup)
+{
+	// Moving one's own thread spares the wait for an RCU grace period.
+	for (int i = 0; i < hierarchy_count(cgroup); i++)
+		if (cgroup->directories[i])
+			TRY(cgroup_write(cgroup, i, cgroup->unified ? "cgroup.procs" : "tasks",
+					 "0"));
+	return 0;
+}
+
+long cgroup_remove(const struct cgroup *cgroup)
+{
+	int64_t deadline = deadline_after(PATIENCE);
+	for (int i = 0; i < hierarchy_count(cgroup); i++) {
+		const char *directory = cgroup->directories[i];
+		while (directory && rmdir(directory) < 0 && errno != ENOENT) {
+			if (errno != EBUSY || clock_now() > deadline)
+				return log_failure(-errno, "cannot remove the cgroup %s",
+						   directory);
+			usleep(RETRY_MICROSECONDS);
+		}
+	}
+	return 0;
+}
+
+bool cgroup_has_file(const struct cgroup *cgroup, enum controller controller, const char *file)
+{
+	const char *directory = cgroup->directories[controller];
+	return directory && access(lasting_printf("%s/%s", directory, file), F_OK) == 0;
+}
+
+long cgroup_write(const struct cgroup *cgroup, enum controller controller, const char *file,
+		  const char *text)
+{
+	const char *directory = cgroup->directories[controller];
+	if (!directory) {
+		log_error("cannot set %s: there is no %s cgroup that this user may write", file,
+			  controller_names[controller]);
+		return -ENOTSUP;
+	}
+	return log_failure(write_file(directory, file, text), "cannot set %s/%s to %s", directory,
+			   file, text);
+}
+
+bool cgroup_is_frozen(const struct cgroup *cgroup)
+{
+	const char *directory = cgroup->directories[CONTROLLER_FREEZER];
+	char state[VALUE_MAX] = "";
+	if (directory)
+		read_file(directory, cgroup->unified ? "cgroup.events" : "freezer.state", state);
+	return strstr(state, cgroup->unified ? "frozen 1" : "FROZEN");
+}
+
+static long ask_freezer(const struct cgroup *cgroup, bool frozen)
+{
+	if (cgroup->unified)
+		return cgroup_write(cgroup, CONTROLLER_FREEZER, "cgroup.freeze",
+				    frozen ? "1" : "0");
+	return cgroup_write(cgroup, CONTROLLER_FREEZER, "freezer.state",
+			    frozen ? "FROZEN" : "THAWED");
+}
+
+long cgroup_freeze(const struct cgroup *cgroup, bool frozen)
+{
+	for (int64_t deadline = deadline_after(PATIENCE); clock_now() < deadline;) {
+		TRY(ask_freezer(cgroup, frozen));
+		if (cgroup_is_frozen(cgroup) == frozen)
+			return 0;
+		usleep(RETRY_MICROSECONDS);
+	}
+	IGNORE(ask_freezer(cgroup, false));
+	return log_failure(-ETIMEDOUT, "cannot %s the container", frozen ? "pause" : "resume");
+}

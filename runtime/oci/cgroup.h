@@ -1,0 +1,37 @@
+// A container's host cgroup, in version 1 or 2. All that can fail logs the cause.
+#pragma once
+
+#include "runtime/oci/field.h"
+
+enum controller {
+	CONTROLLER_MEMORY,
+	CONTROLLER_CPU,
+	CONTROLLER_CPUACCT,
+	CONTROLLER_CPUSET,
+	CONTROLLER_PIDS,
+	CONTROLLER_FREEZER,
+	CONTROLLERS,
+};
+
+extern const char *const controller_names[CONTROLLERS];
+
+struct cgroup {
+	bool unified;
+	const char *directories[CONTROLLERS]; // NULL for one that we cannot use
+};
+
+// `path` is from the top of each hierarchy if it is absolute, and else from the caller's cgroup.
+struct cgroup cgroup_locate(const char *path);
+MUST_USE long cgroup_create(const struct cgroup *cgroup);
+// Moves the calling process, which has one thread.
+MUST_USE long cgroup_enter(const struct cgroup *cgroup);
+// Waits for its last processes to go.
+MUST_USE long cgroup_remove(const struct cgroup *cgroup);
+
+bool cgroup_has_file(const struct cgroup *cgroup, enum controller controller, const char *file);
+MUST_USE long cgroup_write(const struct cgroup *cgroup, enum controller controller,
+			   const char *file, const char *text);
+
+// Returns once every process has stopped, or goes on.
+MUST_USE long cgroup_freeze(const struct cgroup *cgroup, bool frozen);
+bool cgroup_is_frozen(const struct cgroup *cgroup);

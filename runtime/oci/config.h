@@ -1,0 +1,26 @@
+// A bundle's config.json, checked and put into the terms of the rest of the runtime.
+#pragma once
+
+#include "runtime/oci/mounts.h"
+#include "runtime/oci/process.h"
+#include "runtime/oci/resources.h"
+
+#define OCI_VERSION "1.1.0"
+
+struct oci_config {
+	struct field json;
+	const char *bundle; // absolute
+	struct container_spec container;
+	struct gofer_config gofer;
+	struct oci_process process;
+	struct resources resources;
+	const char *cgroup_path; // NULL if none is given
+	struct field oom_score_adj;
+	// The host network namespace of the stand-in: a path, "" for a new one, or NULL for ours.
+	const char *network;
+	// The container whose sandbox this one joins, or NULL if it gets a sandbox of its own.
+	const char *joins;
+};
+
+// Ends the command if it is malformed, or asks for what picket cannot do.
+struct oci_config oci_config_read(const char *bundle);

@@ -1,0 +1,199 @@
+// create and run.
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "runtime/commands.h"
+#include "runtime/log_file.h"
+#include "runtime/oci/attach.h"
+#include "runtime/oci/config.h"
+#include "runtime/oci/hooks.h"
+#include "runtime/oci/lifecycle.h"
+#include "runtime/settings.h"
+#include "sentry/system/machine.h"
+
+enum { FLAG_CONSOLE_SOCKET = FLAG_OWN, FLAG_PID_FILE, FLAG_PRESERVE_FDS, FLAG_NEEDLESS };
+
+struct creation {
+	struct oci_config config;
+	struct attachment attachment;
+	struct state state;
+};
+
+// Hooks and engines set the network up through the stand-in's /proc/PID/ns/net.
+static long enter_network(const char *path)
+{
+	if (!path)
+		return 0;
+	if (!*path)
+		return geteuid() == 0 ? HOST(unshare(CLONE_NEWNET)) : 0;
+	OWNED_FD ns = { (int)TRY(HOST(open(path, O_RDONLY | O_CLOEXEC))) };
+	return HOST(setns(ns.raw, CLONE_NEWNET));
+}
+
+static long adjust_oom_score(struct field score)
+{
+	if (!score.value)
+		return 0;
+	OWNED_FD fd = { (int)TRY(HOST(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC))) };
+	return HOST(dprintf(fd.raw, "%d", json_object_get_int(score.value)));
+}
+
+static long listen_for_commands(const struct state *state, hostfd *out)
+{
+	struct sockaddr_un address = state_control_address(state);
+	out->raw =
+		(int)TRY(HOST(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)));
+	TRY(HOST(bind(out->raw, (struct sockaddr *)&address, sizeof address)));
+	return HOST(listen(out->raw, SOMAXCONN));
+}
+
+static long find_sentry(struct creation *c, struct sandbox *sandbox)
+{
+	if (c->config.joins) {
+		struct state other;
+		TRY(state_find(c->config.joins, false, &other));
+		OWNED_FD directory = other.directory;
+		c->state.sentry = other.sentry;
+		return container_connect(&other, &sandbox->tether);
+	}
+	machine_probe();
+	resources_show_to_guest(&c->config.resources);
+	TRY(sandbox_start_sentry(sandbox, true));
+	c->state.sentry = host_process_of(sandbox->sentry);
+	return 0;
+}
+
+static long set_up(struct creation *c, struct stand_in *stand_in)
+{
+	struct oci_config *config = &c->config;
+	struct state *state = &c->state;
+	struct sandbox *sandbox = &stand_in->sandbox;
+	// Recorded before it exists, so that `delete` finds it whenever we are killed.
+	state->stand_in = host_process_of(getpid());
+	TRY(state_save(state));
+	TRY(cgroup_create(&state->cgroup));
+	TRY(resources_apply(&config->resources, &state->cgroup));
+	TRY(cgroup_enter(&state->cgroup));
+	TRY(log_failure(adjust_oom_score(config->oom_score_adj), "cannot set process.oomScoreAdj"));
+	TRY(find_sentry(c, sandbox));
+	TRY(log_failure(enter_network(config->network), "cannot enter the network namespace %s",
+			config->network));
+	TRY(sandbox_create(sandbox, config->gofer, &config->container));
+	TRY(sandbox_launch(sandbox, &config->process.spec));
+	TRY(log_failure(listen_for_commands(state, &stand_in->control), "cannot take commands"));
+	state->gofer = host_process_of(sandbox->gofer);
+	long result = stand_in_sync(stand_in);
+	if (result == -EPIPE)
+		log_error("the sandbox ended before the container was created");
+	TRY(result);
+	state->progress = STATUS_CREATED;
+	TRY(state_save(state));
+	hostfd_close(&state->directory);
+	return attachment_ready(&c->attachment);
+}
+
+static _Noreturn void run_stand_in(struct creation *c)
+{
+	struct stand_in stand_in;
+	if (stand_in_init(&stand_in, c->config.process.spec.argv[0], true) < 0)
+		_exit(EXIT_PICKET_FAILED);
+	int status = set_up(c, &stand_in) < 0 ? EXIT_PICKET_FAILED : stand_in_wait(&stand_in);
+	sandbox_end(&stand_in.sandbox);
+	_exit(status);
+}
+
+// Gives the stand-in's pid.
+static long bring_up(struct creation *c, bool start)
+{
+	long pid = attachment_fork(&c->attachment, &c->config.process, &c->state);
+	if (pid == 0)
+		run_stand_in(c);
+	TRY(state_reload(&c->state));
+	TRY(pid);
+	TRY(hooks_run(&c->state, "prestart", STATUS_CREATING));
+	TRY(hooks_run(&c->state, "createRuntime", STATUS_CREATING));
+	TRY(attachment_write_pid(&c->attachment, (pid_t)pid));
+	if (start)
+		TRY(container_start(&c->state));
+	return pid;
+}
+
+// Gives the bundle.
+static const char *parse_flags(int argc, char **argv, struct attachment *attachment)
+{
+	static const struct option flags[] = {
+		{ "bundle", required_argument, NULL, 'b' },
+		{ "detach", no_argument, NULL, 'd' },
+		{ "console-socket", required_argument, NULL, FLAG_CONSOLE_SOCKET },
+		{ "pid-file", required_argument, NULL, FLAG_PID_FILE },
+		{ "preserve-fds", required_argument, NULL, FLAG_PRESERVE_FDS },
+		// The guest has neither the host's root nor its keyrings.
+		{ "no-pivot", no_argument, NULL, FLAG_NEEDLESS },
+		{ "no-new-keyring", no_argument, NULL, FLAG_NEEDLESS },
+		{ 0 },
+	};
+	const char *bundle = ".";
+	for (int flag; (flag = settings_next_flag(argc, argv, flags, true)) != -1;) {
+		if (flag == 'b')
+			bundle = optarg;
+		if (flag == 'd')
+			attachment->detached = true;
+		if (flag == FLAG_CONSOLE_SOCKET)
+			attachment->console_socket = optarg;
+		if (flag == FLAG_PID_FILE)
+			attachment->pid_file = optarg;
+		if (flag == FLAG_PRESERVE_FDS && strcmp(optarg, "0") != 0)
+			usage_error("--preserve-fds is not supported");
+	}
+	if (settings.systemd_cgroup)
+		usage_error("--systemd-cgroup is not supported: use the cgroupfs driver");
+	return bundle;
+}
+
+static long create(int argc, char **argv, bool start)
+{
+	struct creation c = { .attachment.detached = !start };
+	const char *bundle = parse_flags(argc, argv, &c.attachment);
+	const char *id = container_id_operand(argc, argv);
+	c.config = oci_config_read(bundle);
+	attachment_check(&c.attachment, &c.config.process);
+	char now[TIMESTAMP_SIZE];
+	timestamp_now(now);
+
+	struct state *state = &c.state;
+	TRY(state_create(id, state));
+	state->bundle = c.config.bundle;
+	state->root = c.config.gofer.exports[0].host_path;
+	state->created = now;
+	state->config = c.config.json.value;
+	state->is_member = c.config.joins;
+	state->cgroup = cgroup_locate(c.config.cgroup_path ?: lasting_printf("picket-%s", id));
+	long pid = bring_up(&c, start);
+	if (pid < 0) {
+		IGNORE(container_destroy(state));
+		return pid;
+	}
+	state_unlock(state);
+	if (c.attachment.detached)
+		return 0;
+
+	int status = attachment_wait((pid_t)pid);
+	if (state_open(id, true, state) == 0 && state->stand_in.pid == pid)
+		TRY(container_destroy(state));
+	return status;
+}
+
+long command_create(int argc, char **argv)
+{
+	return create(argc, argv, false);
+}
+
+long command_run(int argc, char **argv)
+{
+	return create(argc, argv, true);
+}

@@ -1,0 +1,40 @@
+// Reading a JSON document, in a command that has changed nothing yet. A mistake is logged with the
+// name of its field, and ends the command. What is read lasts as long as the process.
+#pragma once
+
+#include <json-c/json.h>
+
+#include "base/compiler.h"
+
+// One that is absent or null has no value, and reads as the fallback, or as empty.
+struct field {
+	json_object *value;
+	char name[160];
+};
+
+// "-" is stdin.
+struct field field_read_file(const char *path);
+// `path` is one key, or several joined by dots.
+struct field field_at(struct field object, const char *path);
+// For a key that may hold a dot.
+struct field field_member(struct field object, const char *key);
+struct field field_required(struct field field);
+
+size_t field_count(struct field array);
+struct field field_item(struct field array, size_t index);
+
+bool field_bool(struct field field);
+const char *field_string(struct field field, const char *fallback);
+const char *field_absolute_path(struct field field);
+int64_t field_integer(struct field field, int64_t lowest, int64_t highest, int64_t fallback);
+uint64_t field_unsigned(struct field field, uint64_t fallback);
+// Ends with NULL, after which there is room for one more.
+char **field_strings(struct field array);
+
+PRINTF(2, 3) _Noreturn void field_refuse(struct field field, const char *format, ...);
+// Refuses a field that asks for anything: one that is not absent, false, zero or empty.
+void field_refuse_if_set(struct field field);
+
+// Zeroed memory that lasts as long as the process. Running out of it ends the command.
+void *lasting_array(size_t count, size_t item_size);
+PRINTF(1, 2) char *lasting_printf(const char *format, ...);

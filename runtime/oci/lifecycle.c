@@ -1,0 +1,181 @@
+// start, kill, delete, pause, resume and update.
+#include "runtime/oci/lifecycle.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/pidfd.h>
+
+#include "base/log.h"
+#include "runtime/commands.h"
+#include "runtime/oci/attach.h"
+#include "runtime/oci/hooks.h"
+#include "runtime/oci/resources.h"
+#include "runtime/settings.h"
+
+enum { GRACE_MILLISECONDS = 1000, PATIENCE_MILLISECONDS = 20000 };
+
+const char *container_id_operand(int argc, char **argv)
+{
+	if (argc - optind != 1)
+		usage_error("%s needs one container ID", argv[0]);
+	return argv[optind];
+}
+
+static long find_operand(int argc, char **argv, struct state *out)
+{
+	settings_next_flag(argc, argv, NULL, true);
+	return state_find(container_id_operand(argc, argv), true, out);
+}
+
+static long expect_status(const struct state *state, enum status wanted, const char *verb)
+{
+	enum status status = state_status(state);
+	if (status == wanted)
+		return 0;
+	log_error("cannot %s container %s: it is %s%s", verb, state->id, status_names[status],
+		  status == STATUS_STOPPED ? " (container not running)" : "");
+	return -EINVAL;
+}
+
+long container_start(struct state *state)
+{
+	TRY(expect_status(state, STATUS_CREATED, "start"));
+	// Saved first, since a pod's sandbox or a short program may end before it answers.
+	state->progress = STATUS_RUNNING;
+	TRY(state_save(state));
+	TRY(container_request(state, TETHER_START, 0));
+	IGNORE(hooks_run(state, "poststart", STATUS_RUNNING));
+	return 0;
+}
+
+long command_start(int argc, char **argv)
+{
+	struct state state;
+	TRY(find_operand(argc, argv, &state));
+	return container_start(&state);
+}
+
+static bool has_gone(hostfd pidfd, int milliseconds)
+{
+	return pidfd.raw < 0 || poll(&(struct pollfd){ pidfd.raw, POLLIN }, 1, milliseconds) > 0;
+}
+
+long container_kill(const struct state *state)
+{
+	OWNED_FD stand_in = host_process_open(state->stand_in);
+	OWNED_FD gofer = host_process_open(state->gofer);
+	OWNED_FD sentry = state->is_member ? HOSTFD_NONE : host_process_open(state->sentry);
+	// A stand-in that loses its Sentry reaps its children before it exits. One that is killed
+	// takes its gofer and its guest with it.
+	pidfd_send_signal(sentry.raw >= 0 ? sentry.raw : stand_in.raw, SIGKILL, NULL, 0);
+	if (cgroup_is_frozen(&state->cgroup))
+		TRY(cgroup_freeze(&state->cgroup, false));
+	if (!has_gone(stand_in, GRACE_MILLISECONDS))
+		pidfd_send_signal(stand_in.raw, SIGKILL, NULL, 0);
+	if (has_gone(stand_in, PATIENCE_MILLISECONDS) && has_gone(gofer, PATIENCE_MILLISECONDS) &&
+	    has_gone(sentry, PATIENCE_MILLISECONDS))
+		return 0;
+	return log_failure(-ETIMEDOUT, "cannot kill container %s", state->id);
+}
+
+static int parse_signal(const char *text)
+{
+	char *end;
+	long number = strtol(text, &end, 10);
+	if (!*end && number >= 1 && number <= ABI_NSIG)
+		return (int)number;
+	const char *name = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
+	for (int signal = 1; signal < NSIG; signal++)
+		if (sigabbrev_np(signal) && strcasecmp(name, sigabbrev_np(signal)) == 0)
+			return signal;
+	usage_error("unknown signal '%s'", text);
+}
+
+long command_kill(int argc, char **argv)
+{
+	static const struct option flags[] = { { "all", no_argument, NULL, 'a' }, { 0 } };
+	bool all = false;
+	while (settings_next_flag(argc, argv, flags, true) != -1)
+		all = true;
+	int signal = argc - optind == 2 ? parse_signal(argv[--argc]) : SIGTERM;
+	struct state state;
+	TRY(state_find(container_id_operand(argc, argv), false, &state));
+	enum status status = state_status(&state);
+	if (status == STATUS_STOPPED)
+		return all ? 0 : expect_status(&state, STATUS_RUNNING, "signal");
+	// Nothing has run that could catch a signal, so it ends a created container.
+	if (signal == SIGKILL ||
+	    (status == STATUS_CREATED && (signal == SIGTERM || signal == SIGINT)))
+		return container_kill(&state);
+	enum tether_kind kind = all ? TETHER_SIGNAL_ALL : TETHER_SIGNAL;
+	if (status != STATUS_PAUSED)
+		return container_request(&state, kind, signal);
+	OWNED_FD tether = HOSTFD_NONE;
+	TRY(container_connect(&state, &tether));
+	tether_send(tether, kind, signal); // it is read once the container resumes
+	return 0;
+}
+
+long container_destroy(struct state *state)
+{
+	TRY(container_kill(state));
+	TRY(cgroup_remove(&state->cgroup));
+	TRY(state_remove(state));
+	IGNORE(hooks_run(state, "poststop", STATUS_STOPPED));
+	return 0;
+}
+
+long command_delete(int argc, char **argv)
+{
+	static const struct option flags[] = { { "force", no_argument, NULL, 'f' }, { 0 } };
+	bool force = false;
+	while (settings_next_flag(argc, argv, flags, true) != -1)
+		force = true;
+	struct state state;
+	long found =
+		(force ? state_open : state_find)(container_id_operand(argc, argv), true, &state);
+	if (found < 0)
+		return force && found == -ENOENT ? 0 : found;
+	if (!force && state_status(&state) != STATUS_CREATED)
+		TRY(expect_status(&state, STATUS_STOPPED, "delete"));
+	return container_destroy(&state);
+}
+
+long command_pause(int argc, char **argv)
+{
+	struct state state;
+	TRY(find_operand(argc, argv, &state));
+	TRY(expect_status(&state, STATUS_RUNNING, "pause"));
+	if (state.is_member) {
+		log_error("cannot pause container %s: it shares a sandbox", state.id);
+		return -ENOTSUP;
+	}
+	return cgroup_freeze(&state.cgroup, true);
+}
+
+long command_resume(int argc, char **argv)
+{
+	struct state state;
+	TRY(find_operand(argc, argv, &state));
+	TRY(expect_status(&state, STATUS_PAUSED, "resume"));
+	return cgroup_freeze(&state.cgroup, false);
+}
+
+long command_update(int argc, char **argv)
+{
+	static const struct option flags[] = { { "resources", required_argument, NULL, 'r' },
+					       { 0 } };
+	const char *path = NULL;
+	while (settings_next_flag(argc, argv, flags, true) != -1)
+		path = optarg;
+	if (!path)
+		usage_error("update needs --resources FILE");
+	struct resources resources = resources_read(field_read_file(path));
+	struct state state;
+	TRY(state_find(container_id_operand(argc, argv), true, &state));
+	if (state_status(&state) == STATUS_STOPPED)
+		return expect_status(&state, STATUS_RUNNING, "update");
+	return resources_apply(&resources, &state.cgroup) < 0 ? -EINVAL : 0;
+}

@@ -1,0 +1,14 @@
+// Steps of a container's life that several commands take. The caller holds its lock, and each
+// logs the cause of a failure.
+#pragma once
+
+#include "runtime/oci/state.h"
+
+MUST_USE long container_start(struct state *state);
+// Kills it from the host's side, whatever the Sentry does, and waits until its processes have gone.
+MUST_USE long container_kill(const struct state *state);
+// Kills it, and removes all that is left of it.
+MUST_USE long container_destroy(struct state *state);
+
+// The only operand of a command whose flags have been read.
+const char *container_id_operand(int argc, char **argv);

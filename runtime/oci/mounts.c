@@ -1,0 +1,174 @@
+#include "runtime/oci/mounts.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include "runtime/settings.h"
+
+// Every mount is private and recursive, so the options that choose otherwise change nothing.
+static const struct mount_option {
+	const char *name;
+	unsigned set, clear;
+} mount_options[] = {
+	{ "ro", MS_RDONLY },
+	{ "rro", MS_RDONLY },
+	{ "rw", .clear = MS_RDONLY },
+	{ "nosuid", MS_NOSUID },
+	{ "suid", .clear = MS_NOSUID },
+	{ "nodev", MS_NODEV },
+	{ "dev", .clear = MS_NODEV },
+	{ "noexec", MS_NOEXEC },
+	{ "exec", .clear = MS_NOEXEC },
+	{ "noatime", MS_NOATIME },
+	{ "atime", .clear = MS_NOATIME },
+	{ "nodiratime", MS_NODIRATIME },
+	{ "diratime", .clear = MS_NODIRATIME },
+	{ "relatime", MS_RELATIME },
+	{ "norelatime", .clear = MS_RELATIME },
+	{ "strictatime", .clear = MS_RELATIME | MS_NOATIME },
+	{ "nosymfollow", MS_NOSYMFOLLOW },
+	{ "bind", MS_BIND },
+	{ "rbind", MS_BIND },
+	{ "private" },
+	{ "rprivate" },
+	{ "defaults" },
+	{ "async" },
+	{ "tmpcopyup" },
+};
+
+json_object *oci_mount_options(void)
+{
+	json_object *names = json_object_new_array();
+	for (size_t i = 0; i < ARRAY_SIZE(mount_options); i++)
+		json_object_array_add(names, json_object_new_string(mount_options[i].name));
+	return names;
+}
+
+static const struct mount_option *find_option(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(mount_options); i++)
+		if (strcmp(name, mount_options[i].name) == 0)
+			return &mount_options[i];
+	return NULL;
+}
+
+static void read_options(struct field list, struct mount_spec *mount)
+{
+	mount->options = "";
+	for (char **name = field_strings(list); *name; name++) {
+		const struct mount_option *option = find_option(*name);
+		if (option)
+			mount->flags = (mount->flags & ~option->clear) | option->set;
+		else // the filesystem's own
+			mount->options = lasting_printf("%s%s%s", mount->options,
+							*mount->options ? "," : "", *name);
+	}
+}
+
+static const char *read_host_path(struct field field, const char *bundle)
+{
+	const char *path = field_string(field_required(field), NULL);
+	const char *real =
+		realpath(path[0] == '/' ? path : lasting_printf("%s/%s", bundle, path), NULL);
+	struct stat status;
+	if (!real || stat(real, &status) < 0)
+		field_refuse(field, "is %s: %s", path, strerror(errno));
+	if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+		field_refuse(field, "is %s, which is neither a directory nor a regular file", path);
+	return real;
+}
+
+static void add_export(struct gofer_config *gofer, struct mount_spec *mount, const char *host_path)
+{
+	struct gofer_export *exports = (struct gofer_export *)gofer->exports;
+	mount->export = (uint32_t)gofer->export_count++;
+	mount->writable = mount->host != HOST_OVERLAY && !(mount->flags & MS_RDONLY);
+	exports[mount->export] =
+		(struct gofer_export){ host_path, mount->destination, mount->writable };
+}
+
+// Paths are resolved inside the container, so here they only need tidying.
+static const char *read_destination(struct field field)
+{
+	const char *given = field_string(field_required(field), NULL);
+	char *path = lasting_printf("%s%s", given[0] == '/' ? "" : "/", given);
+	for (size_t len = strlen(path); len && path[len - 1] == '/';)
+		path[--len] = '\0';
+	if (!path[0])
+		field_refuse(field, "is the root");
+	return path;
+}
+
+static void read_bind(struct field entry, const char *bundle, struct mount_spec *mount,
+		      struct gofer_config *gofer)
+{
+	const char *source = read_host_path(field_at(entry, "source"), bundle);
+	if (strcmp(source, "/sys") == 0) { // how rootless specs ask for a sysfs
+		*mount = (struct mount_spec){ mount->destination, mount->flags, .type = "sysfs",
+					      .options = "" };
+		return;
+	}
+	if (*mount->options && !strchr(mount->options, '='))
+		field_refuse(field_at(entry, "options"), "has '%s', which is not supported",
+			     mount->options);
+	mount->host = HOST_SHARED;
+	add_export(gofer, mount, source);
+}
+
+static struct mount_spec read_mount(struct field entry, const char *bundle,
+				    struct gofer_config *gofer)
+{
+	struct mount_spec mount = { read_destination(field_at(entry, "destination")) };
+	mount.type = field_string(field_at(entry, "type"), "none");
+	read_options(field_at(entry, "options"), &mount);
+	field_refuse_if_set(field_at(entry, "uidMappings"));
+	field_refuse_if_set(field_at(entry, "gidMappings"));
+	bool binds = mount.flags & MS_BIND || strcmp(mount.type, "bind") == 0;
+	mount.flags &= ~MS_BIND;
+	if (binds) {
+		read_bind(entry, bundle, &mount, gofer);
+		return mount;
+	}
+	if (strcmp(mount.type, "cgroup") == 0)
+		mount.type = "cgroup2";
+	static const char *const types[] = {
+		"tmpfs", "proc", "sysfs", "devpts", "mqueue", "cgroup2"
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+		if (strcmp(mount.type, types[i]) == 0)
+			return mount;
+	field_refuse(field_at(entry, "type"), "is '%s', which is not supported", mount.type);
+}
+
+void oci_mounts_read(struct field config, const char *bundle, struct container_spec *container,
+		     struct gofer_config *gofer)
+{
+	struct field list = field_at(config, "mounts");
+	size_t count = field_count(list);
+	if (count >= GOFER_EXPORTS_MAX)
+		field_refuse(list, "has more than %d entries", GOFER_EXPORTS_MAX - 1);
+	container->mounts = lasting_array(count + 2, sizeof *container->mounts);
+	gofer->exports = lasting_array(count + 1, sizeof *gofer->exports);
+
+	// A read-only root gets an overlay, to hold the mount points that it lacks.
+	bool read_only = field_bool(field_at(config, "root.readonly"));
+	struct mount_spec *root = &container->mounts[container->mount_count++];
+	*root = (struct mount_spec){ "/", read_only ? MS_RDONLY : 0,
+				     read_only || settings.overlay ? HOST_OVERLAY : HOST_OWNED };
+	add_export(gofer, root, read_host_path(field_at(config, "root.path"), bundle));
+
+	bool has_devices = false;
+	struct mount_spec *next = root + 1;
+	for (size_t i = 0; i < count; i++, next++) {
+		*next = read_mount(field_item(list, i), bundle, gofer);
+		has_devices |= strcmp(next->destination, "/dev") == 0;
+	}
+	if (!has_devices) { // every container is owed /dev/null and its kin
+		memmove(root + 2, root + 1, count * sizeof *root);
+		root[1] = (struct mount_spec){ "/dev", MS_NOSUID, .type = "tmpfs",
+					       .options = "mode=755" };
+	}
+	container->mount_count += count + !has_devices;
+}

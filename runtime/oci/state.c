@@ -1,0 +1,262 @@
+#include "runtime/oci/state.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "runtime/oci/config.h"
+#include "runtime/settings.h"
+
+#define STATE_FILE "state.json"
+#define NEXT_STATE_FILE "state.next"
+#define CONTROL_SOCKET "control"
+
+enum { STATE_VERSION = 1, STAT_START_TIME = 22 };
+
+const char *const status_names[] = { "creating", "created", "running", "paused", "stopped" };
+
+struct host_process host_process_of(pid_t pid)
+{
+	char text[1024] = "";
+	OWNED_FD fd = { open(lasting_printf("/proc/%d/stat", pid), O_RDONLY | O_CLOEXEC) };
+	const char *at =
+		fd.raw >= 0 && read(fd.raw, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+	for (int field = 2; at && field < STAT_START_TIME; field++)
+		at = strchr(at + 1, ' ');
+	return at ? (struct host_process){ pid, strtoll(at, NULL, 10) }
+		  : (struct host_process){ 0 };
+}
+
+hostfd host_process_open(struct host_process process)
+{
+	OWNED_FD pidfd = { process.pid ? pidfd_open(process.pid, 0) : -1 };
+	bool runs = pidfd.raw >= 0 && host_process_of(process.pid).started == process.started &&
+		    poll(&(struct pollfd){ pidfd.raw, POLLIN }, 1, 0) == 0;
+	return runs ? hostfd_move(&pidfd) : HOSTFD_NONE;
+}
+
+static const char *state_root(void)
+{
+	const char *runtime_directory = getenv("XDG_RUNTIME_DIR");
+	if (settings.root)
+		return settings.root;
+	// Rootless engines run us as root of a user namespace, where /run is not ours.
+	if (runtime_directory && *runtime_directory && access("/run", W_OK) < 0)
+		return lasting_printf("%s/picket", runtime_directory);
+	return "/run/picket";
+}
+
+static const char *path_of(const char *id)
+{
+	static const char allowed[] =
+		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+-.";
+	if (!id[0] || id[0] == '.' || id[strspn(id, allowed)])
+		usage_error("invalid container ID '%s'", id);
+	return lasting_printf("%s/%s", state_root(), id);
+}
+
+static long open_directory(const char *id, bool lock, struct state *out)
+{
+	OWNED_FD fd = { (int)TRY(HOST(open(path_of(id), O_RDONLY | O_DIRECTORY | O_CLOEXEC))) };
+	if (lock)
+		TRY(HOST(flock(fd.raw, LOCK_EX)));
+	struct stat status;
+	TRY(HOST(fstat(fd.raw, &status)));
+	if (status.st_nlink == 0) // deleted while we waited
+		return -ENOENT;
+	*out = (struct state){ id, hostfd_move(&fd), .bundle = "", .root = "", .created = "" };
+	return 0;
+}
+
+long state_create(const char *id, struct state *out)
+{
+	const char *path = path_of(id);
+	for (const char *end = path; (end = strchr(end + 1, '/'));)
+		mkdir(lasting_printf("%.*s", (int)(end - path), path), 0700);
+	long made = HOST(mkdir(path, 0700));
+	if (made == -EEXIST) {
+		log_error("container with id %s already exists", id);
+		return made;
+	}
+	return log_failure(made < 0 ? made : open_directory(id, true, out), "cannot create %s",
+			   path);
+}
+
+static struct host_process read_process(struct field field)
+{
+	return (struct host_process){ (pid_t)field_integer(field_at(field, "pid"), 0, INT32_MAX, 0),
+				      field_integer(field_at(field, "started"), 0, INT64_MAX, 0) };
+}
+
+long state_reload(struct state *state)
+{
+	// A `create` that was killed at once leaves a directory with no file, and nothing else.
+	if (faccessat(state->directory.raw, STATE_FILE, F_OK, 0) < 0)
+		return 0;
+	struct field file = field_read_file(lasting_printf("%s/" STATE_FILE, path_of(state->id)));
+	if (field_unsigned(field_at(file, "version"), 0) != STATE_VERSION) {
+		log_error("container %s was made by another version of picket", state->id);
+		return -EPROTO;
+	}
+	state->progress =
+		(enum status)field_integer(field_at(file, "progress"), 0, STATUS_RUNNING, 0);
+	state->bundle = field_string(field_at(file, "bundle"), "");
+	state->root = field_string(field_at(file, "root"), "");
+	state->created = field_string(field_at(file, "created"), "");
+	state->config = field_at(file, "config").value;
+	state->stand_in = read_process(field_at(file, "standIn"));
+	state->gofer = read_process(field_at(file, "gofer"));
+	state->sentry = read_process(field_at(file, "sentry"));
+	state->is_member = field_bool(field_at(file, "member"));
+	struct field cgroup = field_at(file, "cgroup");
+	state->cgroup.unified = field_bool(field_at(cgroup, "unified"));
+	for (int i = 0; i < CONTROLLERS; i++)
+		state->cgroup.directories[i] =
+			field_string(field_at(cgroup, controller_names[i]), NULL);
+	return 0;
+}
+
+long state_open(const char *id, bool lock, struct state *out)
+{
+	long result = open_directory(id, lock, out);
+	if (result == -ENOENT)
+		return result;
+	TRY(log_failure(result, "cannot open %s", path_of(id)));
+	return state_reload(out);
+}
+
+long state_find(const char *id, bool lock, struct state *out)
+{
+	long result = state_open(id, lock, out);
+	if (result == -ENOENT) // callers match these words
+		log_error("container %s does not exist", id);
+	return result;
+}
+
+static void put_string(json_object *object, const char *key, const char *value)
+{
+	json_object_object_add(object, key, value ? json_object_new_string(value) : NULL);
+}
+
+static void put_integer(json_object *object, const char *key, int64_t value)
+{
+	json_object_object_add(object, key, json_object_new_int64(value));
+}
+
+static json_object *put_object(json_object *object, const char *key)
+{
+	json_object *member = json_object_new_object();
+	json_object_object_add(object, key, member);
+	return member;
+}
+
+static void put_process(json_object *object, const char *key, struct host_process process)
+{
+	json_object *member = put_object(object, key);
+	put_integer(member, "pid", process.pid);
+	put_integer(member, "started", process.started);
+}
+
+long state_save(const struct state *state)
+{
+	json_object *file = json_object_new_object();
+	put_integer(file, "version", STATE_VERSION);
+	put_integer(file, "progress", state->progress);
+	put_string(file, "bundle", state->bundle);
+	put_string(file, "root", state->root);
+	put_string(file, "created", state->created);
+	put_process(file, "standIn", state->stand_in);
+	put_process(file, "gofer", state->gofer);
+	put_process(file, "sentry", state->sentry);
+	json_object_object_add(file, "member", json_object_new_boolean(state->is_member));
+	json_object *cgroup = put_object(file, "cgroup");
+	json_object_object_add(cgroup, "unified", json_object_new_boolean(state->cgroup.unified));
+	for (int i = 0; i < CONTROLLERS; i++)
+		put_string(cgroup, controller_names[i], state->cgroup.directories[i]);
+	json_object_object_add(file, "config", json_object_get(state->config));
+
+	int at = state->directory.raw;
+	OWNED_FD fd = { openat(at, NEXT_STATE_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
+			       0600) };
+	bool saved = fd.raw >= 0 && json_object_to_fd(fd.raw, file, JSON_C_TO_STRING_PLAIN) == 0 &&
+		     renameat(at, NEXT_STATE_FILE, at, STATE_FILE) == 0;
+	long result = saved ? 0 : -errno;
+	json_object_put(file);
+	return log_failure(result, "cannot save the state of %s", state->id);
+}
+
+void state_unlock(struct state *state)
+{
+	flock(state->directory.raw, LOCK_UN);
+}
+
+long state_remove(struct state *state)
+{
+	static const char *const files[] = { CONTROL_SOCKET, NEXT_STATE_FILE, STATE_FILE };
+	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+		unlinkat(state->directory.raw, files[i], 0);
+	const char *path = path_of(state->id);
+	return log_failure(HOST(rmdir(path)), "cannot remove %s", path);
+}
+
+static int is_container(const struct dirent *entry)
+{
+	return entry->d_name[0] != '.' && (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN);
+}
+
+char **state_list(void)
+{
+	struct dirent **entries;
+	int count = MAX(scandir(state_root(), &entries, is_container, alphasort), 0);
+	char **ids = lasting_array((size_t)count + 1, sizeof *ids);
+	for (int i = 0; i < count; i++)
+		ids[i] = entries[i]->d_name;
+	return ids;
+}
+
+struct field state_config(const struct state *state)
+{
+	return (struct field){ state->config, "config.json:" };
+}
+
+enum status state_status(const struct state *state)
+{
+	OWNED_FD stand_in = host_process_open(state->stand_in);
+	if (stand_in.raw < 0)
+		return STATUS_STOPPED;
+	return cgroup_is_frozen(&state->cgroup) ? STATUS_PAUSED : state->progress;
+}
+
+json_object *state_describe(const struct state *state, enum status status)
+{
+	json_object *out = json_object_new_object();
+	put_string(out, "ociVersion", OCI_VERSION);
+	put_string(out, "id", state->id);
+	put_integer(out, "pid", status == STATUS_STOPPED ? 0 : state->stand_in.pid);
+	put_string(out, "status", status_names[status]);
+	put_string(out, "bundle", state->bundle);
+	put_string(out, "rootfs", state->root);
+	put_string(out, "created", state->created);
+	json_object *annotations = field_at(state_config(state), "annotations").value;
+	if (annotations)
+		json_object_object_add(out, "annotations", json_object_get(annotations));
+	put_string(out, "owner", "");
+	return out;
+}
+
+struct sockaddr_un state_control_address(const struct state *state)
+{
+	struct sockaddr_un address = { AF_UNIX }; // too short for the directory's own path
+	snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" CONTROL_SOCKET,
+		 state->directory.raw);
+	return address;
+}

@@ -1,0 +1,55 @@
+// What is kept of a container between commands: ROOT/ID/state.json, beside its control socket.
+// Whether it still runs is never stored, but asked of the host. All that can fail logs the cause.
+//
+// Locking: a command that changes a container holds an flock on its directory. The file is
+//          replaced whole, so readers need none.
+#pragma once
+
+#include <sys/types.h>
+#include <sys/un.h>
+
+#include "base/host.h"
+#include "runtime/oci/cgroup.h"
+
+enum status { STATUS_CREATING, STATUS_CREATED, STATUS_RUNNING, STATUS_PAUSED, STATUS_STOPPED };
+extern const char *const status_names[];
+
+// A pid with its start time, which together never name another process. Zeroed, it names none.
+struct host_process {
+	pid_t pid;
+	int64_t started;
+};
+struct host_process host_process_of(pid_t pid);
+// A pidfd, or HOSTFD_NONE if it has exited.
+hostfd host_process_open(struct host_process process);
+
+struct state {
+	const char *id;
+	hostfd directory;
+	enum status progress; // up to STATUS_RUNNING
+	const char *bundle, *root, *created;
+	json_object *config; // as it was at `create`
+	struct cgroup cgroup;
+	struct host_process stand_in, gofer, sentry;
+	bool is_member; // of a sandbox that another container started
+};
+
+// Makes the directory, and locks it.
+MUST_USE long state_create(const char *id, struct state *out);
+// -ENOENT, which is not logged, if there is no such container.
+MUST_USE long state_open(const char *id, bool lock, struct state *out);
+// The same, and logs that too.
+MUST_USE long state_find(const char *id, bool lock, struct state *out);
+MUST_USE long state_save(const struct state *state);
+MUST_USE long state_reload(struct state *state);
+void state_unlock(struct state *state);
+MUST_USE long state_remove(struct state *state);
+// The ids of all containers, in order, and then NULL.
+char **state_list(void);
+
+struct field state_config(const struct state *state);
+enum status state_status(const struct state *state);
+// As the specification has it, with runc's additions.
+json_object *state_describe(const struct state *state, enum status status);
+// It holds while the state's directory is open.
+struct sockaddr_un state_control_address(const struct state *state);
