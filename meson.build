@@ -43,7 +43,7 @@ kernel = static_library('kernel', sources, include_directories: top, dependencie
 heap = sanitized ? [] : [cc.find_library('jemalloc_pic', static: true)]
 linking = ['-Wl,-z,relro,-z,now', '-lm'] + (sanitized ? [] : ['-static-pie'])
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
-           dependencies: [libraries, heap], link_args: linking, build_by_default: false)
+           dependencies: [libraries, heap], link_args: linking)
 
 subdir('tests')
 subdir('bench')

@@ -51,7 +51,8 @@ static long create(struct tether_end *end, hostfd file, size_t size)
 	struct container_spec spec;
 	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the container's spec"));
 	TRY(log_failure(container_spec_code(&bytes, &spec), "cannot decode the container's spec"));
-	return container_new(&spec, hostfd_move(&end->slots[TETHER_SLOT_GOFER]), &end->container);
+	return container_new(&spec, hostfd_move(&end->slots[TETHER_SLOT_GOFER]), end->container,
+			     &end->container);
 }
 
 static long launch(struct tether_end *end, hostfd file, size_t size)
@@ -62,7 +63,8 @@ static long launch(struct tether_end *end, hostfd file, size_t size)
 	struct process_spec spec;
 	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the process's spec"));
 	TRY(log_failure(process_spec_code(&bytes, &spec), "cannot decode the process's spec"));
-	return launched_new(end->container, &spec, end->slots, end->socket, &end->launched);
+	TRY(launched_new(end->container, &spec, end->slots, end->socket, &end->launched));
+	return spec.find_program_first ? launched_find_program(end->launched, spec.argv[0]) : 0;
 }
 
 static long act_on_process(struct tether_end *end, const struct tether_message *message)

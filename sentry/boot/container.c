@@ -50,7 +50,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 				  ? pid_ns_get(beside->pids)
 				  : pid_ns_new(account, NULL, user_ns_first());
 	container->gofer = gofer_client_new(account, hostfd_move(&socket));
-	OWNED(net_ns) net = shared ? net_ns_get(shared->net) : net_ns_new(account, user_ns_first(), true);
+	OWNED(net_ns)
+	net = shared ? net_ns_get(shared->net) : net_ns_new(account, user_ns_first(), true);
 	if (!container->root || !container->pids || !container->gofer || !net)
 		return out_of_memory();
 

@@ -21,6 +21,7 @@ struct container {
 	struct launched *init; // weak
 };
 
-// Takes `gofer`. `beside` is the one that it shares namespaces with, or NULL. Logs the cause of a failure.
-MUST_USE long container_new(const struct container_spec *spec, hostfd gofer, struct container *beside,
-			    struct container **out);
+// Takes `gofer`. `beside` is the one that it shares namespaces with, or NULL. Logs the cause of a
+// failure.
+MUST_USE long container_new(const struct container_spec *spec, hostfd gofer,
+			    struct container *beside, struct container **out);
