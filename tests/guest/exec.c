@@ -1,0 +1,184 @@
+// execve: programs, scripts, and what survives.
+
+#include <elf.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tests/support/guest.h"
+
+#define SELF "/proc/self/exe"
+
+enum { CLOSED_FD = 40, KEPT_FD = 41 };
+
+// This program, run again.
+static int check_what_survived(void)
+{
+	sigset_t blocked;
+	sigprocmask(SIG_BLOCK, NULL, &blocked);
+	bool right = fcntl(CLOSED_FD, F_GETFD) < 0 && fcntl(KEPT_FD, F_GETFD) == 0 &&
+		     signal(SIGUSR1, SIG_DFL) == SIG_DFL && signal(SIGUSR2, SIG_DFL) == SIG_IGN &&
+		     sigismember(&blocked, SIGHUP) && gettid() == getpid() &&
+		     !strcmp(getenv("ONLY") ?: "", "one") &&
+		     !strcmp((char *)getauxval(AT_EXECFN), SELF);
+	return right ? 42 : 1;
+}
+
+static void *run_self(void *unused)
+{
+	execle(SELF, "self", "again", NULL, (char *[]){ "ONLY=one", NULL });
+	_exit(2);
+}
+
+static void exec_from_a_thread(void)
+{
+	sigset_t hang_up;
+	sigemptyset(&hang_up);
+	sigaddset(&hang_up, SIGHUP);
+	assert_ok(sigprocmask(SIG_BLOCK, &hang_up, NULL));
+	signal(SIGUSR1, _exit);
+	signal(SIGUSR2, SIG_IGN);
+	assert_ok(dup3(2, CLOSED_FD, O_CLOEXEC));
+	assert_ok(dup2(2, KEPT_FD));
+	pthread_t thread;
+	pthread_create(&thread, NULL, run_self, NULL);
+	pause();
+}
+
+static void a_thread_that_execs_becomes_the_process(void **state)
+{
+	assert_exits(start_child(exec_from_a_thread), 42);
+}
+
+static void write_program(const char *path, const void *bytes, size_t len)
+{
+	unlink(path);
+	int fd = (int)assert_ok(open(path, O_CREAT | O_WRONLY, 0755));
+	assert_int_equal(write(fd, bytes, len), len);
+	assert_ok(close(fd));
+}
+
+static void write_script(const char *path, const char *text)
+{
+	write_program(path, text, strlen(text));
+}
+
+// Gives the program's output, or "" after asserting that exec fails with `error`.
+static const char *run(const char *path, int error)
+{
+	pid_t child = fork_child();
+	if (child == 0) {
+		assert_ok(dup2(open("out", O_CREAT | O_TRUNC | O_WRONLY, 0644), 1));
+		execl(path, "ignored", "last", NULL);
+		_exit(errno);
+	}
+	assert_exits(child, error);
+	return read_file("out");
+}
+
+static void a_script_line_has_one_argument(void **state)
+{
+	write_script("plain", "#!/bin/echo");
+	assert_string_equal(run("./plain", 0), "./plain last\n");
+	write_script("spaced", "#! \t/bin/echo  a  b \t\nrest");
+	assert_string_equal(run("./spaced", 0), "a  b ./spaced last\n");
+	write_script("nested", "#!./spaced c\n");
+	assert_string_equal(run("./nested", 0), "a  b ./spaced c ./nested last\n");
+}
+
+static void bad_programs_are_refused(void **state)
+{
+	write_script("loop", "#!./loop\n");
+	run("./loop", ELOOP);
+	write_script("windows", "#!/bin/sh\r\n");
+	run("./windows", ENOENT);
+	write_script("empty", "#!\n");
+	run("./empty", ENOEXEC);
+	write_script("text", "echo\n");
+	run("./text", ENOEXEC);
+	int writer = (int)assert_ok(open("text", O_WRONLY));
+	run("./text", ETXTBSY);
+	assert_ok(close(writer));
+	assert_ok(chmod("text", 0644));
+	run("./text", EACCES);
+	run(".", EACCES);
+	assert_errno(syscall(SYS_execve, SELF, 8, NULL), EFAULT);
+	static char huge[200 << 10];
+	memset(huge, 'x', sizeof huge - 1);
+	assert_errno(execl(SELF, huge, NULL), E2BIG);
+}
+
+struct tiny_program {
+	Elf64_Ehdr header;
+	Elf64_Phdr segment;
+	unsigned char code[16];
+	unsigned char beyond; // in the file, but in the bss once loaded
+};
+
+static struct tiny_program tiny(int type)
+{
+	uint64_t base = type == ET_EXEC ? 0x400000 : 0;
+	return (struct tiny_program){
+		{ "\177ELF\2\1\1", type, EM_X86_64, 1, base + offsetof(struct tiny_program, code),
+		  sizeof(Elf64_Ehdr), .e_phentsize = sizeof(Elf64_Phdr), .e_phnum = 1 },
+		{ PT_LOAD, PF_R | PF_W | PF_X, 0, base, base, offsetof(struct tiny_program, beyond),
+		  0x2000, 0x1000 },
+		// exit(beyond)
+		{ 0x0f, 0xb6, 0x3d, 9, 0, 0, 0, 0xb8, 60, 0, 0, 0, 0x0f, 0x05 },
+		.beyond = 99,
+	};
+}
+
+static void static_programs_load_with_a_clean_bss(void **state)
+{
+	for (int type = ET_EXEC; type <= ET_DYN; type++) {
+		struct tiny_program program = tiny(type);
+		write_program("tiny", &program, sizeof program);
+		run("./tiny", 0);
+		write_program("tiny", &program, sizeof program.header + 10);
+		pid_t child = fork_child();
+		if (child == 0)
+			_exit(execl("./tiny", "tiny", NULL) < 0 &&
+			      (errno == ENOEXEC || errno == EIO));
+		assert_exits(child, 1);
+		program.header.e_machine = EM_ARM;
+		write_program("tiny", &program, sizeof program);
+		run("./tiny", ENOEXEC);
+	}
+}
+
+static void a_descriptor_can_be_run(void **state)
+{
+	write_script("script", "#!/bin/true\n");
+	pid_t child = fork_child();
+	if (child == 0) {
+		char *argv[] = { "true", NULL };
+		assert_errno(execveat(open("script", O_RDONLY | O_CLOEXEC), "", argv, argv + 1,
+				      AT_EMPTY_PATH),
+			     ENOENT);
+		execveat(open("/bin/true", O_PATH | O_CLOEXEC), "", argv, argv + 1, AT_EMPTY_PATH);
+		_exit(1);
+	}
+	assert_exits(child, 0);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc == 2 && !strcmp(argv[1], "again"))
+		return check_what_survived();
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_thread_that_execs_becomes_the_process),
+		TEST_IN_TMP(a_script_line_has_one_argument),
+		TEST_ON_EACH_FS(bad_programs_are_refused),
+		TEST_ON_EACH_FS(static_programs_load_with_a_clean_bss),
+		TEST_IN_TMP(a_descriptor_can_be_run),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

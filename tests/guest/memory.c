@@ -1,0 +1,224 @@
+// The memory map.
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "tests/support/in_child.h"
+
+#define PAGE 4096L
+#define READ_WRITE (PROT_READ | PROT_WRITE)
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
+
+static char *map_pages(long pages, int flags)
+{
+	return (char *)assert_ok(mmap(NULL, pages * PAGE, READ_WRITE, flags, -1, 0));
+}
+
+static int signal_from_reading(const volatile char *address)
+{
+	pid_t child = fork_child();
+	if (child == 0)
+		_exit(*address & 0);
+	return wait_status_of(child) & 0x7f;
+}
+
+IN_CHILD(bad_mappings_are_refused)
+{
+	assert_errno(mmap(NULL, 0, READ_WRITE, ANONYMOUS, -1, 0), EINVAL);
+	assert_errno(mmap(NULL, PAGE, READ_WRITE, MAP_ANONYMOUS, -1, 0), EINVAL);
+	assert_errno(mmap((void *)0x10001, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0), EINVAL);
+	assert_errno(mmap(NULL, 1L << 60, READ_WRITE, ANONYMOUS, -1, 0), ENOMEM);
+	assert_errno(mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, 999, 0), EBADF);
+	assert_errno(mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, open("/", O_RDONLY), 0), ENODEV);
+	assert_errno(munmap((void *)1, PAGE), EINVAL);
+}
+
+IN_CHILD(noreplace_leaves_the_old_data)
+{
+	char *pages = map_pages(3, ANONYMOUS);
+	pages[PAGE] = 'x';
+	assert_ok(munmap(pages, PAGE));
+	assert_errno(mmap(pages, 2 * PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+		     EEXIST);
+	assert_int_equal(pages[PAGE], 'x');
+	assert_ptr_equal(mmap(pages, 2 * PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0), pages);
+	assert_int_equal(pages[PAGE], 0);
+}
+
+IN_CHILD(holes_and_protections_hold)
+{
+	char *pages = map_pages(4, ANONYMOUS);
+	assert_ok(munmap(pages + 2 * PAGE, PAGE));
+	assert_errno(mprotect(pages + PAGE, 3 * PAGE, PROT_NONE), ENOMEM);
+	assert_int_equal(signal_from_reading(pages), 0);
+	assert_int_equal(signal_from_reading(pages + PAGE), SIGSEGV);
+	assert_int_equal(signal_from_reading(pages + 2 * PAGE), SIGSEGV);
+	assert_int_equal(signal_from_reading(pages + 3 * PAGE), 0);
+	assert_errno(msync(pages, 4 * PAGE, MS_ASYNC), ENOMEM);
+	unsigned char resident[4] = { 0 };
+	assert_errno(mincore(pages, 4 * PAGE, resident), ENOMEM);
+	pages[0] = 1;
+	assert_ok(mincore(pages, PAGE, resident));
+	assert_int_equal(resident[0] & 1, 1);
+}
+
+IN_CHILD(a_fork_copies_private_memory_and_shares_the_rest)
+{
+	char *own = map_pages(1, ANONYMOUS), *shared = map_pages(1, MAP_SHARED | MAP_ANONYMOUS);
+	char *wiped = map_pages(1, ANONYMOUS), *kept_out = map_pages(1, ANONYMOUS);
+	*wiped = 1;
+	assert_ok(madvise(wiped, PAGE, MADV_WIPEONFORK));
+	assert_ok(madvise(kept_out, PAGE, MADV_DONTFORK));
+	pid_t child = fork_child();
+	if (child == 0) {
+		*own = *shared = 1;
+		assert_errno(mprotect(kept_out, PAGE, PROT_READ), ENOMEM);
+		_exit(*wiped);
+	}
+	assert_exits(child, 0);
+	assert_int_equal(*own, 0);
+	assert_int_equal(*shared, 1);
+	assert_ok(madvise(wiped, PAGE, MADV_DONTNEED));
+	assert_int_equal(*wiped, 0);
+	assert_errno(madvise(shared, PAGE, MADV_FREE), EINVAL);
+	assert_errno(madvise(own, PAGE, 9999), EINVAL);
+}
+
+static void a_file_and_its_mappings_agree(void **state)
+{
+	write_file("file", "abc");
+	int fd = (int)assert_ok(open("file", O_RDWR)),
+	    read_only = (int)assert_ok(open("file", O_RDONLY));
+	char *shared = (char *)assert_ok(mmap(NULL, 2 * PAGE, READ_WRITE, MAP_SHARED, fd, 0));
+	char *own = (char *)assert_ok(mmap(NULL, PAGE, READ_WRITE, MAP_PRIVATE, read_only, 0));
+	char *viewer = (char *)assert_ok(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, read_only, 0));
+	own[0] = 'P';
+	shared[1] = 'S';
+	assert_ok(pwrite(fd, "W", 1, 2));
+	assert_ok(msync(shared, PAGE, MS_SYNC));
+	assert_string_equal(read_file("file"), "aSW");
+	assert_string_equal(viewer, "aSW");
+	assert_string_equal(own, "Pbc");
+	assert_int_equal(signal_from_reading(shared + PAGE), SIGBUS);
+	assert_errno(read(fd, shared + PAGE, 1), EFAULT);
+	assert_errno(mprotect(viewer, PAGE, READ_WRITE), EACCES);
+	assert_errno(mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, read_only, 0), EACCES);
+	assert_ok(munmap(shared, 2 * PAGE) | munmap(own, PAGE) | munmap(viewer, PAGE) | close(fd) |
+		  close(read_only));
+}
+
+IN_CHILD(mremap_grows_moves_and_shrinks)
+{
+	char *pages = map_pages(3, ANONYMOUS);
+	pages[0] = 'x';
+	assert_errno(mremap(pages, PAGE, 2 * PAGE, 0), ENOMEM);
+	assert_ptr_equal(mremap(pages, 3 * PAGE, PAGE, 0), pages);
+	assert_ptr_equal(mremap(pages, PAGE, 2 * PAGE, 0), pages);
+	char *moved = (char *)assert_ok(mremap(pages, PAGE, 1000 * PAGE, MREMAP_MAYMOVE));
+	moved[999 * PAGE] = 1;
+	assert_int_equal(moved[0], 'x');
+	assert_errno(mremap(pages, PAGE, PAGE, 0), EFAULT);
+	char *twin = (char *)assert_ok(
+		mremap(moved, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL));
+	assert_int_equal(twin[0], 'x');
+	assert_int_equal(moved[0], 0);
+	assert_errno(mremap(moved, PAGE, PAGE, MREMAP_FIXED, twin), EINVAL);
+}
+
+IN_CHILD(the_break_moves_both_ways)
+{
+	char *start = (char *)syscall(SYS_brk, 0), *end = start + 100 * PAGE;
+	assert_ptr_equal(syscall(SYS_brk, end), end);
+	end[-1] = 1;
+	assert_ptr_equal(syscall(SYS_brk, start), start);
+	assert_int_equal(signal_from_reading(end - 1), SIGSEGV);
+	assert_ptr_equal(syscall(SYS_brk, 1L << 50), start);
+}
+
+IN_CHILD(the_stack_grows_to_a_raised_limit)
+{
+	struct rlimit limit;
+	assert_ok(getrlimit(RLIMIT_STACK, &limit));
+	limit.rlim_cur = 32 << 20;
+	if (setrlimit(RLIMIT_STACK, &limit) < 0)
+		skip_because("the hard limit on the stack is low");
+	char *frame = __builtin_frame_address(0);
+	assert_int_equal(signal_from_reading(frame - (20 << 20)), 0);
+	assert_int_equal(signal_from_reading(frame - (40 << 20)), SIGSEGV);
+}
+
+IN_CHILD(limits_are_enforced)
+{
+	char *pages = map_pages(8, ANONYMOUS);
+	assert_ok(setrlimit(RLIMIT_AS, &(struct rlimit){ 1L << 30, 1L << 30 }));
+	assert_errno(mmap(NULL, 1L << 30, PROT_NONE, ANONYMOUS, -1, 0), ENOMEM);
+	assert_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 4 * PAGE, 4 * PAGE }));
+	if (geteuid() == 0)
+		assert_ok(setuid(65534));
+	assert_ok(mlock(pages, 2 * PAGE));
+	assert_ok(mlock2(pages, 4 * PAGE, MLOCK_ONFAULT));
+	assert_errno(mlock(pages, 5 * PAGE), ENOMEM);
+	assert_errno(mlockall(MCL_CURRENT), ENOMEM);
+	assert_errno(madvise(pages, PAGE, MADV_DONTNEED), EINVAL);
+	assert_ok(munlock(pages, PAGE));
+	assert_ok(madvise(pages, PAGE, MADV_DONTNEED));
+	assert_ok(munlockall());
+	assert_ok(madvise(pages, 8 * PAGE, MADV_DONTNEED));
+}
+
+IN_CHILD(scattered_mappings_never_overlap)
+{
+	enum { COUNT = 600 };
+	static char *held[COUNT];
+	for (int round = 0; round < 3; round++)
+		for (int i = round; i < COUNT; i += round + 1) {
+			long size = (1 + i % 5) * PAGE;
+			if (held[i])
+				assert_ok(munmap(held[i], size));
+			held[i] = memset(map_pages(size / PAGE, ANONYMOUS), i, size);
+		}
+	for (int i = 0; i < COUNT; i++)
+		assert_true(held[i][0] == (char)i && held[i][(1 + i % 5) * PAGE - 1] == (char)i);
+}
+
+IN_CHILD(a_parent_reads_and_writes_its_childs_memory)
+{
+	static volatile char cell[8] = "before";
+	char seen[8];
+	pid_t child = fork_child();
+	if (child == 0) {
+		while (cell[0] == 'b')
+			sleep_ms(1);
+		_exit(cell[0]);
+	}
+	struct iovec there = { (char *)cell, sizeof cell };
+	assert_int_equal(process_vm_readv(child, &(struct iovec){ seen, 8 }, 1, &there, 1, 0), 8);
+	assert_string_equal(seen, "before");
+	assert_errno(process_vm_readv(child, &there, 1, &(struct iovec){ NULL, 8 }, 1, 0), EFAULT);
+	assert_int_equal(process_vm_writev(child, &(struct iovec){ "a", 1 }, 1, &there, 1, 0), 1);
+	assert_exits(child, 'a');
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(bad_mappings_are_refused),
+		cmocka_unit_test(noreplace_leaves_the_old_data),
+		cmocka_unit_test(holes_and_protections_hold),
+		cmocka_unit_test(a_fork_copies_private_memory_and_shares_the_rest),
+		TEST_ON_EACH_FS(a_file_and_its_mappings_agree),
+		cmocka_unit_test(mremap_grows_moves_and_shrinks),
+		cmocka_unit_test(the_break_moves_both_ways),
+		cmocka_unit_test(the_stack_grows_to_a_raised_limit),
+		cmocka_unit_test(limits_are_enforced),
+		cmocka_unit_test(scattered_mappings_never_overlap),
+		cmocka_unit_test(a_parent_reads_and_writes_its_childs_memory),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
