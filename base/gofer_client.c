@@ -188,6 +188,14 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 	return result;
 }
 
+long gofer_open_relay(struct gofer_client *client, hostfd *out)
+{
+	GOFER_REPLY(reply, NULL, 0);
+	TRY(gofer_call(client, &(struct gofer_request){ .op = GOFER_RELAY }, &reply));
+	*out = hostfd_move(&reply.fd);
+	return 0;
+}
+
 static long call_oldest(enum gofer_op op, hostfd fd, struct gofer_reply *reply)
 {
 	mutex_lock(&clients_lock);

@@ -36,6 +36,9 @@ static inline void gofer_reply_close(struct gofer_reply *reply)
 MUST_USE long gofer_call(struct gofer_client *client, const struct gofer_request *request,
 			 struct gofer_reply *reply);
 
+// The non-blocking control channel of base/relay_protocol.h.
+MUST_USE long gofer_open_relay(struct gofer_client *client, hostfd *out);
+
 // These two need no export, and go to the oldest client; without one they give -ENOTCONN.
 // A descriptor through which one of the Sentry's memfds cannot be written.
 MUST_USE long gofer_reopen_read_only(hostfd memfd, hostfd *out);

@@ -52,6 +52,7 @@ enum gofer_op {
 	GOFER_UNWATCH,	    // number (the watch)
 	GOFER_REOPEN_MEMFD, // Given a memfd, a read-only descriptor for it.
 	GOFER_RESIDENT,	    // Given a pidfd, a struct gofer_resident.
+	GOFER_RELAY,	    // The control channel of base/relay_protocol.h, once.
 	GOFER_OP_COUNT,
 };
 

@@ -31,6 +31,7 @@ static const struct {
 	[GOFER_UNWATCH] = { serve_unwatch },
 	[GOFER_REOPEN_MEMFD] = { serve_reopen_memfd },
 	[GOFER_RESIDENT] = { serve_resident },
+	[GOFER_RELAY] = { serve_relay },
 };
 
 static atomic_uint channel_count;

@@ -163,16 +163,17 @@ static long drop_capabilities(void)
 	return HOST(syscall(SYS_capset, &header, kept));
 }
 
-static long install_filter(void)
+static long install_filter(bool has_relay)
 {
-	const struct filter_rule *const lists[] = { gofer_rules, NULL };
+	const struct filter_rule *const lists[] = { gofer_rules, has_relay ? relay_rules : NULL,
+						    NULL };
 	struct filter_program program;
 	TRY(filter_compile(lists, SECCOMP_RET_KILL_PROCESS, &program));
 	return filter_install(&program);
 }
 
-long confine_privileges(void)
+long confine_privileges(bool has_relay)
 {
 	TRY(log_failure(drop_capabilities(), "cannot drop the gofer's capabilities"));
-	return log_failure(install_filter(), "cannot install the gofer's seccomp filter");
+	return log_failure(install_filter(has_relay), "cannot install the gofer's seccomp filter");
 }

@@ -7,4 +7,4 @@
 // /proc/self/fd. Fills `roots` with each export's descriptor. Logs the cause of a failure.
 MUST_USE long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd *roots);
 // Drops all but a file server's capabilities, and installs the filter.
-MUST_USE long confine_privileges(void);
+MUST_USE long confine_privileges(bool has_relay);

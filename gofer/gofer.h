@@ -27,6 +27,7 @@ struct gofer_config {
 	// All other files then seem to be root's.
 	uid_t guest_uid;
 	gid_t guest_gid;
+	struct net_policy *network; // see gofer/policy.h; NULL for no relay
 };
 
 // Both ends are close-on-exec. The Sentry's goes to gofer_client_new.
@@ -38,5 +39,5 @@ MUST_USE long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end);
 // does. If it cannot start it logs why and exits with 125, and requests give -ENOTCONN.
 _Noreturn void gofer_main(const struct gofer_config *config);
 
-// The gofer's own allowlist.
-extern const struct filter_rule gofer_rules[];
+// The gofer's own allowlist, and what is added to it if there is a relay.
+extern const struct filter_rule gofer_rules[], relay_rules[];

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/poller.h"
 #include "gofer/confine.h"
+#include "gofer/relay.h"
 #include "gofer/server.h"
 
 // How often a Sentry thread that waits for us looks whether it has been killed.
@@ -80,14 +81,16 @@ static long set_up(const struct gofer_config *config)
 				  .rootless = geteuid() != 0,
 				  .guest_uid = config->guest_uid,
 				  .guest_gid = config->guest_gid };
+	TRY(log_failure(poller_init(), "the gofer cannot make an epoll"));
+	if (config->network)
+		TRY(relay_start(config->network));
 	TRY(confine_to_exports(config, server.rootless, roots));
 	TRY(log_failure(find_memfd_device(), "the gofer cannot make a memfd"));
-	TRY(log_failure(poller_init(), "the gofer cannot make an epoll"));
 	// After the user namespace, whose change of credentials could clear it.
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (getppid() != config->launcher)
 		return -ESRCH;
-	return confine_privileges();
+	return confine_privileges(config->network);
 }
 
 // A reply without a descriptor is a refusal.

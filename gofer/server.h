@@ -29,6 +29,7 @@ serve_function serve_create, serve_link, serve_remove, serve_rename, serve_setat
 serve_function serve_xattr_get, serve_xattr_set, serve_xattr_list, serve_xattr_remove;
 serve_function serve_notifier, serve_watch, serve_unwatch;
 serve_function serve_reopen_memfd, serve_resident;
+serve_function serve_relay;
 
 // Starts a thread that serves a new channel, and gives the Sentry's end.
 MUST_USE long channel_start(hostfd *out);

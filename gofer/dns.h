@@ -1,0 +1,22 @@
+// As much of DNS (RFC 1035) as the relay needs to see which name is asked for and what it leads to.
+#pragma once
+
+#include "base/cursor.h"
+#include "gofer/policy.h"
+
+enum { DNS_QUERY_MAX = 512 };
+enum dns_failure { DNS_SERVER_FAILED = 2, DNS_NO_SUCH_NAME = 3 };
+
+struct dns_question {
+	uint16_t id, type;
+	char name[HOST_NAME_SIZE]; // in lower case, without a final dot
+};
+
+MUST_USE long dns_parse_query(struct cursor message, struct dns_question *out);
+// Our own query for it, so that nothing else that the guest wrote leaves the host.
+MUST_USE long dns_put_query(struct writer *w, const struct dns_question *question);
+// An answer with no records.
+MUST_USE long dns_put_failure(struct writer *w, const struct dns_question *question,
+			      enum dns_failure code);
+// Teaches the policy the addresses in an answer.
+MUST_USE long dns_learn(struct net_policy *policy, struct cursor message);

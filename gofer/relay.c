@@ -1,0 +1,243 @@
+// Making and accepting the host's connections.
+#include "gofer/relay.h"
+
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "base/log.h"
+#include "base/poller.h"
+#include "gofer/server.h"
+
+enum { DENIALS_LOGGED_MAX = 100, REQUESTS_PER_TURN = 16 };
+enum { SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
+#define CONTROL_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
+
+struct listener {
+	struct poller_watch watch;
+	uint16_t guest_port;
+};
+
+// A message that the control channel had no room for. While there is one, we take on nothing new.
+struct untold {
+	struct list_node node;
+	struct relay_message message;
+	hostfd flow;
+};
+
+static struct {
+	struct net_policy *policy; // NULL if there is no relay
+	struct listener listeners[POLICY_PORTS_MAX];
+	bool is_accepting;
+	atomic_bool has_control;
+	struct poller_watch control;
+	struct list untold;
+	uint64_t denials[DENIALS_LOGGED_MAX]; // the hashes of those that were logged
+	size_t denial_count;
+} relay;
+
+const struct filter_rule relay_rules[] = {
+	ALLOW(socket, "TCP", PIN(0, AF_INET), PIN(1, SOCK_STREAM | SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW(socket, "TCP", PIN(0, AF_INET6), PIN(1, SOCK_STREAM | SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW(socket, "UDP", PIN(0, AF_INET), PIN(1, SOCK_DGRAM | SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW(socket, "UDP", PIN(0, AF_INET6), PIN(1, SOCK_DGRAM | SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW_ANY(connect, "to what the policy allows"),
+	ALLOW_ANY(accept4, "published ports"),
+	ALLOW(sendto, "a flow's data", PIN(3, MSG_NOSIGNAL), PIN64(4, 0)),
+	ALLOW(shutdown, "a FIN", PIN(1, SHUT_WR)),
+	ALLOW(setsockopt, "a reset", PIN(1, SOL_SOCKET), PIN(2, SO_LINGER)),
+	ALLOW(setsockopt, "the guest has waited already", PIN(1, IPPROTO_TCP), PIN(2, TCP_NODELAY)),
+	ALLOW(getsockopt, "how a connect ended", PIN(1, SOL_SOCKET), PIN(2, SO_ERROR)),
+	ALLOW(poll, "whether it has ended", PIN(1, 1), PIN(2, 0)),
+	RULES_END,
+};
+
+void relay_log_denial(const char *what, const char *remedy)
+{
+	uint64_t hash = hash_bytes(remedy, strlen(remedy), 0);
+	for (size_t i = 0; i < relay.denial_count; i++)
+		if (relay.denials[i] == hash)
+			return;
+	if (relay.denial_count == DENIALS_LOGGED_MAX)
+		return;
+	relay.denials[relay.denial_count++] = hash;
+	log_warning("denied %s; allow it with --allow-net %s", what, remedy);
+	if (relay.denial_count == DENIALS_LOGGED_MAX)
+		log_warning("further denials are not logged");
+}
+
+static long enable(hostfd socket, int level, int option)
+{
+	return HOST(setsockopt(socket.raw, level, option, &(int){ 1 }, sizeof(int)));
+}
+
+static bool try_to_tell(const struct relay_message *message, hostfd flow)
+{
+	struct iovec whole = { (void *)message, sizeof *message };
+	return gofer_send(relay.control.fd, &whole, 1, flow) != -EAGAIN;
+}
+
+void relay_tell(const struct relay_message *message, hostfd flow)
+{
+	OWNED_FD passed = flow;
+	if (list_is_empty(&relay.untold) && try_to_tell(message, passed))
+		return;
+	struct untold *untold = NEW(&kernel_account, struct untold);
+	if (!untold)
+		return;
+	*untold = (struct untold){ .message = *message, .flow = hostfd_move(&passed) };
+	list_append(&relay.untold, &untold->node);
+}
+
+static bool tell_the_rest(void)
+{
+	LIST_FOR_EACH(untold, &relay.untold, struct untold, node) {
+		if (!try_to_tell(&untold->message, untold->flow))
+			return false;
+		list_remove(&relay.untold, &untold->node);
+		hostfd_close(&untold->flow);
+		mem_free(untold);
+	}
+	return true;
+}
+
+static long connect_to(const struct endpoint *to, enum flow_kind kind,
+		       const struct relay_message *answer)
+{
+	union socket_address address;
+	socklen_t len = endpoint_to_socket(to, &address);
+	int type = kind == FLOW_STREAM ? SOCK_STREAM : SOCK_DGRAM;
+	OWNED_FD host = { (int)TRY(HOST(socket(address.any.sa_family, type | SOCKET_FLAGS, 0))) };
+	if (type == SOCK_STREAM)
+		TRY(enable(host, IPPROTO_TCP, TCP_NODELAY));
+	long result = HOST(connect(host.raw, &address.any, len));
+	if (result < 0 && result != -EINPROGRESS)
+		return result;
+	return flow_start(kind, hostfd_move(&host), relay.policy, answer);
+}
+
+static long check_policy(const struct endpoint *to, bool is_stream, bool quietly)
+{
+	char remedy[REMEDY_SIZE];
+	if (net_policy_allows(relay.policy, to, remedy))
+		return 0;
+	char place[ENDPOINT_TEXT_SIZE], what[ENDPOINT_TEXT_SIZE + 16];
+	endpoint_to_text(to, place);
+	(void)snprintf(what, sizeof what, "%s to %s", is_stream ? "TCP" : "UDP", place);
+	if (!quietly)
+		relay_log_denial(what, remedy);
+	return -EACCES;
+}
+
+static long open_flow(const struct relay_message *request)
+{
+	bool is_stream = request->protocol == IPPROTO_TCP;
+	if (request->operation != RELAY_OPEN || (!is_stream && request->protocol != IPPROTO_UDP))
+		return -EINVAL;
+	struct relay_message answer = *request;
+	answer.operation = RELAY_OPENED;
+	struct endpoint to = { .port = request->port };
+	memcpy(to.address, request->address, sizeof to.address);
+
+	const struct net_policy *policy = relay.policy;
+	for (size_t i = 0; i < policy->resolver_count; i++) {
+		struct endpoint resolver = resolver_in_guest(i);
+		if (memcmp(&to, &resolver, sizeof to) != 0)
+			continue;
+		// We do not read DNS over TCP, so it is only for a guest that may ask anything.
+		if (is_stream && !policy->allows_public)
+			return -ECONNREFUSED;
+		return connect_to(&policy->resolvers[i], is_stream ? FLOW_STREAM : FLOW_DNS,
+				  &answer);
+	}
+	// The Sentry may try the host's loopback whenever nothing listens on the guest's own.
+	bool quietly = address_is_loopback(to.address);
+	uint8_t gateway[sizeof to.address];
+	if (address_parse(RELAY_GATEWAY_ADDRESS, gateway) &&
+	    memcmp(to.address, gateway, sizeof gateway) == 0)
+		to = endpoint_of_ipv4(INADDR_LOOPBACK, to.port);
+	TRY(check_policy(&to, is_stream, quietly));
+	return connect_to(&to, is_stream ? FLOW_STREAM : FLOW_DATAGRAMS, &answer);
+}
+
+static bool answer_one(void)
+{
+	struct relay_message request = { 0 };
+	OWNED_FD unwanted = HOSTFD_NONE;
+	struct iovec whole = { &request, sizeof request };
+	long len = gofer_receive(relay.control.fd, &whole, 1, &unwanted);
+	if (len <= 0 && len != -EMSGSIZE && len != -EMFILE)
+		return false;
+	long result = len == sizeof request ? open_flow(&request) : -EINVAL;
+	if (result < 0) {
+		request.operation = RELAY_REFUSED;
+		request.error = (int32_t)-result;
+		relay_tell(&request, HOSTFD_NONE);
+	}
+	return true;
+}
+
+// Each call of poller_modify below queues the watch again if it is ready, behind the others.
+static void listener_ready(struct poller_watch *watch, uint32_t events)
+{
+	relay.is_accepting &= list_is_empty(&relay.untold);
+	hostfd host = { relay.is_accepting ? accept4(watch->fd.raw, NULL, NULL, SOCKET_FLAGS)
+					   : -1 };
+	if (host.raw < 0)
+		return;
+	IGNORE(enable(host, IPPROTO_TCP, TCP_NODELAY));
+	struct relay_message news = { RELAY_INCOMING, IPPROTO_TCP,
+				      container_of(watch, struct listener, watch)->guest_port };
+	IGNORE(flow_start(FLOW_STREAM, host, relay.policy, &news));
+	IGNORE(poller_modify(watch, EPOLLIN | EPOLLET));
+}
+
+static void control_ready(struct poller_watch *watch, uint32_t events)
+{
+	if (!tell_the_rest())
+		return;
+	for (size_t i = 0; !relay.is_accepting && i < relay.policy->port_count; i++)
+		IGNORE(poller_modify(&relay.listeners[i].watch, EPOLLIN | EPOLLET));
+	relay.is_accepting = true;
+	for (int i = 0; i < REQUESTS_PER_TURN; i++)
+		if (!list_is_empty(&relay.untold) || !answer_one())
+			return;
+	IGNORE(poller_modify(watch, CONTROL_EVENTS));
+}
+
+long serve_relay(struct exchange *x)
+{
+	if (!relay.policy || atomic_exchange(&relay.has_control, true))
+		return relay.policy ? -EBUSY : -ENETUNREACH;
+	int pair[2];
+	TRY(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, pair)));
+	x->reply_fd.raw = pair[1];
+	relay.control = (struct poller_watch){ { pair[0] }, control_ready };
+	return poller_add(&relay.control, CONTROL_EVENTS);
+}
+
+static long publish(const struct published_port *port, struct listener *out)
+{
+	union socket_address address;
+	socklen_t len = endpoint_to_socket(&port->host, &address);
+	OWNED_FD host = { (int)TRY(
+		HOST(socket(address.any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0))) };
+	TRY(enable(host, SOL_SOCKET, SO_REUSEADDR));
+	TRY(HOST(bind(host.raw, &address.any, len)));
+	TRY(HOST(listen(host.raw, SOMAXCONN)));
+	*out = (struct listener){ { hostfd_move(&host), listener_ready }, port->guest_port };
+	return poller_add(&out->watch, EPOLLIN | EPOLLET);
+}
+
+long relay_start(struct net_policy *policy)
+{
+	relay.policy = policy;
+	for (size_t i = 0; i < policy->port_count; i++) {
+		char place[ENDPOINT_TEXT_SIZE];
+		endpoint_to_text(&policy->ports[i].host, place);
+		TRY(log_failure(publish(&policy->ports[i], &relay.listeners[i]),
+				"cannot listen on %s", place));
+	}
+	return 0;
+}
