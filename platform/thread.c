@@ -49,8 +49,10 @@ static long thread_new(struct space *space, long index, struct guest_thread **ou
 	}
 	if (!thread)
 		return -ENOMEM;
-	if (thread->slot)
+	if (thread->slot) {
 		memset(thread->slot, 0, offsetof(struct slot, orders));
+		thread->slot->stub_cpu = CPU_ASLEEP;
+	}
 	*out = thread;
 	return 0;
 }

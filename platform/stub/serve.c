@@ -12,7 +12,7 @@
 	})
 #define WRITE_BASE(segment, base) __asm__ volatile("wr" segment "base %0" : : "r"(base))
 
-enum { NS_PER_SECOND = 1000000000, CPU_MASK = 0xfff };
+enum { NS_PER_SECOND = 1000000000 };
 
 static void copy_regs(struct regs *to, const struct regs *from)
 {
@@ -23,8 +23,7 @@ static void copy_regs(struct regs *to, const struct regs *from)
 static void pass_turn(struct slot *slot, uint32_t event)
 {
 	slot->event = event;
-	__builtin_ia32_rdtscp(&slot->stub_cpu);
-	slot->stub_cpu &= CPU_MASK;
+	slot_set_cpu(&slot->stub_cpu, current_cpu());
 	if (atomic_exchange(&slot->turn, TURN_SENTRY) & TURN_SLEEPER)
 		HOST_CALL(futex, &slot->turn, FUTEX_WAKE, 1);
 }
@@ -34,10 +33,14 @@ static void await_turn(struct slot *slot)
 	uint64_t start = __builtin_ia32_rdtsc();
 	uint32_t turn;
 	while (!((turn = slot->turn) & TURN_STUB)) {
-		if (__builtin_ia32_rdtsc() - start < slot->spin_cycles)
+		uint64_t spun = __builtin_ia32_rdtsc() - start;
+		if (spinning_may_pay(slot->stub_cpu, slot->sentry_cpu, spun, slot->spin_cycles)) {
 			__builtin_ia32_pause();
-		else if (atomic_compare_exchange_strong(&slot->turn, &turn, TURN_SLEEPER))
+		} else if (atomic_compare_exchange_strong(&slot->turn, &turn, TURN_SLEEPER)) {
+			slot_set_cpu(&slot->stub_cpu, CPU_ASLEEP);
 			HOST_CALL(futex, &slot->turn, FUTEX_WAIT, TURN_SLEEPER);
+			slot_set_cpu(&slot->stub_cpu, current_cpu());
+		}
 	}
 }
 

@@ -65,10 +65,10 @@ enum { SLOT_ORDERS_MAX = 28, SLOT_DATA_SIZE = STUB_SLOT_SIZE - 2048, RIDE_BYTES_
 
 struct slot {
 	_Atomic uint32_t turn;
-	_Atomic uint32_t spin_cycles; // how long the stub may spin for its turn
+	_Atomic uint32_t spin_cycles;	       // how long the stub may spin for its turn
+	_Atomic uint16_t stub_cpu, sentry_cpu; // where each last ran, or CPU_ASLEEP
 	// From the stub.
 	uint32_t event;
-	uint32_t stub_cpu;
 	int64_t result; // of the last order that ran
 	struct ride {
 		uint64_t address;
@@ -93,6 +93,31 @@ struct slot {
 };
 _Static_assert(sizeof(struct slot) == STUB_SLOT_SIZE, "a slot fills its pages");
 _Static_assert(STUB_SLOTS_SIZE == STUB_THREADS_MAX * STUB_SLOT_SIZE, "each thread has a slot");
+
+enum { CPU_ASLEEP = 0xffff };
+// In cycles of the time-stamp counter, which runs at 2 to 4 GHz.
+enum { WAKE_UP_CYCLES = 50000 };
+
+static inline uint16_t current_cpu(void)
+{
+	unsigned node_and_cpu;
+	__builtin_ia32_rdtscp(&node_and_cpu);
+	return node_and_cpu & 0xfff;
+}
+
+static inline void slot_set_cpu(_Atomic uint16_t *field, uint16_t cpu)
+{
+	atomic_store_explicit(field, cpu, memory_order_relaxed);
+}
+
+// Spinning only holds up a peer that is waiting for this very CPU. One that was woken and has not
+// shown itself in the time that an idle CPU takes is most likely doing so.
+static inline bool spinning_may_pay(uint16_t own_cpu, uint16_t peer_cpu, uint64_t spun,
+				    uint64_t limit)
+{
+	return spun < limit && peer_cpu != own_cpu &&
+	       (peer_cpu != CPU_ASLEEP || spun < WAKE_UP_CYCLES);
+}
 
 static inline size_t slot_offset(unsigned index)
 {

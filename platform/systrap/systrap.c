@@ -39,11 +39,12 @@ static bool is_our_turn(const struct slot *slot)
 	return !(atomic_load_explicit(&slot->turn, memory_order_acquire) & TURN_STUB);
 }
 
-static void spin_for_turn(struct guest_thread *thread)
+static void spin_for_turn(const struct slot *slot, uint16_t cpu)
 {
 	uint64_t start = __builtin_ia32_rdtsc();
-	while (!is_our_turn(thread->slot) && spin_may_go_on() &&
-	       __builtin_ia32_rdtsc() - start < SENTRY_SPIN_CYCLES)
+	while (!is_our_turn(slot) && spin_may_go_on() &&
+	       spinning_may_pay(cpu, slot->stub_cpu, __builtin_ia32_rdtsc() - start,
+				SENTRY_SPIN_CYCLES))
 		__builtin_ia32_pause();
 }
 
@@ -72,16 +73,23 @@ static bool sleep_for_turn(struct guest_thread *thread)
 static bool take_turns(struct guest_thread *thread, bool may_spin)
 {
 	struct slot *slot = thread->slot;
+	uint16_t cpu = current_cpu();
+	slot_set_cpu(&slot->sentry_cpu, cpu);
 	bool spinning = may_spin && spin_begin();
 	atomic_store_explicit(&slot->spin_cycles, spinning ? STUB_SPIN_CYCLES : 0,
 			      memory_order_relaxed);
 	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
 		host_futex_wake(&slot->turn, true);
 	if (spinning) {
-		spin_for_turn(thread);
+		spin_for_turn(slot, cpu);
 		spin_end();
 	}
-	return is_our_turn(slot) || sleep_for_turn(thread);
+	if (is_our_turn(slot))
+		return true;
+	slot_set_cpu(&slot->sentry_cpu, CPU_ASLEEP);
+	bool alive = sleep_for_turn(thread);
+	slot_set_cpu(&slot->sentry_cpu, current_cpu());
+	return alive;
 }
 
 // The pending writes go first.
