@@ -38,3 +38,4 @@ sources += files('task/clone.c', 'task/exec.c', 'task/exit.c', 'task/launch.c', 
 sources += files('ipc/object.c', 'ipc/msg.c', 'ipc/sem.c', 'ipc/shm.c', 'ipc/mqueue.c', 'ipc/mqueue_directory.c', 'system/kcmp.c')
 sources += files('proc/config.c')
 sources += files('tty/devpts.c', 'tty/discipline.c', 'tty/host_terminal.c', 'tty/job_control.c', 'tty/pty.c', 'tty/settings.c', 'tty/terminal.c')
+sources += files('seccomp/bpf.c', 'seccomp/seccomp.c')

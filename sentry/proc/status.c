@@ -8,6 +8,7 @@
 #include "sentry/file/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/proc/tables.h"
+#include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/signal.h"
 #include "sentry/system/load.h"
 #include "sentry/system/machine.h"
@@ -269,7 +270,8 @@ long proc_show_status(const struct proc_view *view, struct text *out)
 		    cred->permitted, cred->effective);
 	text_printf(out, "CapBnd:\t%016lx\nCapAmb:\t%016lx\nNoNewPrivs:\t%d\n", cred->bounding,
 		    cred->ambient, task->no_new_privs);
-	text_printf(out, "Seccomp:\t0\nCpus_allowed:\t");
+	text_printf(out, "Seccomp:\t%d\nSeccomp_filters:\t%zu\nCpus_allowed:\t", seccomp_mode(task),
+		    seccomp_filter_count(task));
 	proc_show_cpu_mask(out, task->scheduling.affinity);
 	text_printf(out, "Cpus_allowed_list:\t");
 	proc_show_cpu_list(out, task->scheduling.affinity);

@@ -5,6 +5,7 @@
 #include "sentry/identity/capabilities.h"
 #include "sentry/mm/copy.h"
 #include "sentry/mm/mm.h"
+#include "sentry/seccomp/seccomp.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 
@@ -116,6 +117,10 @@ long sys_prctl(struct task *t, int option, uint64_t a, uint64_t b, uint64_t c, u
 		return no_new_privs_set(t, args);
 	case PR_GET_NO_NEW_PRIVS:
 		return a || b || c || d ? -EINVAL : t->no_new_privs;
+	case PR_GET_SECCOMP:
+		return seccomp_mode(t);
+	case PR_SET_SECCOMP:
+		return seccomp_set_mode(t, a, gaddr_of(b));
 	case PR_GET_TID_ADDRESS:
 		return copy_out(t, gaddr_of(a), &t->clear_child_tid, sizeof t->clear_child_tid);
 	case PRCTL_GET_AUXV:

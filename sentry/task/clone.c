@@ -8,6 +8,7 @@
 #include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/namespace/namespaces.h"
+#include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/life.h"
@@ -108,6 +109,7 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	child->timer_slack_ns = child->inherited_timer_slack_ns = t->timer_slack_ns;
 	child->no_new_privs = t->no_new_privs;
 	child->must_see_syscalls = t->must_see_syscalls;
+	seccomp_inherit_locked(t, child);
 	memcpy(child->name, t->name, sizeof child->name);
 	if ((flags & (CLONE_VM | CLONE_VFORK)) != CLONE_VM)
 		child->signals.stack = t->signals.stack;

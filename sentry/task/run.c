@@ -4,6 +4,7 @@
 #include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
+#include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/dispatch.h"
 #include "sentry/task/life.h"
@@ -49,9 +50,12 @@ static bool serve_event(struct task *t, const struct event *event)
 {
 	switch (event->kind) {
 	case EVENT_SYSCALL:
+		if (unlikely(t->seccomp) && !seccomp_admits(t, false))
+			return false;
 		return serve_syscall(t, event->patchable);
 	case EVENT_FOREIGN_SYSCALL:
-		t->regs.rax = -ENOSYS;
+		if (!t->seccomp || seccomp_admits(t, true))
+			t->regs.rax = -ENOSYS;
 		return false;
 	case EVENT_FAULT:
 		serve_fault(t, event);

@@ -3,6 +3,7 @@
 #include "sentry/file/fdtable.h"
 #include "sentry/ipc/hooks.h"
 #include "sentry/mm/mm.h"
+#include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/dispatch.h"
 #include "sentry/task/life.h"
@@ -50,6 +51,7 @@ void task_put(struct task *t)
 		return;
 	if (t->sem_undo)
 		sem_undo_release(t);
+	seccomp_filter_put(t->seccomp);
 	guest_thread_putp(&t->thread);
 	mm_putp(&t->mm);
 	fdtable_putp(&t->fds);

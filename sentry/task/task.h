@@ -119,6 +119,7 @@ struct task {
 	struct task_signals signals;
 	struct scheduling scheduling;
 	struct usage past_usage; // from before its last exec, or all of it after exit
+	struct seccomp_filter *_Atomic seccomp;
 	struct task *vfork_parent;
 	char name[TASK_NAME_SIZE];
 	int parent_death_signal;

@@ -1,0 +1,279 @@
+// Linux:   there is no listener for SECCOMP_RET_USER_NOTIF, and no tracer for SECCOMP_RET_TRACE, so
+//          both give ENOSYS.
+#include "sentry/seccomp/seccomp.h"
+
+#include <linux/audit.h>
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+
+#include "base/log.h"
+#include "sentry/mm/copy.h"
+#include "sentry/seccomp/bpf.h"
+#include "sentry/signal/deliver.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/life.h"
+
+#define KNOWN_FLAGS                                                                             \
+	(SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_LOG | SECCOMP_FILTER_FLAG_SPEC_ALLOW | \
+	 SECCOMP_FILTER_FLAG_TSYNC_ESRCH)
+
+enum {
+	INPUT_WORDS = sizeof(struct seccomp_data) / sizeof(uint32_t),
+	CHAIN_LENGTH_MAX = 32768, // instructions, with FILTER_PENALTY more for each filter
+	FILTER_PENALTY = 4,
+	ERRNO_MAX = 4095,
+	CODE_SECCOMP = 1, // si_code of SIGSYS
+};
+
+struct seccomp_filter {
+	struct ref ref;
+	struct seccomp_filter *older; // a reference
+	bool strict;		      // then it has no code
+	size_t count, chain_length;   // with the older ones
+	struct sock_filter code[];
+};
+
+static struct seccomp_filter *filter_get(struct seccomp_filter *filter)
+{
+	if (filter)
+		ref_get(&filter->ref);
+	return filter;
+}
+
+void seccomp_filter_put(struct seccomp_filter *filter)
+{
+	while (filter && ref_put(&filter->ref)) {
+		SCRATCH struct seccomp_filter *dead = filter;
+		filter = dead->older;
+	}
+}
+
+void seccomp_inherit_locked(const struct task *parent, struct task *child)
+{
+	child->seccomp = filter_get(parent->seccomp);
+}
+
+int seccomp_mode(const struct task *t)
+{
+	const struct seccomp_filter *filter = t->seccomp;
+	if (!filter)
+		return SECCOMP_MODE_DISABLED;
+	return filter->strict ? SECCOMP_MODE_STRICT : SECCOMP_MODE_FILTER;
+}
+
+size_t seccomp_filter_count(const struct task *t)
+{
+	const struct seccomp_filter *filter = t->seccomp;
+	return filter ? filter->count : 0;
+}
+
+// The harshest verdict wins, and among equals the newest filter's.
+static uint32_t judge(const struct seccomp_filter *filter, const struct regs *r, bool foreign)
+{
+	union {
+		struct seccomp_data data;
+		uint32_t words[INPUT_WORDS];
+	} input = { { (int)r->orig_rax,
+		      AUDIT_ARCH_X86_64,
+		      r->rip,
+		      { r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9 } } };
+	if (foreign)
+		input.data =
+			(struct seccomp_data){ (int)r->orig_rax,
+					       AUDIT_ARCH_I386,
+					       r->rip,
+					       { r->rbx, r->rcx, r->rdx, r->rsi, r->rdi, r->rbp } };
+	uint32_t verdict = SECCOMP_RET_ALLOW;
+	for (; filter; filter = filter->older) {
+		uint32_t own = bpf_run(filter->code, input.words, INPUT_WORDS);
+		if ((int32_t)(own & SECCOMP_RET_ACTION_FULL) <
+		    (int32_t)(verdict & SECCOMP_RET_ACTION_FULL))
+			verdict = own;
+	}
+	return verdict;
+}
+
+static void end(struct task *t, int signal, bool whole_process)
+{
+	GUARD(&tasks_lock);
+	if (whole_process || t->process->thread_count == 1) {
+		process_kill_locked(t->process, signal);
+		return;
+	}
+	t->exit_status = signal;
+	t->leaving = true;
+	t->waiter.killed = true;
+}
+
+static void trap(struct task *t, bool foreign, int data)
+{
+	siginfo_t info = { .si_signo = SIGSYS, .si_errno = data, .si_code = CODE_SECCOMP };
+	info.si_call_addr = (void *)t->regs.rip;
+	info.si_syscall = (int)t->regs.orig_rax;
+	info.si_arch = foreign ? AUDIT_ARCH_I386 : AUDIT_ARCH_X86_64;
+	t->regs.rax = t->regs.orig_rax;
+	signal_force(t, &info);
+}
+
+bool seccomp_admits(struct task *t, bool foreign)
+{
+	const struct seccomp_filter *filter = t->seccomp;
+	int nr = (int)t->regs.orig_rax;
+	if (filter->strict) {
+		bool allowed = !foreign && (nr == SYS_read || nr == SYS_write || nr == SYS_exit ||
+					    nr == SYS_rt_sigreturn);
+		if (!allowed)
+			end(t, SIGKILL, false);
+		return allowed;
+	}
+	uint32_t verdict = judge(filter, &t->regs, foreign);
+	uint32_t action = verdict & SECCOMP_RET_ACTION_FULL;
+	int data = (int)(verdict & SECCOMP_RET_DATA);
+	if (action != SECCOMP_RET_ALLOW)
+		log_debug("the guest's filter gives %#x for syscall %d of %s", verdict, nr,
+			  t->name);
+	switch (action) {
+	case SECCOMP_RET_ALLOW:
+	case SECCOMP_RET_LOG:
+		return true;
+	case SECCOMP_RET_ERRNO:
+		t->regs.rax = (uint64_t)-MIN(data, (int)ERRNO_MAX);
+		break;
+	case SECCOMP_RET_TRACE:
+	case SECCOMP_RET_USER_NOTIF:
+		t->regs.rax = (uint64_t)-ENOSYS;
+		break;
+	case SECCOMP_RET_TRAP:
+		trap(t, foreign, data);
+		break;
+	default:
+		end(t, SIGSYS, action != SECCOMP_RET_KILL_THREAD);
+	}
+	return false;
+}
+
+// Takes the reference. The task's old filter is among the new one's older ones.
+static void assign_locked(struct task *t, struct seccomp_filter *filter)
+{
+	seccomp_filter_put(atomic_exchange(&t->seccomp, filter));
+	t->must_see_syscalls = true;
+	task_publish_locked(t);
+}
+
+static bool descends_from(const struct seccomp_filter *filter, const struct seccomp_filter *older)
+{
+	while (filter && filter != older)
+		filter = filter->older;
+	return filter == older;
+}
+
+// Gives the id of a thread whose filters are not a prefix of the caller's, or 0.
+static pid_t find_diverged_locked(const struct task *t)
+{
+	LIST_FOR_EACH(thread, &t->process->threads, struct task, thread_node)
+		if (!descends_from(t->seccomp, thread->seccomp))
+			return pid_number(thread->pid, task_pid_ns(t));
+	return 0;
+}
+
+static long attach(struct task *t, struct seccomp_filter *filter, unsigned flags)
+{
+	GUARD(&tasks_lock);
+	struct seccomp_filter *older = t->seccomp;
+	if (older && older->strict != filter->strict)
+		return -EINVAL;
+	if (older) {
+		filter->count += older->count;
+		filter->chain_length += older->chain_length + FILTER_PENALTY;
+	}
+	if (filter->chain_length > CHAIN_LENGTH_MAX)
+		return -ENOMEM;
+	bool for_all = flags & SECCOMP_FILTER_FLAG_TSYNC;
+	pid_t diverged = for_all ? find_diverged_locked(t) : 0;
+	if (diverged)
+		return flags & SECCOMP_FILTER_FLAG_TSYNC_ESRCH ? -ESRCH : diverged;
+	filter->older = filter_get(older);
+	LIST_FOR_EACH(thread, &t->process->threads, struct task, thread_node) {
+		if (thread != t && !for_all)
+			continue;
+		thread->no_new_privs |= t->no_new_privs;
+		assign_locked(thread, filter_get(filter));
+	}
+	return 0;
+}
+
+static long set_strict(struct task *t)
+{
+	OWNED(seccomp_filter) filter = NEW(t->account, struct seccomp_filter);
+	if (!filter)
+		return -ENOMEM;
+	ref_init(&filter->ref);
+	filter->strict = true;
+	return attach(t, filter, 0);
+}
+
+static long add_filter(struct task *t, unsigned flags, gaddr program_in)
+{
+	if (flags & ~KNOWN_FLAGS)
+		return -EINVAL;
+	struct {
+		uint16_t len;
+		gaddr code;
+	} program;
+	TRY(copy_in(t, &program, program_in, sizeof program));
+	if (!program.len || program.len > BPF_MAXINSNS)
+		return -EINVAL;
+	if (!t->no_new_privs && !cred_capable_in(t->cred, t->cred->user_ns, CAP_SYS_ADMIN))
+		return -EACCES;
+	if (gaddr_is_null(program.code))
+		return -EINVAL;
+	OWNED(seccomp_filter)
+	filter = NEW_FLEX(t->account, struct seccomp_filter, code, program.len);
+	if (!filter)
+		return -ENOMEM;
+	ref_init(&filter->ref);
+	filter->count = 1;
+	filter->chain_length = program.len;
+	TRY(copy_in(t, filter->code, program.code, program.len * sizeof filter->code[0]));
+	TRY(bpf_check(filter->code, program.len, INPUT_WORDS));
+	return attach(t, filter, flags);
+}
+
+long seccomp_set_mode(struct task *t, uint64_t mode, gaddr program)
+{
+	if (mode == SECCOMP_MODE_STRICT)
+		return set_strict(t);
+	return mode == SECCOMP_MODE_FILTER ? add_filter(t, 0, program) : -EINVAL;
+}
+
+static long check_action(struct task *t, gaddr action_in)
+{
+	uint32_t action;
+	TRY(copy_in(t, &action, action_in, sizeof action));
+	switch (action) {
+	case SECCOMP_RET_KILL_PROCESS:
+	case SECCOMP_RET_KILL_THREAD:
+	case SECCOMP_RET_TRAP:
+	case SECCOMP_RET_ERRNO:
+	case SECCOMP_RET_TRACE:
+	case SECCOMP_RET_LOG:
+	case SECCOMP_RET_ALLOW:
+		return 0;
+	default:
+		return -EOPNOTSUPP;
+	}
+}
+
+long sys_seccomp(struct task *t, unsigned operation, unsigned flags, gaddr argument)
+{
+	switch (operation) {
+	case SECCOMP_SET_MODE_STRICT:
+		return flags || !gaddr_is_null(argument) ? -EINVAL : set_strict(t);
+	case SECCOMP_SET_MODE_FILTER:
+		return add_filter(t, flags, argument);
+	case SECCOMP_GET_ACTION_AVAIL:
+		return flags ? -EINVAL : check_action(t, argument);
+	default:
+		return -EINVAL;
+	}
+}

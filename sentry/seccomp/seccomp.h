@@ -1,0 +1,24 @@
+// The guest's own seccomp filters.
+//
+// Trust:   a guest that takes over its stub can still get the stub's answers (its ids, its signal
+//          mask, futexes), whatever its filter says. They touch nothing but itself.
+// Locking: task.seccomp changes under tasks_lock, and only to a filter that holds the old one, so
+//          the task reads it with no lock.
+#pragma once
+
+#include "sentry/task/task.h"
+
+struct seccomp_filter;
+
+void seccomp_inherit_locked(const struct task *parent, struct task *child);
+void seccomp_filter_put(struct seccomp_filter *filter);
+DEFINE_OWNED(seccomp_filter)
+
+// For a task that has a filter, about the call in its registers. False if the call must not run,
+// and then rax holds its result. `foreign` is for the 32-bit ABI.
+bool seccomp_admits(struct task *t, bool foreign);
+
+// For prctl and /proc.
+int seccomp_mode(const struct task *t);
+size_t seccomp_filter_count(const struct task *t);
+MUST_USE long seccomp_set_mode(struct task *t, uint64_t mode, gaddr program);
