@@ -39,3 +39,4 @@ sources += files('ipc/object.c', 'ipc/msg.c', 'ipc/sem.c', 'ipc/shm.c', 'ipc/mqu
 sources += files('proc/config.c')
 sources += files('tty/devpts.c', 'tty/discipline.c', 'tty/host_terminal.c', 'tty/job_control.c', 'tty/pty.c', 'tty/settings.c', 'tty/terminal.c')
 sources += files('seccomp/bpf.c', 'seccomp/seccomp.c')
+sources += files('file/mount_info_calls.c')

@@ -63,7 +63,6 @@ long tmpfs_listxattr(struct inode *inode, char *names, size_t size);
 void tmpfs_xattrs_free(struct tmpfs_node *node);
 
 extern const struct inode_ops tmpfs_directory_ops, tmpfs_regular_ops;
-extern const struct file_ops tmpfs_file_ops;
 
 // With no link yet, other than a directory's own ".".
 MUST_USE long tmpfs_node_new(struct tmpfs *tmpfs, const struct new_inode *spec, struct inode **out);

@@ -15,6 +15,9 @@ MUST_USE long tmpfs_make(const struct mount_request *request, struct inode **roo
 MUST_USE long tmpfs_file_new(struct account *account, struct cred *cred, const char *name,
 			     mode_t mode, bool sealable, struct file **out);
 
+// Of every regular file whose data is in a tmpfs.
+extern const struct file_ops tmpfs_file_ops;
+
 // Gives an O_RDONLY descriptor of a memfd, which only the gofer can do. Set it at boot.
 extern long (*tmpfs_reopen_read_only)(hostfd memfd, hostfd *out);
 

@@ -32,9 +32,21 @@ static void change_drop_setid(struct attr_change *change, const struct inode *in
 	change->mode = mode & ALLPERMS;
 }
 
+// The flag is raised first, so that a setxattr that comes meanwhile lowers it for good.
+static long drop_capabilities(struct inode *inode)
+{
+	static const char name[] = "security.capability";
+	if (likely(inode->lacks_capabilities) || inode_type(inode) != S_IFREG)
+		return 0;
+	inode->lacks_capabilities = true;
+	return inode_getxattr(inode, name, NULL, 0) < 0 ? 0
+							: inode_setxattr(inode, name, NULL, 0, 0);
+}
+
 long path_drop_setid(const struct path *path, const struct cred *cred)
 {
 	struct inode *inode = path_inode(path);
+	TRY(drop_capabilities(inode));
 	if (likely(!(READ_ONCE(inode->attr.mode) & (S_ISUID | S_ISGID))) ||
 	    inode_type(inode) != S_IFREG || cred_capable(cred, CAP_FSETID))
 		return 0;
@@ -103,6 +115,8 @@ long path_setattr(const struct path *path, const struct cred *cred, const struct
 		change_drop_setid(&change, inode, cred);
 	change.mask &= ~ATTR_CHOWN;
 	TRY(change_check(&change, inode, cred));
+	if (asked->mask & (ATTR_UID | ATTR_GID))
+		TRY(drop_capabilities(inode));
 	TRY(change.mask & ATTR_SIZE ? resize(path, cred, &change) : inode_setattr(inode, &change));
 	notify_path(path, change_events(change.mask));
 	return 0;

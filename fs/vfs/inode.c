@@ -142,7 +142,9 @@ long inode_setxattr(struct inode *inode, const char *name, const void *value, si
 {
 	if (!inode->ops->setxattr)
 		return -EOPNOTSUPP;
-	return inode->ops->setxattr(inode, name, value, size, flags);
+	long result = inode->ops->setxattr(inode, name, value, size, flags);
+	inode->lacks_capabilities = false;
+	return result;
 }
 
 long inode_listxattr(struct inode *inode, char *names, size_t size)

@@ -156,9 +156,10 @@ struct inode {
 	bool opens_itself;    // a device, FIFO or socket that ops->open serves, even under MS_NODEV
 	atomic_bool removed;  // a directory, after rmdir
 	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet
-	_Atomic int writers;  // files open for writing, or minus the programs that run from it
-	_Atomic int readers;  // files open only for reading
-	void *endpoint;	      // a FIFO's pipe or a bound socket: weak, and under its owner's lock
+	atomic_bool lacks_capabilities; // known to have no security.capability
+	_Atomic int writers; // files open for writing, or minus the programs that run from it
+	_Atomic int readers; // files open only for reading
+	void *endpoint;	     // a FIFO's pipe or a bound socket: weak, and under its owner's lock
 	struct inode_locks *_Atomic locks;
 	struct inode_watches *_Atomic watches;
 	struct mutex lock; // RANK_INODE

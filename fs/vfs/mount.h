@@ -36,6 +36,13 @@ struct mount {
 };
 DECLARE_REF(mount)
 
+// What statx and statmount call its unique id.
+#define MOUNT_UNIQUE_ID_BASE (UINT64_C(1) << 31)
+static inline uint64_t mount_unique_id(const struct mount *mount)
+{
+	return MOUNT_UNIQUE_ID_BASE + (uint64_t)mount->id;
+}
+
 struct path {
 	struct mount *mount;
 	struct dentry *dentry;
@@ -73,6 +80,7 @@ static inline struct path mount_root(struct mount *mount)
 	return (struct path){ mount, mount->root };
 }
 
+bool path_is_within_locked(struct path path, const struct path *top);
 // The root of the last mount on `path`, or else `path`, with references.
 struct path path_topmost(const struct path *path);
 
@@ -141,6 +149,11 @@ MUST_USE long mount_ns_copy(struct account *account, struct mount_ns *ns, struct
 			    struct fs_context *fs, struct mount_ns **out);
 MUST_USE long mount_pivot(struct fs_context *fs, const struct path *new_root,
 			  const struct path *put_old);
+
+// Where it is mounted (-ENOENT if not below `root`), and which directory of its filesystem it
+// shows. `buffer` holds ABI_PATH_MAX bytes.
+MUST_USE long mount_point_text_locked(struct mount *mount, const struct path *root, char *buffer);
+MUST_USE long mount_root_text_locked(struct mount *mount, char *buffer);
 
 enum mount_format { MOUNT_FORMAT_MOUNTS, MOUNT_FORMAT_MOUNTINFO };
 // The text of /proc/PID/mounts or mountinfo, as seen from the root of `fs`.

@@ -103,6 +103,7 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 		dentry_forget(parent, end->name);
 	if (result < 0)
 		return result;
+	inode->lacks_capabilities = true;
 	if (!nameless) {
 		notify_entry(dir, end->name, inode, IN_CREATE, 0);
 		return dentry_created(parent, end->name, inode, out);

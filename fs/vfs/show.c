@@ -92,6 +92,21 @@ long fs_context_cwd_text(struct fs_context *fs, char *buffer)
 	return backwards_finish(&text);
 }
 
+long mount_point_text_locked(struct mount *mount, const struct path *root, char *buffer)
+{
+	struct backwards text = { buffer };
+	bool is_reached = prepend_path_locked(&text, mount_root(mount), root);
+	long len = TRY(backwards_finish(&text));
+	return is_reached ? len : -ENOENT;
+}
+
+long mount_root_text_locked(struct mount *mount, char *buffer)
+{
+	struct backwards text = { buffer };
+	prepend_path_locked(&text, (struct path){ NULL, mount->root }, &no_root);
+	return backwards_finish(&text);
+}
+
 // With a space after it.
 static void show_field(struct text *out, const char *field)
 {
@@ -131,9 +146,7 @@ static void show_mount_locked(struct mount *mount, const char *point, enum mount
 		show_flags(out, mount->flags | fs_flags);
 	} else {
 		char root[ABI_PATH_MAX];
-		struct backwards text = { root };
-		prepend_path_locked(&text, (struct path){ NULL, mount->root }, &no_root);
-		if (backwards_finish(&text) < 0)
+		if (mount_root_text_locked(mount, root) < 0)
 			return;
 		text_printf(out, "%d %d %u:%u ", mount->id,
 			    (mount->parent ? mount->parent : mount)->id, major(fs->dev),
@@ -156,9 +169,7 @@ void mount_ns_show(struct mount_ns *ns, struct fs_context *fs, enum mount_format
 	GUARD(&dcache_lock);
 	for (struct mount *mount = ns->root; mount; mount = mount_next_locked(mount, ns->root)) {
 		char point[ABI_PATH_MAX];
-		struct backwards text = { point };
-		if (prepend_path_locked(&text, mount_root(mount), &fs->root) &&
-		    backwards_finish(&text) >= 0)
+		if (mount_point_text_locked(mount, &fs->root, point) >= 0)
 			show_mount_locked(mount, point, format, out);
 	}
 }

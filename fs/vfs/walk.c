@@ -68,7 +68,7 @@ static long walk_may_search(struct walk *walk)
 	return result;
 }
 
-static bool path_is_within_locked(struct path path, const struct path *top)
+bool path_is_within_locked(struct path path, const struct path *top)
 {
 	while (path.mount && path.mount != top->mount)
 		path = (struct path){ path.mount->parent, path.mount->point };

@@ -224,3 +224,43 @@ long sys_fallocate(struct task *t, int fd, int mode, off_t offset, off_t len)
 		TRY(check_size_limit(t, file->inode, end));
 	return file_allocate(file, t->cred, mode, offset, len);
 }
+
+// The kernel's struct file_attr. No file has any such flag or hint, and none can be given one.
+struct file_flags {
+	uint64_t flags;
+	uint32_t extent_size, extent_count, project, copy_extent_size;
+};
+
+static long file_flags_resolve(struct task *t, int dirfd, gaddr text, size_t size, unsigned flags,
+			       struct path *out)
+{
+	if (flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH))
+		return -EINVAL;
+	if (size < sizeof(struct file_flags) || size > ABI_PAGE)
+		return size > ABI_PAGE ? -E2BIG : -EINVAL;
+	TRY(guest_path_resolve(t, dirfd, text, flags, out));
+	mode_t type = inode_type(path_inode(out));
+	return type == S_IFREG || type == S_IFDIR ? 0 : -EOPNOTSUPP;
+}
+
+long sys_file_getattr(struct task *t, int dirfd, gaddr text, gaddr out, size_t size, unsigned flags)
+{
+	OWNED_PATH(path);
+	TRY(file_flags_resolve(t, dirfd, text, size, flags, &path));
+	struct iobuf buf = iobuf_of_guest(t, out, size);
+	return iobuf_zero(&buf, size) == (long)size ? 0 : -EFAULT;
+}
+
+long sys_file_setattr(struct task *t, int dirfd, gaddr text, gaddr at, size_t size, unsigned flags)
+{
+	OWNED_PATH(path);
+	TRY(file_flags_resolve(t, dirfd, text, size, flags, &path));
+	struct file_flags asked;
+	TRY(copy_struct_in(t, &asked, sizeof asked, at, size));
+	TRY(mount_check_writable(path.mount));
+	if (!inode_is_owned_by(path_inode(&path), t->cred))
+		return -EPERM;
+	return asked.flags || asked.extent_size || asked.project || asked.copy_extent_size
+		       ? -EOPNOTSUPP
+		       : 0;
+}

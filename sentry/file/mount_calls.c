@@ -202,21 +202,3 @@ long sys_sysfs(struct task *t, int option, uint64_t which, gaddr out)
 	long index = type_index(name);
 	return index < 0 ? -EINVAL : index;
 }
-
-long sys_ustat(struct task *t, unsigned dev, gaddr out)
-{
-	for (int64_t id = 0;;) {
-		OWNED(mount) mount = mount_ns_find_from(t->ns->mount, id);
-		if (!mount)
-			return -EINVAL;
-		id = mount->id + 1L;
-		if (mount->root->inode->attr.dev != dev)
-			continue;
-		struct statfs status;
-		struct path root = mount_root(mount);
-		TRY(path_statfs(&root, &status));
-		// A struct ustat: an int of free blocks, free inodes, and two empty names.
-		uint64_t words[4] = { (uint32_t)status.f_bfree, status.f_ffree };
-		return copy_out(t, out, words, sizeof words);
-	}
-}

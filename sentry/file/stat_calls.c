@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/cursor.h"
+#include "fs/tmpfs/tmpfs.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
 #include "sentry/mm/copy.h"
@@ -15,6 +16,8 @@
 #define STAT_FLAGS (AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_SYNC_TYPE)
 // The most that one getdents gives.
 #define LISTING_MAX (256UL << 10)
+enum { ABI_STATX_MNT_ID_UNIQUE = 0x4000 };
+enum { HANDLE_UNIQUE_MOUNT = 1, HANDLE_CONNECTABLE = 2, HANDLE_FID = 0x200 }; // AT_HANDLE_
 
 _Static_assert(sizeof(struct stat) == 144 && sizeof(struct statx) == 256 &&
 		       sizeof(struct statfs) == 120,
@@ -90,9 +93,10 @@ long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned m
 	struct attr attr;
 	OWNED_PATH(path);
 	TRY(stat_at(t, dirfd, text, flags, &attr, &path));
+	bool unique = mask & ABI_STATX_MNT_ID_UNIQUE;
 	struct statx status = {
-		.stx_mask =
-			STATX_BASIC_STATS | STATX_MNT_ID | (attr.btime.tv_sec ? STATX_BTIME : 0),
+		.stx_mask = STATX_BASIC_STATS | (unique ? ABI_STATX_MNT_ID_UNIQUE : STATX_MNT_ID) |
+			    (attr.btime.tv_sec ? STATX_BTIME : 0),
 		.stx_blksize = ABI_PAGE,
 		.stx_attributes = path.dentry == path.mount->root ? STATX_ATTR_MOUNT_ROOT : 0,
 		.stx_attributes_mask =
@@ -112,9 +116,70 @@ long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned m
 		.stx_rdev_minor = minor(attr.rdev),
 		.stx_dev_major = major(attr.dev),
 		.stx_dev_minor = minor(attr.dev),
-		.stx_mnt_id = (uint64_t)path.mount->id,
+		.stx_mnt_id = unique ? mount_unique_id(path.mount) : (uint64_t)path.mount->id,
 	};
 	return copy_out(t, out, &status, sizeof status);
+}
+
+// Only a handle that tells files apart, since none can be opened.
+long sys_name_to_handle_at(struct task *t, int dirfd, gaddr text, gaddr out, gaddr mount_id_out,
+			   unsigned flags)
+{
+	enum { FILEID_INO64_GEN = 0x81, FILEID_INVALID = 0xff };
+	if (flags & ~(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH | HANDLE_FID | HANDLE_UNIQUE_MOUNT |
+		      HANDLE_CONNECTABLE) ||
+	    (flags & HANDLE_CONNECTABLE && flags & (HANDLE_FID | AT_EMPTY_PATH)))
+		return -EINVAL;
+	OWNED_PATH(path);
+	unsigned at_flags =
+		(flags & AT_EMPTY_PATH) | (flags & AT_SYMLINK_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW);
+	TRY(guest_path_resolve(t, dirfd, text, at_flags, &path));
+	if (!(flags & HANDLE_FID))
+		return -EOPNOTSUPP;
+	uint32_t room;
+	TRY(copy_in(t, &room, out, sizeof room));
+	if (room > MAX_HANDLE_SZ)
+		return -EINVAL;
+	uint64_t ino = path_inode(&path)->attr.ino;
+	struct {
+		uint32_t size, type, id[3];
+	} handle = { sizeof handle.id,
+		     room < sizeof handle.id ? FILEID_INVALID : FILEID_INO64_GEN,
+		     { (uint32_t)ino, (uint32_t)(ino >> 32) } };
+	uint64_t unique_id = mount_unique_id(path.mount);
+	TRY(flags & HANDLE_UNIQUE_MOUNT
+		    ? copy_out(t, mount_id_out, &unique_id, sizeof unique_id)
+		    : copy_out(t, mount_id_out, &path.mount->id, sizeof path.mount->id));
+	TRY(copy_out(t, out, &handle,
+		     room < handle.size ? sizeof(struct file_handle) : sizeof handle));
+	return room < handle.size ? -EOVERFLOW : 0;
+}
+
+// A file that lives in memory is cached wherever it is not a hole. Other caches are the host's.
+long sys_cachestat(struct task *t, int fd, gaddr range_at, gaddr out, unsigned flags)
+{
+	OWNED(file) file = fd_get(t->fds, fd);
+	if (!file)
+		return -EBADF;
+	struct span range;
+	TRY(copy_in(t, &range, range_at, sizeof range));
+	if (flags)
+		return -EINVAL;
+	if (file->ops != &tmpfs_file_ops)
+		return -EOPNOTSUPP;
+	uint64_t end;
+	if (!range.len || add_overflows(range.address, range.len, &end))
+		end = UINT64_MAX;
+	uint64_t counts[5] = { 0 }; // the first is of cached pages
+	for (uint64_t at = ALIGN_DOWN(range.address, ABI_PAGE); at < end;) {
+		long data = file->ops->seek(file, (off_t)at, SEEK_DATA);
+		long hole = data < 0 ? data : file->ops->seek(file, data, SEEK_HOLE);
+		if (hole < 0 || (uint64_t)data >= end)
+			break;
+		at = ALIGN_UP(MIN((uint64_t)hole, end), ABI_PAGE);
+		counts[0] += (at - (uint64_t)data) / ABI_PAGE;
+	}
+	return copy_out(t, out, counts, sizeof counts);
 }
 
 static long statfs_store(struct task *t, const struct path *path, gaddr out)

@@ -1,6 +1,7 @@
 // Modes, owners, times and extended attributes.
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -154,6 +155,50 @@ static void extended_attributes_are_kept(void **state)
 	assert_ok(close(fd));
 }
 
+static void file_capabilities_go_with_new_contents(void **state)
+{
+	static const uint32_t net_raw[5] = { 0x02000001, 1 << 13 };
+	skip_unless_root();
+	int fd = (int)assert_ok(creat("file", 0755));
+	assert_int_equal(write(fd, "x", 1), 1);
+	assert_ok(fsetxattr(fd, "security.capability", net_raw, sizeof net_raw, 0));
+	assert_int_equal(write(fd, "x", 1), 1);
+	assert_errno(fgetxattr(fd, "security.capability", NULL, 0), ENODATA);
+	assert_ok(close(fd));
+}
+
+static void a_handle_tells_files_apart(void **state)
+{
+	enum { HANDLE_FID = 0x200 };
+	uint32_t one[16] = { 56 };
+	uint32_t other[16] = { 56 };
+	int mount_id;
+	write_file("file", "");
+	if (name_to_handle_at(AT_FDCWD, ".", (void *)one, &mount_id, HANDLE_FID) < 0)
+		skip_because("AT_HANDLE_FID needs Linux 6.7");
+	assert_ok(name_to_handle_at(AT_FDCWD, "file", (void *)other, &mount_id, HANDLE_FID));
+	assert_memory_not_equal(one, other, sizeof one);
+	one[0] = 0;
+	assert_errno(name_to_handle_at(AT_FDCWD, ".", (void *)one, &mount_id, HANDLE_FID),
+		     EOVERFLOW);
+}
+
+static void a_memfd_has_no_flags_and_is_cached_where_written(void **state)
+{
+	enum { NR_CACHESTAT = 451, NR_FILE_GETATTR = 468, NR_FILE_SETATTR = 469 };
+	uint64_t words[5];
+	int fd = (int)assert_ok(memfd_create("sparse", 0));
+	assert_int_equal(pwrite(fd, "xx", 2, 3 * 4096 - 1), 2);
+	if (syscall(NR_FILE_GETATTR, fd, "", words, 24, AT_EMPTY_PATH) < 0)
+		skip_because("file_getattr needs Linux 6.17");
+	assert_int_equal(words[0], 0);
+	assert_ok(syscall(NR_FILE_SETATTR, fd, "", words, 24, AT_EMPTY_PATH));
+	assert_errno(syscall(NR_FILE_SETATTR, fd, "", words, 8, AT_EMPTY_PATH), EINVAL);
+	assert_ok(syscall(NR_CACHESTAT, fd, (uint64_t[]){ 0, 0 }, words, 0));
+	assert_int_equal(words[0], 2);
+	assert_ok(close(fd));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -164,6 +209,9 @@ int main(void)
 		TEST_ON_EACH_FS(a_setgid_directory_passes_on_its_group),
 		TEST_ON_EACH_FS(times_are_set_and_then_move_with_use),
 		TEST_ON_EACH_FS(extended_attributes_are_kept),
+		TEST_IN_TMP(file_capabilities_go_with_new_contents),
+		TEST_IN_TMP(a_handle_tells_files_apart),
+		cmocka_unit_test(a_memfd_has_no_flags_and_is_cached_where_written),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

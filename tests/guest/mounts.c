@@ -186,6 +186,41 @@ ISOLATED(pivot_root_swaps_the_roots)
 	assert_errno(access("/proc", F_OK), ENOENT);
 }
 
+ISOLATED(mounts_are_listed_and_described)
+{
+	enum {
+		NR_STATMOUNT = 457,
+		NR_LISTMOUNT = 458,
+		UNIQUE_ID = 0x4000,
+		ASK_MOUNT_AND_TYPE = 0x22
+	};
+	mount_tmpfs("outer", 0, NULL);
+	mount_tmpfs("outer/first", 0, NULL);
+	mount_tmpfs("outer/second", 0, NULL);
+	struct statx outer;
+	assert_ok(statx(AT_FDCWD, "outer", 0, UNIQUE_ID, &outer));
+	if (!(outer.stx_mask & UNIQUE_ID))
+		skip_because("listmount needs Linux 6.8");
+	uint64_t query[3] = { sizeof query, outer.stx_mnt_id, 0 };
+	uint64_t ids[4];
+	assert_int_equal(syscall(NR_LISTMOUNT, query, ids, 4, 0), 2);
+	query[2] = ids[0];
+	assert_int_equal(syscall(NR_LISTMOUNT, query, ids, 4, 0), 1);
+	assert_int_equal(ids[0], ids[1]);
+
+	struct {
+		uint32_t before[9], type;
+		uint64_t id, parent_id, after[57];
+		char strings[64];
+	} status;
+	query[1] = ids[0];
+	query[2] = ASK_MOUNT_AND_TYPE;
+	assert_ok(syscall(NR_STATMOUNT, query, &status, sizeof status, 0));
+	assert_int_equal(status.parent_id, outer.stx_mnt_id);
+	assert_string_equal(status.strings + status.type, "tmpfs");
+	assert_errno(syscall(NR_STATMOUNT, query, &status, 512, 0), EOVERFLOW);
+}
+
 static void filesystem_types_are_numbered(void **state)
 {
 	char name[64];
@@ -211,6 +246,7 @@ int main(void)
 		TEST_IN_TMP(inherited_mounts_are_locked_and_new_ones_stay_private),
 		TEST_ON_EACH_FS(chroot_hides_what_is_above),
 		TEST_IN_TMP(pivot_root_swaps_the_roots),
+		TEST_IN_TMP(mounts_are_listed_and_described),
 		cmocka_unit_test(filesystem_types_are_numbered),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
