@@ -3,9 +3,12 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
+#include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -307,7 +310,20 @@ static void users_are_kept_apart(void **state)
 
 static void a_running_program_cannot_be_written(void **state)
 {
-	assert_errno(open("/proc/self/exe", O_WRONLY), ETXTBSY);
+	int original = (int)assert_ok(open("/bin/sleep", O_RDONLY));
+	int copy = (int)assert_ok(creat("sleep", 0700));
+	while (assert_ok(sendfile(copy, original, NULL, 1 << 20)))
+		continue;
+	char *argv[] = { "sleep", "60", NULL };
+	pid_t child;
+	assert_int_equal(posix_spawn(&child, "./sleep", NULL, NULL, argv, NULL), ETXTBSY);
+	assert_ok(close_range((unsigned)original, (unsigned)copy, 0));
+	assert_int_equal(posix_spawn(&child, "./sleep", NULL, NULL, argv, NULL), 0);
+	assert_errno(open("sleep", O_WRONLY), ETXTBSY);
+	assert_errno(truncate("sleep", 0), ETXTBSY);
+	assert_ok(kill(child, SIGKILL));
+	assert_killed(child, SIGKILL);
+	assert_ok(truncate("sleep", 0));
 }
 
 int main(void)
@@ -326,7 +342,7 @@ int main(void)
 		TEST_ON_EACH_FS(the_working_directory_follows_a_rename),
 		TEST_ON_EACH_FS(a_scan_skips_no_survivor_while_entries_go),
 		TEST_ON_EACH_FS(users_are_kept_apart),
-		cmocka_unit_test(a_running_program_cannot_be_written),
+		TEST_ON_EACH_FS(a_running_program_cannot_be_written),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
