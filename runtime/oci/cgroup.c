@@ -16,7 +16,7 @@
 #define TOP "/sys/fs/cgroup"
 #define PATIENCE (10 * SECOND)
 
-enum { RETRY_MICROSECONDS = 500, VALUE_MAX = 4096 };
+enum { RETRY_MICROSECONDS = 500, TRIES_BEFORE_THAW = 50, VALUE_MAX = 4096 };
 
 const char *const controller_names[CONTROLLERS] = { "memory", "cpu",  "cpuacct",
 						    "cpuset", "pids", "freezer" };
@@ -192,11 +192,17 @@ static long ask_freezer(const struct cgroup *cgroup, bool frozen)
 
 long cgroup_freeze(const struct cgroup *cgroup, bool frozen)
 {
+	int tries = 0;
 	for (int64_t deadline = deadline_after(PATIENCE); clock_now() < deadline;) {
 		TRY(ask_freezer(cgroup, frozen));
+		usleep(RETRY_MICROSECONDS);
 		if (cgroup_is_frozen(cgroup) == frozen)
 			return 0;
-		usleep(RETRY_MICROSECONDS);
+		// A stub that waits for the Sentry's approval cannot freeze until it has that.
+		if (++tries % TRIES_BEFORE_THAW == 0) {
+			TRY(ask_freezer(cgroup, false));
+			usleep(RETRY_MICROSECONDS);
+		}
 	}
 	IGNORE(ask_freezer(cgroup, false));
 	return log_failure(-ETIMEDOUT, "cannot %s the container", frozen ? "pause" : "resume");

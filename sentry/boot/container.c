@@ -56,13 +56,14 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 		return out_of_memory();
 
 	OWNED(mount_ns) mounts = NULL;
-	TRY(mounts_build(container, spec, &mounts));
+	TRY(mounts_make_root(container, spec, &mounts));
 	container->ns = namespaces_new(account, mounts, net, container->pids, spec->host_name,
 				       spec->domain_name);
 	if (!container->ns)
 		return out_of_memory();
 	if (shared)
 		share_namespaces(container->ns, shared, spec->shared_namespaces);
+	TRY(mounts_add_all(container, spec));
 	*out = container;
 	return 0;
 }

@@ -1,5 +1,6 @@
 #include "sentry/boot/mounts.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -8,12 +9,16 @@
 #include "fs/overlay/overlay.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/path.h"
+#include "sentry/ipc/mqueue.h"
 #include "sentry/proc/proc.h"
 #include "sentry/tty/tty.h"
+
+enum { LINKS_MAX = 8 };
 
 struct builder {
 	struct container *container;
 	const struct container_spec *spec;
+	int links_followed;
 };
 
 static struct pathname pathname_of(const struct builder *b, const char *text)
@@ -32,6 +37,20 @@ static struct name_spec describe(const struct builder *b, const char *path)
 	return (struct name_spec){ path, .mode = 0755 };
 }
 
+// If a symlink has the name, writes where it leads.
+static bool find_link_target(const struct pathname *name, char out[ABI_PATH_MAX])
+{
+	OWNED_PATH(link);
+	char target[ABI_PATH_MAX];
+	if (path_resolve(name, 0, &link) < 0 || inode_readlink(path_inode(&link), target) < 0)
+		return false;
+	int kept = target[0] == '/' ? 0 : (int)(strrchr(name->text, '/') + 1 - name->text);
+	return snprintf(out, ABI_PATH_MAX, "%.*s%s", kept, name->text, target) < ABI_PATH_MAX;
+}
+
+static long make_name(const struct builder *b, const struct name_spec *wanted, mode_t type,
+		      struct path *out);
+
 static long find_or_create(const struct builder *b, const struct name_spec *wanted, mode_t type,
 			   struct path *out)
 {
@@ -40,7 +59,16 @@ static long find_or_create(const struct builder *b, const struct name_spec *want
 	if (found != -ENOENT)
 		return found;
 	OWNED_PATH(made);
-	TRY(path_create(&name, type | wanted->mode, 0, wanted->target, &made));
+	long result = path_create(&name, type | wanted->mode, 0, wanted->target, &made);
+	// Images have symlinks to what is not there yet. Making that comes back here.
+	char target[ABI_PATH_MAX];
+	if (result == -EEXIST && b->links_followed < LINKS_MAX && find_link_target(&name, target)) {
+		struct builder deeper = { b->container, b->spec, b->links_followed + 1 };
+		struct name_spec beyond = *wanted;
+		beyond.path = target;
+		return make_name(&deeper, &beyond, type, out);
+	}
+	TRY(result);
 	struct attr_change owner = { ATTR_UID | ATTR_GID, .uid = wanted->uid, .gid = wanted->gid };
 	if (wanted->uid || wanted->gid)
 		TRY(path_setattr(&made, name.cred, &owner));
@@ -97,6 +125,8 @@ static long make_filesystem(struct container *container, const struct mount_spec
 		return open_host_path(container, spec, root);
 	if (strcmp(spec->type, "proc") == 0)
 		return procfs_new(&container->account, container->pids, root);
+	if (strcmp(spec->type, "mqueue") == 0)
+		return mqueuefs_root(&container->account, container->ns->ipc, root);
 	struct mount_request request = { &container->account, container->root, spec->options };
 	for (size_t i = 0; i < ARRAY_SIZE(makers); i++)
 		if (strcmp(spec->type, makers[i].type) == 0)
@@ -165,8 +195,8 @@ static long cover_each(const struct builder *b, char **paths,
 	return 0;
 }
 
-long mounts_build(struct container *container, const struct container_spec *spec,
-		  struct mount_ns **out)
+long mounts_make_root(struct container *container, const struct container_spec *spec,
+		      struct mount_ns **out)
 {
 	struct mount_spec writable_root = spec->mounts[0]; // until the mount points are made
 	writable_root.flags &= ~MS_RDONLY;
@@ -178,7 +208,12 @@ long mounts_build(struct container *container, const struct container_spec *spec
 	if (!container->fs)
 		return explain(-ENOMEM, &spec->mounts[0]);
 	container->fs->umask = 0;
+	*out = MOVE(ns);
+	return 0;
+}
 
+long mounts_add_all(struct container *container, const struct container_spec *spec)
+{
 	struct builder b = { container, spec };
 	for (size_t i = 1; i < spec->mount_count; i++)
 		TRY(explain(add_mount(&b, &spec->mounts[i]), &spec->mounts[i]));
@@ -190,7 +225,6 @@ long mounts_build(struct container *container, const struct container_spec *spec
 	}
 	TRY(cover_each(&b, spec->read_only_paths, make_read_only));
 	TRY(cover_each(&b, spec->masked_paths, mask));
-	TRY(explain(mount_set_flags(root, spec->mounts[0].flags), &spec->mounts[0]));
-	*out = MOVE(ns);
-	return 0;
+	return explain(mount_set_flags(container->ns->mount->root, spec->mounts[0].flags),
+		       &spec->mounts[0]);
 }

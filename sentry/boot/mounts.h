@@ -4,6 +4,8 @@
 
 #include "sentry/boot/container.h"
 
-// Sets container->fs. Logs the cause of a failure.
-MUST_USE long mounts_build(struct container *container, const struct container_spec *spec,
-			   struct mount_ns **out);
+// Each logs the cause of a failure. The first sets container->fs, and the second needs
+// container->ns.
+MUST_USE long mounts_make_root(struct container *container, const struct container_spec *spec,
+			       struct mount_ns **out);
+MUST_USE long mounts_add_all(struct container *container, const struct container_spec *spec);

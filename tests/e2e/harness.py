@@ -96,7 +96,7 @@ class AsOrdinaryUser:
     def setUp(self):
         if os.geteuid() != 0:
             self.skipTest("the other tests already run as an ordinary user")
-        self.picket = shutil.copy(PICKET, self.make_dir())  # the build may be out of its reach
+        self.binary = shutil.copy(PICKET, self.make_dir())  # the build may be out of its reach
         super().setUp()
 
     def make_dir(self):
@@ -110,4 +110,4 @@ class AsOrdinaryUser:
 
     def command(self, *argv, flags=()):
         ids = [f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
-        return ["setpriv", *ids, self.picket, *super().command(*argv, flags=flags)[1:]]
+        return ["setpriv", *ids, self.binary, *super().command(*argv, flags=flags)[1:]]

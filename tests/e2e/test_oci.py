@@ -1,0 +1,319 @@
+"""The OCI runtime's commands, and what a config.json asks for."""
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+from harness import wait_until
+from host import Processes, is_running, status_of
+from oci import Container, EngineTest
+
+WAITING = "trap 'echo term; exit 3' TERM; echo ready; sleep 1000 & wait"
+
+
+def running(test, script=WAITING):
+    container = Container(test, script).create().start()
+    wait_until(lambda: "ready" in container.output, "the container is ready")
+    return container
+
+
+class Lifecycle(EngineTest):
+    platforms = ("systrap", "ptrace")
+
+    def test_create_start_kill_delete(self):
+        container = Container(self, WAITING)
+        container.config["annotations"] = {"org.example.key": "value"}
+        state = container.create().state
+        expected = {"id": container.id, "pid": container.pid, "status": "created"}
+        expected |= {"bundle": str(container.bundle), "annotations": {"org.example.key": "value"}}
+        self.assertEqual({key: state[key] for key in expected}, expected)
+        self.assertEqual((container.bundle / "pid").read_text(), str(container.pid))
+        self.assertEqual(container.output, "")
+
+        self.assertEqual(container.start().status, "running")
+        wait_until(lambda: container.output == "ready\n", "the container is ready")
+        self.assert_refused("running", "start", container.id)
+        self.assert_refused("running", "delete", container.id)
+        self.assert_refused("already exists", "create", container.save(), container.id)
+        self.assertEqual(self.picket("list", "-q").stdout, f"{container.id}\n")
+
+        self.picket("kill", container.id)
+        self.assertEqual((container.wait(), container.output), (3, "ready\nterm\n"))
+        self.assertEqual((container.status, container.state["pid"]), ("stopped", 0))
+        self.assert_refused("container not running", "kill", container.id, "9")
+        self.picket("kill", "--all", container.id, "9")
+        self.picket("delete", container.id)
+        self.assert_nothing_left(container)
+        for command in ("state", "kill", "delete", "start"):
+            self.assert_refused("does not exist", command, container.id)
+
+    def test_run_carries_stdio_and_the_exit_status_and_cleans_up(self):
+        container = Container(self, "cat; echo $$ >&2; exit 42")
+        result = container.run(input="text\n", check=False)
+        self.assertEqual((result.returncode, result.stdout, result.stderr), (42, "text\n", "1\n"))
+        self.assert_nothing_left(container)
+
+    def test_exec_joins_the_container(self):
+        container = running(self, f"echo note >/dev/shm/note; {WAITING}")
+        script = "cat /dev/shm/note /proc/1/comm; id -u; id -g; pwd; echo $A $HOME; exit 7"
+        result = container.exec(script, "-u", "1000:5", "--cwd=/tmp", "-e", "A=b", check=False)
+        self.assertEqual(result.stdout, "note\nsh\n1000\n5\n/tmp\nb /home/u\n")
+        self.assertEqual(result.returncode, 7)
+        self.assertEqual(container.exec("kill -KILL $$", check=False).returncode, 137)
+        self.assert_refused("executable file not found in $PATH", "exec", container.id, "nothing")
+        self.assertEqual(container.status, "running")
+
+
+class StandIns(EngineTest):
+    def exec_detached(self, container, *argv):
+        process, pid_file = self.dir / "process.json", self.dir / "pid"
+        process.write_text(json.dumps(container.process | {"args": argv}))
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.picket("exec", "-d", "-p", process, "--pid-file", pid_file, container.id, **quiet)
+        return int(pid_file.read_text())
+
+    def test_an_exec_is_signalled_and_killed_through_its_pid(self):
+        container = running(self)
+        for number, status in ((signal.SIGTERM, 143), (signal.SIGKILL, -signal.SIGKILL)):
+            pid = self.exec_detached(container, "sleep", "987")
+            wait_until(lambda: "987" in container.exec("ps").stdout, "it runs")
+            os.kill(pid, number)
+            self.assertEqual(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), status)
+            wait_until(lambda: "987" not in container.exec("ps").stdout, "it has gone")
+
+    def test_an_exec_ends_with_its_container(self):
+        container = running(self)
+        pid = self.exec_detached(container, "sleep", "1000")
+        self.picket("kill", container.id, "TERM")
+        self.assertEqual(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), 137)
+
+    def test_an_init_without_a_handler_ignores_all_but_sigkill(self):
+        container = running(self, "echo ready; exec sleep 1000")
+        self.picket("kill", container.id, "SIGTERM")
+        self.assertEqual(container.exec("echo alive").stdout, "alive\n")
+        self.picket("kill", container.id, "KILL")
+        self.assertEqual((container.wait(), container.output), (137, "ready\n"))
+
+    def test_kill_all_reaches_every_process(self):
+        container = running(self, "sh -c 'echo ready; exec sleep 1000' & wait $!")
+        self.picket("kill", "--all", container.id, "USR1")
+        self.assertEqual(container.wait(), 128 + signal.SIGUSR1)
+
+    def test_a_created_container_can_be_killed_or_deleted(self):
+        for command in ("kill", "delete"):
+            container = Container(self, "echo ran").create()
+            self.picket(command, container.id)
+            self.assertEqual((container.wait(), container.output), (137, ""))
+
+    def test_state_tells_the_truth_after_any_process_is_killed(self):
+        for victim in ("launcher", "sentry", "gofer"):
+            with self.subTest(victim):
+                container = running(self)
+                processes = Processes(container.pid)
+                os.kill(getattr(processes, victim), signal.SIGKILL)
+                self.assertIn(container.wait(), (137, -signal.SIGKILL))
+                self.assertEqual(container.status, "stopped")
+                self.picket("delete", container.id)
+                self.assert_nothing_left(container)
+                self.assertEqual([pid for pid in processes.all if is_running(pid)], [])
+
+    def test_a_run_that_is_killed_at_any_point_can_be_deleted(self):
+        container = Container(self, "sleep 1000")
+        for step in range(40):
+            command = self.picket_command("run", "-d", container.save(), container.id)
+            with subprocess.Popen(command, stdin=subprocess.DEVNULL) as run:
+                time.sleep(step / 2000)
+                run.kill()
+            self.picket("delete", "--force", container.id)
+            self.assert_nothing_left(container)
+
+    def test_a_terminal_is_sent_to_the_console_socket(self):
+        container = Container(self, "test -t 0 && stty size; read -r line; echo got $line")
+        container.process |= {"terminal": True, "consoleSize": {"height": 30, "width": 90}}
+        self.assert_refused("--console-socket", "create", container.save(), container.id)
+        with socket.create_server(str(self.dir / "console"), family=socket.AF_UNIX) as server:
+            # With pipes, this returns only if nothing that stays behind holds them.
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            container.create("--console-socket", self.dir / "console", **pipes).start()
+            with server.accept()[0] as connection:
+                (master,) = socket.recv_fds(connection, 64, 1)[1]
+        self.addCleanup(os.close, master)
+
+        def read_until(text):
+            seen = b""
+            while text not in seen:
+                self.assertTrue(select.select([master], [], [], 20)[0], seen)
+                seen += os.read(master, 4096)
+
+        read_until(b"30 90\r\n")
+        os.write(master, b"typed\n")
+        read_until(b"got typed\r\n")
+        self.assertEqual(container.wait(), 0)
+
+
+class Config(EngineTest):
+    def test_the_process_gets_what_the_config_says(self):
+        script = """id -u; id -G; umask; ulimit -n; ulimit -Hn; hostname; pwd; echo $A $HOME
+            grep -E 'CapEff|CapBnd|NoNewPrivs' /proc/self/status"""
+        container = Container(self, script)
+        container.config["hostname"] = "box"
+        container.process["env"] += ["A=first", "A=second"]
+        container.process |= {
+            "cwd": "/tmp",
+            "user": {"uid": 1000, "gid": 2000, "additionalGids": [7], "umask": 0o27},
+            "rlimits": [{"type": "RLIMIT_NOFILE", "soft": 100, "hard": 200}],
+            "capabilities": {"bounding": ["CAP_KILL", "CAP_CHOWN"]},
+        }
+        expected = "1000 2000 7 0027 100 200 box /tmp second /home/u "
+        expected += "CapEff: 0000000000000000 CapBnd: 0000000000000021 NoNewPrivs: 1"
+        self.assertEqual(container.run().stdout.split(), expected.split())
+
+    def test_writes_reach_the_root_and_the_volumes(self):
+        volume, file = self.make_dir(), self.make_file(self.dir / "file", "")
+        container = Container(self, "echo 1 >/made; echo 2 >/new/volume/made; echo 3 >/dev/log")
+        container.bind(volume, "/new/volume")
+        container.bind(file, "/dev/log")
+        container.run()
+        written = (container.root / "made", volume / "made", file)
+        self.assertEqual([path.read_text() for path in written], ["1\n", "2\n", "3\n"])
+
+    def test_overlay2_drops_writes_to_the_root(self):
+        container = Container(self, "echo 1 >/made; cat /made")
+        result = self.picket("--overlay2=root:memory", "run", container.save(), container.id)
+        self.assertEqual(result.stdout, "1\n")
+        self.assertFalse((container.root / "made").exists())
+
+    def test_read_only_and_masked_paths(self):
+        volume = self.make_dir()
+        script = """for path in /made /volume/made /dev/shm/made; do touch $path 2>&1; done
+            cat /etc/passwd; ls /bin/hidden"""
+        container = Container(self, script)
+        (container.root / "bin/hidden/secret").mkdir(parents=True)
+        container.bind(volume, "/volume", "ro")
+        container.config["root"]["readonly"] = True
+        container.linux["readonlyPaths"] = ["/dev/shm", "/absent"]
+        container.linux["maskedPaths"] = ["/etc/passwd", "/bin/hidden", "/absent"]
+        lines = container.run().stdout.splitlines()
+        self.assertEqual([line.split(": ")[-1] for line in lines], ["Read-only file system"] * 3)
+
+    def test_a_mount_point_stays_inside_the_root(self):
+        outside, volume = self.make_dir(), self.make_dir()
+        self.make_file(volume / "file", "in the volume\n")
+        container = Container(self, f"cat {outside}/point/file")
+        (container.root / "link").symlink_to(f"../../../..{outside}")
+        container.bind(volume, "/link/point")
+        self.assertEqual(container.run().stdout, "in the volume\n")
+        self.assertEqual(list(outside.iterdir()), [])
+
+    def test_a_bad_config_names_the_field_and_leaves_nothing(self):
+        def mount(**entry):
+            return {"mounts": [{"destination": "/x", **entry}]}
+
+        def process(**fields):
+            return {"process": {"args": ["sh"], "cwd": "/", "env": ["PATH=/bin"], **fields}}
+
+        mistakes = [
+            ("ociVersion must be 1.x", {"ociVersion": "2.0"}),
+            ("process is missing", {"process": None}),
+            ("process.args must be of type array", process(args="sh")),
+            ("process.cwd must be an absolute path", process(cwd="x")),
+            ("process.user.uid must be from 0", process(user={"uid": -1})),
+            ("process.env[0] is not of the form", process(env=["A"])),
+            ("cannot enter /absent", process(cwd="/absent")),
+            ("executable file not found in $PATH", process(args=["absent"])),
+            ("permission denied", process(args=["/etc/passwd"])),
+            ("root.path is absent", {"root": {"path": "absent"}}),
+            ("mounts[0].type is 'nfs'", mount(type="nfs")),
+            ("mounts[0].source is /absent", mount(type="bind", source="/absent")),
+            ("cannot mount /x", mount(type="tmpfs", options=["bogus=1"])),
+            ("linux.devices is not supported", {"linux": {"devices": [{"path": "/dev/x"}]}}),
+            ("namespaces[0] is a user namespace", {"linux": {"namespaces": [{"type": "user"}]}}),
+            ("cpuset.cpus to 9999", {"linux": {"resources": {"cpu": {"cpus": "9999"}}}}),
+            ("hook /bin/false failed", {"hooks": {"prestart": [{"path": "/bin/false"}]}}),
+        ]
+        container = Container(self, "true")
+        good, log = container.config, self.dir / "log.json"
+        for message, change in mistakes:
+            with self.subTest(message):
+                container.config = good | change
+                flags = ("--log", log, "--log-format", "json")
+                self.assert_refused(message, *flags, "create", container.save(), container.id)
+                last = json.loads(log.read_text().splitlines()[-1])
+                self.assertEqual(last["level"], "error")
+                self.assertIn(message, last["msg"])
+                self.assert_nothing_left(container)
+
+    def test_a_config_as_editors_save_it(self):
+        container = Container(self, "echo fine")
+        text, file = json.dumps(container.config, indent=1), container.bundle / "config.json"
+        file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+        self.assertEqual(self.picket("run", "-b", container.bundle, container.id).stdout, "fine\n")
+        for damaged in (text.encode("utf-16"), text[:100].encode()):
+            file.write_bytes(damaged)
+            self.assert_refused("not JSON in UTF-8", "run", "-b", container.bundle, container.id)
+
+    def test_hooks_get_the_state_in_order(self):
+        record = self.dir / "record"
+        container = Container(self, "true")
+        kinds = ("prestart", "createRuntime", "poststart", "poststop")
+        hook = {"path": "/bin/sh", "args": ["sh", "-c", f"(echo $KIND; cat; echo) >>{record}"]}
+        container.config["hooks"] = {kind: [hook | {"env": [f"KIND={kind}"]}] for kind in kinds}
+        pid = container.create().start().pid
+        container.wait()
+        self.picket("delete", container.id)
+        lines = record.read_text().splitlines()
+        self.assertEqual(tuple(lines[::2]), kinds)
+        states = [(state["status"], state["pid"]) for state in map(json.loads, lines[1::2])]
+        self.assertEqual(states, [("creating", pid)] * 2 + [("running", pid), ("stopped", 0)])
+
+    def test_features_lists_what_is_supported(self):
+        features = json.loads(self.picket("features").stdout)
+        self.assertIn("rro", features["mountOptions"])
+        self.assertNotIn("user", features["linux"]["namespaces"])
+        self.assertEqual(len(features["linux"]["capabilities"]), 41)
+
+
+class Cgroups(EngineTest):
+    HOG = "dd if=/dev/zero of=/dev/null bs=200M count=1 2>/dev/null; echo $?"
+
+    def test_passing_the_memory_limit_kills_only_the_offender(self):
+        container = Container(self, WAITING)
+        container.linux["resources"] = {"memory": {"limit": 64 << 20, "swap": 64 << 20}}
+        container.create().start()
+        self.assertEqual(container.exec(self.HOG).stdout, "137\n")
+        self.assertIn("65536 kB", container.exec("grep MemTotal /proc/meminfo").stdout)
+        more = json.dumps({"memory": {"limit": 512 << 20, "swap": 512 << 20}})
+        self.picket("update", "--resources", "-", container.id, input=more)
+        self.assertEqual(container.exec(self.HOG).stdout, "0\n")
+
+    def test_the_task_limit_makes_fork_fail(self):
+        container = Container(self, "for i in $(seq 100); do sleep 100 & done")
+        container.linux["resources"] = {"pids": {"limit": 10}}
+        self.assertIn("can't fork", container.run(check=False).stderr)
+
+    def test_ps_lists_host_pids(self):
+        container = running(self)
+        pids = json.loads(self.picket("ps", "--format", "json", container.id).stdout)
+        self.assertIn(container.pid, pids)
+        self.assertIn(Processes(container.pid).sentry, pids)
+        self.assertIn(f"picket-{container.id}", Path(f"/proc/{container.pid}/cgroup").read_text())
+        self.assertTrue(all(status_of(pid)["Name"] != "python3" for pid in pids))
+
+    def test_pause_stops_the_guest_until_resume(self):
+        container = running(self, "echo ready; while :; do echo tick; usleep 5000; done")
+        self.picket("pause", container.id)
+        before = container.output
+        self.assertEqual(container.status, "paused")
+        self.assert_refused("paused", "exec", container.id, "true")
+        time.sleep(0.1)
+        self.assertEqual(container.output, before)
+        self.picket("resume", container.id)
+        wait_until(lambda: container.output != before, "it goes on")
+        self.picket("pause", container.id)
+        self.picket("kill", container.id, "KILL")
+        self.assertEqual(container.wait(), 137)
