@@ -11,7 +11,7 @@
 struct extent {
 	struct tree_node node; // its key is where it starts
 	size_t len;	       // the rest of its last page reads as zeros
-	size_t capacity;       // whole pages; another extent may start within it
+	size_t capacity;       // whole pages, or under one; another extent may start within it
 	char data[];
 };
 
@@ -69,6 +69,19 @@ static struct extent *extent_new(struct extents *extents, uint64_t start, size_t
 	return extent;
 }
 
+// Replaces an extent of less than a page by one of a whole page.
+static struct extent *extent_widen(struct extents *extents, struct extent *small)
+{
+	struct extent *extent = extent_new(extents, small->node.key, ABI_PAGE);
+	if (!extent)
+		return NULL;
+	extent->len = small->len;
+	memcpy(extent->data, small->data, small->len);
+	tree_remove(&extents->tree, &small->node);
+	mem_free(small);
+	return extent;
+}
+
 // Finds or makes the extent in which to write at `pos`, and gives how much of `wanted` fits.
 static long extent_for_writing(struct extents *extents, uint64_t pos, size_t wanted,
 			       struct extent **out)
@@ -76,11 +89,20 @@ static long extent_for_writing(struct extents *extents, uint64_t pos, size_t wan
 	struct extent *extent = extent_of(tree_at_most(&extents->tree, pos));
 	struct tree_node *next = tree_at_least(&extents->tree, pos + 1);
 	wanted = MIN(wanted, next ? next->key - pos : SIZE_MAX);
+	if (extent && extent->capacity < ABI_PAGE && pos < extent->node.key + ABI_PAGE &&
+	    pos + wanted > extent->node.key + extent->capacity) {
+		extent = extent_widen(extents, extent);
+		if (!extent)
+			return -ENOSPC;
+	}
 	bool adjoins = extent && pos <= ALIGN_UP(extent_end(extent), ABI_PAGE);
 	if (!adjoins || pos >= extent->node.key + extent->capacity) {
 		uint64_t start = ALIGN_DOWN(pos, ABI_PAGE);
 		size_t capacity = ALIGN_UP(MIN(pos - start + wanted, EXTENT_MAX), ABI_PAGE);
-		if (adjoins && !next)
+		// Most small files are written once.
+		if (!extents->pages && pos - start + wanted < ABI_PAGE)
+			capacity = pos - start + wanted;
+		else if (adjoins && !next)
 			capacity = MAX(capacity, MIN(extents->pages * ABI_PAGE, GROWTH_MAX));
 		extent = extent_new(extents, start, capacity);
 		if (!extent)

@@ -126,7 +126,11 @@ static off_t change_both(struct file *file, char *model, off_t size, unsigned *s
 {
 	off_t start = rand_r(seed) % (MODEL_SIZE / 2);
 	off_t len = 1 + rand_r(seed) % (rand_r(seed) % 4 ? 9000 : MODEL_SIZE / 2);
-	if (rand_r(seed) % 2)
+	if (rand_r(seed) % 4 == 0) {
+		start = rand_r(seed) % 2 ? 0 : start % ABI_PAGE;
+		len %= 300;
+		len++;
+	} else if (rand_r(seed) % 2)
 		start = rand_r(seed) % 2 ? ALIGN_DOWN(start, ABI_PAGE) : MIN(size, MODEL_SIZE / 2L);
 	struct iobuf buf = iobuf_of(model + start, (size_t)len);
 	switch (rand_r(seed) % 6) {
