@@ -1,5 +1,6 @@
 #include "net/socket.h"
 
+#include "net/inet/inet.h"
 #include "net/unix/unix.h"
 
 struct handle handle_copy(struct handle handle)
@@ -46,6 +47,10 @@ long socket_new(struct net_ns *ns, const struct socket_caller *caller, struct so
 	switch (kind.family) {
 	case AF_UNIX:
 		TRY(unix_new(ns, caller, kind, out));
+		break;
+	case AF_INET:
+	case AF_INET6:
+		TRY(inet_new(ns, caller, kind, out));
 		break;
 	default:
 		return -EAFNOSUPPORT;

@@ -14,12 +14,6 @@ static void make_pair(int type)
 	assert_ok(socketpair(AF_UNIX, type, 0, ends));
 }
 
-static int close_all(void **state)
-{
-	closefrom(3);
-	return 0;
-}
-
 // A leading '@' makes the name abstract.
 static int with_name(int (*call)(int, const struct sockaddr *, socklen_t), int fd, const char *name)
 {
@@ -324,8 +318,6 @@ static void several_messages_move_in_one_call(void **state)
 	assert_int_equal(entries[1].msg_len, 2);
 	assert_string_equal(text[1], "bc");
 }
-
-#define TEST(test) cmocka_unit_test_teardown(test, close_all)
 
 int main(void)
 {

@@ -1,6 +1,7 @@
 // What the guest tests of sockets share.
 #pragma once
 
+#include <arpa/inet.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -8,6 +9,15 @@
 #include <unistd.h>
 
 #include "tests/support/guest.h"
+
+static inline int close_all(void **state)
+{
+	closefrom(3);
+	return 0;
+}
+
+// A test that need not close its descriptors.
+#define TEST(test) cmocka_unit_test_teardown(test, close_all)
 
 static inline void set_option(int fd, int level, int name, int value)
 {
@@ -27,6 +37,68 @@ static inline int ioctl_count(int fd, unsigned request)
 	int count = -1;
 	assert_ok(ioctl(fd, request, &count));
 	return count;
+}
+
+union ip_name {
+	struct sockaddr any;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+};
+
+// `port` is in network order, as port_of gives it.
+static inline union ip_name ip_name(const char *text, in_port_t port)
+{
+	union ip_name name = { .in6 = { strchr(text, ':') ? AF_INET6 : AF_INET, port } };
+	void *address =
+		name.any.sa_family == AF_INET ? (void *)&name.in.sin_addr : &name.in6.sin6_addr;
+	assert_int_equal(inet_pton(name.any.sa_family, text, address), 1);
+	return name;
+}
+
+static inline const char *ip_text(const void *address)
+{
+	static char text[INET6_ADDRSTRLEN];
+	const union ip_name *name = address;
+	if (name->any.sa_family == AF_INET)
+		return inet_ntop(AF_INET, &name->in.sin_addr, text, sizeof text);
+	return inet_ntop(AF_INET6, &name->in6.sin6_addr, text, sizeof text);
+}
+
+static inline union ip_name name_of(int fd)
+{
+	union ip_name name;
+	assert_ok(getsockname(fd, &name.any, &(socklen_t){ sizeof name }));
+	return name;
+}
+
+static inline in_port_t port_of(int fd)
+{
+	return name_of(fd).in.sin_port;
+}
+
+static inline int bind_to(int fd, const char *text, in_port_t port)
+{
+	union ip_name name = ip_name(text, port);
+	return bind(fd, &name.any, sizeof name);
+}
+
+static inline int connect_to(int fd, const char *text, in_port_t port)
+{
+	union ip_name name = ip_name(text, port);
+	return connect(fd, &name.any, sizeof name);
+}
+
+// Of the family that `text` is written in.
+static inline int socket_for(const char *text, int type)
+{
+	return (int)assert_ok(socket(ip_name(text, 0).any.sa_family, type, 0));
+}
+
+static inline int socket_at(const char *text, int type)
+{
+	int fd = socket_for(text, type);
+	assert_ok(bind_to(fd, text, 0));
+	return fd;
 }
 
 // What holds once one of `awaited` does, or now if that is 0.

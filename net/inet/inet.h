@@ -1,0 +1,95 @@
+// What TCP, UDP, ping and raw sockets have in common: addresses, ports and the IP options.
+#pragma once
+
+#include "net/ip/ip.h"
+#include "net/socket.h"
+
+enum { MEMBERSHIPS_MAX = 20 };
+
+// Those of one IP version. An AF_INET6 socket has both.
+struct ip_options {
+	int ttl; // -1 for the default
+	int tos, multicast_ttl, multicast_loop, multicast_device, mtu_discovery, dont_fragment;
+	int receive_errors, receive_packet_info, receive_ttl, receive_tos;
+};
+
+struct membership {
+	struct ip_address group;
+	int device;
+};
+
+struct inet_socket {
+	struct socket socket;
+	struct list_node all_node;
+	struct endpoint local, remote;
+	bool address_is_chosen, port_is_chosen; // by bind, so they outlast a connection
+	bool connected;
+	bool stands_in; // for another host, on the relay's behalf; the guest never sees it
+
+	struct port *port;
+	struct list_node port_node;
+	bool receives_all;   // it is in port.receivers
+	bool port_is_shared; // it took the port for one connection only
+	bool lingers;	     // in TIME-WAIT
+
+	struct ip_options v4, v6;
+	int v6_only, free_bind, bind_without_port, header_included;
+	struct membership *memberships;
+	size_t membership_count;
+};
+
+static inline struct inet_socket *inet_of(struct socket *socket)
+{
+	return container_of(socket, struct inet_socket, socket);
+}
+
+static inline const struct ip_options *inet_options(const struct inet_socket *inet,
+						    struct ip_address peer)
+{
+	return ip_is_v4(peer) ? &inet->v4 : &inet->v6;
+}
+
+// inet.c
+MUST_USE long inet_new(struct net_ns *ns, const struct socket_caller *caller,
+		       struct socket_kind kind, struct socket **out);
+// The namespace is locked.
+void inet_init(struct inet_socket *inet, struct net_ns *ns, const struct socket_ops *ops,
+	       struct socket_kind kind, struct account *account);
+void inet_finish(struct inet_socket *inet);
+// Where a connect or a send is to go. `device` is changed by an address with a scope.
+MUST_USE long inet_parse_destination(const struct inet_socket *inet,
+				     const struct socket_address *address, struct endpoint *out,
+				     int *device);
+struct socket_address inet_show(int family, struct endpoint endpoint, int device);
+// As route_find, with the socket's own address as the source if it has one.
+MUST_USE long inet_route(const struct inet_socket *inet, struct ip_address destination, int device,
+			 struct egress *out);
+MUST_USE long inet_bind_locked(struct inet_socket *inet, const struct cred *cred,
+			       const struct socket_address *address);
+// Forgets the peer, and the parts of its own name that bind did not choose.
+void inet_disconnect_locked(struct inet_socket *inet);
+MUST_USE long inet_name(struct socket *socket, bool of_peer, struct socket_address *out);
+// Whether a socket that is not a TCP connection takes what `from` sends to `to`.
+bool inet_accepts(const struct inet_socket *inet, struct endpoint from, struct ip_address to,
+		  int device);
+
+// ports.c
+// Takes port `number`, or any free one if that is 0.
+MUST_USE long port_bind(struct inet_socket *inet, uint16_t number);
+// Takes a port that other connections may have too, for which `is_unique` holds.
+MUST_USE long port_share(struct inet_socket *inet, bool (*is_unique)(struct inet_socket *));
+void port_inherit(struct inet_socket *inet, const struct inet_socket *listener);
+// Makes it a TCP listener, or ends that.
+MUST_USE long port_listen(struct inet_socket *inet, bool listening);
+void port_release(struct inet_socket *inet);
+// Of port_node: the listeners or the datagram sockets. NULL if the port is free.
+const struct list *port_receivers(const struct net_ns *ns, int protocol, uint16_t number);
+// The one of them that fits best, or NULL.
+struct inet_socket *port_find_receiver(const struct net_ns *ns, int protocol, struct endpoint from,
+				       struct endpoint to, int device);
+
+// ip_options.c: for SOL_IP and SOL_IPV6.
+MUST_USE long inet_set_option(struct socket *socket, const struct socket_caller *caller, int level,
+			      int name, struct cursor value);
+MUST_USE long inet_get_option(struct socket *socket, int level, int name, struct writer *value);
+bool inet_is_member(const struct inet_socket *inet, struct ip_address group, int device);

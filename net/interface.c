@@ -1,0 +1,173 @@
+#include <net/if_arp.h>
+
+#include "net/ip/ip.h"
+
+enum { ADDRESSES_MAX = 256, IPV6_ROUTE_METRIC = 256 };
+
+static void loop_back(struct interface *interface, const struct packet *packet,
+		      struct ip_address next_hop)
+{
+	// It seems to arrive on the interface that has the address.
+	const struct interface_address *owner = address_owner(interface->ns, next_hop);
+	ip_loop(owner ? owner->interface : interface, packet);
+	interface->received = interface->sent;
+}
+
+long loopback_create(struct net_ns *ns)
+{
+	static const struct link_ops ops = { .transmit = loop_back };
+	ns->loopback = NEW(ns->account, struct interface);
+	if (!ns->loopback)
+		return -ENOMEM;
+	*ns->loopback = (struct interface){ .ops = &ops,
+					    .name = "lo",
+					    .flags = IFF_LOOPBACK,
+					    .type = ARPHRD_LOOPBACK,
+					    .mtu = LOOPBACK_MTU,
+					    .mtu_max = LOOPBACK_MTU,
+					    .in_memory = true };
+	interface_register(ns, ns->loopback);
+	return 0;
+}
+
+void interface_register(struct net_ns *ns, struct interface *interface)
+{
+	while (interface->index <= 0 || interface_by_index(ns, interface->index))
+		interface->index = MAX(interface->index + 1, (int)LOOPBACK_INDEX);
+	interface->ns = ns;
+	list_append(&ns->interfaces, &interface->node);
+}
+
+void interface_stop(struct interface *interface)
+{
+	if (interface->ops->stop)
+		interface->ops->stop(interface);
+}
+
+void interfaces_free(struct net_ns *ns)
+{
+	LIST_FOR_EACH(address, &ns->addresses, struct interface_address, node)
+		address_remove(address);
+	LIST_FOR_EACH(route, &ns->routes, struct route, node)
+		route_remove(ns, route);
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		mem_free(interface);
+	mem_free(ns->path_mtus);
+}
+
+struct interface *interface_by_index(const struct net_ns *ns, int index)
+{
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		if (interface->index == index)
+			return interface;
+	return NULL;
+}
+
+struct interface *interface_by_name(const struct net_ns *ns, const char *name)
+{
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		if (!strncmp(interface->name, name, IFNAMSIZ))
+			return interface;
+	return NULL;
+}
+
+long interface_set_up(struct interface *interface, bool up)
+{
+	struct net_ns *ns = interface->ns;
+	if (up && interface == ns->loopback && !(interface->flags & IFF_UP)) {
+		if (!address_find(ns, interface, ip_loopback(true)))
+			TRY(address_add(interface, ip_loopback(true), 8, false));
+		if (!address_find(ns, interface, IPV6_LOOPBACK))
+			TRY(address_add(interface, IPV6_LOOPBACK, 128, false));
+	}
+	interface->flags &= ~(unsigned)(IFF_UP | IFF_RUNNING);
+	interface->flags |= up ? IFF_UP | IFF_RUNNING : 0;
+	return 0;
+}
+
+long interface_set_mtu(struct interface *interface, unsigned mtu)
+{
+	if (mtu < IPV4_MTU_MIN || mtu > interface->mtu_max)
+		return -EINVAL;
+	interface->mtu = mtu;
+	return 0;
+}
+
+long address_add(struct interface *interface, struct ip_address address, unsigned prefix,
+		 bool routed)
+{
+	struct net_ns *ns = interface->ns;
+	if (prefix > ip_size(address) * 8 || ip_is_any(address) || ip_is_multicast(address))
+		return -EINVAL;
+	if (address_find(ns, interface, address))
+		return -EEXIST;
+	if (ns->address_count == ADDRESSES_MAX)
+		return -ENOSPC;
+	SCRATCH struct interface_address *added = NEW(ns->account, struct interface_address);
+	if (!added)
+		return -ENOMEM;
+	*added = (struct interface_address){ .interface = interface, address, prefix };
+	struct route route = { .destination = ip_network(address, prefix),
+			       .prefix = prefix,
+			       .source = address,
+			       .interface = interface,
+			       .metric = ip_is_v4(address) ? 0 : IPV6_ROUTE_METRIC,
+			       .of_address = true };
+	if (routed && interface != ns->loopback && prefix < ip_size(address) * 8)
+		TRY(route_add(ns, &route));
+	list_append(&ns->addresses, &MOVE(added)->node);
+	ns->address_count++;
+	return 0;
+}
+
+void address_remove(struct interface_address *address)
+{
+	struct net_ns *ns = address->interface->ns;
+	LIST_FOR_EACH(route, &ns->routes, struct route, node)
+		if (route->interface == address->interface &&
+		    ip_equal(route->source, address->address))
+			route_remove(ns, route);
+	list_remove(&ns->addresses, &address->node);
+	ns->address_count--;
+	mem_free(address);
+}
+
+struct interface_address *address_find(const struct net_ns *ns, const struct interface *interface,
+				       struct ip_address address)
+{
+	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
+		if (ip_equal(entry->address, address) &&
+		    (!interface || entry->interface == interface))
+			return entry;
+	return NULL;
+}
+
+// An IPv4 address on the loopback claims its whole network.
+const struct interface_address *address_owner(const struct net_ns *ns, struct ip_address address)
+{
+	const struct interface_address *exact = address_find(ns, NULL, address);
+	if (exact || !ip_is_v4(address))
+		return exact;
+	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
+		if (entry->interface == ns->loopback &&
+		    ip_in_network(address, entry->address, entry->prefix))
+			return entry;
+	return NULL;
+}
+
+struct ip_address address_broadcast(const struct interface_address *address)
+{
+	if (!ip_is_v4(address->address) || address->prefix > 30)
+		return IPV6_ANY;
+	return ip_from_v4(address->address.words[3] | htobe32(UINT32_MAX >> address->prefix));
+}
+
+bool address_is_broadcast(const struct net_ns *ns, struct ip_address address)
+{
+	if (!ip_is_v4(address))
+		return false;
+	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
+		if (ip_equal(address_broadcast(entry), address))
+			return true;
+	return address.words[3] == INADDR_BROADCAST;
+}

@@ -1,0 +1,116 @@
+// The way of a packet into and out of the stack.
+#include "net/ip/ip.h"
+
+#include "net/inet/datagram.h"
+#include "net/tcp/tcp.h"
+
+enum { LOOPED_MAX = 16384 };
+
+long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egress)
+{
+	struct interface *interface = egress->interface;
+	size_t size = ip_header_size(packet->destination) + packet_len(packet);
+	if (packet_len(packet) > ip_payload_max(packet->destination))
+		return -EMSGSIZE;
+	if (!packet->ttl)
+		packet->ttl = (uint8_t)ns->settings.default_ttl;
+	bool fits = size <= egress->mtu || packet->segment_size;
+	if (!fits && packet->dont_fragment)
+		return -EMSGSIZE;
+	if (!packet->id && !packet->dont_fragment && !interface->in_memory)
+		packet->id = (uint32_t)net_random(ns);
+	interface->sent.packets++;
+	interface->sent.bytes += size;
+	if (!fits && !interface->in_memory)
+		return ip_send_fragments(ns, packet, egress);
+	interface->ops->transmit(interface, packet, egress->next_hop);
+	return 0;
+}
+
+void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet *cause)
+{
+	struct egress egress;
+	reply->destination = cause->source;
+	int device = ip_needs_scope(cause->source) ? cause->interface->index : 0;
+	if (route_find(ns, reply->destination, device, &egress) < 0 || egress.broadcast)
+		return;
+	if (ip_is_any(reply->source))
+		reply->source = egress.source;
+	IGNORE(ip_send(ns, reply, &egress));
+}
+
+static void dispatch(struct net_ns *ns, const struct packet *packet)
+{
+	bool taken = !packet->foreign && raw_receive(ns, packet);
+	if (packet->protocol == IPPROTO_TCP)
+		tcp_receive(ns, packet);
+	else if (packet->foreign)
+		return;
+	else if (packet->protocol == IPPROTO_UDP)
+		udp_receive(ns, packet);
+	else if (packet->protocol == icmp_protocol(packet_is_v4(packet)))
+		icmp_receive(ns, packet);
+	else if (!taken && packet->protocol != IPPROTO_NONE)
+		icmp_complain(ns, packet, ICMP_NO_PROTOCOL);
+}
+
+static void deliver(struct net_ns *ns, struct packet *packet)
+{
+	packet->to_group = ip_is_multicast(packet->destination) ||
+			   address_is_broadcast(ns, packet->destination);
+	if (!packet->to_group && !packet->foreign && !address_owner(ns, packet->destination))
+		return;
+	if (!packet->more_fragments && !packet->fragment_offset) {
+		dispatch(ns, packet);
+		return;
+	}
+	OWNED(packet) whole = ip_reassemble(ns, packet);
+	if (whole)
+		dispatch(ns, whole);
+}
+
+static void deliver_looped(struct net_ns *ns, struct net_work *work)
+{
+	OWNED(packet) packet = container_of(ns->looped.first, struct packet, node);
+	list_remove(&ns->looped, &packet->node);
+	if (--ns->looped_count)
+		net_defer(ns, work);
+	deliver(ns, packet);
+}
+
+void ip_loop(struct interface *interface, const struct packet *packet)
+{
+	struct net_ns *ns = interface->ns;
+	struct packet *copy =
+		ns->looped_count < LOOPED_MAX ? packet_clone(ns->account, packet) : NULL;
+	if (!copy) {
+		interface->received.dropped++;
+		return;
+	}
+	copy->interface = interface;
+	copy->verified |= copy->checksum_at != 0;
+	list_append(&ns->looped, &copy->node);
+	ns->looped_count++;
+	ns->deliver_looped.run = deliver_looped;
+	net_defer(ns, &ns->deliver_looped);
+}
+
+// Programs trust the loopback's addresses, and this host's own, to come from this host.
+static bool is_martian(const struct net_ns *ns, const struct packet *packet)
+{
+	return ip_is_loopback(packet->source) || ip_is_loopback(packet->destination) ||
+	       ip_is_multicast(packet->source) || address_owner(ns, packet->source) ||
+	       address_is_broadcast(ns, packet->source);
+}
+
+void ip_receive(struct interface *interface, struct slice bytes, bool verified)
+{
+	struct packet packet;
+	if (ip_parse(bytes, IP_FROM_LINK, &packet) < 0 || is_martian(interface->ns, &packet)) {
+		interface->received.dropped++;
+		return;
+	}
+	packet.interface = interface;
+	packet.verified = verified;
+	deliver(interface->ns, &packet);
+}

@@ -1,0 +1,141 @@
+// IPv4 and IPv6. Inside the stack a packet's IP header is a set of fields, which only a link to the
+// outside turns into bytes and back.
+//
+// Trust:   every packet is hostile, including those from the loopback, which raw sockets feed.
+// Linux:   a host that never forwards. IP options and extension headers are skipped.
+#pragma once
+
+#include "net/bytes.h"
+#include "net/interface.h"
+
+enum {
+	IPV4_HEADER = 20,
+	IPV6_HEADER = 40,
+	IP_HEADER_MAX = IPV6_HEADER + 8, // with a fragment header
+	IP_LENGTH_MAX = 65535,
+	TRANSPORT_HEADER_MAX = 60,
+};
+
+struct packet {
+	struct list_node node;
+	struct interface *interface; // that it arrived on
+	struct ip_address source, destination;
+	uint8_t protocol, ttl, tos;
+	bool dont_fragment, more_fragments;
+	uint16_t fragment_offset; // in bytes
+	uint32_t id;
+
+	bool verified; // its transport checksum needs no check
+	bool to_group; // it arrived for a broadcast or multicast address
+	bool foreign;  // it is for a host that its link stands in for
+	// Where in `header` the transport checksum is still to be put, or 0.
+	uint8_t checksum_at;
+	uint16_t segment_size; // if it stands for several TCP segments
+
+	// What follows the IP header. Either `header` is the transport's whole header, or it is
+	// empty.
+	uint8_t header_len;
+	uint8_t header[TRANSPORT_HEADER_MAX];
+	struct slice payload; // borrowed, unless the packet is from packet_clone
+};
+
+static inline bool packet_is_v4(const struct packet *packet)
+{
+	return ip_is_v4(packet->destination);
+}
+
+static inline size_t packet_len(const struct packet *packet)
+{
+	return packet->header_len + packet->payload.len;
+}
+
+static inline size_t ip_header_size(struct ip_address address)
+{
+	return ip_is_v4(address) ? IPV4_HEADER : IPV6_HEADER;
+}
+
+// The most that can follow the IP header.
+static inline size_t ip_payload_max(struct ip_address address)
+{
+	return IP_LENGTH_MAX - (ip_is_v4(address) ? IPV4_HEADER : 0);
+}
+
+// A cursor at the transport's header, and the bytes that are left once it has been read.
+static inline struct cursor packet_head(const struct packet *packet)
+{
+	return packet->header_len ? cursor_of(packet->header, packet->header_len)
+				  : slice_cursor(packet->payload);
+}
+
+static inline struct slice packet_rest(const struct packet *packet, struct cursor head)
+{
+	return packet->header_len ? packet->payload
+				  : slice_after(packet->payload, packet->payload.len - head.left);
+}
+
+// packet.c
+struct packet *packet_clone(struct account *account, const struct packet *packet);
+void packet_put(struct packet *packet);
+DEFINE_OWNED(packet)
+// The packet as on the wire, with its checksum.
+MUST_USE long packet_flatten(struct account *account, const struct packet *packet, bool with_ip,
+			     struct slice *out);
+MUST_USE long ip_header_put(struct writer *out, const struct packet *packet);
+
+enum ip_origin {
+	IP_FROM_LINK,
+	IP_FROM_QUOTE,	// in an ICMP error, so probably cut short
+	IP_FROM_SOCKET, // the length and the checksum are not filled in
+};
+// The payload is borrowed from `bytes`.
+MUST_USE long ip_parse(struct slice bytes, enum ip_origin origin, struct packet *out);
+
+// checksum.c: sums are in the byte order of what was summed.
+uint64_t checksum_add(uint64_t sum, const void *data, size_t len);
+uint16_t checksum_fold(uint64_t sum);
+uint64_t checksum_pseudo_header(const struct packet *packet);
+// Over the transport's bytes: 0 if their checksum is right, or the one to put in if it is zeroed.
+uint16_t packet_checksum(const struct packet *packet);
+
+static inline bool packet_is_intact(const struct packet *packet)
+{
+	return packet->verified || !packet_checksum(packet);
+}
+
+// ip.c
+// Sends it on, in fragments if it must. -EMSGSIZE if it is too big for that.
+MUST_USE long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egress);
+// For an answer of the stack's own. It chooses the source if that is "any".
+void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet *cause);
+// Has a copy arrive on `interface`, later.
+void ip_loop(struct interface *interface, const struct packet *packet);
+// For a link: takes an IP packet from the outside.
+void ip_receive(struct interface *interface, struct slice bytes, bool verified);
+
+// fragment.c
+MUST_USE long ip_send_fragments(struct net_ns *ns, const struct packet *packet,
+				const struct egress *egress);
+// Gives the whole packet once this fragment completes it.
+struct packet *ip_reassemble(struct net_ns *ns, const struct packet *fragment);
+void ip_forget_fragments(struct net_ns *ns);
+
+// icmp.c
+enum icmp_complaint { ICMP_NO_PORT, ICMP_NO_PROTOCOL, ICMP_NO_HOST, ICMP_FORBIDDEN };
+
+// An error that came back for a packet of ours.
+struct icmp_report {
+	const struct packet *carrier;
+	struct packet quoted;
+	uint8_t type, code;
+	uint32_t info; // the MTU, if `error` is EMSGSIZE
+	int error;
+	bool hard; // trying again will not help
+};
+
+void icmp_receive(struct net_ns *ns, const struct packet *packet);
+void icmp_complain(struct net_ns *ns, const struct packet *cause, enum icmp_complaint complaint);
+
+static inline uint8_t icmp_protocol(bool v4)
+{
+	return v4 ? IPPROTO_ICMP : IPPROTO_ICMPV6;
+}

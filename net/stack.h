@@ -1,0 +1,106 @@
+// The inside of a network namespace.
+//
+// Locking: one lock covers a namespace with its interfaces and its IP and netlink sockets, and
+//          every function in net/ip, net/tcp and net/link runs under it unless it says otherwise.
+//          Take it with NET_GUARD. Nothing is delivered from within a send: packets for this host
+//          wait as deferred work, which runs just before the lock is dropped.
+#pragma once
+
+#include "base/hash.h"
+#include "base/mutex.h"
+#include "base/timer.h"
+#include "net/namespace.h"
+
+// Time and chance, which tests replace.
+struct net_clock {
+	int64_t (*now)(struct net_clock *clock);
+	uint64_t key[2]; // of the keyed hash
+};
+
+struct net_timer {
+	void (*fire)(struct net_ns *ns, struct net_timer *timer);
+	int64_t deadline;
+	struct tree_node node; // its key may be earlier than the deadline
+};
+
+struct net_work {
+	// It may drop the lock for a while.
+	void (*run)(struct net_ns *ns, struct net_work *work);
+	struct list_node node;
+};
+
+// /proc/sys/net.
+struct net_settings {
+	int port_range[2], ping_groups[2];
+	int unprivileged_port_start, backlog_max, default_ttl;
+	int keepalive_time, keepalive_interval, keepalive_probes, fin_timeout;
+};
+
+struct net_ns {
+	struct ref ref;
+	struct account *account; // pays for what belongs to no socket
+	struct user_ns *owner;
+	struct net_clock *clock; // NULL for the host's
+	struct timer alarm;
+
+	struct mutex lock; // RANK_NET; covers the rest
+	int64_t now;	   // when the lock was taken
+	int64_t alarm_at;
+	struct tree timers;
+	struct list work;
+	uint64_t key[2], draws;
+	struct net_settings settings;
+
+	struct list interfaces, addresses, routes;
+	struct interface *loopback;
+	size_t address_count, route_count;
+	struct path_mtus *path_mtus;
+
+	struct list looped; // of packet.node
+	size_t looped_count;
+	struct net_work deliver_looped;
+	struct list reassemblies;
+	size_t reassembly_bytes;
+	int64_t icmp_budget_at;
+
+	struct list sockets, raw_sockets, netlink_sockets;
+	struct hash_table ports, connections;
+	uint32_t port_offset;
+	size_t time_wait_count;
+};
+
+// With a clock of the caller's, timers run only through net_run_timers.
+struct net_ns *net_ns_new_with_clock(struct account *account, struct user_ns *owner,
+				     struct net_clock *clock);
+// Fires the timers that are due, and gives the time of the next. Hold no lock.
+int64_t net_run_timers(struct net_ns *ns);
+
+struct net_ns *net_lock(struct net_ns *ns);
+void net_unlock(struct net_ns *ns);
+
+static inline void net_unlockp(struct net_ns **ns)
+{
+	net_unlock(*ns);
+}
+
+#define NET_GUARD(ns) CLEANUP(net_unlockp) struct net_ns *PASTE(guard_, __COUNTER__) = net_lock(ns)
+
+// NEVER disarms it.
+void net_timer_set(struct net_ns *ns, struct net_timer *timer, int64_t deadline);
+
+static inline bool net_timer_is_set(const struct net_timer *timer)
+{
+	return timer->node.height;
+}
+
+// Does nothing to work that is already waiting.
+void net_defer(struct net_ns *ns, struct net_work *work);
+
+// For what an attacker must not predict: sequence numbers, cookies, ports and identifiers.
+uint64_t net_keyed_hash(struct net_ns *ns, const void *data, size_t len);
+uint64_t net_random(struct net_ns *ns);
+
+static inline bool net_capable(const struct net_ns *ns, const struct cred *cred, int capability)
+{
+	return cred_capable_in(cred, ns->owner, capability);
+}
