@@ -22,13 +22,12 @@ static hostfd listener;
 // Under stubs_lock.
 static struct {
 	pid_t pid;
-	uint64_t held_clone; // the notification that the template waits in
-	bool is_held;
-	size_t coming, ready, wanted;
+	bool busy; // starting, or forking
+	size_t ready, wanted;
 	uint64_t failures;
 	struct list spares;
 	struct waitq changed;
-} template = { .changed = WAITQ_INIT };
+} template = { .busy = true, .changed = WAITQ_INIT };
 
 static long respond(uint64_t id, int error, unsigned flags)
 {
@@ -54,22 +53,24 @@ static void respond_with_file(uint64_t id, hostfd file, unsigned as)
 		respond(id, -ENOMEM, 0);
 }
 
+// Signals do not queue, so the template is asked for one stub at a time.
 static void restock_locked(void)
 {
-	if (!template.is_held || template.coming + template.ready >= template.wanted + SPARES_AHEAD)
+	if (template.busy || template.ready >= template.wanted + SPARES_AHEAD)
 		return;
-	template.is_held = false;
-	template.coming += let_continue(template.held_clone) == 0;
+	template.busy = true;
+	kill(template.pid, STUB_INTERRUPT_SIGNAL);
 }
 
 // `spare` is NULL if the fork came to nothing.
 static void spare_arrived(struct guest_thread *spare)
 {
 	GUARD(&stubs_lock);
-	template.coming -= template.coming > 0;
+	template.busy = false;
 	if (spare) {
 		list_append(&template.spares, &spare->spare_node);
 		template.ready++;
+		restock_locked();
 	} else {
 		template.failures++;
 	}
@@ -84,7 +85,7 @@ static long await_spare_locked(struct guest_thread **out)
 	long slept = 0;
 	while (!template.ready) {
 		if (slept == -ETIMEDOUT)
-			template.coming = 0; // it was killed before it said hello
+			template.busy = false; // it was killed before it said hello
 		if (slept < 0 || template.failures != failures)
 			return -EAGAIN;
 		restock_locked();
@@ -123,20 +124,18 @@ long guest_thread_fresh(struct guest_thread **out)
 
 static void serve_template(const struct seccomp_notif *request)
 {
-	static bool failed; // then wait for demand rather than spin against a full host
 	if (request->data.nr == SYS_clone) {
-		GUARD(&stubs_lock);
-		template.held_clone = request->id;
-		template.is_held = true;
-		if (!failed || template.wanted)
-			restock_locked();
-		failed = false;
+		let_continue(request->id);
 		return;
 	}
-	failed = request->data.args[0] == NOTIFY_CLONE_FAILED;
-	if (failed)
-		spare_arrived(NULL);
 	respond(request->id, 0, 0);
+	if (request->data.args[0] == NOTIFY_CLONE_FAILED) {
+		spare_arrived(NULL);
+		return;
+	}
+	GUARD(&stubs_lock);
+	template.busy = false;
+	restock_locked();
 }
 
 // Nothing else knows the pid, so nothing else can have reaped it, except its parent's end.

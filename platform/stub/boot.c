@@ -1,6 +1,7 @@
 // Where stubs come from: the template's start, its endless forking, and a new stub's first steps.
 
 #include <elf.h>
+#include <linux/futex.h>
 #include <linux/mman.h>
 #include <linux/prctl.h>
 #include <linux/seccomp.h>
@@ -64,7 +65,7 @@ static void catch_signals(struct stub_thread *t)
 		must(HOST_CALL(rt_sigaction, caught[i], action, 0, sizeof(uint64_t)));
 }
 
-// Each clone waits in the listener until the Sentry wants another stub.
+// Forks once for each interrupt from the Sentry.
 static _Noreturn void run_template(struct stub_thread *t, long unused)
 {
 	must(HOST_CALL(munmap, HOST_USER_TOP - HOST_STACK_ROOM, HOST_STACK_ROOM));
@@ -77,9 +78,12 @@ static _Noreturn void run_template(struct stub_thread *t, long unused)
 	HOST_CALL(close, TEMPLATE_FD_READY);
 	must(HOST_CALL(getpid, NOTIFY_HELLO)); // answered once the Sentry has the listener
 	must(HOST_CALL(close, TEMPLATE_FD_LISTENER));
-	for (;;)
+	for (;;) {
+		while (!atomic_exchange(&t->fork_wanted, 0))
+			HOST_CALL(futex, &t->fork_wanted, FUTEX_WAIT_PRIVATE, 0);
 		if (host_clone(STUB_CLONE_PROCESS, t) < 0)
 			must(HOST_CALL(getpid, NOTIFY_CLONE_FAILED));
+	}
 }
 
 void stub_start(const uint64_t *initial_stack)

@@ -20,16 +20,20 @@ static void copy_regs(struct regs *to, const struct regs *from)
 		((volatile uint64_t *)to)[i] = ((const uint64_t *)from)[i];
 }
 
-static void pass_turn(struct slot *slot, uint32_t event)
+static void pass_turn(struct stub_thread *t, uint32_t event)
 {
+	struct slot *slot = t->slot;
+	slot->stub_delay = t->delay;
 	slot->event = event;
 	slot_set_cpu(&slot->stub_cpu, current_cpu());
+	slot->passed_at = (uint32_t)__builtin_ia32_rdtsc();
 	if (atomic_exchange(&slot->turn, TURN_SENTRY) & TURN_SLEEPER)
 		HOST_CALL(futex, &slot->turn, FUTEX_WAKE, 1);
 }
 
-static void await_turn(struct slot *slot)
+static void await_turn(struct stub_thread *t)
 {
+	struct slot *slot = t->slot;
 	uint64_t start = __builtin_ia32_rdtsc();
 	uint32_t turn;
 	while (!((turn = slot->turn) & TURN_STUB)) {
@@ -42,6 +46,7 @@ static void await_turn(struct slot *slot)
 			slot_set_cpu(&slot->stub_cpu, current_cpu());
 		}
 	}
+	t->delay = (uint32_t)__builtin_ia32_rdtsc() - slot->passed_at;
 }
 
 long stub_wait(struct stub_thread *t, const uint64_t arguments[6])
@@ -98,14 +103,14 @@ void stub_obey(struct stub_thread *t)
 {
 	struct slot *slot = t->slot;
 	for (;;) {
-		await_turn(slot);
+		await_turn(t);
 		long result = 0;
 		for (unsigned i = 0, count = slot->order_count; i < count && result >= 0; i++)
 			result = run_order(t, &slot->orders[i]);
 		if (slot->resume)
 			break;
 		slot->result = result;
-		pass_turn(slot, SLOT_DONE);
+		pass_turn(t, SLOT_DONE);
 	}
 	copy_regs(&t->regs, &slot->regs);
 	if (t->write_faulted)
@@ -126,7 +131,7 @@ void stub_report(struct stub_thread *t, long event)
 	t->regs.gs_base = gs_base == (uint64_t)t ? 0 : gs_base;
 	t->regs.ss = USER_SS;
 	copy_regs(&t->slot->regs, &t->regs);
-	pass_turn(t->slot, (uint32_t)event);
+	pass_turn(t, (uint32_t)event);
 	stub_obey(t);
 }
 

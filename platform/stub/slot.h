@@ -67,9 +67,10 @@ struct slot {
 	_Atomic uint32_t turn;
 	_Atomic uint32_t spin_cycles;	       // how long the stub may spin for its turn
 	_Atomic uint16_t stub_cpu, sentry_cpu; // where each last ran, or CPU_ASLEEP
+	uint32_t passed_at;		       // the low half of the time-stamp counter
 	// From the stub.
+	uint32_t stub_delay; // how long it took to notice its last turn
 	uint32_t event;
-	int64_t result; // of the last order that ran
 	struct ride {
 		uint64_t address;
 		uint16_t offset, len;
@@ -83,6 +84,7 @@ struct slot {
 		int32_t signal, code;
 		uint64_t address, trap, error;
 	} fault;
+	int64_t result; // of the last order that ran
 
 	_Alignas(64) _Atomic uint32_t interrupt; // first here: entry.S reads it
 	_Atomic uint32_t parked;

@@ -26,7 +26,9 @@ struct stub_thread {
 	_Atomic uint32_t *interrupt;
 	struct stub_thread *self;
 	struct slot *slot;
-	uint64_t lost_flags; // TF, if the guest single-stepped into the stub
+	uint64_t lost_flags;	      // TF, if the guest single-stepped into the stub
+	uint32_t delay;		      // for slot.stub_delay
+	_Atomic uint32_t fork_wanted; // set by each interrupt; only the template looks
 	bool write_faulted;
 };
 _Static_assert(offsetof(struct stub_thread, regs.rip) == THREAD_RIP, "entry.S");

@@ -38,6 +38,7 @@ static bool absorb(struct stub_thread *t, int signal, const siginfo_t *info, gre
 {
 	uint64_t rip = regs[REG_RIP];
 	if (signal == STUB_INTERRUPT_SIGNAL) {
+		t->fork_wanted = 1;
 		// The stub checks the flag before it waits or leaves; only these gaps need help.
 		if (within(rip, wait_start, wait_end) && *t->interrupt)
 			regs[REG_RIP] = (greg_t)wait_interrupted;

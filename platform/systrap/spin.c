@@ -4,13 +4,16 @@
 
 enum { RECOUNT_CYCLES = 1000000, RECOUNT_CYCLES_PER_THREAD = 10000 };
 
+// Spinning stops for many times a long delay, so that trying it again costs little.
+enum { LONG_DELAY_CYCLES = 2500000, COUNTED_DELAY_MAX = 25000000, REST_PER_DELAY = 10 };
+
 static struct {
 	int cpus;
 	_Atomic int awake, spinning;
 	// Threads that wait on a futex in their stub do not tell us, so they are counted now and
 	// then.
 	_Atomic int parked;
-	_Atomic uint64_t recount_at;
+	_Atomic uint64_t recount_at, resting_until;
 } crowd;
 
 void spin_init(int cpus)
@@ -28,9 +31,9 @@ static int cpus_wanted(void)
 	return MAX(crowd.awake - crowd.parked, 1) + crowd.spinning;
 }
 
-static void recount_if_due(void)
+static void recount_if_due(uint64_t now)
 {
-	uint64_t now = __builtin_ia32_rdtsc(), due = crowd.recount_at;
+	uint64_t due = crowd.recount_at;
 	if (now < due || !atomic_compare_exchange_strong(&crowd.recount_at, &due, UINT64_MAX))
 		return;
 	size_t total;
@@ -38,10 +41,12 @@ static void recount_if_due(void)
 	crowd.recount_at = now + RECOUNT_CYCLES + total * RECOUNT_CYCLES_PER_THREAD;
 }
 
-bool spin_begin(void)
+bool spin_begin(uint64_t now)
 {
-	if (crowd.cpus > 1 && crowd.awake > 1)
-		recount_if_due();
+	if (crowd.cpus == 1 || now < crowd.resting_until)
+		return false;
+	if (crowd.awake > 1 || crowd.parked)
+		recount_if_due(now);
 	if (cpus_wanted() >= crowd.cpus)
 		return false;
 	crowd.spinning++;
@@ -56,4 +61,13 @@ bool spin_may_go_on(void)
 void spin_end(void)
 {
 	crowd.spinning--;
+}
+
+void spin_note_delay(uint32_t cycles)
+{
+	// A huge one is a counter that runs a little behind on another CPU.
+	if (cycles > LONG_DELAY_CYCLES && cycles < INT32_MAX)
+		crowd.resting_until =
+			__builtin_ia32_rdtsc() +
+			(uint64_t)MIN(cycles, (uint32_t)COUNTED_DELAY_MAX) * REST_PER_DELAY;
 }

@@ -12,7 +12,10 @@ void spin_init(int cpus);
 void spin_count_awake(int change);
 
 // Claims a spare CPU, if there is one.
-bool spin_begin(void);
+bool spin_begin(uint64_t now);
 // False once guest threads need that CPU.
 bool spin_may_go_on(void);
 void spin_end(void);
+// How long either side took to notice its turn. A long delay means that the host has other work
+// for the CPUs, and that spinning has used up our share of them.
+void spin_note_delay(uint32_t cycles);

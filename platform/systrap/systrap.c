@@ -74,8 +74,10 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 {
 	struct slot *slot = thread->slot;
 	uint16_t cpu = current_cpu();
+	uint64_t now = __builtin_ia32_rdtsc();
+	bool spinning = may_spin && spin_begin(now);
 	slot_set_cpu(&slot->sentry_cpu, cpu);
-	bool spinning = may_spin && spin_begin();
+	slot->passed_at = (uint32_t)now;
 	atomic_store_explicit(&slot->spin_cycles, spinning ? STUB_SPIN_CYCLES : 0,
 			      memory_order_relaxed);
 	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
@@ -84,12 +86,16 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 		spin_for_turn(slot, cpu);
 		spin_end();
 	}
-	if (is_our_turn(slot))
-		return true;
-	slot_set_cpu(&slot->sentry_cpu, CPU_ASLEEP);
-	bool alive = sleep_for_turn(thread);
-	slot_set_cpu(&slot->sentry_cpu, current_cpu());
-	return alive;
+	if (!is_our_turn(slot)) {
+		slot_set_cpu(&slot->sentry_cpu, CPU_ASLEEP);
+		if (!sleep_for_turn(thread))
+			return false;
+		slot_set_cpu(&slot->sentry_cpu, current_cpu());
+	}
+	if (spinning)
+		spin_note_delay(MAX((uint32_t)__builtin_ia32_rdtsc() - READ_ONCE(slot->passed_at),
+				    READ_ONCE(slot->stub_delay)));
+	return true;
 }
 
 // The pending writes go first.

@@ -9,8 +9,9 @@ enum { CONTEXT_FLAGS = 7, USER32_CS = 0x23 };
 #define EACH_REGISTER(F)                                                                           \
 	F(r8)                                                                                      \
 	F(r9)                                                                                      \
-	F(r10) F(r11) F(r12) F(r13) F(r14) F(r15) F(rdi) F(rsi) F(rbp) F(rbx) F(rdx) F(rax) F(rcx) \
-		F(rsp) F(rip)
+	F(r10)                                                                                     \
+	F(r11) F(r12) F(r13) F(r14) F(r15) F(rdi) F(rsi) F(rbp) F(rbx) F(rdx) F(rax) F(rcx) F(rsp) \
+		F(rip)
 
 size_t sigframe_fpu_size(void)
 {
