@@ -53,11 +53,11 @@ static bool sleep_for_turn(struct guest_thread *thread)
 	struct slot *slot = thread->slot;
 	struct slot_state *state = &thread->state;
 	while (!thread->dead) {
-		if (atomic_fetch_or(&slot->turn, TURN_SLEEPER) == TURN_SENTRY ||
-		    is_our_turn(slot)) {
-			atomic_fetch_and(&slot->turn, ~TURN_SLEEPER);
+		// On our turn the sleeper's bit is the stub's, and must be left alone.
+		uint32_t turn = TURN_STUB;
+		if (!atomic_compare_exchange_strong(&slot->turn, &turn, TURN_STUB | TURN_SLEEPER) &&
+		    !(turn & TURN_STUB))
 			return true;
-		}
 		if (thread->waiter->killed && !state->give_up_at)
 			state->give_up_at = deadline_after(GRACE_WHEN_KILLED);
 		if (wait_on_shared_word(&slot->turn, TURN_STUB | TURN_SLEEPER,
