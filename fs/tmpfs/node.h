@@ -9,6 +9,8 @@
 
 // What each entry adds to the size of a directory, as on Linux.
 #define TMPFS_ENTRY_SIZE 20L
+#define WRITE_SEALS (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)
+enum { BLOCKS_PER_PAGE = ABI_PAGE / S_BLKSIZE };
 
 struct tmpfs {
 	struct filesystem fs;
@@ -27,9 +29,11 @@ struct tmpfs_directory {
 
 struct tmpfs_contents {
 	struct extents extents;		 // empty once there is a memfd
-	struct host_file *_Atomic memfd; // NULL until it is mapped
+	struct host_file *_Atomic memfd; // NULL while it is in the heap
 	struct host_file *read_only;
-	size_t memfd_pages; // those charged for
+	size_t memfd_pages;	  // those charged for
+	int64_t memfd_written_at; // its mtime, when we last looked
+	struct list_node memfd_node;
 	unsigned seals;
 };
 
@@ -53,6 +57,20 @@ static inline struct tmpfs *tmpfs_of(const struct inode *inode)
 {
 	return container_of(inode->fs, struct tmpfs, fs);
 }
+
+static inline struct tmpfs_contents *contents_of(struct inode *inode)
+{
+	return &node_of(inode)->contents;
+}
+
+// The map operation of a regular file.
+long memfd_map(struct file *file, bool may_write, struct host_file **out);
+// Pays for the holes that filling a range could close. Settle afterwards.
+MUST_USE long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t end);
+// These do nothing to a file without a memfd. Settling counts its pages anew, and with
+// `take_times` shows a write through a mapping in the file's times.
+void memfd_settle_locked(struct inode *inode, bool take_times);
+void memfd_drop(struct inode *inode);
 
 #define TMPFS_XATTR_OPS \
 	.getxattr = tmpfs_getxattr, .setxattr = tmpfs_setxattr, .listxattr = tmpfs_listxattr

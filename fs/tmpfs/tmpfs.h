@@ -1,4 +1,4 @@
-// tmpfs: files in the Sentry's heap. A file moves to a host memfd of its own when first mapped.
+// tmpfs: files in the Sentry's heap. A file moves to a host memfd of its own to be mapped.
 //
 // Locking: it has locks of its own, so an overlay may call its operations with no inode lock held.
 #pragma once

@@ -92,6 +92,7 @@ struct file {
 	struct account *account;
 	bool readable, writable;    // both false for O_PATH
 	bool counted, denies_write; // in inode.writers or inode.readers
+	bool created;		    // by the open that made this
 	_Atomic int flags;	    // open's; O_CREAT and its kind are gone once it is open
 
 	// For sentry/poll. The callback runs first on release, with no lock held.

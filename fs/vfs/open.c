@@ -204,7 +204,9 @@ static long open_new(const struct pathname *name, const struct walk_end *end, in
 	TRY(entry_create(name, end, nameless, &spec, &made));
 	if (nameless && !(flags & O_EXCL))
 		path_inode(&made)->linkable = true;
-	return file_open(name->account, name->cred, &made, flags, out);
+	TRY(file_open(name->account, name->cred, &made, flags, out));
+	(*out)->created = !nameless;
+	return 0;
 }
 
 long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out)

@@ -14,7 +14,7 @@
 #include "sentry/task/task.h"
 
 enum { SETTABLE_FLAGS = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME };
-enum { ABI_F_DUPFD_QUERY = 1027 };
+enum { ABI_F_DUPFD_QUERY = 1027, ABI_F_CREATED_QUERY };
 #define ABI_FIGETBSZ _IO(0, 2)
 #define ABI_FICLONE _IOW(0x94, 9, int)
 
@@ -232,6 +232,8 @@ long sys_fcntl(struct task *t, int fd, int command, uint64_t value)
 		return fd_install_from(t, (int)value, file, command == F_DUPFD_CLOEXEC);
 	case ABI_F_DUPFD_QUERY:
 		return is_same_file(t, file, (int)value);
+	case ABI_F_CREATED_QUERY:
+		return file->created;
 	case F_GETFD:
 		return close_on_exec ? FD_CLOEXEC : 0;
 	case F_SETFD:

@@ -169,6 +169,21 @@ static void a_mapping_and_a_descriptor_see_one_file(void **state)
 	assert_ok(close(fd));
 }
 
+static void a_write_through_a_mapping_moves_the_mtime(void **state)
+{
+	int fd = open_with("file", "text", O_RDWR);
+	char *map = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	assert_ptr_not_equal(map, MAP_FAILED);
+	assert_ok(futimens(fd, (struct timespec[]){ { 1, 0 }, { 1, 0 } }));
+	assert_int_equal(status_of(fd).st_mtime, 1);
+	sleep_ms(20); // a tick of the host's coarse clock
+	map[0] = 'T';
+	assert_ok(msync(map, PAGE, MS_SYNC));
+	assert_true(status_of(fd).st_mtime > 1);
+	assert_ok(munmap(map, PAGE));
+	assert_ok(close(fd));
+}
+
 static void ranges_are_copied_between_files(void **state)
 {
 	int from = open_with("from", "0123456789", O_RDONLY);
@@ -265,6 +280,7 @@ int main(void)
 		TEST_ON_EACH_FS(transfers_check_the_file_and_then_the_buffer),
 		TEST_ON_EACH_FS(holes_take_no_room_and_read_as_zeros),
 		TEST_ON_EACH_FS(a_mapping_and_a_descriptor_see_one_file),
+		TEST_ON_EACH_FS(a_write_through_a_mapping_moves_the_mtime),
 		TEST_ON_EACH_FS(ranges_are_copied_between_files),
 		TEST_ON_EACH_FS(a_file_stops_at_the_size_limit),
 		cmocka_unit_test(the_memory_devices_behave),

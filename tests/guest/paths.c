@@ -101,6 +101,18 @@ static void open_creates_as_its_flags_say(void **state)
 	assert_int_equal(status_of("target").st_size, 0);
 }
 
+static void a_descriptor_tells_whether_its_open_created(void **state)
+{
+	enum { CREATED_QUERY = 1028 };
+	int first = (int)assert_ok(creat("file", 0600));
+	int second = (int)assert_ok(creat("file", 0600));
+	if (fcntl(first, CREATED_QUERY) < 0)
+		skip_because("F_CREATED_QUERY needs Linux 6.12");
+	assert_int_equal(fcntl(first, CREATED_QUERY), 1);
+	assert_int_equal(fcntl(second, CREATED_QUERY), 0);
+	assert_ok(close_range((unsigned)first, (unsigned)second, 0));
+}
+
 static void a_path_descriptor_names_but_does_not_open(void **state)
 {
 	char text[8];
@@ -333,6 +345,7 @@ int main(void)
 		TEST_ON_EACH_FS(forty_symlinks_are_followed_and_no_more),
 		TEST_ON_EACH_FS(dot_dot_leaves_the_target_of_a_symlink),
 		TEST_ON_EACH_FS(open_creates_as_its_flags_say),
+		TEST_IN_TMP(a_descriptor_tells_whether_its_open_created),
 		TEST_ON_EACH_FS(a_path_descriptor_names_but_does_not_open),
 		TEST_ON_EACH_FS(a_nameless_file_can_be_linked_once_it_is_written),
 		TEST_ON_EACH_FS(openat2_keeps_a_walk_within_bounds),

@@ -173,6 +173,28 @@ static void a_sparse_file_matches_a_flat_model(void **state)
 	}
 }
 
+static void files_that_were_once_mapped_give_their_descriptors_back(void **state)
+{
+	enum { COUNT = 1000, FAR = 100000 };
+	static char model[FAR + sizeof(int)];
+	struct file *files[COUNT];
+	for (int i = 0; i < COUNT; i++) {
+		OWNED(host_file) memfd = NULL;
+		assert_int_equal(path_open(NAME("/"), O_TMPFILE | O_RDWR, 0600, &files[i]), 0);
+		struct iobuf buf = iobuf_of(&i, sizeof i);
+		assert_int_equal(file_pwrite(files[i], &buf, FAR), sizeof i);
+		assert_int_equal(file_mmap(files[i], true, &memfd), 0);
+		assert_true(memfd->fd.raw < COUNT / 2);
+		assert_int_equal(pwrite(memfd->fd.raw, &i, sizeof i, 0), sizeof i);
+	}
+	for (int i = 0; i < COUNT; i++) {
+		memcpy(model, &i, sizeof i);
+		memcpy(model + FAR, &i, sizeof i);
+		assert_holds(files[i], model, sizeof model);
+		file_put(files[i]);
+	}
+}
+
 static void *shuffle_names(void *first_seed)
 {
 	static const char *const names[] = {
@@ -212,6 +234,7 @@ int main(void)
 		TEST(a_deep_tree_is_freed_without_recursion),
 		TEST(nothing_leaks_whichever_allocation_fails),
 		TEST(a_sparse_file_matches_a_flat_model),
+		TEST(files_that_were_once_mapped_give_their_descriptors_back),
 		TEST(racing_renames_leave_a_tree),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

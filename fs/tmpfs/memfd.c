@@ -1,0 +1,201 @@
+// A tmpfs file that is mapped lives in a host memfd. Each costs two host descriptors, so small
+// files that are no longer mapped go back to the heap, oldest first.
+//
+// Trust:   a stub keeps any mapping it was given, so a write seal is also set on the host's memfd.
+//          Pages that a stub dirties are charged to its cgroup, and reach the quota only when the
+//          Sentry next looks at the file.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "fs/host/io.h"
+#include "fs/tmpfs/node.h"
+
+enum { MEMFDS_KEPT = 256, RETIRE_STEPS = 4, RETIRE_PAGES_MAX = 1024, RETIRE_PIECE = 64 << 10 };
+
+const struct filter_rule tmpfs_rules[] = {
+	ALLOW(memfd_create, "a mapped tmpfs file", PIN(1, MFD_CLOEXEC | MFD_ALLOW_SEALING)),
+	ALLOW(preadv2, "read it", PIN(5, 0)),
+	ALLOW(pwritev2, "write it", PIN(5, 0)),
+	ALLOW_ANY(ftruncate, "size it"),
+	ALLOW_ANY(fallocate, "reserve and punch its pages"),
+	ALLOW_ANY(fstat, "count its pages"),
+	ALLOW_ANY(lseek, "find its holes"),
+	ALLOW(fcntl, "seal it", PIN(1, F_ADD_SEALS), PIN(2, F_SEAL_WRITE)),
+	RULES_END,
+};
+
+long (*tmpfs_reopen_read_only)(hostfd memfd, hostfd *out);
+
+static struct mutex memfds_lock = MUTEX_INIT(RANK_LEAF);
+static struct list memfds; // of tmpfs_node.contents.memfd_node
+static size_t memfd_count;
+
+static void memfd_refund(struct tmpfs_contents *contents, size_t pages)
+{
+	struct page_quota *quota = contents->extents.quota;
+	contents->memfd_pages -= pages;
+	quota->used -= pages;
+	account_refund(quota->account, pages * ABI_PAGE);
+}
+
+static long memfd_charge(struct tmpfs_contents *contents, size_t pages)
+{
+	struct page_quota *quota = contents->extents.quota;
+	TRY(page_quota_take(quota, pages));
+	if (account_charge(quota->account, pages * ABI_PAGE) < 0) {
+		quota->used -= pages;
+		return -ENOSPC;
+	}
+	contents->memfd_pages += pages;
+	return 0;
+}
+
+long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t end)
+{
+	size_t pages =
+		(ALIGN_UP((size_t)end, ABI_PAGE) - ALIGN_DOWN((size_t)start, ABI_PAGE)) / ABI_PAGE;
+	if (memfd_charge(contents, pages) == 0)
+		return 0;
+	return HOST(lseek(contents->memfd->fd.raw, start, SEEK_HOLE)) >= end ? 0 : -ENOSPC;
+}
+
+void memfd_settle_locked(struct inode *inode, bool take_times)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	struct stat status;
+	if (!contents->memfd || host_status(contents->memfd->fd, &status) < 0)
+		return;
+	size_t pages = (size_t)status.st_blocks / BLOCKS_PER_PAGE;
+	if (pages < contents->memfd_pages)
+		memfd_refund(contents, contents->memfd_pages - pages);
+	else
+		IGNORE(memfd_charge(contents, pages - contents->memfd_pages));
+	int64_t written_at = timespec_to_ns(status.st_mtim);
+	GUARD(&inode->attr_lock);
+	inode->attr.blocks = status.st_blocks;
+	if (take_times && written_at != contents->memfd_written_at)
+		inode->attr.mtime = inode->attr.ctime = status.st_mtim;
+	contents->memfd_written_at = written_at;
+}
+
+void memfd_drop(struct inode *inode)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	if (!contents->memfd)
+		return;
+	memfd_refund(contents, contents->memfd_pages);
+	OWNED(host_file) memfd = atomic_exchange(&contents->memfd, NULL);
+	OWNED(host_file) read_only = MOVE(contents->read_only);
+	GUARD(&memfds_lock);
+	list_remove(&memfds, &contents->memfd_node);
+	memfd_count--;
+}
+
+static long copy_to_memfd(struct inode *inode, hostfd memfd)
+{
+	off_t size = inode->attr.size;
+	struct iobuf piece;
+	for (off_t pos = 0; pos < size && (pos = extents_next_piece(&contents_of(inode)->extents,
+								    pos, &piece)) < size;) {
+		size_t len = piece.left = MIN(piece.left, (size_t)(size - pos));
+		if (TRY(host_write(memfd, &piece, pos, 0)) != (long)len)
+			return -ENOMEM;
+		pos += (off_t)len;
+	}
+	return 0;
+}
+
+static long move_to_memfd_locked(struct inode *inode)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	OWNED_FD memfd = HOSTFD_NONE;
+	TRY(host_memfd("tmpfs", (size_t)inode->attr.size, &memfd));
+	TRY(copy_to_memfd(inode, memfd));
+	contents->memfd = host_file_new(inode->fs->account, hostfd_move(&memfd));
+	if (!contents->memfd)
+		return -ENOMEM;
+	extents_truncate(&contents->extents, 0);
+	memfd_settle_locked(inode, false);
+	GUARD(&memfds_lock);
+	list_append(&memfds, &contents->memfd_node);
+	memfd_count++;
+	return 0;
+}
+
+static long copy_to_heap(struct tmpfs_contents *contents)
+{
+	hostfd memfd = contents->memfd->fd;
+	SCRATCH char *piece = mem_alloc_raw(&kernel_account, RETIRE_PIECE);
+	if (!piece)
+		return -ENOMEM;
+	for (off_t pos = 0;;) {
+		pos = HOST(lseek(memfd.raw, pos, SEEK_DATA));
+		if (pos < 0)
+			return pos == -ENXIO ? 0 : pos;
+		off_t hole = TRY(HOST(lseek(memfd.raw, pos, SEEK_HOLE)));
+		struct iobuf buf = iobuf_of(piece, (size_t)MIN(hole - pos, (off_t)RETIRE_PIECE));
+		long len = TRY(host_read(memfd, &buf, pos, 0));
+		buf = iobuf_of(piece, (size_t)len);
+		if (!len || extents_write(&contents->extents, &buf, pos) != len)
+			return -ENOSPC;
+		pos += len;
+	}
+}
+
+static bool is_mapped(const struct host_file *file)
+{
+	return file && file->ref.count > 1;
+}
+
+static void retire_if_idle(struct inode *inode)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	GUARD(&inode->lock);
+	if (!contents->memfd || is_mapped(contents->memfd) || is_mapped(contents->read_only))
+		return;
+	memfd_settle_locked(inode, true);
+	if (inode->attr.blocks > (int64_t)RETIRE_PAGES_MAX * BLOCKS_PER_PAGE)
+		return;
+	if (copy_to_heap(contents) == 0)
+		memfd_drop(inode);
+	else
+		extents_truncate(&contents->extents, 0);
+}
+
+// NULL unless there are too many. It goes to the back of the line.
+static struct inode *take_oldest(void)
+{
+	GUARD(&memfds_lock);
+	if (memfd_count < MEMFDS_KEPT)
+		return NULL;
+	struct tmpfs_node *node = LIST_FIRST_ITEM(&memfds, struct tmpfs_node, contents.memfd_node);
+	list_remove(&memfds, &node->contents.memfd_node);
+	list_append(&memfds, &node->contents.memfd_node);
+	return ref_tryget(&node->inode.ref) ? &node->inode : NULL;
+}
+
+long memfd_map(struct file *file, bool may_write, struct host_file **out)
+{
+	struct inode *inode = file->layer;
+	struct tmpfs_contents *contents = contents_of(inode);
+	for (int i = 0; i < RETIRE_STEPS && !contents->memfd; i++) {
+		OWNED(inode) oldest = take_oldest();
+		if (oldest)
+			retire_if_idle(oldest);
+	}
+	GUARD(&inode->lock);
+	if (may_write && contents->seals & WRITE_SEALS)
+		return -EPERM;
+	if (!contents->memfd)
+		TRY(move_to_memfd_locked(inode));
+	if (!may_write && !contents->read_only) {
+		hostfd reopened;
+		TRY(tmpfs_reopen_read_only ? tmpfs_reopen_read_only(contents->memfd->fd, &reopened)
+					   : -ENODEV);
+		contents->read_only = host_file_new(inode->fs->account, reopened);
+		if (!contents->read_only)
+			return -ENOMEM;
+	}
+	*out = host_file_get(may_write ? contents->memfd : contents->read_only);
+	return 0;
+}
