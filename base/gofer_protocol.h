@@ -41,13 +41,14 @@ enum gofer_op {
 	GOFER_SETATTR, // flags (GOFER_SET_*), mode, uid, gid, number (the size), times. Attributes.
 	// number (where to go on from), flags. Entries; the result is 1 if more follow.
 	GOFER_LIST,
-	GOFER_STATFS,	    // A struct gofer_statfs.
-	GOFER_SYNC,	    // For a directory.
+	GOFER_STATFS, // A struct gofer_statfs.
+	GOFER_SYNC,   // For a directory.
+	GOFER_SYNCFS,
 	GOFER_XATTR_GET,    // other (the name). The value.
 	GOFER_XATTR_SET,    // other, data, flags (setxattr's)
 	GOFER_XATTR_LIST,   // The names.
 	GOFER_XATTR_REMOVE, // other
-	GOFER_NOTIFIER,	    // The descriptor of the gofer's inotify instance.
+	GOFER_NOTIFIER,	    // The descriptor of the export's inotify instance.
 	GOFER_WATCH,	    // The result is a watch in that instance.
 	GOFER_UNWATCH,	    // number (the watch)
 	GOFER_REOPEN_MEMFD, // Given a memfd, a read-only descriptor for it.

@@ -22,6 +22,7 @@ static const struct {
 	[GOFER_LIST] = { serve_list },
 	[GOFER_STATFS] = { serve_statfs },
 	[GOFER_SYNC] = { serve_sync },
+	[GOFER_SYNCFS] = { serve_syncfs, .writes = true },
 	[GOFER_XATTR_GET] = { serve_xattr_get },
 	[GOFER_XATTR_SET] = { serve_xattr_set, .writes = true },
 	[GOFER_XATTR_LIST] = { serve_xattr_list },

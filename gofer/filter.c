@@ -34,6 +34,7 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(truncate, "sizes"),
 	ALLOW_ANY(utimensat, "times"),
 	ALLOW_ANY(fsync, "directories"),
+	ALLOW_ANY(syncfs, "a writable export"),
 	ALLOW_ANY(getxattr, "extended attributes"),
 	ALLOW_ANY(lgetxattr, "recorded owners"),
 	ALLOW_ANY(setxattr, "extended attributes"),

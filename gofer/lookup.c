@@ -145,3 +145,16 @@ long serve_sync(struct exchange *x)
 	TRY(open_directory(&x->request, &directory));
 	return HOST(fsync(directory.raw));
 }
+
+long serve_syncfs(struct exchange *x)
+{
+	TARGET(root);
+	TRY(target_of_request(&x->request, &root));
+	OWNED_FD opened = HOSTFD_NONE;
+	if (S_ISDIR(root.status.stx_mode)) {
+		TRY(open_directory(&x->request, &opened));
+		return HOST(syncfs(opened.raw));
+	}
+	TRY(target_open(&root, O_RDONLY, &opened));
+	return HOST(fsync(opened.raw));
+}

@@ -7,22 +7,29 @@
 
 #define CHANGES                                                                     \
 	(IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE | IN_CREATE | IN_DELETE | \
-	 IN_DELETE_SELF | IN_MOVE_SELF | IN_EXCL_UNLINK)
+	 IN_DELETE_SELF | IN_MOVE_SELF)
 
-static struct mutex lock = MUTEX_INIT(RANK_LEAF); // covers `notifier`
-static hostfd notifier = { -1 };
+static struct mutex lock = MUTEX_INIT(RANK_LEAF); // covers `notifiers`
+static struct {
+	bool made;
+	hostfd fd;
+} notifiers[GOFER_EXPORTS_MAX];
 
-static long notifier_get(void)
+static long notifier_get(uint32_t export)
 {
+	if (export >= server.export_count)
+		return -EINVAL;
 	GUARD(&lock);
-	if (notifier.raw < 0)
-		notifier.raw = (int)TRY(HOST(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)));
-	return notifier.raw;
+	if (!notifiers[export].made)
+		notifiers[export].fd.raw = (int)TRY(HOST(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)));
+	notifiers[export].made = true;
+	return notifiers[export].fd.raw;
 }
 
 long serve_notifier(struct exchange *x)
 {
-	x->reply_fd.raw = (int)TRY(HOST(fcntl((int)TRY(notifier_get()), F_DUPFD_CLOEXEC, 0)));
+	x->reply_fd.raw = (int)TRY(
+		HOST(fcntl((int)TRY(notifier_get(x->request.export)), F_DUPFD_CLOEXEC, 0)));
 	return 0;
 }
 
@@ -30,10 +37,12 @@ long serve_watch(struct exchange *x)
 {
 	TARGET(file);
 	TRY(target_of_request(&x->request, &file));
-	return HOST(inotify_add_watch((int)TRY(notifier_get()), file.link, CHANGES));
+	return HOST(
+		inotify_add_watch((int)TRY(notifier_get(x->request.export)), file.link, CHANGES));
 }
 
 long serve_unwatch(struct exchange *x)
 {
-	return HOST(inotify_rm_watch((int)TRY(notifier_get()), (int)x->request.number));
+	return HOST(inotify_rm_watch((int)TRY(notifier_get(x->request.export)),
+				     (int)x->request.number));
 }

@@ -24,7 +24,7 @@ struct exchange {
 
 // One for each enum gofer_op. The result is the reply's; the rest is sent only on success.
 typedef long serve_function(struct exchange *x);
-serve_function serve_walk, serve_open, serve_list, serve_statfs, serve_sync;
+serve_function serve_walk, serve_open, serve_list, serve_statfs, serve_sync, serve_syncfs;
 serve_function serve_create, serve_link, serve_remove, serve_rename, serve_setattr;
 serve_function serve_xattr_get, serve_xattr_set, serve_xattr_list, serve_xattr_remove;
 serve_function serve_notifier, serve_watch, serve_unwatch;

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/poller.h"
 #include "fs/host/host.h"
+#include "fs/host/ring.h"
 #include "runtime/confine.h"
 #include "runtime/log_file.h"
 #include "runtime/settings.h"
@@ -63,6 +64,8 @@ static long raise_walls(const struct confinement *confinement)
 	TRY(log_failure(poller_init(), "cannot create the Sentry's epoll"));
 	TRY(platform_spawn(settings.platform, syscall_rides(), machine_busy_cpus()));
 	TRY(log_failure(host_files_init(), "cannot set the Sentry's signals"));
+	if (!host_ring_init())
+		log_debug("the host has no io_uring");
 	struct filter_program filter;
 	TRY(log_failure(sentry_filter_compile(settings.platform, &filter),
 			"cannot compile the Sentry's filter"));

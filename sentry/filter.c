@@ -12,6 +12,7 @@
 #include "base/gofer_client.h"
 #include "base/log.h"
 #include "fs/host/host.h"
+#include "fs/host/ring.h"
 #include "fs/tmpfs/tmpfs.h"
 
 #define REFUSE(name, why)                                                  \
@@ -90,6 +91,7 @@ struct rule_lists sentry_rule_lists(enum platform_kind platform)
 		platform_rules(platform),
 		gofer_client_rules,
 		host_file_rules,
+		host_ring_rules,
 		tmpfs_rules,
 #if SANITIZED
 		sanitizer_rules,

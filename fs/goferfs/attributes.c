@@ -80,6 +80,7 @@ long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 		request.uid = ID_NONE;
 	}
 	long result = node_call_for_attrs(node, &request, NULL);
+	goferfs_of(node)->unsynced = true;
 	GUARD(&inode->attr_lock);
 	if (result != -ESTALE || inode->attr.nlink)
 		return result;
@@ -133,5 +134,6 @@ long goferfs_setxattr(struct inode *inode, const char *name, const void *value, 
 					 .data = cursor_of(value, value ? size : 0) };
 	TRY(node_call(node_of(inode), &request, NULL));
 	node_of(inode)->stale = true;
+	goferfs_of(node_of(inode))->unsynced = true;
 	return 0;
 }

@@ -5,6 +5,7 @@
 
 #include "fs/goferfs/node.h"
 #include "fs/host/io.h"
+#include "fs/host/ring.h"
 
 // Half of the lowest descriptor limit in common use.
 enum { IDLE_MAX = 512 };
@@ -134,7 +135,10 @@ static void count_open(struct node *node, bool writable)
 	GUARD(&nodes_lock);
 	leave_idle(node);
 	node->open_count++;
-	node->writer_count += writable;
+	if (writable && node->writer_count++ == 0) {
+		list_append(&goferfs_of(node)->written, &node->written_node);
+		goferfs_of(node)->written_count++;
+	}
 }
 
 static void count_close(struct node *node)
@@ -153,7 +157,12 @@ static void count_close(struct node *node)
 static void count_writer_gone(struct node *node)
 {
 	GUARD(&nodes_lock);
-	node->writer_count--;
+	if (--node->writer_count)
+		return;
+	struct goferfs *fs = goferfs_of(node);
+	list_remove(&fs->written, &node->written_node);
+	fs->written_count--;
+	fs->unsynced = true;
 }
 
 static hostfd fd_of(const struct file *file)
@@ -164,12 +173,15 @@ static hostfd fd_of(const struct file *file)
 static void regular_release(struct file *file)
 {
 	struct node *node = node_of(file->layer);
-	OWNED(host_file) host = file->private;
-	if (file->writable && host && goferfs_of(node)->cached)
+	struct host_file *host = file->private;
+	if (file->writable && goferfs_of(node)->cached)
 		IGNORE(node_refresh(node, host));
 	if (file->writable)
 		count_writer_gone(node);
 	count_close(node);
+	host_file_put(host);
+	if (file->writable)
+		goferfs_catch_up(&node->inode); // for the host's IN_CLOSE_WRITE
 }
 
 static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
@@ -208,6 +220,11 @@ static long regular_allocate(struct file *file, int mode, off_t offset, off_t le
 	return HOST(fallocate(fd_of(file).raw, mode, offset, len));
 }
 
+static void regular_read_ahead(struct file *file, off_t offset, off_t len)
+{
+	host_read_ahead(fd_of(file), offset, len);
+}
+
 static const struct file_ops regular_ops = {
 	.pread = regular_pread,
 	.pwrite = regular_pwrite,
@@ -215,6 +232,7 @@ static const struct file_ops regular_ops = {
 	.map = regular_map,
 	.sync = regular_sync,
 	.allocate = regular_allocate,
+	.read_ahead = regular_read_ahead,
 	.release = regular_release,
 };
 
@@ -244,4 +262,41 @@ long regular_open(struct node *node, struct file *file)
 	file->ops = &regular_ops;
 	file->private = host;
 	return 0;
+}
+
+struct writers {
+	size_t count;
+	struct host_file **files;
+	hostfd *fds;
+};
+
+static void writers_free(struct writers *writers)
+{
+	while (writers->count)
+		host_file_put(writers->files[--writers->count]);
+	mem_free(writers->files);
+	mem_free(writers->fds);
+}
+
+static long writers_gather(struct goferfs *fs, struct writers *out)
+{
+	GUARD(&nodes_lock);
+	out->files = NEW_ARRAY(fs->fs.account, struct host_file *, fs->written_count);
+	out->fds = NEW_ARRAY(fs->fs.account, hostfd, fs->written_count);
+	if (!out->files || !out->fds)
+		return -ENOMEM;
+	LIST_FOR_EACH(node, &fs->written, struct node, written_node) {
+		if (!node->writer)
+			continue;
+		out->fds[out->count] = node->writer->fd;
+		out->files[out->count++] = host_file_get(node->writer);
+	}
+	return 0;
+}
+
+long flush_open_files(struct goferfs *fs)
+{
+	CLEANUP(writers_free) struct writers writers = { 0 };
+	TRY(writers_gather(fs, &writers));
+	return host_flush_files(writers.fds, writers.count);
 }

@@ -246,6 +246,7 @@ static void mark_stale(struct node *dir)
 void directory_changed(struct node *dir, const char *added)
 {
 	mark_stale(dir);
+	goferfs_of(dir)->unsynced = true;
 	if (!cache_of(dir))
 		return;
 	OWNED(listing) outdated = MOVE(dir->directory->listing);

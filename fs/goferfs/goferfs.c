@@ -28,6 +28,8 @@ const struct inode_ops node_ops = {
 	.getxattr = goferfs_getxattr,
 	.setxattr = goferfs_setxattr,
 	.listxattr = goferfs_listxattr,
+	.watches_changed = goferfs_watches_changed,
+	.catch_up = goferfs_catch_up,
 	.release = node_release,
 };
 
@@ -46,11 +48,35 @@ static long goferfs_statfs(struct filesystem *filesystem, struct statfs *out)
 	return 0;
 }
 
+// The host's whole filesystem, with everyone else's writes, is flushed only if it has to be.
+static long goferfs_sync(struct filesystem *filesystem)
+{
+	struct goferfs *fs = container_of(filesystem, struct goferfs, fs);
+	TRY(flush_open_files(fs));
+	GUARD(&fs->syncing);
+	if (!atomic_exchange(&fs->unsynced, false))
+		return 0;
+	long result =
+		gofer_call(fs->client, &(struct gofer_request){ GOFER_SYNCFS, fs->export }, NULL);
+	if (result < 0)
+		fs->unsynced = true;
+	return result;
+}
+
+static void goferfs_release(struct filesystem *filesystem)
+{
+	struct goferfs *fs = container_of(filesystem, struct goferfs, fs);
+	notifier_stop(&fs->notifier);
+	mem_free(fs);
+}
+
 // To a program it is most like 9p: files that belong to another kernel.
 static const struct filesystem_ops goferfs_ops = {
 	.name = "goferfs",
 	.magic = V9FS_MAGIC,
 	.statfs = goferfs_statfs,
+	.sync = goferfs_sync,
+	.release = goferfs_release,
 };
 
 long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
@@ -74,5 +100,8 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	fs->writable = spec->writable;
 	fs->cached = spec->cached;
 	waitq_init(&fs->gate_changed);
+	mutex_init(&fs->syncing, RANK_GOFER);
+	mutex_init(&fs->notifier.reading, RANK_INODE);
+	mutex_init(&fs->notifier.changing, RANK_GOFER);
 	return node_get(fs, &(struct sighting){ NULL, "", &step, .dir_is_locked = true }, root);
 }

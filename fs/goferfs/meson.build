@@ -7,4 +7,5 @@ sources += files(
   'lookup.c',
   'node.c',
   'request.c',
+  'watch.c',
 )

@@ -188,6 +188,7 @@ void node_release(struct inode *inode)
 	directory_cache_free(node->directory);
 	GUARD(&nodes_lock);
 	unhash(node);
+	node_forget_watch_locked(node);
 	while (first_place(node))
 		place_drop(node, first_place(node));
 	mem_free(node->target);

@@ -5,11 +5,21 @@
 //          the rename of a directory.
 #pragma once
 
+#include "base/poller.h"
 #include "base/wait.h"
 #include "fs/goferfs/goferfs.h"
 #include "fs/vfs/file.h"
 
 extern struct mutex nodes_lock; // RANK_GOFER_NODES
+
+// The host's inotify instance for an export.
+struct notifier {
+	struct mutex reading;  // RANK_INODE; keeps events in order
+	struct mutex changing; // RANK_GOFER, before node.busy; held while the gofer changes a watch
+	atomic_bool started;
+	struct poller_watch watch;
+	struct tree watched; // of node.watch_node, by the host's number; under nodes_lock
+};
 
 struct goferfs {
 	struct filesystem fs;
@@ -21,7 +31,14 @@ struct goferfs {
 	// Answers can overtake each other. Each request draws a ticket before it is sent, and a
 	// node takes only news with a later ticket than its last.
 	_Atomic uint64_t tickets;
-	struct hash_table nodes; // under nodes_lock
+	atomic_bool unsynced; // something has changed that no descriptor of ours can flush
+	struct mutex syncing; // RANK_GOFER; so that no sync returns ahead of one that it relies on
+	struct notifier notifier;
+
+	// Under nodes_lock.
+	struct hash_table nodes;
+	struct list written; // of node.written_node: those that are open for writing
+	size_t written_count;
 };
 
 // One name of a node. All is under nodes_lock.
@@ -47,6 +64,8 @@ struct node {
 	struct host_file *reader, *writer;
 	size_t open_count, writer_count;
 	struct list_node idle_node; // while `reader` is only a cache
+	struct list_node written_node;
+	struct tree_node watch_node;
 
 	struct directory_cache *directory; // under inode.lock
 };
@@ -129,6 +148,13 @@ bool close_idle_descriptors(void);
 // Takes the attributes from the descriptor.
 MUST_USE long node_refresh(struct node *node, struct host_file *host);
 MUST_USE long regular_open(struct node *node, struct file *file);
+MUST_USE long flush_open_files(struct goferfs *fs);
+
+// watch.c
+void goferfs_watches_changed(struct inode *inode);
+void goferfs_catch_up(struct inode *inode);
+void node_forget_watch_locked(struct node *node);
+void notifier_stop(struct notifier *notifier);
 
 // directory.c
 MUST_USE long directory_open(struct node *dir, struct file *file);

@@ -1,5 +1,6 @@
 sources += files(
   'inherited.c',
   'io.c',
+  'ring.c',
   'stream.c',
 )

@@ -153,6 +153,13 @@ static long early_allocate(struct file *file, int mode, off_t offset, off_t len)
 	return layer->ops->allocate(layer, mode, offset, len);
 }
 
+static void early_read_ahead(struct file *file, off_t offset, off_t len)
+{
+	struct file *layer = NULL;
+	if (serving(file, false, &layer) == 0 && layer && layer->ops->read_ahead)
+		layer->ops->read_ahead(layer, offset, len);
+}
+
 static long early_sync(struct file *file, bool data_only)
 {
 	return 0;
@@ -173,6 +180,7 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 		.seek = early_seek,
 		.map = early_map,
 		.allocate = early_allocate,
+		.read_ahead = early_read_ahead,
 		.sync = early_sync,
 		.release = early_release,
 	};

@@ -74,6 +74,7 @@ struct file_ops {
 	long (*map)(struct file *file, bool may_write, struct host_file **out);
 	long (*sync)(struct file *file, bool data_only);
 	long (*allocate)(struct file *file, int mode, off_t offset, off_t len);
+	void (*read_ahead)(struct file *file, off_t offset, off_t len); // 0 is to the end
 	void (*show_fdinfo)(struct file *file, struct text *out);
 	// Frees `private`.
 	void (*release)(struct file *file);

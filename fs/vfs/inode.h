@@ -145,6 +145,12 @@ struct inode_ops {
 			 int flags);
 	long (*listxattr)(struct inode *inode, char *names, size_t size);
 
+	// For files that change behind our back. The first runs after a watch is added or has
+	// ended. While `reports_changes` is set, the second runs in place of each NOTIFY_CHANGES
+	// event, and passes on what has happened through notify_reported.
+	void (*watches_changed)(struct inode *inode);
+	void (*catch_up)(struct inode *inode);
+
 	void (*release)(struct inode *inode); // frees it; mem_free if NULL
 };
 
@@ -157,6 +163,7 @@ struct inode {
 	atomic_bool removed;  // a directory, after rmdir
 	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet
 	atomic_bool lacks_capabilities; // known to have no security.capability
+	atomic_bool reports_changes;	// see ops->catch_up
 	_Atomic int writers; // files open for writing, or minus the programs that run from it
 	_Atomic int readers; // files open only for reading
 	void *endpoint;	     // a FIFO's pipe or a bound socket: weak, and under its owner's lock

@@ -50,15 +50,28 @@ void watch_end_locked(struct watch *watch, struct list *ended)
 	watch_count--;
 }
 
+bool inode_is_watched(const struct inode *inode)
+{
+	GUARD(&watches_lock);
+	return inode->watches && !list_is_empty(&inode->watches->watches);
+}
+
+void notify_watches_changed(struct inode *inode)
+{
+	if (inode->ops->watches_changed)
+		inode->ops->watches_changed(inode);
+}
+
 void watches_free(struct list *ended)
 {
 	LIST_FOR_EACH(watch, ended, struct watch, node) {
+		notify_watches_changed(watch->dentry->inode);
 		dentry_put(watch->dentry);
 		mem_free(watch);
 	}
 }
 
-static void deliver(struct inode *inode, const struct event *event)
+static void tell_watches(struct inode *inode, const struct event *event)
 {
 	if (likely(!inode->watches))
 		return;
@@ -72,6 +85,29 @@ static void deliver(struct inode *inode, const struct event *event)
 		if ((wanted && watch->mask & IN_ONESHOT) || event->mask & IN_DELETE_SELF)
 			watch_end_locked(watch, &ended);
 	}
+}
+
+static void deliver(struct inode *inode, const struct event *event)
+{
+	// Any event waits for the reported ones that came before it.
+	bool reports_changes = inode->reports_changes;
+	if (unlikely(reports_changes))
+		inode->ops->catch_up(inode);
+	if (likely(!reports_changes) || !(event->mask & NOTIFY_CHANGES))
+		tell_watches(inode, event);
+}
+
+void notify_reported(struct inode *inode, uint32_t mask, uint32_t cookie, const char *name)
+{
+	tell_watches(inode, &(struct event){ mask, cookie, name });
+}
+
+void notify_overflowed(struct filesystem *fs)
+{
+	GUARD(&watches_lock);
+	LIST_FOR_EACH(watch, &all_watches, struct watch, node)
+		if (watch->dentry->inode->fs == fs)
+			watch->ops->event(watch, IN_Q_OVERFLOW, 0, NULL);
 }
 
 static uint32_t directory_bit(const struct inode *inode)

@@ -10,6 +10,11 @@
 // A rename within one directory, which only F_NOTIFY asks for.
 enum { NOTIFY_RENAMED = 0x1000 };
 
+enum {
+	NOTIFY_CHANGES = IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE | IN_CREATE | IN_DELETE |
+			 IN_MOVE_SELF
+};
+
 extern struct mutex watches_lock; // RANK_FILE_STATE
 extern _Atomic size_t watch_count;
 
@@ -34,6 +39,13 @@ struct watch *watch_find_locked(const struct inode *inode, const void *owner);
 void watch_end_locked(struct watch *watch, struct list *ended);
 void watches_free(struct list *ended);
 #define ENDED_WATCHES(name) CLEANUP(watches_free) struct list name = { NULL, NULL }
+
+bool inode_is_watched(const struct inode *inode);
+// After a watch was added, with the lock dropped.
+void notify_watches_changed(struct inode *inode);
+// For a filesystem that reports its own changes. `name` is NULL for the inode itself.
+void notify_reported(struct inode *inode, uint32_t mask, uint32_t cookie, const char *name);
+void notify_overflowed(struct filesystem *fs);
 
 void notify_inode(struct inode *inode, uint32_t mask);
 void notify_entry(struct inode *dir, const char *name, const struct inode *subject, uint32_t mask,

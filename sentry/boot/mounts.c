@@ -195,6 +195,22 @@ static long cover_each(const struct builder *b, char **paths,
 	return 0;
 }
 
+// A symlink there is covered itself, since it often leads to a directory that the guest lacks.
+static long cover_with_text(const struct builder *b, const char *path, const char *text)
+{
+	struct pathname name = pathname_of(b, path);
+	OWNED(file) file = NULL;
+	TRY(tmpfs_file_new(name.account, name.cred, "text", 0644, false, &file));
+	struct iobuf bytes = iobuf_of(text, strlen(text));
+	TRY(file_pwrite(file, &bytes, 0));
+	OWNED(mount) mount = NULL;
+	TRY(mount_new(file->inode, "tmpfs", 0, &mount));
+	OWNED_PATH(point);
+	if (path_resolve(&name, 0, &point) < 0)
+		TRY(make_name(b, &(struct name_spec){ path, .mode = 0644 }, S_IFREG, &point));
+	return mount_attach(mount, &point);
+}
+
 long mounts_make_root(struct container *container, const struct container_spec *spec,
 		      struct mount_ns **out)
 {
@@ -223,6 +239,9 @@ long mounts_add_all(struct container *container, const struct container_spec *sp
 		if (make_name(&b, name, name->target ? S_IFLNK : S_IFDIR, &made) < 0)
 			log_debug("the mounts leave no room for %s", name->path);
 	}
+	if (spec->resolv_conf)
+		TRY(log_failure(cover_with_text(&b, "/etc/resolv.conf", spec->resolv_conf),
+				"cannot provide /etc/resolv.conf"));
 	TRY(cover_each(&b, spec->read_only_paths, make_read_only));
 	TRY(cover_each(&b, spec->masked_paths, mask));
 	return explain(mount_set_flags(container->ns->mount->root, spec->mounts[0].flags),

@@ -99,6 +99,8 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(CODE(bytes, spec->shared_namespaces));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));
+	TRY(CODE(bytes, spec->has_relay));
+	TRY(code_string(bytes, &spec->resolv_conf));
 	return spec->mount_count ? cur_end(&bytes->rest) : -EINVAL;
 }
 

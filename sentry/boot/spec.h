@@ -43,6 +43,8 @@ struct container_spec {
 	// there was one, they share the network.
 	unsigned shared_namespaces;
 	const char *host_name, *domain_name;
+	bool has_relay;
+	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf
 };
 
 struct capability_sets {

@@ -280,7 +280,13 @@ long sys_sync_file_range(struct task *t, int fd, off_t offset, off_t len, unsign
 	return must_be_written && file->ops->sync ? file_sync(file, true) : 0;
 }
 
-// Advice changes nothing, since the page cache is the host's.
+static void read_ahead(struct file *file, off_t offset, off_t len)
+{
+	if (file->ops->read_ahead)
+		file->ops->read_ahead(file, offset, len);
+}
+
+// Other advice changes nothing, since the page cache is the host's.
 long sys_fadvise64(struct task *t, int fd, off_t offset, off_t len, int advice)
 {
 	OWNED(file) file = fd_get(t->fds, fd);
@@ -288,7 +294,11 @@ long sys_fadvise64(struct task *t, int fd, off_t offset, off_t len, int advice)
 		return -EBADF;
 	if (inode_type(file->inode) == S_IFIFO)
 		return -ESPIPE;
-	return len < 0 || advice < POSIX_FADV_NORMAL || advice > POSIX_FADV_NOREUSE ? -EINVAL : 0;
+	if (len < 0 || advice < POSIX_FADV_NORMAL || advice > POSIX_FADV_NOREUSE)
+		return -EINVAL;
+	if (advice == POSIX_FADV_WILLNEED)
+		read_ahead(file, offset, len);
+	return 0;
 }
 
 long sys_readahead(struct task *t, int fd, off_t offset, size_t len)
@@ -296,5 +306,8 @@ long sys_readahead(struct task *t, int fd, off_t offset, size_t len)
 	OWNED(file) file = fd_get(t->fds, fd);
 	if (!file || !file->readable)
 		return -EBADF;
-	return inode_type(file->inode) == S_IFREG && (off_t)len >= 0 ? 0 : -EINVAL;
+	if (inode_type(file->inode) != S_IFREG || (off_t)len < 0)
+		return -EINVAL;
+	read_ahead(file, offset, (off_t)len);
+	return 0;
 }

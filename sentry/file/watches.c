@@ -92,7 +92,8 @@ static int watch_number(struct watch *watch)
 
 static void inotify_event(struct watch *watch, uint32_t mask, uint32_t cookie, const char *name)
 {
-	enqueue_locked(watch->owner, watch_number(watch), mask, cookie, name);
+	int number = mask == IN_Q_OVERFLOW ? -1 : watch_number(watch);
+	enqueue_locked(watch->owner, number, mask, cookie, name);
 }
 
 static void inotify_ended(struct watch *watch)
@@ -249,7 +250,9 @@ long sys_inotify_add_watch(struct task *t, int fd, gaddr text, unsigned mask)
 	if (mask & IN_ONLYDIR && !inode_is_dir(path_inode(&path)))
 		return -ENOTDIR;
 	TRY(inode_permission(path_inode(&path), t->cred, R_OK));
-	return inotify_watch(file->private, path.dentry, mask);
+	long number = TRY(inotify_watch(file->private, path.dentry, mask));
+	notify_watches_changed(path_inode(&path));
+	return number;
 }
 
 long sys_inotify_rm_watch(struct task *t, int fd, int number)

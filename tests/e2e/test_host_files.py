@@ -139,6 +139,23 @@ class Binds(FilesTest):
             self.assertEqual(ask("cat v2 v2/key"), "file failed")
             self.host("rm v2")
 
+    def test_inotify_reports_the_hosts_changes_and_the_guests_own_once(self):
+        script = """import ctypes, os, struct
+libc = ctypes.CDLL(None)
+CHANGES, fd = 0xFCE, libc.inotify_init()
+libc.inotify_add_watch(fd, b".", CHANGES)
+os.mkdir("guest")
+while data := os.read(fd, 4096):
+    while data:
+        _, mask, _, size = struct.unpack_from("iIII", data)
+        print(hex(mask), data[16 : 16 + size].strip(b"\\0").decode(), flush=True)
+        data = data[16 + size :]"""
+        guest = self.start("python3", "-c", script, flags=self.rw)
+        self.assertEqual(guest.stdout.readline(), "0x40000100 guest\n")
+        self.host("echo x > a; mv a b; rm b")
+        expected = ["0x100 a", "0x2 a", "0x8 a", "0x40 a", "0x80 b", "0x200 b"]
+        self.assertEqual([guest.stdout.readline().strip() for _ in expected], expected)
+
     def test_shared_mappings_are_the_hosts_pages(self):
         self.host("printf 'abcd' > f")
         script = """

@@ -151,10 +151,10 @@ class Filters(SandboxTest):
 
         stub = self.read_back(max(wait_until(stoppable, "a stub sleeps")))
         self.assertLessEqual(len(stub), 12)
-        self.assertLessEqual(len(sentry | stub), 70)
         self.assertEqual((sentry | stub) & NEVER_ALLOWED, set())
 
         listing = subprocess.check_output([PICKET, "filters", "--platform", self.platform])
+        self.assertLessEqual(len(sentry | stub) + listing.count(b" IORING_OP_"), 70)
         self.assertIn(f"== The Sentry: {len(sentry)} syscalls", listing.decode())
         self.assertIn(f"== The gofer: {len(self.read_back(processes.gofer))} ", listing.decode())
 
