@@ -99,6 +99,8 @@ static long take_message(struct stand_in *stand_in)
 	}
 	if (message.kind == TETHER_DONE && message.value < 0)
 		return -ECANCELED;
+	if (message.kind == TETHER_DONE)
+		stand_in->sandbox.nursery = message.value;
 	if (message.kind == TETHER_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
 		log_message((enum log_level)message.value, "%s", message.text);
 	if (message.kind == TETHER_NO_EXEC)

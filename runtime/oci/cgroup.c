@@ -128,13 +128,12 @@ long cgroup_create(const struct cgroup *cgroup)
 	return 0;
 }
 
-long cgroup_enter(const struct cgroup *cgroup)
+long cgroup_enter(const struct cgroup *cgroup, pid_t pid)
 {
-	// Moving one's own thread spares the wait for an RCU grace period.
 	for (int i = 0; i < hierarchy_count(cgroup); i++)
 		if (cgroup->directories[i])
 			TRY(cgroup_write(cgroup, i, cgroup->unified ? "cgroup.procs" : "tasks",
-					 "0"));
+					 lasting_printf("%d", pid)));
 	return 0;
 }
 

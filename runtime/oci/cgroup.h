@@ -1,6 +1,8 @@
 // A container's host cgroup, in version 1 or 2. All that can fail logs the cause.
 #pragma once
 
+#include <sys/types.h>
+
 #include "runtime/oci/field.h"
 
 enum controller {
@@ -23,8 +25,8 @@ struct cgroup {
 // `path` is from the top of each hierarchy if it is absolute, and else from the caller's cgroup.
 struct cgroup cgroup_locate(const char *path);
 MUST_USE long cgroup_create(const struct cgroup *cgroup);
-// Moves the calling process, which has one thread.
-MUST_USE long cgroup_enter(const struct cgroup *cgroup);
+// Moves a process that has one thread. 0 is the caller, which is much quicker.
+MUST_USE long cgroup_enter(const struct cgroup *cgroup, pid_t pid);
 // Waits for its last processes to go.
 MUST_USE long cgroup_remove(const struct cgroup *cgroup);
 

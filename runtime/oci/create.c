@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -35,12 +36,47 @@ static long enter_network(const char *path)
 	return HOST(setns(ns.raw, CLONE_NEWNET));
 }
 
-static long adjust_oom_score(struct field score)
+static long adjust_oom_score(pid_t pid, struct field score)
 {
 	if (!score.value)
 		return 0;
-	OWNED_FD fd = { (int)TRY(HOST(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC))) };
+	OWNED_FD fd = { (int)TRY(
+		HOST(open(lasting_printf("/proc/%d/oom_score_adj", pid), O_WRONLY | O_CLOEXEC))) };
 	return HOST(dprintf(fd.raw, "%d", json_object_get_int(score.value)));
+}
+
+static long put_under_limits(const struct creation *c, pid_t pid)
+{
+	TRY(cgroup_enter(&c->state.cgroup, pid == getpid() ? 0 : pid));
+	return log_failure(adjust_oom_score(pid, c->config.oom_score_adj),
+			   "cannot set process.oomScoreAdj");
+}
+
+// The number that a process has in its own pid namespace.
+static long innermost_pid(long pid)
+{
+	FILE *status = fopen(lasting_printf("/proc/%ld/status", pid), "re");
+	long number = 0;
+	for (char line[256]; status && !number && fgets(line, sizeof line, status);)
+		if (strncmp(line, "NSpid:\t", 7) == 0)
+			number = strtol(strrchr(line, '\t'), NULL, 10);
+	if (status)
+		fclose(status);
+	return number;
+}
+
+// Gives our pid for the child that the Sentry knows as `number`.
+static long find_stub(pid_t sentry, pid_t number)
+{
+	FILE *children = fopen(lasting_printf("/proc/%d/task/%d/children", sentry, sentry), "re");
+	if (!children)
+		return -errno;
+	long found = -ESRCH;
+	for (char word[16]; found < 0 && number && fscanf(children, "%15s", word) == 1;)
+		if (innermost_pid(strtol(word, NULL, 10)) == number)
+			found = strtol(word, NULL, 10);
+	fclose(children);
+	return found;
 }
 
 static long listen_for_commands(const struct state *state, hostfd *out)
@@ -78,8 +114,7 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	TRY(state_save(state));
 	TRY(cgroup_create(&state->cgroup));
 	TRY(resources_apply(&config->resources, &state->cgroup));
-	TRY(cgroup_enter(&state->cgroup));
-	TRY(log_failure(adjust_oom_score(config->oom_score_adj), "cannot set process.oomScoreAdj"));
+	TRY(put_under_limits(c, getpid()));
 	TRY(find_sentry(c, sandbox));
 	TRY(log_failure(enter_network(config->network), "cannot enter the network namespace %s",
 			config->network));
@@ -91,6 +126,11 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	if (result == -EPIPE)
 		log_error("the sandbox ended before the container was created");
 	TRY(result);
+	if (state->is_member) {
+		long nursery = find_stub(state->sentry.pid, sandbox->nursery);
+		TRY(put_under_limits(
+			c, (pid_t)TRY(log_failure(nursery, "cannot find the container's stub"))));
+	}
 	state->progress = STATUS_CREATED;
 	TRY(state_save(state));
 	hostfd_close(&state->directory);

@@ -148,10 +148,6 @@ long command_pause(int argc, char **argv)
 	struct state state;
 	TRY(find_operand(argc, argv, &state));
 	TRY(expect_status(&state, STATUS_RUNNING, "pause"));
-	if (state.is_member) {
-		log_error("cannot pause container %s: it shares a sandbox", state.id);
-		return -ENOTSUP;
-	}
 	return cgroup_freeze(&state.cgroup, true);
 }
 

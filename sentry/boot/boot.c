@@ -9,6 +9,7 @@
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/boot/process.h"
 #include "sentry/boot/tether.h"
+#include "sentry/task/nursery.h"
 
 struct tether_end {
 	struct host_file *socket;
@@ -51,7 +52,8 @@ static long create(struct tether_end *end, hostfd file, size_t size)
 	struct container_spec spec;
 	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the container's spec"));
 	TRY(log_failure(container_spec_code(&bytes, &spec), "cannot decode the container's spec"));
-	return container_new(&spec, hostfd_move(&end->slots[TETHER_SLOT_GOFER]), end->container,
+	OWNED(container) beside = MOVE(end->container);
+	return container_new(&spec, hostfd_move(&end->slots[TETHER_SLOT_GOFER]), beside,
 			     &end->container);
 }
 
@@ -88,6 +90,11 @@ static long act_on_process(struct tether_end *end, const struct tether_message *
 	}
 }
 
+static pid_t nursery_pid(const struct container *container)
+{
+	return container && container->nursery ? nursery_host_pid(container->nursery) : 0;
+}
+
 static long obey(struct tether_end *end, const struct tether_message *message, hostfd *passed)
 {
 	switch (message->kind) {
@@ -104,7 +111,7 @@ static long obey(struct tether_end *end, const struct tether_message *message, h
 	case TETHER_LAUNCH:
 		return launch(end, *passed, (size_t)message->value);
 	case TETHER_SYNC:
-		tether_send(end->socket->fd, TETHER_DONE, 0);
+		tether_send(end->socket->fd, TETHER_DONE, nursery_pid(end->container));
 		return 0;
 	default:
 		return act_on_process(end, message);
@@ -119,6 +126,7 @@ static void tether_end_free(struct tether_end *end)
 	}
 	for (int slot = 0; slot < TETHER_SLOTS; slot++)
 		hostfd_close(&end->slots[slot]);
+	container_putp(&end->container);
 	host_file_put(end->socket);
 	mem_free(end);
 }
@@ -147,7 +155,8 @@ static long serve(hostfd socket, struct container *container)
 	struct tether_end *end = file ? NEW(&kernel_account, struct tether_end) : NULL;
 	if (!end)
 		return -ENOMEM;
-	*end = (struct tether_end){ .socket = MOVE(file), .container = container };
+	*end = (struct tether_end){ .socket = MOVE(file),
+				    .container = container ? container_get(container) : NULL };
 	for (int slot = 0; slot < TETHER_SLOTS; slot++)
 		end->slots[slot] = HOSTFD_NONE;
 	long result = host_thread_start(run_tether, end);

@@ -8,6 +8,53 @@
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/system/machine.h"
+#include "sentry/task/nursery.h"
+
+static struct mutex retired_lock = MUTEX_INIT(RANK_LEAF);
+static struct list retired;
+
+static struct container *take_unused(void)
+{
+	GUARD(&retired_lock);
+	LIST_FOR_EACH(container, &retired, struct container, retired_node) {
+		if (container->account.used == 0) {
+			list_remove(&retired, &container->retired_node);
+			return container;
+		}
+	}
+	return NULL;
+}
+
+static void free_unused(void)
+{
+	for (struct container *container; (container = take_unused());) {
+		if (container->gofer)
+			gofer_client_free(container->gofer);
+		if (container->nursery)
+			nursery_put(container->nursery);
+		mem_free(container);
+	}
+}
+
+static void retire(struct container *container)
+{
+	GUARD(&retired_lock);
+	list_append(&retired, &container->retired_node);
+}
+
+void container_put(struct container *container)
+{
+	if (!ref_put(&container->ref))
+		return;
+	if (container->nursery)
+		nursery_close(container->nursery);
+	fs_context_putp(&container->fs);
+	namespaces_putp(&container->ns);
+	pid_ns_putp(&container->pids);
+	cred_putp(&container->root);
+	retire(container);
+	free_unused();
+}
 
 static long out_of_memory(void)
 {
@@ -39,17 +86,18 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	OWNED(namespaces) shared = beside ? container_namespaces(beside) : NULL;
 	if (beside && !shared)
 		return log_failure(-ESRCH, "the container to share namespaces with has stopped");
-	struct container *container = NEW(&kernel_account, struct container);
+	OWNED(container) container = NEW(&kernel_account, struct container);
 	if (!container)
 		return out_of_memory();
 	struct account *account = &container->account;
-	account->limit = machine_memory();
+	ref_init(&container->ref);
+	account->limit = spec->memory_limit ?: machine_memory();
 	mutex_init(&container->lock, RANK_LEAF);
 	container->root = cred_new(account, 0, 0, CAP_ALL);
 	container->pids = shared && spec->shared_namespaces & CLONE_NEWPID
 				  ? pid_ns_get(beside->pids)
 				  : pid_ns_new(account, NULL, user_ns_first());
-	container->gofer = gofer_client_new(account, hostfd_move(&socket));
+	container->gofer = gofer_client_new(&kernel_account, hostfd_move(&socket));
 	OWNED(net_ns)
 	net = shared ? net_ns_get(shared->net) : net_ns_new(account, user_ns_first(), true);
 	if (!container->root || !container->pids || !container->gofer || !net)
@@ -64,6 +112,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	if (shared)
 		share_namespaces(container->ns, shared, spec->shared_namespaces);
 	TRY(mounts_add_all(container, spec));
-	*out = container;
+	if (beside)
+		TRY(log_failure(nursery_new(&container->nursery), "cannot start a stub"));
+	*out = MOVE(container);
 	return 0;
 }

@@ -8,10 +8,13 @@
 
 struct launched;
 
-// A container lasts as long as the Sentry, because things may still be charged to its account.
+// After its last reference, it is kept until nothing is charged to its account.
 struct container {
-	struct account account;
-	struct cred *root; // builds the mounts
+	struct ref ref;
+	struct list_node retired_node;
+	struct account account;	 // which also tells its tasks from others
+	struct nursery *nursery; // NULL for the first, which shares the Sentry's cgroup
+	struct cred *root;	 // builds the mounts
 	struct gofer_client *gofer;
 	struct pid_ns *pids;
 
@@ -20,6 +23,7 @@ struct container {
 	struct fs_context *fs; // at the root
 	struct launched *init; // weak
 };
+DECLARE_REF(container)
 
 // Takes `gofer`. `beside` is the one that it shares namespaces with, or NULL. Logs the cause of a
 // failure.

@@ -16,6 +16,7 @@ void launched_put(struct launched *launched)
 	if (launched->process)
 		process_put(launched->process);
 	host_file_put(launched->tether);
+	container_put(launched->container);
 	mem_free(launched);
 }
 
@@ -27,17 +28,33 @@ struct launched *container_init(struct container *container)
 	return container->init ? launched_get(container->init) : NULL;
 }
 
+// Others may share its pid namespace.
+static void signal_all_locked(struct container *container, const siginfo_t *info)
+{
+	struct pid_ns *ns = container->pids;
+	for (struct pid *pid = pid_from_locked(ns, 1); pid;
+	     pid = pid_from_locked(ns, pid_number(pid, ns) + 1))
+		if (pid->task && pid->task->process->pid == pid &&
+		    pid->task->account == &container->account)
+			signal_send_process_locked(pid->task->process, info);
+}
+
 static void stop_container_if_init(struct launched *launched)
 {
 	struct container *container = launched->container;
 	OWNED(namespaces) ns = NULL;
 	OWNED(fs_context) fs = NULL;
-	GUARD(&container->lock);
-	if (container->init != launched)
-		return;
-	container->init = NULL;
-	SWAP(ns, container->ns);
-	SWAP(fs, container->fs);
+	{
+		GUARD(&container->lock);
+		if (container->init != launched)
+			return;
+		container->init = NULL;
+		SWAP(ns, container->ns);
+		SWAP(fs, container->fs);
+	}
+	siginfo_t info = siginfo_from_kernel(SIGKILL);
+	GUARD(&tasks_lock);
+	signal_all_locked(container, &info);
 }
 
 static void tell_executed(struct launch_observer *observer, long result)
@@ -54,14 +71,6 @@ static void tell_exited(struct launch_observer *observer, int wait_status)
 	stop_container_if_init(launched);
 }
 
-static void signal_all_locked(struct pid_ns *ns, const siginfo_t *info)
-{
-	for (struct pid *pid = pid_from_locked(ns, 1); pid;
-	     pid = pid_from_locked(ns, pid_number(pid, ns) + 1))
-		if (pid->task && pid->task->process->pid == pid)
-			signal_send_process_locked(pid->task->process, info);
-}
-
 void launched_signal(struct launched *launched, enum tether_kind kind, int signal)
 {
 	if (signal < 1 || signal > ABI_NSIG)
@@ -74,7 +83,7 @@ void launched_signal(struct launched *launched, enum tether_kind kind, int signa
 	if (process->zombie)
 		return;
 	if (kind == TETHER_SIGNAL_ALL)
-		signal_all_locked(launched->container->pids, &info);
+		signal_all_locked(launched->container, &info);
 	else if (kind == TETHER_SIGNAL_JOB)
 		signal_send_group_locked(process->group, &info);
 	else
@@ -190,6 +199,7 @@ static long launch_process(struct launched *launched, const struct process_spec 
 		.argv = spec->argv,
 		.envp = spec->envp,
 		.account = account,
+		.nursery = container->nursery,
 		.cred = cred,
 		.fds = fds,
 		.fs = fs,
@@ -213,7 +223,7 @@ long launched_new(struct container *container, const struct process_spec *spec,
 	if (!launched)
 		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
 	ref_init(&launched->ref);
-	launched->container = container;
+	launched->container = container_get(container);
 	launched->tether = host_file_get(tether);
 	launched->observer = (struct launch_observer){ tell_executed, tell_exited };
 	TRY(launch_process(launched, spec, stdio));

@@ -97,6 +97,7 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(code_strings(bytes, &spec->masked_paths));
 	TRY(code_strings(bytes, &spec->read_only_paths));
 	TRY(CODE(bytes, spec->shared_namespaces));
+	TRY(CODE(bytes, spec->memory_limit));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));
 	TRY(CODE(bytes, spec->has_relay));

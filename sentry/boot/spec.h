@@ -42,6 +42,8 @@ struct container_spec {
 	// CLONE_NEW flags of those that it shares with the container that the tether was for. If
 	// there was one, they share the network.
 	unsigned shared_namespaces;
+	uint64_t memory_limit; // for what the Sentry keeps on its behalf; 0 if it has none of its
+			       // own
 	const char *host_name, *domain_name;
 	bool has_relay;
 	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf

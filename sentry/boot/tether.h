@@ -27,7 +27,7 @@ enum tether_kind {
 	TETHER_SIGNAL_ALL, // for every process of the container
 
 	// To the runtime.
-	TETHER_DONE,
+	TETHER_DONE,	// an errno, or else the pid of the container's nursery if it has one
 	TETHER_LOG,	// `value` is the level of the text
 	TETHER_NO_EXEC, // execve's errno
 	TETHER_EXITED,	// the wait status

@@ -107,6 +107,7 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	child->vfork_parent = flags & CLONE_VFORK ? t : NULL;
 	child->personality = t->personality;
 	child->timer_slack_ns = child->inherited_timer_slack_ns = t->timer_slack_ns;
+	child->nursery = t->nursery;
 	child->no_new_privs = t->no_new_privs;
 	child->must_see_syscalls = t->must_see_syscalls;
 	seccomp_inherit_locked(t, child);

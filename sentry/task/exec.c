@@ -14,6 +14,7 @@
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/life.h"
+#include "sentry/task/nursery.h"
 #include "sentry/time/timers.h"
 
 #define PERSONALITY_UNSAFE \
@@ -101,7 +102,7 @@ long task_exec(struct task *t, const struct exec_request *request)
 	OWNED(guest_thread) thread = NULL;
 	OWNED(mm) mm = NULL;
 	struct regs regs;
-	TRY(guest_thread_fresh(&thread));
+	TRY(nursery_take(t->nursery, &thread));
 	TRY(build_beside(t, thread, &image, &regs, &mm));
 	bool dumpable = !image.secure && inode_permission(program->file->inode, t->cred, R_OK) == 0;
 	mm->dumpable = false; // until the credentials match it

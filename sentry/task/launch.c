@@ -140,6 +140,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	t->fs = fs_context_get(launch->fs);
 	t->ns = namespaces_get(launch->ns);
 	t->scheduling = launch->scheduling;
+	t->nursery = launch->nursery;
 	t->no_new_privs = launch->no_new_privs;
 	t->timer_slack_ns = DEFAULT_TIMER_SLACK_NS;
 	strcpy(t->name, "picket");

@@ -16,6 +16,7 @@ struct launch {
 	// A program without a slash is looked for in envp's PATH, as by execvp.
 	char *const *argv, *const *envp;
 	struct account *account;
+	struct nursery *nursery; // may be NULL; must outlive all that is charged to the account
 	struct cred *cred;
 	struct fdtable *fds;
 	struct fs_context *fs;

@@ -63,7 +63,7 @@ struct process {
 	struct list_node sibling_node;
 	struct pid *group, *session;
 	struct list_node group_node, session_node;
-	struct tty *terminal; // the controlling one, see sentry/tty
+	struct tty *terminal;	     // the controlling one, see sentry/tty
 	struct pid *last_foreground; // of a session leader whose terminal hung up
 	struct process_signals signals;
 	struct process_timers *timers; // these three are sentry/time's
@@ -92,6 +92,7 @@ struct task {
 	struct ref ref;
 	struct process *process;
 	struct account *account;
+	struct nursery *nursery; // its container's, or NULL
 	struct waiter waiter;
 	int64_t started_at; // CLOCK_BOOTTIME
 
