@@ -1,5 +1,6 @@
 #include "sentry/mm/map.h"
 
+#include "sentry/file/aio.h"
 #include "sentry/mm/patch.h"
 
 static struct vma *vma_of(const struct tree_node *node)
@@ -108,6 +109,7 @@ void mm_put(struct mm *mm)
 {
 	if (!ref_put(&mm->ref))
 		return;
+	aio_release(mm);
 	free_subtree(mm->vmas.root);
 	file_putp(&mm->executable);
 	mem_free(mm->patches);

@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 #include "fs/pipe/pipe.h"
+#include "sentry/file/aio.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/watches.h"
 #include "sentry/ipc/namespace.h"
@@ -124,6 +125,7 @@ static const struct proc_entry fs_entries[] = {
 		 IPC_LIMIT("msgsize_default", LIMIT_MQ_DEFAULT_SIZE),
 		 IPC_LIMIT("msgsize_max", LIMIT_MQ_SIZE), IPC_LIMIT("queues_max", LIMIT_MQ_QUEUES)),
 	PROC_FILE("pipe-max-size", 0644, show_pipe_limit, .store = store_pipe_limit),
+	CONSTANT("aio-max-nr", AIO_EVENTS_MAX),
 	PROC_TEXT("file-max", "9223372036854775807"),
 	PROC_DIR("inotify", CONSTANT("max_queued_events", INOTIFY_QUEUE_MAX),
 		 CONSTANT("max_user_instances", FDS_MAX),
