@@ -20,19 +20,15 @@ struct space {
 	uint64_t indices[STUB_THREADS_MAX / 64]; // a bit for each that is in use
 };
 
-// The other half of a slot's orders are writes.
+// The other half of a slot's orders were left for later.
 enum { ORDERS_AT_ONCE = SLOT_ORDERS_MAX / 2 };
-
-struct pending_write {
-	uint64_t address;
-	uint32_t offset, len;
-};
 
 // What the Sentry knows of a slot's contents. The stub cannot change this.
 struct slot_state {
 	struct ride rides[RIDES_MAX];
-	struct pending_write writes[SLOT_ORDERS_MAX / 2];
-	size_t write_count;
+	// Orders that ride ahead of the next ones: ORDER_WRITE and ORDER_LOAD_FPU.
+	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
+	size_t later_count;
 	size_t data_used;
 	int64_t give_up_at; // once killed
 	bool asleep;

@@ -98,22 +98,17 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	return true;
 }
 
-// The pending writes go first.
 static void post_orders(struct guest_thread *thread, const struct order *orders, size_t count,
 			bool resume)
 {
 	struct slot *slot = thread->slot;
 	struct slot_state *state = &thread->state;
-	for (size_t i = 0; i < state->write_count; i++) {
-		const struct pending_write *write = &state->writes[i];
-		slot->orders[i] = (struct order){ ORDER_WRITE,
-						  { write->address, write->offset, write->len } };
-	}
+	memcpy(slot->orders, state->later, state->later_count * sizeof *orders);
 	if (count)
-		memcpy(&slot->orders[state->write_count], orders, count * sizeof *orders);
-	slot->order_count = (uint16_t)(state->write_count + count);
+		memcpy(&slot->orders[state->later_count], orders, count * sizeof *orders);
+	slot->order_count = (uint16_t)(state->later_count + count);
 	slot->resume = resume;
-	state->write_count = state->data_used = 0;
+	state->later_count = state->data_used = 0;
 	memset(state->rides, 0, sizeof state->rides);
 }
 
@@ -223,23 +218,25 @@ static size_t systrap_read_ridden(struct guest_thread *thread, uint64_t address,
 	return 0;
 }
 
+// Leaves room for one more order, and for the vector state that it may need.
+static bool has_room(const struct slot_state *state, size_t len)
+{
+	return state->later_count + 1 < ARRAY_SIZE(state->later) &&
+	       state->data_used + len + sizeof(struct fpu) + XSAVE_ALIGNMENT <= SLOT_DATA_SIZE;
+}
+
 static bool systrap_write_later(struct guest_thread *thread, uint64_t address, const void *src,
 				size_t len)
 {
 	struct slot_state *state = &thread->state;
-	// The end of the data is kept for the vector state.
-	if (len > SLOT_DATA_SIZE - 2 * sizeof(struct fpu) - state->data_used)
+	if (len > SLOT_DATA_SIZE || !has_room(state, len))
 		return false;
-	struct pending_write *last =
-		state->write_count ? &state->writes[state->write_count - 1] : NULL;
-	if (last && last->address + last->len == address)
-		last->len += len;
-	else if (state->write_count < ARRAY_SIZE(state->writes))
-		state->writes[state->write_count++] =
-			(struct pending_write){ address, (uint32_t)state->data_used,
-						(uint32_t)len };
+	struct order *last = state->later_count ? &state->later[state->later_count - 1] : NULL;
+	if (last && last->nr == ORDER_WRITE && last->arguments[0] + last->arguments[2] == address)
+		last->arguments[2] += len;
 	else
-		return false;
+		state->later[state->later_count++] =
+			(struct order){ ORDER_WRITE, { address, state->data_used, len } };
 	rides_forget(state, address, len);
 	memcpy(thread->slot->data + state->data_used, src, len);
 	state->data_used += len;
@@ -249,12 +246,15 @@ static bool systrap_write_later(struct guest_thread *thread, uint64_t address, c
 static void systrap_flush(struct guest_thread *thread)
 {
 	struct slot_state *state = &thread->state;
-	for (size_t i = 0; i < state->write_count; i++) {
-		const struct pending_write *write = &state->writes[i];
-		guest_thread_access(thread, write->address, thread->slot->data + write->offset,
-				    write->len, true);
+	size_t kept = 0;
+	for (size_t i = 0; i < state->later_count; i++) {
+		const uint64_t *a = state->later[i].arguments;
+		if (state->later[i].nr == ORDER_WRITE)
+			guest_thread_access(thread, a[0], thread->slot->data + a[1], a[2], true);
+		else
+			state->later[kept++] = state->later[i];
 	}
-	state->write_count = 0;
+	state->later_count = kept;
 }
 
 static size_t fpu_offset(const struct guest_thread *thread)
@@ -271,11 +271,17 @@ static long systrap_get_fpu(struct guest_thread *thread, struct fpu *out)
 	return 0;
 }
 
+// Sanitised state loads without fail, so the order can ride in the reply.
 static long systrap_set_fpu(struct guest_thread *thread, const struct fpu *fpu)
 {
-	size_t offset = fpu_offset(thread);
-	memcpy(thread->slot->data + offset, fpu, fpu_size());
-	return systrap_order(thread, &(struct order){ ORDER_LOAD_FPU, { offset } }, 1);
+	struct slot_state *state = &thread->state;
+	struct order load = { ORDER_LOAD_FPU, { fpu_offset(thread) } };
+	memcpy(thread->slot->data + load.arguments[0], fpu, fpu_size());
+	if (!has_room(state, XSAVE_ALIGNMENT + fpu_size()))
+		return systrap_order(thread, &load, 1);
+	state->later[state->later_count++] = load;
+	state->data_used = load.arguments[0] + fpu_size();
+	return 0;
 }
 
 const struct platform_ops systrap_ops = {

@@ -6,12 +6,12 @@ enum { XSTATE_MAGIC = 0x46505853, XSTATE_END_MAGIC = 0x46505845, FEATURES_LEGACY
 // UC_FP_XSTATE, UC_SIGCONTEXT_SS and UC_STRICT_RESTORE_SS.
 enum { CONTEXT_FLAGS = 7, USER32_CS = 0x23 };
 
-#define EACH_REGISTER(F)                                                                           \
-	F(r8)                                                                                      \
-	F(r9)                                                                                      \
-	F(r10)                                                                                     \
-	F(r11) F(r12) F(r13) F(r14) F(r15) F(rdi) F(rsi) F(rbp) F(rbx) F(rdx) F(rax) F(rcx) F(rsp) \
-		F(rip)
+#define EACH_REGISTER(F) \
+	F(r8)            \
+	F(r9)            \
+	F(r10)           \
+	F(r11)           \
+	F(r12) F(r13) F(r14) F(r15) F(rdi) F(rsi) F(rbp) F(rbx) F(rdx) F(rax) F(rcx) F(rsp) F(rip)
 
 size_t sigframe_fpu_size(void)
 {

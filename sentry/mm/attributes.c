@@ -1,4 +1,4 @@
-// Calls that act on mappings where they are: mprotect, madvise, mlock, msync and mincore.
+// Calls that act on mappings where they are: mprotect, madvise, mseal, mlock, msync and mincore.
 
 #include <string.h>
 
@@ -72,6 +72,8 @@ static long set_protection(struct task *t, struct vma *vma, int prot)
 {
 	if (prot & ~vma->max_prot)
 		return -EACCES;
+	if (vma->sealed)
+		return -EPERM;
 	bool was_data = vma_is_data(vma);
 	vma->prot = prot;
 	uint64_t data = t->mm->data_bytes + (vma->end - vma->start),
@@ -106,6 +108,10 @@ long sys_mprotect(struct task *t, gaddr address, size_t len, unsigned prot)
 static long take_advice(struct task *t, struct vma *vma, int advice)
 {
 	bool private_anonymous = !vma->file && !vma->shared;
+	bool discards = advice == MADV_DONTNEED || advice == MADV_FREE || advice == MADV_DONTFORK ||
+			advice == MADV_WIPEONFORK;
+	if (vma->sealed && discards && private_anonymous && !(vma->prot & PROT_WRITE))
+		return -EPERM;
 	switch (advice) {
 	case MADV_DONTNEED:
 	case MADV_COLD:
@@ -169,6 +175,24 @@ long sys_madvise(struct task *t, gaddr address, size_t len, int advice)
 	return edit_around_holes(t, address.raw, (uint64_t)end, &edit);
 }
 
+static long set_sealed(struct task *t, struct vma *vma, int sealed)
+{
+	vma->sealed = sealed;
+	return 0;
+}
+
+long sys_mseal(struct task *t, gaddr address, size_t len, uint64_t flags)
+{
+	long end = range_end(address, len);
+	if (flags || end < 0)
+		return -EINVAL;
+	HELD_TURN(mm);
+	TRY(mm_take_turn(t->mm, &mm));
+	if (range_mapped_until(mm, address.raw, (uint64_t)end) < (uint64_t)end)
+		return -ENOMEM;
+	return edit_range(t, address.raw, (uint64_t)end, &(struct edit){ set_sealed, true });
+}
+
 static long set_locked(struct task *t, struct vma *vma, int locked)
 {
 	vma->locked = locked;
@@ -194,7 +218,9 @@ static long lock_range(struct task *t, gaddr address, size_t len, bool locked)
 	TRY(mm_take_turn(t->mm, &mm));
 	uint64_t bytes = mm->locked_bytes + MIN(end - start, ABI_USER_TOP);
 	VMA_FOR_EACH(vma, mm, start, end)
-		bytes -= vma->locked ? MIN(vma->end, end) - MAX(vma->start, start) : 0;
+		bytes -= vma->locked && vma->kind != VMA_STACK
+				 ? MIN(vma->end, end) - MAX(vma->start, start)
+				 : 0;
 	if (locked)
 		TRY(check_may_lock(t, bytes));
 	return edit_range(t, start, end, &(struct edit){ set_locked, locked });
@@ -219,8 +245,12 @@ static long lock_all(struct task *t, unsigned flags)
 {
 	HELD_TURN(mm);
 	TRY(mm_take_turn(t->mm, &mm));
+	uint64_t bytes = 0;
+	VMA_FOR_EACH(vma, mm, 0, flags & MCL_CURRENT ? GUEST_TOP : 0)
+		bytes += vma->kind == VMA_ORDINARY || vma->kind == VMA_HEAP ? vma->end - vma->start
+									    : 0;
 	if (flags)
-		TRY(check_may_lock(t, flags & MCL_CURRENT ? mm->mapped_bytes : 0));
+		TRY(check_may_lock(t, bytes));
 	if (!flags || (flags & MCL_CURRENT)) // holes are expected
 		edit_around_holes(t, 0, GUEST_TOP, &(struct edit){ set_locked, flags != 0 });
 	GUARD(&mm->lock);

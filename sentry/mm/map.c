@@ -33,7 +33,8 @@ static void count(struct mm *mm, const struct vma *vma, int sign)
 	mm->vma_count += sign;
 	mm->mapped_bytes += bytes;
 	mm->peak_mapped_bytes = MAX(mm->peak_mapped_bytes, mm->mapped_bytes);
-	mm->locked_bytes += vma->locked ? bytes : 0;
+	// We map a whole stack at once, where Linux would count only the part in use.
+	mm->locked_bytes += vma->locked && vma->kind != VMA_STACK ? bytes : 0;
 	mm->data_bytes += vma_is_data(vma) ? bytes : 0;
 }
 
@@ -275,7 +276,7 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->max_prot == high->max_prot && low->kind == high->kind &&
 	       low->shared == high->shared && low->locked == high->locked &&
 	       low->grows_down == high->grows_down && low->dont_fork == high->dont_fork &&
-	       low->wipe_on_fork == high->wipe_on_fork;
+	       low->wipe_on_fork == high->wipe_on_fork && low->sealed == high->sealed;
 }
 
 void range_merge(struct mm *mm, uint64_t start, uint64_t end)

@@ -23,7 +23,7 @@ struct vma {
 	uint64_t start, end;
 	uint64_t gap, widest_gap; // free bytes below it, and the most in its subtree
 	int prot, max_prot;
-	bool shared, locked, grows_down, dont_fork, wipe_on_fork;
+	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed;
 	enum vma_kind kind;	   // VMA_TRAMPOLINES is ours: hide it from the guest
 	struct file *file;	   // NULL if anonymous
 	struct host_file *backing; // what the stub mapped, if `file`

@@ -1,6 +1,7 @@
 // Making and removing mappings: mmap, munmap, brk, and stacks that grow.
 
 #include "sentry/file/fdtable.h"
+#include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
 #include "sentry/syscall/handlers.h"
@@ -96,6 +97,9 @@ static uint64_t bytes_unmapped(struct mm *mm, uint64_t start, uint64_t end)
 static long replace_range(struct task *t, const struct change *change)
 {
 	uint64_t start = change->address, end = start + change->len;
+	VMA_FOR_EACH(vma, t->mm, start, end)
+		if (vma->sealed)
+			return -EPERM;
 	patches_forget(t, start, end, true);
 	long result = range_isolate(t->mm, start, end) ?: guest_thread_change(t->thread, change, 1);
 	if (result < 0)
@@ -186,6 +190,35 @@ long sys_munmap(struct task *t, gaddr address, size_t len)
 	// The stub's part of the address space holds nothing of the guest's.
 	return address.raw < GUEST_TOP ? mm_unmap(t, address.raw, MIN(end, GUEST_TOP) - address.raw)
 				       : 0;
+}
+
+// Gives the file of the shared mappings that cover the range, if it is all one.
+static struct file *shared_file_of(struct mm *mm, uint64_t start, uint64_t end, int *prot)
+{
+	GUARD(&mm->lock);
+	const struct vma *first = vma_at(mm, start);
+	if (!first || !first->file || range_mapped_until(mm, start, end) < end)
+		return NULL;
+	VMA_FOR_EACH(vma, mm, start, end)
+		if (!vma->shared || vma->file != first->file || vma->prot != first->prot)
+			return NULL;
+	*prot = first->prot;
+	return file_get(first->file);
+}
+
+long sys_remap_file_pages(struct task *t, gaddr address, size_t len, uint64_t prot, uint64_t page,
+			  unsigned flags)
+{
+	struct map_request request = { ALIGN_DOWN(address.raw, ABI_PAGE), ALIGN_DOWN(len, ABI_PAGE),
+				       .flags = MAP_SHARED | MAP_FIXED };
+	if (prot || !request.len || !guest_range_is_valid(address, len) ||
+	    page > (INT64_MAX - len) / ABI_PAGE)
+		return -EINVAL;
+	OWNED(file)
+	file = shared_file_of(t->mm, request.address, request.address + request.len, &request.prot);
+	request.file = file;
+	request.offset = page * ABI_PAGE;
+	return file ? MIN(mm_map(t, &request), 0L) : -EINVAL;
 }
 
 static long move_break(struct task *t, uint64_t wanted)

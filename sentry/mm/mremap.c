@@ -49,6 +49,8 @@ static long remap(struct task *t, struct remap r)
 	bool must_move = r.flags & (MREMAP_FIXED | MREMAP_DONTUNMAP);
 	if (r.start >= GUEST_TOP || !vma_at(mm, r.start))
 		return -EFAULT;
+	if (vma_at(mm, r.start)->sealed)
+		return -EPERM;
 	if (r.new_len < r.len) {
 		if (r.len > GUEST_TOP - r.start)
 			return -EINVAL;

@@ -131,6 +131,32 @@ IN_CHILD(mremap_grows_moves_and_shrinks)
 	assert_errno(mremap(moved, PAGE, PAGE, MREMAP_FIXED, twin), EINVAL);
 }
 
+IN_CHILD(a_sealed_mapping_stays_as_it_is)
+{
+	enum { MSEAL = 462 };
+	char *pages = map_pages(2, ANONYMOUS);
+	assert_ok(mprotect(pages, PAGE, PROT_READ));
+	if (syscall(MSEAL, pages, PAGE, 0) < 0)
+		skip_because("this kernel has no mseal");
+	assert_errno(munmap(pages, 2 * PAGE), EPERM);
+	assert_errno(mprotect(pages, PAGE, READ_WRITE), EPERM);
+	assert_errno(madvise(pages, PAGE, MADV_DONTNEED), EPERM);
+	assert_errno(mremap(pages, PAGE, 9 * PAGE, MREMAP_MAYMOVE), EPERM);
+	assert_errno(mmap(pages, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0), EPERM);
+	assert_ok(munmap(pages + PAGE, PAGE));
+	assert_errno(syscall(MSEAL, pages, 2 * PAGE, 0), ENOMEM);
+}
+
+IN_CHILD(a_shared_files_pages_can_be_rearranged)
+{
+	int fd = (int)assert_ok(memfd_create("pages", 0));
+	assert_ok(pwrite(fd, "b", 1, PAGE));
+	char *pages = (char *)assert_ok(mmap(NULL, 2 * PAGE, READ_WRITE, MAP_SHARED, fd, 0));
+	assert_ok(remap_file_pages(pages, PAGE, 0, 1, 0));
+	assert_int_equal(pages[0], 'b');
+	assert_errno(remap_file_pages(map_pages(1, ANONYMOUS), PAGE, 0, 0, 0), EINVAL);
+}
+
 IN_CHILD(the_break_moves_both_ways)
 {
 	char *start = (char *)syscall(SYS_brk, 0), *end = start + 100 * PAGE;
@@ -214,6 +240,8 @@ int main(void)
 		cmocka_unit_test(a_fork_copies_private_memory_and_shares_the_rest),
 		TEST_ON_EACH_FS(a_file_and_its_mappings_agree),
 		cmocka_unit_test(mremap_grows_moves_and_shrinks),
+		cmocka_unit_test(a_sealed_mapping_stays_as_it_is),
+		cmocka_unit_test(a_shared_files_pages_can_be_rearranged),
 		cmocka_unit_test(the_break_moves_both_ways),
 		cmocka_unit_test(the_stack_grows_to_a_raised_limit),
 		cmocka_unit_test(limits_are_enforced),
