@@ -120,6 +120,7 @@ static long run(struct stand_in *stand_in, struct process_spec *process)
 	TRY(sandbox_start_sentry(sandbox, false));
 	TRY(sandbox_create(sandbox, gofer, &container));
 	TRY(sandbox_launch(sandbox, process));
+	job_report(&stand_in->job, sandbox->tether);
 	tether_send(sandbox->tether, TETHER_START, 0);
 	return stand_in_wait(stand_in);
 }
@@ -133,7 +134,9 @@ long command_do(int argc, char **argv)
 	TRY(host_view_finish(&view, process.cwd, home ? strchr(home, '=') + 1 : NULL));
 	struct stand_in stand_in;
 	TRY(stand_in_init(&stand_in, process.argv[0], false));
+	job_init(&stand_in.job);
 	long status = run(&stand_in, &process);
 	sandbox_end(&stand_in.sandbox);
+	job_end(&stand_in.job);
 	return status;
 }

@@ -3,6 +3,7 @@ sources += files(
   'do.c',
   'filters.c',
   'host_view.c',
+  'job.c',
   'log_file.c',
   'oci/attach.c',
   'oci/cgroup.c',

@@ -57,12 +57,11 @@ static void take_signal(struct stand_in *stand_in)
 	if (signal == SIGCHLD) {
 		if (!sandbox_check(&stand_in->sandbox, false))
 			end_broken(stand_in);
-	} else if (signal == SIGTSTP && !stand_in->for_engine) {
-		// The guest's job stops with us, so that the caller's shell sees one job.
-		tether_send(tether, TETHER_SIGNAL_JOB, SIGSTOP);
-		raise(SIGSTOP);
 	} else if (info.ssi_pid != (uint32_t)getpid()) { // else it is SIGPIPE from our own write
-		bool for_job = info.ssi_code == SI_KERNEL || signal == SIGCONT;
+		stand_in->job.asked_to_stop |= signal == SIGTSTP;
+		if (signal == SIGCONT && !stand_in->for_engine)
+			job_report(&stand_in->job, tether);
+		bool for_job = info.ssi_code == SI_KERNEL || signal == SIGCONT || signal == SIGTSTP;
 		tether_send(tether, for_job ? TETHER_SIGNAL_JOB : TETHER_SIGNAL, signal);
 	}
 }
@@ -107,6 +106,8 @@ static long take_message(struct stand_in *stand_in)
 		explain_exec_failure(stand_in, message.value);
 	if (message.kind == TETHER_EXITED)
 		take_exit(stand_in, message.value);
+	if (!stand_in->for_engine)
+		job_take_message(&stand_in->job, stand_in->sandbox.tether, &message);
 	return message.kind;
 }
 

@@ -1,6 +1,7 @@
 // The stand-in: the host process that takes signals for a guest process, and exits as it does.
 #pragma once
 
+#include "runtime/job.h"
 #include "runtime/sandbox.h"
 
 struct stand_in {
@@ -11,6 +12,7 @@ struct stand_in {
 	// breaks it exits as if the process had been killed.
 	bool for_engine;
 	hostfd control; // optional: a listening socket, whose callers become tethers
+	struct job job; // unless `for_engine`
 	bool has_ended;
 	int status;
 };

@@ -80,6 +80,9 @@ static long act_on_process(struct tether_end *end, const struct tether_message *
 	switch (message->kind) {
 	case TETHER_START:
 		return launched_start(target);
+	case TETHER_FOREGROUND:
+		launched_set_foreground(target, message->value);
+		return 0;
 	case TETHER_SIGNAL:
 	case TETHER_SIGNAL_JOB:
 	case TETHER_SIGNAL_ALL:

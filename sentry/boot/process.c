@@ -8,6 +8,7 @@
 #include "sentry/file/fdtable.h"
 #include "sentry/signal/signal.h"
 #include "sentry/system/machine.h"
+#include "sentry/tty/host_terminal.h"
 
 void launched_put(struct launched *launched)
 {
@@ -15,6 +16,8 @@ void launched_put(struct launched *launched)
 		return;
 	if (launched->process)
 		process_put(launched->process);
+	if (launched->terminal)
+		host_terminal_put(launched->terminal);
 	host_file_put(launched->tether);
 	container_put(launched->container);
 	mem_free(launched);
@@ -68,12 +71,32 @@ static void tell_exited(struct launch_observer *observer, int wait_status)
 {
 	OWNED(launched) launched = container_of(observer, struct launched, observer);
 	tether_send(launched->tether->fd, TETHER_EXITED, wait_status);
+	if (launched->terminal)
+		host_terminal_unplug(launched->terminal);
 	stop_container_if_init(launched);
+}
+
+// One report at a time, so that the guest cannot fill the tether.
+static void tell_stopped_locked(struct launch_observer *observer, int signal)
+{
+	struct launched *launched = container_of(observer, struct launched, observer);
+	if (!atomic_exchange(&launched->stop_reported, true))
+		tether_send(launched->tether->fd, TETHER_STOPPED, signal);
+}
+
+void launched_set_foreground(struct launched *launched, bool in_foreground)
+{
+	launched->stop_reported = false;
+	if (launched->terminal)
+		host_terminal_withhold(launched->terminal, !in_foreground);
 }
 
 void launched_signal(struct launched *launched, enum tether_kind kind, int signal)
 {
 	if (signal < 1 || signal > ABI_NSIG)
+		return;
+	if (kind == TETHER_SIGNAL_JOB && launched->terminal &&
+	    host_terminal_signal(launched->terminal, signal))
 		return;
 	struct process *process = launched->process;
 	siginfo_t info = siginfo_from_kernel(signal);
@@ -156,7 +179,8 @@ static long enter_directory(struct container *container, struct fs_context *fs, 
 	return 0;
 }
 
-static long adopt_stdio(const struct launch *launch, hostfd stdio[STDIO_COUNT])
+static long adopt_stdio(struct launched *launched, const struct launch *launch,
+			hostfd stdio[STDIO_COUNT])
 {
 	for (int fd = 0; fd < STDIO_COUNT; fd++) {
 		OWNED(file) file = NULL;
@@ -165,7 +189,10 @@ static long adopt_stdio(const struct launch *launch, hostfd stdio[STDIO_COUNT])
 				"cannot pass on descriptor %d", fd));
 		TRY(fd_install_at(launch->fds, fd, file, false));
 	}
-	return 0;
+	struct pathname context = { launch->account, launch->cred, launch->fs };
+	return log_failure(
+		host_terminal_adopt(&context, launch->fds, launched->tether, &launched->terminal),
+		"cannot pass on the terminal");
 }
 
 static long enter_container(struct container *container, struct namespaces **ns,
@@ -211,7 +238,7 @@ static long launch_process(struct launched *launched, const struct process_spec 
 	};
 	memcpy(launch.limits, spec->limits, sizeof launch.limits);
 	scheduling_init(&launch.scheduling);
-	TRY(adopt_stdio(&launch, stdio));
+	TRY(adopt_stdio(launched, &launch, stdio));
 	return log_failure(process_launch(&launch, &launched->process), "cannot start %s",
 			   spec->argv[0]);
 }
@@ -225,8 +252,11 @@ long launched_new(struct container *container, const struct process_spec *spec,
 	ref_init(&launched->ref);
 	launched->container = container_get(container);
 	launched->tether = host_file_get(tether);
-	launched->observer = (struct launch_observer){ tell_executed, tell_exited };
+	launched->observer =
+		(struct launch_observer){ tell_executed, tell_exited, tell_stopped_locked };
 	TRY(launch_process(launched, spec, stdio));
+	if (launched->terminal)
+		host_terminal_control(launched->terminal, launched->process);
 	*out = launched_get(launched);
 	GUARD(&container->lock);
 	if (container->ns && !container->init)

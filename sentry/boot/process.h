@@ -11,7 +11,8 @@ struct launched {
 	struct host_file *tether;
 	struct launch_observer observer;
 	struct process *process;
-	atomic_bool started;
+	struct tty *terminal; // a reference, if its stdio has one
+	atomic_bool started, stop_reported;
 };
 DECLARE_REF(launched)
 
@@ -24,6 +25,7 @@ MUST_USE long launched_start(struct launched *launched);
 
 // `kind` is one of the TETHER_SIGNAL kinds.
 void launched_signal(struct launched *launched, enum tether_kind kind, int signal);
+void launched_set_foreground(struct launched *launched, bool in_foreground);
 // Kills it, whether or not it was started.
 void launched_abandon(struct launched *launched);
 

@@ -24,13 +24,17 @@ enum tether_kind {
 	TETHER_START,
 	TETHER_SIGNAL,	   // `value` is the signal
 	TETHER_SIGNAL_JOB, // for the foreground job, as from a terminal
+	TETHER_FOREGROUND, // whether the host lets it use its terminal
 	TETHER_SIGNAL_ALL, // for every process of the container
 
 	// To the runtime.
-	TETHER_DONE,	// an errno, or else the pid of the container's nursery if it has one
-	TETHER_LOG,	// `value` is the level of the text
-	TETHER_NO_EXEC, // execve's errno
-	TETHER_EXITED,	// the wait status
+	TETHER_DONE,	      // an errno, or else the pid of the container's nursery if it has one
+	TETHER_LOG,	      // `value` is the level of the text
+	TETHER_NO_EXEC,	      // execve's errno
+	TETHER_STOPPED,	      // by signal `value`; not sent again before a TETHER_FOREGROUND
+	TETHER_MODES_CHANGED, // once, before the guest first changes its terminal's modes
+	TETHER_JOB_CONTROL,   // once, when the guest first chooses a foreground job
+	TETHER_EXITED,	      // the wait status
 };
 
 struct tether_message {

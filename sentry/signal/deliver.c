@@ -6,6 +6,7 @@
 
 #include "sentry/mm/copy.h"
 #include "sentry/mm/patch.h"
+#include "sentry/task/launch.h"
 #include "sentry/task/life.h"
 
 void process_check_stopped_locked(struct process *process)
@@ -15,6 +16,8 @@ void process_check_stopped_locked(struct process *process)
 		return;
 	signals->unreported_stop = signals->stop_signal;
 	process_tell_parent_locked(process, CLD_STOPPED, signals->stop_signal);
+	if (process->observer)
+		process->observer->stopped_locked(process->observer, signals->stop_signal);
 }
 
 static void stay_stopped_locked(struct task *t)

@@ -123,7 +123,7 @@ void launch_run_program(struct task *t)
 			W_EXITCODE(result == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, 0));
 }
 
-// A process with one task, in a session of its own.
+// A process with one task, in a group of its own.
 static long new_process(const struct launch *launch, sigbits ignored, struct process *parent,
 			struct task **out)
 {
@@ -148,7 +148,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	TRY(task_link_locked(t, launch->ns->pid_for_children));
 	process_set_parent_locked(process, parent);
 	process_set_group_locked(process, process->pid);
-	process_set_session_locked(process, process->pid);
+	process_set_session_locked(process, parent ? parent->session : process->pid);
 	*out = MOVE(t);
 	return 0;
 }

@@ -3,12 +3,14 @@
 
 #include "sentry/task/task.h"
 
-// Both are called on a Sentry thread with no lock held. The observer must outlive the process.
+// Called on a Sentry thread, the first two with no lock held. The observer must outlive the
+// process.
 struct launch_observer {
 	// `result` is execve's. After a failure the process exits with 127 or 126, as in a shell.
 	void (*started)(struct launch_observer *observer, long result);
 	// Its files are closed by now.
 	void (*exited)(struct launch_observer *observer, int wait_status);
+	void (*stopped_locked)(struct launch_observer *observer, int signal);
 };
 
 // All is borrowed for the call.
@@ -31,7 +33,8 @@ struct launch {
 	struct launch_observer *observer;
 };
 
-// The process leads a new session. It does not run until process_start.
+// The process leads a new session, or under an init a job in the init's. It does not run until
+// process_start.
 MUST_USE long process_launch(const struct launch *launch, struct process **out);
 // Before process_start: 0, or the errno with which it would fail to open its program.
 MUST_USE long process_find_program(struct process *process);

@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+#include "sentry/boot/tether.h"
+#include "sentry/file/fdtable.h"
 #include "sentry/signal/signal.h"
 #include "sentry/tty/terminal.h"
 
@@ -15,9 +17,8 @@ struct host_terminal {
 	struct file *input, *output; // references, often to one file
 	struct wait_entry on_host;
 	struct winsize host_size; // under tty.lock: the last that the host gave
-	atomic_bool changed;
-	void (*before_change)(void *argument);
-	void *argument;
+	struct host_file *tether;
+	atomic_bool modes_changed, controls_jobs;
 };
 
 static struct host_terminal *host_of(struct tty *tty)
@@ -65,8 +66,8 @@ static long host_set_modes(struct tty *tty, const struct termios2 *modes, bool f
 	struct host_terminal *host = host_of(tty);
 	if (is_withheld(tty))
 		return -EIO;
-	if (!atomic_exchange(&host->changed, true))
-		host->before_change(host->argument);
+	if (!atomic_exchange(&host->modes_changed, true))
+		tether_send(host->tether->fd, TETHER_MODES_CHANGED, 0);
 	struct termios2 copy = *modes;
 	return ask_host(host->input, flush_input ? TCSETSF2 : TCSETSW2, 0, &copy, sizeof copy);
 }
@@ -100,12 +101,20 @@ static void host_refresh_size(struct tty *tty)
 		tty->size = host->host_size = size;
 }
 
+static void host_foreground_chosen(struct tty *tty)
+{
+	struct host_terminal *host = host_of(tty);
+	if (!atomic_exchange(&host->controls_jobs, true))
+		tether_send(host->tether->fd, TETHER_JOB_CONTROL, 0);
+}
+
 static void host_release(struct tty *tty)
 {
 	SCRATCH struct host_terminal *host = host_of(tty);
 	waitq_remove(&host->on_host);
 	file_put(host->input);
 	file_put(host->output);
+	host_file_put(host->tether);
 }
 
 static const struct tty_driver host_driver = {
@@ -116,6 +125,7 @@ static const struct tty_driver host_driver = {
 	.set_modes = host_set_modes,
 	.ioctl = host_ioctl,
 	.refresh_size = host_refresh_size,
+	.foreground_chosen = host_foreground_chosen,
 	.release = host_release,
 };
 
@@ -124,66 +134,64 @@ static void pass_on(struct wait_entry *entry, uint32_t events)
 	waitq_wake(&container_of(entry, struct host_terminal, on_host)->tty.changed, events);
 }
 
-static struct file *first_terminal(const struct host_terminal_spec *spec)
+// With a reference, or NULL.
+static struct file *first_terminal(struct fdtable *fds)
 {
-	struct termios2 modes;
-	for (size_t i = 0; i < spec->stdio_count; i++)
-		if (inode_type(spec->stdio[i]->inode) == S_IFCHR &&
-		    ask_host(spec->stdio[i], TCGETS2, 0, &modes, sizeof modes) == 0)
-			return spec->stdio[i];
+	for (int fd = 0; fd < STDIO_COUNT; fd++) {
+		OWNED(file) file = fd_get(fds, fd);
+		struct termios2 modes;
+		if (file && inode_type(file->inode) == S_IFCHR &&
+		    ask_host(file, TCGETS2, 0, &modes, sizeof modes) == 0)
+			return MOVE(file);
+	}
 	return NULL;
 }
 
-static bool is_same_device(const struct file *a, const struct file *b)
+static void replace_file(struct file **slot, struct file *file)
 {
-	return inode_type(a->inode) == S_IFCHR && a->inode->attr.rdev == b->inode->attr.rdev;
+	OWNED(file) old = *slot;
+	*slot = file_get(file);
 }
 
-static struct tty *host_terminal_new(const struct host_terminal_spec *spec, struct file *first)
+// If descriptor `fd` is the same device, puts a file of the guest's terminal in its place.
+static long reopen(struct host_terminal *host, const struct pathname *context,
+		   const struct path *node, struct fdtable *fds, int fd)
 {
-	struct host_terminal *host = NEW(spec->context->account, struct host_terminal);
-	if (!host)
-		return NULL;
-	tty_init(&host->tty, &host_driver);
-	struct file *input = first;
-	struct file *output = first;
-	for (size_t i = 0; i < spec->stdio_count; i++) {
-		if (!is_same_device(spec->stdio[i], first))
-			continue;
-		input = input->readable ? input : spec->stdio[i];
-		output = output->writable ? output : spec->stdio[i];
-	}
-	host->input = file_get(input);
-	host->output = file_get(output);
-	host->before_change = spec->before_change;
-	host->argument = spec->argument;
-	host->on_host = (struct wait_entry){ .events = WAIT_ANY_EVENT, .notify = pass_on };
-	waitq_add(file_waitq(input), &host->on_host);
-	return &host->tty;
+	OWNED(file) file = fd_get(fds, fd);
+	if (!file || inode_type(file->inode) != S_IFCHR ||
+	    file->inode->attr.rdev != host->input->inode->attr.rdev)
+		return 0;
+	if (!host->input->readable)
+		replace_file(&host->input, file);
+	if (!host->output->writable)
+		replace_file(&host->output, file);
+	OWNED(file) opened = NULL;
+	TRY(file_open(context->account, context->cred, node, (file->flags & O_ACCMODE) | O_NOCTTY,
+		      &opened));
+	return fd_install_at(fds, fd, opened, false);
 }
 
-long host_terminal_adopt(const struct host_terminal_spec *spec, struct tty **out)
+long host_terminal_adopt(const struct pathname *context, struct fdtable *fds,
+			 struct host_file *tether, struct tty **out)
 {
-	const struct pathname *context = spec->context;
-	struct file *first = first_terminal(spec);
+	OWNED(file) first = first_terminal(fds);
 	OWNED_PATH(ptmx);
-	*out = NULL;
 	if (!first || devpts_find(context, &ptmx))
 		return 0;
-	OWNED(tty) tty = host_terminal_new(spec, first);
-	if (!tty)
+	struct host_terminal *host = NEW(context->account, struct host_terminal);
+	if (!host)
 		return -ENOMEM;
+	tty_init(&host->tty, &host_driver);
+	OWNED(tty) tty = &host->tty;
+	host->input = file_get(first);
+	host->output = file_get(first);
+	host->tether = host_file_get(tether);
 	OWNED_PATH(node);
 	TRY(devpts_add(&ptmx, tty, context->cred, &node));
-	for (size_t i = 0; i < spec->stdio_count; i++) {
-		if (!is_same_device(spec->stdio[i], host_of(tty)->input))
-			continue;
-		struct file *opened;
-		int flags = (spec->stdio[i]->flags & O_ACCMODE) | O_NOCTTY;
-		TRY(file_open(context->account, context->cred, &node, flags, &opened));
-		file_put(spec->stdio[i]);
-		spec->stdio[i] = opened;
-	}
+	for (int fd = 0; fd < STDIO_COUNT; fd++)
+		TRY(reopen(host, context, &node, fds, fd));
+	host->on_host = (struct wait_entry){ .events = WAIT_ANY_EVENT, .notify = pass_on };
+	waitq_add(file_waitq(host->input), &host->on_host);
 	*out = MOVE(tty);
 	return 0;
 }
@@ -205,13 +213,19 @@ void host_terminal_withhold(struct tty *tty, bool withheld)
 
 bool host_terminal_signal(struct tty *tty, int signal)
 {
+	if (signal != SIGINT && signal != SIGQUIT && signal != SIGTSTP && signal != SIGWINCH)
+		return false;
 	siginfo_t info = siginfo_from_kernel(signal);
 	GUARD(&tasks_lock);
 	return tty->foreground && signal_send_group_locked(tty->foreground, &info) == 0;
 }
 
-void host_terminal_end(struct tty *tty)
+void host_terminal_unplug(struct tty *tty)
 {
 	tty_unplug(tty);
+}
+
+void host_terminal_put(struct tty *tty)
+{
 	tty_put(tty);
 }

@@ -202,7 +202,10 @@ long job_ioctl(struct tty *tty, const struct file *file, bool by_master, unsigne
 		return ioctl_put(memory, &id, sizeof id);
 	}
 	case TIOCSPGRP:
-		return set_foreground(t, tty, memory);
+		TRY(set_foreground(t, tty, memory));
+		if (tty->driver->foreground_chosen)
+			tty->driver->foreground_chosen(tty);
+		return 0;
 	case TIOCVHANGUP:
 		if (!cred_capable(t->cred, CAP_SYS_ADMIN))
 			return -EPERM;

@@ -25,7 +25,8 @@ struct tty_driver {
 	long (*ioctl)(struct tty *tty, unsigned request, uint64_t value, struct iobuf *memory);
 	// Optional: brings tty.size up to date.
 	void (*refresh_size)(struct tty *tty);
-	void (*release)(struct tty *tty); // frees it
+	void (*foreground_chosen)(struct tty *tty); // optional
+	void (*release)(struct tty *tty);	    // frees it
 };
 
 struct tty {
