@@ -2,24 +2,33 @@
 //
 // Trust:   the guest chooses every length and can stall any copy.
 // Locking: pipe.lock covers the pipe. endpoints_lock, taken first, covers inode.endpoint.
-// Linux:   as pipe(7), except that the account limits memory, in place of fs.pipe-user-pages-*.
+// Linux:   as pipe(7). The account limits memory, in place of fs.pipe-user-pages-hard.
 #include "fs/pipe/pipe.h"
 
 #include <sys/ioctl.h>
 
+#include "base/tree.h"
 #include "fs/pipe/ring.h"
 
 #define READABLE (POLLIN | POLLRDNORM)
 #define WRITABLE (POLLOUT | POLLWRNORM)
 #define PIPE_SIZE_LIMIT (1U << 31)
 
-enum { DEFAULT_PAGES = 16 };
+enum { DEFAULT_PAGES = 16, RATIONED_PAGES = 2 };
 
 _Atomic unsigned pipe_max_size = 1 << 20;
 
 static struct mutex endpoints_lock = MUTEX_INIT(RANK_PIPE);
 
+struct pipe_user {
+	struct tree_node node; // its key is the uid
+	size_t pipes;
+	_Atomic size_t pages;
+};
+static struct tree users; // under endpoints_lock
+
 struct pipe {
+	struct pipe_user *user;
 	struct waitq changed;
 	size_t ends; // under endpoints_lock
 
@@ -128,6 +137,31 @@ static long pipe_ioctl(struct file *file, unsigned request, uint64_t value, stru
 	return ioctl_put(memory, &len, sizeof len);
 }
 
+static bool is_over_ration(const struct pipe_user *user, size_t more, const struct cred *cred)
+{
+	return user->pages + more > PIPE_USER_PAGES_SOFT && !cred_capable(cred, CAP_SYS_RESOURCE) &&
+	       !cred_capable(cred, CAP_SYS_ADMIN);
+}
+
+static long set_page_limit(struct pipe *pipe, size_t pages)
+{
+	size_t before = pipe->ring.page_limit;
+	TRY(ring_set_page_limit(&pipe->ring, pages));
+	pipe->user->pages += pages - before;
+	return 0;
+}
+
+static void pipe_free_locked(struct pipe *pipe)
+{
+	pipe->user->pages -= pipe->ring.page_limit;
+	if (!--pipe->user->pipes) {
+		tree_remove(&users, &pipe->user->node);
+		mem_free(pipe->user);
+	}
+	ring_free(&pipe->ring);
+	mem_free(pipe);
+}
+
 static long resize_locked(struct pipe *pipe, unsigned size, const struct cred *cred)
 {
 	if (size > PIPE_SIZE_LIMIT)
@@ -138,9 +172,11 @@ static long resize_locked(struct pipe *pipe, unsigned size, const struct cred *c
 	bool grows = pages > pipe->ring.page_limit;
 	if (grows && pages * ABI_PAGE > pipe_max_size && !cred_capable(cred, CAP_SYS_RESOURCE))
 		return -EPERM;
+	if (grows && is_over_ration(pipe->user, pages - pipe->ring.page_limit, cred))
+		return -EPERM;
 	if (pages < pipe->ring.page_limit && pipe->writers.claimed)
 		return -EBUSY;
-	TRY(ring_set_page_limit(&pipe->ring, pages));
+	TRY(set_page_limit(pipe, pages));
 	waitq_wake(&pipe->changed, WRITABLE);
 	return 0;
 }
@@ -175,8 +211,7 @@ static void pipe_release(struct file *file)
 	if (--pipe->ends)
 		return;
 	file->inode->endpoint = NULL;
-	ring_free(&pipe->ring);
-	mem_free(pipe);
+	pipe_free_locked(pipe);
 }
 
 static const struct file_ops pipe_ops = {
@@ -189,19 +224,33 @@ static const struct file_ops pipe_ops = {
 	.release = pipe_release,
 };
 
-static struct pipe *pipe_alloc(struct account *account, const struct cred *cred)
+// It may outlive the account of the pipe that made it, and is smaller than any pipe that it counts.
+static struct pipe_user *user_get_locked(uid_t uid)
+{
+	struct pipe_user *user = ITEM_OF(tree_find(&users, uid), struct pipe_user, node);
+	if (!user && (user = NEW(&kernel_account, struct pipe_user)))
+		tree_insert(&users, &user->node, uid);
+	if (user)
+		user->pipes++;
+	return user;
+}
+
+static struct pipe *pipe_alloc_locked(struct account *account, const struct cred *cred)
 {
 	SCRATCH struct pipe *pipe = NEW(account, struct pipe);
-	if (!pipe)
+	if (!pipe || !(pipe->user = user_get_locked(cred->uid)))
 		return NULL;
 	waitq_init(&pipe->changed);
 	mutex_init(&pipe->lock, RANK_PIPE);
 	pipe->ring.account = account;
-	size_t pages = DEFAULT_PAGES;
+	size_t pages =
+		is_over_ration(pipe->user, DEFAULT_PAGES, cred) ? RATIONED_PAGES : DEFAULT_PAGES;
 	while (pages > 1 && pages * ABI_PAGE > pipe_max_size &&
 	       !cred_capable(cred, CAP_SYS_RESOURCE))
 		pages /= 2;
-	return ring_set_page_limit(&pipe->ring, pages) ? NULL : MOVE(pipe);
+	if (set_page_limit(pipe, pages))
+		pipe_free_locked(MOVE(pipe));
+	return MOVE(pipe);
 }
 
 // Makes `file` an end of its inode's pipe. Gives 0 if the other side is open, and otherwise one
@@ -213,7 +262,7 @@ static long attach(struct file *file, bool needs_reader)
 		return -ENOMEM;
 	GUARD(&endpoints_lock);
 	if (!file->inode->endpoint && !needs_reader)
-		file->inode->endpoint = pipe_alloc(file->account, file->cred);
+		file->inode->endpoint = pipe_alloc_locked(file->account, file->cred);
 	struct pipe *pipe = end->pipe = file->inode->endpoint;
 	if (!pipe)
 		return needs_reader ? -ENXIO : -ENOMEM;

@@ -3,6 +3,8 @@
 
 #include "fs/vfs/file.h"
 
+// Once a user's pipes could hold this many pages, new ones are small and none may grow.
+#define PIPE_USER_PAGES_SOFT 16384
 // fs.pipe-max-size: the most that F_SETPIPE_SZ grants without CAP_SYS_RESOURCE.
 extern _Atomic unsigned pipe_max_size;
 

@@ -125,6 +125,8 @@ static const struct proc_entry fs_entries[] = {
 		 IPC_LIMIT("msgsize_default", LIMIT_MQ_DEFAULT_SIZE),
 		 IPC_LIMIT("msgsize_max", LIMIT_MQ_SIZE), IPC_LIMIT("queues_max", LIMIT_MQ_QUEUES)),
 	PROC_FILE("pipe-max-size", 0644, show_pipe_limit, .store = store_pipe_limit),
+	CONSTANT("pipe-user-pages-hard", 0),
+	CONSTANT("pipe-user-pages-soft", PIPE_USER_PAGES_SOFT),
 	CONSTANT("aio-max-nr", AIO_EVENTS_MAX),
 	PROC_TEXT("file-max", "9223372036854775807"),
 	PROC_DIR("inotify", CONSTANT("max_queued_events", INOTIFY_QUEUE_MAX),

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -185,6 +186,27 @@ static void its_size_can_change(void **state)
 	close(file);
 }
 
+static void exceed_the_ration(void)
+{
+	long ration = strtol(read_file("/proc/sys/fs/pipe-user-pages-soft"), NULL, 10);
+	if (!ration || ration > 100000)
+		skip_because("pipes are hardly rationed here");
+	if (geteuid() == 0)
+		assert_ok(setuid(54321));
+	struct ends ends = new_pipe(0);
+	while (fcntl(ends.writer, F_SETPIPE_SZ, sizeof data) > 0)
+		ends = new_pipe(0);
+	assert_int_equal(errno, EPERM);
+	for (size_t i = 0; i < sizeof data / CAPACITY; i++)
+		ends = new_pipe(0);
+	assert_int_equal(fcntl(ends.writer, F_GETPIPE_SZ), 2 * PAGE);
+}
+
+static void a_user_with_many_pipes_gets_small_ones(void **state)
+{
+	assert_in_child(exceed_the_ration);
+}
+
 static void packets_keep_their_boundaries(void **state)
 {
 	struct ends ends = new_pipe(O_DIRECT);
@@ -305,6 +327,7 @@ int main(void)
 		cmocka_unit_test(a_signal_leaves_a_short_write),
 		cmocka_unit_test(a_fault_loses_no_data),
 		cmocka_unit_test(its_size_can_change),
+		cmocka_unit_test(a_user_with_many_pipes_gets_small_ones),
 		cmocka_unit_test(packets_keep_their_boundaries),
 		TEST_ON_EACH_FS(a_fifo_waits_for_its_other_end),
 		cmocka_unit_test(a_pipe_reopens_through_proc),
