@@ -9,6 +9,16 @@
 const char *malloc_conf = "narenas:2,background_thread:false,dss:disabled,muzzy_decay_ms:0,"
 			  "tcache_nslots_small_min:8,tcache_nslots_small_max:16";
 
+#if SANITIZED
+const char *__asan_default_options(void);
+
+// What a command reads from its arguments lasts until it exits.
+const char *__asan_default_options(void)
+{
+	return "detect_leaks=0";
+}
+#endif
+
 static const struct command {
 	const char *name;
 	long (*run)(int argc, char **argv);
