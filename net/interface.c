@@ -38,11 +38,7 @@ void interface_register(struct net_ns *ns, struct interface *interface)
 	list_append(&ns->interfaces, &interface->node);
 }
 
-void interface_stop(struct interface *interface)
-{
-	if (interface->ops->stop)
-		interface->ops->stop(interface);
-}
+
 
 void interfaces_free(struct net_ns *ns)
 {
@@ -50,8 +46,9 @@ void interfaces_free(struct net_ns *ns)
 		address_remove(address);
 	LIST_FOR_EACH(route, &ns->routes, struct route, node)
 		route_remove(ns, route);
-	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
-		mem_free(interface);
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node) {
+if (interface->ops->release) interface->ops->release(interface);
+mem_free(interface); }
 	mem_free(ns->path_mtus);
 }
 

@@ -21,8 +21,8 @@ struct link_ops {
 	long (*intercept)(struct interface *, struct tcp_socket *);
 	// ICMPv6's neighbour solicitations and advertisements.
 	void (*discover)(struct interface *, const struct packet *);
-	// Ends its callbacks and timers. No lock is held.
-	void (*stop)(struct interface *);
+	// Frees what it holds, as its namespace ends.
+void (*release)(struct interface *);
 };
 
 struct link_counters {
@@ -74,7 +74,7 @@ struct egress {
 MUST_USE long loopback_create(struct net_ns *ns);
 // Gives it the next index, unless it has one that is free.
 void interface_register(struct net_ns *ns, struct interface *interface);
-void interface_stop(struct interface *interface);
+
 void interfaces_free(struct net_ns *ns);
 struct interface *interface_by_index(const struct net_ns *ns, int index);
 struct interface *interface_by_name(const struct net_ns *ns, const char *name);

@@ -12,6 +12,8 @@ sources += files(
   'ip/icmp.c',
   'ip/ip.c',
   'ip/packet.c',
+  'link/relay.c',
+  'link/relay_flow.c',
   'message.c',
   'namespace.c',
   'options.c',

@@ -8,6 +8,8 @@
 
 // So that no exchange between two local sockets can keep the lock for ever.
 enum { WORK_PER_UNLOCK = 16384 };
+#define FLUSH_PATIENCE SECOND
+#define FLUSH_TIME_MAX (10 * SECOND)
 
 static const struct net_settings default_settings = {
 	.port_range = { 32768, 60999 },
@@ -70,13 +72,33 @@ void net_ns_put(struct net_ns *ns)
 {
 	if (!ref_put(&ns->ref))
 		return;
-	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
-		interface_stop(interface);
+	
 	empty(ns);
 	timer_cancel(&ns->alarm);
 	interfaces_free(ns);
 	user_ns_put(ns->owner);
 	mem_free(ns);
+}
+
+static size_t undelivered_bytes(struct net_ns *ns)
+{
+	NET_GUARD(ns);
+	return tcp_undelivered_bytes(ns);
+}
+
+void net_ns_flush(struct net_ns *ns)
+{
+	size_t least = SIZE_MAX;
+	int64_t progress_at = 0, started_at = clock_now();
+	for (size_t left; (left = undelivered_bytes(ns));) {
+		int64_t now = clock_now();
+		progress_at = left < least ? now : progress_at;
+		least = MIN(least, left);
+		if (now - progress_at > FLUSH_PATIENCE || now - started_at > FLUSH_TIME_MAX)
+			return;
+		_Atomic uint32_t never_woken = 0;
+		host_futex_wait(&never_woken, 0, now + MILLISECOND, false);
+	}
 }
 
 struct user_ns *net_ns_owner(const struct net_ns *ns)

@@ -13,4 +13,8 @@ struct net_ns *net_ns_get(struct net_ns *ns);
 void net_ns_put(struct net_ns *ns);
 DEFINE_OWNED(net_ns)
 
+// Waits, for as long as it makes progress, until what closed sockets still owe to other hosts has
+// left. For when the sandbox is about to end. Hold no lock.
+void net_ns_flush(struct net_ns *ns);
+
 struct user_ns *net_ns_owner(const struct net_ns *ns);

@@ -30,7 +30,7 @@ struct packet {
 	bool foreign;  // it is for a host that its link stands in for
 	// Where in `header` the transport checksum is still to be put, or 0.
 	uint8_t checksum_at;
-	uint16_t segment_size; // if it stands for several TCP segments
+	uint16_t segment_size; // if it stands for several TCP segments or UDP datagrams
 
 	// What follows the IP header. Either `header` is the transport's whole header, or it is
 	// empty.
@@ -73,6 +73,12 @@ static inline struct slice packet_rest(const struct packet *packet, struct curso
 				  : slice_after(packet->payload, packet->payload.len - head.left);
 }
 
+// Of a packet that no socket has taken.
+static inline bool ip_is_for_relay(const struct net_ns *ns, const struct packet *packet)
+{
+	return ns->relay && (packet->foreign || ip_is_loopback(packet->destination));
+}
+
 // packet.c
 struct packet *packet_clone(struct account *account, const struct packet *packet);
 void packet_put(struct packet *packet);
@@ -110,7 +116,7 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 // Has a copy arrive on `interface`, later.
 void ip_loop(struct interface *interface, const struct packet *packet);
 // For a link: takes an IP packet from the outside.
-void ip_receive(struct interface *interface, struct slice bytes, bool verified);
+void ip_receive(struct interface *interface, struct slice bytes, bool verified, uint16_t segment_size);
 
 // fragment.c
 MUST_USE long ip_send_fragments(struct net_ns *ns, const struct packet *packet,

@@ -278,6 +278,21 @@ void tcp_forget_orphans(struct net_ns *ns)
 		tcp_finish(tcp_of(&inet->socket), 0);
 }
 
+size_t tcp_undelivered_bytes(const struct net_ns *ns)
+{
+	size_t total = 0;
+	LIST_FOR_EACH(inet, &ns->sockets, struct inet_socket, all_node) {
+		if (inet->socket.type != SOCK_STREAM)
+			continue;
+		const struct tcp_socket *tcp = tcp_of(&inet->socket);
+		if (inet->stands_in)
+			total += tcp->rx.queue.len;
+		else if (!tcp->owned && tcp_is_connected(tcp))
+			total += tcp->tx.unsent.len + tcp->tx.next - tcp->tx.unacked;
+	}
+	return total;
+}
+
 // RFC 5927: an error counts only if it quotes data in flight, and then ends only a handshake.
 void tcp_report(struct net_ns *ns, const struct icmp_report *report)
 {

@@ -278,6 +278,8 @@ void tcp_disown(struct tcp_socket *tcp);
 // Makes it as good as new, but for its options and what bind chose.
 void tcp_disconnect(struct tcp_socket *tcp);
 void tcp_forget_orphans(struct net_ns *ns);
+// What has been written to sockets that are now closed, and has not yet left this stack.
+size_t tcp_undelivered_bytes(const struct net_ns *ns);
 void tcp_report(struct net_ns *ns, const struct icmp_report *report);
 
 // listen.c

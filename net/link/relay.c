@@ -1,0 +1,217 @@
+// The relay's interface and its control channel.
+#include "net/link/relay.h"
+
+#include <arpa/inet.h>
+#include <net/if_arp.h>
+#include <sys/epoll.h>
+#include <sys/uio.h>
+
+#include "base/gofer_protocol.h"
+#include "net/inet/datagram.h"
+#include "net/link/relay_flow.h"
+
+#define GUEST_ADDRESS_V6 "fd00:2::15"
+#define GATEWAY_ADDRESS_V6 "fd00:2::2"
+
+enum { PREFIX_V4 = 24, PREFIX_V6 = 64, PORT_TRIES = 64, ERRNO_MAX = 133 };
+
+static struct relay *relay_of(struct interface *interface)
+{
+	return container_of(interface, struct relay, interface);
+}
+
+static struct ip_address address_of(const char *text)
+{
+	struct ip_address address = ip_any(true);
+	if (inet_pton(AF_INET, text, address.bytes + IPV4_AT) != 1)
+		inet_pton(AF_INET6, text, address.bytes);
+	return address;
+}
+
+static struct ip_address guest_address(bool v4)
+{
+	return address_of(v4 ? RELAY_GUEST_ADDRESS : GUEST_ADDRESS_V6);
+}
+
+static struct ip_address gateway_address(bool v4)
+{
+	return address_of(v4 ? RELAY_GATEWAY_ADDRESS : GATEWAY_ADDRESS_V6);
+}
+
+static void send_requests(struct relay *relay)
+{
+	LIST_FOR_EACH(flow, &relay->unasked, struct flow, unasked_node) {
+		struct relay_message request = { RELAY_OPEN, flow->protocol, flow->far.port,
+						 .id = flow->id_node.key };
+		memcpy(request.address, &flow->far.address, sizeof request.address);
+		long sent = gofer_send(relay->control.fd, &(struct iovec){ &request, sizeof request },
+				       1, HOSTFD_NONE);
+		if (sent == -EAGAIN)
+			return;
+		list_remove(&relay->unasked, &flow->unasked_node);
+		if (sent < 0)
+			flow_refuse(flow, ENETUNREACH);
+	}
+}
+
+// The flow may have ended when this returns.
+static void ask(struct relay *relay, struct flow *flow)
+{
+	tree_insert(&relay->unanswered, &flow->id_node, ++relay->last_id);
+	list_append(&relay->unasked, &flow->unasked_node);
+	send_requests(relay);
+}
+
+static long intercept(struct interface *interface, struct tcp_socket *tcp)
+{
+	struct relay *relay = relay_of(interface);
+	struct flow *flow = flow_new(relay, IPPROTO_TCP, tcp->inet.remote, tcp->inet.local);
+	if (!flow)
+		return -ENOBUFS;
+	flow_set_tcp(flow, tcp);
+	ask(relay, flow);
+	return 0;
+}
+
+static void send_datagram(struct relay *relay, const struct packet *packet)
+{
+	struct endpoint from, to;
+	struct slice data;
+	if (udp_parse(packet, &from, &to, &data) < 0)
+		return;
+	struct flow *known = flow_find_association(relay, from, to);
+	struct flow *flow = known ? known : flow_new(relay, IPPROTO_UDP, from, to);
+	if (flow)
+		flow_send_datagram(flow, packet);
+	if (flow && !known)
+		ask(relay, flow);
+}
+
+static void transmit(struct interface *interface, const struct packet *packet,
+		     struct ip_address next_hop)
+{
+	struct net_ns *ns = interface->ns;
+	if (ip_is_multicast(packet->destination) || address_is_broadcast(ns, packet->destination) ||
+	    !address_owner(ns, packet->source) || packet->fragment_offset || packet->more_fragments)
+		return;
+	struct packet foreign = *packet;
+	foreign.foreign = true;
+	foreign.interface = interface;
+	if (packet->protocol == IPPROTO_TCP)
+		ip_loop(interface, &foreign);
+	else if (packet->protocol == IPPROTO_UDP)
+		send_datagram(relay_of(interface), packet);
+	else
+		icmp_complain(ns, &foreign, ICMP_FORBIDDEN);
+}
+
+// A published port is served by whichever of the guest's addresses has a socket on it.
+static long find_server(struct relay *relay, const struct relay_message *message,
+			struct endpoint *guest, struct endpoint *client)
+{
+	for (int i = 0; i < 4; i++) {
+		bool v4 = i % 2 == 0, outer = i < 2;
+		*guest = (struct endpoint){ outer ? guest_address(v4) : ip_loopback(v4), message->port };
+		*client = (struct endpoint){ outer ? gateway_address(v4) : ip_loopback(v4), 0 };
+		if (port_find_receiver(relay->interface.ns, message->protocol, *client, *guest,
+				       outer ? relay->interface.index : LOOPBACK_INDEX))
+			return 0;
+	}
+	return -ECONNREFUSED;
+}
+
+static struct flow *admit_connection(struct relay *relay, struct endpoint guest,
+				     struct endpoint client)
+{
+	struct net_ns *ns = relay->interface.ns;
+	struct flow *flow = flow_new(relay, IPPROTO_TCP, guest, client);
+	struct tcp_socket *tcp = flow ? tcp_new(ns, ns->account, ip_family(guest.address)) : NULL;
+	if (tcp) {
+		tcp->inet.stands_in = true;
+		tcp->inet.local = client;
+		flow_set_tcp(flow, tcp);
+		if (tcp_connect(tcp, guest, 0) == 0)
+			return flow;
+	}
+	if (flow)
+		flow_end(flow);
+	return NULL;
+}
+
+static struct flow *admit_association(struct relay *relay, struct endpoint guest,
+				      struct endpoint client)
+{
+	struct net_ns *ns = relay->interface.ns;
+	for (int i = 0; i < PORT_TRIES; i++) {
+		client.port = (uint16_t)net_random(ns) | 0x8000;
+		if (!flow_find_association(relay, guest, client) &&
+		    !port_receivers(ns, IPPROTO_UDP, client.port))
+			return flow_new(relay, IPPROTO_UDP, guest, client);
+	}
+	return NULL;
+}
+
+static void obey(struct relay *relay, const struct relay_message *message, hostfd *fd)
+{
+	struct flow *flow = NULL;
+	struct endpoint guest, client;
+	if (message->operation != RELAY_INCOMING)
+		flow = ITEM_OF(tree_find(&relay->unanswered, message->id), struct flow, id_node);
+	else if (fd->raw >= 0 && find_server(relay, message, &guest, &client) == 0)
+		flow = (message->protocol == IPPROTO_TCP ? admit_connection
+							 : admit_association)(relay, guest, client);
+	if (flow && fd->raw >= 0)
+		flow_start(flow, hostfd_move(fd));
+	else if (flow)
+		flow_refuse(flow, message->error > 0 && message->error <= ERRNO_MAX ? message->error
+										    : ENOBUFS);
+}
+
+static void on_control_event(struct poller_watch *watch, uint32_t events)
+{
+	struct relay *relay = container_of(watch, struct relay, control);
+	for (long len = 1; len > 0 || len == -EMFILE;) {
+		struct relay_message message = { 0 };
+		OWNED_FD fd = HOSTFD_NONE;
+		len = gofer_receive(watch->fd, &(struct iovec){ &message, sizeof message }, 1, &fd);
+		NET_GUARD(relay->interface.ns);
+		if (len == sizeof message || len == -EMFILE)
+			obey(relay, &message, &fd);
+		send_requests(relay);
+	}
+}
+
+static long configure(struct interface *interface, bool v4)
+{
+	TRY(address_add(interface, guest_address(v4), v4 ? PREFIX_V4 : PREFIX_V6, true));
+	return route_add(interface->ns, &(struct route){ .destination = ip_any(v4),
+							 .gateway = gateway_address(v4),
+							 .source = ip_any(v4),
+							 .interface = interface });
+}
+
+long relay_attach(struct net_ns *ns, hostfd control)
+{
+	static const struct link_ops ops = { .transmit = transmit, .intercept = intercept };
+	struct relay *relay = NEW(ns->account, struct relay);
+	if (!relay) {
+		hostfd_close(&control);
+		return -ENOMEM;
+	}
+	relay->control = (struct poller_watch){ control, on_control_event };
+	relay->interface = (struct interface){ .ops = &ops,
+					       .name = "eth0",
+					       .flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST |
+							IFF_MULTICAST | IFF_NOARP,
+					       .type = ARPHRD_ETHER,
+					       .mac = { 2, 0, 10, 0, 2, 15 },
+					       .mtu = IP_LENGTH_MAX,
+					       .mtu_max = IP_LENGTH_MAX,
+					       .in_memory = true };
+	NET_GUARD(net_ns_get(ns));
+	interface_register(ns, &relay->interface);
+	ns->relay = &relay->interface;
+	TRY(configure(&relay->interface, true));
+	TRY(configure(&relay->interface, false));
+	return poller_add(&relay->control, EPOLLIN | EPOLLOUT | EPOLLET);
+}

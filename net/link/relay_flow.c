@@ -1,0 +1,285 @@
+#include "net/link/relay_flow.h"
+
+#include <sys/epoll.h>
+#include <sys/uio.h>
+
+#include "base/gofer_protocol.h"
+#include "net/inet/datagram.h"
+
+enum { HELD_MAX = 16, SLICES_PER_FRAME = 16, STAND_IN_BUFFER = 256 << 10 };
+// An association ends when it has been idle this long.
+#define ASSOCIATION_LIFE (120 * SECOND)
+#define DNS_ASSOCIATION_LIFE (10 * SECOND)
+enum { DNS_PORT = 53 };
+
+static struct net_ns *ns_of(const struct flow *flow)
+{
+	return flow->relay->interface.ns;
+}
+
+static long send_frame(const struct flow *flow, uint8_t kind, const struct slice *slices,
+		       size_t count)
+{
+	struct iovec parts[1 + SLICES_PER_FRAME] = { { &kind, sizeof kind } };
+	for (size_t i = 0; i < count; i++)
+		parts[1 + i] = (struct iovec){ slices[i].data, slices[i].len };
+	return TRY(gofer_send(flow->watch.fd, parts, 1 + count, HOSTFD_NONE)) - (long)sizeof kind;
+}
+
+// Gives the frame's kind and lends its data, or -EPIPE once the gofer has closed the flow.
+static long receive_frame(struct flow *flow, struct slice *data)
+{
+	struct slice *buffer = &flow->relay->buffer;
+	if (buffer->chunk && buffer->chunk->ref.count > 1)
+		slice_put(buffer);
+	if (!buffer->chunk)
+		TRY(slice_new(ns_of(flow)->account, RELAY_FRAME_MAX, buffer));
+	uint8_t kind;
+	struct iovec parts[] = { { &kind, sizeof kind }, { buffer->data, buffer->len } };
+	OWNED_FD unexpected = HOSTFD_NONE;
+	long len = gofer_receive(flow->watch.fd, parts, ARRAY_SIZE(parts), &unexpected);
+	if (len == -ECONNRESET) // which comes ahead of the frames that are still queued
+		len = gofer_receive(flow->watch.fd, parts, ARRAY_SIZE(parts), &unexpected);
+	flow->readable = len != -EAGAIN;
+	if (!TRY(len))
+		return -EPIPE;
+	*data = slice_part(*buffer, 0, (size_t)len - sizeof kind);
+	return kind;
+}
+
+static long pump_to_guest(struct flow *flow)
+{
+	struct tcp_socket *tcp = flow->tcp;
+	while (flow->readable && !flow->got_end && tcp_is_connected(tcp)) {
+		tcp->tx.wants_room = !tcp_send_room(tcp);
+		if (tcp->tx.wants_room)
+			break;
+		struct slice data;
+		flow->got_end = TRY(receive_frame(flow, &data)) == RELAY_END;
+		if (flow->got_end)
+			tcp_send_fin(tcp);
+		else
+			TRY(byte_queue_append(&tcp->tx.unsent, tcp->inet.socket.account, data));
+		tcp_output(tcp);
+	}
+	return 0;
+}
+
+static long pump_to_host(struct flow *flow)
+{
+	struct tcp_socket *tcp = flow->tcp;
+	while (tcp->rx.queue.len) {
+		struct slice slices[SLICES_PER_FRAME];
+		size_t count =
+			byte_queue_peek(&tcp->rx.queue, 0, RELAY_FRAME_MAX, slices, ARRAY_SIZE(slices));
+		tcp_consume(tcp, (size_t)TRY(send_frame(flow, RELAY_DATA, slices, count)));
+	}
+	if (tcp->rx.fin_seen && !flow->sent_end) {
+		TRY(send_frame(flow, RELAY_END, NULL, 0));
+		flow->sent_end = true;
+	}
+	return 0;
+}
+
+static void pump_stream(struct flow *flow)
+{
+	struct tcp_socket *tcp = flow->tcp;
+	long down = pump_to_guest(flow);
+	long up = flow->watch.fd.raw < 0 ? 0 : pump_to_host(flow);
+	// If the gofer has closed the flow, what it sent before is still to be delivered.
+	bool delivered = !tcp_is_connected(tcp) || (flow->got_end && !tcp->tx.unsent.len);
+	if ((down < 0 && down != -EAGAIN) || (up < 0 && up != -EAGAIN && delivered)) {
+		tcp_abort(tcp, 0);
+		flow_end(flow);
+	} else if (up == 0 && (tcp_is_closed(tcp) || (flow->sent_end && flow->got_end))) {
+		flow_end(flow);
+	}
+}
+
+static void keep_alive(struct flow *flow)
+{
+	int64_t life = flow->far.port == DNS_PORT ? DNS_ASSOCIATION_LIFE : ASSOCIATION_LIFE;
+	net_timer_set(ns_of(flow), &flow->idle, ns_of(flow)->now + life);
+}
+
+static void pump_datagram(struct flow *flow)
+{
+	struct slice data;
+	long kind = receive_frame(flow, &data);
+	if (kind < 0 && kind != -EAGAIN)
+		flow_refuse(flow, ECONNREFUSED);
+	if (kind < 0)
+		return;
+	OWNED_SLICE(kept);
+	if (data.len <= ip_payload_max(flow->guest.address) - UDP_HEADER &&
+	    slice_keep(ns_of(flow)->account, data, &kept) == 0) {
+		struct packet packet = udp_packet(flow->far, flow->guest, kept);
+		packet.ttl = (uint8_t)ns_of(flow)->settings.default_ttl;
+		ip_loop(&flow->relay->interface, &packet);
+	}
+	keep_alive(flow);
+	net_defer(ns_of(flow), &flow->pump);
+}
+
+static void pump(struct net_ns *ns, struct net_work *work)
+{
+	struct flow *flow = container_of(work, struct flow, pump);
+	(flow->tcp ? pump_stream : pump_datagram)(flow);
+}
+
+static void on_host_event(struct poller_watch *watch, uint32_t events)
+{
+	struct flow *flow = container_of(watch, struct flow, watch);
+	NET_GUARD(ns_of(flow));
+	flow->readable |= (events & ~(uint32_t)EPOLLOUT) != 0;
+	if (!flow->ended)
+		net_defer(ns_of(flow), &flow->pump);
+}
+
+// TCP wakes its sockets only under the namespace's lock.
+static void on_tcp_event(struct wait_entry *entry, uint32_t events)
+{
+	struct flow *flow = container_of(entry, struct flow, tcp_events);
+	net_defer(ns_of(flow), &flow->pump);
+}
+
+static void on_idle(struct net_ns *ns, struct net_timer *timer)
+{
+	flow_end(container_of(timer, struct flow, idle));
+}
+
+// Apart from flow_end, because the watch's callback may be waiting for the lock.
+static void reap(struct timer *reaper)
+{
+	SCRATCH struct flow *flow = container_of(reaper, struct flow, reaper);
+	poller_remove(&flow->watch);
+	GUARD(&ns_of(flow)->lock);
+	hostfd_close(&flow->watch.fd);
+	flow->relay->flow_count--;
+}
+
+static uint64_t association_hash(struct endpoint guest, struct endpoint far)
+{
+	return hash_bytes(&far.address, sizeof far.address, (uint64_t)guest.port << 16 | far.port);
+}
+
+struct flow *flow_find_association(struct relay *relay, struct endpoint guest, struct endpoint far)
+{
+	HASH_FOR_EACH(flow, &relay->associations, association_hash(guest, far), struct flow,
+		      association_node)
+		if (endpoint_equal(flow->guest, guest) && endpoint_equal(flow->far, far))
+			return flow;
+	return NULL;
+}
+
+struct flow *flow_new(struct relay *relay, uint8_t protocol, struct endpoint guest,
+		      struct endpoint far)
+{
+	struct flow *flow = relay->flow_count < RELAY_FLOWS_MAX
+				    ? NEW(relay->interface.ns->account, struct flow)
+				    : NULL;
+	if (!flow)
+		return NULL;
+	*flow = (struct flow){ .relay = relay,
+			       .protocol = protocol,
+			       .guest = guest,
+			       .far = far,
+			       .watch = { HOSTFD_NONE, on_host_event },
+			       .pump.run = pump,
+			       .reaper.fire = reap,
+			       .tcp_events = { .events = WAIT_ANY_EVENT, .notify = on_tcp_event },
+			       .idle.fire = on_idle };
+	relay->flow_count++;
+	if (protocol == IPPROTO_UDP) {
+		hash_insert(&relay->associations, &flow->association_node,
+			    association_hash(guest, far));
+		keep_alive(flow);
+	}
+	return flow;
+}
+
+void flow_set_tcp(struct flow *flow, struct tcp_socket *tcp)
+{
+	struct socket_options *options = &tcp->inet.socket.options;
+	options->send_buffer = STAND_IN_BUFFER;
+	options->receive_buffer = 2 * STAND_IN_BUFFER;
+	options->send_buffer_is_set = options->receive_buffer_is_set = true;
+	tcp->options.no_delay = true;
+	flow->tcp = tcp;
+	waitq_add(&tcp->inet.socket.events, &flow->tcp_events);
+}
+
+void flow_send_datagram(struct flow *flow, const struct packet *packet)
+{
+	struct endpoint from, to;
+	struct slice data;
+	keep_alive(flow);
+	if (flow->watch.fd.raw >= 0) {
+		if (udp_parse(packet, &from, &to, &data) == 0)
+			IGNORE(send_frame(flow, RELAY_DATA, &data, 1));
+		return;
+	}
+	struct packet *held =
+		flow->held_count < HELD_MAX ? packet_clone(ns_of(flow)->account, packet) : NULL;
+	if (held) {
+		list_append(&flow->held, &held->node);
+		flow->held_count++;
+	}
+}
+
+static void drop_held(struct flow *flow)
+{
+	LIST_FOR_EACH(packet, &flow->held, struct packet, node) {
+		list_remove(&flow->held, &packet->node);
+		packet_put(packet);
+	}
+}
+
+void flow_start(struct flow *flow, hostfd fd)
+{
+	tree_remove(&flow->relay->unanswered, &flow->id_node);
+	flow->watch.fd = fd;
+	if (poller_add(&flow->watch, EPOLLIN | EPOLLET | (flow->tcp ? EPOLLOUT : 0)) < 0) {
+		flow_refuse(flow, ENOBUFS);
+		return;
+	}
+	if (flow->tcp && flow->tcp->held && tcp_is_opening(flow->tcp))
+		tcp_answer(flow->tcp);
+	LIST_FOR_EACH(packet, &flow->held, struct packet, node)
+		flow_send_datagram(flow, packet);
+	drop_held(flow);
+}
+
+// On the loopback, whatever the gofer says, it is only a port that nobody holds.
+void flow_refuse(struct flow *flow, int error)
+{
+	struct net_ns *ns = ns_of(flow);
+	bool refused = error == ECONNREFUSED || ip_is_loopback(flow->far.address);
+	struct tcp_socket *guest = flow->tcp ? tcp_find(ns, flow->guest, flow->far) : NULL;
+	if (guest && guest->state == TCP_SYN_SENT)
+		tcp_finish(guest, refused ? ECONNREFUSED : error);
+	if (!flow->tcp) {
+		struct packet sent = udp_packet(flow->guest, flow->far, (struct slice){ .len = 0 });
+		sent.interface = &flow->relay->interface;
+		icmp_complain(ns, &sent, refused ? ICMP_NO_PORT : ICMP_FORBIDDEN);
+	}
+	flow_end(flow);
+}
+
+void flow_end(struct flow *flow)
+{
+	struct relay *relay = flow->relay;
+	struct net_ns *ns = ns_of(flow);
+	flow->ended = true;
+	waitq_remove(&flow->tcp_events);
+	if (flow->tcp)
+		tcp_disown(MOVE(flow->tcp));
+	if (flow->protocol == IPPROTO_UDP)
+		hash_remove(&relay->associations, &flow->association_node);
+	drop_held(flow);
+	net_timer_set(ns, &flow->idle, NEVER);
+	list_remove(&ns->work, &flow->pump.node);
+	list_remove(&relay->unasked, &flow->unasked_node);
+	tree_remove(&relay->unanswered, &flow->id_node);
+	timer_set(&flow->reaper, 0);
+}

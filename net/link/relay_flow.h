@@ -1,0 +1,53 @@
+// The inside of the relay. A TCP flow is a socket of this stack that stands in for the far end, so
+// the guest talks real TCP. A UDP flow turns packets into frames and back.
+//
+// Locking: the namespace's lock covers all, and is held around host calls, none of which waits.
+#pragma once
+
+#include "base/poller.h"
+#include "base/relay_protocol.h"
+#include "net/tcp/tcp.h"
+
+struct relay {
+	struct interface interface;
+	struct poller_watch control;
+	struct tree unanswered; // of flow.id_node
+	struct list unasked;	// of flow.unasked_node: the control channel had no room
+	struct hash_table associations;
+	size_t flow_count;
+	uint64_t last_id;
+	struct slice buffer;
+};
+
+struct flow {
+	struct relay *relay;
+	uint8_t protocol;
+	struct endpoint guest, far;
+	struct tree_node id_node;
+	struct list_node unasked_node;
+	struct poller_watch watch; // without a descriptor until the gofer has answered
+	bool readable, ended;
+	struct net_work pump;
+	struct timer reaper;
+
+	struct tcp_socket *tcp;
+	struct wait_entry tcp_events;
+	bool sent_end, got_end;
+
+	struct hash_node association_node;
+	struct net_timer idle;
+	struct list held; // of packet.node: datagrams that wait for the answer
+	size_t held_count;
+};
+
+// NULL at the limit.
+struct flow *flow_new(struct relay *relay, uint8_t protocol, struct endpoint guest,
+		      struct endpoint far);
+struct flow *flow_find_association(struct relay *relay, struct endpoint guest, struct endpoint far);
+// Takes the socket.
+void flow_set_tcp(struct flow *flow, struct tcp_socket *tcp);
+// Takes the gofer's descriptor.
+void flow_start(struct flow *flow, hostfd fd);
+void flow_refuse(struct flow *flow, int error);
+void flow_send_datagram(struct flow *flow, const struct packet *packet);
+void flow_end(struct flow *flow);
