@@ -68,6 +68,8 @@ size_t guest_thread_write(struct guest_thread *thread, uint64_t address, const v
 // Reads only what rode in the slot, which costs no host call. Gives the count, often 0.
 size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
 				size_t len);
+// For when someone else may change the memory that rode.
+void guest_thread_forget_ridden(struct guest_thread *thread);
 // Leaves a write for the stub to do before it next runs anything. False if there is no room.
 // The range must be known to be writable: a fault only makes the syscall give EFAULT.
 bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,

@@ -326,6 +326,11 @@ size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, v
 	return platform->has_slots ? platform->read_ridden(thread, address, dst, len) : 0;
 }
 
+void guest_thread_forget_ridden(struct guest_thread *thread)
+{
+	memset(thread->state.rides, 0, sizeof thread->state.rides);
+}
+
 size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *dst, size_t len)
 {
 	size_t done = guest_thread_read_ridden(thread, address, dst, len);

@@ -55,14 +55,15 @@ static void apply_set_id_bits(struct cred *cred, struct inode *inode)
 		cred->egid = attr->gid;
 }
 
-// Could a process with the old rights go on steering the new program?
+// Could a process with the old rights go on steering the new program? If not, none may start to.
 static bool is_steerable(struct task *t)
 {
 	GUARD(&tasks_lock);
 	TASK_FOR_EACH_LOCKED(other, pid_ns_first(t))
 		if (other->fs == t->fs && other->process != t->process)
 			return true;
-	return false;
+	t->trace.gaining_privileges = true;
+	return t->trace.tracer && !t->trace.tracer_is_privileged;
 }
 
 long cred_for_exec(struct task *t, struct file *program, struct cred **out, bool *secure)

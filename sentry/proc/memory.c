@@ -6,6 +6,7 @@
 
 #include "sentry/mm/mm.h"
 #include "sentry/proc/tables.h"
+#include "sentry/ptrace/ptrace.h"
 
 enum { MAPS_NAME_COLUMN = 73 };
 
@@ -173,9 +174,11 @@ static long mem_transfer(struct mm *mm, struct iobuf *buf, uint64_t address, boo
 	while (mm && buf->left) {
 		size_t len = MIN(buf->left, sizeof chunk);
 		long moved = write ? iobuf_read(buf, chunk, len) : (long)len;
-		if (moved > 0)
-			moved = (long)mm_access(mm, address + (uint64_t)done, chunk, (size_t)moved,
-						write);
+		if (moved > 0 && write)
+			moved = (long)ptrace_force_write(
+				task_current(), mm, address + (uint64_t)done, chunk, (size_t)moved);
+		else if (moved > 0)
+			moved = (long)mm_access(mm, address + (uint64_t)done, chunk, len, false);
 		if (moved > 0 && !write)
 			moved = iobuf_write(buf, chunk, (size_t)moved);
 		if (moved <= 0)

@@ -204,9 +204,10 @@ static void show_identity_locked(struct text *out, const struct proc_view *view)
 		text_printf(out, "Umask:\t%04o\n", task->fs->umask);
 	char state = task_state_locked(task);
 	text_printf(out, "State:\t%c (%s)\n", state, state_name(state));
-	text_printf(out, "Tgid:\t%d\nNgid:\t0\nPid:\t%d\nPPid:\t%d\nTracerPid:\t0\n",
+	text_printf(out, "Tgid:\t%d\nNgid:\t0\nPid:\t%d\nPPid:\t%d\nTracerPid:\t%d\n",
 		    pid_number(process->pid, view->ns), pid_number(task->pid, view->ns),
-		    parent_number_locked(view));
+		    parent_number_locked(view),
+		    task->trace.tracer ? pid_number(task->trace.tracer->pid, view->ns) : 0);
 	text_printf(out, "Uid:\t%u\t%u\t%u\t%u\n", cred_show_uid(opener, cred->uid),
 		    cred_show_uid(opener, cred->euid), cred_show_uid(opener, cred->suid),
 		    cred_show_uid(opener, cred->fsuid));

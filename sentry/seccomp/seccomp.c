@@ -1,5 +1,4 @@
-// Linux:   there is no listener for SECCOMP_RET_USER_NOTIF, and no tracer for SECCOMP_RET_TRACE, so
-//          both give ENOSYS.
+// Linux:   there is no listener for SECCOMP_RET_USER_NOTIF, so it gives ENOSYS.
 #include "sentry/seccomp/seccomp.h"
 
 #include <linux/audit.h>
@@ -8,6 +7,7 @@
 
 #include "base/log.h"
 #include "sentry/mm/copy.h"
+#include "sentry/ptrace/ptrace.h"
 #include "sentry/seccomp/bpf.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
@@ -127,6 +127,15 @@ bool seccomp_admits(struct task *t, bool foreign)
 		return allowed;
 	}
 	uint32_t verdict = judge(filter, &t->regs, foreign);
+	if ((verdict & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_TRACE && !foreign &&
+	    ptrace_seccomp_stop(t, (int)(verdict & SECCOMP_RET_DATA))) {
+		if (t->syscall_nr < 0 || t->waiter.killed)
+			return false;
+		// The tracer may have changed the call.
+		verdict = judge(filter, &t->regs, false);
+		if ((verdict & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_TRACE)
+			return true;
+	}
 	uint32_t action = verdict & SECCOMP_RET_ACTION_FULL;
 	int data = (int)(verdict & SECCOMP_RET_DATA);
 	if (action != SECCOMP_RET_ALLOW)

@@ -6,6 +6,7 @@
 
 #include "sentry/mm/copy.h"
 #include "sentry/mm/patch.h"
+#include "sentry/ptrace/ptrace.h"
 #include "sentry/task/launch.h"
 #include "sentry/task/life.h"
 
@@ -25,11 +26,13 @@ static void stay_stopped_locked(struct task *t)
 	t->signals.stopped = true;
 	t->process->signals.stopped++;
 	process_check_stopped_locked(t->process);
-	for (long slept = 0; t->signals.stopped && slept == 0;) {
+	for (long slept = 0; t->signals.stopped && !t->trace.tracer && slept == 0;) {
 		mutex_unlock(&tasks_lock);
 		slept = wait_killable(NEVER);
 		mutex_lock(&tasks_lock);
 	}
+	if (t->signals.stopped && t->trace.tracer)
+		ptrace_trap_locked(t);
 	t->process->signals.stopped -= t->signals.stopped;
 	t->signals.stopped = false;
 }
@@ -48,6 +51,7 @@ static void act_by_default_locked(struct process *process, int signal)
 		return;
 	process->signals.stop_signal = signal;
 	process->signals.unreported_continue = false;
+	ptrace_job_changed_locked(process, false);
 	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
 		task_interrupt_locked(thread);
 }
@@ -64,14 +68,20 @@ static bool next_delivery(struct task *t, struct delivery *out)
 	struct process *process = t->process;
 	GUARD(&tasks_lock);
 	while (!t->waiter.killed) {
-		if (process->signals.stop_signal) {
+		if (process->signals.stop_signal && !t->trace.group_stop_seen) {
 			stay_stopped_locked(t);
 			continue;
 		}
-		sigbits blocked = signal_blocked_locked(t);
-		int signal = signal_dequeue_locked(t, ~blocked, &out->info);
+		if (t->trace.trap_wanted) {
+			ptrace_trap_locked(t);
+			continue;
+		}
+		int signal = signal_dequeue_locked(t, ~signal_blocked_locked(t), &out->info);
 		if (!signal)
 			break;
+		if (t->trace.tracer && !(signal = ptrace_signal_stop_locked(t, &out->info)))
+			continue;
+		sigbits blocked = signal_blocked_locked(t);
 		struct signal_action *action = &process->signals.actions->of[signal];
 		if (action->handler == HANDLER_DEFAULT)
 			act_by_default_locked(process, signal);
@@ -138,6 +148,8 @@ void signals_handle(struct task *t)
 		if (signal_enter_handler(t, &delivery.action, &delivery.info, delivery.old_mask) <
 		    0)
 			fail_delivery(t, delivery.info.si_signo);
+		else if (task_is_traced(t))
+			ptrace_handler_entered(t);
 	}
 	settle_syscall(t, NULL);
 	restore_saved_mask(t);

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "sentry/ptrace/ptrace.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/task/life.h"
 
@@ -92,7 +93,8 @@ void signal_recheck_locked(struct task *t)
 	if (t->thread)
 		guest_thread_answers(t->thread)->maybe_pending = pending;
 	sigbits taken = offer_locked(t, pending), left = process->signals.queue.pending & ~taken;
-	t->waiter.interrupted = taken || process->signals.stop_signal;
+	t->waiter.interrupted = taken || t->trace.trap_wanted ||
+				(process->signals.stop_signal && !t->trace.group_stop_seen);
 	if (t->waiter.killed) // also set without the lock, when the stub dies
 		t->waiter.interrupted = true;
 	LIST_FOR_EACH(other, &process->threads, struct task, thread_node) {
@@ -165,6 +167,7 @@ static void continue_locked(struct process *process)
 {
 	struct process_signals *signals = &process->signals;
 	signal_discard_everywhere_locked(process, SIGNALS_STOPPING);
+	ptrace_job_changed_locked(process, true);
 	if (!signals->stop_signal)
 		return;
 	signals->stop_signal = signals->unreported_stop = 0;
@@ -200,6 +203,8 @@ static bool prepare_locked(struct process *process, struct task *thread, int sig
 	// A blocked signal is kept, since its action may change before it is unblocked.
 	if (signal_blocked_locked(thread ?: process->leader) & SIGBIT(signal))
 		return true;
+	if ((thread ?: process->leader)->trace.tracer && signal != SIGKILL)
+		return true;
 	return !signal_is_ignored_locked(process, signal) && !init_is_immune(process, signal);
 }
 
@@ -220,7 +225,8 @@ static bool is_fatal_locked(const struct task *taker, int signal)
 		return true;
 	return !(SIGBIT(signal) & (SIGNALS_HARMLESS | SIGNALS_STOPPING | taker->signals.awaited)) &&
 	       process->signals.actions->of[signal].handler == HANDLER_DEFAULT &&
-	       !process->signals.stop_signal && !init_is_immune(process, signal);
+	       !taker->trace.tracer && !process->signals.stop_signal &&
+	       !init_is_immune(process, signal);
 }
 
 static struct signal_queue *queue_of(struct process *process, struct task *thread)
@@ -305,9 +311,12 @@ void signal_force(struct task *t, const siginfo_t *info)
 {
 	int signal = info->si_signo;
 	GUARD(&tasks_lock);
-	uint64_t handler = t->process->signals.actions->of[signal].handler;
-	if (handler == HANDLER_DEFAULT || handler == HANDLER_IGNORE ||
-	    (signal_blocked_locked(t) & SIGBIT(signal)))
+	uint64_t *handler = &t->process->signals.actions->of[signal].handler;
+	if (*handler == HANDLER_IGNORE || (signal_blocked_locked(t) & SIGBIT(signal))) {
+		*handler = HANDLER_DEFAULT;
+		signal_set_blocked_locked(t, signal_blocked_locked(t) & ~SIGBIT(signal));
+	}
+	if (*handler == HANDLER_DEFAULT && !t->trace.tracer)
 		process_kill_locked(t->process, signal);
 	else
 		signal_send_task_locked(t, info);

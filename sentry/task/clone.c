@@ -1,5 +1,6 @@
 // clone and its kin. The memory is copied by a host fork of the stub.
 
+#include <linux/ptrace.h>
 #include <linux/sched.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@
 #include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/namespace/namespaces.h"
+#include "sentry/ptrace/ptrace.h"
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
@@ -151,6 +153,7 @@ static long check_task_limit_locked(struct task *t)
 	return count < limit ? 0 : -EAGAIN;
 }
 
+// Gives the event to report to a tracer, or 0.
 static long publish_child(struct task *t, struct task *child, const struct clone_request *request)
 {
 	GUARD(&tasks_lock);
@@ -163,7 +166,7 @@ static long publish_child(struct task *t, struct task *child, const struct clone
 	if (!(request->flags & CLONE_THREAD))
 		join_family_locked(t, child->process, request->flags);
 	task_publish_locked(child);
-	return 0;
+	return ptrace_inherit_locked(t, child, request->flags, request->exit_signal);
 }
 
 // A call that fails after this gives the descriptor back.
@@ -212,7 +215,8 @@ static long clone_task(struct task *t, const struct clone_request *request)
 	CLEANUP(promised_pidfd_cancel) struct promised_pidfd pidfd = { 0 };
 	if (flags & CLONE_PIDFD)
 		TRY(promise_pidfd(t, request->pidfd, &pidfd));
-	TRY(publish_child(t, child, request));
+	int event = (int)TRY(publish_child(t, child, request));
+	OWNED(pid) pid = pid_get(child->pid);
 
 	pid_t number = pid_number(child->pid, task_pid_ns(t));
 	if (pidfd.table) {
@@ -226,8 +230,11 @@ static long clone_task(struct task *t, const struct clone_request *request)
 	if (!(flags & CLONE_THREAD))
 		process_timers_fork(child->process);
 	worker_start(MOVE(worker), child);
-	if (flags & CLONE_VFORK)
+	ptrace_clone_stop(t, event, pid);
+	if (flags & CLONE_VFORK) {
 		await_vfork(child);
+		ptrace_clone_stop(t, PTRACE_EVENT_VFORK_DONE, pid);
+	}
 	return number;
 }
 

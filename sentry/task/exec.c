@@ -11,6 +11,7 @@
 #include "sentry/file/guest_path.h"
 #include "sentry/identity/exec.h"
 #include "sentry/loader/program.h"
+#include "sentry/ptrace/ptrace.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/life.h"
@@ -24,6 +25,7 @@
 static void take_leaders_place_locked(struct task *t)
 {
 	struct task *leader = t->process->leader;
+	ptrace_forget_locked(leader);
 	SWAP(t->pid, leader->pid);
 	t->pid->task = t;
 	t->process->leader = t;
@@ -87,7 +89,7 @@ static long build_beside(struct task *t, struct guest_thread *fresh,
 	return result;
 }
 
-long task_exec(struct task *t, const struct exec_request *request)
+static long replace_program(struct task *t, const struct exec_request *request)
 {
 	OWNED(program) program = NULL;
 	TRY(program_find(t, request->file, request->name_will_vanish ? NULL : request->name,
@@ -123,6 +125,16 @@ long task_exec(struct task *t, const struct exec_request *request)
 	task_set_cred(t, MOVE(cred));
 	t->mm->dumpable = dumpable;
 	return 0;
+}
+
+long task_exec(struct task *t, const struct exec_request *request)
+{
+	OWNED(pid) former = pid_get(t->pid);
+	long result = replace_program(t, request);
+	t->trace.gaining_privileges = false;
+	if (result == 0)
+		ptrace_exec_stop(t, former);
+	return result;
 }
 
 long sys_execveat(struct task *t, int dirfd, gaddr path, gaddr argv, gaddr envp, unsigned flags)

@@ -7,6 +7,7 @@
 #include "sentry/futex/futex.h"
 #include "sentry/ipc/hooks.h"
 #include "sentry/mm/mm.h"
+#include "sentry/ptrace/ptrace.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/load.h"
@@ -101,8 +102,10 @@ static bool leave_process(struct task *t)
 	usage_add(&task_totals.exited_usage, task_usage_locked(t));
 	signal_queue_discard_locked(&t->signals.queue, ~(sigbits)0);
 	signal_recheck_locked(t);
-	if (t != process->leader)
+	if (t != process->leader) {
+		ptrace_holds_exit_locked(t);
 		task_unlink_locked(t);
+	}
 	if (process->exec_winner)
 		waiter_wake(&process->exec_winner->waiter);
 	if (process->thread_count) {
@@ -126,9 +129,11 @@ void process_reap_locked(struct process *process)
 	task_unlink_locked(MOVE(process->leader));
 }
 
-static void announce_zombie_locked(struct process *process)
+void process_announce_zombie_locked(struct process *process)
 {
 	int status = process->wait_status;
+	if (ptrace_holds_exit_locked(process->leader))
+		return;
 	if (process_tell_parent_locked(process, WIFEXITED(status) ? CLD_EXITED : CLD_KILLED,
 				       WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status)))
 		process_reap_locked(process);
@@ -177,7 +182,7 @@ static void give_away_children_locked(struct process *process)
 		if (ties_group_to_session(process, child))
 			hang_up_if_orphaned_locked(child->group);
 		if (child->zombie)
-			announce_zombie_locked(child);
+			process_announce_zombie_locked(child);
 	}
 }
 
@@ -215,7 +220,7 @@ static void end_process(struct process *process)
 			hang_up_if_orphaned_locked(process->group);
 		waitq_wake(&process->pid->exited, POLLIN);
 		waitq_wake(&some_process_ended, WAIT_ANY_EVENT);
-		announce_zombie_locked(process);
+		process_announce_zombie_locked(process);
 	}
 	if (process->observer)
 		process->observer->exited(process->observer, process->wait_status);
@@ -229,6 +234,7 @@ void task_exit(struct task *t)
 		if (!t->leaving && !t->process->exec_winner)
 			process_kill_locked(t->process, SIGKILL);
 	}
+	ptrace_exit(t);
 	task_leave_mm(t);
 	release_resources(t);
 	task_swap_mm(t, NULL, NULL);

@@ -39,6 +39,8 @@ void task_leave_mm(struct task *t);
 // Replaces the stub and the address space, which may be NULL, and takes both references.
 void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm);
 void task_exit(struct task *t);
+// Tells its tracer or, failing that, its parent.
+void process_announce_zombie_locked(struct process *process);
 // Forgets a zombie.
 void process_reap_locked(struct process *process);
 

@@ -4,6 +4,7 @@
 #include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
+#include "sentry/ptrace/ptrace.h"
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/dispatch.h"
@@ -46,10 +47,20 @@ static void serve_fault(struct task *t, const struct event *fault)
 	signal_force(t, &info);
 }
 
+static bool serve_traced_syscall(struct task *t)
+{
+	if (ptrace_syscall_enter(t) && (!t->seccomp || seccomp_admits(t, false)))
+		serve_syscall(t, false);
+	ptrace_syscall_exit(t);
+	return true;
+}
+
 static bool serve_event(struct task *t, const struct event *event)
 {
 	switch (event->kind) {
 	case EVENT_SYSCALL:
+		if (task_is_traced(t))
+			return serve_traced_syscall(t);
 		if (unlikely(t->seccomp) && !seccomp_admits(t, false))
 			return false;
 		return serve_syscall(t, event->patchable);
@@ -84,7 +95,8 @@ void task_run(struct task *t)
 		launch_run_program(t);
 	while (!t->waiter.killed) {
 		t->syscall_nr = -1;
-		struct event event = guest_thread_run(t->thread, &t->regs);
+		struct event event =
+			task_is_traced(t) ? ptrace_run(t) : guest_thread_run(t->thread, &t->regs);
 		if (serve_event(t, &event) || t->waiter.interrupted)
 			signals_handle(t);
 	}

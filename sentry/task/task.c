@@ -144,7 +144,8 @@ void task_publish_locked(struct task *t)
 	answers->egid = cred_show_gid(cred, cred->egid);
 	// In a new user namespace, ids change their look when its maps are written.
 	bool ids_settled = cred->user_ns->uids.count && cred->user_ns->gids.count;
-	answers->enabled = ids_settled && !t->must_see_syscalls && !syscall_trace_is_enabled();
+	answers->enabled = ids_settled && !t->must_see_syscalls && !t->trace.tracer &&
+			   !syscall_trace_is_enabled();
 }
 
 struct task *task_find_locked(struct task *t, pid_t number)
@@ -192,6 +193,8 @@ char task_state_locked(const struct task *t)
 {
 	if (t->exited)
 		return 'Z';
+	if (t->trace.stop)
+		return 't';
 	if (t->signals.stopped)
 		return 'T';
 	return t->asleep || (t->thread && guest_thread_is_parked(t->thread)) ? 'S' : 'R';

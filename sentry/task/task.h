@@ -11,6 +11,7 @@
 #include "base/cred.h"
 #include "base/wait.h"
 #include "platform/x86_64/regs.h"
+#include "sentry/ptrace/state.h"
 #include "sentry/signal/state.h"
 #include "sentry/task/pid.h"
 
@@ -61,6 +62,7 @@ struct process {
 	struct process *parent; // weak; NULL if the runtime started it
 	struct list children;	// of process.sibling_node
 	struct list_node sibling_node;
+	struct list tracees; // of task.trace.node: those that its threads trace
 	struct pid *group, *session;
 	struct list_node group_node, session_node;
 	struct tty *terminal;	     // the controlling one, see sentry/tty
@@ -118,6 +120,7 @@ struct task {
 	struct guest_thread *thread;
 	struct list_node thread_node;
 	struct task_signals signals;
+	struct trace trace;
 	struct scheduling scheduling;
 	struct usage past_usage; // from before its last exec, or all of it after exit
 	struct seccomp_filter *_Atomic seccomp;
@@ -157,7 +160,7 @@ void task_publish_locked(struct task *t);
 // Linux's ptrace_may_access, by the caller's filesystem ids or its real ones.
 bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids);
 
-// 'R', 'S', 'T' or 'Z'.
+// 'R', 'S', 'T', 't' or 'Z'.
 char task_state_locked(const struct task *t);
 // CPU time is the stub's, read from the host.
 struct usage task_usage_locked(const struct task *t);

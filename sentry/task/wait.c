@@ -5,6 +5,7 @@
 
 #include "sentry/file/fdtable.h"
 #include "sentry/mm/copy.h"
+#include "sentry/ptrace/ptrace.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/life.h"
 #include "sentry/task/pidfd.h"
@@ -16,12 +17,14 @@ struct wait_request {
 	idtype_t type; // P_ALL, P_PID or P_PGID
 	struct pid *pid;
 	unsigned options;
+	pid_t number; // of a traced thread that has exited, and so has no pid to find
 };
 
 struct wait_report {
 	pid_t number; // 0 if there is nothing to report
 	uid_t uid;
 	int status;
+	bool trapped;
 	struct usage usage;
 };
 
@@ -52,22 +55,53 @@ static int take_news_locked(struct process *child, unsigned options)
 	return -1;
 }
 
+// Gives whether any tracee is wanted.
+static bool poll_tracees_locked(struct task *t, const struct wait_request *request,
+				struct wait_report *out)
+{
+	bool any = false;
+	LIST_FOR_EACH(tracee, &t->process->tracees, struct task, trace.node) {
+		pid_t number = pid_number(tracee->pid, task_pid_ns(t));
+		if ((request->type == P_PGID && request->pid != tracee->process->group) ||
+		    (request->type == P_PID && request->pid != tracee->pid &&
+		     request->number != number))
+			continue;
+		any = true;
+		int status = ptrace_take_news_locked(tracee, request->options);
+		if (status < 0)
+			continue;
+		*out = (struct wait_report){ number, cred_show_uid(t->cred, tracee->cred->uid),
+					     status, !tracee->exited,
+					     process_usage_locked(tracee->process) };
+		if (tracee->exited && !(request->options & WNOWAIT))
+			ptrace_forget_locked(tracee);
+		break;
+	}
+	return any;
+}
+
 static long poll_children(struct task *t, const struct wait_request *request,
 			  struct wait_report *out)
 {
-	long result = -ECHILD;
 	GUARD(&tasks_lock);
+	long result = poll_tracees_locked(t, request, out) ? 0 : -ECHILD;
+	if (out->number)
+		return 0;
 	LIST_FOR_EACH(child, &t->process->children, struct process, sibling_node) {
 		if (!is_wanted(request, child) ||
 		    (child->zombie && !(request->options & (WEXITED | WCONTINUED))))
 			continue;
 		result = 0;
+		// Its tracer hears first, and is not told twice.
+		const struct task *tracer = child->leader->trace.tracer;
+		if (tracer && (child->zombie || tracer->process == t->process))
+			continue;
 		int status = take_news_locked(child, request->options);
 		if (status < 0)
 			continue;
 		*out = (struct wait_report){ pid_number(child->pid, task_pid_ns(t)),
 					     cred_show_uid(t->cred, child->leader->cred->uid),
-					     status, process_usage_locked(child) };
+					     status, .usage = process_usage_locked(child) };
 		usage_add(&out->usage, child->children_usage);
 		if (child->zombie && !(request->options & WNOWAIT)) {
 			usage_add(&t->process->children_usage, out->usage);
@@ -109,7 +143,7 @@ long sys_wait4(struct task *t, pid_t number, gaddr status_out, unsigned options,
 	struct wait_request request = { number == -1 ? P_ALL
 					: number > 0 ? P_PID
 						     : P_PGID,
-					pid, options | WEXITED };
+					pid, options | WEXITED, number };
 	struct wait_report report = { 0 };
 	TRY(wait_for_child(t, &request, usage_out, &report));
 	if (report.number && !gaddr_is_null(status_out))
@@ -126,7 +160,10 @@ static siginfo_t siginfo_of(const struct wait_report *report)
 	info.si_signo = SIGCHLD;
 	info.si_pid = report->number;
 	info.si_uid = report->uid;
-	if (WIFCONTINUED(status)) {
+	if (report->trapped) {
+		info.si_code = CLD_TRAPPED;
+		info.si_status = status >> 8;
+	} else if (WIFCONTINUED(status)) {
 		info.si_code = CLD_CONTINUED;
 		info.si_status = SIGCONT;
 	} else {
@@ -149,7 +186,8 @@ long sys_waitid(struct task *t, int type, pid_t id, gaddr info_out, unsigned opt
 	OWNED(pid) pid = type == P_PID || type == P_PGID ? pid_named(t, id) : NULL;
 	bool nonblocking = type == P_PIDFD && (TRY(pidfd_get_pid(t, id, &pid)) & O_NONBLOCK);
 	struct wait_request request = { type == P_PIDFD ? P_PID : type, pid,
-					options | (nonblocking ? WNOHANG : 0) };
+					options | (nonblocking ? WNOHANG : 0),
+					type == P_PID ? id : -1 };
 	struct wait_report report = { 0 };
 	TRY(wait_for_child(t, &request, usage_out, &report));
 	if (!report.number && !(options & WNOHANG))

@@ -3,12 +3,14 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/securebits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -205,6 +207,21 @@ AS_ROOT_IN_CHILD(no_new_privs_disarms_set_id_bits)
 	exec_probe_expecting("1 1 0 0");
 }
 
+AS_ROOT_IN_CHILD(an_unprivileged_tracer_disarms_set_id_bits)
+{
+	make_probe(0, 04755);
+	assert_ok(setgid(1));
+	assert_ok(setuid(1));
+	pid_t child = fork_child();
+	if (!child) {
+		assert_ok(ptrace(PTRACE_TRACEME, 0, 0, 0));
+		exec_probe_expecting("1 1 0 1");
+	}
+	assert_int_equal(wait_status_of(child) >> 8, SIGTRAP);
+	assert_ok(ptrace(PTRACE_CONT, child, 0, 0));
+	assert_exits(child, 0);
+}
+
 AS_ROOT_IN_CHILD(ambient_capabilities_survive_exec)
 {
 	make_probe(0, 0755);
@@ -244,6 +261,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_locked_securebit_stays),
 		TEST_IN_OVERLAY(set_id_bits_change_the_effective_ids),
 		TEST_IN_OVERLAY(no_new_privs_disarms_set_id_bits),
+		TEST_IN_OVERLAY(an_unprivileged_tracer_disarms_set_id_bits),
 		TEST_IN_OVERLAY(ambient_capabilities_survive_exec),
 		TEST_IN_OVERLAY(file_capabilities_are_granted),
 	};

@@ -1,0 +1,128 @@
+// What a stopped tracee does for its tracer. Its stub may stall, so the tracer may be killed while
+// it waits, and nothing of an errand lives on its stack.
+#include <string.h>
+
+#include "sentry/mm/map.h"
+#include "sentry/mm/patch.h"
+#include "sentry/ptrace/stop.h"
+
+struct errand {
+	struct ref ref;
+	enum errand_kind kind;
+	uint64_t address;
+	struct waiter *sender; // under tasks_lock; NULL once it is done or given up
+	long result;
+	size_t len;
+	char data[];
+};
+
+static void errand_put(struct errand *errand)
+{
+	if (ref_put(&errand->ref))
+		mem_free(errand);
+}
+DEFINE_OWNED(errand)
+
+// Within one mapping of the calling task's.
+static long write_through_protection(struct task *t, uint64_t address, const void *data, size_t len)
+{
+	HELD_TURN(mm);
+	TRY(mm_take_turn(t->mm, &mm));
+	const struct vma *vma = address < GUEST_TOP ? vma_at(mm, address) : NULL;
+	if (!vma || vma->shared)
+		return -EIO;
+	len = MIN(len, vma->end - address);
+	patches_forget(t, address, address + len, false);
+	struct change protect = { CHANGE_PROTECT, vma->start, vma->end - vma->start,
+				  vma->prot | PROT_READ | PROT_WRITE };
+	TRY(guest_thread_change(t->thread, &protect, 1));
+	size_t written = guest_thread_write(t->thread, address, data, len);
+	protect.prot = vma->prot;
+	TRY(guest_thread_change(t->thread, &protect, 1));
+	return (long)written;
+}
+
+static long errand_do(struct task *t, struct errand *errand)
+{
+	if (errand->kind == ERRAND_WRITE)
+		return write_through_protection(t, errand->address, errand->data, errand->len);
+	struct fpu fpu;
+	CHECK(errand->len == sizeof fpu);
+	memcpy(&fpu, errand->data, sizeof fpu);
+	if (errand->kind == ERRAND_SET_FPU)
+		return fpu_sanitise(&fpu) ?: guest_thread_set_fpu(t->thread, &fpu);
+	TRY(guest_thread_get_fpu(t->thread, &fpu));
+	memcpy(errand->data, &fpu, sizeof fpu);
+	return sizeof fpu;
+}
+
+void errand_serve_locked(struct task *t, struct trace_stop *stop, bool able)
+{
+	OWNED(errand) errand = MOVE(stop->errand);
+	errand->result = -ESRCH;
+	if (able) {
+		mutex_unlock(&tasks_lock);
+		errand->result = errand_do(t, errand);
+		mutex_lock(&tasks_lock);
+	}
+	if (errand->sender)
+		waiter_wake(MOVE(errand->sender));
+}
+
+long errand_send(struct task *t, struct task *tracee, enum errand_kind kind, uint64_t address,
+		 void *data, size_t len)
+{
+	OWNED(errand) errand = NEW_FLEX(t->account, struct errand, data, len);
+	if (!errand)
+		return -ENOMEM;
+	ref_init(&errand->ref);
+	errand->kind = kind;
+	errand->address = address;
+	errand->sender = &t->waiter;
+	errand->len = len;
+	memcpy(errand->data, data, len);
+
+	GUARD(&tasks_lock);
+	struct trace_stop *stop = tracee->trace.stop;
+	if (!stop || stop->errand || tracee->trace.tracer->process != t->process)
+		return -ESRCH;
+	ref_get(&errand->ref);
+	stop->errand = errand;
+	waiter_wake(&tracee->waiter);
+	for (long slept = 0; errand->sender && slept == 0;) {
+		mutex_unlock(&tasks_lock);
+		slept = wait_killable(NEVER);
+		mutex_lock(&tasks_lock);
+	}
+	if (MOVE(errand->sender))
+		return -EINTR;
+	if (kind == ERRAND_GET_FPU)
+		memcpy(data, errand->data, len);
+	return errand->result;
+}
+
+static struct task *stopped_tracee_in(struct task *t, const struct mm *mm)
+{
+	GUARD(&tasks_lock);
+	LIST_FOR_EACH(tracee, &t->process->tracees, struct task, trace.node)
+		if (tracee->mm == mm && tracee->trace.stop)
+			return task_get(tracee);
+	return NULL;
+}
+
+size_t ptrace_force_write(struct task *t, struct mm *mm, uint64_t address, const void *data,
+			  size_t len)
+{
+	OWNED(task) tracee = mm == t->mm ? NULL : stopped_tracee_in(t, mm);
+	size_t done = 0;
+	for (long wrote = 1; done < len && wrote > 0; done += (size_t)MAX(wrote, 0)) {
+		char *rest = (char *)data + done;
+		wrote = (long)mm_access(mm, address + done, rest, len - done, true);
+		if (!wrote && mm == t->mm)
+			wrote = write_through_protection(t, address + done, rest, len - done);
+		else if (!wrote && tracee)
+			wrote = errand_send(t, tracee, ERRAND_WRITE, address + done, rest,
+					    len - done);
+	}
+	return done;
+}

@@ -1,0 +1,55 @@
+// Tracing guest tasks: where the rest of the Sentry lets a tracer in. A tracee stops in its own
+// Sentry thread, so this works alike on both platforms.
+//
+// Locking: tasks_lock covers all state. A _locked function that stops drops it meanwhile.
+#pragma once
+
+#include "platform/platform.h"
+#include "sentry/task/task.h"
+
+struct mm;
+
+static inline bool task_is_traced(const struct task *t)
+{
+	return unlikely(atomic_load_explicit(&t->trace.tracer, memory_order_relaxed));
+}
+
+// For the calling task, if it is traced.
+
+// guest_thread_run, for one instruction if the tracer says so.
+struct event ptrace_run(struct task *t);
+// False if the tracer cancelled the call, whose number is then negative.
+bool ptrace_syscall_enter(struct task *t);
+void ptrace_syscall_exit(struct task *t);
+// For SECCOMP_RET_TRACE. False if no tracer wants to know.
+bool ptrace_seccomp_stop(struct task *t, int data);
+// Gives the signal to deliver instead, or 0.
+int ptrace_signal_stop_locked(struct task *t, siginfo_t *info);
+// For a group stop or trace.trap_wanted.
+void ptrace_trap_locked(struct task *t);
+void ptrace_handler_entered(struct task *t);
+
+// For the calling task, traced or not.
+
+// Gives the PTRACE_EVENT_ that the parent is to report once the child has started, or 0.
+int ptrace_inherit_locked(struct task *t, struct task *child, uint64_t flags, int exit_signal);
+void ptrace_clone_stop(struct task *t, int event, const struct pid *child);
+// `former` is the pid that it had before.
+void ptrace_exec_stop(struct task *t, const struct pid *former);
+// As it begins to exit: lets its own tracees go, and stops for PTRACE_EVENT_EXIT.
+void ptrace_exit(struct task *t);
+
+// For a thread that has exited, or the leader of a new zombie. True if its tracer is to hear of
+// that, and then the parent only afterwards.
+bool ptrace_holds_exit_locked(struct task *t);
+// Ends the tracing of a task, if any.
+void ptrace_forget_locked(struct task *tracee);
+// A group stop has begun or, with `continued`, ended.
+void ptrace_job_changed_locked(struct process *process, bool continued);
+// The wait status that the tracer has not collected yet, or -1.
+int ptrace_take_news_locked(struct task *tracee, unsigned wait_options);
+
+// Writes to private memory that is mapped read-only, as a debugger does. The address space must be
+// the caller's, or one in which it has stopped a tracee. Gives the bytes written.
+size_t ptrace_force_write(struct task *t, struct mm *mm, uint64_t address, const void *data,
+			  size_t len);

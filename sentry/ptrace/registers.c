@@ -1,0 +1,196 @@
+// Linux: the debug registers can be written but not enabled, so there are no hardware watchpoints.
+#include "sentry/ptrace/registers.h"
+
+#include <asm/prctl.h>
+#include <asm/ptrace-abi.h>
+#include <elf.h>
+#include <linux/audit.h>
+#include <linux/ptrace.h>
+#include <string.h>
+#include <sys/user.h>
+
+#include "sentry/mm/copy.h"
+#include "sentry/ptrace/stop.h"
+
+enum { DEBUG_STATUS = 6, DEBUG_CONTROL = 7, DEBUG_ENABLE_BITS = 0xff, X87_AND_SSE = 3 };
+
+// Linux's struct user, as far as it holds anything.
+struct user_area {
+	struct regs regs;
+	uint64_t debug[DEBUG_REGISTERS];
+};
+
+static long area_get(struct task *t, struct task *tracee, struct user_area *out)
+{
+	GUARD(&tasks_lock);
+	if (!ptrace_stop_of_locked(tracee, t))
+		return -ESRCH;
+	out->regs = tracee->regs;
+	out->regs.ss = USER_SS;
+	memcpy(out->debug, tracee->trace.debug_registers, sizeof out->debug);
+	return 0;
+}
+
+static long area_set(struct task *t, struct task *tracee, struct user_area area)
+{
+	struct regs *regs = &area.regs;
+	GUARD(&tasks_lock);
+	if (!ptrace_stop_of_locked(tracee, t))
+		return -ESRCH;
+	if (regs->cs != tracee->regs.cs || regs->ss != USER_SS || regs->ds || regs->es ||
+	    regs->fs || regs->gs || regs->fs_base >= ABI_USER_TOP ||
+	    regs->gs_base >= ABI_USER_TOP || (area.debug[DEBUG_CONTROL] & DEBUG_ENABLE_BITS))
+		return -EIO;
+	regs->rflags =
+		(regs->rflags & RFLAGS_USER) | (tracee->regs.rflags & ~(uint64_t)RFLAGS_USER);
+	tracee->regs = *regs;
+	memcpy(tracee->trace.debug_registers, area.debug, sizeof area.debug);
+	return 0;
+}
+
+// NULL for a word of struct user that holds nothing.
+static uint64_t *area_word(struct user_area *area, uint64_t offset)
+{
+	uint64_t debug = (offset - offsetof(struct user, u_debugreg)) / sizeof(uint64_t);
+	if (offset < sizeof area->regs)
+		return (uint64_t *)&area->regs + offset / sizeof(uint64_t);
+	return debug < 4 || debug == DEBUG_STATUS || debug == DEBUG_CONTROL ? &area->debug[debug]
+									    : NULL;
+}
+
+static long user_word(struct task *t, struct task *tracee, bool writes, uint64_t offset, gaddr data)
+{
+	struct user_area area;
+	TRY(area_get(t, tracee, &area));
+	uint64_t nothing = 0, *word = area_word(&area, offset);
+	if (offset % sizeof *word || offset >= sizeof(struct user) || (writes && !word))
+		return -EIO;
+	if (!writes)
+		return copy_out(t, data, word ?: &nothing, sizeof *word);
+	*word = data.raw;
+	return area_set(t, tracee, area);
+}
+
+// Each set gives how many of the `len` bytes it used.
+static long general_set(struct task *t, struct task *tracee, bool writes, gaddr data, size_t len)
+{
+	struct user_area area;
+	TRY(area_get(t, tracee, &area));
+	len = MIN(len, sizeof area.regs);
+	if (!writes)
+		return copy_out(t, data, &area.regs, len) ?: (long)len;
+	TRY(copy_in(t, &area.regs, data, len));
+	return area_set(t, tracee, area) ?: (long)len;
+}
+
+static long vector_set(struct task *t, struct task *tracee, bool writes, gaddr data, size_t len)
+{
+	struct fpu fpu = { 0 };
+	TRY(errand_send(t, tracee, ERRAND_GET_FPU, 0, &fpu, sizeof fpu));
+	if (!writes) {
+		// Debuggers find XCR0 at the start of the bytes that are left to software.
+		uint64_t features = fpu_features();
+		memset(&fpu.software, 0, sizeof fpu.software);
+		memcpy(&fpu.software, &features, sizeof features);
+		return copy_out(t, data, &fpu, len) ?: (long)len;
+	}
+	TRY(copy_in(t, &fpu, data, len));
+	if (len <= FPU_LEGACY_SIZE)
+		fpu.present |= X87_AND_SSE;
+	TRY(errand_send(t, tracee, ERRAND_SET_FPU, 0, &fpu, sizeof fpu));
+	return (long)len;
+}
+
+static long named_set(struct task *t, struct task *tracee, bool writes, uint64_t name, gaddr vector)
+{
+	struct span buffer;
+	TRY(copy_in(t, &buffer, vector, sizeof buffer));
+	gaddr data = gaddr_of(buffer.address);
+	if (buffer.len % sizeof(uint64_t))
+		return -EINVAL;
+	if (name == NT_PRSTATUS)
+		buffer.len = (size_t)TRY(general_set(t, tracee, writes, data, buffer.len));
+	else if (name == NT_PRFPREG || name == NT_X86_XSTATE)
+		buffer.len = (size_t)TRY(vector_set(
+			t, tracee, writes, data,
+			MIN(buffer.len, name == NT_PRFPREG ? FPU_LEGACY_SIZE : fpu_size())));
+	else
+		return -EINVAL;
+	return copy_out(t, vector, &buffer, sizeof buffer);
+}
+
+static long segment_base(struct task *t, struct task *tracee, uint64_t operation, uint64_t value)
+{
+	if (operation < ARCH_SET_GS || operation > ARCH_GET_GS)
+		return -EINVAL;
+	bool of_fs = operation == ARCH_SET_FS || operation == ARCH_GET_FS;
+	return user_word(t, tracee, operation == ARCH_SET_FS || operation == ARCH_SET_GS,
+			 of_fs ? offsetof(struct regs, fs_base) : offsetof(struct regs, gs_base),
+			 gaddr_of(value));
+}
+
+// Gives the size of what applies.
+static long syscall_describe(struct task *t, struct task *tracee, struct ptrace_syscall_info *out)
+{
+	enum { ERRNO_MAX = 4095 };
+	GUARD(&tasks_lock);
+	const struct trace_stop *stop = ptrace_stop_of_locked(tracee, t);
+	if (!stop)
+		return -ESRCH;
+	const struct regs *r = &tracee->regs;
+	out->op = (uint8_t)stop->syscall_op;
+	out->arch = AUDIT_ARCH_X86_64;
+	out->instruction_pointer = r->rip;
+	out->stack_pointer = r->rsp;
+	if (out->op == PTRACE_SYSCALL_INFO_NONE)
+		return offsetof(struct ptrace_syscall_info, entry);
+	if (out->op == PTRACE_SYSCALL_INFO_EXIT) {
+		out->exit.rval = (int64_t)r->rax;
+		out->exit.is_error = r->rax >= (uint64_t)-ERRNO_MAX;
+		return offsetof(struct ptrace_syscall_info, exit.is_error) +
+		       sizeof out->exit.is_error;
+	}
+	const uint64_t arguments[] = { r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9 };
+	out->entry.nr = (uint64_t)(int)r->orig_rax;
+	memcpy(out->entry.args, arguments, sizeof arguments);
+	if (out->op == PTRACE_SYSCALL_INFO_ENTRY)
+		return offsetof(struct ptrace_syscall_info, seccomp.ret_data);
+	out->seccomp.ret_data = (uint32_t)tracee->trace.message;
+	return offsetof(struct ptrace_syscall_info, seccomp.ret_data) +
+	       sizeof out->seccomp.ret_data;
+}
+
+static long syscall_info(struct task *t, struct task *tracee, size_t room, gaddr data)
+{
+	struct ptrace_syscall_info info;
+	memset(&info, 0, sizeof info); // it has padding
+	long size = TRY(syscall_describe(t, tracee, &info));
+	return copy_out(t, data, &info, MIN(room, (size_t)size)) ?: size;
+}
+
+long ptrace_registers(struct task *t, struct task *tracee, long request, uint64_t address,
+		      gaddr data)
+{
+	switch (request) {
+	case PTRACE_PEEKUSR:
+	case PTRACE_POKEUSR:
+		return user_word(t, tracee, request == PTRACE_POKEUSR, address, data);
+	case PTRACE_GETREGS:
+	case PTRACE_SETREGS:
+		return MIN(general_set(t, tracee, request == PTRACE_SETREGS, data, SIZE_MAX), 0);
+	case PTRACE_GETFPREGS:
+	case PTRACE_SETFPREGS:
+		return MIN(
+			vector_set(t, tracee, request == PTRACE_SETFPREGS, data, FPU_LEGACY_SIZE),
+			0);
+	case PTRACE_GETREGSET:
+	case PTRACE_SETREGSET:
+		return named_set(t, tracee, request == PTRACE_SETREGSET, address, data);
+	case PTRACE_ARCH_PRCTL:
+		return segment_base(t, tracee, data.raw, address);
+	case PTRACE_GET_SYSCALL_INFO:
+		return syscall_info(t, tracee, address, data);
+	default:
+		return -EIO;
+	}
+}

@@ -1,0 +1,227 @@
+// The tracer's side: ptrace(2).
+#include <linux/ptrace.h>
+
+#include "sentry/mm/copy.h"
+#include "sentry/mm/mm.h"
+#include "sentry/ptrace/registers.h"
+#include "sentry/ptrace/stop.h"
+#include "sentry/signal/deliver.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/life.h"
+
+static long options_check(uint64_t options)
+{
+	return options & ~(uint64_t)(PTRACE_O_MASK & ~PTRACE_O_SUSPEND_SECCOMP) ? -EINVAL : 0;
+}
+
+static long trace_me(struct task *t)
+{
+	GUARD(&tasks_lock);
+	const struct process *parent = t->process->parent;
+	struct task *tracer =
+		parent ? LIST_FIRST_ITEM(&parent->threads, struct task, thread_node) : NULL;
+	if (t->trace.tracer || !tracer || !tracer->thread)
+		return -EPERM;
+	if (!cred_capable_in(tracer->cred, t->cred->user_ns, CAP_SYS_PTRACE) &&
+	    (tracer->cred->user_ns != t->cred->user_ns ||
+	     (t->cred->permitted & ~tracer->cred->permitted)))
+		return -EPERM;
+	if (tracer->waiter.killed) // it may have let its tracees go already
+		return 0;
+	t->trace.tracer_is_privileged = t->cred->effective & CAP_BIT(CAP_SYS_PTRACE);
+	ptrace_link_locked(t, tracer);
+	return 0;
+}
+
+static long attach(struct task *t, struct task *tracee, bool seizes, uint64_t options)
+{
+	GUARD(&tasks_lock);
+	if (tracee->process == t->process || tracee->trace.tracer || !tracee->thread ||
+	    tracee->trace.gaining_privileges || !task_may_inspect_locked(t, tracee, false))
+		return -EPERM;
+	tracee->trace.seized = seizes;
+	tracee->trace.options = (unsigned)options;
+	tracee->trace.tracer_is_privileged =
+		cred_capable_in(t->cred, tracee->cred->user_ns, CAP_SYS_PTRACE);
+	ptrace_link_locked(tracee, t);
+	siginfo_t stop = siginfo_from_kernel(SIGSTOP);
+	if (!seizes)
+		signal_send_task_locked(tracee, &stop);
+	if (tracee->signals.stopped)
+		waiter_wake(&tracee->waiter);
+	return 0;
+}
+
+// A program that may be run but not read keeps its memory to itself.
+static struct mm *memory_of(struct task *tracee)
+{
+	GUARD(&tasks_lock);
+	struct mm *mm = tracee->mm;
+	return mm && (mm->dumpable || tracee->trace.tracer_is_privileged) ? mm_get(mm) : NULL;
+}
+
+static long memory_word(struct task *t, struct task *tracee, bool writes, uint64_t address,
+			gaddr data)
+{
+	OWNED(mm) mm = memory_of(tracee);
+	uint64_t word = data.raw;
+	size_t done = !mm      ? 0
+		      : writes ? ptrace_force_write(t, mm, address, &word, sizeof word)
+			       : mm_access(mm, address, &word, sizeof word, false);
+	if (done != sizeof word)
+		return -EIO;
+	return writes ? 0 : copy_out(t, data, &word, sizeof word);
+}
+
+// What a request moves between the tracer's memory and the tracee's state.
+union detail {
+	siginfo_t info;
+	sigbits mask;
+	uint64_t message;
+};
+
+static long detail_exchange(struct task *t, struct task *tracee, long request, union detail *detail)
+{
+	GUARD(&tasks_lock);
+	const struct trace_stop *stop = ptrace_stop_of_locked(tracee, t);
+	if (!stop)
+		return -ESRCH;
+	switch (request) {
+	case PTRACE_GETEVENTMSG:
+		detail->message = tracee->trace.message;
+		return 0;
+	case PTRACE_GETSIGMASK:
+		detail->mask = tracee->signals.restore_mask ? tracee->signals.saved_mask
+							    : signal_blocked_locked(tracee);
+		return 0;
+	case PTRACE_SETSIGMASK:
+		tracee->signals.restore_mask = false;
+		signal_set_blocked_locked(tracee, detail->mask);
+		return 0;
+	default:
+		if (!stop->info)
+			return -EINVAL;
+		if (request == PTRACE_SETSIGINFO)
+			*stop->info = detail->info;
+		detail->info = *stop->info;
+		return 0;
+	}
+}
+
+static long detail_transfer(struct task *t, struct task *tracee, long request, gaddr data,
+			    size_t size)
+{
+	bool writes = request == PTRACE_SETSIGINFO || request == PTRACE_SETSIGMASK;
+	union detail detail;
+	if (writes)
+		TRY(copy_in(t, &detail, data, size));
+	TRY(detail_exchange(t, tracee, request, &detail));
+	return writes ? 0 : copy_out(t, data, &detail, size);
+}
+
+static long listen_locked(struct task *tracee, struct trace_stop *stop)
+{
+	if (!tracee->trace.seized || stop->code >> 8 != PTRACE_EVENT_STOP)
+		return -EIO;
+	stop->listening = true;
+	if (tracee->trace.trap_wanted)
+		ptrace_resume_locked(tracee, 0);
+	return 0;
+}
+
+static long steer(struct task *t, struct task *tracee, long request, uint64_t data)
+{
+	GUARD(&tasks_lock);
+	struct trace_stop *stop = ptrace_stop_of_locked(tracee, t);
+	if (!stop)
+		return -ESRCH;
+	if (request == PTRACE_LISTEN)
+		return listen_locked(tracee, stop);
+	if (request == PTRACE_SETOPTIONS) {
+		TRY(options_check(data));
+		tracee->trace.options = (unsigned)data;
+		return 0;
+	}
+	if (data > ABI_NSIG)
+		return -EIO;
+	tracee->trace.pace = request == PTRACE_SYSCALL	    ? PACE_SYSCALL
+			     : request == PTRACE_SINGLESTEP ? PACE_STEP
+							    : PACE_FREE;
+	ptrace_resume_locked(tracee, (int)data);
+	if (request == PTRACE_DETACH)
+		ptrace_forget_locked(tracee);
+	return 0;
+}
+
+// The two requests for which the tracee need not be stopped.
+static long disturb(struct task *t, struct task *tracee, bool kills)
+{
+	GUARD(&tasks_lock);
+	if (tracee->trace.tracer != t)
+		return -ESRCH;
+	if (!kills && !tracee->trace.seized)
+		return -EIO;
+	if (kills)
+		process_kill_locked(tracee->process, SIGKILL);
+	else if (!tracee->exited)
+		ptrace_want_trap_locked(tracee);
+	if (kills && tracee->trace.stop) // it may be at PTRACE_EVENT_EXIT
+		ptrace_resume_locked(tracee, 0);
+	return 0;
+}
+
+static long check_is_stopped(struct task *t, struct task *tracee)
+{
+	GUARD(&tasks_lock);
+	return ptrace_stop_of_locked(tracee, t) ? 0 : -ESRCH;
+}
+
+static long serve_stopped(struct task *t, struct task *tracee, long request, uint64_t address,
+			  gaddr data)
+{
+	switch (request) {
+	case PTRACE_PEEKTEXT:
+	case PTRACE_PEEKDATA:
+		return memory_word(t, tracee, false, address, data);
+	case PTRACE_POKETEXT:
+	case PTRACE_POKEDATA:
+		return memory_word(t, tracee, true, address, data);
+	case PTRACE_CONT:
+	case PTRACE_SYSCALL:
+	case PTRACE_SINGLESTEP:
+	case PTRACE_DETACH:
+	case PTRACE_LISTEN:
+	case PTRACE_SETOPTIONS:
+		return steer(t, tracee, request, data.raw);
+	case PTRACE_GETSIGINFO:
+	case PTRACE_SETSIGINFO:
+		return detail_transfer(t, tracee, request, data, sizeof(siginfo_t));
+	case PTRACE_GETSIGMASK:
+	case PTRACE_SETSIGMASK:
+		return address == sizeof(sigbits)
+			       ? detail_transfer(t, tracee, request, data, address)
+			       : -EINVAL;
+	case PTRACE_GETEVENTMSG:
+		return detail_transfer(t, tracee, request, data, sizeof(uint64_t));
+	default:
+		return ptrace_registers(t, tracee, request, address, data);
+	}
+}
+
+long sys_ptrace(struct task *t, long request, pid_t pid, uint64_t address, gaddr data)
+{
+	if (request == PTRACE_TRACEME)
+		return trace_me(t);
+	OWNED(task) tracee = pid ? task_find(t, pid) : NULL;
+	if (!tracee)
+		return -ESRCH;
+	if (request == PTRACE_ATTACH)
+		return attach(t, tracee, false, 0);
+	if (request == PTRACE_SEIZE)
+		return address || options_check(data.raw) ? -EIO
+							  : attach(t, tracee, true, data.raw);
+	if (request == PTRACE_KILL || request == PTRACE_INTERRUPT)
+		return disturb(t, tracee, request == PTRACE_KILL);
+	TRY(check_is_stopped(t, tracee));
+	return serve_stopped(t, tracee, request, address, data);
+}

@@ -1,0 +1,25 @@
+// What a task keeps about being traced. All of it is under tasks_lock.
+#pragma once
+
+#include <signal.h>
+
+#include "base/list.h"
+
+enum { DEBUG_REGISTERS = 8 };
+
+struct trace {
+	// Weak. While it is set, the tracer's process holds a reference to the task in `tracees`.
+	struct task *_Atomic tracer;
+	struct list_node node;
+	bool seized;
+	bool tracer_is_privileged; // it had CAP_SYS_PTRACE when it attached
+	unsigned options;
+	enum trace_pace { PACE_FREE, PACE_SYSCALL, PACE_STEP } pace;
+	bool trap_wanted;		// a PTRACE_EVENT_STOP is due
+	bool group_stop_seen;		// it has reported this one, and runs if its tracer says so
+	atomic_bool gaining_privileges; // in exec, so nobody may attach
+	uint64_t debug_registers[DEBUG_REGISTERS];
+
+	struct trace_stop *stop; // on its own stack; NULL while it runs
+	uint64_t message;	 // for PTRACE_GETEVENTMSG
+};

@@ -1,0 +1,364 @@
+// The tracee's side: when it stops, and how its tracer hears of that.
+#include "sentry/ptrace/stop.h"
+
+#include <linux/ptrace.h>
+#include <linux/sched.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "sentry/mm/map.h"
+#include "sentry/mm/patch.h"
+#include "sentry/signal/deliver.h"
+#include "sentry/task/life.h"
+
+enum { SYSCALL_STOP_MARK = 0x80 };
+
+static int event_code(int event, int signal)
+{
+	return event << 8 | signal;
+}
+
+static bool wants_event_locked(const struct task *t, int event)
+{
+	return t->trace.tracer && (t->trace.options & (1U << event));
+}
+
+static void tell_tracer_locked(struct task *t, int code, int status)
+{
+	struct task *tracer = t->trace.tracer;
+	const struct signal_action *action = &tracer->process->signals.actions->of[SIGCHLD];
+	siginfo_t info = { .si_signo = SIGCHLD, .si_code = code };
+	info.si_pid = pid_number(t->pid, task_pid_ns(tracer));
+	info.si_uid = cred_show_uid(tracer->cred, t->cred->uid);
+	info.si_status = status;
+	if (action->handler != HANDLER_IGNORE && (t->exited || !(action->flags & SA_NOCLDSTOP)))
+		signal_send_process_locked(tracer->process, &info);
+	waitq_wake(&tracer->process->child_changed, WAIT_ANY_EVENT);
+}
+
+// The tracer is to see the program as it was written, and all that the last syscall wrote.
+static void make_presentable(struct task *t)
+{
+	guest_thread_flush(t->thread);
+	guest_thread_forget_ridden(t->thread);
+	patches_leave_trampoline(t->mm, &t->regs);
+	HELD_TURN(mm);
+	if (READ_ONCE(t->mm->patches) && mm_take_turn(t->mm, &mm) == 0)
+		patches_forget(t, 0, GUEST_TOP, false);
+}
+
+// Gives the signal that the tracer resumed it with.
+static int stop_locked(struct task *t, struct trace_stop stop)
+{
+	// An exiting task counts as killed already. Its tracer's own exit frees it at the latest.
+	bool at_exit = stop.code >> 8 == PTRACE_EVENT_EXIT;
+	mutex_unlock(&tasks_lock);
+	make_presentable(t);
+	mutex_lock(&tasks_lock);
+	if (!t->trace.tracer || (t->waiter.killed && !at_exit))
+		return stop.signal;
+	t->regs.orig_rax = (uint64_t)t->syscall_nr;
+	t->trace.trap_wanted = false;
+	stop.unreported = true;
+	t->trace.stop = &stop;
+	tell_tracer_locked(t, t->signals.stopped ? CLD_STOPPED : CLD_TRAPPED, stop.code & 0x7f);
+	while (t->trace.stop && (at_exit || !t->waiter.killed)) {
+		if (stop.errand) {
+			errand_serve_locked(t, &stop, true);
+			continue;
+		}
+		mutex_unlock(&tasks_lock);
+		if (at_exit)
+			wait_uninterruptible();
+		else
+			IGNORE(wait_killable(NEVER));
+		mutex_lock(&tasks_lock);
+	}
+	t->trace.stop = NULL;
+	if (stop.errand)
+		errand_serve_locked(t, &stop, false);
+	t->syscall_nr = (int)t->regs.orig_rax;
+	return stop.signal;
+}
+
+static int notify_locked(struct task *t, int code, int syscall_op)
+{
+	siginfo_t info = { .si_signo = code & 0x7f, .si_code = code };
+	info.si_pid = pid_number(t->pid, task_pid_ns(t));
+	info.si_uid = cred_show_uid(t->cred, t->cred->uid);
+	return stop_locked(t, (struct trace_stop){ code, .info = &info, .syscall_op = syscall_op });
+}
+
+static void event_stop_locked(struct task *t, int event, uint64_t message)
+{
+	t->trace.message = message;
+	notify_locked(t, event_code(event, SIGTRAP),
+		      event == PTRACE_EVENT_SECCOMP ? PTRACE_SYSCALL_INFO_SECCOMP
+						    : PTRACE_SYSCALL_INFO_NONE);
+}
+
+static enum trace_pace pace_of(const struct task *t)
+{
+	GUARD(&tasks_lock);
+	return t->trace.pace;
+}
+
+struct event ptrace_run(struct task *t)
+{
+	uint64_t added = pace_of(t) == PACE_STEP ? RFLAGS_TF & ~t->regs.rflags : 0;
+	t->regs.rflags |= added;
+	struct event event = guest_thread_run(t->thread, &t->regs);
+	t->regs.rflags &= ~added;
+	if (event.kind == EVENT_SYSCALL)
+		t->regs.r11 &= ~added; // the instruction's copy of the flags
+	return event;
+}
+
+static void syscall_stop(struct task *t, int op)
+{
+	GUARD(&tasks_lock);
+	if (t->trace.pace != PACE_SYSCALL)
+		return;
+	t->trace.message = op == PTRACE_SYSCALL_INFO_ENTRY ? PTRACE_EVENTMSG_SYSCALL_ENTRY
+							   : PTRACE_EVENTMSG_SYSCALL_EXIT;
+	int mark = t->trace.options & PTRACE_O_TRACESYSGOOD ? SYSCALL_STOP_MARK : 0;
+	int signal = notify_locked(t, SIGTRAP | mark, op);
+	siginfo_t info = siginfo_from_kernel(signal);
+	if (signal)
+		signal_send_task_locked(t, &info);
+}
+
+bool ptrace_syscall_enter(struct task *t)
+{
+	t->syscall_nr = (int)t->regs.orig_rax;
+	t->regs.rax = (uint64_t)-ENOSYS;
+	syscall_stop(t, PTRACE_SYSCALL_INFO_ENTRY);
+	return t->syscall_nr >= 0 && !t->waiter.killed;
+}
+
+void ptrace_syscall_exit(struct task *t)
+{
+	if (pace_of(t) != PACE_STEP) {
+		syscall_stop(t, PTRACE_SYSCALL_INFO_EXIT);
+		return;
+	}
+	siginfo_t info = { .si_signo = SIGTRAP, .si_code = TRAP_BRKPT };
+	info.si_addr = (void *)t->regs.rip;
+	signal_force(t, &info);
+}
+
+bool ptrace_seccomp_stop(struct task *t, int data)
+{
+	GUARD(&tasks_lock);
+	if (!wants_event_locked(t, PTRACE_EVENT_SECCOMP))
+		return false;
+	t->syscall_nr = (int)t->regs.orig_rax;
+	event_stop_locked(t, PTRACE_EVENT_SECCOMP, (uint64_t)data);
+	return true;
+}
+
+int ptrace_signal_stop_locked(struct task *t, siginfo_t *info)
+{
+	int signal = info->si_signo;
+	signal = stop_locked(t, (struct trace_stop){ signal, .info = info, .signal = signal });
+	if (signal && signal != info->si_signo) {
+		const struct task *tracer = t->trace.tracer;
+		*info = (siginfo_t){ .si_signo = signal, .si_code = SI_USER };
+		info->si_pid = tracer ? pid_number(tracer->pid, task_pid_ns(t)) : 0;
+		info->si_uid = tracer ? cred_show_uid(t->cred, tracer->cred->uid) : 0;
+	}
+	// Not even an init survives a fault that it does not handle.
+	bool is_fault =
+		(signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE) &&
+		info->si_code > 0;
+	if (is_fault && t->process->signals.actions->of[signal].handler == HANDLER_DEFAULT)
+		process_kill_locked(t->process, signal);
+	if (!signal || !(signal_blocked_locked(t) & SIGBIT(signal)))
+		return t->waiter.killed ? 0 : signal;
+	signal_send_task_locked(t, info);
+	return 0;
+}
+
+void ptrace_trap_locked(struct task *t)
+{
+	int signal = t->process->signals.stop_signal;
+	t->trace.group_stop_seen = signal;
+	t->trace.trap_wanted = false;
+	if (t->trace.seized)
+		notify_locked(t, event_code(PTRACE_EVENT_STOP, signal ?: SIGTRAP),
+			      PTRACE_SYSCALL_INFO_NONE);
+	else if (signal)
+		stop_locked(t, (struct trace_stop){ signal });
+}
+
+void ptrace_handler_entered(struct task *t)
+{
+	GUARD(&tasks_lock);
+	if (t->trace.pace == PACE_STEP)
+		notify_locked(t, SIGTRAP, PTRACE_SYSCALL_INFO_NONE);
+}
+
+void ptrace_link_locked(struct task *tracee, struct task *tracer)
+{
+	tracee->trace.tracer = tracer;
+	list_append(&tracer->process->tracees, &task_get(tracee)->trace.node);
+	task_publish_locked(tracee);
+}
+
+void ptrace_resume_locked(struct task *tracee, int signal)
+{
+	MOVE(tracee->trace.stop)->signal = signal;
+	waiter_wake(&tracee->waiter);
+}
+
+void ptrace_want_trap_locked(struct task *tracee)
+{
+	tracee->trace.trap_wanted = true;
+	task_interrupt_locked(tracee);
+	if (tracee->trace.stop && tracee->trace.stop->listening)
+		ptrace_resume_locked(tracee, 0);
+}
+
+struct trace_stop *ptrace_stop_of_locked(const struct task *tracee, const struct task *tracer)
+{
+	struct trace_stop *stop = tracee->trace.stop;
+	return tracee->trace.tracer == tracer && stop && !stop->listening ? stop : NULL;
+}
+
+static void unlink_locked(struct task *tracee)
+{
+	OWNED(task) held = tracee;
+	if (tracee->trace.stop)
+		ptrace_resume_locked(
+			tracee, tracee->trace.stop->unreported ? tracee->trace.stop->signal : 0);
+	list_remove(&tracee->trace.tracer->process->tracees, &tracee->trace.node);
+	struct trace *trace = &tracee->trace;
+	trace->tracer = NULL;
+	trace->seized = trace->trap_wanted = trace->group_stop_seen = false;
+	trace->options = 0;
+	trace->pace = PACE_FREE;
+	task_publish_locked(tracee);
+	if (tracee->process->signals.stop_signal && !tracee->exited)
+		task_interrupt_locked(tracee);
+}
+
+void ptrace_forget_locked(struct task *tracee)
+{
+	if (!tracee->trace.tracer)
+		return;
+	struct process *process = tracee->process;
+	bool was_held_zombie = process->zombie && process->leader == tracee;
+	unlink_locked(tracee);
+	if (was_held_zombie)
+		process_announce_zombie_locked(process);
+}
+
+void ptrace_job_changed_locked(struct process *process, bool continued)
+{
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node) {
+		thread->trace.group_stop_seen = false;
+		if (continued && thread->trace.seized)
+			ptrace_want_trap_locked(thread);
+	}
+}
+
+int ptrace_inherit_locked(struct task *t, struct task *child, uint64_t flags, int exit_signal)
+{
+	int event = flags & CLONE_VFORK	     ? PTRACE_EVENT_VFORK
+		    : exit_signal == SIGCHLD ? PTRACE_EVENT_FORK
+					     : PTRACE_EVENT_CLONE;
+	if (!wants_event_locked(t, event) || (flags & CLONE_UNTRACED))
+		event = 0;
+	if (!event && !(t->trace.tracer && (flags & CLONE_PTRACE)))
+		return 0;
+	child->trace.seized = t->trace.seized;
+	child->trace.tracer_is_privileged = t->trace.tracer_is_privileged;
+	child->trace.options = t->trace.options;
+	ptrace_link_locked(child, t->trace.tracer);
+	if (child->trace.seized)
+		ptrace_want_trap_locked(child);
+	else
+		signal_send_task_locked(child, &(siginfo_t){ .si_signo = SIGSTOP });
+	return event;
+}
+
+void ptrace_clone_stop(struct task *t, int event, const struct pid *child)
+{
+	if (!event || !task_is_traced(t))
+		return;
+	GUARD(&tasks_lock);
+	if (wants_event_locked(t, event))
+		event_stop_locked(t, event,
+				  (uint64_t)pid_number(child, task_pid_ns(t->trace.tracer)));
+}
+
+void ptrace_exec_stop(struct task *t, const struct pid *former)
+{
+	if (!task_is_traced(t))
+		return;
+	t->syscall_nr = SYS_execve;
+	ptrace_clone_stop(t, PTRACE_EVENT_EXEC, former);
+	GUARD(&tasks_lock);
+	siginfo_t info = { .si_signo = SIGTRAP, .si_code = SI_USER };
+	info.si_pid = pid_number(t->pid, task_pid_ns(t));
+	if (t->trace.tracer && !t->trace.seized && !wants_event_locked(t, PTRACE_EVENT_EXEC))
+		signal_send_task_locked(t, &info);
+}
+
+static int exit_status_locked(const struct task *t)
+{
+	return t->process->exiting ? t->process->wait_status : t->exit_status;
+}
+
+void ptrace_exit(struct task *t)
+{
+	GUARD(&tasks_lock);
+	LIST_FOR_EACH(tracee, &t->process->tracees, struct task, trace.node) {
+		if (tracee->trace.tracer != t)
+			continue;
+		if (tracee->trace.options & PTRACE_O_EXITKILL)
+			process_kill_locked(tracee->process, SIGKILL);
+		ptrace_forget_locked(tracee);
+	}
+	if (wants_event_locked(t, PTRACE_EVENT_EXIT) && exit_status_locked(t) != SIGKILL &&
+	    t->thread)
+		event_stop_locked(t, PTRACE_EVENT_EXIT, (uint64_t)exit_status_locked(t));
+}
+
+bool ptrace_holds_exit_locked(struct task *t)
+{
+	const struct task *tracer = t->trace.tracer;
+	if (!tracer)
+		return false;
+	if (t == t->process->leader && tracer->process == t->process->parent) {
+		unlink_locked(t);
+		return false;
+	}
+	int status = t->exit_status = exit_status_locked(t);
+	tell_tracer_locked(t, WIFEXITED(status) ? CLD_EXITED : CLD_KILLED,
+			   WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
+	return true;
+}
+
+// A leader's end is told after its threads'.
+static bool exit_is_due_locked(const struct task *t)
+{
+	if (t != t->process->leader)
+		return true;
+	LIST_FOR_EACH(other, &t->trace.tracer->process->tracees, struct task, trace.node)
+		if (other != t && other->process == t->process)
+			return false;
+	return t->process->zombie;
+}
+
+int ptrace_take_news_locked(struct task *tracee, unsigned wait_options)
+{
+	if (tracee->exited)
+		return (wait_options & WEXITED) && exit_is_due_locked(tracee) ? tracee->exit_status
+									      : -1;
+	struct trace_stop *stop = tracee->trace.stop;
+	if (!stop || !stop->unreported)
+		return -1;
+	stop->unreported = wait_options & WNOWAIT;
+	return W_STOPCODE(stop->code);
+}

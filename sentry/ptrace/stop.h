@@ -1,0 +1,30 @@
+// Between a stopped tracee and its tracer.
+#pragma once
+
+#include "sentry/ptrace/ptrace.h"
+
+struct trace_stop {
+	int code;	 // the wait status, shifted right by 8
+	bool unreported; // to wait
+	bool listening;	 // after PTRACE_LISTEN: still stopped, but out of the tracer's hands
+	siginfo_t *info; // NULL for the group stop of a task that was not seized
+	int syscall_op;	 // PTRACE_SYSCALL_INFO_*
+	int signal;	 // what the tracer resumed it with
+	struct errand *errand;
+};
+
+void ptrace_link_locked(struct task *tracee, struct task *tracer);
+void ptrace_resume_locked(struct task *tracee, int signal);
+void ptrace_want_trap_locked(struct task *tracee);
+// The stop that `tracer` may act on, or NULL.
+struct trace_stop *ptrace_stop_of_locked(const struct task *tracee, const struct task *tracer);
+
+// Only a task's own Sentry thread can give orders to its stub, so a tracer leaves an errand.
+enum errand_kind { ERRAND_GET_FPU, ERRAND_SET_FPU, ERRAND_WRITE };
+
+// Waits for it. `data` is a struct fpu, or what to write. Gives the length, or -ESRCH if the tracee
+// is not stopped.
+MUST_USE long errand_send(struct task *t, struct task *tracee, enum errand_kind kind,
+			  uint64_t address, void *data, size_t len);
+// By the tracee: takes the stop's errand, and does it or, unless `able`, fails it.
+void errand_serve_locked(struct task *t, struct trace_stop *stop, bool able);
