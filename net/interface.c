@@ -2,7 +2,7 @@
 
 #include "net/ip/ip.h"
 
-enum { ADDRESSES_MAX = 256, IPV6_ROUTE_METRIC = 256 };
+enum { IPV6_ROUTE_METRIC = 256 };
 
 static void loop_back(struct interface *interface, const struct packet *packet,
 		      struct ip_address next_hop)
@@ -38,8 +38,6 @@ void interface_register(struct net_ns *ns, struct interface *interface)
 	list_append(&ns->interfaces, &interface->node);
 }
 
-
-
 void interfaces_free(struct net_ns *ns)
 {
 	LIST_FOR_EACH(address, &ns->addresses, struct interface_address, node)
@@ -47,8 +45,10 @@ void interfaces_free(struct net_ns *ns)
 	LIST_FOR_EACH(route, &ns->routes, struct route, node)
 		route_remove(ns, route);
 	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node) {
-if (interface->ops->release) interface->ops->release(interface);
-mem_free(interface); }
+		if (interface->ops->release)
+			interface->ops->release(interface);
+		mem_free(interface);
+	}
 	mem_free(ns->path_mtus);
 }
 

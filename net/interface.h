@@ -13,6 +13,8 @@ struct tcp_socket;
 
 enum { LOOPBACK_INDEX = 1, LOOPBACK_MTU = 65536, IPV4_MTU_MIN = 68, IPV6_MTU_MIN = 1280 };
 
+enum { ADDRESSES_MAX = 256 };
+
 struct link_ops {
 	// Borrows the packet, which fits the MTU or has a segment_size.
 	void (*transmit)(struct interface *, const struct packet *, struct ip_address next_hop);
@@ -22,7 +24,7 @@ struct link_ops {
 	// ICMPv6's neighbour solicitations and advertisements.
 	void (*discover)(struct interface *, const struct packet *);
 	// Frees what it holds, as its namespace ends.
-void (*release)(struct interface *);
+	void (*release)(struct interface *);
 };
 
 struct link_counters {

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <sys/time.h>
 
+#include "net/interface.h"
 #include "net/socket.h"
 
 enum { SEND_BUFFER_MIN = 4608, RECEIVE_BUFFER_MIN = 2304, FORCED_BUFFER_MAX = 256 << 20 };
@@ -137,12 +138,34 @@ static long check_permission(const struct socket *socket, const struct cred *cre
 	}
 }
 
+static long take_device_name(struct socket *socket, struct cursor value, int *index)
+{
+	char name[IFNAMSIZ] = "";
+	TRY(cur_bytes(&value, name, MIN(value.left, sizeof name - 1)));
+	GUARD(&socket->ns->lock);
+	const struct interface *interface = interface_by_name(socket->ns, name);
+	*index = interface ? interface->index : 0;
+	return interface || !*name ? 0 : -ENODEV;
+}
+
+static long put_device_name(struct socket *socket, struct writer *out)
+{
+	GUARD(&socket->ns->lock);
+	const struct interface *interface =
+		interface_by_index(socket->ns, READ_ONCE(socket->options.device));
+	if (interface && out->capacity < IFNAMSIZ)
+		return -EINVAL;
+	return interface ? option_put(out, interface->name, strlen(interface->name) + 1) : 0;
+}
+
 static long set_common(struct socket *socket, const struct cred *cred, int name,
 		       struct cursor value)
 {
 	struct socket_options *options = &socket->options;
 	int number;
-	TRY(option_take_int(value, &number));
+	TRY(name == SO_BINDTODEVICE ? take_device_name(socket, value, &number)
+				    : option_take_int(value, &number));
+	name = name == SO_BINDTODEVICE ? SO_BINDTOIFINDEX : name;
 	GUARD(socket->lock);
 	TRY(check_permission(socket, cred, name, number));
 	switch (name) {
@@ -229,7 +252,8 @@ long socket_set_option(struct socket *socket, const struct socket_caller *caller
 long socket_get_option(struct socket *socket, int level, int name, struct writer *value)
 {
 	if (level == SOL_SOCKET)
-		return get_common(socket, name, value);
+		return name == SO_BINDTODEVICE ? put_device_name(socket, value)
+					       : get_common(socket, name, value);
 	return socket->ops->get_option ? socket->ops->get_option(socket, level, name, value)
 				       : -EOPNOTSUPP;
 }

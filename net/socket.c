@@ -1,6 +1,7 @@
 #include "net/socket.h"
 
 #include "net/inet/inet.h"
+#include "net/netlink/netlink.h"
 #include "net/unix/unix.h"
 
 struct handle handle_copy(struct handle handle)
@@ -52,6 +53,9 @@ long socket_new(struct net_ns *ns, const struct socket_caller *caller, struct so
 	case AF_INET6:
 		TRY(inet_new(ns, caller, kind, out));
 		break;
+	case AF_NETLINK:
+		TRY(netlink_new(ns, caller, kind, out));
+		break;
 	default:
 		return -EAFNOSUPPORT;
 	}
@@ -97,8 +101,8 @@ long socket_listen(struct socket *socket, const struct socket_caller *caller, in
 {
 	if (!socket->ops->listen)
 		return -EOPNOTSUPP;
-	return socket->ops->listen(socket, caller,
-				   (int)MIN((unsigned)backlog, (unsigned)SOCKET_BACKLOG_MAX));
+	unsigned most = (unsigned)READ_ONCE(socket->ns->settings.backlog_max);
+	return socket->ops->listen(socket, caller, (int)MIN((unsigned)backlog, most));
 }
 
 long socket_accept(struct socket *socket, struct socket_address *peer, struct socket **out)

@@ -20,7 +20,7 @@
 enum {
 	SOCKET_BUFFER_DEFAULT = 212992,
 	SOCKET_BUFFER_MAX = 4 << 20, // net.core.rmem_max and wmem_max
-	SOCKET_BACKLOG_MAX = 4096,
+	SOCKET_BACKLOG_MAX = 65535,
 	// What a queued message counts against a buffer beyond its bytes, about as on Linux.
 	MESSAGE_OVERHEAD = 768,
 	PASSED_FILES_MAX = 253,

@@ -34,6 +34,7 @@ struct inet_socket {
 
 	struct ip_options v4, v6;
 	int v6_only, free_bind, bind_without_port, header_included;
+	int receive_ip_options; // which the stack drops, so there are never any to tell
 	struct membership *memberships;
 	size_t membership_count;
 };

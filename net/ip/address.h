@@ -102,6 +102,12 @@ static inline struct ip_address ip_network(struct ip_address a, unsigned prefix)
 	return a;
 }
 
+// In network order.
+static inline in_addr_t ipv4_mask(unsigned prefix)
+{
+	return ip_network(ip_from_v4(INADDR_BROADCAST), prefix).words[3];
+}
+
 static inline bool ip_in_network(struct ip_address a, struct ip_address network, unsigned prefix)
 {
 	return ip_is_v4(a) == ip_is_v4(network) &&

@@ -287,7 +287,7 @@ size_t tcp_undelivered_bytes(const struct net_ns *ns)
 		const struct tcp_socket *tcp = tcp_of(&inet->socket);
 		if (inet->stands_in)
 			total += tcp->rx.queue.len;
-		else if (!tcp->owned && tcp_is_connected(tcp))
+		else if (!tcp->owned && tcp_is_connected(tcp) && (ns->relay || !tcp->in_memory))
 			total += tcp->tx.unsent.len + tcp->tx.next - tcp->tx.unacked;
 	}
 	return total;

@@ -71,7 +71,7 @@ static long tcp_listen(struct socket *socket, const struct socket_caller *caller
 		return -EINVAL;
 	if (tcp->state != TCP_LISTEN)
 		TRY(port_listen(&tcp->inet, true));
-	tcp->backlog = MIN(backlog, socket->ns->settings.backlog_max);
+	tcp->backlog = backlog;
 	tcp->state = TCP_LISTEN;
 	socket->shutdown = 0;
 	return 0;

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "fs/host/host.h"
 #include "fs/vfs/path.h"
+#include "net/namespace.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/signal/signal.h"
 #include "sentry/system/machine.h"
@@ -60,6 +61,21 @@ static void stop_container_if_init(struct launched *launched)
 	signal_all_locked(container, &info);
 }
 
+static struct net_ns *network_if_init(struct launched *launched)
+{
+	struct container *container = launched->container;
+	GUARD(&container->lock);
+	return container->init == launched ? net_ns_get(container->ns->net) : NULL;
+}
+
+// On Linux the kernel outlives the program, and sends what it wrote last.
+static void flush_network_if_init(struct launched *launched)
+{
+	OWNED(net_ns) net = network_if_init(launched);
+	if (net)
+		net_ns_flush(net);
+}
+
 static void tell_executed(struct launch_observer *observer, long result)
 {
 	struct launched *launched = container_of(observer, struct launched, observer);
@@ -70,6 +86,7 @@ static void tell_executed(struct launch_observer *observer, long result)
 static void tell_exited(struct launch_observer *observer, int wait_status)
 {
 	OWNED(launched) launched = container_of(observer, struct launched, observer);
+	flush_network_if_init(launched);
 	tether_send(launched->tether->fd, TETHER_EXITED, wait_status);
 	if (launched->terminal)
 		host_terminal_unplug(launched->terminal);

@@ -198,6 +198,7 @@ static const struct proc_entry top_entries[] = {
 	PROC_FILE("meminfo", 0444, show_meminfo),
 	{ "modules", S_IFREG | 0444, .text = "" },
 	PROC_LINK("mounts", .text = "self/mounts"),
+	PROC_LINK("net", .text = "self/net"),
 	PROC_TEXT("partitions", "major minor  #blocks  name\n"),
 	PROC_LINK("self", .show = show_self),
 	PROC_FILE("stat", 0444, show_stat),

@@ -185,6 +185,7 @@ static const struct proc_entry vm_entries[] = {
 const struct proc_entry proc_sysctls[] = {
 	PROC_DIR_OF("fs", .children = fs_entries),
 	PROC_DIR_OF("kernel", .children = kernel_entries),
+	PROC_DIR_OF("net", .children = proc_net_sysctls),
 	PROC_DIR_OF("vm", .children = vm_entries),
 	PROC_END,
 };

@@ -248,7 +248,7 @@ static const struct proc_entry cgroup_entries[] = {
 static const struct proc_entry top_entries[] = {
 	PROC_DIR_OF("block", .children = NULL),
 	PROC_DIR_OF("bus", .children = NULL),
-	PROC_DIR_OF("class", .children = NULL),
+	PROC_DIR("class", PROC_DIR_OF("net", .children = proc_loopback, .series = &proc_ethernets)),
 	PROC_DIR("dev", PROC_DIR_OF("block", .children = NULL),
 		 PROC_DIR_OF("char", .children = NULL)),
 	PROC_DIR("devices", PROC_DIR("system", PROC_DIR_OF("cpu", .children = all_cpus_entries,

@@ -16,6 +16,10 @@ void proc_show_cpu_mask(struct text *out, const uint64_t *mask);
 
 typedef long proc_show(const struct proc_view *view, struct text *out);
 
+// net.c: /proc/PID/net, /proc/sys/net, and the two parts of /sys/class/net.
+extern const struct proc_entry proc_net_tables[], proc_net_sysctls[], proc_loopback[];
+extern const struct proc_series proc_ethernets;
+
 // config.c
 proc_show proc_show_config;
 

@@ -247,6 +247,7 @@ static const struct proc_entry task_entries[] = {
 	{ "mem", S_IFREG | 0600, .open = proc_open_mem },
 	PROC_FILE("mountinfo", 0444, show_mounts, .argument = MOUNT_FORMAT_MOUNTINFO),
 	PROC_FILE("mounts", 0444, show_mounts, .argument = MOUNT_FORMAT_MOUNTS),
+	PROC_DIR_OF("net", .children = proc_net_tables),
 	PROC_DIR("ns", NAMESPACE("ipc", NS_IPC), NAMESPACE("mnt", NS_MOUNT),
 		 NAMESPACE("net", NS_NET), NAMESPACE("pid", NS_PID),
 		 NAMESPACE("pid_for_children", NS_PID_FOR_CHILDREN), NAMESPACE("user", NS_USER),

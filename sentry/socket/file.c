@@ -49,7 +49,8 @@ static long control_socket(struct file *file, unsigned request, uint64_t value,
 {
 	if (request != SIOCINQ && request != SIOCOUTQ && request != SIOCOUTQNSD &&
 	    request != SIOCATMARK)
-		return -ENOTTY;
+		return interface_ioctl(task_current(), socket_of(file)->ns, request,
+				       gaddr_of(value));
 	int count = (int)TRY(socket_measure(file->private, request));
 	return ioctl_put(memory, &count, sizeof count);
 }

@@ -41,6 +41,9 @@ void socket_wait_end(struct socket_wait *wait);
 #define SOCKET_WAIT(name, file, flags, events) \
 	CLEANUP(socket_wait_end) struct socket_wait name = socket_wait_of(file, flags, events)
 
+// interface_ioctl.c
+MUST_USE long interface_ioctl(struct task *t, struct net_ns *ns, unsigned request, gaddr argument);
+
 // control.c
 // Takes the files and the credentials that message->control_in names.
 MUST_USE long control_import(struct task *t, const struct socket *socket, struct message *message);

@@ -1,0 +1,75 @@
+// The framing of netlink messages and their attributes.
+#include "net/netlink/netlink.h"
+
+static void skip_padding(struct cursor *c, size_t len)
+{
+	IGNORE(cur_skip(c, MIN(c->left, NLMSG_ALIGN(len) - len)));
+}
+
+long netlink_next(struct cursor *messages, struct nlmsghdr *header, struct cursor *body)
+{
+	if (cur_bytes(messages, header, sizeof *header) < 0 ||
+	    cur_split(messages, header->nlmsg_len - sizeof *header, body) < 0)
+		return 0;
+	skip_padding(messages, header->nlmsg_len);
+	return 1;
+}
+
+void netlink_take_fixed(struct cursor *body, void *out, size_t size)
+{
+	memset(out, 0, size);
+	IGNORE(cur_bytes(body, out, MIN(size, body->left)));
+}
+
+long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out)
+{
+	struct nlattr header;
+	struct cursor value;
+	while (cur_bytes(&attributes, &header, sizeof header) == 0 &&
+	       cur_split(&attributes, header.nla_len - sizeof header, &value) == 0) {
+		if ((header.nla_type & NLA_TYPE_MASK) == type) {
+			*out = value;
+			return 0;
+		}
+		skip_padding(&attributes, header.nla_len);
+	}
+	return -ENOENT;
+}
+
+uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherwise)
+{
+	struct cursor value;
+	if (netlink_find(attributes, type, &value) == 0)
+		IGNORE(cur_le32(&value, &otherwise));
+	return otherwise;
+}
+
+static void put_padded(struct netlink_answer *answer, const void *data, size_t size)
+{
+	static const uint8_t padding[NLMSG_ALIGNTO];
+	CHECK(put_bytes(&answer->out, data, size) == 0);
+	CHECK(put_bytes(&answer->out, padding, NLMSG_ALIGN(size) - size) == 0);
+}
+
+void answer_begin(struct netlink_answer *answer, const void *fixed, size_t size)
+{
+	answer->out = writer_of(answer->buffer, sizeof answer->buffer);
+	put_padded(answer, fixed, size);
+}
+
+void answer_add(struct netlink_answer *answer, uint16_t type, const void *value, size_t size)
+{
+	struct nlattr header = { (uint16_t)(sizeof header + size), type };
+	put_padded(answer, &header, sizeof header);
+	put_padded(answer, value, size);
+}
+
+void answer_add_u32(struct netlink_answer *answer, uint16_t type, uint32_t value)
+{
+	answer_add(answer, type, &value, sizeof value);
+}
+
+void answer_add_ip(struct netlink_answer *answer, uint16_t type, struct ip_address address)
+{
+	answer_add(answer, type, ip_bytes(&address), ip_size(address));
+}

@@ -1,0 +1,52 @@
+// Netlink sockets that talk to the kernel: NETLINK_ROUTE and NETLINK_SOCK_DIAG. A request is
+// answered in full before its send returns.
+//
+// Linux: sockets cannot send to each other, and groups can be joined but are told nothing.
+#pragma once
+
+#include "net/interface.h"
+#include "net/socket.h"
+
+// One request, and where its answers go.
+struct netlink_request {
+	struct net_ns *ns;
+	struct netlink_socket *socket;
+	const struct cred *cred;
+	struct nlmsghdr header;
+	struct cursor body;
+	bool may_change, is_dump;
+	long failure; // of an answer that could not be queued
+};
+
+// One answer while it is written. None is larger than its buffer, so writing cannot fail.
+struct netlink_answer {
+	struct writer out;
+	uint8_t buffer[1024];
+};
+
+// socket.c
+MUST_USE long netlink_new(struct net_ns *ns, const struct socket_caller *caller,
+			  struct socket_kind kind, struct socket **out);
+void netlink_emit(struct netlink_request *request, uint16_t type,
+		  const struct netlink_answer *answer);
+
+// message.c
+// Gives 1 and the next message, or 0 at the end or at one that is malformed.
+long netlink_next(struct cursor *messages, struct nlmsghdr *header, struct cursor *body);
+// Takes a message's fixed part. One that is too short is padded with zeros, as old programs expect.
+void netlink_take_fixed(struct cursor *body, void *out, size_t size);
+// -ENOENT if there is no attribute of that type.
+MUST_USE long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out);
+uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherwise);
+// Starts it with the fixed part.
+void answer_begin(struct netlink_answer *answer, const void *fixed, size_t size);
+void answer_add(struct netlink_answer *answer, uint16_t type, const void *value, size_t size);
+void answer_add_u32(struct netlink_answer *answer, uint16_t type, uint32_t value);
+void answer_add_ip(struct netlink_answer *answer, uint16_t type, struct ip_address address);
+
+// route.c and diag.c. The namespace is locked.
+MUST_USE long rtnetlink_serve(struct netlink_request *request);
+MUST_USE long sock_diag_serve(struct netlink_request *request);
+// What RTM_NEWADDR and RTM_NEWROUTE do once they are permitted.
+MUST_USE long rtnetlink_add_address(struct net_ns *ns, struct cursor body, bool routed);
+MUST_USE long rtnetlink_add_route(struct net_ns *ns, struct cursor body, uint16_t flags);

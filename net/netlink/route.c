@@ -1,0 +1,298 @@
+// NETLINK_ROUTE: showing and changing interfaces, addresses and routes.
+#include "net/netlink/netlink.h"
+
+#include <linux/rtnetlink.h>
+
+enum { LOWER_UP = 1 << 16, OPERATION_UNKNOWN = 0, OPERATION_DOWN = 2, OPERATION_UP = 6 };
+enum { QUEUE_LENGTH = 1000, VERB_MASK = 3, VERB_GET = RTM_GETLINK & VERB_MASK };
+
+static void show_link(struct netlink_request *request, const struct interface *interface)
+{
+	static const uint8_t everyone[ETH_ALEN] = { 0xff, 0xff, 0xff, 0xff, 0xff, 0xff };
+	bool up = interface->flags & IFF_UP, loopback = interface->flags & IFF_LOOPBACK;
+	struct ifinfomsg info = { .ifi_type = interface->type,
+				  .ifi_index = interface->index,
+				  .ifi_flags = interface->flags | (up ? LOWER_UP : 0) };
+	const struct link_counters *in = &interface->received, *out = &interface->sent;
+	struct rtnl_link_stats64 counters = { in->packets,
+					      out->packets,
+					      in->bytes,
+					      out->bytes,
+					      .rx_dropped = in->dropped,
+					      .tx_dropped = out->dropped };
+	struct rtnl_link_stats short_counters = { in->packets,
+						  out->packets,
+						  in->bytes,
+						  out->bytes,
+						  .rx_dropped = in->dropped,
+						  .tx_dropped = out->dropped };
+	uint8_t state = !up ? OPERATION_DOWN : loopback ? OPERATION_UNKNOWN : OPERATION_UP;
+	struct netlink_answer answer;
+	answer_begin(&answer, &info, sizeof info);
+	answer_add(&answer, IFLA_IFNAME, interface->name, strlen(interface->name) + 1);
+	answer_add_u32(&answer, IFLA_TXQLEN, QUEUE_LENGTH);
+	answer_add(&answer, IFLA_OPERSTATE, &state, sizeof state);
+	answer_add_u32(&answer, IFLA_MTU, interface->mtu);
+	answer_add_u32(&answer, IFLA_GROUP, 0);
+	answer_add(&answer, IFLA_QDISC, "noqueue", sizeof "noqueue");
+	answer_add(&answer, IFLA_ADDRESS, interface->mac, ETH_ALEN);
+	answer_add(&answer, IFLA_BROADCAST, loopback ? interface->mac : everyone, ETH_ALEN);
+	answer_add(&answer, IFLA_STATS64, &counters, sizeof counters);
+	answer_add(&answer, IFLA_STATS, &short_counters, sizeof short_counters);
+	netlink_emit(request, RTM_NEWLINK, &answer);
+}
+
+static struct interface *named_link(const struct net_ns *ns, int index, struct cursor attributes)
+{
+	char name[IFNAMSIZ] = "";
+	struct cursor value;
+	if (netlink_find(attributes, IFLA_IFNAME, &value) == 0)
+		IGNORE(cur_bytes(&value, name, MIN(value.left, sizeof name - 1)));
+	return index ? interface_by_index(ns, index) : interface_by_name(ns, name);
+}
+
+static long serve_link(struct netlink_request *request)
+{
+	struct cursor body = request->body, value;
+	struct ifinfomsg info;
+	netlink_take_fixed(&body, &info, sizeof info);
+	if (request->is_dump) {
+		LIST_FOR_EACH(interface, &request->ns->interfaces, struct interface, node)
+			show_link(request, interface);
+		return 0;
+	}
+	struct interface *interface = named_link(request->ns, info.ifi_index, body);
+	uint16_t type = request->header.nlmsg_type;
+	if (type == RTM_NEWLINK && (request->header.nlmsg_flags & NLM_F_CREATE))
+		return interface ? -EEXIST : -EOPNOTSUPP;
+	if (!interface)
+		return -ENODEV;
+	if (type == RTM_GETLINK) {
+		show_link(request, interface);
+		return 0;
+	}
+	if (netlink_find(body, IFLA_ADDRESS, &value) == 0 ||
+	    named_link(request->ns, 0, body) !=
+		    (netlink_find(body, IFLA_IFNAME, &value) == 0 ? interface : NULL))
+		return -EOPNOTSUPP;
+	TRY(interface_set_mtu(interface, netlink_u32_or(body, IFLA_MTU, interface->mtu)));
+	bool changes_up = info.ifi_change ? info.ifi_change & IFF_UP : info.ifi_flags;
+	return changes_up ? interface_set_up(interface, info.ifi_flags & IFF_UP) : 0;
+}
+
+static uint8_t scope_of(struct ip_address address)
+{
+	return ip_is_loopback(address)	 ? RT_SCOPE_HOST
+	       : ip_needs_scope(address) ? RT_SCOPE_LINK
+					 : RT_SCOPE_UNIVERSE;
+}
+
+static void show_address(struct netlink_request *request, const struct interface_address *entry)
+{
+	const struct interface *interface = entry->interface;
+	struct ifaddrmsg info = { (uint8_t)ip_family(entry->address), (uint8_t)entry->prefix,
+				  IFA_F_PERMANENT, scope_of(entry->address),
+				  (uint32_t)interface->index };
+	struct ifa_cacheinfo for_ever = { UINT32_MAX, UINT32_MAX };
+	struct netlink_answer answer;
+	answer_begin(&answer, &info, sizeof info);
+	answer_add_ip(&answer, IFA_ADDRESS, entry->address);
+	if (ip_is_v4(entry->address)) {
+		answer_add_ip(&answer, IFA_LOCAL, entry->address);
+		if ((interface->flags & IFF_BROADCAST) && !ip_is_any(address_broadcast(entry)))
+			answer_add_ip(&answer, IFA_BROADCAST, address_broadcast(entry));
+		answer_add(&answer, IFA_LABEL, interface->name, strlen(interface->name) + 1);
+	}
+	answer_add(&answer, IFA_CACHEINFO, &for_ever, sizeof for_ever);
+	netlink_emit(request, RTM_NEWADDR, &answer);
+}
+
+// "Any" if there is no such attribute.
+static long find_ip(struct cursor attributes, uint16_t type, int family, struct ip_address *out)
+{
+	struct cursor value;
+	if (family != AF_INET && family != AF_INET6)
+		return -EOPNOTSUPP;
+	*out = ip_any(family == AF_INET);
+	return netlink_find(attributes, type, &value) < 0 ? 0
+							  : cur_ip(&value, family == AF_INET, out);
+}
+
+static long parse_address(const struct net_ns *ns, struct cursor body,
+			  struct interface_address *out)
+{
+	struct ifaddrmsg info;
+	TRY(cur_bytes(&body, &info, sizeof info));
+	TRY(find_ip(body, IFA_LOCAL, info.ifa_family, &out->address));
+	if (ip_is_any(out->address))
+		TRY(find_ip(body, IFA_ADDRESS, info.ifa_family, &out->address));
+	out->prefix = info.ifa_prefixlen;
+	out->interface = interface_by_index(ns, (int)info.ifa_index);
+	return out->interface ? 0 : -ENODEV;
+}
+
+long rtnetlink_add_address(struct net_ns *ns, struct cursor body, bool routed)
+{
+	struct interface_address wanted;
+	TRY(parse_address(ns, body, &wanted));
+	return address_add(wanted.interface, wanted.address, wanted.prefix, routed);
+}
+
+static long delete_address(struct net_ns *ns, struct cursor body)
+{
+	struct interface_address wanted;
+	TRY(parse_address(ns, body, &wanted));
+	struct interface_address *found = address_find(ns, wanted.interface, wanted.address);
+	if (!found)
+		return -EADDRNOTAVAIL;
+	address_remove(found);
+	return 0;
+}
+
+static void show_route(struct netlink_request *request, const struct route *route, uint8_t type)
+{
+	bool direct = ip_is_v4(route->destination) && ip_is_any(route->gateway);
+	struct rtmsg info = { .rtm_family = (uint8_t)ip_family(route->destination),
+			      .rtm_dst_len = (uint8_t)route->prefix,
+			      .rtm_table = RT_TABLE_MAIN,
+			      .rtm_protocol = route->of_address ? RTPROT_KERNEL : RTPROT_BOOT,
+			      .rtm_scope = direct && request->is_dump ? RT_SCOPE_LINK
+								      : RT_SCOPE_UNIVERSE,
+			      .rtm_type = type };
+	struct netlink_answer answer;
+	answer_begin(&answer, &info, sizeof info);
+	answer_add_u32(&answer, RTA_TABLE, RT_TABLE_MAIN);
+	if (route->prefix)
+		answer_add_ip(&answer, RTA_DST, route->destination);
+	if (route->metric)
+		answer_add_u32(&answer, RTA_PRIORITY, route->metric);
+	if (!ip_is_any(route->source))
+		answer_add_ip(&answer, RTA_PREFSRC, route->source);
+	if (!ip_is_any(route->gateway))
+		answer_add_ip(&answer, RTA_GATEWAY, route->gateway);
+	answer_add_u32(&answer, RTA_OIF, (uint32_t)route->interface->index);
+	netlink_emit(request, RTM_NEWROUTE, &answer);
+}
+
+static long parse_route(const struct net_ns *ns, struct cursor body, struct route *out)
+{
+	struct rtmsg info;
+	TRY(cur_bytes(&body, &info, sizeof info));
+	uint32_t index = netlink_u32_or(body, RTA_OIF, 0);
+	*out = (struct route){ .prefix = info.rtm_dst_len,
+			       .interface = interface_by_index(ns, (int)index),
+			       .metric = netlink_u32_or(body, RTA_PRIORITY, 0),
+			       .of_address = info.rtm_protocol == RTPROT_KERNEL };
+	TRY(find_ip(body, RTA_DST, info.rtm_family, &out->destination));
+	TRY(find_ip(body, RTA_GATEWAY, info.rtm_family, &out->gateway));
+	TRY(find_ip(body, RTA_PREFSRC, info.rtm_family, &out->source));
+	uint32_t table = netlink_u32_or(body, RTA_TABLE, info.rtm_table);
+	struct cursor value;
+	if (info.rtm_type > RTN_UNICAST || (table && table != RT_TABLE_MAIN) ||
+	    netlink_find(body, RTA_MULTIPATH, &value) == 0 ||
+	    netlink_find(body, RTA_VIA, &value) == 0)
+		return -EOPNOTSUPP;
+	return index && !out->interface ? -ENODEV : 0;
+}
+
+static bool same_destination(const struct route *a, const struct route *b)
+{
+	return a->prefix == b->prefix && ip_equal(a->destination, b->destination);
+}
+
+long rtnetlink_add_route(struct net_ns *ns, struct cursor body, uint16_t flags)
+{
+	struct route wanted, *rival = NULL;
+	TRY(parse_route(ns, body, &wanted));
+	LIST_FOR_EACH(route, &ns->routes, struct route, node)
+		if (!rival && same_destination(route, &wanted) && route->metric == wanted.metric)
+			rival = route;
+	if (rival && (flags & NLM_F_EXCL))
+		return -EEXIST;
+	TRY(route_add(ns, &wanted));
+	if (rival && (flags & NLM_F_REPLACE))
+		route_remove(ns, rival);
+	return 0;
+}
+
+static long delete_route(struct net_ns *ns, struct cursor body)
+{
+	struct route wanted;
+	TRY(parse_route(ns, body, &wanted));
+	LIST_FOR_EACH(route, &ns->routes, struct route, node)
+		if (same_destination(route, &wanted) &&
+		    (!wanted.metric || wanted.metric == route->metric) &&
+		    (!wanted.interface || wanted.interface == route->interface) &&
+		    (ip_is_any(wanted.gateway) || ip_equal(wanted.gateway, route->gateway))) {
+			route_remove(ns, route);
+			return 0;
+		}
+	return -ESRCH;
+}
+
+static long look_up_route(struct netlink_request *request)
+{
+	struct route route;
+	struct egress egress;
+	TRY(parse_route(request->ns, request->body, &route));
+	TRY(route_find(request->ns, route.destination, route.interface ? route.interface->index : 0,
+		       &egress));
+	route.prefix = (unsigned)ip_size(route.destination) * 8;
+	route.interface = egress.interface;
+	route.source = egress.source;
+	if (!ip_equal(egress.next_hop, route.destination))
+		route.gateway = egress.next_hop;
+	show_route(request, &route,
+		   egress.interface == request->ns->loopback ? RTN_LOCAL : RTN_UNICAST);
+	return 0;
+}
+
+// All of IPv4 comes before IPv6. What this stack does not have, such as rules, is an empty list.
+static void dump(struct netlink_request *request, int family)
+{
+	uint8_t wanted = request->body.left ? request->body.at[0] : AF_UNSPEC;
+	if (wanted != family && (wanted == AF_INET || wanted == AF_INET6))
+		return;
+	if (request->header.nlmsg_type == RTM_GETADDR)
+		LIST_FOR_EACH(entry, &request->ns->addresses, struct interface_address, node)
+			if (ip_family(entry->address) == family)
+				show_address(request, entry);
+	if (request->header.nlmsg_type == RTM_GETROUTE)
+		LIST_FOR_EACH(route, &request->ns->routes, struct route, node)
+			if (ip_family(route->destination) == family)
+				show_route(request, route, RTN_UNICAST);
+}
+
+long rtnetlink_serve(struct netlink_request *request)
+{
+	uint16_t type = request->header.nlmsg_type, flags = request->header.nlmsg_flags;
+	bool gets = (type & VERB_MASK) == VERB_GET;
+	if (type > RTM_MAX)
+		return -EOPNOTSUPP;
+	if (!gets && !request->may_change)
+		return -EPERM;
+	request->is_dump = gets && (flags & NLM_F_DUMP);
+	if (request->is_dump && type != RTM_GETLINK) {
+		dump(request, AF_INET);
+		dump(request, AF_INET6);
+		return 0;
+	}
+	switch (type) {
+	case RTM_GETLINK:
+	case RTM_NEWLINK:
+	case RTM_SETLINK:
+		return serve_link(request);
+	case RTM_NEWADDR:
+		return rtnetlink_add_address(request->ns, request->body, true);
+	case RTM_DELADDR:
+		return delete_address(request->ns, request->body);
+	case RTM_NEWROUTE:
+		return rtnetlink_add_route(request->ns, request->body, flags);
+	case RTM_DELROUTE:
+		return delete_route(request->ns, request->body);
+	case RTM_GETROUTE:
+		return look_up_route(request);
+	default:
+		return -EOPNOTSUPP;
+	}
+}

@@ -1,0 +1,296 @@
+
+
+#include "net/netlink/netlink.h"
+#include "net/options.h"
+
+enum { GROUPS_MAX = 64, SPARE_IDS = 1 << 30, FIRST_SPARE_ID = -4096 };
+enum { PAGE_ROOM = 3776 }; // as on Linux: a page fits any reader's buffer
+
+// One datagram of answers.
+struct page {
+	struct list_node node;
+	size_t len;
+	uint8_t data[PAGE_ROOM];
+};
+
+struct netlink_socket {
+	struct socket socket;
+	struct list_node node;
+	uint32_t id, groups;
+	int packet_info, broadcast_error, no_overruns, short_acks, extended_acks;
+	bool opener_is_admin;
+	struct list pages;
+	size_t page_count;
+	struct page *open; // takes more of the dump that is being written
+};
+
+static struct netlink_socket *netlink_of(struct socket *socket)
+{
+	return container_of(socket, struct netlink_socket, socket);
+}
+
+static void emit(struct netlink_request *request, uint16_t type, uint16_t flags, struct cursor body)
+{
+	struct netlink_socket *nl = request->socket;
+	struct nlmsghdr header = { (uint32_t)(sizeof header + body.left), type, flags,
+				   request->header.nlmsg_seq, nl->id };
+	struct page *page = nl->open;
+	if (!page || !(flags & NLM_F_MULTI) || page->len + header.nlmsg_len > PAGE_ROOM) {
+		page = nl->open = NEW(nl->socket.account, struct page);
+		if (!page) {
+			request->failure = -ENOBUFS;
+			return;
+		}
+		list_append(&nl->pages, &page->node);
+		nl->page_count++;
+	}
+	memcpy(page->data + page->len, &header, sizeof header);
+	memcpy(page->data + page->len + sizeof header, body.at, body.left);
+	page->len += NLMSG_ALIGN(header.nlmsg_len);
+}
+
+void netlink_emit(struct netlink_request *request, uint16_t type,
+		  const struct netlink_answer *answer)
+{
+	emit(request, type, request->is_dump ? NLM_F_MULTI : 0,
+	     cursor_of(answer->buffer, answer->out.len));
+}
+
+static void conclude(struct netlink_request *request, int result)
+{
+	if (request->is_dump && !result) {
+		emit(request, NLMSG_DONE, NLM_F_MULTI, cursor_of(&result, sizeof result));
+	} else if (result || (request->header.nlmsg_flags & NLM_F_ACK)) {
+		struct netlink_answer answer;
+		answer_begin(&answer, &(struct nlmsgerr){ result, request->header },
+			     sizeof(struct nlmsgerr));
+		bool quoted = result && !request->socket->short_acks &&
+			      put_bytes(&answer.out, request->body.at, request->body.left) == 0;
+		emit(request, NLMSG_ERROR, quoted ? 0 : NLM_F_CAPPED,
+		     cursor_of(answer.buffer, answer.out.len));
+	}
+}
+
+static long serve(struct netlink_socket *nl, const struct cred *cred, struct cursor messages)
+{
+	struct socket *socket = &nl->socket;
+	struct netlink_request request = { socket->ns, nl, cred };
+	// Its opener must be allowed too, or a privileged program could be tricked into writing.
+	request.may_change = nl->opener_is_admin && net_capable(socket->ns, cred, CAP_NET_ADMIN);
+	while (netlink_next(&messages, &request.header, &request.body)) {
+		if (nl->page_count * PAGE_ROOM > (size_t)socket->options.receive_buffer)
+			return -ENOBUFS;
+		request.is_dump = false;
+		long result = 0;
+		if ((request.header.nlmsg_flags & NLM_F_REQUEST) &&
+		    request.header.nlmsg_type >= NLMSG_MIN_TYPE)
+			result = (socket->protocol == NETLINK_ROUTE ? rtnetlink_serve
+								    : sock_diag_serve)(&request);
+		conclude(&request, (int)(result < 0 ? result : request.failure));
+		nl->open = NULL;
+		waitq_wake(&socket->events, POLL_READABLE);
+		TRY(request.failure);
+	}
+	return 0;
+}
+
+static bool is_taken(const struct netlink_socket *nl, uint32_t id)
+{
+	LIST_FOR_EACH(other, &nl->socket.ns->netlink_sockets, struct netlink_socket, node)
+		if (other->id == id && other->socket.protocol == nl->socket.protocol)
+			return true;
+	return false;
+}
+
+static void take_any_id(struct netlink_socket *nl, const struct socket_caller *caller)
+{
+	uint32_t id = (uint32_t)caller->pid;
+	while (!nl->id && is_taken(nl, id))
+		id = (uint32_t)FIRST_SPARE_ID - (uint32_t)(net_random(nl->socket.ns) % SPARE_IDS);
+	nl->id = nl->id ? nl->id : id;
+}
+
+static long check_address(const struct socket_address *address)
+{
+	return address->len >= sizeof address->nl && address->family == AF_NETLINK ? 0 : -EINVAL;
+}
+
+static long netlink_bind(struct socket *socket, const struct socket_caller *caller,
+			 const struct socket_address *address)
+{
+	struct netlink_socket *nl = netlink_of(socket);
+	TRY(check_address(address));
+	uint32_t id = address->nl.nl_pid;
+	GUARD(socket->lock);
+	if (nl->id && id != nl->id)
+		return -EINVAL;
+	if (!nl->id && id && is_taken(nl, id))
+		return -EADDRINUSE;
+	nl->id = id;
+	take_any_id(nl, caller);
+	nl->groups = address->nl.nl_groups;
+	return 0;
+}
+
+static long check_destination(const struct socket_address *address)
+{
+	TRY(check_address(address));
+	return address->nl.nl_pid || address->nl.nl_groups ? -EPERM : 0;
+}
+
+static long netlink_connect(struct socket *socket, const struct socket_caller *caller,
+			    const struct socket_address *address)
+{
+	if (address->len >= sizeof address->family && address->family == AF_UNSPEC)
+		return 0;
+	TRY(check_destination(address));
+	GUARD(socket->lock);
+	take_any_id(netlink_of(socket), caller);
+	return 0;
+}
+
+static struct socket_address address_of(uint32_t id, uint32_t groups)
+{
+	return (struct socket_address){ sizeof(struct sockaddr_nl),
+					.nl = { AF_NETLINK, 0, id, groups } };
+}
+
+static long netlink_name(struct socket *socket, bool of_peer, struct socket_address *out)
+{
+	const struct netlink_socket *nl = netlink_of(socket);
+	GUARD(socket->lock);
+	*out = of_peer ? address_of(0, 0) : address_of(nl->id, nl->groups);
+	return 0;
+}
+
+static long netlink_send(struct socket *socket, const struct socket_caller *caller,
+			 struct message *message)
+{
+	size_t len = message->data->left;
+	if (message->flags & MSG_OOB)
+		return -EOPNOTSUPP;
+	if (!len)
+		return -ENODATA;
+	if (message->address)
+		TRY(check_destination(message->address));
+	if (len > (size_t)READ_ONCE(socket->options.send_buffer))
+		return -EMSGSIZE;
+	SCRATCH void *bytes = mem_alloc_raw(socket->account, len);
+	if (!bytes)
+		return -ENOBUFS;
+	TRY(message_fetch(message, bytes, len));
+	NET_GUARD(socket->ns);
+	take_any_id(netlink_of(socket), caller);
+	TRY(serve(netlink_of(socket), caller->cred, cursor_of(bytes, len)));
+	return (long)len;
+}
+
+static struct page *first_page(struct netlink_socket *nl, bool take)
+{
+	GUARD(nl->socket.lock);
+	struct page *page = LIST_FIRST_ITEM(&nl->pages, struct page, node);
+	if (page && take) {
+		list_remove(&nl->pages, &page->node);
+		nl->page_count--;
+	}
+	return page;
+}
+
+static long netlink_receive(struct socket *socket, struct message *message)
+{
+	struct netlink_socket *nl = netlink_of(socket);
+	if (message->flags & MSG_OOB)
+		return -EOPNOTSUPP;
+	bool take = !(message->flags & MSG_PEEK);
+	struct page *page = first_page(nl, take);
+	if (!page)
+		return -EAGAIN;
+	SCRATCH struct page *taken = take ? page : NULL;
+	if (message->address)
+		*message->address = address_of(0, 0);
+	if (READ_ONCE(nl->packet_info))
+		control_put_int(message, SOL_NETLINK, NETLINK_PKTINFO, 0);
+	if (READ_ONCE(socket->options.pass_credentials))
+		control_put(message, SOL_SOCKET, SCM_CREDENTIALS, &(struct ucred){ 0 },
+			    sizeof(struct ucred));
+	return message_deliver(message, page->data, page->len);
+}
+
+static uint32_t netlink_poll(struct socket *socket)
+{
+	return POLL_WRITABLE | POLLWRBAND | (netlink_of(socket)->page_count ? POLL_READABLE : 0);
+}
+
+#define AT(field) offsetof(struct netlink_socket, field)
+static const struct option_row rows[] = {
+	{ SOL_NETLINK, NETLINK_PKTINFO, AT(packet_info) },
+	{ SOL_NETLINK, NETLINK_BROADCAST_ERROR, AT(broadcast_error) },
+	{ SOL_NETLINK, NETLINK_NO_ENOBUFS, AT(no_overruns) },
+	{ SOL_NETLINK, NETLINK_CAP_ACK, AT(short_acks) },
+	{ SOL_NETLINK, NETLINK_EXT_ACK, AT(extended_acks) },
+};
+
+static long netlink_set_option(struct socket *socket, const struct socket_caller *caller, int level,
+			       int name, struct cursor value)
+{
+	struct netlink_socket *nl = netlink_of(socket);
+	int number = 0;
+	IGNORE(option_take_int(value, &number));
+	GUARD(socket->lock);
+	if (level != SOL_NETLINK ||
+	    (name != NETLINK_ADD_MEMBERSHIP && name != NETLINK_DROP_MEMBERSHIP))
+		return option_store(OPTION_TABLE(rows), nl, level, name, number);
+	if (number < 1 || number > GROUPS_MAX)
+		return -EINVAL;
+	uint32_t bit = (uint32_t)(UINT64_C(1) << (number - 1));
+	nl->groups = name == NETLINK_ADD_MEMBERSHIP ? nl->groups | bit : nl->groups & ~bit;
+	return 0;
+}
+
+static long netlink_get_option(struct socket *socket, int level, int name, struct writer *value)
+{
+	int number;
+	GUARD(socket->lock);
+	TRY(option_load(OPTION_TABLE(rows), netlink_of(socket), level, name, &number));
+	return option_put_int(value, number);
+}
+
+static void netlink_release(struct socket *socket)
+{
+	SCRATCH struct netlink_socket *nl = netlink_of(socket);
+	GUARD(socket->lock);
+	list_remove(&socket->ns->netlink_sockets, &nl->node);
+	LIST_FOR_EACH(page, &nl->pages, struct page, node)
+		mem_free(page);
+}
+
+static const struct socket_ops netlink_ops = {
+	.release = netlink_release,
+	.bind = netlink_bind,
+	.connect = netlink_connect,
+	.name = netlink_name,
+	.send = netlink_send,
+	.receive = netlink_receive,
+	.poll = netlink_poll,
+	.set_option = netlink_set_option,
+	.get_option = netlink_get_option,
+};
+
+long netlink_new(struct net_ns *ns, const struct socket_caller *caller, struct socket_kind kind,
+		 struct socket **out)
+{
+	if (kind.type != SOCK_RAW && kind.type != SOCK_DGRAM)
+		return -ESOCKTNOSUPPORT;
+	if (kind.protocol != NETLINK_ROUTE && kind.protocol != NETLINK_SOCK_DIAG)
+		return -EPROTONOSUPPORT;
+	struct netlink_socket *nl = NEW(caller->account, struct netlink_socket);
+	if (!nl)
+		return -ENOBUFS;
+	socket_init(&nl->socket, &netlink_ops, kind, caller->account, &ns->lock);
+	nl->socket.ns = net_ns_get(ns);
+	nl->opener_is_admin = net_capable(ns, caller->cred, CAP_NET_ADMIN);
+	GUARD(&ns->lock);
+	list_append(&ns->netlink_sockets, &nl->node);
+	*out = &nl->socket;
+	return 0;
+}

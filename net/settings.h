@@ -1,0 +1,9 @@
+// The settings of a namespace that can be changed, by the last part of their name in /proc/sys/net.
+#pragma once
+
+#include "base/text.h"
+#include "net/namespace.h"
+
+void net_setting_show(struct net_ns *ns, const char *name, struct text *out);
+// -ENOENT if there is no such setting, and -EINVAL for a value that it cannot have.
+MUST_USE long net_setting_store(struct net_ns *ns, const char *name, const char *text);

@@ -1,0 +1,185 @@
+#include "net/summary.h"
+
+#include <net/route.h>
+
+#include "net/inet/datagram.h"
+#include "net/tcp/tcp.h"
+#include "net/unix/unix.h"
+
+struct socket_summary inet_summary(struct inet_socket *inet)
+{
+	if (inet->socket.type != SOCK_STREAM)
+		return (struct socket_summary){ inet->connected ? TCP_ESTABLISHED : TCP_CLOSED,
+						datagram_of(&inet->socket)->queued_cost, 0 };
+	const struct tcp_socket *tcp = tcp_of(&inet->socket);
+	if (tcp->state == TCP_LISTEN)
+		return (struct socket_summary){ TCP_LISTEN, (size_t)tcp->ready_count,
+						(size_t)tcp->backlog };
+	return (struct socket_summary){ tcp->state, tcp->rx.queue.len,
+					tcp->tx.unsent.len + tcp->tx.next - tcp->tx.unacked };
+}
+
+struct socket_summary unix_summary(const struct unix_socket *u)
+{
+	if (u->socket.listening)
+		return (struct socket_summary){ TCP_LISTEN, (size_t)u->pending_count,
+						(size_t)u->backlog };
+	return (struct socket_summary){ u->connected ? TCP_ESTABLISHED : TCP_CLOSED,
+					u->unread_bytes, u->sent_bytes };
+}
+
+bool inet_is_listed(const struct inet_socket *inet, int family, int protocol)
+{
+	const struct socket *socket = &inet->socket;
+	if (inet->stands_in || socket->family != family)
+		return false;
+	if (socket->type == SOCK_RAW)
+		return protocol == IPPROTO_RAW;
+	if (socket->protocol != protocol)
+		return false;
+	return protocol == IPPROTO_TCP
+		       ? container_of(inet, struct tcp_socket, inet)->state != TCP_CLOSED
+		       : inet->port != NULL;
+}
+
+static void show_endpoint(struct text *out, int family, struct endpoint endpoint)
+{
+	for (int i = family == AF_INET ? 3 : 0; i < 4; i++)
+		text_printf(out, "%08X", endpoint.address.words[i]);
+	text_printf(out, ":%04X ", endpoint.port);
+}
+
+static void show_inet(struct net_ns *ns, int family, int protocol, const struct cred *reader,
+		      struct text *out)
+{
+	text_printf(out, family == AF_INET ? "  sl  local_address rem_address   "
+					   : "  sl  local_address                         "
+					     "remote_address                        ");
+	text_printf(out, "st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode%s\n",
+		    protocol == IPPROTO_TCP ? "" : " ref pointer drops");
+	int line = 0;
+	LIST_FOR_EACH(inet, &ns->sockets, struct inet_socket, all_node) {
+		if (!inet_is_listed(inet, family, protocol))
+			continue;
+		struct socket_summary summary = inet_summary(inet);
+		text_printf(out, "%4d: ", line++);
+		show_endpoint(out, family, inet->local);
+		show_endpoint(out, family, inet->remote);
+		text_printf(out, "%02X %08zX:%08zX 00:00000000 00000000 %5u        0 %lu 1 %016d ",
+			    summary.state, inet->socket.listening ? 0 : summary.unsent,
+			    summary.unread, cred_show_uid(reader, inet->socket.owner),
+			    inet->socket.inode, 0);
+		if (protocol == IPPROTO_TCP)
+			text_printf(out, "100 0 0 %u -1\n", tcp_of(&inet->socket)->cubic.window);
+		else
+			text_printf(out, "%lu\n", datagram_of(&inet->socket)->dropped);
+	}
+}
+
+static void show_unix(const struct net_ns *ns, struct text *out)
+{
+	enum { ACCEPTS_CONNECTIONS = 1 << 16, UNCONNECTED = 1, CONNECTED = 3 };
+	text_printf(out, "Num       RefCount Protocol Flags    Type St Inode Path\n");
+	GUARD(&unix_lock);
+	LIST_FOR_EACH(u, unix_sockets_locked(), struct unix_socket, all_node) {
+		if (u->socket.ns != ns)
+			continue;
+		text_printf(out, "%016d: %08lX 00000000 %08X %04X %02X %5lu%s", 0, u->users + 1,
+			    u->socket.listening ? ACCEPTS_CONNECTIONS : 0, u->socket.type,
+			    u->connected ? CONNECTED : UNCONNECTED, u->socket.inode,
+			    u->name.len ? " " : "");
+		size_t end = u->name.len - (u->name.len && u->name.un.sun_path[0]);
+		for (size_t i = sizeof u->name.family; i < end; i++)
+			text_append(out, u->name.bytes[i] ? &u->name.bytes[i] : (const void *)"@",
+				    1);
+		text_printf(out, "\n");
+	}
+}
+
+static void show_devices(const struct net_ns *ns, struct text *out)
+{
+	text_printf(out,
+		    "Inter-|   Receive                                                |  Transmit\n"
+		    " face |bytes    packets errs drop fifo frame compressed multicast|"
+		    "bytes    packets errs drop fifo colls carrier compressed\n");
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node) {
+		const struct link_counters *in = &interface->received, *sent = &interface->sent;
+		text_printf(out,
+			    "%6s: %7lu %7lu    0 %4lu    0     0          0         0 "
+			    "%8lu %7lu    0 %4lu    0     0       0          0\n",
+			    interface->name, in->bytes, in->packets, in->dropped, sent->bytes,
+			    sent->packets, sent->dropped);
+	}
+}
+
+static void show_ipv6(struct text *out, struct ip_address address)
+{
+	for (size_t i = 0; i < sizeof address.bytes; i++)
+		text_printf(out, "%02x", address.bytes[i]);
+}
+
+static void show_ipv6_addresses(const struct net_ns *ns, struct text *out)
+{
+	enum { SCOPE_HOST = 0x10, SCOPE_LINK = 0x20, PERMANENT = 0x80 };
+	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node) {
+		if (ip_is_v4(entry->address))
+			continue;
+		show_ipv6(out, entry->address);
+		text_printf(out, " %02x %02x %02x %02x %8s\n", entry->interface->index,
+			    entry->prefix,
+			    SCOPE_HOST * ip_is_loopback(entry->address) |
+				    SCOPE_LINK * ip_needs_scope(entry->address),
+			    PERMANENT, entry->interface->name);
+	}
+}
+
+static void show_routes(const struct net_ns *ns, bool v4, struct text *out)
+{
+	if (v4)
+		text_printf(out,
+			    "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\t"
+			    "MTU\tWindow\tIRTT\n");
+	LIST_FOR_EACH(route, &ns->routes, struct route, node) {
+		unsigned flags = RTF_UP | (ip_is_any(route->gateway) ? 0 : RTF_GATEWAY);
+		if (ip_is_v4(route->destination) != v4)
+			continue;
+		if (v4) {
+			text_printf(out, "%s\t%08X\t%08X\t%04X\t0\t0\t%u\t%08X\t0\t0\t0\n",
+				    route->interface->name, route->destination.words[3],
+				    route->gateway.words[3], flags, route->metric,
+				    ipv4_mask(route->prefix));
+			continue;
+		}
+		show_ipv6(out, route->destination);
+		text_printf(out, " %02x %032d 00 ", route->prefix, 0);
+		show_ipv6(out, route->gateway);
+		text_printf(out, " %08x 00000001 00000000 %08x %8s\n", route->metric, flags,
+			    route->interface->name);
+	}
+}
+
+void net_table_show(struct net_ns *ns, enum net_table table, const struct cred *reader,
+		    struct text *out)
+{
+	static const struct socket_kind kinds[] = {
+		[NET_TABLE_TCP] = { AF_INET, .protocol = IPPROTO_TCP },
+		[NET_TABLE_TCP6] = { AF_INET6, .protocol = IPPROTO_TCP },
+		[NET_TABLE_UDP] = { AF_INET, .protocol = IPPROTO_UDP },
+		[NET_TABLE_UDP6] = { AF_INET6, .protocol = IPPROTO_UDP },
+		[NET_TABLE_RAW] = { AF_INET, .protocol = IPPROTO_RAW },
+		[NET_TABLE_RAW6] = { AF_INET6, .protocol = IPPROTO_RAW },
+		[NET_TABLE_ICMP] = { AF_INET, .protocol = IPPROTO_ICMP },
+		[NET_TABLE_ICMP6] = { AF_INET6, .protocol = IPPROTO_ICMPV6 },
+	};
+	GUARD(&ns->lock);
+	if (table == NET_TABLE_DEV)
+		show_devices(ns, out);
+	else if (table == NET_TABLE_IF_INET6)
+		show_ipv6_addresses(ns, out);
+	else if (table == NET_TABLE_ROUTE || table == NET_TABLE_IPV6_ROUTE)
+		show_routes(ns, table == NET_TABLE_ROUTE, out);
+	else if (table == NET_TABLE_UNIX)
+		show_unix(ns, out);
+	else
+		show_inet(ns, kinds[table].family, kinds[table].protocol, reader, out);
+}

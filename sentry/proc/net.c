@@ -1,0 +1,145 @@
+// /proc/PID/net, /proc/sys/net and /sys/class/net.
+#include <stdio.h>
+
+#include "net/interface.h"
+#include "net/settings.h"
+#include "net/summary.h"
+#include "sentry/proc/tables.h"
+
+static struct net_ns *namespace_of(struct task *task)
+{
+	GUARD(&tasks_lock);
+	return task->ns ? net_ns_get(task->ns->net) : NULL;
+}
+
+static long show_table(const struct proc_view *view, struct text *out)
+{
+	OWNED(net_ns) ns = namespace_of(view->task);
+	if (!ns)
+		return -ESRCH;
+	net_table_show(ns, view->entry->argument, view->opener, out);
+	return 0;
+}
+
+#define TABLE(name, table) PROC_FILE(name, 0444, show_table, .argument = NET_TABLE_##table)
+
+const struct proc_entry proc_net_tables[] = {
+	TABLE("dev", DEV),
+	TABLE("icmp", ICMP),
+	TABLE("icmp6", ICMP6),
+	TABLE("if_inet6", IF_INET6),
+	TABLE("ipv6_route", IPV6_ROUTE),
+	TABLE("raw", RAW),
+	TABLE("raw6", RAW6),
+	TABLE("route", ROUTE),
+	TABLE("tcp", TCP),
+	TABLE("tcp6", TCP6),
+	TABLE("udp", UDP),
+	TABLE("udp6", UDP6),
+	TABLE("unix", UNIX),
+	PROC_END,
+};
+
+static long show_setting(const struct proc_view *view, struct text *out)
+{
+	net_setting_show(view->reader->ns->net, view->entry->name, out);
+	return 0;
+}
+
+static long store_setting(const struct proc_view *view, const char *text)
+{
+	struct net_ns *ns = view->reader->ns->net;
+	return net_capable(ns, view->opener, CAP_NET_ADMIN)
+		       ? net_setting_store(ns, view->entry->name, text)
+		       : -EPERM;
+}
+
+#define SETTING(name) PROC_FILE(name, 0644, show_setting, .store = store_setting)
+#define IPV6_CONFIGURATION(name) PROC_DIR(name, PROC_TEXT("disable_ipv6", "0"))
+
+const struct proc_entry proc_net_sysctls[] = {
+	PROC_DIR("core", PROC_TEXT("optmem_max", "131072"), PROC_TEXT("rmem_default", "212992"),
+		 PROC_TEXT("rmem_max", "4194304"), SETTING("somaxconn"),
+		 PROC_TEXT("wmem_default", "212992"), PROC_TEXT("wmem_max", "4194304")),
+	PROC_DIR("ipv4", SETTING("ip_default_ttl"), PROC_TEXT("ip_forward", "0"),
+		 SETTING("ip_local_port_range"), SETTING("ip_unprivileged_port_start"),
+		 SETTING("ping_group_range"),
+		 PROC_TEXT("tcp_available_congestion_control", "cubic"),
+		 PROC_TEXT("tcp_congestion_control", "cubic"), PROC_TEXT("tcp_fastopen", "0"),
+		 SETTING("tcp_fin_timeout"), SETTING("tcp_keepalive_intvl"),
+		 SETTING("tcp_keepalive_probes"), SETTING("tcp_keepalive_time"),
+		 PROC_TEXT("tcp_rmem", "4096\t131072\t6291456"), PROC_TEXT("tcp_sack", "1"),
+		 PROC_TEXT("tcp_syncookies", "1"), PROC_TEXT("tcp_wmem", "4096\t16384\t4194304")),
+	PROC_DIR("ipv6", PROC_TEXT("bindv6only", "0"),
+		 PROC_DIR("conf", IPV6_CONFIGURATION("all"), IPV6_CONFIGURATION("default"),
+			  IPV6_CONFIGURATION("lo"))),
+	PROC_DIR("unix", PROC_TEXT("max_dgram_qlen", "512")),
+	PROC_END,
+};
+
+enum attribute { ADDRESS, FLAGS, INDEX, MTU, STATE, TYPE };
+
+static struct interface *ethernet_locked(const struct net_ns *ns, long number)
+{
+	char name[IFNAMSIZ + 8];
+	snprintf(name, sizeof name, "eth%d", (int)number);
+	return interface_by_name(ns, name);
+}
+
+static long next_ethernet(const struct proc_view *directory, long from)
+{
+	enum { LISTED_MAX = 32 };
+	struct net_ns *ns = directory->reader->ns->net;
+	GUARD(&ns->lock);
+	for (; from < LISTED_MAX; from++)
+		if (ethernet_locked(ns, from))
+			return from;
+	return -1;
+}
+
+static long show_attribute(const struct interface *interface, enum attribute attribute,
+			   struct text *out)
+{
+	if (!interface)
+		return -ENODEV;
+	const uint8_t *mac = interface->mac;
+	if (attribute == ADDRESS)
+		text_printf(out, "%02x:%02x:%02x:%02x:%02x:%02x\n", mac[0], mac[1], mac[2], mac[3],
+			    mac[4], mac[5]);
+	else if (attribute == FLAGS)
+		text_printf(out, "%#x\n", interface->flags & ~(unsigned)IFF_RUNNING);
+	else if (attribute == STATE)
+		text_printf(out, !(interface->flags & IFF_UP)	   ? "down\n"
+				 : interface->flags & IFF_LOOPBACK ? "unknown\n"
+								   : "up\n");
+	else
+		text_printf(out, "%u\n",
+			    attribute == INDEX ? (unsigned)interface->index
+			    : attribute == MTU ? interface->mtu
+					       : interface->type);
+	return 0;
+}
+
+static long show_of_loopback(const struct proc_view *view, struct text *out)
+{
+	struct net_ns *ns = view->reader->ns->net;
+	GUARD(&ns->lock);
+	return show_attribute(ns->loopback, view->entry->argument, out);
+}
+
+static long show_of_ethernet(const struct proc_view *view, struct text *out)
+{
+	struct net_ns *ns = view->reader->ns->net;
+	GUARD(&ns->lock);
+	return show_attribute(ethernet_locked(ns, view->number), view->entry->argument, out);
+}
+
+#define ATTRIBUTE(name, show, which) PROC_FILE(name, 0444, show, .argument = (which))
+#define INTERFACE(name, show)                                                                \
+	PROC_DIR(name, ATTRIBUTE("address", show, ADDRESS), ATTRIBUTE("flags", show, FLAGS), \
+		 ATTRIBUTE("ifindex", show, INDEX), ATTRIBUTE("mtu", show, MTU),             \
+		 ATTRIBUTE("operstate", show, STATE), ATTRIBUTE("type", show, TYPE))
+
+static const struct proc_entry ethernet_directory = INTERFACE("eth", show_of_ethernet);
+const struct proc_series proc_ethernets = { &ethernet_directory, next_ethernet };
+const struct proc_entry proc_loopback[] = { INTERFACE("lo", show_of_loopback), PROC_END };
