@@ -52,7 +52,11 @@ long path_drop_setid(const struct path *path, const struct cred *cred)
 		return 0;
 	struct attr_change change = { 0 };
 	change_drop_setid(&change, inode, cred);
-	return change.mask ? inode_setattr(inode, &change) : 0;
+	if (!change.mask)
+		return 0;
+	TRY(inode_setattr(inode, &change));
+	notify_path(path, IN_ATTRIB);
+	return 0;
 }
 
 static long change_check(struct attr_change *change, struct inode *inode, const struct cred *cred)

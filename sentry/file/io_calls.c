@@ -185,7 +185,7 @@ long sys_sendfile(struct task *t, int to_fd, int from_fd, gaddr pos_at, size_t l
 	if (!target || !target->writable)
 		return -EBADF;
 	if ((target->flags & O_APPEND && inode_type(target->inode) != S_IFIFO) ||
-	    !source->ops->pread)
+	    (len && !source->ops->pread))
 		return -EINVAL;
 	long result = relay(t, &from, target, NULL, len);
 	TRY(relay_end_store(t, &from));
