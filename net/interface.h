@@ -103,5 +103,8 @@ void route_remove(struct net_ns *ns, struct route *route);
 // `device` is the index of the interface to use, or 0.
 MUST_USE long route_find(struct net_ns *ns, struct ip_address destination, int device,
 			 struct egress *out);
+// The address to send from, or "any" if there is none.
+struct ip_address route_source(const struct interface *interface, struct ip_address next_hop,
+			       struct ip_address destination);
 // Remembers for ten minutes that packets to `destination` must be this small.
 void route_lower_mtu(struct net_ns *ns, struct ip_address destination, unsigned mtu);

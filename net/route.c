@@ -60,19 +60,18 @@ void route_remove(struct net_ns *ns, struct route *route)
 }
 
 // Prefers the right scope, then the outgoing interface, then the next hop's network.
-static struct ip_address choose_source(const struct net_ns *ns, const struct egress *egress,
-				       struct ip_address destination)
+struct ip_address route_source(const struct interface *interface, struct ip_address next_hop,
+			       struct ip_address destination)
 {
 	struct ip_address best = ip_any(ip_is_v4(destination));
 	int best_score = -1;
-	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node) {
-		bool here = entry->interface == egress->interface;
+	LIST_FOR_EACH(entry, &interface->ns->addresses, struct interface_address, node) {
+		bool here = entry->interface == interface;
 		if (ip_is_v4(entry->address) != ip_is_v4(destination) ||
 		    (!here && (ip_is_loopback(entry->address) || ip_needs_scope(entry->address))))
 			continue;
 		int score = 4 * (ip_needs_scope(entry->address) == ip_needs_scope(destination)) +
-			    2 * here +
-			    ip_in_network(egress->next_hop, entry->address, entry->prefix);
+			    2 * here + ip_in_network(next_hop, entry->address, entry->prefix);
 		if (score > best_score) {
 			best_score = score;
 			best = entry->address;
@@ -126,7 +125,7 @@ long route_find(struct net_ns *ns, struct ip_address destination, int device, st
 	if (!out->interface || !(out->interface->flags & IFF_UP))
 		return -ENETUNREACH;
 	if (ip_is_any(out->source))
-		out->source = choose_source(ns, out, destination);
+		out->source = route_source(out->interface, out->next_hop, destination);
 	out->mtu = MIN(out->interface->mtu, path_mtu(ns, destination));
 	return 0;
 }

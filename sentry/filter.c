@@ -14,6 +14,7 @@
 #include "fs/host/host.h"
 #include "fs/host/ring.h"
 #include "fs/tmpfs/tmpfs.h"
+#include "net/link/ethernet.h"
 
 #define REFUSE(name, why)                                                  \
 	{                                                                  \
@@ -89,6 +90,7 @@ struct rule_lists sentry_rule_lists(enum platform_kind platform)
 	return (struct rule_lists){ {
 		base_rules,
 		platform_rules(platform),
+		ethernet_rules,
 		gofer_client_rules,
 		host_file_rules,
 		host_ring_rules,

@@ -109,7 +109,7 @@ static void transmit(struct interface *interface, const struct packet *packet,
 static long find_server(struct relay *relay, const struct relay_message *message,
 			struct endpoint *guest, struct endpoint *client)
 {
-	for (int i = 0; i < 4; i++) {
+	for (int i = relay->interface.node.linked ? 0 : 2; i < 4; i++) {
 		bool v4 = i % 2 == 0, outer = i < 2;
 		*guest = (struct endpoint){ outer ? guest_address(v4) : ip_loopback(v4), message->port };
 		*client = (struct endpoint){ outer ? gateway_address(v4) : ip_loopback(v4), 0 };
@@ -190,7 +190,7 @@ static long configure(struct interface *interface, bool v4)
 							 .interface = interface });
 }
 
-long relay_attach(struct net_ns *ns, hostfd control)
+static long attach(struct net_ns *ns, hostfd control, bool routed)
 {
 	static const struct link_ops ops = { .transmit = transmit, .intercept = intercept };
 	struct relay *relay = NEW(ns->account, struct relay);
@@ -209,9 +209,21 @@ long relay_attach(struct net_ns *ns, hostfd control)
 					       .mtu_max = IP_LENGTH_MAX,
 					       .in_memory = true };
 	NET_GUARD(net_ns_get(ns));
-	interface_register(ns, &relay->interface);
-	ns->relay = &relay->interface;
-	TRY(configure(&relay->interface, true));
-	TRY(configure(&relay->interface, false));
-	return poller_add(&relay->control, EPOLLIN | EPOLLOUT | EPOLLET);
+	relay->interface.ns = ns;
+relay->interface.index = LOOPBACK_INDEX; // until it has one of its own
+ns->relay = &relay->interface;
+if (routed) {
+interface_register(ns, &relay->interface);
+TRY(configure(&relay->interface, true)); TRY(configure(&relay->interface, false));
+}
+return poller_add(&relay->control, EPOLLIN | EPOLLOUT | EPOLLET); }
+
+long relay_attach(struct net_ns *ns, hostfd control)
+{
+return attach(ns, control, true);
+}
+
+long relay_attach_to_loopback(struct net_ns *ns, hostfd control)
+{
+return attach(ns, control, false);
 }
