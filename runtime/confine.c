@@ -1,6 +1,7 @@
 // Trust: whoever takes the Sentry over has what this file leaves it, and no more.
 #include "runtime/confine.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/landlock.h>
@@ -11,6 +12,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,24 +22,45 @@
 // each Sentry out of reach of other processes, and out of their per-user quotas.
 enum { UNUSED_UIDS = 0x70000000, NOBODY = 65534 };
 
-void confinement_plan(struct confinement *out)
+// Whatever id a user namespace shows us. /proc belongs to the host's root, and O_NOATIME is for a
+// file's owner, which tells our own id from the one that stands for all unmapped ones.
+static bool is_host_root(void)
 {
-	*out = (struct confinement){ .privileged = geteuid() == 0, .unused_uid = NOBODY };
-	FILE *map = out->privileged ? fopen("/proc/self/uid_map", "re") : NULL;
+	OWNED_FD proc = { open("/proc", O_RDONLY | O_NOATIME | O_CLOEXEC) };
+	struct stat status;
+	return proc.raw >= 0 && fstat(proc.raw, &status) == 0 && status.st_uid == geteuid();
+}
+
+// Gives how many ids our user namespace has.
+static unsigned long choose_unused_uid(uid_t *out)
+{
+	FILE *map = fopen("/proc/self/uid_map", "re");
 	if (!map)
-		return;
+		return UINT32_MAX;
 	uid_t wanted = UNUSED_UIDS + (uid_t)getpid();
 	unsigned long inside, outside, len, total = 0;
-	bool root_outside = false;
 	while (fscanf(map, "%lu %lu %lu", &inside, &outside, &len) == 3) {
 		total += len;
-		root_outside |= inside == 0 && outside == 0;
 		if (wanted - inside < len)
-			out->unused_uid = wanted;
+			*out = wanted;
 	}
 	fclose(map);
-	// Root of a namespace with a single id is an ordinary user outside it.
-	out->privileged = root_outside || total > 1;
+	return total;
+}
+
+long confinement_plan(struct confinement *out)
+{
+	if (getuid() != geteuid()) {
+		log_error("the real and effective user ids differ: picket cannot run set-uid");
+		return -EPERM;
+	}
+	*out = (struct confinement){ .unused_uid = NOBODY };
+	out->privileged = geteuid() == 0 && choose_unused_uid(&out->unused_uid) > 1;
+	if (out->privileged || !is_host_root())
+		return 0;
+	log_error("the Sentry would run as the host's root, who is user %u of this user namespace",
+		  geteuid());
+	return -EPERM;
 }
 
 static long explain_refusal(long result, const char *kind)

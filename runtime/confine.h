@@ -7,11 +7,12 @@
 
 // What the launcher works out ahead, because the Sentry opens nothing.
 struct confinement {
-	bool privileged;  // the launcher is root, so the Sentry must become someone else
+	bool privileged;  // the launcher is root over several ids, so the Sentry takes another
 	uid_t unused_uid; // who, if so
 };
 
-void confinement_plan(struct confinement *out);
+// Logs the cause of a failure.
+MUST_USE long confinement_plan(struct confinement *out);
 // Like fork, but the child is pid 1 of a new pid namespace. Logs the cause of a failure.
 MUST_USE long confinement_fork(const struct confinement *plan);
 // Raises the wall around that child, which does not outlive the launcher. Logs the cause of a

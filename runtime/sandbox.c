@@ -90,7 +90,7 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 {
 	TRY(settings_resolve_platform());
 	struct confinement confinement;
-	confinement_plan(&confinement);
+	TRY(confinement_plan(&confinement));
 	int ends[2];
 	TRY(log_failure(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends)),
 			"cannot create a socket"));

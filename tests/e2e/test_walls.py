@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -119,6 +120,36 @@ class FromTheHost(SandboxTest):
         for fd in Path(f"/proc/{sentry}/fd").iterdir():
             self.assertFalse(fd.is_dir(), os.readlink(fd))
             self.assertNotIn("stray", os.readlink(fd))
+
+
+class Launchers(SandboxTest):
+    platforms = ("systrap",)
+
+    def run_under(self, *wrapper):
+        if os.geteuid() != 0:
+            self.skipTest("changing ids needs root")
+        command = [*wrapper, shutil.copy(PICKET, self.dir), "do", "true"]
+        return subprocess.run(command, cwd=self.dir, capture_output=True, text=True, timeout=60)
+
+    def test_a_launcher_that_cannot_leave_host_root_is_refused(self):
+        cases = {
+            ("unshare", "--map-user=1000", "--map-group=1000"): "host's root",
+            ("unshare", "--map-user=65534", "--map-group=65534"): "host's root",
+            ("unshare", "--map-root-user"): "host's root",
+            ("setpriv", "--euid=1000"): "set-uid",
+            ("setpriv", "--ruid=1000"): "set-uid",
+        }
+        for wrapper, message in cases.items():
+            with self.subTest(wrapper):
+                result = self.run_under(*wrapper)
+                self.assertEqual(result.returncode, 125)
+                self.assertIn(message, result.stderr)
+
+    def test_an_ordinary_user_may_seem_to_be_root_or_nobody(self):
+        user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        for depth in range(3):
+            result = self.run_under(*user, *["unshare", "--map-root-user"] * depth)
+            self.assertEqual((result.returncode, result.stderr), (0, ""))
 
 
 class FromInsideWithoutRoot(AsOrdinaryUser, FromInside):
