@@ -7,7 +7,12 @@
 #include "base/cred.h"
 #include "gofer/owner.h"
 
-#define SET_ID_BITS (S_ISUID | S_ISGID)
+// A set-id program would give its owner's rights to whichever host user runs it.
+static mode_t mode_allowed(const struct target *file, mode_t mode)
+{
+	bool may_set_id = server.serves_engine || S_ISDIR(file->status.stx_mode);
+	return mode & ALLPERMS & (may_set_id ? ALLPERMS : ~SET_ID_BITS);
+}
 
 static long create_regular(struct exchange *x, const struct target *parent, const char *name,
 			   int how, struct target *out)
@@ -62,7 +67,7 @@ static long give_away(struct target *file, const struct gofer_request *request)
 	bool differs = owner.uid != request->uid || owner.gid != request->gid;
 	if (differs && owner_set(file, (struct owner){ request->uid, request->gid }) < 0)
 		return 0;
-	mode_t missing = request->mode & SET_ID_BITS & ~file->status.stx_mode;
+	mode_t missing = mode_allowed(file, request->mode) & SET_ID_BITS & ~file->status.stx_mode;
 	if (missing && !S_ISLNK(file->status.stx_mode))
 		TRY(HOST(chmod(file->link, (file->status.stx_mode & ALLPERMS) | missing)));
 	return differs || missing ? target_refresh(file) : 0;
@@ -119,8 +124,10 @@ long serve_setattr(struct exchange *x)
 	const struct gofer_request *request = &x->request;
 	TARGET(file);
 	TRY(target_of_request(request, &file));
-	if (request->flags & GOFER_SET_SIZE)
+	if (request->flags & GOFER_SET_SIZE) {
+		TRY(target_disarm(&file));
 		TRY(HOST(truncate(file.link, (off_t)request->number)));
+	}
 	struct owner owner = { request->flags & GOFER_SET_UID ? request->uid : ID_NONE,
 			       request->flags & GOFER_SET_GID ? request->gid : ID_NONE };
 	if (request->flags & (GOFER_SET_UID | GOFER_SET_GID))
@@ -128,7 +135,7 @@ long serve_setattr(struct exchange *x)
 	if (request->flags & GOFER_SET_MODE)
 		TRY(S_ISLNK(file.status.stx_mode)
 			    ? -EOPNOTSUPP
-			    : HOST(chmod(file.link, request->mode & ALLPERMS)));
+			    : HOST(chmod(file.link, mode_allowed(&file, request->mode))));
 	if (request->flags & GOFER_SET_TIMES)
 		TRY(HOST(utimensat(AT_FDCWD, file.link, request->times, 0)));
 	TRY(target_refresh(&file));

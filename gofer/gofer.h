@@ -27,6 +27,9 @@ struct gofer_config {
 	// All other files then seem to be root's.
 	uid_t guest_uid;
 	gid_t guest_gid;
+	// A container engine keeps its trees from other users, and may bind what it likes. For any
+	// other caller, no file becomes set-id and the kernel's own filesystems are not served.
+	bool serves_engine;
 	struct net_policy *network; // see gofer/policy.h; NULL for no relay
 };
 

@@ -72,6 +72,8 @@ long serve_open(struct exchange *x)
 	TARGET(file);
 	TRY(target_of_request(&x->request, &file));
 	TRY(target_open(&file, (int)x->request.flags, &x->reply_fd));
+	if (x->request.flags != O_RDONLY)
+		TRY(target_disarm(&file));
 	return target_put_attrs(&file, &x->reply);
 }
 

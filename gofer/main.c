@@ -79,6 +79,7 @@ static long set_up(const struct gofer_config *config)
 				  .roots = roots,
 				  .export_count = config->export_count,
 				  .rootless = geteuid() != 0,
+				  .serves_engine = config->serves_engine,
 				  .guest_uid = config->guest_uid,
 				  .guest_gid = config->guest_gid };
 	TRY(log_failure(poller_init(), "the gofer cannot make an epoll"));

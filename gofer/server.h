@@ -9,7 +9,7 @@ struct server {
 	const struct gofer_export *exports;
 	const hostfd *roots;
 	size_t export_count;
-	bool rootless;
+	bool rootless, serves_engine;
 	uid_t guest_uid;
 	gid_t guest_gid;
 	uint64_t memfd_dev;

@@ -6,8 +6,10 @@
 #include <stdio.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/cred.h"
 #include "base/mutex.h"
 #include "base/tree.h"
 #include "gofer/owner.h"
@@ -139,6 +141,18 @@ long target_open(const struct target *target, int access, hostfd *out)
 	TRY(target_admit(target));
 	out->raw = (int)TRY(HOST(openat(AT_FDCWD, target->link, access | O_CLOEXEC)));
 	return 0;
+}
+
+long target_disarm(struct target *target)
+{
+	if (server.serves_engine || !S_ISREG(target->status.stx_mode))
+		return 0;
+	if (!(target->status.stx_mode & SET_ID_BITS) &&
+	    getxattr(target->link, "security.capability", NULL, 0) < 0)
+		return 0;
+	// A chown drops them, even if it names no new owner.
+	TRY(HOST(fchownat(target->fd.raw, "", ID_NONE, ID_NONE, AT_EMPTY_PATH)));
+	return target_refresh(target);
 }
 
 static struct timespec time_of(struct statx_timestamp stamp)

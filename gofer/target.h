@@ -6,6 +6,8 @@
 
 #include "gofer/server.h"
 
+#define SET_ID_BITS (S_ISUID | S_ISGID)
+
 // A file held by an O_PATH descriptor, so that a rename cannot put another in its place.
 struct target {
 	hostfd fd;
@@ -32,6 +34,9 @@ MUST_USE long target_refresh(struct target *target);
 MUST_USE long target_admit(const struct target *target);
 // `access` is O_RDONLY, O_WRONLY or O_RDWR. Regular files only.
 MUST_USE long target_open(const struct target *target, int access, hostfd *out);
+// Before a file's contents may change: drops its set-id bits and capabilities, unless we serve an
+// engine. The host does not on a write through a mapping.
+MUST_USE long target_disarm(struct target *target);
 
 MUST_USE long status_at(hostfd directory, const char *name, struct statx *out);
 // As the guest is to see the file `name`, which is "" for `at` itself.

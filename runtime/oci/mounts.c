@@ -150,6 +150,7 @@ void oci_mounts_read(struct field config, const char *bundle, struct container_s
 	if (count >= GOFER_EXPORTS_MAX)
 		field_refuse(list, "has more than %d entries", GOFER_EXPORTS_MAX - 1);
 	container->mounts = lasting_array(count + 2, sizeof *container->mounts);
+	gofer->serves_engine = true;
 	gofer->exports = lasting_array(count + 1, sizeof *gofer->exports);
 
 	// A read-only root gets an overlay, to hold the mount points that it lacks.

@@ -182,6 +182,11 @@ class Config(EngineTest):
         written = (container.root / "made", volume / "made", file)
         self.assertEqual([path.read_text() for path in written], ["1\n", "2\n", "3\n"])
 
+    def test_a_file_in_the_root_can_become_set_id(self):
+        container = Container(self, "touch /made && chmod 4755 /made")
+        container.run()
+        self.assertEqual((container.root / "made").stat().st_mode & 0o7777, 0o4755)
+
     def test_overlay2_drops_writes_to_the_root(self):
         container = Container(self, "echo 1 >/made; cat /made")
         result = self.picket("--overlay2=root:memory", "run", container.save(), container.id)

@@ -1,5 +1,6 @@
 // The gofer, as a Sentry that has fallen would use it.
 #include <dirent.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
@@ -149,6 +150,41 @@ static void a_read_only_export_covers_the_writable_one(void **state)
 	assert_int_equal(CREATE(RW, "guarded/new", S_IFREG), -EROFS);
 	assert_int_equal(CALL(GOFER_RENAME, RW, .path = "guarded", .other = "away"), -EBUSY);
 	assert_int_equal(CREATE(RW, "new", S_IFREG), 0);
+}
+
+static mode_t permissions_of(const char *path)
+{
+	struct stat status;
+	assert_int_equal(stat(path, &status), 0);
+	return status.st_mode & ALLPERMS;
+}
+
+static void no_file_becomes_set_id(void **state)
+{
+	assert_int_equal(CREATE(RW, "file", S_IFREG | 06111), 0);
+	assert_int_equal(permissions_of("rw/file"), 0755);
+	assert_int_equal(CALL(GOFER_SETATTR, RW, GOFER_SET_MODE, 06711, .path = "file"), 0);
+	assert_int_equal(permissions_of("rw/file"), 0711);
+	assert_int_equal(CREATE(RW, "directory", S_IFDIR | 02111), 0);
+	assert_int_equal(permissions_of("rw/directory"), 02755);
+}
+
+static void a_privileged_program_loses_its_rights_before_it_can_change(void **state)
+{
+	assert_int_equal(chmod("single", 06755), 0);
+	assert_int_equal(CALL(GOFER_OPEN, SINGLE, O_RDONLY), 0);
+	assert_int_equal(permissions_of("single"), 06755);
+	assert_int_equal(CALL(GOFER_OPEN, SINGLE, O_RDWR), 0);
+	assert_int_equal(permissions_of("single"), 0755);
+	assert_int_equal(chmod("single", 06755), 0);
+	assert_int_equal(CALL(GOFER_SETATTR, SINGLE, GOFER_SET_SIZE, .number = 1), 0);
+	assert_int_equal(permissions_of("single"), 0755);
+
+	struct vfs_cap_data rights = { VFS_CAP_REVISION_2, { { 1 << CAP_NET_RAW } } };
+	if (setxattr("single", "security.capability", &rights, sizeof rights, 0) < 0)
+		skip();
+	assert_int_equal(CALL(GOFER_OPEN, SINGLE, O_RDWR), 0);
+	assert_int_equal(HOST(getxattr("single", "security.capability", NULL, 0)), -ENODATA);
 }
 
 static void a_descriptor_from_elsewhere_is_refused(void **state)
@@ -372,6 +408,8 @@ int main(void)
 		TEST_SERVED(fifos_devices_and_directories_are_never_opened),
 		TEST_SERVED(read_only_holds_through_a_descriptor),
 		TEST_SERVED(a_read_only_export_covers_the_writable_one),
+		TEST_SERVED(no_file_becomes_set_id),
+		TEST_SERVED(a_privileged_program_loses_its_rights_before_it_can_change),
 		TEST_SERVED(a_descriptor_from_elsewhere_is_refused),
 		TEST_SERVED(procfs_is_not_served),
 		TEST_SERVED(only_user_attributes_are_served),
