@@ -56,6 +56,23 @@ static bool is_admitted(const struct target *target)
 	return tree_find(&admitted, target->status.stx_mnt_id);
 }
 
+// Their files are the host kernel's state and controls, and may be mapped to devices.
+static bool is_kernel_filesystem(uint32_t type)
+{
+	enum { CONFIGFS_MAGIC = 0x62656570, FUSECTL_MAGIC = 0x65735543, MQUEUE_MAGIC = 0x19800202 };
+	static const uint32_t types[] = {
+		PROC_SUPER_MAGIC,    SYSFS_MAGIC,	 DEBUGFS_MAGIC,	 TRACEFS_MAGIC,
+		SECURITYFS_MAGIC,    SELINUX_MAGIC,	 SMACK_MAGIC,	 CGROUP_SUPER_MAGIC,
+		CGROUP2_SUPER_MAGIC, BPF_FS_MAGIC,	 EFIVARFS_MAGIC, PSTOREFS_MAGIC,
+		BINFMTFS_MAGIC,	     DEVPTS_SUPER_MAGIC, NSFS_MAGIC,	 RDTGROUP_SUPER_MAGIC,
+		CONFIGFS_MAGIC,	     FUSECTL_MAGIC,	 MQUEUE_MAGIC,
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+		if (types[i] == type)
+			return true;
+	return false;
+}
+
 long target_admit(const struct target *target)
 {
 	if (is_admitted(target))
@@ -66,6 +83,8 @@ long target_admit(const struct target *target)
 	bool is_lone_file = S_ISREG(target->status.stx_mode) &&
 			    (target->status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 	if (filesystem.f_type == PROC_SUPER_MAGIC && !is_lone_file)
+		return -EACCES;
+	if (!server.serves_engine && is_kernel_filesystem((uint32_t)filesystem.f_type))
 		return -EACCES;
 	struct tree_node *node = NEW(&kernel_account, struct tree_node);
 	if (!node)

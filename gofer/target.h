@@ -31,6 +31,7 @@ MUST_USE long target_of_fd(hostfd fd, struct target *out);
 MUST_USE long target_refresh(struct target *target);
 
 // -EACCES for a file on procfs, where we would be serving our own memory and the host's processes.
+// Unless we serve an engine, also for sysfs and the kernel's other filesystems.
 MUST_USE long target_admit(const struct target *target);
 // `access` is O_RDONLY, O_WRONLY or O_RDWR. Regular files only.
 MUST_USE long target_open(const struct target *target, int access, hostfd *out);

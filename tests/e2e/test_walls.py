@@ -74,6 +74,11 @@ class FromInside(SandboxTest):
         attempts += [f"umount -l /tmp; cat {secret}", "ls /dev/?da /dev/kmsg /boot"]
         self.assert_all_refused(attempts, flags=["--rw", shared])
 
+    def test_showing_the_root_does_not_show_the_hosts_kernel(self):
+        paths = {"/proc": "version", "/sys": "kernel/uevent_seqnum", "/dev": "pts/ptmx"}
+        attempts = [f"umount -l {top} && test -e {top}/{file}" for top, file in paths.items()]
+        self.assert_all_refused(attempts, flags=["--ro", "/"])
+
     def test_the_callers_other_descriptors_are_not_passed_on(self):
         with open(self.make_file(self.make_dir() / "secret", "secret\n")) as secret:
             fd = secret.fileno()
