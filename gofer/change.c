@@ -6,6 +6,7 @@
 
 #include "base/cred.h"
 #include "gofer/owner.h"
+#include "gofer/pins.h"
 
 // A set-id program would give its owner's rights to whichever host user runs it.
 static mode_t mode_allowed(const struct target *file, mode_t mode)
@@ -116,6 +117,8 @@ long serve_rename(struct exchange *x)
 	const char *old_name, *new_name;
 	TRY(target_of_parent(x->request.export, x->request.path, &old_name, &from));
 	TRY(target_of_parent(x->request.export, x->request.other, &new_name, &to));
+	if (is_pinned(from.fd, old_name) || is_pinned(to.fd, new_name))
+		return -EBUSY;
 	return HOST(renameat2(from.fd.raw, old_name, to.fd.raw, new_name, x->request.flags));
 }
 

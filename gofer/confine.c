@@ -13,6 +13,7 @@
 
 #include "base/cred.h"
 #include "base/log.h"
+#include "gofer/pins.h"
 
 #define KEPT_CAPABILITIES \
 	(CAP_BIT(CAP_CHOWN) | CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER) | CAP_BIT(CAP_FSETID))
@@ -86,16 +87,36 @@ static const char *place_within(const struct gofer_export *inner, const struct g
 	return within ? inner->guest_path + len + 1 : NULL;
 }
 
+static long open_within(hostfd root, const char *path)
+{
+	struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
+	return HOST(syscall(SYS_openat2, root.raw, path, &how, sizeof how));
+}
+
+// The mount keeps `place` from being renamed, but not the directories on the way to it.
+static long pin_parents(hostfd outer, const char *place)
+{
+	SCRATCH char *path = mem_strdup(&kernel_account, place);
+	if (!path)
+		return -ENOMEM;
+	for (char *slash; (slash = strrchr(path, '/'));) {
+		*slash = 0;
+		OWNED_FD parent = { (int)TRY(open_within(outer, path)) };
+		TRY(pin_directory(parent));
+	}
+	return 0;
+}
+
 // If the outer export reaches the inner one's file at `place`, makes it read-only there too.
 static long cover(hostfd inner, hostfd outer, const char *place)
 {
-	struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
-	OWNED_FD covered = { (int)syscall(SYS_openat2, outer.raw, place, &how, sizeof how) };
+	OWNED_FD covered = { (int)open_within(outer, place) };
 	struct stat ours, theirs;
 	TRY(HOST(fstat(inner.raw, &ours)));
 	if (covered.raw < 0 || fstat(covered.raw, &theirs) < 0 || ours.st_dev != theirs.st_dev ||
 	    ours.st_ino != theirs.st_ino)
 		return 0;
+	TRY(pin_parents(outer, place));
 	OWNED_FD copy = HOSTFD_NONE;
 	TRY(clone_tree(inner.raw, "", false, &copy));
 	return HOST(move_mount(copy.raw, "", covered.raw, "",

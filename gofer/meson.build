@@ -10,6 +10,7 @@ sources += files(
   'main.c',
   'notify.c',
   'owner.c',
+  'pins.c',
   'policy.c',
   'policy_text.c',
   'proc.c',

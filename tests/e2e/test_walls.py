@@ -61,6 +61,16 @@ class FromInside(SandboxTest):
         self.assert_all_refused(attempts, flags=flags)
         self.assertEqual(snapshot(shown), before)
 
+    def test_a_read_only_path_cannot_be_replaced_by_moving_its_parents(self):
+        self.shell("mkdir -p a/b/shown a/other spare", flags=["--rw", "."])
+        flags = ["--rw", ".", "--ro", "a/b/shown"]
+        exchange = "import ctypes; exit(ctypes.CDLL(None).renameat2(-100, b'spare', -100, b'a', 2))"
+        attempts = ["mv a away", "mv a/b a/away", f'python3 -c "{exchange}"']
+        self.assert_all_refused(attempts, flags=flags)
+        self.shell("mv a/other spare", flags=flags)
+        found = {str(path.relative_to(self.dir)) for path in self.dir.rglob("*")}
+        self.assertEqual(found, {"a", "a/b", "a/b/shown", "spare", "spare/other"})
+
     def test_nothing_outside_the_mounts_can_be_read(self):
         secret = self.make_file(self.make_dir() / "secret", "secret\n")
         shared = self.make_dir()
