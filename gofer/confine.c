@@ -1,6 +1,7 @@
 #include "gofer/confine.h"
 
 #include <fcntl.h>
+#include <linux/landlock.h>
 #include <linux/openat2.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -184,6 +185,23 @@ static long drop_capabilities(void)
 	return HOST(syscall(SYS_capset, &header, kept));
 }
 
+// /proc/PID/root and its kin lead out of our mounts, through any process with our ids and no more
+// capabilities, such as root's other gofers. Every Landlock domain forbids that. This one handles
+// only a right that we never use, so that it costs file access nothing.
+static long enter_landlock(void)
+{
+	enum { FIRST_VERSION_WITH_NETWORK = 4, BIND_TCP = 1 };
+	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) <
+	    FIRST_VERSION_WITH_NETWORK)
+		return 0;
+	const struct {
+		uint64_t files, network;
+	} handled = { 0, BIND_TCP };
+	OWNED_FD ruleset = { (int)TRY(
+		HOST(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0))) };
+	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
+}
+
 static long install_filter(bool has_relay)
 {
 	const struct filter_rule *const lists[] = { gofer_rules, has_relay ? relay_rules : NULL,
@@ -195,6 +213,7 @@ static long install_filter(bool has_relay)
 
 long confine_privileges(bool has_relay)
 {
+	TRY(log_failure(enter_landlock(), "cannot put the gofer in a Landlock domain"));
 	TRY(log_failure(drop_capabilities(), "cannot drop the gofer's capabilities"));
 	return log_failure(install_filter(has_relay), "cannot install the gofer's seccomp filter");
 }

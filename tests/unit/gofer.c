@@ -1,6 +1,7 @@
 // The gofer, as a Sentry that has fallen would use it.
 #include <dirent.h>
 #include <linux/capability.h>
+#include <linux/landlock.h>
 #include <poll.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
@@ -9,6 +10,7 @@
 #include <sys/xattr.h>
 
 #include "base/wait.h"
+#include "gofer/confine.h"
 #include "tests/support/gofer.h"
 
 static uint8_t buffer[GOFER_DATA_MAX];
@@ -398,6 +400,28 @@ static void the_gofer_is_confined(void **state)
 	closedir(root);
 }
 
+// As a gofer that has itself fallen would.
+static void proc_does_not_lead_into_another_gofers_mounts(void **state)
+{
+	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) < 4) {
+		print_message("the host's Landlock is missing or too old\n");
+		skip();
+	}
+	char path[64];
+	(void)snprintf(path, sizeof path, "/proc/%d/root/%d", ((struct served *)*state)->gofer,
+		       SINGLE);
+	pid_t fallen = fork();
+	if (fallen == 0) {
+		if (confine_to_exports(&(struct gofer_config){ 0 }, geteuid() != 0, NULL) < 0 ||
+		    confine_privileges(false) < 0)
+			_exit(1);
+		_exit(openat(AT_FDCWD, path, O_RDWR) < 0 ? errno : 0);
+	}
+	int status;
+	assert_int_equal(waitpid(fallen, &status, 0), fallen);
+	assert_int_equal(status, EACCES << 8);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -421,6 +445,7 @@ int main(void)
 		TEST_SERVED(malformed_messages_and_greed_get_errors),
 		TEST_SERVED(a_killed_caller_stops_waiting_for_a_stalled_gofer),
 		TEST_SERVED(the_gofer_is_confined),
+		TEST_SERVED(proc_does_not_lead_into_another_gofers_mounts),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
