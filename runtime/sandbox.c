@@ -1,9 +1,11 @@
 #include "runtime/sandbox.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -21,7 +23,7 @@
 #include "sentry/syscall/dispatch.h"
 #include "sentry/system/machine.h"
 
-enum { TETHER_FD = 3, DESCRIPTORS_AT_START = 1024 };
+enum { TETHER_FD = 3, DESCRIPTORS_AT_START = 1024, LINGER_MILLISECONDS = 1000 };
 
 // All that it needs comes down the tether. Descriptors 0 and 1 are never free, so that no file
 // gets what a library might print.
@@ -173,8 +175,18 @@ static bool ended_well(const struct sandbox *sandbox, const char *name, int stat
 	return status == 0;
 }
 
+// A Sentry that has fallen may drop its tether and live on.
+static void kill_if_it_lingers(pid_t pid)
+{
+	OWNED_FD pidfd = { pidfd_open(pid, 0) };
+	if (poll(&(struct pollfd){ pidfd.raw, POLLIN }, 1, LINGER_MILLISECONDS) != 1)
+		kill(pid, SIGKILL);
+}
+
 bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry)
 {
+	if (wait_for_sentry && sandbox->sentry)
+		kill_if_it_lingers(sandbox->sentry);
 	int sentry_status = reap(&sandbox->sentry, wait_for_sentry ? 0 : WNOHANG);
 	return ended_well(sandbox, "gofer", reap(&sandbox->gofer, WNOHANG)) &&
 	       ended_well(sandbox, "Sentry", sentry_status);

@@ -102,7 +102,7 @@ static long take_message(struct stand_in *stand_in)
 		stand_in->sandbox.nursery = message.value;
 	if (message.kind == TETHER_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
 		log_message((enum log_level)message.value, "%s", message.text);
-	if (message.kind == TETHER_NO_EXEC)
+	if (message.kind == TETHER_NO_EXEC && stand_in->program)
 		explain_exec_failure(stand_in, message.value);
 	if (message.kind == TETHER_EXITED)
 		take_exit(stand_in, message.value);

@@ -1,0 +1,58 @@
+// The launcher, as a Sentry that has fallen would talk to it.
+#include "runtime/stand_in.h"
+
+#include <signal.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "tests/support/cmocka.h"
+
+// Gives the Sentry's end.
+static hostfd connect_tether(struct stand_in *stand_in)
+{
+	int ends[2];
+	assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+	stand_in->sandbox.tether.raw = ends[0];
+	return (hostfd){ ends[1] };
+}
+
+static void a_sentry_that_breaks_its_tether_and_lives_on_is_killed(void **state)
+{
+	struct stand_in stand_in = { .for_engine = true, .sandbox.quiet = true };
+	OWNED_FD tether = connect_tether(&stand_in);
+	pid_t sentry = stand_in.sandbox.sentry = fork();
+	if (sentry == 0) {
+		sleep(30);
+		_exit(write(tether.raw, "late", 4) < 0);
+	}
+	assert_int_equal(write(tether.raw, "x", 1), 1);
+	assert_int_equal(stand_in_sync(&stand_in), -EPIPE);
+	assert_int_equal(HOST(kill(sentry, 0)), -ESRCH);
+	char byte;
+	assert_int_equal(HOST(recv(stand_in.sandbox.tether.raw, &byte, 1, MSG_DONTWAIT)), -EAGAIN);
+	sandbox_end(&stand_in.sandbox);
+}
+
+// This is how `kill` and `start` ask: with no program and no children.
+static void a_request_survives_any_message(void **state)
+{
+	static const int values[] = { INT32_MIN, -ENOENT, 0, INT32_MAX };
+	for (enum tether_kind kind = 0; kind < 32; kind++)
+		for (size_t i = 0; kind != TETHER_DONE && i < ARRAY_SIZE(values); i++) {
+			struct stand_in caller = { .for_engine = true };
+			OWNED_FD tether = connect_tether(&caller);
+			tether_send_descriptor(tether, kind, values[i], tether);
+			tether_send(tether, TETHER_DONE, 0);
+			assert_int_equal(stand_in_sync(&caller), 0);
+			sandbox_end(&caller.sandbox);
+		}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_sentry_that_breaks_its_tether_and_lives_on_is_killed),
+		cmocka_unit_test(a_request_survives_any_message),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
