@@ -1,6 +1,7 @@
 #include "runtime/host_view.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -84,6 +85,19 @@ static long add_symlink(struct host_view *view, const char *path, const char *ta
 	return 0;
 }
 
+// Absolute, and without a final "/" or "/.", which would name a directory behind the last name.
+static char *as_name(const char *path)
+{
+	char *name;
+	if (asprintf(&name, "%s%s%s", path[0] == '/' ? "" : getcwd(NULL, 0) ?: "",
+		     path[0] == '/' ? "" : "/", path) < 0)
+		return NULL;
+	for (size_t len = strlen(name);
+	     len > 1 && (name[len - 1] == '/' || !strcmp(name + len - 2, "/."));)
+		name[--len] = '\0';
+	return name;
+}
+
 long host_view_add(struct host_view *view, const char *path, bool writable)
 {
 	const char *flag = writable ? "--rw" : "--ro";
@@ -105,7 +119,10 @@ long host_view_add(struct host_view *view, const char *path, bool writable)
 	}
 	show_path(view, real, HOST_SHARED, writable);
 	// The name that the user knows may lead through symlinks that the guest does not see.
-	return path[0] == '/' && strcmp(path, real) != 0 ? add_symlink(view, path, real) : 0;
+	char *name = as_name(path);
+	if (!name)
+		return log_failure(-ENOMEM, "%s %s", flag, path);
+	return strcmp(name, real) != 0 ? add_symlink(view, name, real) : 0;
 }
 
 static void show_under_overlay(struct host_view *view, const char *path)
@@ -151,8 +168,9 @@ long host_view_finish(struct host_view *view, const char *cwd, const char *home)
 
 	for (size_t i = 0; i < ARRAY_SIZE(own_names); i++)
 		view->names[view->name_count++] = own_names[i];
-	if (home && home[0] == '/')
+	const char *home_name = home && home[0] == '/' ? as_name(home) : NULL;
+	if (home_name)
 		view->names[view->name_count++] =
-			(struct name_spec){ home, NULL, 0755, geteuid(), getegid() };
+			(struct name_spec){ home_name, NULL, 0755, geteuid(), getegid() };
 	return 0;
 }

@@ -74,6 +74,17 @@ class Files(SandboxTest):
         link.symlink_to(target)
         self.assertEqual(self.output("cat", link / "file", flags=["--ro", link]), "found\n")
 
+    def test_writes_are_kept_however_the_symlink_was_spelt(self):
+        target, link = self.make_dir(), self.make_dir() / "link"
+        link.symlink_to(target)
+        spellings = [f"{link}/", f"{link}/.", f"{link}//", os.path.relpath(link, self.dir)]
+        for number, path in enumerate(spellings):
+            self.output("touch", f"{path}/{number}", flags=["--rw", path])
+            self.assertTrue((target / str(number)).exists(), path)
+
+    def test_home_may_end_in_a_slash(self):
+        self.shell("touch ~/file", flags=["--env", "HOME=/home/someone/"])
+
     def test_the_root_as_working_directory_shows_no_more_than_usual(self):
         self.assertEqual(self.shell(f"pwd; test ! -e {self.dir}", cwd="/"), "/\n")
 
