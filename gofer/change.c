@@ -104,6 +104,12 @@ long serve_remove(struct exchange *x)
 	TARGET(parent);
 	const char *name;
 	TRY(target_of_parent(x->request.export, x->request.path, &name, &parent));
+	struct statx status;
+	if (x->request.ino) {
+		TRY(status_at(parent.fd, name, &status));
+		if (status.stx_ino != x->request.ino)
+			return -ESTALE;
+	}
 	return HOST(unlinkat(parent.fd.raw, name, (int)x->request.flags));
 }
 

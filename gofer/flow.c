@@ -10,10 +10,12 @@
 
 #include "base/gofer_protocol.h"
 #include "base/poller.h"
+#include "base/timer.h"
 #include "gofer/dns.h"
 #include "gofer/relay.h"
 
 enum { FRAMES_PER_TURN = 8, QUESTIONS_KEPT = 2 }; // a resolver asks for A and AAAA together
+#define FINISH_PATIENCE (5 * SECOND)
 #define FLOW_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
 
 struct held_frame {
@@ -35,7 +37,8 @@ struct flow {
 	struct dns_question questions[]; // the latest, for FLOW_DNS
 };
 
-static size_t flow_count;
+static size_t flow_count, connected_count;
+static bool finishing;
 static uint8_t buffer[RELAY_FRAME_MAX];
 
 static long hold(struct held_frame **slot, enum relay_frame kind, const void *data, size_t len)
@@ -196,12 +199,29 @@ static void flow_free(struct flow *flow)
 			   sizeof(struct linger));
 	poller_remove(&flow->host);
 	poller_remove(&flow->sentry);
+	connected_count -= flow->sentry.fd.raw >= 0;
 	hostfd_close(&flow->host.fd);
 	hostfd_close(&flow->sentry.fd);
 	mem_free(flow->outward);
 	mem_free(flow->inward);
 	mem_free(flow);
 	flow_count--;
+	if (finishing && !connected_count)
+		_exit(0);
+}
+
+static void give_up(struct timer *timer)
+{
+	_exit(0);
+}
+
+void flows_finish(void)
+{
+	static struct timer patience = { .fire = give_up };
+	if (!connected_count)
+		_exit(0);
+	finishing = true;
+	timer_set(&patience, deadline_after(FINISH_PATIENCE));
 }
 
 static long hand_over(struct flow *flow)
@@ -213,6 +233,7 @@ static long hand_over(struct flow *flow)
 	TRY(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair)));
 	OWNED_FD theirs = { pair[1] };
 	flow->sentry.fd.raw = pair[0];
+	connected_count++;
 	TRY(poller_add(&flow->sentry, FLOW_EVENTS));
 	relay_tell(&flow->news, hostfd_move(&theirs));
 	return 0;
@@ -243,7 +264,7 @@ static void sentry_ready(struct poller_watch *watch, uint32_t events)
 		flow_free(flow);
 }
 
-long flow_start(enum flow_kind kind, hostfd host, struct net_policy *policy,
+long flow_begin(enum flow_kind kind, hostfd host, struct net_policy *policy,
 		const struct relay_message *news)
 {
 	OWNED_FD socket = host;

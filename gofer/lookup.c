@@ -21,26 +21,19 @@ static struct gofer_step step_of(const struct statx *status, hostfd at, const ch
 	return (struct gofer_step){ .attrs = attrs_of(status, at, name), .target = target };
 }
 
-static long put_step_of(const struct target *file, struct writer *w)
+// Gives the step for `name` in `at`. If the file will be needed, moves `at` on to it.
+static struct gofer_step step_into(struct target *at, const char *name, bool moves, char *target)
 {
-	char target[ABI_PATH_MAX];
-	struct gofer_step step = step_of(&file->status, file->fd, "", target);
-	return gofer_put_step(w, &step);
-}
-
-// Moves `at` on to the first component of *rest.
-static long descend(struct target *at, const char **rest)
-{
-	char name[ABI_NAME_MAX + 1];
-	size_t len = strcspn(*rest, "/");
-	if (len >= sizeof name)
-		return -ENAMETOOLONG;
-	*(char *)mempcpy(name, *rest, len) = 0;
 	TARGET(child);
-	TRY(target_of_child(at, name, &child));
+	long result = moves ? target_of_child(at, name, &child) : target_admit(at);
+	if (!moves && result == 0)
+		result = status_at(at->fd, name, &child.status);
+	if (result < 0)
+		return (struct gofer_step){ .error = (int)result };
+	if (!moves)
+		return step_of(&child.status, at->fd, name, target);
 	SWAP(*at, child);
-	*rest += len + ((*rest)[len] == '/');
-	return 0;
+	return step_of(&at->status, at->fd, "", target);
 }
 
 long serve_walk(struct exchange *x)
@@ -48,19 +41,24 @@ long serve_walk(struct exchange *x)
 	const char *rest = x->request.other;
 	if (!gofer_path_is_valid(rest))
 		return -EINVAL;
+	bool opens = x->request.flags & GOFER_WALK_OPEN;
 	TARGET(at);
 	TRY(target_of_request(&x->request, &at));
-	TRY(put_step_of(&at, &x->reply));
+	char target[ABI_PATH_MAX], name[ABI_NAME_MAX + 1];
+	struct gofer_step step = step_of(&at.status, at.fd, "", target);
+	TRY(gofer_put_step(&x->reply, &step));
 	for (int steps = 0; *rest && steps < GOFER_WALK_STEPS_MAX; steps++) {
-		if (steps && !S_ISDIR(at.status.stx_mode))
+		size_t len = strcspn(rest, "/");
+		if (len >= sizeof name)
+			return gofer_put_step(&x->reply, &(struct gofer_step){ -ENAMETOOLONG });
+		*(char *)mempcpy(name, rest, len) = 0;
+		rest += len + (rest[len] == '/');
+		step = step_into(&at, name, *rest || opens, target);
+		TRY(gofer_put_step(&x->reply, &step));
+		if (step.error || (*rest && !S_ISDIR(step.attrs.mode)))
 			return 0;
-		long result = descend(&at, &rest);
-		if (result < 0)
-			return gofer_put_step(&x->reply,
-					      &(struct gofer_step){ .error = (int)result });
-		TRY(put_step_of(&at, &x->reply));
 	}
-	if (!*rest && (x->request.flags & GOFER_WALK_OPEN))
+	if (!*rest && opens)
 		IGNORE(target_open(&at, O_RDONLY, &x->reply_fd));
 	return 0;
 }

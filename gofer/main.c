@@ -100,17 +100,19 @@ static void offer_channel(hostfd control)
 	OWNED_FD channel = HOSTFD_NONE;
 	IGNORE(channel_start(&channel));
 	char byte = 0;
-	if (gofer_send(control, &(struct iovec){ &byte, 1 }, 1, channel) < 0)
-		_exit(0);
+	IGNORE(gofer_send(control, &(struct iovec){ &byte, 1 }, 1, channel));
 }
 
 static void control_ready(struct poller_watch *watch, uint32_t events)
 {
 	char byte;
 	OWNED_FD unwanted = HOSTFD_NONE;
-	if (gofer_receive(watch->fd, &(struct iovec){ &byte, 1 }, 1, &unwanted) <= 0)
-		_exit(0);
-	offer_channel(watch->fd);
+	if (gofer_receive(watch->fd, &(struct iovec){ &byte, 1 }, 1, &unwanted) > 0) {
+		offer_channel(watch->fd);
+		return;
+	}
+	poller_remove(watch);
+	flows_finish();
 }
 
 void gofer_main(const struct gofer_config *config)

@@ -114,7 +114,7 @@ static long connect_to(const struct endpoint *to, enum flow_kind kind,
 	long result = HOST(connect(host.raw, &address.any, len));
 	if (result < 0 && result != -EINPROGRESS)
 		return result;
-	return flow_start(kind, hostfd_move(&host), relay.policy, answer);
+	return flow_begin(kind, hostfd_move(&host), relay.policy, answer);
 }
 
 static long check_policy(const struct endpoint *to, bool is_stream, bool quietly)
@@ -189,7 +189,7 @@ static void listener_ready(struct poller_watch *watch, uint32_t events)
 	IGNORE(enable(host, IPPROTO_TCP, TCP_NODELAY));
 	struct relay_message news = { RELAY_INCOMING, IPPROTO_TCP,
 				      container_of(watch, struct listener, watch)->guest_port };
-	IGNORE(flow_start(FLOW_STREAM, host, relay.policy, &news));
+	IGNORE(flow_begin(FLOW_STREAM, host, relay.policy, &news));
 	IGNORE(poller_modify(watch, EPOLLIN | EPOLLET));
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/cred.h"
 #include "base/log.h"
+#include "gofer/policy.h"
 #include "runtime/commands.h"
 #include "runtime/host_view.h"
 #include "runtime/sandbox.h"
@@ -20,9 +21,10 @@ static const char *const harmless_variables[] = {
 	"TZ=",	 "LANG=", "LC_",   "LANGUAGE=", "NO_COLOR=",
 };
 
-enum { FLAG_RO = FLAG_OWN, FLAG_RW };
+enum { FLAG_RO = FLAG_OWN, FLAG_RW, FLAG_NET, FLAG_ALLOW_NET };
 
 static struct host_view view;
+static struct net_policy network;
 
 static char **find_variable(char **envp, const char *name)
 {
@@ -62,18 +64,37 @@ static long apply_env_flag(char **envp, char *value)
 	return 0;
 }
 
+static long apply_flag(int flag, char *value, struct process_spec *process)
+{
+	if (flag == 'e')
+		return apply_env_flag(process->envp, value);
+	if (flag == FLAG_RO || flag == FLAG_RW)
+		return host_view_add(&view, value, flag == FLAG_RW);
+	if (flag == FLAG_NET) {
+		network.allows_public = true;
+		return 0;
+	}
+	const char *complaint =
+		(flag == 'p' ? net_policy_publish : net_policy_allow)(&network, value);
+	if (complaint)
+		usage_error("%s %s: %s", flag == 'p' ? "-p" : "--allow-net", value, complaint);
+	return 0;
+}
+
 static long parse_flags(int argc, char **argv, struct process_spec *process)
 {
 	static const struct option flags[] = {
 		{ "ro", required_argument, NULL, FLAG_RO },
 		{ "rw", required_argument, NULL, FLAG_RW },
 		{ "env", required_argument, NULL, 'e' },
+		{ "net", no_argument, NULL, FLAG_NET },
+		{ "allow-net", required_argument, NULL, FLAG_ALLOW_NET },
+		{ "publish", required_argument, NULL, 'p' },
 		{ 0 },
 	};
 	TRY(start_environment((size_t)argc, &process->envp));
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, false)) != -1;)
-		TRY(flag == 'e' ? apply_env_flag(process->envp, optarg)
-				: host_view_add(&view, optarg, flag == FLAG_RW));
+		TRY(apply_flag(flag, optarg, process));
 	if (optind >= argc)
 		usage_error("do needs a command to run");
 	process->argv = argv + optind;
@@ -116,6 +137,13 @@ static long run(struct stand_in *stand_in, struct process_spec *process)
 				      .guest_gid = process->gid };
 	struct container_spec container = { view.mounts, view.mount_count, view.names,
 					    view.name_count, .host_name = "picket" };
+	TEXT(resolv_conf, &kernel_account);
+	if (net_policy_reaches_out(&network))
+		TRY(log_failure(net_policy_survey(&network, &resolv_conf),
+				"cannot read the host's network settings"));
+	container.resolv_conf = resolv_conf.data;
+	container.has_relay = !net_policy_is_empty(&network);
+	gofer.network = container.has_relay ? &network : NULL;
 	machine_probe();
 	TRY(sandbox_start_sentry(sandbox, false));
 	TRY(sandbox_create(sandbox, gofer, &container));

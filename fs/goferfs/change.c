@@ -58,6 +58,7 @@ long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
 	struct node *dir = node_of(inode);
 	struct gofer_request request = { .op = GOFER_REMOVE,
 					 .flags = inode_is_dir(victim) ? AT_REMOVEDIR : 0 };
+	request.ino = goferfs_of(dir)->cached ? 0 : victim->attr.ino;
 	GUARD(&node_of(victim)->busy);
 	TRY(directory_call(dir, name, &request, NULL));
 	node_unlinked(node_of(victim), dir, name);

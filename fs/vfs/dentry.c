@@ -273,6 +273,13 @@ long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry
 	return publish(dir, lookup->name, inode, asked.serial, false, out);
 }
 
+struct dentry *dentry_recall(struct dentry *dir, const char *name)
+{
+	GUARD(&dcache_lock);
+	struct dentry *found = find_locked(dir, name, strlen(name));
+	return found && found->inode ? dentry_get(found) : NULL;
+}
+
 long dentry_lookup(struct dentry *dir, const struct lookup *lookup, struct dentry **out)
 {
 	if (!inode_is_dir(dir->inode))

@@ -115,6 +115,8 @@ struct rename {
 struct inode_ops {
 	// -ENOENT is cached like any other answer.
 	long (*lookup)(struct inode *dir, const struct lookup *lookup, struct inode **out);
+	// In a volatile directory create and remove may come without a fresh lookup: they give
+	// -EEXIST if the name is taken, and -ESTALE if it no longer leads to the victim.
 	// Any type of inode. A NULL name is O_TMPFILE.
 	long (*create)(struct inode *dir, const char *name, const struct new_inode *spec,
 		       struct inode **out);

@@ -15,6 +15,8 @@ struct dentry *dentry_find_locked(struct dentry *dir, const char *name, size_t l
 bool dentry_is_within_locked(const struct dentry *dentry, const struct dentry *top);
 // These need the lock of the directory's inode.
 MUST_USE long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry **out);
+// What the name led to when it was last looked up, however long ago. NULL for a miss.
+struct dentry *dentry_recall(struct dentry *dir, const char *name);
 MUST_USE long dentry_created(struct dentry *dir, const char *name, struct inode *inode,
 			     struct dentry **out);
 void dentry_forget(struct dentry *dir, const char *name);

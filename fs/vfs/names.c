@@ -58,6 +58,24 @@ static long may_remove(struct inode *dir, struct inode *victim, const struct cre
 	return 0;
 }
 
+// Whether a change to a volatile directory can be tried at once, to save asking about the name.
+// That needs every check to pass whatever the answer would be.
+static bool may_try_unasked(const struct walk_end *end, const struct cred *cred)
+{
+	struct inode *dir = path_inode(&end->path);
+	return dir->is_volatile && dir->ops->create && !dir->removed && !end->name_too_long &&
+	       !end->trailing_slash && !(READ_ONCE(dir->attr.mode) & S_ISVTX) &&
+	       mount_check_writable(end->path.mount) == 0 && may_add(dir, cred) == 0;
+}
+
+static bool is_likely_free(const struct walk_end *end, const struct cred *cred)
+{
+	if (end->kind != LAST_NAME || !may_try_unasked(end, cred))
+		return false;
+	OWNED(dentry) known = dentry_recall(end->path.dentry, end->name);
+	return !known;
+}
+
 // With the directory's lock held.
 static long check_name_is_free(const struct walk_end *end, bool for_directory)
 {
@@ -120,8 +138,10 @@ long entry_create(const struct pathname *name, const struct walk_end *end, bool 
 	struct inode *dir = path_inode(&end->path);
 	OWNED(dentry) made = NULL;
 	GUARD(&dir->lock);
-	TRY(nameless ? mount_check_writable(end->path.mount)
-		     : check_name_is_free(end, S_ISDIR(spec->mode)));
+	if (nameless)
+		TRY(mount_check_writable(end->path.mount));
+	else if (S_ISCHR(spec->mode) || S_ISBLK(spec->mode) || !is_likely_free(end, name->cred))
+		TRY(check_name_is_free(end, S_ISDIR(spec->mode)));
 	TRY(may_add(dir, name->cred));
 	bool is_whiteout = S_ISCHR(spec->mode) && spec->rdev == 0;
 	if ((S_ISCHR(spec->mode) || S_ISBLK(spec->mode)) && !is_whiteout &&
@@ -184,12 +204,10 @@ long path_link(const struct path *target, const struct pathname *name)
 	return 0;
 }
 
-static long entry_remove(const struct walk_end *end, const struct cred *cred, bool as_directory)
+static long remove_found(const struct walk_end *end, struct dentry *entry, const struct cred *cred,
+			 bool as_directory)
 {
 	struct inode *dir = path_inode(&end->path);
-	OWNED(dentry) entry = NULL;
-	GUARD(&dir->lock);
-	TRY(entry_fetch(end, &entry));
 	struct inode *victim = entry->inode;
 	if (!victim)
 		return -ENOENT;
@@ -207,6 +225,19 @@ static long entry_remove(const struct walk_end *end, const struct cred *cred, bo
 	notify_unlinked(victim);
 	notify_entry(dir, end->name, victim, IN_DELETE, 0);
 	return 0;
+}
+
+static long entry_remove(const struct walk_end *end, const struct cred *cred, bool as_directory)
+{
+	OWNED(dentry) recalled = NULL;
+	OWNED(dentry) entry = NULL;
+	GUARD(&path_inode(&end->path)->lock);
+	if (may_try_unasked(end, cred))
+		recalled = dentry_recall(end->path.dentry, end->name);
+	if (recalled && remove_found(end, recalled, cred, as_directory) == 0)
+		return 0;
+	TRY(entry_fetch(end, &entry));
+	return remove_found(end, entry, cred, as_directory);
 }
 
 long path_unlink(const struct pathname *name)

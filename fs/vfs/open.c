@@ -177,8 +177,6 @@ static long may_open(const struct path *path, const struct cred *cred, int flags
 static long open_existing(const struct pathname *name, const struct path *path, int flags,
 			  struct file **out)
 {
-	if (flags & O_CREAT && flags & O_EXCL)
-		return -EEXIST;
 	if (flags & O_CREAT && inode_is_dir(path_inode(path)))
 		return -EISDIR;
 	if (!(flags & O_PATH))
@@ -209,6 +207,16 @@ static long open_new(const struct pathname *name, const struct walk_end *end, in
 	return 0;
 }
 
+// Nothing is followed at the end, so the name can be left for the creation to look at.
+static long open_exclusive(const struct pathname *name, int flags, mode_t mode, struct file **out)
+{
+	WALK_END(end);
+	TRY(path_walk(name, WALK_PARENT, -1, &end));
+	if (end.kind == LAST_NAME && end.trailing_slash)
+		return -EISDIR;
+	return open_new(name, &end, flags, mode, out);
+}
+
 long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out)
 {
 	if (flags & O_PATH)
@@ -217,11 +225,12 @@ long path_open(const struct pathname *name, int flags, mode_t mode, struct file 
 		flags = (flags & OPEN_FLAGS_KNOWN) | ABI_O_LARGEFILE |
 			(flags & O_SYNC ? O_DSYNC : 0);
 	bool nameless = flags & ABI_O_TMPFILE_BIT;
-	bool exclusive = flags & O_CREAT && flags & O_EXCL;
 	if ((flags & O_CREAT && flags & O_DIRECTORY) ||
 	    (nameless && (!(flags & O_DIRECTORY) || (flags & O_ACCMODE) == O_RDONLY)))
 		return -EINVAL;
-	unsigned walk_flags = (flags & O_NOFOLLOW || exclusive ? 0 : WALK_FOLLOW) |
+	if (flags & O_CREAT && flags & O_EXCL)
+		return open_exclusive(name, flags, mode, out);
+	unsigned walk_flags = (flags & O_NOFOLLOW ? 0 : WALK_FOLLOW) |
 			      (flags & O_DIRECTORY ? WALK_DIRECTORY : 0) |
 			      (flags & O_CREAT ? WALK_CREATE : 0);
 	int intent = nameless || flags & O_PATH ? -1 : flags;
@@ -233,7 +242,7 @@ long path_open(const struct pathname *name, int flags, mode_t mode, struct file 
 			result = open_new(name, &end, flags, mode, out);
 		else if (result == 0)
 			result = open_existing(name, &end.path, flags, out);
-		bool lost_race = result == -ESTALE || (result == -EEXIST && !exclusive);
+		bool lost_race = result == -ESTALE || result == -EEXIST;
 		if (!lost_race || attempt == OPEN_ATTEMPTS)
 			return result;
 	}

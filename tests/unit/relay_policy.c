@@ -1,6 +1,7 @@
 // The relay's policy and its reading of DNS, called directly: nothing here touches a network.
 #include <stdio.h>
 
+#include "base/account.h"
 #include "gofer/dns.h"
 #include "tests/support/cmocka.h"
 
@@ -10,7 +11,9 @@ static char remedy[REMEDY_SIZE];
 static int forget_rules(void **state)
 {
 	policy.allows_public = false;
-	policy.rule_count = policy.port_count = policy.own_count = 0;
+	while (policy.rule_count)
+		mem_free(policy.rules[--policy.rule_count].name);
+	policy.port_count = policy.own_count = 0;
 	return 0;
 }
 
