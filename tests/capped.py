@@ -50,12 +50,17 @@ def process_children() -> dict[int, list[int]]:
     return children
 
 
-def private_bytes(pid: int) -> int:
+def statm_of(pid: int) -> str:
     try:
-        _, resident, shared = Path(f"/proc/{pid}/statm").read_text().split()[:3]
-    except (OSError, ValueError):
-        return 0
-    return (int(resident) - int(shared)) * PAGE
+        return Path(f"/proc/{pid}/statm").read_text()
+    except OSError:
+        return ""
+
+
+def private_bytes(family: list[int]) -> int:
+    """Each guest thread is a host process, so those with the same figures count once."""
+    spaces = (statm.split() for statm in set(map(statm_of, family)) if statm)
+    return sum(int(resident) - int(shared) for _, resident, shared, *_ in spaces) * PAGE
 
 
 def enforce_caps(runs: list[Run], options: argparse.Namespace) -> None:
@@ -69,7 +74,7 @@ def enforce_caps(runs: list[Run], options: argparse.Namespace) -> None:
             run.stopped_because = "ran out of time"
         elif len(family) > options.processes:
             run.stopped_because = "made too many processes"
-        elif sum(map(private_bytes, family)) > options.memory << 20:
+        elif private_bytes(family) > options.memory << 20:
             run.stopped_because = "used too much memory"
         if run.stopped_because:
             run.process.kill()  # the whole sandbox dies with it

@@ -10,7 +10,7 @@
 #include "sentry/file/fdtable.h"
 #include "sentry/poll/event_file.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/time/clock.h"
+#include "sentry/task/task.h"
 #include "sentry/time/timespec.h"
 
 #define TFD_IOC_SET_TICKS _IOW('T', 0, uint64_t)
@@ -145,20 +145,30 @@ static const struct file_ops timerfd_ops = {
 	.release = timerfd_release,
 };
 
+// The host's clock behind `id`, if the task may set a timer on it.
+static long host_clock_for(const struct task *t, clockid_t id)
+{
+	if (id == CLOCK_REALTIME || id == CLOCK_MONOTONIC || id == CLOCK_BOOTTIME)
+		return id;
+	if (id != CLOCK_REALTIME_ALARM && id != CLOCK_BOOTTIME_ALARM)
+		return -EINVAL;
+	if (!cred_capable(t->cred, CAP_WAKE_ALARM))
+		return -EPERM;
+	return id == CLOCK_REALTIME_ALARM ? CLOCK_REALTIME : CLOCK_BOOTTIME;
+}
+
 long sys_timerfd_create(struct task *t, int id, unsigned flags)
 {
-	GUEST_CLOCK(clock);
-	if ((flags & ~(TFD_CLOEXEC | TFD_NONBLOCK)) ||
-	    guest_clock_open(t, id, CLOCK_TO_WAIT, &clock) || clock.process || id == CLOCK_TAI)
+	if (flags & ~(TFD_CLOEXEC | TFD_NONBLOCK))
 		return -EINVAL;
-	TRY(clock_alarm_permission(t, id));
+	clockid_t host_clock = (clockid_t)TRY(host_clock_for(t, id));
 	struct timerfd *timer = NEW(t->account, struct timerfd);
 	if (!timer)
 		return -ENOMEM;
 	waitq_init(&timer->expired);
 	mutex_init(&timer->lock, RANK_GUEST_TIMER);
 	timer->named_clock = id;
-	timer->clock = timer->host_clock = clock.host;
+	timer->clock = timer->host_clock = host_clock;
 	timer->alarm.fire = ring;
 	return event_file_install(t, "anon_inode:[timerfd]", &timerfd_ops, timer, flags);
 }
@@ -194,7 +204,7 @@ long sys_timerfd_settime(struct task *t, int fd, unsigned flags, gaddr in, gaddr
 	if (!file || file->ops != &timerfd_ops)
 		return file ? -EINVAL : -EBADF;
 	struct timerfd *timer = file->private;
-	TRY(clock_alarm_permission(t, timer->named_clock));
+	TRY(host_clock_for(t, timer->named_clock));
 	struct timer_setting old = exchange(timer, &wanted, flags);
 	return gaddr_is_null(out) ? 0 : itimerspec_store(t, out, old);
 }

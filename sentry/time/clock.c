@@ -1,6 +1,7 @@
 // Reading clocks.
 //
-// Linux:   the guest cannot set or tune the time, whatever its capabilities.
+// Linux:   the guest cannot set or tune the time, whatever its capabilities. The alarm clocks act
+//          as on a machine with no real-time clock.
 #include "sentry/time/clock.h"
 
 #include <sys/times.h>
@@ -53,11 +54,8 @@ long guest_clock_open(struct task *t, clockid_t id, enum clock_use use, struct g
 			return -EOPNOTSUPP;
 		break;
 	case CLOCK_REALTIME_ALARM:
-		id = CLOCK_REALTIME;
-		break;
 	case CLOCK_BOOTTIME_ALARM:
-		id = CLOCK_BOOTTIME;
-		break;
+		return use == CLOCK_TO_WAIT ? -EOPNOTSUPP : -EINVAL;
 	case CLOCK_REALTIME:
 	case CLOCK_MONOTONIC:
 	case CLOCK_BOOTTIME:
@@ -94,12 +92,6 @@ int64_t guest_clock_read(const struct guest_clock *clock)
 		return clock_read(clock->host);
 	GUARD(&tasks_lock);
 	return guest_clock_read_locked(clock);
-}
-
-long clock_alarm_permission(const struct task *t, clockid_t id)
-{
-	bool is_alarm = id == CLOCK_REALTIME_ALARM || id == CLOCK_BOOTTIME_ALARM;
-	return is_alarm && !cred_capable(t->cred, CAP_WAKE_ALARM) ? -EPERM : 0;
 }
 
 long sys_clock_gettime(struct task *t, int id, gaddr time)

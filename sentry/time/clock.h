@@ -26,6 +26,3 @@ void guest_clock_close(struct guest_clock *clock);
 // -ESRCH once the thread has exited or the process has been reaped.
 int64_t guest_clock_read_locked(const struct guest_clock *clock);
 int64_t guest_clock_read(const struct guest_clock *clock);
-
-// -EPERM if `id` is an alarm clock, which the task may not set timers on.
-MUST_USE long clock_alarm_permission(const struct task *t, clockid_t id);

@@ -163,7 +163,6 @@ long sys_timer_create(struct task *t, int clock, gaddr event_in, gaddr id_out)
 	if (!timer)
 		return -EAGAIN;
 	TRY(guest_clock_open(t, clock, CLOCK_TO_WAIT, &timer->timer.clock));
-	TRY(clock_alarm_permission(t, clock));
 	timer->process = t->process;
 	timer->timer.expired = timer_expired;
 	timer->signal.on_dequeue = signal_taken;

@@ -71,7 +71,6 @@ long sys_clock_nanosleep(struct task *t, int id, unsigned flags, gaddr request, 
 	TRY(timespec_fetch(t, request, &ns));
 	if (clock.thread == t)
 		return -EINVAL;
-	TRY(clock_alarm_permission(t, id));
 	if (absolute)
 		return TRY(sleep_until(t, id, ns)) ? -ERESTARTNOHAND : 0;
 	struct restart sleep = { .resume = resume_sleep,
