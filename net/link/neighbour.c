@@ -61,15 +61,20 @@ void neighbours_forget(struct ethernet *ethernet)
 		forget(neighbour);
 }
 
-// What it sends goes to the loopback, so the table does not change under it.
+// It is forgotten first, since a route may lead a complaint to this link and change the table.
 static void give_up(struct net_ns *ns, struct neighbour *neighbour)
 {
-	LIST_FOR_EACH(packet, &neighbour->held, struct packet, node) {
+	struct list undelivered = { 0 };
+	for (struct packet *packet; (packet = take_held(neighbour));) {
 		packet->interface = &neighbour->ethernet->interface;
-		if (address_owner(ns, packet->source))
-			icmp_complain(ns, packet, ICMP_NO_HOST);
+		list_append(&undelivered, &packet->node);
 	}
 	forget(neighbour);
+	LIST_FOR_EACH(packet, &undelivered, struct packet, node) {
+		if (address_owner(ns, packet->source))
+			icmp_complain(ns, packet, ICMP_NO_HOST);
+		packet_put(packet);
+	}
 }
 
 static void ask(struct net_ns *ns, struct net_timer *retry)
