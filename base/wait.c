@@ -118,3 +118,11 @@ void waitq_wake(struct waitq *queue, uint32_t events)
 			waiter_wake(entry->waiter);
 	}
 }
+
+void waitq_wake_first(struct waitq *queue)
+{
+	GUARD(&queue->lock);
+	struct wait_entry *first = LIST_FIRST_ITEM(&queue->entries, struct wait_entry, node);
+	if (first)
+		waiter_wake(first->waiter);
+}

@@ -62,6 +62,9 @@ void waitq_remove(struct wait_entry *entry);
 // Tells every entry that cares about one of `events`.
 void waitq_wake(struct waitq *queue, uint32_t events);
 
+// Wakes only the thread that has waited longest, in a queue that has no callbacks.
+void waitq_wake_first(struct waitq *queue);
+
 // Keeps the calling thread in a queue to the end of the block.
 #define WAITING_ON(queue, mask) WAITING_AS_(PASTE(waiting_, __COUNTER__), queue, mask)
 #define WAITING_AS_(name, queue, mask)                                             \

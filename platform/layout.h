@@ -24,5 +24,6 @@
 // An area is private memory: a signal stack, then a stack, then a struct stub_thread.
 #define STUB_AREAS 0x7fff40110000
 #define STUB_AREA_SIZE 0x10000
+#define STUB_AREAS_AT_ONCE 8
 #define STUB_SIGNAL_STACK_SIZE 0xe000
 #define STUB_THREAD_OFFSET 0xfe00

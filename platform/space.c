@@ -10,7 +10,7 @@ long space_new(hostfd *slots, struct space **out)
 	if (!space)
 		return -ENOMEM;
 	ref_init(&space->ref);
-	space->areas_mapped = 1;
+	space->areas_mapped = STUB_AREAS_AT_ONCE;
 	if (platform->has_slots) {
 		OWNED_FD file = HOSTFD_NONE;
 		TRY(host_memfd("slots", STUB_SLOTS_SIZE, &file));

@@ -182,7 +182,7 @@ void guest_thread_put(struct guest_thread *thread)
 	guest_thread_unref(thread);
 }
 
-// Areas are mapped in order, and a fork inherits them.
+// Areas are mapped in order, a few at a time. A fork inherits them empty.
 static long map_areas_up_to(struct guest_thread *parent, unsigned index)
 {
 	struct space *space = parent->space;
@@ -190,13 +190,17 @@ static long map_areas_up_to(struct guest_thread *parent, unsigned index)
 		index = index * sizeof(struct timespec) / STUB_AREA_SIZE;
 	if (index < space->areas_mapped)
 		return 0;
-	struct order map = { SYS_mmap,
-			     { STUB_AREAS + (uint64_t)space->areas_mapped * STUB_AREA_SIZE,
-			       (uint64_t)(index + 1 - space->areas_mapped) * STUB_AREA_SIZE,
-			       PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-			       -1 } };
-	TRY(platform->order(parent, &map, 1));
-	space->areas_mapped = index + 1;
+	unsigned wanted = ALIGN_UP(index + 1, STUB_AREAS_AT_ONCE);
+	uint64_t start = STUB_AREAS + (uint64_t)space->areas_mapped * STUB_AREA_SIZE;
+	uint64_t len = (uint64_t)(wanted - space->areas_mapped) * STUB_AREA_SIZE;
+	struct order orders[] = {
+		{ SYS_mmap,
+		  { start, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+		    -1 } },
+		{ SYS_madvise, { start, len, MADV_WIPEONFORK } },
+	};
+	TRY(platform->order(parent, orders, ARRAY_SIZE(orders)));
+	space->areas_mapped = wanted;
 	return 0;
 }
 

@@ -88,9 +88,12 @@ static _Noreturn void run_template(struct stub_thread *t, long unused)
 
 void stub_start(const uint64_t *initial_stack)
 {
-	uint64_t *host_vdso = (uint64_t *)must(
-		HOST_CALL(mmap, STUB_GLOBALS, area_of(1) - STUB_GLOBALS, PROT_READ | PROT_WRITE,
-			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1));
+	uint64_t *host_vdso = (uint64_t *)must(HOST_CALL(
+		mmap, STUB_GLOBALS, area_of(STUB_AREAS_AT_ONCE) - STUB_GLOBALS,
+		PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1));
+	// A child starts on an empty stack, so a fork need not copy any.
+	must(HOST_CALL(madvise, STUB_AREAS, area_of(STUB_AREAS_AT_ONCE) - STUB_AREAS,
+		       MADV_WIPEONFORK));
 	// Past argc, argv and an empty environment.
 	for (const uint64_t *aux = initial_stack + initial_stack[0] + 3; aux[0] != AT_NULL;
 	     aux += 2)

@@ -150,12 +150,19 @@ static bool try_take_turn(struct mm *mm)
 	return was_free;
 }
 
+static long await_turn(struct mm *mm)
+{
+	WAITING_ON(&mm->turn, WAIT_ANY_EVENT);
+	while (!try_take_turn(mm))
+		TRY(wait_killable(NEVER));
+	return 0;
+}
+
 long mm_take_turn(struct mm *mm, struct mm **out)
 {
-	if (!try_take_turn(mm)) {
-		WAITING_ON(&mm->turn, WAIT_ANY_EVENT);
-		while (!try_take_turn(mm))
-			TRY(wait_killable(NEVER));
+	if (!try_take_turn(mm) && await_turn(mm) < 0) {
+		waitq_wake_first(&mm->turn); // in case the last wake was ours
+		return -EINTR;
 	}
 	*out = mm;
 	return 0;
@@ -167,7 +174,7 @@ void mm_end_turn(struct mm **mm)
 		return;
 	GUARD(&(*mm)->lock);
 	(*mm)->changing = false;
-	waitq_wake(&(*mm)->turn, WAIT_ANY_EVENT);
+	waitq_wake_first(&(*mm)->turn);
 }
 
 struct vma *vma_from_locked(struct mm *mm, uint64_t address)
