@@ -7,6 +7,7 @@
 // How many entries one insertion may look at to find a victim, and how many go when memory is
 // short.
 enum { EVICTION_STEPS = 16, SHORTAGE_EVICTIONS = 1024 };
+enum { LIMIT_PER_ENTRY = 8 << 10 };
 
 struct mutex dcache_lock = MUTEX_INIT(RANK_DCACHE);
 static struct hash_table entries;
@@ -188,13 +189,23 @@ bool dentry_is_within_locked(const struct dentry *dentry, const struct dentry *t
 	return dentry;
 }
 
+// With what its inode keeps, an entry can cost 1 KiB, which a small container must not run out on.
+static size_t room_for(const struct account *account)
+{
+	if (likely(account->used < account->limit / 2))
+		return DCACHE_MAX;
+	return MIN(MAX(account->limit / LIMIT_PER_ENTRY, (size_t)SHORTAGE_EVICTIONS),
+		   (size_t)DCACHE_MAX);
+}
+
 // Makes the cache say what `fresh` says, in place of `known`, which may be NULL.
 static struct dentry *publish_locked(struct dentry *fresh, struct dentry *known, uint64_t serial,
 				     struct list *dropped)
 {
 	if (!known || known->inode != fresh->inode) {
 		drop_locked(known, dropped);
-		evict_locked(DCACHE_MAX - 1, EVICTION_STEPS, dropped);
+		evict_locked(room_for(fresh->parent->inode->fs->account) - 1, EVICTION_STEPS,
+			     dropped);
 		known = dentry_get(fresh);
 		known->cached = true;
 		name_link_locked(known);

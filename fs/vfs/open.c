@@ -248,7 +248,7 @@ long path_open(const struct pathname *name, int flags, mode_t mode, struct file 
 	}
 }
 
-long path_open_exec(const struct pathname *name, unsigned walk_flags, struct file **out)
+static long open_exec(const struct pathname *name, unsigned walk_flags, struct file **out)
 {
 	WALK_END(end);
 	TRY(path_walk(name, walk_flags, O_RDONLY, &end));
@@ -268,4 +268,9 @@ long path_open_exec(const struct pathname *name, unsigned walk_flags, struct fil
 	file->denies_write = true;
 	*out = MOVE(file);
 	return 0;
+}
+
+long path_open_exec(const struct pathname *name, unsigned walk_flags, struct file **out)
+{
+	return AGAIN_IF_STALE(open_exec(name, walk_flags, out));
 }

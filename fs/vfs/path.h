@@ -23,6 +23,15 @@ enum {
 	WALK_EMPTY = 1 << 2, // "" names the start
 };
 
+// Evaluates a call that walks and then acts, again if the name had changed in between.
+#define AGAIN_IF_STALE(call)                                                        \
+	({                                                                          \
+		long result_ = (call);                                              \
+		for (int left_ = 3; unlikely(result_ == -ESTALE) && left_; left_--) \
+			result_ = (call);                                           \
+		result_;                                                            \
+	})
+
 MUST_USE long path_resolve(const struct pathname *name, unsigned walk_flags, struct path *out);
 MUST_USE long path_stat(const struct pathname *name, unsigned walk_flags, struct attr *out,
 			struct path *found);

@@ -9,14 +9,22 @@
 #include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
 
+static long change_named(const struct pathname *name, unsigned flags,
+			 const struct attr_change *change)
+{
+	OWNED_PATH(path);
+	TRY(path_resolve(name, walk_flags_of(flags), &path));
+	return path_setattr(&path, name->cred, change);
+}
+
 static long change_at(struct task *t, int dirfd, gaddr text, unsigned flags,
 		      const struct attr_change *change)
 {
 	if (flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH))
 		return -EINVAL;
-	OWNED_PATH(path);
-	TRY(guest_path_resolve(t, dirfd, text, flags, &path));
-	return path_setattr(&path, t->cred, change);
+	GUEST_PATH(path);
+	TRY(guest_path_fetch(t, dirfd, text, flags, &path));
+	return AGAIN_IF_STALE(change_named(&path.name, flags, change));
 }
 
 static long change_open(struct task *t, int fd, const struct attr_change *change)

@@ -86,6 +86,14 @@ static long remount(struct task *t, const struct path *at, uint64_t flags,
 	return mount_set_flags(at->mount, kept);
 }
 
+// A namespace's file is in no directory, and is kept alive by binding it to one. A mount
+// namespace could keep itself alive that way.
+static bool is_bindable_namespace(const struct path *path)
+{
+	return !path->mount->root && path_inode(path)->fs->ops->magic == NSFS_MAGIC &&
+	       strncmp(path->dentry->name, "mnt:", strlen("mnt:")) != 0;
+}
+
 static long bind_or_move(struct task *t, const char *source, const struct path *at, uint64_t flags)
 {
 	if (!source || !*source)
@@ -94,8 +102,7 @@ static long bind_or_move(struct task *t, const char *source, const struct path *
 	OWNED_PATH(from);
 	TRY(path_resolve(&name, WALK_FOLLOW, &from));
 	TRY(check_is_ours(t, at));
-	// A file in no directory, such as a namespace's, can be given a name this way.
-	if (from.mount->root || path_inode(&from)->fs->ops->magic != NSFS_MAGIC)
+	if (!is_bindable_namespace(&from))
 		TRY(check_is_ours(t, &from));
 	return flags & MS_BIND ? mount_bind(t->account, &from, at, flags & MS_REC, 0)
 			       : mount_move(&from, at);

@@ -13,7 +13,7 @@ static long create_at(struct task *t, int dirfd, gaddr text, mode_t mode, dev_t 
 {
 	GUEST_PATH(path);
 	TRY(guest_path_fetch(t, dirfd, text, 0, &path));
-	return path_create(&path.name, mode, rdev, target, NULL);
+	return AGAIN_IF_STALE(path_create(&path.name, mode, rdev, target, NULL));
 }
 
 long sys_mkdirat(struct task *t, int dirfd, gaddr text, unsigned mode)
@@ -85,7 +85,7 @@ long sys_unlinkat(struct task *t, int dirfd, gaddr text, unsigned flags)
 		return -EINVAL;
 	GUEST_PATH(path);
 	TRY(guest_path_fetch(t, dirfd, text, 0, &path));
-	return flags ? path_rmdir(&path.name) : path_unlink(&path.name);
+	return AGAIN_IF_STALE(flags ? path_rmdir(&path.name) : path_unlink(&path.name));
 }
 
 long sys_unlink(struct task *t, gaddr text)
@@ -107,7 +107,7 @@ long sys_renameat2(struct task *t, int old_dirfd, gaddr old_text, int new_dirfd,
 	GUEST_PATH(new);
 	TRY(guest_path_fetch(t, old_dirfd, old_text, 0, &old));
 	TRY(guest_path_fetch(t, new_dirfd, new_text, 0, &new));
-	return path_rename(&old.name, &new.name, flags);
+	return AGAIN_IF_STALE(path_rename(&old.name, &new.name, flags));
 }
 
 long sys_renameat(struct task *t, int old_dirfd, gaddr old_text, int new_dirfd, gaddr new_text)

@@ -56,7 +56,7 @@ static long stat_at(struct task *t, int dirfd, gaddr text, unsigned flags, struc
 	// This is how libc spells fstat.
 	if (path.directory && !path.name.text[0] && !found)
 		return file_getattr(path.directory, out);
-	return path_stat(&path.name, walk_flags_of(flags), out, found);
+	return AGAIN_IF_STALE(path_stat(&path.name, walk_flags_of(flags), out, found));
 }
 
 long sys_newfstatat(struct task *t, int dirfd, gaddr text, gaddr out, unsigned flags)

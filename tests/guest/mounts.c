@@ -120,6 +120,18 @@ ISOLATED(a_read_only_bind_refuses_every_change)
 	assert_string_equal(read_file("flat/file"), "changed");
 }
 
+ISOLATED(a_namespace_can_be_bound_unless_it_would_hold_itself)
+{
+	struct stat bound;
+	struct stat original;
+	write_file("name", "");
+	assert_int_equal(mount("/proc/self/ns/mnt", "name", NULL, MS_BIND, NULL), -1);
+	assert_ok(mount("/proc/self/ns/user", "name", NULL, MS_BIND, NULL));
+	assert_ok(stat("name", &bound));
+	assert_ok(stat("/proc/self/ns/user", &original));
+	assert_int_equal(bound.st_ino, original.st_ino);
+}
+
 ISOLATED(a_mount_moves_but_not_into_itself)
 {
 	mount_tmpfs("from", 0, NULL);
@@ -241,6 +253,7 @@ int main(void)
 		TEST_ON_EACH_FS(a_mount_covers_its_point_until_it_is_gone),
 		TEST_IN_TMP(a_tmpfs_keeps_to_its_size),
 		TEST_IN_TMP(a_read_only_bind_refuses_every_change),
+		TEST_IN_TMP(a_namespace_can_be_bound_unless_it_would_hold_itself),
 		TEST_IN_TMP(a_mount_moves_but_not_into_itself),
 		TEST_IN_TMP(a_bind_mount_cannot_be_left_through_a_rename),
 		TEST_IN_TMP(inherited_mounts_are_locked_and_new_ones_stay_private),

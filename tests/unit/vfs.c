@@ -64,6 +64,19 @@ static void the_cache_stays_bounded_and_loses_nothing(void **state)
 	assert_true(account.used < used + (size_t)DCACHE_MAX * 2);
 }
 
+static void the_cache_leaves_a_small_account_room(void **state)
+{
+	size_t limit = account.limit;
+	account.limit = 4 << 20;
+	for (int i = 0; i < 100000; i++) {
+		char name[32];
+		(void)snprintf(name, sizeof name, "missing%d", i);
+		assert_int_equal(exists(name), -ENOENT);
+		assert_true(account.used < 3 << 20);
+	}
+	account.limit = limit;
+}
+
 static void a_deep_tree_is_freed_without_recursion(void **state)
 {
 	for (int i = 0; i < 200000; i++) {
@@ -231,6 +244,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(the_cache_stays_bounded_and_loses_nothing),
+		TEST(the_cache_leaves_a_small_account_room),
 		TEST(a_deep_tree_is_freed_without_recursion),
 		TEST(nothing_leaks_whichever_allocation_fails),
 		TEST(a_sparse_file_matches_a_flat_model),
