@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from network import inside
+from rows import Row
+
 DOCKER_CAPABILITIES = [
     f"CAP_{name}"
     for name in (
@@ -25,6 +28,7 @@ class Place:
 
     inputs: Path
     scratch: Path
+    network: Path | None = None  # a namespace to run in
 
     @property
     def work(self) -> Path:
@@ -49,7 +53,7 @@ Peer = Callable[[list[str], Place], AbstractContextManager[list[str]]]
 
 @contextmanager
 def native(argv: list[str], place: Place) -> Iterator[list[str]]:
-    yield argv
+    yield inside(place.network, *argv) if place.network else argv
 
 
 @contextmanager
@@ -92,7 +96,10 @@ def oci_config(argv: list[str], place: Place) -> dict[str, object]:
             mount(place.volume, "bind", place.volume, "rbind"),
         ],
         "linux": {
-            "namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")],
+            "namespaces": [
+                *({"type": kind} for kind in ("pid", "ipc", "uts", "mount")),
+                {"type": "network", "path": str(place.network or "")},
+            ],
             "cgroupsPath": f"/{place.scratch.name}",
         },
     }
@@ -104,13 +111,16 @@ def oci_runtime(command: list[str], argv: list[str], place: Place) -> Iterator[l
     root, upper, spare = (place.scratch / name for name in ("root", "upper", "spare"))
     for directory in (root, upper, spare):
         directory.mkdir()
+    state = f"--root={place.scratch}/state"
     layers = f"lowerdir=/,upperdir={upper},workdir={spare}"
     subprocess.run(["mount", "-t", "overlay", "-o", layers, "overlay", root], check=True)
     try:
         (place.scratch / "config.json").write_text(json.dumps(oci_config(argv, place)))
-        state = f"--root={place.scratch}/state"
         yield [*command, state, "run", f"--bundle={place.scratch}", place.scratch.name]
     finally:
+        subprocess.run(
+            [*command, state, "delete", "--force", place.scratch.name], stderr=subprocess.DEVNULL
+        )
         subprocess.run(["umount", "--lazy", root], check=True)
 
 
@@ -119,9 +129,16 @@ def installed_peers(picket: Path) -> dict[str, Peer]:
     if shutil.which("bwrap"):
         peers["bubblewrap"] = bubblewrap
     if os.geteuid() == 0:
-        for command in (["runc"], ["runsc", "--network=none"]):
-            if shutil.which(command[0]):
-                peers[command[0]] = partial(oci_runtime, command)
+        for runtime in filter(shutil.which, ("runc", "runsc")):
+            peers[runtime] = partial(oci_runtime, [runtime])
+        peers["picket-oci"] = partial(oci_runtime, [str(picket)])
     peers["picket"] = partial(picket_do, picket, "systrap")
     peers["picket-ptrace"] = partial(picket_do, picket, "ptrace")
     return peers
+
+
+def takes_part(peer: str, row: Row) -> bool:
+    if row.client:
+        has_veth = os.geteuid() == 0 and peer in ("native", "runc", "runsc", "picket-oci")
+        return has_veth and all(map(shutil.which, row.tools))
+    return peer != "bubblewrap" or not row.script

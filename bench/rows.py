@@ -11,6 +11,11 @@ class Row:
     name: str
     script: str = ""  # empty for the rows that are measured from outside
     inputs: tuple[str, ...] = ()
+    # For a network row, `script` is a server. This runs across a veth from it, with its address as
+    # $1, checks the answers, and prints how many `unit`s went by in a second.
+    client: str = ""
+    unit: str = ""
+    tools: tuple[str, ...] = ()
 
 
 # Each is a bash script that makes the input "$1".
@@ -48,6 +53,37 @@ def python(name: str, work: str, before: str = "", inputs: str = "pandas") -> Ro
     script = f"cd \"$INPUTS\"; exec pandas/bin/python - <<'END'\n{program}\nEND"
     return Row(name, script, tuple(inputs.split()))
 
+
+def iperf(name: str, flags: str) -> Row:
+    client = f"""iperf3 --client "$1" --time 2 --json {flags} |
+        jq --exit-status '.end.sum_received.bits_per_second / 1e9'"""
+    return Row(name, "exec iperf3 --server", client=client, unit="Gb", tools=("iperf3", "jq"))
+
+
+REDIS = Row(
+    "redis",
+    "exec redis-server --protected-mode no --save ''",
+    client="""[ "$(redis-cli -h "$1" set key:__rand_int__ value)" = OK ]
+        rate=$(redis-benchmark -h "$1" -t get -c 50 -n 100000 --csv | tail -n 1 | cut -d '"' -f 4)
+        redis-cli -h "$1" info stats | tr -d '\\r' | grep -x keyspace_hits:100000 >/dev/null
+        echo "${rate}e-3"
+    """,
+    unit="k",
+    tools=("redis-server", "redis-benchmark"),
+)
+
+NGINX = Row(
+    "nginx",
+    """head -c 30000 /dev/zero >page
+        echo "daemon off; user root; pid $PWD/pid; error_log stderr; events {}
+            http { access_log off; sendfile on; server { listen 80; root $PWD; } }" >conf
+        exec nginx -c "$PWD/conf" -e stderr""",
+    client="""[ "$(busybox wget -qO- "http://$1/page" | wc -c)" = 30000 ]
+        wrk -t 1 -c 32 -d 2 "http://$1/page" |
+            awk '/Non-2xx|Socket errors/ { exit 1 } /^Requests.sec/ { print $2 / 1000 }'""",
+    unit="k",
+    tools=("nginx", "wrk", "busybox"),
+)
 
 ROWS = [
     timed(
@@ -115,6 +151,10 @@ ROWS = [
     ),
     micro("small-files"),
     Row("small-files-volume", 'cd "$VOLUME"; exec "$INPUTS/micro" small-files'),
+    iperf("tcp-in", ""),
+    iperf("tcp-out", "--reverse"),
+    REDIS,
+    NGINX,
     Row("start"),
     Row("idle"),
 ]

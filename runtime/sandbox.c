@@ -154,6 +154,14 @@ long sandbox_launch(struct sandbox *sandbox, struct process_spec *process)
 			   "cannot ask for the process");
 }
 
+long sandbox_add_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets)
+{
+	tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, TETHER_SLOT_PACKETS, packets);
+	SPEC_BYTES(bytes);
+	TRY(link_spec_code(&bytes, link));
+	return send_spec(sandbox->tether, TETHER_LINK, &bytes.text);
+}
+
 // Gives the wait status, or 0 if it is still running or was reaped before.
 static int reap(pid_t *pid, int options)
 {

@@ -23,6 +23,8 @@ MUST_USE long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 			     struct container_spec *container);
 // Asks for a process on the caller's descriptors 0 to 2, which waits for TETHER_START.
 MUST_USE long sandbox_launch(struct sandbox *sandbox, struct process_spec *process);
+// Borrows the packet socket.
+MUST_USE long sandbox_add_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets);
 
 // Reaps those that have ended. False if the sandbox has broken, in which case the cause is logged.
 bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry);

@@ -16,6 +16,7 @@ enum {
 	FLAG_LOG_FORMAT,
 	FLAG_SYSTEMD,
 	FLAG_OVERLAY,
+	FLAG_NETWORK,
 	FLAG_ROOTLESS
 };
 enum { FLAGS_MAX = 32 };
@@ -32,6 +33,7 @@ static const struct option common_flags[] = {
 	{ "log-format", required_argument, NULL, FLAG_LOG_FORMAT },
 	{ "systemd-cgroup", no_argument, NULL, FLAG_SYSTEMD },
 	{ "overlay2", required_argument, NULL, FLAG_OVERLAY },
+	{ "network", required_argument, NULL, FLAG_NETWORK },
 	{ "rootless", optional_argument, NULL, FLAG_ROOTLESS },
 };
 
@@ -65,6 +67,7 @@ static const char help[] =
 	"  --root DIRECTORY    where state is kept (/run/picket)\n"
 	"  --log FILE          append messages to a file\n"
 	"  --log-format NAME   text or json\n"
+	"  --network MODE      sandbox, or none for a loopback alone\n"
 	"  --overlay2 MODE     none, or root:memory to drop what is written to the root\n"
 	"\n"
 	"Flags for every command:\n"
@@ -137,6 +140,9 @@ static bool apply_flag(int flag, const char *word)
 		return true;
 	case FLAG_OVERLAY:
 		settings.overlay = choose("--overlay2", "none", "root:memory");
+		return true;
+	case FLAG_NETWORK:
+		settings.no_network = choose("--network", "sandbox", "none");
 		return true;
 	case FLAG_ROOTLESS: // picket sees who runs it
 		return true;

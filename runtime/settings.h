@@ -14,7 +14,8 @@ struct settings {
 	bool serves_engine;	// the command is one of them
 	const char *root, *log; // NULL if not given
 	bool log_json, systemd_cgroup;
-	bool overlay; // what is written to a container's root is dropped
+	bool no_network; // its interfaces are not handed over
+	bool overlay;	 // what is written to a container's root is dropped
 };
 
 extern struct settings settings;

@@ -14,6 +14,11 @@ struct answers {
 	_Atomic uint64_t maybe_pending;
 };
 
+// Those that the stub may answer.
+#define ANSWERED_SYSCALLS                                                                      \
+	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, \
+		SYS_rt_sigprocmask, SYS_futex
+
 enum ride_kind { RIDE_NOTHING, RIDE_STRING, RIDE_FIXED, RIDE_ARRAY };
 enum { RIDE_SYSCALLS = 512, RIDES_MAX = 3 };
 

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "runtime/oci/hooks.h"
+#include "runtime/oci/seccomp.h"
 
 // Engines name a container's namespace by the pid that we gave them, which is its stand-in's.
 static bool find_owner(const char *path, struct state *out)
@@ -107,14 +108,21 @@ static void check_the_rest(struct field json)
 	for (size_t i = 0; i < ARRAY_SIZE(unsupported); i++)
 		field_refuse_if_set(field_at(json, unsupported[i]));
 	hooks_check(json);
-	field_member(field_at(json, "annotations"), ""); // checks its type
+	field_keys(field_at(json, "annotations")); // checks its type
 	// Engines send these by default. They guard the host's kernel, which the guest never calls.
-	static const char *const not_applied[] = { "linux.seccomp", "linux.sysctl",
-						   "process.apparmorProfile",
+	static const char *const not_applied[] = { "process.apparmorProfile",
 						   "process.selinuxLabel" };
 	for (size_t i = 0; i < ARRAY_SIZE(not_applied); i++)
 		if (field_at(json, not_applied[i]).value)
 			log_warning("%s is not applied", field_at(json, not_applied[i]).name);
+}
+
+static char **read_sysctls(struct field object)
+{
+	char **list = field_keys(object);
+	for (char **at = list; *at; at++)
+		*at = lasting_printf("%s=%s", *at, field_string(field_member(object, *at), ""));
+	return list;
 }
 
 struct oci_config oci_config_read(const char *bundle)
@@ -124,6 +132,7 @@ struct oci_config oci_config_read(const char *bundle)
 	struct field json = config.json, linux_part = field_at(json, "linux");
 	check_the_rest(json);
 	config.process = oci_process_read(field_at(json, "process"));
+	oci_seccomp_compile(field_at(linux_part, "seccomp"), &config.process.spec);
 	config.oom_score_adj = field_at(json, "process.oomScoreAdj");
 	field_integer(config.oom_score_adj, -1000, 1000, 0);
 	config.resources = resources_read(field_at(linux_part, "resources"));
@@ -136,6 +145,7 @@ struct oci_config oci_config_read(const char *bundle)
 	oci_mounts_read(json, config.bundle, container, &config.gofer);
 	container->masked_paths = field_strings(field_at(linux_part, "maskedPaths"));
 	container->read_only_paths = field_strings(field_at(linux_part, "readonlyPaths"));
+	container->sysctls = read_sysctls(field_at(linux_part, "sysctl"));
 	container->host_name = field_string(field_at(json, "hostname"), "picket");
 	container->domain_name = field_string(field_at(json, "domainname"), NULL);
 	read_namespaces(linux_part, &config);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -79,6 +80,22 @@ static long find_stub(pid_t sentry, pid_t number)
 	return found;
 }
 
+// Engines enter the stand-in's mount namespace to reach the container's files, as `podman cp` does.
+// There they must not find the host's.
+static long enter_root(const char *root)
+{
+	if (geteuid() != 0)
+		return 0;
+	TRY(HOST(unshare(CLONE_NEWNS)));
+	TRY(HOST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL)));
+	OWNED_FD tree = { (int)TRY(
+		HOST(open_tree(AT_FDCWD, root, OPEN_TREE_CLONE | AT_RECURSIVE))) };
+	TRY(HOST(move_mount(tree.raw, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH)));
+	TRY(HOST(fchdir(tree.raw)));
+	TRY(HOST(syscall(SYS_pivot_root, ".", ".")));
+	return HOST(umount2(".", MNT_DETACH));
+}
+
 static long listen_for_commands(const struct state *state, hostfd *out)
 {
 	struct sockaddr_un address = state_control_address(state);
@@ -131,6 +148,7 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 		TRY(put_under_limits(
 			c, (pid_t)TRY(log_failure(nursery, "cannot find the container's stub"))));
 	}
+	TRY(log_failure(enter_root(state->root), "cannot enter %s", state->root));
 	state->progress = STATUS_CREATED;
 	TRY(state_save(state));
 	hostfd_close(&state->directory);

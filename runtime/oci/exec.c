@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "runtime/commands.h"
 #include "runtime/oci/attach.h"
+#include "runtime/oci/seccomp.h"
 #include "runtime/settings.h"
 
 enum { FLAG_CONSOLE_SOCKET = FLAG_OWN, FLAG_PID_FILE, FLAG_CWD };
@@ -120,6 +121,7 @@ long command_exec(int argc, char **argv)
 		log_error("cannot exec in a %s container", status_names[status]);
 		return -EINVAL;
 	}
+	oci_seccomp_compile(field_at(state_config(&state), "linux.seccomp"), &process.spec);
 	oci_process_find_home(&process, state.root);
 
 	pid_t pid = (pid_t)TRY(attachment_fork(&e.attachment, &process, &state));

@@ -173,6 +173,18 @@ char **field_strings(struct field array)
 	return strings;
 }
 
+char **field_keys(struct field object)
+{
+	size_t count = holds(object, json_type_object)
+			       ? (size_t)json_object_object_length(object.value)
+			       : 0;
+	char **keys = lasting_array(count + 1, sizeof *keys), **next = keys;
+	for (struct lh_entry *entry = count ? json_object_get_object(object.value)->head : NULL;
+	     entry; entry = entry->next)
+		*next++ = (char *)lh_entry_k(entry);
+	return keys;
+}
+
 static bool asks_for_something(json_object *value)
 {
 	if (json_object_is_type(value, json_type_array))

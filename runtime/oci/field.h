@@ -30,6 +30,7 @@ int64_t field_integer(struct field field, int64_t lowest, int64_t highest, int64
 uint64_t field_unsigned(struct field field, uint64_t fallback);
 // Ends with NULL, after which there is room for one more.
 char **field_strings(struct field array);
+char **field_keys(struct field object);
 
 PRINTF(2, 3) _Noreturn void field_refuse(struct field field, const char *format, ...);
 // Refuses a field that asks for anything: one that is not absent, false, zero or empty.

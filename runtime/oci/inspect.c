@@ -105,7 +105,7 @@ long command_features(int argc, char **argv)
 		"{'ociVersionMin': '1.0.0', 'ociVersionMax': '" OCI_VERSION "', 'linux': {"
 		" 'namespaces': ['cgroup', 'ipc', 'mount', 'network', 'pid', 'uts'],"
 		" 'cgroup': {'v1': true, 'v2': true, 'systemd': false, 'systemdUser': false},"
-		" 'seccomp': {'enabled': false}, 'apparmor': {'enabled': false},"
+		" 'seccomp': {'enabled': true}, 'apparmor': {'enabled': false},"
 		" 'selinux': {'enabled': false}}}");
 	json_object_object_add(features, "hooks", array_of(hook_kinds));
 	json_object_object_add(features, "mountOptions", oci_mount_options());

@@ -31,14 +31,9 @@ struct resources resources_read(struct field field)
 	for (size_t i = 0; i < ARRAY_SIZE(unsupported); i++)
 		field_refuse_if_set(field_at(field, unsupported[i]));
 	struct field unified = field_at(field, "unified");
-	field_member(unified, ""); // checks its type
-	if (unified.value) {
-		json_object_object_foreach(unified.value, file, value)
-		{
-			if (strchr(file, '/') || !json_object_is_type(value, json_type_string))
-				field_refuse(unified, "must map names of files to strings");
-		}
-	}
+	for (char **file = field_keys(unified); *file; file++)
+		if (strchr(*file, '/') || !field_string(field_member(unified, *file), NULL))
+			field_refuse(unified, "must map names of files to strings");
 	return (struct resources){
 		.memory = read_limit(field, "memory.limit"),
 		.memory_and_swap = read_limit(field, "memory.swap"),

@@ -7,8 +7,10 @@
 #include "base/gofer_client.h"
 #include "base/log.h"
 #include "fs/tmpfs/tmpfs.h"
+#include "sentry/boot/link.h"
 #include "sentry/boot/process.h"
 #include "sentry/boot/tether.h"
+#include "sentry/seccomp/seccomp.h"
 #include "sentry/task/nursery.h"
 
 struct tether_end {
@@ -66,7 +68,22 @@ static long launch(struct tether_end *end, hostfd file, size_t size)
 	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the process's spec"));
 	TRY(log_failure(process_spec_code(&bytes, &spec), "cannot decode the process's spec"));
 	TRY(launched_new(end->container, &spec, end->slots, end->socket, &end->launched));
+	if (spec.filter_len)
+		TRY(log_failure(seccomp_impose(end->launched->process->leader, spec.filter,
+					       spec.filter_len),
+				"cannot apply the seccomp profile"));
 	return spec.find_program_first ? launched_find_program(end->launched, spec.argv[0]) : 0;
+}
+
+static long add_link(struct tether_end *end, hostfd file, size_t size)
+{
+	SPEC_BYTES(bytes);
+	struct link_spec spec;
+	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the interface's spec"));
+	TRY(log_failure(link_spec_code(&bytes, &spec), "cannot decode the interface's spec"));
+	return log_failure(container_add_link(end->container, &spec,
+					      hostfd_move(&end->slots[TETHER_SLOT_PACKETS])),
+			   "cannot add the interface %s", spec.name);
 }
 
 static long act_on_process(struct tether_end *end, const struct tether_message *message)
@@ -113,6 +130,8 @@ static long obey(struct tether_end *end, const struct tether_message *message, h
 		return create(end, *passed, (size_t)message->value);
 	case TETHER_LAUNCH:
 		return launch(end, *passed, (size_t)message->value);
+	case TETHER_LINK:
+		return add_link(end, *passed, (size_t)message->value);
 	case TETHER_SYNC:
 		tether_send(end->socket->fd, TETHER_DONE, nursery_pid(end->container));
 		return 0;

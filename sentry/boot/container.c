@@ -1,8 +1,10 @@
 #include "sentry/boot/container.h"
 
+#include <string.h>
+
 #include "base/gofer_client.h"
 #include "base/log.h"
-#include "net/namespace.h"
+#include "net/settings.h"
 #include "sentry/boot/mounts.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/namespace/namespaces.h"
@@ -61,7 +63,7 @@ static long out_of_memory(void)
 	return log_failure(-ENOMEM, "cannot create the container");
 }
 
-static struct namespaces *container_namespaces(struct container *container)
+struct namespaces *container_namespaces(struct container *container)
 {
 	GUARD(&container->lock);
 	return container->ns ? namespaces_get(container->ns) : NULL;
@@ -77,6 +79,19 @@ static void share_namespaces(struct namespaces *ns, const struct namespaces *wit
 		ipc_ns_put(ns->ipc);
 		ns->ipc = ipc_ns_get(with->ipc);
 	}
+}
+
+static long set_sysctls(struct net_ns *net, char **assignments)
+{
+	for (; *assignments; assignments++) {
+		char *value = *assignments, *name = strsep(&value, "=");
+		bool is_net = value && strncmp(name, "net.", 4) == 0;
+		long result =
+			is_net ? net_setting_store(net, strrchr(name, '.') + 1, value) : -ENOENT;
+		TRY(log_failure(result == -ENOENT ? -ENOTSUP : result, "cannot set the sysctl %s",
+				name));
+	}
+	return 0;
 }
 
 long container_new(const struct container_spec *spec, hostfd gofer, struct container *beside,
@@ -102,6 +117,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	net = shared ? net_ns_get(shared->net) : net_ns_new(account, user_ns_first(), true);
 	if (!container->root || !container->pids || !container->gofer || !net)
 		return out_of_memory();
+
+	TRY(set_sysctls(net, spec->sysctls));
 
 	OWNED(mount_ns) mounts = NULL;
 	TRY(mounts_make_root(container, spec, &mounts));

@@ -29,3 +29,5 @@ DECLARE_REF(container)
 // failure.
 MUST_USE long container_new(const struct container_spec *spec, hostfd gofer,
 			    struct container *beside, struct container **out);
+// With a reference; NULL once it has stopped.
+struct namespaces *container_namespaces(struct container *container);

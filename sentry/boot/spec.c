@@ -96,6 +96,7 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 		TRY(code_name(bytes, &spec->names[i]));
 	TRY(code_strings(bytes, &spec->masked_paths));
 	TRY(code_strings(bytes, &spec->read_only_paths));
+	TRY(code_strings(bytes, &spec->sysctls));
 	TRY(CODE(bytes, spec->shared_namespaces));
 	TRY(CODE(bytes, spec->memory_limit));
 	TRY(code_string(bytes, &spec->host_name));
@@ -117,10 +118,24 @@ long process_spec_code(struct spec_bytes *bytes, struct process_spec *spec)
 	TRY(code_bytes(bytes, spec->groups, spec->group_count * sizeof spec->groups[0]));
 	TRY(CODE(bytes, spec->capabilities));
 	TRY(CODE(bytes, spec->limits));
+	TRY(CODE_ARRAY(bytes, spec->filter, spec->filter_len));
+	TRY(code_bytes(bytes, spec->filter, spec->filter_len * sizeof spec->filter[0]));
 	TRY(CODE(bytes, spec->umask));
 	TRY(CODE(bytes, spec->ignored_signals));
 	TRY(CODE(bytes, spec->no_new_privs));
 	TRY(CODE(bytes, spec->find_program_first));
 	TRY(CODE(bytes, spec->under_init));
 	return spec->argv[0] && spec->cwd ? cur_end(&bytes->rest) : -EINVAL;
+}
+
+long link_spec_code(struct spec_bytes *bytes, struct link_spec *spec)
+{
+	TRY(code_version(bytes));
+	TRY(CODE(bytes, spec->index));
+	TRY(CODE(bytes, spec->name));
+	TRY(CODE(bytes, spec->mac));
+	TRY(CODE(bytes, spec->mtu));
+	TRY(CODE_ARRAY(bytes, spec->settings, spec->settings_len));
+	TRY(code_bytes(bytes, spec->settings, spec->settings_len));
+	return spec->name[IFNAMSIZ - 1] ? -EINVAL : cur_end(&bytes->rest);
 }

@@ -1,6 +1,9 @@
 // What the runtime asks the Sentry to run: a container's view of files, and a process in it.
 #pragma once
 
+#include <linux/filter.h>
+#include <net/ethernet.h>
+#include <net/if.h>
 #include <sys/resource.h>
 #include <sys/types.h>
 
@@ -39,6 +42,7 @@ struct container_spec {
 	struct name_spec *names;
 	size_t name_count;
 	char **masked_paths, **read_only_paths; // each list ends with NULL, or is NULL
+	char **sysctls;				// likewise: "net.core.somaxconn=4096"
 	// CLONE_NEW flags of those that it shares with the container that the tether was for. If
 	// there was one, they share the network.
 	unsigned shared_namespaces;
@@ -62,11 +66,25 @@ struct process_spec {
 	size_t group_count;
 	struct capability_sets capabilities;
 	struct rlimit limits[RLIM_NLIMITS];
+	struct sock_filter *filter; // its seccomp filter, unless the length is 0
+	size_t filter_len;
 	mode_t umask;
 	sigbits ignored_signals;
 	bool no_new_privs;
 	bool find_program_first; // so that a missing one fails the launch
 	bool under_init;	 // as in struct launch
+};
+
+// An Ethernet interface.
+struct link_spec {
+	int index;
+	char name[IFNAMSIZ];
+	uint8_t mac[ETH_ALEN];
+	unsigned mtu;
+	// Its addresses and routes. Each is 16 bits of netlink type, 16 of length, and the body of
+	// such a message.
+	char *settings;
+	size_t settings_len;
 };
 
 // Specs travel between two builds of picket only if they agree on this.
@@ -87,3 +105,4 @@ void spec_bytes_free(struct spec_bytes *bytes);
 // Each writes the spec into `bytes` if that is empty, and otherwise reads the spec from it.
 MUST_USE long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec);
 MUST_USE long process_spec_code(struct spec_bytes *bytes, struct process_spec *spec);
+MUST_USE long link_spec_code(struct spec_bytes *bytes, struct link_spec *spec);

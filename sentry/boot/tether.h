@@ -8,7 +8,7 @@
 
 #include "base/host.h"
 
-enum { STDIO_COUNT = 3, TETHER_SLOT_GOFER = STDIO_COUNT, TETHER_SLOTS };
+enum { STDIO_COUNT = 3, TETHER_SLOT_GOFER = STDIO_COUNT, TETHER_SLOT_PACKETS, TETHER_SLOTS };
 enum { TETHER_TEXT_MAX = 4096 };
 
 enum tether_kind {
@@ -16,10 +16,11 @@ enum tether_kind {
 	// ignores all else.
 	TETHER_ATTACH,	   // with another tether, for the same container
 	TETHER_DESCRIPTOR, // with one to keep in slot `value`
+	TETHER_SYNC,	   // asks for TETHER_DONE
 	// With a memfd of `value` bytes that holds a spec.
 	TETHER_CREATE, // the tether moves to a new container, which uses the gofer slot
 	TETHER_LAUNCH, // a process on the stdio slots; the first is the container's init
-	TETHER_SYNC,   // asks for TETHER_DONE
+	TETHER_LINK,   // an interface on the packets slot
 	// These act on the tether's process, or if it has none on the container's init.
 	TETHER_START,
 	TETHER_SIGNAL,	   // `value` is the signal

@@ -154,6 +154,9 @@ uint32_t bpf_run(const struct sock_filter *code, const uint32_t *input, size_t i
 		uint32_t operand = BPF_SRC(insn->code) == BPF_X ? x : insn->k;
 		switch (BPF_CLASS(insn->code)) {
 		case BPF_LD:
+			if (BPF_MODE(insn->code) == BPF_ABS &&
+			    insn->k / sizeof *input >= input_words)
+				return 0;
 			a = load(insn, input, input_words, scratch);
 			break;
 		case BPF_LDX:

@@ -3,9 +3,11 @@
 
 #include <linux/audit.h>
 #include <linux/seccomp.h>
+#include <string.h>
 #include <sys/syscall.h>
 
 #include "base/log.h"
+#include "platform/stub/answers.h"
 #include "sentry/mm/copy.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/seccomp/bpf.h"
@@ -221,6 +223,43 @@ static long set_strict(struct task *t)
 	return attach(t, filter, 0);
 }
 
+static struct seccomp_filter *filter_new(struct task *t, size_t len)
+{
+	struct seccomp_filter *filter = NEW_FLEX(t->account, struct seccomp_filter, code, len);
+	if (filter) {
+		ref_init(&filter->ref);
+		filter->count = 1;
+		filter->chain_length = len;
+	}
+	return filter;
+}
+
+// Whatever their arguments.
+static bool allows_answered_calls(const struct sock_filter *code)
+{
+	static const uint32_t answered[] = { ANSWERED_SYSCALLS };
+	for (size_t i = 0; i < ARRAY_SIZE(answered); i++) {
+		const uint32_t known[] = { answered[i], AUDIT_ARCH_X86_64 };
+		if (bpf_run(code, known, ARRAY_SIZE(known)) != SECCOMP_RET_ALLOW)
+			return false;
+	}
+	return true;
+}
+
+long seccomp_impose(struct task *t, const struct sock_filter *code, size_t len)
+{
+	TRY(bpf_check(code, len, INPUT_WORDS));
+	OWNED(seccomp_filter) filter = filter_new(t, len);
+	if (!filter)
+		return -ENOMEM;
+	memcpy(filter->code, code, len * sizeof *code);
+	// Engines give every container a filter, which should not cost it the stub's answers.
+	GUARD(&tasks_lock);
+	t->must_see_syscalls = !allows_answered_calls(code);
+	t->seccomp = MOVE(filter);
+	return 0;
+}
+
 static long add_filter(struct task *t, unsigned flags, gaddr program_in)
 {
 	if (flags & ~KNOWN_FLAGS)
@@ -236,13 +275,9 @@ static long add_filter(struct task *t, unsigned flags, gaddr program_in)
 		return -EACCES;
 	if (gaddr_is_null(program.code))
 		return -EINVAL;
-	OWNED(seccomp_filter)
-	filter = NEW_FLEX(t->account, struct seccomp_filter, code, program.len);
+	OWNED(seccomp_filter) filter = filter_new(t, program.len);
 	if (!filter)
 		return -ENOMEM;
-	ref_init(&filter->ref);
-	filter->count = 1;
-	filter->chain_length = program.len;
 	TRY(copy_in(t, filter->code, program.code, program.len * sizeof filter->code[0]));
 	TRY(bpf_check(filter->code, program.len, INPUT_WORDS));
 	return attach(t, filter, flags);

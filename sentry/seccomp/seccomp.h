@@ -9,6 +9,7 @@
 #include "sentry/task/task.h"
 
 struct seccomp_filter;
+struct sock_filter;
 
 void seccomp_inherit_locked(const struct task *parent, struct task *child);
 void seccomp_filter_put(struct seccomp_filter *filter);
@@ -17,6 +18,9 @@ DEFINE_OWNED(seccomp_filter)
 // For a task that has a filter, about the call in its registers. False if the call must not run,
 // and then rax holds its result. `foreign` is for the 32-bit ABI.
 bool seccomp_admits(struct task *t, bool foreign);
+
+// Gives a task that has not started its first filter, with no check of its rights.
+MUST_USE long seccomp_impose(struct task *t, const struct sock_filter *code, size_t len);
 
 // For prctl and /proc.
 int seccomp_mode(const struct task *t);

@@ -104,6 +104,12 @@ class StandIns(EngineTest):
         self.picket("kill", "--all", container.id, "USR1")
         self.assertEqual(container.wait(), 128 + signal.SIGUSR1)
 
+    def test_an_engine_that_enters_the_stand_in_finds_the_containers_root(self):
+        container = running(self)
+        inside = ["nsenter", "--mount", f"--target={container.pid}", "/bin/busybox", "ls", "/"]
+        listing = subprocess.check_output(inside, text=True).split()
+        self.assertEqual(listing, sorted(os.listdir(container.root)))
+
     def test_a_created_container_can_be_killed_or_deleted(self):
         for command in ("kill", "delete"):
             container = Container(self, "echo ran").create()
@@ -187,6 +193,26 @@ class Config(EngineTest):
         container.run()
         self.assertEqual((container.root / "made").stat().st_mode & 0o7777, 0o4755)
 
+    def test_network_sysctls_are_set(self):
+        container = Container(self, "cat /proc/sys/net/core/somaxconn")
+        container.linux["sysctl"] = {"net.core.somaxconn": "77"}
+        self.assertEqual(container.run().stdout, "77\n")
+
+    def test_the_seccomp_profile_binds_the_guest_and_its_execs(self):
+        def refusal(name, **rest):
+            return {"names": [name, "no_such_call"], "action": "SCMP_ACT_ERRNO", **rest}
+
+        by_usr1 = [{"index": 1, "op": "SCMP_CMP_EQ", "value": signal.SIGUSR1}]
+        rules = [refusal("mkdir", errnoRet=28), refusal("kill", args=by_usr1), refusal("getppid")]
+        container = Container(self, f"mkdir /made 2>&1; {WAITING}")
+        container.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules}
+        container.create().start()
+        wait_until(lambda: "ready" in container.output, "the container is ready")
+        self.assertIn("No space left on device", container.output)
+        result = container.exec("kill -0 1 && echo $PPID; kill -USR1 1", check=False)
+        self.assertEqual(result.stdout, f"{2**32 - 1}\n")  # -EPERM, unsigned
+        self.assertIn("Operation not permitted", result.stderr)
+
     def test_overlay2_drops_writes_to_the_root(self):
         container = Container(self, "echo 1 >/made; cat /made")
         result = self.picket("--overlay2=root:memory", "run", container.save(), container.id)
@@ -238,6 +264,7 @@ class Config(EngineTest):
             ("cannot mount /x", mount(type="tmpfs", options=["bogus=1"])),
             ("linux.devices is not supported", {"linux": {"devices": [{"path": "/dev/x"}]}}),
             ("namespaces[0] is a user namespace", {"linux": {"namespaces": [{"type": "user"}]}}),
+            ("sysctl vm.swappiness", {"linux": {"sysctl": {"vm.swappiness": "1"}}}),
             ("cpuset.cpus to 9999", {"linux": {"resources": {"cpu": {"cpus": "9999"}}}}),
             ("hook /bin/false failed", {"hooks": {"prestart": [{"path": "/bin/false"}]}}),
         ]
