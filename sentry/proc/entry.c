@@ -6,7 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "sentry/file/fdtable.h"
 #include "sentry/mm/mm.h"
+#include "sentry/proc/proc.h"
 
 enum { SERIES_FIRST_POSITION = 1024, ROOT_INO = 1, NUMBER_DIGITS_MAX = 9 };
 
@@ -33,6 +35,8 @@ struct snapshot {
 	struct mutex lock; // RANK_FILE_POS
 	struct text text;
 	bool made;
+	struct mount_ns *mounts; // if the entry follows them
+	uint64_t generation;	 // of those, at the last poll; under dcache_lock
 };
 
 static const struct place *place_of(struct inode *inode)
@@ -187,16 +191,52 @@ static long text_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool a
 	return (long)len;
 }
 
+static long text_ioctl(struct file *file, unsigned request, uint64_t value, struct iobuf *memory)
+{
+	VIEW(view);
+	TRY(file_view_open(file, &view));
+	return view.entry->ioctl ? view.entry->ioctl(&view, request, gaddr_of(value)) : -ENOTTY;
+}
+
+static uint32_t text_poll(struct file *file)
+{
+	const uint32_t always = POLLIN | POLLRDNORM;
+	struct snapshot *snapshot = file->private;
+	if (!snapshot->mounts)
+		return always | POLLOUT | POLLWRNORM;
+	GUARD(&dcache_lock);
+	bool changed = snapshot->generation != snapshot->mounts->generation;
+	snapshot->generation = snapshot->mounts->generation;
+	return changed ? always | POLLPRI | POLLERR : always;
+}
+
+static struct waitq *text_waitq(struct file *file)
+{
+	struct snapshot *snapshot = file->private;
+	return snapshot->mounts ? &snapshot->mounts->changed : NULL;
+}
+
+static void follow_mounts(struct snapshot *snapshot, const struct task *task)
+{
+	GUARD(&tasks_lock);
+	snapshot->mounts = task->ns ? mount_ns_get(task->ns->mount) : NULL;
+	snapshot->generation = task->ns ? READ_ONCE(snapshot->mounts->generation) : 0;
+}
+
 static void text_release(struct file *file)
 {
 	struct snapshot *snapshot = file->private;
 	text_free(&snapshot->text);
+	mount_ns_putp(&snapshot->mounts);
 	mem_free(snapshot);
 }
 
 static const struct file_ops text_ops = {
 	.pread = text_pread,
 	.pwrite = text_pwrite,
+	.ioctl = text_ioctl,
+	.poll = text_poll,
+	.waitq = text_waitq,
 	.release = text_release,
 };
 
@@ -211,6 +251,8 @@ static long text_open(struct inode *inode, struct file *file)
 		return -ENOMEM;
 	mutex_init(&snapshot->lock, RANK_FILE_POS);
 	snapshot->text.account = file->account;
+	if (view.entry->follows_mounts)
+		follow_mounts(snapshot, view.task);
 	file->private = snapshot;
 	file->ops = &text_ops;
 	return 0;
@@ -276,6 +318,17 @@ static long directory_readdir(struct file *file, struct dir_sink *sink)
 }
 
 static const struct file_ops directory_file_ops = { .readdir = directory_readdir };
+
+long procfs_get_pid(struct task *t, int fd, struct pid **out)
+{
+	OWNED(file) file = fd_get(t->fds, fd);
+	const struct place *place =
+		file && file->ops == &directory_file_ops ? place_of(file->layer) : NULL;
+	if (!place || !place->whole_process || *place->entry->name)
+		return -EBADF;
+	*out = pid_get(place->pid);
+	return 0;
+}
 
 static long directory_open(struct inode *inode, struct file *file)
 {

@@ -33,8 +33,9 @@ struct proc_series {
 struct proc_entry {
 	const char *name; // NULL ends a list
 	mode_t mode;
-	bool inspects; // the reader must be one who could trace the task
-	int argument;  // for a callback that serves several entries
+	bool inspects;	     // the reader must be one who could trace the task
+	bool follows_mounts; // poll tells when the task's have changed
+	int argument;	     // for a callback that serves several entries
 
 	// A directory's children.
 	const struct proc_entry *children, *more_children;
@@ -46,6 +47,7 @@ struct proc_entry {
 	// Takes one write, of less than a page.
 	long (*store)(const struct proc_view *view, const char *text);
 	long (*jump)(const struct proc_view *view, struct path *out);
+	long (*ioctl)(const struct proc_view *view, unsigned request, gaddr argument);
 	// For a file that is not text.
 	long (*open)(const struct proc_view *view, struct file *file);
 };

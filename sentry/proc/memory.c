@@ -1,14 +1,23 @@
 // The files of /proc/PID that show an address space.
 #include <elf.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
+#include "sentry/mm/copy.h"
 #include "sentry/mm/mm.h"
 #include "sentry/proc/tables.h"
 #include "sentry/ptrace/ptrace.h"
 
 enum { MAPS_NAME_COLUMN = 73 };
+
+static const char *const kind_names[VMA_TRAMPOLINES] = {
+	[VMA_HEAP] = "[heap]",
+	[VMA_STACK] = "[stack]",
+	[VMA_VDSO] = "[vdso]",
+};
 
 struct mm *proc_mm_of(struct task *task)
 {
@@ -32,11 +41,6 @@ static void show_path(struct text *out, const struct path *path, struct fs_conte
 
 static void show_mapping_locked(struct text *out, const struct vma *vma, struct fs_context *fs)
 {
-	static const char *const kind_names[VMA_TRAMPOLINES] = {
-		[VMA_HEAP] = "[heap]",
-		[VMA_STACK] = "[stack]",
-		[VMA_VDSO] = "[vdso]",
-	};
 	const struct attr none = { 0 }, *attr = vma->file ? &vma->file->inode->attr : &none;
 	size_t line_start = out->len;
 	text_printf(out, "%08lx-%08lx %c%c%c%c %08lx %02x:%02x %lu ", vma->start, vma->end,
@@ -110,6 +114,74 @@ long proc_show_maps(const struct proc_view *view, struct text *out)
 long proc_show_smaps(const struct proc_view *view, struct text *out)
 {
 	return show_mappings(view, true, out);
+}
+
+// Linux's struct procmap_query.
+struct maps_query {
+	uint64_t size, flags, address;
+	uint64_t start, end, mapping_flags, page_size, offset, ino;
+	uint32_t major, minor, name_size, build_id_size;
+	uint64_t name, build_id;
+};
+
+// The lowest three bits are PROT_ bits.
+enum { QUERY_SHARED = 0x08, QUERY_OR_NEXT = 0x10, QUERY_FILE = 0x20, QUERY_ALL = 0x3f };
+#define MAPS_QUERY _IOWR('f', 17, struct maps_query)
+
+static uint64_t query_flags_of(const struct vma *vma)
+{
+	return (uint64_t)vma->prot | (vma->shared ? QUERY_SHARED : 0) |
+	       (vma->file ? QUERY_FILE : 0);
+}
+
+// Gives the length of the name, which has room for ABI_PATH_MAX bytes.
+static long query_answer(struct mm *mm, struct maps_query *query, struct fs_context *fs, char *name)
+{
+	GUARD(&mm->lock);
+	const struct vma *vma = vma_from_locked(mm, query->address);
+	while (vma && (vma->kind == VMA_TRAMPOLINES ||
+		       (query->flags & ~QUERY_OR_NEXT & ~query_flags_of(vma))))
+		vma = vma_from_locked(mm, vma->end);
+	if (!vma || (vma->start > query->address && !(query->flags & QUERY_OR_NEXT)))
+		return -ENOENT;
+	const struct attr none = { 0 }, *attr = vma->file ? &vma->file->inode->attr : &none;
+	query->start = vma->start;
+	query->end = vma->end;
+	query->mapping_flags = query_flags_of(vma) & ~QUERY_FILE;
+	query->page_size = ABI_PAGE;
+	query->offset = vma->file ? vma->offset : 0;
+	query->ino = attr->ino;
+	query->major = major(attr->dev);
+	query->minor = minor(attr->dev);
+	query->build_id_size = 0; // as for a file whose first page is not in memory
+	if (vma->file)
+		return path_to_text(&vma->file->path, fs, name);
+	return snprintf(name, ABI_PATH_MAX, "%s", kind_names[vma->kind] ?: "");
+}
+
+long proc_query_maps(const struct proc_view *view, unsigned request, gaddr argument)
+{
+	struct task *t = view->reader;
+	struct maps_query query;
+	uint64_t size;
+	if (request != MAPS_QUERY)
+		return -ENOTTY;
+	TRY(copy_in(t, &size, argument, sizeof size));
+	if (size < offsetof(struct maps_query, start))
+		return -EINVAL;
+	TRY(copy_struct_in(t, &query, sizeof query, argument, size));
+	if ((query.flags & ~QUERY_ALL) || !query.name != !query.name_size ||
+	    !query.build_id != !query.build_id_size)
+		return -EINVAL;
+	OWNED(mm) mm = proc_mm_of(view->task);
+	char name[ABI_PATH_MAX];
+	size_t len = (size_t)TRY(mm ? query_answer(mm, &query, t->fs, name) : -ESRCH);
+	name[len] = 0;
+	if (query.name_size && len >= query.name_size)
+		return -ENAMETOOLONG;
+	query.name_size = query.name_size && len ? (uint32_t)len + 1 : 0;
+	TRY(copy_out(t, gaddr_of(query.name), name, query.name_size));
+	return copy_out(t, argument, &query, MIN(size, sizeof query));
 }
 
 static struct mm_layout layout_of(struct mm *mm)

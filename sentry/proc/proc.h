@@ -3,10 +3,15 @@
 
 #include "fs/vfs/mount.h"
 
+struct pid;
 struct pid_ns;
+struct task;
 
 // A /proc that shows the processes of `ns`.
 MUST_USE long procfs_new(struct account *account, struct pid_ns *ns, struct inode **root);
+
+// The process whose /proc/PID directory `fd` is, or -EBADF.
+MUST_USE long procfs_get_pid(struct task *t, int fd, struct pid **out);
 
 // Each is a filesystem_maker. procfs_make is for a task, and shows its pid namespace.
 MUST_USE long procfs_make(const struct mount_request *request, struct inode **root);

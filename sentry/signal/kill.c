@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "sentry/mm/copy.h"
+#include "sentry/proc/proc.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/pidfd.h"
@@ -155,7 +156,8 @@ long sys_pidfd_send_signal(struct task *t, int fd, int signal, gaddr info, unsig
 	if (flags)
 		return -EINVAL;
 	OWNED(pid) pid = NULL;
-	TRY(pidfd_get_pid(t, fd, &pid));
+	if (pidfd_get_pid(t, fd, &pid) < 0)
+		TRY(procfs_get_pid(t, fd, &pid));
 	if (!pid_number(pid, task_pid_ns(t)))
 		return -EINVAL;
 	struct message message = plain_message(signal, SI_USER);

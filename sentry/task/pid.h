@@ -33,6 +33,7 @@ struct pid {
 	struct task *task;   // weak; NULL once reaped
 	struct list group;   // of process.group_node
 	struct list session; // of process.session_node
+	int wait_status;     // once its task has been reaped
 	struct waitq exited; // woken with POLLIN when its process ends
 	struct pid_number {
 		struct tree_node node; // its key is the number

@@ -1,7 +1,10 @@
 #include "sentry/task/pidfd.h"
 
+#include <sys/ioctl.h>
+
 #include "base/text.h"
 #include "sentry/file/fdtable.h"
+#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 
 static uint32_t pidfd_poll(struct file *file)
@@ -26,6 +29,60 @@ static void pidfd_show(struct file *file, struct text *out)
 		    pid->task ? pid_number(pid, task_pid_ns(task_current())) : -1);
 }
 
+// Linux's struct pidfd_info, as far as its first version goes.
+struct pidfd_facts {
+	uint64_t mask, cgroup;
+	pid_t pid, process, parent;
+	uint32_t ids[8];
+	int wait_status;
+};
+_Static_assert(sizeof(struct pidfd_facts) == 64, "pidfd_info");
+
+enum { FACTS_OF_PID = 1, FACTS_OF_IDS = 2, FACTS_OF_EXIT = 8 };
+#define PIDFD_GET_FACTS _IOC(_IOC_READ | _IOC_WRITE, 0xff, 11, 0)
+
+static long facts_of(struct task *t, const struct pid *pid, uint64_t wanted,
+		     struct pidfd_facts *out)
+{
+	const struct pid_ns *ns = task_pid_ns(t);
+	GUARD(&tasks_lock);
+	if (!pid_number(pid, ns) || (!pid->task && !(wanted & FACTS_OF_EXIT)))
+		return -ESRCH;
+	if (!pid->task) {
+		*out = (struct pidfd_facts){ FACTS_OF_EXIT, .wait_status = pid->wait_status };
+		return 0;
+	}
+	const struct process *process = pid->task->process;
+	const struct cred *cred = pid->task->cred;
+	*out = (struct pidfd_facts){ FACTS_OF_PID | FACTS_OF_IDS, .pid = pid_number(pid, ns),
+				     .process = pid_number(process->pid, ns),
+				     .parent = process->parent
+						       ? pid_number(process->parent->pid, ns)
+						       : 0 };
+	const uid_t users[] = { cred->uid, cred->euid, cred->suid, cred->fsuid };
+	const gid_t groups[] = { cred->gid, cred->egid, cred->sgid, cred->fsgid };
+	for (size_t i = 0; i < ARRAY_SIZE(users); i++) {
+		out->ids[2 * i] = cred_show_uid(t->cred, users[i]);
+		out->ids[2 * i + 1] = cred_show_gid(t->cred, groups[i]);
+	}
+	return 0;
+}
+
+static long pidfd_ioctl(struct file *file, unsigned request, uint64_t value, struct iobuf *memory)
+{
+	struct pidfd_facts facts;
+	if ((request & ~IOCSIZE_MASK) != PIDFD_GET_FACTS)
+		return -ENOTTY;
+	if (!value || _IOC_SIZE(request) < sizeof facts)
+		return -EINVAL;
+	struct task *t = task_current();
+	uint64_t wanted;
+	TRY(copy_in(t, &wanted, gaddr_of(value), sizeof wanted));
+	TRY(facts_of(t, file->private, wanted, &facts));
+	TRY(ioctl_put(memory, &facts, sizeof facts));
+	return MIN(iobuf_zero(memory, _IOC_SIZE(request) - sizeof facts), 0);
+}
+
 static void pidfd_release(struct file *file)
 {
 	if (file->private)
@@ -35,6 +92,7 @@ static void pidfd_release(struct file *file)
 static const struct file_ops pidfd_ops = {
 	.poll = pidfd_poll,
 	.waitq = pidfd_waitq,
+	.ioctl = pidfd_ioctl,
 	.show_fdinfo = pidfd_show,
 	.release = pidfd_release,
 };

@@ -111,6 +111,7 @@ long task_link_locked(struct task *t, struct pid_ns *ns)
 void task_unlink_locked(struct task *t)
 {
 	t->pid->task = NULL;
+	t->pid->wait_status = t->process->exiting ? t->process->wait_status : t->exit_status;
 	pid_retire_locked(t->pid);
 	task_totals.alive--;
 	task_put(t);

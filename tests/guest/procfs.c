@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -10,10 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
@@ -217,6 +221,59 @@ static void mem_and_auxv_show_the_address_space(void **state)
 	close(fd);
 }
 
+static void maps_answers_queries(void **state)
+{
+	struct {
+		uint64_t size, flags, address, start, end, rest[4];
+		uint32_t device[2], name_size, build_id_size;
+		char *name, *build_id;
+	} query = { sizeof query, .address = (uint64_t)&query, .name_size = 64,
+		    .name = (char[64]){ 0 } };
+	int fd = (int)assert_ok(open("/proc/self/maps", O_RDONLY));
+	if (ioctl(fd, _IOWR('f', 17, query), &query) < 0 && errno == ENOTTY)
+		skip_because("this kernel has no PROCMAP_QUERY");
+	assert_in_range(&query, query.start, query.end);
+	assert_string_equal(query.name, "[stack]");
+	query.flags = PROT_EXEC;
+	assert_errno(ioctl(fd, _IOWR('f', 17, query), &query), ENOENT);
+	close(fd);
+}
+
+static void a_directory_and_a_pidfd_name_the_same_process(void **state)
+{
+	enum { WANT_EXIT = 8 };
+	pid_t child = fork_child();
+	if (!child)
+		_exit(pause());
+	int pidfd = (int)assert_ok(syscall(SYS_pidfd_open, child, 0));
+	int directory = (int)assert_ok(open(text_of("/proc/%d", child), O_RDONLY));
+	struct {
+		uint64_t mask, cgroup;
+		int pid, process, parent, ids[8], wait_status;
+	} alive = { 0 }, reaped = { WANT_EXIT };
+	int has_facts = ioctl(pidfd, _IOWR(0xff, 11, alive), &alive) == 0;
+	assert_ok(syscall(SYS_pidfd_send_signal, directory, SIGTERM, NULL, 0));
+	assert_killed(child, SIGTERM);
+	if (!has_facts || ioctl(pidfd, _IOWR(0xff, 11, reaped), &reaped) < 0)
+		skip_because("this kernel has no PIDFD_INFO_EXIT");
+	assert_int_equal(alive.pid, child);
+	assert_int_equal(alive.parent, getpid());
+	assert_int_equal(reaped.wait_status, SIGTERM);
+}
+
+AS_ROOT_IN_CHILD(mountinfo_tells_of_changes)
+{
+	if (unshare(CLONE_NEWNS) < 0)
+		skip_because("a mount namespace cannot be made here");
+	assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	struct pollfd watch = { (int)assert_ok(open("/proc/self/mountinfo", O_RDONLY)), POLLPRI };
+	assert_int_equal(poll(&watch, 1, 0), 0);
+	assert_ok(mount("fresh", "/tmp", "tmpfs", 0, NULL));
+	assert_int_equal(poll(&watch, 1, 0), 1);
+	assert_int_equal(poll(&watch, 1, 0), 0);
+	assert_non_null(strstr(read_file("/proc/self/mountinfo"), " - tmpfs fresh "));
+}
+
 static void io_counts_bytes(void **state)
 {
 	long before = number_after("/proc/self/io", "wchar:");
@@ -285,6 +342,9 @@ int main(int argc, char **argv)
 		TEST_IN_TMP(maps_names_files_and_the_stack),
 		cmocka_unit_test(sizes_grow_with_touched_memory),
 		cmocka_unit_test(mem_and_auxv_show_the_address_space),
+		cmocka_unit_test(maps_answers_queries),
+		cmocka_unit_test(a_directory_and_a_pidfd_name_the_same_process),
+		cmocka_unit_test(mountinfo_tells_of_changes),
 		cmocka_unit_test(io_counts_bytes),
 		cmocka_unit_test(other_users_see_only_the_public_files),
 		cmocka_unit_test(the_machine_is_described_alike_everywhere),
