@@ -27,6 +27,8 @@ struct netlink_answer {
 // socket.c
 MUST_USE long netlink_new(struct net_ns *ns, const struct socket_caller *caller,
 			  struct socket_kind kind, struct socket **out);
+// Queues a small datagram that is no netlink message, as mq_notify does. Dropped without room.
+void netlink_deliver(struct socket *socket, const void *data, size_t len);
 void netlink_emit(struct netlink_request *request, uint16_t type,
 		  const struct netlink_answer *answer);
 

@@ -56,6 +56,20 @@ void netlink_emit(struct netlink_request *request, uint16_t type,
 	     cursor_of(answer->buffer, answer->out.len));
 }
 
+void netlink_deliver(struct socket *socket, const void *data, size_t len)
+{
+	struct netlink_socket *nl = netlink_of(socket);
+	struct page *page = len <= PAGE_ROOM ? NEW(socket->account, struct page) : NULL;
+	if (!page)
+		return;
+	memcpy(page->data, data, len);
+	page->len = len;
+	GUARD(socket->lock);
+	list_append(&nl->pages, &page->node);
+	nl->page_count++;
+	waitq_wake(&socket->events, POLL_READABLE);
+}
+
 static void conclude(struct netlink_request *request, int result)
 {
 	if (request->is_dump && !result) {

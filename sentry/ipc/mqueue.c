@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "net/netlink/netlink.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/mm/copy.h"
 #include "sentry/signal/signal.h"
@@ -38,6 +39,8 @@ static void notice_end(struct mqueue_notice *notice, enum cookie_reason reason)
 	OWNED(pid) process = MOVE(notice->process);
 	OWNED(file) socket = MOVE(notice->socket);
 	notice->cookie[sizeof notice->cookie - 1] = reason;
+	if (socket && process)
+		netlink_deliver(socket_of(socket), notice->cookie, sizeof notice->cookie);
 }
 
 static void notice_cancel(struct mqueue_notice *notice)

@@ -47,8 +47,17 @@ static long attach(struct task *t, struct task *tracee, bool seizes, uint64_t op
 	siginfo_t stop = siginfo_from_kernel(SIGSTOP);
 	if (!seizes)
 		signal_send_task_locked(tracee, &stop);
-	if (tracee->signals.stopped)
-		waiter_wake(&tracee->waiter);
+	if (!tracee->signals.stopped)
+		return 0;
+	// A job that was stopped is the tracer's to examine as soon as this returns.
+	waiter_wake(&tracee->waiter);
+	WAITING_ON(&t->process->child_changed, WAIT_ANY_EVENT);
+	int64_t deadline = deadline_after(SECOND); // a SIGCONT may free it without a word to us
+	for (long slept = 0; tracee->signals.stopped && !tracee->trace.stop && slept == 0;) {
+		mutex_unlock(&tasks_lock);
+		slept = wait_killable(deadline);
+		mutex_lock(&tasks_lock);
+	}
 	return 0;
 }
 

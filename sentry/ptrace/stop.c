@@ -52,13 +52,13 @@ static int stop_locked(struct task *t, struct trace_stop stop)
 {
 	// An exiting task counts as killed already. Its tracer's own exit frees it at the latest.
 	bool at_exit = stop.code >> 8 == PTRACE_EVENT_EXIT;
+	t->trace.trap_wanted = false; // now: a SIGCONT from here on makes this stop's news stale
 	mutex_unlock(&tasks_lock);
 	make_presentable(t);
 	mutex_lock(&tasks_lock);
 	if (!t->trace.tracer || (t->waiter.killed && !at_exit))
 		return stop.signal;
 	t->regs.orig_rax = (uint64_t)t->syscall_nr;
-	t->trace.trap_wanted = false;
 	stop.unreported = true;
 	t->trace.stop = &stop;
 	tell_tracer_locked(t, t->signals.stopped ? CLD_STOPPED : CLD_TRAPPED, stop.code & 0x7f);

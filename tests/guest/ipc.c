@@ -11,7 +11,6 @@
 #include <sys/msg.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "tests/support/in_child.h"
@@ -250,8 +249,6 @@ static void post(union sigval semaphore)
 
 ISOLATED(a_posix_queue_can_start_a_thread)
 {
-	if (socket(AF_NETLINK, SOCK_RAW, 0) < 0)
-		skip_because("glibc needs a netlink socket for this");
 	mqd_t queue = open_queue();
 	sem_t ran;
 	sem_init(&ran, 0, 0);
