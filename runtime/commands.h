@@ -10,6 +10,7 @@ long command_create(int argc, char **argv);
 long command_delete(int argc, char **argv);
 long command_exec(int argc, char **argv);
 long command_features(int argc, char **argv);
+long command_install(int argc, char **argv);
 long command_kill(int argc, char **argv);
 long command_list(int argc, char **argv);
 long command_pause(int argc, char **argv);

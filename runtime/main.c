@@ -26,6 +26,7 @@ static const struct command {
 } commands[] = {
 	{ "do", command_do },
 	{ "filters", command_filters },
+	{ "install", command_install },
 	{ "create", command_create, true },
 	{ "delete", command_delete, true },
 	{ "exec", command_exec, true },
@@ -59,6 +60,10 @@ int main(int argc, char **argv)
 		usage_error("no command given");
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		if (strcmp(argv[first], commands[i].name) == 0) {
+			if (commands[i].serves_engine) { // the command line overrides the file
+				settings_read_file();
+				settings_next_flag(argc, argv, NULL, false);
+			}
 			optind = 0;
 			settings.serves_engine = commands[i].serves_engine;
 			long status = commands[i].run(argc - first, argv + first);

@@ -13,6 +13,7 @@ sources += files(
   'oci/field.c',
   'oci/hooks.c',
   'oci/inspect.c',
+  'oci/install.c',
   'oci/lifecycle.c',
   'oci/mounts.c',
   'oci/netlink.c',

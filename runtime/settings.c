@@ -1,5 +1,6 @@
 #include "runtime/settings.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,11 +41,13 @@ static const struct option common_flags[] = {
 static const char help[] =
 	"Usage: picket do [FLAG]... [--] COMMAND [ARGUMENT]...\n"
 	"       picket filters\n"
+	"       picket install containerd|docker|podman|kubernetes\n"
 	"       picket [FLAG]... OCI_COMMAND ...\n"
 	"\n"
 	"`do` runs a Linux program on picket's own kernel. It sees the host's system directories\n"
 	"and the working directory, and what it writes there is dropped when it exits.\n"
 	"`filters` prints the host syscalls that each of picket's processes may make.\n"
+	"`install` prints what a container engine's configuration needs in order to use picket.\n"
 	"\n"
 	"Flags for do:\n"
 	"  --ro PATH           show a host path, read-only\n"
@@ -63,7 +66,7 @@ static const char help[] =
 	"  start ID    state ID    pause ID    resume ID          ps [--format json] ID\n"
 	"  list [--format json] [-q]     spec [-b BUNDLE]         features\n"
 	"\n"
-	"Flags for them:\n"
+	"Flags for them, which may also stand in /etc/picket.conf:\n"
 	"  --root DIRECTORY    where state is kept (/run/picket)\n"
 	"  --log FILE          append messages to a file\n"
 	"  --log-format NAME   text or json\n"
@@ -82,6 +85,8 @@ static const char help[] =
 
 struct settings settings = { .platform = PLATFORM_SYSTRAP };
 
+static const char *file_being_read;
+
 void usage_error(const char *format, ...)
 {
 	char message[512];
@@ -89,7 +94,8 @@ void usage_error(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(message, sizeof message, format, arguments);
 	va_end(arguments);
-	log_error("%s (see picket --help)", message);
+	log_error("%s%s%s (see picket --help)", file_being_read ?: "", file_being_read ? ": " : "",
+		  message);
 	exit(EXIT_PICKET_FAILED);
 }
 
@@ -183,6 +189,50 @@ int settings_next_flag(int argc, char **argv, const struct option *own, bool per
 		if (!apply_flag(flag, bad_letter ? letter : argv[optind - 1]))
 			return flag;
 	}
+}
+
+static char *trim(char *text)
+{
+	for (size_t len = strlen(text); len && isspace((unsigned char)text[len - 1]);)
+		text[--len] = '\0';
+	return text + strspn(text, " \t");
+}
+
+static void apply_line(char *line)
+{
+	char *name = trim(strsep(&line, "=")), *flag;
+	if (name[0] == '#' || (!name[0] && !line))
+		return;
+	CHECK(asprintf(&flag, "--%s%s%s", name, line ? "=" : "", line ? trim(line) : "") > 0);
+	optind = 0;
+	settings_next_flag(2, (char *[]){ "picket", flag, NULL }, NULL, false);
+}
+
+void settings_read_file(void)
+{
+	const char *named = getenv("PICKET_CONFIG");
+	file_being_read = named ?: "/etc/picket.conf";
+	FILE *file = fopen(file_being_read, "re");
+	if (!file && (named || errno != ENOENT))
+		usage_error("%s", strerror(errno));
+	char *line = NULL;
+	size_t capacity = 0;
+	for (ssize_t len; file && (len = getline(&line, &capacity, file)) > 0;) {
+		if (strlen(line) != (size_t)len)
+			usage_error("not text in UTF-8");
+		apply_line(after_byte_order_mark(line));
+	}
+	free(line);
+	if (file)
+		fclose(file);
+	file_being_read = NULL;
+	optind = 0;
+}
+
+char *after_byte_order_mark(char *text)
+{
+	static const char mark[] = "\xef\xbb\xbf";
+	return text + (strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0);
 }
 
 long settings_resolve_platform(void)

@@ -26,8 +26,13 @@ enum { FLAG_OWN = 512 };
 // Like getopt_long, but applies the common flags itself, and exits with a message on a bad flag.
 // `own` ends with a zeroed entry. Stops at the first operand unless `permute`.
 int settings_next_flag(int argc, char **argv, const struct option *own, bool permute);
+// Applies the flags in the configuration file, if there is one, and rewinds getopt.
+void settings_read_file(void);
 // Falls back to ptrace, with a line that says why, if the host cannot run systrap.
 MUST_USE long settings_resolve_platform(void);
 
 // Logs a mistake on the command line, and exits.
 PRINTF(1, 2) _Noreturn void usage_error(const char *format, ...);
+
+// Some editors start a file with one.
+char *after_byte_order_mark(char *text);

@@ -7,6 +7,7 @@
 
 #include "base/account.h"
 #include "base/log.h"
+#include "runtime/settings.h"
 
 static void *or_exit(void *memory)
 {
@@ -58,10 +59,8 @@ struct field field_read_file(const char *path)
 	if (!from_stdin)
 		fclose(file);
 
-	static const char byte_order_mark[] = "\xef\xbb\xbf";
-	size_t skipped = strncmp(text, byte_order_mark, 3) == 0 ? 3 : 0;
 	enum json_tokener_error error;
-	field.value = json_tokener_parse_verbose(text + skipped, &error);
+	field.value = json_tokener_parse_verbose(after_byte_order_mark(text), &error);
 	free(text);
 	if (error != json_tokener_success)
 		field_refuse(field, "not JSON in UTF-8: %s", json_tokener_error_desc(error));

@@ -108,6 +108,10 @@ class AsOrdinaryUser:
         os.chown(super().make_file(path, text), self.uid, self.uid)
         return path
 
-    def command(self, *argv, flags=()):
+    @property
+    def as_user(self):
         ids = [f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
-        return ["setpriv", *ids, self.binary, *super().command(*argv, flags=flags)[1:]]
+        return ["setpriv", *ids, self.binary]
+
+    def command(self, *argv, flags=()):
+        return [*self.as_user, *super().command(*argv, flags=flags)[1:]]

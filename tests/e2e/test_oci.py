@@ -7,9 +7,10 @@ import signal
 import socket
 import subprocess
 import time
+import tomllib
 from pathlib import Path
 
-from harness import wait_until
+from harness import PICKET, AsOrdinaryUser, wait_until
 from host import Processes, is_running, status_of
 from oci import Container, EngineTest
 
@@ -162,6 +163,22 @@ class StandIns(EngineTest):
         self.assertEqual(container.wait(), 0)
 
 
+class WithoutRoot(AsOrdinaryUser, EngineTest):
+    def picket_command(self, *arguments):
+        return [*self.as_user, *super().picket_command(*arguments)[1:]]
+
+    def test_a_container_runs_as_root_inside_and_as_the_user_outside(self):
+        container = Container(self, "id -u; echo made >/tmp/file; stat -c %u /tmp/file")
+        mapping = [{"containerID": 0, "hostID": self.uid, "size": 1}]
+        container.linux |= {"uidMappings": mapping, "gidMappings": mapping}
+        container.linux["namespaces"].append({"type": "user"})
+        os.chown(container.root, self.uid, self.uid)
+        self.assertEqual(container.run().stdout, "0\n0\n")
+        self.assertEqual((container.root / "tmp/file").stat().st_uid, self.uid)
+        container.linux["resources"] = {"memory": {"limit": 64 << 20}}
+        self.assert_refused("no memory cgroup", "run", container.save(), container.id)
+
+
 class Config(EngineTest):
     def test_the_process_gets_what_the_config_says(self):
         script = """id -u; id -G; umask; ulimit -n; ulimit -Hn; hostname; pwd; echo $A $HOME
@@ -302,6 +319,32 @@ class Config(EngineTest):
         self.assertEqual(tuple(lines[::2]), kinds)
         states = [(state["status"], state["pid"]) for state in map(json.loads, lines[1::2])]
         self.assertEqual(states, [("creating", pid)] * 2 + [("running", pid), ("stopped", 0)])
+
+    def test_settings_come_from_a_file_unless_a_flag_overrides_them(self):
+        file = self.dir / "picket.conf"
+        file.write_text("# a=b\n\n overlay2 = root:memory\n", encoding="utf-8-sig", newline="\r\n")
+        env = {"PICKET_CONFIG": str(file)}
+        container = Container(self, "touch /made")
+        container.run(env=env)
+        self.assertFalse((container.root / "made").exists())
+        self.picket("--overlay2=none", "run", container.save(), container.id, env=env)
+        self.assertTrue((container.root / "made").exists())
+        mistakes = {b"colour=red": "unknown flag --colour", "debug".encode("utf-16"): "not text"}
+        for text, message in mistakes.items():
+            file.write_bytes(text)
+            self.assertIn(f"{file}: {message}", self.picket("list", env=env, check=False).stderr)
+
+    def test_install_prints_entries_that_name_the_binary(self):
+        def printed(engine):
+            return self.picket("install", engine).stdout
+
+        self.assertEqual(json.loads(printed("docker"))["runtimes"]["picket"]["path"], str(PICKET))
+        podman = tomllib.loads(printed("podman"))
+        self.assertEqual(podman["engine"]["runtimes"]["picket"], [str(PICKET)])
+        (plugin,) = tomllib.loads(printed("containerd"))["plugins"].values()
+        options = plugin["containerd"]["runtimes"]["picket"]["options"]
+        self.assertEqual(options["BinaryName"], str(PICKET))
+        self.assert_refused("install needs one of", "install", "lxc")
 
     def test_features_lists_what_is_supported(self):
         features = json.loads(self.picket("features").stdout)

@@ -65,10 +65,8 @@ write_files() {
 		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.none]
 		runtime_type = "io.containerd.runc.v2"
 		options = {BinaryName = "/bin/false"}
-		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.tested]
-		runtime_type = "io.containerd.runc.v2"
-		options = {BinaryName = "$RUNTIME", Root = "/run/tested"}
 	END
+	"$RUNTIME" install containerd >>containerd.toml
 	cat >kubelet.yaml <<-END
 		apiVersion: kubelet.config.k8s.io/v1beta1
 		kind: KubeletConfiguration
@@ -89,11 +87,8 @@ write_files() {
 		imageGCHighThresholdPercent: 100
 		evictionHard: {memory.available: 1Mi}
 	END
-	cat >objects.yaml <<-'END'
-		apiVersion: node.k8s.io/v1
-		kind: RuntimeClass
-		metadata: {name: tested}
-		handler: tested
+	"$RUNTIME" install kubernetes >objects.yaml
+	cat >>objects.yaml <<-'END'
 		---
 		apiVersion: v1
 		kind: ServiceAccount
@@ -113,7 +108,7 @@ write_files() {
 		kind: Pod
 		metadata: {name: pair}
 		spec:
-		  runtimeClassName: tested
+		  runtimeClassName: picket
 		  nodeName: node
 		  dnsPolicy: Default
 		  terminationGracePeriodSeconds: 10
@@ -171,7 +166,7 @@ write_files() {
 		kind: Pod
 		metadata: {name: hog}
 		spec:
-		  runtimeClassName: tested
+		  runtimeClassName: picket
 		  nodeName: node
 		  dnsPolicy: Default
 		  restartPolicy: Never
@@ -211,6 +206,7 @@ start_cluster() {
 		ctr -n k8s.io images import busybox.tar &&
 		within 60 k get --raw /readyz || return
 	kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip "$NODE_IP" \
+		--node-labels picket/runtime=true \
 		>/var/log/kubelet.log 2>&1 &
 	within 40 prints True k get node node -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'
 }
@@ -291,7 +287,7 @@ leftovers() {
 	ctr -n k8s.io tasks list -q
 	ip -o link show type veth
 	find /sys/fs/cgroup/memory/kubepods -type d -name 'pod*'
-	findmnt -rn -o TARGET | grep -E '^/run/(netns/|containerd/|tested/)'
+	findmnt -rn -o TARGET | grep -E '^/run/(netns/|containerd/|picket/)'
 	ps -e -o pid=,stat=,args= | awk -v ours="^($1)\$" '$1 !~ ours && $3 != "bash" && $3 != "ps" && $3 != "awk"'
 }
 
