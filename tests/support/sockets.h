@@ -2,7 +2,9 @@
 #pragma once
 
 #include <arpa/inet.h>
+#include <netdb.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -58,10 +60,10 @@ static inline union ip_name ip_name(const char *text, in_port_t port)
 static inline const char *ip_text(const void *address)
 {
 	static char text[INET6_ADDRSTRLEN];
-	const union ip_name *name = address;
-	if (name->any.sa_family == AF_INET)
-		return inet_ntop(AF_INET, &name->in.sin_addr, text, sizeof text);
-	return inet_ntop(AF_INET6, &name->in6.sin6_addr, text, sizeof text);
+	assert_int_equal(getnameinfo(address, sizeof(union ip_name), text, sizeof text, NULL, 0,
+				     NI_NUMERICHOST),
+			 0);
+	return text;
 }
 
 static inline union ip_name name_of(int fd)

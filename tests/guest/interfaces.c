@@ -1,0 +1,152 @@
+// Netlink, the interface ioctls and /proc/net.
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sched.h>
+
+#include <linux/inet_diag.h>
+#include <linux/rtnetlink.h>
+#include <linux/sock_diag.h>
+
+#include "tests/support/sockets.h"
+
+#define LOOPBACK "127.0.0.1"
+
+static bool has_address(const char *text)
+{
+	struct ifaddrs *all;
+	bool found = false;
+	assert_ok(getifaddrs(&all));
+	for (struct ifaddrs *at = all; at; at = at->ifa_next)
+		found |= at->ifa_addr && at->ifa_addr->sa_family != AF_PACKET &&
+			 !strcmp(at->ifa_name, "lo") && !strcmp(ip_text(at->ifa_addr), text);
+	freeifaddrs(all);
+	return found;
+}
+
+static void loopback_is_listed(void **state)
+{
+	char name[IFNAMSIZ];
+	assert_true(has_address(LOOPBACK));
+	assert_true(has_address("::1"));
+	assert_int_equal(if_nametoindex("lo"), 1);
+	assert_string_equal(if_indextoname(1, name), "lo");
+	assert_int_equal(if_nametoindex("absent"), 0);
+	assert_non_null(strstr(read_file("/proc/net/dev"), "    lo: "));
+	assert_non_null(strstr(read_file("/proc/net/if_inet6"), "01 01 80 10 80       lo\n"));
+}
+
+static void ioctls_describe_the_loopback(void **state)
+{
+	int fd = socket_for(LOOPBACK, SOCK_DGRAM);
+	struct ifreq request = { .ifr_name = "lo" }, listed[64];
+	assert_ok(ioctl(fd, SIOCGIFFLAGS, &request));
+	assert_int_equal(request.ifr_flags, IFF_UP | IFF_LOOPBACK | IFF_RUNNING);
+	assert_ok(ioctl(fd, SIOCGIFMTU, &request));
+	assert_int_equal(request.ifr_mtu, 65536);
+	assert_ok(ioctl(fd, SIOCGIFNETMASK, &request));
+	assert_string_equal(ip_text(&request.ifr_netmask), "255.0.0.0");
+	struct ifconf list = { sizeof listed, { .ifcu_req = listed } };
+	assert_ok(ioctl(fd, SIOCGIFCONF, &list));
+	assert_string_equal(ip_text(&listed[0].ifr_addr), LOOPBACK);
+	assert_ok(setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", 2));
+	assert_int_equal(get_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX), 1);
+}
+
+// Sends a request, and gives the first datagram of the answer.
+static struct nlmsghdr *ask(int protocol, uint16_t type, uint16_t flags, const void *body,
+			    size_t size)
+{
+	static union {
+		struct nlmsghdr header;
+		char bytes[32768];
+	} message;
+	int fd = assert_ok(socket(AF_NETLINK, SOCK_RAW, protocol));
+	message.header = (struct nlmsghdr){ NLMSG_LENGTH(size), type, NLM_F_REQUEST | flags, 77 };
+	memcpy(message.bytes + NLMSG_HDRLEN, body, size);
+	assert_ok(send(fd, &message, message.header.nlmsg_len, 0));
+	assert_ok(recv(fd, &message, sizeof message, 0));
+	assert_int_equal(message.header.nlmsg_seq, 77);
+	close(fd);
+	return &message.header;
+}
+
+static int change_address(uint16_t type, const char *text)
+{
+	struct {
+		struct ifaddrmsg info;
+		struct rtattr attribute;
+		struct in_addr address;
+	} body = { { AF_INET, 24, .ifa_index = 1 },
+		   { RTA_LENGTH(4), IFA_LOCAL },
+		   ip_name(text, 0).in.sin_addr };
+	uint16_t flags = NLM_F_ACK | (type == RTM_NEWADDR ? NLM_F_CREATE | NLM_F_EXCL : 0);
+	struct nlmsghdr *answer = ask(NETLINK_ROUTE, type, flags, &body, sizeof body);
+	assert_int_equal(answer->nlmsg_type, NLMSG_ERROR);
+	return -((struct nlmsgerr *)NLMSG_DATA(answer))->error;
+}
+
+static void enter_new_namespace(void)
+{
+	if (unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0)
+		skip_because("user namespaces are not allowed");
+}
+
+static void raise_loopback(void)
+{
+	struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+	assert_ok(ioctl(socket_for(LOOPBACK, SOCK_DGRAM), SIOCSIFFLAGS, &request));
+}
+
+static void configure_a_namespace(void)
+{
+	enter_new_namespace();
+	int fd = socket_for(LOOPBACK, SOCK_DGRAM);
+	assert_false(has_address(LOOPBACK));
+	assert_errno(connect_to(fd, LOOPBACK, htons(9)), ENETUNREACH);
+	raise_loopback();
+	assert_ok(connect_to(fd, LOOPBACK, htons(9)));
+	assert_int_equal(change_address(RTM_NEWADDR, "192.0.2.1"), 0);
+	assert_int_equal(change_address(RTM_NEWADDR, "192.0.2.1"), EEXIST);
+	assert_true(has_address("192.0.2.1"));
+	socket_at("192.0.2.1", SOCK_STREAM);
+	assert_int_equal(change_address(RTM_DELADDR, "192.0.2.1"), 0);
+	assert_int_equal(change_address(RTM_DELADDR, "192.0.2.1"), EADDRNOTAVAIL);
+	assert_ok(unshare(CLONE_NEWNET));
+	assert_errno(connect_to(socket_for(LOOPBACK, SOCK_DGRAM), LOOPBACK, htons(9)), ENETUNREACH);
+}
+
+static void new_namespace_starts_empty_and_can_be_set_up(void **state)
+{
+	assert_in_child(configure_a_namespace);
+}
+
+static void list_a_listener(void)
+{
+	enter_new_namespace();
+	raise_loopback();
+	int fd = socket_for(LOOPBACK, SOCK_STREAM);
+	assert_ok(bind_to(fd, LOOPBACK, htons(0x1234)));
+	assert_ok(listen(fd, 7));
+	assert_non_null(strstr(read_file("/proc/net/tcp"), " 0: 0100007F:1234 00000000:0000 0A "));
+	struct inet_diag_req_v2 query = { AF_INET, IPPROTO_TCP, .idiag_states = UINT32_MAX };
+	const struct inet_diag_msg *found = NLMSG_DATA(
+		ask(NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &query, sizeof query));
+	assert_int_equal(found->id.idiag_sport, htons(0x1234));
+	assert_int_equal(found->idiag_wqueue, 7);
+}
+
+static void sockets_are_listed(void **state)
+{
+	assert_in_child(list_a_listener);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(loopback_is_listed),
+		TEST(ioctls_describe_the_loopback),
+		TEST(new_namespace_starts_empty_and_can_be_set_up),
+		TEST(sockets_are_listed),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
