@@ -34,8 +34,22 @@ static long transfer(long nr, hostfd fd, struct iovec piece, off_t pos, long don
 	return HOST(syscall(nr, fd.raw, &piece, 1, at, 0, flags));
 }
 
+// One piece of our own memory needs no bounce.
+static bool is_direct(const struct iobuf *buf)
+{
+	return !buf->copy && !buf->spans && buf->left;
+}
+
+static long transfer_directly(long nr, hostfd fd, struct iobuf *buf, off_t pos, int flags)
+{
+	struct iovec rest = { (void *)(buf->only.address + buf->offset), buf->left };
+	return (long)iobuf_skip(buf, (size_t)TRY(transfer(nr, fd, rest, pos, 0, flags)));
+}
+
 long host_read(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 {
+	if (is_direct(buf))
+		return transfer_directly(SYS_preadv2, fd, buf, pos, flags);
 	CLEANUP(bounce_free) struct bounce bounce;
 	bounce_init(&bounce, buf->left);
 	long done = 0;
@@ -55,6 +69,8 @@ long host_read(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 
 long host_write(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 {
+	if (is_direct(buf))
+		return transfer_directly(SYS_pwritev2, fd, buf, pos, flags);
 	CLEANUP(bounce_free) struct bounce bounce;
 	bounce_init(&bounce, buf->left);
 	long done = 0;

@@ -12,8 +12,16 @@ enum { WRITE_LATER_MAX = 16 << 10, STRING_CHUNK = 256 };
 static bool is_private_and_writable(struct mm *mm, uint64_t address, size_t len)
 {
 	GUARD(&mm->lock);
-	const struct vma *vma = vma_at(mm, address);
-	return vma && !vma->shared && (vma->prot & PROT_WRITE) && len <= vma->end - address;
+	// A static buffer often starts in a program's data and ends in its bss.
+	for (;;) {
+		const struct vma *vma = vma_at(mm, address);
+		if (!vma || vma->shared || !(vma->prot & PROT_WRITE))
+			return false;
+		if (len <= vma->end - address)
+			return true;
+		len -= vma->end - address;
+		address = vma->end;
+	}
 }
 
 static size_t guest_copy(void *owner, uint64_t address, void *local, size_t len,
