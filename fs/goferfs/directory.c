@@ -36,11 +36,14 @@ struct name_set {
 };
 
 struct directory_cache {
+	uint64_t epoch; // the rest holds only in this one
 	struct listing *listing;
 	struct name_set *known;
 	unsigned hits, misses;
 	bool prefetched;
 };
+
+_Atomic uint64_t goferfs_epoch = 1;
 
 static void listing_put(struct listing *listing)
 {
@@ -154,15 +157,27 @@ static void remember_name(struct node *dir, const char *name)
 		name_set_insert(*known, name_hash(name));
 }
 
+void goferfs_forget_names(void)
+{
+	goferfs_epoch++;
+	dcache_shrink(SIZE_MAX);
+}
+
 // NULL if the filesystem keeps none.
 static struct directory_cache *cache_of(struct node *dir)
 {
-	if (dir->directory || !goferfs_of(dir)->cached)
+	if (!goferfs_of(dir)->cached)
+		return NULL;
+	uint64_t epoch = goferfs_epoch;
+	if (dir->directory && dir->directory->epoch == epoch)
 		return dir->directory;
-	bool is_empty = atomic_exchange(&dir->born_empty, false);
+	directory_cache_free(dir->directory);
+	bool is_empty = atomic_exchange(&dir->made_in_epoch, 0) == epoch;
 	dir->directory = NEW(dir->inode.fs->account, struct directory_cache);
-	if (dir->directory && is_empty)
-		dir->directory->known = name_set_new(dir, 0);
+	if (dir->directory)
+		*dir->directory =
+			(struct directory_cache){ epoch,
+						  .known = is_empty ? name_set_new(dir, 0) : NULL };
 	return dir->directory;
 }
 

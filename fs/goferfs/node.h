@@ -51,10 +51,10 @@ struct place {
 
 struct node {
 	struct inode inode;
-	char *target;		// of a symlink
-	struct mutex busy;	// RANK_GOFER
-	atomic_bool stale;	// the attributes are known to be old
-	atomic_bool born_empty; // a directory that the guest made
+	char *target;			// of a symlink
+	struct mutex busy;		// RANK_GOFER
+	atomic_bool stale;		// the attributes are known to be old
+	_Atomic uint64_t made_in_epoch; // for a directory that the guest made, which is empty
 
 	// Under nodes_lock.
 	struct hash_node hash_node;
@@ -165,6 +165,7 @@ bool directory_lacks(struct node *dir, const char *name);
 void directory_count_answer(struct node *dir, const struct lookup *lookup, bool found);
 // `added` is NULL if a name only went.
 void directory_changed(struct node *dir, const char *added);
+extern _Atomic uint64_t goferfs_epoch; // counts goferfs_forget_names
 void directory_cache_free(struct directory_cache *cache);
 
 // lookup.c, change.c and attributes.c

@@ -6,6 +6,7 @@
 
 #include "base/gofer_client.h"
 #include "base/log.h"
+#include "fs/goferfs/goferfs.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/boot/link.h"
 #include "sentry/boot/process.h"
@@ -67,6 +68,10 @@ static long launch(struct tether_end *end, hostfd file, size_t size)
 	struct process_spec spec;
 	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the process's spec"));
 	TRY(log_failure(process_spec_code(&bytes, &spec), "cannot decode the process's spec"));
+	// Engines copy files into a running container's root, and then exec what uses them.
+	OWNED(launched) init = container_init(end->container);
+	if (init)
+		goferfs_forget_names();
 	TRY(launched_new(end->container, &spec, end->slots, end->socket, &end->launched));
 	if (spec.filter_len)
 		TRY(log_failure(seccomp_impose(end->launched->process->leader, spec.filter,

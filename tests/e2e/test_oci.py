@@ -111,6 +111,15 @@ class StandIns(EngineTest):
         listing = subprocess.check_output(inside, text=True).split()
         self.assertEqual(listing, sorted(os.listdir(container.root)))
 
+    def test_an_exec_sees_what_the_host_put_in_the_root(self):
+        container = running(self)
+        container.exec("mkdir /made; ls / /tmp; cat /new /etc/passwd || :")
+        files = [container.root / name for name in ("new", "tmp/new", "made/new", "etc/passwd")]
+        for file in files:
+            file.unlink(missing_ok=True)
+            file.write_text("new\n")
+        self.assertEqual(container.exec("cat /new /*/new /etc/passwd").stdout, "new\n" * 4)
+
     def test_a_created_container_can_be_killed_or_deleted(self):
         for command in ("kill", "delete"):
             container = Container(self, "echo ran").create()
