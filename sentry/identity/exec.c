@@ -59,6 +59,8 @@ static void apply_set_id_bits(struct cred *cred, struct inode *inode)
 static bool is_steerable(struct task *t)
 {
 	GUARD(&tasks_lock);
+	if (t->no_new_privs) // another thread can set it, along with a filter
+		return true;
 	TASK_FOR_EACH_LOCKED(other, pid_ns_first(t))
 		if (other->fs == t->fs && other->process != t->process)
 			return true;
@@ -91,8 +93,7 @@ long cred_for_exec(struct task *t, struct file *program, struct cred **out, bool
 	}
 
 	bool sets_id = next.euid != was->uid || next.egid != was->gid;
-	if ((sets_id || (next.permitted & ~was->permitted)) &&
-	    (t->no_new_privs || is_steerable(t))) {
+	if ((sets_id || (next.permitted & ~was->permitted)) && is_steerable(t)) {
 		if (t->no_new_privs || !(was->effective & CAP_BIT(CAP_SETUID))) {
 			next.euid = next.uid;
 			next.egid = next.gid;

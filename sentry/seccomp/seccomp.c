@@ -200,6 +200,8 @@ static long attach(struct task *t, struct seccomp_filter *filter, unsigned flags
 	if (filter->chain_length > CHAIN_LENGTH_MAX)
 		return -ENOMEM;
 	bool for_all = flags & SECCOMP_FILTER_FLAG_TSYNC;
+	if (for_all && process_is_gaining_privileges_locked(t->process))
+		return -ERESTARTNOINTR; // until that exec fails, or ends this thread
 	pid_t diverged = for_all ? find_diverged_locked(t) : 0;
 	if (diverged)
 		return flags & SECCOMP_FILTER_FLAG_TSYNC_ESRCH ? -ESRCH : diverged;

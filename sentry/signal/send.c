@@ -345,7 +345,8 @@ bool process_tell_parent_locked(struct process *process, int code, int status)
 		return true;
 	bool ended = code == CLD_EXITED || code == CLD_KILLED;
 	const struct signal_action *action = &parent->signals.actions->of[SIGCHLD];
-	siginfo_t info = { .si_signo = ended ? process->exit_signal : SIGCHLD, .si_code = code };
+	int signal = ended && !process->parent_has_execed ? process->exit_signal : SIGCHLD;
+	siginfo_t info = { .si_signo = signal, .si_code = code };
 	info.si_pid = pid_number(process->pid, parent->pid->ns);
 	info.si_uid = cred_show_uid(parent->leader->cred, process->leader->cred->uid);
 	info.si_status = status;

@@ -129,6 +129,7 @@ static void join_family_locked(struct task *t, struct process *process, uint64_t
 {
 	struct process *creator = t->process;
 	process_set_parent_locked(process, flags & CLONE_PARENT ? creator->parent : creator);
+	process->parent_has_execed = (flags & CLONE_PARENT) && creator->parent_has_execed;
 	process_set_group_locked(process, creator->group);
 	process_set_session_locked(process, creator->session);
 	process->terminal = creator->terminal;
@@ -159,6 +160,9 @@ static long publish_child(struct task *t, struct task *child, const struct clone
 	GUARD(&tasks_lock);
 	if (t->waiter.killed)
 		return -EINTR;
+	if ((request->flags & (CLONE_FS | CLONE_THREAD)) == CLONE_FS &&
+	    process_is_gaining_privileges_locked(t->process))
+		return -EAGAIN;
 	TRY(check_task_limit_locked(t));
 	TRY(task_link_locked(child, child->ns->pid_for_children));
 	inherit_locked(t, child, request);

@@ -68,6 +68,8 @@ static void reset_for_new_program(struct task *t, struct signal_actions **action
 	snprintf(t->name, sizeof t->name, "%s", slash ? slash + 1 : name);
 	process->has_execed = true;
 	process->exit_signal = SIGCHLD;
+	LIST_FOR_EACH(child, &process->children, struct process, sibling_node)
+		child->parent_has_execed = true;
 	if (secure) {
 		t->personality &= ~PERSONALITY_UNSAFE;
 		t->parent_death_signal = 0;
@@ -112,11 +114,12 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	// From here there is no way back.
 	TRY(end_other_threads(t));
 	task_leave_mm(t);
+	task_swap_mm(t, MOVE(thread), MOVE(mm));
+	// Only now that nobody may inspect the task, and so come by its table.
 	if (fdtable_unshare(t) < 0) {
 		t->waiter.killed = true;
 		return -ENOMEM;
 	}
-	task_swap_mm(t, MOVE(thread), MOVE(mm));
 	t->regs = regs;
 	t->syscall_nr = -1;
 	process_timers_exec(t->process);

@@ -190,6 +190,14 @@ bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids
 	       !(other->permitted & ~capabilities) && (!target->mm || target->mm->dumpable);
 }
 
+bool process_is_gaining_privileges_locked(const struct process *process)
+{
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+		if (thread->trace.gaining_privileges)
+			return true;
+	return false;
+}
+
 char task_state_locked(const struct task *t)
 {
 	if (t->exited)

@@ -76,6 +76,7 @@ struct process {
 	struct usage children_usage;	    // of reaped children
 	int exit_signal, wait_status, oom_score_adj;
 	bool exiting, zombie, is_subreaper, has_execed;
+	bool parent_has_execed;	  // so it gets SIGCHLD, whatever exit_signal says
 	struct task *exec_winner; // the thread that is ending the others
 	struct launch_observer *observer;
 	struct program_request *first_program; // until a launched process has run it
@@ -159,6 +160,9 @@ void task_set_cred(struct task *t, struct cred *cred);
 void task_publish_locked(struct task *t);
 // Linux's ptrace_may_access, by the caller's filesystem ids or its real ones.
 bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids);
+
+// Whether one of its threads is in an exec that raises its rights.
+bool process_is_gaining_privileges_locked(const struct process *process);
 
 // 'R', 'S', 'T', 't' or 'Z'.
 char task_state_locked(const struct task *t);

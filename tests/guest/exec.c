@@ -2,12 +2,17 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/prctl.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -16,7 +21,7 @@
 
 #define SELF "/proc/self/exe"
 
-enum { CLOSED_FD = 40, KEPT_FD = 41 };
+enum { CLOSED_FD = 40, KEPT_FD = 41, NOBODY = 65534 };
 
 // This program, run again.
 static int check_what_survived(void)
@@ -169,8 +174,61 @@ static void a_descriptor_can_be_run(void **state)
 	assert_exits(child, 0);
 }
 
+// Or a child could send any signal to the set-uid program that its parent has become.
+static void after_exec_a_childs_exit_signal_is_sigchld(void **state)
+{
+	pid_t parent = fork_child();
+	if (parent == 0) {
+		int ends[2];
+		char byte;
+		assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+		if (assert_ok(syscall(SYS_clone, SIGUSR1, 0, 0, 0, 0)) == 0)
+			_exit(read(ends[1], &byte, 1) != 1);
+		assert_ok(close(ends[1]));
+		assert_ok(dup2(ends[0], 0));
+		execl("/bin/sh", "sh", "-c", "echo >&0; cat; sleep 0.1", NULL);
+		_exit(1);
+	}
+	assert_exits(parent, 0);
+}
+
+static void *filter_all_threads_after(void *microseconds)
+{
+	struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	usleep((useconds_t)(uintptr_t)microseconds);
+	syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
+		&(struct sock_fprog){ 1, &allow });
+	return NULL;
+}
+
+static void no_filter_gets_into_a_set_uid_program_during_exec(void **state)
+{
+	skip_unless_root();
+	int self = (int)assert_ok(open(SELF, O_RDONLY));
+	int copy = (int)assert_ok(open("set-uid", O_CREAT | O_WRONLY, 0700));
+	assert_ok(sendfile(copy, self, NULL, INT32_MAX));
+	assert_ok(fchmod(copy, S_ISUID | 0755) | close(copy) | close(self));
+	int program = (int)assert_ok(open("set-uid", O_PATH));
+	for (uintptr_t delay = 0; delay < 1000; delay += 20) {
+		pid_t child = fork_child();
+		if (child == 0) {
+			pthread_t thread;
+			char *argv[] = { "self", "filtered-root", NULL };
+			assert_ok(setuid(NOBODY));
+			pthread_create(&thread, NULL, filter_all_threads_after, (void *)delay);
+			execveat(program, "", argv, argv + 2, AT_EMPTY_PATH);
+			_exit(2);
+		}
+		assert_exits(child, 0);
+	}
+	assert_ok(close(program));
+}
+
 int main(int argc, char **argv)
 {
+	if (argc == 2 && !strcmp(argv[1], "filtered-root"))
+		return geteuid() == 0 && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0);
 	if (argc == 2 && !strcmp(argv[1], "again"))
 		return check_what_survived();
 	const struct CMUnitTest tests[] = {
@@ -179,6 +237,8 @@ int main(int argc, char **argv)
 		TEST_ON_EACH_FS(bad_programs_are_refused),
 		TEST_ON_EACH_FS(static_programs_load_with_a_clean_bss),
 		TEST_IN_TMP(a_descriptor_can_be_run),
+		cmocka_unit_test(after_exec_a_childs_exit_signal_is_sigchld),
+		TEST_ON_(no_filter_gets_into_a_set_uid_program_during_exec, overlay),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
