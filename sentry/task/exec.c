@@ -42,12 +42,15 @@ static long end_other_threads(struct task *t)
 	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
 		if (thread != t)
 			task_kill_locked(thread);
-	while (process->thread_count > 1) {
+	// A tracer can hold one of them at its exit for ever.
+	for (long slept = 0; process->thread_count > 1 && slept == 0;) {
 		mutex_unlock(&tasks_lock);
-		wait_uninterruptible();
+		slept = wait_killable(NEVER);
 		mutex_lock(&tasks_lock);
 	}
 	process->exec_winner = NULL;
+	if (process->thread_count > 1)
+		return -EINTR;
 	if (process->leader != t)
 		take_leaders_place_locked(t);
 	return 0;
