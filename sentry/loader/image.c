@@ -183,7 +183,9 @@ long image_build(struct task *t, struct guest_thread *thread, const struct image
 		 struct regs *regs, struct mm **out)
 {
 	const struct program *program = request->program;
-	OWNED(mm) mm = mm_new(t->account, guest_thread_space(thread));
+	// Anyone can be root in a namespace of their own, which must not open up a program to them.
+	struct user_ns *user_ns = request->readable ? t->cred->user_ns : user_ns_first();
+	OWNED(mm) mm = mm_new(t->account, guest_thread_space(thread), user_ns);
 	if (!mm)
 		return -ENOMEM;
 	mm->executable = file_get(program->file);

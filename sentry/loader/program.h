@@ -24,7 +24,7 @@ struct image_request {
 	const struct arguments *arguments;
 	const char *name; // AT_EXECFN
 	const struct cred *cred;
-	bool secure;
+	bool secure, readable;
 };
 
 // Maps the program and its stack through `thread`, which is fresh and attached.

@@ -82,7 +82,7 @@ void vma_put(struct vma *vma)
 	mem_free(vma);
 }
 
-struct mm *mm_new(struct account *account, struct space *space)
+struct mm *mm_new(struct account *account, struct space *space, struct user_ns *user_ns)
 {
 	struct mm *mm = NEW(account, struct mm);
 	if (!mm)
@@ -91,6 +91,7 @@ struct mm *mm_new(struct account *account, struct space *space)
 	mm->account = account;
 	mm->space = space ? space_get(space) : NULL;
 	mm->dumpable = 1;
+	mm->user_ns = user_ns_get(user_ns);
 	waitq_init(&mm->turn);
 	mutex_init(&mm->lock, RANK_MM);
 	mm->vmas.summarise = summarise_gaps;
@@ -116,12 +117,13 @@ void mm_put(struct mm *mm)
 	mem_free(mm->patches);
 	if (mm->space)
 		space_put(mm->space);
+	user_ns_put(mm->user_ns);
 	mem_free(mm);
 }
 
 long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 {
-	OWNED(mm) copy = mm_new(account, NULL);
+	OWNED(mm) copy = mm_new(account, NULL, mm->user_ns);
 	if (!copy)
 		return -ENOMEM;
 	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {

@@ -18,7 +18,7 @@ void mm_end_turn(struct mm **mm);
 // For mm_take_turn to fill: the turn then lasts to the end of the block.
 #define HELD_TURN(name) CLEANUP(mm_end_turn) struct mm *name = NULL
 
-struct mm *mm_new(struct account *account, struct space *space);
+struct mm *mm_new(struct account *account, struct space *space, struct user_ns *user_ns);
 // The map of a fork, whose space is the caller's to set. Needs the turn.
 MUST_USE long mm_copy(struct account *account, struct mm *mm, struct mm **out);
 

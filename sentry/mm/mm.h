@@ -46,6 +46,7 @@ struct mm {
 	struct account *account;
 	struct space *space;
 	_Atomic int dumpable;
+	struct user_ns *user_ns; // where CAP_SYS_PTRACE counts while it is not dumpable
 	struct waitq turn;
 
 	struct mutex lock; // RANK_MM; covers the rest

@@ -62,17 +62,22 @@ static long attach(struct task *t, struct task *tracee, bool seizes, uint64_t op
 }
 
 // A program that may be run but not read keeps its memory to itself.
-static struct mm *memory_of(struct task *tracee)
+static struct mm *memory_of(struct task *t, struct task *tracee)
 {
 	GUARD(&tasks_lock);
 	struct mm *mm = tracee->mm;
-	return mm && (mm->dumpable || tracee->trace.tracer_is_privileged) ? mm_get(mm) : NULL;
+	if (!mm)
+		return NULL;
+	bool is_privileged = mm->user_ns == tracee->cred->user_ns
+				     ? tracee->trace.tracer_is_privileged
+				     : cred_capable_in(t->cred, mm->user_ns, CAP_SYS_PTRACE);
+	return mm->dumpable || is_privileged ? mm_get(mm) : NULL;
 }
 
 static long memory_word(struct task *t, struct task *tracee, bool writes, uint64_t address,
 			gaddr data)
 {
-	OWNED(mm) mm = memory_of(tracee);
+	OWNED(mm) mm = memory_of(t, tracee);
 	uint64_t word = data.raw;
 	size_t done = !mm      ? 0
 		      : writes ? ptrace_force_write(t, mm, address, &word, sizeof word)

@@ -103,6 +103,7 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	struct image_request image = { program, request->arguments, request->name };
 	TRY(cred_for_exec(t, program->file, &cred, &image.secure));
 	image.cred = cred;
+	image.readable = inode_permission(program->file->inode, t->cred, R_OK) == 0;
 	OWNED(signal_actions) actions = signal_actions_new(t->account, NULL);
 	if (!actions)
 		return -ENOMEM;
@@ -111,7 +112,6 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	struct regs regs;
 	TRY(nursery_take(t->nursery, &thread));
 	TRY(build_beside(t, thread, &image, &regs, &mm));
-	bool dumpable = !image.secure && inode_permission(program->file->inode, t->cred, R_OK) == 0;
 	mm->dumpable = false; // until the credentials match it
 
 	// From here there is no way back.
@@ -129,7 +129,7 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	fdtable_close_on_exec(t->fds);
 	reset_for_new_program(t, &actions, request->name, image.secure);
 	task_set_cred(t, MOVE(cred));
-	t->mm->dumpable = dumpable;
+	t->mm->dumpable = image.readable && !image.secure;
 	return 0;
 }
 

@@ -180,14 +180,19 @@ void task_set_cred(struct task *t, struct cred *cred)
 bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids)
 {
 	const struct cred *own = t->cred, *other = target->cred;
-	if (t->process == target->process || cred_capable_in(own, other->user_ns, CAP_SYS_PTRACE))
+	const struct mm *mm = target->mm;
+	if (t->process == target->process)
+		return true;
+	if (mm && !mm->dumpable && !cred_capable_in(own, mm->user_ns, CAP_SYS_PTRACE))
+		return false;
+	if (cred_capable_in(own, other->user_ns, CAP_SYS_PTRACE))
 		return true;
 	uid_t uid = by_fs_ids ? own->fsuid : own->uid;
 	gid_t gid = by_fs_ids ? own->fsgid : own->gid;
 	uint64_t capabilities = by_fs_ids ? own->effective : own->permitted;
 	return uid == other->uid && uid == other->euid && uid == other->suid && gid == other->gid &&
 	       gid == other->egid && gid == other->sgid && own->user_ns == other->user_ns &&
-	       !(other->permitted & ~capabilities) && (!target->mm || target->mm->dumpable);
+	       !(other->permitted & ~capabilities);
 }
 
 bool process_is_gaining_privileges_locked(const struct process *process)

@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -187,6 +188,28 @@ AS_ROOT_IN_CHILD(a_pidfd_enters_several_at_once)
 	assert_int_equal(ino_of("/proc/self/ns/ipc"), ipc);
 }
 
+// So that the owner of a namespace cannot take over a tool that enters it.
+AS_ROOT_IN_CHILD(memory_that_is_not_dumpable_stays_closed_in_a_new_namespace)
+{
+	assert_ok(setuid(SOMEONE));
+	for (int dumpable = 0; dumpable <= 1; dumpable++) {
+		pid_t child = fork_child();
+		if (child == 0) {
+			assert_ok(prctl(PR_SET_DUMPABLE, dumpable));
+			_exit(unshare(CLONE_NEWUSER) < 0 || raise(SIGSTOP));
+		}
+		int status;
+		assert_ok(waitpid(child, &status, WUNTRACED));
+		if (!WIFSTOPPED(status))
+			skip_because("namespaces cannot be made here");
+		struct iovec word = { &status, sizeof status };
+		ssize_t got = process_vm_readv(child, &word, 1, &word, 1, 0);
+		assert_ok(kill(child, SIGKILL));
+		assert_killed(child, SIGKILL);
+		assert_int_equal(got > 0, dumpable);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -197,6 +220,7 @@ int main(void)
 		cmocka_unit_test(root_maps_ranges_for_a_child),
 		cmocka_unit_test(a_pid_namespace_has_its_own_proc),
 		cmocka_unit_test(a_pidfd_enters_several_at_once),
+		cmocka_unit_test(memory_that_is_not_dumpable_stays_closed_in_a_new_namespace),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
