@@ -184,7 +184,10 @@ static void serve_stranger(const struct seccomp_notif *request)
 			request->data.nr == SYS_getpid && request->data.args[0] == NOTIFY_HELLO;
 		result = hello ? adopt_child(pid, parent, &slots) : -EPERM;
 	}
-	if (result < 0)
+	// A stray is reaped with its parent's group. Here a large one would hold up every stub.
+	if (result == -EPERM)
+		kill(pid, SIGKILL);
+	else if (result < 0)
 		kill_unknown(pid);
 	else
 		respond_with_file(request->id, slots, STUB_FD_SLOTS);
@@ -206,6 +209,8 @@ static enum verdict judge(const struct seccomp_notif *request, struct host_file 
 		birth->approved = true;
 		return VERDICT_CONTINUE;
 	}
+	if (arguments[0] == NOTIFY_CLONE_FAILED && thread->birth)
+		thread->birth->settled = thread->birth->approved;
 	if (arguments[0] != NOTIFY_GRANT || arguments[1] >= ARRAY_SIZE(thread->grants) ||
 	    !thread->grants[arguments[1]])
 		return VERDICT_REFUSE;

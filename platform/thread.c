@@ -1,7 +1,8 @@
 // The life of a stub, from clone to reaping, and the calls that both platforms serve alike.
 //
 // Each known stub leads a process group of its own. A clone is born into its parent's group and
-// leaves it by saying hello, so one that never does is a stray that dies with its parent.
+// leaves it by saying hello, so one that never does is a stray, and a signal to that group finds
+// it.
 
 #include "platform/thread.h"
 
@@ -64,13 +65,20 @@ long guest_thread_new_in_new_space(unsigned index, hostfd *slots, struct guest_t
 	return thread_new(space, index, out);
 }
 
-static void reap(const struct guest_thread *thread)
+static void reap_strays(struct guest_thread *thread)
 {
 	siginfo_t info;
-	waitid(P_PID, (id_t)thread->pid, &info, WEXITED | __WALL);
 	while (thread->may_have_strays &&
 	       waitid(P_PGID, (id_t)thread->pid, &info, WEXITED | __WALL) == 0)
 		;
+	thread->may_have_strays = false;
+}
+
+static void reap(struct guest_thread *thread)
+{
+	siginfo_t info;
+	waitid(P_PID, (id_t)thread->pid, &info, WEXITED | __WALL);
+	reap_strays(thread);
 }
 
 void guest_thread_unref(struct guest_thread *thread)
@@ -218,6 +226,19 @@ static void set_birth(struct guest_thread *parent, struct birth *birth)
 	parent->birth = birth;
 }
 
+// A stub that says that its clone failed may be hiding the child, which no limit would count. The
+// parent steps out of its group while that is killed, which is safe only if it is not in clone.
+static void kill_strays(struct guest_thread *parent, const struct birth *birth)
+{
+	if (!birth->settled || setpgid(parent->pid, getpgid(0)) < 0) {
+		guest_thread_condemn(parent);
+		return;
+	}
+	kill(-parent->pid, SIGKILL);
+	reap_strays(parent);
+	CHECK(setpgid(parent->pid, parent->pid) == 0);
+}
+
 static long give_birth(struct guest_thread *parent, const struct birth *birth)
 {
 	struct order clone = { ORDER_CLONE, { birth->flags, birth->child->index } };
@@ -246,7 +267,11 @@ long guest_thread_clone(struct guest_thread *parent, bool share_space, struct gu
 	struct birth birth = { share_space ? STUB_CLONE_THREAD : STUB_CLONE_PROCESS, child, slots };
 	set_birth(parent, &birth);
 	long result = give_birth(parent, &birth);
+	if (result < 0)
+		platform->order(parent, &(struct order){ SYS_getpid, { NOTIFY_CLONE_FAILED } }, 1);
 	set_birth(parent, NULL);
+	if (parent->may_have_strays)
+		kill_strays(parent, &birth);
 	if (birth.slots.raw != slots.raw)
 		hostfd_move(&slots); // the listener took it
 	TRY(result);

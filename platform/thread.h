@@ -73,6 +73,7 @@ struct birth {
 	struct guest_thread *child;
 	hostfd slots;
 	bool approved, arrived;
+	bool settled; // the parent has been heard from since, so its clone has returned
 };
 
 struct platform_ops {

@@ -36,7 +36,7 @@ struct stub_header {
 enum notification {
 	NOTIFY_HELLO,	     // a new stub; the first of a space gets its slots as STUB_FD_SLOTS
 	NOTIFY_GRANT,	     // gets the file of the order with the given index as STUB_FD_FILE
-	NOTIFY_CLONE_FAILED, // from the template
+	NOTIFY_CLONE_FAILED, // from the template, or on an order
 };
 enum { STUB_FD_SLOTS, STUB_FD_FILE };
 // Only while the template starts.
