@@ -43,6 +43,7 @@ void stub_born(struct stub_thread *t, uint64_t flags)
 			       MAP_SHARED | MAP_FIXED, STUB_FD_SLOTS));
 		must(HOST_CALL(madvise, slots, STUB_SLOTS_SIZE, MADV_DONTFORK));
 		HOST_CALL(close, STUB_FD_SLOTS);
+		HOST_CALL(close, STUB_FD_FILE); // the parent's; this child may give up its rights
 	}
 	t->self = t;
 	t->slot = (struct slot *)(slots + slot_offset(index_of(t)));
