@@ -101,7 +101,9 @@ static void mark_dead_locked(struct guest_thread *thread)
 {
 	thread->dead = true;
 	if (thread->waiter) {
-		thread->waiter->killed = thread->waiter->interrupted = true;
+		// In this order, or a task that is clearing `interrupted` could miss both.
+		thread->waiter->killed = true;
+		thread->waiter->interrupted = true;
 		waiter_wake(thread->waiter);
 	}
 }
@@ -409,5 +411,5 @@ long guest_thread_futex(struct guest_thread *thread, const struct host_futex *fu
 			       { futex->address, (uint64_t)futex->operation, futex->value,
 				 waits ? (uint64_t)futex->deadline : futex->value2, futex->address2,
 				 futex->value3 } };
-	return platform->order(thread, &order, 1);
+	return MIN(platform->order(thread, &order, 1), (long)INT32_MAX);
 }

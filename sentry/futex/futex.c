@@ -52,6 +52,12 @@ static long read_word(struct task *t, gaddr word)
 	return value;
 }
 
+// For a loop that goes on for as long as others change the word, or the stub says that they do.
+static long read_word_unless_killed(struct task *t, gaddr word)
+{
+	return t->waiter.killed ? -EINTR : read_word(t, word);
+}
+
 // Gives whether it was still `seen`.
 static long replace_word(struct task *t, gaddr word, uint32_t seen, uint32_t value)
 {
@@ -73,7 +79,7 @@ static long operate(struct task *t, gaddr word, uint32_t encoded)
 	if (operation > FUTEX_OP_XOR)
 		return -ENOSYS;
 	for (bool done = false; !done;) {
-		old = (uint32_t)TRY(read_word(t, word));
+		old = (uint32_t)TRY(read_word_unless_killed(t, word));
 		const uint32_t results[] = { operand, old + operand, old | operand, old & ~operand,
 					     old ^ operand };
 		done = TRY(replace_word(t, word, old, results[operation]));
@@ -100,7 +106,8 @@ static uint32_t tid_of(const struct task *t)
 static long lock_pi(struct task *t, gaddr word, int flags, int64_t deadline, bool only_try)
 {
 	for (uint32_t contended = 0;; contended = FUTEX_WAITERS) {
-		uint32_t seen = (uint32_t)TRY(read_word(t, word)), owner = seen & FUTEX_TID_MASK;
+		uint32_t seen = (uint32_t)TRY(read_word_unless_killed(t, word)),
+			 owner = seen & FUTEX_TID_MASK;
 		if (owner == tid_of(t))
 			return -EDEADLK;
 		if (!owner) {
@@ -125,7 +132,7 @@ static long lock_pi(struct task *t, gaddr word, int flags, int64_t deadline, boo
 static long unlock_pi(struct task *t, gaddr word, int flags)
 {
 	for (;;) {
-		uint32_t seen = (uint32_t)TRY(read_word(t, word));
+		uint32_t seen = (uint32_t)TRY(read_word_unless_killed(t, word));
 		if ((seen & FUTEX_TID_MASK) != tid_of(t))
 			return -EPERM;
 		// All are woken: one alone might be interrupted before it marks the word again.
