@@ -293,6 +293,11 @@ void guest_thread_interrupt(struct guest_thread *thread)
 		kill(thread->pid, STUB_INTERRUPT_SIGNAL);
 }
 
+void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried)
+{
+	thread->unhurried = unhurried;
+}
+
 void guest_thread_set_asleep(struct guest_thread *thread, bool asleep)
 {
 	if (platform->has_slots)

@@ -52,7 +52,8 @@ struct guest_thread {
 	struct poller_watch death; // its pidfd
 	atomic_bool dead;
 	atomic_bool running; // guest code or a wait, so an interrupt needs a signal
-	struct slot *slot;   // NULL under ptrace
+	atomic_bool unhurried;
+	struct slot *slot; // NULL under ptrace
 	struct answers *answers;
 	struct slot_state state;
 	struct answers unused_answers; // under ptrace

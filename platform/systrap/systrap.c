@@ -58,7 +58,7 @@ static bool sleep_for_turn(struct guest_thread *thread)
 		if (!atomic_compare_exchange_strong(&slot->turn, &turn, TURN_STUB | TURN_SLEEPER) &&
 		    !(turn & TURN_STUB))
 			return true;
-		if (thread->waiter->killed && !state->give_up_at)
+		if (thread->waiter->killed && !thread->unhurried && !state->give_up_at)
 			state->give_up_at = deadline_after(GRACE_WHEN_KILLED);
 		if (wait_on_shared_word(&slot->turn, TURN_STUB | TURN_SLEEPER,
 					state->give_up_at ?: NEVER) == -ETIMEDOUT)

@@ -22,6 +22,8 @@ static struct waitq some_process_ended = WAITQ_INIT;
 void task_kill_locked(struct task *t)
 {
 	t->waiter.killed = true;
+	if (t->thread)
+		guest_thread_set_unhurried(t->thread, false);
 	task_interrupt_locked(t);
 }
 
@@ -41,6 +43,8 @@ long sys_exit(struct task *t, int code)
 	GUARD(&tasks_lock);
 	t->exit_status = W_EXITCODE(code & 0xff, 0);
 	t->leaving = true;
+	// Whoever joins it is woken by its stub, which may be throttled or frozen for any time.
+	guest_thread_set_unhurried(t->thread, !t->waiter.killed);
 	t->waiter.killed = true;
 	return 0;
 }
