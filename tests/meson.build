@@ -18,8 +18,8 @@ foreach path : run_command('find', 'guest', 'unit', 'e2e', '-name', '*.c', check
                            dependencies: cmocka, override_options: unsanitized,
                            build_by_default: false)
   else
-    programs += executable(name, path, link_args: '-pthread', override_options: unsanitized,
-                           build_by_default: false)
+    programs += executable(name, path, include_directories: top, link_args: '-pthread',
+                           override_options: unsanitized, build_by_default: false)
   endif
 endforeach
 alias_target('test-programs', guest_support, programs)
