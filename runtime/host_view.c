@@ -71,7 +71,9 @@ static void show_path(struct host_view *view, const char *path, enum host_access
 	uint32_t export = mount && mount->host ? mount->export : (uint32_t)view->export_count++;
 	if (!mount)
 		mount = &view->mounts[view->mount_count++];
-	unsigned flags = MS_NODEV | (access == HOST_SHARED && !writable ? MS_RDONLY : 0);
+	// An overlay takes device nodes, as a container's root does. They open the Sentry's
+	// devices.
+	unsigned flags = access == HOST_OVERLAY ? 0 : MS_NODEV | (writable ? 0 : MS_RDONLY);
 	*mount = (struct mount_spec){ path, flags, access, export, writable };
 	view->exports[export] = (struct gofer_export){ path, path, writable };
 }

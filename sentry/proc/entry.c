@@ -56,15 +56,29 @@ static void view_close(struct proc_view *view)
 
 #define VIEW(name) CLEANUP(view_close) struct proc_view name = { NULL }
 
-// -ENOENT if its task has been reaped.
-static long view_open(struct inode *inode, struct proc_view *out)
+long proc_check_access_locked(const struct proc_view *view)
+{
+	if (!view->entry->inspects)
+		return 0;
+	// The opener counts too, or a set-id program could be given a file to read out.
+	const struct cred *opener = view->opener, *target = view->task->cred;
+	bool opener_may = opener == view->reader->cred || opener->fsuid == target->euid ||
+			  opener->fsuid == 0 ||
+			  cred_capable_in(opener, target->user_ns, CAP_SYS_PTRACE);
+	return opener_may && task_may_inspect_locked(view->reader, view->task, true) ? 0 : -EACCES;
+}
+
+// -ENOENT if its task has been reaped. `file` is NULL if there is no open one.
+static long view_open(struct inode *inode, const struct file *file, struct proc_view *out)
 {
 	const struct place *place = place_of(inode);
 	struct task *reader = task_current();
 	*out = (struct proc_view){
 		.entry = place->entry,
 		.reader = reader,
-		.opener = reader ? reader->cred : NULL,
+		.opener = file	   ? file->cred
+			  : reader ? reader->cred
+				   : NULL,
 		.ns = pid_ns_of(inode),
 		.whole_process = place->whole_process,
 		.number = place->number,
@@ -76,8 +90,7 @@ static long view_open(struct inode *inode, struct proc_view *out)
 	if (!reader || !place->pid->task)
 		return -ENOENT;
 	out->task = task_get(place->pid->task);
-	return place->entry->inspects && !task_may_inspect_locked(reader, out->task, true) ? -EACCES
-											   : 0;
+	return proc_check_access_locked(out);
 }
 
 static long view_show(const struct proc_view *view, struct text *out)
@@ -132,7 +145,7 @@ static long node_setattr(struct inode *inode, const struct attr_change *change)
 static long node_readlink(struct inode *inode, char *buffer)
 {
 	VIEW(view);
-	TRY(view_open(inode, &view));
+	TRY(view_open(inode, NULL, &view));
 	if (view.entry->jump && !view.entry->show) {
 		OWNED_PATH(path);
 		TRY(view.entry->jump(&view, &path));
@@ -148,14 +161,13 @@ static long node_readlink(struct inode *inode, char *buffer)
 static long node_jump(struct inode *inode, struct path *out)
 {
 	VIEW(view);
-	TRY(view_open(inode, &view));
+	TRY(view_open(inode, NULL, &view));
 	return view.entry->jump(&view, out);
 }
 
 static long file_view_open(struct file *file, struct proc_view *out)
 {
-	long result = view_open(file->layer, out);
-	out->opener = file->cred;
+	long result = view_open(file->layer, file, out);
 	return result == -ENOENT ? -ESRCH : result;
 }
 
@@ -231,6 +243,14 @@ static void text_release(struct file *file)
 	mem_free(snapshot);
 }
 
+// As on Linux, epoll refuses a task's files, but for those that follow its mounts.
+static const struct file_ops task_text_ops = {
+	.pread = text_pread,
+	.pwrite = text_pwrite,
+	.ioctl = text_ioctl,
+	.release = text_release,
+};
+
 static const struct file_ops text_ops = {
 	.pread = text_pread,
 	.pwrite = text_pwrite,
@@ -243,7 +263,7 @@ static const struct file_ops text_ops = {
 static long text_open(struct inode *inode, struct file *file)
 {
 	VIEW(view);
-	TRY(view_open(inode, &view));
+	TRY(view_open(inode, NULL, &view));
 	if (view.entry->open)
 		return view.entry->open(&view, file);
 	struct snapshot *snapshot = NEW(file->account, struct snapshot);
@@ -254,7 +274,7 @@ static long text_open(struct inode *inode, struct file *file)
 	if (view.entry->follows_mounts)
 		follow_mounts(snapshot, view.task);
 	file->private = snapshot;
-	file->ops = &text_ops;
+	file->ops = view.task && !view.entry->follows_mounts ? &task_text_ops : &text_ops;
 	return 0;
 }
 
@@ -301,7 +321,7 @@ static bool child_emit(struct file *file, struct dir_sink *sink, const char *nam
 static long directory_readdir(struct file *file, struct dir_sink *sink)
 {
 	VIEW(view);
-	TRY(view_open(file->layer, &view));
+	TRY(view_open(file->layer, NULL, &view));
 	for (const struct proc_entry *child; (child = child_at(view.entry, sink->pos));)
 		if (!child_emit(file, sink, child->name, child->mode, sink->pos + 1))
 			return 0;
@@ -392,7 +412,7 @@ static struct inode *node_new(struct filesystem *fs, const struct place *place, 
 static long directory_lookup(struct inode *dir, const struct lookup *lookup, struct inode **out)
 {
 	VIEW(view);
-	TRY(view_open(dir, &view));
+	TRY(view_open(dir, NULL, &view));
 	CLEANUP(place_put) struct place place = *place_of(dir);
 	if (place.pid)
 		pid_get(place.pid);

@@ -69,6 +69,10 @@ struct proc_entry {
 #define PROC_LINK(title, ...) PROC_ENTRY(title, S_IFLNK | 0777, __VA_ARGS__)
 #define PROC_END PROC_ENTRY(NULL, 0)
 
+// 0 or -EACCES. An exec can change the answer, so ask under the same hold of the lock as the task's
+// memory or files are taken.
+MUST_USE long proc_check_access_locked(const struct proc_view *view);
+
 // `ns` may be NULL if no entry is about tasks.
 MUST_USE long proc_tree_new(struct account *account, const struct filesystem_ops *type,
 			    const struct proc_entry *top, struct pid_ns *ns, struct inode **root);

@@ -19,10 +19,11 @@ static const char *const kind_names[VMA_TRAMPOLINES] = {
 	[VMA_VDSO] = "[vdso]",
 };
 
-struct mm *proc_mm_of(struct task *task)
+struct mm *proc_mm_of(const struct proc_view *view)
 {
 	GUARD(&tasks_lock);
-	return task->mm ? mm_get(task->mm) : NULL;
+	struct mm *mm = view->task->mm;
+	return mm && proc_check_access_locked(view) == 0 ? mm_get(mm) : NULL;
 }
 
 static void show_path(struct text *out, const struct path *path, struct fs_context *fs)
@@ -92,7 +93,7 @@ static void show_details_locked(struct text *out, const struct vma *vma)
 
 static long show_mappings(const struct proc_view *view, bool with_details, struct text *out)
 {
-	OWNED(mm) mm = proc_mm_of(view->task);
+	OWNED(mm) mm = proc_mm_of(view);
 	if (!mm)
 		return 0;
 	GUARD(&mm->lock);
@@ -173,7 +174,7 @@ long proc_query_maps(const struct proc_view *view, unsigned request, gaddr argum
 	if ((query.flags & ~QUERY_ALL) || !query.name != !query.name_size ||
 	    !query.build_id != !query.build_id_size)
 		return -EINVAL;
-	OWNED(mm) mm = proc_mm_of(view->task);
+	OWNED(mm) mm = proc_mm_of(view);
 	char name[ABI_PATH_MAX];
 	size_t len = (size_t)TRY(mm ? query_answer(mm, &query, t->fs, name) : -ESRCH);
 	name[len] = 0;
@@ -201,7 +202,7 @@ static void show_range(struct text *out, struct mm *mm, uint64_t start, uint64_t
 
 long proc_show_cmdline(const struct proc_view *view, struct text *out)
 {
-	OWNED(mm) mm = proc_mm_of(view->task);
+	OWNED(mm) mm = proc_mm_of(view);
 	if (!mm)
 		return 0;
 	struct mm_layout layout = layout_of(mm);
@@ -218,7 +219,7 @@ long proc_show_cmdline(const struct proc_view *view, struct text *out)
 
 long proc_show_environ(const struct proc_view *view, struct text *out)
 {
-	OWNED(mm) mm = proc_mm_of(view->task);
+	OWNED(mm) mm = proc_mm_of(view);
 	if (mm) {
 		struct mm_layout layout = layout_of(mm);
 		show_range(out, mm, layout.env_start, layout.env_end);
@@ -228,7 +229,7 @@ long proc_show_environ(const struct proc_view *view, struct text *out)
 
 long proc_show_auxv(const struct proc_view *view, struct text *out)
 {
-	OWNED(mm) mm = proc_mm_of(view->task);
+	OWNED(mm) mm = proc_mm_of(view);
 	if (!mm)
 		return 0;
 	struct mm_layout layout = layout_of(mm);

@@ -26,9 +26,9 @@ struct footprint {
 	struct mm_layout layout;
 };
 
-static struct footprint footprint_of(struct task *task)
+static struct footprint footprint_of(const struct proc_view *view)
 {
-	OWNED(mm) mm = proc_mm_of(task);
+	OWNED(mm) mm = proc_mm_of(view);
 	if (!mm)
 		return (struct footprint){ false };
 	struct footprint f = { true, .resident = resident_of(mm) };
@@ -52,7 +52,7 @@ static struct footprint footprint_of(struct task *task)
 
 long proc_show_statm(const struct proc_view *view, struct text *out)
 {
-	struct footprint f = footprint_of(view->task);
+	struct footprint f = footprint_of(view);
 	text_printf(out, "%lu %lu %lu %lu 0 %lu 0\n", f.size / ABI_PAGE, f.rss / ABI_PAGE,
 		    (f.rss - f.resident.anonymous) / ABI_PAGE, f.program / ABI_PAGE,
 		    (f.data + f.stack) / ABI_PAGE);
@@ -66,7 +66,7 @@ static void show_size(struct text *out, const char *label, uint64_t bytes)
 
 long proc_show_smaps_rollup(const struct proc_view *view, struct text *out)
 {
-	struct footprint f = footprint_of(view->task);
+	struct footprint f = footprint_of(view);
 	if (!f.exists)
 		return -ESRCH;
 	text_printf(out, "%08lx-%08lx ---p 00000000 00:00 0 [rollup]\n", f.layout.code_start,
@@ -117,7 +117,7 @@ long proc_show_stat(const struct proc_view *view, struct text *out)
 	struct task *task = view->task;
 	const struct process *process = task->process;
 	const struct scheduling *scheduling = &task->scheduling;
-	struct footprint f = footprint_of(task);
+	struct footprint f = footprint_of(view);
 	GUARD(&tasks_lock);
 	bool may_inspect = task_may_inspect_locked(view->reader, task, true);
 	struct mm_layout layout = may_inspect ? f.layout : (struct mm_layout){ f.exists, f.exists };
@@ -259,7 +259,7 @@ static void show_signals_locked(struct text *out, const struct task *task)
 long proc_show_status(const struct proc_view *view, struct text *out)
 {
 	const struct task *task = view->task;
-	struct footprint footprint = footprint_of(view->task);
+	struct footprint footprint = footprint_of(view);
 	GUARD(&tasks_lock);
 	const struct cred *cred = task->cred;
 	show_identity_locked(out, view);

@@ -8,8 +8,8 @@ extern const struct proc_series proc_processes;
 // /proc/sys.
 extern const struct proc_entry proc_sysctls[];
 
-// The task's address space, or NULL once it has exited.
-struct mm *proc_mm_of(struct task *task);
+// The task's address space, or NULL once it has exited or is out of the reader's reach.
+struct mm *proc_mm_of(const struct proc_view *view);
 // A CPU mask as "0-3,8", and as "00000000,0000010f".
 void proc_show_cpu_list(struct text *out, const uint64_t *mask);
 void proc_show_cpu_mask(struct text *out, const uint64_t *mask);

@@ -12,7 +12,7 @@ enum { OOM_ADJUSTMENT_MAX = 1000 };
 
 static long jump_to_executable(const struct proc_view *view, struct path *out)
 {
-	OWNED(mm) mm = proc_mm_of(view->task);
+	OWNED(mm) mm = proc_mm_of(view);
 	if (!mm)
 		return -ENOENT;
 	GUARD(&mm->lock);
@@ -25,6 +25,7 @@ static long jump_to_executable(const struct proc_view *view, struct path *out)
 static long jump_to_cwd(const struct proc_view *view, struct path *out)
 {
 	GUARD(&tasks_lock);
+	TRY(proc_check_access_locked(view));
 	if (!view->task->fs)
 		return -ENOENT;
 	*out = fs_context_cwd(view->task->fs);
@@ -34,6 +35,7 @@ static long jump_to_cwd(const struct proc_view *view, struct path *out)
 static long jump_to_root(const struct proc_view *view, struct path *out)
 {
 	GUARD(&tasks_lock);
+	TRY(proc_check_access_locked(view));
 	if (!view->task->fs)
 		return -ENOENT;
 	*out = fs_context_root(view->task->fs);
@@ -43,7 +45,9 @@ static long jump_to_root(const struct proc_view *view, struct path *out)
 static struct file *file_at(const struct proc_view *view, long fd, bool *close_on_exec)
 {
 	GUARD(&tasks_lock);
-	return view->task->fds ? fd_get_any(view->task->fds, (int)fd, close_on_exec) : NULL;
+	struct fdtable *fds = view->task->fds;
+	return fds && proc_check_access_locked(view) == 0 ? fd_get_any(fds, (int)fd, close_on_exec)
+							  : NULL;
 }
 
 static long next_descriptor(const struct proc_view *directory, long from)

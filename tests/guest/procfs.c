@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
@@ -274,6 +275,16 @@ AS_ROOT_IN_CHILD(mountinfo_tells_of_changes)
 	assert_non_null(strstr(read_file("/proc/self/mountinfo"), " - tmpfs fresh "));
 }
 
+AS_ROOT_IN_CHILD(a_file_opened_before_giving_up_root_still_reads)
+{
+	char byte;
+	int fd = (int)assert_ok(open("/proc/self/maps", O_RDONLY));
+	assert_ok(setuid(1));
+	assert_int_equal(read(fd, &byte, 1), 1);
+	assert_errno(epoll_ctl(epoll_create1(0), EPOLL_CTL_ADD, fd, &(struct epoll_event){ 0 }),
+		     EPERM);
+}
+
 static void io_counts_bytes(void **state)
 {
 	long before = number_after("/proc/self/io", "wchar:");
@@ -345,6 +356,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(maps_answers_queries),
 		cmocka_unit_test(a_directory_and_a_pidfd_name_the_same_process),
 		cmocka_unit_test(mountinfo_tells_of_changes),
+		cmocka_unit_test(a_file_opened_before_giving_up_root_still_reads),
 		cmocka_unit_test(io_counts_bytes),
 		cmocka_unit_test(other_users_see_only_the_public_files),
 		cmocka_unit_test(the_machine_is_described_alike_everywhere),
