@@ -81,7 +81,7 @@ static long find_stub(pid_t sentry, pid_t number)
 }
 
 // Engines enter the stand-in's mount namespace to reach the container's files, as `podman cp` does.
-// There they must not find the host's.
+// There they must not find the host's. We stay root, so nothing of the image's may ever be loaded.
 static long enter_root(const char *root)
 {
 	if (geteuid() != 0)
@@ -90,6 +90,9 @@ static long enter_root(const char *root)
 	TRY(HOST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL)));
 	OWNED_FD tree = { (int)TRY(
 		HOST(open_tree(AT_FDCWD, root, OPEN_TREE_CLONE | AT_RECURSIVE))) };
+	struct mount_attr inert = { .attr_set = MOUNT_ATTR_NOEXEC | MOUNT_ATTR_NOSUID |
+						MOUNT_ATTR_NODEV };
+	TRY(HOST(mount_setattr(tree.raw, "", AT_EMPTY_PATH | AT_RECURSIVE, &inert, sizeof inert)));
 	TRY(HOST(move_mount(tree.raw, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH)));
 	TRY(HOST(fchdir(tree.raw)));
 	TRY(HOST(syscall(SYS_pivot_root, ".", ".")));

@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import time
 import tomllib
 from pathlib import Path
@@ -107,8 +108,10 @@ class StandIns(EngineTest):
 
     def test_an_engine_that_enters_the_stand_in_finds_the_containers_root(self):
         container = running(self)
-        inside = ["nsenter", "--mount", f"--target={container.pid}", "/bin/busybox", "ls", "/"]
-        listing = subprocess.check_output(inside, text=True).split()
+        script = "import ctypes, os; assert ctypes.CDLL(None).setns(0, 0) == 0; "
+        inside = [sys.executable, "-c", script + "print(*sorted(os.listdir('/')))"]
+        with open(f"/proc/{container.pid}/ns/mnt") as namespace:
+            listing = subprocess.check_output(inside, stdin=namespace, text=True).split()
         self.assertEqual(listing, sorted(os.listdir(container.root)))
 
     def test_an_exec_sees_what_the_host_put_in_the_root(self):
@@ -238,6 +241,14 @@ class Config(EngineTest):
         result = container.exec("kill -0 1 && echo $PPID; kill -USR1 1", check=False)
         self.assertEqual(result.stdout, f"{2**32 - 1}\n")  # -EPERM, unsigned
         self.assertIn("Operation not permitted", result.stderr)
+
+    def test_the_stand_in_can_load_nothing_from_the_image(self):
+        if os.geteuid() != 0:
+            self.skipTest("only root's stand-in enters the container's root")
+        container = Container(self, "true")
+        container.create()
+        inert = os.ST_NOEXEC | os.ST_NOSUID | os.ST_NODEV
+        self.assertEqual(os.statvfs(f"/proc/{container.pid}/root/bin").f_flag & inert, inert)
 
     def test_overlay2_drops_writes_to_the_root(self):
         container = Container(self, "echo 1 >/made; cat /made")
