@@ -45,6 +45,9 @@ const char *platform_systrap_obstacle(void)
 	struct utsname host;
 	if (uname(&host) < 0 || strverscmp(host.release, "6.1") < 0)
 		return "it needs Linux 6.1 or later";
+	struct rlimit size;
+	if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur < STUB_SLOTS_SIZE)
+		return "ulimit -f is below the size of its sparse file of slots";
 	return platform_has_fsgsbase() ? NULL : "this CPU or kernel has no FSGSBASE";
 }
 
@@ -126,10 +129,10 @@ static long template_failure(void)
 static long spawn(hostfd image)
 {
 	int ends[2];
-	TRY(HOST(pipe2(ends, O_CLOEXEC)));
+	TRY(log_failure(HOST(pipe2(ends, O_CLOEXEC)), "cannot start the stub"));
 	OWNED_FD wait_end = { ends[0] };
 	OWNED_FD ready = { ends[1] };
-	template_pid = (pid_t)TRY(HOST(syscall(SYS_fork)));
+	template_pid = (pid_t)TRY(log_failure(HOST(syscall(SYS_fork)), "cannot start the stub"));
 	if (template_pid == 0)
 		_exit((int)-exec_template(image, ready));
 	hostfd_close(&ready);

@@ -183,7 +183,7 @@ static bool ended_well(const struct sandbox *sandbox, const char *name, int stat
 	return status == 0;
 }
 
-// A Sentry that has fallen may drop its tether and live on.
+// A process that has fallen may drop its socket and live on.
 static void kill_if_it_lingers(pid_t pid)
 {
 	OWNED_FD pidfd = { pidfd_open(pid, 0) };
@@ -198,6 +198,13 @@ bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry)
 	int sentry_status = reap(&sandbox->sentry, wait_for_sentry ? 0 : WNOHANG);
 	return ended_well(sandbox, "gofer", reap(&sandbox->gofer, WNOHANG)) &&
 	       ended_well(sandbox, "Sentry", sentry_status);
+}
+
+void sandbox_explain_lost_gofer(struct sandbox *sandbox)
+{
+	if (sandbox->gofer)
+		kill_if_it_lingers(sandbox->gofer);
+	ended_well(sandbox, "gofer", reap(&sandbox->gofer, 0));
 }
 
 void sandbox_end(struct sandbox *sandbox)

@@ -28,5 +28,7 @@ MUST_USE long sandbox_add_link(struct sandbox *sandbox, struct link_spec *link, 
 
 // Reaps those that have ended. False if the sandbox has broken, in which case the cause is logged.
 bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry);
+// For a gofer that the Sentry cannot reach: waits for its end, and logs the cause.
+void sandbox_explain_lost_gofer(struct sandbox *sandbox);
 // Kills whatever is left, and waits until it has gone.
 void sandbox_end(struct sandbox *sandbox);

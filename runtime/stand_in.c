@@ -96,6 +96,8 @@ static long take_message(struct stand_in *stand_in)
 			log_error("the Sentry ended before the program did");
 		return -EPIPE;
 	}
+	if (message.kind == TETHER_DONE && message.value == -ENOTCONN)
+		sandbox_explain_lost_gofer(&stand_in->sandbox);
 	if (message.kind == TETHER_DONE && message.value < 0)
 		return -ECANCELED;
 	if (message.kind == TETHER_DONE)

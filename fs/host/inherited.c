@@ -140,7 +140,7 @@ static long inherited_new(struct account *account, const struct cred *cred, host
 	TRY(host_status(host->fd, &status));
 	int flags = (int)TRY(HOST(fcntl(host->fd.raw, F_GETFL)));
 	if (S_ISDIR(status.st_mode) || (flags & O_PATH))
-		return -EBADF;
+		return S_ISDIR(status.st_mode) ? -EISDIR : -EBADF;
 	struct inherited *inherited = NEW(account, struct inherited);
 	if (!inherited)
 		return -ENOMEM;

@@ -1,6 +1,7 @@
 """`picket do`: its flags, what the guest inherits, exit statuses, and how a sandbox ends."""
 
 import os
+import shutil
 import signal
 import subprocess
 import unittest
@@ -46,6 +47,36 @@ class CommandLine(unittest.TestCase):
             self.assertRegex(result.stderr, r'write\(1, "--debug\\n", 8\) = 8')
         self.assertIn("Sentry", self.picket("--debug", "do", "true").stderr)
         self.assertEqual(self.picket("do", "true").stderr, "")
+
+
+class TightLimits(SandboxTest):
+    platforms = ("systrap",)
+
+    def run_under(self, *wrapper, **options):
+        command = [*wrapper, shutil.copy(PICKET, self.dir), "do", "echo", "ran"]
+        return subprocess.run(
+            command, cwd=self.dir, capture_output=True, text=True, timeout=60, **options
+        )
+
+    def test_a_limit_on_file_size_only_costs_speed(self):
+        result = self.run_under("prlimit", f"--fsize={10 << 20}")
+        self.assertEqual((result.returncode, result.stdout), (0, "ran\n"))
+        self.assertIn("ulimit -f", result.stderr)
+
+    def test_too_few_processes_are_never_a_silent_failure(self):
+        if os.geteuid() != 0:
+            self.skipTest("it needs a user who has no other process")
+        user = 0x60000000 + os.getpid()
+        for count in range(1, 9):
+            result = self.run_under("prlimit", f"--nproc={count}", user=user)
+            self.assertTrue(result.stdout or "picket: " in result.stderr, count)
+
+    def test_a_directory_as_stdin_is_named(self):
+        directory = os.open(self.dir, os.O_RDONLY)
+        self.addCleanup(os.close, directory)
+        result = self.run_under(stdin=directory)
+        self.assertEqual(result.returncode, 125)
+        self.assertIn("descriptor 0: Is a directory", result.stderr)
 
 
 class Files(SandboxTest):

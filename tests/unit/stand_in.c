@@ -2,9 +2,12 @@
 #include "runtime/stand_in.h"
 
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "tests/support/cmocka.h"
 
 // Gives the Sentry's end.
@@ -33,6 +36,28 @@ static void a_sentry_that_breaks_its_tether_and_lives_on_is_killed(void **state)
 	sandbox_end(&stand_in.sandbox);
 }
 
+static char logged[256];
+
+static void keep_message(enum log_level level, const char *message)
+{
+	(void)snprintf(logged, sizeof logged, "%s", message);
+}
+
+static void a_gofer_that_is_killed_as_it_starts_is_named(void **state)
+{
+	struct stand_in stand_in = { .job.terminal = HOSTFD_NONE };
+	OWNED_FD tether = connect_tether(&stand_in);
+	stand_in.sandbox.gofer = fork();
+	if (stand_in.sandbox.gofer == 0)
+		_exit(raise(SIGKILL));
+	tether_send(tether, TETHER_DONE, -ENOTCONN);
+	log_set_sink(keep_message);
+	assert_int_equal(stand_in_sync(&stand_in), -ECANCELED);
+	log_set_sink(NULL);
+	assert_non_null(strstr(logged, "gofer was killed"));
+	sandbox_end(&stand_in.sandbox);
+}
+
 // This is how `kill` and `start` ask: with no program and no children.
 static void a_request_survives_any_message(void **state)
 {
@@ -52,6 +77,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_sentry_that_breaks_its_tether_and_lives_on_is_killed),
+		cmocka_unit_test(a_gofer_that_is_killed_as_it_starts_is_named),
 		cmocka_unit_test(a_request_survives_any_message),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
