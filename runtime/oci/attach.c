@@ -166,5 +166,5 @@ long container_request(const struct state *state, enum tether_kind kind, int val
 	OWNED_FD tether = caller.sandbox.tether;
 	tether_send(tether, kind, value);
 	long result = stand_in_sync(&caller);
-	return result == -EPIPE ? not_running() : result;
+	return result == -EPIPE ? 0 : result; // the request may well be what ended it
 }

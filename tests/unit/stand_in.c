@@ -1,13 +1,17 @@
 // The launcher, as a Sentry that has fallen would talk to it.
 #include "runtime/stand_in.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/oci/attach.h"
 #include "tests/support/cmocka.h"
 
 // Gives the Sentry's end.
@@ -73,12 +77,31 @@ static void a_request_survives_any_message(void **state)
 		}
 }
 
+static void a_request_that_ends_the_container_has_succeeded(void **state)
+{
+	char top[] = "/tmp/picket-test-XXXXXX";
+	OWNED_FD directory = { open(mkdtemp(top), O_RDONLY) };
+	struct state container = { .id = "test", .directory = directory };
+	struct sockaddr_un address = state_control_address(&container);
+	OWNED_FD control = { socket(AF_UNIX, SOCK_SEQPACKET, 0) };
+	assert_int_equal(bind(control.raw, (struct sockaddr *)&address, sizeof address), 0);
+	assert_int_equal(listen(control.raw, 1), 0);
+	pid_t sandbox = fork();
+	if (sandbox == 0)
+		_exit(read(accept(control.raw, NULL, NULL), top, sizeof top) < 0);
+	long result = container_request(&container, TETHER_SIGNAL, SIGTERM);
+	assert_int_equal(waitpid(sandbox, NULL, 0), sandbox);
+	assert_int_equal(unlink(address.sun_path) | rmdir(top), 0);
+	assert_int_equal(result, 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_sentry_that_breaks_its_tether_and_lives_on_is_killed),
 		cmocka_unit_test(a_gofer_that_is_killed_as_it_starts_is_named),
 		cmocka_unit_test(a_request_survives_any_message),
+		cmocka_unit_test(a_request_that_ends_the_container_has_succeeded),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
