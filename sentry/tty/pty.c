@@ -196,7 +196,9 @@ static long master_write(struct file *file, struct iobuf *buf)
 	uint8_t status = d->status;
 	long total = 0;
 	long got = buf->left ? -EAGAIN : 0;
-	while (buf->left && discipline_can_type(d)) {
+	// Editing keys take no room, so only a signal would end a long run of them.
+	while (buf->left && discipline_can_type(d) &&
+	       !(buf->done && waiter_current()->interrupted)) {
 		uint8_t keys[4096];
 		got = iobuf_read(buf, keys, sizeof keys);
 		if (got < 0)

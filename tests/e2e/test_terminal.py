@@ -161,3 +161,18 @@ class Terminal(SandboxTest):
         self.expect("42x")
         self.type("exit\r")
         self.expect("status=0")
+
+
+class Pty(SandboxTest):
+    def test_a_signal_ends_a_long_run_of_editing_keys(self):
+        script = """import os, signal, termios
+master, slave = os.openpty()
+modes = termios.tcgetattr(slave)
+modes[0] |= 0o40000  # IUTF8, under which each erase scans the whole line
+termios.tcsetattr(slave, termios.TCSANOW, modes)
+keys = b"\\x80" * 4000 + b"\\x7f" * (64 << 20)
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+print(0 < os.write(master, keys) < len(keys), flush=True)
+os._exit(0)"""
+        self.assertEqual(self.output("python3", "-c", script), "True\n")
