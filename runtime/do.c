@@ -70,6 +70,12 @@ static long apply_flag(int flag, char *value, struct process_spec *process)
 		return apply_env_flag(process->envp, value);
 	if (flag == FLAG_RO || flag == FLAG_RW)
 		return host_view_add(&view, value, flag == FLAG_RW);
+	if (flag == 'u') {
+		if (!parse_user(value, &process->uid, &process->gid))
+			process->gid = process->uid;
+		process->group_count = 0;
+		return 0;
+	}
 	if (flag == FLAG_NET) {
 		network.allows_public = true;
 		return 0;
@@ -87,6 +93,7 @@ static long parse_flags(int argc, char **argv, struct process_spec *process)
 		{ "ro", required_argument, NULL, FLAG_RO },
 		{ "rw", required_argument, NULL, FLAG_RW },
 		{ "env", required_argument, NULL, 'e' },
+		{ "user", required_argument, NULL, 'u' },
 		{ "net", no_argument, NULL, FLAG_NET },
 		{ "allow-net", required_argument, NULL, FLAG_ALLOW_NET },
 		{ "publish", required_argument, NULL, 'p' },
@@ -115,8 +122,6 @@ static long inherit_from_caller(struct process_spec *process)
 		return log_failure(-ENOMEM, "cannot list the caller's groups");
 	process->groups = groups;
 	process->group_count = (size_t)count;
-	uint64_t held = process->uid == 0 ? CAP_ALL : 0;
-	process->capabilities = (struct capability_sets){ held, held, .bounding = CAP_ALL };
 
 	process->umask = umask(0);
 	umask(process->umask);
@@ -156,10 +161,12 @@ static long run(struct stand_in *stand_in, struct process_spec *process)
 long command_do(int argc, char **argv)
 {
 	struct process_spec process = { .under_init = true };
-	TRY(parse_flags(argc, argv, &process));
 	TRY(inherit_from_caller(&process));
+	TRY(parse_flags(argc, argv, &process));
+	uint64_t held = process.uid == 0 ? CAP_ALL : 0;
+	process.capabilities = (struct capability_sets){ held, held, .bounding = CAP_ALL };
 	const char *home = *find_variable(process.envp, "HOME");
-	TRY(host_view_finish(&view, process.cwd, home ? strchr(home, '=') + 1 : NULL));
+	TRY(host_view_finish(&view, &process, home ? strchr(home, '=') + 1 : NULL));
 	struct stand_in stand_in;
 	TRY(stand_in_init(&stand_in, process.argv[0], false));
 	job_init(&stand_in.job);

@@ -156,8 +156,9 @@ static int parents_first(const void *a, const void *b)
 		      ((const struct mount_spec *)b)->destination);
 }
 
-long host_view_finish(struct host_view *view, const char *cwd, const char *home)
+long host_view_finish(struct host_view *view, const struct process_spec *process, const char *home)
 {
+	const char *cwd = process->cwd;
 	for (size_t i = 0; i < ARRAY_SIZE(own_mounts); i++)
 		if (!mount_at(view, own_mounts[i].destination))
 			view->mounts[view->mount_count++] = own_mounts[i];
@@ -173,6 +174,6 @@ long host_view_finish(struct host_view *view, const char *cwd, const char *home)
 	const char *home_name = home && home[0] == '/' ? as_name(home) : NULL;
 	if (home_name)
 		view->names[view->name_count++] =
-			(struct name_spec){ home_name, NULL, 0755, geteuid(), getegid() };
+			(struct name_spec){ home_name, NULL, 0755, process->uid, process->gid };
 	return 0;
 }

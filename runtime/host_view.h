@@ -19,4 +19,5 @@ struct host_view {
 // For --ro and --rw. If a path is named twice, the later holds.
 MUST_USE long host_view_add(struct host_view *view, const char *path, bool writable);
 // Adds all else, and puts the mounts in order. `home` may be NULL.
-MUST_USE long host_view_finish(struct host_view *view, const char *cwd, const char *home);
+MUST_USE long host_view_finish(struct host_view *view, const struct process_spec *process,
+			       const char *home);

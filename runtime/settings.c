@@ -53,6 +53,7 @@ static const char help[] =
 	"  --ro PATH           show a host path, read-only\n"
 	"  --rw PATH           show a host path, and write through to it\n"
 	"  --env NAME[=VALUE]  set a variable, or pass it on\n"
+	"  --user UID[:GID]    run as that user inside the sandbox\n"
 	"  --net               allow connections to public addresses\n"
 	"  --allow-net HOST[:PORT]   allow them to a name, *.wildcard, address or CIDR range\n"
 	"  -p, --publish [ADDRESS:]HOST_PORT:GUEST_PORT   accept TCP, by default on loopback\n"
@@ -97,6 +98,23 @@ void usage_error(const char *format, ...)
 	log_error("%s%s%s (see picket --help)", file_being_read ?: "", file_being_read ? ": " : "",
 		  message);
 	exit(EXIT_PICKET_FAILED);
+}
+
+bool parse_user(const char *text, uid_t *uid, gid_t *gid)
+{
+	uint32_t *ids[] = { uid, gid };
+	const char *at = text;
+	for (size_t i = 0; i < ARRAY_SIZE(ids) && isdigit((unsigned char)*at); i++) {
+		char *end;
+		unsigned long id = strtoul(at, &end, 10);
+		if (id >= UINT32_MAX || (*end && *end != ':'))
+			break;
+		*ids[i] = (uint32_t)id;
+		if (!*end)
+			return ids[i] == gid;
+		at = end + 1;
+	}
+	usage_error("--user takes UID or UID:GID in numbers, not '%s'", text);
 }
 
 // True if the flag's value is the second of the two.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <getopt.h>
+#include <sys/types.h>
 
 #include "platform/start.h"
 
@@ -30,6 +31,9 @@ int settings_next_flag(int argc, char **argv, const struct option *own, bool per
 void settings_read_file(void);
 // Falls back to ptrace, with a line that says why, if the host cannot run systrap.
 MUST_USE long settings_resolve_platform(void);
+
+// For --user UID[:GID]. False if it names no group.
+bool parse_user(const char *text, uid_t *uid, gid_t *gid);
 
 // Logs a mistake on the command line, and exits.
 PRINTF(1, 2) _Noreturn void usage_error(const char *format, ...);

@@ -1,6 +1,5 @@
 // exec: one more process in a container.
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -18,17 +17,12 @@ struct execution {
 	json_object *changes, *added_env; // to the container's own process
 };
 
-static json_object *parse_user(const char *text)
+static json_object *user_object(const char *text)
 {
-	json_object *user = json_object_new_object();
-	char *end;
-	json_object_object_add(user, "uid", json_object_new_int64(strtol(text, &end, 10)));
-	if (end > text && *end == ':')
-		json_object_object_add(user, "gid",
-				       json_object_new_int64(strtol(end + 1, &end, 10)));
-	if (end == text || *end)
-		usage_error("--user takes UID or UID:GID in numbers, not '%s'", text);
-	return user;
+	uid_t uid;
+	gid_t gid = 0;
+	parse_user(text, &uid, &gid);
+	return json_tokener_parse(lasting_printf("{'uid': %u, 'gid': %u}", uid, gid));
 }
 
 static void parse_flags(int argc, char **argv, struct execution *e)
@@ -56,7 +50,7 @@ static void parse_flags(int argc, char **argv, struct execution *e)
 		if (flag == 'e')
 			json_object_array_add(e->added_env, json_object_new_string(optarg));
 		if (flag == 'u')
-			json_object_object_add(e->changes, "user", parse_user(optarg));
+			json_object_object_add(e->changes, "user", user_object(optarg));
 		if (flag == FLAG_CWD)
 			json_object_object_add(e->changes, "cwd", json_object_new_string(optarg));
 		if (flag == FLAG_CONSOLE_SOCKET)

@@ -29,6 +29,8 @@ class CommandLine(unittest.TestCase):
             ("do", "--ro"): "--ro needs a value",
             ("do", "--platform=kvm", "true"): "'kvm'",
             ("do", "--env", "=x", "true"): "--env",
+            ("do", "--user", "1:2:3", "true"): "--user",
+            ("do", "--user", "-1", "true"): "--user",
             ("do", "--rw", "/no/such/path", "true"): "/no/such/path: No such file",
             ("do", "--ro", "/proc/1", "true"): "/proc/1",
             ("do", "--ro", "/dev/null", "true"): "/dev/null",
@@ -127,6 +129,11 @@ class Files(SandboxTest):
 class Inheritance(SandboxTest):
     def test_the_guest_has_the_callers_uid_and_umask(self):
         self.assertEqual(self.shell("id -u; umask", umask=0o027), f"{self.uid}\n0027\n")
+
+    def test_user_chooses_the_ids_and_with_them_the_rights(self):
+        script = "id -u; id -G; touch /etc/new 2>/dev/null || echo refused"
+        self.assertEqual(self.shell(script, flags=["--user", "7:8"]), "7\n8\nrefused\n")
+        self.assertEqual(self.shell(script, flags=["--user", "0"]), "0\n0\n")
 
     def test_only_harmless_and_named_variables_pass(self):
         env = ENV | {"SECRET": "1", "PASSED": "2"}
