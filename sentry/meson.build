@@ -42,5 +42,5 @@ sources += files('tty/devpts.c', 'tty/discipline.c', 'tty/host_terminal.c', 'tty
 sources += files('seccomp/bpf.c', 'seccomp/seccomp.c')
 sources += files('file/mount_info_calls.c')
 sources += files('file/aio.c')
-sources += files('ptrace/errand.c', 'ptrace/registers.c', 'ptrace/requests.c', 'ptrace/stop.c')
+sources += files('ptrace/errand.c', 'ptrace/registers.c', 'ptrace/requests.c', 'ptrace/step.c', 'ptrace/stop.c')
 sources += files('proc/net.c', 'socket/interface_ioctl.c')

@@ -1,4 +1,3 @@
-// Linux: the debug registers can be written but not enabled, so there are no hardware watchpoints.
 #include "sentry/ptrace/registers.h"
 
 #include <asm/prctl.h>
@@ -10,9 +9,10 @@
 #include <sys/user.h>
 
 #include "sentry/mm/copy.h"
+#include "sentry/ptrace/step.h"
 #include "sentry/ptrace/stop.h"
 
-enum { DEBUG_STATUS = 6, DEBUG_CONTROL = 7, DEBUG_ENABLE_BITS = 0xff, X87_AND_SSE = 3 };
+enum { X87_AND_SSE = 3 };
 
 // Linux's struct user, as far as it holds anything.
 struct user_area {
@@ -38,9 +38,10 @@ static long area_set(struct task *t, struct task *tracee, struct user_area area)
 	if (!ptrace_stop_of_locked(tracee, t))
 		return -ESRCH;
 	if (regs->cs != tracee->regs.cs || regs->ss != USER_SS || regs->ds || regs->es ||
-	    regs->fs || regs->gs || regs->fs_base >= ABI_USER_TOP ||
-	    regs->gs_base >= ABI_USER_TOP || (area.debug[DEBUG_CONTROL] & DEBUG_ENABLE_BITS))
+	    regs->fs || regs->gs || regs->fs_base >= ABI_USER_TOP || regs->gs_base >= ABI_USER_TOP)
 		return -EIO;
+	if (!debug_control_is_possible(area.debug[DEBUG_CONTROL]))
+		return -EINVAL;
 	regs->rflags =
 		(regs->rflags & RFLAGS_USER) | (tracee->regs.rflags & ~(uint64_t)RFLAGS_USER);
 	tracee->regs = *regs;

@@ -3,6 +3,7 @@
 
 #include <linux/ptrace.h>
 #include <linux/sched.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -101,17 +102,6 @@ static enum trace_pace pace_of(const struct task *t)
 {
 	GUARD(&tasks_lock);
 	return t->trace.pace;
-}
-
-struct event ptrace_run(struct task *t)
-{
-	uint64_t added = pace_of(t) == PACE_STEP ? RFLAGS_TF & ~t->regs.rflags : 0;
-	t->regs.rflags |= added;
-	struct event event = guest_thread_run(t->thread, &t->regs);
-	t->regs.rflags &= ~added;
-	if (event.kind == EVENT_SYSCALL)
-		t->regs.r11 &= ~added; // the instruction's copy of the flags
-	return event;
 }
 
 static void syscall_stop(struct task *t, int op)
@@ -294,6 +284,7 @@ void ptrace_clone_stop(struct task *t, int event, const struct pid *child)
 
 void ptrace_exec_stop(struct task *t, const struct pid *former)
 {
+	memset(t->trace.debug_registers, 0, sizeof t->trace.debug_registers);
 	if (!task_is_traced(t))
 		return;
 	t->syscall_nr = SYS_execve;

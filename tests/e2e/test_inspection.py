@@ -31,12 +31,14 @@ class Debuggers(SandboxTest):
     @needs("gdb")
     def test_gdb_breaks_in_a_thread_calls_a_function_and_steps(self):
         self.make_file(self.dir / "sum.c", PROGRAM)
-        commands = ["tbreak add", "run", "bt 2", "print add(1, 2)", "set var a = 1", "next", "cont"]
+        commands = ["tbreak add", "run", "bt 2", "print add(1, 2)", "set var a = 1", "next"]
+        commands += ["watch total", "cont", "delete", "cont"]
         script = " ".join(f"-ex '{command}'" for command in commands)
         output = self.shell(f"gcc -g -o sum sum.c -pthread; gdb -nx -batch {script} ./sum")
         self.assertRegex(output, r"Thread 2 .* add \(a=20, b=22\)")
         self.assertRegex(output, r"#1 .* in work ")
         self.assertIn("$1 = 3\n", output)
+        self.assertIn("New value = 23\n", output)
         self.assertIn("total 23\n", output)
 
     @needs("gdb")

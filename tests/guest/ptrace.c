@@ -125,6 +125,38 @@ IN_CHILD(a_breakpoint_stops_and_a_step_passes_it)
 	assert_exits(child, 27);
 }
 
+static int change_cell_then_call_target(void)
+{
+	cell = 5;
+	cell = target(6);
+	return 0;
+}
+
+#define DEBUG_REGISTER(index) (offsetof(struct user, u_debugreg) + sizeof(long) * (index))
+
+IN_CHILD(debug_registers_catch_writes_and_execution)
+{
+	const long write_8_at_first = 0x90001, execute_second = 0x4;
+	pid_t child = start_tracee(change_cell_then_call_target, 0);
+	assert_ok(ptrace(PTRACE_POKEUSER, child, DEBUG_REGISTER(0), &cell));
+	assert_ok(ptrace(PTRACE_POKEUSER, child, DEBUG_REGISTER(1), target));
+	if (ptrace(PTRACE_POKEUSER, child, DEBUG_REGISTER(7), write_8_at_first | execute_second) <
+	    0)
+		skip_because("this machine lends no debug registers");
+	const struct {
+		long hits, value;
+	} stops[] = { { 1, 5 }, { 2, 5 }, { 1, 6 } };
+	for (int i = 0; i < 3; i++) {
+		go(PTRACE_CONT, child, 0);
+		assert_stops(child, SIGTRAP);
+		assert_int_equal(ptrace(PTRACE_PEEKUSER, child, DEBUG_REGISTER(6), 0) & 0xf,
+				 stops[i].hits);
+		assert_int_equal(ptrace(PTRACE_PEEKDATA, child, &cell, 0), stops[i].value);
+	}
+	go(PTRACE_CONT, child, 0);
+	assert_exits(child, 0);
+}
+
 static int getpid_between_marks(void)
 {
 	__asm__ volatile("int3; mov $39, %%eax; syscall; nop; nop" ::: "rax", "rcx", "r11");
@@ -352,6 +384,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(signals_can_be_dropped_or_replaced),
 		cmocka_unit_test(a_breakpoint_stops_and_a_step_passes_it),
+		cmocka_unit_test(debug_registers_catch_writes_and_execution),
 		cmocka_unit_test(a_syscall_is_one_step),
 		cmocka_unit_test(vector_registers_can_be_read_and_written),
 		cmocka_unit_test(syscalls_can_be_cancelled_and_rewritten),
