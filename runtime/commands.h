@@ -4,6 +4,7 @@
 
 long command_do(int argc, char **argv);
 long command_filters(int argc, char **argv);
+long command_syscalls(int argc, char **argv);
 
 // The OCI runtime's, as runc has them.
 long command_create(int argc, char **argv);

@@ -26,6 +26,7 @@ static const struct command {
 } commands[] = {
 	{ "do", command_do },
 	{ "filters", command_filters },
+	{ "syscalls", command_syscalls },
 	{ "install", command_install },
 	{ "create", command_create, true },
 	{ "delete", command_delete, true },

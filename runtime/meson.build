@@ -2,6 +2,7 @@ sources += files(
   'confine.c',
   'do.c',
   'filters.c',
+  'syscalls.c',
   'host_view.c',
   'job.c',
   'log_file.c',

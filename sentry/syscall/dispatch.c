@@ -21,12 +21,20 @@
 #undef SYSCALL
 
 const struct syscall syscalls[SYSCALLS_MAX] = {
+#define FIRST(first, ...) first
 #define KIND_OF(index, kind) [index] = KIND_##kind,
 #define SYSCALL(nr, name, support, ...) \
-	[nr] = { serve_##name, #name, { EACH_KIND(KIND_OF, __VA_ARGS__) } },
+	[nr] = { serve_##name, #name, FIRST(__VA_ARGS__, ), { EACH_KIND(KIND_OF, __VA_ARGS__) } },
 #include "sentry/syscalls.def"
 #undef SYSCALL
 };
+
+enum { SUPPORT_FULL, SUPPORT_PARTIAL };
+#define SYSCALL(nr, name, support, ...)                                        \
+	_Static_assert((sizeof FIRST(__VA_ARGS__, ) > 1) == SUPPORT_##support, \
+		       #name ": a row says what it lacks if it is partial");
+#include "sentry/syscalls.def"
+#undef SYSCALL
 
 static bool tracing;
 

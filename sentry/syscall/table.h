@@ -10,7 +10,7 @@ enum { SYSCALLS_MAX = RIDE_SYSCALLS, SYSCALL_ARGUMENTS = 6 };
 
 struct syscall {
 	long (*serve)(struct task *t, const uint64_t *arguments); // NULL if we lack it
-	const char *name;
+	const char *name, *lacks;
 	uint8_t kinds[SYSCALL_ARGUMENTS];
 };
 
