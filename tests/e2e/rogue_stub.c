@@ -125,6 +125,7 @@ static void exit_slowly(void)
 {
 	static _Atomic uint32_t never;
 	pthread_t other;
+	alarm(20); // in case the join never ends
 	pthread_create(&other, NULL, join_and_exit, (void *)pthread_self());
 	slot->regs = (struct regs){ .orig_rax = SYS_exit };
 	report(SLOT_CALL);

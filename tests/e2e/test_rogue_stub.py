@@ -18,7 +18,8 @@ class RogueStub(SandboxTest):
         print(line, file=self.sandbox.stdin, flush=True)
 
     def expect(self, *lines):
-        self.assertEqual([self.sandbox.stdout.readline().strip() for _ in lines], list(lines))
+        for line in lines:
+            self.assertEqual(self.sandbox.stdout.readline().strip(), line)
 
     def wait_for_stubs(self, guests):
         """Besides the guests' own, there are only the template and one spare."""
