@@ -14,6 +14,7 @@
 #include "fs/host/host.h"
 #include "fs/host/ring.h"
 #include "fs/tmpfs/tmpfs.h"
+#include "fs/vfs/locks.h"
 #include "net/link/ethernet.h"
 
 #define REFUSE(name, why)                                                  \
@@ -94,6 +95,7 @@ struct rule_lists sentry_rule_lists(enum platform_kind platform)
 		gofer_client_rules,
 		host_file_rules,
 		host_ring_rules,
+		lock_rules,
 		tmpfs_rules,
 #if SANITIZED
 		sanitizer_rules,

@@ -225,6 +225,11 @@ static void regular_read_ahead(struct file *file, off_t offset, off_t len)
 	host_read_ahead(fd_of(file), offset, len);
 }
 
+static struct host_file *regular_host_for_locks(struct file *file)
+{
+	return goferfs_of(node_of(file->layer))->cached ? NULL : file->private;
+}
+
 static const struct file_ops regular_ops = {
 	.pread = regular_pread,
 	.pwrite = regular_pwrite,
@@ -233,6 +238,7 @@ static const struct file_ops regular_ops = {
 	.sync = regular_sync,
 	.allocate = regular_allocate,
 	.read_ahead = regular_read_ahead,
+	.host_for_locks = regular_host_for_locks,
 	.release = regular_release,
 };
 

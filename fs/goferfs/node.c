@@ -7,6 +7,16 @@
 
 struct mutex nodes_lock = MUTEX_INIT(RANK_GOFER_NODES);
 
+// Where the guests meet at a host's FIFO or socket, whichever mount or container they come by.
+struct rendezvous {
+	void *endpoint;
+	struct hash_node hash_node;
+	bool hashed;
+	uint64_t dev, ino;
+	size_t node_count;
+};
+static struct hash_table rendezvous_table; // under nodes_lock
+
 static struct place *first_place(const struct node *node)
 {
 	return node ? LIST_FIRST_ITEM(&node->places, struct place, node) : NULL;
@@ -102,6 +112,27 @@ void node_update(struct node *node, const struct gofer_attrs *attrs, uint64_t ti
 	update_locked(node, attrs, ticket);
 }
 
+static struct rendezvous *rendezvous_of(const struct node *node)
+{
+	return ITEM_OF(node->inode.shared_endpoint, struct rendezvous, endpoint);
+}
+
+static void rendezvous_unhash(struct rendezvous *rendezvous)
+{
+	if (!rendezvous || !rendezvous->hashed)
+		return;
+	hash_remove(&rendezvous_table, &rendezvous->hash_node);
+	rendezvous->hashed = false;
+}
+
+static void rendezvous_leave(struct rendezvous *rendezvous)
+{
+	if (!rendezvous || --rendezvous->node_count)
+		return;
+	rendezvous_unhash(rendezvous);
+	mem_free(rendezvous);
+}
+
 static void unhash(struct node *node)
 {
 	if (node->hashed)
@@ -112,6 +143,23 @@ static void unhash(struct node *node)
 static uint64_t hash_of(const struct gofer_attrs *attrs)
 {
 	return hash_bytes(&attrs->ino, sizeof attrs->ino, attrs->dev);
+}
+
+// No one container pays for it, since it may outlast any of them.
+static struct rendezvous *rendezvous_join(const struct gofer_attrs *attrs)
+{
+	HASH_FOR_EACH(known, &rendezvous_table, hash_of(attrs), struct rendezvous, hash_node) {
+		if (known->dev == attrs->dev && known->ino == attrs->ino) {
+			known->node_count++;
+			return known;
+		}
+	}
+	struct rendezvous *fresh = NEW(&kernel_account, struct rendezvous);
+	if (!fresh)
+		return NULL;
+	*fresh = (struct rendezvous){ .hashed = true, attrs->dev, attrs->ino, .node_count = 1 };
+	hash_insert(&rendezvous_table, &fresh->hash_node, hash_of(attrs));
+	return fresh;
 }
 
 // A directory that turns up elsewhere is a new node, so that no directory has two names and no
@@ -176,6 +224,13 @@ long node_get(struct goferfs *fs, const struct sighting *sighting, struct inode 
 	if (!node)
 		return -ENOMEM;
 	inode = &node->inode;
+	mode_t type = inode_type(inode);
+	if ((type == S_IFIFO || type == S_IFSOCK) && !inode->shared_endpoint) {
+		struct rendezvous *rendezvous = rendezvous_join(&sighting->step->attrs);
+		if (!rendezvous)
+			return -ENOMEM;
+		inode->shared_endpoint = &rendezvous->endpoint;
+	}
 	TRY(record_locked(node, sighting));
 	*out = MOVE(inode);
 	return 0;
@@ -189,6 +244,7 @@ void node_release(struct inode *inode)
 	GUARD(&nodes_lock);
 	unhash(node);
 	node_forget_watch_locked(node);
+	rendezvous_leave(rendezvous_of(node));
 	while (first_place(node))
 		place_drop(node, first_place(node));
 	mem_free(node->target);
@@ -218,8 +274,10 @@ void node_unlinked(struct node *node, struct node *dir, const char *name)
 	struct attr *attr = &node->inode.attr;
 	attr->nlink = inode_is_dir(&node->inode) || !attr->nlink ? 0 : attr->nlink - 1;
 	// The host may give its number to a new file.
-	if (!attr->nlink)
+	if (!attr->nlink) {
 		unhash(node);
+		rendezvous_unhash(rendezvous_of(node));
+	}
 }
 
 // The old place stays, with its new contents, since a directory's children point at it.

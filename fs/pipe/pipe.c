@@ -210,7 +210,7 @@ static void pipe_release(struct file *file)
 	GUARD(&endpoints_lock);
 	if (--pipe->ends)
 		return;
-	file->inode->endpoint = NULL;
+	*inode_endpoint(file->inode) = NULL;
 	pipe_free_locked(pipe);
 }
 
@@ -261,9 +261,9 @@ static long attach(struct file *file, bool needs_reader)
 	if (!end)
 		return -ENOMEM;
 	GUARD(&endpoints_lock);
-	if (!file->inode->endpoint && !needs_reader)
-		file->inode->endpoint = pipe_alloc_locked(file->account, file->cred);
-	struct pipe *pipe = end->pipe = file->inode->endpoint;
+	if (!*inode_endpoint(file->inode) && !needs_reader)
+		*inode_endpoint(file->inode) = pipe_alloc_locked(file->account, file->cred);
+	struct pipe *pipe = end->pipe = *inode_endpoint(file->inode);
 	if (!pipe)
 		return needs_reader ? -ENXIO : -ENOMEM;
 	GUARD(&pipe->lock);

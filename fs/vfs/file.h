@@ -75,6 +75,8 @@ struct file_ops {
 	long (*sync)(struct file *file, bool data_only);
 	long (*allocate)(struct file *file, int mode, off_t offset, off_t len);
 	void (*read_ahead)(struct file *file, off_t offset, off_t len); // 0 is to the end
+	// Borrowed: a descriptor on which to repeat the file's locks, so that the host sees them.
+	struct host_file *(*host_for_locks)(struct file *file);
 	void (*show_fdinfo)(struct file *file, struct text *out);
 	// Frees `private`.
 	void (*release)(struct file *file);

@@ -166,9 +166,10 @@ struct inode {
 	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet
 	atomic_bool lacks_capabilities; // known to have no security.capability
 	atomic_bool reports_changes;	// see ops->catch_up
-	_Atomic int writers; // files open for writing, or minus the programs that run from it
-	_Atomic int readers; // files open only for reading
-	void *endpoint;	     // a FIFO's pipe or a bound socket: weak, and under its owner's lock
+	_Atomic int writers;	// files open for writing, or minus the programs that run from it
+	_Atomic int readers;	// files open only for reading
+	void *endpoint;		// a FIFO's pipe or a bound socket: weak, and under its owner's lock
+	void **shared_endpoint; // in its place, if other filesystems may show the same host file
 	struct inode_locks *_Atomic locks;
 	struct inode_watches *_Atomic watches;
 	struct mutex lock; // RANK_INODE
@@ -190,6 +191,12 @@ static inline mode_t inode_type(const struct inode *inode)
 static inline bool inode_is_dir(const struct inode *inode)
 {
 	return inode_type(inode) == S_IFDIR;
+}
+
+// Its address also identifies a FIFO or a socket.
+static inline void **inode_endpoint(struct inode *inode)
+{
+	return inode->shared_endpoint ? inode->shared_endpoint : &inode->endpoint;
 }
 
 // The present, as file times have it.

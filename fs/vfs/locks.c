@@ -5,12 +5,15 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/file.h>
 #include <sys/sysmacros.h>
 
 #include "base/text.h"
 
 enum { LOCKS_MAX = 16384, DEADLOCK_DEPTH_MAX = 10 };
 #define LEASE_BREAK_TIME (45 * SECOND)
+// The host does not tell us when its own holder lets go.
+#define HOST_RETRY_INTERVAL (10 * MILLISECOND)
 
 struct inode_locks {
 	struct list held; // by first byte
@@ -18,6 +21,8 @@ struct inode_locks {
 	struct waitq released;
 	struct list_node node; // in locked_inodes while `held` is not empty
 	const struct inode *inode;
+	// The host descriptors that hold all that the guest's owners hold together, or NULL.
+	struct host_file *host_ranges, *host_flock;
 };
 
 struct held_lock {
@@ -37,6 +42,15 @@ struct blocked_owner {
 static struct mutex locks_lock = MUTEX_INIT(RANK_FILE_STATE);
 static struct list locked_inodes;
 static struct list blocked_owners;
+
+const struct filter_rule lock_rules[] = {
+	ALLOW(fcntl, "repeat a guest's record lock on the host", PIN(1, F_OFD_SETLK)),
+	ALLOW(fcntl, "find the host's record locks", PIN(1, F_OFD_GETLK)),
+	ALLOW(flock, "repeat a guest's flock on the host", PIN(1, LOCK_SH | LOCK_NB)),
+	ALLOW(flock, "repeat a guest's flock on the host", PIN(1, LOCK_EX | LOCK_NB)),
+	ALLOW(flock, "give it up", PIN(1, LOCK_UN)),
+	RULES_END,
+};
 
 static struct inode_locks *locks_of(struct inode *inode, struct account *account)
 {
@@ -141,6 +155,92 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 	return 0;
 }
 
+static struct host_file *host_of(struct file *file)
+{
+	return file->ops->host_for_locks ? file->ops->host_for_locks(file) : NULL;
+}
+
+static struct flock host_range(int type, off_t first, off_t last)
+{
+	return (struct flock){ (short)type, SEEK_SET, first,
+			       last == INT64_MAX ? 0 : last - first + 1 };
+}
+
+static long host_set_range(const struct host_file *host, int type, off_t first, off_t last)
+{
+	struct flock range = host_range(type, first, last);
+	return HOST(fcntl(host->fd.raw, F_OFD_SETLK, &range));
+}
+
+static bool is_range(const struct file_lock *lock)
+{
+	return lock->kind <= FILE_LOCK_OFD;
+}
+
+// A write lock needs a writable descriptor, so the read locks that we have move over to it.
+static long host_move_ranges_locked(struct inode_locks *locks, struct host_file *to)
+{
+	LIST_FOR_EACH(held, &locks->held, struct held_lock, node) {
+		if (is_range(&held->lock) &&
+		    host_set_range(to, F_RDLCK, held->lock.first, held->lock.last) < 0) {
+			host_set_range(to, F_UNLCK, 0, INT64_MAX);
+			return -ENOLCK;
+		}
+	}
+	OWNED(host_file) old = locks->host_ranges;
+	host_set_range(old, F_UNLCK, 0, INT64_MAX);
+	locks->host_ranges = host_file_get(to);
+	return 0;
+}
+
+// Only -EAGAIN counts against us: a host filesystem without locks leaves them to the sandbox.
+static long host_acquire_locked(struct inode_locks *locks, struct file *file,
+				const struct file_lock *wanted)
+{
+	struct host_file *host = host_of(file);
+	if (!host || wanted->type == F_UNLCK)
+		return 0;
+	struct host_file **holder = is_range(wanted) ? &locks->host_ranges : &locks->host_flock;
+	if (!*holder)
+		*holder = host_file_get(host);
+	long result =
+		is_range(wanted)
+			? host_set_range(*holder, wanted->type, wanted->first, wanted->last)
+			: HOST(flock((*holder)->fd.raw,
+				     (wanted->type == F_WRLCK ? LOCK_EX : LOCK_SH) | LOCK_NB));
+	if (result == -EBADF && is_range(wanted) && *holder != host) {
+		TRY(host_move_ranges_locked(locks, host));
+		result = host_set_range(host, wanted->type, wanted->first, wanted->last);
+	}
+	return result == -EAGAIN ? result : 0;
+}
+
+// Gives up on the host whatever no guest holds any more, of the flock and of these bytes.
+static void host_release_locked(struct inode_locks *locks, off_t first, off_t last)
+{
+	if (likely(!locks->host_ranges && !locks->host_flock))
+		return;
+	bool has_range = false, has_flock = false, is_covered = false;
+	LIST_FOR_EACH(held, &locks->held, struct held_lock, node) {
+		const struct file_lock *lock = &held->lock;
+		has_flock |= lock->kind == FILE_LOCK_FLOCK;
+		has_range |= is_range(lock);
+		if (!is_range(lock) || !locks->host_ranges || is_covered || lock->last < first ||
+		    lock->first > last)
+			continue;
+		if (lock->first > first)
+			host_set_range(locks->host_ranges, F_UNLCK, first, lock->first - 1);
+		is_covered = lock->last >= last;
+		first = is_covered ? first : lock->last + 1;
+	}
+	if (locks->host_ranges && !is_covered)
+		host_set_range(locks->host_ranges, F_UNLCK, first, last);
+	if (locks->host_flock && !has_flock)
+		flock(locks->host_flock->fd.raw, LOCK_UN);
+	OWNED(host_file) ranges = has_range ? NULL : MOVE(locks->host_ranges);
+	OWNED(host_file) whole = has_flock ? NULL : MOVE(locks->host_flock);
+}
+
 static void drop_all_locked(struct inode_locks *locks, const void *owner, enum file_lock_kind kind)
 {
 	LIST_FOR_EACH(held, &locks->held, struct held_lock, node)
@@ -171,19 +271,21 @@ static long lock_try(struct inode_locks *locks, struct file *file, const struct 
 	if (blocked)
 		list_remove(&blocked_owners, &blocked->node);
 	const struct file_lock *conflict = find_conflict_locked(locks, wanted);
+	if (!conflict && wanted->type != F_UNLCK && locks->count >= LOCKS_MAX)
+		return -ENOLCK;
+	long result = conflict ? -EAGAIN : host_acquire_locked(locks, file, wanted);
 	// Converting a flock gives up the old one first, even if the new one must wait.
-	if (conflict && wanted->kind == FILE_LOCK_FLOCK)
+	if (result == -EAGAIN && wanted->kind == FILE_LOCK_FLOCK)
 		drop_all_locked(locks, wanted->owner, FILE_LOCK_FLOCK);
-	if (!conflict) {
-		if (wanted->type != F_UNLCK && locks->count >= LOCKS_MAX)
-			return -ENOLCK;
+	if (result == 0) {
 		// Whoever waited for this owner looks again, and until then waits for nobody.
 		LIST_FOR_EACH(other, &blocked_owners, struct blocked_owner, node)
 			if (other->blocker == wanted->owner && other->locks == locks)
 				other->blocker = NULL;
-		return apply_locked(locks, file->account, *wanted);
+		result = apply_locked(locks, file->account, *wanted);
 	}
-	if (blocked && wanted->kind == FILE_LOCK_POSIX) {
+	host_release_locked(locks, wanted->first, wanted->last);
+	if (conflict && blocked && wanted->kind == FILE_LOCK_POSIX) {
 		if (would_deadlock_locked(wanted->owner, conflict->owner))
 			return -EDEADLK;
 		*blocked = (struct blocked_owner){ .owner = wanted->owner,
@@ -191,7 +293,7 @@ static long lock_try(struct inode_locks *locks, struct file *file, const struct 
 						   .locks = locks };
 		list_append(&blocked_owners, &blocked->node);
 	}
-	return -EAGAIN;
+	return result;
 }
 
 long lock_set(struct file *file, const struct file_lock *wanted, bool wait)
@@ -204,12 +306,28 @@ long lock_set(struct file *file, const struct file_lock *wanted, bool wait)
 		return result;
 	WAITING_ON(&locks->released, WAIT_ANY_EVENT);
 	struct blocked_owner blocked = { 0 };
-	while ((result = lock_try(locks, file, wanted, &blocked)) == -EAGAIN)
-		if ((result = wait_interruptible(NEVER)) < 0)
+	while ((result = lock_try(locks, file, wanted, &blocked)) == -EAGAIN) {
+		result = wait_interruptible(host_of(file) ? deadline_after(HOST_RETRY_INTERVAL)
+							  : NEVER);
+		if (result == -ERESTARTSYS)
 			break;
+	}
 	GUARD(&locks_lock);
 	list_remove(&blocked_owners, &blocked.node);
 	return result;
+}
+
+// A holder outside the sandbox has no pid that means anything here.
+static void host_test_locked(struct inode_locks *locks, struct file *file, struct file_lock *wanted)
+{
+	const struct host_file *host =
+		locks && locks->host_ranges ? locks->host_ranges : host_of(file);
+	struct flock range = host_range(wanted->type, wanted->first, wanted->last);
+	wanted->type = F_UNLCK;
+	if (host && fcntl(host->fd.raw, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK)
+		*wanted = (struct file_lock){ FILE_LOCK_OFD, range.l_type, .first = range.l_start,
+					      range.l_len ? range.l_start + range.l_len - 1
+							  : INT64_MAX };
 }
 
 void lock_test(struct file *file, struct file_lock *wanted)
@@ -220,7 +338,7 @@ void lock_test(struct file *file, struct file_lock *wanted)
 	if (conflict)
 		*wanted = *conflict;
 	else
-		wanted->type = F_UNLCK;
+		host_test_locked(locks, file, wanted);
 }
 
 void locks_release_owner(struct file *file, const void *owner)
@@ -229,6 +347,7 @@ void locks_release_owner(struct file *file, const void *owner)
 		return;
 	GUARD(&locks_lock);
 	drop_all_locked(file->inode->locks, owner, FILE_LOCK_POSIX);
+	host_release_locked(file->inode->locks, 0, INT64_MAX);
 }
 
 void locks_release_file(struct file *file)
@@ -240,6 +359,7 @@ void locks_release_file(struct file *file)
 	LIST_FOR_EACH(held, &locks->held, struct held_lock, node)
 		if (held->lock.owner == file)
 			held_remove_locked(locks, held);
+	host_release_locked(locks, 0, INT64_MAX);
 }
 
 static struct held_lock *lease_of_locked(struct inode_locks *locks, const struct file *file)

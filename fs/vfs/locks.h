@@ -1,6 +1,8 @@
-// Advisory locks and leases. They hold within the sandbox, and the host does not see them.
+// Advisory locks and leases. They hold within the sandbox. The locks of a file that is shared with
+// the host are repeated there, so they hold against the host and other sandboxes too.
 #pragma once
 
+#include "base/filter.h"
 #include "fs/vfs/file.h"
 
 enum file_lock_kind {
@@ -34,3 +36,5 @@ MUST_USE long leases_break(struct inode *inode, int open_flags);
 
 // The text of /proc/locks.
 void locks_show(struct text *out);
+
+extern const struct filter_rule lock_rules[];

@@ -48,7 +48,7 @@ static void drop_dentry(void *dentry)
 
 static const void *identify_dentry(void *dentry)
 {
-	return ((struct dentry *)dentry)->inode;
+	return inode_endpoint(((struct dentry *)dentry)->inode);
 }
 
 // Holding the name keeps the cache from making a second inode for the node.

@@ -1,5 +1,6 @@
 """The overlay, --rw and --ro, and what the host and the guest see of each other's changes."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -155,6 +156,52 @@ while data := os.read(fd, 4096):
         self.host("echo x > a; mv a b; rm b")
         expected = ["0x100 a", "0x2 a", "0x8 a", "0x40 a", "0x80 b", "0x200 b"]
         self.assertEqual([guest.stdout.readline().strip() for _ in expected], expected)
+
+    def test_locks_hold_between_the_guest_and_the_host(self):
+        script = """import fcntl, os, sys
+from fcntl import *
+reader, writer = os.open("f", os.O_RDONLY), os.open("f", os.O_RDWR)
+for line in sys.stdin:
+    try:
+        print(eval(line), flush=True)
+    except BlockingIOError:
+        print("busy", flush=True)"""
+        ours = self.enterContext(open(self.make_file(self.dir / "f", ""), "r+"))  # noqa: SIM115
+        guest = self.start("python3", "-c", script, flags=self.rw, bufsize=1)
+
+        def ask(line):
+            guest.stdin.write(line + "\n")
+            return guest.stdout.readline().strip()
+
+        def is_free(byte):
+            try:
+                fcntl.lockf(ours, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+            except BlockingIOError:
+                return False
+            return fcntl.lockf(ours, fcntl.LOCK_UN, 1, byte) is None
+
+        ask(
+            "lockf(reader, LOCK_SH, 3, 0), lockf(writer, LOCK_EX, 2, 4), lockf(reader, LOCK_UN, 1, 1)"
+        )
+        self.assertEqual([byte for byte in range(8) if is_free(byte)], [1, 3, 6, 7])
+        fcntl.lockf(ours, fcntl.LOCK_EX, 1, 7)
+        self.assertEqual(ask("lockf(reader, LOCK_SH | LOCK_NB, 2, 6)"), "busy")
+        ask("os.close(os.open('f', 0))")
+        self.assertTrue(all(map(is_free, range(8))))
+
+        fcntl.flock(ours, fcntl.LOCK_SH)
+        self.assertEqual(ask("flock(writer, LOCK_EX | LOCK_NB)"), "busy")
+        guest.stdin.write("flock(reader, LOCK_EX)\n")
+        fcntl.flock(ours, fcntl.LOCK_UN)
+        self.assertEqual(guest.stdout.readline(), "None\n")
+        self.assertRaises(BlockingIOError, fcntl.flock, ours, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        ask("os.close(reader)")
+        fcntl.flock(ours, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def test_a_fifo_is_one_pipe_under_two_mounts(self):
+        self.host("mkdir inner; mkfifo fifo; ln fifo inner/fifo")
+        flags = [*self.rw, "--ro", self.dir / "inner"]
+        self.assertEqual(self.shell("echo met > fifo & cat inner/fifo", flags=flags), "met\n")
 
     def test_shared_mappings_are_the_hosts_pages(self):
         self.host("printf 'abcd' > f")
