@@ -4,6 +4,7 @@
 
 #include "base/gofer_client.h"
 #include "base/log.h"
+#include "net/link/relay.h"
 #include "net/settings.h"
 #include "sentry/boot/mounts.h"
 #include "sentry/ipc/namespace.h"
@@ -94,6 +95,13 @@ static long set_sysctls(struct net_ns *net, char **assignments)
 	return 0;
 }
 
+static long attach_relay(struct container *container)
+{
+	hostfd control;
+	TRY(gofer_open_relay(container->gofer, &control));
+	return relay_attach(container->ns->net, control);
+}
+
 long container_new(const struct container_spec *spec, hostfd gofer, struct container *beside,
 		   struct container **out)
 {
@@ -129,6 +137,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	if (shared)
 		share_namespaces(container->ns, shared, spec->shared_namespaces);
 	TRY(mounts_add_all(container, spec));
+	if (spec->has_relay)
+		TRY(log_failure(attach_relay(container), "cannot start the network relay"));
 	if (beside)
 		TRY(log_failure(nursery_new(&container->nursery), "cannot start a stub"));
 	*out = MOVE(container);
