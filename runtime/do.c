@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/cred.h"
@@ -140,8 +141,10 @@ static long run(struct stand_in *stand_in, struct process_spec *process)
 	struct sandbox *sandbox = &stand_in->sandbox;
 	struct gofer_config gofer = { view.exports, view.export_count, .guest_uid = process->uid,
 				      .guest_gid = process->gid };
+	struct utsname host; // its name is the one that the guest's /etc/hosts knows
+	uname(&host);
 	struct container_spec container = { view.mounts, view.mount_count, view.names,
-					    view.name_count, .host_name = "picket" };
+					    view.name_count, .host_name = host.nodename };
 	TEXT(resolv_conf, &kernel_account);
 	if (net_policy_reaches_out(&network))
 		TRY(log_failure(net_policy_survey(&network, &resolv_conf),

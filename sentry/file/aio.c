@@ -93,7 +93,7 @@ long sys_io_setup(struct task *t, unsigned count, gaddr id_at)
 	ref_init(&context->ref);
 	waitq_init(&context->completed);
 	mutex_init(&context->lock, RANK_IPC);
-	if ((events_asked += count) > AIO_EVENTS_MAX)
+	if (atomic_fetch_add(&events_asked, count) + count > AIO_EVENTS_MAX)
 		return -EAGAIN;
 
 	struct map_request page = { .len = ABI_PAGE,

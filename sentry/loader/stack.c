@@ -28,7 +28,8 @@ static uint64_t hardware_capabilities(void)
 	unsigned a, b, c, d = features;
 	if (!d)
 		__cpuid(1, a, b, c, d);
-	return features = d;
+	features = d;
+	return d;
 }
 
 static void fill_auxv(uint64_t *auxv, const struct image_request *request,

@@ -135,6 +135,9 @@ class Inheritance(SandboxTest):
         self.assertEqual(self.shell(script, flags=["--user", "7:8"]), "7\n8\nrefused\n")
         self.assertEqual(self.shell(script, flags=["--user", "0"]), "0\n0\n")
 
+    def test_the_host_name_is_the_one_that_etc_describes(self):
+        self.assertEqual(self.output("uname", "-n"), f"{os.uname().nodename}\n")
+
     def test_only_harmless_and_named_variables_pass(self):
         env = ENV | {"SECRET": "1", "PASSED": "2"}
         flags = ["--env", "PASSED", "--env", "HOME=/x", "--env", "UNSET"]
