@@ -42,6 +42,9 @@ kernel = static_library('kernel', sources, include_directories: top, dependencie
 # A sanitizer brings its own heap, and cannot be linked statically.
 heap = sanitized ? [] : [cc.find_library('jemalloc_pic', static: true)]
 linking = ['-Wl,-z,relro,-z,now', '-lm'] + (sanitized ? [] : ['-static-pie'])
+if cc.get_id() == 'clang' # which warns that this overrides meson's -pie
+  linking += '-Wno-unused-command-line-argument'
+endif
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
            dependencies: [libraries, heap], link_args: linking)
 

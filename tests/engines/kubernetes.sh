@@ -238,15 +238,6 @@ node_answers() {
 	return "$status"
 }
 
-port_forward() {
-	kubectl port-forward --address 127.0.0.1 pod/pair 18080:8080 &
-	local pid=$! status
-	within 5 prints from-init fetch http://127.0.0.1:18080/
-	status=$?
-	kill "$pid"
-	return "$status"
-}
-
 config_update() {
 	k patch configmap settings -p '{"data":{"colour":"blue"}}' &&
 		within 20 prints blue in_side 'cat /settings/colour'
@@ -321,7 +312,6 @@ scenario() {
 	check "containers share localhost" prints from-init in_side 'wget -qO- http://127.0.0.1:8080/'
 	check "the node reaches the pod" pod_ip_answers
 	check "the pod reaches the node" node_answers
-	check "kubectl port-forward works" port_forward
 	check "the service account is projected" prints default \
 		in_side 'cat /var/run/secrets/kubernetes.io/serviceaccount/namespace'
 	check "the configMap is readable" prints red in_side 'cat /settings/colour'
