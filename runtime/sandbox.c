@@ -115,6 +115,7 @@ static long start_gofer(struct sandbox *sandbox, struct gofer_config *config)
 	config->socket = gofer_end;
 	config->log = log_file_descriptor();
 	config->launcher = getpid();
+	sandbox->has_relay = config->network;
 	sandbox->gofer = (pid_t)TRY(HOST(fork()));
 	if (sandbox->gofer == 0) {
 		log_file_set_stderr((hostfd){ STDERR_FILENO });
@@ -213,7 +214,7 @@ void sandbox_end(struct sandbox *sandbox)
 	// The host kills the stubs along with the Sentry, which is their pid 1.
 	if (sandbox->sentry)
 		kill(sandbox->sentry, SIGKILL);
-	if (sandbox->gofer)
+	if (sandbox->gofer && !(sandbox->has_relay && sandbox->sentry))
 		kill(sandbox->gofer, SIGKILL);
 	reap(&sandbox->gofer, 0);
 	reap(&sandbox->sentry, 0);

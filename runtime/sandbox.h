@@ -9,8 +9,9 @@
 struct sandbox {
 	pid_t gofer, sentry;
 	hostfd tether;
-	pid_t nursery; // in the Sentry's pid namespace, as the Sentry tells it; 0 if there is none
-	bool quiet;    // about SIGKILL, which is how engines end a container
+	bool has_relay; // then the gofer ends by itself, once it has passed on what the guest sent
+	pid_t nursery;	// in the Sentry's pid namespace, as the Sentry tells it; 0 if there is none
+	bool quiet;	// about SIGKILL, which is how engines end a container
 };
 
 // None of these waits for the other process, so that all three work side by side. Each logs the

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
@@ -380,6 +381,53 @@ static void a_killed_caller_stops_waiting_for_a_stalled_gofer(void **state)
 	assert_string_equal(text_of(reply.fd), "alone");
 }
 
+static int64_t owner_in_reply(void)
+{
+	struct gofer_attrs attrs;
+	return gofer_parse_attrs(&reply.body, &attrs) ? -1 : attrs.uid * INT64_C(1000) + attrs.gid;
+}
+
+// As an ordinary user who is root in the guest's eyes. Gives an exit status.
+static int give_a_file_away(void)
+{
+	static const struct gofer_export export = { "rw", "/rw", true };
+	struct gofer_config config = { &export, 1, .launcher = getpid() };
+	hostfd ours;
+	if (gofer_socket_pair(&config.socket, &ours) < 0)
+		return 1;
+	if (fork() == 0)
+		gofer_main(&config);
+	struct served served = { .client = gofer_client_new(&kernel_account, ours) };
+	void *const state[] = { &served };
+	if (CALL(GOFER_CREATE, RW, 0, S_IFREG | 0400, 33, 44, .path = "given") < 0 ||
+	    owner_in_reply() != 33044)
+		return 2;
+	if (CALL(GOFER_SETATTR, RW, GOFER_SET_GID, .gid = 55, .path = "given") < 0)
+		return 3;
+	return CALL(GOFER_OPEN, RW, .path = "given") == 0 && owner_in_reply() == 33055 ? 0 : 4;
+}
+
+static void a_rootless_gofer_records_owners(void **state)
+{
+	uid_t user = geteuid() ? geteuid() : 12345;
+	gid_t group = geteuid() ? getegid() : 12345;
+	if (setxattr("rw", "user.probe", "", 0, 0) < 0)
+		skip();
+	assert_int_equal(chmod(".", 0755) | chown("rw", user, group), 0);
+	pid_t launcher = fork();
+	if (launcher == 0) {
+		bool is_user =
+			setgid(group) == 0 && setuid(user) == 0 && prctl(PR_SET_DUMPABLE, 1) == 0;
+		_exit(is_user ? give_a_file_away() : 1);
+	}
+	int status;
+	assert_int_equal(waitpid(launcher, &status, 0), launcher);
+	assert_int_equal(status, 0);
+	struct stat on_host;
+	assert_int_equal(stat("rw/given", &on_host), 0);
+	assert_int_equal(on_host.st_uid, user);
+}
+
 static void the_gofer_is_confined(void **state)
 {
 	const struct served *served = *state;
@@ -444,6 +492,7 @@ int main(void)
 		TEST_SERVED(a_process_is_measured_through_its_pidfd),
 		TEST_SERVED(malformed_messages_and_greed_get_errors),
 		TEST_SERVED(a_killed_caller_stops_waiting_for_a_stalled_gofer),
+		TEST_SERVED(a_rootless_gofer_records_owners),
 		TEST_SERVED(the_gofer_is_confined),
 		TEST_SERVED(proc_does_not_lead_into_another_gofers_mounts),
 	};

@@ -1,0 +1,163 @@
+"""--net, --allow-net and -p.
+
+Each test has network and mount namespaces of its own, with no route out. There it serves a
+resolver and the documentation range 198.51.100.0/24, which stands for the Internet.
+"""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import socket
+import struct
+import subprocess
+import threading
+
+from harness import AsOrdinaryUser, SandboxTest
+
+CLONE_FS, CLONE_NEWNS, CLONE_NEWNET = 0x200, 0x20000, 0x40000000
+NAMES = {
+    "index.test": "198.51.100.1",
+    "other.test": "198.51.100.2",
+    "a.wild.test": "198.51.100.3",
+    "rebound.wild.test": "127.0.0.1",
+}
+FETCH = """import socket, sys
+for place in sys.argv[1:]:
+    try:
+        print(socket.create_connection(place.split(":"), 20).recv(99).decode())
+    except socket.gaierror:
+        print("unknown")
+    except OSError:
+        print("refused")"""
+libc = ctypes.CDLL(None)
+
+
+class Relay(SandboxTest):
+    platforms = ("systrap",)
+
+    def setUp(self):
+        if os.geteuid() != 0:
+            self.skipTest("only root can make the test's network")
+        super().setUp()
+        for name, kind in (("net", CLONE_NEWNET), ("mnt", CLONE_NEWNS)):
+            self.enter_namespace(name, kind)
+        resolv_conf = self.make_file(self.make_dir() / "resolv.conf", "nameserver 127.0.0.53\n")
+        script = f"""mount --make-rprivate /; mount --bind {resolv_conf} /etc/resolv.conf
+            ip link set lo up; ip route add local 198.51.100.0/24 dev lo"""
+        subprocess.run(["sh", "-ec", script], check=True)
+        self.asked = []
+        self.serve(socket.SOCK_DGRAM, ("127.0.0.53", 53), self.resolve)
+        for port in (80, 81):
+            self.serve(socket.SOCK_STREAM, ("", port), self.tell_address)
+
+    def enter_namespace(self, name, kind):
+        old = self.enterContext(open(f"/proc/thread-self/ns/{name}"))  # noqa: SIM115
+        self.addCleanup(os.chdir, os.getcwd())
+        self.assertEqual(libc.unshare(kind), 0)
+        self.addCleanup(lambda: self.assertEqual(libc.setns(old.fileno(), kind), 0))
+        self.addCleanup(libc.unshare, CLONE_FS)  # from threads that are still ending
+
+    def serve(self, kind, address, answer):
+        server = self.enterContext(socket.socket(type=kind))
+        server.bind(address)
+        server.settimeout(0.05)
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        ended = threading.Event()
+
+        def run():
+            while not ended.is_set():
+                with contextlib.suppress(TimeoutError):
+                    answer(server)
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        self.addCleanup(thread.join)
+        self.addCleanup(ended.set)
+
+    def resolve(self, server):
+        query, client = server.recvfrom(512)
+        labels, at = [], 12
+        while query[at]:
+            labels.append(query[at + 1 : at + 1 + query[at]].decode())
+            at += 1 + query[at]
+        name = ".".join(labels)
+        self.asked.append(name)
+        record = b""
+        if name in NAMES and query[at + 2] == 1:
+            record = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4) + socket.inet_aton(NAMES[name])
+        head = struct.pack("!5H", 0x8180, 1, bool(record), 0, 0)
+        server.sendto(query[:2] + head + query[12 : at + 5] + record, client)
+
+    def tell_address(self, server):
+        with server.accept()[0] as connection:
+            connection.sendall(connection.getsockname()[0].encode())
+
+    def fetch(self, flags, expected):
+        """Connects to each place that `expected` names, and gives picket's log."""
+        result = self.do("python3", "-c", FETCH, *expected, flags=flags.split())
+        self.assertEqual(dict(zip(expected, result.stdout.split(), strict=True)), expected)
+        return result.stderr
+
+    def test_there_is_no_network_by_default(self):
+        self.fetch("", {"198.51.100.1:80": "refused", "127.0.0.1:80": "refused"})
+
+    def test_net_reaches_public_addresses_but_not_the_host(self):
+        expected = {"index.test:80": "198.51.100.1", "198.51.100.9:81": "198.51.100.9"}
+        expected |= {"localhost:80": "refused", "10.0.2.2:80": "refused"}
+        self.assertIn("--allow-net 127.0.0.1:80\n", self.fetch("--net", expected))
+
+    def test_an_allowlist_admits_its_names_and_asks_about_no_other(self):
+        expected = {"198.51.100.1:80": "refused", "index.test:80": "198.51.100.1"}
+        expected |= {"index.test:81": "refused", "other.test:80": "unknown"}
+        expected |= {"a.wild.test:81": "198.51.100.3", "rebound.wild.test:80": "refused"}
+        log = self.fetch("--allow-net index.test:80 --allow-net *.wild.test", expected)
+        self.assertIn("--allow-net index.test:81\n", log)
+        self.assertIn("denied a lookup of other.test; allow it with --allow-net other.test\n", log)
+        self.assertEqual(set(self.asked), {"index.test", "a.wild.test", "rebound.wild.test"})
+
+    def test_the_hosts_loopback_can_be_named(self):
+        expected = {"localhost:80": "127.0.0.1", "10.0.2.2:80": "127.0.0.1"}
+        self.fetch("--allow-net localhost:80", expected | {"localhost:81": "refused"})
+
+    def test_datagrams_go_and_come_back(self):
+        self.serve(socket.SOCK_DGRAM, ("198.51.100.7", 7), lambda s: s.sendto(*s.recvfrom(9999)))
+        script = """import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+for size in (0, 1, 9000):
+    s.sendto(bytes(size), ("198.51.100.7", 7))
+    print(len(s.recv(9999)))"""
+        flags = ["--allow-net", "198.51.100.0/24:7"]
+        self.assertEqual(self.output("python3", "-c", script, flags=flags), "0\n1\n9000\n")
+
+    def test_all_that_was_sent_arrives_after_the_guest_has_exited(self):
+        server = self.enterContext(socket.create_server(("", 90)))
+        server.settimeout(30)
+        data = os.urandom(20 << 20)
+        (self.dir / "data").write_bytes(data)
+        guest = self.start("bash", "-c", "cat data > /dev/tcp/198.51.100.1/90", flags=["--net"])
+        with server.accept()[0] as connection, connection.makefile("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256")
+        self.assertEqual(digest.digest(), hashlib.sha256(data).digest())
+        self.assertEqual(guest.wait(20), 0)
+
+    def test_a_port_is_published_on_loopback_only(self):
+        script = """import socket
+server = socket.create_server(("", 8000))
+print("ready", flush=True)
+connection = server.accept()[0]
+connection.sendall(connection.recv(99).upper())"""
+        guest = self.start("python3", "-c", script, flags=["-p", "8080:8000"])
+        self.assertEqual(guest.stdout.readline(), "ready\n")
+        self.assertRaises(ConnectionError, socket.create_connection, ("198.51.100.1", 8080))
+        taken = self.do("true", flags=["-p", "8080:8000"])
+        self.assertEqual(taken.returncode, 125)
+        self.assertIn("cannot listen on 127.0.0.1:8080: Address already in use", taken.stderr)
+        with socket.create_connection(("127.0.0.1", 8080), 20) as connection:
+            connection.sendall(b"hello")
+            self.assertEqual(connection.recv(99), b"HELLO")
+
+
+class RelayAsUser(AsOrdinaryUser, Relay):
+    pass
