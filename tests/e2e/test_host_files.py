@@ -203,6 +203,16 @@ for line in sys.stdin:
         flags = [*self.rw, "--ro", self.dir / "inner"]
         self.assertEqual(self.shell("echo met > fifo & cat inner/fifo", flags=flags), "met\n")
 
+    def test_sync_and_read_ahead_pass_the_sentrys_filter(self):
+        script = """
+files = [os.open(str(n), os.O_RDWR | os.O_CREAT) for n in range(100)]
+for fd in files:
+    os.write(fd, b"data")
+os.sync()
+os.posix_fadvise(files[0], 0, 0, os.POSIX_FADV_WILLNEED)
+print(os.system("sync -f . && sync 0 ."))"""
+        self.assertEqual(self.python(script, flags=self.rw), "0\n")
+
     def test_shared_mappings_are_the_hosts_pages(self):
         self.host("printf 'abcd' > f")
         script = """
