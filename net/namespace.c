@@ -72,7 +72,7 @@ void net_ns_put(struct net_ns *ns)
 {
 	if (!ref_put(&ns->ref))
 		return;
-	
+
 	empty(ns);
 	timer_cancel(&ns->alarm);
 	interfaces_free(ns);

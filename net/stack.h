@@ -53,7 +53,7 @@ struct net_ns {
 
 	struct list interfaces, addresses, routes;
 	struct interface *loopback;
-struct interface *relay; // is offered what comes for a free loopback port; or NULL
+	struct interface *relay; // is offered what comes for a free loopback port; or NULL
 	size_t address_count, route_count;
 	struct path_mtus *path_mtus;
 

@@ -56,7 +56,8 @@ static void deliver(struct inet_socket *inet, const struct packet *packet, uint1
 	waitq_wake(&inet->socket.events, POLL_READABLE);
 }
 
-static void deliver_segments(struct inet_socket *inet, const struct packet *packet, uint16_t port, struct slice data)
+static void deliver_segments(struct inet_socket *inet, const struct packet *packet, uint16_t port,
+			     struct slice data)
 {
 	size_t size = packet->segment_size;
 	for (; size && data.len > size; data = slice_after(data, size))
@@ -103,16 +104,20 @@ void udp_receive(struct net_ns *ns, const struct packet *packet)
 	if (!packet->to_group) {
 		struct inet_socket *inet =
 			port_find_receiver(ns, IPPROTO_UDP, from, to, packet->interface->index);
-		if (inet) deliver_segments(inet, packet, from.port, data);
-else if (ip_is_for_relay(ns, packet)) ns->relay->ops->transmit(ns->relay, packet, to.address);
-else icmp_complain(ns, packet, ICMP_NO_PORT);
+		if (inet)
+			deliver_segments(inet, packet, from.port, data);
+		else if (ip_is_for_relay(ns, packet))
+			ns->relay->ops->transmit(ns->relay, packet, to.address);
+		else
+			icmp_complain(ns, packet, ICMP_NO_PORT);
 		return;
 	}
 	const struct list *receivers = port_receivers(ns, IPPROTO_UDP, to.port);
 	if (!receivers)
 		return;
 	LIST_FOR_EACH(inet, receivers, struct inet_socket, port_node)
-		if (wants(inet, packet, from.port)) deliver_segments(inet, packet, from.port, data);
+		if (wants(inet, packet, from.port))
+			deliver_segments(inet, packet, from.port, data);
 }
 
 void ping_receive(struct net_ns *ns, const struct packet *packet, uint16_t id)

@@ -85,7 +85,8 @@ static bool covers(const struct inet_socket *a, const struct inet_socket *b)
 static bool conflicts(const struct inet_socket *inet, const struct inet_socket *other)
 {
 	const struct socket_options *ours = &inet->socket.options, *theirs = &other->socket.options;
-	if (inet == other || other->stands_in || (ours->device && theirs->device && ours->device != theirs->device))
+	if (inet == other || other->stands_in ||
+	    (ours->device && theirs->device && ours->device != theirs->device))
 		return false;
 	if (ours->reuse_address && theirs->reuse_address && !other->socket.listening)
 		return false;

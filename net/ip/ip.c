@@ -103,7 +103,8 @@ static bool is_martian(const struct net_ns *ns, const struct packet *packet)
 	       address_is_broadcast(ns, packet->source);
 }
 
-void ip_receive(struct interface *interface, struct slice bytes, bool verified, uint16_t segment_size)
+void ip_receive(struct interface *interface, struct slice bytes, bool verified,
+		uint16_t segment_size)
 {
 	struct packet packet;
 	if (ip_parse(bytes, IP_FROM_LINK, &packet) < 0 || is_martian(interface->ns, &packet)) {
@@ -111,6 +112,7 @@ void ip_receive(struct interface *interface, struct slice bytes, bool verified, 
 		return;
 	}
 	packet.interface = interface;
-	packet.verified = verified; packet.segment_size = segment_size;
+	packet.verified = verified;
+	packet.segment_size = segment_size;
 	deliver(interface->ns, &packet);
 }

@@ -116,7 +116,8 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 // Has a copy arrive on `interface`, later.
 void ip_loop(struct interface *interface, const struct packet *packet);
 // For a link: takes an IP packet from the outside.
-void ip_receive(struct interface *interface, struct slice bytes, bool verified, uint16_t segment_size);
+void ip_receive(struct interface *interface, struct slice bytes, bool verified,
+		uint16_t segment_size);
 
 // fragment.c
 MUST_USE long ip_send_fragments(struct net_ns *ns, const struct packet *packet,

@@ -44,8 +44,8 @@ static void send_requests(struct relay *relay)
 		struct relay_message request = { RELAY_OPEN, flow->protocol, flow->far.port,
 						 .id = flow->id_node.key };
 		memcpy(request.address, &flow->far.address, sizeof request.address);
-		long sent = gofer_send(relay->control.fd, &(struct iovec){ &request, sizeof request },
-				       1, HOSTFD_NONE);
+		long sent = gofer_send(relay->control.fd,
+				       &(struct iovec){ &request, sizeof request }, 1, HOSTFD_NONE);
 		if (sent == -EAGAIN)
 			return;
 		list_remove(&relay->unasked, &flow->unasked_node);
@@ -111,7 +111,8 @@ static long find_server(struct relay *relay, const struct relay_message *message
 {
 	for (int i = relay->interface.node.linked ? 0 : 2; i < 4; i++) {
 		bool v4 = i % 2 == 0, outer = i < 2;
-		*guest = (struct endpoint){ outer ? guest_address(v4) : ip_loopback(v4), message->port };
+		*guest = (struct endpoint){ outer ? guest_address(v4) : ip_loopback(v4),
+					    message->port };
 		*client = (struct endpoint){ outer ? gateway_address(v4) : ip_loopback(v4), 0 };
 		if (port_find_receiver(relay->interface.ns, message->protocol, *client, *guest,
 				       outer ? relay->interface.index : LOOPBACK_INDEX))
@@ -210,20 +211,22 @@ static long attach(struct net_ns *ns, hostfd control, bool routed)
 					       .in_memory = true };
 	NET_GUARD(net_ns_get(ns));
 	relay->interface.ns = ns;
-relay->interface.index = LOOPBACK_INDEX; // until it has one of its own
-ns->relay = &relay->interface;
-if (routed) {
-interface_register(ns, &relay->interface);
-TRY(configure(&relay->interface, true)); TRY(configure(&relay->interface, false));
+	relay->interface.index = LOOPBACK_INDEX; // until it has one of its own
+	ns->relay = &relay->interface;
+	if (routed) {
+		interface_register(ns, &relay->interface);
+		TRY(configure(&relay->interface, true));
+		TRY(configure(&relay->interface, false));
+	}
+	return poller_add(&relay->control, EPOLLIN | EPOLLOUT | EPOLLET);
 }
-return poller_add(&relay->control, EPOLLIN | EPOLLOUT | EPOLLET); }
 
 long relay_attach(struct net_ns *ns, hostfd control)
 {
-return attach(ns, control, true);
+	return attach(ns, control, true);
 }
 
 long relay_attach_to_loopback(struct net_ns *ns, hostfd control)
 {
-return attach(ns, control, false);
+	return attach(ns, control, false);
 }

@@ -70,8 +70,8 @@ static long pump_to_host(struct flow *flow)
 	struct tcp_socket *tcp = flow->tcp;
 	while (tcp->rx.queue.len) {
 		struct slice slices[SLICES_PER_FRAME];
-		size_t count =
-			byte_queue_peek(&tcp->rx.queue, 0, RELAY_FRAME_MAX, slices, ARRAY_SIZE(slices));
+		size_t count = byte_queue_peek(&tcp->rx.queue, 0, RELAY_FRAME_MAX, slices,
+					       ARRAY_SIZE(slices));
 		tcp_consume(tcp, (size_t)TRY(send_frame(flow, RELAY_DATA, slices, count)));
 	}
 	if (tcp->rx.fin_seen && !flow->sent_end) {

@@ -138,7 +138,8 @@ static struct tcp_socket *receive_ack(struct tcp_socket *listener, const struct 
 	return child;
 }
 
-static void offer_to_relay(struct net_ns *ns, const struct packet *packet, const struct tcp_segment *syn)
+static void offer_to_relay(struct net_ns *ns, const struct packet *packet,
+			   const struct tcp_segment *syn)
 {
 	struct tcp_socket *tcp = tcp_new(ns, ns->account, ip_family(syn->to.address));
 	if (!tcp)
@@ -154,14 +155,17 @@ struct tcp_socket *tcp_receive_unknown(struct net_ns *ns, const struct packet *p
 {
 	uint8_t kind = segment->flags & (TCP_SYN | TCP_ACK | TCP_RST);
 	bool opens = kind == TCP_SYN && !(segment->flags & TCP_FIN);
-	
+
 	struct inet_socket *found =
 		packet->foreign ? NULL
 				: port_find_receiver(ns, IPPROTO_TCP, segment->from, segment->to,
 						     packet->interface->index);
 	struct tcp_socket *listener = found ? tcp_of(&found->socket) : NULL;
-	if (!listener && opens && ip_is_for_relay(ns, packet)) { offer_to_relay(ns, packet, segment); return NULL; }
-if (listener && kind == TCP_ACK)
+	if (!listener && opens && ip_is_for_relay(ns, packet)) {
+		offer_to_relay(ns, packet, segment);
+		return NULL;
+	}
+	if (listener && kind == TCP_ACK)
 		return receive_ack(listener, packet, segment);
 	if (!listener || (kind & TCP_ACK))
 		tcp_segment_refuse(ns, packet, segment);
