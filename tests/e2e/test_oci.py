@@ -12,7 +12,7 @@ import tomllib
 from pathlib import Path
 
 from harness import PICKET, AsOrdinaryUser, wait_until
-from host import Processes, is_running, status_of
+from host import Processes, is_running
 from oci import Container, EngineTest
 
 WAITING = "trap 'echo term; exit 3' TERM; echo ready; sleep 1000 & wait"
@@ -397,7 +397,7 @@ class Cgroups(EngineTest):
         self.assertIn(container.pid, pids)
         self.assertIn(Processes(container.pid).sentry, pids)
         self.assertIn(f"picket-{container.id}", Path(f"/proc/{container.pid}/cgroup").read_text())
-        self.assertTrue(all(status_of(pid)["Name"] != "python3" for pid in pids))
+        self.assertNotIn(os.getpid(), pids)
 
     def test_pause_stops_the_guest_until_resume(self):
         container = running(self, "echo ready; while :; do echo tick; usleep 5000; done")
