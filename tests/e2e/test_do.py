@@ -19,6 +19,12 @@ class CommandLine(unittest.TestCase):
         self.assertIn("--rw PATH", self.picket("do", "--help").stdout)
         self.assertRegex(self.picket("--version").stdout, r"^picket version \d+\.\d+\.\d+\n")
 
+    def test_syscalls_says_how_much_of_each_is_served(self):
+        rows = self.picket("syscalls").stdout.splitlines()
+        self.assertIn("39\tgetpid\tfull\t", rows)
+        self.assertIn("59\texecve\tpartial\tno 32-bit programs", rows)
+        self.assertIn("175\tinit_module\tmissing\t", rows)
+
     def test_a_mistake_is_named_and_gives_125(self):
         mistakes = {
             (): "no command",
