@@ -16,6 +16,7 @@ DOCKER_CAPABILITIES = (
     "+net_raw,+setfcap,+setgid,+setpcap,+setuid,+sys_chroot"
 )
 AS_IN_DOCKER = ["setpriv", f"--bounding-set={DOCKER_CAPABILITIES}", "--clear-groups"]
+AS_IN_DOCKER += ["env", "--default-signal"]  # nohup and background jobs ignore some
 CAP_CHECK_SECONDS = 0.25
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
