@@ -106,4 +106,4 @@ class Users(SandboxTest):
             "setpriv --reuid=9 --regid=9 --clear-groups"
             f" unshare --map-root-user --uts --pid --fork --mount-proc sh -c '{inside}'; uname -n"
         )
-        self.assertEqual(output, "inner\n0\n1\n/proc/1\npicket\n")
+        self.assertEqual(output, f"inner\n0\n1\n/proc/1\n{os.uname().nodename}\n")
