@@ -189,8 +189,13 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 	SCRATCH struct early_file *early = NEW(file->account, struct early_file);
 	if (!early)
 		return -ENOMEM;
-	if (file->readable)
-		TRY(open_layer(layered, layered->lower->inode, O_RDONLY, &early->lower));
+	long result = file->readable
+			      ? open_layer(layered, layered->lower->inode, O_RDONLY, &early->lower)
+			      : 0;
+	// The host has replaced it after all, as an editor does. The VFS will look again.
+	if (result == -ESTALE)
+		dentry_doubt(layered->lower);
+	TRY(result);
 	file->private = MOVE(early);
 	file->ops = &early_ops;
 	return 0;

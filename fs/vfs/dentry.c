@@ -309,6 +309,24 @@ long dentry_created(struct dentry *dir, const char *name, struct inode *inode, s
 	return publish(dir, name, inode, 0, true, out);
 }
 
+static struct dentry *parent_of(const struct dentry *dentry)
+{
+	GUARD(&dcache_lock);
+	return dentry->parent ? dentry_get(dentry->parent) : NULL;
+}
+
+void dentry_doubt(struct dentry *dentry)
+{
+	OWNED(dentry) dir = parent_of(dentry);
+	if (!dir)
+		return;
+	DROPPED(dropped);
+	GUARD(&dir->inode->lock);
+	GUARD(&dcache_lock);
+	if (dentry->cached && dentry->parent == dir && list_is_empty(&dentry->mounts))
+		drop_locked(dentry, &dropped);
+}
+
 void dentry_forget(struct dentry *dir, const char *name)
 {
 	DROPPED(dropped);

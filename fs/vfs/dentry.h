@@ -43,6 +43,8 @@ struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *
 			    const struct lookup *since);
 struct lookup lookup_begin(struct dentry *dir);
 
+// After -ESTALE: waits for any change to its directory, and has the next walk ask about the name.
+void dentry_doubt(struct dentry *dentry);
 // Forgets the cached entries below `dir`.
 void dentry_prune(struct dentry *dir);
 // Forgets up to `count` entries that nothing holds, to get back what their inodes keep.

@@ -144,7 +144,10 @@ long file_open(struct account *account, struct cred *cred, const struct path *pa
 	if (!(flags & O_PATH)) {
 		TRY(file_count(file));
 		TRY(leases_break(file->inode, flags));
-		TRY(file_call_open(file, file->inode));
+		long result = file_call_open(file, file->inode);
+		if (result == -ESTALE)
+			dentry_doubt(path->dentry);
+		TRY(result);
 		file->flags &= ~OPEN_FLAGS_PASSING;
 		notify_file(file, IN_OPEN);
 	}

@@ -22,6 +22,16 @@ class FilesTest(SandboxTest):
     def python(self, script, **options):
         return self.output("python3", "-c", "import os\n" + script, **options)
 
+    def converse(self, flags):
+        """Gives a function that runs a line in a guest shell, and returns its line of output."""
+        shell = self.start("bash", flags=flags, bufsize=1)
+
+        def ask(line):
+            shell.stdin.write(f"echo $({{ {line}; }} 2>/dev/null || echo failed)\n")
+            return shell.stdout.readline().strip()
+
+        return ask
+
     def assert_shuffles_as_linux(self, flags):
         script = shutil.copy(Path(__file__).with_name("shuffle_files.py"), self.dir)
         for seed in "123":
@@ -97,6 +107,14 @@ print(sorted(os.listxattr("f")), os.getxattr("f", "user.colour"))"""
             self.python(script), "True b'end\\n'\n['user.colour', 'user.size'] b'red'\n"
         )
 
+    def test_a_file_that_the_host_replaced_is_looked_up_again(self):
+        self.host("echo old > saved; echo old > removed")
+        ask = self.converse([])
+        self.assertEqual(ask("stat -c %s saved removed"), "4 4")
+        self.host("echo longer > new; mv new saved; rm removed")
+        self.assertEqual(ask("cat saved; stat -c %s saved"), "longer 7")
+        self.assertEqual(ask("cat removed || test -e removed"), "failed")
+
     def test_system_files_belong_to_root(self):
         self.assertEqual(self.shell("stat -c '%u %g' /usr/bin /etc/passwd"), "0 0\n0 0\n")
 
@@ -105,16 +123,6 @@ class Binds(FilesTest):
     def setUp(self):
         super().setUp()
         self.rw = ["--rw", self.dir]
-
-    def converse(self, flags):
-        """Gives a function that runs a line in a guest shell, and returns its line of output."""
-        shell = self.start("bash", flags=flags, bufsize=1)
-
-        def ask(line):
-            shell.stdin.write(f"echo $({{ {line}; }} 2>/dev/null || echo failed)\n")
-            return shell.stdout.readline().strip()
-
-        return ask
 
     def test_random_changes_behave_as_on_linux(self):
         self.assert_shuffles_as_linux(self.rw)

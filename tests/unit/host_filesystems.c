@@ -154,12 +154,29 @@ static void descriptors_are_cached_within_the_hosts_limit(void **state)
 	assert_int_equal(setrlimit(RLIMIT_NOFILE, &before), 0);
 }
 
+static void a_cached_name_whose_file_has_gone_is_looked_up_again(void **state)
+{
+	const struct served *served = *state;
+	put_file("rw/file", "old");
+	put_file("rw/next", "new");
+	struct view whole = { .account = { SIZE_MAX / 2 },
+			      .cred = cred_new(&kernel_account, geteuid(), getegid(), 0) };
+	struct view *view = &whole;
+	assert_int_equal(view_open(view, served->client, CACHED), 0);
+	struct attr attr;
+	assert_int_equal(path_stat(NAME("file"), 0, &attr, NULL), 0);
+	assert_int_equal(rename("rw/next", "rw/file"), 0);
+	assert_int_equal(expect_text(view, "file", "new"), 0);
+	view_close(view);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST_SERVED(a_shared_export_leaks_nothing_on_any_fault),
 		TEST_SERVED(a_cached_export_leaks_nothing_on_any_fault),
 		TEST_SERVED(an_overlay_leaks_nothing_on_any_fault),
+		TEST_SERVED(a_cached_name_whose_file_has_gone_is_looked_up_again),
 		TEST_SERVED(descriptors_are_cached_within_the_hosts_limit),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
