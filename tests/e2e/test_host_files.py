@@ -188,9 +188,8 @@ for line in sys.stdin:
                 return False
             return fcntl.lockf(ours, fcntl.LOCK_UN, 1, byte) is None
 
-        ask(
-            "lockf(reader, LOCK_SH, 3, 0), lockf(writer, LOCK_EX, 2, 4), lockf(reader, LOCK_UN, 1, 1)"
-        )
+        ask("lockf(reader, LOCK_SH, 3, 0), lockf(writer, LOCK_EX, 2, 4)")
+        ask("lockf(reader, LOCK_UN, 1, 1)")
         self.assertEqual([byte for byte in range(8) if is_free(byte)], [1, 3, 6, 7])
         fcntl.lockf(ours, fcntl.LOCK_EX, 1, 7)
         self.assertEqual(ask("lockf(reader, LOCK_SH | LOCK_NB, 2, 6)"), "busy")
