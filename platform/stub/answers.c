@@ -39,7 +39,8 @@ static bool answer_futex(struct stub_thread *t)
 	if (a[0] >= GUEST_TOP)
 		return false;
 	if (command == FUTEX_WAKE || command == FUTEX_WAKE_BITSET)
-		return answer(t, HOST_CALL(futex, a[0], a[1], a[2], 0, 0, a[5]));
+		return !t->slot->answers.reports_wakes &&
+		       answer(t, HOST_CALL(futex, a[0], a[1], a[2], 0, 0, a[5]));
 	// An interrupted wait is reported as if it had not begun, which would stretch a relative
 	// timeout.
 	if (command != FUTEX_WAIT_BITSET && (command != FUTEX_WAIT || a[3]))

@@ -5,7 +5,7 @@
 
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
-	_Atomic uint32_t enabled;
+	_Atomic uint16_t enabled, reports_wakes;
 	_Atomic int32_t pid, tid, parent;
 	_Atomic uint32_t uid, euid, gid, egid;
 	_Atomic uint64_t blocked;

@@ -8,6 +8,7 @@
 #include <linux/futex.h>
 
 #include "platform/platform.h"
+#include "sentry/futex/waitv.h"
 #include "sentry/mm/copy.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscall/handlers.h"
@@ -26,9 +27,13 @@ static long wait_on(struct task *t, gaddr word, int flags, uint32_t expected, ui
 
 static long wake(struct task *t, gaddr word, int flags, uint32_t count, uint32_t bitset)
 {
-	return guest_thread_futex(
-		t->thread, &(struct host_futex){ word.raw, .operation = FUTEX_WAKE_BITSET | flags,
-						 .value = count, .value3 = bitset });
+	count = (uint32_t)MAX((int)count, 1); // as on Linux
+	uint32_t woken = bitset && waitv_was_used()
+				 ? waitv_wake(t, word, flags & FUTEX_PRIVATE_FLAG, count)
+				 : 0;
+	struct host_futex rest = { word.raw, .operation = FUTEX_WAKE_BITSET | flags,
+				   .value = count - woken, .value3 = bitset };
+	return woken == count ? woken : woken + TRY(guest_thread_futex(t->thread, &rest));
 }
 
 static long resume_wait(struct task *t, const struct restart *wait)

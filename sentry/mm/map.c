@@ -285,7 +285,8 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->max_prot == high->max_prot && low->kind == high->kind &&
 	       low->shared == high->shared && low->locked == high->locked &&
 	       low->grows_down == high->grows_down && low->dont_fork == high->dont_fork &&
-	       low->wipe_on_fork == high->wipe_on_fork && low->sealed == high->sealed;
+	       low->wipe_on_fork == high->wipe_on_fork && low->sealed == high->sealed &&
+	       low->shared_id == high->shared_id;
 }
 
 void range_merge(struct mm *mm, uint64_t start, uint64_t end)

@@ -28,6 +28,7 @@ struct vma {
 	struct file *file;	   // NULL if anonymous
 	struct host_file *backing; // what the stub mapped, if `file`
 	uint64_t offset;
+	uint64_t shared_id; // tells pieces of anonymous shared memory apart; odd, unlike an address
 };
 
 enum { AUXV_WORDS_MAX = 48 };

@@ -54,6 +54,8 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		TRY(attach_file(vma, request->file, request->flags));
 	else if (vma->shared && vma->grows_down)
 		return -EINVAL;
+	static _Atomic uint64_t shared_count;
+	vma->shared_id = vma->shared && !vma->file ? 2 * shared_count++ + 1 : 0;
 	vma->offset = vma->file ? request->offset : 0;
 	*out = MOVE(vma);
 	return 0;

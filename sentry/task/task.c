@@ -1,6 +1,7 @@
 // Tasks and processes as objects: making them, linking them, and what others may ask of them.
 
 #include "sentry/file/fdtable.h"
+#include "sentry/futex/waitv.h"
 #include "sentry/ipc/hooks.h"
 #include "sentry/mm/mm.h"
 #include "sentry/seccomp/seccomp.h"
@@ -145,6 +146,7 @@ void task_publish_locked(struct task *t)
 	answers->egid = cred_show_gid(cred, cred->egid);
 	// In a new user namespace, ids change their look when its maps are written.
 	bool ids_settled = cred->user_ns->uids.count && cred->user_ns->gids.count;
+	answers->reports_wakes = waitv_was_used();
 	answers->enabled = ids_settled && !t->must_see_syscalls && !t->trace.tracer &&
 			   !syscall_trace_is_enabled();
 }

@@ -229,15 +229,14 @@ IN_CHILD(the_vdso_and_the_syscall_read_one_clock)
 	}
 }
 
-static void skip_without_vsyscall(int signal)
-{
-	skip_because("this host has no vsyscall page");
-}
-
 IN_CHILD(a_vsyscall_is_served)
 {
-	signal(SIGSEGV, skip_without_vsyscall);
 	long (*legacy_time)(long *) = (long (*)(long *))0xffffffffff600400;
+	pid_t probe = fork_child();
+	if (probe == 0)
+		_exit(legacy_time(NULL) < 0);
+	if ((wait_status_of(probe) & 0x7f) == SIGSEGV)
+		skip_because("this host has no vsyscall page");
 	assert_in_range(legacy_time(NULL), time(NULL) - 5, time(NULL) + 5);
 }
 

@@ -86,6 +86,29 @@ IN_CHILD(a_stop_does_not_end_a_timed_wait)
 	assert_exits(child, ETIMEDOUT);
 }
 
+IN_CHILD(waitv_tells_which_word_was_woken)
+{
+	int own = 0, *shared = shared_page();
+	struct futex_waitv words[] = { { 0, (uintptr_t)&own, FUTEX_32 | FUTEX_PRIVATE_FLAG },
+				       { 0, (uintptr_t)shared, FUTEX_32 } };
+	for (int i = 0; i < 100; i++) // so that the stub would answer wakes alone
+		assert_int_equal(futex(shared, FUTEX_WAKE, 1, NULL, NULL, 0), 0);
+	pid_t child = fork_child();
+	if (child == 0)
+		_exit((int)syscall(SYS_futex_waitv, words, 2, 0, NULL, 0));
+	while (futex(shared, FUTEX_WAKE, 1, NULL, NULL, 0) == 0) {
+		assert_int_equal(futex(&own, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0), 0);
+		sleep_ms(1);
+	}
+	assert_exits(child, 1);
+	assert_errno(
+		syscall(SYS_futex_waitv, words, 2, 0, &(struct timespec){ 1, 0 }, CLOCK_REALTIME),
+		ETIMEDOUT);
+	own = 1;
+	assert_errno(syscall(SYS_futex_waitv, words, 2, 0, NULL, 0), EAGAIN);
+	assert_errno(syscall(SYS_futex_waitv, words, 0, 0, NULL, 0), EINVAL);
+}
+
 static long total;
 
 static void *add_under(void *mutex)
@@ -149,6 +172,7 @@ int main(void)
 		cmocka_unit_test(waits_end_as_they_should),
 		cmocka_unit_test(a_waiter_in_another_process_is_requeued_and_woken),
 		cmocka_unit_test(a_stop_does_not_end_a_timed_wait),
+		cmocka_unit_test(waitv_tells_which_word_was_woken),
 		cmocka_unit_test(plain_and_pi_mutexes_exclude),
 		cmocka_unit_test(a_killed_owner_releases_its_robust_mutex),
 	};
