@@ -353,6 +353,8 @@ size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *
 	struct iovec here = { local, len }, there = { (void *)address, len };
 	ssize_t done =
 		(write ? process_vm_writev : process_vm_readv)(thread->pid, &here, 1, &there, 1, 0);
+	if (done < 0 && errno == ESRCH) // the host killed it, and the poller may not know yet
+		guest_thread_condemn(thread);
 	return done < 0 ? 0 : (size_t)done;
 }
 

@@ -240,7 +240,8 @@ void settings_read_file(void)
 	for (ssize_t len; file && (len = getline(&line, &capacity, file)) > 0;) {
 		if (strlen(line) != (size_t)len)
 			usage_error("not text in UTF-8");
-		apply_line(after_byte_order_mark(line));
+		for (char *rest = after_byte_order_mark(line); rest;)
+			apply_line(strsep(&rest, "\r"));
 	}
 	free(line);
 	if (file)

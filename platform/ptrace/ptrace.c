@@ -195,14 +195,22 @@ static long exchange_fpu(struct guest_thread *thread, struct fpu *out, const str
 	return trace(thread, PTRACE_SETREGSET, NT_X86_XSTATE, &area);
 }
 
+// A stopped tracee refuses only when the host has killed it, which the poller may not know yet.
+static long condemn_unless_ok(struct guest_thread *thread, long result)
+{
+	if (result < 0)
+		guest_thread_condemn(thread);
+	return result;
+}
+
 static long ptrace_get_fpu(struct guest_thread *thread, struct fpu *out)
 {
-	return exchange_fpu(thread, out, NULL);
+	return condemn_unless_ok(thread, exchange_fpu(thread, out, NULL));
 }
 
 static long ptrace_set_fpu(struct guest_thread *thread, const struct fpu *fpu)
 {
-	return exchange_fpu(thread, NULL, fpu);
+	return condemn_unless_ok(thread, exchange_fpu(thread, NULL, fpu));
 }
 
 const struct platform_ops ptrace_ops = {

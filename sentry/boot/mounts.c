@@ -157,8 +157,12 @@ static long add_mount(const struct builder *b, const struct mount_spec *spec)
 static long explain(long result, const struct mount_spec *spec)
 {
 	// A gofer that could not start has said why.
-	return result == -ENOTCONN ? result
-				   : log_failure(result, "cannot mount %s", spec->destination);
+	if (result == -ENOTCONN)
+		return result;
+	if (result == -EINVAL && spec->options && *spec->options)
+		return log_failure(result, "cannot mount %s with the options '%s'",
+				   spec->destination, spec->options);
+	return log_failure(result, "cannot mount %s", spec->destination);
 }
 
 // Covers a directory with an empty one, and any other file with /dev/null.

@@ -129,6 +129,8 @@ static void restore_saved_mask(struct task *t)
 static void fail_delivery(struct task *t, int signal)
 {
 	siginfo_t info = siginfo_from_kernel(SIGSEGV);
+	if (t->waiter.killed) // the frame failed because the stub is gone
+		return;
 	if (signal != SIGSEGV) {
 		signal_force(t, &info);
 		return;

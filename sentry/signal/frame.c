@@ -116,7 +116,7 @@ long sys_rt_sigreturn(struct task *t)
 {
 	t->syscall_nr = -1; // whatever rax is, it is no restart code
 	t->restart.resume = NULL;
-	if (restore_frame(t) < 0) {
+	if (restore_frame(t) < 0 && !t->waiter.killed) {
 		siginfo_t info = siginfo_from_kernel(SIGSEGV);
 		signal_force(t, &info);
 	}

@@ -262,7 +262,7 @@ class Administration(Application):
         self.need("rsync")
         script = """
             cp -a /usr/include/linux from; ln -s nowhere from/link; ln from/fs.h from/twin
-            mkfifo from/fifo; chmod 2750 from; rsync -aH from/ /tmp/to
+            mkfifo from/fifo; chmod 2750 from; rsync -aH --modify-window=-1 from/ /tmp/to
             list() { cd "$1"; find . -printf '%p %y %m %n %T@ %l\\n' | sort; cat ./*.h | cksum; }
             diff <(list from) <(list /tmp/to); rsync -aHi from/ /tmp/to; echo same
         """

@@ -349,7 +349,7 @@ class Config(EngineTest):
         self.assertFalse((container.root / "made").exists())
         self.picket("--overlay2=none", "run", container.save(), container.id, env=env)
         self.assertTrue((container.root / "made").exists())
-        mistakes = {b"colour=red": "unknown flag --colour", "debug".encode("utf-16"): "not text"}
+        mistakes = {b"#\rcolour=red": "unknown flag --colour", "debug".encode("utf-16"): "not text"}
         for text, message in mistakes.items():
             file.write_bytes(text)
             self.assertIn(f"{file}: {message}", self.picket("list", env=env, check=False).stderr)
