@@ -30,7 +30,8 @@ struct slot_state {
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
 	size_t data_used;
-	int64_t give_up_at; // once killed
+	unsigned turns_apart; // in a row, on another CPU than the stub's
+	int64_t give_up_at;   // once killed
 	bool asleep;
 };
 

@@ -24,8 +24,8 @@ static void pass_turn(struct stub_thread *t, uint32_t event)
 {
 	struct slot *slot = t->slot;
 	slot->stub_delay = t->delay;
-	slot->event = event;
-	slot_set_cpu(&slot->stub_cpu, current_cpu());
+	slot->event = (uint16_t)event;
+	slot_set_cpu(&slot->stub_cpu, slot->event_cpu = current_cpu());
 	slot->passed_at = (uint32_t)__builtin_ia32_rdtsc();
 	if (atomic_exchange(&slot->turn, TURN_SENTRY) & TURN_SLEEPER)
 		HOST_CALL(futex, &slot->turn, FUTEX_WAKE, 1);

@@ -70,7 +70,8 @@ struct slot {
 	uint32_t passed_at;		       // the low half of the time-stamp counter
 	// From the stub.
 	uint32_t stub_delay; // how long it took to notice its last turn
-	uint32_t event;
+	uint16_t event;
+	uint16_t event_cpu;
 	struct ride {
 		uint64_t address;
 		uint16_t offset, len;

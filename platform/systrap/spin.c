@@ -1,5 +1,7 @@
 #include "platform/systrap/spin.h"
 
+#include <sched.h>
+
 #include "platform/thread.h"
 
 enum { RECOUNT_CYCLES = 1000000, RECOUNT_CYCLES_PER_THREAD = 10000 };
@@ -9,6 +11,7 @@ enum { LONG_DELAY_CYCLES = 2500000, COUNTED_DELAY_MAX = 25000000, REST_PER_DELAY
 
 static struct {
 	int cpus;
+	cpu_set_t allowed;
 	_Atomic int awake, spinning;
 	// Threads that wait on a futex in their stub do not tell us, so they are counted now and
 	// then.
@@ -19,6 +22,7 @@ static struct {
 void spin_init(int cpus)
 {
 	crowd.cpus = cpus;
+	sched_getaffinity(0, sizeof crowd.allowed, &crowd.allowed);
 }
 
 void spin_count_awake(int change)
@@ -70,4 +74,19 @@ void spin_note_delay(uint32_t cycles)
 		crowd.resting_until =
 			__builtin_ia32_rdtsc() +
 			(uint64_t)MIN(cycles, (uint32_t)COUNTED_DELAY_MAX) * REST_PER_DELAY;
+}
+
+bool spin_cpus_are_full(void)
+{
+	return crowd.awake - crowd.parked >= crowd.cpus;
+}
+
+void spin_move_to(unsigned cpu)
+{
+	cpu_set_t only = { 0 };
+	if (!CPU_ISSET(cpu, &crowd.allowed))
+		return;
+	CPU_SET(cpu, &only);
+	if (sched_setaffinity(0, sizeof only, &only) == 0)
+		sched_setaffinity(0, sizeof crowd.allowed, &crowd.allowed);
 }

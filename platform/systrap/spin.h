@@ -16,6 +16,10 @@ bool spin_begin(uint64_t now);
 // False once guest threads need that CPU.
 bool spin_may_go_on(void);
 void spin_end(void);
+// True if guest threads alone keep every CPU busy.
+bool spin_cpus_are_full(void);
+// Moves the calling thread to a CPU, if we may use that one, and leaves it free to move again.
+void spin_move_to(unsigned cpu);
 // How long either side took to notice its turn. A long delay means that the host has other work
 // for the CPUs, and that spinning has used up our share of them.
 void spin_note_delay(uint32_t cycles);

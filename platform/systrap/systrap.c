@@ -14,7 +14,7 @@
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum { XSAVE_ALIGNMENT = 64 };
+enum { XSAVE_ALIGNMENT = 64, TURNS_APART_MAX = 8 };
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -69,6 +69,19 @@ static bool sleep_for_turn(struct guest_thread *thread)
 	return false;
 }
 
+// With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
+// side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
+static void follow_stub(struct guest_thread *thread)
+{
+	uint16_t there = READ_ONCE(thread->slot->event_cpu);
+	unsigned *apart = &thread->state.turns_apart;
+	*apart = there != current_cpu() && spin_cpus_are_full() ? *apart + 1 : 0;
+	if (*apart >= TURNS_APART_MAX) {
+		*apart = 0;
+		spin_move_to(there);
+	}
+}
+
 // Lets the stub run, and waits for it. False if it is dead.
 static bool take_turns(struct guest_thread *thread, bool may_spin)
 {
@@ -92,6 +105,7 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 			return false;
 		slot_set_cpu(&slot->sentry_cpu, current_cpu());
 	}
+	follow_stub(thread);
 	if (spinning)
 		spin_note_delay(MAX((uint32_t)__builtin_ia32_rdtsc() - READ_ONCE(slot->passed_at),
 				    READ_ONCE(slot->stub_delay)));
