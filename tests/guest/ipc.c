@@ -67,7 +67,7 @@ ISOLATED(operations_happen_together_or_not_at_all)
 	assert_errno(operate(set, 0, 32767, 0), ERANGE);
 	pid_t child = fork_child();
 	if (!child)
-		_exit(semop(set, both, 2));
+		_exit((int)syscall(SYS_semop, set, both, 2));
 	await_waiter(set, 1, GETNCNT);
 	assert_ok(semctl(set, 1, SETVAL, 3));
 	assert_ok(semctl(set, 0, GETALL, values));
