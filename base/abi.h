@@ -13,6 +13,7 @@
 #define ABI_NGROUPS_MAX 65536
 #define ABI_NSIG 64
 #define ABI_CLOCK_TICKS 100
+#define PROT_ANY (PROT_READ | PROT_WRITE | PROT_EXEC)
 
 // How an interrupted call goes on. The guest never sees these.
 enum {

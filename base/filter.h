@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/filter.h>
+#include <linux/futex.h>
 #include <sys/syscall.h>
 
 #include "base/compiler.h"
@@ -51,6 +52,12 @@ struct filter_rule {
 #define PIN_WITHIN(index, bits)             \
 	{                                   \
 		index, ~(uint64_t)(bits), 0 \
+	}
+
+// A futex operation, whatever its private and clock flags.
+#define FUTEX_COMMAND(command)                       \
+	{                                            \
+		1, (uint32_t)FUTEX_CMD_MASK, command \
 	}
 
 enum { FILTER_LENGTH_MAX = 1024 };

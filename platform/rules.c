@@ -9,11 +9,6 @@
 #include "platform/newer_linux.h"
 #include "platform/thread.h"
 
-#define PROT_ANY (PROT_READ | PROT_WRITE | PROT_EXEC)
-#define FUTEX_COMMAND(command)                       \
-	{                                            \
-		1, (uint32_t)FUTEX_CMD_MASK, command \
-	}
 #define ADVICE(advice, why) ALLOW(madvise, why, PIN(2, advice))
 #define NOTIFY(name, why, ...)                                  \
 	{                                                       \

@@ -21,10 +21,6 @@
 	{                                                                  \
 		.nr = SYS_##name, .reason = (why), .action = FILTER_ENOSYS \
 	}
-#define FUTEX_COMMAND(command)                       \
-	{                                            \
-		1, (uint32_t)FUTEX_CMD_MASK, command \
-	}
 #define THREAD_FLAGS                                                                        \
 	(CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | \
 	 CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID)

@@ -7,7 +7,6 @@
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 
-#define PROT_ANY (PROT_READ | PROT_WRITE | PROT_EXEC)
 // What MAP_SHARED_VALIDATE accepts.
 #define MAP_KNOWN                                                                                \
 	(MAP_TYPE | MAP_FIXED | MAP_ANONYMOUS | MAP_32BIT | MAP_GROWSDOWN | MAP_DENYWRITE |      \
