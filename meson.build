@@ -14,6 +14,10 @@ add_project_arguments(
   '-fno-strict-aliasing', '-fno-omit-frame-pointer', '-fstack-protector-strong',
   language: 'c')
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
+
 top = include_directories('.')
 libraries = [
   dependency('threads'),

@@ -23,3 +23,5 @@ foreach path : run_command('find', 'guest', 'unit', 'e2e', '-name', '*.c', check
   endif
 endforeach
 alias_target('test-programs', guest_support, programs)
+
+subdir('fuzz')

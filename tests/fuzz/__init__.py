@@ -1,0 +1,1 @@
+"""The fuzzers behind tests/run-fuzz."""
