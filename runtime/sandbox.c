@@ -139,6 +139,7 @@ long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 		    struct container_spec *container)
 {
 	TRY(log_failure(start_gofer(sandbox, &gofer), "cannot start the gofer"));
+	container->limits = machine.limits;
 	SPEC_BYTES(bytes);
 	TRY(log_failure(container_spec_code(&bytes, container), "cannot encode the container"));
 	return log_failure(send_spec(sandbox->tether, TETHER_CREATE, &bytes.text),
@@ -153,6 +154,13 @@ long sandbox_launch(struct sandbox *sandbox, struct process_spec *process)
 	TRY(log_failure(process_spec_code(&bytes, process), "cannot encode the process"));
 	return log_failure(send_spec(sandbox->tether, TETHER_LAUNCH, &bytes.text),
 			   "cannot ask for the process");
+}
+
+long sandbox_change_limits(struct sandbox *sandbox, struct limits changes)
+{
+	SPEC_BYTES(bytes);
+	TRY(limits_code(&bytes, &changes));
+	return send_spec(sandbox->tether, TETHER_LIMITS, &bytes.text);
 }
 
 long sandbox_add_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets)

@@ -19,11 +19,14 @@ struct sandbox {
 
 // The Sentry logs to the caller's stderr, or with `relay_log` down the tether.
 MUST_USE long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log);
-// Starts a gofer, and asks for a container on it. `gofer` needs no socket or launcher.
+// Starts a gofer, and asks for a container on it, with the limits in `machine`. `gofer` needs no
+// socket or launcher.
 MUST_USE long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 			     struct container_spec *container);
 // Asks for a process on the caller's descriptors 0 to 2, which waits for TETHER_START.
 MUST_USE long sandbox_launch(struct sandbox *sandbox, struct process_spec *process);
+// Tells the guest of changes to its cgroup: 0 keeps a limit, and -1 lifts it.
+MUST_USE long sandbox_change_limits(struct sandbox *sandbox, struct limits changes);
 // Borrows the packet socket.
 MUST_USE long sandbox_add_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets);
 

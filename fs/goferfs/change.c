@@ -24,7 +24,8 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 	TRY(gofer_parse_attrs(&reply.body, &step.attrs));
 	struct sighting seen = { dir, name, &step, ticket_draw(fs), .dir_is_locked = true };
 	TRY(node_get(fs, &seen, out));
-	node_of(*out)->made_in_epoch = S_ISDIR(spec->mode) ? goferfs_epoch : 0;
+	node_of(*out)->made_in_epoch =
+		S_ISDIR(spec->mode) ? goferfs_of(node_of(*out))->epoch + 1 : 0;
 	if (reply.fd.raw >= 0 && spec->open_flags != -1)
 		node_keep_writer(node_of(*out), hostfd_move(&reply.fd));
 	return 0;

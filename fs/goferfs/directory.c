@@ -43,8 +43,6 @@ struct directory_cache {
 	bool prefetched;
 };
 
-_Atomic uint64_t goferfs_epoch = 1;
-
 static void listing_put(struct listing *listing)
 {
 	if (!ref_put(&listing->ref))
@@ -157,10 +155,10 @@ static void remember_name(struct node *dir, const char *name)
 		name_set_insert(*known, name_hash(name));
 }
 
-void goferfs_forget_names(void)
+void goferfs_forget_names(struct inode *root)
 {
-	goferfs_epoch++;
-	dcache_shrink(SIZE_MAX);
+	goferfs_of(node_of(root))->epoch++;
+	dcache_forget_idle(root->fs->account);
 }
 
 // NULL if the filesystem keeps none.
@@ -168,7 +166,7 @@ static struct directory_cache *cache_of(struct node *dir)
 {
 	if (!goferfs_of(dir)->cached)
 		return NULL;
-	uint64_t epoch = goferfs_epoch;
+	uint64_t epoch = goferfs_of(dir)->epoch + 1; // 0 is none
 	if (dir->directory && dir->directory->epoch == epoch)
 		return dir->directory;
 	directory_cache_free(dir->directory);

@@ -17,5 +17,5 @@ struct goferfs_spec {
 // The root may be a file. Makes one request, and gives -ENOTCONN if the gofer could not start.
 MUST_USE long goferfs_make(const struct goferfs_spec *spec, struct inode **root);
 
-// Makes cached filesystems ask the host again about the names that no guest holds. Hold no lock.
-void goferfs_forget_names(void);
+// Makes a cached one ask the host again about the names that no guest holds. Hold no lock.
+void goferfs_forget_names(struct inode *root);

@@ -31,7 +31,8 @@ struct goferfs {
 	// Answers can overtake each other. Each request draws a ticket before it is sent, and a
 	// node takes only news with a later ticket than its last.
 	_Atomic uint64_t tickets;
-	atomic_bool unsynced; // something has changed that no descriptor of ours can flush
+	_Atomic uint64_t epoch; // counts goferfs_forget_names
+	atomic_bool unsynced;	// something has changed that no descriptor of ours can flush
 	struct mutex syncing; // RANK_GOFER; so that no sync returns ahead of one that it relies on
 	struct notifier notifier;
 
@@ -165,7 +166,6 @@ bool directory_lacks(struct node *dir, const char *name);
 void directory_count_answer(struct node *dir, const struct lookup *lookup, bool found);
 // `added` is NULL if a name only went.
 void directory_changed(struct node *dir, const char *added);
-extern _Atomic uint64_t goferfs_epoch; // counts goferfs_forget_names
 void directory_cache_free(struct directory_cache *cache);
 
 // lookup.c, change.c and attributes.c

@@ -143,6 +143,15 @@ void dcache_shrink(size_t count)
 	evict_locked(entries.count - MIN(count, entries.count), 2 * entries.count, &dropped);
 }
 
+void dcache_forget_idle(const struct account *account)
+{
+	DROPPED(dropped);
+	GUARD(&dcache_lock);
+	LIST_FOR_EACH(dentry, &by_age, struct dentry, age_node)
+		if (is_idle_locked(dentry) && dentry->parent->inode->fs->account == account)
+			drop_one_locked(dentry, &dropped);
+}
+
 void dentry_prune(struct dentry *dir)
 {
 	DROPPED(dropped);

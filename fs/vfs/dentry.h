@@ -49,3 +49,5 @@ void dentry_doubt(struct dentry *dentry);
 void dentry_prune(struct dentry *dir);
 // Forgets up to `count` entries that nothing holds, to get back what their inodes keep.
 void dcache_shrink(size_t count);
+// Forgets those that nothing holds, on the filesystems that `account` pays for.
+void dcache_forget_idle(const struct account *account);

@@ -149,7 +149,6 @@ struct oci_config oci_config_read(const char *bundle)
 	container->host_name = field_string(field_at(json, "hostname"), "picket");
 	container->domain_name = field_string(field_at(json, "domainname"), NULL);
 	read_namespaces(linux_part, &config);
-	container->memory_limit = (uint64_t)MAX(config.resources.memory, 0);
 	oci_process_find_home(&config.process, config.gofer.exports[0].host_path);
 	return config;
 }

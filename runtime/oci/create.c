@@ -117,8 +117,6 @@ static long find_sentry(struct creation *c, struct sandbox *sandbox)
 		c->state.sentry = other.sentry;
 		return container_connect(&other, &sandbox->tether);
 	}
-	machine_probe();
-	resources_show_to_guest(&c->config.resources);
 	TRY(sandbox_start_sentry(sandbox, true));
 	c->state.sentry = host_process_of(sandbox->sentry);
 	return 0;
@@ -135,6 +133,8 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	TRY(cgroup_create(&state->cgroup));
 	TRY(resources_apply(&config->resources, &state->cgroup));
 	TRY(put_under_limits(c, getpid()));
+	machine_probe();
+	resources_show_to_guest(&config->resources);
 	TRY(find_sentry(c, sandbox));
 	TRY(log_failure(enter_network(config->network), "cannot enter the network namespace %s",
 			config->network));

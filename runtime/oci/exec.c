@@ -89,6 +89,8 @@ static long run_stand_in(struct execution *e, struct oci_process *process, struc
 	TRY(stand_in_init(&stand_in, process->spec.argv[0], true));
 	TRY(container_connect(state, &stand_in.sandbox.tether));
 	hostfd_close(&state->directory);
+	// Engines copy files into a running container's root, and then exec what uses them.
+	tether_send(stand_in.sandbox.tether, TETHER_REFRESH, 0);
 	TRY(sandbox_launch(&stand_in.sandbox, &process->spec));
 	tether_send(stand_in.sandbox.tether, TETHER_START, 0);
 	long result = stand_in_sync(&stand_in);

@@ -118,9 +118,9 @@ long resources_apply(const struct resources *r, const struct cgroup *cgroup)
 	TRY(cgroup->unified ? apply_version_2(r, cgroup) : apply_version_1(r, cgroup));
 	TRY(set_limit(cgroup, CONTROLLER_PIDS, "pids.max",
 		      r->tasks > 0 ? r->tasks * HOST_TASKS_EACH + HOST_TASKS_BESIDES : r->tasks));
-	if (*r->cpus)
+	if (r->cpus && *r->cpus)
 		TRY(cgroup_write(cgroup, CONTROLLER_CPUSET, "cpuset.cpus", r->cpus));
-	if (*r->memory_nodes)
+	if (r->memory_nodes && *r->memory_nodes)
 		TRY(cgroup_write(cgroup, CONTROLLER_CPUSET, "cpuset.mems", r->memory_nodes));
 	return r->unified ? apply_named_files(r->unified, cgroup) : 0;
 }
@@ -128,11 +128,11 @@ long resources_apply(const struct resources *r, const struct cgroup *cgroup)
 void resources_show_to_guest(const struct resources *r)
 {
 	if (r->memory > 0)
-		machine.memory_limit = (uint64_t)r->memory;
+		machine.limits.memory = r->memory;
 	if (r->tasks > 0)
-		machine.task_limit = (uint64_t)r->tasks;
+		machine.limits.tasks = r->tasks;
 	if (r->cpu_quota > 0)
-		machine.cpu_quota_us = r->cpu_quota;
+		machine.limits.cpu_quota_us = r->cpu_quota;
 	if (r->cpu_quota > 0 && r->cpu_period > 0)
-		machine.cpu_period_us = r->cpu_period;
+		machine.limits.cpu_period_us = r->cpu_period;
 }

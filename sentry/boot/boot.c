@@ -68,16 +68,14 @@ static long launch(struct tether_end *end, hostfd file, size_t size)
 	struct process_spec spec;
 	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the process's spec"));
 	TRY(log_failure(process_spec_code(&bytes, &spec), "cannot decode the process's spec"));
-	// Engines copy files into a running container's root, and then exec what uses them.
-	OWNED(launched) init = container_init(end->container);
-	if (init)
-		goferfs_forget_names();
 	TRY(launched_new(end->container, &spec, end->slots, end->socket, &end->launched));
 	if (spec.filter_len)
 		TRY(log_failure(seccomp_impose(end->launched->process->leader, spec.filter,
 					       spec.filter_len),
 				"cannot apply the seccomp profile"));
-	return spec.find_program_first ? launched_find_program(end->launched, spec.argv[0]) : 0;
+	return spec.find_program_first
+		       ? launched_find_program(end->launched, spec.program ?: spec.argv[0])
+		       : 0;
 }
 
 static long add_link(struct tether_end *end, hostfd file, size_t size)
@@ -89,6 +87,17 @@ static long add_link(struct tether_end *end, hostfd file, size_t size)
 	return log_failure(container_add_link(end->container, &spec,
 					      hostfd_move(&end->slots[TETHER_SLOT_PACKETS])),
 			   "cannot add the interface %s", spec.name);
+}
+
+static long change_limits(struct tether_end *end, hostfd file, size_t size)
+{
+	SPEC_BYTES(bytes);
+	struct limits changes;
+	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the limits"));
+	TRY(log_failure(end->container ? limits_code(&bytes, &changes) : -EPROTO,
+			"cannot decode the limits"));
+	container_change_limits(end->container, changes);
+	return 0;
 }
 
 static long act_on_process(struct tether_end *end, const struct tether_message *message)
@@ -131,6 +140,14 @@ static long obey(struct tether_end *end, const struct tether_message *message, h
 			return log_failure(-EPROTO, "descriptor %d", message->value);
 		SWAP(end->slots[message->value], *passed);
 		return 0;
+	case TETHER_PRESERVE:
+		return launched_preserve(end->launched, message->value, passed);
+	case TETHER_REFRESH:
+		if (end->container && end->container->host_root)
+			goferfs_forget_names(end->container->host_root);
+		return 0;
+	case TETHER_LIMITS:
+		return change_limits(end, *passed, (size_t)message->value);
 	case TETHER_CREATE:
 		return create(end, *passed, (size_t)message->value);
 	case TETHER_LAUNCH:

@@ -9,8 +9,9 @@
 #include "sentry/boot/mounts.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/namespace/namespaces.h"
+#include "sentry/namespace/user.h"
 #include "sentry/namespace/uts.h"
-#include "sentry/system/machine.h"
+#include "sentry/proc/proc.h"
 #include "sentry/task/nursery.h"
 
 static struct mutex retired_lock = MUTEX_INIT(RANK_LEAF);
@@ -55,6 +56,7 @@ void container_put(struct container *container)
 	namespaces_putp(&container->ns);
 	pid_ns_putp(&container->pids);
 	cred_putp(&container->root);
+	inode_putp(&container->host_root);
 	retire(container);
 	free_unused();
 }
@@ -82,13 +84,14 @@ static void share_namespaces(struct namespaces *ns, const struct namespaces *wit
 	}
 }
 
-static long set_sysctls(struct net_ns *net, char **assignments)
+static long set_sysctls(struct namespaces *ns, char **assignments)
 {
 	for (; *assignments; assignments++) {
 		char *value = *assignments, *name = strsep(&value, "=");
-		bool is_net = value && strncmp(name, "net.", 4) == 0;
 		long result =
-			is_net ? net_setting_store(net, strrchr(name, '.') + 1, value) : -ENOENT;
+			strncmp(name, "net.", 4) == 0
+				? net_setting_store(ns->net, strrchr(name, '.') + 1, value ?: "")
+				: proc_sysctl_set(ns, name, value ?: "");
 		TRY(log_failure(result == -ENOENT ? -ENOTSUP : result, "cannot set the sysctl %s",
 				name));
 	}
@@ -100,6 +103,53 @@ static long attach_relay(struct container *container)
 	hostfd control;
 	TRY(gofer_open_relay(container->gofer, &control));
 	return relay_attach(container->ns->net, control);
+}
+
+static void change_limit(int64_t *limit, int64_t change)
+{
+	if (change)
+		*limit = MAX(change, 0);
+}
+
+void container_change_limits(struct container *container, struct limits changes)
+{
+	GUARD(&tasks_lock);
+	struct limits *limits = &container->allowance.limits;
+	change_limit(&limits->memory, changes.memory);
+	change_limit(&limits->tasks, changes.tasks);
+	change_limit(&limits->cpu_quota_us, changes.cpu_quota_us);
+	change_limit(&limits->cpu_period_us, changes.cpu_period_us);
+	container->allowance.memory_expires = 0;
+	WRITE_ONCE(container->account.limit, machine_memory_within(*limits));
+}
+
+static void fill_id_map(struct id_map *map, const struct id_map_spec *spec)
+{
+	memcpy(map->extents, spec->extents, spec->count * sizeof map->extents[0]);
+	map->count = (unsigned)spec->count;
+}
+
+// The host's ids are those of the first namespace, so files keep their meaning.
+static struct user_ns *user_ns_of(struct account *account, const struct container_spec *spec)
+{
+	if (!spec->uids.count)
+		return user_ns_get(user_ns_first());
+	struct user_ns *ns = NEW(account, struct user_ns);
+	if (!ns)
+		return NULL;
+	ref_init(&ns->ref);
+	ns->parent = user_ns_get(user_ns_first());
+	ns->level = 1;
+	fill_id_map(&ns->uids, &spec->uids);
+	fill_id_map(&ns->gids, &spec->gids);
+	return ns;
+}
+
+static struct cred *root_of(struct account *account, struct user_ns *ns)
+{
+	OWNED(cred)
+	root = cred_new(account, id_to_global(&ns->uids, 0), id_to_global(&ns->gids, 0), 0);
+	return root ? cred_in_user_ns(account, root, ns) : NULL;
 }
 
 long container_new(const struct container_spec *spec, hostfd gofer, struct container *beside,
@@ -114,19 +164,23 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 		return out_of_memory();
 	struct account *account = &container->account;
 	ref_init(&container->ref);
-	account->limit = spec->memory_limit ?: machine_memory();
+	container_change_limits(container, spec->limits);
 	mutex_init(&container->lock, RANK_LEAF);
-	container->root = cred_new(account, 0, 0, CAP_ALL);
+	OWNED(user_ns)
+	users = shared && spec->shared_namespaces & CLONE_NEWUSER
+			? user_ns_get(beside->root->user_ns)
+			: user_ns_of(account, spec);
+	if (!users)
+		return out_of_memory();
+	container->root = root_of(account, users);
 	container->pids = shared && spec->shared_namespaces & CLONE_NEWPID
 				  ? pid_ns_get(beside->pids)
-				  : pid_ns_new(account, NULL, user_ns_first());
+				  : pid_ns_new(account, NULL, users);
 	container->gofer = gofer_client_new(&kernel_account, hostfd_move(&socket));
 	OWNED(net_ns)
-	net = shared ? net_ns_get(shared->net) : net_ns_new(account, user_ns_first(), true);
+	net = shared ? net_ns_get(shared->net) : net_ns_new(account, users, true);
 	if (!container->root || !container->pids || !container->gofer || !net)
 		return out_of_memory();
-
-	TRY(set_sysctls(net, spec->sysctls));
 
 	OWNED(mount_ns) mounts = NULL;
 	TRY(mounts_make_root(container, spec, &mounts));
@@ -136,6 +190,7 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 		return out_of_memory();
 	if (shared)
 		share_namespaces(container->ns, shared, spec->shared_namespaces);
+	TRY(set_sysctls(container->ns, spec->sysctls));
 	TRY(mounts_add_all(container, spec));
 	if (spec->has_relay)
 		TRY(log_failure(attach_relay(container), "cannot start the network relay"));

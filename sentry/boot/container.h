@@ -4,7 +4,7 @@
 #include "base/host.h"
 #include "fs/vfs/mount.h"
 #include "sentry/boot/spec.h"
-#include "sentry/task/task.h"
+#include "sentry/system/allowance.h"
 
 struct launched;
 
@@ -12,11 +12,13 @@ struct launched;
 struct container {
 	struct ref ref;
 	struct list_node retired_node;
-	struct account account;	 // which also tells its tasks from others
+	struct account account; // which also tells its tasks from others
+	struct allowance allowance;
 	struct nursery *nursery; // NULL for the first, which shares the Sentry's cgroup
-	struct cred *root;	 // builds the mounts
+	struct cred *root;	 // of its user namespace; builds the mounts
 	struct gofer_client *gofer;
 	struct pid_ns *pids;
+	struct inode *host_root; // the gofer's side of its root
 
 	struct mutex lock; // RANK_LEAF; covers the rest, which are NULL once its init has exited
 	struct namespaces *ns;
@@ -29,5 +31,7 @@ DECLARE_REF(container)
 // failure.
 MUST_USE long container_new(const struct container_spec *spec, hostfd gofer,
 			    struct container *beside, struct container **out);
+// In `changes`, 0 keeps a limit and -1 lifts it.
+void container_change_limits(struct container *container, struct limits changes);
 // With a reference; NULL once it has stopped.
 struct namespaces *container_namespaces(struct container *container);

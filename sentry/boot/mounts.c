@@ -101,10 +101,14 @@ static long open_host_path(struct container *container, const struct mount_spec 
 		.writable = spec->writable,
 		.cached = spec->host != HOST_SHARED,
 	};
-	if (spec->host != HOST_OVERLAY)
-		return goferfs_make(&export, root);
 	OWNED(inode) lower = NULL;
 	TRY(goferfs_make(&export, &lower));
+	if (!container->fs)
+		container->host_root = inode_get(lower);
+	if (spec->host != HOST_OVERLAY) {
+		*root = MOVE(lower);
+		return 0;
+	}
 	struct mount_request upper = { &container->account, container->root, "" };
 	return overlay_make(&upper, lower, root);
 }
@@ -222,7 +226,7 @@ long mounts_make_root(struct container *container, const struct container_spec *
 	writable_root.flags &= ~MS_RDONLY;
 	OWNED(mount) root = NULL;
 	TRY(explain(make_mount(container, &writable_root, &root), &writable_root));
-	OWNED(mount_ns) ns = mount_ns_new(&container->account, root, user_ns_first());
+	OWNED(mount_ns) ns = mount_ns_new(&container->account, root, container->root->user_ns);
 	struct path top = mount_root(root);
 	container->fs = ns ? fs_context_new(&container->account, &top) : NULL;
 	if (!container->fs)

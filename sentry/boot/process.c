@@ -166,25 +166,38 @@ static int compare_ids(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-static struct cred *cred_of(struct account *account, const struct process_spec *spec)
+static long map_id(const struct id_map *map, uint32_t inside, uint32_t *out)
 {
-	OWNED(cred) cred = cred_new(account, spec->uid, spec->gid, 0);
-	if (!cred)
-		return NULL;
+	*out = id_to_global(map, inside);
+	if (*out != ID_NONE)
+		return 0;
+	log_error("process.user has the id %u, which the user namespace does not map", inside);
+	return -EINVAL;
+}
+
+static long cred_of(struct container *container, const struct process_spec *spec, struct cred **out)
+{
+	const struct user_ns *ns = container->root->user_ns;
+	OWNED(cred) cred = cred_copy(&container->account, container->root);
+	if (cred && spec->group_count)
+		cred->groups = groups_new(&container->account, spec->group_count);
+	if (!cred || (spec->group_count && !cred->groups))
+		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
+	TRY(map_id(&ns->uids, spec->uid, &cred->uid));
+	TRY(map_id(&ns->gids, spec->gid, &cred->gid));
+	cred->euid = cred->suid = cred->fsuid = cred->uid;
+	cred->egid = cred->sgid = cred->fsgid = cred->gid;
 	cred->effective = spec->capabilities.effective;
 	cred->permitted = spec->capabilities.permitted;
 	cred->inheritable = spec->capabilities.inheritable;
 	cred->bounding = spec->capabilities.bounding;
 	cred->ambient = spec->capabilities.ambient;
-	if (spec->group_count) {
-		cred->groups = groups_new(account, spec->group_count);
-		if (!cred->groups)
-			return NULL;
-		for (size_t i = 0; i < spec->group_count; i++)
-			cred->groups->ids[i] = spec->groups[i];
+	for (size_t i = 0; i < spec->group_count; i++)
+		TRY(map_id(&ns->gids, spec->groups[i], &cred->groups->ids[i]));
+	if (spec->group_count)
 		qsort(cred->groups->ids, spec->group_count, sizeof(gid_t), compare_ids);
-	}
-	return MOVE(cred);
+	*out = MOVE(cred);
+	return 0;
 }
 
 static long enter_directory(struct container *container, struct fs_context *fs, const char *path)
@@ -196,16 +209,28 @@ static long enter_directory(struct container *container, struct fs_context *fs, 
 	return 0;
 }
 
+static long adopt(struct account *account, struct cred *cred, struct fdtable *fds, int fd,
+		  hostfd passed)
+{
+	OWNED(file) file = NULL;
+	TRY(log_failure(host_file_adopt(account, cred, passed, &file),
+			"cannot pass on descriptor %d", fd));
+	return log_failure(fd_install_at(fds, fd, file, false), "cannot pass on descriptor %d", fd);
+}
+
+long launched_preserve(struct launched *launched, int fd, hostfd *passed)
+{
+	if (!launched || launched->started || fd < STDIO_COUNT)
+		return log_failure(-EPROTO, "cannot pass on descriptor %d", fd);
+	struct task *t = launched->process->leader;
+	return adopt(t->account, t->cred, t->fds, fd, hostfd_move(passed));
+}
+
 static long adopt_stdio(struct launched *launched, const struct launch *launch,
 			hostfd stdio[STDIO_COUNT])
 {
-	for (int fd = 0; fd < STDIO_COUNT; fd++) {
-		OWNED(file) file = NULL;
-		TRY(log_failure(host_file_adopt(launch->account, launch->cred,
-						hostfd_move(&stdio[fd]), &file),
-				"cannot pass on descriptor %d", fd));
-		TRY(fd_install_at(launch->fds, fd, file, false));
-	}
+	for (int fd = 0; fd < STDIO_COUNT; fd++)
+		TRY(adopt(launch->account, launch->cred, launch->fds, fd, hostfd_move(&stdio[fd])));
 	struct pathname context = { launch->account, launch->cred, launch->fs };
 	return log_failure(
 		host_terminal_adopt(&context, launch->fds, launched->tether, &launched->terminal),
@@ -231,19 +256,22 @@ static long launch_process(struct launched *launched, const struct process_spec 
 	OWNED(fs_context) at_root = NULL;
 	TRY(log_failure(enter_container(container, &ns, &at_root), "container not running"));
 	struct account *account = &container->account;
-	OWNED(cred) cred = cred_of(account, spec);
+	OWNED(cred) cred = NULL;
+	TRY(cred_of(container, spec, &cred));
 	OWNED(fdtable) fds = fdtable_new(account);
 	OWNED(fs_context) fs = fs_context_copy(account, at_root);
-	if (!cred || !fds || !fs)
+	if (!fds || !fs)
 		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
 	fs->umask = spec->umask;
 	TRY(log_failure(enter_directory(container, fs, spec->cwd), "cannot enter %s", spec->cwd));
 
 	struct launch launch = {
+		.program = spec->program,
 		.argv = spec->argv,
 		.envp = spec->envp,
 		.account = account,
 		.nursery = container->nursery,
+		.allowance = &container->allowance,
 		.cred = cred,
 		.fds = fds,
 		.fs = fs,

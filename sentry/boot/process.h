@@ -20,6 +20,7 @@ DECLARE_REF(launched)
 MUST_USE long launched_new(struct container *container, const struct process_spec *spec,
 			   hostfd stdio[STDIO_COUNT], struct host_file *tether,
 			   struct launched **out);
+MUST_USE long launched_preserve(struct launched *launched, int fd, hostfd *passed);
 MUST_USE long launched_find_program(struct launched *launched, const char *program);
 MUST_USE long launched_start(struct launched *launched);
 

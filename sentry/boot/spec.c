@@ -85,6 +85,13 @@ static long code_name(struct spec_bytes *bytes, struct name_spec *name)
 	return CODE(bytes, name->gid);
 }
 
+static long code_id_map(struct spec_bytes *bytes, struct id_map_spec *map)
+{
+	TRY(CODE_ARRAY(bytes, map->extents, map->count));
+	TRY(code_bytes(bytes, map->extents, map->count * sizeof map->extents[0]));
+	return map->count > ID_MAP_EXTENTS_MAX ? -EINVAL : 0;
+}
+
 long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 {
 	TRY(code_version(bytes));
@@ -98,7 +105,9 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(code_strings(bytes, &spec->read_only_paths));
 	TRY(code_strings(bytes, &spec->sysctls));
 	TRY(CODE(bytes, spec->shared_namespaces));
-	TRY(CODE(bytes, spec->memory_limit));
+	TRY(code_id_map(bytes, &spec->uids));
+	TRY(code_id_map(bytes, &spec->gids));
+	TRY(CODE(bytes, spec->limits));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));
 	TRY(CODE(bytes, spec->has_relay));
@@ -109,6 +118,7 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 long process_spec_code(struct spec_bytes *bytes, struct process_spec *spec)
 {
 	TRY(code_version(bytes));
+	TRY(code_string(bytes, &spec->program));
 	TRY(code_strings(bytes, &spec->argv));
 	TRY(code_strings(bytes, &spec->envp));
 	TRY(code_string(bytes, &spec->cwd));
@@ -126,6 +136,13 @@ long process_spec_code(struct spec_bytes *bytes, struct process_spec *spec)
 	TRY(CODE(bytes, spec->find_program_first));
 	TRY(CODE(bytes, spec->under_init));
 	return spec->argv[0] && spec->cwd ? cur_end(&bytes->rest) : -EINVAL;
+}
+
+long limits_code(struct spec_bytes *bytes, struct limits *limits)
+{
+	TRY(code_version(bytes));
+	TRY(CODE(bytes, *limits));
+	return cur_end(&bytes->rest);
 }
 
 long link_spec_code(struct spec_bytes *bytes, struct link_spec *spec)

@@ -8,8 +8,10 @@
 #include <sys/types.h>
 
 #include "base/abi.h"
+#include "base/cred.h"
 #include "base/cursor.h"
 #include "base/text.h"
+#include "sentry/system/machine.h"
 
 enum host_access {
 	HOST_NONE,    // not a host path
@@ -36,6 +38,11 @@ struct name_spec {
 	gid_t gid;
 };
 
+struct id_map_spec {
+	struct id_extent *extents; // `global` is the id on the host
+	size_t count;
+};
+
 struct container_spec {
 	struct mount_spec *mounts; // in order; the first is the root
 	size_t mount_count;
@@ -46,8 +53,8 @@ struct container_spec {
 	// CLONE_NEW flags of those that it shares with the container that the tether was for. If
 	// there was one, they share the network.
 	unsigned shared_namespaces;
-	uint64_t memory_limit; // for what the Sentry keeps on its behalf; 0 if it has none of its
-			       // own
+	struct id_map_spec uids, gids; // of a new user namespace; empty if it has none
+	struct limits limits; // the one on memory also bounds what the Sentry keeps on its behalf
 	const char *host_name, *domain_name;
 	bool has_relay;
 	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf
@@ -58,9 +65,10 @@ struct capability_sets {
 };
 
 struct process_spec {
+	const char *program; // NULL if it is argv[0]
 	char **argv, **envp;
 	const char *cwd;
-	uid_t uid;
+	uid_t uid; // ids are as the container's user namespace has them
 	gid_t gid;
 	gid_t *groups;
 	size_t group_count;
@@ -88,7 +96,7 @@ struct link_spec {
 };
 
 // Specs travel between two builds of picket only if they agree on this.
-enum { SPEC_VERSION = 1 };
+enum { SPEC_VERSION = 2 };
 
 // A spec as bytes: `text` holds them, and also the strings of a spec that was decoded.
 struct spec_bytes {
@@ -105,4 +113,5 @@ void spec_bytes_free(struct spec_bytes *bytes);
 // Each writes the spec into `bytes` if that is empty, and otherwise reads the spec from it.
 MUST_USE long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec);
 MUST_USE long process_spec_code(struct spec_bytes *bytes, struct process_spec *spec);
+MUST_USE long limits_code(struct spec_bytes *bytes, struct limits *limits);
 MUST_USE long link_spec_code(struct spec_bytes *bytes, struct link_spec *spec);

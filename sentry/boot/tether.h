@@ -17,10 +17,13 @@ enum tether_kind {
 	TETHER_ATTACH,	   // with another tether, for the same container
 	TETHER_DESCRIPTOR, // with one to keep in slot `value`
 	TETHER_SYNC,	   // asks for TETHER_DONE
+	TETHER_PRESERVE,   // with one that the tether's process gets as `value`, before it starts
+	TETHER_REFRESH,	   // the host may have changed the container's root
 	// With a memfd of `value` bytes that holds a spec.
 	TETHER_CREATE, // the tether moves to a new container, which uses the gofer slot
 	TETHER_LAUNCH, // a process on the stdio slots; the first is the container's init
 	TETHER_LINK,   // an interface on the packets slot
+	TETHER_LIMITS, // changes to the container's: 0 keeps one, and -1 lifts it
 	// These act on the tether's process, or if it has none on the container's init.
 	TETHER_START,
 	TETHER_SIGNAL,	   // `value` is the signal

@@ -17,8 +17,8 @@ struct namespaces *namespaces_new(struct account *account, struct mount_ns *moun
 				  struct net_ns *net, struct pid_ns *pids, const char *host_name,
 				  const char *domain_name)
 {
-	OWNED(uts_ns) uts = uts_ns_new(account, user_ns_first(), NULL);
-	OWNED(ipc_ns) ipc = ipc_ns_new(account, user_ns_first());
+	OWNED(uts_ns) uts = uts_ns_new(account, mount->owner, NULL);
+	OWNED(ipc_ns) ipc = ipc_ns_new(account, mount->owner);
 	if (!uts || !ipc)
 		return NULL;
 	uts_ns_set_name(uts, UTS_HOST, host_name, strlen(host_name));

@@ -9,8 +9,8 @@
 	(CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | \
 	 CLONE_NEWCGROUP)
 
-// A set with fresh uts and ipc namespaces. It takes references of its own to the others.
-// `domain_name` may be NULL.
+// A set with fresh uts and ipc namespaces, owned as `mount` is. It takes references of its own
+// to the others. `domain_name` may be NULL.
 struct namespaces *namespaces_new(struct account *account, struct mount_ns *mount,
 				  struct net_ns *net, struct pid_ns *pids, const char *host_name,
 				  const char *domain_name);

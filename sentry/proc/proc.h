@@ -18,3 +18,7 @@ MUST_USE long procfs_make(const struct mount_request *request, struct inode **ro
 // /sys. Its fs/cgroup holds the sandbox's limits even if nothing is mounted there.
 MUST_USE long sysfs_make(const struct mount_request *request, struct inode **root);
 MUST_USE long cgroupfs_make(const struct mount_request *request, struct inode **root);
+
+struct namespaces;
+// Sets a sysctl of the ipc or uts namespace, such as kernel.shmmax. -ENOENT for any other.
+MUST_USE long proc_sysctl_set(struct namespaces *ns, const char *name, const char *text);

@@ -65,7 +65,7 @@ static long show_meminfo(const struct proc_view *view, struct text *out)
 		const char *label;
 		uint64_t bytes;
 	} lines[] = {
-		{ "MemTotal:", machine_memory() },
+		{ "MemTotal:", use.total },
 		{ "MemFree:", use.free },
 		{ "MemAvailable:", use.free },
 		{ "Buffers:" },
@@ -87,7 +87,7 @@ static long show_meminfo(const struct proc_view *view, struct text *out)
 		{ "Slab:", use.kernel },
 		{ "SReclaimable:" },
 		{ "SUnreclaim:", use.kernel },
-		{ "CommitLimit:", machine_memory() },
+		{ "CommitLimit:", use.total },
 		{ "Committed_AS:", use.used },
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(lines); i++)

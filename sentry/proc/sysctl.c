@@ -9,6 +9,7 @@
 #include "sentry/file/watches.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/namespace/uts.h"
+#include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 
 static long show_constant(const struct proc_view *view, struct text *out)
@@ -79,12 +80,8 @@ static long show_ipc_limits(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
-static long store_ipc_limits(const struct proc_view *view, const char *text)
+static long set_ipc_limits(struct ipc_ns *ns, int first, const char *text)
 {
-	struct ipc_ns *ns = view->reader->ns->ipc;
-	if (view->opener->euid != id_to_global(&ns->owner->uids, 0) && view->opener->euid != 0)
-		return -EPERM;
-	int first = view->entry->argument;
 	uint64_t most = first == LIMIT_SHMMAX || first == LIMIT_SHMALL ? UINT64_MAX : INT32_MAX;
 	for (int i = 0; i < ipc_limit_count(first) && *text; i++) {
 		char *end;
@@ -95,6 +92,14 @@ static long store_ipc_limits(const struct proc_view *view, const char *text)
 		text = end + strspn(end, " \t\n");
 	}
 	return 0;
+}
+
+static long store_ipc_limits(const struct proc_view *view, const char *text)
+{
+	struct ipc_ns *ns = view->reader->ns->ipc;
+	if (view->opener->euid != id_to_global(&ns->owner->uids, 0) && view->opener->euid != 0)
+		return -EPERM;
+	return set_ipc_limits(ns, view->entry->argument, text);
 }
 
 #define IPC_LIMIT(name, limit) \
@@ -189,3 +194,23 @@ const struct proc_entry proc_sysctls[] = {
 	PROC_DIR_OF("vm", .children = vm_entries),
 	PROC_END,
 };
+
+long proc_sysctl_set(struct namespaces *ns, const char *name, const char *text)
+{
+	const struct proc_entry *entry = &(struct proc_entry){ .children = proc_sysctls };
+	for (size_t len; *name; name += len + (name[len] == '.')) {
+		len = strcspn(name, ".");
+		entry = entry->children;
+		while (entry && entry->name &&
+		       (strncmp(entry->name, name, len) != 0 || entry->name[len]))
+			entry++;
+		if (!entry || !entry->name)
+			return -ENOENT;
+	}
+	if (entry->store == store_ipc_limits)
+		return set_ipc_limits(ns->ipc, entry->argument, text);
+	if (entry->store != store_uts_name)
+		return -ENOENT;
+	uts_ns_set_name(ns->uts, entry->argument, text, strlen(text));
+	return 0;
+}

@@ -1,12 +1,11 @@
-// /sys: the CPUs, and the sandbox's limits as the files of its one cgroup. Runtimes size their
+// /sys: the CPUs, and the container's limits as the files of its one cgroup. Runtimes size their
 // heaps and thread pools from these.
 #include <cpuid.h>
 #include <linux/magic.h>
 
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
-#include "sentry/system/load.h"
-#include "sentry/system/machine.h"
+#include "sentry/system/allowance.h"
 
 #define CPUID_CACHES_INTEL 4
 #define CPUID_CACHES_AMD 0x8000001d
@@ -155,31 +154,32 @@ static const struct proc_entry all_cpus_entries[] = {
 	PROC_END,
 };
 
-static void show_limit(struct text *out, uint64_t limit)
+static void show_limit(struct text *out, int64_t limit)
 {
 	if (limit)
-		text_printf(out, "%lu", limit);
+		text_printf(out, "%ld", limit);
 	else
 		text_printf(out, "max");
 }
 
 static long show_cpu_limit(const struct proc_view *view, struct text *out)
 {
-	show_limit(out, (uint64_t)machine.cpu_quota_us);
-	text_printf(out, " %ld\n", machine.cpu_period_us);
+	struct limits limits = limits_of(view->reader);
+	show_limit(out, limits.cpu_quota_us);
+	text_printf(out, " %ld\n", limits.cpu_period_us);
 	return 0;
 }
 
 static long show_memory_limit(const struct proc_view *view, struct text *out)
 {
-	show_limit(out, machine.memory_limit);
+	show_limit(out, limits_of(view->reader).memory);
 	text_printf(out, "\n");
 	return 0;
 }
 
 static long show_task_limit(const struct proc_view *view, struct text *out)
 {
-	show_limit(out, machine.task_limit);
+	show_limit(out, limits_of(view->reader).tasks);
 	text_printf(out, "\n");
 	return 0;
 }
@@ -219,7 +219,8 @@ static long show_processes(const struct proc_view *view, struct text *out)
 	struct pid_ns *ns = task_pid_ns(view->reader);
 	GUARD(&tasks_lock);
 	TASK_FOR_EACH_LOCKED(task, ns)
-		if (task->pid == task->process->pid && !task->process->zombie)
+		if (task->pid == task->process->pid && !task->process->zombie &&
+		    task->allowance == view->reader->allowance)
 			text_printf(out, "%d\n", pid_number(task->pid, ns));
 	return 0;
 }

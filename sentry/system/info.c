@@ -64,8 +64,8 @@ long sys_sysinfo(struct task *t, gaddr info_at)
 	info.uptime = (clock_read(CLOCK_BOOTTIME) + SECOND - 1) / SECOND;
 	for (int i = 0; i < LOAD_AVERAGES; i++)
 		info.loads[i] = activity.loads[i] << (SYSINFO_LOAD_SHIFT - LOAD_SHIFT);
-	info.totalram = machine_memory();
 	struct memory_use use = memory_measure(t);
+	info.totalram = use.total;
 	info.freeram = use.free;
 	info.sharedram = use.shared;
 	info.procs = (unsigned short)activity.tasks;

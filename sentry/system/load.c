@@ -2,7 +2,7 @@
 
 #include "base/gofer_client.h"
 #include "sentry/mm/mm.h"
-#include "sentry/system/machine.h"
+#include "sentry/system/allowance.h"
 
 #define LOAD_PERIOD (5 * SECOND)
 #define SHORT_LIFE (10 * MILLISECOND)
@@ -12,14 +12,6 @@ enum { LOAD_ONE = 1 << LOAD_SHIFT, LOAD_PERIODS_MAX = 2048 };
 
 // What remains of each average after one period.
 static const uint64_t load_decay[LOAD_AVERAGES] = { 1884, 2014, 2037 };
-
-// Under tasks_lock.
-static struct {
-	int64_t sampled_at, busy_ns;
-	uint64_t loads[LOAD_AVERAGES];
-	int64_t memory_expires;
-	struct memory_use memory;
-} latest;
 
 struct task *task_from_locked(struct pid_ns *ns, pid_t number)
 {
@@ -37,10 +29,15 @@ struct pid_ns *pid_ns_first(const struct task *t)
 	return ns;
 }
 
-static struct usage usage_measure_locked(struct pid_ns *ns)
+// Containers may share a pid namespace.
+#define FELLOW_FOR_EACH_LOCKED(item, t)             \
+	TASK_FOR_EACH_LOCKED(item, pid_ns_first(t)) \
+		if (item->allowance == (t)->allowance)
+
+static struct usage usage_measure_locked(const struct task *t)
 {
-	struct usage total = task_totals_locked().exited_usage;
-	TASK_FOR_EACH_LOCKED(task, ns) {
+	struct usage total = t->allowance->exited_usage;
+	FELLOW_FOR_EACH_LOCKED(task, t) {
 		struct usage usage = task->exited ? (struct usage){ 0 } : task_usage_locked(task);
 		total.user_ns += usage.user_ns;
 		total.system_ns += usage.system_ns;
@@ -52,42 +49,42 @@ static struct usage usage_measure_locked(struct pid_ns *ns)
 struct usage usage_measure(const struct task *t)
 {
 	GUARD(&tasks_lock);
-	return usage_measure_locked(pid_ns_first(t));
+	return usage_measure_locked(t);
 }
 
 // Nothing samples the run queue, so the load since the last look is the CPU time that was used.
-static void loads_update_locked(struct pid_ns *ns)
+static void loads_update_locked(const struct task *t)
 {
+	struct allowance *latest = t->allowance;
 	int64_t now = clock_read(CLOCK_BOOTTIME);
-	if (!latest.sampled_at)
-		latest.sampled_at = task_from_locked(ns, 0)->started_at;
-	int64_t elapsed = now - latest.sampled_at;
+	if (!latest->sampled_at)
+		latest->sampled_at = task_from_locked(pid_ns_first(t), 0)->started_at;
+	int64_t elapsed = now - latest->sampled_at;
 	if (elapsed < LOAD_PERIOD)
 		return;
-	struct usage usage = usage_measure_locked(ns);
+	struct usage usage = usage_measure_locked(t);
 	int64_t busy_ns = usage.user_ns + usage.system_ns;
-	uint64_t active = (uint64_t)(MAX(busy_ns - latest.busy_ns, 0) / (elapsed / LOAD_ONE));
+	uint64_t active = (uint64_t)(MAX(busy_ns - latest->busy_ns, 0) / (elapsed / LOAD_ONE));
 	for (int64_t period = MIN(elapsed / LOAD_PERIOD, LOAD_PERIODS_MAX); period > 0; period--)
 		for (int i = 0; i < LOAD_AVERAGES; i++)
-			latest.loads[i] = (latest.loads[i] * load_decay[i] +
-					   active * (LOAD_ONE - load_decay[i])) /
-					  LOAD_ONE;
-	latest.sampled_at = now;
-	latest.busy_ns = busy_ns;
+			latest->loads[i] = (latest->loads[i] * load_decay[i] +
+					    active * (LOAD_ONE - load_decay[i])) /
+					   LOAD_ONE;
+	latest->sampled_at = now;
+	latest->busy_ns = busy_ns;
 }
 
 struct activity activity_measure(const struct task *t)
 {
-	struct pid_ns *ns = pid_ns_first(t);
 	GUARD(&tasks_lock);
-	struct activity activity = { .forks = task_totals_locked().forks };
-	TASK_FOR_EACH_LOCKED(task, ns) {
+	struct activity activity = { .forks = t->allowance->forks };
+	FELLOW_FOR_EACH_LOCKED(task, t) {
 		activity.tasks++;
 		activity.running += task_state_locked(task) == 'R';
 	}
-	loads_update_locked(ns);
+	loads_update_locked(t);
 	for (int i = 0; i < LOAD_AVERAGES; i++)
-		activity.loads[i] = latest.loads[i];
+		activity.loads[i] = t->allowance->loads[i];
 	return activity;
 }
 
@@ -117,13 +114,15 @@ void usage_note_last_peak(struct task *t)
 		usage_note_peak(t);
 }
 
-// The address space of the next process from *number up, which it moves on.
-static struct mm *mm_next(struct pid_ns *ns, pid_t *number)
+// The address space of the container's next process from *number up, which it moves on.
+static struct mm *mm_next(const struct task *t, pid_t *number)
 {
+	struct pid_ns *ns = pid_ns_first(t);
 	GUARD(&tasks_lock);
 	for (struct task *task; (task = task_from_locked(ns, *number));) {
 		*number = pid_number(task->pid, ns) + 1;
-		if (task->mm && task->process->threads.first == &task->thread_node)
+		if (task->mm && task->allowance == t->allowance &&
+		    task->process->threads.first == &task->thread_node)
 			return mm_get(task->mm);
 	}
 	return NULL;
@@ -134,22 +133,23 @@ struct memory_use memory_measure(const struct task *t)
 	int64_t now = clock_now();
 	{
 		GUARD(&tasks_lock);
-		if (now < latest.memory_expires)
-			return latest.memory;
+		if (now < t->allowance->memory_expires)
+			return t->allowance->memory;
 	}
-	struct memory_use use = { .kernel = t->account->used };
+	struct memory_use use = { .kernel = t->account->used,
+				  .total = machine_memory_within(limits_of(t)) };
 	pid_t number = 0;
-	for (struct mm *mm; (mm = mm_next(pid_ns_first(t), &number)); mm_put(mm)) {
+	for (struct mm *mm; (mm = mm_next(t, &number)); mm_put(mm)) {
 		struct gofer_resident resident = resident_of(mm);
 		use.anonymous += resident.anonymous;
 		// Processes mostly map the same pages of these.
 		use.mapped_files = MAX(use.mapped_files, resident.file);
 		use.shared = MAX(use.shared, resident.shared);
 	}
-	use.used = MIN(use.anonymous + use.shared + use.kernel, machine_memory());
-	use.free = machine_memory() - use.used;
+	use.used = MIN(use.anonymous + use.shared + use.kernel, use.total);
+	use.free = use.total - use.used;
 	GUARD(&tasks_lock);
-	latest.memory = use;
-	latest.memory_expires = now + MEMORY_MAX_AGE;
+	t->allowance->memory = use;
+	t->allowance->memory_expires = now + MEMORY_MAX_AGE;
 	return use;
 }

@@ -1,4 +1,4 @@
-// What the whole sandbox uses. It is worked out when asked for, so that idling costs nothing.
+// What a task's container uses. It is worked out when asked for, so that idling costs nothing.
 #pragma once
 
 #include "base/gofer_protocol.h"
@@ -24,7 +24,7 @@ struct activity {
 	uint64_t loads[LOAD_AVERAGES]; // over 1, 5 and 15 minutes, in fixed point
 };
 struct activity activity_measure(const struct task *t);
-// Of all tasks that ever ran.
+// Of all its tasks that ever ran.
 struct usage usage_measure(const struct task *t);
 
 // As the host counts it for the stub; zero if that has gone. Asks the gofer.
@@ -40,6 +40,6 @@ void usage_note_last_peak(struct task *t);
 struct memory_use {
 	uint64_t anonymous, mapped_files, shared;
 	uint64_t kernel; // the Sentry's heap, unmapped tmpfs files included
-	uint64_t used, free;
+	uint64_t total, used, free;
 };
 struct memory_use memory_measure(const struct task *t);

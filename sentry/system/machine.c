@@ -16,7 +16,7 @@
 
 enum { DEFAULT_CPU_PERIOD_US = 100000 };
 
-struct machine machine = { .cpus = 1, .cpu_period_us = DEFAULT_CPU_PERIOD_US };
+struct machine machine = { .cpus = 1, .limits.cpu_period_us = DEFAULT_CPU_PERIOD_US };
 
 // Leaves an empty string if the file cannot be read.
 static void read_start(const char *directory, const char *name, char *out, size_t size)
@@ -38,21 +38,21 @@ static int64_t read_number(const char *directory, const char *name)
 	return strtoll(text, NULL, 10);
 }
 
-static void lower_limit(int64_t value, uint64_t *limit)
+static void lower_limit(int64_t value, int64_t *limit)
 {
-	if (value > 0 && (!*limit || (uint64_t)value < *limit))
-		*limit = (uint64_t)value;
+	if (value > 0 && (!*limit || value < *limit))
+		*limit = value;
 }
 
 static void lower_cpu_quota(int64_t quota, int64_t period)
 {
 	if (quota <= 0 || period <= 0)
 		return;
-	if (!machine.cpu_quota_us ||
+	if (!machine.limits.cpu_quota_us ||
 	    (double)quota / (double)period <
-		    (double)machine.cpu_quota_us / (double)machine.cpu_period_us) {
-		machine.cpu_quota_us = quota;
-		machine.cpu_period_us = period;
+		    (double)machine.limits.cpu_quota_us / (double)machine.limits.cpu_period_us) {
+		machine.limits.cpu_quota_us = quota;
+		machine.limits.cpu_period_us = period;
 	}
 }
 
@@ -64,12 +64,12 @@ static void probe_cgroup(const char *cgroup, const char *controllers)
 		read_start(cgroup, "cpu.max", text, sizeof text);
 		int64_t quota = strtoll(text, &rest, 10);
 		lower_cpu_quota(quota, strtoll(rest, NULL, 10));
-		lower_limit(read_number(cgroup, "memory.max"), &machine.memory_limit);
+		lower_limit(read_number(cgroup, "memory.max"), &machine.limits.memory);
 	}
 	if (!*controllers || strcmp(controllers, "pids") == 0)
-		lower_limit(read_number(cgroup, "pids.max"), &machine.task_limit);
+		lower_limit(read_number(cgroup, "pids.max"), &machine.limits.tasks);
 	if (strcmp(controllers, "memory") == 0)
-		lower_limit(read_number(cgroup, "memory.limit_in_bytes"), &machine.memory_limit);
+		lower_limit(read_number(cgroup, "memory.limit_in_bytes"), &machine.limits.memory);
 	if (strcmp(controllers, "cpu") == 0 || strcmp(controllers, "cpu,cpuacct") == 0)
 		lower_cpu_quota(read_number(cgroup, "cpu.cfs_quota_us"),
 				read_number(cgroup, "cpu.cfs_period_us"));
@@ -91,8 +91,8 @@ static void probe_cgroups(void)
 		for (; strlen(cgroup) >= top; *strrchr(cgroup, '/') = 0)
 			probe_cgroup(cgroup, controllers);
 	}
-	if (machine.memory_limit >= machine.memory)
-		machine.memory_limit = 0;
+	if ((uint64_t)machine.limits.memory >= machine.memory)
+		machine.limits.memory = 0;
 }
 
 void machine_probe(void)
@@ -112,16 +112,17 @@ void machine_probe(void)
 	probe_cgroups();
 }
 
-uint64_t machine_memory(void)
+uint64_t machine_memory_within(struct limits limits)
 {
-	return machine.memory_limit ? MIN(machine.memory, machine.memory_limit) : machine.memory;
+	return limits.memory ? MIN(machine.memory, (uint64_t)limits.memory) : machine.memory;
 }
 
 int machine_busy_cpus(void)
 {
-	if (!machine.cpu_quota_us)
+	if (!machine.limits.cpu_quota_us)
 		return machine.cpus;
-	return (int)MIN(machine.cpus, MAX(machine.cpu_quota_us / machine.cpu_period_us, 1));
+	return (int)MIN(machine.cpus,
+			MAX(machine.limits.cpu_quota_us / machine.limits.cpu_period_us, 1));
 }
 
 void scheduling_init(struct scheduling *scheduling)

@@ -5,12 +5,15 @@
 
 enum { MACHINE_CPUS_MAX = 1024, MACHINE_CPUINFO_MAX = 4096 };
 
+// A cgroup's. Each is 0 where there is none.
+struct limits {
+	int64_t memory, tasks, cpu_quota_us, cpu_period_us;
+};
+
 struct machine {
-	int cpus;	       // those that we may run on, which the guest numbers from 0
-	uint64_t memory;       // the host's, in bytes
-	uint64_t memory_limit; // the sandbox's cgroup limits: 0 where there is none
-	uint64_t task_limit;
-	int64_t cpu_quota_us, cpu_period_us;
+	int cpus;	      // those that we may run on, which the guest numbers from 0
+	uint64_t memory;      // the host's, in bytes
+	struct limits limits; // of the caller's cgroup, which its new container starts with
 	char cpuinfo[MACHINE_CPUINFO_MAX]; // the host's description of its first processor
 };
 
@@ -22,7 +25,7 @@ extern struct machine machine;
 void machine_probe(void);
 
 // The lower of the host's memory and the limit.
-uint64_t machine_memory(void);
+uint64_t machine_memory_within(struct limits limits);
 // How many CPUs the quota lets the sandbox keep busy.
 int machine_busy_cpus(void);
 

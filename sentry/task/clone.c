@@ -143,8 +143,8 @@ static void join_family_locked(struct task *t, struct process *process, uint64_t
 static long check_task_limit_locked(struct task *t)
 {
 	uint64_t limit = task_limit(t, RLIMIT_NPROC), count = 0;
-	if (task_totals.alive < limit || t->cred->uid == 0 ||
-	    cred_capable(t->cred, CAP_SYS_RESOURCE) || cred_capable(t->cred, CAP_SYS_ADMIN))
+	if (tasks_alive < limit || t->cred->uid == 0 || cred_capable(t->cred, CAP_SYS_RESOURCE) ||
+	    cred_capable(t->cred, CAP_SYS_ADMIN))
 		return 0;
 	struct pid_ns *ns = task_pid_ns(t);
 	while (ns->parent)
@@ -164,6 +164,7 @@ static long publish_child(struct task *t, struct task *child, const struct clone
 	    process_is_gaining_privileges_locked(t->process))
 		return -EAGAIN;
 	TRY(check_task_limit_locked(t));
+	child->allowance = t->allowance;
 	TRY(task_link_locked(child, child->ns->pid_for_children));
 	inherit_locked(t, child, request);
 	signal_set_blocked_locked(child, signal_blocked_locked(t));

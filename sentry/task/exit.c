@@ -10,6 +10,7 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/system/allowance.h"
 #include "sentry/system/load.h"
 #include "sentry/task/launch.h"
 #include "sentry/task/life.h"
@@ -103,7 +104,7 @@ static bool leave_process(struct task *t)
 	list_remove(&process->threads, &t->thread_node);
 	process->thread_count--;
 	usage_add(&process->exited_usage, task_usage_locked(t));
-	usage_add(&task_totals.exited_usage, task_usage_locked(t));
+	usage_add(&t->allowance->exited_usage, task_usage_locked(t));
 	signal_queue_discard_locked(&t->signals.queue, ~(sigbits)0);
 	signal_recheck_locked(t);
 	if (t != process->leader) {

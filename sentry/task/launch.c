@@ -17,7 +17,7 @@ enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, DEFAULT_TIMER_SLACK_NS = 500
 
 struct program_request {
 	size_t argc, envc, len;
-	char strings[]; // the arguments, then the environment
+	char strings[]; // the arguments and the environment, in `len` bytes; then the program
 };
 
 static size_t append_all(struct text *strings, char *const *vector)
@@ -32,12 +32,15 @@ static struct program_request *program_request_new(const struct launch *launch)
 {
 	TEXT(strings, launch->account);
 	size_t argc = append_all(&strings, launch->argv), envc = append_all(&strings, launch->envp);
+	size_t len = strings.len;
+	const char *program = launch->program ?: launch->argv[0];
+	text_append(&strings, program, strlen(program) + 1);
 	struct program_request *request =
 		strings.failed
 			? NULL
 			: NEW_FLEX(launch->account, struct program_request, strings, strings.len);
 	if (request) {
-		*request = (struct program_request){ argc, envc, strings.len };
+		*request = (struct program_request){ argc, envc, len };
 		memcpy(request->strings, strings.data, strings.len);
 	}
 	return request;
@@ -90,7 +93,7 @@ static long try_opening(struct task *t, const struct program_request *request, c
 static long search(struct task *t, const struct program_request *request,
 		   long (*attempt)(struct task *, const struct program_request *, const char *))
 {
-	const char *program = request->strings;
+	const char *program = request->strings + request->len;
 	if (!*program || strchr(program, '/'))
 		return *program ? attempt(t, request, program) : -ENOENT;
 	long failure = -ENOENT;
@@ -141,6 +144,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	t->ns = namespaces_get(launch->ns);
 	t->scheduling = launch->scheduling;
 	t->nursery = launch->nursery;
+	t->allowance = launch->allowance ?: t->allowance;
 	t->no_new_privs = launch->no_new_privs;
 	t->timer_slack_ns = DEFAULT_TIMER_SLACK_NS;
 	strcpy(t->name, "picket");

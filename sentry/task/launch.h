@@ -17,8 +17,10 @@ struct launch_observer {
 struct launch {
 	// A program without a slash is looked for in envp's PATH, as by execvp.
 	char *const *argv, *const *envp;
+	const char *program; // NULL if it is argv[0]
 	struct account *account;
-	struct nursery *nursery; // may be NULL; must outlive all that is charged to the account
+	struct nursery *nursery;     // may be NULL; must outlive all that is charged to the account
+	struct allowance *allowance; // likewise
 	struct cred *cred;
 	struct fdtable *fds;
 	struct fs_context *fs;

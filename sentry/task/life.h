@@ -5,7 +5,7 @@
 #include "sentry/task/task.h"
 
 // Under tasks_lock.
-extern struct task_totals task_totals;
+extern size_t tasks_alive;
 
 // A task that nothing knows of yet. Until it has run, task_put drops whatever it was given.
 struct task *task_new(struct account *account);

@@ -7,6 +7,7 @@
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/dispatch.h"
+#include "sentry/system/allowance.h"
 #include "sentry/task/life.h"
 #include "sentry/time/timers.h"
 #include "sentry/time/timespec.h"
@@ -15,7 +16,7 @@
 enum { TASK_OVERHEAD = 64 << 10 };
 
 struct mutex tasks_lock = MUTEX_INIT(RANK_TASKS);
-struct task_totals task_totals;
+size_t tasks_alive;
 
 static void on_sleep(struct waiter *waiter, bool asleep)
 {
@@ -40,6 +41,8 @@ struct task *task_new(struct account *account)
 	}
 	ref_init(&t->ref);
 	t->account = account;
+	static struct allowance unlimited;
+	t->allowance = &unlimited;
 	t->waiter.on_sleep = on_sleep;
 	t->started_at = clock_read(CLOCK_BOOTTIME);
 	t->syscall_nr = -1;
@@ -92,7 +95,8 @@ void process_put(struct process *process)
 long task_link_locked(struct task *t, struct pid_ns *ns)
 {
 	struct process *process = t->process;
-	if (task_totals.alive >= TASKS_MAX)
+	struct allowance *allowance = t->allowance;
+	if (tasks_alive >= TASKS_MAX || allowance->tasks >= (allowance->limits.tasks ?: TASKS_MAX))
 		return -EAGAIN;
 	TRY(pid_new_locked(t->account, ns, &t->pid));
 	t->pid->task = task_get(t);
@@ -104,8 +108,9 @@ long task_link_locked(struct task *t, struct pid_ns *ns)
 		if (pid_number(t->pid, ns) == 1)
 			ns->init = process;
 	}
-	task_totals.alive++;
-	task_totals.forks++;
+	tasks_alive++;
+	allowance->tasks++;
+	allowance->forks++;
 	return 0;
 }
 
@@ -114,7 +119,8 @@ void task_unlink_locked(struct task *t)
 	t->pid->task = NULL;
 	t->pid->wait_status = t->process->exiting ? t->process->wait_status : t->exit_status;
 	pid_retire_locked(t->pid);
-	task_totals.alive--;
+	tasks_alive--;
+	t->allowance->tasks--;
 	task_put(t);
 }
 
@@ -248,9 +254,4 @@ struct rusage usage_to_rusage(struct usage usage)
 				.ru_stime = timeval_of(usage.system_ns),
 				.ru_maxrss = (long)(usage.peak_rss >> 10),
 				.ru_nvcsw = (long)usage.sleeps };
-}
-
-struct task_totals task_totals_locked(void)
-{
-	return task_totals;
 }

@@ -95,7 +95,8 @@ struct task {
 	struct ref ref;
 	struct process *process;
 	struct account *account;
-	struct nursery *nursery; // its container's, or NULL
+	struct nursery *nursery;     // its container's, or NULL
+	struct allowance *allowance; // its container's
 	struct waiter waiter;
 	int64_t started_at; // CLOCK_BOOTTIME
 
@@ -172,11 +173,3 @@ struct usage process_usage_locked(const struct process *process);
 struct rusage usage_to_rusage(struct usage usage);
 
 bool group_is_orphaned_locked(struct pid *group);
-
-// For the whole sandbox.
-struct task_totals {
-	size_t alive;
-	uint64_t forks;
-	struct usage exited_usage;
-};
-struct task_totals task_totals_locked(void);
