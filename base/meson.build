@@ -7,6 +7,7 @@ sources += files(
   'hash.c',
   'host.c',
   'iobuf.c',
+  'journal.c',
   'log.c',
   'mutex.c',
   'poller.c',

@@ -77,15 +77,14 @@ static long attach(hostfd tree, hostfd root, const char *name)
 	return HOST(move_mount(tree.raw, "", root.raw, name, MOVE_MOUNT_F_EMPTY_PATH));
 }
 
-// Where `inner` lies within `outer` in the guest, or NULL.
-static const char *place_within(const struct gofer_export *inner, const struct gofer_export *outer)
+// Where the path `inner` lies below `outer`, or NULL. Either may be NULL.
+static const char *place_within(const char *inner, const char *outer)
 {
-	if (!inner->guest_path || !outer->guest_path)
+	if (!inner || !outer)
 		return NULL;
-	size_t len = strcmp(outer->guest_path, "/") == 0 ? 0 : strlen(outer->guest_path);
-	bool within = strncmp(inner->guest_path, outer->guest_path, len) == 0 &&
-		      inner->guest_path[len] == '/' && inner->guest_path[len + 1];
-	return within ? inner->guest_path + len + 1 : NULL;
+	size_t len = strcmp(outer, "/") == 0 ? 0 : strlen(outer);
+	bool within = strncmp(inner, outer, len) == 0 && inner[len] == '/' && inner[len + 1];
+	return within ? inner + len + 1 : NULL;
 }
 
 static long open_within(hostfd root, const char *path)
@@ -131,9 +130,44 @@ static long cover_writable_exports(const struct gofer_config *config, const host
 		for (size_t inner = 0; inner < config->export_count; inner++) {
 			if (!exports[outer].writable || exports[inner].writable)
 				continue;
-			const char *place = place_within(&exports[inner], &exports[outer]);
+			const char *place =
+				place_within(exports[inner].guest_path, exports[outer].guest_path);
 			if (place)
 				TRY(cover(roots[inner], roots[outer], place));
+		}
+	}
+	return 0;
+}
+
+// Each gets a blank of its own, since the guest would take two names for one inode as links.
+static long hide(hostfd root, hostfd export, const char *place)
+{
+	static unsigned blanks;
+	long found = open_within(export, place);
+	if (found == -ENOENT || found == -EACCES) // so it is out of reach already
+		return 0;
+	OWNED_FD hidden = { (int)TRY(found) };
+	struct stat status;
+	TRY(HOST(fstat(hidden.raw, &status)));
+	char name[24];
+	snprintf(name, sizeof name, ".blank-%u", blanks++);
+	TRY(HOST(S_ISDIR(status.st_mode) ? mkdirat(root.raw, name, 0755)
+					 : mknodat(root.raw, name, S_IFREG | 0644, 0)));
+	OWNED_FD blank = HOSTFD_NONE;
+	TRY(clone_tree(root.raw, name, false, &blank));
+	TRY(pin_parents(export, place));
+	return HOST(move_mount(blank.raw, "", hidden.raw, "",
+			       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
+}
+
+static long hide_all(const struct gofer_config *config, const hostfd *roots, hostfd root)
+{
+	for (char *const *path = config->hidden; path && *path; path++) {
+		for (size_t i = 0; i < config->export_count; i++) {
+			const char *place = place_within(*path, config->exports[i].host_path);
+			if (place)
+				TRY(log_failure(hide(root, roots[i], place), "cannot hide %s",
+						*path));
 		}
 	}
 	return 0;
@@ -152,6 +186,7 @@ static long replace_root(const struct gofer_config *config, const hostfd *roots)
 		TRY(attach(roots[i], root, name));
 	}
 	TRY(cover_writable_exports(config, roots));
+	TRY(hide_all(config, roots, root));
 	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
 	TRY(HOST(mount_setattr(root.raw, "", AT_EMPTY_PATH, &read_only, sizeof read_only)));
 	TRY(HOST(fchdir(root.raw)));

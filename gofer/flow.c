@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/gofer_protocol.h"
+#include "base/journal.h"
 #include "base/poller.h"
 #include "base/timer.h"
 #include "gofer/dns.h"
@@ -142,6 +143,7 @@ static long ask_resolver(struct flow *flow, size_t len)
 		relay_log_denial(what, question.name);
 		return answer_with_failure(flow, &question, DNS_NO_SUCH_NAME);
 	}
+	journal_note(JOURNAL_LOOKED_UP, "%s", question.name);
 	flow->questions[flow->question_count++ % QUESTIONS_KEPT] = question;
 	uint8_t message[DNS_QUERY_MAX];
 	struct writer w = writer_of(message, sizeof message);

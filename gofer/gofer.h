@@ -15,6 +15,7 @@ struct gofer_export {
 	// that covers part of a writable one covers it in the gofer too.
 	const char *guest_path;
 	bool writable;
+	bool public_only; // for one that is not writable: see gofer/secrets.h
 };
 
 struct gofer_config {
@@ -31,6 +32,10 @@ struct gofer_config {
 	// other caller, no file becomes set-id and the kernel's own filesystems are not served.
 	bool serves_engine;
 	struct net_policy *network; // see gofer/policy.h; NULL for no relay
+	// Host paths without symlinks, then NULL; or NULL. Each is empty in every export that holds
+	// it.
+	char *const *hidden;
+	hostfd journal; // for base/journal.h, else 0 or HOSTFD_NONE
 };
 
 // Both ends are close-on-exec. The Sentry's goes to gofer_client_new.

@@ -4,7 +4,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "gofer/target.h"
+#include "gofer/secrets.h"
 
 enum { LIST_BATCH = 8 << 10 };
 
@@ -53,7 +53,10 @@ long serve_walk(struct exchange *x)
 			return gofer_put_step(&x->reply, &(struct gofer_step){ -ENAMETOOLONG });
 		*(char *)mempcpy(name, rest, len) = 0;
 		rest += len + (rest[len] == '/');
+		bool in_secret = is_secret(x->request.export, at.status.stx_mode);
 		step = step_into(&at, name, *rest || opens, target);
+		if (in_secret || (!step.error && is_withheld(x->request.export, step.attrs.mode)))
+			step.error = -ENOENT;
 		TRY(gofer_put_step(&x->reply, &step));
 		if (step.error || (*rest && !S_ISDIR(step.attrs.mode)))
 			return 0;
@@ -75,10 +78,13 @@ long serve_open(struct exchange *x)
 	return target_put_attrs(&file, &x->reply);
 }
 
+// Leaves `out` alone if the directory is secret.
 static long open_directory(const struct gofer_request *request, hostfd *out)
 {
 	TARGET(directory);
 	TRY(target_of_request(request, &directory));
+	if (is_secret(request->export, directory.status.stx_mode))
+		return 0;
 	out->raw =
 		(int)TRY(HOST(openat(directory.fd.raw, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
 	return 0;
@@ -95,7 +101,12 @@ static long put_entry_of(struct exchange *x, hostfd directory, const struct dire
 				     .step.error = -ENODATA };
 	char target[ABI_PATH_MAX];
 	struct statx status;
-	if ((x->request.flags & GOFER_LIST_ATTRS) && status_at(directory, entry.name, &status) == 0)
+	bool wants_attrs = x->request.flags & GOFER_LIST_ATTRS;
+	bool has_status = (wants_attrs || server.exports[x->request.export].public_only) &&
+			  status_at(directory, entry.name, &status) == 0;
+	if (has_status && is_withheld(x->request.export, status.stx_mode))
+		return 0;
+	if (has_status && wants_attrs)
 		entry.step = step_of(&status, directory, entry.name, target);
 	struct writer longer = x->reply;
 	TRY(gofer_put_entry(&longer, &entry));
@@ -107,6 +118,8 @@ long serve_list(struct exchange *x)
 {
 	OWNED_FD directory = HOSTFD_NONE;
 	TRY(open_directory(&x->request, &directory));
+	if (directory.raw < 0)
+		return 0;
 	if (x->request.number)
 		TRY(HOST(lseek(directory.raw, (off_t)x->request.number, SEEK_SET)));
 	for (;;) {

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/journal.h"
 #include "base/log.h"
 #include "base/poller.h"
 #include "gofer/confine.h"
@@ -48,8 +49,11 @@ static void close_all_but(const int *kept, size_t count)
 
 static void leave_launcher_behind(const struct gofer_config *config)
 {
-	const int kept[] = { STDERR_FILENO, config->socket.raw, config->log.raw };
+	const int kept[] = { STDERR_FILENO, config->socket.raw, config->log.raw,
+			     config->journal.raw };
 	close_all_but(kept, ARRAY_SIZE(kept));
+	if (config->journal.raw > 0)
+		journal_start(config->journal);
 	setsid();
 	umask(0);
 	prctl(PR_SET_NAME, "picket-gofer");

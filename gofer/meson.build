@@ -15,6 +15,7 @@ sources += files(
   'policy_text.c',
   'proc.c',
   'relay.c',
+  'secrets.c',
   'target.c',
   'xattr.c',
 )

@@ -126,6 +126,7 @@ static bool name_admits(const struct net_policy *policy, const struct learned *l
 bool net_policy_allows(const struct net_policy *policy, const struct endpoint *to,
 		       char remedy[static REMEDY_SIZE])
 {
+	endpoint_to_text(to, remedy);
 	unsigned least_prefix;
 	enum address_scope scope = scope_of(policy, to->address, &least_prefix);
 	if (scope == SCOPE_PUBLIC && policy->allows_public)
@@ -133,14 +134,13 @@ bool net_policy_allows(const struct net_policy *policy, const struct endpoint *t
 	for (size_t i = 0; i < policy->rule_count; i++)
 		if (range_admits(&policy->rules[i], to, least_prefix))
 			return true;
-	endpoint_to_text(to, remedy);
 	HASH_FOR_EACH(learned, &policy->learned, hash_of(to->address), struct learned, hash_node) {
 		if (memcmp(learned->address, to->address, 16) != 0)
 			continue;
-		if (name_admits(policy, learned, to, scope))
-			return true;
 		if (scope != SCOPE_HOST || !learned->from_dns)
 			(void)snprintf(remedy, REMEDY_SIZE, "%s:%u", learned->name, to->port);
+		if (name_admits(policy, learned, to, scope))
+			return true;
 	}
 	return false;
 }

@@ -60,7 +60,7 @@ bool net_policy_allows_name(const struct net_policy *policy, const char *name);
 // Records an address of `name`. One that the host's own files gave is trusted more than DNS is.
 void net_policy_learn(struct net_policy *policy, const char *name, const uint8_t address[16],
 		      bool from_dns);
-// If it is refused, `remedy` is the value of --allow-net that would allow it.
+// `remedy` becomes the value of --allow-net that names it, and so would allow it if it is refused.
 enum { REMEDY_SIZE = HOST_NAME_SIZE + 8 };
 bool net_policy_allows(const struct net_policy *policy, const struct endpoint *to,
 		       char remedy[static REMEDY_SIZE]);

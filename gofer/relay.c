@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "base/journal.h"
 #include "base/log.h"
 #include "base/poller.h"
 #include "gofer/server.h"
@@ -55,6 +56,7 @@ const struct filter_rule relay_rules[] = {
 
 void relay_log_denial(const char *what, const char *remedy)
 {
+	journal_note(JOURNAL_DENIED, "%s\n--allow-net %s", what, remedy);
 	uint64_t hash = hash_bytes(remedy, strlen(remedy), 0);
 	for (size_t i = 0; i < relay.denial_count; i++)
 		if (relay.denials[i] == hash)
@@ -120,10 +122,13 @@ static long connect_to(const struct endpoint *to, enum flow_kind kind,
 static long check_policy(const struct endpoint *to, bool is_stream, bool quietly)
 {
 	char remedy[REMEDY_SIZE];
-	if (net_policy_allows(relay.policy, to, remedy))
-		return 0;
 	char place[ENDPOINT_TEXT_SIZE], what[ENDPOINT_TEXT_SIZE + 16];
 	endpoint_to_text(to, place);
+	if (net_policy_allows(relay.policy, to, remedy)) {
+		journal_note(JOURNAL_CONNECTED, "%s %s %s", is_stream ? "tcp" : "udp", place,
+			     remedy);
+		return 0;
+	}
 	(void)snprintf(what, sizeof what, "%s to %s", is_stream ? "TCP" : "UDP", place);
 	if (!quietly)
 		relay_log_denial(what, remedy);
@@ -189,6 +194,7 @@ static void listener_ready(struct poller_watch *watch, uint32_t events)
 	IGNORE(enable(host, IPPROTO_TCP, TCP_NODELAY));
 	struct relay_message news = { RELAY_INCOMING, IPPROTO_TCP,
 				      container_of(watch, struct listener, watch)->guest_port };
+	journal_note(JOURNAL_ACCEPTED, "%u", news.port);
 	IGNORE(flow_begin(FLOW_STREAM, host, relay.policy, &news));
 	IGNORE(poller_modify(watch, EPOLLIN | EPOLLET));
 }

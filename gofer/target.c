@@ -13,6 +13,7 @@
 #include "base/mutex.h"
 #include "base/tree.h"
 #include "gofer/owner.h"
+#include "gofer/secrets.h"
 
 // The ids of the mounts that have been admitted. They are all ours, so their number is fixed.
 static struct mutex admitted_lock = MUTEX_INIT(RANK_LEAF);
@@ -106,6 +107,8 @@ static long resolve(uint32_t export, const char *path, size_t len, struct target
 {
 	if (export >= server.export_count)
 		return -EINVAL;
+	const char *whole = path;
+	size_t whole_len = len;
 	OWNED_FD reached = HOSTFD_NONE;
 	while (len) {
 		char piece[ABI_PATH_MAX];
@@ -124,6 +127,7 @@ static long resolve(uint32_t export, const char *path, size_t len, struct target
 	}
 	bool is_root = reached.raw < 0;
 	TRY(target_fill(is_root ? server.roots[export] : hostfd_move(&reached), is_root, out));
+	TRY(secrets_check(export, whole, whole_len, out));
 	return target_admit(out);
 }
 
