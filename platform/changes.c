@@ -22,24 +22,28 @@ static void hold(struct space *space, struct host_file *file)
 	space->held = file ? host_file_get(file) : NULL;
 }
 
-static void set_grants(struct batch *batch)
+static void batch_offer_files(struct batch *batch)
 {
+	if (!batch->has_grants)
+		return;
 	GUARD(&stubs_lock);
 	memcpy(batch->thread->grants, batch->grants, sizeof batch->grants);
 }
 
+static void batch_end(struct batch *batch, bool failed)
+{
+	memset(batch->grants, 0, sizeof batch->grants);
+	batch_offer_files(batch);
+	batch->count = batch->has_grants = 0;
+	if (failed)
+		hold(batch->thread->space, NULL);
+}
+
 static long batch_run(struct batch *batch)
 {
-	if (batch->has_grants)
-		set_grants(batch);
+	batch_offer_files(batch);
 	long result = platform->order(batch->thread, batch->orders, batch->count);
-	if (batch->has_grants) {
-		memset(batch->grants, 0, sizeof batch->grants);
-		set_grants(batch);
-	}
-	batch->count = batch->has_grants = 0;
-	if (result < 0)
-		hold(batch->thread->space, NULL);
+	batch_end(batch, result < 0);
 	return MIN(result, 0L);
 }
 
@@ -61,6 +65,9 @@ static void add_map(struct batch *batch, const struct change *c)
 	batch_add(batch, (struct order){ SYS_mmap,
 					 { c->address, c->len, c->prot, flags,
 					   c->file ? STUB_FD_FILE : -1, c->offset } });
+	if (c->huge)
+		batch_add(batch,
+			  (struct order){ ORDER_HINT, { c->address, c->len, MADV_HUGEPAGE } });
 }
 
 static void add_change(struct batch *batch, const struct change *c)
@@ -87,12 +94,16 @@ static void add_change(struct batch *batch, const struct change *c)
 	case CHANGE_ADVISE:
 		batch_add(batch, (struct order){ SYS_madvise, { c->address, c->len, c->flags } });
 		break;
+	case CHANGE_EXCHANGE:
+		batch_add(batch, (struct order){ ORDER_EXCHANGE,
+						 { c->address, c->len, c->expected, c->desired } });
+		break;
 	}
 }
 
 long guest_thread_change(struct guest_thread *thread, const struct change *changes, size_t count)
 {
-	enum { ORDERS_PER_CHANGE = 2 };
+	enum { ORDERS_PER_CHANGE = 2 }; // a mapping has a file or huge pages, not both
 	struct batch batch = { .thread = thread };
 	for (size_t i = 0; i < count; i++) {
 		if (batch.count + ORDERS_PER_CHANGE > ORDERS_AT_ONCE)
@@ -100,4 +111,15 @@ long guest_thread_change(struct guest_thread *thread, const struct change *chang
 		add_change(&batch, &changes[i]);
 	}
 	return batch.count ? batch_run(&batch) : 0;
+}
+
+struct event guest_thread_run_after(struct guest_thread *thread, const struct change *change,
+				    struct regs *regs)
+{
+	struct batch batch = { .thread = thread };
+	add_change(&batch, change);
+	batch_offer_files(&batch);
+	struct event event = platform->run(thread, batch.orders, batch.count, regs);
+	batch_end(&batch, event.kind == EVENT_REFUSAL);
+	return event;
 }

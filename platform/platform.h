@@ -35,6 +35,7 @@ enum event_kind {
 	EVENT_SYSCALL,	 // its number is in orig_rax
 	EVENT_FOREIGN_SYSCALL, // in a 32-bit ABI
 	EVENT_FAULT,
+	EVENT_REFUSAL, // of guest_thread_run_after's change; `code` is the negative errno
 };
 
 struct event {
@@ -92,7 +93,14 @@ struct host_futex {
 // An interrupted wait gives -EINTR.
 MUST_USE long guest_thread_futex(struct guest_thread *thread, const struct host_futex *futex);
 
-enum change_kind { CHANGE_MAP, CHANGE_UNMAP, CHANGE_PROTECT, CHANGE_MOVE, CHANGE_ADVISE };
+enum change_kind {
+	CHANGE_MAP,
+	CHANGE_UNMAP,
+	CHANGE_PROTECT,
+	CHANGE_MOVE,
+	CHANGE_ADVISE,
+	CHANGE_EXCHANGE, // as guest_thread_exchange, without the answer
+};
 
 // A change to the host's mappings, always at a fixed address.
 struct change {
@@ -103,10 +111,16 @@ struct change {
 	struct host_file *file; // to map; or what was mapped there, so that the stub can close it
 	uint64_t offset;
 	uint64_t new_address, new_len;
+	uint32_t expected, desired;
+	bool huge; // a new mapping is to have huge pages, if the host will
 };
 // Stops at the first that fails. The changes to one space must take turns.
 MUST_USE long guest_thread_change(struct guest_thread *thread, const struct change *changes,
 				  size_t count);
+// Makes a change and then runs the guest, in one crossing. The change is made even if the waiter is
+// interrupted. If the host refuses it, the guest does not run.
+struct event guest_thread_run_after(struct guest_thread *thread, const struct change *change,
+				    struct regs *regs);
 
 // For any thread.
 struct space *space_get(struct space *space);

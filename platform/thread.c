@@ -283,7 +283,7 @@ long guest_thread_clone(struct guest_thread *parent, bool share_space, struct gu
 
 struct event guest_thread_run(struct guest_thread *thread, struct regs *regs)
 {
-	return platform->run(thread, regs);
+	return platform->run(thread, NULL, 0, regs);
 }
 
 void guest_thread_interrupt(struct guest_thread *thread)

@@ -82,7 +82,9 @@ struct platform_ops {
 	bool has_slots;
 	long (*attach)(struct guest_thread *thread);
 	void (*detach)(struct guest_thread *thread);
-	struct event (*run)(struct guest_thread *thread, struct regs *regs);
+	// Runs the orders first, as guest_thread_run_after does.
+	struct event (*run)(struct guest_thread *thread, const struct order *orders, size_t count,
+			    struct regs *regs);
 	// Runs up to ORDERS_AT_ONCE orders until one fails, and gives the last result.
 	long (*order)(struct guest_thread *thread, const struct order *orders, size_t count);
 	long (*get_fpu)(struct guest_thread *thread, struct fpu *out);

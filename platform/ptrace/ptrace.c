@@ -85,15 +85,6 @@ static struct event event_of_stop(struct guest_thread *thread, long stop, struct
 			       .trap = paging ? TRAP_PAGE_FAULT : 0 };
 }
 
-static struct event ptrace_run(struct guest_thread *thread, struct regs *regs)
-{
-	if (!start_running(thread))
-		return (struct event){ .kind = EVENT_INTERRUPT };
-	long stop = start_from(thread, PTRACE_SYSEMU, regs);
-	thread->running = false;
-	return event_of_stop(thread, stop, regs);
-}
-
 static struct regs gadget_regs(uint64_t gadget, uint64_t rax, const uint64_t *a)
 {
 	return (struct regs){ .rip = gadget,
@@ -167,6 +158,9 @@ static long run_order(struct guest_thread *thread, const struct order *order)
 		return run_gadget(thread,
 				  gadget_regs(stub->gadget_clone, SYS_clone, (uint64_t[6]){ a[0] }),
 				  false);
+	case ORDER_HINT:
+		run_gadget(thread, gadget_regs(stub->gadget_call, SYS_madvise, a), false);
+		return 0;
 	default:
 		return run_gadget(thread, gadget_regs(stub->gadget_call, (uint64_t)order->nr, a),
 				  false);
@@ -179,6 +173,19 @@ static long ptrace_order(struct guest_thread *thread, const struct order *orders
 	for (size_t i = 0; i < count; i++)
 		result = TRY(run_order(thread, &orders[i]));
 	return result;
+}
+
+static struct event ptrace_run(struct guest_thread *thread, const struct order *orders,
+			       size_t count, struct regs *regs)
+{
+	long result = ptrace_order(thread, orders, count);
+	if (result < 0)
+		return (struct event){ .kind = EVENT_REFUSAL, .code = (int)result };
+	if (!start_running(thread))
+		return (struct event){ .kind = EVENT_INTERRUPT };
+	long stop = start_from(thread, PTRACE_SYSEMU, regs);
+	thread->running = false;
+	return event_of_stop(thread, stop, regs);
 }
 
 // The host's XSAVE area may have components that guests cannot use, and it takes only the whole.

@@ -86,6 +86,9 @@ static long run_order(struct stub_thread *t, const struct order *order)
 		return host_clone(a[0], thread_of(a[1]));
 	case ORDER_WAIT:
 		return wait_until(t, a);
+	case ORDER_HINT:
+		HOST_CALL(madvise, a[0], a[1], a[2]);
+		return 0;
 	default:
 		return host_call(order->nr, a[0], a[1], a[2], a[3], a[4], a[5]);
 	}
@@ -107,7 +110,7 @@ void stub_obey(struct stub_thread *t)
 		long result = 0;
 		for (unsigned i = 0, count = slot->order_count; i < count && result >= 0; i++)
 			result = run_order(t, &slot->orders[i]);
-		if (slot->resume)
+		if (slot->resume && result >= 0)
 			break;
 		slot->result = result;
 		pass_turn(t, SLOT_DONE);

@@ -50,6 +50,7 @@ enum {
 	ORDER_LOAD_FPU = -4, // offset in data
 	ORDER_CLONE = -5,    // flags, the child's index
 	ORDER_WAIT = -6,     // futex's arguments, with a deadline in place of the timeout
+	ORDER_HINT = -7,     // madvise's arguments; it cannot fail
 };
 
 struct order {
@@ -78,7 +79,7 @@ struct slot {
 	} __attribute__((packed)) rides[RIDES_MAX];
 	// From the Sentry.
 	uint16_t order_count;
-	uint16_t resume; // after the orders, run the guest rather than report SLOT_DONE
+	uint16_t resume; // if the orders succeed, run the guest rather than report SLOT_DONE
 
 	_Alignas(64) struct regs regs;
 	struct {

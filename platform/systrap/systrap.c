@@ -198,19 +198,34 @@ static struct event take_event(struct guest_thread *thread)
 	return (struct event){ .kind = EVENT_INTERRUPT };
 }
 
-static struct event systrap_run(struct guest_thread *thread, struct regs *regs)
+static struct event take_refusal(struct guest_thread *thread)
+{
+	long result = READ_ONCE(thread->slot->result);
+	if (result < 0 && result > -ERESTARTSYS)
+		return (struct event){ .kind = EVENT_REFUSAL, .code = (int)result };
+	guest_thread_condemn(thread);
+	return (struct event){ .kind = EVENT_INTERRUPT };
+}
+
+static struct event systrap_run(struct guest_thread *thread, const struct order *orders,
+				size_t count, struct regs *regs)
 {
 	enum { SHARED = offsetof(struct regs, ds) };
 	struct slot *slot = thread->slot;
-	if (thread->dead || !start_running(thread))
+	bool interrupted = thread->dead || !start_running(thread);
+	if (interrupted && (thread->dead || !count))
 		return (struct event){ .kind = EVENT_INTERRUPT };
+	if (interrupted) // so the stub comes straight back from the orders
+		slot->interrupt = 1;
 	memcpy(&slot->regs, regs, SHARED);
 	memset(slot->rides, 0, sizeof slot->rides);
-	post_orders(thread, NULL, 0, true);
+	post_orders(thread, orders, count, true);
 	bool alive = take_turns(thread, true);
 	stop_running(thread);
 	if (!alive)
 		return (struct event){ .kind = EVENT_INTERRUPT };
+	if (count && READ_ONCE(slot->event) == SLOT_DONE)
+		return take_refusal(thread);
 	memcpy(regs, &slot->regs, SHARED);
 	atomic_signal_fence(memory_order_seq_cst);
 	return take_event(thread);
