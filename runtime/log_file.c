@@ -3,15 +3,18 @@
 #include <fcntl.h>
 #include <json-c/json.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/text.h"
+#include "runtime/oci/field.h"
 #include "runtime/settings.h"
 
-static hostfd file = { -1 }, errors = { STDERR_FILENO };
-static bool writes_json;
+static hostfd file = { -1 }, debug_file = { -1 }, errors = { STDERR_FILENO };
+static bool is_watched; // by a person at a terminal
 
 void timestamp_now(char out[TIMESTAMP_SIZE])
 {
@@ -23,7 +26,7 @@ void timestamp_now(char out[TIMESTAMP_SIZE])
 }
 
 // One write each, because several processes append to the file.
-static void append(enum log_level level, const char *message)
+static void append(hostfd to, enum log_level level, const char *message)
 {
 	static const char *const levels[] = { "error", "warning", "trace", "debug" };
 	char time[TIMESTAMP_SIZE];
@@ -32,18 +35,20 @@ static void append(enum log_level level, const char *message)
 	const char *quoted = json_object_to_json_string_ext(text, JSON_C_TO_STRING_NOSLASHESCAPE);
 	TEXT(line, &kernel_account);
 	text_printf(&line,
-		    writes_json ? "{\"level\":\"%s\",\"msg\":%s,\"time\":\"%s\"}\n"
-				: "level=%s msg=%s time=%s\n",
+		    settings.log_json ? "{\"level\":\"%s\",\"msg\":%s,\"time\":\"%s\"}\n"
+				      : "level=%s msg=%s time=%s\n",
 		    levels[level], quoted, time);
 	json_object_put(text);
-	IGNORE(write(file.raw, line.data, line.len));
+	IGNORE(write(to.raw, line.data, line.len));
 }
 
 static void take_message(enum log_level level, const char *message)
 {
-	if (file.raw >= 0)
-		append(level, message);
-	bool is_wanted = level != LOG_LEVEL_WARNING || settings.debug;
+	if (debug_file.raw >= 0)
+		append(debug_file, level, message);
+	if (file.raw >= 0 && (debug_file.raw < 0 || level <= LOG_LEVEL_WARNING))
+		append(file, level, message);
+	bool is_wanted = level != LOG_LEVEL_WARNING || settings.debug || is_watched;
 	if (level != LOG_LEVEL_ERROR && (file.raw >= 0 || !is_wanted))
 		return;
 	TEXT(line, &kernel_account);
@@ -51,16 +56,37 @@ static void take_message(enum log_level level, const char *message)
 	IGNORE(write(errors.raw, line.data, line.len));
 }
 
-long log_file_open(const char *path, bool json)
+static long open_log(const char *path, hostfd *out)
 {
-	if (path) {
-		long fd = HOST(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
-		file.raw = (int)TRY(log_failure(fd, "cannot open the log %s", path));
-		tzset(); // which gmtime would otherwise do in a gofer that may not open files
+	if (!path)
+		return 0;
+	if (*path && path[strlen(path) - 1] == '/') { // as runsc takes it
+		mkdir(path, 0755);
+		path = lasting_printf("%spicket.log", path);
 	}
-	writes_json = json;
-	log_set_sink(take_message);
+	long fd = HOST(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
+	out->raw = (int)TRY(log_failure(fd, "cannot open the log %s", path));
+	tzset(); // which gmtime would otherwise do in a gofer that may not open files
 	return 0;
+}
+
+long log_file_open(void)
+{
+	is_watched = isatty(STDERR_FILENO);
+	log_set_sink(take_message);
+	TRY(open_log(settings.log, &file));
+	return open_log(settings.debug_log, settings.log ? &debug_file : &file);
+}
+
+hostfd log_file_debug_descriptor(void)
+{
+	return debug_file;
+}
+
+void log_file_enter_gofer(void)
+{
+	errors.raw = STDERR_FILENO;
+	hostfd_close(&debug_file);
 }
 
 hostfd log_file_descriptor(void)

@@ -6,10 +6,15 @@
 
 enum { TIMESTAMP_SIZE = 40 };
 
-// `path` may be NULL, and then errors and what --debug and --strace ask for go to stderr.
-MUST_USE long log_file_open(const char *path, bool json);
+// Opens those that the settings name. With none, errors and what --debug and --strace ask for go to
+// stderr.
+MUST_USE long log_file_open(void);
 // HOSTFD_NONE if there is none.
 hostfd log_file_descriptor(void);
+// That of --debug-log, if --log is given too.
+hostfd log_file_debug_descriptor(void);
+// A gofer keeps only the first of those, and descriptor 2.
+void log_file_enter_gofer(void);
 // Where errors go besides: descriptor 2 until this is called.
 void log_file_set_stderr(hostfd fd);
 

@@ -66,6 +66,7 @@ int main(int argc, char **argv)
 				settings_next_flag(argc, argv, NULL, false);
 			}
 			optind = 0;
+			settings.has_command = true;
 			settings.serves_engine = commands[i].serves_engine;
 			long status = commands[i].run(argc - first, argv + first);
 			return status < 0 ? EXIT_PICKET_FAILED : (int)status;

@@ -21,6 +21,7 @@ sources += files(
   'oci/network.c',
   'oci/process.c',
   'oci/resources.c',
+  'oci/runsc.c',
   'oci/seccomp.c',
   'oci/state.c',
   'sandbox.c',

@@ -118,7 +118,7 @@ static long start_gofer(struct sandbox *sandbox, struct gofer_config *config)
 	sandbox->has_relay = config->network;
 	sandbox->gofer = (pid_t)TRY(HOST(fork()));
 	if (sandbox->gofer == 0) {
-		log_file_set_stderr((hostfd){ STDERR_FILENO });
+		log_file_enter_gofer();
 		gofer_main(config);
 	}
 	tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, TETHER_SLOT_GOFER, sentry_end);

@@ -9,30 +9,36 @@
 
 #include "base/log.h"
 #include "runtime/log_file.h"
+#include "runtime/oci/runsc.h"
 
 enum { FLAG_PLATFORM = 256, FLAG_STRACE, FLAG_DEBUG, FLAG_HELP, FLAG_VERSION };
 enum {
 	FLAG_ROOT = FLAG_VERSION + 1,
 	FLAG_LOG,
+	FLAG_DEBUG_LOG,
 	FLAG_LOG_FORMAT,
+	FLAG_NO_CGROUPS,
+	FLAG_OVERLAY_ALL,
 	FLAG_SYSTEMD,
 	FLAG_OVERLAY,
 	FLAG_NETWORK,
 	FLAG_ROOTLESS
 };
-enum { FLAGS_MAX = 32 };
+enum { FLAGS_MAX = 64 };
 
 static const struct option common_flags[] = {
 	{ "platform", required_argument, NULL, FLAG_PLATFORM },
-	{ "strace", no_argument, NULL, FLAG_STRACE },
-	{ "debug", no_argument, NULL, FLAG_DEBUG },
+	{ "strace", optional_argument, NULL, FLAG_STRACE },
+	{ "debug", optional_argument, NULL, FLAG_DEBUG },
 	{ "help", no_argument, NULL, FLAG_HELP },
 	{ "version", no_argument, NULL, FLAG_VERSION },
 	{ "root", required_argument, NULL, FLAG_ROOT },
 	{ "log", required_argument, NULL, FLAG_LOG },
-	{ "debug-log", required_argument, NULL, FLAG_LOG },
+	{ "debug-log", required_argument, NULL, FLAG_DEBUG_LOG },
 	{ "log-format", required_argument, NULL, FLAG_LOG_FORMAT },
-	{ "systemd-cgroup", no_argument, NULL, FLAG_SYSTEMD },
+	{ "systemd-cgroup", optional_argument, NULL, FLAG_SYSTEMD },
+	{ "ignore-cgroups", optional_argument, NULL, FLAG_NO_CGROUPS },
+	{ "overlay", optional_argument, NULL, FLAG_OVERLAY_ALL },
 	{ "overlay2", required_argument, NULL, FLAG_OVERLAY },
 	{ "network", required_argument, NULL, FLAG_NETWORK },
 	{ "rootless", optional_argument, NULL, FLAG_ROOTLESS },
@@ -42,7 +48,7 @@ static const char help[] =
 	"Usage: picket do [FLAG]... [--] COMMAND [ARGUMENT]...\n"
 	"       picket filters\n"
 	"       picket syscalls\n"
-	"       picket install containerd|docker|podman|kubernetes\n"
+	"       picket install [--write[=FILE]] containerd|docker|podman|kubernetes\n"
 	"       picket [FLAG]... OCI_COMMAND ...\n"
 	"\n"
 	"`do` runs a Linux program on picket's own kernel. It sees the host's system directories\n"
@@ -61,17 +67,23 @@ static const char help[] =
 	"  -p, --publish [ADDRESS:]HOST_PORT:GUEST_PORT   accept TCP, by default on loopback\n"
 	"\n"
 	"The OCI commands are runc's, for container engines:\n"
-	"  create [-b BUNDLE] [--pid-file FILE] [--console-socket PATH] ID\n"
-	"  run [-d] [the flags of create] ID\n"
-	"  exec [-d] [-t] [-e NAME=VALUE] [-u UID[:GID]] [--cwd PATH] ID COMMAND [ARGUMENT]...\n"
+	"  create [-b BUNDLE] [--pid-file FILE] [--console-socket PATH] [--preserve-fds N] ID\n"
+	"  run [-d] [--keep] [the flags of create] ID\n"
+	"  exec [-d] [-t] [-e NAME=VALUE] [-u UID[:GID]] [-g GID] [-c CAPABILITY]\n"
+	"       [--cwd PATH] [--no-new-privs] [--preserve-fds N] ID COMMAND [ARGUMENT]...\n"
 	"  exec --process FILE [-d] [--pid-file FILE] [--console-socket PATH] ID\n"
-	"  kill [--all] ID [SIGNAL]      delete [--force] ID      update --resources FILE ID\n"
+	"  kill [--all] ID [SIGNAL]      delete [--force] ID      events [--stats] [--interval 5s] "
+	"ID\n"
+	"  update [--resources FILE] [--memory SIZE] [--cpu-quota N] [--pids-limit N] ... ID\n"
 	"  start ID    state ID    pause ID    resume ID          ps [--format json] ID\n"
-	"  list [--format json] [-q]     spec [-b BUNDLE]         features\n"
+	"  list [--format json] [-q]     spec [-b BUNDLE] [--rootless]      features\n"
 	"\n"
 	"Flags for them, which may also stand in /etc/picket.conf:\n"
 	"  --root DIRECTORY    where state is kept (/run/picket)\n"
 	"  --log FILE          append messages to a file\n"
+	"  --debug-log FILE    and those of --debug and --strace to this one\n"
+	"  --systemd-cgroup    ask systemd for the cgroup\n"
+	"  --ignore-cgroups    make no cgroup, and apply no limits\n"
 	"  --log-format NAME   text or json\n"
 	"  --network MODE      sandbox, or none for a loopback alone\n"
 	"  --overlay2 MODE     none, or root:memory to drop what is written to the root\n"
@@ -127,6 +139,39 @@ static bool choose(const char *flag, const char *first, const char *second)
 	return strcmp(optarg, second) == 0;
 }
 
+// A switch may have a value, as in Go's flags.
+static bool is_on(const char *word)
+{
+	return !optarg || choose(word, "false", "true");
+}
+
+static void choose_platform(void)
+{
+	if (strcmp(optarg, "kvm") == 0) {
+		runsc_note("--platform=kvm", "the default platform is used");
+		return;
+	}
+	settings.platform =
+		choose("--platform", "systrap", "ptrace") ? PLATFORM_PTRACE : PLATFORM_SYSTRAP;
+	settings.platform_chosen = true;
+}
+
+static bool choose_overlay(void)
+{
+	if (strcmp(optarg, "root:self") != 0 && strncmp(optarg, "root:dir=", 9) != 0)
+		return choose("--overlay2", "none", "root:memory");
+	runsc_note("--overlay2 on a disk", "root:memory is used");
+	return true;
+}
+
+static bool choose_no_network(void)
+{
+	if (strcmp(optarg, "host") != 0)
+		return choose("--network", "sandbox", "none");
+	runsc_note("--network=host", "the sandbox's own network stack is used");
+	return false;
+}
+
 // Stand-ins leave the working directory.
 static const char *absolute(const char *path)
 {
@@ -141,16 +186,14 @@ static bool apply_flag(int flag, const char *word)
 {
 	switch (flag) {
 	case FLAG_PLATFORM:
-		settings.platform = choose("--platform", "systrap", "ptrace") ? PLATFORM_PTRACE
-									      : PLATFORM_SYSTRAP;
-		settings.platform_chosen = true;
+		choose_platform();
 		return true;
 	case FLAG_STRACE:
-		settings.strace = true;
+		settings.strace = is_on("--strace");
 		return true;
 	case FLAG_DEBUG:
-		settings.debug = true;
-		log_configure(2, true);
+		settings.debug = is_on("--debug");
+		log_configure(2, settings.debug);
 		return true;
 	case FLAG_ROOT:
 		settings.root = absolute(optarg);
@@ -158,19 +201,31 @@ static bool apply_flag(int flag, const char *word)
 	case FLAG_LOG:
 		settings.log = optarg;
 		return true;
+	case FLAG_DEBUG_LOG:
+		settings.debug_log = optarg;
+		return true;
 	case FLAG_LOG_FORMAT:
 		settings.log_json = choose("--log-format", "text", "json");
 		return true;
 	case FLAG_SYSTEMD:
-		settings.systemd_cgroup = true;
+		settings.systemd_cgroup = is_on("--systemd-cgroup");
+		return true;
+	case FLAG_NO_CGROUPS:
+		settings.no_cgroups = is_on("--ignore-cgroups");
+		return true;
+	case FLAG_OVERLAY_ALL:
+		if (is_on("--overlay"))
+			usage_error("--overlay is not honoured, since writes to volumes always "
+				    "reach the host: use --overlay2=root:memory");
 		return true;
 	case FLAG_OVERLAY:
-		settings.overlay = choose("--overlay2", "none", "root:memory");
+		settings.overlay = choose_overlay();
 		return true;
 	case FLAG_NETWORK:
-		settings.no_network = choose("--network", "sandbox", "none");
+		settings.no_network = choose_no_network();
 		return true;
-	case FLAG_ROOTLESS: // picket sees who runs it
+	case FLAG_ROOTLESS: // only `spec` needs to be told
+		settings.rootless = !optarg || strcmp(optarg, "true") == 0;
 		return true;
 	case FLAG_HELP:
 	case 'h':
@@ -201,9 +256,15 @@ int settings_next_flag(int argc, char **argv, const struct option *own, bool per
 	}
 	for (;;) {
 		int flag = getopt_long(argc, argv, letters + permute, flags, NULL);
-		if (flag == -1 && settings.serves_engine &&
-		    log_file_open(settings.log, settings.log_json) < 0)
+		if (flag == -1 && settings.serves_engine && log_file_open() < 0)
 			exit(EXIT_PICKET_FAILED);
+		if (flag == -1 && settings.has_command)
+			runsc_log_notes();
+		int skipped = flag == '?' && !optopt ? runsc_skip_flag(argv[optind - 1]) : -1;
+		if (skipped >= 0) {
+			optind = MIN(optind + skipped, argc);
+			continue;
+		}
 		char letter[] = { '-', (char)optopt, 0 };
 		bool bad_letter = flag == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0;
 		if (!apply_flag(flag, bad_letter ? letter : argv[optind - 1]))

@@ -10,11 +10,12 @@ struct settings {
 	enum platform_kind platform;
 	bool platform_chosen; // so there is no falling back
 	bool strace, debug;
+	bool has_command; // so the flags that are being read are the last
 
 	// For the OCI commands.
-	bool serves_engine;	// the command is one of them
-	const char *root, *log; // NULL if not given
-	bool log_json, systemd_cgroup;
+	bool serves_engine;		    // the command is one of them
+	const char *root, *log, *debug_log; // NULL if not given
+	bool log_json, systemd_cgroup, no_cgroups, rootless;
 	bool no_network; // its interfaces are not handed over
 	bool overlay;	 // what is written to a container's root is dropped
 };

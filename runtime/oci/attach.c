@@ -64,7 +64,8 @@ static void close_others(const hostfd *kept, size_t count)
 static long become_stand_in(struct attachment *attachment, const struct oci_process *process,
 			    const struct state *state)
 {
-	hostfd kept[] = { attachment->ready, state->directory, log_file_descriptor() };
+	hostfd kept[] = { attachment->ready, state->directory, log_file_descriptor(),
+			  log_file_debug_descriptor() };
 	close_others(kept, ARRAY_SIZE(kept));
 	long copy = HOST(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDIO_COUNT));
 	attachment->callers_stderr.raw = (int)TRY(log_failure(copy, "cannot copy stderr"));

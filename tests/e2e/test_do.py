@@ -33,7 +33,7 @@ class CommandLine(unittest.TestCase):
             ("do", "--frobnicate", "true"): "--frobnicate",
             ("do", "-z", "true"): "-z",
             ("do", "--ro"): "--ro needs a value",
-            ("do", "--platform=kvm", "true"): "'kvm'",
+            ("do", "--platform=xen", "true"): "'xen'",
             ("do", "--env", "=x", "true"): "--env",
             ("do", "--user", "1:2:3", "true"): "--user",
             ("do", "--user", "-1", "true"): "--user",
