@@ -1,0 +1,30 @@
+// The input is a struct seccomp_data, and then a guest's filter to run on it.
+#include "sentry/seccomp/bpf.h"
+
+#include <linux/seccomp.h>
+
+#include "tests/fuzz/parsers/input.h"
+
+enum { WORDS = sizeof(struct seccomp_data) / sizeof(uint32_t) };
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	log_set_sink(inspect_log);
+	struct cursor input = cursor_of(data, size);
+	uint32_t call[WORDS];
+	take_into(&input, call, sizeof call);
+	size_t len = input.left / sizeof(struct sock_filter);
+	SCRATCH struct sock_filter *code = copy_of(take_up_to(&input, len * sizeof *code));
+	if (bpf_check(code, len, WORDS) < 0)
+		return 0;
+	uint32_t verdict = bpf_run(code, call, WORDS);
+	// With only the number and the architecture, it decides alike or not at all.
+	SCRATCH uint32_t *head = copy_of(cursor_of(call, 2 * sizeof *call));
+	uint32_t early = bpf_run(code, head, 2);
+	bool asks_length = false;
+	for (size_t pc = 0; pc < len; pc++)
+		asks_length |=
+			BPF_CLASS(code[pc].code) <= BPF_LDX && BPF_MODE(code[pc].code) == BPF_LEN;
+	REQUIRE(asks_length || !early || early == verdict);
+	return 0;
+}
