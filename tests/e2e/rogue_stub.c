@@ -1,5 +1,4 @@
 // Misuses its own stub under systrap, one way for each run, and prints what came of that.
-#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,41 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "platform/stub/slot.h"
+#include "tests/e2e/own_stub.h"
 
 enum { FORKS = 20, GARBAGE_PROCESSES = 60, GARBAGE_ROUNDS = 200 };
-
-static struct slot *const slot = (struct slot *)(STUB_IMAGE - STUB_SLOT_SIZE);
-
-// Makes a call from the stub's own `syscall; ret`, where the filter lets the listed ones pass.
-static long as_stub(long nr, uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e)
-{
-	static const void *instruction;
-	if (!instruction)
-		instruction =
-			memmem((void *)STUB_TEXT, STUB_TEXT_END - STUB_TEXT, "\x0f\x05\xc3", 3);
-	register uint64_t r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
-	__asm__ volatile("sub $128, %%rsp; call *%[to]; add $128, %%rsp"
-			 : "+a"(nr)
-			 : [to] "r"(instruction), "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-			 : "rcx", "r11", "memory", "cc");
-	return nr;
-}
-
-static void nap(_Atomic uint32_t *word, uint32_t value)
-{
-	as_stub(SYS_futex, (uintptr_t)word, FUTEX_WAIT, value, 0, 0);
-}
-
-static void report(uint32_t event)
-{
-	slot->event = event;
-	slot->turn = TURN_SENTRY;
-	as_stub(SYS_futex, (uintptr_t)&slot->turn, FUTEX_WAKE, 1, 0, 0);
-	for (uint32_t turn = TURN_SENTRY; !(turn & TURN_STUB); turn = slot->turn)
-		if (atomic_compare_exchange_strong(&slot->turn, &turn, TURN_SLEEPER))
-			nap(&slot->turn, TURN_SLEEPER);
-}
 
 static void ask_for_what_was_not_offered(void)
 {
@@ -115,6 +82,65 @@ static void stall_deaf(int ready)
 		nap(&slot->interrupt, 1);
 }
 
+// Uses one approval to fork three times.
+static void replay_clone(void)
+{
+	static _Atomic uint32_t never;
+	int granted = 0;
+	slot->regs.orig_rax = SYS_fork;
+	for (report(SLOT_CALL); !slot->resume; report(SLOT_DONE)) {
+		const struct order *order = &slot->orders[slot->order_count - 1];
+		const uint64_t *a = order->arguments;
+		slot->result = order->nr == ORDER_CLONE
+				       ? -EAGAIN
+				       : as_stub(order->nr, a[0], a[1], a[2], a[3], a[4]);
+		for (int i = 0; order->nr == ORDER_CLONE && i < 3; i++) {
+			long child = as_stub(SYS_clone, a[0], 0, 0, 0, 0);
+			while (child == 0)
+				nap(&never, 0);
+			granted += child > 0;
+		}
+	}
+	printf("granted %d\n", granted);
+}
+
+// Says that its argument rode, at an offset that lies in the next thread's slot or beyond them all.
+static void forge_ride(void)
+{
+	static const char own[] = "its own memory\n";
+	slot->regs = (struct regs){ .orig_rax = SYS_write,
+				    .rdi = STDOUT_FILENO,
+				    .rsi = (uintptr_t)own,
+				    .rdx = sizeof own - 1 };
+	slot->rides[0] = (struct ride){ (uintptr_t)own, SLOT_DATA_SIZE, sizeof own };
+	report(SLOT_CALL);
+}
+
+static _Noreturn void spin_deaf(int ready)
+{
+	slot->regs = (struct regs){ .orig_rax = SYS_close, .rdi = ready };
+	report(SLOT_CALL);
+	for (;;)
+		__builtin_ia32_pause();
+}
+
+// The stub may not call sigprocmask, but a signal frame of its own making sets the mask as well.
+static void block_host_signals(int ready)
+{
+	static _Alignas(16) char stack[16 << 10];
+	static ucontext_t frame;
+	greg_t *regs = frame.uc_mcontext.gregs;
+	regs[REG_RIP] = (greg_t)spin_deaf;
+	regs[REG_RDI] = ready;
+	regs[REG_RSP] = (greg_t)(stack + sizeof stack - sizeof(void *));
+	regs[REG_CSGSFS] = USER_CS | (greg_t)USER_SS << 48;
+	sigfillset(&frame.uc_sigmask);
+	__asm__ volatile("mov %0, %%rsp; jmp *%1"
+			 :
+			 : "r"(&frame), "r"(stub_instruction()), "a"(SYS_rt_sigreturn)
+			 : "memory");
+}
+
 static void *join_and_exit(void *thread)
 {
 	exit(pthread_join((pthread_t)thread, NULL) == 0 && puts("joined") > 0 ? 0 : 1);
@@ -147,6 +173,12 @@ static void misbehave(const char *how, int ready)
 		hide_children(!strcmp(how, "hide"));
 	else if (!strcmp(how, "nonsense"))
 		talk_nonsense();
+	else if (!strcmp(how, "replay"))
+		replay_clone();
+	else if (!strcmp(how, "forge"))
+		forge_ride();
+	else if (!strcmp(how, "stall-with-signals-blocked"))
+		block_host_signals(ready);
 	else if (!strcmp(how, "exit-slowly"))
 		exit_slowly();
 	else
@@ -166,7 +198,7 @@ int main(int argc, char **argv)
 		if (child == 0)
 			misbehave(argv[1], ends[1]);
 		close(ends[1]);
-		if (read(ends[0], &status, 1) == 0 && !strcmp(argv[1], "stall"))
+		if (read(ends[0], &status, 1) == 0 && strstr(argv[1], "stall"))
 			kill(child, SIGKILL);
 		close(ends[0]);
 		killed += waitpid(child, &status, 0) == child && WIFSIGNALED(status);

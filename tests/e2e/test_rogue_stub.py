@@ -1,6 +1,10 @@
 """A guest that takes over its own stub harms only its own process, and leaves nothing behind."""
 
-from harness import SandboxTest, wait_until
+import re
+import subprocess
+
+from canaries import Canaries
+from harness import PICKET, SandboxTest, wait_until
 from host import Processes, children_of, status_of
 
 
@@ -9,6 +13,7 @@ class RogueStub(SandboxTest):
 
     def setUp(self):
         super().setUp()
+        Canaries(self)
         self.program("rogue_stub")
         script = 'echo ready; while read -r how; do ./rogue_stub "$how"; done'
         self.sandbox = self.start_script(script)
@@ -61,6 +66,50 @@ class RogueStub(SandboxTest):
         self.say("stall")
         self.expect("killed 1 of 1")
 
+    def test_one_that_blocks_the_hosts_signals_can_be_killed(self):
+        self.say("stall-with-signals-blocked")
+        self.expect("killed 1 of 1")
+
+    def test_an_approval_is_good_for_one_clone(self):
+        self.say("replay")
+        self.expect("granted 1", "killed 0 of 1")
+
+    def test_a_forged_ride_shows_nothing_beyond_the_slot(self):
+        self.say("forge")
+        self.expect("its own memory", "killed 0 of 1")
+
     def test_a_thread_whose_stub_is_slow_to_exit_is_joined(self):
         self.say("exit-slowly")
         self.expect("joined", "killed 0 of 1")
+
+
+class Reach(SandboxTest):
+    def test_only_the_listed_calls_reach_the_host_in_any_abi(self):
+        canaries = Canaries(self)
+        listing = subprocess.check_output([PICKET, "filters"], text=True).split("\n\n")[0]
+        listed = {f"x86-64 {nr}" for nr in re.findall(r"^ *(\d+) ", listing, re.MULTILINE)}
+        aims = (canaries.file, str(canaries.process.pid))
+        reached = set(self.output(self.program("stub_reach"), "calls", *aims).splitlines())
+        self.assertLessEqual(reached, listed)
+        self.assertLessEqual(len(reached | listed), 12)
+        # That munmap is among them shows that the program can tell.
+        self.assertEqual("x86-64 11" in reached, self.platform == "systrap")
+
+
+class KeptMappings(SandboxTest):
+    platforms = ("systrap",)
+
+    def setUp(self):
+        super().setUp()
+        Canaries(self)
+        self.reach = self.program("stub_reach")
+
+    def test_a_file_that_was_mapped_for_reading_cannot_be_written(self):
+        shared = self.make_dir()
+        file = self.make_file(shared / "file", "original\n")
+        output = self.output(self.reach, "write", file, "/tmp/file", "file", flags=["--rw", shared])
+        self.assertEqual(output, "original\n" * 3)
+        self.assertEqual(file.read_text(), "original\n")
+
+    def test_a_mapping_that_was_kept_never_shows_a_later_file(self):
+        self.assertEqual(self.output(self.reach, "keep"), "0 of them changed\n")

@@ -8,14 +8,10 @@ import signal
 import subprocess
 from pathlib import Path
 
+from canaries import Canaries
 from harness import ENV, PICKET, AsOrdinaryUser, SandboxTest, wait_until
-from host import ARCH_I386, X32_BIT, Processes, allowed_calls, filters_of, status_of
+from host import ARCH_I386, NEVER_ALLOWED, X32_BIT, Processes, allowed_calls, filters_of, status_of
 
-# open, stat, lstat, access, socket, connect, socketpair, execve, truncate, chdir, rename, mkdir,
-# creat, unlink, readlink, chmod, chroot, mount, openat, newfstatat, unshare, open_by_handle_at,
-# setns, bpf, execveat, io_uring_setup, open_tree and openat2.
-NEVER_ALLOWED = {2, 4, 6, 21, 41, 42, 53, 59, 76, 80, 82, 83, 85, 87, 89, 90, 161, 165, 257, 262}
-NEVER_ALLOWED |= {272, 304, 308, 321, 322, 425, 428, 437}
 WAITING = "echo ready; read -r line"
 
 
@@ -99,6 +95,21 @@ class FromInside(SandboxTest):
             self.assertEqual(self.shell("echo /proc/[0-9]*"), "/proc/1 /proc/2\n")
             self.assert_all_refused([f"kill {bystander.pid}", f"ls /proc/{bystander.pid}"])
             self.assertIsNone(bystander.poll())
+
+    def test_host_sockets_cannot_be_reached_even_where_their_names_are_shown(self):
+        canaries = Canaries(self)
+        shared = self.make_dir()
+        os.link(canaries.stream.getsockname(), shared / "socket")
+        targets = [("AF_UNIX", "SOCK_STREAM", f"{shared}/socket")]
+        targets.append(("AF_UNIX", "SOCK_DGRAM", canaries.abstract.getsockname()))
+        targets.append(("AF_INET", "SOCK_STREAM", canaries.tcp.getsockname()))
+        script = "from socket import *\n"
+        script += "".join(
+            f"print(socket({f}, {kind}).connect_ex({to!r}))\n" for f, kind, to in targets
+        )
+        for network in ([], ["--net"]):
+            output = self.output("python3", "-c", script, flags=["--rw", shared, *network])
+            self.assertEqual(output, f"{errno.ECONNREFUSED}\n" * 3)
 
     def test_no_other_abi_reaches_the_host(self):
         program = self.program("foreign_abi")
