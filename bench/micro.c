@@ -1,6 +1,5 @@
 // The benchmark rows that time one operation. `micro ROW` repeats it for about half a second,
 // checks every result, and prints the seconds that one took.
-#include <err.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -8,21 +7,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-#define EXPECT(condition) ((condition) ? (void)0 : err(1, "not true: %s", #condition))
+#include "bench/timing.h"
+
 #define SYSTEM_FILE "/usr/include/linux/fs.h"
 
-enum { PAGE = 4096, MAPPING = 256 << 10, SMALL_FILES = 5000 };
-
-static double now(void)
-{
-	struct timespec time;
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
+enum { MAPPING = 256 << 10, SMALL_FILES = 5000 };
 
 static double repeat(void (*operation)(void))
 {
@@ -36,12 +27,6 @@ static double repeat(void (*operation)(void))
 		elapsed = now() - start;
 	}
 	return elapsed / (double)done;
-}
-
-static void wait_for_success(pid_t child)
-{
-	int status;
-	EXPECT(child > 0 && waitpid(child, &status, 0) == child && status == 0);
 }
 
 static void call_getppid(void)

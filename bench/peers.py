@@ -21,6 +21,14 @@ DOCKER_CAPABILITIES = [
     )
 ]
 
+# The OCI runtimes, each with what stands in for it where a row has no bundle.
+RUNTIMES = {
+    "runc": "bubblewrap",
+    "runsc": "runsc-do",
+    "picket-oci": "picket",
+    "picket-oci-ptrace": "picket-ptrace",
+}
+
 
 @dataclass(frozen=True)
 class Place:
@@ -29,6 +37,8 @@ class Place:
     inputs: Path
     scratch: Path
     network: Path | None = None  # a namespace to run in
+    cpu: int | None = None  # the only one that the sandbox may use
+    overlay: bool = False  # writes to the root may be dropped
 
     @property
     def work(self) -> Path:
@@ -51,9 +61,13 @@ class Place:
 Peer = Callable[[list[str], Place], AbstractContextManager[list[str]]]
 
 
+def confined(place: Place, *command: str) -> list[str]:
+    return [*([] if place.cpu is None else ["taskset", "--cpu-list", str(place.cpu)]), *command]
+
+
 @contextmanager
 def native(argv: list[str], place: Place) -> Iterator[list[str]]:
-    yield inside(place.network, *argv) if place.network else argv
+    yield confined(place, *(inside(place.network, *argv) if place.network else argv))
 
 
 @contextmanager
@@ -61,13 +75,19 @@ def picket_do(picket: Path, platform: str, argv: list[str], place: Place) -> Ite
     flags = [f"--platform={platform}"]
     if argv[0] == "bash":  # the rows that are measured from outside use neither directory
         flags += [f"--ro={place.inputs}", f"--rw={place.volume}", "--env=INPUTS", "--env=VOLUME"]
-    yield [str(picket), "do", *flags, "--", *argv]
+    yield confined(place, str(picket), "do", *flags, "--", *argv)
 
 
 @contextmanager
 def bubblewrap(argv: list[str], place: Place) -> Iterator[list[str]]:
     view = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
-    yield ["bwrap", "--unshare-all", "--die-with-parent", *view, "--", *argv]
+    yield confined(place, "bwrap", "--unshare-all", "--die-with-parent", *view, "--", *argv)
+
+
+@contextmanager
+def runsc_do(runsc: str, argv: list[str], place: Place) -> Iterator[list[str]]:
+    # Like the others it gets no network, for which it would change the host's.
+    yield confined(place, runsc, f"--root={place.scratch}/state", "--network=none", "do", *argv)
 
 
 def oci_config(argv: list[str], place: Place) -> dict[str, object]:
@@ -101,6 +121,7 @@ def oci_config(argv: list[str], place: Place) -> dict[str, object]:
                 {"type": "network", "path": str(place.network or "")},
             ],
             "cgroupsPath": f"/{place.scratch.name}",
+            "resources": {} if place.cpu is None else {"cpu": {"cpus": str(place.cpu)}},
         },
     }
 
@@ -116,7 +137,9 @@ def oci_runtime(command: list[str], argv: list[str], place: Place) -> Iterator[l
     subprocess.run(["mount", "-t", "overlay", "-o", layers, "overlay", root], check=True)
     try:
         (place.scratch / "config.json").write_text(json.dumps(oci_config(argv, place)))
-        yield [*command, state, "run", f"--bundle={place.scratch}", place.scratch.name]
+        yield confined(
+            place, *command, state, "run", f"--bundle={place.scratch}", place.scratch.name
+        )
     finally:
         subprocess.run(
             [*command, state, "delete", "--force", place.scratch.name], stderr=subprocess.DEVNULL
@@ -124,21 +147,55 @@ def oci_runtime(command: list[str], argv: list[str], place: Place) -> Iterator[l
         subprocess.run(["umount", "--lazy", root], check=True)
 
 
+@contextmanager
+def runsc_oci(runsc: str, argv: list[str], place: Place) -> Iterator[list[str]]:
+    """runsc of 2024 takes every network namespace of a newer kernel for the host's, by a file in
+    /proc/sys/net. The bundle always has a namespace of its own, so that directory is hidden."""
+    subprocess.run(["mount", "-t", "tmpfs", "hidden", "/proc/sys/net"], check=True)
+    try:
+        with oci_runtime([runsc], argv, place) as command:
+            yield command
+    finally:
+        subprocess.run(["umount", "/proc/sys/net"], check=True)
+
+
+def picket_oci(
+    picket: Path, platform: str, argv: list[str], place: Place
+) -> AbstractContextManager[list[str]]:
+    overlay = ["--overlay2=root:memory"] if place.overlay else []
+    return oci_runtime([str(picket), f"--platform={platform}", *overlay], argv, place)
+
+
 def installed_peers(picket: Path) -> dict[str, Peer]:
     peers: dict[str, Peer] = {"native": native}
     if shutil.which("bwrap"):
         peers["bubblewrap"] = bubblewrap
     if os.geteuid() == 0:
-        for runtime in filter(shutil.which, ("runc", "runsc")):
-            peers[runtime] = partial(oci_runtime, [runtime])
-        peers["picket-oci"] = partial(oci_runtime, [str(picket)])
+        if shutil.which("runc"):
+            peers["runc"] = partial(oci_runtime, ["runc"])
+        if runsc := shutil.which("runsc"):
+            peers["runsc"] = partial(runsc_oci, runsc)
+            peers["runsc-do"] = partial(runsc_do, runsc)
+        peers["picket-oci"] = partial(picket_oci, picket, "systrap")
+        peers["picket-oci-ptrace"] = partial(picket_oci, picket, "ptrace")
     peers["picket"] = partial(picket_do, picket, "systrap")
     peers["picket-ptrace"] = partial(picket_do, picket, "ptrace")
     return peers
 
 
-def takes_part(peer: str, row: Row) -> bool:
+def choose_peers(wanted: str | None, installed: dict[str, Peer], usual: list[str]) -> list[str]:
+    if not wanted:
+        return [name for name in usual if name in installed] or ["native", "picket"]
+    if unknown := set(wanted.split(",")) - installed.keys():
+        raise SystemExit(f"not among {', '.join(installed)}: {', '.join(sorted(unknown))}")
+    return wanted.split(",")
+
+
+def peer_for(name: str, row: Row, installed: dict[str, Peer]) -> Peer | None:
+    """Who runs a row in the column `name`, if anyone can."""
+    if row.name == "command":
+        return installed.get(RUNTIMES.get(name, name))
     if row.client:
-        has_veth = os.geteuid() == 0 and peer in ("native", "runc", "runsc", "picket-oci")
-        return has_veth and all(map(shutil.which, row.tools))
-    return peer != "bubblewrap" or not row.script
+        has_veth = os.geteuid() == 0 and name in ("native", *RUNTIMES)
+        return installed[name] if has_veth and all(map(shutil.which, row.tools)) else None
+    return None if row.script and name in ("bubblewrap", "runsc-do") else installed[name]

@@ -3,7 +3,7 @@
 Each starts in an empty directory. $INPUTS is read-only, and $VOLUME writes through to the host.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,11 @@ class Row:
     # For a network row, `script` is a server. This runs across a veth from it, with its address as
     # $1, checks the answers, and prints how many `unit`s went by in a second.
     client: str = ""
+    port: int = 0
     unit: str = ""
     tools: tuple[str, ...] = ()
+    waits: str = ""  # in place of `script`, for a row that measures memory once this has run
+    overlay: bool = False  # asks picket for what runsc does by default
 
 
 # Each is a bash script that makes the input "$1".
@@ -27,6 +30,8 @@ INPUTS = {
         truncate --size 20000000 "$1" """,
     "headers.tar": """cd /usr/include
         find . -name '*.h' -type f | sort | sed -n 1,1600p | tar --create --file "$1" -T -""",
+    "million": """mkdir -p "$1"/{0..9}/{0..99}
+        for directory in "$1"/*/*; do (cd "$directory"; touch {0..999}); done""",
 }
 
 
@@ -57,7 +62,8 @@ def python(name: str, work: str, before: str = "", inputs: str = "pandas") -> Ro
 def iperf(name: str, flags: str) -> Row:
     client = f"""iperf3 --client "$1" --time 2 --json {flags} |
         jq --exit-status '.end.sum_received.bits_per_second / 1e9'"""
-    return Row(name, "exec iperf3 --server", client=client, unit="Gb", tools=("iperf3", "jq"))
+    server = "exec iperf3 --server"
+    return Row(name, server, client=client, port=5201, unit="Gb", tools=("iperf3", "jq"))
 
 
 REDIS = Row(
@@ -68,6 +74,7 @@ REDIS = Row(
         redis-cli -h "$1" info stats | tr -d '\\r' | grep -x keyspace_hits:100000 >/dev/null
         echo "${rate}e-3"
     """,
+    port=6379,
     unit="k",
     tools=("redis-server", "redis-benchmark"),
 )
@@ -81,11 +88,12 @@ NGINX = Row(
     client="""[ "$(busybox wget -qO- "http://$1/page" | wc -c)" = 30000 ]
         wrk -t 1 -c 32 -d 2 "http://$1/page" |
             awk '/Non-2xx|Socket errors/ { exit 1 } /^Requests.sec/ { print $2 / 1000 }'""",
+    port=80,
     unit="k",
     tools=("nginx", "wrk", "busybox"),
 )
 
-ROWS = [
+APPLICATIONS = [
     timed(
         "pip-sklearn",
         before="python3 -m venv env",
@@ -135,6 +143,10 @@ ROWS = [
         "alloc",
         work="for _ in range(4): assert len({i: str(i) for i in range(1500000)}) == 1500000",
     ),
+]
+
+ROWS = [
+    *APPLICATIONS,
     micro("getppid"),
     micro("stat"),
     micro("open-read-close"),
@@ -150,11 +162,53 @@ ROWS = [
         n=500,
     ),
     micro("small-files"),
+    replace(micro("small-files"), name="small-files-overlay", overlay=True),
     Row("small-files-volume", 'cd "$VOLUME"; exec "$INPUTS/micro" small-files'),
     iperf("tcp-in", ""),
     iperf("tcp-out", "--reverse"),
     REDIS,
     NGINX,
     Row("start"),
+    Row("command"),
     Row("idle"),
 ]
+
+# The least speed that picket's default platform must reach, as a fraction of the first peer's.
+MUST = {
+    "pip-sklearn": 0.85,
+    "venv": 0.85,
+    "import-pandas": 0.8,
+    "read-csv": 0.93,
+    "compile-j2": 0.65,
+    "tar-git": 0.6,
+    "compress": 0.95,
+    "matmul": 0.95,
+    "alloc": 0.93,
+    "getppid": 3,
+    "stat": 1,
+    "open-read-close": 0.8,
+    "stat-2-procs": 0.2,
+    "pipe-pingpong": 0.5,
+    "futex-pingpong": 0.9,
+    "mmap-touch": 0.8,
+    "fork": 0.35,
+    "fork-exec": 0.35,
+    "small-files": 0.5,
+    "small-files-overlay": 1.5,
+    "small-files-volume": 0.4,
+    "tcp-in": 0.6,
+    "tcp-out": 0.6,
+    "redis": 0.5,
+    "nginx": 0.4,
+    "start": 1,
+    "command": 1 / 3,
+}
+MUST_ON_ONE_CPU = {row.name: 0.5 for row in APPLICATIONS}
+IDLE_BYTES_MAX = 5 << 20
+IDLE_CPU_MAX = 0.001
+
+
+def choose_rows(wanted: list[str], known: list[Row]) -> list[Row]:
+    if unknown := set(wanted) - {row.name for row in known}:
+        raise SystemExit(f"not a row: {', '.join(sorted(unknown))}")
+    return [row for row in known if row.name in wanted or not wanted]
