@@ -6,12 +6,15 @@ resolver and the documentation range 198.51.100.0/24, which stands for the Inter
 
 import contextlib
 import ctypes
+import functools
 import hashlib
+import http.server
 import os
 import socket
 import struct
 import subprocess
 import threading
+import zipfile
 
 from harness import AsOrdinaryUser, SandboxTest
 
@@ -31,6 +34,22 @@ for place in sys.argv[1:]:
     except OSError:
         print("refused")"""
 libc = ctypes.CDLL(None)
+
+
+def make_wheel(index, name, metadata=""):
+    (index / name).mkdir()
+    with zipfile.ZipFile(index / name / f"{name}-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", f"print('{name} is installed')")
+        info = f"{name}-1.dist-info"
+        head = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n"
+        wheel.writestr(f"{info}/METADATA", head + metadata)
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+class Index(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        self.server.asked.append(self.path)
 
 
 class Relay(SandboxTest):
@@ -160,4 +179,31 @@ connection.sendall(connection.recv(99).upper())"""
 
 
 class RelayAsUser(AsOrdinaryUser, Relay):
-    pass
+    def serve_index(self, name, packages):
+        """Gives the list of the paths that it is asked for."""
+        directory = self.make_dir()
+        for package, metadata in packages.items():
+            make_wheel(directory, package, metadata)
+        handler = functools.partial(Index, directory=directory)
+        server = self.enterContext(http.server.HTTPServer((NAMES[name], 8000), handler))
+        server.asked = []
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        self.addCleanup(server.shutdown)
+        return server.asked
+
+    def test_pip_installs_from_the_allowed_index_and_no_other(self):
+        self.serve_index("index.test", {"wanted": "Requires-Dist: needed\n", "needed": ""})
+        asked_of_other = self.serve_index("other.test", {"unwanted": ""})
+        script = """install() {
+                pip --isolated install --quiet --retries 0 --target lib \\
+                    --trusted-host "$1" --index-url "http://$1:8000" "$2"
+            }
+            install index.test wanted && PYTHONPATH=lib python3 -c 'import wanted, needed'
+            install other.test unwanted || echo refused by name
+            install 198.51.100.2 unwanted || echo refused by address"""
+        result = self.do("sh", "-c", script, flags=["--allow-net", "index.test"])
+        expected = "wanted is installed\nneeded is installed\nrefused by name\nrefused by address\n"
+        self.assertEqual(result.stdout, expected, result.stderr)
+        self.assertEqual(asked_of_other, [])
+        self.assertIn("allow it with --allow-net other.test\n", result.stderr)
+        self.assertIn("allow it with --allow-net 198.51.100.2:8000\n", result.stderr)

@@ -1,19 +1,19 @@
-"""A container's stack against Linux's, across a veth between two namespaces with no route out."""
+"""A container's stack against Linux's. With PICKET_FULL_SIZE=1, 1 GiB crosses the lossy link."""
 
 import json
-import shlex
-import shutil
-import subprocess
+import os
+import signal
+import time
+from pathlib import Path
 
-from harness import ENV, wait_until
-from oci import Container, EngineTest
+from veth import GUEST, PEER, VethTest
 
-GUEST = ("192.0.2.2", "2001:db8::2")
-PEER = ("192.0.2.1", "2001:db8::1")
 MEGABYTE = 1 << 20
+LOSSY_SIZE = (1024 if os.environ.get("PICKET_FULL_SIZE") else 16) * MEGABYTE
+PARTITION_SECONDS = 10
 
 # Each side of an exchange prints the digests of what it sent and what it got.
-EXCHANGE = """import hashlib, random, socket, sys, threading
+EXCHANGE = """import hashlib, random, signal, socket, sys, threading
 role, address, size = sys.argv[1], (sys.argv[2], 7000), int(sys.argv[3])
 if role == "serve":
     family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
@@ -22,6 +22,11 @@ if role == "serve":
     stream = listener.accept()[0]
 else:
     stream = socket.create_connection(address)
+if role == "pause":
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    stream.recv(1, socket.MSG_PEEK)
+    print("ready", flush=True)
+    signal.sigwait([signal.SIGUSR1])
 sent, got, block = hashlib.md5(), hashlib.md5(), random.randbytes(1000003)
 def send():
     for at in range(0, size, len(block)):
@@ -69,75 +74,28 @@ else:
     held = [socket.create_connection(address) for _ in range(10000)]
     print(sum(stream.recv(1) == b"x" for stream in held))"""
 
+GREET = """import socket
+listener = socket.create_server(("", 7000), family=socket.AF_INET6, dualstack_ipv6=True)
+datagrams = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+datagrams.bind(("", 7000))
+print("ready", flush=True)
+while True:
+    with listener.accept()[0] as stream:
+        stream.send(b"hello")"""
 
-class Veth(EngineTest):
-    """`self.guest` and `self.peer` are prefixes that run a command on each side."""
 
-    def setUp(self):
-        super().setUp()
-        inner, outer = self.make_namespace("inner"), self.make_namespace("outer")
-        self.under_guest, self.peer = (["nsenter", f"--net={path}"] for path in (inner, outer))
-        self.run_on(self.peer, f"ip link add eth0 type veth peer name eth0 netns {inner}")
-        for side, (v4, v6) in ((self.peer, PEER), (self.under_guest, GUEST)):
-            self.run_on(side, f"ip address add {v4}/24 dev eth0")
-            self.run_on(side, f"ip address add {v6}/64 dev eth0 nodad")
-            self.run_on(side, "ip link set eth0 up")
-        self.run_on(self.peer, "ip link set lo up")
-        container = Container(self, "sleep 600")
-        for directory in ("/usr", "/lib", "/lib64", "/etc"):
-            container.bind(directory, directory, "ro")
-        container.process["env"] = [f"PATH={ENV['PATH']}"]
-        container.process["rlimits"] = [{"type": "RLIMIT_NOFILE", "hard": 11000, "soft": 11000}]
-        for namespace in container.linux["namespaces"]:
-            if namespace["type"] == "network":
-                namespace["path"] = str(inner)
-        container.create().start()
-        self.guest = self.picket_command("exec", container.id)
-
-    def make_namespace(self, name):
-        path = self.make_file(self.dir / name, "")
-        subprocess.run(["unshare", f"--net={path}", "true"], check=True)
-        self.addCleanup(subprocess.run, ["umount", path], check=True)
-        return path
-
-    def need(self, program):
-        if not shutil.which(program, path=ENV["PATH"]):
-            self.skipTest(f"{program} is not installed")
-
-    def spawn(self, side, command):
-        argv = shlex.split(command) if isinstance(command, str) else command
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-        process = self.enterContext(subprocess.Popen([*side, *argv], env=ENV, text=True, **pipes))
-        self.addCleanup(process.kill)
-        return process
-
-    def finish(self, process):
-        output = process.communicate(timeout=120)[0]
-        self.assertEqual(process.returncode, 0, output)
-        return output
-
-    def run_on(self, side, command):
-        return self.finish(self.spawn(side, command))
-
-    def serve(self, side, script, *arguments):
-        server = self.spawn(side, ["python3", "-c", script, *arguments])
-        self.assertEqual(server.stdout.readline(), "ready\n")
-        return server
-
-    def directions(self):
-        """The serving side, its addresses, and the side that calls."""
-        return [(self.guest, GUEST, self.peer), (self.peer, PEER, self.guest)]
-
-    def exchange(self, serving, address, calling, size, meanwhile=lambda: None):
+class Streams(VethTest):
+    def exchange(self, serving, address, calling, size):
         server = self.serve(serving, EXCHANGE, "serve", address, str(size))
         client = self.spawn(calling, ["python3", "-c", EXCHANGE, "call", address, str(size)])
-        meanwhile()
         self.assertEqual(self.finish(client).split(), self.finish(server).split()[::-1])
 
     def drop(self, verb, probability):
+        self.need("iptables")
         rule = f"-m statistic --mode random --probability {probability} -j DROP"
-        for chain in ("INPUT", "OUTPUT"):
-            self.run_on(self.peer, f"iptables {verb} {chain} {rule}")
+        for program in ("iptables", "ip6tables"):
+            for chain in ("INPUT", "OUTPUT"):
+                self.run_on(self.peer, f"{program} {verb} {chain} -p tcp {rule}")
 
     def test_streams_cross_in_both_directions_and_versions(self):
         for serving, addresses, calling in self.directions():
@@ -152,22 +110,29 @@ class Veth(EngineTest):
             self.exchange(self.guest, address, self.peer, 4 * MEGABYTE)
 
     def test_streams_survive_loss(self):
-        self.need("iptables")
+        # So that it is single packets that are lost.
+        self.need("ethtool")
         self.run_on(self.peer, "ip link set eth0 gso_max_segs 1")
+        self.run_on(self.under_guest, "ethtool -K eth0 tso off")
         self.drop("-A", 0.02)
-        self.exchange(self.guest, GUEST[0], self.peer, 16 * MEGABYTE)
+        for address in GUEST:
+            self.exchange(self.guest, address, self.peer, LOSSY_SIZE)
 
-    def test_a_stream_survives_a_partition(self):
-        self.need("iptables")
+    def test_streams_survive_a_partition(self):
+        size = str(16 * MEGABYTE)  # more than the buffers hold, so each side is cut off midway
+        servers = [self.serve(self.guest, EXCHANGE, "serve", at, size) for at in GUEST]
+        clients = [self.serve(self.peer, EXCHANGE, "pause", at, size) for at in GUEST]
+        self.drop("-A", 1)
+        for client in clients:
+            client.send_signal(signal.SIGUSR1)
+        time.sleep(PARTITION_SECONDS)
+        self.assertEqual([process.poll() for process in servers + clients], [None] * 4)
+        self.drop("-D", 1)
+        for server, client in zip(servers, clients, strict=True):
+            self.assertEqual(self.finish(client).split(), self.finish(server).split()[::-1])
 
-        def partition():
-            wait_until(lambda: "ESTAB" in self.run_on(self.peer, "ss -tn"), "it is connected")
-            self.drop("-A", 1)
-            self.run_on(self.peer, "sleep 2")
-            self.drop("-D", 1)
 
-        self.exchange(self.guest, GUEST[0], self.peer, 128 * MEGABYTE, partition)
-
+class Packets(VethTest):
     def test_datagrams_of_every_size_cross(self):
         for serving, addresses, calling in self.directions():
             self.serve(serving, ECHO)
@@ -181,14 +146,43 @@ class Veth(EngineTest):
             for address in addresses:
                 self.run_on(calling, f"ping -c 1 -W 10 -s 4000 {address}")
 
-    def test_ten_thousand_connections_are_held(self):
-        self.serve(self.guest, HOLD, "serve", GUEST[0])
-        output = self.run_on(self.peer, ["python3", "-c", HOLD, "call", GUEST[0]])
-        self.assertEqual(output, "10000\n")
-
     def test_the_guest_sees_the_interface(self):
         (ours,) = json.loads(self.run_on(self.guest, "/usr/bin/ip -json address show eth0"))
         (hosts,) = json.loads(self.run_on(self.under_guest, "ip -json address show eth0"))
         self.assertEqual((ours["address"], ours["mtu"]), (hosts["address"], hosts["mtu"]))
         self.assertLessEqual(set(GUEST), {address["local"] for address in ours["addr_info"]})
         self.assertIn("192.0.2.0/24 dev eth0", self.run_on(self.guest, "ip route"))
+
+
+class Load(VethTest):
+    def test_ten_thousand_connections_are_held(self):
+        self.serve(self.guest, HOLD, "serve", GUEST[0])
+        output = self.run_on(self.peer, ["python3", "-c", HOLD, "call", GUEST[0]])
+        self.assertEqual(output, "10000\n")
+
+    def sentry_memory(self):
+        state = json.loads((self.state_root / self.container.id / "state.json").read_text())
+        status = Path(f"/proc/{state['sentry']['pid']}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) << 10
+
+    def frames_received(self):
+        (link,) = json.loads(self.run_on(self.guest, "/usr/bin/ip -json -stats link show eth0"))
+        return link["stats64"]["rx"]["packets"]
+
+    def endure(self, kind, count):
+        """The script sends `count` frames, and fails unless the guest serves it meanwhile."""
+        self.serve(self.guest, GREET)
+        before = self.sentry_memory()
+        script = Path(__file__).with_name("bad_frames.py")
+        self.run_on(self.peer, ["python3", script, kind, str(count), *GUEST])
+        self.assertGreater(self.frames_received(), count * 0.9)
+        self.assertLess(self.sentry_memory() - before, 16 * MEGABYTE)
+
+    def test_a_syn_flood_leaves_the_service_answering(self):
+        self.endure("syns", 100_000)
+
+    def test_malformed_packets_leave_the_service_answering(self):
+        self.endure("malformed", 50_000)
+
+    def test_fragments_that_never_complete_leave_the_service_answering(self):
+        self.endure("fragments", 50_000)
