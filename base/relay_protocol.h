@@ -4,9 +4,9 @@
 //          socket. Each side validates all that it reads.
 //
 // The control channel is a SOCK_SEQPACKET pair that carries struct relay_message. Each flow, a TCP
-// connection or a UDP association, is one more SOCK_SEQPACKET pair, which the gofer makes. A frame
-// on it is one byte of enum relay_frame and then at most RELAY_FRAME_MAX bytes of data. A full
-// pair is TCP's flow control, and drops UDP.
+// connection or an association of UDP or of ICMP echoes, is one more SOCK_SEQPACKET pair, which the
+// gofer makes. A frame on it is one byte of enum relay_frame and then at most RELAY_FRAME_MAX bytes
+// of data. A full pair is TCP's flow control, and drops datagrams.
 //
 // Either side ends a flow by closing it. For TCP, closing without having sent RELAY_END is a reset;
 // what was sent before a close that follows RELAY_END must still be delivered.
@@ -19,10 +19,15 @@
 #define RELAY_GATEWAY_ADDRESS "10.0.2.2" // the source of published connections
 #define RELAY_DNS_ADDRESS "10.0.2.3"	 // the gofer answers its port 53, UDP and TCP
 
+// In a container, Docker serves DNS at this address of the host's namespace. It asks other servers
+// from the container's own address, so answers to this range of ports are the host kernel's.
+enum { ENGINE_RESOLVER = 0x7f00000b, HOST_PORT_FIRST = 61000, HOST_PORT_LAST = 65534 };
+enum { DNS_PORT = 53 };
+
 enum { RELAY_FRAME_MAX = 65536, RELAY_FLOWS_MAX = 4096 };
 
 enum relay_frame {
-	RELAY_DATA, // bytes of a stream, or one datagram
+	RELAY_DATA, // bytes of a stream, one datagram, or one echo with its header
 	RELAY_END,  // TCP only: no more data in this direction
 };
 
@@ -33,14 +38,19 @@ enum relay_operation {
 	// ECONNREFUSED, ENETUNREACH, ETIMEDOUT or, for a denial, EACCES.
 	RELAY_OPENED,
 	RELAY_REFUSED,
-	// Gofer to Sentry, with a descriptor: a client has come for the guest's published `port`.
+	// Gofer to Sentry, with a descriptor: a client has come for the guest's `port`. It
+	// called `address`, or if that is all zeros a published port.
 	RELAY_INCOMING,
+	// Sentry to gofer, with no answer: a container listens for TCP at `address` and `port`, and
+	// has closed the listeners with that `id`.
+	RELAY_LISTEN,
+	RELAY_UNLISTEN,
 };
 
 // In the host's byte order, but for the address.
 struct relay_message {
 	uint8_t operation;
-	uint8_t protocol; // IPPROTO_TCP or IPPROTO_UDP
+	uint8_t protocol; // IPPROTO_TCP, _UDP, _ICMP or _ICMPV6
 	uint16_t port;
 	int32_t error; // a positive errno
 	uint64_t id;

@@ -66,8 +66,11 @@ void endpoint_to_text(const struct endpoint *endpoint, char out[static ENDPOINT_
 	char text[INET6_ADDRSTRLEN];
 	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, endpoint->address + (is_ipv4 ? IPV4_PREFIX / 8 : 0),
 		  text, sizeof text);
-	(void)snprintf(out, ENDPOINT_TEXT_SIZE, is_ipv4 ? "%s:%u" : "[%s]:%u", text,
-		       endpoint->port);
+	(void)snprintf(out, ENDPOINT_TEXT_SIZE,
+		       !endpoint->port ? "%s"
+		       : is_ipv4       ? "%s:%u"
+				       : "[%s]:%u",
+		       text, endpoint->port);
 }
 
 bool address_parse(const char *text, uint8_t out[static 16])

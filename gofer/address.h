@@ -28,7 +28,7 @@ struct endpoint endpoint_of_ipv4(uint32_t address, uint16_t port);
 struct endpoint endpoint_of_socket(const struct sockaddr *address);
 // Gives the length.
 socklen_t endpoint_to_socket(const struct endpoint *endpoint, union socket_address *out);
-// As 1.2.3.4:80 or [::1]:80.
+// As 1.2.3.4:80 or [::1]:80. Port 0 is left out.
 void endpoint_to_text(const struct endpoint *endpoint, char out[static ENDPOINT_TEXT_SIZE]);
 
 bool address_parse(const char *text, uint8_t out[static 16]);

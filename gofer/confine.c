@@ -15,6 +15,7 @@
 #include "base/cred.h"
 #include "base/log.h"
 #include "gofer/pins.h"
+#include "gofer/policy.h"
 
 #define KEPT_CAPABILITIES \
 	(CAP_BIT(CAP_CHOWN) | CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER) | CAP_BIT(CAP_FSETID))
@@ -211,44 +212,52 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 }
 
 // The bounding set is left alone: it matters only to execve, which the filter forbids.
-static long drop_capabilities(void)
+static long drop_capabilities(bool mirrors)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
 	struct __user_cap_data_struct held[2], kept[2] = { 0 };
 	TRY(HOST(syscall(SYS_capget, &header, held)));
-	kept[0].effective = kept[0].permitted = held[0].permitted & KEPT_CAPABILITIES;
+	kept[0].effective = kept[0].permitted =
+		held[0].permitted &
+		(KEPT_CAPABILITIES | (mirrors ? CAP_BIT(CAP_NET_BIND_SERVICE) : 0));
 	return HOST(syscall(SYS_capset, &header, kept));
 }
 
 // /proc/PID/root and its kin lead out of our mounts, through any process with our ids and no more
 // capabilities, such as root's other gofers. Every Landlock domain forbids that. This one handles
-// only a right that we never use, so that it costs file access nothing.
-static long enter_landlock(void)
+// only a network right, so that it costs file access nothing: a gofer with mirrors connects only to
+// a resolver, and any other never binds.
+static long enter_landlock(bool mirrors)
 {
-	enum { FIRST_VERSION_WITH_NETWORK = 4, BIND_TCP = 1 };
+	enum { FIRST_VERSION_WITH_NETWORK = 4, BIND_TCP = 1, CONNECT_TCP = 2, PORT_RULE = 2 };
 	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) <
 	    FIRST_VERSION_WITH_NETWORK)
 		return 0;
 	const struct {
 		uint64_t files, network;
-	} handled = { 0, BIND_TCP };
+	} handled = { 0, mirrors ? CONNECT_TCP : BIND_TCP };
 	OWNED_FD ruleset = { (int)TRY(
 		HOST(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0))) };
+	const uint64_t to_resolver[] = { CONNECT_TCP, DNS_PORT };
+	if (mirrors)
+		TRY(HOST(syscall(SYS_landlock_add_rule, ruleset.raw, PORT_RULE, to_resolver, 0)));
 	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
 }
 
-static long install_filter(bool has_relay)
+static long install_filter(bool has_relay, bool mirrors)
 {
 	const struct filter_rule *const lists[] = { gofer_rules, has_relay ? relay_rules : NULL,
-						    NULL };
+						    mirrors ? mirror_rules : NULL, NULL };
 	struct filter_program program;
 	TRY(filter_compile(lists, SECCOMP_RET_KILL_PROCESS, &program));
 	return filter_install(&program);
 }
 
-long confine_privileges(bool has_relay)
+long confine_privileges(const struct net_policy *relay)
 {
-	TRY(log_failure(enter_landlock(), "cannot put the gofer in a Landlock domain"));
-	TRY(log_failure(drop_capabilities(), "cannot drop the gofer's capabilities"));
-	return log_failure(install_filter(has_relay), "cannot install the gofer's seccomp filter");
+	bool mirrors = relay && relay->mirrors;
+	TRY(log_failure(enter_landlock(mirrors), "cannot put the gofer in a Landlock domain"));
+	TRY(log_failure(drop_capabilities(mirrors), "cannot drop the gofer's capabilities"));
+	return log_failure(install_filter(relay, mirrors),
+			   "cannot install the gofer's seccomp filter");
 }

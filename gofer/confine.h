@@ -6,5 +6,5 @@
 // Afterwards the root holds only the exports and a read-only /proc, and the working directory is
 // /proc/self/fd. Fills `roots` with each export's descriptor. Logs the cause of a failure.
 MUST_USE long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd *roots);
-// Drops all but a file server's capabilities, and installs the filter.
-MUST_USE long confine_privileges(bool has_relay);
+// Drops all but a file server's capabilities, and installs the filter. `relay` may be NULL.
+MUST_USE long confine_privileges(const struct net_policy *relay);

@@ -87,8 +87,11 @@ static long answer_with_failure(struct flow *flow, const struct dns_question *qu
 }
 
 // An ICMP error. For DNS it becomes an answer, so that the guest need not wait for its timeout.
-static long datagram_failed(struct flow *flow)
+// Else a closed port ends the flow, which is how the guest hears of it.
+static long datagram_failed(struct flow *flow, long error)
 {
+	if (flow->kind == FLOW_DATAGRAMS && error == -ECONNREFUSED)
+		return error;
 	for (size_t i = 0; i < MIN(flow->question_count, (size_t)QUESTIONS_KEPT); i++)
 		TRY(answer_with_failure(flow, &flow->questions[i], DNS_SERVER_FAILED));
 	flow->question_count = 0;
@@ -107,7 +110,8 @@ static long step_inward(struct flow *flow)
 		return flow->host_failed ? -ECONNRESET : -EAGAIN;
 	long len = HOST(read(flow->host.fd.raw, buffer, sizeof buffer));
 	if (len < 0)
-		return len == -EAGAIN || flow->kind == FLOW_STREAM ? len : datagram_failed(flow);
+		return len == -EAGAIN || flow->kind == FLOW_STREAM ? len
+								   : datagram_failed(flow, len);
 	if (flow->kind == FLOW_DNS && dns_learn(flow->policy, cursor_of(buffer, (size_t)len)) < 0)
 		return 0;
 	if (flow->kind != FLOW_STREAM || len)
@@ -128,7 +132,7 @@ static long send_outward(struct flow *flow, const void *data, size_t len)
 	if (flow->kind == FLOW_STREAM)
 		flow->host_failed = true;
 	else if (sent != -EAGAIN)
-		TRY(datagram_failed(flow));
+		TRY(datagram_failed(flow, sent));
 	return (long)len;
 }
 

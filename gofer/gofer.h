@@ -38,6 +38,10 @@ struct gofer_config {
 	hostfd journal; // for base/journal.h, else 0 or HOSTFD_NONE
 };
 
+// Only for a gofer in a network namespace that is its container's own and hears nothing from
+// outside. The guest reaches the engine's resolver there, and its listeners are mirrored there.
+struct net_policy *net_policy_of_container(void);
+
 // Both ends are close-on-exec. The Sentry's goes to gofer_client_new.
 MUST_USE long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end);
 
@@ -47,5 +51,5 @@ MUST_USE long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end);
 // does. If it cannot start it logs why and exits with 125, and requests give -ENOTCONN.
 _Noreturn void gofer_main(const struct gofer_config *config);
 
-// The gofer's own allowlist, and what is added to it if there is a relay.
-extern const struct filter_rule gofer_rules[], relay_rules[];
+// The gofer's own allowlist, what is added to it if there is a relay, and what a container's adds.
+extern const struct filter_rule gofer_rules[], relay_rules[], mirror_rules[];

@@ -138,7 +138,8 @@ bool net_policy_allows(const struct net_policy *policy, const struct endpoint *t
 		if (memcmp(learned->address, to->address, 16) != 0)
 			continue;
 		if (scope != SCOPE_HOST || !learned->from_dns)
-			(void)snprintf(remedy, REMEDY_SIZE, "%s:%u", learned->name, to->port);
+			(void)snprintf(remedy, REMEDY_SIZE, to->port ? "%s:%u" : "%s",
+				       learned->name, to->port);
 		if (name_admits(policy, learned, to, scope))
 			return true;
 	}

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "base/hash.h"
+#include "base/relay_protocol.h"
 #include "gofer/address.h"
 
 enum { POLICY_RULES_MAX = 1024, POLICY_PORTS_MAX = 256, HOST_NAME_SIZE = 254 };
 // The guest finds the host's resolvers at RELAY_DNS_ADDRESS and the addresses after it.
-enum { RESOLVERS_MAX = 3, DNS_PORT = 53 };
+enum { RESOLVERS_MAX = 3 };
 
 struct net_rule {
 	char *name; // in lower case; NULL for a range of addresses
@@ -18,11 +19,13 @@ struct net_rule {
 struct published_port {
 	struct endpoint host;
 	uint16_t guest_port;
+	bool is_udp;
 };
 
 // A zeroed policy allows nothing.
 struct net_policy {
 	bool allows_public; // --net
+	bool mirrors;	    // the Sentry may ask for listeners
 	size_t rule_count, port_count, resolver_count, own_count;
 	struct net_rule rules[POLICY_RULES_MAX];
 	struct published_port ports[POLICY_PORTS_MAX];
@@ -61,6 +64,7 @@ bool net_policy_allows_name(const struct net_policy *policy, const char *name);
 void net_policy_learn(struct net_policy *policy, const char *name, const uint8_t address[16],
 		      bool from_dns);
 // `remedy` becomes the value of --allow-net that names it, and so would allow it if it is refused.
+// An echo has port 0.
 enum { REMEDY_SIZE = HOST_NAME_SIZE + 8 };
 bool net_policy_allows(const struct net_policy *policy, const struct endpoint *to,
 		       char remedy[static REMEDY_SIZE]);

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/host.h"
-#include "base/relay_protocol.h"
 #include "base/text.h"
+#include "gofer/gofer.h"
 #include "gofer/policy.h"
 
 #define BLANKS " \t\r\n"
@@ -111,11 +111,25 @@ const char *net_policy_publish(struct net_policy *policy, const char *text)
 	bool has_address = strchr(text, ':') != strrchr(text, ':');
 	(void)snprintf(value, sizeof value, "%s%s", has_address ? "" : "127.0.0.1:", text);
 	struct published_port port = { 0 };
+	char *protocol = strchrnul(value, '/');
+	port.is_udp = strcmp(protocol, "/udp") == 0;
+	if (port.is_udp || strcmp(protocol, "/tcp") == 0)
+		*protocol = 0;
 	if (!take_port(value, &port.guest_port) || !take_port(value, &port.host.port) ||
 	    !address_parse(without_brackets(value), port.host.address))
-		return "it is not [ADDRESS:]HOST_PORT:GUEST_PORT";
+		return "it is not [ADDRESS:]HOST_PORT:GUEST_PORT[/udp]";
 	policy->ports[policy->port_count++] = port;
 	return NULL;
+}
+
+struct net_policy *net_policy_of_container(void)
+{
+	static struct net_policy policy;
+	policy.mirrors = true;
+	policy.rules[0] = (struct net_rule){ .to = endpoint_of_ipv4(ENGINE_RESOLVER, DNS_PORT),
+					     .prefix = ADDRESS_BITS };
+	policy.rule_count = 1;
+	return &policy;
 }
 
 static void list_free(struct ifaddrs **list)

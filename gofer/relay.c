@@ -12,15 +12,9 @@
 #include "gofer/server.h"
 
 enum { DENIALS_LOGGED_MAX = 100, REQUESTS_PER_TURN = 16 };
-enum { SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 #define CONTROL_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
 
-struct listener {
-	struct poller_watch watch;
-	uint16_t guest_port;
-};
-
-// A message that the control channel had no room for. While there is one, we take on nothing new.
+// A message that the control channel had no room for.
 struct untold {
 	struct list_node node;
 	struct relay_message message;
@@ -29,9 +23,9 @@ struct untold {
 
 static struct {
 	struct net_policy *policy; // NULL if there is no relay
-	struct listener listeners[POLICY_PORTS_MAX];
-	bool is_accepting;
-	atomic_bool has_control;
+	bool has_explained_ping;
+	atomic_bool was_asked_for;
+	bool has_control;
 	struct poller_watch control;
 	struct list untold;
 	uint64_t denials[DENIALS_LOGGED_MAX]; // the hashes of those that were logged
@@ -39,10 +33,14 @@ static struct {
 } relay;
 
 const struct filter_rule relay_rules[] = {
-	ALLOW(socket, "TCP", PIN(0, AF_INET), PIN(1, SOCK_STREAM | SOCKET_FLAGS), PIN(2, 0)),
-	ALLOW(socket, "TCP", PIN(0, AF_INET6), PIN(1, SOCK_STREAM | SOCKET_FLAGS), PIN(2, 0)),
-	ALLOW(socket, "UDP", PIN(0, AF_INET), PIN(1, SOCK_DGRAM | SOCKET_FLAGS), PIN(2, 0)),
-	ALLOW(socket, "UDP", PIN(0, AF_INET6), PIN(1, SOCK_DGRAM | SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW(socket, "TCP", PIN(0, AF_INET), PIN(1, SOCK_STREAM | RELAY_SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW(socket, "TCP", PIN(0, AF_INET6), PIN(1, SOCK_STREAM | RELAY_SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW(socket, "UDP", PIN(0, AF_INET), PIN(1, SOCK_DGRAM | RELAY_SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW(socket, "UDP", PIN(0, AF_INET6), PIN(1, SOCK_DGRAM | RELAY_SOCKET_FLAGS), PIN(2, 0)),
+	ALLOW(socket, "echoes", PIN(0, AF_INET), PIN(1, SOCK_DGRAM | RELAY_SOCKET_FLAGS),
+	      PIN(2, IPPROTO_ICMP)),
+	ALLOW(socket, "echoes", PIN(0, AF_INET6), PIN(1, SOCK_DGRAM | RELAY_SOCKET_FLAGS),
+	      PIN(2, IPPROTO_ICMPV6)),
 	ALLOW_ANY(connect, "to what the policy allows"),
 	ALLOW_ANY(accept4, "published ports"),
 	ALLOW(sendto, "a flow's data", PIN(3, MSG_NOSIGNAL), PIN64(4, 0)),
@@ -69,7 +67,7 @@ void relay_log_denial(const char *what, const char *remedy)
 		log_warning("further denials are not logged");
 }
 
-static long enable(hostfd socket, int level, int option)
+long host_socket_enable(hostfd socket, int level, int option)
 {
 	return HOST(setsockopt(socket.raw, level, option, &(int){ 1 }, sizeof(int)));
 }
@@ -80,10 +78,15 @@ static bool try_to_tell(const struct relay_message *message, hostfd flow)
 	return gofer_send(relay.control.fd, &whole, 1, flow) != -EAGAIN;
 }
 
+bool relay_has_room(void)
+{
+	return relay.has_control && list_is_empty(&relay.untold);
+}
+
 void relay_tell(const struct relay_message *message, hostfd flow)
 {
 	OWNED_FD passed = flow;
-	if (list_is_empty(&relay.untold) && try_to_tell(message, passed))
+	if (relay_has_room() && try_to_tell(message, passed))
 		return;
 	struct untold *untold = NEW(&kernel_account, struct untold);
 	if (!untold)
@@ -104,46 +107,78 @@ static bool tell_the_rest(void)
 	return true;
 }
 
+static long open_socket(int family, int protocol)
+{
+	if (protocol == IPPROTO_TCP || protocol == IPPROTO_UDP) {
+		int type = protocol == IPPROTO_TCP ? SOCK_STREAM : SOCK_DGRAM;
+		return HOST(socket(family, type | RELAY_SOCKET_FLAGS, 0));
+	}
+	// The host lets nothing but echo requests out of such a socket.
+	long fd = HOST(socket(family, SOCK_DGRAM | RELAY_SOCKET_FLAGS,
+			      family == AF_INET ? IPPROTO_ICMP : IPPROTO_ICMPV6));
+	if (fd == -EACCES && !relay.has_explained_ping)
+		log_warning(
+			"cannot ping: the host's net.ipv4.ping_group_range leaves out your groups");
+	relay.has_explained_ping |= fd == -EACCES;
+	return fd;
+}
+
 static long connect_to(const struct endpoint *to, enum flow_kind kind,
 		       const struct relay_message *answer)
 {
 	union socket_address address;
 	socklen_t len = endpoint_to_socket(to, &address);
-	int type = kind == FLOW_STREAM ? SOCK_STREAM : SOCK_DGRAM;
-	OWNED_FD host = { (int)TRY(HOST(socket(address.any.sa_family, type | SOCKET_FLAGS, 0))) };
-	if (type == SOCK_STREAM)
-		TRY(enable(host, IPPROTO_TCP, TCP_NODELAY));
+	OWNED_FD host = { (int)TRY(open_socket(address.any.sa_family, answer->protocol)) };
+	if (kind == FLOW_STREAM)
+		TRY(host_socket_enable(host, IPPROTO_TCP, TCP_NODELAY));
 	long result = HOST(connect(host.raw, &address.any, len));
 	if (result < 0 && result != -EINPROGRESS)
 		return result;
 	return flow_begin(kind, hostfd_move(&host), relay.policy, answer);
 }
 
-static long check_policy(const struct endpoint *to, bool is_stream, bool quietly)
+static long check_policy(const struct endpoint *to, int protocol, bool quietly)
 {
 	char remedy[REMEDY_SIZE];
 	char place[ENDPOINT_TEXT_SIZE], what[ENDPOINT_TEXT_SIZE + 16];
 	endpoint_to_text(to, place);
+	bool is_tcp = protocol == IPPROTO_TCP, is_udp = protocol == IPPROTO_UDP;
 	if (net_policy_allows(relay.policy, to, remedy)) {
-		journal_note(JOURNAL_CONNECTED, "%s %s %s", is_stream ? "tcp" : "udp", place,
-			     remedy);
+		journal_note(JOURNAL_CONNECTED, "%s %s %s",
+			     is_tcp   ? "tcp"
+			     : is_udp ? "udp"
+				      : "icmp",
+			     place, remedy);
 		return 0;
 	}
-	(void)snprintf(what, sizeof what, "%s to %s", is_stream ? "TCP" : "UDP", place);
+	(void)snprintf(what, sizeof what, "%s to %s",
+		       is_tcp	? "TCP"
+		       : is_udp ? "UDP"
+				: "ICMP",
+		       place);
 	if (!quietly)
 		relay_log_denial(what, remedy);
 	return -EACCES;
 }
 
+static struct endpoint endpoint_of_request(const struct relay_message *request)
+{
+	struct endpoint place = { .port = request->port };
+	memcpy(place.address, request->address, sizeof place.address);
+	return place;
+}
+
 static long open_flow(const struct relay_message *request)
 {
 	bool is_stream = request->protocol == IPPROTO_TCP;
-	if (request->operation != RELAY_OPEN || (!is_stream && request->protocol != IPPROTO_UDP))
+	bool is_echo = !request->port &&
+		       request->protocol ==
+			       (address_is_ipv4(request->address) ? IPPROTO_ICMP : IPPROTO_ICMPV6);
+	if (!is_stream && !is_echo && request->protocol != IPPROTO_UDP)
 		return -EINVAL;
 	struct relay_message answer = *request;
 	answer.operation = RELAY_OPENED;
-	struct endpoint to = { .port = request->port };
-	memcpy(to.address, request->address, sizeof to.address);
+	struct endpoint to = endpoint_of_request(request);
 
 	const struct net_policy *policy = relay.policy;
 	for (size_t i = 0; i < policy->resolver_count; i++) {
@@ -162,8 +197,22 @@ static long open_flow(const struct relay_message *request)
 	if (address_parse(RELAY_GATEWAY_ADDRESS, gateway) &&
 	    memcmp(to.address, gateway, sizeof gateway) == 0)
 		to = endpoint_of_ipv4(INADDR_LOOPBACK, to.port);
-	TRY(check_policy(&to, is_stream, quietly));
+	TRY(check_policy(&to, request->protocol, quietly));
 	return connect_to(&to, is_stream ? FLOW_STREAM : FLOW_DATAGRAMS, &answer);
+}
+
+static long obey(const struct relay_message *request)
+{
+	struct endpoint place = endpoint_of_request(request);
+	if (request->operation == RELAY_OPEN)
+		return open_flow(request);
+	if (request->operation == RELAY_LISTEN && relay.policy->mirrors)
+		mirror_open(&place, request->id);
+	else if (request->operation == RELAY_UNLISTEN)
+		mirror_close(request->id);
+	else
+		return -EINVAL;
+	return 0;
 }
 
 static bool answer_one(void)
@@ -174,7 +223,7 @@ static bool answer_one(void)
 	long len = gofer_receive(relay.control.fd, &whole, 1, &unwanted);
 	if (len <= 0 && len != -EMSGSIZE && len != -EMFILE)
 		return false;
-	long result = len == sizeof request ? open_flow(&request) : -EINVAL;
+	long result = len == sizeof request ? obey(&request) : -EINVAL;
 	if (result < 0) {
 		request.operation = RELAY_REFUSED;
 		request.error = (int32_t)-result;
@@ -183,66 +232,38 @@ static bool answer_one(void)
 	return true;
 }
 
-// Each call of poller_modify below queues the watch again if it is ready, behind the others.
-static void listener_ready(struct poller_watch *watch, uint32_t events)
-{
-	relay.is_accepting &= list_is_empty(&relay.untold);
-	hostfd host = { relay.is_accepting ? accept4(watch->fd.raw, NULL, NULL, SOCKET_FLAGS)
-					   : -1 };
-	if (host.raw < 0)
-		return;
-	IGNORE(enable(host, IPPROTO_TCP, TCP_NODELAY));
-	struct relay_message news = { RELAY_INCOMING, IPPROTO_TCP,
-				      container_of(watch, struct listener, watch)->guest_port };
-	journal_note(JOURNAL_ACCEPTED, "%u", news.port);
-	IGNORE(flow_begin(FLOW_STREAM, host, relay.policy, &news));
-	IGNORE(poller_modify(watch, EPOLLIN | EPOLLET));
-}
-
 static void control_ready(struct poller_watch *watch, uint32_t events)
 {
+	relay.has_control = true;
 	if (!tell_the_rest())
 		return;
-	for (size_t i = 0; !relay.is_accepting && i < relay.policy->port_count; i++)
-		IGNORE(poller_modify(&relay.listeners[i].watch, EPOLLIN | EPOLLET));
-	relay.is_accepting = true;
+	listeners_resume();
 	for (int i = 0; i < REQUESTS_PER_TURN; i++)
-		if (!list_is_empty(&relay.untold) || !answer_one())
+		if (!relay_has_room() || !answer_one())
 			return;
+	// Its turn is over. This queues it again, behind the others.
 	IGNORE(poller_modify(watch, CONTROL_EVENTS));
 }
 
 long serve_relay(struct exchange *x)
 {
-	if (!relay.policy || atomic_exchange(&relay.has_control, true))
+	if (!relay.policy || atomic_exchange(&relay.was_asked_for, true))
 		return relay.policy ? -EBUSY : -ENETUNREACH;
 	int pair[2];
-	TRY(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, pair)));
+	TRY(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | RELAY_SOCKET_FLAGS, 0, pair)));
 	x->reply_fd.raw = pair[1];
 	relay.control = (struct poller_watch){ { pair[0] }, control_ready };
 	return poller_add(&relay.control, CONTROL_EVENTS);
-}
-
-static long publish(const struct published_port *port, struct listener *out)
-{
-	union socket_address address;
-	socklen_t len = endpoint_to_socket(&port->host, &address);
-	OWNED_FD host = { (int)TRY(
-		HOST(socket(address.any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0))) };
-	TRY(enable(host, SOL_SOCKET, SO_REUSEADDR));
-	TRY(HOST(bind(host.raw, &address.any, len)));
-	TRY(HOST(listen(host.raw, SOMAXCONN)));
-	*out = (struct listener){ { hostfd_move(&host), listener_ready }, port->guest_port };
-	return poller_add(&out->watch, EPOLLIN | EPOLLET);
 }
 
 long relay_start(struct net_policy *policy)
 {
 	relay.policy = policy;
 	for (size_t i = 0; i < policy->port_count; i++) {
+		const struct published_port *port = &policy->ports[i];
 		char place[ENDPOINT_TEXT_SIZE];
-		endpoint_to_text(&policy->ports[i].host, place);
-		TRY(log_failure(publish(&policy->ports[i], &relay.listeners[i]),
+		endpoint_to_text(&port->host, place);
+		TRY(log_failure((port->is_udp ? datagram_port_publish : listener_publish)(port),
 				"cannot listen on %s", place));
 	}
 	return 0;

@@ -38,17 +38,29 @@ void interface_register(struct net_ns *ns, struct interface *interface)
 	list_append(&ns->interfaces, &interface->node);
 }
 
+void interface_remove(struct interface *interface)
+{
+	struct net_ns *ns = interface->ns;
+	IGNORE(interface_set_up(interface, false));
+	LIST_FOR_EACH(address, &ns->addresses, struct interface_address, node)
+		if (address->interface == interface)
+			address_remove(address);
+	LIST_FOR_EACH(route, &ns->routes, struct route, node)
+		if (route->interface == interface)
+			route_remove(ns, route);
+	if (interface->ops->release)
+		interface->ops->release(interface);
+	// Packets that wait may still point to it.
+	list_remove(&ns->interfaces, &interface->node);
+	list_append(&ns->removed_interfaces, &interface->node);
+}
+
 void interfaces_free(struct net_ns *ns)
 {
-	LIST_FOR_EACH(address, &ns->addresses, struct interface_address, node)
-		address_remove(address);
-	LIST_FOR_EACH(route, &ns->routes, struct route, node)
-		route_remove(ns, route);
-	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node) {
-		if (interface->ops->release)
-			interface->ops->release(interface);
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		interface_remove(interface);
+	LIST_FOR_EACH(interface, &ns->removed_interfaces, struct interface, node)
 		mem_free(interface);
-	}
 	mem_free(ns->path_mtus);
 }
 

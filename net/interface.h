@@ -7,6 +7,7 @@
 #include "net/ip/address.h"
 #include "net/stack.h"
 
+struct inet_socket;
 struct interface;
 struct packet;
 struct tcp_socket;
@@ -21,6 +22,8 @@ struct link_ops {
 	// The rest are optional.
 	// For a link that stands in for other hosts: takes over a connection that is being opened.
 	long (*intercept)(struct interface *, struct tcp_socket *);
+	// For the relay: a TCP socket has begun or ceased to listen.
+	void (*note_listener)(struct interface *, struct inet_socket *);
 	// ICMPv6's neighbour solicitations and advertisements.
 	void (*discover)(struct interface *, const struct packet *);
 	// Frees what it holds, as its namespace ends.
@@ -76,7 +79,8 @@ struct egress {
 MUST_USE long loopback_create(struct net_ns *ns);
 // Gives it the next index, unless it has one that is free.
 void interface_register(struct net_ns *ns, struct interface *interface);
-
+// Takes it out of use, with its addresses and routes.
+void interface_remove(struct interface *interface);
 void interfaces_free(struct net_ns *ns);
 struct interface *interface_by_index(const struct net_ns *ns, int index);
 struct interface *interface_by_name(const struct net_ns *ns, const char *name);

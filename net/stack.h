@@ -53,7 +53,9 @@ struct net_ns {
 
 	struct list interfaces, addresses, routes;
 	struct interface *loopback;
-	struct interface *relay; // is offered what comes for a free loopback port; or NULL
+	struct list removed_interfaces;
+	struct interface *relay; // or NULL; see inet_is_for_relay
+	bool is_beside_host;	 // its addresses are also those of a namespace of the host's
 	size_t address_count, route_count;
 	struct path_mtus *path_mtus;
 

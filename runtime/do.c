@@ -150,8 +150,8 @@ static long run(struct stand_in *stand_in, struct process_spec *process)
 		TRY(log_failure(net_policy_survey(&network, &resolv_conf),
 				"cannot read the host's network settings"));
 	container.resolv_conf = resolv_conf.data;
-	container.has_relay = !net_policy_is_empty(&network);
-	gofer.network = container.has_relay ? &network : NULL;
+	gofer.network = net_policy_is_empty(&network) ? NULL : &network;
+	container.relay = gofer.network ? RELAY_ROUTED : RELAY_NONE;
 	machine_probe();
 	TRY(sandbox_start_sentry(sandbox, false));
 	TRY(sandbox_create(sandbox, gofer, &container));

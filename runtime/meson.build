@@ -16,6 +16,7 @@ sources += files(
   'oci/inspect.c',
   'oci/install.c',
   'oci/lifecycle.c',
+  'oci/links.c',
   'oci/mounts.c',
   'oci/netlink.c',
   'oci/network.c',

@@ -163,9 +163,11 @@ long sandbox_change_limits(struct sandbox *sandbox, struct limits changes)
 	return send_spec(sandbox->tether, TETHER_LIMITS, &bytes.text);
 }
 
-long sandbox_add_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets)
+long sandbox_change_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets)
 {
-	tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, TETHER_SLOT_PACKETS, packets);
+	if (packets.raw >= 0)
+		tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, TETHER_SLOT_PACKETS,
+				       packets);
 	SPEC_BYTES(bytes);
 	TRY(link_spec_code(&bytes, link));
 	return send_spec(sandbox->tether, TETHER_LINK, &bytes.text);

@@ -27,8 +27,8 @@ MUST_USE long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 MUST_USE long sandbox_launch(struct sandbox *sandbox, struct process_spec *process);
 // Tells the guest of changes to its cgroup: 0 keeps a limit, and -1 lifts it.
 MUST_USE long sandbox_change_limits(struct sandbox *sandbox, struct limits changes);
-// Borrows the packet socket.
-MUST_USE long sandbox_add_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets);
+// Borrows the packet socket, which only a new interface has.
+MUST_USE long sandbox_change_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets);
 
 // Reaps those that have ended. False if the sandbox has broken, in which case the cause is logged.
 bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry);

@@ -138,13 +138,18 @@ int stand_in_wait(struct stand_in *stand_in)
 	while (!stand_in->has_ended) {
 		struct pollfd watched[] = { { stand_in->sandbox.tether.raw, POLLIN },
 					    { stand_in->signals.raw, POLLIN },
-					    { stand_in->control.raw, POLLIN } };
+					    { stand_in->control.raw, POLLIN },
+					    { stand_in->take_changes ? stand_in->changes.raw : -1,
+					      POLLIN } };
 		if (poll(watched, ARRAY_SIZE(watched), -1) <= 0)
 			continue;
 		if (watched[0].revents && take_message(stand_in) < 0)
 			end_broken(stand_in);
 		if (watched[1].revents && !stand_in->has_ended)
 			take_signal(stand_in);
+		// First, so that `start` finds the interfaces that were made before it.
+		if (stand_in->take_changes && watched[3].revents)
+			stand_in->take_changes(stand_in);
 		if (watched[2].revents)
 			take_caller(stand_in);
 	}

@@ -12,6 +12,8 @@ struct stand_in {
 	// breaks it exits as if the process had been killed.
 	bool for_engine;
 	hostfd control; // optional: a listening socket, whose callers become tethers
+	hostfd changes; // is watched if there is a `take_changes`
+	void (*take_changes)(struct stand_in *stand_in);
 	struct job job; // unless `for_engine`
 	bool has_ended;
 	int status;

@@ -4,6 +4,7 @@
 #include "net/inet/inet.h"
 
 enum { UDP_HEADER = 8, UDP_CHECKSUM_AT = 6 };
+enum { ECHO_HEADER = 8, ECHO_CHECKSUM_AT = 2, ECHO_ID_AT = 4 };
 
 // Where a datagram is to go, and what its control messages said.
 struct send_plan {

@@ -104,11 +104,11 @@ void udp_receive(struct net_ns *ns, const struct packet *packet)
 	if (!packet->to_group) {
 		struct inet_socket *inet =
 			port_find_receiver(ns, IPPROTO_UDP, from, to, packet->interface->index);
-		if (inet)
-			deliver_segments(inet, packet, from.port, data);
-		else if (ip_is_for_relay(ns, packet))
+		if (inet_is_for_relay(ns, packet, to.port, inet))
 			ns->relay->ops->transmit(ns->relay, packet, to.address);
-		else
+		else if (inet)
+			deliver_segments(inet, packet, from.port, data);
+		else if (!inet_is_for_host(ns, from, to.port))
 			icmp_complain(ns, packet, ICMP_NO_PORT);
 		return;
 	}

@@ -4,8 +4,6 @@
 
 #include "net/inet/datagram.h"
 
-enum { ECHO_HEADER = 8, ECHO_CHECKSUM_AT = 2, ECHO_ID_AT = 4 };
-
 static long take_number(struct cursor value, int min, int *out)
 {
 	TRY(cur_bytes(&value, out, sizeof *out));

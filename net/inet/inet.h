@@ -1,6 +1,7 @@
 // What TCP, UDP, ping and raw sockets have in common: addresses, ports and the IP options.
 #pragma once
 
+#include "base/relay_protocol.h"
 #include "net/ip/ip.h"
 #include "net/socket.h"
 
@@ -31,6 +32,7 @@ struct inet_socket {
 	bool receives_all;   // it is in port.receivers
 	bool port_is_shared; // it took the port for one connection only
 	bool lingers;	     // in TIME-WAIT
+	uint64_t mirror_id;  // by which the gofer knows it as a listener, or 0
 
 	struct ip_options v4, v6;
 	int v6_only, free_bind, bind_without_port, header_included;
@@ -48,6 +50,25 @@ static inline const struct ip_options *inet_options(const struct inet_socket *in
 						    struct ip_address peer)
 {
 	return ip_is_v4(peer) ? &inet->v4 : &inet->v6;
+}
+
+// Whether what `from` sends to this port is for the host's kernel, which sees it too.
+static inline bool inet_is_for_host(const struct net_ns *ns, struct endpoint from, uint16_t port)
+{
+	return ns->is_beside_host && from.port == DNS_PORT && port >= HOST_PORT_FIRST &&
+	       port <= HOST_PORT_LAST && !ip_is_loopback(from.address);
+}
+
+// `receiver` is the socket that would otherwise take the packet, or NULL. As under runc, the
+// engine's resolver comes before a socket that is bound to every address.
+static inline bool inet_is_for_relay(const struct net_ns *ns, const struct packet *packet,
+				     uint16_t port, const struct inet_socket *receiver)
+{
+	struct ip_address to = packet->destination;
+	if (ns->is_beside_host)
+		return port == DNS_PORT && ip_equal(to, ip_from_v4(htobe32(ENGINE_RESOLVER))) &&
+		       (!receiver || ip_is_any(receiver->local.address));
+	return ns->relay && !receiver && (packet->foreign || ip_is_loopback(to));
 }
 
 // inet.c

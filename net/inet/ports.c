@@ -144,7 +144,7 @@ long port_share(struct inet_socket *inet, bool (*is_unique)(struct inet_socket *
 		inet->local.port = ephemeral(ns, start + ++ns->port_offset);
 		const struct port *port = find(ns, inet->socket.protocol, inet->local.port);
 		if ((!port || !port->bound_count) && !endpoint_equal(inet->local, inet->remote) &&
-		    is_unique(inet))
+		    !inet_is_for_host(ns, inet->remote, inet->local.port) && is_unique(inet))
 			return take(inet, inet->local.port, true);
 	}
 	inet->local.port = 0;
@@ -158,6 +158,9 @@ long port_listen(struct inet_socket *inet, bool listening)
 	list_remove(list_of(inet), &inet->port_node);
 	inet->receives_all = inet->socket.listening = listening;
 	list_prepend(list_of(inet), &inet->port_node);
+	struct net_ns *ns = inet->socket.ns;
+	if (ns->is_beside_host)
+		ns->relay->ops->note_listener(ns->relay, inet);
 	return 0;
 }
 

@@ -73,12 +73,6 @@ static inline struct slice packet_rest(const struct packet *packet, struct curso
 				  : slice_after(packet->payload, packet->payload.len - head.left);
 }
 
-// Of a packet that no socket has taken.
-static inline bool ip_is_for_relay(const struct net_ns *ns, const struct packet *packet)
-{
-	return ns->relay && (packet->foreign || ip_is_loopback(packet->destination));
-}
-
 // packet.c
 struct packet *packet_clone(struct account *account, const struct packet *packet);
 void packet_put(struct packet *packet);

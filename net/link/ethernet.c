@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "base/poller.h"
+#include "base/wait.h"
 #include "net/link/frame.h"
 
 enum { SEND_BATCH = 32, RECEIVE_BATCH = 16, OUTGOING_MAX = 4096 };
@@ -133,4 +134,25 @@ long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_sp
 	TRY(poller_add(&link->watch, EPOLLIN));
 	*out = &link->ethernet.interface;
 	return 0;
+}
+
+// False while a thread sends on the socket.
+static bool try_to_close(struct host_link *link)
+{
+	NET_GUARD(link->ethernet.interface.ns);
+	if (link->sending || link->outgoing_count)
+		return false;
+	interface_remove(&link->ethernet.interface);
+	hostfd_close(&link->watch.fd);
+	return true;
+}
+
+void ethernet_detach(struct interface *interface)
+{
+	struct host_link *link = container_of(interface, struct host_link, ethernet.interface);
+	poller_remove(&link->watch);
+	for (unsigned i = 0; i < RECEIVE_BATCH; i++)
+		slice_put(&link->buffers[i]);
+	while (!try_to_close(link))
+		IGNORE(wait_killable(deadline_after(MILLISECOND)));
 }

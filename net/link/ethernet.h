@@ -17,5 +17,7 @@ struct ethernet_spec {
 // Sentry. Hold no lock.
 MUST_USE long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_spec *spec,
 			      struct interface **out);
+// Removes an interface that ethernet_attach made, and closes its socket. Hold no lock.
+void ethernet_detach(struct interface *interface);
 
 extern const struct filter_rule ethernet_rules[];

@@ -114,9 +114,10 @@ static struct neighbour *find_or_add(struct ethernet *ethernet, struct ip_addres
 static void hold(struct neighbour *neighbour, const struct packet *packet)
 {
 	struct ethernet *ethernet = neighbour->ethernet;
-	struct packet *copy = ethernet->held_bytes < HELD_BYTES_MAX
-				      ? packet_clone(ethernet->interface.ns->account, packet)
-				      : NULL;
+	// A flood for hosts that never answer must not cost a real one its first packet.
+	bool fits = ethernet->held_bytes < HELD_BYTES_MAX ||
+		    (list_is_empty(&neighbour->held) && packet->payload.len <= ETH_DATA_LEN);
+	struct packet *copy = fits ? packet_clone(ethernet->interface.ns->account, packet) : NULL;
 	if (!copy) {
 		ethernet->interface.sent.dropped++;
 		return;
@@ -149,6 +150,9 @@ void neighbour_learn(struct ethernet *ethernet, struct ip_address address, const
 	struct neighbour *neighbour = (creates && mac ? find_or_add : find)(ethernet, address);
 	if (!neighbour || (!mac && !neighbour->known))
 		return;
+	// Anyone may announce a change, so it is checked when it is next used.
+	if (mac && memcmp(neighbour->mac, mac, ETH_ALEN) != 0)
+		neighbour->trusted_until = 0;
 	if (mac)
 		memcpy(neighbour->mac, mac, ETH_ALEN);
 	if (solicited || !neighbour->known) {

@@ -13,7 +13,12 @@
 #define GUEST_ADDRESS_V6 "fd00:2::15"
 #define GATEWAY_ADDRESS_V6 "fd00:2::2"
 
-enum { PREFIX_V4 = 24, PREFIX_V6 = 64, PORT_TRIES = 64, ERRNO_MAX = 133 };
+enum { PREFIX_V4 = 24, PREFIX_V6 = 64, PORT_TRIES = 64, ERRNO_MAX = 133, NOTICES_MAX = 4096 };
+
+struct notice {
+	struct list_node node;
+	struct relay_message message;
+};
 
 static struct relay *relay_of(struct interface *interface)
 {
@@ -38,20 +43,64 @@ static struct ip_address gateway_address(bool v4)
 	return address_of(v4 ? RELAY_GATEWAY_ADDRESS : GATEWAY_ADDRESS_V6);
 }
 
+static long tell_gofer(const struct relay *relay, struct relay_message message)
+{
+	return gofer_send(relay->control.fd, &(struct iovec){ &message, sizeof message }, 1,
+			  HOSTFD_NONE);
+}
+
+static struct relay_message message_of(enum relay_operation operation, uint8_t protocol,
+				       struct endpoint place, uint64_t id)
+{
+	struct relay_message message = { operation, protocol, place.port, .id = id };
+	memcpy(message.address, &place.address, sizeof message.address);
+	return message;
+}
+
 static void send_requests(struct relay *relay)
 {
+	LIST_FOR_EACH(notice, &relay->notices, struct notice, node) {
+		if (tell_gofer(relay, notice->message) == -EAGAIN)
+			return;
+		list_remove(&relay->notices, &notice->node);
+		relay->notice_count--;
+		mem_free(notice);
+	}
 	LIST_FOR_EACH(flow, &relay->unasked, struct flow, unasked_node) {
-		struct relay_message request = { RELAY_OPEN, flow->protocol, flow->far.port,
-						 .id = flow->id_node.key };
-		memcpy(request.address, &flow->far.address, sizeof request.address);
-		long sent = gofer_send(relay->control.fd,
-				       &(struct iovec){ &request, sizeof request }, 1, HOSTFD_NONE);
+		long sent = tell_gofer(relay, message_of(RELAY_OPEN, flow->protocol, flow->far,
+							 flow->id_node.key));
 		if (sent == -EAGAIN)
 			return;
 		list_remove(&relay->unasked, &flow->unasked_node);
 		if (sent < 0)
 			flow_refuse(flow, ENETUNREACH);
 	}
+}
+
+static void notify(struct relay *relay, enum relay_operation operation, struct endpoint place,
+		   uint64_t id)
+{
+	struct notice *notice = NEW(relay->interface.ns->account, struct notice);
+	if (!notice)
+		return;
+	notice->message = message_of(operation, IPPROTO_TCP, place, id);
+	list_append(&relay->notices, &notice->node);
+	relay->notice_count++;
+	send_requests(relay);
+}
+
+static void note_listener(struct interface *interface, struct inet_socket *inet)
+{
+	struct relay *relay = relay_of(interface);
+	if (inet->mirror_id)
+		notify(relay, RELAY_UNLISTEN, inet->local, inet->mirror_id);
+	bool mirrored = inet->socket.listening && relay->notice_count < NOTICES_MAX;
+	inet->mirror_id = mirrored ? ++relay->last_id : 0;
+	if (mirrored)
+		notify(relay, RELAY_LISTEN, inet->local, inet->mirror_id);
+	if (mirrored && ip_equal(inet->local.address, IPV6_ANY) && !inet->v6_only)
+		notify(relay, RELAY_LISTEN, (struct endpoint){ ip_any(true), inet->local.port },
+		       inet->mirror_id);
 }
 
 // The flow may have ended when this returns.
@@ -73,18 +122,18 @@ static long intercept(struct interface *interface, struct tcp_socket *tcp)
 	return 0;
 }
 
-static void send_datagram(struct relay *relay, const struct packet *packet)
+static long send_datagram(struct relay *relay, const struct packet *packet)
 {
 	struct endpoint from, to;
 	struct slice data;
-	if (udp_parse(packet, &from, &to, &data) < 0)
-		return;
-	struct flow *known = flow_find_association(relay, from, to);
-	struct flow *flow = known ? known : flow_new(relay, IPPROTO_UDP, from, to);
+	TRY(flow_parse_datagram(packet, &from, &to, &data));
+	struct flow *known = flow_find_association(relay, packet->protocol, from, to);
+	struct flow *flow = known ? known : flow_new(relay, packet->protocol, from, to);
 	if (flow)
 		flow_send_datagram(flow, packet);
 	if (flow && !known)
 		ask(relay, flow);
+	return 0;
 }
 
 static void transmit(struct interface *interface, const struct packet *packet,
@@ -99,9 +148,7 @@ static void transmit(struct interface *interface, const struct packet *packet,
 	foreign.interface = interface;
 	if (packet->protocol == IPPROTO_TCP)
 		ip_loop(interface, &foreign);
-	else if (packet->protocol == IPPROTO_UDP)
-		send_datagram(relay_of(interface), packet);
-	else
+	else if (send_datagram(relay_of(interface), packet) == -EPROTONOSUPPORT)
 		icmp_complain(ns, &foreign, ICMP_FORBIDDEN);
 }
 
@@ -109,7 +156,15 @@ static void transmit(struct interface *interface, const struct packet *packet,
 static long find_server(struct relay *relay, const struct relay_message *message,
 			struct endpoint *guest, struct endpoint *client)
 {
-	for (int i = relay->interface.node.linked ? 0 : 2; i < 4; i++) {
+	struct ip_address called;
+	memcpy(&called, message->address, sizeof called);
+	if (!ip_equal(called, IPV6_ANY)) {
+		const struct interface_address *owner = address_owner(relay->interface.ns, called);
+		*guest = (struct endpoint){ called, message->port };
+		*client = (struct endpoint){ owner ? owner->address : called, 0 };
+		return owner ? 0 : -EADDRNOTAVAIL;
+	}
+	for (int i = 0; i < 4; i++) {
 		bool v4 = i % 2 == 0, outer = i < 2;
 		*guest = (struct endpoint){ outer ? guest_address(v4) : ip_loopback(v4),
 					    message->port };
@@ -145,7 +200,7 @@ static struct flow *admit_association(struct relay *relay, struct endpoint guest
 	struct net_ns *ns = relay->interface.ns;
 	for (int i = 0; i < PORT_TRIES; i++) {
 		client.port = (uint16_t)net_random(ns) | 0x8000;
-		if (!flow_find_association(relay, guest, client) &&
+		if (!flow_find_association(relay, IPPROTO_UDP, guest, client) &&
 		    !port_receivers(ns, IPPROTO_UDP, client.port))
 			return flow_new(relay, IPPROTO_UDP, guest, client);
 	}
@@ -193,7 +248,9 @@ static long configure(struct interface *interface, bool v4)
 
 static long attach(struct net_ns *ns, hostfd control, bool routed)
 {
-	static const struct link_ops ops = { .transmit = transmit, .intercept = intercept };
+	static const struct link_ops ops = { .transmit = transmit,
+					     .intercept = intercept,
+					     .note_listener = note_listener };
 	struct relay *relay = NEW(ns->account, struct relay);
 	if (!relay) {
 		hostfd_close(&control);
@@ -213,6 +270,7 @@ static long attach(struct net_ns *ns, hostfd control, bool routed)
 	relay->interface.ns = ns;
 	relay->interface.index = LOOPBACK_INDEX; // until it has one of its own
 	ns->relay = &relay->interface;
+	ns->is_beside_host = !routed;
 	if (routed) {
 		interface_register(ns, &relay->interface);
 		TRY(configure(&relay->interface, true));
@@ -226,7 +284,7 @@ long relay_attach(struct net_ns *ns, hostfd control)
 	return attach(ns, control, true);
 }
 
-long relay_attach_to_loopback(struct net_ns *ns, hostfd control)
+long relay_attach_beside_host(struct net_ns *ns, hostfd control)
 {
 	return attach(ns, control, false);
 }

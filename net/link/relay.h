@@ -8,5 +8,6 @@
 // port that no guest holds are offered to the gofer too. Takes `control`. The namespace then lasts
 // as long as the Sentry. Hold no lock.
 MUST_USE long relay_attach(struct net_ns *ns, hostfd control);
-// The same without eth0.
-MUST_USE long relay_attach_to_loopback(struct net_ns *ns, hostfd control);
+// For a container: the gofer gets what is sent to the engine's resolver, and is told where the
+// guest listens for TCP. Else as above.
+MUST_USE long relay_attach_beside_host(struct net_ns *ns, hostfd control);

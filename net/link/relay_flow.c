@@ -1,5 +1,7 @@
 #include "net/link/relay_flow.h"
 
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
 #include <sys/epoll.h>
 #include <sys/uio.h>
 
@@ -7,10 +9,10 @@
 #include "net/inet/datagram.h"
 
 enum { HELD_MAX = 16, SLICES_PER_FRAME = 16, STAND_IN_BUFFER = 256 << 10 };
-// An association ends when it has been idle this long.
+// An association ends when it has been idle this long, or longest of that many.
+enum { ASSOCIATIONS_MAX = RELAY_FLOWS_MAX / 2 };
 #define ASSOCIATION_LIFE (120 * SECOND)
 #define DNS_ASSOCIATION_LIFE (10 * SECOND)
-enum { DNS_PORT = 53 };
 
 static struct net_ns *ns_of(const struct flow *flow)
 {
@@ -100,6 +102,43 @@ static void keep_alive(struct flow *flow)
 {
 	int64_t life = flow->far.port == DNS_PORT ? DNS_ASSOCIATION_LIFE : ASSOCIATION_LIFE;
 	net_timer_set(ns_of(flow), &flow->idle, ns_of(flow)->now + life);
+	list_remove(&flow->relay->associations_by_use, &flow->use_node);
+	list_append(&flow->relay->associations_by_use, &flow->use_node);
+}
+
+// The host has sent the request under an identifier of its own.
+static long receive_echo(struct flow *flow, struct slice data)
+{
+	struct packet packet = { .source = flow->far.address,
+				 .destination = flow->guest.address,
+				 .protocol = flow->protocol,
+				 .ttl = (uint8_t)ns_of(flow)->settings.default_ttl,
+				 .header_len = ECHO_HEADER };
+	struct cursor head = slice_cursor(data);
+	TRY(cur_bytes(&head, packet.header, ECHO_HEADER));
+	packet.payload = slice_after(data, ECHO_HEADER);
+	uint16_t id = htobe16(flow->guest.port), checksum = 0;
+	memcpy(packet.header + ECHO_ID_AT, &id, sizeof id);
+	memcpy(packet.header + ECHO_CHECKSUM_AT, &checksum, sizeof checksum);
+	checksum = packet_checksum(&packet);
+	memcpy(packet.header + ECHO_CHECKSUM_AT, &checksum, sizeof checksum);
+	ip_loop(&flow->relay->interface, &packet);
+	return 0;
+}
+
+static long receive_datagram(struct flow *flow, struct slice data)
+{
+	size_t header = flow->protocol == IPPROTO_UDP ? UDP_HEADER : 0;
+	if (header + data.len > ip_payload_max(flow->guest.address))
+		return -EMSGSIZE;
+	OWNED_SLICE(kept);
+	TRY(slice_keep(ns_of(flow)->account, data, &kept));
+	if (flow->protocol != IPPROTO_UDP)
+		return receive_echo(flow, kept);
+	struct packet packet = udp_packet(flow->far, flow->guest, kept);
+	packet.ttl = (uint8_t)ns_of(flow)->settings.default_ttl;
+	ip_loop(&flow->relay->interface, &packet);
+	return 0;
 }
 
 static void pump_datagram(struct flow *flow)
@@ -110,13 +149,7 @@ static void pump_datagram(struct flow *flow)
 		flow_refuse(flow, ECONNREFUSED);
 	if (kind < 0)
 		return;
-	OWNED_SLICE(kept);
-	if (data.len <= ip_payload_max(flow->guest.address) - UDP_HEADER &&
-	    slice_keep(ns_of(flow)->account, data, &kept) == 0) {
-		struct packet packet = udp_packet(flow->far, flow->guest, kept);
-		packet.ttl = (uint8_t)ns_of(flow)->settings.default_ttl;
-		ip_loop(&flow->relay->interface, &packet);
-	}
+	IGNORE(receive_datagram(flow, data));
 	keep_alive(flow);
 	net_defer(ns_of(flow), &flow->pump);
 }
@@ -163,11 +196,13 @@ static uint64_t association_hash(struct endpoint guest, struct endpoint far)
 	return hash_bytes(&far.address, sizeof far.address, (uint64_t)guest.port << 16 | far.port);
 }
 
-struct flow *flow_find_association(struct relay *relay, struct endpoint guest, struct endpoint far)
+struct flow *flow_find_association(struct relay *relay, uint8_t protocol, struct endpoint guest,
+				   struct endpoint far)
 {
 	HASH_FOR_EACH(flow, &relay->associations, association_hash(guest, far), struct flow,
 		      association_node)
-		if (endpoint_equal(flow->guest, guest) && endpoint_equal(flow->far, far))
+		if (flow->protocol == protocol && endpoint_equal(flow->guest, guest) &&
+		    endpoint_equal(flow->far, far))
 			return flow;
 	return NULL;
 }
@@ -190,7 +225,10 @@ struct flow *flow_new(struct relay *relay, uint8_t protocol, struct endpoint gue
 			       .tcp_events = { .events = WAIT_ANY_EVENT, .notify = on_tcp_event },
 			       .idle.fire = on_idle };
 	relay->flow_count++;
-	if (protocol == IPPROTO_UDP) {
+	if (protocol != IPPROTO_TCP) {
+		if (relay->associations.count == ASSOCIATIONS_MAX)
+			flow_end(LIST_FIRST_ITEM(&relay->associations_by_use, struct flow,
+						 use_node));
 		hash_insert(&relay->associations, &flow->association_node,
 			    association_hash(guest, far));
 		keep_alive(flow);
@@ -209,13 +247,33 @@ void flow_set_tcp(struct flow *flow, struct tcp_socket *tcp)
 	waitq_add(&tcp->inet.socket.events, &flow->tcp_events);
 }
 
+long flow_parse_datagram(const struct packet *packet, struct endpoint *from, struct endpoint *to,
+			 struct slice *data)
+{
+	if (packet->protocol == IPPROTO_UDP)
+		return udp_parse(packet, from, to, data);
+	bool v4 = packet_is_v4(packet);
+	struct cursor head = slice_cursor(packet->payload);
+	uint8_t type;
+	*from = (struct endpoint){ packet->source, 0 };
+	*to = (struct endpoint){ packet->destination, 0 };
+	*data = packet->payload;
+	TRY(cur_u8(&head, &type));
+	TRY(cur_skip(&head, ECHO_ID_AT - sizeof type));
+	TRY(cur_be16(&head, &from->port));
+	return packet->protocol == icmp_protocol(v4) && !packet->header_len &&
+			       type == (v4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST)
+		       ? 0
+		       : -EPROTONOSUPPORT;
+}
+
 void flow_send_datagram(struct flow *flow, const struct packet *packet)
 {
 	struct endpoint from, to;
 	struct slice data;
 	keep_alive(flow);
 	if (flow->watch.fd.raw >= 0) {
-		if (udp_parse(packet, &from, &to, &data) == 0)
+		if (flow_parse_datagram(packet, &from, &to, &data) == 0)
 			IGNORE(send_frame(flow, RELAY_DATA, &data, 1));
 		return;
 	}
@@ -258,8 +316,10 @@ void flow_refuse(struct flow *flow, int error)
 	struct tcp_socket *guest = flow->tcp ? tcp_find(ns, flow->guest, flow->far) : NULL;
 	if (guest && guest->state == TCP_SYN_SENT)
 		tcp_finish(guest, refused ? ECONNREFUSED : error);
-	if (!flow->tcp) {
+	if (flow->protocol == IPPROTO_UDP || flow->held.first) {
 		struct packet sent = udp_packet(flow->guest, flow->far, (struct slice){ .len = 0 });
+		if (flow->held.first)
+			sent = *container_of(flow->held.first, struct packet, node);
 		sent.interface = &flow->relay->interface;
 		icmp_complain(ns, &sent, refused ? ICMP_NO_PORT : ICMP_FORBIDDEN);
 	}
@@ -274,8 +334,9 @@ void flow_end(struct flow *flow)
 	waitq_remove(&flow->tcp_events);
 	if (flow->tcp)
 		tcp_disown(MOVE(flow->tcp));
-	if (flow->protocol == IPPROTO_UDP)
+	if (flow->protocol != IPPROTO_TCP)
 		hash_remove(&relay->associations, &flow->association_node);
+	list_remove(&relay->associations_by_use, &flow->use_node);
 	drop_held(flow);
 	net_timer_set(ns, &flow->idle, NEVER);
 	list_remove(&ns->work, &flow->pump.node);

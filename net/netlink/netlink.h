@@ -49,6 +49,5 @@ void answer_add_ip(struct netlink_answer *answer, uint16_t type, struct ip_addre
 // route.c and diag.c. The namespace is locked.
 MUST_USE long rtnetlink_serve(struct netlink_request *request);
 MUST_USE long sock_diag_serve(struct netlink_request *request);
-// What RTM_NEWADDR and RTM_NEWROUTE do once they are permitted.
-MUST_USE long rtnetlink_add_address(struct net_ns *ns, struct cursor body, bool routed);
-MUST_USE long rtnetlink_add_route(struct net_ns *ns, struct cursor body, uint16_t flags);
+// Adds or deletes an address or a route as the host has. An address brings no route of its own.
+MUST_USE long rtnetlink_follow_host(struct net_ns *ns, uint16_t type, struct cursor body);

@@ -131,7 +131,7 @@ static long parse_address(const struct net_ns *ns, struct cursor body,
 	return out->interface ? 0 : -ENODEV;
 }
 
-long rtnetlink_add_address(struct net_ns *ns, struct cursor body, bool routed)
+static long add_address(struct net_ns *ns, struct cursor body, bool routed)
 {
 	struct interface_address wanted;
 	TRY(parse_address(ns, body, &wanted));
@@ -200,7 +200,7 @@ static bool same_destination(const struct route *a, const struct route *b)
 	return a->prefix == b->prefix && ip_equal(a->destination, b->destination);
 }
 
-long rtnetlink_add_route(struct net_ns *ns, struct cursor body, uint16_t flags)
+static long add_route(struct net_ns *ns, struct cursor body, uint16_t flags)
 {
 	struct route wanted, *rival = NULL;
 	TRY(parse_route(ns, body, &wanted));
@@ -283,11 +283,11 @@ long rtnetlink_serve(struct netlink_request *request)
 	case RTM_SETLINK:
 		return serve_link(request);
 	case RTM_NEWADDR:
-		return rtnetlink_add_address(request->ns, request->body, true);
+		return add_address(request->ns, request->body, true);
 	case RTM_DELADDR:
 		return delete_address(request->ns, request->body);
 	case RTM_NEWROUTE:
-		return rtnetlink_add_route(request->ns, request->body, flags);
+		return add_route(request->ns, request->body, flags);
 	case RTM_DELROUTE:
 		return delete_route(request->ns, request->body);
 	case RTM_GETROUTE:
@@ -295,4 +295,14 @@ long rtnetlink_serve(struct netlink_request *request)
 	default:
 		return -EOPNOTSUPP;
 	}
+}
+
+long rtnetlink_follow_host(struct net_ns *ns, uint16_t type, struct cursor body)
+{
+	long result = type == RTM_NEWADDR    ? add_address(ns, body, false)
+		      : type == RTM_NEWROUTE ? add_route(ns, body, 0)
+		      : type == RTM_DELADDR  ? delete_address(ns, body)
+					     : delete_route(ns, body);
+	// The guest may have been first.
+	return result == -EEXIST || result == -EADDRNOTAVAIL || result == -ESRCH ? 0 : result;
 }

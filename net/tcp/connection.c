@@ -278,6 +278,12 @@ void tcp_forget_orphans(struct net_ns *ns)
 		tcp_finish(tcp_of(&inet->socket), 0);
 }
 
+static bool leads_outside(const struct tcp_socket *tcp)
+{
+	const struct tcp_socket *peer = tcp_find(tcp_ns(tcp), tcp->inet.remote, tcp->inet.local);
+	return !tcp->in_memory || (peer && peer->inet.stands_in);
+}
+
 size_t tcp_undelivered_bytes(const struct net_ns *ns)
 {
 	size_t total = 0;
@@ -287,7 +293,7 @@ size_t tcp_undelivered_bytes(const struct net_ns *ns)
 		const struct tcp_socket *tcp = tcp_of(&inet->socket);
 		if (inet->stands_in)
 			total += tcp->rx.queue.len;
-		else if (!tcp->owned && tcp_is_connected(tcp) && (ns->relay || !tcp->in_memory))
+		else if (!tcp->owned && tcp_is_connected(tcp) && leads_outside(tcp))
 			total += tcp->tx.unsent.len + tcp->tx.next - tcp->tx.unacked;
 	}
 	return total;

@@ -161,7 +161,9 @@ struct tcp_socket *tcp_receive_unknown(struct net_ns *ns, const struct packet *p
 				: port_find_receiver(ns, IPPROTO_TCP, segment->from, segment->to,
 						     packet->interface->index);
 	struct tcp_socket *listener = found ? tcp_of(&found->socket) : NULL;
-	if (!listener && opens && ip_is_for_relay(ns, packet)) {
+	if (!listener && inet_is_for_host(ns, segment->from, segment->to.port))
+		return NULL;
+	if (opens && inet_is_for_relay(ns, packet, segment->to.port, found)) {
 		offer_to_relay(ns, packet, segment);
 		return NULL;
 	}

@@ -15,6 +15,8 @@
 #include "runtime/oci/config.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/lifecycle.h"
+#include "runtime/oci/links.h"
+#include "runtime/oci/network.h"
 #include "runtime/settings.h"
 #include "sentry/system/machine.h"
 
@@ -25,17 +27,6 @@ struct creation {
 	struct attachment attachment;
 	struct state state;
 };
-
-// Hooks and engines set the network up through the stand-in's /proc/PID/ns/net.
-static long enter_network(const char *path)
-{
-	if (!path)
-		return 0;
-	if (!*path)
-		return geteuid() == 0 ? HOST(unshare(CLONE_NEWNET)) : 0;
-	OWNED_FD ns = { (int)TRY(HOST(open(path, O_RDONLY | O_CLOEXEC))) };
-	return HOST(setns(ns.raw, CLONE_NEWNET));
-}
 
 static long adjust_oom_score(pid_t pid, struct field score)
 {
@@ -136,9 +127,13 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	machine_probe();
 	resources_show_to_guest(&config->resources);
 	TRY(find_sentry(c, sandbox));
-	TRY(log_failure(enter_network(config->network), "cannot enter the network namespace %s",
-			config->network));
+	bool has_links =
+		TRY(network_enter(config->network, !state->is_member && !settings.no_network));
+	config->gofer.network = has_links ? net_policy_of_container() : NULL;
+	config->container.relay = has_links ? RELAY_BESIDE_HOST : RELAY_NONE;
 	TRY(sandbox_create(sandbox, config->gofer, &config->container));
+	if (has_links)
+		TRY(links_follow(stand_in));
 	TRY(sandbox_launch(sandbox, &config->process.spec));
 	TRY(log_failure(listen_for_commands(state, &stand_in->control), "cannot take commands"));
 	state->gofer = host_process_of(sandbox->gofer);
@@ -165,6 +160,7 @@ static _Noreturn void run_stand_in(struct creation *c)
 		_exit(EXIT_PICKET_FAILED);
 	int status = set_up(c, &stand_in) < 0 ? EXIT_PICKET_FAILED : stand_in_wait(&stand_in);
 	sandbox_end(&stand_in.sandbox);
+	network_give_back();
 	_exit(status);
 }
 

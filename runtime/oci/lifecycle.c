@@ -11,7 +11,6 @@
 #include "runtime/commands.h"
 #include "runtime/oci/attach.h"
 #include "runtime/oci/hooks.h"
-#include "runtime/oci/network.h"
 #include "runtime/oci/resources.h"
 #include "runtime/settings.h"
 
@@ -43,8 +42,6 @@ static long expect_status(const struct state *state, enum status wanted, const c
 long container_start(struct state *state)
 {
 	TRY(expect_status(state, STATUS_CREATED, "start"));
-	if (!state->is_member && !settings.no_network)
-		TRY(network_hand_over(state));
 	state->progress = STATUS_RUNNING;
 	TRY(state_save(state));
 	TRY(container_request(state, TETHER_START, 0));

@@ -1,30 +1,16 @@
-// Asking the host's kernel about the caller's network namespace.
+// Talking to the host's kernel about the caller's network namespace.
 #pragma once
 
 #include <linux/rtnetlink.h>
 
-#include "base/cursor.h"
 #include "base/host.h"
+#include "base/text.h"
+#include "net/netlink/netlink.h"
 
-// One link, address or route.
-struct netlink_object {
-	struct cursor body;
-	struct cursor attributes; // what follows the fixed part
-	union {
-		struct ifinfomsg link;
-		struct ifaddrmsg address;
-		struct rtmsg route;
-	};
-};
-
-struct netlink_dump {
-	struct netlink_object *objects; // they last as long as the process
-	size_t count;
-};
-
-// `type` is RTM_GETLINK, RTM_GETADDR or RTM_GETROUTE.
-MUST_USE long netlink_dump(uint16_t type, struct netlink_dump *out);
-// Copies at most `size` bytes of an attribute. False if there is none.
-bool netlink_attribute(const struct netlink_object *object, uint16_t type, void *out, size_t size);
-// Sends a dumped object back as a request of another type, such as RTM_DELADDR.
-MUST_USE long netlink_send_back(const struct netlink_object *object, uint16_t type);
+// `groups` are the RTMGRP_ bits of the changes that it is to hear of.
+MUST_USE long host_netlink_open(uint32_t groups, hostfd *out);
+// Makes a request and waits for its end. What it answers is added to `out`, unless that is NULL.
+MUST_USE long host_netlink_ask(hostfd socket, uint16_t type, uint16_t flags, struct cursor body,
+			       struct text *out);
+// Adds a whole message, which netlink_next can read.
+void netlink_append(struct text *out, uint16_t type, struct cursor body);

@@ -1,134 +1,110 @@
+// The host's kernel keeps the addresses and routes, which engines read and change later on. Routing
+// rules make it drop what comes from outside, which a packet socket has seen by then.
 #include "runtime/oci/network.h"
 
 #include <fcntl.h>
-#include <linux/if_packet.h>
-#include <net/if_arp.h>
+#include <linux/fib_rules.h>
 #include <sched.h>
 #include <stdio.h>
-#include <sys/socket.h>
+#include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/oci/attach.h"
+#include "base/relay_protocol.h"
+#include "runtime/oci/field.h"
 #include "runtime/oci/netlink.h"
 
-enum { SOCKET_BUFFER = 8 << 20 };
+// By their priorities. A namespace begins with RULE_LOCAL_FIRST, which the others replace.
+enum rule { RULE_LOCAL_FIRST, RULE_DNS_ANSWERS, RULE_DROP_OUTSIDE, RULE_LOCAL, RULE_COUNT };
 
-struct survey {
-	struct netlink_dump links, addresses, routes;
-};
+static struct {
+	bool is_borrowed;
+	hostfd port_range;
+	char old_port_range[32];
+} network;
 
-static bool is_ip(int family)
+static long change_rule(hostfd socket, int family, enum rule rule, bool add)
 {
-	return family == AF_INET || family == AF_INET6;
-}
-
-static void add_setting(struct text *out, uint16_t type, const struct netlink_object *object)
-{
-	uint16_t header[] = { type, (uint16_t)object->body.left };
-	text_append(out, header, sizeof header);
-	text_append(out, object->body.at, object->body.left);
-}
-
-static void list_settings(const struct survey *survey, int index, struct text *out)
-{
-	for (size_t i = 0; i < survey->addresses.count; i++) {
-		const struct netlink_object *at = &survey->addresses.objects[i];
-		if ((int)at->address.ifa_index == index && is_ip(at->address.ifa_family))
-			add_setting(out, RTM_NEWADDR, at);
+	struct fib_rule_hdr header = { (uint8_t)family, .table = RT_TABLE_LOCAL,
+				       .action = FR_ACT_TO_TBL };
+	if (rule == RULE_DROP_OUTSIDE)
+		header = (struct fib_rule_hdr){ (uint8_t)family, .action = FR_ACT_BLACKHOLE,
+						.flags = FIB_RULE_INVERT };
+	struct netlink_answer body;
+	answer_begin(&body, &header, sizeof header);
+	answer_add_u32(&body, FRA_PRIORITY, rule);
+	if (rule == RULE_DROP_OUTSIDE)
+		answer_add(&body, FRA_IIFNAME, "lo", sizeof "lo");
+	if (rule == RULE_DNS_ANSWERS) {
+		struct fib_rule_port_range from = { DNS_PORT, DNS_PORT };
+		struct fib_rule_port_range to = { HOST_PORT_FIRST, HOST_PORT_LAST };
+		answer_add(&body, FRA_SPORT_RANGE, &from, sizeof from);
+		answer_add(&body, FRA_DPORT_RANGE, &to, sizeof to);
 	}
-	for (size_t i = 0; i < survey->routes.count; i++) {
-		const struct netlink_object *at = &survey->routes.objects[i];
-		int through = 0;
-		netlink_attribute(at, RTA_OIF, &through, sizeof through);
-		if (through == index && is_ip(at->route.rtm_family) &&
-		    at->route.rtm_table == RT_TABLE_MAIN && at->route.rtm_type == RTN_UNICAST)
-			add_setting(out, RTM_NEWROUTE, at);
-	}
+	long result = host_netlink_ask(socket, add ? RTM_NEWRULE : RTM_DELRULE,
+				       add ? NLM_F_CREATE | NLM_F_EXCL : 0,
+				       cursor_of(body.buffer, body.out.len), NULL);
+	// A stand-in that was killed has left its rules behind.
+	return result == -EEXIST || result == -ENOENT ? 0 : result;
 }
 
-static long set_option(hostfd socket, int level, int name, int value)
+static long set_rules(hostfd socket, int family, bool silent)
 {
-	return HOST(setsockopt(socket.raw, level, name, &value, sizeof value));
+	if (!silent)
+		TRY(change_rule(socket, family, RULE_LOCAL_FIRST, true));
+	for (enum rule rule = RULE_DNS_ANSWERS; rule < RULE_COUNT; rule++)
+		TRY(change_rule(socket, family, rule, silent));
+	return silent ? change_rule(socket, family, RULE_LOCAL_FIRST, false) : 0;
 }
 
-static long open_packet_socket(int index, hostfd *out)
+static long set_silent(bool silent)
 {
-	out->raw = (int)TRY(HOST(socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
-	TRY(set_option(*out, SOL_PACKET, PACKET_VNET_HDR, 1));
-	TRY(set_option(*out, SOL_PACKET, PACKET_IGNORE_OUTGOING, 1));
-	// Only the host's root may pass net.core.rmem_max.
-	if (set_option(*out, SOL_SOCKET, SO_RCVBUFFORCE, SOCKET_BUFFER) < 0)
-		TRY(set_option(*out, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER));
-	if (set_option(*out, SOL_SOCKET, SO_SNDBUFFORCE, SOCKET_BUFFER) < 0)
-		TRY(set_option(*out, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER));
-	struct sockaddr_ll where = { AF_PACKET, htobe16(ETH_P_ALL), index };
-	return HOST(bind(out->raw, (struct sockaddr *)&where, sizeof where));
+	OWNED_FD routing = HOSTFD_NONE;
+	TRY(host_netlink_open(0, &routing));
+	TRY(set_rules(routing, AF_INET, silent));
+	long result = set_rules(routing, AF_INET6, silent);
+	bool has_ipv6 = result >= 0 || access("/proc/net/if_inet6", F_OK) == 0;
+	return has_ipv6 ? result : 0;
 }
 
-static long silence_host(const struct netlink_dump *addresses, int index, const char *name)
+static long narrow_port_range(void)
 {
-	for (size_t i = 0; i < addresses->count; i++) {
-		const struct netlink_object *at = &addresses->objects[i];
-		// Removing an address also removes those that are secondary to it.
-		long result = (int)at->address.ifa_index == index
-				      ? netlink_send_back(at, RTM_DELADDR)
-				      : 0;
-		if (result != -EADDRNOTAVAIL)
-			TRY(result);
-	}
-	// Else a router's advertisement would give it a new address.
-	const char *path = lasting_printf("/proc/sys/net/ipv6/conf/%s/disable_ipv6", name);
-	OWNED_FD setting = { open(path, O_WRONLY | O_CLOEXEC) };
-	return setting.raw < 0 ? 0 : HOST(write(setting.raw, "1", 1));
+	network.port_range.raw = open("/proc/sys/net/ipv4/ip_local_port_range", O_RDWR | O_CLOEXEC);
+	TRY(HOST(network.port_range.raw));
+	TRY(HOST(pread(network.port_range.raw, network.old_port_range,
+		       sizeof network.old_port_range - 1, 0)));
+	return HOST(dprintf(network.port_range.raw, "%d %d", HOST_PORT_FIRST, HOST_PORT_LAST));
 }
 
-static long hand_over_link(const struct survey *survey, const struct netlink_object *link,
-			   struct link_spec *spec, struct sandbox *sandbox)
+// An abstract name belongs to the namespace, and lasts as long as the stand-in.
+static long claim(void)
 {
-	int index = spec->index;
-	if (link->link.ifi_type != ARPHRD_ETHER)
-		return -EPROTONOSUPPORT;
-	netlink_attribute(link, IFLA_ADDRESS, spec->mac, sizeof spec->mac);
-	netlink_attribute(link, IFLA_MTU, &spec->mtu, sizeof spec->mtu);
-	TEXT(settings, &kernel_account);
-	list_settings(survey, index, &settings);
-	if (settings.failed)
-		return -ENOMEM;
-	spec->settings = settings.data;
-	spec->settings_len = settings.len;
-	OWNED_FD packets = HOSTFD_NONE;
-	TRY(open_packet_socket(index, &packets));
-	TRY(silence_host(&survey->addresses, index, spec->name));
-	return sandbox_add_link(sandbox, spec, packets);
+	struct sockaddr_un name = { AF_UNIX, "\0picket-network" };
+	int holder = (int)TRY(HOST(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)));
+	return HOST(bind(holder, (struct sockaddr *)&name, sizeof name));
 }
 
-static long survey_namespace(hostfd ns, struct survey *out)
+static long take_over_namespace(const char *path)
 {
-	TRY(HOST(setns(ns.raw, CLONE_NEWNET)));
-	TRY(netlink_dump(RTM_GETLINK, &out->links));
-	TRY(netlink_dump(RTM_GETADDR, &out->addresses));
-	return netlink_dump(RTM_GETROUTE, &out->routes);
+	if (*path)
+		TRY(log_failure(claim(),
+				"cannot have the network namespace %s, which another "
+				"sandbox may hold",
+				path));
+	network.is_borrowed = *path;
+	if (narrow_port_range() < 0)
+		log_warning("cannot set ip_local_port_range: Docker cannot look up outside names");
+	return log_failure(set_silent(true), "cannot add routing rules to the network namespace");
 }
 
-static long hand_over_all(const struct state *state, hostfd ns)
+void network_give_back(void)
 {
-	struct survey survey;
-	TRY(log_failure(survey_namespace(ns, &survey), "cannot read the container's network"));
-	struct stand_in caller = { .for_engine = true };
-	TRY(container_connect(state, &caller.sandbox.tether));
-	for (size_t i = 0; i < survey.links.count; i++) {
-		const struct netlink_object *link = &survey.links.objects[i];
-		if ((link->link.ifi_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
-			continue;
-		struct link_spec spec = { link->link.ifi_index };
-		netlink_attribute(link, IFLA_IFNAME, spec.name, sizeof spec.name - 1);
-		TRY(log_failure(hand_over_link(&survey, link, &spec, &caller.sandbox),
-				"cannot take over the interface %s", spec.name));
-	}
-	return stand_in_sync(&caller);
+	if (!network.is_borrowed)
+		return;
+	IGNORE(pwrite(network.port_range.raw, network.old_port_range,
+		      strlen(network.old_port_range), 0));
+	IGNORE(set_silent(false));
 }
 
 static bool is_namespace_of(hostfd ns, const char *process)
@@ -139,20 +115,42 @@ static bool is_namespace_of(hostfd ns, const char *process)
 	       ours.st_ino == theirs.st_ino;
 }
 
-long network_hand_over(const struct state *state)
+// Gives whether we are now in another namespace than the host's.
+static long enter(const char *path)
 {
-	const char *path = lasting_printf("/proc/%d/ns/net", state->stand_in.pid);
-	OWNED_FD ns = { (int)TRY(log_failure(HOST(open(path, O_RDONLY | O_CLOEXEC)), "%s", path)) };
-	if (is_namespace_of(ns, "self") || is_namespace_of(ns, "1")) {
+	if (!path || (!*path && geteuid() != 0))
+		return false;
+	if (!*path)
+		return HOST(unshare(CLONE_NEWNET)) ?: true;
+	OWNED_FD ns = { (int)TRY(HOST(open(path, O_RDONLY | O_CLOEXEC))) };
+	if (is_namespace_of(ns, "self") || is_namespace_of(ns, "1"))
+		return false;
+	return HOST(setns(ns.raw, CLONE_NEWNET)) ?: true;
+}
+
+// Engines name the namespace of a running container by its process, and their own by a mount.
+static bool belongs_to_a_process(const char *path)
+{
+	char *rest;
+	return strncmp(path, "/proc/", 6) == 0 && strtol(path + 6, &rest, 10) > 0 &&
+	       strcmp(rest, "/ns/net") == 0;
+}
+
+long network_enter(const char *path, bool take_over)
+{
+	bool is_private =
+		TRY(log_failure(enter(path), "cannot enter the network namespace %s", path));
+	if (take_over && !is_private)
 		log_warning(
 			"the host's network is never shared: the container has only a loopback");
-		return 0;
+	if (!take_over || !is_private)
+		return false;
+	if (belongs_to_a_process(path)) {
+		log_error("cannot share the network of %s: that process is not a picket container, "
+			  "and would lose its traffic",
+			  path);
+		return -EBUSY;
 	}
-	// In a child, since a rootless engine's namespace can be left but not entered again.
-	pid_t child = (pid_t)TRY(log_failure(HOST(fork()), "cannot read the container's network"));
-	if (child == 0)
-		_exit(hand_over_all(state, ns) < 0);
-	int status;
-	TRY(HOST(waitpid(child, &status, 0)));
-	return status ? -ECANCELED : 0;
+	TRY(take_over_namespace(path));
+	return true;
 }

@@ -1,9 +1,12 @@
-// Handing the interfaces of a container's host network namespace to its sandbox.
+// The host's network namespace of a container. The stand-in sits in it, because hooks and engines
+// set the network up through its /proc/PID/ns/net.
 #pragma once
 
-#include "runtime/oci/state.h"
+#include "base/compiler.h"
 
-// Gives the Sentry a packet socket for each Ethernet interface that is up, with its addresses and
-// routes, and takes the addresses away from the host's kernel, which would otherwise answer too.
-// Does nothing if the stand-in is in the caller's namespace. Logs the cause of a failure.
-MUST_USE long network_hand_over(const struct state *state);
+// Enters the namespace at `path`, or a new one if that is empty, or none if it is NULL. With
+// `take_over`, the host's kernel then stops answering in it, unless it is the host's own. Gives
+// whether it did that, and logs the cause of a failure.
+MUST_USE long network_enter(const char *path, bool take_over);
+// Lets the host's kernel answer again in a namespace that outlasts the container.
+void network_give_back(void);

@@ -78,15 +78,17 @@ static long launch(struct tether_end *end, hostfd file, size_t size)
 		       : 0;
 }
 
-static long add_link(struct tether_end *end, hostfd file, size_t size)
+static long change_link(struct tether_end *end, hostfd file, size_t size)
 {
 	SPEC_BYTES(bytes);
 	struct link_spec spec;
 	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the interface's spec"));
 	TRY(log_failure(link_spec_code(&bytes, &spec), "cannot decode the interface's spec"));
-	return log_failure(container_add_link(end->container, &spec,
-					      hostfd_move(&end->slots[TETHER_SLOT_PACKETS])),
-			   "cannot add the interface %s", spec.name);
+	// The container goes on without it.
+	log_failure(container_change_link(end->container, &spec,
+					  hostfd_move(&end->slots[TETHER_SLOT_PACKETS])),
+		    "cannot set up the interface %s", spec.name);
+	return 0;
 }
 
 static long change_limits(struct tether_end *end, hostfd file, size_t size)
@@ -153,7 +155,7 @@ static long obey(struct tether_end *end, const struct tether_message *message, h
 	case TETHER_LAUNCH:
 		return launch(end, *passed, (size_t)message->value);
 	case TETHER_LINK:
-		return add_link(end, *passed, (size_t)message->value);
+		return change_link(end, *passed, (size_t)message->value);
 	case TETHER_SYNC:
 		tether_send(end->socket->fd, TETHER_DONE, nursery_pid(end->container));
 		return 0;

@@ -98,11 +98,12 @@ static long set_sysctls(struct namespaces *ns, char **assignments)
 	return 0;
 }
 
-static long attach_relay(struct container *container)
+static long attach_relay(struct container *container, enum relay_kind kind)
 {
 	hostfd control;
 	TRY(gofer_open_relay(container->gofer, &control));
-	return relay_attach(container->ns->net, control);
+	return (kind == RELAY_ROUTED ? relay_attach : relay_attach_beside_host)(container->ns->net,
+										control);
 }
 
 static void change_limit(int64_t *limit, int64_t change)
@@ -192,8 +193,9 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 		share_namespaces(container->ns, shared, spec->shared_namespaces);
 	TRY(set_sysctls(container->ns, spec->sysctls));
 	TRY(mounts_add_all(container, spec));
-	if (spec->has_relay)
-		TRY(log_failure(attach_relay(container), "cannot start the network relay"));
+	if (spec->relay != RELAY_NONE)
+		TRY(log_failure(attach_relay(container, spec->relay),
+				"cannot start the network relay"));
 	if (beside)
 		TRY(log_failure(nursery_new(&container->nursery), "cannot start a stub"));
 	*out = MOVE(container);

@@ -110,7 +110,7 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(CODE(bytes, spec->limits));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));
-	TRY(CODE(bytes, spec->has_relay));
+	TRY(CODE(bytes, spec->relay));
 	TRY(code_string(bytes, &spec->resolv_conf));
 	return spec->mount_count ? cur_end(&bytes->rest) : -EINVAL;
 }
@@ -152,7 +152,8 @@ long link_spec_code(struct spec_bytes *bytes, struct link_spec *spec)
 	TRY(CODE(bytes, spec->name));
 	TRY(CODE(bytes, spec->mac));
 	TRY(CODE(bytes, spec->mtu));
-	TRY(CODE_ARRAY(bytes, spec->settings, spec->settings_len));
-	TRY(code_bytes(bytes, spec->settings, spec->settings_len));
+	TRY(CODE(bytes, spec->is_gone));
+	TRY(CODE_ARRAY(bytes, spec->changes, spec->changes_len));
+	TRY(code_bytes(bytes, spec->changes, spec->changes_len));
 	return spec->name[IFNAMSIZ - 1] ? -EINVAL : cur_end(&bytes->rest);
 }

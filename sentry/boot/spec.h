@@ -43,6 +43,9 @@ struct id_map_spec {
 	size_t count;
 };
 
+// As net/link/relay.h has them.
+enum relay_kind { RELAY_NONE, RELAY_ROUTED, RELAY_BESIDE_HOST };
+
 struct container_spec {
 	struct mount_spec *mounts; // in order; the first is the root
 	size_t mount_count;
@@ -56,7 +59,7 @@ struct container_spec {
 	struct id_map_spec uids, gids; // of a new user namespace; empty if it has none
 	struct limits limits; // the one on memory also bounds what the Sentry keeps on its behalf
 	const char *host_name, *domain_name;
-	bool has_relay;
+	enum relay_kind relay;
 	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf
 };
 
@@ -89,10 +92,9 @@ struct link_spec {
 	char name[IFNAMSIZ];
 	uint8_t mac[ETH_ALEN];
 	unsigned mtu;
-	// Its addresses and routes. Each is 16 bits of netlink type, 16 of length, and the body of
-	// such a message.
-	char *settings;
-	size_t settings_len;
+	bool is_gone;
+	char *changes; // netlink messages that add or delete its addresses and routes
+	size_t changes_len;
 };
 
 // Specs travel between two builds of picket only if they agree on this.

@@ -22,7 +22,7 @@ enum tether_kind {
 	// With a memfd of `value` bytes that holds a spec.
 	TETHER_CREATE, // the tether moves to a new container, which uses the gofer slot
 	TETHER_LAUNCH, // a process on the stdio slots; the first is the container's init
-	TETHER_LINK,   // an interface on the packets slot
+	TETHER_LINK,   // a change of an interface; a new one is on the packets slot
 	TETHER_LIMITS, // changes to the container's: 0 keeps one, and -1 lifts it
 	// These act on the tether's process, or if it has none on the container's init.
 	TETHER_START,

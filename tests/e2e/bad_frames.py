@@ -14,6 +14,7 @@ import sys
 
 PORT, BATCH = 7000, 500
 TCP, UDP, ICMP, ICMPV6, FRAGMENT = 6, 17, 1, 58, 44
+FAR_NETWORK = bytes([198, 51, 100, 0])  # no damage turns it into the peer, whom ARP would mislead
 chance = random.Random(1)
 
 
@@ -25,7 +26,9 @@ def checksum(data):
 def with_checksum(data, at, pseudo_header=b""):
     if len(data) < at + 2:
         return data
-    return data[:at] + checksum(pseudo_header + data[:at] + b"\0\0" + data[at + 2 :]) + data[at + 2 :]
+    return (
+        data[:at] + checksum(pseudo_header + data[:at] + b"\0\0" + data[at + 2 :]) + data[at + 2 :]
+    )
 
 
 def stranger(to):
@@ -40,7 +43,13 @@ def ip(to, protocol, body, fragment=(0, 0)):
     if at := {TCP: 16, UDP: 6, ICMP: 2, ICMPV6: 2}.get(protocol):
         body = with_checksum(body, at, b"" if protocol == ICMP else pseudo_header)
     if len(to) == 16:
-        return b"\x86\xdd" + struct.pack("!IHBB", 6 << 28, len(body), protocol, 255) + source + to + body
+        return (
+            b"\x86\xdd"
+            + struct.pack("!IHBB", 6 << 28, len(body), protocol, 255)
+            + source
+            + to
+            + body
+        )
     header = struct.pack("!BxHHHBBxx", 0x45, 20 + len(body), *fragment, 64, protocol) + source + to
     return b"\x08\x00" + with_checksum(header, 10) + body
 
@@ -57,7 +66,9 @@ def syns(to):
 def fragments(to):
     offset, identifier = chance.randrange(1, 8000), chance.getrandbits(16)
     if len(to) == 16:
-        return ip(to, FRAGMENT, struct.pack("!BxHI", UDP, offset << 3 | 1, identifier) + bytes(1400))
+        return ip(
+            to, FRAGMENT, struct.pack("!BxHI", UDP, offset << 3 | 1, identifier) + bytes(1400)
+        )
     return ip(to, UDP, bytes(1400), (identifier, 0x2000 | offset))
 
 
@@ -81,7 +92,8 @@ def malformed(to):
             (chance.choice((0, 43, FRAGMENT, 60, chance.getrandbits(8))), noise),
         )
     )
-    arp = b"\x08\x06\0\1\x08\0\6\4\0\1" + chance.randbytes(6) + stranger(to)[-4:] + bytes(6) + to
+    sender = b"\2" + chance.randbytes(5) + stranger(FAR_NETWORK)
+    arp = b"\x08\x06\0\1\x08\0\6\4\0\1" + sender + bytes(6) + to
     frame = chance.choice((ip(to, protocol, body), arp))
     return chance.choice((ip(to, protocol, damage(body)), frame[:2] + damage(frame[2:])))
 

@@ -10,11 +10,13 @@ import functools
 import hashlib
 import http.server
 import os
+import shutil
 import socket
 import struct
 import subprocess
 import threading
 import zipfile
+from pathlib import Path
 
 from harness import AsOrdinaryUser, SandboxTest
 
@@ -149,6 +151,53 @@ for size in (0, 1, 9000):
     print(len(s.recv(9999)))"""
         flags = ["--allow-net", "198.51.100.0/24:7"]
         self.assertEqual(self.output("python3", "-c", script, flags=flags), "0\n1\n9000\n")
+
+    def test_a_closed_port_refuses_datagrams(self):
+        script = """import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.settimeout(20)
+s.connect(("198.51.100.7", 7))
+s.send(b"")
+s.recv(1)"""
+        result = self.do("python3", "-c", script, flags=["--net"])
+        self.assertIn("ConnectionRefusedError", result.stderr)
+
+    def test_pings_follow_the_policy_and_the_hosts_setting(self):
+        if not shutil.which("ping"):
+            self.skipTest("ping is not installed")
+        subprocess.run(["ip", "route", "add", "local", "2001:db8::/64", "dev", "lo"], check=True)
+
+        def ping(address, flags):
+            return self.do("ping", "-c2", "-i0.01", "-W20", address, flags=flags.split())
+
+        self.assertIn("net.ipv4.ping_group_range", ping("198.51.100.7", "--net").stderr)
+        Path("/proc/sys/net/ipv4/ping_group_range").write_text("0 2147483647")
+        for address in ("198.51.100.7", "2001:db8::7", "index.test"):
+            self.assertIn(" 2 received", ping(address, f"--allow-net {address}").stdout)
+        denied = ping("198.51.100.7", "--allow-net 198.51.100.7:80")
+        self.assertIn("Packet filtered", denied.stdout)
+        self.assertIn(
+            "ICMP to 198.51.100.7; allow it with --allow-net 198.51.100.7\n", denied.stderr
+        )
+
+    def test_a_udp_port_is_published(self):
+        script = """import socket
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("", 7000))
+print("ready", flush=True)
+while True:
+    data, client = server.recvfrom(65536)
+    server.sendto(data.upper(), client)"""
+        guest = self.start("python3", "-c", script, flags=["-p", "0.0.0.0:7007:7000/udp"])
+        self.assertEqual(guest.stdout.readline(), "ready\n")
+        clients = [self.enterContext(socket.socket(type=socket.SOCK_DGRAM)) for _ in range(3)]
+        for size in (0, 1, 9000):
+            for number, client in enumerate(clients, 1):
+                client.settimeout(20)
+                client.connect((f"127.0.0.{number}", 7007))
+                client.send(b"%c" % (96 + number) * size)
+            for number, client in enumerate(clients, 1):
+                self.assertEqual(client.recv(65536), b"%c" % (64 + number) * size)
 
     def test_all_that_was_sent_arrives_after_the_guest_has_exited(self):
         server = self.enterContext(socket.create_server(("", 90)))

@@ -6,7 +6,7 @@ import signal
 import time
 from pathlib import Path
 
-from veth import GUEST, PEER, VethTest
+from veth import GUEST, VethTest
 
 MEGABYTE = 1 << 20
 LOSSY_SIZE = (1024 if os.environ.get("PICKET_FULL_SIZE") else 16) * MEGABYTE

@@ -3,7 +3,7 @@
 import json
 import os
 
-from veth import VethTest
+from veth import DNSMASQ, VethTest
 
 NGINX = """daemon off; master_process off; pid {0}/nginx.pid; events {{}}
 http {{
@@ -52,13 +52,16 @@ class Services(VethTest):
     def test_ssh_runs_a_command_through_sshd(self):
         self.need("ssh", "sshd")
         key = self.shared / "key"
+        (self.container.root / "bin/bash").symlink_to("/usr/bin/bash")  # the login shell
+        (self.container.root / "root").mkdir()
         self.run_on([], f"ssh-keygen -qt ed25519 -N '' -f {key}")
         self.peer = [*self.peer, "unshare", "--mount", "sh", "-ec"]
         self.peer += ['mount -t tmpfs tmpfs /run; exec "$@"', "sh"]
         sshd = f"""mkdir -p /run/sshd; exec /usr/sbin/sshd -D -f /dev/null -h {key} \\
             -o 'AuthorizedKeysFile {key}.pub' -o 'StrictModes no' -o 'PidFile none' \\
             -o 'PermitRootLogin yes'"""
-        ssh = f"ssh -q -F none -i {key} -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
+        ssh = f"ssh -o LogLevel=ERROR -F none -i {key} -o StrictHostKeyChecking=no"
+        ssh += " -o UserKnownHostsFile=/dev/null -o BatchMode=yes"
         for side, address in self.clients_of(["sh", "-c", sshd], 22):
             script = f"{ssh} {address} cat <{self.file}"
             self.assert_is_data(self.run_on(side, ["sh", "-c", script]))
@@ -78,8 +81,7 @@ class Services(VethTest):
 
     def test_dig_asks_dnsmasq_over_udp_and_tcp(self):
         self.need("dig", "dnsmasq")
-        server = "dnsmasq --no-daemon --conf-file=/dev/null --no-resolv --no-hosts"
-        server += " --log-facility=/dev/null --host-record=name.test,192.0.2.9"
+        server = f"{DNSMASQ} --host-record=name.test,192.0.2.9"
         for side, address in self.clients_of(server, 53):
             for transport in ("+notcp", "+tcp"):
                 answer = self.run_on(side, f"dig +short {transport} @{address} name.test")

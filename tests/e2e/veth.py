@@ -9,6 +9,8 @@ from oci import Container, EngineTest
 
 GUEST = ("192.0.2.2", "2001:db8::2")
 PEER = ("192.0.2.1", "2001:db8::1")
+DNSMASQ = """dnsmasq --keep-in-foreground --conf-file=/dev/null --pid-file= --no-resolv --no-hosts
+    --log-facility=/dev/null --bind-interfaces"""
 CAPABILITIES = "CHOWN DAC_OVERRIDE KILL NET_BIND_SERVICE SETGID SETUID SYS_CHROOT"
 
 

@@ -5,8 +5,42 @@
 # shellcheck source=tests/engines/containers.sh
 . "$(dirname "$0")/containers.sh"
 
-TOOLS="dockerd docker containerd"
+TOOLS="dockerd docker containerd dnsmasq iptables"
 ENGINE=docker
+
+OUTSIDE=198.51.100.53
+
+resolves_outside_names() {
+	ip address add $OUTSIDE/32 dev lo || return
+	dnsmasq --keep-in-foreground --conf-file=/dev/null --no-resolv --no-hosts --bind-interfaces \
+		--listen-address=$OUTSIDE --address=/outside.test/192.0.2.9 &
+	local pid=$! status
+	within 10 holds 192.0.2.9 e run --rm --network ours --dns $OUTSIDE $IMAGE \
+		nslookup -type=a outside.test
+	status=$?
+	kill "$pid"
+	return "$status"
+}
+disconnects() {
+	e network disconnect ours web && ! holds eth1 e exec web ip address &&
+		prints served fetch http://127.0.0.1:18080/
+}
+refuses_a_foreign_network() {
+	e run -d --name foreign --runtime runc $IMAGE sleep 60 || return
+	e run --rm --network container:foreign $IMAGE true 2>&1 | grep 'not a picket container' &&
+		e rm -f foreign
+}
+
+check_networks() {
+	check "a network is made" e network create ours || return
+	check "a running container is connected to it" e network connect ours web
+	check "another finds it by name" prints served \
+		e run --rm --network ours $IMAGE wget -qO- http://web/
+	check "it finds itself by name" prints served e exec web wget -qO- http://web.ours/
+	check "outside names resolve" resolves_outside_names
+	check "it is disconnected" disconnects
+	check "the network of runc's container is refused" refuses_a_foreign_network
+}
 
 scenario() {
 	mount -t tmpfs tmpfs /etc/docker
@@ -15,6 +49,7 @@ scenario() {
 	check "dockerd is ready" within 30 e info || { tail /var/log/dockerd.log; return; }
 	check_containers || return
 	check "top lists the sandbox" holds picket e top web
+	check_networks
 	check_clean_up
 }
 

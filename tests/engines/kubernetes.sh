@@ -228,6 +228,15 @@ exec_tty() {
 shared() { in_web "echo shared >$1/note" && prints shared in_side "cat $1/note"; }
 pod_ip_answers() { prints from-init fetch "http://$(k get pod pair -o 'jsonpath={.status.podIP}'):8080/"; }
 
+port_forward() {
+	kubectl port-forward --address 127.0.0.1 pod/pair 18080:8080 &
+	local pid=$! status
+	within 10 prints from-init fetch http://127.0.0.1:18080/
+	status=$?
+	kill "$pid"
+	return "$status"
+}
+
 node_answers() {
 	busybox httpd -f -p "$NODE_IP:8081" -h /run/host-volume &
 	local pid=$! status
@@ -312,6 +321,7 @@ scenario() {
 	check "containers share localhost" prints from-init in_side 'wget -qO- http://127.0.0.1:8080/'
 	check "the node reaches the pod" pod_ip_answers
 	check "the pod reaches the node" node_answers
+	check "kubectl port-forward works" port_forward
 	check "the service account is projected" prints default \
 		in_side 'cat /var/run/secrets/kubernetes.io/serviceaccount/namespace'
 	check "the configMap is readable" prints red in_side 'cat /settings/colour'

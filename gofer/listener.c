@@ -1,0 +1,122 @@
+// The host's listeners: published ports, and the mirrors of a container's own listeners.
+//
+// Trust: a fallen Sentry chooses where mirrors listen, but only in a namespace that is its
+//        container's own, which nothing outside can reach.
+#include <netinet/tcp.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "base/filter.h"
+#include "base/journal.h"
+#include "base/poller.h"
+#include "gofer/relay.h"
+
+enum { MIRRORS_MAX = 1024 };
+#define LISTENER_EVENTS (EPOLLIN | EPOLLET)
+
+struct listener {
+	struct list_node node;
+	struct poller_watch watch;
+	uint16_t guest_port;
+	uint64_t mirror_id; // 0 for a published port
+};
+
+static struct list listeners;
+static size_t mirror_count;
+static bool is_accepting;
+
+const struct filter_rule mirror_rules[] = {
+	ALLOW_ANY(bind, "where the guest listens"),
+	ALLOW_ANY(listen, "where the guest listens"),
+	ALLOW_ANY(getsockname, "which address a client called"),
+	ALLOW(setsockopt, "mirrors", PIN(1, SOL_SOCKET), PIN(2, SO_REUSEADDR)),
+	ALLOW(setsockopt, "mirrors", PIN(1, SOL_SOCKET), PIN(2, SO_REUSEPORT)),
+	ALLOW(setsockopt, "mirrors", PIN(1, IPPROTO_IPV6), PIN(2, IPV6_V6ONLY)),
+	RULES_END,
+};
+
+static long find_called_address(hostfd host, struct relay_message *news)
+{
+	union socket_address address;
+	TRY(HOST(getsockname(host.raw, &address.any, &(socklen_t){ sizeof address })));
+	struct endpoint called = endpoint_of_socket(&address.any);
+	memcpy(news->address, called.address, sizeof news->address);
+	// The Sentry would send it straight back to us.
+	struct endpoint resolver = endpoint_of_ipv4(ENGINE_RESOLVER, DNS_PORT);
+	return memcmp(&called, &resolver, sizeof called) ? 0 : -ELOOP;
+}
+
+// Each call of poller_modify below queues the watch again if it is ready, behind the others.
+static void listener_ready(struct poller_watch *watch, uint32_t events)
+{
+	const struct listener *listener = container_of(watch, struct listener, watch);
+	is_accepting &= relay_has_room();
+	OWNED_FD host = { is_accepting ? accept4(watch->fd.raw, NULL, NULL, RELAY_SOCKET_FLAGS)
+				       : -1 };
+	if (host.raw < 0)
+		return;
+	IGNORE(host_socket_enable(host, IPPROTO_TCP, TCP_NODELAY));
+	struct relay_message news = { RELAY_INCOMING, IPPROTO_TCP, listener->guest_port };
+	journal_note(JOURNAL_ACCEPTED, "%u", news.port);
+	if (!listener->mirror_id || find_called_address(host, &news) == 0)
+		IGNORE(flow_begin(FLOW_STREAM, hostfd_move(&host), NULL, &news));
+	IGNORE(poller_modify(watch, LISTENER_EVENTS));
+}
+
+void listeners_resume(void)
+{
+	if (is_accepting)
+		return;
+	is_accepting = true;
+	LIST_FOR_EACH(listener, &listeners, struct listener, node)
+		IGNORE(poller_modify(&listener->watch, LISTENER_EVENTS));
+}
+
+static long listen_at(const struct endpoint *place, uint16_t guest_port, uint64_t mirror_id)
+{
+	union socket_address address;
+	socklen_t len = endpoint_to_socket(place, &address);
+	int family = address.any.sa_family;
+	OWNED_FD host = { (int)TRY(HOST(socket(family, SOCK_STREAM | RELAY_SOCKET_FLAGS, 0))) };
+	TRY(host_socket_enable(host, SOL_SOCKET, SO_REUSEADDR));
+	// The guest's own stack has decided which of its listeners may share a port.
+	if (mirror_id)
+		TRY(host_socket_enable(host, SOL_SOCKET, SO_REUSEPORT));
+	if (mirror_id && family == AF_INET6)
+		TRY(host_socket_enable(host, IPPROTO_IPV6, IPV6_V6ONLY));
+	TRY(HOST(bind(host.raw, &address.any, len)));
+	TRY(HOST(listen(host.raw, SOMAXCONN)));
+	SCRATCH struct listener *listener = NEW(&kernel_account, struct listener);
+	if (!listener)
+		return -ENOMEM;
+	*listener = (struct listener){ .watch = { host, listener_ready }, guest_port, mirror_id };
+	TRY(poller_add(&listener->watch, LISTENER_EVENTS));
+	hostfd_move(&host);
+	list_append(&listeners, &MOVE(listener)->node);
+	return 0;
+}
+
+long listener_publish(const struct published_port *port)
+{
+	return listen_at(&port->host, port->guest_port, 0);
+}
+
+void mirror_open(const struct endpoint *place, uint64_t id)
+{
+	if (id && mirror_count < MIRRORS_MAX && listen_at(place, place->port, id) == 0)
+		mirror_count++;
+}
+
+void mirror_close(uint64_t id)
+{
+	LIST_FOR_EACH(listener, &listeners, struct listener, node) {
+		if (!id || listener->mirror_id != id)
+			continue;
+		poller_remove(&listener->watch);
+		hostfd_close(&listener->watch.fd);
+		list_remove(&listeners, &listener->node);
+		mem_free(listener);
+		mirror_count--;
+	}
+}

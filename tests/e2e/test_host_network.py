@@ -1,0 +1,132 @@
+"""What engines do in a container's host network namespace while it runs."""
+
+import json
+
+from harness import wait_until
+from veth import DNSMASQ, GUEST, PEER, VethTest
+
+# It tells each client which address it called.
+TELL = """import socket, sys
+address = sys.argv[1]
+family = socket.AF_INET6 if ":" in address else socket.AF_INET
+listener = socket.create_server(
+    (address, int(sys.argv[2])), family=family, dualstack_ipv6=len(sys.argv) > 3
+)
+print("ready", flush=True)
+while True:
+    with listener.accept()[0] as stream:
+        stream.sendall(stream.getsockname()[0].removeprefix("::ffff:").encode())
+        if stream.recv(4) == b"quit":
+            break"""
+
+CALL = """import socket, sys
+for place in sys.argv[1:]:
+    address, port, *words = place.split()
+    try:
+        with socket.create_connection((address, port), 20) as stream:
+            print(stream.recv(99).decode())
+            stream.send("".join(words).encode())
+    except ConnectionRefusedError:
+        print("refused")"""
+
+MANY_QUERIES = """import socket
+query = bytes([0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0]) + b"\\5inner\\4test\\0\\0\\1\\0\\1"
+for _ in range(4500):
+    with socket.socket(type=socket.SOCK_DGRAM) as client:
+        client.settimeout(20)
+        client.sendto(query, ("127.0.0.11", 53))
+        assert client.recv(512).endswith(bytes([192, 0, 2, 8]))"""
+
+
+class HostNetwork(VethTest):
+    def setUp(self):
+        super().setUp()
+        self.run_on(self.under_guest, "ip link set lo up")
+
+    def call(self, side, *places):
+        return self.run_on(side, ["python3", "-c", CALL, *places]).split()
+
+    def await_answers(self, side, expected):
+        answers = list(expected.values())
+        wait_until(lambda: self.call(side, *expected) == answers, f"it gets {expected}")
+
+    def test_the_namespace_reaches_each_listener_where_it_is_bound(self):
+        self.serve(self.guest, TELL, "::", "80", "both versions")
+        self.serve(self.guest, TELL, "127.0.0.1", "81")
+        self.serve(self.guest, TELL, "::1", "82")
+        expected = {f"{address} 80": address for address in ("127.0.0.1", "::1", *GUEST)}
+        expected |= {"127.0.0.1 81": "127.0.0.1", "::1 81": "refused", f"{GUEST[0]} 81": "refused"}
+        expected |= {"::1 82": "::1", "127.0.0.1 82": "refused", "127.0.0.1 83": "refused"}
+        self.await_answers(self.under_guest, expected)
+        self.assertEqual(self.call(self.peer, f"{GUEST[0]} 81"), ["refused"])
+
+        self.call(self.under_guest, "::1 80 quit")
+        wait_until(lambda: not self.run_on(self.under_guest, "ss -Hltn sport = 80"), "it closes")
+
+    def test_the_guest_does_not_reach_the_namespaces_loopback(self):
+        self.serve(self.under_guest, TELL, "0.0.0.0", "80")
+        places = [f"{address} 80" for address in ("127.0.0.1", "127.0.0.11", GUEST[0])]
+        self.assertEqual(self.call(self.guest, *places, "127.0.0.11 53"), ["refused"] * 4)
+        self.assertEqual(self.call(self.peer, places[-1]), ["refused"])
+
+    def start_resolver(self):
+        self.need("dnsmasq", "dig")
+        outer = f"{DNSMASQ} --listen-address={PEER[0]} --host-record=outer.test,192.0.2.9"
+        self.start_server(self.peer, outer, 53)
+        inner = f"{DNSMASQ} --listen-address=127.0.0.11 --host-record=inner.test,192.0.2.8"
+        inner += f" --server={PEER[0]} --query-port=0 --cache-size=0"
+        self.start_server(self.under_guest, inner, 53)
+
+    def test_the_engines_resolver_answers_and_can_ask_others(self):
+        self.start_resolver()
+        for transport in ("+notcp", "+tcp"):
+            dig = f"dig +short {transport} @127.0.0.11 inner.test outer.test"
+            self.assertEqual(self.run_on(self.guest, dig), "192.0.2.8\n192.0.2.9\n")
+        counters = self.run_on(self.peer, "nstat --ignore --noupdate --zeros IcmpInMsgs")
+        self.assertRegex(counters, r"IcmpInMsgs +0 ")
+
+    def test_more_queries_than_there_are_flows_are_answered(self):
+        self.start_resolver()
+        self.run_on(self.guest, ["python3", "-c", MANY_QUERIES])
+
+    def addresses(self):
+        links = json.loads(self.run_on(self.guest, "/usr/bin/ip -4 -json address"))
+        return {link["ifname"]: [a["local"] for a in link["addr_info"]] for link in links[1:]}
+
+    def test_a_link_comes_changes_and_goes(self):
+        self.serve(self.peer, TELL, "0.0.0.0", "80")
+        for _ in range(2):
+            self.run_on(self.peer, f"ip link add eth1 type veth peer name eth1 netns {self.inner}")
+            for side, address in ((self.peer, "198.51.100.1"), (self.under_guest, "198.51.100.2")):
+                self.run_on(side, f"ip address add {address}/24 dev eth1")
+                self.run_on(side, "ip link set eth1 up")
+            self.run_on(self.under_guest, "ip route add default via 198.51.100.1")
+            self.assertEqual(self.addresses(), {"eth0": [GUEST[0]], "eth1": ["198.51.100.2"]})
+            self.assertEqual(self.call(self.guest, "198.51.100.1 80"), ["198.51.100.1"])
+
+            self.run_on(self.under_guest, f"ip route replace default via {PEER[0]}")
+            routes = self.run_on(self.guest, "/usr/bin/ip route show default")
+            self.assertEqual(routes, f"default via {PEER[0]} dev eth0 \n")
+            self.run_on(self.under_guest, "ip route delete default")
+            self.run_on(self.peer, "ip link delete eth1")
+            self.assertEqual(self.addresses(), {"eth0": [GUEST[0]]})
+        self.assertEqual(self.call(self.guest, f"{PEER[0]} 80"), [PEER[0]])
+        self.assertEqual(self.container.output, "")
+
+    def test_the_namespace_is_given_back_as_it_was(self):
+        self.picket("delete", "--force", self.container.id)
+        state = ["sh", "-c", "ip rule; ip -6 rule; cat /proc/sys/net/ipv4/ip_local_port_range"]
+        self.assertEqual(self.run_on(self.under_guest, state), self.run_on(self.peer, state))
+        self.serve(self.under_guest, TELL, GUEST[0], "80")
+        self.assertEqual(self.call(self.peer, f"{GUEST[0]} 80"), [GUEST[0]])
+
+    def test_a_namespace_that_is_in_use_is_refused(self):
+        other = self.serve(self.peer, TELL, PEER[0], "80")
+        for path, message in (
+            (f"/proc/{other.pid}/ns/net", "that process is not a picket container"),
+            (self.inner, "which another sandbox may hold"),
+        ):
+            container = self.make_container(path)
+            self.assert_refused(message, "run", container.save(), container.id)
+            self.assert_nothing_left(container)
+        self.assertEqual(self.call(self.guest, f"{PEER[0]} 80"), [PEER[0]])
