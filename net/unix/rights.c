@@ -1,12 +1,12 @@
 // Files in flight, and the collection of sockets that only each other's queues keep open.
 #include "net/unix/unix.h"
 
-// Bounds the time that a collection takes.
-enum { SOCKETS_IN_FLIGHT_MAX = 32768 };
+// These bound the time that a collection takes, and its average for each socket that is closed.
+enum { SOCKETS_IN_FLIGHT_MAX = 32768, VISITS_PER_CLOSE = 128 };
 
 // Under unix_lock.
 static struct list in_flight; // of unix_socket.in_flight_node
-static size_t in_flight_count;
+static size_t in_flight_count, visits_earned;
 
 static struct unix_socket *passed_socket(const struct passed_file *passed)
 {
@@ -119,6 +119,10 @@ static void reach(struct unix_socket *passed, struct list *reached)
 // explain, or if it is in the queue of one that is alive.
 void unix_collect_cycles_locked(struct list *discarded)
 {
+	visits_earned += VISITS_PER_CLOSE;
+	if (visits_earned < in_flight_count)
+		return;
+	visits_earned = 0;
 	bool suspects = false;
 	LIST_FOR_EACH(u, &in_flight, struct unix_socket, in_flight_node) {
 		u->unexplained = u->file.ops->count(u->file.object);

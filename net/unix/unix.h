@@ -103,5 +103,6 @@ struct rights *rights_copy(struct account *account, const struct rights *rights)
 void rights_put_all(struct list *list);
 // Declare it before the GUARD.
 #define DISCARDED(name) CLEANUP(rights_put_all) struct list name = { 0 }
-// Empties the sockets that are reachable only from each other's queues.
+// Empties the sockets that are reachable only from each other's queues. With many in flight, only
+// one call in several does so.
 void unix_collect_cycles_locked(struct list *discarded);

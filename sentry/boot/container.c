@@ -112,6 +112,14 @@ static void change_limit(int64_t *limit, int64_t change)
 		*limit = MAX(change, 0);
 }
 
+// The host does not know for whom the Sentry holds a pipe or a file, so at the cgroup's limit it
+// would kill some other process. The guest must get its errno first, whatever the heap wastes.
+static uint64_t share_for_sentry(uint64_t memory)
+{
+	enum { UNACCOUNTED_BYTES = 6 << 20 };
+	return memory - MIN(memory / 2, memory / 4 + UNACCOUNTED_BYTES);
+}
+
 void container_change_limits(struct container *container, struct limits changes)
 {
 	GUARD(&tasks_lock);
@@ -121,7 +129,7 @@ void container_change_limits(struct container *container, struct limits changes)
 	change_limit(&limits->cpu_quota_us, changes.cpu_quota_us);
 	change_limit(&limits->cpu_period_us, changes.cpu_period_us);
 	container->allowance.memory_expires = 0;
-	WRITE_ONCE(container->account.limit, machine_memory_within(*limits));
+	WRITE_ONCE(container->account.limit, share_for_sentry(machine_memory_within(*limits)));
 }
 
 static void fill_id_map(struct id_map *map, const struct id_map_spec *spec)
