@@ -81,7 +81,7 @@ static long run_sentry(const struct confinement *confinement, hostfd tether, boo
 	TRY(log_failure(disinherit(tether, !relay_log), "cannot close descriptors"));
 	sentry_set_tether((hostfd){ TETHER_FD }, relay_log);
 	if (settings.strace)
-		syscall_trace_enable();
+		syscall_trace_enable(NULL);
 	TRY(raise_walls(confinement));
 	log_debug("the Sentry is confined");
 	TRY(sentry_boot());

@@ -31,6 +31,7 @@ struct layered {
 	char *target;		     // of a symlink that the guest made
 	struct inode *_Atomic upper; // has the extended attributes, once it is there
 	atomic_bool has_data;	     // `upper` has the contents too, with their size and times
+	atomic_bool is_altered;	     // its attributes were set, since overlay_settle
 
 	// Under overlay.lock.
 	struct hash_node hash_node;
@@ -41,6 +42,7 @@ struct layered {
 	struct hash_table entries; // of entry.hash_node
 	struct tree ordered;	   // of entry.order_node
 	uint64_t next_serial;
+	bool is_opaque; // it shows none of the lower one's names
 };
 
 struct entry {
@@ -48,6 +50,7 @@ struct entry {
 	struct tree_node order_node; // its key is a serial number
 	struct layered *file;	     // weak, since it is kept; NULL for a whiteout
 	bool hides_lower;
+	bool is_changed;   // since overlay_settle
 	bool listed_below; // the lower listing has a place for it
 	char name[];
 };
@@ -60,6 +63,11 @@ static inline struct layered *layered_of(const struct inode *inode)
 static inline struct overlay *overlay_of(const struct layered *layered)
 {
 	return container_of(layered->inode.fs, struct overlay, fs);
+}
+
+static inline uint64_t lower_hash(const struct inode *lower)
+{
+	return hash_bytes(NULL, 0, (uintptr_t)lower);
 }
 
 // overlay.c

@@ -1,4 +1,5 @@
 sources += files(
+  'changes.c',
   'copy_up.c',
   'listing.c',
   'names.c',

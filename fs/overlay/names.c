@@ -92,6 +92,7 @@ static void entry_change(struct layered *dir, struct entry *entry, struct inode 
 	bool had_directory = entry->file && inode_is_dir(&entry->file->inode);
 	directory_touch(&dir->inode, (file && inode_is_dir(file)) - had_directory);
 	entry_point(entry, file ? layered_of(file) : NULL);
+	entry->is_changed = true;
 	if (!file && !entry->hides_lower && !entry->listed_below)
 		entry_free(dir, entry);
 }
@@ -100,7 +101,7 @@ long overlay_lookup(struct inode *inode, const struct lookup *lookup, struct ino
 {
 	struct layered *dir = layered_of(inode);
 	const struct entry *entry = entry_find(dir, lookup->name);
-	if (entry ? !entry->file : !dir->lower)
+	if (entry ? !entry->file : !dir->lower || dir->is_opaque)
 		return -ENOENT;
 	if (entry) {
 		*out = inode_get(&entry->file->inode);

@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <string.h>
 
+#include "fs/overlay/changes.h"
 #include "fs/tmpfs/tmpfs.h"
 
 // Above a host's numbers in practice, and still exact as a double, which is how Node compares them.
@@ -11,9 +12,9 @@
 
 static const struct inode_ops layered_ops;
 
-static uint64_t hash_of(const struct inode *lower)
+bool overlay_holds(const struct inode *inode)
 {
-	return hash_bytes(NULL, 0, (uintptr_t)lower);
+	return inode->ops == &layered_ops;
 }
 
 static struct layered *layered_alloc(struct overlay *overlay, const struct attr *attr)
@@ -31,7 +32,7 @@ long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inod
 	// What the host has mounted below keeps its own device, since its numbers may repeat ours.
 	if (attr.dev == overlay->lower->root->inode->attr.dev)
 		attr.dev = overlay->fs.dev;
-	uint64_t hash = hash_of(lower->inode);
+	uint64_t hash = lower_hash(lower->inode);
 	GUARD(&overlay->lock);
 	HASH_FOR_EACH(known, &overlay->by_lower, hash, struct layered, hash_node) {
 		if (known->lower->inode == lower->inode && ref_tryget(&known->inode.ref)) {
@@ -153,6 +154,7 @@ static long layered_setattr(struct inode *inode, const struct attr_change *chang
 	of_data.file = NULL;
 	if (layered->has_data && of_data.mask)
 		TRY(inode_setattr(layered->upper, &of_data));
+	layered->is_altered = true;
 	layered_changed(layered, 0);
 	GUARD(&inode->attr_lock);
 	attr_apply(&inode->attr, change);

@@ -9,6 +9,7 @@
 #include "fs/goferfs/goferfs.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/boot/link.h"
+#include "sentry/boot/observe.h"
 #include "sentry/boot/process.h"
 #include "sentry/boot/tether.h"
 #include "sentry/seccomp/seccomp.h"
@@ -156,6 +157,11 @@ static long obey(struct tether_end *end, const struct tether_message *message, h
 		return launch(end, *passed, (size_t)message->value);
 	case TETHER_LINK:
 		return change_link(end, *passed, (size_t)message->value);
+	case TETHER_LAYER:
+	case TETHER_WATCH:
+	case TETHER_DEBRIEF:
+	case TETHER_LIST:
+		return observe_obey(end->container, end->socket->fd, message, passed);
 	case TETHER_SYNC:
 		tether_send(end->socket->fd, TETHER_DONE, nursery_pid(end->container));
 		return 0;

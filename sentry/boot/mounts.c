@@ -113,6 +113,14 @@ static long open_host_path(struct container *container, const struct mount_spec 
 	return overlay_make(&upper, lower, root);
 }
 
+// A tmpfs whose changes a layer can record.
+static long overlay_on_nothing(const struct mount_request *request, struct inode **root)
+{
+	OWNED(inode) nothing = NULL;
+	TRY(tmpfs_make(request, &nothing));
+	return overlay_make(request, nothing, root);
+}
+
 static long make_filesystem(struct container *container, const struct mount_spec *spec,
 			    struct inode **root)
 {
@@ -120,9 +128,8 @@ static long make_filesystem(struct container *container, const struct mount_spec
 		const char *type;
 		filesystem_maker *make;
 	} makers[] = {
-		{ "tmpfs", tmpfs_make },
-		{ "sysfs", sysfs_make },
-		{ "devpts", devpts_make },
+		{ "tmpfs", tmpfs_make },      { "empty-overlay", overlay_on_nothing },
+		{ "sysfs", sysfs_make },      { "devpts", devpts_make },
 		{ "cgroup2", cgroupfs_make },
 	};
 	if (spec->host)

@@ -230,7 +230,9 @@ static long adopt_stdio(struct launched *launched, const struct launch *launch,
 			hostfd stdio[STDIO_COUNT])
 {
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
-		TRY(adopt(launch->account, launch->cred, launch->fds, fd, hostfd_move(&stdio[fd])));
+		if (stdio[fd].raw >= 0) // else the caller has it closed
+			TRY(adopt(launch->account, launch->cred, launch->fds, fd,
+				  hostfd_move(&stdio[fd])));
 	struct pathname context = { launch->account, launch->cred, launch->fs };
 	return log_failure(
 		host_terminal_adopt(&context, launch->fds, launched->tether, &launched->terminal),

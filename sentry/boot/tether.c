@@ -28,6 +28,11 @@ void tether_send_text(hostfd tether, enum tether_kind kind, int value, const cha
 	send_message(tether, kind, value, text, HOSTFD_NONE);
 }
 
+void tether_send_named(hostfd tether, enum tether_kind kind, hostfd passed, const char *name)
+{
+	send_message(tether, kind, 0, name, passed);
+}
+
 long tether_receive(hostfd tether, struct tether_message *out, hostfd *passed)
 {
 	OWNED_FD fd = HOSTFD_NONE;

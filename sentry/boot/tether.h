@@ -24,6 +24,12 @@ enum tether_kind {
 	TETHER_LAUNCH, // a process on the stdio slots; the first is the container's init
 	TETHER_LINK,   // a change of an interface; a new one is on the packets slot
 	TETHER_LIMITS, // changes to the container's: 0 keeps one, and -1 lifts it
+	// For `picket do`. The first two come before its process.
+	TETHER_LAYER,	// with an archive to apply, whose name is the text
+	TETHER_WATCH,	// changes count from here; with the Sentry's journal, if there is one
+	TETHER_DEBRIEF, // after the exit: writes the journal, the profile, and a layer if given a
+			// file
+	TETHER_LIST,	// asks for TETHER_LISTED
 	// These act on the tether's process, or if it has none on the container's init.
 	TETHER_START,
 	TETHER_SIGNAL,	   // `value` is the signal
@@ -38,6 +44,7 @@ enum tether_kind {
 	TETHER_STOPPED,	      // by signal `value`; not sent again before a TETHER_FOREGROUND
 	TETHER_MODES_CHANGED, // once, before the guest first changes its terminal's modes
 	TETHER_JOB_CONTROL,   // once, when the guest first chooses a foreground job
+	TETHER_LISTED,	      // the text describes one process
 	TETHER_EXITED,	      // the wait status
 };
 
@@ -51,6 +58,7 @@ struct tether_message {
 void tether_send(hostfd tether, enum tether_kind kind, int value);
 void tether_send_descriptor(hostfd tether, enum tether_kind kind, int value, hostfd passed);
 void tether_send_text(hostfd tether, enum tether_kind kind, int value, const char *text);
+void tether_send_named(hostfd tether, enum tether_kind kind, hostfd passed, const char *name);
 
 // Waits for a message. -EPIPE once the other end has gone. A descriptor that comes with it is
 // dropped if `passed` is NULL.

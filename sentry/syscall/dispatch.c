@@ -1,6 +1,5 @@
 #include "sentry/syscall/dispatch.h"
 
-#include "base/log.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/syscall/table.h"
 #include "sentry/task/task.h"
@@ -36,16 +35,11 @@ enum { SUPPORT_FULL, SUPPORT_PARTIAL };
 #include "sentry/syscalls.def"
 #undef SYSCALL
 
-static bool tracing;
+static bool is_observed;
 
-void syscall_trace_enable(void)
+void syscall_observe(void)
 {
-	tracing = true;
-}
-
-bool syscall_trace_is_enabled(void)
-{
-	return tracing;
+	is_observed = true;
 }
 
 const struct ride_table *syscall_rides(void)
@@ -70,12 +64,8 @@ long syscall_dispatch(struct task *t)
 		r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9
 	};
 	long nr = t->syscall_nr;
-	if (nr < 0 || nr >= SYSCALLS_MAX || !syscalls[nr].serve) {
-		log_message(tracing ? LOG_LEVEL_TRACE : LOG_LEVEL_DEBUG,
-			    "[%d] syscall_%ld() = -1 ENOSYS", pid_number(t->pid, task_pid_ns(t)),
-			    nr);
-		return -ENOSYS;
-	}
-	return unlikely(tracing) ? syscall_serve_traced(t, nr, arguments)
-				 : syscalls[nr].serve(t, arguments);
+	if (nr < 0 || nr >= SYSCALLS_MAX || !syscalls[nr].serve)
+		return syscall_refuse(t, nr);
+	return unlikely(is_observed) ? syscall_serve_traced(t, nr, arguments)
+				     : syscalls[nr].serve(t, arguments);
 }

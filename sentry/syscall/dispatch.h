@@ -7,8 +7,9 @@ struct task;
 
 // What the stub copies ahead for each syscall, for platform_spawn.
 const struct ride_table *syscall_rides(void);
-// Logs every syscall from now on. Call it before the first task starts.
-void syscall_trace_enable(void);
+// Logs the syscalls that `filter` names, or all if it is NULL. Call it before the first task
+// starts. Gives NULL, or where the filter has a word that it does not know.
+const char *syscall_trace_enable(const char *filter);
 bool syscall_trace_is_enabled(void);
 
 // Runs the call in t->regs and gives its result.

@@ -16,5 +16,9 @@ struct syscall {
 
 extern const struct syscall syscalls[SYSCALLS_MAX];
 
-// Serves the call, and logs it with its result.
+// Sends every call through syscall_serve_traced from now on.
+void syscall_observe(void);
+// Serves the call, for --strace and --profile.
 long syscall_serve_traced(struct task *t, long nr, const uint64_t *arguments);
+// For a call that we lack: names it, once, and gives -ENOSYS.
+long syscall_refuse(struct task *t, long nr);

@@ -1,0 +1,258 @@
+// Trust:   the guest chose the tree, so directories wait in a list and nothing recurses.
+// Locking: no lock is held while the visitor runs.
+#include "fs/overlay/changes.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "fs/overlay/layered.h"
+
+void overlay_back_file(struct inode *file, struct dentry *contents)
+{
+	struct layered *layered = layered_of(file);
+	struct overlay *overlay = overlay_of(layered);
+	OWNED(inode) upper = atomic_exchange(&layered->upper, NULL);
+	layered->has_data = false;
+	layered->lower = dentry_get(contents);
+	GUARD(&overlay->lock);
+	hash_insert(&overlay->by_lower, &layered->hash_node, lower_hash(contents->inode));
+}
+
+void overlay_empty_directory(struct dentry *directory)
+{
+	struct layered *dir = layered_of(directory->inode);
+	{
+		GUARD(&dir->inode.lock);
+		TREE_FOR_EACH(entry, &dir->ordered, struct entry, order_node) {
+			OWNED(inode) file = entry->file ? inode_get(&entry->file->inode) : NULL;
+			if (file)
+				layered_changed(entry->file, -1);
+		}
+		entries_free(dir);
+		dir->is_opaque = true;
+		layered_changed(dir, 0);
+	}
+	dentry_prune(directory);
+}
+
+static void settle(struct layered *layered)
+{
+	layered->is_altered = false;
+	TREE_FOR_EACH(entry, &layered->ordered, struct entry, order_node) {
+		entry->is_changed = false;
+		entry->hides_lower = true; // so that its removal leaves a trace
+	}
+}
+
+void overlay_settle(struct inode *root)
+{
+	struct overlay *overlay = overlay_of(layered_of(root));
+	settle(overlay->root);
+	GUARD(&overlay->lock);
+	LIST_FOR_EACH(kept, &overlay->kept, struct layered, kept_node)
+		settle(kept);
+}
+
+// A file that is still to be looked at.
+struct stop {
+	struct list_node node;
+	const struct stop *parent; // NULL if `name` is a whole path
+	struct inode *inode;
+	bool is_new; // at this path
+	char name[];
+};
+
+struct tour {
+	struct change_visitor *visitor;
+	struct list stops;
+	char path[ABI_PATH_MAX];
+};
+
+static void tour_end(struct tour *tour)
+{
+	LIST_FOR_EACH(stop, &tour->stops, struct stop, node) {
+		inode_put(stop->inode);
+		mem_free(stop);
+	}
+}
+
+static long add_stop(struct tour *tour, const struct stop *parent, const char *name,
+		     struct inode *inode, bool is_new)
+{
+	size_t size = strlen(name) + 1;
+	struct stop *stop = NEW_FLEX(&kernel_account, struct stop, name, size);
+	if (!stop)
+		return -ENOMEM;
+	*stop = (struct stop){ .parent = parent, .inode = inode_get(inode), .is_new = is_new };
+	memcpy(stop->name, name, size);
+	list_append(&tour->stops, &stop->node);
+	return 0;
+}
+
+// Paths are built backwards from the end of the buffer. NULL stays NULL, and is "too long".
+static char *prepend(struct tour *tour, char *path, const char *name, bool with_slash)
+{
+	size_t len = strlen(name);
+	if (!path || len + with_slash > (size_t)(path - tour->path))
+		return NULL;
+	path = memcpy(path - len, name, len);
+	if (with_slash)
+		*--path = '/';
+	return path;
+}
+
+static char *empty_path(struct tour *tour)
+{
+	char *end = &tour->path[sizeof tour->path - 1];
+	*end = '\0';
+	return end;
+}
+
+static const char *path_of(struct tour *tour, const struct stop *parent, const char *name)
+{
+	char *path = prepend(tour, empty_path(tour), name, true);
+	for (; parent && path; parent = parent->parent)
+		path = prepend(tour, path, parent->name, parent->parent);
+	if (!path)
+		log_warning("a path that ends in %s is too long to record", name);
+	return path;
+}
+
+static bool has_changed(const struct layered *layered)
+{
+	return layered->is_altered || layered->has_data;
+}
+
+// The overlay's inode for a lower one, if it has any in memory.
+static struct inode *inode_above(struct overlay *overlay, const struct inode *lower)
+{
+	GUARD(&overlay->lock);
+	HASH_FOR_EACH(known, &overlay->by_lower, lower_hash(lower), struct layered, hash_node)
+		if (known->lower->inode == lower && ref_tryget(&known->inode.ref))
+			return &known->inode;
+	return NULL;
+}
+
+static bool is_overridden(struct overlay *overlay, const struct dentry *lower)
+{
+	OWNED(inode) parent = inode_above(overlay, lower->parent->inode);
+	if (!parent)
+		return false;
+	GUARD(&parent->lock);
+	return layered_of(parent)->is_opaque || entry_find(layered_of(parent), lower->name);
+}
+
+// NULL unless the lower tree alone leads to it. If an entry is on the way, that finds it.
+static const char *unchanged_path(struct tour *tour, const struct layered *layered)
+{
+	struct overlay *overlay = overlay_of(layered);
+	char *path = empty_path(tour);
+	const struct dentry *lower = layered->lower;
+	for (; lower && lower->parent && !is_overridden(overlay, lower); lower = lower->parent)
+		path = prepend(tour, path, lower->name, true);
+	return lower == overlay->lower->root ? path : NULL;
+}
+
+static long add_kept(struct tour *tour, struct overlay *overlay)
+{
+	CLEANUP(tour_end) struct tour all = { NULL };
+	{
+		GUARD(&overlay->lock);
+		LIST_FOR_EACH(kept, &overlay->kept, struct layered, kept_node)
+			if (kept->lower)
+				TRY(add_stop(&all, NULL, "", &kept->inode, false));
+	}
+	TRY(add_stop(tour, NULL, "", &overlay->root->inode, false));
+	LIST_FOR_EACH(stop, &all.stops, struct stop, node) {
+		const char *path = unchanged_path(tour, layered_of(stop->inode));
+		if (path)
+			TRY(add_stop(tour, NULL, path, stop->inode, false));
+	}
+	return 0;
+}
+
+// Each name follows a byte of these flags, and ends with a NUL.
+enum { NAME_IS_NEW = 1, NAME_HIDES = 2 };
+
+struct names {
+	struct dir_sink sink;
+	struct text *text;
+};
+
+static void add_name(struct text *names, const char *name, int flags)
+{
+	text_append(names, &(char){ (char)flags }, 1);
+	text_append(names, name, strlen(name) + 1);
+}
+
+static bool take_name(struct dir_sink *sink, const char *name, uint64_t ino, mode_t type,
+		      off_t next)
+{
+	add_name(container_of(sink, struct names, sink)->text, name, NAME_IS_NEW);
+	return true;
+}
+
+static long list_names(const struct stop *stop, struct text *names)
+{
+	struct layered *dir = layered_of(stop->inode);
+	if (stop->is_new) {
+		OWNED(file) file = NULL;
+		TRY(file_open_layer(&kernel_account, overlay_of(dir)->cred, stop->inode,
+				    O_RDONLY | O_DIRECTORY, &file));
+		return file->ops->readdir(file, &(struct names){ { 0, take_name }, names }.sink);
+	}
+	GUARD(&dir->inode.lock);
+	TREE_FOR_EACH(entry, &dir->ordered, struct entry, order_node)
+		if (entry->file || (entry->is_changed && entry->hides_lower))
+			add_name(names, entry->name,
+				 (entry->is_changed ? NAME_IS_NEW : 0) |
+					 (entry->hides_lower ? NAME_HIDES : 0));
+	return 0;
+}
+
+static long look_up(struct inode *dir, const char *name, struct inode **out)
+{
+	GUARD(&dir->lock);
+	long result = overlay_lookup(dir, &(struct lookup){ name, "", -1 }, out);
+	return result == -ENOENT ? 0 : result;
+}
+
+static long visit_name(struct tour *tour, const struct stop *parent, const char *name, int flags)
+{
+	OWNED(inode) inode = NULL;
+	TRY(look_up(parent->inode, name, &inode));
+	const char *path = path_of(tour, parent, name);
+	if (!path)
+		return 0;
+	bool is_new = flags & NAME_IS_NEW, is_dir = inode && inode_is_dir(inode);
+	struct overlay_change change = { path, inode, is_dir && is_new && flags & NAME_HIDES };
+	if (!inode || is_new || has_changed(layered_of(inode)))
+		TRY(tour->visitor->visit(tour->visitor, &change));
+	return is_dir ? add_stop(tour, parent, name, inode, is_new) : 0;
+}
+
+static long visit_stop(struct tour *tour, const struct stop *stop)
+{
+	if (!stop->parent && has_changed(layered_of(stop->inode)))
+		TRY(tour->visitor->visit(tour->visitor,
+					 &(struct overlay_change){ stop->name, stop->inode }));
+	if (!inode_is_dir(stop->inode))
+		return 0;
+	TEXT(names, &kernel_account);
+	TRY(list_names(stop, &names));
+	if (names.failed)
+		return -ENOMEM;
+	for (size_t at = 0; at < names.len; at += strlen(names.data + at + 1) + 2)
+		TRY(visit_name(tour, stop, names.data + at + 1, names.data[at]));
+	return 0;
+}
+
+long overlay_visit_changes(struct inode *root, struct change_visitor *visitor)
+{
+	CLEANUP(tour_end) struct tour tour = { visitor };
+	TRY(add_kept(&tour, overlay_of(layered_of(root))));
+	for (struct list_node *node = tour.stops.first; node; node = node->next)
+		TRY(visit_stop(&tour, container_of(node, struct stop, node)));
+	return 0;
+}

@@ -1,0 +1,29 @@
+// What layers need of an overlay: putting saved changes into it, and finding the guest's own.
+#pragma once
+
+#include "fs/overlay/overlay.h"
+
+bool overlay_holds(const struct inode *inode);
+
+// For a regular file that was just made, and never opened: `contents` is its lower file from now
+// on.
+void overlay_back_file(struct inode *file, struct dentry *contents);
+// Empties a directory that has nothing mounted below it, in one step.
+void overlay_empty_directory(struct dentry *directory);
+// What has been done so far no longer counts as a change. No guest runs yet.
+void overlay_settle(struct inode *root);
+
+struct overlay_change {
+	const char *path; // from the overlay's root: "" for that, and otherwise with a first slash
+	struct inode *inode; // NULL if the name was removed
+	bool is_opaque;	     // a directory in the place of another, none of whose names it inherits
+};
+
+struct change_visitor {
+	long (*visit)(struct change_visitor *visitor, const struct overlay_change *change);
+};
+
+// A directory comes before what it holds. One that was made or moved comes with all that it holds;
+// any other, only if its own attributes changed. A path of ABI_PATH_MAX or more is left out with a
+// warning. Stops at the first error.
+MUST_USE long overlay_visit_changes(struct inode *root, struct change_visitor *visitor);

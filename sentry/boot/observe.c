@@ -1,0 +1,122 @@
+#include "sentry/boot/observe.h"
+
+#include <stdio.h>
+
+#include "base/journal.h"
+#include "base/log.h"
+#include "sentry/layer/layer.h"
+#include "sentry/mm/mm.h"
+#include "sentry/syscall/profile.h"
+
+#define QUIET_PATIENCE (2 * SECOND)
+
+enum { COMMAND_SHOWN = 200 };
+
+static struct overlays watched;
+
+static long apply_layer(struct container *container, hostfd archive, const char *name)
+{
+	OWNED(host_file) file = host_file_new(&container->account, archive);
+	if (!file)
+		return log_failure(-ENOMEM, "%s", name);
+	struct pathname context = { &container->account, container->root, container->fs };
+	return layer_apply(&context, file, name);
+}
+
+// pid 1 runs nothing, and never ends.
+static bool is_quiet(struct container *container)
+{
+	GUARD(&tasks_lock);
+	TASK_FOR_EACH_LOCKED(task, container->pids)
+		if (!task->exited && task->process != container->pids->init)
+			return false;
+	return true;
+}
+
+static void note_usage(struct container *container)
+{
+	struct usage usage;
+	{
+		GUARD(&tasks_lock);
+		usage = container->allowance.exited_usage;
+	}
+	journal_note(JOURNAL_USAGE, "%ld %ld %lu", usage.user_ns, usage.system_ns, usage.peak_rss);
+}
+
+// The command's exit has killed the others, which may still be on their way out.
+static long debrief(struct container *container, hostfd archive)
+{
+	for (int64_t deadline = deadline_after(QUIET_PATIENCE);
+	     !is_quiet(container) && clock_now() < deadline;)
+		IGNORE(wait_killable(deadline_after(MILLISECOND)));
+	profile_log();
+	note_usage(container);
+	return overlays_save(&watched, container->root, archive);
+}
+
+static void read_command(struct mm *mm, char out[COMMAND_SHOWN])
+{
+	struct mm_layout layout;
+	{
+		GUARD(&mm->lock);
+		layout = mm->layout;
+	}
+	size_t len = MIN(layout.arg_end - layout.arg_start, (uint64_t)COMMAND_SHOWN - 1);
+	len = mm_access(mm, layout.arg_start, out, len, false);
+	for (size_t i = 0; i + 1 < len; i++)
+		if (!out[i])
+			out[i] = ' ';
+	out[len] = '\0';
+}
+
+// Of the first process from `number` up. Gives its number, or 0 if there is none.
+static pid_t send_process(struct pid_ns *ns, pid_t number, hostfd tether)
+{
+	char line[64 + COMMAND_SHOWN], command[COMMAND_SHOWN];
+	int len;
+	OWNED(mm) mm = NULL;
+	{
+		GUARD(&tasks_lock);
+		struct task *task;
+		while ((task = task_from_locked(ns, number)) && task != task->process->leader)
+			number = pid_number(task->pid, ns) + 1;
+		if (!task)
+			return 0;
+		number = pid_number(task->pid, ns);
+		const struct process *parent = task->process->parent;
+		struct usage usage = process_usage_locked(task->process);
+		len = snprintf(line, sizeof line, "%7d %7d %10u %c %9.2f ", number,
+			       parent ? pid_number(parent->pid, ns) : 0, task->cred->euid,
+			       task_state_locked(task),
+			       (double)(usage.user_ns + usage.system_ns) / SECOND);
+		snprintf(command, sizeof command, "[%s]", task->name);
+		mm = task->mm ? mm_get(task->mm) : NULL;
+	}
+	if (mm)
+		read_command(mm, command);
+	snprintf(line + len, sizeof line - (size_t)len, "%s", command);
+	tether_send_text(tether, TETHER_LISTED, 0, line);
+	return number;
+}
+
+long observe_obey(struct container *container, hostfd tether, const struct tether_message *message,
+		  hostfd *passed)
+{
+	bool comes_first = message->kind == TETHER_LAYER || message->kind == TETHER_WATCH;
+	if (!container || (comes_first && (!container->fs || container->init)))
+		return log_failure(-EPROTO, "request %u", message->kind);
+	switch (message->kind) {
+	case TETHER_LAYER:
+		return apply_layer(container, hostfd_move(passed), message->text);
+	case TETHER_WATCH:
+		journal_start(hostfd_move(passed));
+		return overlays_watch(&watched, container->fs);
+	case TETHER_DEBRIEF:
+		return debrief(container, *passed);
+	default:
+		for (pid_t number = 0;
+		     (number = send_process(container->pids, number + 1, tether));)
+			continue;
+		return 0;
+	}
+}
