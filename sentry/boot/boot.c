@@ -194,10 +194,12 @@ static void *run_tether(void *argument)
 		if (result == 0 && (result = obey(end, &message, &passed)) < 0)
 			tether_send(end->socket->fd, TETHER_DONE, (int)result);
 	}
-	if (end->socket->fd.raw == first_tether.raw)
-		_exit(0);
+	bool is_first = end->socket->fd.raw == first_tether.raw;
 	serving = NULL;
-	tether_end_free(end);
+	if (!is_first || SANITIZED) // where a fuzzer may look for leaks
+		tether_end_free(end);
+	if (is_first)
+		_exit(0);
 	return NULL;
 }
 

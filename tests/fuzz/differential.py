@@ -1,0 +1,183 @@
+"""Runs the same programs on Linux and in picket, and explains or shrinks each difference."""
+
+import argparse
+import re
+import time
+from collections import Counter, defaultdict
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from fuzz.builds import CORPUS, FUZZ
+from fuzz.container import staged
+from fuzz.grammar import Grammar, Program, generate
+from fuzz.session import FILESYSTEMS, PROGRAMS_PER_START, Lost, Session, cpu_seconds, in_picket, shrink
+
+INTENDED = FUZZ / "differences.txt"
+FORMAT = "# picket's intended differences, version 1"
+PROGRAMS = ["picket", "tests/fuzz/fuzz-executor"]
+PROGRAM_LINES = 30
+HASTY_MS, CAREFUL_MS = 4, 20
+CONFIRMATIONS = 2
+ON_LINUX = "exec /fuzz/fuzz-executor in /dev/shm"
+
+
+@dataclass(frozen=True)
+class Difference:
+    line: int
+    call: str
+    linux: str
+    picket: str
+
+    def __str__(self) -> str:
+        return f"{self.call} => {self.linux} != {self.picket}"
+
+    def kind(self) -> str:
+        """What stays the same while its program shrinks."""
+        name = self.call.split(" = ")[-1].split()[0]
+        linux, picket = (re.split(r"[ ;]", re.sub("<.*?> ", "", t)) for t in (self.linux, self.picket))
+        words = next((pair for pair in zip(linux, picket, strict=False) if pair[0] != pair[1]), ())
+        return re.sub(r'".*|\b(0x\w+|\d+)', "n", " ".join([name, *words]))
+
+
+def read_intended() -> list[tuple[re.Pattern[str], str]]:
+    """Each paragraph is a reason, and then the patterns that it explains."""
+    head, *paragraphs = INTENDED.read_text().split("\n\n")
+    assert head.startswith(FORMAT)
+    return [
+        (re.compile(line.strip()), lines[0])
+        for lines in map(str.splitlines, paragraphs)
+        for line in lines
+        if line.startswith("\t")
+    ]
+
+
+def by_line(trace: str) -> dict[int, list[str]]:
+    entries = defaultdict(list)
+    for entry in trace.splitlines():
+        line, _, text = entry.partition(" ")
+        entries[int(line)].append(text)
+    return entries
+
+
+def first_difference(program: Program, linux: str, picket: str) -> Difference | None:
+    if linux == picket:
+        return None
+    ours, theirs = by_line(picket), by_line(linux)
+    for line in [*theirs, *ours]:  # in the order that Linux finished them
+        if sorted(ours[line]) != sorted(theirs[line]):
+            only = [sorted(set(a[line]) - set(b[line])) for a, b in ((theirs, ours), (ours, theirs))]
+            call = program[line] if line < len(program) else "finally"
+            return Difference(line, call, *("; ".join(side) or "nothing" for side in only))
+    return None
+
+
+class Pair:
+    """Linux and picket, side by side."""
+
+    def __init__(self, stage: Path, filesystem: str, platform: str) -> None:
+        self.stage, self.filesystem = stage, filesystem
+        self.commands = (ON_LINUX, in_picket("picket", filesystem, f"--platform={platform}"))
+        self.sessions: dict[str, Session] = {}
+
+    def traces(self, command: str, programs: list[Program], careful: bool) -> list[str]:
+        if not programs:
+            return []
+        session = self.sessions.get(command)
+        if not session or session.count + len(programs) > PROGRAMS_PER_START:
+            if session:
+                session.close()
+            session = self.sessions[command] = Session(self.stage, command, {})
+        try:
+            return session.run(programs, CAREFUL_MS if careful else HASTY_MS, careful)
+        except Lost as lost:
+            last_words = " ".join(self.sessions.pop(command).close().split())
+            rest = programs[len(lost.done) + 1 :]
+            return [*lost.done, f"0 {lost}: {last_words}\n", *self.traces(command, rest, careful)]
+
+    def compare(self, programs: list[Program], careful: bool) -> list[Difference | None]:
+        linux, picket = (self.traces(command, programs, careful) for command in self.commands)
+        return list(map(first_difference, programs, linux, picket))
+
+    def close(self) -> None:
+        for session in self.sessions.values():
+            session.close()
+
+
+class Judge:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.intended = read_intended()
+        self.counts: Counter[str] = Counter()
+        self.reasons: Counter[str] = Counter()
+        self.unexplained: Counter[str] = Counter()
+
+    def reason_for(self, pair: Pair, difference: Difference) -> str | None:
+        text = f"{pair.filesystem}: {difference}"
+        return next((reason for pattern, reason in self.intended if pattern.search(text)), None)
+
+    def report(self, pair: Pair, program: Program, difference: Difference) -> None:
+        def differs(lines: Program) -> Difference | None:
+            (found,) = pair.compare([lines], careful=True)
+            same = found and found.kind() == difference.kind() and not self.reason_for(pair, found)
+            return found if same else None
+
+        small = shrink(program, lambda lines: differs(lines) is not None)
+        name = re.sub(r"\W+", "-", f"differential {pair.filesystem} {difference.kind()}")[:80]
+        path = self.options.build / "findings" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("\n".join(small) + "\n")
+        last = differs(small) or difference
+        print(f"{path.name}: {' ; '.join(small)}\n    {last}", flush=True)
+
+    def judge(self, pair: Pair, programs: list[Program]) -> None:
+        """A difference counts if it is seen each time, since neither side is free of timing."""
+        self.counts["programs"] += len(programs)
+        first = pair.compare(programs, careful=False)
+        suspects = [program for program, found in zip(programs, first, strict=True) if found]
+        self.counts["same"] += len(programs) - len(suspects)
+        for program, found in zip(suspects, pair.compare(suspects, careful=True), strict=True):
+            if not found:
+                self.counts["same on a second try"] += 1
+            elif reason := self.reason_for(pair, found):
+                self.counts["differ as intended"] += 1
+                self.reasons[reason] += 1
+            elif found.kind() in self.unexplained or all(
+                pair.compare([program] * CONFIRMATIONS, careful=True)
+            ):
+                self.counts["unexplained"] += 1
+                self.unexplained[found.kind()] += 1
+                if self.unexplained[found.kind()] == 1:
+                    self.report(pair, program, found)
+            else:
+                self.counts["same on a later try"] += 1
+
+
+def run(name: str, options: argparse.Namespace) -> bool:
+    judge = Judge(options)
+    grammar = Grammar(sandboxed=False)
+    grammar.themes = options.topic or grammar.themes
+    kept = options.replay or sorted(CORPUS.glob(f"{name}/*"))
+    filesystems = options.filesystem or FILESYSTEMS
+    deadline = time.monotonic() + (options.seconds or float("inf"))
+    with staged(*(options.build / program for program in PROGRAMS)) as stage:
+        for filesystem in filesystems:
+            with closing(Pair(stage, filesystem, options.platform)) as pair:
+                judge.judge(pair, [file.read_text().splitlines() for file in kept])
+        total = options.programs or (1 << 40 if options.seconds else 0)
+        size = min(PROGRAMS_PER_START * 3 // 4, -(-total // len(filesystems))) or 1
+        for first in range(0, total, size):
+            if time.monotonic() > deadline:
+                break
+            seeds = [f"{options.seed}/{n}" for n in range(first, min(first + size, total))]
+            programs = [generate(grammar, Random(seed), PROGRAM_LINES) for seed in seeds]
+            filesystem = filesystems[first // size % len(filesystems)]
+            with closing(Pair(stage, filesystem, options.platform)) as pair:
+                judge.judge(pair, programs)
+        judge.counts["s of CPU"] = round(cpu_seconds(stage))
+    for reason, count in (judge.unexplained + judge.reasons).most_common() * options.verbose:
+        print(f"{count:8} {reason}")
+    summary = ", ".join(f"{count} {what}" for what, count in judge.counts.items())
+    print(f"{'FAIL' if judge.unexplained else 'ok':4} {name}: {summary}", flush=True)
+    return not judge.unexplained

@@ -1,0 +1,222 @@
+// Runs the lines of a program: syscalls by the names of syscalls.def, and a few words of its own.
+
+#include <string.h>
+#include <ucontext.h>
+
+#include "sentry/syscall/kinds.h"
+#include "tests/fuzz/executor/abi.h"
+#include "tests/fuzz/executor/executor.h"
+#include "tests/fuzz/probe.h"
+
+enum { SCRATCH_SIZE = 1 << 20, STACK_SIZE = 1 << 16, TASKS_MAX = 12, RACE_WAITS = 4 };
+
+static const struct row {
+	const char *name;
+	long nr;
+	uint8_t kinds[6];
+} rows[] = {
+#define KIND_OF(index, kind) [index] = KIND_##kind,
+#define SYSCALL(nr, name, support, ...) { #name, nr, { EACH_KIND(KIND_OF, __VA_ARGS__) } },
+#include "sentry/syscalls.def"
+	{ "fail_allocation", PROBE_FAIL_ALLOCATION },
+	{ "jitter", PROBE_JITTER },
+};
+
+// A thread or a process, which runs the lines up to its `end`.
+static struct actor {
+	const char *text;
+	int line, repeats;
+	bool races;
+	_Alignas(16) char stack[STACK_SIZE], scratch[SCRATCH_SIZE];
+} actors[TASKS_MAX];
+
+static bool showing_types;
+static volatile int current_line;
+static volatile long fault; // that of the last peek or poke
+
+// A fault in either returns to its caller.
+long peek(long address), poke(long address, long value);
+void return_from_signal(void), after_access(void);
+__asm__("peek: movzbl (%rdi), %eax; ret\n"
+	"poke: xor %eax, %eax; movb %sil, (%rdi)\n"
+	"after_access: ret\n"
+	"return_from_signal: mov $15, %eax; syscall");
+
+static void on_signal(int signal, siginfo_t *info, void *context)
+{
+	greg_t *rip = &((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+	if ((signal == SIGSEGV || signal == SIGBUS) && info->si_code > 0) {
+		if (*rip < (greg_t)peek || *rip >= (greg_t)after_access)
+			CALL(exit_group, signal);
+		fault = signal << 8 | info->si_code;
+		*rip = (greg_t)after_access;
+	} else if (signal != WATCHDOG) {
+		struct note note = { 0 };
+		note_add(&note, "caught");
+		view_find("siginfo")->show(&note, info, 0);
+		note_send(&note, current_line);
+	}
+}
+
+void program_prepare(void)
+{
+	static const int caught[] = { WATCHDOG, SIGSEGV, SIGBUS,  SIGPIPE, SIGXFSZ,
+				      SIGIO,	SIGUSR1, SIGUSR2, SIGALRM, 40 };
+	struct sigaction action = { .sa_sigaction = on_signal, .sa_flags = SA_SIGINFO };
+	for (size_t i = 0; i < ARRAY_SIZE(caught); i++)
+		CHECK(sigaction(caught[i], &action, NULL) == 0);
+	CHECK(mmap((void *)ARENA, ARENA_PAGES * PAGE, PROT_READ | PROT_WRITE,
+		   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != MAP_FAILED);
+	*variable_named("arena") = ARENA;
+	*variable_named("handler") = (long)on_signal;
+	*variable_named("restorer") = (long)return_from_signal;
+}
+
+static void run_block(struct actor *actor);
+
+static int act(void *argument)
+{
+	struct actor *actor = argument;
+	for (int i = 0; i < actor->repeats; i++)
+		run_block(actor);
+	if (actor->races && --shared->racing == 0)
+		CALL(futex, (long)&shared->racing, FUTEX_WAKE, 1);
+	return 0;
+}
+
+// Until it has stopped or ended.
+static long await(long pid)
+{
+	siginfo_t info;
+	long result;
+	do
+		result = CALL(waitid, P_PID, pid, (long)&info,
+			      WEXITED | WSTOPPED | WNOWAIT | __WALL);
+	while (result == -EINTR);
+	return result;
+}
+
+static long spawn(const char *text, int line, const long *arguments, bool races)
+{
+	unsigned index = ++shared->tasks_started;
+	if (index >= TASKS_MAX)
+		return -EAGAIN;
+	struct actor *actor = &actors[index];
+	actor->text = text;
+	actor->line = line;
+	actor->repeats = races ? (int)arguments[1] : 1;
+	actor->races = races;
+	shared->racing += races;
+	long pid = clone(act, actor->stack + STACK_SIZE, (int)arguments[0], actor, actor->scratch,
+			 NULL, (void *)ARENA);
+	if (pid < 0) {
+		shared->racing -= races;
+		return -errno;
+	}
+	if (!races)
+		await(pid);
+	return pid;
+}
+
+static long touch(const char *name, const long *arguments, struct note *note)
+{
+	fault = 0;
+	long result = name[1] == 'e' ? peek(arguments[0]) : poke(arguments[0], arguments[1]);
+	if (fault)
+		note_add(note, "signal=%ld code=%ld ", fault >> 8, fault & 0xff);
+	return fault ? -EFAULT : result;
+}
+
+static long call(const char *name, const long *arguments, struct note *note)
+{
+	const struct row *row = rows;
+	while (row->name[0] != name[0] || strcmp(row->name, name))
+		if (++row == rows + ARRAY_SIZE(rows))
+			bad_program("unknown call", name);
+	for (size_t i = 0; showing_types && i < ARRAY_SIZE(row->kinds); i++)
+		if (row->kinds[i] == KIND_FD || row->kinds[i] == KIND_DIRFD)
+			show_descriptor_type(note, (int)arguments[i]);
+	return raw_call(row->nr, arguments);
+}
+
+// Reads `[VARIABLE = ]NAME`.
+static long *parse_head(struct parser *parser, char name[WORD_MAX])
+{
+	parse_word(parser, name);
+	if (strncmp(parser->at, " = ", 3))
+		return NULL;
+	long *variable = variable_named(name);
+	parser->at += 3;
+	parse_word(parser, name);
+	return variable;
+}
+
+static const char *next_line(const char *text)
+{
+	const char *end = strchrnul(text, '\n');
+	return *end ? end + 1 : end;
+}
+
+static void run_line(struct parser *parser, const char *name, long *variable, int line)
+{
+	long arguments[6] = { 0 }, result;
+	for (size_t i = 0; i < ARRAY_SIZE(arguments) && *parser->at == ' '; i++) {
+		parser->at++;
+		arguments[i] = parse_argument(parser);
+	}
+	struct note note;
+	note.len = 0;
+	current_line = line;
+	if (!strcmp(name, "child") || !strcmp(name, "race"))
+		result = spawn(next_line(parser->at), line + 1, arguments, *name == 'r');
+	else if (!strcmp(name, "await"))
+		result = await(arguments[0]);
+	else if (!strcmp(name, "peek") || !strcmp(name, "poke"))
+		result = touch(name, arguments, &note);
+	else
+		result = call(name, arguments, &note);
+	shared->calls_made++;
+	if (variable && result >= 0)
+		*variable = result;
+	// What the kernel is free to choose goes to `any`.
+	show_result(&note, variable == variable_named("any") ? MIN(result, 0L) : result);
+	outputs_collect(parser, &note, result);
+	note_send(&note, line);
+}
+
+static void run_block(struct actor *actor)
+{
+	int line = actor->line, depth = 0;
+	for (const char *text = actor->text; *text; text = next_line(text), line++) {
+		struct parser parser;
+		parser.at = text;
+		parser.free = actor->scratch;
+		parser.end = actor->scratch + SCRATCH_SIZE;
+		parser.output_count = 0;
+		char name[WORD_MAX];
+		long *variable = parse_head(&parser, name);
+		if (!strcmp(name, "end")) {
+			if (depth == 0 && actor != actors)
+				return;
+			depth -= depth > 0;
+			continue;
+		}
+		if (depth == 0)
+			run_line(&parser, name, variable, line);
+		depth += !strcmp(name, "child") || !strcmp(name, "race");
+	}
+	current_line = line;
+}
+
+void program_run(const char *text, bool shows_types)
+{
+	showing_types = shows_types;
+	*variable_named("port") = first_port;
+	actors->text = text;
+	run_block(actors);
+	for (unsigned waits = 0, racing; waits < RACE_WAITS && (racing = shared->racing); waits++)
+		CALL(futex, (long)&shared->racing, FUTEX_WAIT, racing);
+	show_descriptors(current_line);
+	for (;;)
+		CALL(exit_group, 0);
+}

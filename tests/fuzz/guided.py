@@ -1,0 +1,201 @@
+"""Mutates programs towards code that has not run, inside a picket that is built with sanitizers."""
+
+import argparse
+import hashlib
+import itertools
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+from fuzz.builds import CORPUS
+from fuzz.container import staged
+from fuzz.grammar import Grammar, Program, Writer, generate
+from fuzz.session import FILESYSTEMS, PROGRAMS_PER_START, Lost, Session, cpu_seconds, in_picket, shrink
+
+PROGRAMS = ["tests/fuzz/picket-probed", "tests/fuzz/fuzz-executor"]
+PROGRAM_LINES, PROGRAM_LINES_MAX = 24, 80
+PATIENCE_MS = 3
+CLEAN = "picket: the account ends at 0 bytes\n"
+ANY_HIT = bytes([0] + [1] * 255)
+NUMBER = re.compile(r"(?<=[ :])(-?\d\w*|[A-Z][\w|]*)(?=[ ,}]|$)")
+FRAME = re.compile(r"(#\d+) .*\(\S*picket-probed\+(0x\w+)\).*")
+ENVIRONMENT = {
+    "PICKET_EDGE_COUNTERS": "/fuzz/out/counters",
+    # A confined Sentry cannot start a symbolizer.
+    "ASAN_OPTIONS": "symbolize=0:allocator_may_return_null=1:max_allocation_size_mb=512:"
+    "quarantine_size_mb=32:malloc_context_size=12",
+    "UBSAN_OPTIONS": "symbolize=0:print_stacktrace=1",
+    "TSAN_OPTIONS": "symbolize=0:halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0",
+}
+
+
+def mutate(grammar: Grammar, random: Random, corpus: list[Program]) -> Program:
+    program = random.choice(corpus)
+    for _ in range(random.choice((1, 2, 4))):
+        at = random.randrange(len(program) + 1)
+        end = min(at + random.randint(1, 4), len(program))
+        writer = Writer(grammar, random, program[:at])
+        rest = program[at:]
+        match random.randrange(8):
+            case 0:
+                rest = program[end:]
+            case 1:
+                other = random.choice(corpus)
+                writer.lines += other[random.randrange(len(other) + 1) :][:PROGRAM_LINES]
+            case 2:
+                writer.add_call("faults")
+            case 3:  # the same lines, twice at once
+                writer.add("jitter <odds> ; race <thread_flags> <repeats>")
+                writer.lines += [*program[at:end], "end"]
+            case 4 if rest and not re.search(r"\b(race|child|clone3) ", rest[0]):
+                if number := random.choice([*NUMBER.finditer(rest[0]), None]):
+                    wild = writer.resolve(writer.expand("<wild>", {}), {})
+                    rest[0] = rest[0][: number.start()] + wild + rest[0][number.end() :]
+            case _:
+                names = {line.split(" = ")[-1].split()[0] for line in program[max(at - 2, 0) : end]}
+                writer.themes = grammar.themes_with(names) or writer.themes
+                for _ in range(random.randint(1, 4)):
+                    writer.add_any()
+        program = (writer.lines + rest)[:PROGRAM_LINES_MAX]
+    return program
+
+
+class Fuzzer:
+    def __init__(self, name: str, stage: Path, options: argparse.Namespace) -> None:
+        self.name, self.stage, self.options = name, stage, options
+        self.counters = stage / "out/counters"
+        self.counters.touch()
+        self.counters.chmod(0o666)
+        self.edges = 0  # a byte for each
+        self.corpus: list[Program] = []
+        self.count = 0
+        self.failures: set[str] = set()
+
+    def start(self, filesystem: str) -> Session:
+        flags = f"--platform={self.options.platform} --user 0"
+        return Session(self.stage, in_picket("picket-probed", filesystem, flags), ENVIRONMENT)
+
+    def symbolize(self, report: str) -> str:
+        def place(frame: re.Match[str]) -> str:
+            command = ["addr2line", "-fips", "-e", str(self.stage / "picket-probed"), frame[2]]
+            text = subprocess.run(command, capture_output=True, text=True).stdout
+            return f"{frame[1]} {' '.join(text.split())}"
+
+        return FRAME.sub(place, report.partition("Shadow bytes")[0])
+
+    def complaint_about(self, filesystem: str, texts: list[str]) -> str:
+        """What a fresh sandbox has against these programs; empty if nothing."""
+        session, reason = self.start(filesystem), ""
+        try:
+            traces = session.run([text.splitlines() for text in texts], PATIENCE_MS, False)
+            if self.options.replay and self.options.verbose:
+                print(*traces, sep="\n")
+        except Lost as lost:
+            reason = f"{lost}\n"
+        report = reason + session.close()
+        return "" if report == CLEAN else report or "it did not exit\n"
+
+    def report(self, filesystem: str, programs: list[Program], complaint: str) -> None:
+        kind = kind_of(complaint)
+        if kind in self.failures:
+            return
+        self.failures.add(kind)
+        print(self.symbolize(complaint), flush=True)
+        texts = ["\n".join(program) for program in programs]
+
+        def fails(some: list[str]) -> bool:
+            return kind_of(self.complaint_about(filesystem, some)) == kind
+
+        if "hung" in kind or fails(texts[-1:]):
+            texts = texts[-1:]
+        elif "account" in kind and fails(texts):
+            texts = shrink(texts, fails)
+        if len(texts) == 1 and "hung" not in kind:
+            texts = ["\n".join(shrink(texts[0].splitlines(), lambda p: fails(["\n".join(p)])))]
+            print("    " + texts[0].replace("\n", "\n    "))
+        path = save(self.options.build / "findings", f"{self.name}-{filesystem}-", texts)
+        print(f"saved as {path}", flush=True)
+
+    def take_new_edges(self) -> bool:
+        # Never reset: a counter that wraps to 0 was seen before, or will be again.
+        hits = int.from_bytes(self.counters.read_bytes().translate(ANY_HIT)) | self.edges
+        grew, self.edges = hits != self.edges, hits
+        return grew
+
+    def run_sandbox(self, filesystem: str, programs: Iterator[Program], is_new: bool) -> None:
+        session, done, reason = self.start(filesystem), [], ""
+        try:
+            for program in programs:
+                done.append(program)
+                session.run([program], PATIENCE_MS, False)
+                self.count += 1
+                if self.take_new_edges() and program:
+                    self.corpus.append(program)
+                    if is_new:
+                        save(self.options.build / "corpus" / self.name, "", ["\n".join(program)])
+        except Lost as lost:
+            reason = f"{lost}\n"
+        complaint = reason + session.close()
+        if complaint != CLEAN:
+            self.report(filesystem, done, complaint or "it did not exit\n")
+
+
+def kind_of(complaint: str) -> str:
+    """The same for two reports of one fault."""
+    found = re.search(r"SUMMARY: .*|internal error.*|.* runtime error|account ends", complaint)
+    return found[0] if found else complaint[:80]
+
+
+def save(folder: Path, prefix: str, texts: list[str]) -> Path:
+    """Several programs in one file are separated by empty lines."""
+    content = "\n\n".join(texts) + "\n"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / (prefix + hashlib.sha1(content.encode()).hexdigest()[:12])
+    path.write_text(content)
+    return path
+
+
+def run(name: str, options: argparse.Namespace) -> bool:
+    grammar, random = Grammar(sandboxed=True), Random(options.seed)
+    grammar.themes = options.topic or grammar.themes
+    filesystems = options.filesystem or FILESYSTEMS
+    files = options.replay or sorted(CORPUS.glob("syscalls/*"))
+    grown = sorted(options.build.glob(f"corpus/{name}/*")) if options.resume else []
+    kept = [text.splitlines() for file in files for text in file.read_text().split("\n\n")]
+    with staged(*(options.build / program for program in PROGRAMS)) as stage:
+        fuzzer = Fuzzer(name, stage, options)
+        if options.replay:
+            for filesystem in filesystems:
+                complaint = fuzzer.complaint_about(filesystem, ["\n".join(p) for p in kept])
+                fuzzer.failures |= {complaint} - {""}
+                print(fuzzer.symbolize(complaint), end="")
+            return not fuzzer.failures
+        for filesystem in filesystems:
+            fuzzer.run_sandbox(filesystem, iter(kept), is_new=False)
+        fuzzer.run_sandbox("tmpfs", (f.read_text().splitlines() for f in grown), is_new=False)
+        deadline = time.monotonic() + options.seconds
+        last = fuzzer.count + options.programs
+
+        def is_wanted() -> bool:
+            return fuzzer.count < last or time.monotonic() < deadline
+
+        def mutants() -> Iterator[Program]:
+            for _ in range(min(PROGRAMS_PER_START, options.programs // len(filesystems) or 1 << 30)):
+                if not is_wanted():
+                    return
+                is_fresh = len(fuzzer.corpus) < 100 or random.random() < 0.3
+                yield (
+                    generate(grammar, random, PROGRAM_LINES)
+                    if is_fresh
+                    else mutate(grammar, random, fuzzer.corpus)
+                )
+
+        for filesystem in itertools.takewhile(lambda _: is_wanted(), itertools.cycle(filesystems)):
+            fuzzer.run_sandbox(filesystem, mutants(), is_new=True)
+        summary = f"{fuzzer.count} programs, {fuzzer.edges.bit_count()} edges"
+        summary += f", {cpu_seconds(stage):.0f} s of CPU"
+    print(f"{'FAIL' if fuzzer.failures else 'ok':4} {name}: {summary}", flush=True)
+    return not fuzzer.failures
