@@ -1,5 +1,6 @@
 // Calls that involve only the caller's own state. Anything unusual goes to the Sentry.
 
+#include <linux/fs.h>
 #include <linux/futex.h>
 
 #include "platform/stub/stub.h"
@@ -49,6 +50,19 @@ static bool answer_futex(struct stub_thread *t)
 	return result != -EINTR && answer(t, result);
 }
 
+static bool answer_lseek(struct stub_thread *t, struct answers *answers)
+{
+	const struct regs *r = &t->regs;
+	if (r->rdi >= LENT_POSITIONS || (r->rdx != SEEK_SET && r->rdx != SEEK_CUR))
+		return false;
+	uint32_t lent = answers->positions[r->rdi];
+	uint64_t position = r->rsi + (r->rdx == SEEK_CUR ? lent - 1 : 0);
+	return lent && position < UINT32_MAX &&
+	       atomic_compare_exchange_strong(&answers->positions[r->rdi], &lent,
+					      (uint32_t)position + 1) &&
+	       answer(t, (long)position);
+}
+
 bool stub_answer(struct stub_thread *t)
 {
 	struct answers *answers = &t->slot->answers;
@@ -73,6 +87,8 @@ bool stub_answer(struct stub_thread *t)
 		return answer_sigprocmask(t, answers);
 	case SYS_futex:
 		return answer_futex(t);
+	case SYS_lseek:
+		return answer_lseek(t, answers);
 	default:
 		return false;
 	}

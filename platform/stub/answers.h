@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+enum { LENT_POSITIONS = 64 };
+
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
 	_Atomic uint16_t enabled, reports_wakes;
@@ -12,12 +14,15 @@ struct answers {
 	// The stub sets `blocked` and then reads this; a sender does the reverse. So one of them
 	// sees that a signal has become deliverable.
 	_Atomic uint64_t maybe_pending;
+	// For each descriptor, 0 or one more than its file's position, which only this thread can
+	// reach. The Sentry takes it back by exchanging it for 0.
+	_Atomic uint32_t positions[LENT_POSITIONS];
 };
 
 // Those that the stub may answer.
 #define ANSWERED_SYSCALLS                                                                      \
 	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, \
-		SYS_rt_sigprocmask, SYS_futex
+		SYS_rt_sigprocmask, SYS_futex, SYS_lseek
 
 enum ride_kind { RIDE_NOTHING, RIDE_STRING, RIDE_FIXED, RIDE_ARRAY };
 enum { RIDE_SYSCALLS = 512, RIDES_MAX = 3 };

@@ -62,7 +62,7 @@ enum slot_event { SLOT_DONE, SLOT_INTERRUPT, SLOT_TRAP, SLOT_CALL, SLOT_FOREIGN_
 
 // `turn` says who may use the slot. The other side adds TURN_SLEEPER before it sleeps on that word.
 enum { TURN_SENTRY = 0, TURN_STUB = 1, TURN_SLEEPER = 2 };
-enum { SLOT_ORDERS_MAX = 28, SLOT_DATA_SIZE = STUB_SLOT_SIZE - 2048, RIDE_BYTES_MAX = 16 << 10 };
+enum { SLOT_ORDERS_MAX = 28, SLOT_DATA_SIZE = STUB_SLOT_SIZE - 2560, RIDE_BYTES_MAX = 16 << 10 };
 
 struct slot {
 	_Atomic uint32_t turn;
@@ -93,7 +93,7 @@ struct slot {
 	struct answers answers;
 
 	_Alignas(64) struct order orders[SLOT_ORDERS_MAX];
-	_Alignas(2048) unsigned char data[SLOT_DATA_SIZE];
+	_Alignas(512) unsigned char data[SLOT_DATA_SIZE];
 };
 _Static_assert(sizeof(struct slot) == STUB_SLOT_SIZE, "a slot fills its pages");
 _Static_assert(STUB_SLOTS_SIZE == STUB_THREADS_MAX * STUB_SLOT_SIZE, "each thread has a slot");

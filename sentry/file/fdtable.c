@@ -32,6 +32,54 @@ static long make_room_locked(struct fdtable *table, int fd)
 	return 0;
 }
 
+static bool has_plain_position(const struct file *file)
+{
+	return S_ISREG(file->inode->attr.mode) && !(file->flags & O_PATH) && file->ops->pread &&
+	       !file->ops->read;
+}
+
+static void offer_position_locked(struct fdtable *table, int fd)
+{
+	if (fd < LENT_POSITIONS && has_plain_position(table->slots[fd].file))
+		table->to_lend |= 1UL << fd;
+}
+
+// Nothing else refers to the file, so its position needs no lock of its own.
+static void recall_position_locked(struct fdtable *table, int fd)
+{
+	if (fd >= LENT_POSITIONS || !(table->lent & 1UL << fd))
+		return;
+	table->lent &= ~(1UL << fd);
+	uint32_t word = atomic_exchange(&table->borrower->positions[fd], 0);
+	if (word)
+		table->slots[fd].file->pos = word - 1;
+}
+
+void fdtable_recall_positions(struct fdtable *table)
+{
+	GUARD(&table->lock);
+	while (table->lent)
+		recall_position_locked(table, __builtin_ctzl(table->lent));
+}
+
+void fdtable_lend_positions(struct task *t)
+{
+	struct fdtable *table = t->fds;
+	if (!READ_ONCE(table->to_lend) || table->ref.count > 1)
+		return;
+	GUARD(&table->lock);
+	table->borrower = guest_thread_answers(t->thread);
+	for (; table->to_lend; table->to_lend &= table->to_lend - 1) {
+		int fd = __builtin_ctzl(table->to_lend);
+		const struct file *file = table->slots[fd].file;
+		if (file->ref.count > 1 || (uint64_t)file->pos >= UINT32_MAX)
+			continue;
+		atomic_store_explicit(&table->borrower->positions[fd], (uint32_t)file->pos + 1,
+				      memory_order_relaxed);
+		table->lent |= 1UL << fd;
+	}
+}
+
 struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
 {
 	OWNED(fdtable) copy = fdtable_new(account);
@@ -44,6 +92,7 @@ struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
 			continue;
 		if (make_room_locked(copy, fd) < 0)
 			return NULL;
+		recall_position_locked(table, fd);
 		copy->slots[fd] = (struct fd_slot){ file_get(slot->file), slot->close_on_exec };
 	}
 	return MOVE(copy);
@@ -83,7 +132,11 @@ long fdtable_unshare(struct task *t)
 
 static struct fd_slot *open_slot_locked(struct fdtable *table, int fd)
 {
-	return fd >= 0 && fd < table->capacity && table->slots[fd].file ? &table->slots[fd] : NULL;
+	if (fd < 0 || fd >= table->capacity || !table->slots[fd].file)
+		return NULL;
+	recall_position_locked(table, fd);
+	offer_position_locked(table, fd);
+	return &table->slots[fd];
 }
 
 struct file *fd_get_any(struct fdtable *table, int fd, bool *close_on_exec)
@@ -142,8 +195,12 @@ long fd_reserve(struct task *t, int lowest)
 
 static void slot_set_locked(struct fdtable *table, int fd, struct file *file, bool close_on_exec)
 {
+	recall_position_locked(table, fd);
+	table->to_lend &= fd < LENT_POSITIONS ? ~(1UL << fd) : UINT64_MAX;
 	table->slots[fd] = (struct fd_slot){ file ? file_get(file) : NULL, close_on_exec };
-	if (!file)
+	if (file)
+		offer_position_locked(table, fd);
+	else
 		table->lowest_free = MIN(table->lowest_free, fd);
 }
 

@@ -1,5 +1,8 @@
 // Descriptor tables.
 //
+// The position of a file that one descriptor alone leads to is lent to the task's stub, which then
+// answers lseek. Whatever reaches the file through the table takes the position back first.
+//
 // Locking: `lock` covers the slots. Closing may release a file, so hold no lock around fd_close,
 //          fdtable_close_on_exec or fdtable_put.
 #pragma once
@@ -15,7 +18,9 @@ struct fdtable {
 	struct account *account;
 	struct mutex lock; // RANK_FDTABLE; covers the rest
 	int capacity;
-	int lowest_free; // no slot below it is free
+	int lowest_free;	  // no slot below it is free
+	uint64_t lent, to_lend;	  // a bit for each of the first descriptors
+	struct answers *borrower; // if any is lent
 	struct fd_slot {
 		struct file *file; // holds a reference, or NULL
 		bool close_on_exec, reserved;
@@ -28,6 +33,10 @@ DECLARE_REF(fdtable)
 void fdtable_close_on_exec(struct fdtable *table);
 // Gives the task a table of its own, if it shares one.
 MUST_USE long fdtable_unshare(struct task *t);
+// At the end of a syscall, for the descriptors that it used.
+void fdtable_lend_positions(struct task *t);
+// Before a task that uses the table gives up its stub.
+void fdtable_recall_positions(struct fdtable *table);
 
 // NULL if it is not open, or is O_PATH.
 struct file *fd_get(struct fdtable *table, int fd);

@@ -12,11 +12,19 @@
 #define LIBRARY_ROOM (6UL << 30)
 // Past where a small program's own trampolines land.
 #define HEAP_DISTANCE (32UL << 20)
+// A heap gets huge pages from its first boundary on, which is at least this far in.
+#define HEAP_SMALL_PART (768UL << 10)
 #define STACK_AT_FIRST (8UL << 20)
 
 enum { BATCH_MAX = 16 };
 // How many bits of each page number are random.
-enum { RANDOM_STACK = 20, RANDOM_LIBRARIES = 26, RANDOM_PIE = 28, RANDOM_HEAP = 13 };
+enum {
+	RANDOM_STACK = 20,
+	RANDOM_LIBRARIES = 26,
+	RANDOM_PIE = 28,
+	RANDOM_HEAP = 18,
+	RANDOM_HEAP_START = 6
+};
 
 struct builder {
 	struct task *task;
@@ -122,6 +130,13 @@ static uint64_t random_pages(uint64_t die, int bits)
 	return (die & ((1UL << bits) - 1)) * ABI_PAGE;
 }
 
+static uint64_t place_heap(uint64_t above, uint64_t die)
+{
+	uint64_t boundary =
+		ALIGN_UP(above + HEAP_DISTANCE + random_pages(die, RANDOM_HEAP), HUGE_PAGE);
+	return boundary - HEAP_SMALL_PART - random_pages(die >> RANDOM_HEAP, RANDOM_HEAP_START);
+}
+
 static long add_vdso(struct mm *mm)
 {
 	struct vma *vdso = vma_new(mm, &(struct vma){ .start = STUB_VDSO,
@@ -170,8 +185,8 @@ static long lay_out(struct builder *b, const struct image_request *request,
 		at->bias = ALIGN_DOWN(pie_base, elf->alignment) - elf->start;
 	TRY(map_segments(b, elf, at->bias));
 	record_segments(layout, elf, at->bias);
-	layout->brk = layout->brk_start = (as_library ? pie_base : at->bias + elf->end) +
-					  HEAP_DISTANCE + random_pages(dice.heap, RANDOM_HEAP);
+	layout->brk = layout->brk_start =
+		place_heap(as_library ? pie_base : at->bias + elf->end, dice.heap);
 	if (program->interpreter_file) {
 		TRY(place_as_library(b->mm, &program->interpreter, &at->interpreter_bias));
 		TRY(map_segments(b, &program->interpreter, at->interpreter_bias));

@@ -17,9 +17,11 @@ struct edit {
 	int value;
 	bool tells_host;
 	enum change_kind change;
+	enum timing timing; // of the last piece
 };
 
-static long edit_piece(struct task *t, uint64_t start, uint64_t end, const struct edit *edit)
+static long edit_piece(struct task *t, uint64_t start, uint64_t end, const struct edit *edit,
+		       enum timing timing)
 {
 	struct mm *mm = t->mm;
 	struct vma trial = *vma_at(mm, start);
@@ -32,7 +34,7 @@ static long edit_piece(struct task *t, uint64_t start, uint64_t end, const struc
 	struct change change = { edit->change, start, end - start, .prot = edit->value,
 				 .flags = edit->value };
 	if (edit->tells_host)
-		TRY(guest_thread_change(t->thread, &change, 1));
+		TRY(mm_tell_stub(t, &change, timing));
 	struct vma *vma = vma_at(mm, start), changed = *vma;
 	IGNORE(edit->apply(t, &changed, edit->value));
 	vma_update(mm, vma, &changed);
@@ -46,7 +48,8 @@ static long edit_range(struct task *t, uint64_t start, uint64_t end, const struc
 	for (uint64_t at = start; at < end && result == 0;) {
 		const struct vma *vma = at < GUEST_TOP ? vma_at(t->mm, at) : NULL;
 		uint64_t piece_end = vma ? MIN(vma->end, end) : end;
-		result = vma ? edit_piece(t, at, piece_end, edit) : -ENOMEM;
+		enum timing timing = piece_end == end ? edit->timing : AT_ONCE;
+		result = vma ? edit_piece(t, at, piece_end, edit, timing) : -ENOMEM;
 		at = piece_end;
 	}
 	range_merge(t->mm, start, end);
@@ -62,7 +65,7 @@ static long edit_around_holes(struct task *t, uint64_t start, uint64_t end, cons
 	     start < end && (vma = vma_from_locked(t->mm, start)) && vma->start < end;) {
 		uint64_t from = MAX(start, vma->start);
 		start = MIN(end, vma->end);
-		if (vma->kind != VMA_TRAMPOLINES)
+		if (!vma_is_hidden(vma))
 			TRY(edit_range(t, from, start, edit));
 	}
 	return result;
@@ -101,7 +104,7 @@ long sys_mprotect(struct task *t, gaddr address, size_t len, unsigned prot)
 		start = stack->start;
 	}
 	struct edit edit = { set_protection, (int)(prot & ~(PROT_SEM | PROT_GROWSDOWN)), true,
-			     CHANGE_PROTECT };
+			     CHANGE_PROTECT, IN_REPLY };
 	return edit_range(t, start, end, &edit);
 }
 
@@ -131,6 +134,10 @@ static long take_advice(struct task *t, struct vma *vma, int advice)
 	case MADV_KEEPONFORK:
 		vma->wipe_on_fork = advice == MADV_WIPEONFORK;
 		return vma->wipe_on_fork && !private_anonymous ? -EINVAL : 0;
+	case MADV_HUGEPAGE:
+	case MADV_NOHUGEPAGE:
+		vma->chose_page_size = true;
+		return 0;
 	default:
 		return 0;
 	}
@@ -288,19 +295,26 @@ long sys_msync(struct task *t, gaddr address, size_t len, unsigned flags)
 	return range_mapped_until(mm, address.raw, end) < end ? -ENOMEM : 0;
 }
 
+static bool range_is_mapped(struct mm *mm, uint64_t start, uint64_t end)
+{
+	GUARD(&mm->lock);
+	return range_mapped_until(mm, start, end) == end;
+}
+
 // The truth would show the guest what is in the host's page cache.
 long sys_mincore(struct task *t, gaddr address, size_t len, gaddr vector)
 {
 	uint64_t end = (uint64_t)TRY(range_end(address, len));
-	HELD_TURN(mm);
-	TRY(mm_take_turn(t->mm, &mm));
-	if (range_mapped_until(mm, address.raw, end) < end)
+	if (!range_is_mapped(t->mm, address.raw, end))
 		return -ENOMEM;
 	char resident[ABI_PAGE];
 	memset(resident, 1, sizeof resident);
 	for (size_t done = 0, pages = (end - address.raw) / ABI_PAGE; done < pages;
-	     done += sizeof resident)
+	     done += sizeof resident) {
+		if (t->waiter.killed)
+			return -EINTR;
 		TRY(copy_out(t, gaddr_add(vector, done), resident,
 			     MIN(pages - done, sizeof resident)));
+	}
 	return 0;
 }

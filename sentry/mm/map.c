@@ -29,7 +29,7 @@ static void measure_gap(struct mm *mm, struct vma *vma)
 
 static void count(struct mm *mm, const struct vma *vma, int sign)
 {
-	uint64_t bytes = vma->kind == VMA_TRAMPOLINES ? 0 : sign * (vma->end - vma->start);
+	uint64_t bytes = vma_is_hidden(vma) ? 0 : sign * (vma->end - vma->start);
 	mm->vma_count += sign;
 	mm->mapped_bytes += bytes;
 	mm->peak_mapped_bytes = MAX(mm->peak_mapped_bytes, mm->mapped_bytes);
@@ -138,6 +138,7 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 	GUARD(&mm->lock);
 	copy->dumpable = mm->dumpable;
 	copy->layout = mm->layout;
+	copy->uses_huge_pages = mm->uses_huge_pages;
 	copy->executable = mm->executable ? file_get(mm->executable) : NULL;
 	TRY(patches_copy_locked(copy, mm));
 	*out = MOVE(copy);
@@ -190,13 +191,13 @@ struct vma *vma_from_locked(struct mm *mm, uint64_t address)
 struct vma *vma_at(struct mm *mm, uint64_t address)
 {
 	struct vma *vma = vma_of(tree_at_most(&mm->vmas, address));
-	return vma && vma->end > address && vma->kind != VMA_TRAMPOLINES ? vma : NULL;
+	return vma && vma->end > address && !vma_is_hidden(vma) ? vma : NULL;
 }
 
 bool range_is_free(struct mm *mm, uint64_t start, uint64_t end)
 {
 	VMA_FOR_EACH(vma, mm, start, end)
-		if (vma->kind != VMA_TRAMPOLINES)
+		if (!vma_is_hidden(vma))
 			return false;
 	return true;
 }
@@ -205,7 +206,7 @@ uint64_t range_mapped_until(struct mm *mm, uint64_t start, uint64_t end)
 {
 	end = MIN(end, MAX(start, (uint64_t)GUEST_TOP));
 	VMA_FOR_EACH(vma, mm, start, end) {
-		if (vma->start > start || vma->kind == VMA_TRAMPOLINES)
+		if (vma->start > start || vma_is_hidden(vma))
 			break;
 		start = vma->end;
 	}
@@ -286,7 +287,7 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->shared == high->shared && low->locked == high->locked &&
 	       low->grows_down == high->grows_down && low->dont_fork == high->dont_fork &&
 	       low->wipe_on_fork == high->wipe_on_fork && low->sealed == high->sealed &&
-	       low->shared_id == high->shared_id;
+	       low->chose_page_size == high->chose_page_size && low->shared_id == high->shared_id;
 }
 
 void range_merge(struct mm *mm, uint64_t start, uint64_t end)

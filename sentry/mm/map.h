@@ -12,6 +12,8 @@
 // Below the host's default vm.max_map_count, by what the stub needs for itself.
 enum { VMAS_MAX = 65500 };
 
+#define HUGE_PAGE (2UL << 20)
+
 // Gives 0, or -EINTR if the task is killed first.
 MUST_USE long mm_take_turn(struct mm *mm, struct mm **out);
 void mm_end_turn(struct mm **mm);
@@ -34,7 +36,7 @@ static inline struct vma *vma_next(const struct vma *vma)
 
 // The guest's mapping at `address`, or NULL.
 struct vma *vma_at(struct mm *mm, uint64_t address);
-// Neither counts trampolines, which give way to the guest.
+// Neither counts hidden mappings.
 bool range_is_free(struct mm *mm, uint64_t start, uint64_t end);
 // Where the guest's unbroken mappings from `start` end, up to `end`.
 uint64_t range_mapped_until(struct mm *mm, uint64_t start, uint64_t end);
@@ -66,10 +68,20 @@ MUST_USE long mm_place(struct mm *mm, const struct map_request *request);
 struct change change_for_vma(const struct vma *vma, unsigned map_flags);
 // Whether the limits allow `added` more bytes like those of `vma`.
 MUST_USE long mm_check_limits(struct task *t, const struct vma *vma, uint64_t added);
+// Has the stub make a change that discards what its range holds, and isolates that range.
+MUST_USE long range_replace(struct task *t, const struct change *change, enum timing timing);
 // Maps `vma` in the stub and installs it; it is taken on success.
-MUST_USE long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags);
-MUST_USE long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end);
+MUST_USE long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags,
+			     enum timing timing);
+MUST_USE long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end, enum timing timing);
 
+// Whether it gets huge pages once its address space uses them.
+bool vma_may_be_huge(const struct vma *vma);
+// Starts to use them, unless the host has none or memory is short. Gives whether it now does.
+bool mm_use_huge_pages(struct task *t);
+
+// Whether the heap's reserve is there. Needs no turn.
+bool mm_is_reserved(struct mm *mm, uint64_t address);
 // Grows a stack down to a faulting address, if one may. Takes the turn itself.
 bool mm_grow_stack(struct task *t, uint64_t address);
 // Gives the end of a page-aligned range, or -EINVAL if it is not aligned and -ENOMEM if it wraps.

@@ -11,12 +11,13 @@
 #include "base/host.h"
 #include "base/tree.h"
 #include "base/wait.h"
+#include "sentry/mm/promise.h"
 
 struct file;
 struct task;
 struct user_ns;
 
-enum vma_kind { VMA_ORDINARY, VMA_HEAP, VMA_STACK, VMA_VDSO, VMA_TRAMPOLINES };
+enum vma_kind { VMA_ORDINARY, VMA_HEAP, VMA_STACK, VMA_VDSO, VMA_TRAMPOLINES, VMA_RESERVE };
 
 struct vma {
 	struct tree_node node; // its key is `start`
@@ -24,12 +25,19 @@ struct vma {
 	uint64_t gap, widest_gap; // free bytes below it, and the most in its subtree
 	int prot, max_prot;
 	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed;
-	enum vma_kind kind;	   // VMA_TRAMPOLINES is ours: hide it from the guest
+	bool chose_page_size; // by the guest's advice, or as a stack or a sparse mapping
+	enum vma_kind kind;
 	struct file *file;	   // NULL if anonymous
 	struct host_file *backing; // what the stub mapped, if `file`
 	uint64_t offset;
 	uint64_t shared_id; // tells pieces of anonymous shared memory apart; odd, unlike an address
 };
+
+// These are ours. The guest does not see them, and they give way to it.
+static inline bool vma_is_hidden(const struct vma *vma)
+{
+	return vma->kind == VMA_TRAMPOLINES || vma->kind == VMA_RESERVE;
+}
 
 enum { AUXV_WORDS_MAX = 48 };
 
@@ -55,7 +63,7 @@ struct mm {
 	struct tree vmas;
 	size_t vma_count;
 	uint64_t mapped_bytes, peak_mapped_bytes, locked_bytes, data_bytes;
-	bool lock_future;
+	bool lock_future, uses_huge_pages;
 	struct mm_layout layout;
 	struct file *executable;
 	struct patches *patches;
@@ -69,6 +77,7 @@ struct map_request {
 	struct file *file;
 	uint64_t offset;
 	enum vma_kind kind;
+	enum timing timing;
 };
 
 // These change the calling task's address space. mm_map gives the address.

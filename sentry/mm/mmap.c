@@ -1,4 +1,4 @@
-// Making and removing mappings: mmap, munmap, brk, and stacks that grow.
+// Making and removing mappings: mmap, munmap, and stacks that grow.
 
 #include "sentry/file/fdtable.h"
 #include "sentry/mm/copy.h"
@@ -44,6 +44,7 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		.shared = (request->flags & MAP_TYPE) != MAP_PRIVATE,
 		.locked = request->flags & MAP_LOCKED,
 		.grows_down = request->flags & MAP_GROWSDOWN,
+		.chose_page_size = request->flags & (MAP_STACK | MAP_GROWSDOWN | MAP_NORESERVE),
 		.kind = request->kind,
 	};
 	OWNED(vma) vma = vma_new(mm, &model);
@@ -91,39 +92,43 @@ static uint64_t bytes_unmapped(struct mm *mm, uint64_t start, uint64_t end)
 {
 	uint64_t bytes = end - start;
 	VMA_FOR_EACH(vma, mm, start, end)
-		bytes -= MIN(vma->end, end) - MAX(vma->start, start);
+		bytes -= vma_is_hidden(vma) ? 0 : MIN(vma->end, end) - MAX(vma->start, start);
 	return bytes;
 }
 
-static long replace_range(struct task *t, const struct change *change)
+long range_replace(struct task *t, const struct change *change, enum timing timing)
 {
 	uint64_t start = change->address, end = start + change->len;
 	VMA_FOR_EACH(vma, t->mm, start, end)
 		if (vma->sealed)
 			return -EPERM;
 	patches_forget(t, start, end, true);
-	long result = range_isolate(t->mm, start, end) ?: guest_thread_change(t->thread, change, 1);
+	long result = range_isolate(t->mm, start, end) ?: mm_tell_stub(t, change, timing);
 	if (result < 0)
 		range_merge(t->mm, start, end);
 	return result;
 }
 
-long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags)
+long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags, enum timing timing)
 {
 	TRY(mm_check_limits(t, *vma, bytes_unmapped(t->mm, (*vma)->start, (*vma)->end)));
 	struct change change = change_for_vma(*vma, map_flags);
-	TRY(replace_range(t, &change));
+	bool is_large = change.len >= HUGE_PAGE && vma_is_data(*vma);
+	change.huge =
+		vma_may_be_huge(*vma) && (is_large ? mm_use_huge_pages(t) : t->mm->uses_huge_pages);
+	TRY(range_replace(t, &change, timing));
 	vma_install(t->mm, MOVE(*vma));
 	return 0;
 }
 
-long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end)
+long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end, enum timing timing)
 {
 	const struct vma *first = vma_from_locked(t->mm, start);
 	if (!first || first->start >= end)
 		return 0;
-	TRY(replace_range(
-		t, &(struct change){ CHANGE_UNMAP, start, end - start, .file = first->backing }));
+	TRY(range_replace(
+		t, &(struct change){ CHANGE_UNMAP, start, end - start, .file = first->backing },
+		timing));
 	range_remove(t->mm, start, end);
 	return 0;
 }
@@ -138,15 +143,20 @@ long mm_map(struct task *t, const struct map_request *request)
 	vma->start = (uint64_t)address;
 	vma->end = vma->start + request->len;
 	vma->locked |= mm->lock_future;
-	TRY(mm_map_in_turn(t, &vma, request->flags));
+	TRY(mm_map_in_turn(t, &vma, request->flags, request->timing));
 	return address;
+}
+
+static long unmap(struct task *t, uint64_t start, uint64_t end, enum timing timing)
+{
+	HELD_TURN(mm);
+	TRY(mm_take_turn(t->mm, &mm));
+	return mm_unmap_in_turn(t, start, end, timing);
 }
 
 long mm_unmap(struct task *t, uint64_t start, uint64_t len)
 {
-	HELD_TURN(mm);
-	TRY(mm_take_turn(t->mm, &mm));
-	return mm_unmap_in_turn(t, start, start + len);
+	return unmap(t, start, start + len, AT_ONCE);
 }
 
 static long check_map_flags(struct task *t, unsigned flags)
@@ -179,8 +189,9 @@ long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned
 	if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) && address.raw % ABI_PAGE)
 		return -EINVAL;
 	TRY(check_map_flags(t, flags));
-	return mm_map(t, &(struct map_request){ ALIGN_DOWN(address.raw, ABI_PAGE), len, (int)prot,
-						flags, file, (uint64_t)offset });
+	return mm_map(t,
+		      &(struct map_request){ ALIGN_DOWN(address.raw, ABI_PAGE), len, (int)prot,
+					     flags, file, (uint64_t)offset, .timing = IN_REPLY });
 }
 
 long sys_munmap(struct task *t, gaddr address, size_t len)
@@ -189,8 +200,7 @@ long sys_munmap(struct task *t, gaddr address, size_t len)
 	if (!len || end < 0 || end > (long)ABI_USER_TOP)
 		return -EINVAL;
 	// The stub's part of the address space holds nothing of the guest's.
-	return address.raw < GUEST_TOP ? mm_unmap(t, address.raw, MIN(end, GUEST_TOP) - address.raw)
-				       : 0;
+	return address.raw < GUEST_TOP ? unmap(t, address.raw, MIN(end, GUEST_TOP), IN_REPLY) : 0;
 }
 
 // Gives the file of the shared mappings that cover the range, if it is all one.
@@ -222,40 +232,6 @@ long sys_remap_file_pages(struct task *t, gaddr address, size_t len, uint64_t pr
 	return file ? MIN(mm_map(t, &request), 0L) : -EINVAL;
 }
 
-static long move_break(struct task *t, uint64_t wanted)
-{
-	struct mm *mm = t->mm;
-	const struct mm_layout *layout = &mm->layout;
-	if (wanted < layout->brk_start || wanted >= GUEST_TOP ||
-	    wanted - layout->brk_start + (layout->data_end - layout->data_start) >
-		    task_limit(t, RLIMIT_DATA))
-		return -ENOMEM;
-	uint64_t old_end = ALIGN_UP(layout->brk, ABI_PAGE), new_end = ALIGN_UP(wanted, ABI_PAGE);
-	if (new_end <= old_end)
-		return new_end < old_end ? mm_unmap_in_turn(t, new_end, old_end) : 0;
-	if (!range_is_free(mm, old_end, new_end + ABI_PAGE))
-		return -ENOMEM;
-	OWNED(vma)
-	vma = vma_new(mm, &(struct vma){ .start = old_end,
-					 .end = new_end,
-					 .prot = PROT_READ | PROT_WRITE,
-					 .max_prot = PROT_ANY,
-					 .locked = mm->lock_future,
-					 .kind = VMA_HEAP });
-	return vma ? mm_map_in_turn(t, &vma, 0) : -ENOMEM;
-}
-
-long sys_brk(struct task *t, gaddr wanted)
-{
-	HELD_TURN(mm);
-	TRY(mm_take_turn(t->mm, &mm));
-	if (move_break(t, wanted.raw) == 0) {
-		GUARD(&mm->lock);
-		mm->layout.brk = wanted.raw;
-	}
-	return (long)mm->layout.brk;
-}
-
 bool mm_grow_stack(struct task *t, uint64_t address)
 {
 	HELD_TURN(mm);
@@ -274,5 +250,6 @@ bool mm_grow_stack(struct task *t, uint64_t address)
 	below->end = stack->start;
 	below->start =
 		MAX(ALIGN_DOWN(address, stack->kind == VMA_STACK ? STACK_GROWTH : ABI_PAGE), floor);
-	return mm_map_in_turn(t, &below, stack->kind == VMA_STACK ? MAP_NORESERVE : 0) == 0;
+	return mm_map_in_turn(t, &below, stack->kind == VMA_STACK ? MAP_NORESERVE : 0, AT_ONCE) ==
+	       0;
 }

@@ -22,9 +22,11 @@ static long remap_on_host(struct task *t, const struct vma *vma, const struct re
 	moved->start = r->new_start;
 	moved->end = new_end;
 	TRY(mm_check_limits(t, moved, keeps_old ? r->new_len : r->new_len - r->len));
+	if (r->new_len >= HUGE_PAGE && vma_is_data(moved) && vma_may_be_huge(moved))
+		mm_use_huge_pages(t);
 	patches_forget(t, r->start, end, false);
-	// Whatever is in the way goes first, trampolines included.
-	TRY(mm_unmap_in_turn(t, in_place ? end : r->new_start, new_end));
+	// Whatever is in the way goes first, hidden mappings included.
+	TRY(mm_unmap_in_turn(t, in_place ? end : r->new_start, new_end, AT_ONCE));
 	struct change change = { CHANGE_MOVE,
 				 r->start,
 				 r->len,
@@ -54,7 +56,7 @@ static long remap(struct task *t, struct remap r)
 	if (r.new_len < r.len) {
 		if (r.len > GUEST_TOP - r.start)
 			return -EINVAL;
-		TRY(mm_unmap_in_turn(t, r.start + r.new_len, r.start + r.len));
+		TRY(mm_unmap_in_turn(t, r.start + r.new_len, r.start + r.len, AT_ONCE));
 		r.len = r.new_len;
 	}
 	if (r.new_len == r.len && !must_move)

@@ -14,6 +14,7 @@ struct patches {
 	struct site {
 		uint64_t address, trampoline; // 0 until it is patched
 		unsigned traps;
+		uint16_t jump; // what replaced SYSCALL_BYTES
 	} sites[];
 };
 
@@ -52,14 +53,6 @@ static struct site *site_add_locked(struct mm *mm, uint64_t address)
 	return &mm->patches->sites[count];
 }
 
-// True exactly once, so a site that cannot be patched is not tried again.
-static bool site_became_hot(struct mm *mm, uint64_t address)
-{
-	GUARD(&mm->lock);
-	struct site *site = site_find_locked(mm, address) ?: site_add_locked(mm, address);
-	return site && site->traps <= TRAPS_BEFORE_PATCH && ++site->traps == TRAPS_BEFORE_PATCH;
-}
-
 // Gives the first free place in the window, or 0; also if the site is too near another patch.
 static uint64_t choose_trampoline(struct mm *mm, uint64_t address, uint64_t window)
 {
@@ -93,7 +86,7 @@ static long map_trampoline_page(struct task *t, uint64_t page)
 					    .end = page + ABI_PAGE,
 					    .prot = prot,
 					    .kind = VMA_TRAMPOLINES });
-	return vma ? mm_map_in_turn(t, &vma, 0) : -ENOMEM;
+	return vma ? mm_map_in_turn(t, &vma, 0, AT_ONCE) : -ENOMEM;
 }
 
 // The whole mapping is made writable for a moment, so that the host does not split it.
@@ -102,21 +95,24 @@ static long rewrite_site(struct task *t, uint64_t address, uint16_t from, uint16
 	const struct vma *text = vma_at(t->mm, address);
 	if (!text)
 		return -EFAULT;
-	struct change protect = { CHANGE_PROTECT, text->start, text->end - text->start,
-				  text->prot | PROT_WRITE };
-	TRY(guest_thread_change(t->thread, &protect, 1));
-	long found = guest_thread_exchange(t->thread, address, sizeof from, from, to);
-	protect.prot = text->prot;
-	IGNORE(guest_thread_change(t->thread, &protect, 1));
-	return found == from ? 0 : -EFAULT;
+	uint64_t len = text->end - text->start;
+	const struct change changes[] = {
+		{ CHANGE_PROTECT, text->start, len, text->prot | PROT_WRITE },
+		{ CHANGE_EXCHANGE, address, sizeof from, .expected = from, .desired = to },
+		{ CHANGE_PROTECT, text->start, len, text->prot },
+	};
+	long result = guest_thread_change(t->thread, changes, ARRAY_SIZE(changes));
+	if (result < 0)
+		IGNORE(guest_thread_change(t->thread, &changes[2], 1));
+	return result;
 }
 
-static void site_set_trampoline(struct mm *mm, uint64_t address, uint64_t trampoline)
+static void site_set_trampoline(struct mm *mm, uint64_t address, uint64_t trampoline, uint16_t jump)
 {
 	GUARD(&mm->lock);
 	struct site *site = site_find_locked(mm, address);
 	if (site)
-		site->trampoline = trampoline;
+		*site = (struct site){ address, trampoline, site->traps, jump };
 }
 
 static bool site_is_known(struct mm *mm, uint64_t address)
@@ -134,7 +130,8 @@ static long patch(struct task *t, uint64_t address)
 	if (!text || text->shared || text->dont_fork || text->prot != (PROT_READ | PROT_EXEC) ||
 	    address + JUMP_SIZE > text->end || address % CACHE_LINE == CACHE_LINE - 1 ||
 	    !site_is_known(mm, address) ||
-	    guest_thread_read(t->thread, address, code, sizeof code) != sizeof code)
+	    guest_thread_read(t->thread, address, code, sizeof code) != sizeof code ||
+	    (code[0] | code[1] << 8) != SYSCALL_BYTES)
 		return -EPERM;
 	uint64_t window = trampoline_window(address, code);
 	if (window < GUEST_BOTTOM || window >= GUEST_TOP - ABI_PAGE)
@@ -145,22 +142,29 @@ static long patch(struct task *t, uint64_t address)
 	TRY(map_trampoline_page(t, ALIGN_DOWN(place, ABI_PAGE)));
 	TRY(map_trampoline_page(t, ALIGN_DOWN(place + TRAMPOLINE_SIZE - 1, ABI_PAGE)));
 	trampoline_write(trampoline, place, address, platform_fast_entry());
-	if (guest_thread_write(t->thread, place, trampoline, sizeof trampoline) !=
-	    sizeof trampoline)
+	if (!guest_thread_write_later(t->thread, place, trampoline, sizeof trampoline) &&
+	    guest_thread_write(t->thread, place, trampoline, sizeof trampoline) !=
+		    sizeof trampoline)
 		return -EFAULT;
-	site_set_trampoline(mm, address, place);
-	long result = rewrite_site(t, address, SYSCALL_BYTES,
-				   trampoline_jump((unsigned)(place - window)));
+	uint16_t jump = trampoline_jump((unsigned)(place - window));
+	site_set_trampoline(mm, address, place, jump);
+	long result = rewrite_site(t, address, SYSCALL_BYTES, jump);
 	if (result < 0)
-		site_set_trampoline(mm, address, 0);
+		site_set_trampoline(mm, address, 0, 0);
 	return result;
 }
 
-void patches_count_trap(struct task *t, uint64_t rip)
+bool patches_count_trap(struct mm *mm, uint64_t rip)
 {
 	uint64_t address = rip - SYSCALL_INSTRUCTION_SIZE;
-	if (site_became_hot(t->mm, address))
-		patch(t, address);
+	GUARD(&mm->lock);
+	struct site *site = site_find_locked(mm, address) ?: site_add_locked(mm, address);
+	return site && site->traps <= TRAPS_BEFORE_PATCH && ++site->traps == TRAPS_BEFORE_PATCH;
+}
+
+void patches_add(struct task *t, uint64_t rip)
+{
+	patch(t, rip - SYSCALL_INSTRUCTION_SIZE);
 }
 
 void patches_leave_trampoline(struct mm *mm, struct regs *regs)
@@ -190,13 +194,9 @@ static bool take_site_in(struct mm *mm, uint64_t start, uint64_t end, struct sit
 
 void patches_forget(struct task *t, uint64_t start, uint64_t end, bool discarded)
 {
-	for (struct site site; take_site_in(t->mm, start, end, &site);) {
-		uint16_t jump;
-		if (site.trampoline &&
-		    !(discarded && site.address >= start && site.address < end) &&
-		    guest_thread_read(t->thread, site.address, &jump, sizeof jump) == sizeof jump)
-			rewrite_site(t, site.address, jump, SYSCALL_BYTES);
-	}
+	for (struct site site; take_site_in(t->mm, start, end, &site);)
+		if (site.trampoline && !(discarded && site.address >= start && site.address < end))
+			rewrite_site(t, site.address, site.jump, SYSCALL_BYTES);
 }
 
 long patches_copy_locked(struct mm *to, const struct mm *from)

@@ -6,8 +6,10 @@
 
 struct regs;
 
-// Counts a trap of the syscall that returns to `rip`, and patches its site once that pays.
-void patches_count_trap(struct task *t, uint64_t rip);
+// Counts a trap of the syscall that returns to `rip`, and gives whether a patch would now pay.
+// That is true only once, so a site that cannot be patched is not tried again.
+bool patches_count_trap(struct mm *mm, uint64_t rip);
+void patches_add(struct task *t, uint64_t rip);
 // If the thread stopped in a trampoline, moves it back to the site.
 void patches_leave_trampoline(struct mm *mm, struct regs *regs);
 

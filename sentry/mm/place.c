@@ -7,7 +7,6 @@
 
 #define STRIPE_SIZE 0x3d4000UL
 #define STRIPE_SPACING (8UL << 20)
-#define HUGE_PAGE (2UL << 20)
 #define LOW_BOTTOM (1UL << 30)
 #define LOW_TOP (2UL << 30)
 

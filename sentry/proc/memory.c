@@ -98,7 +98,7 @@ static long show_mappings(const struct proc_view *view, bool with_details, struc
 		return 0;
 	GUARD(&mm->lock);
 	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {
-		if (vma->kind == VMA_TRAMPOLINES)
+		if (vma_is_hidden(vma))
 			continue;
 		show_mapping_locked(out, vma, view->reader->fs);
 		if (with_details)
@@ -140,8 +140,8 @@ static long query_answer(struct mm *mm, struct maps_query *query, struct fs_cont
 {
 	GUARD(&mm->lock);
 	const struct vma *vma = vma_from_locked(mm, query->address);
-	while (vma && (vma->kind == VMA_TRAMPOLINES ||
-		       (query->flags & ~QUERY_OR_NEXT & ~query_flags_of(vma))))
+	while (vma &&
+	       (vma_is_hidden(vma) || (query->flags & ~QUERY_OR_NEXT & ~query_flags_of(vma))))
 		vma = vma_from_locked(mm, vma->end);
 	if (!vma || (vma->start > query->address && !(query->flags & QUERY_OR_NEXT)))
 		return -ENOENT;

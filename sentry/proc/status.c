@@ -37,7 +37,7 @@ static struct footprint footprint_of(const struct proc_view *view)
 	f.layout = mm->layout;
 	f.peak_size = mm->peak_mapped_bytes;
 	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {
-		uint64_t len = vma->kind == VMA_TRAMPOLINES ? 0 : vma->end - vma->start;
+		uint64_t len = vma_is_hidden(vma) ? 0 : vma->end - vma->start;
 		f.size += len;
 		f.locked += vma->locked ? len : 0;
 		if (vma->kind == VMA_STACK)

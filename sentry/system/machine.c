@@ -110,6 +110,10 @@ void machine_probe(void)
 	if (end)
 		end[1] = 0;
 	probe_cgroups();
+
+	char modes[64];
+	read_start("/sys/kernel/mm/transparent_hugepage", "enabled", modes, sizeof modes);
+	machine.has_huge_pages = *modes && !strstr(modes, "[never]");
 }
 
 uint64_t machine_memory_within(struct limits limits)

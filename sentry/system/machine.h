@@ -14,6 +14,7 @@ struct machine {
 	int cpus;	      // those that we may run on, which the guest numbers from 0
 	uint64_t memory;      // the host's, in bytes
 	struct limits limits; // of the caller's cgroup, which its new container starts with
+	bool has_huge_pages;  // transparent ones, at least for those who ask
 	char cpuinfo[MACHINE_CPUINFO_MAX]; // the host's description of its first processor
 };
 

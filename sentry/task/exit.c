@@ -61,6 +61,7 @@ long sys_exit_group(struct task *t, int code)
 void task_leave_mm(struct task *t)
 {
 	if (t->thread) {
+		fdtable_recall_positions(t->fds);
 		usage_note_last_peak(t);
 		futex_leave_mm(t);
 		guest_thread_flush(t->thread);

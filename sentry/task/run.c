@@ -1,5 +1,6 @@
 // A task's main loop: run the guest, serve what stopped it, take signals.
 
+#include "sentry/file/fdtable.h"
 #include "sentry/file/sigio.h"
 #include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
@@ -18,17 +19,20 @@ struct task *task_current(void)
 }
 
 // Gives whether signals need a look even if none is pending.
-static bool serve_syscall(struct task *t, bool patchable)
+static bool serve_syscall(struct task *t, bool patchable, bool traced)
 {
 	uint64_t rip = t->regs.rip;
 	const struct mm *mm = t->mm;
 	t->syscall_nr = (int)t->regs.orig_rax;
+	bool is_hot = patchable && patches_count_trap(t->mm, rip);
+	t->promise.possible = !is_hot && !traced && !syscall_trace_is_enabled();
 	long result = syscall_dispatch(t);
 	t->regs.rax = (uint64_t)result;
 	sigio_flush();
+	fdtable_lend_positions(t);
 	// Not after sigreturn or exec, which left the site behind.
-	if (patchable && t->syscall_nr >= 0 && t->mm == mm && !t->waiter.killed)
-		patches_count_trap(t, rip);
+	if (is_hot && t->syscall_nr >= 0 && t->mm == mm && !t->waiter.killed)
+		patches_add(t, rip);
 	return t->signals.restore_mask || is_restart(result);
 }
 
@@ -39,6 +43,8 @@ static void serve_fault(struct task *t, const struct event *fault)
 		return;
 	siginfo_t info = { .si_signo = signal_is_valid(fault->signal) ? fault->signal : SIGSEGV,
 			   .si_code = fault->code };
+	if (fault->signal == SIGSEGV && mm_is_reserved(t->mm, fault->address))
+		info.si_code = SEGV_MAPERR;
 	info.si_addr = (void *)fault->address;
 	t->signals.fault_trap = fault->trap;
 	t->signals.fault_error = fault->error;
@@ -50,7 +56,7 @@ static void serve_fault(struct task *t, const struct event *fault)
 static bool serve_traced_syscall(struct task *t)
 {
 	if (ptrace_syscall_enter(t) && (!t->seccomp || seccomp_admits(t, false)))
-		serve_syscall(t, false);
+		serve_syscall(t, false, true);
 	ptrace_syscall_exit(t);
 	return true;
 }
@@ -63,7 +69,7 @@ static bool serve_event(struct task *t, const struct event *event)
 			return serve_traced_syscall(t);
 		if (unlikely(t->seccomp) && !seccomp_admits(t, false))
 			return false;
-		return serve_syscall(t, event->patchable);
+		return serve_syscall(t, event->patchable, false);
 	case EVENT_FOREIGN_SYSCALL:
 		if (!t->seccomp || seccomp_admits(t, true))
 			t->regs.rax = -ENOSYS;
@@ -85,6 +91,13 @@ static void start_clone(struct task *t)
 		IGNORE(copy_out(t, t->set_child_tid, &tid, sizeof tid));
 }
 
+static struct event run_guest(struct task *t)
+{
+	if (t->promise.made)
+		return promise_keep(t);
+	return task_is_traced(t) ? ptrace_run(t) : guest_thread_run(t->thread, &t->regs);
+}
+
 void task_run(struct task *t)
 {
 	current = t;
@@ -93,11 +106,11 @@ void task_run(struct task *t)
 		start_clone(t);
 	else
 		launch_run_program(t);
-	while (!t->waiter.killed) {
+	while (!t->waiter.killed || t->promise.made) {
 		t->syscall_nr = -1;
-		struct event event =
-			task_is_traced(t) ? ptrace_run(t) : guest_thread_run(t->thread, &t->regs);
-		if (serve_event(t, &event) || t->waiter.interrupted)
+		struct event event = run_guest(t);
+		// After a promise the result is not yet sure, and the stub comes back for signals.
+		if ((serve_event(t, &event) || t->waiter.interrupted) && !t->promise.made)
 			signals_handle(t);
 	}
 	task_exit(t);

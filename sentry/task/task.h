@@ -11,6 +11,7 @@
 #include "base/cred.h"
 #include "base/wait.h"
 #include "platform/x86_64/regs.h"
+#include "sentry/mm/promise.h"
 #include "sentry/ptrace/state.h"
 #include "sentry/signal/state.h"
 #include "sentry/task/pid.h"
@@ -104,6 +105,7 @@ struct task {
 	struct regs regs;
 	long syscall_nr; // -1 outside a syscall
 	struct restart restart;
+	struct promise promise;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;

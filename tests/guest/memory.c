@@ -1,17 +1,20 @@
 // The memory map.
 
 #include <fcntl.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "tests/support/in_child.h"
 
 #define PAGE 4096L
+#define MIB (1L << 20)
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
@@ -167,6 +170,109 @@ IN_CHILD(the_break_moves_both_ways)
 	assert_ptr_equal(syscall(SYS_brk, 1L << 50), start);
 }
 
+static sigjmp_buf after_fault;
+
+static void jump_with_code(int signal, siginfo_t *info, void *context)
+{
+	siglongjmp(after_fault, info->si_code);
+}
+
+// Gives SIGSEGV's code, or 0.
+static int fault_from_reading(const volatile char *address)
+{
+	struct sigaction action = { .sa_sigaction = jump_with_code, .sa_flags = SA_SIGINFO };
+	assert_ok(sigaction(SIGSEGV, &action, NULL));
+	int code = sigsetjmp(after_fault, 1);
+	return code ?: *address & 0;
+}
+
+static char *move_break(char *to)
+{
+	assert_ptr_equal(syscall(SYS_brk, to), to);
+	return to;
+}
+
+static char *page_above_break(void)
+{
+	return (char *)((syscall(SYS_brk, 0) + PAGE - 1) & -PAGE);
+}
+
+IN_CHILD(a_large_heap_ends_exactly_at_the_break)
+{
+	static const long steps[] = { 300, 33, 500, -1, -7, 3, 1200, -600, 610, -1900, 900, -2, 1 };
+	char *end = page_above_break();
+	for (size_t i = 0; i < sizeof steps / sizeof steps[0]; i++) {
+		char *old = end;
+		end = move_break(end + steps[i] * PAGE);
+		for (; old < end; old += PAGE) {
+			assert_true(!old[0] && !old[PAGE - 1]);
+			old[0] = old[PAGE - 1] = 1;
+		}
+		assert_int_equal(end[-1], 1);
+		assert_int_equal(fault_from_reading(end), SEGV_MAPERR);
+		assert_errno(mprotect(end, PAGE, PROT_READ), ENOMEM);
+		assert_errno(syscall(SYS_getcwd, end, PAGE), EFAULT);
+	}
+}
+
+IN_CHILD(the_room_above_a_large_heap_is_free)
+{
+	char *end = move_break(page_above_break() + 3 * MIB), *above = end + 4 * PAGE;
+	assert_ptr_equal(mmap(above, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+			 above);
+	assert_ptr_equal(mremap(above, PAGE, 3 * PAGE, 0), above);
+	above[2 * PAGE] = 1;
+	assert_ptr_equal(syscall(SYS_brk, above + PAGE), end);
+	assert_ok(munmap(above, 3 * PAGE));
+	move_break(above + 9 * PAGE);
+	assert_int_equal(above[2 * PAGE], 0);
+}
+
+IN_CHILD(a_large_mapping_and_a_small_neighbour_grow_as_one)
+{
+	char *room = map_pages(4 * MIB / PAGE + 2, ANONYMOUS);
+	assert_ok(munmap(room, 4 * MIB + 2 * PAGE));
+	const long offsets[] = { 0, PAGE, PAGE + 4 * MIB, 2 * PAGE + 4 * MIB };
+	for (int i = 0; i < 3; i++) {
+		char *at = room + offsets[i];
+		assert_ok(mmap(at, offsets[i + 1] - offsets[i], READ_WRITE, ANONYMOUS | MAP_FIXED,
+			       -1, 0));
+		*at = (char)(i + 1);
+	}
+	char *moved = (char *)assert_ok(mremap(room, offsets[3], 64 * MIB, MREMAP_MAYMOVE));
+	for (int i = 0; i < 3; i++)
+		assert_int_equal(moved[offsets[i]], i + 1);
+}
+
+static void do_nothing(int signal)
+{
+}
+
+// Only the host knows that it will not commit this much.
+IN_CHILD(what_the_host_refuses_changes_nothing)
+{
+	const long vast = 1L << 44;
+	char *none = (char *)assert_ok(mmap(NULL, vast, PROT_NONE, ANONYMOUS, -1, 0));
+	if (mprotect(none, vast, READ_WRITE) == 0)
+		skip_because("this host commits any amount of memory");
+	char *end = (char *)syscall(SYS_brk, 0);
+	static char maps[64 << 10];
+	strncpy(maps, read_file("/proc/self/maps"), sizeof maps - 1);
+	assert_ok(signal(SIGALRM, do_nothing));
+	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 500 }, { 0, 500 } }, NULL));
+	for (int i = 0; i < 500; i++) {
+		assert_errno(mprotect(none, vast, READ_WRITE), ENOMEM);
+		assert_errno(mmap(NULL, vast, READ_WRITE, ANONYMOUS, -1, 0), ENOMEM);
+		assert_ptr_equal(syscall(SYS_brk, end + vast / 2), end);
+		char *page = map_pages(1, ANONYMOUS);
+		*page = 1;
+		assert_ok(munmap(page, PAGE));
+	}
+	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL));
+	assert_string_equal(read_file("/proc/self/maps"), maps);
+	assert_ptr_equal(syscall(SYS_brk, 0), end);
+}
+
 IN_CHILD(the_stack_grows_to_a_raised_limit)
 {
 	struct rlimit limit;
@@ -243,6 +349,10 @@ int main(void)
 		cmocka_unit_test(a_sealed_mapping_stays_as_it_is),
 		cmocka_unit_test(a_shared_files_pages_can_be_rearranged),
 		cmocka_unit_test(the_break_moves_both_ways),
+		cmocka_unit_test(a_large_heap_ends_exactly_at_the_break),
+		cmocka_unit_test(the_room_above_a_large_heap_is_free),
+		cmocka_unit_test(a_large_mapping_and_a_small_neighbour_grow_as_one),
+		cmocka_unit_test(what_the_host_refuses_changes_nothing),
 		cmocka_unit_test(the_stack_grows_to_a_raised_limit),
 		cmocka_unit_test(limits_are_enforced),
 		cmocka_unit_test(scattered_mappings_never_overlap),
