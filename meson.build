@@ -11,8 +11,20 @@ add_project_arguments(
   '-DSANITIZED=@0@'.format(sanitized.to_int()),
   '-Wno-unused-parameter', '-Wno-missing-field-initializers',
   '-Wvla', '-Wmissing-prototypes', '-Wimplicit-fallthrough', '-Wundef',
-  '-fno-strict-aliasing', '-fno-omit-frame-pointer', '-fstack-protector-strong',
+  '-fno-strict-aliasing', '-fno-omit-frame-pointer',
   language: 'c')
+
+# With static PIE and full RELRO below. A sanitizer makes these checks itself, and better.
+hardening = ['-fstack-protector-strong']
+if not sanitized
+  hardening += ['-fstack-clash-protection', '-ftrivial-auto-var-init=zero']
+  if cc.get_id() == 'clang' and cc.version().version_compare('< 16')
+    hardening += '-enable-trivial-auto-var-init-zero-knowing-it-will-be-removed-from-clang'
+  endif
+  if get_option('optimization') != '0'
+    hardening += ['-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=3']
+  endif
+endif
 
 if get_option('fuzz')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
@@ -41,16 +53,16 @@ configure_file(output: 'host_syscall_names.inc', capture: true,
                command: [files('scripts/host-syscall-names'), cc.cmd_array()])
 
 kernel = static_library('kernel', sources, include_directories: top, dependencies: libraries,
-                        pic: false)
+                        c_args: hardening, pic: false)
 
 # A sanitizer brings its own heap, and cannot be linked statically.
 heap = sanitized ? [] : [cc.find_library('jemalloc_pic', static: true)]
-linking = ['-Wl,-z,relro,-z,now', '-lm'] + (sanitized ? [] : ['-static-pie'])
+linking = ['-Wl,-z,relro,-z,now,-z,noexecstack', '-lm'] + (sanitized ? [] : ['-static-pie'])
 if cc.get_id() == 'clang' # which warns that this overrides meson's -pie
   linking += '-Wno-unused-command-line-argument'
 endif
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
-           dependencies: [libraries, heap], link_args: linking)
+           dependencies: [libraries, heap], c_args: hardening, link_args: linking)
 
 subdir('tests')
 subdir('bench')

@@ -9,6 +9,8 @@
 
 #define MUST_USE __attribute__((warn_unused_result))
 #define PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
+// Locals start zeroed. This is for a large one on a hot path, which is written before it is read.
+#define UNZEROED __attribute__((uninitialized))
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 

@@ -83,7 +83,7 @@ static long call(struct goferfs *fs, struct gofer_request *request, struct gofer
 static long call_by_path(struct node *node, const char *name, struct gofer_request request,
 			 struct gofer_reply *reply)
 {
-	char buffer[GOFER_PATH_MAX];
+	UNZEROED char buffer[GOFER_PATH_MAX];
 	TRY(node_path(node, name, buffer, &request.path));
 	return call(goferfs_of(node), &request, reply);
 }

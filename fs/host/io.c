@@ -50,7 +50,7 @@ long host_read(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 {
 	if (is_direct(buf))
 		return transfer_directly(SYS_preadv2, fd, buf, pos, flags);
-	CLEANUP(bounce_free) struct bounce bounce;
+	UNZEROED CLEANUP(bounce_free) struct bounce bounce;
 	bounce_init(&bounce, buf->left);
 	long done = 0;
 	while (buf->left) {
@@ -71,7 +71,7 @@ long host_write(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 {
 	if (is_direct(buf))
 		return transfer_directly(SYS_pwritev2, fd, buf, pos, flags);
-	CLEANUP(bounce_free) struct bounce bounce;
+	UNZEROED CLEANUP(bounce_free) struct bounce bounce;
 	bounce_init(&bounce, buf->left);
 	long done = 0;
 	while (buf->left) {

@@ -47,11 +47,12 @@ static inline void walk_end_free(struct walk_end *end)
 	path_put(&end->path);
 }
 
-#define WALK_END(variable)                               \
-	CLEANUP(walk_end_free) struct walk_end variable; \
-	(variable).path = (struct path)                  \
-	{                                                \
-		NULL, NULL                               \
+#define WALK_END(variable)              \
+	UNZEROED CLEANUP(walk_end_free) \
+	struct walk_end variable;       \
+	(variable).path = (struct path) \
+	{                               \
+		NULL, NULL              \
 	}
 
 enum {

@@ -141,7 +141,7 @@ static bool may_follow(const struct inode *dir, const struct inode *link, const 
 
 static long walk_splice(struct walk *walk, struct inode *link)
 {
-	char target[ABI_PATH_MAX];
+	UNZEROED char target[ABI_PATH_MAX];
 	TRY(inode_readlink(link, target));
 	size_t len = strlen(target);
 	size_t rest_size = strlen(walk->rest) + 1;

@@ -22,8 +22,9 @@ MUST_USE long guest_path_fetch(struct task *t, int dirfd, gaddr text, unsigned a
 MUST_USE long guest_path_start_at(struct task *t, int dirfd, struct guest_path *path);
 void guest_path_free(struct guest_path *path);
 // Leaves the 4 KiB of text uninitialised.
-#define GUEST_PATH(variable)                                 \
-	CLEANUP(guest_path_free) struct guest_path variable; \
+#define GUEST_PATH(variable)              \
+	UNZEROED CLEANUP(guest_path_free) \
+	struct guest_path variable;       \
 	(variable).directory = NULL
 
 // The WALK_ flags for AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.

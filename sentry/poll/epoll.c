@@ -183,8 +183,8 @@ static uint32_t epoll_poll(struct file *file)
 static long deliver_batch_locked(struct task *t, struct epoll *epoll, size_t *budget, gaddr out,
 				 size_t limit)
 {
-	struct epoll_event events[BATCH];
-	struct item *items[BATCH];
+	UNZEROED struct epoll_event events[BATCH];
+	UNZEROED struct item *items[BATCH];
 	size_t count = 0;
 	for (uint32_t ready; count < limit; count++) {
 		items[count] = next_ready_locked(epoll, budget, &ready);

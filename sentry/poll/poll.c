@@ -35,9 +35,10 @@ static void watch_list_free(struct watch_list *list)
 		mem_free(list->items);
 }
 
-#define WATCH_LIST(name)                                 \
-	CLEANUP(watch_list_free) struct watch_list name; \
-	(name).count = 0;                                \
+#define WATCH_LIST(name)                  \
+	UNZEROED CLEANUP(watch_list_free) \
+	struct watch_list name;           \
+	(name).count = 0;                 \
 	(name).items = (name).few
 
 static long watch_list_reserve(struct task *t, struct watch_list *list, size_t count)

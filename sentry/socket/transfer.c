@@ -177,7 +177,7 @@ static long receive_to_header(struct task *t, struct file *file, gaddr at, unsig
 	TRY(fetch_header(t, at, &header, &data));
 	struct socket_address address;
 	address.len = 0;
-	uint8_t control[CONTROL_OUT_MAX];
+	UNZEROED uint8_t control[CONTROL_OUT_MAX];
 	size_t room = gaddr_is_null(header.control) ? 0 : MIN(header.control_len, sizeof control);
 	MESSAGE(message, .data = &data.buf, .flags = with_file_flags(file, flags),
 		.address = &address, .control_out = writer_of(control, room),
