@@ -1,6 +1,7 @@
 #include <net/if_arp.h>
 
 #include "net/ip/ip.h"
+#include "net/netlink/netlink.h"
 
 enum { IPV6_ROUTE_METRIC = 256 };
 
@@ -36,6 +37,7 @@ void interface_register(struct net_ns *ns, struct interface *interface)
 		interface->index = MAX(interface->index + 1, (int)LOOPBACK_INDEX);
 	interface->ns = ns;
 	list_append(&ns->interfaces, &interface->node);
+	rtnetlink_announce_link(interface, true);
 }
 
 void interface_remove(struct interface *interface)
@@ -50,6 +52,7 @@ void interface_remove(struct interface *interface)
 			route_remove(ns, route);
 	if (interface->ops->release)
 		interface->ops->release(interface);
+	rtnetlink_announce_link(interface, false);
 	// Packets that wait may still point to it.
 	list_remove(&ns->interfaces, &interface->node);
 	list_append(&ns->removed_interfaces, &interface->node);
@@ -83,14 +86,16 @@ struct interface *interface_by_name(const struct net_ns *ns, const char *name)
 long interface_set_up(struct interface *interface, bool up)
 {
 	struct net_ns *ns = interface->ns;
-	if (up && interface == ns->loopback && !(interface->flags & IFF_UP)) {
+	if (up == !!(interface->flags & IFF_UP))
+		return 0;
+	if (up && interface == ns->loopback) {
 		if (!address_find(ns, interface, ip_loopback(true)))
 			TRY(address_add(interface, ip_loopback(true), 8, false));
 		if (!address_find(ns, interface, IPV6_LOOPBACK))
 			TRY(address_add(interface, IPV6_LOOPBACK, 128, false));
 	}
-	interface->flags &= ~(unsigned)(IFF_UP | IFF_RUNNING);
-	interface->flags |= up ? IFF_UP | IFF_RUNNING : 0;
+	interface->flags ^= IFF_UP | IFF_RUNNING;
+	rtnetlink_announce_link(interface, true);
 	return 0;
 }
 
@@ -98,7 +103,10 @@ long interface_set_mtu(struct interface *interface, unsigned mtu)
 {
 	if (mtu < IPV4_MTU_MIN || mtu > interface->mtu_max)
 		return -EINVAL;
-	interface->mtu = mtu;
+	if (mtu != interface->mtu) {
+		interface->mtu = mtu;
+		rtnetlink_announce_link(interface, true);
+	}
 	return 0;
 }
 
@@ -124,6 +132,7 @@ long address_add(struct interface *interface, struct ip_address address, unsigne
 			       .of_address = true };
 	if (routed && interface != ns->loopback && prefix < ip_size(address) * 8)
 		TRY(route_add(ns, &route));
+	rtnetlink_announce_address(added, true);
 	list_append(&ns->addresses, &MOVE(added)->node);
 	ns->address_count++;
 	return 0;
@@ -138,6 +147,7 @@ void address_remove(struct interface_address *address)
 			route_remove(ns, route);
 	list_remove(&ns->addresses, &address->node);
 	ns->address_count--;
+	rtnetlink_announce_address(address, false);
 	mem_free(address);
 }
 

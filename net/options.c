@@ -62,6 +62,8 @@ static const struct option_row rows[] = {
 	{ SOL_SOCKET, SO_DEBUG, AT(debug) },
 	{ SOL_SOCKET, SO_DONTROUTE, AT(dont_route) },
 	{ SOL_SOCKET, SO_NO_CHECK, AT(no_checksum) },
+	{ SOL_SOCKET, SO_RXQ_OVFL, AT(tells_drops) },
+	{ SOL_SOCKET, SO_INCOMING_CPU, AT(incoming_cpu), INT_MIN, INT_MAX },
 	{ SOL_SOCKET, SO_PRIORITY, AT(priority), INT_MIN, INT_MAX },
 	{ SOL_SOCKET, SO_MARK, AT(mark), INT_MIN, INT_MAX },
 	{ SOL_SOCKET, SO_RCVLOWAT, AT(receive_low_water), 1, INT_MAX },

@@ -1,5 +1,5 @@
 // The one routing table, and what is known of path MTUs. The table is sorted, best route first.
-#include "net/interface.h"
+#include "net/netlink/netlink.h"
 
 enum { ROUTES_MAX = 1024, PATH_MTUS = 64, IPV4_PATH_MTU_MIN = 552 };
 #define PATH_MTU_LIFE (600 * SECOND)
@@ -49,6 +49,7 @@ long route_add(struct net_ns *ns, const struct route *route)
 			next = &other->node;
 	list_insert(&ns->routes, next, &added->node);
 	ns->route_count++;
+	rtnetlink_announce_route(added, true);
 	return 0;
 }
 
@@ -56,6 +57,7 @@ void route_remove(struct net_ns *ns, struct route *route)
 {
 	list_remove(&ns->routes, &route->node);
 	ns->route_count--;
+	rtnetlink_announce_route(route, false);
 	mem_free(route);
 }
 

@@ -33,6 +33,7 @@ void socket_init(struct socket *socket, const struct socket_ops *ops, struct soc
 		.options = { .send_buffer = SOCKET_BUFFER_DEFAULT,
 			     .receive_buffer = SOCKET_BUFFER_DEFAULT,
 			     .receive_low_water = 1,
+			     .incoming_cpu = -1,
 			     .send_timeout = NEVER,
 			     .receive_timeout = NEVER },
 	};

@@ -120,7 +120,8 @@ void control_put_timestamp(struct message *message, const struct socket *socket,
 struct socket_options {
 	int send_buffer, receive_buffer, receive_low_water;
 	int reuse_address, reuse_port, keep_alive, broadcast, oob_inline, pass_credentials;
-	int debug, dont_route, no_checksum, priority, mark, pass_security;
+	int debug, dont_route, no_checksum, priority, mark, pass_security, tells_drops,
+		incoming_cpu;
 	int timestamp; // 0, SO_TIMESTAMP or SO_TIMESTAMPNS
 	int device;    // the index of the interface that it is bound to, or 0
 	bool send_buffer_is_set, receive_buffer_is_set;

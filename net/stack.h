@@ -51,7 +51,7 @@ struct net_ns {
 	uint64_t key[2], draws;
 	struct net_settings settings;
 
-	struct list interfaces, addresses, routes;
+	struct list interfaces, addresses, routes, neighbours;
 	struct interface *loopback;
 	struct list removed_interfaces;
 	struct interface *relay; // or NULL; see inet_is_for_relay

@@ -1,8 +1,11 @@
 #include "net/summary.h"
 
+#include <arpa/inet.h>
+#include <net/if_arp.h>
 #include <net/route.h>
 
 #include "net/inet/datagram.h"
+#include "net/link/frame.h"
 #include "net/tcp/tcp.h"
 #include "net/unix/unix.h"
 
@@ -158,6 +161,71 @@ static void show_routes(const struct net_ns *ns, bool v4, struct text *out)
 	}
 }
 
+static void show_arp(const struct net_ns *ns, struct text *out)
+{
+	text_printf(
+		out,
+		"IP address       HW type     Flags       HW address            Mask     Device\n");
+	LIST_FOR_EACH(neighbour, &ns->neighbours, struct neighbour, all_node) {
+		if (!ip_is_v4(neighbour->address))
+			continue;
+		char address[INET_ADDRSTRLEN];
+		inet_ntop(AF_INET, ip_bytes(&neighbour->address), address, sizeof address);
+		const uint8_t *mac = neighbour->mac;
+		text_printf(out,
+			    "%-16s 0x%-10x0x%-10x%02x:%02x:%02x:%02x:%02x:%02x     *        %s\n",
+			    address, ARPHRD_ETHER, neighbour->known ? ATF_COM : 0, mac[0], mac[1],
+			    mac[2], mac[3], mac[4], mac[5], neighbour->ethernet->interface.name);
+	}
+}
+
+struct census {
+	size_t sockets, tcp, established, orphaned;
+	size_t tcp_in_use, udp_in_use, raw_in_use; // of one family
+};
+
+static struct census take_census(struct net_ns *ns, int family)
+{
+	struct census census = { 0 };
+	LIST_FOR_EACH(inet, &ns->sockets, struct inet_socket, all_node) {
+		if (inet->stands_in || inet->lingers)
+			continue;
+		census.sockets += inet->socket.inode != 0;
+		census.tcp_in_use += inet_is_listed(inet, family, IPPROTO_TCP);
+		census.udp_in_use += inet_is_listed(inet, family, IPPROTO_UDP);
+		census.raw_in_use += inet_is_listed(inet, family, IPPROTO_RAW);
+		if (inet->socket.type != SOCK_STREAM)
+			continue;
+		const struct tcp_socket *tcp = tcp_of(&inet->socket);
+		census.tcp++;
+		census.established += tcp->state == TCP_ESTABLISHED || tcp->state == TCP_CLOSE_WAIT;
+		census.orphaned += !tcp->owned && !tcp->listener;
+	}
+	GUARD(&unix_lock);
+	LIST_FOR_EACH(u, unix_sockets_locked(), struct unix_socket, all_node)
+		census.sockets += u->socket.ns == ns;
+	return census;
+}
+
+static void show_census(struct net_ns *ns, enum net_table table, struct text *out)
+{
+	struct census c = take_census(ns, table == NET_TABLE_SOCKSTAT6 ? AF_INET6 : AF_INET);
+	if (table == NET_TABLE_SNMP) // its readers go by the names, and the stack counts no more
+		text_printf(out,
+			    "Ip: Forwarding DefaultTTL\nIp: 2 %d\nTcp: MaxConn CurrEstab\nTcp: -1 "
+			    "%zu\n",
+			    ns->settings.default_ttl, c.established);
+	else if (table == NET_TABLE_SOCKSTAT6)
+		text_printf(out, "TCP6: inuse %zu\nUDP6: inuse %zu\nRAW6: inuse %zu\n",
+			    c.tcp_in_use, c.udp_in_use, c.raw_in_use);
+	else
+		text_printf(out,
+			    "sockets: used %zu\nTCP: inuse %zu orphan %zu tw %zu alloc %zu mem 0\n"
+			    "UDP: inuse %zu mem 0\nRAW: inuse %zu\n",
+			    c.sockets, c.tcp_in_use, c.orphaned, ns->time_wait_count, c.tcp,
+			    c.udp_in_use, c.raw_in_use);
+}
+
 void net_table_show(struct net_ns *ns, enum net_table table, const struct cred *reader,
 		    struct text *out)
 {
@@ -172,7 +240,12 @@ void net_table_show(struct net_ns *ns, enum net_table table, const struct cred *
 		[NET_TABLE_ICMP6] = { AF_INET6, .protocol = IPPROTO_ICMPV6 },
 	};
 	GUARD(&ns->lock);
-	if (table == NET_TABLE_DEV)
+	if (table == NET_TABLE_ARP)
+		show_arp(ns, out);
+	else if (table == NET_TABLE_SNMP || table == NET_TABLE_SOCKSTAT ||
+		 table == NET_TABLE_SOCKSTAT6)
+		show_census(ns, table, out);
+	else if (table == NET_TABLE_DEV)
 		show_devices(ns, out);
 	else if (table == NET_TABLE_IF_INET6)
 		show_ipv6_addresses(ns, out);

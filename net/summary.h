@@ -17,6 +17,10 @@ struct socket_summary inet_summary(struct inet_socket *inet);
 struct socket_summary unix_summary(const struct unix_socket *u);
 
 enum net_table {
+	NET_TABLE_ARP,
+	NET_TABLE_SNMP,
+	NET_TABLE_SOCKSTAT,
+	NET_TABLE_SOCKSTAT6,
 	NET_TABLE_DEV,
 	NET_TABLE_IF_INET6,
 	NET_TABLE_ROUTE,

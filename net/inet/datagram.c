@@ -91,6 +91,13 @@ static bool is_checksum_option(const struct socket *socket, int level, int name)
 	       (level == SOL_RAW || level == SOL_IPV6);
 }
 
+#define AT(field) offsetof(struct datagram_socket, field)
+static const struct option_row udp_rows[] = {
+	{ SOL_UDP, UDP_CORK, AT(corked) },
+	{ SOL_UDP, UDP_SEGMENT, AT(segment_size), 0, UINT16_MAX },
+	{ SOL_UDP, UDP_GRO, AT(may_coalesce) },
+};
+
 static long datagram_set_option(struct socket *socket, const struct socket_caller *caller,
 				int level, int name, struct cursor value)
 {
@@ -110,12 +117,12 @@ static long datagram_set_option(struct socket *socket, const struct socket_calle
 		d->checksum_at = MAX(number, -1);
 		return 0;
 	}
-	if (level != SOL_UDP || name != UDP_CORK || socket->protocol != IPPROTO_UDP)
+	if (level != SOL_UDP || socket->protocol != IPPROTO_UDP)
 		return inet_set_option(socket, caller, level, name, value);
 	TRY(option_take_int(value, &number));
 	NET_GUARD(socket->ns);
-	d->corked = number != 0;
-	if (!d->corked && d->held.chunk)
+	TRY(option_store(OPTION_TABLE(udp_rows), d, level, name, number));
+	if (name == UDP_CORK && !d->corked && d->held.chunk)
 		IGNORE(datagram_flush_locked(d));
 	return 0;
 }
@@ -129,10 +136,12 @@ static long datagram_get_option(struct socket *socket, int level, int name, stru
 	}
 	if (is_checksum_option(socket, level, name))
 		return option_put_int(value, READ_ONCE(d->checksum_at));
-	if (level == SOL_UDP && socket->protocol == IPPROTO_UDP)
-		return name == UDP_CORK ? option_put_int(value, READ_ONCE(d->corked))
-					: -ENOPROTOOPT;
-	return inet_get_option(socket, level, name, value);
+	if (level != SOL_UDP || socket->protocol != IPPROTO_UDP)
+		return inet_get_option(socket, level, name, value);
+	int number;
+	GUARD(socket->lock);
+	TRY(option_load(OPTION_TABLE(udp_rows), d, level, name, &number));
+	return option_put_int(value, number);
 }
 
 static const struct socket_ops datagram_ops = {

@@ -12,6 +12,7 @@ struct send_plan {
 	struct ip_address source; // "any" if the route is to choose
 	int device, ttl, tos;	  // ttl and tos are -1 for the socket's
 	bool dont_fragment;
+	uint16_t segment_size; // unless 0, the data is cut into datagrams of this size
 };
 
 struct datagram_socket {
@@ -21,7 +22,8 @@ struct datagram_socket {
 	size_t queued_cost;
 	uint64_t dropped;
 
-	int corked;
+	int corked, segment_size;
+	int may_coalesce;  // UDP_GRO, which permits it but does not ask for it
 	struct slice held; // the beginning of a datagram, under UDP_CORK or MSG_MORE
 	struct send_plan held_plan;
 

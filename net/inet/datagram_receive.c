@@ -15,6 +15,7 @@ struct datagram {
 	struct ip_address answer_from; // for an error, who reported it
 	int device;
 	uint8_t ttl, tos;
+	uint32_t dropped_before;
 	int64_t arrived_at;
 	struct sock_extended_err error;
 };
@@ -35,6 +36,7 @@ static struct datagram *enqueue(struct datagram_socket *d, struct list *queue,
 	datagram->device = packet->interface->index;
 	datagram->ttl = packet->ttl;
 	datagram->tos = packet->tos;
+	datagram->dropped_before = (uint32_t)d->dropped;
 	if (socket->options.timestamp)
 		datagram->arrived_at = clock_read(CLOCK_REALTIME);
 	d->queued_cost += data.len + MESSAGE_OVERHEAD;
@@ -236,6 +238,8 @@ static void describe(const struct inet_socket *inet, const struct datagram *data
 		*message->address =
 			inet_show(inet->socket.family, datagram->from, datagram->device);
 	control_put_timestamp(message, &inet->socket, datagram->arrived_at);
+	if (inet->socket.options.tells_drops && datagram->dropped_before)
+		control_put_int(message, SOL_SOCKET, SO_RXQ_OVFL, (int)datagram->dropped_before);
 	if (inet->v6.receive_packet_info) {
 		struct in6_pktinfo info = { .ipi6_ifindex = (unsigned)datagram->device };
 		memcpy(&info.ipi6_addr, &datagram->to, sizeof info.ipi6_addr);
@@ -254,6 +258,13 @@ static void describe(const struct inet_socket *inet, const struct datagram *data
 		control_put(message, level, IP_TOS, &datagram->tos, sizeof datagram->tos);
 	else if (options->receive_tos)
 		control_put_int(message, level, IPV6_TCLASS, datagram->tos);
+	if (options->receive_destination) {
+		struct endpoint to = { datagram->to, inet->local.port };
+		struct socket_address shown =
+			inet_show(ip_family(to.address), to, datagram->device);
+		control_put(message, level, v4 ? IP_ORIGDSTADDR : IPV6_ORIGDSTADDR, shown.bytes,
+			    shown.len);
+	}
 }
 
 static void describe_error(const struct socket *socket, const struct datagram *datagram,

@@ -1,8 +1,11 @@
 // Sending datagrams. A link drops what it cannot take, so a send never waits.
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
+#include <netinet/udp.h>
 
 #include "net/inet/datagram.h"
+
+enum { SEGMENTS_MAX = 128 };
 
 static long take_number(struct cursor value, int min, int *out)
 {
@@ -55,13 +58,23 @@ static long take_control(const struct net_ns *ns, const struct control_header *h
 	return 0;
 }
 
-static long make_plan(const struct inet_socket *inet, const struct message *message,
+static long take_segment_size(const struct control_header *header, struct send_plan *plan)
+{
+	struct cursor value = header->data;
+	TRY(cur_le16(&value, &plan->segment_size));
+	return header->type == UDP_SEGMENT ? cur_end(&value) : -EINVAL;
+}
+
+static long make_plan(const struct datagram_socket *d, const struct message *message,
 		      struct send_plan *plan)
 {
+	const struct inet_socket *inet = &d->inet;
 	const struct socket *socket = &inet->socket;
-	*plan = (struct send_plan){
-		.to = inet->remote, .device = socket->options.device, .ttl = -1, .tos = -1
-	};
+	*plan = (struct send_plan){ .to = inet->remote,
+				    .device = socket->options.device,
+				    .ttl = -1,
+				    .tos = -1,
+				    .segment_size = (uint16_t)d->segment_size };
 	if (message->address) {
 		TRY(inet_parse_destination(inet, message->address, &plan->to, &plan->device));
 		if (socket->protocol == IPPROTO_UDP && socket->type == SOCK_DGRAM && !plan->to.port)
@@ -77,8 +90,9 @@ static long make_plan(const struct inet_socket *inet, const struct message *mess
 		if (header.level == (v4 ? SOL_IP : SOL_IPV6) ||
 		    (header.level == SOL_IPV6 && header.type == IPV6_PKTINFO))
 			TRY(take_control(socket->ns, &header, plan));
-		else if (header.level == IPPROTO_UDP) // segmentation, which would be silently wrong
-			return -EINVAL;
+		else if (header.level == SOL_UDP && socket->protocol == IPPROTO_UDP &&
+			 socket->type == SOCK_DGRAM)
+			TRY(take_segment_size(&header, plan));
 	return 0;
 }
 
@@ -143,7 +157,7 @@ static long send_with_header(struct net_ns *ns, struct slice data, const struct 
 	return ip_send(ns, &packet, egress);
 }
 
-static long transmit(struct datagram_socket *d, const struct send_plan *plan, struct slice data)
+static long transmit_one(struct datagram_socket *d, const struct send_plan *plan, struct slice data)
 {
 	const struct inet_socket *inet = &d->inet;
 	struct net_ns *ns = inet->socket.ns;
@@ -176,6 +190,22 @@ static long transmit(struct datagram_socket *d, const struct send_plan *plan, st
 	return 0;
 }
 
+static long transmit(struct datagram_socket *d, const struct send_plan *plan, struct slice data)
+{
+	size_t size = plan->segment_size;
+	if (!size || data.len <= size)
+		return transmit_one(d, plan, data);
+	if (data.len > ip_payload_max(plan->to.address) - UDP_HEADER)
+		return -EMSGSIZE;
+	if (data.len > size * SEGMENTS_MAX)
+		return -EINVAL;
+	struct send_plan unfragmented = *plan;
+	unfragmented.dont_fragment = true;
+	for (size_t at = 0; at < data.len; at += size)
+		TRY(transmit_one(d, &unfragmented, slice_part(data, at, MIN(size, data.len - at))));
+	return 0;
+}
+
 long datagram_flush_locked(struct datagram_socket *d)
 {
 	OWNED_SLICE(data);
@@ -196,7 +226,7 @@ static long send_locked(struct datagram_socket *d, const struct message *message
 {
 	struct socket *socket = &d->inet.socket;
 	if (!d->held.chunk)
-		TRY(make_plan(&d->inet, message, &d->held_plan));
+		TRY(make_plan(d, message, &d->held_plan));
 	if (socket->type != SOCK_RAW && !d->inet.port && port_bind(&d->inet, 0) < 0)
 		return -ENOBUFS;
 	TRY(socket_take_error_locked(socket));

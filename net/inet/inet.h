@@ -11,7 +11,7 @@ enum { MEMBERSHIPS_MAX = 20 };
 struct ip_options {
 	int ttl; // -1 for the default
 	int tos, multicast_ttl, multicast_loop, multicast_device, mtu_discovery, dont_fragment;
-	int receive_errors, receive_packet_info, receive_ttl, receive_tos;
+	int receive_errors, receive_packet_info, receive_ttl, receive_tos, receive_destination;
 };
 
 struct membership {

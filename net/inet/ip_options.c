@@ -15,6 +15,7 @@ static const struct option_row rows[] = {
 	{ SOL_IP, IP_PKTINFO, AT(v4.receive_packet_info) },
 	{ SOL_IP, IP_RECVTTL, AT(v4.receive_ttl) },
 	{ SOL_IP, IP_RECVTOS, AT(v4.receive_tos) },
+	{ SOL_IP, IP_RECVORIGDSTADDR, AT(v4.receive_destination) },
 	{ SOL_IP, IP_RETOPTS, AT(receive_ip_options) },
 	{ SOL_IP, IP_FREEBIND, AT(free_bind) },
 	{ SOL_IP, IP_BIND_ADDRESS_NO_PORT, AT(bind_without_port) },
@@ -31,6 +32,7 @@ static const struct option_row rows[] = {
 	{ SOL_IPV6, IPV6_RECVPKTINFO, AT(v6.receive_packet_info) },
 	{ SOL_IPV6, IPV6_RECVHOPLIMIT, AT(v6.receive_ttl) },
 	{ SOL_IPV6, IPV6_RECVTCLASS, AT(v6.receive_tos) },
+	{ SOL_IPV6, IPV6_RECVORIGDSTADDR, AT(v6.receive_destination) },
 	{ SOL_IPV6, IPV6_FREEBIND, AT(free_bind) },
 	{ SOL_IPV6, IPV6_HDRINCL, AT(header_included) },
 };

@@ -22,6 +22,19 @@ struct ethernet {
 	size_t held_bytes; // in packets that wait for a neighbour's answer
 };
 
+struct neighbour {
+	struct hash_node hash_node;
+	struct list_node age_node, all_node;
+	struct ethernet *ethernet;
+	struct ip_address address;
+	uint8_t mac[ETH_ALEN];
+	bool known;
+	int64_t trusted_until;
+	int tries;
+	struct net_timer retry;
+	struct list held; // of packet.node
+};
+
 static inline struct ethernet *ethernet_of(struct interface *interface)
 {
 	return container_of(interface, struct ethernet, interface);

@@ -7,19 +7,6 @@ enum { UNICAST_TRIES = 3, BROADCAST_TRIES = 3 };
 #define REACHABLE_TIME (30 * SECOND)
 #define RETRY_TIME SECOND
 
-struct neighbour {
-	struct hash_node hash_node;
-	struct list_node age_node;
-	struct ethernet *ethernet;
-	struct ip_address address;
-	uint8_t mac[ETH_ALEN];
-	bool known;
-	int64_t trusted_until;
-	int tries;
-	struct net_timer retry;
-	struct list held; // of packet.node
-};
-
 static uint64_t hash_of(struct ip_address address)
 {
 	return hash_bytes(&address, sizeof address, 0);
@@ -52,6 +39,7 @@ static void forget(struct neighbour *neighbour)
 	net_timer_set(ethernet->interface.ns, &neighbour->retry, NEVER);
 	hash_remove(&ethernet->neighbours, &neighbour->hash_node);
 	list_remove(&ethernet->neighbours_by_age, &neighbour->age_node);
+	list_remove(&ethernet->interface.ns->neighbours, &neighbour->all_node);
 	mem_free(neighbour);
 }
 
@@ -105,6 +93,7 @@ static struct neighbour *find_or_add(struct ethernet *ethernet, struct ip_addres
 			return NULL;
 		*neighbour = (struct neighbour){ .ethernet = ethernet, address, .retry.fire = ask };
 		hash_insert(&ethernet->neighbours, &neighbour->hash_node, hash_of(address));
+		list_append(&ethernet->interface.ns->neighbours, &neighbour->all_node);
 	}
 	list_remove(&ethernet->neighbours_by_age, &neighbour->age_node);
 	list_append(&ethernet->neighbours_by_age, &neighbour->age_node);

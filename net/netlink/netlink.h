@@ -1,7 +1,7 @@
 // Netlink sockets that talk to the kernel: NETLINK_ROUTE and NETLINK_SOCK_DIAG. A request is
 // answered in full before its send returns.
 //
-// Linux: sockets cannot send to each other, and groups can be joined but are told nothing.
+// Linux: sockets cannot send to each other, and an announcement does not say who asked for it.
 #pragma once
 
 #include "net/interface.h"
@@ -31,6 +31,9 @@ MUST_USE long netlink_new(struct net_ns *ns, const struct socket_caller *caller,
 void netlink_deliver(struct socket *socket, const void *data, size_t len);
 void netlink_emit(struct netlink_request *request, uint16_t type,
 		  const struct netlink_answer *answer);
+// Tells the sockets that have joined that RTNLGRP_ group. The namespace is locked.
+void netlink_announce(struct net_ns *ns, int group, uint16_t type,
+		      const struct netlink_answer *answer);
 
 // message.c
 // Gives 1 and the next message, or 0 at the end or at one that is malformed.
@@ -49,5 +52,9 @@ void answer_add_ip(struct netlink_answer *answer, uint16_t type, struct ip_addre
 // route.c and diag.c. The namespace is locked.
 MUST_USE long rtnetlink_serve(struct netlink_request *request);
 MUST_USE long sock_diag_serve(struct netlink_request *request);
+// Each announces that it is new or changed, or else that it has gone.
+void rtnetlink_announce_link(const struct interface *interface, bool exists);
+void rtnetlink_announce_address(const struct interface_address *entry, bool exists);
+void rtnetlink_announce_route(const struct route *route, bool exists);
 // Adds or deletes an address or a route as the host has. An address brings no route of its own.
 MUST_USE long rtnetlink_follow_host(struct net_ns *ns, uint16_t type, struct cursor body);

@@ -1,12 +1,14 @@
-// NETLINK_ROUTE: showing and changing interfaces, addresses and routes.
+// NETLINK_ROUTE: showing and changing interfaces, addresses and routes, and showing neighbours.
 #include "net/netlink/netlink.h"
 
 #include <linux/rtnetlink.h>
 
+#include "net/link/frame.h"
+
 enum { LOWER_UP = 1 << 16, OPERATION_UNKNOWN = 0, OPERATION_DOWN = 2, OPERATION_UP = 6 };
 enum { QUEUE_LENGTH = 1000, VERB_MASK = 3, VERB_GET = RTM_GETLINK & VERB_MASK };
 
-static void show_link(struct netlink_request *request, const struct interface *interface)
+static void describe_link(const struct interface *interface, struct netlink_answer *answer)
 {
 	static const uint8_t everyone[ETH_ALEN] = { 0xff, 0xff, 0xff, 0xff, 0xff, 0xff };
 	bool up = interface->flags & IFF_UP, loopback = interface->flags & IFF_LOOPBACK;
@@ -27,19 +29,31 @@ static void show_link(struct netlink_request *request, const struct interface *i
 						  .rx_dropped = in->dropped,
 						  .tx_dropped = out->dropped };
 	uint8_t state = !up ? OPERATION_DOWN : loopback ? OPERATION_UNKNOWN : OPERATION_UP;
+	answer_begin(answer, &info, sizeof info);
+	answer_add(answer, IFLA_IFNAME, interface->name, strlen(interface->name) + 1);
+	answer_add_u32(answer, IFLA_TXQLEN, QUEUE_LENGTH);
+	answer_add(answer, IFLA_OPERSTATE, &state, sizeof state);
+	answer_add_u32(answer, IFLA_MTU, interface->mtu);
+	answer_add_u32(answer, IFLA_GROUP, 0);
+	answer_add(answer, IFLA_QDISC, "noqueue", sizeof "noqueue");
+	answer_add(answer, IFLA_ADDRESS, interface->mac, ETH_ALEN);
+	answer_add(answer, IFLA_BROADCAST, loopback ? interface->mac : everyone, ETH_ALEN);
+	answer_add(answer, IFLA_STATS64, &counters, sizeof counters);
+	answer_add(answer, IFLA_STATS, &short_counters, sizeof short_counters);
+}
+
+static void show_link(struct netlink_request *request, const struct interface *interface)
+{
 	struct netlink_answer answer;
-	answer_begin(&answer, &info, sizeof info);
-	answer_add(&answer, IFLA_IFNAME, interface->name, strlen(interface->name) + 1);
-	answer_add_u32(&answer, IFLA_TXQLEN, QUEUE_LENGTH);
-	answer_add(&answer, IFLA_OPERSTATE, &state, sizeof state);
-	answer_add_u32(&answer, IFLA_MTU, interface->mtu);
-	answer_add_u32(&answer, IFLA_GROUP, 0);
-	answer_add(&answer, IFLA_QDISC, "noqueue", sizeof "noqueue");
-	answer_add(&answer, IFLA_ADDRESS, interface->mac, ETH_ALEN);
-	answer_add(&answer, IFLA_BROADCAST, loopback ? interface->mac : everyone, ETH_ALEN);
-	answer_add(&answer, IFLA_STATS64, &counters, sizeof counters);
-	answer_add(&answer, IFLA_STATS, &short_counters, sizeof short_counters);
+	describe_link(interface, &answer);
 	netlink_emit(request, RTM_NEWLINK, &answer);
+}
+
+void rtnetlink_announce_link(const struct interface *interface, bool exists)
+{
+	struct netlink_answer answer;
+	describe_link(interface, &answer);
+	netlink_announce(interface->ns, RTNLGRP_LINK, exists ? RTM_NEWLINK : RTM_DELLINK, &answer);
 }
 
 static struct interface *named_link(const struct net_ns *ns, int index, struct cursor attributes)
@@ -87,24 +101,38 @@ static uint8_t scope_of(struct ip_address address)
 					 : RT_SCOPE_UNIVERSE;
 }
 
-static void show_address(struct netlink_request *request, const struct interface_address *entry)
+static void describe_address(const struct interface_address *entry, struct netlink_answer *answer)
 {
 	const struct interface *interface = entry->interface;
 	struct ifaddrmsg info = { (uint8_t)ip_family(entry->address), (uint8_t)entry->prefix,
 				  IFA_F_PERMANENT, scope_of(entry->address),
 				  (uint32_t)interface->index };
 	struct ifa_cacheinfo for_ever = { UINT32_MAX, UINT32_MAX };
-	struct netlink_answer answer;
-	answer_begin(&answer, &info, sizeof info);
-	answer_add_ip(&answer, IFA_ADDRESS, entry->address);
+	answer_begin(answer, &info, sizeof info);
+	answer_add_ip(answer, IFA_ADDRESS, entry->address);
 	if (ip_is_v4(entry->address)) {
-		answer_add_ip(&answer, IFA_LOCAL, entry->address);
+		answer_add_ip(answer, IFA_LOCAL, entry->address);
 		if ((interface->flags & IFF_BROADCAST) && !ip_is_any(address_broadcast(entry)))
-			answer_add_ip(&answer, IFA_BROADCAST, address_broadcast(entry));
-		answer_add(&answer, IFA_LABEL, interface->name, strlen(interface->name) + 1);
+			answer_add_ip(answer, IFA_BROADCAST, address_broadcast(entry));
+		answer_add(answer, IFA_LABEL, interface->name, strlen(interface->name) + 1);
 	}
-	answer_add(&answer, IFA_CACHEINFO, &for_ever, sizeof for_ever);
+	answer_add(answer, IFA_CACHEINFO, &for_ever, sizeof for_ever);
+}
+
+static void show_address(struct netlink_request *request, const struct interface_address *entry)
+{
+	struct netlink_answer answer;
+	describe_address(entry, &answer);
 	netlink_emit(request, RTM_NEWADDR, &answer);
+}
+
+void rtnetlink_announce_address(const struct interface_address *entry, bool exists)
+{
+	struct netlink_answer answer;
+	describe_address(entry, &answer);
+	netlink_announce(entry->interface->ns,
+			 ip_is_v4(entry->address) ? RTNLGRP_IPV4_IFADDR : RTNLGRP_IPV6_IFADDR,
+			 exists ? RTM_NEWADDR : RTM_DELADDR, &answer);
 }
 
 // "Any" if there is no such attribute.
@@ -149,29 +177,44 @@ static long delete_address(struct net_ns *ns, struct cursor body)
 	return 0;
 }
 
-static void show_route(struct netlink_request *request, const struct route *route, uint8_t type)
+// `is_entry` is false for the result of a lookup.
+static void describe_route(const struct route *route, uint8_t type, bool is_entry,
+			   struct netlink_answer *answer)
 {
 	bool direct = ip_is_v4(route->destination) && ip_is_any(route->gateway);
 	struct rtmsg info = { .rtm_family = (uint8_t)ip_family(route->destination),
 			      .rtm_dst_len = (uint8_t)route->prefix,
 			      .rtm_table = RT_TABLE_MAIN,
 			      .rtm_protocol = route->of_address ? RTPROT_KERNEL : RTPROT_BOOT,
-			      .rtm_scope = direct && request->is_dump ? RT_SCOPE_LINK
-								      : RT_SCOPE_UNIVERSE,
+			      .rtm_scope = direct && is_entry ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE,
 			      .rtm_type = type };
-	struct netlink_answer answer;
-	answer_begin(&answer, &info, sizeof info);
-	answer_add_u32(&answer, RTA_TABLE, RT_TABLE_MAIN);
+	answer_begin(answer, &info, sizeof info);
+	answer_add_u32(answer, RTA_TABLE, RT_TABLE_MAIN);
 	if (route->prefix)
-		answer_add_ip(&answer, RTA_DST, route->destination);
+		answer_add_ip(answer, RTA_DST, route->destination);
 	if (route->metric)
-		answer_add_u32(&answer, RTA_PRIORITY, route->metric);
+		answer_add_u32(answer, RTA_PRIORITY, route->metric);
 	if (!ip_is_any(route->source))
-		answer_add_ip(&answer, RTA_PREFSRC, route->source);
+		answer_add_ip(answer, RTA_PREFSRC, route->source);
 	if (!ip_is_any(route->gateway))
-		answer_add_ip(&answer, RTA_GATEWAY, route->gateway);
-	answer_add_u32(&answer, RTA_OIF, (uint32_t)route->interface->index);
+		answer_add_ip(answer, RTA_GATEWAY, route->gateway);
+	answer_add_u32(answer, RTA_OIF, (uint32_t)route->interface->index);
+}
+
+static void show_route(struct netlink_request *request, const struct route *route, uint8_t type)
+{
+	struct netlink_answer answer;
+	describe_route(route, type, request->is_dump, &answer);
 	netlink_emit(request, RTM_NEWROUTE, &answer);
+}
+
+void rtnetlink_announce_route(const struct route *route, bool exists)
+{
+	struct netlink_answer answer;
+	describe_route(route, RTN_UNICAST, true, &answer);
+	netlink_announce(route->interface->ns,
+			 ip_is_v4(route->destination) ? RTNLGRP_IPV4_ROUTE : RTNLGRP_IPV6_ROUTE,
+			 exists ? RTM_NEWROUTE : RTM_DELROUTE, &answer);
 }
 
 static long parse_route(const struct net_ns *ns, struct cursor body, struct route *out)
@@ -247,6 +290,23 @@ static long look_up_route(struct netlink_request *request)
 	return 0;
 }
 
+static void show_neighbour(struct netlink_request *request, const struct neighbour *neighbour)
+{
+	bool is_trusted = request->ns->now < neighbour->trusted_until;
+	struct ndmsg info = { .ndm_family = (uint8_t)ip_family(neighbour->address),
+			      .ndm_ifindex = neighbour->ethernet->interface.index,
+			      .ndm_state = !neighbour->known ? NUD_INCOMPLETE
+					   : is_trusted	     ? NUD_REACHABLE
+							     : NUD_STALE,
+			      .ndm_type = RTN_UNICAST };
+	struct netlink_answer answer;
+	answer_begin(&answer, &info, sizeof info);
+	answer_add_ip(&answer, NDA_DST, neighbour->address);
+	if (neighbour->known)
+		answer_add(&answer, NDA_LLADDR, neighbour->mac, ETH_ALEN);
+	netlink_emit(request, RTM_NEWNEIGH, &answer);
+}
+
 // All of IPv4 comes before IPv6. What this stack does not have, such as rules, is an empty list.
 static void dump(struct netlink_request *request, int family)
 {
@@ -261,6 +321,10 @@ static void dump(struct netlink_request *request, int family)
 		LIST_FOR_EACH(route, &request->ns->routes, struct route, node)
 			if (ip_family(route->destination) == family)
 				show_route(request, route, RTN_UNICAST);
+	if (request->header.nlmsg_type == RTM_GETNEIGH)
+		LIST_FOR_EACH(neighbour, &request->ns->neighbours, struct neighbour, all_node)
+			if (ip_family(neighbour->address) == family)
+				show_neighbour(request, neighbour);
 }
 
 long rtnetlink_serve(struct netlink_request *request)

@@ -1,5 +1,4 @@
-
-
+// The life of a netlink socket, and its queue of answers and announcements.
 #include "net/netlink/netlink.h"
 #include "net/options.h"
 
@@ -9,8 +8,9 @@ enum { PAGE_ROOM = 3776 }; // as on Linux: a page fits any reader's buffer
 // One datagram of answers.
 struct page {
 	struct list_node node;
-	size_t len;
-	uint8_t data[PAGE_ROOM];
+	size_t len, room;
+	int group; // of an announcement, or 0
+	uint8_t data[];
 };
 
 struct netlink_socket {
@@ -20,7 +20,7 @@ struct netlink_socket {
 	int packet_info, broadcast_error, no_overruns, short_acks, extended_acks;
 	bool opener_is_admin;
 	struct list pages;
-	size_t page_count;
+	size_t queued_cost;
 	struct page *open; // takes more of the dump that is being written
 };
 
@@ -29,24 +29,42 @@ static struct netlink_socket *netlink_of(struct socket *socket)
 	return container_of(socket, struct netlink_socket, socket);
 }
 
+static struct page *add_page(struct netlink_socket *nl, size_t room)
+{
+	struct page *page = NEW_FLEX(nl->socket.account, struct page, data, room);
+	if (!page)
+		return NULL;
+	page->room = room;
+	list_append(&nl->pages, &page->node);
+	nl->queued_cost += room + MESSAGE_OVERHEAD;
+	return page;
+}
+
+static void page_put_message(struct page *page, struct nlmsghdr header, struct cursor body)
+{
+	memcpy(page->data + page->len, &header, sizeof header);
+	memcpy(page->data + page->len + sizeof header, body.at, body.left);
+	page->len += NLMSG_ALIGN(header.nlmsg_len);
+}
+
+static bool is_full(const struct netlink_socket *nl)
+{
+	return nl->queued_cost > (size_t)nl->socket.options.receive_buffer;
+}
+
 static void emit(struct netlink_request *request, uint16_t type, uint16_t flags, struct cursor body)
 {
 	struct netlink_socket *nl = request->socket;
 	struct nlmsghdr header = { (uint32_t)(sizeof header + body.left), type, flags,
 				   request->header.nlmsg_seq, nl->id };
 	struct page *page = nl->open;
-	if (!page || !(flags & NLM_F_MULTI) || page->len + header.nlmsg_len > PAGE_ROOM) {
-		page = nl->open = NEW(nl->socket.account, struct page);
-		if (!page) {
-			request->failure = -ENOBUFS;
-			return;
-		}
-		list_append(&nl->pages, &page->node);
-		nl->page_count++;
-	}
-	memcpy(page->data + page->len, &header, sizeof header);
-	memcpy(page->data + page->len + sizeof header, body.at, body.left);
-	page->len += NLMSG_ALIGN(header.nlmsg_len);
+	size_t size = NLMSG_ALIGN(header.nlmsg_len);
+	if (!page || !(flags & NLM_F_MULTI) || page->len + size > page->room)
+		page = nl->open = add_page(nl, flags & NLM_F_MULTI ? PAGE_ROOM : size);
+	if (page)
+		page_put_message(page, header, body);
+	else
+		request->failure = -ENOBUFS;
 }
 
 void netlink_emit(struct netlink_request *request, uint16_t type,
@@ -56,17 +74,32 @@ void netlink_emit(struct netlink_request *request, uint16_t type,
 	     cursor_of(answer->buffer, answer->out.len));
 }
 
+void netlink_announce(struct net_ns *ns, int group, uint16_t type,
+		      const struct netlink_answer *answer)
+{
+	struct nlmsghdr header = { (uint32_t)(sizeof header + answer->out.len), type };
+	LIST_FOR_EACH(nl, &ns->netlink_sockets, struct netlink_socket, node) {
+		if (nl->socket.protocol != NETLINK_ROUTE || !(nl->groups & 1U << (group - 1)))
+			continue;
+		struct page *page = is_full(nl) ? NULL : add_page(nl, header.nlmsg_len);
+		if (page) {
+			page->group = group;
+			page_put_message(page, header, cursor_of(answer->buffer, answer->out.len));
+		} else if (!nl->no_overruns) {
+			nl->socket.error = ENOBUFS;
+		}
+		waitq_wake(&nl->socket.events, POLL_READABLE | POLLERR);
+	}
+}
+
 void netlink_deliver(struct socket *socket, const void *data, size_t len)
 {
-	struct netlink_socket *nl = netlink_of(socket);
-	struct page *page = len <= PAGE_ROOM ? NEW(socket->account, struct page) : NULL;
+	GUARD(socket->lock);
+	struct page *page = add_page(netlink_of(socket), len);
 	if (!page)
 		return;
 	memcpy(page->data, data, len);
 	page->len = len;
-	GUARD(socket->lock);
-	list_append(&nl->pages, &page->node);
-	nl->page_count++;
 	waitq_wake(&socket->events, POLL_READABLE);
 }
 
@@ -92,7 +125,7 @@ static long serve(struct netlink_socket *nl, const struct cred *cred, struct cur
 	// Its opener must be allowed too, or a privileged program could be tricked into writing.
 	request.may_change = nl->opener_is_admin && net_capable(socket->ns, cred, CAP_NET_ADMIN);
 	while (netlink_next(&messages, &request.header, &request.body)) {
-		if (nl->page_count * PAGE_ROOM > (size_t)socket->options.receive_buffer)
+		if (is_full(nl))
 			return -ENOBUFS;
 		request.is_dump = false;
 		long result = 0;
@@ -199,15 +232,19 @@ static long netlink_send(struct socket *socket, const struct socket_caller *call
 	return (long)len;
 }
 
-static struct page *first_page(struct netlink_socket *nl, bool take)
+static long first_page(struct netlink_socket *nl, bool take, struct page **out)
 {
 	GUARD(nl->socket.lock);
+	TRY(socket_take_error_locked(&nl->socket));
 	struct page *page = LIST_FIRST_ITEM(&nl->pages, struct page, node);
-	if (page && take) {
+	if (!page)
+		return -EAGAIN;
+	if (take) {
 		list_remove(&nl->pages, &page->node);
-		nl->page_count--;
+		nl->queued_cost -= page->room + MESSAGE_OVERHEAD;
 	}
-	return page;
+	*out = page;
+	return 0;
 }
 
 static long netlink_receive(struct socket *socket, struct message *message)
@@ -216,14 +253,13 @@ static long netlink_receive(struct socket *socket, struct message *message)
 	if (message->flags & MSG_OOB)
 		return -EOPNOTSUPP;
 	bool take = !(message->flags & MSG_PEEK);
-	struct page *page = first_page(nl, take);
-	if (!page)
-		return -EAGAIN;
+	struct page *page;
+	TRY(first_page(nl, take, &page));
 	SCRATCH struct page *taken = take ? page : NULL;
 	if (message->address)
-		*message->address = address_of(0, 0);
+		*message->address = address_of(0, page->group ? 1U << (page->group - 1) : 0);
 	if (READ_ONCE(nl->packet_info))
-		control_put_int(message, SOL_NETLINK, NETLINK_PKTINFO, 0);
+		control_put_int(message, SOL_NETLINK, NETLINK_PKTINFO, page->group);
 	if (READ_ONCE(socket->options.pass_credentials))
 		control_put(message, SOL_SOCKET, SCM_CREDENTIALS, &(struct ucred){ 0 },
 			    sizeof(struct ucred));
@@ -232,7 +268,7 @@ static long netlink_receive(struct socket *socket, struct message *message)
 
 static uint32_t netlink_poll(struct socket *socket)
 {
-	return POLL_WRITABLE | POLLWRBAND | (netlink_of(socket)->page_count ? POLL_READABLE : 0);
+	return POLL_WRITABLE | POLLWRBAND | (netlink_of(socket)->queued_cost ? POLL_READABLE : 0);
 }
 
 #define AT(field) offsetof(struct netlink_socket, field)

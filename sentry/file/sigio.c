@@ -9,9 +9,10 @@ enum { CODE_URGENT = 0 };
 struct sigio {
 	struct file_owner hooks;
 	struct ref ref;
-	struct mutex async_lock; // RANK_FILE_POS; covers `entry`
+	struct mutex async_lock;	// RANK_FILE_POS; covers `entry`
 	struct wait_entry entry;
 	_Atomic int signal, fd;
+	struct wait_entry urgent_entry; // a socket's, with or without O_ASYNC
 
 	// Under tasks_lock.
 	struct pid *pid;
@@ -142,8 +143,16 @@ static void on_ready(struct wait_entry *entry, uint32_t events)
 		sigio_notify(hooks, events & POLLPRI ? POLL_PRI : POLL_OUT);
 }
 
+// A wake for any event is not one for urgent data.
+static void on_urgent(struct wait_entry *entry, uint32_t events)
+{
+	if (events == POLLPRI)
+		sigio_notify(&container_of(entry, struct sigio, urgent_entry)->hooks, CODE_URGENT);
+}
+
 static void sigio_release(struct file_owner *hooks)
 {
+	waitq_remove(&sigio_of(hooks)->urgent_entry);
 	waitq_remove(&sigio_of(hooks)->entry);
 	sigio_put(sigio_of(hooks));
 }
@@ -163,10 +172,14 @@ static struct sigio *sigio_for(struct file *file)
 	sigio->entry.notify = on_ready;
 	sigio->entry.events = (file->readable ? POLLIN | POLLPRI | POLLHUP | POLLRDHUP : 0) |
 			      (file->writable ? POLLOUT | POLLERR : 0);
-	if (atomic_compare_exchange_strong(&file->owner, &known, &sigio->hooks))
-		return sigio;
-	mem_free(sigio);
-	return sigio_of(known);
+	sigio->urgent_entry = (struct wait_entry){ .events = POLLPRI, .notify = on_urgent };
+	if (!atomic_compare_exchange_strong(&file->owner, &known, &sigio->hooks)) {
+		mem_free(sigio);
+		return sigio_of(known);
+	}
+	if (inode_type(file->inode) == S_IFSOCK && file_waitq(file))
+		waitq_add(file_waitq(file), &sigio->urgent_entry);
+	return sigio;
 }
 
 // Gives the old owner's reference.
@@ -256,10 +269,4 @@ long sigio_set_async(struct file *file, int fd, bool on)
 		file->flags &= ~O_ASYNC;
 	}
 	return 0;
-}
-
-void sigio_urgent(struct file *file)
-{
-	if (file->owner)
-		sigio_notify(file->owner, CODE_URGENT);
 }

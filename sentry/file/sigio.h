@@ -27,5 +27,3 @@ MUST_USE long sigio_set_signal(struct file *file, int signal);
 int sigio_signal(struct file *file);
 // Sets or clears O_ASYNC. A file whose readiness never changes ignores it.
 MUST_USE long sigio_set_async(struct file *file, int fd, bool on);
-// For a socket's urgent data. May be called under any lock.
-void sigio_urgent(struct file *file);

@@ -24,20 +24,12 @@ static long show_table(const struct proc_view *view, struct text *out)
 #define TABLE(name, table) PROC_FILE(name, 0444, show_table, .argument = NET_TABLE_##table)
 
 const struct proc_entry proc_net_tables[] = {
-	TABLE("dev", DEV),
-	TABLE("icmp", ICMP),
-	TABLE("icmp6", ICMP6),
-	TABLE("if_inet6", IF_INET6),
-	TABLE("ipv6_route", IPV6_ROUTE),
-	TABLE("raw", RAW),
-	TABLE("raw6", RAW6),
-	TABLE("route", ROUTE),
-	TABLE("tcp", TCP),
-	TABLE("tcp6", TCP6),
-	TABLE("udp", UDP),
-	TABLE("udp6", UDP6),
-	TABLE("unix", UNIX),
-	PROC_END,
+	TABLE("arp", ARP),     TABLE("dev", DEV),	    TABLE("icmp", ICMP),
+	TABLE("icmp6", ICMP6), TABLE("if_inet6", IF_INET6), TABLE("ipv6_route", IPV6_ROUTE),
+	TABLE("raw", RAW),     TABLE("raw6", RAW6),	    TABLE("route", ROUTE),
+	TABLE("snmp", SNMP),   TABLE("sockstat", SOCKSTAT), TABLE("sockstat6", SOCKSTAT6),
+	TABLE("tcp", TCP),     TABLE("tcp6", TCP6),	    TABLE("udp", UDP),
+	TABLE("udp6", UDP6),   TABLE("unix", UNIX),	    PROC_END,
 };
 
 static long show_setting(const struct proc_view *view, struct text *out)
@@ -77,7 +69,19 @@ const struct proc_entry proc_net_sysctls[] = {
 	PROC_END,
 };
 
-enum attribute { ADDRESS, FLAGS, INDEX, MTU, STATE, TYPE };
+enum attribute {
+	ADDRESS,
+	FLAGS,
+	INDEX,
+	MTU,
+	STATE,
+	TYPE,
+	CARRIER,
+	RX_BYTES,
+	RX_PACKETS,
+	TX_BYTES,
+	TX_PACKETS
+};
 
 static struct interface *ethernet_locked(const struct net_ns *ns, long number)
 {
@@ -103,6 +107,14 @@ static long show_attribute(const struct interface *interface, enum attribute att
 	if (!interface)
 		return -ENODEV;
 	const uint8_t *mac = interface->mac;
+	const uint64_t numbers[] = { [INDEX] = (uint64_t)interface->index,
+				     [MTU] = interface->mtu,
+				     [TYPE] = interface->type,
+				     [CARRIER] = interface->flags & IFF_UP,
+				     [RX_BYTES] = interface->received.bytes,
+				     [RX_PACKETS] = interface->received.packets,
+				     [TX_BYTES] = interface->sent.bytes,
+				     [TX_PACKETS] = interface->sent.packets };
 	if (attribute == ADDRESS)
 		text_printf(out, "%02x:%02x:%02x:%02x:%02x:%02x\n", mac[0], mac[1], mac[2], mac[3],
 			    mac[4], mac[5]);
@@ -113,10 +125,7 @@ static long show_attribute(const struct interface *interface, enum attribute att
 				 : interface->flags & IFF_LOOPBACK ? "unknown\n"
 								   : "up\n");
 	else
-		text_printf(out, "%u\n",
-			    attribute == INDEX ? (unsigned)interface->index
-			    : attribute == MTU ? interface->mtu
-					       : interface->type);
+		text_printf(out, "%lu\n", numbers[attribute]);
 	return 0;
 }
 
@@ -135,10 +144,15 @@ static long show_of_ethernet(const struct proc_view *view, struct text *out)
 }
 
 #define ATTRIBUTE(name, show, which) PROC_FILE(name, 0444, show, .argument = (which))
-#define INTERFACE(name, show)                                                                \
-	PROC_DIR(name, ATTRIBUTE("address", show, ADDRESS), ATTRIBUTE("flags", show, FLAGS), \
-		 ATTRIBUTE("ifindex", show, INDEX), ATTRIBUTE("mtu", show, MTU),             \
-		 ATTRIBUTE("operstate", show, STATE), ATTRIBUTE("type", show, TYPE))
+#define INTERFACE(name, show)                                                                    \
+	PROC_DIR(name, ATTRIBUTE("address", show, ADDRESS), ATTRIBUTE("carrier", show, CARRIER), \
+		 ATTRIBUTE("flags", show, FLAGS), ATTRIBUTE("ifindex", show, INDEX),             \
+		 ATTRIBUTE("mtu", show, MTU), ATTRIBUTE("operstate", show, STATE),               \
+		 PROC_DIR("statistics", ATTRIBUTE("rx_bytes", show, RX_BYTES),                   \
+			  ATTRIBUTE("rx_packets", show, RX_PACKETS),                             \
+			  ATTRIBUTE("tx_bytes", show, TX_BYTES),                                 \
+			  ATTRIBUTE("tx_packets", show, TX_PACKETS)),                            \
+		 ATTRIBUTE("type", show, TYPE))
 
 static const struct proc_entry ethernet_directory = INTERFACE("eth", show_of_ethernet);
 const struct proc_series proc_ethernets = { &ethernet_directory, next_ethernet };

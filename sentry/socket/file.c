@@ -55,8 +55,25 @@ static long control_socket(struct file *file, unsigned request, uint64_t value,
 	return ioctl_put(memory, &count, sizeof count);
 }
 
+// SO_LINGER: waits until the peer has acknowledged all, but not for a task that is exiting. A
+// socket with unread data is about to be reset.
+static void linger(struct socket *socket)
+{
+	struct linger wish = socket->options.linger;
+	const struct task *t = task_current();
+	if (!wish.l_onoff || !wish.l_linger || socket->protocol != IPPROTO_TCP ||
+	    socket->type != SOCK_STREAM || !t || !t->fds || socket_measure(socket, SIOCINQ) != 0)
+		return;
+	int64_t deadline = deadline_after(wish.l_linger * SECOND);
+	WAITING_ON(&socket->events, WAIT_ANY_EVENT);
+	IGNORE(socket_shutdown(socket, SHUT_RDWR));
+	while (socket_measure(socket, SIOCOUTQ) > 0 && wait_interruptible(deadline) == 0)
+		continue;
+}
+
 static void release_socket(struct file *file)
 {
+	linger(file->private);
 	socket_put(file->private);
 }
 

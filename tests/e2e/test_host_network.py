@@ -120,6 +120,15 @@ class HostNetwork(VethTest):
         self.serve(self.under_guest, TELL, GUEST[0], "80")
         self.assertEqual(self.call(self.peer, f"{GUEST[0]} 80"), [GUEST[0]])
 
+    def test_the_callers_own_namespace_is_left_alone(self):
+        container = self.make_container(self.dir / "outer")
+        container.process["args"] = ["python3", "-c", TELL, "0.0.0.0", "80"]
+        run = self.spawn(self.peer, self.picket_command("run", container.save(), container.id))
+        self.assertEqual(run.stdout.readline(), "ready\n")
+        self.assertEqual(container.exec("ls /sys/class/net").stdout, "lo\n")
+        self.assertNotIn("blackhole", self.run_on(self.peer, "ip rule"))
+        self.assertEqual(self.run_on(self.peer, "ss -Hltn"), "")
+
     def test_a_namespace_that_is_in_use_is_refused(self):
         other = self.serve(self.peer, TELL, PEER[0], "80")
         for path, message in (

@@ -6,7 +6,7 @@ import signal
 import time
 from pathlib import Path
 
-from veth import GUEST, VethTest
+from veth import GUEST, PEER, VethTest
 
 MEGABYTE = 1 << 20
 LOSSY_SIZE = (1024 if os.environ.get("PICKET_FULL_SIZE") else 16) * MEGABYTE
@@ -152,6 +152,18 @@ class Packets(VethTest):
         self.assertEqual((ours["address"], ours["mtu"]), (hosts["address"], hosts["mtu"]))
         self.assertLessEqual(set(GUEST), {address["local"] for address in ours["addr_info"]})
         self.assertIn("192.0.2.0/24 dev eth0", self.run_on(self.guest, "ip route"))
+
+    def test_the_guest_sees_its_neighbours_and_counts(self):
+        (theirs,) = json.loads(self.run_on(self.peer, "ip -json link show eth0"))
+        self.serve(self.guest, ECHO)
+        self.run_on(self.peer, ["python3", "-c", DATAGRAMS, GUEST[0]])
+        neighbours = self.run_on(self.guest, "/usr/bin/ip -4 neighbour")
+        self.assertIn(f"{PEER[0]} dev eth0 lladdr {theirs['address']} ", neighbours)
+        table = self.run_on(self.guest, "/bin/arp -n")
+        self.assertIn(f"({PEER[0]}) at {theirs['address']}", table)
+        self.assertRegex(self.run_on(self.guest, "ss -s"), r"\nUDP\s+1\s+0\s+1\s")
+        sent = self.run_on(self.guest, "cat /sys/class/net/eth0/statistics/tx_packets")
+        self.assertGreater(int(sent), 0)
 
 
 class Load(VethTest):

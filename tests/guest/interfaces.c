@@ -120,6 +120,41 @@ static void new_namespace_starts_empty_and_can_be_set_up(void **state)
 	assert_in_child(configure_a_namespace);
 }
 
+static void assert_announced(int fd, uint16_t type, uint32_t group)
+{
+	struct envelope e;
+	struct nlmsghdr header;
+	assert_ok(receive_envelope(fd, &e, 0, MSG_DONTWAIT));
+	memcpy(&header, e.data, sizeof header);
+	assert_int_equal(header.nlmsg_type, type);
+	assert_int_equal(((struct sockaddr_nl *)&e.name)->nl_groups, group);
+}
+
+static void watch_a_namespace(void)
+{
+	enter_new_namespace();
+	int fd = assert_ok(socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE));
+	struct sockaddr_nl links = { AF_NETLINK, .nl_groups = RTMGRP_LINK };
+	assert_ok(bind(fd, (struct sockaddr *)&links, sizeof links));
+	raise_loopback();
+	assert_announced(fd, RTM_NEWLINK, RTMGRP_LINK);
+	assert_errno(recv(fd, NULL, 0, MSG_DONTWAIT), EAGAIN);
+	set_option(fd, SOL_NETLINK, NETLINK_ADD_MEMBERSHIP, RTNLGRP_IPV4_IFADDR);
+	set_option(fd, SOL_SOCKET, SO_RCVBUF, 4096);
+	for (int i = 0; i < 100; i++) {
+		assert_int_equal(change_address(RTM_NEWADDR, "192.0.2.1"), 0);
+		assert_int_equal(change_address(RTM_DELADDR, "192.0.2.1"), 0);
+	}
+	assert_errno(recv(fd, NULL, 0, MSG_DONTWAIT), ENOBUFS);
+	assert_announced(fd, RTM_NEWADDR, RTMGRP_IPV4_IFADDR);
+	assert_announced(fd, RTM_DELADDR, RTMGRP_IPV4_IFADDR);
+}
+
+static void changes_are_announced_to_their_groups(void **state)
+{
+	assert_in_child(watch_a_namespace);
+}
+
 static void list_a_listener(void)
 {
 	enter_new_namespace();
@@ -128,6 +163,8 @@ static void list_a_listener(void)
 	assert_ok(bind_to(fd, LOOPBACK, htons(0x1234)));
 	assert_ok(listen(fd, 7));
 	assert_non_null(strstr(read_file("/proc/net/tcp"), " 0: 0100007F:1234 00000000:0000 0A "));
+	assert_non_null(strstr(read_file("/proc/net/sockstat"), "\nTCP: inuse 1 "));
+	assert_non_null(strstr(read_file("/proc/net/sockstat6"), "TCP6: inuse 0\n"));
 	struct inet_diag_req_v2 query = { AF_INET, IPPROTO_TCP, .idiag_states = UINT32_MAX };
 	const struct inet_diag_msg *found = NLMSG_DATA(
 		ask(NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &query, sizeof query));
@@ -146,6 +183,7 @@ int main(void)
 		TEST(loopback_is_listed),
 		TEST(ioctls_describe_the_loopback),
 		TEST(new_namespace_starts_empty_and_can_be_set_up),
+		TEST(changes_are_announced_to_their_groups),
 		TEST(sockets_are_listed),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

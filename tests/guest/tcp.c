@@ -1,8 +1,11 @@
 #include <fcntl.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/sendfile.h>
+#include <sys/wait.h>
+#include <time.h>
 
 #include "tests/support/sockets.h"
 
@@ -118,6 +121,87 @@ static void zero_linger_resets(void **state)
 	assert_errno(recv(client, &(char){ 0 }, 1, 0), ECONNRESET);
 }
 
+// The server reads nothing, so the client's data cannot all leave. Gives how much was sent.
+static long fill_and_linger(int seconds)
+{
+	static const char block[4096];
+	long total = 0;
+	connect_pair(LOOPBACK);
+	set_option(client, SOL_SOCKET, SO_SNDBUF, 1 << 20);
+	for (long sent; (sent = send(client, block, sizeof block, MSG_DONTWAIT)) > 0;)
+		total += sent;
+	assert_ok(setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, seconds }, 8));
+	return total;
+}
+
+static long read_to_the_end(int fd)
+{
+	static char block[65536];
+	long total = 0;
+	for (long got; (got = assert_ok(read(fd, block, sizeof block)));)
+		total += got;
+	return total;
+}
+
+static void close_lingers_until_its_time_is_up(void **state)
+{
+	long sent = fill_and_linger(1);
+	struct timespec before, after;
+	clock_gettime(CLOCK_MONOTONIC, &before);
+	assert_ok(close(client));
+	clock_gettime(CLOCK_MONOTONIC, &after);
+	assert_true((after.tv_sec - before.tv_sec) * 1000 +
+			    (after.tv_nsec - before.tv_nsec) / 1000000 >
+		    900);
+	assert_int_equal(read_to_the_end(server), sent);
+}
+
+static void close_lingers_only_until_the_data_is_taken(void **state)
+{
+	int gate[2];
+	long sent = fill_and_linger(100000);
+	assert_ok(pipe(gate));
+	pid_t reader = assert_ok(fork());
+	if (reader == 0) {
+		close(client);
+		close(gate[1]);
+		_exit(read_to_the_end(server) != sent);
+	}
+	close(gate[1]);
+	assert_int_equal(read_to_the_end(gate[0]), 0);
+	assert_ok(close(client));
+	int status;
+	assert_ok(waitpid(reader, &status, 0));
+	assert_int_equal(status, 0);
+}
+
+static void exit_with_data_unsent(void)
+{
+	fill_and_linger(100000);
+	// In whichever order they are closed, the server cannot end the wait with a reset.
+	assert_ok(dup2(server, 100));
+	assert_ok(dup2(server, STDIN_FILENO));
+}
+
+static void exit_does_not_linger(void **state)
+{
+	assert_in_child(exit_with_data_unsent);
+}
+
+static void urgent_data_signals_the_owner(void **state)
+{
+	sigset_t urgent;
+	sigemptyset(&urgent);
+	sigaddset(&urgent, SIGURG);
+	assert_ok(sigprocmask(SIG_BLOCK, &urgent, NULL));
+	connect_pair(LOOPBACK);
+	assert_ok(fcntl(server, F_SETOWN, getpid()));
+	assert_ok(shutdown(server, SHUT_WR));
+	assert_errno(sigtimedwait(&urgent, NULL, &(struct timespec){ 0 }), EAGAIN);
+	assert_int_equal(send(client, "!", 1, MSG_OOB), 1);
+	assert_int_equal(sigtimedwait(&urgent, NULL, &(struct timespec){ 20, 0 }), SIGURG);
+}
+
 static void ports_are_shared_only_by_consent(void **state)
 {
 	listener = socket_for(LOOPBACK, SOCK_STREAM);
@@ -224,6 +308,7 @@ static void options_read_back(void **state)
 	assert_int_equal(get_option(client, IPPROTO_TCP, TCP_KEEPIDLE), 30);
 	assert_errno(setsockopt(client, IPPROTO_TCP, TCP_KEEPCNT, &(int){ 0 }, 4), EINVAL);
 	assert_errno(setsockopt(client, IPPROTO_TCP, 999, &(int){ 0 }, 4), ENOPROTOOPT);
+	assert_int_equal(get_option(listener, SOL_SOCKET, SO_INCOMING_CPU), -1);
 	set_option(client, IPPROTO_IP, IP_TOS, 0x13);
 	assert_int_equal(get_option(client, IPPROTO_IP, IP_TOS), 0x10);
 	uint8_t info[9] = { [8] = 0xee };
@@ -253,6 +338,10 @@ int main(void)
 		TEST(closing_with_unread_data_resets),
 		TEST(writing_to_a_closed_peer_breaks_the_pipe),
 		TEST(zero_linger_resets),
+		TEST(close_lingers_until_its_time_is_up),
+		TEST(close_lingers_only_until_the_data_is_taken),
+		TEST(exit_does_not_linger),
+		TEST(urgent_data_signals_the_owner),
 		TEST(ports_are_shared_only_by_consent),
 		TEST(reuseport_spreads_connections),
 		TEST(ipv6_socket_serves_ipv4),

@@ -1,5 +1,6 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
+#include <netinet/udp.h>
 #include <sys/time.h>
 #include <time.h>
 
@@ -102,6 +103,7 @@ static void control_messages_describe_the_packet(void **state)
 	int server = socket_at("127.0.0.9", SOCK_DGRAM), client = socket_for(LOOPBACK, SOCK_DGRAM);
 	set_option(server, IPPROTO_IP, IP_PKTINFO, 1);
 	set_option(server, IPPROTO_IP, IP_RECVTTL, 1);
+	set_option(server, IPPROTO_IP, IP_RECVORIGDSTADDR, 1);
 	set_option(server, SOL_SOCKET, SO_TIMESTAMP, 1);
 	assert_ok(connect_to(client, "127.0.0.9", port_of(server)));
 	assert_ok(send_with_control(client, "x", IPPROTO_IP, IP_TTL, &(int){ 7 }, sizeof(int)));
@@ -116,6 +118,10 @@ static void control_messages_describe_the_packet(void **state)
 	assert_int_equal(info.ipi_ifindex, 1);
 	assert_string_equal(inet_ntoa(info.ipi_addr), "127.0.0.9");
 	assert_int_equal(ttl, 7);
+	struct sockaddr_in called = { 0 };
+	take_control(&e, IPPROTO_IP, IP_ORIGDSTADDR, &called, sizeof called);
+	assert_string_equal(ip_text(&called), "127.0.0.9");
+	assert_int_equal(called.sin_port, port_of(server));
 	assert_in_range(stamp.tv_sec, time(NULL) - 60, time(NULL) + 1);
 }
 
@@ -128,6 +134,22 @@ static void more_joins_sends(void **state)
 	assert_string_equal(receive_text(fd, 0), "onetwo");
 }
 
+static void one_send_is_cut_into_segments(void **state)
+{
+	int server = socket_at(LOOPBACK, SOCK_DGRAM), client = socket_for(LOOPBACK, SOCK_DGRAM);
+	assert_ok(connect_to(client, LOOPBACK, port_of(server)));
+	set_option(client, SOL_UDP, UDP_GRO, 1);
+	set_option(client, SOL_UDP, UDP_SEGMENT, 3);
+	assert_int_equal(get_option(client, SOL_UDP, UDP_SEGMENT), 3);
+	send_text(client, "onetwo3");
+	assert_ok(send_with_control(client, "fourfive", SOL_UDP, UDP_SEGMENT, &(uint16_t){ 4 }, 2));
+	const char *expected[] = { "one", "two", "3", "four", "five" };
+	for (int i = 0; i < 5; i++)
+		assert_string_equal(receive_text(server, 0), expected[i]);
+	assert_errno(send(client, (char[1000]){ 0 }, 1000, 0), EINVAL);
+	assert_errno(send_with_control(client, "x", SOL_UDP, UDP_SEGMENT, &(int){ 4 }, 4), EINVAL);
+}
+
 static void full_buffer_drops(void **state)
 {
 	int fd = socket_at(LOOPBACK, SOCK_DGRAM), received = 0;
@@ -138,6 +160,13 @@ static void full_buffer_drops(void **state)
 	while (recv(fd, &(char){ 0 }, 1, MSG_DONTWAIT) == 1)
 		received++;
 	assert_in_range(received, 1, 50);
+	set_option(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
+	assert_ok(send_to(fd, "x", 1, LOOPBACK, port_of(fd)));
+	struct envelope e;
+	int dropped = 0;
+	assert_int_equal(receive_envelope(fd, &e, sizeof e.control, 0), 1);
+	take_control(&e, SOL_SOCKET, SO_RXQ_OVFL, &dropped, sizeof dropped);
+	assert_int_equal(dropped, 100 - received);
 }
 
 static void broadcast_needs_consent(void **state)
@@ -201,6 +230,7 @@ int main(void)
 		TEST(error_queue_tells_what_failed),
 		TEST(control_messages_describe_the_packet),
 		TEST(more_joins_sends),
+		TEST(one_send_is_cut_into_segments),
 		TEST(full_buffer_drops),
 		TEST(broadcast_needs_consent),
 		TEST(multicast_reaches_members),
