@@ -9,7 +9,7 @@ enum { CODE_URGENT = 0 };
 struct sigio {
 	struct file_owner hooks;
 	struct ref ref;
-	struct mutex async_lock;	// RANK_FILE_POS; covers `entry`
+	struct mutex async_lock; // RANK_FILE_POS; covers `entry`
 	struct wait_entry entry;
 	_Atomic int signal, fd;
 	struct wait_entry urgent_entry; // a socket's, with or without O_ASYNC
