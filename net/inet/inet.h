@@ -56,7 +56,7 @@ static inline const struct ip_options *inet_options(const struct inet_socket *in
 static inline bool inet_is_for_host(const struct net_ns *ns, struct endpoint from, uint16_t port)
 {
 	return ns->is_beside_host && from.port == DNS_PORT && port >= HOST_PORT_FIRST &&
-	       port <= HOST_PORT_LAST && !ip_is_loopback(from.address);
+	       port <= HOST_PORT_LAST && ip_is_v4(from.address) && !ip_is_loopback(from.address);
 }
 
 // `receiver` is the socket that would otherwise take the packet, or NULL. As under runc, the

@@ -16,13 +16,27 @@
 #include "runtime/oci/netlink.h"
 
 // By their priorities. A namespace begins with RULE_LOCAL_FIRST, which the others replace.
-enum rule { RULE_LOCAL_FIRST, RULE_DNS_ANSWERS, RULE_DROP_OUTSIDE, RULE_LOCAL, RULE_COUNT };
+enum rule { RULE_LOCAL_FIRST, RULE_EXCEPTION, RULE_DROP_OUTSIDE, RULE_LOCAL, RULE_COUNT };
 
 static struct {
 	bool is_borrowed;
 	hostfd port_range;
 	char old_port_range[32];
 } network;
+
+// What the host's kernel must still hear: the answers to Docker's DNS queries, and over IPv6 the
+// advertisements of routers, without which its addresses and routes would expire.
+static void describe_exception(int family, struct netlink_answer *body)
+{
+	struct fib_rule_port_range from = { DNS_PORT, DNS_PORT };
+	struct fib_rule_port_range to = { HOST_PORT_FIRST, HOST_PORT_LAST };
+	if (family == AF_INET) {
+		answer_add(body, FRA_SPORT_RANGE, &from, sizeof from);
+		answer_add(body, FRA_DPORT_RANGE, &to, sizeof to);
+	} else {
+		answer_add_ip(body, FRA_DST, IPV6_ALL_NODES);
+	}
+}
 
 static long change_rule(hostfd socket, int family, enum rule rule, bool add)
 {
@@ -31,17 +45,15 @@ static long change_rule(hostfd socket, int family, enum rule rule, bool add)
 	if (rule == RULE_DROP_OUTSIDE)
 		header = (struct fib_rule_hdr){ (uint8_t)family, .action = FR_ACT_BLACKHOLE,
 						.flags = FIB_RULE_INVERT };
+	if (rule == RULE_EXCEPTION && family == AF_INET6)
+		header.dst_len = sizeof(struct in6_addr) * 8;
 	struct netlink_answer body;
 	answer_begin(&body, &header, sizeof header);
 	answer_add_u32(&body, FRA_PRIORITY, rule);
 	if (rule == RULE_DROP_OUTSIDE)
 		answer_add(&body, FRA_IIFNAME, "lo", sizeof "lo");
-	if (rule == RULE_DNS_ANSWERS) {
-		struct fib_rule_port_range from = { DNS_PORT, DNS_PORT };
-		struct fib_rule_port_range to = { HOST_PORT_FIRST, HOST_PORT_LAST };
-		answer_add(&body, FRA_SPORT_RANGE, &from, sizeof from);
-		answer_add(&body, FRA_DPORT_RANGE, &to, sizeof to);
-	}
+	if (rule == RULE_EXCEPTION)
+		describe_exception(family, &body);
 	long result = host_netlink_ask(socket, add ? RTM_NEWRULE : RTM_DELRULE,
 				       add ? NLM_F_CREATE | NLM_F_EXCL : 0,
 				       cursor_of(body.buffer, body.out.len), NULL);
@@ -53,7 +65,7 @@ static long set_rules(hostfd socket, int family, bool silent)
 {
 	if (!silent)
 		TRY(change_rule(socket, family, RULE_LOCAL_FIRST, true));
-	for (enum rule rule = RULE_DNS_ANSWERS; rule < RULE_COUNT; rule++)
+	for (enum rule rule = RULE_EXCEPTION; rule < RULE_COUNT; rule++)
 		TRY(change_rule(socket, family, rule, silent));
 	return silent ? change_rule(socket, family, RULE_LOCAL_FIRST, false) : 0;
 }

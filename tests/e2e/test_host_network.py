@@ -29,6 +29,14 @@ for place in sys.argv[1:]:
     except ConnectionRefusedError:
         print("refused")"""
 
+ADVERTISE = """import socket, struct
+router = socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6)
+router.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
+router.bind(("fe80::1", 0, 0, socket.if_nametoindex("eth0")))
+prefix = socket.inet_pton(socket.AF_INET6, "2001:db8:1::")
+message = struct.pack("!B5xH8x4BII4x", 134, 600, 3, 4, 64, 0xC0, 600, 600) + prefix
+router.sendto(message, ("ff02::1", 0))"""
+
 MANY_QUERIES = """import socket
 query = bytes([0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0]) + b"\\5inner\\4test\\0\\0\\1\\0\\1"
 for _ in range(4500):
@@ -112,6 +120,16 @@ class HostNetwork(VethTest):
             self.assertEqual(self.addresses(), {"eth0": [GUEST[0]]})
         self.assertEqual(self.call(self.guest, f"{PEER[0]} 80"), [PEER[0]])
         self.assertEqual(self.container.output, "")
+
+    def test_what_a_router_advertises_reaches_the_guest(self):
+        self.run_on(self.peer, "ip address add fe80::1/64 dev eth0 nodad")
+
+        def is_configured():
+            self.run_on(self.peer, ["python3", "-c", ADVERTISE])
+            return "inet6 2001:db8:1:" in self.run_on(self.guest, "/usr/bin/ip address")
+
+        wait_until(is_configured, "it has an address")
+        self.assertIn("default via fe80::1 ", self.run_on(self.guest, "/usr/bin/ip -6 route"))
 
     def test_the_namespace_is_given_back_as_it_was(self):
         self.picket("delete", "--force", self.container.id)

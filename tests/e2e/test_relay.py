@@ -1,7 +1,8 @@
 """--net, --allow-net and -p.
 
 Each test has network and mount namespaces of its own, with no route out. There it serves a
-resolver and the documentation range 198.51.100.0/24, which stands for the Internet.
+resolver and the documentation ranges 198.51.100.0/24 and 2001:db8::/64, which stand for
+the Internet.
 """
 
 import contextlib
@@ -65,7 +66,8 @@ class Relay(SandboxTest):
             self.enter_namespace(name, kind)
         resolv_conf = self.make_file(self.make_dir() / "resolv.conf", "nameserver 127.0.0.53\n")
         script = f"""mount --make-rprivate /; mount --bind {resolv_conf} /etc/resolv.conf
-            ip link set lo up; ip route add local 198.51.100.0/24 dev lo"""
+            ip link set lo up; ip route add local 198.51.100.0/24 dev lo
+            ip route add local 2001:db8::/64 dev lo"""
         subprocess.run(["sh", "-ec", script], check=True)
         self.asked = []
         self.serve(socket.SOCK_DGRAM, ("127.0.0.53", 53), self.resolve)
@@ -129,6 +131,16 @@ class Relay(SandboxTest):
         expected |= {"localhost:80": "refused", "10.0.2.2:80": "refused"}
         self.assertIn("--allow-net 127.0.0.1:80\n", self.fetch("--net", expected))
 
+    def test_ipv6_is_relayed(self):
+        server = socket.create_server(("::", 82), family=socket.AF_INET6)
+        self.enterContext(server).settimeout(30)
+        script = "echo hello >/dev/tcp/2001:db8::5/82 && ! echo hello >/dev/tcp/2001:db8::15/82"
+        guest = self.start("bash", "-c", script, flags=["--allow-net", "[2001:db8::/124]:82"])
+        with server.accept()[0] as connection:
+            self.assertEqual(connection.recv(99), b"hello\n")
+        self.assertIn("--allow-net [2001:db8::15]:82\n", guest.communicate(timeout=30)[1])
+        self.assertEqual(guest.returncode, 0)
+
     def test_an_allowlist_admits_its_names_and_asks_about_no_other(self):
         expected = {"198.51.100.1:80": "refused", "index.test:80": "198.51.100.1"}
         expected |= {"index.test:81": "refused", "other.test:80": "unknown"}
@@ -165,7 +177,6 @@ s.recv(1)"""
     def test_pings_follow_the_policy_and_the_hosts_setting(self):
         if not shutil.which("ping"):
             self.skipTest("ping is not installed")
-        subprocess.run(["ip", "route", "add", "local", "2001:db8::/64", "dev", "lo"], check=True)
 
         def ping(address, flags):
             return self.do("ping", "-c2", "-i0.01", "-W20", address, flags=flags.split())

@@ -111,6 +111,37 @@ static void neighbour_that_moves_is_found_again(void **state)
 	assert_int_equal(result, 1);
 }
 
+static void false_announcement_misleads_only_briefly(void **state)
+{
+	OWNED(socket) server = server_at(SERVER_V4, SOCK_DGRAM);
+	OWNED(socket) client = client_of(SERVER_V4, SOCK_DGRAM);
+	for (int round = 0; round < 2; round++) {
+		assert_int_equal(send_bytes(client, "x", 1), 1);
+		pass_time(5 * SECOND);
+		NET_GUARD(world.client.ns);
+		if (round == 0)
+			neighbour_learn(world.client.ethernet, address_of(SERVER_V4),
+					(uint8_t[ETH_ALEN]){ 2, [5] = 99 }, false, false);
+	}
+	assert_int_equal(receive_bytes(server, got, 1), 1);
+	assert_int_equal(receive_bytes(server, got, 1), -EAGAIN);
+	assert_int_equal(send_bytes(client, "x", 1), 1);
+	pass_time(SECOND);
+	assert_int_equal(receive_bytes(server, got, 1), 1);
+}
+
+static void absent_neighbours_cost_a_real_one_nothing(void **state)
+{
+	OWNED(socket) server = server_at(SERVER_V4, SOCK_DGRAM);
+	OWNED(socket) client = client_of(SERVER_V4, SOCK_DGRAM);
+	OWNED(socket) flooder = client_of("192.0.2.77", SOCK_DGRAM);
+	for (int i = 0; i < 2000; i++)
+		assert_int_equal(send_bytes(flooder, got, 1000), 1000);
+	assert_int_equal(send_bytes(client, "x", 1), 1);
+	pass_time(SECOND / 2);
+	assert_int_equal(receive_bytes(server, got, 1), 1);
+}
+
 static void mangle(struct slice bytes)
 {
 	for (uint64_t n = draw(4); n--;)
@@ -188,6 +219,8 @@ int main(void)
 		WORLD_TEST(outsiders_cannot_claim_local_addresses),
 		WORLD_TEST(missing_hosts_and_ports_are_reported),
 		WORLD_TEST(neighbour_that_moves_is_found_again),
+		WORLD_TEST(false_announcement_misleads_only_briefly),
+		WORLD_TEST(absent_neighbours_cost_a_real_one_nothing),
 		WORLD_TEST(damaged_frames_do_no_harm),
 		WORLD_TEST(damaged_netlink_requests_do_no_harm),
 	};
