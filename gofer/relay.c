@@ -139,23 +139,17 @@ static long connect_to(const struct endpoint *to, enum flow_kind kind,
 
 static long check_policy(const struct endpoint *to, int protocol, bool quietly)
 {
+	static const char *const names[] = { "TCP", "UDP", "ICMP" };
+	static const char *const keys[] = { "tcp", "udp", "icmp" };
 	char remedy[REMEDY_SIZE];
 	char place[ENDPOINT_TEXT_SIZE], what[ENDPOINT_TEXT_SIZE + 16];
 	endpoint_to_text(to, place);
-	bool is_tcp = protocol == IPPROTO_TCP, is_udp = protocol == IPPROTO_UDP;
+	size_t kind = protocol == IPPROTO_TCP ? 0 : protocol == IPPROTO_UDP ? 1 : 2;
 	if (net_policy_allows(relay.policy, to, remedy)) {
-		journal_note(JOURNAL_CONNECTED, "%s %s %s",
-			     is_tcp   ? "tcp"
-			     : is_udp ? "udp"
-				      : "icmp",
-			     place, remedy);
+		journal_note(JOURNAL_CONNECTED, "%s %s %s", keys[kind], place, remedy);
 		return 0;
 	}
-	(void)snprintf(what, sizeof what, "%s to %s",
-		       is_tcp	? "TCP"
-		       : is_udp ? "UDP"
-				: "ICMP",
-		       place);
+	(void)snprintf(what, sizeof what, "%s to %s", names[kind], place);
 	if (!quietly)
 		relay_log_denial(what, remedy);
 	return -EACCES;
