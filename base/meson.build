@@ -10,6 +10,7 @@ sources += files(
   'journal.c',
   'log.c',
   'mutex.c',
+  'netlink.c',
   'poller.c',
   'text.c',
   'timer.c',

@@ -90,7 +90,7 @@ static struct client *client_for(const struct client *like)
 {
 	HASH_FOR_EACH(client, &clients, hash_of(like), struct client, node)
 		if (client->port == like->port &&
-		    !memcmp(&client->address, &like->address, sizeof like->address) &&
+		    !memcmp(&client->address, &like->address, like->address_len) &&
 		    !memcmp(client->called, like->called, sizeof like->called))
 			return client;
 	return client_new(like);

@@ -21,7 +21,6 @@ sources += files(
   'message.c',
   'namespace.c',
   'netlink/diag.c',
-  'netlink/message.c',
   'netlink/route.c',
   'netlink/socket.c',
   'options.c',

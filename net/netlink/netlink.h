@@ -4,6 +4,7 @@
 // Linux: sockets cannot send to each other, and an announcement does not say who asked for it.
 #pragma once
 
+#include "base/netlink.h"
 #include "net/interface.h"
 #include "net/socket.h"
 
@@ -18,12 +19,6 @@ struct netlink_request {
 	long failure; // of an answer that could not be queued
 };
 
-// One answer while it is written. None is larger than its buffer, so writing cannot fail.
-struct netlink_answer {
-	struct writer out;
-	uint8_t buffer[1024];
-};
-
 // socket.c
 MUST_USE long netlink_new(struct net_ns *ns, const struct socket_caller *caller,
 			  struct socket_kind kind, struct socket **out);
@@ -35,19 +30,11 @@ void netlink_emit(struct netlink_request *request, uint16_t type,
 void netlink_announce(struct net_ns *ns, int group, uint16_t type,
 		      const struct netlink_answer *answer);
 
-// message.c
-// Gives 1 and the next message, or 0 at the end or at one that is malformed.
-long netlink_next(struct cursor *messages, struct nlmsghdr *header, struct cursor *body);
-// Takes a message's fixed part. One that is too short is padded with zeros, as old programs expect.
-void netlink_take_fixed(struct cursor *body, void *out, size_t size);
-// -ENOENT if there is no attribute of that type.
-MUST_USE long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out);
-uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherwise);
-// Starts it with the fixed part.
-void answer_begin(struct netlink_answer *answer, const void *fixed, size_t size);
-void answer_add(struct netlink_answer *answer, uint16_t type, const void *value, size_t size);
-void answer_add_u32(struct netlink_answer *answer, uint16_t type, uint32_t value);
-void answer_add_ip(struct netlink_answer *answer, uint16_t type, struct ip_address address);
+static inline void answer_add_ip(struct netlink_answer *answer, uint16_t type,
+				 struct ip_address address)
+{
+	answer_add(answer, type, ip_bytes(&address), ip_size(address));
+}
 
 // route.c and diag.c. The namespace is locked.
 MUST_USE long rtnetlink_serve(struct netlink_request *request);

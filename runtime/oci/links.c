@@ -5,6 +5,7 @@
 #include <linux/if_packet.h>
 #include <net/if_arp.h>
 
+#include "base/list.h"
 #include "base/log.h"
 #include "runtime/oci/netlink.h"
 

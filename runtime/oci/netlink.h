@@ -2,10 +2,11 @@
 #pragma once
 
 #include <linux/rtnetlink.h>
+#include <sys/socket.h>
 
 #include "base/host.h"
+#include "base/netlink.h"
 #include "base/text.h"
-#include "net/netlink/netlink.h"
 
 // `groups` are the RTMGRP_ bits of the changes that it is to hear of.
 MUST_USE long host_netlink_open(uint32_t groups, hostfd *out);

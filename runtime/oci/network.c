@@ -4,10 +4,12 @@
 
 #include <fcntl.h>
 #include <linux/fib_rules.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -28,13 +30,14 @@ static struct {
 // advertisements of routers, without which its addresses and routes would expire.
 static void describe_exception(int family, struct netlink_answer *body)
 {
+	static const uint8_t all_nodes[16] = { 0xff, 2, [15] = 1 };
 	struct fib_rule_port_range from = { DNS_PORT, DNS_PORT };
 	struct fib_rule_port_range to = { HOST_PORT_FIRST, HOST_PORT_LAST };
 	if (family == AF_INET) {
 		answer_add(body, FRA_SPORT_RANGE, &from, sizeof from);
 		answer_add(body, FRA_DPORT_RANGE, &to, sizeof to);
 	} else {
-		answer_add_ip(body, FRA_DST, IPV6_ALL_NODES);
+		answer_add(body, FRA_DST, all_nodes, sizeof all_nodes);
 	}
 }
 

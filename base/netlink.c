@@ -1,5 +1,4 @@
-// The framing of netlink messages and their attributes.
-#include "net/netlink/netlink.h"
+#include "base/netlink.h"
 
 static void skip_padding(struct cursor *c, size_t len)
 {
@@ -67,9 +66,4 @@ void answer_add(struct netlink_answer *answer, uint16_t type, const void *value,
 void answer_add_u32(struct netlink_answer *answer, uint16_t type, uint32_t value)
 {
 	answer_add(answer, type, &value, sizeof value);
-}
-
-void answer_add_ip(struct netlink_answer *answer, uint16_t type, struct ip_address address)
-{
-	answer_add(answer, type, ip_bytes(&address), ip_size(address));
 }

@@ -1,0 +1,25 @@
+// The framing of netlink messages and their attributes, both the guest's and the host's.
+#pragma once
+
+#include <linux/netlink.h>
+
+#include "base/cursor.h"
+
+// The body of a message while it is written. None is larger than its buffer, so writing cannot
+// fail.
+struct netlink_answer {
+	struct writer out;
+	uint8_t buffer[1024];
+};
+
+// Gives 1 and the next message, or 0 at the end or at one that is malformed.
+long netlink_next(struct cursor *messages, struct nlmsghdr *header, struct cursor *body);
+// Takes a message's fixed part. One that is too short is padded with zeros, as old programs expect.
+void netlink_take_fixed(struct cursor *body, void *out, size_t size);
+// -ENOENT if there is no attribute of that type.
+MUST_USE long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out);
+uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherwise);
+// Starts it with the fixed part.
+void answer_begin(struct netlink_answer *answer, const void *fixed, size_t size);
+void answer_add(struct netlink_answer *answer, uint16_t type, const void *value, size_t size);
+void answer_add_u32(struct netlink_answer *answer, uint16_t type, uint32_t value);
