@@ -12,6 +12,7 @@ sources += files(
   'mutex.c',
   'netlink.c',
   'poller.c',
+  'polling.c',
   'text.c',
   'timer.c',
   'tree.c',

@@ -5,8 +5,13 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "base/polling.h"
 
 enum { AWAKE, WOKEN, ASLEEP };
+
+// A few times what it takes to wake a thread on an idle CPU.
+#define LINGER_TIME (60 * MICROSECOND)
+enum { LINGER_FAILURES_MAX = 6 };
 
 static _Thread_local struct waiter *current;
 static _Thread_local struct waiter uninterruptible;
@@ -44,12 +49,41 @@ static long sleep_until(struct waiter *waiter, int64_t deadline)
 	return !woken && result == -ETIMEDOUT ? -ETIMEDOUT : 0;
 }
 
+// Spins for a wake. Each failure in a row doubles the number of waits that do not try.
+static void linger(struct waiter *waiter, int64_t deadline)
+{
+	if (waiter->state != AWAKE || !waiter->may_linger(waiter))
+		return;
+	if (waiter->lingers_to_skip) {
+		waiter->lingers_to_skip--;
+		return;
+	}
+	int64_t until = MIN(deadline, deadline_after(LINGER_TIME));
+	while (waiter->state == AWAKE && clock_now() < until && waiter->may_linger(waiter))
+		if (!polling_serve())
+			__builtin_ia32_pause();
+	waiter->linger_failures = waiter->state == AWAKE ? MIN(waiter->linger_failures + 1,
+							       (unsigned)LINGER_FAILURES_MAX)
+							 : 0;
+	waiter->lingers_to_skip = (1U << waiter->linger_failures) - 1;
+}
+
 // A signal that wakes the sleep is reported by the next one, after the caller has tested its
 // condition once more: as on Linux, a call that can complete does.
 long wait_interruptible(int64_t deadline)
 {
 	struct waiter *waiter = waiter_current();
-	return waiter->interrupted ? -ERESTARTSYS : sleep_until(waiter, deadline);
+	if (waiter->interrupted)
+		return -ERESTARTSYS;
+	if (waiter->may_linger && waiter->state == AWAKE) {
+		polling_serve();
+		if (deadline != NEVER && deadline <= clock_now())
+			return -ETIMEDOUT;
+		linger(waiter, deadline);
+		if (waiter->state == AWAKE)
+			polling_abandon();
+	}
+	return sleep_until(waiter, deadline);
 }
 
 long wait_killable(int64_t deadline)

@@ -15,6 +15,9 @@ struct waiter {
 	atomic_bool killed;	 // a fatal one
 	// Optional: told just before the thread sleeps, and just after.
 	void (*on_sleep)(struct waiter *waiter, bool asleep);
+	// Only a task's has this: whether it may keep its CPU for now, in the hope of a wake.
+	bool (*may_linger)(struct waiter *waiter);
+	unsigned lingers_to_skip, linger_failures;
 };
 
 // The calling thread's. A thread that set none has one that nothing interrupts.

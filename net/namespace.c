@@ -1,6 +1,7 @@
 #include <limits.h>
 
 #include "base/host.h"
+#include "base/polling.h"
 #include "net/inet/inet.h"
 #include "net/ip/ip.h"
 #include "net/siphash.h"
@@ -88,6 +89,7 @@ static size_t undelivered_bytes(struct net_ns *ns)
 
 void net_ns_flush(struct net_ns *ns)
 {
+	polling_abandon(); // which sends the frames that a busy link has gathered
 	size_t least = SIZE_MAX;
 	int64_t progress_at = 0, started_at = clock_now();
 	for (size_t left; (left = undelivered_bytes(ns));) {

@@ -54,6 +54,8 @@ void guest_thread_interrupt(struct guest_thread *thread);
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried);
 // Says that the Sentry thread is about to sleep in a syscall, or has woken.
 void guest_thread_set_asleep(struct guest_thread *thread, bool asleep);
+// Whether its Sentry thread may spin for a moment rather than sleep.
+bool guest_thread_may_linger(struct guest_thread *thread);
 
 MUST_USE long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out);
 // The state must have passed fpu_sanitise.

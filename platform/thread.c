@@ -304,6 +304,11 @@ void guest_thread_set_asleep(struct guest_thread *thread, bool asleep)
 		platform->set_asleep(thread, asleep);
 }
 
+bool guest_thread_may_linger(struct guest_thread *thread)
+{
+	return platform->has_slots && platform->may_linger(thread);
+}
+
 long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out)
 {
 	return platform->get_fpu(thread, out);

@@ -30,8 +30,8 @@ struct slot_state {
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
 	size_t data_used;
-	unsigned turns_apart; // in a row, on another CPU than the stub's
-	int64_t give_up_at;   // once killed
+	unsigned turns_apart, turns_together; // in a row: not on the stub's CPU, and on it
+	int64_t give_up_at;		      // once killed
 	bool asleep;
 };
 
@@ -91,6 +91,7 @@ struct platform_ops {
 	long (*set_fpu)(struct guest_thread *thread, const struct fpu *fpu);
 	// Only with slots.
 	void (*set_asleep)(struct guest_thread *thread, bool asleep);
+	bool (*may_linger)(struct guest_thread *thread);
 	size_t (*read_ridden)(struct guest_thread *thread, uint64_t address, void *dst, size_t len);
 	bool (*write_later)(struct guest_thread *thread, uint64_t address, const void *src,
 			    size_t len);

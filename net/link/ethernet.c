@@ -1,5 +1,9 @@
 // Moves frames between an Ethernet interface and its host socket, in batches.
 //
+// Waking a thread costs more than moving a frame. So while a link is busy it is polled: the tasks
+// that use it gather what they send, and fetch what has come when they run out of work. The poller
+// takes the link back when one of them sleeps, or none has served it for POLL_GAP_MAX.
+//
 // Locking: no host call is made under the namespace's lock, since a send runs the peer's whole
 //          receive path. One thread at a time sends, so frames keep their order.
 #include "net/link/ethernet.h"
@@ -8,20 +12,40 @@
 #include <sys/socket.h>
 
 #include "base/poller.h"
+#include "base/polling.h"
 #include "base/wait.h"
 #include "net/link/frame.h"
 
-enum { SEND_BATCH = 32, RECEIVE_BATCH = 16, OUTGOING_MAX = 4096 };
+enum { SEND_BATCH = 32, SEND_BATCH_BYTES = 240 << 10, OUTGOING_MAX = 4096 };
+// Large frames come a few at a time, so that they are still in the cache when they are read.
+enum { RECEIVE_BATCH = 32, RECEIVE_BATCH_BYTES = 256 << 10 };
+// A link is busy for BUSY_LIFE once it has received BUSY_FRAMES within BUSY_TIME.
+enum { BUSY_FRAMES = 4 };
+#define BUSY_TIME (500 * MICROSECOND)
+#define BUSY_LIFE (5 * MILLISECOND)
+#define POLL_INTERVAL (400 * MICROSECOND)
+#define POLL_GAP_MAX MILLISECOND
 
 struct host_link {
 	struct ethernet ethernet;
 	struct poller_watch watch;
-	struct slice buffers[RECEIVE_BATCH]; // the poller's own
+	bool detached;
 
 	struct list outgoing; // of frame.node
-	size_t outgoing_count;
+	size_t outgoing_count, outgoing_bytes;
 	struct net_work flush;
 	bool sending;
+
+	struct slice buffers[RECEIVE_BATCH]; // of whoever is `receiving`
+	unsigned frames_wanted;
+	struct net_work fetch;
+	bool receiving;
+
+	unsigned recent_frames;
+	int64_t recent_since, busy_at;
+	struct polled_source source;
+	struct net_timer neglect;
+	bool polled;
 };
 
 const struct filter_rule ethernet_rules[] = {
@@ -29,6 +53,78 @@ const struct filter_rule ethernet_rules[] = {
 	ALLOW(recvmmsg, "frames from the container's interface", PIN(3, MSG_DONTWAIT), PIN64(4, 0)),
 	RULES_END,
 };
+
+static struct net_ns *ns_of(const struct host_link *link)
+{
+	return link->ethernet.interface.ns;
+}
+
+static void flush_soon(struct host_link *link)
+{
+	if (link->outgoing_count && !link->sending)
+		net_defer(ns_of(link), &link->flush);
+}
+
+static void serve_soon(struct host_link *link)
+{
+	flush_soon(link);
+	net_defer(ns_of(link), &link->fetch);
+}
+
+static void stop_polling(struct host_link *link)
+{
+	if (link->polled)
+		CHECK(poller_modify(&link->watch, EPOLLIN) == 0);
+	link->polled = false;
+	polling_withdraw(&link->source);
+	flush_soon(link);
+}
+
+static void check_for_neglect(struct net_ns *ns, struct net_timer *timer)
+{
+	struct host_link *link = container_of(timer, struct host_link, neglect);
+	int64_t limit = link->source.due - POLL_INTERVAL + POLL_GAP_MAX;
+	if (link->polled && limit > ns->now)
+		net_timer_set(ns, timer, limit);
+	else if (link->polled)
+		stop_polling(link);
+}
+
+static void serve(struct polled_source *source)
+{
+	struct host_link *link = container_of(source, struct host_link, source);
+	struct net_ns *ns = ns_of(link);
+	NET_GUARD(ns);
+	if (link->detached || ns->now - link->busy_at > BUSY_LIFE || !polling_offer(source)) {
+		stop_polling(link);
+		return;
+	}
+	if (!link->polled) {
+		link->polled = poller_modify(&link->watch, 0) == 0;
+		net_timer_set(ns, &link->neglect, ns->now + POLL_GAP_MAX);
+	}
+	source->due = ns->now + POLL_INTERVAL;
+	serve_soon(link);
+}
+
+static void abandon(struct polled_source *source)
+{
+	struct host_link *link = container_of(source, struct host_link, source);
+	NET_GUARD(ns_of(link));
+	stop_polling(link);
+}
+
+static void note_received(struct host_link *link, unsigned frames)
+{
+	int64_t now = ns_of(link)->now;
+	if (now - link->recent_since > BUSY_TIME) {
+		link->recent_since = now;
+		link->recent_frames = 0;
+	}
+	link->recent_frames += frames;
+	if (link->recent_frames >= BUSY_FRAMES && polling_offer(&link->source))
+		link->busy_at = now;
+}
 
 static void enqueue(struct ethernet *ethernet, struct frame *frame)
 {
@@ -40,8 +136,11 @@ static void enqueue(struct ethernet *ethernet, struct frame *frame)
 	}
 	list_append(&link->outgoing, &frame->node);
 	link->outgoing_count++;
-	if (!link->sending)
-		net_defer(ethernet->interface.ns, &link->flush);
+	link->outgoing_bytes += frame->payload.len;
+	bool may_wait = link->polled && !link->receiving && polling_is_duty();
+	if (!may_wait || link->outgoing_count >= SEND_BATCH ||
+	    link->outgoing_bytes >= SEND_BATCH_BYTES)
+		flush_soon(link);
 }
 
 // Empties the list. Gives how many frames the host refused, which are lost as on a wire.
@@ -76,47 +175,69 @@ static void flush(struct net_ns *ns, struct net_work *work)
 	struct host_link *link = container_of(work, struct host_link, flush);
 	struct list frames = link->outgoing;
 	link->outgoing = (struct list){ 0 };
-	link->outgoing_count = 0;
+	link->outgoing_count = link->outgoing_bytes = 0;
 	link->sending = true;
 	mutex_unlock(&ns->lock);
 	size_t refused = send_all(link->watch.fd, &frames);
 	net_lock(ns);
 	link->sending = false;
 	link->ethernet.interface.sent.dropped += refused;
-	if (link->outgoing_count)
-		net_defer(ns, work);
+	flush_soon(link);
 }
 
 // A buffer that a socket has kept a part of is replaced. Gives how many there are.
 static unsigned renew_buffers(struct host_link *link)
 {
-	for (unsigned i = 0; i < RECEIVE_BATCH; i++) {
+	for (unsigned i = 0; i < link->frames_wanted; i++) {
 		struct slice *buffer = &link->buffers[i];
 		if (buffer->chunk && buffer->chunk->ref.count > 1)
 			slice_put(buffer);
-		if (!buffer->chunk &&
-		    slice_new(link->ethernet.interface.ns->account, FRAME_MAX, buffer) < 0)
+		if (!buffer->chunk && slice_new(ns_of(link)->account, FRAME_MAX, buffer) < 0)
 			return i;
 	}
-	return RECEIVE_BATCH;
+	return link->frames_wanted;
 }
 
-static void receive(struct poller_watch *watch, uint32_t events)
+static unsigned receive_frames(struct host_link *link, struct mmsghdr *messages)
 {
-	struct host_link *link = container_of(watch, struct host_link, watch);
 	struct iovec parts[RECEIVE_BATCH];
-	struct mmsghdr messages[RECEIVE_BATCH];
 	// Without memory, one frame is read into nothing.
 	unsigned room = MAX(renew_buffers(link), 1U);
 	for (unsigned i = 0; i < room; i++) {
 		parts[i] = (struct iovec){ link->buffers[i].data, link->buffers[i].len };
 		messages[i] = (struct mmsghdr){ { .msg_iov = &parts[i], .msg_iovlen = 1 } };
 	}
-	int count = recvmmsg(watch->fd.raw, messages, room, MSG_DONTWAIT, NULL);
-	NET_GUARD(link->ethernet.interface.ns);
-	for (int i = 0; i < count; i++)
+	return (unsigned)MAX(recvmmsg(link->watch.fd.raw, messages, room, MSG_DONTWAIT, NULL), 0);
+}
+
+static void fetch(struct net_ns *ns, struct net_work *work)
+{
+	struct host_link *link = container_of(work, struct host_link, fetch);
+	if (link->receiving || link->detached)
+		return;
+	link->receiving = true;
+	mutex_unlock(&ns->lock);
+	struct mmsghdr messages[RECEIVE_BATCH];
+	unsigned count = receive_frames(link, messages);
+	net_lock(ns);
+	size_t bytes = 1;
+	for (unsigned i = 0; i < count; i++) {
+		bytes += messages[i].msg_len;
 		ethernet_receive(&link->ethernet,
 				 slice_part(link->buffers[i], 0, messages[i].msg_len));
+	}
+	if (count)
+		link->frames_wanted = (unsigned)MIN((size_t)RECEIVE_BATCH_BYTES * count / bytes,
+						    (size_t)RECEIVE_BATCH);
+	link->receiving = false;
+	note_received(link, count);
+}
+
+static void on_frames(struct poller_watch *watch, uint32_t events)
+{
+	struct host_link *link = container_of(watch, struct host_link, watch);
+	NET_GUARD(ns_of(link));
+	serve_soon(link);
 }
 
 long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_spec *spec,
@@ -127,8 +248,12 @@ long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_sp
 		hostfd_close(&packets);
 		return -ENOMEM;
 	}
-	link->watch = (struct poller_watch){ packets, receive };
+	link->watch = (struct poller_watch){ packets, on_frames };
 	link->flush.run = flush;
+	link->fetch.run = fetch;
+	link->frames_wanted = 1;
+	link->neglect.fire = check_for_neglect;
+	link->source = (struct polled_source){ serve, abandon };
 	NET_GUARD(net_ns_get(ns));
 	ethernet_init(&link->ethernet, ns, spec, enqueue);
 	TRY(poller_add(&link->watch, EPOLLIN));
@@ -136,11 +261,18 @@ long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_sp
 	return 0;
 }
 
-// False while a thread sends on the socket.
+static void stop_receiving(struct host_link *link)
+{
+	NET_GUARD(ns_of(link));
+	link->detached = true;
+	stop_polling(link);
+}
+
+// False while a thread uses the socket.
 static bool try_to_close(struct host_link *link)
 {
-	NET_GUARD(link->ethernet.interface.ns);
-	if (link->sending || link->outgoing_count)
+	NET_GUARD(ns_of(link));
+	if (link->sending || link->outgoing_count || link->receiving)
 		return false;
 	interface_remove(&link->ethernet.interface);
 	hostfd_close(&link->watch.fd);
@@ -150,9 +282,10 @@ static bool try_to_close(struct host_link *link)
 void ethernet_detach(struct interface *interface)
 {
 	struct host_link *link = container_of(interface, struct host_link, ethernet.interface);
+	stop_receiving(link);
 	poller_remove(&link->watch);
-	for (unsigned i = 0; i < RECEIVE_BATCH; i++)
-		slice_put(&link->buffers[i]);
 	while (!try_to_close(link))
 		IGNORE(wait_killable(deadline_after(MILLISECOND)));
+	for (unsigned i = 0; i < RECEIVE_BATCH; i++)
+		slice_put(&link->buffers[i]);
 }

@@ -19,6 +19,13 @@ static void reap(struct net_ns *ns, struct net_work *work)
 	mem_free(tcp);
 }
 
+static void acknowledge(struct net_ns *ns, struct net_work *work)
+{
+	struct tcp_socket *tcp = container_of(work, struct tcp_socket, acknowledge);
+	if (tcp->rx.ack_now)
+		tcp_send_control(tcp, TCP_ACK, tcp->tx.next);
+}
+
 struct tcp_socket *tcp_new(struct net_ns *ns, struct account *account, int family)
 {
 	struct tcp_socket *tcp = NEW(account, struct tcp_socket);
@@ -31,6 +38,7 @@ struct tcp_socket *tcp_new(struct net_ns *ns, struct account *account, int famil
 	tcp->state = TCP_CLOSED;
 	tcp->owned = true;
 	tcp->reap.run = reap;
+	tcp->acknowledge.run = acknowledge;
 	tcp_timers_init(tcp);
 	return tcp;
 }
@@ -169,6 +177,7 @@ static void stop_traffic(struct tcp_socket *tcp)
 	net_timer_set(ns, &tcp->retransmit_timer, NEVER);
 	net_timer_set(ns, &tcp->ack_timer, NEVER);
 	net_timer_set(ns, &tcp->idle_timer, NEVER);
+	list_remove(&ns->work, &tcp->acknowledge.node);
 	tcp_forget_sent(tcp);
 	tcp_forget_islands(tcp);
 	byte_queue_clear(&tcp->tx.unsent);

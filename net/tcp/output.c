@@ -219,8 +219,11 @@ void tcp_output(struct tcp_socket *tcp)
 	bool waiting = tx->unsent.len || tx->fin_queued != tx->fin_sent;
 	if (waiting && !net_timer_is_set(&tcp->retransmit_timer))
 		tcp_arm(tcp, ALARM_PERSIST, tcp_rto(tcp));
-	if (tcp->rx.ack_now)
+	// One ACK serves a whole batch of segments, unless it has a hole or a duplicate to report.
+	if (tcp->rx.ack_now && (tcp->rx.island_count || tcp->rx.duplicate.end))
 		tcp_send_control(tcp, TCP_ACK, tx->next);
+	else if (tcp->rx.ack_now)
+		net_defer(tcp_ns(tcp), &tcp->acknowledge);
 	if (tx->wants_room && tcp_is_writable(tcp)) {
 		tx->wants_room = false;
 		tcp_wake(tcp, POLL_WRITABLE);

@@ -180,7 +180,7 @@ struct tcp_socket {
 	struct hash_node connection_node;
 	bool hashed;
 	struct net_timer retransmit_timer, ack_timer, idle_timer;
-	struct net_work reap;
+	struct net_work reap, acknowledge;
 
 	struct tcp_sender tx;
 	struct tcp_recovery recovery;

@@ -46,6 +46,8 @@ static bool answer_futex(struct stub_thread *t)
 	// timeout.
 	if (command != FUTEX_WAIT_BITSET && (command != FUTEX_WAIT || a[3]))
 		return false;
+	if (t->slot->answers.reports_waits)
+		return false;
 	long result = stub_wait(t, a);
 	return result != -EINTR && answer(t, result);
 }

@@ -7,7 +7,7 @@ enum { LENT_POSITIONS = 64 };
 
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
-	_Atomic uint16_t enabled, reports_wakes;
+	_Atomic uint8_t enabled, reports_wakes, reports_waits;
 	_Atomic int32_t pid, tid, parent;
 	_Atomic uint32_t uid, euid, gid, egid;
 	_Atomic uint64_t blocked;
@@ -24,11 +24,19 @@ struct answers {
 	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, \
 		SYS_rt_sigprocmask, SYS_futex, SYS_lseek
 
-enum ride_kind { RIDE_NOTHING, RIDE_STRING, RIDE_FIXED, RIDE_ARRAY };
-enum { RIDE_SYSCALLS = 512, RIDES_MAX = 3 };
+enum ride_kind {
+	RIDE_NOTHING,
+	RIDE_STRING,
+	RIDE_FIXED,
+	RIDE_ARRAY,
+	RIDE_GATHER,	    // an array of iovecs, and its first buffers
+	RIDE_EMPTY_MESSAGE, // a msghdr and its iovecs
+	RIDE_FULL_MESSAGE,  // the same, and the first buffer
+};
+enum { RIDE_SYSCALLS = 512, RIDE_RULES_MAX = 5, RIDES_MAX = 3 };
 
 struct ride_table {
 	struct ride_rule {
-		uint8_t kind, argument, size;
-	} of[RIDE_SYSCALLS][RIDES_MAX];
+		uint8_t kind : 4, argument : 4, size;
+	} of[RIDE_SYSCALLS][RIDE_RULES_MAX];
 };

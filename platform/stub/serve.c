@@ -138,43 +138,12 @@ void stub_report(struct stub_thread *t, long event)
 	stub_obey(t);
 }
 
-// Gives the bytes copied, or a negative number.
-static long copy_ahead(const struct ride_rule *rule, const uint64_t *arguments, void *to,
-		       size_t room)
-{
-	const void *from = (const void *)arguments[rule->argument];
-	size_t count = rule->kind == RIDE_ARRAY ? arguments[rule->argument + 1] : 1;
-	if (!from || count > room || count * rule->size > room)
-		return 0;
-	if (rule->kind == RIDE_STRING)
-		return guarded_string(to, from, MIN(room, (size_t)4096));
-	return guarded_copy(to, from, count * rule->size) ?: (long)(count * rule->size);
-}
-
-static void load_rides(struct stub_thread *t)
-{
-	const struct regs *r = &t->regs;
-	const uint64_t arguments[] = { r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9, 0 };
-	size_t used = 0;
-	for (int i = 0; i < RIDES_MAX && r->orig_rax < RIDE_SYSCALLS; i++) {
-		const struct ride_rule *rule = &stub_header.rides.of[r->orig_rax][i];
-		if (rule->kind == RIDE_NOTHING)
-			break;
-		size_t len = MAX(
-			copy_ahead(rule, arguments, t->slot->data + used, RIDE_BYTES_MAX - used),
-			0L);
-		t->slot->rides[i] =
-			(struct ride){ arguments[rule->argument], (uint16_t)used, (uint16_t)len };
-		used += len;
-	}
-}
-
 void stub_syscall(struct stub_thread *t, long event)
 {
 	// A trap is reported even if it could be answered, so that the Sentry patches its site.
 	if (event == SLOT_CALL && stub_answer(t))
 		leave(t);
-	load_rides(t);
+	stub_load_rides(t);
 	stub_report(t, event);
 }
 

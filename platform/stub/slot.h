@@ -100,7 +100,7 @@ _Static_assert(STUB_SLOTS_SIZE == STUB_THREADS_MAX * STUB_SLOT_SIZE, "each threa
 
 enum { CPU_ASLEEP = 0xffff };
 // In cycles of the time-stamp counter, which runs at 2 to 4 GHz.
-enum { WAKE_UP_CYCLES = 50000 };
+enum { WAKE_UP_CYCLES = 130000 };
 
 static inline uint16_t current_cpu(void)
 {

@@ -90,6 +90,7 @@ _Noreturn void stub_syscall(struct stub_thread *t, long event);
 _Noreturn void stub_obey(struct stub_thread *t);
 // Sets rax and gives true if the stub can serve the call.
 bool stub_answer(struct stub_thread *t);
+void stub_load_rides(struct stub_thread *t);
 long stub_wait(struct stub_thread *t, const uint64_t arguments[6]);
 
 #define HOST_CALL(name, ...) HOST_CALL_(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)

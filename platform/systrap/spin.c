@@ -6,8 +6,10 @@
 
 enum { RECOUNT_CYCLES = 1000000, RECOUNT_CYCLES_PER_THREAD = 10000 };
 
-// Spinning stops for many times a long delay, so that trying it again costs little.
-enum { LONG_DELAY_CYCLES = 2500000, COUNTED_DELAY_MAX = 25000000, REST_PER_DELAY = 10 };
+// Spinning stops, for many times that debt, once long delays have taken more than a share of the
+// time. A single one may be the hypervisor's, which no rest would cure.
+enum { LONG_DELAY_CYCLES = 2500000, COUNTED_DELAY_MAX = 12000000, DEBT_MAX = 15000000 };
+enum { TIME_PER_FORGIVEN_DELAY = 4, REST_CYCLES = 10 * DEBT_MAX };
 
 static struct {
 	int cpus;
@@ -16,7 +18,7 @@ static struct {
 	// Threads that wait on a futex in their stub do not tell us, so they are counted now and
 	// then.
 	_Atomic int parked;
-	_Atomic uint64_t recount_at, resting_until;
+	_Atomic uint64_t recount_at, resting_until, debt_paid_at;
 } crowd;
 
 void spin_init(int cpus)
@@ -62,6 +64,11 @@ bool spin_may_go_on(void)
 	return cpus_wanted() <= crowd.cpus;
 }
 
+int spin_spare_cpus(void)
+{
+	return crowd.cpus == 1 ? -1 : crowd.cpus - cpus_wanted();
+}
+
 void spin_end(void)
 {
 	crowd.spinning--;
@@ -70,15 +77,20 @@ void spin_end(void)
 void spin_note_delay(uint32_t cycles)
 {
 	// A huge one is a counter that runs a little behind on another CPU.
-	if (cycles > LONG_DELAY_CYCLES && cycles < INT32_MAX)
-		crowd.resting_until =
-			__builtin_ia32_rdtsc() +
-			(uint64_t)MIN(cycles, (uint32_t)COUNTED_DELAY_MAX) * REST_PER_DELAY;
+	if (cycles < LONG_DELAY_CYCLES || cycles > INT32_MAX)
+		return;
+	uint64_t now = __builtin_ia32_rdtsc();
+	uint64_t debt = (MAX(crowd.debt_paid_at, now) - now) / TIME_PER_FORGIVEN_DELAY +
+			MIN(cycles, (uint32_t)COUNTED_DELAY_MAX);
+	if (debt > DEBT_MAX)
+		now = crowd.resting_until = now + REST_CYCLES;
+	crowd.debt_paid_at = now + MIN(debt, (uint64_t)DEBT_MAX) * TIME_PER_FORGIVEN_DELAY;
 }
 
 bool spin_cpus_are_full(void)
 {
-	return crowd.awake - crowd.parked >= crowd.cpus;
+	return crowd.awake - crowd.parked >= crowd.cpus ||
+	       __builtin_ia32_rdtsc() < crowd.resting_until;
 }
 
 void spin_move_to(unsigned cpu)

@@ -16,7 +16,9 @@ bool spin_begin(uint64_t now);
 // False once guest threads need that CPU.
 bool spin_may_go_on(void);
 void spin_end(void);
-// True if guest threads alone keep every CPU busy.
+// Negative if threads are waiting for one, or if there is only one.
+int spin_spare_cpus(void);
+// True if guest threads, or the host's other work, keep every CPU busy.
 bool spin_cpus_are_full(void);
 // Moves the calling thread to a CPU, if we may use that one, and leaves it free to move again.
 void spin_move_to(unsigned cpu);

@@ -14,7 +14,7 @@
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum { XSAVE_ALIGNMENT = 64, TURNS_APART_MAX = 8 };
+enum { XSAVE_ALIGNMENT = 64, TURNS_APART_MAX = 8, TURNS_TOGETHER_MAX = 2 };
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -32,6 +32,15 @@ static void systrap_set_asleep(struct guest_thread *thread, bool asleep)
 	spin_count_awake(asleep ? -1 : 1);
 	if (asleep)
 		thread->slot->spin_cycles = 0;
+}
+
+// Whoever will end the wait needs a CPU too, so the stub gives up its own unless one is left.
+static bool systrap_may_linger(struct guest_thread *thread)
+{
+	int spare = spin_spare_cpus();
+	if (spare < 2 && thread->slot->spin_cycles)
+		thread->slot->spin_cycles = 0;
+	return spare >= 0;
 }
 
 static bool is_our_turn(const struct slot *slot)
@@ -75,7 +84,9 @@ static void follow_stub(struct guest_thread *thread)
 {
 	uint16_t there = READ_ONCE(thread->slot->event_cpu);
 	unsigned *apart = &thread->state.turns_apart;
-	*apart = there != current_cpu() && spin_cpus_are_full() ? *apart + 1 : 0;
+	unsigned *together = &thread->state.turns_together;
+	*together = there == current_cpu() ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
+	*apart = !*together && spin_cpus_are_full() ? *apart + 1 : 0;
 	if (*apart >= TURNS_APART_MAX) {
 		*apart = 0;
 		spin_move_to(there);
@@ -88,7 +99,9 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	struct slot *slot = thread->slot;
 	uint16_t cpu = current_cpu();
 	uint64_t now = __builtin_ia32_rdtsc();
-	bool spinning = may_spin && spin_begin(now);
+	// A host that keeps waking the stub on this CPU has no other that is idle.
+	bool spinning =
+		may_spin && thread->state.turns_together < TURNS_TOGETHER_MAX && spin_begin(now);
 	slot_set_cpu(&slot->sentry_cpu, cpu);
 	slot->passed_at = (uint32_t)now;
 	atomic_store_explicit(&slot->spin_cycles, spinning ? STUB_SPIN_CYCLES : 0,
@@ -322,6 +335,7 @@ const struct platform_ops systrap_ops = {
 	.get_fpu = systrap_get_fpu,
 	.set_fpu = systrap_set_fpu,
 	.set_asleep = systrap_set_asleep,
+	.may_linger = systrap_may_linger,
 	.read_ridden = systrap_read_ridden,
 	.write_later = systrap_write_later,
 	.flush = systrap_flush,

@@ -48,7 +48,7 @@ const struct ride_table *syscall_rides(void)
 	static const struct ride_rule by_kind[] = { ARGUMENT_KINDS(RIDE_OF) };
 	static struct ride_table table;
 	for (int nr = 0; nr < SYSCALLS_MAX; nr++)
-		for (int i = 0, used = 0; i < SYSCALL_ARGUMENTS && used < RIDES_MAX; i++) {
+		for (int i = 0, used = 0; i < SYSCALL_ARGUMENTS && used < RIDE_RULES_MAX; i++) {
 			struct ride_rule rule = by_kind[syscalls[nr].kinds[i]];
 			rule.argument = (uint8_t)i;
 			if (rule.kind != RIDE_NOTHING)

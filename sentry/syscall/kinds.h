@@ -48,6 +48,9 @@
 	KIND(OUT_FDS, gaddr, show_out_fds, RIDE_NOTHING, 0)            \
 	KIND(IN_SOCKADDR, gaddr, show_sockaddr, RIDE_ARRAY, 1)         \
 	KIND(IN_TIMESPEC, gaddr, show_timespec, RIDE_FIXED, 16)        \
+	KIND(IN_GATHERED, gaddr, show_iovecs, RIDE_GATHER, 0)          \
+	KIND(IN_MESSAGE, gaddr, show_address, RIDE_FULL_MESSAGE, 56)   \
+	KIND(OUT_MESSAGE, gaddr, show_address, RIDE_EMPTY_MESSAGE, 56) \
 	KIND(IN_4, gaddr, show_address, RIDE_FIXED, 4)                 \
 	KIND(IN_8, gaddr, show_address, RIDE_FIXED, 8)                 \
 	KIND(IN_16, gaddr, show_address, RIDE_FIXED, 16)               \

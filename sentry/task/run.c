@@ -1,5 +1,6 @@
 // A task's main loop: run the guest, serve what stopped it, take signals.
 
+#include "base/polling.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/sigio.h"
 #include "sentry/mm/copy.h"
@@ -91,6 +92,14 @@ static void start_clone(struct task *t)
 		IGNORE(copy_out(t, t->set_child_tid, &tid, sizeof tid));
 }
 
+// A thread must not wait in its stub while others count on it to poll.
+static void serve_polled_source(struct task *t)
+{
+	bool polls = polling_serve_if_due();
+	if (t->thread && guest_thread_answers(t->thread)->reports_waits != polls)
+		guest_thread_answers(t->thread)->reports_waits = polls;
+}
+
 static struct event run_guest(struct task *t)
 {
 	if (t->promise.made)
@@ -112,7 +121,9 @@ void task_run(struct task *t)
 		// After a promise the result is not yet sure, and the stub comes back for signals.
 		if ((serve_event(t, &event) || t->waiter.interrupted) && !t->promise.made)
 			signals_handle(t);
+		serve_polled_source(t);
 	}
+	polling_resign();
 	task_exit(t);
 	current = NULL;
 }

@@ -30,6 +30,12 @@ static void on_sleep(struct waiter *waiter, bool asleep)
 		process_timers_wake(t->process);
 }
 
+static bool may_linger(struct waiter *waiter)
+{
+	struct task *t = container_of(waiter, struct task, waiter);
+	return t->thread && guest_thread_may_linger(t->thread);
+}
+
 struct task *task_new(struct account *account)
 {
 	if (account_charge(account, TASK_OVERHEAD) < 0)
@@ -44,6 +50,7 @@ struct task *task_new(struct account *account)
 	static struct allowance unlimited;
 	t->allowance = &unlimited;
 	t->waiter.on_sleep = on_sleep;
+	t->waiter.may_linger = may_linger;
 	t->started_at = clock_read(CLOCK_BOOTTIME);
 	t->syscall_nr = -1;
 	return t;

@@ -61,6 +61,32 @@ try:
 except ConnectionRefusedError:
     print("refused")"""
 
+# Answers bursts, which get its link polled, and then never looks at the network again.
+DESERTER = """import os, socket, sys, threading, time
+server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+server.bind(("", int(sys.argv[1])))
+print("ready", flush=True)
+data = b""
+while data != b"last":
+    data, client = server.recvfrom(100)
+    server.sendto(data, client)
+exec(sys.argv[2])"""
+
+BURSTS = """import socket, sys
+client = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+client.settimeout(10)
+client.connect((sys.argv[1], int(sys.argv[2])))
+for burst in [[b"%d" % n for n in range(15)]] * 100 + [[b"more"] * 15 + [b"last"]]:
+    for data in burst:
+        client.send(data)
+    assert [client.recv(100) for _ in burst] == burst
+client.connect((sys.argv[1], 9))
+client.send(b"")
+try:
+    client.recv(1)
+except ConnectionRefusedError:
+    print("refused")"""
+
 HOLD = """import resource, socket, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (11000, 11000))
 address = (sys.argv[2], 7000)
@@ -139,6 +165,14 @@ class Packets(VethTest):
             for address in addresses:
                 output = self.run_on(calling, ["python3", "-c", DATAGRAMS, address])
                 self.assertEqual(output, "refused\n")
+
+    def test_a_busy_link_outlives_the_attention_of_its_task(self):
+        ways = ("while True: pass", "held = threading.Lock(); held.acquire(); held.acquire()")
+        for port, way in enumerate((*ways, "time.sleep(1000)", "os._exit(0)"), 7100):
+            server = self.serve(self.guest, DESERTER, str(port), way)
+            output = self.run_on(self.peer, ["python3", "-c", BURSTS, GUEST[0], str(port)])
+            self.assertEqual(output, "refused\n", way)
+            server.kill()
 
     def test_each_side_answers_pings(self):
         self.need("ping")

@@ -9,8 +9,10 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -240,6 +242,33 @@ IN_CHILD(a_vsyscall_is_served)
 	assert_in_range(legacy_time(NULL), time(NULL) - 5, time(NULL) + 5);
 }
 
+// Some pieces ride in the slot, and the rest are too many or too large.
+static void gathered_data_arrives_whole(void **state)
+{
+	static char sent[40000], received[sizeof sent];
+	static const size_t layouts[][5] = {
+		{ 1, 2, 3, 4, 5 }, { 0, 7, 0, 9, 0 }, { 20000, 3, 16000, 1, 1 }, { 16300, 99, 5 }
+	};
+	int ends[2];
+	assert_ok(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+	for (size_t round = 0; round < HOT; round++) {
+		struct iovec pieces[5];
+		size_t total = 0;
+		for (size_t i = 0; i < 5; total += pieces[i++].iov_len)
+			pieces[i] = (struct iovec){ sent + total, layouts[round / 2 % 4][i] };
+		for (size_t i = 0; i < total; i++)
+			sent[i] = (char)(i * 7 + round);
+		struct msghdr message = { .msg_iov = pieces, .msg_iovlen = 5 };
+		assert_int_equal(round % 2 ? writev(ends[0], pieces, 5)
+					   : sendmsg(ends[0], &message, 0),
+				 total);
+		assert_int_equal(read(ends[1], received, sizeof received), total);
+		assert_memory_equal(received, sent, total);
+		pieces[1].iov_base = (void *)8;
+		assert_errno(sendmsg(ends[0], &message, 0), EFAULT);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -252,6 +281,7 @@ int main(void)
 		cmocka_unit_test(signals_see_the_programs_own_pc),
 		cmocka_unit_test(a_site_is_patched_safely_under_other_threads),
 		cmocka_unit_test(bad_pointers_give_efault_on_every_path),
+		cmocka_unit_test(gathered_data_arrives_whole),
 		cmocka_unit_test(the_vdso_and_the_syscall_read_one_clock),
 		cmocka_unit_test(a_vsyscall_is_served),
 	};
