@@ -29,7 +29,7 @@ struct tree_node *tree_at_most(const struct tree *tree, uint64_t key);	// the la
 struct tree_node *tree_next(const struct tree_node *node);
 struct tree_node *tree_prev(const struct tree_node *node);
 
-// Declares `T *item`. The body may remove or free that item, but no other.
+// Declares `T *item`. The body may remove that item and then free it, but no other.
 #define TREE_FOR_EACH(item, tree, T, member)                                             \
 	for (T *item = ITEM_OF(tree_at_least(tree, 0), T, member), *item##_next;         \
 	     item && (item##_next = ITEM_OF(tree_next(&item->member), T, member), true); \

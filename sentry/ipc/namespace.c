@@ -40,8 +40,10 @@ void ipc_ns_put(struct ipc_ns *ns)
 	if (!ref_put(&ns->ref))
 		return;
 	for (int kind = 0; kind < IPC_KINDS; kind++)
-		TREE_FOR_EACH(object, &ns->tables[kind].by_index, struct ipc_object, index_node)
+		TREE_FOR_EACH(object, &ns->tables[kind].by_index, struct ipc_object, index_node) {
+			tree_remove(&ns->tables[kind].by_index, &object->index_node);
 			ipc_object_put(object);
+		}
 	if (ns->queues)
 		mount_put(ns->queues);
 	user_ns_put(ns->owner);
