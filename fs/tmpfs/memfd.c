@@ -178,6 +178,7 @@ long memfd_map(struct file *file, bool may_write, struct host_file **out)
 {
 	struct inode *inode = file->layer;
 	struct tmpfs_contents *contents = contents_of(inode);
+	tmpfs_accessed(file);
 	for (int i = 0; i < RETIRE_STEPS && !contents->memfd; i++) {
 		OWNED(inode) oldest = take_oldest();
 		if (oldest)

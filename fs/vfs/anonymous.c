@@ -13,8 +13,9 @@ static const struct filesystem_ops filesystem_ops[KINDS] = {
 };
 static const struct inode_ops plain_ops;
 static struct filesystem filesystems[KINDS];
-// Every such path is on this mount, which is in no namespace and has no root.
+// Every such path is on one of these mounts, which are in no namespace and have no root.
 static struct mount nowhere = { .ref = { 1 }, .fs = &filesystems[FOR_OTHERS] };
+static struct mount typeless = { .ref = { 1 }, .fs = &filesystems[FOR_OTHERS], .flags = MS_NOEXEC };
 
 static void filesystems_init(void)
 {
@@ -42,7 +43,7 @@ long path_new_anonymous(struct account *account, struct inode *inode, const char
 	if (!dentry)
 		return -ENOMEM;
 	anonymous_filesystem(0);
-	*out = (struct path){ mount_get(&nowhere), dentry };
+	*out = (struct path){ mount_get(inode_type(inode) ? &nowhere : &typeless), dentry };
 	return 0;
 }
 
@@ -53,6 +54,8 @@ static struct inode *plain_inode_new(const struct anonymous_file *spec)
 		return NULL;
 	struct attr attr = attr_of_new(spec->mode ? spec->mode : S_IRUSR | S_IWUSR,
 				       spec->cred->fsuid, spec->cred->fsgid, anonymous_ino());
+	if (!(attr.mode & S_IFMT)) // Linux has one inode, of root's, for all event files
+		attr.uid = attr.gid = 0;
 	inode_init(inode, anonymous_filesystem(spec->mode), &plain_ops, &attr);
 	return inode;
 }

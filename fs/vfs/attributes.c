@@ -2,6 +2,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "fs/vfs/internal.h"
 #include "fs/vfs/locks.h"
 #include "fs/vfs/notify.h"
@@ -108,13 +109,26 @@ static long resize(const struct path *path, const struct cred *cred,
 	return result;
 }
 
+static bool time_is_valid(struct timespec time)
+{
+	return time.tv_nsec >= 0 && time.tv_nsec < SECOND;
+}
+
 long path_setattr(const struct path *path, const struct cred *cred, const struct attr_change *asked)
 {
 	struct inode *inode = path_inode(path);
 	struct attr_change change = *asked;
 	if (change.mask & ATTR_SIZE && !change.file)
 		TRY(inode_may(inode, cred, W_OK));
+	if (!time_is_valid(change.atime) || !time_is_valid(change.mtime))
+		return -EINVAL;
 	TRY(mount_check_writable(path->mount));
+	if ((change.mask & ATTR_UID && change.uid == ID_NONE) ||
+	    (change.mask & ATTR_GID && change.gid == ID_NONE))
+		return -EINVAL;
+	if (!inode_type(inode)) // an event file
+		return change.mask & ATTR_TIMES_NOW && inode_may(inode, cred, W_OK) ? -EACCES
+										    : -EOPNOTSUPP;
 	if (change.mask & ATTR_CHOWN && !inode_is_dir(inode))
 		change_drop_setid(&change, inode, cred);
 	change.mask &= ~ATTR_CHOWN;

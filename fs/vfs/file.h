@@ -149,11 +149,13 @@ MUST_USE long file_open_layer(struct account *account, struct cred *cred, struct
 // Ends the denial of path_open_exec.
 void file_allow_write(struct file *file);
 
+enum { ABI_RWF_NOAPPEND = 0x20 };
+
 // One read or write, as the syscalls make it.
 struct file_io {
 	struct iobuf *buf;
 	off_t *pos;		 // moved on; NULL for the file's own
-	unsigned flags;		 // RWF_NOWAIT, RWF_APPEND, RWF_DSYNC and RWF_SYNC
+	unsigned flags;		 // those of preadv2
 	uint64_t size_limit;	 // RLIMIT_FSIZE, for a write
 	const struct cred *cred; // the writer's, which may keep set-id bits; NULL for the opener's
 	int signal;		 // set if the caller has earned SIGPIPE or SIGXFSZ

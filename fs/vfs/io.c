@@ -44,8 +44,11 @@ static long apply_size_limit(struct file *file, struct file_io *io, off_t pos, b
 static long write_at(struct file *file, struct file_io *io, off_t *pos)
 {
 	TRY(check_range(*pos, io->buf->left));
-	bool append = file->flags & O_APPEND || io->flags & RWF_APPEND;
+	bool append = (file->flags & O_APPEND && !(io->flags & ABI_RWF_NOAPPEND)) ||
+		      io->flags & RWF_APPEND;
 	TRY(apply_size_limit(file, io, *pos, append));
+	if (io->buf->left && file->path.mount)
+		TRY(path_drop_setid(&file->path, io->cred ? io->cred : file->cred));
 	off_t at = *pos;
 	long count = TRY(file->ops->pwrite(file, io->buf, &at, append));
 	if (count)
@@ -119,8 +122,6 @@ long file_write(struct file *file, struct file_io *io)
 		return -ESPIPE;
 	if (!file->writable)
 		return -EBADF;
-	if (io->buf->left && file->path.mount)
-		TRY(path_drop_setid(&file->path, io->cred ? io->cred : file->cred));
 	long result = attempt(file, io, true);
 	if (result == -EPIPE)
 		io->signal = SIGPIPE;

@@ -330,14 +330,27 @@ static void host_test_locked(struct inode_locks *locks, struct file *file, struc
 							  : INT64_MAX };
 }
 
+static const struct file_lock *find_own_locked(struct inode_locks *locks,
+					       const struct file_lock *wanted)
+{
+	LIST_FOR_EACH(held, &locks->held, struct held_lock, node)
+		if (same_family(&held->lock, wanted) && held->lock.owner == wanted->owner &&
+		    overlap(&held->lock, wanted))
+			return &held->lock;
+	return NULL;
+}
+
+// A test for F_UNLCK asks for the owner's own lock.
 void lock_test(struct file *file, struct file_lock *wanted)
 {
 	GUARD(&locks_lock);
 	struct inode_locks *locks = file->inode->locks;
-	const struct file_lock *conflict = locks ? find_conflict_locked(locks, wanted) : NULL;
-	if (conflict)
-		*wanted = *conflict;
-	else
+	bool own = wanted->type == F_UNLCK;
+	const struct file_lock *found =
+		locks ? (own ? find_own_locked : find_conflict_locked)(locks, wanted) : NULL;
+	if (found)
+		*wanted = *found;
+	else if (!own)
 		host_test_locked(locks, file, wanted);
 }
 

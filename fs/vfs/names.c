@@ -4,6 +4,7 @@
 //          takes the filesystem's rename_lock first, so their order does not matter.
 // Linux:   with fs.protected_hardlinks set. A name that is a mount point in any namespace is busy.
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -142,6 +143,8 @@ long entry_create(const struct pathname *name, const struct walk_end *end, bool 
 		TRY(mount_check_writable(end->path.mount));
 	else if (S_ISCHR(spec->mode) || S_ISBLK(spec->mode) || !is_likely_free(end, name->cred))
 		TRY(check_name_is_free(end, S_ISDIR(spec->mode)));
+	if (!nameless && dir->fs->ops->magic == PROC_SUPER_MAGIC) // its lookup fails
+		return -ENOENT;
 	TRY(may_add(dir, name->cred));
 	bool is_whiteout = S_ISCHR(spec->mode) && spec->rdev == 0;
 	if ((S_ISCHR(spec->mode) || S_ISBLK(spec->mode)) && !is_whiteout &&

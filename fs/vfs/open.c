@@ -220,7 +220,7 @@ static long open_exclusive(const struct pathname *name, int flags, mode_t mode, 
 	return open_new(name, &end, flags, mode, out);
 }
 
-long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out)
+long open_flags_settle(int flags)
 {
 	if (flags & O_PATH)
 		flags &= OPEN_FLAGS_FOR_PATH;
@@ -231,6 +231,13 @@ long path_open(const struct pathname *name, int flags, mode_t mode, struct file 
 	if ((flags & O_CREAT && flags & O_DIRECTORY) ||
 	    (nameless && (!(flags & O_DIRECTORY) || (flags & O_ACCMODE) == O_RDONLY)))
 		return -EINVAL;
+	return flags;
+}
+
+long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out)
+{
+	flags = (int)TRY(open_flags_settle(flags));
+	bool nameless = flags & ABI_O_TMPFILE_BIT;
 	if (flags & O_CREAT && flags & O_EXCL)
 		return open_exclusive(name, flags, mode, out);
 	unsigned walk_flags = (flags & O_NOFOLLOW ? 0 : WALK_FOLLOW) |

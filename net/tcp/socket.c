@@ -18,8 +18,6 @@ static long tcp_bind(struct socket *socket, const struct socket_caller *caller,
 		     const struct socket_address *address)
 {
 	NET_GUARD(socket->ns);
-	if (tcp_of(socket)->state != TCP_CLOSED)
-		return -EINVAL;
 	return inet_bind_locked(inet_of(socket), caller->cred, address);
 }
 

@@ -34,12 +34,16 @@ static struct unix_socket *find(const struct socket *asker, const struct socket_
 	return NULL;
 }
 
+long unix_address_check(const struct socket_address *address)
+{
+	bool fits = address->len > PATH_AT && address->len <= sizeof address->un;
+	return fits && address->family == AF_UNIX ? 0 : -EINVAL;
+}
+
 // A path ends at its first NUL, and gets one if it has none.
 static long normalise(const struct socket_address *address, struct socket_address *out)
 {
-	if (address->len <= PATH_AT || address->len > sizeof address->un ||
-	    address->family != AF_UNIX)
-		return -EINVAL;
+	TRY(unix_address_check(address));
 	*out = (struct socket_address){ .len = address->len };
 	memcpy(out->bytes, address->bytes, address->len);
 	if (out->un.sun_path[0])

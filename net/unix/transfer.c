@@ -68,20 +68,31 @@ void unix_leave_peer_locked(struct unix_socket *u, struct list *discarded)
 	unix_drop_locked(peer);
 }
 
+// What depends on the sender alone.
+static long check_sender_locked(struct unix_socket *u, const struct message *message)
+{
+	struct socket *socket = &u->socket;
+	if (socket->type != SOCK_DGRAM && !u->peer)
+		return -ENOTCONN;
+	if (socket->type != SOCK_STREAM && socket->error)
+		return socket_take_error_locked(socket);
+	if (socket->shutdown & SHUT_SEND)
+		return -EPIPE;
+	bool needs_room = socket->type != SOCK_STREAM || message->data->left;
+	return needs_room && u->sent_bytes >= send_buffer(u) ? -EAGAIN : 0;
+}
+
 // Where a message of `u` goes, if it can go now. `target` is NULL for the peer.
 static long find_receiver_locked(struct unix_socket *u, const struct unix_target *target,
 				 const struct message *message, struct unix_socket **out)
 {
 	struct socket *socket = &u->socket;
 	struct unix_socket *to = u->peer;
+	TRY(check_sender_locked(u, message));
 	if (target)
 		TRY(unix_find_locked(u, target, &to));
 	if (!to)
 		return -ENOTCONN;
-	if (socket->type != SOCK_STREAM && socket->error)
-		return socket_take_error_locked(socket);
-	if (socket->shutdown & SHUT_SEND)
-		return -EPIPE;
 	if (socket->type == SOCK_DGRAM && to->closed)
 		return -ECONNREFUSED;
 	if (to->peer && to->peer != u)
@@ -90,8 +101,6 @@ static long find_receiver_locked(struct unix_socket *u, const struct unix_target
 		return -EPIPE;
 	if (socket->type == SOCK_STREAM && !message->data->left)
 		return 0;
-	if (u->sent_bytes >= send_buffer(u))
-		return -EAGAIN;
 	if (is_full_for(to, u)) {
 		unix_stall_locked(u);
 		return -EAGAIN;
@@ -189,6 +198,13 @@ static void forget_closed_peer(struct unix_socket *u)
 		unix_leave_peer_locked(u, &discarded);
 }
 
+static long check_sender(struct unix_socket *u, const struct message *message)
+{
+	GUARD(&unix_lock);
+	TRY(unix_name_if_needed_locked(u));
+	return check_sender_locked(u, message);
+}
+
 long unix_send(struct socket *socket, const struct socket_caller *caller, struct message *message)
 {
 	struct unix_socket *u = unix_of(socket);
@@ -199,9 +215,13 @@ long unix_send(struct socket *socket, const struct socket_caller *caller, struct
 	bool addressed = socket->type == SOCK_DGRAM && message->address;
 	UNIX_TARGET(target);
 	if (addressed)
-		TRY(unix_target_resolve(caller, message->address, &target));
+		TRY(unix_address_check(message->address));
 	if (message->data->left > send_buffer(u) - DATAGRAM_RESERVE)
 		return -EMSGSIZE;
+	if (addressed) {
+		TRY(check_sender(u, message));
+		TRY(unix_target_resolve(caller, message->address, &target));
+	}
 	long result = send_one(u, caller, addressed ? &target : NULL, message, message->data->left);
 	if (result == -ECONNREFUSED && !addressed)
 		forget_closed_peer(u);

@@ -73,6 +73,7 @@ struct unix_target {
 	struct socket_address address;
 	struct handle node;
 };
+MUST_USE long unix_address_check(const struct socket_address *address);
 MUST_USE long unix_target_resolve(const struct socket_caller *caller,
 				  const struct socket_address *address, struct unix_target *out);
 void unix_target_free(struct unix_target *target);

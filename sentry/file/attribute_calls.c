@@ -55,22 +55,19 @@ long sys_fchmod(struct task *t, int fd, unsigned mode)
 	return change_open(t, fd, &(struct attr_change){ ATTR_MODE, mode & ALLPERMS });
 }
 
-static long owner_change(struct task *t, uid_t uid, gid_t gid, struct attr_change *out)
+// An id that is not mapped becomes ID_NONE, which is refused once the file is found.
+static struct attr_change owner_change(struct task *t, uid_t uid, gid_t gid)
 {
 	const struct user_ns *ns = t->cred->user_ns;
-	*out = (struct attr_change){ .mask = ATTR_CHOWN | (uid == ID_NONE ? 0 : ATTR_UID) |
+	return (struct attr_change){ .mask = ATTR_CHOWN | (uid == ID_NONE ? 0 : ATTR_UID) |
 					     (gid == ID_NONE ? 0 : ATTR_GID),
 				     .uid = id_to_global(&ns->uids, uid),
 				     .gid = id_to_global(&ns->gids, gid) };
-	bool is_unmapped =
-		(uid != ID_NONE && out->uid == ID_NONE) || (gid != ID_NONE && out->gid == ID_NONE);
-	return is_unmapped ? -EINVAL : 0;
 }
 
 long sys_fchownat(struct task *t, int dirfd, gaddr text, uint32_t uid, uint32_t gid, unsigned flags)
 {
-	struct attr_change change;
-	TRY(owner_change(t, uid, gid, &change));
+	struct attr_change change = owner_change(t, uid, gid);
 	return change_at(t, dirfd, text, flags, &change);
 }
 
@@ -86,19 +83,18 @@ long sys_lchown(struct task *t, gaddr text, uint32_t uid, uint32_t gid)
 
 long sys_fchown(struct task *t, int fd, uint32_t uid, uint32_t gid)
 {
-	struct attr_change change;
-	TRY(owner_change(t, uid, gid, &change));
+	struct attr_change change = owner_change(t, uid, gid);
 	return change_open(t, fd, &change);
 }
 
 // Gives `bit`, or 0 if the time is to stay.
-static long time_choose(struct timespec asked, struct timespec now, unsigned bit,
-			struct timespec *out)
+static unsigned time_choose(struct timespec asked, struct timespec now, unsigned bit,
+			    struct timespec *out)
 {
 	if (asked.tv_nsec == UTIME_OMIT)
 		return 0;
 	*out = asked.tv_nsec == UTIME_NOW ? now : asked;
-	return out->tv_nsec >= 0 && out->tv_nsec < SECOND ? (long)bit : -EINVAL;
+	return bit;
 }
 
 static long set_times(struct task *t, int dirfd, gaddr text, const struct timespec times[2],
@@ -108,8 +104,8 @@ static long set_times(struct task *t, int dirfd, gaddr text, const struct timesp
 		return 0;
 	struct attr_change change = { 0 };
 	struct timespec now = attr_now();
-	change.mask |= (unsigned)TRY(time_choose(times[0], now, ATTR_ATIME, &change.atime));
-	change.mask |= (unsigned)TRY(time_choose(times[1], now, ATTR_MTIME, &change.mtime));
+	change.mask |= time_choose(times[0], now, ATTR_ATIME, &change.atime);
+	change.mask |= time_choose(times[1], now, ATTR_MTIME, &change.mtime);
 	if (times[0].tv_nsec == UTIME_NOW && times[1].tv_nsec == UTIME_NOW)
 		change.mask |= ATTR_TIMES_NOW;
 	if (gaddr_is_null(text) && dirfd != AT_FDCWD)
@@ -177,6 +173,7 @@ long sys_truncate(struct task *t, gaddr text, off_t size)
 	struct inode *inode = path_inode(&path);
 	if (inode_type(inode) != S_IFREG)
 		return inode_is_dir(inode) ? -EISDIR : -EINVAL;
+	TRY(inode_may(inode, t->cred, W_OK));
 	TRY(check_size_limit(t, inode, size));
 	return path_setattr(&path, t->cred, &(struct attr_change){ ATTR_SIZE, .size = size });
 }
@@ -228,7 +225,7 @@ long sys_fallocate(struct task *t, int fd, int mode, off_t offset, off_t len)
 	off_t end;
 	if (add_overflows(offset, len, &end))
 		return -EFBIG;
-	if (!(mode & FALLOC_FL_KEEP_SIZE))
+	if (!(mode & ~FALLOC_FL_KEEP_SIZE))
 		TRY(check_size_limit(t, file->inode, end));
 	return file_allocate(file, t->cred, mode, offset, len);
 }

@@ -88,7 +88,7 @@ static long record_lock(struct task *t, int fd, struct file *file, int command, 
 	struct file_lock lock = { FILE_LOCK_POSIX, asked.l_type, t->fds, global_pid(t) };
 	if (by_file)
 		lock = (struct file_lock){ FILE_LOCK_OFD, asked.l_type, file, -1 };
-	if (only_asks && lock.type == F_UNLCK)
+	if (command == F_GETLK && lock.type != F_RDLCK && lock.type != F_WRLCK)
 		return -EINVAL;
 	TRY(range_of(file, &asked, &lock));
 	if ((lock.type != F_RDLCK && lock.type != F_WRLCK && lock.type != F_UNLCK) ||

@@ -2,14 +2,17 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "fs/pipe/pipe.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
 #include "sentry/mm/copy.h"
+#include "sentry/pipe/splice.h"
+#include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 
 #define OWN_POSITION ((off_t)-1)
-#define RWF_KNOWN (RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND)
+#define RWF_KNOWN (RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND | ABI_RWF_NOAPPEND)
 // What sendfile and copy_file_range move at a time.
 #define RELAY_PIECE (256UL << 10)
 
@@ -30,7 +33,18 @@ static long check_file(const struct file *file, off_t pos, enum direction direct
 		return -EBADF;
 	if (pos != OWN_POSITION && !file_has_position(file))
 		return -ESPIPE;
-	return (direction == WRITING ? file->writable : file->readable) ? 0 : -EBADF;
+	const struct file_ops *ops = file->ops;
+	if (!(direction == WRITING ? file->writable : file->readable))
+		return -EBADF;
+	if (direction == WRITING)
+		return ops->write || ops->pwrite ? 0 : -EINVAL;
+	return ops->read || ops->pread || inode_is_dir(file->inode) ? 0 : -EINVAL;
+}
+
+static long check_range(off_t pos, size_t len)
+{
+	off_t end;
+	return pos < 0 || (ssize_t)len < 0 || add_overflows(pos, len, &end) ? -EINVAL : 0;
 }
 
 static long transfer_one(struct task *t, int fd, gaddr start, size_t len, off_t pos,
@@ -55,8 +69,12 @@ static long transfer_many(struct task *t, int fd, gaddr array, size_t count, off
 	TRY(guest_iovecs_fetch(t, array, count, &iovecs));
 	if (!iovecs.buf.left)
 		return 0;
+	if (pos != OWN_POSITION)
+		TRY(check_range(pos, iovecs.buf.left));
 	if (flags & ~RWF_KNOWN)
 		return -EOPNOTSUPP;
+	if (flags & RWF_APPEND && flags & ABI_RWF_NOAPPEND)
+		return -EINVAL;
 	return transfer(t, file, &iovecs.buf, pos, flags, direction);
 }
 
@@ -135,12 +153,14 @@ static long relay_end_fetch(struct task *t, struct relay_end *end)
 
 static long relay_end_store(struct task *t, const struct relay_end *end)
 {
+	if (inode_type(end->file->inode) == S_IFCHR) // whose position never moves
+		return 0;
 	if (!gaddr_is_null(end->pos_at))
 		return copy_out(t, end->pos_at, &end->pos, sizeof end->pos);
 	return file_has_position(end->file) ? file_seek(end->file, end->pos, SEEK_SET) : 0;
 }
 
-// Moves `from` on only by what `to` has taken. Only the first write to a pipe may wait.
+// Moves `from` on only by what `to` has taken.
 static long relay(struct task *t, struct relay_end *from, struct file *to, off_t *to_pos,
 		  size_t len)
 {
@@ -149,17 +169,13 @@ static long relay(struct task *t, struct relay_end *from, struct file *to, off_t
 	SCRATCH char *bytes = mem_alloc_raw(t->account, size);
 	if (!bytes)
 		return -ENOMEM;
-	bool to_pipe = inode_type(to->inode) == S_IFIFO;
 	size_t done = 0;
 	while (done < len && !(done && t->waiter.interrupted)) {
-		struct iobuf buf =
-			iobuf_of(bytes, MIN(len - done, to_pipe && !done ? ABI_PAGE : size));
+		struct iobuf buf = iobuf_of(bytes, MIN(len - done, size));
 		off_t pos = from->pos;
 		long got = task_read(t, from->file, &buf, &pos, 0);
 		buf = iobuf_of(bytes, (size_t)MAX(got, 0L));
-		long wrote =
-			got > 0 ? task_write(t, to, &buf, to_pos, to_pipe && done ? RWF_NOWAIT : 0)
-				: got;
+		long wrote = got > 0 ? task_write(t, to, &buf, to_pos, 0) : got;
 		if (wrote <= 0)
 			return done ? (long)done : wrote;
 		from->pos += wrote;
@@ -180,14 +196,16 @@ long sys_sendfile(struct task *t, int to_fd, int from_fd, gaddr pos_at, size_t l
 	TRY(relay_end_fetch(t, &from));
 	if (!gaddr_is_null(pos_at) && !file_has_position(source))
 		return -ESPIPE;
-	if (from.pos < 0 || (ssize_t)len < 0)
-		return -EINVAL;
+	TRY(check_range(from.pos, len));
 	if (!target || !target->writable)
 		return -EBADF;
-	if ((target->flags & O_APPEND && inode_type(target->inode) != S_IFIFO) ||
-	    (len && !source->ops->pread))
-		return -EINVAL;
-	long result = relay(t, &from, target, NULL, len);
+	long result = -EINVAL;
+	if (file_is_pipe(target))
+		result = splice_to_pipe(t, source, file_has_position(source) ? &from.pos : NULL,
+					target, len);
+	else if (!(target->flags & O_APPEND) && file_has_position(source) &&
+		 (!len || source->ops->pread))
+		result = relay(t, &from, target, NULL, len);
 	TRY(relay_end_store(t, &from));
 	return result;
 }
@@ -225,12 +243,16 @@ long sys_copy_file_range(struct task *t, int from_fd, gaddr from_at, int to_fd, 
 		return -EOVERFLOW;
 	if (from.pos < 0 || to.pos < 0)
 		return -EINVAL;
-	if (to.pos == INT64_MAX)
-		return -EFBIG;
 	struct attr attr;
 	TRY(file_getattr(source, &attr));
 	len = MIN(len, (size_t)MAX(attr.size - from.pos, 0L));
-	len = MIN(len, (size_t)(INT64_MAX - to.pos));
+	uint64_t limit = task_limit(t, RLIMIT_FSIZE);
+	if (len && (uint64_t)to.pos >= limit)
+		signal_send_self(t, SIGXFSZ);
+	limit = MIN(limit, (uint64_t)INT64_MAX);
+	if (len && (uint64_t)to.pos >= limit)
+		return -EFBIG;
+	len = MIN(len, limit - (uint64_t)to.pos);
 	if (source->inode == target->inode &&
 	    (size_t)(MAX(from.pos, to.pos) - MIN(from.pos, to.pos)) < len)
 		return -EINVAL;
@@ -294,7 +316,7 @@ long sys_fadvise64(struct task *t, int fd, off_t offset, off_t len, int advice)
 		return -EBADF;
 	if (inode_type(file->inode) == S_IFIFO)
 		return -ESPIPE;
-	if (len < 0 || advice < POSIX_FADV_NORMAL || advice > POSIX_FADV_NOREUSE)
+	if (offset < 0 || len < 0 || advice < POSIX_FADV_NORMAL || advice > POSIX_FADV_NOREUSE)
 		return -EINVAL;
 	if (advice == POSIX_FADV_WILLNEED)
 		read_ahead(file, offset, len);
@@ -306,7 +328,7 @@ long sys_readahead(struct task *t, int fd, off_t offset, size_t len)
 	OWNED(file) file = fd_get(t->fds, fd);
 	if (!file || !file->readable)
 		return -EBADF;
-	if (inode_type(file->inode) != S_IFREG || (off_t)len < 0)
+	if (inode_type(file->inode) != S_IFREG || offset < 0 || (off_t)len < 0)
 		return -EINVAL;
 	read_ahead(file, offset, (off_t)len);
 	return 0;

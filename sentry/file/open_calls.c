@@ -18,6 +18,7 @@ enum { ABI_MFD_NOEXEC_SEAL = 0x8, ABI_MFD_EXEC = 0x10 };
 
 static long open_at(struct task *t, int dirfd, gaddr text, const struct open_how *how)
 {
+	TRY(open_flags_settle((int)how->flags));
 	GUEST_PATH(path);
 	TRY(guest_path_fetch(t, dirfd, text, 0, &path));
 	if (how->resolve & RESOLVE_IN_ROOT)

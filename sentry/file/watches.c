@@ -12,6 +12,7 @@
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
 #include "sentry/file/sigio.h"
+#include "sentry/poll/event_file.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 
@@ -179,6 +180,7 @@ static void inotify_release(struct file *file)
 
 static const struct file_ops inotify_ops = {
 	.read = inotify_read,
+	.seek = event_file_seek,
 	.poll = inotify_poll,
 	.waitq = inotify_waitq,
 	.ioctl = inotify_ioctl,

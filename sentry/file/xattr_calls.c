@@ -55,7 +55,8 @@ static bool starts_with(const char *name, const char *prefix)
 
 static long may_use_user_name(struct inode *inode, const struct cred *cred, bool changes)
 {
-	if (inode_type(inode) != S_IFREG && !inode_is_dir(inode))
+	mode_t type = inode_type(inode);
+	if (type && type != S_IFREG && type != S_IFDIR)
 		return changes ? -EPERM : -ENODATA;
 	if (changes && inode_is_dir(inode) && READ_ONCE(inode->attr.mode) & S_ISVTX &&
 	    !inode_is_owned_by(inode, cred))
@@ -75,9 +76,11 @@ static long may_use(struct inode *inode, const struct cred *cred, const char *na
 		if (changes && !cred_capable(cred, needed))
 			return -EPERM;
 	} else {
+		if (!starts_with(name, "system."))
+			TRY(inode_may(inode, cred, changes ? W_OK : R_OK));
 		return -EOPNOTSUPP;
 	}
-	return strchr(name, '.')[1] ? 0 : -EINVAL;
+	return strchr(name, '.')[1] || !inode->ops->getxattr ? 0 : -EINVAL;
 }
 
 // A NULL value removes it.

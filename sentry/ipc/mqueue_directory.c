@@ -222,6 +222,8 @@ long mqueue_open(struct task *t, const char *name, int flags, mode_t mode,
 	long result = path_open(&pathname, flags & (O_ACCMODE | O_CREAT | O_EXCL | O_NONBLOCK),
 				mode & ALLPERMS, out);
 	wanted_attributes = NULL;
+	if (result == 0)
+		(*out)->flags &= ~ABI_O_LARGEFILE;
 	return result;
 }
 

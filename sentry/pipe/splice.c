@@ -2,6 +2,8 @@
 // that no byte is taken from one side that the other will not accept.
 //
 // Linux:   pages are never shared or gifted, and packets lose their boundaries.
+#include "sentry/pipe/splice.h"
+
 #include <sys/uio.h>
 
 #include "fs/pipe/pipe.h"
@@ -40,6 +42,12 @@ static long claim_room(struct task *t, struct file *file, size_t len, struct pip
 	return room;
 }
 
+// Event files have no type, and no place in a splice.
+static bool can_splice(const struct file *file)
+{
+	return inode_type(file->inode) && !inode_is_dir(file->inode);
+}
+
 // Moves what it can without waiting for either end.
 static long try_splice(struct task *t, struct splice *splice)
 {
@@ -54,6 +62,8 @@ static long try_splice(struct task *t, struct splice *splice)
 	splice->stalled = &splice->to;
 	if (file_is_pipe(splice->to.file))
 		len = (size_t)TRY(claim_room(t, splice->to.file, len, &room));
+	if (!data.pipe && !can_splice(splice->from.file))
+		return -EINVAL;
 	SCRATCH char *bytes = mem_alloc_raw(t->account, len);
 	if (!bytes)
 		return -ENOMEM;
@@ -118,9 +128,16 @@ static long check_ends(const struct file *from, const struct file *to)
 		return -EBADF;
 	if (!file_is_pipe(from) && !file_is_pipe(to))
 		return -EINVAL;
-	// Event files have no type, and no place in a splice.
-	bool typeless = !inode_type(from->inode) || !inode_type(to->inode);
-	return from->inode == to->inode || typeless || inode_is_dir(from->inode) ? -EINVAL : 0;
+	return from->inode == to->inode || !can_splice(to) ? -EINVAL : 0;
+}
+
+long splice_to_pipe(struct task *t, struct file *from, off_t *pos, struct file *pipe, size_t len)
+{
+	if (file_is_pipe(from))
+		return len ? -EINVAL : 0;
+	struct splice splice = splice_of(from, pipe, len, 0);
+	splice.from.pos = pos;
+	return splice_once(t, &splice);
 }
 
 long sys_splice(struct task *t, int from_fd, gaddr from_pos, int to_fd, gaddr to_pos, size_t len,
@@ -143,7 +160,11 @@ long sys_splice(struct task *t, int from_fd, gaddr from_pos, int to_fd, gaddr to
 	if (!gaddr_is_null(pos_at))
 		TRY(copy_in(t, &pos, pos_at, sizeof pos));
 	TRY(check_ends(from, to));
-	if (pos < 0 || (!file_is_pipe(to) && (to->flags & O_APPEND)))
+	if (!gaddr_is_null(pos_at) && !file_has_position(gaddr_is_null(from_pos) ? to : from))
+		return -EINVAL;
+	off_t end;
+	if (pos < 0 || add_overflows(pos, len, &end) ||
+	    (!file_is_pipe(to) && (to->flags & O_APPEND)))
 		return -EINVAL;
 	struct splice splice = splice_of(from, to, len, flags);
 	splice.from.pos = gaddr_is_null(from_pos) ? NULL : &pos;
@@ -151,7 +172,7 @@ long sys_splice(struct task *t, int from_fd, gaddr from_pos, int to_fd, gaddr to
 	long moved = splice_once(t, &splice);
 	if (moved > 0 && !gaddr_is_null(pos_at))
 		TRY(copy_out(t, pos_at, &pos, sizeof pos));
-	return moved == -ESPIPE ? -EINVAL : moved;
+	return moved;
 }
 
 long sys_tee(struct task *t, int from_fd, int to_fd, size_t len, unsigned flags)

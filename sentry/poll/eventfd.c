@@ -48,7 +48,7 @@ static long counter_add(struct counter *counter, uint64_t amount, uint64_t limit
 static long counter_write(struct file *file, struct iobuf *buf)
 {
 	uint64_t amount;
-	if (buf->left < sizeof amount)
+	if (buf->left != sizeof amount)
 		return -EINVAL;
 	TRY(ioctl_get(buf, &amount, sizeof amount));
 	long result = amount > COUNT_MAX ? -EINVAL : counter_add(file->private, amount, COUNT_MAX);
@@ -56,7 +56,6 @@ static long counter_write(struct file *file, struct iobuf *buf)
 		iobuf_rewind(buf, sizeof amount);
 		return result;
 	}
-	buf->left = 0; // one value for each call
 	return sizeof amount;
 }
 

@@ -99,10 +99,10 @@ static const struct file_ops pidfd_ops = {
 
 long pidfd_new(struct task *t, int flags, struct file **out)
 {
-	return file_new_anonymous(&(struct anonymous_file){ t->account, t->cred, &pidfd_ops,
-							    .flags = O_RDWR | flags,
-							    .name = "anon_inode:[pidfd]" },
-				  out);
+	return file_new_anonymous(
+		&(struct anonymous_file){ t->account, t->cred, &pidfd_ops, .flags = O_RDWR | flags,
+					  .name = "anon_inode:[pidfd]", .mode = S_IRWXU },
+		out);
 }
 
 void pidfd_bind(struct file *file, struct pid *pid)

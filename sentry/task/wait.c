@@ -88,12 +88,12 @@ static long poll_children(struct task *t, const struct wait_request *request,
 	if (out->number)
 		return 0;
 	LIST_FOR_EACH(child, &t->process->children, struct process, sibling_node) {
+		const struct task *tracer = child->leader->trace.tracer;
 		if (!is_wanted(request, child) ||
-		    (child->zombie && !(request->options & (WEXITED | WCONTINUED))))
+		    (child->zombie && !tracer && !(request->options & WEXITED)))
 			continue;
 		result = 0;
 		// Its tracer hears first, and is not told twice.
-		const struct task *tracer = child->leader->trace.tracer;
 		if (tracer && (child->zombie || tracer->process == t->process))
 			continue;
 		int status = take_news_locked(child, request->options);

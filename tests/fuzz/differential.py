@@ -11,16 +11,8 @@ from random import Random
 
 from fuzz.builds import CORPUS, FUZZ
 from fuzz.container import staged
-from fuzz.grammar import Grammar, Program, generate
-from fuzz.session import (
-    FILESYSTEMS,
-    PROGRAMS_PER_START,
-    Lost,
-    Session,
-    cpu_seconds,
-    in_picket,
-    shrink,
-)
+from fuzz.grammar import Grammar, Program, generate, read_programs
+from fuzz.session import FILESYSTEMS, PROGRAMS_PER_START, Lost, Session, cpu_seconds, in_picket, shrink
 
 INTENDED = FUZZ / "differences.txt"
 FORMAT = "# picket's intended differences, version 1"
@@ -44,22 +36,29 @@ class Difference:
     def kind(self) -> str:
         """What stays the same while its program shrinks."""
         name = self.call.split(" = ")[-1].split()[0]
-        linux, picket = (
-            re.split(r"[ ;]", re.sub("<.*?> ", "", t)) for t in (self.linux, self.picket)
-        )
+        linux, picket = (re.split(r"[ ;]", re.sub("<.*?> ", "", t)) for t in (self.linux, self.picket))
         words = next((pair for pair in zip(linux, picket, strict=False) if pair[0] != pair[1]), ())
         return re.sub(r'".*|\b(0x\w+|\d+)', "n", " ".join([name, *words]))
 
 
-def read_intended() -> list[tuple[re.Pattern[str], str]]:
-    """Each paragraph is a reason, and then the patterns that it explains."""
+@dataclass(frozen=True)
+class Rule:
+    reason: str
+    pattern: re.Pattern[str]
+    after: re.Pattern[str]
+
+
+def read_rules(verb: str, filesystem: str) -> list[Rule]:
+    """The file's opening paragraph explains its form."""
     head, *paragraphs = INTENDED.read_text().split("\n\n")
     assert head.startswith(FORMAT)
     return [
-        (re.compile(line.strip()), lines[0])
-        for lines in map(str.splitlines, paragraphs)
-        for line in lines
-        if line.startswith("\t")
+        Rule(paragraph.partition("\n")[0], re.compile(pattern), re.compile(after))
+        for paragraph in paragraphs
+        for where, pattern, after in re.findall(
+            rf"^\t(?:on (\S+) )?{verb} (.*?)(?: after (.*))?$", paragraph, re.MULTILINE
+        )
+        if filesystem in (where.split(",") if where else FILESYSTEMS)
     ]
 
 
@@ -77,9 +76,7 @@ def first_difference(program: Program, linux: str, picket: str) -> Difference | 
     ours, theirs = by_line(picket), by_line(linux)
     for line in [*theirs, *ours]:  # in the order that Linux finished them
         if sorted(ours[line]) != sorted(theirs[line]):
-            only = [
-                sorted(set(a[line]) - set(b[line])) for a, b in ((theirs, ours), (ours, theirs))
-            ]
+            only = [sorted(set(a[line]) - set(b[line])) for a, b in ((theirs, ours), (ours, theirs))]
             call = program[line] if line < len(program) else "finally"
             return Difference(line, call, *("; ".join(side) or "nothing" for side in only))
     return None
@@ -91,6 +88,8 @@ class Pair:
     def __init__(self, stage: Path, filesystem: str, platform: str) -> None:
         self.stage, self.filesystem = stage, filesystem
         self.commands = (ON_LINUX, in_picket("picket", filesystem, f"--platform={platform}"))
+        self.intended = read_rules("differs", filesystem)
+        self.erased = re.compile("|".join(r.pattern.pattern for r in read_rules("erase", filesystem)))
         self.sessions: dict[str, Session] = {}
 
     def traces(self, command: str, programs: list[Program], careful: bool) -> list[str]:
@@ -102,15 +101,23 @@ class Pair:
                 session.close()
             session = self.sessions[command] = Session(self.stage, command, {})
         try:
-            return session.run(programs, CAREFUL_MS if careful else HASTY_MS, careful)
+            done = session.run(programs, CAREFUL_MS if careful else HASTY_MS, careful)
         except Lost as lost:
             last_words = " ".join(self.sessions.pop(command).close().split())
-            rest = programs[len(lost.done) + 1 :]
-            return [*lost.done, f"0 {lost}: {last_words}\n", *self.traces(command, rest, careful)]
+            done = [*lost.done, f"0 {lost}: {last_words}\n"]
+        rest = self.traces(command, programs[len(done) :], careful)
+        return [self.erased.sub("", trace) for trace in done] + rest
 
     def compare(self, programs: list[Program], careful: bool) -> list[Difference | None]:
         linux, picket = (self.traces(command, programs, careful) for command in self.commands)
         return list(map(first_difference, programs, linux, picket))
+
+    def reason_for(self, program: Program, difference: Difference) -> str | None:
+        before = " ; ".join(program[: difference.line])
+        for rule in self.intended:
+            if rule.pattern.search(str(difference)) and rule.after.search(before):
+                return rule.reason
+        return None
 
     def close(self) -> None:
         for session in self.sessions.values():
@@ -120,19 +127,14 @@ class Pair:
 class Judge:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.intended = read_intended()
         self.counts: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
         self.unexplained: Counter[str] = Counter()
 
-    def reason_for(self, pair: Pair, difference: Difference) -> str | None:
-        text = f"{pair.filesystem}: {difference}"
-        return next((reason for pattern, reason in self.intended if pattern.search(text)), None)
-
     def report(self, pair: Pair, program: Program, difference: Difference) -> None:
         def differs(lines: Program) -> Difference | None:
             (found,) = pair.compare([lines], careful=True)
-            same = found and found.kind() == difference.kind() and not self.reason_for(pair, found)
+            same = found and found.kind() == difference.kind() and not pair.reason_for(lines, found)
             return found if same else None
 
         small = shrink(program, lambda lines: differs(lines) is not None)
@@ -152,7 +154,7 @@ class Judge:
         for program, found in zip(suspects, pair.compare(suspects, careful=True), strict=True):
             if not found:
                 self.counts["same on a second try"] += 1
-            elif reason := self.reason_for(pair, found):
+            elif reason := pair.reason_for(program, found):
                 self.counts["differ as intended"] += 1
                 self.reasons[reason] += 1
             elif found.kind() in self.unexplained or all(
@@ -176,7 +178,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
     with staged(*(options.build / program for program in PROGRAMS)) as stage:
         for filesystem in filesystems:
             with closing(Pair(stage, filesystem, options.platform)) as pair:
-                judge.judge(pair, [file.read_text().splitlines() for file in kept])
+                judge.judge(pair, read_programs(kept))
         total = options.programs or (1 << 40 if options.seconds else 0)
         size = min(PROGRAMS_PER_START * 3 // 4, -(-total // len(filesystems))) or 1
         for first in range(0, total, size):

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from pathlib import Path
 from random import Random
 
 from fuzz.builds import FUZZ, TOP
@@ -24,6 +25,12 @@ def syscall_rows() -> dict[str, list[str]]:
     table = (TOP / "sentry/syscalls.def").read_text()
     rows = re.findall(r'^SYSCALL\(\d+, (\w+), \w+, ".*"(.*)\)$', table, re.MULTILINE)
     return {name: [f"<{k.lower()}>" for k in kinds.split(", ")[1:]] for name, kinds in rows}
+
+
+def read_programs(files: list[Path]) -> list[Program]:
+    """Those of one file are separated by empty lines."""
+    texts = (text for file in files for text in file.read_text().split("\n\n"))
+    return [[line for line in text.splitlines() if not line.startswith("#")] for text in texts]
 
 
 def weighted(text: str) -> list[str]:

@@ -12,16 +12,8 @@ from random import Random
 
 from fuzz.builds import CORPUS
 from fuzz.container import staged
-from fuzz.grammar import Grammar, Program, Writer, generate
-from fuzz.session import (
-    FILESYSTEMS,
-    PROGRAMS_PER_START,
-    Lost,
-    Session,
-    cpu_seconds,
-    in_picket,
-    shrink,
-)
+from fuzz.grammar import Grammar, Program, Writer, generate, read_programs
+from fuzz.session import FILESYSTEMS, PROGRAMS_PER_START, Lost, Session, cpu_seconds, in_picket, shrink
 
 PROGRAMS = ["tests/fuzz/picket-probed", "tests/fuzz/fuzz-executor"]
 PROGRAM_LINES, PROGRAM_LINES_MAX = 24, 80
@@ -92,7 +84,7 @@ class Fuzzer:
             text = subprocess.run(command, capture_output=True, text=True).stdout
             return f"{frame[1]} {' '.join(text.split())}"
 
-        return FRAME.sub(place, report.partition("Shadow bytes")[0])
+        return FRAME.sub(place, re.split(r"Shadow bytes|Thread T\d+ .*created by", report)[0])
 
     def complaint_about(self, filesystem: str, texts: list[str]) -> str:
         """What a fresh sandbox has against these programs; empty if nothing."""
@@ -158,7 +150,6 @@ def kind_of(complaint: str) -> str:
 
 
 def save(folder: Path, prefix: str, texts: list[str]) -> Path:
-    """Several programs in one file are separated by empty lines."""
     content = "\n\n".join(texts) + "\n"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / (prefix + hashlib.sha1(content.encode()).hexdigest()[:12])
@@ -172,7 +163,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
     filesystems = options.filesystem or FILESYSTEMS
     files = options.replay or sorted(CORPUS.glob("syscalls/*"))
     grown = sorted(options.build.glob(f"corpus/{name}/*")) if options.resume else []
-    kept = [text.splitlines() for file in files for text in file.read_text().split("\n\n")]
+    kept = read_programs(files)
     with staged(*(options.build / program for program in PROGRAMS)) as stage:
         fuzzer = Fuzzer(name, stage, options)
         if options.replay:
@@ -183,7 +174,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
             return not fuzzer.failures
         for filesystem in filesystems:
             fuzzer.run_sandbox(filesystem, iter(kept), is_new=False)
-        fuzzer.run_sandbox("tmpfs", (f.read_text().splitlines() for f in grown), is_new=False)
+        fuzzer.run_sandbox("tmpfs", iter(read_programs(grown)), is_new=False)
         deadline = time.monotonic() + options.seconds
         last = fuzzer.count + options.programs
 
@@ -191,9 +182,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
             return fuzzer.count < last or time.monotonic() < deadline
 
         def mutants() -> Iterator[Program]:
-            for _ in range(
-                min(PROGRAMS_PER_START, options.programs // len(filesystems) or 1 << 30)
-            ):
+            for _ in range(min(PROGRAMS_PER_START, options.programs // len(filesystems) or 1 << 30)):
                 if not is_wanted():
                     return
                 is_fresh = len(fuzzer.corpus) < 100 or random.random() < 0.3

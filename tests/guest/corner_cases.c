@@ -1,0 +1,164 @@
+// What the differential fuzzer has shown Linux to do, where the other tests had not looked.
+#include <fcntl.h>
+#include <mqueue.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/msg.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "tests/support/guest.h"
+
+enum { NO_APPEND = 0x20, PAGE = 4096 };
+
+// Each runs in a child, which may change anything and need close nothing.
+#define CASE(name)                            \
+	static void name##_body(void);        \
+	static void name(void **state)        \
+	{                                     \
+		assert_in_child(name##_body); \
+	}                                     \
+	static void name##_body(void)
+
+static int open_filled(const char *path, int flags)
+{
+	write_file(path, "0123456789");
+	return (int)assert_ok(open(path, flags));
+}
+
+static void limit_file_size(rlim_t size)
+{
+	signal(SIGXFSZ, SIG_IGN);
+	assert_ok(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ size, size }));
+}
+
+CASE(a_missing_file_is_named_before_a_bad_owner_or_time)
+{
+	struct timespec bad[2] = { { 0, 1000000000 } };
+	assert_errno(utimensat(AT_FDCWD, "missing", bad, 0), ENOENT);
+	assert_errno(utimensat(AT_FDCWD, ".", bad, 0), EINVAL);
+	assert_ok(unshare(CLONE_NEWUSER));
+	assert_errno(chown("missing", 5, 5), ENOENT);
+	assert_errno(chown(".", 5, 5), EINVAL);
+}
+
+CASE(open_checks_its_flags_first_and_makes_nothing_in_proc)
+{
+	assert_errno(openat(-1, "x", O_TMPFILE | O_RDONLY, 0600), EINVAL);
+	assert_errno(open("/proc/self/fd/99", O_CREAT | O_RDWR, 0600), ENOENT);
+}
+
+CASE(event_files_belong_to_root_and_move_no_data)
+{
+	int counter = eventfd(0, 0), signals = signalfd(-1, &(sigset_t){ 0 }, 0);
+	struct stat status;
+	assert_ok(fstat(counter, &status));
+	assert_int_equal(status.st_uid, 0);
+	assert_errno(write(counter, (char[16]){ 1 }, 16), EINVAL);
+	assert_errno(writev(signals, NULL, 0), EINVAL);
+	assert_int_equal(lseek(inotify_init(), 5, SEEK_SET), 0);
+}
+
+CASE(an_open_file_can_ask_for_its_own_lock)
+{
+	int fd = open_filled("file", O_RDWR);
+	struct flock held = { F_WRLCK, .l_start = 2, .l_len = 3 }, asked = { F_UNLCK };
+	assert_ok(fcntl(fd, F_OFD_SETLK, &held));
+	assert_errno(fcntl(fd, F_GETLK, &asked), EINVAL);
+	assert_ok(fcntl(fd, F_OFD_GETLK, &asked));
+	assert_true(asked.l_type == F_WRLCK && asked.l_start == 2 && asked.l_len == 3);
+}
+
+CASE(a_write_can_decline_to_append)
+{
+	int fd = open_filled("file", O_RDWR | O_APPEND);
+	struct iovec data = { "x", 1 };
+	assert_int_equal(pwritev2(fd, &data, 1, 1, NO_APPEND), 1);
+	assert_errno(pwritev2(fd, &data, 1, 1, NO_APPEND | RWF_APPEND), EINVAL);
+	assert_string_equal(read_file("file"), "0x23456789");
+}
+
+CASE(the_size_limit_binds_only_what_would_be_written)
+{
+	int fd = open_filled("file", O_RDWR);
+	limit_file_size(20);
+	assert_errno(copy_file_range(fd, &(off_t){ 0 }, fd, &(off_t){ 20 }, 5, 0), EFBIG);
+	assert_int_equal(copy_file_range(fd, &(off_t){ 10 }, fd, &(off_t){ INT64_MAX }, 5, 0), 0);
+	assert_errno(fallocate(memfd_create("m", 0), FALLOC_FL_KEEP_SIZE, 0, 21), EFBIG);
+}
+
+CASE(sendfile_to_a_pipe_needs_a_free_page_and_takes_a_socket)
+{
+	int ends[2], pair[2], fd = open_filled("file", O_RDONLY);
+	assert_ok(pipe2(ends, O_NONBLOCK));
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+	assert_ok(write(pair[0], "abc", 3));
+	assert_int_equal(sendfile(ends[1], pair[1], NULL, 10), 3);
+	assert_ok(fcntl(ends[0], F_SETPIPE_SZ, PAGE));
+	assert_errno(sendfile(ends[1], fd, NULL, 10), EAGAIN);
+	assert_errno(splice(ends[0], NULL, pair[0], &(off_t){ 0 }, 1, 0), EINVAL);
+}
+
+CASE(a_zombie_is_no_child_to_one_who_waits_for_continuing)
+{
+	pid_t child = fork_child();
+	if (!child)
+		_exit(0);
+	siginfo_t info;
+	assert_ok(waitid(P_PID, child, &info, WEXITED | WNOWAIT));
+	assert_errno(waitid(P_PID, child, &info, WCONTINUED | WNOHANG), ECHILD);
+}
+
+CASE(a_datagram_socket_that_is_shut_down_looks_for_no_receiver)
+{
+	int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
+	struct sockaddr_un nowhere = { AF_UNIX, "missing" };
+	assert_ok(shutdown(fd, SHUT_WR));
+	assert_errno(send(fd, "x", 1, 0), EPIPE);
+	assert_errno(sendto(fd, "x", 1, 0, (void *)&nowhere, sizeof nowhere), EPIPE);
+}
+
+static void fill_an_ipc_namespace(void)
+{
+	assert_ok(unshare(CLONE_NEWUSER | CLONE_NEWIPC));
+	for (int i = 0; i < 8; i++)
+		assert_ok(msgget(IPC_PRIVATE, 0600));
+}
+
+CASE(an_ipc_namespace_ends_with_its_objects)
+{
+	assert_in_child(fill_an_ipc_namespace);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST_IN_TMP(a_missing_file_is_named_before_a_bad_owner_or_time),
+		TEST_IN_TMP(open_checks_its_flags_first_and_makes_nothing_in_proc),
+		TEST_IN_TMP(event_files_belong_to_root_and_move_no_data),
+		TEST_IN_TMP(an_open_file_can_ask_for_its_own_lock),
+		TEST_IN_TMP(a_write_can_decline_to_append),
+		TEST_IN_TMP(the_size_limit_binds_only_what_would_be_written),
+		TEST_IN_TMP(sendfile_to_a_pipe_needs_a_free_page_and_takes_a_socket),
+		TEST_IN_TMP(a_zombie_is_no_child_to_one_who_waits_for_continuing),
+		TEST_IN_TMP(a_datagram_socket_that_is_shut_down_looks_for_no_receiver),
+		TEST_IN_TMP(an_ipc_namespace_ends_with_its_objects),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
