@@ -12,7 +12,15 @@ from random import Random
 from fuzz.builds import CORPUS, FUZZ
 from fuzz.container import staged
 from fuzz.grammar import Grammar, Program, generate, read_programs
-from fuzz.session import FILESYSTEMS, PROGRAMS_PER_START, Lost, Session, cpu_seconds, in_picket, shrink
+from fuzz.session import (
+    FILESYSTEMS,
+    PROGRAMS_PER_START,
+    Lost,
+    Session,
+    cpu_seconds,
+    in_picket,
+    shrink,
+)
 
 INTENDED = FUZZ / "differences.txt"
 FORMAT = "# picket's intended differences, version 1"
@@ -36,7 +44,9 @@ class Difference:
     def kind(self) -> str:
         """What stays the same while its program shrinks."""
         name = self.call.split(" = ")[-1].split()[0]
-        linux, picket = (re.split(r"[ ;]", re.sub("<.*?> ", "", t)) for t in (self.linux, self.picket))
+        linux, picket = (
+            re.split(r"[ ;]", re.sub("<.*?> ", "", t)) for t in (self.linux, self.picket)
+        )
         words = next((pair for pair in zip(linux, picket, strict=False) if pair[0] != pair[1]), ())
         return re.sub(r'".*|\b(0x\w+|\d+)', "n", " ".join([name, *words]))
 
@@ -76,7 +86,9 @@ def first_difference(program: Program, linux: str, picket: str) -> Difference | 
     ours, theirs = by_line(picket), by_line(linux)
     for line in [*theirs, *ours]:  # in the order that Linux finished them
         if sorted(ours[line]) != sorted(theirs[line]):
-            only = [sorted(set(a[line]) - set(b[line])) for a, b in ((theirs, ours), (ours, theirs))]
+            only = [
+                sorted(set(a[line]) - set(b[line])) for a, b in ((theirs, ours), (ours, theirs))
+            ]
             call = program[line] if line < len(program) else "finally"
             return Difference(line, call, *("; ".join(side) or "nothing" for side in only))
     return None
@@ -89,7 +101,9 @@ class Pair:
         self.stage, self.filesystem = stage, filesystem
         self.commands = (ON_LINUX, in_picket("picket", filesystem, f"--platform={platform}"))
         self.intended = read_rules("differs", filesystem)
-        self.erased = re.compile("|".join(r.pattern.pattern for r in read_rules("erase", filesystem)))
+        self.erased = re.compile(
+            "|".join(r.pattern.pattern for r in read_rules("erase", filesystem))
+        )
         self.sessions: dict[str, Session] = {}
 
     def traces(self, command: str, programs: list[Program], careful: bool) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from random import Random
 
@@ -20,11 +21,18 @@ NESTING_MAX = 2
 NEVER_BARE = {"rt_sigreturn", "fork", "vfork", "clone", "clone3"}
 
 
-def syscall_rows() -> dict[str, list[str]]:
-    """The kinds of each syscall's arguments, as names of values."""
+def syscall_rows(values: Collection[str]) -> dict[str, list[str]]:
+    """For each argument of each syscall, the value that is named after its kind, or else one for
+    its C type."""
+    kinds = re.findall(r"KIND\((\w+), (\w+),", (TOP / "sentry/syscall/kinds.h").read_text())
+    plain = {"gaddr": "<in_struct>", "unsigned": "<flags>"}
+    value_of = {
+        kind: f"<{kind.lower()}>" if kind.lower() in values else plain.get(c_type, "<int>")
+        for kind, c_type in kinds
+    }
     table = (TOP / "sentry/syscalls.def").read_text()
     rows = re.findall(r'^SYSCALL\(\d+, (\w+), \w+, ".*"(.*)\)$', table, re.MULTILINE)
-    return {name: [f"<{k.lower()}>" for k in kinds.split(", ")[1:]] for name, kinds in rows}
+    return {name: [value_of[kind] for kind in kinds.split(", ")[1:]] for name, kinds in rows}
 
 
 def read_programs(files: list[Path]) -> list[Program]:
@@ -42,7 +50,6 @@ def weighted(text: str) -> list[str]:
 class Grammar:
     def __init__(self, sandboxed: bool) -> None:
         self.sandboxed = sandboxed
-        self.rows = syscall_rows()
         self.values: dict[str, list[str]] = defaultdict(list)
         self.flags: set[str] = set()
         self.unions: dict[str, list[str]] = defaultdict(list)
@@ -50,6 +57,7 @@ class Grammar:
         self.makers: dict[str, list[str]] = defaultdict(list)
         for name in ["values", "ordinary"] + ["sandboxed"] * sandboxed:
             self.read((FUZZ / f"calls/{name}.txt").read_text())
+        self.rows = syscall_rows(self.values)
         if sandboxed:
             self.topics["table"] = [name for name in self.rows if name not in NEVER_BARE]
         common = {"descriptors", "sockets", "races", "faults"}

@@ -13,7 +13,15 @@ from random import Random
 from fuzz.builds import CORPUS
 from fuzz.container import staged
 from fuzz.grammar import Grammar, Program, Writer, generate, read_programs
-from fuzz.session import FILESYSTEMS, PROGRAMS_PER_START, Lost, Session, cpu_seconds, in_picket, shrink
+from fuzz.session import (
+    FILESYSTEMS,
+    PROGRAMS_PER_START,
+    Lost,
+    Session,
+    cpu_seconds,
+    in_picket,
+    shrink,
+)
 
 PROGRAMS = ["tests/fuzz/picket-probed", "tests/fuzz/fuzz-executor"]
 PROGRAM_LINES, PROGRAM_LINES_MAX = 24, 80
@@ -182,7 +190,9 @@ def run(name: str, options: argparse.Namespace) -> bool:
             return fuzzer.count < last or time.monotonic() < deadline
 
         def mutants() -> Iterator[Program]:
-            for _ in range(min(PROGRAMS_PER_START, options.programs // len(filesystems) or 1 << 30)):
+            for _ in range(
+                min(PROGRAMS_PER_START, options.programs // len(filesystems) or 1 << 30)
+            ):
                 if not is_wanted():
                     return
                 is_fresh = len(fuzzer.corpus) < 100 or random.random() < 0.3
