@@ -10,7 +10,6 @@ from veth import GUEST, PEER, VethTest
 
 MEGABYTE = 1 << 20
 LOSSY_SIZE = (1024 if os.environ.get("PICKET_FULL_SIZE") else 16) * MEGABYTE
-PARTITION_SECONDS = 10
 
 # Each side of an exchange prints the digests of what it sent and what it got.
 EXCHANGE = """import hashlib, random, signal, socket, sys, threading
@@ -116,13 +115,6 @@ class Streams(VethTest):
         client = self.spawn(calling, ["python3", "-c", EXCHANGE, "call", address, str(size)])
         self.assertEqual(self.finish(client).split(), self.finish(server).split()[::-1])
 
-    def drop(self, verb, probability):
-        self.need("iptables")
-        rule = f"-m statistic --mode random --probability {probability} -j DROP"
-        for program in ("iptables", "ip6tables"):
-            for chain in ("INPUT", "OUTPUT"):
-                self.run_on(self.peer, f"{program} {verb} {chain} -p tcp {rule}")
-
     def test_streams_cross_in_both_directions_and_versions(self):
         for serving, addresses, calling in self.directions():
             for address in addresses:
@@ -135,27 +127,66 @@ class Streams(VethTest):
         for address in GUEST:
             self.exchange(self.guest, address, self.peer, 4 * MEGABYTE)
 
-    def test_streams_survive_loss(self):
-        # So that it is single packets that are lost.
-        self.need("ethtool")
-        self.run_on(self.peer, "ip link set eth0 gso_max_segs 1")
-        self.run_on(self.under_guest, "ethtool -K eth0 tso off")
-        self.drop("-A", 0.02)
-        for address in GUEST:
-            self.exchange(self.guest, address, self.peer, LOSSY_SIZE)
 
-    def test_streams_survive_a_partition(self):
-        size = str(16 * MEGABYTE)  # more than the buffers hold, so each side is cut off midway
-        servers = [self.serve(self.guest, EXCHANGE, "serve", at, size) for at in GUEST]
-        clients = [self.serve(self.peer, EXCHANGE, "pause", at, size) for at in GUEST]
-        self.drop("-A", 1)
+class BadPath(VethTest):
+    """The peer is a router to `self.far`. A sender would notice what its own firewall drops."""
+
+    def setUp(self):
+        super().setUp()
+        self.need("iptables", "ethtool")
+        far = self.make_namespace("far")
+        self.far = ["nsenter", f"--net={far}"]
+        self.run_on(self.peer, f"ip link add eth1 type veth peer name eth1 netns {far}")
+        self.run_on(self.peer, "sysctl net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1")
+        for side, host in ((self.peer, 1), (self.far, 2)):
+            self.run_on(side, f"ip address add 198.51.100.{host}/24 dev eth1")
+            self.run_on(side, f"ip address add 2001:db8:1::{host}/64 dev eth1 nodad")
+            self.run_on(side, "ip link set eth1 up")
+        for ours, theirs in zip(PEER, ("198.51.100.1", "2001:db8:1::1"), strict=True):
+            self.run_on(self.under_guest, f"ip route add default via {ours}")
+            self.run_on(self.far, f"ip route add default via {theirs}")
+        # So that it is single packets that are lost.
+        self.run_on(self.under_guest, "ethtool -K eth0 tso off")
+        self.run_on(self.far, "ethtool -K eth1 tso off")
+
+    def drop(self, verb, probability):
+        rule = f"-m statistic --mode random --probability {probability} -j DROP"
+        for program in ("iptables", "ip6tables"):
+            self.run_on(self.peer, f"{program} {verb} FORWARD {rule}")
+
+    def exchange(self, size, partition=0):
+        """Over both versions at once, with the path cut for that long once they are connected."""
+        servers = [self.serve(self.guest, EXCHANGE, "serve", at, str(size)) for at in GUEST]
+        clients = [self.serve(self.far, EXCHANGE, "pause", at, str(size)) for at in GUEST]
+        if partition:
+            self.drop("-A", 1)
         for client in clients:
             client.send_signal(signal.SIGUSR1)
-        time.sleep(PARTITION_SECONDS)
-        self.assertEqual([process.poll() for process in servers + clients], [None] * 4)
-        self.drop("-D", 1)
+        if partition:
+            time.sleep(partition)
+            self.drop("-D", 1)
         for server, client in zip(servers, clients, strict=True):
             self.assertEqual(self.finish(client).split(), self.finish(server).split()[::-1])
+
+    def count(self, name):
+        return int(self.run_on(self.far, f"nstat --ignore --noupdate --zeros {name}").split()[2])
+
+    def test_streams_survive_loss(self):
+        self.drop("-A", 0.02)
+        self.exchange(LOSSY_SIZE)
+        packets = len(GUEST) * LOSSY_SIZE / 1500
+        self.assertGreater(self.count("TcpRetransSegs"), packets * 0.015)
+        self.assertGreater(self.count("TcpExtTCPOFOQueue"), packets * 0.015)
+
+    def test_streams_survive_a_partition(self):
+        # More than the buffers hold, so that each side is cut off midway.
+        self.exchange(16 * MEGABYTE, partition=10)
+        self.assertGreater(self.count("TcpExtTCPTimeouts"), 0)
+
+    def test_segments_shrink_to_the_path(self):
+        self.run_on(self.peer, "ip route change 198.51.100.0/24 dev eth1 mtu lock 1300")
+        self.run_on(self.peer, "ip route change 2001:db8:1::/64 dev eth1 metric 256 mtu lock 1300")
+        self.exchange(MEGABYTE)
 
 
 class Packets(VethTest):

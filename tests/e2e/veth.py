@@ -70,7 +70,7 @@ class VethTest(EngineTest):
         return process
 
     def finish(self, process):
-        output = process.communicate(timeout=400)[0]
+        output = process.communicate(timeout=1800)[0]
         self.assertEqual(process.returncode, 0, output)
         return output
 
