@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-NOBODY = 65534
+# Owns nothing on the host, as `nobody` may: the container sees the host's device nodes.
+UNUSED_ID = 0x6FFF0000
 PROCESSES = 512
 TMPFS_BYTES = 256 << 20
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64")
@@ -34,7 +35,7 @@ def contained(stage: Path, command: list[str], environment: dict[str, str]) -> l
     """The command line that runs `command` in a new container."""
     line = []
     if os.geteuid() == 0:
-        line += ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        line += ["setpriv", f"--reuid={UNUSED_ID}", f"--regid={UNUSED_ID}", "--clear-groups"]
     line += ["bwrap", "--die-with-parent", "--new-session", "--unshare-all", "--unshare-user"]
     line += ["--uid", "1000", "--gid", "1000", "--hostname", "fuzz", "--clearenv"]
     for path in SYSTEM:

@@ -101,4 +101,4 @@ _Noreturn void program_run(const char *text, bool shows_types);
 
 // The files that each program starts with, in a directory of its own.
 void tree_plant(const char *name);
-void tree_show_and_remove(int parent, const char *name, const char *path);
+void tree_show(int parent, const char *name, const char *path);

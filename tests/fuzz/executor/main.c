@@ -142,7 +142,8 @@ static void run_job(struct job *job, unsigned number)
 	flags |= privileged ? CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWUTS : 0;
 	pid_t init = clone(run_init, stack + sizeof stack, flags, job);
 	CHECK(init > 0 && TEMP_FAILURE_RETRY(waitpid(init, NULL, 0)) == init);
-	tree_show_and_remove(AT_FDCWD, job->directory, "");
+	if (!privileged)
+		tree_show(AT_FDCWD, job->directory, "");
 }
 
 static void serve(void)

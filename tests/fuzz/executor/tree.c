@@ -55,7 +55,7 @@ static void show_file(int parent, const char *name, const char *path, const stru
 	note_send(&note, AFTER_THE_PROGRAM);
 }
 
-static void empty_directory(int parent, const char *name, const char *path)
+static void show_directory(int parent, const char *name, const char *path)
 {
 	int directory = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
 	_Alignas(struct dirent64) char entries[2 * PAGE];
@@ -66,18 +66,17 @@ static void empty_directory(int parent, const char *name, const char *path)
 		char inner[PAGE];
 		snprintf(inner, sizeof inner, "%s/%.16s", path, entry->d_name);
 		if (strcmp(entry->d_name, ".") && strcmp(entry->d_name, ".."))
-			tree_show_and_remove(directory, entry->d_name, inner);
+			tree_show(directory, entry->d_name, inner);
 	}
 	close(directory);
 }
 
-void tree_show_and_remove(int parent, const char *name, const char *path)
+void tree_show(int parent, const char *name, const char *path)
 {
 	struct stat status;
 	if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
 		return;
 	show_file(parent, name, path, &status);
 	if (S_ISDIR(status.st_mode))
-		empty_directory(parent, name, path);
-	unlinkat(parent, name, S_ISDIR(status.st_mode) ? AT_REMOVEDIR : 0);
+		show_directory(parent, name, path);
 }
