@@ -19,6 +19,12 @@ void user_ns_put(struct user_ns *ns)
 	}
 }
 
+bool id_extents_overlap(const struct id_extent *a, const struct id_extent *b)
+{
+	return a->inside - b->inside < b->len || b->inside - a->inside < a->len ||
+	       a->global - b->global < b->len || b->global - a->global < a->len;
+}
+
 uint32_t id_to_global(const struct id_map *map, uint32_t inside)
 {
 	for (unsigned i = 0, count = map->count; i < count; i++)

@@ -36,6 +36,8 @@ DECLARE_REF(user_ns)
 // The first namespace, in which every id maps to itself.
 struct user_ns *user_ns_first(void);
 
+// Whether two could not stand in one map.
+bool id_extents_overlap(const struct id_extent *a, const struct id_extent *b);
 // Each gives ID_NONE if the id has no mapping.
 uint32_t id_to_global(const struct id_map *map, uint32_t inside);
 uint32_t id_to_inside(const struct id_map *map, uint32_t global);

@@ -9,6 +9,7 @@ long command_syscalls(int argc, char **argv);
 // The OCI runtime's, as runc has them.
 long command_create(int argc, char **argv);
 long command_delete(int argc, char **argv);
+long command_events(int argc, char **argv);
 long command_exec(int argc, char **argv);
 long command_features(int argc, char **argv);
 long command_install(int argc, char **argv);

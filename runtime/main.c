@@ -30,6 +30,7 @@ static const struct command {
 	{ "install", command_install },
 	{ "create", command_create, true },
 	{ "delete", command_delete, true },
+	{ "events", command_events, true },
 	{ "exec", command_exec, true },
 	{ "features", command_features, true },
 	{ "kill", command_kill, true },

@@ -12,10 +12,29 @@
 #include "base/gofer_protocol.h"
 #include "base/log.h"
 #include "runtime/log_file.h"
-#include "runtime/settings.h"
+
+void attachment_take_flag(struct attachment *attachment, int flag)
+{
+	if (flag == 'd')
+		attachment->detached = true;
+	if (flag == FLAG_CONSOLE_SOCKET)
+		attachment->console_socket = optarg;
+	if (flag == FLAG_PID_FILE)
+		attachment->pid_file = optarg;
+	if (flag == FLAG_PRESERVE_FDS) {
+		char *end;
+		long count = strtol(optarg, &end, 10);
+		if (*end || count < 0 || count > INT16_MAX)
+			usage_error("--preserve-fds takes a count, not '%s'", optarg);
+		attachment->preserved = (int)count;
+	}
+}
 
 void attachment_check(const struct attachment *attachment, const struct oci_process *process)
 {
+	for (int fd = STDIO_COUNT; fd < STDIO_COUNT + attachment->preserved; fd++)
+		if (fcntl(fd, F_GETFD) != 0) // our own are close-on-exec
+			usage_error("--preserve-fds includes descriptor %d, which is not open", fd);
 	if (process->terminal && attachment->detached && !attachment->console_socket)
 		usage_error("a detached process with a terminal needs --console-socket");
 	if (attachment->console_socket && !(process->terminal && attachment->detached))
@@ -48,10 +67,10 @@ static long open_console(const char *socket_path, const struct winsize *size)
 	return 0;
 }
 
-// Closes every descriptor from 3 up but those in `kept`.
-static void close_others(const hostfd *kept, size_t count)
+// Closes every descriptor from `first` up but those in `kept`.
+static void close_others(unsigned first, const hostfd *kept, size_t count)
 {
-	for (unsigned from = STDIO_COUNT, next = 0; next != UINT32_MAX; from = next + 1) {
+	for (unsigned from = first, next = 0; next != UINT32_MAX; from = next + 1) {
 		next = UINT32_MAX;
 		for (size_t i = 0; i < count; i++)
 			if ((unsigned)kept[i].raw >= from)
@@ -66,7 +85,7 @@ static long become_stand_in(struct attachment *attachment, const struct oci_proc
 {
 	hostfd kept[] = { attachment->ready, state->directory, log_file_descriptor(),
 			  log_file_debug_descriptor() };
-	close_others(kept, ARRAY_SIZE(kept));
+	close_others(STDIO_COUNT + (unsigned)attachment->preserved, kept, ARRAY_SIZE(kept));
 	long copy = HOST(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDIO_COUNT));
 	attachment->callers_stderr.raw = (int)TRY(log_failure(copy, "cannot copy stderr"));
 	log_file_set_stderr(attachment->callers_stderr);
@@ -125,8 +144,10 @@ long attachment_write_pid(const struct attachment *attachment, pid_t stand_in)
 	return -ECANCELED;
 }
 
-int attachment_wait(pid_t stand_in)
+int attachment_wait(const struct attachment *attachment, pid_t stand_in)
 {
+	for (int fd = 0; fd < attachment->preserved; fd++)
+		close(STDIO_COUNT + fd);
 	close(STDIN_FILENO);
 	close(STDOUT_FILENO);
 	sigset_t all;
@@ -158,6 +179,29 @@ long container_connect(const struct state *state, hostfd *out)
 	TRY(log_failure(result, "cannot reach container %s", state->id));
 	*out = hostfd_move(&tether);
 	return 0;
+}
+
+long container_launch(struct sandbox *sandbox, struct process_spec *process, int preserved)
+{
+	TRY(sandbox_launch(sandbox, process));
+	for (int number = STDIO_COUNT; number < STDIO_COUNT + preserved; number++) {
+		OWNED_FD fd = { number };
+		tether_send_descriptor(sandbox->tether, TETHER_PRESERVE, number, fd);
+	}
+	return 0;
+}
+
+long container_execute(const struct state *state, struct process_spec *process, int preserved,
+		       struct stand_in *out)
+{
+	TRY(stand_in_init(out, process->argv[0], true));
+	TRY(container_connect(state, &out->sandbox.tether));
+	// Engines copy files into a running container's root, and then exec what uses them.
+	tether_send(out->sandbox.tether, TETHER_REFRESH, 0);
+	TRY(container_launch(&out->sandbox, process, preserved));
+	tether_send(out->sandbox.tether, TETHER_START, 0);
+	long result = stand_in_sync(out);
+	return result == -EPIPE ? not_running() : result;
 }
 
 long container_request(const struct state *state, enum tether_kind kind, int value)

@@ -4,14 +4,28 @@
 
 #include "runtime/oci/process.h"
 #include "runtime/oci/state.h"
+#include "runtime/settings.h"
 #include "runtime/stand_in.h"
 
 struct attachment {
 	const char *console_socket, *pid_file; // each may be NULL
 	bool detached;			       // the stand-in outlives the command
-	hostfd ready, callers_stderr;	       // in the stand-in
+	int preserved;		      // how many descriptors from 3 up the process gets too
+	hostfd ready, callers_stderr; // in the stand-in
 };
 
+// The flags that `create` and `exec` both take. A command numbers its own from
+// FLAG_AFTER_ATTACHMENT.
+enum { FLAG_CONSOLE_SOCKET = FLAG_OWN, FLAG_PID_FILE, FLAG_PRESERVE_FDS, FLAG_AFTER_ATTACHMENT };
+// clang-format off
+#define ATTACHMENT_FLAGS \
+	{ "detach", no_argument, NULL, 'd' }, \
+	{ "console-socket", required_argument, NULL, FLAG_CONSOLE_SOCKET }, \
+	{ "pid-file", required_argument, NULL, FLAG_PID_FILE }, \
+	{ "preserve-fds", required_argument, NULL, FLAG_PRESERVE_FDS }
+// clang-format on
+// Ignores any other flag.
+void attachment_take_flag(struct attachment *attachment, int flag);
 // Ends the command if the flags do not fit the process.
 void attachment_check(const struct attachment *attachment, const struct oci_process *process);
 
@@ -25,9 +39,15 @@ MUST_USE long attachment_ready(struct attachment *attachment);
 // In the command.
 MUST_USE long attachment_write_pid(const struct attachment *attachment, pid_t stand_in);
 // Passes signals on to the stand-in, and gives its exit status.
-int attachment_wait(pid_t stand_in);
+int attachment_wait(const struct attachment *attachment, pid_t stand_in);
 
 // A new tether to a running container. -ESRCH if it has stopped.
 MUST_USE long container_connect(const struct state *state, hostfd *out);
+// Asks for a process on the caller's stdio and `preserved` more descriptors, which it closes.
+MUST_USE long container_launch(struct sandbox *sandbox, struct process_spec *process,
+			       int preserved);
+// Starts such a process in a container that exists, and makes the caller its stand-in.
+MUST_USE long container_execute(const struct state *state, struct process_spec *process,
+				int preserved, struct stand_in *out);
 // Makes one request of a container, and waits until it is done.
 MUST_USE long container_request(const struct state *state, enum tether_kind kind, int value);

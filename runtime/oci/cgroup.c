@@ -1,6 +1,7 @@
 #include "runtime/oci/cgroup.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +17,7 @@
 #define TOP "/sys/fs/cgroup"
 #define PATIENCE (10 * SECOND)
 
-enum { RETRY_MICROSECONDS = 500, TRIES_BEFORE_THAW = 50, VALUE_MAX = 4096 };
+enum { RETRY_MICROSECONDS = 500, TRIES_BEFORE_THAW = 50 };
 
 const char *const controller_names[CONTROLLERS] = { "memory", "cpu",  "cpuacct",
 						    "cpuset", "pids", "freezer" };
@@ -29,10 +30,12 @@ static long write_file(const char *directory, const char *file, const char *text
 }
 
 // Leaves an empty string if the file cannot be read.
-static void read_file(const char *directory, const char *file, char out[VALUE_MAX])
+static void read_file(const char *directory, const char *file, char out[CGROUP_VALUE_MAX])
 {
-	OWNED_FD fd = { open(lasting_printf("%s/%s", directory, file), O_RDONLY | O_CLOEXEC) };
-	ssize_t len = fd.raw < 0 ? 0 : read(fd.raw, out, VALUE_MAX - 1);
+	char path[PATH_MAX];
+	snprintf(path, sizeof path, "%s/%s", directory, file);
+	OWNED_FD fd = { open(path, O_RDONLY | O_CLOEXEC) };
+	ssize_t len = fd.raw < 0 ? 0 : read(fd.raw, out, CGROUP_VALUE_MAX - 1);
 	out[MAX(len, 0)] = '\0';
 }
 
@@ -50,19 +53,18 @@ static const char *own_cgroup(const char *membership, const char *controller)
 	return NULL;
 }
 
-struct cgroup cgroup_locate(const char *path)
+static struct cgroup locate(const char *path, bool beside_own)
 {
 	struct statfs top;
 	struct cgroup cgroup = { statfs(TOP, &top) == 0 && top.f_type == CGROUP2_SUPER_MAGIC };
-	char membership[VALUE_MAX];
+	char membership[CGROUP_VALUE_MAX];
 	read_file("/proc/self", "cgroup", membership);
 	for (int i = 0; i < CONTROLLERS; i++) {
 		const char *name = cgroup.unified ? "" : controller_names[i];
 		char *base = (char *)own_cgroup(membership, name);
 		if (!base)
 			continue;
-		// A version 2 cgroup that holds processes cannot have limited children.
-		if (cgroup.unified && *base)
+		if (cgroup.unified && beside_own && *base)
 			*strrchr(base, '/') = '\0';
 		const char *hierarchy = cgroup.unified ? TOP : lasting_printf(TOP "/%s", name);
 		base = lasting_printf("%s%s", hierarchy, path[0] == '/' ? "" : base);
@@ -71,6 +73,17 @@ struct cgroup cgroup_locate(const char *path)
 			cgroup.directories[i] = directory;
 	}
 	return cgroup;
+}
+
+struct cgroup cgroup_locate(const char *path)
+{
+	return locate(path,
+		      true); // a version 2 cgroup that holds processes cannot have limited children
+}
+
+struct cgroup cgroup_locate_own(const char *name)
+{
+	return locate(name, false);
 }
 
 // Version 2 has one directory, which stands here under the first controller.
@@ -84,7 +97,7 @@ static long inherit_cpuset(const char *parent, const char *child)
 {
 	static const char *const files[] = { "cpuset.cpus", "cpuset.mems" };
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
-		char value[VALUE_MAX];
+		char value[CGROUP_VALUE_MAX];
 		read_file(child, files[i], value);
 		if (value[0] != '\n')
 			continue;
@@ -102,13 +115,13 @@ static void enable_controllers(const char *parent)
 			   lasting_printf("+%s", controller_names[i]));
 }
 
-static long make_directory(const struct cgroup *cgroup, enum controller controller)
+static long make_directory(const struct cgroup *cgroup, enum controller controller, bool enables)
 {
 	const char *path = cgroup->directories[controller], *parent = TOP;
 	for (const char *end = path + strlen(TOP); *end;) {
 		end = strchrnul(end + 1, '/');
 		const char *child = lasting_printf("%.*s", (int)(end - path), path);
-		if (cgroup->unified)
+		if (enables)
 			enable_controllers(parent);
 		if (mkdir(child, 0755) < 0 && errno != EEXIST)
 			return -errno;
@@ -119,13 +132,34 @@ static long make_directory(const struct cgroup *cgroup, enum controller controll
 	return 0;
 }
 
-long cgroup_create(const struct cgroup *cgroup)
+static long make_directories(const struct cgroup *cgroup, bool enables)
 {
 	for (int i = 0; i < hierarchy_count(cgroup); i++)
 		if (cgroup->directories[i])
-			TRY(log_failure(make_directory(cgroup, i), "cannot create the cgroup %s",
-					cgroup->directories[i]));
+			TRY(log_failure(make_directory(cgroup, i, enables),
+					"cannot create the cgroup %s", cgroup->directories[i]));
 	return 0;
+}
+
+long cgroup_create(const struct cgroup *cgroup)
+{
+	return make_directories(cgroup, cgroup->unified);
+}
+
+long cgroup_descend(const struct cgroup *cgroup)
+{
+	TRY(make_directories(cgroup, false));
+	TRY(cgroup_enter(cgroup, 0));
+	if (cgroup->unified && cgroup->directories[0]) // only now that the parent is empty
+		enable_controllers(lasting_printf("%s/..", cgroup->directories[0]));
+	return 0;
+}
+
+bool cgroup_is_in_use(const struct cgroup *cgroup)
+{
+	char members[CGROUP_VALUE_MAX];
+	cgroup_read(cgroup, CONTROLLER_MEMORY, "cgroup.procs", members);
+	return members[0];
 }
 
 long cgroup_enter(const struct cgroup *cgroup, pid_t pid)
@@ -152,6 +186,14 @@ long cgroup_remove(const struct cgroup *cgroup)
 	return 0;
 }
 
+void cgroup_read(const struct cgroup *cgroup, enum controller controller, const char *file,
+		 char out[CGROUP_VALUE_MAX])
+{
+	out[0] = '\0';
+	if (cgroup->directories[controller])
+		read_file(cgroup->directories[controller], file, out);
+}
+
 bool cgroup_has_file(const struct cgroup *cgroup, enum controller controller, const char *file)
 {
 	const char *directory = cgroup->directories[controller];
@@ -167,16 +209,20 @@ long cgroup_write(const struct cgroup *cgroup, enum controller controller, const
 			  controller_names[controller]);
 		return -ENOTSUP;
 	}
-	return log_failure(write_file(directory, file, text), "cannot set %s/%s to %s", directory,
-			   file, text);
+	long result = write_file(directory, file, text);
+	if (result == -ENOENT && cgroup->unified) {
+		log_error("cannot set %s: the host does not give %s that file's controller", file,
+			  directory);
+		return result;
+	}
+	return log_failure(result, "cannot set %s/%s to %s", directory, file, text);
 }
 
 bool cgroup_is_frozen(const struct cgroup *cgroup)
 {
-	const char *directory = cgroup->directories[CONTROLLER_FREEZER];
-	char state[VALUE_MAX] = "";
-	if (directory)
-		read_file(directory, cgroup->unified ? "cgroup.events" : "freezer.state", state);
+	char state[CGROUP_VALUE_MAX];
+	cgroup_read(cgroup, CONTROLLER_FREEZER, cgroup->unified ? "cgroup.events" : "freezer.state",
+		    state);
 	return strstr(state, cgroup->unified ? "frozen 1" : "FROZEN");
 }
 

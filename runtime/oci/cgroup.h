@@ -24,12 +24,21 @@ struct cgroup {
 
 // `path` is from the top of each hierarchy if it is absolute, and else from the caller's cgroup.
 struct cgroup cgroup_locate(const char *path);
+// Where the caller's own would be if `name`, which may be "", were made in it.
+struct cgroup cgroup_locate_own(const char *name);
+bool cgroup_is_in_use(const struct cgroup *cgroup);
 MUST_USE long cgroup_create(const struct cgroup *cgroup);
+// Makes one inside the caller's own, which nothing else is in, and moves the caller there.
+MUST_USE long cgroup_descend(const struct cgroup *cgroup);
 // Moves a process that has one thread. 0 is the caller, which is much quicker.
 MUST_USE long cgroup_enter(const struct cgroup *cgroup, pid_t pid);
 // Waits for its last processes to go.
 MUST_USE long cgroup_remove(const struct cgroup *cgroup);
 
+enum { CGROUP_VALUE_MAX = 4096 };
+// Leaves an empty string if the file cannot be read.
+void cgroup_read(const struct cgroup *cgroup, enum controller controller, const char *file,
+		 char out[CGROUP_VALUE_MAX]);
 bool cgroup_has_file(const struct cgroup *cgroup, enum controller controller, const char *file);
 MUST_USE long cgroup_write(const struct cgroup *cgroup, enum controller controller,
 			   const char *file, const char *text);

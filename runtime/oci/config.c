@@ -8,7 +8,10 @@
 
 #include "base/log.h"
 #include "runtime/oci/hooks.h"
+#include "runtime/oci/mounts.h"
+#include "runtime/oci/oom.h"
 #include "runtime/oci/seccomp.h"
+#include "runtime/settings.h"
 
 // Engines name a container's namespace by the pid that we gave them, which is its stand-in's.
 static bool find_owner(const char *path, struct state *out)
@@ -46,17 +49,29 @@ static void join(struct joining *joining, struct field path, unsigned kind)
 	joining->kinds |= kind;
 }
 
-// The one mapping that an ordinary user can have is what picket does for such a user anyway.
-static void check_user_namespace(struct field linux_part, struct field entry)
+static bool maps_root(const struct id_map_spec *map)
 {
-	struct field map = field_at(linux_part, "uidMappings");
-	bool is_own_id = geteuid() != 0 && field_count(map) == 1 &&
-			 field_unsigned(field_at(field_item(map, 0), "containerID"), 1) == 0 &&
-			 field_unsigned(field_at(field_item(map, 0), "hostID"), 0) == geteuid();
-	if (!is_own_id)
-		field_refuse(entry,
-			     "is a user namespace, which is supported only if it maps root to "
-			     "the ordinary user who runs picket");
+	for (size_t i = 0; i < map->count; i++)
+		if (map->extents[i].inside == 0)
+			return true;
+	return false;
+}
+
+static void read_user_namespace(struct field linux_part, struct container_spec *container)
+{
+	struct id_maps maps = id_maps_read(linux_part);
+	if (!maps_root(&maps.uids) || !maps_root(&maps.gids))
+		field_refuse(
+			field_at(linux_part, maps_root(&maps.uids) ? "gidMappings" : "uidMappings"),
+			"must map the id 0, since there is a user namespace");
+	if (geteuid() == 0) {
+		container->uids = maps.uids;
+		container->gids = maps.gids;
+	} else if (maps.uids.count > 1 || maps.uids.extents[0].global != geteuid()) {
+		// That one mapping is what the gofer does for such a user anyway.
+		field_refuse(field_at(linux_part, "uidMappings"),
+			     "may map only the caller, unless that is root");
+	}
 }
 
 static void read_namespaces(struct field linux_part, struct oci_config *config)
@@ -70,8 +85,9 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		      { "pid", CLONE_NEWPID },
 		      { "mount" },
 		      { "cgroup" },
-		      { "user" } };
+		      { "user", CLONE_NEWUSER } };
 	struct joining joining = { 0 };
+	bool has_users = false;
 	struct field list = field_at(linux_part, "namespaces");
 	for (size_t i = 0; i < field_count(list); i++) {
 		struct field entry = field_item(list, i), path = field_at(entry, "path");
@@ -82,8 +98,9 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		if (k == ARRAY_SIZE(kinds))
 			field_refuse(field_at(entry, "type"), "is '%s', which is not supported",
 				     type);
-		if (strcmp(type, "user") == 0)
-			check_user_namespace(linux_part, entry);
+		if (kinds[k].joinable == CLONE_NEWUSER && !*field_string(path, ""))
+			read_user_namespace(linux_part, &config->container);
+		has_users |= kinds[k].joinable == CLONE_NEWUSER;
 		if (kinds[k].joinable == CLONE_NEWNET)
 			config->network = field_string(path, "");
 		if (!kinds[k].joinable)
@@ -91,6 +108,8 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		else if (*field_string(path, ""))
 			join(&joining, path, kinds[k].joinable);
 	}
+	if (id_maps_read(linux_part).uids.count && !has_users)
+		field_refuse(list, "has no user namespace, which linux.uidMappings needs");
 	if (joining.kinds && !(config->network && *config->network))
 		field_refuse(list, "shares namespaces with a container, but not its network");
 	config->joins = joining.with.id;
@@ -125,7 +144,23 @@ static char **read_sysctls(struct field object)
 	return list;
 }
 
-struct oci_config oci_config_read(const char *bundle)
+static void read_cgroup(struct field linux_part, const char *id, struct oci_config *config)
+{
+	struct field path = field_at(linux_part, "cgroupsPath");
+	if (settings.no_cgroups)
+		return;
+	config->resources = resources_read(field_at(linux_part, "resources"));
+	const char *given = field_string(path, "");
+	// Engines that take no flags for us still say which driver they use.
+	if (settings.systemd_cgroup || (strstr(given, ".slice:") && !strchr(given, '/')))
+		config->scope = scope_read(path, id);
+	else if (strstr(lasting_printf("/%s/", given), "/../"))
+		field_refuse(path, "may not hold '..'");
+	else
+		config->cgroup_path = *given ? given : lasting_printf("picket-%s", id);
+}
+
+struct oci_config oci_config_read(const char *bundle, const char *id)
 {
 	struct oci_config config = { .bundle = realpath(bundle, NULL) };
 	config.json = field_read_file(lasting_printf("%s/config.json", config.bundle ?: bundle));
@@ -133,22 +168,20 @@ struct oci_config oci_config_read(const char *bundle)
 	check_the_rest(json);
 	config.process = oci_process_read(field_at(json, "process"));
 	oci_seccomp_compile(field_at(linux_part, "seccomp"), &config.process.spec);
-	config.oom_score_adj = field_at(json, "process.oomScoreAdj");
-	field_integer(config.oom_score_adj, -1000, 1000, 0);
-	config.resources = resources_read(field_at(linux_part, "resources"));
-	struct field cgroup_path = field_at(linux_part, "cgroupsPath");
-	config.cgroup_path = *field_string(cgroup_path, "") ? field_string(cgroup_path, "") : NULL;
-	if (config.cgroup_path && strstr(lasting_printf("/%s/", config.cgroup_path), "/../"))
-		field_refuse(cgroup_path, "may not hold '..'");
+	config.oom_score = (int)field_integer(field_at(json, "process.oomScoreAdj"), -OOM_SCORE_MAX,
+					      OOM_SCORE_MAX, OOM_SCORE_INHERITED);
+	read_cgroup(linux_part, id, &config);
+	struct field manager = field_member(field_at(json, "annotations"), "io.container.manager");
+	config.is_podmans = strcmp(field_string(manager, ""), "libpod") == 0;
 
 	struct container_spec *container = &config.container;
-	oci_mounts_read(json, config.bundle, container, &config.gofer);
+	read_namespaces(linux_part, &config);
+	oci_mounts_read(&config);
 	container->masked_paths = field_strings(field_at(linux_part, "maskedPaths"));
 	container->read_only_paths = field_strings(field_at(linux_part, "readonlyPaths"));
 	container->sysctls = read_sysctls(field_at(linux_part, "sysctl"));
 	container->host_name = field_string(field_at(json, "hostname"), "picket");
 	container->domain_name = field_string(field_at(json, "domainname"), NULL);
-	read_namespaces(linux_part, &config);
 	oci_process_find_home(&config.process, config.gofer.exports[0].host_path);
 	return config;
 }

@@ -1,9 +1,10 @@
 // A bundle's config.json, checked and put into the terms of the rest of the runtime.
 #pragma once
 
-#include "runtime/oci/mounts.h"
+#include "gofer/gofer.h"
 #include "runtime/oci/process.h"
-#include "runtime/oci/resources.h"
+#include "runtime/oci/scope.h"
+#include "runtime/oci/users.h"
 
 #define OCI_VERSION "1.1.0"
 
@@ -12,10 +13,13 @@ struct oci_config {
 	const char *bundle; // absolute
 	struct container_spec container;
 	struct gofer_config gofer;
+	struct id_maps *export_maps; // for each of the gofer's exports
 	struct oci_process process;
 	struct resources resources;
-	const char *cgroup_path; // NULL if none is given
-	struct field oom_score_adj;
+	const char *cgroup_path;
+	struct scope scope; // instead, under the systemd driver
+	int oom_score;
+	bool is_podmans;
 	// The host network namespace of the stand-in: a path, "" for a new one, or NULL for ours.
 	const char *network;
 	// The container whose sandbox this one joins, or NULL if it gets a sandbox of its own.
@@ -23,4 +27,4 @@ struct oci_config {
 };
 
 // Ends the command if it is malformed, or asks for what picket cannot do.
-struct oci_config oci_config_read(const char *bundle);
+struct oci_config oci_config_read(const char *bundle, const char *id);

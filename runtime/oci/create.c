@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -17,32 +16,19 @@
 #include "runtime/oci/lifecycle.h"
 #include "runtime/oci/links.h"
 #include "runtime/oci/network.h"
-#include "runtime/settings.h"
+#include "runtime/oci/oom.h"
+#include "runtime/oci/outside.h"
 #include "sentry/system/machine.h"
 
-enum { FLAG_CONSOLE_SOCKET = FLAG_OWN, FLAG_PID_FILE, FLAG_PRESERVE_FDS, FLAG_NEEDLESS };
+enum { FLAG_KEEP = FLAG_AFTER_ATTACHMENT, FLAG_NEEDLESS };
 
 struct creation {
 	struct oci_config config;
 	struct attachment attachment;
 	struct state state;
+	struct oom_scores scores;
+	bool keeps; // the state of a `run` that has ended
 };
-
-static long adjust_oom_score(pid_t pid, struct field score)
-{
-	if (!score.value)
-		return 0;
-	OWNED_FD fd = { (int)TRY(
-		HOST(open(lasting_printf("/proc/%d/oom_score_adj", pid), O_WRONLY | O_CLOEXEC))) };
-	return HOST(dprintf(fd.raw, "%d", json_object_get_int(score.value)));
-}
-
-static long put_under_limits(const struct creation *c, pid_t pid)
-{
-	TRY(cgroup_enter(&c->state.cgroup, pid == getpid() ? 0 : pid));
-	return log_failure(adjust_oom_score(pid, c->config.oom_score_adj),
-			   "cannot set process.oomScoreAdj");
-}
 
 // The number that a process has in its own pid namespace.
 static long innermost_pid(long pid)
@@ -71,23 +57,32 @@ static long find_stub(pid_t sentry, pid_t number)
 	return found;
 }
 
-// Engines enter the stand-in's mount namespace to reach the container's files, as `podman cp` does.
-// There they must not find the host's. We stay root, so nothing of the image's may ever be loaded.
-static long enter_root(const char *root)
+static long enter_cgroup(const struct oci_config *config, struct state *state)
 {
-	if (geteuid() != 0)
-		return 0;
-	TRY(HOST(unshare(CLONE_NEWNS)));
-	TRY(HOST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL)));
-	OWNED_FD tree = { (int)TRY(
-		HOST(open_tree(AT_FDCWD, root, OPEN_TREE_CLONE | AT_RECURSIVE))) };
-	struct mount_attr inert = { .attr_set = MOUNT_ATTR_NOEXEC | MOUNT_ATTR_NOSUID |
-						MOUNT_ATTR_NODEV };
-	TRY(HOST(mount_setattr(tree.raw, "", AT_EMPTY_PATH | AT_RECURSIVE, &inert, sizeof inert)));
-	TRY(HOST(move_mount(tree.raw, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH)));
-	TRY(HOST(fchdir(tree.raw)));
-	TRY(HOST(syscall(SYS_pivot_root, ".", ".")));
-	return HOST(umount2(".", MNT_DETACH));
+	if (config->scope.unit) {
+		TRY(scope_enter(config->scope, &config->resources, &state->cgroup));
+		state->scope = config->scope.unit;
+		TRY(state_save(state));
+		TRY(cgroup_descend(&state->cgroup));
+	} else {
+		TRY(cgroup_create(&state->cgroup));
+		TRY(cgroup_enter(&state->cgroup, 0));
+	}
+	return resources_apply(&config->resources, &state->cgroup);
+}
+
+// The first container's stubs got their cgroup and their score from the Sentry.
+static long place_guest(const struct creation *c, const struct sandbox *sandbox)
+{
+	const struct state *state = &c->state;
+	if (!state->is_member)
+		return c->scores.helpers == c->scores.guest
+			       ? 0
+			       : oom_score_set(sandbox->sentry, c->scores.helpers);
+	pid_t nursery = (pid_t)TRY(log_failure(find_stub(state->sentry.pid, sandbox->nursery),
+					       "cannot find the container's stub"));
+	TRY(cgroup_enter(&state->cgroup, nursery));
+	return oom_score_set(nursery, c->scores.guest);
 }
 
 static long listen_for_commands(const struct state *state, hostfd *out)
@@ -121,12 +116,13 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	// Recorded before it exists, so that `delete` finds it whenever we are killed.
 	state->stand_in = host_process_of(getpid());
 	TRY(state_save(state));
-	TRY(cgroup_create(&state->cgroup));
-	TRY(resources_apply(&config->resources, &state->cgroup));
-	TRY(put_under_limits(c, getpid()));
+	TRY(enter_cgroup(config, state));
+	TRY(oom_scores_choose(config->oom_score, config->resources.memory > 0, &c->scores));
 	machine_probe();
 	resources_show_to_guest(&config->resources);
 	TRY(find_sentry(c, sandbox));
+	TRY(oom_score_set(0, c->scores.helpers));
+	TRY(outside_map_ids(config, state_path(state->id)));
 	bool has_links =
 		TRY(network_enter(config->network, !state->is_member && !settings.no_network));
 	config->gofer.network = has_links ? net_policy_of_container() : NULL;
@@ -134,19 +130,15 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	TRY(sandbox_create(sandbox, config->gofer, &config->container));
 	if (has_links)
 		TRY(links_follow(stand_in));
-	TRY(sandbox_launch(sandbox, &config->process.spec));
+	TRY(container_launch(sandbox, &config->process.spec, c->attachment.preserved));
 	TRY(log_failure(listen_for_commands(state, &stand_in->control), "cannot take commands"));
 	state->gofer = host_process_of(sandbox->gofer);
 	long result = stand_in_sync(stand_in);
 	if (result == -EPIPE)
 		log_error("the sandbox ended before the container was created");
 	TRY(result);
-	if (state->is_member) {
-		long nursery = find_stub(state->sentry.pid, sandbox->nursery);
-		TRY(put_under_limits(
-			c, (pid_t)TRY(log_failure(nursery, "cannot find the container's stub"))));
-	}
-	TRY(log_failure(enter_root(state->root), "cannot enter %s", state->root));
+	TRY(place_guest(c, sandbox));
+	TRY(outside_show_container(config, state->sentry.pid));
 	state->progress = STATUS_CREATED;
 	TRY(state_save(state));
 	hostfd_close(&state->directory);
@@ -167,13 +159,23 @@ static _Noreturn void run_stand_in(struct creation *c)
 // Gives the stand-in's pid.
 static long bring_up(struct creation *c, bool start)
 {
+	if (c->config.cgroup_path) {
+		struct cgroup cgroup = cgroup_locate(c->config.cgroup_path);
+		if (cgroup_is_in_use(&cgroup))
+			return log_failure(-EBUSY, "linux.cgroupsPath %s holds other processes",
+					   c->config.cgroup_path);
+		c->state.cgroup = cgroup;
+	}
 	long pid = attachment_fork(&c->attachment, &c->config.process, &c->state);
 	if (pid == 0)
 		run_stand_in(c);
 	TRY(state_reload(&c->state));
 	TRY(pid);
-	TRY(hooks_run(&c->state, "prestart", STATUS_CREATING));
-	TRY(hooks_run(&c->state, "createRuntime", STATUS_CREATING));
+	long hooks = 0;
+	for (int kind = HOOK_PRESTART; kind <= HOOK_CREATE_CONTAINER; kind++)
+		hooks += TRY(hooks_run(&c->state, kind));
+	if (hooks)
+		TRY(container_request(&c->state, TETHER_REFRESH, 0));
 	TRY(attachment_write_pid(&c->attachment, (pid_t)pid));
 	if (start)
 		TRY(container_start(&c->state));
@@ -181,14 +183,12 @@ static long bring_up(struct creation *c, bool start)
 }
 
 // Gives the bundle.
-static const char *parse_flags(int argc, char **argv, struct attachment *attachment)
+static const char *parse_flags(int argc, char **argv, struct creation *c)
 {
 	static const struct option flags[] = {
 		{ "bundle", required_argument, NULL, 'b' },
-		{ "detach", no_argument, NULL, 'd' },
-		{ "console-socket", required_argument, NULL, FLAG_CONSOLE_SOCKET },
-		{ "pid-file", required_argument, NULL, FLAG_PID_FILE },
-		{ "preserve-fds", required_argument, NULL, FLAG_PRESERVE_FDS },
+		ATTACHMENT_FLAGS,
+		{ "keep", no_argument, NULL, FLAG_KEEP },
 		// The guest has neither the host's root nor its keyrings.
 		{ "no-pivot", no_argument, NULL, FLAG_NEEDLESS },
 		{ "no-new-keyring", no_argument, NULL, FLAG_NEEDLESS },
@@ -198,26 +198,18 @@ static const char *parse_flags(int argc, char **argv, struct attachment *attachm
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, true)) != -1;) {
 		if (flag == 'b')
 			bundle = optarg;
-		if (flag == 'd')
-			attachment->detached = true;
-		if (flag == FLAG_CONSOLE_SOCKET)
-			attachment->console_socket = optarg;
-		if (flag == FLAG_PID_FILE)
-			attachment->pid_file = optarg;
-		if (flag == FLAG_PRESERVE_FDS && strcmp(optarg, "0") != 0)
-			usage_error("--preserve-fds is not supported");
+		c->keeps |= flag == FLAG_KEEP;
+		attachment_take_flag(&c->attachment, flag);
 	}
-	if (settings.systemd_cgroup)
-		usage_error("--systemd-cgroup is not supported: use the cgroupfs driver");
 	return bundle;
 }
 
 static long create(int argc, char **argv, bool start)
 {
 	struct creation c = { .attachment.detached = !start };
-	const char *bundle = parse_flags(argc, argv, &c.attachment);
+	const char *bundle = parse_flags(argc, argv, &c);
 	const char *id = container_id_operand(argc, argv);
-	c.config = oci_config_read(bundle);
+	c.config = oci_config_read(bundle, id);
 	attachment_check(&c.attachment, &c.config.process);
 	char now[TIMESTAMP_SIZE];
 	timestamp_now(now);
@@ -229,7 +221,6 @@ static long create(int argc, char **argv, bool start)
 	state->created = now;
 	state->config = c.config.json.value;
 	state->is_member = c.config.joins;
-	state->cgroup = cgroup_locate(c.config.cgroup_path ?: lasting_printf("picket-%s", id));
 	long pid = bring_up(&c, start);
 	if (pid < 0) {
 		IGNORE(container_destroy(state));
@@ -239,8 +230,8 @@ static long create(int argc, char **argv, bool start)
 	if (c.attachment.detached)
 		return 0;
 
-	int status = attachment_wait((pid_t)pid);
-	if (state_open(id, true, state) == 0 && state->stand_in.pid == pid)
+	int status = attachment_wait(&c.attachment, (pid_t)pid);
+	if (!c.keeps && state_open(id, true, state) == 0 && state->stand_in.pid == pid)
 		TRY(container_destroy(state));
 	return status;
 }

@@ -7,104 +7,116 @@
 #include "runtime/commands.h"
 #include "runtime/oci/attach.h"
 #include "runtime/oci/seccomp.h"
-#include "runtime/settings.h"
 
-enum { FLAG_CONSOLE_SOCKET = FLAG_OWN, FLAG_PID_FILE, FLAG_CWD };
+enum { FLAG_CWD = FLAG_AFTER_ATTACHMENT, FLAG_NO_NEW_PRIVS, FLAG_LABEL };
+
+static const struct option flags[] = {
+	ATTACHMENT_FLAGS,
+	{ "process", required_argument, NULL, 'p' },
+	{ "tty", no_argument, NULL, 't' },
+	{ "env", required_argument, NULL, 'e' },
+	{ "user", required_argument, NULL, 'u' },
+	{ "additional-gids", required_argument, NULL, 'g' },
+	{ "cap", required_argument, NULL, 'c' },
+	{ "cwd", required_argument, NULL, FLAG_CWD },
+	{ "no-new-privs", no_argument, NULL, FLAG_NO_NEW_PRIVS },
+	{ "apparmor", required_argument, NULL, FLAG_LABEL },
+	{ "process-label", required_argument, NULL, FLAG_LABEL },
+	{ 0 },
+};
+
+// A flag that changes the container's own process. They apply once that has been read.
+struct change {
+	int flag;
+	const char *value;
+};
 
 struct execution {
 	struct attachment attachment;
 	const char *process_file;
-	json_object *changes, *added_env; // to the container's own process
+	struct change *changes; // ends with a zeroed one
 };
-
-static json_object *user_object(const char *text)
-{
-	uid_t uid;
-	gid_t gid = 0;
-	parse_user(text, &uid, &gid);
-	return json_tokener_parse(lasting_printf("{'uid': %u, 'gid': %u}", uid, gid));
-}
 
 static void parse_flags(int argc, char **argv, struct execution *e)
 {
-	static const struct option flags[] = {
-		{ "process", required_argument, NULL, 'p' },
-		{ "detach", no_argument, NULL, 'd' },
-		{ "tty", no_argument, NULL, 't' },
-		{ "env", required_argument, NULL, 'e' },
-		{ "user", required_argument, NULL, 'u' },
-		{ "cwd", required_argument, NULL, FLAG_CWD },
-		{ "console-socket", required_argument, NULL, FLAG_CONSOLE_SOCKET },
-		{ "pid-file", required_argument, NULL, FLAG_PID_FILE },
-		{ 0 },
-	};
-	json_object_object_add(e->changes, "terminal", NULL);
+	size_t room = 1; // one word can hold many letters
+	for (int i = 0; i < argc; i++)
+		room += strlen(argv[i]);
+	struct change *next = e->changes = lasting_array(room, sizeof *next);
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, false)) != -1;) {
+		attachment_take_flag(&e->attachment, flag);
 		if (flag == 'p')
 			e->process_file = optarg;
-		if (flag == 'd')
-			e->attachment.detached = true;
-		if (flag == 't')
-			json_object_object_add(e->changes, "terminal",
-					       json_object_new_boolean(true));
-		if (flag == 'e')
-			json_object_array_add(e->added_env, json_object_new_string(optarg));
-		if (flag == 'u')
-			json_object_object_add(e->changes, "user", user_object(optarg));
-		if (flag == FLAG_CWD)
-			json_object_object_add(e->changes, "cwd", json_object_new_string(optarg));
-		if (flag == FLAG_CONSOLE_SOCKET)
-			e->attachment.console_socket = optarg;
-		if (flag == FLAG_PID_FILE)
-			e->attachment.pid_file = optarg;
+		*next++ = (struct change){ flag, optarg };
 	}
 	if (argc - optind < (e->process_file ? 1 : 2))
 		usage_error("exec needs a container ID, and a command or --process FILE");
+}
+
+static void add_item(json_object *object, const char *key, json_object *item)
+{
+	if (!json_object_object_get(object, key))
+		json_object_object_add(object, key, json_object_new_array());
+	json_object_array_add(json_object_object_get(object, key), item);
+}
+
+static void change_user(json_object *user, struct change change)
+{
+	uid_t first;
+	gid_t second;
+	bool has_group = parse_user(change.value, &first, &second);
+	if (change.flag == 'g')
+		add_item(user, "additionalGids", json_object_new_int64(first));
+	else
+		put_integer(user, "uid", first);
+	if (change.flag == 'u' && has_group)
+		put_integer(user, "gid", second);
+}
+
+static void apply_change(json_object *process, struct change change)
+{
+	static const char *const sets[] = { "bounding", "effective", "permitted" };
+	if (change.flag == 't' || change.flag == FLAG_NO_NEW_PRIVS)
+		json_object_object_add(process, change.flag == 't' ? "terminal" : "noNewPrivileges",
+				       json_object_new_boolean(true));
+	if (change.flag == 'e')
+		add_item(process, "env", json_object_new_string(change.value));
+	if (change.flag == 'u' || change.flag == 'g')
+		change_user(put_object(process, "user"), change);
+	for (size_t i = 0; change.flag == 'c' && i < ARRAY_SIZE(sets); i++)
+		add_item(put_object(process, "capabilities"), sets[i],
+			 json_object_new_string(change.value));
+	if (change.flag == FLAG_CWD)
+		put_string(process, "cwd", change.value);
+	if (change.flag == FLAG_LABEL)
+		log_warning("the label %s is not applied", change.value);
 }
 
 static struct field process_from_flags(const struct execution *e, const struct state *state,
 				       char **command)
 {
 	struct field process = field_required(field_at(state_config(state), "process"));
-	json_object *args = json_object_new_array(), *env = json_object_new_array();
+	json_object_object_del(process.value, "terminal");
+	json_object_object_del(process.value, "args");
 	for (command += strcmp(*command, "--") == 0; *command; command++)
-		json_object_array_add(args, json_object_new_string(*command));
-	for (char **variable = field_strings(field_at(process, "env")); *variable; variable++)
-		json_object_array_add(env, json_object_new_string(*variable));
-	for (size_t i = 0; i < json_object_array_length(e->added_env); i++)
-		json_object_array_add(env,
-				      json_object_get(json_object_array_get_idx(e->added_env, i)));
-	json_object_object_add(process.value, "args", args);
-	json_object_object_add(process.value, "env", env);
-	json_object_object_foreach(e->changes, key, value)
-	{
-		json_object_object_add(process.value, key, json_object_get(value));
-	}
+		add_item(process.value, "args", json_object_new_string(*command));
+	for (const struct change *change = e->changes; change->flag; change++)
+		apply_change(process.value, *change);
 	return process;
 }
 
 static long run_stand_in(struct execution *e, struct oci_process *process, struct state *state)
 {
 	struct stand_in stand_in;
-	TRY(stand_in_init(&stand_in, process->spec.argv[0], true));
-	TRY(container_connect(state, &stand_in.sandbox.tether));
+	TRY(container_execute(state, &process->spec, e->attachment.preserved, &stand_in));
 	hostfd_close(&state->directory);
-	// Engines copy files into a running container's root, and then exec what uses them.
-	tether_send(stand_in.sandbox.tether, TETHER_REFRESH, 0);
-	TRY(sandbox_launch(&stand_in.sandbox, &process->spec));
-	tether_send(stand_in.sandbox.tether, TETHER_START, 0);
-	long result = stand_in_sync(&stand_in);
-	if (result == -EPIPE)
-		log_error("container not running");
-	TRY(result);
 	TRY(attachment_ready(&e->attachment));
 	return stand_in_wait(&stand_in);
 }
 
 long command_exec(int argc, char **argv)
 {
-	struct execution e = { .changes = json_object_new_object(),
-			       .added_env = json_object_new_array() };
+	struct execution e = { 0 };
 	parse_flags(argc, argv, &e);
 	struct state state;
 	TRY(state_find(argv[optind], false, &state));
@@ -113,7 +125,7 @@ long command_exec(int argc, char **argv)
 			       : process_from_flags(&e, &state, argv + optind + 1));
 	attachment_check(&e.attachment, &process);
 	enum status status = state_status(&state);
-	if (status != STATUS_RUNNING) {
+	if (status != STATUS_RUNNING && status != STATUS_CREATED) {
 		log_error("cannot exec in a %s container", status_names[status]);
 		return -EINVAL;
 	}
@@ -127,5 +139,5 @@ long command_exec(int argc, char **argv)
 		kill(pid, SIGKILL);
 		return -ECANCELED;
 	}
-	return e.attachment.detached ? 0 : attachment_wait(pid);
+	return e.attachment.detached ? 0 : attachment_wait(&e.attachment, pid);
 }

@@ -203,3 +203,20 @@ void field_refuse_if_set(struct field field)
 	if (asks_for_something(field.value))
 		field_refuse(field, "is not supported");
 }
+
+void put_string(json_object *object, const char *key, const char *value)
+{
+	json_object_object_add(object, key, value ? json_object_new_string(value) : NULL);
+}
+
+void put_integer(json_object *object, const char *key, int64_t value)
+{
+	json_object_object_add(object, key, json_object_new_int64(value));
+}
+
+json_object *put_object(json_object *object, const char *key)
+{
+	if (!json_object_object_get(object, key))
+		json_object_object_add(object, key, json_object_new_object());
+	return json_object_object_get(object, key);
+}

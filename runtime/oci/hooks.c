@@ -1,22 +1,27 @@
 #include "runtime/oci/hooks.h"
 
-#include <poll.h>
-#include <signal.h>
-#include <spawn.h>
-#include <sys/pidfd.h>
-#include <sys/wait.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/oci/attach.h"
+#include "runtime/oci/child.h"
+#include "runtime/oci/seccomp.h"
 
 enum { TIMEOUT_SECONDS_MAX = INT32_MAX / 1000 };
 
-const char *const hook_kinds[] = { "prestart", "createRuntime", "poststart", "poststop", NULL };
+const char *const hook_names[] = {
+	"prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop",
+	NULL
+};
 
 struct hook {
 	const char *path;
 	char **argv, **envp;
-	int timeout_seconds; // -1 if there is none
+	int timeout_seconds;
+	const struct state *state;
 };
 
 static struct hook read_hook(struct field field)
@@ -25,76 +30,84 @@ static struct hook read_hook(struct field field)
 		field_absolute_path(field_at(field, "path")),
 		field_strings(field_at(field, "args")),
 		field_strings(field_at(field, "env")),
-		(int)field_integer(field_at(field, "timeout"), 1, TIMEOUT_SECONDS_MAX, -1),
+		(int)field_integer(field_at(field, "timeout"), 1, TIMEOUT_SECONDS_MAX, 0),
 	};
 	if (!hook.argv[0])
 		hook.argv[0] = (char *)hook.path;
-	if (!hook.envp[0])
-		hook.envp = environ;
 	return hook;
 }
 
 void hooks_check(struct field config)
 {
-	struct field hooks = field_at(config, "hooks");
-	// These two run in the container's namespaces, which the host cannot enter.
-	field_refuse_if_set(field_at(hooks, "createContainer"));
-	field_refuse_if_set(field_at(hooks, "startContainer"));
-	for (const char *const *kind = hook_kinds; *kind; kind++) {
-		struct field list = field_at(hooks, *kind);
+	for (const char *const *name = hook_names; *name; name++) {
+		struct field list = field_at(field_at(config, "hooks"), *name);
 		for (size_t i = 0; i < field_count(list); i++)
 			read_hook(field_item(list, i));
 	}
 }
 
-static long spawn(const struct hook *hook, hostfd input, hostfd output)
+static long run_on_host(const void *argument)
 {
-	posix_spawn_file_actions_t files;
-	posix_spawn_file_actions_init(&files);
-	posix_spawn_file_actions_adddup2(&files, input.raw, STDIN_FILENO);
-	posix_spawn_file_actions_adddup2(&files, output.raw, STDOUT_FILENO);
-	posix_spawn_file_actions_adddup2(&files, output.raw, STDERR_FILENO);
-	posix_spawnattr_t attributes;
-	posix_spawnattr_init(&attributes); // with an empty mask
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-	pid_t pid;
-	int error = posix_spawn(&pid, hook->path, &files, &attributes, hook->argv, hook->envp);
-	posix_spawn_file_actions_destroy(&files);
-	return error ? -error : pid;
+	const struct hook *hook = argument;
+	return HOST(execve(hook->path, hook->argv, hook->envp[0] ? hook->envp : environ));
 }
 
-// Gives its wait status.
-static long run(const struct hook *hook, json_object *state, hostfd output)
+// The container's other namespaces are the Sentry's, where no host program can go. Like runc's, the
+// hook finds the root by its host path, and starts there.
+static long run_beside_container(const void *argument)
 {
-	OWNED_FD input = HOSTFD_NONE;
-	TRY(host_memfd("state", 0, &input));
-	TRY(HOST(json_object_to_fd(input.raw, state, JSON_C_TO_STRING_NOSLASHESCAPE)));
-	TRY(HOST(lseek(input.raw, 0, SEEK_SET)));
-	pid_t pid = (pid_t)TRY(spawn(hook, input, output));
-	OWNED_FD pidfd = { pidfd_open(pid, 0) };
-	bool ended =
-		poll(&(struct pollfd){ pidfd.raw, POLLIN }, 1, hook->timeout_seconds * 1000) > 0;
-	if (!ended)
-		kill(pid, SIGKILL);
-	int status;
-	TRY(HOST(waitpid(pid, &status, 0)));
-	return ended ? status : -ETIMEDOUT;
+	const struct state *state = ((const struct hook *)argument)->state;
+	const char *path = lasting_printf("/proc/%d/ns/net", state->stand_in.pid);
+	OWNED_FD ns = { (int)TRY(HOST(open(path, O_RDONLY | O_CLOEXEC))) };
+	if (geteuid() == 0) // an ordinary user's container has no such namespace
+		TRY(HOST(setns(ns.raw, CLONE_NEWNET)));
+	TRY(HOST(chdir(state->root)));
+	return run_on_host(argument);
 }
 
-long hooks_run(const struct state *state, const char *kind, enum status status)
+// With the user, capabilities and seccomp profile of the container's own process.
+static long run_in_container(const void *argument)
 {
-	struct field list = field_at(field_at(state_config(state), "hooks"), kind);
-	for (size_t i = 0; i < field_count(list); i++) {
-		struct hook hook = read_hook(field_item(list, i));
-		OWNED_FD output = HOSTFD_NONE;
-		TRY(log_failure(host_memfd("output", 0, &output), "cannot run hooks"));
-		long result = run(&hook, state_describe(state, status), output);
-		if (TRY(log_failure(result, "the %s hook %s failed", kind, hook.path)) == 0)
-			continue;
-		char said[1024] = "";
-		IGNORE(pread(output.raw, said, sizeof said - 1, 0));
-		log_error("the %s hook %s failed: %s", kind, hook.path, said);
+	const struct hook *hook = argument;
+	struct field config = state_config(hook->state);
+	struct process_spec process = oci_process_read(field_at(config, "process")).spec;
+	oci_seccomp_compile(field_at(config, "linux.seccomp"), &process);
+	process.program = hook->path;
+	process.argv = hook->argv;
+	if (hook->envp[0])
+		process.envp = hook->envp;
+	struct stand_in stand_in;
+	if (container_execute(hook->state, &process, 0, &stand_in) < 0)
 		return -ECANCELED;
+	return stand_in_wait(&stand_in);
+}
+
+long hooks_run(const struct state *state, enum hook_kind kind)
+{
+	static const struct {
+		long (*run)(const void *hook);
+		enum status status;
+	} kinds[] = {
+		[HOOK_PRESTART] = { run_on_host, STATUS_CREATING },
+		[HOOK_CREATE_RUNTIME] = { run_on_host, STATUS_CREATING },
+		[HOOK_CREATE_CONTAINER] = { run_beside_container, STATUS_CREATING },
+		[HOOK_START_CONTAINER] = { run_in_container, STATUS_CREATED },
+		[HOOK_POSTSTART] = { run_on_host, STATUS_RUNNING },
+		[HOOK_POSTSTOP] = { run_on_host, STATUS_STOPPED },
+	};
+	struct field list = field_at(field_at(state_config(state), "hooks"), hook_names[kind]);
+	size_t count = field_count(list);
+	for (size_t i = 0; i < count; i++) {
+		struct hook hook = read_hook(field_item(list, i));
+		hook.state = state;
+		long result = child_run(&(struct child){
+			lasting_printf("the %s hook %s", hook_names[kind], hook.path),
+			kinds[kind].run, &hook,
+			json_object_to_json_string_ext(state_describe(state, kinds[kind].status),
+						       JSON_C_TO_STRING_NOSLASHESCAPE),
+			hook.timeout_seconds });
+		if (kind < HOOK_POSTSTART)
+			TRY(result);
 	}
-	return 0;
+	return (long)count;
 }

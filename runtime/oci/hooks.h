@@ -1,11 +1,22 @@
-// The programs that a config.json asks us to run on the host, at points of a container's life.
+// The programs that a config.json asks us to run at points of a container's life.
 #pragma once
 
 #include "runtime/oci/state.h"
 
-// The kinds that are supported, and then NULL.
-extern const char *const hook_kinds[];
+// In the order in which they run.
+enum hook_kind {
+	HOOK_PRESTART,
+	HOOK_CREATE_RUNTIME,
+	HOOK_CREATE_CONTAINER, // on the host, in the container's network namespace
+	HOOK_START_CONTAINER,  // in the sandbox
+	HOOK_POSTSTART,
+	HOOK_POSTSTOP,
+	HOOK_KINDS,
+};
+// Ends with NULL.
+extern const char *const hook_names[];
 
 void hooks_check(struct field config);
-// Runs those of one kind in turn, until one fails. Logs the cause of a failure.
-MUST_USE long hooks_run(const struct state *state, const char *kind, enum status status);
+// Runs those of one kind in turn, and gives how many there were. Logs the cause of a failure, which
+// stops the rest unless the container has started.
+MUST_USE long hooks_run(const struct state *state, enum hook_kind kind);

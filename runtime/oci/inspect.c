@@ -10,6 +10,7 @@
 #include "runtime/oci/config.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/lifecycle.h"
+#include "runtime/oci/mounts.h"
 #include "runtime/settings.h"
 
 #define READABLE \
@@ -103,11 +104,12 @@ long command_features(int argc, char **argv)
 	settings_next_flag(argc, argv, NULL, true);
 	json_object *features = json_tokener_parse(
 		"{'ociVersionMin': '1.0.0', 'ociVersionMax': '" OCI_VERSION "', 'linux': {"
-		" 'namespaces': ['cgroup', 'ipc', 'mount', 'network', 'pid', 'uts'],"
-		" 'cgroup': {'v1': true, 'v2': true, 'systemd': false, 'systemdUser': false},"
+		" 'namespaces': ['cgroup', 'ipc', 'mount', 'network', 'pid', 'user', 'uts'],"
+		" 'cgroup': {'v1': true, 'v2': true, 'systemd': true, 'systemdUser': true},"
+		" 'mountExtensions': {'idmap': {'enabled': true}},"
 		" 'seccomp': {'enabled': true}, 'apparmor': {'enabled': false},"
 		" 'selinux': {'enabled': false}}}");
-	json_object_object_add(features, "hooks", array_of(hook_kinds));
+	json_object_object_add(features, "hooks", array_of(hook_names));
 	json_object_object_add(features, "mountOptions", oci_mount_options());
 	json_object_object_add(json_object_object_get(features, "linux"), "capabilities",
 			       array_of(capability_names));
@@ -140,6 +142,18 @@ static const char example_config[] =
 	" 'linux': {'namespaces': [{'type': 'pid'}, {'type': 'network'}, {'type': 'ipc'},"
 	"  {'type': 'uts'}, {'type': 'mount'}]}}";
 
+static void map_root_to_caller(json_object *linux_part)
+{
+	const char *keys[] = { "uidMappings", "gidMappings" };
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		json_object_object_add(linux_part, keys[i],
+				       json_tokener_parse(lasting_printf(
+					       "[{'containerID': 0, 'hostID': %u, 'size': 1}]",
+					       i ? getegid() : geteuid())));
+	json_object_array_add(json_object_object_get(linux_part, "namespaces"),
+			      json_tokener_parse("{'type': 'user'}"));
+}
+
 long command_spec(int argc, char **argv)
 {
 	static const struct option flags[] = { { "bundle", required_argument, NULL, 'b' }, { 0 } };
@@ -148,8 +162,10 @@ long command_spec(int argc, char **argv)
 		bundle = optarg;
 	const char *path = lasting_printf("%s/config.json", bundle);
 	OWNED_FD fd = { open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) };
-	const char *text =
-		json_object_to_json_string_ext(json_tokener_parse(example_config), READABLE);
+	json_object *config = json_tokener_parse(example_config);
+	if (settings.rootless)
+		map_root_to_caller(put_object(config, "linux"));
+	const char *text = json_object_to_json_string_ext(config, READABLE);
 	if (fd.raw < 0 || dprintf(fd.raw, "%s\n", text) < 0)
 		return log_failure(-errno, "cannot write %s", path);
 	return 0;

@@ -1,47 +1,176 @@
 // install: what an engine's configuration needs in order to use picket.
+#include <fcntl.h>
+#include <libgen.h>
+#include <regex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "runtime/commands.h"
 #include "runtime/oci/field.h"
 #include "runtime/settings.h"
 
-// The binary's path goes between the two parts, if there is a second.
-static const struct entry {
-	const char *engine, *before, *after;
-} entries[] = {
-	{ "containerd",
-	  "[plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes.picket]\n"
-	  "runtime_type = \"io.containerd.runc.v2\"\n"
-	  "options = { BinaryName = ",
-	  ", Root = \"/run/picket\" }\n" },
-	{ "docker", "{ \"runtimes\": { \"picket\": { \"path\": ", " } } }\n" },
-	{ "podman", "[engine.runtimes]\npicket = [", "]\n" },
-	{ "kubernetes", "apiVersion: node.k8s.io/v1\n"
-			"kind: RuntimeClass\n"
-			"metadata:\n"
-			"  name: picket\n"
-			"handler: picket\n"
-			"scheduling:\n"
-			"  nodeSelector:\n"
-			"    picket/runtime: \"true\"\n" },
+enum { FLAG_WRITE = FLAG_OWN };
+
+struct installation {
+	json_object *binary; // its path
+	const char *file;    // NULL if the entry is only printed
+	const char *old;     // the file's text, which is empty if there is none
 };
+
+static bool has_line(const char *text, const char *pattern)
+{
+	regex_t compiled;
+	CHECK(regcomp(&compiled, pattern, REG_EXTENDED | REG_NEWLINE | REG_NOSUB) == 0);
+	bool found = regexec(&compiled, text, 0, NULL, 0) == 0;
+	regfree(&compiled);
+	return found;
+}
+
+// TOML quotes as JSON does.
+static const char *quoted(json_object *value)
+{
+	return json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE |
+							     JSON_C_TO_STRING_PRETTY |
+							     JSON_C_TO_STRING_SPACED);
+}
+
+// Each of these gives the file's new text, or NULL once it has logged why there can be none.
+
+static const char *for_containerd(const struct installation *at)
+{
+	const char *old = *at->old || !at->file ? at->old : "version = 2\n";
+	if (has_line(old, "^[^#]*runtimes\\.\"?picket\"?]")) {
+		log_warning("%s has an entry for picket already, which is left as it is", at->file);
+		return old;
+	}
+	if (at->file && !has_line(old, "^\\s*version *= *[2-9]")) {
+		log_error("%s needs the line `version = 2` or a later one", at->file);
+		return NULL;
+	}
+	const char *table = has_line(old, "^\\s*version *= *[3-9]")
+				    ? "plugins.\"io.containerd.cri.v1.runtime\".containerd.runtimes"
+				    : "plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes";
+	const char *shim = "runtime_type = \"io.containerd.runc.v2\"";
+	// A file that lists any runtime loses the default one.
+	if (at->file && !has_line(old, "^[^#]*\\.runtimes\\."))
+		old = lasting_printf("%s\n[%s.runc]\n%s\n", old, table, shim);
+	return lasting_printf(
+		"%s%s[%s.picket]\n%s\noptions = { BinaryName = %s, Root = \"/run/picket\" }\n", old,
+		*old ? "\n" : "", table, shim, quoted(at->binary));
+}
+
+static const char *for_docker(const struct installation *at)
+{
+	struct field daemon = *at->old ? field_read_file(at->file)
+				       : (struct field){ json_object_new_object(), "daemon.json:" };
+	field_keys(field_at(daemon, "runtimes.picket")); // checks the types
+	json_object_object_add(put_object(put_object(daemon.value, "runtimes"), "picket"), "path",
+			       at->binary);
+	return lasting_printf("%s\n", quoted(daemon.value));
+}
+
+// For the two that have a file to themselves.
+static const char *in_own_file(const struct installation *at, const char *text)
+{
+	// Ours differ only in the binary's path.
+	size_t same = strcspn(text, "/");
+	if (!*at->old || (strncmp(at->old, text, same) == 0 && !has_line(at->old + same, "\n.")))
+		return text;
+	log_error("%s is not picket's, and would be replaced whole", at->file);
+	return NULL;
+}
+
+static const char *for_podman(const struct installation *at)
+{
+	const char *entry =
+		lasting_printf("[engine.runtimes]\npicket = [%s]\n", quoted(at->binary));
+	return in_own_file(at, entry);
+}
+
+static const char *for_kubernetes(const struct installation *at)
+{
+	return in_own_file(at, "apiVersion: node.k8s.io/v1\n"
+			       "kind: RuntimeClass\n"
+			       "metadata:\n"
+			       "  name: picket\n"
+			       "handler: picket\n"
+			       "scheduling:\n"
+			       "  nodeSelector:\n"
+			       "    picket/runtime: \"true\"\n");
+}
+
+static const struct engine {
+	const char *name, *usual_file;
+	const char *(*text)(const struct installation *at);
+} engines[] = {
+	{ "containerd", "/etc/containerd/config.toml", for_containerd },
+	{ "docker", "/etc/docker/daemon.json", for_docker },
+	{ "podman", "/etc/containers/containers.conf.d/picket.conf", for_podman },
+	{ "kubernetes", "runtimeclass.yaml", for_kubernetes },
+};
+
+static long read_text(const char *path, const char **out)
+{
+	FILE *file = fopen(path, "re");
+	if (!file)
+		return errno == ENOENT ? 0 : -errno;
+	char *text = NULL;
+	ssize_t len = getdelim(&text, &(size_t){ 0 }, '\0', file);
+	long result = ferror(file) ? -errno : len > 0 && strlen(text) != (size_t)len ? -EILSEQ : 0;
+	fclose(file);
+	if (len > 0)
+		*out = lasting_printf("%s", text);
+	free(text);
+	return result;
+}
+
+static long replace_text(const char *path, const char *text)
+{
+	struct stat old = { .st_mode = 0644, .st_uid = (uid_t)-1, .st_gid = (gid_t)-1 };
+	if (stat(path, &old) < 0)
+		mkdir(dirname(lasting_printf("%s", path)), 0755);
+	char *next = lasting_printf("%s.XXXXXX", path);
+	OWNED_FD fd = { (int)TRY(HOST(mkstemp(next))) };
+	if (fchown(fd.raw, old.st_uid, old.st_gid) == 0 &&
+	    fchmod(fd.raw, old.st_mode & ACCESSPERMS) == 0 && dprintf(fd.raw, "%s", text) >= 0 &&
+	    fsync(fd.raw) == 0 && rename(next, path) == 0)
+		return 0;
+	long result = -errno;
+	unlink(next);
+	return result;
+}
 
 long command_install(int argc, char **argv)
 {
-	settings_next_flag(argc, argv, NULL, true);
-	const char *path = realpath("/proc/self/exe", NULL);
-	if (!path)
+	static const struct option flags[] = { { "write", optional_argument, NULL, FLAG_WRITE },
+					       { 0 } };
+	const char *file = NULL;
+	while (settings_next_flag(argc, argv, flags, true) != -1)
+		file = optarg ?: "";
+	const struct engine *engine = engines;
+	while (argc - optind != 1 || strcmp(argv[optind], engine->name) != 0)
+		if (++engine == engines + ARRAY_SIZE(engines))
+			usage_error(
+				"install needs one of containerd, docker, podman and kubernetes");
+	const char *binary = realpath("/proc/self/exe", NULL);
+	if (!binary)
 		return log_failure(-errno, "cannot find picket's own path");
-	// TOML quotes as JSON does.
-	const char *quoted = json_object_to_json_string_ext(json_object_new_string(path),
-							    JSON_C_TO_STRING_NOSLASHESCAPE);
-	for (const struct entry *at = entries; at < entries + ARRAY_SIZE(entries); at++)
-		if (argc - optind == 1 && strcmp(argv[optind], at->engine) == 0) {
-			printf("%s%s%s", at->before, at->after ? quoted : "", at->after ?: "");
-			return 0;
-		}
-	usage_error("install needs one of containerd, docker, podman and kubernetes");
+
+	struct installation at = { json_object_new_string(binary), .old = "" };
+	if (file) {
+		file = *file ? file : engine->usual_file;
+		at.file = realpath(file, NULL) ?: file; // so that a symlink stays one
+		TRY(log_failure(read_text(at.file, &at.old), "cannot read %s", at.file));
+	}
+	const char *text = engine->text(&at);
+	if (!text)
+		return -EINVAL;
+	if (!file)
+		return fputs(text, stdout) < 0 ? -EIO : 0;
+	return log_failure(replace_text(at.file, text), "cannot write %s", at.file);
 }

@@ -1,4 +1,4 @@
-// start, kill, delete, pause, resume and update.
+// start, kill, delete, pause and resume.
 #include "runtime/oci/lifecycle.h"
 
 #include <poll.h>
@@ -11,7 +11,7 @@
 #include "runtime/commands.h"
 #include "runtime/oci/attach.h"
 #include "runtime/oci/hooks.h"
-#include "runtime/oci/resources.h"
+#include "runtime/oci/scope.h"
 #include "runtime/settings.h"
 
 enum { GRACE_MILLISECONDS = 1000, PATIENCE_MILLISECONDS = 20000 };
@@ -29,7 +29,7 @@ static long find_operand(int argc, char **argv, struct state *out)
 	return state_find(container_id_operand(argc, argv), true, out);
 }
 
-static long expect_status(const struct state *state, enum status wanted, const char *verb)
+long container_expect(const struct state *state, enum status wanted, const char *verb)
 {
 	enum status status = state_status(state);
 	if (status == wanted)
@@ -41,11 +41,15 @@ static long expect_status(const struct state *state, enum status wanted, const c
 
 long container_start(struct state *state)
 {
-	TRY(expect_status(state, STATUS_CREATED, "start"));
+	TRY(container_expect(state, STATUS_CREATED, "start"));
+	if (hooks_run(state, HOOK_START_CONTAINER) < 0) {
+		IGNORE(container_kill(state));
+		return -ECANCELED;
+	}
 	state->progress = STATUS_RUNNING;
 	TRY(state_save(state));
 	TRY(container_request(state, TETHER_START, 0));
-	IGNORE(hooks_run(state, "poststart", STATUS_RUNNING));
+	IGNORE(hooks_run(state, HOOK_POSTSTART));
 	return 0;
 }
 
@@ -103,7 +107,7 @@ long command_kill(int argc, char **argv)
 	TRY(state_find(container_id_operand(argc, argv), false, &state));
 	enum status status = state_status(&state);
 	if (status == STATUS_STOPPED)
-		return all ? 0 : expect_status(&state, STATUS_RUNNING, "signal");
+		return all ? 0 : container_expect(&state, STATUS_RUNNING, "signal");
 	// Nothing has run that could catch a signal, so it ends a created container.
 	if (signal == SIGKILL ||
 	    (status == STATUS_CREATED && (signal == SIGTERM || signal == SIGINT)))
@@ -121,8 +125,10 @@ long container_destroy(struct state *state)
 {
 	TRY(container_kill(state));
 	TRY(cgroup_remove(&state->cgroup));
+	if (state->scope)
+		TRY(scope_remove(state->scope, state->cgroup));
 	TRY(state_remove(state));
-	IGNORE(hooks_run(state, "poststop", STATUS_STOPPED));
+	IGNORE(hooks_run(state, HOOK_POSTSTOP));
 	return 0;
 }
 
@@ -138,7 +144,7 @@ long command_delete(int argc, char **argv)
 	if (found < 0)
 		return force && found == -ENOENT ? 0 : found;
 	if (!force && state_status(&state) != STATUS_CREATED)
-		TRY(expect_status(&state, STATUS_STOPPED, "delete"));
+		TRY(container_expect(&state, STATUS_STOPPED, "delete"));
 	return container_destroy(&state);
 }
 
@@ -146,7 +152,7 @@ long command_pause(int argc, char **argv)
 {
 	struct state state;
 	TRY(find_operand(argc, argv, &state));
-	TRY(expect_status(&state, STATUS_RUNNING, "pause"));
+	TRY(container_expect(&state, STATUS_RUNNING, "pause"));
 	return cgroup_freeze(&state.cgroup, true);
 }
 
@@ -154,23 +160,6 @@ long command_resume(int argc, char **argv)
 {
 	struct state state;
 	TRY(find_operand(argc, argv, &state));
-	TRY(expect_status(&state, STATUS_PAUSED, "resume"));
+	TRY(container_expect(&state, STATUS_PAUSED, "resume"));
 	return cgroup_freeze(&state.cgroup, false);
-}
-
-long command_update(int argc, char **argv)
-{
-	static const struct option flags[] = { { "resources", required_argument, NULL, 'r' },
-					       { 0 } };
-	const char *path = NULL;
-	while (settings_next_flag(argc, argv, flags, true) != -1)
-		path = optarg;
-	if (!path)
-		usage_error("update needs --resources FILE");
-	struct resources resources = resources_read(field_read_file(path));
-	struct state state;
-	TRY(state_find(container_id_operand(argc, argv), true, &state));
-	if (state_status(&state) == STATUS_STOPPED)
-		return expect_status(&state, STATUS_RUNNING, "update");
-	return resources_apply(&resources, &state.cgroup) < 0 ? -EINVAL : 0;
 }

@@ -7,6 +7,8 @@
 
 #include "runtime/settings.h"
 
+enum { WANTS_ID_MAPS = MS_NOSEC }; // a flag that no caller of mount(2) has
+
 // Every mount is private and recursive, so the options that choose otherwise change nothing.
 static const struct mount_option {
 	const char *name;
@@ -31,6 +33,8 @@ static const struct mount_option {
 	{ "nosymfollow", MS_NOSYMFOLLOW },
 	{ "bind", MS_BIND },
 	{ "rbind", MS_BIND },
+	{ "idmap", WANTS_ID_MAPS },
+	{ "ridmap", WANTS_ID_MAPS },
 	{ "private" },
 	{ "rprivate" },
 	{ "defaults" },
@@ -101,10 +105,22 @@ static const char *read_destination(struct field field)
 	return path;
 }
 
-static void read_bind(struct field entry, const char *bundle, struct mount_spec *mount,
-		      struct gofer_config *gofer)
+static struct id_maps read_id_maps(struct field entry, const struct container_spec *container,
+				   struct mount_spec *mount)
 {
-	const char *source = read_host_path(field_at(entry, "source"), bundle);
+	struct id_maps maps = id_maps_read(entry);
+	if (!maps.uids.count && mount->flags & WANTS_ID_MAPS) {
+		maps = (struct id_maps){ container->uids, container->gids };
+		if (!maps.uids.count)
+			field_refuse(field_at(entry, "uidMappings"), "is missing");
+	}
+	mount->flags &= ~WANTS_ID_MAPS;
+	return maps;
+}
+
+static void read_bind(struct field entry, struct oci_config *config, struct mount_spec *mount)
+{
+	const char *source = read_host_path(field_at(entry, "source"), config->bundle);
 	if (strcmp(source, "/sys") == 0) { // how rootless specs ask for a sysfs
 		*mount = (struct mount_spec){ mount->destination, mount->flags, .type = "sysfs",
 					      .options = "" };
@@ -114,23 +130,23 @@ static void read_bind(struct field entry, const char *bundle, struct mount_spec 
 		field_refuse(field_at(entry, "options"), "has '%s', which is not supported",
 			     mount->options);
 	mount->host = HOST_SHARED;
-	add_export(gofer, mount, source);
+	add_export(&config->gofer, mount, source);
+	config->export_maps[mount->export] = read_id_maps(entry, &config->container, mount);
 }
 
-static struct mount_spec read_mount(struct field entry, const char *bundle,
-				    struct gofer_config *gofer)
+static struct mount_spec read_mount(struct field entry, struct oci_config *config)
 {
 	struct mount_spec mount = { read_destination(field_at(entry, "destination")) };
 	mount.type = field_string(field_at(entry, "type"), "none");
 	read_options(field_at(entry, "options"), &mount);
-	field_refuse_if_set(field_at(entry, "uidMappings"));
-	field_refuse_if_set(field_at(entry, "gidMappings"));
 	bool binds = mount.flags & MS_BIND || strcmp(mount.type, "bind") == 0;
 	mount.flags &= ~MS_BIND;
 	if (binds) {
-		read_bind(entry, bundle, &mount, gofer);
+		read_bind(entry, config, &mount);
 		return mount;
 	}
+	if (id_maps_read(entry).uids.count || mount.flags & WANTS_ID_MAPS)
+		field_refuse(entry, "has id maps, which only a bind can have");
 	if (strcmp(mount.type, "cgroup") == 0)
 		mount.type = "cgroup2";
 	static const char *const types[] = {
@@ -142,28 +158,31 @@ static struct mount_spec read_mount(struct field entry, const char *bundle,
 	field_refuse(field_at(entry, "type"), "is '%s', which is not supported", mount.type);
 }
 
-void oci_mounts_read(struct field config, const char *bundle, struct container_spec *container,
-		     struct gofer_config *gofer)
+void oci_mounts_read(struct oci_config *config)
 {
-	struct field list = field_at(config, "mounts");
+	struct container_spec *container = &config->container;
+	struct gofer_config *gofer = &config->gofer;
+	struct field list = field_at(config->json, "mounts");
 	size_t count = field_count(list);
 	if (count >= GOFER_EXPORTS_MAX)
 		field_refuse(list, "has more than %d entries", GOFER_EXPORTS_MAX - 1);
 	container->mounts = lasting_array(count + 2, sizeof *container->mounts);
 	gofer->serves_engine = true;
 	gofer->exports = lasting_array(count + 1, sizeof *gofer->exports);
+	config->export_maps = lasting_array(count + 1, sizeof *config->export_maps);
 
 	// A read-only root gets an overlay, to hold the mount points that it lacks.
-	bool read_only = field_bool(field_at(config, "root.readonly"));
+	bool read_only = field_bool(field_at(config->json, "root.readonly"));
 	struct mount_spec *root = &container->mounts[container->mount_count++];
 	*root = (struct mount_spec){ "/", read_only ? MS_RDONLY : 0,
 				     read_only || settings.overlay ? HOST_OVERLAY : HOST_OWNED };
-	add_export(gofer, root, read_host_path(field_at(config, "root.path"), bundle));
+	add_export(gofer, root,
+		   read_host_path(field_at(config->json, "root.path"), config->bundle));
 
 	bool has_devices = false;
 	struct mount_spec *next = root + 1;
 	for (size_t i = 0; i < count; i++, next++) {
-		*next = read_mount(field_item(list, i), bundle, gofer);
+		*next = read_mount(field_item(list, i), config);
 		has_devices |= strcmp(next->destination, "/dev") == 0;
 	}
 	if (!has_devices) { // every container is owed /dev/null and its kin

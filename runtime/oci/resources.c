@@ -1,5 +1,6 @@
 #include "runtime/oci/resources.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -34,7 +35,10 @@ struct resources resources_read(struct field field)
 	for (char **file = field_keys(unified); *file; file++)
 		if (strchr(*file, '/') || !field_string(field_member(unified, *file), NULL))
 			field_refuse(unified, "must map names of files to strings");
+	// Engines send the highest number for "as the host has it".
+	uint64_t swappiness = field_unsigned(field_at(field, "memory.swappiness"), UINT64_MAX);
 	return (struct resources){
+		.swappiness = swappiness == UINT64_MAX ? NULL : lasting_printf("%lu", swappiness),
 		.memory = read_limit(field, "memory.limit"),
 		.memory_and_swap = read_limit(field, "memory.swap"),
 		.memory_reserved = read_limit(field, "memory.reservation"),
@@ -72,32 +76,49 @@ static long apply_version_1(const struct resources *r, const struct cgroup *cgro
 	TRY(set_limit(cgroup, CONTROLLER_MEMORY, "memory.limit_in_bytes", r->memory));
 	TRY(set_limit(cgroup, CONTROLLER_MEMORY, with_swap, limits_swap ? r->memory_and_swap : 0));
 	TRY(set_limit(cgroup, CONTROLLER_MEMORY, "memory.soft_limit_in_bytes", r->memory_reserved));
+	if (r->swappiness)
+		TRY(cgroup_write(cgroup, CONTROLLER_MEMORY, "memory.swappiness", r->swappiness));
 	TRY(set_limit(cgroup, CONTROLLER_CPU, "cpu.shares", r->cpu_shares));
 	TRY(set_limit(cgroup, CONTROLLER_CPU, "cpu.cfs_period_us", r->cpu_period));
 	return set_limit(cgroup, CONTROLLER_CPU, "cpu.cfs_quota_us", r->cpu_quota);
+}
+
+int64_t resources_cpu_weight(const struct resources *r)
+{
+	int64_t above = MIN(MAX(r->cpu_shares, SHARES_MIN), SHARES_MAX) - SHARES_MIN;
+	return r->cpu_shares ? 1 + above * (WEIGHT_MAX - 1) / (SHARES_MAX - SHARES_MIN) : 0;
+}
+
+// Version 2 limits swap alone.
+static long limit_swap(const struct resources *r, const struct cgroup *cgroup)
+{
+	char text[CGROUP_VALUE_MAX];
+	cgroup_read(cgroup, CONTROLLER_MEMORY, "memory.max", text);
+	int64_t memory = r->memory > 0 ? r->memory : strtoll(text, NULL, 10);
+	if (r->memory_and_swap > 0 && (!memory || r->memory_and_swap < memory)) {
+		log_error("memory.swap counts memory too, so it needs a memory.limit that is no "
+			  "higher");
+		return -EINVAL;
+	}
+	return cgroup_write(cgroup, CONTROLLER_MEMORY, "memory.swap.max",
+			    limit_text(r->memory_and_swap - memory, "max"));
 }
 
 static long apply_version_2(const struct resources *r, const struct cgroup *cgroup)
 {
 	TRY(set_limit(cgroup, CONTROLLER_MEMORY, "memory.max", r->memory));
 	TRY(set_limit(cgroup, CONTROLLER_MEMORY, "memory.low", r->memory_reserved));
-	if (r->memory_and_swap && cgroup_has_file(cgroup, CONTROLLER_MEMORY, "memory.swap.max")) {
-		int64_t swap = r->memory_and_swap < 0 ? -1 : MAX(r->memory_and_swap - r->memory, 0);
-		TRY(cgroup_write(cgroup, CONTROLLER_MEMORY, "memory.swap.max",
-				 limit_text(swap, "max")));
-	}
-	if (r->cpu_shares) {
-		int64_t above = MIN(MAX(r->cpu_shares, SHARES_MIN), SHARES_MAX) - SHARES_MIN;
-		TRY(set_limit(cgroup, CONTROLLER_CPU, "cpu.weight",
-			      1 + above * (WEIGHT_MAX - 1) / (SHARES_MAX - SHARES_MIN)));
-	}
-	if (r->cpu_quota || r->cpu_period) {
-		const char *quota = limit_text(r->cpu_quota ? r->cpu_quota : -1, "max");
-		TRY(cgroup_write(cgroup, CONTROLLER_CPU, "cpu.max",
-				 r->cpu_period ? lasting_printf("%s %ld", quota, r->cpu_period)
-					       : quota));
-	}
-	return 0;
+	if (r->memory_and_swap && cgroup_has_file(cgroup, CONTROLLER_MEMORY, "memory.swap.max"))
+		TRY(limit_swap(r, cgroup));
+	TRY(set_limit(cgroup, CONTROLLER_CPU, "cpu.weight", resources_cpu_weight(r)));
+	if (!r->cpu_period)
+		return set_limit(cgroup, CONTROLLER_CPU, "cpu.max", r->cpu_quota);
+	char old[CGROUP_VALUE_MAX];
+	cgroup_read(cgroup, CONTROLLER_CPU, "cpu.max", old);
+	old[strcspn(old, " ")] = '\0';
+	const char *quota = r->cpu_quota ? limit_text(r->cpu_quota, "max") : old;
+	return cgroup_write(cgroup, CONTROLLER_CPU, "cpu.max",
+			    lasting_printf("%s %ld", quota, r->cpu_period));
 }
 
 static long apply_named_files(json_object *files, const struct cgroup *cgroup)

@@ -3,11 +3,12 @@
 
 #include "runtime/oci/cgroup.h"
 
-// 0 leaves a limit as it is, and -1 lifts it.
+// 0 or NULL leaves a limit as it is, and -1 lifts it.
 struct resources {
 	int64_t memory, memory_and_swap, memory_reserved;
 	int64_t cpu_shares, cpu_quota, cpu_period;
 	int64_t tasks;
+	const char *swappiness; // version 1 only; NULL if not given
 	const char *cpus, *memory_nodes;
 	json_object *unified; // names of version 2 files, and their values
 };
@@ -15,5 +16,7 @@ struct resources {
 struct resources resources_read(struct field field);
 // Logs the cause of a failure.
 MUST_USE long resources_apply(const struct resources *resources, const struct cgroup *cgroup);
-// Makes the limits what the guest of a Sentry that starts after this will see.
+// Version 2's counterpart of cpu_shares.
+int64_t resources_cpu_weight(const struct resources *resources);
+// Makes the limits what the guest of a container that is created after this will see.
 void resources_show_to_guest(const struct resources *resources);

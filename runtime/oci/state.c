@@ -44,18 +44,22 @@ hostfd host_process_open(struct host_process process)
 	return runs ? hostfd_move(&pidfd) : HOSTFD_NONE;
 }
 
+bool is_rootless(void)
+{
+	return access("/run", W_OK) < 0;
+}
+
 static const char *state_root(void)
 {
 	const char *runtime_directory = getenv("XDG_RUNTIME_DIR");
 	if (settings.root)
 		return settings.root;
-	// Rootless engines run us as root of a user namespace, where /run is not ours.
-	if (runtime_directory && *runtime_directory && access("/run", W_OK) < 0)
+	if (runtime_directory && *runtime_directory && is_rootless())
 		return lasting_printf("%s/picket", runtime_directory);
 	return "/run/picket";
 }
 
-static const char *path_of(const char *id)
+const char *state_path(const char *id)
 {
 	static const char allowed[] =
 		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+-.";
@@ -66,7 +70,7 @@ static const char *path_of(const char *id)
 
 static long open_directory(const char *id, bool lock, struct state *out)
 {
-	OWNED_FD fd = { (int)TRY(HOST(open(path_of(id), O_RDONLY | O_DIRECTORY | O_CLOEXEC))) };
+	OWNED_FD fd = { (int)TRY(HOST(open(state_path(id), O_RDONLY | O_DIRECTORY | O_CLOEXEC))) };
 	if (lock)
 		TRY(HOST(flock(fd.raw, LOCK_EX)));
 	struct stat status;
@@ -79,7 +83,7 @@ static long open_directory(const char *id, bool lock, struct state *out)
 
 long state_create(const char *id, struct state *out)
 {
-	const char *path = path_of(id);
+	const char *path = state_path(id);
 	for (const char *end = path; (end = strchr(end + 1, '/'));)
 		mkdir(lasting_printf("%.*s", (int)(end - path), path), 0700);
 	long made = HOST(mkdir(path, 0700));
@@ -102,7 +106,8 @@ long state_reload(struct state *state)
 	// A `create` that was killed at once leaves a directory with no file, and nothing else.
 	if (faccessat(state->directory.raw, STATE_FILE, F_OK, 0) < 0)
 		return 0;
-	struct field file = field_read_file(lasting_printf("%s/" STATE_FILE, path_of(state->id)));
+	struct field file =
+		field_read_file(lasting_printf("%s/" STATE_FILE, state_path(state->id)));
 	if (field_unsigned(field_at(file, "version"), 0) != STATE_VERSION) {
 		log_error("container %s was made by another version of picket", state->id);
 		return -EPROTO;
@@ -117,6 +122,7 @@ long state_reload(struct state *state)
 	state->gofer = read_process(field_at(file, "gofer"));
 	state->sentry = read_process(field_at(file, "sentry"));
 	state->is_member = field_bool(field_at(file, "member"));
+	state->scope = field_string(field_at(file, "scope"), NULL);
 	struct field cgroup = field_at(file, "cgroup");
 	state->cgroup.unified = field_bool(field_at(cgroup, "unified"));
 	for (int i = 0; i < CONTROLLERS; i++)
@@ -130,7 +136,7 @@ long state_open(const char *id, bool lock, struct state *out)
 	long result = open_directory(id, lock, out);
 	if (result == -ENOENT)
 		return result;
-	TRY(log_failure(result, "cannot open %s", path_of(id)));
+	TRY(log_failure(result, "cannot open %s", state_path(id)));
 	return state_reload(out);
 }
 
@@ -140,23 +146,6 @@ long state_find(const char *id, bool lock, struct state *out)
 	if (result == -ENOENT) // callers match these words
 		log_error("container %s does not exist", id);
 	return result;
-}
-
-static void put_string(json_object *object, const char *key, const char *value)
-{
-	json_object_object_add(object, key, value ? json_object_new_string(value) : NULL);
-}
-
-static void put_integer(json_object *object, const char *key, int64_t value)
-{
-	json_object_object_add(object, key, json_object_new_int64(value));
-}
-
-static json_object *put_object(json_object *object, const char *key)
-{
-	json_object *member = json_object_new_object();
-	json_object_object_add(object, key, member);
-	return member;
 }
 
 static void put_process(json_object *object, const char *key, struct host_process process)
@@ -178,6 +167,7 @@ long state_save(const struct state *state)
 	put_process(file, "gofer", state->gofer);
 	put_process(file, "sentry", state->sentry);
 	json_object_object_add(file, "member", json_object_new_boolean(state->is_member));
+	put_string(file, "scope", state->scope);
 	json_object *cgroup = put_object(file, "cgroup");
 	json_object_object_add(cgroup, "unified", json_object_new_boolean(state->cgroup.unified));
 	for (int i = 0; i < CONTROLLERS; i++)
@@ -204,7 +194,7 @@ long state_remove(struct state *state)
 	static const char *const files[] = { CONTROL_SOCKET, NEXT_STATE_FILE, STATE_FILE };
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
 		unlinkat(state->directory.raw, files[i], 0);
-	const char *path = path_of(state->id);
+	const char *path = state_path(state->id);
 	return log_failure(HOST(rmdir(path)), "cannot remove %s", path);
 }
 

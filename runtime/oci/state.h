@@ -30,9 +30,15 @@ struct state {
 	const char *bundle, *root, *created;
 	json_object *config; // as it was at `create`
 	struct cgroup cgroup;
+	const char *scope; // the systemd unit that holds the cgroup, or NULL
 	struct host_process stand_in, gofer, sentry;
 	bool is_member; // of a sandbox that another container started
 };
+
+// Rootless engines run us as root of a user namespace, so our id does not tell.
+bool is_rootless(void);
+// Ends the command if the id is not a valid one.
+const char *state_path(const char *id);
 
 // Makes the directory, and locks it.
 MUST_USE long state_create(const char *id, struct state *out);

@@ -73,11 +73,6 @@ static long field_parse(const char **text, uint32_t *out)
 	return value > UINT32_MAX ? -EINVAL : 0;
 }
 
-static bool ranges_overlap(uint32_t a, uint32_t a_len, uint32_t b, uint32_t b_len)
-{
-	return a - b < b_len || b - a < a_len;
-}
-
 // Leaves each extent's `global` as the parent namespace sees it.
 static long map_parse(const char *text, struct id_map *out)
 {
@@ -90,8 +85,7 @@ static long map_parse(const char *text, struct id_map *out)
 		    added.len > ID_NONE - MAX(added.inside, added.global))
 			return -EINVAL;
 		for (const struct id_extent *e = out->extents; e < out->extents + out->count; e++)
-			if (ranges_overlap(e->inside, e->len, added.inside, added.len) ||
-			    ranges_overlap(e->global, e->len, added.global, added.len))
+			if (id_extents_overlap(e, &added))
 				return -EINVAL;
 		out->extents[out->count++] = added;
 	}

@@ -1,0 +1,148 @@
+// events: a container's use of resources, and its deaths by the memory limit, in runc's JSON.
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "runtime/commands.h"
+#include "runtime/oci/lifecycle.h"
+#include "runtime/settings.h"
+
+#define OOM_CHECK_PERIOD (100 * MILLISECOND)
+
+enum { FLAG_STATS = FLAG_OWN, FLAG_INTERVAL, TICK = SECOND / 100 };
+
+// A file that holds one number, or the line of one that starts with `key`.
+struct source {
+	const char *file, *key;
+	int64_t unit; // in nanoseconds, if it is not one
+};
+
+// clang-format off
+static const struct figure {
+	const char *path;
+	enum controller controller;
+	struct source by_version[2];
+} figures[] = {
+	{ "cpu.usage.total", CONTROLLER_CPUACCT,
+	  { { "cpuacct.usage" }, { "cpu.stat", "usage_usec", MICROSECOND } } },
+	{ "cpu.usage.user", CONTROLLER_CPUACCT,
+	  { { "cpuacct.stat", "user", TICK }, { "cpu.stat", "user_usec", MICROSECOND } } },
+	{ "cpu.usage.kernel", CONTROLLER_CPUACCT,
+	  { { "cpuacct.stat", "system", TICK }, { "cpu.stat", "system_usec", MICROSECOND } } },
+	{ "cpu.throttling.periods", CONTROLLER_CPU,
+	  { { "cpu.stat", "nr_periods" }, { "cpu.stat", "nr_periods" } } },
+	{ "cpu.throttling.throttledPeriods", CONTROLLER_CPU,
+	  { { "cpu.stat", "nr_throttled" }, { "cpu.stat", "nr_throttled" } } },
+	{ "cpu.throttling.throttledTime", CONTROLLER_CPU,
+	  { { "cpu.stat", "throttled_time" }, { "cpu.stat", "throttled_usec", MICROSECOND } } },
+	{ "memory.usage.usage", CONTROLLER_MEMORY,
+	  { { "memory.usage_in_bytes" }, { "memory.current" } } },
+	{ "memory.usage.max", CONTROLLER_MEMORY,
+	  { { "memory.max_usage_in_bytes" }, { "memory.peak" } } },
+	{ "memory.usage.limit", CONTROLLER_MEMORY,
+	  { { "memory.limit_in_bytes" }, { "memory.max" } } },
+	{ "memory.usage.failcnt", CONTROLLER_MEMORY,
+	  { { "memory.failcnt" }, { "memory.events", "max" } } },
+	{ "memory.cache", CONTROLLER_MEMORY,
+	  { { "memory.stat", "total_cache" }, { "memory.stat", "file" } } },
+	{ "pids.current", CONTROLLER_PIDS, { { "pids.current" }, { "pids.current" } } },
+	{ "pids.limit", CONTROLLER_PIDS, { { "pids.max" }, { "pids.max" } } },
+}, oom_kills = {
+	"", CONTROLLER_MEMORY, { { "memory.oom_control", "oom_kill" }, { "memory.events", "oom_kill" } },
+};
+// clang-format on
+
+// -1 if the host does not tell it, or it is "max".
+static int64_t measure(const struct cgroup *cgroup, const struct figure *figure)
+{
+	const struct source *source = &figure->by_version[cgroup->unified];
+	char text[CGROUP_VALUE_MAX];
+	cgroup_read(cgroup, figure->controller, source->file, text);
+	for (char *rest = text, *line, *end; (line = strsep(&rest, "\n"));) {
+		if (source->key && (strcmp(strsep(&line, " "), source->key) != 0 || !line))
+			continue;
+		int64_t value = strtoll(line, &end, 10);
+		return end == line ? -1 : value * (source->unit ?: 1);
+	}
+	return -1;
+}
+
+static void put_at(json_object *object, const char *path, int64_t value)
+{
+	char keys[64], *rest = keys, *key;
+	snprintf(keys, sizeof keys, "%s", path);
+	while ((key = strsep(&rest, ".")) && rest)
+		object = put_object(object, key);
+	put_integer(object, key, value);
+}
+
+static long print_event(const struct state *state, bool is_oom)
+{
+	json_object *event = json_object_new_object();
+	put_string(event, "type", is_oom ? "oom" : "stats");
+	put_string(event, "id", state->id);
+	for (size_t i = 0; !is_oom && i < ARRAY_SIZE(figures); i++) {
+		int64_t value = measure(&state->cgroup, &figures[i]);
+		if (value >= 0)
+			put_at(put_object(event, "data"), figures[i].path, value);
+	}
+	puts(json_object_to_json_string_ext(event, JSON_C_TO_STRING_PLAIN));
+	json_object_put(event);
+	return log_failure(HOST(fflush(stdout)), "cannot print an event");
+}
+
+static int64_t parse_interval(const char *text)
+{
+	char *unit;
+	double amount = strtod(text, &unit);
+	amount *= strcmp(unit, "ms") == 0  ? 1e-3
+		  : strcmp(unit, "s") == 0 ? 1
+		  : strcmp(unit, "m") == 0 ? 60
+					   : 0;
+	if (!(amount >= 1e-3 && amount <= INT32_MAX))
+		usage_error("--interval takes a time such as 500ms, 5s or 1m, not '%s'", text);
+	return (int64_t)(amount * SECOND);
+}
+
+static long follow(const struct state *state, hostfd stand_in, int64_t interval)
+{
+	int64_t kills = measure(&state->cgroup, &oom_kills), due = deadline_after(interval);
+	for (bool has_stopped = false; !has_stopped;) {
+		int64_t wait = MIN(MAX(due - clock_now(), 0), OOM_CHECK_PERIOD);
+		has_stopped = poll(&(struct pollfd){ stand_in.raw, POLLIN }, 1,
+				   (int)(wait / MILLISECOND) + 1) > 0;
+		for (int64_t now = measure(&state->cgroup, &oom_kills); kills < now; kills++)
+			TRY(print_event(state, true));
+		if (!has_stopped && clock_now() >= due) {
+			TRY(print_event(state, false));
+			due = deadline_after(interval);
+		}
+	}
+	return 0;
+}
+
+long command_events(int argc, char **argv)
+{
+	static const struct option flags[] = { { "stats", no_argument, NULL, FLAG_STATS },
+					       { "interval", required_argument, NULL,
+						 FLAG_INTERVAL },
+					       { 0 } };
+	bool once = false;
+	int64_t interval = 5 * SECOND;
+	for (int flag; (flag = settings_next_flag(argc, argv, flags, true)) != -1;) {
+		once |= flag == FLAG_STATS;
+		if (flag == FLAG_INTERVAL)
+			interval = parse_interval(optarg);
+	}
+	struct state state;
+	TRY(state_find(container_id_operand(argc, argv), false, &state));
+	OWNED_FD stand_in = host_process_open(state.stand_in);
+	if (stand_in.raw < 0)
+		return container_expect(&state, STATUS_RUNNING, "watch");
+	if (!state.cgroup.directories[CONTROLLER_MEMORY])
+		return log_failure(-ENOTSUP, "events needs the container's cgroup");
+	return once ? print_event(&state, false) : follow(&state, stand_in, interval);
+}

@@ -1,0 +1,80 @@
+// update: new limits for a container.
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "runtime/commands.h"
+#include "runtime/oci/attach.h"
+#include "runtime/oci/lifecycle.h"
+#include "runtime/oci/scope.h"
+
+// Each stands for a field of `linux.resources`.
+static const struct limit_flag {
+	const char *name, *group, *key;
+} limit_flags[] = {
+	{ "memory", "memory", "limit" },     { "memory-reservation", "memory", "reservation" },
+	{ "memory-swap", "memory", "swap" }, { "cpu-share", "cpu", "shares" },
+	{ "cpu-quota", "cpu", "quota" },     { "cpu-period", "cpu", "period" },
+	{ "cpuset-cpus", "cpu", "cpus" },    { "cpuset-mems", "cpu", "mems" },
+	{ "pids-limit", "pids", "limit" },
+};
+
+static int64_t parse_amount(const struct limit_flag *flag)
+{
+	static const char units[] = "kmgt";
+	char *end;
+	int64_t amount = strtoll(optarg, &end, 10);
+	const char *unit =
+		*end && strcmp(flag->group, "memory") == 0 ? strchr(units, *end | ' ') : NULL;
+	int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+	if (end == optarg || end[unit != NULL] ||
+	    mul_overflows(amount, INT64_C(1) << shift, &amount))
+		usage_error("--%s takes a number, not '%s'", flag->name, optarg);
+	return amount;
+}
+
+static struct field parse_flags(int argc, char **argv)
+{
+	struct option flags[ARRAY_SIZE(limit_flags) + 2] = { { "resources", required_argument, NULL,
+							       'r' } };
+	for (int i = 0; i < (int)ARRAY_SIZE(limit_flags); i++)
+		flags[i + 1] = (struct option){ limit_flags[i].name, required_argument, NULL,
+						FLAG_OWN + i };
+	struct field given = { json_object_new_object(), "update:" };
+	const char *path = NULL;
+	for (int flag; (flag = settings_next_flag(argc, argv, flags, true)) != -1;) {
+		if (flag == 'r') {
+			path = optarg;
+			continue;
+		}
+		const struct limit_flag *limit = &limit_flags[flag - FLAG_OWN];
+		json_object *group = put_object(given.value, limit->group);
+		if (strncmp(limit->name, "cpuset", strlen("cpuset")) == 0)
+			put_string(group, limit->key, optarg);
+		else
+			put_integer(group, limit->key, parse_amount(limit));
+	}
+	if (!path == !*field_keys(given))
+		usage_error("update needs either --resources FILE or the flags of limits");
+	return path ? field_read_file(path) : given;
+}
+
+long command_update(int argc, char **argv)
+{
+	struct resources r = resources_read(parse_flags(argc, argv));
+	struct state state;
+	TRY(state_find(container_id_operand(argc, argv), true, &state));
+	enum status status = state_status(&state);
+	if (status == STATUS_STOPPED)
+		return container_expect(&state, STATUS_RUNNING, "update");
+	TRY(resources_apply(&r, &state.cgroup));
+	if (state.scope)
+		TRY(scope_update(state.scope, &r, state.cgroup.unified));
+
+	struct stand_in caller = { .for_engine = true };
+	TRY(container_connect(&state, &caller.sandbox.tether));
+	struct limits changes = { r.memory, r.tasks, r.cpu_quota, r.cpu_period };
+	TRY(log_failure(sandbox_change_limits(&caller.sandbox, changes),
+			"cannot tell the guest its limits"));
+	return status == STATUS_PAUSED ? 0 : stand_in_sync(&caller); // else it is read on resuming
+}
