@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -85,15 +84,6 @@ static long place_guest(const struct creation *c, const struct sandbox *sandbox)
 	return oom_score_set(nursery, c->scores.guest);
 }
 
-static long listen_for_commands(const struct state *state, hostfd *out)
-{
-	struct sockaddr_un address = state_control_address(state);
-	out->raw =
-		(int)TRY(HOST(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)));
-	TRY(HOST(bind(out->raw, (struct sockaddr *)&address, sizeof address)));
-	return HOST(listen(out->raw, SOMAXCONN));
-}
-
 static long find_sentry(struct creation *c, struct sandbox *sandbox)
 {
 	if (c->config.joins) {
@@ -131,7 +121,7 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	if (has_links)
 		TRY(links_follow(stand_in));
 	TRY(container_launch(sandbox, &config->process.spec, c->attachment.preserved));
-	TRY(log_failure(listen_for_commands(state, &stand_in->control), "cannot take commands"));
+	TRY(log_failure(state_listen(state, &stand_in->control), "cannot take commands"));
 	state->gofer = host_process_of(sandbox->gofer);
 	long result = stand_in_sync(stand_in);
 	if (result == -EPIPE)

@@ -250,3 +250,12 @@ struct sockaddr_un state_control_address(const struct state *state)
 		 state->directory.raw);
 	return address;
 }
+
+long state_listen(const struct state *state, hostfd *out)
+{
+	struct sockaddr_un address = state_control_address(state);
+	out->raw =
+		(int)TRY(HOST(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)));
+	TRY(HOST(bind(out->raw, (struct sockaddr *)&address, sizeof address)));
+	return HOST(listen(out->raw, SOMAXCONN));
+}

@@ -59,3 +59,5 @@ enum status state_status(const struct state *state);
 json_object *state_describe(const struct state *state, enum status status);
 // It holds while the state's directory is open.
 struct sockaddr_un state_control_address(const struct state *state);
+// Makes the control socket there. A failure is not logged.
+MUST_USE long state_listen(const struct state *state, hostfd *out);

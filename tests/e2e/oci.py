@@ -6,12 +6,16 @@ import os
 import secrets
 import shutil
 import subprocess
+import textwrap
 from pathlib import Path
 
-from harness import ENV, PICKET, SandboxTest
+from harness import ENV, PICKET, SandboxTest, wait_until
 
 PR_SET_CHILD_SUBREAPER = 36
 CGROUP_TOP = Path("/sys/fs/cgroup")
+UNIFIED = (CGROUP_TOP / "cgroup.controllers").exists()
+WAITING = "trap 'echo term; exit 3' TERM; echo ready; sleep 1000 & wait"
+HOG = "dd if=/dev/zero of=/dev/null bs=200M count=1 2>/dev/null; echo $?"
 
 
 def make_root(path):
@@ -60,6 +64,19 @@ class Container:
         mount = {"destination": destination, "type": "bind", "source": str(source)}
         self.config["mounts"].append(mount | {"options": ["rbind", *options]})
 
+    def with_python(self, source):
+        """Runs that instead of the script, on the host's Python."""
+        self.bind("/usr", "/usr", "ro")
+        for name in ("lib", "lib64"):
+            (self.root / name).symlink_to(f"usr/{name}")
+        self.process["args"] = ["/usr/bin/python3", "-uISc", textwrap.dedent(source)]
+        return self
+
+    def limit_memory(self, mebibytes):
+        memory = {"limit": mebibytes << 20, "swap": mebibytes << 20}
+        self.linux.setdefault("resources", {})["memory"] = memory
+        return self
+
     def save(self):
         (self.bundle / "config.json").write_text(json.dumps(self.config))
         return f"--bundle={self.bundle}"
@@ -82,6 +99,10 @@ class Container:
         self.test.picket("start", self.id)
         return self
 
+    def until_ready(self):
+        wait_until(lambda: "ready" in self.output, "the container is ready")
+        return self
+
     def exec(self, script, *flags, **options):
         return self.test.picket("exec", *flags, self.id, "sh", "-c", script, **options)
 
@@ -101,6 +122,10 @@ class Container:
     @property
     def status(self):
         return self.state["status"]
+
+
+def running(test, script=WAITING):
+    return Container(test, script).create().start().until_ready()
 
 
 class EngineTest(SandboxTest):

@@ -7,21 +7,10 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-import tomllib
-from pathlib import Path
 
-from harness import PICKET, AsOrdinaryUser, wait_until
+from harness import wait_until
 from host import Processes, is_running
-from oci import Container, EngineTest
-
-WAITING = "trap 'echo term; exit 3' TERM; echo ready; sleep 1000 & wait"
-
-
-def running(test, script=WAITING):
-    container = Container(test, script).create().start()
-    wait_until(lambda: "ready" in container.output, "the container is ready")
-    return container
+from oci import WAITING, Container, EngineTest, running
 
 
 class Lifecycle(EngineTest):
@@ -69,6 +58,31 @@ class Lifecycle(EngineTest):
         self.assertEqual(container.exec("kill -KILL $$", check=False).returncode, 137)
         self.assert_refused("executable file not found in $PATH", "exec", container.id, "nothing")
         self.assertEqual(container.status, "running")
+
+    def test_exec_takes_groups_and_capabilities_even_before_start(self):
+        container = Container(self, WAITING)
+        container.process |= {"user": {"uid": 0, "gid": 9}, "capabilities": {}}
+        script = "id -G; grep CapBnd /proc/self/status"
+        result = container.create().exec(script, "-u", "5", "-g", "7", "-c", "CAP_KILL")
+        self.assertEqual(result.stdout, "9 7\nCapBnd:\t0000000000000020\n")
+
+    def test_preserved_descriptors_reach_the_process(self):
+        def passing(*arguments):
+            command = ["sh", "-c", '"$@" 3<in 4>&1', "sh", *self.picket_command(*arguments)]
+            return subprocess.check_output(command, cwd=self.dir, text=True, timeout=60)
+
+        self.make_file(self.dir / "in", "text")
+        container, other = Container(self, "cat <&3 >&4"), running(self)
+        flags = ("--preserve-fds", "2")
+        self.assertEqual(passing("run", *flags, container.save(), container.id), "text")
+        self.assertEqual(passing("exec", *flags, other.id, *container.process["args"]), "text")
+        flags += ("--log", self.dir / "log")
+        self.assert_refused("descriptor 3, which is not open", "exec", *flags, other.id, "true")
+
+    def test_run_can_keep_the_state(self):
+        container = Container(self, "true")
+        self.picket("run", "--keep", container.save(), container.id)
+        self.assertEqual(container.status, "stopped")
 
 
 class StandIns(EngineTest):
@@ -141,16 +155,6 @@ class StandIns(EngineTest):
                 self.assert_nothing_left(container)
                 self.assertEqual([pid for pid in processes.all if is_running(pid)], [])
 
-    def test_a_run_that_is_killed_at_any_point_can_be_deleted(self):
-        container = Container(self, "sleep 1000")
-        for step in range(40):
-            command = self.picket_command("run", "-d", container.save(), container.id)
-            with subprocess.Popen(command, stdin=subprocess.DEVNULL) as run:
-                time.sleep(step / 2000)
-                run.kill()
-            self.picket("delete", "--force", container.id)
-            self.assert_nothing_left(container)
-
     def test_a_terminal_is_sent_to_the_console_socket(self):
         container = Container(self, "test -t 0 && stty size; read -r line; echo got $line")
         container.process |= {"terminal": True, "consoleSize": {"height": 30, "width": 90}}
@@ -173,22 +177,6 @@ class StandIns(EngineTest):
         os.write(master, b"typed\n")
         read_until(b"got typed\r\n")
         self.assertEqual(container.wait(), 0)
-
-
-class WithoutRoot(AsOrdinaryUser, EngineTest):
-    def picket_command(self, *arguments):
-        return [*self.as_user, *super().picket_command(*arguments)[1:]]
-
-    def test_a_container_runs_as_root_inside_and_as_the_user_outside(self):
-        container = Container(self, "id -u; echo made >/tmp/file; stat -c %u /tmp/file")
-        mapping = [{"containerID": 0, "hostID": self.uid, "size": 1}]
-        container.linux |= {"uidMappings": mapping, "gidMappings": mapping}
-        container.linux["namespaces"].append({"type": "user"})
-        os.chown(container.root, self.uid, self.uid)
-        self.assertEqual(container.run().stdout, "0\n0\n")
-        self.assertEqual((container.root / "tmp/file").stat().st_uid, self.uid)
-        container.linux["resources"] = {"memory": {"limit": 64 << 20}}
-        self.assert_refused("no memory cgroup", "run", container.save(), container.id)
 
 
 class Config(EngineTest):
@@ -222,10 +210,12 @@ class Config(EngineTest):
         container.run()
         self.assertEqual((container.root / "made").stat().st_mode & 0o7777, 0o4755)
 
-    def test_network_sysctls_are_set(self):
-        container = Container(self, "cat /proc/sys/net/core/somaxconn")
-        container.linux["sysctl"] = {"net.core.somaxconn": "77"}
-        self.assertEqual(container.run().stdout, "77\n")
+    def test_the_sysctls_of_its_namespaces_are_set(self):
+        values = {"net.core.somaxconn": "77", "kernel.shmmax": "8192", "fs.mqueue.msg_max": "5"}
+        values |= {"kernel.sem": "1\t2\t3\t4", "kernel.domainname": "example.org"}
+        container = Container(self, f"sysctl -n {' '.join(values)}")
+        container.linux["sysctl"] = values
+        self.assertEqual(container.run().stdout.splitlines(), list(values.values()))
 
     def test_the_seccomp_profile_binds_the_guest_and_its_execs(self):
         def refusal(name, **rest):
@@ -300,7 +290,8 @@ class Config(EngineTest):
             ("mounts[0].source is /absent", mount(type="bind", source="/absent")),
             ("cannot mount /x", mount(type="tmpfs", options=["bogus=1"])),
             ("linux.devices is not supported", {"linux": {"devices": [{"path": "/dev/x"}]}}),
-            ("namespaces[0] is a user namespace", {"linux": {"namespaces": [{"type": "user"}]}}),
+            ("uidMappings must map the id 0", {"linux": {"namespaces": [{"type": "user"}]}}),
+            ("mounts[0] has id maps", mount(type="tmpfs", options=["idmap"])),
             ("sysctl vm.swappiness", {"linux": {"sysctl": {"vm.swappiness": "1"}}}),
             ("cpuset.cpus to 9999", {"linux": {"resources": {"cpu": {"cpus": "9999"}}}}),
             ("hook /bin/false failed", {"hooks": {"prestart": [{"path": "/bin/false"}]}}),
@@ -326,89 +317,74 @@ class Config(EngineTest):
             file.write_bytes(damaged)
             self.assert_refused("not JSON in UTF-8", "run", "-b", container.bundle, container.id)
 
+    def test_features_lists_what_is_supported(self):
+        features = json.loads(self.picket("features").stdout)
+        self.assertIn("rro", features["mountOptions"])
+        self.assertIn("user", features["linux"]["namespaces"])
+        self.assertEqual(len(features["hooks"]), 6)
+        self.assertEqual(len(features["linux"]["capabilities"]), 41)
+
+    def test_a_full_disk_gives_enospc_and_keeps_what_fitted(self):
+        script = """for place in / /volume/; do
+            echo kept >${place}small; cat /dev/zero >${place}big; rm ${place}big
+            echo more >>${place}small && sync ${place}small; done 2>&1"""
+        container, volume = Container(self, script), self.make_dir()
+        container.bind(volume, "/volume")
+        setting = f"""set -e; cd {container.bundle}; mv rootfs image; mkdir rootfs
+            mount -t tmpfs -o size=8m disk rootfs; mount -t tmpfs -o size=1m disk {volume}
+            cp -a image/. rootfs; "$@"; cat rootfs/small {volume}/small"""
+        run = self.picket_command("run", container.save(), container.id)
+        output = subprocess.check_output(
+            ["unshare", "-m", "sh", "-c", setting, "sh", *run], text=True
+        )
+        endings = [line.split(": ")[-1] for line in output.splitlines()]
+        self.assertEqual(endings, ["No space left on device"] * 2 + ["kept", "more"] * 2)
+
+
+class Hooks(EngineTest):
+    def hook(self, script, **rest):
+        return [{"path": "/bin/sh", "args": ["sh", "-c", script], **rest}]
+
     def test_hooks_get_the_state_in_order(self):
-        record = self.dir / "record"
+        record = self.make_file(self.dir / "record", "")
         container = Container(self, "true")
-        kinds = ("prestart", "createRuntime", "poststart", "poststop")
-        hook = {"path": "/bin/sh", "args": ["sh", "-c", f"(echo $KIND; cat; echo) >>{record}"]}
-        container.config["hooks"] = {kind: [hook | {"env": [f"KIND={kind}"]}] for kind in kinds}
+        container.bind(record, str(record))
+        kinds = ["prestart", "createRuntime", "createContainer", "startContainer"]
+        kinds += ["poststart", "poststop"]
+        script = f"(echo $KIND; /bin/cat; echo) >>{record}"
+        container.config["hooks"] = {
+            kind: self.hook(script, env=[f"KIND={kind}"]) for kind in kinds
+        }
         pid = container.create().start().pid
         container.wait()
         self.picket("delete", container.id)
         lines = record.read_text().splitlines()
-        self.assertEqual(tuple(lines[::2]), kinds)
+        self.assertEqual(lines[::2], kinds)
         states = [(state["status"], state["pid"]) for state in map(json.loads, lines[1::2])]
-        self.assertEqual(states, [("creating", pid)] * 2 + [("running", pid), ("stopped", 0)])
+        later = [("created", pid), ("running", pid), ("stopped", 0)]
+        self.assertEqual(states, [("creating", pid)] * 3 + later)
 
-    def test_settings_come_from_a_file_unless_a_flag_overrides_them(self):
-        file = self.dir / "picket.conf"
-        file.write_text("# a=b\n\n overlay2 = root:memory\n", encoding="utf-8-sig", newline="\r\n")
-        env = {"PICKET_CONFIG": str(file)}
-        container = Container(self, "touch /made")
-        container.run(env=env)
-        self.assertFalse((container.root / "made").exists())
-        self.picket("--overlay2=none", "run", container.save(), container.id, env=env)
-        self.assertTrue((container.root / "made").exists())
-        mistakes = {b"#\rcolour=red": "unknown flag --colour", "debug".encode("utf-16"): "not text"}
-        for text, message in mistakes.items():
-            file.write_bytes(text)
-            self.assertIn(f"{file}: {message}", self.picket("list", env=env, check=False).stderr)
+    def test_container_hooks_prepare_the_root_from_outside_and_inside(self):
+        container = Container(self, "cat /outer /inner")
+        container.config["hooks"] = {
+            "createContainer": self.hook("readlink /proc/self/ns/net >outer"),
+            "startContainer": [{"path": "/bin/busybox", "args": ["sh", "-c", "hostname >/inner"]}],
+        }
+        network = os.readlink(f"/proc/{container.create().pid}/ns/net")
+        self.assertEqual((container.start().wait(), container.output), (0, f"{network}\npicket\n"))
 
-    def test_install_prints_entries_that_name_the_binary(self):
-        def printed(engine):
-            return self.picket("install", engine).stdout
+    def test_a_failed_start_hook_stops_the_container(self):
+        failures = {"status 3: why": self.hook("echo why; exit 3")}
+        failures |= {"timed out": self.hook("sleep 100", timeout=1)}
+        failures |= {"no such file": [{"path": "/absent"}]}
+        for message, hook in failures.items():
+            container = Container(self, "echo ran")
+            container.config["hooks"] = {"startContainer": hook}
+            self.assert_refused(message, "start", container.create().id)
+            self.assertEqual((container.wait(), container.output), (137, ""))
 
-        self.assertEqual(json.loads(printed("docker"))["runtimes"]["picket"]["path"], str(PICKET))
-        podman = tomllib.loads(printed("podman"))
-        self.assertEqual(podman["engine"]["runtimes"]["picket"], [str(PICKET)])
-        (plugin,) = tomllib.loads(printed("containerd"))["plugins"].values()
-        options = plugin["containerd"]["runtimes"]["picket"]["options"]
-        self.assertEqual(options["BinaryName"], str(PICKET))
-        self.assert_refused("install needs one of", "install", "lxc")
-
-    def test_features_lists_what_is_supported(self):
-        features = json.loads(self.picket("features").stdout)
-        self.assertIn("rro", features["mountOptions"])
-        self.assertNotIn("user", features["linux"]["namespaces"])
-        self.assertEqual(len(features["linux"]["capabilities"]), 41)
-
-
-class Cgroups(EngineTest):
-    HOG = "dd if=/dev/zero of=/dev/null bs=200M count=1 2>/dev/null; echo $?"
-
-    def test_passing_the_memory_limit_kills_only_the_offender(self):
-        container = Container(self, WAITING)
-        container.linux["resources"] = {"memory": {"limit": 64 << 20, "swap": 64 << 20}}
-        container.create().start()
-        self.assertEqual(container.exec(self.HOG).stdout, "137\n")
-        self.assertIn("65536 kB", container.exec("grep MemTotal /proc/meminfo").stdout)
-        more = json.dumps({"memory": {"limit": 512 << 20, "swap": 512 << 20}})
-        self.picket("update", "--resources", "-", container.id, input=more)
-        self.assertEqual(container.exec(self.HOG).stdout, "0\n")
-
-    def test_the_task_limit_makes_fork_fail(self):
-        container = Container(self, "for i in $(seq 100); do sleep 100 & done")
-        container.linux["resources"] = {"pids": {"limit": 10}}
-        self.assertIn("can't fork", container.run(check=False).stderr)
-
-    def test_ps_lists_host_pids(self):
-        container = running(self)
-        pids = json.loads(self.picket("ps", "--format", "json", container.id).stdout)
-        self.assertIn(container.pid, pids)
-        self.assertIn(Processes(container.pid).sentry, pids)
-        self.assertIn(f"picket-{container.id}", Path(f"/proc/{container.pid}/cgroup").read_text())
-        self.assertNotIn(os.getpid(), pids)
-
-    def test_pause_stops_the_guest_until_resume(self):
-        container = running(self, "echo ready; while :; do echo tick; usleep 5000; done")
-        self.picket("pause", container.id)
-        before = container.output
-        self.assertEqual(container.status, "paused")
-        self.assert_refused("paused", "exec", container.id, "true")
-        time.sleep(0.1)
-        self.assertEqual(container.output, before)
-        self.picket("resume", container.id)
-        wait_until(lambda: container.output != before, "it goes on")
-        self.picket("pause", container.id)
-        self.picket("kill", container.id, "KILL")
-        self.assertEqual(container.wait(), 137)
+    def test_a_failed_poststop_hook_does_not_stop_the_rest(self):
+        container = Container(self, "true")
+        container.config["hooks"] = {"poststop": self.hook("false") + self.hook(f">{self.dir}/ran")}
+        container.run()
+        self.assertTrue((self.dir / "ran").exists())

@@ -1,12 +1,13 @@
 """Containers that share one sandbox, as the members of a Kubernetes pod do."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
 from harness import wait_until
 from host import Processes, children_of
-from oci import Container, EngineTest
+from oci import HOG, Container, EngineTest
 
 WAITING = "trap 'exit 3' TERM; sleep 1000 & wait"
 
@@ -65,12 +66,14 @@ class Pods(EngineTest):
         sentry = Processes(self.pod.pid).sentry
         self.member("true").run()
         before = descriptors()
-        for ending in ["exit", "kill", "gofer", "unstarted"] * 3:
+        for ending in ["exit", "kill", "gofer", "stand-in", "unstarted"] * 2:
             member = self.member("exit 42" if ending == "exit" else WAITING).create()
             if ending != "unstarted":
                 member.start()
             if ending == "gofer":
                 os.kill(*children_of(member.pid), signal.SIGKILL)
+            elif ending == "stand-in":
+                os.kill(member.pid, signal.SIGKILL)
             elif ending != "exit":
                 self.picket("kill", member.id, "KILL")
             self.assertIn(member.wait(), [42] if ending == "exit" else [137, -signal.SIGKILL])
@@ -85,12 +88,117 @@ class Pods(EngineTest):
         self.assertEqual((self.pod.wait(), member.wait()), (137, 137))
         self.assert_refused("container not running", "kill", member.id)
 
+    def test_members_can_be_deleted_after_the_sandbox_is_killed_in_any_way(self):
+        for victim in ("launcher", "sentry", "gofer"):
+            member = self.member().create().start()
+            os.kill(getattr(Processes(self.pod.pid), victim), signal.SIGKILL)
+            self.pod.wait()
+            self.assertEqual((member.wait(), member.status), (137, "stopped"))
+            for container in (member, self.pod):
+                self.picket("delete", container.id)
+                self.assert_nothing_left(container)
+            self.pod.create().start()
+
     def test_a_member_has_its_own_limits(self):
-        hog = "dd if=/dev/zero of=/dev/null bs=200M count=1 2>/dev/null; echo $?"
-        member = self.member(hog)
-        member.linux["resources"] = {"memory": {"limit": 64 << 20, "swap": 64 << 20}}
-        self.assertEqual(member.run().stdout, "137\n")
-        self.assertEqual(self.pod.exec(hog).stdout, "0\n")
+        self.assertEqual(self.member(HOG).limit_memory(64).run().stdout, "137\n")
+        self.assertEqual(self.pod.exec(HOG).stdout, "0\n")
+
+    def test_each_member_sees_its_own_limits_and_use(self):
+        script = "head -1 /proc/meminfo; cd /sys/fs/cgroup; cat cpu.max pids.max pids.current"
+        shared, members = ("network", "ipc", "uts", "pid"), {}
+        for size in (64, 96):
+            members[size] = self.member("exec sleep 1000", shared).limit_memory(size)
+            limits = {"cpu": {"quota": size * 1000, "period": 100000}, "pids": {"limit": size}}
+            members[size].linux["resources"] |= limits
+            members[size].create().start()
+        for size, member in members.items():
+            expected = f"MemTotal: {size << 10} kB {size * 1000} 100000 {size} 2"
+            self.assertEqual(member.exec(script).stdout.split(), expected.split())
+
+    def test_an_exec_leaves_the_cached_names_of_other_members(self):
+        fifo = self.make_dir() / "fifo"
+        os.mkfifo(fifo)
+        member = self.member("ls /late; echo ready; read _ </volume/fifo; ls /late")
+        waker = self.member("echo >/volume/fifo")
+        for container in (member, waker):
+            container.bind(fifo.parent, "/volume")
+        member.create().start().until_ready()
+        (member.root / "late").touch()
+        self.pod.exec("true")
+        waker.run()
+        self.assertEqual((member.wait(), member.output.count("No such file")), (1, 2))
+
+    def test_a_volume_shares_mappings_locks_fifos_and_sockets(self):
+        common = """
+            import fcntl, mmap, os, socket, time
+            os.chdir(os.environ["VOLUME"])
+            data, flocked = (os.open(name, os.O_RDWR | os.O_CREAT) for name in ("data", "lock"))
+            os.ftruncate(data, 4096)
+            memory, endpoint = mmap.mmap(data, 4096), socket.socket(socket.AF_UNIX)
+            lockers = (lambda how: fcntl.lockf(data, how), lambda how: fcntl.flock(flocked, how))
+        """
+        first = """
+            for lock in lockers:
+                lock(fcntl.LOCK_EX)
+            memory[:5] = b"first"
+            os.mkfifo("fifo")
+            endpoint.bind("socket")
+            endpoint.listen()
+            print("ready")
+            print(endpoint.accept()[0].recv(9).decode(), open("fifo").read(), memory[:6].decode())
+        """
+        second = """
+            print(memory[:5].decode())
+            for lock in lockers:
+                try:
+                    lock(fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    print("held")
+            memory[:6] = b"second"
+            endpoint.connect("socket")
+            endpoint.send(b"socket")
+            with open("fifo", "w") as fifo:
+                fifo.write("fifo")
+            for lock in lockers:
+                lock(fcntl.LOCK_EX)
+            print("taken")
+        """
+        volume, members = self.make_dir(), []
+        for source, place in ((first, "/one"), (second, "/two")):
+            members.append(self.member().with_python(common + source))
+            members[-1].bind(volume, place)
+            members[-1].process["env"].append(f"VOLUME={place}")
+        members[0].create().start().until_ready()
+        self.assertEqual(members[1].run().stdout.split(), ["first", "held", "held", "taken"])
+        self.assertEqual((members[0].wait(), members[0].output), (0, "ready\nsocket fifo second\n"))
+
+    def test_a_config_map_update_reaches_inotify(self):
+        def publish(version, colour):
+            """As kubelet does."""
+            (volume / version).mkdir()
+            (volume / version / "colour").write_text(colour)
+            (volume / "..data_tmp").symlink_to(version)
+            (volume / "..data_tmp").rename(volume / "..data")
+
+        volume = self.make_dir()
+        publish("..1", "red")
+        (volume / "colour").symlink_to("..data/colour")
+        member = self.member().with_python("""
+            import ctypes, os
+            libc, IN_MOVED_TO, IN_DELETE_SELF = ctypes.CDLL(None), 0x80, 0x400
+            directory, file = libc.inotify_init(), libc.inotify_init()
+            libc.inotify_add_watch(directory, b"/settings", IN_MOVED_TO)
+            libc.inotify_add_watch(file, b"/settings/colour", IN_DELETE_SELF)
+            print(open("/settings/colour").read(), "ready")
+            print(os.read(directory, 999)[16:].strip(bytes(1)).decode())
+            print(open("/settings/colour").read(), hex(os.read(file, 16)[5] << 8))
+        """)
+        member.bind(volume, "/settings", "ro")
+        member.create().start().until_ready()
+        publish("..2", "blue")
+        shutil.rmtree(volume / "..1")
+        wait_until(lambda: member.status == "stopped", "it has seen both events")
+        self.assertEqual(member.output.split(), ["red", "ready", "..data", "blue", "0x400"])
 
     def test_pausing_a_member_leaves_the_others_running(self):
         member = self.member("while :; do echo tick; usleep 5000; done").create().start()

@@ -1,0 +1,182 @@
+"""A container's cgroup, in the host's version, and with systemd as the driver where it runs."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from harness import wait_until
+from host import Processes
+from oci import CGROUP_TOP, HOG, UNIFIED, WAITING, Container, EngineTest, running
+
+
+def cgroup_file(container, name):
+    lines = Path(f"/proc/{container.pid}/cgroup").read_text().splitlines()
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if UNIFIED or name.split(".")[0] in controllers.split(","):
+            return CGROUP_TOP / controllers / path.lstrip("/") / name
+    raise AssertionError(f"no hierarchy has {name}")
+
+
+class Cgroups(EngineTest):
+    def test_limits_reach_the_hosts_files_and_the_guests_view(self):
+        def assert_limits(memory, quota, period, tasks):
+            files = {"cpuset.cpus": 0, "pids.max": 2 * tasks + 24}
+            if UNIFIED:
+                files |= {"memory.max": memory, "cpu.max": f"{quota} {period}"}
+                files |= {"cpu.weight": 20, "memory.low": 1 << 20}
+            else:
+                files |= {"memory.limit_in_bytes": memory, "cpu.cfs_quota_us": quota}
+                files |= {"cpu.shares": 512, "memory.soft_limit_in_bytes": 1 << 20}
+            for name, value in files.items():
+                self.assertEqual(cgroup_file(container, name).read_text(), f"{value}\n", name)
+            seen = container.exec("cd /sys/fs/cgroup; cat memory.max cpu.max pids.max").stdout
+            self.assertEqual(seen, f"{memory}\n{quota} {period}\n{tasks}\n")
+
+        container = Container(self, WAITING)
+        container.linux["resources"] = {
+            "memory": {"limit": 64 << 20, "reservation": 1 << 20},
+            "cpu": {"shares": 512, "quota": 90000, "period": 100000, "cpus": "0"},
+            "pids": {"limit": 50},
+        }
+        container.create().start()
+        assert_limits(64 << 20, 90000, 100000, 50)
+        self.picket("update", "--memory=96M", "--cpu-period=95000", "--pids-limit=60", container.id)
+        assert_limits(96 << 20, 90000, 95000, 60)
+        self.assert_refused("takes a number", "update", "--memory=lots", container.id)
+
+    def test_passing_the_memory_limit_kills_only_the_offender(self):
+        container = Container(self, WAITING).limit_memory(64).create().start()
+        self.assertEqual(container.exec(HOG).stdout, "137\n")
+        self.assertIn("65536 kB", container.exec("grep MemTotal /proc/meminfo").stdout)
+        more = json.dumps({"memory": {"limit": 512 << 20, "swap": 512 << 20}})
+        self.picket("update", "--resources", "-", container.id, input=more)
+        self.assertEqual(container.exec(HOG).stdout, "0\n")
+
+    def test_the_sandbox_survives_offenders_that_are_smaller_than_the_sentry(self):
+        container = Container(self, "exec sleep 1000").limit_memory(64).create().start()
+        container.exec("head -c 32000000 /dev/zero >/dev/shm/kept-by-the-sentry")
+        script = "for i in 1 2 3 4 5 6; do dd if=/dev/zero bs=8M count=1 | sleep 2 & done; wait"
+        with self.events(container) as events:
+            container.exec(script)
+            self.assertIn("oom", (json.loads(line)["type"] for line in events.stdout))
+            self.assertEqual(container.exec("echo alive").stdout, "alive\n")
+            events.kill()
+
+    def events(self, container):
+        """Returns once the first has come."""
+        command = self.picket_command("events", "--interval=100ms", container.id)
+        events = subprocess.Popen(["timeout", "300", *command], stdout=subprocess.PIPE, text=True)
+        self.addCleanup(events.terminate)
+        self.assertEqual(json.loads(events.stdout.readline())["type"], "stats")
+        return events
+
+    def test_events_tells_usage_and_each_death_until_the_container_ends(self):
+        container = Container(self, WAITING).limit_memory(64).create().start().until_ready()
+        event = json.loads(self.picket("events", "--stats", container.id).stdout)
+        data = event["data"]
+        self.assertEqual((event["id"], data["memory"]["usage"]["limit"]), (container.id, 64 << 20))
+        for used in (data["memory"]["usage"]["usage"], data["cpu"]["usage"]["total"]):
+            self.assertGreater(used, 100000)
+        with self.events(container) as events:
+            container.exec(f"{HOG}; {HOG}")
+            self.picket("kill", container.id)
+            kinds = [json.loads(line)["type"] for line in events.stdout]
+        self.assertEqual((kinds.count("oom"), events.returncode), (2, 0))
+        self.assert_refused("not running", "events", container.id)
+
+    def test_the_task_limit_is_exact(self):
+        container = Container(self, "for i in 2 3 4 5 6 7; do sleep 100 & echo $i; done")
+        container.linux["resources"] = {"pids": {"limit": 5}}
+        result = container.run(check=False)
+        self.assertEqual(result.stdout.split(), ["2", "3", "4", "5"])
+        self.assertIn("can't fork", result.stderr)
+
+    def test_ps_lists_host_pids(self):
+        container = running(self)
+        pids = json.loads(self.picket("ps", "--format", "json", container.id).stdout)
+        self.assertIn(container.pid, pids)
+        self.assertIn(Processes(container.pid).sentry, pids)
+        self.assertIn(f"picket-{container.id}", Path(f"/proc/{container.pid}/cgroup").read_text())
+        self.assertNotIn(os.getpid(), pids)
+
+    def test_pause_stops_the_guest_until_resume(self):
+        container = running(self, "echo ready; while :; do echo tick; usleep 5000; done")
+        self.picket("pause", container.id)
+        before = container.output
+        self.assertEqual(container.status, "paused")
+        self.assert_refused("paused", "exec", container.id, "true")
+        self.picket("update", "--pids-limit=77", container.id)
+        time.sleep(0.1)
+        self.assertEqual(container.output, before)
+        self.picket("resume", container.id)
+        wait_until(lambda: container.output != before, "it goes on")
+        wait_until(
+            lambda: container.exec("cat /sys/fs/cgroup/pids.max").stdout == "77\n", "it knows"
+        )
+        self.picket("pause", container.id)
+        self.picket("kill", container.id, "KILL")
+        self.assertEqual(container.wait(), 137)
+
+    def test_another_containers_cgroup_is_refused_and_left_alone(self):
+        first, second = running(self), Container(self, "true")
+        second.linux["cgroupsPath"] = (
+            f":picket:{first.id}" if isinstance(self, Systemd) else f"picket-{first.id}"
+        )
+        self.assert_refused(f"picket-{first.id}", "run", second.save(), second.id)
+        self.assert_nothing_left(second)
+        self.assertEqual(first.exec("echo alive").stdout, "alive\n")
+
+    def test_named_files_are_for_version_2(self):
+        container = Container(self, "true")
+        container.linux["resources"] = {"unified": {"memory.high": "8388608"}}
+        if UNIFIED:
+            self.assertEqual(
+                cgroup_file(container.create(), "memory.high").read_text(), "8388608\n"
+            )
+        else:
+            self.assert_refused("cgroup version 2", "run", container.save(), container.id)
+
+
+class Systemd(Cgroups):
+    def setUp(self):
+        if not os.environ.get("PICKET_IN_VM"):
+            self.skipTest("would make units on this machine; tests/run-in-vm runs it")
+        super().setUp()
+
+    def picket_command(self, *arguments):
+        return super().picket_command("--systemd-cgroup", *arguments)
+
+    def systemctl(self, *arguments):
+        return subprocess.check_output(["systemctl", *arguments], text=True)
+
+    def test_the_scope_stands_in_its_slice_outlasts_a_reload_and_goes_on_delete(self):
+        container = Container(self, WAITING).limit_memory(64)
+        container.linux["resources"]["cpu"] = {"shares": 512}
+        container.linux["cgroupsPath"] = f"a-b.slice:engine:{container.id}"
+        unit = f"engine-{container.id}.scope"
+        for _ in range(2):  # a restart has the same name
+            limit = cgroup_file(
+                container.create(), "memory.max" if UNIFIED else "memory.limit_in_bytes"
+            )
+            self.assertEqual(limit.parts[-5:-1], ("a.slice", "a-b.slice", unit, "container"))
+            self.systemctl("daemon-reload")
+            self.assertEqual(int(limit.read_text()), 64 << 20)
+            weight = cgroup_file(container, "cpu.weight" if UNIFIED else "cpu.shares")
+            self.assertEqual((weight.parents[1] / weight.name).read_text(), weight.read_text())
+            container.clean_up()
+            self.assertEqual(list(CGROUP_TOP.rglob(unit)), [])
+        self.assertNotIn(unit, self.systemctl("list-units", "--all"))
+
+
+class WithoutSystemd(EngineTest):
+    def test_the_driver_names_what_is_wrong_and_leaves_nothing(self):
+        container = Container(self, "true")
+        flags = ("--systemd-cgroup", "run", container.save(), container.id)
+        env = {"DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={self.dir}/absent"}
+        self.assertIn("busctl failed", self.picket(*flags, env=env, check=False).stderr)
+        self.assert_nothing_left(container)
+        container.linux["cgroupsPath"] = "/a/b"
+        container.save()
+        self.assert_refused("cgroupsPath must be SLICE:PREFIX:NAME", *flags)

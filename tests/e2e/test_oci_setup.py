@@ -1,0 +1,100 @@
+"""Setting an engine up: `picket install`, the settings file, and flags written for runsc."""
+
+import json
+import tomllib
+
+from harness import PICKET, ROOT
+from oci import Container, EngineTest
+
+
+class Install(EngineTest):
+    def printed(self, engine):
+        return self.picket("install", engine).stdout
+
+    def written(self, engine, old):
+        file = self.dir / "new" / engine
+        if old is not None:
+            file = self.make_file(self.dir / engine, old)
+        self.picket("install", engine, f"--write={file}")
+        text = file.read_text()
+        self.picket("install", engine, f"--write={file}")
+        self.assertEqual(file.read_text(), text, "a second run changes nothing")
+        return text
+
+    def test_the_entries_name_the_binary(self):
+        docker = json.loads(self.printed("docker"))
+        self.assertEqual(docker["runtimes"]["picket"]["path"], str(PICKET))
+        podman = tomllib.loads(self.printed("podman"))
+        self.assertEqual(podman["engine"]["runtimes"]["picket"], [str(PICKET)])
+        (plugin,) = tomllib.loads(self.printed("containerd"))["plugins"].values()
+        options = plugin["containerd"]["runtimes"]["picket"]["options"]
+        self.assertEqual(options["BinaryName"], str(PICKET))
+        self.assert_refused("install needs one of", "install", "lxc")
+
+    def test_the_shipped_manifest_is_the_printed_one(self):
+        shipped = (ROOT / "packaging/runtimeclass.yaml").read_text()
+        self.assertEqual(self.printed("kubernetes"), shipped)
+
+    def test_writing_keeps_the_rest_of_the_file(self):
+        old = {"debug": True, "runtimes": {"crun": {"path": "/bin/crun"}}}
+        new = json.loads(self.written("docker", json.dumps(old)))
+        old["runtimes"]["picket"] = {"path": str(PICKET)}
+        self.assertEqual(new, old)
+        for engine in ("docker", "podman", "kubernetes"):
+            self.assertEqual(self.written(engine, None), self.printed(engine))
+
+    def test_containerd_gets_the_table_of_its_version_and_keeps_runc(self):
+        plugins = {
+            None: "grpc.v1.cri",
+            "version = 2": "grpc.v1.cri",
+            "version=3\r\n": "cri.v1.runtime",
+        }
+        for old, plugin in plugins.items():
+            table = tomllib.loads(self.written("containerd", old))["plugins"][
+                f"io.containerd.{plugin}"
+            ]
+            self.assertEqual(list(table["containerd"]["runtimes"]), ["runc", "picket"])
+
+    def test_a_file_that_cannot_take_the_entry_is_left_alone(self):
+        cases = [
+            ("docker", "{", "not JSON"),
+            ("docker", '{"runtimes": []}', "runtimes must be of type object"),
+            ("containerd", "root = '/x'", "version = 2"),
+            ("podman", '[engine.runtimes]\npicket = ["/x"]\ncrun = []\n', "replaced whole"),
+        ]
+        for engine, text, message in cases:
+            file = self.make_file(self.dir / "file", text)
+            self.assert_refused(message, "install", engine, f"--write={file}")
+            self.assertEqual(file.read_text(), text)
+
+
+class Settings(EngineTest):
+    def test_settings_come_from_a_file_unless_a_flag_overrides_them(self):
+        file = self.dir / "picket.conf"
+        file.write_text("# a=b\n\n overlay2 = root:memory\n", encoding="utf-8-sig", newline="\r\n")
+        env = {"PICKET_CONFIG": str(file)}
+        container = Container(self, "touch /made")
+        container.run(env=env)
+        self.assertFalse((container.root / "made").exists())
+        self.picket("--overlay2=none", "run", container.save(), container.id, env=env)
+        self.assertTrue((container.root / "made").exists())
+        mistakes = {b"#\rcolour=red": "unknown flag --colour", "debug".encode("utf-16"): "not text"}
+        for text, message in mistakes.items():
+            file.write_bytes(text)
+            self.assertIn(f"{file}: {message}", self.picket("list", env=env, check=False).stderr)
+
+    def test_runscs_flags_keep_working_and_the_log_names_those_not_honoured(self):
+        honoured = ["--strace=true", "--debug=false", "--rootless=false", "--ignore-cgroups"]
+        others = ["--platform=kvm", "--network=host", "--overlay2=root:self", "--directfs=false"]
+        others += ["--file-access", "shared", "--net-raw"]
+        logs = ["--debug-log", f"{self.dir}/debug/", "--log", self.dir / "log"]
+        container = Container(self, "touch /made; echo fine").limit_memory(1)
+        result = self.picket(*honoured, *others, *logs, "run", container.save(), container.id)
+        self.assertEqual((result.stdout, result.stderr), ("fine\n", ""))
+        self.assertFalse((container.root / "made").exists())
+        notes = (self.dir / "log").read_text().splitlines()
+        self.assertEqual(len(notes), 6, notes)
+        for note, flag in zip(notes, (word for word in others if word != "shared"), strict=True):
+            self.assertRegex(note, f"{flag.split('=')[0]}.* is not honoured")
+        self.assertIn("execve(", (self.dir / "debug/picket.log").read_text())
+        self.assert_refused("--overlay is not honoured", "--overlay", "list")
