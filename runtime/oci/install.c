@@ -77,9 +77,9 @@ static const char *for_docker(const struct installation *at)
 // For the two that have a file to themselves.
 static const char *in_own_file(const struct installation *at, const char *text)
 {
-	// Ours differ only in the binary's path.
-	size_t same = strcspn(text, "/");
-	if (!*at->old || (strncmp(at->old, text, same) == 0 && !has_line(at->old + same, "\n.")))
+	int len = 0; // of an entry for Podman, whatever binary it names
+	sscanf(at->old, "[engine.runtimes] picket = [%*[^]]] %n", &len);
+	if (!at->old[len] || strcmp(at->old, text) == 0)
 		return text;
 	log_error("%s is not picket's, and would be replaced whole", at->file);
 	return NULL;

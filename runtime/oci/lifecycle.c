@@ -138,9 +138,12 @@ long command_delete(int argc, char **argv)
 	bool force = false;
 	while (settings_next_flag(argc, argv, flags, true) != -1)
 		force = true;
+	const char *id = container_id_operand(argc, argv);
 	struct state state;
-	long found =
-		(force ? state_open : state_find)(container_id_operand(argc, argv), true, &state);
+	// A `create` or `start` that is stuck holds the lock until its container is killed.
+	if (force && state_open(id, false, &state) == 0)
+		TRY(container_kill(&state));
+	long found = (force ? state_open : state_find)(id, true, &state);
 	if (found < 0)
 		return force && found == -ENOENT ? 0 : found;
 	if (!force && state_status(&state) != STATUS_CREATED)

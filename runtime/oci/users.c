@@ -50,9 +50,16 @@ struct id_maps id_maps_read(struct field object)
 
 static long write_map(pid_t pid, const char *file, const struct id_map_spec *map)
 {
+	// The gofer makes files as root and then gives them away, so root needs an id on the disk.
+	const struct id_extent for_gofer = { ID_NONE - 1, 0, 1 };
+	bool needs_one = true;
 	TEXT(text, &kernel_account);
-	for (const struct id_extent *at = map->extents; at < map->extents + map->count; at++)
+	for (const struct id_extent *at = map->extents; at < map->extents + map->count; at++) {
 		text_printf(&text, "%u %u %u\n", at->inside, at->global, at->len);
+		needs_one &= !id_extents_overlap(at, &for_gofer);
+	}
+	if (needs_one)
+		text_printf(&text, "%u 0 1\n", for_gofer.inside);
 	OWNED_FD fd = { (int)TRY(
 		HOST(open(lasting_printf("/proc/%d/%s", pid, file), O_WRONLY | O_CLOEXEC))) };
 	return text.failed ? -ENOMEM : HOST(write(fd.raw, text.data, text.len));

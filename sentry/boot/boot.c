@@ -191,7 +191,7 @@ static void *run_tether(void *argument)
 		OWNED_FD passed = HOSTFD_NONE;
 		if (tether_receive(end->socket->fd, &message, &passed) < 0)
 			break;
-		if (result == 0 && (result = obey(end, &message, &passed)) < 0)
+		if (result >= 0 && (result = obey(end, &message, &passed)) < 0)
 			tether_send(end->socket->fd, TETHER_DONE, (int)result);
 	}
 	bool is_first = end->socket->fd.raw == first_tether.raw;

@@ -383,6 +383,16 @@ class Hooks(EngineTest):
             self.assert_refused(message, "start", container.create().id)
             self.assertEqual((container.wait(), container.output), (137, ""))
 
+    def test_a_start_that_hangs_can_be_deleted(self):
+        container = Container(self, "true")
+        container.config["hooks"] = {"startContainer": self.hook(">/hanging; sleep 1000")}
+        command = self.picket_command("start", container.create().id)
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as start:
+            wait_until((container.root / "hanging").exists, "the hook runs")
+            self.picket("delete", "--force", container.id)
+        self.assertEqual(start.returncode, 125)
+        self.assert_nothing_left(container)
+
     def test_a_failed_poststop_hook_does_not_stop_the_rest(self):
         container = Container(self, "true")
         container.config["hooks"] = {"poststop": self.hook("false") + self.hook(f">{self.dir}/ran")}

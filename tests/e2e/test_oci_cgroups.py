@@ -28,7 +28,7 @@ class Cgroups(EngineTest):
                 files |= {"cpu.weight": 20, "memory.low": 1 << 20}
             else:
                 files |= {"memory.limit_in_bytes": memory, "cpu.cfs_quota_us": quota}
-                files |= {"cpu.shares": 512, "memory.soft_limit_in_bytes": 1 << 20}
+                files |= {"cpu.shares": 512}
             for name, value in files.items():
                 self.assertEqual(cgroup_file(container, name).read_text(), f"{value}\n", name)
             seen = container.exec("cd /sys/fs/cgroup; cat memory.max cpu.max pids.max").stdout

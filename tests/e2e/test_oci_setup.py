@@ -96,5 +96,5 @@ class Settings(EngineTest):
         self.assertEqual(len(notes), 6, notes)
         for note, flag in zip(notes, (word for word in others if word != "shared"), strict=True):
             self.assertRegex(note, f"{flag.split('=')[0]}.* is not honoured")
-        self.assertIn("execve(", (self.dir / "debug/picket.log").read_text())
+        self.assertIn("exit_group(", (self.dir / "debug/picket.log").read_text())
         self.assert_refused("--overlay is not honoured", "--overlay", "list")

@@ -35,7 +35,7 @@ class UserNamespaces(EngineTest):
 
     def test_its_root_has_no_power_over_the_hosts_ids(self):
         script = (
-            "echo >/etc/passwd; chown 0 /etc/passwd; touch /a; chown 2000 /a; mknod /dev/n c 1 3"
+            "echo >/etc/passwd; chown 0:0 /etc/passwd; touch /a; chown 2000 /a; mknod /dev/n c 1 3"
         )
         errors = self.container(script).run(check=False).stderr.splitlines()
         expected = ["Permission denied", "Operation not permitted", "Invalid argument"]
