@@ -38,17 +38,19 @@ static long datagram_connect(struct socket *socket, const struct socket_caller *
 		socket->options.device = 0;
 		return 0;
 	}
+	if (socket->type != SOCK_RAW && !inet->port && port_bind(inet, 0) < 0)
+		return -EAGAIN;
 	struct endpoint to;
 	struct egress egress;
 	int device = socket->options.device;
+	if (address->family == AF_INET && socket->family == AF_INET6 && inet->v6_only)
+		return -EAFNOSUPPORT;
 	TRY(inet_parse_destination(inet, address, &to, &device));
 	if (ip_needs_scope(to.address) && !device)
 		return -EINVAL;
 	TRY(inet_route(inet, to.address, device, &egress));
 	if (egress.broadcast && !socket->options.broadcast)
 		return -EACCES;
-	if (socket->type != SOCK_RAW && !inet->port && port_bind(inet, 0) < 0)
-		return -EAGAIN;
 	if (!inet->address_is_chosen || ip_is_any(inet->local.address))
 		inet->local.address = egress.source;
 	socket->options.device = device;

@@ -65,6 +65,18 @@ static long take_segment_size(const struct control_header *header, struct send_p
 	return header->type == UDP_SEGMENT ? cur_end(&value) : -EINVAL;
 }
 
+// UDP over IPv6 has rules of its own for other families.
+static long is_addressed(const struct inet_socket *inet, const struct socket_address *address)
+{
+	if (!address || inet->socket.family != AF_INET6 || inet->socket.protocol != IPPROTO_UDP)
+		return address != NULL;
+	if (address->len < sizeof address->family)
+		return -EINVAL;
+	if (address->family == AF_INET)
+		return inet->v6_only ? -ENETUNREACH : true;
+	return address->family == AF_INET6 ? true : address->family == AF_UNSPEC ? false : -EINVAL;
+}
+
 static long make_plan(const struct datagram_socket *d, const struct message *message,
 		      struct send_plan *plan)
 {
@@ -75,7 +87,7 @@ static long make_plan(const struct datagram_socket *d, const struct message *mes
 				    .ttl = -1,
 				    .tos = -1,
 				    .segment_size = (uint16_t)d->segment_size };
-	if (message->address) {
+	if (TRY(is_addressed(inet, message->address))) {
 		TRY(inet_parse_destination(inet, message->address, &plan->to, &plan->device));
 		if (socket->protocol == IPPROTO_UDP && socket->type == SOCK_DGRAM && !plan->to.port)
 			return -EINVAL;
@@ -225,10 +237,10 @@ static long hold(struct datagram_socket *d, struct slice more)
 static long send_locked(struct datagram_socket *d, const struct message *message, struct slice data)
 {
 	struct socket *socket = &d->inet.socket;
-	if (!d->held.chunk)
-		TRY(make_plan(d, message, &d->held_plan));
 	if (socket->type != SOCK_RAW && !d->inet.port && port_bind(&d->inet, 0) < 0)
 		return -ENOBUFS;
+	if (!d->held.chunk)
+		TRY(make_plan(d, message, &d->held_plan));
 	TRY(socket_take_error_locked(socket));
 	if (socket->shutdown & SHUT_SEND)
 		return -EPIPE;

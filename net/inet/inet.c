@@ -204,6 +204,8 @@ long inet_bind_locked(struct inet_socket *inet, const struct cred *cred,
 	socket->options.device = device;
 	inet->address_is_chosen = !ip_equal(inet->local.address, ip_any(socket->family == AF_INET));
 	inet->port_is_chosen = wanted.port != 0;
+	if (inet->address_is_chosen && !ip_is_v4(inet->local.address))
+		inet->v6_only = true;
 	return 0;
 }
 

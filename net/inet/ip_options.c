@@ -142,7 +142,8 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 	int number = 0;
 	uint8_t byte;
 	if (option_take_int(value, &number) < 0) { // IPv4 also takes one byte, or none
-		if (level != SOL_IP)
+		if (level != SOL_IP ||
+		    (!value.left && (name == IP_MULTICAST_TTL || name == IP_MULTICAST_LOOP)))
 			return -EINVAL;
 		number = cur_u8(&value, &byte) == 0 ? byte : 0;
 	}
@@ -159,6 +160,8 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 		break;
 	case V4(IP_MULTICAST_TTL):
 	case V6(IPV6_MULTICAST_HOPS):
+		if (inet->socket.type == SOCK_STREAM)
+			return level == SOL_IP ? -EINVAL : -ENOPROTOOPT;
 		number = number == -1 ? 1 : number;
 		break;
 	case V6(IPV6_V6ONLY):

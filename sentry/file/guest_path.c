@@ -3,6 +3,7 @@
 #include "sentry/file/fdtable.h"
 #include "sentry/mm/copy.h"
 #include "sentry/signal/signal.h"
+#include "sentry/socket/socket.h"
 
 struct pathname pathname_of(struct task *t, const char *text)
 {
@@ -83,7 +84,8 @@ long task_write(struct task *t, struct file *file, struct iobuf *buf, off_t *pos
 			      .size_limit = task_limit(t, RLIMIT_FSIZE),
 			      .cred = t->cred };
 	long result = file_write(file, &io);
-	if (io.signal)
+	// Only a stream has a broken pipe.
+	if (io.signal && (!socket_of(file) || socket_of(file)->type == SOCK_STREAM))
 		signal_send_self(t, io.signal);
 	return count_io(result, &counters->writes, &counters->written_bytes);
 }

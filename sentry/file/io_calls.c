@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "fs/pipe/pipe.h"
+#include "fs/vfs/notify.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
 #include "sentry/mm/copy.h"
@@ -58,6 +59,18 @@ static long transfer_one(struct task *t, int fd, gaddr start, size_t len, off_t 
 	return transfer(t, file, &buf, pos, 0, direction);
 }
 
+static long transfer_checked(struct task *t, struct file *file, struct iobuf *buf, off_t pos,
+			     unsigned flags, enum direction direction)
+{
+	if (pos != OWN_POSITION)
+		TRY(check_range(pos, buf->left));
+	if (flags & ~RWF_KNOWN)
+		return -EOPNOTSUPP;
+	if (flags & RWF_APPEND && flags & ABI_RWF_NOAPPEND)
+		return -EINVAL;
+	return transfer(t, file, buf, pos, flags, direction);
+}
+
 static long transfer_many(struct task *t, int fd, gaddr array, size_t count, off_t pos,
 			  unsigned flags, enum direction direction)
 {
@@ -67,15 +80,11 @@ static long transfer_many(struct task *t, int fd, gaddr array, size_t count, off
 	TRY(check_file(file, pos, direction));
 	GUEST_IOVECS(iovecs);
 	TRY(guest_iovecs_fetch(t, array, count, &iovecs));
-	if (!iovecs.buf.left)
-		return 0;
-	if (pos != OWN_POSITION)
-		TRY(check_range(pos, iovecs.buf.left));
-	if (flags & ~RWF_KNOWN)
-		return -EOPNOTSUPP;
-	if (flags & RWF_APPEND && flags & ABI_RWF_NOAPPEND)
-		return -EINVAL;
-	return transfer(t, file, &iovecs.buf, pos, flags, direction);
+	long result =
+		iovecs.buf.left ? transfer_checked(t, file, &iovecs.buf, pos, flags, direction) : 0;
+	if (result == 0 && direction == READING) // as Linux does only for a vector
+		notify_file(file, IN_ACCESS);
+	return result;
 }
 
 long sys_read(struct task *t, int fd, gaddr buf, size_t len)

@@ -55,8 +55,7 @@ static bool starts_with(const char *name, const char *prefix)
 
 static long may_use_user_name(struct inode *inode, const struct cred *cred, bool changes)
 {
-	mode_t type = inode_type(inode);
-	if (type && type != S_IFREG && type != S_IFDIR)
+	if (inode_type(inode) != S_IFREG && !inode_is_dir(inode))
 		return changes ? -EPERM : -ENODATA;
 	if (changes && inode_is_dir(inode) && READ_ONCE(inode->attr.mode) & S_ISVTX &&
 	    !inode_is_owned_by(inode, cred))

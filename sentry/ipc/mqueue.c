@@ -243,7 +243,7 @@ static long notice_fetch(struct task *t, gaddr event_at, struct mqueue_notice *o
 	out->signal = event.sigev_signo;
 	out->value = event.sigev_value;
 	if (out->kind == SIGEV_SIGNAL)
-		return out->signal < 0 || out->signal > ABI_NSIG ? -EINVAL : 0;
+		return out->signal <= 0 || out->signal > ABI_NSIG ? -EINVAL : 0;
 	if (out->kind != SIGEV_THREAD)
 		return out->kind == SIGEV_NONE ? 0 : -EINVAL;
 	TRY(copy_in(t, out->cookie, gaddr_of((uintptr_t)out->value.sival_ptr), sizeof out->cookie));

@@ -11,7 +11,7 @@
 #define MAP_KNOWN                                                                                \
 	(MAP_TYPE | MAP_FIXED | MAP_ANONYMOUS | MAP_32BIT | MAP_GROWSDOWN | MAP_DENYWRITE |      \
 	 MAP_EXECUTABLE | MAP_LOCKED | MAP_NORESERVE | MAP_POPULATE | MAP_NONBLOCK | MAP_STACK | \
-	 MAP_HUGETLB | MAP_FIXED_NOREPLACE)
+	 MAP_HUGETLB)
 #define STACK_GUARD_GAP (256 * ABI_PAGE)
 #define STACK_GROWTH (256UL << 10)
 
@@ -172,6 +172,13 @@ static long check_map_flags(struct task *t, unsigned flags)
 	return type == MAP_SHARED || type == MAP_PRIVATE ? 0 : -EINVAL;
 }
 
+static bool is_taken(struct mm *mm, uint64_t start, uint64_t len)
+{
+	GUARD(&mm->lock);
+	return len <= GUEST_TOP && start <= GUEST_TOP - len &&
+	       !range_is_free(mm, start, start + len);
+}
+
 long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned flags, int fd,
 	      off_t offset)
 {
@@ -188,6 +195,8 @@ long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned
 		return -EOVERFLOW;
 	if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) && address.raw % ABI_PAGE)
 		return -EINVAL;
+	if (flags & MAP_FIXED_NOREPLACE && is_taken(t->mm, address.raw, len)) // before other faults
+		return -EEXIST;
 	TRY(check_map_flags(t, flags));
 	return mm_map(t,
 		      &(struct map_request){ ALIGN_DOWN(address.raw, ABI_PAGE), len, (int)prot,

@@ -57,11 +57,11 @@ static long try_splice(struct task *t, struct splice *splice)
 	splice->stalled = &splice->from;
 	if (file_is_pipe(splice->from.file))
 		len = MIN(len, (size_t)TRY(pipe_claim_data(splice->from.file, &data)));
-	if (!len)
-		return 0;
 	splice->stalled = &splice->to;
 	if (file_is_pipe(splice->to.file))
 		len = (size_t)TRY(claim_room(t, splice->to.file, len, &room));
+	if (!len)
+		return 0;
 	if (!data.pipe && !can_splice(splice->from.file))
 		return -EINVAL;
 	SCRATCH char *bytes = mem_alloc_raw(t->account, len);

@@ -464,7 +464,13 @@ static void epoll_release(struct file *file)
 		remove_locked(item);
 }
 
+static long epoll_ioctl(struct file *file, unsigned request, uint64_t value, struct iobuf *memory)
+{
+	return -EINVAL;
+}
+
 static const struct file_ops epoll_ops = {
+	.ioctl = epoll_ioctl,
 	.seek = event_file_seek,
 	.poll = epoll_poll,
 	.waitq = epoll_waitq,

@@ -134,6 +134,60 @@ CASE(a_datagram_socket_that_is_shut_down_looks_for_no_receiver)
 	assert_errno(sendto(fd, "x", 1, 0, (void *)&nowhere, sizeof nowhere), EPIPE);
 }
 
+CASE(a_write_to_a_datagram_socket_raises_no_sigpipe)
+{
+	int pair[2];
+	assert_ok(socketpair(AF_UNIX, SOCK_DGRAM, 0, pair));
+	assert_ok(shutdown(pair[0], SHUT_WR));
+	assert_errno(write(pair[0], "x", 1), EPIPE);
+}
+
+CASE(udp_takes_a_port_even_for_a_send_that_fails)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	struct sockaddr_in own;
+	assert_errno(send(fd, "x", 1, 0), EDESTADDRREQ);
+	assert_ok(getsockname(fd, (void *)&own, &(socklen_t){ sizeof own }));
+	assert_int_not_equal(own.sin_port, 0);
+	assert_errno(setsockopt(socket(AF_INET, SOCK_STREAM, 0), SOL_IP, IP_MULTICAST_TTL,
+				&(int){ 1 }, sizeof(int)),
+		     EINVAL);
+}
+
+CASE(a_socket_bound_to_one_ipv6_address_refuses_ipv4)
+{
+	int fd = socket(AF_INET6, SOCK_DGRAM, 0), only = 0;
+	struct sockaddr_in6 own = { AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+	struct sockaddr_in peer = { AF_INET, htons(9), { htonl(INADDR_LOOPBACK) } };
+	if (bind(fd, (void *)&own, sizeof own) < 0)
+		skip_because("there is no ::1");
+	assert_ok(getsockopt(fd, SOL_IPV6, IPV6_V6ONLY, &only, &(socklen_t){ sizeof only }));
+	assert_true(only);
+	assert_errno(connect(fd, (void *)&peer, sizeof peer), EAFNOSUPPORT);
+	assert_errno(sendto(fd, "x", 1, 0, (void *)&peer, sizeof peer), ENETUNREACH);
+	peer.sin_family = AF_UNIX;
+	assert_errno(sendto(fd, "x", 1, 0, (void *)&peer, sizeof peer), EINVAL);
+}
+
+CASE(a_taken_address_is_named_before_a_file_that_cannot_be_mapped)
+{
+	void *taken = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_errno(
+		mmap(taken, PAGE, PROT_READ, MAP_SHARED | MAP_FIXED_NOREPLACE, eventfd(0, 0), 0),
+		EEXIST);
+}
+
+CASE(splice_reports_a_lost_reader_before_the_end_of_its_source)
+{
+	int from[2], to[2];
+	assert_ok(pipe(from));
+	assert_ok(pipe(to));
+	close(from[1]);
+	close(to[0]);
+	signal(SIGPIPE, SIG_IGN);
+	assert_errno(splice(from[0], NULL, to[1], NULL, 1, 0), EPIPE);
+}
+
 static void fill_an_ipc_namespace(void)
 {
 	assert_ok(unshare(CLONE_NEWUSER | CLONE_NEWIPC));
@@ -158,6 +212,11 @@ int main(void)
 		TEST_IN_TMP(sendfile_to_a_pipe_needs_a_free_page_and_takes_a_socket),
 		TEST_IN_TMP(a_zombie_is_no_child_to_one_who_waits_for_continuing),
 		TEST_IN_TMP(a_datagram_socket_that_is_shut_down_looks_for_no_receiver),
+		TEST_IN_TMP(a_write_to_a_datagram_socket_raises_no_sigpipe),
+		TEST_IN_TMP(udp_takes_a_port_even_for_a_send_that_fails),
+		TEST_IN_TMP(a_socket_bound_to_one_ipv6_address_refuses_ipv4),
+		TEST_IN_TMP(a_taken_address_is_named_before_a_file_that_cannot_be_mapped),
+		TEST_IN_TMP(splice_reports_a_lost_reader_before_the_end_of_its_source),
 		TEST_IN_TMP(an_ipc_namespace_ends_with_its_objects),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
