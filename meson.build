@@ -39,6 +39,14 @@ libraries = [
   dependency('libxxhash').partial_dependency(compile_args: true),
 ]
 
+# The counters are a shared mapping of the file, made at start-up, so confined processes count too.
+if get_option('profile') != ''
+  profiling = '-fprofile-instr-generate=' + get_option('profile')
+  libraries += declare_dependency(
+    compile_args: [profiling, '-fcoverage-mapping', '-mllvm', '-runtime-counter-relocation'],
+    link_args: profiling)
+endif
+
 # Each folder adds its files to `sources`.
 sources = []
 subdir('base')

@@ -1,9 +1,11 @@
 # Every C file in guest/, unit/ and e2e/ is a program, built only when tests/run asks for it.
 cmocka = dependency('cmocka')
 unsanitized = ['b_sanitize=none']
+uncounted = get_option('fuzz') ? ['-fno-sanitize=fuzzer-no-link'] : []
 
 guest_support = static_library('guest_support', 'support/guest.c', include_directories: top,
-                               override_options: unsanitized, build_by_default: false)
+                               override_options: unsanitized, c_args: uncounted,
+                               build_by_default: false)
 case_filter = files('support/case_filter.c')
 
 programs = []
@@ -15,11 +17,12 @@ foreach path : run_command('find', 'guest', 'unit', 'e2e', '-name', '*.c', check
   elif path.startswith('guest/')
     programs += executable(name, path, case_filter, include_directories: top,
                            link_with: guest_support, link_args: ['-lm', '-pthread'],
-                           dependencies: cmocka, override_options: unsanitized,
+                           dependencies: cmocka, override_options: unsanitized, c_args: uncounted,
                            build_by_default: false)
   else
     programs += executable(name, path, include_directories: top, link_args: '-pthread',
-                           override_options: unsanitized, build_by_default: false)
+                           override_options: unsanitized, c_args: uncounted,
+                           build_by_default: false)
   endif
 endforeach
 alias_target('test-programs', guest_support, programs)

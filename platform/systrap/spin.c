@@ -83,7 +83,7 @@ void spin_note_delay(uint32_t cycles)
 	uint64_t debt = (MAX(crowd.debt_paid_at, now) - now) / TIME_PER_FORGIVEN_DELAY +
 			MIN(cycles, (uint32_t)COUNTED_DELAY_MAX);
 	if (debt > DEBT_MAX)
-		now = crowd.resting_until = now + REST_CYCLES;
+		crowd.resting_until = now += REST_CYCLES;
 	crowd.debt_paid_at = now + MIN(debt, (uint64_t)DEBT_MAX) * TIME_PER_FORGIVEN_DELAY;
 }
 

@@ -11,14 +11,14 @@ TOP = FUZZ.parent.parent
 CORPUS = FUZZ / "corpus"
 
 
-def configure(build: Path, sanitizers: str) -> None:
+def configure(build: Path, sanitizers: str, *options: str) -> None:
     if (build / "build.ninja").exists():
         return
     if sanitizers == "none":
         subprocess.run([TOP / "scripts/build"], check=True)
         return
-    command = ["meson", "setup", "--werror", "--optimization=1", "-Dfuzz=true", "-Db_lundef=false"]
-    command += [f"-Db_sanitize={sanitizers}", str(build), str(TOP)]
+    command = ["meson", "setup", "--werror", "-Dfuzz=true", "-Db_lundef=false"]
+    command += [f"-Db_sanitize={sanitizers}", *(options or ["--optimization=1"]), str(build), str(TOP)]
     subprocess.run(command, env={"CC": "clang"} | os.environ, stdout=subprocess.DEVNULL, check=True)
 
 

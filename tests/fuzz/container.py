@@ -13,7 +13,8 @@ UNUSED_ID = 0x6FFF0000
 PROCESSES = 512
 TMPFS_BYTES = 256 << 20
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64")
-ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "UBSAN_OPTIONS": "print_stacktrace=1"}
+ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "UBSAN_OPTIONS": "print_stacktrace=1", "LLVM_PROFILE_FILE": "/fuzz/out/%c%m.profraw",}
+PROFILES = "PICKET_PROFILES"  # names the directory that tests/run-coverage gathers them in
 
 
 @contextmanager
@@ -29,6 +30,8 @@ def staged(*files: Path) -> Iterator[Path]:
             shutil.copy(file, stage)
             (stage / file.name).chmod(0o755)
         yield stage
+        for profile in stage.glob("out/*.profraw"):
+            shutil.copy(profile, Path(os.environ[PROFILES], f"{stage.name}-{profile.name}"))
 
 
 def contained(stage: Path, command: list[str], environment: dict[str, str]) -> list[str]:

@@ -71,6 +71,15 @@ def mutate(grammar: Grammar, random: Random, corpus: list[Program]) -> Program:
     return program
 
 
+def symbolize(stage: Path, report: str) -> str:
+    def place(frame: re.Match[str]) -> str:
+        command = ["addr2line", "-fips", "-e", str(stage / "picket-probed"), frame[2]]
+        text = subprocess.run(command, capture_output=True, text=True).stdout
+        return f"{frame[1]} {' '.join(text.split())}"
+
+    return FRAME.sub(place, re.split(r"Shadow bytes|Thread T\d+ .*created by", report)[0])
+
+
 class Fuzzer:
     def __init__(self, name: str, stage: Path, options: argparse.Namespace) -> None:
         self.name, self.stage, self.options = name, stage, options
@@ -85,14 +94,6 @@ class Fuzzer:
     def start(self, filesystem: str) -> Session:
         flags = f"--platform={self.options.platform} --user 0"
         return Session(self.stage, in_picket("picket-probed", filesystem, flags), ENVIRONMENT)
-
-    def symbolize(self, report: str) -> str:
-        def place(frame: re.Match[str]) -> str:
-            command = ["addr2line", "-fips", "-e", str(self.stage / "picket-probed"), frame[2]]
-            text = subprocess.run(command, capture_output=True, text=True).stdout
-            return f"{frame[1]} {' '.join(text.split())}"
-
-        return FRAME.sub(place, re.split(r"Shadow bytes|Thread T\d+ .*created by", report)[0])
 
     def complaint_about(self, filesystem: str, texts: list[str]) -> str:
         """What a fresh sandbox has against these programs; empty if nothing."""
@@ -111,7 +112,7 @@ class Fuzzer:
         if kind in self.failures:
             return
         self.failures.add(kind)
-        print(self.symbolize(complaint), flush=True)
+        print(symbolize(self.stage, complaint), flush=True)
         texts = ["\n".join(program) for program in programs]
 
         def fails(some: list[str]) -> bool:
@@ -178,7 +179,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
             for filesystem in filesystems:
                 complaint = fuzzer.complaint_about(filesystem, ["\n".join(p) for p in kept])
                 fuzzer.failures |= {complaint} - {""}
-                print(fuzzer.symbolize(complaint), end="")
+                print(symbolize(stage, complaint), end="")
             return not fuzzer.failures
         for filesystem in filesystems:
             fuzzer.run_sandbox(filesystem, iter(kept), is_new=False)

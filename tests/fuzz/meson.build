@@ -7,7 +7,7 @@ executable('fuzz-executor', constants,
                  'executor/tree.c'),
            include_directories: top, pie: false, link_args: '-static',
            override_options: ['b_sanitize=none', 'b_pie=false'], build_by_default: false,
-           c_args: get_option('fuzz') ? '-fno-sanitize=fuzzer-no-link' : [])
+           c_args: uncounted)
 
 if get_option('fuzz')
   probing = ['-Wl,-T,' + meson.current_source_dir() / 'probe.lds', '-lm']
