@@ -34,6 +34,7 @@ sources += files('file/sigio.c', 'file/stat_calls.c', 'file/watches.c', 'file/xa
 sources += files('futex/futex.c', 'futex/waitv.c')
 sources += files('loader/arguments.c', 'loader/elf.c', 'loader/image.c', 'loader/program.c', 'loader/stack.c')
 sources += files('mm/attributes.c', 'mm/copy.c', 'mm/map.c', 'mm/mmap.c', 'mm/mremap.c', 'mm/patch.c', 'mm/place.c', 'mm/remote.c')
+sources += files('file/known_directories.c')
 sources += files('mm/heap.c', 'mm/huge_pages.c', 'mm/promise.c')
 sources += files('signal/calls.c', 'signal/deliver.c', 'signal/frame.c', 'signal/kill.c', 'signal/send.c')
 sources += files('syscall/dispatch.c', 'syscall/profile.c', 'syscall/show.c', 'syscall/trace.c')

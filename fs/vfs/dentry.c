@@ -81,6 +81,8 @@ static void name_link_locked(struct dentry *dentry)
 
 static void name_unlink_locked(struct dentry *dentry)
 {
+	if (dentry->inode && inode_is_dir(dentry->inode))
+		directories_unsettle_locked();
 	hash_remove(&entries, &dentry->hash_node);
 	list_remove(&dentry->parent->children, &dentry->sibling_node);
 }

@@ -64,6 +64,8 @@ static void place_set(struct path *place, const struct path *path)
 void fs_context_set_root(struct fs_context *fs, const struct path *root)
 {
 	place_set(&fs->root, root);
+	GUARD(&dcache_lock);
+	directories_unsettle_locked();
 }
 
 void fs_context_set_cwd(struct fs_context *fs, const struct path *cwd)

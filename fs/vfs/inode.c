@@ -110,7 +110,7 @@ long inode_getattr(struct inode *inode, bool fresh, struct attr *out)
 	return 0;
 }
 
-long inode_setattr(struct inode *inode, const struct attr_change *change)
+static long change_attributes(struct inode *inode, const struct attr_change *change)
 {
 	if (inode->ops->setattr)
 		return inode->ops->setattr(inode, change);
@@ -119,6 +119,16 @@ long inode_setattr(struct inode *inode, const struct attr_change *change)
 	GUARD(&inode->attr_lock);
 	attr_apply(&inode->attr, &sizeless);
 	return 0;
+}
+
+long inode_setattr(struct inode *inode, const struct attr_change *change)
+{
+	long result = change_attributes(inode, change);
+	if (change->mask & ATTR_MODE && inode_is_dir(inode)) {
+		GUARD(&dcache_lock);
+		directories_unsettle_locked();
+	}
+	return result;
 }
 
 long inode_readlink(struct inode *inode, char *buffer)

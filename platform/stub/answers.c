@@ -65,6 +65,24 @@ static bool answer_lseek(struct stub_thread *t, struct answers *answers)
 	       answer(t, (long)position);
 }
 
+static bool answer_readlink(struct stub_thread *t, const struct answers *answers, uint64_t address)
+{
+	char path[KNOWN_PATH_MAX];
+	const char *known = answers->directories, *end = known + answers->directories_len;
+	if (known == end || guarded_string(path, (const void *)address, sizeof path) < 2)
+		return false;
+	while (known < end) {
+		const char *rest = path;
+		while (*known && *known == *rest)
+			known++, rest++;
+		if (!*rest && (!*known || *known == '/'))
+			return answer(t, -EINVAL);
+		while (*known++)
+			;
+	}
+	return false;
+}
+
 bool stub_answer(struct stub_thread *t)
 {
 	struct answers *answers = &t->slot->answers;
@@ -91,6 +109,10 @@ bool stub_answer(struct stub_thread *t)
 		return answer_futex(t);
 	case SYS_lseek:
 		return answer_lseek(t, answers);
+	case SYS_readlink:
+		return answer_readlink(t, answers, t->regs.rdi);
+	case SYS_readlinkat:
+		return answer_readlink(t, answers, t->regs.rsi);
 	default:
 		return false;
 	}

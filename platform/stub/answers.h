@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-enum { LENT_POSITIONS = 64 };
+enum { LENT_POSITIONS = 64, KNOWN_PATH_MAX = 256 };
 
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
@@ -17,12 +17,16 @@ struct answers {
 	// For each descriptor, 0 or one more than its file's position, which only this thread can
 	// reach. The Sentry takes it back by exchanging it for 0.
 	_Atomic uint32_t positions[LENT_POSITIONS];
+	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
+	// time.
+	_Atomic uint32_t directories_len;
+	char directories[768];
 };
 
 // Those that the stub may answer.
 #define ANSWERED_SYSCALLS                                                                      \
 	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, \
-		SYS_rt_sigprocmask, SYS_futex, SYS_lseek
+		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat
 
 enum ride_kind {
 	RIDE_NOTHING,

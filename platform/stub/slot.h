@@ -62,7 +62,7 @@ enum slot_event { SLOT_DONE, SLOT_INTERRUPT, SLOT_TRAP, SLOT_CALL, SLOT_FOREIGN_
 
 // `turn` says who may use the slot. The other side adds TURN_SLEEPER before it sleeps on that word.
 enum { TURN_SENTRY = 0, TURN_STUB = 1, TURN_SLEEPER = 2 };
-enum { SLOT_ORDERS_MAX = 28, SLOT_DATA_SIZE = STUB_SLOT_SIZE - 2560, RIDE_BYTES_MAX = 16 << 10 };
+enum { SLOT_ORDERS_MAX = 28, SLOT_DATA_SIZE = STUB_SLOT_SIZE - 3072, RIDE_BYTES_MAX = 16 << 10 };
 
 struct slot {
 	_Atomic uint32_t turn;

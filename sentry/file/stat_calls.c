@@ -263,6 +263,8 @@ long sys_readlinkat(struct task *t, int dirfd, gaddr text, gaddr out, int size)
 	TRY(path_resolve(&name.name, WALK_EMPTY, &path));
 	if (!name.text[0] && inode_type(path_inode(&path)) != S_IFLNK)
 		return -ENOENT;
+	if (inode_is_dir(path_inode(&path)))
+		known_directories_add(t, name.text);
 	char target[ABI_PATH_MAX];
 	long len = MIN(TRY(inode_readlink(path_inode(&path), target)), (long)size);
 	TRY(copy_out(t, out, target, (size_t)len));

@@ -11,6 +11,7 @@
 #include "base/cred.h"
 #include "base/wait.h"
 #include "platform/x86_64/regs.h"
+#include "sentry/file/known_directories.h"
 #include "sentry/mm/promise.h"
 #include "sentry/ptrace/state.h"
 #include "sentry/signal/state.h"
@@ -106,6 +107,7 @@ struct task {
 	long syscall_nr; // -1 outside a syscall
 	struct restart restart;
 	struct promise promise;
+	struct known_directories known_directories;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;

@@ -1,5 +1,6 @@
 // Mounts and roots. Each case runs in user and mount namespaces of its own.
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -247,11 +248,67 @@ static void filesystem_types_are_numbered(void **state)
 	assert_int_equal(syscall(SYS_sync), 0);
 }
 
+static void assert_often_no_link(const char *path)
+{
+	char target[8];
+	for (int i = 0; i < 50; i++)
+		assert_errno(readlink(path, target, sizeof target), EINVAL);
+}
+
+ISOLATED(readlink_notices_each_way_that_a_directory_can_go)
+{
+	char target[8];
+	mount_tmpfs("root", 0, "mode=755");
+	assert_ok(chroot("root") | chdir("/") | mkdir("/a", 0755) | mkdir("/a/bc", 0755));
+	assert_often_no_link("/a/bc");
+	assert_errno(readlink("/a/b", target, sizeof target), ENOENT);
+	assert_errno(readlink("/a/bcd", target, sizeof target), ENOENT);
+	assert_errno(readlink("", target, sizeof target), ENOENT);
+	assert_errno(syscall(SYS_readlink, 8, target, sizeof target), EFAULT);
+	assert_ok(rename("/a", "/z") | symlink("z", "/a"));
+	assert_int_equal(readlink("/a", target, sizeof target), 1);
+
+	assert_often_no_link("/a/bc");
+	assert_ok(unlink("/a"));
+	assert_errno(readlink("/a/bc", target, sizeof target), ENOENT);
+
+	assert_often_no_link("/z/bc");
+	assert_ok(mount("cover", "/z", "tmpfs", 0, NULL));
+	assert_errno(readlink("/z/bc", target, sizeof target), ENOENT);
+	assert_ok(mkdir("/z/d", 0755));
+	assert_often_no_link("/z/d");
+	assert_ok(umount("/z"));
+	assert_errno(readlink("/z/d", target, sizeof target), ENOENT);
+
+	pid_t child = fork_child();
+	if (child == 0) {
+		assert_often_no_link("/z/bc");
+		assert_ok(mkfifo("/ready", 0600));
+		while (readlink("/z/bc", target, sizeof target) < 0 && errno == EINVAL)
+			;
+		_exit(errno);
+	}
+	while (access("/ready", F_OK) < 0)
+		sleep_ms(1);
+	assert_ok(rmdir("/z/bc"));
+	assert_exits(child, ENOENT);
+
+	assert_often_no_link("/z");
+	assert_ok(chroot("/z") | mkdir("/e", 0755));
+	assert_errno(readlink("/z", target, sizeof target), ENOENT);
+
+	assert_ok(syscall(SYS_capset, (int[]){ _LINUX_CAPABILITY_VERSION_3, 0 }, (int[6]){ 0 }));
+	assert_often_no_link("/e");
+	assert_ok(chmod("/", 0600));
+	assert_errno(readlink("/e", target, sizeof target), EACCES);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST_ON_EACH_FS(a_mount_covers_its_point_until_it_is_gone),
 		TEST_IN_TMP(a_tmpfs_keeps_to_its_size),
+		TEST_IN_TMP(readlink_notices_each_way_that_a_directory_can_go),
 		TEST_IN_TMP(a_read_only_bind_refuses_every_change),
 		TEST_IN_TMP(a_namespace_can_be_bound_unless_it_would_hold_itself),
 		TEST_IN_TMP(a_mount_moves_but_not_into_itself),

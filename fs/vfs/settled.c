@@ -1,0 +1,53 @@
+#include "fs/vfs/settled.h"
+
+#include <string.h>
+
+#include "fs/vfs/internal.h"
+
+#define SEARCH_FOR_ALL (S_IXUSR | S_IXGRP | S_IXOTH)
+
+static struct list watches;
+
+static bool is_plain_to_search(const struct inode *dir)
+{
+	return !dir->is_volatile && !dir->ops->permission &&
+	       (READ_ONCE(dir->attr.mode) & SEARCH_FOR_ALL) == SEARCH_FOR_ALL;
+}
+
+// The cache holds no entry for "", "." or "..".
+bool directory_is_settled_locked(const struct fs_context *fs, const char *text)
+{
+	struct path at = fs->root;
+	while (*text == '/' && is_plain_to_search(path_inode(&at))) {
+		size_t len = strcspn(++text, "/");
+		at.dentry = dentry_find_locked(at.dentry, text, len, 0);
+		if (!at.dentry || !at.dentry->inode || !inode_is_dir(at.dentry->inode))
+			return false;
+		path_descend_locked(&at);
+		text += len;
+		if (!*text)
+			return true;
+	}
+	return false;
+}
+
+void settled_watch_begin_locked(struct settled_watch *watch, _Atomic uint32_t *word)
+{
+	if (!watch->word)
+		list_append(&watches, &watch->node);
+	watch->word = word;
+}
+
+void settled_watch_end_locked(struct settled_watch *watch)
+{
+	if (!watch->word)
+		return;
+	*MOVE(watch->word) = 0;
+	list_remove(&watches, &watch->node);
+}
+
+void directories_unsettle_locked(void)
+{
+	LIST_FOR_EACH(watch, &watches, struct settled_watch, node)
+		settled_watch_end_locked(watch);
+}
