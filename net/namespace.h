@@ -17,4 +17,8 @@ DEFINE_OWNED(net_ns)
 // left. For when the sandbox is about to end. Hold no lock.
 void net_ns_flush(struct net_ns *ns);
 
+// Frees the Unix sockets that only each other's queues keep open, which otherwise waits until
+// another is closed. Hold no lock.
+void net_collect_garbage(void);
+
 struct user_ns *net_ns_owner(const struct net_ns *ns);

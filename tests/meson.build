@@ -9,11 +9,12 @@ guest_support = static_library('guest_support', 'support/guest.c', include_direc
 case_filter = files('support/case_filter.c')
 
 programs = []
-foreach path : run_command('find', 'guest', 'unit', 'e2e', '-name', '*.c', check: true).stdout().split()
+foreach path : run_command('find', 'guest', 'e2e', 'unit', '-name', '*.c', check: true).stdout().split()
   name = path.replace('/', '-').replace('.c', '')
   if path.startswith('unit/')
     programs += executable(name, path, case_filter, include_directories: top, link_with: kernel,
-                           dependencies: [cmocka, libraries], build_by_default: false)
+                           dependencies: [cmocka, libraries], build_by_default: false,
+                           link_depends: name == 'unit-sweeps' ? sweeps_guest : [])
   elif path.startswith('guest/')
     programs += executable(name, path, case_filter, include_directories: top,
                            link_with: guest_support, link_args: ['-lm', '-pthread'],
@@ -23,6 +24,9 @@ foreach path : run_command('find', 'guest', 'unit', 'e2e', '-name', '*.c', check
     programs += executable(name, path, include_directories: top, link_args: '-pthread',
                            override_options: unsanitized, c_args: uncounted,
                            build_by_default: false)
+  endif
+  if name == 'e2e-one_of_each'
+    sweeps_guest = programs[-1]
   endif
 endforeach
 alias_target('test-programs', guest_support, programs)

@@ -117,11 +117,8 @@ static void reach(struct unix_socket *passed, struct list *reached)
 
 // A socket is alive if its file has a reference that the queues of the sockets in flight do not
 // explain, or if it is in the queue of one that is alive.
-void unix_collect_cycles_locked(struct list *discarded)
+static void collect_locked(struct list *discarded)
 {
-	visits_earned += VISITS_PER_CLOSE;
-	if (visits_earned < in_flight_count)
-		return;
 	visits_earned = 0;
 	bool suspects = false;
 	LIST_FOR_EACH(u, &in_flight, struct unix_socket, in_flight_node) {
@@ -153,4 +150,18 @@ void unix_collect_cycles_locked(struct list *discarded)
 		LIST_FOR_EACH(connection, &u->pending, struct unix_socket, pending_node)
 			unix_purge_locked(connection, discarded);
 	}
+}
+
+void unix_collect_cycles_locked(struct list *discarded)
+{
+	visits_earned += VISITS_PER_CLOSE;
+	if (visits_earned >= in_flight_count)
+		collect_locked(discarded);
+}
+
+void net_collect_garbage(void)
+{
+	DISCARDED(discarded);
+	GUARD(&unix_lock);
+	collect_locked(&discarded);
 }

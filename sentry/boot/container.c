@@ -57,6 +57,7 @@ void container_put(struct container *container)
 	pid_ns_putp(&container->pids);
 	cred_putp(&container->root);
 	inode_putp(&container->host_root);
+	net_collect_garbage();
 	retire(container);
 	free_unused();
 }
