@@ -2,10 +2,13 @@
 
 import re
 import subprocess
+import threading
 
 from canaries import Canaries
 from harness import PICKET, SandboxTest, wait_until
 from host import Processes, children_of, status_of
+
+PATIENCE_SECONDS = 40
 
 
 class RogueStub(SandboxTest):
@@ -23,8 +26,11 @@ class RogueStub(SandboxTest):
         print(line, file=self.sandbox.stdin, flush=True)
 
     def expect(self, *lines):
-        for line in lines:
-            self.assertEqual(self.sandbox.stdout.readline().strip(), line)
+        watchdog = threading.Timer(PATIENCE_SECONDS, self.sandbox.kill)
+        watchdog.start()
+        heard = [self.sandbox.stdout.readline().strip() for _ in lines]
+        watchdog.cancel()
+        self.assertEqual(heard, list(lines))
 
     def wait_for_stubs(self, guests):
         """Besides the guests' own, there are only the template and one spare."""
