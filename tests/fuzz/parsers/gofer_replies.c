@@ -135,6 +135,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	script = NULL;
 	await_file_server(channel);
 	require_canary_untouched();
-	REQUIRE(account.used == 0 && count_descriptors() == descriptors);
+	REQUIRE(account.used == 0);
+	REQUIRE(count_descriptors() == descriptors);
 	return 0;
 }

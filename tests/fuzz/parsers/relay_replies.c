@@ -48,10 +48,15 @@ static void take_step(struct cursor *input)
 		world.account.fail_after = TAKE(input, uint8_t);
 }
 
-static bool has_flows(void)
+// A real gofer answers every request in the end. Gives whether there are flows.
+static bool refuse_one(void)
 {
 	NET_GUARD(world.client.ns);
-	return container_of(world.client.ns->relay, struct relay, interface)->flow_count;
+	const struct relay *relay = container_of(world.client.ns->relay, struct relay, interface);
+	const struct tree_node *unanswered = tree_at_least(&relay->unanswered, 0);
+	struct relay_message refusal = { RELAY_REFUSED, .id = unanswered ? unanswered->key : 0 };
+	REQUIRE(!unanswered || write(control.raw, &refusal, sizeof refusal) > 0);
+	return relay->flow_count;
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
@@ -88,7 +93,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	do {
 		settle();
 		take_steps(64, 200 * SECOND);
-	} while (has_flows());
+	} while (refuse_one());
 	drain(control);
 	return 0;
 }
