@@ -1,6 +1,7 @@
 // The top 4 GiB of every address space are the stub's; the guest has all below.
 //
-//   GUEST_TOP ... slots (growing down) | image | globals | thread areas ... the host's vDSO
+//   GUEST_TOP ... hoppers | slots (growing down) | image | globals | thread areas ... the host's
+//   vDSO
 //
 // The first thread's slot and area share a page table with the image, which keeps fork cheap.
 // The assembler and the linker read this file too.
@@ -11,7 +12,10 @@
 
 #define STUB_THREADS_MAX 16384 // in one address space
 #define STUB_SLOT_SIZE 0x8000
-#define STUB_SLOTS_SIZE 0x20000000
+// The first threads each have a hopper, for large writes that ride in a reply.
+#define STUB_HOPPERS 64
+#define STUB_HOPPER_SIZE 0x40000
+#define STUB_SLOTS_SIZE 0x21000000 // with the hoppers
 
 #define STUB_IMAGE 0x7fff40100000 // and the end of the slots
 #define STUB_HEADER_OFFSET 0x200

@@ -4,6 +4,12 @@
 
 #include "platform/thread.h"
 
+// A hopper's pages take as long to fault in as it saves on HOPPER_WORTH bytes, and last as long as
+// the space.
+enum { HOPPER_WORTH = 4 << 20, HOPPERS_MAX = 256 };
+
+static _Atomic int hoppers_used;
+
 long space_new(hostfd *slots, struct space **out)
 {
 	OWNED(space) space = NEW(&kernel_account, struct space);
@@ -34,8 +40,24 @@ void space_put(struct space *space)
 		return;
 	if (space->slots)
 		munmap(space->slots, STUB_SLOTS_SIZE);
+	hoppers_used -= __builtin_popcountl(space->hoppers);
 	host_file_putp(&space->held);
 	mem_free(space);
+}
+
+unsigned char *guest_thread_hopper(struct guest_thread *thread, size_t len)
+{
+	struct space *space = thread->space;
+	if (thread->index >= STUB_HOPPERS)
+		return NULL;
+	if (!(space->hoppers & 1UL << thread->index)) {
+		thread->state.bulk_written += len;
+		if (thread->state.bulk_written < HOPPER_WORTH || hoppers_used >= HOPPERS_MAX)
+			return NULL;
+		hoppers_used++;
+		space->hoppers |= 1UL << thread->index;
+	}
+	return (unsigned char *)space->slots + (size_t)thread->index * STUB_HOPPER_SIZE;
 }
 
 long space_free_index_locked(struct space *space)

@@ -12,9 +12,10 @@ extern struct mutex stubs_lock; // RANK_PLATFORM
 
 struct space {
 	struct ref ref;
-	void *slots;		// NULL under ptrace
-	struct host_file *held; // what the stub has as STUB_FD_FILE; changed in turn with the map
-	unsigned areas_mapped;	// likewise
+	void *slots;		  // NULL under ptrace
+	struct host_file *held;	  // what the stub has as STUB_FD_FILE; changed in turn with the map
+	unsigned areas_mapped;	  // likewise
+	_Atomic uint64_t hoppers; // a bit for each that is in use
 	// Under stubs_lock.
 	struct list threads;
 	uint64_t indices[STUB_THREADS_MAX / 64]; // a bit for each that is in use
@@ -29,7 +30,8 @@ struct slot_state {
 	// Orders that ride ahead of the next ones: ORDER_WRITE and ORDER_LOAD_FPU.
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
-	size_t data_used;
+	size_t data_used, hopper_used;
+	size_t bulk_written;		      // while it has no hopper
 	unsigned turns_apart, turns_together; // in a row: not on the stub's CPU, and on it
 	int64_t give_up_at;		      // once killed
 	bool asleep;
@@ -119,6 +121,8 @@ size_t guest_threads_parked(size_t *total);
 
 MUST_USE long space_new(hostfd *slots, struct space **out);
 DEFINE_OWNED(space)
+// The hopper of a thread that is about to be given `len` bytes; or NULL.
+unsigned char *guest_thread_hopper(struct guest_thread *thread, size_t len);
 // Takes the lowest free index, or gives -EAGAIN.
 MUST_USE long space_free_index_locked(struct space *space);
 

@@ -3,7 +3,7 @@
 
 // An island counts this much against the buffer, however small it is.
 enum { ISLAND_COST = 2048, ISLANDS_MIN = 16, OVERRUN_ALLOWANCE = 64 << 10 };
-#define TUNING_INTERVAL_MIN MILLISECOND
+#define TUNING_INTERVAL_MIN (200 * MICROSECOND)
 
 struct island {
 	struct tree_node node; // its key is the first sequence number

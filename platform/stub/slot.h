@@ -44,7 +44,7 @@ enum { TEMPLATE_FD_READY, TEMPLATE_FD_LISTENER };
 
 // An order with a number from 0 up is that host call.
 enum {
-	ORDER_WRITE = -1,    // address, offset in data, length
+	ORDER_WRITE = -1,    // address, offset from data (negative in a hopper), length
 	ORDER_EXCHANGE = -2, // address, width, expected, desired
 	ORDER_SAVE_FPU = -3, // offset in data
 	ORDER_LOAD_FPU = -4, // offset in data
@@ -96,7 +96,9 @@ struct slot {
 	_Alignas(512) unsigned char data[SLOT_DATA_SIZE];
 };
 _Static_assert(sizeof(struct slot) == STUB_SLOT_SIZE, "a slot fills its pages");
-_Static_assert(STUB_SLOTS_SIZE == STUB_THREADS_MAX * STUB_SLOT_SIZE, "each thread has a slot");
+_Static_assert(STUB_SLOTS_SIZE ==
+		       STUB_THREADS_MAX * STUB_SLOT_SIZE + STUB_HOPPERS * STUB_HOPPER_SIZE,
+	       "each thread has a slot");
 
 enum { CPU_ASLEEP = 0xffff };
 // In cycles of the time-stamp counter, which runs at 2 to 4 GHz.

@@ -14,7 +14,12 @@
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum { XSAVE_ALIGNMENT = 64, TURNS_APART_MAX = 8, TURNS_TOGETHER_MAX = 2 };
+enum {
+	XSAVE_ALIGNMENT = 64,
+	SLOT_WRITE_MAX = 16 << 10,
+	TURNS_APART_MAX = 8,
+	TURNS_TOGETHER_MAX = 2
+};
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -135,7 +140,7 @@ static void post_orders(struct guest_thread *thread, const struct order *orders,
 		memcpy(&slot->orders[state->later_count], orders, count * sizeof *orders);
 	slot->order_count = (uint16_t)(state->later_count + count);
 	slot->resume = resume;
-	state->later_count = state->data_used = 0;
+	state->later_count = state->data_used = state->hopper_used = 0;
 	memset(state->rides, 0, sizeof state->rides);
 }
 
@@ -267,21 +272,39 @@ static bool has_room(const struct slot_state *state, size_t len)
 	       state->data_used + len + sizeof(struct fpu) + XSAVE_ALIGNMENT <= SLOT_DATA_SIZE;
 }
 
+// Where `len` bytes can wait for the reply, or NULL.
+static unsigned char *take_room(struct guest_thread *thread, size_t len)
+{
+	struct slot_state *state = &thread->state;
+	if (len <= SLOT_WRITE_MAX && has_room(state, len)) {
+		state->data_used += len;
+		return thread->slot->data + state->data_used - len;
+	}
+	bool fits = len <= STUB_HOPPER_SIZE - state->hopper_used && has_room(state, 0);
+	unsigned char *hopper = fits ? guest_thread_hopper(thread, len) : NULL;
+	if (!hopper)
+		return NULL;
+	state->hopper_used += len;
+	return hopper + state->hopper_used - len;
+}
+
 static bool systrap_write_later(struct guest_thread *thread, uint64_t address, const void *src,
 				size_t len)
 {
 	struct slot_state *state = &thread->state;
-	if (len > SLOT_DATA_SIZE || !has_room(state, len))
+	unsigned char *room = take_room(thread, len);
+	if (!room)
 		return false;
+	uint64_t offset = (uintptr_t)room - (uintptr_t)thread->slot->data;
 	struct order *last = state->later_count ? &state->later[state->later_count - 1] : NULL;
-	if (last && last->nr == ORDER_WRITE && last->arguments[0] + last->arguments[2] == address)
+	if (last && last->nr == ORDER_WRITE && last->arguments[0] + last->arguments[2] == address &&
+	    last->arguments[1] + last->arguments[2] == offset)
 		last->arguments[2] += len;
 	else
 		state->later[state->later_count++] =
-			(struct order){ ORDER_WRITE, { address, state->data_used, len } };
+			(struct order){ ORDER_WRITE, { address, offset, len } };
 	rides_forget(state, address, len);
-	memcpy(thread->slot->data + state->data_used, src, len);
-	state->data_used += len;
+	memcpy(room, src, len);
 	return true;
 }
 
@@ -292,7 +315,8 @@ static void systrap_flush(struct guest_thread *thread)
 	for (size_t i = 0; i < state->later_count; i++) {
 		const uint64_t *a = state->later[i].arguments;
 		if (state->later[i].nr == ORDER_WRITE)
-			guest_thread_access(thread, a[0], thread->slot->data + a[1], a[2], true);
+			guest_thread_access(thread, a[0], thread->slot->data + (long)a[1], a[2],
+					    true);
 		else
 			state->later[kept++] = state->later[i];
 	}

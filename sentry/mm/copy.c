@@ -5,8 +5,7 @@
 #include "sentry/mm/map.h"
 #include "sentry/task/task.h"
 
-// Above this, one host copy beats two through the slot.
-enum { WRITE_LATER_MAX = 16 << 10, STRING_CHUNK = 256 };
+enum { STRING_CHUNK = 256 };
 
 // Shared memory is left out: others may look at it, and a file under it may have shrunk.
 static bool is_private_and_writable(struct mm *mm, uint64_t address, size_t len)
@@ -32,7 +31,7 @@ static size_t guest_copy(void *owner, uint64_t address, void *local, size_t len,
 		return 0;
 	if (direction == COPY_FROM_OWNER)
 		return guest_thread_read(t->thread, address, local, len);
-	if (len <= WRITE_LATER_MAX && is_private_and_writable(t->mm, address, len) &&
+	if (is_private_and_writable(t->mm, address, len) &&
 	    guest_thread_write_later(t->thread, address, local, len))
 		return len;
 	return guest_thread_write(t->thread, address, local, len);
