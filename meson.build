@@ -1,4 +1,4 @@
-project('picket', 'c', version: '0.1.0', meson_version: '>= 1.0',
+project('picket', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>= 1.0',
         default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'])
 
 cc = meson.get_compiler('c')
@@ -70,7 +70,13 @@ if cc.get_id() == 'clang' # which warns that this overrides meson's -pie
   linking += '-Wno-unused-command-line-argument'
 endif
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
-           dependencies: [libraries, heap], c_args: hardening, link_args: linking)
+           dependencies: [libraries, heap], c_args: hardening, link_args: linking, install: true)
+
+install_data('packaging/picket.bash', rename: 'picket',
+             install_dir: get_option('datadir') / 'bash-completion/completions')
+documentation = get_option('datadir') / 'doc/picket'
+install_data('LICENSE', install_dir: documentation)
+install_subdir('docs', install_dir: documentation, strip_directory: true)
 
 subdir('tests')
 subdir('bench')

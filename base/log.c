@@ -29,6 +29,10 @@ static size_t printable_length(const unsigned char *at)
 		return at[0] >= ' ' && at[0] != 0x7f;
 	if (at[0] < 0xc2 || at[0] > 0xf4 || (at[0] == 0xc2 && at[1] < 0xa0))
 		return 0;
+	// Too long a form, a surrogate, or beyond Unicode.
+	if ((at[0] == 0xe0 && at[1] < 0xa0) || (at[0] == 0xf0 && at[1] < 0x90) ||
+	    (at[0] == 0xed && at[1] >= 0xa0) || (at[0] == 0xf4 && at[1] >= 0x90))
+		return 0;
 	size_t length = at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
 	for (size_t i = 1; i < length; i++)
 		if ((at[i] & 0xc0) != 0x80)
@@ -36,19 +40,26 @@ static size_t printable_length(const unsigned char *at)
 	return length;
 }
 
-static void write_line(enum log_level level, const char *message)
+size_t log_escape(char *out, const char *text)
 {
-	char line[4 * MESSAGE_MAX + 16];
-	size_t len =
-		(size_t)sprintf(line, "%s", level == LOG_LEVEL_TRACE || log_sink ? "" : "picket: ");
-	for (const unsigned char *at = (const unsigned char *)message; *at;) {
+	size_t len = 0;
+	for (const unsigned char *at = (const unsigned char *)text; *at;) {
 		size_t printable = printable_length(at);
-		memcpy(line + len, at, printable);
-		len += printable ? printable : (size_t)sprintf(line + len, "\\x%02x", *at);
+		memcpy(out + len, at, printable);
+		len += printable ? printable : (size_t)sprintf(out + len, "\\x%02x", *at);
 		at += printable ? printable : 1;
 	}
+	out[len] = '\0';
+	return len;
+}
+
+static void write_line(enum log_level level, const char *message)
+{
+	char line[ESCAPED_BYTE_MAX * MESSAGE_MAX + 16];
+	size_t len =
+		(size_t)sprintf(line, "%s", level == LOG_LEVEL_TRACE || log_sink ? "" : "picket: ");
+	len += log_escape(line + len, message);
 	if (log_sink) {
-		line[len] = '\0';
 		log_sink(level, line);
 		return;
 	}

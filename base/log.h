@@ -20,5 +20,10 @@ PRINTF(2, 3) void log_message(enum log_level level, const char *format, ...);
 #define log_trace(...) log_message(LOG_LEVEL_TRACE, __VA_ARGS__)
 #define log_debug(...) log_message(LOG_LEVEL_DEBUG, __VA_ARGS__)
 
+// Copies `text` as it would be logged: valid UTF-8, with \xNN for all that is not printable. Gives
+// the length. `out` has ESCAPED_BYTE_MAX bytes for each of the text's, and a NUL.
+enum { ESCAPED_BYTE_MAX = 4 };
+size_t log_escape(char *out, const char *text);
+
 // If `result` is a negative errno, logs "MESSAGE: its description". Gives `result`.
 PRINTF(2, 3) long log_failure(long result, const char *format, ...);

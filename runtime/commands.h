@@ -3,6 +3,7 @@
 #pragma once
 
 long command_do(int argc, char **argv);
+long command_doctor(int argc, char **argv);
 long command_filters(int argc, char **argv);
 long command_syscalls(int argc, char **argv);
 

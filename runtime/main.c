@@ -25,6 +25,7 @@ static const struct command {
 	bool serves_engine;
 } commands[] = {
 	{ "do", command_do },
+	{ "doctor", command_doctor },
 	{ "filters", command_filters },
 	{ "syscalls", command_syscalls },
 	{ "install", command_install },
@@ -48,9 +49,12 @@ static const struct command {
 // Keeps picket's own descriptors off 0 to 2, if the caller closed one of them.
 static void fill_standard_descriptors(void)
 {
-	for (int fd = 0; fd < 3; fd++)
-		if (fcntl(fd, F_GETFD) < 0)
+	for (int fd = 0; fd < 3; fd++) {
+		if (fcntl(fd, F_GETFD) < 0) {
 			CHECK(open("/dev/null", O_RDWR) == fd);
+			settings.closed_stdio |= 1U << fd;
+		}
+	}
 }
 
 int main(int argc, char **argv)
@@ -62,12 +66,10 @@ int main(int argc, char **argv)
 		usage_error("no command given");
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		if (strcmp(argv[first], commands[i].name) == 0) {
-			if (commands[i].serves_engine) { // the command line overrides the file
-				settings_read_file();
-				settings_next_flag(argc, argv, NULL, false);
-			}
+			settings_read_file();
+			settings_next_flag(argc, argv, NULL, false); // which override the file
 			optind = 0;
-			settings.has_command = true;
+			settings.command = commands[i].name;
 			settings.serves_engine = commands[i].serves_engine;
 			long status = commands[i].run(argc - first, argv + first);
 			return status < 0 ? EXIT_PICKET_FAILED : (int)status;

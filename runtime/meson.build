@@ -1,9 +1,18 @@
 sources += files(
   'confine.c',
-  'do.c',
+  'do/caps.c',
+  'do/do.c',
+  'do/explain.c',
+  'do/layers.c',
+  'do/memory_sample.c',
+  'do/named.c',
+  'do/options.c',
+  'do/report.c',
+  'do/view.c',
+  'do/warden.c',
+  'doctor.c',
   'filters.c',
   'syscalls.c',
-  'host_view.c',
   'job.c',
   'log_file.c',
   'oci/attach.c',
@@ -36,3 +45,11 @@ sources += files(
   'settings.c',
   'stand_in.c',
 )
+
+render_help = files('../scripts/render-help')
+help_pages = files('help/picket.txt', 'help/do.txt', 'help/containers.txt')
+sources += custom_target(output: 'help_pages.h', input: help_pages, capture: true,
+                         command: [render_help, 'c', meson.project_version(), '@INPUT@'])
+custom_target(output: 'picket.1', input: help_pages, capture: true,
+              command: [render_help, 'man', meson.project_version(), '@INPUT@'],
+              install: true, install_dir: get_option('mandir') / 'man1')

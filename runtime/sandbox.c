@@ -17,6 +17,7 @@
 #include "fs/host/ring.h"
 #include "runtime/confine.h"
 #include "runtime/log_file.h"
+#include "runtime/oci/cgroup.h"
 #include "runtime/settings.h"
 #include "sentry/boot/boot.h"
 #include "sentry/filter.h"
@@ -81,7 +82,7 @@ static long run_sentry(const struct confinement *confinement, hostfd tether, boo
 	TRY(log_failure(disinherit(tether, !relay_log), "cannot close descriptors"));
 	sentry_set_tether((hostfd){ TETHER_FD }, relay_log);
 	if (settings.strace)
-		syscall_trace_enable(NULL);
+		syscall_trace_enable(settings.strace_filter);
 	TRY(raise_walls(confinement));
 	log_debug("the Sentry is confined");
 	TRY(sentry_boot());
@@ -100,7 +101,8 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 	OWNED_FD theirs = { ends[1] };
 	sandbox->sentry = (pid_t)TRY(confinement_fork(&confinement));
 	if (sandbox->sentry == 0) {
-		run_sentry(&confinement, theirs, relay_log);
+		if (!sandbox->cgroup || cgroup_enter(sandbox->cgroup, 0) == 0)
+			run_sentry(&confinement, theirs, relay_log);
 		_exit(EXIT_PICKET_FAILED);
 	}
 	sandbox->tether = hostfd_move(&ours);
@@ -149,7 +151,9 @@ long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 long sandbox_launch(struct sandbox *sandbox, struct process_spec *process)
 {
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
-		tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, fd, (hostfd){ fd });
+		if (!(sandbox->closed_stdio & 1U << fd))
+			tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, fd,
+					       (hostfd){ fd });
 	SPEC_BYTES(bytes);
 	TRY(log_failure(process_spec_code(&bytes, process), "cannot encode the process"));
 	return log_failure(send_spec(sandbox->tether, TETHER_LAUNCH, &bytes.text),

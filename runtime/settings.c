@@ -8,8 +8,10 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/help_pages.h"
 #include "runtime/log_file.h"
 #include "runtime/oci/runsc.h"
+#include "sentry/syscall/dispatch.h"
 
 enum { FLAG_PLATFORM = 256, FLAG_STRACE, FLAG_DEBUG, FLAG_HELP, FLAG_VERSION };
 enum {
@@ -44,63 +46,17 @@ static const struct option common_flags[] = {
 	{ "rootless", optional_argument, NULL, FLAG_ROOTLESS },
 };
 
-static const char help[] =
-	"Usage: picket do [FLAG]... [--] COMMAND [ARGUMENT]...\n"
-	"       picket filters\n"
-	"       picket syscalls\n"
-	"       picket install [--write[=FILE]] containerd|docker|podman|kubernetes\n"
-	"       picket [FLAG]... OCI_COMMAND ...\n"
-	"\n"
-	"`do` runs a Linux program on picket's own kernel. It sees the host's system directories\n"
-	"and the working directory, and what it writes there is dropped when it exits.\n"
-	"`filters` prints the host syscalls that each of picket's processes may make.\n"
-	"`syscalls` prints each guest syscall, how much of it is served, and what it lacks.\n"
-	"`install` prints what a container engine's configuration needs in order to use picket.\n"
-	"\n"
-	"Flags for do:\n"
-	"  --ro PATH           show a host path, read-only\n"
-	"  --rw PATH           show a host path, and write through to it\n"
-	"  --env NAME[=VALUE]  set a variable, or pass it on\n"
-	"  --user UID[:GID]    run as that user inside the sandbox\n"
-	"  --net               allow connections to public addresses\n"
-	"  --allow-net HOST[:PORT]   allow them to a name, *.wildcard, address or CIDR range\n"
-	"  -p, --publish [ADDRESS:]HOST_PORT:GUEST_PORT   accept TCP, by default on loopback\n"
-	"\n"
-	"The OCI commands are runc's, for container engines:\n"
-	"  create [-b BUNDLE] [--pid-file FILE] [--console-socket PATH] [--preserve-fds N] ID\n"
-	"  run [-d] [--keep] [the flags of create] ID\n"
-	"  exec [-d] [-t] [-e NAME=VALUE] [-u UID[:GID]] [-g GID] [-c CAPABILITY]\n"
-	"       [--cwd PATH] [--no-new-privs] [--preserve-fds N] ID COMMAND [ARGUMENT]...\n"
-	"  exec --process FILE [-d] [--pid-file FILE] [--console-socket PATH] ID\n"
-	"  kill [--all] ID [SIGNAL]      delete [--force] ID      events [--stats] [--interval 5s] "
-	"ID\n"
-	"  update [--resources FILE] [--memory SIZE] [--cpu-quota N] [--pids-limit N] ... ID\n"
-	"  start ID    state ID    pause ID    resume ID          ps [--format json] ID\n"
-	"  list [--format json] [-q]     spec [-b BUNDLE] [--rootless]      features\n"
-	"\n"
-	"Flags for them, which may also stand in /etc/picket.conf:\n"
-	"  --root DIRECTORY    where state is kept (/run/picket)\n"
-	"  --log FILE          append messages to a file\n"
-	"  --debug-log FILE    and those of --debug and --strace to this one\n"
-	"  --systemd-cgroup    ask systemd for the cgroup\n"
-	"  --ignore-cgroups    make no cgroup, and apply no limits\n"
-	"  --log-format NAME   text or json\n"
-	"  --network MODE      sandbox, or none for a loopback alone\n"
-	"  --overlay2 MODE     none, or root:memory to drop what is written to the root\n"
-	"\n"
-	"Flags for every command:\n"
-	"  --platform NAME     systrap (the default) or ptrace\n"
-	"  --strace            log each syscall of the program\n"
-	"  --debug             log what picket does\n"
-	"  --help, --version\n"
-	"\n"
-	"The exit status is the program's, or 128+N if signal N ended it, 127 if it was not "
-	"found,\n"
-	"126 if it could not be run, and 125 if picket failed.\n";
-
 struct settings settings = { .platform = PLATFORM_SYSTRAP };
 
 static const char *file_being_read;
+
+static const char *help_page(void)
+{
+	if (settings.command && strcmp(settings.command, "do") == 0)
+		return do_help;
+	bool installs = settings.command && strcmp(settings.command, "install") == 0;
+	return settings.serves_engine || installs ? containers_help : picket_help;
+}
 
 void usage_error(const char *format, ...)
 {
@@ -109,8 +65,10 @@ void usage_error(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(message, sizeof message, format, arguments);
 	va_end(arguments);
-	log_error("%s%s%s (see picket --help)", file_being_read ?: "", file_being_read ? ": " : "",
-		  message);
+	bool has_page = help_page() != picket_help && !file_being_read;
+	log_error("%s%s%s (see picket %s%s--help)", file_being_read ?: "",
+		  file_being_read ? ": " : "", message, has_page ? settings.command : "",
+		  has_page ? " " : "");
 	exit(EXIT_PICKET_FAILED);
 }
 
@@ -143,6 +101,17 @@ static bool choose(const char *flag, const char *first, const char *second)
 static bool is_on(const char *word)
 {
 	return !optarg || choose(word, "false", "true");
+}
+
+static void choose_strace(void)
+{
+	bool is_switch = !optarg || strcmp(optarg, "true") == 0 || strcmp(optarg, "false") == 0;
+	settings.strace = !is_switch || is_on("--strace");
+	settings.strace_filter = is_switch ? NULL : optarg;
+	const char *unknown = syscall_trace_check(settings.strace_filter);
+	if (unknown)
+		usage_error("--strace: '%.*s' is neither a syscall nor a class such as %%file",
+			    (int)strcspn(unknown, ","), unknown);
 }
 
 static void choose_platform(void)
@@ -189,7 +158,7 @@ static bool apply_flag(int flag, const char *word)
 		choose_platform();
 		return true;
 	case FLAG_STRACE:
-		settings.strace = is_on("--strace");
+		choose_strace();
 		return true;
 	case FLAG_DEBUG:
 		settings.debug = is_on("--debug");
@@ -229,7 +198,7 @@ static bool apply_flag(int flag, const char *word)
 		return true;
 	case FLAG_HELP:
 	case 'h':
-		fputs(help, stdout);
+		fputs(help_page(), stdout);
 		exit(0);
 	case FLAG_VERSION:
 		puts("picket version " PICKET_VERSION);
@@ -258,7 +227,7 @@ int settings_next_flag(int argc, char **argv, const struct option *own, bool per
 		int flag = getopt_long(argc, argv, letters + permute, flags, NULL);
 		if (flag == -1 && settings.serves_engine && log_file_open() < 0)
 			exit(EXIT_PICKET_FAILED);
-		if (flag == -1 && settings.has_command)
+		if (flag == -1 && settings.command)
 			runsc_log_notes();
 		int skipped = flag == '?' && !optopt ? runsc_skip_flag(argv[optind - 1]) : -1;
 		if (skipped >= 0) {

@@ -10,7 +10,9 @@ struct settings {
 	enum platform_kind platform;
 	bool platform_chosen; // so there is no falling back
 	bool strace, debug;
-	bool has_command; // so the flags that are being read are the last
+	const char *strace_filter; // NULL for every syscall
+	const char *command;	   // NULL while the flags before it are read
+	unsigned closed_stdio; // a bit for each of descriptors 0 to 2 that the caller had closed
 
 	// For the OCI commands.
 	bool serves_engine;		    // the command is one of them

@@ -71,10 +71,6 @@ static void explain_exec_failure(const struct stand_in *stand_in, int result)
 	const char *program = stand_in->program;
 	if (result == -ENOENT && !strchr(program, '/'))
 		log_error("%s: command not found", program);
-	else if (result == -ENOENT && !stand_in->for_engine && access(program, F_OK) == 0)
-		log_error("%s: it or its interpreter is not in the sandbox; --ro PATH shows a host "
-			  "path",
-			  program);
 	else if (result >= -ERRNO_MAX)
 		log_failure(result, "%s", program);
 }
@@ -84,6 +80,8 @@ static void take_exit(struct stand_in *stand_in, int wait_status)
 	// A program that lost its files has failed because of picket, whatever it says.
 	if (!sandbox_check(&stand_in->sandbox, false))
 		end_broken(stand_in);
+	stand_in->has_exited = !stand_in->has_ended;
+	stand_in->wait_status = wait_status;
 	end_with(stand_in, exit_status_of(wait_status));
 }
 
@@ -104,6 +102,8 @@ static long take_message(struct stand_in *stand_in)
 		stand_in->sandbox.nursery = message.value;
 	if (message.kind == TETHER_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
 		log_message((enum log_level)message.value, "%s", message.text);
+	if (message.kind == TETHER_NO_EXEC)
+		stand_in->exec_result = MIN(message.value, 0);
 	if (message.kind == TETHER_NO_EXEC && stand_in->program)
 		explain_exec_failure(stand_in, message.value);
 	if (message.kind == TETHER_EXITED)

@@ -5,7 +5,7 @@
 #include "runtime/sandbox.h"
 
 struct stand_in {
-	const char *program; // for messages
+	const char *program; // for messages; NULL if the caller explains a failed exec
 	struct sandbox sandbox;
 	hostfd signals;
 	// It serves a container engine, not a shell: it never stops itself, and if the sandbox
@@ -14,9 +14,9 @@ struct stand_in {
 	hostfd control; // optional: a listening socket, whose callers become tethers
 	hostfd changes; // is watched if there is a `take_changes`
 	void (*take_changes)(struct stand_in *stand_in);
-	struct job job; // unless `for_engine`
-	bool has_ended;
-	int status;
+	struct job job;		    // unless `for_engine`
+	bool has_ended, has_exited; // the second only if the sandbox was whole
+	int status, wait_status, exec_result;
 };
 
 // Holds back signals from now on, so that none is lost while the sandbox starts.

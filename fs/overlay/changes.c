@@ -54,6 +54,14 @@ void overlay_settle(struct inode *root)
 		settle(kept);
 }
 
+long overlay_open_contents(struct inode *inode, struct file **out)
+{
+	const struct layered *layered = layered_of(inode);
+	return file_open_layer(&kernel_account, overlay_of(layered)->cred,
+			       layered->has_data ? layered->upper : layered->lower->inode, O_RDONLY,
+			       out);
+}
+
 // A file that is still to be looked at.
 struct stop {
 	struct list_node node;

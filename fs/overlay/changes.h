@@ -19,6 +19,9 @@ struct overlay_change {
 	bool is_opaque;	     // a directory in the place of another, none of whose names it inherits
 };
 
+// For reading a regular file that no path leads to any more. Call the file's operations directly.
+MUST_USE long overlay_open_contents(struct inode *inode, struct file **out);
+
 struct change_visitor {
 	long (*visit)(struct change_visitor *visitor, const struct overlay_change *change);
 };

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/do/named.h"
 #include "runtime/oci/config.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/lifecycle.h"
@@ -46,9 +47,8 @@ long command_state(int argc, char **argv)
 	return print_json(state_describe(&state, state_status(&state)));
 }
 
-long command_list(int argc, char **argv)
+static long list_containers(enum format format)
 {
-	enum format format = parse_format(argc, argv);
 	if (format == FORMAT_TABLE)
 		printf("%-24s %-8s %-8s %s\n", "ID", "PID", "STATUS", "BUNDLE");
 	json_object *all = json_object_new_array();
@@ -69,12 +69,21 @@ long command_list(int argc, char **argv)
 	return format == FORMAT_JSON ? print_json(all) : 0;
 }
 
-// Callers look these up on the host, so a guest's own numbers would name strangers.
+long command_list(int argc, char **argv)
+{
+	return list_containers(parse_format(argc, argv));
+}
+
+// Engines look these up on the host, so a guest's own numbers would name strangers.
 long command_ps(int argc, char **argv)
 {
 	enum format format = parse_format(argc, argv);
+	if (optind == argc)
+		return list_containers(format);
 	struct state state;
 	TRY(state_find(container_id_operand(argc, argv), false, &state));
+	if (state_is_of_do(&state) && format == FORMAT_TABLE)
+		return name_list_processes(&state);
 	const char *cgroup = state.cgroup.directories[CONTROLLER_FREEZER];
 	FILE *members = cgroup ? fopen(lasting_printf("%s/cgroup.procs", cgroup), "re") : NULL;
 	if (!members)

@@ -51,7 +51,7 @@ static long debrief(struct container *container, hostfd archive)
 		IGNORE(wait_killable(deadline_after(MILLISECOND)));
 	profile_log();
 	note_usage(container);
-	return overlays_save(&watched, container->root, archive);
+	return overlays_save(&watched, archive);
 }
 
 static void read_command(struct mm *mm, char out[COMMAND_SHOWN])

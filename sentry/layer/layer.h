@@ -18,4 +18,4 @@ struct overlays {
 // From now on, changes to them count. It keeps them for as long as the Sentry runs.
 MUST_USE long overlays_watch(struct overlays *overlays, struct fs_context *fs);
 // Notes each change in the journal, and writes it to `archive` unless that is HOSTFD_NONE.
-MUST_USE long overlays_save(const struct overlays *overlays, struct cred *cred, hostfd archive);
+MUST_USE long overlays_save(const struct overlays *overlays, hostfd archive);

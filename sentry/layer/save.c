@@ -28,7 +28,6 @@ struct first_name {
 struct saving {
 	struct change_visitor visitor;
 	const struct watched *overlay;
-	struct cred *cred;
 	struct tar_writer tar;
 	struct tree first_names;
 	char *piece;
@@ -78,7 +77,7 @@ static long put_whiteout(struct saving *s, const char *directory, size_t len, co
 static long put_contents(struct saving *s, struct inode *inode, int64_t size)
 {
 	OWNED(file) file = NULL;
-	TRY(file_open_layer(&kernel_account, s->cred, inode, O_RDONLY, &file));
+	TRY(overlay_open_contents(inode, &file));
 	for (off_t pos = 0; pos < size;) {
 		pos = file->ops->seek ? file->ops->seek(file, pos, SEEK_DATA) : pos;
 		if (pos < 0 || pos >= size)
@@ -171,11 +170,11 @@ static void saving_end(struct saving *s)
 	mem_free(s->piece);
 }
 
-long overlays_save(const struct overlays *overlays, struct cred *cred, hostfd archive)
+long overlays_save(const struct overlays *overlays, hostfd archive)
 {
 	CLEANUP(saving_end)
 	struct saving s = { { visit },
-			    .cred = cred,
+
 			    .tar = { archive },
 			    .piece = mem_alloc_raw(&kernel_account, COPY_PIECE) };
 	long result = s.piece ? 0 : -ENOMEM;

@@ -8,8 +8,10 @@ struct task;
 // What the stub copies ahead for each syscall, for platform_spawn.
 const struct ride_table *syscall_rides(void);
 // Logs the syscalls that `filter` names, or all if it is NULL. Call it before the first task
-// starts. Gives NULL, or where the filter has a word that it does not know.
-const char *syscall_trace_enable(const char *filter);
+// starts.
+void syscall_trace_enable(const char *filter);
+// Gives NULL, or where the filter has a word that means no syscall.
+const char *syscall_trace_check(const char *filter);
 bool syscall_trace_is_enabled(void);
 
 // Runs the call in t->regs and gives its result.

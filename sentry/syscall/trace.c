@@ -68,24 +68,33 @@ static bool is_meant(const char *word, long nr)
 	return starts_with_word(word, name_of(nr));
 }
 
-const char *syscall_trace_enable(const char *filter)
+static const char *first_word(const char *filter)
+{
+	return filter ? filter + (*filter == '!') : NULL;
+}
+
+const char *syscall_trace_check(const char *filter)
+{
+	for (const char *word = first_word(filter); word; word = next_word(word)) {
+		long nr = 0;
+		while (nr < SYSCALLS_MAX && !is_meant(word, nr))
+			nr++;
+		if (nr == SYSCALLS_MAX)
+			return word;
+	}
+	return NULL;
+}
+
+void syscall_trace_enable(const char *filter)
 {
 	bool excludes = !filter || *filter == '!';
 	memset(selected, excludes, sizeof selected);
-	for (const char *word = filter ? filter + excludes : NULL; word; word = next_word(word)) {
-		bool is_known = false;
-		for (long nr = 0; nr < SYSCALLS_MAX; nr++) {
-			if (is_meant(word, nr)) {
+	for (const char *word = first_word(filter); word; word = next_word(word))
+		for (long nr = 0; nr < SYSCALLS_MAX; nr++)
+			if (is_meant(word, nr))
 				selected[nr] = !excludes;
-				is_known = true;
-			}
-		}
-		if (!is_known)
-			return word;
-	}
 	tracing = true;
 	syscall_observe();
-	return NULL;
 }
 
 bool syscall_trace_is_enabled(void)

@@ -8,6 +8,7 @@
 struct allowance {
 	struct limits limits; // the host enforces all but the number of tasks
 	int64_t tasks;
+	bool has_refused_a_task;
 	uint64_t forks;
 	struct usage exited_usage;
 
@@ -23,3 +24,6 @@ static inline struct limits limits_of(const struct task *t)
 	GUARD(&tasks_lock);
 	return t->allowance->limits;
 }
+
+// After a clone has failed: if the limit on tasks is the cause, says so once. Hold no lock.
+void allowance_explain_refusal(const struct task *t);

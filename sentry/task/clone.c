@@ -13,6 +13,7 @@
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/system/allowance.h"
 #include "sentry/task/life.h"
 #include "sentry/task/pidfd.h"
 #include "sentry/time/timers.h"
@@ -220,7 +221,10 @@ static long clone_task(struct task *t, const struct clone_request *request)
 	CLEANUP(promised_pidfd_cancel) struct promised_pidfd pidfd = { 0 };
 	if (flags & CLONE_PIDFD)
 		TRY(promise_pidfd(t, request->pidfd, &pidfd));
-	int event = (int)TRY(publish_child(t, child, request));
+	int event = (int)publish_child(t, child, request);
+	if (event == -EAGAIN)
+		allowance_explain_refusal(t);
+	TRY(event);
 	OWNED(pid) pid = pid_get(child->pid);
 
 	pid_t number = pid_number(child->pid, task_pid_ns(t));

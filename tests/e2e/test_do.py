@@ -40,7 +40,29 @@ class CommandLine(unittest.TestCase):
             ("do", "--rw", "/no/such/path", "true"): "/no/such/path: No such file",
             ("do", "--ro", "/proc/1", "true"): "/proc/1",
             ("do", "--ro", "/dev/null", "true"): "/dev/null",
+            ("do", "--profile=yes", "true"): "--profile",
+            ("do", "--net=yes", "true"): "--net",
+            ("do", "--strace=read,raed", "true"): "'raed'",
+            ("doctor", "who"): "no argument",
         }
+        bad_values = {
+            "--hide": ["/no/such", "/", "/proc/1", ""],
+            "--tmpfs": ["/etc/passwd", "/", "/dev/x", "/no/../such", ""],
+            "--rootfs": ["/no/such", "/etc/passwd", "/"],
+            "--layer": ["/no/such", "/usr"],
+            "--keep": ["/etc/passwd", "/proc/new", ""],
+            "--report": ["/no/such/file", "/usr"],
+            "--memory": ["", "512", "1X", "-1G", "1e9", "nan", "1,5G", "9999999T"],
+            "--cpus": ["0", "two", "0,5", "2000"],
+            "--pids": ["0", "1.5", "-1", "99999"],
+            "--timeout": ["0", "1y", "inf", " 1", "1.2.3"],
+            "--allow-net": ["a b", "host:99999"],
+        }
+        for flag, values in bad_values.items():
+            mistakes |= {("do", flag, value, "true"): flag for value in values}
+        mistakes["do", "--publish", "80", "true"] = "-p 80"
+        mistakes["do", "--name", "a/b", "true"] = "'a/b'"
+        mistakes["do", "--cwd", "/no/such", "true"] = "cannot enter /no/such"
         for arguments, message in mistakes.items():
             with self.subTest(arguments):
                 result = self.picket(*arguments)
@@ -159,8 +181,12 @@ class Inheritance(SandboxTest):
         self.assertEqual(process.stdout.read(), "last\n")
         self.assertIsNone(process.poll())
 
-    def test_a_closed_stdin_does_no_harm(self):
-        self.assertEqual(self.shell("echo fine", preexec_fn=lambda: os.close(0)), "fine\n")
+    def test_a_closed_descriptor_stays_closed(self):
+        self.assertEqual(self.shell("test ! -e /dev/stdin", preexec_fn=lambda: os.close(0)), "")
+        result = self.do("/bin/echo", "lost", preexec_fn=lambda: os.close(1))
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("Bad file descriptor", result.stderr)
+        self.assertEqual(self.shell("echo fine", preexec_fn=lambda: os.close(2)), "fine\n")
 
     def test_an_ignored_signal_stays_ignored(self):
         def ignore():
@@ -182,7 +208,7 @@ class Ending(SandboxTest):
         cases = [
             ("no-such-command", 127, "command not found"),
             ("./missing", 127, "No such file"),
-            (str(hidden), 127, "--ro"),
+            (str(hidden), 127, f"--ro {hidden.parent}"),
             ("./data", 126, "Permission denied"),
             ("/usr", 126, "Permission denied"),
         ]

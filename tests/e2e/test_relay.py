@@ -10,6 +10,7 @@ import ctypes
 import functools
 import hashlib
 import http.server
+import json
 import os
 import shutil
 import socket
@@ -267,3 +268,20 @@ class RelayAsUser(AsOrdinaryUser, Relay):
         self.assertEqual(asked_of_other, [])
         self.assertIn("allow it with --allow-net other.test\n", result.stderr)
         self.assertIn("allow it with --allow-net 198.51.100.2:8000\n", result.stderr)
+
+    def test_a_kept_package_runs_under_limits_and_the_report_says_what_it_did(self):
+        self.serve_index("index.test", {"wanted": ""})
+        home = ["--env", "HOME=/home/someone"]
+        install = "pip install -q --target ~/lib --trusted-host index.test -i http://index.test:8000"
+        self.shell(f"{install} wanted", flags=[*home, "--keep=deps", "--allow-net=index.test"])
+        flags = "--layer=deps --memory=256M --timeout=2m --allow-net=other.test --report=run.json"
+        script = f"import wanted; open('page', 'w')\n{FETCH}"
+        argv = ["python3", "-Bc", script, "other.test:80", "index.test:80"]
+        output = self.output(*argv, flags=[*home, "-ePYTHONPATH=/home/someone/lib", *flags.split()])
+        self.assertEqual(output, "wanted is installed\n198.51.100.2\nunknown\n")
+        report = json.loads((self.dir / "run.json").read_text())
+        self.assertEqual(report["files"], {"host": {}, "sandbox": {f"{self.dir}/page": "written"}})
+        connection = {"protocol": "tcp", "address": "198.51.100.2:80", "name": "other.test"}
+        self.assertEqual((report["connections"], report["lookups"]), ([connection], ["other.test"]))
+        denial = {"what": "a lookup of index.test", "remedy": "--allow-net index.test"}
+        self.assertEqual(report["denials"], [denial])

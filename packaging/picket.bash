@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# Bash completion for picket. Commands and flags come from its --help.
+
+_picket_offer() {
+	mapfile -t COMPREPLY < <(compgen -W "$1" -- "$cur")
+}
+
+# The flags that a command's page of the help lists, or else those for every command.
+_picket_flags() {
+	{
+		"${words[0]}" --help
+		[ -z "$1" ] || "${words[0]}" "$1" --help
+	} | sed -nE "s/^  (-., )?(--[a-z0-9-]+).*/\2/p; /^  $1 .*\[/p" | grep -oE -- '--[a-z0-9-]+'
+}
+
+_picket_takes_value() {
+	{
+		"${words[0]}" --help
+		"${words[0]}" "${command:-create}" --help
+	} | grep -qE -- "(^  |, |\[)$1(, --[a-z-]+)? \[?[A-Z]"
+}
+
+_picket() {
+	# shellcheck disable=SC2034 # _init_completion sets them all
+	local cur prev words cword split command='' operands=0 i
+	_init_completion -s || return
+	for ((i = 1; i < cword; i++)); do
+		if [[ ${words[i]} == -* && ${words[i]} != -- ]]; then
+			_picket_takes_value "${words[i]}" && ((i++))
+		elif [ -z "$command" ]; then
+			command=${words[i]}
+		elif [[ $command == "do" || ($command == exec && $operands -gt 0) ]]; then
+			[ "${words[i]}" = -- ] && ((i++))
+			_command_offset "$i"
+			return
+		else
+			((++operands))
+		fi
+	done
+
+	if [ "$prev" = --platform ]; then
+		_picket_offer 'systrap ptrace'
+	elif [[ $prev == -* ]] && _picket_takes_value "$prev"; then
+		_filedir
+	elif [[ $cur == -* ]]; then
+		_picket_offer "$(_picket_flags "$command")"
+	elif [ -z "$command" ]; then
+		_picket_offer "$({ "${words[0]}" --help && "${words[0]}" create --help; } |
+			sed -nE 's/^  ([a-z]+)( .*|$)/\1/p' | sort -u)"
+	elif [[ $command == "do" || ($command == exec && $operands -gt 0) ]]; then
+		_command_offset "$cword"
+	elif [ "$command" = install ]; then
+		_picket_offer 'containerd docker podman kubernetes'
+	else
+		_picket_offer "$("${words[0]}" list --quiet 2>/dev/null)"
+	fi
+}
+complete -F _picket picket

@@ -1,0 +1,145 @@
+#include "runtime/do/caps.h"
+
+#include <glob.h>
+#include <math.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/host.h"
+#include "base/log.h"
+#include "runtime/do/memory_sample.h"
+#include "runtime/oci/resources.h"
+#include "sentry/system/machine.h"
+
+#define CGROUP_PREFIX "picket-do-"
+
+enum { CPU_PERIOD_US = 100000 };
+
+const char cgroup_remedy[] = "run picket as root, or under `systemd-run --user --scope`";
+
+// A launcher that was killed leaves its cgroup. Only an empty one can be removed.
+static void sweep_beside(const char *directory)
+{
+	int len = (int)(strrchr(directory, '/') + 1 - directory);
+	glob_t found;
+	if (glob(lasting_printf("%.*s" CGROUP_PREFIX "*", len, directory), 0, NULL, &found) != 0)
+		return;
+	for (char **path = found.gl_pathv; *path; path++) {
+		pid_t launcher = (pid_t)strtol(*path + len + strlen(CGROUP_PREFIX), NULL, 10);
+		if (launcher > 0 && kill(launcher, 0) < 0 && errno == ESRCH)
+			rmdir(*path);
+	}
+	globfree(&found);
+}
+
+static long make_cgroup(bool for_memory, bool for_cpu, struct cgroup *out)
+{
+	uint32_t salt; // other pid namespaces may share the parent
+	host_random(&salt, sizeof salt);
+	*out = cgroup_locate(lasting_printf(CGROUP_PREFIX "%d-%08x", getpid(), salt));
+	for (int i = 0; i < CONTROLLERS && !out->unified; i++)
+		if (!(for_memory && i == CONTROLLER_MEMORY) && !(for_cpu && i == CONTROLLER_CPU))
+			out->directories[i] = NULL;
+	for (int i = CONTROLLER_MEMORY; i <= (out->unified ? CONTROLLER_MEMORY : CONTROLLER_CPU);
+	     i++)
+		if (out->directories[i])
+			sweep_beside(out->directories[i]);
+	return cgroup_create(out);
+}
+
+static bool can_limit(const struct cgroup *cgroup, enum controller controller)
+{
+	const char *files[2][2] = { { "cpu.cfs_quota_us", "cpu.max" },
+				    { "memory.limit_in_bytes", "memory.max" } };
+	return cgroup_has_file(cgroup, controller,
+			       files[controller == CONTROLLER_MEMORY][cgroup->unified]);
+}
+
+bool caps_have_cgroup(enum controller controller)
+{
+	struct caps trial = { 0 };
+	bool has = make_cgroup(controller == CONTROLLER_MEMORY, controller == CONTROLLER_CPU,
+			       &trial.cgroup) == 0 &&
+		   can_limit(&trial.cgroup, controller);
+	caps_release(&trial);
+	return has;
+}
+
+// No stub can change its affinity. Starting from our own CPU spreads sandboxes over the host.
+static long keep_to_cpus(double count)
+{
+	if (count != floor(count)) {
+		log_error(
+			"--cpus %g: a share of a CPU needs a cgroup, and this user can make none; "
+			"give a whole number, or %s",
+			count, cgroup_remedy);
+		return -ENOTSUP;
+	}
+	cpu_set_t allowed, chosen;
+	CPU_ZERO(&chosen);
+	TRY(log_failure(HOST(sched_getaffinity(0, sizeof allowed, &allowed)), "--cpus"));
+	int first = MAX(sched_getcpu(), 0);
+	for (int cpu = first; cpu < first + CPU_SETSIZE && CPU_COUNT(&chosen) < count; cpu++)
+		if (CPU_ISSET(cpu % CPU_SETSIZE, &allowed))
+			CPU_SET(cpu % CPU_SETSIZE, &chosen);
+	return log_failure(HOST(sched_setaffinity(0, sizeof chosen, &chosen)), "--cpus");
+}
+
+static long sample_memory(struct caps *caps)
+{
+	const char *obstacle = memory_sample_obstacle();
+	if (obstacle) {
+		log_error("--memory: this user can make no cgroup, and %s; %s", obstacle,
+			  cgroup_remedy);
+		return -ENOTSUP;
+	}
+	log_warning("this user can make no cgroup, so --memory is enforced by sampling "
+		    "(see picket doctor)");
+	caps->memory_is_sampled = true;
+	return 0;
+}
+
+long caps_prepare(struct caps *caps)
+{
+	struct resources held = { 0 };
+	if (caps->memory || caps->cpus > 0)
+		TRY(make_cgroup(caps->memory, caps->cpus > 0, &caps->cgroup));
+	if (caps->memory && can_limit(&caps->cgroup, CONTROLLER_MEMORY))
+		held.memory = held.memory_and_swap = caps->memory;
+	else if (caps->memory)
+		TRY(sample_memory(caps));
+	if (caps->cpus > 0 && can_limit(&caps->cgroup, CONTROLLER_CPU)) {
+		held.cpu_period = CPU_PERIOD_US;
+		held.cpu_quota = lround(caps->cpus * CPU_PERIOD_US);
+	} else if (caps->cpus > 0) {
+		TRY(keep_to_cpus(caps->cpus));
+	}
+	TRY(resources_apply(&held, &caps->cgroup));
+	if (!held.memory && !held.cpu_quota)
+		caps_release(caps);
+
+	machine_probe();
+	held.memory = caps->memory;
+	held.tasks = caps->tasks ? caps->tasks + 1 : 0; // with the pid 1 that runs nothing
+	resources_show_to_guest(&held);
+	return 0;
+}
+
+bool caps_memory_was_passed(const struct caps *caps)
+{
+	const char *label = "\noom_kill ";
+	char events[CGROUP_VALUE_MAX];
+	cgroup_read(&caps->cgroup, CONTROLLER_MEMORY,
+		    caps->cgroup.unified ? "memory.events" : "memory.oom_control", events);
+	const char *count = strstr(events, label);
+	return caps->memory && count && count[strlen(label)] != '0';
+}
+
+void caps_release(struct caps *caps)
+{
+	IGNORE(cgroup_remove(&caps->cgroup));
+	caps->cgroup = (struct cgroup){ 0 };
+}

@@ -1,0 +1,26 @@
+// --memory, --cpus, --pids and --timeout. A cgroup enforces the first two where the caller may make
+// one, the Sentry counts tasks, and the warden does the rest.
+#pragma once
+
+#include "runtime/oci/cgroup.h"
+
+// Each is 0 if there is no such cap.
+struct caps {
+	int64_t memory, tasks, timeout;
+	double cpus;
+	const char *memory_text, *timeout_text; // as the user wrote them
+
+	struct cgroup cgroup; // for the Sentry and its stubs; it may have no directory
+	bool memory_is_sampled;
+};
+
+// Makes the cgroup, and sets the limits in `machine`. Logs the cause of a failure.
+MUST_USE long caps_prepare(struct caps *caps);
+// Whether the host has killed a process of the cgroup for its memory.
+bool caps_memory_was_passed(const struct caps *caps);
+void caps_release(struct caps *caps);
+
+// Whether a cap on memory or on CPU time could have a cgroup.
+bool caps_have_cgroup(enum controller controller);
+// How to come by one.
+extern const char cgroup_remedy[];

@@ -1,0 +1,9 @@
+// Why a command did not start, and which flag would let it.
+#pragma once
+
+#include "runtime/do/options.h"
+
+// `result` is execve's.
+void explain_exec_failure(struct do_options *options, long result);
+// For --cwd: fails with a message if the host has that directory, and the sandbox will not.
+MUST_USE long explain_hidden_directory(struct do_options *options, const char *path);

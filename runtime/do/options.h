@@ -1,0 +1,23 @@
+// What the command line of `picket do` asks for.
+#pragma once
+
+#include "gofer/policy.h"
+#include "runtime/do/caps.h"
+#include "runtime/do/view.h"
+
+// It lasts as long as the process. A string is NULL if its flag was not given.
+struct do_options {
+	struct process_spec process; // with what a child of the caller would inherit
+	struct view view;
+	struct net_policy network;
+	struct caps caps;
+	const char *cwd, *name, *keep, *report;
+	const char **layers;
+	size_t layer_count;
+	bool profile;
+};
+
+// `options` is zeroed. Logs the cause of a failure.
+MUST_USE long do_options_read(struct do_options *options, int argc, char **argv);
+// Its value in the guest's environment, or NULL.
+const char *do_options_variable(const struct do_options *options, const char *name);

@@ -1,0 +1,204 @@
+// Trust: the guest chose the text in both journals, and a fallen Sentry all of its own.
+#include "runtime/do/report.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/journal.h"
+#include "base/log.h"
+
+enum { REPORT_VERSION = 1, JOURNAL_SIZE_MAX = 4 * JOURNAL_BYTES_MAX };
+
+struct contents {
+	json_object *host_files, *sandbox_files, *connections, *accepted, *lookups, *denials;
+	json_object *missing_syscalls;
+	int64_t user_ns, system_ns, peak_rss;
+	bool is_complete;
+};
+
+long report_begin(const char *path, struct report *out)
+{
+	long fd = HOST(open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666));
+	*out = (struct report){ path, { (int)TRY(log_failure(fd, "--report %s", path)) } };
+	TRY(log_failure(host_memfd("journal", 0, &out->gofer_journal), "cannot make a journal"));
+	return log_failure(host_memfd("journal", 0, &out->sentry_journal), "cannot make a journal");
+}
+
+// Valid UTF-8 that is safe to print.
+static const char *escaped(const char *text)
+{
+	char *out = lasting_array(strlen(text) + 1, ESCAPED_BYTE_MAX);
+	log_escape(out, text);
+	return out;
+}
+
+static json_object *new_text(const char *text)
+{
+	SCRATCH char *safe = (char *)escaped(text);
+	return json_object_new_string(safe);
+}
+
+static json_object *new_decimal(double value)
+{
+	return json_object_new_double_s(value, lasting_printf("%.3f", value));
+}
+
+static json_object *new_seconds(int64_t ns)
+{
+	return new_decimal((double)ns / SECOND);
+}
+
+static json_object *put(json_object *object, const char *key, json_object *value)
+{
+	json_object_object_add(object, key, value);
+	return value;
+}
+
+static json_object *append_object(json_object *array)
+{
+	json_object *object = json_object_new_object();
+	json_object_array_add(array, object);
+	return object;
+}
+
+static void take_file(json_object *files, const char *path, bool exists)
+{
+	SCRATCH char *safe = (char *)escaped(path);
+	put(files, safe, json_object_new_string(exists ? "written" : "removed"));
+}
+
+static void take_connection(json_object *connections, char *text)
+{
+	json_object *connection = append_object(connections);
+	put(connection, "protocol", new_text(strsep(&text, " ")));
+	const char *address = strsep(&text, " ") ?: "";
+	put(connection, "address", new_text(address));
+	put(connection, "name",
+	    text && strcmp(text, address) != 0 ? new_text(strsep(&text, ":")) : NULL);
+}
+
+static void take_denial(json_object *denials, char *text)
+{
+	json_object *denial = append_object(denials);
+	put(denial, "what", new_text(strsep(&text, "\n")));
+	put(denial, "remedy", new_text(text ?: ""));
+}
+
+static void take_from_gofer(struct contents *c, enum journal_kind kind, char *text)
+{
+	struct stat status;
+	// A file may have come and gone any number of times, so the host says how it ended.
+	if (kind == JOURNAL_WRITTEN || kind == JOURNAL_REMOVED)
+		take_file(c->host_files, text, lstat(text, &status) == 0);
+	else if (kind == JOURNAL_CONNECTED)
+		take_connection(c->connections, text);
+	else if (kind == JOURNAL_ACCEPTED)
+		json_object_array_add(c->accepted, json_object_new_int64(strtol(text, NULL, 10)));
+	else if (kind == JOURNAL_LOOKED_UP)
+		json_object_array_add(c->lookups, new_text(text));
+}
+
+static void take_from_sentry(struct contents *c, enum journal_kind kind, char *text)
+{
+	if (kind == JOURNAL_WRITTEN || kind == JOURNAL_REMOVED) {
+		take_file(c->sandbox_files, text, kind == JOURNAL_WRITTEN);
+	} else if (kind == JOURNAL_MISSING_SYSCALL) {
+		json_object_array_add(c->missing_syscalls, new_text(text));
+	} else if (kind == JOURNAL_USAGE) {
+		c->user_ns = strtoll(text, &text, 10);
+		c->system_ns = strtoll(text, &text, 10);
+		c->peak_rss = strtoll(text, NULL, 10);
+	}
+}
+
+static void read_journal(struct contents *c, hostfd journal,
+			 void (*take)(struct contents *c, enum journal_kind kind, char *text))
+{
+	struct stat status = { 0 };
+	fstat(journal.raw, &status);
+	size_t size = (size_t)MIN(status.st_size, (off_t)JOURNAL_SIZE_MAX), records = 0;
+	SCRATCH char *bytes = lasting_array(size + 2, 1);
+	c->is_complete &= pread(journal.raw, bytes, size, 0) == status.st_size;
+	for (char *at = bytes, *next; at < bytes + size; at = next) {
+		enum journal_kind kind = (uint8_t)*at++;
+		next = at + strlen(at) + 1;
+		if (kind == JOURNAL_FULL)
+			c->is_complete = false;
+		else if (kind == JOURNAL_DENIED)
+			take_denial(c->denials, at);
+		else
+			take(c, kind, at);
+		if (++records > (size_t)JOURNAL_KINDS * JOURNAL_RECORDS_MAX)
+			return;
+	}
+}
+
+static json_object *describe_caps(const struct caps *caps)
+{
+	json_object *limits = json_object_new_object();
+	if (caps->memory) {
+		put(limits, "memory_bytes", json_object_new_int64(caps->memory));
+		put(limits, "memory_enforced_by",
+		    json_object_new_string(caps->memory_is_sampled ? "sampling" : "cgroup"));
+	}
+	if (caps->cpus > 0)
+		put(limits, "cpus", new_decimal(caps->cpus));
+	if (caps->tasks)
+		put(limits, "pids", json_object_new_int64(caps->tasks));
+	if (caps->timeout)
+		put(limits, "timeout_seconds", new_seconds(caps->timeout));
+	return limits;
+}
+
+static json_object *describe(const struct contents *c, const struct do_options *options,
+			     const struct outcome *outcome)
+{
+	json_object *all = json_object_new_object();
+	put(all, "version", json_object_new_int(REPORT_VERSION));
+	json_object *command = put(all, "command", json_object_new_array());
+	for (char **word = options->process.argv; *word; word++)
+		json_object_array_add(command, new_text(*word));
+	json_object *ending = put(all, "exit", json_object_new_object());
+	put(ending, "status", json_object_new_int(outcome->status));
+	put(ending, "reason", json_object_new_string(outcome->reason));
+	put(ending, "signal", outcome->signal ? json_object_new_int(outcome->signal) : NULL);
+	put(all, "limits", describe_caps(&options->caps));
+	json_object *seconds = put(all, "seconds", json_object_new_object());
+	put(seconds, "wall", new_seconds(outcome->wall_ns));
+	put(seconds, "user", new_seconds(c->user_ns));
+	put(seconds, "system", new_seconds(c->system_ns));
+	put(seconds, "sandbox", new_seconds(outcome->sandbox_cpu_ns));
+	put(all, "peak_memory_bytes",
+	    json_object_new_int64(MAX(outcome->peak_memory, c->peak_rss)));
+	json_object *files = put(all, "files", json_object_new_object());
+	put(files, "host", c->host_files);
+	put(files, "sandbox", c->sandbox_files);
+	put(all, "connections", c->connections);
+	put(all, "lookups", c->lookups);
+	put(all, "accepted_on_ports", c->accepted);
+	put(all, "denials", c->denials);
+	put(all, "missing_syscalls", c->missing_syscalls);
+	put(all, "complete", json_object_new_boolean(c->is_complete));
+	return all;
+}
+
+long report_write(const struct report *report, const struct do_options *options,
+		  const struct outcome *outcome)
+{
+	struct contents c = { json_object_new_object(), json_object_new_object(),
+			      json_object_new_array(),	json_object_new_array(),
+			      json_object_new_array(),	json_object_new_array(),
+			      json_object_new_array(),	.is_complete = outcome->was_debriefed };
+	read_journal(&c, report->gofer_journal, take_from_gofer);
+	read_journal(&c, report->sentry_journal, take_from_sentry);
+	const char *text = json_object_to_json_string_ext(
+		describe(&c, options, outcome),
+		JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+	return log_failure(text ? HOST(dprintf(report->file.raw, "%s\n", text)) : -ENOMEM,
+			   "--report %s", report->path);
+}

@@ -1,0 +1,24 @@
+// --report: what the program did, as JSON. All that can fail logs the cause.
+#pragma once
+
+#include "runtime/do/options.h"
+
+struct report {
+	const char *path;
+	hostfd file, gofer_journal, sentry_journal;
+};
+
+// How the run ended, and what the launcher measured.
+struct outcome {
+	int status;
+	const char *reason;
+	int signal; // 0 unless one ended the command
+	int64_t wall_ns, sandbox_cpu_ns, peak_memory;
+	bool was_debriefed;
+};
+
+// Opens the file before the guest runs, so that the guest has no say in where it is.
+MUST_USE long report_begin(const char *path, struct report *out);
+// Once the sandbox has ended.
+MUST_USE long report_write(const struct report *report, const struct do_options *options,
+			   const struct outcome *outcome);

@@ -1,0 +1,50 @@
+// What `picket do` shows of the host: its system directories and the working directory under an
+// overlay, the paths that the user names, and a /dev, /proc, /sys and /tmp of the sandbox's own.
+// What is hidden is hidden by the gofer, so that it holds against a Sentry that has fallen.
+#pragma once
+
+#include "gofer/gofer.h"
+#include "sentry/boot/spec.h"
+
+enum { VIEW_PATHS_MAX = 512, VIEW_ENTRIES_MAX = VIEW_PATHS_MAX + 64, VIEW_HIDDEN_MAX = 4096 };
+
+struct place {
+	struct mount_spec mount;
+	const char *host_path; // NULL unless it is the host's
+	bool public_only;
+};
+
+// It lasts as long as the process, and so do the strings in it.
+struct view {
+	size_t place_count, name_count, hidden_count;
+	struct place places[VIEW_ENTRIES_MAX];
+	struct name_spec names[2 * VIEW_ENTRIES_MAX];
+	char *hidden[VIEW_HIDDEN_MAX + 1];
+	size_t flag_count;
+	bool has_layers; // then all that is not temporary lies on an overlay, to be recorded
+};
+
+// Those that can fail log the cause.
+
+// For --ro and --rw, --hide, --tmpfs and --rootfs. If a path is named twice, the later holds.
+MUST_USE long view_show(struct view *view, const char *path, bool writable);
+MUST_USE long view_hide(struct view *view, const char *path);
+MUST_USE long view_add_tmpfs(struct view *view, const char *path);
+MUST_USE long view_set_root(struct view *view, const char *path);
+
+// Adds all else. `home` is the guest's, and may be NULL.
+MUST_USE long view_finish(struct view *view, const struct process_spec *process, const char *home);
+// After that: hides a file of picket's own if the guest could change it.
+MUST_USE long view_protect(struct view *view, const char *path);
+// Last of all: fills in the mounts, names, exports and hidden paths.
+void view_describe(struct view *view, struct container_spec *container, struct gofer_config *gofer);
+
+// The place that shows the host's absolute `path` at that same path, or NULL.
+const struct place *view_place_of(struct view *view, const char *path);
+// Whether the sandbox has a directory by that name, the host's or its own.
+bool view_has_directory(struct view *view, const char *path);
+bool view_has_own_root(struct view *view);
+
+bool path_is_within(const char *path, const char *top);
+// Absolute, and without a final "/" or "/.", which would name a directory behind the last name.
+char *path_as_name(const char *path);

@@ -1,0 +1,114 @@
+"""--memory, --cpus, --pids and --timeout, with a cgroup (as root) and without."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import PICKET, AsOrdinaryUser, SandboxTest, wait_until
+from host import children_of, is_running
+
+FILL = "import sys, time; held = b'x' * (int(sys.argv[1]) << 20); time.sleep(float(sys.argv[2]))"
+SHARE = """import os, threading, time
+held = b'x' * (60 << 20)
+for _ in range(4):
+    if os.fork() == 0:
+        time.sleep(60)
+for _ in range(4):
+    threading.Thread(target=time.sleep, args=[0.3]).start()"""
+
+
+class Caps(SandboxTest):
+    platforms = ("systrap",)
+
+    @property
+    def has_cgroup(self):
+        command = [*getattr(self, "as_user", [PICKET]), "doctor"]
+        return "--cpus is enforced" in subprocess.run(command, capture_output=True, text=True).stdout
+
+    def reported(self, *argv, flags):
+        result = self.do(*argv, flags=[*flags, "--report", "report"])
+        return result, json.loads((self.dir / "report").read_text())
+
+    def test_passing_the_memory_cap_kills_and_names_it(self):
+        result, report = self.reported("python3", "-c", FILL, "300", "60", flags=["--memory=100M"])
+        self.assertEqual((result.returncode, report["exit"]["reason"]), (137, "memory"))
+        self.assertIn("killed the program for passing --memory 100M\n", result.stderr)
+        sampled = report["limits"]["memory_enforced_by"] == "sampling"
+        self.assertEqual("enforced by sampling" in result.stderr, sampled)
+
+    def test_the_cap_is_on_all_processes_together(self):
+        script = f'for _ in 1 2 3 4; do python3 -c "{FILL}" 50 60 & done; wait -n'
+        result = self.do("bash", "-c", script, flags=["--memory", "120M"])
+        self.assertEqual(result.returncode, 137)
+        self.assertIn("--memory 120M", result.stderr)
+
+    def test_pages_that_threads_and_forks_share_count_once(self):
+        result, report = self.reported("python3", "-c", SHARE, flags=["--memory", "0.125GiB"])
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertIn(report["peak_memory_bytes"] >> 20, range(60, 128))
+
+    def test_dropped_writes_count_and_the_guest_sees_the_cap(self):
+        script = "grep MemTotal /proc/meminfo; head -c 200M /dev/zero | tr '\\0' x >file"
+        result = self.do("sh", "-c", script, flags=["--memory", "64m"])
+        self.assertEqual(result.stdout.split(), ["MemTotal:", "65536", "kB"])
+        self.assertRegex(result.stderr, "No space left|--memory 64m")
+
+    def test_cpus_is_a_quota_or_else_a_choice_of_processors(self):
+        whole = self.shell("nproc; cat /sys/fs/cgroup/cpu.max", flags=["--cpus", "1"]).split()
+        spin = "import time\nend = time.time() + 0.6\nwhile time.time() < end: pass"
+        result, report = self.reported("python3", "-c", spin, flags=["--cpus", "0.25"])
+        if self.has_cgroup:
+            self.assertEqual(whole[1:], ["100000", "100000"])
+            seconds = report["seconds"]
+            self.assertLess(seconds["user"] + seconds["system"], 0.3 * seconds["wall"] + 0.05)
+        else:
+            self.assertEqual((whole[0], result.returncode), ("1", 125))
+            self.assertIn("give a whole number, or run picket as root", result.stderr)
+
+    def test_pids_counts_processes_and_threads_exactly(self):
+        script = """import os, threading
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+for count in range(2, 99):
+    try:
+        os.fork() or threading.Event().wait()
+    except BlockingIOError:
+        break
+print(count)"""
+        result, report = self.reported("python3", "-c", script, flags=["--pids", "5"])
+        self.assertEqual(result.stdout, "5\n")
+        self.assertEqual(result.stderr.count("--pids"), 1)
+        self.assertIn("--pids", report["denials"][0]["remedy"])
+
+    def test_timeout_gives_124_whatever_the_program_does(self):
+        for script in ("trap '' TERM; while :; do :; done", "sleep 100", "kill -STOP $$"):
+            result, report = self.reported("sh", "-c", script, flags=["--timeout", "0.2"])
+            self.assertEqual((result.returncode, report["exit"]["reason"]), (124, "timeout"))
+            self.assertEqual(result.stderr, "picket: killed the program for passing --timeout 0.2\n")
+        self.assertEqual(self.do("sh", "-c", "kill -9 $$", flags=["--timeout=1h"]).returncode, 137)
+
+    def test_timeout_holds_while_picket_is_stopped(self):
+        process = self.start("sleep", "100", flags=["--timeout", "1"])
+        wait_until(lambda: len(children_of(process.pid)) == 3, "the warden has started")
+        process.send_signal(signal.SIGSTOP)
+        self.assertEqual(process.wait(60), 124)
+
+    def test_a_killed_launcher_leaves_no_process_and_its_cgroup_is_swept(self):
+        flags = ["--memory", "64M", "--timeout", "1h"]
+        process = self.start_script("echo ready; sleep 100", flags=flags)
+        children = children_of(process.pid)
+        process.kill()
+        process.wait()
+        wait_until(lambda: not any(map(is_running, children)), "its children have gone")
+
+        def is_swept():
+            self.output("true", flags=flags)
+            walk = os.walk("/sys/fs/cgroup")
+            return not any(Path(top).name.startswith(f"picket-do-{process.pid}-") for top, *_ in walk)
+
+        wait_until(is_swept, "the cgroup has gone")
+
+
+class CapsWithoutRoot(AsOrdinaryUser, Caps):
+    pass

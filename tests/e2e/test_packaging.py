@@ -1,0 +1,105 @@
+"""The help, the configuration file, `picket doctor`, and what the package installs."""
+
+import os
+import re
+import shutil
+import subprocess
+
+from harness import BUILD, ENV, PICKET, ROOT, AsOrdinaryUser, SandboxTest
+
+COMPLETE = """. /usr/share/bash-completion/bash_completion; . "$1"; shift
+COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)) COMP_LINE="$*"; COMP_POINT=${#COMP_LINE}
+_picket 2>/dev/null; echo "${COMPREPLY[@]}\""""
+
+
+class OnHost(SandboxTest):
+    platforms = ("systrap",)
+
+    def host(self, *argv, **options):
+        defaults = {"capture_output": True, "text": True, "timeout": 200, "env": ENV}
+        return subprocess.run(argv, cwd=self.dir, **defaults | options)
+
+
+class Manual(OnHost):
+    def test_the_help_and_the_usage_page_have_every_flag_of_do(self):
+        source = (ROOT / "runtime/do/options.c").read_text()
+        flags = set(re.findall(r'\{ "([a-z-]+)", \w+_argument', source)) | {"strace"}
+        listed = re.findall(r"^  (?:-., )?--([a-z-]+)", self.host(PICKET, "do", "-h").stdout, re.M)
+        self.assertEqual(set(listed), flags)
+        usage = (ROOT / "docs/usage.md").read_text()
+        self.assertEqual([flag for flag in flags if f"`--{flag}" not in usage], [])
+
+    def test_every_command_is_in_the_help(self):
+        commands = re.findall(r'\{ "(\w+)", command_', (ROOT / "runtime/main.c").read_text())
+        pages = self.host(PICKET, "--help").stdout + self.host(PICKET, "create", "--help").stdout
+        self.assertEqual(set(re.findall(r"^  ([a-z]+)\b", pages, re.M)), set(commands))
+
+    def test_completion_offers_commands_flags_and_values(self):
+        if not os.path.exists("/usr/share/bash-completion/bash_completion"):
+            self.skipTest("bash-completion is not installed")
+        self.make_file(self.dir / "some-file", "")
+        cases = {
+            "doc": "doctor",
+            "--platform ptrace sys": "syscalls",
+            "do --net --time": "--timeout",
+            "do --ro x --platform p": "ptrace",
+            "do --hide some": "some-file",
+            "do -u 0 --net md5su": "md5sum",
+            "delete --fo": "--force",
+            "install pod": "podman",
+        }
+        for line, expected in cases.items():
+            words = [ROOT / "packaging/picket.bash", PICKET, *line.split()]
+            offered = self.host("bash", "-c", COMPLETE, "-", *words).stdout.split()
+            self.assertIn(expected, offered, line)
+
+
+class Configuration(OnHost):
+    def run_with(self, data, *flags):
+        (self.dir / "conf").write_bytes(data)
+        return self.host(PICKET, "do", *flags, "true", env=ENV | {"PICKET_CONFIG": "conf"})
+
+    def test_it_works_however_it_was_saved_or_names_the_cause(self):
+        text = "strace = exit_group\n\n# a comment\nplatform=ptrace"
+        for encoding in ("utf-8", "utf-8-sig"):
+            for newline in ("\n", "\r\n", "\r"):
+                result = self.run_with(text.replace("\n", newline).encode(encoding))
+                self.assertEqual((result.returncode, result.stderr), (0, "[2] exit_group(0)\n"))
+        self.assertEqual(self.run_with(text.encode(), "--strace=false").stderr, "")
+        mistakes = {text.encode("utf-16"): "not text in UTF-8", b"platform=none\r\n": "'none'"}
+        for data, cause in mistakes.items():
+            result = self.run_with(data)
+            self.assertEqual(result.returncode, 125)
+            self.assertRegex(result.stderr, rf"\Apicket: conf: .*{cause}")
+
+
+class Doctor(AsOrdinaryUser, OnHost):
+    def test_it_passes_a_host_that_works_and_says_what_a_user_lacks(self):
+        result = self.host(*self.as_user, "doctor")
+        self.assertEqual((result.returncode, result.stderr), (0, ""), result.stdout)
+        self.assertRegex(result.stdout, r"ok +a sandbox")
+        self.assertRegex(result.stdout, r"warning +memory cgroup .*\n +remedy: .*systemd-run")
+
+    def test_it_gives_the_remedy_where_user_namespaces_are_off(self):
+        # The setting belongs to the user namespace, which is the test's own.
+        script = f"echo 0 >/proc/sys/user/max_user_namespaces; {self.binary} doctor"
+        result = self.host(*self.as_user[:-1], "unshare", "-Ur", "sh", "-ec", script)
+        self.assertEqual(result.returncode, 1)
+        self.assertRegex(result.stdout, r"FAILED +user namespaces .*\n.*max_user_namespaces=")
+        self.assertRegex(result.stdout, r"FAILED +a sandbox")
+
+
+class Package(OnHost):
+    def test_it_holds_a_binary_that_runs_and_the_manual(self):
+        made = self.host(ROOT / "scripts/package", BUILD, env=None)
+        self.assertEqual(made.returncode, 0, made.stderr)
+        deb = made.stdout.strip()
+        self.host("dpkg-deb", "--extract", deb, ".", check=True)
+        self.assertEqual(self.host("usr/bin/picket", "do", "echo", "ran").stdout, "ran\n")
+        self.assertIn("glibc (= ", self.host("dpkg-deb", "--field", deb, "Built-Using").stdout)
+        for path in ("doc/picket/usage.md", "doc/picket/copyright", "bash-completion/completions/picket"):
+            self.assertTrue((self.dir / "usr/share" / path).is_file(), path)
+        page = self.host("zcat", "usr/share/man/man1/picket.1.gz").stdout
+        self.assertIn(r"\-\-timeout TIME", page)
+        if shutil.which("groff"):
+            self.assertEqual(self.host("groff", "-man", "-ww", "-z", input=page).stderr, "")
