@@ -42,6 +42,8 @@ static void show_inet(struct netlink_request *request, struct inet_socket *inet,
 		tcp_put_info(tcp_of(socket), &details);
 		answer_add(&answer, INET_DIAG_INFO, bytes, details.len);
 	}
+	if (socket->type == SOCK_STREAM && (extensions & 1 << (INET_DIAG_CONG - 1)))
+		answer_add(&answer, INET_DIAG_CONG, "cubic", sizeof "cubic");
 	netlink_emit(request, SOCK_DIAG_BY_FAMILY, &answer);
 }
 

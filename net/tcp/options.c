@@ -20,6 +20,7 @@ static const struct option_row rows[] = {
 	{ IPPROTO_TCP, TCP_LINGER2, AT(fin_timeout), -1, FIN_TIMEOUT_MAX },
 	{ IPPROTO_TCP, TCP_DEFER_ACCEPT, AT(defer_accept), 0, KEEPALIVE_MAX },
 	{ IPPROTO_TCP, TCP_WINDOW_CLAMP, AT(window_clamp), 0, INT_MAX },
+	{ IPPROTO_TCP, TCP_FASTOPEN, AT(fast_open), 0, INT_MAX },
 	{ IPPROTO_TCP, TCP_USER_TIMEOUT, AT(user_timeout), 0, INT_MAX },
 	{ IPPROTO_TCP, TCP_NOTSENT_LOWAT, AT(unsent_low_water), INT_MIN, INT_MAX },
 };

@@ -156,6 +156,7 @@ struct tcp_options {
 	int no_delay, cork, max_segment, defer_accept, user_timeout, unsent_low_water;
 	int keepalive_time, keepalive_interval, keepalive_probes, syn_retries, fin_timeout;
 	int window_clamp;
+	int fast_open; // only kept, as where net.ipv4.tcp_fastopen is 0
 };
 
 struct tcp_counters {

@@ -14,10 +14,12 @@ static long configure(struct net_ns *ns, struct cursor changes)
 	return failure;
 }
 
-static struct interface *find_ethernet(struct net_ns *ns, int index)
+// Once it is down, a busy sender cannot keep its socket in use.
+static struct interface *take_down(struct net_ns *ns, int index)
 {
-	GUARD(&ns->lock);
-	return index == LOOPBACK_INDEX ? NULL : interface_by_index(ns, index);
+	NET_GUARD(ns);
+	struct interface *interface = interface_by_index(ns, index);
+	return interface && interface != ns->loopback && interface_set_up(interface, false) == 0 ? interface : NULL;
 }
 
 long container_change_link(struct container *container, const struct link_spec *spec,
@@ -27,8 +29,8 @@ long container_change_link(struct container *container, const struct link_spec *
 	OWNED(namespaces) ns = container ? container_namespaces(container) : NULL;
 	if (!ns)
 		return 0;
-	struct interface *interface = find_ethernet(ns->net, spec->index);
-	if (interface && spec->is_gone)
+	struct interface *interface = spec->is_gone ? take_down(ns->net, spec->index) : NULL;
+	if (interface)
 		ethernet_detach(interface);
 	if (socket.raw >= 0) {
 		struct ethernet_spec ethernet = { .index = spec->index, .mtu = spec->mtu };

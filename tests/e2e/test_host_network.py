@@ -37,6 +37,16 @@ prefix = socket.inet_pton(socket.AF_INET6, "2001:db8:1::")
 message = struct.pack("!B5xH8x4BII4x", 134, 600, 3, 4, 64, 0xC0, 600, 600) + prefix
 router.sendto(message, ("ff02::1", 0))"""
 
+SEND_UNTIL_UNREACHABLE = """import itertools, socket, sys
+sender = socket.socket(type=socket.SOCK_DGRAM)
+try:
+    for count in itertools.count():
+        sender.sendto(bytes(20000), (sys.argv[1], 9))
+        if count == 500:
+            print("ready", flush=True)
+except OSError as error:
+    print(error.strerror)"""
+
 MANY_QUERIES = """import socket
 query = bytes([0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0]) + b"\\5inner\\4test\\0\\0\\1\\0\\1"
 for _ in range(4500):
@@ -120,6 +130,12 @@ class HostNetwork(VethTest):
             self.assertEqual(self.addresses(), {"eth0": [GUEST[0]]})
         self.assertEqual(self.call(self.guest, f"{PEER[0]} 80"), [PEER[0]])
         self.assertEqual(self.container.output, "")
+
+    def test_a_link_goes_while_it_is_busy(self):
+        flood = self.serve(self.guest, SEND_UNTIL_UNREACHABLE, PEER[0])
+        self.run_on(self.peer, "ip link delete eth0")
+        self.assertEqual(self.finish(flood), "Network is unreachable\n")
+        self.assertEqual(self.addresses(), {})
 
     def test_what_a_router_advertises_reaches_the_guest(self):
         self.run_on(self.peer, "ip address add fe80::1/64 dev eth0 nodad")

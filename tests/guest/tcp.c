@@ -308,6 +308,8 @@ static void options_read_back(void **state)
 	assert_int_equal(get_option(client, IPPROTO_TCP, TCP_KEEPIDLE), 30);
 	assert_errno(setsockopt(client, IPPROTO_TCP, TCP_KEEPCNT, &(int){ 0 }, 4), EINVAL);
 	assert_errno(setsockopt(client, IPPROTO_TCP, 999, &(int){ 0 }, 4), ENOPROTOOPT);
+	set_option(listener, IPPROTO_TCP, TCP_FASTOPEN, 16);
+	assert_int_equal(get_option(listener, IPPROTO_TCP, TCP_FASTOPEN), 16);
 	assert_int_equal(get_option(listener, SOL_SOCKET, SO_INCOMING_CPU), -1);
 	set_option(client, IPPROTO_IP, IP_TOS, 0x13);
 	assert_int_equal(get_option(client, IPPROTO_IP, IP_TOS), 0x10);
