@@ -3,7 +3,7 @@
 import json
 
 from harness import wait_until
-from veth import DNSMASQ, GUEST, PEER, VethTest
+from veth import GUEST, PEER, VethTest
 
 # It tells each client which address it called.
 TELL = """import socket, sys
@@ -89,11 +89,11 @@ class HostNetwork(VethTest):
 
     def start_resolver(self):
         self.need("dnsmasq", "dig")
-        outer = f"{DNSMASQ} --listen-address={PEER[0]} --host-record=outer.test,192.0.2.9"
-        self.start_server(self.peer, outer, 53)
-        inner = f"{DNSMASQ} --listen-address=127.0.0.11 --host-record=inner.test,192.0.2.8"
-        inner += f" --server={PEER[0]} --query-port=0 --cache-size=0"
-        self.start_server(self.under_guest, inner, 53)
+        outer = [f"--listen-address={PEER[0]}", "--host-record=outer.test,192.0.2.9"]
+        self.start_server(self.peer, self.dnsmasq(*outer), 53)
+        inner = ["--listen-address=127.0.0.11", "--host-record=inner.test,192.0.2.8"]
+        inner += [f"--server={PEER[0]}", "--query-port=0", "--cache-size=0"]
+        self.start_server(self.under_guest, self.dnsmasq(*inner), 53)
 
     def test_the_engines_resolver_answers_and_can_ask_others(self):
         self.start_resolver()

@@ -3,7 +3,7 @@
 import json
 import os
 
-from veth import DNSMASQ, VethTest
+from veth import VethTest
 
 NGINX = """daemon off; master_process off; pid {0}/nginx.pid; events {{}}
 http {{
@@ -81,7 +81,7 @@ class Services(VethTest):
 
     def test_dig_asks_dnsmasq_over_udp_and_tcp(self):
         self.need("dig", "dnsmasq")
-        server = f"{DNSMASQ} --host-record=name.test,192.0.2.9"
+        server = self.dnsmasq("--host-record=name.test,192.0.2.9")
         for side, address in self.clients_of(server, 53):
             for transport in ("+notcp", "+tcp"):
                 answer = self.run_on(side, f"dig +short {transport} @{address} name.test")

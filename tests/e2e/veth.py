@@ -9,8 +9,6 @@ from oci import Container, EngineTest
 
 GUEST = ("192.0.2.2", "2001:db8::2")
 PEER = ("192.0.2.1", "2001:db8::1")
-DNSMASQ = """dnsmasq --keep-in-foreground --conf-file=/dev/null --pid-file= --no-resolv --no-hosts
-    --log-facility=/dev/null --bind-interfaces"""
 CAPABILITIES = "CHOWN DAC_OVERRIDE KILL NET_BIND_SERVICE SETGID SETUID SYS_CHROOT"
 
 
@@ -90,3 +88,9 @@ class VethTest(EngineTest):
         server = self.spawn(side, command)
         wait_until(lambda: self.run_on(side, f"ss -Hltn sport = {port}"), "it listens", 60)
         return server
+
+    def dnsmasq(self, *flags):
+        """Its command. It gives its log away to the user nobody, so that must be our own file."""
+        plain = "--keep-in-foreground --conf-file=/dev/null --pid-file= --no-resolv --no-hosts"
+        log = f"--log-facility={self.shared}/dnsmasq.log"
+        return ["dnsmasq", *plain.split(), "--bind-interfaces", log, *flags]

@@ -13,7 +13,8 @@ OUTSIDE=198.51.100.53
 resolves_outside_names() {
 	ip address add $OUTSIDE/32 dev lo || return
 	dnsmasq --keep-in-foreground --conf-file=/dev/null --no-resolv --no-hosts --bind-interfaces \
-		--listen-address=$OUTSIDE --address=/outside.test/192.0.2.9 &
+		--listen-address=$OUTSIDE --address=/outside.test/192.0.2.9 \
+		--log-facility=/var/log/dnsmasq.log &
 	local pid=$! status
 	within 10 holds 192.0.2.9 e run --rm --network ours --dns $OUTSIDE $IMAGE \
 		nslookup -type=a outside.test
