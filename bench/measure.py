@@ -22,6 +22,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "picket
 PROGRAMS = ("micro", "growth")
 STARTS = 20
 IDLE_SECONDS = 2
+CLIENT_SECONDS = 40  # iperf3 spins for ever if its server dies
 SERVER_END_SECONDS = 2
 # A server may have to notice that this first client has left.
 AWAIT_PORT = """for _ in {1..100}; do
@@ -101,7 +102,8 @@ def measure_service(row: Row, peer: Peer, place: Place) -> Sample:
                 inside(far, *BASH, AWAIT_PORT, "bash", SERVER_ADDRESS, str(row.port)), place
             )
             before = machine_cpu_seconds()
-            rate = run_checked(inside(far, *BASH, row.client, "bash", SERVER_ADDRESS), place)
+            client = ["timeout", str(CLIENT_SECONDS), *BASH, row.client, "bash", SERVER_ADDRESS]
+            rate = run_checked(inside(far, *client), place)
             return Sample(1 / float(rate), machine_cpu_seconds() - before)
         finally:
             server.terminate()
