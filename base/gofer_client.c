@@ -59,10 +59,11 @@ void gofer_client_free(struct gofer_client *client)
 }
 
 // The gofer's sockets come with a receive timeout, which is our chance to notice a kill.
-static long receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed)
+static long receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed,
+		    hostfd *spare)
 {
 	for (;;) {
-		long len = gofer_receive(socket, parts, count, passed);
+		long len = gofer_receive_with_spare(socket, parts, count, passed, spare);
 		if (len == 0 || len == -ECONNRESET)
 			return -ENOTCONN;
 		if (len != -EAGAIN && len != -EINTR)
@@ -78,7 +79,7 @@ static long channel_open(struct gofer_client *client, hostfd *out)
 	struct iovec part = { &byte, 1 };
 	if (!client->asked && gofer_send(client->control, &part, 1, HOSTFD_NONE) < 0)
 		return -ENOTCONN;
-	long result = receive(client->control, &part, 1, out);
+	long result = receive(client->control, &part, 1, out, NULL);
 	client->asked = result == -EINTR;
 	return result > 0 && out->raw < 0 ? -EIO : result;
 }
@@ -177,7 +178,7 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 	struct iovec parts[] = { { &result, sizeof result }, { reply->buffer, reply->capacity } };
 	long len = send_request(channel, request);
 	if (len >= 0)
-		len = receive(channel, parts, ARRAY_SIZE(parts), &reply->fd);
+		len = receive(channel, parts, ARRAY_SIZE(parts), &reply->fd, &reply->spare);
 	if (len == -EINTR || len == -ENOTCONN)
 		hostfd_close(&channel);
 	channel_release(client, channel);

@@ -168,20 +168,22 @@ long gofer_parse_entry(struct cursor *c, struct gofer_entry *out)
 	return gofer_parse_step(c, &out->step);
 }
 
-union one_descriptor {
+union descriptors {
 	struct cmsghdr header;
-	char bytes[CMSG_SPACE(sizeof(int))];
+	char bytes[CMSG_SPACE(2 * sizeof(hostfd))];
 };
 
-long gofer_send(hostfd socket, const struct iovec *parts, size_t count, hostfd passed)
+long gofer_send_with_spare(hostfd socket, const struct iovec *parts, size_t count, hostfd passed,
+			   hostfd spare)
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
-	union one_descriptor control = { .bytes = { 0 } };
+	union descriptors control = { .bytes = { 0 } };
 	if (passed.raw >= 0) {
-		control.header.cmsg_len = CMSG_LEN(sizeof(int));
+		const hostfd both[] = { passed, spare };
+		control.header.cmsg_len = CMSG_LEN(spare.raw < 0 ? sizeof passed : sizeof both);
 		control.header.cmsg_level = SOL_SOCKET;
 		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), &passed.raw, sizeof(int));
+		memcpy(CMSG_DATA(&control.header), both, sizeof both);
 		message.msg_control = &control;
 		message.msg_controllen = sizeof control;
 	}
@@ -192,23 +194,39 @@ long gofer_send(hostfd socket, const struct iovec *parts, size_t count, hostfd p
 	return sent;
 }
 
-long gofer_receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed)
+long gofer_send(hostfd socket, const struct iovec *parts, size_t count, hostfd passed)
 {
-	// With no room for padding, the host drops any second descriptor itself.
-	union one_descriptor control = { .bytes = { 0 } };
+	return gofer_send_with_spare(socket, parts, count, passed, HOSTFD_NONE);
+}
+
+long gofer_receive_with_spare(hostfd socket, const struct iovec *parts, size_t count,
+			      hostfd *passed, hostfd *spare)
+{
+	// With no room for padding, the host drops any further descriptor itself.
+	union descriptors control = { .bytes = { 0 } };
 	struct msghdr message = { .msg_iov = (struct iovec *)parts,
 				  .msg_iovlen = count,
 				  .msg_control = &control,
-				  .msg_controllen = CMSG_LEN(sizeof(int)) };
+				  .msg_controllen = CMSG_LEN((spare ? 2 : 1) * sizeof(hostfd)) };
 	long len = TRY(HOST(recvmsg(socket.raw, &message, MSG_CMSG_CLOEXEC)));
-	OWNED_FD fd = HOSTFD_NONE;
-	if (control.header.cmsg_type == SCM_RIGHTS &&
-	    control.header.cmsg_len == CMSG_LEN(sizeof(int)))
-		memcpy(&fd.raw, CMSG_DATA(&control.header), sizeof(int));
+	size_t size = control.header.cmsg_type == SCM_RIGHTS ? control.header.cmsg_len : 0;
+	OWNED_FD first = HOSTFD_NONE;
+	OWNED_FD second = HOSTFD_NONE;
+	if (size >= CMSG_LEN(sizeof first))
+		memcpy(&first, CMSG_DATA(&control.header), sizeof first);
+	if (size >= CMSG_LEN(2 * sizeof first))
+		memcpy(&second, CMSG_DATA(&control.header) + sizeof first, sizeof second);
 	if (message.msg_flags & MSG_TRUNC)
 		return -EMSGSIZE;
-	if (message.msg_flags & MSG_CTRUNC)
+	if (message.msg_flags & MSG_CTRUNC && (!spare || first.raw < 0))
 		return -EMFILE;
-	*passed = hostfd_move(&fd);
+	*passed = hostfd_move(&first);
+	if (spare)
+		*spare = hostfd_move(&second);
 	return len;
+}
+
+long gofer_receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed)
+{
+	return gofer_receive_with_spare(socket, parts, count, passed, NULL);
 }

@@ -1,7 +1,8 @@
 // What the Sentry and the gofer say to each other, over sequenced-packet Unix sockets.
 //
 // The first socket only hands out channels: one unasked, and one for each byte that the Sentry
-// sends. A channel carries one request at a time and its reply, each with at most one descriptor.
+// sends. A channel carries one request at a time and its reply, each with at most one descriptor,
+// and the reply perhaps a spare.
 // The gofer keeps nothing between requests: a file is named by its export and its path there.
 //
 // Trust: the gofer takes every request for hostile.
@@ -33,7 +34,7 @@ enum gofer_op {
 	GOFER_WALK,
 	GOFER_OPEN, // flags (the access mode). Attributes and a descriptor.
 	// mode (with the type), uid, gid, data (a symlink's target), flags. Attributes, and for a
-	// regular file a descriptor to read and write.
+	// regular file a descriptor to read and write. With GOFER_CREATE_READER, a read-only spare.
 	GOFER_CREATE,
 	GOFER_LINK,    // other. Attributes.
 	GOFER_REMOVE,  // flags (unlinkat's)
@@ -54,11 +55,17 @@ enum gofer_op {
 	GOFER_REOPEN_MEMFD, // Given a memfd, a read-only descriptor for it.
 	GOFER_RESIDENT,	    // Given a pidfd, a struct gofer_resident.
 	GOFER_RELAY,	    // The control channel of base/relay_protocol.h, once.
+	// The result is a watch on a directory's names, in a second inotify instance of the export,
+	// whose descriptor comes too. -EOPNOTSUPP where the host might not hear of every change.
+	GOFER_FOLLOW,
 	GOFER_OP_COUNT,
 };
 
 enum { GOFER_WALK_OPEN = 1 };
-enum { GOFER_CREATE_NAMELESS = 1 }; // O_TMPFILE, in the directory `path`
+enum {
+	GOFER_CREATE_NAMELESS = 1, // O_TMPFILE, in the directory `path`
+	GOFER_CREATE_READER = 2,
+};
 enum { GOFER_LIST_ATTRS = 1 };
 enum {
 	GOFER_SET_MODE = 1,
@@ -128,3 +135,8 @@ MUST_USE long gofer_send(hostfd socket, const struct iovec *parts, size_t count,
 // Gives its length: 0 once the peer has gone, -EMSGSIZE if it did not fit, -EMFILE if its
 // descriptor did not. *passed becomes the descriptor, if there is one.
 MUST_USE long gofer_receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed);
+// The same with a second descriptor, which needs a first, and is left out if it does not fit.
+MUST_USE long gofer_send_with_spare(hostfd socket, const struct iovec *parts, size_t count,
+				    hostfd passed, hostfd spare);
+MUST_USE long gofer_receive_with_spare(hostfd socket, const struct iovec *parts, size_t count,
+				       hostfd *passed, hostfd *spare);

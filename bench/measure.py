@@ -22,7 +22,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "picket
 PROGRAMS = ("micro", "growth")
 STARTS = 20
 IDLE_SECONDS = 2
-CLIENT_SECONDS = 40  # iperf3 spins for ever if its server dies
+CLIENT_SECONDS = 90  # iperf3 spins for ever if its server dies
 SERVER_END_SECONDS = 2
 # A server may have to notice that this first client has left.
 AWAIT_PORT = """for _ in {1..100}; do

@@ -81,8 +81,11 @@ long serve_create(struct exchange *x)
 						     : create_named(x, &file));
 	TRY(give_away(&file, &x->request));
 	TRY(target_put_attrs(&file, &x->reply));
-	if (S_ISREG(file.status.stx_mode))
-		x->reply_fd = hostfd_move(&file.fd);
+	if (!S_ISREG(file.status.stx_mode))
+		return 0;
+	if (x->request.flags & GOFER_CREATE_READER)
+		IGNORE(target_open(&file, O_RDONLY, &x->reply_spare));
+	x->reply_fd = hostfd_move(&file.fd);
 	return 0;
 }
 
@@ -128,6 +131,21 @@ long serve_rename(struct exchange *x)
 	return HOST(renameat2(from.fd.raw, old_name, to.fd.raw, new_name, x->request.flags));
 }
 
+// An open file saves the host a walk through /proc, but a descriptor may also be O_PATH.
+static long set_mode(const struct target *file, mode_t mode)
+{
+	if (S_ISLNK(file->status.stx_mode))
+		return -EOPNOTSUPP;
+	long result = file->borrowed ? HOST(fchmod(file->fd.raw, mode)) : -EBADF;
+	return result == -EBADF ? HOST(chmod(file->link, mode)) : result;
+}
+
+static long set_times(const struct target *file, const struct timespec *times)
+{
+	long result = file->borrowed ? HOST(futimens(file->fd.raw, times)) : -EBADF;
+	return result == -EBADF ? HOST(utimensat(AT_FDCWD, file->link, times, 0)) : result;
+}
+
 long serve_setattr(struct exchange *x)
 {
 	const struct gofer_request *request = &x->request;
@@ -142,11 +160,9 @@ long serve_setattr(struct exchange *x)
 	if (request->flags & (GOFER_SET_UID | GOFER_SET_GID))
 		TRY(owner_set(&file, owner));
 	if (request->flags & GOFER_SET_MODE)
-		TRY(S_ISLNK(file.status.stx_mode)
-			    ? -EOPNOTSUPP
-			    : HOST(chmod(file.link, mode_allowed(&file, request->mode))));
+		TRY(set_mode(&file, mode_allowed(&file, request->mode)));
 	if (request->flags & GOFER_SET_TIMES)
-		TRY(HOST(utimensat(AT_FDCWD, file.link, request->times, 0)));
+		TRY(set_times(&file, request->times));
 	TRY(target_refresh(&file));
 	return target_put_attrs(&file, &x->reply);
 }

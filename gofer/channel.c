@@ -36,6 +36,7 @@ static const struct {
 	[GOFER_REOPEN_MEMFD] = { serve_reopen_memfd },
 	[GOFER_RESIDENT] = { serve_resident },
 	[GOFER_RELAY] = { serve_relay },
+	[GOFER_FOLLOW] = { serve_follow },
 };
 
 static atomic_uint channel_count;
@@ -89,15 +90,17 @@ static bool serve_one(struct channel *channel)
 		return false;
 
 	struct exchange x = { .reply = writer_of(channel->reply, sizeof channel->reply),
-			      .reply_fd = HOSTFD_NONE };
+			      .reply_fd = HOSTFD_NONE,
+			      .reply_spare = HOSTFD_NONE };
 	int32_t result = (int32_t)(len < 0 ? len
 					   : dispatch(&x, cursor_of(channel->request, (size_t)len),
 						      &passed));
 	OWNED_FD given = x.reply_fd;
+	OWNED_FD spare = x.reply_spare;
 	struct iovec parts[] = { { &result, sizeof result },
 				 { channel->reply, result < 0 ? 0 : x.reply.len } };
-	return gofer_send(channel->socket, parts, ARRAY_SIZE(parts),
-			  result < 0 ? HOSTFD_NONE : given) >= 0;
+	return gofer_send_with_spare(channel->socket, parts, ARRAY_SIZE(parts),
+				     result < 0 ? HOSTFD_NONE : given, spare) >= 0;
 }
 
 static void channel_free(struct channel *channel)

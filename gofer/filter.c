@@ -31,6 +31,7 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(renameat2, "renames with flags"),
 	ALLOW_ANY(fchownat, "owners"),
 	ALLOW_ANY(chmod, "modes"),
+	ALLOW_ANY(fchmod, "the modes of open files"),
 	ALLOW_ANY(truncate, "sizes"),
 	ALLOW_ANY(utimensat, "times"),
 	ALLOW_ANY(fsync, "directories"),
@@ -44,7 +45,7 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(inotify_add_watch, "the host's changes"),
 	ALLOW_ANY(inotify_rm_watch, "the host's changes"),
 	ALLOW(fcntl, "to check a memfd's access mode", PIN(1, F_GETFL)),
-	ALLOW(fcntl, "to share the inotify instance", PIN(1, F_DUPFD_CLOEXEC)),
+	ALLOW(fcntl, "to share an inotify instance", PIN(1, F_DUPFD_CLOEXEC)),
 	ALLOW_ANY(read, "/proc"),
 	ALLOW_ANY(write, "the log"),
 

@@ -1,6 +1,8 @@
 // Watches on the host's files. The Sentry reads the events itself, but only we can add a watch.
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/inotify.h>
+#include <sys/statfs.h>
 
 #include "base/mutex.h"
 #include "gofer/target.h"
@@ -9,40 +11,89 @@
 	(IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE | IN_CREATE | IN_DELETE | \
 	 IN_DELETE_SELF | IN_MOVE_SELF)
 
+#define CHANGES_TO_NAMES (IN_ATTRIB | IN_MOVE | IN_CREATE | IN_DELETE | IN_MOVE_SELF | IN_ONLYDIR)
+
+// Following only saves time, so it leaves this many of the user's inotify instances to others.
+enum { INSTANCES_LEFT = 32 };
+
+enum purpose { FOR_GUEST, FOR_FOLLOWING, PURPOSE_COUNT };
+
 static struct mutex lock = MUTEX_INIT(RANK_LEAF); // covers `notifiers`
 static struct {
 	bool made;
 	hostfd fd;
-} notifiers[GOFER_EXPORTS_MAX];
+} notifiers[GOFER_EXPORTS_MAX][PURPOSE_COUNT];
 
-static long notifier_get(uint32_t export)
+// Fails unless `left` more could be made as well.
+static long instance_new(size_t left)
+{
+	hostfd others[INSTANCES_LEFT];
+	size_t count = 0;
+	long result;
+	while ((result = HOST(inotify_init1(IN_NONBLOCK | IN_CLOEXEC))) >= 0 && count < left)
+		others[count++].raw = (int)result;
+	while (count)
+		hostfd_close(&others[--count]);
+	return result;
+}
+
+static long notifier_get(uint32_t export, enum purpose purpose)
 {
 	if (export >= server.export_count)
 		return -EINVAL;
 	GUARD(&lock);
-	if (!notifiers[export].made)
-		notifiers[export].fd.raw = (int)TRY(HOST(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)));
-	notifiers[export].made = true;
-	return notifiers[export].fd.raw;
+	__auto_type notifier = &notifiers[export][purpose];
+	if (!notifier->made)
+		notifier->fd.raw =
+			(int)TRY(instance_new(purpose == FOR_GUEST ? 0 : INSTANCES_LEFT));
+	notifier->made = true;
+	return notifier->fd.raw;
+}
+
+static long share_notifier(struct exchange *x, enum purpose purpose)
+{
+	int notifier = (int)TRY(notifier_get(x->request.export, purpose));
+	x->reply_fd.raw = (int)TRY(HOST(fcntl(notifier, F_DUPFD_CLOEXEC, 0)));
+	return 0;
 }
 
 long serve_notifier(struct exchange *x)
 {
-	x->reply_fd.raw = (int)TRY(
-		HOST(fcntl((int)TRY(notifier_get(x->request.export)), F_DUPFD_CLOEXEC, 0)));
-	return 0;
+	return share_notifier(x, FOR_GUEST);
 }
 
 long serve_watch(struct exchange *x)
 {
 	TARGET(file);
 	TRY(target_of_request(&x->request, &file));
-	return HOST(
-		inotify_add_watch((int)TRY(notifier_get(x->request.export)), file.link, CHANGES));
+	return HOST(inotify_add_watch((int)TRY(notifier_get(x->request.export, FOR_GUEST)),
+				      file.link, CHANGES));
 }
 
 long serve_unwatch(struct exchange *x)
 {
-	return HOST(inotify_rm_watch((int)TRY(notifier_get(x->request.export)),
+	return HOST(inotify_rm_watch((int)TRY(notifier_get(x->request.export, FOR_GUEST)),
 				     (int)x->request.number));
+}
+
+// Nothing changes on these but through this kernel's own calls.
+static bool is_local_filesystem(long type)
+{
+	return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+	       type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC;
+}
+
+long serve_follow(struct exchange *x)
+{
+	TARGET(directory);
+	TRY(target_of_request(&x->request, &directory));
+	if (!S_ISDIR(directory.status.stx_mode))
+		return -ENOTDIR;
+	struct statfs filesystem;
+	TRY(HOST(fstatfs(directory.fd.raw, &filesystem)));
+	if (!is_local_filesystem(filesystem.f_type) ||
+	    server.exports[x->request.export].public_only)
+		return -EOPNOTSUPP;
+	TRY(share_notifier(x, FOR_FOLLOWING));
+	return HOST(inotify_add_watch(x->reply_fd.raw, directory.link, CHANGES_TO_NAMES));
 }

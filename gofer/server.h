@@ -19,7 +19,7 @@ extern struct server server;
 struct exchange {
 	struct gofer_request request;
 	struct writer reply;
-	hostfd reply_fd;
+	hostfd reply_fd, reply_spare;
 };
 
 // One for each enum gofer_op. The result is the reply's; the rest is sent only on success.
@@ -27,7 +27,7 @@ typedef long serve_function(struct exchange *x);
 serve_function serve_walk, serve_open, serve_list, serve_statfs, serve_sync, serve_syncfs;
 serve_function serve_create, serve_link, serve_remove, serve_rename, serve_setattr;
 serve_function serve_xattr_get, serve_xattr_set, serve_xattr_list, serve_xattr_remove;
-serve_function serve_notifier, serve_watch, serve_unwatch;
+serve_function serve_notifier, serve_watch, serve_unwatch, serve_follow;
 serve_function serve_reopen_memfd, serve_resident;
 serve_function serve_relay;
 

@@ -13,6 +13,7 @@
 
 #include "base/log.h"
 #include "base/poller.h"
+#include "fs/goferfs/goferfs.h"
 #include "fs/host/host.h"
 #include "fs/host/ring.h"
 #include "runtime/confine.h"
@@ -24,7 +25,7 @@
 #include "sentry/syscall/dispatch.h"
 #include "sentry/system/machine.h"
 
-enum { TETHER_FD = 3, DESCRIPTORS_AT_START = 1024, LINGER_MILLISECONDS = 1000 };
+enum { TETHER_FD = 3, DESCRIPTORS_AT_START = 16384, LINGER_MILLISECONDS = 1000 };
 
 // All that it needs comes down the tether. Descriptors 0 and 1 are never free, so that no file
 // gets what a library might print.
@@ -55,8 +56,10 @@ static long disinherit(hostfd tether, bool keep_stderr)
 // Once there are threads, each doubling of the table waits for an RCU grace period.
 static void grow_descriptor_table(void)
 {
-	hostfd high = { fcntl(STDERR_FILENO, F_DUPFD, DESCRIPTORS_AT_START - 1) };
+	int count = (int)MIN(sysconf(_SC_OPEN_MAX), (long)DESCRIPTORS_AT_START);
+	hostfd high = { fcntl(STDERR_FILENO, F_DUPFD, count - 1) };
 	hostfd_close(&high);
+	goferfs_allow_descriptors((size_t)count / 2);
 }
 
 // In the order that platform/start.h gives.

@@ -48,9 +48,27 @@ static struct host_file *writer_of_node(struct node *node)
 	return node->writer ? host_file_get(node->writer) : NULL;
 }
 
+// Such as tar's chown to the present owner. Only the ctime is left to change, and it is current.
+static bool changes_nothing(struct node *node, const struct attr_change *change)
+{
+	if (!goferfs_of(node)->cached || node->stale ||
+	    change->mask & ~(ATTR_MODE | ATTR_UID | ATTR_GID))
+		return false;
+	GUARD(&node->inode.attr_lock);
+	const struct attr *attr = &node->inode.attr;
+	// Our own writes may have cleared set-id bits on the host.
+	return !(attr->mode & (S_ISUID | S_ISGID)) && timespec_is_valid(attr->ctime) &&
+	       timespec_to_ns(attr->ctime) >= clock_read(CLOCK_REALTIME_COARSE) &&
+	       !(change->mask & ATTR_MODE && (change->mode ^ attr->mode) & ALLPERMS) &&
+	       !(change->mask & ATTR_UID && change->uid != attr->uid) &&
+	       !(change->mask & ATTR_GID && change->gid != attr->gid);
+}
+
 long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 {
 	struct node *node = node_of(inode);
+	if (changes_nothing(node, change))
+		return 0;
 	unsigned mask = change->mask;
 	OWNED(host_file) writer = mask & ATTR_SIZE ? writer_of_node(node) : NULL;
 	if (writer) {
@@ -109,11 +127,18 @@ static bool is_user_attribute(const char *name)
 	return strncmp(name, "user.", strlen("user.")) == 0;
 }
 
+// A file that has been removed and is not open is out of the gofer's reach, with its attributes.
+static long unless_removed(struct inode *inode, long result, long instead)
+{
+	return result == -ESTALE && !READ_ONCE(inode->attr.nlink) ? instead : result;
+}
+
 long goferfs_getxattr(struct inode *inode, const char *name, void *value, size_t size)
 {
 	struct gofer_request request = { .op = GOFER_XATTR_GET, .other = name };
-	return is_user_attribute(name) ? fetch_bytes(node_of(inode), &request, value, size)
-				       : -ENODATA;
+	if (!is_user_attribute(name))
+		return -ENODATA;
+	return unless_removed(inode, fetch_bytes(node_of(inode), &request, value, size), -ENODATA);
 }
 
 long goferfs_listxattr(struct inode *inode, char *names, size_t size)
@@ -132,7 +157,8 @@ long goferfs_setxattr(struct inode *inode, const char *name, const void *value, 
 					 .flags = (uint32_t)flags,
 					 .other = name,
 					 .data = cursor_of(value, value ? size : 0) };
-	TRY(node_call(node_of(inode), &request, NULL));
+	long result = node_call(node_of(inode), &request, NULL);
+	TRY(unless_removed(inode, result, value ? -ENOENT : -ENODATA));
 	node_of(inode)->stale = true;
 	goferfs_of(node_of(inode))->unsynced = true;
 	return 0;

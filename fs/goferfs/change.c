@@ -17,6 +17,12 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 					 .data = cursor_of(step.target, strlen(step.target)) };
 	uint8_t buffer[GOFER_ATTRS_SIZE];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
+	directory_note_use(dir);
+	// What is written is often read soon after, and this costs a quarter of asking again.
+	bool is_opened = S_ISREG(spec->mode) && spec->open_flags != -1;
+	if (name && is_opened && directory_keeps_readers(dir))
+		request.flags |= GOFER_CREATE_READER;
+	uint64_t before = lookup_serial();
 	long result = directory_call(dir, name, &request, &reply);
 	if (name)
 		directory_changed(dir, name);
@@ -26,8 +32,11 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 	TRY(node_get(fs, &seen, out));
 	node_of(*out)->made_in_epoch =
 		S_ISDIR(spec->mode) ? goferfs_of(node_of(*out))->epoch + 1 : 0;
-	if (reply.fd.raw >= 0 && spec->open_flags != -1)
+	node_of(*out)->made_at = before;
+	if (reply.fd.raw >= 0 && is_opened)
 		node_keep_writer(node_of(*out), hostfd_move(&reply.fd));
+	if (reply.spare.raw >= 0)
+		node_keep_reader(node_of(*out), hostfd_move(&reply.spare));
 	return 0;
 }
 

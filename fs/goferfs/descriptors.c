@@ -1,5 +1,5 @@
 // Regular files, and the host descriptors behind them. All of a node's open files share its two.
-// A cached filesystem keeps the read-only one after the last close. The writable one always goes,
+// The read-only one may be kept after the last close. The writable one always goes,
 // so that the host can run the file and its watchers hear of the close.
 #include <unistd.h>
 
@@ -7,63 +7,17 @@
 #include "fs/host/io.h"
 #include "fs/host/ring.h"
 
-// Half of the lowest descriptor limit in common use.
-enum { IDLE_MAX = 512 };
-
-// Under nodes_lock.
-static struct list idle; // of node.idle_node, oldest first
-static size_t idle_count;
-
-static void leave_idle(struct node *node)
-{
-	idle_count -= node->idle_node.linked;
-	list_remove(&idle, &node->idle_node);
-}
-
-static struct host_file *evict_locked(void)
-{
-	struct node *oldest = LIST_FIRST_ITEM(&idle, struct node, idle_node);
-	if (!oldest)
-		return NULL;
-	leave_idle(oldest);
-	return MOVE(oldest->reader);
-}
-
-// Gives a descriptor that had to make room, to be closed outside the lock.
-static struct host_file *enter_idle(struct node *node)
-{
-	leave_idle(node);
-	list_append(&idle, &node->idle_node);
-	return ++idle_count > IDLE_MAX ? evict_locked() : NULL;
-}
-
-static bool close_one_idle(void)
-{
-	OWNED(host_file) evicted = NULL;
-	GUARD(&nodes_lock);
-	evicted = evict_locked();
-	return evicted;
-}
-
-bool close_idle_descriptors(void)
-{
-	size_t closed = 0;
-	while (closed < IDLE_MAX && close_one_idle())
-		closed++;
-	return closed;
-}
-
 void node_close_descriptors(struct node *node)
 {
 	OWNED(host_file) reader = NULL;
 	OWNED(host_file) writer = NULL;
 	GUARD(&nodes_lock);
-	leave_idle(node);
+	idle_leave_locked(node);
 	reader = MOVE(node->reader);
 	writer = MOVE(node->writer);
 }
 
-void node_keep_reader(struct node *node, hostfd fd)
+static void offer_reader(struct node *node, hostfd fd)
 {
 	OWNED(host_file) host = host_file_new(node->inode.fs->account, fd);
 	GUARD(&nodes_lock);
@@ -71,7 +25,14 @@ void node_keep_reader(struct node *node, hostfd fd)
 		return;
 	node->reader = MOVE(host);
 	if (!node->open_count)
-		host = enter_idle(node);
+		host = idle_enter_locked(node);
+}
+
+void node_keep_reader(struct node *node, hostfd fd)
+{
+	offer_reader(node, fd);
+	if (READ_ONCE(node->keeps_reader))
+		idle_sweep_later();
 }
 
 void node_keep_writer(struct node *node, hostfd fd)
@@ -93,6 +54,12 @@ struct host_file *node_descriptor(struct node *node)
 	GUARD(&nodes_lock);
 	struct host_file *host = node->reader ? node->reader : node->writer;
 	return host ? host_file_get(host) : NULL;
+}
+
+struct host_file *node_descriptor_in_use(struct node *node)
+{
+	bool is_idle = !goferfs_of(node)->cached && READ_ONCE(node->idle_node.linked);
+	return is_idle ? NULL : node_descriptor(node);
 }
 
 long node_refresh(struct node *node, struct host_file *host)
@@ -133,8 +100,9 @@ static long descriptor_get(struct node *node, bool writable, struct host_file **
 static void count_open(struct node *node, bool writable)
 {
 	GUARD(&nodes_lock);
-	leave_idle(node);
+	idle_leave_locked(node);
 	node->open_count++;
+	node->told.written_since |= writable;
 	if (writable && node->writer_count++ == 0) {
 		list_append(&goferfs_of(node)->written, &node->written_node);
 		goferfs_of(node)->written_count++;
@@ -151,7 +119,9 @@ static void count_close(struct node *node)
 	if (!node->writer_count && (node->reader || !node->open_count))
 		writer = MOVE(node->writer);
 	if (!node->open_count && node->reader)
-		reader = goferfs_of(node)->cached ? enter_idle(node) : MOVE(node->reader);
+		reader = node->keeps_reader && !node->inode.reports_changes
+				 ? idle_enter_locked(node)
+				 : MOVE(node->reader);
 }
 
 static void count_writer_gone(struct node *node)
@@ -180,6 +150,7 @@ static void regular_release(struct file *file)
 		count_writer_gone(node);
 	count_close(node);
 	host_file_put(host);
+	idle_sweep_later();
 	if (file->writable)
 		goferfs_catch_up(&node->inode); // for the host's IN_CLOSE_WRITE
 }
@@ -256,6 +227,9 @@ static long descriptor_for(struct node *node, const struct file *file, struct ho
 
 long regular_open(struct node *node, struct file *file)
 {
+	// The gofer is to hear the path of what is written.
+	if (file->writable && !READ_ONCE(node->writer) && !goferfs_of(node)->cached)
+		node_close_idle(node);
 	count_open(node, file->writable);
 	struct host_file *host = NULL;
 	long result = descriptor_for(node, file, &host);

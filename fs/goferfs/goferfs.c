@@ -67,6 +67,7 @@ static void goferfs_release(struct filesystem *filesystem)
 {
 	struct goferfs *fs = container_of(filesystem, struct goferfs, fs);
 	notifier_stop(&fs->notifier);
+	hostfd_close(&fs->follower.reports);
 	mem_free(fs);
 }
 
@@ -91,6 +92,7 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	struct goferfs *fs = NEW(spec->account, struct goferfs);
 	if (!fs)
 		return -ENOMEM;
+	fs->follower.reports = HOSTFD_NONE;
 	filesystem_init(&fs->fs, &goferfs_ops, spec->account);
 	OWNED(filesystem) ours = &fs->fs;
 	fs->fs.dev = dev_from_host(step.attrs.dev);
@@ -101,6 +103,7 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	fs->cached = spec->cached;
 	waitq_init(&fs->gate_changed);
 	mutex_init(&fs->syncing, RANK_GOFER);
+	mutex_init(&fs->follower.reading, RANK_GOFER);
 	mutex_init(&fs->notifier.reading, RANK_INODE);
 	mutex_init(&fs->notifier.changing, RANK_GOFER);
 	return node_get(fs, &(struct sighting){ NULL, "", &step, .dir_is_locked = true }, root);

@@ -10,12 +10,15 @@ struct goferfs_spec {
 	uint32_t export;	     // its index in the gofer's list
 	bool writable;
 	// Nothing but the guest changes it, so names, misses and attributes are kept. Otherwise
-	// each walk asks the host again.
+	// each walk checks with the host.
 	bool cached;
 };
 
 // The root may be a file. Makes one request, and gives -ENOTCONN if the gofer could not start.
 MUST_USE long goferfs_make(const struct goferfs_spec *spec, struct inode **root);
+
+// How many descriptors of closed files may be kept, by all exports together. Call it at the start.
+void goferfs_allow_descriptors(size_t count);
 
 // Makes a cached one ask the host again about the names that no guest holds. Hold no lock.
 void goferfs_forget_names(struct inode *root);

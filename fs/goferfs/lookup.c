@@ -76,11 +76,13 @@ static long walk(struct node *dir, const struct lookup *lookup, struct inode **o
 	uint8_t buffer[WALK_REPLY_MAX];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
 	uint64_t ticket = ticket_draw(fs);
-	TRY(directory_call(dir, NULL, &request, &reply));
-
 	struct gofer_step step;
-	TRY(gofer_parse_step(&reply.body, &step));
-	TRY(step.error);
+	long result = directory_call(dir, NULL, &request, &reply);
+	if (result >= 0)
+		result = gofer_parse_step(&reply.body, &step) ?: step.error;
+	if (result < 0 || !node_is(dir, &step.attrs))
+		directory_went_astray(dir);
+	TRY(result);
 	node_update(dir, &step.attrs, ticket);
 	TRY(gofer_parse_step(&reply.body, &step));
 	TRY(step.error);
@@ -99,6 +101,12 @@ long goferfs_lookup(struct inode *inode, const struct lookup *lookup, struct ino
 	struct node *dir = node_of(inode);
 	if (directory_lacks(dir, lookup->name))
 		return -ENOENT;
+	if (directory_confirms(dir, lookup)) {
+		if (!lookup->cached)
+			return -ENOENT;
+		*out = inode_get(lookup->cached);
+		return 0;
+	}
 	long result = walk(dir, lookup, out);
 	if (result == 0 || result == -ENOENT)
 		directory_count_answer(dir, lookup, result == 0);

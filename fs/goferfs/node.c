@@ -87,7 +87,7 @@ static struct attr attr_of(const struct gofer_attrs *attrs)
 	};
 }
 
-static bool node_is(const struct node *node, const struct gofer_attrs *attrs)
+bool node_is(const struct node *node, const struct gofer_attrs *attrs)
 {
 	return node->inode.attr.ino == attrs->ino &&
 	       node->inode.attr.dev == dev_from_host(attrs->dev) &&
@@ -100,7 +100,10 @@ static bool update_locked(struct node *node, const struct gofer_attrs *attrs, ui
 	if (ticket < node->ticket || !node_is(node, attrs))
 		return false;
 	node->ticket = ticket;
-	node->stale = false;
+	node->stale = ticket < node->following.passed_at;
+	node->told.ticket = ticket;
+	node->told.ctime = attrs->ctime;
+	node->told.written_since = node->writer_count;
 	GUARD(&node->inode.attr_lock);
 	node->inode.attr = attr_of(attrs);
 	return true;
@@ -200,6 +203,8 @@ static long record_locked(struct node *node, const struct sighting *seen)
 	bool is_latest = update_locked(node, &seen->step->attrs, seen->ticket);
 	if (!seen->name)
 		return 0;
+	node->keeps_reader =
+		seen->dir ? directory_keeps_readers(seen->dir) : goferfs_of(node)->cached;
 	struct place *place = place_find(node, seen->dir, seen->name);
 	if (!place && !is_latest && !seen->dir_is_locked)
 		return -ESTALE;
@@ -244,6 +249,7 @@ void node_release(struct inode *inode)
 	GUARD(&nodes_lock);
 	unhash(node);
 	node_forget_watch_locked(node);
+	node_unfollow_locked(node);
 	rendezvous_leave(rendezvous_of(node));
 	while (first_place(node))
 		place_drop(node, first_place(node));

@@ -21,6 +21,29 @@ struct notifier {
 	struct tree watched; // of node.watch_node, by the host's number; under nodes_lock
 };
 
+// The host's reports on the names in a shared export's busy directories.
+struct follower {
+	struct mutex reading;	  // RANK_GOFER; so that reports that are read have been taken in
+	_Atomic uint64_t read_at; // a lookup_serial from before they were last read
+	_Atomic uint64_t questions;
+
+	// Changed under nodes_lock.
+	hostfd reports;		 // an inotify instance
+	struct tree followed;	 // of node.following.tree_node, by the host's watch
+	_Atomic uint64_t losses; // counts the times that a watch has ended
+	_Atomic long watch_count;
+	long last_watch;
+};
+
+// Of a directory, under nodes_lock. What was learnt after each `since` still holds.
+struct following {
+	struct tree_node tree_node;
+	uint64_t names_since, misses_since; // each a lookup_serial
+	uint64_t itself_since;		    // a ticket, for its mode and owner
+	uint64_t passed_at; // the ticket of the last walk that went through it unasked
+	_Atomic int questions;
+};
+
 struct goferfs {
 	struct filesystem fs;
 	struct gofer_client *client;
@@ -35,6 +58,7 @@ struct goferfs {
 	atomic_bool unsynced;	// something has changed that no descriptor of ours can flush
 	struct mutex syncing; // RANK_GOFER; so that no sync returns ahead of one that it relies on
 	struct notifier notifier;
+	struct follower follower;
 
 	// Under nodes_lock.
 	struct hash_table nodes;
@@ -56,15 +80,24 @@ struct node {
 	struct mutex busy;		// RANK_GOFER
 	atomic_bool stale;		// the attributes are known to be old
 	_Atomic uint64_t made_in_epoch; // for a directory that the guest made, which is empty
+	_Atomic uint64_t made_at;	// if the guest made it, a lookup_serial from before that
 
 	// Under nodes_lock.
 	struct hash_node hash_node;
 	bool hashed;
 	uint64_t ticket;
+	struct { // when the gofer last gave its attributes
+		uint64_t ticket;
+		struct timespec ctime;
+		bool written_since;
+	} told;
+	struct following following;
+	bool keeps_reader;  // after the last close
 	struct list places; // of place.node, the last seen first; a directory has at most one
 	struct host_file *reader, *writer;
 	size_t open_count, writer_count;
 	struct list_node idle_node; // while `reader` is only a cache
+	unsigned idle_round;
 	struct list_node written_node;
 	struct tree_node watch_node;
 
@@ -81,6 +114,17 @@ static inline struct node *node_of(const struct inode *inode)
 static inline struct goferfs *goferfs_of(const struct node *node)
 {
 	return container_of(node->inode.fs, struct goferfs, fs);
+}
+
+static inline bool node_is_followed(const struct node *dir)
+{
+	return READ_ONCE(dir->following.tree_node.height);
+}
+
+// Whether the descriptors of its files may outlast their use.
+static inline bool directory_keeps_readers(const struct node *dir)
+{
+	return goferfs_of(dir)->cached || node_is_followed(dir);
 }
 
 static inline uint64_t ticket_draw(struct goferfs *fs)
@@ -101,6 +145,7 @@ struct sighting {
 // node.c
 // Gives -ESTALE if the name may have changed since it was seen.
 MUST_USE long node_get(struct goferfs *fs, const struct sighting *sighting, struct inode **out);
+bool node_is(const struct node *node, const struct gofer_attrs *attrs);
 void node_update(struct node *node, const struct gofer_attrs *attrs, uint64_t ticket);
 void node_release(struct inode *inode);
 struct place *place_new(struct goferfs *fs, struct node *dir, const char *name);
@@ -144,12 +189,31 @@ void node_keep_writer(struct node *node, hostfd fd);
 // Whichever descriptor the node has, or NULL.
 struct host_file *node_descriptor(struct node *node);
 void node_close_descriptors(struct node *node);
-// True if that closed any.
-bool close_idle_descriptors(void);
+// The same, but one that is only a cache counts only in a cached export.
+struct host_file *node_descriptor_in_use(struct node *node);
 // Takes the attributes from the descriptor.
 MUST_USE long node_refresh(struct node *node, struct host_file *host);
 MUST_USE long regular_open(struct node *node, struct file *file);
 MUST_USE long flush_open_files(struct goferfs *fs);
+
+// idle.c
+// Gives a descriptor that had to make room, to be closed outside the lock. Then call
+// idle_sweep_later, which may start a thread.
+struct host_file *idle_enter_locked(struct node *node);
+void idle_sweep_later(void);
+void idle_leave_locked(struct node *node);
+void node_close_idle(struct node *node);
+// True if that closed any.
+bool close_idle_descriptors(void);
+
+// follow.c
+// True if what the lookup has cached is still right, attributes included.
+bool directory_confirms(struct node *dir, const struct lookup *lookup);
+// Follows a directory of a shared export once that is likely to pay.
+void directory_note_use(struct node *dir);
+// For when its path has led somewhere else.
+void directory_went_astray(struct node *dir);
+void node_unfollow_locked(struct node *dir);
 
 // watch.c
 void goferfs_watches_changed(struct inode *inode);

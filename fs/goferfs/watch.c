@@ -106,6 +106,7 @@ static long start_watching(struct node *node)
 	struct goferfs *fs = goferfs_of(node);
 	TRY(notifier_start(fs));
 	long watch = TRY(node_call(node, &(struct gofer_request){ .op = GOFER_WATCH }, NULL));
+	node_close_idle(node); // which would put off IN_DELETE_SELF
 	GUARD(&nodes_lock);
 	node_forget_watch_locked(node);
 	tree_insert(&fs->notifier.watched, &node->watch_node, (uint64_t)watch);

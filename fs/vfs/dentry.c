@@ -286,6 +286,8 @@ long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry
 				.open_flags = lookup->open_flags,
 				.parent = dir,
 				.cached = known ? known->inode : NULL,
+				.is_cached = known,
+				.checked_at = known ? READ_ONCE(known->checked_at) : 0,
 				.serial = lookup->serial ? lookup->serial : lookup_serial(),
 				.changes = parent->fs->changes };
 	OWNED(inode) inode = NULL;

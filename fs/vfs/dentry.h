@@ -42,6 +42,8 @@ MUST_USE long dentry_lookup(struct dentry *dir, const struct lookup *lookup, str
 struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *inode,
 			    const struct lookup *since);
 struct lookup lookup_begin(struct dentry *dir);
+// A number above that of every walk so far.
+uint64_t lookup_serial(void);
 
 // After -ESTALE: waits for any change to its directory, and has the next walk ask about the name.
 void dentry_doubt(struct dentry *dentry);

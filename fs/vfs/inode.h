@@ -92,6 +92,8 @@ struct lookup {
 	// The rest is zero when one filesystem calls another.
 	struct dentry *parent;
 	struct inode *cached; // what a volatile directory gave before: give it again if still right
+	bool is_cached;	      // it gave an answer before, which was a miss if `cached` is NULL
+	uint64_t checked_at;  // the serial of the last walk that it gave that answer to
 	uint64_t serial, changes; // for dentry_prime
 };
 

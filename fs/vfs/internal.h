@@ -8,8 +8,6 @@
 // The dentry cache. A function that gives a dentry gives a reference, and may give a miss.
 struct dentry *dentry_new_root(struct account *account, struct inode *inode, const char *name);
 struct dentry *dentry_new_unlinked(struct dentry *dir, struct inode *inode, const char *name);
-// A number above that of every walk so far.
-uint64_t lookup_serial(void);
 // Borrowed. NULL unless it is cached and good enough for the walk with this serial, or with none.
 struct dentry *dentry_find_locked(struct dentry *dir, const char *name, size_t len,
 				  uint64_t serial);

@@ -26,6 +26,9 @@ struct walk {
 	uint64_t serial;
 	int links;
 	bool fresh;
+	// What ".." has checked since the lock was last taken, which costs the depth of the tree.
+	const struct mount *known_mount; // we are below its root
+	bool known_in_scope;
 };
 
 struct component {
@@ -38,6 +41,8 @@ static void walk_unlock(struct walk *walk)
 {
 	struct path old = walk->pinned;
 	walk->pinned = path_get(&walk->at);
+	walk->known_mount = NULL;
+	walk->known_in_scope = false;
 	mutex_unlock(&dcache_lock);
 	path_put(&old);
 }
@@ -75,23 +80,35 @@ bool path_is_within_locked(struct path path, const struct path *top)
 	return path.mount && dentry_is_within_locked(path.dentry, top->dentry);
 }
 
+// A rename can take a directory out from under a bind mount's root, or the scope.
+static long walk_check_within(struct walk *walk, const struct path *up)
+{
+	if (up->mount->root->parent && up->mount != walk->known_mount &&
+	    !dentry_is_within_locked(up->dentry, up->mount->root))
+		return -ENOENT;
+	if (walk->scope.mount && !walk->known_in_scope && !path_is_within_locked(*up, &walk->scope))
+		return -EAGAIN;
+	walk->known_mount = walk->known_mount ?: up->mount;
+	walk->known_in_scope = true;
+	return 0;
+}
+
 static long walk_up(struct walk *walk)
 {
 	const struct path *root = walk_root(walk);
 	struct path up = walk->at;
-	while (!path_equal(&up, root) && up.dentry == up.mount->root && up.mount->parent)
+	while (!path_equal(&up, root) && up.dentry == up.mount->root && up.mount->parent) {
+		if (up.mount == walk->known_mount)
+			walk->known_mount = NULL;
 		up = (struct path){ up.mount->parent, up.mount->point };
+	}
 	if (path_equal(&up, root) || up.dentry == up.mount->root || !up.dentry->parent) {
 		if (walk->name->resolve & RESOLVE_BENEATH)
 			return -EXDEV;
 		up = walk->at;
 	} else {
 		up.dentry = up.dentry->parent;
-		// A rename can take a directory out from under a bind mount's root, or the scope.
-		if (up.mount->root->parent && !dentry_is_within_locked(up.dentry, up.mount->root))
-			return -ENOENT;
-		if (walk->scope.mount && !path_is_within_locked(up, root))
-			return -EAGAIN;
+		TRY(walk_check_within(walk, &up));
 	}
 	path_descend_locked(&up);
 	walk->fresh = false;

@@ -15,7 +15,7 @@
 #include "tests/support/gofer.h"
 
 static uint8_t buffer[GOFER_DATA_MAX];
-static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 } };
+static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 }, .spare = { -1 } };
 
 #define CALL(...)                                                                             \
 	gofer_call(((struct served *)*state)->client, &(struct gofer_request){ __VA_ARGS__ }, \
@@ -47,6 +47,16 @@ static void a_walk_gives_every_step_and_opens_the_last(void **state)
 	next_step();
 	assert_int_equal(next_step().error, -ENOENT);
 	assert_int_equal(CALL(GOFER_OPEN, RW, .path = "a/b", .ino = UINT64_MAX), -ESTALE);
+}
+
+static void a_new_file_can_come_with_a_reader(void **state)
+{
+	assert_int_equal(CALL(GOFER_CREATE, RW, GOFER_CREATE_READER, S_IFREG | 0644, geteuid(),
+			      getegid(), .path = "new"),
+			 0);
+	assert_int_equal(write(reply.fd.raw, "both", 4), 4);
+	assert_string_equal(text_of(reply.spare), "both");
+	assert_int_equal(fcntl(reply.spare.raw, F_GETFL) & O_ACCMODE, O_RDONLY);
 }
 
 static void a_single_file_can_be_an_export(void **state)
@@ -474,6 +484,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST_SERVED(a_walk_gives_every_step_and_opens_the_last),
+		TEST_SERVED(a_new_file_can_come_with_a_reader),
 		TEST_SERVED(a_single_file_can_be_an_export),
 		TEST_SERVED(paths_that_climb_are_refused),
 		TEST_SERVED(symlinks_are_shown_and_never_followed),

@@ -1,6 +1,9 @@
 // goferfs and the overlay over a real gofer: what they leak, and what survives a failed allocation.
+#include <linux/magic.h>
+#include <sys/inotify.h>
 #include <sys/resource.h>
 
+#include "base/wait.h"
 #include "fs/goferfs/goferfs.h"
 #include "fs/overlay/overlay.h"
 #include "fs/vfs/file.h"
@@ -170,6 +173,201 @@ static void a_cached_name_whose_file_has_gone_is_looked_up_again(void **state)
 	view_close(view);
 }
 
+#define SHARED_VIEW(name)                                                                  \
+	CLEANUP(view_close)                                                                \
+	struct view name = { .account = { SIZE_MAX / 2 },                                  \
+			     .cred = cred_new(&kernel_account, geteuid(), getegid(), 0) }; \
+	assert_int_equal(view_open(&(name), ((struct served *)*state)->client, SHARED), 0)
+
+static void skip_unless_followed(void)
+{
+	struct statfs host;
+	assert_int_equal(statfs("rw", &host), 0);
+	if (host.f_type != EXT4_SUPER_MAGIC && host.f_type != TMPFS_MAGIC) {
+		print_message("/tmp is neither ext4 nor tmpfs\n");
+		skip();
+	}
+}
+
+// Long enough for the tree's directories to be followed.
+static void use_tree(struct view *view)
+{
+	struct attr attr;
+	for (int i = 0; i < 400; i++) {
+		assert_int_equal(expect_text(view, "tree/deep/file", "old"), 0);
+		assert_int_equal(path_stat(NAME("tree/deep/missing"), 0, &attr, NULL), -ENOENT);
+	}
+}
+
+static void a_busy_shared_export_answers_without_the_gofer(void **state)
+{
+	const struct served *served = *state;
+	skip_unless_followed();
+	plant_tree();
+	SHARED_VIEW(whole);
+	struct view *view = &whole;
+	use_tree(view);
+	assert_int_equal(append(view, "tree/made", "new"), 3);
+	assert_int_equal(kill(served->gofer, SIGSTOP), 0);
+	assert_int_equal(waitpid(served->gofer, NULL, WUNTRACED), served->gofer);
+	waiter_current()->killed = true; // so a request gives -EINTR
+	struct attr attr;
+	long old = expect_text(view, "tree/deep/file", "old");
+	long made = expect_text(view, "tree/made", "new");
+	long missing = path_stat(NAME("tree/deep/missing"), 0, &attr, NULL);
+	waiter_current()->killed = false;
+	assert_int_equal(kill(served->gofer, SIGCONT), 0);
+	assert_int_equal(old, 0);
+	assert_int_equal(made, 0);
+	assert_int_equal(missing, -ENOENT);
+}
+
+static void a_file_that_the_host_removed_is_soon_let_go(void **state)
+{
+	skip_unless_followed();
+	plant_tree();
+	SHARED_VIEW(view);
+	use_tree(&view);
+	OWNED_FD events = { inotify_init1(0) };
+	assert_true(inotify_add_watch(events.raw, "rw/tree/deep/file", IN_DELETE_SELF) > 0);
+	assert_int_equal(unlink("rw/tree/deep/file"), 0);
+	assert_int_equal(poll(&(struct pollfd){ events.raw, POLLIN }, 1, 120000), 1);
+}
+
+enum { HOST_PATH_SIZE = 16 };
+
+// The guest's path begins after "rw/".
+static char *random_path(char path[static HOST_PATH_SIZE])
+{
+	char *end = stpcpy(path, "rw");
+	for (long depth = 1 + random() % 3; depth; depth--) {
+		*end++ = '/';
+		*end++ = (char)('a' + random() % 2);
+	}
+	*end = 0;
+	return path;
+}
+
+static void append_on_host(const char *path)
+{
+	OWNED_FD fd = { open(path, O_WRONLY | O_CREAT | O_APPEND, 0644) };
+	IGNORE(write(fd.raw, "x", 1));
+}
+
+// Most of these fail, which is as good.
+static void change_something(struct view *view)
+{
+	char path[HOST_PATH_SIZE], other[HOST_PATH_SIZE];
+	random_path(path);
+	random_path(other);
+	mode_t mode = 0700 | (random() & 077);
+	switch (random() % 12) {
+	case 0:
+	case 1:
+		mkdir(path, mode);
+		break;
+	case 2:
+		remove(path);
+		break;
+	case 3:
+		renameat2(AT_FDCWD, path, AT_FDCWD, other, random() % 2 ? RENAME_EXCHANGE : 0);
+		break;
+	case 4:
+		chmod(path, mode);
+		break;
+	case 5:
+		IGNORE(chown(path, geteuid(), random() % 4));
+		break;
+	case 6:
+		append_on_host(path);
+		break;
+	case 7: // a name that no watch covers
+		unlink("outside");
+		IGNORE(link(path, "outside"));
+		break;
+	case 8:
+		chmod("outside", mode);
+		append_on_host("outside");
+		break;
+	case 9:
+		IGNORE(append(view, path + strlen("rw/"), "y"));
+		break;
+	case 10:
+		IGNORE(path_unlink(NAME(path + strlen("rw/"))));
+		break;
+	default:
+		IGNORE(path_rename(NAME(path + strlen("rw/")), NAME(other + strlen("rw/")), 0));
+	}
+}
+
+static void expect_the_hosts_answer(struct view *view, const char *path)
+{
+	const struct pathname *name = NAME(path + strlen("rw/"));
+	struct attr attr;
+	struct stat host;
+	long result = HOST(stat(path, &host));
+	assert_int_equal(path_stat(name, 0, &attr, NULL), result);
+	if (result < 0)
+		return;
+	assert_int_equal(attr.ino, host.st_ino);
+	assert_int_equal(attr.mode, host.st_mode);
+	assert_true(geteuid() != 0 || attr.gid == host.st_gid);
+	assert_int_equal(attr.nlink, host.st_nlink);
+	assert_int_equal(attr.size, host.st_size);
+	assert_true(timespec_equal(attr.ctime, host.st_ctim));
+	OWNED(file) file = NULL; // which leaves a descriptor to answer from
+	assert_int_equal(path_open(name, O_RDONLY, 0, &file), 0);
+}
+
+static void a_shared_export_is_never_behind_the_host(void **state)
+{
+	SHARED_VIEW(view);
+	srandom(1);
+	char path[HOST_PATH_SIZE];
+	for (int step = 0; step < 2000; step++) {
+		change_something(&view);
+		for (int i = 0; i < 8; i++)
+			expect_the_hosts_answer(&view, random_path(path));
+	}
+}
+
+static void a_change_is_seen_though_its_report_was_lost(void **state)
+{
+	enum { MORE_THAN_THE_HOST_QUEUES = 20000 };
+	plant_tree();
+	SHARED_VIEW(view);
+	use_tree(&view);
+	for (int i = 0; i < MORE_THAN_THE_HOST_QUEUES; i++)
+		assert_int_equal(chmod(i % 2 ? "rw" : "rw/guarded", 0755), 0);
+	put_file("rw/tree/deep/missing", "found");
+	assert_int_equal(expect_text(&view, "tree/deep/missing", "found"), 0);
+}
+
+static void a_directory_that_the_host_closes_stops_a_walk_at_once(void **state)
+{
+	plant_tree();
+	SHARED_VIEW(whole);
+	struct view *view = &whole;
+	use_tree(view);
+	assert_int_equal(chmod("rw/tree/deep", 0600), 0);
+	long result = expect_text(view, "tree/deep/file", "old");
+	assert_int_equal(chmod("rw/tree/deep", 0700), 0);
+	assert_int_equal(result, -EACCES);
+}
+
+static void a_removed_directory_has_no_extended_attributes(void **state)
+{
+	assert_int_equal(mkdir("rw/gone", 0755), 0);
+	SHARED_VIEW(whole);
+	struct view *view = &whole;
+	OWNED_PATH(gone);
+	assert_int_equal(path_resolve(NAME("gone"), 0, &gone), 0);
+	assert_int_equal(path_rmdir(NAME("gone")), 0);
+	assert_int_equal(inode_getxattr(path_inode(&gone), "user.a", NULL, 0), -ENODATA);
+	assert_int_equal(inode_setxattr(path_inode(&gone), "user.a", NULL, 0, 0), -ENODATA);
+	assert_int_equal(inode_listxattr(path_inode(&gone), NULL, 0), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -178,6 +376,12 @@ int main(void)
 		TEST_SERVED(an_overlay_leaks_nothing_on_any_fault),
 		TEST_SERVED(a_cached_name_whose_file_has_gone_is_looked_up_again),
 		TEST_SERVED(descriptors_are_cached_within_the_hosts_limit),
+		TEST_SERVED(a_busy_shared_export_answers_without_the_gofer),
+		TEST_SERVED(a_file_that_the_host_removed_is_soon_let_go),
+		TEST_SERVED(a_shared_export_is_never_behind_the_host),
+		TEST_SERVED(a_change_is_seen_though_its_report_was_lost),
+		TEST_SERVED(a_directory_that_the_host_closes_stops_a_walk_at_once),
+		TEST_SERVED(a_removed_directory_has_no_extended_attributes),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
