@@ -12,7 +12,7 @@
 
 #define STUB_THREADS_MAX 16384 // in one address space
 #define STUB_SLOT_SIZE 0x8000
-// The first threads each have a hopper, for large writes that ride in a reply.
+// The first threads each have a hopper, where data rides that is too large for the slot.
 #define STUB_HOPPERS 64
 #define STUB_HOPPER_SIZE 0x40000
 #define STUB_SLOTS_SIZE 0x21000000 // with the hoppers

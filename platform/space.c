@@ -45,19 +45,22 @@ void space_put(struct space *space)
 	mem_free(space);
 }
 
-unsigned char *guest_thread_hopper(struct guest_thread *thread, size_t len)
+void guest_thread_note_bulk(struct guest_thread *thread, size_t len)
 {
 	struct space *space = thread->space;
-	if (thread->index >= STUB_HOPPERS)
-		return NULL;
+	struct slot_state *state = &thread->state;
+	if (!thread->slot || state->hopper || thread->index >= STUB_HOPPERS ||
+	    len <= RIDE_BYTES_MAX)
+		return;
+	state->bulk_copied += len;
 	if (!(space->hoppers & 1UL << thread->index)) {
-		thread->state.bulk_written += len;
-		if (thread->state.bulk_written < HOPPER_WORTH || hoppers_used >= HOPPERS_MAX)
-			return NULL;
+		if (state->bulk_copied < HOPPER_WORTH || hoppers_used >= HOPPERS_MAX)
+			return;
 		hoppers_used++;
 		space->hoppers |= 1UL << thread->index;
 	}
-	return (unsigned char *)space->slots + (size_t)thread->index * STUB_HOPPER_SIZE;
+	state->hopper = (unsigned char *)space->slots + hopper_offset(thread->index);
+	thread->answers->has_hopper = true;
 }
 
 long space_free_index_locked(struct space *space)

@@ -380,6 +380,7 @@ size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *ds
 	if (done == len)
 		return done;
 	guest_thread_flush(thread);
+	guest_thread_note_bulk(thread, len);
 	return done +
 	       guest_thread_access(thread, address + done, (char *)dst + done, len - done, false);
 }
@@ -388,6 +389,7 @@ size_t guest_thread_write(struct guest_thread *thread, uint64_t address, const v
 			  size_t len)
 {
 	guest_thread_flush(thread);
+	guest_thread_note_bulk(thread, len);
 	rides_forget(&thread->state, address, len);
 	return guest_thread_access(thread, address, (void *)src, len, true);
 }

@@ -31,7 +31,8 @@ struct slot_state {
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
 	size_t data_used, hopper_used;
-	size_t bulk_written;		      // while it has no hopper
+	unsigned char *hopper; // NULL until it has earned one
+	size_t bulk_copied;
 	unsigned turns_apart, turns_together; // in a row: not on the stub's CPU, and on it
 	int64_t give_up_at;		      // once killed
 	bool asleep;
@@ -121,8 +122,8 @@ size_t guest_threads_parked(size_t *total);
 
 MUST_USE long space_new(hostfd *slots, struct space **out);
 DEFINE_OWNED(space)
-// The hopper of a thread that is about to be given `len` bytes; or NULL.
-unsigned char *guest_thread_hopper(struct guest_thread *thread, size_t len);
+// Counts bytes that would not fit the slot, and in time gives the thread a hopper for them.
+void guest_thread_note_bulk(struct guest_thread *thread, size_t len);
 // Takes the lowest free index, or gives -EAGAIN.
 MUST_USE long space_free_index_locked(struct space *space);
 

@@ -7,7 +7,7 @@ enum { LENT_POSITIONS = 64, KNOWN_PATH_MAX = 256 };
 
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
-	_Atomic uint8_t enabled, reports_wakes, reports_waits;
+	_Atomic uint8_t enabled, reports_wakes, reports_waits, has_hopper;
 	_Atomic int32_t pid, tid, parent;
 	_Atomic uint32_t uid, euid, gid, egid;
 	_Atomic uint64_t blocked;

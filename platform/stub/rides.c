@@ -9,6 +9,7 @@ enum { STRING_MAX = 4096 };
 
 struct load {
 	struct slot *slot;
+	void *hopper; // NULL if there is none, or it is taken
 	size_t used;
 	int count;
 };
@@ -24,10 +25,17 @@ static const void *ride(struct load *load, const void *from, size_t count, size_
 			  : guarded_copy(to, from, count * size) ?: (long)(count * size);
 	if (len <= 0)
 		return NULL;
-	load->slot->rides[load->count++] =
-		(struct ride){ (uint64_t)from, (uint16_t)load->used, (uint16_t)len };
+	load->slot->rides[load->count++] = (struct ride){ (uint64_t)from, load->used, len };
 	load->used = ALIGN_UP(load->used + (size_t)len, sizeof(uint64_t));
 	return to;
+}
+
+static void ride_in_hopper(struct load *load, const void *from, size_t len)
+{
+	len = MIN(len, (size_t)STUB_HOPPER_SIZE - 1);
+	if (load->hopper && load->count < RIDES_MAX && guarded_copy(load->hopper, from, len) == 0)
+		load->slot->rides[load->count++] = (struct ride){ (uint64_t)from, 0, len };
+	load->hopper = NULL;
 }
 
 static void ride_iovecs(struct load *load, const void *from, size_t count, bool with_buffers)
@@ -45,6 +53,10 @@ static void follow_rule(struct load *load, struct ride_rule rule, const uint64_t
 		ride_iovecs(load, from, next, true);
 		return;
 	}
+	if (rule.kind == RIDE_ARRAY && rule.size == 1 && next > RIDE_BYTES_MAX) {
+		ride_in_hopper(load, from, next);
+		return;
+	}
 	const struct msghdr *copy = ride(load, from, rule.kind == RIDE_ARRAY ? next : 1, rule.size,
 					 rule.kind == RIDE_STRING);
 	if (copy && (rule.kind == RIDE_EMPTY_MESSAGE || rule.kind == RIDE_FULL_MESSAGE))
@@ -59,6 +71,8 @@ void stub_load_rides(struct stub_thread *t)
 	const struct ride_rule *rules = stub_header.rides.of[r->orig_rax];
 	const uint64_t arguments[] = { r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9, 0 };
 	struct load load = { .slot = t->slot };
+	if (t->slot->answers.has_hopper)
+		load.hopper = (void *)(STUB_IMAGE - STUB_SLOTS_SIZE + hopper_offset(index_of(t)));
 	for (int i = 0; i < RIDE_RULES_MAX && rules[i].kind != RIDE_NOTHING; i++)
 		follow_rule(&load, rules[i], arguments);
 }

@@ -75,7 +75,7 @@ struct slot {
 	uint16_t event_cpu;
 	struct ride {
 		uint64_t address;
-		uint16_t offset, len;
+		uint32_t offset : 14, len : 18; // one longer than RIDE_BYTES_MAX is in the hopper
 	} __attribute__((packed)) rides[RIDES_MAX];
 	// From the Sentry.
 	uint16_t order_count;
@@ -123,6 +123,11 @@ static inline bool spinning_may_pay(uint16_t own_cpu, uint16_t peer_cpu, uint64_
 {
 	return spun < limit && peer_cpu != own_cpu &&
 	       (peer_cpu != CPU_ASLEEP || spun < WAKE_UP_CYCLES);
+}
+
+static inline size_t hopper_offset(unsigned index)
+{
+	return (size_t)index * STUB_HOPPER_SIZE;
 }
 
 static inline size_t slot_offset(unsigned index)

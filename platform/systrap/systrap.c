@@ -14,12 +14,7 @@
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum {
-	XSAVE_ALIGNMENT = 64,
-	SLOT_WRITE_MAX = 16 << 10,
-	TURNS_APART_MAX = 8,
-	TURNS_TOGETHER_MAX = 2
-};
+enum { XSAVE_ALIGNMENT = 64, TURNS_APART_MAX = 8, TURNS_TOGETHER_MAX = 2 };
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -184,9 +179,15 @@ static void take_rides(struct guest_thread *thread)
 	atomic_signal_fence(memory_order_seq_cst);
 	for (int i = 0; i < RIDES_MAX; i++) {
 		struct ride *ride = &state->rides[i];
-		if (ride->offset + ride->len > RIDE_BYTES_MAX || ride->address >= GUEST_TOP)
+		bool in_hopper = ride->len > RIDE_BYTES_MAX;
+		bool fits = in_hopper ? state->hopper != NULL
+				      : ride->offset + ride->len <= RIDE_BYTES_MAX;
+		if (!fits || ride->address >= GUEST_TOP)
 			*ride = (struct ride){ 0 };
-		state->data_used = MAX(state->data_used, (size_t)ride->offset + ride->len);
+		else if (in_hopper)
+			state->hopper_used = MAX(state->hopper_used, (size_t)ride->len);
+		else
+			state->data_used = MAX(state->data_used, (size_t)ride->offset + ride->len);
 	}
 }
 
@@ -258,7 +259,10 @@ static size_t systrap_read_ridden(struct guest_thread *thread, uint64_t address,
 		if (skip >= ride->len)
 			continue;
 		len = MIN(len, ride->len - skip);
-		memcpy(dst, thread->slot->data + ride->offset + skip, len);
+		const unsigned char *start = ride->len > RIDE_BYTES_MAX
+						     ? thread->state.hopper
+						     : thread->slot->data + ride->offset;
+		memcpy(dst, start + skip, len);
 		atomic_signal_fence(memory_order_seq_cst);
 		return len;
 	}
@@ -276,16 +280,14 @@ static bool has_room(const struct slot_state *state, size_t len)
 static unsigned char *take_room(struct guest_thread *thread, size_t len)
 {
 	struct slot_state *state = &thread->state;
-	if (len <= SLOT_WRITE_MAX && has_room(state, len)) {
+	if (len <= RIDE_BYTES_MAX && has_room(state, len)) {
 		state->data_used += len;
 		return thread->slot->data + state->data_used - len;
 	}
-	bool fits = len <= STUB_HOPPER_SIZE - state->hopper_used && has_room(state, 0);
-	unsigned char *hopper = fits ? guest_thread_hopper(thread, len) : NULL;
-	if (!hopper)
+	if (!state->hopper || len > STUB_HOPPER_SIZE - state->hopper_used || !has_room(state, 0))
 		return NULL;
 	state->hopper_used += len;
-	return hopper + state->hopper_used - len;
+	return state->hopper + state->hopper_used - len;
 }
 
 static bool systrap_write_later(struct guest_thread *thread, uint64_t address, const void *src,

@@ -104,7 +104,7 @@ static void replay_clone(void)
 	printf("granted %d\n", granted);
 }
 
-// Says that its argument rode, at an offset that lies in the next thread's slot or beyond them all.
+// Says that its argument rode, past the room for rides, and in a hopper that it does not have.
 static void forge_ride(void)
 {
 	static const char own[] = "its own memory\n";
@@ -112,7 +112,8 @@ static void forge_ride(void)
 				    .rdi = STDOUT_FILENO,
 				    .rsi = (uintptr_t)own,
 				    .rdx = sizeof own - 1 };
-	slot->rides[0] = (struct ride){ (uintptr_t)own, SLOT_DATA_SIZE, sizeof own };
+	slot->rides[0] = (struct ride){ (uintptr_t)own, RIDE_BYTES_MAX - 1, sizeof own };
+	slot->rides[1] = (struct ride){ (uintptr_t)own, 0, STUB_HOPPER_SIZE - 1 };
 	report(SLOT_CALL);
 }
 

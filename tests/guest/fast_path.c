@@ -269,14 +269,14 @@ static void gathered_data_arrives_whole(void **state)
 	}
 }
 
-// After a few megabytes, large reads reach their buffers by another way.
-static void large_reads_stay_exact(void **state)
+// After a few megabytes, large buffers are copied by another way.
+static void large_reads_and_writes_stay_exact(void **state)
 {
 	enum { SIZE = 400 << 10 };
 	static unsigned char sent[SIZE + HOT];
 	for (size_t i = 0; i < sizeof sent; i++)
 		sent[i] = (unsigned char)(i * i >> 5);
-	int fd = memfd_create("large", 0);
+	int fd = memfd_create("large", 0), copy = memfd_create("copy", 0);
 	assert_int_equal(write(fd, sent, sizeof sent), sizeof sent);
 	unsigned char *received =
 		mmap(NULL, SIZE + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -286,10 +286,16 @@ static void large_reads_stay_exact(void **state)
 		struct iovec pieces[] = { { received, first }, { received + first, len - first } };
 		assert_int_equal(preadv(fd, pieces, 2, (off_t)round), len);
 		assert_memory_equal(received, sent + round, len);
+		assert_int_equal(pwrite(copy, received, len, 0), len);
+		memset(received, 0, len);
+		assert_int_equal(pread(copy, received, len, 0), len);
+		assert_memory_equal(received, sent + round, len);
 	}
 	size_t fits = (size_t)16 * PAGE;
 	assert_int_equal(pread(fd, received + SIZE - fits, 2 * fits, 0), fits);
 	assert_memory_equal(received + SIZE - fits, sent, fits);
+	assert_ok(mprotect(received + SIZE, PAGE, PROT_NONE));
+	assert_int_equal(pwrite(copy, received + SIZE - fits, 2 * fits, 0), fits);
 }
 
 int main(void)
@@ -305,7 +311,7 @@ int main(void)
 		cmocka_unit_test(a_site_is_patched_safely_under_other_threads),
 		cmocka_unit_test(bad_pointers_give_efault_on_every_path),
 		cmocka_unit_test(gathered_data_arrives_whole),
-		cmocka_unit_test(large_reads_stay_exact),
+		cmocka_unit_test(large_reads_and_writes_stay_exact),
 		cmocka_unit_test(the_vdso_and_the_syscall_read_one_clock),
 		cmocka_unit_test(a_vsyscall_is_served),
 	};
