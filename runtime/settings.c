@@ -248,12 +248,27 @@ static char *trim(char *text)
 	return text + strspn(text, " \t");
 }
 
+// Without its quotes, or a comment after it.
+static char *bare_value(char *text)
+{
+	text = trim(text);
+	char *end = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
+	if (end && (!end[1] || *trim(end + 1) == '#')) {
+		*end = '\0';
+		return text + 1;
+	}
+	for (char *at = text; *at; at++)
+		if (isblank((unsigned char)at[0]) && at[1] == '#')
+			at[1] = '\0';
+	return trim(text);
+}
+
 static void apply_line(char *line)
 {
-	char *name = trim(strsep(&line, "=")), *flag;
+	char *name = bare_value(strsep(&line, "=")), *flag;
 	if (name[0] == '#' || (!name[0] && !line))
 		return;
-	CHECK(asprintf(&flag, "--%s%s%s", name, line ? "=" : "", line ? trim(line) : "") > 0);
+	CHECK(asprintf(&flag, "--%s%s%s", name, line ? "=" : "", line ? bare_value(line) : "") > 0);
 	optind = 0;
 	settings_next_flag(2, (char *[]){ "picket", flag, NULL }, NULL, false);
 }

@@ -30,7 +30,9 @@ static long fork_and_wait(const struct child *child, hostfd output)
 	TRY(host_memfd("input", 0, &input));
 	if (child->input)
 		TRY(HOST(pwrite(input.raw, child->input, strlen(child->input), 0)));
-	signal(SIGCHLD, SIG_DFL);
+	struct sigaction old; // setting it needlessly would drop one that a stand-in has pending
+	if (sigaction(SIGCHLD, NULL, &old) == 0 && old.sa_handler == SIG_IGN)
+		signal(SIGCHLD, SIG_DFL);
 	pid_t pid = (pid_t)TRY(HOST(fork()));
 	if (pid == 0) {
 		long result = run_in_fork(child, input, output);

@@ -19,6 +19,8 @@ static bool find_owner(const char *path, struct state *out)
 	if (strncmp(path, "/proc/", 6) != 0)
 		return false;
 	long pid = strtol(path + 6, NULL, 10);
+	if (out->id && out->stand_in.pid == pid) // the search reads every container's state
+		return true;
 	for (char **id = state_list(); *id; id++) {
 		if (state_open(*id, false, out) < 0)
 			continue;
@@ -36,7 +38,7 @@ struct joining {
 
 static void join(struct joining *joining, struct field path, unsigned kind)
 {
-	struct state owner;
+	struct state owner = joining->with;
 	if (!find_owner(field_string(path, NULL), &owner)) {
 		if (kind == CLONE_NEWNET) // one of the host's
 			return;
@@ -87,6 +89,7 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		      { "cgroup" },
 		      { "user", CLONE_NEWUSER } };
 	struct joining joining = { 0 };
+	unsigned listed = 0;
 	bool has_users = false;
 	struct field list = field_at(linux_part, "namespaces");
 	for (size_t i = 0; i < field_count(list); i++) {
@@ -100,6 +103,9 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 				     type);
 		if (kinds[k].joinable == CLONE_NEWUSER && !*field_string(path, ""))
 			read_user_namespace(linux_part, &config->container);
+		if (listed & 1U << k)
+			field_refuse(field_at(entry, "type"), "is '%s' for the second time", type);
+		listed |= 1U << k;
 		has_users |= kinds[k].joinable == CLONE_NEWUSER;
 		if (kinds[k].joinable == CLONE_NEWNET)
 			config->network = field_string(path, "");
@@ -180,7 +186,9 @@ struct oci_config oci_config_read(const char *bundle, const char *id)
 	container->masked_paths = field_strings(field_at(linux_part, "maskedPaths"));
 	container->read_only_paths = field_strings(field_at(linux_part, "readonlyPaths"));
 	container->sysctls = read_sysctls(field_at(linux_part, "sysctl"));
-	container->host_name = field_string(field_at(json, "hostname"), "picket");
+	container->host_name = field_string(field_at(json, "hostname"), "");
+	if (!*container->host_name)
+		container->host_name = "picket";
 	container->domain_name = field_string(field_at(json, "domainname"), NULL);
 	oci_process_find_home(&config.process, config.gofer.exports[0].host_path);
 	return config;

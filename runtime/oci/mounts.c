@@ -7,7 +7,8 @@
 
 #include "runtime/settings.h"
 
-enum { WANTS_ID_MAPS = MS_NOSEC }; // a flag that no caller of mount(2) has
+// Flags that no caller of mount(2) has.
+enum { WANTS_ID_MAPS = 1 << 28, WANTS_COPY = 1 << 29 };
 
 // Every mount is private and recursive, so the options that choose otherwise change nothing.
 static const struct mount_option {
@@ -39,7 +40,7 @@ static const struct mount_option {
 	{ "rprivate" },
 	{ "defaults" },
 	{ "async" },
-	{ "tmpcopyup" },
+	{ "tmpcopyup", WANTS_COPY },
 };
 
 json_object *oci_mount_options(void)
@@ -121,9 +122,11 @@ static struct id_maps read_id_maps(struct field entry, const struct container_sp
 static void read_bind(struct field entry, struct oci_config *config, struct mount_spec *mount)
 {
 	const char *source = read_host_path(field_at(entry, "source"), config->bundle);
-	if (strcmp(source, "/sys") == 0) { // how rootless specs ask for a sysfs
-		*mount = (struct mount_spec){ mount->destination, mount->flags, .type = "sysfs",
-					      .options = "" };
+	// How rootless specs ask for these.
+	bool is_proc = strcmp(source, "/proc") == 0 && strcmp(mount->destination, source) == 0;
+	if (is_proc || strcmp(source, "/sys") == 0) {
+		*mount = (struct mount_spec){ mount->destination, mount->flags,
+					      .type = is_proc ? "proc" : "sysfs", .options = "" };
 		return;
 	}
 	if (*mount->options && !strchr(mount->options, '='))
@@ -140,7 +143,10 @@ static struct mount_spec read_mount(struct field entry, struct oci_config *confi
 	mount.type = field_string(field_at(entry, "type"), "none");
 	read_options(field_at(entry, "options"), &mount);
 	bool binds = mount.flags & MS_BIND || strcmp(mount.type, "bind") == 0;
-	mount.flags &= ~MS_BIND;
+	// /dev is filled with our own devices.
+	mount.copies_up = mount.flags & WANTS_COPY && !binds && strcmp(mount.type, "tmpfs") == 0 &&
+			  strcmp(mount.destination, "/dev") != 0;
+	mount.flags &= ~(MS_BIND | WANTS_COPY);
 	if (binds) {
 		read_bind(entry, config, &mount);
 		return mount;

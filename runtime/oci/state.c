@@ -103,8 +103,10 @@ static struct host_process read_process(struct field field)
 
 long state_reload(struct state *state)
 {
-	// A `create` that was killed at once leaves a directory with no file, and nothing else.
-	if (faccessat(state->directory.raw, STATE_FILE, F_OK, 0) < 0)
+	// A `create` that was killed at once leaves a directory with no file, and nothing else. A
+	// host that lost power may leave an empty one.
+	struct stat status;
+	if (fstatat(state->directory.raw, STATE_FILE, &status, 0) < 0 || status.st_size == 0)
 		return 0;
 	struct field file =
 		field_read_file(lasting_printf("%s/" STATE_FILE, state_path(state->id)));

@@ -9,6 +9,7 @@
 #include "fs/overlay/overlay.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/path.h"
+#include "sentry/boot/copy.h"
 #include "sentry/ipc/mqueue.h"
 #include "sentry/proc/proc.h"
 #include "sentry/tty/tty.h"
@@ -162,7 +163,14 @@ static long add_mount(const struct builder *b, const struct mount_spec *spec)
 	struct name_spec wanted = describe(b, spec->destination);
 	OWNED_PATH(point);
 	TRY(make_name(b, &wanted, inode_is_dir(mount->root->inode) ? S_IFDIR : S_IFREG, &point));
-	return mount_attach(mount, &point);
+	TRY(mount_attach(mount, &point));
+	if (!spec->copies_up)
+		return 0;
+	struct pathname context = pathname_of(b, "");
+	struct path top = mount_root(mount);
+	TRY(mount_set_flags(mount, spec->flags & ~MS_RDONLY));
+	TRY(tree_copy(&context, &point, &top));
+	return mount_set_flags(mount, spec->flags);
 }
 
 static long explain(long result, const struct mount_spec *spec)

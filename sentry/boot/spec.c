@@ -72,6 +72,7 @@ static long code_mount(struct spec_bytes *bytes, struct mount_spec *mount)
 	TRY(CODE(bytes, mount->host));
 	TRY(CODE(bytes, mount->export));
 	TRY(CODE(bytes, mount->writable));
+	TRY(CODE(bytes, mount->copies_up));
 	TRY(code_string(bytes, &mount->type));
 	return code_string(bytes, &mount->options);
 }

@@ -27,6 +27,7 @@ struct mount_spec {
 	uint32_t export;	    // of a host path: its index in the gofer
 	bool writable;		    // and whether the gofer may change it
 	const char *type, *options; // of any other filesystem
+	bool copies_up;		    // it starts with a copy of what it covers
 };
 
 // A name that is made, with its parents, if the mounts do not have it.

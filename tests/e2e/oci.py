@@ -100,7 +100,8 @@ class Container:
         return self
 
     def until_ready(self):
-        wait_until(lambda: "ready" in self.output, "the container is ready")
+        wait_until(lambda: self.output, "the container prints")
+        wait_until(lambda: "ready" in self.output, f"it is ready; it printed {self.output!r}")
         return self
 
     def exec(self, script, *flags, **options):

@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -259,6 +260,26 @@ class Config(EngineTest):
         lines = container.run().stdout.splitlines()
         self.assertEqual([line.split(": ")[-1] for line in lines], ["Read-only file system"] * 3)
 
+    def test_tmpcopyup_fills_a_tmpfs_with_what_it_covers(self):
+        script = "cd /run/a; stat -c '%a %u %s %Y' file; cmp link /bin/busybox; ls | wc -l; : >new"
+        container = Container(self, script)
+        directory = container.root / "run/a"
+        directory.mkdir(parents=True)
+        shutil.copy("/bin/busybox", directory / "file")
+        os.chown(directory / "file", 5, 5)
+        os.chmod(directory / "file", 0o4644)
+        os.utime(directory / "file", (7, 7))
+        for name in ("link", *range(500)):
+            (directory / str(name)).symlink_to("file")
+        tmpfs = {"destination": "/run", "type": "tmpfs", "options": ["tmpcopyup"]}
+        container.config["mounts"].append(tmpfs)
+        result = container.run()
+        size = os.path.getsize("/bin/busybox")
+        self.assertEqual((result.stdout, result.stderr), (f"4644 5 {size} 7\n502\n", ""))
+        self.assertFalse((directory / "new").exists())
+        tmpfs["options"].append("size=64k")
+        self.assert_refused("No space left on device", "run", container.save(), container.id)
+
     def test_a_mount_point_stays_inside_the_root(self):
         outside, volume = self.make_dir(), self.make_dir()
         self.make_file(volume / "file", "in the volume\n")
@@ -291,6 +312,7 @@ class Config(EngineTest):
             ("cannot mount /x", mount(type="tmpfs", options=["bogus=1"])),
             ("linux.devices is not supported", {"linux": {"devices": [{"path": "/dev/x"}]}}),
             ("uidMappings must map the id 0", {"linux": {"namespaces": [{"type": "user"}]}}),
+            ("'pid' for the second time", {"linux": {"namespaces": [{"type": "pid"}] * 2}}),
             ("mounts[0] has id maps", mount(type="tmpfs", options=["idmap"])),
             ("sysctl vm.swappiness", {"linux": {"sysctl": {"vm.swappiness": "1"}}}),
             ("cpuset.cpus to 9999", {"linux": {"resources": {"cpu": {"cpus": "9999"}}}}),

@@ -71,7 +71,8 @@ class Install(EngineTest):
 class Settings(EngineTest):
     def test_settings_come_from_a_file_unless_a_flag_overrides_them(self):
         file = self.dir / "picket.conf"
-        file.write_text("# a=b\n\n overlay2 = root:memory\n", encoding="utf-8-sig", newline="\r\n")
+        text = '# a=b\n\n overlay2 = "root:memory" # why\nnetwork=none # why\nrootless # why\n'
+        file.write_text(text, encoding="utf-8-sig", newline="\r\n")
         env = {"PICKET_CONFIG": str(file)}
         container = Container(self, "touch /made")
         container.run(env=env)
