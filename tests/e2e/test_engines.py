@@ -1,4 +1,4 @@
-"""picket behind Docker, Podman and Kubernetes. The scripts in tests/engines do the work."""
+"""picket behind container engines. The scripts in tests/engines do the work."""
 
 import subprocess
 
@@ -28,6 +28,16 @@ class Docker(Engine):
 class Podman(Engine):
     def test_containers_behave_as_under_runc(self):
         self.run_script("podman.sh")
+
+
+class RootlessPodman(Engine):
+    def test_containers_behave_as_under_runc(self):
+        self.run_script("podman-rootless.sh")
+
+
+class Containerd(Engine):
+    def test_containers_behave_as_under_runc(self):
+        self.run_script("containerd.sh")
 
 
 class Kubernetes(Engine):

@@ -3,20 +3,16 @@
 # shellcheck disable=SC2016,SC2317 # containers expand their own scripts; checks are called by name
 
 IMAGE=localhost/busybox:test
+SERVER_FLAGS=()
 
 e() {
 	# shellcheck disable=SC2086 # several words
 	timeout 30 $ENGINE "$@"
 }
-status_of() {
-	"$@" >/dev/null 2>&1
-	echo $?
-}
 field_of() { e inspect --format "{{$2}}" "$1"; }
-holds() { "${@:2}" | grep -- "$1"; }
 
 start_server() {
-	e run -d --name web -p 127.0.0.1:18080:80 $IMAGE sh -c '
+	e run -d --name web -p 127.0.0.1:18080:80 -v /volume "${SERVER_FLAGS[@]}" $IMAGE sh -c '
 		trap "exit 3" TERM; echo started; echo served >/tmp/index.html
 		httpd -f -h /tmp & wait'
 }
@@ -30,13 +26,13 @@ pauses() {
 }
 copies() {
 	echo in >note && e cp note web:/note && prints in e exec web cat /note &&
-		e exec web sh -c 'echo out >/made' && e cp web:/made made && prints out cat made
+		e exec web sh -c 'echo out >/made' && e cp web:/made made && prints out cat made &&
+		e cp note web:/volume/note && prints in e exec web cat /volume/note
 }
 commits() { e commit web localhost/kept && prints out e run --rm localhost/kept cat /made; }
 runs_out_of_memory() {
 	prints 137 status_of e run --rm -m 64m $IMAGE dd if=/dev/zero of=/dev/null bs=256M count=1
 }
-leftovers() { pgrep -l picket; }
 
 check_containers() {
 	check "the image loads" e load -i busybox.tar || return
@@ -46,13 +42,11 @@ check_containers() {
 	check "run returns the exit status" prints 7 status_of e run --rm $IMAGE sh -c 'exit 7'
 	check "a missing program gives 127" prints 127 status_of e run --rm $IMAGE nothing
 	check "a file that cannot run gives 126" prints 126 status_of e run --rm $IMAGE /etc/group
-	check "a memory limit kills the offender" runs_out_of_memory
 	check "a server starts" start_server || return
 	check "its log holds its output" within 5 prints started e logs web
 	check "its published port answers" within 5 prints served fetch http://127.0.0.1:18080/
 	check "exec has its own user" prints 1000 e exec -u 1000 web id -u
-	check "stats shows memory in use" holds '^[1-9]' e stats --no-stream --format '{{.MemUsage}}' web
-	check "pause and unpause" pauses
+	check "top lists the sandbox" holds picket e top web
 	check "cp copies both ways" copies
 	check "commit keeps what was written" commits
 	check "stop delivers SIGTERM" stops
@@ -60,7 +54,13 @@ check_containers() {
 	return 0
 }
 
+check_cgroups() {
+	check "a memory limit kills the offender" runs_out_of_memory
+	check "stats shows memory in use" holds '^[1-9]' e stats --no-stream --format '{{.MemUsage}}' web
+	check "pause and unpause" pauses
+}
+
 check_clean_up() {
 	check "rm removes it" e rm -f web
-	check "no process is left" within 10 prints '' eval 'leftovers || :'
+	check "no process is left" within 10 prints '' leftovers
 }

@@ -49,7 +49,7 @@ scenario() {
 		>/var/log/dockerd.log 2>&1 &
 	check "dockerd is ready" within 30 e info || { tail /var/log/dockerd.log; return; }
 	check_containers || return
-	check "top lists the sandbox" holds picket e top web
+	check_cgroups
 	check_networks
 	check_clean_up
 }

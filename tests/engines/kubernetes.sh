@@ -184,7 +184,7 @@ write_files() {
 k() { timeout 20 kubectl "$@"; }
 in_web() { k exec pair -c web -- sh -c "$1"; }
 in_side() { k exec pair -c side -- sh -c "$1"; }
-status_of() { k get pod "$1" -o json | jq -r ".status.containerStatuses[] | select(.name == \"$2\") | $3"; }
+field_of() { k get pod "$1" -o json | jq -r ".status.containerStatuses[] | select(.name == \"$2\") | $3"; }
 
 keep_logs() {
 	k get pods,events -o yaml >/var/log/objects.yaml 2>&1
@@ -252,7 +252,7 @@ config_update() {
 		within 20 prints blue in_side 'cat /settings/colour'
 }
 
-container_id() { status_of pair "$1" '.containerID | sub(".*//"; "")'; }
+container_id() { field_of pair "$1" '.containerID | sub(".*//"; "")'; }
 
 # What a probe timeout does: the shim sends SIGKILL straight to the exec's host pid.
 exec_kill() {
@@ -268,22 +268,22 @@ has_stats() { timeout 10 ctr -n k8s.io tasks metrics "$(container_id web)" | gre
 
 side_exits() {
 	in_side 'touch /tmp/quit' # the exec may be killed along with its container
-	within 25 prints '42 goodbye' status_of pair side '.lastState.terminated | "\(.exitCode) \(.message)"'
+	within 25 prints '42 goodbye' field_of pair side '.lastState.terminated | "\(.exitCode) \(.message)"'
 }
 
 side_restarts() {
-	within 25 prints '1 true' status_of pair side '"\(.restartCount) \(.ready)"' &&
-		prints '0 true' status_of pair web '"\(.restartCount) \(.ready)"'
+	within 25 prints '1 true' field_of pair side '"\(.restartCount) \(.ready)"' &&
+		prints '0 true' field_of pair web '"\(.restartCount) \(.ready)"'
 }
 
 out_of_memory() {
 	k apply -f hog.yaml &&
-		within 25 prints '137 OOMKilled' status_of hog hog '.state.terminated | "\(.exitCode) \(.reason)"'
+		within 25 prints '137 OOMKilled' field_of hog hog '.state.terminated | "\(.exitCode) \(.reason)"'
 }
 
 delete_pods() { timeout 30 kubectl delete pods --all && prints term cat /run/host-volume/web; }
 
-leftovers() {
+remains() {
 	ctr -n k8s.io tasks list -q
 	ip -o link show type veth
 	find /sys/fs/cgroup/memory/kubepods -type d -name 'pod*'
@@ -331,7 +331,7 @@ scenario() {
 	check "one container restarts and the other is undisturbed" side_restarts
 	check "passing the memory limit is reported as OOMKilled" out_of_memory
 	check "deleting the pod delivers SIGTERM" delete_pods
-	check "no task, process, cgroup, link or mount is left" within 15 prints '' leftovers "$daemons"
+	check "no task, process, cgroup, link or mount is left" within 15 prints '' remains "$daemons"
 	keep_logs
 }
 

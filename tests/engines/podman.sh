@@ -7,9 +7,20 @@
 
 TOOLS="podman conmon"
 
+shares_a_pod() {
+	e pod create --name pair --infra-image $IMAGE --infra-command 'sleep 1000' &&
+		e run -d --pod pair $IMAGE sh -c 'echo beside >/index.html; httpd -f' &&
+		within 10 prints beside e run --rm --pod pair $IMAGE wget -qO- http://127.0.0.1/ &&
+		e pod rm -f -t 0 pair
+}
+
 scenario() {
 	ENGINE="podman --runtime $RUNTIME --cgroup-manager cgroupfs --events-backend file"
 	check_containers || return
+	check_cgroups
+	check "a user namespace has its map" holds '0 *200000 *5000' \
+		e run --rm --uidmap 0:200000:5000 $IMAGE cat /proc/self/uid_map
+	check "the members of a pod share localhost" shares_a_pod
 	check_clean_up
 }
 

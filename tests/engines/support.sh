@@ -112,6 +112,7 @@ isolate() {
 	mount -t tmpfs -o mode=755 tmpfs /run
 	mount --bind "$WORK/lib" /var/lib
 	mount --bind "$WORK/log" /var/log
+	umount --lazy /sys
 	mount -t sysfs -o ro sysfs /sys
 	mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
 	while read -r dir type opts _; do
@@ -144,6 +145,13 @@ make_layer() {
 }
 
 fetch() { timeout 3 busybox wget -qO- "$1"; }
+
+holds() { "${@:2}" | grep -- "$1"; }
+leftovers() { pgrep -l picket || :; }
+status_of() {
+	"$@" >/dev/null 2>&1
+	echo $?
+}
 
 # prints WANT CMD...: CMD succeeds and its output is exactly WANT.
 prints() {
