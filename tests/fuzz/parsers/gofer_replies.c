@@ -13,7 +13,6 @@ enum step { STAT, READ, WRITE, LIST, MAKE, REMOVE, RENAME, LINK, CHANGE, XATTRS,
 
 static hostfd channel;
 static struct gofer_client *client;
-static size_t descriptors;
 static _Thread_local struct cursor *script; // NULL on the server's thread
 
 // Stands in for libc's. A step's operands are followed by the fate of each of its replies.
@@ -121,13 +120,13 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	client = gofer_client_new(&kernel_account, sentry_end);
 	REQUIRE(gofer_call(client, &(struct gofer_request){ .op = GOFER_SYNC }, NULL) == 0);
 	await_file_server(channel);
-	descriptors = count_descriptors();
 	return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct cursor input = cursor_of(data, size);
+	size_t descriptors = count_descriptors();
 	struct account account = { .limit = 16 << 20 };
 	plant_export();
 	script = &input;

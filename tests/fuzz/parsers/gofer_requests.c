@@ -8,7 +8,6 @@
 enum { NOTHING, FROM_REPLY, MEMFD, PIDFD, DIRECTORY, HELD };
 
 static hostfd channel, held[HELD];
-static size_t descriptors;
 
 static void make_request(struct cursor message, hostfd passed)
 {
@@ -41,13 +40,15 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	struct stat status;
 	REQUIRE(host_memfd("held", 1, &held[MEMFD]) == 0 && fstat(held[MEMFD].raw, &status) == 0);
 	server.memfd_dev = status.st_dev;
-	descriptors = count_descriptors();
+	struct exchange x = { 0 };
+	REQUIRE(serve_notifier(&x) == 0); // which it makes once, and keeps
 	return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct cursor input = cursor_of(data, size);
+	size_t descriptors = count_descriptors();
 	plant_export();
 	server.rootless = take_below(&input, 2);
 	for (int i = 0; input.left && i < STEPS_MAX; i++) {
@@ -57,6 +58,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	hostfd_close(&held[FROM_REPLY]);
 	await_file_server(channel);
 	require_canary_untouched();
-	REQUIRE(count_descriptors() <= descriptors + 1); // it keeps the export's notifier
+	REQUIRE(count_descriptors() == descriptors);
 	return 0;
 }

@@ -11,7 +11,6 @@ enum { FLOWS = 4, NAMED_PORT = 443 };
 
 static struct net_policy policy = { .resolver_count = 1 };
 static hostfd control;
-static size_t descriptors;
 // The Sentry's ends of the latest flows, and then the peers'.
 static hostfd ends[2 * FLOWS];
 static unsigned flow_count, peer_count;
@@ -80,13 +79,13 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	control = x.reply_fd;
 	for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
 		ends[i] = HOSTFD_NONE;
-	descriptors = count_descriptors();
 	return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct cursor input = cursor_of(data, size);
+	size_t descriptors = count_descriptors();
 	flow_count = peer_count = 0;
 	for (int i = 0; input.left && i < STEPS_MAX; i++) {
 		take_step(&input);
