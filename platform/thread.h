@@ -36,6 +36,8 @@ struct slot_state {
 	unsigned turns_apart, turns_together; // in a row: not on the stub's CPU, and on it
 	int64_t give_up_at;		      // once killed
 	bool asleep;
+	unsigned place;		// for spin_place_stub
+	unsigned turns_crowded; // in a row, beside another stub while a CPU had none
 };
 
 // What rode in is out of date once that memory is written.
@@ -57,7 +59,8 @@ struct guest_thread {
 	atomic_bool dead;
 	atomic_bool running; // guest code or a wait, so an interrupt needs a signal
 	atomic_bool unhurried;
-	struct slot *slot; // NULL under ptrace
+	_Atomic unsigned move_to; // one more than the CPU for NOTIFY_MOVE, or 0
+	struct slot *slot;	  // NULL under ptrace
 	struct answers *answers;
 	struct slot_state state;
 	struct answers unused_answers; // under ptrace

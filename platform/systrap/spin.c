@@ -19,6 +19,7 @@ static struct {
 	// then.
 	_Atomic int parked;
 	_Atomic uint64_t recount_at, resting_until, debt_paid_at;
+	_Atomic int stubs_on[CPU_SETSIZE]; // awake ones, by where they last said that they ran
 } crowd;
 
 void spin_init(int cpus)
@@ -101,4 +102,31 @@ void spin_move_to(unsigned cpu)
 	CPU_SET(cpu, &only);
 	if (sched_setaffinity(0, sizeof only, &only) == 0)
 		sched_setaffinity(0, sizeof crowd.allowed, &crowd.allowed);
+}
+
+void spin_place_stub(unsigned *place, int cpu)
+{
+	unsigned now = cpu < CPU_SETSIZE ? (unsigned)(cpu + 1) : 0;
+	if (*place == now)
+		return;
+	if (*place)
+		crowd.stubs_on[*place - 1]--;
+	if (now)
+		crowd.stubs_on[cpu]++;
+	*place = now;
+}
+
+int spin_emptier_cpu(int cpu)
+{
+	if (cpu >= CPU_SETSIZE || crowd.stubs_on[cpu] < 2 ||
+	    crowd.awake - crowd.parked < crowd.cpus)
+		return NO_CPU;
+	for (int other = 0, seen = 0; other < CPU_SETSIZE && seen < crowd.cpus; other++) {
+		if (!CPU_ISSET(other, &crowd.allowed))
+			continue;
+		if (!crowd.stubs_on[other])
+			return other;
+		seen++;
+	}
+	return NO_CPU;
 }

@@ -25,3 +25,9 @@ void spin_move_to(unsigned cpu);
 // How long either side took to notice its turn. A long delay means that the host has other work
 // for the CPUs, and that spinning has used up our share of them.
 void spin_note_delay(uint32_t cycles);
+
+enum { NO_CPU = -1 };
+// Counts a stub as being on a CPU, or on NO_CPU. `place` is the caller's to keep, and starts as 0.
+void spin_place_stub(unsigned *place, int cpu);
+// One without a stub, if stubs share `cpu` although they could fill them all. Else NO_CPU.
+int spin_emptier_cpu(int cpu);

@@ -14,7 +14,7 @@
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum { XSAVE_ALIGNMENT = 64, TURNS_APART_MAX = 8, TURNS_TOGETHER_MAX = 2 };
+enum { XSAVE_ALIGNMENT = 64, TURNS_APART_MAX = 8, TURNS_TOGETHER_MAX = 2, TURNS_CROWDED_MAX = 16 };
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -25,11 +25,13 @@ static long systrap_attach(struct guest_thread *thread)
 static void systrap_detach(struct guest_thread *thread)
 {
 	spin_count_awake(-1);
+	spin_place_stub(&thread->state.place, NO_CPU);
 }
 
 static void systrap_set_asleep(struct guest_thread *thread, bool asleep)
 {
 	spin_count_awake(asleep ? -1 : 1);
+	spin_place_stub(&thread->state.place, NO_CPU);
 	if (asleep)
 		thread->slot->spin_cycles = 0;
 }
@@ -78,6 +80,24 @@ static bool sleep_for_turn(struct guest_thread *thread)
 	return false;
 }
 
+// Two pairs on one CPU switch so often that the host finds none of them worth moving to an idle
+// one. Gives whether this stub is in such a crowd.
+static bool leave_crowd(struct guest_thread *thread, uint16_t there)
+{
+	struct slot_state *state = &thread->state;
+	spin_place_stub(&state->place, there);
+	int emptier = spin_emptier_cpu(there);
+	state->turns_crowded = emptier == NO_CPU ? 0 : state->turns_crowded + 1;
+	if (state->turns_crowded >= TURNS_CROWDED_MAX) {
+		state->turns_crowded = 0;
+		thread->move_to = (unsigned)emptier + 1;
+		spin_place_stub(&state->place, emptier);
+		if (current_cpu() != emptier)
+			spin_move_to((unsigned)emptier);
+	}
+	return emptier != NO_CPU;
+}
+
 // With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
 // side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
 static void follow_stub(struct guest_thread *thread)
@@ -86,7 +106,8 @@ static void follow_stub(struct guest_thread *thread)
 	unsigned *apart = &thread->state.turns_apart;
 	unsigned *together = &thread->state.turns_together;
 	*together = there == current_cpu() ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
-	*apart = !*together && spin_cpus_are_full() ? *apart + 1 : 0;
+	bool crowded = leave_crowd(thread, there);
+	*apart = !*together && !crowded && spin_cpus_are_full() ? *apart + 1 : 0;
 	if (*apart >= TURNS_APART_MAX) {
 		*apart = 0;
 		spin_move_to(there);
@@ -133,7 +154,10 @@ static void post_orders(struct guest_thread *thread, const struct order *orders,
 	memcpy(slot->orders, state->later, state->later_count * sizeof *orders);
 	if (count)
 		memcpy(&slot->orders[state->later_count], orders, count * sizeof *orders);
-	slot->order_count = (uint16_t)(state->later_count + count);
+	count += state->later_count;
+	if (resume && thread->move_to && count < SLOT_ORDERS_MAX)
+		slot->orders[count++] = (struct order){ SYS_getpid, { NOTIFY_MOVE } };
+	slot->order_count = (uint16_t)count;
 	slot->resume = resume;
 	state->later_count = state->data_used = state->hopper_used = 0;
 	memset(state->rides, 0, sizeof state->rides);
