@@ -113,7 +113,7 @@ long inet_parse_destination(const struct inet_socket *inet, const struct socket_
 		inet->v6_only || socket->type == SOCK_RAW || socket->protocol == IPPROTO_ICMPV6;
 	if (v4 && socket->family == AF_INET6 && one_version)
 		return -ENETUNREACH;
-	if (inet->address_is_chosen && ip_is_v4(own) != v4)
+	if ((inet->address_is_chosen || ip_is_v4(own)) && ip_is_v4(own) != v4)
 		return v4 ? -ENETUNREACH : -EAFNOSUPPORT;
 	if (scope && *device && scope != *device)
 		return -EINVAL;

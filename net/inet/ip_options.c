@@ -157,6 +157,7 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 		break;
 	case V6(IPV6_TCLASS):
 		number = number == -1 ? 0 : number;
+		number &= inet->socket.type == SOCK_STREAM ? ~3 : ~0;
 		break;
 	case V4(IP_MULTICAST_TTL):
 	case V6(IPV6_MULTICAST_HOPS):

@@ -53,6 +53,8 @@ static long remap(struct task *t, struct remap r)
 		return -EFAULT;
 	if (vma_at(mm, r.start)->sealed)
 		return -EPERM;
+	if (must_move && MIN(r.len, r.new_len) > vma_at(mm, r.start)->end - r.start)
+		return -EFAULT;
 	if (r.new_len < r.len) {
 		if (r.len > GUEST_TOP - r.start)
 			return -EINVAL;

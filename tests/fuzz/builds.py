@@ -18,7 +18,12 @@ def configure(build: Path, sanitizers: str, *options: str) -> None:
         subprocess.run([TOP / "scripts/build"], check=True)
         return
     command = ["meson", "setup", "--werror", "-Dfuzz=true", "-Db_lundef=false"]
-    command += [f"-Db_sanitize={sanitizers}", *(options or ["--optimization=1"]), str(build), str(TOP)]
+    command += [
+        f"-Db_sanitize={sanitizers}",
+        *(options or ["--optimization=1"]),
+        str(build),
+        str(TOP),
+    ]
     subprocess.run(command, env={"CC": "clang"} | os.environ, stdout=subprocess.DEVNULL, check=True)
 
 

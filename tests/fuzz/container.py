@@ -13,7 +13,11 @@ UNUSED_ID = 0x6FFF0000
 PROCESSES = 512
 TMPFS_BYTES = 256 << 20
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64")
-ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "UBSAN_OPTIONS": "print_stacktrace=1", "LLVM_PROFILE_FILE": "/fuzz/out/%c%m.profraw",}
+ENVIRONMENT = {
+    "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    "LLVM_PROFILE_FILE": "/fuzz/out/%c%m.profraw",
+}
 PROFILES = "PICKET_PROFILES"  # names the directory that tests/run-coverage gathers them in
 
 

@@ -93,7 +93,7 @@ class Session:
         self.output.close()
         with self.errors:
             self.errors.seek(0)
-            return self.errors.read()
+            return re.sub(r"picket: the syscall .* is missing.*\n", "", self.errors.read())
 
     def has_ended(self) -> bool:
         try:

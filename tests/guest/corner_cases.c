@@ -169,12 +169,32 @@ CASE(a_socket_bound_to_one_ipv6_address_refuses_ipv4)
 	assert_errno(sendto(fd, "x", 1, 0, (void *)&peer, sizeof peer), EINVAL);
 }
 
+CASE(a_socket_connected_over_ipv4_sends_no_ipv6)
+{
+	int fd = socket(AF_INET6, SOCK_DGRAM, 0);
+	struct sockaddr_in peer = { AF_INET, htons(9), { htonl(INADDR_LOOPBACK) } };
+	struct sockaddr_in6 other = { AF_INET6, htons(9), .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+	assert_ok(connect(fd, (void *)&peer, sizeof peer));
+	assert_errno(sendto(fd, "x", 1, 0, (void *)&other, sizeof other), EAFNOSUPPORT);
+}
+
 CASE(a_taken_address_is_named_before_a_file_that_cannot_be_mapped)
 {
 	void *taken = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	assert_errno(
 		mmap(taken, PAGE, PROT_READ, MAP_SHARED | MAP_FIXED_NOREPLACE, eventfd(0, 0), 0),
 		EEXIST);
+}
+
+CASE(a_move_that_is_refused_does_not_shrink_its_source)
+{
+	char *pages =
+		mmap(NULL, 8 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_ok(mprotect(pages + PAGE, PAGE, PROT_READ));
+	assert_errno(
+		mremap(pages, 3 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, pages + 4 * PAGE),
+		EFAULT);
+	assert_ok(msync(pages + 2 * PAGE, PAGE, MS_ASYNC));
 }
 
 CASE(splice_reports_a_lost_reader_before_the_end_of_its_source)
@@ -215,7 +235,9 @@ int main(void)
 		TEST_IN_TMP(a_write_to_a_datagram_socket_raises_no_sigpipe),
 		TEST_IN_TMP(udp_takes_a_port_even_for_a_send_that_fails),
 		TEST_IN_TMP(a_socket_bound_to_one_ipv6_address_refuses_ipv4),
+		TEST_IN_TMP(a_socket_connected_over_ipv4_sends_no_ipv6),
 		TEST_IN_TMP(a_taken_address_is_named_before_a_file_that_cannot_be_mapped),
+		TEST_IN_TMP(a_move_that_is_refused_does_not_shrink_its_source),
 		TEST_IN_TMP(splice_reports_a_lost_reader_before_the_end_of_its_source),
 		TEST_IN_TMP(an_ipc_namespace_ends_with_its_objects),
 	};

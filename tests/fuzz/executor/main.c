@@ -44,7 +44,7 @@ static void enter_user_namespace(void)
 	char uids[32], gids[32];
 	sprintf(uids, "1000 %u 1", geteuid());
 	sprintf(gids, "1000 %u 1", getegid());
-	CHECK(unshare(CLONE_NEWUSER) == 0);
+	CHECK(unshare(CLONE_NEWUSER) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
 	write_to("/proc/self/setgroups", "deny");
 	write_to("/proc/self/uid_map", uids);
 	write_to("/proc/self/gid_map", gids);
