@@ -1,6 +1,7 @@
 // Starts the template: a stub that runs no guest code and only forks fresh ones.
 
 #include <asm/hwcap2.h>
+#include <cpuid.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
@@ -18,6 +19,9 @@
 #include "base/log.h"
 #include "platform/systrap/spin.h"
 #include "platform/thread.h"
+
+#define CPUID_EXTENDED_FEATURES 0x80000001
+#define CPUID_RDTSCP (1U << 27)
 
 extern const char stub_image[], stub_image_end[];
 
@@ -48,6 +52,10 @@ const char *platform_systrap_obstacle(void)
 	struct rlimit size;
 	if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur < STUB_SLOTS_SIZE)
 		return "ulimit -f is below the size of its sparse file of slots";
+	unsigned unused, features;
+	if (!__get_cpuid(CPUID_EXTENDED_FEATURES, &unused, &unused, &unused, &features) ||
+	    !(features & CPUID_RDTSCP))
+		return "this CPU has no RDTSCP";
 	return platform_has_fsgsbase() ? NULL : "this CPU or kernel has no FSGSBASE";
 }
 

@@ -58,7 +58,7 @@ static struct finding check_kernel(void)
 	return (struct finding){
 		VERDICT_WARNING,
 		lasting_printf("%s, on the slower ptrace platform: %s", what, obstacle),
-		"systrap needs Linux 6.1, FSGSBASE, and a ulimit -f of 512 MiB or more"
+		"systrap needs Linux 6.1, FSGSBASE, RDTSCP, and a ulimit -f of 528 MiB or more"
 	};
 }
 
