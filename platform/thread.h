@@ -33,6 +33,7 @@ struct slot_state {
 	size_t data_used, hopper_used;
 	unsigned char *hopper; // NULL until it has earned one
 	size_t bulk_copied;
+	unsigned long_turns;		      // in a row, that outlasted a spin
 	unsigned turns_apart, turns_together; // in a row: not on the stub's CPU, and on it
 	int64_t give_up_at;		      // once killed
 	bool asleep;

@@ -103,7 +103,7 @@ _Static_assert(STUB_SLOTS_SIZE ==
 
 enum { CPU_ASLEEP = 0xffff };
 // In cycles of the time-stamp counter, which runs at 2 to 4 GHz.
-enum { WAKE_UP_CYCLES = 130000 };
+enum { WAKE_UP_CYCLES = 200000 };
 
 static inline uint16_t current_cpu(void)
 {

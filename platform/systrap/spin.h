@@ -5,7 +5,7 @@
 #include "base/compiler.h"
 
 // In cycles of the time-stamp counter, which runs at 2 to 4 GHz.
-enum { SENTRY_SPIN_CYCLES = 600000, STUB_SPIN_CYCLES = 250000 };
+enum { SENTRY_SPIN_CYCLES = 600000, STUB_SPIN_CYCLES = 400000 };
 
 void spin_init(int cpus);
 // Counts the guest threads that are not asleep in the Sentry.

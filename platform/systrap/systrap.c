@@ -14,7 +14,13 @@
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum { XSAVE_ALIGNMENT = 64, TURNS_APART_MAX = 8, TURNS_TOGETHER_MAX = 2, TURNS_CROWDED_MAX = 16 };
+enum {
+	XSAVE_ALIGNMENT = 64,
+	TURNS_APART_MAX = 8,
+	TURNS_TOGETHER_MAX = 2,
+	LONG_TURNS_MAX = 3,
+	TURNS_CROWDED_MAX = 16
+};
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -120,6 +126,7 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	struct slot *slot = thread->slot;
 	uint16_t cpu = current_cpu();
 	uint64_t now = __builtin_ia32_rdtsc();
+	unsigned *long_turns = &thread->state.long_turns;
 	// A host that keeps waking the stub on this CPU has no other that is idle.
 	bool spinning =
 		may_spin && thread->state.turns_together < TURNS_TOGETHER_MAX && spin_begin(now);
@@ -130,7 +137,9 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
 		host_futex_wake(&slot->turn, true);
 	if (spinning) {
-		spin_for_turn(slot, cpu);
+		// A guest that is computing would most likely outlast the spin again.
+		if (*long_turns < LONG_TURNS_MAX)
+			spin_for_turn(slot, cpu);
 		spin_end();
 	}
 	if (!is_our_turn(slot)) {
@@ -139,6 +148,8 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 			return false;
 		slot_set_cpu(&slot->sentry_cpu, current_cpu());
 	}
+	bool was_long = READ_ONCE(slot->passed_at) - (uint32_t)now > SENTRY_SPIN_CYCLES;
+	*long_turns = was_long ? MIN(*long_turns + 1, (unsigned)LONG_TURNS_MAX) : 0;
 	follow_stub(thread);
 	if (spinning)
 		spin_note_delay(MAX((uint32_t)__builtin_ia32_rdtsc() - READ_ONCE(slot->passed_at),
