@@ -10,6 +10,8 @@
 
 // A shrinking heap leaves at most this, which is enough for one that swings across a boundary.
 #define RESERVE_MAX (2 * HUGE_PAGE)
+// The guest may never touch what is filled for it, so this bounds the waste.
+#define FILLED_HEAP_MAX (64UL << 20)
 
 static uint64_t reserve_end(struct mm *mm, uint64_t heap_end)
 {
@@ -50,9 +52,11 @@ static long extend_reserve(struct task *t, uint64_t start, uint64_t end)
 static bool reserve_for(struct task *t, uint64_t start, uint64_t end)
 {
 	uint64_t reserved = reserve_end(t->mm, start);
-	return reserved >= end ||
-	       (end > ALIGN_UP(t->mm->layout.brk_start, HUGE_PAGE) && mm_use_huge_pages(t) &&
-		extend_reserve(t, reserved, ALIGN_UP(end, HUGE_PAGE)) == 0);
+	uint64_t bottom = t->mm->layout.brk_start;
+	if (reserved >= end)
+		return true;
+	return end > ALIGN_UP(bottom, HUGE_PAGE) && end - bottom <= FILLED_HEAP_MAX &&
+	       mm_use_huge_pages(t) && extend_reserve(t, reserved, ALIGN_UP(end, HUGE_PAGE)) == 0;
 }
 
 static long heap_grow(struct task *t, uint64_t start, uint64_t end)
