@@ -1,5 +1,6 @@
 #include "base/gofer_client.h"
 
+#include <sched.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -153,7 +154,9 @@ static long send_request(hostfd channel, const struct gofer_request *request)
 {
 	uint8_t header[GOFER_HEADER_SIZE];
 	struct writer w = writer_of(header, sizeof header);
-	TRY(gofer_put_header(&w, request));
+	struct gofer_request placed = *request;
+	placed.cpu = (uint16_t)sched_getcpu();
+	TRY(gofer_put_header(&w, &placed));
 	struct iovec parts[] = {
 		{ header, w.len },
 		string_part(request->path),

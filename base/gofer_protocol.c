@@ -55,7 +55,8 @@ bool gofer_path_is_valid(const char *path)
 
 long gofer_put_header(struct writer *w, const struct gofer_request *request)
 {
-	TRY(put_le32(w, request->op));
+	TRY(put_le16(w, request->op));
+	TRY(put_le16(w, request->cpu));
 	TRY(put_le32(w, request->export));
 	TRY(put_le32(w, request->flags));
 	TRY(put_le32(w, request->mode));
@@ -69,11 +70,12 @@ long gofer_put_header(struct writer *w, const struct gofer_request *request)
 
 long gofer_parse_request(struct cursor *c, struct gofer_request *out)
 {
-	uint32_t op;
-	TRY(cur_le32(c, &op));
+	uint16_t op;
+	TRY(cur_le16(c, &op));
 	if (op >= GOFER_OP_COUNT)
 		return -ENOSYS;
 	*out = (struct gofer_request){ .op = op };
+	TRY(cur_le16(c, &out->cpu));
 	TRY(cur_le32(c, &out->export));
 	TRY(cur_le32(c, &out->flags));
 	TRY(cur_le32(c, &out->mode));

@@ -85,6 +85,7 @@ struct gofer_request {
 	const char *path, *other; // NULL is sent as ""
 	struct cursor data;
 	const hostfd *fd; // NULL if none
+	uint16_t cpu;	  // that the caller runs on, which gofer_call fills in
 };
 
 struct gofer_attrs {

@@ -67,6 +67,7 @@ static void note_change(const struct gofer_request *request)
 static long dispatch(struct exchange *x, struct cursor message, const hostfd *passed)
 {
 	TRY(gofer_parse_request(&message, &x->request));
+	affinity_follow(x->request.cpu);
 	x->request.fd = passed->raw >= 0 ? passed : NULL;
 	// The read-only mount would refuse as well.
 	if (operations[x->request.op].writes && x->request.export < server.export_count &&

@@ -67,6 +67,7 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(madvise, "the heap"),
 	ALLOW_ANY(brk, "the heap"),
 	ALLOW_ANY(sched_getaffinity, "the heap counts CPUs"),
+	ALLOW(sched_setaffinity, "to stay on the caller's CPU", PIN(0, 0)),
 	ALLOW_ANY(sched_yield, "the heap's locks"),
 	ALLOW_ANY(getrandom, "hash seeds"),
 	ALLOW_ANY(clock_gettime, "where the vDSO cannot answer"),

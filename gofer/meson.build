@@ -1,5 +1,6 @@
 sources += files(
   'address.c',
+  'affinity.c',
   'change.c',
   'channel.c',
   'confine.c',

@@ -31,5 +31,9 @@ serve_function serve_notifier, serve_watch, serve_unwatch, serve_follow;
 serve_function serve_reopen_memfd, serve_resident;
 serve_function serve_relay;
 
+void affinity_init(void);
+// Tells where the request that this thread is about to serve came from.
+void affinity_follow(unsigned cpu);
+
 // Starts a thread that serves a new channel, and gives the Sentry's end.
 MUST_USE long channel_start(hostfd *out);

@@ -17,9 +17,11 @@ static void make_request(struct cursor message, hostfd passed)
 	REQUIRE(gofer_send(channel, &(struct iovec){ (void *)message.at, message.left }, 1,
 			   passed) > 0);
 	OWNED_FD given = HOSTFD_NONE;
+	OWNED_FD spare = HOSTFD_NONE;
 	long len;
 	do
-		len = gofer_receive(channel, &(struct iovec){ reply, sizeof reply }, 1, &given);
+		len = gofer_receive_with_spare(channel, &(struct iovec){ reply, sizeof reply }, 1,
+					       &given, &spare);
 	while (len == -EAGAIN || len == -EINTR);
 	REQUIRE(len >= (long)sizeof(int32_t));
 	struct stat status;
