@@ -41,6 +41,7 @@ sources += files(
   'oci/state.c',
   'oci/update.c',
   'oci/users.c',
+  'quantity.c',
   'sandbox.c',
   'settings.c',
   'stand_in.c',

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/quantity.h"
 #include "runtime/settings.h"
 #include "sentry/task/task.h"
 
@@ -96,50 +97,17 @@ static void apply_env_flag(char **envp, char *value)
 		set_variable(envp, assignment);
 }
 
-// A list of these ends with a NULL suffix.
-struct unit {
-	const char *suffix;
-	double size;
-};
-
-struct quantity {
-	const char *flag, *expected;
-	double least, most;
-	const struct unit *units;
-};
-
-#define KIB 1024.0
-#define MIB (KIB * KIB)
-#define GIB (KIB * MIB)
-#define UNITS(...) ((const struct unit[]){ __VA_ARGS__, { 0 } })
-
-static const struct quantity memory_quantity = {
-	"--memory", "a size from 16M up, such as 512M or 1.5G", 16 * MIB, MIB *GIB,
-	UNITS({ "", 1 }, { "k", KIB }, { "kb", KIB }, { "kib", KIB }, { "m", MIB }, { "mb", MIB },
-	      { "mib", MIB }, { "g", GIB }, { "gb", GIB }, { "gib", GIB }, { "t", KIB *GIB })
-};
+static const struct quantity memory_quantity = { "--memory",
+						 "a size from 16M up, such as 512M or 1.5G",
+						 16 << 20, SIZE_MOST, size_units };
 static const struct quantity cpus_quantity = { "--cpus", "a number from 0.01 to 1024", 0.01,
-					       MACHINE_CPUS_MAX, UNITS({ "", 1 }) };
-static const struct quantity pids_quantity = { "--pids", "a whole number from 1 to 32767", 1,
-					       TASKS_MAX - 1, UNITS({ "", 1 }) };
-static const struct quantity timeout_quantity = {
-	"--timeout", "a time above zero, such as 30, 1.5s, 10m or 2h", 0.001, 1e9,
-	UNITS({ "", 1 }, { "ms", 0.001 }, { "s", 1 }, { "m", 60 }, { "h", 3600 }, { "d", 86400 })
-};
-
-static double parse_quantity(const struct quantity *quantity, const char *text)
-{
-	char *end;
-	double number = strtod(text, &end);
-	const struct unit *unit = quantity->units;
-	while (unit->suffix && strcasecmp(end, unit->suffix) != 0)
-		unit++;
-	number *= unit->size;
-	size_t digits = strspn(text, quantity == &pids_quantity ? "0123456789" : "0123456789.");
-	if (text + digits != end || !(number >= quantity->least && number <= quantity->most))
-		usage_error("%s takes %s, not '%s'", quantity->flag, quantity->expected, text);
-	return number;
-}
+					       MACHINE_CPUS_MAX, no_units };
+static const struct quantity pids_quantity = { "--pids", "a whole number from 1 to 32767",
+					       1,	 TASKS_MAX - 1,
+					       no_units, .is_whole = true };
+static const struct quantity timeout_quantity = { "--timeout",
+						  "a time above zero, such as 30, 1.5s, 10m or 2h",
+						  0.001, 1e9, time_units };
 
 static void apply_network_flag(struct net_policy *network, int flag, const char *value)
 {

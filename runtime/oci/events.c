@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "runtime/commands.h"
 #include "runtime/oci/lifecycle.h"
+#include "runtime/quantity.h"
 #include "runtime/settings.h"
 
 #define OOM_CHECK_PERIOD (100 * MILLISECOND)
@@ -94,19 +95,6 @@ static long print_event(const struct state *state, bool is_oom)
 	return log_failure(HOST(fflush(stdout)), "cannot print an event");
 }
 
-static int64_t parse_interval(const char *text)
-{
-	char *unit;
-	double amount = strtod(text, &unit);
-	amount *= strcmp(unit, "ms") == 0  ? 1e-3
-		  : strcmp(unit, "s") == 0 ? 1
-		  : strcmp(unit, "m") == 0 ? 60
-					   : 0;
-	if (!(amount >= 1e-3 && amount <= INT32_MAX))
-		usage_error("--interval takes a time such as 500ms, 5s or 1m, not '%s'", text);
-	return (int64_t)(amount * SECOND);
-}
-
 static long follow(const struct state *state, hostfd stand_in, int64_t interval)
 {
 	int64_t kills = measure(&state->cgroup, &oom_kills), due = deadline_after(interval);
@@ -130,12 +118,14 @@ long command_events(int argc, char **argv)
 					       { "interval", required_argument, NULL,
 						 FLAG_INTERVAL },
 					       { 0 } };
+	static const struct quantity quantity = { "--interval", "a time such as 500ms or 5s", 0.001,
+						  1e9, time_units };
 	bool once = false;
 	int64_t interval = 5 * SECOND;
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, true)) != -1;) {
 		once |= flag == FLAG_STATS;
 		if (flag == FLAG_INTERVAL)
-			interval = parse_interval(optarg);
+			interval = (int64_t)(parse_quantity(&quantity, optarg) * SECOND);
 	}
 	struct state state;
 	TRY(state_find(container_id_operand(argc, argv), false, &state));

@@ -1,5 +1,4 @@
 // update: new limits for a container.
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -7,6 +6,7 @@
 #include "runtime/oci/attach.h"
 #include "runtime/oci/lifecycle.h"
 #include "runtime/oci/scope.h"
+#include "runtime/quantity.h"
 
 // Each stands for a field of `linux.resources`.
 static const struct limit_flag {
@@ -21,16 +21,14 @@ static const struct limit_flag {
 
 static int64_t parse_amount(const struct limit_flag *flag)
 {
-	static const char units[] = "kmgt";
-	char *end;
-	int64_t amount = strtoll(optarg, &end, 10);
-	const char *unit =
-		*end && strcmp(flag->group, "memory") == 0 ? strchr(units, *end | ' ') : NULL;
-	int shift = unit ? 10 * (int)(unit - units + 1) : 0;
-	if (end == optarg || end[unit != NULL] ||
-	    mul_overflows(amount, INT64_C(1) << shift, &amount))
-		usage_error("--%s takes a number, not '%s'", flag->name, optarg);
-	return amount;
+	bool is_size = strcmp(flag->group, "memory") == 0;
+	struct quantity quantity = { lasting_printf("--%s", flag->name),
+				     "a number above zero, or -1",
+				     1,
+				     SIZE_MOST,
+				     is_size ? size_units : no_units,
+				     !is_size };
+	return strcmp(optarg, "-1") == 0 ? -1 : (int64_t)parse_quantity(&quantity, optarg);
 }
 
 static struct field parse_flags(int argc, char **argv)
