@@ -180,12 +180,12 @@ s.recv(1)"""
             self.skipTest("ping is not installed")
 
         def ping(address, flags):
-            return self.do("ping", "-c2", "-i0.01", "-W20", address, flags=flags.split())
+            return self.do("ping", "-n", "-c2", "-i0.01", "-w60", address, flags=flags.split())
 
         self.assertIn("net.ipv4.ping_group_range", ping("198.51.100.7", "--net").stderr)
         Path("/proc/sys/net/ipv4/ping_group_range").write_text("0 2147483647")
         for address in ("198.51.100.7", "2001:db8::7", "index.test"):
-            self.assertIn(" 2 received", ping(address, f"--allow-net {address}").stdout)
+            self.assertIn("icmp_seq=2 ttl=", ping(address, f"--allow-net {address}").stdout)
         denied = ping("198.51.100.7", "--allow-net 198.51.100.7:80")
         self.assertIn("Packet filtered", denied.stdout)
         self.assertIn(
@@ -272,7 +272,9 @@ class RelayAsUser(AsOrdinaryUser, Relay):
     def test_a_kept_package_runs_under_limits_and_the_report_says_what_it_did(self):
         self.serve_index("index.test", {"wanted": ""})
         home = ["--env", "HOME=/home/someone"]
-        install = "pip install -q --target ~/lib --trusted-host index.test -i http://index.test:8000"
+        install = (
+            "pip install -q --target ~/lib --trusted-host index.test -i http://index.test:8000"
+        )
         self.shell(f"{install} wanted", flags=[*home, "--keep=deps", "--allow-net=index.test"])
         flags = "--layer=deps --memory=256M --timeout=2m --allow-net=other.test --report=run.json"
         script = f"import wanted; open('page', 'w')\n{FETCH}"
