@@ -46,7 +46,7 @@ class Processes:
         self.launcher = launcher
         children = children_of(launcher)
         (self.sentry,) = (pid for pid in children if status_of(pid)["Name"] == "picket-sentry")
-        (self.gofer,) = (pid for pid in children if pid != self.sentry)
+        (self.gofer,) = (pid for pid in children if status_of(pid)["Name"] == "picket-gofer")
         self.stubs = children_of(self.sentry)
         self.all = [launcher, *children, *self.stubs]
 

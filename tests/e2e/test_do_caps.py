@@ -25,7 +25,9 @@ class Caps(SandboxTest):
     @property
     def has_cgroup(self):
         command = [*getattr(self, "as_user", [PICKET]), "doctor"]
-        return "--cpus is enforced" in subprocess.run(command, capture_output=True, text=True).stdout
+        return (
+            "--cpus is enforced" in subprocess.run(command, capture_output=True, text=True).stdout
+        )
 
     def reported(self, *argv, flags):
         result = self.do(*argv, flags=[*flags, "--report", "report"])
@@ -85,7 +87,9 @@ print(count)"""
         for script in ("trap '' TERM; while :; do :; done", "sleep 100", "kill -STOP $$"):
             result, report = self.reported("sh", "-c", script, flags=["--timeout", "0.2"])
             self.assertEqual((result.returncode, report["exit"]["reason"]), (124, "timeout"))
-            self.assertEqual(result.stderr, "picket: killed the program for passing --timeout 0.2\n")
+            self.assertEqual(
+                result.stderr, "picket: killed the program for passing --timeout 0.2\n"
+            )
         self.assertEqual(self.do("sh", "-c", "kill -9 $$", flags=["--timeout=1h"]).returncode, 137)
 
     def test_timeout_holds_while_picket_is_stopped(self):
@@ -105,7 +109,9 @@ print(count)"""
         def is_swept():
             self.output("true", flags=flags)
             walk = os.walk("/sys/fs/cgroup")
-            return not any(Path(top).name.startswith(f"picket-do-{process.pid}-") for top, *_ in walk)
+            return not any(
+                Path(top).name.startswith(f"picket-do-{process.pid}-") for top, *_ in walk
+            )
 
         wait_until(is_swept, "the cgroup has gone")
 

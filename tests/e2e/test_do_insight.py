@@ -40,7 +40,9 @@ socket.socket().connect_ex(("127.0.0.1", 9)); socket.socket(socket.AF_UNIX).bind
 
     def test_the_profile_counts_calls_and_tells_work_from_waiting(self):
         script = "import os, time\nfor _ in range(500): os.access('x', 0)\ntime.sleep(0.3)"
-        _, *rows, summary = self.do("python3", "-c", script, flags=["--profile"]).stderr.splitlines()
+        _, *rows, summary = self.do(
+            "python3", "-c", script, flags=["--profile"]
+        ).stderr.splitlines()
         table = {name: list(map(float, rest)) for name, *rest in map(str.split, rows)}
         self.assertIn(table["access"][0], range(500, 510))
         self.assertGreaterEqual(table["access"][1], 500)
@@ -50,7 +52,9 @@ socket.socket().connect_ex(("127.0.0.1", 9)); socket.socket(socket.AF_UNIX).bind
 
     def test_a_missing_syscall_is_named_once_unless_libraries_probe_for_it(self):
         result = self.do("python3", "-c", MISSING, flags=["--report", "report"])
-        self.assertEqual(re.findall(r"syscall (\w+) is", result.stderr), ["init_module", "syscall_1000"])
+        self.assertEqual(
+            re.findall(r"syscall (\w+) is", result.stderr), ["init_module", "syscall_1000"]
+        )
         missing = json.loads((self.dir / "report").read_text())["missing_syscalls"]
         self.assertLessEqual({"init_module", "syscall_1000"}, set(missing))
 
@@ -108,7 +112,9 @@ class Names(SandboxTest):
 
     def picket(self, *arguments, **options):
         command = [*getattr(self, "as_user", [PICKET]), *self.root, *arguments]
-        return subprocess.run(command, capture_output=True, text=True, env=ENV, timeout=60, **options)
+        return subprocess.run(
+            command, capture_output=True, text=True, env=ENV, timeout=60, **options
+        )
 
     def start_named(self):
         flags = [*self.root, "--name", "job", "--env", "WORD=passed"]
@@ -121,7 +127,9 @@ class Names(SandboxTest):
         expected = f"inside\ngiven\n{self.uid}\n{self.dir}\npassed\n"
         self.assertEqual((result.returncode, result.stdout), (5, expected), result.stderr)
         self.assertRegex(self.picket("ps").stdout, rf"\njob +{process.pid} +running")
-        self.assertRegex(self.picket("ps", "job").stdout, rf"\n +2 +1 +{self.uid} \w .* bash -c echo")
+        self.assertRegex(
+            self.picket("ps", "job").stdout, rf"\n +2 +1 +{self.uid} \w .* bash -c echo"
+        )
         process.communicate("\n")
         self.assertEqual((process.returncode, self.picket("list", "-q").stdout), (3, ""))
         self.assertIn("does not exist", self.picket("exec", "job", "true").stderr)

@@ -152,8 +152,15 @@ class Hostile(WithLayers):
             self.make_file(top / "canary", "the canary\n")
         entries = [("way", tarfile.SYMTYPE, str(shared)), (str(shared), tarfile.DIRTYPE, "")]
         for top in (shared, outside, "way", f"../../..{shared}"):
-            entries += [f"{top}/{name}" for name in ("canary", "new/x", ".wh.canary", ".wh..wh..opq")]
-        entries += [("hard", tarfile.LNKTYPE, f"{shared}/canary"), "hard", ".wh..wh..opq", ".wh.usr"]
+            entries += [
+                f"{top}/{name}" for name in ("canary", "new/x", ".wh.canary", ".wh..wh..opq")
+            ]
+        entries += [
+            ("hard", tarfile.LNKTYPE, f"{shared}/canary"),
+            "hard",
+            ".wh..wh..opq",
+            ".wh.usr",
+        ]
         self.make_layer(self.archive(*entries, "fine"))
         result = self.do("cat", "/fine", "/way/canary", flags=["--rw", shared, *self.on("a")])
         self.assertEqual(result.stdout, "planted\nthe canary\n")
@@ -191,7 +198,9 @@ class Hostile(WithLayers):
         headers = [at for at in range(0, len(good), 512) if good[at + 257 : at + 262] == b"ustar"]
         for _ in range(60):
             data, at = bytearray(good), dice.choice(headers)
-            data[at + dice.choice([0, 1, *range(100, 160), 329, 337])] = dice.choice(b"\0\x80\xff/.1267KL")
+            data[at + dice.choice([0, 1, *range(100, 160), 329, 337])] = dice.choice(
+                b"\0\x80\xff/.1267KL"
+            )
             data[at + 148 : at + 156] = b" " * 8
             data[at + 148 : at + 156] = b"%07o\0" % sum(data[at : at + 512])
             self.make_layer(data)

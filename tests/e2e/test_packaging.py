@@ -97,7 +97,11 @@ class Package(OnHost):
         self.host("dpkg-deb", "--extract", deb, ".", check=True)
         self.assertEqual(self.host("usr/bin/picket", "do", "echo", "ran").stdout, "ran\n")
         self.assertIn("glibc (= ", self.host("dpkg-deb", "--field", deb, "Built-Using").stdout)
-        for path in ("doc/picket/usage.md", "doc/picket/copyright", "bash-completion/completions/picket"):
+        for path in (
+            "doc/picket/usage.md",
+            "doc/picket/copyright",
+            "bash-completion/completions/picket",
+        ):
             self.assertTrue((self.dir / "usr/share" / path).is_file(), path)
         page = self.host("zcat", "usr/share/man/man1/picket.1.gz").stdout
         self.assertIn(r"\-\-timeout TIME", page)

@@ -5,13 +5,20 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
 from canaries import Canaries
 from harness import ENV, PICKET, AsOrdinaryUser, SandboxTest, wait_until
 from host import ARCH_I386, NEVER_ALLOWED, X32_BIT, Processes, allowed_calls, filters_of, status_of
+from veth import GUEST, VethTest
 
+SOCKET = 41
+SERVER = """import signal, socket
+listener = socket.create_server(("", 7000))
+print("ready", flush=True)
+signal.pause()"""
 WAITING = "echo ready; read -r line"
 
 
@@ -186,7 +193,7 @@ class FromTheHostWithoutRoot(AsOrdinaryUser, FromTheHost):
     pass
 
 
-class Filters(SandboxTest):
+class ReadsFilters:
     def read_back(self, pid):
         try:
             programs = filters_of(pid)
@@ -196,9 +203,11 @@ class Filters(SandboxTest):
         self.assertEqual(allowed_calls(programs, base=X32_BIT), set())
         return allowed_calls(programs)
 
-    def test_the_installed_filters_keep_to_the_limits(self):
-        processes = Processes(self.start_script(WAITING).pid)
+    def check_limits(self, processes):
+        """Gives the calls that the gofer may make."""
         sentry = self.read_back(processes.sentry)
+        rings = Path(f"/proc/{processes.sentry}/fd").iterdir()
+        self.assertLessEqual(sum("io_uring" in os.readlink(fd) for fd in rings), 1)
 
         # All stubs have the template's filter. One that a tracer holds, or that waits for the
         # Sentry's approval, cannot be stopped to read it.
@@ -213,7 +222,49 @@ class Filters(SandboxTest):
         listing = subprocess.check_output([PICKET, "filters", "--platform", self.platform])
         self.assertLessEqual(len(sentry | stub) + listing.count(b" IORING_OP_"), 70)
         self.assertIn(f"== The Sentry: {len(sentry)} syscalls", listing.decode())
-        self.assertIn(f"== The gofer: {len(self.read_back(processes.gofer))} ", listing.decode())
+        gofer = self.read_back(processes.gofer)
+        listed = re.findall(
+            r"^ *(\d+) ", listing.decode().partition("== The gofer")[2], re.MULTILINE
+        )
+        self.assertLessEqual(gofer, set(map(int, listed)))
+        return gofer
+
+
+class Filters(ReadsFilters, SandboxTest):
+    def test_the_installed_filters_keep_to_the_limits(self):
+        gofer = self.check_limits(Processes(self.start_script(WAITING).pid))
+        self.assertNotIn(SOCKET, gofer)
+
+    def test_the_limits_hold_with_every_feature_of_do(self):
+        shared, out = self.make_dir(), self.make_dir()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        flags = ["--rw", shared, "--ro", self.make_dir(), "--net", "--allow-net", "name.test"]
+        flags += ["-p", f"{port}:80", "-p", f"{port}:80/udp", "--strace", "--profile"]
+        self.shell("touch kept", flags=["--keep", out / "layer"])
+        flags += ["--layer", out / "layer", "--keep", out / "next", "--report", out / "report"]
+        flags += ["--hide", self.make_file(shared / "secret", ""), "--tmpfs", "/scratch"]
+        flags += ["--memory", "256M", "--cpus", "1", "--pids", "50", "--timeout", "10m"]
+        terminal = os.openpty()
+        for end in terminal:
+            self.addCleanup(os.close, end)
+        script = f"cd {shared}; flock file sync file; sync; {WAITING}"
+        with open(out / "log", "w") as log:
+            sandbox = self.start_script(script, flags=flags, stdin=terminal[1], stderr=log)
+        self.assertIn(SOCKET, self.check_limits(Processes(sandbox.pid)))
+
+
+class FiltersOfAPod(ReadsFilters, VethTest):
+    platforms = ("systrap", "ptrace")
+
+    def test_the_limits_hold_with_a_link_an_exec_and_a_second_member(self):
+        member = self.make_container(f"/proc/{self.container.pid}/ns/net")
+        member.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW"}
+        member.linux["resources"] = {"memory": {"limit": 64 << 20}, "pids": {"limit": 20}}
+        member.create().start()
+        self.serve(self.guest, SERVER)
+        self.run_on(self.peer, ["bash", "-c", f"exec 3<>/dev/tcp/{GUEST[0]}/7000"])
+        self.check_limits(Processes(self.container.pid))
 
 
 class Traced(SandboxTest):
