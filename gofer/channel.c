@@ -1,7 +1,5 @@
 // A channel: one socket and the thread that answers it, so that a slow host file stalls only the
 // request that touched it.
-#include <fcntl.h>
-
 #include "base/journal.h"
 #include "gofer/server.h"
 
@@ -41,29 +39,6 @@ static const struct {
 
 static atomic_uint channel_count;
 
-static void note_path(enum journal_kind kind, const struct gofer_export *export, const char *path)
-{
-	const char *top = *path && strcmp(export->host_path, "/") == 0 ? "" : export->host_path;
-	journal_note(kind, "%s%s%s", top, *path ? "/" : "", path);
-}
-
-// For a request that has succeeded. One that names its file by a descriptor has no path to note.
-static void note_change(const struct gofer_request *request)
-{
-	enum gofer_op op = request->op;
-	bool changes = op == GOFER_OPEN ? request->flags != O_RDONLY
-					: operations[op].writes && op != GOFER_SYNCFS;
-	if (!changes || request->export >= server.export_count ||
-	    (op == GOFER_CREATE && request->flags & GOFER_CREATE_NAMELESS))
-		return;
-	const struct gofer_export *export = &server.exports[request->export];
-	if (op == GOFER_LINK || op == GOFER_RENAME)
-		note_path(JOURNAL_WRITTEN, export, request->other);
-	bool removes = op == GOFER_REMOVE || op == GOFER_RENAME;
-	if (removes || (op != GOFER_LINK && !request->fd))
-		note_path(removes ? JOURNAL_REMOVED : JOURNAL_WRITTEN, export, request->path);
-}
-
 static long dispatch(struct exchange *x, struct cursor message, const hostfd *passed)
 {
 	TRY(gofer_parse_request(&message, &x->request));
@@ -75,7 +50,7 @@ static long dispatch(struct exchange *x, struct cursor message, const hostfd *pa
 		return -EROFS;
 	long result = TRY(operations[x->request.op].serve(x));
 	if (journal_is_kept())
-		note_change(&x->request);
+		note_change(&x->request, operations[x->request.op].writes);
 	return result;
 }
 

@@ -73,8 +73,17 @@ static long attach(hostfd tree, hostfd root, const char *name)
 {
 	struct stat status;
 	TRY(HOST(fstat(tree.raw, &status)));
-	TRY(HOST(S_ISDIR(status.st_mode) ? mkdirat(root.raw, name, 0)
-					 : mknodat(root.raw, name, S_IFREG, 0)));
+	SCRATCH char *parent = mem_strdup(&kernel_account, name);
+	if (!parent)
+		return -ENOMEM;
+	for (char *slash = parent; (slash = strchr(slash, '/')); *slash++ = '/') {
+		*slash = '\0';
+		mkdirat(root.raw, parent, 0);
+	}
+	long made = HOST(S_ISDIR(status.st_mode) ? mkdirat(root.raw, name, 0)
+						 : mknodat(root.raw, name, S_IFREG, 0));
+	if (made != -EEXIST)
+		TRY(made);
 	return HOST(move_mount(tree.raw, "", root.raw, name, MOVE_MOUNT_F_EMPTY_PATH));
 }
 
@@ -174,6 +183,24 @@ static long hide_all(const struct gofer_config *config, const hostfd *roots, hos
 	return 0;
 }
 
+static bool is_at_or_within(const char *inner, const char *outer)
+{
+	return strcmp(inner, outer) == 0 || place_within(inner, outer);
+}
+
+// At its host path, an export's files keep their names in the host's /proc, and so for perf. The
+// exports after it are attached already, and the way there must not lead through one.
+static bool fits_at_host_path(const struct gofer_config *config, size_t index)
+{
+	const char *path = config->exports[index].host_path;
+	if (config->serves_engine || path[0] != '/' || !path[1] || strstr(path, "/.."))
+		return false;
+	for (size_t i = index + 1; i < config->export_count; i++)
+		if (is_at_or_within(path, config->exports[i].host_path))
+			return false;
+	return !is_at_or_within(path, "/proc") && path[1] != '.';
+}
+
 static long replace_root(const struct gofer_config *config, const hostfd *roots)
 {
 	OWNED_FD proc = HOSTFD_NONE;
@@ -181,10 +208,12 @@ static long replace_root(const struct gofer_config *config, const hostfd *roots)
 	TRY(clone_tree(AT_FDCWD, "/proc", false, &proc));
 	TRY(make_new_root(&root));
 	TRY(attach(proc, root, "proc"));
-	for (size_t i = 0; i < config->export_count; i++) {
-		char name[24];
-		snprintf(name, sizeof name, "%zu", i);
-		TRY(attach(roots[i], root, name));
+	for (size_t i = config->export_count; i-- > 0;) {
+		char number[24];
+		snprintf(number, sizeof number, ".%zu", i);
+		TRY(attach(roots[i], root,
+			   fits_at_host_path(config, i) ? config->exports[i].host_path + 1
+							: number));
 	}
 	TRY(cover_writable_exports(config, roots));
 	TRY(hide_all(config, roots, root));

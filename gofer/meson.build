@@ -11,6 +11,7 @@ sources += files(
   'listener.c',
   'lookup.c',
   'main.c',
+  'note.c',
   'notify.c',
   'owner.c',
   'pins.c',

@@ -34,6 +34,8 @@ serve_function serve_relay;
 void affinity_init(void);
 // Tells where the request that this thread is about to serve came from.
 void affinity_follow(unsigned cpu);
+// For a request that has succeeded. `writes` is whether its kind needs a writable export.
+void note_change(const struct gofer_request *request, bool writes);
 
 // Starts a thread that serves a new channel, and gives the Sentry's end.
 MUST_USE long channel_start(hostfd *out);

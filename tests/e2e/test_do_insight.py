@@ -2,9 +2,12 @@
 
 import json
 import re
+import shutil
 import subprocess
+from pathlib import Path
 
 from harness import ENV, PICKET, AsOrdinaryUser, SandboxTest, wait_until
+from host import Processes
 
 MISSING = """import ctypes
 for nr in (175, 175, 324, 1000, 1001):
@@ -50,6 +53,14 @@ socket.socket().connect_ex(("127.0.0.1", 9)); socket.socket(socket.AF_UNIX).bind
         self.assertGreater(table["clock_nanosleep"][4], 0.25)
         self.assertRegex(summary, r"worked on \d+ calls for [\d.]+ s, \d+% of the run's")
 
+    def test_the_host_sees_the_guests_mappings_under_their_own_names(self):
+        program = shutil.copy("/bin/bash", self.dir)  # perf finds symbols by these names
+        process = self.start(program, "-c", "echo ready; read -r")
+        process.stdout.readline()
+        maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in Processes(process.pid).stubs)
+        self.assertIn(f" {program}\n", maps)
+        self.assertRegex(maps, r" /usr/lib/\S*/libc\.so")
+
     def test_a_missing_syscall_is_named_once_unless_libraries_probe_for_it(self):
         result = self.do("python3", "-c", MISSING, flags=["--report", "report"])
         self.assertEqual(
@@ -88,17 +99,26 @@ class Report(SandboxTest):
     def test_changes_on_the_host_are_told_from_those_that_are_dropped(self):
         shared = self.make_dir()
         for top in (shared, self.dir):
-            for name in ("read", "old", "gone", "from"):
+            for name in ("read", "old", "gone", "from", "held", "mode"):
                 self.make_file(top / name, "")
         script = f"""for top in . {shared}; do cd $top; cat read; echo >>old; rm gone; mv from to
+            exec 3<held 4<mode; echo >>held; chmod 600 mode
             touch $'new\\33\\xff\\xed\\xa0\\x80'; done; touch /tmp/scratch"""
         report = self.report("bash", "-c", script, flags=["--rw", shared])
         changes = {"old": "written", "gone": "removed", "from": "removed", "to": "written"}
+        changes |= {"held": "written", "mode": "written"}
         changes[r"new\x1b\xff\xed\xa0\x80"] = "written"
         for place, top in {"host": shared, "sandbox": self.dir}.items():
             expected = {f"{top}/{name}": change for name, change in changes.items()}
             self.assertEqual(report["files"][place], expected)
         self.assertTrue(report["complete"])
+
+    def test_host_paths_are_right_when_all_of_the_host_is_shown(self):
+        self.make_file(self.dir / "held", "")
+        script = "exec 3<held; echo >>held"
+        flags = ["--ro", "/", "--rw", self.dir]
+        changes = self.report("sh", "-c", script, flags=flags)["files"]["host"]
+        self.assertEqual(changes, {f"{self.dir}/held": "written"})
 
     def test_the_guest_cannot_forge_it(self):
         script = "echo forged >report; rm report; echo forged >other; mv other report"

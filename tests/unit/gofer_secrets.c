@@ -1,0 +1,107 @@
+// What a gofer withholds and hides, asked for as a Sentry that has fallen would.
+#include "tests/support/gofer.h"
+
+static uint8_t buffer[GOFER_DATA_MAX];
+static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 } };
+
+enum { PUBLIC, WITH_HIDDEN };
+
+#define CALL(...)                                                                             \
+	gofer_call(((struct served *)*state)->client, &(struct gofer_request){ __VA_ARGS__ }, \
+		   &reply)
+
+static int set_up(void **state)
+{
+	static struct served served;
+	static char rw[64], hidden_directory[64], hidden_file[64];
+	*state = &served;
+	strcpy(served.top, "/tmp/picket-test-XXXXXX");
+	assert_int_equal(chdir(mkdtemp(served.top)), 0);
+	umask(022);
+	assert_int_equal(mkdir("ro", 0755) | mkdir("ro/open", 0755) | mkdir("ro/open/shut", 0750) |
+				 mkdir("ro/open/shut/below", 0755) | mkdir("rw", 0755) |
+				 mkdir("rw/on", 0755) | mkdir("rw/on/keys", 0755),
+			 0);
+	static const char *const canaries[] = { "canary", "ro/open/key", "ro/open/shut/below/key",
+						"rw/on/keys/key", "rw/token" };
+	for (size_t i = 0; i < ARRAY_SIZE(canaries); i++)
+		put_file(canaries[i], CANARY);
+	assert_int_equal(chmod("ro/open/key", 0640), 0);
+	put_file("ro/open/plain", "plain");
+	snprintf(rw, sizeof rw, "%s/rw", served.top);
+	snprintf(hidden_directory, sizeof hidden_directory, "%s/rw/on/keys", served.top);
+	snprintf(hidden_file, sizeof hidden_file, "%s/rw/token", served.top);
+
+	const struct gofer_export exports[] = {
+		[PUBLIC] = { "ro", .public_only = true }, [WITH_HIDDEN] = { rw, .writable = true }
+	};
+	struct gofer_config config = { exports, ARRAY_SIZE(exports), .launcher = getpid(),
+				       .hidden =
+					       (char *[]){ hidden_directory, hidden_file, NULL } };
+	hostfd ours;
+	assert_int_equal(gofer_socket_pair(&config.socket, &ours), 0);
+	served.gofer = fork();
+	if (served.gofer == 0)
+		gofer_main(&config);
+	hostfd_close(&config.socket);
+	served.client = gofer_client_new(&kernel_account, ours);
+	return 0;
+}
+
+static void a_secret_is_reached_by_no_path_or_walk(void **state)
+{
+	static const char *const secrets[] = { "open/key", "open/shut/below",
+					       "open/shut/below/key" };
+	for (size_t i = 0; i < ARRAY_SIZE(secrets); i++) {
+		// The gofer remembers the last directory that was found to be public.
+		assert_int_equal(CALL(GOFER_OPEN, PUBLIC, .path = "open/plain"), 0);
+		assert_string_equal(text_of(reply.fd), "plain");
+		assert_int_equal(CALL(GOFER_OPEN, PUBLIC, .path = secrets[i]), -ENOENT);
+		assert_int_equal(CALL(GOFER_LIST, PUBLIC, .path = secrets[i]), -ENOENT);
+		assert_int_equal(CALL(GOFER_XATTR_LIST, PUBLIC, .path = secrets[i]), -ENOENT);
+		assert_int_equal(CALL(GOFER_WALK, PUBLIC, GOFER_WALK_OPEN, .other = secrets[i]), 0);
+		assert_int_equal(reply.fd.raw, -1);
+		struct gofer_step step;
+		while (reply.body.left)
+			assert_int_equal(gofer_parse_step(&reply.body, &step), 0);
+		assert_int_equal(step.error, -ENOENT);
+	}
+}
+
+static void listings_leave_secrets_out(void **state)
+{
+	for (uint32_t flags = 0; flags <= GOFER_LIST_ATTRS; flags++) {
+		assert_int_equal(CALL(GOFER_LIST, PUBLIC, flags, .path = "open/shut"), 0);
+		assert_int_equal(reply.body.left, 0);
+		assert_int_equal(CALL(GOFER_LIST, PUBLIC, flags, .path = "open"), 0);
+		assert_non_null(memmem(reply.body.at, reply.body.left, "plain", sizeof "plain"));
+		assert_null(memmem(reply.body.at, reply.body.left, "key", sizeof "key"));
+	}
+}
+
+static void a_hidden_path_is_blank_and_cannot_be_uncovered(void **state)
+{
+	assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = "on/keys/key"), -ENOENT);
+	assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = "token"), 0);
+	assert_string_equal(text_of(reply.fd), "");
+	assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, O_RDWR, .path = "token"), -EROFS);
+	assert_int_equal(CALL(GOFER_LINK, WITH_HIDDEN, .path = "token", .other = "link"), -EXDEV);
+	assert_int_equal(CALL(GOFER_REMOVE, WITH_HIDDEN, .path = "token"), -EBUSY);
+	static const char *const pinned[] = { "token", "on/keys", "on" };
+	for (size_t i = 0; i < ARRAY_SIZE(pinned); i++)
+		assert_int_equal(
+			CALL(GOFER_RENAME, WITH_HIDDEN, .path = pinned[i], .other = "moved"),
+			-EBUSY);
+}
+
+#define TEST_WITH_SECRETS(test) cmocka_unit_test_setup_teardown(test, set_up, served_tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST_WITH_SECRETS(a_secret_is_reached_by_no_path_or_walk),
+		TEST_WITH_SECRETS(listings_leave_secrets_out),
+		TEST_WITH_SECRETS(a_hidden_path_is_blank_and_cannot_be_uncovered),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
