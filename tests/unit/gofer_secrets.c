@@ -2,7 +2,7 @@
 #include "tests/support/gofer.h"
 
 static uint8_t buffer[GOFER_DATA_MAX];
-static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 } };
+static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 }, .spare = { -1 } };
 
 enum { PUBLIC, WITH_HIDDEN };
 
