@@ -57,7 +57,9 @@ socket.socket().connect_ex(("127.0.0.1", 9)); socket.socket(socket.AF_UNIX).bind
         program = shutil.copy("/bin/bash", self.dir)  # perf finds symbols by these names
         process = self.start(program, "-c", "echo ready; read -r")
         process.stdout.readline()
-        maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in Processes(process.pid).stubs)
+        maps = "".join(
+            Path(f"/proc/{pid}/maps").read_text() for pid in Processes(process.pid).stubs
+        )
         self.assertIn(f" {program}\n", maps)
         self.assertRegex(maps, r" /usr/lib/\S*/libc\.so")
 
