@@ -10,7 +10,8 @@ from pathlib import Path
 from harness import AsOrdinaryUser, SandboxTest
 
 DESCRIBE = """find . ~ -mindepth 1 \\( -type d -printf '%p %m %U\\n' \\) \
-    -o -printf '%p %y %m %U %s %n %l %Ts\\n' | sort | cat -v; find . ~ -type f -size -9M -exec md5sum {} + |
+    -o -printf '%p %y %m %U %s %n %l %Ts\\n' | sort | cat -v
+    find . ~ -type f -size -9M -exec md5sum {} + |
     sort | cat -v"""
 HOME = ["--env", "HOME=/home/someone"]
 
