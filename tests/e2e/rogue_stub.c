@@ -96,8 +96,9 @@ static void replay_clone(void)
 				       : as_stub(order->nr, a[0], a[1], a[2], a[3], a[4]);
 		for (int i = 0; order->nr == ORDER_CLONE && i < 3; i++) {
 			long child = as_stub(SYS_clone, a[0], 0, 0, 0, 0);
-			while (child == 0)
-				nap(&never, 0);
+			if (child == 0)
+				for (;;)
+					nap(&never, 0);
 			granted += child > 0;
 		}
 	}

@@ -42,8 +42,6 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	struct stat status;
 	REQUIRE(host_memfd("held", 1, &held[MEMFD]) == 0 && fstat(held[MEMFD].raw, &status) == 0);
 	server.memfd_dev = status.st_dev;
-	struct exchange x = { 0 };
-	REQUIRE(serve_notifier(&x) == 0); // which it makes once, and keeps
 	return 0;
 }
 

@@ -56,7 +56,7 @@ static void end_at_error(enum log_level level, const char *message)
 static void *read_config(void *unused)
 {
 	is_reading = true;
-	struct oci_config config = oci_config_read(bundle);
+	struct oci_config config = oci_config_read(bundle, "fuzz");
 	is_reading = false;
 	const struct process_spec *process = &config.process.spec;
 	SPEC_BYTES(container_bytes);

@@ -42,9 +42,11 @@ static void hear_answers(void)
 	for (hostfd flow = HOSTFD_NONE;
 	     gofer_receive(control, &(struct iovec){ &answer, sizeof answer }, 1, &flow) > 0;) {
 		REQUIRE((answer.operation == RELAY_OPENED) == (flow.raw >= 0));
-		if (flow.raw >= 0)
-			SWAP(flow, ends[flow_count++ % FLOWS]);
-		hostfd_close(&flow);
+		if (flow.raw < 0)
+			continue;
+		hostfd *end = &ends[flow_count++ % FLOWS];
+		hostfd_close(end);
+		*end = hostfd_move(&flow);
 	}
 }
 

@@ -5,14 +5,29 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "platform/systrap/spin.h"
 #include "platform/thread.h"
 #include "tests/fuzz/parsers/input.h"
 
-enum step { RUN, READ, WRITE, WRITE_LATER, FLUSH, GET_FPU, SET_FPU, EXCHANGE, WAIT, MAP, STEPS };
+enum step {
+	RUN,
+	READ,
+	WRITE,
+	WRITE_LATER,
+	FLUSH,
+	GET_FPU,
+	SET_FPU,
+	EXCHANGE,
+	WAIT,
+	MAP,
+	MAP_AND_RUN,
+	GET_HOPPER,
+	STEPS
+};
 
 static struct slot *slot;   // on the heap, where ASan knows its end
 static struct cursor input; // whoever has the turn reads it
-static uint8_t bytes[UINT16_MAX];
+static uint8_t bytes[UINT16_MAX], hopper[STUB_HOPPER_SIZE];
 
 // These three stand in for libc's, since the stub is no process.
 int kill(pid_t pid, int signal)
@@ -30,7 +45,7 @@ ssize_t process_vm_readv(pid_t pid, const struct iovec *here, unsigned long coun
 ssize_t process_vm_writev(pid_t pid, const struct iovec *here, unsigned long count,
 			  const struct iovec *there, unsigned long there_count, unsigned long flags)
 {
-	static uint8_t guest[sizeof bytes];
+	static uint8_t guest[sizeof hopper];
 	REQUIRE((uintptr_t)there->iov_base + there->iov_len <= GUEST_TOP);
 	memcpy(guest, here->iov_base, here->iov_len);
 	return (ssize_t)here->iov_len;
@@ -84,6 +99,13 @@ static void take_step(struct guest_thread *thread)
 		IGNORE(guest_thread_set_fpu(thread, &fpu));
 	} else if (step == EXCHANGE) {
 		REQUIRE(guest_thread_exchange(thread, address, 4, 0, 1) <= UINT32_MAX);
+	} else if (step == GET_HOPPER) {
+		thread->state.hopper = hopper;
+	} else if (step == MAP_AND_RUN) {
+		struct change map = { CHANGE_MAP, address, len };
+		struct event event = guest_thread_run_after(thread, &map, &regs);
+		REQUIRE(event.kind != EVENT_REFUSAL ||
+			(event.code < 0 && event.code > -ERESTARTSYS));
 	} else if (step == WAIT) {
 		struct host_futex futex = { address, .operation = FUTEX_WAIT_BITSET,
 					    .deadline = NEVER };
@@ -117,5 +139,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input = cursor_of(data, size);
 	for (int i = 0; input.left && i < STEPS_MAX; i++)
 		take_step(&thread);
+	spin_place_stub(&thread.state.place, NO_CPU);
 	return 0;
 }
