@@ -26,7 +26,10 @@ if not sanitized
   endif
 endif
 
-if get_option('fuzz')
+if get_option('fuzz') and get_option('b_sanitize') == 'thread'
+  # TSan would see races on the edge counters, and must be able to tell READ_ONCE apart.
+  add_project_arguments('-mllvm', '-tsan-distinguish-volatile', language: 'c')
+elif get_option('fuzz')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
 endif
 

@@ -15,7 +15,9 @@ static const struct inode_ops plain_ops;
 static struct filesystem filesystems[KINDS];
 // Every such path is on one of these mounts, which are in no namespace and have no root.
 static struct mount nowhere = { .ref = { 1 }, .fs = &filesystems[FOR_OTHERS] };
-static struct mount typeless = { .ref = { 1 }, .fs = &filesystems[FOR_OTHERS], .flags = MS_NOEXEC };
+static struct mount never_runs = { .ref = { 1 },
+				   .fs = &filesystems[FOR_OTHERS],
+				   .flags = MS_NOEXEC };
 
 static void filesystems_init(void)
 {
@@ -43,7 +45,10 @@ long path_new_anonymous(struct account *account, struct inode *inode, const char
 	if (!dentry)
 		return -ENOMEM;
 	anonymous_filesystem(0);
-	*out = (struct path){ mount_get(inode_type(inode) ? &nowhere : &typeless), dentry };
+	*out = (struct path){ mount_get(inode_type(inode) && inode_type(inode) != S_IFSOCK
+						? &nowhere
+						: &never_runs),
+			      dentry };
 	return 0;
 }
 

@@ -20,7 +20,7 @@ def configure(build: Path, sanitizers: str, *options: str) -> None:
     command = ["meson", "setup", "--werror", "-Dfuzz=true", "-Db_lundef=false"]
     command += [
         f"-Db_sanitize={sanitizers}",
-        *(options or ["--optimization=1"]),
+        *options,
         str(build),
         str(TOP),
     ]

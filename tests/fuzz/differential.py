@@ -188,7 +188,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
     grammar.themes = options.topic or grammar.themes
     kept = options.replay or sorted(CORPUS.glob(f"{name}/*"))
     filesystems = options.filesystem or FILESYSTEMS
-    deadline = time.monotonic() + (options.seconds or float("inf"))
+    deadline = time.monotonic() + (float("inf") if options.programs else options.seconds)
     with staged(*(options.build / program for program in PROGRAMS)) as stage:
         for filesystem in filesystems:
             with closing(Pair(stage, filesystem, options.platform)) as pair:

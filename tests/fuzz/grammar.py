@@ -130,7 +130,7 @@ class Writer:
         return self.random.choice(self.known(kind) or ["unset"])
 
     def resolve(self, line: str, latest: dict[str, str]) -> str:
-        made = []
+        made: list[tuple[str, str]] = []
 
         def name_of(found: re.Match[str]) -> str:
             mark, kind = found.groups()

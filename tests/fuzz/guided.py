@@ -36,8 +36,16 @@ ENVIRONMENT = {
     "ASAN_OPTIONS": "symbolize=0:allocator_may_return_null=1:max_allocation_size_mb=512:"
     "quarantine_size_mb=32:malloc_context_size=12",
     "UBSAN_OPTIONS": "symbolize=0:print_stacktrace=1",
-    "TSAN_OPTIONS": "symbolize=0:halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0",
+    "TSAN_OPTIONS": "symbolize=0:allocator_may_return_null=1:atexit_sleep_ms=0",
 }
+
+
+def raced(grammar: Grammar, random: Random, program: Program) -> Program:
+    """Runs some of its lines twice at once."""
+    at = random.randrange(len(program) + 1)
+    writer = Writer(grammar, random, program[:at])
+    writer.add("jitter <odds> ; race <thread_flags> <repeats>")
+    return [*writer.lines, *program[at : at + random.randint(1, 12)], "end", *program[at:]]
 
 
 def mutate(grammar: Grammar, random: Random, corpus: list[Program]) -> Program:
@@ -55,9 +63,8 @@ def mutate(grammar: Grammar, random: Random, corpus: list[Program]) -> Program:
                 writer.lines += other[random.randrange(len(other) + 1) :][:PROGRAM_LINES]
             case 2:
                 writer.add_call("faults")
-            case 3:  # the same lines, twice at once
-                writer.add("jitter <odds> ; race <thread_flags> <repeats>")
-                writer.lines += [*program[at:end], "end"]
+            case 3:
+                writer.lines, rest = raced(grammar, random, program), []
             case 4 if rest and not re.search(r"\b(race|child|clone3) ", rest[0]):
                 if number := random.choice([*NUMBER.finditer(rest[0]), None]):
                     wild = writer.resolve(writer.expand("<wild>", {}), {})
@@ -144,7 +151,7 @@ class Fuzzer:
                 if self.take_new_edges() and program:
                     self.corpus.append(program)
                     if is_new:
-                        save(self.options.build / "corpus" / self.name, "", ["\n".join(program)])
+                        save(self.options.grown, "", ["\n".join(program)])
         except Lost as lost:
             reason = f"{lost}\n"
         complaint = reason + session.close()
@@ -171,7 +178,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
     grammar.themes = options.topic or grammar.themes
     filesystems = options.filesystem or FILESYSTEMS
     files = options.replay or sorted(CORPUS.glob("syscalls/*"))
-    grown = sorted(options.build.glob(f"corpus/{name}/*")) if options.resume else []
+    grown = sorted(options.grown.glob("*")) if options.resume else []
     kept = read_programs(files)
     with staged(*(options.build / program for program in PROGRAMS)) as stage:
         fuzzer = Fuzzer(name, stage, options)
@@ -183,8 +190,11 @@ def run(name: str, options: argparse.Namespace) -> bool:
             return not fuzzer.failures
         for filesystem in filesystems:
             fuzzer.run_sandbox(filesystem, iter(kept), is_new=False)
-        fuzzer.run_sandbox("tmpfs", iter(read_programs(grown)), is_new=False)
-        deadline = time.monotonic() + options.seconds
+        if name == "races":  # which counts no edges, and mutates what `syscalls` has grown
+            fuzzer.corpus += read_programs(grown)
+        else:
+            fuzzer.run_sandbox("tmpfs", iter(read_programs(grown)), is_new=False)
+        deadline = time.monotonic() + (0 if options.programs else options.seconds)
         last = fuzzer.count + options.programs
 
         def is_wanted() -> bool:
@@ -197,11 +207,12 @@ def run(name: str, options: argparse.Namespace) -> bool:
                 if not is_wanted():
                     return
                 is_fresh = len(fuzzer.corpus) < 100 or random.random() < 0.3
-                yield (
+                program = (
                     generate(grammar, random, PROGRAM_LINES)
                     if is_fresh
                     else mutate(grammar, random, fuzzer.corpus)
                 )
+                yield raced(grammar, random, program) if name == "races" else program
 
         for filesystem in itertools.takewhile(lambda _: is_wanted(), itertools.cycle(filesystems)):
             fuzzer.run_sandbox(filesystem, mutants(), is_new=True)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/filter.h"
 #include "base/log.h"
 #include "runtime/sandbox.h"
 #include "sentry/syscall/dispatch.h"
@@ -18,6 +19,8 @@
 #define WRAP(function) __typeof__(function) __wrap_##function, __real_##function
 
 WRAP(check_failed);
+WRAP(filter_install);
+WRAP(fork);
 WRAP(mutex_lock);
 WRAP(process_launch);
 WRAP(sandbox_end);
@@ -29,6 +32,21 @@ enum { NAP_NS = 30000, SETTLING_NAPS = 5000, SETTLING_NAP_NS = 2000000, PIN_BYTE
 static struct account *guest_account; // set only in the Sentry
 static _Atomic unsigned jitter;
 
+#define RACES_ARE_WATCHED __has_feature(thread_sanitizer)
+
+#if RACES_ARE_WATCHED
+// READ_ONCE and WRITE_ONCE race on purpose.
+#define UNWATCHED(access)                    \
+	void __tsan_##access(void *address); \
+	void __tsan_##access(void *address)  \
+	{                                    \
+	}
+#define UNWATCHED_OF(size) UNWATCHED(volatile_read##size) UNWATCHED(volatile_write##size)
+UNWATCHED_OF(1)
+UNWATCHED_OF(2)
+UNWATCHED_OF(4)
+UNWATCHED_OF(8)
+#else
 // Whole pages; see probe.lds.
 extern char __start___sancov_cntrs[], __stop___sancov_cntrs[];
 
@@ -44,11 +62,24 @@ __attribute__((constructor)) static void share_counters(void)
 	CHECK(mmap(__start___sancov_cntrs, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
 		   file.raw, 0) != MAP_FAILED);
 }
+#endif
 
 void __wrap_check_failed(const char *file, int line, const char *condition)
 {
 	__sanitizer_print_stack_trace();
 	__real_check_failed(file, line, condition);
+}
+
+// TSan keeps a thread of its own, whose host calls no filter allows.
+long __wrap_filter_install(const struct filter_program *program)
+{
+	return RACES_ARE_WATCHED ? 0 : __real_filter_install(program);
+}
+
+// It would also start that thread in a child that has yet to enter a user namespace.
+pid_t __wrap_fork(void)
+{
+	return RACES_ARE_WATCHED ? (pid_t)syscall(SYS_fork) : __real_fork();
 }
 
 static void nap(int64_t nanoseconds)
