@@ -104,7 +104,7 @@ static void close_locked(struct unix_socket *u, bool never_accepted, struct list
 	struct unix_socket *peer = MOVE(u->peer);
 	if (peer && u->socket.type != SOCK_DGRAM) {
 		peer->socket.shutdown = SHUT_BOTH;
-		if (u->message_count || never_accepted)
+		if (u->unread_bytes || u->message_count > 1 || never_accepted)
 			peer->socket.error = ECONNRESET;
 		waitq_wake(&peer->socket.events, WAIT_ANY_EVENT);
 	}

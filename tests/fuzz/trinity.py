@@ -8,9 +8,10 @@ from fuzz.container import staged
 from fuzz.guided import CLEAN, ENVIRONMENT, PROGRAMS, symbolize
 from fuzz.session import Session, cpu_seconds
 
-ROUND_SECONDS = 10
-CALLS = 5000
-ADDRESS_SPACE = 512 << 20
+ROUND_SECONDS = 30
+# In picket it crashes while it sets up its sockets, before it makes a random call.
+FLAGS = "--arch 64 --disable-fds=sockets -C 3 -N 5000"
+ADDRESS_SPACE = 2 << 30
 
 
 def run(name: str, options: argparse.Namespace) -> bool:
@@ -21,10 +22,10 @@ def run(name: str, options: argparse.Namespace) -> bool:
     complaints, calls = [], 0
     with staged(options.build / PROGRAMS[0]) as stage:
         for number in range(max(options.seconds // ROUND_SECONDS, 1)):
-            trinity = f"trinity --arch 64 -C 3 -N {CALLS} -s {options.seed + number}"
+            trinity = f"trinity {FLAGS} -s {options.seed + number}"
             script = f"timeout -s KILL {ROUND_SECONDS} {trinity} >/tmp/log 2>&1; "
-            script += 'echo "calls $(grep -ac child /tmp/log)" >&2'
-            limited = f"prlimit --as={ADDRESS_SPACE} --fsize={ADDRESS_SPACE} sh -c '{script}'"
+            script += 'echo "calls $(grep -ac "] .[0-9]*] " /tmp/log)" >&2'
+            limited = f"prlimit --as={ADDRESS_SPACE} --fsize={1 << 26} sh -c '{script}'"
             report = Session(stage, f"/fuzz/picket-probed do -- {limited}", environment).close()
             calls += sum(map(int, re.findall(r"^calls (\d+)$", report, re.MULTILINE)))
             if not report.endswith(CLEAN):

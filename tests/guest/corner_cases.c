@@ -142,6 +142,15 @@ CASE(a_write_to_a_datagram_socket_raises_no_sigpipe)
 	assert_errno(write(pair[0], "x", 1), EPIPE);
 }
 
+CASE(losing_one_empty_packet_is_no_reset)
+{
+	int pair[2];
+	assert_ok(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair));
+	assert_ok(send(pair[0], "", 0, 0));
+	close(pair[1]);
+	assert_int_equal(recv(pair[0], (char[1]){ 0 }, 1, 0), 0);
+}
+
 CASE(udp_takes_a_port_even_for_a_send_that_fails)
 {
 	int fd = socket(AF_INET, SOCK_DGRAM, 0);
@@ -233,6 +242,7 @@ int main(void)
 		TEST_IN_TMP(a_zombie_is_no_child_to_one_who_waits_for_continuing),
 		TEST_IN_TMP(a_datagram_socket_that_is_shut_down_looks_for_no_receiver),
 		TEST_IN_TMP(a_write_to_a_datagram_socket_raises_no_sigpipe),
+		TEST_IN_TMP(losing_one_empty_packet_is_no_reset),
 		TEST_IN_TMP(udp_takes_a_port_even_for_a_send_that_fails),
 		TEST_IN_TMP(a_socket_bound_to_one_ipv6_address_refuses_ipv4),
 		TEST_IN_TMP(a_socket_connected_over_ipv4_sends_no_ipv6),
