@@ -97,8 +97,9 @@ def first_difference(program: Program, linux: str, picket: str) -> Difference | 
 class Pair:
     """Linux and picket, side by side."""
 
-    def __init__(self, stage: Path, filesystem: str, platform: str) -> None:
-        self.stage, self.filesystem = stage, filesystem
+    def __init__(self, stage: Path, filesystem: str, options: argparse.Namespace) -> None:
+        self.stage, self.verbose = stage, options.replay and options.verbose
+        self.filesystem, platform = filesystem, options.platform
         self.commands = (ON_LINUX, in_picket("picket", filesystem, f"--platform={platform}"))
         self.intended = read_rules("differs", filesystem)
         self.erased = re.compile(
@@ -124,6 +125,8 @@ class Pair:
 
     def compare(self, programs: list[Program], careful: bool) -> list[Difference | None]:
         linux, picket = (self.traces(command, programs, careful) for command in self.commands)
+        if self.verbose:
+            print("Linux:", *linux, "picket:", *picket, sep="\n")
         return list(map(first_difference, programs, linux, picket))
 
     def reason_for(self, program: Program, difference: Difference) -> str | None:
@@ -191,7 +194,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
     deadline = time.monotonic() + (float("inf") if options.programs else options.seconds)
     with staged(*(options.build / program for program in PROGRAMS)) as stage:
         for filesystem in filesystems:
-            with closing(Pair(stage, filesystem, options.platform)) as pair:
+            with closing(Pair(stage, filesystem, options)) as pair:
                 judge.judge(pair, read_programs(kept))
         total = options.programs or (1 << 40 if options.seconds else 0)
         size = min(PROGRAMS_PER_START * 3 // 4, -(-total // len(filesystems))) or 1
@@ -201,7 +204,7 @@ def run(name: str, options: argparse.Namespace) -> bool:
             seeds = [f"{options.seed}/{n}" for n in range(first, min(first + size, total))]
             programs = [generate(grammar, Random(seed), PROGRAM_LINES) for seed in seeds]
             filesystem = filesystems[first // size % len(filesystems)]
-            with closing(Pair(stage, filesystem, options.platform)) as pair:
+            with closing(Pair(stage, filesystem, options)) as pair:
                 judge.judge(pair, programs)
         judge.counts["s of CPU"] = round(cpu_seconds(stage))
     for reason, count in (judge.unexplained + judge.reasons).most_common() * options.verbose:

@@ -125,6 +125,30 @@ CASE(a_zombie_is_no_child_to_one_who_waits_for_continuing)
 	assert_errno(waitid(P_PID, child, &info, WCONTINUED | WNOHANG), ECHILD);
 }
 
+static void stop_self(void)
+{
+	raise(SIGSTOP);
+}
+
+static void leave_a_zombie_in_the_group(void)
+{
+	siginfo_t info;
+	assert_ok(waitid(P_PID, start_child(stop_self), &info, WSTOPPED));
+	kill(info.si_pid, SIGKILL);
+	assert_ok(waitid(P_PID, info.si_pid, &info, WEXITED | WNOWAIT));
+	assert_ok(setpgid(0, 0));
+}
+
+CASE(a_zombie_that_loses_its_parent_hangs_up_no_group)
+{
+	assert_ok(setsid());
+	pid_t stopped = start_child(stop_self);
+	assert_ok(waitpid(stopped, NULL, WUNTRACED));
+	assert_in_child(leave_a_zombie_in_the_group);
+	kill(stopped, SIGKILL);
+	assert_killed(stopped, SIGKILL);
+}
+
 CASE(a_datagram_socket_that_is_shut_down_looks_for_no_receiver)
 {
 	int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
@@ -240,6 +264,7 @@ int main(void)
 		TEST_IN_TMP(the_size_limit_binds_only_what_would_be_written),
 		TEST_IN_TMP(sendfile_to_a_pipe_needs_a_free_page_and_takes_a_socket),
 		TEST_IN_TMP(a_zombie_is_no_child_to_one_who_waits_for_continuing),
+		TEST_IN_TMP(a_zombie_that_loses_its_parent_hangs_up_no_group),
 		TEST_IN_TMP(a_datagram_socket_that_is_shut_down_looks_for_no_receiver),
 		TEST_IN_TMP(a_write_to_a_datagram_socket_raises_no_sigpipe),
 		TEST_IN_TMP(losing_one_empty_packet_is_no_reset),
