@@ -22,6 +22,8 @@ struct gofer_client {
 	bool asked;   // a channel is on its way
 };
 
+_Thread_local uint64_t gofer_answered_at;
+
 static struct mutex clients_lock = MUTEX_INIT(RANK_LEAF);
 static struct list clients;
 
@@ -185,6 +187,7 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 	if (len == -EINTR || len == -ENOTCONN)
 		hostfd_close(&channel);
 	channel_release(client, channel);
+	gofer_answered_at = __builtin_ia32_rdtsc();
 
 	if (TRY(len) < (long)sizeof result)
 		return -EIO;

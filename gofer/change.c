@@ -34,11 +34,17 @@ static long create_symlink(struct cursor data, const struct target *parent, cons
 
 static long create_named(struct exchange *x, struct target *out)
 {
+	mode_t type = x->request.mode & S_IFMT;
+	mode_t permissions = x->request.mode & ALLPERMS & ~SET_ID_BITS;
+	if (type == S_IFREG) {
+		long fd = open_in_root_mount(x->request.export, x->request.path,
+					     O_CREAT | O_EXCL | O_RDWR, permissions);
+		if (fd >= 0)
+			return target_of_fd((hostfd){ (int)fd }, out);
+	}
 	TARGET(parent);
 	const char *name;
 	TRY(target_of_parent(x->request.export, x->request.path, &name, &parent));
-	mode_t type = x->request.mode & S_IFMT;
-	mode_t permissions = x->request.mode & ALLPERMS & ~SET_ID_BITS;
 	if (type == S_IFREG)
 		return create_regular(x, &parent, name, O_CREAT | O_EXCL, out);
 	if (type == S_IFDIR)

@@ -142,13 +142,54 @@ long target_of_request(const struct gofer_request *request, struct target *out)
 	return request->ino && request->ino != out->status.stx_ino ? -ESTALE : 0;
 }
 
+// 0 unless all that is in the mount at the export's root may be served.
+static uint64_t open_mount_of(uint32_t export)
+{
+	static _Atomic uint64_t mounts[GOFER_EXPORTS_MAX];
+	if (export >= server.export_count || server.exports[export].public_only)
+		return 0;
+	if (!mounts[export]) {
+		TARGET(root);
+		if (resolve(export, "", 0, &root) == 0)
+			mounts[export] = root.status.stx_mnt_id;
+	}
+	return mounts[export];
+}
+
+long open_in_root_mount(uint32_t export, const char *path, int flags, mode_t mode)
+{
+	struct open_how how = { .flags = (unsigned)flags | O_NOFOLLOW | O_CLOEXEC,
+				.mode = mode,
+				.resolve =
+					RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV };
+	if (!open_mount_of(export))
+		return -EXDEV;
+	return HOST(syscall(SYS_openat2, server.roots[export].raw, path, &how, sizeof how));
+}
+
+// Saves asking for the attributes, where we know the mount.
+static bool resolve_quickly(uint32_t export, const char *path, size_t len, struct target *out)
+{
+	UNZEROED char copy[ABI_PATH_MAX];
+	if (len >= sizeof copy || !open_mount_of(export))
+		return false;
+	*(char *)mempcpy(copy, path, len) = 0;
+	long fd = len ? open_in_root_mount(export, copy, O_PATH, 0) : server.roots[export].raw;
+	if (fd >= 0)
+		*out = (struct target){ { (int)fd },
+					!len,
+					.status.stx_mnt_id = open_mount_of(export) };
+	return fd >= 0;
+}
+
 long target_of_parent(uint32_t export, const char *path, const char **name, struct target *out)
 {
 	if (!*path || !gofer_path_is_valid(path))
 		return -EINVAL;
 	const char *slash = strrchr(path, '/');
 	*name = slash ? slash + 1 : path;
-	return resolve(export, path, slash ? (size_t)(slash - path) : 0, out);
+	size_t len = slash ? (size_t)(slash - path) : 0;
+	return resolve_quickly(export, path, len, out) ? 0 : resolve(export, path, len, out);
 }
 
 long target_of_child(const struct target *directory, const char *name, struct target *out)

@@ -22,10 +22,13 @@ void target_close(struct target *target);
 
 // Each fills a target that is empty or closed.
 MUST_USE long target_of_request(const struct gofer_request *request, struct target *out);
-// The directory that holds `path`. *name is its last component.
+// The directory that holds `path`. *name is its last component. Of the status, only the mount is
+// filled in, and there is no link.
 MUST_USE long target_of_parent(uint32_t export, const char *path, const char **name,
 			       struct target *out);
 MUST_USE long target_of_child(const struct target *directory, const char *name, struct target *out);
+// One host call for the usual case. -EXDEV if the path needs the checks of the others.
+MUST_USE long open_in_root_mount(uint32_t export, const char *path, int flags, mode_t mode);
 // Takes fd.
 MUST_USE long target_of_fd(hostfd fd, struct target *out);
 MUST_USE long target_refresh(struct target *target);

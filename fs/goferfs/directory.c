@@ -240,9 +240,12 @@ void directory_count_answer(struct node *dir, const struct lookup *lookup, bool 
 		}
 		return;
 	}
+	// Whoever lists a directory and then asks about a name tends to ask about more.
+	size_t patience = cache->listing ? likely_length(dir) / ATTRS_PER_REQUEST / 4
+					 : 1 + likely_length(dir) / ATTRS_PER_REQUEST;
 	// A walk that goes further, or opens, needs its request anyway.
 	if (cache->prefetched || !lookup->parent || *lookup->rest || lookup->open_flags != -1 ||
-	    ++cache->hits <= 1 + likely_length(dir) / ATTRS_PER_REQUEST)
+	    ++cache->hits <= patience)
 		return;
 	cache->prefetched = true;
 	if (cache_fill(dir, cache) == 0 && cache->listing->count <= PREFETCH_MAX)

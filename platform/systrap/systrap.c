@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/gofer_client.h"
 #include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
@@ -120,6 +121,14 @@ static void follow_stub(struct guest_thread *thread)
 	}
 }
 
+// A change to a host file often outlasts the usual spin. If the stub slept, the host would then
+// spread it, its Sentry thread and the gofer over the CPUs anew, mostly for the worse.
+static uint32_t stub_spin_cycles(uint64_t now)
+{
+	enum { FOR_GOFER = 3 * STUB_SPIN_CYCLES };
+	return now - gofer_answered_at < FOR_GOFER ? FOR_GOFER : STUB_SPIN_CYCLES;
+}
+
 // Lets the stub run, and waits for it. False if it is dead.
 static bool take_turns(struct guest_thread *thread, bool may_spin)
 {
@@ -132,7 +141,7 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 		may_spin && thread->state.turns_together < TURNS_TOGETHER_MAX && spin_begin(now);
 	slot_set_cpu(&slot->sentry_cpu, cpu);
 	slot->passed_at = (uint32_t)now;
-	atomic_store_explicit(&slot->spin_cycles, spinning ? STUB_SPIN_CYCLES : 0,
+	atomic_store_explicit(&slot->spin_cycles, spinning ? stub_spin_cycles(now) : 0,
 			      memory_order_relaxed);
 	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
 		host_futex_wake(&slot->turn, true);
