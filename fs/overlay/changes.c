@@ -104,7 +104,8 @@ static char *prepend(struct tour *tour, char *path, const char *name, bool with_
 	size_t len = strlen(name);
 	if (!path || len + with_slash > (size_t)(path - tour->path))
 		return NULL;
-	path = memcpy(path - len, name, len);
+	path -= len;
+	mempcpy(path, name, len);
 	if (with_slash)
 		*--path = '/';
 	return path;

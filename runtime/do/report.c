@@ -30,7 +30,7 @@ long report_begin(const char *path, struct report *out)
 }
 
 // Valid UTF-8 that is safe to print.
-static const char *escaped(const char *text)
+static char *escaped(const char *text)
 {
 	char *out = lasting_array(strlen(text) + 1, ESCAPED_BYTE_MAX);
 	log_escape(out, text);
@@ -39,7 +39,7 @@ static const char *escaped(const char *text)
 
 static json_object *new_text(const char *text)
 {
-	SCRATCH char *safe = (char *)escaped(text);
+	SCRATCH char *safe = escaped(text);
 	return json_object_new_string(safe);
 }
 
@@ -68,7 +68,7 @@ static json_object *append_object(json_object *array)
 
 static void take_file(json_object *files, const char *path, bool exists)
 {
-	SCRATCH char *safe = (char *)escaped(path);
+	SCRATCH char *safe = escaped(path);
 	put(files, safe, json_object_new_string(exists ? "written" : "removed"));
 }
 

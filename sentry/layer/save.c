@@ -74,10 +74,8 @@ static long put_whiteout(struct saving *s, const char *directory, size_t len, co
 }
 
 // Holes stay holes, so a huge sparse file costs neither time nor the host's disk.
-static long put_contents(struct saving *s, struct inode *inode, int64_t size)
+static long put_contents(struct saving *s, struct file *file, int64_t size)
 {
-	OWNED(file) file = NULL;
-	TRY(overlay_open_contents(inode, &file));
 	for (off_t pos = 0; pos < size;) {
 		pos = file->ops->seek ? file->ops->seek(file, pos, SEEK_DATA) : pos;
 		if (pos < 0 || pos >= size)
@@ -120,13 +118,16 @@ static long put_file(struct saving *s, const char *path, struct inode *inode)
 		entry.target = first->path;
 		return tar_put_entry(&s->tar, &entry);
 	}
+	OWNED(file) contents = NULL; // first, so that a file that cannot be read leaves no entry
+	if (S_ISREG(attr.mode))
+		TRY(overlay_open_contents(inode, &contents));
 	if (attr.nlink > 1 && !S_ISDIR(attr.mode))
 		TRY(remember_name(s, inode, path));
 	if (S_ISLNK(attr.mode))
 		TRY(inode_readlink(inode, target));
-	entry.size = S_ISREG(attr.mode) ? attr.size : 0;
+	entry.size = contents ? attr.size : 0;
 	TRY(tar_put_entry(&s->tar, &entry));
-	return entry.size ? put_contents(s, inode, entry.size) : 0;
+	return contents ? put_contents(s, contents, entry.size) : 0;
 }
 
 // `path` has no first slash.
