@@ -56,12 +56,6 @@ struct host_file *node_descriptor(struct node *node)
 	return host ? host_file_get(host) : NULL;
 }
 
-struct host_file *node_descriptor_in_use(struct node *node)
-{
-	bool is_idle = !goferfs_of(node)->cached && READ_ONCE(node->idle_node.linked);
-	return is_idle ? NULL : node_descriptor(node);
-}
-
 long node_refresh(struct node *node, struct host_file *host)
 {
 	uint64_t ticket = ticket_draw(goferfs_of(node));
@@ -227,9 +221,6 @@ static long descriptor_for(struct node *node, const struct file *file, struct ho
 
 long regular_open(struct node *node, struct file *file)
 {
-	// The gofer is to hear the path of what is written.
-	if (file->writable && !READ_ONCE(node->writer) && !goferfs_of(node)->cached)
-		node_close_idle(node);
 	count_open(node, file->writable);
 	struct host_file *host = NULL;
 	long result = descriptor_for(node, file, &host);

@@ -189,8 +189,6 @@ void node_keep_writer(struct node *node, hostfd fd);
 // Whichever descriptor the node has, or NULL.
 struct host_file *node_descriptor(struct node *node);
 void node_close_descriptors(struct node *node);
-// The same, but one that is only a cache counts only in a cached export.
-struct host_file *node_descriptor_in_use(struct node *node);
 // Takes the attributes from the descriptor.
 MUST_USE long node_refresh(struct node *node, struct host_file *host);
 MUST_USE long regular_open(struct node *node, struct file *file);

@@ -100,7 +100,7 @@ long directory_call(struct node *dir, const char *name, struct gofer_request *re
 
 long node_call_locked(struct node *node, struct gofer_request *request, struct gofer_reply *reply)
 {
-	OWNED(host_file) host = node_descriptor_in_use(node);
+	OWNED(host_file) host = node_descriptor(node);
 	if (host) {
 		struct gofer_request by_descriptor = *request;
 		by_descriptor.fd = &host->fd;
