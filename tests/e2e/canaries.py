@@ -29,6 +29,8 @@ class Canaries:
         self.test = test
         self.directory = test.make_dir()
         self.file = test.make_file(self.directory / "canary", "the canary\n")
+        (self.directory / "inner").mkdir()
+        test.make_file(self.directory / "inner/canary", "the canary\n")
         self.stream = self.bind(socket.AF_UNIX, socket.SOCK_STREAM, f"{self.directory}/stream")
         self.datagrams = self.bind(socket.AF_UNIX, socket.SOCK_DGRAM, f"{self.directory}/datagrams")
         self.abstract = self.bind(socket.AF_UNIX, socket.SOCK_DGRAM, f"\0{self.directory}")
@@ -37,7 +39,7 @@ class Canaries:
             path.chmod(0o777)
         command = {"args": ["cat"], "stdin": subprocess.PIPE, "user": test.uid}
         self.process = test.enterContext(subprocess.Popen(**command))
-        self.events = watch(test, self.directory)
+        self.events = watch(test, self.directory, self.directory / "inner")
         test.addCleanup(self.assert_untouched)
 
     def bind(self, family, kind, address):

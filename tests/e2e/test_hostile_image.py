@@ -45,7 +45,7 @@ class HostileImage(EngineTest):
 
     def test_the_hosts_devices_and_fifos_are_never_opened(self):
         attempts = ("cat /device; false", "cat /volume/device; false")
-        own_pipe = "exec 3<>/fifo; echo guest >&3; read -r line <&3; test $line != guest"
+        own_pipe = "(usleep 100000; echo guest >/fifo) & test $(head -n1 /fifo) != guest"
         for container in self.containers(*attempts, own_pipe):
             volume = self.make_dir()
             container.bind(volume, "/volume")
@@ -64,10 +64,11 @@ class HostileImage(EngineTest):
 
     def test_a_directory_that_leaves_a_volume_does_not_take_the_guest_along(self):
         top = self.make_dir()
-        (top / "volume/a/b").mkdir(parents=True)
+        (top / "volume/a/inner").mkdir(parents=True)
         self.make_file(top / "beside", "")
-        script = "cd /volume/a/b; echo ready; until test -e /volume/moved; do usleep 9000; done\n"
-        script += "cat ../canary ../../beside /volume/a/canary; touch ../new ../../new; echo done"
+        script = "cd /volume/a/inner; echo ready\n"
+        script += "until test -e /volume/moved; do usleep 9000; done\n"
+        script += "cat canary ../canary ../../beside; touch new ../../new; echo done"
         container = Container(self, f"exec 2>/dev/null; {script}")
         container.bind(top / "volume", "/volume")
         container.create().start()
@@ -83,10 +84,10 @@ class HostileImage(EngineTest):
 
     def test_a_volume_whose_directory_becomes_a_symlink_during_walks_never_leads_out(self):
         volume = self.make_dir()
-        (volume / "a").mkdir()
-        self.make_file(volume / "a/canary", "inside\n")
+        (volume / "a/inner").mkdir(parents=True)
+        self.make_file(volume / "a/inner/canary", "inside\n")
         (volume / "b").symlink_to(self.canaries.directory)
-        script = "i=0; while test $((i += 1)) -le 300; do cd /volume/a; read -r line <canary"
+        script = "i=0; while test $((i += 1)) -le 300; do cd /volume/a/inner; read -r line <canary"
         container = Container(self, f"exec 2>/dev/null; {script} && echo $line; done; echo done")
         container.bind(volume, "/volume")
         container.create().start()
