@@ -1,8 +1,10 @@
 // events: a container's use of resources, and its deaths by the memory limit, in runc's JSON.
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -97,11 +99,18 @@ static long print_event(const struct state *state, bool is_oom)
 
 static long follow(const struct state *state, hostfd stand_in, int64_t interval)
 {
+	// Only version 2 has this. It tells of a kill before systemd can remove the emptied cgroup.
+	OWNED_FD changes = { open(
+		lasting_printf("%s/memory.events", state->cgroup.directories[CONTROLLER_MEMORY]),
+		O_RDONLY | O_CLOEXEC) };
 	int64_t kills = measure(&state->cgroup, &oom_kills), due = deadline_after(interval);
 	for (bool has_stopped = false; !has_stopped;) {
 		int64_t wait = MIN(MAX(due - clock_now(), 0), OOM_CHECK_PERIOD);
-		has_stopped = poll(&(struct pollfd){ stand_in.raw, POLLIN }, 1,
-				   (int)(wait / MILLISECOND) + 1) > 0;
+		struct pollfd watched[] = { { stand_in.raw, POLLIN }, { changes.raw, POLLPRI } };
+		poll(watched, ARRAY_SIZE(watched), (int)(wait / MILLISECOND) + 1);
+		has_stopped = watched[0].revents;
+		if (watched[1].revents && pread(changes.raw, &(char){ 0 }, 1, 0) < 0) // rearms it
+			hostfd_close(&changes);
 		for (int64_t now = measure(&state->cgroup, &oom_kills); kills < now; kills++)
 			TRY(print_event(state, true));
 		if (!has_stopped && clock_now() >= due) {

@@ -70,10 +70,12 @@ long container_kill(const struct state *state)
 	OWNED_FD stand_in = host_process_open(state->stand_in);
 	OWNED_FD gofer = host_process_open(state->gofer);
 	OWNED_FD sentry = state->is_member ? HOSTFD_NONE : host_process_open(state->sentry);
+	// Asked first, since a version 2 cgroup does not count as frozen while its processes die.
+	bool is_frozen = cgroup_is_frozen(&state->cgroup);
 	// A stand-in that loses its Sentry reaps its children before it exits. One that is killed
 	// takes its gofer and its guest with it.
 	pidfd_send_signal(sentry.raw >= 0 ? sentry.raw : stand_in.raw, SIGKILL, NULL, 0);
-	if (cgroup_is_frozen(&state->cgroup))
+	if (is_frozen)
 		TRY(cgroup_freeze(&state->cgroup, false));
 	if (!has_gone(stand_in, GRACE_MILLISECONDS))
 		pidfd_send_signal(stand_in.raw, SIGKILL, NULL, 0);
