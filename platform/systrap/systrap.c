@@ -357,12 +357,12 @@ static bool systrap_write_later(struct guest_thread *thread, uint64_t address, c
 static void systrap_flush(struct guest_thread *thread)
 {
 	struct slot_state *state = &thread->state;
+	uintptr_t data = (uintptr_t)thread->slot->data; // a hopper lies outside that array
 	size_t kept = 0;
 	for (size_t i = 0; i < state->later_count; i++) {
 		const uint64_t *a = state->later[i].arguments;
 		if (state->later[i].nr == ORDER_WRITE)
-			guest_thread_access(thread, a[0], thread->slot->data + (long)a[1], a[2],
-					    true);
+			guest_thread_access(thread, a[0], (void *)(data + a[1]), a[2], true);
 		else
 			state->later[kept++] = state->later[i];
 	}
