@@ -30,6 +30,7 @@ CLEAN = "picket: the account ends at 0 bytes\n"
 ANY_HIT = bytes([0] + [1] * 255)
 NUMBER = re.compile(r"(?<=[ :])(-?\d\w*|[A-Z][\w|]*)(?=[ ,}]|$)")
 FRAME = re.compile(r"(#\d+) .*\(\S*picket-probed\+(0x\w+)\).*")
+NOISE = re.compile(r"(?s:Shadow bytes.*)|.*(Thread T\d+ .*created by|Location is).*\n(.+\n)*\n")
 ENVIRONMENT = {
     "PICKET_EDGE_COUNTERS": "/fuzz/out/counters",
     # A confined Sentry cannot start a symbolizer.
@@ -84,7 +85,7 @@ def symbolize(stage: Path, report: str) -> str:
         text = subprocess.run(command, capture_output=True, text=True).stdout
         return f"{frame[1]} {' '.join(text.split())}"
 
-    return FRAME.sub(place, re.split(r"Shadow bytes|Thread T\d+ .*created by", report)[0])
+    return FRAME.sub(place, NOISE.sub("", report))
 
 
 class Fuzzer:
