@@ -1,5 +1,7 @@
 #include "base/cred.h"
 
+#include <string.h>
+
 struct user_ns *user_ns_first(void)
 {
 	static struct user_ns first = {
@@ -66,9 +68,18 @@ struct cred *cred_new(struct account *account, uid_t uid, gid_t gid, uint64_t ca
 	return cred_copy(account, &model);
 }
 
+struct cred cred_model(const struct cred *cred)
+{
+	struct cred model = { 0 };
+	size_t first = offsetof(struct cred, user_ns);
+	memcpy((char *)&model + first, (const char *)cred + first, sizeof model - first);
+	return model;
+}
+
 struct cred *cred_copy(struct account *account, const struct cred *cred)
 {
-	struct cred *copy = mem_dup(account, cred, sizeof *cred);
+	struct cred model = cred_model(cred);
+	struct cred *copy = mem_dup(account, &model, sizeof model);
 	if (!copy)
 		return NULL;
 	ref_init(&copy->ref);

@@ -62,6 +62,8 @@ struct cred {
 
 // In the first user namespace; `capabilities` are effective, permitted and the bound.
 struct cred *cred_new(struct account *account, uid_t uid, gid_t gid, uint64_t capabilities);
+// Its values, without the count, which other threads change.
+struct cred cred_model(const struct cred *cred);
 struct cred *cred_copy(struct account *account, const struct cred *cred);
 DECLARE_REF(cred)
 

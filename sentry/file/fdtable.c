@@ -34,7 +34,7 @@ static long make_room_locked(struct fdtable *table, int fd)
 
 static bool has_plain_position(const struct file *file)
 {
-	return S_ISREG(file->inode->attr.mode) && !(file->flags & O_PATH) && file->ops->pread &&
+	return inode_type(file->inode) == S_IFREG && !(file->flags & O_PATH) && file->ops->pread &&
 	       !file->ops->read;
 }
 

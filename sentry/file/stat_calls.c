@@ -323,11 +323,14 @@ static long list_directory(struct task *t, int fd, gaddr out, size_t size, bool 
 	struct listing listing = { { .take = listing_take },
 				   writer_of(records, size),
 				   type_is_last };
+	off_t start = READ_ONCE(file->pos);
 	long result = file_readdir(file, &listing.sink);
 	if (!listing.records.len)
 		return listing.full ? -EINVAL : result;
-	TRY(copy_out(t, out, records, listing.records.len));
-	return (long)listing.records.len;
+	if (copy_out(t, out, records, listing.records.len) == 0)
+		return (long)listing.records.len;
+	IGNORE(file_seek(file, start, SEEK_SET)); // so that no entry is lost
+	return -EFAULT;
 }
 
 long sys_getdents(struct task *t, int fd, gaddr out, unsigned size)

@@ -88,7 +88,7 @@ long sys_capset(struct task *t, gaddr header, gaddr data)
 	TRY(copy_in(t, sets, data, (size_t)words * sizeof sets[0]));
 
 	const struct cred *was = t->cred;
-	struct cred next = *was;
+	struct cred next = cred_model(was);
 	next.effective = set_of(sets[0].effective, sets[1].effective);
 	next.permitted = set_of(sets[0].permitted, sets[1].permitted);
 	next.inheritable = set_of(sets[0].inheritable, sets[1].inheritable);
@@ -102,7 +102,7 @@ long sys_capset(struct task *t, gaddr header, gaddr data)
 
 static long ambient_prctl(struct task *t, const uint64_t *args)
 {
-	struct cred next = *t->cred;
+	struct cred next = cred_model(t->cred);
 	if (args[1] > CAP_LAST_CAP || args[2] || args[3])
 		return -EINVAL;
 	uint64_t bit = CAP_BIT(args[1]);
@@ -135,7 +135,7 @@ static bool securebits_may_become(unsigned was, uint64_t bits)
 
 long capabilities_prctl(struct task *t, int option, const uint64_t *args)
 {
-	struct cred next = *t->cred;
+	struct cred next = cred_model(t->cred);
 	switch (option) {
 	case PR_CAPBSET_READ:
 		return args[0] > CAP_LAST_CAP ? -EINVAL : !!(next.bounding & CAP_BIT(args[0]));

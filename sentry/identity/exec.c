@@ -71,7 +71,7 @@ static bool is_steerable(struct task *t)
 long cred_for_exec(struct task *t, struct file *program, struct cred **out, bool *secure)
 {
 	const struct cred *was = t->cred;
-	struct cred next = *was;
+	struct cred next = cred_model(was);
 	bool may_elevate = !(file_mount_flags(program) & MS_NOSUID);
 	if (may_elevate && !t->no_new_privs)
 		apply_set_id_bits(&next, program->inode);

@@ -12,7 +12,7 @@ static struct mutex maps_lock = MUTEX_INIT(RANK_LEAF);
 
 struct cred *cred_in_user_ns(struct account *account, const struct cred *cred, struct user_ns *ns)
 {
-	struct cred model = *cred;
+	struct cred model = cred_model(cred);
 	model.user_ns = ns;
 	model.effective = model.permitted = model.bounding = CAP_ALL;
 	model.inheritable = model.ambient = model.securebits = 0;

@@ -251,6 +251,10 @@ long sys_recvmmsg(struct task *t, int fd, gaddr entries, unsigned count, unsigne
 	TRY(timeout_fetch(t, timeout, &deadline));
 	OWNED(file) file = NULL;
 	TRY(socket_file_get(t, fd, &file));
+	if (!(flags & MSG_ERRQUEUE)) {
+		GUARD(socket_of(file)->lock);
+		TRY(socket_take_error_locked(socket_of(file)));
+	}
 	long done = 0;
 	for (bool go_on = true; go_on && done < MIN(count, (unsigned)ABI_IOV_MAX); done++) {
 		gaddr entry = gaddr_add(entries, (size_t)done * sizeof(struct mmsghdr));

@@ -64,6 +64,13 @@ CASE(open_checks_its_flags_first_and_makes_nothing_in_proc)
 	assert_errno(open("/proc/self/fd/99", O_CREAT | O_RDWR, 0600), ENOENT);
 }
 
+CASE(a_listing_into_a_bad_address_loses_no_entry)
+{
+	int fd = open(".", O_RDONLY);
+	assert_errno(syscall(SYS_getdents64, fd, 8, PAGE), EFAULT);
+	assert_true(syscall(SYS_getdents64, fd, (char[PAGE]){ 0 }, PAGE) > 0);
+}
+
 CASE(event_files_belong_to_root_and_move_no_data)
 {
 	int counter = eventfd(0, 0), signals = signalfd(-1, &(sigset_t){ 0 }, 0);
@@ -166,6 +173,19 @@ CASE(a_write_to_a_datagram_socket_raises_no_sigpipe)
 	assert_errno(write(pair[0], "x", 1), EPIPE);
 }
 
+CASE(recvmmsg_reports_a_pending_error_before_any_data)
+{
+	int pair[2];
+	struct iovec room = { (char[1]){ 0 }, 1 };
+	struct mmsghdr entry = { { .msg_iov = &room, .msg_iovlen = 1 } };
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+	assert_ok(write(pair[0], "x", 1));
+	assert_ok(write(pair[1], "x", 1));
+	close(pair[1]);
+	assert_errno(recvmmsg(pair[0], &entry, 1, 0, NULL), ECONNRESET);
+	assert_int_equal(recvmmsg(pair[0], &entry, 1, 0, NULL), 1);
+}
+
 CASE(losing_one_empty_packet_is_no_reset)
 {
 	int pair[2];
@@ -258,6 +278,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST_IN_TMP(a_missing_file_is_named_before_a_bad_owner_or_time),
 		TEST_IN_TMP(open_checks_its_flags_first_and_makes_nothing_in_proc),
+		TEST_IN_TMP(a_listing_into_a_bad_address_loses_no_entry),
 		TEST_IN_TMP(event_files_belong_to_root_and_move_no_data),
 		TEST_IN_TMP(an_open_file_can_ask_for_its_own_lock),
 		TEST_IN_TMP(a_write_can_decline_to_append),
@@ -267,6 +288,7 @@ int main(void)
 		TEST_IN_TMP(a_zombie_that_loses_its_parent_hangs_up_no_group),
 		TEST_IN_TMP(a_datagram_socket_that_is_shut_down_looks_for_no_receiver),
 		TEST_IN_TMP(a_write_to_a_datagram_socket_raises_no_sigpipe),
+		TEST_IN_TMP(recvmmsg_reports_a_pending_error_before_any_data),
 		TEST_IN_TMP(losing_one_empty_packet_is_no_reset),
 		TEST_IN_TMP(udp_takes_a_port_even_for_a_send_that_fails),
 		TEST_IN_TMP(a_socket_bound_to_one_ipv6_address_refuses_ipv4),
