@@ -31,7 +31,7 @@ static void bounce_init(struct bounce *bounce, size_t wanted)
 static long transfer(long nr, hostfd fd, struct iovec piece, off_t pos, long done, int flags)
 {
 	off_t at = pos == HOST_POSITION ? pos : pos + done;
-	return HOST(syscall(nr, fd.raw, &piece, 1, at, 0, flags));
+	return HOST(syscall(nr, fd.raw, &piece, 1, at, 0, (long)flags));
 }
 
 // One piece of our own memory needs no bounce.
