@@ -123,6 +123,9 @@ class Fuzzer:
         print(symbolize(self.stage, complaint), flush=True)
         texts = ["\n".join(program) for program in programs]
 
+        findings, prefix = self.options.build / "findings", f"{self.name}-{filesystem}-"
+        print(f"all that the sandbox ran is in {save(findings, prefix, texts)}", flush=True)
+
         def fails(some: list[str]) -> bool:
             return kind_of(self.complaint_about(filesystem, some)) == kind
 
@@ -133,7 +136,7 @@ class Fuzzer:
         if len(texts) == 1 and "hung" not in kind:
             texts = ["\n".join(shrink(texts[0].splitlines(), lambda p: fails(["\n".join(p)])))]
             print("    " + texts[0].replace("\n", "\n    "))
-        path = save(self.options.build / "findings", f"{self.name}-{filesystem}-", texts)
+        path = save(findings, prefix, texts)
         print(f"saved as {path}", flush=True)
 
     def take_new_edges(self) -> bool:
