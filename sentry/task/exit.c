@@ -186,7 +186,7 @@ static void give_away_children_locked(struct process *process)
 					child,
 					&(siginfo_t){ .si_signo = thread->parent_death_signal,
 						      .si_code = SI_USER });
-		if (!child->zombie && ties_group_to_session(process, child))
+		if (ties_group_to_session(process, child))
 			hang_up_if_orphaned_locked(child->group);
 		if (child->zombie)
 			process_announce_zombie_locked(child);

@@ -4,6 +4,7 @@ PICKET_CYCLES is how many in turn, and PICKET_SEED repeats the choices of a run 
 """
 
 import contextlib
+import json
 import os
 import random
 import signal
@@ -70,9 +71,10 @@ class Scale(EngineTest):
                 self.picket("run", "-d", self.bundle, self.new_name(), stdout=output, stderr=output)
         wait_until(lambda: log.read_text() == "ready\n" * AT_ONCE, "all are ready", 120)
         self.assertEqual(self.picket("list").stdout.count(" running "), AT_ONCE)
+        pids = [state["pid"] for state in json.loads(self.picket("list", "--format=json").stdout)]
         for name in self.names:
             self.picket("kill", name)
-        statuses = [os.waitstatus_to_exitcode(os.wait()[1]) for _ in self.names]
+        statuses = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
         self.assertEqual(statuses, [3] * AT_ONCE)
         for name in self.names:
             self.picket("delete", name)

@@ -146,14 +146,14 @@ static void leave_a_zombie_in_the_group(void)
 	assert_ok(setpgid(0, 0));
 }
 
-CASE(a_zombie_that_loses_its_parent_hangs_up_no_group)
+CASE(even_a_zombie_that_loses_its_parent_orphans_its_group)
 {
 	assert_ok(setsid());
 	pid_t stopped = start_child(stop_self);
 	assert_ok(waitpid(stopped, NULL, WUNTRACED));
+	signal(SIGHUP, SIG_IGN);
 	assert_in_child(leave_a_zombie_in_the_group);
-	kill(stopped, SIGKILL);
-	assert_killed(stopped, SIGKILL);
+	assert_killed(stopped, SIGHUP);
 }
 
 CASE(a_datagram_socket_that_is_shut_down_looks_for_no_receiver)
@@ -285,7 +285,7 @@ int main(void)
 		TEST_IN_TMP(the_size_limit_binds_only_what_would_be_written),
 		TEST_IN_TMP(sendfile_to_a_pipe_needs_a_free_page_and_takes_a_socket),
 		TEST_IN_TMP(a_zombie_is_no_child_to_one_who_waits_for_continuing),
-		TEST_IN_TMP(a_zombie_that_loses_its_parent_hangs_up_no_group),
+		TEST_IN_TMP(even_a_zombie_that_loses_its_parent_orphans_its_group),
 		TEST_IN_TMP(a_datagram_socket_that_is_shut_down_looks_for_no_receiver),
 		TEST_IN_TMP(a_write_to_a_datagram_socket_raises_no_sigpipe),
 		TEST_IN_TMP(recvmmsg_reports_a_pending_error_before_any_data),
