@@ -53,7 +53,7 @@ static void listen_to_sentry(struct cursor input)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	log_set_sink(inspect_log);
+	log_set_sink(require_escaped); // the Sentry may say anything, even that a CHECK failed
 	struct cursor input = cursor_of(data, size);
 	enum kind kind = take_below(&input, KINDS);
 	if (kind == MESSAGES)

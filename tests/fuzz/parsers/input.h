@@ -19,11 +19,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 #define REQUIRE(x) \
 	((x) ? (void)0 : (fprintf(stderr, "%s:%d: not so: %s\n", __FILE__, __LINE__, #x), abort()))
 
-// The log sink of every target. It drops what it is given, once it has seen that this is escaped.
-static inline void inspect_log(enum log_level level, const char *message)
+// A log sink that drops what it is given, once it has seen that this is escaped.
+static inline void require_escaped(enum log_level level, const char *message)
 {
 	for (const char *at = message; *at; at++)
 		REQUIRE((unsigned char)*at >= ' ');
+}
+
+// The same, and it keeps the input that fails a CHECK.
+static inline void inspect_log(enum log_level level, const char *message)
+{
+	require_escaped(level, message);
 	if (strstr(message, "internal error at ") == message) {
 		fprintf(stderr, "%s\n", message);
 		abort();
