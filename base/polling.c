@@ -27,7 +27,7 @@ bool polling_serve(void)
 
 bool polling_is_duty(void)
 {
-	return on_duty;
+	return on_duty && offered;
 }
 
 bool polling_serve_if_due(void)

@@ -18,6 +18,7 @@ void polling_withdraw(struct polled_source *source);
 
 // Takes up the duty. False if there is no source.
 bool polling_serve(void);
+// Whether the caller has the duty, and a source to serve.
 bool polling_is_duty(void);
 // Gives whether the caller has a source to serve, now or later.
 bool polling_serve_if_due(void);

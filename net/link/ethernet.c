@@ -17,8 +17,8 @@
 #include "net/link/frame.h"
 
 enum { SEND_BATCH = 32, SEND_BATCH_BYTES = 240 << 10, OUTGOING_MAX = 4096 };
-// Large frames come a few at a time, so that they are still in the cache when they are read.
-enum { RECEIVE_BATCH = 32, RECEIVE_BATCH_BYTES = 530 << 10 };
+// Large frames come fewer at a time, so that they are still in a cache when they are read.
+enum { RECEIVE_BATCH = 32, RECEIVE_BATCH_BYTES = 1 << 20 };
 // A link is busy for BUSY_LIFE once it has received BUSY_FRAMES within BUSY_TIME.
 enum { BUSY_FRAMES = 4 };
 #define BUSY_TIME (500 * MICROSECOND)

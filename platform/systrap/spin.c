@@ -75,6 +75,13 @@ void spin_end(void)
 	crowd.spinning--;
 }
 
+void spin_make_way(void)
+{
+	uint64_t until = __builtin_ia32_rdtsc() + LONG_DELAY_CYCLES;
+	if (spin_spare_cpus() < 2 && until > crowd.resting_until)
+		crowd.resting_until = until;
+}
+
 void spin_note_delay(uint32_t cycles)
 {
 	// A huge one is a counter that runs a little behind on another CPU.

@@ -22,6 +22,8 @@ int spin_spare_cpus(void);
 bool spin_cpus_are_full(void);
 // Moves the calling thread to a CPU, if we may use that one, and leaves it free to move again.
 void spin_move_to(unsigned cpu);
+// Stops all spinning for a moment, unless that would still leave a CPU free.
+void spin_make_way(void);
 // How long either side took to notice its turn. A long delay means that the host has other work
 // for the CPUs, and that spinning has used up our share of them.
 void spin_note_delay(uint32_t cycles);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/gofer_client.h"
+#include "base/polling.h"
 #include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
@@ -282,6 +283,9 @@ static struct event systrap_run(struct guest_thread *thread, const struct order 
 		slot->interrupt = 1;
 	memcpy(&slot->regs, regs, SHARED);
 	memset(slot->rides, 0, sizeof slot->rides);
+	// A stream's calls are mostly copying, and its far end may be here and need the other CPU.
+	if (thread->state.hopper_used && polling_is_duty())
+		spin_make_way();
 	post_orders(thread, orders, count, true);
 	bool alive = take_turns(thread, true);
 	stop_running(thread);
