@@ -85,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (int i = 0; input.left && i < STEPS_MAX; i++) {
 		take_step(d, &input);
 		// The rings index modulo their size, so an overrun would not show otherwise.
-		REQUIRE(!(d->modes.c_lflag & ICANON) ||
+		REQUIRE((d->modes.c_lflag & (ICANON | EXTPROC)) != ICANON ||
 			(d->read_at <= d->line_at && d->line_at <= d->typed_at));
 		REQUIRE(d->typed_at - d->read_at <= INPUT_SIZE);
 		REQUIRE(d->written_at - d->shown_at <= OUTPUT_SIZE);
