@@ -4,8 +4,8 @@
 // that use it gather what they send, and fetch what has come when they run out of work. The poller
 // takes the link back when one of them sleeps, or none has served it for POLL_GAP_MAX.
 //
-// Locking: no host call is made under the namespace's lock, since a send runs the peer's whole
-//          receive path. One thread at a time sends, so frames keep their order.
+// Locking: frames move with the namespace unlocked, since a send runs the peer's whole receive
+//          path. One thread at a time sends, and one receives, so frames keep their order.
 #include "net/link/ethernet.h"
 
 #include <sys/epoll.h>
