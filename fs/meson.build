@@ -1,12 +1,36 @@
-sources += files('pipe/pipe.c', 'pipe/ring.c')
+sources += files(
+  'dev/dev.c',
+  'host/inherited.c',
+  'host/io.c',
+  'host/ring.c',
+  'host/stream.c',
+  'overlay/changes.c',
+  'overlay/copy_up.c',
+  'overlay/listing.c',
+  'overlay/names.c',
+  'overlay/overlay.c',
+  'pipe/pipe.c',
+  'pipe/ring.c',
+  'tmpfs/directory.c',
+  'tmpfs/extents.c',
+  'tmpfs/memfd.c',
+  'tmpfs/regular.c',
+  'tmpfs/tmpfs.c',
+  'tmpfs/xattr.c',
+  'vfs/anonymous.c',
+  'vfs/attributes.c',
+  'vfs/dentry.c',
+  'vfs/device.c',
+  'vfs/fs_context.c',
+  'vfs/inode.c',
+  'vfs/io.c',
+  'vfs/locks.c',
+  'vfs/mount.c',
+  'vfs/names.c',
+  'vfs/notify.c',
+  'vfs/open.c',
+  'vfs/settled.c',
+  'vfs/show.c',
+  'vfs/walk.c',
+)
 subdir('goferfs')
-subdir('overlay')
-subdir('host')
-sources += files('vfs/anonymous.c', 'vfs/attributes.c', 'vfs/dentry.c', 'vfs/device.c')
-sources += files('vfs/fs_context.c', 'vfs/inode.c', 'vfs/io.c', 'vfs/locks.c')
-sources += files('vfs/mount.c', 'vfs/names.c', 'vfs/notify.c', 'vfs/open.c')
-sources += files('vfs/settled.c', 'vfs/show.c', 'vfs/walk.c')
-sources += files('tmpfs/directory.c', 'tmpfs/extents.c', 'tmpfs/regular.c', 'tmpfs/tmpfs.c')
-sources += files('tmpfs/xattr.c')
-sources += files('dev/dev.c')
-sources += files('tmpfs/memfd.c')

@@ -1,5 +1,4 @@
 // `picket doctor`: what this host gives picket, and the remedy for what it does not.
-#include <fcntl.h>
 #include <linux/landlock.h>
 #include <sched.h>
 #include <stdio.h>
@@ -15,6 +14,8 @@
 #include "runtime/commands.h"
 #include "runtime/do/caps.h"
 #include "runtime/do/memory_sample.h"
+#include "runtime/host_path.h"
+#include "runtime/lasting.h"
 #include "runtime/settings.h"
 
 enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_FAILURE };
@@ -27,9 +28,9 @@ struct finding {
 // -1 if the host has no such setting.
 static long sysctl_value(const char *name)
 {
-	char text[32] = "";
-	OWNED_FD file = { open(lasting_printf("/proc/sys/%s", name), O_RDONLY | O_CLOEXEC) };
-	return read(file.raw, text, sizeof text - 1) > 0 ? strtol(text, NULL, 10) : -1;
+	char text[32];
+	long len = read_small_file(text, sizeof text, "/proc/sys/%s", name);
+	return len > 0 ? strtol(text, NULL, 10) : -1;
 }
 
 // For what would change this process. Gives the wait status of a child that exits with its result.

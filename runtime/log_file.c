@@ -10,7 +10,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "runtime/oci/field.h"
+#include "runtime/lasting.h"
 #include "runtime/settings.h"
 
 static hostfd file = { -1 }, debug_file = { -1 }, errors = { STDERR_FILENO };

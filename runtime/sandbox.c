@@ -1,7 +1,6 @@
 #include "runtime/sandbox.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -13,19 +12,17 @@
 
 #include "base/log.h"
 #include "base/poller.h"
-#include "fs/goferfs/goferfs.h"
-#include "fs/host/host.h"
-#include "fs/host/ring.h"
 #include "runtime/confine.h"
+#include "runtime/host_process.h"
 #include "runtime/log_file.h"
 #include "runtime/oci/cgroup.h"
 #include "runtime/settings.h"
 #include "sentry/boot/boot.h"
-#include "sentry/filter.h"
+#include "sentry/boot/start.h"
 #include "sentry/syscall/dispatch.h"
 #include "sentry/system/machine.h"
 
-enum { TETHER_FD = 3, DESCRIPTORS_AT_START = 16384, LINGER_MILLISECONDS = 1000 };
+enum { TETHER_FD = 3, LINGER_MILLISECONDS = 1000 };
 
 // All that it needs comes down the tether. Descriptors 0 and 1 are never free, so that no file
 // gets what a library might print.
@@ -53,32 +50,6 @@ static long disinherit(hostfd tether, bool keep_stderr)
 	return keep_only(tether, keep_stderr);
 }
 
-// Once there are threads, each doubling of the table waits for an RCU grace period.
-static void grow_descriptor_table(void)
-{
-	int count = (int)MIN(sysconf(_SC_OPEN_MAX), (long)DESCRIPTORS_AT_START);
-	hostfd high = { fcntl(STDERR_FILENO, F_DUPFD, count - 1) };
-	hostfd_close(&high);
-	goferfs_allow_descriptors((size_t)count / 2);
-}
-
-// In the order that platform/start.h gives.
-static long raise_walls(const struct confinement *confinement)
-{
-	TRY(confinement_enter(confinement));
-	grow_descriptor_table();
-	TRY(log_failure(poller_init(), "cannot create the Sentry's epoll"));
-	TRY(platform_spawn(settings.platform, syscall_rides(), machine_busy_cpus()));
-	TRY(log_failure(host_files_init(), "cannot set the Sentry's signals"));
-	if (!host_ring_init())
-		log_debug("the host has no io_uring");
-	struct filter_program filter;
-	TRY(log_failure(sentry_filter_compile(settings.platform, &filter),
-			"cannot compile the Sentry's filter"));
-	TRY(log_failure(sentry_filter_install(&filter), "cannot install the Sentry's filter"));
-	return log_failure(platform_serve(), "cannot start the platform");
-}
-
 static long run_sentry(const struct confinement *confinement, hostfd tether, bool relay_log)
 {
 	prctl(PR_SET_NAME, "picket-sentry");
@@ -86,7 +57,8 @@ static long run_sentry(const struct confinement *confinement, hostfd tether, boo
 	sentry_set_tether((hostfd){ TETHER_FD }, relay_log);
 	if (settings.strace)
 		syscall_trace_enable(settings.strace_filter);
-	TRY(raise_walls(confinement));
+	TRY(confinement_enter(confinement));
+	TRY(sentry_start(settings.platform));
 	log_debug("the Sentry is confined");
 	TRY(sentry_boot());
 	poller_run();
@@ -205,7 +177,7 @@ static bool ended_well(const struct sandbox *sandbox, const char *name, int stat
 static void kill_if_it_lingers(pid_t pid)
 {
 	OWNED_FD pidfd = { pidfd_open(pid, 0) };
-	if (poll(&(struct pollfd){ pidfd.raw, POLLIN }, 1, LINGER_MILLISECONDS) != 1)
+	if (!pidfd_wait(pidfd, LINGER_MILLISECONDS))
 		kill(pid, SIGKILL);
 }
 

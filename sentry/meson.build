@@ -1,50 +1,138 @@
-sources += files('namespace/uts.c')
-sources += files('system/allowance.c', 'system/machine.c')
-sources += files('time/clock.c', 'time/clock_timer.c', 'time/posix_timer.c', 'time/process_timers.c', 'time/sleep.c', 'time/timespec.c')
-sources += files('filter.c', 'boot/boot.c', 'boot/container.c', 'boot/mounts.c', 'boot/process.c')
-sources += files('filter.c', 'boot/boot.c', 'boot/copy.c', 'boot/mounts.c', 'boot/process.c')
-sources += files('boot/link.c', 'boot/spec.c', 'boot/tether.c')
-sources += files('boot/observe.c', 'layer/apply.c', 'layer/save.c', 'layer/excerpt.c', 'layer/tar.c')
-sources += files('task/nursery.c')
-sources += files('poll/epoll.c', 'poll/event_file.c', 'poll/eventfd.c', 'poll/poll.c', 'poll/signalfd.c', 'poll/timerfd.c')
-sources += files('pipe/pipe_calls.c', 'pipe/splice.c')
-sources += files('identity/ids.c')
-sources += files('identity/capabilities.c')
-sources += files('identity/exec.c')
-sources += files('system/limits.c')
-sources += files('system/priority.c')
-sources += files('system/sched.c')
-sources += files('system/prctl.c')
-sources += files('system/info.c')
-sources += files('system/load.c')
-sources += files('namespace/user.c')
-sources += files('namespace/namespaces.c')
-sources += files('namespace/handle.c')
-sources += files('ipc/namespace.c')
-sources += files('proc/entry.c')
-sources += files('proc/memory.c')
-sources += files('proc/status.c')
-sources += files('proc/task_directory.c')
-sources += files('proc/procfs.c')
-sources += files('proc/sysctl.c')
-sources += files('proc/sysfs.c')
-sources += files('socket/caller.c', 'socket/calls.c', 'socket/control.c', 'socket/file.c', 'socket/transfer.c')
-sources += files('file/attribute_calls.c', 'file/control_calls.c', 'file/fdtable.c', 'file/guest_path.c')
-sources += files('file/io_calls.c', 'file/mount_calls.c', 'file/name_calls.c', 'file/open_calls.c')
-sources += files('file/sigio.c', 'file/stat_calls.c', 'file/watches.c', 'file/xattr_calls.c')
-sources += files('futex/futex.c', 'futex/waitv.c')
-sources += files('loader/arguments.c', 'loader/elf.c', 'loader/image.c', 'loader/program.c', 'loader/stack.c')
-sources += files('mm/attributes.c', 'mm/copy.c', 'mm/map.c', 'mm/mmap.c', 'mm/mremap.c', 'mm/patch.c', 'mm/place.c', 'mm/remote.c')
-sources += files('file/known_directories.c')
-sources += files('mm/heap.c', 'mm/huge_pages.c', 'mm/promise.c')
-sources += files('signal/calls.c', 'signal/deliver.c', 'signal/frame.c', 'signal/kill.c', 'signal/send.c')
-sources += files('syscall/dispatch.c', 'syscall/profile.c', 'syscall/show.c', 'syscall/trace.c')
-sources += files('task/clone.c', 'task/exec.c', 'task/exit.c', 'task/launch.c', 'task/pid.c', 'task/pidfd.c', 'task/run.c', 'task/self.c', 'task/session.c', 'task/task.c', 'task/wait.c', 'task/worker.c')
-sources += files('ipc/object.c', 'ipc/msg.c', 'ipc/sem.c', 'ipc/shm.c', 'ipc/mqueue.c', 'ipc/mqueue_directory.c', 'system/kcmp.c')
-sources += files('proc/config.c')
-sources += files('tty/devpts.c', 'tty/discipline.c', 'tty/host_terminal.c', 'tty/job_control.c', 'tty/pty.c', 'tty/settings.c', 'tty/terminal.c')
-sources += files('seccomp/bpf.c', 'seccomp/seccomp.c')
-sources += files('file/mount_info_calls.c')
-sources += files('file/aio.c')
-sources += files('ptrace/errand.c', 'ptrace/registers.c', 'ptrace/requests.c', 'ptrace/step.c', 'ptrace/stop.c')
-sources += files('proc/net.c', 'socket/interface_ioctl.c')
+sources += files(
+  'boot/boot.c',
+  'boot/container.c',
+  'boot/copy.c',
+  'boot/link.c',
+  'boot/mounts.c',
+  'boot/observe.c',
+  'boot/process.c',
+  'boot/spec.c',
+  'boot/start.c',
+  'boot/tether.c',
+  'file/aio.c',
+  'file/attribute_calls.c',
+  'file/control_calls.c',
+  'file/fdtable.c',
+  'file/guest_path.c',
+  'file/io_calls.c',
+  'file/known_directories.c',
+  'file/mount_calls.c',
+  'file/mount_info_calls.c',
+  'file/name_calls.c',
+  'file/open_calls.c',
+  'file/sigio.c',
+  'file/stat_calls.c',
+  'file/watches.c',
+  'file/xattr_calls.c',
+  'filter.c',
+  'futex/futex.c',
+  'futex/waitv.c',
+  'identity/capabilities.c',
+  'identity/exec.c',
+  'identity/ids.c',
+  'ipc/mqueue.c',
+  'ipc/mqueue_directory.c',
+  'ipc/msg.c',
+  'ipc/namespace.c',
+  'ipc/object.c',
+  'ipc/sem.c',
+  'ipc/shm.c',
+  'layer/apply.c',
+  'layer/excerpt.c',
+  'layer/save.c',
+  'layer/tar.c',
+  'loader/arguments.c',
+  'loader/elf.c',
+  'loader/image.c',
+  'loader/program.c',
+  'loader/stack.c',
+  'mm/attributes.c',
+  'mm/copy.c',
+  'mm/heap.c',
+  'mm/huge_pages.c',
+  'mm/map.c',
+  'mm/mmap.c',
+  'mm/mremap.c',
+  'mm/patch.c',
+  'mm/place.c',
+  'mm/promise.c',
+  'mm/remote.c',
+  'namespace/handle.c',
+  'namespace/namespaces.c',
+  'namespace/user.c',
+  'namespace/uts.c',
+  'pipe/pipe_calls.c',
+  'pipe/splice.c',
+  'poll/epoll.c',
+  'poll/event_file.c',
+  'poll/eventfd.c',
+  'poll/poll.c',
+  'poll/signalfd.c',
+  'poll/timerfd.c',
+  'proc/config.c',
+  'proc/entry.c',
+  'proc/memory.c',
+  'proc/net.c',
+  'proc/procfs.c',
+  'proc/status.c',
+  'proc/sysctl.c',
+  'proc/sysfs.c',
+  'proc/task_directory.c',
+  'ptrace/errand.c',
+  'ptrace/registers.c',
+  'ptrace/requests.c',
+  'ptrace/step.c',
+  'ptrace/stop.c',
+  'seccomp/bpf.c',
+  'seccomp/seccomp.c',
+  'signal/calls.c',
+  'signal/deliver.c',
+  'signal/frame.c',
+  'signal/kill.c',
+  'signal/send.c',
+  'socket/caller.c',
+  'socket/calls.c',
+  'socket/control.c',
+  'socket/file.c',
+  'socket/interface_ioctl.c',
+  'socket/transfer.c',
+  'syscall/dispatch.c',
+  'syscall/profile.c',
+  'syscall/show.c',
+  'syscall/trace.c',
+  'system/allowance.c',
+  'system/info.c',
+  'system/kcmp.c',
+  'system/limits.c',
+  'system/load.c',
+  'system/machine.c',
+  'system/prctl.c',
+  'system/priority.c',
+  'system/sched.c',
+  'task/clone.c',
+  'task/exec.c',
+  'task/exit.c',
+  'task/launch.c',
+  'task/nursery.c',
+  'task/pid.c',
+  'task/pidfd.c',
+  'task/run.c',
+  'task/self.c',
+  'task/session.c',
+  'task/task.c',
+  'task/wait.c',
+  'task/worker.c',
+  'time/clock.c',
+  'time/clock_timer.c',
+  'time/posix_timer.c',
+  'time/process_timers.c',
+  'time/sleep.c',
+  'time/timespec.c',
+  'tty/devpts.c',
+  'tty/discipline.c',
+  'tty/host_terminal.c',
+  'tty/job_control.c',
+  'tty/pty.c',
+  'tty/settings.c',
+  'tty/terminal.c',
+)

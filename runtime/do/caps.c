@@ -11,6 +11,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "runtime/do/memory_sample.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/resources.h"
 #include "sentry/system/machine.h"
 

@@ -12,6 +12,7 @@
 #include "runtime/do/named.h"
 #include "runtime/do/report.h"
 #include "runtime/do/warden.h"
+#include "runtime/lasting.h"
 #include "runtime/settings.h"
 #include "sentry/syscall/profile.h"
 

@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/host_path.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/field.h"
 #include "sentry/layer/tar.h"
 
@@ -73,8 +75,7 @@ static bool has_part(const struct new_layer *layer, const char *name)
 
 long new_layer_begin(const char *path, struct new_layer *out)
 {
-	for (const char *end = path; *end && (end = strchr(end + 1, '/'));)
-		mkdir(lasting_printf("%.*s", (int)(end - path), path), 0777);
+	make_parents(path, 0777);
 	if (mkdir(path, 0777) < 0 && errno != EEXIST)
 		return log_failure(-errno, "--keep %s", path);
 	struct new_layer layer = { path };

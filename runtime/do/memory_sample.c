@@ -1,6 +1,5 @@
 #include "runtime/do/memory_sample.h"
 
-#include <fcntl.h>
 #include <linux/kcmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,16 +8,11 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "runtime/host_path.h"
+#include "runtime/host_process.h"
 #include "sentry/task/task.h"
 
 enum { PROCESSES_MAX = 2 * TASKS_MAX, KCMP_EQUAL = 0, KCMP_LESS = 1 };
-
-static FILE *open_children(pid_t pid)
-{
-	char path[64];
-	snprintf(path, sizeof path, "/proc/%d/task/%d/children", pid, pid);
-	return fopen(path, "re");
-}
 
 static long compare_spaces(pid_t a, pid_t b)
 {
@@ -27,7 +21,7 @@ static long compare_spaces(pid_t a, pid_t b)
 
 const char *memory_sample_obstacle(void)
 {
-	FILE *children = open_children(getpid());
+	FILE *children = host_children_open(getpid());
 	if (!children)
 		return "the host's /proc does not list a process's children";
 	fclose(children);
@@ -45,7 +39,7 @@ static size_t list_spaces(pid_t sentry, pid_t out[PROCESSES_MAX])
 {
 	size_t count = 0, kept = 0;
 	out[count++] = sentry;
-	FILE *children = open_children(sentry);
+	FILE *children = host_children_open(sentry);
 	for (char word[16];
 	     children && count < PROCESSES_MAX && fscanf(children, "%15s", word) == 1;)
 		out[count++] = (pid_t)strtol(word, NULL, 10);
@@ -62,13 +56,9 @@ static size_t list_spaces(pid_t sentry, pid_t out[PROCESSES_MAX])
 // a newline, which /proc escapes in any text that a process chooses.
 static int64_t sum_of(pid_t pid, const char *file, const char *const *labels)
 {
-	char path[64], text[8192];
-	snprintf(path, sizeof path, "/proc/%d/%s", pid, file);
-	OWNED_FD fd = { open(path, O_RDONLY | O_CLOEXEC) };
-	ssize_t len = fd.raw < 0 ? -1 : read(fd.raw, text, sizeof text - 1);
-	if (len < 0)
+	char text[8192];
+	if (read_small_file(text, sizeof text, "/proc/%d/%s", pid, file) < 0)
 		return -1;
-	text[len] = '\0';
 	int64_t kib = 0;
 	for (const char *found; *labels; labels++)
 		if ((found = strstr(text, *labels)))

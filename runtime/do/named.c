@@ -5,20 +5,15 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/json.h"
+#include "runtime/lasting.h"
 #include "runtime/log_file.h"
-#include "runtime/oci/attach.h"
+#include "runtime/oci/process.h"
+#include "runtime/oci/request.h"
 
 bool state_is_of_do(const struct state *state)
 {
 	return state->config && !*state->bundle;
-}
-
-static json_object *new_strings(const char *const *strings)
-{
-	json_object *array = json_object_new_array();
-	for (; *strings; strings++)
-		json_object_array_add(array, json_object_new_string(*strings));
-	return array;
 }
 
 // As much of a config.json as `exec` reads.
@@ -29,16 +24,16 @@ static json_object *config_of(const struct process_spec *spec)
 		" 'capabilities': {}}}",
 		spec->uid, spec->gid, spec->umask));
 	struct field process = field_at((struct field){ config, "--name:" }, "process");
-	json_object_object_add(process.value, "cwd", json_object_new_string(spec->cwd));
-	json_object_object_add(process.value, "env", new_strings((const char *const *)spec->envp));
+	put_string(process.value, "cwd", spec->cwd);
+	put_strings(process.value, "env", (const char *const *)spec->envp);
 	for (size_t i = 0; i < spec->group_count; i++)
 		json_object_array_add(field_at(process, "user.additionalGids").value,
 				      json_object_new_int64(spec->groups[i]));
 	json_object *sets = field_at(process, "capabilities").value;
-	json_object_object_add(sets, "bounding", new_strings(capability_names));
+	put_strings(sets, "bounding", capability_names);
 	if (spec->capabilities.permitted) {
-		json_object_object_add(sets, "permitted", new_strings(capability_names));
-		json_object_object_add(sets, "effective", new_strings(capability_names));
+		put_strings(sets, "permitted", capability_names);
+		put_strings(sets, "effective", capability_names);
 	}
 	return config;
 }

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/lasting.h"
 #include "runtime/quantity.h"
 #include "runtime/settings.h"
 #include "sentry/task/task.h"

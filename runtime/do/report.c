@@ -8,9 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/account.h"
 #include "base/clock.h"
 #include "base/journal.h"
 #include "base/log.h"
+#include "runtime/json.h"
+#include "runtime/lasting.h"
 
 enum { REPORT_VERSION = 1, JOURNAL_SIZE_MAX = 4 * JOURNAL_BYTES_MAX };
 
@@ -53,12 +56,6 @@ static json_object *new_seconds(int64_t ns)
 	return new_decimal((double)ns / SECOND);
 }
 
-static json_object *put(json_object *object, const char *key, json_object *value)
-{
-	json_object_object_add(object, key, value);
-	return value;
-}
-
 static json_object *append_object(json_object *array)
 {
 	json_object *object = json_object_new_object();
@@ -69,24 +66,24 @@ static json_object *append_object(json_object *array)
 static void take_file(json_object *files, const char *path, bool exists)
 {
 	SCRATCH char *safe = escaped(path);
-	put(files, safe, json_object_new_string(exists ? "written" : "removed"));
+	put_string(files, safe, exists ? "written" : "removed");
 }
 
 static void take_connection(json_object *connections, char *text)
 {
 	json_object *connection = append_object(connections);
-	put(connection, "protocol", new_text(strsep(&text, " ")));
+	put_member(connection, "protocol", new_text(strsep(&text, " ")));
 	const char *address = strsep(&text, " ") ?: "";
-	put(connection, "address", new_text(address));
-	put(connection, "name",
-	    text && strcmp(text, address) != 0 ? new_text(strsep(&text, ":")) : NULL);
+	put_member(connection, "address", new_text(address));
+	put_member(connection, "name",
+		   text && strcmp(text, address) != 0 ? new_text(strsep(&text, ":")) : NULL);
 }
 
 static void take_denial(json_object *denials, char *text)
 {
 	json_object *denial = append_object(denials);
-	put(denial, "what", new_text(strsep(&text, "\n")));
-	put(denial, "remedy", new_text(text ?: ""));
+	put_member(denial, "what", new_text(strsep(&text, "\n")));
+	put_member(denial, "remedy", new_text(text ?: ""));
 }
 
 static void take_from_gofer(struct contents *c, enum journal_kind kind, char *text)
@@ -142,16 +139,16 @@ static json_object *describe_caps(const struct caps *caps)
 {
 	json_object *limits = json_object_new_object();
 	if (caps->memory) {
-		put(limits, "memory_bytes", json_object_new_int64(caps->memory));
-		put(limits, "memory_enforced_by",
-		    json_object_new_string(caps->memory_is_sampled ? "sampling" : "cgroup"));
+		put_integer(limits, "memory_bytes", caps->memory);
+		put_string(limits, "memory_enforced_by",
+			   caps->memory_is_sampled ? "sampling" : "cgroup");
 	}
 	if (caps->cpus > 0)
-		put(limits, "cpus", new_decimal(caps->cpus));
+		put_member(limits, "cpus", new_decimal(caps->cpus));
 	if (caps->tasks)
-		put(limits, "pids", json_object_new_int64(caps->tasks));
+		put_integer(limits, "pids", caps->tasks);
 	if (caps->timeout)
-		put(limits, "timeout_seconds", new_seconds(caps->timeout));
+		put_member(limits, "timeout_seconds", new_seconds(caps->timeout));
 	return limits;
 }
 
@@ -159,31 +156,30 @@ static json_object *describe(const struct contents *c, const struct do_options *
 			     const struct outcome *outcome)
 {
 	json_object *all = json_object_new_object();
-	put(all, "version", json_object_new_int(REPORT_VERSION));
-	json_object *command = put(all, "command", json_object_new_array());
+	put_integer(all, "version", REPORT_VERSION);
+	json_object *command = put_member(all, "command", json_object_new_array());
 	for (char **word = options->process.argv; *word; word++)
 		json_object_array_add(command, new_text(*word));
-	json_object *ending = put(all, "exit", json_object_new_object());
-	put(ending, "status", json_object_new_int(outcome->status));
-	put(ending, "reason", json_object_new_string(outcome->reason));
-	put(ending, "signal", outcome->signal ? json_object_new_int(outcome->signal) : NULL);
-	put(all, "limits", describe_caps(&options->caps));
-	json_object *seconds = put(all, "seconds", json_object_new_object());
-	put(seconds, "wall", new_seconds(outcome->wall_ns));
-	put(seconds, "user", new_seconds(c->user_ns));
-	put(seconds, "system", new_seconds(c->system_ns));
-	put(seconds, "sandbox", new_seconds(outcome->sandbox_cpu_ns));
-	put(all, "peak_memory_bytes",
-	    json_object_new_int64(MAX(outcome->peak_memory, c->peak_rss)));
-	json_object *files = put(all, "files", json_object_new_object());
-	put(files, "host", c->host_files);
-	put(files, "sandbox", c->sandbox_files);
-	put(all, "connections", c->connections);
-	put(all, "lookups", c->lookups);
-	put(all, "accepted_on_ports", c->accepted);
-	put(all, "denials", c->denials);
-	put(all, "missing_syscalls", c->missing_syscalls);
-	put(all, "complete", json_object_new_boolean(c->is_complete));
+	json_object *ending = put_object(all, "exit");
+	put_integer(ending, "status", outcome->status);
+	put_string(ending, "reason", outcome->reason);
+	put_member(ending, "signal", outcome->signal ? json_object_new_int(outcome->signal) : NULL);
+	put_member(all, "limits", describe_caps(&options->caps));
+	json_object *seconds = put_object(all, "seconds");
+	put_member(seconds, "wall", new_seconds(outcome->wall_ns));
+	put_member(seconds, "user", new_seconds(c->user_ns));
+	put_member(seconds, "system", new_seconds(c->system_ns));
+	put_member(seconds, "sandbox", new_seconds(outcome->sandbox_cpu_ns));
+	put_integer(all, "peak_memory_bytes", MAX(outcome->peak_memory, c->peak_rss));
+	json_object *files = put_object(all, "files");
+	put_member(files, "host", c->host_files);
+	put_member(files, "sandbox", c->sandbox_files);
+	put_member(all, "connections", c->connections);
+	put_member(all, "lookups", c->lookups);
+	put_member(all, "accepted_on_ports", c->accepted);
+	put_member(all, "denials", c->denials);
+	put_member(all, "missing_syscalls", c->missing_syscalls);
+	put_boolean(all, "complete", c->is_complete);
 	return all;
 }
 
@@ -196,9 +192,7 @@ long report_write(const struct report *report, const struct do_options *options,
 			      json_object_new_array(),	.is_complete = outcome->was_debriefed };
 	read_journal(&c, report->gofer_journal, take_from_gofer);
 	read_journal(&c, report->sentry_journal, take_from_sentry);
-	const char *text = json_object_to_json_string_ext(
-		describe(&c, options, outcome),
-		JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE);
+	const char *text = json_readable(describe(&c, options, outcome));
 	return log_failure(text ? HOST(dprintf(report->file.raw, "%s\n", text)) : -ENOMEM,
 			   "--report %s", report->path);
 }

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/oci/field.h"
+#include "runtime/lasting.h"
 
 #define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 #define SCRATCH_AT(path, mode)                                             \

@@ -40,14 +40,3 @@ MUST_USE long attachment_ready(struct attachment *attachment);
 MUST_USE long attachment_write_pid(const struct attachment *attachment, pid_t stand_in);
 // Passes signals on to the stand-in, and gives its exit status.
 int attachment_wait(const struct attachment *attachment, pid_t stand_in);
-
-// A new tether to a running container. -ESRCH if it has stopped.
-MUST_USE long container_connect(const struct state *state, hostfd *out);
-// Asks for a process on the caller's stdio and `preserved` more descriptors, which it closes.
-MUST_USE long container_launch(struct sandbox *sandbox, struct process_spec *process,
-			       int preserved);
-// Starts such a process in a container that exists, and makes the caller its stand-in.
-MUST_USE long container_execute(const struct state *state, struct process_spec *process,
-				int preserved, struct stand_in *out);
-// Makes one request of a container, and waits until it is done.
-MUST_USE long container_request(const struct state *state, enum tether_kind kind, int value);

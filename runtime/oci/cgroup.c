@@ -13,6 +13,8 @@
 #include "base/clock.h"
 #include "base/host.h"
 #include "base/log.h"
+#include "runtime/host_path.h"
+#include "runtime/lasting.h"
 
 #define TOP "/sys/fs/cgroup"
 #define PATIENCE (10 * SECOND)
@@ -27,16 +29,6 @@ static long write_file(const char *directory, const char *file, const char *text
 	OWNED_FD fd = { (int)TRY(
 		HOST(open(lasting_printf("%s/%s", directory, file), O_WRONLY | O_CLOEXEC))) };
 	return HOST(write(fd.raw, text, strlen(text)));
-}
-
-// Leaves an empty string if the file cannot be read.
-static void read_file(const char *directory, const char *file, char out[CGROUP_VALUE_MAX])
-{
-	char path[PATH_MAX];
-	snprintf(path, sizeof path, "%s/%s", directory, file);
-	OWNED_FD fd = { open(path, O_RDONLY | O_CLOEXEC) };
-	ssize_t len = fd.raw < 0 ? 0 : read(fd.raw, out, CGROUP_VALUE_MAX - 1);
-	out[MAX(len, 0)] = '\0';
 }
 
 // The caller's cgroup in the hierarchy that has `controller`, which is "" in version 2.
@@ -58,7 +50,7 @@ static struct cgroup locate(const char *path, bool beside_own)
 	struct statfs top;
 	struct cgroup cgroup = { statfs(TOP, &top) == 0 && top.f_type == CGROUP2_SUPER_MAGIC };
 	char membership[CGROUP_VALUE_MAX];
-	read_file("/proc/self", "cgroup", membership);
+	read_small_file(membership, sizeof membership, "/proc/self/cgroup");
 	for (int i = 0; i < CONTROLLERS; i++) {
 		const char *name = cgroup.unified ? "" : controller_names[i];
 		char *base = (char *)own_cgroup(membership, name);
@@ -77,8 +69,8 @@ static struct cgroup locate(const char *path, bool beside_own)
 
 struct cgroup cgroup_locate(const char *path)
 {
-	return locate(path,
-		      true); // a version 2 cgroup that holds processes cannot have limited children
+	// A version 2 cgroup that holds processes cannot have limited children.
+	return locate(path, true);
 }
 
 struct cgroup cgroup_locate_own(const char *name)
@@ -98,10 +90,10 @@ static long inherit_cpuset(const char *parent, const char *child)
 	static const char *const files[] = { "cpuset.cpus", "cpuset.mems" };
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
 		char value[CGROUP_VALUE_MAX];
-		read_file(child, files[i], value);
+		read_small_file(value, sizeof value, "%s/%s", child, files[i]);
 		if (value[0] != '\n')
 			continue;
-		read_file(parent, files[i], value);
+		read_small_file(value, sizeof value, "%s/%s", parent, files[i]);
 		TRY(write_file(child, files[i], value));
 	}
 	return 0;
@@ -189,9 +181,10 @@ long cgroup_remove(const struct cgroup *cgroup)
 void cgroup_read(const struct cgroup *cgroup, enum controller controller, const char *file,
 		 char out[CGROUP_VALUE_MAX])
 {
+	const char *directory = cgroup->directories[controller];
 	out[0] = '\0';
-	if (cgroup->directories[controller])
-		read_file(cgroup->directories[controller], file, out);
+	if (directory)
+		read_small_file(out, CGROUP_VALUE_MAX, "%s/%s", directory, file);
 }
 
 bool cgroup_has_file(const struct cgroup *cgroup, enum controller controller, const char *file)

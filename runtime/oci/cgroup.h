@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "runtime/oci/field.h"
+#include "base/compiler.h"
 
 enum controller {
 	CONTROLLER_MEMORY,

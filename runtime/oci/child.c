@@ -1,6 +1,5 @@
 #include "runtime/oci/child.h"
 
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/host_process.h"
 #include "runtime/stand_in.h"
 
 static long run_in_fork(const struct child *child, hostfd input, hostfd output)
@@ -42,8 +42,7 @@ static long fork_and_wait(const struct child *child, hostfd output)
 	}
 	OWNED_FD pidfd = { pidfd_open(pid, 0) };
 	int milliseconds = child->timeout_seconds ? child->timeout_seconds * 1000 : -1;
-	bool ended =
-		pidfd.raw >= 0 && poll(&(struct pollfd){ pidfd.raw, POLLIN }, 1, milliseconds) > 0;
+	bool ended = pidfd.raw >= 0 && pidfd_wait(pidfd, milliseconds);
 	if (!ended)
 		kill(pid, SIGKILL);
 	int status;

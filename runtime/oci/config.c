@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/mounts.h"
 #include "runtime/oci/oom.h"

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/lasting.h"
 #include "runtime/log_file.h"
 #include "runtime/oci/attach.h"
 #include "runtime/oci/config.h"
@@ -17,6 +18,7 @@
 #include "runtime/oci/network.h"
 #include "runtime/oci/oom.h"
 #include "runtime/oci/outside.h"
+#include "runtime/oci/request.h"
 #include "sentry/system/machine.h"
 
 enum { FLAG_KEEP = FLAG_AFTER_ATTACHMENT, FLAG_NEEDLESS };
@@ -45,7 +47,7 @@ static long innermost_pid(long pid)
 // Gives our pid for the child that the Sentry knows as `number`.
 static long find_stub(pid_t sentry, pid_t number)
 {
-	FILE *children = fopen(lasting_printf("/proc/%d/task/%d/children", sentry, sentry), "re");
+	FILE *children = host_children_open(sentry);
 	if (!children)
 		return -errno;
 	long found = -ESRCH;

@@ -9,6 +9,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/json.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/lifecycle.h"
 #include "runtime/quantity.h"
 #include "runtime/settings.h"

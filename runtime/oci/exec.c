@@ -5,7 +5,10 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/json.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/attach.h"
+#include "runtime/oci/request.h"
 #include "runtime/oci/seccomp.h"
 
 enum { FLAG_CWD = FLAG_AFTER_ATTACHMENT, FLAG_NO_NEW_PRIVS, FLAG_LABEL };
@@ -53,20 +56,13 @@ static void parse_flags(int argc, char **argv, struct execution *e)
 		usage_error("exec needs a container ID, and a command or --process FILE");
 }
 
-static void add_item(json_object *object, const char *key, json_object *item)
-{
-	if (!json_object_object_get(object, key))
-		json_object_object_add(object, key, json_object_new_array());
-	json_object_array_add(json_object_object_get(object, key), item);
-}
-
 static void change_user(json_object *user, struct change change)
 {
 	uid_t first;
 	gid_t second;
 	bool has_group = parse_user(change.value, &first, &second);
 	if (change.flag == 'g')
-		add_item(user, "additionalGids", json_object_new_int64(first));
+		put_item(user, "additionalGids", json_object_new_int64(first));
 	else
 		put_integer(user, "uid", first);
 	if (change.flag == 'u' && has_group)
@@ -77,14 +73,13 @@ static void apply_change(json_object *process, struct change change)
 {
 	static const char *const sets[] = { "bounding", "effective", "permitted" };
 	if (change.flag == 't' || change.flag == FLAG_NO_NEW_PRIVS)
-		json_object_object_add(process, change.flag == 't' ? "terminal" : "noNewPrivileges",
-				       json_object_new_boolean(true));
+		put_boolean(process, change.flag == 't' ? "terminal" : "noNewPrivileges", true);
 	if (change.flag == 'e')
-		add_item(process, "env", json_object_new_string(change.value));
+		put_item(process, "env", json_object_new_string(change.value));
 	if (change.flag == 'u' || change.flag == 'g')
 		change_user(put_object(process, "user"), change);
 	for (size_t i = 0; change.flag == 'c' && i < ARRAY_SIZE(sets); i++)
-		add_item(put_object(process, "capabilities"), sets[i],
+		put_item(put_object(process, "capabilities"), sets[i],
 			 json_object_new_string(change.value));
 	if (change.flag == FLAG_CWD)
 		put_string(process, "cwd", change.value);
@@ -99,7 +94,7 @@ static struct field process_from_flags(const struct execution *e, const struct s
 	json_object_object_del(process.value, "terminal");
 	json_object_object_del(process.value, "args");
 	for (command += strcmp(*command, "--") == 0; *command; command++)
-		add_item(process.value, "args", json_object_new_string(*command));
+		put_item(process.value, "args", json_object_new_string(*command));
 	for (const struct change *change = e->changes; change->flag; change++)
 		apply_change(process.value, *change);
 	return process;

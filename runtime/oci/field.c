@@ -5,33 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/account.h"
 #include "base/log.h"
+#include "runtime/lasting.h"
 #include "runtime/settings.h"
-
-static void *or_exit(void *memory)
-{
-	if (!memory) {
-		log_error("out of memory");
-		exit(EXIT_PICKET_FAILED);
-	}
-	return memory;
-}
-
-void *lasting_array(size_t count, size_t item_size)
-{
-	return or_exit(mem_alloc_flex(&kernel_account, 0, count, item_size));
-}
-
-char *lasting_printf(const char *format, ...)
-{
-	char *text;
-	va_list arguments;
-	va_start(arguments, format);
-	int len = vasprintf(&text, format, arguments);
-	va_end(arguments);
-	return or_exit(len < 0 ? NULL : text);
-}
 
 void field_refuse(struct field field, const char *format, ...)
 {
@@ -202,21 +178,4 @@ void field_refuse_if_set(struct field field)
 {
 	if (asks_for_something(field.value))
 		field_refuse(field, "is not supported");
-}
-
-void put_string(json_object *object, const char *key, const char *value)
-{
-	json_object_object_add(object, key, value ? json_object_new_string(value) : NULL);
-}
-
-void put_integer(json_object *object, const char *key, int64_t value)
-{
-	json_object_object_add(object, key, json_object_new_int64(value));
-}
-
-json_object *put_object(json_object *object, const char *key)
-{
-	if (!json_object_object_get(object, key))
-		json_object_object_add(object, key, json_object_new_object());
-	return json_object_object_get(object, key);
 }

@@ -35,12 +35,3 @@ char **field_keys(struct field object);
 PRINTF(2, 3) _Noreturn void field_refuse(struct field field, const char *format, ...);
 // Refuses a field that asks for anything: one that is not absent, false, zero or empty.
 void field_refuse_if_set(struct field field);
-
-// For writing. A string may be NULL, and put_object gives the member if there is one already.
-void put_string(json_object *object, const char *key, const char *value);
-void put_integer(json_object *object, const char *key, int64_t value);
-json_object *put_object(json_object *object, const char *key);
-
-// Zeroed memory that lasts as long as the process. Running out of it ends the command.
-void *lasting_array(size_t count, size_t item_size);
-PRINTF(1, 2) char *lasting_printf(const char *format, ...);

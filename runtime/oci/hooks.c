@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/oci/attach.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/child.h"
+#include "runtime/oci/process.h"
+#include "runtime/oci/request.h"
 #include "runtime/oci/seccomp.h"
 
 enum { TIMEOUT_SECONDS_MAX = INT32_MAX / 1000 };

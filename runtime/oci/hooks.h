@@ -11,7 +11,7 @@ enum hook_kind {
 	HOOK_START_CONTAINER,  // in the sandbox
 	HOOK_POSTSTART,
 	HOOK_POSTSTOP,
-	HOOK_KINDS,
+
 };
 // Ends with NULL.
 extern const char *const hook_names[];

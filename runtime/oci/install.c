@@ -11,13 +11,15 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/json.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/field.h"
 #include "runtime/settings.h"
 
 enum { FLAG_WRITE = FLAG_OWN };
 
 struct installation {
-	json_object *binary; // its path
+	json_object *binary; // its path, since TOML quotes as JSON does
 	const char *file;    // NULL if the entry is only printed
 	const char *old;     // the file's text, which is empty if there is none
 };
@@ -29,14 +31,6 @@ static bool has_line(const char *text, const char *pattern)
 	bool found = regexec(&compiled, text, 0, NULL, 0) == 0;
 	regfree(&compiled);
 	return found;
-}
-
-// TOML quotes as JSON does.
-static const char *quoted(json_object *value)
-{
-	return json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE |
-							     JSON_C_TO_STRING_PRETTY |
-							     JSON_C_TO_STRING_SPACED);
 }
 
 // Each of these gives the file's new text, or NULL once it has logged why there can be none.
@@ -61,7 +55,7 @@ static const char *for_containerd(const struct installation *at)
 		old = lasting_printf("%s\n[%s.runc]\n%s\n", old, table, shim);
 	return lasting_printf(
 		"%s%s[%s.picket]\n%s\noptions = { BinaryName = %s, Root = \"/run/picket\" }\n", old,
-		*old ? "\n" : "", table, shim, quoted(at->binary));
+		*old ? "\n" : "", table, shim, json_readable(at->binary));
 }
 
 static const char *for_docker(const struct installation *at)
@@ -69,9 +63,8 @@ static const char *for_docker(const struct installation *at)
 	struct field daemon = *at->old ? field_read_file(at->file)
 				       : (struct field){ json_object_new_object(), "daemon.json:" };
 	field_keys(field_at(daemon, "runtimes.picket")); // checks the types
-	json_object_object_add(put_object(put_object(daemon.value, "runtimes"), "picket"), "path",
-			       at->binary);
-	return lasting_printf("%s\n", quoted(daemon.value));
+	put_member(put_object(put_object(daemon.value, "runtimes"), "picket"), "path", at->binary);
+	return lasting_printf("%s\n", json_readable(daemon.value));
 }
 
 // For the two that have a file to themselves.
@@ -88,7 +81,7 @@ static const char *in_own_file(const struct installation *at, const char *text)
 static const char *for_podman(const struct installation *at)
 {
 	const char *entry =
-		lasting_printf("[engine.runtimes]\npicket = [%s]\n", quoted(at->binary));
+		lasting_printf("[engine.runtimes]\npicket = [%s]\n", json_readable(at->binary));
 	return in_own_file(at, entry);
 }
 

@@ -1,7 +1,6 @@
 // start, kill, delete, pause and resume.
 #include "runtime/oci/lifecycle.h"
 
-#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +8,9 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
-#include "runtime/oci/attach.h"
+#include "runtime/host_process.h"
 #include "runtime/oci/hooks.h"
+#include "runtime/oci/request.h"
 #include "runtime/oci/scope.h"
 #include "runtime/settings.h"
 
@@ -39,6 +39,32 @@ long container_expect(const struct state *state, enum status wanted, const char 
 	return -EINVAL;
 }
 
+static bool has_gone(hostfd pidfd, int milliseconds)
+{
+	return pidfd.raw < 0 || pidfd_wait(pidfd, milliseconds);
+}
+
+// From the host's side, whatever the Sentry does. Waits until its processes have gone.
+static long container_kill(const struct state *state)
+{
+	OWNED_FD stand_in = host_process_open(state->stand_in);
+	OWNED_FD gofer = host_process_open(state->gofer);
+	OWNED_FD sentry = state->is_member ? HOSTFD_NONE : host_process_open(state->sentry);
+	// Asked first, since a version 2 cgroup does not count as frozen while its processes die.
+	bool is_frozen = cgroup_is_frozen(&state->cgroup);
+	// A stand-in that loses its Sentry reaps its children before it exits. One that is killed
+	// takes its gofer and its guest with it.
+	pidfd_send_signal(sentry.raw >= 0 ? sentry.raw : stand_in.raw, SIGKILL, NULL, 0);
+	if (is_frozen)
+		TRY(cgroup_freeze(&state->cgroup, false));
+	if (!has_gone(stand_in, GRACE_MILLISECONDS))
+		pidfd_send_signal(stand_in.raw, SIGKILL, NULL, 0);
+	if (has_gone(stand_in, PATIENCE_MILLISECONDS) && has_gone(gofer, PATIENCE_MILLISECONDS) &&
+	    has_gone(sentry, PATIENCE_MILLISECONDS))
+		return 0;
+	return log_failure(-ETIMEDOUT, "cannot kill container %s", state->id);
+}
+
 long container_start(struct state *state)
 {
 	TRY(container_expect(state, STATUS_CREATED, "start"));
@@ -58,31 +84,6 @@ long command_start(int argc, char **argv)
 	struct state state;
 	TRY(find_operand(argc, argv, &state));
 	return container_start(&state);
-}
-
-static bool has_gone(hostfd pidfd, int milliseconds)
-{
-	return pidfd.raw < 0 || poll(&(struct pollfd){ pidfd.raw, POLLIN }, 1, milliseconds) > 0;
-}
-
-long container_kill(const struct state *state)
-{
-	OWNED_FD stand_in = host_process_open(state->stand_in);
-	OWNED_FD gofer = host_process_open(state->gofer);
-	OWNED_FD sentry = state->is_member ? HOSTFD_NONE : host_process_open(state->sentry);
-	// Asked first, since a version 2 cgroup does not count as frozen while its processes die.
-	bool is_frozen = cgroup_is_frozen(&state->cgroup);
-	// A stand-in that loses its Sentry reaps its children before it exits. One that is killed
-	// takes its gofer and its guest with it.
-	pidfd_send_signal(sentry.raw >= 0 ? sentry.raw : stand_in.raw, SIGKILL, NULL, 0);
-	if (is_frozen)
-		TRY(cgroup_freeze(&state->cgroup, false));
-	if (!has_gone(stand_in, GRACE_MILLISECONDS))
-		pidfd_send_signal(stand_in.raw, SIGKILL, NULL, 0);
-	if (has_gone(stand_in, PATIENCE_MILLISECONDS) && has_gone(gofer, PATIENCE_MILLISECONDS) &&
-	    has_gone(sentry, PATIENCE_MILLISECONDS))
-		return 0;
-	return log_failure(-ETIMEDOUT, "cannot kill container %s", state->id);
 }
 
 static int parse_signal(const char *text)

@@ -7,8 +7,6 @@
 // Fails with "cannot VERB" unless it has that status.
 MUST_USE long container_expect(const struct state *state, enum status wanted, const char *verb);
 MUST_USE long container_start(struct state *state);
-// Kills it from the host's side, whatever the Sentry does, and waits until its processes have gone.
-MUST_USE long container_kill(const struct state *state);
 // Kills it, and removes all that is left of it.
 MUST_USE long container_destroy(struct state *state);
 

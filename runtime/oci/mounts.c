@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#include "runtime/lasting.h"
 #include "runtime/settings.h"
 
 // Flags that no caller of mount(2) has.

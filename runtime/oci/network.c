@@ -14,7 +14,7 @@
 
 #include "base/log.h"
 #include "base/relay_protocol.h"
-#include "runtime/oci/field.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/netlink.h"
 
 // By their priorities. A namespace begins with RULE_LOCAL_FIRST, which the others replace.

@@ -7,29 +7,24 @@
 
 #include "base/host.h"
 #include "base/log.h"
-#include "runtime/oci/field.h"
+#include "runtime/host_path.h"
+#include "runtime/lasting.h"
 
 // One lower could never be killed, and would hang a cgroup that has nothing else left.
 enum { LOWEST_KILLABLE = 1 - OOM_SCORE_MAX };
 
-static long open_score(pid_t pid, int mode)
-{
-	return HOST(open(pid ? lasting_printf("/proc/%d/oom_score_adj", pid)
-			     : "/proc/self/oom_score_adj",
-			 mode | O_CLOEXEC));
-}
-
 static long write_score(pid_t pid, int score)
 {
-	OWNED_FD fd = { (int)TRY(open_score(pid, O_WRONLY)) };
+	const char *process = pid ? lasting_printf("%d", pid) : "self";
+	const char *path = lasting_printf("/proc/%s/oom_score_adj", process);
+	OWNED_FD fd = { (int)TRY(HOST(open(path, O_WRONLY | O_CLOEXEC))) };
 	return HOST(dprintf(fd.raw, "%d", score));
 }
 
 static int own_score(void)
 {
-	char text[16] = "";
-	OWNED_FD fd = { (int)open_score(0, O_RDONLY) };
-	IGNORE(read(fd.raw, text, sizeof text - 1));
+	char text[16];
+	read_small_file(text, sizeof text, "/proc/self/oom_score_adj");
 	return (int)strtol(text, NULL, 10);
 }
 

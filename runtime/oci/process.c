@@ -12,6 +12,7 @@
 #include "base/cred.h"
 #include "base/host.h"
 #include "base/log.h"
+#include "runtime/lasting.h"
 
 #define NAMED(constant) [constant] = #constant
 

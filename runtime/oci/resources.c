@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "runtime/lasting.h"
 #include "sentry/system/machine.h"
 
 // Each guest thread is a stub and a Sentry thread. The rest is for picket's own threads.

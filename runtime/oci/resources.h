@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/oci/cgroup.h"
+#include "runtime/oci/field.h"
 
 // 0 or NULL leaves a limit as it is, and -1 lifts it.
 struct resources {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "runtime/oci/field.h"
+#include "runtime/lasting.h"
 
 enum { NOTES_MAX = 64 };
 

@@ -7,6 +7,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/host_path.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/child.h"
 #include "runtime/oci/state.h"
 
@@ -44,12 +46,8 @@ static long ask_systemd(const char **argv, bool may_fail)
 
 static bool is_inside(const char *unit)
 {
-	char membership[CGROUP_VALUE_MAX] = "";
-	FILE *file = fopen("/proc/self/cgroup", "re");
-	if (file) {
-		IGNORE(fread(membership, 1, sizeof membership - 1, file));
-		fclose(file);
-	}
+	char membership[CGROUP_VALUE_MAX];
+	read_small_file(membership, sizeof membership, "/proc/self/cgroup");
 	return strstr(membership, unit);
 }
 

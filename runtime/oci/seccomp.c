@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "runtime/lasting.h"
 
 enum { ARGUMENTS = 6, LIBSECCOMP_API = 6, AS_BINARY_TREE = 2, PREAMBLE_LENGTH = 3 };
 

@@ -2,17 +2,18 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/host_path.h"
+#include "runtime/json.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/config.h"
 #include "runtime/settings.h"
 
@@ -20,29 +21,9 @@
 #define NEXT_STATE_FILE "state.next"
 #define CONTROL_SOCKET "control"
 
-enum { STATE_VERSION = 1, STAT_START_TIME = 22 };
+enum { STATE_VERSION = 1 };
 
 const char *const status_names[] = { "creating", "created", "running", "paused", "stopped" };
-
-struct host_process host_process_of(pid_t pid)
-{
-	char text[1024] = "";
-	OWNED_FD fd = { open(lasting_printf("/proc/%d/stat", pid), O_RDONLY | O_CLOEXEC) };
-	const char *at =
-		fd.raw >= 0 && read(fd.raw, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
-	for (int field = 2; at && field < STAT_START_TIME; field++)
-		at = strchr(at + 1, ' ');
-	return at ? (struct host_process){ pid, strtoll(at, NULL, 10) }
-		  : (struct host_process){ 0 };
-}
-
-hostfd host_process_open(struct host_process process)
-{
-	OWNED_FD pidfd = { process.pid ? pidfd_open(process.pid, 0) : -1 };
-	bool runs = pidfd.raw >= 0 && host_process_of(process.pid).started == process.started &&
-		    poll(&(struct pollfd){ pidfd.raw, POLLIN }, 1, 0) == 0;
-	return runs ? hostfd_move(&pidfd) : HOSTFD_NONE;
-}
 
 bool is_rootless(void)
 {
@@ -84,8 +65,7 @@ static long open_directory(const char *id, bool lock, struct state *out)
 long state_create(const char *id, struct state *out)
 {
 	const char *path = state_path(id);
-	for (const char *end = path; (end = strchr(end + 1, '/'));)
-		mkdir(lasting_printf("%.*s", (int)(end - path), path), 0700);
+	make_parents(path, 0700);
 	long made = HOST(mkdir(path, 0700));
 	if (made == -EEXIST) {
 		log_error("container with id %s already exists", id);
@@ -168,13 +148,13 @@ long state_save(const struct state *state)
 	put_process(file, "standIn", state->stand_in);
 	put_process(file, "gofer", state->gofer);
 	put_process(file, "sentry", state->sentry);
-	json_object_object_add(file, "member", json_object_new_boolean(state->is_member));
+	put_boolean(file, "member", state->is_member);
 	put_string(file, "scope", state->scope);
 	json_object *cgroup = put_object(file, "cgroup");
-	json_object_object_add(cgroup, "unified", json_object_new_boolean(state->cgroup.unified));
+	put_boolean(cgroup, "unified", state->cgroup.unified);
 	for (int i = 0; i < CONTROLLERS; i++)
 		put_string(cgroup, controller_names[i], state->cgroup.directories[i]);
-	json_object_object_add(file, "config", json_object_get(state->config));
+	put_member(file, "config", json_object_get(state->config));
 
 	int at = state->directory.raw;
 	OWNED_FD fd = { openat(at, NEXT_STATE_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
@@ -240,7 +220,7 @@ json_object *state_describe(const struct state *state, enum status status)
 	put_string(out, "created", state->created);
 	json_object *annotations = field_at(state_config(state), "annotations").value;
 	if (annotations)
-		json_object_object_add(out, "annotations", json_object_get(annotations));
+		put_member(out, "annotations", json_object_get(annotations));
 	put_string(out, "owner", "");
 	return out;
 }

@@ -9,19 +9,12 @@
 #include <sys/un.h>
 
 #include "base/host.h"
+#include "runtime/host_process.h"
 #include "runtime/oci/cgroup.h"
+#include "runtime/oci/field.h"
 
 enum status { STATUS_CREATING, STATUS_CREATED, STATUS_RUNNING, STATUS_PAUSED, STATUS_STOPPED };
 extern const char *const status_names[];
-
-// A pid with its start time, which together never name another process. Zeroed, it names none.
-struct host_process {
-	pid_t pid;
-	int64_t started;
-};
-struct host_process host_process_of(pid_t pid);
-// A pidfd, or HOSTFD_NONE if it has exited.
-hostfd host_process_open(struct host_process process);
 
 struct state {
 	const char *id;

@@ -3,10 +3,13 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
-#include "runtime/oci/attach.h"
+#include "runtime/json.h"
+#include "runtime/lasting.h"
 #include "runtime/oci/lifecycle.h"
+#include "runtime/oci/request.h"
 #include "runtime/oci/scope.h"
 #include "runtime/quantity.h"
+#include "runtime/settings.h"
 
 // Each stands for a field of `linux.resources`.
 static const struct limit_flag {

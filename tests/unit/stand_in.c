@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/oci/attach.h"
+#include "runtime/oci/request.h"
 #include "tests/support/cmocka.h"
 
 // Gives the Sentry's end.

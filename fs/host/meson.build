@@ -1,6 +1,0 @@
-sources += files(
-  'inherited.c',
-  'io.c',
-  'ring.c',
-  'stream.c',
-)

@@ -1,0 +1,21 @@
+// Watching processes of the host.
+#pragma once
+
+#include <stdio.h>
+#include <sys/types.h>
+
+#include "base/host.h"
+
+// A pid with its start time, which together never name another process. Zeroed, it names none.
+struct host_process {
+	pid_t pid;
+	int64_t started;
+};
+struct host_process host_process_of(pid_t pid);
+// A pidfd, or HOSTFD_NONE if it has exited.
+hostfd host_process_open(struct host_process process);
+
+// Waits for the process to exit; -1 is for ever.
+bool pidfd_wait(hostfd pidfd, int milliseconds);
+// The pids of its first thread's children, with spaces between. NULL if /proc does not list them.
+FILE *host_children_open(pid_t pid);

@@ -1,0 +1,40 @@
+#include "sentry/boot/start.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/poller.h"
+#include "fs/goferfs/goferfs.h"
+#include "fs/host/host.h"
+#include "fs/host/ring.h"
+#include "sentry/filter.h"
+#include "sentry/syscall/dispatch.h"
+#include "sentry/system/machine.h"
+
+enum { DESCRIPTORS_AT_START = 16384 };
+
+// Once there are threads, each doubling of the table waits for an RCU grace period.
+static void grow_descriptor_table(void)
+{
+	int count = (int)MIN(sysconf(_SC_OPEN_MAX), (long)DESCRIPTORS_AT_START);
+	hostfd high = { fcntl(STDERR_FILENO, F_DUPFD, count - 1) };
+	hostfd_close(&high);
+	goferfs_allow_descriptors((size_t)count / 2);
+}
+
+// In the order that platform/start.h gives.
+long sentry_start(enum platform_kind platform)
+{
+	grow_descriptor_table();
+	TRY(log_failure(poller_init(), "cannot create the Sentry's epoll"));
+	TRY(platform_spawn(platform, syscall_rides(), machine_busy_cpus()));
+	TRY(log_failure(host_files_init(), "cannot set the Sentry's signals"));
+	if (!host_ring_init())
+		log_debug("the host has no io_uring");
+	struct filter_program filter;
+	TRY(log_failure(sentry_filter_compile(platform, &filter),
+			"cannot compile the Sentry's filter"));
+	TRY(log_failure(sentry_filter_install(&filter), "cannot install the Sentry's filter"));
+	return log_failure(platform_serve(), "cannot start the platform");
+}
