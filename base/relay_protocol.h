@@ -12,7 +12,7 @@
 // what was sent before a close that follows RELAY_END must still be delivered.
 #pragma once
 
-#include "base/compiler.h"
+#include "base/gofer_protocol.h"
 
 // The sandbox's side of the relay. The IPv6 addresses end in the same number, under fd00:2::/64.
 #define RELAY_GUEST_ADDRESS "10.0.2.15"
@@ -57,3 +57,16 @@ struct relay_message {
 	uint8_t address[16]; // IPv4 as ::ffff:a.b.c.d
 };
 _Static_assert(sizeof(struct relay_message) == 32, "no padding");
+
+// As gofer_receive, for a flow. The host may report the peer's close ahead of its last frames: once
+// as a reset, if it left some of ours unread, and once as the end, if it closed during this call.
+MUST_USE static inline long relay_receive_frame(hostfd flow, const struct iovec parts[static 2])
+{
+	enum { FALSE_ENDS_MAX = 2 };
+	for (int ends = 0;; ends++) {
+		OWNED_FD unwanted = HOSTFD_NONE;
+		long len = gofer_receive(flow, parts, 2, &unwanted);
+		if ((len && len != -ECONNRESET) || ends == FALSE_ENDS_MAX)
+			return len;
+	}
+}

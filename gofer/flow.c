@@ -10,13 +10,14 @@
 
 #include "base/gofer_protocol.h"
 #include "base/journal.h"
+#include "base/log.h"
 #include "base/poller.h"
 #include "base/timer.h"
 #include "gofer/dns.h"
 #include "gofer/relay.h"
 
 enum { FRAMES_PER_TURN = 8, QUESTIONS_KEPT = 2 }; // a resolver asks for A and AAAA together
-#define FINISH_PATIENCE (5 * SECOND)
+#define FINISH_PATIENCE (10 * SECOND)
 #define FLOW_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
 
 struct held_frame {
@@ -31,9 +32,8 @@ struct flow {
 	struct relay_message news;
 	struct poller_watch host, sentry; // the latter has no descriptor until we are connected
 	struct held_frame *outward, *inward;
-	bool host_ended;   // nothing more is read from it
-	bool host_failed;  // nothing more is written to it
-	bool sentry_ended; // it sent RELAY_END
+	bool host_ended;  // nothing more is read from it
+	bool host_failed; // nothing more is written to it
 	size_t question_count;
 	struct dns_question questions[]; // the latest, for FLOW_DNS
 };
@@ -68,13 +68,8 @@ static long send_inward(struct flow *flow, enum relay_frame kind, const void *da
 static long receive_outward(struct flow *flow, uint8_t *kind)
 {
 	struct iovec parts[] = { { kind, 1 }, { buffer, sizeof buffer } };
-	OWNED_FD unwanted = HOSTFD_NONE;
-	long len = gofer_receive(flow->sentry.fd, parts, ARRAY_SIZE(parts), &unwanted);
-	// The host says so once, ahead of the frames, if the Sentry closed with some of ours
-	// unread.
-	if (len == -ECONNRESET)
-		len = gofer_receive(flow->sentry.fd, parts, ARRAY_SIZE(parts), &unwanted);
-	return TRY(len) ? len - 1 : -ECONNRESET;
+	long len = TRY(relay_receive_frame(flow->sentry.fd, parts));
+	return len ? len - 1 : -ECONNRESET;
 }
 
 static long answer_with_failure(struct flow *flow, const struct dns_question *question,
@@ -156,6 +151,13 @@ static long ask_resolver(struct flow *flow, size_t len)
 	return 0;
 }
 
+// So that the peer never takes a stream that was cut short for a whole one, however we end.
+static long reset_on_close(hostfd host, bool resets)
+{
+	struct linger linger = { resets, 0 };
+	return HOST(setsockopt(host.raw, SOL_SOCKET, SO_LINGER, &linger, sizeof linger));
+}
+
 static long step_outward(struct flow *flow)
 {
 	struct held_frame *held = flow->outward;
@@ -169,9 +171,8 @@ static long step_outward(struct flow *flow)
 	uint8_t kind = RELAY_DATA;
 	size_t len = (size_t)TRY(receive_outward(flow, &kind));
 	if (kind == RELAY_END && flow->kind == FLOW_STREAM) {
-		flow->sentry_ended = true;
 		shutdown(flow->host.fd.raw, SHUT_WR);
-		return 0;
+		return reset_on_close(flow->host.fd, false);
 	}
 	if (kind != RELAY_DATA)
 		return -EPROTO;
@@ -200,9 +201,6 @@ static long pump(struct flow *flow)
 
 static void flow_free(struct flow *flow)
 {
-	if (flow->kind == FLOW_STREAM && !flow->sentry_ended)
-		setsockopt(flow->host.fd.raw, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
-			   sizeof(struct linger));
 	poller_remove(&flow->host);
 	poller_remove(&flow->sentry);
 	connected_count -= flow->sentry.fd.raw >= 0;
@@ -218,6 +216,9 @@ static void flow_free(struct flow *flow)
 
 static void give_up(struct timer *timer)
 {
+	log_warning(
+		"reset %zu of the program's connections, whose peers did not take its last data",
+		connected_count);
 	_exit(0);
 }
 
@@ -274,6 +275,8 @@ long flow_begin(enum flow_kind kind, hostfd host, struct net_policy *policy,
 		const struct relay_message *news)
 {
 	OWNED_FD socket = host;
+	if (kind == FLOW_STREAM)
+		TRY(reset_on_close(socket, true));
 	if (flow_count == RELAY_FLOWS_MAX)
 		return -ENOBUFS;
 	struct flow *flow = NEW_FLEX(&kernel_account, struct flow, questions,

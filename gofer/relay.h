@@ -25,7 +25,7 @@ void listeners_resume(void);
 void mirror_open(const struct endpoint *place, uint64_t id);
 void mirror_close(uint64_t id);
 
-// The Sentry has gone. Exits once what it sent has been passed on, or after a few seconds.
+// The Sentry has gone. Exits once what it sent has been passed on, or else after a time.
 void flows_finish(void);
 
 enum flow_kind { FLOW_STREAM, FLOW_DATAGRAMS, FLOW_DNS };

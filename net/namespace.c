@@ -9,8 +9,9 @@
 
 // So that no exchange between two local sockets can keep the lock for ever.
 enum { WORK_PER_UNLOCK = 16384 };
-#define FLUSH_PATIENCE SECOND
-#define FLUSH_TIME_MAX (10 * SECOND)
+// A flush counts its steps, so that time in which we did not run is not held against a peer.
+#define FLUSH_STEP MILLISECOND
+enum { FLUSH_PATIENCE = 10000, HURRIED_PATIENCE = 1000, HURRIED_STEPS_MAX = 10000 };
 
 static const struct net_settings default_settings = {
 	.port_range = { 32768, 60999 },
@@ -81,26 +82,30 @@ void net_ns_put(struct net_ns *ns)
 	mem_free(ns);
 }
 
-static size_t undelivered_bytes(struct net_ns *ns)
+static size_t undelivered_bytes(struct net_ns *ns, bool all_will_close)
 {
 	NET_GUARD(ns);
-	return tcp_undelivered_bytes(ns);
+	return tcp_undelivered_bytes(ns, all_will_close);
 }
 
-void net_ns_flush(struct net_ns *ns)
+// A routed relay serves one program, whose data the host would have gone on sending. A container's
+// link goes when it does, and other members of its pod may keep the namespace busy.
+size_t net_ns_flush(struct net_ns *ns, const atomic_bool *hurried)
 {
 	polling_abandon(); // which sends the frames that a busy link has gathered
-	size_t least = SIZE_MAX;
-	int64_t progress_at = 0, started_at = clock_now();
-	for (size_t left; (left = undelivered_bytes(ns));) {
-		int64_t now = clock_now();
-		progress_at = left < least ? now : progress_at;
+	bool is_routed = ns->relay && !ns->is_beside_host;
+	size_t least = SIZE_MAX, left;
+	for (int64_t steps = 0, stalled = 0; (left = undelivered_bytes(ns, is_routed)); steps++) {
+		stalled = left < least ? 0 : stalled + 1;
 		least = MIN(least, left);
-		if (now - progress_at > FLUSH_PATIENCE || now - started_at > FLUSH_TIME_MAX)
-			return;
+		bool hurries = *hurried || !is_routed;
+		if (stalled > FLUSH_PATIENCE ||
+		    (hurries && (stalled > HURRIED_PATIENCE || steps > HURRIED_STEPS_MAX)))
+			break;
 		_Atomic uint32_t never_woken = 0;
-		host_futex_wait(&never_woken, 0, now + MILLISECOND, false);
+		host_futex_wait(&never_woken, 0, deadline_after(FLUSH_STEP), false);
 	}
+	return left;
 }
 
 struct user_ns *net_ns_owner(const struct net_ns *ns)

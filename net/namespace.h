@@ -14,8 +14,9 @@ void net_ns_put(struct net_ns *ns);
 DEFINE_OWNED(net_ns)
 
 // Waits, for as long as it makes progress, until what closed sockets still owe to other hosts has
-// left. For when the sandbox is about to end. Hold no lock.
-void net_ns_flush(struct net_ns *ns);
+// left, and gives how many bytes have not. For when a container's processes have been killed. It
+// waits less once *hurried is set. Hold no lock.
+size_t net_ns_flush(struct net_ns *ns, const atomic_bool *hurried);
 
 // Frees the Unix sockets that only each other's queues keep open, which otherwise waits until
 // another is closed. Hold no lock.

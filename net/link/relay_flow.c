@@ -38,10 +38,7 @@ static long receive_frame(struct flow *flow, struct slice *data)
 		TRY(slice_new(ns_of(flow)->account, RELAY_FRAME_MAX, buffer));
 	uint8_t kind;
 	struct iovec parts[] = { { &kind, sizeof kind }, { buffer->data, buffer->len } };
-	OWNED_FD unexpected = HOSTFD_NONE;
-	long len = gofer_receive(flow->watch.fd, parts, ARRAY_SIZE(parts), &unexpected);
-	if (len == -ECONNRESET) // which comes ahead of the frames that are still queued
-		len = gofer_receive(flow->watch.fd, parts, ARRAY_SIZE(parts), &unexpected);
+	long len = relay_receive_frame(flow->watch.fd, parts);
 	flow->readable = len != -EAGAIN;
 	if (!TRY(len))
 		return -EPIPE;
@@ -76,9 +73,9 @@ static long pump_to_host(struct flow *flow)
 					       ARRAY_SIZE(slices));
 		tcp_consume(tcp, (size_t)TRY(send_frame(flow, RELAY_DATA, slices, count)));
 	}
-	if (tcp->rx.fin_seen && !flow->sent_end) {
+	if (tcp->rx.fin_seen && !tcp->rx.fin_relayed) {
 		TRY(send_frame(flow, RELAY_END, NULL, 0));
-		flow->sent_end = true;
+		tcp->rx.fin_relayed = true;
 	}
 	return 0;
 }
@@ -93,7 +90,7 @@ static void pump_stream(struct flow *flow)
 	if ((down < 0 && down != -EAGAIN) || (up < 0 && up != -EAGAIN && delivered)) {
 		tcp_abort(tcp, 0);
 		flow_end(flow);
-	} else if (up == 0 && (tcp_is_closed(tcp) || (flow->sent_end && flow->got_end))) {
+	} else if (up == 0 && (tcp_is_closed(tcp) || (tcp->rx.fin_relayed && flow->got_end))) {
 		flow_end(flow);
 	}
 }

@@ -36,7 +36,7 @@ struct flow {
 
 	struct tcp_socket *tcp;
 	struct wait_entry tcp_events;
-	bool sent_end, got_end;
+	bool got_end;
 
 	struct hash_node association_node;
 	struct list_node use_node;

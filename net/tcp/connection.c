@@ -293,16 +293,18 @@ static bool leads_outside(const struct tcp_socket *tcp)
 	return !tcp->in_memory || (peer && peer->inet.stands_in);
 }
 
-size_t tcp_undelivered_bytes(const struct net_ns *ns)
+size_t tcp_undelivered_bytes(const struct net_ns *ns, bool all_will_close)
 {
 	size_t total = 0;
 	LIST_FOR_EACH(inet, &ns->sockets, struct inet_socket, all_node) {
 		if (inet->socket.type != SOCK_STREAM)
 			continue;
 		const struct tcp_socket *tcp = tcp_of(&inet->socket);
+		bool ends = tcp->rx.fin_seen || (all_will_close && tcp_is_connected(tcp));
 		if (inet->stands_in)
-			total += tcp->rx.queue.len;
-		else if (!tcp->owned && tcp_is_connected(tcp) && leads_outside(tcp))
+			total += tcp->rx.queue.len + (tcp->owned && ends && !tcp->rx.fin_relayed);
+		else if ((!tcp->owned || all_will_close) && tcp_is_connected(tcp) &&
+			 leads_outside(tcp))
 			total += tcp->tx.unsent.len + tcp->tx.next - tcp->tx.unacked;
 	}
 	return total;

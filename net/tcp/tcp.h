@@ -134,6 +134,7 @@ struct tcp_receiver {
 	uint8_t scale;
 	struct byte_queue queue;
 	bool fin_seen;
+	bool fin_relayed; // by a socket that stands in
 
 	struct tree islands; // data beyond a hole
 	struct list recent_islands;
@@ -279,8 +280,9 @@ void tcp_disown(struct tcp_socket *tcp);
 // Makes it as good as new, but for its options and what bind chose.
 void tcp_disconnect(struct tcp_socket *tcp);
 void tcp_forget_orphans(struct net_ns *ns);
-// What has been written to sockets that are now closed, and has not yet left this stack.
-size_t tcp_undelivered_bytes(const struct net_ns *ns);
+// What has been written to sockets that are now closed, and has not yet left this stack. A FIN
+// counts as one byte. With `all_will_close`, so do the sockets that are still open.
+size_t tcp_undelivered_bytes(const struct net_ns *ns, bool all_will_close);
 void tcp_report(struct net_ns *ns, const struct icmp_report *report);
 
 // listen.c

@@ -43,6 +43,13 @@ static void signal_all_locked(struct container *container, const siginfo_t *info
 			signal_send_process_locked(pid->task->process, info);
 }
 
+static void kill_all(struct container *container)
+{
+	siginfo_t info = siginfo_from_kernel(SIGKILL);
+	GUARD(&tasks_lock);
+	signal_all_locked(container, &info);
+}
+
 static void stop_container_if_init(struct launched *launched)
 {
 	struct container *container = launched->container;
@@ -56,9 +63,7 @@ static void stop_container_if_init(struct launched *launched)
 		SWAP(ns, container->ns);
 		SWAP(fs, container->fs);
 	}
-	siginfo_t info = siginfo_from_kernel(SIGKILL);
-	GUARD(&tasks_lock);
-	signal_all_locked(container, &info);
+	kill_all(container);
 }
 
 static struct net_ns *network_if_init(struct launched *launched)
@@ -69,11 +74,17 @@ static struct net_ns *network_if_init(struct launched *launched)
 }
 
 // On Linux the kernel outlives the program, and sends what it wrote last.
-static void flush_network_if_init(struct launched *launched)
+static void flush_network_if_init(struct launched *launched, bool was_killed)
 {
 	OWNED(net_ns) net = network_if_init(launched);
-	if (net)
-		net_ns_flush(net);
+	if (!net)
+		return;
+	kill_all(launched->container); // whose processes may share its sockets
+	launched->hurried = was_killed;
+	size_t left = net_ns_flush(net, &launched->hurried);
+	if (left && !launched->container->nursery) // a member's sockets outlast it
+		log_warning("dropped %zu bytes that the program sent and its peers did not take",
+			    left);
 }
 
 static void tell_executed(struct launch_observer *observer, long result)
@@ -86,7 +97,7 @@ static void tell_executed(struct launch_observer *observer, long result)
 static void tell_exited(struct launch_observer *observer, int wait_status)
 {
 	OWNED(launched) launched = container_of(observer, struct launched, observer);
-	flush_network_if_init(launched);
+	flush_network_if_init(launched, WIFSIGNALED(wait_status));
 	tether_send(launched->tether->fd, TETHER_EXITED, wait_status);
 	if (launched->terminal)
 		host_terminal_unplug(launched->terminal);
@@ -112,6 +123,8 @@ void launched_signal(struct launched *launched, enum tether_kind kind, int signa
 {
 	if (signal < 1 || signal > ABI_NSIG)
 		return;
+	if (signal == SIGINT || signal == SIGTERM || signal == SIGKILL)
+		launched->hurried = true;
 	if (kind == TETHER_SIGNAL_JOB && launched->terminal &&
 	    host_terminal_signal(launched->terminal, signal))
 		return;

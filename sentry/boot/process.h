@@ -13,6 +13,7 @@ struct launched {
 	struct process *process;
 	struct tty *terminal; // a reference, if its stdio has one
 	atomic_bool started, stop_reported;
+	atomic_bool hurried; // its exit is to be reported without much regard for its last data
 };
 DECLARE_REF(launched)
 

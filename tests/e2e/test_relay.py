@@ -17,6 +17,7 @@ import socket
 import struct
 import subprocess
 import threading
+import time
 import zipfile
 from pathlib import Path
 
@@ -221,6 +222,40 @@ while True:
             digest = hashlib.file_digest(stream, "sha256")
         self.assertEqual(digest.digest(), hashlib.sha256(data).digest())
         self.assertEqual(guest.wait(20), 0)
+
+    def start_upload(self, ending):
+        """The guest writes until every buffer on the way is full. Gives it, how much it wrote and
+        the peer's stream."""
+        server = self.enterContext(socket.create_server(("", 90)))
+        server.settimeout(30)
+        script = f"""import contextlib, os, socket, time
+s, sent = socket.create_connection(("198.51.100.1", 90)), 0
+s.settimeout(0.2)
+with contextlib.suppress(TimeoutError):
+    while True:
+        sent += s.send(bytes(50000))
+print(sent, flush=True)
+{ending}"""
+        guest = self.start("python3", "-c", script, flags=["--net"])
+        stream = self.enterContext(self.enterContext(server.accept()[0]).makefile("rb"))
+        return guest, int(guest.stdout.readline()), stream
+
+    def test_a_peer_that_pauses_gets_the_last_data_and_its_end(self):
+        guest, sent, stream = self.start_upload("")
+        time.sleep(1.5)
+        self.assertEqual(len(stream.read()), sent)
+        self.assertEqual((guest.communicate(timeout=30)[1], guest.returncode), ("", 0))
+
+    def test_a_connection_that_a_child_still_holds_ends_whole(self):
+        guest, sent, stream = self.start_upload("if os.fork() == 0: time.sleep(100)")
+        self.assertEqual(len(stream.read()), sent)
+        self.assertEqual((guest.communicate(timeout=30)[1], guest.returncode), ("", 0))
+
+    def test_data_that_is_dropped_is_announced_and_the_peer_is_reset(self):
+        guest, _, stream = self.start_upload("os.kill(os.getpid(), 9)")
+        self.assertRegex(guest.stderr.readline(), r"dropped \d+ bytes that the program sent")
+        guest.kill()
+        self.assertRaises(ConnectionResetError, stream.read)
 
     def test_a_port_is_published_on_loopback_only(self):
         script = """import socket
