@@ -23,6 +23,9 @@ static const struct net_settings default_settings = {
 	.keepalive_interval = 75,
 	.keepalive_probes = 9,
 	.fin_timeout = 60,
+	.syn_cookies = COOKIES_WHEN_FULL,
+	.receive_buffers = { 4 << 10, 128 << 10, 6 << 20 },
+	.send_buffers = { 4 << 10, 16 << 10, 4 << 20 },
 };
 
 static void ring(struct timer *alarm)
@@ -79,6 +82,7 @@ void net_ns_put(struct net_ns *ns)
 	timer_cancel(&ns->alarm);
 	interfaces_free(ns);
 	user_ns_put(ns->owner);
+	mem_free(ns->settings.reserved_ports);
 	mem_free(ns);
 }
 

@@ -1,5 +1,6 @@
 #include "net/settings.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -21,7 +22,14 @@ static const struct setting {
 	{ "tcp_keepalive_intvl", AT(keepalive_interval), 1, 1, INT_MAX },
 	{ "tcp_keepalive_probes", AT(keepalive_probes), 1, 1, UINT8_MAX },
 	{ "tcp_keepalive_time", AT(keepalive_time), 1, 1, INT_MAX },
+	{ "tcp_rmem", AT(receive_buffers), BUFFER_SIZES, 1, INT_MAX },
+	{ "tcp_syncookies", AT(syn_cookies), 1, 0, UINT8_MAX },
+	{ "tcp_wmem", AT(send_buffers), BUFFER_SIZES, 1, INT_MAX },
 };
+
+#define RESERVED_PORTS "ip_local_reserved_ports"
+#define BLANKS " \t\n"
+enum { PORTS = UINT16_MAX + 1 };
 
 static const struct setting *find(const char *name)
 {
@@ -36,10 +44,56 @@ static int *values_of(struct net_ns *ns, const struct setting *setting)
 	return (int *)((char *)&ns->settings + setting->offset);
 }
 
+static void show_reserved_ports(const struct net_settings *from, struct text *out)
+{
+	const char *separator = "";
+	for (unsigned first = 0, end; first < PORTS; first = end + 1) {
+		for (end = first; end < PORTS && port_is_reserved(from, (uint16_t)end);)
+			end++;
+		if (end == first)
+			continue;
+		text_printf(out, end - first > 1 ? "%s%u-%u" : "%s%u", separator, first, end - 1);
+		separator = ",";
+	}
+	text_printf(out, "\n");
+}
+
+static long take_port(const char **text)
+{
+	char *end;
+	long port = strtol(*text, &end, 10);
+	bool is_valid = isdigit((unsigned char)**text) && port < PORTS;
+	*text = end;
+	return is_valid ? port : -EINVAL;
+}
+
+static long store_reserved_ports(struct net_ns *ns, const char *text)
+{
+	SCRATCH uint8_t *bits = NEW_ARRAY(ns->account, uint8_t, PORTS / 8);
+	if (!bits)
+		return -ENOMEM;
+	while (*(text += strspn(text, "\n"))) {
+		long first = TRY(take_port(&text)), last = first;
+		if (*text == '-') {
+			text++;
+			last = TRY(take_port(&text));
+		}
+		if (last < first || (*text && !strchr(",\n", *text++)))
+			return -EINVAL;
+		for (long port = first; port <= last; port++)
+			bits[port / 8] |= 1 << port % 8;
+	}
+	GUARD(&ns->lock);
+	SWAP(bits, ns->settings.reserved_ports);
+	return 0;
+}
+
 void net_setting_show(struct net_ns *ns, const char *name, struct text *out)
 {
 	const struct setting *setting = find(name);
 	GUARD(&ns->lock);
+	if (strcmp(name, RESERVED_PORTS) == 0)
+		show_reserved_ports(&ns->settings, out);
 	for (size_t i = 0; setting && i < setting->count; i++)
 		text_printf(out, "%d%c", values_of(ns, setting)[i],
 			    i + 1 < setting->count ? '\t' : '\n');
@@ -47,11 +101,16 @@ void net_setting_show(struct net_ns *ns, const char *name, struct text *out)
 
 long net_setting_store(struct net_ns *ns, const char *name, const char *text)
 {
+	if (strcmp(name, RESERVED_PORTS) == 0)
+		return store_reserved_ports(ns, text);
 	const struct setting *setting = find(name);
 	if (!setting)
 		return -ENOENT;
-	int values[2];
-	for (size_t i = 0; i < setting->count; i++) {
+	int values[BUFFER_SIZES];
+	GUARD(&ns->lock);
+	memcpy(values, values_of(ns, setting), setting->count * sizeof values[0]);
+	// Those that are left out stay as they are.
+	for (size_t i = 0; i < setting->count && (!i || text[strspn(text, BLANKS)]); i++) {
 		char *end;
 		long value = strtol(text, &end, 10);
 		if (end == text || value < setting->min || value > setting->max)
@@ -61,7 +120,6 @@ long net_setting_store(struct net_ns *ns, const char *name, const char *text)
 	}
 	if (setting->offset == AT(port_range) && values[0] > values[1])
 		return -EINVAL;
-	GUARD(&ns->lock);
 	memcpy(values_of(ns, setting), values, setting->count * sizeof values[0]);
 	return 0;
 }

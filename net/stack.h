@@ -29,12 +29,24 @@ struct net_work {
 	struct list_node node;
 };
 
+enum { COOKIES_NEVER, COOKIES_WHEN_FULL, COOKIES_ALWAYS };
+// The first is what Linux leaves a TCP socket under memory pressure. We never shrink a buffer.
+enum { BUFFER_ASSURED, BUFFER_AT_START, BUFFER_TUNED_MAX, BUFFER_SIZES };
+
 // /proc/sys/net.
 struct net_settings {
 	int port_range[2], ping_groups[2];
 	int unprivileged_port_start, backlog_max, default_ttl;
 	int keepalive_time, keepalive_interval, keepalive_probes, fin_timeout;
+	int syn_cookies;
+	int receive_buffers[BUFFER_SIZES], send_buffers[BUFFER_SIZES];
+	uint8_t *reserved_ports; // a bit for each port, or NULL
 };
+
+static inline bool port_is_reserved(const struct net_settings *settings, uint16_t port)
+{
+	return settings->reserved_ports && settings->reserved_ports[port / 8] & 1 << port % 8;
+}
 
 struct net_ns {
 	struct ref ref;

@@ -126,9 +126,12 @@ long port_bind(struct inet_socket *inet, uint16_t number)
 		return take(inet, number, false);
 	}
 	uint64_t start = (uint32_t)net_random(ns);
-	for (uint32_t i = 0; i < range_size(ns); i++)
-		if (!find(ns, inet->socket.protocol, ephemeral(ns, start + i)))
-			return take(inet, ephemeral(ns, start + i), false);
+	for (uint32_t i = 0; i < range_size(ns); i++) {
+		number = ephemeral(ns, start + i);
+		if (!port_is_reserved(&ns->settings, number) &&
+		    !find(ns, inet->socket.protocol, number))
+			return take(inet, number, false);
+	}
 	return -EADDRINUSE;
 }
 
@@ -144,6 +147,7 @@ long port_share(struct inet_socket *inet, bool (*is_unique)(struct inet_socket *
 		inet->local.port = ephemeral(ns, start + ++ns->port_offset);
 		const struct port *port = find(ns, inet->socket.protocol, inet->local.port);
 		if ((!port || !port->bound_count) && !endpoint_equal(inet->local, inet->remote) &&
+		    !port_is_reserved(&ns->settings, inet->local.port) &&
 		    !inet_is_for_host(ns, inet->remote, inet->local.port) && is_unique(inet))
 			return take(inet, inet->local.port, true);
 	}

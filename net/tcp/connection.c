@@ -2,9 +2,7 @@
 #include "net/tcp/tcp.h"
 
 enum {
-	SEND_BUFFER_DEFAULT = 16 << 10,
 	SEND_BUFFER_CONNECTED = 87040,
-	RECEIVE_BUFFER_DEFAULT = 128 << 10,
 	QUICK_ACKS = 16,
 	TIME_WAITS_MAX = 16384,
 	SEQUENCE_TICK = 64, // nanoseconds
@@ -33,8 +31,10 @@ struct tcp_socket *tcp_new(struct net_ns *ns, struct account *account, int famil
 		return NULL;
 	inet_init(&tcp->inet, ns, &tcp_ops,
 		  (struct socket_kind){ family, SOCK_STREAM, IPPROTO_TCP }, account);
-	tcp->inet.socket.options.send_buffer = SEND_BUFFER_DEFAULT;
-	tcp->inet.socket.options.receive_buffer = RECEIVE_BUFFER_DEFAULT;
+	tcp->inet.socket.options.send_buffer =
+		MAX(ns->settings.send_buffers[BUFFER_AT_START], (int)TCP_BUFFER_MIN);
+	tcp->inet.socket.options.receive_buffer =
+		MAX(ns->settings.receive_buffers[BUFFER_AT_START], (int)TCP_BUFFER_MIN);
 	tcp->state = TCP_CLOSED;
 	tcp->owned = true;
 	tcp->reap.run = reap;
@@ -81,7 +81,7 @@ void tcp_begin(struct tcp_socket *tcp, enum tcp_state state)
 				    (uint32_t)(ns->now / SEQUENCE_TICK));
 	tcp->tx.next = tcp->tx.unacked + 1;
 	tcp->tx.sent_at = tcp->rx.segment_at = ns->now;
-	tcp->rx.scale = TCP_RECEIVE_SCALE;
+	tcp->rx.scale = tcp_receive_scale(ns);
 	tcp->rx.mss = TCP_MSS_ASSUMED;
 	tcp->rx.quick_acks = QUICK_ACKS;
 	tcp->uses_sack = tcp->uses_stamps = tcp->uses_scale = true;
@@ -153,8 +153,10 @@ void tcp_establish(struct tcp_socket *tcp)
 	tcp->tx.backoff = 0;
 	tcp->tx.stalled_at = 0;
 	tcp->rx.tuned_at = tcp->rx.segment_at = tcp_now(tcp);
+	int most = tcp_ns(tcp)->settings.send_buffers[BUFFER_TUNED_MAX];
 	if (!options->send_buffer_is_set)
-		options->send_buffer = MAX(options->send_buffer, (int)SEND_BUFFER_CONNECTED);
+		options->send_buffer =
+			MAX(options->send_buffer, MIN(most, (int)SEND_BUFFER_CONNECTED));
 	tcp_update_mss(tcp);
 	net_timer_set(tcp_ns(tcp), &tcp->retransmit_timer, NEVER);
 	tcp->inet.connected = tcp->was_established = true;

@@ -85,7 +85,7 @@ static void send_cookie(struct tcp_socket *listener, const struct packet *packet
 					     TCP_HEADER,
 				     (size_t)UINT16_MAX),
 		.has_scale = syn->has_stamps && syn->has_scale,
-		.scale = TCP_RECEIVE_SCALE,
+		.scale = tcp_receive_scale(ns),
 		.allows_sack = syn->has_stamps && syn->allows_sack,
 		.has_stamps = syn->has_stamps,
 		.stamp = (stamp & ~COOKIE_STAMP_MASK) | options,
@@ -107,7 +107,7 @@ static bool open_cookie(const struct tcp_socket *listener, const struct tcp_segm
 	syn->scale = ack->echo & COOKIE_SCALE_MASK;
 	syn->has_scale = ack->has_stamps && syn->scale != COOKIE_SCALE_MASK;
 	syn->allows_sack = ack->has_stamps && (ack->echo & COOKIE_SACK);
-	return ns->now < listener->cookies_until &&
+	return ns->settings.syn_cookies != COOKIES_NEVER && ns->now < listener->cookies_until &&
 	       (cookie == cookie_of(ns, syn, index, ns->now) ||
 		cookie == cookie_of(ns, syn, index, ns->now - COOKIE_PERIOD));
 }
@@ -173,11 +173,12 @@ struct tcp_socket *tcp_receive_unknown(struct net_ns *ns, const struct packet *p
 		tcp_segment_refuse(ns, packet, segment);
 	if (!listener || !opens || is_full(listener))
 		return NULL;
-	bool has_room = listener->half_open_count < MAX(listener->backlog, (int)HALF_OPEN_MIN);
+	bool has_room = ns->settings.syn_cookies != COOKIES_ALWAYS &&
+			listener->half_open_count < MAX(listener->backlog, (int)HALF_OPEN_MIN);
 	struct tcp_socket *child = has_room ? child_of(listener, packet, segment) : NULL;
 	if (child)
 		tcp_answer(child);
-	else
+	else if (ns->settings.syn_cookies != COOKIES_NEVER)
 		send_cookie(listener, packet, segment);
 	return NULL;
 }

@@ -38,6 +38,15 @@ static size_t capacity(const struct tcp_socket *tcp)
 	return (size_t)options->receive_buffer / (options->receive_buffer_is_set ? 2 : 1);
 }
 
+uint8_t tcp_receive_scale(const struct net_ns *ns)
+{
+	int most = MAX(ns->settings.receive_buffers[BUFFER_TUNED_MAX], (int)SOCKET_BUFFER_MAX);
+	uint8_t scale = 0;
+	while (scale < TCP_SCALE_MAX && most >> scale > UINT16_MAX)
+		scale++;
+	return scale;
+}
+
 // The edge moves only in steps worth a segment (RFC 1122, 4.2.3.3), and never back.
 static uint64_t wanted_window_end(const struct tcp_socket *tcp)
 {
@@ -45,7 +54,8 @@ static uint64_t wanted_window_end(const struct tcp_socket *tcp)
 	size_t room = capacity(tcp) - MIN(capacity(tcp), rx->queue.len);
 	if (tcp->options.window_clamp)
 		room = MIN(room, (size_t)tcp->options.window_clamp);
-	room = MIN(room >> rx->scale, (size_t)UINT16_MAX) << rx->scale;
+	size_t least = !rx->queue.len; // or a buffer below one unit of the scale would never open
+	room = MIN(MAX(room >> rx->scale, least), (size_t)UINT16_MAX) << rx->scale;
 	uint64_t current = MAX(rx->window_end, rx->next);
 	size_t step = MIN(MIN((size_t)rx->mss, capacity(tcp) / 2),
 			  room * 2 > capacity(tcp) ? 0 : SIZE_MAX);
@@ -240,8 +250,8 @@ static void tune(struct tcp_socket *tcp)
 	if (elapsed < interval || options->receive_buffer_is_set)
 		return;
 	uint64_t wanted = (rx->read - rx->tuned_read) * HEADROOM / (uint64_t)(elapsed / interval);
-	options->receive_buffer =
-		MAX(options->receive_buffer, (int)MIN(wanted, (uint64_t)TCP_RECEIVE_BUFFER_MAX));
+	uint64_t most = (uint64_t)tcp_ns(tcp)->settings.receive_buffers[BUFFER_TUNED_MAX];
+	options->receive_buffer = MAX(options->receive_buffer, (int)MIN(wanted, most));
 	rx->tuned_read = rx->read;
 	rx->tuned_at = tcp_now(tcp);
 }

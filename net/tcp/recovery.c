@@ -251,8 +251,8 @@ static void judge_probe(struct tcp_socket *tcp, const struct delivery *delivery)
 static void make_room(struct tcp_socket *tcp)
 {
 	struct socket_options *options = &tcp->inet.socket.options;
-	uint64_t wanted =
-		MIN((uint64_t)tcp->cubic.window * tcp->tx.mss * 3, (uint64_t)TCP_SEND_BUFFER_MAX);
+	uint64_t most = (uint64_t)tcp_ns(tcp)->settings.send_buffers[BUFFER_TUNED_MAX];
+	uint64_t wanted = MIN((uint64_t)tcp->cubic.window * tcp->tx.mss * 3, most);
 	if (!options->send_buffer_is_set)
 		options->send_buffer = MAX(options->send_buffer, (int)wanted);
 }

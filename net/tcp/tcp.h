@@ -36,9 +36,7 @@ enum {
 	TCP_SCALE_MAX = 14,
 	TCP_SACKS_MAX = 4,
 	TCP_INITIAL_WINDOW = 10,
-	TCP_SEND_BUFFER_MAX = 4 << 20,
-	TCP_RECEIVE_BUFFER_MAX = 6 << 20,
-	TCP_RECEIVE_SCALE = 7, // enough for that
+	TCP_BUFFER_MIN = 4096, // whatever the namespace's settings say
 };
 
 #define TCP_RTO_INITIAL SECOND
@@ -301,6 +299,8 @@ void tcp_answer(struct tcp_socket *tcp);
 void tcp_receive(struct net_ns *ns, const struct packet *packet);
 
 // receiver.c
+// Enough for the largest buffer that a socket may come to have.
+uint8_t tcp_receive_scale(const struct net_ns *ns);
 void tcp_receive_data(struct tcp_socket *tcp, const struct tcp_segment *segment, uint64_t seq);
 // Notes data that came twice, for the next ACK to report.
 void tcp_note_duplicate(struct tcp_socket *tcp, struct seq_range range);

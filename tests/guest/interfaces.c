@@ -1,4 +1,5 @@
 // Netlink, the interface ioctls and /proc/net.
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sched.h>
@@ -177,6 +178,64 @@ static void sockets_are_listed(void **state)
 	assert_in_child(list_a_listener);
 }
 
+#define IPV4_SETTING(name) "/proc/sys/net/ipv4/" name
+
+static long store(const char *path, const char *text)
+{
+	int fd = assert_ok(open(path, O_WRONLY));
+	return write(fd, text, strlen(text));
+}
+
+static void reserve_ports(void)
+{
+	const char *reserved = IPV4_SETTING("ip_local_reserved_ports");
+	enter_new_namespace();
+	raise_loopback();
+	assert_ok(store(IPV4_SETTING("ip_local_port_range"), "40000 40009"));
+	assert_ok(store(reserved, "40008-40009,1,2-2,40000-40006,65535\n"));
+	static const char *const mistakes[] = { "65536", "5-4", "1-", "-1", "1;2", "x" };
+	for (size_t i = 0; i < sizeof mistakes / sizeof *mistakes; i++)
+		assert_errno(store(reserved, mistakes[i]), EINVAL);
+	assert_string_equal(read_file(reserved), "1-2,40000-40006,40008-40009,65535\n");
+
+	int server = socket_for(LOOPBACK, SOCK_STREAM), client = socket_for(LOOPBACK, SOCK_STREAM);
+	assert_ok(bind_to(server, LOOPBACK, htons(40000)));
+	assert_ok(listen(server, 2));
+	assert_ok(connect_to(client, LOOPBACK, htons(40000)));
+	assert_int_equal(ntohs(port_of(client)), 40007);
+	assert_errno(connect_to(socket_for(LOOPBACK, SOCK_STREAM), LOOPBACK, htons(40000)),
+		     EADDRNOTAVAIL);
+	int first = socket_for(LOOPBACK, SOCK_DGRAM), second = socket_for(LOOPBACK, SOCK_DGRAM);
+	assert_ok(bind_to(first, LOOPBACK, 0));
+	assert_int_equal(ntohs(port_of(first)), 40007);
+	assert_errno(bind_to(second, LOOPBACK, 0), EADDRINUSE);
+	assert_ok(store(reserved, "\n"));
+	assert_ok(bind_to(second, LOOPBACK, 0));
+}
+
+static void reserved_ports_are_never_chosen(void **state)
+{
+	assert_in_child(reserve_ports);
+}
+
+static void size_buffers(void)
+{
+	enter_new_namespace();
+	assert_ok(store(IPV4_SETTING("tcp_rmem"), "4096 20000 30000\n"));
+	assert_ok(store(IPV4_SETTING("tcp_rmem"), "5000 21000\n"));
+	assert_string_equal(read_file(IPV4_SETTING("tcp_rmem")), "5000\t21000\t30000\n");
+	assert_errno(store(IPV4_SETTING("tcp_wmem"), "0 1 1"), EINVAL);
+	assert_ok(store(IPV4_SETTING("tcp_wmem"), "4096 22000 30000"));
+	int fd = socket_for(LOOPBACK, SOCK_STREAM);
+	assert_int_equal(get_option(fd, SOL_SOCKET, SO_RCVBUF), 21000);
+	assert_int_equal(get_option(fd, SOL_SOCKET, SO_SNDBUF), 22000);
+}
+
+static void tcp_buffers_start_as_the_settings_say(void **state)
+{
+	assert_in_child(size_buffers);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -185,6 +244,8 @@ int main(void)
 		TEST(new_namespace_starts_empty_and_can_be_set_up),
 		TEST(changes_are_announced_to_their_groups),
 		TEST(sockets_are_listed),
+		TEST(reserved_ports_are_never_chosen),
+		TEST(tcp_buffers_start_as_the_settings_say),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 #include <linux/tcp.h>
 
+#include "net/settings.h"
 #include "tests/support/network.h"
 
 enum { PERIOD = 251, PIECE_MAX = 100000 };
@@ -221,10 +222,9 @@ static void guessed_segments_are_challenged(void **state)
 	assert_int_equal(server->error, ECONNRESET);
 }
 
-static void syn_flood_leaves_memory_bounded_and_the_service_up(void **state)
+static void flood(uint32_t count)
 {
-	listener = server_at(SERVER_V4, SOCK_STREAM);
-	for (uint32_t i = 0; i < 50000; i++) {
+	for (uint32_t i = 0; i < count; i++) {
 		struct tcp_segment syn = { { address_of("192.0.2.100"), (uint16_t)i },
 					   { address_of(SERVER_V4), SERVER_PORT },
 					   i,
@@ -232,14 +232,55 @@ static void syn_flood_leaves_memory_bounded_and_the_service_up(void **state)
 		syn.from.address.bytes[15] += i % 100;
 		inject(&world.server, tcp_segment_packet(&syn));
 	}
+}
+
+static void syn_flood_leaves_memory_bounded_and_the_service_up(void **state)
+{
+	listener = server_at(SERVER_V4, SOCK_STREAM);
+	flood(50000);
 	assert_in_range(world.account.used, 0, 3 << 20);
 	client = client_of(SERVER_V4, SOCK_STREAM);
 	int64_t began = world.now;
 	server = accept_from(listener);
 	assert_in_range(world.now - began, 0, 1100 * MILLISECOND);
-	assert_true(tcp_of(server)->uses_sack && tcp_of(server)->tx.scale == TCP_RECEIVE_SCALE);
+	assert_true(tcp_of(server)->uses_sack && tcp_of(server)->tx.scale == 7);
 	sent = received = 0;
 	transfer(1 << 20, SECOND);
+}
+
+static void syn_cookies_can_be_turned_off_or_forced(void **state)
+{
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_syncookies", "2"));
+	connect_pair(SERVER_V4);
+	transfer(100000, SECOND);
+	flood(10);
+	assert_int_equal(tcp_of(listener)->half_open_count, 0);
+	close_pair();
+
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_syncookies", "0"));
+	pass_time(600 * SECOND);
+	listener = server_at(SERVER_V4, SOCK_STREAM);
+	flood(5000);
+	client = client_of(SERVER_V4, SOCK_STREAM);
+	pass_time(2 * SECOND);
+	assert_int_equal(tcp_of(client)->state, TCP_SYN_SENT);
+}
+
+static void buffers_grow_as_far_as_the_settings_say(void **state)
+{
+	assert_succeeds(net_setting_store(world.client.ns, "tcp_wmem", "4096 8192 50000"));
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_rmem", "4096 8192 60000"));
+	connect_pair(SERVER_V4);
+	transfer(2 << 20, 10 * SECOND);
+	assert_int_equal(client->options.send_buffer, 50000);
+	assert_int_equal(server->options.receive_buffer, 60000);
+	close_pair();
+
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_rmem", "1 1 2000000000"));
+	pass_time(600 * SECOND);
+	connect_pair(SERVER_V4);
+	assert_int_equal(tcp_of(client)->tx.scale, TCP_SCALE_MAX);
+	transfer(2 << 20, 10 * SECOND);
 }
 
 static void ten_thousand_connections_are_small(void **state)
@@ -348,6 +389,8 @@ int main(void)
 		TEST(nagle_gathers_small_writes),
 		TEST(guessed_segments_are_challenged),
 		TEST(syn_flood_leaves_memory_bounded_and_the_service_up),
+		TEST(syn_cookies_can_be_turned_off_or_forced),
+		TEST(buffers_grow_as_far_as_the_settings_say),
 		TEST(ten_thousand_connections_are_small),
 		TEST(the_first_to_close_waits_a_minute),
 		TEST(both_ends_may_open_at_once),
