@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/cred.h"
+#include "gofer/covers.h"
 #include "gofer/owner.h"
-#include "gofer/pins.h"
 
 // A set-id program would give its owner's rights to whichever host user runs it.
 static mode_t mode_allowed(const struct target *file, mode_t mode)

@@ -1,7 +1,7 @@
 // A channel: one socket and the thread that answers it, so that a slow host file stalls only the
 // request that touched it.
 #include "base/journal.h"
-#include "gofer/server.h"
+#include "gofer/covers.h"
 
 struct channel {
 	hostfd socket;
@@ -48,7 +48,12 @@ static long dispatch(struct exchange *x, struct cursor message, const hostfd *pa
 	if (operations[x->request.op].writes && x->request.export < server.export_count &&
 	    !server.exports[x->request.export].writable)
 		return -EROFS;
-	long result = TRY(operations[x->request.op].serve(x));
+	if (operations[x->request.op].writes)
+		TRY(covers_check_change(&x->request));
+	long result = operations[x->request.op].serve(x);
+	if (!operations[x->request.op].writes)
+		TRY(covers_check_lookup(&x->request));
+	TRY(result);
 	if (journal_is_kept())
 		note_change(&x->request, operations[x->request.op].writes);
 	return result;

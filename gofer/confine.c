@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/landlock.h>
-#include <linux/openat2.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <stdio.h>
@@ -14,7 +13,7 @@
 
 #include "base/cred.h"
 #include "base/log.h"
-#include "gofer/pins.h"
+#include "gofer/covers.h"
 #include "gofer/policy.h"
 
 #define KEPT_CAPABILITIES \
@@ -87,73 +86,41 @@ static long attach(hostfd tree, hostfd root, const char *name)
 	return HOST(move_mount(tree.raw, "", root.raw, name, MOVE_MOUNT_F_EMPTY_PATH));
 }
 
-// Where the path `inner` lies below `outer`, or NULL. Either may be NULL.
-static const char *place_within(const char *inner, const char *outer)
-{
-	if (!inner || !outer)
-		return NULL;
-	size_t len = strcmp(outer, "/") == 0 ? 0 : strlen(outer);
-	bool within = strncmp(inner, outer, len) == 0 && inner[len] == '/' && inner[len + 1];
-	return within ? inner + len + 1 : NULL;
-}
-
-static long open_within(hostfd root, const char *path)
-{
-	struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
-	return HOST(syscall(SYS_openat2, root.raw, path, &how, sizeof how));
-}
-
-// The mount keeps `place` from being renamed, but not the directories on the way to it.
-static long pin_parents(hostfd outer, const char *place)
-{
-	SCRATCH char *path = mem_strdup(&kernel_account, place);
-	if (!path)
-		return -ENOMEM;
-	for (char *slash; (slash = strrchr(path, '/'));) {
-		*slash = 0;
-		OWNED_FD parent = { (int)TRY(open_within(outer, path)) };
-		TRY(pin_directory(parent));
-	}
-	return 0;
-}
-
 // If the outer export reaches the inner one's file at `place`, makes it read-only there too.
-static long cover(hostfd inner, hostfd outer, const char *place)
+static long cover(hostfd inner, const hostfd *roots, uint32_t outer, const char *place)
 {
-	OWNED_FD covered = { (int)open_within(outer, place) };
+	OWNED_FD covered = { (int)open_within(roots[outer], place) };
 	struct stat ours, theirs;
 	TRY(HOST(fstat(inner.raw, &ours)));
 	if (covered.raw < 0 || fstat(covered.raw, &theirs) < 0 || ours.st_dev != theirs.st_dev ||
 	    ours.st_ino != theirs.st_ino)
 		return 0;
-	TRY(pin_parents(outer, place));
 	OWNED_FD copy = HOSTFD_NONE;
 	TRY(clone_tree(inner.raw, "", false, &copy));
-	return HOST(move_mount(copy.raw, "", covered.raw, "",
-			       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
+	return cover_add(outer, roots[outer], place, covered, copy);
 }
 
 static long cover_writable_exports(const struct gofer_config *config, const hostfd *roots)
 {
 	const struct gofer_export *exports = config->exports;
-	for (size_t outer = 0; outer < config->export_count; outer++) {
+	for (uint32_t outer = 0; outer < config->export_count; outer++) {
 		for (size_t inner = 0; inner < config->export_count; inner++) {
 			if (!exports[outer].writable || exports[inner].writable)
 				continue;
 			const char *place =
 				place_within(exports[inner].guest_path, exports[outer].guest_path);
 			if (place)
-				TRY(cover(roots[inner], roots[outer], place));
+				TRY(cover(roots[inner], roots, outer, place));
 		}
 	}
 	return 0;
 }
 
 // Each gets a blank of its own, since the guest would take two names for one inode as links.
-static long hide(hostfd root, hostfd export, const char *place)
+static long hide(hostfd root, const hostfd *roots, uint32_t export, const char *place)
 {
 	static unsigned blanks;
-	long found = open_within(export, place);
+	long found = open_within(roots[export], place);
 	if (found == -ENOENT || found == -EACCES) // so it is out of reach already
 		return 0;
 	OWNED_FD hidden = { (int)TRY(found) };
@@ -165,18 +132,16 @@ static long hide(hostfd root, hostfd export, const char *place)
 					 : mknodat(root.raw, name, S_IFREG | 0644, 0)));
 	OWNED_FD blank = HOSTFD_NONE;
 	TRY(clone_tree(root.raw, name, false, &blank));
-	TRY(pin_parents(export, place));
-	return HOST(move_mount(blank.raw, "", hidden.raw, "",
-			       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH));
+	return cover_add(export, roots[export], place, hidden, blank);
 }
 
 static long hide_all(const struct gofer_config *config, const hostfd *roots, hostfd root)
 {
 	for (char *const *path = config->hidden; path && *path; path++) {
-		for (size_t i = 0; i < config->export_count; i++) {
+		for (uint32_t i = 0; i < config->export_count; i++) {
 			const char *place = place_within(*path, config->exports[i].host_path);
 			if (place)
-				TRY(log_failure(hide(root, roots[i], place), "cannot hide %s",
+				TRY(log_failure(hide(root, roots, i, place), "cannot hide %s",
 						*path));
 		}
 	}

@@ -254,10 +254,12 @@ static void add_system_path(struct view *view, const char *path)
 		add_name(view, (struct name_spec){ path, lasting_printf("%s", target) });
 		return;
 	}
-	if (place_holding(view, path)->host_path || hidden_holding(view, path) ||
-	    (len >= 0 && access(path, F_OK) < 0))
+	// Hidden paths have no symlinks, so that is the form to compare them with.
+	const char *real = len >= 0 || view->hidden_count ? realpath(path, NULL) : path;
+	if (!real || place_holding(view, path)->host_path || hidden_holding(view, path) ||
+	    hidden_holding(view, real))
 		return;
-	struct place place = overlay_of(path, path);
+	struct place place = overlay_of(view->hidden_count ? real : path, path);
 	place.public_only = true;
 	set_place(view, place);
 }
@@ -367,7 +369,8 @@ long view_protect(struct view *view, const char *path)
 		return 0;
 	if (strcmp(place->host_path, real) != 0)
 		return add_hidden(view, real);
-	log_error("--rw %s: the program could then change a layer or a report", path);
+	log_error("--rw %s: the program could then change a layer, a report or picket's state",
+		  path);
 	return -EINVAL;
 }
 

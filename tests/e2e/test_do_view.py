@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 
 from harness import ENV, AsOrdinaryUser, SandboxTest
 
@@ -57,6 +58,18 @@ class Secrets(WithTrees):
     def test_working_in_etc_shows_no_more(self):
         for self.cwd in ("/etc", "/etc/ssh", "/opt"):
             self.assertEqual(self.shell(f"{SEARCH} . /etc /opt || echo none"), "none\n")
+
+    def test_hide_holds_in_a_system_directory_that_is_a_symlink(self):
+        real = self.make_tree(self.make_dir(), {"key": CANARY, "ok": "ok\n"})
+        link = f'mount -t tmpfs none /var/lib; ln -s {real} /var/lib/dpkg; "$@"'
+        for hidden, expected in (("/var/lib/dpkg/key", "ok\n"), ("/var/lib/dpkg", "")):
+            inner = self.plain_command("sh", "-c", "cat /var/lib/dpkg/*", flags=["--hide", hidden])
+            command = ["unshare", "-m", "sh", "-ec", link, "-", *inner]
+            result = subprocess.run(
+                command, cwd=self.dir, capture_output=True, text=True, timeout=60
+            )
+            self.assertEqual(result.stdout, expected, result.stderr)
+            self.assertNotIn("picket:", result.stderr)
 
     def test_a_project_under_opt_is_shown_whole(self):
         self.cwd = "/opt/app"
@@ -116,6 +129,13 @@ class Flags(WithTrees):
         for flags in ([], ["--ro", "."], ["--rw", "."]):
             self.assertEqual(self.shell(script, flags=flags + hidden), "ok\n")
         self.assertEqual((self.dir / "a/b/key").read_text(), CANARY)
+
+    def test_a_hidden_file_that_the_host_saves_anew_stays_hidden(self):
+        for flags in ([], ["--rw", "."]):
+            script = "echo ready; read -r; cat .env ok; ls -A"
+            guest = self.start_script(script, flags=[*flags, "--hide", ".env"])
+            self.make_file(self.dir / "next", CANARY).replace(self.dir / ".env")
+            self.assertEqual(guest.communicate("\n", timeout=60)[0], "ok\n.env\na\nc\nok\n")
 
     def test_hidden_directories_stay_apart(self):
         self.assertEqual(self.shell("touch a/new; ls c", flags=["--hide", "a", "--hide", "c"]), "")

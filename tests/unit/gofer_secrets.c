@@ -94,6 +94,36 @@ static void a_hidden_path_is_blank_and_cannot_be_uncovered(void **state)
 			-EBUSY);
 }
 
+static void it_stays_hidden_when_the_host_replaces_it(void **state)
+{
+	assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = "token"), 0); // so it has started
+	put_file("rw/next", CANARY);
+	assert_int_equal(rename("rw/next", "rw/token") | rename("rw/on", "rw/old") |
+				 mkdir("rw/on", 0755) | mkdir("rw/on/keys", 0755),
+			 0);
+	put_file("rw/on/keys/key", CANARY);
+	static const char *const hidden[] = { "token", "on/keys/key" };
+	for (size_t i = 0; i < ARRAY_SIZE(hidden); i++) {
+		const char *path = hidden[i];
+		assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = path), -EACCES);
+		assert_int_equal(CALL(GOFER_WALK, WITH_HIDDEN, GOFER_WALK_OPEN, .other = path),
+				 -EACCES);
+		assert_int_equal(CALL(GOFER_SETATTR, WITH_HIDDEN, GOFER_SET_SIZE, .path = path),
+				 -EROFS);
+		assert_int_equal(CALL(GOFER_LINK, WITH_HIDDEN, .path = path, .other = "link"),
+				 -EXDEV);
+		assert_true(CALL(GOFER_RENAME, WITH_HIDDEN, .path = path, .other = "moved") < 0);
+		assert_true(CALL(GOFER_REMOVE, WITH_HIDDEN, .path = path) < 0);
+	}
+	assert_int_equal(CALL(GOFER_WALK, WITH_HIDDEN, .path = "on", .other = "keys"), -EACCES);
+	assert_int_equal(CALL(GOFER_LIST, WITH_HIDDEN, .path = "on/keys"), -EACCES);
+	assert_int_equal(CALL(GOFER_RENAME, WITH_HIDDEN, .path = "on", .other = "moved"), -EBUSY);
+	assert_int_equal(
+		CALL(GOFER_RENAME, WITH_HIDDEN, RENAME_EXCHANGE, .path = "old/keys", .other = "on"),
+		-EBUSY);
+	assert_int_equal(CALL(GOFER_LIST, WITH_HIDDEN, .path = "on"), 0);
+}
+
 #define TEST_WITH_SECRETS(test) cmocka_unit_test_setup_teardown(test, set_up, served_tear_down)
 
 int main(void)
@@ -101,7 +131,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST_WITH_SECRETS(a_secret_is_reached_by_no_path_or_walk),
 		TEST_WITH_SECRETS(listings_leave_secrets_out),
+		TEST_WITH_SECRETS(no_watch_tells_of_secrets),
 		TEST_WITH_SECRETS(a_hidden_path_is_blank_and_cannot_be_uncovered),
+		TEST_WITH_SECRETS(it_stays_hidden_when_the_host_replaces_it),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,157 @@
+#include "gofer/covers.h"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "base/list.h"
+#include "gofer/target.h"
+
+struct pin {
+	struct list_node node;
+	struct statx status;
+};
+
+struct cover {
+	struct list_node node;
+	uint32_t export;
+	uint64_t mount;
+	char place[];
+};
+
+static struct list pins, covers;
+
+static long pin_directory(hostfd directory)
+{
+	SCRATCH struct pin *pin = NEW(&kernel_account, struct pin);
+	if (!pin)
+		return -ENOMEM;
+	TRY(status_at(directory, "", &pin->status));
+	list_append(&pins, &MOVE(pin)->node);
+	return 0;
+}
+
+const char *place_within(const char *inner, const char *outer)
+{
+	if (!inner || !outer)
+		return NULL;
+	size_t len = strcmp(outer, "/") == 0 ? 0 : strlen(outer);
+	bool within = strncmp(inner, outer, len) == 0 && inner[len] == '/' && inner[len + 1];
+	return within ? inner + len + 1 : NULL;
+}
+
+long open_within(hostfd root, const char *path)
+{
+	struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
+	return HOST(syscall(SYS_openat2, root.raw, path, &how, sizeof how));
+}
+
+static long pin_parents(hostfd outer, const char *place)
+{
+	SCRATCH char *path = mem_strdup(&kernel_account, place);
+	if (!path)
+		return -ENOMEM;
+	for (char *slash; (slash = strrchr(path, '/'));) {
+		*slash = 0;
+		OWNED_FD parent = { (int)TRY(open_within(outer, path)) };
+		TRY(pin_directory(parent));
+	}
+	return 0;
+}
+
+// What is left of a request's path after `top`, or NULL if it is neither that nor below it.
+static const char *rest_after(const char *path, const char *top)
+{
+	if (!*top)
+		return path;
+	return strcmp(path, top) == 0 ? "" : place_within(path, top);
+}
+
+long cover_add(uint32_t export, hostfd root, const char *place, hostfd covered, hostfd tree)
+{
+	size_t size = strlen(place) + 1;
+	SCRATCH struct cover *cover = NEW_FLEX(&kernel_account, struct cover, place, size);
+	if (!cover)
+		return -ENOMEM;
+	TRY(pin_parents(root, place));
+	TRY(HOST(move_mount(tree.raw, "", covered.raw, "",
+			    MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH)));
+	struct statx status, by_name;
+	TRY(status_at(tree, "", &status));
+	// A place that leads through symlinks is no name that a request can use.
+	if (status_at(root, place, &by_name) < 0 || by_name.stx_mnt_id != status.stx_mnt_id)
+		return 0;
+	*cover = (struct cover){ .export = export, .mount = status.stx_mnt_id };
+	memcpy(cover->place, place, size);
+	// No request reaches one that this one lies on.
+	LIST_FOR_EACH(earlier, &covers, struct cover, node) {
+		if (earlier->export == export && rest_after(earlier->place, place)) {
+			list_remove(&covers, &earlier->node);
+			mem_free(earlier);
+		}
+	}
+	list_append(&covers, &MOVE(cover)->node);
+	return 0;
+}
+
+static long check_change(const struct gofer_request *request, const char *place)
+{
+	enum gofer_op op = request->op;
+	bool has_two = op == GOFER_LINK || op == GOFER_RENAME;
+	if (has_two && (!*request->other || !gofer_path_is_valid(request->other)))
+		return -EINVAL;
+	const char *first = rest_after(request->path, place);
+	const char *second = has_two ? rest_after(request->other, place) : NULL;
+	if (op == GOFER_RENAME &&
+	    (rest_after(place, request->path) || rest_after(place, request->other)))
+		return -EBUSY;
+	if (!first && !second)
+		return 0;
+	if (has_two)
+		return first && second ? -EROFS : -EXDEV;
+	if (!*first && op == GOFER_REMOVE)
+		return -EBUSY;
+	return !*first && op == GOFER_CREATE ? -EEXIST : -EROFS;
+}
+
+long covers_check_change(const struct gofer_request *request)
+{
+	LIST_FOR_EACH(cover, &covers, struct cover, node)
+		if (cover->export == request->export)
+			TRY(check_change(request, cover->place));
+	return 0;
+}
+
+static bool passes(const struct gofer_request *request, const char *place)
+{
+	const char *ahead = request->op == GOFER_WALK ? rest_after(place, request->path) : NULL;
+	return rest_after(request->path, place) || (ahead && rest_after(request->other, ahead));
+}
+
+long covers_check_lookup(const struct gofer_request *request)
+{
+	LIST_FOR_EACH(cover, &covers, struct cover, node) {
+		struct statx status;
+		if (cover->export == request->export && passes(request, cover->place) &&
+		    (status_at(server.roots[cover->export], cover->place, &status) < 0 ||
+		     status.stx_mnt_id != cover->mount))
+			return -EACCES;
+	}
+	return 0;
+}
+
+bool is_pinned(hostfd parent, const char *name)
+{
+	if (list_is_empty(&pins))
+		return false;
+	struct statx status;
+	if (status_at(parent, name, &status) < 0)
+		return false;
+	LIST_FOR_EACH(pin, &pins, struct pin, node)
+		if (pin->status.stx_ino == status.stx_ino &&
+		    pin->status.stx_dev_major == status.stx_dev_major &&
+		    pin->status.stx_dev_minor == status.stx_dev_minor)
+			return true;
+	return false;
+}
