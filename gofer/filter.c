@@ -49,7 +49,8 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(read, "/proc"),
 	ALLOW_ANY(write, "the log"),
 
-	ALLOW(socketpair, "channels", PIN(0, AF_UNIX)),
+	// A pair for datagrams could send to any abstract name in the host's namespace.
+	ALLOW(socketpair, "channels", PIN(0, AF_UNIX), PIN(1, SOCK_SEQPACKET | SOCK_CLOEXEC)),
 	ALLOW(setsockopt, "a channel's timeout", PIN(1, SOL_SOCKET), PIN(2, SO_RCVTIMEO)),
 	ALLOW_ANY(epoll_wait, "the main thread"),
 	ALLOW_ANY(epoll_ctl, "the main thread"),

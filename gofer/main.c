@@ -54,6 +54,8 @@ static void leave_launcher_behind(const struct gofer_config *config)
 	close_all_but(kept, ARRAY_SIZE(kept));
 	if (config->journal.raw > 0)
 		journal_start(config->journal);
+	for (char **at = environ; *at; at++)
+		explicit_bzero(*at, strlen(*at));
 	setsid();
 	umask(0);
 	prctl(PR_SET_NAME, "picket-gofer");

@@ -66,8 +66,10 @@ long serve_watch(struct exchange *x)
 {
 	TARGET(file);
 	TRY(target_of_request(&x->request, &file));
-	return HOST(inotify_add_watch((int)TRY(notifier_get(x->request.export, FOR_GUEST)),
-				      file.link, CHANGES));
+	int notifier = (int)TRY(notifier_get(x->request.export, FOR_GUEST));
+	if (server.exports[x->request.export].public_only) // events would name what is withheld
+		return -EOPNOTSUPP;
+	return HOST(inotify_add_watch(notifier, file.link, CHANGES));
 }
 
 long serve_unwatch(struct exchange *x)

@@ -41,6 +41,7 @@ const struct filter_rule relay_rules[] = {
 	      PIN(2, IPPROTO_ICMP)),
 	ALLOW(socket, "echoes", PIN(0, AF_INET6), PIN(1, SOCK_DGRAM | RELAY_SOCKET_FLAGS),
 	      PIN(2, IPPROTO_ICMPV6)),
+	ALLOW(socketpair, "flows", PIN(0, AF_UNIX), PIN(1, SOCK_SEQPACKET | RELAY_SOCKET_FLAGS)),
 	ALLOW_ANY(connect, "to what the policy allows"),
 	ALLOW_ANY(accept4, "published ports"),
 	ALLOW(sendto, "a flow's data", PIN(3, MSG_NOSIGNAL), PIN64(4, 0)),

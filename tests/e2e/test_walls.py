@@ -145,14 +145,16 @@ class FromTheHost(SandboxTest):
             self.assertEqual(len(Path(f"/proc/{pid}/mountinfo").read_text().splitlines()), 1)
         self.assertEqual(status_of(processes.gofer)["Seccomp"], "2")
 
-    def test_the_sentry_keeps_nothing_of_its_callers(self):
+    def test_the_sentry_and_the_gofer_keep_nothing_of_their_callers(self):
         with open(self.make_file(self.make_dir() / "stray", "")) as stray:
             options = {"pass_fds": [stray.fileno()], "env": ENV | {"SECRET": "hunter2"}}
-            sentry = Processes(self.start_script(WAITING, **options).pid).sentry
-        self.assertNotIn(b"hunter2", Path(f"/proc/{sentry}/environ").read_bytes())
-        for fd in Path(f"/proc/{sentry}/fd").iterdir():
+            processes = Processes(self.start_script(WAITING, **options).pid)
+        for pid in (processes.sentry, processes.gofer):
+            self.assertNotIn(b"hunter2", Path(f"/proc/{pid}/environ").read_bytes())
+            for fd in Path(f"/proc/{pid}/fd").iterdir():
+                self.assertNotIn("stray", os.readlink(fd))
+        for fd in Path(f"/proc/{processes.sentry}/fd").iterdir():
             self.assertFalse(fd.is_dir(), os.readlink(fd))
-            self.assertNotIn("stray", os.readlink(fd))
 
 
 class Launchers(SandboxTest):

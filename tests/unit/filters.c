@@ -2,6 +2,7 @@
 #include <linux/audit.h>
 #include <linux/seccomp.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "gofer/gofer.h"
 #include "sentry/filter.h"
@@ -90,12 +91,26 @@ static void the_gofers_filter_keeps_every_pin(void **state)
 	check((struct rule_lists){ { gofer_rules, relay_rules } });
 }
 
+static void the_gofer_can_make_no_unix_socket_that_takes_an_address(void **state)
+{
+	struct rule_lists rules = { { gofer_rules, relay_rules, mirror_rules } };
+	static const uint64_t flags[] = { 0, SOCK_CLOEXEC, SOCK_CLOEXEC | SOCK_NONBLOCK };
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
+		struct seccomp_data call = { SYS_socketpair,
+					     .args = { AF_UNIX, SOCK_DGRAM | flags[i] } };
+		assert_int_equal(verdict_of(&rules, &call), SECCOMP_RET_TRAP);
+		call.nr = SYS_socket;
+		assert_int_equal(verdict_of(&rules, &call), SECCOMP_RET_TRAP);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_sentrys_filters_keep_every_pin),
 		cmocka_unit_test(the_stubs_filter_keeps_every_pin),
 		cmocka_unit_test(the_gofers_filter_keeps_every_pin),
+		cmocka_unit_test(the_gofer_can_make_no_unix_socket_that_takes_an_address),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

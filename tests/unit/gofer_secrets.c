@@ -79,6 +79,12 @@ static void listings_leave_secrets_out(void **state)
 	}
 }
 
+static void no_watch_tells_of_secrets(void **state)
+{
+	assert_int_equal(CALL(GOFER_WATCH, PUBLIC, .path = "open/shut"), -EOPNOTSUPP);
+	assert_int_equal(CALL(GOFER_FOLLOW, PUBLIC, .path = "open/shut"), -EOPNOTSUPP);
+}
+
 static void a_hidden_path_is_blank_and_cannot_be_uncovered(void **state)
 {
 	assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = "on/keys/key"), -ENOENT);
