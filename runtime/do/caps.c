@@ -6,22 +6,28 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/host.h"
 #include "base/log.h"
 #include "runtime/do/memory_sample.h"
+#include "runtime/host_process.h"
 #include "runtime/lasting.h"
 #include "runtime/oci/resources.h"
 #include "sentry/system/machine.h"
 
 #define CGROUP_PREFIX "picket-do-"
 
-enum { CPU_PERIOD_US = 100000 };
+enum { CPU_PERIOD_US = 100000, ABANDONED_SECONDS = 60 };
 
 const char cgroup_remedy[] = "run picket as root, or under `systemd-run --user --scope`";
 
-// A launcher that was killed leaves its cgroup. Only an empty one can be removed.
+// For a launcher that was killed along with its janitor. Its pid may be another namespace's, so age
+// decides. Only an empty cgroup can be removed.
 static void sweep_beside(const char *directory)
 {
 	int len = (int)(strrchr(directory, '/') + 1 - directory);
@@ -29,8 +35,7 @@ static void sweep_beside(const char *directory)
 	if (glob(lasting_printf("%.*s" CGROUP_PREFIX "*", len, directory), 0, NULL, &found) != 0)
 		return;
 	for (char **path = found.gl_pathv; *path; path++) {
-		pid_t launcher = (pid_t)strtol(*path + len + strlen(CGROUP_PREFIX), NULL, 10);
-		if (launcher > 0 && kill(launcher, 0) < 0 && errno == ESRCH)
+		if (strtoll(strrchr(*path, '-') + 1, NULL, 10) < time(NULL) - ABANDONED_SECONDS)
 			rmdir(*path);
 	}
 	globfree(&found);
@@ -40,7 +45,8 @@ static long make_cgroup(bool for_memory, bool for_cpu, struct cgroup *out)
 {
 	uint32_t salt; // other pid namespaces may share the parent
 	host_random(&salt, sizeof salt);
-	*out = cgroup_locate(lasting_printf(CGROUP_PREFIX "%d-%08x", getpid(), salt));
+	*out = cgroup_locate(
+		lasting_printf(CGROUP_PREFIX "%d-%08x-%ld", getpid(), salt, time(NULL)));
 	for (int i = 0; i < CONTROLLERS && !out->unified; i++)
 		if (!(for_memory && i == CONTROLLER_MEMORY) && !(for_cpu && i == CONTROLLER_CPU))
 			out->directories[i] = NULL;
@@ -103,6 +109,21 @@ static long sample_memory(struct caps *caps)
 	return 0;
 }
 
+static long start_janitor(struct caps *caps)
+{
+	OWNED_FD launcher = { (int)TRY(HOST(pidfd_open(getpid(), 0))) };
+	caps->janitor = (pid_t)TRY(HOST(fork()));
+	if (caps->janitor)
+		return 0;
+	prctl(PR_SET_NAME, "picket-janitor");
+	setsid();
+	dup2(launcher.raw, STDIN_FILENO);
+	close_range(STDOUT_FILENO, UINT32_MAX, 0);
+	if (pidfd_wait((hostfd){ STDIN_FILENO }, -1))
+		IGNORE(cgroup_remove(&caps->cgroup));
+	_exit(0);
+}
+
 long caps_prepare(struct caps *caps)
 {
 	struct resources held = { 0 };
@@ -121,6 +142,8 @@ long caps_prepare(struct caps *caps)
 	TRY(resources_apply(&held, &caps->cgroup));
 	if (!held.memory && !held.cpu_quota)
 		caps_release(caps);
+	else
+		TRY(log_failure(start_janitor(caps), "cannot start the janitor"));
 
 	machine_probe();
 	held.memory = caps->memory;
@@ -143,4 +166,7 @@ void caps_release(struct caps *caps)
 {
 	IGNORE(cgroup_remove(&caps->cgroup));
 	caps->cgroup = (struct cgroup){ 0 };
+	if (caps->janitor && kill(caps->janitor, SIGKILL) == 0)
+		TEMP_FAILURE_RETRY(waitpid(caps->janitor, NULL, 0));
+	caps->janitor = 0;
 }

@@ -11,6 +11,7 @@ struct caps {
 	const char *memory_text, *timeout_text; // as the user wrote them
 
 	struct cgroup cgroup; // for the Sentry and its stubs; it may have no directory
+	pid_t janitor;	      // removes it if we are killed; 0 if there is none
 	bool memory_is_sampled;
 };
 

@@ -64,8 +64,11 @@ static long prepare(struct run *run)
 		TRY(new_layer_begin(o->keep, &run->kept));
 		TRY(view_protect(&o->view, o->keep));
 	}
-	if (o->name)
+	if (o->name) {
 		TRY(name_claim(o->name, &o->process, &run->state));
+		// Later commands act on the pids and run the hooks that they find there.
+		TRY(view_protect(&o->view, lasting_printf("%s/..", state_path(o->name))));
+	}
 	if (o->profile)
 		profile_enable();
 	return caps_prepare(&o->caps);

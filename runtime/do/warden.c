@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,7 +64,10 @@ static _Noreturn void keep_watch(const struct watch *w, pid_t launcher, hostfd s
 		sleep_until(MIN(next, w->deadline));
 		w->findings->timed_out = clock_now() >= w->deadline;
 	}
-	tether_send(w->sandbox->tether, TETHER_SIGNAL_ALL, SIGKILL);
+	// A Sentry that has stopped reading must not hold us here.
+	struct tether_message request = { TETHER_SIGNAL_ALL, SIGKILL };
+	send(w->sandbox->tether.raw, &request, offsetof(struct tether_message, text),
+	     MSG_DONTWAIT | MSG_NOSIGNAL);
 	kill(launcher, SIGCONT);
 	sleep_until(deadline_after(GRACE));
 	pidfd_send_signal(sentry.raw, SIGKILL, NULL, 0);

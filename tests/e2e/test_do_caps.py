@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from harness import PICKET, AsOrdinaryUser, SandboxTest, wait_until
-from host import children_of, is_running
+from host import Processes, children_of, is_running
 
 FILL = "import sys, time; held = b'x' * (int(sys.argv[1]) << 20); time.sleep(float(sys.argv[2]))"
 SHARE = """import os, threading, time
@@ -98,23 +98,38 @@ print(count)"""
         process.send_signal(signal.SIGSTOP)
         self.assertEqual(process.wait(60), 124)
 
-    def test_a_killed_launcher_leaves_no_process_and_its_cgroup_is_swept(self):
+    def test_timeout_holds_when_the_sentry_has_stopped_reading(self):
+        process = self.start_script("echo ready; sleep 100", flags=["--timeout", "2"])
+        os.kill(Processes(process.pid).sentry, signal.SIGSTOP)
+        for _ in range(2000):  # which are passed on until the Sentry's socket is full
+            process.send_signal(signal.SIGRTMIN)
+        self.assertEqual(process.wait(60), 124)
+
+    @staticmethod
+    def cgroups_of(launcher):
+        tops = (Path(top) for top, *_ in os.walk("/sys/fs/cgroup"))
+        return [top for top in tops if top.name.startswith(f"picket-do-{launcher}-")]
+
+    def test_a_killed_launcher_leaves_no_process_and_no_cgroup(self):
         flags = ["--memory", "64M", "--timeout", "1h"]
         process = self.start_script("echo ready; sleep 100", flags=flags)
         children = children_of(process.pid)
         process.kill()
         process.wait()
         wait_until(lambda: not any(map(is_running, children)), "its children have gone")
+        self.assertEqual(self.cgroups_of(process.pid), [])
 
-        def is_swept():
-            self.output("true", flags=flags)
-            walk = os.walk("/sys/fs/cgroup")
-            return not any(
-                Path(top).name.startswith(f"picket-do-{process.pid}-") for top, *_ in walk
-            )
-
-        wait_until(is_swept, "the cgroup has gone")
+    def test_a_cgroup_that_was_left_long_ago_is_swept_whoever_has_its_pid(self):
+        process = self.start_script("echo ready; read -r", flags=["--memory", "64M"])
+        cgroups = self.cgroups_of(process.pid)
+        if not cgroups:
+            self.skipTest("this user can make no cgroup")
+        left = cgroups[0].with_name(f"picket-do-{os.getpid()}-00000000-1")
+        left.mkdir()
+        self.output("true", flags=["--memory", "64M"])
+        self.assertFalse(left.exists())
+        process.communicate("\n", timeout=60)
 
 
 class CapsWithoutRoot(AsOrdinaryUser, Caps):
-    pass
+    test_a_cgroup_that_was_left_long_ago_is_swept_whoever_has_its_pid = None

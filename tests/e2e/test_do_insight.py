@@ -156,6 +156,10 @@ class Names(SandboxTest):
         self.assertEqual((process.returncode, self.picket("list", "-q").stdout), (3, ""))
         self.assertIn("does not exist", self.picket("exec", "job", "true").stderr)
 
+    def test_the_program_cannot_reach_its_own_state(self):
+        flags = ["--root", self.dir / "state", "--name", "job", "--rw", "."]
+        self.assertEqual(self.shell("ls -A state; ! mkdir state/other", flags=flags), "")
+
     def test_a_name_is_taken_only_while_its_sandbox_runs(self):
         process = self.start_named()
         self.assertIn("it is taken", self.do("true", flags=[*self.root, "--name=job"]).stderr)
