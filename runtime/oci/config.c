@@ -20,14 +20,15 @@ static bool find_owner(const char *path, struct state *out)
 	if (strncmp(path, "/proc/", 6) != 0)
 		return false;
 	long pid = strtol(path + 6, NULL, 10);
-	if (out->id && out->stand_in.pid == pid) // the search reads every container's state
+	if (out->id && out->stand_in.pid == pid) // which saves a search
 		return true;
 	for (char **id = state_list(); *id; id++) {
-		if (state_open(*id, false, out) < 0)
-			continue;
-		hostfd_close(&out->directory);
-		if (out->stand_in.pid == pid && state_status(out) != STATUS_STOPPED)
+		struct host_process stand_in = state_peek_stand_in(*id);
+		OWNED_FD running = stand_in.pid == pid ? host_process_open(stand_in) : HOSTFD_NONE;
+		if (running.raw >= 0 && state_open(*id, false, out) == 0) {
+			hostfd_close(&out->directory);
 			return true;
+		}
 	}
 	return false;
 }

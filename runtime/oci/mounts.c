@@ -21,9 +21,12 @@ static const struct mount_option {
 	{ "rw", .clear = MS_RDONLY },
 	{ "nosuid", MS_NOSUID },
 	{ "suid", .clear = MS_NOSUID },
+	{ "rnosuid", MS_NOSUID },
 	{ "nodev", MS_NODEV },
+	{ "rnodev", MS_NODEV },
 	{ "dev", .clear = MS_NODEV },
 	{ "noexec", MS_NOEXEC },
+	{ "rnoexec", MS_NOEXEC },
 	{ "exec", .clear = MS_NOEXEC },
 	{ "noatime", MS_NOATIME },
 	{ "atime", .clear = MS_NOATIME },
@@ -33,6 +36,7 @@ static const struct mount_option {
 	{ "norelatime", .clear = MS_RELATIME },
 	{ "strictatime", .clear = MS_RELATIME | MS_NOATIME },
 	{ "nosymfollow", MS_NOSYMFOLLOW },
+	{ "rnosymfollow", MS_NOSYMFOLLOW },
 	{ "bind", MS_BIND },
 	{ "rbind", MS_BIND },
 	{ "idmap", WANTS_ID_MAPS },
@@ -41,6 +45,13 @@ static const struct mount_option {
 	{ "rprivate" },
 	{ "defaults" },
 	{ "async" },
+	{ "iversion" },
+	{ "noiversion" },
+	{ "lazytime" },
+	{ "nolazytime" },
+	{ "nostrictatime" },
+	{ "loud" },
+	{ "silent" },
 	{ "tmpcopyup", WANTS_COPY },
 };
 
@@ -130,9 +141,11 @@ static void read_bind(struct field entry, struct oci_config *config, struct moun
 					      .type = is_proc ? "proc" : "sysfs", .options = "" };
 		return;
 	}
-	if (*mount->options && !strchr(mount->options, '='))
-		field_refuse(field_at(entry, "options"), "has '%s', which is not supported",
-			     mount->options);
+	// Linux ignores a filesystem's own options on a bind, but a bare word may be a restriction.
+	struct field options = field_at(entry, "options");
+	for (char **name = field_strings(options); *name; name++)
+		if (**name && !find_option(*name) && !strchr(*name, '='))
+			field_refuse(options, "has '%s', which is not supported", *name);
 	mount->host = HOST_SHARED;
 	add_export(&config->gofer, mount, source);
 	config->export_maps[mount->export] = read_id_maps(entry, &config->container, mount);

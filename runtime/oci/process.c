@@ -2,8 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
-#include <pwd.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -12,6 +11,7 @@
 #include "base/cred.h"
 #include "base/host.h"
 #include "base/log.h"
+#include "runtime/host_path.h"
 #include "runtime/lasting.h"
 
 #define NAMED(constant) [constant] = #constant
@@ -80,11 +80,15 @@ static void read_limits(struct field list, struct rlimit *limits)
 {
 	for (int resource = 0; resource < RLIM_NLIMITS; resource++)
 		getrlimit(resource, &limits[resource]);
+	unsigned listed = 0;
 	for (size_t i = 0; i < field_count(list); i++) {
 		struct field entry = field_item(list, i), type = field_at(entry, "type");
 		int resource = number_of(field_string(field_required(type), NULL), limit_names);
 		if (resource < 0)
 			field_refuse(type, "is not the name of a limit");
+		if (listed & 1U << resource)
+			field_refuse(type, "is '%s' for the second time", limit_names[resource]);
+		listed |= 1U << resource;
 		limits[resource].rlim_cur = field_unsigned(field_at(entry, "soft"), 0);
 		limits[resource].rlim_max = field_unsigned(field_at(entry, "hard"), 0);
 		if (limits[resource].rlim_cur > limits[resource].rlim_max)
@@ -155,8 +159,9 @@ struct oci_process oci_process_read(struct field process)
 	return out;
 }
 
-// The image is hostile: its symlinks stay inside it, and only a regular file is ever opened.
-static FILE *open_passwd(const char *root)
+// The image is hostile: its symlinks stay inside it, only a regular file is ever opened, and that
+// may grow while we read it.
+static char *read_passwd(const char *root)
 {
 	OWNED_FD top = { open(root, O_PATH | O_CLOEXEC) };
 	struct open_how how = { O_PATH | O_CLOEXEC,
@@ -166,7 +171,26 @@ static FILE *open_passwd(const char *root)
 	if (fstat(found.raw, &status) < 0 || !S_ISREG(status.st_mode) ||
 	    status.st_size > PASSWD_SIZE_MAX)
 		return NULL;
-	return fopen(lasting_printf("/proc/self/fd/%d", found.raw), "re");
+	size_t size = (size_t)status.st_size + 1;
+	char *text = lasting_array(size, 1);
+	read_small_file(text, size, "/proc/self/fd/%d", found.raw);
+	return text;
+}
+
+// fgetpwent takes time that grows with the square of a line's length.
+static const char *home_in(char *passwd, uid_t uid)
+{
+	enum { UID_FIELD = 2, HOME_FIELD = 5, FIELDS };
+	for (char *line; (line = strsep(&passwd, "\n"));) {
+		char *fields[FIELDS], *end;
+		for (int i = 0; i < FIELDS; i++)
+			fields[i] = strsep(&line, ":");
+		if (fields[HOME_FIELD] && fields[0][0] != '#' &&
+		    strtoul(fields[UID_FIELD], &end, 10) == uid && end != fields[UID_FIELD] &&
+		    !*end)
+			return fields[HOME_FIELD];
+	}
+	return "/";
 }
 
 void oci_process_find_home(struct oci_process *process, const char *root)
@@ -175,11 +199,6 @@ void oci_process_find_home(struct oci_process *process, const char *root)
 	for (; *end; end++)
 		if (strncmp(*end, "HOME=", 5) == 0)
 			return;
-	FILE *passwd = open_passwd(root);
-	struct passwd *user = NULL;
-	while (passwd && (user = fgetpwent(passwd)) && user->pw_uid != process->spec.uid)
-		continue;
-	*end = lasting_printf("HOME=%s", user && user->pw_dir ? user->pw_dir : "/");
-	if (passwd)
-		fclose(passwd);
+	SCRATCH char *passwd = read_passwd(root);
+	*end = lasting_printf("HOME=%s", home_in(passwd, process->spec.uid));
 }

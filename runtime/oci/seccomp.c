@@ -7,6 +7,7 @@
 
 #include "base/host.h"
 #include "runtime/lasting.h"
+#include "sentry/syscall/table.h"
 
 enum { ARGUMENTS = 6, LIBSECCOMP_API = 6, AS_BINARY_TREE = 2, PREAMBLE_LENGTH = 3 };
 
@@ -62,6 +63,16 @@ static struct scmp_arg_cmp read_condition(struct field condition)
 	};
 }
 
+// Negative for another architecture's. The Sentry serves calls that are newer than libseccomp.
+static int number_of(const char *name)
+{
+	int known = seccomp_syscall_resolve_name(name);
+	for (int nr = 0; known == __NR_SCMP_ERROR && nr < SYSCALLS_MAX; nr++)
+		if (syscalls[nr].serve && strcmp(syscalls[nr].name, name) == 0)
+			return nr;
+	return known;
+}
+
 // Gives the highest syscall number that it names.
 static int add_entry(scmp_filter_ctx context, struct field entry, uint32_t otherwise)
 {
@@ -77,7 +88,7 @@ static int add_entry(scmp_filter_ctx context, struct field entry, uint32_t other
 	bool alternatives = (unsigned)__builtin_popcount(tested) < count;
 	int highest = 0;
 	for (char **name = field_strings(field_at(entry, "names")); *name; name++) {
-		int nr = seccomp_syscall_resolve_name(*name); // negative for another architecture's
+		int nr = number_of(*name);
 		highest = MAX(highest, nr);
 		for (unsigned i = 0;
 		     nr >= 0 && action != otherwise && i < (alternatives ? count : 1); i++) {

@@ -141,11 +141,11 @@ long state_save(const struct state *state)
 {
 	json_object *file = json_object_new_object();
 	put_integer(file, "version", STATE_VERSION);
+	put_process(file, "standIn", state->stand_in); // where state_peek_stand_in looks
 	put_integer(file, "progress", state->progress);
 	put_string(file, "bundle", state->bundle);
 	put_string(file, "root", state->root);
 	put_string(file, "created", state->created);
-	put_process(file, "standIn", state->stand_in);
 	put_process(file, "gofer", state->gofer);
 	put_process(file, "sentry", state->sentry);
 	put_boolean(file, "member", state->is_member);
@@ -193,6 +193,17 @@ char **state_list(void)
 	for (int i = 0; i < count; i++)
 		ids[i] = entries[i]->d_name;
 	return ids;
+}
+
+struct host_process state_peek_stand_in(const char *id)
+{
+	char start[96];
+	read_small_file(start, sizeof start, "%s/" STATE_FILE, state_path(id));
+	const char *pid = strstr(start, "\"pid\":"), *started = strstr(start, "\"started\":");
+	if (!pid || !started)
+		return (struct host_process){ 0 };
+	return (struct host_process){ (pid_t)strtol(strchr(pid, ':') + 1, NULL, 10),
+				      strtoll(strchr(started, ':') + 1, NULL, 10) };
 }
 
 struct field state_config(const struct state *state)

@@ -39,6 +39,19 @@ def children_of(pid):
     return [child for child in pids if status_of(child).get("PPid") == str(pid)]
 
 
+def memory_holds(pid, text):
+    """Searches the pages that a process has written, in its mappings of up to 64 MiB."""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, rights, *_ = line.split()
+            start, end = (int(address, 16) for address in span.split("-"))
+            if rights == "rw-p" and end - start <= 64 << 20:
+                memory.seek(start)
+                if text in memory.read(end - start):
+                    return True
+    return False
+
+
 class Processes:
     """The host processes of a running `picket do`."""
 

@@ -43,6 +43,11 @@ class HostileImage(EngineTest):
                 (container.root / name).symlink_to(self.canaries.directory / name)
             self.assertEqual(container.run().stdout, "")
 
+    def test_a_huge_line_in_passwd_does_not_hold_the_runtime_up(self):
+        container = Container(self, "echo $HOME")
+        (container.root / "etc/passwd").write_text("x" * (15 << 20) + "\nroot:x:0:0::/found:\n")
+        self.assertEqual(container.run(timeout=20).stdout, "/found\n")
+
     def test_the_hosts_devices_and_fifos_are_never_opened(self):
         attempts = ("cat /device; false", "cat /volume/device; false")
         own_pipe = "(usleep 100000; echo guest >/fifo) & test $(head -n1 /fifo) != guest"

@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 from harness import wait_until
-from host import Processes, is_running
+from host import Processes, is_running, memory_holds
 from oci import WAITING, Container, EngineTest, running
 
 
@@ -233,6 +233,26 @@ class Config(EngineTest):
         self.assertEqual(result.stdout, f"{2**32 - 1}\n")  # -EPERM, unsigned
         self.assertIn("Operation not permitted", result.stderr)
 
+    def test_the_seccomp_profile_binds_calls_that_are_newer_than_libseccomp(self):
+        container = Container(self, "").with_python("""
+            import ctypes
+            print(ctypes.CDLL(None, use_errno=True).syscall(462, 0, 0, 0), ctypes.get_errno())""")
+        rule = {"names": ["mseal"], "action": "SCMP_ACT_ERRNO", "errnoRet": 28}
+        container.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}
+        self.assertEqual(container.run().stdout, "-1 28\n")
+
+    def test_a_sentry_inherits_nothing_of_other_containers(self):
+        stranger = Container(self, "true")
+        stranger.process["env"].append("SECRET=hunter2")
+        stranger.create()
+        container = Container(self, "true")
+        kept = [it for it in container.linux["namespaces"] if it["type"] != "network"]
+        host_network = {"type": "network", "path": f"/proc/{os.getpid()}/ns/net"}
+        container.linux["namespaces"] = [*kept, host_network]
+        sentry = Processes(container.create().pid).sentry
+        self.assertTrue(memory_holds(sentry, container.id.encode()))
+        self.assertFalse(memory_holds(sentry, b"hunter2"))
+
     def test_the_stand_in_can_load_nothing_from_the_image(self):
         if os.geteuid() != 0:
             self.skipTest("only root's stand-in enters the container's root")
@@ -296,6 +316,7 @@ class Config(EngineTest):
         def process(**fields):
             return {"process": {"args": ["sh"], "cwd": "/", "env": ["PATH=/bin"], **fields}}
 
+        twice_limited = {"args": ["true"], "cwd": "/", "rlimits": [{"type": "RLIMIT_CORE"}] * 2}
         mistakes = [
             ("ociVersion must be 1.x", {"ociVersion": "2.0"}),
             ("process is missing", {"process": None}),
@@ -309,6 +330,8 @@ class Config(EngineTest):
             ("root.path is absent", {"root": {"path": "absent"}}),
             ("mounts[0].type is 'nfs'", mount(type="nfs")),
             ("mounts[0].source is /absent", mount(type="bind", source="/absent")),
+            ("has 'sync'", mount(type="bind", source="/tmp", options=["mode=755", "sync"])),
+            ("'RLIMIT_CORE' for the second time", {"process": twice_limited}),
             ("cannot mount /x", mount(type="tmpfs", options=["bogus=1"])),
             ("linux.devices is not supported", {"linux": {"devices": [{"path": "/dev/x"}]}}),
             ("uidMappings must map the id 0", {"linux": {"namespaces": [{"type": "user"}]}}),

@@ -4,7 +4,6 @@
 // it runs on a thread that ends at its first error, and what that thread left is freed for it.
 #include <fcntl.h>
 #include <pthread.h>
-#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -75,8 +74,6 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	REQUIRE(mkdirat(top.raw, "rootfs", 0755) == 0);
 	config_file.raw = openat(top.raw, "config.json", O_WRONLY | O_CREAT, 0644);
 	settings.root = bundle;
-	FILE *empty = fopen("/dev/null", "r"); // so that libc makes its buffer now, and keeps it
-	REQUIRE(!fgetpwent(empty) && fclose(empty) == 0);
 	return !__sanitizer_install_malloc_and_free_hooks(note_allocation, note_free);
 }
 
