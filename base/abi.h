@@ -15,6 +15,9 @@
 #define ABI_CLOCK_TICKS 100
 #define PROT_ANY (PROT_READ | PROT_WRITE | PROT_EXEC)
 
+// A result from -ERRNO_MAX to -1 is an errno.
+enum { ERRNO_MAX = 4095 };
+
 // How an interrupted call goes on. The guest never sees these.
 enum {
 	ERESTARTSYS = 512,	     // again, unless a handler without SA_RESTART runs

@@ -27,6 +27,11 @@ static inline bool timespec_equal(struct timespec a, struct timespec b)
 	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
+static inline bool timespec_is_after(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
 // Of a valid timespec. Saturates at NEVER.
 static inline int64_t timespec_to_ns(struct timespec time)
 {

@@ -68,7 +68,6 @@ _Noreturn void check_failed(const char *file, int line, const char *condition);
 #define ALIGN_UP(x, to) ALIGN_DOWN((x) + ((to)-1), to)
 
 #define add_overflows __builtin_add_overflow
-#define sub_overflows __builtin_sub_overflow
 #define mul_overflows __builtin_mul_overflow
 
 // One load from, or store to, memory that someone hostile can change.

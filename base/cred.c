@@ -53,6 +53,18 @@ struct groups *groups_new(struct account *account, size_t count)
 	return groups;
 }
 
+// A Shell sort: glibc's qsort asks the host how much memory it has, which the Sentry may not.
+void groups_sort(struct groups *groups)
+{
+	gid_t *ids = groups->ids;
+	for (size_t gap = groups->count; gap > 1;) {
+		gap = gap < 5 ? 1 : gap * 5 / 11;
+		for (size_t i = gap; i < groups->count; i++)
+			for (size_t j = i; j >= gap && ids[j - gap] > ids[j]; j -= gap)
+				SWAP(ids[j - gap], ids[j]);
+	}
+}
+
 void groups_put(struct groups *groups)
 {
 	if (ref_put(&groups->ref))

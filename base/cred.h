@@ -48,6 +48,7 @@ struct groups {
 	gid_t ids[]; // sorted
 };
 struct groups *groups_new(struct account *account, size_t count);
+void groups_sort(struct groups *groups);
 DECLARE_REF(groups)
 
 struct cred {

@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-enum { ERRNO_MAX = 4095 };
+#include "base/abi.h"
 
 static long put_time(struct writer *w, struct timespec time)
 {

@@ -17,6 +17,18 @@ void hostfd_close(hostfd *fd)
 		close(hostfd_move(fd).raw);
 }
 
+void hostfd_close_others(unsigned first, const hostfd *kept, size_t count)
+{
+	for (unsigned from = first, next = 0; next != UINT32_MAX; from = next + 1) {
+		next = UINT32_MAX;
+		for (size_t i = 0; i < count; i++)
+			if (kept[i].raw > 0 && (unsigned)kept[i].raw >= from)
+				next = MIN(next, (unsigned)kept[i].raw);
+		if (next > from)
+			close_range(from, next - 1, 0);
+	}
+}
+
 struct host_file *host_file_new(struct account *account, hostfd fd)
 {
 	struct host_file *file = NEW(account, struct host_file);

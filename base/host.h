@@ -28,6 +28,9 @@ static inline hostfd hostfd_move(hostfd *fd)
 	return was;
 }
 
+// Closes every descriptor from `first` up but those in `kept`, where 0 and -1 stand for none.
+void hostfd_close_others(unsigned first, const hostfd *kept, size_t count);
+
 // A descriptor with several holders, such as an inode and the mappings of it.
 struct host_file {
 	struct ref ref;

@@ -15,6 +15,8 @@ struct tcp_socket;
 enum { LOOPBACK_INDEX = 1, LOOPBACK_MTU = 65536, IPV4_MTU_MIN = 68, IPV6_MTU_MIN = 1280 };
 
 enum { ADDRESSES_MAX = 256 };
+// Shown for every interface, though none has a queue.
+enum { TRANSMIT_QUEUE_LENGTH = 1000 };
 
 struct link_ops {
 	// Borrows the packet, which fits the MTU or has a segment_size.

@@ -12,7 +12,7 @@
 
 #include "base/log.h"
 
-enum { EXIT_SIGNAL_BASE = 128, ERRNO_MAX = 4095 };
+enum { EXIT_SIGNAL_BASE = 128 };
 
 long stand_in_init(struct stand_in *stand_in, const char *program, bool for_engine)
 {

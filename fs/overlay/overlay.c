@@ -116,11 +116,6 @@ static void layered_release(struct inode *inode)
 	mem_free(layered);
 }
 
-static bool is_later(struct timespec a, struct timespec b)
-{
-	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
-}
-
 static long layered_getattr(struct inode *inode, bool fresh, struct attr *out)
 {
 	struct layered *layered = layered_of(inode);
@@ -138,7 +133,7 @@ static long layered_getattr(struct inode *inode, bool fresh, struct attr *out)
 	if (is_regular && has_data) {
 		out->atime = data.atime;
 		out->mtime = data.mtime;
-		out->ctime = is_later(data.ctime, out->ctime) ? data.ctime : out->ctime;
+		out->ctime = timespec_is_after(data.ctime, out->ctime) ? data.ctime : out->ctime;
 	}
 	return 0;
 }

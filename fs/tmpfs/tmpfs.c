@@ -87,11 +87,6 @@ long tmpfs_sync(struct file *file, bool data_only)
 	return 0;
 }
 
-static bool is_after(struct timespec a, struct timespec b)
-{
-	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
-}
-
 void tmpfs_accessed(struct file *file)
 {
 	struct inode *inode = file->layer;
@@ -102,8 +97,8 @@ void tmpfs_accessed(struct file *file)
 	struct timespec now = attr_now();
 	GUARD(&inode->attr_lock);
 	struct attr *attr = &inode->attr;
-	if (!(flags & MS_RELATIME) || !is_after(attr->atime, attr->mtime) ||
-	    !is_after(attr->atime, attr->ctime) || attr->atime.tv_sec <= now.tv_sec - DAY)
+	if (!(flags & MS_RELATIME) || !timespec_is_after(attr->atime, attr->mtime) ||
+	    !timespec_is_after(attr->atime, attr->ctime) || attr->atime.tv_sec <= now.tv_sec - DAY)
 		attr->atime = now;
 }
 

@@ -167,15 +167,6 @@ uint64_t lookup_serial(void)
 	return ++walks;
 }
 
-struct lookup lookup_begin(struct dentry *dir)
-{
-	return (struct lookup){ .rest = "",
-				.open_flags = -1,
-				.parent = dir,
-				.serial = lookup_serial(),
-				.changes = dir->inode->fs->changes };
-}
-
 // A mount stays where it is even if the host replaces what it covers.
 static bool is_good_for_locked(const struct dentry *dentry, uint64_t serial)
 {

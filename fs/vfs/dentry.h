@@ -36,12 +36,10 @@ DECLARE_REF(dentry)
 MUST_USE long dentry_lookup(struct dentry *dir, const struct lookup *lookup, struct dentry **out);
 
 // For a filesystem that learns more than it was asked: records that `name` in `dir` is `inode`, or
-// a miss if that is NULL. `since` is the lookup that was being served, or one from lookup_begin
-// before the question was put. Gives the entry, or NULL if the answer may be stale by now.
-// From a lookup operation, prime its own name first to get the parent of the next.
+// a miss if that is NULL. `since` is the lookup that was being served. Gives the entry, or NULL if
+// the answer may be stale by now. Prime the lookup's own name first to get the parent of the next.
 struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *inode,
 			    const struct lookup *since);
-struct lookup lookup_begin(struct dentry *dir);
 // A number above that of every walk so far.
 uint64_t lookup_serial(void);
 

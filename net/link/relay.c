@@ -13,7 +13,7 @@
 #define GUEST_ADDRESS_V6 "fd00:2::15"
 #define GATEWAY_ADDRESS_V6 "fd00:2::2"
 
-enum { PREFIX_V4 = 24, PREFIX_V6 = 64, PORT_TRIES = 64, ERRNO_MAX = 133, NOTICES_MAX = 4096 };
+enum { PREFIX_V4 = 24, PREFIX_V6 = 64, PORT_TRIES = 64, NOTICES_MAX = 4096 };
 
 struct notice {
 	struct list_node node;
@@ -219,7 +219,7 @@ static void obey(struct relay *relay, const struct relay_message *message, hostf
 	if (flow && fd->raw >= 0)
 		flow_start(flow, hostfd_move(fd));
 	else if (flow)
-		flow_refuse(flow, message->error > 0 && message->error <= ERRNO_MAX ? message->error
+		flow_refuse(flow, message->error > 0 && message->error <= EHWPOISON ? message->error
 										    : ENOBUFS);
 }
 

@@ -6,7 +6,7 @@
 #include "net/link/frame.h"
 
 enum { LOWER_UP = 1 << 16, OPERATION_UNKNOWN = 0, OPERATION_DOWN = 2, OPERATION_UP = 6 };
-enum { QUEUE_LENGTH = 1000, VERB_MASK = 3, VERB_GET = RTM_GETLINK & VERB_MASK };
+enum { VERB_MASK = 3, VERB_GET = RTM_GETLINK & VERB_MASK };
 
 static void describe_link(const struct interface *interface, struct netlink_answer *answer)
 {
@@ -31,7 +31,7 @@ static void describe_link(const struct interface *interface, struct netlink_answ
 	uint8_t state = !up ? OPERATION_DOWN : loopback ? OPERATION_UNKNOWN : OPERATION_UP;
 	answer_begin(answer, &info, sizeof info);
 	answer_add(answer, IFLA_IFNAME, interface->name, strlen(interface->name) + 1);
-	answer_add_u32(answer, IFLA_TXQLEN, QUEUE_LENGTH);
+	answer_add_u32(answer, IFLA_TXQLEN, TRANSMIT_QUEUE_LENGTH);
 	answer_add(answer, IFLA_OPERSTATE, &state, sizeof state);
 	answer_add_u32(answer, IFLA_MTU, interface->mtu);
 	answer_add_u32(answer, IFLA_GROUP, 0);

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "runtime/lasting.h"
 
-enum { INTERPRETERS_MAX = 5, FIRST_LINE_MAX = 256, ERRNO_MAX = 4095 };
+enum { INTERPRETERS_MAX = 5, FIRST_LINE_MAX = 256 };
 
 static bool is_shown(struct view *view, const char *path)
 {

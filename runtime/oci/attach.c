@@ -68,25 +68,12 @@ static long open_console(const char *socket_path, const struct winsize *size)
 	return 0;
 }
 
-// Closes every descriptor from `first` up but those in `kept`.
-static void close_others(unsigned first, const hostfd *kept, size_t count)
-{
-	for (unsigned from = first, next = 0; next != UINT32_MAX; from = next + 1) {
-		next = UINT32_MAX;
-		for (size_t i = 0; i < count; i++)
-			if ((unsigned)kept[i].raw >= from)
-				next = MIN(next, (unsigned)kept[i].raw);
-		if (next > from)
-			close_range(from, next - 1, 0);
-	}
-}
-
 static long become_stand_in(struct attachment *attachment, const struct oci_process *process,
 			    const struct state *state)
 {
 	hostfd kept[] = { attachment->ready, state->directory, log_file_descriptor(),
 			  log_file_debug_descriptor() };
-	close_others(STDIO_COUNT + (unsigned)attachment->preserved, kept, ARRAY_SIZE(kept));
+	hostfd_close_others(STDIO_COUNT + (unsigned)attachment->preserved, kept, ARRAY_SIZE(kept));
 	long copy = HOST(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDIO_COUNT));
 	attachment->callers_stderr.raw = (int)TRY(log_failure(copy, "cannot copy stderr"));
 	log_file_set_stderr(attachment->callers_stderr);

@@ -7,7 +7,7 @@
 #include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/load.h"
+#include "sentry/task/task.h"
 #include "sentry/time/timespec.h"
 
 // An address in an address space, or an offset in a file or in anonymous shared memory.

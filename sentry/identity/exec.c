@@ -3,7 +3,6 @@
 #include <linux/securebits.h>
 
 #include "fs/vfs/file.h"
-#include "sentry/system/load.h"
 #include "sentry/task/task.h"
 
 struct file_capabilities {

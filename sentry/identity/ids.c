@@ -265,17 +265,6 @@ long sys_getgroups(struct task *t, int capacity, gaddr list)
 	return (long)count;
 }
 
-// A Shell sort: glibc's qsort asks the host how much memory it has, which the filter forbids.
-static void gids_sort(gid_t *ids, size_t count)
-{
-	for (size_t gap = count; gap > 1;) {
-		gap = gap < 5 ? 1 : gap * 5 / 11;
-		for (size_t i = gap; i < count; i++)
-			for (size_t j = i; j >= gap && ids[j - gap] > ids[j]; j -= gap)
-				SWAP(ids[j - gap], ids[j]);
-	}
-}
-
 long sys_setgroups(struct task *t, int count, gaddr list)
 {
 	const struct user_ns *ns = t->cred->user_ns;
@@ -293,7 +282,7 @@ long sys_setgroups(struct task *t, int count, gaddr list)
 		if (groups->ids[i] == ID_NONE)
 			return -EINVAL;
 	}
-	gids_sort(groups->ids, groups->count);
+	groups_sort(groups);
 	SWAP(cred->groups, groups);
 	task_set_cred(t, MOVE(cred));
 	return 0;

@@ -133,7 +133,6 @@ static long segment_base(struct task *t, struct task *tracee, uint64_t operation
 // Gives the size of what applies.
 static long syscall_describe(struct task *t, struct task *tracee, struct ptrace_syscall_info *out)
 {
-	enum { ERRNO_MAX = 4095 };
 	GUARD(&tasks_lock);
 	const struct trace_stop *stop = ptrace_stop_of_locked(tracee, t);
 	if (!stop)

@@ -23,7 +23,6 @@ enum {
 	INPUT_WORDS = sizeof(struct seccomp_data) / sizeof(uint32_t),
 	CHAIN_LENGTH_MAX = 32768, // instructions, with FILTER_PENALTY more for each filter
 	FILTER_PENALTY = 4,
-	ERRNO_MAX = 4095,
 	CODE_SECCOMP = 1, // si_code of SIGSYS
 };
 

@@ -24,9 +24,6 @@ void signal_force(struct task *t, const siginfo_t *info);
 // Pushes a frame and points the registers at the handler. `mask` is what sigreturn restores.
 MUST_USE long signal_enter_handler(struct task *t, const struct signal_action *action,
 				   const siginfo_t *info, sigbits mask);
-// sigaltstack's change, and its SS_ONSTACK and SS_DISABLE.
-MUST_USE long alternate_stack_set(struct task *t, const struct alternate_stack *stack);
-int alternate_stack_state(const struct task *t, uint64_t sp);
 
 void signal_set_blocked_locked(struct task *t, sigbits blocked);
 // By the task itself: decides whether it is still interrupted, and finds other takers for the

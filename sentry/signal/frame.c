@@ -13,7 +13,8 @@ static bool stack_holds(const struct alternate_stack *stack, uint64_t sp)
 	return sp > stack->base && sp - stack->base <= stack->size;
 }
 
-int alternate_stack_state(const struct task *t, uint64_t sp)
+// SS_ONSTACK, SS_DISABLE or 0.
+static int alternate_stack_state(const struct task *t, uint64_t sp)
 {
 	const struct alternate_stack *stack = &t->signals.stack;
 	if (!stack->size)
@@ -21,7 +22,7 @@ int alternate_stack_state(const struct task *t, uint64_t sp)
 	return stack_holds(stack, sp) && !(stack->flags & STACK_AUTODISARM) ? SS_ONSTACK : 0;
 }
 
-long alternate_stack_set(struct task *t, const struct alternate_stack *stack)
+static long alternate_stack_set(struct task *t, const struct alternate_stack *stack)
 {
 	unsigned mode = stack->flags & ~STACK_AUTODISARM;
 	if (alternate_stack_state(t, t->regs.rsp) == SS_ONSTACK)

@@ -18,7 +18,7 @@ struct message {
 	bool names_sender; // in the terms of each receiver
 };
 
-long signal_permission_locked(struct task *t, struct task *target, int signal)
+static long signal_permission_locked(struct task *t, struct task *target, int signal)
 {
 	const struct cred *from = t->cred, *to = target->cred;
 	bool same_user = from->euid == to->suid || from->euid == to->uid || from->uid == to->suid ||

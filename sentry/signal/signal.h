@@ -15,8 +15,6 @@ long signal_send_process_locked(struct process *target, const siginfo_t *info);
 long signal_send_group_locked(struct pid *group, const siginfo_t *info);
 // To the calling task, as if from itself: SIGPIPE, SIGXFSZ.
 void signal_send_self(struct task *t, int signal);
-// May `t` signal `target` with kill(2)? 0 or -EPERM.
-MUST_USE long signal_permission_locked(struct task *t, struct task *target, int signal);
 
 // Queues memory that the sender owns, to `thread` or, if that is NULL, to the process. It is in
 // the queue for as long as queued->node.linked. False if the signal is ignored and was dropped.

@@ -50,7 +50,7 @@ struct alternate_stack {
 
 struct task_signals {
 	struct signal_queue queue;
-	sigbits blocked;       // see signal_blocked: while there is a stub, it keeps the mask
+	sigbits blocked;       // unless a stub keeps the mask: see signal_blocked_locked
 	sigbits awaited;       // by sigtimedwait
 	sigbits sent_to_group; // since a fork began: the child gets these too
 	sigbits saved_mask;

@@ -6,8 +6,6 @@
 #include "sentry/socket/socket.h"
 #include "sentry/task/task.h"
 
-enum { QUEUE_LENGTH = 1000 };
-
 static void put_ipv4(struct sockaddr *out, in_addr_t address)
 {
 	struct sockaddr_in in = { AF_INET, 0, { address } };
@@ -47,7 +45,7 @@ static long show(const struct interface *interface, unsigned request, struct ifr
 		ifr->ifr_mtu = (int)interface->mtu;
 		return 0;
 	case SIOCGIFTXQLEN:
-		ifr->ifr_qlen = QUEUE_LENGTH;
+		ifr->ifr_qlen = TRANSMIT_QUEUE_LENGTH;
 		return 0;
 	case SIOCGIFMETRIC:
 	case SIOCGIFMAP:

@@ -60,6 +60,7 @@ void profile_log(void)
 		return;
 	int64_t run_ns = clock_now() - started_at, calls = 0, working_ns = 0;
 	uint16_t order[SYSCALLS_MAX];
+	_Static_assert(sizeof order < 1024, "qsort would ask the host for the size of its memory");
 	size_t count = 0;
 	for (unsigned nr = 0; nr < SYSCALLS_MAX; nr++)
 		if (tallies[nr].calls)

@@ -10,7 +10,7 @@
 #include "sentry/syscall/show.h"
 #include "sentry/task/task.h"
 
-enum { ERRNO_MAX = 4095, BEYOND_THE_TABLE = SYSCALLS_MAX };
+enum { BEYOND_THE_TABLE = SYSCALLS_MAX };
 
 static bool tracing, selected[SYSCALLS_MAX + 1];
 

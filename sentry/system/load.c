@@ -13,22 +13,6 @@ enum { LOAD_ONE = 1 << LOAD_SHIFT, LOAD_PERIODS_MAX = 2048 };
 // What remains of each average after one period.
 static const uint64_t load_decay[LOAD_AVERAGES] = { 1884, 2014, 2037 };
 
-struct task *task_from_locked(struct pid_ns *ns, pid_t number)
-{
-	for (struct pid *pid; (pid = pid_from_locked(ns, number)); number = pid_number(pid, ns) + 1)
-		if (pid->task)
-			return pid->task;
-	return NULL;
-}
-
-struct pid_ns *pid_ns_first(const struct task *t)
-{
-	struct pid_ns *ns = task_pid_ns(t);
-	while (ns->parent)
-		ns = ns->parent;
-	return ns;
-}
-
 // Containers may share a pid namespace.
 #define FELLOW_FOR_EACH_LOCKED(item, t)             \
 	TASK_FOR_EACH_LOCKED(item, pid_ns_first(t)) \

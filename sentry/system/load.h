@@ -6,16 +6,6 @@
 
 struct mm;
 
-// Declares `struct task *item` and visits every task that `ns` can see, zombies included.
-#define TASK_FOR_EACH_LOCKED(item, ns)                          \
-	for (struct task *item = task_from_locked(ns, 0); item; \
-	     item = task_from_locked(ns, pid_number(item->pid, ns) + 1))
-
-// The task with the lowest number from `number` up, or NULL.
-struct task *task_from_locked(struct pid_ns *ns, pid_t number);
-// The outermost pid namespace, which sees every task.
-struct pid_ns *pid_ns_first(const struct task *t);
-
 enum { LOAD_AVERAGES = 3, LOAD_SHIFT = 11 };
 
 struct activity {

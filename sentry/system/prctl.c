@@ -9,7 +9,7 @@
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 
-enum { PRCTL_GET_AUXV = 0x41555856, DEFAULT_TIMER_SLACK_NS = 50000 };
+enum { PRCTL_GET_AUXV = 0x41555856 };
 
 #define PERSONALITY_QUERY UINT32_MAX
 

@@ -147,10 +147,7 @@ static long check_task_limit_locked(struct task *t)
 	if (tasks_alive < limit || t->cred->uid == 0 || cred_capable(t->cred, CAP_SYS_RESOURCE) ||
 	    cred_capable(t->cred, CAP_SYS_ADMIN))
 		return 0;
-	struct pid_ns *ns = task_pid_ns(t);
-	while (ns->parent)
-		ns = ns->parent;
-	TREE_FOR_EACH(number, &ns->numbers, struct pid_number, node)
+	TREE_FOR_EACH(number, &pid_ns_first(t)->numbers, struct pid_number, node)
 		count += number->pid->task && number->pid->task->cred->uid == t->cred->uid;
 	return count < limit ? 0 : -EAGAIN;
 }

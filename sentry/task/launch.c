@@ -13,7 +13,7 @@
 
 #define DEFAULT_SEARCH_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, DEFAULT_TIMER_SLACK_NS = 50000 };
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
 struct program_request {
 	size_t argc, envc, len;

@@ -177,6 +177,22 @@ struct task *task_find(struct task *t, pid_t number)
 	return found ? task_get(found) : NULL;
 }
 
+struct task *task_from_locked(struct pid_ns *ns, pid_t number)
+{
+	for (struct pid *pid; (pid = pid_from_locked(ns, number)); number = pid_number(pid, ns) + 1)
+		if (pid->task)
+			return pid->task;
+	return NULL;
+}
+
+struct pid_ns *pid_ns_first(const struct task *t)
+{
+	struct pid_ns *ns = task_pid_ns(t);
+	while (ns->parent)
+		ns = ns->parent;
+	return ns;
+}
+
 void task_set_cred(struct task *t, struct cred *cred)
 {
 	OWNED(cred) old = t->cred;

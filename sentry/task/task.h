@@ -19,7 +19,7 @@
 
 extern struct mutex tasks_lock; // RANK_TASKS
 
-enum { TASK_NAME_SIZE = 16, TASKS_MAX = 32768 };
+enum { TASK_NAME_SIZE = 16, TASKS_MAX = 32768, DEFAULT_TIMER_SLACK_NS = 50000 };
 
 // The user namespace is in the cred, and the task's own pid namespace in its pid. Never changes.
 struct namespaces {
@@ -157,6 +157,16 @@ static inline uint64_t task_limit(const struct task *t, int resource)
 struct task *task_find_locked(struct task *t, pid_t number);
 // The same, with a reference.
 struct task *task_find(struct task *t, pid_t number);
+
+// Declares `struct task *item` and visits every task that `ns` can see, zombies included.
+#define TASK_FOR_EACH_LOCKED(item, ns)                          \
+	for (struct task *item = task_from_locked(ns, 0); item; \
+	     item = task_from_locked(ns, pid_number(item->pid, ns) + 1))
+
+// The task with the lowest number from `number` up, or NULL.
+struct task *task_from_locked(struct pid_ns *ns, pid_t number);
+// The outermost pid namespace, which sees every task.
+struct pid_ns *pid_ns_first(const struct task *t);
 
 // Makes `cred` the calling task's, and takes the reference. If ids change, clears dumpable and the
 // parent-death signal, as Linux does.
