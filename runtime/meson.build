@@ -50,6 +50,7 @@ sources += files(
   'quantity.c',
   'sandbox.c',
   'settings.c',
+  'settings_file.c',
   'stand_in.c',
   'syscalls.c',
 )

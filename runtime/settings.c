@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "runtime/help_pages.h"
+#include "runtime/lasting.h"
 #include "runtime/log_file.h"
 #include "runtime/oci/runsc.h"
 #include "sentry/syscall/dispatch.h"
@@ -48,8 +49,6 @@ static const struct option common_flags[] = {
 
 struct settings settings = { .platform = PLATFORM_SYSTRAP };
 
-static const char *file_being_read;
-
 static const char *help_page(void)
 {
 	if (settings.command && strcmp(settings.command, "do") == 0)
@@ -65,10 +64,10 @@ void usage_error(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(message, sizeof message, format, arguments);
 	va_end(arguments);
-	bool has_page = help_page() != picket_help && !file_being_read;
-	log_error("%s%s%s (see picket %s%s--help)", file_being_read ?: "",
-		  file_being_read ? ": " : "", message, has_page ? settings.command : "",
-		  has_page ? " " : "");
+	const char *file = settings.file_being_read;
+	bool has_page = help_page() != picket_help && !file;
+	log_error("%s%s%s (see picket %s%s--help)", file ?: "", file ? ": " : "", message,
+		  has_page ? settings.command : "", has_page ? " " : "");
 	exit(EXIT_PICKET_FAILED);
 }
 
@@ -144,10 +143,7 @@ static bool choose_no_network(void)
 // Stand-ins leave the working directory.
 static const char *absolute(const char *path)
 {
-	char *whole;
-	return path[0] != '/' && asprintf(&whole, "%s/%s", get_current_dir_name() ?: ".", path) > 0
-		       ? whole
-		       : path;
+	return path[0] == '/' ? path : lasting_printf("%s/%s", get_current_dir_name() ?: ".", path);
 }
 
 // False if it is not a common flag.
@@ -239,66 +235,6 @@ int settings_next_flag(int argc, char **argv, const struct option *own, bool per
 		if (!apply_flag(flag, bad_letter ? letter : argv[optind - 1]))
 			return flag;
 	}
-}
-
-static char *trim(char *text)
-{
-	for (size_t len = strlen(text); len && isspace((unsigned char)text[len - 1]);)
-		text[--len] = '\0';
-	return text + strspn(text, " \t");
-}
-
-// Without its quotes, or a comment after it.
-static char *bare_value(char *text)
-{
-	text = trim(text);
-	char *end = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
-	if (end && (!end[1] || *trim(end + 1) == '#')) {
-		*end = '\0';
-		return text + 1;
-	}
-	for (char *at = text; *at; at++)
-		if (isblank((unsigned char)at[0]) && at[1] == '#')
-			at[1] = '\0';
-	return trim(text);
-}
-
-static void apply_line(char *line)
-{
-	char *name = bare_value(strsep(&line, "=")), *flag;
-	if (name[0] == '#' || (!name[0] && !line))
-		return;
-	CHECK(asprintf(&flag, "--%s%s%s", name, line ? "=" : "", line ? bare_value(line) : "") > 0);
-	optind = 0;
-	settings_next_flag(2, (char *[]){ "picket", flag, NULL }, NULL, false);
-}
-
-void settings_read_file(void)
-{
-	const char *named = getenv("PICKET_CONFIG");
-	file_being_read = named ?: "/etc/picket.conf";
-	FILE *file = fopen(file_being_read, "re");
-	if (!file && (named || errno != ENOENT))
-		usage_error("%s", strerror(errno));
-	char *line = NULL;
-	size_t capacity = 0;
-	for (ssize_t len; file && (len = getline(&line, &capacity, file)) > 0;) {
-		if (strlen(line) != (size_t)len)
-			usage_error("not text in UTF-8");
-		for (char *rest = after_byte_order_mark(line); rest;)
-			apply_line(strsep(&rest, "\r"));
-	}
-	free(line);
-	if (file)
-		fclose(file);
-	file_being_read = NULL;
-	optind = 0;
-}
-
-char *after_byte_order_mark(char *text)
-{
-	static const char mark[] = "\xef\xbb\xbf";
-	return text + (strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0);
 }
 
 long settings_resolve_platform(void)

@@ -10,8 +10,9 @@ struct settings {
 	enum platform_kind platform;
 	bool platform_chosen; // so there is no falling back
 	bool strace, debug;
-	const char *strace_filter; // NULL for every syscall
-	const char *command;	   // NULL while the flags before it are read
+	const char *strace_filter;   // NULL for every syscall
+	const char *command;	     // NULL while the flags before it are read
+	const char *file_being_read; // NULL for the command line
 	unsigned closed_stdio; // a bit for each of descriptors 0 to 2 that the caller had closed
 
 	// For the OCI commands.

@@ -100,6 +100,7 @@ sources += files(
   'syscall/profile.c',
   'syscall/show.c',
   'syscall/trace.c',
+  'system/affinity.c',
   'system/allowance.c',
   'system/info.c',
   'system/kcmp.c',

@@ -143,3 +143,13 @@ long sys_ioprio_set(struct task *t, int which, int who, int priority)
 	}
 	return result;
 }
+
+long scheduling_of(struct task *t, pid_t pid, struct scheduling *out)
+{
+	GUARD(&tasks_lock);
+	struct task *target = task_find_locked(t, pid);
+	if (!target)
+		return -ESRCH;
+	*out = target->scheduling;
+	return 0;
+}

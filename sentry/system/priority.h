@@ -15,3 +15,5 @@ bool priority_may_change_locked(const struct task *t, const struct task *target)
 bool nice_is_within_limit(const struct task *target, int nice);
 // The CPU that the task is said to run on: always one that its affinity allows.
 int task_cpu_locked(const struct task *t);
+// A copy of that of the thread that `pid` means to `t`, or -ESRCH.
+MUST_USE long scheduling_of(struct task *t, pid_t pid, struct scheduling *out);

@@ -1,11 +1,10 @@
-// Scheduling policies and CPU affinity.
+// Scheduling policies.
 //
 // Linux: they are checked, kept and inherited, but the host schedules every stub alike.
 #include <sched.h>
 
 #include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/machine.h"
 #include "sentry/system/priority.h"
 
 enum {
@@ -48,16 +47,6 @@ static bool policy_exists(int policy)
 {
 	return policy_is_realtime(policy) || policy_is_fair(policy) || policy == SCHED_IDLE ||
 	       policy == SCHED_DEADLINE;
-}
-
-static long scheduling_of(struct task *t, pid_t pid, struct scheduling *out)
-{
-	GUARD(&tasks_lock);
-	struct task *target = task_find_locked(t, pid);
-	if (!target)
-		return -ESRCH;
-	*out = target->scheduling;
-	return 0;
 }
 
 static bool change_needs_privilege(const struct task *target, const struct scheduling *next)
@@ -228,69 +217,4 @@ long sys_sched_rr_get_interval(struct task *t, pid_t pid, gaddr interval_at)
 long sys_sched_yield(struct task *t)
 {
 	return 0;
-}
-
-static size_t affinity_words(void)
-{
-	return ((size_t)machine.cpus + 63) / 64;
-}
-
-long sys_sched_getaffinity(struct task *t, pid_t pid, unsigned size, gaddr mask_at)
-{
-	size_t needed = affinity_words() * sizeof(uint64_t);
-	if (size < needed || size % sizeof(uint64_t))
-		return -EINVAL;
-	struct scheduling now;
-	TRY(scheduling_of(t, pid, &now));
-	TRY(copy_out(t, mask_at, now.affinity, needed));
-	return (long)needed;
-}
-
-long sys_sched_setaffinity(struct task *t, pid_t pid, unsigned size, gaddr mask_at)
-{
-	struct scheduling every, wanted = { 0 };
-	scheduling_init(&every);
-	TRY(copy_in(t, wanted.affinity, mask_at, MIN(size, affinity_words() * sizeof(uint64_t))));
-	bool any = false;
-	for (size_t i = 0; i < affinity_words(); i++) {
-		wanted.affinity[i] &= every.affinity[i];
-		any |= wanted.affinity[i] != 0;
-	}
-	GUARD(&tasks_lock);
-	struct task *target = task_find_locked(t, pid);
-	if (!target)
-		return -ESRCH;
-	if (!priority_may_change_locked(t, target))
-		return -EPERM;
-	if (!any)
-		return -EINVAL;
-	for (size_t i = 0; i < affinity_words(); i++)
-		target->scheduling.affinity[i] = wanted.affinity[i];
-	return 0;
-}
-
-// Threads are spread by their ids, so that per-CPU tables in the guest still share the load.
-int task_cpu_locked(const struct task *t)
-{
-	int start = pid_number(t->pid, task_pid_ns(t));
-	for (int i = 0; i < machine.cpus; i++) {
-		int cpu = (start + i) % machine.cpus;
-		if (t->scheduling.affinity[cpu / 64] >> (cpu % 64) & 1)
-			return cpu;
-	}
-	return 0;
-}
-
-static int cpu_of(const struct task *t)
-{
-	GUARD(&tasks_lock);
-	return task_cpu_locked(t);
-}
-
-long sys_getcpu(struct task *t, gaddr cpu_at, gaddr node_at)
-{
-	int cpu = cpu_of(t), node = 0;
-	if (!gaddr_is_null(cpu_at))
-		TRY(copy_out(t, cpu_at, &cpu, sizeof cpu));
-	return gaddr_is_null(node_at) ? 0 : copy_out(t, node_at, &node, sizeof node);
 }

@@ -1,0 +1,45 @@
+// The locks and leases that are held on an inode. For fs/vfs only.
+//
+// Locking: locks_lock covers every list here. An inode's struct inode_locks stays until it goes.
+#pragma once
+
+#include "fs/vfs/locks.h"
+
+struct inode_locks {
+	struct list held; // by first byte
+	size_t count;
+	struct waitq released;
+	struct list_node node; // in locked_inodes while `held` is not empty
+	const struct inode *inode;
+	// The host descriptors that hold all that the guest's owners hold together, or NULL.
+	struct host_file *host_ranges, *host_flock;
+};
+
+struct held_lock {
+	struct list_node node;
+	struct file_lock lock;
+	// For a lease that is being broken.
+	int wanted_type;
+	int64_t break_deadline;
+};
+
+extern struct mutex locks_lock;
+
+static inline bool lock_is_range(const struct file_lock *lock)
+{
+	return lock->kind <= FILE_LOCK_OFD;
+}
+
+// Made on first use. NULL without memory.
+struct inode_locks *locks_of(struct inode *inode, struct account *account);
+// The first takes `fresh`, and the second frees `held`.
+void held_add_locked(struct inode_locks *locks, struct held_lock *fresh);
+void held_remove_locked(struct inode_locks *locks, struct held_lock *held);
+
+// NULL unless the file's locks are repeated on the host.
+struct host_file *host_for_locks(struct file *file);
+MUST_USE long host_lock_acquire_locked(struct inode_locks *locks, struct file *file,
+				       const struct file_lock *wanted);
+void host_lock_release_locked(struct inode_locks *locks, off_t first, off_t last);
+// As lock_test. `locks` may be NULL.
+void host_lock_test_locked(struct inode_locks *locks, struct file *file, struct file_lock *wanted);
