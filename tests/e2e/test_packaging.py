@@ -91,12 +91,16 @@ class Doctor(AsOrdinaryUser, OnHost):
 
 class Package(OnHost):
     def test_it_holds_a_binary_that_runs_and_the_manual(self):
-        made = self.host(ROOT / "scripts/package", BUILD, env=None)
+        builder = {"DEBFULLNAME": "A & B", "DEBEMAIL": "test@example.invalid"}
+        made = self.host(ROOT / "scripts/package", BUILD, env=os.environ | builder)
         self.assertEqual(made.returncode, 0, made.stderr)
         deb = made.stdout.strip()
+        self.addCleanup(os.unlink, deb)
         self.host("dpkg-deb", "--extract", deb, ".", check=True)
         self.assertEqual(self.host("usr/bin/picket", "do", "echo", "ran").stdout, "ran\n")
         self.assertIn("glibc (= ", self.host("dpkg-deb", "--field", deb, "Built-Using").stdout)
+        maintainer = self.host("dpkg-deb", "--field", deb, "Maintainer").stdout
+        self.assertEqual(maintainer, "A & B <test@example.invalid>\n")
         for path in (
             "doc/picket/usage.md",
             "doc/picket/copyright",
