@@ -30,6 +30,18 @@ class Run:
     stopped_because: str = ""
 
 
+def add_options(parser: argparse.ArgumentParser, jobs: int, seconds: int, mebibytes: int) -> None:
+    """Where picket is, and the caps that run_capped reads, with these defaults."""
+    add = parser.add_argument
+    build = Path(__file__).resolve().parents[1] / "build"
+    add("--platform", choices=("systrap", "ptrace"), default="systrap")
+    add("-B", "--build", type=Path, default=build, help="the build directory")
+    add("-j", "--jobs", type=int, default=jobs)
+    add("--timeout", type=float, default=seconds, help="seconds for each")
+    add("--memory", type=int, default=mebibytes, help="MiB for each")
+    add("--processes", type=int, default=2500, help="host processes for each")
+
+
 def choose(names: list[str], patterns: list[str]) -> list[str]:
     chosen: dict[str, None] = {}
     for pattern in patterns or ["*"]:
@@ -84,7 +96,7 @@ def enforce_caps(runs: list[Run], options: argparse.Namespace) -> None:
 def run_capped(
     names: list[str], start: Callable[[str], Run], options: argparse.Namespace
 ) -> Iterator[Run]:
-    """Gives each run as it ends. `options` has jobs, timeout, memory (MiB) and processes."""
+    """Gives each run as it ends. `options` has those of add_options."""
     waiting = names[::-1]
     running: list[Run] = []
     checked = time.monotonic()

@@ -37,6 +37,12 @@ class SandboxTest(unittest.TestCase):
     def setUp(self):
         self.dir = self.make_dir()
 
+    def need(self, *programs):
+        """Skips the test unless the guest will find them."""
+        for program in programs:
+            if not shutil.which(program, path=ENV["PATH"]):
+                self.skipTest(f"{program} is not installed")
+
     def make_dir(self):
         path = Path(tempfile.mkdtemp(prefix="picket-test-"))
         path.chmod(0o755)

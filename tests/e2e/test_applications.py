@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness import ENV, SandboxTest
+from harness import SandboxTest
 
 # Waits until a command succeeds, as a server does once it is up.
 UNTIL = 'until_ok() { for _ in {1..600}; do "$@" &>/dev/null && return; sleep 0.1; done; "$@"; }\n'
@@ -95,10 +95,6 @@ STRESSORS = """
 
 
 class Application(SandboxTest):
-    def need(self, program):
-        if not shutil.which(program, path=ENV["PATH"]):
-            self.skipTest(f"{program} is not installed")
-
     def need_root(self):
         if os.geteuid() != 0:
             self.skipTest("it needs a guest that is root")
@@ -195,8 +191,7 @@ class Servers(Application):
         self.assertEqual(self.shell(UNTIL + script), "Background saving started\n2000\n")
 
     def test_nginx_serves_a_file_and_reloads(self):
-        self.need("nginx")
-        self.need("curl")
+        self.need("nginx", "curl")
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         temporary = "".join(f"{kind}_temp_path /tmp;" for kind in kinds)
         server = f"sendfile on; access_log off; server {{ listen 8080; root {self.dir}; }}"

@@ -3,7 +3,6 @@
 import gzip
 import os
 import re
-import shutil
 import unittest
 
 from harness import SandboxTest
@@ -23,13 +22,9 @@ int main(void) {
 """
 
 
-def needs(program):
-    return unittest.skipUnless(shutil.which(program), f"{program} is not installed")
-
-
 class Debuggers(SandboxTest):
-    @needs("gdb")
     def test_gdb_breaks_in_a_thread_calls_a_function_and_steps(self):
+        self.need("gdb")
         self.make_file(self.dir / "sum.c", PROGRAM)
         commands = ["tbreak add", "run", "bt 2", "print add(1, 2)", "set var a = 1", "next"]
         commands += ["watch total", "cont", "delete", "cont"]
@@ -41,16 +36,16 @@ class Debuggers(SandboxTest):
         self.assertIn("New value = 23\n", output)
         self.assertIn("total 23\n", output)
 
-    @needs("gdb")
     def test_gdb_attaches_and_lets_go(self):
+        self.need("gdb")
         output = self.shell(
             "mkfifo pipe; cat pipe & exec 3>pipe\n"
             "gdb -nx -batch -p $! -ex 'bt 1'; echo alive >&3; exec 3>&-; wait"
         )
         self.assertRegex(output, r"(?s)#0 .*detached\]\nalive\n")
 
-    @needs("strace")
     def test_strace_follows_children_and_injects_faults(self):
+        self.need("strace")
         for mode in ("", "--seccomp-bpf"):
             with self.subTest(mode=mode):
                 trace = self.shell(
@@ -63,8 +58,8 @@ class Debuggers(SandboxTest):
 
 
 class ProcessTools(SandboxTest):
-    @needs("ps")
     def test_ps_and_top_show_true_figures(self):
+        self.need("ps")
         hog = "import os; data = b'x' * (64 << 20); os.system('ps -o rss=,comm= $PPID; top -bn1')"
         ps, *top = self.output("python3", "-c", hog).splitlines()
         self.assertEqual(ps.split()[1], "python3")
@@ -91,8 +86,8 @@ class ProcessTools(SandboxTest):
 
 @unittest.skipUnless(os.geteuid() == 0, "adding a user needs root")
 class Users(SandboxTest):
-    @needs("sudo")
     def test_su_drops_root_and_sudo_gives_it_back(self):
+        self.need("sudo")
         output = self.shell(
             "useradd guest; echo 'guest ALL=(ALL) NOPASSWD: /usr/bin/id' > /etc/sudoers.d/guest\n"
             "su guest -c 'id -un; sudo id -un; sudo -n true || echo refused;"

@@ -5,7 +5,6 @@ import pty
 import re
 import select
 import shlex
-import shutil
 import signal
 import termios
 
@@ -49,10 +48,6 @@ class Terminal(SandboxTest):
 
     def enter(self, *argv, then=""):
         self.type(f"{self.line(*argv)} {then}\n")
-
-    def need(self, program):
-        if not shutil.which(program, path=ENV["PATH"]):
-            self.skipTest(f"{program} is not installed")
 
     def use_job_control(self):
         self.expect(r"\ninner> |hinner> ")

@@ -1,7 +1,6 @@
 """A container and Linux, across a veth between two namespaces with no route out."""
 
 import shlex
-import shutil
 import subprocess
 
 from harness import ENV, wait_until
@@ -54,11 +53,6 @@ class VethTest(EngineTest):
         subprocess.run(["unshare", f"--net={path}", "true"], check=True)
         self.addCleanup(subprocess.run, ["umount", path], check=True)
         return path
-
-    def need(self, *programs):
-        for program in programs:
-            if not shutil.which(program, path=ENV["PATH"]):
-                self.skipTest(f"{program} is not installed")
 
     def spawn(self, side, command):
         argv = shlex.split(command) if isinstance(command, str) else command
