@@ -1,6 +1,6 @@
 #include "sentry/boot/process.h"
 
-#include <stdlib.h>
+#include <sys/wait.h>
 
 #include "base/log.h"
 #include "fs/host/host.h"
@@ -173,12 +173,6 @@ void launched_abandon(struct launched *launched)
 		IGNORE(launched_start(launched));
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-	gid_t first = *(const gid_t *)a, second = *(const gid_t *)b;
-	return (first > second) - (first < second);
-}
-
 static long map_id(const struct id_map *map, uint32_t inside, uint32_t *out)
 {
 	*out = id_to_global(map, inside);
@@ -208,7 +202,7 @@ static long cred_of(struct container *container, const struct process_spec *spec
 	for (size_t i = 0; i < spec->group_count; i++)
 		TRY(map_id(&ns->gids, spec->groups[i], &cred->groups->ids[i]));
 	if (spec->group_count)
-		qsort(cred->groups->ids, spec->group_count, sizeof(gid_t), compare_ids);
+		groups_sort(cred->groups);
 	*out = MOVE(cred);
 	return 0;
 }

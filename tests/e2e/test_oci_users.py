@@ -94,3 +94,10 @@ class WithoutRoot(AsOrdinaryUser, EngineTest):
         )
         container.linux |= MAPS
         self.assert_refused("may map only the caller", "run", container.save(), container.id)
+
+
+class Groups(EngineTest):
+    def test_a_long_list_is_sorted(self):
+        container = Container(self, "grep Groups: /proc/self/status")
+        container.process["user"] = {"uid": 0, "gid": 0, "additionalGids": [*range(1000, 0, -1)]}
+        self.assertEqual(container.run().stdout.split()[1:], [*map(str, range(1, 1001))])
