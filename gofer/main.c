@@ -32,26 +32,10 @@ long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end)
 	return 0;
 }
 
-static void close_all_but(const int *kept, size_t count)
-{
-	for (unsigned from = 0;;) {
-		unsigned next = UINT32_MAX;
-		for (size_t i = 0; i < count; i++)
-			if (kept[i] > 0 && (unsigned)kept[i] >= from)
-				next = MIN(next, (unsigned)kept[i]);
-		if (next > from)
-			close_range(from, next - 1, 0);
-		if (next == UINT32_MAX)
-			return;
-		from = next + 1;
-	}
-}
-
 static void leave_launcher_behind(const struct gofer_config *config)
 {
-	const int kept[] = { STDERR_FILENO, config->socket.raw, config->log.raw,
-			     config->journal.raw };
-	close_all_but(kept, ARRAY_SIZE(kept));
+	const hostfd kept[] = { { STDERR_FILENO }, config->socket, config->log, config->journal };
+	hostfd_close_others(0, kept, ARRAY_SIZE(kept));
 	if (config->journal.raw > 0)
 		journal_start(config->journal);
 	for (char **at = environ; *at; at++)

@@ -16,6 +16,7 @@ sources += files(
   'notify.c',
   'owner.c',
   'policy.c',
+  'policy_survey.c',
   'policy_text.c',
   'proc.c',
   'relay.c',

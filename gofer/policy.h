@@ -68,3 +68,6 @@ void net_policy_learn(struct net_policy *policy, const char *name, const uint8_t
 enum { REMEDY_SIZE = HOST_NAME_SIZE + 8 };
 bool net_policy_allows(const struct net_policy *policy, const struct endpoint *to,
 		       char remedy[static REMEDY_SIZE]);
+
+// Rules and learned names are kept in that form.
+void name_to_lower_case(char *text);

@@ -1,17 +1,13 @@
-// A policy's sources: the user's flags and the host's own settings.
+// Making a policy, from the user's flags or for a container.
 #include <ctype.h>
-#include <ifaddrs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/host.h"
-#include "base/text.h"
 #include "gofer/gofer.h"
 #include "gofer/policy.h"
 
-#define BLANKS " \t\r\n"
-enum { VALUE_SIZE = HOST_NAME_SIZE + 16, LINE_SIZE = 4096 };
+enum { VALUE_SIZE = HOST_NAME_SIZE + 16 };
 
 static bool parse_number(const char *text, unsigned least, unsigned most, unsigned *out)
 {
@@ -42,7 +38,7 @@ static char *without_brackets(char *text)
 	return text + 1;
 }
 
-static void to_lower_case(char *text)
+void name_to_lower_case(char *text)
 {
 	for (; *text; text++)
 		*text = (char)tolower((unsigned char)*text);
@@ -50,7 +46,7 @@ static void to_lower_case(char *text)
 
 static const char *parse_name(char *text, struct net_rule *rule)
 {
-	to_lower_case(text);
+	name_to_lower_case(text);
 	rule->is_wildcard = strncmp(text, "*.", 2) == 0;
 	text += rule->is_wildcard ? 2 : 0;
 	size_t len = strlen(text);
@@ -130,102 +126,4 @@ struct net_policy *net_policy_of_container(void)
 					     .prefix = ADDRESS_BITS };
 	policy.rule_count = 1;
 	return &policy;
-}
-
-static void list_free(struct ifaddrs **list)
-{
-	freeifaddrs(*list);
-}
-
-static long survey_addresses(struct net_policy *policy)
-{
-	CLEANUP(list_free) struct ifaddrs *list = NULL;
-	TRY(HOST(getifaddrs(&list)));
-	size_t count = 0;
-	for (const struct ifaddrs *at = list; at; at = at->ifa_next)
-		count++;
-	policy->own_addresses = NEW_ARRAY(&kernel_account, struct endpoint, count);
-	if (!policy->own_addresses)
-		return -ENOMEM;
-	for (const struct ifaddrs *at = list; at; at = at->ifa_next)
-		if (at->ifa_addr &&
-		    (at->ifa_addr->sa_family == AF_INET || at->ifa_addr->sa_family == AF_INET6))
-			policy->own_addresses[policy->own_count++] =
-				endpoint_of_socket(at->ifa_addr);
-	return 0;
-}
-
-static void file_close(FILE **file)
-{
-	if (*file)
-		(void)fclose(*file);
-}
-
-// Gives the first word of the next line that has one, and in *rest the others.
-static char *next_line(FILE *file, char line[static LINE_SIZE], char **rest)
-{
-	while (file && fgets(line, LINE_SIZE, file)) {
-		line[strcspn(line, "#\r\n")] = 0;
-		char *word = strtok_r(line, BLANKS, rest);
-		if (word)
-			return word;
-	}
-	return NULL;
-}
-
-// The guest reads the same file, and so never asks us for these names.
-static void survey_hosts(struct net_policy *policy)
-{
-	CLEANUP(file_close) FILE *file = fopen("/etc/hosts", "re");
-	char line[LINE_SIZE], *rest;
-	for (char *word; (word = next_line(file, line, &rest));) {
-		uint8_t address[16];
-		if (!address_parse(word, address))
-			continue;
-		while ((word = strtok_r(NULL, BLANKS, &rest))) {
-			to_lower_case(word);
-			net_policy_learn(policy, word, address, false);
-		}
-	}
-}
-
-struct endpoint resolver_in_guest(size_t index)
-{
-	struct endpoint resolver = { .port = DNS_PORT };
-	address_parse(RELAY_DNS_ADDRESS, resolver.address);
-	resolver.address[sizeof resolver.address - 1] += index;
-	return resolver;
-}
-
-static void survey_resolvers(struct net_policy *policy, struct text *resolv_conf)
-{
-	CLEANUP(file_close) FILE *file = fopen("/etc/resolv.conf", "re");
-	char line[LINE_SIZE], *rest;
-	for (char *word; (word = next_line(file, line, &rest));) {
-		struct endpoint resolver = { .port = DNS_PORT };
-		// Under an allowlist, a search would only make names that are refused.
-		if (policy->allows_public && (!strcmp(word, "search") || !strcmp(word, "domain")))
-			text_printf(resolv_conf, "%s %s\n", word, rest);
-		else if (!strcmp(word, "nameserver") && policy->resolver_count < RESOLVERS_MAX &&
-			 (word = strtok_r(NULL, BLANKS, &rest)) &&
-			 address_parse(word, resolver.address))
-			policy->resolvers[policy->resolver_count++] = resolver;
-	}
-	if (!policy->resolver_count)
-		policy->resolvers[policy->resolver_count++] =
-			endpoint_of_ipv4(INADDR_LOOPBACK, DNS_PORT);
-	for (size_t i = 0; i < policy->resolver_count; i++) {
-		char text[ENDPOINT_TEXT_SIZE];
-		struct endpoint resolver = resolver_in_guest(i);
-		endpoint_to_text(&resolver, text);
-		text_printf(resolv_conf, "nameserver %.*s\n", (int)strcspn(text, ":"), text);
-	}
-}
-
-long net_policy_survey(struct net_policy *policy, struct text *resolv_conf)
-{
-	TRY(survey_addresses(policy));
-	survey_hosts(policy);
-	survey_resolvers(policy, resolv_conf);
-	return resolv_conf->failed ? -ENOMEM : 0;
 }
