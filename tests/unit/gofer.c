@@ -88,12 +88,12 @@ static void paths_that_climb_are_refused(void **state)
 
 static void symlinks_are_shown_and_never_followed(void **state)
 {
-	// Within the gofer's own root, /1 is the read-only export and /2 the single file.
-	assert_int_equal(symlink("../canary", "rw/up") | symlink("/2", "rw/file"), 0);
-	assert_int_equal(symlink("/1", "rw/dir") | symlink("guarded", "rw/near"), 0);
+	// Within the gofer's own root, /.1 is the read-only export and /.2 the single file.
+	assert_int_equal(symlink("../canary", "rw/up") | symlink("/.2", "rw/file"), 0);
+	assert_int_equal(symlink("/.1", "rw/dir") | symlink("guarded", "rw/near"), 0);
 	assert_int_equal(CALL(GOFER_WALK, RW, GOFER_WALK_OPEN, .other = "dir/file"), 0);
 	next_step();
-	assert_string_equal(next_step().target, "/1");
+	assert_string_equal(next_step().target, "/.1");
 	assert_int_equal(reply.body.left, 0);
 	assert_int_equal(reply.fd.raw, -1);
 
@@ -239,19 +239,23 @@ static void only_user_attributes_are_served(void **state)
 
 static void swapping_a_directory_for_a_symlink_never_leads_out(void **state)
 {
-	assert_int_equal(mkdir("rw/a", 0755) | symlink("/1", "rw/b"), 0);
+	// That is where the gofer has the export "ro".
+	assert_int_equal(mkdir("rw/a", 0755) | symlink("/.1", "rw/b"), 0);
 	put_file("rw/a/file", "inside");
 	pid_t swapper = fork();
 	while (swapper == 0)
 		if (renameat2(AT_FDCWD, "rw/a", AT_FDCWD, "rw/b", RENAME_EXCHANGE) < 0)
 			_exit(1);
 	int strays = 0;
-	for (int opened = 0; opened < 500;) {
-		long result = opened % 2 ? CALL(GOFER_OPEN, RW, .path = "a/file")
-					 : CALL(GOFER_WALK, RW, GOFER_WALK_OPEN, .other = "a/file");
+	for (int opened = 0, refused = 0; !strays && (opened < 500 || refused < 2);) {
+		long result = (opened + refused) % 2
+				      ? CALL(GOFER_OPEN, RW, .path = "a/file")
+				      : CALL(GOFER_WALK, RW, GOFER_WALK_OPEN, .other = "a/file");
 		if (result == 0 && reply.fd.raw >= 0) {
 			opened++;
 			strays += strcmp(text_of(reply.fd), "inside") != 0;
+		} else {
+			refused++;
 		}
 	}
 	kill(swapper, SIGKILL);
