@@ -15,6 +15,7 @@ from fuzz.container import staged
 from fuzz.grammar import Grammar, Program, Writer, generate, read_programs
 from fuzz.session import (
     FILESYSTEMS,
+    HUNG,
     PROGRAMS_PER_START,
     Lost,
     Session,
@@ -26,7 +27,9 @@ from fuzz.session import (
 PROGRAMS = ["tests/fuzz/picket-probed", "tests/fuzz/fuzz-executor"]
 PROGRAM_LINES, PROGRAM_LINES_MAX = 24, 80
 PATIENCE_MS = 3
-CLEAN = "picket: the account ends at 0 bytes\n"
+LEAK = "the account ends"
+CLEAN = f"picket: {LEAK} at 0 bytes\n"
+NO_EXIT = f"{HUNG} on exit\n"
 ANY_HIT = bytes([0] + [1] * 255)
 NUMBER = re.compile(r"(?<=[ :])(-?\d\w*|[A-Z][\w|]*)(?=[ ,}]|$)")
 FRAME = re.compile(r"(#\d+) .*\(\S*picket-probed\+(0x\w+)\).*")
@@ -96,7 +99,7 @@ class Fuzzer:
         self.counters.chmod(0o666)
         self.edges = 0  # a byte for each
         self.corpus: list[Program] = []
-        self.count = 0
+        self.count = self.stalls = 0
         self.failures: set[str] = set()
 
     def start(self, filesystem: str) -> Session:
@@ -113,27 +116,31 @@ class Fuzzer:
         except Lost as lost:
             reason = f"{lost}\n"
         report = reason + session.close()
-        return "" if report == CLEAN else report or "it did not exit\n"
+        return "" if report == CLEAN else report or NO_EXIT
 
     def report(self, filesystem: str, programs: list[Program], complaint: str) -> None:
         kind = kind_of(complaint)
-        if kind in self.failures:
-            return
-        self.failures.add(kind)
-        print(symbolize(self.stage, complaint), flush=True)
         texts = ["\n".join(program) for program in programs]
-
         findings, prefix = self.options.build / "findings", f"{self.name}-{filesystem}-"
-        print(f"all that the sandbox ran is in {save(findings, prefix, texts)}", flush=True)
+        path = save(findings, prefix, texts)
+        save(findings, f"{path.name}-report-", [complaint := symbolize(self.stage, complaint)])
+        print(f"{kind}: all that the sandbox ran is in {path}", flush=True)
 
         def fails(some: list[str]) -> bool:
             return kind_of(self.complaint_about(filesystem, some)) == kind
 
-        if "hung" in kind or fails(texts[-1:]):
+        if kind in self.failures:
+            return
+        if kind == HUNG and not fails(texts):  # a starved machine looks the same
+            self.stalls += 1
+            return
+        self.failures.add(kind)
+        print(complaint, flush=True)
+        if fails(texts[-1:]):
             texts = texts[-1:]
-        elif "account" in kind and fails(texts):
+        elif kind == LEAK and fails(texts):
             texts = shrink(texts, fails)
-        if len(texts) == 1 and "hung" not in kind:
+        if len(texts) == 1 and kind != HUNG:
             texts = ["\n".join(shrink(texts[0].splitlines(), lambda p: fails(["\n".join(p)])))]
             print("    " + texts[0].replace("\n", "\n    "))
         path = save(findings, prefix, texts)
@@ -152,20 +159,23 @@ class Fuzzer:
                 done.append(program)
                 session.run([program], PATIENCE_MS, False)
                 self.count += 1
-                if self.take_new_edges() and program:
+                grew = self.take_new_edges()
+                # Edges depend on timing, and a counted round must be the same each time.
+                if program and (grew or self.options.programs):
                     self.corpus.append(program)
-                    if is_new:
-                        save(self.options.grown, "", ["\n".join(program)])
+                if program and grew and is_new:
+                    save(self.options.grown, "", ["\n".join(program)])
         except Lost as lost:
             reason = f"{lost}\n"
         complaint = reason + session.close()
         if complaint != CLEAN:
-            self.report(filesystem, done, complaint or "it did not exit\n")
+            self.report(filesystem, done, complaint or NO_EXIT)
 
 
 def kind_of(complaint: str) -> str:
     """The same for two reports of one fault."""
-    found = re.search(r"SUMMARY: .*|internal error.*|.* runtime error|account ends", complaint)
+    kinds = rf"SUMMARY: .*|internal error.*|.* runtime error|{HUNG}|{LEAK}(?! at 0 )"
+    found = re.search(kinds, complaint)
     return found[0] if found else complaint[:80]
 
 
@@ -222,5 +232,6 @@ def run(name: str, options: argparse.Namespace) -> bool:
             fuzzer.run_sandbox(filesystem, mutants(), is_new=True)
         summary = f"{fuzzer.count} programs, {fuzzer.edges.bit_count()} edges"
         summary += f", {cpu_seconds(stage):.0f} s of CPU"
+        summary += f", {fuzzer.stalls} stalls that did not replay" * bool(fuzzer.stalls)
     print(f"{'FAIL' if fuzzer.failures else 'ok':4} {name}: {summary}", flush=True)
     return not fuzzer.failures

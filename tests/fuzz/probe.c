@@ -2,7 +2,8 @@
 // read, failing allocations, jitter around locks, and a last look at the container's account.
 
 #include <fcntl.h>
-#include <sanitizer/common_interface_defs.h>
+#include <sanitizer/allocator_interface.h>
+#include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -32,6 +33,7 @@ enum { NAP_NS = 30000, SETTLING_NAPS = 5000, SETTLING_NAP_NS = 2000000, PIN_BYTE
 static struct account *guest_account; // set only in the Sentry
 static _Atomic unsigned jitter;
 
+#define SCATTER 0x9e3779b97f4a7c15
 #define RACES_ARE_WATCHED __has_feature(thread_sanitizer)
 
 #if RACES_ARE_WATCHED
@@ -64,6 +66,50 @@ __attribute__((constructor)) static void share_counters(void)
 }
 #endif
 
+#if __has_feature(address_sanitizer)
+// The heap's live blocks, so that a leak which no replay shows is still traced to its source.
+enum { BLOCK_BITS = 17, BLOCK_PROBES = 16, LEAKS_SHOWN = 12 };
+static const volatile void *_Atomic blocks[(1 << BLOCK_BITS) + BLOCK_PROBES];
+
+static void replace_block(const volatile void *key, const volatile void *old,
+			  const volatile void *fresh)
+{
+	size_t first = (uintptr_t)key * SCATTER >> (64 - BLOCK_BITS);
+	for (size_t i = first; i < first + BLOCK_PROBES; i++)
+		if (atomic_compare_exchange_strong(&blocks[i], &(const volatile void *){ old },
+						   fresh))
+			return;
+}
+
+void __sanitizer_malloc_hook(const volatile void *block, size_t size)
+{
+	if (guest_account && size >= sizeof(void *))
+		replace_block(block, NULL, block);
+}
+
+void __sanitizer_free_hook(const volatile void *block)
+{
+	if (guest_account)
+		replace_block(block, block, NULL);
+}
+
+// A block begins with the account that paid for it.
+static void show_leaks(void)
+{
+	for (size_t i = 0, shown = 0; i < ARRAY_SIZE(blocks) && shown < LEAKS_SHOWN; i++) {
+		struct account **block = (struct account **)blocks[i];
+		if (block && *block == guest_account) {
+			__asan_describe_address(block);
+			shown++;
+		}
+	}
+}
+#else
+static void show_leaks(void)
+{
+}
+#endif
+
 void __wrap_check_failed(const char *file, int line, const char *condition)
 {
 	__sanitizer_print_stack_trace();
@@ -91,7 +137,7 @@ static void nap(int64_t nanoseconds)
 struct mutex *__wrap_mutex_lock(struct mutex *mutex)
 {
 	unsigned odds = atomic_load_explicit(&jitter, memory_order_relaxed);
-	if (odds && (__builtin_ia32_rdtsc() * 0x9e3779b97f4a7c15 >> 40) % odds == 0)
+	if (odds && (__builtin_ia32_rdtsc() * SCATTER >> 40) % odds == 0)
 		nap(NAP_NS);
 	return __real_mutex_lock(mutex);
 }
@@ -138,6 +184,8 @@ void __wrap__exit(int status)
 		for (int i = 0; i < SETTLING_NAPS && guest_account->used != PIN_BYTES; i++)
 			nap(SETTLING_NAP_NS);
 		log_error("the account ends at %zu bytes", guest_account->used - PIN_BYTES);
+		if (guest_account->used != PIN_BYTES)
+			show_leaks();
 	}
 	__real__exit(status);
 }

@@ -18,6 +18,7 @@ PROGRAMS_PER_START = 400
 MEMORY_MAX = 2 << 30
 # Counted in waits that each take a second, so that a pause of the whole machine counts as one.
 SILENT_SECONDS_MAX = 60
+HUNG = "it hung"
 
 
 class Lost(Exception):
@@ -71,7 +72,7 @@ class Session:
             silent = 0 if any(ready) else silent + 1
             if silent > SILENT_SECONDS_MAX or (silent and self.is_over_memory()):
                 self.process.kill()
-                raise Lost("it hung" if silent > SILENT_SECONDS_MAX else "out of memory", traces)
+                raise Lost(HUNG if silent > SILENT_SECONDS_MAX else "out of memory", traces)
             if ready[0]:
                 data = os.read(self.output.fileno(), 1 << 20)
                 if not data:
