@@ -77,6 +77,7 @@ static void name_link_locked(struct dentry *dentry)
 	hash_insert(&entries, &dentry->hash_node,
 		    hash_bytes(dentry->name, dentry->name_len, (uintptr_t)dentry->parent));
 	list_append(&dentry->parent->children, &dentry->sibling_node);
+	dentry->parent->inode->fs->cached_count++;
 }
 
 static void name_unlink_locked(struct dentry *dentry)
@@ -85,6 +86,7 @@ static void name_unlink_locked(struct dentry *dentry)
 		directories_unsettle_locked();
 	hash_remove(&entries, &dentry->hash_node);
 	list_remove(&dentry->parent->children, &dentry->sibling_node);
+	dentry->parent->inode->fs->cached_count--;
 }
 
 static void drop_one_locked(struct dentry *dentry, struct list *dropped)
@@ -159,6 +161,19 @@ void dentry_prune(struct dentry *dir)
 	DROPPED(dropped);
 	GUARD(&dcache_lock);
 	drop_below_locked(dir, &dropped);
+}
+
+void dcache_forget_filesystem(struct dentry *top)
+{
+	const struct filesystem *fs = top->inode->fs;
+	DROPPED(dropped);
+	GUARD(&dcache_lock);
+	drop_below_locked(top, &dropped);
+	// Others hang from another mount's root, or from a directory that had left the cache.
+	if (unlikely(fs->cached_count))
+		LIST_FOR_EACH(dentry, &by_age, struct dentry, age_node)
+			if (dentry->parent->inode->fs == fs)
+				drop_one_locked(dentry, &dropped);
 }
 
 uint64_t lookup_serial(void)

@@ -47,6 +47,8 @@ uint64_t lookup_serial(void);
 void dentry_doubt(struct dentry *dentry);
 // Forgets the cached entries below `dir`.
 void dentry_prune(struct dentry *dir);
+// Forgets every entry of the filesystem that `top` is a root of.
+void dcache_forget_filesystem(struct dentry *top);
 // Forgets up to `count` entries that nothing holds, to get back what their inodes keep.
 void dcache_shrink(size_t count);
 // Forgets those that nothing holds, on the filesystems that `account` pays for.

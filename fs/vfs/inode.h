@@ -30,8 +30,8 @@ struct filesystem {
 	dev_t dev;
 	struct mutex rename_lock; // RANK_RENAME; only its holder locks two directories
 	atomic_bool read_only;
-	size_t mount_count;	  // under dcache_lock
-	_Atomic uint64_t changes; // counts changes to its names
+	size_t mount_count, cached_count; // under dcache_lock
+	_Atomic uint64_t changes;	  // counts changes to its names
 };
 
 struct filesystem_ops {

@@ -91,7 +91,7 @@ static void mount_free(struct mount *mount)
 	mutex_unlock(&dcache_lock);
 	if (was_last) {
 		notify_unmounted(mount->fs);
-		dentry_prune(top);
+		dcache_forget_filesystem(top);
 	}
 	dentry_put(top);
 	dentry_put(mount->root);

@@ -237,6 +237,23 @@ static void racing_renames_leave_a_tree(void **state)
 		assert_int_equal(pthread_join(threads[i], NULL), 0);
 }
 
+static void names_under_another_mount_go_with_the_filesystem(void **state)
+{
+	OWNED(mount) other = NULL;
+	assert_int_equal(mount_new(fs->root.dentry->inode, "other", 0, &other), 0);
+	assert_int_equal(dentry_lookup(other->root, &(struct lookup){ .name = "a" }, NULL),
+			 -ENOENT);
+}
+
+static void names_under_a_forgotten_directory_go_with_the_filesystem(void **state)
+{
+	OWNED_PATH(directory);
+	assert_int_equal(path_create(NAME("d"), S_IFDIR | 0700, 0, NULL, &directory), 0);
+	dentry_doubt(directory.dentry);
+	assert_int_equal(dentry_lookup(directory.dentry, &(struct lookup){ .name = "a" }, NULL),
+			 -ENOENT);
+}
+
 #define TEST(test) \
 	cmocka_unit_test_setup_teardown(test, mount_root_tmpfs, unmount_and_check_the_account)
 
@@ -250,6 +267,8 @@ int main(void)
 		TEST(a_sparse_file_matches_a_flat_model),
 		TEST(files_that_were_once_mapped_give_their_descriptors_back),
 		TEST(racing_renames_leave_a_tree),
+		TEST(names_under_another_mount_go_with_the_filesystem),
+		TEST(names_under_a_forgotten_directory_go_with_the_filesystem),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
