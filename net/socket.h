@@ -101,6 +101,7 @@ struct message {
 	struct writer control_out;
 	int result_flags;
 	bool at_boundary; // what follows must not be joined to this
+	bool is_missing;  // the 0 that was given is the end, not an empty packet
 };
 void message_clear(struct message *message);
 
@@ -187,6 +188,7 @@ MUST_USE long socket_bind(struct socket *socket, const struct socket_caller *cal
 MUST_USE long socket_connect(struct socket *socket, const struct socket_caller *caller,
 			     const struct socket_address *address);
 MUST_USE long socket_listen(struct socket *socket, const struct socket_caller *caller, int backlog);
+// -ESHUTDOWN if there is no connection, and none can come.
 MUST_USE long socket_accept(struct socket *socket, struct socket_address *peer,
 			    struct socket **out);
 MUST_USE long socket_name(struct socket *socket, bool of_peer, struct socket_address *out);

@@ -375,12 +375,10 @@ void pipe_claim_drop(struct pipe_claim *claim)
 	side->turned_away = false;
 }
 
-void pipe_peek(struct pipe_claim *data, void *dst, size_t len)
+size_t pipe_peek(struct pipe_claim *data, struct iobuf *buf)
 {
 	GUARD(&data->pipe->lock);
-	struct iobuf buf = iobuf_of(dst, len);
-	CHECK(len <= data->pipe->ring.len);
-	ring_peek(&data->pipe->ring, &buf, len);
+	return ring_peek(&data->pipe->ring, buf, MIN(buf->left, data->pipe->ring.len));
 }
 
 void pipe_consume(struct pipe_claim *data, size_t len)
@@ -393,12 +391,45 @@ void pipe_consume(struct pipe_claim *data, size_t len)
 		waitq_wake(&pipe->changed, WRITABLE);
 }
 
-void pipe_fill(struct pipe_claim *room, const void *src, size_t len)
+static bool append(struct pipe *pipe, struct pipe_page page, const char *bytes)
 {
-	if (!len)
-		return;
-	GUARD(&room->pipe->lock);
-	struct iobuf buf = iobuf_of(src, len);
-	CHECK(ring_write(&room->pipe->ring, &buf, false, false) == (long)len);
+	GUARD(&pipe->lock);
+	if (!ring_free_pages(&pipe->ring))
+		return false;
+	ring_append(&pipe->ring, page, bytes);
+	return true;
+}
+
+void pipe_fill(struct pipe_claim *room, const char *bytes, size_t len, size_t offset)
+{
+	for (size_t done = 0; done < len; offset = 0) {
+		struct pipe_page page = { ABI_PAGE, (uint16_t)MIN(len - done, ABI_PAGE - offset) };
+		CHECK(append(room->pipe, page, bytes + done));
+		done += page.unread;
+	}
+	if (len)
+		waitq_wake(&room->pipe->changed, READABLE);
+}
+
+static struct pipe_page nth_page(struct pipe *pipe, size_t index)
+{
+	GUARD(&pipe->lock);
+	return *ring_page(&pipe->ring, index);
+}
+
+size_t pipe_pass(struct pipe_claim *data, struct pipe_claim *room, const char *bytes, size_t len,
+		 bool leaves_data)
+{
+	size_t done = 0;
+	for (size_t i = 0; done < len; i++) {
+		struct pipe_page page = nth_page(data->pipe, i);
+		if (leaves_data || page.unread > len - done)
+			page.written = ABI_PAGE;
+		page.unread = (uint16_t)MIN((size_t)page.unread, len - done);
+		if (!append(room->pipe, page, bytes + done))
+			break;
+		done += page.unread;
+	}
 	waitq_wake(&room->pipe->changed, READABLE);
+	return done;
 }

@@ -30,7 +30,13 @@ MUST_USE long pipe_claim_room(struct file *file, size_t wanted, struct pipe_clai
 void pipe_claim_drop(struct pipe_claim *claim);
 #define PIPE_CLAIM(name) CLEANUP(pipe_claim_drop) struct pipe_claim name = { NULL, false }
 
-// None may go beyond what the claim gave.
-void pipe_peek(struct pipe_claim *data, void *dst, size_t len);
+// Copies as much as there is, and as `buf` takes. Gives the count.
+size_t pipe_peek(struct pipe_claim *data, struct iobuf *buf);
+// None of these may go beyond what the claims gave.
 void pipe_consume(struct pipe_claim *data, size_t len);
-void pipe_fill(struct pipe_claim *room, const void *src, size_t len);
+// The first byte lies at `offset` in its page, and the claim must cover that too.
+void pipe_fill(struct pipe_claim *room, const char *bytes, size_t len, size_t offset);
+// Fills `room` with `bytes`, which were peeked from `data`, in pages like those that they came
+// from. Gives how many found a page.
+size_t pipe_pass(struct pipe_claim *data, struct pipe_claim *room, const char *bytes, size_t len,
+		 bool leaves_data);

@@ -4,11 +4,6 @@
 
 enum { CAPACITY_MIN = 512 };
 
-static struct pipe_page *page_at(const struct pipe_ring *ring, size_t index)
-{
-	return &ring->pages[(ring->first_page + index) & (ring->page_limit - 1)];
-}
-
 long ring_set_page_limit(struct pipe_ring *ring, size_t limit)
 {
 	if (limit < ring->page_count)
@@ -17,7 +12,7 @@ long ring_set_page_limit(struct pipe_ring *ring, size_t limit)
 	if (!pages)
 		return -ENOMEM;
 	for (size_t i = 0; i < ring->page_count; i++)
-		pages[i] = *page_at(ring, i);
+		pages[i] = *ring_page(ring, i);
 	mem_free(ring->pages);
 	ring->pages = pages;
 	ring->page_limit = limit;
@@ -74,7 +69,7 @@ long ring_reserve(struct pipe_ring *ring, size_t len)
 
 long ring_write(struct pipe_ring *ring, struct iobuf *buf, bool as_packets, bool may_merge)
 {
-	struct pipe_page *last = ring->page_count ? page_at(ring, ring->page_count - 1) : NULL;
+	struct pipe_page *last = ring->page_count ? ring_page(ring, ring->page_count - 1) : NULL;
 	size_t merged = buf->left % ABI_PAGE;
 	if (!may_merge || !last || last->is_packet || last->written + merged > ABI_PAGE)
 		merged = 0;
@@ -96,10 +91,18 @@ long ring_write(struct pipe_ring *ring, struct iobuf *buf, bool as_packets, bool
 	}
 	for (size_t at = merged; at < len; at += ABI_PAGE) {
 		uint16_t size = (uint16_t)MIN(len - at, ABI_PAGE);
-		*page_at(ring, ring->page_count++) = (struct pipe_page){ size, size, as_packets };
+		*ring_page(ring, ring->page_count++) = (struct pipe_page){ size, size, as_packets };
 	}
 	ring->len += len;
 	return (long)len;
+}
+
+void ring_append(struct pipe_ring *ring, struct pipe_page page, const void *bytes)
+{
+	CHECK(ring_free_pages(ring) && ring->len + page.unread <= ring->capacity);
+	struct iobuf buf = iobuf_of(bytes, page.unread);
+	ring->len += copy(ring, ring->len, page.unread, &buf, COPY_FROM_OWNER);
+	*ring_page(ring, ring->page_count++) = page;
 }
 
 void ring_consume(struct pipe_ring *ring, size_t len)
@@ -108,7 +111,7 @@ void ring_consume(struct pipe_ring *ring, size_t len)
 	ring->len -= len;
 	ring->start = ring->len ? (ring->start + len) & (ring->capacity - 1) : 0;
 	while (len) {
-		struct pipe_page *page = page_at(ring, 0);
+		struct pipe_page *page = ring_page(ring, 0);
 		size_t taken = MIN(len, (size_t)page->unread);
 		page->unread -= taken;
 		len -= taken;
@@ -123,8 +126,8 @@ void ring_consume(struct pipe_ring *ring, size_t len)
 static size_t whole_pages_within(const struct pipe_ring *ring, size_t len)
 {
 	size_t whole = 0;
-	for (size_t i = 0; whole + page_at(ring, i)->unread <= len; i++)
-		whole += page_at(ring, i)->unread;
+	for (size_t i = 0; whole + ring_page(ring, i)->unread <= len; i++)
+		whole += ring_page(ring, i)->unread;
 	return whole;
 }
 
@@ -133,8 +136,8 @@ long ring_read(struct pipe_ring *ring, struct iobuf *buf)
 	size_t reach = 0;
 	bool ends_in_packet = false;
 	for (size_t i = 0; i < ring->page_count && reach < buf->left && !ends_in_packet; i++) {
-		reach += page_at(ring, i)->unread;
-		ends_in_packet = page_at(ring, i)->is_packet;
+		reach += ring_page(ring, i)->unread;
+		ends_in_packet = ring_page(ring, i)->is_packet;
 	}
 	size_t wanted = MIN(reach, buf->left);
 	size_t len = ring_peek(ring, buf, wanted);

@@ -11,7 +11,7 @@ struct pipe_ring {
 	char *bytes;
 	size_t capacity, start, len; // the capacity is 0 or a power of two
 	struct pipe_page {
-		uint16_t written, unread;
+		uint16_t written, unread; // one that Linux would share counts as written to its end
 		bool is_packet;
 	} * pages;
 	size_t page_limit, first_page, page_count; // the limit is a power of two
@@ -26,12 +26,19 @@ static inline size_t ring_free_pages(const struct pipe_ring *ring)
 	return ring->page_limit - ring->page_count;
 }
 
+static inline struct pipe_page *ring_page(const struct pipe_ring *ring, size_t index)
+{
+	return &ring->pages[(ring->first_page + index) & (ring->page_limit - 1)];
+}
+
 // Makes sure that the next `len` bytes need no memory.
 MUST_USE long ring_reserve(struct pipe_ring *ring, size_t len);
 // Takes what fits. Gives the count, -EAGAIN, -EFAULT or -ENOMEM. Up to a page goes in whole or not
 // at all. With `may_merge`, the odd bytes may join the last page.
 MUST_USE long ring_write(struct pipe_ring *ring, struct iobuf *buf, bool as_packets,
 			 bool may_merge);
+// Adds one page, which must be free, and its unread bytes, which must be reserved.
+void ring_append(struct pipe_ring *ring, struct pipe_page page, const void *bytes);
 // Stops after one packet, and drops what the buffer had no room for.
 MUST_USE long ring_read(struct pipe_ring *ring, struct iobuf *buf);
 

@@ -124,8 +124,6 @@ static long regular_fcntl(struct file *file, int command, uint64_t value)
 	GUARD(&inode->lock);
 	if (command != F_ADD_SEALS)
 		return command == F_GET_SEALS ? (long)contents->seals : -ENOTTY;
-	if (!file->writable)
-		return -EPERM;
 	if (seals & ~KNOWN_SEALS)
 		return -EINVAL;
 	if (contents->seals & F_SEAL_SEAL)

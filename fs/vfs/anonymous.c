@@ -45,10 +45,9 @@ long path_new_anonymous(struct account *account, struct inode *inode, const char
 	if (!dentry)
 		return -ENOMEM;
 	anonymous_filesystem(0);
-	*out = (struct path){ mount_get(inode_type(inode) && inode_type(inode) != S_IFSOCK
-						? &nowhere
-						: &never_runs),
-			      dentry };
+	mode_t type = inode_type(inode);
+	bool may_run = type && type != S_IFSOCK && type != S_IFIFO;
+	*out = (struct path){ mount_get(may_run ? &nowhere : &never_runs), dentry };
 	return 0;
 }
 

@@ -78,10 +78,15 @@ struct file_ops {
 	// Borrowed: a descriptor on which to repeat the file's locks, so that the host sees them.
 	struct host_file *(*host_for_locks)(struct file *file);
 	void (*show_fdinfo)(struct file *file, struct text *out);
+	// Runs for each descriptor that is closed, with no lock held.
+	void (*flush)(struct file *file);
 	// Frees `private`.
 	void (*release)(struct file *file);
 	// O_ASYNC works on it although its inode has no type.
 	bool signals_readiness;
+	// Linux calls this kind of file for each segment of a vector, and never for a splice.
+	bool reads_singly, writes_singly;
+	bool never_splices_out;
 };
 
 struct file {

@@ -61,8 +61,11 @@ static long attempt(struct file *file, struct file_io *io, bool write)
 	long (*stream)(struct file *, struct iobuf *) = write ? file->ops->write : file->ops->read;
 	if (stream && !io->pos)
 		return stream(file, io->buf);
+	if (inode_is_dir(file->inode))
+		return check_range(io->pos ? *io->pos : READ_ONCE(file->pos), io->buf->left)
+			       ?: -EISDIR;
 	if (write ? !file->ops->pwrite : !file->ops->pread)
-		return inode_is_dir(file->inode) ? -EISDIR : -EINVAL;
+		return -EINVAL;
 	long (*at)(struct file *, struct file_io *, off_t *) = write ? write_at : read_at;
 	if (io->pos)
 		return at(file, io, io->pos);

@@ -359,6 +359,12 @@ static long rename_entries(const struct rename_side *from, const struct rename_s
 	return 0;
 }
 
+long path_check_parent(const struct pathname *name)
+{
+	WALK_END(end);
+	return path_walk(name, WALK_PARENT, -1, &end);
+}
+
 long path_rename(const struct pathname *from, const struct pathname *to, unsigned flags)
 {
 	WALK_END(old);

@@ -50,6 +50,8 @@ MUST_USE long path_create(const struct pathname *name, mode_t mode, dev_t rdev, 
 MUST_USE long path_link(const struct path *target, const struct pathname *name);
 MUST_USE long path_unlink(const struct pathname *name);
 MUST_USE long path_rmdir(const struct pathname *name);
+// Gives the error, if any, of the walk to the directory that the name is in.
+MUST_USE long path_check_parent(const struct pathname *name);
 MUST_USE long path_rename(const struct pathname *from, const struct pathname *to, unsigned flags);
 
 // chmod, chown, truncate and utimes, with their rules on ownership and set-id bits.

@@ -307,6 +307,9 @@ long path_walk(const struct pathname *name, unsigned flags, int open_flags, stru
 		return -ENOENT;
 	if (is_absolute && name->resolve & RESOLVE_BENEATH)
 		return -EXDEV;
+	if (name->resolve & RESOLVE_IN_ROOT && name->start &&
+	    !inode_is_dir(path_inode(name->start)))
+		return -ENOTDIR;
 	struct walk walk = { .name = name, .open_flags = open_flags, .rest = name->text };
 
 	mutex_lock(&dcache_lock);

@@ -51,7 +51,7 @@ static long datagram_connect(struct socket *socket, const struct socket_caller *
 	TRY(inet_route(inet, to.address, device, &egress));
 	if (egress.broadcast && !socket->options.broadcast)
 		return -EACCES;
-	if (!inet->address_is_chosen || ip_is_any(inet->local.address))
+	if (ip_is_any(inet->local.address))
 		inet->local.address = egress.source;
 	socket->options.device = device;
 	inet->remote = to;

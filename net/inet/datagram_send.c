@@ -95,6 +95,8 @@ static long make_plan(const struct datagram_socket *d, const struct message *mes
 		return -EDESTADDRREQ;
 	}
 	bool v4 = ip_is_v4(plan->to.address);
+	if (v4 && socket->family == AF_INET6 && !plan->to.port && socket->type == SOCK_DGRAM)
+		return -EINVAL;
 	plan->dont_fragment = !v4 && inet->v6.dont_fragment;
 	struct cursor control = message->control_in;
 	struct control_header header;

@@ -137,16 +137,30 @@ static long parse_group_request(struct cursor value, struct membership *out)
 	return 0;
 }
 
+// IPv4 also takes one byte, and a few options take a missing value for 0.
+static long take_number(int key, struct cursor value, int *out)
+{
+	uint8_t byte = 0;
+	if (option_take_int(value, out) == 0)
+		return 0;
+	if (key > 0 && cur_u8(&value, &byte) == 0) {
+		*out = byte;
+		return 0;
+	}
+	*out = 0;
+	bool needs_value = key == V4(IP_MULTICAST_TTL) || key == V4(IP_MULTICAST_LOOP) ||
+			   key == V4(IP_FREEBIND) || (key < 0 && key != V6(IPV6_DONTFRAG));
+	return needs_value ? -EINVAL : 0;
+}
+
 static long set_number(struct inet_socket *inet, int key, int level, int name, struct cursor value)
 {
-	int number = 0;
-	uint8_t byte;
-	if (option_take_int(value, &number) < 0) { // IPv4 also takes one byte, or none
-		if (level != SOL_IP ||
-		    (!value.left && (name == IP_MULTICAST_TTL || name == IP_MULTICAST_LOOP)))
-			return -EINVAL;
-		number = cur_u8(&value, &byte) == 0 ? byte : 0;
-	}
+	int number;
+	TRY(option_load(OPTION_TABLE(rows), inet, level, name, &number)); // whether it exists
+	if (inet->socket.type == SOCK_STREAM &&
+	    (key == V6(IPV6_MULTICAST_HOPS) || key == V6(IPV6_MULTICAST_IF)))
+		return -ENOPROTOOPT;
+	TRY(take_number(key, value, &number));
 	switch (key) {
 	case V4(IP_TTL):
 		if (!number)
@@ -162,7 +176,7 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 	case V4(IP_MULTICAST_TTL):
 	case V6(IPV6_MULTICAST_HOPS):
 		if (inet->socket.type == SOCK_STREAM)
-			return level == SOL_IP ? -EINVAL : -ENOPROTOOPT;
+			return -EINVAL;
 		number = number == -1 ? 1 : number;
 		break;
 	case V6(IPV6_V6ONLY):

@@ -279,7 +279,7 @@ void tcp_disconnect(struct tcp_socket *tcp)
 	tcp->rx = (struct tcp_receiver){ .next = 0 };
 	tcp->recovery = (struct tcp_recovery){ .kind = RECOVERY_NONE };
 	tcp->counters = (struct tcp_counters){ .bytes_sent = 0 };
-	tcp->connecting = tcp->has_connected = tcp->was_established = false;
+	tcp->connecting = tcp->has_connected = tcp->abandoned = tcp->was_established = false;
 	tcp->soft_error = tcp->inet.socket.shutdown = 0;
 }
 

@@ -48,6 +48,8 @@ static long tcp_connect_to(struct socket *socket, const struct socket_caller *ca
 		tcp_disconnect(tcp);
 		return 0;
 	}
+	if (tcp->abandoned)
+		return -EINVAL;
 	if (tcp->connecting)
 		return outcome_of_connect(tcp);
 	if (tcp->has_connected || tcp->state != TCP_CLOSED)
@@ -103,6 +105,11 @@ static long tcp_shutdown(struct socket *socket, int directions)
 		return 0;
 	}
 	bool closed = tcp_is_closed(tcp);
+	if (tcp->connecting && !tcp_is_opening(tcp)) {
+		tcp->connecting = false;
+		tcp->has_connected = true;
+		tcp->abandoned = closed;
+	}
 	socket->shutdown |= directions;
 	if (directions & SHUT_SEND)
 		tcp_send_fin(tcp);
@@ -305,7 +312,12 @@ static long tcp_measure(struct socket *socket, unsigned request)
 static void tcp_options_changed(struct socket *socket)
 {
 	NET_GUARD(socket->ns);
-	if (socket->options.keep_alive != net_timer_is_set(&tcp_of(socket)->idle_timer))
+	struct socket_options *options = &socket->options;
+	int most = options->receive_buffer_is_set
+			   ? options->receive_buffer
+			   : socket->ns->settings.receive_buffers[BUFFER_TUNED_MAX];
+	WRITE_ONCE(options->receive_low_water, MIN(options->receive_low_water, most / 2));
+	if (options->keep_alive != net_timer_is_set(&tcp_of(socket)->idle_timer))
 		tcp_arm_idle(tcp_of(socket));
 	tcp_output(tcp_of(socket));
 }

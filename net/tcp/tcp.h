@@ -169,6 +169,7 @@ struct tcp_socket {
 	struct tcp_options options;
 	bool owned;			// by a file or the relay; else it is freed once closed
 	bool connecting, has_connected; // what connect(2) has yet to say, and has said
+	bool abandoned;			// shut down after a failure that connect(2) had yet to tell
 	bool was_established;
 	bool held;	// its SYN is not to be answered yet
 	bool in_memory; // its peer is in this stack

@@ -234,7 +234,7 @@ static long unix_accept(struct socket *socket, struct socket_address *peer, stru
 		return -EINVAL;
 	struct unix_socket *server = LIST_FIRST_ITEM(&u->pending, struct unix_socket, pending_node);
 	if (!server)
-		return socket->shutdown & SHUT_RECEIVE ? -EINVAL : -EAGAIN;
+		return socket->shutdown & SHUT_RECEIVE ? -ESHUTDOWN : -EAGAIN;
 	list_remove(&u->pending, &server->pending_node);
 	if (u->pending_count-- > u->backlog)
 		unix_wake_stalled_locked();

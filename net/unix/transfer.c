@@ -114,7 +114,8 @@ static long check_room(struct unix_socket *u, const struct unix_target *target,
 {
 	struct unix_socket *to;
 	GUARD(&unix_lock);
-	if (u->socket.type == SOCK_DGRAM)
+	int type = u->socket.type;
+	if (type == SOCK_DGRAM || (type == SOCK_SEQPACKET && u->peer && !u->socket.error))
 		TRY(unix_name_if_needed_locked(u));
 	return find_receiver_locked(u, target, message, &to);
 }
@@ -293,9 +294,11 @@ static long receive_stream(struct unix_socket *u, struct message *message,
 			return received ? received : got;
 		received += got;
 		queued = finish_message(u, message, queued, (size_t)got);
-		if ((size_t)got < unread)
+		if ((size_t)got < unread && message->data->left)
 			break;
-	} while (queued && message->data->left && !message->at_boundary);
+		// As on Linux, a peek goes on to the next files even when it has no room for data.
+	} while (queued && (message->data->left || message->flags & MSG_PEEK) &&
+		 !message->at_boundary);
 	return received;
 }
 
@@ -306,6 +309,7 @@ long unix_receive(struct socket *socket, struct message *message)
 		return socket->type == SOCK_STREAM ? -EINVAL : -EOPNOTSUPP;
 	struct unix_message *queued = NULL;
 	TRY(first_message(u, message, &queued));
+	message->is_missing = !queued && socket->type != SOCK_STREAM;
 	if (!queued)
 		return 0;
 	if (socket->type == SOCK_STREAM)

@@ -203,6 +203,10 @@ static long fcntl_on_file(struct task *t, int fd, struct file *file, int command
 		return lease_get(file);
 	case F_NOTIFY:
 		return directory_notify(t, fd, file, (unsigned)value);
+	case F_ADD_SEALS:
+		if (!file->writable)
+			return -EPERM;
+		break;
 	default:
 		break;
 	}

@@ -1,6 +1,10 @@
+// Linux:   files that are closed together are released from the highest last descriptor down.
 #include "sentry/file/fdtable.h"
 
+#include <linux/close_range.h>
+
 #include "fs/vfs/locks.h"
+#include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 
 enum { FIRST_CAPACITY = 64 };
@@ -103,6 +107,8 @@ static void file_close(struct fdtable *table, struct file *file)
 {
 	if (!file)
 		return;
+	if (file->ops->flush)
+		file->ops->flush(file);
 	if (!(file->flags & O_PATH))
 		locks_release_owner(file, table);
 	file_put(file);
@@ -113,6 +119,9 @@ void fdtable_put(struct fdtable *table)
 	if (!ref_put(&table->ref))
 		return;
 	for (int fd = 0; fd < table->capacity; fd++)
+		if (table->slots[fd].file && table->slots[fd].file->ref.count > 1)
+			file_close(table, MOVE(table->slots[fd].file));
+	for (int fd = table->capacity; fd--;)
 		file_close(table, table->slots[fd].file);
 	mem_free(table->slots);
 	mem_free(table);
@@ -155,25 +164,53 @@ struct file *fd_get(struct fdtable *table, int fd)
 	return slot && !(slot->file->flags & O_PATH) ? file_get(slot->file) : NULL;
 }
 
-static int next_open(struct fdtable *table, int fd, bool only_close_on_exec)
+int fd_next(struct fdtable *table, int fd)
 {
 	GUARD(&table->lock);
 	for (fd = MAX(fd, 0); fd < table->capacity; fd++)
-		if (table->slots[fd].file &&
-		    (!only_close_on_exec || table->slots[fd].close_on_exec))
+		if (table->slots[fd].file)
 			return fd;
 	return -1;
 }
 
-int fd_next(struct fdtable *table, int fd)
+// The references to its file, or 0 if it is not to be closed.
+static int64_t holders_of(struct fdtable *table, int fd, bool only_close_on_exec)
 {
-	return next_open(table, fd, false);
+	GUARD(&table->lock);
+	const struct fd_slot *slot = &table->slots[fd];
+	return slot->file && (!only_close_on_exec || slot->close_on_exec) ? slot->file->ref.count
+									  : 0;
+}
+
+static void close_together(struct fdtable *table, int first, int last, bool only_close_on_exec)
+{
+	int highest = -1;
+	for (int fd = first; (fd = fd_next(table, fd)) >= 0 && fd <= last; highest = fd++)
+		if (holders_of(table, fd, only_close_on_exec) > 1)
+			fd_close(table, fd);
+	for (int fd = highest; fd >= first; fd--)
+		if (holders_of(table, fd, only_close_on_exec))
+			fd_close(table, fd);
 }
 
 void fdtable_close_on_exec(struct fdtable *table)
 {
-	for (int fd = 0; (fd = next_open(table, fd, true)) >= 0; fd++)
-		fd_close(table, fd);
+	close_together(table, 0, FDS_MAX, true);
+}
+
+long sys_close_range(struct task *t, unsigned first, unsigned last, unsigned flags)
+{
+	if (flags & ~(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) || first > last)
+		return -EINVAL;
+	if (flags & CLOSE_RANGE_UNSHARE)
+		TRY(fdtable_unshare(t));
+	int fd = (int)MIN(first, (unsigned)FDS_MAX), highest = (int)MIN(last, (unsigned)FDS_MAX);
+	if (!(flags & CLOSE_RANGE_CLOEXEC))
+		close_together(t->fds, fd, highest, false);
+	else
+		for (; (fd = fd_next(t->fds, fd)) >= 0 && fd <= highest; fd++)
+			IGNORE(fd_set_close_on_exec(t->fds, fd, true));
+	return 0;
 }
 
 long fd_reserve(struct task *t, int lowest)

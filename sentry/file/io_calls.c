@@ -59,13 +59,36 @@ static long transfer_one(struct task *t, int fd, gaddr start, size_t len, off_t 
 	return transfer(t, file, &buf, pos, 0, direction);
 }
 
+static long transfer_singly(struct task *t, struct file *file, const struct iobuf *buf, off_t pos,
+			    enum direction direction)
+{
+	size_t done = 0;
+	for (size_t i = 0; done < buf->left; i++) {
+		struct span span = buf->spans ? buf->spans[i] : buf->only;
+		if (i && !span.len)
+			continue;
+		struct iobuf piece = iobuf_of_guest(t, gaddr_of(span.address), span.len);
+		off_t at = pos == OWN_POSITION ? pos : pos + (off_t)done;
+		long moved = transfer(t, file, &piece, at, 0, direction);
+		if (moved < 0)
+			return done ? (long)done : moved;
+		done += (size_t)moved;
+		if ((size_t)moved < span.len)
+			break;
+	}
+	return (long)done;
+}
+
 static long transfer_checked(struct task *t, struct file *file, struct iobuf *buf, off_t pos,
 			     unsigned flags, enum direction direction)
 {
-	if (pos != OWN_POSITION)
-		TRY(check_range(pos, buf->left));
-	if (flags & ~RWF_KNOWN)
+	TRY(check_range(pos == OWN_POSITION ? READ_ONCE(file->pos) : pos, buf->left));
+	bool singly = direction == WRITING ? file->ops->writes_singly
+					   : file->ops->reads_singly || inode_is_dir(file->inode);
+	if (flags & ~(singly ? RWF_HIPRI : RWF_KNOWN))
 		return -EOPNOTSUPP;
+	if (singly)
+		return transfer_singly(t, file, buf, pos, direction);
 	if (flags & RWF_APPEND && flags & ABI_RWF_NOAPPEND)
 		return -EINVAL;
 	return transfer(t, file, buf, pos, flags, direction);
@@ -183,8 +206,7 @@ static long relay(struct task *t, struct relay_end *from, struct file *to, off_t
 		struct iobuf buf = iobuf_of(bytes, MIN(len - done, size));
 		off_t pos = from->pos;
 		long got = task_read(t, from->file, &buf, &pos, 0);
-		buf = iobuf_of(bytes, (size_t)MAX(got, 0L));
-		long wrote = got > 0 ? task_write(t, to, &buf, to_pos, 0) : got;
+		long wrote = got > 0 ? splice_write(t, to, bytes, (size_t)got, to_pos, 0) : got;
 		if (wrote <= 0)
 			return done ? (long)done : wrote;
 		from->pos += wrote;
@@ -193,6 +215,23 @@ static long relay(struct task *t, struct relay_end *from, struct file *to, off_t
 			break;
 	}
 	return (long)done;
+}
+
+static long send_to_file(struct task *t, struct relay_end *from, struct file *to, size_t len)
+{
+	TRY(check_range(READ_ONCE(to->pos), len));
+	if (to->flags & O_APPEND || (!file_has_position(from->file) && !from->file->ops->seek))
+		return -EINVAL;
+	if (!len)
+		return 0;
+	if (!can_splice_from(from->file))
+		return -EINVAL;
+	if (can_splice_to(to))
+		return relay(t, from, to, NULL, len);
+	// That shows only if there is something to send.
+	char first;
+	struct iobuf buf = iobuf_of(&first, sizeof first);
+	return TRY(file_pread(from->file, &buf, from->pos)) ? -EINVAL : 0;
 }
 
 long sys_sendfile(struct task *t, int to_fd, int from_fd, gaddr pos_at, size_t len)
@@ -208,14 +247,12 @@ long sys_sendfile(struct task *t, int to_fd, int from_fd, gaddr pos_at, size_t l
 	TRY(check_range(from.pos, len));
 	if (!target || !target->writable)
 		return -EBADF;
-	long result = -EINVAL;
-	if (file_is_pipe(target))
-		result = splice_to_pipe(t, source, file_has_position(source) ? &from.pos : NULL,
-					target, len);
-	else if (!(target->flags & O_APPEND) && file_has_position(source) &&
-		 (!len || source->ops->pread))
-		result = relay(t, &from, target, NULL, len);
-	TRY(relay_end_store(t, &from));
+	len = MIN(len, ABI_RW_MAX);
+	off_t *pos = file_has_position(source) ? &from.pos : NULL;
+	long result = file_is_pipe(target) ? splice_to_pipe(t, source, pos, target, len)
+					   : send_to_file(t, &from, target, len);
+	if (result > 0 || !gaddr_is_null(pos_at))
+		TRY(relay_end_store(t, &from));
 	return result;
 }
 

@@ -106,7 +106,9 @@ long sys_renameat2(struct task *t, int old_dirfd, gaddr old_text, int new_dirfd,
 	GUEST_PATH(old);
 	GUEST_PATH(new);
 	TRY(guest_path_fetch(t, old_dirfd, old_text, 0, &old));
-	TRY(guest_path_fetch(t, new_dirfd, new_text, 0, &new));
+	long fetched = guest_path_fetch(t, new_dirfd, new_text, 0, &new);
+	if (fetched < 0)
+		return path_check_parent(&old.name) ?: fetched;
 	return AGAIN_IF_STALE(path_rename(&old.name, &new.name, flags));
 }
 

@@ -1,5 +1,4 @@
 // Syscalls that make, copy and close descriptors.
-#include <linux/close_range.h>
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,13 +19,14 @@ static long open_at(struct task *t, int dirfd, gaddr text, const struct open_how
 {
 	TRY(open_flags_settle((int)how->flags));
 	GUEST_PATH(path);
-	TRY(guest_path_fetch(t, dirfd, text, 0, &path));
-	if (how->resolve & RESOLVE_IN_ROOT)
-		TRY(guest_path_start_at(t, dirfd, &path));
+	TRY(guest_path_fetch(t, AT_FDCWD, text, 0, &path));
 	path.name.resolve = (unsigned)how->resolve;
 	int fd = (int)TRY(fd_reserve(t, 0));
 	OWNED(file) file = NULL;
-	long result = path_open(&path.name, (int)how->flags, (mode_t)how->mode, &file);
+	bool has_start = path.text[0] != '/' || how->resolve & RESOLVE_IN_ROOT;
+	long result = has_start ? guest_path_start_at(t, dirfd, &path) : 0;
+	if (result == 0)
+		result = path_open(&path.name, (int)how->flags, (mode_t)how->mode, &file);
 	fd_commit(t->fds, fd, file, how->flags & O_CLOEXEC);
 	return result < 0 ? result : fd;
 }
@@ -87,19 +87,6 @@ long sys_memfd_create(struct task *t, gaddr name_at, unsigned flags)
 long sys_close(struct task *t, int fd)
 {
 	return fd_close(t->fds, fd);
-}
-
-long sys_close_range(struct task *t, unsigned first, unsigned last, unsigned flags)
-{
-	if (flags & ~(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) || first > last)
-		return -EINVAL;
-	if (flags & CLOSE_RANGE_UNSHARE)
-		TRY(fdtable_unshare(t));
-	for (int fd = (int)MIN(first, (unsigned)FDS_MAX);
-	     (fd = fd_next(t->fds, fd)) >= 0 && (unsigned)fd <= last; fd++)
-		IGNORE(flags & CLOSE_RANGE_CLOEXEC ? fd_set_close_on_exec(t->fds, fd, true)
-						   : fd_close(t->fds, fd));
-	return 0;
 }
 
 long sys_dup(struct task *t, int fd)

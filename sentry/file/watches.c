@@ -187,6 +187,7 @@ static const struct file_ops inotify_ops = {
 	.show_fdinfo = inotify_show,
 	.release = inotify_release,
 	.signals_readiness = true,
+	.reads_singly = true,
 };
 
 long sys_inotify_init1(struct task *t, unsigned flags)

@@ -93,6 +93,16 @@ static struct waitq *queue_waitq(struct file *file)
 	return &queue_of(file)->changed;
 }
 
+static void queue_flush(struct file *file)
+{
+	struct mqueue *queue = queue_of(file);
+	const struct task *t = task_current();
+	NOTICE(cancelled);
+	GUARD(&queue->lock);
+	if (t && queue->notice.process == t->process->pid)
+		SWAP(queue->notice, cancelled);
+}
+
 static void queue_close(struct file *file)
 {
 	struct mqueue *queue = queue_of(file);
@@ -106,7 +116,9 @@ const struct file_ops mqueue_file_ops = {
 	.pread = queue_pread,
 	.poll = queue_poll,
 	.waitq = queue_waitq,
+	.flush = queue_flush,
 	.release = queue_close,
+	.reads_singly = true,
 };
 
 static long name_fetch(struct task *t, gaddr name_at, char name[ABI_NAME_MAX + 1])

@@ -109,8 +109,14 @@ static void attachment_release(struct file *file)
 	reaped = segment_reap_locked(ns, object);
 }
 
+static long attachment_sync(struct file *file, bool data_only)
+{
+	return 0;
+}
+
 static const struct file_ops attachment_ops = {
 	.map = attachment_map,
+	.sync = attachment_sync,
 	.release = attachment_release,
 };
 

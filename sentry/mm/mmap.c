@@ -198,9 +198,18 @@ long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned
 	if (flags & MAP_FIXED_NOREPLACE && is_taken(t->mm, address.raw, len)) // before other faults
 		return -EEXIST;
 	TRY(check_map_flags(t, flags));
-	return mm_map(t,
-		      &(struct map_request){ ALIGN_DOWN(address.raw, ABI_PAGE), len, (int)prot,
-					     flags, file, (uint64_t)offset, .timing = IN_REPLY });
+	struct map_request request = { ALIGN_DOWN(address.raw, ABI_PAGE),
+				       len,
+				       (int)prot,
+				       flags,
+				       file,
+				       (uint64_t)offset,
+				       .timing = IN_REPLY };
+	long result = mm_map(t, &request);
+	// Linux asks a socket only when it has cleared the place.
+	if (result == -ENODEV && flags & MAP_FIXED && file && inode_type(file->inode) == S_IFSOCK)
+		IGNORE(sys_munmap(t, address, len));
+	return result;
 }
 
 long sys_munmap(struct task *t, gaddr address, size_t len)

@@ -77,7 +77,7 @@ static long remap(struct task *t, struct remap r)
 					     .flags = r.flags & MREMAP_FIXED ? MAP_FIXED : 0 };
 		r.new_start = (uint64_t)TRY(mm_place(mm, &where));
 	} else {
-		return -ENOMEM;
+		return mm_check_limits(t, vma, r.new_len - r.len) ?: -ENOMEM;
 	}
 	return remap_on_host(t, vma, &r);
 }

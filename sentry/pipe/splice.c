@@ -1,12 +1,13 @@
 // splice, tee and vmsplice. Each copies through a buffer of ours, under a claim on the pipe, so
 // that no byte is taken from one side that the other will not accept.
 //
-// Linux:   pages are never shared or gifted, and packets lose their boundaries.
+// Linux:   pages are counted as there, but never shared or gifted.
 #include "sentry/pipe/splice.h"
 
 #include <sys/uio.h>
 
 #include "fs/pipe/pipe.h"
+#include "fs/vfs/notify.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
 #include "sentry/mm/copy.h"
@@ -25,7 +26,7 @@ struct splice_end {
 struct splice {
 	struct splice_end from, to;
 	size_t len;
-	bool leaves_data;
+	bool leaves_data, is_sendfile;
 	const struct splice_end *stalled; // which gave -EAGAIN
 };
 
@@ -48,39 +49,71 @@ static bool can_splice(const struct file *file)
 	return inode_type(file->inode) && !inode_is_dir(file->inode);
 }
 
+bool can_splice_from(const struct file *file)
+{
+	const struct file_ops *ops = file->ops;
+	return can_splice(file) && !file_is_pipe(file) && !ops->reads_singly &&
+	       !ops->never_splices_out;
+}
+
+bool can_splice_to(const struct file *file)
+{
+	const struct file_ops *ops = file->ops;
+	return can_splice(file) && (ops->write || ops->pwrite) && !ops->writes_singly;
+}
+
+long splice_write(struct task *t, struct file *file, const char *bytes, size_t len, off_t *pos,
+		  unsigned flags)
+{
+	struct iobuf buf = iobuf_of(bytes, len);
+	long wrote = TRY(task_write(t, file, &buf, pos, flags));
+	if ((size_t)wrote == len || inode_type(file->inode) != S_IFREG)
+		return wrote;
+	buf = iobuf_of(bytes + wrote, len - (size_t)wrote);
+	return wrote + MAX(task_write(t, file, &buf, pos, flags), 0L);
+}
+
+// The pages of a regular file go into a pipe as they lie in the file.
+static size_t offset_in_page(const struct splice_end *end)
+{
+	if (inode_type(end->file->inode) != S_IFREG || end->file->flags & O_DIRECT)
+		return 0;
+	return (size_t)(end->pos ? *end->pos : READ_ONCE(end->file->pos)) % ABI_PAGE;
+}
+
 // Moves what it can without waiting for either end.
 static long try_splice(struct task *t, struct splice *splice)
 {
+	const struct splice_end *from = &splice->from, *to = &splice->to;
 	PIPE_CLAIM(data);
 	PIPE_CLAIM(room);
-	size_t len = MIN(splice->len, STEP_MAX);
-	splice->stalled = &splice->from;
-	if (file_is_pipe(splice->from.file))
-		len = MIN(len, (size_t)TRY(pipe_claim_data(splice->from.file, &data)));
-	splice->stalled = &splice->to;
-	if (file_is_pipe(splice->to.file))
-		len = (size_t)TRY(claim_room(t, splice->to.file, len, &room));
+	size_t len = MIN(splice->len, STEP_MAX), offset = offset_in_page(from);
+	splice->stalled = from;
+	if (file_is_pipe(from->file) && !splice->is_sendfile)
+		len = MIN(len, (size_t)TRY(pipe_claim_data(from->file, &data)));
+	splice->stalled = to;
+	if (file_is_pipe(to->file))
+		len = (size_t)TRY(claim_room(t, to->file, offset + len, &room)) - offset;
 	if (!len)
 		return 0;
-	if (!data.pipe && !can_splice(splice->from.file))
+	if (!data.pipe && !can_splice_from(from->file))
 		return -EINVAL;
 	SCRATCH char *bytes = mem_alloc_raw(t->account, len);
 	if (!bytes)
 		return -ENOMEM;
 	struct iobuf buf = iobuf_of(bytes, len);
-	if (data.pipe) {
-		pipe_peek(&data, bytes, len);
-	} else {
-		splice->stalled = &splice->from;
-		len = (size_t)TRY(task_read(t, splice->from.file, &buf, splice->from.pos,
-					    io_flags(&splice->from)));
+	if (!data.pipe) {
+		splice->stalled = from;
+		len = (size_t)TRY(task_read(t, from->file, &buf, from->pos, io_flags(from)));
+		pipe_fill(&room, bytes, len, offset);
+		return (long)len;
 	}
+	pipe_peek(&data, &buf);
 	if (room.pipe)
-		pipe_fill(&room, bytes, len);
+		len = pipe_pass(&data, &room, bytes, len, splice->leaves_data);
 	else
-		len = (size_t)TRY(task_write(t, splice->to.file, &buf, splice->to.pos,
-					     io_flags(&splice->to)));
-	if (data.pipe && !splice->leaves_data)
+		len = (size_t)TRY(splice_write(t, to->file, bytes, len, to->pos, io_flags(to)));
+	if (!splice->leaves_data)
 		pipe_consume(&data, len);
 	return (long)len;
 }
@@ -102,6 +135,10 @@ static long splice_once(struct task *t, struct splice *splice)
 	join(t, &splice->to, POLLOUT, &on_room);
 	for (;;) {
 		long result = try_splice(t, splice);
+		if (result > 0 && file_is_pipe(splice->from.file))
+			notify_file(splice->from.file, IN_ACCESS);
+		if (result > 0 && file_is_pipe(splice->to.file))
+			notify_file(splice->to.file, IN_MODIFY);
 		if (result != -EAGAIN || splice->stalled->nonblocking)
 			return result;
 		TRY(wait_interruptible(NEVER));
@@ -128,15 +165,15 @@ static long check_ends(const struct file *from, const struct file *to)
 		return -EBADF;
 	if (!file_is_pipe(from) && !file_is_pipe(to))
 		return -EINVAL;
-	return from->inode == to->inode || !can_splice(to) ? -EINVAL : 0;
+	return from->inode == to->inode || !can_splice_to(to) ? -EINVAL : 0;
 }
 
 long splice_to_pipe(struct task *t, struct file *from, off_t *pos, struct file *pipe, size_t len)
 {
-	if (file_is_pipe(from))
-		return len ? -EINVAL : 0;
-	struct splice splice = splice_of(from, pipe, len, 0);
-	splice.from.pos = pos;
+	struct splice splice = { .from = { from, pos, from->flags & O_NONBLOCK },
+				 .to = { pipe, NULL, pipe->flags & O_NONBLOCK },
+				 .len = len,
+				 .is_sendfile = true };
 	return splice_once(t, &splice);
 }
 
@@ -160,11 +197,15 @@ long sys_splice(struct task *t, int from_fd, gaddr from_pos, int to_fd, gaddr to
 	if (!gaddr_is_null(pos_at))
 		TRY(copy_in(t, &pos, pos_at, sizeof pos));
 	TRY(check_ends(from, to));
-	if (!gaddr_is_null(pos_at) && !file_has_position(gaddr_is_null(from_pos) ? to : from))
+	const struct file *other = file_is_pipe(from) ? to : from;
+	if (gaddr_is_null(pos_at))
+		pos = READ_ONCE(other->pos);
+	else if (!file_has_position(other))
 		return -EINVAL;
 	off_t end;
-	if (pos < 0 || add_overflows(pos, len, &end) ||
-	    (!file_is_pipe(to) && (to->flags & O_APPEND)))
+	if (!file_is_pipe(other) && (pos < 0 || add_overflows(pos, len, &end)))
+		return -EINVAL;
+	if (!file_is_pipe(to) && (to->flags & O_APPEND))
 		return -EINVAL;
 	struct splice splice = splice_of(from, to, len, flags);
 	splice.from.pos = gaddr_is_null(from_pos) ? NULL : &pos;
@@ -193,13 +234,24 @@ long sys_tee(struct task *t, int from_fd, int to_fd, size_t len, unsigned flags)
 	return splice_once(t, &splice);
 }
 
+// Unlike read, it goes on past the end of a packet.
+static long drain(struct file *pipe, struct iobuf *buf)
+{
+	PIPE_CLAIM(data);
+	if (!TRY(pipe_claim_data(pipe, &data)))
+		return 0;
+	size_t len = pipe_peek(&data, buf);
+	pipe_consume(&data, len);
+	return len ? (long)len : -EFAULT;
+}
+
 // Unlike write, it waits only until some of the data fits.
 long sys_vmsplice(struct task *t, int fd, gaddr array, size_t count, unsigned flags)
 {
 	if (flags & ~SPLICE_FLAGS)
 		return -EINVAL;
 	OWNED(file) file = fd_get(t->fds, fd);
-	if (!file)
+	if (!file || (!file->readable && !file->writable))
 		return -EBADF;
 	GUEST_IOVECS(iovecs);
 	TRY(guest_iovecs_fetch(t, array, count, &iovecs));
@@ -210,7 +262,9 @@ long sys_vmsplice(struct task *t, int fd, gaddr array, size_t count, unsigned fl
 	WAITING_ON(file_waitq(file), WAIT_ANY_EVENT);
 	for (;;) {
 		long result = file->writable ? task_write(t, file, &iovecs.buf, NULL, RWF_NOWAIT)
-					     : task_read(t, file, &iovecs.buf, NULL, RWF_NOWAIT);
+					     : drain(file, &iovecs.buf);
+		if (result > 0 && !file->writable)
+			notify_file(file, IN_ACCESS);
 		if (result != -EAGAIN || (flags & SPLICE_F_NONBLOCK))
 			return result;
 		TRY(wait_interruptible(NEVER));

@@ -11,6 +11,7 @@
 #include <sys/epoll.h>
 
 #include "base/text.h"
+#include "fs/pipe/pipe.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/mm/copy.h"
 #include "sentry/poll/event_file.h"
@@ -130,6 +131,9 @@ static void file_changed(struct wait_entry *entry, uint32_t events)
 	struct item *item = container_of(entry, struct item, entry);
 	uint32_t wanted = item->events;
 	bool exclusive = wanted & EPOLLEXCLUSIVE;
+	if (file_is_pipe(item->file)) // whose ends share one queue
+		events &= ~((item->file->readable ? 0 : EPOLLIN | EPOLLRDNORM) |
+			    (item->file->writable ? 0 : EPOLLOUT | EPOLLWRNORM));
 	if (!(events & wanted & ~MODE_BITS) || (exclusive && entry->queue->wake_taken))
 		return;
 	bool ended = events & (EPOLLHUP | EPOLLERR);

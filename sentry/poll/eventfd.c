@@ -91,6 +91,7 @@ static const struct file_ops eventfd_ops = {
 	.waitq = counter_waitq,
 	.show_fdinfo = counter_show,
 	.release = counter_release,
+	.writes_singly = true,
 };
 
 bool file_is_eventfd(const struct file *file)

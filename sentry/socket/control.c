@@ -91,7 +91,8 @@ static void export_files(struct task *t, struct message *message)
 
 void control_export(struct task *t, const struct socket *socket, struct message *message)
 {
-	if (READ_ONCE(socket->options.pass_credentials) && socket->family == AF_UNIX) {
+	if (READ_ONCE(socket->options.pass_credentials) && socket->family == AF_UNIX &&
+	    !message->is_missing) {
 		struct ucred sender = { 0, ID_OVERFLOW, ID_OVERFLOW };
 		if (message->sender.process.object)
 			sender = sender_show(t, message->sender);

@@ -168,6 +168,16 @@ static long send_from_header(struct task *t, struct file *file, gaddr at, unsign
 	return sent;
 }
 
+// Leaves the padding between the messages as it was.
+static long store_control(struct task *t, gaddr at, const uint8_t *control, size_t len)
+{
+	for (size_t done = 0, size; done < len; done += CMSG_ALIGN(size)) {
+		memcpy(&size, control + done + offsetof(struct cmsghdr, cmsg_len), sizeof size);
+		TRY(copy_out(t, gaddr_add(at, done), control + done, size));
+	}
+	return 0;
+}
+
 // `result_flags` are those that the guest is given.
 static long receive_to_header(struct task *t, struct file *file, gaddr at, unsigned flags,
 			      int *result_flags)
@@ -189,8 +199,7 @@ static long receive_to_header(struct task *t, struct file *file, gaddr at, unsig
 					 gaddr_add(at, offsetof(struct guest_msghdr, name_len))));
 	header.control_len = message.control_out.len;
 	header.flags = *result_flags = message.result_flags;
-	if (header.control_len)
-		TRY(copy_out(t, header.control, control, header.control_len));
+	TRY(store_control(t, header.control, control, header.control_len));
 	TRY(copy_out(t, gaddr_add(at, offsetof(struct guest_msghdr, control_len)),
 		     (char *)&header + offsetof(struct guest_msghdr, control_len),
 		     sizeof header.control_len + sizeof header.flags));

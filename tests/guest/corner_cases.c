@@ -1,9 +1,11 @@
 // What the differential fuzzer has shown Linux to do, where the other tests had not looked.
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <mqueue.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -13,6 +15,7 @@
 #include <sys/msg.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
+#include <sys/shm.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -273,6 +276,88 @@ CASE(an_ipc_namespace_ends_with_its_objects)
 	assert_in_child(fill_an_ipc_namespace);
 }
 
+CASE(spliced_data_keeps_pages_of_its_own)
+{
+	int ends[2], copy[2], fd = open_filled("file", O_RDWR);
+	assert_ok(ftruncate(fd, 3 * PAGE));
+	assert_ok(pipe2(ends, O_NONBLOCK));
+	assert_ok(pipe2(copy, O_NONBLOCK));
+	assert_ok(fcntl(ends[0], F_SETPIPE_SZ, 2 * PAGE));
+	assert_ok(fcntl(copy[0], F_SETPIPE_SZ, PAGE));
+	assert_int_equal(splice(fd, &(off_t){ PAGE - 1 }, ends[1], NULL, 2, 0), 2);
+	assert_errno(write(ends[1], "x", 1), EAGAIN);
+	assert_int_equal(tee(ends[0], copy[1], 2, 0), 1);
+	assert_errno(write(copy[1], "x", 1), EAGAIN);
+}
+
+CASE(splice_keeps_packets_apart_and_vmsplice_does_not)
+{
+	int from[2], to[2];
+	char got[8];
+	assert_ok(pipe2(from, O_DIRECT));
+	assert_ok(pipe(to));
+	for (int i = 0; i < 3; i++)
+		assert_ok(write(from[1], "ab", 2));
+	assert_int_equal(splice(from[0], NULL, to[1], NULL, 6, 0), 6);
+	assert_int_equal(read(to[0], got, sizeof got), 2);
+	assert_int_equal(vmsplice(to[0], &(struct iovec){ got, sizeof got }, 1, 0), 4);
+}
+
+CASE(sendfile_checks_where_it_would_write)
+{
+	int from = open_filled("file", O_RDONLY), to = memfd_create("m", 0);
+	assert_ok(lseek(to, INT64_MAX, SEEK_SET));
+	assert_errno(sendfile(to, from, NULL, 1), EINVAL);
+	assert_errno(sendfile(open("/dev/full", O_WRONLY), from, NULL, 1), EINVAL);
+}
+
+CASE(an_eventfd_takes_a_vector_one_segment_at_a_time)
+{
+	uint64_t two = 2, sum;
+	struct iovec twice[] = { { &two, sizeof two }, { &two, sizeof two } };
+	int counter = eventfd(0, 0);
+	assert_int_equal(writev(counter, twice, 2), 2 * sizeof two);
+	assert_ok(read(counter, &sum, sizeof sum));
+	assert_int_equal(sum, 4);
+}
+
+CASE(each_end_of_a_pipe_has_its_own_edges)
+{
+	int ends[2], epoll = epoll_create1(0);
+	struct epoll_event event = { EPOLLIN | EPOLLOUT | EPOLLET };
+	assert_ok(pipe(ends));
+	assert_ok(epoll_ctl(epoll, EPOLL_CTL_ADD, ends[1], &event));
+	assert_int_equal(epoll_wait(epoll, &event, 1, 0), 1);
+	assert_ok(write(ends[1], "x", 1));
+	assert_int_equal(epoll_wait(epoll, &event, 1, 0), 0);
+}
+
+CASE(closing_any_descriptor_of_a_queue_ends_its_notice)
+{
+	struct sigevent silently = { .sigev_notify = SIGEV_NONE };
+	char name[32];
+	(void)snprintf(name, sizeof name, "/corner-%d", getpid());
+	mqd_t queue = (mqd_t)assert_ok(mq_open(name, O_CREAT | O_RDWR, 0600, NULL));
+	assert_ok(mq_unlink(name));
+	assert_ok(mq_notify(queue, &silently));
+	assert_errno(mq_notify(queue, &silently), EBUSY);
+	close(dup(queue));
+	assert_ok(mq_notify(queue, &silently));
+}
+
+CASE(shared_memory_can_be_synced)
+{
+	assert_ok(unshare(CLONE_NEWUSER | CLONE_NEWIPC));
+	assert_ok(msync(shmat(shmget(IPC_PRIVATE, PAGE, 0600), NULL, 0), PAGE, MS_SYNC));
+}
+
+CASE(only_a_directory_can_stand_for_the_root)
+{
+	struct open_how how = { .flags = O_RDWR, .resolve = RESOLVE_IN_ROOT };
+	assert_errno(syscall(SYS_openat2, open_filled("file", O_PATH), "/", &how, sizeof how),
+		     ENOTDIR);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -297,6 +382,14 @@ int main(void)
 		TEST_IN_TMP(a_move_that_is_refused_does_not_shrink_its_source),
 		TEST_IN_TMP(splice_reports_a_lost_reader_before_the_end_of_its_source),
 		TEST_IN_TMP(an_ipc_namespace_ends_with_its_objects),
+		TEST_IN_TMP(spliced_data_keeps_pages_of_its_own),
+		TEST_IN_TMP(splice_keeps_packets_apart_and_vmsplice_does_not),
+		TEST_IN_TMP(sendfile_checks_where_it_would_write),
+		TEST_IN_TMP(an_eventfd_takes_a_vector_one_segment_at_a_time),
+		TEST_IN_TMP(each_end_of_a_pipe_has_its_own_edges),
+		TEST_IN_TMP(closing_any_descriptor_of_a_queue_ends_its_notice),
+		TEST_IN_TMP(shared_memory_can_be_synced),
+		TEST_IN_TMP(only_a_directory_can_stand_for_the_root),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
