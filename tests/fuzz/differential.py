@@ -1,9 +1,12 @@
 """Runs the same programs on Linux and in picket, and explains or shrinks each difference."""
 
 import argparse
+import itertools
+import os
 import re
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +22,7 @@ from fuzz.session import (
     Session,
     cpu_seconds,
     in_picket,
+    save,
     shrink,
 )
 
@@ -26,8 +30,10 @@ INTENDED = FUZZ / "differences.txt"
 FORMAT = "# picket's intended differences, version 1"
 PROGRAMS = ["picket", "tests/fuzz/fuzz-executor"]
 PROGRAM_LINES = 30
+STATUS_LINE = 1 << 16  # where the trace says how the program ended
 HASTY_MS, CAREFUL_MS = 4, 20
 CONFIRMATIONS = 2
+REPORTS_OF_A_KIND = 3
 ON_LINUX = "exec /fuzz/fuzz-executor in /dev/shm"
 
 
@@ -37,6 +43,7 @@ class Difference:
     call: str
     linux: str
     picket: str
+    history: str  # the lines that ran before it, each with what Linux said
 
     def __str__(self) -> str:
         return f"{self.call} => {self.linux} != {self.picket}"
@@ -90,7 +97,13 @@ def first_difference(program: Program, linux: str, picket: str) -> Difference | 
                 sorted(set(a[line]) - set(b[line])) for a, b in ((theirs, ours), (ours, theirs))
             ]
             call = program[line] if line < len(program) else "finally"
-            return Difference(line, call, *("; ".join(side) or "nothing" for side in only))
+            said = [
+                "; ".join(side) or " ".join(["nothing", *trace[STATUS_LINE]])
+                for side, trace in zip(only, (theirs, ours), strict=True)
+            ]
+            ran = program if "child " in call else program[:line]
+            history = (f"{text} => {' '.join(theirs.get(at, []))}" for at, text in enumerate(ran))
+            return Difference(line, call, said[0], said[1], " ; ".join(history))
     return None
 
 
@@ -129,10 +142,9 @@ class Pair:
             print("Linux:", *linux, "picket:", *picket, sep="\n")
         return list(map(first_difference, programs, linux, picket))
 
-    def reason_for(self, program: Program, difference: Difference) -> str | None:
-        before = " ; ".join(program[: difference.line])
+    def reason_for(self, difference: Difference) -> str | None:
         for rule in self.intended:
-            if rule.pattern.search(str(difference)) and rule.after.search(before):
+            if rule.pattern.search(str(difference)) and rule.after.search(difference.history):
                 return rule.reason
         return None
 
@@ -142,73 +154,79 @@ class Pair:
 
 
 class Judge:
+    """Shared by the jobs, which only append to it."""
+
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.counts: Counter[str] = Counter()
-        self.reasons: Counter[str] = Counter()
-        self.unexplained: Counter[str] = Counter()
+        self.verdicts: list[str] = []
+        self.reasons: list[str] = []
+        self.unexplained: list[str] = []
 
     def report(self, pair: Pair, program: Program, difference: Difference) -> None:
         def differs(lines: Program) -> Difference | None:
             (found,) = pair.compare([lines], careful=True)
-            same = found and found.kind() == difference.kind() and not pair.reason_for(lines, found)
+            same = found and found.kind() == difference.kind() and not pair.reason_for(found)
             return found if same else None
 
         small = shrink(program, lambda lines: differs(lines) is not None)
-        name = re.sub(r"\W+", "-", f"differential {pair.filesystem} {difference.kind()}")[:80]
-        path = self.options.build / "findings" / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_text("\n".join(small) + "\n")
+        name = re.sub(r"\W+", "-", f"differential {pair.filesystem} {difference.kind()} ")[:80]
+        path = save(self.options.build / "findings", name, ["\n".join(small)])
         last = differs(small) or difference
         print(f"{path.name}: {' ; '.join(small)}\n    {last}", flush=True)
 
-    def judge(self, pair: Pair, programs: list[Program]) -> None:
+    def verdict_on(self, pair: Pair, program: Program, found: Difference | None) -> str:
+        if not found:
+            return "same on a second try"
+        if reason := pair.reason_for(found):
+            self.reasons.append(reason)
+            return "differ as intended"
+        if not all(pair.compare([program] * CONFIRMATIONS, careful=True)):
+            return "same on a later try"
+        self.unexplained.append(found.kind())
+        if self.unexplained.count(found.kind()) <= REPORTS_OF_A_KIND and not pair.verbose:
+            self.report(pair, program, found)
+        return "unexplained"
+
+    def judge(self, stage: Path, filesystem: str, programs: list[Program]) -> None:
         """A difference counts if it is seen each time, since neither side is free of timing."""
-        self.counts["programs"] += len(programs)
-        first = pair.compare(programs, careful=False)
-        suspects = [program for program, found in zip(programs, first, strict=True) if found]
-        self.counts["same"] += len(programs) - len(suspects)
-        for program, found in zip(suspects, pair.compare(suspects, careful=True), strict=True):
-            if not found:
-                self.counts["same on a second try"] += 1
-            elif reason := pair.reason_for(program, found):
-                self.counts["differ as intended"] += 1
-                self.reasons[reason] += 1
-            elif found.kind() in self.unexplained or all(
-                pair.compare([program] * CONFIRMATIONS, careful=True)
-            ):
-                self.counts["unexplained"] += 1
-                self.unexplained[found.kind()] += 1
-                if self.unexplained[found.kind()] == 1:
-                    self.report(pair, program, found)
-            else:
-                self.counts["same on a later try"] += 1
+        with closing(Pair(stage, filesystem, self.options)) as pair:
+            first = pair.compare(programs, careful=False)
+            suspects = [program for program, found in zip(programs, first, strict=True) if found]
+            self.verdicts.extend(["same"] * (len(programs) - len(suspects)))
+            for program, found in zip(suspects, pair.compare(suspects, careful=True), strict=True):
+                self.verdicts.append(self.verdict_on(pair, program, found))
 
 
 def run(name: str, options: argparse.Namespace) -> bool:
     judge = Judge(options)
     grammar = Grammar(sandboxed=False)
     grammar.themes = options.topic or grammar.themes
-    kept = options.replay or sorted(CORPUS.glob(f"{name}/*"))
+    kept = read_programs(options.replay or sorted(CORPUS.glob(f"{name}/*")))
     filesystems = options.filesystem or FILESYSTEMS
     deadline = time.monotonic() + (float("inf") if options.programs else options.seconds)
-    with staged(*(options.build / program for program in PROGRAMS)) as stage:
-        for filesystem in filesystems:
-            with closing(Pair(stage, filesystem, options)) as pair:
-                judge.judge(pair, read_programs(kept))
-        total = options.programs or (1 << 40 if options.seconds else 0)
-        size = min(PROGRAMS_PER_START * 3 // 4, -(-total // len(filesystems))) or 1
-        for first in range(0, total, size):
-            if time.monotonic() > deadline:
-                break
+    total = options.programs or (1 << 40 if options.seconds else 0)
+    size = min(PROGRAMS_PER_START * 3 // 4, -(-total // len(filesystems))) or 1
+    batches = zip(range(0, total, size), itertools.cycle(filesystems))
+    cpus = sorted(os.sched_getaffinity(0))
+
+    def work(job: int) -> None:
+        os.sched_setaffinity(0, {cpus[job % len(cpus)]})  # waking another CPU costs more
+        for first, filesystem in itertools.takewhile(
+            lambda _: time.monotonic() < deadline, batches
+        ):
             seeds = [f"{options.seed}/{n}" for n in range(first, min(first + size, total))]
             programs = [generate(grammar, Random(seed), PROGRAM_LINES) for seed in seeds]
-            filesystem = filesystems[first // size % len(filesystems)]
-            with closing(Pair(stage, filesystem, options)) as pair:
-                judge.judge(pair, programs)
-        judge.counts["s of CPU"] = round(cpu_seconds(stage))
-    for reason, count in (judge.unexplained + judge.reasons).most_common() * options.verbose:
+            judge.judge(stage, filesystem, programs)
+
+    with staged(*(options.build / program for program in PROGRAMS)) as stage:
+        for filesystem in filesystems:
+            judge.judge(stage, filesystem, kept)
+        with ThreadPoolExecutor(options.jobs) as pool:
+            list(pool.map(work, range(options.jobs)))
+        counts = {"programs": len(judge.verdicts)} | dict(Counter(judge.verdicts))
+        counts["s of CPU"] = round(cpu_seconds(stage))
+    for reason, count in Counter(judge.unexplained + judge.reasons).most_common() * options.verbose:
         print(f"{count:8} {reason}")
-    summary = ", ".join(f"{count} {what}" for what, count in judge.counts.items())
+    summary = ", ".join(f"{count} {what}" for what, count in counts.items())
     print(f"{'FAIL' if judge.unexplained else 'ok':4} {name}: {summary}", flush=True)
     return not judge.unexplained

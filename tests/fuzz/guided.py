@@ -1,12 +1,13 @@
 """Mutates programs towards code that has not run, inside a picket that is built with sanitizers."""
 
 import argparse
-import hashlib
 import itertools
 import re
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 
@@ -21,6 +22,7 @@ from fuzz.session import (
     Session,
     cpu_seconds,
     in_picket,
+    save,
     shrink,
 )
 
@@ -35,7 +37,6 @@ NUMBER = re.compile(r"(?<=[ :])(-?\d\w*|[A-Z][\w|]*)(?=[ ,}]|$)")
 FRAME = re.compile(r"(#\d+) .*\(\S*picket-probed\+(0x\w+)\).*")
 NOISE = re.compile(r"(?s:Shadow bytes.*)|.*(Thread T\d+ .*created by|Location is).*\n(.+\n)*\n")
 ENVIRONMENT = {
-    "PICKET_EDGE_COUNTERS": "/fuzz/out/counters",
     # A confined Sentry cannot start a symbolizer.
     "ASAN_OPTIONS": "symbolize=0:allocator_may_return_null=1:max_allocation_size_mb=512:"
     "quarantine_size_mb=32:malloc_context_size=12",
@@ -94,17 +95,21 @@ def symbolize(stage: Path, report: str) -> str:
 class Fuzzer:
     def __init__(self, name: str, stage: Path, options: argparse.Namespace) -> None:
         self.name, self.stage, self.options = name, stage, options
-        self.counters = stage / "out/counters"
-        self.counters.touch()
-        self.counters.chmod(0o666)
         self.edges = 0  # a byte for each
         self.corpus: list[Program] = []
         self.count = self.stalls = 0
         self.failures: set[str] = set()
 
+    def counters(self) -> Path:
+        """Each job has its own."""
+        return self.stage / f"out/counters-{threading.get_ident()}"
+
     def start(self, filesystem: str) -> Session:
+        self.counters().touch()
+        self.counters().chmod(0o666)
+        environment = ENVIRONMENT | {"PICKET_EDGE_COUNTERS": f"/fuzz/out/{self.counters().name}"}
         flags = f"--platform={self.options.platform} --user 0"
-        return Session(self.stage, in_picket("picket-probed", filesystem, flags), ENVIRONMENT)
+        return Session(self.stage, in_picket("picket-probed", filesystem, flags), environment)
 
     def complaint_about(self, filesystem: str, texts: list[str]) -> str:
         """What a fresh sandbox has against these programs; empty if nothing."""
@@ -148,7 +153,7 @@ class Fuzzer:
 
     def take_new_edges(self) -> bool:
         # Never reset: a counter that wraps to 0 was seen before, or will be again.
-        hits = int.from_bytes(self.counters.read_bytes().translate(ANY_HIT)) | self.edges
+        hits = int.from_bytes(self.counters().read_bytes().translate(ANY_HIT)) | self.edges
         grew, self.edges = hits != self.edges, hits
         return grew
 
@@ -179,14 +184,6 @@ def kind_of(complaint: str) -> str:
     return found[0] if found else complaint[:80]
 
 
-def save(folder: Path, prefix: str, texts: list[str]) -> Path:
-    content = "\n\n".join(texts) + "\n"
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / (prefix + hashlib.sha1(content.encode()).hexdigest()[:12])
-    path.write_text(content)
-    return path
-
-
 def run(name: str, options: argparse.Namespace) -> bool:
     grammar, random = Grammar(sandboxed=True), Random(options.seed)
     grammar.themes = options.topic or grammar.themes
@@ -206,8 +203,11 @@ def run(name: str, options: argparse.Namespace) -> bool:
             fuzzer.run_sandbox(filesystem, iter(kept), is_new=False)
         if name == "races":  # which counts no edges, and mutates what `syscalls` has grown
             fuzzer.corpus += read_programs(grown)
-        else:
-            fuzzer.run_sandbox("tmpfs", iter(read_programs(grown)), is_new=False)
+        elif grown:
+            programs = read_programs(grown)
+            shares = (iter(programs[job :: options.jobs]) for job in range(options.jobs))
+            with ThreadPoolExecutor(options.jobs) as pool:
+                list(pool.map(lambda share: fuzzer.run_sandbox("tmpfs", share, False), shares))
         deadline = time.monotonic() + (0 if options.programs else options.seconds)
         last = fuzzer.count + options.programs
 
@@ -228,8 +228,15 @@ def run(name: str, options: argparse.Namespace) -> bool:
                 )
                 yield raced(grammar, random, program) if name == "races" else program
 
-        for filesystem in itertools.takewhile(lambda _: is_wanted(), itertools.cycle(filesystems)):
-            fuzzer.run_sandbox(filesystem, mutants(), is_new=True)
+        turns = itertools.cycle(filesystems)
+
+        def work(job: int) -> None:
+            while is_wanted():
+                fuzzer.run_sandbox(next(turns), mutants(), is_new=True)
+
+        jobs = 1 if options.programs else options.jobs
+        with ThreadPoolExecutor(jobs) as pool:
+            list(pool.map(work, range(jobs)))
         summary = f"{fuzzer.count} programs, {fuzzer.edges.bit_count()} edges"
         summary += f", {cpu_seconds(stage):.0f} s of CPU"
         summary += f", {fuzzer.stalls} stalls that did not replay" * bool(fuzzer.stalls)

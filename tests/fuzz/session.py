@@ -1,5 +1,6 @@
 """An executor in its container, on Linux or in picket, and the shrinking of what it runs."""
 
+import hashlib
 import os
 import re
 import select
@@ -108,6 +109,14 @@ def cpu_seconds(stage: Path) -> float:
     """Of the sessions that have ended."""
     times = re.findall(r"(\d+)m([\d.]+)s", (stage / "out/times").read_text())
     return sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
+
+
+def save(folder: Path, prefix: str, texts: list[str]) -> Path:
+    content = "\n\n".join(texts) + "\n"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / (prefix + hashlib.sha1(content.encode()).hexdigest()[:12])
+    path.write_text(content)
+    return path
 
 
 def shrink(items: list[str], still_fails: Callable[[list[str]], bool]) -> list[str]:

@@ -9,6 +9,7 @@
 #include "tests/fuzz/probe.h"
 
 enum { SCRATCH_SIZE = 1 << 20, STACK_SIZE = 1 << 16, TASKS_MAX = 12, RACE_WAITS = 4 };
+enum { QUIET_BARKS = 2 };
 
 static const struct row {
 	const char *name;
@@ -27,6 +28,7 @@ static struct actor {
 	const char *text;
 	int line, repeats;
 	bool races;
+	uint64_t blocked; // the signals that its parent had blocked
 	_Alignas(16) char stack[STACK_SIZE], scratch[SCRATCH_SIZE];
 } actors[TASKS_MAX];
 
@@ -74,9 +76,18 @@ void program_prepare(void)
 
 static void run_block(struct actor *actor);
 
+// Gives those that were blocked before.
+static uint64_t block_signals(int how, uint64_t signals)
+{
+	uint64_t before = 0;
+	CALL(rt_sigprocmask, how, (long)&signals, (long)&before, sizeof signals);
+	return before;
+}
+
 static int act(void *argument)
 {
 	struct actor *actor = argument;
+	block_signals(SIG_SETMASK, actor->blocked);
 	for (int i = 0; i < actor->repeats; i++)
 		run_block(actor);
 	if (actor->races && --shared->racing == 0)
@@ -93,6 +104,12 @@ static long await(long pid)
 		result = CALL(waitid, P_PID, pid, (long)&info,
 			      WEXITED | WSTOPPED | WNOWAIT | __WALL);
 	while (result == -EINTR);
+	// It is another's child. The watchdog barks only when no task has made a call for a while.
+	for (int quiet = 0; result == -ECHILD && quiet < QUIET_BARKS && CALL(kill, pid, 0) == 0;) {
+		unsigned before = shared->calls_made;
+		CALL(pause);
+		quiet = before == shared->calls_made ? quiet + 1 : 0;
+	}
 	return result;
 }
 
@@ -107,14 +124,17 @@ static long spawn(const char *text, int line, const long *arguments, bool races)
 	actor->repeats = races ? (int)arguments[1] : 1;
 	actor->races = races;
 	shared->racing += races;
+	// Or which of a child's signals merge would depend on when its parent gets to run.
+	actor->blocked = block_signals(SIG_BLOCK, races ? 0 : ~(1UL << (WATCHDOG - 1)));
 	long pid = clone(act, actor->stack + STACK_SIZE, (int)arguments[0], actor, actor->scratch,
 			 NULL, (void *)ARENA);
 	if (pid < 0) {
 		shared->racing -= races;
-		return -errno;
-	}
-	if (!races)
+		pid = -errno;
+	} else if (!races) {
 		await(pid);
+	}
+	block_signals(SIG_SETMASK, actor->blocked);
 	return pid;
 }
 
