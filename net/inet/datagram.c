@@ -120,7 +120,7 @@ static long datagram_set_option(struct socket *socket, const struct socket_calle
 		return 0;
 	}
 	if (level != SOL_UDP || socket->protocol != IPPROTO_UDP)
-		return inet_set_option(socket, caller, level, name, value);
+		return inet_set_option(socket, level, name, value);
 	TRY(option_take_int(value, &number));
 	NET_GUARD(socket->ns);
 	TRY(option_store(OPTION_TABLE(udp_rows), d, level, name, number));

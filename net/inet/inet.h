@@ -111,7 +111,6 @@ struct inet_socket *port_find_receiver(const struct net_ns *ns, int protocol, st
 				       struct endpoint to, int device);
 
 // ip_options.c: for SOL_IP and SOL_IPV6.
-MUST_USE long inet_set_option(struct socket *socket, const struct socket_caller *caller, int level,
-			      int name, struct cursor value);
+MUST_USE long inet_set_option(struct socket *socket, int level, int name, struct cursor value);
 MUST_USE long inet_get_option(struct socket *socket, int level, int name, struct writer *value);
 bool inet_is_member(const struct inet_socket *inet, struct ip_address group, int device);

@@ -194,8 +194,7 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 	return option_store(OPTION_TABLE(rows), inet, level, name, number);
 }
 
-long inet_set_option(struct socket *socket, const struct socket_caller *caller, int level, int name,
-		     struct cursor value)
+long inet_set_option(struct socket *socket, int level, int name, struct cursor value)
 {
 	struct inet_socket *inet = inet_of(socket);
 	struct membership request;

@@ -50,7 +50,7 @@ long tcp_set_option(struct socket *socket, const struct socket_caller *caller, i
 {
 	struct tcp_socket *tcp = tcp_of(socket);
 	if (level != IPPROTO_TCP)
-		return inet_set_option(socket, caller, level, name, value);
+		return inet_set_option(socket, level, name, value);
 	if (name == TCP_CONGESTION)
 		return set_congestion(value);
 	int number;

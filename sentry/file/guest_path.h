@@ -35,6 +35,13 @@ MUST_USE long guest_path_resolve(struct task *t, int dirfd, gaddr text, unsigned
 // The path of a descriptor that is not O_PATH.
 MUST_USE long fd_resolve(struct task *t, int fd, struct path *out);
 
+// -EINVAL unless both ends are offsets.
+MUST_USE static inline long io_range_check(off_t pos, size_t len)
+{
+	off_t end;
+	return pos < 0 || (ssize_t)len < 0 || add_overflows(pos, len, &end) ? -EINVAL : 0;
+}
+
 // file_read and file_write, with the task's counters, RLIMIT_FSIZE, SIGPIPE and SIGXFSZ.
 // `pos` is NULL for the file's own, and `flags` are preadv2's.
 MUST_USE long task_read(struct task *t, struct file *file, struct iobuf *buf, off_t *pos,

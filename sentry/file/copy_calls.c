@@ -1,0 +1,154 @@
+// sendfile and copy_file_range.
+#include <unistd.h>
+
+#include "fs/pipe/pipe.h"
+#include "sentry/file/fdtable.h"
+#include "sentry/file/guest_path.h"
+#include "sentry/mm/copy.h"
+#include "sentry/pipe/splice.h"
+#include "sentry/signal/signal.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/task.h"
+
+// What they move at a time.
+#define RELAY_PIECE (256UL << 10)
+
+// One end of sendfile or copy_file_range.
+struct relay_end {
+	struct file *file;
+	gaddr pos_at; // NULL for the file's own position
+	off_t pos;
+};
+
+static long relay_end_fetch(struct task *t, struct relay_end *end)
+{
+	if (!gaddr_is_null(end->pos_at))
+		return copy_in(t, &end->pos, end->pos_at, sizeof end->pos);
+	end->pos = file_has_position(end->file) ? TRY(file_seek(end->file, 0, SEEK_CUR)) : 0;
+	return 0;
+}
+
+static long relay_end_store(struct task *t, const struct relay_end *end)
+{
+	if (inode_type(end->file->inode) == S_IFCHR) // whose position never moves
+		return 0;
+	if (!gaddr_is_null(end->pos_at))
+		return copy_out(t, end->pos_at, &end->pos, sizeof end->pos);
+	return file_has_position(end->file) ? file_seek(end->file, end->pos, SEEK_SET) : 0;
+}
+
+// Moves `from` on only by what `to` has taken.
+static long relay(struct task *t, struct relay_end *from, struct file *to, off_t *to_pos,
+		  size_t len)
+{
+	len = MIN(len, ABI_RW_MAX);
+	size_t size = MIN(len, RELAY_PIECE);
+	SCRATCH char *bytes = mem_alloc_raw(t->account, size);
+	if (!bytes)
+		return -ENOMEM;
+	size_t done = 0;
+	while (done < len && !(done && t->waiter.interrupted)) {
+		struct iobuf buf = iobuf_of(bytes, MIN(len - done, size));
+		off_t pos = from->pos;
+		long got = task_read(t, from->file, &buf, &pos, 0);
+		long wrote = got > 0 ? splice_write(t, to, bytes, (size_t)got, to_pos, 0) : got;
+		if (wrote <= 0)
+			return done ? (long)done : wrote;
+		from->pos += wrote;
+		done += (size_t)wrote;
+		if (wrote < got)
+			break;
+	}
+	return (long)done;
+}
+
+static long send_to_file(struct task *t, struct relay_end *from, struct file *to, size_t len)
+{
+	TRY(io_range_check(READ_ONCE(to->pos), len));
+	if (to->flags & O_APPEND || (!file_has_position(from->file) && !from->file->ops->seek))
+		return -EINVAL;
+	if (!len)
+		return 0;
+	if (!can_splice_from(from->file))
+		return -EINVAL;
+	if (can_splice_to(to))
+		return relay(t, from, to, NULL, len);
+	// That shows only if there is something to send.
+	char first;
+	struct iobuf buf = iobuf_of(&first, sizeof first);
+	return TRY(file_pread(from->file, &buf, from->pos)) ? -EINVAL : 0;
+}
+
+long sys_sendfile(struct task *t, int to_fd, int from_fd, gaddr pos_at, size_t len)
+{
+	OWNED(file) source = fd_get(t->fds, from_fd);
+	OWNED(file) target = fd_get(t->fds, to_fd);
+	struct relay_end from = { source, pos_at };
+	if (!source || !source->readable)
+		return -EBADF;
+	TRY(relay_end_fetch(t, &from));
+	if (!gaddr_is_null(pos_at) && !file_has_position(source))
+		return -ESPIPE;
+	TRY(io_range_check(from.pos, len));
+	if (!target || !target->writable)
+		return -EBADF;
+	len = MIN(len, ABI_RW_MAX);
+	off_t *pos = file_has_position(source) ? &from.pos : NULL;
+	long result = file_is_pipe(target) ? splice_to_pipe(t, source, pos, target, len)
+					   : send_to_file(t, &from, target, len);
+	if (result > 0 || !gaddr_is_null(pos_at))
+		TRY(relay_end_store(t, &from));
+	return result;
+}
+
+static long check_copy(const struct file *source, const struct file *target)
+{
+	if (inode_is_dir(source->inode) || inode_is_dir(target->inode))
+		return -EISDIR;
+	if (inode_type(source->inode) != S_IFREG || inode_type(target->inode) != S_IFREG)
+		return -EINVAL;
+	if (!source->readable || !target->writable || target->flags & O_APPEND)
+		return -EBADF;
+	return source->inode->attr.dev == target->inode->attr.dev ||
+			       source->inode->fs == target->inode->fs
+		       ? 0
+		       : -EXDEV;
+}
+
+long sys_copy_file_range(struct task *t, int from_fd, gaddr from_at, int to_fd, gaddr to_at,
+			 size_t len, unsigned flags)
+{
+	OWNED(file) source = fd_get(t->fds, from_fd);
+	OWNED(file) target = fd_get(t->fds, to_fd);
+	if (!source || !target)
+		return -EBADF;
+	struct relay_end from = { source, from_at };
+	struct relay_end to = { target, to_at };
+	TRY(relay_end_fetch(t, &from));
+	TRY(relay_end_fetch(t, &to));
+	if (flags)
+		return -EINVAL;
+	TRY(check_copy(source, target));
+	if ((uint64_t)from.pos + len < (uint64_t)from.pos ||
+	    (uint64_t)to.pos + len < (uint64_t)to.pos)
+		return -EOVERFLOW;
+	if (from.pos < 0 || to.pos < 0)
+		return -EINVAL;
+	struct attr attr;
+	TRY(file_getattr(source, &attr));
+	len = MIN(len, (size_t)MAX(attr.size - from.pos, 0L));
+	uint64_t limit = task_limit(t, RLIMIT_FSIZE);
+	if (len && (uint64_t)to.pos >= limit)
+		signal_send_self(t, SIGXFSZ);
+	limit = MIN(limit, (uint64_t)INT64_MAX);
+	if (len && (uint64_t)to.pos >= limit)
+		return -EFBIG;
+	len = MIN(len, limit - (uint64_t)to.pos);
+	if (source->inode == target->inode &&
+	    (size_t)(MAX(from.pos, to.pos) - MIN(from.pos, to.pos)) < len)
+		return -EINVAL;
+	long done = TRY(relay(t, &from, target, &to.pos, len));
+	TRY(relay_end_store(t, &from));
+	TRY(relay_end_store(t, &to));
+	return done;
+}
