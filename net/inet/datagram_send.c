@@ -239,8 +239,6 @@ static long hold(struct datagram_socket *d, struct slice more)
 static long send_locked(struct datagram_socket *d, const struct message *message, struct slice data)
 {
 	struct socket *socket = &d->inet.socket;
-	if (socket->type != SOCK_RAW && !d->inet.port && port_bind(&d->inet, 0) < 0)
-		return -ENOBUFS;
 	if (!d->held.chunk)
 		TRY(make_plan(d, message, &d->held_plan));
 	TRY(socket_take_error_locked(socket));
@@ -253,19 +251,29 @@ static long send_locked(struct datagram_socket *d, const struct message *message
 	return more ? 0 : datagram_flush_locked(d);
 }
 
-long datagram_send(struct socket *socket, const struct socket_caller *caller,
-		   struct message *message)
+static long fetch_data(struct socket *socket, struct message *message, struct slice *out)
 {
 	size_t len = message->data->left;
 	if (len > IP_LENGTH_MAX)
 		return -EMSGSIZE;
 	if (message->flags & MSG_OOB)
 		return -EOPNOTSUPP;
+	TRY(slice_new(socket->account, len, out));
+	return message_fetch(message, out->data, len);
+}
+
+long datagram_send(struct socket *socket, const struct socket_caller *caller,
+		   struct message *message)
+{
+	struct datagram_socket *d = datagram_of(socket);
+	size_t len = message->data->left;
 	OWNED_SLICE(data);
-	TRY(slice_new(socket->account, len, &data));
-	TRY(message_fetch(message, data.data, len));
+	long fetched = fetch_data(socket, message, &data);
 	NET_GUARD(socket->ns);
-	long result = send_locked(datagram_of(socket), message, data);
+	// As on Linux, even a send that fails takes a port.
+	bool has_port = socket->type == SOCK_RAW || d->inet.port || port_bind(&d->inet, 0) == 0;
+	TRY(fetched);
+	long result = has_port ? send_locked(d, message, data) : -ENOBUFS;
 	if (result < 0)
 		iobuf_rewind(message->data, len);
 	return result < 0 ? result : (long)len;

@@ -191,7 +191,10 @@ long sys_setsockopt(struct task *t, int fd, int level, int name, gaddr guest_val
 		return -EINVAL;
 	uint8_t value[OPTION_SIZE_MAX];
 	size_t size = MIN((size_t)len, sizeof value);
-	if (size)
+	// IPv6 takes no number for 0.
+	if (level == SOL_IPV6 && gaddr_is_null(guest_value) && size < sizeof(struct ipv6_mreq))
+		memset(value, 0, size);
+	else if (size)
 		TRY(copy_in(t, value, guest_value, size));
 	struct socket_caller caller = socket_caller_of(t);
 	return socket_set_option(socket_of(file), &caller, level, name, cursor_of(value, size));
