@@ -44,19 +44,22 @@ static long drop_capabilities(struct inode *inode)
 							: inode_setxattr(inode, name, NULL, 0, 0);
 }
 
-long path_drop_setid(const struct path *path, const struct cred *cred)
+// Gives the inotify event that is due, if any.
+static long drop_setid(struct inode *inode, const struct cred *cred)
 {
-	struct inode *inode = path_inode(path);
 	TRY(drop_capabilities(inode));
 	if (likely(!(READ_ONCE(inode->attr.mode) & (S_ISUID | S_ISGID))) ||
 	    inode_type(inode) != S_IFREG || cred_capable(cred, CAP_FSETID))
 		return 0;
 	struct attr_change change = { 0 };
 	change_drop_setid(&change, inode, cred);
-	if (!change.mask)
-		return 0;
-	TRY(inode_setattr(inode, &change));
-	notify_path(path, IN_ATTRIB);
+	return change.mask ? inode_setattr(inode, &change) ?: IN_ATTRIB : 0;
+}
+
+long path_drop_setid(const struct path *path, const struct cred *cred)
+{
+	if (TRY(drop_setid(path_inode(path), cred)))
+		notify_path(path, IN_ATTRIB);
 	return 0;
 }
 
@@ -95,6 +98,7 @@ static uint32_t change_events(unsigned mask)
 	return events | (mask & ATTR_MTIME ? IN_MODIFY : 0);
 }
 
+// Gives the inotify event that is due besides IN_MODIFY, if any.
 static long resize(const struct path *path, const struct cred *cred,
 		   const struct attr_change *change)
 {
@@ -102,9 +106,9 @@ static long resize(const struct path *path, const struct cred *cred,
 	TRY(inode_add_writer(inode));
 	long result = change->file ? 0 : leases_break(inode, O_WRONLY);
 	if (result == 0)
-		result = path_drop_setid(path, cred);
-	if (result == 0)
-		result = inode_setattr(inode, change);
+		result = drop_setid(inode, cred);
+	if (result >= 0)
+		result = inode_setattr(inode, change) ?: result;
 	inode->writers--;
 	return result;
 }
@@ -135,8 +139,9 @@ long path_setattr(const struct path *path, const struct cred *cred, const struct
 	TRY(change_check(&change, inode, cred));
 	if (asked->mask & (ATTR_UID | ATTR_GID))
 		TRY(drop_capabilities(inode));
-	TRY(change.mask & ATTR_SIZE ? resize(path, cred, &change) : inode_setattr(inode, &change));
-	notify_path(path, change_events(change.mask));
+	long events = TRY(change.mask & ATTR_SIZE ? resize(path, cred, &change)
+						  : inode_setattr(inode, &change));
+	notify_path(path, (uint32_t)events | change_events(change.mask));
 	return 0;
 }
 

@@ -193,19 +193,21 @@ long inet_bind_locked(struct inet_socket *inet, const struct cred *cred,
 		return -EACCES;
 	if (inet->port || inet->connected)
 		return -EINVAL;
+	int was_v6_only = inet->v6_only;
+	if (!ip_is_any(wanted.address) && !ip_is_v4(wanted.address))
+		inet->v6_only = true;
 	SWAP(inet->local.address, wanted.address);
 	if (socket->type != SOCK_RAW && (wanted.port || !inet->bind_without_port)) {
 		long result = port_bind(inet, wanted.port);
 		if (result < 0) {
 			inet->local.address = wanted.address;
+			inet->v6_only = was_v6_only;
 			return result;
 		}
 	}
 	socket->options.device = device;
 	inet->address_is_chosen = !ip_equal(inet->local.address, ip_any(socket->family == AF_INET));
 	inet->port_is_chosen = wanted.port != 0;
-	if (inet->address_is_chosen && !ip_is_v4(inet->local.address))
-		inet->v6_only = true;
 	return 0;
 }
 

@@ -79,6 +79,9 @@ static bool covers(const struct inet_socket *a, const struct inet_socket *b)
 	struct ip_address own = a->local.address, other = b->local.address;
 	if (!ip_is_any(own))
 		return ip_equal(own, other);
+	// On Linux this also meets a dual socket's IPv6 connection.
+	if (a->socket.family == AF_INET)
+		return ip_is_v4(other) || !b->v6_only;
 	return ip_is_v4(own) == ip_is_v4(other) || (!ip_is_v4(own) && !a->v6_only);
 }
 

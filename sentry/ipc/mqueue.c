@@ -12,6 +12,8 @@
 #include "sentry/time/timespec.h"
 
 enum { PRIORITIES = 32768 };
+// As on Linux, each message in or out is an edge for readers and writers alike.
+enum { ANY_CHANGE = POLLIN | POLLRDNORM | POLLOUT | POLLWRNORM };
 enum cookie_reason { COOKIE_WOKEN = 1, COOKIE_REMOVED };
 
 struct mqueue_message {
@@ -176,7 +178,7 @@ static bool try_send(struct mqueue *queue, struct mqueue_message **message, unsi
 	queue->count++;
 	queue->bytes += (long)(*message)->len;
 	tree_insert(&queue->messages, &MOVE(*message)->node, PRIORITIES - priority);
-	waitq_wake(&queue->changed, POLLIN | POLLRDNORM);
+	waitq_wake(&queue->changed, ANY_CHANGE);
 	return true;
 }
 
@@ -218,7 +220,7 @@ static struct mqueue_message *try_receive(struct mqueue *queue, bool was_sleepin
 	tree_remove(&queue->messages, &message->node);
 	queue->count--;
 	queue->bytes -= (long)message->len;
-	waitq_wake(&queue->changed, POLLOUT | POLLWRNORM);
+	waitq_wake(&queue->changed, ANY_CHANGE);
 	return message;
 }
 
