@@ -65,6 +65,7 @@ static const struct filter_rule sanitizer_rules[] = {
 	ALLOW_ANY(mmap, "shadow memory"),
 	ALLOW_ANY(mprotect, "shadow memory"),
 	ALLOW_ANY(madvise, "shadow memory"),
+	ALLOW_ANY(brk, "libc's heap, which UBSan alone does not replace"),
 	ALLOW_ANY(sigaltstack, "a stack for reports"),
 	ALLOW_ANY(sched_getaffinity, "find a thread's stack"),
 	ALLOW_ANY(gettid, "name a thread"),

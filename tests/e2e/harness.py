@@ -24,6 +24,11 @@ def wait_until(condition, what, timeout=20):
     return value
 
 
+def has_sanitizer():
+    needed = subprocess.check_output(["nm", "--undefined-only", BUILD / "libkernel.a"], text=True)
+    return "san_" in needed or "__sanitizer_" in needed
+
+
 class SandboxTest(unittest.TestCase):
     """Each test gets `self.dir`, an empty host directory that is the guest's working directory.
 

@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 from canaries import Canaries
-from harness import PICKET, AsOrdinaryUser, SandboxTest, wait_until
+from harness import PICKET, AsOrdinaryUser, SandboxTest, has_sanitizer, wait_until
 from host import NEVER_ALLOWED, X32_BIT, Processes, status_of
 from puppet import REFUSED, Puppet
 
@@ -38,6 +38,8 @@ class FallenSentry(SandboxTest):
             self.skipTest("the host does not let us trace the Sentry")
 
     def test_no_call_beyond_the_list_is_run_and_none_reaches_a_file(self):
+        if has_sanitizer():
+            self.skipTest("a build with a sanitizer lets its runtime open files")
         listing = subprocess.check_output(
             [PICKET, "filters", "--platform", self.platform], text=True
         )

@@ -4,7 +4,7 @@ import re
 import subprocess
 import unittest
 
-from harness import BUILD, PICKET
+from harness import BUILD, PICKET, has_sanitizer
 
 
 def output_of(*command):
@@ -14,7 +14,7 @@ def output_of(*command):
 class Hardening(unittest.TestCase):
     def setUp(self):
         self.needed = output_of("nm", "--undefined-only", BUILD / "libkernel.a")
-        if "san_" in self.needed:
+        if has_sanitizer():
             self.skipTest("a build with a sanitizer is not hardened")
 
     def test_it_is_a_static_pie_with_full_relro_and_no_writable_code(self):

@@ -6,7 +6,6 @@ import os
 import re
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from fuzz.session import (
     Lost,
     Session,
     cpu_seconds,
+    in_parallel,
     in_picket,
     save,
     shrink,
@@ -209,20 +209,20 @@ def run(name: str, options: argparse.Namespace) -> bool:
     batches = zip(range(0, total, size), itertools.cycle(filesystems))
     cpus = sorted(os.sched_getaffinity(0))
 
-    def work(job: int) -> None:
+    def run_batch(job: int) -> bool:
         os.sched_setaffinity(0, {cpus[job % len(cpus)]})  # waking another CPU costs more
-        for first, filesystem in itertools.takewhile(
-            lambda _: time.monotonic() < deadline, batches
-        ):
-            seeds = [f"{options.seed}/{n}" for n in range(first, min(first + size, total))]
-            programs = [generate(grammar, Random(seed), PROGRAM_LINES) for seed in seeds]
-            judge.judge(stage, filesystem, programs)
+        first, filesystem = next(batches, (total, ""))
+        if first == total or time.monotonic() > deadline:
+            return False
+        seeds = [f"{options.seed}/{n}" for n in range(first, min(first + size, total))]
+        programs = [generate(grammar, Random(seed), PROGRAM_LINES) for seed in seeds]
+        judge.judge(stage, filesystem, programs)
+        return True
 
     with staged(*(options.build / program for program in PROGRAMS)) as stage:
         for filesystem in filesystems:
             judge.judge(stage, filesystem, kept)
-        with ThreadPoolExecutor(options.jobs) as pool:
-            list(pool.map(work, range(options.jobs)))
+        in_parallel(options.jobs, run_batch)
         counts = {"programs": len(judge.verdicts)} | dict(Counter(judge.verdicts))
         counts["s of CPU"] = round(cpu_seconds(stage))
     for reason, count in Counter(judge.unexplained + judge.reasons).most_common() * options.verbose:

@@ -7,7 +7,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 
@@ -21,6 +20,7 @@ from fuzz.session import (
     Lost,
     Session,
     cpu_seconds,
+    in_parallel,
     in_picket,
     save,
     shrink,
@@ -204,10 +204,14 @@ def run(name: str, options: argparse.Namespace) -> bool:
         if name == "races":  # which counts no edges, and mutates what `syscalls` has grown
             fuzzer.corpus += read_programs(grown)
         elif grown:
-            programs = read_programs(grown)
-            shares = (iter(programs[job :: options.jobs]) for job in range(options.jobs))
-            with ThreadPoolExecutor(options.jobs) as pool:
-                list(pool.map(lambda share: fuzzer.run_sandbox("tmpfs", share, False), shares))
+            resumed = iter(read_programs(grown))
+
+            def resume(job: int) -> bool:
+                if share := list(itertools.islice(resumed, PROGRAMS_PER_START)):
+                    fuzzer.run_sandbox("tmpfs", iter(share), is_new=False)
+                return bool(share)
+
+            in_parallel(options.jobs, resume)
         deadline = time.monotonic() + (0 if options.programs else options.seconds)
         last = fuzzer.count + options.programs
 
@@ -230,13 +234,12 @@ def run(name: str, options: argparse.Namespace) -> bool:
 
         turns = itertools.cycle(filesystems)
 
-        def work(job: int) -> None:
-            while is_wanted():
+        def explore(job: int) -> bool:
+            if is_wanted():
                 fuzzer.run_sandbox(next(turns), mutants(), is_new=True)
+            return is_wanted()
 
-        jobs = 1 if options.programs else options.jobs
-        with ThreadPoolExecutor(jobs) as pool:
-            list(pool.map(work, range(jobs)))
+        in_parallel(1 if options.programs else options.jobs, explore)
         summary = f"{fuzzer.count} programs, {fuzzer.edges.bit_count()} edges"
         summary += f", {cpu_seconds(stage):.0f} s of CPU"
         summary += f", {fuzzer.stalls} stalls that did not replay" * bool(fuzzer.stalls)

@@ -4,6 +4,7 @@ import argparse
 import re
 import shutil
 import subprocess
+from random import Random
 
 from fuzz.builds import CORPUS, FUZZ
 from fuzz.container import contained, staged
@@ -18,6 +19,18 @@ def targets() -> list[str]:
 
 def program_of(name: str) -> str:
     return f"tests/fuzz/fuzz-{name}"
+
+
+def mutant(random: Random, seeds: list[bytes]) -> bytes:
+    """For a counted round. libFuzzer's own choices follow edges, which depend on timing."""
+    data = bytearray(random.choice(seeds))
+    for _ in range(random.choice((1, 2, 4, 8))):
+        at, size = random.randrange(len(data) + 1), random.choice((1, 1, 2, 4, 16))
+        other = random.choice(seeds)
+        borrowed = other[random.randrange(len(other) + 1) :][:size]
+        piece = random.choice((random.randbytes(size), borrowed, bytes(size), b"\xff" * size, b""))
+        data[at : at + random.choice((size, size, 0))] = piece
+    return bytes(data)
 
 
 def run(name: str, options: argparse.Namespace) -> bool:
@@ -35,6 +48,10 @@ def run(name: str, options: argparse.Namespace) -> bool:
         for folder in [CORPUS / name] + ([grown] if options.resume else []):
             for file in folder.glob("*"):
                 shutil.copyfile(file, stage / "kept" / file.name)
+        random = Random(options.seed)
+        seeds = [file.read_bytes() for file in sorted((CORPUS / name).glob("*"))]
+        for number in range(options.inputs):
+            (stage / f"kept/mutant-{number}").write_bytes(mutant(random, seeds or [b""]))
         if (CORPUS / f"{name}.dict").exists():
             shutil.copyfile(CORPUS / f"{name}.dict", stage / "dictionary")
             command.append("-dict=/fuzz/dictionary")

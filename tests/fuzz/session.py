@@ -6,7 +6,9 @@ import re
 import select
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from capped import private_bytes, process_children
@@ -109,6 +111,21 @@ def cpu_seconds(stage: Path) -> float:
     """Of the sessions that have ended."""
     times = re.findall(r"(\d+)m([\d.]+)s", (stage / "out/times").read_text())
     return sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
+
+
+def in_parallel(jobs: int, step: Callable[[int], bool]) -> None:
+    """Each job takes steps until one gives False, or until Ctrl-C."""
+    stopped = threading.Event()
+
+    def work(job: int) -> None:
+        while not stopped.is_set() and step(job):
+            pass
+
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            list(pool.map(work, range(jobs)))
+        finally:
+            stopped.set()
 
 
 def save(folder: Path, prefix: str, texts: list[str]) -> Path:
