@@ -1,14 +1,24 @@
 #include "base/gofer_client.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/mailbox.h"
 #include "base/wait.h"
 
 // Fewer than the gofer allows, since it still serves a channel that a killed caller left.
 enum { CHANNELS_MAX = GOFER_CHANNELS_MAX / 2 };
 #define KILL_CHECK_INTERVAL (200 * MILLISECOND)
+
+// By then a mailbox's making is paid for several times over.
+enum { REQUESTS_BEFORE_MAILBOX = 128 };
+
+struct channel {
+	struct channel_end end;
+	uint64_t requests;
+};
 
 struct gofer_client {
 	struct list_node node; // in `clients`
@@ -16,7 +26,7 @@ struct gofer_client {
 	_Atomic uint32_t releases; // changes when it is worth trying again for a channel
 
 	struct mutex lock; // RANK_LEAF; covers the rest
-	hostfd idle[CHANNELS_MAX];
+	struct channel idle[CHANNELS_MAX];
 	unsigned idle_count, open_count, waiting_count;
 	bool opening; // one thread has the control socket, and `asked`
 	bool asked;   // a channel is on its way
@@ -31,6 +41,8 @@ const struct filter_rule gofer_client_rules[] = {
 	ALLOW(sendmsg, "requests to the gofer", PIN(2, MSG_NOSIGNAL)),
 	ALLOW(recvmsg, "the gofer's replies", PIN(2, MSG_CMSG_CLOEXEC)),
 	ALLOW(pidfd_open, "to name a stub to the gofer", PIN(1, 0)),
+	ALLOW(fcntl, "fix a mailbox's size", PIN(1, F_ADD_SEALS), PIN(2, F_SEAL_SHRINK)),
+	ALLOW(fcntl, "check it", PIN(1, F_GET_SEALS)),
 	ALLOW_ANY(close, "descriptors from the gofer"),
 	RULES_END,
 };
@@ -56,17 +68,17 @@ void gofer_client_free(struct gofer_client *client)
 	list_remove(&clients, &client->node);
 	CHECK(client->idle_count == client->open_count);
 	while (client->idle_count)
-		hostfd_close(&client->idle[--client->idle_count]);
+		channel_end_close(&client->idle[--client->idle_count].end);
 	hostfd_close(&client->control);
 	mem_free(client);
 }
 
 // The gofer's sockets come with a receive timeout, which is our chance to notice a kill.
-static long receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed,
-		    hostfd *spare)
+static long receive(const struct channel_end *end, const struct iovec *parts, size_t count,
+		    hostfd *passed, hostfd *spare)
 {
 	for (;;) {
-		long len = gofer_receive_with_spare(socket, parts, count, passed, spare);
+		long len = channel_receive(end, parts, count, passed, spare);
 		if (len == 0 || len == -ECONNRESET)
 			return -ENOTCONN;
 		if (len != -EAGAIN && len != -EINTR)
@@ -82,17 +94,17 @@ static long channel_open(struct gofer_client *client, hostfd *out)
 	struct iovec part = { &byte, 1 };
 	if (!client->asked && gofer_send(client->control, &part, 1, HOSTFD_NONE) < 0)
 		return -ENOTCONN;
-	long result = receive(client->control, &part, 1, out, NULL);
+	long result = receive(&(struct channel_end){ client->control }, &part, 1, out, NULL);
 	client->asked = result == -EINTR;
 	return result > 0 && out->raw < 0 ? -EIO : result;
 }
 
-// Ends a claim on a channel, which is HOSTFD_NONE if it was lost or never came.
-static void channel_release(struct gofer_client *client, hostfd channel)
+// Ends a claim on a channel, which has no socket if it was lost or never came.
+static void channel_release(struct gofer_client *client, const struct channel *channel)
 {
 	GUARD(&client->lock);
-	if (channel.raw >= 0)
-		client->idle[client->idle_count++] = channel;
+	if (channel->end.socket.raw >= 0)
+		client->idle[client->idle_count++] = *channel;
 	else
 		client->open_count--;
 	client->releases++;
@@ -111,7 +123,7 @@ static void end_opening(struct gofer_client *client)
 
 // Claims an idle channel, or else the right to open one. The caller may hold locks, so this sleeps
 // on a futex of its own and not as a waiter.
-static long channel_claim(struct gofer_client *client, hostfd *out)
+static long channel_claim(struct gofer_client *client, struct channel *out)
 {
 	GUARD(&client->lock);
 	while (!client->idle_count && (client->opening || client->open_count == CHANNELS_MAX)) {
@@ -134,15 +146,15 @@ static long channel_claim(struct gofer_client *client, hostfd *out)
 	return 0;
 }
 
-static long channel_take(struct gofer_client *client, hostfd *out)
+static long channel_take(struct gofer_client *client, struct channel *out)
 {
 	TRY(channel_claim(client, out));
-	if (out->raw >= 0)
+	if (out->end.socket.raw >= 0)
 		return 0;
-	long result = channel_open(client, out);
+	long result = channel_open(client, &out->end.socket);
 	end_opening(client);
 	if (result < 0)
-		channel_release(client, HOSTFD_NONE);
+		channel_release(client, out);
 	return result;
 }
 
@@ -152,7 +164,7 @@ static struct iovec string_part(const char *string)
 	return (struct iovec){ (char *)string, strlen(string) + 1 };
 }
 
-static long send_request(hostfd channel, const struct gofer_request *request)
+static long send_request(const struct channel_end *end, const struct gofer_request *request)
 {
 	uint8_t header[GOFER_HEADER_SIZE];
 	struct writer w = writer_of(header, sizeof header);
@@ -165,9 +177,38 @@ static long send_request(hostfd channel, const struct gofer_request *request)
 		string_part(request->other),
 		{ (void *)request->data.at, request->data.left },
 	};
-	long sent = gofer_send(channel, parts, ARRAY_SIZE(parts),
-			       request->fd ? *request->fd : HOSTFD_NONE);
+	long sent = channel_send(end, parts, ARRAY_SIZE(parts),
+				 request->fd ? *request->fd : HOSTFD_NONE, HOSTFD_NONE);
 	return sent == -EPIPE ? -ENOTCONN : sent;
+}
+
+// Closes a channel on which a reply could come late.
+static long exchange(struct channel_end *end, const struct gofer_request *request,
+		     struct gofer_reply *reply)
+{
+	int32_t result = 0;
+	struct iovec parts[] = { { &result, sizeof result }, { reply->buffer, reply->capacity } };
+	long len = send_request(end, request);
+	if (len >= 0)
+		len = receive(end, parts, ARRAY_SIZE(parts), &reply->fd, &reply->spare);
+	if (len == -EINTR || len == -ENOTCONN)
+		channel_end_close(end);
+	if (TRY(len) < (long)sizeof result)
+		return -EIO;
+	reply->body = cursor_of(reply->buffer, (size_t)len - sizeof result);
+	return result;
+}
+
+static long add_mailbox(struct channel_end *end)
+{
+	OWNED_FD file = HOSTFD_NONE;
+	OWNED(mailbox) mailbox = NULL;
+	GOFER_REPLY(reply, NULL, 0);
+	TRY(mailbox_make(&file));
+	TRY(mailbox_map(file, &mailbox));
+	TRY(exchange(end, &(struct gofer_request){ .op = GOFER_MAILBOX, .fd = &file }, &reply));
+	end->mailbox = MOVE(mailbox);
+	return 0;
 }
 
 long gofer_call(struct gofer_client *client, const struct gofer_request *request,
@@ -176,22 +217,13 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 	GOFER_REPLY(unwanted, NULL, 0);
 	reply = reply ? reply : &unwanted;
 	gofer_reply_close(reply);
-	hostfd channel = HOSTFD_NONE;
+	struct channel channel = { { HOSTFD_NONE, MAILBOX_SENTRY } };
 	TRY(channel_take(client, &channel));
-
-	int32_t result = 0;
-	struct iovec parts[] = { { &result, sizeof result }, { reply->buffer, reply->capacity } };
-	long len = send_request(channel, request);
-	if (len >= 0)
-		len = receive(channel, parts, ARRAY_SIZE(parts), &reply->fd, &reply->spare);
-	if (len == -EINTR || len == -ENOTCONN)
-		hostfd_close(&channel);
-	channel_release(client, channel);
+	long result = exchange(&channel.end, request, reply);
+	if (++channel.requests == REQUESTS_BEFORE_MAILBOX && channel.end.socket.raw >= 0)
+		IGNORE(add_mailbox(&channel.end));
+	channel_release(client, &channel);
 	gofer_answered_at = __builtin_ia32_rdtsc();
-
-	if (TRY(len) < (long)sizeof result)
-		return -EIO;
-	reply->body = cursor_of(reply->buffer, (size_t)len - sizeof result);
 	return result;
 }
 

@@ -29,8 +29,7 @@ enum {
 // a descriptor from an earlier reply comes with the request.
 enum gofer_op {
 	// other, flags. Steps: `path` itself, then each component of `other` up to the first that
-	// is
-	// not a directory. With GOFER_WALK_OPEN, a descriptor too if the last is a regular file.
+	// is not a directory. With GOFER_WALK_OPEN, a descriptor too if the last is a regular file.
 	GOFER_WALK,
 	GOFER_OPEN, // flags (the access mode). Attributes and a descriptor.
 	// mode (with the type), uid, gid, data (a symlink's target), flags. Attributes, and for a
@@ -58,6 +57,7 @@ enum gofer_op {
 	// The result is a watch on a directory's names, in a second inotify instance of the export,
 	// whose descriptor comes too. -EOPNOTSUPP where the host might not hear of every change.
 	GOFER_FOLLOW,
+	GOFER_MAILBOX, // Given the file of base/mailbox.h, the channel uses it from this reply on.
 	GOFER_OP_COUNT,
 };
 

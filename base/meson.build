@@ -9,6 +9,7 @@ sources += files(
   'iobuf.c',
   'journal.c',
   'log.c',
+  'mailbox.c',
   'mutex.c',
   'netlink.c',
   'poller.c',

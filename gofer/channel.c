@@ -1,13 +1,23 @@
 // A channel: one socket and the thread that answers it, so that a slow host file stalls only the
 // request that touched it.
 #include "base/journal.h"
+#include "base/mailbox.h"
 #include "gofer/covers.h"
 
 struct channel {
-	hostfd socket;
+	struct channel_end end;
 	uint8_t request[GOFER_REQUEST_MAX];
 	uint8_t reply[GOFER_DATA_MAX];
 };
+
+static _Thread_local struct channel *own_channel;
+
+static long serve_mailbox(struct exchange *x)
+{
+	if (!x->request.fd || own_channel->end.mailbox)
+		return -EBADF;
+	return mailbox_map(*x->request.fd, &own_channel->end.mailbox);
+}
 
 static const struct {
 	serve_function *serve;
@@ -35,6 +45,7 @@ static const struct {
 	[GOFER_RESIDENT] = { serve_resident },
 	[GOFER_RELAY] = { serve_relay },
 	[GOFER_FOLLOW] = { serve_follow },
+	[GOFER_MAILBOX] = { serve_mailbox },
 };
 
 static atomic_uint channel_count;
@@ -64,7 +75,7 @@ static bool serve_one(struct channel *channel)
 {
 	OWNED_FD passed = HOSTFD_NONE;
 	struct iovec into = { channel->request, sizeof channel->request };
-	long len = gofer_receive(channel->socket, &into, 1, &passed);
+	long len = channel_receive(&channel->end, &into, 1, &passed, NULL);
 	if (len == -EINTR)
 		return true;
 	if (len <= 0 && len != -EMSGSIZE && len != -EMFILE)
@@ -80,19 +91,20 @@ static bool serve_one(struct channel *channel)
 	OWNED_FD spare = x.reply_spare;
 	struct iovec parts[] = { { &result, sizeof result },
 				 { channel->reply, result < 0 ? 0 : x.reply.len } };
-	return gofer_send_with_spare(channel->socket, parts, ARRAY_SIZE(parts),
-				     result < 0 ? HOSTFD_NONE : given, spare) >= 0;
+	return channel_send(&channel->end, parts, ARRAY_SIZE(parts),
+			    result < 0 ? HOSTFD_NONE : given, spare) >= 0;
 }
 
 static void channel_free(struct channel *channel)
 {
-	hostfd_close(&channel->socket);
+	channel_end_close(&channel->end);
 	mem_free(channel);
 	channel_count--;
 }
 
 static void *channel_run(void *channel)
 {
+	own_channel = channel;
 	while (serve_one(channel))
 		continue;
 	channel_free(channel);
@@ -107,9 +119,9 @@ long channel_start(hostfd *out)
 	if (!channel)
 		return -ENOMEM;
 	channel_count++;
-	channel->socket = HOSTFD_NONE;
+	channel->end = (struct channel_end){ HOSTFD_NONE, MAILBOX_GOFER };
 	OWNED_FD theirs = HOSTFD_NONE;
-	long result = gofer_socket_pair(&channel->socket, &theirs);
+	long result = gofer_socket_pair(&channel->end.socket, &theirs);
 	if (result >= 0)
 		result = host_thread_start(channel_run, channel);
 	if (result < 0)

@@ -31,6 +31,13 @@ ssize_t recvmsg(int socket, struct msghdr *message, int flags)
 	return fate == CUT ? 1 + TAKE(script, uint16_t) % len : len;
 }
 
+// Without a mailbox, every reply passes through the above.
+int memfd_create(const char *name, unsigned flags)
+{
+	errno = ENOMEM;
+	return strcmp(name, "mailbox") == 0 ? -1 : (int)syscall(SYS_memfd_create, name, flags);
+}
+
 static bool take_entry(struct dir_sink *sink, const char *name, uint64_t ino, mode_t type,
 		       off_t next)
 {
