@@ -18,6 +18,7 @@ sources += files(
   'file/guest_path.c',
   'file/io_calls.c',
   'file/known_directories.c',
+  'file/loan.c',
   'file/mount_calls.c',
   'file/mount_info_calls.c',
   'file/name_calls.c',

@@ -27,7 +27,7 @@ static long revalidate(struct node *node)
 long goferfs_getattr(struct inode *inode, bool fresh, struct attr *out)
 {
 	struct node *node = node_of(inode);
-	if (node->stale || (goferfs_of(node)->cached ? READ_ONCE(node->writer) != NULL : !fresh))
+	if (node->stale || (goferfs_of(node)->cached ? READ_ONCE(node->writer_count) > 0 : !fresh))
 		TRY(revalidate(node));
 	GUARD(&inode->attr_lock);
 	*out = inode->attr;

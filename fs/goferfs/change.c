@@ -20,7 +20,7 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 	directory_note_use(dir);
 	// What is written is often read soon after, and this costs a quarter of asking again.
 	bool is_opened = S_ISREG(spec->mode) && spec->open_flags != -1;
-	if (name && is_opened && directory_keeps_readers(dir))
+	if (name && is_opened && node_is_followed(dir))
 		request.flags |= GOFER_CREATE_READER;
 	uint64_t before = lookup_serial();
 	long result = directory_call(dir, name, &request, &reply);

@@ -1,6 +1,6 @@
 // Regular files, and the host descriptors behind them. All of a node's open files share its two.
-// The read-only one may be kept after the last close. The writable one always goes,
-// so that the host can run the file and its watchers hear of the close.
+// One may be kept after the last close. In a shared export that is never the writable one, so that
+// the host can run the file and its watchers hear of the close.
 #include <unistd.h>
 
 #include "fs/goferfs/node.h"
@@ -21,7 +21,7 @@ static void offer_reader(struct node *node, hostfd fd)
 {
 	OWNED(host_file) host = host_file_new(node->inode.fs->account, fd);
 	GUARD(&nodes_lock);
-	if (!host || node->reader)
+	if (!host || node->reader || node->idle_node.linked)
 		return;
 	node->reader = MOVE(host);
 	if (!node->open_count)
@@ -109,13 +109,13 @@ static void count_close(struct node *node)
 	OWNED(host_file) writer = NULL;
 	GUARD(&nodes_lock);
 	node->open_count--;
+	bool keeps = node->keeps_reader && !node->inode.reports_changes;
 	// A file without a name is reached only through its descriptors.
-	if (!node->writer_count && (node->reader || !node->open_count))
+	bool needs_writer = node->open_count || (keeps && goferfs_of(node)->cached);
+	if (!node->writer_count && (node->reader || !needs_writer))
 		writer = MOVE(node->writer);
-	if (!node->open_count && node->reader)
-		reader = node->keeps_reader && !node->inode.reports_changes
-				 ? idle_enter_locked(node)
-				 : MOVE(node->reader);
+	if (!node->open_count && (node->reader || node->writer))
+		reader = keeps ? idle_enter_locked(node) : MOVE(node->reader);
 }
 
 static void count_writer_gone(struct node *node)
@@ -209,6 +209,9 @@ static const struct file_ops regular_ops = {
 
 static long descriptor_for(struct node *node, const struct file *file, struct host_file **out)
 {
+	// Only a mapping must have a descriptor that cannot write.
+	if (!file->writable && goferfs_of(node)->cached && (*out = node_descriptor(node)))
+		return 0;
 	long result = descriptor_get(node, file->writable, out);
 	if (result != -EACCES || file->readable)
 		return result;

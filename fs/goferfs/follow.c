@@ -9,7 +9,7 @@
 #include "fs/goferfs/node.h"
 
 // Following takes from the host's inotify limits, so a light user of an export never starts.
-enum { EXPORT_QUESTIONS = 256, DIRECTORY_QUESTIONS = 4, QUESTIONS_AFTER_REFUSAL = 1024 };
+enum { EXPORT_QUESTIONS = 64, DIRECTORY_QUESTIONS = 4, QUESTIONS_AFTER_REFUSAL = 1024 };
 enum { WATCHES_MAX = 4096 };
 enum { REPORT_BYTES = 16 << 10, READS_MAX = 256 };
 enum { REPORT_MAX = sizeof(struct inotify_event) + ABI_NAME_MAX + 1 };

@@ -1,7 +1,7 @@
-// Read-only descriptors that are kept after the last close, in case the file is opened again.
+// Descriptors that are kept after the last close, in case the file is opened again.
 //
-// A few stay for good. The rest go after a short while, as do all of a shared export, where they
-// would hold on to a file that the host has removed.
+// A few stay for good. The rest go after a short while, as do the fleeting ones: those that can
+// write, and all of a shared export, where they would hold on to a file that the host has removed.
 #include "fs/goferfs/node.h"
 
 // Half of the lowest descriptor limit in common use.
@@ -13,7 +13,7 @@ static size_t idle_max = IDLE_FOR_GOOD;
 
 // Under nodes_lock.
 static struct list idle; // of node.idle_node, oldest first
-static size_t idle_count, shared_count;
+static size_t idle_count, fleeting_count;
 static unsigned round_now;
 
 static atomic_bool sweeping;
@@ -23,10 +23,15 @@ void goferfs_allow_descriptors(size_t count)
 	idle_max = count;
 }
 
+static bool is_fleeting(const struct node *node)
+{
+	return !goferfs_of(node)->cached || node->writer;
+}
+
 void idle_leave_locked(struct node *node)
 {
 	idle_count -= node->idle_node.linked;
-	shared_count -= node->idle_node.linked && !goferfs_of(node)->cached;
+	fleeting_count -= node->idle_node.linked && is_fleeting(node);
 	list_remove(&idle, &node->idle_node);
 }
 
@@ -35,7 +40,7 @@ static struct host_file *evict_locked(struct node *node)
 	if (!node || !node->idle_node.linked)
 		return NULL;
 	idle_leave_locked(node);
-	return MOVE(node->reader);
+	return node->reader ? MOVE(node->reader) : MOVE(node->writer);
 }
 
 static struct node *oldest_locked(void)
@@ -48,7 +53,7 @@ struct host_file *idle_enter_locked(struct node *node)
 	idle_leave_locked(node);
 	list_append(&idle, &node->idle_node);
 	node->idle_round = round_now;
-	shared_count += !goferfs_of(node)->cached;
+	fleeting_count += is_fleeting(node);
 	return ++idle_count > idle_max ? evict_locked(oldest_locked()) : NULL;
 }
 
@@ -77,7 +82,7 @@ bool close_idle_descriptors(void)
 
 static bool has_surplus(void)
 {
-	return READ_ONCE(shared_count) || READ_ONCE(idle_count) > IDLE_FOR_GOOD;
+	return READ_ONCE(fleeting_count) || READ_ONCE(idle_count) > IDLE_FOR_GOOD;
 }
 
 static bool oldest_has_expired(void)

@@ -105,7 +105,17 @@ static bool update_locked(struct node *node, const struct gofer_attrs *attrs, ui
 	node->told.ctime = attrs->ctime;
 	node->told.written_since = node->writer_count;
 	GUARD(&node->inode.attr_lock);
-	node->inode.attr = attr_of(attrs);
+	struct attr *attr = &node->inode.attr;
+	WRITE_ONCE(attr->mode, attrs->mode);
+	WRITE_ONCE(attr->uid, attrs->uid);
+	WRITE_ONCE(attr->gid, attrs->gid);
+	WRITE_ONCE(attr->nlink, attrs->nlink);
+	attr->size = (int64_t)attrs->size;
+	attr->blocks = (int64_t)attrs->blocks;
+	attr->atime = attrs->atime;
+	attr->mtime = attrs->mtime;
+	attr->ctime = attrs->ctime;
+	attr->btime = attrs->btime;
 	return true;
 }
 
@@ -191,6 +201,7 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 	struct attr attr = attr_of(&step->attrs);
 	inode_init(&node->inode, &fs->fs, &node_ops, &attr);
 	node->inode.is_volatile = !fs->cached && S_ISDIR(attr.mode);
+	node->inode.is_steady = fs->cached && S_ISREG(attr.mode);
 	node->target = MOVE(target);
 	mutex_init(&node->busy, RANK_GOFER);
 	hash_insert(&fs->nodes, &node->hash_node, hash_of(&step->attrs));
@@ -203,8 +214,7 @@ static long record_locked(struct node *node, const struct sighting *seen)
 	bool is_latest = update_locked(node, &seen->step->attrs, seen->ticket);
 	if (!seen->name)
 		return 0;
-	node->keeps_reader =
-		seen->dir ? directory_keeps_readers(seen->dir) : goferfs_of(node)->cached;
+	node->keeps_reader = goferfs_of(node)->cached || (seen->dir && node_is_followed(seen->dir));
 	struct place *place = place_find(node, seen->dir, seen->name);
 	if (!place && !is_latest && !seen->dir_is_locked)
 		return -ESTALE;
@@ -278,7 +288,7 @@ void node_unlinked(struct node *node, struct node *dir, const char *name)
 	changed_locked(node);
 	GUARD(&node->inode.attr_lock);
 	struct attr *attr = &node->inode.attr;
-	attr->nlink = inode_is_dir(&node->inode) || !attr->nlink ? 0 : attr->nlink - 1;
+	WRITE_ONCE(attr->nlink, inode_is_dir(&node->inode) || !attr->nlink ? 0 : attr->nlink - 1);
 	// The host may give its number to a new file.
 	if (!attr->nlink) {
 		unhash(node);

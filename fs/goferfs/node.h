@@ -96,7 +96,7 @@ struct node {
 	struct list places; // of place.node, the last seen first; a directory has at most one
 	struct host_file *reader, *writer;
 	size_t open_count, writer_count;
-	struct list_node idle_node; // while `reader` is only a cache
+	struct list_node idle_node; // while its one descriptor is only a cache
 	unsigned idle_round;
 	struct list_node written_node;
 	struct tree_node watch_node;
@@ -119,12 +119,6 @@ static inline struct goferfs *goferfs_of(const struct node *node)
 static inline bool node_is_followed(const struct node *dir)
 {
 	return READ_ONCE(dir->following.tree_node.height);
-}
-
-// Whether the descriptors of its files may outlast their use.
-static inline bool directory_keeps_readers(const struct node *dir)
-{
-	return goferfs_of(dir)->cached || node_is_followed(dir);
 }
 
 static inline uint64_t ticket_draw(struct goferfs *fs)

@@ -109,7 +109,7 @@ long host_status(hostfd fd, struct stat *out)
 void attr_from_host(struct attr *attr, const struct stat *status)
 {
 	WRITE_ONCE(attr->mode, status->st_mode);
-	attr->nlink = (uint32_t)status->st_nlink;
+	WRITE_ONCE(attr->nlink, (uint32_t)status->st_nlink);
 	attr->size = status->st_size;
 	attr->blocks = status->st_blocks;
 	attr->atime = status->st_atim;

@@ -124,6 +124,7 @@ static long change_attributes(struct inode *inode, const struct attr_change *cha
 long inode_setattr(struct inode *inode, const struct attr_change *change)
 {
 	long result = change_attributes(inode, change);
+	inode_changed(inode);
 	if (change->mask & ATTR_MODE && inode_is_dir(inode)) {
 		GUARD(&dcache_lock);
 		directories_unsettle_locked();
@@ -154,6 +155,7 @@ long inode_setxattr(struct inode *inode, const char *name, const void *value, si
 		return -EOPNOTSUPP;
 	long result = inode->ops->setxattr(inode, name, value, size, flags);
 	inode->lacks_capabilities = false;
+	inode_changed(inode);
 	return result;
 }
 

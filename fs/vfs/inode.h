@@ -163,6 +163,7 @@ struct inode {
 	const struct inode_ops *ops;
 	struct filesystem *fs;
 	bool is_volatile;     // a directory whose cached entries are looked up again by every walk
+	bool is_steady;	      // a regular file that neither reads nor the host change
 	bool opens_itself;    // a device, FIFO or socket that ops->open serves, even under MS_NODEV
 	atomic_bool removed;  // a directory, after rmdir
 	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet
@@ -174,7 +175,8 @@ struct inode {
 	void **shared_endpoint; // in its place, if other filesystems may show the same host file
 	struct inode_locks *_Atomic locks;
 	struct inode_watches *_Atomic watches;
-	struct mutex lock; // RANK_INODE
+	void (*_Atomic on_change)(struct inode *inode); // see inode_changed
+	struct mutex lock;				// RANK_INODE
 
 	struct mutex attr_lock; // RANK_LEAF
 	struct attr attr;	// the mode, owner and numbers are also read without the lock
@@ -193,6 +195,14 @@ static inline mode_t inode_type(const struct inode *inode)
 static inline bool inode_is_dir(const struct inode *inode)
 {
 	return inode_type(inode) == S_IFDIR;
+}
+
+// The VFS calls this after it has changed a file's attributes or names, or let a writer in.
+static inline void inode_changed(struct inode *inode)
+{
+	void (*on_change)(struct inode *) = inode->on_change;
+	if (on_change)
+		on_change(inode);
 }
 
 // Its address also identifies a FIFO or a socket.

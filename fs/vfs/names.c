@@ -202,6 +202,7 @@ long path_link(const struct path *target, const struct pathname *name)
 	if (result < 0)
 		return result;
 	inode->linkable = false;
+	inode_changed(inode);
 	notify_inode(inode, IN_ATTRIB);
 	notify_entry(dir, end.name, inode, IN_CREATE, 0);
 	return 0;
@@ -225,6 +226,7 @@ static long remove_found(const struct walk_end *end, struct dentry *entry, const
 	TRY(dir->ops->remove(dir, end->name, victim));
 	victim->removed = as_directory;
 	dentry_forget(end->path.dentry, end->name);
+	inode_changed(victim);
 	notify_unlinked(victim);
 	notify_entry(dir, end->name, victim, IN_DELETE, 0);
 	return 0;
@@ -355,6 +357,9 @@ static long rename_entries(const struct rename_side *from, const struct rename_s
 		rename.replaced->removed = true;
 	dentry_renamed(from->entry, to->end->path.dentry, MOVE(new_name),
 		       exchange ? to->entry : NULL, MOVE(old_name));
+	inode_changed(rename.moved);
+	if (rename.replaced)
+		inode_changed(rename.replaced);
 	notify_renamed(&rename);
 	return 0;
 }

@@ -46,6 +46,7 @@ static long file_count(struct file *file)
 	if (file->writable) {
 		TRY(inode_add_writer(file->inode));
 		file->path.mount->writers++;
+		inode_changed(file->inode);
 	} else {
 		file->inode->readers++;
 	}

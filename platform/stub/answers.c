@@ -1,5 +1,7 @@
 // Calls that involve only the caller's own state. Anything unusual goes to the Sentry.
 
+#include <asm/ioctls.h>
+#include <linux/fcntl.h>
 #include <linux/fs.h>
 #include <linux/futex.h>
 
@@ -83,6 +85,49 @@ static bool answer_readlink(struct stub_thread *t, const struct answers *answers
 	return false;
 }
 
+static bool is_lent(const struct stub_thread *t, uint32_t right)
+{
+	const struct answers *answers = &t->slot->answers;
+	return answers->loan & right && t->regs.rdi == answers->loan_fd;
+}
+
+static bool answer_fstat(struct stub_thread *t, const struct answers *answers, uint64_t out)
+{
+	return is_lent(t, LOAN_STATUS) &&
+	       guarded_copy((void *)out, &answers->loan_status, sizeof answers->loan_status) == 0 &&
+	       answer(t, 0);
+}
+
+// This is how libc spells fstat.
+static bool answer_fstatat(struct stub_thread *t, const struct answers *answers)
+{
+	const struct regs *r = &t->regs;
+	char first;
+	return r->r10 == AT_EMPTY_PATH && guarded_copy(&first, (const void *)r->rsi, 1) == 0 &&
+	       !first && answer_fstat(t, answers, r->rdx);
+}
+
+// Only once, and not for a size of 0: the host may have more to give than its size says.
+static bool answer_read_at_end(struct stub_thread *t, struct answers *answers)
+{
+	const struct regs *r = &t->regs;
+	off_t size = answers->loan_status.st_size;
+	return is_lent(t, LOAN_STATUS) && r->rsi < GUEST_TOP && r->rdx < GUEST_TOP - r->rsi &&
+	       size && r->rdi < LENT_POSITIONS && answers->positions[r->rdi] == size + 1 &&
+	       atomic_fetch_and(&answers->loan, ~(uint32_t)LOAN_END) & LOAN_END && answer(t, 0);
+}
+
+static bool answer_close(struct stub_thread *t, struct answers *answers)
+{
+	uint32_t loan = answers->loan;
+	if (!is_lent(t, LOAN_CLOSE) ||
+	    !atomic_compare_exchange_strong(&answers->loan, &loan, LOAN_CLOSED))
+		return false;
+	if (t->regs.rdi < LENT_POSITIONS)
+		answers->positions[t->regs.rdi] = 0;
+	return answer(t, 0);
+}
+
 bool stub_answer(struct stub_thread *t)
 {
 	struct answers *answers = &t->slot->answers;
@@ -113,6 +158,16 @@ bool stub_answer(struct stub_thread *t)
 		return answer_readlink(t, answers, t->regs.rdi);
 	case SYS_readlinkat:
 		return answer_readlink(t, answers, t->regs.rsi);
+	case SYS_fstat:
+		return answer_fstat(t, answers, t->regs.rsi);
+	case SYS_newfstatat:
+		return answer_fstatat(t, answers);
+	case SYS_read:
+		return answer_read_at_end(t, answers);
+	case SYS_ioctl:
+		return t->regs.rsi == TCGETS && is_lent(t, LOAN_CLOSE) && answer(t, -ENOTTY);
+	case SYS_close:
+		return answer_close(t, answers);
 	default:
 		return false;
 	}

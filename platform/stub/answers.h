@@ -2,8 +2,11 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/stat.h>
 
-enum { LENT_POSITIONS = 64, KNOWN_PATH_MAX = 256 };
+enum { LENT_POSITIONS = 32, KNOWN_PATH_MAX = 256 };
+// What the stub may do with a lent file, and what it has done.
+enum { LOAN_STATUS = 1, LOAN_END = 2, LOAN_CLOSE = 4, LOAN_CLOSED = 8 };
 
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
@@ -17,16 +20,20 @@ struct answers {
 	// For each descriptor, 0 or one more than its file's position, which only this thread can
 	// reach. The Sentry takes it back by exchanging it for 0.
 	_Atomic uint32_t positions[LENT_POSITIONS];
+	// The file that this thread opened last. The Sentry may clear LOAN_ bits at any time.
+	_Atomic uint32_t loan, loan_fd;
+	struct stat loan_status;
 	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
 	// time.
 	_Atomic uint32_t directories_len;
-	char directories[768];
+	char directories[744];
 };
 
 // Those that the stub may answer.
-#define ANSWERED_SYSCALLS                                                                      \
-	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid, \
-		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat
+#define ANSWERED_SYSCALLS                                                                         \
+	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,    \
+		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read, \
+		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl
 
 enum ride_kind {
 	RIDE_NOTHING,

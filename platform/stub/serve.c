@@ -46,6 +46,7 @@ static void await_turn(struct stub_thread *t)
 			slot_set_cpu(&slot->stub_cpu, current_cpu());
 		}
 	}
+	slot_prefetch(slot);
 	t->delay = (uint32_t)__builtin_ia32_rdtsc() - slot->passed_at;
 }
 

@@ -126,6 +126,18 @@ static inline bool spinning_may_pay(uint16_t own_cpu, uint16_t peer_cpu, uint64_
 	       (peer_cpu != CPU_ASLEEP || spun < WAKE_UP_CYCLES);
 }
 
+// A turn reads and then rewrites these lines. One at a time, each would cost two trips between
+// CPUs.
+static inline void slot_prefetch(const struct slot *slot)
+{
+	enum { LINE = 64 };
+	for (size_t at = 0; at < offsetof(struct regs, ds); at += LINE)
+		__asm__ volatile("prefetchw %0" : : "m"(((const char *)&slot->regs)[at]));
+	for (size_t at = 0; at < 3 * LINE; at += LINE)
+		__asm__ volatile("prefetchw %0" : : "m"(slot->data[at]));
+	__asm__ volatile("prefetchw %0" : : "m"(slot->orders[0]));
+}
+
 static inline size_t hopper_offset(unsigned index)
 {
 	return (size_t)index * STUB_HOPPER_SIZE;

@@ -131,6 +131,7 @@ static long set_lease(struct task *t, int fd, struct file *file, int type)
 		return -EINVAL;
 	if (type != F_UNLCK)
 		TRY(sigio_claim(t, file, fd));
+	loans_recall();
 	return lease_set(file, type, global_pid(t));
 }
 

@@ -139,9 +139,15 @@ long fdtable_unshare(struct task *t)
 	return 0;
 }
 
+static bool is_open_locked(const struct fdtable *table, int fd)
+{
+	return table->slots[fd].file &&
+	       (table->closable != (unsigned)fd + 1 || !(table->borrower->loan & LOAN_CLOSED));
+}
+
 static struct fd_slot *open_slot_locked(struct fdtable *table, int fd)
 {
-	if (fd < 0 || fd >= table->capacity || !table->slots[fd].file)
+	if (fd < 0 || fd >= table->capacity || !is_open_locked(table, fd))
 		return NULL;
 	recall_position_locked(table, fd);
 	offer_position_locked(table, fd);
@@ -168,7 +174,7 @@ int fd_next(struct fdtable *table, int fd)
 {
 	GUARD(&table->lock);
 	for (fd = MAX(fd, 0); fd < table->capacity; fd++)
-		if (table->slots[fd].file)
+		if (is_open_locked(table, fd))
 			return fd;
 	return -1;
 }
@@ -289,6 +295,25 @@ long fd_close(struct fdtable *table, int fd)
 	}
 	file_close(table, file);
 	return 0;
+}
+
+void fdtable_lend_close(struct fdtable *table, int fd, struct answers *borrower)
+{
+	GUARD(&table->lock);
+	table->closable = (unsigned)fd + 1;
+	table->borrower = borrower;
+}
+
+struct file *fdtable_recall_close(struct fdtable *table, bool closed)
+{
+	GUARD(&table->lock);
+	int fd = (int)table->closable - 1;
+	table->closable = 0;
+	if (!closed)
+		return NULL;
+	struct file *file = table->slots[fd].file;
+	slot_set_locked(table, fd, NULL, false);
+	return file;
 }
 
 long fd_set_close_on_exec(struct fdtable *table, int fd, bool close_on_exec)

@@ -20,7 +20,8 @@ struct fdtable {
 	int capacity;
 	int lowest_free;	  // no slot below it is free
 	uint64_t lent, to_lend;	  // a bit for each of the first descriptors
-	struct answers *borrower; // if any is lent
+	unsigned closable;	  // 0, or one more than the descriptor that the stub may close
+	struct answers *borrower; // if anything is lent
 	struct fd_slot {
 		struct file *file; // holds a reference, or NULL
 		bool close_on_exec, reserved;
@@ -37,6 +38,10 @@ MUST_USE long fdtable_unshare(struct task *t);
 void fdtable_lend_positions(struct task *t);
 // Before a task that uses the table gives up its stub.
 void fdtable_recall_positions(struct fdtable *table);
+// For loan.h. In between, the descriptor counts as closed once the borrower says so. The second
+// gives the table's reference to the file, if it was.
+void fdtable_lend_close(struct fdtable *table, int fd, struct answers *borrower);
+struct file *fdtable_recall_close(struct fdtable *table, bool closed);
 
 // NULL if it is not open, or is O_PATH.
 struct file *fd_get(struct fdtable *table, int fd);

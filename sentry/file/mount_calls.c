@@ -175,6 +175,7 @@ long sys_umount2(struct task *t, gaddr target, unsigned flags)
 	TRY(check_is_our_root(t, &top));
 	if (flags & MNT_EXPIRE && flags & (MNT_FORCE | MNT_DETACH))
 		return -EINVAL;
+	loans_recall();
 	return mount_detach(top.mount, (int)flags);
 }
 

@@ -28,7 +28,9 @@ static long open_at(struct task *t, int dirfd, gaddr text, const struct open_how
 	if (result == 0)
 		result = path_open(&path.name, (int)how->flags, (mode_t)how->mode, &file);
 	fd_commit(t->fds, fd, file, how->flags & O_CLOEXEC);
-	return result < 0 ? result : fd;
+	TRY(result);
+	loan_make(t, fd, file);
+	return fd;
 }
 
 long sys_openat(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned mode)

@@ -9,6 +9,7 @@
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
+#include "sentry/file/status.h"
 #include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
@@ -25,19 +26,7 @@ _Static_assert(sizeof(struct stat) == 144 && sizeof(struct statx) == 256 &&
 
 static long stat_store(struct task *t, gaddr out, const struct attr *attr)
 {
-	struct stat status = { .st_dev = attr->dev,
-			       .st_ino = attr->ino,
-			       .st_nlink = attr->nlink,
-			       .st_mode = attr->mode,
-			       .st_uid = cred_show_uid(t->cred, attr->uid),
-			       .st_gid = cred_show_gid(t->cred, attr->gid),
-			       .st_rdev = attr->rdev,
-			       .st_size = attr->size,
-			       .st_blksize = ABI_PAGE,
-			       .st_blocks = attr->blocks,
-			       .st_atim = attr->atime,
-			       .st_mtim = attr->mtime,
-			       .st_ctim = attr->ctime };
+	struct stat status = status_of(t->cred, attr);
 	return copy_out(t, out, &status, sizeof status);
 }
 

@@ -253,7 +253,9 @@ long sys_inotify_add_watch(struct task *t, int fd, gaddr text, unsigned mask)
 	if (mask & IN_ONLYDIR && !inode_is_dir(path_inode(&path)))
 		return -ENOTDIR;
 	TRY(inode_permission(path_inode(&path), t->cred, R_OK));
+	loans_recall(); // so that the watch hears of no earlier close
 	long number = TRY(inotify_watch(file->private, path.dentry, mask));
+	loans_recall(); // and of each later one at once
 	notify_watches_changed(path_inode(&path));
 	return number;
 }

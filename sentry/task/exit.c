@@ -61,6 +61,7 @@ long sys_exit_group(struct task *t, int code)
 void task_leave_mm(struct task *t)
 {
 	if (t->thread) {
+		loan_end(t);
 		fdtable_recall_positions(t->fds);
 		known_directories_forget(t);
 		usage_note_last_peak(t);

@@ -160,6 +160,7 @@ long sys_pidfd_getfd(struct task *t, int pidfd, int fd, unsigned flags)
 	TRY(pidfd_get_pid(t, pidfd, &pid));
 	OWNED(fdtable) fds = NULL;
 	TRY(descriptors_of(t, pid, &fds));
+	loans_recall();
 	OWNED(file) file = fd_get_any(fds, fd, NULL);
 	return file ? fd_install(t, file, true) : -EBADF;
 }

@@ -12,6 +12,7 @@
 #include "base/wait.h"
 #include "platform/x86_64/regs.h"
 #include "sentry/file/known_directories.h"
+#include "sentry/file/loan.h"
 #include "sentry/mm/promise.h"
 #include "sentry/ptrace/state.h"
 #include "sentry/signal/state.h"
@@ -108,6 +109,7 @@ struct task {
 	struct restart restart;
 	struct promise promise;
 	struct known_directories known_directories;
+	struct loan loan;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;

@@ -368,6 +368,29 @@ static void a_removed_directory_has_no_extended_attributes(void **state)
 	assert_int_equal(inode_listxattr(path_inode(&gone), NULL, 0), 0);
 }
 
+static void a_written_file_is_read_without_the_gofer_and_mapped_read_only(void **state)
+{
+	const struct served *served = *state;
+	CLEANUP(view_close) struct view whole = { .account.limit = 1 << 20 };
+	struct view *view = &whole;
+	view->cred = cred_new(&view->account, 0, 0, CAP_ALL);
+	assert_int_equal(view_open(view, served->client, CACHED), 0);
+	assert_int_equal(append(view, "fresh", "text"), 4);
+	assert_int_equal(kill(served->gofer, SIGSTOP), 0);
+	assert_int_equal(waitpid(served->gofer, NULL, WUNTRACED), served->gofer);
+	waiter_current()->killed = true;
+	long read = expect_text(view, "fresh", "text");
+	waiter_current()->killed = false;
+	assert_int_equal(kill(served->gofer, SIGCONT), 0);
+	assert_int_equal(read, 0);
+
+	OWNED(file) file = NULL;
+	OWNED(host_file) mapped = NULL;
+	assert_int_equal(path_open(NAME("fresh"), O_RDONLY, 0, &file), 0);
+	assert_int_equal(file_mmap(file, false, &mapped), 0);
+	assert_int_equal(fcntl(mapped->fd.raw, F_GETFL) & O_ACCMODE, O_RDONLY);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -376,6 +399,7 @@ int main(void)
 		TEST_SERVED(an_overlay_leaks_nothing_on_any_fault),
 		TEST_SERVED(a_cached_name_whose_file_has_gone_is_looked_up_again),
 		TEST_SERVED(descriptors_are_cached_within_the_hosts_limit),
+		TEST_SERVED(a_written_file_is_read_without_the_gofer_and_mapped_read_only),
 		TEST_SERVED(a_busy_shared_export_answers_without_the_gofer),
 		TEST_SERVED(a_file_that_the_host_removed_is_soon_let_go),
 		TEST_SERVED(a_shared_export_is_never_behind_the_host),

@@ -1,0 +1,30 @@
+// Most files are opened, asked for their size, read to the end and closed. So the one that a task
+// opened last is lent to its stub, which then answers fstat, isatty, a read at the end, and close.
+// The Sentry carries the close out at the task's next syscall, or sooner if anyone could tell.
+//
+// Locking: loans_lock covers every loan, and comes before a table's lock. Ending a loan may release
+//          a file, so hold no lock around these.
+#pragma once
+
+#include "base/list.h"
+
+struct file;
+struct task;
+
+struct loan {
+	struct list_node node; // while it lasts
+	struct answers *answers;
+	struct fdtable *table;
+	const struct inode *inode; // weak
+	int fd;
+	bool was_made; // the task's own: set until it has seen the loan end
+};
+
+// For a file that the task has just opened. Does nothing unless only the guest can change it.
+void loan_make(struct task *t, int fd, struct file *file);
+// Before each syscall. The loan outlasts only those that cannot affect it.
+void loan_review(struct task *t, int syscall_nr);
+// Before the task gives up its stub.
+void loan_end(struct task *t);
+// Before a call that could notice another task's late close.
+void loans_recall(void);
