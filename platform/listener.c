@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "platform/newer_linux.h"
-#include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
 #define SPARE_TIMEOUT (20 * SECOND)
@@ -233,7 +232,7 @@ static void serve_move(const struct seccomp_notif *request)
 {
 	unsigned place = take_move((pid_t)request->pid);
 	if (place)
-		spin_move_to(place - 1);
+		placement_move_to(place - 1);
 	respond(request->id, 0, 0);
 }
 

@@ -33,6 +33,7 @@ sources += files(
   'ptrace/ptrace.c',
   'rules.c',
   'space.c',
+  'systrap/placement.c',
   'systrap/spin.c',
   'systrap/systrap.c',
   'template.c',

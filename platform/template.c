@@ -164,6 +164,7 @@ long platform_spawn(enum platform_kind kind, const struct ride_table *rides, int
 	if (!fpu_init())
 		return log_failure(-ENOTSUP, "this CPU has no XSAVE");
 	spin_init(cpus);
+	placement_init(cpus);
 	// Stubs must stay as zombies until we reap them.
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP },
 		  NULL);

@@ -7,6 +7,7 @@
 #include "platform/platform.h"
 #include "platform/start.h"
 #include "platform/stub/slot.h"
+#include "platform/systrap/placement.h"
 
 extern struct mutex stubs_lock; // RANK_PLATFORM
 
@@ -33,12 +34,10 @@ struct slot_state {
 	size_t data_used, hopper_used;
 	unsigned char *hopper; // NULL until it has earned one
 	size_t bulk_copied;
-	unsigned long_turns;		      // in a row, that outlasted a spin
-	unsigned turns_apart, turns_together; // in a row: not on the stub's CPU, and on it
-	int64_t give_up_at;		      // once killed
+	unsigned long_turns; // in a row, that outlasted a spin
+	int64_t give_up_at;  // once killed
 	bool asleep;
-	unsigned place;		// for spin_place_stub
-	unsigned turns_crowded; // in a row, beside another stub while a CPU had none
+	struct placement placement;
 };
 
 // What rode in is out of date once that memory is written.

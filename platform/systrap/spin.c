@@ -1,7 +1,5 @@
 #include "platform/systrap/spin.h"
 
-#include <sched.h>
-
 #include "platform/thread.h"
 
 enum { RECOUNT_CYCLES = 1000000, RECOUNT_CYCLES_PER_THREAD = 10000 };
@@ -13,19 +11,16 @@ enum { TIME_PER_FORGIVEN_DELAY = 4, REST_CYCLES = 10 * DEBT_MAX };
 
 static struct {
 	int cpus;
-	cpu_set_t allowed;
 	_Atomic int awake, spinning;
 	// Threads that wait on a futex in their stub do not tell us, so they are counted now and
 	// then.
 	_Atomic int parked;
 	_Atomic uint64_t recount_at, resting_until, debt_paid_at;
-	_Atomic int stubs_on[CPU_SETSIZE]; // awake ones, by where they last said that they ran
 } crowd;
 
 void spin_init(int cpus)
 {
 	crowd.cpus = cpus;
-	sched_getaffinity(0, sizeof crowd.allowed, &crowd.allowed);
 }
 
 void spin_count_awake(int change)
@@ -95,45 +90,12 @@ void spin_note_delay(uint32_t cycles)
 	crowd.debt_paid_at = now + MIN(debt, (uint64_t)DEBT_MAX) * TIME_PER_FORGIVEN_DELAY;
 }
 
+bool spin_guests_fill_cpus(void)
+{
+	return crowd.awake - crowd.parked >= crowd.cpus;
+}
+
 bool spin_cpus_are_full(void)
 {
-	return crowd.awake - crowd.parked >= crowd.cpus ||
-	       __builtin_ia32_rdtsc() < crowd.resting_until;
-}
-
-void spin_move_to(unsigned cpu)
-{
-	cpu_set_t only = { 0 };
-	if (!CPU_ISSET(cpu, &crowd.allowed))
-		return;
-	CPU_SET(cpu, &only);
-	if (sched_setaffinity(0, sizeof only, &only) == 0)
-		sched_setaffinity(0, sizeof crowd.allowed, &crowd.allowed);
-}
-
-void spin_place_stub(unsigned *place, int cpu)
-{
-	unsigned now = cpu < CPU_SETSIZE ? (unsigned)(cpu + 1) : 0;
-	if (*place == now)
-		return;
-	if (*place)
-		crowd.stubs_on[*place - 1]--;
-	if (now)
-		crowd.stubs_on[cpu]++;
-	*place = now;
-}
-
-int spin_emptier_cpu(int cpu)
-{
-	if (cpu >= CPU_SETSIZE || crowd.stubs_on[cpu] < 2 ||
-	    crowd.awake - crowd.parked < crowd.cpus)
-		return NO_CPU;
-	for (int other = 0, seen = 0; other < CPU_SETSIZE && seen < crowd.cpus; other++) {
-		if (!CPU_ISSET(other, &crowd.allowed))
-			continue;
-		if (!crowd.stubs_on[other])
-			return other;
-		seen++;
-	}
-	return NO_CPU;
+	return spin_guests_fill_cpus() || __builtin_ia32_rdtsc() < crowd.resting_until;
 }

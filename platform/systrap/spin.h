@@ -18,18 +18,11 @@ bool spin_may_go_on(void);
 void spin_end(void);
 // Negative if threads are waiting for one, or if there is only one.
 int spin_spare_cpus(void);
+bool spin_guests_fill_cpus(void);
 // True if guest threads, or the host's other work, keep every CPU busy.
 bool spin_cpus_are_full(void);
-// Moves the calling thread to a CPU, if we may use that one, and leaves it free to move again.
-void spin_move_to(unsigned cpu);
 // Stops all spinning for a moment, unless that would still leave a CPU free.
 void spin_make_way(void);
 // How long either side took to notice its turn. A long delay means that the host has other work
 // for the CPUs, and that spinning has used up our share of them.
 void spin_note_delay(uint32_t cycles);
-
-enum { NO_CPU = -1 };
-// Counts a stub as being on a CPU, or on NO_CPU. `place` is the caller's to keep, and starts as 0.
-void spin_place_stub(unsigned *place, int cpu);
-// One without a stub, if stubs share `cpu` although they could fill them all. Else NO_CPU.
-int spin_emptier_cpu(int cpu);

@@ -4,7 +4,6 @@
 //        breaks the protocol is killed. Waits also watch the waiter, which no stub can reach.
 
 #include <linux/futex.h>
-#include <sched.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -16,13 +15,7 @@
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum {
-	XSAVE_ALIGNMENT = 64,
-	TURNS_APART_MAX = 8,
-	TURNS_TOGETHER_MAX = 2,
-	LONG_TURNS_MAX = 3,
-	TURNS_CROWDED_MAX = 16
-};
+enum { XSAVE_ALIGNMENT = 64, LONG_TURNS_MAX = 3 };
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -33,13 +26,13 @@ static long systrap_attach(struct guest_thread *thread)
 static void systrap_detach(struct guest_thread *thread)
 {
 	spin_count_awake(-1);
-	spin_place_stub(&thread->state.place, NO_CPU);
+	placement_leave(&thread->state.placement);
 }
 
 static void systrap_set_asleep(struct guest_thread *thread, bool asleep)
 {
 	spin_count_awake(asleep ? -1 : 1);
-	spin_place_stub(&thread->state.place, NO_CPU);
+	placement_leave(&thread->state.placement);
 	if (asleep)
 		thread->slot->spin_cycles = 0;
 }
@@ -77,6 +70,8 @@ static bool sleep_for_turn(struct guest_thread *thread)
 		if (!atomic_compare_exchange_strong(&slot->turn, &turn, TURN_STUB | TURN_SLEEPER) &&
 		    !(turn & TURN_STUB))
 			return true;
+		if (turn & ~(uint32_t)(TURN_STUB | TURN_SLEEPER)) // no wait could sleep on that
+			guest_thread_condemn(thread);
 		if (thread->waiter->killed && !thread->unhurried && !state->give_up_at)
 			state->give_up_at = deadline_after(GRACE_WHEN_KILLED);
 		if (wait_on_shared_word(&slot->turn, TURN_STUB | TURN_SLEEPER,
@@ -86,40 +81,6 @@ static bool sleep_for_turn(struct guest_thread *thread)
 			return true;
 	}
 	return false;
-}
-
-// Two pairs on one CPU switch so often that the host finds none of them worth moving to an idle
-// one. Gives whether this stub is in such a crowd.
-static bool leave_crowd(struct guest_thread *thread, uint16_t there)
-{
-	struct slot_state *state = &thread->state;
-	spin_place_stub(&state->place, there);
-	int emptier = spin_emptier_cpu(there);
-	state->turns_crowded = emptier == NO_CPU ? 0 : state->turns_crowded + 1;
-	if (state->turns_crowded >= TURNS_CROWDED_MAX) {
-		state->turns_crowded = 0;
-		thread->move_to = (unsigned)emptier + 1;
-		spin_place_stub(&state->place, emptier);
-		if (current_cpu() != emptier)
-			spin_move_to((unsigned)emptier);
-	}
-	return emptier != NO_CPU;
-}
-
-// With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
-// side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
-static void follow_stub(struct guest_thread *thread)
-{
-	uint16_t there = READ_ONCE(thread->slot->event_cpu);
-	unsigned *apart = &thread->state.turns_apart;
-	unsigned *together = &thread->state.turns_together;
-	*together = there == current_cpu() ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
-	bool crowded = leave_crowd(thread, there);
-	*apart = !*together && !crowded && spin_cpus_are_full() ? *apart + 1 : 0;
-	if (*apart >= TURNS_APART_MAX) {
-		*apart = 0;
-		spin_move_to(there);
-	}
 }
 
 // A change to a host file often outlasts the usual spin. If the stub slept, the host would then
@@ -137,9 +98,8 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	uint16_t cpu = current_cpu();
 	uint64_t now = __builtin_ia32_rdtsc();
 	unsigned *long_turns = &thread->state.long_turns;
-	// A host that keeps waking the stub on this CPU has no other that is idle.
 	bool spinning =
-		may_spin && thread->state.turns_together < TURNS_TOGETHER_MAX && spin_begin(now);
+		may_spin && !placement_is_shared(&thread->state.placement) && spin_begin(now);
 	slot_set_cpu(&slot->sentry_cpu, cpu);
 	slot->passed_at = (uint32_t)now;
 	atomic_store_explicit(&slot->spin_cycles, spinning ? stub_spin_cycles(now) : 0,
@@ -158,9 +118,10 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 			return false;
 		slot_set_cpu(&slot->sentry_cpu, current_cpu());
 	}
+	slot_prefetch(slot);
 	bool was_long = READ_ONCE(slot->passed_at) - (uint32_t)now > SENTRY_SPIN_CYCLES;
 	*long_turns = was_long ? MIN(*long_turns + 1, (unsigned)LONG_TURNS_MAX) : 0;
-	follow_stub(thread);
+	placement_review(thread);
 	if (spinning)
 		spin_note_delay(MAX((uint32_t)__builtin_ia32_rdtsc() - READ_ONCE(slot->passed_at),
 				    READ_ONCE(slot->stub_delay)));

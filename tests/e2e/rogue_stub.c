@@ -83,6 +83,16 @@ static void stall_deaf(int ready)
 		nap(&slot->interrupt, 1);
 }
 
+// Keeps the turn, with a value that the Sentry does not wait on.
+static void spoil_turn(void)
+{
+	static _Atomic uint32_t never;
+	slot->turn = UINT32_MAX;
+	as_stub(SYS_futex, (uintptr_t)&slot->turn, FUTEX_WAKE, 1, 0, 0);
+	for (;;)
+		nap(&never, 0);
+}
+
 // Uses one approval to fork three times.
 static void replay_clone(void)
 {
@@ -176,6 +186,8 @@ static void misbehave(const char *how, int ready)
 		hide_children(!strcmp(how, "hide"));
 	else if (!strcmp(how, "nonsense"))
 		talk_nonsense();
+	else if (!strcmp(how, "spoil"))
+		spoil_turn();
 	else if (!strcmp(how, "replay"))
 		replay_clone();
 	else if (!strcmp(how, "forge"))

@@ -68,6 +68,10 @@ class RogueStub(SandboxTest):
         self.say("nonsense")
         self.expect("killed 60 of 60")
 
+    def test_one_that_spoils_the_turn_is_killed(self):
+        self.say("spoil")
+        self.expect("killed 1 of 1")
+
     def test_one_that_stalls_in_an_order_can_be_killed(self):
         self.say("stall")
         self.expect("killed 1 of 1")

@@ -5,7 +5,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "platform/systrap/spin.h"
 #include "platform/thread.h"
 #include "tests/fuzz/parsers/input.h"
 
@@ -139,6 +138,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input = cursor_of(data, size);
 	for (int i = 0; input.left && i < STEPS_MAX; i++)
 		take_step(&thread);
-	spin_place_stub(&thread.state.place, NO_CPU);
+	placement_leave(&thread.state.placement);
 	return 0;
 }
