@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -43,6 +44,7 @@ const struct filter_rule gofer_client_rules[] = {
 	ALLOW(pidfd_open, "to name a stub to the gofer", PIN(1, 0)),
 	ALLOW(fcntl, "fix a mailbox's size", PIN(1, F_ADD_SEALS), PIN(2, F_SEAL_SHRINK)),
 	ALLOW(fcntl, "check it", PIN(1, F_GET_SEALS)),
+	ALLOW(mmap, "map it", PIN(2, PROT_READ | PROT_WRITE), PIN(3, MAP_SHARED)),
 	ALLOW_ANY(close, "descriptors from the gofer"),
 	RULES_END,
 };

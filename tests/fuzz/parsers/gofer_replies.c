@@ -1,4 +1,5 @@
 // goferfs and the overlay, over a file server whose replies the input damages on their way.
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/statfs.h>
 
