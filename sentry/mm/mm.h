@@ -64,6 +64,7 @@ struct mm {
 	size_t vma_count;
 	uint64_t mapped_bytes, peak_mapped_bytes, locked_bytes, data_bytes;
 	bool lock_future, uses_huge_pages;
+	unsigned arenas_filled;
 	struct mm_layout layout;
 	struct file *executable;
 	struct patches *patches;

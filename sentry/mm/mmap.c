@@ -133,6 +133,16 @@ long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end, enum timing 
 	return 0;
 }
 
+// Allocators such as Python's grow by pieces that are too small for a huge page, and use them
+// whole. Filling one at once saves half the cost of its faults. The count bounds a wrong guess.
+static bool is_arena(const struct mm *mm, const struct map_request *request)
+{
+	enum { ARENAS_FILLED_MAX = 64 };
+	return request->len == HUGE_PAGE / 2 && request->prot == (PROT_READ | PROT_WRITE) &&
+	       request->flags == (MAP_PRIVATE | MAP_ANONYMOUS) && mm->uses_huge_pages &&
+	       mm->arenas_filled < ARENAS_FILLED_MAX;
+}
+
 long mm_map(struct task *t, const struct map_request *request)
 {
 	OWNED(vma) vma = NULL;
@@ -143,7 +153,9 @@ long mm_map(struct task *t, const struct map_request *request)
 	vma->start = (uint64_t)address;
 	vma->end = vma->start + request->len;
 	vma->locked |= mm->lock_future;
-	TRY(mm_map_in_turn(t, &vma, request->flags, request->timing));
+	unsigned fill = is_arena(mm, request) ? MAP_POPULATE : 0;
+	TRY(mm_map_in_turn(t, &vma, request->flags | fill, request->timing));
+	mm->arenas_filled += fill != 0;
 	return address;
 }
 

@@ -216,11 +216,13 @@ IN_CHILD(a_large_heap_ends_exactly_at_the_break)
 	}
 }
 
-IN_CHILD(a_vast_heap_that_is_not_touched_takes_little_memory)
+IN_CHILD(a_vast_heap_and_many_arenas_that_are_not_touched_take_little_memory)
 {
 	char *end = page_above_break();
-	for (int i = 0; i < 1000; i++)
+	for (int i = 0; i < 1000; i++) {
 		end = move_break(end + MIB);
+		map_pages(MIB / PAGE, ANONYMOUS);
+	}
 	const char *resident = strstr(read_file("/proc/self/status"), "VmRSS:");
 	assert_non_null(resident);
 	assert_in_range(strtol(resident + strlen("VmRSS:"), NULL, 10), 1, 200 << 10);
@@ -361,7 +363,8 @@ int main(void)
 		cmocka_unit_test(a_shared_files_pages_can_be_rearranged),
 		cmocka_unit_test(the_break_moves_both_ways),
 		cmocka_unit_test(a_large_heap_ends_exactly_at_the_break),
-		cmocka_unit_test(a_vast_heap_that_is_not_touched_takes_little_memory),
+		cmocka_unit_test(
+			a_vast_heap_and_many_arenas_that_are_not_touched_take_little_memory),
 		cmocka_unit_test(the_room_above_a_large_heap_is_free),
 		cmocka_unit_test(a_large_mapping_and_a_small_neighbour_grow_as_one),
 		cmocka_unit_test(what_the_host_refuses_changes_nothing),
