@@ -165,7 +165,7 @@ bool stub_answer(struct stub_thread *t)
 	case SYS_read:
 		return answer_read_at_end(t, answers);
 	case SYS_ioctl:
-		return t->regs.rsi == TCGETS && is_lent(t, LOAN_CLOSE) && answer(t, -ENOTTY);
+		return t->regs.rsi == TCGETS && is_lent(t, LOAN_STATUS) && answer(t, -ENOTTY);
 	case SYS_close:
 		return answer_close(t, answers);
 	default:

@@ -142,9 +142,12 @@ void stub_report(struct stub_thread *t, long event)
 
 void stub_syscall(struct stub_thread *t, long event)
 {
-	// A trap is reported even if it could be answered, so that the Sentry patches its site.
-	if (event == SLOT_CALL && stub_answer(t))
+	// A short life repays no patch. After that every trap is reported, for the Sentry to count.
+	enum { TRAPS_ANSWERED_MAX = 128 };
+	if ((event == SLOT_CALL || t->traps_answered < TRAPS_ANSWERED_MAX) && stub_answer(t)) {
+		t->traps_answered += event == SLOT_TRAP;
 		leave(t);
+	}
 	stub_load_rides(t);
 	stub_report(t, event);
 }

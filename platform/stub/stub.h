@@ -29,6 +29,7 @@ struct stub_thread {
 	uint64_t lost_flags;	      // TF, if the guest single-stepped into the stub
 	uint32_t delay;		      // for slot.stub_delay
 	_Atomic uint32_t fork_wanted; // set by each interrupt; only the template looks
+	uint32_t traps_answered;
 	bool write_faulted;
 };
 _Static_assert(offsetof(struct stub_thread, regs.rip) == THREAD_RIP, "entry.S");

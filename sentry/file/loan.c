@@ -21,7 +21,7 @@ static void withdraw_status(struct inode *inode)
 }
 
 // The close must have nothing to do but free the file: no lock to give up, no watcher to tell.
-static bool begin(struct task *t, int fd, struct inode *inode)
+static bool begin(struct task *t, int fd, struct inode *inode, uint32_t rights)
 {
 	struct answers *answers = guest_thread_answers(t->thread);
 	GUARD(&loans_lock);
@@ -33,15 +33,22 @@ static bool begin(struct task *t, int fd, struct inode *inode)
 	fdtable_lend_close(t->fds, fd, answers);
 	inode->on_change = withdraw_status;
 	answers->loan_fd = (uint32_t)fd;
-	answers->loan = LOAN_STATUS | LOAN_END | LOAN_CLOSE;
+	answers->loan = rights;
 	return true;
+}
+
+static uint32_t rights_to(const struct file *file)
+{
+	if (!file->layer->is_steady) // a device such as /dev/urandom keeps nothing for its opener
+		return inode_type(file->inode) == S_IFCHR && !file->ops->release ? LOAN_CLOSE : 0;
+	bool is_plain_reader = file->readable && !file->writable && !(file->flags & O_DIRECT);
+	return is_plain_reader ? LOAN_STATUS | LOAN_END | LOAN_CLOSE : LOAN_CLOSE;
 }
 
 void loan_make(struct task *t, int fd, struct file *file)
 {
-	if (!file->layer->is_steady || file->writable || !file->readable ||
-	    file->flags & O_DIRECT || !guest_thread_answers(t->thread)->enabled ||
-	    !begin(t, fd, file->inode))
+	uint32_t rights = guest_thread_answers(t->thread)->enabled ? rights_to(file) : 0;
+	if (!rights || !begin(t, fd, file->inode, rights) || !(rights & LOAN_STATUS))
 		return;
 	// Any change from here on withdraws what this finds.
 	struct attr attr;
@@ -72,9 +79,14 @@ void loan_end(struct task *t)
 	t->loan.was_made = false;
 }
 
-static bool leaves_loan_alone(int syscall_nr)
+static bool leaves_loan_alone(const struct task *t)
 {
-	switch (syscall_nr) {
+	switch (t->syscall_nr) {
+	case SYS_fcntl:
+		return t->regs.rsi == F_GETFD || t->regs.rsi == F_SETFD;
+	case SYS_fchmod:
+	case SYS_fchown:
+	case SYS_utimensat:
 	case SYS_read:
 	case SYS_pread64:
 	case SYS_write:
@@ -94,10 +106,9 @@ static bool leaves_loan_alone(int syscall_nr)
 	}
 }
 
-void loan_review(struct task *t, int syscall_nr)
+void loan_review(struct task *t)
 {
-	if (t->loan.was_made &&
-	    (t->loan.answers->loan & LOAN_CLOSED || !leaves_loan_alone(syscall_nr)))
+	if (t->loan.was_made && (t->loan.answers->loan & LOAN_CLOSED || !leaves_loan_alone(t)))
 		loan_end(t);
 }
 

@@ -1,5 +1,6 @@
 // Most files are opened, asked for their size, read to the end and closed. So the one that a task
 // opened last is lent to its stub, which then answers fstat, isatty, a read at the end, and close.
+// Of a writer or a stateless device, only the close is lent.
 // The Sentry carries the close out at the task's next syscall, or sooner if anyone could tell.
 //
 // Locking: loans_lock covers every loan, and comes before a table's lock. Ending a loan may release
@@ -20,10 +21,10 @@ struct loan {
 	bool was_made; // the task's own: set until it has seen the loan end
 };
 
-// For a file that the task has just opened. Does nothing unless only the guest can change it.
+// For a file that the task has just opened. Does nothing if the host could tell.
 void loan_make(struct task *t, int fd, struct file *file);
 // Before each syscall. The loan outlasts only those that cannot affect it.
-void loan_review(struct task *t, int syscall_nr);
+void loan_review(struct task *t);
 // Before the task gives up its stub.
 void loan_end(struct task *t);
 // Before a call that could notice another task's late close.

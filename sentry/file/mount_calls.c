@@ -83,6 +83,7 @@ static long remount(struct task *t, const struct path *at, uint64_t flags,
 		kept = (kept & ~ATIME_FLAGS) | (at->mount->flags & ATIME_FLAGS);
 	if (!(flags & MS_BIND) && fs->ops->reconfigure)
 		TRY(fs->ops->reconfigure(fs, request));
+	loans_recall();
 	return mount_set_flags(at->mount, kept);
 }
 

@@ -11,10 +11,19 @@ enum { SCRIPT_LINE_MAX = 256, SCRIPT_DEPTH_MAX = 5 };
 
 #define BLANKS " \t"
 
+long program_open(const struct pathname *name, unsigned walk_flags, struct file **out)
+{
+	long result = path_open_exec(name, walk_flags, out);
+	if (result != -ETXTBSY)
+		return result;
+	loans_recall(); // the writer may have closed it already
+	return path_open_exec(name, walk_flags, out);
+}
+
 static long open_interpreter(struct task *t, const char *path, struct file **out)
 {
 	struct pathname name = pathname_of(t, path);
-	return *path ? path_open_exec(&name, WALK_FOLLOW, out) : -EACCES;
+	return *path ? program_open(&name, WALK_FOLLOW, out) : -EACCES;
 }
 
 // Cuts "#!INTERPRETER ARGUMENT" into its words, and gives how many there are.

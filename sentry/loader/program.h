@@ -2,6 +2,7 @@
 // an exec that fails leaves it as it was.
 #pragma once
 
+#include "fs/vfs/path.h"
 #include "platform/platform.h"
 #include "sentry/loader/arguments.h"
 #include "sentry/loader/elf.h"
@@ -18,6 +19,9 @@ MUST_USE long program_find(struct task *t, struct file *file, const char *name,
 			   struct arguments *arguments, struct program **out);
 void program_put(struct program *program);
 DEFINE_OWNED(program)
+
+// As path_open_exec.
+MUST_USE long program_open(const struct pathname *name, unsigned walk_flags, struct file **out);
 
 struct image_request {
 	const struct program *program;

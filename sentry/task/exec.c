@@ -150,7 +150,7 @@ long sys_execveat(struct task *t, int dirfd, gaddr path, gaddr argv, gaddr envp,
 	GUEST_PATH(given);
 	TRY(guest_path_fetch(t, dirfd, path, flags, &given));
 	OWNED(file) file = NULL;
-	TRY(path_open_exec(&given.name, walk_flags_of(flags), &file));
+	TRY(program_open(&given.name, walk_flags_of(flags), &file));
 	ARGUMENTS(arguments, t);
 	TRY(arguments_fetch(t, argv, envp, &arguments));
 	struct exec_request request = { file, given.text, .arguments = &arguments };

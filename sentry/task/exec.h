@@ -6,7 +6,7 @@
 struct file;
 
 struct exec_request {
-	struct file *file; // from path_open_exec
+	struct file *file; // from program_open
 	const char *name;
 	bool name_will_vanish; // it leads through a descriptor that the exec closes
 	struct arguments *arguments;

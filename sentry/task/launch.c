@@ -6,6 +6,7 @@
 
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
+#include "sentry/loader/program.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/task/exec.h"
 #include "sentry/task/life.h"
@@ -63,7 +64,7 @@ static long try_program(struct task *t, const struct program_request *request, c
 	for (int as_script = 0; as_script < 2 && result == -ENOEXEC; as_script++) {
 		struct pathname name = pathname_of(t, through_shell[!as_script]);
 		OWNED(file) file = NULL;
-		TRY(path_open_exec(&name, WALK_FOLLOW, &file));
+		TRY(program_open(&name, WALK_FOLLOW, &file));
 		ARGUMENTS(arguments, t);
 		arguments.argc = request->argc;
 		arguments.envc = request->envc;
@@ -87,7 +88,7 @@ static long try_opening(struct task *t, const struct program_request *request, c
 {
 	struct pathname name = pathname_of(t, path);
 	OWNED(file) file = NULL;
-	return path_open_exec(&name, WALK_FOLLOW, &file);
+	return program_open(&name, WALK_FOLLOW, &file);
 }
 
 static long search(struct task *t, const struct program_request *request,

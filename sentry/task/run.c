@@ -27,7 +27,7 @@ static bool serve_syscall(struct task *t, bool patchable, bool traced)
 	t->syscall_nr = (int)t->regs.orig_rax;
 	bool is_hot = patchable && patches_count_trap(t->mm, rip);
 	t->promise.possible = !is_hot && !traced && !syscall_trace_is_enabled();
-	loan_review(t, t->syscall_nr);
+	loan_review(t);
 	long result = syscall_dispatch(t);
 	t->regs.rax = (uint64_t)result;
 	sigio_flush();

@@ -10,6 +10,7 @@ import mmap
 import os
 import signal
 import struct
+import subprocess
 
 libc = ctypes.CDLL(None)
 names = iter(map(str, range(20)))
@@ -70,12 +71,16 @@ assert changed_while_open(lambda name: os.rename("19", name))[0].st_nlink == 0
 changed_while_open(lambda name: os.rename(name, "moved"))
 
 
-def around_close(before=lambda *_: None, after=lambda *_: None, first=lambda name: None):
+def nothing(*_):
+    pass
+
+
+def around_close(before=nothing, after=nothing, first=nothing, flags=os.O_RDONLY):
     """Looks at a child that opens a file, closes it, and makes no other call."""
     name, step = next(names), mmap.mmap(-1, 2)
     if not (child := os.fork()):
         first(name)
-        fd = step[1] = os.open(name, os.O_RDONLY)
+        fd = step[1] = os.open(name, flags)
         while not step[0]:
             pass
         os.close(fd)
@@ -112,6 +117,20 @@ def can_be_locked(name, child, fd):
     fcntl.lockf(os.open(name, os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
+def make_script(name):
+    with open(name, "w") as script:
+        script.write("#!/bin/sh\nexit 7\n")
+    os.chmod(name, 0o755)
+
+
+def is_busy(name, child, fd):
+    assert error_of(subprocess.call, f"./{name}") == errno.ETXTBSY
+
+
+def can_be_run(name, child, fd):
+    assert subprocess.call(f"./{name}") == 7
+
+
 IN_CLOSE_NOWRITE = 0x10
 
 
@@ -139,4 +158,6 @@ around_close(after=can_be_leased)
 around_close(first=lock, after=can_be_locked)
 around_close(before=watch, after=is_reported)
 around_close(after=is_not_reported)
+around_close(first=make_script, flags=os.O_WRONLY, after=can_be_run)
+around_close(first=make_script, flags=os.O_WRONLY, before=is_busy, after=can_be_run)
 print("timely")
