@@ -6,8 +6,8 @@ freestanding = [
   '-fcf-protection=none', '-U_FORTIFY_SOURCE', '-s', '-Wl,--build-id=none',
 ]
 stub_headers = files(
-  '../base/compiler.h', '../base/filter.h', 'layout.h', 'stub/answers.h', 'stub/slot.h',
-  'stub/stub.h', 'x86_64/regs.h')
+  '../base/abi.h', '../base/compiler.h', '../base/filter.h', 'layout.h', 'stub/answers.h',
+  'stub/slot.h', 'stub/stub.h', 'x86_64/regs.h')
 
 vdso = custom_target(
   output: 'vdso.so', input: ['vdso/vdso.c', 'vdso/vdso.lds'], depend_files: stub_headers,

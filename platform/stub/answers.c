@@ -4,7 +4,9 @@
 #include <linux/fcntl.h>
 #include <linux/fs.h>
 #include <linux/futex.h>
+#include <linux/mman.h>
 
+#include "base/abi.h"
 #include "platform/stub/stub.h"
 
 #define UNBLOCKABLE (1UL << (SIGKILL - 1) | 1UL << (SIGSTOP - 1))
@@ -32,6 +34,35 @@ static bool answer_sigprocmask(struct stub_thread *t, struct answers *answers)
 			*t->interrupt = 1;
 	}
 	return answer(t, r->rdx ? guarded_copy((void *)r->rdx, &old, sizeof old) : 0);
+}
+
+static bool answer_sigaction(struct stub_thread *t, const struct answers *answers)
+{
+	static const uint64_t untouched[4];
+	const struct regs *r = &t->regs;
+	uint64_t bit = r->rdi - 1;
+	return !r->rsi && r->r10 == sizeof(uint64_t) && bit < 64 &&
+	       answers->untouched_signals >> bit & 1 &&
+	       guarded_copy((void *)r->rdx, untouched, sizeof untouched) == 0 && answer(t, 0);
+}
+
+// The same steps as the Sentry orders between a heap and its reserve.
+static bool answer_brk(struct stub_thread *t, struct answers *answers)
+{
+	uint64_t wanted = t->regs.rdi;
+	if (wanted < answers->brk_floor || wanted >= answers->brk_ceiling)
+		return false;
+	uint64_t old_end = ALIGN_UP(answers->brk, ABI_PAGE), end = ALIGN_UP(wanted, ABI_PAGE);
+	if (end > old_end &&
+	    HOST_CALL(mprotect, old_end, end - old_end, PROT_READ | PROT_WRITE) < 0)
+		return false;
+	if (end < old_end && HOST_CALL(mmap, end, old_end - end, PROT_NONE,
+				       MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1) < 0)
+		return false;
+	if (end < old_end && answers->heap_is_huge)
+		HOST_CALL(madvise, end, old_end - end, MADV_HUGEPAGE);
+	answers->brk = wanted;
+	return answer(t, (long)wanted);
 }
 
 static bool answer_futex(struct stub_thread *t)
@@ -150,6 +181,10 @@ bool stub_answer(struct stub_thread *t)
 		return answer(t, answers->egid);
 	case SYS_rt_sigprocmask:
 		return answer_sigprocmask(t, answers);
+	case SYS_rt_sigaction:
+		return answer_sigaction(t, answers);
+	case SYS_brk:
+		return answer_brk(t, answers);
 	case SYS_futex:
 		return answer_futex(t);
 	case SYS_lseek:

@@ -1,6 +1,7 @@
 // What lets the stub serve some calls alone, and copy ahead for the others.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
 
@@ -17,6 +18,10 @@ struct answers {
 	// The stub sets `blocked` and then reads this; a sender does the reverse. So one of them
 	// sees that a signal has become deliverable.
 	_Atomic uint64_t maybe_pending;
+	_Atomic uint64_t untouched_signals; // whose action is all zeros
+	// The stub may move the break between these, which the Sentry may close at any time.
+	_Atomic uint64_t brk, brk_floor, brk_ceiling;
+	_Atomic bool heap_is_huge;
 	// For each descriptor, 0 or one more than its file's position, which only this thread can
 	// reach. The Sentry takes it back by exchanging it for 0.
 	_Atomic uint32_t positions[LENT_POSITIONS];
@@ -26,14 +31,14 @@ struct answers {
 	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
 	// time.
 	_Atomic uint32_t directories_len;
-	char directories[744];
+	char directories[704];
 };
 
 // Those that the stub may answer.
 #define ANSWERED_SYSCALLS                                                                         \
 	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,    \
 		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read, \
-		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl
+		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction
 
 enum ride_kind {
 	RIDE_NOTHING,

@@ -167,6 +167,8 @@ long mm_take_turn(struct mm *mm, struct mm **out)
 		waitq_wake_first(&mm->turn); // in case the last wake was ours
 		return -EINTR;
 	}
+	if (mm->break_borrower)
+		MOVE(mm->break_borrower)->brk_ceiling = 0;
 	*out = mm;
 	return 0;
 }
@@ -318,6 +320,15 @@ void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed)
 	count(mm, vma, -1);
 	*vma = *changed;
 	count(mm, vma, 1);
+}
+
+void vma_move_border_locked(struct mm *mm, struct vma *low, uint64_t address)
+{
+	struct vma *high = vma_next(low);
+	unlink_locked(mm, high);
+	set_end_locked(mm, low, address);
+	high->start = address;
+	link_locked(mm, high);
 }
 
 size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write)

@@ -60,6 +60,8 @@ void range_merge(struct mm *mm, uint64_t start, uint64_t end);
 void vma_install(struct mm *mm, struct vma *vma);
 // Gives `vma` the attributes of `changed`, a copy of it.
 void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed);
+// Between `low` and the anonymous mapping that follows it. Neither may become empty.
+void vma_move_border_locked(struct mm *mm, struct vma *low, uint64_t address);
 
 // Checks the request against its file, and gives a mapping for it, not yet placed. Needs no turn.
 MUST_USE long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out);
@@ -82,6 +84,8 @@ bool mm_use_huge_pages(struct task *t);
 
 // Whether the heap's reserve is there. Needs no turn.
 bool mm_is_reserved(struct mm *mm, uint64_t address);
+// After each of the guest's events: records where its stub has moved the break. Needs no turn.
+void mm_follow_break(struct mm *mm);
 // Grows a stack down to a faulting address, if one may. Takes the turn itself.
 bool mm_grow_stack(struct task *t, uint64_t address);
 // Gives the end of a page-aligned range, or -EINVAL if it is not aligned and -ENOMEM if it wraps.

@@ -57,6 +57,7 @@ struct mm {
 	_Atomic int dumpable;
 	struct user_ns *user_ns; // where CAP_SYS_PTRACE counts while it is not dumpable
 	struct waitq turn;
+	struct answers *break_borrower; // its only task's, until that next takes the turn
 
 	struct mutex lock; // RANK_MM; covers the rest
 	bool changing;

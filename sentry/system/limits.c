@@ -36,6 +36,8 @@ static long limit_exchange(struct task *t, struct task *target, unsigned resourc
 		return -EPERM;
 	WRITE_ONCE(limit->rlim_cur, wanted->rlim_cur);
 	WRITE_ONCE(limit->rlim_max, wanted->rlim_max);
+	LIST_FOR_EACH(thread, &target->process->threads, struct task, thread_node)
+		task_publish_locked(thread);
 	return 0;
 }
 

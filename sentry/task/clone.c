@@ -169,6 +169,7 @@ static long publish_child(struct task *t, struct task *child, const struct clone
 	if (!(request->flags & CLONE_THREAD))
 		join_family_locked(t, child->process, request->flags);
 	task_publish_locked(child);
+	task_publish_locked(t);
 	return ptrace_inherit_locked(t, child, request->flags, request->exit_signal);
 }
 

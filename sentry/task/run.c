@@ -119,6 +119,7 @@ void task_run(struct task *t)
 	while (!t->waiter.killed || t->promise.made) {
 		t->syscall_nr = -1;
 		struct event event = run_guest(t);
+		mm_follow_break(t->mm);
 		// After a promise the result is not yet sure, and the stub comes back for signals.
 		if ((serve_event(t, &event) || t->waiter.interrupted) && !t->promise.made)
 			signals_handle(t);

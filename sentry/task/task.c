@@ -159,6 +159,7 @@ void task_publish_locked(struct task *t)
 	answers->egid = cred_show_gid(cred, cred->egid);
 	// In a new user namespace, ids change their look when its maps are written.
 	bool ids_settled = cred->user_ns->uids.count && cred->user_ns->gids.count;
+	answers->untouched_signals = answers->brk_ceiling = 0; // until it next asks
 	answers->reports_wakes = waitv_was_used();
 	answers->enabled = ids_settled && !t->must_see_syscalls && !t->trace.tracer &&
 			   !syscall_trace_is_enabled();

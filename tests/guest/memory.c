@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -228,6 +229,41 @@ IN_CHILD(a_vast_heap_and_many_arenas_that_are_not_touched_take_little_memory)
 	assert_in_range(strtol(resident + strlen("VmRSS:"), NULL, 10), 1, 200 << 10);
 }
 
+// Often enough for the call to get hot.
+static void swing_break(char *low, long pages)
+{
+	for (int i = 0; i < 200; i++) {
+		char *high = move_break(low + pages * PAGE);
+		assert_true(!low[0] && !high[-1]);
+		low[0] = high[-1] = 1;
+		move_break(low + PAGE + 1);
+		move_break(low);
+	}
+}
+
+IN_CHILD(a_swinging_break_is_where_every_call_expects_it)
+{
+	char *low = move_break(page_above_break() + PAGE), range[64];
+	for (long pages = 9; pages < 1000; pages *= 10) {
+		swing_break(low, pages);
+		assert_int_equal(fault_from_reading(low), SEGV_MAPERR);
+		char *end = move_break(low + 5 * PAGE);
+		assert_ok(snprintf(range, sizeof range, "-%lx rw-p", (unsigned long)end));
+		assert_non_null(strstr(read_file("/proc/self/maps"), range));
+		assert_int_equal(signal_from_reading(end - 1), 0);
+		assert_int_equal(signal_from_reading(end), SIGSEGV);
+		move_break(low);
+	}
+	swing_break(low, 9);
+	char *blocker = low + 4 * PAGE;
+	assert_ok(mmap(blocker, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
+	assert_ptr_equal(syscall(SYS_brk, blocker), low);
+	assert_ok(munmap(blocker, PAGE));
+	swing_break(low, 9);
+	assert_ok(setrlimit(RLIMIT_DATA, &(struct rlimit){ PAGE, PAGE }));
+	assert_ptr_equal(syscall(SYS_brk, low + PAGE), low);
+}
+
 IN_CHILD(the_room_above_a_large_heap_is_free)
 {
 	char *end = move_break(page_above_break() + 3 * MIB), *above = end + 4 * PAGE;
@@ -365,6 +401,7 @@ int main(void)
 		cmocka_unit_test(a_large_heap_ends_exactly_at_the_break),
 		cmocka_unit_test(
 			a_vast_heap_and_many_arenas_that_are_not_touched_take_little_memory),
+		cmocka_unit_test(a_swinging_break_is_where_every_call_expects_it),
 		cmocka_unit_test(the_room_above_a_large_heap_is_free),
 		cmocka_unit_test(a_large_mapping_and_a_small_neighbour_grow_as_one),
 		cmocka_unit_test(what_the_host_refuses_changes_nothing),

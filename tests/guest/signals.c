@@ -94,6 +94,36 @@ IN_CHILD(realtime_signals_queue_in_order)
 	assert_errno(sigtimedwait(&set, NULL, &(struct timespec){ 0, 1000000 }), EAGAIN);
 }
 
+static sighandler_t handler_of(int signal)
+{
+	struct sigaction action;
+	assert_ok(sigaction(signal, NULL, &action));
+	return action.sa_handler;
+}
+
+static void *ignore_when_told(void *step)
+{
+	while (!*(atomic_int *)step)
+		continue;
+	return signal(SIGRTMAX - 1, SIG_IGN);
+}
+
+IN_CHILD(a_new_action_shows_at_once_in_every_thread)
+{
+	for (int i = 0; i < 200; i++)
+		assert_ptr_equal(handler_of(SIGRTMAX), SIG_DFL);
+	assert_ptr_equal(signal(SIGRTMAX, SIG_IGN), SIG_DFL);
+	assert_ptr_equal(handler_of(SIGRTMAX), SIG_IGN);
+	assert_errno(syscall(SYS_rt_sigaction, SIGRTMAX - 1, NULL, 8, 8), EFAULT);
+	pthread_t other;
+	atomic_int step = 0;
+	assert_int_equal(pthread_create(&other, NULL, ignore_when_told, &step), 0);
+	assert_ptr_equal(handler_of(SIGRTMAX - 1), SIG_DFL);
+	step = 1;
+	assert_int_equal(pthread_join(other, NULL), 0);
+	assert_ptr_equal(handler_of(SIGRTMAX - 1), SIG_IGN);
+}
+
 IN_CHILD(ignoring_a_signal_discards_it)
 {
 	sigset_t pending;
@@ -321,6 +351,7 @@ int main(void)
 		cmocka_unit_test(a_handler_learns_who_sent_the_signal),
 		cmocka_unit_test(a_blocked_signal_arrives_as_it_is_unblocked),
 		cmocka_unit_test(realtime_signals_queue_in_order),
+		cmocka_unit_test(a_new_action_shows_at_once_in_every_thread),
 		cmocka_unit_test(ignoring_a_signal_discards_it),
 		cmocka_unit_test(bad_arguments_are_refused),
 		cmocka_unit_test(a_busy_loop_is_interrupted),
