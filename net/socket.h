@@ -86,6 +86,7 @@ struct socket_caller {
 	const struct path_ops {
 		long (*create)(const struct socket_caller *, const char *path, struct handle *out);
 		long (*find)(const struct socket_caller *, const char *path, struct handle *out);
+		void (*remove)(const struct socket_caller *, const char *path);
 	} * paths;
 };
 

@@ -285,9 +285,12 @@ void node_unlinked(struct node *node, struct node *dir, const char *name)
 	GUARD(&nodes_lock);
 	for (struct place *place; (place = place_find(node, dir, name));)
 		place_drop(node, place);
+	bool had_changed = node->stale;
 	changed_locked(node);
 	GUARD(&node->inode.attr_lock);
 	struct attr *attr = &node->inode.attr;
+	if (had_changed && inode_is_dir(&node->inode)) // the host can no longer say when
+		attr->mtime = attr_now();
 	WRITE_ONCE(attr->nlink, inode_is_dir(&node->inode) || !attr->nlink ? 0 : attr->nlink - 1);
 	// The host may give its number to a new file.
 	if (!attr->nlink) {

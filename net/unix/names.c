@@ -123,14 +123,16 @@ long unix_bind(struct socket *socket, const struct socket_caller *caller,
 	UNIX_TARGET(name);
 	TRY(normalise(address, &name.address));
 	const char *path = (char *)name.address.bytes + PATH_AT;
-	if (*path && READ_ONCE(u->name.len)) // make no node for a socket that has a name
-		return caller->paths->find(caller, path, &name.node) == 0 ? -EADDRINUSE : -EINVAL;
 	if (*path) {
 		long made = caller->paths->create(caller, path, &name.node);
 		TRY(made == -EEXIST ? -EADDRINUSE : made);
 	}
-	GUARD(&unix_lock);
-	return take_name_locked(u, &name);
+	mutex_lock(&unix_lock);
+	long result = take_name_locked(u, &name);
+	mutex_unlock(&unix_lock);
+	if (result < 0 && *path)
+		caller->paths->remove(caller, path);
+	return result;
 }
 
 void unix_unbind_locked(struct unix_socket *u)

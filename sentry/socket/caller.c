@@ -77,9 +77,15 @@ static long find_node(const struct socket_caller *caller, const char *text, stru
 	return 0;
 }
 
+static void remove_node(const struct socket_caller *caller, const char *text)
+{
+	struct pathname name = pathname_of(task_current(), text);
+	IGNORE(path_unlink(&name));
+}
+
 struct socket_caller socket_caller_of(struct task *t)
 {
-	static const struct path_ops paths = { create_node, find_node };
+	static const struct path_ops paths = { create_node, find_node, remove_node };
 	return (struct socket_caller){ .account = t->account,
 				       .cred = t->cred,
 				       .process = handle_of_pid(t->process->pid),
