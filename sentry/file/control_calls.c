@@ -18,17 +18,9 @@ enum { ABI_F_DUPFD_QUERY = 1027, ABI_F_CREATED_QUERY };
 #define ABI_FIGETBSZ _IO(0, 2)
 #define ABI_FICLONE _IOW(0x94, 9, int)
 
-static struct pid_ns *first_pid_ns(struct task *t)
-{
-	struct pid_ns *ns = task_pid_ns(t);
-	while (ns->parent)
-		ns = ns->parent;
-	return ns;
-}
-
 static pid_t global_pid(struct task *t)
 {
-	return pid_number(t->process->pid, first_pid_ns(t));
+	return pid_number(t->process->pid, pid_ns_first(t));
 }
 
 static pid_t local_pid(struct task *t, pid_t global)
@@ -36,7 +28,7 @@ static pid_t local_pid(struct task *t, pid_t global)
 	if (global < 0 || !task_pid_ns(t)->parent)
 		return global;
 	GUARD(&tasks_lock);
-	return pid_number(pid_find_locked(first_pid_ns(t), global), task_pid_ns(t));
+	return pid_number(pid_find_locked(pid_ns_first(t), global), task_pid_ns(t));
 }
 
 static long range_of(struct file *file, const struct flock *asked, struct file_lock *lock)
