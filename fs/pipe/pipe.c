@@ -99,9 +99,11 @@ static long pipe_write(struct file *file, struct iobuf *buf)
 		return -EPIPE;
 	if (is_claimed_locked(&pipe->writers))
 		return -EAGAIN;
-	long wrote = TRY(ring_write(&pipe->ring, buf, file->flags & O_DIRECT, !buf->done));
-	waitq_wake(&pipe->changed, READABLE);
-	return wrote;
+	long result = ring_write(&pipe->ring, buf, file->flags & O_DIRECT, !buf->done);
+	// On Linux even a write that finds no room is a new edge for epoll.
+	if (result >= 0 || result == -EAGAIN)
+		waitq_wake(&pipe->changed, READABLE);
+	return result;
 }
 
 static uint32_t pipe_poll(struct file *file)

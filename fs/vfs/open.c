@@ -218,6 +218,10 @@ static long open_exclusive(const struct pathname *name, int flags, mode_t mode, 
 	TRY(path_walk(name, WALK_PARENT, -1, &end));
 	if (end.kind == LAST_NAME && end.trailing_slash)
 		return -EISDIR;
+	if (end.kind == LAST_DOT_DOT) {
+		WALK_END(parent); // which may be out of bounds
+		TRY(path_walk(name, 0, -1, &parent));
+	}
 	return open_new(name, &end, flags, mode, out);
 }
 

@@ -35,6 +35,7 @@ static struct tcp_socket *child_of(struct tcp_socket *listener, const struct pac
 	child->inet.v4 = parent->v4;
 	child->inet.v6 = parent->v6;
 	child->inet.v6_only = parent->v6_only;
+	child->inet.address_is_chosen = parent->address_is_chosen;
 	child->options = listener->options;
 	child->owned = false;
 	child->has_connected = true;
