@@ -179,7 +179,7 @@ static long resize_locked(struct pipe *pipe, unsigned size, const struct cred *c
 	if (pages < pipe->ring.page_limit && pipe->writers.claimed)
 		return -EBUSY;
 	TRY(set_page_limit(pipe, pages));
-	waitq_wake(&pipe->changed, WRITABLE);
+	waitq_wake(&pipe->changed, WRITABLE | (pipe->readers.open ? 0 : POLLERR));
 	return 0;
 }
 

@@ -272,6 +272,9 @@ long datagram_send(struct socket *socket, const struct socket_caller *caller,
 	NET_GUARD(socket->ns);
 	// As on Linux, even a send that fails takes a port.
 	bool has_port = socket->type == SOCK_RAW || d->inet.port || port_bind(&d->inet, 0) == 0;
+	// IPv6 looks at the destination before the length.
+	if (fetched == -EMSGSIZE && socket->family == AF_INET6 && !d->held.chunk)
+		TRY(make_plan(d, message, &d->held_plan));
 	TRY(fetched);
 	long result = has_port ? send_locked(d, message, data) : -ENOBUFS;
 	if (result < 0)

@@ -12,6 +12,7 @@
 #include "sentry/file/guest_path.h"
 #include "sentry/mm/copy.h"
 #include "sentry/signal/signal.h"
+#include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
 
 #define SPLICE_FLAGS (SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT)
@@ -145,7 +146,13 @@ static long splice_once(struct task *t, struct splice *splice)
 	}
 }
 
-// SPLICE_F_NONBLOCK is about the pipes only, and so is O_NONBLOCK on either of them.
+static bool is_unix_stream(const struct file *file)
+{
+	const struct socket *socket = socket_of(file);
+	return socket && socket->family == AF_UNIX && socket->type == SOCK_STREAM;
+}
+
+// SPLICE_F_NONBLOCK, or O_NONBLOCK on a pipe, holds for both pipes and for reading a Unix stream.
 static struct splice splice_of(struct file *from, struct file *to, size_t len, unsigned flags)
 {
 	struct splice splice = { .from = { from, NULL, from->flags & O_NONBLOCK },
@@ -154,7 +161,7 @@ static struct splice splice_of(struct file *from, struct file *to, size_t len, u
 	bool nonblocking = (flags & SPLICE_F_NONBLOCK) ||
 			   (file_is_pipe(from) && splice.from.nonblocking) ||
 			   (file_is_pipe(to) && splice.to.nonblocking);
-	splice.from.nonblocking |= nonblocking && file_is_pipe(from);
+	splice.from.nonblocking |= nonblocking && (file_is_pipe(from) || is_unix_stream(from));
 	splice.to.nonblocking |= nonblocking && file_is_pipe(to);
 	return splice;
 }
@@ -211,7 +218,8 @@ long sys_splice(struct task *t, int from_fd, gaddr from_pos, int to_fd, gaddr to
 	splice.from.pos = gaddr_is_null(from_pos) ? NULL : &pos;
 	splice.to.pos = gaddr_is_null(to_pos) ? NULL : &pos;
 	long moved = splice_once(t, &splice);
-	if (moved > 0 && !gaddr_is_null(pos_at))
+	// Devices such as /dev/zero take an offset, and leave it where it is.
+	if (moved > 0 && !gaddr_is_null(pos_at) && inode_type(other->inode) != S_IFCHR)
 		TRY(copy_out(t, pos_at, &pos, sizeof pos));
 	return moved;
 }
