@@ -125,6 +125,7 @@ void task_unlink_locked(struct task *t)
 {
 	t->pid->task = NULL;
 	t->pid->wait_status = t->process->exiting ? t->process->wait_status : t->exit_status;
+	waitq_wake(&t->pid->exited, WAIT_ANY_EVENT); // its pidfds hang up
 	pid_retire_locked(t->pid);
 	tasks_alive--;
 	t->allowance->tasks--;
