@@ -61,6 +61,8 @@ restarts() {
 }
 commits() {
 	c tasks delete -f web
+	# containerd may at any time collect a snapshot that nothing refers to.
+	c snapshots label web containerd.io/gc.root=kept || return
 	c containers delete --keep-snapshot web && c snapshots commit kept web &&
 		c snapshots prepare copy kept && mkdir copy && c snapshots mounts "$WORK/copy" copy | sh &&
 		prints out run --rm --rootfs "$WORK/copy" reader /bin/cat /made
