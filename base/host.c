@@ -45,7 +45,8 @@ void host_file_put(struct host_file *file)
 {
 	if (!ref_put(&file->ref))
 		return;
-	hostfd_close(&file->fd);
+	// The refund comes first, since the last close of a removed file can take long.
+	OWNED_FD fd = hostfd_move(&file->fd);
 	mem_free(file);
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/abi.h"
 
-enum { CAPACITY_MIN = 512 };
+enum { CAPACITY_MIN = 512, STEP_PAGES = 256 };
 
 long ring_set_page_limit(struct pipe_ring *ring, size_t limit)
 {
@@ -67,13 +67,14 @@ long ring_reserve(struct pipe_ring *ring, size_t len)
 	return 0;
 }
 
-long ring_write(struct pipe_ring *ring, struct iobuf *buf, bool as_packets, bool may_merge)
+static long write_step(struct pipe_ring *ring, struct iobuf *buf, bool as_packets, bool may_merge)
 {
 	struct pipe_page *last = ring->page_count ? ring_page(ring, ring->page_count - 1) : NULL;
 	size_t merged = buf->left % ABI_PAGE;
 	if (!may_merge || !last || last->is_packet || last->written + merged > ABI_PAGE)
 		merged = 0;
-	size_t wanted = MIN(buf->left, merged + ring_free_pages(ring) * ABI_PAGE);
+	size_t wanted =
+		MIN(buf->left, merged + MIN(ring_free_pages(ring), (size_t)STEP_PAGES) * ABI_PAGE);
 	if (!wanted)
 		return -EAGAIN;
 	TRY(ring_reserve(ring, wanted));
@@ -95,6 +96,17 @@ long ring_write(struct pipe_ring *ring, struct iobuf *buf, bool as_packets, bool
 	}
 	ring->len += len;
 	return (long)len;
+}
+
+// In steps, so that a huge pipe takes memory for the bytes that arrive, not for those promised.
+long ring_write(struct pipe_ring *ring, struct iobuf *buf, bool as_packets, bool may_merge)
+{
+	long step = TRY(write_step(ring, buf, as_packets, may_merge)), total = step;
+	while (step >= (long)(STEP_PAGES * ABI_PAGE)) {
+		step = write_step(ring, buf, as_packets, false);
+		total += MAX(step, 0L);
+	}
+	return total;
 }
 
 void ring_append(struct pipe_ring *ring, struct pipe_page page, const void *bytes)

@@ -177,7 +177,7 @@ static void links_are_counted(void **state)
 	assert_int_equal(status_of("one").st_ino, status_of("two").st_ino);
 	assert_errno(link("one", "two"), EEXIST);
 	assert_errno(link(".", "dir"), EPERM);
-	assert_errno(link("one", "/dev/one"), EXDEV);
+	assert_errno(link("/proc/version", "other"), EXDEV);
 	assert_ok(rename("one", "two"));
 	int fd = (int)assert_ok(open("one", O_RDONLY));
 	assert_ok(unlink("one"));

@@ -186,6 +186,22 @@ static void its_size_can_change(void **state)
 	close(file);
 }
 
+static void one_write_fills_a_huge_pipe(void **state)
+{
+	enum { SIZE = 4 << 20, MAPPED = 3 << 20 };
+	struct ends ends = new_pipe(O_NONBLOCK);
+	if (fcntl(ends.writer, F_SETPIPE_SZ, SIZE) < 0) {
+		close_both(ends);
+		skip_because("a pipe of this size needs CAP_SYS_RESOURCE");
+	}
+	char *bytes = mmap(NULL, SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_ok(mprotect(bytes + MAPPED, SIZE - MAPPED, PROT_NONE));
+	assert_int_equal(write(ends.writer, bytes, SIZE), MAPPED);
+	assert_int_equal(write(ends.writer, bytes, MAPPED), SIZE - MAPPED);
+	assert_ok(munmap(bytes, SIZE));
+	close_both(ends);
+}
+
 static void exceed_the_ration(void)
 {
 	long ration = strtol(read_file("/proc/sys/fs/pipe-user-pages-soft"), NULL, 10);
@@ -327,6 +343,7 @@ int main(void)
 		cmocka_unit_test(a_signal_leaves_a_short_write),
 		cmocka_unit_test(a_fault_loses_no_data),
 		cmocka_unit_test(its_size_can_change),
+		cmocka_unit_test(one_write_fills_a_huge_pipe),
 		cmocka_unit_test(a_user_with_many_pipes_gets_small_ones),
 		cmocka_unit_test(packets_keep_their_boundaries),
 		TEST_ON_EACH_FS(a_fifo_waits_for_its_other_end),
