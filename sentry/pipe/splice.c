@@ -267,7 +267,7 @@ long sys_vmsplice(struct task *t, int fd, gaddr array, size_t count, unsigned fl
 		return 0;
 	if (!file_is_pipe(file))
 		return -EBADF;
-	WAITING_ON(file_waitq(file), WAIT_ANY_EVENT);
+	WAITING_ON(file_waitq(file), (file->writable ? POLLOUT : POLLIN) | POLLERR | POLLHUP);
 	for (;;) {
 		long result = file->writable ? task_write(t, file, &iovecs.buf, NULL, RWF_NOWAIT)
 					     : drain(file, &iovecs.buf);

@@ -95,6 +95,13 @@ static void probe_cgroups(void)
 		machine.limits.memory = 0;
 }
 
+static void hide_cpu_flag(const char *flag)
+{
+	char *at = strstr(machine.cpuinfo, flag);
+	if (at)
+		memmove(at, at + strlen(flag), strlen(at) - strlen(flag) + 1);
+}
+
 void machine_probe(void)
 {
 	cpu_set_t allowed;
@@ -109,6 +116,7 @@ void machine_probe(void)
 	char *end = strstr(machine.cpuinfo, "\n\n");
 	if (end)
 		end[1] = 0;
+	hide_cpu_flag(" cpuid_fault"); // it promises ARCH_SET_CPUID
 	probe_cgroups();
 
 	char modes[64];

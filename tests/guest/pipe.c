@@ -332,6 +332,24 @@ static void tee_copies_and_vmsplice_gathers(void **state)
 	close_both(second);
 }
 
+static void vmsplice_sleeps_on_a_full_pipe(void **state)
+{
+	struct ends ends = new_pipe(0);
+	assert_int_equal(write(ends.writer, data, CAPACITY), CAPACITY);
+	pid_t child = (pid_t)assert_ok(fork());
+	if (!child)
+		_exit(vmsplice(ends.writer, &(struct iovec){ data, 1 }, 1, 0) != 1);
+	char path[32];
+	snprintf(path, sizeof path, "/proc/%d/stat", child);
+	while (!strstr(read_file(path), ") S "))
+		sleep_ms(1);
+	assert_int_equal(read(ends.reader, data, PAGE), PAGE);
+	int status;
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+	close_both(ends);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -351,6 +369,7 @@ int main(void)
 		TEST_ON_EACH_FS(splice_moves_between_a_pipe_and_a_file),
 		cmocka_unit_test(splice_waits_for_a_socket),
 		cmocka_unit_test(tee_copies_and_vmsplice_gathers),
+		cmocka_unit_test(vmsplice_sleeps_on_a_full_pipe),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
