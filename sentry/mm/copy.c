@@ -47,6 +47,11 @@ long copy_out(struct task *t, gaddr dst, const void *src, size_t len)
 	return guest_copy(t, dst.raw, (void *)src, len, COPY_TO_OWNER) == len ? 0 : -EFAULT;
 }
 
+long copy_out_now(struct task *t, gaddr dst, const void *src, size_t len)
+{
+	return guest_thread_write(t->thread, dst.raw, src, len) == len ? 0 : -EFAULT;
+}
+
 void copy_flush(struct task *t)
 {
 	guest_thread_flush(t->thread);

@@ -345,6 +345,51 @@ IN_CHILD(a_process_stops_continues_and_dies_as_one)
 	assert_killed(child, SIGKILL);
 }
 
+static struct {
+	_Alignas(4096) char bytes[64 << 10];
+} flickering_stack;
+
+static void *flicker(void *unused)
+{
+	for (;;) {
+		mprotect(&flickering_stack, sizeof flickering_stack, PROT_READ);
+		mprotect(&flickering_stack, sizeof flickering_stack, PROT_READ | PROT_WRITE);
+	}
+	return NULL;
+}
+
+__attribute__((naked)) static void write_nothing(int signal)
+{
+	__asm__("ret");
+}
+
+// A frame that cannot be written gives SIGSEGV. One that got lost would bring back an older rbx.
+static void signal_onto_a_flickering_stack(void)
+{
+	stack_t stack = { .ss_sp = &flickering_stack, .ss_size = sizeof flickering_stack };
+	assert_ok(sigaltstack(&stack, NULL));
+	struct sigaction action = { .sa_handler = write_nothing };
+	assert_ok(sigaction(SIGSEGV, &action, NULL));
+	action.sa_flags = SA_ONSTACK;
+	assert_ok(sigaction(SIGUSR1, &action, NULL));
+	pthread_t thread;
+	assert_int_equal(pthread_create(&thread, NULL, flicker, NULL), 0);
+	long self = gettid();
+	for (volatile long round = 0; round < 3000; round++) {
+		long number = SYS_tkill, kept = round;
+		__asm__ volatile("syscall"
+				 : "+a"(number), "+b"(kept)
+				 : "D"(self), "S"(SIGUSR1)
+				 : "rcx", "r11", "memory");
+		assert_int_equal(kept, round);
+	}
+}
+
+static void no_frame_is_lost_to_another_threads_mprotect(void **state)
+{
+	assert_in_child(signal_onto_a_flickering_stack);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -364,6 +409,7 @@ int main(void)
 		cmocka_unit_test(wide_vector_registers_survive_a_handler),
 		cmocka_unit_test(a_process_signal_finds_the_thread_that_takes_it),
 		cmocka_unit_test(a_process_stops_continues_and_dies_as_one),
+		cmocka_unit_test(no_frame_is_lost_to_another_threads_mprotect),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
