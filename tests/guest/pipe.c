@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/support/timing.h"
@@ -345,9 +344,7 @@ static void vmsplice_sleeps_on_a_full_pipe(void **state)
 	while (!strstr(read_file(path), ") S "))
 		sleep_ms(1);
 	assert_int_equal(read(ends.reader, data, PAGE), PAGE);
-	int status;
-	assert_int_equal(waitpid(child, &status, 0), child);
-	assert_int_equal(status, 0);
+	assert_exits(child, 0);
 	close_both(ends);
 }
 

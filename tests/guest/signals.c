@@ -364,7 +364,7 @@ __attribute__((naked)) static void write_nothing(int signal)
 }
 
 // A frame that cannot be written gives SIGSEGV. One that got lost would bring back an older rbx.
-static void signal_onto_a_flickering_stack(void)
+IN_CHILD(no_frame_is_lost_to_another_threads_mprotect)
 {
 	stack_t stack = { .ss_sp = &flickering_stack, .ss_size = sizeof flickering_stack };
 	assert_ok(sigaltstack(&stack, NULL));
@@ -383,11 +383,6 @@ static void signal_onto_a_flickering_stack(void)
 				 : "rcx", "r11", "memory");
 		assert_int_equal(kept, round);
 	}
-}
-
-static void no_frame_is_lost_to_another_threads_mprotect(void **state)
-{
-	assert_in_child(signal_onto_a_flickering_stack);
 }
 
 int main(void)
