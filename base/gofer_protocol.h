@@ -65,6 +65,7 @@ enum { GOFER_WALK_OPEN = 1 };
 enum {
 	GOFER_CREATE_NAMELESS = 1, // O_TMPFILE, in the directory `path`
 	GOFER_CREATE_READER = 2,
+	GOFER_CREATE_READ_ONLY = 4, // the first descriptor too, so that no watcher hears of a write
 };
 enum { GOFER_LIST_ATTRS = 1 };
 enum {

@@ -18,7 +18,7 @@ static mode_t mode_allowed(const struct target *file, mode_t mode)
 static long create_regular(struct exchange *x, const struct target *parent, const char *name,
 			   int how, struct target *out)
 {
-	long fd = TRY(HOST(openat(parent->fd.raw, name, how | O_RDWR | O_CLOEXEC,
+	long fd = TRY(HOST(openat(parent->fd.raw, name, how | O_CLOEXEC,
 				  x->request.mode & ALLPERMS & ~SET_ID_BITS)));
 	return target_of_fd((hostfd){ (int)fd }, out);
 }
@@ -36,9 +36,10 @@ static long create_named(struct exchange *x, struct target *out)
 {
 	mode_t type = x->request.mode & S_IFMT;
 	mode_t permissions = x->request.mode & ALLPERMS & ~SET_ID_BITS;
+	int how =
+		O_CREAT | O_EXCL | (x->request.flags & GOFER_CREATE_READ_ONLY ? O_RDONLY : O_RDWR);
 	if (type == S_IFREG) {
-		long fd = open_in_root_mount(x->request.export, x->request.path,
-					     O_CREAT | O_EXCL | O_RDWR, permissions);
+		long fd = open_in_root_mount(x->request.export, x->request.path, how, permissions);
 		if (fd >= 0)
 			return target_of_fd((hostfd){ (int)fd }, out);
 	}
@@ -46,7 +47,7 @@ static long create_named(struct exchange *x, struct target *out)
 	const char *name;
 	TRY(target_of_parent(x->request.export, x->request.path, &name, &parent));
 	if (type == S_IFREG)
-		return create_regular(x, &parent, name, O_CREAT | O_EXCL, out);
+		return create_regular(x, &parent, name, how, out);
 	if (type == S_IFDIR)
 		TRY(HOST(mkdirat(parent.fd.raw, name, permissions)));
 	else if (type == S_IFLNK)
@@ -63,7 +64,7 @@ static long create_nameless(struct exchange *x, struct target *out)
 {
 	TARGET(directory);
 	TRY(target_of_request(&x->request, &directory));
-	return create_regular(x, &directory, ".", O_TMPFILE, out);
+	return create_regular(x, &directory, ".", O_TMPFILE | O_RDWR, out);
 }
 
 // The set-id bits come last, so that the file is never set-id to us. The file exists by now, so a

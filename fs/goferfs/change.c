@@ -18,9 +18,12 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 	uint8_t buffer[GOFER_ATTRS_SIZE];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
 	directory_note_use(dir);
-	// What is written is often read soon after, and this costs a quarter of asking again.
 	bool is_opened = S_ISREG(spec->mode) && spec->open_flags != -1;
-	if (name && is_opened && node_is_followed(dir))
+	bool is_written = is_opened && spec->open_flags & O_ACCMODE;
+	if (!is_written)
+		request.flags |= GOFER_CREATE_READ_ONLY;
+	// What is written is often read soon after, and this costs a quarter of asking again.
+	if (name && is_written && node_is_followed(dir))
 		request.flags |= GOFER_CREATE_READER;
 	uint64_t before = lookup_serial();
 	long result = directory_call(dir, name, &request, &reply);
@@ -34,7 +37,8 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 		S_ISDIR(spec->mode) ? goferfs_of(node_of(*out))->epoch + 1 : 0;
 	node_of(*out)->made_at = before;
 	if (reply.fd.raw >= 0 && is_opened)
-		node_keep_writer(node_of(*out), hostfd_move(&reply.fd));
+		(is_written ? node_keep_writer : node_keep_reader)(node_of(*out),
+								   hostfd_move(&reply.fd));
 	if (reply.spare.raw >= 0)
 		node_keep_reader(node_of(*out), hostfd_move(&reply.spare));
 	return 0;

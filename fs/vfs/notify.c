@@ -11,6 +11,7 @@ struct event {
 	uint32_t mask, cookie;
 	const char *name;
 	bool unlinked; // it came through a name that has gone
+	bool unseen;   // by a filesystem that reports changes
 };
 
 struct mutex watches_lock = MUTEX_INIT(RANK_FILE_STATE);
@@ -93,7 +94,7 @@ static void deliver(struct inode *inode, const struct event *event)
 	bool reports_changes = inode->reports_changes;
 	if (unlikely(reports_changes))
 		inode->ops->catch_up(inode);
-	if (likely(!reports_changes) || !(event->mask & NOTIFY_CHANGES))
+	if (likely(!reports_changes) || !(event->mask & NOTIFY_CHANGES) || event->unseen)
 		tell_watches(inode, event);
 }
 
@@ -134,6 +135,8 @@ void notify_path(const struct path *path, uint32_t mask)
 		return;
 	struct dentry *dentry = path->dentry;
 	struct event event = { .mask = mask | directory_bit(dentry->inode) };
+	// A file's writers share one host descriptor, which only the last of them closes.
+	event.unseen = mask == IN_CLOSE_WRITE && dentry->inode->writers > 1;
 	char name[ABI_NAME_MAX + 1];
 	OWNED(inode) dir = NULL;
 	{

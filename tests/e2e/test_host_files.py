@@ -171,6 +171,19 @@ while data := os.read(fd, 4096):
         expected = ["0x100 a", "0x2 a", "0x8 a", "0x40 a", "0x80 b", "0x200 b"]
         self.assertEqual([guest.stdout.readline().strip() for _ in expected], expected)
 
+    def test_inotify_reports_a_close_for_writing_of_each_writer_and_no_other(self):
+        script = """import ctypes, os
+libc = ctypes.CDLL(None)
+IN_CLOSE_WRITE, fd = 8, libc.inotify_init1(os.O_NONBLOCK)
+libc.inotify_add_watch(fd, b".", IN_CLOSE_WRITE)
+os.close(os.open("read", os.O_RDONLY | os.O_CREAT))
+os.mknod("made")
+for writer in [os.open("f", os.O_WRONLY | os.O_CREAT) for _ in range(2)]:
+    os.close(writer)
+    print(os.read(fd, 4096)[16:].strip(b"\\0"), flush=True)"""
+        guest = self.start("python3", "-c", script, flags=self.rw)
+        self.assertEqual(guest.stdout.read(), "b'f'\nb'f'\n")
+
     def test_locks_hold_between_the_guest_and_the_host(self):
         script = """import fcntl, os, sys
 from fcntl import *
