@@ -225,7 +225,7 @@ long sys_fallocate(struct task *t, int fd, int mode, off_t offset, off_t len)
 	off_t end;
 	if (add_overflows(offset, len, &end))
 		return -EFBIG;
-	if (!(mode & ~FALLOC_FL_KEEP_SIZE))
+	if (!(mode & ~FALLOC_FL_KEEP_SIZE) && file->ops->allocate)
 		TRY(check_size_limit(t, file->inode, end));
 	return file_allocate(file, t->cred, mode, offset, len);
 }

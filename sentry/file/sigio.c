@@ -253,7 +253,8 @@ int sigio_signal(struct file *file)
 long sigio_set_async(struct file *file, int fd, bool on)
 {
 	// Event files have no type, and a signalfd's queue is not the file's own.
-	bool can = file_waitq(file) && (inode_type(file->inode) || file->ops->signals_readiness);
+	mode_t type = inode_type(file->inode);
+	bool can = file_waitq(file) && type != S_IFREG && (type || file->ops->signals_readiness);
 	if (!can || (!on && !(file->flags & O_ASYNC)))
 		return 0;
 	struct sigio *sigio = sigio_for(file);

@@ -10,6 +10,15 @@ struct remap {
 	unsigned flags;
 };
 
+// As on Linux, all of the mapping that pages were moved out of loses its lock.
+static void unlock_around(struct mm *mm, uint64_t start, uint64_t end)
+{
+	range_merge(mm, start, end);
+	struct vma *vma = vma_at(mm, start), unlocked = *vma;
+	unlocked.locked = false;
+	vma_update(mm, vma, &unlocked);
+}
+
 static long remap_on_host(struct task *t, const struct vma *vma, const struct remap *r)
 {
 	struct mm *mm = t->mm;
@@ -21,7 +30,10 @@ static long remap_on_host(struct task *t, const struct vma *vma, const struct re
 	moved->offset += r->start - vma->start;
 	moved->start = r->new_start;
 	moved->end = new_end;
+	// The lock moves with the pages, so it is not counted again.
+	moved->locked &= !keeps_old;
 	TRY(mm_check_limits(t, moved, keeps_old ? r->new_len : r->new_len - r->len));
+	moved->locked = vma->locked;
 	if (r->new_len >= HUGE_PAGE && vma_is_data(moved) && vma_may_be_huge(moved))
 		mm_use_huge_pages(t);
 	patches_forget(t, r->start, end, false);
@@ -39,6 +51,8 @@ static long remap_on_host(struct task *t, const struct vma *vma, const struct re
 		range_isolate(mm, r->start, end) ?: guest_thread_change(t->thread, &change, 1);
 	if (result == 0 && !keeps_old)
 		range_remove(mm, r->start, end);
+	else if (result == 0)
+		unlock_around(mm, r->start, end);
 	if (result == 0)
 		vma_install(mm, MOVE(moved));
 	range_merge(mm, r->start, end);
