@@ -119,6 +119,7 @@ class Pair:
             "|".join(r.pattern.pattern for r in read_rules("erase", filesystem))
         )
         self.sessions: dict[str, Session] = {}
+        self.losses: list[tuple[Program, str]] = []
 
     def traces(self, command: str, programs: list[Program], careful: bool) -> list[str]:
         if not programs:
@@ -133,10 +134,15 @@ class Pair:
         except Lost as lost:
             last_words = " ".join(self.sessions.pop(command).close().split())
             done = [*lost.done, f"0 {lost}: {last_words}\n"]
+            side = "Linux" if command == ON_LINUX else "picket"
+            self.losses.append((programs[len(lost.done)], f"{side}: {lost}: {last_words}"))
         rest = self.traces(command, programs[len(done) :], careful)
         return [self.erased.sub("", trace) for trace in done] + rest
 
     def compare(self, programs: list[Program], careful: bool) -> list[Difference | None]:
+        # A program's ports follow from its number in the session.
+        if len({session.count for session in self.sessions.values()}) > 1:
+            self.close()
         linux, picket = (self.traces(command, programs, careful) for command in self.commands)
         if self.verbose:
             print("Linux:", *linux, "picket:", *picket, sep="\n")
@@ -149,8 +155,8 @@ class Pair:
         return None
 
     def close(self) -> None:
-        for session in self.sessions.values():
-            session.close()
+        while self.sessions:
+            self.sessions.popitem()[1].close()
 
 
 class Judge:
@@ -195,6 +201,11 @@ class Judge:
             self.verdicts.extend(["same"] * (len(programs) - len(suspects)))
             for program, found in zip(suspects, pair.compare(suspects, careful=True), strict=True):
                 self.verdicts.append(self.verdict_on(pair, program, found))
+        # A crash or a hang counts even if it never comes again.
+        for program, how in pair.losses[:REPORTS_OF_A_KIND]:
+            path = save(self.options.build / "findings", "differential-lost-", ["\n".join(program)])
+            print(f"{path.name}: on {filesystem}, {how}", flush=True)
+            self.unexplained.append("lost")
 
 
 def run(name: str, options: argparse.Namespace) -> bool:
