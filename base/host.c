@@ -71,6 +71,13 @@ long host_thread_start(void *(*run)(void *), void *argument)
 	return -error;
 }
 
+cpu_set_t host_cpus;
+
+void host_cpus_read(void)
+{
+	sched_getaffinity(0, sizeof host_cpus, &host_cpus);
+}
+
 void host_random(void *buffer, size_t len)
 {
 	for (size_t done = 0; done < len;) {

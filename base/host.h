@@ -3,6 +3,7 @@
 
 #include "base/account.h"
 #include "base/ref.h"
+#include <sched.h>
 
 typedef struct {
 	int raw;
@@ -46,6 +47,10 @@ MUST_USE long host_memfd(const char *name, size_t size, hostfd *out);
 
 // Runs `run` on a new detached thread.
 MUST_USE long host_thread_start(void *(*run)(void *), void *argument);
+
+// The CPUs that this process may use, as host_cpus_read found them before its filter.
+extern cpu_set_t host_cpus;
+void host_cpus_read(void);
 
 void host_random(void *buffer, size_t len);
 

@@ -7,26 +7,19 @@
 // A move costs as much as a few requests, so it waits for a caller that stays put.
 enum { REQUESTS_BEFORE_MOVE = 8 };
 
-static cpu_set_t every_cpu; // that we started with
-
 static _Thread_local struct {
 	unsigned cpu, requests;
 } caller;
-
-void affinity_init(void)
-{
-	sched_getaffinity(0, sizeof every_cpu, &every_cpu);
-}
 
 void affinity_follow(unsigned cpu)
 {
 	if (cpu != caller.cpu) {
 		if (caller.requests == REQUESTS_BEFORE_MOVE)
-			sched_setaffinity(0, sizeof every_cpu, &every_cpu);
+			sched_setaffinity(0, sizeof host_cpus, &host_cpus);
 		caller.cpu = cpu;
 		caller.requests = 0;
 	}
-	if (caller.requests == REQUESTS_BEFORE_MOVE || !CPU_ISSET(cpu, &every_cpu) ||
+	if (caller.requests == REQUESTS_BEFORE_MOVE || !CPU_ISSET(cpu, &host_cpus) ||
 	    ++caller.requests < REQUESTS_BEFORE_MOVE)
 		return;
 	cpu_set_t only = { 0 };

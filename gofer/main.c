@@ -72,7 +72,7 @@ static long set_up(const struct gofer_config *config)
 				  .serves_engine = config->serves_engine,
 				  .guest_uid = config->guest_uid,
 				  .guest_gid = config->guest_gid };
-	affinity_init();
+	host_cpus_read();
 	TRY(log_failure(poller_init(), "the gofer cannot make an epoll"));
 	if (config->network)
 		TRY(relay_start(config->network));

@@ -31,7 +31,6 @@ serve_function serve_notifier, serve_watch, serve_unwatch, serve_follow;
 serve_function serve_reopen_memfd, serve_resident;
 serve_function serve_relay;
 
-void affinity_init(void);
 // Tells where the request that this thread is about to serve came from.
 void affinity_follow(unsigned cpu);
 // For a request that has succeeded. `writes` is whether its kind needs a writable export.

@@ -16,6 +16,7 @@ sources += files(
   'link/ethernet.c',
   'link/frame.c',
   'link/neighbour.c',
+  'link/pump.c',
   'link/relay.c',
   'link/relay_flow.c',
   'message.c',

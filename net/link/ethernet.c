@@ -15,10 +15,11 @@
 #include "base/polling.h"
 #include "base/wait.h"
 #include "net/link/frame.h"
+#include "net/link/pump.h"
 
 enum { SEND_BATCH = 32, SEND_BATCH_BYTES = 240 << 10, OUTGOING_MAX = 4096 };
 // Large frames come fewer at a time, so that they are still in a cache when they are read.
-enum { RECEIVE_BATCH = 32, RECEIVE_BATCH_BYTES = 1 << 20 };
+enum { RECEIVE_BATCH = 32, RECEIVE_BATCH_BYTES = 270 << 10 };
 // A link is busy for BUSY_LIFE once it has received BUSY_FRAMES within BUSY_TIME.
 enum { BUSY_FRAMES = 4 };
 #define BUSY_TIME (500 * MICROSECOND)
@@ -35,6 +36,7 @@ struct host_link {
 	size_t outgoing_count, outgoing_bytes;
 	struct net_work flush;
 	bool sending;
+	struct pump pump;
 
 	struct slice buffers[RECEIVE_BATCH]; // of whoever is `receiving`
 	unsigned frames_wanted;
@@ -51,6 +53,7 @@ struct host_link {
 const struct filter_rule ethernet_rules[] = {
 	ALLOW(sendmmsg, "frames for the container's interface", PIN(3, MSG_DONTWAIT)),
 	ALLOW(recvmmsg, "frames from the container's interface", PIN(3, MSG_DONTWAIT), PIN64(4, 0)),
+	ALLOW(sched_setaffinity, "send a stream's frames from another CPU", PIN(0, 0)),
 	RULES_END,
 };
 
@@ -61,7 +64,7 @@ static struct net_ns *ns_of(const struct host_link *link)
 
 static void flush_soon(struct host_link *link)
 {
-	if (link->outgoing_count && !link->sending)
+	if (link->outgoing_count && !link->sending && !(link->pump.running && link->polled))
 		net_defer(ns_of(link), &link->flush);
 }
 
@@ -104,6 +107,7 @@ static void serve(struct polled_source *source)
 		net_timer_set(ns, &link->neglect, ns->now + POLL_GAP_MAX);
 	}
 	source->due = ns->now + POLL_INTERVAL;
+	link->pump.task_cpu = sched_getcpu();
 	serve_soon(link);
 }
 
@@ -137,6 +141,7 @@ static void enqueue(struct ethernet *ethernet, struct frame *frame)
 	list_append(&link->outgoing, &frame->node);
 	link->outgoing_count++;
 	link->outgoing_bytes += frame->payload.len;
+	pump_count(&link->pump, frame->payload.len);
 	bool may_wait = link->polled && !link->receiving && polling_is_duty();
 	if (!may_wait || link->outgoing_count >= SEND_BATCH ||
 	    link->outgoing_bytes >= SEND_BATCH_BYTES)
@@ -173,6 +178,8 @@ static size_t send_all(hostfd socket, struct list *frames)
 static void flush(struct net_ns *ns, struct net_work *work)
 {
 	struct host_link *link = container_of(work, struct host_link, flush);
+	if (link->sending) // the pump came first
+		return;
 	struct list frames = link->outgoing;
 	link->outgoing = (struct list){ 0 };
 	link->outgoing_count = link->outgoing_bytes = 0;
@@ -183,6 +190,14 @@ static void flush(struct net_ns *ns, struct net_work *work)
 	link->sending = false;
 	link->ethernet.interface.sent.dropped += refused;
 	flush_soon(link);
+}
+
+static bool flush_for_pump(struct pump *pump)
+{
+	struct host_link *link = container_of(pump, struct host_link, pump);
+	if (link->outgoing_count)
+		flush(pump->ns, &link->flush);
+	return !link->sending && link->outgoing_bytes >= FRAME_MAX / 2;
 }
 
 // A buffer that a socket has kept a part of is replaced. Gives how many there are.
@@ -223,6 +238,7 @@ static void fetch(struct net_ns *ns, struct net_work *work)
 	size_t bytes = 1;
 	for (unsigned i = 0; i < count; i++) {
 		bytes += messages[i].msg_len;
+		pump_count(&link->pump, messages[i].msg_len);
 		ethernet_receive(&link->ethernet,
 				 slice_part(link->buffers[i], 0, messages[i].msg_len));
 	}
@@ -252,6 +268,7 @@ long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_sp
 	link->flush.run = flush;
 	link->fetch.run = fetch;
 	link->frames_wanted = 1;
+	pump_init(&link->pump, ns, flush_for_pump);
 	link->neglect.fire = check_for_neglect;
 	link->source = (struct polled_source){ serve, abandon };
 	NET_GUARD(net_ns_get(ns));
@@ -265,6 +282,7 @@ static void stop_receiving(struct host_link *link)
 {
 	NET_GUARD(ns_of(link));
 	link->detached = true;
+	pump_stop(&link->pump);
 	stop_polling(link);
 }
 
@@ -272,7 +290,7 @@ static void stop_receiving(struct host_link *link)
 static bool try_to_close(struct host_link *link)
 {
 	NET_GUARD(ns_of(link));
-	if (link->sending || link->outgoing_count || link->receiving)
+	if (link->sending || link->outgoing_count || link->receiving || link->pump.running)
 		return false;
 	interface_remove(&link->ethernet.interface);
 	hostfd_close(&link->watch.fd);

@@ -8,23 +8,22 @@
 enum { NO_CPU = -1, TURNS_APART_MAX = 8, TURNS_CROWDED_MAX = 16 };
 
 static int cpu_count;
-static cpu_set_t allowed;
 static _Atomic int stubs_on[CPU_SETSIZE]; // awake ones, by where they last said that they ran
 
 void placement_init(int cpus)
 {
 	cpu_count = cpus;
-	sched_getaffinity(0, sizeof allowed, &allowed);
+	host_cpus_read();
 }
 
 void placement_move_to(unsigned cpu)
 {
 	cpu_set_t only = { 0 };
-	if (!CPU_ISSET(cpu, &allowed))
+	if (!CPU_ISSET(cpu, &host_cpus))
 		return;
 	CPU_SET(cpu, &only);
 	if (sched_setaffinity(0, sizeof only, &only) == 0)
-		sched_setaffinity(0, sizeof allowed, &allowed);
+		sched_setaffinity(0, sizeof host_cpus, &host_cpus);
 }
 
 static void count_on(struct placement *placement, int cpu)
@@ -50,7 +49,7 @@ static int emptier_cpu(int cpu)
 	if (cpu >= CPU_SETSIZE || stubs_on[cpu] < 2 || !spin_guests_fill_cpus())
 		return NO_CPU;
 	for (int other = 0, seen = 0; other < CPU_SETSIZE && seen < cpu_count; other++) {
-		if (!CPU_ISSET(other, &allowed))
+		if (!CPU_ISSET(other, &host_cpus))
 			continue;
 		if (!stubs_on[other])
 			return other;

@@ -97,7 +97,7 @@ static long show_cache_sharers(const struct proc_view *view, struct text *out)
 }
 
 #define ATTRIBUTE(name, function, value) PROC_FILE(name, 0444, function, .argument = (value))
-#define CPU_SET(name, function) \
+#define CPUS_FILE(name, function) \
 	ATTRIBUTE(name, function, AS_MASK), ATTRIBUTE(name "_list", function, AS_LIST)
 
 static const struct proc_entry cache_entries[] = {
@@ -118,12 +118,12 @@ static const struct proc_series caches = {
 };
 
 static const struct proc_entry topology_entries[] = {
-	CPU_SET("core_cpus", show_this_cpu),
+	CPUS_FILE("core_cpus", show_this_cpu),
 	PROC_FILE("core_id", 0444, show_number),
-	CPU_SET("core_siblings", show_all_cpus),
-	CPU_SET("package_cpus", show_all_cpus),
+	CPUS_FILE("core_siblings", show_all_cpus),
+	CPUS_FILE("package_cpus", show_all_cpus),
 	PROC_TEXT("physical_package_id", "0"),
-	CPU_SET("thread_siblings", show_this_cpu),
+	CPUS_FILE("thread_siblings", show_this_cpu),
 	PROC_END,
 };
 

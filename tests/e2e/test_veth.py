@@ -39,6 +39,19 @@ while data := stream.recv(1 << 20):
 sender.join()
 print(sent.hexdigest(), got.hexdigest())"""
 
+# One way, and checked cheaply enough that the link's pump is set going.
+TORRENT = """import random, socket, sys
+role, address, block = sys.argv[1], (sys.argv[2], 7000), random.Random(1).randbytes(1000003)
+if role == "send":
+    listener = socket.create_server(address)
+    print("ready", flush=True)
+    stream = listener.accept()[0]
+    for _ in range(500):
+        stream.sendall(block)
+else:
+    stream = socket.create_connection(address).makefile("rb")
+    print(sum(data == block for data in iter(lambda: stream.read(len(block)), b"")))"""
+
 ECHO = """import socket
 server = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
 server.bind(("::", 7000))
@@ -119,6 +132,12 @@ class Streams(VethTest):
         for serving, addresses, calling in self.directions():
             for address in addresses:
                 self.exchange(serving, address, calling, 16 * MEGABYTE)
+
+    def test_a_fast_stream_arrives_whole(self):
+        for sending, (address, _), taking in self.directions():
+            self.serve(sending, TORRENT, "send", address)
+            output = self.run_on(taking, ["python3", "-c", TORRENT, "take", address])
+            self.assertEqual(output, "500\n")
 
     def test_streams_cross_when_the_host_must_segment_and_sum_them(self):
         self.need("ethtool")
