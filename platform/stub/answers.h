@@ -22,16 +22,16 @@ struct answers {
 	// The stub may move the break between these, which the Sentry may close at any time.
 	_Atomic uint64_t brk, brk_floor, brk_ceiling;
 	_Atomic bool heap_is_huge;
+	// The file that this thread opened last. The Sentry may clear LOAN_ bits at any time.
+	_Atomic uint32_t loan, loan_fd;
 	// For each descriptor, 0 or one more than its file's position, which only this thread can
 	// reach. The Sentry takes it back by exchanging it for 0.
 	_Atomic uint32_t positions[LENT_POSITIONS];
-	// The file that this thread opened last. The Sentry may clear LOAN_ bits at any time.
-	_Atomic uint32_t loan, loan_fd;
 	struct stat loan_status;
 	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
 	// time.
 	_Atomic uint32_t directories_len;
-	char directories[704];
+	char directories[640];
 };
 
 // Those that the stub may answer.

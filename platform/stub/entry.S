@@ -44,6 +44,13 @@ LABEL(foreign_gs)
 	cld
 	mov %rsp, %rdi
 	call stub_patched_call
+// Every call has returned by now, so the CPU still predicts the guest's own returns.
+leave_for_guest:
+	mov %rsp, %rdi
+	call stub_may_leave_quickly
+	mov %rsp, %rdi
+	test %al, %al
+	jz leave_exactly
 
 .macro restore_registers
 	mov THREAD_INTERRUPT(%rdi), %rax
@@ -57,13 +64,12 @@ LABEL(foreign_gs)
 
 // These only read the saved registers, so a signal in here can start again from them.
 LABEL(leave_start)
-LABEL(leave_quickly)
 	restore_registers
 	add $24, %rsp
 	popfq
 	pop %rsp
 	jmp *%rcx
-LABEL(leave_exactly)
+leave_exactly:
 	CLEAN_FLAGS // iretq faults under NT
 	restore_registers
 	add $8, %rsp
@@ -75,6 +81,7 @@ leave_interrupted:
 LABEL(call_on_stack)
 	mov %rdi, %rsp
 	call *%rdx
+	jmp leave_for_guest
 
 LABEL(signal_entry)
 	CLEAN_FLAGS
@@ -121,6 +128,7 @@ LABEL(host_clone)
 	ret
 1:	xchg %rdi, %rsi
 	call stub_born
+	jmp leave_for_guest
 
 // A fault in here goes on at guarded_fault, so nothing in here uses the stack.
 LABEL(guarded_start)

@@ -25,8 +25,9 @@ static void pass_turn(struct stub_thread *t, uint32_t event)
 	struct slot *slot = t->slot;
 	slot->stub_delay = t->delay;
 	slot->event = (uint16_t)event;
-	slot_set_cpu(&slot->stub_cpu, slot->event_cpu = current_cpu());
-	slot->passed_at = (uint32_t)__builtin_ia32_rdtsc();
+	struct moment now = here_and_now();
+	slot->passed_at = (uint32_t)now.cycles;
+	slot_set_cpu(&slot->stub_cpu, slot->event_cpu = now.cpu);
 	if (atomic_exchange(&slot->turn, TURN_SENTRY) & TURN_SLEEPER)
 		HOST_CALL(futex, &slot->turn, FUTEX_WAKE, 1);
 }
@@ -96,12 +97,10 @@ static long run_order(struct stub_thread *t, const struct order *order)
 	}
 }
 
-static _Noreturn void leave(struct stub_thread *t)
+bool stub_may_leave_quickly(struct stub_thread *t)
 {
 	t->regs.ss = USER_SS;
-	if (t->regs.rcx == t->regs.rip && t->regs.cs == USER_CS && !(t->regs.rflags & RFLAGS_TF))
-		leave_quickly(t);
-	leave_exactly(t);
+	return t->regs.rcx == t->regs.rip && t->regs.cs == USER_CS && !(t->regs.rflags & RFLAGS_TF);
 }
 
 void stub_obey(struct stub_thread *t)
@@ -126,7 +125,6 @@ void stub_obey(struct stub_thread *t)
 		WRITE_BASE("fs", t->regs.fs_base);
 	if (READ_BASE("gs") != gs_base)
 		WRITE_BASE("gs", gs_base);
-	leave(t);
 }
 
 void stub_report(struct stub_thread *t, long event)
@@ -146,7 +144,7 @@ void stub_syscall(struct stub_thread *t, long event)
 	enum { TRAPS_ANSWERED_MAX = 128 };
 	if ((event == SLOT_CALL || t->traps_answered < TRAPS_ANSWERED_MAX) && stub_answer(t)) {
 		t->traps_answered += event == SLOT_TRAP;
-		leave(t);
+		return;
 	}
 	stub_load_rides(t);
 	stub_report(t, event);

@@ -66,10 +66,12 @@ enum { TURN_SENTRY = 0, TURN_STUB = 1, TURN_SLEEPER = 2 };
 enum { SLOT_ORDERS_MAX = 28, SLOT_DATA_SIZE = STUB_SLOT_SIZE - 3072, RIDE_BYTES_MAX = 16 << 10 };
 
 struct slot {
+	// The other side spins on this line, so each write to it costs a trip between CPUs.
 	_Atomic uint32_t turn;
 	_Atomic uint32_t spin_cycles;	       // how long the stub may spin for its turn
 	_Atomic uint16_t stub_cpu, sentry_cpu; // where each last ran, or CPU_ASLEEP
-	uint32_t passed_at;		       // the low half of the time-stamp counter
+
+	_Alignas(64) uint32_t passed_at; // the low half of the time-stamp counter
 	// From the stub.
 	uint32_t stub_delay; // how long it took to notice its last turn
 	uint16_t event;
@@ -82,7 +84,7 @@ struct slot {
 	uint16_t order_count;
 	uint16_t resume; // if the orders succeed, run the guest rather than report SLOT_DONE
 
-	_Alignas(64) struct regs regs;
+	struct regs regs;
 	struct {
 		int32_t signal, code;
 		uint64_t address, trap, error;
@@ -105,16 +107,27 @@ enum { CPU_ASLEEP = 0xffff };
 // In cycles of the time-stamp counter, which runs at 2 to 4 GHz.
 enum { WAKE_UP_CYCLES = 200000 };
 
-static inline uint16_t current_cpu(void)
+struct moment {
+	uint64_t cycles;
+	uint16_t cpu;
+};
+
+static inline struct moment here_and_now(void)
 {
 	unsigned node_and_cpu;
-	__builtin_ia32_rdtscp(&node_and_cpu);
-	return node_and_cpu & 0xfff;
+	uint64_t cycles = __builtin_ia32_rdtscp(&node_and_cpu);
+	return (struct moment){ cycles, node_and_cpu & 0xfff };
+}
+
+static inline uint16_t current_cpu(void)
+{
+	return here_and_now().cpu;
 }
 
 static inline void slot_set_cpu(_Atomic uint16_t *field, uint16_t cpu)
 {
-	atomic_store_explicit(field, cpu, memory_order_relaxed);
+	if (*field != cpu)
+		atomic_store_explicit(field, cpu, memory_order_relaxed);
 }
 
 // Spinning only holds up a peer that is waiting for this very CPU. One that was woken and has not
@@ -131,11 +144,12 @@ static inline bool spinning_may_pay(uint16_t own_cpu, uint16_t peer_cpu, uint64_
 static inline void slot_prefetch(const struct slot *slot)
 {
 	enum { LINE = 64 };
-	for (size_t at = 0; at < offsetof(struct regs, ds); at += LINE)
-		__asm__ volatile("prefetchw %0" : : "m"(((const char *)&slot->regs)[at]));
+	for (size_t at = LINE; at < offsetof(struct slot, regs.ds); at += LINE)
+		__asm__ volatile("prefetchw %0" : : "m"(((const char *)slot)[at]));
 	for (size_t at = 0; at < 3 * LINE; at += LINE)
 		__asm__ volatile("prefetchw %0" : : "m"(slot->data[at]));
 	__asm__ volatile("prefetchw %0" : : "m"(slot->orders[0]));
+	__asm__ volatile("prefetchw %0" : : "m"(slot->answers.loan));
 }
 
 static inline size_t hopper_offset(unsigned index)

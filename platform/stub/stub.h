@@ -61,12 +61,10 @@ long host_call(long nr, uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t
 long host_wait(const uint64_t arguments[6], _Atomic uint32_t *interrupt);
 // The child runs stub_born on the stack of `child`.
 long host_clone(uint64_t flags, struct stub_thread *child);
+// Once `run` returns, leaves for the guest.
 _Noreturn void call_on_stack(struct stub_thread *t, long argument,
 			     void (*run)(struct stub_thread *, long));
 _Noreturn void park(void);
-// Each leaves for the guest, unless the thread is interrupted first. The quick one loses rcx.
-_Noreturn void leave_quickly(struct stub_thread *t);
-_Noreturn void leave_exactly(struct stub_thread *t);
 // Each gives -EFAULT if it faults.
 long guarded_copy(void *dst, const void *src, size_t len);
 long guarded_string(void *dst, const void *src, size_t size); // gives the bytes, with the NUL
@@ -80,15 +78,16 @@ extern const char leave_start[], leave_end[], foreign_gs[];
 
 // Called from entry.S.
 _Noreturn void stub_start(const uint64_t *initial_stack);
-_Noreturn void stub_born(struct stub_thread *t, uint64_t flags);
-_Noreturn void stub_patched_call(struct stub_thread *t);
+void stub_born(struct stub_thread *t, uint64_t flags);
+void stub_patched_call(struct stub_thread *t);
+bool stub_may_leave_quickly(struct stub_thread *t); // which loses rcx
 void stub_signal(int signal, siginfo_t *info, ucontext_t *context);
 
-// Reports t->regs with a slot_event, obeys the Sentry, and goes back to the guest.
-_Noreturn void stub_report(struct stub_thread *t, long event);
+// Reports t->regs with a slot_event, and obeys the Sentry until the guest may go on.
+void stub_report(struct stub_thread *t, long event);
 // The same for a syscall, which it may answer alone.
-_Noreturn void stub_syscall(struct stub_thread *t, long event);
-_Noreturn void stub_obey(struct stub_thread *t);
+void stub_syscall(struct stub_thread *t, long event);
+void stub_obey(struct stub_thread *t);
 // Sets rax and gives true if the stub can serve the call.
 bool stub_answer(struct stub_thread *t);
 void stub_load_rides(struct stub_thread *t);

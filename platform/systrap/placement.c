@@ -78,14 +78,14 @@ static bool leave_crowd(struct guest_thread *thread, uint16_t there)
 
 // With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
 // side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
-void placement_review(struct guest_thread *thread)
+void placement_review(struct guest_thread *thread, struct moment now)
 {
 	uint16_t there = READ_ONCE(thread->slot->event_cpu);
 	unsigned *apart = &thread->state.placement.turns_apart;
 	unsigned *together = &thread->state.placement.turns_together;
-	*together = there == current_cpu() ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
+	*together = there == now.cpu ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
 	bool crowded = leave_crowd(thread, there);
-	*apart = !*together && !crowded && spin_cpus_are_full() ? *apart + 1 : 0;
+	*apart = !*together && !crowded && spin_cpus_are_full(now.cycles) ? *apart + 1 : 0;
 	if (*apart >= TURNS_APART_MAX) {
 		*apart = 0;
 		placement_move_to(there);

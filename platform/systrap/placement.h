@@ -1,7 +1,7 @@
 // Which CPU a stub and its Sentry thread run on, where the host's scheduler chooses badly.
 #pragma once
 
-#include "base/compiler.h"
+#include "platform/stub/slot.h"
 
 struct guest_thread;
 
@@ -15,7 +15,7 @@ struct placement {
 
 void placement_init(int cpus);
 // After each of the stub's turns. May move the caller, and ask the stub to move.
-void placement_review(struct guest_thread *thread);
+void placement_review(struct guest_thread *thread, struct moment now);
 // The stub has gone to sleep, or away.
 void placement_leave(struct placement *placement);
 // Moves the calling thread to a CPU, if we may use that one, and leaves it free to move again.

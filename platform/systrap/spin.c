@@ -77,14 +77,13 @@ void spin_make_way(void)
 		crowd.resting_until = until;
 }
 
-void spin_note_delay(uint32_t cycles)
+void spin_note_delay(int32_t cycles)
 {
-	// A huge one is a counter that runs a little behind on another CPU.
-	if (cycles < LONG_DELAY_CYCLES || cycles > INT32_MAX)
+	if (cycles < LONG_DELAY_CYCLES)
 		return;
 	uint64_t now = __builtin_ia32_rdtsc();
 	uint64_t debt = (MAX(crowd.debt_paid_at, now) - now) / TIME_PER_FORGIVEN_DELAY +
-			MIN(cycles, (uint32_t)COUNTED_DELAY_MAX);
+			MIN((uint64_t)cycles, (uint64_t)COUNTED_DELAY_MAX);
 	if (debt > DEBT_MAX)
 		crowd.resting_until = now += REST_CYCLES;
 	crowd.debt_paid_at = now + MIN(debt, (uint64_t)DEBT_MAX) * TIME_PER_FORGIVEN_DELAY;
@@ -95,7 +94,7 @@ bool spin_guests_fill_cpus(void)
 	return crowd.awake - crowd.parked >= crowd.cpus;
 }
 
-bool spin_cpus_are_full(void)
+bool spin_cpus_are_full(uint64_t now)
 {
-	return spin_guests_fill_cpus() || __builtin_ia32_rdtsc() < crowd.resting_until;
+	return spin_guests_fill_cpus() || now < crowd.resting_until;
 }

@@ -20,9 +20,9 @@ void spin_end(void);
 int spin_spare_cpus(void);
 bool spin_guests_fill_cpus(void);
 // True if guest threads, or the host's other work, keep every CPU busy.
-bool spin_cpus_are_full(void);
+bool spin_cpus_are_full(uint64_t now);
 // Stops all spinning for a moment, unless that would still leave a CPU free.
 void spin_make_way(void);
 // How long either side took to notice its turn. A long delay means that the host has other work
-// for the CPUs, and that spinning has used up our share of them.
-void spin_note_delay(uint32_t cycles);
+// for the CPUs, and that spinning has used up our share of them. A short one may be negative.
+void spin_note_delay(int32_t cycles);

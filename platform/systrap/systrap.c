@@ -51,11 +51,10 @@ static bool is_our_turn(const struct slot *slot)
 	return !(atomic_load_explicit(&slot->turn, memory_order_acquire) & TURN_STUB);
 }
 
-static void spin_for_turn(const struct slot *slot, uint16_t cpu)
+static void spin_for_turn(const struct slot *slot, struct moment start)
 {
-	uint64_t start = __builtin_ia32_rdtsc();
 	while (!is_our_turn(slot) && spin_may_go_on() &&
-	       spinning_may_pay(cpu, slot->stub_cpu, __builtin_ia32_rdtsc() - start,
+	       spinning_may_pay(start.cpu, slot->stub_cpu, __builtin_ia32_rdtsc() - start.cycles,
 				SENTRY_SPIN_CYCLES))
 		__builtin_ia32_pause();
 }
@@ -95,36 +94,37 @@ static uint32_t stub_spin_cycles(uint64_t now)
 static bool take_turns(struct guest_thread *thread, bool may_spin)
 {
 	struct slot *slot = thread->slot;
-	uint16_t cpu = current_cpu();
-	uint64_t now = __builtin_ia32_rdtsc();
+	struct moment start = here_and_now();
 	unsigned *long_turns = &thread->state.long_turns;
-	bool spinning =
-		may_spin && !placement_is_shared(&thread->state.placement) && spin_begin(now);
-	slot_set_cpu(&slot->sentry_cpu, cpu);
-	slot->passed_at = (uint32_t)now;
-	atomic_store_explicit(&slot->spin_cycles, spinning ? stub_spin_cycles(now) : 0,
-			      memory_order_relaxed);
+	bool spinning = may_spin && !placement_is_shared(&thread->state.placement) &&
+			spin_begin(start.cycles);
+	uint32_t spin_cycles = spinning ? stub_spin_cycles(start.cycles) : 0;
+	slot->passed_at = (uint32_t)start.cycles;
+	slot_set_cpu(&slot->sentry_cpu, start.cpu);
+	if (slot->spin_cycles != spin_cycles)
+		atomic_store_explicit(&slot->spin_cycles, spin_cycles, memory_order_relaxed);
 	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
 		host_futex_wake(&slot->turn, true);
 	if (spinning) {
 		// A guest that is computing would most likely outlast the spin again.
 		if (*long_turns < LONG_TURNS_MAX)
-			spin_for_turn(slot, cpu);
+			spin_for_turn(slot, start);
 		spin_end();
 	}
 	if (!is_our_turn(slot)) {
 		slot_set_cpu(&slot->sentry_cpu, CPU_ASLEEP);
 		if (!sleep_for_turn(thread))
 			return false;
-		slot_set_cpu(&slot->sentry_cpu, current_cpu());
 	}
 	slot_prefetch(slot);
-	bool was_long = READ_ONCE(slot->passed_at) - (uint32_t)now > SENTRY_SPIN_CYCLES;
+	struct moment end = here_and_now();
+	slot_set_cpu(&slot->sentry_cpu, end.cpu);
+	bool was_long = READ_ONCE(slot->passed_at) - (uint32_t)start.cycles > SENTRY_SPIN_CYCLES;
 	*long_turns = was_long ? MIN(*long_turns + 1, (unsigned)LONG_TURNS_MAX) : 0;
-	placement_review(thread);
+	placement_review(thread, end);
 	if (spinning)
-		spin_note_delay(MAX((uint32_t)__builtin_ia32_rdtsc() - READ_ONCE(slot->passed_at),
-				    READ_ONCE(slot->stub_delay)));
+		spin_note_delay(MAX((int32_t)((uint32_t)end.cycles - READ_ONCE(slot->passed_at)),
+				    (int32_t)READ_ONCE(slot->stub_delay)));
 	return true;
 }
 
