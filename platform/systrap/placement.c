@@ -16,14 +16,19 @@ void placement_init(int cpus)
 	host_cpus_read();
 }
 
+static void move_among(const cpu_set_t *cpus)
+{
+	if (sched_setaffinity(0, sizeof *cpus, cpus) == 0)
+		sched_setaffinity(0, sizeof host_cpus, &host_cpus);
+}
+
 void placement_move_to(unsigned cpu)
 {
 	cpu_set_t only = { 0 };
 	if (!CPU_ISSET(cpu, &host_cpus))
 		return;
 	CPU_SET(cpu, &only);
-	if (sched_setaffinity(0, sizeof only, &only) == 0)
-		sched_setaffinity(0, sizeof host_cpus, &host_cpus);
+	move_among(&only);
 }
 
 static void count_on(struct placement *placement, int cpu)
@@ -76,6 +81,28 @@ static bool leave_crowd(struct guest_thread *thread, uint16_t there)
 	return emptier != NO_CPU;
 }
 
+// After a busy spell the host stops looking for an idle CPU, for about 0.1 s, so a pair that shares
+// one stays there. Its Sentry thread tries another, and waits twice as long after each try in vain.
+static void try_spare_cpu(struct placement *placement, struct moment now)
+{
+	enum { TURNS_BEFORE_TRY = 16, TRIES_COUNTED_MAX = 12, TURNS_OF_SUCCESS = 256 };
+	if (!placement->turns_together) {
+		if (++placement->turns_spread == TURNS_OF_SUCCESS)
+			placement->tries = 0;
+		return;
+	}
+	placement->turns_spread = 0;
+	placement->turns_cramped =
+		cpu_count == 1 || spin_cpus_are_full(now.cycles) ? 0 : placement->turns_cramped + 1;
+	if (placement->turns_cramped < (unsigned)TURNS_BEFORE_TRY << placement->tries)
+		return;
+	placement->turns_cramped = placement->turns_together = 0;
+	placement->tries = MIN(placement->tries + 1, (unsigned)TRIES_COUNTED_MAX);
+	cpu_set_t others = host_cpus;
+	CPU_CLR(now.cpu, &others);
+	move_among(&others);
+}
+
 // With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
 // side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
 void placement_review(struct guest_thread *thread, struct moment now)
@@ -90,4 +117,5 @@ void placement_review(struct guest_thread *thread, struct moment now)
 		*apart = 0;
 		placement_move_to(there);
 	}
+	try_spare_cpu(&thread->state.placement, now);
 }

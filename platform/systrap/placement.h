@@ -11,6 +11,8 @@ struct placement {
 	unsigned counted_on;		      // 0, or one more than a CPU
 	unsigned turns_apart, turns_together; // in a row: not on the stub's CPU, and on it
 	unsigned turns_crowded;		      // in a row, beside another stub while a CPU had none
+	unsigned turns_cramped, turns_spread; // in a row: together though a CPU is spare, and not
+	unsigned tries;			      // of a spare CPU, in vain
 };
 
 void placement_init(int cpus);

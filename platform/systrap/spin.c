@@ -36,7 +36,8 @@ static int cpus_wanted(void)
 static void recount_if_due(uint64_t now)
 {
 	uint64_t due = crowd.recount_at;
-	if (now < due || !atomic_compare_exchange_strong(&crowd.recount_at, &due, UINT64_MAX))
+	if ((crowd.awake <= 1 && !crowd.parked) || now < due ||
+	    !atomic_compare_exchange_strong(&crowd.recount_at, &due, UINT64_MAX))
 		return;
 	size_t total;
 	crowd.parked = (int)guest_threads_parked(&total);
@@ -47,8 +48,7 @@ bool spin_begin(uint64_t now)
 {
 	if (crowd.cpus == 1 || now < crowd.resting_until)
 		return false;
-	if (crowd.awake > 1 || crowd.parked)
-		recount_if_due(now);
+	recount_if_due(now);
 	if (cpus_wanted() >= crowd.cpus)
 		return false;
 	crowd.spinning++;
@@ -96,5 +96,6 @@ bool spin_guests_fill_cpus(void)
 
 bool spin_cpus_are_full(uint64_t now)
 {
+	recount_if_due(now);
 	return spin_guests_fill_cpus() || now < crowd.resting_until;
 }
