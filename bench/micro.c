@@ -44,6 +44,26 @@ static void call_stat(void)
 	EXPECT(stat(SYSTEM_FILE, &status) == 0 && status.st_size >= PAGE);
 }
 
+// More paths than a stub remembers, so that each call crosses to the Sentry.
+static void call_stat_in_turn(void)
+{
+#define HEADER(name) "/usr/include/linux/" #name ".h"
+	static const char *const paths[] = {
+		HEADER(fs),
+		HEADER(if),
+		HEADER(in),
+		HEADER(ip),
+		HEADER(bpf),
+		HEADER(elf),
+		HEADER(tcp),
+		HEADER(udp)
+	};
+	static size_t turn;
+	struct stat status;
+	EXPECT(stat(paths[turn++ % (sizeof paths / sizeof paths[0])], &status) == 0 &&
+	       status.st_size);
+}
+
 static void open_read_close(void)
 {
 	static char page[PAGE];
@@ -70,14 +90,24 @@ static void fork_and_wait(void)
 	wait_for_success(child);
 }
 
-static double stat_in_two_processes(void)
+static double repeat_in_two_processes(void (*operation)(void))
 {
 	pid_t child = fork();
-	double seconds = repeat(call_stat);
+	double seconds = repeat(operation);
 	if (child == 0)
 		_exit(0);
 	wait_for_success(child);
 	return seconds;
+}
+
+static double stat_in_two_processes(void)
+{
+	return repeat_in_two_processes(call_stat);
+}
+
+static double stat_in_turn_in_two_processes(void)
+{
+	return repeat_in_two_processes(call_stat_in_turn);
 }
 
 static int there[2], back[2];
@@ -171,10 +201,12 @@ static const struct row {
 } rows[] = {
 	{ "getppid", call_getppid },
 	{ "stat", call_stat },
+	{ "stat-8-paths", call_stat_in_turn },
 	{ "open-read-close", open_read_close },
 	{ "mmap-touch", map_and_touch },
 	{ "fork", fork_and_wait },
 	{ "stat-2-procs", .measure = stat_in_two_processes },
+	{ "stat-8-paths-2-procs", .measure = stat_in_turn_in_two_processes },
 	{ "pipe-pingpong", .measure = pipe_pingpong },
 	{ "futex-pingpong", .measure = futex_pingpong },
 	{ "small-files", .measure = small_files },

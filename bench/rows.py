@@ -151,6 +151,8 @@ ROWS = [
     micro("stat"),
     micro("open-read-close"),
     micro("stat-2-procs"),
+    micro("stat-8-paths"),
+    micro("stat-8-paths-2-procs"),
     micro("pipe-pingpong"),
     micro("futex-pingpong"),
     micro("mmap-touch"),

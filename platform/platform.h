@@ -80,6 +80,9 @@ void guest_thread_forget_ridden(struct guest_thread *thread);
 // The range must be known to be writable: a fault only makes the syscall give EFAULT.
 bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
 			      size_t len);
+// Lets the stub remember the write that was left as the status of the path that rode. False unless
+// there is just that of each.
+bool guest_thread_offer_status(struct guest_thread *thread, uint32_t epoch);
 void guest_thread_flush(struct guest_thread *thread);
 
 // Atomically replaces the 2 or 4 bytes at `address` if they are `expected`. Gives what they were.

@@ -400,6 +400,15 @@ bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, con
 	return platform->has_slots && platform->write_later(thread, address, src, len);
 }
 
+bool guest_thread_offer_status(struct guest_thread *thread, uint32_t epoch)
+{
+	struct slot_state *state = &thread->state;
+	if (state->later_count != 1 || state->later[0].nr != ORDER_WRITE || !state->rides[0].len)
+		return false;
+	state->later[0].arguments[3] = epoch;
+	return true;
+}
+
 void guest_thread_flush(struct guest_thread *thread)
 {
 	if (platform->has_slots)

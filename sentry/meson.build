@@ -17,7 +17,7 @@ sources += files(
   'file/fdtable.c',
   'file/guest_path.c',
   'file/io_calls.c',
-  'file/known_directories.c',
+  'file/known_paths.c',
   'file/loan.c',
   'file/mount_calls.c',
   'file/mount_info_calls.c',

@@ -154,6 +154,7 @@ void dcache_forget_idle(const struct account *account)
 	LIST_FOR_EACH(dentry, &by_age, struct dentry, age_node)
 		if (is_idle_locked(dentry) && dentry->parent->inode->fs->account == account)
 			drop_one_locked(dentry, &dropped);
+	directories_unsettle_locked();
 }
 
 void dentry_prune(struct dentry *dir)

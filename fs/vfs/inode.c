@@ -101,6 +101,14 @@ void attr_apply(struct attr *attr, const struct attr_change *change)
 		attr->mtime = change->mtime;
 }
 
+void inode_changed(struct inode *inode)
+{
+	void (*on_change)(struct inode *) = inode->on_change;
+	if (on_change)
+		on_change(inode);
+	statuses_unsettle();
+}
+
 long inode_getattr(struct inode *inode, bool fresh, struct attr *out)
 {
 	if (inode->ops->getattr)

@@ -162,11 +162,12 @@ struct inode {
 	struct ref ref;
 	const struct inode_ops *ops;
 	struct filesystem *fs;
-	bool is_volatile;     // a directory whose cached entries are looked up again by every walk
-	bool is_steady;	      // a regular file that neither reads nor the host change
-	bool opens_itself;    // a device, FIFO or socket that ops->open serves, even under MS_NODEV
-	atomic_bool removed;  // a directory, after rmdir
-	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet
+	bool is_volatile;  // a directory whose cached entries are looked up again by every walk
+	bool is_steady;	   // a regular file that neither reads nor the host change
+	bool opens_itself; // a device, FIFO or socket that ops->open serves, even under MS_NODEV
+	atomic_bool is_settled; // its attributes and entries change only as inode_changed says
+	atomic_bool removed;	// a directory, after rmdir
+	atomic_bool linkable;	// made by O_TMPFILE without O_EXCL, and not linked yet
 	atomic_bool lacks_capabilities; // known to have no security.capability
 	atomic_bool reports_changes;	// see ops->catch_up
 	_Atomic int writers;	// files open for writing, or minus the programs that run from it
@@ -198,12 +199,7 @@ static inline bool inode_is_dir(const struct inode *inode)
 }
 
 // The VFS calls this after it has changed a file's attributes or names, or let a writer in.
-static inline void inode_changed(struct inode *inode)
-{
-	void (*on_change)(struct inode *) = inode->on_change;
-	if (on_change)
-		on_change(inode);
-}
+void inode_changed(struct inode *inode);
 
 // Its address also identifies a FIFO or a socket.
 static inline void **inode_endpoint(struct inode *inode)

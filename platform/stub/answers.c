@@ -196,7 +196,10 @@ bool stub_answer(struct stub_thread *t)
 	case SYS_fstat:
 		return answer_fstat(t, answers, t->regs.rsi);
 	case SYS_newfstatat:
-		return answer_fstatat(t, answers);
+		return answer_fstatat(t, answers) || (stub_recall_status(t) && answer(t, 0));
+	case SYS_stat:
+	case SYS_lstat:
+		return stub_recall_status(t) && answer(t, 0);
 	case SYS_read:
 		return answer_read_at_end(t, answers);
 	case SYS_ioctl:

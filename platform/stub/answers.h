@@ -22,6 +22,7 @@ struct answers {
 	// The stub may move the break between these, which the Sentry may close at any time.
 	_Atomic uint64_t brk, brk_floor, brk_ceiling;
 	_Atomic bool heap_is_huge;
+	_Atomic uint32_t statuses_epoch; // the Sentry may zero it at any time
 	// The file that this thread opened last. The Sentry may clear LOAN_ bits at any time.
 	_Atomic uint32_t loan, loan_fd;
 	// For each descriptor, 0 or one more than its file's position, which only this thread can
@@ -38,7 +39,8 @@ struct answers {
 #define ANSWERED_SYSCALLS                                                                         \
 	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,    \
 		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read, \
-		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction
+		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,       \
+		SYS_stat, SYS_lstat
 
 enum ride_kind {
 	RIDE_NOTHING,

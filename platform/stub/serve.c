@@ -74,6 +74,8 @@ static long run_order(struct stub_thread *t, const struct order *order)
 	case ORDER_WRITE:
 		t->write_faulted |=
 			guarded_copy((void *)a[0], t->slot->data + (long)a[1], a[2]) < 0;
+		if (a[3])
+			stub_remember_status(t, t->slot->data + a[1], (uint32_t)a[3]);
 		return 0;
 	case ORDER_EXCHANGE:
 		return guarded_exchange((void *)a[0], a[1], (uint32_t)a[2], (uint32_t)a[3]);

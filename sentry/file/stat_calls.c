@@ -24,35 +24,33 @@ _Static_assert(sizeof(struct stat) == 144 && sizeof(struct statx) == 256 &&
 		       sizeof(struct statfs) == 120,
 	       "libc's layouts are the kernel's");
 
-static long stat_store(struct task *t, gaddr out, const struct attr *attr)
-{
-	struct stat status = status_of(t->cred, attr);
-	return copy_out(t, out, &status, sizeof status);
-}
-
-static long stat_at(struct task *t, int dirfd, gaddr text, unsigned flags, struct attr *out,
-		    struct path *found)
+static long stat_path_fetch(struct task *t, int dirfd, gaddr text, unsigned flags,
+			    struct guest_path *out)
 {
 	if (flags & ~STAT_FLAGS)
 		return -EINVAL;
-	GUEST_PATH(path);
-	if (gaddr_is_null(text) && flags & AT_EMPTY_PATH) {
-		path.name = pathname_of(t, "");
-		TRY(guest_path_start_at(t, dirfd, &path));
-	} else {
-		TRY(guest_path_fetch(t, dirfd, text, flags, &path));
-	}
-	// This is how libc spells fstat.
-	if (path.directory && !path.name.text[0] && !found)
-		return file_getattr(path.directory, out);
-	return AGAIN_IF_STALE(path_stat(&path.name, walk_flags_of(flags), out, found));
+	if (!gaddr_is_null(text) || !(flags & AT_EMPTY_PATH))
+		return guest_path_fetch(t, dirfd, text, flags, out);
+	out->name = pathname_of(t, "");
+	return guest_path_start_at(t, dirfd, out);
 }
 
 long sys_newfstatat(struct task *t, int dirfd, gaddr text, gaddr out, unsigned flags)
 {
+	GUEST_PATH(path);
+	TRY(stat_path_fetch(t, dirfd, text, flags, &path));
 	struct attr attr;
-	TRY(stat_at(t, dirfd, text, flags, &attr, NULL));
-	return stat_store(t, out, &attr);
+	uint32_t epoch = 0;
+	if (path.directory && !path.name.text[0]) // this is how libc spells fstat
+		TRY(file_getattr(path.directory, &attr));
+	else
+		TRY(AGAIN_IF_STALE(
+			path_stat_settled(&path.name, walk_flags_of(flags), &attr, &epoch)));
+	struct stat status = status_of(t->cred, &attr);
+	TRY(copy_out(t, out, &status, sizeof status));
+	if (epoch)
+		known_paths_add_status(t, epoch);
+	return 0;
 }
 
 long sys_stat(struct task *t, gaddr text, gaddr out)
@@ -79,9 +77,11 @@ long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned m
 {
 	if (mask & STATX__RESERVED || (flags & AT_STATX_SYNC_TYPE) == AT_STATX_SYNC_TYPE)
 		return -EINVAL;
+	GUEST_PATH(asked);
+	TRY(stat_path_fetch(t, dirfd, text, flags, &asked));
 	struct attr attr;
 	OWNED_PATH(path);
-	TRY(stat_at(t, dirfd, text, flags, &attr, &path));
+	TRY(AGAIN_IF_STALE(path_stat(&asked.name, walk_flags_of(flags), &attr, &path)));
 	bool unique = mask & ABI_STATX_MNT_ID_UNIQUE;
 	struct statx status = {
 		.stx_mask = STATX_BASIC_STATS | (unique ? ABI_STATX_MNT_ID_UNIQUE : STATX_MNT_ID) |
@@ -253,7 +253,7 @@ long sys_readlinkat(struct task *t, int dirfd, gaddr text, gaddr out, int size)
 	if (!name.text[0] && inode_type(path_inode(&path)) != S_IFLNK)
 		return -ENOENT;
 	if (inode_is_dir(path_inode(&path)))
-		known_directories_add(t, name.text);
+		known_paths_add_directory(t, name.text);
 	char target[ABI_PATH_MAX];
 	long len = MIN(TRY(inode_readlink(path_inode(&path), target)), (long)size);
 	TRY(copy_out(t, out, target, (size_t)len));

@@ -63,7 +63,7 @@ void task_leave_mm(struct task *t)
 	if (t->thread) {
 		loan_end(t);
 		fdtable_recall_positions(t->fds);
-		known_directories_forget(t);
+		known_paths_forget(t);
 		usage_note_last_peak(t);
 		futex_leave_mm(t);
 		guest_thread_flush(t->thread);

@@ -11,7 +11,7 @@
 #include "base/cred.h"
 #include "base/wait.h"
 #include "platform/x86_64/regs.h"
-#include "sentry/file/known_directories.h"
+#include "sentry/file/known_paths.h"
 #include "sentry/file/loan.h"
 #include "sentry/mm/promise.h"
 #include "sentry/ptrace/state.h"
@@ -108,7 +108,7 @@ struct task {
 	long syscall_nr; // -1 outside a syscall
 	struct restart restart;
 	struct promise promise;
-	struct known_directories known_directories;
+	struct known_paths known_paths;
 	struct loan loan;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;

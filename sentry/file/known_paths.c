@@ -1,0 +1,37 @@
+#include "sentry/file/known_paths.h"
+
+#include <string.h>
+
+#include "sentry/task/task.h"
+
+void known_paths_add_directory(struct task *t, const char *text)
+{
+	struct known_paths *known = &t->known_paths;
+	struct answers *answers = guest_thread_answers(t->thread);
+	size_t size = strlen(text) + 1;
+	if (*text != '/' || size > KNOWN_PATH_MAX)
+		return;
+	GUARD(&dcache_lock);
+	if (!directory_is_settled_locked(t->fs, text))
+		return;
+	if (!known->directories.among ||
+	    known->directories_len + size > sizeof answers->directories)
+		known->directories_len = 0;
+	memcpy(answers->directories + known->directories_len, text, size);
+	answers->directories_len = known->directories_len += size;
+	directories_watch_locked(&known->directories, &answers->directories_len);
+}
+
+void known_paths_add_status(struct task *t, uint32_t epoch)
+{
+	struct answers *answers = guest_thread_answers(t->thread);
+	if (answers->enabled && guest_thread_offer_status(t->thread, epoch))
+		statuses_watch(&t->known_paths.statuses, &answers->statuses_epoch, epoch);
+}
+
+void known_paths_forget(struct task *t)
+{
+	GUARD(&dcache_lock);
+	settled_watch_end_locked(&t->known_paths.directories);
+	settled_watch_end_locked(&t->known_paths.statuses);
+}
