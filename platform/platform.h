@@ -83,6 +83,10 @@ bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, con
 // Lets the stub remember the write that was left as the status of the path that rode. False unless
 // there is just that of each.
 bool guest_thread_offer_status(struct guest_thread *thread, uint32_t epoch);
+// Room for the first `len` bytes of the lent file, or NULL. The guest may write there at any time.
+void *guest_thread_room_ahead(struct guest_thread *thread, size_t len);
+// Lets the stub serve reads from that many of them, until it next reports.
+void guest_thread_carry_ahead(struct guest_thread *thread, size_t len);
 void guest_thread_flush(struct guest_thread *thread);
 
 // Atomically replaces the 2 or 4 bytes at `address` if they are `expected`. Gives what they were.

@@ -409,6 +409,16 @@ bool guest_thread_offer_status(struct guest_thread *thread, uint32_t epoch)
 	return true;
 }
 
+void guest_thread_carry_ahead(struct guest_thread *thread, size_t len)
+{
+	thread->state.ahead.len = (uint16_t)len;
+}
+
+void *guest_thread_room_ahead(struct guest_thread *thread, size_t len)
+{
+	return platform->has_slots ? platform->room_ahead(thread, len) : NULL;
+}
+
 void guest_thread_flush(struct guest_thread *thread)
 {
 	if (platform->has_slots)

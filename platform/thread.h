@@ -32,6 +32,7 @@ struct slot_state {
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
 	size_t data_used, hopper_used;
+	struct ahead ahead;    // for the next reply
 	unsigned char *hopper; // NULL until it has earned one
 	size_t bulk_copied;
 	unsigned long_turns; // in a row, that outlasted a spin
@@ -101,6 +102,7 @@ struct platform_ops {
 	size_t (*read_ridden)(struct guest_thread *thread, uint64_t address, void *dst, size_t len);
 	bool (*write_later)(struct guest_thread *thread, uint64_t address, const void *src,
 			    size_t len);
+	void *(*room_ahead)(struct guest_thread *thread, size_t len);
 	void (*flush)(struct guest_thread *thread);
 };
 

@@ -138,14 +138,47 @@ static bool answer_fstatat(struct stub_thread *t, const struct answers *answers)
 	       !first && answer_fstat(t, answers, r->rdx);
 }
 
-// Only once, and not for a size of 0: the host may have more to give than its size says.
-static bool answer_read_at_end(struct stub_thread *t, struct answers *answers)
+static long read_ahead(struct stub_thread *t, struct answers *answers, uint32_t lent)
 {
 	const struct regs *r = &t->regs;
-	off_t size = answers->loan_status.st_size;
-	return is_lent(t, LOAN_STATUS) && r->rsi < GUEST_TOP && r->rdx < GUEST_TOP - r->rsi &&
-	       size && r->rdi < LENT_POSITIONS && answers->positions[r->rdi] == size + 1 &&
-	       atomic_fetch_and(&answers->loan, ~(uint32_t)LOAN_END) & LOAN_END && answer(t, 0);
+	struct ahead ahead = t->slot->ahead;
+	uint32_t position = lent - 1;
+	if (position >= ahead.len)
+		return -EAGAIN;
+	uint32_t len = (uint32_t)MIN(r->rdx, (uint64_t)ahead.len - position);
+	if (len < r->rdx && ahead.len != answers->loan_status.st_size)
+		return -EAGAIN;
+	TRY(guarded_copy((void *)r->rsi, t->slot->data + ahead.offset + position, len));
+	return atomic_compare_exchange_strong(&answers->positions[r->rdi], &lent, lent + len)
+		       ? (long)len
+		       : -EAGAIN;
+}
+
+// Only once, and not for a size of 0: the host may have more to give than its size says.
+static long read_at_end(struct answers *answers)
+{
+	bool may = answers->loan_status.st_size &&
+		   atomic_fetch_and(&answers->loan, ~(uint32_t)LOAN_END) & LOAN_END;
+	return may ? 0 : -EAGAIN;
+}
+
+static bool answer_read(struct stub_thread *t, struct answers *answers)
+{
+	const struct regs *r = &t->regs;
+	if (!is_lent(t, LOAN_STATUS) || r->rdi >= LENT_POSITIONS || r->rsi >= GUEST_TOP ||
+	    r->rdx >= GUEST_TOP - r->rsi)
+		return false;
+	uint32_t lent = answers->positions[r->rdi];
+	uint64_t size = (uint64_t)answers->loan_status.st_size;
+	if (lent == 1)
+		answers->loan_appetite =
+			r->rdx < MIN(size, (uint64_t)UINT32_MAX) ? (uint32_t)r->rdx : UINT32_MAX;
+	long result = lent == size + 1 ? read_at_end(answers) : read_ahead(t, answers, lent);
+	if (result < 0)
+		return false;
+	answers->loan_reads++;
+	answers->loan_bytes += (uint32_t)result;
+	return answer(t, result);
 }
 
 static bool answer_close(struct stub_thread *t, struct answers *answers)
@@ -201,7 +234,7 @@ bool stub_answer(struct stub_thread *t)
 	case SYS_lstat:
 		return stub_recall_status(t) && answer(t, 0);
 	case SYS_read:
-		return answer_read_at_end(t, answers);
+		return answer_read(t, answers);
 	case SYS_ioctl:
 		return t->regs.rsi == TCGETS && is_lent(t, LOAN_STATUS) && answer(t, -ENOTTY);
 	case SYS_close:

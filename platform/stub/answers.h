@@ -25,6 +25,9 @@ struct answers {
 	_Atomic uint32_t statuses_epoch; // the Sentry may zero it at any time
 	// The file that this thread opened last. The Sentry may clear LOAN_ bits at any time.
 	_Atomic uint32_t loan, loan_fd;
+	// From the stub: what its first read asked for, and what the stub's own reads of it came
+	// to.
+	uint32_t loan_appetite, loan_reads, loan_bytes;
 	// For each descriptor, 0 or one more than its file's position, which only this thread can
 	// reach. The Sentry takes it back by exchanging it for 0.
 	_Atomic uint32_t positions[LENT_POSITIONS];
@@ -32,7 +35,7 @@ struct answers {
 	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
 	// time.
 	_Atomic uint32_t directories_len;
-	char directories[640];
+	char directories[576];
 };
 
 // Those that the stub may answer.

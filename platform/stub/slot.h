@@ -85,6 +85,9 @@ struct slot {
 	// From the Sentry.
 	uint16_t order_count;
 	uint16_t resume; // if the orders succeed, run the guest rather than report SLOT_DONE
+	struct ahead {
+		uint16_t offset, len;
+	} ahead; // the start of the lent file, in data
 
 	struct regs regs;
 	struct {
@@ -141,17 +144,24 @@ static inline bool spinning_may_pay(uint16_t own_cpu, uint16_t peer_cpu, uint64_
 	       (peer_cpu != CPU_ASLEEP || spun < WAKE_UP_CYCLES);
 }
 
+enum { CACHE_LINE_SIZE = 64 };
+
+static inline void prefetch_to_write(const void *start, size_t len)
+{
+	for (uintptr_t at = ALIGN_DOWN((uintptr_t)start, CACHE_LINE_SIZE);
+	     at < (uintptr_t)start + len; at += CACHE_LINE_SIZE)
+		__asm__ volatile("prefetchw (%0)" : : "r"(at));
+}
+
 // A turn reads and then rewrites these lines. One at a time, each would cost two trips between
 // CPUs.
 static inline void slot_prefetch(const struct slot *slot)
 {
-	enum { LINE = 64 };
-	for (size_t at = LINE; at < offsetof(struct slot, regs.ds); at += LINE)
-		__asm__ volatile("prefetchw %0" : : "m"(((const char *)slot)[at]));
-	for (size_t at = 0; at < 3 * LINE; at += LINE)
-		__asm__ volatile("prefetchw %0" : : "m"(slot->data[at]));
-	__asm__ volatile("prefetchw %0" : : "m"(slot->orders[0]));
-	__asm__ volatile("prefetchw %0" : : "m"(slot->answers.loan));
+	prefetch_to_write(slot->data, 3 * CACHE_LINE_SIZE);
+	prefetch_to_write(&slot->passed_at,
+			  offsetof(struct slot, regs.ds) - offsetof(struct slot, passed_at));
+	prefetch_to_write(slot->orders, sizeof *slot->orders);
+	prefetch_to_write(&slot->answers.loan, CACHE_LINE_SIZE);
 }
 
 static inline size_t hopper_offset(unsigned index)

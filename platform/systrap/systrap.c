@@ -141,6 +141,8 @@ static void post_orders(struct guest_thread *thread, const struct order *orders,
 		slot->orders[count++] = (struct order){ SYS_getpid, { NOTIFY_MOVE } };
 	slot->order_count = (uint16_t)count;
 	slot->resume = resume;
+	slot->ahead = state->ahead;
+	state->ahead.len = 0;
 	state->later_count = state->data_used = state->hopper_used = 0;
 	memset(state->rides, 0, sizeof state->rides);
 }
@@ -319,6 +321,14 @@ static bool systrap_write_later(struct guest_thread *thread, uint64_t address, c
 	return true;
 }
 
+static void *systrap_room_ahead(struct guest_thread *thread, size_t len)
+{
+	struct slot_state *state = &thread->state;
+	state->data_used = ALIGN_UP(state->data_used, CACHE_LINE_SIZE);
+	state->ahead = (struct ahead){ .offset = (uint16_t)state->data_used };
+	return len <= RIDE_BYTES_MAX && has_room(state, len) ? take_room(thread, len) : NULL;
+}
+
 static void systrap_flush(struct guest_thread *thread)
 {
 	struct slot_state *state = &thread->state;
@@ -373,5 +383,6 @@ const struct platform_ops systrap_ops = {
 	.may_linger = systrap_may_linger,
 	.read_ridden = systrap_read_ridden,
 	.write_later = systrap_write_later,
+	.room_ahead = systrap_room_ahead,
 	.flush = systrap_flush,
 };

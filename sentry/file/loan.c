@@ -45,6 +45,19 @@ static uint32_t rights_to(const struct file *file)
 	return is_plain_reader ? LOAN_STATUS | LOAN_END | LOAN_CLOSE : LOAN_CLOSE;
 }
 
+// As much as the first read of the task's last file asked for.
+static void read_ahead(struct task *t, struct file *file, off_t size)
+{
+	size_t len = MIN((size_t)size, (size_t)READ_ONCE(t->loan.answers->loan_appetite));
+	WRITE_ONCE(t->loan.answers->loan_appetite, 0);
+	// The host may have more to give than its size says.
+	size_t asked = len + (len == (size_t)size);
+	void *room = len ? guest_thread_room_ahead(t->thread, asked) : NULL;
+	struct iobuf buf = iobuf_of(room, asked);
+	if (room && file->ops->pread(file, &buf, 0) == (long)len)
+		guest_thread_carry_ahead(t->thread, len);
+}
+
 void loan_make(struct task *t, int fd, struct file *file)
 {
 	uint32_t rights = guest_thread_answers(t->thread)->enabled ? rights_to(file) : 0;
@@ -52,10 +65,12 @@ void loan_make(struct task *t, int fd, struct file *file)
 		return;
 	// Any change from here on withdraws what this finds.
 	struct attr attr;
-	if (file->inode->writers > 0 || file_getattr(file, &attr) < 0)
+	if (file->inode->writers > 0 || file_getattr(file, &attr) < 0) {
 		t->loan.answers->loan &= ~(uint32_t)LOAN_STATUS;
-	else
-		t->loan.answers->loan_status = status_of(t->cred, &attr);
+		return;
+	}
+	t->loan.answers->loan_status = status_of(t->cred, &attr);
+	read_ahead(t, file, attr.size);
 }
 
 // Gives the file, if the stub has closed it. LOAN_CLOSED stays, so that the task waits for this.
@@ -67,6 +82,17 @@ static struct file *end_locked(struct loan *loan)
 	loan_count--;
 	bool closed = atomic_fetch_and(&loan->answers->loan, LOAN_CLOSED) & LOAN_CLOSED;
 	return fdtable_recall_close(loan->table, closed);
+}
+
+// Only the process itself can be misled by its counters.
+static void count_reads(struct task *t)
+{
+	struct answers *answers = t->loan.answers;
+	if (!READ_ONCE(answers->loan_reads))
+		return;
+	t->process->io.reads += READ_ONCE(answers->loan_reads);
+	t->process->io.read_bytes += READ_ONCE(answers->loan_bytes);
+	answers->loan_reads = answers->loan_bytes = 0;
 }
 
 void loan_end(struct task *t)
@@ -108,7 +134,10 @@ static bool leaves_loan_alone(const struct task *t)
 
 void loan_review(struct task *t)
 {
-	if (t->loan.was_made && (t->loan.answers->loan & LOAN_CLOSED || !leaves_loan_alone(t)))
+	if (!t->loan.was_made)
+		return;
+	count_reads(t);
+	if (t->loan.answers->loan & LOAN_CLOSED || !leaves_loan_alone(t))
 		loan_end(t);
 }
 

@@ -1,7 +1,7 @@
 // Most files are opened, asked for their size, read to the end and closed. So the one that a task
-// opened last is lent to its stub, which then answers fstat, isatty, a read at the end, and close.
-// Of a writer or a stateless device, only the close is lent.
-// The Sentry carries the close out at the task's next syscall, or sooner if anyone could tell.
+// opened last is lent to its stub, which then answers fstat, isatty, the first reads, one at the
+// end, and close. Of a writer or a stateless device, only the close is lent. The Sentry carries the
+// close out at the task's next syscall, or sooner if anyone could tell.
 //
 // Locking: loans_lock covers every loan, and comes before a table's lock. Ending a loan may release
 //          a file, so hold no lock around these.

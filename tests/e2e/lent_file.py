@@ -1,4 +1,4 @@
-"""A file's attributes and its close are as timely as on Linux, also once those calls are hot.
+"""A file's data, attributes and close are as timely as on Linux, also once those calls are hot.
 
 Runs in a directory that has the files 0 to 19, each holding "text".
 """
@@ -34,6 +34,49 @@ for _ in range(100):
         assert error_of(call, fd) == errno.EBADF
     assert os.open("0", os.O_RDONLY) == fd
     os.close(fd)
+
+
+def bytes_read():
+    with open("/proc/self/io") as counters:
+        text = counters.read()
+    return int(text.split()[1]), len(text)
+
+
+# Whatever the last file's first read asked for, and wherever this one starts.
+counted, total = bytes_read()
+for size, start in [(size, start) for size in (9, 0, 1, 2, 3, 4) for start in (0, 0, 1, 4, 5)]:
+    fd = os.open("0", os.O_RDONLY)
+    os.lseek(fd, start, os.SEEK_SET)
+    if size == 3:
+        assert libc.read(fd, 8, 1) == (-1 if start < 4 else 0)
+    first, second = os.read(fd, size), os.read(fd, 9)
+    assert (first, second) == (b"text"[start:][:size], b"text"[start + size :])
+    total += len(first + second)
+    os.close(fd)
+assert bytes_read()[0] == counted + total
+
+
+def changed_before_reading(change):
+    """Gives the contents of a file that another process changes while this one makes no call."""
+    name, step = next(names), mmap.mmap(-1, 1)
+    if not (child := os.fork()):
+        while not step[0]:
+            os.sched_yield()
+        change(name)
+        step[0] = 2
+        os._exit(0)
+    os.read(os.open("0", os.O_RDONLY), 9)
+    fd = os.open(name, os.O_RDONLY)
+    step[0] = 1
+    while step[0] == 1:
+        pass
+    contents = os.read(fd, 9)
+    os.waitpid(child, 0)
+    return contents
+
+
+assert changed_before_reading(lambda name: os.write(os.open(name, os.O_WRONLY), b"n")) == b"next"
+assert changed_before_reading(lambda name: os.truncate(name, 2)) == b"te"
 
 
 def changed_while_open(change):
