@@ -145,6 +145,13 @@ static bool is_open_locked(const struct fdtable *table, int fd)
 	       (table->closable != (unsigned)fd + 1 || !(table->borrower->loan & LOAN_CLOSED));
 }
 
+const struct file *fd_peek_locked(const struct fdtable *table, long fd)
+{
+	return fd >= 0 && fd < table->capacity && is_open_locked(table, (int)fd)
+		       ? table->slots[fd].file
+		       : NULL;
+}
+
 static struct fd_slot *open_slot_locked(struct fdtable *table, int fd)
 {
 	if (fd < 0 || fd >= table->capacity || !is_open_locked(table, fd))

@@ -49,6 +49,8 @@ struct file *fd_get(struct fdtable *table, int fd);
 struct file *fd_get_any(struct fdtable *table, int fd, bool *close_on_exec);
 // The lowest open descriptor from `fd` up, or -1.
 int fd_next(struct fdtable *table, int fd);
+// Borrowed, or NULL. Its position may be with the stub.
+const struct file *fd_peek_locked(const struct fdtable *table, long fd);
 
 // Each borrows the file and gives the descriptor. fd_install takes the lowest free one under
 // RLIMIT_NOFILE, and fd_install_at closes what was there.

@@ -64,7 +64,7 @@ static long descriptor_link_mode(const struct proc_view *directory, long fd)
 	if (!table)
 		return -ENOENT;
 	GUARD(&table->lock);
-	const struct file *file = fd < table->capacity ? table->slots[fd].file : NULL;
+	const struct file *file = fd_peek_locked(table, fd);
 	if (!file)
 		return -ENOENT;
 	return (file->readable ? S_IRUSR | S_IXUSR : 0) | (file->writable ? S_IWUSR | S_IXUSR : 0);

@@ -24,8 +24,7 @@ static long object_of_locked(const struct task *task, int type, uint64_t index, 
 	if (!task->fds)
 		return -EBADF;
 	GUARD(&task->fds->lock);
-	unsigned fd = (unsigned)index;
-	*out = fd < (unsigned)task->fds->capacity ? task->fds->slots[fd].file : NULL;
+	*out = fd_peek_locked(task->fds, (unsigned)index);
 	return *out ? 0 : -EBADF;
 }
 

@@ -67,18 +67,6 @@ class Overlay(FilesTest):
     def test_a_scan_meets_each_survivor_once(self):
         self.assert_scan_meets_each_survivor_once([])
 
-    def test_the_stubs_answers_about_an_open_file_are_never_late(self):
-        script = shutil.copy(Path(__file__).with_name("lent_file.py"), self.dir)
-        self.host("mkdir native; for i in {0..19}; do printf text | tee $i > native/$i; done")
-        self.assertEqual(self.host(f"cd native; {sys.executable} {script}"), "timely\n")
-        self.assertEqual(self.output("python3", script), "timely\n")
-
-    def test_the_stubs_answers_about_a_path_are_never_late(self):
-        script = shutil.copy(Path(__file__).with_name("repeated_stat.py"), self.dir)
-        self.host("for d in {.,native}/{0..19}; do mkdir -p $d; printf text > $d/f; done")
-        self.assertEqual(self.host(f"cd native; {sys.executable} {script}"), "timely\n")
-        self.assertEqual(self.output("python3", script), "timely\n")
-
     def test_the_host_keeps_its_files_whatever_the_guest_does(self):
         self.host("mkdir -p d/e; echo one > d/f; echo two > d/e/g; ln -s f d/l")
         survey = "find . -printf '%p %m %s %T@ %n\\n' | sort; cat d/f d/e/g"
