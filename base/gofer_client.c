@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/mailbox.h"
@@ -184,12 +185,21 @@ static long send_request(const struct channel_end *end, const struct gofer_reque
 	return sent == -EPIPE ? -ENOTCONN : sent;
 }
 
+static bool asks_for_descriptor(const struct gofer_request *request)
+{
+	return request->op == GOFER_OPEN ||
+	       (request->op == GOFER_CREATE && S_ISREG(request->mode)) ||
+	       (request->op == GOFER_WALK && request->flags & GOFER_WALK_OPEN);
+}
+
 // Closes a channel on which a reply could come late.
 static long exchange(struct channel_end *end, const struct gofer_request *request,
 		     struct gofer_reply *reply)
 {
 	int32_t result = 0;
 	struct iovec parts[] = { { &result, sizeof result }, { reply->buffer, reply->capacity } };
+	if (asks_for_descriptor(request))
+		channel_expect_descriptor(end);
 	long len = send_request(end, request);
 	if (len >= 0)
 		len = receive(end, parts, ARRAY_SIZE(parts), &reply->fd, &reply->spare);

@@ -97,6 +97,12 @@ long channel_send(const struct channel_end *end, const struct iovec *parts, size
 	return len;
 }
 
+void channel_expect_descriptor(const struct channel_end *end)
+{
+	if (end->mailbox)
+		end->mailbox->trays[end->side].state = AT_SOCKET;
+}
+
 // False if the message is to come by the socket.
 static bool tray_await(struct tray *tray)
 {

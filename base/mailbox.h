@@ -31,4 +31,6 @@ MUST_USE long channel_send(const struct channel_end *end, const struct iovec *pa
 			   hostfd passed, hostfd spare);
 MUST_USE long channel_receive(const struct channel_end *end, const struct iovec *parts,
 			      size_t count, hostfd *passed, hostfd *spare);
+// Before a send: its answer will come by the socket, so wait there at once.
+void channel_expect_descriptor(const struct channel_end *end);
 void channel_end_close(struct channel_end *end);
