@@ -49,8 +49,10 @@ static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, boo
 		return -EFBIG;
 	buf->left = MIN(buf->left, (size_t)(INT64_MAX - *pos));
 	off_t end = *pos + (off_t)buf->left;
-	if (contents->seals & WRITE_SEALS || (contents->seals & F_SEAL_GROW && end > size))
+	if (contents->seals & WRITE_SEALS || (contents->seals & F_SEAL_GROW && end > size)) {
+		modified(inode, size); // as on Linux, where the times come first
 		return -EPERM;
+	}
 	if (contents->memfd)
 		TRY(memfd_prepay(contents, *pos, end));
 	long wrote = contents->memfd ? host_write(contents->memfd->fd, buf, *pos, 0)

@@ -79,6 +79,8 @@ static bool complete_handshake(struct tcp_socket *tcp, const struct packet *pack
 	if (tcp->listener && !tcp_listener_admits(tcp, segment))
 		return false;
 	tcp_establish(tcp);
+	if (tcp->inet.socket.shutdown & SHUT_SEND)
+		tcp_send_fin(tcp);
 	return true;
 }
 

@@ -58,7 +58,7 @@ static long tcp_connect_to(struct socket *socket, const struct socket_caller *ca
 	int device = socket->options.device;
 	TRY(inet_parse_destination(&tcp->inet, address, &to, &device));
 	TRY(tcp_connect(tcp, to, device));
-	socket->error = socket->shutdown = 0;
+	socket->error = 0;
 	tcp->connecting = true;
 	return -EINPROGRESS;
 }

@@ -55,6 +55,20 @@ static void unconnected_socket_refuses_traffic(void **state)
 	assert_errno(socket(AF_INET, SOCK_STREAM, IPPROTO_UDP), EPROTONOSUPPORT);
 }
 
+static void a_refused_shutdown_still_binds_the_connection_after_it(void **state)
+{
+	listener = socket_at(LOOPBACK, SOCK_STREAM);
+	assert_ok(listen(listener, 1));
+	client = socket_for(LOOPBACK, SOCK_STREAM);
+	assert_errno(shutdown(client, SHUT_WR), ENOTCONN);
+	assert_ok(connect_to(client, LOOPBACK, port_of(listener)));
+	assert_errno(send(client, "x", 1, MSG_NOSIGNAL), EPIPE);
+	server = assert_ok(accept(listener, NULL, NULL));
+	assert_int_equal(events_of(server, 0), POLLOUT);
+	assert_ok(close(client));
+	assert_int_equal(recv(server, &(char){ 0 }, 1, 0), 0);
+}
+
 static void connect_reports_its_outcome_once(void **state)
 {
 	listener = socket_at(LOOPBACK, SOCK_STREAM);
@@ -335,6 +349,7 @@ int main(void)
 		TEST(stream_keeps_every_byte),
 		TEST(small_buffers_keep_every_byte),
 		TEST(unconnected_socket_refuses_traffic),
+		TEST(a_refused_shutdown_still_binds_the_connection_after_it),
 		TEST(connect_reports_its_outcome_once),
 		TEST(half_close_leaves_the_other_way_open),
 		TEST(closing_with_unread_data_resets),
