@@ -129,6 +129,13 @@ void waitq_add(struct waitq *queue, struct wait_entry *entry)
 	list_append(&queue->entries, &entry->node);
 }
 
+void waitq_add_first(struct waitq *queue, struct wait_entry *entry)
+{
+	GUARD(&queue->lock);
+	entry->queue = queue;
+	list_prepend(&queue->entries, &entry->node);
+}
+
 void waitq_remove(struct wait_entry *entry)
 {
 	struct waitq *queue = entry->queue;

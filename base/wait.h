@@ -60,6 +60,7 @@ struct waitq {
 void waitq_init(struct waitq *queue);
 // The queue must outlive the entry's stay in it.
 void waitq_add(struct waitq *queue, struct wait_entry *entry);
+void waitq_add_first(struct waitq *queue, struct wait_entry *entry);
 // Afterwards the entry's callback is not running. Does nothing to an entry in no queue.
 void waitq_remove(struct wait_entry *entry);
 // Tells every entry that cares about one of `events`.

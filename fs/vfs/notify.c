@@ -157,8 +157,10 @@ void notify_path(const struct path *path, uint32_t mask)
 static void notify_if_deleted(struct inode *inode)
 {
 	struct attr attr;
-	if (inode->removed || (!inode->readers && !inode->writers && !inode_is_dir(inode) &&
-			       (inode_getattr(inode, false, &attr) < 0 || attr.nlink == 0)))
+	if (inode->readers || inode->writers)
+		return;
+	if (inode_is_dir(inode) ? inode->removed
+				: inode_getattr(inode, false, &attr) < 0 || attr.nlink == 0)
 		notify_inode(inode, IN_DELETE_SELF);
 }
 
@@ -213,7 +215,7 @@ void notify_released(struct file *file)
 		if (watch)
 			watch_end_locked(watch, &ended);
 	}
-	if (inode_type(inode) == S_IFREG)
+	if (file->counted)
 		notify_if_deleted(inode);
 }
 

@@ -41,7 +41,7 @@ struct file *file_new(struct account *account, struct cred *cred, const struct p
 
 static long file_count(struct file *file)
 {
-	if (inode_type(file->inode) != S_IFREG)
+	if (inode_type(file->inode) != S_IFREG && (!inode_is_dir(file->inode) || file->writable))
 		return 0;
 	if (file->writable) {
 		TRY(inode_add_writer(file->inode));

@@ -201,8 +201,9 @@ static long unix_connect(struct socket *socket, const struct socket_caller *call
 	bool leaving =
 		datagram && address->len >= sizeof address->family && address->family == AF_UNSPEC;
 	UNIX_TARGET(target);
-	if (!leaving)
-		TRY(unix_target_resolve(caller, address, &target));
+	long resolved = leaving ? 0 : unix_target_resolve(caller, address, &target);
+	if (resolved == -EINVAL)
+		return resolved;
 	DISCARDED(discarded);
 	GUARD(&socket->receive_lock);
 	GUARD(&unix_lock);
@@ -210,7 +211,8 @@ static long unix_connect(struct socket *socket, const struct socket_caller *call
 		unix_leave_peer_locked(u, &discarded);
 		return 0;
 	}
-	TRY(unix_name_if_needed_locked(u));
+	TRY(unix_name_if_needed_locked(u)); // even if the path leads nowhere
+	TRY(resolved);
 	struct unix_socket *found;
 	TRY(unix_find_locked(u, &target, &found));
 	return datagram ? connect_datagram_locked(u, found, &discarded)

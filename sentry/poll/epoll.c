@@ -383,8 +383,9 @@ static long add(struct task *t, struct file *instance, struct file *file, int fd
 	file->on_release = forget_file;
 	if (inner)
 		list_append(&epoll->nested, &item->nested_node);
+	// As on Linux, the latest to watch a file hears of it first, but exclusive ones queue up.
 	if (queue)
-		waitq_add(queue, &item->entry);
+		(event.events & EPOLLEXCLUSIVE ? waitq_add : waitq_add_first)(queue, &item->entry);
 	configure_locked(item, event);
 	return 0;
 }

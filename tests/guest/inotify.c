@@ -73,6 +73,20 @@ static void a_file_is_deleted_when_its_last_opener_goes(void **state)
 	assert_no_more(fd);
 }
 
+static void a_directory_is_deleted_when_its_last_opener_goes(void **state)
+{
+	int fd = instance_new();
+	assert_ok(mkdir("directory", 0700));
+	int directory = (int)assert_ok(open("directory", O_RDONLY));
+	long watch = assert_ok(inotify_add_watch(fd, "directory", IN_DELETE_SELF));
+	assert_ok(rmdir("directory"));
+	assert_errno(read(fd, (char[64]){ 0 }, 64), EAGAIN);
+	assert_ok(close(directory));
+	assert_event(fd, watch, IN_DELETE_SELF, NULL);
+	assert_event(fd, watch, IN_IGNORED, NULL);
+	assert_no_more(fd);
+}
+
 static void a_watch_gets_only_what_it_asks_for(void **state)
 {
 	char small[8];
@@ -116,6 +130,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST_ON_EACH_FS(a_directory_reports_the_life_of_its_entries),
 		TEST_ON_EACH_FS(a_file_is_deleted_when_its_last_opener_goes),
+		TEST_ON_EACH_FS(a_directory_is_deleted_when_its_last_opener_goes),
 		TEST_ON_EACH_FS(a_watch_gets_only_what_it_asks_for),
 		TEST_IN_TMP(a_full_queue_ends_in_an_overflow),
 	};

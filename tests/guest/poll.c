@@ -218,6 +218,16 @@ static void epoll_watches_the_file_and_not_the_descriptor(void **state)
 	assert_int_equal(next_events(epoll), 0);
 }
 
+static void epoll_reports_the_later_of_two_watches_on_a_file_first(void **state)
+{
+	int fd = new_eventfd(0), copy = dup(fd), epoll = new_epoll_on(fd, EPOLLIN);
+	assert_ok(watch(epoll, copy, EPOLLIN));
+	assert_ok(eventfd_write(fd, 1));
+	struct epoll_event events[2];
+	assert_int_equal(epoll_wait(epoll, events, 2, 0), 2);
+	assert_int_equal(events[0].data.fd, copy);
+}
+
 static void epoll_refuses_what_linux_does(void **state)
 {
 	int fd = new_eventfd(0);
@@ -364,6 +374,7 @@ int main(void)
 		TEST(epoll_has_levels_edges_and_one_shots),
 		TEST(epoll_takes_turns_and_keeps_what_it_cannot_deliver),
 		TEST(epoll_watches_the_file_and_not_the_descriptor),
+		TEST(epoll_reports_the_later_of_two_watches_on_a_file_first),
 		TEST(epoll_refuses_what_linux_does),
 		TEST(epolls_nest_five_deep_and_never_loop),
 		TEST(a_level_wakes_every_waiter_in_turn),

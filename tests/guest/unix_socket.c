@@ -285,6 +285,17 @@ static void credentials_outlive_the_peer(void **state)
 	close_all(state);
 }
 
+static void passing_credentials_takes_a_name_even_for_a_failed_connect(void **state)
+{
+	int fd = (int)assert_ok(socket(AF_UNIX, SOCK_STREAM, 0));
+	set_option(fd, SOL_SOCKET, SO_PASSCRED, 1);
+	struct sockaddr_un name = { AF_UNIX, "missing" };
+	socklen_t len = sizeof name;
+	assert_errno(connect(fd, (void *)&name, len), ENOENT);
+	assert_ok(getsockname(fd, (void *)&name, &len));
+	assert_int_equal(len, sizeof name.sun_family + 6);
+}
+
 static void claim_to_be_root(void)
 {
 	if (getuid() == 0)
@@ -335,6 +346,7 @@ int main(void)
 		TEST(files_pass_and_end_a_read),
 		TEST(cycles_are_collected_and_chains_are_not),
 		TEST_IN_TMP(credentials_outlive_the_peer),
+		TEST_IN_TMP(passing_credentials_takes_a_name_even_for_a_failed_connect),
 		TEST(credentials_cannot_be_made_up),
 		TEST(several_messages_move_in_one_call),
 	};
