@@ -83,6 +83,7 @@ struct socket_caller {
 	struct handle process;
 	pid_t pid;
 	// For the node that a Unix address names.
+	mode_t node_mode;
 	const struct path_ops {
 		long (*create)(const struct socket_caller *, const char *path, struct handle *out);
 		long (*find)(const struct socket_caller *, const char *path, struct handle *out);

@@ -234,8 +234,8 @@ long file_allocate(struct file *file, const struct cred *cred, int mode, off_t o
 {
 	if (!file->ops->allocate)
 		return -EOPNOTSUPP;
-	TRY(path_drop_setid(&file->path, cred));
 	TRY(file->ops->allocate(file, mode, offset, len));
+	TRY(path_drop_setid(&file->path, cred)); // only after success, as on Linux's tmpfs
 	notify_file(file, IN_MODIFY);
 	return 0;
 }

@@ -62,7 +62,7 @@ static long create_node(const struct socket_caller *caller, const char *text, st
 {
 	struct pathname name = pathname_of(task_current(), text);
 	OWNED_PATH(path);
-	TRY(path_create(&name, S_IFSOCK | 0777, 0, NULL, &path));
+	TRY(path_create(&name, S_IFSOCK | caller->node_mode, 0, NULL, &path));
 	*out = hold_node(&path);
 	return 0;
 }

@@ -79,6 +79,7 @@ long sys_bind(struct task *t, int fd, gaddr guest_address, int len)
 	struct socket_address address;
 	TRY(socket_address_fetch(t, guest_address, len, &address));
 	struct socket_caller caller = socket_caller_of(t);
+	caller.node_mode = READ_ONCE(file->inode->attr.mode) & ALLPERMS;
 	return socket_bind(socket_of(file), &caller, &address);
 }
 

@@ -182,6 +182,17 @@ static void path_names_a_listener(void **state)
 	close_all(state);
 }
 
+static void a_node_takes_the_mode_of_its_socket(void **state)
+{
+	int fd = (int)assert_ok(socket(AF_UNIX, SOCK_DGRAM, 0));
+	struct sockaddr_un name = { AF_UNIX, "private" };
+	struct stat status;
+	assert_ok(fchmod(fd, 0600));
+	assert_ok(bind(fd, (void *)&name, sizeof name));
+	assert_ok(stat("private", &status));
+	assert_int_equal(status.st_mode, S_IFSOCK | 0600);
+}
+
 static void backlog_holds_connections_back(void **state)
 {
 	int listener = assert_ok(socket(AF_UNIX, SOCK_STREAM, 0));
@@ -341,6 +352,7 @@ int main(void)
 		TEST(closing_tells_the_peer),
 		TEST(full_buffer_blocks_until_the_timeout),
 		TEST_ON_EACH_FS(path_names_a_listener),
+		TEST_ON_EACH_FS(a_node_takes_the_mode_of_its_socket),
 		TEST(backlog_holds_connections_back),
 		TEST_IN_TMP(datagrams_carry_their_source),
 		TEST(files_pass_and_end_a_read),
