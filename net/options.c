@@ -246,8 +246,8 @@ long socket_set_option(struct socket *socket, const struct socket_caller *caller
 		return ops->set_option ? ops->set_option(socket, caller, level, name, value)
 				       : -EOPNOTSUPP;
 	TRY(set_common(socket, caller->cred, name, value));
-	if (ops->options_changed)
-		ops->options_changed(socket);
+	if (ops->option_changed)
+		ops->option_changed(socket, name);
 	return 0;
 }
 

@@ -169,7 +169,7 @@ struct socket_ops {
 	long (*set_option)(struct socket *, const struct socket_caller *, int level, int name,
 			   struct cursor value);
 	long (*get_option)(struct socket *, int level, int name, struct writer *value);
-	void (*options_changed)(struct socket *); // those of SOL_SOCKET
+	void (*option_changed)(struct socket *, int name); // one of SOL_SOCKET
 };
 
 struct socket_kind {

@@ -78,10 +78,6 @@ static void add_change(struct batch *batch, const struct change *c)
 		break;
 	case CHANGE_UNMAP:
 		batch_add(batch, (struct order){ SYS_munmap, { c->address, c->len } });
-		if (c->file && c->file == batch->thread->space->held) {
-			batch_add(batch, (struct order){ SYS_close, { STUB_FD_FILE } });
-			hold(batch->thread->space, NULL);
-		}
 		break;
 	case CHANGE_PROTECT:
 		batch_add(batch, (struct order){ SYS_mprotect, { c->address, c->len, c->prot } });
@@ -99,11 +95,20 @@ static void add_change(struct batch *batch, const struct change *c)
 						 { c->address, c->len, c->expected, c->desired } });
 		break;
 	}
+	if (c->closes_file) {
+		batch_add(batch, (struct order){ SYS_close, { STUB_FD_FILE } });
+		hold(batch->thread->space, NULL);
+	}
+}
+
+bool guest_thread_holds(struct guest_thread *thread, const struct host_file *file)
+{
+	return file && file == thread->space->held;
 }
 
 long guest_thread_change(struct guest_thread *thread, const struct change *changes, size_t count)
 {
-	enum { ORDERS_PER_CHANGE = 2 }; // a mapping has a file or huge pages, not both
+	enum { ORDERS_PER_CHANGE = 3 }; // a mapping, its huge pages, and a grant or a close
 	struct batch batch = { .thread = thread };
 	for (size_t i = 0; i < count; i++) {
 		if (batch.count + ORDERS_PER_CHANGE > ORDERS_AT_ONCE)

@@ -117,12 +117,15 @@ struct change {
 	uint64_t address, len;
 	int prot;
 	int flags;		// mmap's, mremap's, or the advice
-	struct host_file *file; // to map; or what was mapped there, so that the stub can close it
+	struct host_file *file; // to map
 	uint64_t offset;
 	uint64_t new_address, new_len;
 	uint32_t expected, desired;
-	bool huge; // a new mapping is to have huge pages, if the host will
+	bool huge;	  // a new mapping is to have huge pages, if the host will
+	bool closes_file; // afterwards; only if it maps none
 };
+// The stub keeps the file that it mapped last open, until a change closes it.
+bool guest_thread_holds(struct guest_thread *thread, const struct host_file *file);
 // Stops at the first that fails. The changes to one space must take turns.
 MUST_USE long guest_thread_change(struct guest_thread *thread, const struct change *changes,
 				  size_t count);

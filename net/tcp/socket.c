@@ -309,7 +309,7 @@ static long tcp_measure(struct socket *socket, unsigned request)
 	return tcp_is_connected(tcp) ? (long)(tcp->tx.unsent.len + in_flight) : 0;
 }
 
-static void tcp_options_changed(struct socket *socket)
+static void tcp_option_changed(struct socket *socket, int name)
 {
 	NET_GUARD(socket->ns);
 	struct socket_options *options = &socket->options;
@@ -336,5 +336,5 @@ const struct socket_ops tcp_ops = {
 	.measure = tcp_measure,
 	.set_option = tcp_set_option,
 	.get_option = tcp_get_option,
-	.options_changed = tcp_options_changed,
+	.option_changed = tcp_option_changed,
 };

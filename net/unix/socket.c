@@ -271,9 +271,10 @@ static long unix_shutdown(struct socket *socket, int directions)
 	return 0;
 }
 
-static void unix_options_changed(struct socket *socket)
+static void unix_option_changed(struct socket *socket, int name)
 {
-	waitq_wake(&socket->events, POLL_WRITABLE);
+	if (name == SO_SNDBUF || name == SO_SNDBUFFORCE)
+		waitq_wake(&socket->events, POLL_WRITABLE);
 }
 
 static const struct socket_ops unix_ops = {
@@ -288,5 +289,5 @@ static const struct socket_ops unix_ops = {
 	.shutdown = unix_shutdown,
 	.poll = unix_poll,
 	.measure = unix_measure,
-	.options_changed = unix_options_changed,
+	.option_changed = unix_option_changed,
 };

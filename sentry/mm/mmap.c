@@ -99,11 +99,14 @@ static uint64_t bytes_unmapped(struct mm *mm, uint64_t start, uint64_t end)
 long range_replace(struct task *t, const struct change *change, enum timing timing)
 {
 	uint64_t start = change->address, end = start + change->len;
-	VMA_FOR_EACH(vma, t->mm, start, end)
+	struct change told = *change;
+	VMA_FOR_EACH(vma, t->mm, start, end) {
 		if (vma->sealed)
 			return -EPERM;
+		told.closes_file |= !change->file && guest_thread_holds(t->thread, vma->backing);
+	}
 	patches_forget(t, start, end, true);
-	long result = range_isolate(t->mm, start, end) ?: mm_tell_stub(t, change, timing);
+	long result = range_isolate(t->mm, start, end) ?: mm_tell_stub(t, &told, timing);
 	if (result < 0)
 		range_merge(t->mm, start, end);
 	return result;
@@ -126,9 +129,7 @@ long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end, enum timing 
 	const struct vma *first = vma_from_locked(t->mm, start);
 	if (!first || first->start >= end)
 		return 0;
-	TRY(range_replace(
-		t, &(struct change){ CHANGE_UNMAP, start, end - start, .file = first->backing },
-		timing));
+	TRY(range_replace(t, &(struct change){ CHANGE_UNMAP, start, end - start }, timing));
 	range_remove(t->mm, start, end);
 	return 0;
 }

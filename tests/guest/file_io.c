@@ -271,6 +271,21 @@ static void seals_freeze_a_memfd(void **state)
 	assert_ok(close_range((unsigned)plain, (unsigned)fd, 0));
 }
 
+static void a_memfd_can_be_sealed_however_its_mapping_went(void **state)
+{
+	for (int covered = 0; covered < 2; covered++) {
+		int fd = (int)assert_ok(memfd_create("sealed", MFD_ALLOW_SEALING));
+		char *room = mmap(NULL, 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		assert_ok(mmap(room + PAGE, PAGE, PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0));
+		if (covered)
+			assert_ok(mmap(room + PAGE, PAGE, PROT_NONE,
+				       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+		else
+			assert_ok(munmap(room, 2 * PAGE));
+		assert_ok(fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -285,6 +300,7 @@ int main(void)
 		TEST_ON_EACH_FS(a_file_stops_at_the_size_limit),
 		cmocka_unit_test(the_memory_devices_behave),
 		cmocka_unit_test(seals_freeze_a_memfd),
+		cmocka_unit_test(a_memfd_can_be_sealed_however_its_mapping_went),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
