@@ -52,6 +52,12 @@ static void batch_add(struct batch *batch, struct order order)
 	batch->orders[batch->count++] = order;
 }
 
+// The CPU can read whatever it can write, and so must a syscall, but process_vm_readv would refuse.
+static int host_prot(int prot)
+{
+	return prot & PROT_WRITE ? prot | PROT_READ : prot;
+}
+
 static void add_map(struct batch *batch, const struct change *c)
 {
 	struct space *space = batch->thread->space;
@@ -63,7 +69,7 @@ static void add_map(struct batch *batch, const struct change *c)
 	}
 	int flags = c->flags | MAP_FIXED | (c->file ? 0 : MAP_ANONYMOUS);
 	batch_add(batch, (struct order){ SYS_mmap,
-					 { c->address, c->len, c->prot, flags,
+					 { c->address, c->len, host_prot(c->prot), flags,
 					   c->file ? STUB_FD_FILE : -1, c->offset } });
 	if (c->huge)
 		batch_add(batch,
@@ -80,7 +86,8 @@ static void add_change(struct batch *batch, const struct change *c)
 		batch_add(batch, (struct order){ SYS_munmap, { c->address, c->len } });
 		break;
 	case CHANGE_PROTECT:
-		batch_add(batch, (struct order){ SYS_mprotect, { c->address, c->len, c->prot } });
+		batch_add(batch, (struct order){ SYS_mprotect,
+						 { c->address, c->len, host_prot(c->prot) } });
 		break;
 	case CHANGE_MOVE:
 		batch_add(batch, (struct order){ SYS_mremap,

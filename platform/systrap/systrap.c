@@ -336,9 +336,9 @@ static void systrap_flush(struct guest_thread *thread)
 	size_t kept = 0;
 	for (size_t i = 0; i < state->later_count; i++) {
 		const uint64_t *a = state->later[i].arguments;
-		if (state->later[i].nr == ORDER_WRITE)
-			guest_thread_access(thread, a[0], (void *)(data + a[1]), a[2], true);
-		else
+		// A write that fails is left for the stub, which then makes its call give EFAULT.
+		if (state->later[i].nr != ORDER_WRITE ||
+		    guest_thread_access(thread, a[0], (void *)(data + a[1]), a[2], true) < a[2])
 			state->later[kept++] = state->later[i];
 	}
 	state->later_count = kept;

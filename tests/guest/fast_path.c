@@ -218,6 +218,23 @@ IN_CHILD(bad_pointers_give_efault_on_every_path)
 	}
 }
 
+IN_CHILD(memory_beyond_its_file_gives_efault_also_as_a_site_is_patched)
+{
+	int fd = (int)assert_ok(memfd_create("short", 0));
+	assert_ok(ftruncate(fd, 8));
+	char *beyond = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, PAGE);
+	for (int i = 0; i < HOT; i++)
+		assert_errno(pread(fd, beyond, 8, 0), EFAULT);
+}
+
+IN_CHILD(memory_that_is_only_writable_can_be_sent)
+{
+	enum { LARGE = 16 * PAGE };
+	int fd = (int)assert_ok(memfd_create("sink", 0));
+	char *pages = mmap(NULL, LARGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_int_equal(write(fd, pages, LARGE), LARGE);
+}
+
 IN_CHILD(the_vdso_and_the_syscall_read_one_clock)
 {
 	assert_memory_equal((char *)getauxval(AT_SYSINFO_EHDR), "\177ELF", 4);
@@ -310,6 +327,8 @@ int main(void)
 		cmocka_unit_test(signals_see_the_programs_own_pc),
 		cmocka_unit_test(a_site_is_patched_safely_under_other_threads),
 		cmocka_unit_test(bad_pointers_give_efault_on_every_path),
+		cmocka_unit_test(memory_beyond_its_file_gives_efault_also_as_a_site_is_patched),
+		cmocka_unit_test(memory_that_is_only_writable_can_be_sent),
 		cmocka_unit_test(gathered_data_arrives_whole),
 		cmocka_unit_test(large_reads_and_writes_stay_exact),
 		cmocka_unit_test(the_vdso_and_the_syscall_read_one_clock),
