@@ -200,13 +200,16 @@ static long deliver_batch_locked(struct task *t, struct epoll *epoll, size_t *bu
 		return 0;
 	long fault = copy_out(t, out, events, count * sizeof *events);
 	GUARD(&epoll->ready_lock);
+	for (size_t i = count; fault && i--;)
+		enqueue_locked(items[i], true);
+	TRY(fault);
 	for (size_t i = 0; i < count; i++) {
-		if (fault || !(items[i]->events & (EPOLLONESHOT | EPOLLET)))
+		if (!(items[i]->events & (EPOLLONESHOT | EPOLLET)))
 			enqueue_locked(items[i], false);
 		else if (items[i]->events & EPOLLONESHOT)
 			items[i]->events &= MODE_BITS;
 	}
-	return fault ? fault : (long)count;
+	return (long)count;
 }
 
 static long deliver(struct task *t, struct epoll *epoll, gaddr out, size_t limit)
