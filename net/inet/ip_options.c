@@ -168,6 +168,9 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 		break;
 	case V4(IP_TOS):
 		number &= inet->socket.type == SOCK_STREAM ? 0xfc : 0xff; // ECN is TCP's own
+		if (number != inet->v4.tos) // by its bits for throughput and delay
+			WRITE_ONCE(inet->socket.options.priority,
+				   ((int[]){ 0, 2, 6, 4 })[number >> 3 & 3]);
 		break;
 	case V6(IPV6_TCLASS):
 		number = number == -1 ? 0 : number;

@@ -327,6 +327,7 @@ static void options_read_back(void **state)
 	assert_int_equal(get_option(listener, SOL_SOCKET, SO_INCOMING_CPU), -1);
 	set_option(client, IPPROTO_IP, IP_TOS, 0x13);
 	assert_int_equal(get_option(client, IPPROTO_IP, IP_TOS), 0x10);
+	assert_int_equal(get_option(client, SOL_SOCKET, SO_PRIORITY), 6);
 	uint8_t info[9] = { [8] = 0xee };
 	socklen_t len = 8;
 	assert_ok(getsockopt(client, IPPROTO_TCP, TCP_INFO, info, &len));
