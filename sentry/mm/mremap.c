@@ -10,10 +10,8 @@ struct remap {
 	unsigned flags;
 };
 
-// As on Linux, all of the mapping that pages were moved out of loses its lock.
-static void unlock_around(struct mm *mm, uint64_t start, uint64_t end)
+static void unlock_isolated(struct mm *mm, uint64_t start)
 {
-	range_merge(mm, start, end);
 	struct vma *vma = vma_at(mm, start), unlocked = *vma;
 	unlocked.locked = false;
 	vma_update(mm, vma, &unlocked);
@@ -52,7 +50,7 @@ static long remap_on_host(struct task *t, const struct vma *vma, const struct re
 	if (result == 0 && !keeps_old)
 		range_remove(mm, r->start, end);
 	else if (result == 0)
-		unlock_around(mm, r->start, end);
+		unlock_isolated(mm, r->start);
 	if (result == 0)
 		vma_install(mm, MOVE(moved));
 	range_merge(mm, r->start, end);

@@ -349,9 +349,9 @@ IN_CHILD(limits_are_enforced)
 	assert_errno(madvise(pages, PAGE, MADV_DONTNEED), EINVAL);
 	assert_ok(munlock(pages, PAGE));
 	assert_ok(madvise(pages, PAGE, MADV_DONTNEED));
-	assert_ok(
-		mremap(pages + PAGE, 3 * PAGE, 3 * PAGE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL));
+	assert_ok(mremap(pages + PAGE, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL));
 	assert_ok(madvise(pages + PAGE, PAGE, MADV_DONTNEED));
+	assert_errno(madvise(pages + 2 * PAGE, PAGE, MADV_DONTNEED), EINVAL);
 	assert_ok(munlockall());
 	assert_ok(madvise(pages, 8 * PAGE, MADV_DONTNEED));
 }
