@@ -238,7 +238,7 @@ static long first_message(struct unix_socket *u, const struct message *message,
 		return socket->type == SOCK_STREAM ? -EINVAL : -ENOTCONN;
 	*out = LIST_FIRST_ITEM(&u->messages, struct unix_message, node);
 	if (socket->error && (!*out || socket->type != SOCK_STREAM))
-		return message->continued ? 0 : socket_take_error_locked(socket);
+		return socket_take_error_locked(socket); // which a partial read loses, as on Linux
 	if (*out)
 		return 0;
 	// A datagram socket that was shut down tells only a reader that would otherwise sleep.

@@ -98,6 +98,19 @@ static void waitall_waits_for_the_rest(void **state)
 	assert_exits(child, 0);
 }
 
+static void only_a_read_that_waits_for_more_uses_up_a_reset(void **state)
+{
+	char got[4];
+	for (int waits = 0; waits < 2; waits++) {
+		make_pair(SOCK_STREAM);
+		send_text(ends[0], "ab");
+		send_text(ends[1], "unread");
+		assert_ok(close(ends[0]));
+		assert_int_equal(recv(ends[1], got, sizeof got, waits ? MSG_WAITALL : 0), 2);
+		assert_int_equal(get_option(ends[1], SOL_SOCKET, SO_ERROR), waits ? 0 : ECONNRESET);
+	}
+}
+
 static void records_keep_their_bounds(void **state)
 {
 	for (int type = SOCK_DGRAM; type <= SOCK_SEQPACKET; type += SOCK_SEQPACKET - SOCK_DGRAM) {
@@ -348,6 +361,7 @@ int main(void)
 		TEST(stream_keeps_every_byte),
 		TEST(stream_joins_writes_and_peeks),
 		TEST(waitall_waits_for_the_rest),
+		TEST(only_a_read_that_waits_for_more_uses_up_a_reset),
 		TEST(records_keep_their_bounds),
 		TEST(closing_tells_the_peer),
 		TEST(full_buffer_blocks_until_the_timeout),
