@@ -143,7 +143,7 @@ static long early_seek(struct file *file, off_t offset, int whence)
 static long early_map(struct file *file, bool may_write, struct host_file **out)
 {
 	struct file *layer;
-	TRY(serving(file, file->writable, &layer));
+	TRY(serving(file, file->inode->writers > 0, &layer));
 	return layer ? layer->ops->map(layer, may_write, out) : -EACCES;
 }
 

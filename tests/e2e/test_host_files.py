@@ -67,6 +67,15 @@ class Overlay(FilesTest):
     def test_a_scan_meets_each_survivor_once(self):
         self.assert_scan_meets_each_survivor_once([])
 
+    def test_a_mapping_beside_a_writer_shows_its_first_write(self):
+        self.host("printf old > f")
+        script = """import mmap, os
+writer = os.open("f", os.O_RDWR)
+view = mmap.mmap(os.open("f", os.O_RDONLY), 3, prot=mmap.PROT_READ)
+os.write(writer, b"new")
+print(view[:])"""
+        self.assertEqual(self.output("python3", "-c", script), "b'new'\n")
+
     def test_the_host_keeps_its_files_whatever_the_guest_does(self):
         self.host("mkdir -p d/e; echo one > d/f; echo two > d/e/g; ln -s f d/l")
         survey = "find . -printf '%p %m %s %T@ %n\\n' | sort; cat d/f d/e/g"
