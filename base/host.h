@@ -1,9 +1,10 @@
 // Host descriptors, and host calls in our error convention.
 #pragma once
 
+#include <sched.h>
+
 #include "base/account.h"
 #include "base/ref.h"
-#include <sched.h>
 
 typedef struct {
 	int raw;

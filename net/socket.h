@@ -94,7 +94,7 @@ struct socket_caller {
 struct message {
 	struct iobuf *data;
 	int flags;	// the caller's MSG_ flags
-	bool continued; // part has been moved already, so an error must stay pending
+	bool continued; // part has been moved already, so TCP keeps an error pending
 	struct socket_address *address; // to send to, or to be told the source; may be NULL
 	struct rights *rights;		// a send takes them, a receive gives them
 	struct sender sender;		// the same

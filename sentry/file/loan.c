@@ -88,9 +88,10 @@ static struct file *end_locked(struct loan *loan)
 static void count_reads(struct task *t)
 {
 	struct answers *answers = t->loan.answers;
-	if (!READ_ONCE(answers->loan_reads))
+	uint32_t reads = READ_ONCE(answers->loan_reads);
+	if (!reads)
 		return;
-	t->process->io.reads += READ_ONCE(answers->loan_reads);
+	t->process->io.reads += reads;
 	t->process->io.read_bytes += READ_ONCE(answers->loan_bytes);
 	answers->loan_reads = answers->loan_bytes = 0;
 }
