@@ -20,6 +20,7 @@ enum { REQUESTS_BEFORE_MAILBOX = 128 };
 struct channel {
 	struct channel_end end;
 	uint64_t requests;
+	int cpu; // of its last caller, where the gofer's thread is likely to be too
 };
 
 struct gofer_client {
@@ -124,6 +125,17 @@ static void end_opening(struct gofer_client *client)
 		host_futex_wake(&client->releases, false);
 }
 
+static struct channel take_idle_locked(struct gofer_client *client)
+{
+	struct channel *last = &client->idle[--client->idle_count], *near = last;
+	for (int cpu = sched_getcpu(); near->cpu != cpu; near--)
+		if (near == client->idle)
+			return *last;
+	struct channel taken = *near;
+	*near = *last;
+	return taken;
+}
+
 // Claims an idle channel, or else the right to open one. The caller may hold locks, so this sleeps
 // on a futex of its own and not as a waiter.
 static long channel_claim(struct gofer_client *client, struct channel *out)
@@ -141,7 +153,7 @@ static long channel_claim(struct gofer_client *client, struct channel *out)
 			return -EINTR;
 	}
 	if (client->idle_count) {
-		*out = client->idle[--client->idle_count];
+		*out = take_idle_locked(client);
 	} else {
 		client->opening = true;
 		client->open_count++;
@@ -231,6 +243,7 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 	gofer_reply_close(reply);
 	struct channel channel = { { HOSTFD_NONE, MAILBOX_SENTRY } };
 	TRY(channel_take(client, &channel));
+	channel.cpu = sched_getcpu();
 	long result = exchange(&channel.end, request, reply);
 	if (++channel.requests == REQUESTS_BEFORE_MAILBOX && channel.end.socket.raw >= 0)
 		IGNORE(add_mailbox(&channel.end));

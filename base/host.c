@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
@@ -72,10 +73,40 @@ long host_thread_start(void *(*run)(void *), void *argument)
 }
 
 cpu_set_t host_cpus;
+static cpu_set_t unpinned;
 
+// The host keeps what we ask for. So if only a cpuset limits us, we ask for every CPU: that cpuset
+// may grow, and a stub may be in another.
 void host_cpus_read(void)
 {
+	cpu_set_t within_cpuset = { 0 };
 	sched_getaffinity(0, sizeof host_cpus, &host_cpus);
+	memset(&unpinned, 0xff, sizeof unpinned);
+	host_unpin(0);
+	sched_getaffinity(0, sizeof within_cpuset, &within_cpuset);
+	if (CPU_EQUAL(&within_cpuset, &host_cpus))
+		return;
+	unpinned = host_cpus;
+	host_unpin(0);
+}
+
+bool host_pin(pid_t thread, unsigned cpu)
+{
+	cpu_set_t only = { 0 };
+	CPU_SET(cpu, &only);
+	return CPU_ISSET(cpu, &host_cpus) && sched_setaffinity(thread, sizeof only, &only) == 0;
+}
+
+bool host_keep_off(unsigned cpu)
+{
+	cpu_set_t others = unpinned;
+	CPU_CLR(cpu, &others);
+	return sched_setaffinity(0, sizeof others, &others) == 0;
+}
+
+void host_unpin(pid_t thread)
+{
+	sched_setaffinity(thread, sizeof unpinned, &unpinned);
 }
 
 void host_random(void *buffer, size_t len)

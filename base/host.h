@@ -52,6 +52,10 @@ MUST_USE long host_thread_start(void *(*run)(void *), void *argument);
 // The CPUs that this process may use, as host_cpus_read found them before its filter.
 extern cpu_set_t host_cpus;
 void host_cpus_read(void);
+// Each limits a thread, 0 for the caller, until host_unpin. False if no CPU of ours would be left.
+bool host_pin(pid_t thread, unsigned cpu);
+bool host_keep_off(unsigned cpu);
+void host_unpin(pid_t thread);
 
 void host_random(void *buffer, size_t len);
 

@@ -193,7 +193,7 @@ static void serve_stranger(const struct seccomp_notif *request)
 		respond_with_file(request->id, slots, STUB_FD_SLOTS);
 }
 
-enum verdict { VERDICT_STRANGER, VERDICT_REFUSE, VERDICT_CONTINUE, VERDICT_GRANT, VERDICT_MOVE };
+enum verdict { VERDICT_STRANGER, VERDICT_REFUSE, VERDICT_CONTINUE, VERDICT_GRANT };
 
 static enum verdict judge(const struct seccomp_notif *request, struct host_file **grant)
 {
@@ -209,8 +209,6 @@ static enum verdict judge(const struct seccomp_notif *request, struct host_file 
 		birth->approved = true;
 		return VERDICT_CONTINUE;
 	}
-	if (arguments[0] == NOTIFY_MOVE)
-		return VERDICT_MOVE;
 	if (arguments[0] == NOTIFY_CLONE_FAILED && thread->birth)
 		thread->birth->settled = thread->birth->approved;
 	if (arguments[0] != NOTIFY_GRANT || arguments[1] >= ARRAY_SIZE(thread->grants) ||
@@ -218,22 +216,6 @@ static enum verdict judge(const struct seccomp_notif *request, struct host_file 
 		return VERDICT_REFUSE;
 	*grant = host_file_get(thread->grants[arguments[1]]);
 	return VERDICT_GRANT;
-}
-
-static unsigned take_move(pid_t pid)
-{
-	GUARD(&stubs_lock);
-	struct guest_thread *thread = guest_thread_find_locked(pid);
-	return thread ? atomic_exchange(&thread->move_to, 0) : 0;
-}
-
-// The host wakes a stub on the CPU that answers it, so moving one takes no say over its affinity.
-static void serve_move(const struct seccomp_notif *request)
-{
-	unsigned place = take_move((pid_t)request->pid);
-	if (place)
-		placement_move_to(place - 1);
-	respond(request->id, 0, 0);
 }
 
 static void serve_stub(const struct seccomp_notif *request)
@@ -251,9 +233,6 @@ static void serve_stub(const struct seccomp_notif *request)
 		break;
 	case VERDICT_GRANT:
 		respond_with_file(request->id, grant->fd, STUB_FD_FILE);
-		break;
-	case VERDICT_MOVE:
-		serve_move(request);
 		break;
 	}
 }

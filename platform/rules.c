@@ -95,7 +95,7 @@ static const struct filter_rule systrap_rules[] = {
 	ALLOW_ANY(ftruncate, "size it"),
 	ALLOW(mmap, "map it", PIN(2, PROT_READ | PROT_WRITE), PIN(3, MAP_SHARED)),
 	ALLOW(futex, "wake a stub", PIN(1, FUTEX_WAKE)),
-	ALLOW(sched_setaffinity, "move to a stub's CPU", PIN(0, 0)),
+	ALLOW_ANY(sched_setaffinity, "put a stub and its thread on one CPU"),
 	ALLOW_ANY(futex_waitv, "wait for a stub or a signal"),
 	RULES_END,
 };

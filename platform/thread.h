@@ -60,8 +60,7 @@ struct guest_thread {
 	atomic_bool dead;
 	atomic_bool running; // guest code or a wait, so an interrupt needs a signal
 	atomic_bool unhurried;
-	_Atomic unsigned move_to; // one more than the CPU for NOTIFY_MOVE, or 0
-	struct slot *slot;	  // NULL under ptrace
+	struct slot *slot; // NULL under ptrace
 	struct answers *answers;
 	struct slot_state state;
 	struct answers unused_answers; // under ptrace

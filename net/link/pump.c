@@ -33,21 +33,14 @@ static struct stroke pump_once(struct pump *pump)
 	return stroke;
 }
 
-// The host would often wake the pump beside the task, which it would then only hold up.
-static void keep_off(int cpu)
-{
-	cpu_set_t others = host_cpus;
-	CPU_CLR(cpu, &others);
-	sched_setaffinity(0, sizeof others, &others);
-}
-
 static void *run(void *pump)
 {
 	_Atomic uint32_t never = 0;
 	int avoided = -1;
 	for (struct stroke stroke; !(stroke = pump_once(pump)).is_last; avoided = stroke.task_cpu) {
+		// The host would often wake the pump beside the task, which it would only hold up.
 		if (stroke.task_cpu != avoided)
-			keep_off(stroke.task_cpu);
+			host_keep_off((unsigned)stroke.task_cpu);
 		if (!stroke.has_more)
 			host_futex_wait(&never, 0, deadline_after(PUMP_INTERVAL), false);
 	}

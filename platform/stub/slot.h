@@ -37,7 +37,6 @@ enum notification {
 	NOTIFY_HELLO,	     // a new stub; the first of a space gets its slots as STUB_FD_SLOTS
 	NOTIFY_GRANT,	     // gets the file of the order with the given index as STUB_FD_FILE
 	NOTIFY_CLONE_FAILED, // from the template, or on an order
-	NOTIFY_MOVE,	     // is answered from another CPU, which takes the stub there
 };
 enum { STUB_FD_SLOTS, STUB_FD_FILE };
 // Only while the template starts.

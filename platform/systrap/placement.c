@@ -1,11 +1,9 @@
 #include "platform/systrap/placement.h"
 
-#include <sched.h>
-
 #include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
-enum { NO_CPU = -1, TURNS_APART_MAX = 8, TURNS_CROWDED_MAX = 16 };
+enum { NO_CPU = -1 };
 
 static int cpu_count;
 static _Atomic int stubs_on[CPU_SETSIZE]; // awake ones, by where they last said that they ran
@@ -14,21 +12,6 @@ void placement_init(int cpus)
 {
 	cpu_count = cpus;
 	host_cpus_read();
-}
-
-static void move_among(const cpu_set_t *cpus)
-{
-	if (sched_setaffinity(0, sizeof *cpus, cpus) == 0)
-		sched_setaffinity(0, sizeof host_cpus, &host_cpus);
-}
-
-void placement_move_to(unsigned cpu)
-{
-	cpu_set_t only = { 0 };
-	if (!CPU_ISSET(cpu, &host_cpus))
-		return;
-	CPU_SET(cpu, &only);
-	move_among(&only);
 }
 
 static void count_on(struct placement *placement, int cpu)
@@ -63,22 +46,37 @@ static int emptier_cpu(int cpu)
 	return NO_CPU;
 }
 
-// Two pairs on one CPU switch so often that the host finds none of them worth moving to an idle
-// one. Gives whether this stub is in such a crowd.
-static bool leave_crowd(struct guest_thread *thread, uint16_t there)
+// The host may know better and undo a move, so each that does not last doubles the wait for the
+// next.
+static bool move_is_due(struct placement *placement, bool is_amiss)
 {
-	struct placement *placement = &thread->state.placement;
-	count_on(placement, there);
-	int emptier = emptier_cpu(there);
-	placement->turns_crowded = emptier == NO_CPU ? 0 : placement->turns_crowded + 1;
-	if (placement->turns_crowded >= TURNS_CROWDED_MAX) {
-		placement->turns_crowded = 0;
-		thread->move_to = (unsigned)emptier + 1;
-		count_on(placement, emptier);
-		if (current_cpu() != emptier)
-			placement_move_to((unsigned)emptier);
-	}
-	return emptier != NO_CPU;
+	enum { MOVES_COUNTED_MAX = 10, TURNS_OF_SUCCESS = 16 };
+	placement->turns_amiss = is_amiss ? placement->turns_amiss + 1 : 0;
+	placement->turns_in_place = is_amiss ? 0 : placement->turns_in_place + 1;
+	if (placement->turns_in_place == TURNS_OF_SUCCESS)
+		placement->moves = 0;
+	if (placement->turns_amiss < 1U << placement->moves)
+		return false;
+	placement->turns_amiss = 0;
+	placement->moves = MIN(placement->moves + 1, (unsigned)MOVES_COUNTED_MAX);
+	return true;
+}
+
+// With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
+// side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
+// And two pairs on one CPU switch so often that it finds none of them worth moving to an idle one.
+static void keep_together(struct placement *placement, uint16_t stub_cpu, struct moment now)
+{
+	count_on(placement, stub_cpu);
+	int emptier = emptier_cpu(stub_cpu);
+	bool is_split = stub_cpu != now.cpu && spin_cpus_are_full(now.cycles);
+	if (!move_is_due(placement, emptier != NO_CPU || is_split))
+		return;
+	int home = emptier == NO_CPU ? stub_cpu : emptier;
+	if (home != now.cpu && host_pin(0, (unsigned)home))
+		host_unpin(0);
+	placement->fetches_stub = home != stub_cpu;
+	count_on(placement, home);
 }
 
 // After a busy spell the host stops looking for an idle CPU, for about 0.1 s, so a pair that shares
@@ -98,24 +96,25 @@ static void try_spare_cpu(struct placement *placement, struct moment now)
 		return;
 	placement->turns_cramped = placement->turns_together = 0;
 	placement->tries = MIN(placement->tries + 1, (unsigned)TRIES_COUNTED_MAX);
-	cpu_set_t others = host_cpus;
-	CPU_CLR(now.cpu, &others);
-	move_among(&others);
+	if (host_keep_off(now.cpu))
+		host_unpin(0);
 }
 
-// With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
-// side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
 void placement_review(struct guest_thread *thread, struct moment now)
 {
-	uint16_t there = READ_ONCE(thread->slot->event_cpu);
-	unsigned *apart = &thread->state.placement.turns_apart;
-	unsigned *together = &thread->state.placement.turns_together;
-	*together = there == now.cpu ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
-	bool crowded = leave_crowd(thread, there);
-	*apart = !*together && !crowded && spin_cpus_are_full(now.cycles) ? *apart + 1 : 0;
-	if (*apart >= TURNS_APART_MAX) {
-		*apart = 0;
-		placement_move_to(there);
-	}
-	try_spare_cpu(&thread->state.placement, now);
+	struct placement *placement = &thread->state.placement;
+	uint16_t stub_cpu = READ_ONCE(thread->slot->event_cpu);
+	unsigned *together = &placement->turns_together;
+	*together = stub_cpu == now.cpu ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
+	keep_together(placement, stub_cpu, now);
+	try_spare_cpu(placement, now);
+}
+
+// A clone would inherit the pin.
+bool placement_pin_stub(struct guest_thread *thread, uint16_t cpu)
+{
+	if (!thread->state.placement.fetches_stub || thread->birth)
+		return false;
+	thread->state.placement.fetches_stub = false;
+	return host_pin(thread->pid, cpu);
 }

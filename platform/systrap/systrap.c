@@ -103,8 +103,11 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	slot_set_cpu(&slot->sentry_cpu, start.cpu);
 	if (slot->spin_cycles != spin_cycles)
 		atomic_store_explicit(&slot->spin_cycles, spin_cycles, memory_order_relaxed);
+	bool is_pinned = placement_pin_stub(thread, start.cpu);
 	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
 		host_futex_wake(&slot->turn, true);
+	if (is_pinned)
+		host_unpin(thread->pid);
 	if (spinning) {
 		// A guest that is computing would most likely outlast the spin again.
 		if (*long_turns < LONG_TURNS_MAX)
@@ -137,8 +140,6 @@ static void post_orders(struct guest_thread *thread, const struct order *orders,
 	if (count)
 		memcpy(&slot->orders[state->later_count], orders, count * sizeof *orders);
 	count += state->later_count;
-	if (resume && thread->move_to && count < SLOT_ORDERS_MAX)
-		slot->orders[count++] = (struct order){ SYS_getpid, { NOTIFY_MOVE } };
 	slot->order_count = (uint16_t)count;
 	slot->resume = resume;
 	slot->ahead = state->ahead;

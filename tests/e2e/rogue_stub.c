@@ -16,9 +16,8 @@ static void ask_for_what_was_not_offered(void)
 {
 	int granted = (as_stub(SYS_clone, STUB_CLONE_PROCESS, 0, 0, 0, 0) >= 0) +
 		      (as_stub(SYS_clone, STUB_CLONE_THREAD, 0, 0, 0, 0) >= 0);
-	// NOTIFY_MOVE always succeeds, and gives nothing.
-	for (uint64_t kind = NOTIFY_HELLO; kind <= NOTIFY_MOVE + 1; kind++)
-		for (int64_t index = -2; kind != NOTIFY_MOVE && index <= SLOT_ORDERS_MAX; index++)
+	for (uint64_t kind = NOTIFY_HELLO; kind <= NOTIFY_CLONE_FAILED + 1; kind++)
+		for (int64_t index = -2; index <= SLOT_ORDERS_MAX; index++)
 			granted += as_stub(SYS_getpid, kind, (uint64_t)index, 0, 0, 0) >= 0;
 	printf("granted %d\n", granted);
 }
