@@ -44,7 +44,7 @@ bool gofer_path_is_valid(const char *path)
 	if (!*path)
 		return true;
 	for (;;) {
-		size_t len = strcspn(path, "/");
+		size_t len = (size_t)(strchrnul(path, '/') - path);
 		if (!component_is_valid(path, len))
 			return false;
 		if (!path[len])

@@ -20,7 +20,7 @@ static long create_regular(struct exchange *x, const struct target *parent, cons
 {
 	long fd = TRY(HOST(openat(parent->fd.raw, name, how | O_CLOEXEC,
 				  x->request.mode & ALLPERMS & ~SET_ID_BITS)));
-	return target_of_fd((hostfd){ (int)fd }, out);
+	return target_of_new_file((hostfd){ (int)fd }, out);
 }
 
 static long create_symlink(struct cursor data, const struct target *parent, const char *name)
@@ -41,7 +41,7 @@ static long create_named(struct exchange *x, struct target *out)
 	if (type == S_IFREG) {
 		long fd = open_in_root_mount(x->request.export, x->request.path, how, permissions);
 		if (fd >= 0)
-			return target_of_fd((hostfd){ (int)fd }, out);
+			return target_of_new_file((hostfd){ (int)fd }, out);
 	}
 	TARGET(parent);
 	const char *name;

@@ -26,11 +26,16 @@ void target_close(struct target *target)
 	target->fd = HOSTFD_NONE;
 }
 
-long status_at(hostfd directory, const char *name, struct statx *out)
+static long status_without(unsigned unwanted, hostfd directory, const char *name, struct statx *out)
 {
 	return HOST(statx(directory.raw, name,
 			  AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
-			  STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, out));
+			  (STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID) & ~unwanted, out));
+}
+
+long status_at(hostfd directory, const char *name, struct statx *out)
+{
+	return status_without(0, directory, name, out);
 }
 
 long target_refresh(struct target *target)
@@ -38,17 +43,30 @@ long target_refresh(struct target *target)
 	return status_at(target->fd, "", &target->status);
 }
 
-static long target_fill(hostfd fd, bool borrowed, struct target *out)
+static void target_hold(hostfd fd, bool borrowed, struct target *out)
 {
 	out->fd = fd;
 	out->borrowed = borrowed;
 	snprintf(out->link, sizeof out->link, "%d", fd.raw);
+}
+
+static long target_fill(hostfd fd, bool borrowed, struct target *out)
+{
+	target_hold(fd, borrowed, out);
 	return target_refresh(out);
 }
 
-long target_of_fd(hostfd fd, struct target *out)
+// Once these two times have been asked for, the host stamps the next write anew, even within a
+// tick. They need not be: all of a new file's times are the same.
+long target_of_new_file(hostfd fd, struct target *out)
 {
-	return target_fill(fd, false, out);
+	target_hold(fd, false, out);
+	TRY(status_without(STATX_MTIME | STATX_CTIME, fd, "", &out->status));
+	if (!(out->status.stx_mask & STATX_MTIME))
+		out->status.stx_mtime = out->status.stx_atime;
+	if (!(out->status.stx_mask & STATX_CTIME))
+		out->status.stx_ctime = out->status.stx_atime;
+	return 0;
 }
 
 static bool is_admitted(const struct target *target)
@@ -195,7 +213,7 @@ long target_of_parent(uint32_t export, const char *path, const char **name, stru
 long target_of_child(const struct target *directory, const char *name, struct target *out)
 {
 	TRY(target_admit(directory));
-	return target_of_fd((hostfd){ (int)TRY(open_beneath(directory->fd, name)) }, out);
+	return target_fill((hostfd){ (int)TRY(open_beneath(directory->fd, name)) }, false, out);
 }
 
 long target_open(const struct target *target, int access, hostfd *out)

@@ -29,8 +29,8 @@ MUST_USE long target_of_parent(uint32_t export, const char *path, const char **n
 MUST_USE long target_of_child(const struct target *directory, const char *name, struct target *out);
 // One host call for the usual case. -EXDEV if the path needs the checks of the others.
 MUST_USE long open_in_root_mount(uint32_t export, const char *path, int flags, mode_t mode);
-// Takes fd.
-MUST_USE long target_of_fd(hostfd fd, struct target *out);
+// Takes fd, of a regular file that has just been made.
+MUST_USE long target_of_new_file(hostfd fd, struct target *out);
 MUST_USE long target_refresh(struct target *target);
 
 // -EACCES for a file on procfs, where we would be serving our own memory and the host's processes.

@@ -67,12 +67,22 @@ long goferfs_link(struct inode *inode, const char *name, struct inode *target)
 	return 0;
 }
 
+// The name may have been given to another file since we saw it. That matters only if someone would
+// be told of the wrong file's removal, or if the right to remove it came from its owner.
+static bool victim_matters(struct node *dir, struct node *victim)
+{
+	const struct inode *inode = &victim->inode;
+	return !goferfs_of(dir)->cached &&
+	       (inode_type(inode) != S_IFREG || inode->ref.count > 1 || inode->watches ||
+		READ_ONCE(victim->open_count) || READ_ONCE(dir->inode.attr.mode) & S_ISVTX);
+}
+
 long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
 {
 	struct node *dir = node_of(inode);
 	struct gofer_request request = { .op = GOFER_REMOVE,
 					 .flags = inode_is_dir(victim) ? AT_REMOVEDIR : 0 };
-	request.ino = goferfs_of(dir)->cached ? 0 : victim->attr.ino;
+	request.ino = victim_matters(dir, node_of(victim)) ? victim->attr.ino : 0;
 	GUARD(&node_of(victim)->busy);
 	TRY(directory_call(dir, name, &request, NULL));
 	node_unlinked(node_of(victim), dir, name);
