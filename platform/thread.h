@@ -32,7 +32,9 @@ struct slot_state {
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
 	size_t data_used, hopper_used;
-	struct ahead ahead;    // for the next reply
+	struct ahead ahead;   // for the next reply
+	uint64_t pages_ahead; // how many replies have carried about a page of a file
+	bool next_bay_is_free;
 	unsigned char *hopper; // NULL until it has earned one
 	size_t bulk_copied;
 	unsigned long_turns; // in a row, that outlasted a spin

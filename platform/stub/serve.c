@@ -32,6 +32,17 @@ static void pass_turn(struct stub_thread *t, uint32_t event)
 		HOST_CALL(futex, &slot->turn, FUTEX_WAKE, 1);
 }
 
+// A read is about to come. Once it has this much, the CPU reads ahead by itself.
+static void prefetch_lent_file(const struct slot *slot)
+{
+	enum { FIRST_BYTES = 1024 };
+	struct ahead ahead = slot->ahead;
+	if (ahead.len)
+		__builtin_prefetch(&slot->answers.loan_status.st_size);
+	for (size_t at = 0; at < ahead.len && at < FIRST_BYTES; at += CACHE_LINE_SIZE)
+		__builtin_prefetch(slot->data + ahead.offset + at);
+}
+
 static void await_turn(struct stub_thread *t)
 {
 	struct slot *slot = t->slot;
@@ -48,6 +59,7 @@ static void await_turn(struct stub_thread *t)
 		}
 	}
 	slot_prefetch(slot);
+	prefetch_lent_file(slot);
 	t->delay = (uint32_t)__builtin_ia32_rdtsc() - slot->passed_at;
 }
 

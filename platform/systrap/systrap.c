@@ -17,6 +17,18 @@
 
 enum { XSAVE_ALIGNMENT = 64, LONG_TURNS_MAX = 3 };
 
+// A thread that reads a page of one file after another gets them in two bays in turn. Those lie
+// above all that the stub writes, and far enough apart for its CPU's read-ahead.
+enum { BAY_SIZE = ABI_PAGE + CACHE_LINE_SIZE, BAY_STRIDE = 6 << 10, PAGES_BEFORE_BAYS = 64 };
+_Static_assert(RIDE_BYTES_MAX + BAY_STRIDE + BAY_SIZE + sizeof(struct fpu) + XSAVE_ALIGNMENT <=
+		       SLOT_DATA_SIZE,
+	       "the bays leave room for vector state");
+
+static size_t bay_offset(uint64_t page_count)
+{
+	return RIDE_BYTES_MAX + page_count % 2 * BAY_STRIDE;
+}
+
 static long systrap_attach(struct guest_thread *thread)
 {
 	spin_count_awake(1);
@@ -90,6 +102,15 @@ static uint32_t stub_spin_cycles(uint64_t now)
 	return now - gofer_answered_at < FOR_GOFER ? FOR_GOFER : STUB_SPIN_CYCLES;
 }
 
+// Takes its lines back from the stub's CPU while we have nothing else to do. A prefetch would not,
+// since we still have copies.
+static void prepare_next_bay(struct guest_thread *thread)
+{
+	unsigned char *bay = thread->slot->data + bay_offset(thread->state.pages_ahead + 1);
+	for (size_t at = 0; at < BAY_SIZE; at += CACHE_LINE_SIZE)
+		WRITE_ONCE(bay[at], 0);
+}
+
 // Lets the stub run, and waits for it. False if it is dead.
 static bool take_turns(struct guest_thread *thread, bool may_spin)
 {
@@ -109,6 +130,8 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	if (is_pinned)
 		host_unpin(thread->pid);
 	if (spinning) {
+		if (thread->state.next_bay_is_free)
+			prepare_next_bay(thread);
 		// A guest that is computing would most likely outlast the spin again.
 		if (*long_turns < LONG_TURNS_MAX)
 			spin_for_turn(slot, start);
@@ -143,6 +166,9 @@ static void post_orders(struct guest_thread *thread, const struct order *orders,
 	slot->order_count = (uint16_t)count;
 	slot->resume = resume;
 	slot->ahead = state->ahead;
+	size_t bay = bay_offset(state->pages_ahead);
+	state->next_bay_is_free = resume && state->ahead.len && state->ahead.offset == bay &&
+				  state->data_used <= bay + BAY_SIZE;
 	state->ahead.len = 0;
 	state->later_count = state->data_used = state->hopper_used = 0;
 	memset(state->rides, 0, sizeof state->rides);
@@ -326,6 +352,9 @@ static void *systrap_room_ahead(struct guest_thread *thread, size_t len)
 {
 	struct slot_state *state = &thread->state;
 	state->data_used = ALIGN_UP(state->data_used, CACHE_LINE_SIZE);
+	if (len >= BAY_SIZE / 2 && len <= BAY_SIZE && state->data_used <= RIDE_BYTES_MAX &&
+	    ++state->pages_ahead > PAGES_BEFORE_BAYS)
+		state->data_used = bay_offset(state->pages_ahead);
 	state->ahead = (struct ahead){ .offset = (uint16_t)state->data_used };
 	return len <= RIDE_BYTES_MAX && has_room(state, len) ? take_room(thread, len) : NULL;
 }

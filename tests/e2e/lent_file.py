@@ -1,6 +1,6 @@
 """A file's data, attributes and close are as timely as on Linux, also once those calls are hot.
 
-Runs in a directory that has the files 0 to 19, each holding "text".
+Runs in a directory that has the files 0 to 19, each holding "text", and page0 to page2.
 """
 
 import ctypes
@@ -54,6 +54,16 @@ for size, start in [(size, start) for size in (9, 0, 1, 2, 3, 4) for start in (0
     total += len(first + second)
     os.close(fd)
 assert bytes_read()[0] == counted + total
+
+# A page of one file after another, while signal frames share the replies.
+pages = [os.pread(os.open(f"page{i}", os.O_RDONLY), 4096, 0) for i in range(3)]
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+for i in range(20000):
+    fd = os.open(f"page{i % 3}", os.O_RDONLY)
+    assert os.read(fd, 4096) == pages[i % 3]
+    os.close(fd)
+signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def changed_before_reading(change):

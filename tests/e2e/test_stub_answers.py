@@ -18,7 +18,11 @@ class Scripts:
         self.assertEqual(self.output_of(source, ["bash", "-c", preparation]), "timely\n")
 
     def test_about_an_open_file(self):
-        self.assert_timely("lent_file.py", "for i in {0..19}; do printf text > $i; done")
+        self.assert_timely(
+            "lent_file.py",
+            "for i in {0..19}; do printf text > $i; done;"
+            "for i in 0 1 2; do head -c $((3000 + i * 1096)) /dev/urandom > page$i; done",
+        )
 
     def test_about_a_path(self):
         self.assert_timely(
