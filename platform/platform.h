@@ -52,6 +52,14 @@ void guest_thread_interrupt(struct guest_thread *thread);
 // Once its waiter is killed, a stub that is slow to obey is ended, unless it is unhurried. From any
 // thread, before it wakes the waiter.
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried);
+// Whether its Sentry thread spun through its last run, and so is likely to have time for errands.
+bool guest_thread_is_attended(const struct guest_thread *thread);
+// As guest_thread_run, for a thread that was attended. Calls `errands` every few microseconds while
+// it spins, and for the last time before it leaves the guest running without it.
+typedef void errands_function(bool is_last);
+struct event guest_thread_run_with(struct guest_thread *thread, struct regs *regs,
+				   errands_function *errands);
+
 // Says that the Sentry thread is about to sleep in a syscall, or has woken.
 void guest_thread_set_asleep(struct guest_thread *thread, bool asleep);
 // Whether its Sentry thread may spin for a moment rather than sleep.

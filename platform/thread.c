@@ -286,6 +286,20 @@ struct event guest_thread_run(struct guest_thread *thread, struct regs *regs)
 	return platform->run(thread, NULL, 0, regs);
 }
 
+struct event guest_thread_run_with(struct guest_thread *thread, struct regs *regs,
+				   errands_function *errands)
+{
+	thread->errands = errands;
+	struct event event = guest_thread_run(thread, regs);
+	thread->errands = NULL;
+	return event;
+}
+
+bool guest_thread_is_attended(const struct guest_thread *thread)
+{
+	return thread->state.attends;
+}
+
 void guest_thread_interrupt(struct guest_thread *thread)
 {
 	bool told = thread->slot && atomic_exchange(&thread->slot->interrupt, 1);

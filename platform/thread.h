@@ -38,6 +38,7 @@ struct slot_state {
 	unsigned char *hopper; // NULL until it has earned one
 	size_t bulk_copied;
 	unsigned long_turns; // in a row, that outlasted a spin
+	bool attends;	     // we spun for its last turn to end
 	int64_t give_up_at;  // once killed
 	bool asleep;
 	struct placement placement;
@@ -64,6 +65,7 @@ struct guest_thread {
 	atomic_bool unhurried;
 	struct slot *slot; // NULL under ptrace
 	struct answers *answers;
+	errands_function *errands; // for the run that is beginning
 	struct slot_state state;
 	struct answers unused_answers; // under ptrace
 	atomic_bool parked;	       // under ptrace

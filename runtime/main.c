@@ -6,7 +6,7 @@
 #include "runtime/settings.h"
 
 // jemalloc's options: no threads of its own, small caches, and only calls that the filter allows.
-const char *malloc_conf = "narenas:2,background_thread:false,dss:disabled,muzzy_decay_ms:0,"
+const char *malloc_conf = "narenas:1,background_thread:false,dss:disabled,muzzy_decay_ms:0,"
 			  "tcache_nslots_small_min:8,tcache_nslots_small_max:16";
 
 #if SANITIZED

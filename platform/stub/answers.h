@@ -19,6 +19,7 @@ struct answers {
 	// sees that a signal has become deliverable.
 	_Atomic uint64_t maybe_pending;
 	_Atomic uint64_t untouched_signals; // whose action is all zeros
+	_Atomic uint32_t statuses_epoch;    // the Sentry may zero it at any time
 	// The file that this thread opened last. The Sentry may clear LOAN_ bits at any time.
 	_Atomic uint32_t loan, loan_fd;
 	// From the stub: what its first read asked for, and what the stub's own reads of it came
@@ -31,7 +32,6 @@ struct answers {
 	// The stub may move the break between these, which the Sentry may close at any time.
 	_Atomic uint64_t brk, brk_floor, brk_ceiling;
 	_Atomic bool heap_is_huge;
-	_Atomic uint32_t statuses_epoch; // the Sentry may zero it at any time
 	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
 	// time.
 	_Atomic uint32_t directories_len;

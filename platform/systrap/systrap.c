@@ -63,12 +63,20 @@ static bool is_our_turn(const struct slot *slot)
 	return !(atomic_load_explicit(&slot->turn, memory_order_acquire) & TURN_STUB);
 }
 
-static void spin_for_turn(const struct slot *slot, struct moment start)
+static void spin_for_turn(const struct slot *slot, struct moment start, errands_function *errands)
 {
-	while (!is_our_turn(slot) && spin_may_go_on() &&
-	       spinning_may_pay(start.cpu, slot->stub_cpu, __builtin_ia32_rdtsc() - start.cycles,
-				SENTRY_SPIN_CYCLES))
+	// About 2 µs, so that a guest that comes straight back is not held up.
+	enum { BETWEEN_ERRANDS_CYCLES = 6000 };
+	for (uint64_t due = BETWEEN_ERRANDS_CYCLES; !is_our_turn(slot) && spin_may_go_on();) {
+		uint64_t spun = __builtin_ia32_rdtsc() - start.cycles;
+		if (!spinning_may_pay(start.cpu, slot->stub_cpu, spun, SENTRY_SPIN_CYCLES))
+			return;
+		if (errands && spun > due) {
+			errands(false);
+			due = spun + BETWEEN_ERRANDS_CYCLES;
+		}
 		__builtin_ia32_pause();
+	}
 }
 
 static bool sleep_for_turn(struct guest_thread *thread)
@@ -119,6 +127,11 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	unsigned *long_turns = &thread->state.long_turns;
 	bool spinning = may_spin && !placement_is_shared(&thread->state.placement) &&
 			spin_begin(start.cycles);
+	errands_function *errands = MOVE(thread->errands);
+	// A guest that is computing would most likely outlast the spin again.
+	thread->state.attends = spinning && *long_turns < LONG_TURNS_MAX;
+	if (errands && !thread->state.attends)
+		MOVE(errands)(true);
 	uint32_t spin_cycles = spinning ? stub_spin_cycles(start.cycles) : 0;
 	slot->passed_at = (uint32_t)start.cycles;
 	slot_set_cpu(&slot->sentry_cpu, start.cpu);
@@ -132,12 +145,13 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	if (spinning) {
 		if (thread->state.next_bay_is_free)
 			prepare_next_bay(thread);
-		// A guest that is computing would most likely outlast the spin again.
-		if (*long_turns < LONG_TURNS_MAX)
-			spin_for_turn(slot, start);
+		if (thread->state.attends)
+			spin_for_turn(slot, start, errands);
 		spin_end();
 	}
 	if (!is_our_turn(slot)) {
+		if (errands)
+			errands(true);
 		slot_set_cpu(&slot->sentry_cpu, CPU_ASLEEP);
 		if (!sleep_for_turn(thread))
 			return false;

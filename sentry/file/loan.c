@@ -58,10 +58,23 @@ static void read_ahead(struct task *t, struct file *file, off_t size)
 		guest_thread_carry_ahead(t->thread, len);
 }
 
+static bool may_lend_briefly(struct task *t, const struct file *file)
+{
+	return inode_type(file->inode) == S_IFREG && file->ops->map &&
+	       guest_thread_is_attended(t->thread);
+}
+
 void loan_make(struct task *t, int fd, struct file *file)
 {
-	uint32_t rights = guest_thread_answers(t->thread)->enabled ? rights_to(file) : 0;
-	if (!rights || !begin(t, fd, file->inode, rights) || !(rights & LOAN_STATUS))
+	if (!guest_thread_answers(t->thread)->enabled)
+		return;
+	uint32_t rights = rights_to(file);
+	if (!rights && !may_lend_briefly(t, file))
+		return;
+	if (!begin(t, fd, file->inode, rights ?: LOAN_CLOSE))
+		return;
+	t->loan.is_brief = !rights;
+	if (!(rights & LOAN_STATUS))
 		return;
 	// Any change from here on withdraws what this finds.
 	struct attr attr;
@@ -104,6 +117,17 @@ void loan_end(struct task *t)
 	GUARD(&loans_lock);
 	closed = end_locked(&t->loan);
 	t->loan.was_made = false;
+}
+
+void loan_attend(struct task *t, bool is_last)
+{
+	struct loan *loan = &t->loan;
+	if (!READ_ONCE(loan->node.linked) ||
+	    !((is_last && loan->is_brief) || loan->answers->loan & LOAN_CLOSED))
+		return;
+	OWNED(file) closed = NULL;
+	GUARD(&loans_lock);
+	closed = end_locked(loan);
 }
 
 static bool leaves_loan_alone(const struct task *t)

@@ -1,10 +1,13 @@
 """What a stub answers by itself is never late. Each script asserts that, on Linux first."""
 
+import contextlib
+import stat
 import subprocess
 import sys
 from pathlib import Path
 
-from harness import SandboxTest
+from harness import SandboxTest, wait_until
+from host import children_of
 from oci import Container, EngineTest
 
 
@@ -34,6 +37,44 @@ class UnderAnOverlay(Scripts, SandboxTest):
     def output_of(self, source, preparation):
         subprocess.check_call(preparation, cwd=self.dir)
         return self.output("python3", "-c", source)
+
+
+class OnTmpfs(Scripts, SandboxTest):
+    def output_of(self, source, preparation):
+        script = f'cd $(mktemp -d -p /dev/shm); {preparation[-1]}; python3 -c "$0"'
+        return self.output("bash", "-c", script, source)
+
+
+class OnAVolume(Scripts, SandboxTest):
+    def output_of(self, source, preparation):
+        subprocess.check_call(preparation, cwd=self.dir)
+        return self.output("python3", "-c", source, flags=["--rw", "."])
+
+    def files_held_by(self, guest):
+        """What its Sentry and its gofer have open on the host, and whether for writing."""
+        held = set()
+        for pid in children_of(guest.pid):
+            for link in Path(f"/proc/{pid}/fd").glob("*"):
+                with contextlib.suppress(OSError):
+                    held.add((link.readlink().name, bool(link.lstat().st_mode & stat.S_IWUSR)))
+        if ("step", True) not in held:
+            self.skipTest("only root may see the Sentry's descriptors")
+        return held
+
+    def assert_lets_go(self, is_wrong, *arguments):
+        self.make_file(self.dir / "step", "0")
+        guest = self.start(self.program("late_closes"), *arguments, flags=["--rw", "."])
+        wait_until(lambda: (self.dir / "step").read_text() == "1", "the guest")
+        wait_until(lambda: not any(map(is_wrong, self.files_held_by(guest))), "the close")
+        self.assertIsNone(guest.poll())
+        guest.kill()
+
+    def test_a_guest_that_goes_on_computing_keeps_no_writer_open(self):
+        for delay in ("0", "100000", "100000000"):
+            self.assert_lets_go(lambda file: file == ("late-written", True), "write", delay)
+
+    def test_a_guest_that_goes_on_computing_keeps_no_removed_file(self):
+        self.assert_lets_go(lambda file: file[0].startswith("late-"), "remove")
 
 
 class OnAContainersRoot(Scripts, EngineTest):
