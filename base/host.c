@@ -11,6 +11,7 @@
 #include "base/clock.h"
 
 #define THREAD_STACK (512UL << 10)
+#define ONE_BORROWER (INT64_C(1) << 48) // in a count of references, above the holders
 
 void hostfd_close(hostfd *fd)
 {
@@ -42,13 +43,34 @@ struct host_file *host_file_new(struct account *account, hostfd fd)
 	return file;
 }
 
-void host_file_put(struct host_file *file)
+static void host_file_free(struct host_file *file)
 {
-	if (!ref_put(&file->ref))
-		return;
 	// The refund comes first, since the last close of a removed file can take long.
 	OWNED_FD fd = hostfd_move(&file->fd);
 	mem_free(file);
+}
+
+void host_file_put(struct host_file *file)
+{
+	if (ref_put(&file->ref))
+		host_file_free(file);
+}
+
+struct host_file *host_file_borrow(struct host_file *file)
+{
+	file->ref.count += ONE_BORROWER;
+	return file;
+}
+
+void host_file_give_back(struct host_file *file)
+{
+	if (atomic_fetch_sub(&file->ref.count, ONE_BORROWER) == ONE_BORROWER)
+		host_file_free(file);
+}
+
+bool host_file_has_several_holders(const struct host_file *file)
+{
+	return file->ref.count % ONE_BORROWER > 1;
 }
 
 long host_memfd(const char *name, size_t size, hostfd *out)

@@ -42,6 +42,10 @@ struct host_file {
 // Takes fd, and closes it on failure.
 struct host_file *host_file_new(struct account *account, hostfd fd);
 DECLARE_REF(host_file)
+// A borrower keeps the descriptor open, but is not counted as a holder.
+struct host_file *host_file_borrow(struct host_file *file);
+void host_file_give_back(struct host_file *file);
+bool host_file_has_several_holders(const struct host_file *file);
 
 // An anonymous host file of the given size.
 MUST_USE long host_memfd(const char *name, size_t size, hostfd *out);

@@ -214,13 +214,14 @@ static enum verdict judge(const struct seccomp_notif *request, struct host_file 
 	if (arguments[0] != NOTIFY_GRANT || arguments[1] >= ARRAY_SIZE(thread->grants) ||
 	    !thread->grants[arguments[1]])
 		return VERDICT_REFUSE;
-	*grant = host_file_get(thread->grants[arguments[1]]);
+	// The stub may have mapped it and unmapped it again before we next run.
+	*grant = host_file_borrow(thread->grants[arguments[1]]);
 	return VERDICT_GRANT;
 }
 
 static void serve_stub(const struct seccomp_notif *request)
 {
-	OWNED(host_file) grant = NULL;
+	struct host_file *grant = NULL;
 	switch (judge(request, &grant)) {
 	case VERDICT_STRANGER:
 		serve_stranger(request);
@@ -233,6 +234,7 @@ static void serve_stub(const struct seccomp_notif *request)
 		break;
 	case VERDICT_GRANT:
 		respond_with_file(request->id, grant->fd, STUB_FD_FILE);
+		host_file_give_back(grant);
 		break;
 	}
 }

@@ -144,7 +144,7 @@ static long copy_to_heap(struct tmpfs_contents *contents)
 
 static bool is_mapped(const struct host_file *file)
 {
-	return file && file->ref.count > 1;
+	return file && host_file_has_several_holders(file);
 }
 
 static void retire_if_idle(struct inode *inode)

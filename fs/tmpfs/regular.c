@@ -133,7 +133,7 @@ static long regular_fcntl(struct file *file, int command, uint64_t value)
 	if (seals & ABI_F_SEAL_EXEC && READ_ONCE(inode->attr.mode) & EXECUTE_BITS)
 		seals |= F_SEAL_SHRINK | F_SEAL_GROW | WRITE_SEALS;
 	if (seals & ~contents->seals & F_SEAL_WRITE && contents->memfd) {
-		if (contents->memfd->ref.count > 1)
+		if (host_file_has_several_holders(contents->memfd))
 			return -EBUSY;
 		TRY(HOST(fcntl(contents->memfd->fd.raw, F_ADD_SEALS, F_SEAL_WRITE)));
 	}

@@ -273,7 +273,9 @@ static void seals_freeze_a_memfd(void **state)
 
 static void a_memfd_can_be_sealed_however_its_mapping_went(void **state)
 {
-	for (int covered = 0; covered < 2; covered++) {
+	enum { ROUNDS = 1000 }; // the Sentry's other threads may lag behind
+	for (int round = 0; round < ROUNDS; round++) {
+		int covered = round % 2;
 		int fd = (int)assert_ok(memfd_create("sealed", MFD_ALLOW_SEALING));
 		char *room = mmap(NULL, 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		assert_ok(mmap(room + PAGE, PAGE, PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0));
@@ -283,6 +285,8 @@ static void a_memfd_can_be_sealed_however_its_mapping_went(void **state)
 		else
 			assert_ok(munmap(room, 2 * PAGE));
 		assert_ok(fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE));
+		assert_ok(munmap(room, 2 * PAGE));
+		assert_ok(close(fd));
 	}
 }
 
