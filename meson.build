@@ -63,8 +63,12 @@ subdir('runtime')
 configure_file(output: 'host_syscall_names.inc', capture: true,
                command: [files('scripts/host-syscall-names'), cc.cmd_array()])
 
+# Only picket itself is optimised as a whole. The tests link the same objects' plain code.
+whole = (get_option('whole_program') and get_option('optimization') == '2' and
+         cc.get_id() == 'gcc' and not sanitized)
+lto = whole ? ['-flto=auto', '-ffat-lto-objects'] : []
 kernel = static_library('kernel', sources, include_directories: top, dependencies: libraries,
-                        c_args: hardening, pic: false)
+                        c_args: hardening + lto, pic: false)
 
 # A sanitizer brings its own heap, and cannot be linked statically.
 heap = sanitized ? [] : [cc.find_library('jemalloc_pic', static: true)]
@@ -74,7 +78,8 @@ if cc.get_id() == 'clang' # which warns that this overrides meson's -pie
   linking += '-Wno-unused-command-line-argument'
 endif
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
-           dependencies: [libraries, heap], c_args: hardening, link_args: linking, install: true)
+           dependencies: [libraries, heap], c_args: hardening + lto, link_args: linking + lto,
+           install: true)
 
 install_data('packaging/picket.bash', rename: 'picket',
              install_dir: get_option('datadir') / 'bash-completion/completions')

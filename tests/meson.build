@@ -14,6 +14,7 @@ foreach path : run_command('find', 'guest', 'e2e', 'unit', '-name', '*.c', check
   if path.startswith('unit/')
     programs += executable(name, path, case_filter, include_directories: top, link_with: kernel,
                            dependencies: [cmocka, libraries], build_by_default: false,
+                           link_args: '-fno-lto',
                            link_depends: name == 'unit-sweeps' ? sweeps_guest : [])
   elif path.startswith('guest/')
     programs += executable(name, path, case_filter, include_directories: top,

@@ -9,7 +9,7 @@ static void send_message(hostfd tether, enum tether_kind kind, int value, const 
 {
 	int32_t header[] = { (int32_t)kind, value };
 	struct iovec parts[] = { { header, sizeof header },
-				 { (char *)text, strnlen(text, TETHER_TEXT_MAX - 1) } };
+				 { (char *)text, MIN(strlen(text), (size_t)TETHER_TEXT_MAX - 1) } };
 	IGNORE(gofer_send(tether, parts, ARRAY_SIZE(parts), passed));
 }
 
