@@ -19,9 +19,21 @@ static long mm_of_target(struct task *t, pid_t number, struct mm **out)
 	return 0;
 }
 
+// The host lets us read what is mapped only for writing.
+static size_t readable_part(struct mm *mm, uint64_t address, size_t len)
+{
+	GUARD(&mm->lock);
+	VMA_FOR_EACH(vma, mm, address, address + len)
+		if ((vma->prot & (PROT_READ | PROT_WRITE)) == PROT_WRITE)
+			return MAX(vma->start, address) - address;
+	return len;
+}
+
 static size_t remote_copy(void *mm, uint64_t address, void *local, size_t len,
 			  enum copy_direction direction)
 {
+	if (direction != COPY_TO_OWNER)
+		len = readable_part(mm, address, len);
 	return mm_access(mm, address, local, len, direction == COPY_TO_OWNER);
 }
 

@@ -389,12 +389,23 @@ IN_CHILD(a_parent_reads_and_writes_its_childs_memory)
 	assert_exits(child, 'a');
 }
 
+static void process_vm_readv_stops_at_write_only_memory(void **state)
+{
+	char *pages = mmap(NULL, 2 * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), seen[8];
+	struct iovec here = { seen, sizeof seen }, there = { pages + PAGE - 3, sizeof seen };
+	assert_errno(process_vm_readv(getpid(), &here, 1, &there, 1, 0), EFAULT);
+	assert_ok(mprotect(pages, PAGE, PROT_READ));
+	assert_int_equal(process_vm_readv(getpid(), &here, 1, &there, 1, 0), 3);
+	assert_ok(munmap(pages, 2 * PAGE));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(bad_mappings_are_refused),
 		cmocka_unit_test(noreplace_leaves_the_old_data),
 		cmocka_unit_test(holes_and_protections_hold),
+		cmocka_unit_test(process_vm_readv_stops_at_write_only_memory),
 		cmocka_unit_test(a_fork_copies_private_memory_and_shares_the_rest),
 		TEST_ON_EACH_FS(a_file_and_its_mappings_agree),
 		cmocka_unit_test(mremap_grows_moves_and_shrinks),
