@@ -272,6 +272,16 @@ struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *
 	return publish_locked(fresh, known, since->serial, &dropped);
 }
 
+// False if the entry has left the cache meanwhile.
+static bool confirm(struct dentry *dentry, const struct dentry *dir, uint64_t serial)
+{
+	GUARD(&dcache_lock);
+	if (!dentry->cached || dentry->parent != dir)
+		return false;
+	dentry->checked_at = MAX(dentry->checked_at, serial);
+	return true;
+}
+
 long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry **out)
 {
 	struct inode *parent = dir->inode;
@@ -301,7 +311,10 @@ long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry
 	long result = parent->ops->lookup ? parent->ops->lookup(parent, &asked, &inode) : -ENOENT;
 	if (result < 0 && result != -ENOENT)
 		return result;
-	return publish(dir, lookup->name, inode, asked.serial, false, out);
+	if (!known || known->inode != inode || !confirm(known, dir, asked.serial))
+		return publish(dir, lookup->name, inode, asked.serial, false, out);
+	*out = MOVE(known);
+	return 0;
 }
 
 struct dentry *dentry_recall(struct dentry *dir, const char *name)
