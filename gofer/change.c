@@ -77,7 +77,8 @@ static long give_away(struct target *file, const struct gofer_request *request)
 		return 0;
 	mode_t missing = mode_allowed(file, request->mode) & SET_ID_BITS & ~file->status.stx_mode;
 	if (missing && !S_ISLNK(file->status.stx_mode))
-		TRY(HOST(chmod(file->link, (file->status.stx_mode & ALLPERMS) | missing)));
+		TRY(HOST(chmod(link_to(file->fd).path,
+			       (file->status.stx_mode & ALLPERMS) | missing)));
 	return differs || missing ? target_refresh(file) : 0;
 }
 
@@ -104,7 +105,7 @@ long serve_link(struct exchange *x)
 	TRY(target_of_request(&x->request, &file));
 	TRY(target_of_parent(x->request.export, x->request.other, &name, &parent));
 	// This follows only the link in /proc, even to a file that is itself a symlink.
-	TRY(HOST(linkat(AT_FDCWD, file.link, parent.fd.raw, name, AT_SYMLINK_FOLLOW)));
+	TRY(HOST(linkat(AT_FDCWD, link_to(file.fd).path, parent.fd.raw, name, AT_SYMLINK_FOLLOW)));
 	TRY(target_refresh(&file));
 	return target_put_attrs(&file, &x->reply);
 }
@@ -144,13 +145,14 @@ static long set_mode(const struct target *file, mode_t mode)
 	if (S_ISLNK(file->status.stx_mode))
 		return -EOPNOTSUPP;
 	long result = file->borrowed ? HOST(fchmod(file->fd.raw, mode)) : -EBADF;
-	return result == -EBADF ? HOST(chmod(file->link, mode)) : result;
+	return result == -EBADF ? HOST(chmod(link_to(file->fd).path, mode)) : result;
 }
 
 static long set_times(const struct target *file, const struct timespec *times)
 {
 	long result = file->borrowed ? HOST(futimens(file->fd.raw, times)) : -EBADF;
-	return result == -EBADF ? HOST(utimensat(AT_FDCWD, file->link, times, 0)) : result;
+	return result == -EBADF ? HOST(utimensat(AT_FDCWD, link_to(file->fd).path, times, 0))
+				: result;
 }
 
 long serve_setattr(struct exchange *x)
@@ -160,7 +162,7 @@ long serve_setattr(struct exchange *x)
 	TRY(target_of_request(request, &file));
 	if (request->flags & GOFER_SET_SIZE) {
 		TRY(target_disarm(&file));
-		TRY(HOST(truncate(file.link, (off_t)request->number)));
+		TRY(HOST(truncate(link_to(file.fd).path, (off_t)request->number)));
 	}
 	struct owner owner = { request->flags & GOFER_SET_UID ? request->uid : ID_NONE,
 			       request->flags & GOFER_SET_GID ? request->gid : ID_NONE };

@@ -16,10 +16,9 @@ static void note_path(enum journal_kind kind, const struct gofer_export *export,
 // Each export is attached at its host path, or else under a dot and its number.
 static void note_descriptor(hostfd file)
 {
-	char link[12], path[ABI_PATH_MAX];
-	snprintf(link, sizeof link, "%d", file.raw);
+	char path[ABI_PATH_MAX];
 	struct statx status;
-	long len = HOST(readlinkat(AT_FDCWD, link, path, sizeof path - 1));
+	long len = HOST(readlinkat(AT_FDCWD, link_to(file).path, path, sizeof path - 1));
 	if (len < 0 || status_at(file, "", &status) < 0 || !status.stx_nlink)
 		return;
 	path[len] = '\0';

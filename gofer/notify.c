@@ -69,7 +69,7 @@ long serve_watch(struct exchange *x)
 	int notifier = (int)TRY(notifier_get(x->request.export, FOR_GUEST));
 	if (server.exports[x->request.export].public_only) // events would name what is withheld
 		return -EOPNOTSUPP;
-	return HOST(inotify_add_watch(notifier, file.link, CHANGES));
+	return HOST(inotify_add_watch(notifier, link_to(file.fd).path, CHANGES));
 }
 
 long serve_unwatch(struct exchange *x)
@@ -97,5 +97,6 @@ long serve_follow(struct exchange *x)
 	    server.exports[x->request.export].public_only)
 		return -EOPNOTSUPP;
 	TRY(share_notifier(x, FOR_FOLLOWING));
-	return HOST(inotify_add_watch(x->reply_fd.raw, directory.link, CHANGES_TO_NAMES));
+	return HOST(
+		inotify_add_watch(x->reply_fd.raw, link_to(directory.fd).path, CHANGES_TO_NAMES));
 }

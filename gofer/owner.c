@@ -63,10 +63,10 @@ static long write_record(const struct target *target, struct owner owner)
 	if (!S_ISREG(target->status.stx_mode) && !S_ISDIR(target->status.stx_mode))
 		return 0;
 	if (owner.uid == server.guest_uid && owner.gid == server.guest_gid)
-		return HOST(removexattr(target->link, OWNER_XATTR));
+		return HOST(removexattr(link_to(target->fd).path, OWNER_XATTR));
 	char record[RECORD_SIZE];
 	int len = snprintf(record, sizeof record, "1 %u %u", owner.uid, owner.gid);
-	return HOST(setxattr(target->link, OWNER_XATTR, record, (size_t)len, 0));
+	return HOST(setxattr(link_to(target->fd).path, OWNER_XATTR, record, (size_t)len, 0));
 }
 
 long owner_set(const struct target *target, struct owner owner)

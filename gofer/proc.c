@@ -20,9 +20,8 @@ long serve_reopen_memfd(struct exchange *x)
 	if (makedev(status.stx_dev_major, status.stx_dev_minor) != server.memfd_dev ||
 	    (flags & (O_ACCMODE | O_PATH)) != O_RDWR)
 		return -EBADF;
-	char link[12];
-	snprintf(link, sizeof link, "%d", x->request.fd->raw);
-	x->reply_fd.raw = (int)TRY(HOST(openat(AT_FDCWD, link, O_RDONLY | O_CLOEXEC)));
+	x->reply_fd.raw = (int)TRY(
+		HOST(openat(AT_FDCWD, link_to(*x->request.fd).path, O_RDONLY | O_CLOEXEC)));
 	return 0;
 }
 

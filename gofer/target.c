@@ -43,16 +43,17 @@ long target_refresh(struct target *target)
 	return status_at(target->fd, "", &target->status);
 }
 
-static void target_hold(hostfd fd, bool borrowed, struct target *out)
+struct link link_to(hostfd fd)
 {
-	out->fd = fd;
-	out->borrowed = borrowed;
-	snprintf(out->link, sizeof out->link, "%d", fd.raw);
+	struct link link;
+	snprintf(link.path, sizeof link.path, "%d", fd.raw);
+	return link;
 }
 
 static long target_fill(hostfd fd, bool borrowed, struct target *out)
 {
-	target_hold(fd, borrowed, out);
+	out->fd = fd;
+	out->borrowed = borrowed;
 	return target_refresh(out);
 }
 
@@ -60,7 +61,8 @@ static long target_fill(hostfd fd, bool borrowed, struct target *out)
 // tick. They need not be: all of a new file's times are the same.
 long target_of_new_file(hostfd fd, struct target *out)
 {
-	target_hold(fd, false, out);
+	out->fd = fd;
+	out->borrowed = false;
 	TRY(status_without(STATX_MTIME | STATX_CTIME, fd, "", &out->status));
 	if (!(out->status.stx_mask & STATX_MTIME))
 		out->status.stx_mtime = out->status.stx_atime;
@@ -221,7 +223,7 @@ long target_open(const struct target *target, int access, hostfd *out)
 	if (!S_ISREG(target->status.stx_mode))
 		return S_ISDIR(target->status.stx_mode) ? -EISDIR : -EACCES;
 	TRY(target_admit(target));
-	out->raw = (int)TRY(HOST(openat(AT_FDCWD, target->link, access | O_CLOEXEC)));
+	out->raw = (int)TRY(HOST(openat(AT_FDCWD, link_to(target->fd).path, access | O_CLOEXEC)));
 	return 0;
 }
 
@@ -230,7 +232,7 @@ long target_disarm(struct target *target)
 	if (server.serves_engine || !S_ISREG(target->status.stx_mode))
 		return 0;
 	if (!(target->status.stx_mode & SET_ID_BITS) &&
-	    getxattr(target->link, "security.capability", NULL, 0) < 0)
+	    getxattr(link_to(target->fd).path, "security.capability", NULL, 0) < 0)
 		return 0;
 	// A chown drops them, even if it names no new owner.
 	TRY(HOST(fchownat(target->fd.raw, "", ID_NONE, ID_NONE, AT_EMPTY_PATH)));

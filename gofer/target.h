@@ -13,9 +13,13 @@ struct target {
 	hostfd fd;
 	bool borrowed;
 	struct statx status;
-	// Relative to our working directory, /proc/self/fd: for calls that take no such descriptor.
-	char link[12];
 };
+
+// Relative to our working directory, /proc/self/fd: for calls that take no O_PATH descriptor.
+struct link {
+	char path[12];
+};
+struct link link_to(hostfd fd);
 
 void target_close(struct target *target);
 #define TARGET(name) CLEANUP(target_close) struct target name = { .fd = HOSTFD_NONE }
@@ -23,7 +27,7 @@ void target_close(struct target *target);
 // Each fills a target that is empty or closed.
 MUST_USE long target_of_request(const struct gofer_request *request, struct target *out);
 // The directory that holds `path`. *name is its last component. Of the status, only the mount is
-// filled in, and there is no link.
+// filled in.
 MUST_USE long target_of_parent(uint32_t export, const char *path, const char **name,
 			       struct target *out);
 MUST_USE long target_of_child(const struct target *directory, const char *name, struct target *out);
