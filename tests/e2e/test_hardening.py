@@ -13,7 +13,8 @@ def output_of(*command):
 
 class Hardening(unittest.TestCase):
     def setUp(self):
-        self.needed = output_of("nm", "--undefined-only", BUILD / "libkernel.a")
+        # Of the machine code: by default nm shows what the link-time optimiser is given.
+        self.needed = output_of("nm", "--target=elf64-x86-64", "-u", BUILD / "libkernel.a")
         if has_sanitizer():
             self.skipTest("a build with a sanitizer is not hardened")
 
