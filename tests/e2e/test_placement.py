@@ -1,0 +1,38 @@
+"""The Sentry moves stubs between the host's CPUs, and must leave each as free as it found it."""
+
+import os
+from pathlib import Path
+
+from harness import SandboxTest, wait_until
+from host import Processes
+
+# More processes than CPUs make calls that cross, and then all wait.
+CROWD = """
+for i in $(seq "$0"); do
+    { for n in {1..3000}; do : < /dev/null; done; echo done; read -r <&3; } &
+done 3<&0
+wait
+"""
+
+
+class Placement(SandboxTest):
+    platforms = ("systrap",)
+
+    def assert_keeps(self, cpus):
+        count = 2 * len(cpus) + 1
+        command = ["bash", "-c", CROWD, str(count)]
+        guest = self.start(*command, preexec_fn=lambda: os.sched_setaffinity(0, cpus))
+        for _ in range(count):
+            self.assertEqual(guest.stdout.readline(), "done\n")
+        processes = Processes(guest.pid)
+        threads = [int(task.name) for task in Path(f"/proc/{processes.sentry}/task").iterdir()]
+        pids = [*processes.stubs, *threads]
+        self.assertGreater(len(processes.stubs), count)
+        wait_until(lambda: all(os.sched_getaffinity(pid) == cpus for pid in pids), "the last move")
+
+    def test_after_a_crowd_nothing_is_pinned(self):
+        self.assert_keeps(os.sched_getaffinity(0))
+
+    def test_after_a_crowd_nothing_has_left_the_callers_cpus(self):
+        cpus = sorted(os.sched_getaffinity(0))
+        self.assert_keeps(set(cpus[1:] or cpus))
