@@ -82,8 +82,12 @@ long host_memfd(const char *name, size_t size, hostfd *out)
 	return 0;
 }
 
+static _Thread_local bool caller_is_pinned;
+
 long host_thread_start(void *(*run)(void *), void *argument)
 {
+	if (caller_is_pinned) // the new thread would be too
+		host_unpin(0);
 	pthread_attr_t attributes;
 	pthread_attr_init(&attributes);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
@@ -116,6 +120,7 @@ bool host_pin(pid_t thread, unsigned cpu)
 {
 	cpu_set_t only = { 0 };
 	CPU_SET(cpu, &only);
+	caller_is_pinned |= !thread;
 	return CPU_ISSET(cpu, &host_cpus) && sched_setaffinity(thread, sizeof only, &only) == 0;
 }
 
@@ -128,6 +133,7 @@ bool host_keep_off(unsigned cpu)
 
 void host_unpin(pid_t thread)
 {
+	caller_is_pinned &= thread != 0;
 	sched_setaffinity(thread, sizeof unpinned, &unpinned);
 }
 

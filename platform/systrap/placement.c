@@ -1,17 +1,21 @@
 #include "platform/systrap/placement.h"
 
+#include "base/clock.h"
 #include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
-enum { NO_CPU = -1 };
+enum { NO_CPU = -1, MOVES_BEFORE_HOLD = 3 };
+#define HOLD_TIME (20 * MILLISECOND)
 
 static int cpu_count;
+static bool has_quota;			  // of fewer CPUs than we may run on
 static _Atomic int stubs_on[CPU_SETSIZE]; // awake ones, by where they last said that they ran
 
 void placement_init(int cpus)
 {
 	cpu_count = cpus;
 	host_cpus_read();
+	has_quota = cpus < CPU_COUNT(&host_cpus);
 }
 
 static void count_on(struct placement *placement, int cpu)
@@ -26,15 +30,25 @@ static void count_on(struct placement *placement, int cpu)
 	placement->counted_on = now;
 }
 
-void placement_leave(struct placement *placement)
+void placement_release(struct guest_thread *thread)
 {
-	count_on(placement, NO_CPU);
+	if (!thread->state.placement.held_until)
+		return;
+	thread->state.placement.held_until = 0;
+	host_unpin(thread->pid);
+	host_unpin(0);
+}
+
+void placement_leave(struct guest_thread *thread)
+{
+	placement_release(thread);
+	count_on(&thread->state.placement, NO_CPU);
 }
 
 // One without a stub, if stubs share `cpu` although they could fill them all. Else NO_CPU.
 static int emptier_cpu(int cpu)
 {
-	if (cpu >= CPU_SETSIZE || stubs_on[cpu] < 2 || !spin_guests_fill_cpus())
+	if (has_quota || cpu >= CPU_SETSIZE || stubs_on[cpu] < 2 || !spin_guests_fill_cpus())
 		return NO_CPU;
 	for (int other = 0, seen = 0; other < CPU_SETSIZE && seen < cpu_count; other++) {
 		if (!CPU_ISSET(other, &host_cpus))
@@ -62,16 +76,32 @@ static bool move_is_due(struct placement *placement, bool is_amiss)
 	return true;
 }
 
+// Under a quota the host has idle CPUs, and wakes each side on one however often we follow. So both
+// are pinned, but not for long, since that CPU may get other work.
+static void hold_on(struct guest_thread *thread, uint16_t cpu)
+{
+	if (!host_pin(0, cpu))
+		return;
+	thread->state.placement.held_until = deadline_after(HOLD_TIME);
+	host_pin(thread->pid, cpu);
+}
+
 // With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
 // side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
 // And two pairs on one CPU switch so often that it finds none of them worth moving to an idle one.
-static void keep_together(struct placement *placement, uint16_t stub_cpu, struct moment now)
+static void keep_together(struct guest_thread *thread, uint16_t stub_cpu, struct moment now)
 {
+	struct placement *placement = &thread->state.placement;
 	count_on(placement, stub_cpu);
 	int emptier = emptier_cpu(stub_cpu);
 	bool is_split = stub_cpu != now.cpu && spin_cpus_are_full(now.cycles);
 	if (!move_is_due(placement, emptier != NO_CPU || is_split))
 		return;
+	placement_release(thread);
+	if (emptier == NO_CPU && placement->moves > MOVES_BEFORE_HOLD) {
+		hold_on(thread, stub_cpu);
+		return;
+	}
 	int home = emptier == NO_CPU ? stub_cpu : emptier;
 	if (home != now.cpu && host_pin(0, (unsigned)home))
 		host_unpin(0);
@@ -106,15 +136,18 @@ void placement_review(struct guest_thread *thread, struct moment now)
 	uint16_t stub_cpu = READ_ONCE(thread->slot->event_cpu);
 	unsigned *together = &placement->turns_together;
 	*together = stub_cpu == now.cpu ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
-	keep_together(placement, stub_cpu, now);
+	keep_together(thread, stub_cpu, now);
 	try_spare_cpu(placement, now);
 }
 
-// A clone would inherit the pin.
-bool placement_pin_stub(struct guest_thread *thread, uint16_t cpu)
+// A clone would inherit a pin.
+bool placement_prepare(struct guest_thread *thread, uint16_t cpu)
 {
-	if (!thread->state.placement.fetches_stub || thread->birth)
+	struct placement *placement = &thread->state.placement;
+	if (placement->held_until && (thread->birth || placement->held_until <= clock_now()))
+		placement_release(thread);
+	if (!placement->fetches_stub || thread->birth)
 		return false;
-	thread->state.placement.fetches_stub = false;
+	placement->fetches_stub = false;
 	return host_pin(thread->pid, cpu);
 }

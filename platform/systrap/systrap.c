@@ -38,13 +38,13 @@ static long systrap_attach(struct guest_thread *thread)
 static void systrap_detach(struct guest_thread *thread)
 {
 	spin_count_awake(-1);
-	placement_leave(&thread->state.placement);
+	placement_leave(thread);
 }
 
 static void systrap_set_asleep(struct guest_thread *thread, bool asleep)
 {
 	spin_count_awake(asleep ? -1 : 1);
-	placement_leave(&thread->state.placement);
+	placement_leave(thread);
 	if (asleep)
 		thread->slot->spin_cycles = 0;
 }
@@ -93,8 +93,12 @@ static bool sleep_for_turn(struct guest_thread *thread)
 			guest_thread_condemn(thread);
 		if (thread->waiter->killed && !thread->unhurried && !state->give_up_at)
 			state->give_up_at = deadline_after(GRACE_WHEN_KILLED);
-		if (wait_on_shared_word(&slot->turn, TURN_STUB | TURN_SLEEPER,
-					state->give_up_at ?: NEVER) == -ETIMEDOUT)
+		int64_t held_until = state->placement.held_until;
+		long slept = wait_on_shared_word(&slot->turn, TURN_STUB | TURN_SLEEPER,
+						 held_until ?: state->give_up_at ?: NEVER);
+		if (slept == -ETIMEDOUT && held_until)
+			placement_release(thread);
+		else if (slept == -ETIMEDOUT)
 			guest_thread_condemn(thread);
 		else if (is_our_turn(slot))
 			return true;
@@ -137,7 +141,7 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	slot_set_cpu(&slot->sentry_cpu, start.cpu);
 	if (slot->spin_cycles != spin_cycles)
 		atomic_store_explicit(&slot->spin_cycles, spin_cycles, memory_order_relaxed);
-	bool is_pinned = placement_pin_stub(thread, start.cpu);
+	bool is_pinned = placement_prepare(thread, start.cpu);
 	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
 		host_futex_wake(&slot->turn, true);
 	if (is_pinned)

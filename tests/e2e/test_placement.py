@@ -18,6 +18,11 @@ wait
 class Placement(SandboxTest):
     platforms = ("systrap",)
 
+    def assert_ends_up_on(self, cpus, processes):
+        threads = [int(task.name) for task in Path(f"/proc/{processes.sentry}/task").iterdir()]
+        pids = [*processes.stubs, *threads]
+        wait_until(lambda: all(os.sched_getaffinity(pid) == cpus for pid in pids), "the last move")
+
     def assert_keeps(self, cpus):
         count = 2 * len(cpus) + 1
         command = ["bash", "-c", CROWD, str(count)]
@@ -25,10 +30,14 @@ class Placement(SandboxTest):
         for _ in range(count):
             self.assertEqual(guest.stdout.readline(), "done\n")
         processes = Processes(guest.pid)
-        threads = [int(task.name) for task in Path(f"/proc/{processes.sentry}/task").iterdir()]
-        pids = [*processes.stubs, *threads]
         self.assertGreater(len(processes.stubs), count)
-        wait_until(lambda: all(os.sched_getaffinity(pid) == cpus for pid in pids), "the last move")
+        self.assert_ends_up_on(cpus, processes)
+
+    def test_under_a_quota_no_pin_outlasts_the_calls_or_passes_to_a_child(self):
+        calls = "for n in {1..3000}; do : < /dev/null; done"
+        script = f"{calls}; read -r <&0 & {calls}; echo ready; while :; do :; done"
+        processes = Processes(self.start_script(script, flags=["--cpus", "1"]).pid)
+        self.assert_ends_up_on(os.sched_getaffinity(processes.sentry), processes)
 
     def test_after_a_crowd_nothing_is_pinned(self):
         self.assert_keeps(os.sched_getaffinity(0))
