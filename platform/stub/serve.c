@@ -160,6 +160,7 @@ void stub_syscall(struct stub_thread *t, long event)
 		t->traps_answered += event == SLOT_TRAP;
 		return;
 	}
+	WRITE_ONCE(t->slot->knock, 0);
 	stub_load_rides(t);
 	stub_report(t, event);
 }

@@ -71,6 +71,7 @@ struct slot {
 	_Atomic uint32_t turn;
 	_Atomic uint32_t spin_cycles;	       // how long the stub may spin for its turn
 	_Atomic uint16_t stub_cpu, sentry_cpu; // where each last ran, or CPU_ASLEEP
+	uint8_t knock; // never read: a store here starts the line's trip ahead of the turn
 
 	_Alignas(64) uint32_t passed_at; // the low half of the time-stamp counter
 	// From the stub.
