@@ -12,6 +12,7 @@ import hashlib
 import http.server
 import json
 import os
+import select
 import shutil
 import socket
 import struct
@@ -255,6 +256,10 @@ print(sent, flush=True)
         guest, _, stream = self.start_upload("os.kill(os.getpid(), 9)")
         self.assertRegex(guest.stderr.readline(), r"dropped \d+ bytes that the program sent")
         guest.kill()
+        # A read could let the rest through while the sandbox is still ending.
+        hang_up = select.poll()
+        hang_up.register(stream, 0)
+        self.assertTrue(hang_up.poll(20_000))
         self.assertRaises(ConnectionResetError, stream.read)
 
     def test_a_port_is_published_on_loopback_only(self):
