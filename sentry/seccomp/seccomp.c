@@ -208,7 +208,8 @@ static long attach(struct task *t, struct seccomp_filter *filter, unsigned flags
 	LIST_FOR_EACH(thread, &t->process->threads, struct task, thread_node) {
 		if (thread != t && !for_all)
 			continue;
-		thread->no_new_privs |= t->no_new_privs;
+		if (t->no_new_privs)
+			thread->no_new_privs = true;
 		assign_locked(thread, filter_get(filter));
 	}
 	return 0;

@@ -135,8 +135,9 @@ struct task {
 	struct task *vfork_parent;
 	char name[TASK_NAME_SIZE];
 	int parent_death_signal;
-	int exit_status; // of this thread alone
-	bool no_new_privs, exited;
+	int exit_status;	  // of this thread alone
+	atomic_bool no_new_privs; // another thread can set it, along with a filter
+	bool exited;
 	bool leaving;		// it has called exit
 	bool must_see_syscalls; // turns the stub's answers off; then call task_publish_locked
 };
