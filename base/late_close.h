@@ -1,7 +1,6 @@
 // The last close of a removed file frees it on the host, which takes as long as the removal. A
-// thread that removes small files in a row puts those closes off and does them together, at half
-// the price, or while it would only be waiting. It does them before it sleeps, or does anything
-// else.
+// thread that removes small files in a row puts those closes off and does them together, which is
+// cheaper, or while it would only be waiting. It does them before it sleeps, or does anything else.
 #pragma once
 
 #include "base/host.h"
