@@ -11,6 +11,18 @@ static struct mutex loans_lock = MUTEX_INIT(RANK_FDTABLE);
 static struct list loans;
 static size_t loan_count;
 
+// A close that some thread is carrying out, after its loan has left the list.
+struct closing {
+	struct list_node node;
+	const struct loan *loan; // weak
+	uint64_t serial;
+	struct file *file;
+};
+static struct list closings; // oldest first
+static uint64_t closing_serial;
+static size_t closing_waiters;
+static struct waitq closing_done = WAITQ_INIT;
+
 static void withdraw_status(struct inode *inode)
 {
 	GUARD(&loans_lock);
@@ -86,15 +98,54 @@ void loan_make(struct task *t, int fd, struct file *file)
 	read_ahead(t, file, attr.size);
 }
 
-// Gives the file, if the stub has closed it. LOAN_CLOSED stays, so that the task waits for this.
-static struct file *end_locked(struct loan *loan)
+static void closing_finish(struct closing *closing)
+{
+	if (!closing->file)
+		return;
+	file_put(closing->file);
+	GUARD(&loans_lock);
+	list_remove(&closings, &closing->node);
+	if (closing_waiters)
+		waitq_wake(&closing_done, WAIT_ANY_EVENT);
+}
+// Comes before the GUARD, so that the file is released outside the lock.
+#define CLOSING(name) CLEANUP(closing_finish) struct closing name = { .file = NULL }
+
+static bool is_closing_locked(const struct loan *loan, uint64_t last_serial)
+{
+	LIST_FOR_EACH(closing, &closings, struct closing, node)
+		if (closing->serial <= last_serial && (!loan || closing->loan == loan))
+			return true;
+	return false;
+}
+
+// Waits for the closes that have begun: those of one loan, or of all if that is NULL.
+static void await_closings_locked(const struct loan *loan)
+{
+	uint64_t last_serial = closing_serial;
+	for (long slept = 0; slept != -EINTR && is_closing_locked(loan, last_serial);) {
+		WAITING_ON(&closing_done, WAIT_ANY_EVENT);
+		closing_waiters++;
+		mutex_unlock(&loans_lock);
+		slept = wait_killable(NEVER);
+		mutex_lock(&loans_lock);
+		closing_waiters--;
+	}
+}
+
+// Begins the close, if the stub has made it. LOAN_CLOSED stays, so that the task waits for this.
+static void end_locked(struct loan *loan, struct closing *out)
 {
 	if (!loan->node.linked)
-		return NULL;
+		return;
 	list_remove(&loans, &loan->node);
 	loan_count--;
 	bool closed = atomic_fetch_and(&loan->answers->loan, LOAN_CLOSED) & LOAN_CLOSED;
-	return fdtable_recall_close(loan->table, closed);
+	*out = (struct closing){ .loan = loan,
+				 ++closing_serial,
+				 fdtable_recall_close(loan->table, closed) };
+	if (out->file)
+		list_append(&closings, &out->node);
 }
 
 // Only the process itself can be misled by its counters.
@@ -113,9 +164,10 @@ void loan_end(struct task *t)
 {
 	if (!t->loan.was_made)
 		return;
-	OWNED(file) closed = NULL;
+	CLOSING(closing);
 	GUARD(&loans_lock);
-	closed = end_locked(&t->loan);
+	await_closings_locked(&t->loan);
+	end_locked(&t->loan, &closing);
 	t->loan.was_made = false;
 }
 
@@ -125,9 +177,9 @@ void loan_attend(struct task *t, bool is_last)
 	if (!READ_ONCE(loan->node.linked) ||
 	    !((is_last && loan->is_brief) || loan->answers->loan & LOAN_CLOSED))
 		return;
-	OWNED(file) closed = NULL;
+	CLOSING(closing);
 	GUARD(&loans_lock);
-	closed = end_locked(loan);
+	end_locked(loan, &closing);
 }
 
 static bool leaves_loan_alone(const struct task *t)
@@ -169,11 +221,11 @@ void loan_review(struct task *t)
 // False if there is none left.
 static bool recall_oldest(void)
 {
-	OWNED(file) closed = NULL;
+	CLOSING(closing);
 	GUARD(&loans_lock);
 	struct loan *loan = LIST_FIRST_ITEM(&loans, struct loan, node);
 	if (loan)
-		closed = end_locked(loan);
+		end_locked(loan, &closing);
 	return loan;
 }
 
@@ -182,4 +234,6 @@ void loans_recall(void)
 {
 	for (size_t left = READ_ONCE(loan_count); left && recall_oldest(); left--)
 		continue;
+	GUARD(&loans_lock);
+	await_closings_locked(NULL);
 }

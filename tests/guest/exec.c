@@ -5,11 +5,13 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -118,6 +120,31 @@ static void bad_programs_are_refused(void **state)
 	static char huge[200 << 10];
 	memset(huge, 'x', sizeof huge - 1);
 	assert_errno(execl(SELF, huge, NULL), E2BIG);
+}
+
+// Only shared memory passes the word, so no syscall of the writer's need come in between.
+static void a_file_is_not_busy_once_its_writer_has_closed_it(void **state)
+{
+	enum { ROUNDS = 2000 };
+	write_script("text", "echo\n");
+	_Atomic int *turn =
+		mmap(NULL, sizeof *turn, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	assert_ptr_not_equal(turn, MAP_FAILED);
+	pid_t writer = (pid_t)assert_ok(fork());
+	int busy = 0;
+	for (int round = 0; round < ROUNDS; round++) {
+		while (*turn != !!writer)
+			sched_yield();
+		if (writer)
+			busy += execl("./text", "text", NULL) < 0 && errno != ENOEXEC;
+		else
+			close(open("text", O_WRONLY));
+		*turn = !writer;
+	}
+	if (!writer)
+		_exit(0);
+	assert_ok(waitpid(writer, NULL, 0));
+	assert_int_equal(busy, 0);
 }
 
 struct tiny_program {
@@ -235,6 +262,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_thread_that_execs_becomes_the_process),
 		TEST_IN_TMP(a_script_line_has_one_argument),
 		TEST_ON_EACH_FS(bad_programs_are_refused),
+		TEST_ON_EACH_FS(a_file_is_not_busy_once_its_writer_has_closed_it),
 		TEST_ON_EACH_FS(static_programs_load_with_a_clean_bss),
 		TEST_IN_TMP(a_descriptor_can_be_run),
 		cmocka_unit_test(after_exec_a_childs_exit_signal_is_sigchld),
