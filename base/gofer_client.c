@@ -125,10 +125,10 @@ static void end_opening(struct gofer_client *client)
 		host_futex_wake(&client->releases, false);
 }
 
-static struct channel take_idle_locked(struct gofer_client *client)
+static struct channel take_idle_locked(struct gofer_client *client, int cpu)
 {
 	struct channel *last = &client->idle[--client->idle_count], *near = last;
-	for (int cpu = sched_getcpu(); near->cpu != cpu; near--)
+	for (; near->cpu != cpu; near--)
 		if (near == client->idle)
 			return *last;
 	struct channel taken = *near;
@@ -138,7 +138,7 @@ static struct channel take_idle_locked(struct gofer_client *client)
 
 // Claims an idle channel, or else the right to open one. The caller may hold locks, so this sleeps
 // on a futex of its own and not as a waiter.
-static long channel_claim(struct gofer_client *client, struct channel *out)
+static long channel_claim(struct gofer_client *client, int cpu, struct channel *out)
 {
 	GUARD(&client->lock);
 	while (!client->idle_count && (client->opening || client->open_count == CHANNELS_MAX)) {
@@ -153,7 +153,7 @@ static long channel_claim(struct gofer_client *client, struct channel *out)
 			return -EINTR;
 	}
 	if (client->idle_count) {
-		*out = take_idle_locked(client);
+		*out = take_idle_locked(client, cpu);
 	} else {
 		client->opening = true;
 		client->open_count++;
@@ -163,7 +163,9 @@ static long channel_claim(struct gofer_client *client, struct channel *out)
 
 static long channel_take(struct gofer_client *client, struct channel *out)
 {
-	TRY(channel_claim(client, out));
+	int cpu = sched_getcpu();
+	TRY(channel_claim(client, cpu, out));
+	out->cpu = cpu;
 	if (out->end.socket.raw >= 0)
 		return 0;
 	long result = channel_open(client, &out->end.socket);
@@ -179,12 +181,12 @@ static struct iovec string_part(const char *string)
 	return (struct iovec){ (char *)string, strlen(string) + 1 };
 }
 
-static long send_request(const struct channel_end *end, const struct gofer_request *request)
+static long send_request(const struct channel *channel, const struct gofer_request *request)
 {
 	uint8_t header[GOFER_HEADER_SIZE];
 	struct writer w = writer_of(header, sizeof header);
 	struct gofer_request placed = *request;
-	placed.cpu = (uint16_t)sched_getcpu();
+	placed.cpu = (uint16_t)channel->cpu;
 	TRY(gofer_put_header(&w, &placed));
 	struct iovec parts[] = {
 		{ header, w.len },
@@ -192,7 +194,7 @@ static long send_request(const struct channel_end *end, const struct gofer_reque
 		string_part(request->other),
 		{ (void *)request->data.at, request->data.left },
 	};
-	long sent = channel_send(end, parts, ARRAY_SIZE(parts),
+	long sent = channel_send(&channel->end, parts, ARRAY_SIZE(parts),
 				 request->fd ? *request->fd : HOSTFD_NONE, HOSTFD_NONE);
 	return sent == -EPIPE ? -ENOTCONN : sent;
 }
@@ -205,14 +207,15 @@ static bool asks_for_descriptor(const struct gofer_request *request)
 }
 
 // Closes a channel on which a reply could come late.
-static long exchange(struct channel_end *end, const struct gofer_request *request,
+static long exchange(struct channel *channel, const struct gofer_request *request,
 		     struct gofer_reply *reply)
 {
+	struct channel_end *end = &channel->end;
 	int32_t result = 0;
 	struct iovec parts[] = { { &result, sizeof result }, { reply->buffer, reply->capacity } };
 	if (asks_for_descriptor(request))
 		channel_expect_descriptor(end);
-	long len = send_request(end, request);
+	long len = send_request(channel, request);
 	if (len >= 0)
 		len = receive(end, parts, ARRAY_SIZE(parts), &reply->fd, &reply->spare);
 	if (len == -EINTR || len == -ENOTCONN)
@@ -223,15 +226,15 @@ static long exchange(struct channel_end *end, const struct gofer_request *reques
 	return result;
 }
 
-static long add_mailbox(struct channel_end *end)
+static long add_mailbox(struct channel *channel)
 {
 	OWNED_FD file = HOSTFD_NONE;
 	OWNED(mailbox) mailbox = NULL;
 	GOFER_REPLY(reply, NULL, 0);
 	TRY(mailbox_make(&file));
 	TRY(mailbox_map(file, &mailbox));
-	TRY(exchange(end, &(struct gofer_request){ .op = GOFER_MAILBOX, .fd = &file }, &reply));
-	end->mailbox = MOVE(mailbox);
+	TRY(exchange(channel, &(struct gofer_request){ .op = GOFER_MAILBOX, .fd = &file }, &reply));
+	channel->end.mailbox = MOVE(mailbox);
 	return 0;
 }
 
@@ -243,10 +246,9 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 	gofer_reply_close(reply);
 	struct channel channel = { { HOSTFD_NONE, MAILBOX_SENTRY } };
 	TRY(channel_take(client, &channel));
-	channel.cpu = sched_getcpu();
-	long result = exchange(&channel.end, request, reply);
+	long result = exchange(&channel, request, reply);
 	if (++channel.requests == REQUESTS_BEFORE_MAILBOX && channel.end.socket.raw >= 0)
-		IGNORE(add_mailbox(&channel.end));
+		IGNORE(add_mailbox(&channel));
 	channel_release(client, &channel);
 	gofer_answered_at = __builtin_ia32_rdtsc();
 	return result;

@@ -54,8 +54,9 @@ enum gofer_op {
 	GOFER_REOPEN_MEMFD, // Given a memfd, a read-only descriptor for it.
 	GOFER_RESIDENT,	    // Given a pidfd, a struct gofer_resident.
 	GOFER_RELAY,	    // The control channel of base/relay_protocol.h, once.
-	// The result is a watch on a directory's names, in a second inotify instance of the export,
-	// whose descriptor comes too. -EOPNOTSUPP where the host might not hear of every change.
+	// flags. The result is a watch on a directory's names, in a second inotify instance of the
+	// export, whose descriptor comes too. -EOPNOTSUPP where the host might not hear of every
+	// change.
 	GOFER_FOLLOW,
 	GOFER_MAILBOX, // Given the file of base/mailbox.h, the channel uses it from this reply on.
 	GOFER_OP_COUNT,
@@ -68,6 +69,7 @@ enum {
 	GOFER_CREATE_READ_ONLY = 4, // the first descriptor too, so that no watcher hears of a write
 };
 enum { GOFER_LIST_ATTRS = 1 };
+enum { GOFER_FOLLOW_CREATIONS = 1 }; // once asked for, they stay with the watch
 enum {
 	GOFER_SET_MODE = 1,
 	GOFER_SET_UID = 2,

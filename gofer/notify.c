@@ -11,7 +11,7 @@
 	(IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE | IN_CREATE | IN_DELETE | \
 	 IN_DELETE_SELF | IN_MOVE_SELF)
 
-#define CHANGES_TO_NAMES (IN_ATTRIB | IN_MOVE | IN_CREATE | IN_DELETE | IN_MOVE_SELF | IN_ONLYDIR)
+#define CHANGES_TO_NAMES (IN_ATTRIB | IN_MOVE | IN_DELETE | IN_MOVE_SELF | IN_ONLYDIR)
 
 // Following only saves time, so it leaves this many of the user's inotify instances to others.
 enum { INSTANCES_LEFT = 32 };
@@ -97,6 +97,7 @@ long serve_follow(struct exchange *x)
 	    server.exports[x->request.export].public_only)
 		return -EOPNOTSUPP;
 	TRY(share_notifier(x, FOR_FOLLOWING));
-	return HOST(
-		inotify_add_watch(x->reply_fd.raw, link_to(directory.fd).path, CHANGES_TO_NAMES));
+	uint32_t creations = x->request.flags & GOFER_FOLLOW_CREATIONS ? IN_CREATE : 0;
+	return HOST(inotify_add_watch(x->reply_fd.raw, link_to(directory.fd).path,
+				      CHANGES_TO_NAMES | creations | IN_MASK_ADD));
 }

@@ -43,10 +43,14 @@ long target_refresh(struct target *target)
 	return status_at(target->fd, "", &target->status);
 }
 
+// The same number comes again and again, and printing it costs a fifth of an open.
 struct link link_to(hostfd fd)
 {
-	struct link link;
-	snprintf(link.path, sizeof link.path, "%d", fd.raw);
+	static _Thread_local hostfd last;
+	static _Thread_local struct link link = { "0" };
+	if (last.raw != fd.raw)
+		snprintf(link.path, sizeof link.path, "%d", fd.raw);
+	last = fd;
 	return link;
 }
 
@@ -73,8 +77,12 @@ long target_of_new_file(hostfd fd, struct target *out)
 
 static bool is_admitted(const struct target *target)
 {
+	static _Thread_local const struct tree_node *last;
+	if (last && last->key == target->status.stx_mnt_id)
+		return true;
 	GUARD(&admitted_lock);
-	return tree_find(&admitted, target->status.stx_mnt_id);
+	last = tree_find(&admitted, target->status.stx_mnt_id);
+	return last;
 }
 
 // Their files are the host kernel's state and controls, and may be mapped to devices.

@@ -106,8 +106,11 @@ static long follow(struct node *dir)
 	uint64_t losses = follower->losses;
 	if (follower->watch_count >= WATCHES_MAX)
 		return -ENOSPC;
+	bool with_creations = dir->following.repeats_misses;
+	struct gofer_request request = { .op = GOFER_FOLLOW,
+					 .flags = with_creations ? GOFER_FOLLOW_CREATIONS : 0 };
 	GOFER_REPLY(reply, NULL, 0);
-	long watch = TRY(node_call(dir, &(struct gofer_request){ .op = GOFER_FOLLOW }, &reply));
+	long watch = TRY(node_call(dir, &request, &reply));
 	GUARD(&nodes_lock);
 	if (follower->reports.raw < 0)
 		follower->reports = hostfd_move(&reply.fd);
@@ -118,14 +121,21 @@ static long follow(struct node *dir)
 		return 0;
 	node_unfollow_locked(dir);
 	unsettle_locked(dir, true);
+	dir->following.hears_creations = with_creations;
 	tree_insert(&follower->followed, &dir->following.tree_node, (uint64_t)watch);
 	return 0;
+}
+
+static bool is_followed_in_full(const struct node *dir)
+{
+	return node_is_followed(dir) &&
+	       (dir->following.hears_creations || !dir->following.repeats_misses);
 }
 
 void directory_note_use(struct node *dir)
 {
 	struct follower *follower = follower_of(dir);
-	if (goferfs_of(dir)->cached || node_is_followed(dir) ||
+	if (goferfs_of(dir)->cached || is_followed_in_full(dir) ||
 	    ++follower->questions < EXPORT_QUESTIONS ||
 	    ++dir->following.questions < DIRECTORY_QUESTIONS)
 		return;
@@ -144,7 +154,8 @@ static bool name_is_settled(struct node *dir, const struct lookup *lookup)
 	if (!node_is_followed(dir))
 		return false;
 	if (!lookup->cached)
-		return lookup->checked_at > dir->following.misses_since;
+		return dir->following.hears_creations &&
+		       lookup->checked_at > dir->following.misses_since;
 	return MAX(lookup->checked_at, node_of(lookup->cached)->made_at) >
 	       dir->following.names_since;
 }
@@ -180,10 +191,12 @@ static bool file_keeps_its_owner(struct node *file)
 
 bool directory_confirms(struct node *dir, const struct lookup *lookup)
 {
-	if (!node_is_followed(dir)) {
-		directory_note_use(dir);
+	if (lookup->is_cached && !lookup->cached && !dir->following.repeats_misses)
+		dir->following.repeats_misses = true;
+	bool was_followed = node_is_followed(dir);
+	directory_note_use(dir);
+	if (!was_followed)
 		return false;
-	}
 	struct node *found = lookup->cached ? node_of(lookup->cached) : NULL;
 	bool is_directory = found && inode_is_dir(&found->inode);
 	// The times of a directory at the end of a path may be wanted, and only the gofer has them.

@@ -42,6 +42,8 @@ struct following {
 	uint64_t itself_since;		    // a ticket, for its mode and owner
 	uint64_t passed_at; // the ticket of the last walk that went through it unasked
 	_Atomic int questions;
+	// Reports of new names slow each create, so they wait until a miss is asked about again.
+	atomic_bool repeats_misses, hears_creations;
 };
 
 struct goferfs {
