@@ -92,7 +92,7 @@ long serve_create(struct exchange *x)
 	if (!S_ISREG(file.status.stx_mode))
 		return 0;
 	if (x->request.flags & GOFER_CREATE_READER)
-		IGNORE(target_open(&file, O_RDONLY, &x->reply_spare));
+		IGNORE(target_open_again(&file, &x->request, &x->reply_spare));
 	x->reply_fd = hostfd_move(&file.fd);
 	return 0;
 }

@@ -36,6 +36,23 @@ static struct gofer_step step_into(struct target *at, const char *name, bool mov
 	return step_of(&at->status, at->fd, "", target);
 }
 
+// The last step and the open in one, if `name` is a regular file or missing.
+static bool step_and_open(struct exchange *x, const struct target *at, const char *name,
+			  struct gofer_step *out)
+{
+	if (x->request.fd || server.exports[x->request.export].public_only)
+		return false;
+	TARGET(file);
+	long result = target_of_regular_child(at, name, &file);
+	if (result == -ENOENT)
+		*out = (struct gofer_step){ .error = -ENOENT };
+	if (result < 0)
+		return result == -ENOENT;
+	*out = (struct gofer_step){ .attrs = attrs_of(&file.status, file.fd, ""), .target = "" };
+	x->reply_fd = hostfd_move(&file.fd);
+	return true;
+}
+
 long serve_walk(struct exchange *x)
 {
 	const char *rest = x->request.other;
@@ -53,6 +70,8 @@ long serve_walk(struct exchange *x)
 			return gofer_put_step(&x->reply, &(struct gofer_step){ -ENAMETOOLONG });
 		*(char *)mempcpy(name, rest, len) = 0;
 		rest += len + (rest[len] == '/');
+		if (opens && !*rest && step_and_open(x, &at, name, &step))
+			return gofer_put_step(&x->reply, &step);
 		bool in_secret = is_secret(x->request.export, at.status.stx_mode);
 		step = step_into(&at, name, *rest || opens, target);
 		if (in_secret || (!step.error && is_withheld(x->request.export, step.attrs.mode)))

@@ -15,6 +15,9 @@
 #include "gofer/owner.h"
 #include "gofer/secrets.h"
 
+#define WITHIN_ONE_MOUNT (RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV)
+#define OPEN_REGULAR_ONLY (UINT64_C(1) << 32) // OPENAT2_REGULAR, which older headers lack
+
 // The ids of the mounts that have been admitted. They are all ours, so their number is fixed.
 static struct mutex admitted_lock = MUTEX_INIT(RANK_LEAF);
 static struct tree admitted;
@@ -188,8 +191,7 @@ long open_in_root_mount(uint32_t export, const char *path, int flags, mode_t mod
 {
 	struct open_how how = { .flags = (unsigned)flags | O_NOFOLLOW | O_CLOEXEC,
 				.mode = mode,
-				.resolve =
-					RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV };
+				.resolve = WITHIN_ONE_MOUNT };
 	if (!open_mount_of(export))
 		return -EXDEV;
 	return HOST(syscall(SYS_openat2, server.roots[export].raw, path, &how, sizeof how));
@@ -233,6 +235,49 @@ long target_open(const struct target *target, int access, hostfd *out)
 	TRY(target_admit(target));
 	out->raw = (int)TRY(HOST(openat(AT_FDCWD, link_to(target->fd).path, access | O_CLOEXEC)));
 	return 0;
+}
+
+// Since Linux 7.2 the host can refuse all but a regular file, which saves the way through /proc.
+static long read_regular(hostfd directory, const char *path)
+{
+	static atomic_bool is_unknown;
+	struct open_how how = { .flags = OPEN_REGULAR_ONLY | O_RDONLY | O_NOFOLLOW | O_CLOEXEC,
+				.resolve = WITHIN_ONE_MOUNT };
+	if (is_unknown)
+		return -EINVAL;
+	long fd = HOST(syscall(SYS_openat2, directory.raw, path, &how, sizeof how));
+	if (fd == -EINVAL)
+		is_unknown = true;
+	return fd;
+}
+
+long target_of_regular_child(const struct target *directory, const char *name, struct target *out)
+{
+	TRY(target_admit(directory));
+	return target_fill((hostfd){ (int)TRY(read_regular(directory->fd, name)) }, false, out);
+}
+
+static long open_again_by_name(const struct target *target, const struct gofer_request *request,
+			       hostfd *out)
+{
+	if (target->status.stx_mnt_id != open_mount_of(request->export))
+		return -EXDEV;
+	OWNED_FD fd = { (int)TRY(read_regular(server.roots[request->export], request->path)) };
+	UNZEROED struct statx found;
+	TRY(HOST(statx(fd.raw, "", AT_EMPTY_PATH, STATX_INO, &found)));
+	if (found.stx_ino != target->status.stx_ino ||
+	    found.stx_dev_major != target->status.stx_dev_major ||
+	    found.stx_dev_minor != target->status.stx_dev_minor)
+		return -ESTALE;
+	*out = hostfd_move(&fd);
+	return 0;
+}
+
+long target_open_again(const struct target *target, const struct gofer_request *request,
+		       hostfd *out)
+{
+	return open_again_by_name(target, request, out) == 0 ? 0
+							     : target_open(target, O_RDONLY, out);
 }
 
 long target_disarm(struct target *target)

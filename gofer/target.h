@@ -31,6 +31,9 @@ MUST_USE long target_of_request(const struct gofer_request *request, struct targ
 MUST_USE long target_of_parent(uint32_t export, const char *path, const char **name,
 			       struct target *out);
 MUST_USE long target_of_child(const struct target *directory, const char *name, struct target *out);
+// The same, but open for reading. Any error but -ENOENT says only that the above must be used.
+MUST_USE long target_of_regular_child(const struct target *directory, const char *name,
+				      struct target *out);
 // One host call for the usual case. -EXDEV if the path needs the checks of the others.
 MUST_USE long open_in_root_mount(uint32_t export, const char *path, int flags, mode_t mode);
 // Takes fd, of a regular file that has just been made.
@@ -42,6 +45,9 @@ MUST_USE long target_refresh(struct target *target);
 MUST_USE long target_admit(const struct target *target);
 // `access` is O_RDONLY, O_WRONLY or O_RDWR. Regular files only.
 MUST_USE long target_open(const struct target *target, int access, hostfd *out);
+// For reading, of a file that the request's path has just led to.
+MUST_USE long target_open_again(const struct target *target, const struct gofer_request *request,
+				hostfd *out);
 // Before a file's contents may change: drops its set-id bits and capabilities, unless we serve an
 // engine. The host does not on a write through a mapping.
 MUST_USE long target_disarm(struct target *target);
