@@ -33,8 +33,8 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 	TRY(gofer_parse_attrs(&reply.body, &step.attrs));
 	struct sighting seen = { dir, name, &step, ticket_draw(fs), .dir_is_locked = true };
 	TRY(node_get(fs, &seen, out));
-	node_of(*out)->made_in_epoch =
-		S_ISDIR(spec->mode) ? goferfs_of(node_of(*out))->epoch + 1 : 0;
+	if (inode_is_dir(*out))
+		as_directory(node_of(*out))->made_in_epoch = fs->epoch + 1;
 	node_of(*out)->made_at = before;
 	if (reply.fd.raw >= 0 && is_opened)
 		(is_written ? node_keep_writer : node_keep_reader)(node_of(*out),

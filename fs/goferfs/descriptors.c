@@ -65,6 +65,8 @@ long node_refresh(struct node *node, struct host_file *host)
 	uint64_t ticket = ticket_draw(goferfs_of(node));
 	struct stat status;
 	TRY(host_status(host->fd, &status));
+	if ((status.st_mode & S_IFMT) != inode_type(&node->inode))
+		return -ESTALE;
 	GUARD(&nodes_lock);
 	if (ticket < node->ticket)
 		return 0;

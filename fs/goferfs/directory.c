@@ -143,7 +143,7 @@ static struct name_set *name_set_new(struct node *dir, size_t room)
 // Without room for the name, the directory no longer knows what it lacks.
 static void remember_name(struct node *dir, const char *name)
 {
-	struct name_set **known = &dir->directory->known;
+	struct name_set **known = &as_directory(dir)->cache->known;
 	if (*known && (*known)->count * 2 > (*known)->mask) {
 		SCRATCH struct name_set *old = *known;
 		*known = name_set_new(dir, old->count * 2);
@@ -167,16 +167,16 @@ static struct directory_cache *cache_of(struct node *dir)
 	if (!goferfs_of(dir)->cached)
 		return NULL;
 	uint64_t epoch = goferfs_of(dir)->epoch + 1; // 0 is none
-	if (dir->directory && dir->directory->epoch == epoch)
-		return dir->directory;
-	directory_cache_free(dir->directory);
-	bool is_empty = atomic_exchange(&dir->made_in_epoch, 0) == epoch;
-	dir->directory = NEW(dir->inode.fs->account, struct directory_cache);
-	if (dir->directory)
-		*dir->directory =
-			(struct directory_cache){ epoch,
-						  .known = is_empty ? name_set_new(dir, 0) : NULL };
-	return dir->directory;
+	struct directory_cache **cache = &as_directory(dir)->cache;
+	if (*cache && (*cache)->epoch == epoch)
+		return *cache;
+	directory_cache_free(*cache);
+	bool is_empty = atomic_exchange(&as_directory(dir)->made_in_epoch, 0) == epoch;
+	*cache = NEW(dir->inode.fs->account, struct directory_cache);
+	if (*cache)
+		**cache = (struct directory_cache){ epoch, .known = is_empty ? name_set_new(dir, 0)
+									     : NULL };
+	return *cache;
 }
 
 static long cache_fill(struct node *dir, struct directory_cache *cache)
@@ -204,8 +204,8 @@ void directory_cache_free(struct directory_cache *cache)
 
 static size_t likely_length(struct node *dir)
 {
-	if (dir->directory->listing)
-		return dir->directory->listing->count;
+	if (as_directory(dir)->cache->listing)
+		return as_directory(dir)->cache->listing->count;
 	return (size_t)READ_ONCE(dir->inode.attr.size) / BYTES_PER_NAME;
 }
 
@@ -265,7 +265,7 @@ void directory_changed(struct node *dir, const char *added)
 	goferfs_of(dir)->unsynced = true;
 	if (!cache_of(dir))
 		return;
-	OWNED(listing) outdated = MOVE(dir->directory->listing);
+	OWNED(listing) outdated = MOVE(as_directory(dir)->cache->listing);
 	if (added)
 		remember_name(dir, added);
 }

@@ -21,14 +21,14 @@ static struct follower *follower_of(const struct node *node)
 
 void node_unfollow_locked(struct node *dir)
 {
-	tree_remove(&follower_of(dir)->followed, &dir->following.tree_node);
+	tree_remove(&follower_of(dir)->followed, &following_of(dir)->tree_node);
 }
 
 static void unsettle_locked(struct node *dir, bool itself)
 {
-	dir->following.names_since = dir->following.misses_since = lookup_serial();
+	following_of(dir)->names_since = following_of(dir)->misses_since = lookup_serial();
 	if (itself)
-		dir->following.itself_since = ticket_draw(goferfs_of(dir));
+		following_of(dir)->itself_since = ticket_draw(goferfs_of(dir));
 }
 
 static void take_report_locked(struct node *dir, const struct inotify_event *report)
@@ -36,7 +36,7 @@ static void take_report_locked(struct node *dir, const struct inotify_event *rep
 	if (report->mask & IN_IGNORED)
 		node_unfollow_locked(dir);
 	else if (report->mask & IN_CREATE)
-		dir->following.misses_since = lookup_serial();
+		following_of(dir)->misses_since = lookup_serial();
 	else
 		unsettle_locked(dir, !report->len);
 }
@@ -45,8 +45,8 @@ static void lose_track(struct follower *follower)
 {
 	GUARD(&nodes_lock);
 	follower->losses++;
-	TREE_FOR_EACH(dir, &follower->followed, struct node, following.tree_node)
-		node_unfollow_locked(dir);
+	TREE_FOR_EACH(dir, &follower->followed, struct directory_node, following.tree_node)
+		node_unfollow_locked(&dir->node);
 }
 
 static void take_report(struct follower *follower, const struct inotify_event *report)
@@ -63,7 +63,8 @@ static void take_report(struct follower *follower, const struct inotify_event *r
 	// Several nodes have one watch if the host shows a directory twice, or has moved it.
 	struct tree_node *at = tree_at_least(&follower->followed, (uint64_t)report->wd);
 	while (at && at->key == (uint64_t)report->wd) {
-		struct node *dir = container_of(at, struct node, following.tree_node);
+		struct node *dir =
+			&container_of(at, struct directory_node, following.tree_node)->node;
 		at = tree_next(at);
 		take_report_locked(dir, report);
 	}
@@ -106,7 +107,7 @@ static long follow(struct node *dir)
 	uint64_t losses = follower->losses;
 	if (follower->watch_count >= WATCHES_MAX)
 		return -ENOSPC;
-	bool with_creations = dir->following.repeats_misses;
+	bool with_creations = following_of(dir)->repeats_misses;
 	struct gofer_request request = { .op = GOFER_FOLLOW,
 					 .flags = with_creations ? GOFER_FOLLOW_CREATIONS : 0 };
 	GOFER_REPLY(reply, NULL, 0);
@@ -121,15 +122,15 @@ static long follow(struct node *dir)
 		return 0;
 	node_unfollow_locked(dir);
 	unsettle_locked(dir, true);
-	dir->following.hears_creations = with_creations;
-	tree_insert(&follower->followed, &dir->following.tree_node, (uint64_t)watch);
+	following_of(dir)->hears_creations = with_creations;
+	tree_insert(&follower->followed, &following_of(dir)->tree_node, (uint64_t)watch);
 	return 0;
 }
 
 static bool is_followed_in_full(const struct node *dir)
 {
 	return node_is_followed(dir) &&
-	       (dir->following.hears_creations || !dir->following.repeats_misses);
+	       (following_of(dir)->hears_creations || !following_of(dir)->repeats_misses);
 }
 
 void directory_note_use(struct node *dir)
@@ -137,9 +138,9 @@ void directory_note_use(struct node *dir)
 	struct follower *follower = follower_of(dir);
 	if (goferfs_of(dir)->cached || is_followed_in_full(dir) ||
 	    ++follower->questions < EXPORT_QUESTIONS ||
-	    ++dir->following.questions < DIRECTORY_QUESTIONS)
+	    ++following_of(dir)->questions < DIRECTORY_QUESTIONS)
 		return;
-	dir->following.questions = follow(dir) < 0 ? -QUESTIONS_AFTER_REFUSAL : 0;
+	following_of(dir)->questions = follow(dir) < 0 ? -QUESTIONS_AFTER_REFUSAL : 0;
 }
 
 void directory_went_astray(struct node *dir)
@@ -154,19 +155,19 @@ static bool name_is_settled(struct node *dir, const struct lookup *lookup)
 	if (!node_is_followed(dir))
 		return false;
 	if (!lookup->cached)
-		return dir->following.hears_creations &&
-		       lookup->checked_at > dir->following.misses_since;
+		return following_of(dir)->hears_creations &&
+		       lookup->checked_at > following_of(dir)->misses_since;
 	return MAX(lookup->checked_at, node_of(lookup->cached)->made_at) >
-	       dir->following.names_since;
+	       following_of(dir)->names_since;
 }
 
 static bool directory_keeps_its_rights(struct node *dir)
 {
 	directory_note_use(dir);
 	GUARD(&nodes_lock);
-	if (!node_is_followed(dir) || dir->told.ticket < dir->following.itself_since)
+	if (!node_is_followed(dir) || dir->told.ticket < following_of(dir)->itself_since)
 		return false;
-	dir->following.passed_at = ticket_draw(goferfs_of(dir));
+	following_of(dir)->passed_at = ticket_draw(goferfs_of(dir));
 	dir->stale = true; // its times and size
 	return true;
 }
@@ -191,8 +192,8 @@ static bool file_keeps_its_owner(struct node *file)
 
 bool directory_confirms(struct node *dir, const struct lookup *lookup)
 {
-	if (lookup->is_cached && !lookup->cached && !dir->following.repeats_misses)
-		dir->following.repeats_misses = true;
+	if (lookup->is_cached && !lookup->cached && !following_of(dir)->repeats_misses)
+		following_of(dir)->repeats_misses = true;
 	bool was_followed = node_is_followed(dir);
 	directory_note_use(dir);
 	if (!was_followed)

@@ -100,7 +100,7 @@ static bool update_locked(struct node *node, const struct gofer_attrs *attrs, ui
 	if (ticket < node->ticket || !node_is(node, attrs))
 		return false;
 	node->ticket = ticket;
-	node->stale = ticket < node->following.passed_at;
+	node->stale = S_ISDIR(attrs->mode) && ticket < following_of(node)->passed_at;
 	node->told.ticket = ticket;
 	node->told.ctime = attrs->ctime;
 	node->told.written_since = node->writer_count;
@@ -195,7 +195,9 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 {
 	bool is_link = S_ISLNK(step->attrs.mode);
 	SCRATCH char *target = is_link ? mem_strdup(fs->fs.account, step->target) : NULL;
-	struct node *node = target || !is_link ? NEW(fs->fs.account, struct node) : NULL;
+	size_t size =
+		S_ISDIR(step->attrs.mode) ? sizeof(struct directory_node) : sizeof(struct node);
+	struct node *node = target || !is_link ? mem_alloc(fs->fs.account, size) : NULL;
 	if (!node)
 		return NULL;
 	struct attr attr = attr_of(&step->attrs);
@@ -256,11 +258,13 @@ void node_release(struct inode *inode)
 {
 	struct node *node = node_of(inode);
 	node_close_descriptors(node);
-	directory_cache_free(node->directory);
+	if (inode_is_dir(inode))
+		directory_cache_free(as_directory(node)->cache);
 	GUARD(&nodes_lock);
 	unhash(node);
 	node_forget_watch_locked(node);
-	node_unfollow_locked(node);
+	if (node_is_followed(node))
+		node_unfollow_locked(node);
 	rendezvous_leave(rendezvous_of(node));
 	while (first_place(node))
 		place_drop(node, first_place(node));

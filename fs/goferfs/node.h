@@ -29,7 +29,7 @@ struct follower {
 
 	// Changed under nodes_lock.
 	hostfd reports;		 // an inotify instance
-	struct tree followed;	 // of node.following.tree_node, by the host's watch
+	struct tree followed;	 // of following.tree_node, by the host's watch
 	_Atomic uint64_t losses; // counts the times that a watch has ended
 	_Atomic long watch_count;
 	long last_watch;
@@ -78,32 +78,36 @@ struct place {
 
 struct node {
 	struct inode inode;
-	char *target;			// of a symlink
-	struct mutex busy;		// RANK_GOFER
-	atomic_bool stale;		// the attributes are known to be old
-	_Atomic uint64_t made_in_epoch; // for a directory that the guest made, which is empty
-	_Atomic uint64_t made_at;	// if the guest made it, a lookup_serial from before that
+	char *target;		  // of a symlink
+	struct mutex busy;	  // RANK_GOFER
+	_Atomic uint64_t made_at; // if the guest made it, a lookup_serial from before that
+	atomic_bool stale;	  // the attributes are known to be old
 
 	// Under nodes_lock.
-	struct hash_node hash_node;
 	bool hashed;
+	bool keeps_reader; // after the last close
+	unsigned idle_round;
+	struct hash_node hash_node;
 	uint64_t ticket;
 	struct { // when the gofer last gave its attributes
 		uint64_t ticket;
 		struct timespec ctime;
 		bool written_since;
 	} told;
-	struct following following;
-	bool keeps_reader;  // after the last close
 	struct list places; // of place.node, the last seen first; a directory has at most one
 	struct host_file *reader, *writer;
-	size_t open_count, writer_count;
+	unsigned open_count, writer_count;
 	struct list_node idle_node; // while its one descriptor is only a cache
-	unsigned idle_round;
 	struct list_node written_node;
 	struct tree_node watch_node;
+};
 
-	struct directory_cache *directory; // under inode.lock
+// Most nodes are files, which are spared the rest of this.
+struct directory_node {
+	struct node node;
+	struct following following;
+	_Atomic uint64_t made_in_epoch; // if the guest made it, so that it is empty
+	struct directory_cache *cache;	// under inode.lock
 };
 
 extern const struct inode_ops node_ops;
@@ -118,9 +122,20 @@ static inline struct goferfs *goferfs_of(const struct node *node)
 	return container_of(node->inode.fs, struct goferfs, fs);
 }
 
-static inline bool node_is_followed(const struct node *dir)
+static inline struct directory_node *as_directory(const struct node *dir)
 {
-	return READ_ONCE(dir->following.tree_node.height);
+	CHECK(inode_is_dir(&dir->inode));
+	return container_of(dir, struct directory_node, node);
+}
+
+static inline struct following *following_of(const struct node *dir)
+{
+	return &as_directory(dir)->following;
+}
+
+static inline bool node_is_followed(const struct node *node)
+{
+	return inode_is_dir(&node->inode) && READ_ONCE(following_of(node)->tree_node.height);
 }
 
 static inline uint64_t ticket_draw(struct goferfs *fs)
