@@ -67,8 +67,9 @@ configure_file(output: 'host_syscall_names.inc', capture: true,
 whole = (get_option('whole_program') and get_option('optimization') == '2' and
          cc.get_id() == 'gcc' and not sanitized)
 lto = whole ? ['-flto=auto', '-ffat-lto-objects'] : []
+codegen = lto + ['-ffunction-sections', '-fno-plt']
 kernel = static_library('kernel', sources, include_directories: top, dependencies: libraries,
-                        c_args: hardening + lto, pic: false)
+                        c_args: hardening + codegen, pic: false)
 
 # A sanitizer brings its own heap, and cannot be linked statically.
 heap = sanitized ? [] : [cc.find_library('jemalloc_pic', static: true)]
@@ -77,9 +78,13 @@ linking = ['-Wl,-z,relro,-z,now,-z,noexecstack', '-lm'] + (sanitized ? [] : ['-s
 if cc.get_id() == 'clang' # which warns that this overrides meson's -pie
   linking += '-Wno-unused-command-line-argument'
 endif
+function_order = meson.current_source_dir() / 'runtime/function_order.lds'
+if cc.get_linker_id() in ['ld.bfd', 'ld.lld'] # the others lack INSERT
+  linking += '-Wl,-T,' + function_order
+endif
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
-           dependencies: [libraries, heap], c_args: hardening + lto, link_args: linking + lto,
-           install: true)
+           dependencies: [libraries, heap], c_args: hardening + codegen,
+           link_args: linking + (whole ? codegen : []), link_depends: function_order, install: true)
 
 install_data('packaging/picket.bash', rename: 'picket',
              install_dir: get_option('datadir') / 'bash-completion/completions')
