@@ -37,6 +37,7 @@ TIMEOUT_SECONDS = 600
 class Sample:
     value: float  # seconds (for each unit, in a network row), or bytes
     cpu_seconds: float
+    rounds: tuple[float, ...] = ()  # for a median, the values that it is of
 
 
 class RowFailed(Exception):
@@ -211,7 +212,9 @@ def run_row(
     samples: defaultdict[str, list[Sample]] = defaultdict(list)
     failed = set()
     for done in range(max(rounds.values())):
-        for name in (name for name in peers if name not in failed and done < rounds[name]):
+        # What one peer frees can speed the next, so each follows each equally often.
+        order = list(peers)[:: -1 if done % 2 else 1]
+        for name in (name for name in order if name not in failed and done < rounds[name]):
             try:
                 samples[name].append(measure(row, peers[name], cpu))
             except (RowFailed, ValueError, subprocess.SubprocessError) as error:
@@ -220,7 +223,7 @@ def run_row(
 
     def median(taken: list[Sample]) -> Sample:
         values, seconds = [s.value for s in taken], [s.cpu_seconds for s in taken]
-        return Sample(statistics.median(values), statistics.median(seconds))
+        return Sample(statistics.median(values), statistics.median(seconds), tuple(values))
 
     return {name: None if name in failed else median(samples[name]) for name in peers}
 

@@ -1,5 +1,6 @@
 """The medians of a run, as lines for the terminal and as a Markdown table."""
 
+import statistics
 from dataclasses import dataclass
 
 from measure import Sample
@@ -15,10 +16,12 @@ class Result:
     must: float | None
 
     def speed(self, peer: str) -> float | None:
+        """Each round's own ratio counts, since the machine's speed changes between rounds."""
         baseline, sample = next(iter(self.samples.values()), None), self.samples.get(peer)
         if not baseline or not sample or self.row.name == "idle":
             return None
-        return baseline.value / sample.value
+        pairs = zip(baseline.rounds, sample.rounds, strict=False)
+        return statistics.median(theirs / ours for theirs, ours in pairs)
 
     def goal(self) -> str:
         """The row's "must", and whether picket's default platform reached it."""
