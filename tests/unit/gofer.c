@@ -59,6 +59,29 @@ static void a_new_file_can_come_with_a_reader(void **state)
 	assert_int_equal(fcntl(reply.spare.raw, F_GETFL) & O_ACCMODE, O_RDONLY);
 }
 
+static void a_new_files_reader_is_its_own_while_the_host_swaps_names(void **state)
+{
+	put_file("rw/other", "");
+	pid_t swapper = fork();
+	assert_true(swapper >= 0);
+	if (!swapper)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	while (!swapper)
+		renameat2(AT_FDCWD, "rw/other", AT_FDCWD, "rw/new", RENAME_EXCHANGE);
+	int mixed_up = 0;
+	for (int i = 0; i < 3000; i++) {
+		struct stat writer, reader;
+		mixed_up += CALL(GOFER_CREATE, RW, GOFER_CREATE_READER, S_IFREG | 0644, geteuid(),
+				 getegid(), .path = "new") < 0 ||
+			    fstat(reply.fd.raw, &writer) < 0 ||
+			    fstat(reply.spare.raw, &reader) < 0 || writer.st_ino != reader.st_ino;
+		unlink("rw/new");
+	}
+	assert_int_equal(kill(swapper, SIGKILL), 0);
+	assert_int_equal(waitpid(swapper, NULL, 0), swapper);
+	assert_int_equal(mixed_up, 0);
+}
+
 static void a_single_file_can_be_an_export(void **state)
 {
 	assert_int_equal(CALL(GOFER_OPEN, SINGLE, O_RDWR), 0);
@@ -489,6 +512,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST_SERVED(a_walk_gives_every_step_and_opens_the_last),
 		TEST_SERVED(a_new_file_can_come_with_a_reader),
+		TEST_SERVED(a_new_files_reader_is_its_own_while_the_host_swaps_names),
 		TEST_SERVED(a_single_file_can_be_an_export),
 		TEST_SERVED(paths_that_climb_are_refused),
 		TEST_SERVED(symlinks_are_shown_and_never_followed),

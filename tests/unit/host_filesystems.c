@@ -222,6 +222,23 @@ static void a_busy_shared_export_answers_without_the_gofer(void **state)
 	assert_int_equal(missing, -ENOENT);
 }
 
+static void a_new_name_shows_in_a_directory_that_had_no_misses(void **state)
+{
+	plant_tree();
+	SHARED_VIEW(whole);
+	struct view *view = &whole;
+	for (int i = 0; i < 400; i++)
+		assert_int_equal(expect_text(view, "tree/deep/file", "old"), 0);
+	struct attr attr;
+	for (int misses = 1; misses < 12; misses++) {
+		for (int i = 0; i < misses; i++)
+			assert_int_equal(path_stat(NAME("tree/deep/new"), 0, &attr, NULL), -ENOENT);
+		put_file("rw/tree/deep/new", "");
+		assert_int_equal(path_stat(NAME("tree/deep/new"), 0, &attr, NULL), 0);
+		assert_int_equal(unlink("rw/tree/deep/new"), 0);
+	}
+}
+
 static void a_file_that_the_host_removed_is_soon_let_go(void **state)
 {
 	skip_unless_followed();
@@ -402,6 +419,7 @@ int main(void)
 		TEST_SERVED(a_written_file_is_read_without_the_gofer_and_mapped_read_only),
 		TEST_SERVED(a_busy_shared_export_answers_without_the_gofer),
 		TEST_SERVED(a_file_that_the_host_removed_is_soon_let_go),
+		TEST_SERVED(a_new_name_shows_in_a_directory_that_had_no_misses),
 		TEST_SERVED(a_shared_export_is_never_behind_the_host),
 		TEST_SERVED(a_change_is_seen_though_its_report_was_lost),
 		TEST_SERVED(a_directory_that_the_host_closes_stops_a_walk_at_once),
