@@ -64,10 +64,11 @@ static void a_new_files_reader_is_its_own_while_the_host_swaps_names(void **stat
 	put_file("rw/other", "");
 	pid_t swapper = fork();
 	assert_true(swapper >= 0);
-	if (!swapper)
+	if (!swapper) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-	while (!swapper)
-		renameat2(AT_FDCWD, "rw/other", AT_FDCWD, "rw/new", RENAME_EXCHANGE);
+		for (;;)
+			renameat2(AT_FDCWD, "rw/other", AT_FDCWD, "rw/new", RENAME_EXCHANGE);
+	}
 	int mixed_up = 0;
 	for (int i = 0; i < 3000; i++) {
 		struct stat writer, reader;
