@@ -81,7 +81,7 @@ endif
 layout = ['runtime/function_order.lds', 'runtime/rare_code.lds']
 if cc.get_linker_id() in ['ld.bfd', 'ld.lld'] # the others lack INSERT
   foreach script : layout
-    linking += '-Wl,-T,' + meson.current_source_dir() / script
+    linking += '-T' + meson.current_source_dir() / script
   endforeach
 endif
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,

@@ -212,7 +212,7 @@ def run_row(
     samples: defaultdict[str, list[Sample]] = defaultdict(list)
     failed = set()
     for done in range(max(rounds.values())):
-        # What one peer frees can speed the next, so each follows each equally often.
+        # What one peer frees can speed the next, so none always follows the same one.
         order = list(peers)[:: -1 if done % 2 else 1]
         for name in (name for name in order if name not in failed and done < rounds[name]):
             try:
