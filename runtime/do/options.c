@@ -55,6 +55,7 @@ static const struct option flags[] = {
 	{ "layer", required_argument, NULL, FLAG_LAYER },
 	{ "report", required_argument, NULL, FLAG_REPORT },
 	{ "profile", no_argument, NULL, FLAG_PROFILE },
+	{ "quiet", no_argument, NULL, 'q' },
 	{ 0 },
 };
 
@@ -187,6 +188,9 @@ static long apply_flag(struct do_options *o, int flag, char *value)
 		return 0;
 	case FLAG_PROFILE:
 		o->profile = true;
+		return 0;
+	case 'q':
+		o->quiet = true;
 		return 0;
 	default:
 		return apply_view_flag(&o->view, flag, value);

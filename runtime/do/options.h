@@ -14,7 +14,7 @@ struct do_options {
 	const char *cwd, *name, *keep, *report;
 	const char **layers;
 	size_t layer_count;
-	bool profile;
+	bool profile, quiet;
 };
 
 // `options` is zeroed. Logs the cause of a failure.
