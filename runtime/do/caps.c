@@ -22,7 +22,7 @@
 
 #define CGROUP_PREFIX "picket-do-"
 
-enum { CPU_PERIOD_US = 100000, ABANDONED_SECONDS = 60 };
+enum { CPU_PERIOD_US = 100000, ABANDONED_SECONDS = 60, DEFAULT_TASKS = 8192 };
 
 const char cgroup_remedy[] = "run picket as root, or under `systemd-run --user --scope`";
 
@@ -146,9 +146,8 @@ long caps_prepare(struct caps *caps)
 		TRY(log_failure(start_janitor(caps), "cannot start the janitor"));
 
 	machine_probe();
-	held.memory = caps->memory;
-	held.tasks = caps->tasks ? caps->tasks + 1 : 0; // with the pid 1 that runs nothing
-	resources_show_to_guest(&held);
+	machine_lower_limits((struct limits){ caps->memory, caps->tasks ?: DEFAULT_TASKS,
+					      held.cpu_quota, held.cpu_period });
 	return 0;
 }
 

@@ -4,7 +4,7 @@
 
 #include "runtime/oci/cgroup.h"
 
-// Each is 0 if there is no such cap.
+// Each is 0 if its flag was not given.
 struct caps {
 	int64_t memory, tasks, timeout;
 	double cpus;

@@ -124,6 +124,13 @@ void machine_probe(void)
 	machine.has_huge_pages = *modes && !strstr(modes, "[never]");
 }
 
+void machine_lower_limits(struct limits limits)
+{
+	lower_limit(limits.memory, &machine.limits.memory);
+	lower_limit(limits.tasks, &machine.limits.tasks);
+	lower_cpu_quota(limits.cpu_quota_us, limits.cpu_period_us);
+}
+
 uint64_t machine_memory_within(struct limits limits)
 {
 	return limits.memory ? MIN(machine.memory, (uint64_t)limits.memory) : machine.memory;

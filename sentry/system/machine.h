@@ -24,6 +24,8 @@ extern struct machine machine;
 // Fills `machine` from the host's /proc and /sys, leaving out what they do not tell. The limits
 // are those of the caller's own cgroup.
 void machine_probe(void);
+// Takes each of these that is below what `machine` has.
+void machine_lower_limits(struct limits limits);
 
 // The lower of the host's memory and the limit.
 uint64_t machine_memory_within(struct limits limits);

@@ -165,10 +165,13 @@ long process_launch(const struct launch *launch, struct process **out)
 	SCRATCH struct program_request *request = program_request_new(launch);
 	if (!request)
 		return -ENOMEM;
-	// This init never runs. It ignores SIGCHLD, and so its children leave no zombie.
+	// This init never runs, so no limit counts it. It ignores SIGCHLD, and so its children
+	// leave no zombie.
 	OWNED(task) init = NULL;
 	if (launch->under_init) {
-		TRY(new_process(launch, SIGBIT(SIGCHLD), NULL, &init));
+		struct launch uncounted = *launch;
+		uncounted.allowance = NULL;
+		TRY(new_process(&uncounted, SIGBIT(SIGCHLD), NULL, &init));
 		init->asleep = true;
 	}
 	OWNED(task) t = NULL;
