@@ -71,9 +71,6 @@ static void add_map(struct batch *batch, const struct change *c)
 	batch_add(batch, (struct order){ SYS_mmap,
 					 { c->address, c->len, host_prot(c->prot), flags,
 					   c->file ? STUB_FD_FILE : -1, c->offset } });
-	if (c->huge)
-		batch_add(batch,
-			  (struct order){ ORDER_HINT, { c->address, c->len, MADV_HUGEPAGE } });
 }
 
 static void add_change(struct batch *batch, const struct change *c)
@@ -115,7 +112,7 @@ bool guest_thread_holds(struct guest_thread *thread, const struct host_file *fil
 
 long guest_thread_change(struct guest_thread *thread, const struct change *changes, size_t count)
 {
-	enum { ORDERS_PER_CHANGE = 3 }; // a mapping, its huge pages, and a grant or a close
+	enum { ORDERS_PER_CHANGE = 2 }; // a mapping, and a grant or a close
 	struct batch batch = { .thread = thread };
 	for (size_t i = 0; i < count; i++) {
 		if (batch.count + ORDERS_PER_CHANGE > ORDERS_AT_ONCE)

@@ -129,7 +129,6 @@ struct change {
 	uint64_t offset;
 	uint64_t new_address, new_len;
 	uint32_t expected, desired;
-	bool huge;	  // a new mapping is to have huge pages, if the host will
 	bool closes_file; // afterwards; only if it maps none
 };
 // The stub keeps the file that it mapped last open, until a change closes it.

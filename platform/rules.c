@@ -27,7 +27,7 @@ const struct filter_rule stub_rules[] = {
 	ALLOW(sigaltstack, "give a new thread its signal stack", PIN64(1, 0)),
 	ALLOW(mmap, "mirror the memory map", PIN_WITHIN(2, PROT_ANY),
 	      PIN_WITHIN(3, MAP_SHARED | MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE |
-				    MAP_POPULATE)),
+				    MAP_POPULATE | MAP_STACK)),
 	ALLOW_ANY(munmap, "mirror the memory map"),
 	ALLOW(mprotect, "mirror the memory map", PIN_WITHIN(2, PROT_ANY)),
 	ALLOW(mremap, "mirror the memory map",

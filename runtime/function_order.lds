@@ -404,7 +404,6 @@ SECTIONS { .text.busy : {
 *(.text.elf_read .text.elf_read.*)
 *(.text.fdtable_copy .text.fdtable_copy.*)
 *(.text.mm_map .text.mm_map.*)
-*(.text.mm_use_huge_pages .text.mm_use_huge_pages.*)
 *(.text.space_live_thread .text.space_live_thread.*)
 *(.text.sys_prlimit64 .text.sys_prlimit64.*)
 *libc.a:waitid.o(.text .text.sse*)

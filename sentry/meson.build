@@ -52,7 +52,6 @@ sources += files(
   'mm/attributes.c',
   'mm/copy.c',
   'mm/heap.c',
-  'mm/huge_pages.c',
   'mm/map.c',
   'mm/mmap.c',
   'mm/mremap.c',

@@ -158,9 +158,6 @@ static long run_order(struct guest_thread *thread, const struct order *order)
 		return run_gadget(thread,
 				  gadget_regs(stub->gadget_clone, SYS_clone, (uint64_t[6]){ a[0] }),
 				  false);
-	case ORDER_HINT:
-		run_gadget(thread, gadget_regs(stub->gadget_call, SYS_madvise, a), false);
-		return 0;
 	default:
 		return run_gadget(thread, gadget_regs(stub->gadget_call, (uint64_t)order->nr, a),
 				  false);

@@ -59,8 +59,6 @@ static bool answer_brk(struct stub_thread *t, struct answers *answers)
 	if (end < old_end && HOST_CALL(mmap, end, old_end - end, PROT_NONE,
 				       MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1) < 0)
 		return false;
-	if (end < old_end && answers->heap_is_huge)
-		HOST_CALL(madvise, end, old_end - end, MADV_HUGEPAGE);
 	answers->brk = wanted;
 	return answer(t, (long)wanted);
 }

@@ -31,7 +31,6 @@ struct answers {
 	struct stat loan_status;
 	// The stub may move the break between these, which the Sentry may close at any time.
 	_Atomic uint64_t brk, brk_floor, brk_ceiling;
-	_Atomic bool heap_is_huge;
 	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
 	// time.
 	_Atomic uint32_t directories_len;

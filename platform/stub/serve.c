@@ -103,9 +103,6 @@ static long run_order(struct stub_thread *t, const struct order *order)
 		return host_clone(a[0], thread_of(a[1]));
 	case ORDER_WAIT:
 		return wait_until(t, a);
-	case ORDER_HINT:
-		HOST_CALL(madvise, a[0], a[1], a[2]);
-		return 0;
 	default:
 		return host_call(order->nr, a[0], a[1], a[2], a[3], a[4], a[5]);
 	}

@@ -52,7 +52,6 @@ enum {
 	ORDER_LOAD_FPU = -4, // offset in data
 	ORDER_CLONE = -5,    // flags, the child's index
 	ORDER_WAIT = -6,     // futex's arguments, with a deadline in place of the timeout
-	ORDER_HINT = -7,     // madvise's arguments; it cannot fail
 };
 
 struct order {

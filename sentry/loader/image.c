@@ -12,19 +12,11 @@
 #define LIBRARY_ROOM (6UL << 30)
 // Past where a small program's own trampolines land.
 #define HEAP_DISTANCE (32UL << 20)
-// A heap gets huge pages from its first boundary on, which is at least this far in.
-#define HEAP_SMALL_PART (768UL << 10)
 #define STACK_AT_FIRST (8UL << 20)
 
 enum { BATCH_MAX = 16 };
 // How many bits of each page number are random.
-enum {
-	RANDOM_STACK = 20,
-	RANDOM_LIBRARIES = 26,
-	RANDOM_PIE = 28,
-	RANDOM_HEAP = 18,
-	RANDOM_HEAP_START = 6
-};
+enum { RANDOM_STACK = 20, RANDOM_LIBRARIES = 26, RANDOM_PIE = 28, RANDOM_HEAP = 18 };
 
 struct builder {
 	struct task *task;
@@ -132,9 +124,7 @@ static uint64_t random_pages(uint64_t die, int bits)
 
 static uint64_t place_heap(uint64_t above, uint64_t die)
 {
-	uint64_t boundary =
-		ALIGN_UP(above + HEAP_DISTANCE + random_pages(die, RANDOM_HEAP), HUGE_PAGE);
-	return boundary - HEAP_SMALL_PART - random_pages(die >> RANDOM_HEAP, RANDOM_HEAP_START);
+	return ALIGN_UP(above, ABI_PAGE) + HEAP_DISTANCE + random_pages(die, RANDOM_HEAP);
 }
 
 static long add_vdso(struct mm *mm)
@@ -157,7 +147,7 @@ static long add_stack(struct builder *b, const struct image_request *request, ui
 	int prot =
 		PROT_READ | PROT_WRITE | (request->program->elf.executable_stack ? PROT_EXEC : 0);
 	return add_mapping(b, (struct map_request){ top - size, size, prot,
-						    MAP_GROWSDOWN | MAP_NORESERVE,
+						    MAP_GROWSDOWN | MAP_NORESERVE | MAP_STACK,
 						    .kind = VMA_STACK });
 }
 

@@ -136,7 +136,7 @@ static long take_advice(struct task *t, struct vma *vma, int advice)
 		return vma->wipe_on_fork && !private_anonymous ? -EINVAL : 0;
 	case MADV_HUGEPAGE:
 	case MADV_NOHUGEPAGE:
-		vma->chose_page_size = true;
+		vma->page_advice = (uint8_t)advice;
 		return 0;
 	default:
 		return 0;
@@ -262,6 +262,7 @@ static long lock_all(struct task *t, unsigned flags)
 		edit_around_holes(t, 0, GUEST_TOP, &(struct edit){ set_locked, flags != 0 });
 	GUARD(&mm->lock);
 	mm->lock_future = flags & MCL_FUTURE;
+	mm->lock_on_fault = mm->lock_future && flags & MCL_ONFAULT;
 	return 0;
 }
 

@@ -1,8 +1,7 @@
 // brk.
 //
-// A heap grows in steps too small for the host ever to use a huge page. So a large one has a
-// reserve above it, up to the end of a huge page: already filled, but PROT_NONE and hidden, so that
-// the guest faults there as it would in a hole. What a heap gives back becomes a reserve too.
+// What a heap gives back becomes a reserve above it: empty, PROT_NONE and hidden, so that the guest
+// faults there as it would in a hole.
 //
 // The stub of an address space's only task may move the border between the two by itself. The map
 // follows at that task's next event.
@@ -11,55 +10,13 @@
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 
-// A shrinking heap leaves at most this, which is enough for one that swings across a boundary.
-#define RESERVE_MAX (2 * HUGE_PAGE)
-// The guest may never touch what is filled for it, so this bounds the waste.
-#define FILLED_HEAP_MAX (64UL << 20)
+// A shrinking heap leaves at most this.
+#define RESERVE_MAX (4UL << 20)
 
 static uint64_t reserve_end(struct mm *mm, uint64_t heap_end)
 {
 	const struct vma *above = vma_from_locked(mm, heap_end);
 	return above->kind == VMA_RESERVE && above->start <= heap_end ? above->end : heap_end;
-}
-
-static struct vma *reserve_new(struct mm *mm, uint64_t start, uint64_t end)
-{
-	return vma_new(mm, &(struct vma){ .start = start, .end = end, .kind = VMA_RESERVE });
-}
-
-static long extend_reserve(struct task *t, uint64_t start, uint64_t end)
-{
-	struct mm *mm = t->mm;
-	if (vma_from_locked(mm, start)->start < end || mm->vma_count + 2 > VMAS_MAX)
-		return -ENOMEM;
-	OWNED(vma) reserve = reserve_new(mm, start, end);
-	if (!reserve)
-		return -ENOMEM;
-	// Whole huge pages below the last are filled when the guest touches them.
-	struct change changes[] = {
-		{ CHANGE_MAP, start, end - start, PROT_READ | PROT_WRITE, MAP_PRIVATE,
-		  .huge = true },
-		{ CHANGE_EXCHANGE, end - sizeof(uint32_t), sizeof(uint32_t) },
-		{ CHANGE_PROTECT, start, end - start, PROT_NONE },
-	};
-	long result = guest_thread_change(t->thread, changes, ARRAY_SIZE(changes));
-	if (result < 0)
-		IGNORE(guest_thread_change(
-			t->thread, &(struct change){ CHANGE_UNMAP, start, end - start }, 1));
-	else
-		vma_install(mm, MOVE(reserve));
-	return result;
-}
-
-// Whether the reserve now covers the range.
-static bool reserve_for(struct task *t, uint64_t start, uint64_t end)
-{
-	uint64_t reserved = reserve_end(t->mm, start);
-	uint64_t bottom = t->mm->layout.brk_start;
-	if (reserved >= end)
-		return true;
-	return end > ALIGN_UP(bottom, HUGE_PAGE) && end - bottom <= FILLED_HEAP_MAX &&
-	       mm_use_huge_pages(t) && extend_reserve(t, reserved, ALIGN_UP(end, HUGE_PAGE)) == 0;
 }
 
 static long heap_grow(struct task *t, uint64_t start, uint64_t end)
@@ -77,7 +34,7 @@ static long heap_grow(struct task *t, uint64_t start, uint64_t end)
 	if (!vma)
 		return -ENOMEM;
 	TRY(mm_check_limits(t, vma, end - start));
-	if (vma->locked || !reserve_for(t, start, end))
+	if (vma->locked || reserve_end(mm, start) < end)
 		return mm_map_in_turn(t, &vma, 0, IN_REPLY);
 	TRY(range_replace(t, &(struct change){ CHANGE_PROTECT, start, end - start, vma->prot },
 			  IN_REPLY));
@@ -93,13 +50,13 @@ static long heap_shrink(struct task *t, uint64_t start, uint64_t end)
 	uint64_t top = reserved == end ? end + ABI_PAGE : end;
 	if (reserved - start > RESERVE_MAX || !range_is_free(mm, end, top))
 		return mm_unmap_in_turn(t, start, reserved, IN_REPLY);
-	OWNED(vma) reserve = reserve_new(mm, start, top);
+	OWNED(vma)
+	reserve = vma_new(mm, &(struct vma){ .start = start, .end = top, .kind = VMA_RESERVE });
 	if (!reserve)
 		return -ENOMEM;
-	TRY(range_replace(t,
-			  &(struct change){ CHANGE_MAP, start, top - start, PROT_NONE, MAP_PRIVATE,
-					    .huge = mm->uses_huge_pages },
-			  IN_REPLY));
+	TRY(range_replace(
+		t, &(struct change){ CHANGE_MAP, start, top - start, PROT_NONE, MAP_PRIVATE },
+		IN_REPLY));
 	vma_install(mm, MOVE(reserve));
 	return 0;
 }
@@ -127,7 +84,7 @@ static long move_break(struct task *t, uint64_t wanted)
 static bool is_as_brk_made_it(const struct vma *heap)
 {
 	return heap->kind == VMA_HEAP && heap->prot == (PROT_READ | PROT_WRITE) && !heap->locked &&
-	       !heap->sealed && !heap->dont_fork && !heap->wipe_on_fork && !heap->chose_page_size;
+	       !heap->sealed && !heap->dont_fork && !heap->wipe_on_fork && !heap->page_advice;
 }
 
 static void lend_break(struct task *t)
@@ -143,7 +100,6 @@ static void lend_break(struct task *t)
 	if (!may_break_at(t, highest) || mm_check_limits(t, heap, highest - end) < 0)
 		return;
 	struct answers *answers = mm->break_borrower = guest_thread_answers(t->thread);
-	answers->heap_is_huge = mm->uses_huge_pages;
 	answers->brk = mm->layout.brk;
 	answers->brk_floor = MAX(heap->start + 1, reserved - MIN(reserved, RESERVE_MAX));
 	answers->brk_ceiling = highest + 1;

@@ -138,7 +138,6 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 	GUARD(&mm->lock);
 	copy->dumpable = mm->dumpable;
 	copy->layout = mm->layout;
-	copy->uses_huge_pages = mm->uses_huge_pages;
 	copy->executable = mm->executable ? file_get(mm->executable) : NULL;
 	TRY(patches_copy_locked(copy, mm));
 	*out = MOVE(copy);
@@ -289,7 +288,8 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->shared == high->shared && low->locked == high->locked &&
 	       low->grows_down == high->grows_down && low->dont_fork == high->dont_fork &&
 	       low->wipe_on_fork == high->wipe_on_fork && low->sealed == high->sealed &&
-	       low->chose_page_size == high->chose_page_size && low->shared_id == high->shared_id;
+	       low->no_reserve == high->no_reserve && low->page_advice == high->page_advice &&
+	       low->shared_id == high->shared_id;
 }
 
 void range_merge(struct mm *mm, uint64_t start, uint64_t end)

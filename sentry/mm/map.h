@@ -12,8 +12,6 @@
 // Below the host's default vm.max_map_count, by what the stub needs for itself.
 enum { VMAS_MAX = 65500 };
 
-#define HUGE_PAGE (2UL << 20)
-
 // Gives 0, or -EINTR if the task is killed first.
 MUST_USE long mm_take_turn(struct mm *mm, struct mm **out);
 void mm_end_turn(struct mm **mm);
@@ -76,11 +74,6 @@ MUST_USE long range_replace(struct task *t, const struct change *change, enum ti
 MUST_USE long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags,
 			     enum timing timing);
 MUST_USE long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end, enum timing timing);
-
-// Whether it gets huge pages once its address space uses them.
-bool vma_may_be_huge(const struct vma *vma);
-// Starts to use them, unless the host has none or memory is short. Gives whether it now does.
-bool mm_use_huge_pages(struct task *t);
 
 // Whether the heap's reserve is there. Needs no turn.
 bool mm_is_reserved(struct mm *mm, uint64_t address);

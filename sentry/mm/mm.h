@@ -24,8 +24,8 @@ struct vma {
 	uint64_t start, end;
 	uint64_t gap, widest_gap; // free bytes below it, and the most in its subtree
 	int prot, max_prot;
-	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed;
-	bool chose_page_size; // by the guest's advice, or as a stack or a sparse mapping
+	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed, no_reserve;
+	uint8_t page_advice; // MADV_HUGEPAGE, MADV_NOHUGEPAGE or 0
 	enum vma_kind kind;
 	struct file *file;	   // NULL if anonymous
 	struct host_file *backing; // what the stub mapped, if `file`
@@ -64,8 +64,7 @@ struct mm {
 	struct tree vmas;
 	size_t vma_count;
 	uint64_t mapped_bytes, peak_mapped_bytes, locked_bytes, data_bytes;
-	bool lock_future, uses_huge_pages;
-	unsigned arenas_filled;
+	bool lock_future, lock_on_fault;
 	struct mm_layout layout;
 	struct file *executable;
 	struct patches *patches;

@@ -44,7 +44,8 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		.shared = (request->flags & MAP_TYPE) != MAP_PRIVATE,
 		.locked = request->flags & MAP_LOCKED,
 		.grows_down = request->flags & MAP_GROWSDOWN,
-		.chose_page_size = request->flags & (MAP_STACK | MAP_GROWSDOWN | MAP_NORESERVE),
+		.no_reserve = request->flags & MAP_NORESERVE,
+		.page_advice = request->flags & MAP_STACK ? MADV_NOHUGEPAGE : 0,
 		.kind = request->kind,
 	};
 	OWNED(vma) vma = vma_new(mm, &model);
@@ -64,14 +65,11 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 struct change change_for_vma(const struct vma *vma, unsigned map_flags)
 {
 	int flags = (vma->shared ? MAP_SHARED : MAP_PRIVATE) |
-		    (int)(map_flags & (MAP_NORESERVE | MAP_POPULATE));
-	return (struct change){ CHANGE_MAP,
-				vma->start,
-				vma->end - vma->start,
-				vma->prot,
-				flags | (vma->locked ? MAP_POPULATE : 0),
-				vma->backing,
-				vma->file ? vma->offset : 0 };
+		    (vma->no_reserve ? MAP_NORESERVE : 0) |
+		    (vma->page_advice == MADV_NOHUGEPAGE ? MAP_STACK : 0) |
+		    (int)(map_flags & MAP_POPULATE);
+	return (struct change){ CHANGE_MAP, vma->start,	  vma->end - vma->start,      vma->prot,
+				flags,	    vma->backing, vma->file ? vma->offset : 0 };
 }
 
 long mm_check_limits(struct task *t, const struct vma *vma, uint64_t added)
@@ -115,10 +113,8 @@ long range_replace(struct task *t, const struct change *change, enum timing timi
 long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags, enum timing timing)
 {
 	TRY(mm_check_limits(t, *vma, bytes_unmapped(t->mm, (*vma)->start, (*vma)->end)));
-	struct change change = change_for_vma(*vma, map_flags);
-	bool is_large = change.len >= HUGE_PAGE && vma_is_data(*vma);
-	change.huge =
-		vma_may_be_huge(*vma) && (is_large ? mm_use_huge_pages(t) : t->mm->uses_huge_pages);
+	bool fills = (*vma)->locked && !t->mm->lock_on_fault;
+	struct change change = change_for_vma(*vma, map_flags | (fills ? MAP_POPULATE : 0));
 	TRY(range_replace(t, &change, timing));
 	vma_install(t->mm, MOVE(*vma));
 	return 0;
@@ -134,16 +130,6 @@ long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end, enum timing 
 	return 0;
 }
 
-// Allocators such as Python's grow by pieces that are too small for a huge page, and use them
-// whole. Filling one at once saves half the cost of its faults. The count bounds a wrong guess.
-static bool is_arena(const struct mm *mm, const struct map_request *request)
-{
-	enum { ARENAS_FILLED_MAX = 64 };
-	return request->len == HUGE_PAGE / 2 && request->prot == (PROT_READ | PROT_WRITE) &&
-	       request->flags == (MAP_PRIVATE | MAP_ANONYMOUS) && mm->uses_huge_pages &&
-	       mm->arenas_filled < ARENAS_FILLED_MAX;
-}
-
 long mm_map(struct task *t, const struct map_request *request)
 {
 	OWNED(vma) vma = NULL;
@@ -154,9 +140,7 @@ long mm_map(struct task *t, const struct map_request *request)
 	vma->start = (uint64_t)address;
 	vma->end = vma->start + request->len;
 	vma->locked |= mm->lock_future;
-	unsigned fill = is_arena(mm, request) ? MAP_POPULATE : 0;
-	TRY(mm_map_in_turn(t, &vma, request->flags | fill, request->timing));
-	mm->arenas_filled += fill != 0;
+	TRY(mm_map_in_turn(t, &vma, request->flags, request->timing));
 	return address;
 }
 
@@ -281,6 +265,5 @@ bool mm_grow_stack(struct task *t, uint64_t address)
 	below->end = stack->start;
 	below->start =
 		MAX(ALIGN_DOWN(address, stack->kind == VMA_STACK ? STACK_GROWTH : ABI_PAGE), floor);
-	return mm_map_in_turn(t, &below, stack->kind == VMA_STACK ? MAP_NORESERVE : 0, AT_ONCE) ==
-	       0;
+	return mm_map_in_turn(t, &below, 0, AT_ONCE) == 0;
 }

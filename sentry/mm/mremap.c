@@ -32,8 +32,6 @@ static long remap_on_host(struct task *t, const struct vma *vma, const struct re
 	moved->locked &= !keeps_old;
 	TRY(mm_check_limits(t, moved, keeps_old ? r->new_len : r->new_len - r->len));
 	moved->locked = vma->locked;
-	if (r->new_len >= HUGE_PAGE && vma_is_data(moved) && vma_may_be_huge(moved))
-		mm_use_huge_pages(t);
 	patches_forget(t, r->start, end, false);
 	// Whatever is in the way goes first, hidden mappings included.
 	TRY(mm_unmap_in_turn(t, in_place ? end : r->new_start, new_end, AT_ONCE));

@@ -5,6 +5,7 @@
 
 #include "sentry/mm/map.h"
 
+#define HUGE_PAGE (2UL << 20)
 #define STRIPE_SIZE 0x3d4000UL
 #define STRIPE_SPACING (8UL << 20)
 #define LOW_BOTTOM (1UL << 30)

@@ -217,16 +217,31 @@ IN_CHILD(a_large_heap_ends_exactly_at_the_break)
 	}
 }
 
-IN_CHILD(a_vast_heap_and_many_arenas_that_are_not_touched_take_little_memory)
+static long resident_bytes(void)
 {
+	const char *resident = strstr(read_file("/proc/self/status"), "VmRSS:");
+	assert_non_null(resident);
+	return strtol(resident + strlen("VmRSS:"), NULL, 10) << 10;
+}
+
+IN_CHILD(a_heap_and_mappings_that_are_not_touched_take_no_memory)
+{
+	long before = resident_bytes();
 	char *end = page_above_break();
 	for (int i = 0; i < 1000; i++) {
 		end = move_break(end + MIB);
 		map_pages(MIB / PAGE, ANONYMOUS);
 	}
-	const char *resident = strstr(read_file("/proc/self/status"), "VmRSS:");
-	assert_non_null(resident);
-	assert_in_range(strtol(resident + strlen("VmRSS:"), NULL, 10), 1, 200 << 10);
+	assert_in_range(resident_bytes(), 1, before + 2 * MIB);
+}
+
+IN_CHILD(locking_on_fault_fills_nothing)
+{
+	long before = resident_bytes();
+	assert_ok(mlockall(MCL_FUTURE | MCL_ONFAULT));
+	if (mmap(NULL, 6 * MIB, READ_WRITE, ANONYMOUS, -1, 0) == MAP_FAILED)
+		skip_because("RLIMIT_MEMLOCK is under 6 MiB");
+	assert_in_range(resident_bytes(), 1, before + 2 * MIB);
 }
 
 // Often enough for the call to get hot.
@@ -413,8 +428,8 @@ int main(void)
 		cmocka_unit_test(a_shared_files_pages_can_be_rearranged),
 		cmocka_unit_test(the_break_moves_both_ways),
 		cmocka_unit_test(a_large_heap_ends_exactly_at_the_break),
-		cmocka_unit_test(
-			a_vast_heap_and_many_arenas_that_are_not_touched_take_little_memory),
+		cmocka_unit_test(a_heap_and_mappings_that_are_not_touched_take_no_memory),
+		cmocka_unit_test(locking_on_fault_fills_nothing),
 		cmocka_unit_test(a_swinging_break_is_where_every_call_expects_it),
 		cmocka_unit_test(the_room_above_a_large_heap_is_free),
 		cmocka_unit_test(a_large_mapping_and_a_small_neighbour_grow_as_one),
