@@ -78,15 +78,9 @@ linking = ['-Wl,-z,relro,-z,now,-z,noexecstack', '-lm'] + (sanitized ? [] : ['-s
 if cc.get_id() == 'clang' # which warns that this overrides meson's -pie
   linking += '-Wno-unused-command-line-argument'
 endif
-layout = ['runtime/function_order.lds', 'runtime/rare_code.lds']
-if cc.get_linker_id() in ['ld.bfd', 'ld.lld'] # the others lack INSERT
-  foreach script : layout
-    linking += '-T' + meson.current_source_dir() / script
-  endforeach
-endif
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
            dependencies: [libraries, heap], c_args: hardening + codegen,
-           link_args: linking + (whole ? codegen : []), link_depends: layout, install: true)
+           link_args: linking + (whole ? codegen : []), install: true)
 
 install_data('packaging/picket.bash', rename: 'picket',
              install_dir: get_option('datadir') / 'bash-completion/completions')

@@ -8,7 +8,6 @@ sources += files(
   'host.c',
   'iobuf.c',
   'journal.c',
-  'late_close.c',
   'log.c',
   'mailbox.c',
   'mutex.c',

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/host.h"
-#include "base/late_close.h"
 #include "base/polling.h"
 
 enum { AWAKE, WOKEN, ASLEEP };
@@ -37,7 +36,6 @@ static long sleep_until(struct waiter *waiter, int64_t deadline)
 {
 	if (deadline != NEVER && deadline <= clock_now())
 		return -ETIMEDOUT;
-	late_closes_allow(false);
 	long result = 0;
 	uint32_t state = AWAKE;
 	if (atomic_compare_exchange_strong(&waiter->state, &state, ASLEEP)) {

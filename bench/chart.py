@@ -13,7 +13,6 @@ MARKS = (
     '<circle r="4" fill="none" stroke="#0072b2" stroke-width="1.5"/>',
     '<path d="M0-6 6 5H-6z" fill="#009e73"/>',
 )
-MUST_MARK = '<path d="M0-8V8" stroke="#222" stroke-width="2"/>'
 
 
 def position(speed: float) -> float:
@@ -47,13 +46,13 @@ def chart(results: list[Result], peers: list[str]) -> str:
     parts.append(label(caption, (LEFT + WIDTH - RIGHT) / 2, bottom + 32, "middle"))
 
     x = LEFT
-    for name, mark in (*marks.items(), ("must", MUST_MARK)):
+    for name, mark in marks.items():
         parts += [placed(mark, x, 20), label(name, x + 12, 20)]
         x += 48 + 7 * len(name)
     for i, result in enumerate(shown):
         y = TOP + LINE * i + LINE // 2
         parts.append(label(result.row.name, LEFT - 12, y, "end"))
-        speeds = [(MUST_MARK, result.must), *((marks[p], result.speed(p)) for p in others)]
+        speeds = [(marks[peer], result.speed(peer)) for peer in others]
         parts += [placed(mark, position(speed), y) for mark, speed in speeds if speed]
     size = f'viewBox="0 0 {WIDTH} {bottom + BOTTOM}" font-family="sans-serif" font-size="12"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])

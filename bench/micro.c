@@ -40,13 +40,6 @@ static void call_getppid(void)
 
 static void call_stat(void)
 {
-	struct stat status;
-	EXPECT(stat(SYSTEM_FILE, &status) == 0 && status.st_size >= PAGE);
-}
-
-// More paths than a stub remembers, so that each call crosses to the Sentry.
-static void call_stat_in_turn(void)
-{
 #define HEADER(name) "/usr/include/linux/" #name ".h"
 	static const char *const paths[] = {
 		HEADER(fs),
@@ -103,11 +96,6 @@ static double repeat_in_two_processes(void (*operation)(void))
 static double stat_in_two_processes(void)
 {
 	return repeat_in_two_processes(call_stat);
-}
-
-static double stat_in_turn_in_two_processes(void)
-{
-	return repeat_in_two_processes(call_stat_in_turn);
 }
 
 static int there[2], back[2];
@@ -201,12 +189,10 @@ static const struct row {
 } rows[] = {
 	{ "getppid", call_getppid },
 	{ "stat", call_stat },
-	{ "stat-8-paths", call_stat_in_turn },
 	{ "open-read-close", open_read_close },
 	{ "mmap-touch", map_and_touch },
 	{ "fork", fork_and_wait },
 	{ "stat-2-procs", .measure = stat_in_two_processes },
-	{ "stat-8-paths-2-procs", .measure = stat_in_turn_in_two_processes },
 	{ "pipe-pingpong", .measure = pipe_pingpong },
 	{ "futex-pingpong", .measure = futex_pingpong },
 	{ "small-files", .measure = small_files },

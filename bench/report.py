@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from measure import Sample
-from rows import IDLE_BYTES_MAX, IDLE_CPU_MAX, Row
+from rows import Row
 
 COLUMN = 29
 
@@ -13,7 +13,6 @@ COLUMN = 29
 class Result:
     row: Row
     samples: dict[str, Sample | None]  # of the peers that took part; None if one failed
-    must: float | None
 
     def speed(self, peer: str) -> float | None:
         """Each round's own ratio counts, since the machine's speed changes between rounds."""
@@ -22,19 +21,6 @@ class Result:
             return None
         pairs = zip(baseline.rounds, sample.rounds, strict=False)
         return statistics.median(theirs / ours for theirs, ours in pairs)
-
-    def goal(self) -> str:
-        """The row's "must", and whether picket's default platform reached it."""
-        peer = "picket-oci" if "picket-oci" in self.samples else "picket"
-        sample, speed = self.samples.get(peer), self.speed(peer)
-        if self.row.name == "idle" and sample:
-            goal = f"{IDLE_BYTES_MAX >> 20} MiB, {IDLE_CPU_MAX:.1%}"
-            met = sample.value <= IDLE_BYTES_MAX and sample.cpu_seconds <= IDLE_CPU_MAX
-        elif self.must and speed and peer != next(iter(self.samples)):
-            goal, met = f"{self.must:.2f}×", speed >= self.must
-        else:
-            return ""
-        return goal if met else f"{goal} missed"
 
     def cell(self, peer: str) -> tuple[str, str, str]:
         """The value, the speed and the CPU time."""
@@ -59,7 +45,7 @@ def format_seconds(seconds: float) -> str:
 
 
 def text_heading(peers: list[str]) -> str:
-    return " " * 20 + "".join(f"| {peer:{COLUMN}}" for peer in peers) + "| must"
+    return " " * 20 + "".join(f"| {peer:{COLUMN}}" for peer in peers)
 
 
 def text_line(result: Result, peers: list[str]) -> str:
@@ -68,7 +54,7 @@ def text_line(result: Result, peers: list[str]) -> str:
         for value, speed, cpu in map(result.cell, peers)
     ]
     columns = "".join(f"| {cell:{COLUMN}}" for cell in cells)
-    return f"{result.row.name:20}{columns}| {result.goal()}"
+    return f"{result.row.name:20}{columns}"
 
 
 def markdown_table(lines: list[list[str]]) -> str:
@@ -77,10 +63,10 @@ def markdown_table(lines: list[list[str]]) -> str:
 
 
 def markdown(results: list[Result], peers: list[str]) -> str:
-    lines = [["row", *peers, "must", "CPU seconds, in the same order"]]
+    lines = [["row", *peers, "CPU seconds, in the same order"]]
     for result in results:
         first, *others = cells = [result.cell(peer) for peer in peers]
         figures = [first[0], *(speed or value for value, speed, _ in others)]
         cpu = " / ".join(cpu or "none" for _, _, cpu in cells)
-        lines.append([result.row.name, *figures, result.goal(), cpu])
+        lines.append([result.row.name, *figures, cpu])
     return markdown_table(lines)

@@ -151,8 +151,6 @@ ROWS = [
     micro("stat"),
     micro("open-read-close"),
     micro("stat-2-procs"),
-    micro("stat-8-paths"),
-    micro("stat-8-paths-2-procs"),
     micro("pipe-pingpong"),
     micro("futex-pingpong"),
     micro("mmap-touch"),
@@ -174,40 +172,6 @@ ROWS = [
     Row("command"),
     Row("idle"),
 ]
-
-# The least speed that picket's default platform must reach, as a fraction of the first peer's.
-MUST = {
-    "pip-sklearn": 0.85,
-    "venv": 0.85,
-    "import-pandas": 0.8,
-    "read-csv": 0.93,
-    "compile-j2": 0.65,
-    "tar-git": 0.6,
-    "compress": 0.95,
-    "matmul": 0.95,
-    "alloc": 0.93,
-    "getppid": 3,
-    "stat": 1,
-    "open-read-close": 0.8,
-    "stat-2-procs": 0.2,
-    "pipe-pingpong": 0.5,
-    "futex-pingpong": 0.9,
-    "mmap-touch": 0.8,
-    "fork": 0.35,
-    "fork-exec": 0.35,
-    "small-files": 0.5,
-    "small-files-overlay": 1.5,
-    "small-files-volume": 0.4,
-    "tcp-in": 0.6,
-    "tcp-out": 0.6,
-    "redis": 0.5,
-    "nginx": 0.4,
-    "start": 1,
-    "command": 1 / 3,
-}
-MUST_ON_ONE_CPU = {row.name: 0.5 for row in APPLICATIONS}
-IDLE_BYTES_MAX = 5 << 20
-IDLE_CPU_MAX = 0.001
 
 
 def choose_rows(wanted: list[str], known: list[Row]) -> list[Row]:

@@ -52,13 +52,6 @@ void guest_thread_interrupt(struct guest_thread *thread);
 // Once its waiter is killed, a stub that is slow to obey is ended, unless it is unhurried. From any
 // thread, before it wakes the waiter.
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried);
-// Whether its Sentry thread spun through its last run, and so is likely to have time for errands.
-bool guest_thread_is_attended(const struct guest_thread *thread);
-// As guest_thread_run, for a thread that was attended. Calls `errands` every few microseconds while
-// it spins, and for the last time before it leaves the guest running without it.
-typedef void errands_function(bool is_last);
-struct event guest_thread_run_with(struct guest_thread *thread, struct regs *regs,
-				   errands_function *errands);
 
 // Says that the Sentry thread is about to sleep in a syscall, or has woken.
 void guest_thread_set_asleep(struct guest_thread *thread, bool asleep);
@@ -88,9 +81,6 @@ void guest_thread_forget_ridden(struct guest_thread *thread);
 // The range must be known to be writable: a fault only makes the syscall give EFAULT.
 bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
 			      size_t len);
-// Lets the stub remember the write that was left as the status of the path that rode. False unless
-// there is just that of each.
-bool guest_thread_offer_status(struct guest_thread *thread, uint32_t epoch);
 // Room for the first `len` bytes of the lent file, or NULL. The guest may write there at any time.
 void *guest_thread_room_ahead(struct guest_thread *thread, size_t len);
 // Lets the stub serve reads from that many of them, until it next reports.

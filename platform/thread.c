@@ -286,20 +286,6 @@ struct event guest_thread_run(struct guest_thread *thread, struct regs *regs)
 	return platform->run(thread, NULL, 0, regs);
 }
 
-struct event guest_thread_run_with(struct guest_thread *thread, struct regs *regs,
-				   errands_function *errands)
-{
-	thread->errands = errands;
-	struct event event = guest_thread_run(thread, regs);
-	thread->errands = NULL;
-	return event;
-}
-
-bool guest_thread_is_attended(const struct guest_thread *thread)
-{
-	return thread->state.attends;
-}
-
 void guest_thread_interrupt(struct guest_thread *thread)
 {
 	bool told = thread->slot && atomic_exchange(&thread->slot->interrupt, 1);
@@ -412,15 +398,6 @@ bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, con
 			      size_t len)
 {
 	return platform->has_slots && platform->write_later(thread, address, src, len);
-}
-
-bool guest_thread_offer_status(struct guest_thread *thread, uint32_t epoch)
-{
-	struct slot_state *state = &thread->state;
-	if (state->later_count != 1 || state->later[0].nr != ORDER_WRITE || !state->rides[0].len)
-		return false;
-	state->later[0].arguments[3] = epoch;
-	return true;
 }
 
 void guest_thread_carry_ahead(struct guest_thread *thread, size_t len)

@@ -32,13 +32,10 @@ struct slot_state {
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
 	size_t data_used, hopper_used;
-	struct ahead ahead;   // for the next reply
-	uint64_t pages_ahead; // how many replies have carried about a page of a file
-	bool next_bay_is_free;
+	struct ahead ahead;    // for the next reply
 	unsigned char *hopper; // NULL until it has earned one
 	size_t bulk_copied;
 	unsigned long_turns; // in a row, that outlasted a spin
-	bool attends;	     // we spun for its last turn to end
 	int64_t give_up_at;  // once killed
 	bool asleep;
 	struct placement placement;
@@ -65,7 +62,6 @@ struct guest_thread {
 	atomic_bool unhurried;
 	struct slot *slot; // NULL under ptrace
 	struct answers *answers;
-	errands_function *errands; // for the run that is beginning
 	struct slot_state state;
 	struct answers unused_answers; // under ptrace
 	atomic_bool parked;	       // under ptrace

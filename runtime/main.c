@@ -5,8 +5,9 @@
 #include "runtime/commands.h"
 #include "runtime/settings.h"
 
-// jemalloc's options: no threads of its own, small caches, and only calls that the filter allows.
-const char *malloc_conf = "narenas:1,background_thread:false,dss:disabled,muzzy_decay_ms:0,"
+// jemalloc's options: no threads of its own, and only calls that the filter allows. Arenas and
+// thread caches keep freed memory that no account pays for, so they are few and small on any host.
+const char *malloc_conf = "narenas:4,background_thread:false,dss:disabled,muzzy_decay_ms:0,"
 			  "tcache_nslots_small_min:8,tcache_nslots_small_max:16";
 
 #if SANITIZED

@@ -48,27 +48,9 @@ static struct host_file *writer_of_node(struct node *node)
 	return node->writer ? host_file_get(node->writer) : NULL;
 }
 
-// Such as tar's chown to the present owner. Only the ctime is left to change, and it is current.
-static bool changes_nothing(struct node *node, const struct attr_change *change)
-{
-	if (!goferfs_of(node)->cached || node->stale ||
-	    change->mask & ~(ATTR_MODE | ATTR_UID | ATTR_GID))
-		return false;
-	GUARD(&node->inode.attr_lock);
-	const struct attr *attr = &node->inode.attr;
-	// Our own writes may have cleared set-id bits on the host.
-	return !(attr->mode & (S_ISUID | S_ISGID)) && timespec_is_valid(attr->ctime) &&
-	       timespec_to_ns(attr->ctime) >= clock_read(CLOCK_REALTIME_COARSE) &&
-	       !(change->mask & ATTR_MODE && (change->mode ^ attr->mode) & ALLPERMS) &&
-	       !(change->mask & ATTR_UID && change->uid != attr->uid) &&
-	       !(change->mask & ATTR_GID && change->gid != attr->gid);
-}
-
 long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 {
 	struct node *node = node_of(inode);
-	if (changes_nothing(node, change))
-		return 0;
 	unsigned mask = change->mask;
 	OWNED(host_file) writer = mask & ATTR_SIZE ? writer_of_node(node) : NULL;
 	if (writer) {

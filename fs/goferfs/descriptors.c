@@ -3,22 +3,18 @@
 // the host can run the file and its watchers hear of the close.
 #include <unistd.h>
 
-#include "base/late_close.h"
 #include "fs/goferfs/node.h"
 #include "fs/host/io.h"
 #include "fs/host/ring.h"
 
 void node_close_descriptors(struct node *node)
 {
-	enum { SMALL_FILE_BLOCKS = 128 };
-	mutex_lock(&nodes_lock);
+	OWNED(host_file) reader = NULL;
+	OWNED(host_file) writer = NULL;
+	GUARD(&nodes_lock);
 	idle_leave_locked(node);
-	struct host_file *reader = MOVE(node->reader), *writer = MOVE(node->writer);
-	mutex_unlock(&nodes_lock);
-	host_file_put_late(reader);
-	host_file_put_late(writer);
-	if (node->inode.attr.blocks > SMALL_FILE_BLOCKS)
-		late_closes_allow(false);
+	reader = MOVE(node->reader);
+	writer = MOVE(node->writer);
 }
 
 static void offer_reader(struct node *node, hostfd fd)

@@ -88,7 +88,6 @@ long layered_copy_data(struct layered *layered, int64_t limit)
 				      .mtime = before.mtime };
 	TRY(inode_setattr(layered->upper, &finish));
 	TRY(size);
-	layered->inode.is_settled = false; // a read now changes its atime
 	layered->has_data = true;
 	return 0;
 }

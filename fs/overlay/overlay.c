@@ -45,7 +45,6 @@ long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inod
 		return -ENOMEM;
 	layered->lower = dentry_get(lower);
 	layered->inode.is_steady = lower->inode->is_steady; // a copy serves as a layer of its own
-	layered->inode.is_settled = lower->inode->is_settled;
 	hash_insert(&overlay->by_lower, &layered->hash_node, hash);
 	*out = &layered->inode;
 	return 0;
@@ -74,7 +73,6 @@ long layered_new(struct overlay *overlay, const struct new_inode *spec, struct i
 		TRY(layered_make_upper(layered));
 		layered->has_data = true;
 	}
-	inode->is_settled = S_ISDIR(spec->mode);
 	*out = MOVE(inode);
 	return 0;
 }

@@ -106,7 +106,6 @@ void inode_changed(struct inode *inode)
 	void (*on_change)(struct inode *) = inode->on_change;
 	if (on_change)
 		on_change(inode);
-	statuses_unsettle();
 }
 
 long inode_getattr(struct inode *inode, bool fresh, struct attr *out)

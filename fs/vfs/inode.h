@@ -162,12 +162,11 @@ struct inode {
 	struct ref ref;
 	const struct inode_ops *ops;
 	struct filesystem *fs;
-	bool is_volatile;  // a directory whose cached entries are looked up again by every walk
-	bool is_steady;	   // a regular file that neither reads nor the host change
-	bool opens_itself; // a device, FIFO or socket that ops->open serves, even under MS_NODEV
-	atomic_bool is_settled; // its attributes and entries change only as inode_changed says
-	atomic_bool removed;	// a directory, after rmdir
-	atomic_bool linkable;	// made by O_TMPFILE without O_EXCL, and not linked yet
+	bool is_volatile;     // a directory whose cached entries are looked up again by every walk
+	bool is_steady;	      // a regular file that neither reads nor the host change
+	bool opens_itself;    // a device, FIFO or socket that ops->open serves, even under MS_NODEV
+	atomic_bool removed;  // a directory, after rmdir
+	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet
 	atomic_bool lacks_capabilities; // known to have no security.capability
 	atomic_bool reports_changes;	// see ops->catch_up
 	_Atomic int writers;	// files open for writing, or minus the programs that run from it

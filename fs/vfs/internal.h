@@ -34,8 +34,7 @@ enum last_kind { LAST_NAME, LAST_DOT, LAST_DOT_DOT, LAST_ROOT };
 struct walk_end {
 	struct path path;
 	uint64_t serial;
-	bool fresh;   // the filesystem was asked about `path` during the walk
-	bool settled; // it has followed no link, and searched only settled inodes
+	bool fresh; // the filesystem was asked about `path` during the walk
 	// Set when `path` is the directory of the last component.
 	enum last_kind kind;
 	bool trailing_slash, name_too_long;

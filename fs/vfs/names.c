@@ -118,7 +118,6 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 		return nameless ? -EOPNOTSUPP : S_ISREG(spec->mode) ? -EACCES : -EPERM;
 	OWNED(inode) inode = NULL;
 	long result = dir->ops->create(dir, nameless ? NULL : end->name, spec, &inode);
-	inode_changed(dir);
 	if (result == -EEXIST && !nameless)
 		dentry_forget(parent, end->name);
 	if (result < 0)

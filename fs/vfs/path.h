@@ -35,9 +35,6 @@ enum {
 MUST_USE long path_resolve(const struct pathname *name, unsigned walk_flags, struct path *out);
 MUST_USE long path_stat(const struct pathname *name, unsigned walk_flags, struct attr *out,
 			struct path *found);
-// *epoch becomes the statuses_epoch in which this caller would get the same again, or else 0.
-MUST_USE long path_stat_settled(const struct pathname *name, unsigned walk_flags, struct attr *out,
-				uint32_t *epoch);
 
 // Gives open's flags without those that have no effect, or -EINVAL.
 MUST_USE long open_flags_settle(int flags);

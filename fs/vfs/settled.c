@@ -6,11 +6,7 @@
 
 #define SEARCH_FOR_ALL (S_IXUSR | S_IXGRP | S_IXOTH)
 
-static struct settled_watches {
-	struct list list;
-	_Atomic size_t count; // for a look without the lock
-} directories, statuses;
-static _Atomic uint32_t epoch_now = 1; // stays odd
+static struct list watches;
 
 static bool is_plain_to_search(const struct inode *dir)
 {
@@ -35,66 +31,23 @@ bool directory_is_settled_locked(const struct fs_context *fs, const char *text)
 	return false;
 }
 
-static void watch_begin_locked(struct settled_watches *watches, struct settled_watch *watch,
-			       _Atomic uint32_t *word)
+void directories_watch_locked(struct settled_watch *watch, _Atomic uint32_t *word)
 {
 	watch->word = word;
-	if (watch->among)
-		return;
-	watch->among = watches;
-	list_append(&watches->list, &watch->node);
-	watches->count++;
+	if (!watch->node.linked)
+		list_append(&watches, &watch->node);
 }
 
 void settled_watch_end_locked(struct settled_watch *watch)
 {
-	struct settled_watches *watches = MOVE(watch->among);
-	if (!watches)
+	if (!watch->node.linked)
 		return;
 	*watch->word = 0;
-	list_remove(&watches->list, &watch->node);
-	watches->count--;
-}
-
-static void end_all_locked(struct settled_watches *watches)
-{
-	LIST_FOR_EACH(watch, &watches->list, struct settled_watch, node)
-		settled_watch_end_locked(watch);
-}
-
-void directories_watch_locked(struct settled_watch *watch, _Atomic uint32_t *word)
-{
-	watch_begin_locked(&directories, watch, word);
+	list_remove(&watches, &watch->node);
 }
 
 void directories_unsettle_locked(void)
 {
-	epoch_now += 2;
-	end_all_locked(&directories);
-	end_all_locked(&statuses);
-}
-
-uint32_t statuses_epoch(void)
-{
-	return epoch_now;
-}
-
-// This counts the watch and then reads the epoch; a change does the reverse. So one sees the other.
-void statuses_watch(struct settled_watch *watch, _Atomic uint32_t *word, uint32_t epoch)
-{
-	GUARD(&dcache_lock);
-	watch_begin_locked(&statuses, watch, word);
-	if (epoch == epoch_now)
-		atomic_store_explicit(word, epoch, memory_order_relaxed);
-	else
+	LIST_FOR_EACH(watch, &watches, struct settled_watch, node)
 		settled_watch_end_locked(watch);
-}
-
-void statuses_unsettle(void)
-{
-	epoch_now += 2;
-	if (!statuses.count)
-		return;
-	GUARD(&dcache_lock);
-	end_all_locked(&statuses);
 }

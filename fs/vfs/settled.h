@@ -1,7 +1,7 @@
 // Results that hold until the VFS says otherwise, and so may be remembered outside it.
 //
 // A settled directory is an absolute path whose walk gives the same result for anyone, and asks no
-// filesystem. A settled status is what path_stat_settled has vouched for.
+// filesystem.
 //
 // Locking: dcache_lock covers every watch.
 #pragma once
@@ -10,7 +10,6 @@
 
 struct settled_watch {
 	struct list_node node;
-	struct settled_watches *among; // NULL unless it is watching
 	_Atomic uint32_t *word;
 };
 
@@ -19,13 +18,6 @@ struct settled_watch {
 bool directory_is_settled_locked(const struct fs_context *fs, const char *text);
 // The next change that may unsettle any directory zeroes `word`, and ends the watch.
 void directories_watch_locked(struct settled_watch *watch, _Atomic uint32_t *word);
-// For a change to a directory's name or mode, to a mount, or to a root. Unsettles statuses too.
+// For a change to a directory's name or mode, to a mount, or to a root.
 void directories_unsettle_locked(void);
-
-// Changes with each change to any name or attribute, and is never 0.
-uint32_t statuses_epoch(void);
-// Keeps `epoch` in `word` for as long as it lasts, and then 0.
-void statuses_watch(struct settled_watch *watch, _Atomic uint32_t *word, uint32_t epoch);
-void statuses_unsettle(void);
-
 void settled_watch_end_locked(struct settled_watch *watch);

@@ -25,7 +25,7 @@ struct walk {
 	char *spliced; // holds `rest` once a link has been followed
 	uint64_t serial;
 	int links;
-	bool fresh, unsettled;
+	bool fresh;
 	// What ".." has checked since the lock was last taken, which costs the depth of the tree.
 	const struct mount *known_mount; // we are below its root
 	bool known_in_scope;
@@ -65,7 +65,6 @@ static long walk_may_search(struct walk *walk)
 	struct inode *dir = path_inode(&walk->at);
 	if (!inode_is_dir(dir))
 		return -ENOTDIR;
-	walk->unsettled |= !dir->is_settled;
 	if (likely(!dir->ops->permission))
 		return inode_permission_by_mode(dir, walk->name->cred, X_OK);
 	walk_unlock(walk);
@@ -326,7 +325,6 @@ long path_walk(const struct pathname *name, unsigned flags, int open_flags, stru
 
 	end->serial = walk.serial;
 	end->fresh = walk.fresh;
-	end->settled = !walk.unsettled && !walk.links;
 	path_put(&walk.pinned);
 	path_put(&walk.scope);
 	mem_free(walk.spliced);
@@ -350,17 +348,4 @@ long path_stat(const struct pathname *name, unsigned walk_flags, struct attr *ou
 	if (found)
 		*found = path_move(&end.path);
 	return 0;
-}
-
-long path_stat_settled(const struct pathname *name, unsigned walk_flags, struct attr *out,
-		       uint32_t *epoch)
-{
-	uint32_t before = statuses_epoch();
-	WALK_END(end);
-	TRY(path_walk(name, walk_flags, -1, &end));
-	struct inode *inode = path_inode(&end.path);
-	bool is_settled =
-		name->text[0] == '/' && end.settled && inode->writers <= 0 && inode->is_settled;
-	*epoch = is_settled ? before : 0;
-	return inode_getattr(inode, end.fresh, out);
 }

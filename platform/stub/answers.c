@@ -227,10 +227,7 @@ bool stub_answer(struct stub_thread *t)
 	case SYS_fstat:
 		return answer_fstat(t, answers, t->regs.rsi);
 	case SYS_newfstatat:
-		return answer_fstatat(t, answers) || (stub_recall_status(t) && answer(t, 0));
-	case SYS_stat:
-	case SYS_lstat:
-		return stub_recall_status(t) && answer(t, 0);
+		return answer_fstatat(t, answers);
 	case SYS_read:
 		return answer_read(t, answers);
 	case SYS_ioctl:

@@ -19,7 +19,6 @@ struct answers {
 	// sees that a signal has become deliverable.
 	_Atomic uint64_t maybe_pending;
 	_Atomic uint64_t untouched_signals; // whose action is all zeros
-	_Atomic uint32_t statuses_epoch;    // the Sentry may zero it at any time
 	// The file that this thread opened last. The Sentry may clear LOAN_ bits at any time.
 	_Atomic uint32_t loan, loan_fd;
 	// From the stub: what its first read asked for, and what the stub's own reads of it came
@@ -41,8 +40,7 @@ struct answers {
 #define ANSWERED_SYSCALLS                                                                         \
 	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,    \
 		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read, \
-		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,       \
-		SYS_stat, SYS_lstat
+		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction
 
 enum ride_kind {
 	RIDE_NOTHING,

@@ -50,7 +50,6 @@ void stub_born(struct stub_thread *t, uint64_t flags)
 	t->interrupt = &t->slot->interrupt;
 	t->lost_flags = 0;
 	t->write_faulted = false;
-	t->statuses.count = 0;
 	stub_obey(t);
 }
 

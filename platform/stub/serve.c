@@ -32,17 +32,6 @@ static void pass_turn(struct stub_thread *t, uint32_t event)
 		HOST_CALL(futex, &slot->turn, FUTEX_WAKE, 1);
 }
 
-// A read is about to come. Once it has this much, the CPU reads ahead by itself.
-static void prefetch_lent_file(const struct slot *slot)
-{
-	enum { FIRST_BYTES = 1024 };
-	struct ahead ahead = slot->ahead;
-	if (ahead.len)
-		__builtin_prefetch(&slot->answers.loan_status.st_size);
-	for (size_t at = 0; at < ahead.len && at < FIRST_BYTES; at += CACHE_LINE_SIZE)
-		__builtin_prefetch(slot->data + ahead.offset + at);
-}
-
 static void await_turn(struct stub_thread *t)
 {
 	struct slot *slot = t->slot;
@@ -59,7 +48,6 @@ static void await_turn(struct stub_thread *t)
 		}
 	}
 	slot_prefetch(slot);
-	prefetch_lent_file(slot);
 	t->delay = (uint32_t)__builtin_ia32_rdtsc() - slot->passed_at;
 }
 
@@ -86,8 +74,6 @@ static long run_order(struct stub_thread *t, const struct order *order)
 	case ORDER_WRITE:
 		t->write_faulted |=
 			guarded_copy((void *)a[0], t->slot->data + (long)a[1], a[2]) < 0;
-		if (a[3])
-			stub_remember_status(t, t->slot->data + a[1], (uint32_t)a[3]);
 		return 0;
 	case ORDER_EXCHANGE:
 		return guarded_exchange((void *)a[0], a[1], (uint32_t)a[2], (uint32_t)a[3]);

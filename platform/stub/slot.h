@@ -44,9 +44,7 @@ enum { TEMPLATE_FD_READY, TEMPLATE_FD_LISTENER };
 
 // An order with a number from 0 up is that host call.
 enum {
-	// address, offset from data (negative in a hopper), length, and for a settled status its
-	// epoch
-	ORDER_WRITE = -1,
+	ORDER_WRITE = -1,    // address, offset from data (negative in a hopper), length
 	ORDER_EXCHANGE = -2, // address, width, expected, desired
 	ORDER_SAVE_FPU = -3, // offset in data
 	ORDER_LOAD_FPU = -4, // offset in data

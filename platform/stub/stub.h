@@ -20,19 +20,6 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { KNOWN_STATUSES = 4 };
-
-struct known_statuses {
-	uint32_t epoch; // they hold while the slot shows the same
-	size_t count;	// ever put in, each over the oldest
-	struct known_status {
-		uint32_t path_size;
-		bool follows;
-		struct stat status;
-		char path[KNOWN_PATH_MAX];
-	} of[KNOWN_STATUSES];
-};
-
 // GS points here, unless the guest has a use for GS. The thread's stack ends here too.
 struct stub_thread {
 	struct regs regs;
@@ -44,7 +31,6 @@ struct stub_thread {
 	_Atomic uint32_t fork_wanted; // set by each interrupt; only the template looks
 	uint32_t traps_answered;
 	bool write_faulted;
-	struct known_statuses statuses;
 };
 _Static_assert(STUB_THREAD_OFFSET + sizeof(struct stub_thread) <= STUB_AREA_SIZE, "it fits");
 _Static_assert(offsetof(struct stub_thread, regs.rip) == THREAD_RIP, "entry.S");
@@ -105,9 +91,6 @@ void stub_syscall(struct stub_thread *t, long event);
 void stub_obey(struct stub_thread *t);
 // Sets rax and gives true if the stub can serve the call.
 bool stub_answer(struct stub_thread *t);
-// Each is for the stat in t->regs. The first takes its path from the slot.
-void stub_remember_status(struct stub_thread *t, const void *status, uint32_t epoch);
-bool stub_recall_status(struct stub_thread *t);
 void stub_load_rides(struct stub_thread *t);
 long stub_wait(struct stub_thread *t, const uint64_t arguments[6]);
 

@@ -17,18 +17,6 @@
 
 enum { XSAVE_ALIGNMENT = 64, LONG_TURNS_MAX = 3 };
 
-// A thread that reads a page of one file after another gets them in two bays in turn. Those lie
-// above all that the stub writes, and far enough apart for its CPU's read-ahead.
-enum { BAY_SIZE = ABI_PAGE + CACHE_LINE_SIZE, BAY_STRIDE = 6 << 10, PAGES_BEFORE_BAYS = 64 };
-_Static_assert(RIDE_BYTES_MAX + BAY_STRIDE + BAY_SIZE + sizeof(struct fpu) + XSAVE_ALIGNMENT <=
-		       SLOT_DATA_SIZE,
-	       "the bays leave room for vector state");
-
-static size_t bay_offset(uint64_t page_count)
-{
-	return RIDE_BYTES_MAX + page_count % 2 * BAY_STRIDE;
-}
-
 static long systrap_attach(struct guest_thread *thread)
 {
 	spin_count_awake(1);
@@ -63,20 +51,12 @@ static bool is_our_turn(const struct slot *slot)
 	return !(atomic_load_explicit(&slot->turn, memory_order_acquire) & TURN_STUB);
 }
 
-static void spin_for_turn(const struct slot *slot, struct moment start, errands_function *errands)
+static void spin_for_turn(const struct slot *slot, struct moment start)
 {
-	// About 2 µs, so that a guest that comes straight back is not held up.
-	enum { BETWEEN_ERRANDS_CYCLES = 6000 };
-	for (uint64_t due = BETWEEN_ERRANDS_CYCLES; !is_our_turn(slot) && spin_may_go_on();) {
-		uint64_t spun = __builtin_ia32_rdtsc() - start.cycles;
-		if (!spinning_may_pay(start.cpu, slot->stub_cpu, spun, SENTRY_SPIN_CYCLES))
-			return;
-		if (errands && spun > due) {
-			errands(false);
-			due = spun + BETWEEN_ERRANDS_CYCLES;
-		}
+	while (!is_our_turn(slot) && spin_may_go_on() &&
+	       spinning_may_pay(start.cpu, slot->stub_cpu, __builtin_ia32_rdtsc() - start.cycles,
+				SENTRY_SPIN_CYCLES))
 		__builtin_ia32_pause();
-	}
 }
 
 static bool sleep_for_turn(struct guest_thread *thread)
@@ -114,15 +94,6 @@ static uint32_t stub_spin_cycles(uint64_t now)
 	return now - gofer_answered_at < FOR_GOFER ? FOR_GOFER : STUB_SPIN_CYCLES;
 }
 
-// Takes its lines back from the stub's CPU while we have nothing else to do. A prefetch would not,
-// since we still have copies.
-static void prepare_next_bay(struct guest_thread *thread)
-{
-	unsigned char *bay = thread->slot->data + bay_offset(thread->state.pages_ahead + 1);
-	for (size_t at = 0; at < BAY_SIZE; at += CACHE_LINE_SIZE)
-		WRITE_ONCE(bay[at], 0);
-}
-
 // Lets the stub run, and waits for it. False if it is dead.
 static bool take_turns(struct guest_thread *thread, bool may_spin)
 {
@@ -131,11 +102,6 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	unsigned *long_turns = &thread->state.long_turns;
 	bool spinning = may_spin && !placement_is_shared(&thread->state.placement) &&
 			spin_begin(start.cycles);
-	errands_function *errands = MOVE(thread->errands);
-	// A guest that is computing would most likely outlast the spin again.
-	thread->state.attends = spinning && *long_turns < LONG_TURNS_MAX;
-	if (errands && !thread->state.attends)
-		MOVE(errands)(true);
 	uint32_t spin_cycles = spinning ? stub_spin_cycles(start.cycles) : 0;
 	slot->passed_at = (uint32_t)start.cycles;
 	slot_set_cpu(&slot->sentry_cpu, start.cpu);
@@ -147,15 +113,12 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	if (is_pinned)
 		host_unpin(thread->pid);
 	if (spinning) {
-		if (thread->state.next_bay_is_free)
-			prepare_next_bay(thread);
-		if (thread->state.attends)
-			spin_for_turn(slot, start, errands);
+		// A guest that is computing would most likely outlast the spin again.
+		if (*long_turns < LONG_TURNS_MAX)
+			spin_for_turn(slot, start);
 		spin_end();
 	}
 	if (!is_our_turn(slot)) {
-		if (errands)
-			errands(true);
 		slot_set_cpu(&slot->sentry_cpu, CPU_ASLEEP);
 		if (!sleep_for_turn(thread))
 			return false;
@@ -184,9 +147,6 @@ static void post_orders(struct guest_thread *thread, const struct order *orders,
 	slot->order_count = (uint16_t)count;
 	slot->resume = resume;
 	slot->ahead = state->ahead;
-	size_t bay = bay_offset(state->pages_ahead);
-	state->next_bay_is_free = resume && state->ahead.len && state->ahead.offset == bay &&
-				  state->data_used <= bay + BAY_SIZE;
 	state->ahead.len = 0;
 	state->later_count = state->data_used = state->hopper_used = 0;
 	memset(state->rides, 0, sizeof state->rides);
@@ -370,9 +330,6 @@ static void *systrap_room_ahead(struct guest_thread *thread, size_t len)
 {
 	struct slot_state *state = &thread->state;
 	state->data_used = ALIGN_UP(state->data_used, CACHE_LINE_SIZE);
-	if (len >= BAY_SIZE / 2 && len <= BAY_SIZE && state->data_used <= RIDE_BYTES_MAX &&
-	    ++state->pages_ahead > PAGES_BEFORE_BAYS)
-		state->data_used = bay_offset(state->pages_ahead);
 	state->ahead = (struct ahead){ .offset = (uint16_t)state->data_used };
 	return len <= RIDE_BYTES_MAX && has_room(state, len) ? take_room(thread, len) : NULL;
 }

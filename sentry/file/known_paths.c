@@ -14,7 +14,7 @@ void known_paths_add_directory(struct task *t, const char *text)
 	GUARD(&dcache_lock);
 	if (!directory_is_settled_locked(t->fs, text))
 		return;
-	if (!known->directories.among ||
+	if (!known->directories.node.linked ||
 	    known->directories_len + size > sizeof answers->directories)
 		known->directories_len = 0;
 	memcpy(answers->directories + known->directories_len, text, size);
@@ -22,16 +22,8 @@ void known_paths_add_directory(struct task *t, const char *text)
 	directories_watch_locked(&known->directories, &answers->directories_len);
 }
 
-void known_paths_add_status(struct task *t, uint32_t epoch)
-{
-	struct answers *answers = guest_thread_answers(t->thread);
-	if (answers->enabled && guest_thread_offer_status(t->thread, epoch))
-		statuses_watch(&t->known_paths.statuses, &answers->statuses_epoch, epoch);
-}
-
 void known_paths_forget(struct task *t)
 {
 	GUARD(&dcache_lock);
 	settled_watch_end_locked(&t->known_paths.directories);
-	settled_watch_end_locked(&t->known_paths.statuses);
 }

@@ -1,5 +1,5 @@
 // What a stub is told of paths, so that it can answer when it is asked again. realpath calls
-// readlink on every beginning of a path, and an import in Python repeats half of its stats.
+// readlink on every beginning of a path.
 #pragma once
 
 #include "fs/vfs/settled.h"
@@ -8,13 +8,11 @@ struct task;
 
 // Under dcache_lock.
 struct known_paths {
-	struct settled_watch directories, statuses;
+	struct settled_watch directories;
 	uint32_t directories_len; // of the list in the stub's answers
 };
 
 // Does nothing unless `text` is a settled directory.
 void known_paths_add_directory(struct task *t, const char *text);
-// For a settled status that has just been copied out.
-void known_paths_add_status(struct task *t, uint32_t epoch);
 // Before the task gives up its stub.
 void known_paths_forget(struct task *t);

@@ -70,23 +70,12 @@ static void read_ahead(struct task *t, struct file *file, off_t size)
 		guest_thread_carry_ahead(t->thread, len);
 }
 
-static bool may_lend_briefly(struct task *t, const struct file *file)
-{
-	return inode_type(file->inode) == S_IFREG && file->ops->map &&
-	       guest_thread_is_attended(t->thread);
-}
-
 void loan_make(struct task *t, int fd, struct file *file)
 {
 	if (!guest_thread_answers(t->thread)->enabled)
 		return;
 	uint32_t rights = rights_to(file);
-	if (!rights && !may_lend_briefly(t, file))
-		return;
-	if (!begin(t, fd, file->inode, rights ?: LOAN_CLOSE))
-		return;
-	t->loan.is_brief = !rights;
-	if (!(rights & LOAN_STATUS))
+	if (!rights || !begin(t, fd, file->inode, rights) || !(rights & LOAN_STATUS))
 		return;
 	// Any change from here on withdraws what this finds.
 	struct attr attr;
@@ -169,17 +158,6 @@ void loan_end(struct task *t)
 	await_closings_locked(&t->loan);
 	end_locked(&t->loan, &closing);
 	t->loan.was_made = false;
-}
-
-void loan_attend(struct task *t, bool is_last)
-{
-	struct loan *loan = &t->loan;
-	if (!READ_ONCE(loan->node.linked) ||
-	    !((is_last && loan->is_brief) || loan->answers->loan & LOAN_CLOSED))
-		return;
-	CLOSING(closing);
-	GUARD(&loans_lock);
-	end_locked(loan, &closing);
 }
 
 static bool leaves_loan_alone(const struct task *t)

@@ -1,10 +1,7 @@
 // Most files are opened, asked for their size, read to the end and closed. So the one that a task
 // opened last is lent to its stub, which then answers fstat, isatty, the first reads, one at the
 // end, and close. Of a writer or a stateless device, only the close is lent. The Sentry carries the
-// close out while it spins, at the task's next syscall, or sooner if anyone could tell.
-//
-// The host may be waiting for the close of any other regular file, or for its memory. Such a loan
-// is brief: it ends before the Sentry stops spinning.
+// close out at the task's next syscall, or sooner if anyone could tell.
 //
 // Locking: loans_lock covers every loan, and comes before a table's lock. Ending a loan may release
 //          a file, so hold no lock around these.
@@ -21,7 +18,6 @@ struct loan {
 	struct fdtable *table;
 	const struct inode *inode; // weak
 	int fd;
-	bool is_brief;
 	bool was_made; // the task's own: set until it has seen the loan end
 };
 
@@ -29,8 +25,6 @@ struct loan {
 void loan_make(struct task *t, int fd, struct file *file);
 // Before each syscall. The loan outlasts only those that cannot affect it.
 void loan_review(struct task *t);
-// While the guest runs: carries out a close. The last time, also ends a brief loan.
-void loan_attend(struct task *t, bool is_last);
 // Before the task gives up its stub.
 void loan_end(struct task *t);
 // Before a call that could notice another task's late close.

@@ -40,17 +40,12 @@ long sys_newfstatat(struct task *t, int dirfd, gaddr text, gaddr out, unsigned f
 	GUEST_PATH(path);
 	TRY(stat_path_fetch(t, dirfd, text, flags, &path));
 	struct attr attr;
-	uint32_t epoch = 0;
 	if (path.directory && !path.name.text[0]) // this is how libc spells fstat
 		TRY(file_getattr(path.directory, &attr));
 	else
-		TRY(AGAIN_IF_STALE(
-			path_stat_settled(&path.name, walk_flags_of(flags), &attr, &epoch)));
+		TRY(AGAIN_IF_STALE(path_stat(&path.name, walk_flags_of(flags), &attr, NULL)));
 	struct stat status = status_of(t->cred, &attr);
-	TRY(copy_out(t, out, &status, sizeof status));
-	if (epoch)
-		known_paths_add_status(t, epoch);
-	return 0;
+	return copy_out(t, out, &status, sizeof status);
 }
 
 long sys_stat(struct task *t, gaddr text, gaddr out)

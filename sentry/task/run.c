@@ -1,8 +1,5 @@
 // A task's main loop: run the guest, serve what stopped it, take signals.
 
-#include <sys/syscall.h>
-
-#include "base/late_close.h"
 #include "base/polling.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/sigio.h"
@@ -104,28 +101,11 @@ static void serve_polled_source(struct task *t)
 		guest_thread_answers(t->thread)->reports_waits = polls;
 }
 
-static void run_errands(bool is_last)
-{
-	late_closes_allow(false);
-	loan_attend(current, is_last);
-}
-
 static struct event run_guest(struct task *t)
 {
-	bool has_errands = t->loan.was_made || late_closes_are_left();
-	if (has_errands && !t->promise.made && !task_is_traced(t) &&
-	    guest_thread_is_attended(t->thread))
-		return guest_thread_run_with(t->thread, &t->regs, run_errands);
-	if (has_errands)
-		run_errands(true);
 	if (t->promise.made)
 		return promise_keep(t);
 	return task_is_traced(t) ? ptrace_run(t) : guest_thread_run(t->thread, &t->regs);
-}
-
-static bool removes_a_file(const struct regs *r)
-{
-	return r->orig_rax == SYS_unlink || (r->orig_rax == SYS_unlinkat && !r->rdx);
 }
 
 void task_run(struct task *t)
@@ -140,17 +120,14 @@ void task_run(struct task *t)
 		t->syscall_nr = -1;
 		struct event event = run_guest(t);
 		mm_follow_break(t->mm);
-		if (event.kind == EVENT_SYSCALL && !task_is_traced(t))
-			late_closes_allow(removes_a_file(&t->regs));
-		else
-			run_errands(true); // the task may be about to stop
+		if (event.kind != EVENT_SYSCALL || task_is_traced(t))
+			loan_end(t); // the task may be about to stop
 		// After a promise the result is not yet sure, and the stub comes back for signals.
 		if ((serve_event(t, &event) || t->waiter.interrupted) && !t->promise.made)
 			signals_handle(t);
 		serve_polled_source(t);
 	}
 	polling_resign();
-	late_closes_allow(false);
 	task_exit(t);
 	current = NULL;
 }

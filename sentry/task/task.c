@@ -198,7 +198,6 @@ struct pid_ns *pid_ns_first(const struct task *t)
 void task_set_cred(struct task *t, struct cred *cred)
 {
 	OWNED(cred) old = t->cred;
-	statuses_unsettle();
 	GUARD(&tasks_lock);
 	bool gains = cred->user_ns == old->user_ns && (cred->permitted & ~old->permitted);
 	if (old->euid != cred->euid || old->egid != cred->egid || old->fsuid != cred->fsuid ||

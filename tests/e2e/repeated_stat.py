@@ -41,7 +41,6 @@ def assert_seen(change, first=lambda: None):
     while step[0] == 1:
         statuses(paths)
     after = statuses(paths)
-    # A walk through a link is never remembered.
     assert before != after == statuses(f"/proc/self/root{path}" for path in paths), top
     os.waitpid(child, 0)
 

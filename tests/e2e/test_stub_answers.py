@@ -63,7 +63,7 @@ class OnAVolume(Scripts, SandboxTest):
 
     def assert_lets_go(self, is_wrong, *arguments):
         self.make_file(self.dir / "step", "0")
-        guest = self.start(self.program("late_closes"), *arguments, flags=["--rw", "."])
+        guest = self.start(self.program("close_then_compute"), *arguments, flags=["--rw", "."])
         wait_until(lambda: (self.dir / "step").read_text() == "1", "the guest")
         wait_until(lambda: not any(map(is_wrong, self.files_held_by(guest))), "the close")
         self.assertIsNone(guest.poll())
