@@ -39,6 +39,7 @@ sources += files(
   'systrap/systrap.c',
   'template.c',
   'thread.c',
+  'x86_64/cpu.c',
   'x86_64/fpu.c',
   'x86_64/sigframe.c',
   'x86_64/trampoline.c',

@@ -11,6 +11,8 @@
 
 #include "base/log.h"
 #include "fs/host/ring.h"
+#include "platform/arch.h"
+#include "platform/start.h"
 #include "runtime/commands.h"
 #include "runtime/do/caps.h"
 #include "runtime/do/memory_sample.h"
@@ -56,11 +58,11 @@ static struct finding check_kernel(void)
 	const char *obstacle = platform_systrap_obstacle();
 	if (!obstacle)
 		return (struct finding){ VERDICT_OK, what };
-	return (struct finding){
-		VERDICT_WARNING,
-		lasting_printf("%s, on the slower ptrace platform: %s", what, obstacle),
-		"systrap needs Linux 6.1, FSGSBASE, RDTSCP, and a ulimit -f of 528 MiB or more"
-	};
+	return (struct finding){ VERDICT_WARNING,
+				 lasting_printf("%s, on the slower ptrace platform: %s", what,
+						obstacle),
+				 "systrap needs Linux 6.1, " ARCH_SYSTRAP_NEEDS
+				 ", and a ulimit -f of 528 MiB or more" };
 }
 
 // AppArmor lets the first be made, and then denies what it is made for.

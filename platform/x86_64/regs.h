@@ -1,6 +1,8 @@
 // A guest thread's general registers, laid out as ptrace's user_regs_struct.
 #pragma once
 
+#include <linux/audit.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct regs {
@@ -12,3 +14,63 @@ enum { USER_CS = 0x33, USER_SS = 0x2b, SYSCALL_INSTRUCTION_SIZE = 2, RED_ZONE = 
 enum { RFLAGS_TF = 0x100, RFLAGS_IF = 0x200, RFLAGS_DF = 0x400, RFLAGS_RF = 0x10000 };
 // The flags that sigreturn may change: CF, PF, AF, ZF, SF, TF, DF, OF, RF and AC.
 enum { RFLAGS_USER = 0x50dd5 };
+
+enum { DEBUG_REGISTERS = 8 };
+
+// As a program starts.
+static inline struct regs regs_at_entry(uint64_t pc, uint64_t sp)
+{
+	return (struct regs){
+		.rip = pc, .rsp = sp, .cs = USER_CS, .ss = USER_SS, .rflags = RFLAGS_IF
+	};
+}
+
+#define REGS_ACCESSORS(name, T, field)                                 \
+	static inline T regs_##name(const struct regs *regs)           \
+	{                                                              \
+		return (T)regs->field;                                 \
+	}                                                              \
+	static inline void regs_set_##name(struct regs *regs, T value) \
+	{                                                              \
+		regs->field = (uint64_t)value;                         \
+	}
+
+// Each line defines a getter and a setter, such as regs_pc and regs_set_pc.
+REGS_ACCESSORS(pc, uint64_t, rip)
+REGS_ACCESSORS(sp, uint64_t, rsp)
+REGS_ACCESSORS(tls, uint64_t, fs_base)
+REGS_ACCESSORS(syscall_nr, int, orig_rax)
+REGS_ACCESSORS(result, long, rax)
+
+enum { SYSCALL_ARGUMENTS = 6 };
+
+struct syscall_arguments {
+	uint64_t of[SYSCALL_ARGUMENTS];
+};
+
+// `foreign` is for the 32-bit ABI, which only a guest's seccomp filter sees.
+static inline struct syscall_arguments regs_arguments(const struct regs *r, bool foreign)
+{
+	return foreign ? (struct syscall_arguments){ { r->rbx, r->rcx, r->rdx, r->rsi, r->rdi,
+						       r->rbp } }
+		       : (struct syscall_arguments){ { r->rdi, r->rsi, r->rdx, r->r10, r->r8,
+						       r->r9 } };
+}
+
+static inline uint32_t audit_arch(bool foreign)
+{
+	return foreign ? AUDIT_ARCH_I386 : AUDIT_ARCH_X86_64;
+}
+
+// Takes back a syscall's result, as SECCOMP_RET_TRAP does.
+static inline void regs_roll_back(struct regs *regs)
+{
+	regs->rax = regs->orig_rax;
+}
+
+// Sets up the syscall instruction to run again, as call `nr`.
+static inline void regs_restart(struct regs *regs, long nr)
+{
+	regs->rax = (uint64_t)nr;
+	regs->rip -= SYSCALL_INSTRUCTION_SIZE;
+}

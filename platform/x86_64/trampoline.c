@@ -4,6 +4,12 @@
 
 #include "platform/x86_64/regs.h"
 
+bool trampoline_can_patch(uint64_t site, const uint8_t code[JUMP_SIZE])
+{
+	enum { LINE_SIZE = 64 };
+	return (code[0] | code[1] << 8) == SYSCALL_BYTES && site % LINE_SIZE != LINE_SIZE - 1;
+}
+
 uint64_t trampoline_window(uint64_t site, const uint8_t code[JUMP_SIZE])
 {
 	int32_t distance;

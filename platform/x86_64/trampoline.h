@@ -9,6 +9,8 @@
 
 enum { SYSCALL_BYTES = 0x050f, JUMP_SIZE = 5, TRAMPOLINE_SIZE = 20, TRAMPOLINE_CHOICES = 256 };
 
+// Whether `code`, found at `site`, is a syscall that one atomic store can replace.
+bool trampoline_can_patch(uint64_t site, const uint8_t code[JUMP_SIZE]);
 // The first of those places, given the five bytes at `site`.
 uint64_t trampoline_window(uint64_t site, const uint8_t code[JUMP_SIZE]);
 // What replaces SYSCALL_BYTES, for a trampoline at `choice` bytes into the window.

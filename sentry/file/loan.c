@@ -164,7 +164,8 @@ static bool leaves_loan_alone(const struct task *t)
 {
 	switch (t->syscall_nr) {
 	case SYS_fcntl:
-		return t->regs.rsi == F_GETFD || t->regs.rsi == F_SETFD;
+		return regs_arguments(&t->regs, false).of[1] == F_GETFD ||
+		       regs_arguments(&t->regs, false).of[1] == F_SETFD;
 	case SYS_fchmod:
 	case SYS_fchown:
 	case SYS_utimensat:

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/cursor.h"
+#include "platform/arch.h"
 
 enum { HEADERS_SIZE_MAX = 64 << 10 };
 
@@ -62,7 +63,7 @@ long elf_read(struct file *file, struct elf *out)
 	Elf64_Ehdr header;
 	TRY(read_exactly(file, &header, sizeof header, 0));
 	size_t size = header.e_phnum * sizeof(Elf64_Phdr);
-	if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_machine != EM_X86_64 ||
+	if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_machine != ARCH_ELF_MACHINE ||
 	    (header.e_type != ET_EXEC && header.e_type != ET_DYN) ||
 	    header.e_phentsize != sizeof(Elf64_Phdr) || !size || size > HEADERS_SIZE_MAX)
 		return -ENOEXEC;

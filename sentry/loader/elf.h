@@ -23,7 +23,7 @@ struct elf {
 	} segments[ELF_SEGMENTS_MAX];
 };
 
-// Gives -ENOEXEC for anything but a well-formed x86-64 executable or shared object.
+// Gives -ENOEXEC for anything but a well-formed executable or shared object for this CPU.
 MUST_USE long elf_read(struct file *file, struct elf *out);
 // `path` holds ABI_PATH_MAX bytes.
 MUST_USE long elf_read_interpreter(const struct elf *elf, char *path);

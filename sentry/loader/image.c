@@ -205,11 +205,7 @@ long image_build(struct task *t, struct guest_thread *thread, const struct image
 				 : at.bias + program->elf.entry;
 	if (entry >= GUEST_TOP)
 		return -ENOEXEC;
-	*regs = (struct regs){ .rip = entry,
-			       .rsp = mm->layout.stack_start,
-			       .cs = USER_CS,
-			       .ss = USER_SS,
-			       .rflags = RFLAGS_IF };
+	*regs = regs_at_entry(entry, mm->layout.stack_start);
 	*out = MOVE(mm);
 	return 0;
 }

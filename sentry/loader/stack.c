@@ -1,14 +1,10 @@
 // A new program's stack. From the top down: its name, the environment, the arguments, the
 // platform's name and random bytes, the auxiliary vector, envp, argv and argc.
 
-#include <asm/hwcap2.h>
-#include <cpuid.h>
 #include <string.h>
 
-#include "platform/x86_64/sigframe.h"
+#include "platform/arch.h"
 #include "sentry/loader/program.h"
-
-#define PLATFORM_NAME "x86_64"
 
 enum { RANDOM_SIZE = 16, STACK_ALIGNMENT = 16 };
 
@@ -16,20 +12,9 @@ size_t stack_size_needed(const struct image_request *request)
 {
 	const struct arguments *arguments = request->arguments;
 	size_t words = 1 + arguments->argc + 1 + arguments->envc + 1 + AUXV_WORDS_MAX + 1;
-	return ALIGN_UP(words * sizeof(uint64_t) + RANDOM_SIZE + sizeof PLATFORM_NAME +
+	return ALIGN_UP(words * sizeof(uint64_t) + RANDOM_SIZE + sizeof ARCH_NAME +
 				arguments->strings.len + strlen(request->name) + 1,
 			STACK_ALIGNMENT);
-}
-
-// Asked once, because CPUID is slow in a virtual machine.
-static uint64_t hardware_capabilities(void)
-{
-	static _Atomic unsigned features;
-	unsigned a, b, c, d = features;
-	if (!d)
-		__cpuid(1, a, b, c, d);
-	features = d;
-	return d;
 }
 
 static void fill_auxv(uint64_t *auxv, const struct image_request *request,
@@ -40,7 +25,7 @@ static void fill_auxv(uint64_t *auxv, const struct image_request *request,
 	const uint64_t pairs[][2] = {
 		{ AT_SYSINFO_EHDR, STUB_VDSO },
 		{ AT_MINSIGSTKSZ, ALIGN_UP(-sigframe_address(0) + 64, STACK_ALIGNMENT) },
-		{ AT_HWCAP, hardware_capabilities() },
+		{ AT_HWCAP, cpu_hwcap() },
 		{ AT_PAGESZ, ABI_PAGE },
 		{ AT_CLKTCK, ABI_CLOCK_TICKS },
 		{ AT_PHDR, at->bias + elf->headers_address },
@@ -55,7 +40,7 @@ static void fill_auxv(uint64_t *auxv, const struct image_request *request,
 		{ AT_EGID, cred_show_gid(cred, cred->egid) },
 		{ AT_SECURE, request->secure },
 		{ AT_RANDOM, random },
-		{ AT_HWCAP2, platform_has_fsgsbase() ? HWCAP2_FSGSBASE : 0 },
+		{ AT_HWCAP2, cpu_hwcap2() },
 		{ AT_EXECFN, name },
 		{ AT_PLATFORM, random + RANDOM_SIZE },
 	};
@@ -74,10 +59,10 @@ long stack_build(struct mm *mm, const struct image_request *request,
 		return -ENOMEM;
 	uint64_t bottom = layout->stack_start = addresses->stack_top - size;
 	size_t name = size - sizeof(uint64_t) - name_size, strings = name - arguments->strings.len;
-	size_t random = strings - sizeof PLATFORM_NAME - RANDOM_SIZE;
+	size_t random = strings - sizeof ARCH_NAME - RANDOM_SIZE;
 	memcpy(stack + name, request->name, name_size);
 	memcpy(stack + strings, arguments->strings.data, arguments->strings.len);
-	memcpy(stack + random + RANDOM_SIZE, PLATFORM_NAME, sizeof PLATFORM_NAME);
+	memcpy(stack + random + RANDOM_SIZE, ARCH_NAME, sizeof ARCH_NAME);
 	host_random(stack + random, RANDOM_SIZE);
 
 	uint64_t *word = (uint64_t *)stack;

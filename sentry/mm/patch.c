@@ -1,12 +1,12 @@
 #include "sentry/mm/patch.h"
 
-#include "platform/x86_64/trampoline.h"
+#include "platform/arch.h"
 #include "sentry/mm/map.h"
 #include "sentry/task/task.h"
 
 // A patch costs about as much as this many traps.
 enum { TRAPS_BEFORE_PATCH = 12 };
-enum { SITES_STEP = 32, SITES_MAX = 1024, CACHE_LINE = 64 };
+enum { SITES_STEP = 32, SITES_MAX = 1024 };
 
 // Under mm.lock. Only the holder of the turn removes a site or sets its trampoline.
 struct patches {
@@ -128,10 +128,9 @@ static long patch(struct task *t, uint64_t address)
 	const struct vma *text = address < GUEST_TOP ? vma_at(mm, address) : NULL;
 	uint8_t code[JUMP_SIZE], trampoline[TRAMPOLINE_SIZE];
 	if (!text || text->shared || text->dont_fork || text->prot != (PROT_READ | PROT_EXEC) ||
-	    address + JUMP_SIZE > text->end || address % CACHE_LINE == CACHE_LINE - 1 ||
-	    !site_is_known(mm, address) ||
+	    address + JUMP_SIZE > text->end || !site_is_known(mm, address) ||
 	    guest_thread_read(t->thread, address, code, sizeof code) != sizeof code ||
-	    (code[0] | code[1] << 8) != SYSCALL_BYTES)
+	    !trampoline_can_patch(address, code))
 		return -EPERM;
 	uint64_t window = trampoline_window(address, code);
 	if (window < GUEST_BOTTOM || window >= GUEST_TOP - ABI_PAGE)
@@ -154,17 +153,17 @@ static long patch(struct task *t, uint64_t address)
 	return result;
 }
 
-bool patches_count_trap(struct mm *mm, uint64_t rip)
+bool patches_count_trap(struct mm *mm, uint64_t pc)
 {
-	uint64_t address = rip - SYSCALL_INSTRUCTION_SIZE;
+	uint64_t address = pc - SYSCALL_INSTRUCTION_SIZE;
 	GUARD(&mm->lock);
 	struct site *site = site_find_locked(mm, address) ?: site_add_locked(mm, address);
 	return site && site->traps <= TRAPS_BEFORE_PATCH && ++site->traps == TRAPS_BEFORE_PATCH;
 }
 
-void patches_add(struct task *t, uint64_t rip)
+void patches_add(struct task *t, uint64_t pc)
 {
-	patch(t, rip - SYSCALL_INSTRUCTION_SIZE);
+	patch(t, pc - SYSCALL_INSTRUCTION_SIZE);
 }
 
 void patches_leave_trampoline(struct mm *mm, struct regs *regs)
@@ -172,8 +171,8 @@ void patches_leave_trampoline(struct mm *mm, struct regs *regs)
 	GUARD(&mm->lock);
 	for (size_t i = 0; i < SITES_OF(mm); i++) {
 		const struct site *site = &mm->patches->sites[i];
-		if (site->trampoline && regs->rip - site->trampoline < TRAMPOLINE_SIZE)
-			regs->rip = site->address;
+		if (site->trampoline && regs_pc(regs) - site->trampoline < TRAMPOLINE_SIZE)
+			regs_set_pc(regs, site->address);
 	}
 }
 

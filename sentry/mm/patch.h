@@ -1,15 +1,15 @@
 // The fast path: syscall sites that keep trapping are patched to jump into the stub.
-// platform/x86_64/trampoline.h has the code; this keeps track of where it is.
+// The platform supplies the code of a trampoline; this keeps track of where it is.
 #pragma once
 
 #include "sentry/mm/mm.h"
 
 struct regs;
 
-// Counts a trap of the syscall that returns to `rip`, and gives whether a patch would now pay.
+// Counts a trap of the syscall that returns to `pc`, and gives whether a patch would now pay.
 // That is true only once, so a site that cannot be patched is not tried again.
-bool patches_count_trap(struct mm *mm, uint64_t rip);
-void patches_add(struct task *t, uint64_t rip);
+bool patches_count_trap(struct mm *mm, uint64_t pc);
+void patches_add(struct task *t, uint64_t pc);
 // If the thread stopped in a trampoline, moves it back to the site.
 void patches_leave_trampoline(struct mm *mm, struct regs *regs);
 

@@ -74,7 +74,8 @@ struct event promise_keep(struct task *t)
 	struct event event = guest_thread_run_after(t->thread, &promise->change, &t->regs);
 	if (event.kind != EVENT_REFUSAL)
 		return event;
-	t->regs.rax = (int)t->regs.orig_rax == SYS_brk ? promise->former_brk : (uint64_t)event.code;
+	regs_set_result(&t->regs, regs_syscall_nr(&t->regs) == SYS_brk ? (long)promise->former_brk
+								       : event.code);
 	if (put_map_back(t, &former) < 0) // as the host's OOM killer would
 		t->waiter.killed = true;
 	return event;

@@ -1,4 +1,5 @@
 // /proc/config.gz: the options of Linux whose features picket has, for programs that look there.
+#include "platform/arch.h"
 #include "sentry/proc/tables.h"
 
 #define HAS(option) "CONFIG_" #option "=y\n"
@@ -6,7 +7,7 @@
 // clang-format off
 static const char config[] =
 	"CONFIG_HZ=250\n"
-	HAS(64BIT) HAS(X86) HAS(X86_64) HAS(SMP) HAS(MMU) HAS(MULTIUSER) HAS(HIGH_RES_TIMERS)
+	HAS(64BIT) ARCH_KERNEL_CONFIG HAS(SMP) HAS(MMU) HAS(MULTIUSER) HAS(HIGH_RES_TIMERS)
 	HAS(BINFMT_ELF) HAS(BINFMT_SCRIPT) HAS(FUTEX) HAS(POSIX_TIMERS) HAS(KCMP)
 	HAS(SYSVIPC) HAS(POSIX_MQUEUE) HAS(SHMEM) HAS(MEMFD_CREATE)
 	HAS(AIO) HAS(EPOLL) HAS(EVENTFD) HAS(SIGNALFD) HAS(TIMERFD)

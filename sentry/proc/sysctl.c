@@ -151,7 +151,7 @@ static const struct proc_entry fs_entries[] = {
 };
 
 static const struct proc_entry kernel_entries[] = {
-	PROC_TEXT("arch", "x86_64"),
+	PROC_TEXT("arch", ARCH_NAME),
 	CONSTANT("cap_last_cap", CAP_LAST_CAP),
 	PROC_TEXT("core_pattern", ""),
 	UTS_NAME("domainname", UTS_DOMAIN),

@@ -1,14 +1,10 @@
 // /sys: the CPUs, and the container's limits as the files of its one cgroup. Runtimes size their
 // heaps and thread pools from these.
-#include <cpuid.h>
 #include <linux/magic.h>
 
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 #include "sentry/system/allowance.h"
-
-#define CPUID_CACHES_INTEL 4
-#define CPUID_CACHES_AMD 0x8000001d
 
 enum { CACHES_MAX = 8, FIRST_SHARED_CACHE_LEVEL = 3 };
 enum cpu_set_format { AS_LIST, AS_MASK };
@@ -47,39 +43,15 @@ static long show_number(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
-enum cache_fact {
-	CACHE_TYPE,
-	CACHE_LEVEL,
-	CACHE_LINE,
-	CACHE_WAYS,
-	CACHE_SETS,
-	CACHE_SIZE,
-	CACHE_FACTS
-};
-
-struct cache {
-	unsigned facts[CACHE_FACTS]; // the type is 0 if there is no such cache
-};
-
-static struct cache cache_at(long index)
-{
-	unsigned a = 0, b = 0, c = 0, d;
-	if (!__get_cpuid_count(CPUID_CACHES_INTEL, (unsigned)index, &a, &b, &c, &d) || !(a & 3))
-		__get_cpuid_count(CPUID_CACHES_AMD, (unsigned)index, &a, &b, &c, &d);
-	unsigned line = (b & 0xfff) + 1, partitions = (b >> 12 & 0x3ff) + 1, ways = (b >> 22) + 1;
-	return (struct cache){ { a & 3, a >> 5 & 7, line, ways, c + 1,
-				 line * partitions * ways * (c + 1) } };
-}
-
 static long next_cache(const struct proc_view *directory, long from)
 {
-	return from < CACHES_MAX && cache_at(from).facts[CACHE_TYPE] ? from : -1;
+	return from < CACHES_MAX && cpu_cache_at(from).facts[CACHE_TYPE] ? from : -1;
 }
 
 static long show_cache_fact(const struct proc_view *view, struct text *out)
 {
 	static const char *const types[] = { "", "Data", "Instruction", "Unified" };
-	unsigned value = cache_at(view->number).facts[view->entry->argument];
+	unsigned value = cpu_cache_at(view->number).facts[view->entry->argument];
 	if (view->entry->argument == CACHE_TYPE)
 		text_printf(out, "%s\n", types[value]);
 	else if (view->entry->argument == CACHE_SIZE)
@@ -91,7 +63,7 @@ static long show_cache_fact(const struct proc_view *view, struct text *out)
 
 static long show_cache_sharers(const struct proc_view *view, struct text *out)
 {
-	if (cache_at(view->number).facts[CACHE_LEVEL] >= FIRST_SHARED_CACHE_LEVEL)
+	if (cpu_cache_at(view->number).facts[CACHE_LEVEL] >= FIRST_SHARED_CACHE_LEVEL)
 		return show_all_cpus(view, out);
 	return show_one_cpu(view, view->outer_number, out);
 }

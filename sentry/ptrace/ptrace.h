@@ -16,8 +16,6 @@ static inline bool task_is_traced(const struct task *t)
 
 // For the calling task, if it is traced.
 
-// guest_thread_run, for one instruction if the tracer says so.
-struct event ptrace_run(struct task *t);
 // False if the tracer cancelled the call, whose number is then negative.
 bool ptrace_syscall_enter(struct task *t);
 void ptrace_syscall_exit(struct task *t);

@@ -1,12 +1,11 @@
 // The tracer's side: ptrace(2).
 #include <linux/ptrace.h>
+#include <string.h>
 
 #include "sentry/mm/copy.h"
 #include "sentry/mm/mm.h"
-#include "sentry/ptrace/registers.h"
 #include "sentry/ptrace/stop.h"
 #include "sentry/signal/deliver.h"
-#include "sentry/syscall/handlers.h"
 #include "sentry/task/life.h"
 
 static long options_check(uint64_t options)
@@ -190,8 +189,45 @@ static long check_is_stopped(struct task *t, struct task *tracee)
 	return ptrace_stop_of_locked(tracee, t) ? 0 : -ESRCH;
 }
 
-static long serve_stopped(struct task *t, struct task *tracee, long request, uint64_t address,
-			  gaddr data)
+// Gives the size of what applies.
+static long syscall_describe(struct task *t, struct task *tracee, struct ptrace_syscall_info *out)
+{
+	GUARD(&tasks_lock);
+	const struct trace_stop *stop = ptrace_stop_of_locked(tracee, t);
+	if (!stop)
+		return -ESRCH;
+	const struct regs *r = &tracee->regs;
+	out->op = (uint8_t)stop->syscall_op;
+	out->arch = audit_arch(false);
+	out->instruction_pointer = regs_pc(r);
+	out->stack_pointer = regs_sp(r);
+	if (out->op == PTRACE_SYSCALL_INFO_NONE)
+		return offsetof(struct ptrace_syscall_info, entry);
+	if (out->op == PTRACE_SYSCALL_INFO_EXIT) {
+		out->exit.rval = regs_result(r);
+		out->exit.is_error = (uint64_t)regs_result(r) >= (uint64_t)-ERRNO_MAX;
+		return offsetof(struct ptrace_syscall_info, exit.is_error) +
+		       sizeof out->exit.is_error;
+	}
+	struct syscall_arguments arguments = regs_arguments(r, false);
+	out->entry.nr = (uint64_t)regs_syscall_nr(r);
+	memcpy(out->entry.args, arguments.of, sizeof arguments.of);
+	if (out->op == PTRACE_SYSCALL_INFO_ENTRY)
+		return offsetof(struct ptrace_syscall_info, seccomp.ret_data);
+	out->seccomp.ret_data = (uint32_t)tracee->trace.message;
+	return offsetof(struct ptrace_syscall_info, seccomp.ret_data) +
+	       sizeof out->seccomp.ret_data;
+}
+
+static long syscall_info(struct task *t, struct task *tracee, size_t room, gaddr data)
+{
+	struct ptrace_syscall_info info;
+	memset(&info, 0, sizeof info); // it has padding
+	long size = TRY(syscall_describe(t, tracee, &info));
+	return copy_out(t, data, &info, MIN(room, (size_t)size)) ?: size;
+}
+
+long ptrace_request(struct task *t, struct task *tracee, long request, uint64_t address, gaddr data)
 {
 	switch (request) {
 	case PTRACE_PEEKTEXT:
@@ -217,12 +253,15 @@ static long serve_stopped(struct task *t, struct task *tracee, long request, uin
 			       : -EINVAL;
 	case PTRACE_GETEVENTMSG:
 		return detail_transfer(t, tracee, request, data, sizeof(uint64_t));
+	case PTRACE_GET_SYSCALL_INFO:
+		return syscall_info(t, tracee, address, data);
 	default:
-		return ptrace_registers(t, tracee, request, address, data);
+		return -EIO;
 	}
 }
 
-long sys_ptrace(struct task *t, long request, pid_t pid, uint64_t address, gaddr data)
+long ptrace_request_begin(struct task *t, long request, pid_t pid, uint64_t address, gaddr data,
+			  struct task **stopped)
 {
 	if (request == PTRACE_TRACEME)
 		return trace_me(t);
@@ -237,5 +276,6 @@ long sys_ptrace(struct task *t, long request, pid_t pid, uint64_t address, gaddr
 	if (request == PTRACE_KILL || request == PTRACE_INTERRUPT)
 		return disturb(t, tracee, request == PTRACE_KILL);
 	TRY(check_is_stopped(t, tracee));
-	return serve_stopped(t, tracee, request, address, data);
+	*stopped = MOVE(tracee);
+	return 0;
 }

@@ -4,8 +4,7 @@
 #include <signal.h>
 
 #include "base/list.h"
-
-enum { DEBUG_REGISTERS = 8 };
+#include "platform/arch.h"
 
 struct trace {
 	// Weak. While it is set, the tracer's process holds a reference to the task in `tracees`.

@@ -59,13 +59,13 @@ static int stop_locked(struct task *t, struct trace_stop stop)
 	mutex_lock(&tasks_lock);
 	if (!t->trace.tracer || (t->waiter.killed && !at_exit))
 		return stop.signal;
-	t->regs.orig_rax = (uint64_t)t->syscall_nr;
+	regs_set_syscall_nr(&t->regs, (int)t->syscall_nr);
 	stop.unreported = true;
 	t->trace.stop = &stop;
 	tell_tracer_locked(t, t->signals.stopped ? CLD_STOPPED : CLD_TRAPPED, stop.code & 0x7f);
 	while (t->trace.stop && (at_exit || !t->waiter.killed)) {
-		if (stop.errand) {
-			errand_serve_locked(t, &stop, true);
+		if (stop.work) {
+			task_work_serve_locked(t, &stop, true);
 			continue;
 		}
 		mutex_unlock(&tasks_lock);
@@ -76,9 +76,9 @@ static int stop_locked(struct task *t, struct trace_stop stop)
 		mutex_lock(&tasks_lock);
 	}
 	t->trace.stop = NULL;
-	if (stop.errand)
-		errand_serve_locked(t, &stop, false);
-	t->syscall_nr = (int)t->regs.orig_rax;
+	if (stop.work)
+		task_work_serve_locked(t, &stop, false);
+	t->syscall_nr = regs_syscall_nr(&t->regs);
 	return stop.signal;
 }
 
@@ -120,8 +120,8 @@ static void syscall_stop(struct task *t, int op)
 
 bool ptrace_syscall_enter(struct task *t)
 {
-	t->syscall_nr = (int)t->regs.orig_rax;
-	t->regs.rax = (uint64_t)-ENOSYS;
+	t->syscall_nr = regs_syscall_nr(&t->regs);
+	regs_set_result(&t->regs, -ENOSYS);
 	syscall_stop(t, PTRACE_SYSCALL_INFO_ENTRY);
 	return t->syscall_nr >= 0 && !t->waiter.killed;
 }
@@ -133,7 +133,7 @@ void ptrace_syscall_exit(struct task *t)
 		return;
 	}
 	siginfo_t info = { .si_signo = SIGTRAP, .si_code = TRAP_BRKPT };
-	info.si_addr = (void *)t->regs.rip;
+	info.si_addr = (void *)regs_pc(&t->regs);
 	signal_force(t, &info);
 }
 
@@ -142,7 +142,7 @@ bool ptrace_seccomp_stop(struct task *t, int data)
 	GUARD(&tasks_lock);
 	if (!wants_event_locked(t, PTRACE_EVENT_SECCOMP))
 		return false;
-	t->syscall_nr = (int)t->regs.orig_rax;
+	t->syscall_nr = regs_syscall_nr(&t->regs);
 	event_stop_locked(t, PTRACE_EVENT_SECCOMP, (uint64_t)data);
 	return true;
 }

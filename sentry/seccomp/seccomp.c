@@ -1,7 +1,6 @@
 // Linux:   there is no listener for SECCOMP_RET_USER_NOTIF, so it gives ENOSYS.
 #include "sentry/seccomp/seccomp.h"
 
-#include <linux/audit.h>
 #include <linux/seccomp.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -74,16 +73,9 @@ static uint32_t judge(const struct seccomp_filter *filter, const struct regs *r,
 	union {
 		struct seccomp_data data;
 		uint32_t words[INPUT_WORDS];
-	} input = { { (int)r->orig_rax,
-		      AUDIT_ARCH_X86_64,
-		      r->rip,
-		      { r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9 } } };
-	if (foreign)
-		input.data =
-			(struct seccomp_data){ (int)r->orig_rax,
-					       AUDIT_ARCH_I386,
-					       r->rip,
-					       { r->rbx, r->rcx, r->rdx, r->rsi, r->rdi, r->rbp } };
+	} input = { { regs_syscall_nr(r), audit_arch(foreign), regs_pc(r) } };
+	struct syscall_arguments arguments = regs_arguments(r, foreign);
+	memcpy(input.data.args, arguments.of, sizeof input.data.args);
 	uint32_t verdict = SECCOMP_RET_ALLOW;
 	for (; filter; filter = filter->older) {
 		uint32_t own = bpf_run(filter->code, input.words, INPUT_WORDS);
@@ -109,17 +101,17 @@ static void end(struct task *t, int signal, bool whole_process)
 static void trap(struct task *t, bool foreign, int data)
 {
 	siginfo_t info = { .si_signo = SIGSYS, .si_errno = data, .si_code = CODE_SECCOMP };
-	info.si_call_addr = (void *)t->regs.rip;
-	info.si_syscall = (int)t->regs.orig_rax;
-	info.si_arch = foreign ? AUDIT_ARCH_I386 : AUDIT_ARCH_X86_64;
-	t->regs.rax = t->regs.orig_rax;
+	info.si_call_addr = (void *)regs_pc(&t->regs);
+	info.si_syscall = regs_syscall_nr(&t->regs);
+	info.si_arch = audit_arch(foreign);
+	regs_roll_back(&t->regs);
 	signal_force(t, &info);
 }
 
 bool seccomp_admits(struct task *t, bool foreign)
 {
 	const struct seccomp_filter *filter = t->seccomp;
-	int nr = (int)t->regs.orig_rax;
+	int nr = regs_syscall_nr(&t->regs);
 	if (filter->strict) {
 		bool allowed = !foreign && (nr == SYS_read || nr == SYS_write || nr == SYS_exit ||
 					    nr == SYS_rt_sigreturn);
@@ -147,11 +139,11 @@ bool seccomp_admits(struct task *t, bool foreign)
 	case SECCOMP_RET_LOG:
 		return true;
 	case SECCOMP_RET_ERRNO:
-		t->regs.rax = (uint64_t)-MIN(data, (int)ERRNO_MAX);
+		regs_set_result(&t->regs, -MIN(data, (int)ERRNO_MAX));
 		break;
 	case SECCOMP_RET_TRACE:
 	case SECCOMP_RET_USER_NOTIF:
-		t->regs.rax = (uint64_t)-ENOSYS;
+		regs_set_result(&t->regs, -ENOSYS);
 		break;
 	case SECCOMP_RET_TRAP:
 		trap(t, foreign, data);
@@ -241,7 +233,7 @@ static bool allows_answered_calls(const struct sock_filter *code)
 {
 	static const uint32_t answered[] = { ANSWERED_SYSCALLS };
 	for (size_t i = 0; i < ARRAY_SIZE(answered); i++) {
-		const uint32_t known[] = { answered[i], AUDIT_ARCH_X86_64 };
+		const uint32_t known[] = { answered[i], audit_arch(false) };
 		if (bpf_run(code, known, ARRAY_SIZE(known)) != SECCOMP_RET_ALLOW)
 			return false;
 	}

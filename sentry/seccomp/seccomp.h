@@ -16,7 +16,7 @@ void seccomp_filter_put(struct seccomp_filter *filter);
 DEFINE_OWNED(seccomp_filter)
 
 // For a task that has a filter, about the call in its registers. False if the call must not run,
-// and then rax holds its result. `foreign` is for the 32-bit ABI.
+// and then the registers hold its result. `foreign` is for the 32-bit ABI.
 bool seccomp_admits(struct task *t, bool foreign);
 
 // Gives a task that has not started its first filter, with no check of its rights.

@@ -104,17 +104,16 @@ static bool next_delivery(struct task *t, struct delivery *out)
 // `action` is that of the handler about to run, if any.
 static void settle_syscall(struct task *t, const struct signal_action *action)
 {
-	long nr = t->syscall_nr, result = (long)t->regs.rax;
+	long nr = t->syscall_nr, result = regs_result(&t->regs);
 	t->syscall_nr = -1;
 	if (nr < 0 || !is_restart(result))
 		return;
 	if (action && result != -ERESTARTNOINTR &&
 	    !(result == -ERESTARTSYS && (action->flags & SA_RESTART))) {
-		t->regs.rax = -EINTR;
+		regs_set_result(&t->regs, -EINTR);
 		return;
 	}
-	t->regs.rax = result == -ERESTART_RESTARTBLOCK ? SYS_restart_syscall : nr;
-	t->regs.rip -= SYSCALL_INSTRUCTION_SIZE;
+	regs_restart(&t->regs, result == -ERESTART_RESTARTBLOCK ? SYS_restart_syscall : nr);
 }
 
 static void restore_saved_mask(struct task *t)
@@ -141,7 +140,7 @@ static void fail_delivery(struct task *t, int signal)
 
 void signals_handle(struct task *t)
 {
-	long result = (long)t->regs.rax;
+	long result = regs_result(&t->regs);
 	if (result != -EINTR && !is_restart(result))
 		restore_saved_mask(t);
 	for (struct delivery delivery; next_delivery(t, &delivery);) {

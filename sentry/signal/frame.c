@@ -1,6 +1,5 @@
 // Entering a handler and coming back from it, on the ordinary stack or the alternate one.
 
-#include "platform/x86_64/sigframe.h"
 #include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/signal/deliver.h"
@@ -25,7 +24,7 @@ static int alternate_stack_state(const struct task *t, uint64_t sp)
 static long alternate_stack_set(struct task *t, const struct alternate_stack *stack)
 {
 	unsigned mode = stack->flags & ~STACK_AUTODISARM;
-	if (alternate_stack_state(t, t->regs.rsp) == SS_ONSTACK)
+	if (alternate_stack_state(t, regs_sp(&t->regs)) == SS_ONSTACK)
 		return -EPERM;
 	if (mode != 0 && mode != SS_ONSTACK && mode != SS_DISABLE)
 		return -EINVAL;
@@ -40,7 +39,8 @@ static long alternate_stack_set(struct task *t, const struct alternate_stack *st
 long sys_sigaltstack(struct task *t, gaddr new_stack, gaddr old_stack)
 {
 	struct alternate_stack given, old = t->signals.stack;
-	old.flags = alternate_stack_state(t, t->regs.rsp) | (int)(old.flags & STACK_AUTODISARM);
+	old.flags =
+		alternate_stack_state(t, regs_sp(&t->regs)) | (int)(old.flags & STACK_AUTODISARM);
 	if (!gaddr_is_null(new_stack)) {
 		TRY(copy_in(t, &given, new_stack, sizeof given));
 		TRY(alternate_stack_set(t, &given));
@@ -59,12 +59,12 @@ long signal_enter_handler(struct task *t, const struct signal_action *action, co
 			  sigbits mask)
 {
 	struct task_signals *signals = &t->signals;
-	uint64_t top = t->regs.rsp - RED_ZONE;
+	uint64_t top = regs_sp(&t->regs) - RED_ZONE;
 	bool switching = (action->flags & SA_ONSTACK) && alternate_stack_state(t, top) == 0;
 	if (switching)
 		top = signals->stack.base + signals->stack.size;
 	uint64_t address = sigframe_address(top), fpu_address = sigframe_fpu_address(top);
-	bool confined = switching || alternate_stack_state(t, t->regs.rsp) == SS_ONSTACK;
+	bool confined = switching || alternate_stack_state(t, regs_sp(&t->regs)) == SS_ONSTACK;
 	if (!(action->flags & SA_RESTORER) || (confined && !stack_holds(&signals->stack, address)))
 		return -EFAULT;
 
@@ -95,7 +95,7 @@ long signal_enter_handler(struct task *t, const struct signal_action *action, co
 static long restore_frame(struct task *t)
 {
 	struct frame_context context;
-	TRY(copy_in(t, &context, gaddr_of(t->regs.rsp), sizeof context));
+	TRY(copy_in(t, &context, gaddr_of(regs_sp(&t->regs)), sizeof context));
 	{
 		GUARD(&tasks_lock);
 		signal_set_blocked_locked(t, context.mask);
@@ -115,11 +115,11 @@ static long restore_frame(struct task *t)
 
 long sys_rt_sigreturn(struct task *t)
 {
-	t->syscall_nr = -1; // whatever rax is, it is no restart code
+	t->syscall_nr = -1; // the restored result must not be taken for a restart code
 	t->restart.resume = NULL;
 	if (restore_frame(t) < 0 && !t->waiter.killed) {
 		siginfo_t info = siginfo_from_kernel(SIGSEGV);
 		signal_force(t, &info);
 	}
-	return (long)t->regs.rax;
+	return regs_result(&t->regs);
 }

@@ -59,13 +59,10 @@ const struct ride_table *syscall_rides(void)
 
 long syscall_dispatch(struct task *t)
 {
-	const struct regs *r = &t->regs;
-	const uint64_t arguments[SYSCALL_ARGUMENTS] = {
-		r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9
-	};
+	const struct syscall_arguments arguments = regs_arguments(&t->regs, false);
 	long nr = t->syscall_nr;
 	if (nr < 0 || nr >= SYSCALLS_MAX || !syscalls[nr].serve)
 		return syscall_refuse(t, nr);
-	return unlikely(is_observed) ? syscall_serve_traced(t, nr, arguments)
-				     : syscalls[nr].serve(t, arguments);
+	return unlikely(is_observed) ? syscall_serve_traced(t, nr, arguments.of)
+				     : syscalls[nr].serve(t, arguments.of);
 }

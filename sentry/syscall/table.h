@@ -1,12 +1,13 @@
 // The rows of syscalls.def, as data.
 #pragma once
 
+#include "platform/arch.h"
 #include "platform/stub/answers.h"
 #include "sentry/syscall/kinds.h"
 
 struct task;
 
-enum { SYSCALLS_MAX = RIDE_SYSCALLS, SYSCALL_ARGUMENTS = 6 };
+enum { SYSCALLS_MAX = RIDE_SYSCALLS };
 
 struct syscall {
 	long (*serve)(struct task *t, const uint64_t *arguments); // NULL if we lack it

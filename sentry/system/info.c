@@ -23,7 +23,7 @@ long sys_uname(struct task *t, gaddr names_at)
 		.sysname = "Linux",
 		.release = KERNEL_RELEASE,
 		.version = KERNEL_VERSION,
-		.machine = "x86_64",
+		.machine = ARCH_NAME,
 	};
 	memcpy(names.nodename, uts_ns_name(t->ns->uts, UTS_HOST).text, sizeof names.nodename);
 	memcpy(names.domainname, uts_ns_name(t->ns->uts, UTS_DOMAIN).text, sizeof names.domainname);

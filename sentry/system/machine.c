@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "platform/arch.h"
 #include "sentry/task/task.h"
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
@@ -116,7 +117,7 @@ void machine_probe(void)
 	char *end = strstr(machine.cpuinfo, "\n\n");
 	if (end)
 		end[1] = 0;
-	hide_cpu_flag(" cpuid_fault"); // it promises ARCH_SET_CPUID
+	hide_cpu_flag(ARCH_HIDDEN_CPU_FLAG);
 	probe_cgroups();
 
 	char modes[64];

@@ -102,9 +102,11 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 {
 	uint64_t flags = request->flags;
 	child->regs = t->regs;
-	child->regs.rax = 0;
-	child->regs.rsp = request->stack ?: t->regs.rsp;
-	child->regs.fs_base = flags & CLONE_SETTLS ? request->tls : t->regs.fs_base;
+	regs_set_result(&child->regs, 0);
+	if (request->stack)
+		regs_set_sp(&child->regs, request->stack);
+	if (flags & CLONE_SETTLS)
+		regs_set_tls(&child->regs, request->tls);
 	child->set_child_tid = flags & CLONE_CHILD_SETTID ? request->child_tid : gaddr_of(0);
 	child->clear_child_tid = flags & CLONE_CHILD_CLEARTID ? request->child_tid : gaddr_of(0);
 	child->vfork_parent = flags & CLONE_VFORK ? t : NULL;

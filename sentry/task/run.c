@@ -1,6 +1,7 @@
 // A task's main loop: run the guest, serve what stopped it, take signals.
 
 #include "base/polling.h"
+#include "sentry/arch/arch.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/sigio.h"
 #include "sentry/mm/copy.h"
@@ -22,19 +23,19 @@ struct task *task_current(void)
 // Gives whether signals need a look even if none is pending.
 static bool serve_syscall(struct task *t, bool patchable, bool traced)
 {
-	uint64_t rip = t->regs.rip;
+	uint64_t pc = regs_pc(&t->regs);
 	const struct mm *mm = t->mm;
-	t->syscall_nr = (int)t->regs.orig_rax;
-	bool is_hot = patchable && patches_count_trap(t->mm, rip);
+	t->syscall_nr = regs_syscall_nr(&t->regs);
+	bool is_hot = patchable && patches_count_trap(t->mm, pc);
 	t->promise.possible = !is_hot && !traced && !syscall_trace_is_enabled();
 	loan_review(t);
 	long result = syscall_dispatch(t);
-	t->regs.rax = (uint64_t)result;
+	regs_set_result(&t->regs, result);
 	sigio_flush();
 	fdtable_lend_positions(t);
 	// Not after sigreturn or exec, which left the site behind.
 	if (is_hot && t->syscall_nr >= 0 && t->mm == mm && !t->waiter.killed)
-		patches_add(t, rip);
+		patches_add(t, pc);
 	return t->signals.restore_mask || is_restart(result);
 }
 
@@ -74,7 +75,7 @@ static bool serve_event(struct task *t, const struct event *event)
 		return serve_syscall(t, event->patchable, false);
 	case EVENT_FOREIGN_SYSCALL:
 		if (!t->seccomp || seccomp_admits(t, true))
-			t->regs.rax = -ENOSYS;
+			regs_set_result(&t->regs, -ENOSYS);
 		return false;
 	case EVENT_FAULT:
 		serve_fault(t, event);

@@ -10,7 +10,7 @@
 #include "base/abi.h"
 #include "base/cred.h"
 #include "base/wait.h"
-#include "platform/x86_64/regs.h"
+#include "platform/arch.h"
 #include "sentry/file/known_paths.h"
 #include "sentry/file/loan.h"
 #include "sentry/mm/promise.h"

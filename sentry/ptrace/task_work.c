@@ -1,14 +1,14 @@
 // What a stopped tracee does for its tracer. Its stub may stall, so the tracer may be killed while
-// it waits, and nothing of an errand lives on its stack.
+// it waits, and nothing of the work lives on its stack.
 #include <string.h>
 
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
 #include "sentry/ptrace/stop.h"
 
-struct errand {
+struct task_work {
 	struct ref ref;
-	enum errand_kind kind;
+	enum task_work_kind kind;
 	uint64_t address;
 	struct waiter *sender; // under tasks_lock; NULL once it is done or given up
 	long result;
@@ -16,12 +16,12 @@ struct errand {
 	char data[];
 };
 
-static void errand_put(struct errand *errand)
+static void task_work_put(struct task_work *work)
 {
-	if (ref_put(&errand->ref))
-		mem_free(errand);
+	if (ref_put(&work->ref))
+		mem_free(work);
 }
-DEFINE_OWNED(errand)
+DEFINE_OWNED(task_work)
 
 // Within one mapping of the calling task's.
 static long write_through_protection(struct task *t, uint64_t address, const void *data, size_t len)
@@ -42,63 +42,63 @@ static long write_through_protection(struct task *t, uint64_t address, const voi
 	return (long)written;
 }
 
-static long errand_do(struct task *t, struct errand *errand)
+static long task_work_do(struct task *t, struct task_work *work)
 {
-	if (errand->kind == ERRAND_WRITE)
-		return write_through_protection(t, errand->address, errand->data, errand->len);
+	if (work->kind == WORK_WRITE)
+		return write_through_protection(t, work->address, work->data, work->len);
 	struct fpu fpu;
-	CHECK(errand->len == sizeof fpu);
-	memcpy(&fpu, errand->data, sizeof fpu);
-	if (errand->kind == ERRAND_SET_FPU)
+	CHECK(work->len == sizeof fpu);
+	memcpy(&fpu, work->data, sizeof fpu);
+	if (work->kind == WORK_SET_FPU)
 		return fpu_sanitise(&fpu) ?: guest_thread_set_fpu(t->thread, &fpu);
 	TRY(guest_thread_get_fpu(t->thread, &fpu));
-	memcpy(errand->data, &fpu, sizeof fpu);
+	memcpy(work->data, &fpu, sizeof fpu);
 	return sizeof fpu;
 }
 
-void errand_serve_locked(struct task *t, struct trace_stop *stop, bool able)
+void task_work_serve_locked(struct task *t, struct trace_stop *stop, bool able)
 {
-	OWNED(errand) errand = MOVE(stop->errand);
-	errand->result = -ESRCH;
+	OWNED(task_work) work = MOVE(stop->work);
+	work->result = -ESRCH;
 	if (able) {
 		mutex_unlock(&tasks_lock);
-		errand->result = errand_do(t, errand);
+		work->result = task_work_do(t, work);
 		mutex_lock(&tasks_lock);
 	}
-	if (errand->sender)
-		waiter_wake(MOVE(errand->sender));
+	if (work->sender)
+		waiter_wake(MOVE(work->sender));
 }
 
-long errand_send(struct task *t, struct task *tracee, enum errand_kind kind, uint64_t address,
-		 void *data, size_t len)
+long task_work_send(struct task *t, struct task *tracee, enum task_work_kind kind, uint64_t address,
+		    void *data, size_t len)
 {
-	OWNED(errand) errand = NEW_FLEX(t->account, struct errand, data, len);
-	if (!errand)
+	OWNED(task_work) work = NEW_FLEX(t->account, struct task_work, data, len);
+	if (!work)
 		return -ENOMEM;
-	ref_init(&errand->ref);
-	errand->kind = kind;
-	errand->address = address;
-	errand->sender = &t->waiter;
-	errand->len = len;
-	memcpy(errand->data, data, len);
+	ref_init(&work->ref);
+	work->kind = kind;
+	work->address = address;
+	work->sender = &t->waiter;
+	work->len = len;
+	memcpy(work->data, data, len);
 
 	GUARD(&tasks_lock);
 	struct trace_stop *stop = tracee->trace.stop;
-	if (!stop || stop->errand || tracee->trace.tracer->process != t->process)
+	if (!stop || stop->work || tracee->trace.tracer->process != t->process)
 		return -ESRCH;
-	ref_get(&errand->ref);
-	stop->errand = errand;
+	ref_get(&work->ref);
+	stop->work = work;
 	waiter_wake(&tracee->waiter);
-	for (long slept = 0; errand->sender && slept == 0;) {
+	for (long slept = 0; work->sender && slept == 0;) {
 		mutex_unlock(&tasks_lock);
 		slept = wait_killable(NEVER);
 		mutex_lock(&tasks_lock);
 	}
-	if (MOVE(errand->sender))
+	if (MOVE(work->sender))
 		return -EINTR;
-	if (kind == ERRAND_GET_FPU)
-		memcpy(data, errand->data, len);
-	return errand->result;
+	if (kind == WORK_GET_FPU)
+		memcpy(data, work->data, len);
+	return work->result;
 }
 
 static struct task *stopped_tracee_in(struct task *t, const struct mm *mm)
@@ -121,8 +121,8 @@ size_t ptrace_force_write(struct task *t, struct mm *mm, uint64_t address, const
 		if (!wrote && mm == t->mm)
 			wrote = write_through_protection(t, address + done, rest, len - done);
 		else if (!wrote && tracee)
-			wrote = errand_send(t, tracee, ERRAND_WRITE, address + done, rest,
-					    len - done);
+			wrote = task_work_send(t, tracee, WORK_WRITE, address + done, rest,
+					       len - done);
 	}
 	return done;
 }

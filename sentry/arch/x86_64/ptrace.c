@@ -1,16 +1,15 @@
-#include "sentry/ptrace/registers.h"
-
+// ptrace's requests for a stopped tracee's registers. sentry/ptrace serves all the others.
 #include <asm/prctl.h>
 #include <asm/ptrace-abi.h>
 #include <elf.h>
-#include <linux/audit.h>
 #include <linux/ptrace.h>
 #include <string.h>
 #include <sys/user.h>
 
+#include "sentry/arch/x86_64/step.h"
 #include "sentry/mm/copy.h"
-#include "sentry/ptrace/step.h"
 #include "sentry/ptrace/stop.h"
+#include "sentry/syscall/handlers.h"
 
 enum { X87_AND_SSE = 3 };
 
@@ -87,7 +86,7 @@ static long general_set(struct task *t, struct task *tracee, bool writes, gaddr 
 static long vector_set(struct task *t, struct task *tracee, bool writes, gaddr data, size_t len)
 {
 	struct fpu fpu = { 0 };
-	TRY(errand_send(t, tracee, ERRAND_GET_FPU, 0, &fpu, sizeof fpu));
+	TRY(task_work_send(t, tracee, WORK_GET_FPU, 0, &fpu, sizeof fpu));
 	if (!writes) {
 		// Debuggers find XCR0 at the start of the bytes that are left to software.
 		uint64_t features = fpu_features();
@@ -98,7 +97,7 @@ static long vector_set(struct task *t, struct task *tracee, bool writes, gaddr d
 	TRY(copy_in(t, &fpu, data, len));
 	if (len <= FPU_LEGACY_SIZE)
 		fpu.present |= X87_AND_SSE;
-	TRY(errand_send(t, tracee, ERRAND_SET_FPU, 0, &fpu, sizeof fpu));
+	TRY(task_work_send(t, tracee, WORK_SET_FPU, 0, &fpu, sizeof fpu));
 	return (long)len;
 }
 
@@ -130,47 +129,12 @@ static long segment_base(struct task *t, struct task *tracee, uint64_t operation
 			 gaddr_of(value));
 }
 
-// Gives the size of what applies.
-static long syscall_describe(struct task *t, struct task *tracee, struct ptrace_syscall_info *out)
+long sys_ptrace(struct task *t, long request, pid_t pid, uint64_t address, gaddr data)
 {
-	GUARD(&tasks_lock);
-	const struct trace_stop *stop = ptrace_stop_of_locked(tracee, t);
-	if (!stop)
-		return -ESRCH;
-	const struct regs *r = &tracee->regs;
-	out->op = (uint8_t)stop->syscall_op;
-	out->arch = AUDIT_ARCH_X86_64;
-	out->instruction_pointer = r->rip;
-	out->stack_pointer = r->rsp;
-	if (out->op == PTRACE_SYSCALL_INFO_NONE)
-		return offsetof(struct ptrace_syscall_info, entry);
-	if (out->op == PTRACE_SYSCALL_INFO_EXIT) {
-		out->exit.rval = (int64_t)r->rax;
-		out->exit.is_error = r->rax >= (uint64_t)-ERRNO_MAX;
-		return offsetof(struct ptrace_syscall_info, exit.is_error) +
-		       sizeof out->exit.is_error;
-	}
-	const uint64_t arguments[] = { r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9 };
-	out->entry.nr = (uint64_t)(int)r->orig_rax;
-	memcpy(out->entry.args, arguments, sizeof arguments);
-	if (out->op == PTRACE_SYSCALL_INFO_ENTRY)
-		return offsetof(struct ptrace_syscall_info, seccomp.ret_data);
-	out->seccomp.ret_data = (uint32_t)tracee->trace.message;
-	return offsetof(struct ptrace_syscall_info, seccomp.ret_data) +
-	       sizeof out->seccomp.ret_data;
-}
-
-static long syscall_info(struct task *t, struct task *tracee, size_t room, gaddr data)
-{
-	struct ptrace_syscall_info info;
-	memset(&info, 0, sizeof info); // it has padding
-	long size = TRY(syscall_describe(t, tracee, &info));
-	return copy_out(t, data, &info, MIN(room, (size_t)size)) ?: size;
-}
-
-long ptrace_registers(struct task *t, struct task *tracee, long request, uint64_t address,
-		      gaddr data)
-{
+	OWNED(task) tracee = NULL;
+	TRY(ptrace_request_begin(t, request, pid, address, data, &tracee));
+	if (!tracee)
+		return 0;
 	switch (request) {
 	case PTRACE_PEEKUSR:
 	case PTRACE_POKEUSR:
@@ -188,9 +152,7 @@ long ptrace_registers(struct task *t, struct task *tracee, long request, uint64_
 		return named_set(t, tracee, request == PTRACE_SETREGSET, address, data);
 	case PTRACE_ARCH_PRCTL:
 		return segment_base(t, tracee, data.raw, address);
-	case PTRACE_GET_SYSCALL_INFO:
-		return syscall_info(t, tracee, address, data);
 	default:
-		return -EIO;
+		return ptrace_request(t, tracee, request, address, data);
 	}
 }

@@ -1,9 +1,10 @@
 // Single steps, and the debug registers. The host lends us none, so while one is enabled the
 // tracee runs a step at a time: that finds breakpoints, and writes that change a watched value.
-#include "sentry/ptrace/step.h"
+#include "sentry/arch/x86_64/step.h"
 
 #include <string.h>
 
+#include "sentry/arch/arch.h"
 #include "sentry/ptrace/ptrace.h"
 
 enum { WATCHES = 4, TRAP_DEBUG = 1 };

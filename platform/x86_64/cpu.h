@@ -1,0 +1,31 @@
+// What the guest is told about the CPU: in uname, ELF headers, the auxiliary vector, /proc and
+// /sys.
+#pragma once
+
+#include <stdint.h>
+
+#define ARCH_NAME "x86_64"
+#define ARCH_ELF_MACHINE EM_X86_64
+#define ARCH_KERNEL_CONFIG "CONFIG_X86=y\nCONFIG_X86_64=y\n"
+#define ARCH_SYSTRAP_NEEDS "FSGSBASE, RDTSCP"
+// Left out of /proc/cpuinfo, because arch_prctl cannot make CPUID fault.
+#define ARCH_HIDDEN_CPU_FLAG " cpuid_fault"
+
+// AT_HWCAP and AT_HWCAP2.
+uint64_t cpu_hwcap(void);
+uint64_t cpu_hwcap2(void);
+
+enum cache_fact {
+	CACHE_TYPE, // 1 for data, 2 for instructions, 3 for both; 0 if there is no such cache
+	CACHE_LEVEL,
+	CACHE_LINE,
+	CACHE_WAYS,
+	CACHE_SETS,
+	CACHE_SIZE,
+	CACHE_FACTS
+};
+
+struct cpu_cache {
+	unsigned facts[CACHE_FACTS];
+};
+struct cpu_cache cpu_cache_at(long index);
