@@ -1,8 +1,8 @@
 #include "gofer/confine.h"
 
 #include <fcntl.h>
-#include <linux/landlock.h>
 #include <linux/seccomp.h>
+#include <mntent.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/cred.h"
+#include "base/gofer_protocol.h"
 #include "base/log.h"
 #include "gofer/covers.h"
 #include "gofer/policy.h"
@@ -44,9 +45,9 @@ static long enter_mount_namespace(void)
 	return HOST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
 }
 
-static long clone_tree(int from, const char *path, bool writable, hostfd *out)
+static long clone_mounts(int from, const char *path, bool recursive, bool writable, hostfd *out)
 {
-	unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE;
+	unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | (recursive ? AT_RECURSIVE : 0);
 	OWNED_FD tree = { (int)TRY(
 		HOST(open_tree(from, path, from == AT_FDCWD ? flags : flags | AT_EMPTY_PATH))) };
 	struct mount_attr attributes = { .attr_set = MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID |
@@ -55,6 +56,23 @@ static long clone_tree(int from, const char *path, bool writable, hostfd *out)
 			       sizeof attributes)));
 	*out = hostfd_move(&tree);
 	return 0;
+}
+
+static long clone_tree(int from, const char *path, bool writable, hostfd *out)
+{
+	return clone_mounts(from, path, true, writable, out);
+}
+
+static long clone_export(const struct gofer_export *export, hostfd *out)
+{
+	long result = clone_mounts(AT_FDCWD, export->host_path, !export->without_submounts,
+				   export->writable, out);
+	if (result == -EINVAL && export->without_submounts)
+		return log_failure(result,
+				   "cannot share %s without its submounts, which a user "
+				   "namespace may not uncover (use rbind)",
+				   export->host_path);
+	return log_failure(result, "cannot share %s", export->host_path);
 }
 
 // Mounts an empty tmpfs over the root, where it hides nothing from us until we pivot.
@@ -166,13 +184,64 @@ static bool fits_at_host_path(const struct gofer_config *config, size_t index)
 	return !is_at_or_within(path, "/proc") && path[1] != '.';
 }
 
-static long replace_root(const struct gofer_config *config, const hostfd *roots)
+// /proc/PID/root and its kin lead out of our mounts, through any process with our ids and no more
+// capabilities, such as another sandbox's gofer. No kernel lets a user namespace use them on a
+// process outside it. Root's gofer has no such namespace, so it sees only its own sandbox.
+static long attach_proc(const struct gofer_config *config, bool rootless, hostfd own, hostfd root)
 {
-	OWNED_FD proc = HOSTFD_NONE;
+	TRY(attach(own, root, "proc/self"));
+	OWNED_FD others = HOSTFD_NONE;
+	char byte;
+	if (rootless)
+		TRY(clone_tree(AT_FDCWD, "/proc", false, &others));
+	else if (config->proc_socket.raw > 0) // a Sentry that sends none has failed, and said why
+		TRY(gofer_receive(config->proc_socket, &(struct iovec){ &byte, 1 }, 1, &others));
+	return others.raw < 0 ? 0 : attach(others, root, PROC_OF_STUBS);
+}
+
+static bool is_within_an_export(const struct gofer_config *config, const char *path)
+{
+	for (size_t i = 0; i < config->export_count; i++)
+		if (place_within(path, config->exports[i].host_path))
+			return true;
+	return false;
+}
+
+// Nor may root's get another /proc along with an export, such as the host's root.
+static long cover_procs(const struct gofer_config *config)
+{
+	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	if (!mounts)
+		return -errno;
+	long result = 0;
+	for (const struct mntent *at; result == 0 && (at = getmntent(mounts));) {
+		if (strcmp(at->mnt_type, "proc") == 0 && is_within_an_export(config, at->mnt_dir))
+			result = HOST(mount("picket", at->mnt_dir, "tmpfs", MS_RDONLY, "mode=555"));
+		if (result == -ENOENT || result == -ENOTDIR) // covered already, or a single file
+			result = 0;
+	}
+	endmntent(mounts);
+	return result;
+}
+
+long gofer_offer_proc(hostfd socket)
+{
+	OWNED_FD context = { (int)TRY(HOST(fsopen("proc", FSOPEN_CLOEXEC))) };
+	TRY(HOST(fsconfig(context.raw, FSCONFIG_SET_STRING, "subset", "pid", 0)));
+	TRY(HOST(fsconfig(context.raw, FSCONFIG_CMD_CREATE, NULL, NULL, 0)));
+	OWNED_FD proc = { (int)TRY(HOST(fsmount(context.raw, FSMOUNT_CLOEXEC,
+						MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV |
+							MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC))) };
+	char byte = 0;
+	return gofer_send(socket, &(struct iovec){ &byte, 1 }, 1, proc);
+}
+
+static long replace_root(const struct gofer_config *config, bool rootless, hostfd own_proc,
+			 const hostfd *roots)
+{
 	OWNED_FD root = HOSTFD_NONE;
-	TRY(clone_tree(AT_FDCWD, "/proc", false, &proc));
 	TRY(make_new_root(&root));
-	TRY(attach(proc, root, "proc"));
+	TRY(attach_proc(config, rootless, own_proc, root));
 	for (size_t i = config->export_count; i-- > 0;) {
 		char number[24];
 		snprintf(number, sizeof number, ".%zu", i);
@@ -196,13 +265,14 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 		TRY(log_failure(enter_user_namespace(),
 				"cannot make a user namespace for the gofer"));
 	TRY(log_failure(enter_mount_namespace(), "cannot make a mount namespace for the gofer"));
-	for (size_t i = 0; i < config->export_count; i++) {
-		const struct gofer_export *export = &config->exports[i];
-		TRY(log_failure(
-			clone_tree(AT_FDCWD, export->host_path, export->writable, &roots[i]),
-			"cannot share %s", export->host_path));
-	}
-	return log_failure(replace_root(config, roots), "cannot confine the gofer to its mounts");
+	OWNED_FD own_proc = HOSTFD_NONE;
+	TRY(log_failure(clone_tree(AT_FDCWD, "/proc/self", false, &own_proc), "cannot find /proc"));
+	if (!rootless)
+		TRY(log_failure(cover_procs(config), "cannot hide /proc from the gofer"));
+	for (size_t i = 0; i < config->export_count; i++)
+		TRY(clone_export(&config->exports[i], &roots[i]));
+	return log_failure(replace_root(config, rootless, own_proc, roots),
+			   "cannot confine the gofer to its mounts");
 }
 
 // The bounding set is left alone: it matters only to execve, which the filter forbids.
@@ -217,27 +287,6 @@ static long drop_capabilities(bool mirrors)
 	return HOST(syscall(SYS_capset, &header, kept));
 }
 
-// /proc/PID/root and its kin lead out of our mounts, through any process with our ids and no more
-// capabilities, such as root's other gofers. Every Landlock domain forbids that. This one handles
-// only a network right, so that it costs file access nothing: a gofer with mirrors connects only to
-// a resolver, and any other never binds.
-static long enter_landlock(bool mirrors)
-{
-	enum { FIRST_VERSION_WITH_NETWORK = 4, BIND_TCP = 1, CONNECT_TCP = 2, PORT_RULE = 2 };
-	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) <
-	    FIRST_VERSION_WITH_NETWORK)
-		return 0;
-	const struct {
-		uint64_t files, network;
-	} handled = { 0, mirrors ? CONNECT_TCP : BIND_TCP };
-	OWNED_FD ruleset = { (int)TRY(
-		HOST(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0))) };
-	const uint64_t to_resolver[] = { CONNECT_TCP, DNS_PORT };
-	if (mirrors)
-		TRY(HOST(syscall(SYS_landlock_add_rule, ruleset.raw, PORT_RULE, to_resolver, 0)));
-	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
-}
-
 static long install_filter(bool has_relay, bool mirrors)
 {
 	const struct filter_rule *const lists[] = { gofer_rules, has_relay ? relay_rules : NULL,
@@ -250,7 +299,6 @@ static long install_filter(bool has_relay, bool mirrors)
 long confine_privileges(const struct net_policy *relay)
 {
 	bool mirrors = relay && relay->mirrors;
-	TRY(log_failure(enter_landlock(mirrors), "cannot put the gofer in a Landlock domain"));
 	TRY(log_failure(drop_capabilities(mirrors), "cannot drop the gofer's capabilities"));
 	return log_failure(install_filter(relay, mirrors),
 			   "cannot install the gofer's seccomp filter");

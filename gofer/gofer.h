@@ -8,14 +8,15 @@
 
 enum { GOFER_EXPORTS_MAX = 1024 };
 
-// A host file or directory, with all that is mounted below it. The Sentry names it by its index.
+// A host file or directory, and what is mounted below it. The Sentry names it by its index.
 struct gofer_export {
 	const char *host_path; // symlinks in it are followed, once
 	// Optional: where the guest sees it, absolute and normalised. With it, a read-only export
 	// that covers part of a writable one covers it in the gofer too.
 	const char *guest_path;
 	bool writable;
-	bool public_only; // for one that is not writable: see gofer/secrets.h
+	bool public_only;	// for one that is not writable: see gofer/secrets.h
+	bool without_submounts; // as a bind that is not recursive
 };
 
 struct gofer_config {
@@ -35,6 +36,9 @@ struct gofer_config {
 	// Host paths without symlinks, then NULL; or NULL. Each is empty in every export that holds
 	// it.
 	char *const *hidden;
+	// For the gofer that tells the sizes of the stubs, if the launcher is root: the other end
+	// of gofer_offer_proc's socket. Else 0 or HOSTFD_NONE.
+	hostfd proc_socket;
 	hostfd journal; // for base/journal.h, else 0 or HOSTFD_NONE
 };
 
@@ -44,6 +48,9 @@ struct net_policy *net_policy_of_container(void);
 
 // Both ends are close-on-exec. The Sentry's goes to gofer_client_new.
 MUST_USE long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end);
+
+// Sends a /proc of the caller's pid namespace. The caller must be allowed to mount.
+MUST_USE long gofer_offer_proc(hostfd socket);
 
 // Call it in a fresh fork of the launcher, with one thread and the launcher's ids and namespaces.
 // It closes every descriptor but the socket, the log and 2, leaves the session, confines itself,

@@ -34,7 +34,9 @@ long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end)
 
 static void leave_launcher_behind(const struct gofer_config *config)
 {
-	const hostfd kept[] = { { STDERR_FILENO }, config->socket, config->log, config->journal };
+	const hostfd kept[] = {
+		{ STDERR_FILENO }, config->socket, config->log, config->journal, config->proc_socket
+	};
 	hostfd_close_others(0, kept, ARRAY_SIZE(kept));
 	if (config->journal.raw > 0)
 		journal_start(config->journal);
@@ -77,6 +79,8 @@ static long set_up(const struct gofer_config *config)
 	if (config->network)
 		TRY(relay_start(config->network));
 	TRY(confine_to_exports(config, server.rootless, roots));
+	if (config->proc_socket.raw > 0)
+		close(config->proc_socket.raw);
 	TRY(log_failure(find_memfd_device(), "the gofer cannot make a memfd"));
 	// After the user namespace, whose change of credentials could clear it.
 	prctl(PR_SET_PDEATHSIG, SIGKILL);

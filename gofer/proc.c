@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "gofer/confine.h"
 #include "gofer/target.h"
 
 enum { PROC_TEXT_MAX = 8192 };
@@ -39,6 +41,15 @@ static long number_after(const char *text, const char *label)
 	return found ? MAX(strtol(found + strlen(label), NULL, 10), 0L) : 0;
 }
 
+// Of a pidfd's fdinfo: the process's number in its own pid namespace.
+static long innermost_pid(const char *text)
+{
+	const char *line = strstr(text, "\nNSpid:\t");
+	if (!line)
+		return 0;
+	return number_after(memrchr(line, '\t', 1 + strcspn(line + 1, "\n")), "\t");
+}
+
 long serve_resident(struct exchange *x)
 {
 	if (!x->request.fd)
@@ -46,10 +57,10 @@ long serve_resident(struct exchange *x)
 	char path[48], text[PROC_TEXT_MAX];
 	snprintf(path, sizeof path, "/proc/self/fdinfo/%d", x->request.fd->raw);
 	TRY(read_text(path, text));
-	long pid = number_after(text, "\nPid:");
+	long pid = server.rootless ? number_after(text, "\nPid:") : innermost_pid(text);
 	if (!pid)
 		return -ESRCH;
-	snprintf(path, sizeof path, "/proc/%ld/status", pid);
+	snprintf(path, sizeof path, "/" PROC_OF_STUBS "/%ld/status", pid);
 	TRY(read_text(path, text));
 	struct gofer_resident figures = {
 		.anonymous = (uint64_t)number_after(text, "\nRssAnon:") << 10,

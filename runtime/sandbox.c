@@ -1,6 +1,7 @@
 #include "runtime/sandbox.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -50,8 +51,21 @@ static long disinherit(hostfd tether, bool keep_stderr)
 	return keep_only(tether, keep_stderr);
 }
 
-static long run_sentry(const struct confinement *confinement, hostfd tether, bool relay_log)
+// Only a process in a pid namespace can make its /proc.
+static long offer_proc(const struct confinement *confinement, hostfd socket)
 {
+	if (socket.raw < 0)
+		return 0;
+	if (!confinement->privileged) // so it is in a new user namespace, which owns no mounts
+		TRY(HOST(unshare(CLONE_NEWNS)));
+	return gofer_offer_proc(socket);
+}
+
+static long run_sentry(const struct confinement *confinement, hostfd tether, hostfd proc_socket,
+		       bool relay_log)
+{
+	TRY(log_failure(offer_proc(confinement, proc_socket),
+			"cannot mount a /proc for the gofer"));
 	prctl(PR_SET_NAME, "picket-sentry");
 	TRY(log_failure(disinherit(tether, !relay_log), "cannot close descriptors"));
 	sentry_set_tether((hostfd){ TETHER_FD }, relay_log);
@@ -74,10 +88,14 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 			"cannot create a socket"));
 	OWNED_FD ours = { ends[0] };
 	OWNED_FD theirs = { ends[1] };
+	OWNED_FD proc_socket = HOSTFD_NONE;
+	if (geteuid() == 0)
+		TRY(log_failure(gofer_socket_pair(&sandbox->proc_socket, &proc_socket),
+				"cannot create a socket"));
 	sandbox->sentry = (pid_t)TRY(confinement_fork(&confinement));
 	if (sandbox->sentry == 0) {
 		if (!sandbox->cgroup || cgroup_enter(sandbox->cgroup, 0) == 0)
-			run_sentry(&confinement, theirs, relay_log);
+			run_sentry(&confinement, theirs, proc_socket, relay_log);
 		_exit(EXIT_PICKET_FAILED);
 	}
 	sandbox->tether = hostfd_move(&ours);
@@ -89,6 +107,9 @@ static long start_gofer(struct sandbox *sandbox, struct gofer_config *config)
 	OWNED_FD gofer_end = HOSTFD_NONE;
 	OWNED_FD sentry_end = HOSTFD_NONE;
 	TRY(gofer_socket_pair(&gofer_end, &sentry_end));
+	OWNED_FD proc_socket =
+		sandbox->proc_socket.raw > 0 ? hostfd_move(&sandbox->proc_socket) : HOSTFD_NONE;
+	config->proc_socket = proc_socket;
 	config->socket = gofer_end;
 	config->log = log_file_descriptor();
 	config->launcher = getpid();

@@ -9,6 +9,7 @@
 struct sandbox {
 	pid_t gofer, sentry;
 	hostfd tether;
+	hostfd proc_socket; // from the Sentry's start to its first gofer's, for root; else 0
 	bool has_relay; // then the gofer ends by itself, once it has passed on what the guest sent
 	pid_t nursery;	// in the Sentry's pid namespace, as the Sentry tells it; 0 if there is none
 	bool quiet;	// about SIGKILL, which is how engines end a container

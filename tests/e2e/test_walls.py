@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 from canaries import Canaries
@@ -20,6 +21,16 @@ listener = socket.create_server(("", 7000))
 print("ready", flush=True)
 signal.pause()"""
 WAITING = "echo ready; read -r line"
+
+# Runs its arguments under a filter that answers landlock_create_ruleset with ENOSYS.
+WITHOUT_LANDLOCK = """import ctypes, os, struct, sys
+code = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x50026), (6, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in code))
+libc = ctypes.CDLL(None)
+assert libc.prctl(38, 1, 0, 0, 0) == 0
+assert libc.prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code)), 0, 0) == 0
+assert libc.syscall(444, 0, 0, 1) == -1
+os.execvp(sys.argv[1], sys.argv[1:])"""
 
 
 def snapshot(directory):
@@ -155,6 +166,47 @@ class FromTheHost(SandboxTest):
                 self.assertNotIn("stray", os.readlink(fd))
         for fd in Path(f"/proc/{processes.sentry}/fd").iterdir():
             self.assertFalse(fd.is_dir(), os.readlink(fd))
+
+
+class LacksLandlock:
+    platforms = ("systrap",)
+
+    def command(self, *argv, flags=()):
+        return [sys.executable, "-c", WITHOUT_LANDLOCK, *super().command(*argv, flags=flags)]
+
+    def test_a_gofer_has_no_way_to_another_sandbox(self):
+        ours, theirs = (Processes(self.start_script(WAITING).pid) for _ in range(2))
+        proc = Path(f"/proc/{ours.gofer}/root/proc")
+        self.assertEqual(sorted(os.listdir(proc)), ["others", "self"])
+        self.assertEqual((proc / "self/stat").read_text().split()[0], str(ours.gofer))
+        if self.uid == 0:
+            shown = {os.readlink(path) for path in proc.glob("others/[0-9]*/ns/pid")}
+            self.assertEqual(shown, {os.readlink(f"/proc/{ours.sentry}/ns/pid")})
+        else:
+            others = [os.getpid(), ours.sentry, *theirs.all]
+            outside = {os.readlink(f"/proc/{pid}/ns/user") for pid in others}
+            self.assertNotIn(os.readlink(f"/proc/{ours.gofer}/ns/user"), outside)
+
+    def test_the_gofer_still_tells_the_size_of_a_process(self):
+        script = "held = b'x' * (20 << 20); print(open('/proc/self/status').read())"
+        size = re.search(r"RssAnon:\s*(\d+)", self.output("python3", "-c", script))
+        self.assertGreater(int(size[1]), 20 << 10)
+
+
+class WithoutLandlock(LacksLandlock, SandboxTest):
+    def test_a_proc_below_a_shown_path_is_covered_for_roots_gofer(self):
+        if self.uid != 0:
+            self.skipTest("mounting needs root")
+        below = self.dir / "a proc"
+        below.mkdir()
+        subprocess.run(["mount", "-t", "proc", "proc", below], check=True)
+        self.addCleanup(subprocess.run, ["umount", below], check=True)
+        gofer = Processes(self.start_script(WAITING).pid).gofer
+        self.assertEqual(os.listdir(f"/proc/{gofer}/root{below}"), [])
+
+
+class WithoutLandlockOrRoot(LacksLandlock, AsOrdinaryUser, SandboxTest):
+    pass
 
 
 class Launchers(SandboxTest):

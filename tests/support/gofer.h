@@ -62,10 +62,15 @@ static inline hostfd start_gofer(pid_t *pid)
 				       .guest_uid = geteuid(), .guest_gid = getegid() };
 	hostfd ours;
 	assert_int_equal(gofer_socket_pair(&config.socket, &ours), 0);
+	OWNED_FD offering = HOSTFD_NONE;
+	assert_int_equal(gofer_socket_pair(&config.proc_socket, &offering), 0);
+	if (geteuid() == 0)
+		assert_true(gofer_offer_proc(offering) >= 0);
 	*pid = fork();
 	if (*pid == 0)
 		gofer_main(&config);
 	hostfd_close(&config.socket);
+	hostfd_close(&config.proc_socket);
 	return ours;
 }
 

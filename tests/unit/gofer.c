@@ -1,7 +1,6 @@
 // The gofer, as a Sentry that has fallen would use it.
 #include <dirent.h>
 #include <linux/capability.h>
-#include <linux/landlock.h>
 #include <poll.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
@@ -486,26 +485,33 @@ static void the_gofer_is_confined(void **state)
 	closedir(root);
 }
 
-// As a gofer that has itself fallen would.
-static void proc_does_not_lead_into_another_gofers_mounts(void **state)
+// As a gofer that has itself fallen would. Gives the errno.
+static int open_when_confined(const char *path, bool rootless)
 {
-	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) < 4) {
-		print_message("the host's Landlock is missing or too old\n");
-		skip();
-	}
-	char path[64];
-	(void)snprintf(path, sizeof path, "/proc/%d/root/%d", ((struct served *)*state)->gofer,
-		       SINGLE);
 	pid_t fallen = fork();
 	if (fallen == 0) {
-		if (confine_to_exports(&(struct gofer_config){ 0 }, geteuid() != 0, NULL) < 0 ||
-		    confine_privileges(false) < 0)
-			_exit(1);
-		_exit(openat(AT_FDCWD, path, O_RDWR) < 0 ? errno : 0);
+		if (confine_to_exports(&(struct gofer_config){ 0 }, rootless, NULL) < 0 ||
+		    confine_privileges(NULL) < 0)
+			_exit(-1);
+		_exit(openat(AT_FDCWD, path, O_RDONLY) < 0 ? errno : 0);
 	}
 	int status;
 	assert_int_equal(waitpid(fallen, &status, 0), fallen);
-	assert_int_equal(status, EACCES << 8);
+	assert_true(WIFEXITED(status));
+	return WEXITSTATUS(status);
+}
+
+static void proc_does_not_lead_into_another_gofer(void **state)
+{
+	static const char *const ways[] = { "root", "cwd", "fd/2", "mem" };
+	for (size_t i = 0; i < ARRAY_SIZE(ways); i++) {
+		char path[64];
+		(void)snprintf(path, sizeof path, "/" PROC_OF_STUBS "/%d/%s",
+			       ((struct served *)*state)->gofer, ways[i]);
+		assert_int_equal(open_when_confined(path, true), EACCES);
+		if (geteuid() == 0)
+			assert_int_equal(open_when_confined(path, false), ENOENT);
+	}
 }
 
 int main(void)
@@ -534,7 +540,7 @@ int main(void)
 		TEST_SERVED(a_killed_caller_stops_waiting_for_a_stalled_gofer),
 		TEST_SERVED(a_rootless_gofer_records_owners),
 		TEST_SERVED(the_gofer_is_confined),
-		TEST_SERVED(proc_does_not_lead_into_another_gofers_mounts),
+		TEST_SERVED(proc_does_not_lead_into_another_gofer),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
