@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "base/mutex.h"
 
-enum { RECORD_SIZE_MAX = 8192 };
+enum { RECORD_SIZE_MAX = 24 << 10 }; // an export's path, and the longest within it
 
 static struct {
 	hostfd file;
@@ -48,12 +48,13 @@ void journal_note(enum journal_kind kind, const char *format, ...)
 {
 	if (!journal_is_kept())
 		return;
-	char record[RECORD_SIZE_MAX];
+	UNZEROED char record[RECORD_SIZE_MAX];
 	record[0] = (char)kind;
 	va_list arguments;
 	va_start(arguments, format);
 	size_t len = (size_t)vsnprintf(record + 1, sizeof record - 1, format, arguments);
 	va_end(arguments);
-	if (!append(kind, record, MIN(len + 2, sizeof record)))
+	// Cut short, it could pass for another name.
+	if (len + 2 > sizeof record || !append(kind, record, len + 2))
 		append(JOURNAL_FULL, (char[]){ JOURNAL_FULL, '\0' }, 2);
 }

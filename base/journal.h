@@ -7,7 +7,7 @@
 #include "base/host.h"
 
 enum journal_kind {
-	JOURNAL_FULL = 1,	 // some kind has passed JOURNAL_RECORDS_MAX or JOURNAL_BYTES_MAX
+	JOURNAL_FULL = 1,	 // something was left out, as past one of the limits below
 	JOURNAL_WRITTEN,	 // a path that was made or changed
 	JOURNAL_REMOVED,	 // a path
 	JOURNAL_CONNECTED,	 // "PROTOCOL ADDRESS:PORT NAME:PORT"; the name may be the address

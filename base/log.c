@@ -1,14 +1,22 @@
 #include "base/log.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/host.h"
+
+#define LONGEST_PAUSE (50 * MILLISECOND)
+
 enum { MESSAGE_MAX = 2048 };
 
 static int log_fd = STDERR_FILENO;
 static bool debugging;
+static _Atomic int64_t patience = NEVER;
+static atomic_bool is_dropping;
 static void (*log_sink)(enum log_level level, const char *message);
 
 void log_configure(int fd, bool debug)
@@ -20,6 +28,28 @@ void log_configure(int fd, bool debug)
 void log_set_sink(void (*sink)(enum log_level level, const char *message))
 {
 	log_sink = sink;
+}
+
+void log_set_patience(int64_t nanoseconds)
+{
+	patience = nanoseconds;
+}
+
+// The descriptor is the caller's, and not ours to make non-blocking.
+static bool wait_for_room(void)
+{
+	int64_t began = clock_now(), pause = 50 * MICROSECOND;
+	while (poll(&(struct pollfd){ log_fd, POLLOUT }, 1, 0) == 0) {
+		if (is_dropping || clock_now() - began >= patience) {
+			is_dropping = true;
+			return false;
+		}
+		_Atomic uint32_t never_woken = 0;
+		host_futex_wait(&never_woken, 0, deadline_after(pause), false);
+		pause = MIN(2 * pause, LONGEST_PAUSE);
+	}
+	is_dropping = false;
+	return true;
 }
 
 // Gives the length of a printable UTF-8 character at `at`, or 0. C1 controls are not printable.
@@ -64,7 +94,8 @@ static void write_line(enum log_level level, const char *message)
 		return;
 	}
 	line[len++] = '\n';
-	IGNORE(write(log_fd, line, len));
+	if (wait_for_room())
+		IGNORE(write(log_fd, line, len));
 }
 
 void log_message(enum log_level level, const char *format, ...)

@@ -13,6 +13,10 @@ enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_TRACE, LOG_LEVEL_
 void log_configure(int fd, bool debug);
 // Hands each message, escaped and without a newline, to `sink` instead. NULL undoes that.
 void log_set_sink(void (*sink)(enum log_level level, const char *message));
+// How long a message waits for a reader who has let the descriptor fill up; at first, for ever.
+// Once one has waited in vain, others are dropped until there is room. It also ends waits under
+// way.
+void log_set_patience(int64_t nanoseconds);
 PRINTF(2, 3) void log_message(enum log_level level, const char *format, ...);
 
 #define log_error(...) log_message(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -49,6 +49,7 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW(fcntl, "to share an inotify instance", PIN(1, F_DUPFD_CLOEXEC)),
 	ALLOW_ANY(read, "/proc"),
 	ALLOW_ANY(write, "the log"),
+	ALLOW(poll, "whether the log has room", PIN(1, 1), PIN(2, 0)),
 
 	// A pair for datagrams could send to any abstract name in the host's namespace.
 	ALLOW(socketpair, "channels", PIN(0, AF_UNIX), PIN(1, SOCK_SEQPACKET | SOCK_CLOEXEC)),

@@ -16,8 +16,9 @@ const char *platform_systrap_obstacle(void);
 // thread, leads a session, and will be the parent of every stub. `cpus` is how many the sandbox may
 // keep busy. Logs the cause of a failure.
 MUST_USE long platform_spawn(enum platform_kind kind, const struct ride_table *rides, int cpus);
-// Starts the thread that answers stubs. If the template dies later, the Sentry exits with 125.
-MUST_USE long platform_serve(void);
+// Starts the thread that answers stubs. The poller calls `template_died` if the template is killed,
+// after which no program can start.
+MUST_USE long platform_serve(void (*template_died)(void));
 
 // What the Sentry's filter must allow for the platform.
 const struct filter_rule *platform_rules(enum platform_kind kind);

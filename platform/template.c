@@ -28,6 +28,7 @@ extern const char stub_image[], stub_image_end[];
 static pid_t template_pid;
 static hostfd listener;
 static struct poller_watch template_death;
+static void (*report_template_death)(void);
 
 const struct stub_header *stub_image_header(void)
 {
@@ -118,7 +119,10 @@ static long exec_template(hostfd image, hostfd ready)
 	if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
 		TRY(HOST(setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 })));
 	TRY(HOST(setpgid(0, 0)));
-	TRY(HOST(syscall(SYS_rt_sigprocmask, SIG_SETMASK, &(sigbits){ 0 }, NULL, sizeof(sigbits))));
+	// A service manager signals every host process, and the guest's handlers must still run.
+	sigbits blocked = ~(SIGBIT(SIGSYS) | SIGBIT(SIGSEGV) | SIGBIT(SIGBUS) | SIGBIT(SIGILL) |
+			    SIGBIT(SIGFPE) | SIGBIT(SIGTRAP) | SIGBIT(STUB_INTERRUPT_SIGNAL));
+	TRY(HOST(syscall(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, sizeof blocked)));
 	TRY(HOST(dup2(ready.raw, TEMPLATE_FD_READY)));
 	TRY(HOST(fcntl(TEMPLATE_FD_READY, F_SETFD, 0)));
 	return HOST(syscall(SYS_execveat, image.raw, "", (char *[]){ "picket-stub", NULL },
@@ -175,12 +179,13 @@ long platform_spawn(enum platform_kind kind, const struct ride_table *rides, int
 
 static void on_template_death(struct poller_watch *watch, uint32_t events)
 {
-	log_error("the stub template was killed");
-	_exit(EXIT_PICKET_FAILED);
+	poller_remove(watch);
+	report_template_death();
 }
 
-long platform_serve(void)
+long platform_serve(void (*template_died)(void))
 {
+	report_template_death = template_died;
 	template_death.ready = on_template_death;
 	TRY(poller_add(&template_death, EPOLLIN));
 	return listener_start(listener, template_pid);

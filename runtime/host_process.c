@@ -7,17 +7,29 @@
 
 #include "runtime/host_path.h"
 
-enum { STAT_START_TIME = 22 };
+enum { STAT_PARENT = 4, STAT_START_TIME = 22 };
 
-struct host_process host_process_of(pid_t pid)
+// A field of /proc/PID/stat, or -1 if the process has gone.
+static int64_t stat_field(pid_t pid, int wanted)
 {
 	char text[1024];
 	read_small_file(text, sizeof text, "/proc/%d/stat", pid);
 	const char *at = strrchr(text, ')');
-	for (int field = 2; at && field < STAT_START_TIME; field++)
+	for (int field = 2; at && field < wanted; field++)
 		at = strchr(at + 1, ' ');
-	return at ? (struct host_process){ pid, strtoll(at, NULL, 10) }
-		  : (struct host_process){ 0 };
+	return at ? strtoll(at, NULL, 10) : -1;
+}
+
+struct host_process host_process_of(pid_t pid)
+{
+	int64_t started = stat_field(pid, STAT_START_TIME);
+	return started < 0 ? (struct host_process){ 0 } : (struct host_process){ pid, started };
+}
+
+hostfd host_child_open(pid_t parent, pid_t pid)
+{
+	OWNED_FD pidfd = { pidfd_open(pid, 0) };
+	return stat_field(pid, STAT_PARENT) == parent ? hostfd_move(&pidfd) : HOSTFD_NONE;
 }
 
 hostfd host_process_open(struct host_process process)

@@ -15,6 +15,9 @@ struct host_process host_process_of(pid_t pid);
 // A pidfd, or HOSTFD_NONE if it has exited.
 hostfd host_process_open(struct host_process process);
 
+// The same for a pid that was read from the list of `parent`'s children, and may be stale.
+hostfd host_child_open(pid_t parent, pid_t pid);
+
 // Waits for the process to exit; -1 is for ever.
 bool pidfd_wait(hostfd pidfd, int milliseconds);
 // The pids of its first thread's children, with spaces between. NULL if /proc does not list them.

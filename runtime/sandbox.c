@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/poller.h"
 #include "runtime/confine.h"
@@ -23,7 +24,7 @@
 #include "sentry/syscall/dispatch.h"
 #include "sentry/system/machine.h"
 
-enum { TETHER_FD = 3, LINGER_MILLISECONDS = 1000 };
+enum { TETHER_FD = 3, LINGER_MILLISECONDS = 1000, RELAY_LINGER_MILLISECONDS = 15000 };
 
 // All that it needs comes down the tether. Descriptors 0 and 1 are never free, so that no file
 // gets what a library might print.
@@ -51,6 +52,18 @@ static long disinherit(hostfd tether, bool keep_stderr)
 	return keep_only(tether, keep_stderr);
 }
 
+// The template is started with the guest's OOM score, which every stub inherits from it.
+static long start_confined(const struct confinement *confinement, struct oom_scores scores)
+{
+	OWNED_FD score = HOSTFD_NONE;
+	TRY(oom_score_open(0, &score));
+	prctl(PR_SET_NAME, "picket-sentry"); // which opens nothing from here on
+	TRY(confinement_enter(confinement));
+	TRY(oom_score_write(score, scores.guest));
+	TRY(sentry_start(settings.platform));
+	return oom_score_write(score, scores.helpers);
+}
+
 // Only a process in a pid namespace can make its /proc.
 static long offer_proc(const struct confinement *confinement, hostfd socket)
 {
@@ -61,18 +74,17 @@ static long offer_proc(const struct confinement *confinement, hostfd socket)
 	return gofer_offer_proc(socket);
 }
 
-static long run_sentry(const struct confinement *confinement, hostfd tether, hostfd proc_socket,
-		       bool relay_log)
+static long run_sentry(const struct sandbox *sandbox, const struct confinement *confinement,
+		       hostfd tether, hostfd proc_socket, bool relay_log)
 {
 	TRY(log_failure(offer_proc(confinement, proc_socket),
 			"cannot mount a /proc for the gofer"));
-	prctl(PR_SET_NAME, "picket-sentry");
 	TRY(log_failure(disinherit(tether, !relay_log), "cannot close descriptors"));
 	sentry_set_tether((hostfd){ TETHER_FD }, relay_log);
 	if (settings.strace)
 		syscall_trace_enable(settings.strace_filter);
-	TRY(confinement_enter(confinement));
-	TRY(sentry_start(settings.platform));
+	log_set_patience(NEVER); // a trace may go to a pager
+	TRY(start_confined(confinement, sandbox->oom_scores));
 	log_debug("the Sentry is confined");
 	TRY(sentry_boot());
 	poller_run();
@@ -95,7 +107,7 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 	sandbox->sentry = (pid_t)TRY(confinement_fork(&confinement));
 	if (sandbox->sentry == 0) {
 		if (!sandbox->cgroup || cgroup_enter(sandbox->cgroup, 0) == 0)
-			run_sentry(&confinement, theirs, proc_socket, relay_log);
+			run_sentry(sandbox, &confinement, theirs, proc_socket, relay_log);
 		_exit(EXIT_PICKET_FAILED);
 	}
 	sandbox->tether = hostfd_move(&ours);
@@ -195,17 +207,17 @@ static bool ended_well(const struct sandbox *sandbox, const char *name, int stat
 }
 
 // A process that has fallen may drop its socket and live on.
-static void kill_if_it_lingers(pid_t pid)
+static void kill_if_it_lingers(pid_t pid, int milliseconds)
 {
 	OWNED_FD pidfd = { pidfd_open(pid, 0) };
-	if (!pidfd_wait(pidfd, LINGER_MILLISECONDS))
+	if (!pidfd_wait(pidfd, milliseconds))
 		kill(pid, SIGKILL);
 }
 
 bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry)
 {
 	if (wait_for_sentry && sandbox->sentry)
-		kill_if_it_lingers(sandbox->sentry);
+		kill_if_it_lingers(sandbox->sentry, LINGER_MILLISECONDS);
 	int sentry_status = reap(&sandbox->sentry, wait_for_sentry ? 0 : WNOHANG);
 	return ended_well(sandbox, "gofer", reap(&sandbox->gofer, WNOHANG)) &&
 	       ended_well(sandbox, "Sentry", sentry_status);
@@ -214,7 +226,7 @@ bool sandbox_check(struct sandbox *sandbox, bool wait_for_sentry)
 void sandbox_explain_lost_gofer(struct sandbox *sandbox)
 {
 	if (sandbox->gofer)
-		kill_if_it_lingers(sandbox->gofer);
+		kill_if_it_lingers(sandbox->gofer, LINGER_MILLISECONDS);
 	ended_well(sandbox, "gofer", reap(&sandbox->gofer, 0));
 }
 
@@ -224,8 +236,10 @@ void sandbox_end(struct sandbox *sandbox)
 	// The host kills the stubs along with the Sentry, which is their pid 1.
 	if (sandbox->sentry)
 		kill(sandbox->sentry, SIGKILL);
-	if (sandbox->gofer && !(sandbox->has_relay && sandbox->sentry))
-		kill(sandbox->gofer, SIGKILL);
+	if (sandbox->gofer)
+		kill_if_it_lingers(sandbox->gofer, sandbox->has_relay && sandbox->sentry
+							   ? RELAY_LINGER_MILLISECONDS
+							   : 0);
 	reap(&sandbox->gofer, 0);
 	reap(&sandbox->sentry, 0);
 }

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 
 enum { EXIT_SIGNAL_BASE = 128 };
@@ -42,7 +43,7 @@ static void end_with(struct stand_in *stand_in, int status)
 	stand_in->has_ended = true;
 }
 
-static void end_broken(struct stand_in *stand_in)
+void stand_in_end_broken(struct stand_in *stand_in)
 {
 	end_with(stand_in, stand_in->for_engine ? EXIT_SIGNAL_BASE + SIGKILL : EXIT_PICKET_FAILED);
 }
@@ -56,7 +57,7 @@ static void take_signal(struct stand_in *stand_in)
 	hostfd tether = stand_in->sandbox.tether;
 	if (signal == SIGCHLD) {
 		if (!sandbox_check(&stand_in->sandbox, false))
-			end_broken(stand_in);
+			stand_in_end_broken(stand_in);
 	} else if (info.ssi_pid != (uint32_t)getpid()) { // else it is SIGPIPE from our own write
 		stand_in->job.asked_to_stop |= signal == SIGTSTP;
 		if (signal == SIGCONT && !stand_in->for_engine)
@@ -79,7 +80,7 @@ static void take_exit(struct stand_in *stand_in, int wait_status)
 {
 	// A program that lost its files has failed because of picket, whatever it says.
 	if (!sandbox_check(&stand_in->sandbox, false))
-		end_broken(stand_in);
+		stand_in_end_broken(stand_in);
 	stand_in->has_exited = !stand_in->has_ended;
 	stand_in->wait_status = wait_status;
 	end_with(stand_in, exit_status_of(wait_status));
@@ -96,8 +97,10 @@ static long take_message(struct stand_in *stand_in)
 	}
 	if (message.kind == TETHER_DONE && message.value == -ENOTCONN)
 		sandbox_explain_lost_gofer(&stand_in->sandbox);
-	if (message.kind == TETHER_DONE && message.value < 0)
+	if (message.kind == TETHER_DONE && message.value < 0) {
+		stand_in->request_failed = true;
 		return -ECANCELED;
+	}
 	if (message.kind == TETHER_DONE)
 		stand_in->sandbox.nursery = message.value;
 	if (message.kind == TETHER_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
@@ -106,8 +109,14 @@ static long take_message(struct stand_in *stand_in)
 		stand_in->exec_result = MIN(message.value, 0);
 	if (message.kind == TETHER_NO_EXEC && stand_in->program)
 		explain_exec_failure(stand_in, message.value);
+	if (message.kind == TETHER_COUNTED)
+		stand_in->count = message.value;
 	if (message.kind == TETHER_EXITED)
 		take_exit(stand_in, message.value);
+	if (message.kind == TETHER_LOST_TEMPLATE && !stand_in->has_ended) {
+		log_error("the stub template was killed");
+		stand_in_end_broken(stand_in);
+	}
 	if (!stand_in->for_engine)
 		job_take_message(&stand_in->job, stand_in->sandbox.tether, &message);
 	return message.kind;
@@ -121,6 +130,18 @@ long stand_in_sync(struct stand_in *stand_in)
 		kind = take_message(stand_in);
 	while (kind >= 0 && kind != TETHER_DONE);
 	return kind < 0 ? kind : 0;
+}
+
+long stand_in_await(struct stand_in *stand_in, int milliseconds)
+{
+	int64_t deadline = deadline_after(milliseconds * MILLISECOND);
+	for (int64_t left; (left = deadline - clock_now()) > 0;) {
+		struct pollfd tether = { stand_in->sandbox.tether.raw, POLLIN };
+		if (poll(&tether, 1, (int)(left / MILLISECOND) + 1) > 0 &&
+		    TRY(take_message(stand_in)) == TETHER_DONE)
+			return 0;
+	}
+	return -ETIMEDOUT;
 }
 
 static void take_caller(struct stand_in *stand_in)
@@ -144,7 +165,7 @@ int stand_in_wait(struct stand_in *stand_in)
 		if (poll(watched, ARRAY_SIZE(watched), -1) <= 0)
 			continue;
 		if (watched[0].revents && take_message(stand_in) < 0)
-			end_broken(stand_in);
+			stand_in_end_broken(stand_in);
 		if (watched[1].revents && !stand_in->has_ended)
 			take_signal(stand_in);
 		// First, so that `start` finds the interfaces that were made before it.

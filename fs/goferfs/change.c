@@ -77,6 +77,13 @@ static bool victim_matters(struct node *dir, struct node *victim)
 		READ_ONCE(victim->open_count) || READ_ONCE(dir->inode.attr.mode) & S_ISVTX);
 }
 
+static _Atomic long removal_count;
+
+long goferfs_removal_count(void)
+{
+	return removal_count;
+}
+
 long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
 {
 	struct node *dir = node_of(inode);
@@ -85,6 +92,8 @@ long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
 	request.ino = victim_matters(dir, node_of(victim)) ? victim->attr.ino : 0;
 	GUARD(&node_of(victim)->busy);
 	TRY(directory_call(dir, name, &request, NULL));
+	if (!inode_is_dir(victim) && !node_of(victim)->made_at)
+		removal_count++;
 	node_unlinked(node_of(victim), dir, name);
 	directory_changed(dir, NULL);
 	return 0;

@@ -20,5 +20,8 @@ MUST_USE long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 // How many descriptors of closed files may be kept, by all exports together. Call it at the start.
 void goferfs_allow_descriptors(size_t count);
 
+// How many names guests have removed, in all exports, of files that they had not made.
+long goferfs_removal_count(void);
+
 // Makes a cached one ask the host again about the names that no guest holds. Hold no lock.
 void goferfs_forget_names(struct inode *root);

@@ -4,7 +4,6 @@
 
 #include <string.h>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "fs/overlay/layered.h"
 
@@ -123,8 +122,6 @@ static const char *path_of(struct tour *tour, const struct stop *parent, const c
 	char *path = prepend(tour, empty_path(tour), name, true);
 	for (; parent && path; parent = parent->parent)
 		path = prepend(tour, path, parent->name, parent->parent);
-	if (!path)
-		log_warning("a path that ends in %s is too long to record", name);
 	return path;
 }
 
@@ -227,15 +224,29 @@ static long look_up(struct inode *dir, const char *name, struct inode **out)
 	return result == -ENOENT ? 0 : result;
 }
 
+// The host may refuse part of a tree that the guest moved, or the gofer may have died. That is no
+// reason to lose the other changes.
+static long skip_if_unreadable(struct tour *tour, const struct stop *parent, const char *name,
+			       long result)
+{
+	if (result >= 0 || result == -ENOMEM)
+		return result;
+	const char *path = parent ? path_of(tour, parent, name) : name;
+	if (tour->visitor->skip)
+		tour->visitor->skip(tour->visitor, path ?: name, result);
+	return 0;
+}
+
 static long visit_name(struct tour *tour, const struct stop *parent, const char *name, int flags)
 {
 	OWNED(inode) inode = NULL;
-	TRY(look_up(parent->inode, name, &inode));
+	long found = look_up(parent->inode, name, &inode);
 	const char *path = path_of(tour, parent, name);
-	if (!path)
-		return 0;
+	if (found < 0 || !path)
+		return skip_if_unreadable(tour, parent, name, path ? found : -ENAMETOOLONG);
 	bool is_new = flags & NAME_IS_NEW, is_dir = inode && inode_is_dir(inode);
-	struct overlay_change change = { path, inode, is_dir && is_new && flags & NAME_HIDES };
+	struct overlay_change change = { path, inode, is_dir && is_new && flags & NAME_HIDES,
+					 is_new };
 	if (!inode || is_new || has_changed(layered_of(inode)))
 		TRY(tour->visitor->visit(tour->visitor, &change));
 	return is_dir ? add_stop(tour, parent, name, inode, is_new) : 0;
@@ -249,7 +260,7 @@ static long visit_stop(struct tour *tour, const struct stop *stop)
 	if (!inode_is_dir(stop->inode))
 		return 0;
 	TEXT(names, &kernel_account);
-	TRY(list_names(stop, &names));
+	TRY(skip_if_unreadable(tour, stop->parent, stop->name, list_names(stop, &names)));
 	if (names.failed)
 		return -ENOMEM;
 	for (size_t at = 0; at < names.len; at += strlen(names.data + at + 1) + 2)

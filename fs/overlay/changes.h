@@ -17,6 +17,7 @@ struct overlay_change {
 	const char *path; // from the overlay's root: "" for that, and otherwise with a first slash
 	struct inode *inode; // NULL if the name was removed
 	bool is_opaque;	     // a directory in the place of another, none of whose names it inherits
+	bool is_new;	     // at this path
 };
 
 // For reading a regular file that no path leads to any more. Call the file's operations directly.
@@ -24,9 +25,11 @@ MUST_USE long overlay_open_contents(struct inode *inode, struct file **out);
 
 struct change_visitor {
 	long (*visit)(struct change_visitor *visitor, const struct overlay_change *change);
+	// Optional: hears of what cannot be read. For -ENAMETOOLONG, `path` is only the last name.
+	void (*skip)(struct change_visitor *visitor, const char *path, long error);
 };
 
 // A directory comes before what it holds. One that was made or moved comes with all that it holds;
-// any other, only if its own attributes changed. A path of ABI_PATH_MAX or more is left out with a
-// warning. Stops at the first error.
+// any other, only if its own attributes changed. A path of ABI_PATH_MAX or more is skipped. Stops
+// at the visitor's first error.
 MUST_USE long overlay_visit_changes(struct inode *root, struct change_visitor *visitor);

@@ -161,6 +161,15 @@ bool caps_memory_was_passed(const struct caps *caps)
 	return caps->memory && count && count[strlen(label)] != '0';
 }
 
+void caps_lift(const struct caps *caps, enum controller controller)
+{
+	struct resources lifted = { .cpu_quota = -1 };
+	if (controller == CONTROLLER_MEMORY)
+		lifted = (struct resources){ .memory = -1, .memory_and_swap = -1 };
+	if (can_limit(&caps->cgroup, controller))
+		IGNORE(resources_apply(&lifted, &caps->cgroup));
+}
+
 void caps_release(struct caps *caps)
 {
 	IGNORE(cgroup_remove(&caps->cgroup));

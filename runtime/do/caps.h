@@ -1,5 +1,5 @@
 // --memory, --cpus, --pids and --timeout. A cgroup enforces the first two where the caller may make
-// one, the Sentry counts tasks, and the warden does the rest.
+// one, the Sentry counts tasks, and the watchdog does the rest.
 #pragma once
 
 #include "runtime/oci/cgroup.h"
@@ -19,6 +19,8 @@ struct caps {
 MUST_USE long caps_prepare(struct caps *caps);
 // Whether the host has killed a process of the cgroup for its memory.
 bool caps_memory_was_passed(const struct caps *caps);
+// Takes the limit off memory or CPU time, so that the Sentry can finish once the guest is killed.
+void caps_lift(const struct caps *caps, enum controller controller);
 void caps_release(struct caps *caps);
 
 // Whether a cap on memory or on CPU time could have a cgroup.

@@ -1,5 +1,7 @@
 // `picket do`: one command in a sandbox of its own, as the caller.
+#include <fcntl.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,16 +9,18 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
 #include "runtime/do/layers.h"
+#include "runtime/do/memory_sample.h"
 #include "runtime/do/named.h"
 #include "runtime/do/report.h"
-#include "runtime/do/warden.h"
+#include "runtime/do/watchdog.h"
 #include "runtime/lasting.h"
 #include "runtime/settings.h"
 #include "sentry/syscall/profile.h"
 
-enum { EXIT_TIMED_OUT = 124 };
+enum { EXIT_TIMED_OUT = 124, STALL_MILLISECONDS = 30000 };
 
 // Each part is in use only if its flag was given.
 struct run {
@@ -26,20 +30,17 @@ struct run {
 	struct new_layer kept;
 	struct report report;
 	struct state state;
-	struct warden warden;
+	struct watchdog watchdog;
+	const char *host_cwd;
 	int64_t started_at;
 };
-
-static bool wants_debrief(const struct do_options *o)
-{
-	return o->keep || o->report || o->profile;
-}
 
 // All that needs no undoing.
 static long plan(struct run *run)
 {
 	struct do_options *o = &run->options;
-	o->view.has_layers = o->layer_count || o->keep || o->report;
+	o->view.has_layers = true;
+	run->host_cwd = o->process.cwd;
 	TRY(view_finish(&o->view, &o->process, do_options_variable(o, "HOME")));
 	if (o->cwd) {
 		TRY(explain_hidden_directory(o, o->cwd));
@@ -106,11 +107,28 @@ static long send_layers(struct run *run)
 	for (size_t i = 0; i < o->layer_count; i++)
 		tether_send_named(tether, TETHER_LAYER, run->layers[i],
 				  lasting_printf("--layer %s", o->layers[i]));
-	if (o->keep || o->report)
-		tether_send_descriptor(tether, TETHER_WATCH, 0,
-				       o->report ? run->report.sentry_journal : HOSTFD_NONE);
+	tether_send_descriptor(tether, TETHER_WATCH, 0,
+			       o->report ? run->report.sentry_journal : HOSTFD_NONE);
 	// So that the time that they take is not the program's.
 	return o->layer_count ? stand_in_sync(&run->stand_in) : 0;
+}
+
+// Without it, the limits would no longer hold.
+static void replace_watchdog(struct stand_in *stand_in)
+{
+	struct watchdog *watchdog = &container_of(stand_in, struct run, stand_in)->watchdog;
+	if (stand_in->has_ended || !stand_in->sandbox.sentry || watchdog_restart(watchdog) < 0)
+		stand_in_end_broken(stand_in);
+	stand_in->changes = watchdog->pidfd;
+}
+
+// The guest is the first that the host kills, in the sandbox and on the whole machine.
+static long choose_oom_scores(const struct caps *caps, struct oom_scores *out)
+{
+	if (caps->memory && !caps->memory_is_sampled)
+		return oom_scores_choose(OOM_SCORE_MAX, true, out);
+	*out = (struct oom_scores){ OOM_SCORE_MAX, oom_score_of(0) };
+	return 0;
 }
 
 static long start(struct run *run)
@@ -119,6 +137,7 @@ static long start(struct run *run)
 	struct sandbox *sandbox = &run->stand_in.sandbox;
 	sandbox->cgroup = &o->caps.cgroup;
 	sandbox->closed_stdio = settings.closed_stdio;
+	TRY(choose_oom_scores(&o->caps, &sandbox->oom_scores));
 	TRY(sandbox_start_sentry(sandbox, false));
 	TRY(create_container(run));
 	TRY(send_layers(run));
@@ -126,7 +145,9 @@ static long start(struct run *run)
 	job_report(&run->stand_in.job, sandbox->tether);
 	if (o->name)
 		TRY(name_publish(&run->state, &run->stand_in));
-	TRY(warden_start(&run->warden, sandbox, &o->caps, o->report));
+	TRY(watchdog_start(&run->watchdog, sandbox, &o->caps, o->report));
+	run->stand_in.changes = run->watchdog.pidfd;
+	run->stand_in.take_changes = replace_watchdog;
 	run->started_at = clock_now();
 	tether_send(sandbox->tether, TETHER_START, 0);
 	return 0;
@@ -138,12 +159,22 @@ static int64_t cpu_time_of(pid_t pid)
 	return pid && clock_getcpuclockid(pid, &clock) == 0 ? clock_read(clock) : 0;
 }
 
+static void measure_cgroup(const struct caps *caps, struct outcome *outcome)
+{
+	if (!caps->memory || caps->memory_is_sampled)
+		return;
+	outcome->cgroup_high_water = memory_high_water(&caps->cgroup);
+	outcome->most_cache = MAX(outcome->most_cache, memory_sample_cgroup(&caps->cgroup).cache);
+	if (caps_memory_was_passed(caps)) // then the host had dropped all that it could
+		outcome->most_held = MAX(outcome->most_held, outcome->cgroup_high_water);
+}
+
 // Says which cap ended the program, if one did.
 static struct outcome judge(struct run *run)
 {
 	const struct stand_in *s = &run->stand_in;
 	const struct caps *caps = &run->options.caps;
-	struct findings findings = warden_dismiss(&run->warden);
+	struct findings findings = watchdog_stop(&run->watchdog);
 	struct outcome outcome = {
 		s->has_ended ? s->status : EXIT_PICKET_FAILED,
 		.reason = "exited",
@@ -151,10 +182,12 @@ static struct outcome judge(struct run *run)
 			s->has_exited && WIFSIGNALED(s->wait_status) ? WTERMSIG(s->wait_status) : 0,
 		.wall_ns = run->started_at ? clock_now() - run->started_at : 0,
 		.sandbox_cpu_ns = cpu_time_of(s->sandbox.sentry) + cpu_time_of(s->sandbox.gofer),
-		.peak_memory = findings.peak_memory,
+		.most_held = findings.most_held,
+		.most_cache = findings.most_cache,
 	};
+	measure_cgroup(caps, &outcome);
 	bool was_killed = !s->has_exited || outcome.signal == SIGKILL;
-	bool passed_memory = findings.out_of_memory || caps_memory_was_passed(caps);
+	bool passed_memory = findings.has_killed_for_memory || caps_memory_was_passed(caps);
 	if (passed_memory)
 		log_error("killed %s for passing --memory %s",
 			  was_killed && !findings.timed_out ? "the program" : "a process",
@@ -177,17 +210,65 @@ static struct outcome judge(struct run *run)
 	return outcome;
 }
 
-// The guest has gone, so signals are ours again, and can cut a long save short.
+static off_t size_of(hostfd file)
+{
+	struct stat status;
+	return fstat(file.raw, &status) == 0 ? status.st_size : 0;
+}
+
+// The Sentry may take as long as it goes on writing. Signals stay blocked, since a second SIGTERM
+// is no reason to lose the work.
 static bool debrief(struct run *run)
 {
-	sigset_t endings;
-	sigemptyset(&endings);
-	sigaddset(&endings, SIGINT);
-	sigaddset(&endings, SIGTERM);
-	sigprocmask(SIG_UNBLOCK, &endings, NULL);
-	tether_send_descriptor(run->stand_in.sandbox.tether, TETHER_DEBRIEF, 0,
-			       run->options.keep ? run->kept.archive : HOSTFD_NONE);
-	return stand_in_sync(&run->stand_in) == 0;
+	hostfd tether = run->stand_in.sandbox.tether;
+	hostfd archive = run->kept.path ? run->kept.archive : HOSTFD_NONE;
+	hostfd journal = run->report.path ? run->report.sentry_journal : HOSTFD_NONE;
+	tether_send_descriptor(tether, TETHER_DEBRIEF, 0, archive);
+	tether_send(tether, TETHER_SYNC, 0);
+	for (off_t written = 0, before = -1; written > before;) {
+		long result = stand_in_await(&run->stand_in, STALL_MILLISECONDS);
+		if (result != -ETIMEDOUT)
+			return result == 0;
+		before = written;
+		written = size_of(archive) + size_of(journal);
+	}
+	log_error("the Sentry has stalled");
+	return false;
+}
+
+// Gets from the Sentry what is to outlast it. False if that is not whole.
+static bool collect(struct run *run, struct dropped *dropped)
+{
+	struct do_options *o = &run->options;
+	struct sandbox *sandbox = &run->stand_in.sandbox;
+	if (!run->started_at || !sandbox->sentry || run->stand_in.request_failed)
+		return false;
+	fcntl(sandbox->tether.raw, F_SETFL, O_NONBLOCK); // it may have stopped reading
+	if (!run->stand_in.has_exited)			 // the gofer or the template has died
+		tether_send(sandbox->tether, TETHER_SIGNAL_ALL, SIGKILL);
+	if (!o->keep && dropped_count(&run->stand_in, o, run->host_cwd, dropped) < 0)
+		return false;
+	if (dropped->needs_saving && dropped_layer_begin(&run->kept) < 0)
+		return false;
+	if (!run->kept.path && !o->report && !o->profile)
+		return true;
+	caps_lift(&o->caps, CONTROLLER_MEMORY);
+	caps_lift(&o->caps, CONTROLLER_CPU);
+	return debrief(run);
+}
+
+// Gives false if the program's writes should have been saved, and were not.
+static bool settle_layer(struct run *run, bool is_whole, const struct dropped *dropped)
+{
+	bool has_run = run->started_at && run->stand_in.exec_result == 0;
+	bool is_saved = run->kept.path && has_run && is_whole && new_layer_commit(&run->kept) == 0;
+	if (run->kept.path && !is_saved)
+		new_layer_abandon(&run->kept);
+	if (run->kept.path && !is_saved && has_run)
+		log_error("--keep %s: no layer was saved", run->kept.path);
+	if (!run->options.keep)
+		dropped_announce(dropped, is_saved ? run->kept.path : NULL, run->options.quiet);
+	return is_saved || !has_run || !(run->options.keep || dropped->needs_saving);
 }
 
 static long finish(struct run *run)
@@ -195,20 +276,15 @@ static long finish(struct run *run)
 	struct do_options *o = &run->options;
 	job_end(&run->stand_in.job);
 	struct outcome outcome = judge(run);
+	hostfd_close(&run->stand_in.control);
 	if (run->state.id)
 		name_release(&run->state);
-	outcome.was_debriefed = wants_debrief(o) && run->stand_in.has_exited && debrief(run);
+	struct dropped dropped = { 0 };
+	outcome.was_debriefed = collect(run, &dropped);
 	sandbox_end(&run->stand_in.sandbox);
 	caps_release(&o->caps);
-	bool has_run = run->stand_in.has_exited && run->stand_in.exec_result == 0;
-	if (run->kept.path &&
-	    !(has_run && outcome.was_debriefed && new_layer_commit(&run->kept) == 0)) {
-		new_layer_abandon(&run->kept);
-		if (run->started_at && run->stand_in.exec_result == 0)
-			log_error("--keep %s: no layer was saved", o->keep);
-		if (has_run)
-			outcome.status = EXIT_PICKET_FAILED;
-	}
+	if (!settle_layer(run, outcome.was_debriefed, &dropped) && run->stand_in.has_exited)
+		outcome.status = EXIT_PICKET_FAILED;
 	if (run->report.path)
 		TRY(report_write(&run->report, o, &outcome));
 	return outcome.status;
@@ -221,6 +297,7 @@ long command_do(int argc, char **argv)
 	TRY(plan(&run));
 	TRY(stand_in_init(&run.stand_in, NULL, false));
 	job_init(&run.stand_in.job);
+	log_set_patience(SECOND); // a stderr that nobody reads must not keep us from ending
 	if (prepare(&run) == 0 && start(&run) == 0)
 		stand_in_wait(&run.stand_in);
 	return finish(&run);

@@ -1,13 +1,21 @@
-// How much memory a sandbox holds, as the host's /proc tells it: the private and shared pages, swap
-// and page tables of the Sentry and its stubs. The host's page cache does not count.
+// How much memory a sandbox holds, as the host's /proc or its cgroup tells it.
 #pragma once
 
-#include <sys/types.h>
+#include "runtime/oci/cgroup.h"
 
-#include "base/compiler.h"
+struct memory_sample {
+	int64_t held;	   // what the host cannot drop, and so what a limit judges
+	bool is_exact;	   // else `held` may be too high
+	int64_t cache;	   // the pages of files, which the host's high-water marks include
+	int64_t in_memfds; // the part of `held` that may outlive every process; 0 in a cgroup
+	pid_t largest; // a stub of the largest guest process; 0 if there is none, or in a cgroup
+};
 
-// NULL if this host can be sampled, else why not.
+// NULL if memory_sample_processes can work on this host, else why not.
 const char *memory_sample_obstacle(void);
-// In bytes. Up to `exact_above`, it may count a page once for each process that shares it; telling
-// that apart means walking their page tables.
-int64_t memory_sample(pid_t sentry, int64_t exact_above);
+// Adds up the Sentry and its stubs: anonymous and shared memory, swap and page tables. Counting
+// shared pages once is slow, so that is done only if the sum may be above `exact_above`.
+struct memory_sample memory_sample_processes(pid_t sentry, int64_t exact_above);
+struct memory_sample memory_sample_cgroup(const struct cgroup *cgroup);
+// The most that the cgroup ever held, with its cache. 0 if the host does not tell.
+int64_t memory_high_water(const struct cgroup *cgroup);

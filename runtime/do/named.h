@@ -14,3 +14,6 @@ void name_release(struct state *state);
 bool state_is_of_do(const struct state *state);
 // For `picket ps`: prints the guest's processes.
 MUST_USE long name_list_processes(const struct state *state);
+// Kills the guest, and waits while the launcher writes --keep and --report. False if the Sentry
+// does not obey.
+bool name_end(const struct state *state);

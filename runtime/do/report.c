@@ -2,6 +2,7 @@
 #include "runtime/do/report.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,11 +33,18 @@ long report_begin(const char *path, struct report *out)
 	return log_failure(host_memfd("journal", 0, &out->sentry_journal), "cannot make a journal");
 }
 
-// Valid UTF-8 that is safe to print.
+// Valid UTF-8 that is safe to print. A backslash before an x is escaped too, so that no two names
+// come out the same.
 static char *escaped(const char *text)
 {
-	char *out = lasting_array(strlen(text) + 1, ESCAPED_BYTE_MAX);
-	log_escape(out, text);
+	char *out = lasting_array(strlen(text) + 1, ESCAPED_BYTE_MAX), *end = out;
+	SCRATCH char *copy = lasting_array(strlen(text) + 1, 1);
+	char *rest = memcpy(copy, text, strlen(text) + 1);
+	for (char *backslash; (backslash = strstr(rest, "\\x")); rest = backslash + 1) {
+		*backslash = '\0';
+		end = stpcpy(end + log_escape(end, rest), "\\x5c");
+	}
+	log_escape(end, rest);
 	return out;
 }
 
@@ -91,7 +99,9 @@ static void take_from_gofer(struct contents *c, enum journal_kind kind, char *te
 	struct stat status;
 	// A file may have come and gone any number of times, so the host says how it ended.
 	if (kind == JOURNAL_WRITTEN || kind == JOURNAL_REMOVED)
-		take_file(c->host_files, text, lstat(text, &status) == 0);
+		take_file(c->host_files, text,
+			  lstat(text, &status) == 0 ||
+				  (errno == ENAMETOOLONG && kind == JOURNAL_WRITTEN));
 	else if (kind == JOURNAL_CONNECTED)
 		take_connection(c->connections, text);
 	else if (kind == JOURNAL_ACCEPTED)
@@ -152,6 +162,16 @@ static json_object *describe_caps(const struct caps *caps)
 	return limits;
 }
 
+// Samples can miss a short peak, which the host's high-water mark has. That mark includes the pages
+// of files, though, which the host drops rather than pass a limit.
+static int64_t peak_memory(const struct contents *c, const struct caps *caps,
+			   const struct outcome *outcome)
+{
+	int64_t mark = outcome->cgroup_high_water ?: c->peak_rss;
+	int64_t estimate = MIN(mark - outcome->most_cache, caps->memory ?: INT64_MAX);
+	return MAX(outcome->most_held, estimate);
+}
+
 static json_object *describe(const struct contents *c, const struct do_options *options,
 			     const struct outcome *outcome)
 {
@@ -170,7 +190,7 @@ static json_object *describe(const struct contents *c, const struct do_options *
 	put_member(seconds, "user", new_seconds(c->user_ns));
 	put_member(seconds, "system", new_seconds(c->system_ns));
 	put_member(seconds, "sandbox", new_seconds(outcome->sandbox_cpu_ns));
-	put_integer(all, "peak_memory_bytes", MAX(outcome->peak_memory, c->peak_rss));
+	put_integer(all, "peak_memory_bytes", peak_memory(c, &options->caps, outcome));
 	json_object *files = put_object(all, "files");
 	put_member(files, "host", c->host_files);
 	put_member(files, "sandbox", c->sandbox_files);
@@ -183,6 +203,21 @@ static json_object *describe(const struct contents *c, const struct do_options *
 	return all;
 }
 
+// A pipe that nobody reads would leave picket deaf to all but SIGKILL.
+static void allow_signals_unless_regular(hostfd file)
+{
+	struct stat status;
+	if (fstat(file.raw, &status) == 0 && S_ISREG(status.st_mode))
+		return;
+	sigset_t endings;
+	sigemptyset(&endings);
+	sigaddset(&endings, SIGINT);
+	sigaddset(&endings, SIGTERM);
+	while (sigtimedwait(&endings, NULL, &(struct timespec){ 0 }) > 0)
+		continue; // these were for the guest
+	sigprocmask(SIG_UNBLOCK, &endings, NULL);
+}
+
 long report_write(const struct report *report, const struct do_options *options,
 		  const struct outcome *outcome)
 {
@@ -193,6 +228,7 @@ long report_write(const struct report *report, const struct do_options *options,
 	read_journal(&c, report->gofer_journal, take_from_gofer);
 	read_journal(&c, report->sentry_journal, take_from_sentry);
 	const char *text = json_readable(describe(&c, options, outcome));
+	allow_signals_unless_regular(report->file);
 	return log_failure(text ? HOST(dprintf(report->file.raw, "%s\n", text)) : -ENOMEM,
 			   "--report %s", report->path);
 }

@@ -13,7 +13,9 @@ struct outcome {
 	int status;
 	const char *reason;
 	int signal; // 0 unless one ended the command
-	int64_t wall_ns, sandbox_cpu_ns, peak_memory;
+	int64_t wall_ns, sandbox_cpu_ns;
+	int64_t most_held, most_cache; // of all the samples of its memory
+	int64_t cgroup_high_water;     // 0 if there is none
 	bool was_debriefed;
 };
 

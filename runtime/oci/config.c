@@ -10,8 +10,8 @@
 #include "runtime/lasting.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/mounts.h"
-#include "runtime/oci/oom.h"
 #include "runtime/oci/seccomp.h"
+#include "runtime/oom.h"
 #include "runtime/settings.h"
 
 // Engines name a container's namespace by the pid that we gave them, which is its stand-in's.

@@ -16,9 +16,9 @@
 #include "runtime/oci/lifecycle.h"
 #include "runtime/oci/links.h"
 #include "runtime/oci/network.h"
-#include "runtime/oci/oom.h"
 #include "runtime/oci/outside.h"
 #include "runtime/oci/request.h"
+#include "runtime/oom.h"
 #include "sentry/system/machine.h"
 
 enum { FLAG_KEEP = FLAG_AFTER_ATTACHMENT, FLAG_NEEDLESS };
@@ -27,7 +27,6 @@ struct creation {
 	struct oci_config config;
 	struct attachment attachment;
 	struct state state;
-	struct oom_scores scores;
 	bool keeps; // the state of a `run` that has ended
 };
 
@@ -77,13 +76,11 @@ static long place_guest(const struct creation *c, const struct sandbox *sandbox)
 {
 	const struct state *state = &c->state;
 	if (!state->is_member)
-		return c->scores.helpers == c->scores.guest
-			       ? 0
-			       : oom_score_set(sandbox->sentry, c->scores.helpers);
+		return 0;
 	pid_t nursery = (pid_t)TRY(log_failure(find_stub(state->sentry.pid, sandbox->nursery),
 					       "cannot find the container's stub"));
 	TRY(cgroup_enter(&state->cgroup, nursery));
-	return oom_score_set(nursery, c->scores.guest);
+	return oom_score_set(nursery, sandbox->oom_scores.guest);
 }
 
 static long find_sentry(struct creation *c, struct sandbox *sandbox)
@@ -109,11 +106,10 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	state->stand_in = host_process_of(getpid());
 	TRY(state_save(state));
 	TRY(enter_cgroup(config, state));
-	TRY(oom_scores_choose(config->oom_score, config->resources.memory > 0, &c->scores));
 	machine_probe();
 	resources_show_to_guest(&config->resources);
+	TRY(oom_scores_choose(config->oom_score, machine.limits.memory > 0, &sandbox->oom_scores));
 	TRY(find_sentry(c, sandbox));
-	TRY(oom_score_set(0, c->scores.helpers));
 	TRY(outside_map_ids(config, state_path(state->id)));
 	bool has_links =
 		TRY(network_enter(config->network, !state->is_member && !settings.no_network));

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/do/named.h"
 #include "runtime/host_process.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/request.h"
@@ -47,6 +48,8 @@ static bool has_gone(hostfd pidfd, int milliseconds)
 // From the host's side, whatever the Sentry does. Waits until its processes have gone.
 static long container_kill(const struct state *state)
 {
+	if (state_is_of_do(state) && state->progress == STATUS_RUNNING && name_end(state))
+		return 0;
 	OWNED_FD stand_in = host_process_open(state->stand_in);
 	OWNED_FD gofer = host_process_open(state->gofer);
 	OWNED_FD sentry = state->is_member ? HOSTFD_NONE : host_process_open(state->sentry);

@@ -1,8 +1,10 @@
 // update: new limits for a container.
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/host_path.h"
 #include "runtime/json.h"
 #include "runtime/lasting.h"
 #include "runtime/oci/lifecycle.h"
@@ -60,6 +62,39 @@ static struct field parse_flags(int argc, char **argv)
 	return path ? field_read_file(path) : given;
 }
 
+// The template comes first among the Sentry's children, so no stub is born with the old score.
+static long set_guest_scores(const struct state *state, int score)
+{
+	char own[CGROUP_VALUE_MAX], other[CGROUP_VALUE_MAX];
+	read_small_file(own, sizeof own, "/proc/%d/cgroup", state->stand_in.pid);
+	FILE *stubs = host_children_open(state->sentry.pid);
+	if (!stubs)
+		return log_failure(-errno, "cannot list the container's processes");
+	for (char word[16]; fscanf(stubs, "%15s", word) == 1;) {
+		read_small_file(other, sizeof other, "/proc/%s/cgroup", word);
+		if (strcmp(own, other) == 0) // else it is another member's, or has gone
+			IGNORE(oom_score_set((pid_t)strtol(word, NULL, 10), score));
+	}
+	fclose(stubs);
+	return 0;
+}
+
+// A container that was created with no limit on its memory has one OOM score throughout.
+static long protect_helpers(const struct state *state)
+{
+	if (field_integer(field_at(state_config(state), "linux.resources.memory.limit"), -1,
+			  INT64_MAX, 0) > 0)
+		return 0;
+	int had = oom_score_of(state->stand_in.pid);
+	struct oom_scores scores;
+	TRY(oom_scores_choose(had, true, &scores));
+	TRY(oom_score_set(state->stand_in.pid, scores.helpers));
+	TRY(oom_score_set(state->gofer.pid, scores.helpers));
+	if (!state->is_member)
+		TRY(oom_score_set(state->sentry.pid, scores.helpers));
+	return scores.guest == had ? 0 : set_guest_scores(state, scores.guest);
+}
+
 long command_update(int argc, char **argv)
 {
 	struct resources r = resources_read(parse_flags(argc, argv));
@@ -68,6 +103,8 @@ long command_update(int argc, char **argv)
 	enum status status = state_status(&state);
 	if (status == STATUS_STOPPED)
 		return container_expect(&state, STATUS_RUNNING, "update");
+	if (r.memory > 0)
+		TRY(protect_helpers(&state));
 	TRY(resources_apply(&r, &state.cgroup));
 	if (state.scope)
 		TRY(scope_update(state.scope, &r, state.cgroup.unified));

@@ -40,6 +40,11 @@ void sentry_set_tether(hostfd tether, bool relay_log)
 	log_set_sink(relay_log ? relay : NULL);
 }
 
+void sentry_report_lost_template(void)
+{
+	tether_send(first_tether, TETHER_LOST_TEMPLATE, 0);
+}
+
 static long read_spec(hostfd file, size_t size, struct spec_bytes *bytes)
 {
 	bytes->text.data = mem_alloc_raw(bytes->text.account, size);
@@ -160,6 +165,8 @@ static long obey(struct tether_end *end, const struct tether_message *message, h
 	case TETHER_LAYER:
 	case TETHER_WATCH:
 	case TETHER_DEBRIEF:
+	case TETHER_COUNT_CHANGES:
+	case TETHER_COUNT_REMOVALS:
 	case TETHER_LIST:
 		return observe_obey(end->container, end->socket->fd, message, passed);
 	case TETHER_SYNC:

@@ -7,3 +7,5 @@
 void sentry_set_tether(hostfd tether, bool relay_log);
 // Serves it on a new thread. The Sentry exits when it is closed.
 MUST_USE long sentry_boot(void);
+// The runtime then ends the sandbox, once it has saved what it was asked to.
+void sentry_report_lost_template(void);

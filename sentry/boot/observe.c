@@ -4,6 +4,7 @@
 
 #include "base/journal.h"
 #include "base/log.h"
+#include "fs/goferfs/goferfs.h"
 #include "sentry/layer/layer.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscall/profile.h"
@@ -44,14 +45,27 @@ static void note_usage(struct container *container)
 }
 
 // The command's exit has killed the others, which may still be on their way out.
+static void await_quiet(struct container *container)
+{
+	log_set_patience(SECOND);
+	int64_t deadline = deadline_after(QUIET_PATIENCE);
+	for (int64_t pause = 20 * MICROSECOND; !is_quiet(container) && clock_now() < deadline;
+	     pause = MIN(2 * pause, 10 * MILLISECOND))
+		IGNORE(wait_killable(deadline_after(pause)));
+}
+
 static long debrief(struct container *container, hostfd archive)
 {
-	for (int64_t deadline = deadline_after(QUIET_PATIENCE);
-	     !is_quiet(container) && clock_now() < deadline;)
-		IGNORE(wait_killable(deadline_after(MILLISECOND)));
+	await_quiet(container);
 	profile_log();
 	note_usage(container);
 	return overlays_save(&watched, archive);
+}
+
+static long send_count(hostfd tether, long count)
+{
+	tether_send(tether, TETHER_COUNTED, (int)MIN(TRY(count), (long)INT32_MAX));
+	return 0;
 }
 
 static void read_command(struct mm *mm, char out[COMMAND_SHOWN])
@@ -113,6 +127,11 @@ long observe_obey(struct container *container, hostfd tether, const struct tethe
 		return overlays_watch(&watched, container->fs);
 	case TETHER_DEBRIEF:
 		return debrief(container, *passed);
+	case TETHER_COUNT_CHANGES:
+		await_quiet(container);
+		return send_count(tether, overlays_count_changes(&watched, message->text));
+	case TETHER_COUNT_REMOVALS:
+		return send_count(tether, goferfs_removal_count());
 	default:
 		for (pid_t number = 0;
 		     (number = send_process(container->pids, number + 1, tether));)

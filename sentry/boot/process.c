@@ -125,6 +125,8 @@ void launched_signal(struct launched *launched, enum tether_kind kind, int signa
 		return;
 	if (signal == SIGINT || signal == SIGTERM || signal == SIGKILL)
 		launched->hurried = true;
+	if (kind == TETHER_SIGNAL_ALL && signal == SIGKILL) // a task may be waiting to log
+		log_set_patience(SECOND);
 	if (kind == TETHER_SIGNAL_JOB && launched->terminal &&
 	    host_terminal_signal(launched->terminal, signal))
 		return;

@@ -8,6 +8,7 @@
 #include "fs/goferfs/goferfs.h"
 #include "fs/host/host.h"
 #include "fs/host/ring.h"
+#include "sentry/boot/boot.h"
 #include "sentry/filter.h"
 #include "sentry/syscall/dispatch.h"
 #include "sentry/system/machine.h"
@@ -36,5 +37,6 @@ long sentry_start(enum platform_kind platform)
 	TRY(log_failure(sentry_filter_compile(platform, &filter),
 			"cannot compile the Sentry's filter"));
 	TRY(log_failure(sentry_filter_install(&filter), "cannot install the Sentry's filter"));
-	return log_failure(platform_serve(), "cannot start the platform");
+	return log_failure(platform_serve(sentry_report_lost_template),
+			   "cannot start the platform");
 }

@@ -25,11 +25,13 @@ enum tether_kind {
 	TETHER_LINK,   // a change of an interface; a new one is on the packets slot
 	TETHER_LIMITS, // changes to the container's: 0 keeps one, and -1 lifts it
 	// For `picket do`. The first two come before its process.
-	TETHER_LAYER,	// with an archive to apply, whose name is the text
-	TETHER_WATCH,	// changes count from here; with the Sentry's journal, if there is one
-	TETHER_DEBRIEF, // after the exit: writes the journal, the profile, and a layer if given a
-			// file
-	TETHER_LIST,	// asks for TETHER_LISTED
+	TETHER_LAYER, // with an archive to apply, whose name is the text
+	TETHER_WATCH, // changes count from here; with the Sentry's journal, if there is one
+	TETHER_LIST,  // asks for TETHER_LISTED
+	// These are for after its exit.
+	TETHER_DEBRIEF,	       // writes the journal, the profile, and a layer if given a file
+	TETHER_COUNT_CHANGES,  // in the overlays, below the directory that is the text
+	TETHER_COUNT_REMOVALS, // of host files that the guest had not made
 	// These act on the tether's process, or if it has none on the container's init.
 	TETHER_START,
 	TETHER_SIGNAL,	   // `value` is the signal
@@ -45,7 +47,9 @@ enum tether_kind {
 	TETHER_MODES_CHANGED, // once, before the guest first changes its terminal's modes
 	TETHER_JOB_CONTROL,   // once, when the guest first chooses a foreground job
 	TETHER_LISTED,	      // the text describes one process
+	TETHER_COUNTED,	      // the answer to either request to count
 	TETHER_EXITED,	      // the wait status
+	TETHER_LOST_TEMPLATE, // no program can start any more
 };
 
 struct tether_message {

@@ -63,6 +63,36 @@ long overlays_watch(struct overlays *overlays, struct fs_context *fs)
 	return 0;
 }
 
+struct counting {
+	struct change_visitor visitor;
+	const struct watched *overlay;
+	const char *directory;
+	long count;
+};
+
+static long count_change(struct change_visitor *visitor, const struct overlay_change *change)
+{
+	struct counting *c = container_of(visitor, struct counting, visitor);
+	char path[2 * ABI_PATH_MAX];
+	snprintf(path, sizeof path, "%s%s", c->overlay->path, change->path);
+	size_t len = strcmp(c->directory, "/") == 0 ? 0 : strlen(c->directory);
+	// An old directory's times change with each name in it.
+	if (!change->inode || !inode_is_dir(change->inode) || change->is_new)
+		c->count += strncmp(path, c->directory, len) == 0 && path[len] == '/';
+	return 0;
+}
+
+long overlays_count_changes(const struct overlays *overlays, const char *directory)
+{
+	struct counting c = { { count_change }, .directory = directory };
+	LIST_FOR_EACH(watched, &overlays->list, struct watched, node) {
+		c.overlay = watched;
+		TRY(log_failure(overlay_visit_changes(watched->mount->root->inode, &c.visitor),
+				"cannot count what the program changed"));
+	}
+	return c.count;
+}
+
 static long put_whiteout(struct saving *s, const char *directory, size_t len, const char *prefix,
 			 const char *name)
 {
@@ -153,12 +183,23 @@ static long visit(struct change_visitor *visitor, const struct overlay_change *c
 		return 0;
 	}
 	long result = put_change(s, path + (len > 0), change);
-	// A host file that the guest only moved, or changed the mode of, may be beyond its reach.
-	if (result == -EACCES || result == -ESTALE || result == -ENOENT)
+	// A host file that the guest only moved, or changed the mode of, may be beyond its reach,
+	// or the gofer may have died.
+	if (result == -EACCES || result == -ESTALE || result == -ENOENT || result == -ENOTCONN)
 		log_warning("--keep: cannot read %s", path);
 	else if (result < 0)
 		return log_failure(result, "--keep: %s", path);
 	return 0;
+}
+
+static void skip(struct change_visitor *visitor, const char *path, long error)
+{
+	const struct saving *s = container_of(visitor, struct saving, visitor);
+	journal_note(JOURNAL_FULL, "%s", "");
+	if (error == -ENAMETOOLONG)
+		log_warning("a path that ends in %s is too long to record", path);
+	else
+		log_warning("cannot read %s%s, so it is not recorded", s->overlay->path, path);
 }
 
 static void saving_end(struct saving *s)
@@ -174,8 +215,7 @@ static void saving_end(struct saving *s)
 long overlays_save(const struct overlays *overlays, hostfd archive)
 {
 	CLEANUP(saving_end)
-	struct saving s = { { visit },
-
+	struct saving s = { { visit, skip },
 			    .tar = { archive },
 			    .piece = mem_alloc_raw(&kernel_account, COPY_PIECE) };
 	long result = s.piece ? 0 : -ENOMEM;

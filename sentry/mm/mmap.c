@@ -5,6 +5,7 @@
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/system/machine.h"
 #include "sentry/task/task.h"
 
 // What MAP_SHARED_VALIDATE accepts.
@@ -14,6 +15,7 @@
 	 MAP_HUGETLB)
 #define STACK_GUARD_GAP (256 * ABI_PAGE)
 #define STACK_GROWTH (256UL << 10)
+#define SHARED_MEMFD_MIN (1UL << 20)
 
 static long attach_file(struct vma *vma, struct file *file, unsigned flags)
 {
@@ -36,6 +38,19 @@ static long attach_file(struct vma *vma, struct file *file, unsigned flags)
 	return flags & MAP_GROWSDOWN ? -EINVAL : 0;
 }
 
+// Shared memory stays resident when no process has it in its page tables. In a memfd, a limit that
+// is enforced by sampling can still count it. The host maps anonymously what is too small to be
+// worth a descriptor, or so large that its overcommit policy must decide.
+static struct host_file *shared_memory_new(struct account *account, const struct vma *vma,
+					   uint64_t len)
+{
+	hostfd memfd;
+	if (len < SHARED_MEMFD_MIN || (len > machine.memory && !vma->no_reserve) ||
+	    host_memfd("shared", len, &memfd) < 0)
+		return NULL;
+	return host_file_new(account, memfd);
+}
+
 long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out)
 {
 	struct vma model = {
@@ -55,6 +70,8 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		TRY(attach_file(vma, request->file, request->flags));
 	else if (vma->shared && vma->grows_down)
 		return -EINVAL;
+	if (vma->shared && !vma->file)
+		vma->backing = shared_memory_new(mm->account, vma, request->len);
 	static _Atomic uint64_t shared_count;
 	vma->shared_id = vma->shared && !vma->file ? 2 * shared_count++ + 1 : 0;
 	vma->offset = vma->file ? request->offset : 0;

@@ -18,6 +18,29 @@ for _ in range(4):
 for _ in range(4):
     threading.Thread(target=time.sleep, args=[0.3]).start()"""
 
+# Each fills 400 MiB that no process keeps in its page tables.
+UNMAPPED = {
+    "System V": """import ctypes
+libc = ctypes.CDLL(None); libc.shmat.restype = ctypes.c_void_p
+for _ in range(20):
+    at = libc.shmat(libc.shmget(0, 20 << 20, 0o1600), None, 0)
+    ctypes.memset(at, 1, 20 << 20); libc.shmdt(ctypes.c_void_p(at))""",
+    "anonymous": """import mmap
+m = mmap.mmap(-1, 400 << 20)
+for _ in range(400):
+    m.write(b'x' * (1 << 20)); m.madvise(mmap.MADV_DONTNEED)""",
+    "small and anonymous": """import mmap
+held = [mmap.mmap(-1, 512 << 10) for _ in range(800)]
+for m in held:
+    m.write(b'x' * (512 << 10))""",
+    "memfd": """import mmap, os
+for _ in range(20):
+    fd = os.memfd_create('m'); os.ftruncate(fd, 20 << 20)
+    with mmap.mmap(fd, 20 << 20) as m:
+        for _ in range(20):
+            m.write(b'x' * (1 << 20))""",
+}
+
 
 class Caps(SandboxTest):
     platforms = ("systrap",)
@@ -45,6 +68,50 @@ class Caps(SandboxTest):
         result = self.do("bash", "-c", script, flags=["--memory", "120M"])
         self.assertEqual(result.returncode, 137)
         self.assertIn("--memory 120M", result.stderr)
+
+    def test_only_the_offender_is_killed_however_much_the_sentry_holds(self):
+        script = f"""head -c 60M /dev/urandom >/tmp/kept; sleep 100 &
+            for _ in 1 2 3; do python3 -c "{FILL}" 200 60; echo $?; done
+            kill $! && stat -c %s /tmp/kept"""
+        result, report = self.reported("bash", "-c", script, flags=["--memory=128M"])
+        self.assertEqual(result.stdout.split(), ["137", "137", "137", str(60 << 20)], result.stderr)
+        self.assertEqual((result.returncode, report["exit"]["reason"]), (0, "exited"))
+        self.assertIn("killed a process for passing --memory 128M", result.stderr)
+
+    def test_shared_memory_counts_whether_or_not_it_is_mapped(self):
+        for kind, program in UNMAPPED.items():
+            with self.subTest(kind):
+                program += "\nimport time; time.sleep(20)"
+                result, report = self.reported("python3", "-c", program, flags=["--memory=100M"])
+                self.assertEqual(report["exit"]["reason"], "memory", result.stderr)
+                self.assertGreater(report["peak_memory_bytes"] >> 20, 95)
+                self.assertTrue(report["complete"], result.stderr)
+
+    def test_shared_memory_that_an_offender_left_can_be_removed(self):
+        script = 'python3 -c "$0"; echo $?; sleep 0.5; ipcrm --all && echo removed'
+        result = self.do("sh", "-c", script, UNMAPPED["System V"], flags=["--memory=200M"])
+        self.assertEqual(result.stdout, "137\nremoved\n", result.stderr)
+
+    def test_the_peak_has_mapped_shared_memory_once_and_no_cached_file(self):
+        with (self.dir / "large").open("wb") as large:
+            large.truncate(200 << 20)
+        program = """import mmap, os, time
+fd = os.memfd_create('m'); os.ftruncate(fd, 60 << 20); shared = mmap.mmap(fd, 0)
+for _ in range(60): shared.write(b'x' * (1 << 20))
+file = mmap.mmap(os.open('large', os.O_RDONLY), 0, prot=mmap.PROT_READ)
+file[::4096]; time.sleep(1)"""
+        for flags in (["--memory=128M"], []):
+            result, report = self.reported("python3", "-c", program, flags=flags)
+            self.assertEqual(result.returncode, 0, result.stderr)
+            self.assertIn(report["peak_memory_bytes"] >> 20, range(60, 90))
+
+    def test_the_host_prefers_to_kill_the_guest(self):
+        own = int(Path("/proc/self/oom_score_adj").read_text())
+        for flags in ([], ["--memory=1G", "--timeout=1h"]):
+            found = Processes(self.start_script("echo ready; read -r", flags=flags).pid)
+            for pid in found.all:
+                score = int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+                self.assertIn(score, [1000] if pid in found.stubs else [0, own])
 
     def test_pages_that_threads_and_forks_share_count_once(self):
         result, report = self.reported("python3", "-c", SHARE, flags=["--memory", "0.125GiB"])
@@ -94,7 +161,7 @@ print(count)"""
 
     def test_timeout_holds_while_picket_is_stopped(self):
         process = self.start("sleep", "100", flags=["--timeout", "1"])
-        wait_until(lambda: len(children_of(process.pid)) == 3, "the warden has started")
+        wait_until(lambda: len(children_of(process.pid)) == 3, "the watchdog has started")
         process.send_signal(signal.SIGSTOP)
         self.assertEqual(process.wait(60), 124)
 

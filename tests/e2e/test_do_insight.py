@@ -115,6 +115,12 @@ class Report(SandboxTest):
             self.assertEqual(report["files"][place], expected)
         self.assertTrue(report["complete"])
 
+    def test_different_names_get_different_keys(self):
+        script = r"touch $'\1' '\x01' '\x5cx01' $'\\\1' 'a\b'"
+        keys = self.report("bash", "-c", script)["files"]["sandbox"]
+        expected = {r"\x01", r"\x5cx01", r"\x5cx5cx01", r"\\x01", r"a\b"}
+        self.assertEqual({key.removeprefix(f"{self.dir}/") for key in keys}, expected)
+
     def test_host_paths_are_right_when_all_of_the_host_is_shown(self):
         self.make_file(self.dir / "held", "")
         script = "exec 3<held; echo >>held"

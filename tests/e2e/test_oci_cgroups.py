@@ -55,7 +55,14 @@ class Cgroups(EngineTest):
         self.assertEqual(container.exec(HOG).stdout, "0\n")
 
     def test_the_sandbox_survives_offenders_that_are_smaller_than_the_sentry(self):
-        container = Container(self, "exec sleep 1000").limit_memory(64).create().start()
+        self.assert_survives(Container(self, "exec sleep 1000").limit_memory(64).create().start())
+
+    def test_it_survives_them_under_a_limit_that_came_later(self):
+        container = Container(self, "exec sleep 1000").create().start()
+        self.picket("update", "--memory=64M", "--memory-swap=64M", container.id)
+        self.assert_survives(container)
+
+    def assert_survives(self, container):
         container.exec("head -c 32000000 /dev/zero >/dev/shm/kept-by-the-sentry")
         script = "for i in 1 2 3 4 5 6; do dd if=/dev/zero bs=8M count=1 | sleep 2 & done; wait"
         with self.events(container) as events:

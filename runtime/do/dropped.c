@@ -1,0 +1,83 @@
+#include "runtime/do/dropped.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/log.h"
+#include "runtime/host_path.h"
+#include "runtime/lasting.h"
+
+enum { PATIENCE_MILLISECONDS = 30000 };
+
+static long ask(struct stand_in *stand_in, enum tether_kind kind, const char *text)
+{
+	tether_send_text(stand_in->sandbox.tether, kind, 0, text);
+	tether_send(stand_in->sandbox.tether, TETHER_SYNC, 0);
+	stand_in->count = 0;
+	TRY(stand_in_await(stand_in, PATIENCE_MILLISECONDS));
+	return MAX(stand_in->count, 0);
+}
+
+static bool writes_to_host(const struct view *view)
+{
+	for (size_t i = 0; i < view->place_count; i++)
+		if (view->places[i].mount.writable)
+			return true;
+	return false;
+}
+
+long dropped_count(struct stand_in *stand_in, const struct do_options *options,
+		   const char *host_cwd, struct dropped *out)
+{
+	struct dropped found = { host_cwd, TRY(ask(stand_in, TETHER_COUNT_CHANGES, host_cwd)) };
+	if (!found.count && options->cwd)
+		found = (struct dropped){ options->process.cwd,
+					  TRY(ask(stand_in, TETHER_COUNT_CHANGES,
+						  options->process.cwd)) };
+	// A file may as well have been moved to the home, or to any other place that is dropped.
+	if (writes_to_host(&options->view) && TRY(ask(stand_in, TETHER_COUNT_REMOVALS, "")))
+		found.needs_saving = found.count || TRY(ask(stand_in, TETHER_COUNT_CHANGES, "/"));
+	*out = found;
+	return 0;
+}
+
+static const char *state_home(void)
+{
+	const char *named = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+	if (named && named[0] == '/')
+		return named;
+	return home && home[0] == '/' ? lasting_printf("%s/.local/state", home) : NULL;
+}
+
+static long begin_in(const char *prefix, struct new_layer *out)
+{
+	char day[16];
+	struct tm local;
+	strftime(day, sizeof day, "%F", localtime_r(&(time_t){ time(NULL) }, &local));
+	char *path = lasting_printf("%s%s-XXXXXX", prefix, day);
+	make_parents(path, 0700);
+	return mkdtemp(path) ? new_layer_begin(path, out) : -errno;
+}
+
+long dropped_layer_begin(struct new_layer *out)
+{
+	const char *top = state_home();
+	if (top && begin_in(lasting_printf("%s/picket/saved/", top), out) == 0)
+		return 0;
+	return log_failure(begin_in("/var/tmp/picket-saved-", out),
+			   "the program removed host files, but its writes cannot be saved");
+}
+
+void dropped_announce(const struct dropped *dropped, const char *layer, bool quiet)
+{
+	bool is_one = dropped->count == 1;
+	if (layer) // even if `quiet`, since nothing else leads there
+		log_warning("the program removed host files, so the writes that would have been "
+			    "dropped are saved; reach them with --layer %s",
+			    layer);
+	else if (dropped->count && !quiet)
+		log_warning("dropped %ld %s under %s; keep %s with --rw PATH or --keep DIR",
+			    dropped->count, is_one ? "change" : "changes", dropped->directory,
+			    is_one ? "it" : "them");
+}
