@@ -8,6 +8,7 @@
 struct inode_locks {
 	struct list held; // by first byte
 	size_t count;
+	uint64_t arrivals;
 	struct waitq released;
 	struct list_node node; // in locked_inodes while `held` is not empty
 	const struct inode *inode;
@@ -18,6 +19,7 @@ struct inode_locks {
 struct held_lock {
 	struct list_node node;
 	struct file_lock lock;
+	uint64_t arrival; // orders the owners by when each came to hold a lock here
 	// For a lease that is being broken.
 	int wanted_type;
 	int64_t break_deadline;

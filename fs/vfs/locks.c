@@ -66,18 +66,21 @@ static bool overlap(const struct file_lock *a, const struct file_lock *b)
 	return a->first <= b->last && b->first <= a->last;
 }
 
+// Of several, Linux names the first one of the owner that came first.
 static const struct file_lock *find_conflict_locked(struct inode_locks *locks,
 						    const struct file_lock *wanted)
 {
 	if (wanted->type == F_UNLCK)
 		return NULL;
+	const struct held_lock *found = NULL;
 	LIST_FOR_EACH(held, &locks->held, struct held_lock, node) {
 		const struct file_lock *lock = &held->lock;
 		if (same_family(lock, wanted) && lock->owner != wanted->owner &&
-		    overlap(lock, wanted) && (lock->type == F_WRLCK || wanted->type == F_WRLCK))
-			return lock;
+		    overlap(lock, wanted) && (lock->type == F_WRLCK || wanted->type == F_WRLCK) &&
+		    (!found || held->arrival < found->arrival))
+			found = held;
 	}
-	return NULL;
+	return found ? &found->lock : NULL;
 }
 
 // Cuts the owner's locks back around `wanted`, and joins it with those of its own type.
@@ -92,14 +95,16 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 	if ((adds && !fresh) || (may_cut && !tail))
 		return -ENOLCK;
 	bool has_tail = false;
+	uint64_t arrival = ++locks->arrivals;
 	LIST_FOR_EACH(held, &locks->held, struct held_lock, node) {
 		struct file_lock *lock = &held->lock;
+		if (lock->owner != wanted.owner || lock->kind != wanted.kind)
+			continue;
+		arrival = held->arrival;
 		bool splits = lock->first < wanted.first && lock->last > wanted.last;
-		if (lock->owner == wanted.owner && lock->kind == wanted.kind && splits &&
-		    locks->count >= LOCKS_MAX)
+		if (splits && locks->count >= LOCKS_MAX)
 			return -ENOLCK;
-		if (lock->owner != wanted.owner || lock->kind != wanted.kind ||
-		    lock->first - 1 > wanted.last || wanted.first - 1 > lock->last)
+		if (lock->first - 1 > wanted.last || wanted.first - 1 > lock->last)
 			continue;
 		if (lock->type == wanted.type) {
 			wanted.first = MIN(wanted.first, lock->first);
@@ -108,6 +113,7 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 			continue;
 		} else if (tail && lock->last > wanted.last) {
 			tail->lock = *lock;
+			tail->arrival = arrival;
 			tail->lock.first = wanted.last + 1;
 			has_tail = true;
 		}
@@ -120,6 +126,7 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 		held_add_locked(locks, MOVE(tail));
 	if (fresh) {
 		fresh->lock = wanted;
+		fresh->arrival = arrival;
 		held_add_locked(locks, MOVE(fresh));
 	}
 	waitq_wake(&locks->released, WAIT_ANY_EVENT);

@@ -51,6 +51,19 @@ static void record_locks_split_and_join(void **state)
 	assert_ok(close(fd));
 }
 
+static void the_conflict_that_is_named_is_the_first_owners(void **state)
+{
+	int first = open_file(O_RDWR), second = open_file(O_RDWR), asker = open_file(O_RDWR);
+	assert_ok(lock(first, F_OFD_SETLK, F_WRLCK, 20, 5));
+	assert_ok(lock(second, F_OFD_SETLK, F_WRLCK, 0, 5));
+	assert_ok(lock(first, F_OFD_SETLK, F_RDLCK, 10, 15));
+	assert_conflict(asker, 0, (struct flock){ F_RDLCK, 0, 10, 15, -1 });
+	assert_ok(lock(first, F_OFD_SETLK, F_UNLCK, 0, 0));
+	assert_ok(lock(first, F_OFD_SETLK, F_WRLCK, 20, 5));
+	assert_conflict(asker, 0, (struct flock){ F_WRLCK, 0, 0, 5, -1 });
+	assert_ok(close(first) | close(second) | close(asker));
+}
+
 static void one_of_two_deadlocked_processes_is_told(void **state)
 {
 	int fd = open_file(O_RDWR);
@@ -175,6 +188,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST_ON_EACH_FS(record_locks_split_and_join),
+		TEST_ON_EACH_FS(the_conflict_that_is_named_is_the_first_owners),
 		TEST_IN_TMP(one_of_two_deadlocked_processes_is_told),
 		TEST_ON_EACH_FS(some_locks_belong_to_the_open_file),
 		TEST_IN_TMP(a_lease_is_recalled_by_an_open),
