@@ -129,11 +129,8 @@ void notify_entry(struct inode *dir, const char *name, const struct inode *subje
 	deliver(dir, &(struct event){ mask | directory_bit(subject), cookie, name });
 }
 
-void notify_path(const struct path *path, uint32_t mask)
+static void notify_dentry(struct dentry *dentry, uint32_t mask, bool tells_directory)
 {
-	if (likely(!watch_count))
-		return;
-	struct dentry *dentry = path->dentry;
 	struct event event = { .mask = mask | directory_bit(dentry->inode) };
 	// A file's writers share one host descriptor, which only the last of them closes.
 	event.unseen = mask == IN_CLOSE_WRITE && dentry->inode->writers > 1;
@@ -142,7 +139,7 @@ void notify_path(const struct path *path, uint32_t mask)
 	{
 		GUARD(&dcache_lock);
 		event.unlinked = dentry->parent && !dentry->cached && !(mask & IN_ATTRIB);
-		if (dentry->parent && dentry->parent->inode->watches) {
+		if (tells_directory && dentry->parent && dentry->parent->inode->watches) {
 			dir = inode_get(dentry->parent->inode);
 			event.name = memcpy(name, dentry->name, dentry->name_len + 1U);
 		}
@@ -151,6 +148,19 @@ void notify_path(const struct path *path, uint32_t mask)
 		deliver(dir, &event);
 	event.name = NULL;
 	deliver(dentry->inode, &event);
+}
+
+void notify_path(const struct path *path, uint32_t mask)
+{
+	if (unlikely(watch_count))
+		notify_dentry(path->dentry, mask, true);
+}
+
+// Whoever may watch /dev/pts must not learn from it when another user types.
+void notify_opened_file(const struct file *file, uint32_t mask)
+{
+	bool is_special = inode_type(file->inode) != S_IFREG && !inode_is_dir(file->inode);
+	notify_dentry(file->path.dentry, mask, !is_special || !(mask & (IN_ACCESS | IN_MODIFY)));
 }
 
 // A file is deleted when it has neither a name nor an opener.

@@ -52,6 +52,7 @@ void notify_entry(struct inode *dir, const char *name, const struct inode *subje
 		  uint32_t cookie);
 // Tells the inode and its directory.
 void notify_path(const struct path *path, uint32_t mask);
+void notify_opened_file(const struct file *file, uint32_t mask);
 void notify_unlinked(struct inode *inode);
 void notify_renamed(const struct rename *rename);
 void notify_released(struct file *file);
@@ -60,5 +61,5 @@ void notify_unmounted(struct filesystem *fs);
 static inline void notify_file(const struct file *file, uint32_t mask)
 {
 	if (unlikely(atomic_load_explicit(&watch_count, memory_order_relaxed)) && file->path.mount)
-		notify_path(&file->path, mask);
+		notify_opened_file(file, mask);
 }

@@ -111,6 +111,20 @@ static void a_watch_gets_only_what_it_asks_for(void **state)
 	assert_no_more(fd);
 }
 
+static void a_directory_does_not_report_what_passes_through_a_fifo(void **state)
+{
+	assert_ok(mkfifo("fifo", 0600));
+	int fd = instance_new(), fifo = (int)assert_ok(open("fifo", O_RDWR));
+	assert_ok(inotify_add_watch(fd, ".", IN_ACCESS | IN_MODIFY));
+	long watch = assert_ok(inotify_add_watch(fd, "fifo", IN_ACCESS | IN_MODIFY));
+	assert_int_equal(write(fifo, "x", 1), 1);
+	assert_int_equal(read(fifo, (char[1]){ 0 }, 1), 1);
+	assert_event(fd, watch, IN_MODIFY, NULL);
+	assert_event(fd, watch, IN_ACCESS, NULL);
+	assert_no_more(fd);
+	assert_ok(close(fifo));
+}
+
 static void a_full_queue_ends_in_an_overflow(void **state)
 {
 	long limit = strtol(read_file("/proc/sys/fs/inotify/max_queued_events"), NULL, 10);
@@ -132,6 +146,7 @@ int main(void)
 		TEST_ON_EACH_FS(a_file_is_deleted_when_its_last_opener_goes),
 		TEST_ON_EACH_FS(a_directory_is_deleted_when_its_last_opener_goes),
 		TEST_ON_EACH_FS(a_watch_gets_only_what_it_asks_for),
+		TEST_ON_EACH_FS(a_directory_does_not_report_what_passes_through_a_fifo),
 		TEST_IN_TMP(a_full_queue_ends_in_an_overflow),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
