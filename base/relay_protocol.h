@@ -45,6 +45,8 @@ enum relay_operation {
 	// has closed the listeners with that `id`.
 	RELAY_LISTEN,
 	RELAY_UNLISTEN,
+	// Sentry to gofer, with no answer: the RELAY_OPEN with that `id` need not be answered.
+	RELAY_CANCEL,
 };
 
 // In the host's byte order, but for the address.

@@ -5,10 +5,9 @@
 enum {
 	FLAG_RESPONSE = 0x8000,
 	FLAG_OPCODE = 0x7800,
+	FLAG_TRUNCATED = 0x0200,
 	FLAG_WANTS_RECURSION = 0x0100,
 	FLAG_CAN_RECURSE = 0x0080,
-	// An allowlist rules out DNS over TCP, so we ask for long answers over UDP.
-	ANSWER_MAX = 4096,
 };
 
 enum { LABEL_MAX = 63, CLASS_INTERNET = 1, TYPE_A = 1, TYPE_AAAA = 28, TYPE_OPT = 41 };
@@ -59,6 +58,12 @@ long dns_parse_query(struct cursor message, struct dns_question *out)
 {
 	struct header header;
 	TRY(parse_head(&message, &header, out));
+	// An OPT record (RFC 6891) begins with no name, its type and the size.
+	uint8_t name;
+	uint16_t type;
+	if (cur_u8(&message, &name) < 0 || name || cur_be16(&message, &type) < 0 ||
+	    type != TYPE_OPT || cur_be16(&message, &out->answer_max) < 0)
+		out->answer_max = 0;
 	return header.flags & FLAG_RESPONSE ? -EINVAL : 0;
 }
 
@@ -81,11 +86,13 @@ static long put_head(struct writer *w, const struct dns_question *question, uint
 
 long dns_put_query(struct writer *w, const struct dns_question *question)
 {
-	TRY(put_head(w, question, FLAG_WANTS_RECURSION, 1));
-	// An OPT record (RFC 6891): no name, the type, our size, no flags and no options.
+	TRY(put_head(w, question, FLAG_WANTS_RECURSION, question->answer_max > 0));
+	if (!question->answer_max)
+		return 0;
+	// An OPT record with no flags and no options.
 	TRY(put_u8(w, 0));
 	TRY(put_be16(w, TYPE_OPT));
-	TRY(put_be16(w, ANSWER_MAX));
+	TRY(put_be16(w, question->answer_max));
 	TRY(put_be32(w, 0));
 	return put_be16(w, 0);
 }
@@ -108,25 +115,31 @@ static long skip_name(struct cursor *c)
 }
 
 // The resolver has followed any aliases, so every address in the answer is the question's.
+static long learn_record(struct net_policy *policy, const char *name, struct cursor *message)
+{
+	uint16_t type, len;
+	struct cursor data;
+	TRY(skip_name(message));
+	TRY(cur_be16(message, &type));
+	TRY(cur_skip(message, sizeof(uint16_t) + sizeof(uint32_t))); // class and lifetime
+	TRY(cur_be16(message, &len));
+	TRY(cur_split(message, len, &data));
+	if ((type == TYPE_A && len == sizeof(struct in_addr)) ||
+	    (type == TYPE_AAAA && len == sizeof(struct in6_addr))) {
+		struct endpoint found = endpoint_of_ipv4(0, 0);
+		TRY(cur_bytes(&data, found.address + sizeof found.address - len, len));
+		net_policy_learn(policy, name, found.address, true);
+	}
+	return 0;
+}
+
 long dns_learn(struct net_policy *policy, struct cursor message)
 {
 	struct header header;
 	struct dns_question question;
 	TRY(parse_head(&message, &header, &question));
-	for (; header.answers; header.answers--) {
-		uint16_t type, len;
-		struct cursor data;
-		TRY(skip_name(&message));
-		TRY(cur_be16(&message, &type));
-		TRY(cur_skip(&message, sizeof(uint16_t) + sizeof(uint32_t))); // class and lifetime
-		TRY(cur_be16(&message, &len));
-		TRY(cur_split(&message, len, &data));
-		if ((type == TYPE_A && len == sizeof(struct in_addr)) ||
-		    (type == TYPE_AAAA && len == sizeof(struct in6_addr))) {
-			struct endpoint found = endpoint_of_ipv4(0, 0);
-			TRY(cur_bytes(&data, found.address + sizeof found.address - len, len));
-			net_policy_learn(policy, question.name, found.address, true);
-		}
-	}
+	for (; header.answers; header.answers--)
+		if (learn_record(policy, question.name, &message) < 0)
+			return header.flags & FLAG_TRUNCATED ? 0 : -EINVAL;
 	return 0;
 }

@@ -5,11 +5,12 @@
 #include "gofer/policy.h"
 
 enum { DNS_QUERY_MAX = 512 };
-enum dns_failure { DNS_SERVER_FAILED = 2, DNS_NO_SUCH_NAME = 3 };
+enum dns_failure { DNS_NO_RECORDS = 0, DNS_SERVER_FAILED = 2, DNS_NO_SUCH_NAME = 3 };
 
 struct dns_question {
 	uint16_t id, type;
 	char name[HOST_NAME_SIZE]; // in lower case, without a final dot
+	uint16_t answer_max;	   // over UDP, if the query says
 };
 
 MUST_USE long dns_parse_query(struct cursor message, struct dns_question *out);
@@ -18,5 +19,6 @@ MUST_USE long dns_put_query(struct writer *w, const struct dns_question *questio
 // An answer with no records.
 MUST_USE long dns_put_failure(struct writer *w, const struct dns_question *question,
 			      enum dns_failure code);
-// Teaches the policy the addresses in an answer.
+// Teaches the policy the addresses in an answer. One that is marked as truncated may end anywhere
+// after its question.
 MUST_USE long dns_learn(struct net_policy *policy, struct cursor message);

@@ -3,20 +3,19 @@
 //
 // Trust: the Sentry may send anything, or read nothing, and stalls only its own flow by that.
 #include <poll.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/gofer_protocol.h"
-#include "base/journal.h"
 #include "base/log.h"
 #include "base/poller.h"
 #include "base/timer.h"
-#include "gofer/dns.h"
 #include "gofer/relay.h"
+#include "gofer/resolver.h"
+#include "gofer/site.h"
 
-enum { FRAMES_PER_TURN = 8, QUESTIONS_KEPT = 2 }; // a resolver asks for A and AAAA together
+enum { FRAMES_PER_TURN = 8 };
 #define FINISH_PATIENCE (10 * SECOND)
 #define FLOW_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
 
@@ -27,18 +26,19 @@ struct held_frame {
 };
 
 struct flow {
-	enum flow_kind kind;
-	struct net_policy *policy;
+	bool is_stream;
+	struct site_check *site;	// NULL unless only a name admits it
+	struct resolver_link *resolver; // NULL unless it is DNS
+	struct list_node connecting_node;
 	struct relay_message news;
 	struct poller_watch host, sentry; // the latter has no descriptor until we are connected
 	struct held_frame *outward, *inward;
 	bool host_ended;  // nothing more is read from it
 	bool host_failed; // nothing more is written to it
-	size_t question_count;
-	struct dns_question questions[]; // the latest, for FLOW_DNS
 };
 
 static size_t flow_count, connected_count;
+static struct list connecting;
 static bool finishing;
 static uint8_t buffer[RELAY_FRAME_MAX];
 
@@ -53,15 +53,26 @@ static long hold(struct held_frame **slot, enum relay_frame kind, const void *da
 }
 
 // A Sentry that has closed its end may have left data for us to send, so that is no failure yet.
+// What a reader has put together may be more than a frame.
 static long send_inward(struct flow *flow, enum relay_frame kind, const void *data, size_t len)
 {
 	uint8_t first = kind;
-	struct iovec parts[] = { { &first, 1 }, { (void *)data, len } };
+	size_t now = MIN(len, (size_t)RELAY_FRAME_MAX);
+	struct iovec parts[] = { { &first, 1 }, { (void *)data, now } };
 	long sent = gofer_send(flow->sentry.fd, parts, ARRAY_SIZE(parts), HOSTFD_NONE);
 	if (sent == -EAGAIN)
 		return flow->inward ? 0 : hold(&flow->inward, kind, data, len);
+	if (sent >= 0 && now < len)
+		return hold(&flow->inward, kind, (const uint8_t *)data + now, len - now);
 	flow->host_ended |= sent < 0;
 	return sent >= 0 || sent == -EPIPE || sent == -ECONNRESET ? 0 : sent;
+}
+
+static long send_text_inward(struct flow *flow, const struct text *text)
+{
+	if (text->failed)
+		return -ENOMEM;
+	return text->len ? send_inward(flow, RELAY_DATA, text->data, text->len) : 0;
 }
 
 // Gives the length of the data, which is in `buffer`.
@@ -72,25 +83,27 @@ static long receive_outward(struct flow *flow, uint8_t *kind)
 	return len ? len - 1 : -ECONNRESET;
 }
 
-static long answer_with_failure(struct flow *flow, const struct dns_question *question,
-				enum dns_failure code)
-{
-	uint8_t message[DNS_QUERY_MAX];
-	struct writer w = writer_of(message, sizeof message);
-	TRY(dns_put_failure(&w, question, code));
-	return send_inward(flow, RELAY_DATA, message, w.len);
-}
-
 // An ICMP error. For DNS it becomes an answer, so that the guest need not wait for its timeout.
 // Else a closed port ends the flow, which is how the guest hears of it.
 static long datagram_failed(struct flow *flow, long error)
 {
-	if (flow->kind == FLOW_DATAGRAMS && error == -ECONNREFUSED)
-		return error;
-	for (size_t i = 0; i < MIN(flow->question_count, (size_t)QUESTIONS_KEPT); i++)
-		TRY(answer_with_failure(flow, &flow->questions[i], DNS_SERVER_FAILED));
-	flow->question_count = 0;
+	if (!flow->resolver)
+		return error == -ECONNREFUSED ? error : 0;
+	TEXT(failure, &kernel_account);
+	for (; resolver_fail_question(flow->resolver, &failure); failure.len = 0)
+		TRY(send_text_inward(flow, &failure));
 	return 0;
+}
+
+static long pass_inward(struct flow *flow, struct cursor data)
+{
+	if (flow->site && flow->is_stream)
+		TRY(site_check_inward(flow->site, data));
+	if (!flow->resolver)
+		return send_inward(flow, RELAY_DATA, data.at, data.left);
+	TEXT(answers, &kernel_account);
+	TRY(resolver_take_answers(flow->resolver, data, &answers));
+	return send_text_inward(flow, &answers);
 }
 
 // Each step gives 0 if there may be more to do, -EAGAIN if not, and otherwise ends the flow.
@@ -99,18 +112,15 @@ static long step_inward(struct flow *flow)
 	if (flow->inward) {
 		SCRATCH struct held_frame *held = MOVE(flow->inward);
 		TRY(send_inward(flow, held->kind, held->data, held->len));
-		return flow->inward ? -EAGAIN : 0;
+		return flow->inward && flow->inward->len == held->len ? -EAGAIN : 0;
 	}
 	if (flow->host_ended)
 		return flow->host_failed ? -ECONNRESET : -EAGAIN;
 	long len = HOST(read(flow->host.fd.raw, buffer, sizeof buffer));
 	if (len < 0)
-		return len == -EAGAIN || flow->kind == FLOW_STREAM ? len
-								   : datagram_failed(flow, len);
-	if (flow->kind == FLOW_DNS && dns_learn(flow->policy, cursor_of(buffer, (size_t)len)) < 0)
-		return 0;
-	if (flow->kind != FLOW_STREAM || len)
-		return send_inward(flow, RELAY_DATA, buffer, (size_t)len);
+		return len == -EAGAIN || flow->is_stream ? len : datagram_failed(flow, len);
+	if (!flow->is_stream || len)
+		return pass_inward(flow, cursor_of(buffer, (size_t)len));
 	flow->host_ended = true;
 	return flow->host_failed ? -ECONNRESET : send_inward(flow, RELAY_END, buffer, 0);
 }
@@ -121,34 +131,43 @@ static long send_outward(struct flow *flow, const void *data, size_t len)
 	if (flow->host_failed)
 		return (long)len;
 	long sent = HOST(send(flow->host.fd.raw, data, len, MSG_NOSIGNAL));
-	if (sent >= 0 || (sent == -EAGAIN && flow->kind == FLOW_STREAM))
+	if (sent >= 0 || (sent == -EAGAIN && flow->is_stream))
 		return MAX(sent, 0L);
 	// What the peer sent before it reset the connection is still to be read, and comes first.
-	if (flow->kind == FLOW_STREAM)
+	if (flow->is_stream)
 		flow->host_failed = true;
 	else if (sent != -EAGAIN)
 		TRY(datagram_failed(flow, sent));
 	return (long)len;
 }
 
-static long ask_resolver(struct flow *flow, size_t len)
+static long send_or_hold(struct flow *flow, const void *data, size_t len)
 {
-	struct dns_question question;
-	if (dns_parse_query(cursor_of(buffer, len), &question) < 0)
-		return 0;
-	if (!net_policy_allows_name(flow->policy, question.name)) {
-		char what[HOST_NAME_SIZE + 16];
-		(void)snprintf(what, sizeof what, "a lookup of %s", question.name);
-		relay_log_denial(what, question.name);
-		return answer_with_failure(flow, &question, DNS_NO_SUCH_NAME);
+	size_t sent = (size_t)TRY(send_outward(flow, data, len));
+	return sent < len
+		       ? hold(&flow->outward, RELAY_DATA, (const uint8_t *)data + sent, len - sent)
+		       : 0;
+}
+
+static long pass_outward(struct flow *flow, struct cursor data)
+{
+	TEXT(passed, &kernel_account);
+	if (flow->resolver) {
+		TEXT(answers, &kernel_account);
+		TRY(resolver_take_queries(flow->resolver, data, &passed, &answers));
+		TRY(send_text_inward(flow, &answers));
+	} else if (flow->site && flow->is_stream) {
+		TRY(site_check_outward(flow->site, data, &passed));
+		if (site_check_is_over(flow->site))
+			site_check_free(MOVE(flow->site));
+	} else {
+		if (flow->site)
+			TRY(site_check_datagram(flow->site, data));
+		return send_or_hold(flow, data.at, data.left);
 	}
-	journal_note(JOURNAL_LOOKED_UP, "%s", question.name);
-	flow->questions[flow->question_count++ % QUESTIONS_KEPT] = question;
-	uint8_t message[DNS_QUERY_MAX];
-	struct writer w = writer_of(message, sizeof message);
-	TRY(dns_put_query(&w, &question));
-	TRY(send_outward(flow, message, w.len));
-	return 0;
+	if (passed.failed)
+		return -ENOMEM;
+	return passed.len ? send_or_hold(flow, passed.data, passed.len) : 0;
 }
 
 // So that the peer never takes a stream that was cut short for a whole one, however we end.
@@ -168,18 +187,18 @@ static long step_outward(struct flow *flow)
 			return -EAGAIN;
 		mem_free(MOVE(flow->outward));
 	}
+	// A query may be answered at once, and a stream can drop no answer.
+	if (flow->resolver && flow->is_stream && flow->inward)
+		return -EAGAIN;
 	uint8_t kind = RELAY_DATA;
 	size_t len = (size_t)TRY(receive_outward(flow, &kind));
-	if (kind == RELAY_END && flow->kind == FLOW_STREAM) {
+	if (kind == RELAY_END && flow->is_stream) {
+		if (flow->site)
+			TRY(site_check_end(flow->site));
 		shutdown(flow->host.fd.raw, SHUT_WR);
 		return reset_on_close(flow->host.fd, false);
 	}
-	if (kind != RELAY_DATA)
-		return -EPROTO;
-	if (flow->kind == FLOW_DNS)
-		return ask_resolver(flow, len);
-	size_t sent = (size_t)TRY(send_outward(flow, buffer, len));
-	return sent < len ? hold(&flow->outward, RELAY_DATA, buffer + sent, len - sent) : 0;
+	return kind == RELAY_DATA ? pass_outward(flow, cursor_of(buffer, len)) : -EPROTO;
 }
 
 static long pump(struct flow *flow)
@@ -206,6 +225,9 @@ static void flow_free(struct flow *flow)
 	connected_count -= flow->sentry.fd.raw >= 0;
 	hostfd_close(&flow->host.fd);
 	hostfd_close(&flow->sentry.fd);
+	list_remove(&connecting, &flow->connecting_node);
+	site_check_free(flow->site);
+	resolver_link_free(flow->resolver);
 	mem_free(flow->outward);
 	mem_free(flow->inward);
 	mem_free(flow);
@@ -241,6 +263,7 @@ static long hand_over(struct flow *flow)
 	OWNED_FD theirs = { pair[1] };
 	flow->sentry.fd.raw = pair[0];
 	connected_count++;
+	list_remove(&connecting, &flow->connecting_node);
 	TRY(poller_add(&flow->sentry, FLOW_EVENTS));
 	relay_tell(&flow->news, hostfd_move(&theirs));
 	return 0;
@@ -271,22 +294,37 @@ static void sentry_ready(struct poller_watch *watch, uint32_t events)
 		flow_free(flow);
 }
 
-long flow_begin(enum flow_kind kind, hostfd host, struct net_policy *policy,
-		const struct relay_message *news)
+void flow_cancel(uint64_t id)
+{
+	LIST_FOR_EACH(flow, &connecting, struct flow, connecting_node)
+		if (flow->news.operation == RELAY_OPENED && flow->news.id == id)
+			flow_free(flow);
+}
+
+long flow_begin(hostfd host, const struct relay_message *news, enum flow_reader reader,
+		struct net_policy *policy, const struct endpoint *peer)
 {
 	OWNED_FD socket = host;
-	if (kind == FLOW_STREAM)
+	bool is_stream = news->protocol == IPPROTO_TCP;
+	if (is_stream)
 		TRY(reset_on_close(socket, true));
 	if (flow_count == RELAY_FLOWS_MAX)
 		return -ENOBUFS;
-	struct flow *flow = NEW_FLEX(&kernel_account, struct flow, questions,
-				     kind == FLOW_DNS ? QUESTIONS_KEPT : 0);
+	struct flow *flow = NEW(&kernel_account, struct flow);
 	if (!flow)
 		return -ENOMEM;
 	flow_count++;
-	*flow = (struct flow){ kind, policy, *news, .host = { hostfd_move(&socket), host_ready },
-			       .sentry = { HOSTFD_NONE, sentry_ready } };
-	long result = poller_add(&flow->host, FLOW_EVENTS);
+	*flow = (struct flow){
+		.is_stream = is_stream,
+		.site = reader == FLOW_SITE_CHECK ? site_check_new(policy, peer) : NULL,
+		.resolver = reader == FLOW_RESOLVER ? resolver_link_new(policy, is_stream) : NULL,
+		.news = *news,
+		.host = { hostfd_move(&socket), host_ready },
+		.sentry = { HOSTFD_NONE, sentry_ready },
+	};
+	list_append(&connecting, &flow->connecting_node);
+	bool is_whole = reader == FLOW_UNREAD || flow->site || flow->resolver;
+	long result = is_whole ? poller_add(&flow->host, FLOW_EVENTS) : -ENOMEM;
 	if (result < 0)
 		flow_free(flow);
 	return result;

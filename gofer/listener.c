@@ -60,7 +60,7 @@ static void listener_ready(struct poller_watch *watch, uint32_t events)
 	struct relay_message news = { RELAY_INCOMING, IPPROTO_TCP, listener->guest_port };
 	journal_note(JOURNAL_ACCEPTED, "%u", news.port);
 	if (!listener->mirror_id || find_called_address(host, &news) == 0)
-		IGNORE(flow_begin(FLOW_STREAM, hostfd_move(&host), NULL, &news));
+		IGNORE(flow_begin(hostfd_move(&host), &news, FLOW_UNREAD, NULL, NULL));
 	IGNORE(poller_modify(watch, LISTENER_EVENTS));
 }
 

@@ -7,13 +7,15 @@
 
 enum { POLICY_RULES_MAX = 1024, POLICY_PORTS_MAX = 256, HOST_NAME_SIZE = 254 };
 // The guest finds the host's resolvers at RELAY_DNS_ADDRESS and the addresses after it.
-enum { RESOLVERS_MAX = 3 };
+enum { RESOLVERS_MAX = 3, SEARCH_DOMAINS_MAX = 32 };
 
 struct net_rule {
 	char *name; // in lower case; NULL for a range of addresses
 	bool is_wildcard;
-	struct endpoint to; // port 0 is any
-	unsigned prefix;    // of the 128 bits
+	bool is_absolute;    // it had a final dot, so the search list does not apply
+	struct endpoint to;  // port 0 is any
+	uint16_t more_ports; // how many after that one
+	unsigned prefix;     // of the 128 bits
 };
 
 struct published_port {
@@ -26,11 +28,12 @@ struct published_port {
 struct net_policy {
 	bool allows_public; // --net
 	bool mirrors;	    // the Sentry may ask for listeners
-	size_t rule_count, port_count, resolver_count, own_count;
+	size_t rule_count, port_count, resolver_count, search_count, own_count;
 	struct net_rule rules[POLICY_RULES_MAX];
 	struct published_port ports[POLICY_PORTS_MAX];
 	struct endpoint resolvers[RESOLVERS_MAX];
-	struct endpoint *own_addresses; // the host's
+	char search[SEARCH_DOMAINS_MAX][HOST_NAME_SIZE]; // the host's search list
+	struct endpoint *own_addresses;			 // the host's
 
 	struct hash_table learned; // of the addresses that allowed names have had
 	struct list learned_order;
@@ -46,7 +49,8 @@ static inline bool net_policy_is_empty(const struct net_policy *policy)
 	return !net_policy_reaches_out(policy) && !policy->port_count;
 }
 
-// The values of --allow-net and of -p. Each gives NULL, or what is wrong with the text.
+// The values of --allow-net and of -p, which may be lists with commas. Each gives NULL, or what is
+// wrong with the text.
 const char *net_policy_allow(struct net_policy *policy, const char *text);
 const char *net_policy_publish(struct net_policy *policy, const char *text);
 
@@ -60,6 +64,14 @@ struct endpoint resolver_in_guest(size_t index);
 
 // `name` is in lower case, without a final dot.
 bool net_policy_allows_name(const struct net_policy *policy, const char *name);
+// Whether a resolver would try `name` on its way through the search list to an allowed name, or
+// after it has been refused `denied`.
+bool net_policy_is_search_step(const struct net_policy *policy, const char *name,
+			       const char *denied);
+// Whether a rule names the site that a client calls `name`. --net names none.
+bool net_policy_allows_site(const struct net_policy *policy, const char *name, uint16_t port);
+// Whether `to` is allowed whichever site is asked for there.
+bool net_policy_allows_address(const struct net_policy *policy, const struct endpoint *to);
 // Records an address of `name`. One that the host's own files gave is trusted more than DNS is.
 void net_policy_learn(struct net_policy *policy, const char *name, const uint8_t address[16],
 		      bool from_dns);
@@ -69,5 +81,5 @@ enum { REMEDY_SIZE = HOST_NAME_SIZE + 8 };
 bool net_policy_allows(const struct net_policy *policy, const struct endpoint *to,
 		       char remedy[static REMEDY_SIZE]);
 
-// Rules and learned names are kept in that form.
-void name_to_lower_case(char *text);
+// Puts a host name in lower case and drops a final dot. False if it is not a host name.
+bool name_normalise(char *text);

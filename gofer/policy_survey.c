@@ -9,7 +9,7 @@
 #include "gofer/policy.h"
 
 #define BLANKS " \t\r\n"
-enum { LINE_SIZE = 4096 };
+enum { LINE_SIZE = 16384 };
 
 static void list_free(struct ifaddrs **list)
 {
@@ -61,10 +61,9 @@ static void survey_hosts(struct net_policy *policy)
 		uint8_t address[16];
 		if (!address_parse(word, address))
 			continue;
-		while ((word = strtok_r(NULL, BLANKS, &rest))) {
-			name_to_lower_case(word);
-			net_policy_learn(policy, word, address, false);
-		}
+		while ((word = strtok_r(NULL, BLANKS, &rest)))
+			if (name_normalise(word))
+				net_policy_learn(policy, word, address, false);
 	}
 }
 
@@ -76,15 +75,26 @@ struct endpoint resolver_in_guest(size_t index)
 	return resolver;
 }
 
+// The last list in the file counts.
+static void take_search_list(struct net_policy *policy, char *rest)
+{
+	policy->search_count = 0;
+	for (char *word; (word = strtok_r(NULL, BLANKS, &rest));)
+		if (policy->search_count < SEARCH_DOMAINS_MAX && name_normalise(word))
+			memcpy(policy->search[policy->search_count++], word, strlen(word) + 1);
+}
+
 static void survey_resolvers(struct net_policy *policy, struct text *resolv_conf)
 {
 	CLEANUP(file_close) FILE *file = fopen("/etc/resolv.conf", "re");
 	char line[LINE_SIZE], *rest;
 	for (char *word; (word = next_line(file, line, &rest));) {
 		struct endpoint resolver = { .port = DNS_PORT };
-		// Under an allowlist, a search would only make names that are refused.
-		if (policy->allows_public && (!strcmp(word, "search") || !strcmp(word, "domain")))
+		bool is_search = !strcmp(word, "search") || !strcmp(word, "domain");
+		if (is_search || !strcmp(word, "options"))
 			text_printf(resolv_conf, "%s %s\n", word, rest);
+		if (is_search)
+			take_search_list(policy, rest);
 		else if (!strcmp(word, "nameserver") && policy->resolver_count < RESOLVERS_MAX &&
 			 (word = strtok_r(NULL, BLANKS, &rest)) &&
 			 address_parse(word, resolver.address))
@@ -104,7 +114,7 @@ static void survey_resolvers(struct net_policy *policy, struct text *resolv_conf
 long net_policy_survey(struct net_policy *policy, struct text *resolv_conf)
 {
 	TRY(survey_addresses(policy));
-	survey_hosts(policy);
 	survey_resolvers(policy, resolv_conf);
+	survey_hosts(policy);
 	return resolv_conf->failed ? -ENOMEM : 0;
 }

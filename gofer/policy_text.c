@@ -7,7 +7,14 @@
 #include "gofer/gofer.h"
 #include "gofer/policy.h"
 
-enum { VALUE_SIZE = HOST_NAME_SIZE + 16 };
+#define BLANKS " \t\r\n"
+#define DIGITS "0123456789"
+#define PORT_COMPLAINT "a port is from 1 to 65535, or a range such as 8000-8010"
+enum { ITEM_SIZE = HOST_NAME_SIZE + 32 };
+
+struct ports {
+	unsigned first, more;
+};
 
 static bool parse_number(const char *text, unsigned least, unsigned most, unsigned *out)
 {
@@ -17,16 +24,24 @@ static bool parse_number(const char *text, unsigned least, unsigned most, unsign
 	return isdigit((unsigned char)*text) && !*end && number >= least && number <= most;
 }
 
-// Cuts ":PORT" off the end of `text`.
-static bool take_port(char *text, uint16_t *out)
+static bool parse_ports(char *text, struct ports *out)
 {
-	char *colon = strrchr(text, ':');
-	unsigned port;
-	if (!colon || !parse_number(colon + 1, 1, UINT16_MAX, &port))
+	const char *first = strsep(&text, "-");
+	unsigned last;
+	if (!parse_number(first, 1, UINT16_MAX, &out->first) ||
+	    !parse_number(text ?: first, out->first, UINT16_MAX, &last))
 		return false;
-	*colon = 0;
-	*out = (uint16_t)port;
+	out->more = last - out->first;
 	return true;
+}
+
+// Cuts `text` at its last `mark`, and gives what came after it, or NULL.
+static char *cut_last(char *text, char mark)
+{
+	char *found = strrchr(text, mark);
+	if (found)
+		*found++ = 0;
+	return found;
 }
 
 static char *without_brackets(char *text)
@@ -38,84 +53,183 @@ static char *without_brackets(char *text)
 	return text + 1;
 }
 
-void name_to_lower_case(char *text)
+static void to_lower_case(char *text)
 {
 	for (; *text; text++)
 		*text = (char)tolower((unsigned char)*text);
 }
 
-static const char *parse_name(char *text, struct net_rule *rule)
+bool name_normalise(char *text)
 {
-	name_to_lower_case(text);
-	rule->is_wildcard = strncmp(text, "*.", 2) == 0;
-	text += rule->is_wildcard ? 2 : 0;
+	to_lower_case(text);
 	size_t len = strlen(text);
 	if (len && text[len - 1] == '.')
 		text[--len] = 0;
-	if (!len || len >= HOST_NAME_SIZE || text[0] == '.' || strstr(text, "..") ||
-	    strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != len ||
-	    strspn(text, "0123456789.") == len)
-		return "it is not a name, a *.wildcard, an address or a range";
+	// One that ends in a number is an address gone wrong, such as 10.1 or 10.0.0.1-9.
+	const char *dot = strrchr(text, '.'), *last = dot ? dot + 1 : text;
+	return len < HOST_NAME_SIZE && text[0] != '.' && !strstr(text, "..") &&
+	       strspn(text, "abcdefghijklmnopqrstuvwxyz" DIGITS "-_.") == len &&
+	       last[strspn(last, DIGITS "-")];
+}
+
+static const char *explain_bad_name(const char *text)
+{
+	for (const char *at = text; *at; at++)
+		if (!isascii(*at))
+			return "give an international name in its xn-- form";
+	if (text[0] == '.' || strchr(text, '*'))
+		return "a wildcard is written *.example.org, a range 10.1.0.0/16, and --net allows "
+		       "every site";
+	if (*text && !text[strspn(text, DIGITS ".-")])
+		return "an address is written 10.1.2.3, a range 10.1.0.0/16, and a port HOST:PORT";
+	return "it is not a name, a *.wildcard, an address or a range";
+}
+
+static const char *parse_name(char *text, struct net_rule *rule)
+{
+	rule->is_wildcard = strncmp(text, "*.", 2) == 0;
+	text += rule->is_wildcard ? 2 : 0;
+	rule->is_absolute = *text && text[strlen(text) - 1] == '.';
+	if (!name_normalise(text))
+		return explain_bad_name(text);
 	rule->name = mem_strdup(&kernel_account, text);
 	return rule->name ? NULL : "there is no memory";
 }
 
 static const char *parse_host(char *text, struct net_rule *rule)
 {
-	char *slash = strchr(text, '/');
-	if (slash)
-		*slash = 0;
+	const char *bits = cut_last(text, '/');
 	text = without_brackets(text);
 	if (!address_parse(text, rule->to.address))
-		return slash ? "only an address can have a /prefix" : parse_name(text, rule);
-	unsigned skipped = address_is_ipv4(rule->to.address) ? IPV4_PREFIX : 0;
+		return bits ? "a name can have no path or /prefix: a rule admits a whole site"
+			    : parse_name(text, rule);
+	unsigned skipped = strchr(text, ':') ? 0 : IPV4_PREFIX;
+	unsigned least = !skipped && address_is_ipv4(rule->to.address) ? IPV4_PREFIX : 0;
 	unsigned prefix = ADDRESS_BITS - skipped;
-	if (slash && !parse_number(slash + 1, 0, prefix, &prefix))
+	if (bits && !parse_number(bits, least, prefix, &prefix))
 		return "the prefix is out of range";
 	rule->prefix = skipped + prefix;
 	return NULL;
 }
 
-const char *net_policy_allow(struct net_policy *policy, const char *text)
+// Leaves the host and port of a URL in *text.
+static const char *strip_url(char **text, struct ports *ports)
 {
-	char value[VALUE_SIZE];
+	static const struct {
+		const char *start;
+		unsigned port;
+	} schemes[] = { { "http://", 80 },
+			{ "https://", 443 },
+			{ "ws://", 80 },
+			{ "wss://", 443 },
+			{ "ssh://", 22 } };
+	for (size_t i = 0; i < ARRAY_SIZE(schemes); i++)
+		if (strncmp(*text, schemes[i].start, strlen(schemes[i].start)) == 0)
+			ports->first = schemes[i].port;
+	*text = strstr(*text, "://") + strlen("://");
+	char *path = *text + strcspn(*text, "/?#");
+	if (*path && strcmp(path, "/") != 0)
+		return "leave out the URL's path: a rule admits a whole site";
+	*path = 0;
+	return NULL;
+}
+
+static const char *allow_item(struct net_policy *policy, char *text)
+{
 	if (policy->rule_count == POLICY_RULES_MAX)
-		return "there are too many";
-	if ((size_t)snprintf(value, sizeof value, "%s", text) >= sizeof value)
-		return "it is too long";
-	if (strstr(value, "://"))
-		return "give only the host of a URL";
+		return "there are more than 1024 rules";
+	struct ports ports = { 0 };
+	bool is_url = strstr(text, "://");
+	const char *complaint = is_url ? strip_url(&text, &ports) : NULL;
+	if (complaint)
+		return complaint;
+	if (strchr(text, '@'))
+		return "leave out the user's name";
+	const char *colon = strrchr(text, ':'), *slash = strrchr(text, '/');
+	if (slash && (!strcmp(slash, "/tcp") || !strcmp(slash, "/udp")))
+		return "leave out the protocol: a rule admits both TCP and UDP";
 	// A bare IPv6 address has colons of its own.
-	const char *colon = strrchr(value, ':'), *slash = strchr(value, '/');
-	bool has_port = colon && (colon == strchr(value, ':') || colon[-1] == ']' ||
+	bool has_port = colon && (colon == strchr(text, ':') || colon[-1] == ']' ||
 				  (slash && slash < colon));
-	struct net_rule rule = { 0 };
-	if (has_port && !take_port(value, &rule.to.port))
-		return "a port is from 1 to 65535";
-	const char *complaint =
-		parse_host(has_port || !slash ? without_brackets(value) : value, &rule);
+	if (has_port && !parse_ports(cut_last(text, ':'), &ports))
+		return PORT_COMPLAINT;
+	if (is_url && !ports.first)
+		return "give the port for a URL of this scheme";
+	struct net_rule rule = { .to.port = (uint16_t)ports.first,
+				 .more_ports = (uint16_t)ports.more };
+	complaint = parse_host(without_brackets(text), &rule);
 	if (!complaint)
 		policy->rules[policy->rule_count++] = rule;
 	return complaint;
 }
 
+static bool parse_listen_address(char *text, uint8_t out[static 16])
+{
+	return address_parse(strcmp(text, "localhost") ? without_brackets(text) : "127.0.0.1", out);
+}
+
+static const char *publish_item(struct net_policy *policy, char *text)
+{
+	const char *protocol = cut_last(text, '/') ?: "tcp";
+	struct published_port port = { endpoint_of_ipv4(INADDR_LOOPBACK, 0),
+				       .is_udp = strcmp(protocol, "udp") == 0 };
+	if (!port.is_udp && strcmp(protocol, "tcp") != 0)
+		return "it is not [ADDRESS:][HOST_PORT:]GUEST_PORT[/tcp|/udp]";
+	struct ports guest, host;
+	char *last = cut_last(text, ':');
+	if (!parse_ports(last ?: text, &guest))
+		return PORT_COMPLAINT;
+	host = guest;
+	char *address = last ? text : NULL;
+	const char *colon = strrchr(text, ':'), *before = colon ? colon + 1 : text;
+	if (last && !before[strspn(before, DIGITS "-")]) {
+		char *middle = cut_last(text, ':');
+		if (!parse_ports(middle ?: text, &host))
+			return PORT_COMPLAINT;
+		address = middle ? text : NULL;
+	}
+	if (address && !parse_listen_address(address, port.host.address))
+		return "the address is not one such as 0.0.0.0, [::1] or localhost";
+	if (host.more != guest.more)
+		return "the two ranges differ in length";
+	if (policy->port_count + host.more >= POLICY_PORTS_MAX)
+		return "there are more than 256 ports";
+	for (unsigned i = 0; i <= host.more; i++) {
+		port.host.port = (uint16_t)(host.first + i);
+		port.guest_port = (uint16_t)(guest.first + i);
+		policy->ports[policy->port_count++] = port;
+	}
+	return NULL;
+}
+
+static const char *take_list(struct net_policy *policy, const char *text,
+			     const char *(*take)(struct net_policy *policy, char *item))
+{
+	const char *complaint = "it is empty";
+	while (*(text += strspn(text, BLANKS ","))) {
+		char item[ITEM_SIZE];
+		size_t len = strcspn(text, BLANKS ",");
+		if (len >= sizeof item)
+			return "it is too long";
+		(void)snprintf(item, sizeof item, "%.*s", (int)len, text);
+		text += len + strspn(text + len, BLANKS);
+		if (*text && *text != ',')
+			return "it has a space in it; commas separate the items of a list";
+		to_lower_case(item);
+		if ((complaint = take(policy, item)))
+			break;
+	}
+	return complaint;
+}
+
+const char *net_policy_allow(struct net_policy *policy, const char *text)
+{
+	return take_list(policy, text, allow_item);
+}
+
 const char *net_policy_publish(struct net_policy *policy, const char *text)
 {
-	if (policy->port_count == POLICY_PORTS_MAX)
-		return "there are too many";
-	char value[VALUE_SIZE];
-	bool has_address = strchr(text, ':') != strrchr(text, ':');
-	(void)snprintf(value, sizeof value, "%s%s", has_address ? "" : "127.0.0.1:", text);
-	struct published_port port = { 0 };
-	char *protocol = strchrnul(value, '/');
-	port.is_udp = strcmp(protocol, "/udp") == 0;
-	if (port.is_udp || strcmp(protocol, "/tcp") == 0)
-		*protocol = 0;
-	if (!take_port(value, &port.guest_port) || !take_port(value, &port.host.port) ||
-	    !address_parse(without_brackets(value), port.host.address))
-		return "it is not [ADDRESS:]HOST_PORT:GUEST_PORT[/udp]";
-	policy->ports[policy->port_count++] = port;
-	return NULL;
+	return take_list(policy, text, publish_item);
 }
 
 struct net_policy *net_policy_of_container(void)

@@ -2,16 +2,16 @@
 #include "gofer/relay.h"
 
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "base/journal.h"
 #include "base/log.h"
 #include "base/poller.h"
+#include "gofer/denial.h"
 #include "gofer/server.h"
 
-enum { DENIALS_LOGGED_MAX = 100, REQUESTS_PER_TURN = 16 };
+enum { REQUESTS_PER_TURN = 16 };
 #define CONTROL_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
 
 // A message that the control channel had no room for.
@@ -28,8 +28,6 @@ static struct {
 	bool has_control;
 	struct poller_watch control;
 	struct list untold;
-	uint64_t denials[DENIALS_LOGGED_MAX]; // the hashes of those that were logged
-	size_t denial_count;
 } relay;
 
 const struct filter_rule relay_rules[] = {
@@ -52,21 +50,6 @@ const struct filter_rule relay_rules[] = {
 	ALLOW(poll, "whether it has ended", PIN(1, 1), PIN(2, 0)),
 	RULES_END,
 };
-
-void relay_log_denial(const char *what, const char *remedy)
-{
-	journal_note(JOURNAL_DENIED, "%s\n--allow-net %s", what, remedy);
-	uint64_t hash = hash_bytes(remedy, strlen(remedy), 0);
-	for (size_t i = 0; i < relay.denial_count; i++)
-		if (relay.denials[i] == hash)
-			return;
-	if (relay.denial_count == DENIALS_LOGGED_MAX)
-		return;
-	relay.denials[relay.denial_count++] = hash;
-	log_warning("denied %s; allow it with --allow-net %s", what, remedy);
-	if (relay.denial_count == DENIALS_LOGGED_MAX)
-		log_warning("further denials are not logged");
-}
 
 long host_socket_enable(hostfd socket, int level, int option)
 {
@@ -124,18 +107,18 @@ static long open_socket(int family, int protocol)
 	return fd;
 }
 
-static long connect_to(const struct endpoint *to, enum flow_kind kind,
+static long connect_to(const struct endpoint *to, enum flow_reader reader,
 		       const struct relay_message *answer)
 {
 	union socket_address address;
 	socklen_t len = endpoint_to_socket(to, &address);
 	OWNED_FD host = { (int)TRY(open_socket(address.any.sa_family, answer->protocol)) };
-	if (kind == FLOW_STREAM)
+	if (answer->protocol == IPPROTO_TCP)
 		TRY(host_socket_enable(host, IPPROTO_TCP, TCP_NODELAY));
 	long result = HOST(connect(host.raw, &address.any, len));
 	if (result < 0 && result != -EINPROGRESS)
 		return result;
-	return flow_begin(kind, hostfd_move(&host), relay.policy, answer);
+	return flow_begin(hostfd_move(&host), answer, reader, relay.policy, to);
 }
 
 static long check_policy(const struct endpoint *to, int protocol, bool quietly)
@@ -143,16 +126,15 @@ static long check_policy(const struct endpoint *to, int protocol, bool quietly)
 	static const char *const names[] = { "TCP", "UDP", "ICMP" };
 	static const char *const keys[] = { "tcp", "udp", "icmp" };
 	char remedy[REMEDY_SIZE];
-	char place[ENDPOINT_TEXT_SIZE], what[ENDPOINT_TEXT_SIZE + 16];
+	char place[ENDPOINT_TEXT_SIZE];
 	endpoint_to_text(to, place);
 	size_t kind = protocol == IPPROTO_TCP ? 0 : protocol == IPPROTO_UDP ? 1 : 2;
 	if (net_policy_allows(relay.policy, to, remedy)) {
 		journal_note(JOURNAL_CONNECTED, "%s %s %s", keys[kind], place, remedy);
 		return 0;
 	}
-	(void)snprintf(what, sizeof what, "%s to %s", names[kind], place);
 	if (!quietly)
-		relay_log_denial(what, remedy);
+		denial_log(remedy, "%s to %s", names[kind], place);
 	return -EACCES;
 }
 
@@ -178,13 +160,8 @@ static long open_flow(const struct relay_message *request)
 	const struct net_policy *policy = relay.policy;
 	for (size_t i = 0; i < policy->resolver_count; i++) {
 		struct endpoint resolver = resolver_in_guest(i);
-		if (memcmp(&to, &resolver, sizeof to) != 0)
-			continue;
-		// We do not read DNS over TCP, so it is only for a guest that may ask anything.
-		if (is_stream && !policy->allows_public)
-			return -ECONNREFUSED;
-		return connect_to(&policy->resolvers[i], is_stream ? FLOW_STREAM : FLOW_DNS,
-				  &answer);
+		if (memcmp(&to, &resolver, sizeof to) == 0)
+			return connect_to(&policy->resolvers[i], FLOW_RESOLVER, &answer);
 	}
 	// The Sentry may try the host's loopback whenever nothing listens on the guest's own.
 	bool quietly = address_is_loopback(to.address);
@@ -193,7 +170,8 @@ static long open_flow(const struct relay_message *request)
 	    memcmp(to.address, gateway, sizeof gateway) == 0)
 		to = endpoint_of_ipv4(INADDR_LOOPBACK, to.port);
 	TRY(check_policy(&to, request->protocol, quietly));
-	return connect_to(&to, is_stream ? FLOW_STREAM : FLOW_DATAGRAMS, &answer);
+	bool is_by_name = !is_echo && !net_policy_allows_address(policy, &to);
+	return connect_to(&to, is_by_name ? FLOW_SITE_CHECK : FLOW_UNREAD, &answer);
 }
 
 static long obey(const struct relay_message *request)
@@ -205,6 +183,8 @@ static long obey(const struct relay_message *request)
 		mirror_open(&place, request->id);
 	else if (request->operation == RELAY_UNLISTEN)
 		mirror_close(request->id);
+	else if (request->operation == RELAY_CANCEL)
+		flow_cancel(request->id);
 	else
 		return -EINVAL;
 	return 0;

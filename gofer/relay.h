@@ -14,8 +14,6 @@ void relay_tell(const struct relay_message *message, hostfd flow);
 // False while messages wait for the control channel. Nothing new is taken on then.
 bool relay_has_room(void);
 MUST_USE long host_socket_enable(hostfd socket, int level, int option);
-// Says once what was refused, and which value of --allow-net would allow it.
-void relay_log_denial(const char *what, const char *remedy);
 
 MUST_USE long listener_publish(const struct published_port *port);
 MUST_USE long datagram_port_publish(const struct published_port *port);
@@ -28,9 +26,12 @@ void mirror_close(uint64_t id);
 // The Sentry has gone. Exits once what it sent has been passed on, or else after a time.
 void flows_finish(void);
 
-enum flow_kind { FLOW_STREAM, FLOW_DATAGRAMS, FLOW_DNS };
+// What reads a flow's data on its way.
+enum flow_reader { FLOW_UNREAD, FLOW_SITE_CHECK, FLOW_RESOLVER };
 
 // Takes a host socket that may still be connecting. Once it is connected, `news` goes to the Sentry
-// with its end of the flow; if it fails to, a refusal does. Only FLOW_DNS needs the policy.
-MUST_USE long flow_begin(enum flow_kind kind, hostfd host, struct net_policy *policy,
-			 const struct relay_message *news);
+// with its end of the flow; if it fails to, a refusal does. A reader needs the policy and the peer.
+MUST_USE long flow_begin(hostfd host, const struct relay_message *news, enum flow_reader reader,
+			 struct net_policy *policy, const struct endpoint *peer);
+// Gives up the RELAY_OPEN with that id, unless it has been answered.
+void flow_cancel(uint64_t id);

@@ -60,7 +60,7 @@ class CommandLine(unittest.TestCase):
         }
         for flag, values in bad_values.items():
             mistakes |= {("do", flag, value, "true"): flag for value in values}
-        mistakes["do", "--publish", "80", "true"] = "-p 80"
+        mistakes["do", "--publish", "80:", "true"] = "-p 80:"
         mistakes["do", "--name", "a/b", "true"] = "'a/b'"
         mistakes["do", "--cwd", "/no/such", "true"] = "cannot enter /no/such"
         for arguments, message in mistakes.items():

@@ -1,45 +1,21 @@
-"""--net, --allow-net and -p.
+"""--net, --allow-net and -p."""
 
-Each test has network and mount namespaces of its own, with no route out. There it serves a
-resolver and the documentation ranges 198.51.100.0/24 and 2001:db8::/64, which stand for
-the Internet.
-"""
-
-import contextlib
-import ctypes
 import functools
 import hashlib
 import http.server
 import json
 import os
+import resource
 import select
 import shutil
 import socket
-import struct
-import subprocess
 import threading
 import time
 import zipfile
 from pathlib import Path
 
-from harness import AsOrdinaryUser, SandboxTest
-
-CLONE_FS, CLONE_NEWNS, CLONE_NEWNET = 0x200, 0x20000, 0x40000000
-NAMES = {
-    "index.test": "198.51.100.1",
-    "other.test": "198.51.100.2",
-    "a.wild.test": "198.51.100.3",
-    "rebound.wild.test": "127.0.0.1",
-}
-FETCH = """import socket, sys
-for place in sys.argv[1:]:
-    try:
-        print(socket.create_connection(place.split(":"), 20).recv(99).decode())
-    except socket.gaierror:
-        print("unknown")
-    except OSError:
-        print("refused")"""
-libc = ctypes.CDLL(None)
+from harness import AsOrdinaryUser
+from relay_network import FETCH, NAMES, RelayNetwork
 
 
 def make_wheel(index, name, metadata=""):
@@ -58,74 +34,7 @@ class Index(http.server.SimpleHTTPRequestHandler):
         self.server.asked.append(self.path)
 
 
-class Relay(SandboxTest):
-    platforms = ("systrap",)
-
-    def setUp(self):
-        if os.geteuid() != 0:
-            self.skipTest("only root can make the test's network")
-        super().setUp()
-        for name, kind in (("net", CLONE_NEWNET), ("mnt", CLONE_NEWNS)):
-            self.enter_namespace(name, kind)
-        resolv_conf = self.make_file(self.make_dir() / "resolv.conf", "nameserver 127.0.0.53\n")
-        script = f"""mount --make-rprivate /; mount --bind {resolv_conf} /etc/resolv.conf
-            ip link set lo up; ip route add local 198.51.100.0/24 dev lo
-            ip route add local 2001:db8::/64 dev lo"""
-        subprocess.run(["sh", "-ec", script], check=True)
-        self.asked = []
-        self.serve(socket.SOCK_DGRAM, ("127.0.0.53", 53), self.resolve)
-        for port in (80, 81):
-            self.serve(socket.SOCK_STREAM, ("", port), self.tell_address)
-
-    def enter_namespace(self, name, kind):
-        old = self.enterContext(open(f"/proc/thread-self/ns/{name}"))  # noqa: SIM115
-        self.addCleanup(os.chdir, os.getcwd())
-        self.assertEqual(libc.unshare(kind), 0)
-        self.addCleanup(lambda: self.assertEqual(libc.setns(old.fileno(), kind), 0))
-        self.addCleanup(libc.unshare, CLONE_FS)  # from threads that are still ending
-
-    def serve(self, kind, address, answer):
-        server = self.enterContext(socket.socket(type=kind))
-        server.bind(address)
-        server.settimeout(0.05)
-        if kind == socket.SOCK_STREAM:
-            server.listen()
-        ended = threading.Event()
-
-        def run():
-            while not ended.is_set():
-                with contextlib.suppress(TimeoutError):
-                    answer(server)
-
-        thread = threading.Thread(target=run)
-        thread.start()
-        self.addCleanup(thread.join)
-        self.addCleanup(ended.set)
-
-    def resolve(self, server):
-        query, client = server.recvfrom(512)
-        labels, at = [], 12
-        while query[at]:
-            labels.append(query[at + 1 : at + 1 + query[at]].decode())
-            at += 1 + query[at]
-        name = ".".join(labels)
-        self.asked.append(name)
-        record = b""
-        if name in NAMES and query[at + 2] == 1:
-            record = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4) + socket.inet_aton(NAMES[name])
-        head = struct.pack("!5H", 0x8180, 1, bool(record), 0, 0)
-        server.sendto(query[:2] + head + query[12 : at + 5] + record, client)
-
-    def tell_address(self, server):
-        with server.accept()[0] as connection:
-            connection.sendall(connection.getsockname()[0].encode())
-
-    def fetch(self, flags, expected):
-        """Connects to each place that `expected` names, and gives picket's log."""
-        result = self.do("python3", "-c", FETCH, *expected, flags=flags.split())
-        self.assertEqual(dict(zip(expected, result.stdout.split(), strict=True)), expected)
-        return result.stderr
-
+class Relay(RelayNetwork):
     def test_there_is_no_network_by_default(self):
         self.fetch("", {"198.51.100.1:80": "refused", "127.0.0.1:80": "refused"})
 
@@ -152,6 +61,78 @@ class Relay(SandboxTest):
         self.assertIn("--allow-net index.test:81\n", log)
         self.assertIn("denied a lookup of other.test; allow it with --allow-net other.test\n", log)
         self.assertEqual(set(self.asked), {"index.test", "a.wild.test", "rebound.wild.test"})
+
+    def test_a_truncated_answer_is_asked_for_again_over_tcp(self):
+        script = """import socket
+print(*sorted({found[4][0] for found in socket.getaddrinfo("long.test", 80)}))
+print(socket.create_connection(("198.51.100.6", 80)).recv(99).decode())"""
+        output = self.output("python3", "-c", script, flags=["--allow-net", "long.test"])
+        self.assertEqual(output, "198.51.100.5 198.51.100.6\n198.51.100.6\n")
+
+    def test_lookups_over_tcp_follow_the_rules_and_reach_the_report(self):
+        self.resolv_conf.write_text("nameserver 127.0.0.53\noptions use-vc\n")
+        for flag, other in (("--allow-net=index.test", "unknown"), ("--net", "198.51.100.2")):
+            self.asked.clear()
+            expected = {"index.test:80": "198.51.100.1", "other.test:80": other}
+            self.fetch(f"{flag} --report run.json", expected)
+            report = json.loads((self.dir / "run.json").read_text())
+            denied = ["other.test"] * (other == "unknown")
+            self.assertEqual({"index.test", "other.test"} - set(denied), set(report["lookups"]))
+            self.assertEqual(set(self.asked), set(report["lookups"]))
+            remedies = [denial["remedy"] for denial in report["denials"]]
+            self.assertEqual(remedies, [f"--allow-net {name}" for name in denied])
+
+    def test_many_queries_in_one_stream_are_all_answered(self):
+        script = r"""import socket, threading
+s = socket.create_connection(("10.0.2.3", 53), 60)
+def query(number):
+    name = b"other" if number % 100 else b"index"
+    return b"\0\x1c%b\1\0\0\1\0\0\0\0\0\0\5%b\4test\0\0\1\0\1" % (number.to_bytes(2), name)
+threading.Thread(target=s.sendall, args=[b"".join(map(query, range(50000)))]).start()
+read = s.makefile("rb").read
+print(len({read(int.from_bytes(read(2)))[:2] for _ in range(50000)}))"""
+        output = self.output("python3", "-c", script, flags=["--allow-net", "index.test"])
+        self.assertEqual((output, self.asked), ("50000\n", ["index.test"] * 500))
+
+    def test_the_search_list_works_under_an_allowlist(self):
+        self.resolv_conf.write_text("nameserver 127.0.0.53\nsearch first.test Corp.Test.\n")
+        for rule in ("db", "db.corp.test", "*.corp.test"):
+            expected = dict.fromkeys(("db:80", "db.corp.test:80"), "198.51.100.4")
+            self.assertEqual(self.fetch(f"--allow-net {rule}", expected), "")
+        self.asked.clear()
+        log = self.fetch("--allow-net db", {"other.test:80": "unknown"})
+        self.assertEqual((log.count("denied"), self.asked), (1, []))
+
+    def test_connections_that_the_guest_has_closed_stop_counting(self):
+        # Nothing accepts them, so the first never close and the rest never finish connecting.
+        Path("/proc/sys/net/core/somaxconn").write_text("10000")
+        self.enterContext(socket.create_server(("", 90), backlog=10000))
+        self.enterContext(socket.create_server(("", 91), backlog=0))
+        script = """import socket
+for number in range(8400):
+    with socket.create_connection(("198.51.100.1", 90), 60) as s:
+        if number % 2:
+            s.shutdown(socket.SHUT_WR)
+for number in range(4200):
+    with socket.socket() as s:
+        s.setblocking(False)
+        s.connect_ex(("198.51.100.1", 91))
+        if number % 100 == 0:
+            socket.create_connection(("198.51.100.1", 90), 60).close()
+print(socket.create_connection(("198.51.100.1", 80), 60).recv(99).decode())"""
+        self.assertEqual(self.output("python3", "-c", script, flags=["--net"]), "198.51.100.1\n")
+
+    def test_closed_udp_sockets_make_room_for_connections(self):
+        if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 10000:
+            self.skipTest("the limit on descriptors is too low")
+        self.enterContext(socket.create_server(("", 90), backlog=4000))
+        self.enterContext(socket.socket(type=socket.SOCK_DGRAM)).bind(("", 90))
+        script = """import resource, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, (4000, 4000))
+for _ in range(2000):
+    socket.socket(type=socket.SOCK_DGRAM).sendto(b"", ("198.51.100.1", 90))
+print(len([socket.create_connection(("198.51.100.1", 90), 60) for _ in range(2500)]))"""
+        self.assertEqual(self.output("python3", "-c", script, flags=["--net"]), "2500\n")
 
     def test_the_hosts_loopback_can_be_named(self):
         expected = {"localhost:80": "127.0.0.1", "10.0.2.2:80": "127.0.0.1"}
@@ -271,7 +252,7 @@ connection.sendall(connection.recv(99).upper())"""
         guest = self.start("python3", "-c", script, flags=["-p", "8080:8000"])
         self.assertEqual(guest.stdout.readline(), "ready\n")
         self.assertRaises(ConnectionError, socket.create_connection, ("198.51.100.1", 8080))
-        taken = self.do("true", flags=["-p", "8080:8000"])
+        taken = self.do("true", flags=["-p", "8080"])
         self.assertEqual(taken.returncode, 125)
         self.assertIn("cannot listen on 127.0.0.1:8080: Address already in use", taken.stderr)
         with socket.create_connection(("127.0.0.1", 8080), 20) as connection:

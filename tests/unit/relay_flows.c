@@ -136,7 +136,6 @@ static void a_denial_reaches_no_socket_and_is_logged_once(void **state)
 	assert_int_equal(poll(&(struct pollfd){ listener.raw, POLLIN }, 1, 0), 0);
 	assert_int_equal(open_flow(IPPROTO_TCP, "127.0.0.1", CLOSED, &flow), ECONNREFUSED);
 	assert_int_equal(open_flow(IPPROTO_ICMP, "127.0.0.1", ALLOWED, &flow), EINVAL);
-	assert_int_equal(open_flow(IPPROTO_TCP, RELAY_DNS_ADDRESS, DNS_PORT, &flow), ECONNREFUSED);
 	assert_int_equal(open_flow(IPPROTO_ICMP, "127.0.0.1", 0, &flow), EACCES);
 	struct relay_message mirror = { RELAY_LISTEN, IPPROTO_TCP, CLOSED, .id = 1 };
 	assert_int_equal(write(control.raw, &mirror, sizeof mirror), sizeof mirror);

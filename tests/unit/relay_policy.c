@@ -13,7 +13,7 @@ static int forget_rules(void **state)
 	policy.allows_public = false;
 	while (policy.rule_count)
 		mem_free(policy.rules[--policy.rule_count].name);
-	policy.port_count = policy.own_count = 0;
+	policy.port_count = policy.own_count = policy.search_count = 0;
 	return 0;
 }
 
@@ -151,42 +151,114 @@ static void dns_cannot_point_an_allowed_name_at_the_host(void **state)
 	assert_true(allows("127.0.0.2", 80));
 }
 
-static void mistakes_in_flags_are_refused(void **state)
+static void rules_are_understood_as_people_type_them(void **state)
 {
-	static const char *const rules[] = {
-		"",
-		"*",
-		"*.",
-		"a.*.b",
-		"a..b",
-		"a b",
-		"a:0",
-		"a:65536",
-		"a:",
-		":80",
-		"a/8",
-		"1.2.3",
-		"1.2.3.4/33",
-		"::1/129",
-		"[::1",
-		"[]",
-		"https://a.test",
-		"1.2.3.4/",
-		"a:-1",
+	allow(" A.test , b.test.:80,\n*.C.test,");
+	allow("HTTPS://d.test/,http://e.test,https://f.test:8443,postgres://g.test:5432");
+	allow("h.test:8000-8010,http://[2001:DB8::1]:81/,[2001:db8::2],::ffff:198.51.100.0/120");
+	assert_int_equal(policy.rule_count, 11);
+	static const struct {
+		const char *name;
+		uint16_t port, other_port;
+	} sites[] = { { "b.test", 80, 81 },    { "d.test", 443, 80 },  { "e.test", 80, 443 },
+		      { "f.test", 8443, 443 }, { "g.test", 5432, 80 }, { "h.test", 8000, 7999 },
+		      { "h.test", 8010, 8011 } };
+	for (size_t i = 0; i < ARRAY_SIZE(sites); i++) {
+		assert_true(net_policy_allows_site(&policy, sites[i].name, sites[i].port));
+		assert_false(net_policy_allows_site(&policy, sites[i].name, sites[i].other_port));
+	}
+	assert_true(net_policy_allows_site(&policy, "a.test", 1));
+	assert_true(net_policy_allows_site(&policy, "x.c.test", 1));
+	assert_true(allows("2001:db8::1", 81) && allows("2001:db8::2", 1) &&
+		    allows("198.51.100.255", 1));
+	assert_false(allows("2001:db8::1", 80) || allows("198.51.101.0", 1));
+}
+
+static void ports_are_understood_as_people_type_them(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "8080", "127.0.0.1:8080 8080 tcp" },
+		{ " 8080:80/TCP ", "127.0.0.1:8080 80 tcp" },
+		{ "53/udp", "127.0.0.1:53 53 udp" },
+		{ "0.0.0.0:8080", "0.0.0.0:8080 8080 tcp" },
+		{ "localhost:8080:80", "127.0.0.1:8080 80 tcp" },
+		{ "[::1]:8080", "[::1]:8080 8080 tcp" },
+		{ "[::]:1:2/udp", "[::]:1 2 udp" },
+		{ "::1:8080:80", "[::1]:8080 80 tcp" },
+		{ "1, 2:3", "127.0.0.1:2 3 tcp" },
+		{ "8000-8255", "127.0.0.1:8255 8255 tcp" },
+		{ "8000-8002:80-82", "127.0.0.1:8002 82 tcp" },
 	};
-	for (size_t i = 0; i < ARRAY_SIZE(rules); i++)
-		if (!net_policy_allow(&policy, rules[i]))
-			fail_msg("'%s' was taken", rules[i]);
-	static const char *const ports[] = {
-		"", "80", "80:", "0:80", "a:80", "name:1:2", "1:2:3:4"
-	};
-	for (size_t i = 0; i < ARRAY_SIZE(ports); i++)
-		assert_non_null(net_policy_publish(&policy, ports[i]));
-	assert_null(net_policy_publish(&policy, "8080:80"));
-	assert_null(net_policy_publish(&policy, "[::]:1:2"));
-	assert_true(address_is_loopback(policy.ports[0].host.address));
-	assert_int_equal(policy.ports[0].host.port, 8080);
-	assert_int_equal(policy.ports[1].guest_port, 2);
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		policy.port_count = 0;
+		assert_null(net_policy_publish(&policy, cases[i][0]));
+		const struct published_port *last = &policy.ports[policy.port_count - 1];
+		char host[ENDPOINT_TEXT_SIZE], text[2 * ENDPOINT_TEXT_SIZE];
+		endpoint_to_text(&last->host, host);
+		(void)snprintf(text, sizeof text, "%s %u %s", host, last->guest_port,
+			       last->is_udp ? "udp" : "tcp");
+		assert_string_equal(text, cases[i][1]);
+	}
+	assert_int_equal(policy.port_count, 3);
+}
+
+// `cause` is a part of the complaint that each of the values, between bars, must earn.
+static void expect_complaints(const char *(*parse)(struct net_policy *, const char *),
+			      const char *cause, const char *values)
+{
+	SCRATCH char *copy = mem_strdup(&kernel_account, values);
+	for (char *rest = copy, *value; (value = strsep(&rest, "|"));) {
+		const char *complaint = parse(&policy, value) ?: "it was taken";
+		if (!strstr(complaint, cause))
+			fail_msg("'%s': %s", value, complaint);
+	}
+}
+
+static void mistakes_in_flags_are_refused_with_their_cause(void **state)
+{
+	expect_complaints(net_policy_allow, "empty", "| |,");
+	expect_complaints(net_policy_allow, "a space", "a b|a.test: 80");
+	expect_complaints(net_policy_allow, "a wildcard is", "*|a.*.b|.a.test|*a.test|10.0.0.*");
+	expect_complaints(net_policy_allow, "not a name",
+			  "*.|a..b|:80|[::1|[]|a;b|fe80::1%lo|https://");
+	expect_complaints(net_policy_allow, "a port is",
+			  "a:0|a:65536|a:|a:-1|a:http|a:2-1|a:1-|a:*");
+	expect_complaints(net_policy_allow, "an address is",
+			  "1.2.3|010.0.0.1|10.0.0.1-10.0.0.9|10.0.0.1-9|a:80,443");
+	expect_complaints(net_policy_allow, "prefix",
+			  "a/8|1.2.3.4/33|::1/129|1.2.3.4/|::ffff:1.2.3.4/8");
+	expect_complaints(net_policy_allow, "path", "a.test/b|https://a.test/b|https://a.test?b");
+	expect_complaints(net_policy_allow, "user's name", "git@a.test|https://a.test:1@b.test");
+	expect_complaints(net_policy_allow, "the protocol", "a.test:53/udp|10.0.0.0/8:80/tcp");
+	expect_complaints(net_policy_allow, "give the port", "redis://a.test");
+	expect_complaints(net_policy_allow, "xn--", "b\u00fccher.test");
+	expect_complaints(net_policy_publish, "a port is",
+			  "0|80:|:80|0:80|65536|http|127.0.0.1::80|::1:0");
+	expect_complaints(net_policy_publish, "the address", "a:80|name:1:2|1:2:3:4|::1:8080|:1:2");
+	expect_complaints(net_policy_publish, "it is not", "80/sctp|http://localhost:80");
+	expect_complaints(net_policy_publish, "differ in length", "8000-8001:80");
+	expect_complaints(net_policy_publish, "more than 256", "8000-8256");
+}
+
+static void a_rule_means_what_the_search_list_makes_of_it(void **state)
+{
+	policy.search_count = 2;
+	(void)snprintf(policy.search[0], HOST_NAME_SIZE, "one.test");
+	(void)snprintf(policy.search[1], HOST_NAME_SIZE, "two.test");
+	allow("short,rooted.,full.two.test,*.wild.two.test");
+	assert_true(net_policy_allows_name(&policy, "short.two.test"));
+	assert_false(net_policy_allows_name(&policy, "short.three.test"));
+	assert_false(net_policy_allows_name(&policy, "shorter.two.test"));
+	assert_false(net_policy_allows_name(&policy, "rooted.two.test"));
+	assert_false(net_policy_allows_name(&policy, "full.one.test"));
+	assert_true(net_policy_is_search_step(&policy, "full.one.test", ""));
+	assert_true(net_policy_is_search_step(&policy, "a.test.one.test", "a.test"));
+	assert_false(net_policy_is_search_step(&policy, "other.one.test", ""));
+	assert_true(net_policy_allows_site(&policy, "full", 80));
+	assert_false(net_policy_allows_site(&policy, "other", 80));
+	allow("*.two.test");
+	assert_true(net_policy_allows_site(&policy, "other", 80));
+	assert_false(net_policy_allows_site(&policy, "neighbour.example", 80));
 }
 
 #define QUERY(name) "\0\7\1\0\0\1\0\0\0\0\0\0" name "\0\0\1\0\1"
@@ -233,7 +305,10 @@ int main(void)
 		TEST(a_name_admits_only_what_was_resolved_for_it),
 		TEST(a_wildcard_matches_whole_labels_below_it),
 		TEST(dns_cannot_point_an_allowed_name_at_the_host),
-		TEST(mistakes_in_flags_are_refused),
+		TEST(rules_are_understood_as_people_type_them),
+		TEST(ports_are_understood_as_people_type_them),
+		TEST(mistakes_in_flags_are_refused_with_their_cause),
+		TEST(a_rule_means_what_the_search_list_makes_of_it),
 		TEST(a_query_is_rebuilt_from_its_name_and_type_alone),
 		TEST(a_cut_or_overlong_message_is_refused),
 	};

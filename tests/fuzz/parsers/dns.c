@@ -43,10 +43,11 @@ static void parse_flags(struct cursor input)
 	take_into(&input, text, input.left);
 	from_flags.rule_count = from_flags.port_count = 0;
 	net_policy_publish(&from_flags, text);
-	if (net_policy_allow(&from_flags, text))
-		return;
-	REQUIRE(from_flags.rule_count == 1 && from_flags.rules[0].prefix <= ADDRESS_BITS);
-	mem_free(from_flags.rules[0].name);
+	REQUIRE(net_policy_allow(&from_flags, text) || from_flags.rule_count);
+	for (size_t i = 0; i < from_flags.rule_count; i++) {
+		REQUIRE(from_flags.rules[i].prefix <= ADDRESS_BITS);
+		mem_free(from_flags.rules[i].name);
+	}
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
