@@ -111,6 +111,14 @@ static void ask(struct relay *relay, struct flow *flow)
 	send_requests(relay);
 }
 
+static void cancel(struct flow *flow)
+{
+	struct relay *relay = flow->relay;
+	list_remove(&relay->unasked, &flow->unasked_node);
+	if (relay->notice_count < NOTICES_MAX)
+		notify(relay, RELAY_CANCEL, flow->far, flow->id_node.key);
+}
+
 static long intercept(struct interface *interface, struct tcp_socket *tcp)
 {
 	struct relay *relay = relay_of(interface);
@@ -257,6 +265,7 @@ static long attach(struct net_ns *ns, hostfd control, bool routed)
 		return -ENOMEM;
 	}
 	relay->control = (struct poller_watch){ control, on_control_event };
+	relay->cancel = cancel;
 	relay->interface = (struct interface){ .ops = &ops,
 					       .name = "eth0",
 					       .flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST |

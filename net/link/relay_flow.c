@@ -11,6 +11,7 @@
 enum { HELD_MAX = 16, SLICES_PER_FRAME = 16, STAND_IN_BUFFER = 256 << 10 };
 // An association ends when it has been idle this long, or longest of that many.
 enum { ASSOCIATIONS_MAX = RELAY_FLOWS_MAX / 2 };
+enum { FLOWS_SPARE = 256 }; // an ended flow counts until it is reaped
 #define ASSOCIATION_LIFE (120 * SECOND)
 #define DNS_ASSOCIATION_LIFE (10 * SECOND)
 
@@ -80,9 +81,21 @@ static long pump_to_host(struct flow *flow)
 	return 0;
 }
 
+static bool guest_has_closed(const struct flow *flow)
+{
+	const struct tcp_socket *guest = tcp_find(ns_of(flow), flow->guest, flow->far);
+	return !guest || (!guest->owned && !guest->listener);
+}
+
+// Once the guest has closed and all its data has left, the host's kernel waits for the far end.
 static void pump_stream(struct flow *flow)
 {
 	struct tcp_socket *tcp = flow->tcp;
+	if (flow->watch.fd.raw < 0 && guest_has_closed(flow)) {
+		flow->relay->cancel(flow);
+		flow_end(flow);
+		return;
+	}
 	long down = pump_to_guest(flow);
 	long up = flow->watch.fd.raw < 0 ? 0 : pump_to_host(flow);
 	// If the gofer has closed the flow, what it sent before is still to be delivered.
@@ -90,7 +103,8 @@ static void pump_stream(struct flow *flow)
 	if ((down < 0 && down != -EAGAIN) || (up < 0 && up != -EAGAIN && delivered)) {
 		tcp_abort(tcp, 0);
 		flow_end(flow);
-	} else if (up == 0 && (tcp_is_closed(tcp) || (tcp->rx.fin_relayed && flow->got_end))) {
+	} else if (up == 0 && (tcp_is_closed(tcp) || (tcp->rx.fin_relayed &&
+						      (flow->got_end || guest_has_closed(flow))))) {
 		flow_end(flow);
 	}
 }
@@ -204,9 +218,20 @@ struct flow *flow_find_association(struct relay *relay, uint8_t protocol, struct
 	return NULL;
 }
 
+// Nothing tells us when a UDP socket is closed, so we look as the limit comes near.
+static void end_closed_associations(struct relay *relay)
+{
+	LIST_FOR_EACH(flow, &relay->associations_by_use, struct flow, use_node)
+		if (flow->protocol == IPPROTO_UDP && flow->watch.fd.raw >= 0 &&
+		    !port_receivers(ns_of(flow), IPPROTO_UDP, flow->guest.port))
+			flow_end(flow);
+}
+
 struct flow *flow_new(struct relay *relay, uint8_t protocol, struct endpoint guest,
 		      struct endpoint far)
 {
+	if (relay->flow_count >= RELAY_FLOWS_MAX - FLOWS_SPARE)
+		end_closed_associations(relay);
 	struct flow *flow = relay->flow_count < RELAY_FLOWS_MAX
 				    ? NEW(relay->interface.ns->account, struct flow)
 				    : NULL;

@@ -9,6 +9,8 @@
 #include "base/relay_protocol.h"
 #include "net/tcp/tcp.h"
 
+struct flow;
+
 struct relay {
 	struct interface interface;
 	struct poller_watch control;
@@ -21,6 +23,7 @@ struct relay {
 	size_t flow_count;
 	uint64_t last_id;
 	struct slice buffer;
+	void (*cancel)(struct flow *flow); // tells the gofer that its answer is not needed
 };
 
 struct flow {

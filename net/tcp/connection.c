@@ -195,12 +195,23 @@ static void free_if_unwanted(struct tcp_socket *tcp)
 	net_defer(tcp_ns(tcp), &tcp->reap);
 }
 
+// No segment tells the relay of a close that comes after a shutdown, or during a connect.
+static void wake_stand_in(const struct tcp_socket *tcp)
+{
+	struct net_ns *ns = tcp_ns(tcp);
+	struct tcp_socket *peer =
+		ns->relay ? tcp_find(ns, tcp->inet.remote, tcp->inet.local) : NULL;
+	if (peer && peer->inet.stands_in)
+		tcp_wake(peer, POLLHUP);
+}
+
 void tcp_finish(struct tcp_socket *tcp, int error)
 {
 	struct inet_socket *inet = &tcp->inet;
 	if (tcp->listener && tcp->state == TCP_SYN_RECEIVED)
 		tcp_child_leave(tcp);
 	stop_traffic(tcp);
+	wake_stand_in(tcp);
 	if (tcp->hashed)
 		hash_remove(&tcp_ns(tcp)->connections, &tcp->connection_node);
 	tcp_ns(tcp)->time_wait_count -= inet->lingers;
@@ -265,6 +276,7 @@ void tcp_disown(struct tcp_socket *tcp)
 	} else {
 		tcp_send_fin(tcp);
 		tcp_arm_idle(tcp);
+		wake_stand_in(tcp);
 	}
 }
 
