@@ -5,6 +5,7 @@
 
 struct inode_watches {
 	struct list watches; // of watch.inode_node
+	atomic_bool deleted; // says the host, while the directory is still open here
 };
 
 struct event {
@@ -98,11 +99,6 @@ static void deliver(struct inode *inode, const struct event *event)
 		tell_watches(inode, event);
 }
 
-void notify_reported(struct inode *inode, uint32_t mask, uint32_t cookie, const char *name)
-{
-	tell_watches(inode, &(struct event){ mask, cookie, name });
-}
-
 void notify_overflowed(struct filesystem *fs)
 {
 	GUARD(&watches_lock);
@@ -169,9 +165,20 @@ static void notify_if_deleted(struct inode *inode)
 	struct attr attr;
 	if (inode->readers || inode->writers)
 		return;
-	if (inode_is_dir(inode) ? inode->removed
+	if (inode_is_dir(inode) ? atomic_exchange(&inode->watches->deleted, false) || inode->removed
 				: inode_getattr(inode, false, &attr) < 0 || attr.nlink == 0)
 		notify_inode(inode, IN_DELETE_SELF);
+}
+
+void notify_reported(struct inode *inode, uint32_t mask, uint32_t cookie, const char *name)
+{
+	// The host does not know who has a directory open here, so the last of them reports this.
+	if (mask & IN_DELETE_SELF && inode_is_dir(inode) && inode->watches) {
+		inode->watches->deleted = true;
+		notify_if_deleted(inode);
+		return;
+	}
+	tell_watches(inode, &(struct event){ mask, cookie, name });
 }
 
 void notify_unlinked(struct inode *inode)

@@ -80,6 +80,7 @@ static void a_directory_is_deleted_when_its_last_opener_goes(void **state)
 	int directory = (int)assert_ok(open("directory", O_RDONLY));
 	long watch = assert_ok(inotify_add_watch(fd, "directory", IN_DELETE_SELF));
 	assert_ok(rmdir("directory"));
+	sleep_ms(20); // in which the host's own report comes
 	assert_errno(read(fd, (char[64]){ 0 }, 64), EAGAIN);
 	assert_ok(close(directory));
 	assert_event(fd, watch, IN_DELETE_SELF, NULL);
