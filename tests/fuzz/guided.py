@@ -4,6 +4,7 @@ import argparse
 import itertools
 import re
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -108,8 +109,8 @@ class Fuzzer:
         self.counters().touch()
         self.counters().chmod(0o666)
         environment = ENVIRONMENT | {"PICKET_EDGE_COUNTERS": f"/fuzz/out/{self.counters().name}"}
-        flags = f"--platform={self.options.platform} --user 0"
-        return Session(self.stage, in_picket("picket-probed", filesystem, flags), environment)
+        command = in_picket("picket-probed", self.options.platform, filesystem, privileged=True)
+        return Session(self.stage, command, environment)
 
     def complaint_about(self, filesystem: str, texts: list[str]) -> str:
         """What a fresh sandbox has against these programs; empty if nothing."""
@@ -187,7 +188,10 @@ def kind_of(complaint: str) -> str:
 def run(name: str, options: argparse.Namespace) -> bool:
     grammar, random = Grammar(sandboxed=True), Random(options.seed)
     grammar.themes = options.topic or grammar.themes
-    filesystems = options.filesystem or FILESYSTEMS
+    # The probe reports from `picket do`, which has no root that writes through.
+    filesystems = [name for name in options.filesystem or FILESYSTEMS if name != "root"]
+    if not filesystems:
+        sys.exit(f"{name} cannot run on a container's root")
     files = options.replay or sorted(CORPUS.glob("syscalls/*"))
     grown = sorted(options.grown.glob("*")) if options.resume else []
     kept = read_programs(files)

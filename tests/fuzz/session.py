@@ -1,9 +1,11 @@
 """An executor in its container, on Linux or in picket, and the shrinking of what it runs."""
 
 import hashlib
+import json
 import os
 import re
 import select
+import shlex
 import subprocess
 import tempfile
 import threading
@@ -16,7 +18,7 @@ from capped import private_bytes, process_children
 from fuzz.container import contained
 from fuzz.grammar import Program
 
-FILESYSTEMS = ("tmpfs", "overlay", "bind")
+FILESYSTEMS = ("tmpfs", "overlay", "bind", "root")
 PROGRAMS_PER_START = 400
 MEMORY_MAX = 2 << 30
 # Counted in waits that each take a second, so that a pause of the whole machine counts as one.
@@ -32,15 +34,39 @@ class Lost(Exception):
         self.done = done
 
 
-def in_picket(picket: str, filesystem: str, flags: str) -> str:
+def container_config(arguments: list[str]) -> str:
+    """A config.json. Without root, the host's files are those of the guest's root, so the executor
+    starts as that user, with the one capability that it needs to become another."""
+    capabilities = dict.fromkeys(("bounding", "effective", "permitted"), ["CAP_SETFCAP"])
+    process = {"args": arguments, "cwd": "/", "user": {"uid": 0, "gid": 0}}
+    config = {
+        "ociVersion": "1.1.0",
+        "root": {"path": "."},
+        "process": process | {"capabilities": capabilities},
+        "mounts": [
+            {"destination": "/proc", "type": "proc"},
+            {"destination": "/dev", "type": "tmpfs"},
+            {"destination": "/fuzz", "type": "bind", "source": "/fuzz", "options": ["rbind", "ro"]},
+        ],
+        "linux": {"namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "mount")]},
+    }
+    return json.dumps(config)
+
+
+def in_picket(picket: str, platform: str, filesystem: str, privileged: bool) -> str:
     """A shell command that runs the executor there, in a directory on that filesystem."""
-    ahead = f"/fuzz/fuzz-executor plant {PROGRAMS_PER_START} && " * (filesystem == "overlay")
     directory = "/dev/shm" if filesystem == "tmpfs" else "."
-    flags += " --rw ." * (filesystem == "bind")
-    return (
-        f"mkdir work && cd work && {ahead}exec /fuzz/{picket} do {flags} --ro /fuzz -- "
-        f"/fuzz/fuzz-executor in {directory}"
-    )
+    executor = ["/fuzz/fuzz-executor", "privileged" if privileged else "in", directory]
+    steps = ["mkdir work", "cd work"]
+    if filesystem in ("overlay", "root"):  # whose files are the host's at first
+        steps.append(f"/fuzz/fuzz-executor plant {PROGRAMS_PER_START}")
+    if filesystem == "root":
+        steps.append(f"printf %s {shlex.quote(container_config(executor))} >config.json")
+        command = f"--platform={platform} --root /tmp/state --ignore-cgroups run fuzz"
+    else:
+        flags = " --user 0" * privileged + " --rw ." * (filesystem == "bind")
+        command = f"do --platform={platform}{flags} --ro /fuzz -- {shlex.join(executor)}"
+    return " && ".join([*steps, f"exec /fuzz/{picket} {command}"])
 
 
 class Session:
@@ -64,8 +90,8 @@ class Session:
             family.extend(children[pid])
         return private_bytes(family) > MEMORY_MAX
 
-    def run(self, programs: list[Program], patience_ms: int, show_types: bool) -> list[str]:
-        header = f"{patience_ms} {show_types:d}"
+    def run(self, programs: list[Program], patience_ms: int, name_objects: bool) -> list[str]:
+        header = f"{patience_ms} {name_objects:d}"
         unsent = b"".join("\n".join([header, *lines, "\0"]).encode() for lines in programs)
         self.count += len(programs)
         traces: list[str] = []

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "base/compiler.h"
@@ -15,13 +16,22 @@ enum {
 	ARENA = 0x20000000, // pages for a program to map as it likes
 	ARENA_PAGES = 8,
 	PAGE = 4096,
+	FILE_SIZE_MAX = 1 << 20,
+	OBJECTS_MAX = 1024,
 	PORTS = 4,	    // for each program
 	WATCHDOG = SIGWINCH // interrupts a call that sleeps
 };
 
+struct object {
+	dev_t device;
+	ino_t inode;
+	const char *kind;
+};
+
 // Every process of a program sees it.
 struct shared {
-	_Atomic unsigned calls_made, tasks_started, racing;
+	_Atomic unsigned calls_made, tasks_started, racing, object_count;
+	struct object objects[OBJECTS_MAX];
 	_Atomic size_t trace_len;
 	char trace[TRACE_MAX];
 };
@@ -62,7 +72,7 @@ const struct view *view_find(const char *name);
 void show_bytes(struct note *note, const void *data, size_t len);
 void show_stat(struct note *note, const void *data, long result);
 void show_result(struct note *note, long result);
-void show_descriptor_type(struct note *note, int fd);
+void show_content(struct note *note, int fd);
 void show_descriptors(int line);
 
 // A value of a program's text, and what to report of it after the call.
@@ -95,9 +105,26 @@ void outputs_collect(const struct parser *parser, struct note *note, long result
 long *variable_named(const char *name);
 _Noreturn void bad_program(const char *complaint, const char *word);
 
+// Of sentry/syscalls.def.
+struct row {
+	const char *name;
+	long nr;
+	uint8_t kinds[6];
+};
+
+// An object's name is a word such as `<pipe#2>`, in which the number stands for one inode.
+extern bool naming_objects;
+extern dev_t home_device; // that of the programs' directories
+// Does nothing unless objects are being named. `fd` is -1 if there is none.
+void name_object(struct note *note, const struct stat *status, int fd);
+// These send entries of their own, ahead of the line's result.
+void name_byte(long address, int line);
+long call_and_name(const struct row *row, const long *arguments, const struct parser *parser,
+		   int line);
+
 // Sets up what every program inherits: handlers, variables and the arena.
 void program_prepare(void);
-_Noreturn void program_run(const char *text, bool shows_types);
+_Noreturn void program_run(const char *text);
 
 // The files that each program starts with, in a directory of its own.
 void tree_plant(const char *name);

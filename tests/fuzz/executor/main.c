@@ -1,9 +1,9 @@
 // Reads programs from stdin and writes a trace of each to stdout; a NUL ends both. A program starts
-// with a line that gives the watchdog's patience in milliseconds, and whether to show the types of
-// descriptors.
+// with a line that gives the watchdog's patience in milliseconds, and whether to name the objects
+// of its calls.
 //
 // Each runs as pid 2 of new namespaces, chrooted in a directory of its own. It has capabilities
-// only if the executor was started as root, which tests/run-fuzz does only inside picket.
+// only if the executor is told so, which tests/run-fuzz does only inside picket.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +23,6 @@ struct job {
 	char directory[16];
 	const char *text;
 	long patience_ms;
-	bool shows_types;
 };
 
 void check_failed(const char *file, int line, const char *condition)
@@ -69,9 +68,12 @@ static void set_limits(void)
 		int resource;
 		rlim_t most;
 	} limits[] = {
-		{ RLIMIT_AS, 256 << 20 },     { RLIMIT_CORE, 0 },
-		{ RLIMIT_FSIZE, 1 << 20 },    { RLIMIT_NOFILE, DESCRIPTORS_MAX },
-		{ RLIMIT_MEMLOCK, 4 * PAGE }, { RLIMIT_NICE, 0 },
+		{ RLIMIT_AS, 256 << 20 },
+		{ RLIMIT_CORE, 0 },
+		{ RLIMIT_FSIZE, FILE_SIZE_MAX },
+		{ RLIMIT_NOFILE, DESCRIPTORS_MAX },
+		{ RLIMIT_MEMLOCK, 4 * PAGE },
+		{ RLIMIT_NICE, 0 },
 		{ RLIMIT_RTPRIO, 0 },
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
@@ -87,7 +89,7 @@ static _Noreturn void become_program(const struct job *job)
 	CHECK(privileged || syscall(SYS_capset, &header, none) == 0);
 	CALL(rt_sigprocmask, SIG_SETMASK, (long)&(uint64_t){ 0 }, 0, sizeof(uint64_t));
 	close_range(0, STDERR_FILENO, 0);
-	program_run(job->text, job->shows_types);
+	program_run(job->text);
 }
 
 // Interrupts calls that sleep. Gives the program's wait status, or -1 if it makes no progress.
@@ -135,7 +137,7 @@ static void run_job(struct job *job, unsigned number)
 	static _Alignas(16) char stack[1 << 18];
 	sprintf(job->directory, "%u", number);
 	first_port = FIRST_PORT + number * PORTS % (LAST_PORT - FIRST_PORT);
-	shared->calls_made = shared->tasks_started = shared->racing = 0;
+	shared->calls_made = shared->tasks_started = shared->racing = shared->object_count = 0;
 	shared->trace_len = 0;
 	tree_plant(job->directory);
 	int flags = CLONE_VM | CLONE_VFORK | CLONE_NEWPID | CLONE_NEWIPC | SIGCHLD;
@@ -159,7 +161,7 @@ static void serve(void)
 		}
 		char *rest;
 		struct job job = { .patience_ms = strtol(input, &rest, 10) };
-		job.shows_types = strtol(rest, &rest, 10);
+		naming_objects = strtol(rest, &rest, 10);
 		job.text = rest + 1;
 		run_job(&job, number);
 
@@ -172,8 +174,9 @@ static void serve(void)
 	}
 }
 
-// `in DIRECTORY` runs programs there. `plant COUNT` only makes the directories of that many. With
-// any other arguments, as when a program runs it, it does nothing.
+// `in DIRECTORY` runs programs there, and `privileged DIRECTORY` leaves them root's capabilities.
+// `plant COUNT` only makes the directories of that many. With any other arguments, as when a
+// program runs it, it does nothing.
 int main(int argc, char **argv)
 {
 	umask(022);
@@ -183,13 +186,15 @@ int main(int argc, char **argv)
 			sprintf(name, "%ld", number);
 			tree_plant(name);
 		}
-	if (argc != 3 || strcmp(argv[1], "in"))
+	privileged = argc == 3 && !strcmp(argv[1], "privileged");
+	if (argc != 3 || (!privileged && strcmp(argv[1], "in")))
 		return 0;
-	CHECK(chdir(argv[2]) == 0);
+	struct stat home;
+	CHECK(chdir(argv[2]) == 0 && stat(".", &home) == 0);
+	home_device = home.st_dev;
 	shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		      0);
 	CHECK(shared != MAP_FAILED);
-	privileged = geteuid() == 0;
 	if (!privileged)
 		enter_user_namespace();
 	open_landmarks(argv[0]);

@@ -11,11 +11,7 @@
 enum { SCRATCH_SIZE = 1 << 20, STACK_SIZE = 1 << 16, TASKS_MAX = 12, RACE_WAITS = 4 };
 enum { QUIET_BARKS = 2 };
 
-static const struct row {
-	const char *name;
-	long nr;
-	uint8_t kinds[6];
-} rows[] = {
+static const struct row rows[] = {
 #define KIND_OF(index, kind) [index] = KIND_##kind,
 #define SYSCALL(nr, name, support, ...) { #name, nr, { EACH_KIND(KIND_OF, __VA_ARGS__) } },
 #include "sentry/syscalls.def"
@@ -32,7 +28,6 @@ static struct actor {
 	_Alignas(16) char stack[STACK_SIZE], scratch[SCRATCH_SIZE];
 } actors[TASKS_MAX];
 
-static bool showing_types;
 static volatile int current_line;
 static volatile long fault; // that of the last peek or poke
 
@@ -52,10 +47,11 @@ static void on_signal(int signal, siginfo_t *info, void *context)
 			CALL(exit_group, signal);
 		fault = signal << 8 | info->si_code;
 		*rip = (greg_t)after_access;
-	} else if (signal != WATCHDOG) {
+	} else {
 		struct note note = { 0 };
-		note_add(&note, "caught");
-		view_find("siginfo")->show(&note, info, 0);
+		note_add(&note, signal == WATCHDOG ? "interrupted" : "caught");
+		if (signal != WATCHDOG)
+			view_find("siginfo")->show(&note, info, 0);
 		note_send(&note, current_line);
 	}
 }
@@ -113,6 +109,18 @@ static long await(long pid)
 	return result;
 }
 
+// Signals a child and waits for what comes of it. As in spawn, its own signals wait for that too.
+static long wake(long pid, long signal)
+{
+	siginfo_t info;
+	long result = CALL(waitid, P_PID, pid, (long)&info,
+			   WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL);
+	uint64_t blocked = block_signals(SIG_BLOCK, ~(1UL << (WATCHDOG - 1)));
+	result = result ?: CALL(kill, pid, signal) ?: await(pid);
+	block_signals(SIG_SETMASK, blocked);
+	return result;
+}
+
 static long spawn(const char *text, int line, const long *arguments, bool races)
 {
 	unsigned index = ++shared->tasks_started;
@@ -140,6 +148,8 @@ static long spawn(const char *text, int line, const long *arguments, bool races)
 
 static long touch(const char *name, const long *arguments, struct note *note)
 {
+	if (naming_objects)
+		name_byte(arguments[0], current_line);
 	fault = 0;
 	long result = name[1] == 'e' ? peek(arguments[0]) : poke(arguments[0], arguments[1]);
 	if (fault)
@@ -147,15 +157,14 @@ static long touch(const char *name, const long *arguments, struct note *note)
 	return fault ? -EFAULT : result;
 }
 
-static long call(const char *name, const long *arguments, struct note *note)
+static long call(const char *name, const long *arguments, const struct parser *parser)
 {
 	const struct row *row = rows;
 	while (row->name[0] != name[0] || strcmp(row->name, name))
 		if (++row == rows + ARRAY_SIZE(rows))
 			bad_program("unknown call", name);
-	for (size_t i = 0; showing_types && i < ARRAY_SIZE(row->kinds); i++)
-		if (row->kinds[i] == KIND_FD || row->kinds[i] == KIND_DIRFD)
-			show_descriptor_type(note, (int)arguments[i]);
+	if (naming_objects)
+		return call_and_name(row, arguments, parser, current_line);
 	return raw_call(row->nr, arguments);
 }
 
@@ -191,10 +200,12 @@ static void run_line(struct parser *parser, const char *name, long *variable, in
 		result = spawn(next_line(parser->at), line + 1, arguments, *name == 'r');
 	else if (!strcmp(name, "await"))
 		result = await(arguments[0]);
+	else if (!strcmp(name, "wake"))
+		result = wake(arguments[0], arguments[1]);
 	else if (!strcmp(name, "peek") || !strcmp(name, "poke"))
 		result = touch(name, arguments, &note);
 	else
-		result = call(name, arguments, &note);
+		result = call(name, arguments, parser);
 	shared->calls_made++;
 	if (variable && result >= 0)
 		*variable = result;
@@ -228,9 +239,8 @@ static void run_block(struct actor *actor)
 	current_line = line;
 }
 
-void program_run(const char *text, bool shows_types)
+void program_run(const char *text)
 {
-	showing_types = shows_types;
 	*variable_named("port") = first_port;
 	actors->text = text;
 	run_block(actors);

@@ -55,6 +55,14 @@ void show_bytes(struct note *note, const void *data, size_t len)
 		note_add(note, "...%zu#%x", len, hash);
 }
 
+void show_content(struct note *note, int fd)
+{
+	static char content[FILE_SIZE_MAX];
+	long len = CALL(pread64, fd, (long)content, sizeof content, 0);
+	if (len > 0)
+		show_bytes(note, content, (size_t)len);
+}
+
 static void show_time(struct note *note, const char *name, long seconds, long nanoseconds)
 {
 	if (seconds < TIME_OF_DAY)
@@ -73,8 +81,14 @@ void show_stat(struct note *note, const void *data, long result)
 	note_add(note, " owner=%d:%d", status->st_uid, status->st_gid);
 	if (S_ISSOCK(status->st_mode))
 		return;
-	show_time(note, "atime", status->st_atime, status->st_atim.tv_nsec);
 	show_time(note, "mtime", status->st_mtime, status->st_mtim.tv_nsec);
+}
+
+// Which calls move it depends on the mount, so it is shown only right after it was set.
+static void show_atime(struct note *note, const void *data, long result)
+{
+	const struct stat *status = data;
+	show_time(note, "atime", status->st_atime, status->st_atim.tv_nsec);
 }
 
 static void show_statx(struct note *note, const void *data, long result)
@@ -85,7 +99,6 @@ static void show_statx(struct note *note, const void *data, long result)
 			       .st_size = (off_t)x->stx_size,
 			       .st_uid = x->stx_uid,
 			       .st_gid = x->stx_gid,
-			       .st_atim = { x->stx_atime.tv_sec, x->stx_atime.tv_nsec },
 			       .st_mtim = { x->stx_mtime.tv_sec, x->stx_mtime.tv_nsec } };
 	show_stat(note, &status, result);
 }
@@ -115,7 +128,12 @@ static void show_address(struct note *note, const void *data, long result)
 	note_add(note, " family=%d", in->sin_family);
 	if (in->sin_family == AF_UNIX) {
 		bool is_automatic = !path[0] && strspn(path + 1, "0123456789abcdef") == 5;
-		show_bytes(note, path, is_automatic ? 1 : 1 + strnlen(path + 1, 107));
+		int number;
+		memcpy(&number, path + 1, sizeof number);
+		if (!path[0] && number >= first_port && number < first_port + PORTS)
+			note_add(note, " port+%d", number - first_port);
+		else
+			show_bytes(note, path, is_automatic ? 1 : 1 + strnlen(path + 1, 107));
 	} else if (in->sin_family) {
 		int port = ntohs(in->sin_port);
 		if (port >= first_port && port < first_port + PORTS)
@@ -145,6 +163,7 @@ static void show_events(struct note *note, const void *data, long result)
 
 static const struct view views[] = {
 	{ "address", sizeof(struct sockaddr_storage), show_address },
+	{ "atime", sizeof(struct stat), show_atime },
 	{ "events", PAGE, show_events },
 	{ "names", PAGE, show_names },
 	{ "siginfo", sizeof(siginfo_t), show_siginfo },
@@ -160,26 +179,6 @@ const struct view *view_find(const char *name)
 	bad_program("unknown view", name);
 }
 
-void show_descriptor_type(struct note *note, int fd)
-{
-	static const char *const types[16] = {
-		[0] = "anonymous", [DT_FIFO] = "pipe", [DT_CHR] = "device",  [DT_DIR] = "directory",
-		[DT_REG] = "file", [DT_LNK] = "link",  [DT_SOCK] = "socket",
-	};
-	struct stat status = { 0 };
-	if (CALL(fstat, fd, (long)&status) < 0)
-		return;
-	note_add(note, "<%s%s", types[IFTODT(status.st_mode)] ?: "other",
-		 CALL(fcntl, fd, F_GETFL) & O_PATH ? ",path" : "");
-	int family = 0, type = 0;
-	socklen_t len = sizeof family;
-	if (CALL(getsockopt, fd, SOL_SOCKET, SO_DOMAIN, (long)&family, (long)&len) == 0 &&
-	    CALL(getsockopt, fd, SOL_SOCKET, SO_TYPE, (long)&type, (long)&len) == 0)
-		note_add(note, ",%s,%s", family == AF_UNIX ? "unix" : "ip",
-			 type == SOCK_DGRAM ? "datagram" : "stream");
-	note_add(note, "> ");
-}
-
 void show_descriptors(int line)
 {
 	struct pollfd polls[DESCRIPTORS_SHOWN];
@@ -192,11 +191,14 @@ void show_descriptors(int line)
 		if (polls[fd].revents == POLLNVAL || CALL(fstat, fd, (long)&status) < 0)
 			continue;
 		struct note note = { 0 };
+		name_object(&note, &status, fd);
 		note_add(&note, "descriptor %d: poll=%#x flags=%#lo close=%ld", fd,
 			 polls[fd].revents, CALL(fcntl, fd, F_GETFL), CALL(fcntl, fd, F_GETFD));
 		if (S_ISREG(status.st_mode))
 			note_add(&note, " at=%ld", CALL(lseek, fd, 0, SEEK_CUR));
 		show_stat(&note, &status, 0);
+		if (S_ISREG(status.st_mode) && !status.st_nlink) // the tree shows the others
+			show_content(&note, fd);
 		note_send(&note, line);
 	}
 }

@@ -7,7 +7,7 @@
 #include "tests/fuzz/executor/abi.h"
 #include "tests/fuzz/executor/executor.h"
 
-enum { AFTER_THE_PROGRAM = 9999, FILE_SIZE = 5000, CONTENT_SHOWN = 3 * PAGE };
+enum { AFTER_THE_PROGRAM = 9999, FILE_SIZE = 5000 };
 
 // Times are old, so that the trace shows which of them a call updates.
 static const struct timespec long_ago[2] = { { 1000, 0 }, { 2000, 0 } };
@@ -39,19 +39,17 @@ void tree_plant(const char *name)
 static void show_file(int parent, const char *name, const char *path, const struct stat *status)
 {
 	struct note note = { 0 };
+	name_object(&note, status, -1);
 	note_add(&note, "file %.200s:", path);
 	show_stat(&note, status, 0);
-	char content[CONTENT_SHOWN];
-	ssize_t len = 0;
 	if (S_ISLNK(status->st_mode)) {
-		len = readlinkat(parent, name, content, sizeof content);
+		char target[PAGE];
+		show_bytes(&note, target, MAX(readlinkat(parent, name, target, sizeof target), 0L));
 	} else if (S_ISREG(status->st_mode) && status->st_size) {
 		int fd = openat(parent, name, O_RDONLY | O_NOATIME);
-		len = read(fd, content, sizeof content);
+		show_content(&note, fd);
 		close(fd);
 	}
-	if (len > 0)
-		show_bytes(&note, content, (size_t)len);
 	note_send(&note, AFTER_THE_PROGRAM);
 }
 
