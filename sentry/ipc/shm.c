@@ -162,8 +162,6 @@ static long attachment_open(struct task *t, struct ipc_object *object, bool writ
 	list_append(&segment->attachments, &MOVE(attachment)->node);
 	if (object->removed)
 		return -EIDRM;
-	segment->attached_at = ipc_now();
-	ipc_note_user(&object->last_users[LAST_USER], t);
 	*out = MOVE(file);
 	return 0;
 }
@@ -197,7 +195,12 @@ long sys_shmat(struct task *t, int id, gaddr address, unsigned flags)
 	request.file = file;
 	request.len = object->units * ABI_PAGE;
 	long result = mm_map(t, &request);
-	return result == -EEXIST ? -EINVAL : result;
+	if (result < 0)
+		return result == -EEXIST ? -EINVAL : result;
+	GUARD(&t->ns->ipc->lock);
+	segment_of(object)->attached_at = ipc_now();
+	ipc_note_user(&object->last_users[LAST_USER], t);
+	return result;
 }
 
 // The next piece of what was attached at `base`, which must be of *file unless that is NULL.

@@ -168,7 +168,11 @@ static struct shmid_ds status_of(int segment)
 ISOLATED(a_segment_is_shared_and_outlives_its_key)
 {
 	int segment = (int)assert_ok(shmget(9, 5000, IPC_CREAT | 0600));
+	assert_errno(shmat(segment, &segment, SHM_RND), EINVAL);
+	assert_int_equal(status_of(segment).shm_lpid, 0);
+	assert_int_equal(status_of(segment).shm_atime, 0);
 	char *memory = (char *)assert_ok(shmat(segment, NULL, 0));
+	assert_int_equal(status_of(segment).shm_lpid, getpid());
 	char *view = (char *)assert_ok(shmat(segment, NULL, SHM_RDONLY));
 	assert_errno(mprotect(view, 4096, PROT_WRITE), EACCES);
 	assert_errno(shmat(segment, memory, 0), EINVAL);
