@@ -155,6 +155,8 @@ MUST_USE long file_open_layer(struct account *account, struct cred *cred, struct
 void file_allow_write(struct file *file);
 
 enum { ABI_RWF_NOAPPEND = 0x20 };
+// Our own, for one piece of a longer copy: the caller tells the file's watchers at its end.
+enum { RWF_UNREPORTED = 1 << 30 };
 
 // One read or write, as the syscalls make it.
 struct file_io {

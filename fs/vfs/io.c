@@ -114,7 +114,7 @@ long file_read(struct file *file, struct file_io *io)
 	long result = attempt(file, io, false);
 	if (result == -EAGAIN && may_block(file, io))
 		result = block(file, io, false, 0);
-	if (result > 0)
+	if (result > 0 && !(io->flags & RWF_UNREPORTED))
 		notify_file(file, IN_ACCESS);
 	return result;
 }
@@ -132,7 +132,8 @@ long file_write(struct file *file, struct file_io *io)
 		result = block(file, io, true, MAX(result, 0L));
 	if (result <= 0)
 		return result;
-	notify_file(file, IN_MODIFY);
+	if (!(io->flags & RWF_UNREPORTED))
+		notify_file(file, IN_MODIFY);
 	if ((file->flags & O_DSYNC || io->flags & (RWF_DSYNC | RWF_SYNC)) && file->ops->sync &&
 	    inode_type(file->inode) == S_IFREG)
 		TRY(file_sync(file, (file->flags & O_SYNC) != O_SYNC && !(io->flags & RWF_SYNC)));

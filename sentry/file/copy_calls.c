@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "fs/pipe/pipe.h"
+#include "fs/vfs/notify.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
 #include "sentry/mm/copy.h"
@@ -50,14 +51,22 @@ static long relay(struct task *t, struct relay_end *from, struct file *to, off_t
 	while (done < len && !(done && t->waiter.interrupted)) {
 		struct iobuf buf = iobuf_of(bytes, MIN(len - done, size));
 		off_t pos = from->pos;
-		long got = task_read(t, from->file, &buf, &pos, 0);
-		long wrote = got > 0 ? splice_write(t, to, bytes, (size_t)got, to_pos, 0) : got;
+		long got = task_read(t, from->file, &buf, &pos, RWF_UNREPORTED);
+		long wrote = got;
+		if (got > 0)
+			wrote = splice_write(t, to, bytes, (size_t)got, to_pos, RWF_UNREPORTED);
+		if (wrote <= 0 && !done)
+			return wrote;
 		if (wrote <= 0)
-			return done ? (long)done : wrote;
+			break;
 		from->pos += wrote;
 		done += (size_t)wrote;
 		if (wrote < got)
 			break;
+	}
+	if (done) {
+		notify_file(from->file, IN_ACCESS);
+		notify_file(to, IN_MODIFY);
 	}
 	return (long)done;
 }
@@ -76,7 +85,8 @@ static long send_to_file(struct task *t, struct relay_end *from, struct file *to
 	// That shows only if there is something to send.
 	char first;
 	struct iobuf buf = iobuf_of(&first, sizeof first);
-	return TRY(file_pread(from->file, &buf, from->pos)) ? -EINVAL : 0;
+	struct file_io io = { .buf = &buf, .pos = &(off_t){ from->pos }, .flags = RWF_UNREPORTED };
+	return TRY(file_read(from->file, &io)) ? -EINVAL : 0;
 }
 
 long sys_sendfile(struct task *t, int to_fd, int from_fd, gaddr pos_at, size_t len)

@@ -33,7 +33,7 @@ struct splice {
 
 static unsigned io_flags(const struct splice_end *end)
 {
-	return file_waitq(end->file) ? RWF_NOWAIT : 0;
+	return RWF_UNREPORTED | (file_waitq(end->file) ? RWF_NOWAIT : 0);
 }
 
 static long claim_room(struct task *t, struct file *file, size_t len, struct pipe_claim *out)
@@ -128,6 +128,17 @@ static void join(struct task *t, const struct splice_end *end, uint32_t events,
 		waitq_add(queue, entry);
 }
 
+// In Linux's order, which differs between the calls.
+static void tell_watchers(const struct splice *splice)
+{
+	bool source_first = splice->leaves_data || splice->is_sendfile;
+	if (source_first)
+		notify_file(splice->from.file, IN_ACCESS);
+	notify_file(splice->to.file, IN_MODIFY);
+	if (!source_first)
+		notify_file(splice->from.file, IN_ACCESS);
+}
+
 static long splice_once(struct task *t, struct splice *splice)
 {
 	CLEANUP(waitq_remove) struct wait_entry on_data;
@@ -136,10 +147,8 @@ static long splice_once(struct task *t, struct splice *splice)
 	join(t, &splice->to, POLLOUT, &on_room);
 	for (;;) {
 		long result = try_splice(t, splice);
-		if (result > 0 && file_is_pipe(splice->from.file))
-			notify_file(splice->from.file, IN_ACCESS);
-		if (result > 0 && file_is_pipe(splice->to.file))
-			notify_file(splice->to.file, IN_MODIFY);
+		if (result > 0)
+			tell_watchers(splice);
 		if (result != -EAGAIN || splice->stalled->nonblocking)
 			return result;
 		TRY(wait_interruptible(NEVER));

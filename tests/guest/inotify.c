@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -126,6 +127,26 @@ static void a_directory_does_not_report_what_passes_through_a_fifo(void **state)
 	assert_ok(close(fifo));
 }
 
+static void a_long_copy_is_reported_once_and_a_failed_one_never(void **state)
+{
+	enum { SIZE = 1 << 20 };
+	int from = (int)assert_ok(open("from", O_CREAT | O_RDWR, 0600));
+	int to = (int)assert_ok(creat("to", 0600)),
+	    full = (int)assert_ok(open("/dev/full", O_WRONLY));
+	assert_ok(ftruncate(from, SIZE));
+	int fd = instance_new();
+	long watch = assert_ok(inotify_add_watch(fd, ".", IN_ACCESS | IN_MODIFY));
+	assert_int_equal(sendfile(to, from, &(off_t){ 0 }, SIZE), SIZE);
+	assert_int_equal(copy_file_range(from, &(off_t){ 0 }, to, NULL, SIZE, 0), SIZE);
+	assert_int_equal(sendfile(full, from, &(off_t){ 0 }, SIZE), -1);
+	for (int copy = 0; copy < 2; copy++) {
+		assert_event(fd, watch, IN_ACCESS, "from");
+		assert_event(fd, watch, IN_MODIFY, "to");
+	}
+	assert_no_more(fd);
+	assert_ok(close(from) | close(to) | close(full));
+}
+
 static void a_full_queue_ends_in_an_overflow(void **state)
 {
 	long limit = strtol(read_file("/proc/sys/fs/inotify/max_queued_events"), NULL, 10);
@@ -148,6 +169,7 @@ int main(void)
 		TEST_ON_EACH_FS(a_directory_is_deleted_when_its_last_opener_goes),
 		TEST_ON_EACH_FS(a_watch_gets_only_what_it_asks_for),
 		TEST_ON_EACH_FS(a_directory_does_not_report_what_passes_through_a_fifo),
+		TEST_IN_TMP(a_long_copy_is_reported_once_and_a_failed_one_never),
 		TEST_IN_TMP(a_full_queue_ends_in_an_overflow),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
