@@ -1,5 +1,6 @@
 """Two kernels side by side, and the verdict on a program that both have run."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +45,9 @@ class Side:
                 how = f"{self.name}: {lost}: {' '.join(self.close().split())}"
                 self.losses.append((rest[len(lost.done)], how))
                 done += [*lost.done, f"0 {lost}\n"]
+        for program, text in zip(programs, done, strict=True):
+            if complaint := re.search("bad program: .*", text):  # on which both sides would agree
+                self.losses.append((program, complaint[0]))
         return done
 
     def run(self, programs: list[Program], patience_ms: int) -> list[Trace]:

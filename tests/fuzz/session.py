@@ -65,7 +65,7 @@ def in_picket(picket: str, platform: str, filesystem: str, privileged: bool) -> 
         command = f"--platform={platform} --root /tmp/state --ignore-cgroups run fuzz"
     else:
         flags = " --user 0" * privileged + " --rw ." * (filesystem == "bind")
-        command = f"do --platform={platform}{flags} --ro /fuzz -- {shlex.join(executor)}"
+        command = f"do --quiet --platform={platform}{flags} --ro /fuzz -- {shlex.join(executor)}"
     return " && ".join([*steps, f"exec /fuzz/{picket} {command}"])
 
 
