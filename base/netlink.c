@@ -1,5 +1,7 @@
 #include "base/netlink.h"
 
+#include <linux/rtnetlink.h>
+
 static void skip_padding(struct cursor *c, size_t len)
 {
 	IGNORE(cur_skip(c, MIN(c->left, NLMSG_ALIGN(len) - len)));
@@ -41,6 +43,12 @@ uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherw
 	if (netlink_find(attributes, type, &value) == 0)
 		IGNORE(cur_le32(&value, &otherwise));
 	return otherwise;
+}
+
+bool route_type_refuses(uint8_t type)
+{
+	return type == RTN_BLACKHOLE || type == RTN_UNREACHABLE || type == RTN_PROHIBIT ||
+	       type == RTN_THROW;
 }
 
 static void put_padded(struct netlink_answer *answer, const void *data, size_t size)

@@ -5,6 +5,9 @@
 
 #include "base/cursor.h"
 
+// The most that a namespace of the Sentry holds.
+enum { ROUTES_MAX = 1024 };
+
 // The body of a message while it is written. None is larger than its buffer, so writing cannot
 // fail.
 struct netlink_answer {
@@ -19,6 +22,8 @@ void netlink_take_fixed(struct cursor *body, void *out, size_t size);
 // -ENOENT if there is no attribute of that type.
 MUST_USE long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out);
 uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherwise);
+// Whether routes of that RTN_ type lead nowhere.
+bool route_type_refuses(uint8_t type);
 // Starts it with the fixed part.
 void answer_begin(struct netlink_answer *answer, const void *fixed, size_t size);
 void answer_add(struct netlink_answer *answer, uint16_t type, const void *value, size_t size);

@@ -66,6 +66,9 @@ struct route {
 	struct ip_address gateway, source; // each is "any" if there is none
 	struct interface *interface;
 	uint32_t metric;
+	// 0, or the type of one that leads nowhere: RTN_BLACKHOLE, RTN_UNREACHABLE, RTN_PROHIBIT or
+	// RTN_THROW. Its interface is the loopback, which need not be up.
+	uint8_t refusal;
 	bool of_address; // it comes and goes with an address
 };
 

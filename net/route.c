@@ -1,7 +1,9 @@
 // The one routing table, and what is known of path MTUs. The table is sorted, best route first.
 #include "net/netlink/netlink.h"
 
-enum { ROUTES_MAX = 1024, PATH_MTUS = 64, IPV4_PATH_MTU_MIN = 552 };
+#include <linux/rtnetlink.h>
+
+enum { PATH_MTUS = 64, IPV4_PATH_MTU_MIN = 552 };
 #define PATH_MTU_LIFE (600 * SECOND)
 
 struct path_mtus {
@@ -16,7 +18,7 @@ static const struct route *best_route(const struct net_ns *ns, struct ip_address
 				      int device)
 {
 	LIST_FOR_EACH(route, &ns->routes, struct route, node)
-		if ((route->interface->flags & IFF_UP) &&
+		if ((route->refusal || (route->interface->flags & IFF_UP)) &&
 		    (!device || route->interface->index == device) &&
 		    ip_in_network(destination, route->destination, route->prefix))
 			return route;
@@ -28,10 +30,11 @@ long route_add(struct net_ns *ns, const struct route *route)
 	if (route->prefix > ip_size(route->destination) * 8 ||
 	    !ip_equal(route->destination, ip_network(route->destination, route->prefix)))
 		return -EINVAL;
-	struct interface *interface = route->interface;
+	struct interface *interface = route->refusal ? ns->loopback : route->interface;
 	if (!interface) {
 		const struct route *to_gateway = best_route(ns, route->gateway, 0);
-		if (ip_is_any(route->gateway) || !to_gateway || !ip_is_any(to_gateway->gateway))
+		if (ip_is_any(route->gateway) || !to_gateway || to_gateway->refusal ||
+		    !ip_is_any(to_gateway->gateway))
 			return ip_is_any(route->gateway) ? -ENODEV : -ENETUNREACH;
 		interface = to_gateway->interface;
 	}
@@ -105,6 +108,20 @@ void route_lower_mtu(struct net_ns *ns, struct ip_address destination, unsigned 
 			(struct path_mtu){ destination, mtu, ns->now + PATH_MTU_LIFE };
 }
 
+static long error_of(uint8_t refusal)
+{
+	switch (refusal) {
+	case RTN_BLACKHOLE:
+		return -EINVAL;
+	case RTN_UNREACHABLE:
+		return -EHOSTUNREACH;
+	case RTN_PROHIBIT:
+		return -EACCES;
+	default: // there is no other table to throw it to
+		return -ENETUNREACH;
+	}
+}
+
 long route_find(struct net_ns *ns, struct ip_address destination, int device, struct egress *out)
 {
 	*out = (struct egress){ .next_hop = destination,
@@ -116,6 +133,8 @@ long route_find(struct net_ns *ns, struct ip_address destination, int device, st
 	if (local && !(route && route->prefix == 32 && !ip_equal(local->address, destination))) {
 		out->interface = ns->loopback;
 		out->source = local->address;
+	} else if (route && route->refusal) {
+		return error_of(route->refusal);
 	} else if (route) {
 		out->interface = route->interface;
 		out->source = route->source;

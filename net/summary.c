@@ -1,6 +1,7 @@
 #include "net/summary.h"
 
 #include <arpa/inet.h>
+#include <linux/rtnetlink.h>
 #include <net/if_arp.h>
 #include <net/route.h>
 
@@ -147,12 +148,18 @@ static void show_routes(const struct net_ns *ns, bool v4, struct text *out)
 		if (ip_is_v4(route->destination) != v4)
 			continue;
 		if (v4) {
+			if (route->refusal == RTN_UNREACHABLE || route->refusal == RTN_PROHIBIT)
+				flags |= RTF_REJECT;
+			if (route->prefix == 32)
+				flags |= RTF_HOST;
 			text_printf(out, "%s\t%08X\t%08X\t%04X\t0\t0\t%u\t%08X\t0\t0\t0\n",
-				    route->interface->name, route->destination.words[3],
-				    route->gateway.words[3], flags, route->metric,
-				    ipv4_mask(route->prefix));
+				    route->refusal ? "*" : route->interface->name,
+				    route->destination.words[3], route->gateway.words[3], flags,
+				    route->metric, ipv4_mask(route->prefix));
 			continue;
 		}
+		if (route->refusal)
+			flags = RTF_NONEXTHOP | RTF_REJECT;
 		show_ipv6(out, route->destination);
 		text_printf(out, " %02x %032d 00 ", route->prefix, 0);
 		show_ipv6(out, route->gateway);

@@ -40,6 +40,7 @@ sources += files(
   'oci/process.c',
   'oci/request.c',
   'oci/resources.c',
+  'oci/rules.c',
   'oci/runsc.c',
   'oci/scope.c',
   'oci/seccomp.c',

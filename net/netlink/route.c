@@ -6,6 +6,7 @@
 #include "net/link/frame.h"
 
 enum { LOWER_UP = 1 << 16, OPERATION_UNKNOWN = 0, OPERATION_DOWN = 2, OPERATION_UP = 6 };
+enum { IPV6_DEFAULT_METRIC = 1024 };
 enum { VERB_MASK = 3, VERB_GET = RTM_GETLINK & VERB_MASK };
 
 static void describe_link(const struct interface *interface, struct netlink_answer *answer)
@@ -181,13 +182,14 @@ static long delete_address(struct net_ns *ns, struct cursor body)
 static void describe_route(const struct route *route, uint8_t type, bool is_entry,
 			   struct netlink_answer *answer)
 {
-	bool direct = ip_is_v4(route->destination) && ip_is_any(route->gateway);
+	bool v4 = ip_is_v4(route->destination);
+	bool direct = v4 && ip_is_any(route->gateway) && !route->refusal;
 	struct rtmsg info = { .rtm_family = (uint8_t)ip_family(route->destination),
 			      .rtm_dst_len = (uint8_t)route->prefix,
 			      .rtm_table = RT_TABLE_MAIN,
 			      .rtm_protocol = route->of_address ? RTPROT_KERNEL : RTPROT_BOOT,
 			      .rtm_scope = direct && is_entry ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE,
-			      .rtm_type = type };
+			      .rtm_type = route->refusal ?: type };
 	answer_begin(answer, &info, sizeof info);
 	answer_add_u32(answer, RTA_TABLE, RT_TABLE_MAIN);
 	if (route->prefix)
@@ -198,7 +200,8 @@ static void describe_route(const struct route *route, uint8_t type, bool is_entr
 		answer_add_ip(answer, RTA_PREFSRC, route->source);
 	if (!ip_is_any(route->gateway))
 		answer_add_ip(answer, RTA_GATEWAY, route->gateway);
-	answer_add_u32(answer, RTA_OIF, (uint32_t)route->interface->index);
+	if (!v4 || !route->refusal)
+		answer_add_u32(answer, RTA_OIF, (uint32_t)route->interface->index);
 }
 
 static void show_route(struct netlink_request *request, const struct route *route, uint8_t type)
@@ -225,13 +228,14 @@ static long parse_route(const struct net_ns *ns, struct cursor body, struct rout
 	*out = (struct route){ .prefix = info.rtm_dst_len,
 			       .interface = interface_by_index(ns, (int)index),
 			       .metric = netlink_u32_or(body, RTA_PRIORITY, 0),
+			       .refusal = route_type_refuses(info.rtm_type) ? info.rtm_type : 0,
 			       .of_address = info.rtm_protocol == RTPROT_KERNEL };
 	TRY(find_ip(body, RTA_DST, info.rtm_family, &out->destination));
 	TRY(find_ip(body, RTA_GATEWAY, info.rtm_family, &out->gateway));
 	TRY(find_ip(body, RTA_PREFSRC, info.rtm_family, &out->source));
 	uint32_t table = netlink_u32_or(body, RTA_TABLE, info.rtm_table);
 	struct cursor value;
-	if (info.rtm_type > RTN_UNICAST || (table && table != RT_TABLE_MAIN) ||
+	if ((info.rtm_type > RTN_UNICAST && !out->refusal) || (table && table != RT_TABLE_MAIN) ||
 	    netlink_find(body, RTA_MULTIPATH, &value) == 0 ||
 	    netlink_find(body, RTA_VIA, &value) == 0)
 		return -EOPNOTSUPP;
@@ -247,6 +251,11 @@ static long add_route(struct net_ns *ns, struct cursor body, uint16_t flags)
 {
 	struct route wanted, *rival = NULL;
 	TRY(parse_route(ns, body, &wanted));
+	bool v4 = ip_is_v4(wanted.destination);
+	if (wanted.refusal && v4 && (wanted.interface || !ip_is_any(wanted.gateway)))
+		return -EINVAL;
+	if (!v4 && !wanted.metric)
+		wanted.metric = IPV6_DEFAULT_METRIC;
 	LIST_FOR_EACH(route, &ns->routes, struct route, node)
 		if (!rival && same_destination(route, &wanted) && route->metric == wanted.metric)
 			rival = route;
@@ -264,6 +273,7 @@ static long delete_route(struct net_ns *ns, struct cursor body)
 	TRY(parse_route(ns, body, &wanted));
 	LIST_FOR_EACH(route, &ns->routes, struct route, node)
 		if (same_destination(route, &wanted) &&
+		    (!wanted.refusal || wanted.refusal == route->refusal) &&
 		    (!wanted.metric || wanted.metric == route->metric) &&
 		    (!wanted.interface || wanted.interface == route->interface) &&
 		    (ip_is_any(wanted.gateway) || ip_equal(wanted.gateway, route->gateway))) {
@@ -281,6 +291,7 @@ static long look_up_route(struct netlink_request *request)
 	TRY(route_find(request->ns, route.destination, route.interface ? route.interface->index : 0,
 		       &egress));
 	route.prefix = (unsigned)ip_size(route.destination) * 8;
+	route.refusal = 0;
 	route.interface = egress.interface;
 	route.source = egress.source;
 	if (!ip_equal(egress.next_hop, route.destination))

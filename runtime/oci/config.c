@@ -1,5 +1,6 @@
 #include "runtime/oci/config.h"
 
+#include <linux/sched.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include "runtime/lasting.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/mounts.h"
+#include "runtime/oci/rules.h"
 #include "runtime/oci/seccomp.h"
 #include "runtime/oom.h"
 #include "runtime/settings.h"
@@ -46,6 +48,8 @@ static void join(struct joining *joining, struct field path, unsigned kind)
 			return;
 		field_refuse(path, "is not the namespace of a running picket container");
 	}
+	if (kind == CLONE_NEWTIME) // none has offsets, so all are alike
+		return;
 	if (joining->with.id && owner.sentry.pid != joining->with.sentry.pid)
 		field_refuse(path, "is in another sandbox than the container's other namespaces");
 	if (!joining->with.id || kind == CLONE_NEWPID) // the others are the same throughout a pod
@@ -89,6 +93,7 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		      { "pid", CLONE_NEWPID },
 		      { "mount" },
 		      { "cgroup" },
+		      { "time", CLONE_NEWTIME },
 		      { "user", CLONE_NEWUSER } };
 	struct joining joining = { 0 };
 	unsigned listed = 0;
@@ -120,6 +125,8 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		field_refuse(list, "has no user namespace, which linux.uidMappings needs");
 	if (joining.kinds && !(config->network && *config->network))
 		field_refuse(list, "shares namespaces with a container, but not its network");
+	if (joining.with.id && rules_refuse_beside(joining.with.stand_in.pid) < 0)
+		exit(EXIT_PICKET_FAILED);
 	config->joins = joining.with.id;
 	config->container.shared_namespaces = joining.kinds;
 }
@@ -138,10 +145,14 @@ static void check_the_rest(struct field json)
 	field_keys(field_at(json, "annotations")); // checks its type
 	// Engines send these by default. They guard the host's kernel, which the guest never calls.
 	static const char *const not_applied[] = { "process.apparmorProfile",
-						   "process.selinuxLabel" };
+						   "process.selinuxLabel", "linux.mountLabel" };
 	for (size_t i = 0; i < ARRAY_SIZE(not_applied); i++)
 		if (field_at(json, not_applied[i]).value)
 			log_warning("%s is not applied", field_at(json, not_applied[i]).name);
+	struct field propagation = field_at(json, "linux.rootfsPropagation");
+	const char *kind = field_string(propagation, "");
+	if (strstr(kind, "shared") || strstr(kind, "slave"))
+		log_warning("%s is not applied: every mount is private", propagation.name);
 }
 
 static char **read_sysctls(struct field object)
@@ -185,6 +196,9 @@ struct oci_config oci_config_read(const char *bundle, const char *id)
 	struct container_spec *container = &config.container;
 	read_namespaces(linux_part, &config);
 	oci_mounts_read(&config);
+	container->names = lasting_array(1, sizeof *container->names);
+	container->names[container->name_count++] =
+		(struct name_spec){ config.process.spec.cwd, .mode = 0755 };
 	container->masked_paths = field_strings(field_at(linux_part, "maskedPaths"));
 	container->read_only_paths = field_strings(field_at(linux_part, "readonlyPaths"));
 	container->sysctls = read_sysctls(field_at(linux_part, "sysctl"));

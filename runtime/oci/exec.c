@@ -100,6 +100,15 @@ static struct field process_from_flags(const struct execution *e, const struct s
 	return process;
 }
 
+static struct field process_from_file(const char *path, const struct state *state)
+{
+	struct field process = field_read_file(path);
+	if (!field_at(process, "capabilities").value) // as in runc
+		put_member(process.value, "capabilities",
+			   field_at(state_config(state), "process.capabilities").value);
+	return process;
+}
+
 static long run_stand_in(struct execution *e, struct oci_process *process, struct state *state)
 {
 	struct stand_in stand_in;
@@ -116,7 +125,7 @@ long command_exec(int argc, char **argv)
 	struct state state;
 	TRY(state_find(argv[optind], false, &state));
 	struct oci_process process = oci_process_read(
-		e.process_file ? field_read_file(e.process_file)
+		e.process_file ? process_from_file(e.process_file, &state)
 			       : process_from_flags(&e, &state, argv + optind + 1));
 	attachment_check(&e.attachment, &process);
 	enum status status = state_status(&state);

@@ -13,7 +13,8 @@ long command_features(int argc, char **argv)
 	settings_next_flag(argc, argv, NULL, true);
 	json_object *features = json_tokener_parse(
 		"{'ociVersionMin': '1.0.0', 'ociVersionMax': '" OCI_VERSION "', 'linux': {"
-		" 'namespaces': ['cgroup', 'ipc', 'mount', 'network', 'pid', 'user', 'uts'],"
+		" 'namespaces': ['cgroup', 'ipc', 'mount', 'network', 'pid', 'time', 'user', "
+		"'uts'],"
 		" 'cgroup': {'v1': true, 'v2': true, 'systemd': true, 'systemdUser': true},"
 		" 'mountExtensions': {'idmap': {'enabled': true}},"
 		" 'seccomp': {'enabled': true}, 'apparmor': {'enabled': false},"

@@ -1,5 +1,6 @@
 #include "runtime/oci/field.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +21,72 @@ void field_refuse(struct field field, const char *format, ...)
 	exit(EXIT_PICKET_FAILED);
 }
 
+// For a text that json-c has checked, which bounds the depth.
+struct reader {
+	struct json_tokener *tokener;
+	const char *at, *end;
+	const struct field *file;
+};
+
+static char peek(struct reader *reader)
+{
+	reader->at += strspn(reader->at, " \t\r\n,:");
+	return *reader->at;
+}
+
+static json_object *read_scalar(struct reader *reader)
+{
+	json_tokener_reset(reader->tokener);
+	json_object *value =
+		json_tokener_parse_ex(reader->tokener, reader->at, (int)(reader->end - reader->at));
+	enum json_tokener_error error = json_tokener_get_error(reader->tokener);
+	if (error != json_tokener_success)
+		field_refuse(*reader->file, "not JSON in UTF-8: %s",
+			     json_tokener_error_desc(error));
+	reader->at += json_tokener_get_parse_end(reader->tokener);
+	return value;
+}
+
+static void add_member(json_object *object, const char *key, json_object *value)
+{
+	json_object_object_add_ex(object, key, value, JSON_C_OBJECT_ADD_KEY_IS_NEW);
+}
+
+// Unlike json-c's own objects, these keep every member that has the same key, in order.
+static json_object *read_value(struct reader *reader)
+{
+	char opening = peek(reader);
+	if (opening != '{' && opening != '[')
+		return read_scalar(reader);
+	json_object *whole = opening == '{' ? json_object_new_object() : json_object_new_array();
+	for (reader->at++; !strchr("]}", peek(reader));) {
+		if (opening == '[') {
+			json_object_array_add(whole, read_value(reader));
+			continue;
+		}
+		json_object *key = read_scalar(reader);
+		const char *name = json_object_get_string(key);
+		if (!name || strlen(name) != (size_t)json_object_get_string_len(key))
+			field_refuse(*reader->file, "a key holds a NUL");
+		add_member(whole, name, read_value(reader));
+		json_object_put(key);
+	}
+	reader->at++;
+	return whole;
+}
+
+static json_object *read_document(const struct field *file, const char *text)
+{
+	struct reader reader = { json_tokener_new(), text, text + strlen(text) + 1, file };
+	json_tokener_set_flags(reader.tokener,
+			       JSON_TOKENER_STRICT | JSON_TOKENER_ALLOW_TRAILING_CHARS);
+	json_object_put(read_scalar(&reader)); // which takes the whole, and checks it
+	reader.at = text;
+	json_object *value = read_value(&reader);
+	json_tokener_free(reader.tokener);
+	return value;
+}
+
 struct field field_read_file(const char *path)
 {
 	bool from_stdin = strcmp(path, "-") == 0;
@@ -35,11 +102,8 @@ struct field field_read_file(const char *path)
 	if (!from_stdin)
 		fclose(file);
 
-	enum json_tokener_error error;
-	field.value = json_tokener_parse_verbose(after_byte_order_mark(text), &error);
+	field.value = read_document(&field, after_byte_order_mark(text));
 	free(text);
-	if (error != json_tokener_success)
-		field_refuse(field, "not JSON in UTF-8: %s", json_tokener_error_desc(error));
 	if (!json_object_is_type(field.value, json_type_object))
 		field_refuse(field, "not a JSON object");
 	return field;
@@ -73,12 +137,70 @@ struct field field_member(struct field object, const char *key)
 		       at_top ? " " : ".", key);
 }
 
+// Go folds two letters outside ASCII as well: the Kelvin sign and the long s.
+static bool is_spelling_of(const char *key, const char *name)
+{
+	for (; *name; name++) {
+		int letter = tolower(*name);
+		const char *rare = letter == 'k' ? "\u212a" : letter == 's' ? "\u017f" : NULL;
+		if (rare && strncmp(key, rare, strlen(rare)) == 0)
+			key += strlen(rare);
+		else if (tolower((unsigned char)*key++) != letter)
+			return false;
+	}
+	return !*key;
+}
+
+static bool lists_objects(json_object *value)
+{
+	return json_object_is_type(value, json_type_array) &&
+	       json_object_is_type(json_object_array_get_idx(value, 0), json_type_object);
+}
+
+// What Go makes of the two that are refused depends on the field's type and on Go's version.
+static json_object *merge(struct field earlier, json_object *later)
+{
+	if (earlier.value && (!later || (lists_objects(earlier.value) && lists_objects(later))))
+		field_refuse(earlier, "is given twice");
+	if (!json_object_is_type(earlier.value, json_type_object) ||
+	    !json_object_is_type(later, json_type_object))
+		return later;
+	json_object_object_foreach(later, key, member) add_member(earlier.value, key, member);
+	return earlier.value;
+}
+
+// Leaves one member in place of all its spellings, so that a later change to it holds.
+static struct field gather(struct field object, const char *name)
+{
+	struct field found = field_member(object, name);
+	if (!object.value)
+		return found;
+	found.value = NULL;
+	struct lh_table *members = json_object_get_object(object.value);
+	struct lh_entry *entry, *next, *kept = NULL;
+	lh_foreach_safe(members, entry, next)
+	{
+		if (!is_spelling_of(lh_entry_k(entry), name))
+			continue;
+		found.value = merge(found, json_object_get(lh_entry_v(entry)));
+		if (!kept && strcmp(lh_entry_k(entry), name) == 0)
+			kept = entry;
+		else
+			lh_table_delete_entry(members, entry);
+	}
+	if (kept)
+		kept->v = found.value;
+	else if (found.value)
+		add_member(object.value, name, found.value);
+	return found;
+}
+
 struct field field_at(struct field object, const char *path)
 {
 	char keys[sizeof object.name];
 	snprintf(keys, sizeof keys, "%s", path);
 	for (char *rest = keys; rest;)
-		object = field_member(object, strsep(&rest, "."));
+		object = gather(object, strsep(&rest, "."));
 	return object;
 }
 
@@ -154,9 +276,20 @@ char **field_keys(struct field object)
 			       ? (size_t)json_object_object_length(object.value)
 			       : 0;
 	char **keys = lasting_array(count + 1, sizeof *keys), **next = keys;
-	for (struct lh_entry *entry = count ? json_object_get_object(object.value)->head : NULL;
-	     entry; entry = entry->next)
-		*next++ = (char *)lh_entry_k(entry);
+	if (!count)
+		return keys;
+	struct lh_table *members = json_object_get_object(object.value);
+	struct lh_entry *entry, *following;
+	lh_foreach_safe(members, entry, following)
+	{
+		struct lh_entry *first = lh_table_lookup_entry(members, lh_entry_k(entry));
+		if (first == entry) {
+			*next++ = (char *)lh_entry_k(entry);
+			continue;
+		}
+		SWAP(first->v, entry->v);
+		lh_table_delete_entry(members, entry);
+	}
 	return keys;
 }
 

@@ -14,9 +14,10 @@ struct field {
 
 // "-" is stdin.
 struct field field_read_file(const char *path);
-// `path` is one key, or several joined by dots.
+// `path` is one key, or several joined by dots. As in Go, whose reader runc and the engines use, a
+// key matches in any letter case. Of several that match the last holds, but objects are merged.
 struct field field_at(struct field object, const char *path);
-// For a key that may hold a dot.
+// For a key of a map, such as an annotation, which matches only exactly. field_keys comes first.
 struct field field_member(struct field object, const char *key);
 struct field field_required(struct field field);
 
@@ -30,6 +31,7 @@ int64_t field_integer(struct field field, int64_t lowest, int64_t highest, int64
 uint64_t field_unsigned(struct field field, uint64_t fallback);
 // Ends with NULL, after which there is room for one more.
 char **field_strings(struct field array);
+// Those of a map. Of two members with one key, it keeps the later value.
 char **field_keys(struct field object);
 
 PRINTF(2, 3) _Noreturn void field_refuse(struct field field, const char *format, ...);

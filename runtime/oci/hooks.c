@@ -21,7 +21,8 @@ const char *const hook_names[] = {
 
 struct hook {
 	const char *path;
-	char **argv, **envp;
+	char **argv;
+	char **envp; // NULL if it is inherited
 	int timeout_seconds;
 	const struct state *state;
 };
@@ -31,7 +32,7 @@ static struct hook read_hook(struct field field)
 	struct hook hook = {
 		field_absolute_path(field_at(field, "path")),
 		field_strings(field_at(field, "args")),
-		field_strings(field_at(field, "env")),
+		field_at(field, "env").value ? field_strings(field_at(field, "env")) : NULL,
 		(int)field_integer(field_at(field, "timeout"), 1, TIMEOUT_SECONDS_MAX, 0),
 	};
 	if (!hook.argv[0])
@@ -51,7 +52,7 @@ void hooks_check(struct field config)
 static long run_on_host(const void *argument)
 {
 	const struct hook *hook = argument;
-	return HOST(execve(hook->path, hook->argv, hook->envp[0] ? hook->envp : environ));
+	return HOST(execve(hook->path, hook->argv, hook->envp ?: environ));
 }
 
 // The container's other namespaces are the Sentry's, where no host program can go. Like runc's, the
@@ -76,7 +77,7 @@ static long run_in_container(const void *argument)
 	oci_seccomp_compile(field_at(config, "linux.seccomp"), &process);
 	process.program = hook->path;
 	process.argv = hook->argv;
-	if (hook->envp[0])
+	if (hook->envp)
 		process.envp = hook->envp;
 	struct stand_in stand_in;
 	if (container_execute(hook->state, &process, 0, &stand_in) < 0)

@@ -62,7 +62,7 @@ static const char *for_docker(const struct installation *at)
 {
 	struct field daemon = *at->old ? field_read_file(at->file)
 				       : (struct field){ json_object_new_object(), "daemon.json:" };
-	field_keys(field_at(daemon, "runtimes.picket")); // checks the types
+	field_keys(field_member(field_at(daemon, "runtimes"), "picket")); // checks the types
 	put_member(put_object(put_object(daemon.value, "runtimes"), "picket"), "path", at->binary);
 	return lasting_printf("%s\n", json_readable(daemon.value));
 }

@@ -12,6 +12,7 @@
 #include "runtime/host_process.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/request.h"
+#include "runtime/oci/rules.h"
 #include "runtime/oci/scope.h"
 #include "runtime/settings.h"
 
@@ -71,6 +72,7 @@ static long container_kill(const struct state *state)
 long container_start(struct state *state)
 {
 	TRY(container_expect(state, STATUS_CREATED, "start"));
+	TRY(rules_refuse_beside(state->stand_in.pid));
 	if (hooks_run(state, HOOK_START_CONTAINER) < 0) {
 		IGNORE(container_kill(state));
 		return -ECANCELED;

@@ -3,13 +3,20 @@
 #include "runtime/oci/links.h"
 
 #include <linux/if_packet.h>
+#include <linux/netfilter/nfnetlink.h>
 #include <net/if_arp.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "base/list.h"
 #include "base/log.h"
 #include "runtime/oci/netlink.h"
+#include "runtime/oci/rules.h"
 
-enum { SOCKET_BUFFER = 8 << 20 };
+enum { SOCKET_BUFFER = 8 << 20, LOOPBACK_INDEX = 1, LEGACY_CHECK_SECONDS = 1 };
 
 struct link {
 	struct list_node node;
@@ -20,6 +27,10 @@ struct link {
 };
 
 static struct list known_links;
+// What prompts a survey. The stand-in polls an epoll that holds all three.
+static hostfd route_changes, nftables_changes, legacy_timer;
+static struct rules_finding found; // by the last survey
+static size_t route_count;	   // likewise
 
 static struct cursor cursor_of_text(const struct text *text)
 {
@@ -49,11 +60,12 @@ static void copy_attribute(struct cursor attributes, uint16_t type, void *out, s
 		netlink_take_fixed(&value, out, size);
 }
 
-static long note_link(struct list *links, struct cursor body)
+static long note_link(void *links, struct cursor body)
 {
 	struct ifinfomsg info;
 	TRY(cur_bytes(&body, &info, sizeof info));
-	if ((info.ifi_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
+	bool is_loopback = info.ifi_index == LOOPBACK_INDEX;
+	if (!is_loopback && !(info.ifi_flags & IFF_UP))
 		return 0;
 	struct link *link = NEW(&kernel_account, struct link);
 	if (!link)
@@ -61,6 +73,11 @@ static long note_link(struct list *links, struct cursor body)
 	link->type = info.ifi_type;
 	link->settings.account = &kernel_account;
 	link->spec.index = info.ifi_index;
+	if (is_loopback) { // only for its routes, which must hold before any other link works
+		strcpy(link->spec.name, "lo");
+		list_prepend(links, &link->node);
+		return 0;
+	}
 	link->spec.mtu = netlink_u32_or(body, IFLA_MTU, 0);
 	copy_attribute(body, IFLA_IFNAME, link->spec.name, sizeof link->spec.name - 1);
 	copy_attribute(body, IFLA_ADDRESS, link->spec.mac, sizeof link->spec.mac);
@@ -83,53 +100,79 @@ static long note_setting(struct link *link, uint16_t type, struct cursor fixed,
 	return link->settings.failed ? -ENOMEM : 0;
 }
 
-static long note_address(struct list *links, struct cursor body)
+static long note_address(void *links, struct cursor body)
 {
 	static const uint16_t kept[] = { IFA_ADDRESS, IFA_LOCAL, 0 };
 	struct ifaddrmsg info;
 	TRY(cur_bytes(&body, &info, sizeof info));
-	if (info.ifa_flags & IFA_F_DADFAILED)
+	if ((info.ifa_flags & IFA_F_DADFAILED) || info.ifa_index == LOOPBACK_INDEX)
 		return 0;
 	info.ifa_flags = 0;
 	return note_setting(link_by_index(links, info.ifa_index), RTM_NEWADDR,
 			    cursor_of(&info, sizeof info), body, kept);
 }
 
-static long note_route(struct list *links, struct cursor body)
+// Of routes with one destination and metric the host uses the first, and lists them together. The
+// Sentry is told of them link by link, so it must not have both one that refuses and another.
+static bool is_overruled(const struct rtmsg *info, struct cursor attributes)
+{
+	static struct route_key {
+		uint32_t family, prefix, metric;
+		uint8_t destination[sizeof(struct in6_addr)];
+	} first;
+	static bool first_refuses;
+	struct route_key key = { info->rtm_family, info->rtm_dst_len,
+				 netlink_u32_or(attributes, RTA_PRIORITY, 0) };
+	copy_attribute(attributes, RTA_DST, key.destination, sizeof key.destination);
+	bool refuses = route_type_refuses(info->rtm_type);
+	if (route_count && memcmp(&key, &first, sizeof key) == 0)
+		return refuses || first_refuses;
+	first = key;
+	first_refuses = refuses;
+	return false;
+}
+
+static long note_route(void *links, struct cursor body)
 {
 	static const uint16_t kept[] = { RTA_DST,      RTA_GATEWAY, RTA_VIA, RTA_PREFSRC,
 					 RTA_PRIORITY, RTA_OIF,	    0 };
 	struct rtmsg info;
 	TRY(cur_bytes(&body, &info, sizeof info));
-	if (info.rtm_table != RT_TABLE_MAIN || info.rtm_type != RTN_UNICAST ||
-	    (info.rtm_flags & RTM_F_CLONED))
+	bool refuses = route_type_refuses(info.rtm_type);
+	uint32_t index = refuses ? LOOPBACK_INDEX : netlink_u32_or(body, RTA_OIF, 0);
+	if (info.rtm_table != RT_TABLE_MAIN || (info.rtm_type != RTN_UNICAST && !refuses) ||
+	    (info.rtm_flags & RTM_F_CLONED) ||
+	    (!refuses && index == LOOPBACK_INDEX && info.rtm_protocol == RTPROT_KERNEL) ||
+	    is_overruled(&info, body))
 		return 0;
 	info.rtm_flags = 0;
-	return note_setting(link_by_index(links, netlink_u32_or(body, RTA_OIF, 0)), RTM_NEWROUTE,
-			    cursor_of(&info, sizeof info), body, kept);
+	static const uint16_t kept_of_refusal[] = { RTA_DST, RTA_PRIORITY, 0 };
+	route_count++;
+	return note_setting(link_by_index(links, index), RTM_NEWROUTE,
+			    cursor_of(&info, sizeof info), body, refuses ? kept_of_refusal : kept);
 }
 
-static long survey_each(hostfd socket, uint16_t type, long (*note)(struct list *, struct cursor),
-			struct list *links)
+static long read_links(struct list *links)
 {
-	TEXT(dump, &kernel_account);
-	const struct ifinfomsg any = { 0 };
-	TRY(host_netlink_ask(socket, type, NLM_F_DUMP, cursor_of(&any, sizeof any), &dump));
-	struct nlmsghdr header;
-	for (struct cursor rest = cursor_of_text(&dump), body; netlink_next(&rest, &header, &body);)
-		TRY(note(links, body));
-	return 0;
+	route_count = 0;
+	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETLINK, note_link, links));
+	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETADDR, note_address, links));
+	return host_netlink_dump(NETLINK_ROUTE, RTM_GETROUTE, note_route, links);
 }
 
+// Finds no link while the namespace has a rule or a route that the guest would get past.
 static long survey(struct list *links)
 {
-	OWNED_FD socket = HOSTFD_NONE;
-	TRY(host_netlink_open(0, &socket));
-	TRY(survey_each(socket, RTM_GETLINK, note_link, links));
-	if (list_is_empty(links))
+	rules_find(&found);
+	if (*found.name)
 		return 0;
-	TRY(survey_each(socket, RTM_GETADDR, note_address, links));
-	return survey_each(socket, RTM_GETROUTE, note_route, links);
+	TRY(read_links(links));
+	if (route_count > ROUTES_MAX) {
+		snprintf(found.name, sizeof found.name, "more than %d routes", ROUTES_MAX);
+		links_free(links);
+		*links = (struct list){ 0 };
+	}
+	return 0;
 }
 
 static bool has_setting(const struct link *link, struct cursor wanted)
@@ -185,7 +228,7 @@ static long pass_on(struct sandbox *sandbox, struct link *link, const struct lin
 	TEXT(changes, &kernel_account);
 	if (old)
 		list_changes(old, link, true, &changes);
-	else
+	else if (link->spec.index != LOOPBACK_INDEX)
 		TRY(open_packet_socket(link, &packets));
 	link->is_taken = true;
 	list_changes(link, old, false, &changes);
@@ -194,7 +237,7 @@ static long pass_on(struct sandbox *sandbox, struct link *link, const struct lin
 	struct link_spec spec = link->spec;
 	spec.changes = changes.data;
 	spec.changes_len = changes.len;
-	return old && !changes.len ? 0 : sandbox_change_link(sandbox, &spec, packets);
+	return packets.raw < 0 && !changes.len ? 0 : sandbox_change_link(sandbox, &spec, packets);
 }
 
 // One whose name, hardware address or MTU has changed counts as another.
@@ -210,13 +253,12 @@ static const struct link *find_same(const struct list *links, const struct link 
 
 static long catch_up(struct stand_in *stand_in)
 {
-	while (recv(stand_in->changes.raw, NULL, 0, MSG_DONTWAIT) >= 0 || errno == ENOBUFS)
-		continue;
 	CLEANUP(links_free) struct list links = { 0 };
 	TRY(log_failure(survey(&links), "cannot read the container's network"));
 	long failure = 0;
 	LIST_FOR_EACH(old, &known_links, struct link, node) {
-		old->spec.is_gone = old->is_taken && !find_same(&links, old);
+		old->spec.is_gone = old->is_taken && old->spec.index != LOOPBACK_INDEX &&
+				    !find_same(&links, old);
 		if (old->spec.is_gone)
 			log_failure(
 				sandbox_change_link(&stand_in->sandbox, &old->spec, HOSTFD_NONE),
@@ -227,21 +269,71 @@ static long catch_up(struct stand_in *stand_in)
 		if (log_failure(result, "cannot take over the interface %s", link->spec.name) < 0)
 			failure = result;
 	}
+	struct link *loopback = link_by_index(&known_links, LOOPBACK_INDEX);
+	if (loopback && list_is_empty(&links)) { // the Sentry still has its routes
+		list_remove(&known_links, &loopback->node);
+		list_append(&links, &loopback->node);
+	}
 	SWAP(links, known_links);
 	return failure;
 }
 
+// Gives whether anything was announced, or may have been.
+static bool drain(hostfd socket)
+{
+	bool any = false;
+	while (recv(socket.raw, NULL, 0, MSG_DONTWAIT) >= 0 || errno == ENOBUFS)
+		any = true;
+	return any;
+}
+
 static void take_changes(struct stand_in *stand_in)
 {
+	bool was_cut_off = *found.name, is_due = was_cut_off;
+	is_due |= drain(route_changes);
+	is_due |= drain(nftables_changes);
+	uint64_t ticks;
+	if (read(legacy_timer.raw, &ticks, sizeof ticks) > 0)
+		is_due |= rules_have_legacy();
+	if (!is_due)
+		return;
 	IGNORE(catch_up(stand_in));
+	if (*found.name && !was_cut_off)
+		log_error("the network namespace now has %s, which picket cannot honour: the "
+			  "container has no interfaces until that is removed",
+			  found.name);
+}
+
+static long watch(hostfd epoll, hostfd source)
+{
+	return HOST(
+		epoll_ctl(epoll.raw, EPOLL_CTL_ADD, source.raw, &(struct epoll_event){ EPOLLIN }));
+}
+
+static long watch_all(hostfd *epoll)
+{
+	epoll->raw = (int)TRY(HOST(epoll_create1(EPOLL_CLOEXEC)));
+	uint32_t groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV4_RULE |
+			  RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE | 1U << (RTNLGRP_IPV6_RULE - 1);
+	TRY(host_netlink_open(NETLINK_ROUTE, groups, &route_changes));
+	TRY(watch(*epoll, route_changes));
+	nftables_changes = HOSTFD_NONE;
+	long opened = host_netlink_open(NETLINK_NETFILTER, 1U << (NFNLGRP_NFTABLES - 1),
+					&nftables_changes);
+	if (opened != -EPROTONOSUPPORT) // else the host has no nftables
+		TRY(opened < 0 ? opened : watch(*epoll, nftables_changes));
+	// Legacy iptables announces nothing.
+	const struct itimerspec period = { { LEGACY_CHECK_SECONDS }, { LEGACY_CHECK_SECONDS } };
+	legacy_timer.raw =
+		(int)TRY(HOST(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)));
+	TRY(HOST(timerfd_settime(legacy_timer.raw, 0, &period, NULL)));
+	return watch(*epoll, legacy_timer);
 }
 
 long links_follow(struct stand_in *stand_in)
 {
-	uint32_t groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE |
-			  RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE;
-	TRY(log_failure(host_netlink_open(groups, &stand_in->changes),
-			"cannot watch the container's network"));
+	TRY(log_failure(watch_all(&stand_in->changes), "cannot watch the container's network"));
 	stand_in->take_changes = take_changes;
-	return catch_up(stand_in);
+	TRY(catch_up(stand_in));
+	return rules_refuse(&found);
 }

@@ -11,22 +11,23 @@
 // Flags that no caller of mount(2) has.
 enum { WANTS_ID_MAPS = 1 << 28, WANTS_COPY = 1 << 29 };
 
-// Every mount is private and recursive, so the options that choose otherwise change nothing.
+// Every mount is private, and its flags hold for its submounts too.
 static const struct mount_option {
 	const char *name;
 	unsigned set, clear;
+	bool is_final; // runc applies it last, so no other option undoes it
 } mount_options[] = {
 	{ "ro", MS_RDONLY },
-	{ "rro", MS_RDONLY },
+	{ "rro", MS_RDONLY, .is_final = true },
 	{ "rw", .clear = MS_RDONLY },
 	{ "nosuid", MS_NOSUID },
 	{ "suid", .clear = MS_NOSUID },
-	{ "rnosuid", MS_NOSUID },
+	{ "rnosuid", MS_NOSUID, .is_final = true },
 	{ "nodev", MS_NODEV },
-	{ "rnodev", MS_NODEV },
+	{ "rnodev", MS_NODEV, .is_final = true },
 	{ "dev", .clear = MS_NODEV },
 	{ "noexec", MS_NOEXEC },
-	{ "rnoexec", MS_NOEXEC },
+	{ "rnoexec", MS_NOEXEC, .is_final = true },
 	{ "exec", .clear = MS_NOEXEC },
 	{ "noatime", MS_NOATIME },
 	{ "atime", .clear = MS_NOATIME },
@@ -38,7 +39,7 @@ static const struct mount_option {
 	{ "nosymfollow", MS_NOSYMFOLLOW },
 	{ "rnosymfollow", MS_NOSYMFOLLOW },
 	{ "bind", MS_BIND },
-	{ "rbind", MS_BIND },
+	{ "rbind", MS_BIND | MS_REC },
 	{ "idmap", WANTS_ID_MAPS },
 	{ "ridmap", WANTS_ID_MAPS },
 	{ "private" },
@@ -74,14 +75,18 @@ static const struct mount_option *find_option(const char *name)
 static void read_options(struct field list, struct mount_spec *mount)
 {
 	mount->options = "";
+	unsigned final = 0;
 	for (char **name = field_strings(list); *name; name++) {
 		const struct mount_option *option = find_option(*name);
-		if (option)
+		if (option && option->is_final)
+			final |= option->set;
+		else if (option)
 			mount->flags = (mount->flags & ~option->clear) | option->set;
 		else // the filesystem's own
 			mount->options = lasting_printf("%s%s%s", mount->options,
 							*mount->options ? "," : "", *name);
 	}
+	mount->flags |= final;
 }
 
 static const char *read_host_path(struct field field, const char *bundle)
@@ -104,6 +109,8 @@ static void add_export(struct gofer_config *gofer, struct mount_spec *mount, con
 	mount->writable = mount->host != HOST_OVERLAY && !(mount->flags & MS_RDONLY);
 	exports[mount->export] =
 		(struct gofer_export){ host_path, mount->destination, mount->writable };
+	exports[mount->export].without_submounts = !(mount->flags & MS_REC);
+	mount->flags &= ~MS_REC;
 }
 
 // Paths are resolved inside the container, so here they only need tidying.
@@ -137,7 +144,7 @@ static void read_bind(struct field entry, struct oci_config *config, struct moun
 	// How rootless specs ask for these.
 	bool is_proc = strcmp(source, "/proc") == 0 && strcmp(mount->destination, source) == 0;
 	if (is_proc || strcmp(source, "/sys") == 0) {
-		*mount = (struct mount_spec){ mount->destination, mount->flags,
+		*mount = (struct mount_spec){ mount->destination, mount->flags & ~MS_REC,
 					      .type = is_proc ? "proc" : "sysfs", .options = "" };
 		return;
 	}
@@ -169,6 +176,10 @@ static struct mount_spec read_mount(struct field entry, struct oci_config *confi
 		field_refuse(entry, "has id maps, which only a bind can have");
 	if (strcmp(mount.type, "cgroup") == 0)
 		mount.type = "cgroup2";
+	if (strcmp(mount.type, "tmpfs") == 0 && !strstr(mount.options, "mode=")) {
+		mount.type = TMPFS_WITH_COVERED_MODE;
+		return mount;
+	}
 	static const char *const types[] = {
 		"tmpfs", "proc", "sysfs", "devpts", "mqueue", "cgroup2"
 	};
@@ -194,7 +205,7 @@ void oci_mounts_read(struct oci_config *config)
 	// A read-only root gets an overlay, to hold the mount points that it lacks.
 	bool read_only = field_bool(field_at(config->json, "root.readonly"));
 	struct mount_spec *root = &container->mounts[container->mount_count++];
-	*root = (struct mount_spec){ "/", read_only ? MS_RDONLY : 0,
+	*root = (struct mount_spec){ "/", MS_REC | (read_only ? MS_RDONLY : 0),
 				     read_only || settings.overlay ? HOST_OVERLAY : HOST_OWNED };
 	add_export(gofer, root,
 		   read_host_path(field_at(config->json, "root.path"), config->bundle));

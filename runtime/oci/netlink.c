@@ -2,10 +2,9 @@
 
 enum { DATAGRAM_MAX = 32 << 10 }; // the kernel makes none larger
 
-long host_netlink_open(uint32_t groups, hostfd *out)
+long host_netlink_open(int protocol, uint32_t groups, hostfd *out)
 {
-	OWNED_FD fd = { (int)TRY(
-		HOST(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE))) };
+	OWNED_FD fd = { (int)TRY(HOST(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol))) };
 	struct sockaddr_nl address = { AF_NETLINK, .nl_groups = groups };
 	TRY(HOST(bind(fd.raw, (struct sockaddr *)&address, sizeof address)));
 	*out = hostfd_move(&fd);
@@ -41,4 +40,19 @@ long host_netlink_ask(hostfd socket, uint16_t type, uint16_t flags, struct curso
 				netlink_append(out, header.nlmsg_type, body);
 		}
 	}
+}
+
+long host_netlink_dump(int protocol, uint16_t type, long (*take)(void *context, struct cursor body),
+		       void *context)
+{
+	OWNED_FD socket = HOSTFD_NONE;
+	TRY(host_netlink_open(protocol, 0, &socket));
+	TEXT(dump, &kernel_account);
+	const struct ifinfomsg any = { 0 }; // zeros ask for all, and no fixed part is longer
+	TRY(host_netlink_ask(socket, type, NLM_F_DUMP, cursor_of(&any, sizeof any), &dump));
+	struct nlmsghdr header;
+	for (struct cursor rest = cursor_of(dump.data, dump.len), body;
+	     netlink_next(&rest, &header, &body);)
+		TRY(take(context, body));
+	return 0;
 }

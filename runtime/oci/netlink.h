@@ -8,10 +8,13 @@
 #include "base/netlink.h"
 #include "base/text.h"
 
-// `groups` are the RTMGRP_ bits of the changes that it is to hear of.
-MUST_USE long host_netlink_open(uint32_t groups, hostfd *out);
+// `groups` has a bit for each kind of change that it is to hear of.
+MUST_USE long host_netlink_open(int protocol, uint32_t groups, hostfd *out);
 // Makes a request and waits for its end. What it answers is added to `out`, unless that is NULL.
 MUST_USE long host_netlink_ask(hostfd socket, uint16_t type, uint16_t flags, struct cursor body,
 			       struct text *out);
+// Asks for a dump on a socket of its own, and stops at the first item for which `take` fails.
+MUST_USE long host_netlink_dump(int protocol, uint16_t type,
+				long (*take)(void *context, struct cursor body), void *context);
 // Adds a whole message, which netlink_next can read.
 void netlink_append(struct text *out, uint16_t type, struct cursor body);

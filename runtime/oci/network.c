@@ -76,11 +76,22 @@ static long set_rules(hostfd socket, int family, bool silent)
 static long set_silent(bool silent)
 {
 	OWNED_FD routing = HOSTFD_NONE;
-	TRY(host_netlink_open(0, &routing));
+	TRY(host_netlink_open(NETLINK_ROUTE, 0, &routing));
 	TRY(set_rules(routing, AF_INET, silent));
 	long result = set_rules(routing, AF_INET6, silent);
 	bool has_ipv6 = result >= 0 || access("/proc/net/if_inet6", F_OK) == 0;
 	return has_ipv6 ? result : 0;
+}
+
+bool network_rule_is_ours(struct cursor body)
+{
+	struct fib_rule_hdr header;
+	netlink_take_fixed(&body, &header, sizeof header);
+	struct cursor name;
+	return header.action == FR_ACT_BLACKHOLE && (header.flags & FIB_RULE_INVERT) &&
+	       netlink_u32_or(body, FRA_PRIORITY, 0) == RULE_DROP_OUTSIDE &&
+	       netlink_find(body, FRA_IIFNAME, &name) == 0 && name.left == sizeof "lo" &&
+	       memcmp(name.at, "lo", sizeof "lo") == 0;
 }
 
 static long narrow_port_range(void)
@@ -122,7 +133,7 @@ void network_give_back(void)
 	IGNORE(set_silent(false));
 }
 
-static bool is_namespace_of(hostfd ns, const char *process)
+bool network_is_of(hostfd ns, const char *process)
 {
 	struct stat ours, theirs;
 	return fstat(ns.raw, &ours) == 0 &&
@@ -138,7 +149,7 @@ static long enter(const char *path)
 	if (!*path)
 		return HOST(unshare(CLONE_NEWNET)) ?: true;
 	OWNED_FD ns = { (int)TRY(HOST(open(path, O_RDONLY | O_CLOEXEC))) };
-	if (is_namespace_of(ns, "self") || is_namespace_of(ns, "1"))
+	if (network_is_of(ns, "self") || network_is_of(ns, "1"))
 		return false;
 	return HOST(setns(ns.raw, CLONE_NEWNET)) ?: true;
 }

@@ -39,16 +39,17 @@ long outside_map_ids(struct oci_config *config, const char *scratch)
 			TRY(log_failure(cover_privately(scratch), "cannot map the ids of a mount"));
 		is_covered = true;
 		const char *place = lasting_printf("%s/%zu", scratch, i);
-		TRY(id_maps_mount(&config->export_maps[i], exports[i].host_path, place));
+		TRY(id_maps_mount(&config->export_maps[i], &exports[i], place));
 		exports[i].host_path = place;
 	}
 	return 0;
 }
 
-static long clone_inert(const char *path, bool writable)
+static long clone_inert(const struct gofer_export *export, bool writable)
 {
-	OWNED_FD tree = { (int)TRY(
-		HOST(open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | AT_RECURSIVE))) };
+	OWNED_FD tree = { (int)TRY(HOST(
+		open_tree(AT_FDCWD, export->host_path,
+			  OPEN_TREE_CLONE | (export->without_submounts ? 0 : AT_RECURSIVE)))) };
 	struct mount_attr inert = { .attr_set = INERT | (writable ? 0 : MOUNT_ATTR_RDONLY) };
 	TRY(HOST(mount_setattr(tree.raw, "", AT_EMPTY_PATH | AT_RECURSIVE, &inert, sizeof inert)));
 	return hostfd_move(&tree).raw;
@@ -94,7 +95,7 @@ static void add_mounts(const struct gofer_config *gofer, hostfd root, pid_t sent
 {
 	for (size_t i = 1; i < gofer->export_count; i++) {
 		const struct gofer_export *export = &gofer->exports[i];
-		OWNED_FD tree = { (int)MAX(clone_inert(export->host_path, export->writable), -1) };
+		OWNED_FD tree = { (int)MAX(clone_inert(export, export->writable), -1) };
 		IGNORE(attach_within(root, export->guest_path, tree));
 	}
 	IGNORE(child_run(&(struct child){ "mounting /proc", mount_proc_from_inside,
@@ -105,7 +106,7 @@ static void add_mounts(const struct gofer_config *gofer, hostfd root, pid_t sent
 static long enter_root(const struct oci_config *config, pid_t sentry)
 {
 	TRY(enter_own_namespace());
-	OWNED_FD root = { (int)TRY(clone_inert(config->gofer.exports[0].host_path, true)) };
+	OWNED_FD root = { (int)TRY(clone_inert(&config->gofer.exports[0], true)) };
 	TRY(HOST(move_mount(root.raw, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH)));
 	if (config->is_podmans) // no other engine looks, and it takes time
 		add_mounts(&config->gofer, root, sentry);

@@ -196,9 +196,10 @@ static const char *home_in(char *passwd, uid_t uid)
 void oci_process_find_home(struct oci_process *process, const char *root)
 {
 	char **end = process->spec.envp;
-	for (; *end; end++)
-		if (strncmp(*end, "HOME=", 5) == 0)
-			return;
+	while (*end && strncmp(*end, "HOME=", 5) != 0)
+		end++;
+	if (*end && (*end)[5]) // as in runc, an empty one counts as missing
+		return;
 	SCRATCH char *passwd = read_passwd(root);
 	*end = lasting_printf("HOME=%s", home_in(passwd, process->spec.uid));
 }

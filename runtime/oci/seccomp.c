@@ -114,7 +114,8 @@ static long export_code(scmp_filter_ctx context, struct sock_filter *code, size_
 
 void oci_seccomp_compile(struct field profile, struct process_spec *process)
 {
-	if (!profile.value)
+	if (!*field_string(field_at(profile, "defaultAction"), "") &&
+	    !field_count(field_at(profile, "syscalls")))
 		return;
 	uint32_t otherwise = read_action(field_at(profile, "defaultAction"),
 					 field_at(profile, "defaultErrnoRet"));

@@ -91,11 +91,14 @@ static long make_namespace(const struct id_maps *maps)
 	return fd;
 }
 
-static long mount_mapped(const struct id_maps *maps, const char *source, const char *place)
+static long mount_mapped(const struct id_maps *maps, const struct gofer_export *source,
+			 const char *place)
 {
 	OWNED_FD ns = { (int)TRY(make_namespace(maps)) };
-	OWNED_FD tree = { (int)TRY(HOST(
-		open_tree(AT_FDCWD, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE))) };
+	OWNED_FD tree = { (int)TRY(
+		HOST(open_tree(AT_FDCWD, source->host_path,
+			       OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC |
+				       (source->without_submounts ? 0 : AT_RECURSIVE)))) };
 	struct mount_attr mapped = { .attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)ns.raw };
 	TRY(HOST(
 		mount_setattr(tree.raw, "", AT_EMPTY_PATH | AT_RECURSIVE, &mapped, sizeof mapped)));
@@ -105,7 +108,8 @@ static long mount_mapped(const struct id_maps *maps, const char *source, const c
 	return HOST(move_mount(tree.raw, "", AT_FDCWD, place, MOVE_MOUNT_F_EMPTY_PATH));
 }
 
-long id_maps_mount(const struct id_maps *maps, const char *source, const char *place)
+long id_maps_mount(const struct id_maps *maps, const struct gofer_export *source, const char *place)
 {
-	return log_failure(mount_mapped(maps, source, place), "cannot map the ids of %s", source);
+	return log_failure(mount_mapped(maps, source, place), "cannot map the ids of %s",
+			   source->host_path);
 }

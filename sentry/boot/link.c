@@ -3,7 +3,7 @@
 #include "net/link/ethernet.h"
 #include "net/netlink/netlink.h"
 
-static long configure(struct net_ns *ns, struct cursor changes)
+static long configure(struct net_ns *ns, int index, struct cursor changes)
 {
 	NET_GUARD(ns);
 	struct nlmsghdr header;
@@ -11,6 +11,11 @@ static long configure(struct net_ns *ns, struct cursor changes)
 	long failure = 0;
 	while (netlink_next(&changes, &header, &body))
 		failure = rtnetlink_follow_host(ns, header.nlmsg_type, body) ?: failure;
+	// The loopback has the routes that forbid, and no packet may get past one that is missing.
+	if (failure && index == LOOPBACK_INDEX)
+		LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+			if (interface != ns->loopback)
+				IGNORE(interface_set_up(interface, false));
 	return failure;
 }
 
@@ -38,5 +43,5 @@ long container_change_link(struct container *container, const struct link_spec *
 		memcpy(ethernet.mac, spec->mac, sizeof ethernet.mac);
 		TRY(ethernet_attach(ns->net, hostfd_move(&socket), &ethernet, &interface));
 	}
-	return configure(ns->net, cursor_of(spec->changes, spec->changes_len));
+	return configure(ns->net, spec->index, cursor_of(spec->changes, spec->changes_len));
 }

@@ -131,7 +131,7 @@ static long make_filesystem(struct container *container, const struct mount_spec
 	} makers[] = {
 		{ "tmpfs", tmpfs_make },      { "empty-overlay", overlay_on_nothing },
 		{ "sysfs", sysfs_make },      { "devpts", devpts_make },
-		{ "cgroup2", cgroupfs_make },
+		{ "cgroup2", cgroupfs_make }, { TMPFS_WITH_COVERED_MODE, tmpfs_make },
 	};
 	if (spec->host)
 		return open_host_path(container, spec, root);
@@ -156,10 +156,24 @@ static long make_mount(struct container *container, const struct mount_spec *spe
 	return mount_new(root, root->fs->ops->name, spec->flags, out);
 }
 
+static long take_covered_mode(const struct builder *b, const char *destination, struct mount *mount)
+{
+	struct pathname name = pathname_of(b, destination);
+	OWNED_PATH(covered);
+	if (path_resolve(&name, WALK_FOLLOW | WALK_DIRECTORY, &covered) < 0)
+		return 0;
+	struct attr attr;
+	TRY(inode_getattr(path_inode(&covered), false, &attr));
+	return inode_setattr(mount->root->inode,
+			     &(struct attr_change){ ATTR_MODE, attr.mode & ALLPERMS });
+}
+
 static long add_mount(const struct builder *b, const struct mount_spec *spec)
 {
 	OWNED(mount) mount = NULL;
 	TRY(make_mount(b->container, spec, &mount));
+	if (!spec->host && strcmp(spec->type, TMPFS_WITH_COVERED_MODE) == 0)
+		TRY(take_covered_mode(b, spec->destination, mount));
 	struct name_spec wanted = describe(b, spec->destination);
 	OWNED_PATH(point);
 	TRY(make_name(b, &wanted, inode_is_dir(mount->root->inode) ? S_IFDIR : S_IFREG, &point));

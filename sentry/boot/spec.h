@@ -20,6 +20,9 @@ enum host_access {
 	HOST_SHARED,  // the host may change it at any time
 };
 
+// A type: a tmpfs whose root has the mode of the directory that it covers, if there is one.
+#define TMPFS_WITH_COVERED_MODE "tmpfs-with-covered-mode"
+
 struct mount_spec {
 	const char *destination; // absolute; missing parts are made
 	unsigned flags;		 // mount(2)'s

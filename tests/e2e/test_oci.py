@@ -324,7 +324,7 @@ class Config(EngineTest):
             ("process.cwd must be an absolute path", process(cwd="x")),
             ("process.user.uid must be from 0", process(user={"uid": -1})),
             ("process.env[0] is not of the form", process(env=["A"])),
-            ("cannot enter /absent", process(cwd="/absent")),
+            ("cannot enter /etc/passwd", process(cwd="/etc/passwd")),
             ("executable file not found in $PATH", process(args=["absent"])),
             ("permission denied", process(args=["/etc/passwd"])),
             ("root.path is absent", {"root": {"path": "absent"}}),
@@ -365,7 +365,7 @@ class Config(EngineTest):
     def test_features_lists_what_is_supported(self):
         features = json.loads(self.picket("features").stdout)
         self.assertIn("rro", features["mountOptions"])
-        self.assertIn("user", features["linux"]["namespaces"])
+        self.assertLessEqual({"time", "user"}, set(features["linux"]["namespaces"]))
         self.assertEqual(len(features["hooks"]), 6)
         self.assertEqual(len(features["linux"]["capabilities"]), 41)
 

@@ -1,0 +1,302 @@
+// Rules that match only the address of Docker's resolver are honoured, since the gofer relays those
+// packets through the host's own stack.
+#include "runtime/oci/rules.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <netinet/ip.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+// After libc's, whose definitions they then leave alone.
+#include <linux/fib_rules.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
+#include <linux/netfilter_ipv4/ip_tables.h>
+#include <linux/netfilter_ipv6/ip6_tables.h>
+
+#include "base/log.h"
+#include "runtime/lasting.h"
+#include "runtime/oci/child.h"
+#include "runtime/oci/netlink.h"
+#include "runtime/oci/network.h"
+
+enum { RESOLVER_ADDRESS = 0x7f00000b, FOUND = -ECANCELED, ATTEMPTS = 8 };
+
+static PRINTF(2, 3) long found(struct rules_finding *finding, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	if (!*finding->name)
+		vsnprintf(finding->name, sizeof finding->name, format, arguments);
+	va_end(arguments);
+	return FOUND;
+}
+
+// The three tables that every namespace consults, as the Sentry's one does, change nothing.
+static long take_routing_rule(void *context, struct cursor body)
+{
+	struct rules_finding *finding = context;
+	bool is_ours = network_rule_is_ours(body);
+	finding->is_taken_over |= is_ours;
+	struct fib_rule_hdr rule;
+	netlink_take_fixed(&body, &rule, sizeof rule);
+	bool is_usual = rule.action == FR_ACT_TO_TBL && rule.table >= RT_TABLE_DEFAULT;
+	if (!is_ours && !is_usual && (rule.family == AF_INET || rule.family == AF_INET6))
+		found(finding, "the IPv%d routing rule with priority %u",
+		      rule.family == AF_INET ? 4 : 6, netlink_u32_or(body, FRA_PRIORITY, 0));
+	return 0; // ours may come later
+}
+
+// Empty if there is none.
+static struct cursor attribute(struct cursor attributes, uint16_t type)
+{
+	struct cursor value = cursor_of(NULL, 0);
+	IGNORE(netlink_find(attributes, type, &value));
+	return value;
+}
+
+static const char *string_in(struct cursor attributes, uint16_t type)
+{
+	struct cursor value = attribute(attributes, type);
+	return value.left && !value.at[value.left - 1] ? (const char *)value.at : "";
+}
+
+// UINT32_MAX if there is none.
+static uint32_t number_in(struct cursor attributes, uint16_t type)
+{
+	return be32toh(netlink_u32_or(attributes, type, UINT32_MAX));
+}
+
+static bool loads_an_address(struct cursor payload)
+{
+	uint32_t offset = number_in(payload, NFTA_PAYLOAD_OFFSET);
+	return number_in(payload, NFTA_PAYLOAD_BASE) == NFT_PAYLOAD_NETWORK_HEADER &&
+	       number_in(payload, NFTA_PAYLOAD_LEN) == sizeof(in_addr_t) &&
+	       (offset == offsetof(struct iphdr, saddr) || offset == offsetof(struct iphdr, daddr));
+}
+
+// Whether it compares an address with the resolver's before it does anything but load and compare.
+static bool is_for_resolver(struct cursor expressions)
+{
+	uint32_t holder = UINT32_MAX; // the register that an address was just loaded into
+	struct nlattr header;
+	for (struct cursor one;
+	     cur_bytes(&expressions, &header, sizeof header) == 0 &&
+	     cur_split(&expressions, header.nla_len - sizeof header, &one) == 0;) {
+		const char *name = string_in(one, NFTA_EXPR_NAME);
+		struct cursor data = attribute(one, NFTA_EXPR_DATA);
+		bool compares = strcmp(name, "cmp") == 0, is_payload = strcmp(name, "payload") == 0;
+		if (compares && number_in(data, NFTA_CMP_SREG) == holder &&
+		    number_in(data, NFTA_CMP_OP) == NFT_CMP_EQ &&
+		    number_in(attribute(data, NFTA_CMP_DATA), NFTA_DATA_VALUE) == RESOLVER_ADDRESS)
+			return true;
+		bool loads = is_payload ? attribute(data, NFTA_PAYLOAD_DREG).left
+					: strcmp(name, "meta") == 0 &&
+						  attribute(data, NFTA_META_DREG).left;
+		if (!compares && !loads)
+			return false;
+		holder = is_payload && loads_an_address(data) ? number_in(data, NFTA_PAYLOAD_DREG)
+							      : UINT32_MAX;
+	}
+	return false;
+}
+
+static long take_nftables_rule(void *finding, struct cursor body)
+{
+	struct nfgenmsg header;
+	TRY(cur_bytes(&body, &header, sizeof header));
+	if (header.nfgen_family == NFPROTO_IPV4 &&
+	    is_for_resolver(attribute(body, NFTA_RULE_EXPRESSIONS)))
+		return 0;
+	return found(finding, "a netfilter rule in chain %s of the nftables table %s",
+		     string_in(body, NFTA_RULE_CHAIN), string_in(body, NFTA_RULE_TABLE));
+}
+
+static long take_nftables_chain(void *finding, struct cursor body)
+{
+	TRY(cur_skip(&body, sizeof(struct nfgenmsg)));
+	if (number_in(body, NFTA_CHAIN_POLICY) != NF_DROP)
+		return 0;
+	return found(finding, "a netfilter drop policy in chain %s of the nftables table %s",
+		     string_in(body, NFTA_CHAIN_NAME), string_in(body, NFTA_CHAIN_TABLE));
+}
+
+static long find_in_nftables(struct rules_finding *finding)
+{
+	enum { SUBSYSTEM = NFNL_SUBSYS_NFTABLES << 8 };
+	long result = host_netlink_dump(NETLINK_NETFILTER, SUBSYSTEM | NFT_MSG_GETCHAIN,
+					take_nftables_chain, finding);
+	if (result == -EPROTONOSUPPORT || result == -EINVAL) // the host has no nftables
+		return 0;
+	TRY(result);
+	return host_netlink_dump(NETLINK_NETFILTER, SUBSYSTEM | NFT_MSG_GETRULE, take_nftables_rule,
+				 finding);
+}
+
+// The two differ only in the part of an entry that matches addresses.
+static const struct legacy {
+	const char *program, *names;
+	int family, level;
+	size_t match_size, entry_size;
+} legacies[] = {
+	{ "iptables", "ip_tables_names", AF_INET, SOL_IP, sizeof(struct ipt_ip),
+	  sizeof(struct ipt_entry) },
+	{ "ip6tables", "ip6_tables_names", AF_INET6, SOL_IPV6, sizeof(struct ip6t_ip6),
+	  sizeof(struct ip6t_entry) },
+};
+
+static bool is_resolver(struct in_addr address, struct in_addr mask)
+{
+	return address.s_addr == htobe32(RESOLVER_ADDRESS) && mask.s_addr == UINT32_MAX;
+}
+
+static bool is_zero(struct cursor bytes)
+{
+	for (size_t i = 0; i < bytes.left; i++)
+		if (bytes.at[i])
+			return false;
+	return true;
+}
+
+// Takes one entry. Policies, and the starts and ends of chains, are entries too.
+static long take_legacy_entry(const struct legacy *legacy, struct cursor *entries,
+			      bool *is_honoured)
+{
+	struct cursor entry = *entries, target = *entries, match;
+	struct {
+		unsigned cache;
+		uint16_t target, next;
+	} offsets;
+	TRY(cur_split(&entry, legacy->match_size, &match));
+	TRY(cur_bytes(&entry, &offsets, sizeof offsets));
+	TRY(cur_skip(entries, MAX(offsets.next, legacy->entry_size)));
+	TRY(cur_skip(&target, offsets.target));
+	struct xt_entry_target kind;
+	int verdict = 0;
+	TRY(cur_bytes(&target, &kind, sizeof kind));
+	if (!*kind.u.user.name)
+		TRY(cur_bytes(&target, &verdict, sizeof verdict));
+	*is_honoured = offsets.target == legacy->entry_size && is_zero(match) &&
+		       (verdict == -NF_ACCEPT - 1 || verdict == XT_RETURN ||
+			strcmp(kind.u.user.name, XT_ERROR_TARGET) == 0);
+	struct ipt_ip ip;
+	if (legacy->family == AF_INET && cur_bytes(&match, &ip, sizeof ip) == 0)
+		*is_honoured |= (is_resolver(ip.src, ip.smsk) && !(ip.invflags & IPT_INV_SRCIP)) ||
+				(is_resolver(ip.dst, ip.dmsk) && !(ip.invflags & IPT_INV_DSTIP));
+	return 0;
+}
+
+// -EAGAIN if it changed meanwhile.
+static long find_in_legacy_table(const struct legacy *legacy, const char *name,
+				 struct rules_finding *finding)
+{
+	OWNED_FD fd = { (int)TRY(HOST(socket(legacy->family, SOCK_DGRAM | SOCK_CLOEXEC, 0))) };
+	struct ipt_getinfo info = { 0 };
+	snprintf(info.name, sizeof info.name, "%s", name);
+	socklen_t size = sizeof info;
+	TRY(HOST(getsockopt(fd.raw, legacy->level, IPT_SO_GET_INFO, &info, &size)));
+	SCRATCH struct ipt_get_entries *table =
+		mem_alloc_flex(&kernel_account, sizeof *table, info.size, 1);
+	if (!table)
+		return -ENOMEM;
+	memcpy(table->name, info.name, sizeof table->name);
+	table->size = info.size;
+	size = (socklen_t)sizeof *table + info.size;
+	TRY(HOST(getsockopt(fd.raw, legacy->level, IPT_SO_GET_ENTRIES, table, &size)));
+	bool is_honoured = true;
+	for (struct cursor rest = cursor_of(table->entrytable, info.size);
+	     is_honoured && rest.left;)
+		TRY(take_legacy_entry(legacy, &rest, &is_honoured));
+	return is_honoured
+		       ? 0
+		       : found(finding, "a netfilter rule or drop policy in the legacy %s table %s",
+			       legacy->program, name);
+}
+
+// Asking for a table would make it, so only those that /proc lists are read.
+static long find_in_legacy(const struct legacy *legacy, struct rules_finding *finding)
+{
+	static hostfd directory;
+	if (!directory.raw)
+		directory.raw = (int)TRY(HOST(open("/proc/self/net", O_PATH | O_CLOEXEC)));
+	OWNED_FD list = { openat(directory.raw, legacy->names, O_RDONLY | O_CLOEXEC) };
+	if (list.raw < 0)
+		return errno == ENOENT ? 0 : -errno;
+	char names[512] = "", *rest;
+	TRY(HOST(read(list.raw, names, sizeof names - 1)));
+	for (char *name = strtok_r(names, "\n", &rest); name; name = strtok_r(NULL, "\n", &rest)) {
+		long result = -EAGAIN;
+		for (int i = 0; i < ATTEMPTS && result == -EAGAIN; i++)
+			result = find_in_legacy_table(legacy, name, finding);
+		TRY(result);
+	}
+	return 0;
+}
+
+static long find_in_legacies(struct rules_finding *finding)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(legacies); i++)
+		TRY(find_in_legacy(&legacies[i], finding));
+	return 0;
+}
+
+bool rules_have_legacy(void)
+{
+	return find_in_legacies(&(struct rules_finding){ 0 }) < 0;
+}
+
+static long find_anywhere(struct rules_finding *finding)
+{
+	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETRULE, take_routing_rule, finding));
+	TRY(find_in_legacies(finding));
+	return find_in_nftables(finding);
+}
+
+void rules_find(struct rules_finding *out)
+{
+	*out = (struct rules_finding){ 0 };
+	long result = find_anywhere(out);
+	if (result < 0)
+		found(out, "rules that cannot be read (%s)", strerror((int)-result));
+}
+
+long rules_refuse(const struct rules_finding *finding)
+{
+	if (!*finding->name)
+		return 0;
+	log_error("the network namespace has %s, which picket cannot honour", finding->name);
+	return -ENOTSUP;
+}
+
+struct visit {
+	hostfd ns;
+	struct rules_finding *finding;
+};
+
+static long visit_namespace(const void *argument)
+{
+	const struct visit *visit = argument;
+	TRY(HOST(setns(visit->ns.raw, CLONE_NEWNET)));
+	rules_find(visit->finding);
+	return 0;
+}
+
+// In a child, since a rootless engine's runtime may not return to the namespace that it left.
+long rules_refuse_beside(pid_t stand_in)
+{
+	const char *path = lasting_printf("/proc/%d/ns/net", stand_in);
+	OWNED_FD ns = { (int)TRY(
+		log_failure(HOST(open(path, O_RDONLY | O_CLOEXEC)), "cannot open %s", path)) };
+	if (network_is_of(ns, "self"))
+		return 0;
+	struct visit visit = { ns, mmap(NULL, sizeof *visit.finding, PROT_READ | PROT_WRITE,
+					MAP_SHARED | MAP_ANONYMOUS, -1, 0) };
+	if (visit.finding == MAP_FAILED)
+		return log_failure(-errno, "cannot read the network's rules");
+	TRY(child_run(&(struct child){ "reading the network's rules", visit_namespace, &visit }));
+	return visit.finding->is_taken_over ? rules_refuse(visit.finding) : 0;
+}

@@ -1,0 +1,22 @@
+// The guest's packets go through a packet socket, and so past the netfilter rules and the routing
+// rules of the host's network namespace. This finds those that would be skipped.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/compiler.h"
+
+struct rules_finding {
+	char name[640];	    // of the first, or empty
+	bool is_taken_over; // by a sandbox; if not, no guest's packet gets there
+};
+
+// Each looks at the caller's namespace, and goes on working once the caller has lost its /proc.
+// Rules that cannot be read count as a finding.
+void rules_find(struct rules_finding *out);
+bool rules_have_legacy(void);
+
+// Logs the finding and fails, if there is one.
+MUST_USE long rules_refuse(const struct rules_finding *finding);
+// The same for the namespace of a running stand-in, if a sandbox has taken that over.
+MUST_USE long rules_refuse_beside(pid_t stand_in);

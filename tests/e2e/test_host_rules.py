@@ -1,0 +1,220 @@
+"""Routes that lead nowhere, and rules, in a container's host network namespace."""
+
+import ctypes.util
+
+from harness import wait_until
+from veth import GUEST, PEER, VethTest
+
+TYPES = ("blackhole", "unreachable", "prohibit", "throw")
+V4, V6 = "198.51.100.{}", "2001:db8:{}::1"
+PLACES = [form.format(number) for form in (V4, V6) for number in range(1, 6)]
+ERRORS = ["EINVAL", "EHOSTUNREACH", "EACCES", "ENETUNREACH", "sent"] * 2
+
+TRY = """import errno, socket, sys
+def outcome(address, kind, act):
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind) as it:
+        it.setblocking(False)
+        try:
+            act(it, (address, 9))
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            return errno.errorcode[error.errno]
+        return "sent"
+for address in sys.argv[1:]:
+    stream = outcome(address, socket.SOCK_STREAM, socket.socket.connect)
+    datagram = outcome(address, socket.SOCK_DGRAM, lambda it, to: it.sendto(b"x", to))
+    print(*{stream, datagram})"""
+
+RESOLVER = """-t nat -N DOCKER_OUTPUT
+-t nat -I OUTPUT -d 127.0.0.11 -j DOCKER_OUTPUT
+-t nat -I DOCKER_OUTPUT -d 127.0.0.11 -p udp --dport 53 -j DNAT --to-destination 127.0.0.11:4000
+-t nat -I POSTROUTING -s 127.0.0.11 -p tcp --sport 4000 -j SNAT --to-source :53"""
+
+NFT = """import ctypes, sys
+library = ctypes.CDLL(sys.argv[1])
+library.nft_ctx_new.restype = ctypes.c_void_p
+context = ctypes.c_void_p(library.nft_ctx_new(0))
+sys.exit(library.nft_run_cmd_from_buffer(context, sys.argv[2].encode()))"""
+
+RESOLVER_TABLE = """table ip docker-dns {
+    chain dns-dnat {
+        type nat hook output priority -100
+        ip daddr 127.0.0.11 udp dport 53 counter dnat to 127.0.0.11:4000
+    }
+    chain dns-snat {
+        type nat hook postrouting priority 100
+        ip saddr 127.0.0.11 tcp sport 4000 counter snat to :53
+    }
+}"""
+
+
+class Namespace(VethTest):
+    def restart(self):
+        self.picket("delete", "--force", self.container.id)
+        self.container = self.make_container(self.inner)
+        for capabilities in self.container.process["capabilities"].values():
+            capabilities.append("CAP_NET_ADMIN")
+        self.container.create().start()
+        self.guest = self.picket_command("exec", self.container.id)
+
+
+class Routes(Namespace):
+    def setUp(self):
+        super().setUp()
+        for address in PEER:
+            self.run_on(self.under_guest, f"ip route add default via {address}")
+
+    def change(self, side, verb):
+        for number, kind in enumerate(TYPES, 1):
+            for network in (V4.format(number), f"2001:db8:{number}::/48"):
+                self.run_on(side, f"/usr/bin/ip route {verb} {kind} {network}")
+
+    def outcomes(self, side):
+        return self.run_on(side, ["python3", "-c", TRY, *PLACES]).splitlines()
+
+    def listings(self, side):
+        lines = [self.run_on(side, f"/usr/bin/ip -{version} route") for version in "46"]
+        lines = "".join(lines).replace("pref medium", "").splitlines()
+        shown = [line.split() for line in lines if line.startswith(TYPES)]
+        for line in self.run_on(side, "cat /proc/net/route /proc/net/ipv6_route").splitlines():
+            words = line.split()
+            if words[0] == "*":
+                shown.append(words)
+            elif words[0].startswith("20010db8") and words[-1] == "lo":
+                shown.append(words[:6] + words[8:])  # without the counts of users
+        return sorted(shown)
+
+    def assert_as_on_linux(self):
+        self.assertEqual(self.outcomes(self.under_guest), ERRORS)
+        self.assertEqual(self.outcomes(self.guest), ERRORS)
+        self.assertEqual(len(self.listings(self.guest)), 16)
+        self.assertEqual(self.listings(self.guest), self.listings(self.under_guest))
+
+    def test_the_namespaces_routes_hold_from_the_start_and_as_they_change(self):
+        self.change(self.under_guest, "add")
+        self.assert_as_on_linux()
+        self.restart()
+        self.assert_as_on_linux()
+        self.run_on(self.under_guest, f"ip route replace prohibit {PLACES[0]}")
+        self.assertEqual(self.outcomes(self.guest)[0], "EACCES")
+        self.run_on(self.under_guest, f"ip route replace blackhole {PLACES[0]}")
+        self.change(self.under_guest, "delete")
+        self.assertEqual(self.outcomes(self.guest), ["sent"] * 10)
+
+    def test_the_guest_adds_and_deletes_its_own(self):
+        self.restart()
+        for side in (self.guest, self.under_guest):
+            self.change(side, "add")
+            if side is self.guest:
+                self.assertEqual(self.outcomes(side), ERRORS)
+                own = self.listings(side)
+            else:
+                self.assertEqual(own, self.listings(side))
+            self.change(side, "delete")
+            self.assertEqual(self.outcomes(side), ["sent"] * 10)
+
+    def test_a_longer_prefix_passes_through(self):
+        self.run_on(self.under_guest, "ip route add prohibit 198.51.100.0/24")
+        self.run_on(self.under_guest, f"ip route add {PLACES[1]} via {PEER[0]}")
+        self.assertEqual(self.outcomes(self.guest)[:3], ["EACCES", "sent", "EACCES"])
+
+    def test_of_two_with_one_metric_the_first_holds(self):
+        for place, verb in zip(PLACES, ("append", "prepend"), strict=False):
+            self.run_on(self.under_guest, f"ip route add {place} via {PEER[0]}")
+            self.run_on(self.under_guest, f"ip route {verb} prohibit {place}")
+        for side in (self.under_guest, self.guest):
+            self.assertEqual(self.outcomes(side)[:2], ["sent", "EACCES"])
+
+    def test_more_than_the_table_holds_are_refused(self):
+        self.picket("delete", "--force", self.container.id)
+        lines = (f"route add blackhole 2001:db8:{number:x}::/48\n" for number in range(1, 1100))
+        batch = self.make_file(self.dir / "batch", "".join(lines))
+        self.run_on(self.under_guest, f"ip -batch {batch}")
+        container = self.make_container(self.inner)
+        self.assert_refused("routes", "create", container.save(), container.id)
+
+
+class Rules(Namespace):
+    def setUp(self):
+        super().setUp()
+        self.need("iptables-nft", "iptables-legacy")
+
+    def rules(self):
+        """The command that makes each, the one that undoes it, and how it is named."""
+        for program in ("iptables-nft", "ip6tables-nft", "iptables-legacy", "ip6tables-legacy"):
+            kind = "nftables" if "nft" in program else f"legacy {program.split('-')[0]}"
+            redirect = "OUTPUT -t nat -p tcp -j REDIRECT --to-ports 15001"
+            yield f"{program} -A {redirect}", f"{program} -D {redirect}", f"{kind} table nat"
+            policy = f"{program} -P INPUT"
+            yield f"{policy} DROP", f"{policy} ACCEPT", f"{kind} table filter"
+            if "6" not in program:
+                for rule in ("OUTPUT ! -d 127.0.0.11 -j DROP", "OUTPUT -d 127.0.0.12 -j DROP"):
+                    yield f"{program} -A {rule}", f"{program} -D {rule}", f"{kind} table filter"
+        for version in "46":
+            for rule in ("priority 7 prohibit", "priority 7 table 300"):
+                add, delete = (f"ip -{version} rule {verb} {rule}" for verb in ("add", "delete"))
+                yield add, delete, f"IPv{version} routing rule with priority 7"
+
+    def links(self):
+        return self.run_on(self.guest, "ls /sys/class/net").split()
+
+    def test_a_namespace_with_a_rule_is_refused_by_name(self):
+        self.picket("delete", "--force", self.container.id)
+        container = self.make_container(self.inner)
+        container.process["args"] = ["true"]
+        for make, undo, name in self.rules():
+            with self.subTest(make):
+                self.run_on(self.under_guest, make)
+                self.assert_refused(name, "run", container.save(), container.id)
+                self.assert_nothing_left(container)
+                self.picket("--network=none", "run", container.save(), container.id)
+                self.run_on(self.under_guest, undo)
+                container.run()
+
+    def test_dockers_rules_for_its_resolver_are_accepted(self):
+        for program in ("iptables-nft", "iptables-legacy"):
+            for rule in RESOLVER.splitlines():
+                self.run_on(self.under_guest, f"{program} {rule}")
+        self.restart()
+        self.assertEqual(self.links(), ["eth0", "lo"])
+
+    def test_tables_that_iptables_did_not_make(self):
+        if not (library := ctypes.util.find_library("nftables")):
+            self.skipTest("libnftables is not installed")
+        self.run_on(self.under_guest, ["python3", "-c", NFT, library, RESOLVER_TABLE])
+        self.restart()
+        self.picket("delete", "--force", self.container.id)
+        wall = "table inet wall { chain out { type filter hook output priority 0; policy drop; }; }"
+        self.run_on(self.under_guest, ["python3", "-c", NFT, library, wall])
+        container = self.make_container(self.inner)
+        message = "drop policy in chain out of the nftables table wall"
+        self.assert_refused(message, "create", container.save(), container.id)
+
+    def test_a_rule_from_a_hook_stops_the_start(self):
+        for program in ("iptables-nft", "iptables-legacy"):
+            container = self.make_container("")
+            enter = "nsenter --net=/proc/$(grep -Po '\"pid\": ?\\K[0-9]+')/ns/net"
+            hook = {"path": "/bin/sh", "args": ["sh", "-c", f"{enter} {program} -P OUTPUT DROP"]}
+            container.config["hooks"] = {"prestart": [hook]}
+            self.assert_refused("drop policy", "start", container.create().id)
+            self.assertEqual(container.status, "created")
+
+    def test_no_member_joins_a_pod_that_has_got_a_rule(self):
+        self.run_on(self.under_guest, "iptables-nft -A OUTPUT -j DROP")
+        member = self.make_container(f"/proc/{self.container.pid}/ns/net")
+        self.assert_refused("chain OUTPUT", "create", member.save(), member.id)
+        self.assert_nothing_left(member)
+
+    def test_a_running_container_has_no_interfaces_while_a_rule_stands(self):
+        for make, undo, name in self.rules():
+            if "DROP" in make or "ip6tables-legacy" in make:
+                continue
+            with self.subTest(make):
+                before = len(self.container.output)
+                self.run_on(self.under_guest, make)
+                wait_until(lambda: self.links() == ["lo"], "it is cut off")
+                self.assertIn(name, self.container.output[before:])
+                self.run_on(self.under_guest, undo)
+                wait_until(lambda: self.links() == ["eth0", "lo"], "it is back")
+        self.assertIn(GUEST[0], self.run_on(self.guest, "/usr/bin/ip address"))
