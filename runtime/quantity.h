@@ -10,8 +10,8 @@ struct unit {
 	const char *suffix;
 	double size;
 };
-// In bytes, in seconds, and plain.
-extern const struct unit size_units[], time_units[], no_units[];
+// In bytes, in seconds, in CPUs, and plain.
+extern const struct unit size_units[], time_units[], cpu_units[], no_units[];
 
 struct quantity {
 	const char *flag, *expected; // for the message
