@@ -38,6 +38,7 @@ void overlay_empty_directory(struct dentry *directory)
 static void settle(struct layered *layered)
 {
 	layered->is_altered = false;
+	layered->is_placeholder = layered->has_data && !layered->lower;
 	TREE_FOR_EACH(entry, &layered->ordered, struct entry, order_node) {
 		entry->is_changed = false;
 		entry->hides_lower = true; // so that its removal leaves a trace
@@ -127,7 +128,11 @@ static const char *path_of(struct tour *tour, const struct stop *parent, const c
 
 static bool has_changed(const struct layered *layered)
 {
-	return layered->is_altered || layered->has_data;
+	struct attr attr;
+	if (layered->is_altered || !layered->has_data)
+		return layered->is_altered;
+	return !layered->is_placeholder || inode_getattr(layered->upper, false, &attr) < 0 ||
+	       attr.size;
 }
 
 // The overlay's inode for a lower one, if it has any in memory.

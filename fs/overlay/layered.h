@@ -32,6 +32,7 @@ struct layered {
 	struct inode *_Atomic upper; // has the extended attributes, once it is there
 	atomic_bool has_data;	     // `upper` has the contents too, with their size and times
 	atomic_bool is_altered;	     // its attributes were set, since overlay_settle
+	bool is_placeholder;	     // made before that and given no contents, as a mount point is
 
 	// Under overlay.lock.
 	struct hash_node hash_node;
