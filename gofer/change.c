@@ -7,6 +7,7 @@
 #include "base/cred.h"
 #include "gofer/covers.h"
 #include "gofer/owner.h"
+#include "gofer/protected.h"
 
 // A set-id program would give its owner's rights to whichever host user runs it.
 static mode_t mode_allowed(const struct target *file, mode_t mode)
@@ -87,6 +88,7 @@ long serve_create(struct exchange *x)
 	TARGET(file);
 	TRY(x->request.flags & GOFER_CREATE_NAMELESS ? create_nameless(x, &file)
 						     : create_named(x, &file));
+	protected_note_made(&x->request, &file);
 	TRY(give_away(&file, &x->request));
 	TRY(target_put_attrs(&file, &x->reply));
 	if (!S_ISREG(file.status.stx_mode))

@@ -1,8 +1,11 @@
 // A channel: one socket and the thread that answers it, so that a slow host file stalls only the
 // request that touched it.
+#include <fcntl.h>
+
 #include "base/journal.h"
 #include "base/mailbox.h"
 #include "gofer/covers.h"
+#include "gofer/protected.h"
 
 struct channel {
 	struct channel_end end;
@@ -61,7 +64,10 @@ static long dispatch(struct exchange *x, struct cursor message, const hostfd *pa
 		return -EROFS;
 	if (operations[x->request.op].writes)
 		TRY(covers_check_change(&x->request));
-	long result = operations[x->request.op].serve(x);
+	serve_function *serve = operations[x->request.op].serve;
+	bool opens_to_write = x->request.op == GOFER_OPEN && x->request.flags != O_RDONLY;
+	long result = operations[x->request.op].writes || opens_to_write ? protected_serve(x, serve)
+									 : serve(x);
 	if (!operations[x->request.op].writes)
 		TRY(covers_check_lookup(&x->request));
 	TRY(result);

@@ -1,6 +1,7 @@
 #include "gofer/confine.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <linux/seccomp.h>
 #include <mntent.h>
 #include <sched.h>
@@ -63,10 +64,27 @@ static long clone_tree(int from, const char *path, bool writable, hostfd *out)
 	return clone_mounts(from, path, true, writable, out);
 }
 
-static long clone_export(const struct gofer_export *export, hostfd *out)
+// Another sandbox may have put a symlink on the path since the launcher looked.
+static long open_export(const struct gofer_config *config, const struct gofer_export *export)
 {
-	long result = clone_mounts(AT_FDCWD, export->host_path, !export->without_submounts,
-				   export->writable, out);
+	bool follows = config->serves_engine || export->public_only;
+	// O_DIRECTORY wakes an automounter.
+	struct open_how how = { O_PATH | O_DIRECTORY | O_CLOEXEC,
+				.resolve = follows ? 0 : RESOLVE_NO_SYMLINKS };
+	long fd = HOST(syscall(SYS_openat2, AT_FDCWD, export->host_path, &how, sizeof how));
+	how.flags = O_PATH | O_CLOEXEC;
+	return fd != -ENOTDIR
+		       ? fd
+		       : HOST(syscall(SYS_openat2, AT_FDCWD, export->host_path, &how, sizeof how));
+}
+
+static long clone_export(const struct gofer_config *config, const struct gofer_export *export,
+			 hostfd *out)
+{
+	OWNED_FD found = { (int)TRY(
+		log_failure(open_export(config, export), "cannot share %s", export->host_path)) };
+	long result =
+		clone_mounts(found.raw, "", !export->without_submounts, export->writable, out);
 	if (result == -EINVAL && export->without_submounts)
 		return log_failure(result,
 				   "cannot share %s without its submounts, which a user "
@@ -139,7 +157,9 @@ static long hide(hostfd root, const hostfd *roots, uint32_t export, const char *
 {
 	static unsigned blanks;
 	long found = open_within(roots[export], place);
-	if (found == -ENOENT || found == -EACCES) // so it is out of reach already
+	if (found == -ENOENT)
+		return cover_add_absent(export, place);
+	if (found == -EACCES) // so it is out of reach already
 		return 0;
 	OWNED_FD hidden = { (int)TRY(found) };
 	struct stat status;
@@ -270,7 +290,7 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 	if (!rootless)
 		TRY(log_failure(cover_procs(config), "cannot hide /proc from the gofer"));
 	for (size_t i = 0; i < config->export_count; i++)
-		TRY(clone_export(&config->exports[i], &roots[i]));
+		TRY(clone_export(config, &config->exports[i], &roots[i]));
 	return log_failure(replace_root(config, rootless, own_proc, roots),
 			   "cannot confine the gofer to its mounts");
 }

@@ -16,11 +16,13 @@ struct pin {
 struct cover {
 	struct list_node node;
 	uint32_t export;
-	uint64_t mount;
+	uint64_t mount; // unless it is absent
+	bool is_absent;
 	char place[];
 };
 
 static struct list pins, covers;
+static bool has_absent;
 
 static long pin_directory(hostfd directory)
 {
@@ -95,8 +97,36 @@ long cover_add(uint32_t export, hostfd root, const char *place, hostfd covered, 
 	return 0;
 }
 
-static long check_change(const struct gofer_request *request, const char *place)
+long cover_add_absent(uint32_t export, const char *place)
 {
+	size_t size = strlen(place) + 1;
+	struct cover *cover = NEW_FLEX(&kernel_account, struct cover, place, size);
+	if (!cover)
+		return -ENOMEM;
+	*cover = (struct cover){ .export = export, .is_absent = true };
+	memcpy(cover->place, place, size);
+	list_append(&covers, &cover->node);
+	has_absent = true;
+	return 0;
+}
+
+bool is_kept_absent(const struct gofer_request *request, const char *rest, size_t len)
+{
+	if (!has_absent)
+		return false;
+	LIST_FOR_EACH(cover, &covers, struct cover, node) {
+		const char *ahead = cover->is_absent && cover->export == request->export
+					    ? rest_after(cover->place, request->path)
+					    : NULL;
+		if (ahead && strncmp(ahead, rest, len) == 0 && !ahead[len])
+			return true;
+	}
+	return false;
+}
+
+static long check_change(const struct gofer_request *request, const struct cover *cover)
+{
+	const char *place = cover->place;
 	enum gofer_op op = request->op;
 	bool has_two = op == GOFER_LINK || op == GOFER_RENAME;
 	if (has_two && (!*request->other || !gofer_path_is_valid(request->other)))
@@ -106,8 +136,15 @@ static long check_change(const struct gofer_request *request, const char *place)
 	if (op == GOFER_RENAME &&
 	    (rest_after(place, request->path) || rest_after(place, request->other)))
 		return -EBUSY;
+	// A symlink on the way would send the host's new file to where the guest can read it.
+	if (cover->is_absent && (op == GOFER_LINK ? rest_after(place, request->other) != NULL
+						  : op == GOFER_CREATE && S_ISLNK(request->mode) &&
+							    rest_after(place, request->path)))
+		return -EROFS;
 	if (!first && !second)
 		return 0;
+	if (cover->is_absent)
+		return -EROFS;
 	if (has_two)
 		return first && second ? -EROFS : -EXDEV;
 	if (!*first && op == GOFER_REMOVE)
@@ -119,7 +156,7 @@ long covers_check_change(const struct gofer_request *request)
 {
 	LIST_FOR_EACH(cover, &covers, struct cover, node)
 		if (cover->export == request->export)
-			TRY(check_change(request, cover->place));
+			TRY(check_change(request, cover));
 	return 0;
 }
 
@@ -132,8 +169,12 @@ static bool passes(const struct gofer_request *request, const char *place)
 long covers_check_lookup(const struct gofer_request *request)
 {
 	LIST_FOR_EACH(cover, &covers, struct cover, node) {
+		if (cover->export != request->export)
+			continue;
+		if (cover->is_absent && rest_after(request->path, cover->place))
+			return -ENOENT;
 		struct statx status;
-		if (cover->export == request->export && passes(request, cover->place) &&
+		if (!cover->is_absent && passes(request, cover->place) &&
 		    (status_at(server.roots[cover->export], cover->place, &status) < 0 ||
 		     status.stx_mnt_id != cover->mount))
 			return -EACCES;

@@ -10,13 +10,22 @@ enum { GOFER_EXPORTS_MAX = 1024 };
 
 // A host file or directory, and what is mounted below it. The Sentry names it by its index.
 struct gofer_export {
-	const char *host_path; // symlinks in it are followed, once
+	// Symlinks in it are followed, once, for an engine and in a system directory. Else it has
+	// none.
+	const char *host_path;
 	// Optional: where the guest sees it, absolute and normalised. With it, a read-only export
 	// that covers part of a writable one covers it in the gofer too.
 	const char *guest_path;
 	bool writable;
 	bool public_only;	// for one that is not writable: see gofer/secrets.h
 	bool without_submounts; // as a bind that is not recursive
+};
+
+// For gofer/protected.h. The lists are of host paths without symlinks, then NULL; or NULL.
+struct gofer_protection {
+	bool of_git;
+	const char *const *git_directories; // besides all that are named .git
+	const char *const *homes;
 };
 
 struct gofer_config {
@@ -34,11 +43,12 @@ struct gofer_config {
 	bool serves_engine;
 	struct net_policy *network; // see gofer/policy.h; NULL for no relay
 	// Host paths without symlinks, then NULL; or NULL. Each is empty in every export that holds
-	// it.
+	// it, or stays absent.
 	char *const *hidden;
 	// For the gofer that tells the sizes of the stubs, if the launcher is root: the other end
 	// of gofer_offer_proc's socket. Else 0 or HOSTFD_NONE.
 	hostfd proc_socket;
+	struct gofer_protection protection;
 	hostfd journal; // for base/journal.h, else 0 or HOSTFD_NONE
 };
 

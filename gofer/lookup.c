@@ -4,6 +4,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include "gofer/covers.h"
 #include "gofer/secrets.h"
 
 enum { LIST_BATCH = 8 << 10 };
@@ -68,6 +69,9 @@ long serve_walk(struct exchange *x)
 		size_t len = strcspn(rest, "/");
 		if (len >= sizeof name)
 			return gofer_put_step(&x->reply, &(struct gofer_step){ -ENAMETOOLONG });
+		if (is_kept_absent(&x->request, x->request.other,
+				   (size_t)(rest - x->request.other) + len))
+			return gofer_put_step(&x->reply, &(struct gofer_step){ -ENOENT });
 		*(char *)mempcpy(name, rest, len) = 0;
 		rest += len + (rest[len] == '/');
 		if (opens && !*rest && step_and_open(x, &at, name, &step))
@@ -111,7 +115,8 @@ static long open_directory(const struct gofer_request *request, hostfd *out)
 
 static long put_entry_of(struct exchange *x, hostfd directory, const struct dirent64 *found)
 {
-	if (strcmp(found->d_name, ".") == 0 || strcmp(found->d_name, "..") == 0)
+	if (strcmp(found->d_name, ".") == 0 || strcmp(found->d_name, "..") == 0 ||
+	    is_kept_absent(&x->request, found->d_name, strlen(found->d_name)))
 		return 0;
 	struct gofer_entry entry = { .name = found->d_name,
 				     .ino = found->d_ino,

@@ -73,7 +73,8 @@ static long set_up(const struct gofer_config *config)
 				  .rootless = geteuid() != 0,
 				  .serves_engine = config->serves_engine,
 				  .guest_uid = config->guest_uid,
-				  .guest_gid = config->guest_gid };
+				  .guest_gid = config->guest_gid,
+				  .protection = config->protection };
 	host_cpus_read();
 	TRY(log_failure(poller_init(), "the gofer cannot make an epoll"));
 	if (config->network)

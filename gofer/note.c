@@ -1,8 +1,5 @@
 // The journal's record of what requests have changed on the host.
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "base/journal.h"
 #include "gofer/target.h"
@@ -13,21 +10,11 @@ static void note_path(enum journal_kind kind, const struct gofer_export *export,
 	journal_note(kind, "%s%s%s", top, *path ? "/" : "", path);
 }
 
-// Each export is attached at its host path, or else under a dot and its number.
 static void note_descriptor(hostfd file)
 {
-	char path[ABI_PATH_MAX];
+	char path[HOST_PATH_SIZE];
 	struct statx status;
-	long len = HOST(readlinkat(AT_FDCWD, link_to(file).path, path, sizeof path - 1));
-	if (len < 0 || status_at(file, "", &status) < 0 || !status.stx_nlink)
-		return;
-	path[len] = '\0';
-	size_t digits = path[1] == '.' ? strspn(path + 2, "0123456789") : 0;
-	size_t export = digits ? strtoul(path + 2, NULL, 10) : server.export_count;
-	if (export < server.export_count)
-		note_path(JOURNAL_WRITTEN, &server.exports[export],
-			  path + 2 + digits + (path[2 + digits] == '/'));
-	else
+	if (host_path_of(file, path) == 0 && status_at(file, "", &status) == 0 && status.stx_nlink)
 		journal_note(JOURNAL_WRITTEN, "%s", path);
 }
 

@@ -12,6 +12,7 @@ struct server {
 	bool rootless, serves_engine;
 	uid_t guest_uid;
 	gid_t guest_gid;
+	struct gofer_protection protection;
 	uint64_t memfd_dev;
 };
 extern struct server server;

@@ -1,9 +1,11 @@
 #include "gofer/target.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
@@ -55,6 +57,20 @@ struct link link_to(hostfd fd)
 		snprintf(link.path, sizeof link.path, "%d", fd.raw);
 	last = fd;
 	return link;
+}
+
+// Each export is attached at its host path, or else under a dot and its number.
+long host_path_of(hostfd file, char out[HOST_PATH_SIZE])
+{
+	char path[ABI_PATH_MAX], *rest = path;
+	path[TRY(HOST(readlinkat(AT_FDCWD, link_to(file).path, path, sizeof path - 1)))] = '\0';
+	bool is_numbered = path[1] == '.' && isdigit((unsigned char)path[2]);
+	size_t export = is_numbered ? strtoul(path + 2, &rest, 10) : 0;
+	if (is_numbered && export >= server.export_count)
+		return -EBADF;
+	const char *top = is_numbered ? server.exports[export].host_path : "";
+	snprintf(out, HOST_PATH_SIZE, "%s%s", *rest && strcmp(top, "/") == 0 ? "" : top, rest);
+	return 0;
 }
 
 static long target_fill(hostfd fd, bool borrowed, struct target *out)

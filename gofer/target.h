@@ -20,6 +20,9 @@ struct link {
 	char path[12];
 };
 struct link link_to(hostfd fd);
+// Where the host has a file of an export.
+enum { HOST_PATH_SIZE = 2 * ABI_PATH_MAX };
+MUST_USE long host_path_of(hostfd file, char out[HOST_PATH_SIZE]);
 
 void target_close(struct target *target);
 #define TARGET(name) CLEANUP(target_close) struct target name = { .fd = HOSTFD_NONE }

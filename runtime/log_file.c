@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "runtime/given_path.h"
 #include "runtime/lasting.h"
 #include "runtime/settings.h"
 
@@ -56,16 +57,24 @@ static void take_message(enum log_level level, const char *message)
 	IGNORE(write(errors.raw, line.data, line.len));
 }
 
-static long open_log(const char *path, hostfd *out)
+static long open_log(const char *flag, const char *path, hostfd *out)
 {
 	if (!path)
 		return 0;
 	if (*path && path[strlen(path) - 1] == '/') { // as runsc takes it
-		mkdir(path, 0755);
+		char *real = NULL;
+		if (path[0] != '/')
+			TRY(given_path_resolve(flag, path, &real));
+		mkdir(real ?: path, 0755);
 		path = lasting_printf("%spicket.log", path);
 	}
-	long fd = HOST(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
-	out->raw = (int)TRY(log_failure(fd, "cannot open the log %s", path));
+	// An engine gives an absolute path, whatever directory it happens to be in.
+	out->raw = (int)TRY(
+		path[0] != '/'
+			? given_path_open_output(flag, path, 0)
+			: log_failure(
+				  HOST(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644)),
+				  "cannot open the log %s", path));
 	tzset(); // which gmtime would otherwise do in a gofer that may not open files
 	return 0;
 }
@@ -74,8 +83,8 @@ long log_file_open(void)
 {
 	is_watched = isatty(STDERR_FILENO);
 	log_set_sink(take_message);
-	TRY(open_log(settings.log, &file));
-	return open_log(settings.debug_log, settings.log ? &debug_file : &file);
+	TRY(open_log("--log", settings.log, &file));
+	return open_log("--debug-log", settings.debug_log, settings.log ? &debug_file : &file);
 }
 
 hostfd log_file_debug_descriptor(void)

@@ -1,6 +1,5 @@
 #include "runtime/settings.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/given_path.h"
 #include "runtime/help_pages.h"
 #include "runtime/lasting.h"
 #include "runtime/log_file.h"
@@ -71,23 +71,6 @@ void usage_error(const char *format, ...)
 	exit(EXIT_PICKET_FAILED);
 }
 
-bool parse_user(const char *text, uid_t *uid, gid_t *gid)
-{
-	uint32_t *ids[] = { uid, gid };
-	const char *at = text;
-	for (size_t i = 0; i < ARRAY_SIZE(ids) && isdigit((unsigned char)*at); i++) {
-		char *end;
-		unsigned long id = strtoul(at, &end, 10);
-		if (id >= UINT32_MAX || (*end && *end != ':'))
-			break;
-		*ids[i] = (uint32_t)id;
-		if (!*end)
-			return ids[i] == gid;
-		at = end + 1;
-	}
-	usage_error("--user takes UID or UID:GID in numbers, not '%s'", text);
-}
-
 // True if the flag's value is the second of the two.
 static bool choose(const char *flag, const char *first, const char *second)
 {
@@ -141,9 +124,19 @@ static bool choose_no_network(void)
 }
 
 // Stand-ins leave the working directory.
-static const char *absolute(const char *path)
+static const char *choose_root(void)
 {
-	return path[0] == '/' ? path : lasting_printf("%s/%s", get_current_dir_name() ?: ".", path);
+	char *path = optarg;
+	if (path[0] != '/' && (given_path_check_new("--root", optarg) < 0 ||
+			       given_path_resolve("--root", optarg, &path) < 0))
+		exit(EXIT_PICKET_FAILED);
+	return path;
+}
+
+static void note_container_flag(const char *flag)
+{
+	if (!settings.file_being_read)
+		settings.container_flag = flag;
 }
 
 // False if it is not a common flag.
@@ -161,13 +154,15 @@ static bool apply_flag(int flag, const char *word)
 		log_configure(2, settings.debug);
 		return true;
 	case FLAG_ROOT:
-		settings.root = absolute(optarg);
+		settings.root = choose_root();
 		return true;
 	case FLAG_LOG:
 		settings.log = optarg;
+		note_container_flag("--log");
 		return true;
 	case FLAG_DEBUG_LOG:
 		settings.debug_log = optarg;
+		note_container_flag("--debug-log");
 		return true;
 	case FLAG_LOG_FORMAT:
 		settings.log_json = choose("--log-format", "text", "json");
@@ -188,6 +183,8 @@ static bool apply_flag(int flag, const char *word)
 		return true;
 	case FLAG_NETWORK:
 		settings.no_network = choose_no_network();
+		if (!settings.file_being_read)
+			settings.network = optarg;
 		return true;
 	case FLAG_ROOTLESS: // only `spec` needs to be told
 		settings.rootless = !optarg || strcmp(optarg, "true") == 0;

@@ -21,6 +21,9 @@ struct settings {
 	bool log_json, systemd_cgroup, no_cgroups, rootless;
 	bool no_network; // its interfaces are not handed over
 	bool overlay;	 // what is written to a container's root is dropped
+
+	// What the command line, and not the file, said of those, for `do` to check. Or NULL.
+	const char *network, *container_flag;
 };
 
 extern struct settings settings;
@@ -35,9 +38,6 @@ int settings_next_flag(int argc, char **argv, const struct option *own, bool per
 void settings_read_file(void);
 // Falls back to ptrace, with a line that says why, if the host cannot run systrap.
 MUST_USE long settings_resolve_platform(void);
-
-// For --user UID[:GID]. False if it names no group.
-bool parse_user(const char *text, uid_t *uid, gid_t *gid);
 
 // Logs a mistake on the command line, and exits.
 PRINTF(1, 2) _Noreturn void usage_error(const char *format, ...);

@@ -42,6 +42,7 @@ static long plan(struct run *run)
 	o->view.has_layers = true;
 	run->host_cwd = o->process.cwd;
 	TRY(view_finish(&o->view, &o->process, do_options_variable(o, "HOME")));
+	explain_withheld_home(o);
 	if (o->cwd) {
 		TRY(explain_hidden_directory(o, o->cwd));
 		o->process.cwd = path_as_name(o->cwd);
@@ -67,6 +68,7 @@ static long prepare(struct run *run)
 	}
 	if (o->name) {
 		TRY(name_claim(o->name, &o->process, &run->state));
+		run->state.root = view_own_root(&o->view) ?: "";
 		// Later commands act on the pids and run the hooks that they find there.
 		TRY(view_protect(&o->view, lasting_printf("%s/..", state_path(o->name))));
 	}

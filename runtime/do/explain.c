@@ -32,7 +32,9 @@ static const char *directory_to_show(const char *program)
 	const char *prefix = dirname(lasting_printf("%s", directory));
 	bool has_prefix = (strcmp(last, "bin") == 0 || strcmp(last, "shims") == 0) &&
 			  !path_is_within(getenv("HOME") ?: "/", prefix);
-	return has_prefix ? prefix : directory;
+	if (has_prefix)
+		return prefix;
+	return path_is_within(getenv("HOME") ?: "/", directory) ? program : directory;
 }
 
 static const char *find_on_host(const char *program, const char *search_path)
@@ -100,7 +102,7 @@ void explain_exec_failure(struct do_options *options, long result)
 {
 	const char *program = options->process.argv[0];
 	const char *on_host = find_on_host(program, do_options_variable(options, "PATH") ?: "");
-	if (result == -ENOENT && view_has_own_root(&options->view))
+	if (result == -ENOENT && view_own_root(&options->view))
 		log_error("%s: it or its interpreter is not in the --rootfs", program);
 	else if (result != -ENOENT || (!on_host && strchr(program, '/')))
 		log_failure(MAX(result, -ERRNO_MAX), "%s", program);
@@ -115,9 +117,17 @@ void explain_exec_failure(struct do_options *options, long result)
 long explain_hidden_directory(struct do_options *options, const char *path)
 {
 	char *real = realpath(path, NULL);
-	if (!real || view_has_own_root(&options->view) || options->layer_count ||
+	if (!real || view_own_root(&options->view) || options->layer_count ||
 	    view_has_directory(&options->view, real))
 		return 0;
 	log_error("--cwd %s: it is not in the sandbox; show it with --ro %s", path, real);
 	return -ENOENT;
+}
+
+void explain_withheld_home(struct do_options *options)
+{
+	if (!options->quiet && !options->cwd &&
+	    view_withholds_home(&options->view, options->process.cwd))
+		log_warning("the working directory is a home, so it is empty in the sandbox; --ro "
+			    ". or --rw . shows it");
 }

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/host_path.h"
+#include "runtime/given_path.h"
 #include "runtime/lasting.h"
 #include "runtime/oci/field.h"
 #include "sentry/layer/tar.h"
@@ -23,36 +23,42 @@
 enum { LAYER_VERSION = 1, MANIFEST_SIZE_MAX = 64 << 10 };
 
 // A symlink could lead the Sentry to any file, and a FIFO would hang us. Gives the size.
-static long open_part(const char *directory, const char *name, hostfd *out)
+static long open_part(const char *directory, const char *real, const char *name, hostfd *out)
 {
-	const char *path = lasting_printf("%s/%s", directory, name);
-	struct stat status;
-	if (lstat(path, &status) < 0) {
+	long fd = open_without_symlinks(lasting_printf("%s/%s", real, name),
+					O_RDONLY | O_NONBLOCK | O_NOCTTY);
+	if (fd == -ENOENT || fd == -ENOTDIR) {
 		log_error("--layer %s: no layer is there (%s: %s); --keep makes one", directory,
-			  name, strerror(errno));
+			  name, strerror((int)-fd));
 		return -ENOENT;
 	}
-	if (!S_ISREG(status.st_mode)) {
-		log_error("%s: not a regular file", path);
+	if (fd != -ELOOP)
+		out->raw = (int)TRY(log_failure(fd, "%s/%s", directory, name));
+	struct stat status;
+	if (fd < 0 || fstat(out->raw, &status) < 0 || !S_ISREG(status.st_mode)) {
+		log_error("%s/%s: not a regular file", directory, name);
 		return -EINVAL;
 	}
-	out->raw = (int)TRY(log_failure(
-		HOST(open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)), "%s", path));
 	return status.st_size;
 }
 
 long layer_open(const char *directory, hostfd *archive)
 {
+	char *real;
+	TRY(given_path_check_new("--layer", directory));
+	TRY(given_path_resolve("--layer", directory, &real));
 	OWNED_FD manifest_file = HOSTFD_NONE;
 	const char *path = lasting_printf("%s/" MANIFEST, directory);
-	if (TRY(open_part(directory, MANIFEST, &manifest_file)) > MANIFEST_SIZE_MAX)
+	if (TRY(open_part(directory, real, MANIFEST, &manifest_file)) > MANIFEST_SIZE_MAX)
 		return log_failure(-EFBIG, "%s", path);
-	struct field manifest = field_read_file(path), version = field_at(manifest, "version");
+	struct field manifest =
+		field_read_stream(fdopen(hostfd_move(&manifest_file).raw, "r"), path);
+	struct field version = field_at(manifest, "version");
 	if (field_unsigned(field_required(version), 0) != LAYER_VERSION)
 		field_refuse(version, "is not %d: another version of picket made this layer",
 			     LAYER_VERSION);
 	uint64_t expected = field_unsigned(field_required(field_at(manifest, "size")), 0);
-	long size = TRY(open_part(directory, ARCHIVE, archive));
+	long size = TRY(open_part(directory, real, ARCHIVE, archive));
 	if ((uint64_t)size == expected)
 		return 0;
 	log_error("--layer %s: " ARCHIVE " has %ld bytes, but was saved with %lu", directory, size,
@@ -75,12 +81,11 @@ static bool has_part(const struct new_layer *layer, const char *name)
 
 long new_layer_begin(const char *path, struct new_layer *out)
 {
-	make_parents(path, 0777);
-	if (mkdir(path, 0777) < 0 && errno != EEXIST)
-		return log_failure(-errno, "--keep %s", path);
+	char *real;
+	TRY(given_path_check_new("--keep", path));
+	TRY(given_path_resolve("--keep", path, &real));
 	struct new_layer layer = { path };
-	layer.directory.raw = (int)TRY(log_failure(
-		HOST(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)), "--keep %s", path));
+	layer.directory.raw = (int)TRY(log_failure(make_without_symlinks(real), "--keep %s", path));
 	if (flock(layer.directory.raw, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
 		log_error("--keep %s: another sandbox is saving a layer there", path);
 		return -EBUSY;

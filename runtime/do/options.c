@@ -1,6 +1,5 @@
 #include "runtime/do/options.h"
 
-#include <ctype.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,17 +8,19 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/accounts.h"
 #include "runtime/lasting.h"
 #include "runtime/quantity.h"
 #include "runtime/settings.h"
 #include "sentry/task/task.h"
 
 enum {
-	FLAG_RO = FLAG_OWN,
-	FLAG_RW,
-	FLAG_HIDE,
-	FLAG_TMPFS,
-	FLAG_ROOTFS,
+	FLAG_RO = FLAG_OWN + VIEW_RO,
+	FLAG_RW = FLAG_OWN + VIEW_RW,
+	FLAG_HIDE = FLAG_OWN + VIEW_HIDE,
+	FLAG_TMPFS = FLAG_OWN + VIEW_TMPFS,
+	FLAG_ROOTFS = FLAG_OWN + VIEW_ROOTFS,
+	FLAG_RW_GIT,
 	FLAG_CWD,
 	FLAG_NET,
 	FLAG_ALLOW_NET,
@@ -37,6 +38,7 @@ enum {
 static const struct option flags[] = {
 	{ "ro", required_argument, NULL, FLAG_RO },
 	{ "rw", required_argument, NULL, FLAG_RW },
+	{ "rw-git", no_argument, NULL, FLAG_RW_GIT },
 	{ "hide", required_argument, NULL, FLAG_HIDE },
 	{ "tmpfs", required_argument, NULL, FLAG_TMPFS },
 	{ "rootfs", required_argument, NULL, FLAG_ROOTFS },
@@ -102,14 +104,15 @@ static void apply_env_flag(char **envp, char *value)
 static const struct quantity memory_quantity = { "--memory",
 						 "a size from 16M up, such as 512M or 1.5G",
 						 16 << 20, SIZE_MOST, size_units };
-static const struct quantity cpus_quantity = { "--cpus", "a number from 0.01 to 1024", 0.01,
-					       MACHINE_CPUS_MAX, no_units };
+static const struct quantity cpus_quantity = { "--cpus",
+					       "a number from 0.01 to 1024, such as 2, 0.5 or 500m",
+					       0.01, MACHINE_CPUS_MAX, cpu_units };
 static const struct quantity pids_quantity = { "--pids", "a whole number from 1 to 32767",
 					       1,	 TASKS_MAX - 1,
 					       no_units, .is_whole = true };
-static const struct quantity timeout_quantity = { "--timeout",
-						  "a time above zero, such as 30, 1.5s, 10m or 2h",
-						  0.001, 1e9, time_units };
+static const struct quantity timeout_quantity = {
+	"--timeout", "a time above zero, such as 30, 1.5s, 10m or 1h30m", 0.001, 1e9, time_units
+};
 
 static void apply_network_flag(struct net_policy *network, int flag, const char *value)
 {
@@ -119,81 +122,84 @@ static void apply_network_flag(struct net_policy *network, int flag, const char 
 		usage_error("%s %s: %s", flag == 'p' ? "-p" : "--allow-net", value, complaint);
 }
 
-static void apply_user_flag(struct process_spec *process, const char *value)
+static void apply_user_flag(struct do_options *o)
 {
-	if (!parse_user(value, &process->uid, &process->gid))
-		process->gid = process->uid;
-	process->group_count = 0;
+	struct identity who = accounts_parse_user(view_own_root(&o->view) ?: "/", o->user);
+	o->process.uid = who.uid;
+	o->process.gid = who.has_gid ? who.gid : who.uid;
+	o->process.groups = who.groups;
+	o->process.group_count = who.group_count;
 }
 
-static long apply_view_flag(struct view *view, int flag, const char *value)
+static void check_container_flags(const struct do_options *o)
 {
-	switch (flag) {
-	case FLAG_RO:
-	case FLAG_RW:
-		return view_show(view, value, flag == FLAG_RW);
-	case FLAG_HIDE:
-		return view_hide(view, value);
-	case FLAG_TMPFS:
-		return view_add_tmpfs(view, value);
-	default:
-		return view_set_root(view, value);
-	}
+	if (settings.container_flag)
+		usage_error("%s is for containers; do writes its messages to stderr",
+			    settings.container_flag);
+	bool has_network = !net_policy_is_empty(&o->network);
+	if (settings.network && settings.no_network && has_network)
+		usage_error("--network none contradicts --net, --allow-net and -p");
+	if (settings.network && !settings.no_network && !has_network)
+		usage_error("--network %s is for containers; do takes --net, --allow-net or -p",
+			    settings.network);
 }
 
-static long apply_flag(struct do_options *o, int flag, char *value)
+static void apply_flag(struct do_options *o, int flag, char *value)
 {
 	switch (flag) {
 	case 'e':
 		apply_env_flag(o->process.envp, value);
-		return 0;
+		break;
 	case 'u':
-		apply_user_flag(&o->process, value);
-		return 0;
+		o->user = value;
+		break;
 	case 'p':
 	case FLAG_ALLOW_NET:
 		apply_network_flag(&o->network, flag, value);
-		return 0;
+		break;
 	case FLAG_NET:
 		o->network.allows_public = true;
-		return 0;
+		break;
+	case FLAG_RW_GIT:
+		o->view.writes_git = true;
+		break;
 	case FLAG_CWD:
 		o->cwd = value;
-		return 0;
+		break;
 	case FLAG_MEMORY:
 		o->caps.memory = (int64_t)parse_quantity(&memory_quantity, value);
 		o->caps.memory_text = value;
-		return 0;
+		break;
 	case FLAG_CPUS:
 		o->caps.cpus = parse_quantity(&cpus_quantity, value);
-		return 0;
+		break;
 	case FLAG_PIDS:
 		o->caps.tasks = (int64_t)parse_quantity(&pids_quantity, value);
-		return 0;
+		break;
 	case FLAG_TIMEOUT:
 		o->caps.timeout = (int64_t)(parse_quantity(&timeout_quantity, value) * SECOND);
 		o->caps.timeout_text = value;
-		return 0;
+		break;
 	case FLAG_NAME:
 		o->name = value;
-		return 0;
+		break;
 	case FLAG_KEEP:
 		o->keep = value;
-		return 0;
+		break;
 	case FLAG_LAYER:
 		o->layers[o->layer_count++] = value;
-		return 0;
+		break;
 	case FLAG_REPORT:
 		o->report = value;
-		return 0;
+		break;
 	case FLAG_PROFILE:
 		o->profile = true;
-		return 0;
+		break;
 	case 'q':
 		o->quiet = true;
-		return 0;
+		break;
 	default:
-		return apply_view_flag(&o->view, flag, value);
+		view_add_flag(&o->view, (enum view_flag)(flag - FLAG_OWN), value);
 	}
 }
 
@@ -232,10 +238,14 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 	process->envp = start_environment((size_t)argc);
 	o->layers = lasting_array((size_t)argc, sizeof *o->layers);
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, false)) != -1;)
-		TRY(apply_flag(o, flag, optarg));
+		apply_flag(o, flag, optarg);
 	if (optind >= argc)
 		usage_error("do needs a command to run");
 	process->argv = argv + optind;
+	check_container_flags(o);
+	TRY(view_apply_flags(&o->view, process->cwd));
+	if (o->user)
+		apply_user_flag(o);
 	uint64_t held = process->uid == 0 ? CAP_ALL : 0;
 	process->capabilities = (struct capability_sets){ held, held, .bounding = CAP_ALL };
 	return 0;

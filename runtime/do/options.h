@@ -11,7 +11,7 @@ struct do_options {
 	struct view view;
 	struct net_policy network;
 	struct caps caps;
-	const char *cwd, *name, *keep, *report;
+	const char *cwd, *user, *name, *keep, *report;
 	const char **layers;
 	size_t layer_count;
 	bool profile, quiet;

@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/journal.h"
 #include "base/log.h"
+#include "runtime/given_path.h"
 #include "runtime/json.h"
 #include "runtime/lasting.h"
 
@@ -27,8 +28,8 @@ struct contents {
 
 long report_begin(const char *path, struct report *out)
 {
-	long fd = HOST(open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666));
-	*out = (struct report){ path, { (int)TRY(log_failure(fd, "--report %s", path)) } };
+	*out = (struct report){ path,
+				{ (int)TRY(given_path_open_output("--report", path, O_TRUNC)) } };
 	TRY(log_failure(host_memfd("journal", 0, &out->gofer_journal), "cannot make a journal"));
 	return log_failure(host_memfd("journal", 0, &out->sentry_journal), "cannot make a journal");
 }

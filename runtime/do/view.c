@@ -1,6 +1,7 @@
 #include "runtime/do/view.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/accounts.h"
+#include "runtime/do/git.h"
+#include "runtime/given_path.h"
 #include "runtime/lasting.h"
+#include "runtime/settings.h"
 
 #define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 #define SCRATCH_AT(path, mode)                                             \
@@ -36,17 +41,6 @@ static const struct name_spec own_names[] = {
 	{ "/var/run", .target = "/run" },
 	{ "/var/tmp", .mode = 01777 },
 };
-
-bool path_is_within(const char *path, const char *top)
-{
-	size_t len = strlen(top);
-	return len == 1 || (strncmp(path, top, len) == 0 && (path[len] == '/' || !path[len]));
-}
-
-static bool path_is_below(const char *path, const char *top)
-{
-	return path_is_within(path, top) && strcmp(path, top) != 0;
-}
 
 char *path_as_name(const char *path)
 {
@@ -122,10 +116,10 @@ bool view_has_directory(struct view *view, const char *path)
 	       (hidden && !strcmp(hidden, path));
 }
 
-bool view_has_own_root(struct view *view)
+const char *view_own_root(struct view *view)
 {
 	const struct place *root = place_at(view, "/");
-	return root && root->host_path && !mirrors_host(root);
+	return root && !mirrors_host(root) ? root->host_path : NULL;
 }
 
 static void set_place(struct view *view, struct place place)
@@ -155,43 +149,67 @@ static long add_hidden(struct view *view, char *path)
 	return 0;
 }
 
-static long count_flag(struct view *view)
-{
-	if (view->flag_count++ < VIEW_PATHS_MAX)
-		return 0;
-	log_error("--ro, --rw, --hide and --tmpfs can name at most %d paths", VIEW_PATHS_MAX);
-	return -E2BIG;
-}
-
 static long refuse(const char *flag, const char *path, const char *cause)
 {
 	log_error("%s %s: %s", flag, path, cause);
 	return -EINVAL;
 }
 
-// Gives the file's type.
-static long find_on_host(struct view *view, const char *flag, const char *path, char **real)
+// Gives the file's type, or 0 if it is not there.
+static long type_on_host(const char *flag, const char *path, const char *real)
 {
-	TRY(count_flag(view));
-	*real = realpath(path, NULL);
-	struct stat status;
-	if (!*real || stat(*real, &status) < 0)
-		return log_failure(-errno, "%s %s", flag, path);
-	if (is_kernel_path(*real))
+	if (is_kernel_path(real))
 		return refuse(flag, path, "/dev, /proc and /sys are always the sandbox's own");
-	return status.st_mode & S_IFMT;
+	struct stat status;
+	if (lstat(real, &status) == 0)
+		return status.st_mode & S_IFMT;
+	if (errno != ENOENT)
+		return log_failure(-errno, "%s %s", flag, path);
+	TRY(given_path_check_new(flag, path));
+	if (strpbrk(path, ":,*?"))
+		return refuse(
+			flag, path,
+			"no such file; give one path, with no options, second path or wildcard");
+	return 0;
 }
 
-long view_show(struct view *view, const char *path, bool writable)
+// A guess that could be wrong is refused: a slip in a long path, or a name that looks like a
+// file's.
+static long check_new_directory(const char *path, const char *real)
+{
+	const char *name = strrchr(real, '/') + 1;
+	if (!path_is_within(real, getcwd(NULL, 0) ?: real) &&
+	    access(lasting_printf("%.*s", (int)(name - real), real), F_OK) < 0)
+		return log_failure(-errno, "--rw %s", path);
+	if (strchr(name + 1, '.') && path[strlen(path) - 1] != '/')
+		return refuse("--rw", path,
+			      "no such file; make it first, or end it with / to make a directory");
+	return 0;
+}
+
+static bool is_named(const struct view *view, enum view_flag flag, const char *real)
+{
+	for (size_t i = 0; i < view->flag_count; i++)
+		if (view->flags[i].flag == flag && strcmp(view->flags[i].path, real) == 0)
+			return true;
+	return false;
+}
+
+static long show(struct view *view, const char *path, bool writable)
 {
 	const char *flag = writable ? "--rw" : "--ro";
 	char *real;
-	long type = TRY(find_on_host(view, flag, path, &real));
-	if (!S_ISDIR(type) && !S_ISREG(type))
+	if (resolve_path(path, &real) < 0 || !is_named(view, writable ? VIEW_RW : VIEW_RO, real))
+		TRY(given_path_resolve(flag, path, &real));
+	long type = TRY(type_on_host(flag, path, real));
+	if (!type)
+		TRY(writable ? check_new_directory(path, real)
+			     : log_failure(-ENOENT, "--ro %s", path));
+	else if (!S_ISDIR(type) && !S_ISREG(type))
 		return refuse(flag, path, "neither a directory nor a regular file");
 	struct mount_spec mount = { real, MS_NODEV | (writable ? 0 : MS_RDONLY), HOST_SHARED,
 				    .writable = writable };
-	set_place(view, (struct place){ mount, real });
+	set_place(view, (struct place){ mount, real, .is_to_be_made = !type });
 	for (size_t i = view->hidden_count; i-- > 0;) {
 		if (strcmp(view->hidden[i], real) == 0) {
 			view->hidden[i] = view->hidden[--view->hidden_count];
@@ -205,10 +223,12 @@ long view_show(struct view *view, const char *path, bool writable)
 	return 0;
 }
 
-long view_hide(struct view *view, const char *path)
+// No symlink can do harm here: it only hides more.
+static long hide(struct view *view, const char *path)
 {
 	char *real;
-	TRY(find_on_host(view, "--hide", path, &real));
+	TRY(log_failure(resolve_path(path, &real), "--hide %s", path));
+	TRY(type_on_host("--hide", path, real));
 	if (strcmp(real, "/") == 0)
 		return refuse("--hide", path, "for another root, use --rootfs");
 	struct place *shown = place_at(view, real);
@@ -217,29 +237,123 @@ long view_hide(struct view *view, const char *path)
 	return add_hidden(view, real);
 }
 
-long view_add_tmpfs(struct view *view, const char *path)
-{
-	TRY(count_flag(view));
-	char *real = realpath(path, NULL), *name = real ?: path_as_name(path);
-	struct stat status;
-	if (real && (stat(real, &status) < 0 || !S_ISDIR(status.st_mode)))
-		return refuse("--tmpfs", path, "not a directory; --hide takes a file");
-	if (!*path || strstr(lasting_printf("%s/", name), "/../"))
-		return log_failure(-ENOENT, "--tmpfs %s", path);
-	if (is_kernel_path(name) || strcmp(name, "/") == 0)
-		return refuse("--tmpfs", path, "/, /dev, /proc and /sys cannot be covered");
-	set_place(view, (struct place){ SCRATCH_AT(name, "1777") });
-	return real ? add_hidden(view, real) : 0;
-}
-
-long view_set_root(struct view *view, const char *path)
+static long add_tmpfs(struct view *view, const char *path)
 {
 	char *real;
-	if (!S_ISDIR(TRY(find_on_host(view, "--rootfs", path, &real))))
+	long found = resolve_path(path, &real);
+	if (found == -EACCES) // which need not hold in the sandbox
+		real = path_as_name(path);
+	else
+		TRY(log_failure(found, "--tmpfs %s", path));
+	if (is_kernel_path(real) || strcmp(real, "/") == 0)
+		return refuse("--tmpfs", path, "/, /dev, /proc and /sys cannot be covered");
+	long type = found < 0 ? 0 : TRY(type_on_host("--tmpfs", path, real));
+	if (type && !S_ISDIR(type))
+		return refuse("--tmpfs", path, "not a directory; --hide takes a file");
+	// A new name need not follow the host's symlinks, which the guest may not see.
+	bool is_real = type || path[0] != '/' || strcmp(real, path_as_name(path)) == 0;
+	set_place(view, (struct place){ SCRATCH_AT(is_real ? real : path_as_name(path), "1777"),
+					.is_to_be_made = !type && is_real });
+	return type ? add_hidden(view, real) : 0;
+}
+
+static long set_root(struct view *view, const char *path)
+{
+	char *real;
+	TRY(given_path_resolve("--rootfs", path, &real));
+	if (access(real, F_OK) < 0 || !S_ISDIR(TRY(type_on_host("--rootfs", path, real))))
 		return refuse("--rootfs", path, "not a directory; unpack the image first");
 	if (strcmp(real, "/") == 0)
 		return refuse("--rootfs", path, "to show all of the host, use --ro /");
 	set_place(view, overlay_of(real, "/"));
+	return 0;
+}
+
+void view_add_flag(struct view *view, enum view_flag flag, const char *path)
+{
+	if (view->flag_count == VIEW_PATHS_MAX)
+		usage_error("--ro, --rw, --hide and --tmpfs can name at most %d paths",
+			    VIEW_PATHS_MAX);
+	view->flags[view->flag_count].flag = flag;
+	view->flags[view->flag_count++].path = path;
+}
+
+static bool is_home(const struct view *view, const char *path)
+{
+	for (const char *const *home = view->homes; *home; home++)
+		if (strcmp(*home, path) == 0)
+			return true;
+	return false;
+}
+
+static void find_homes(struct view *view, const char *cwd)
+{
+	bool is_someones = strcmp(cwd, "/root") == 0 ||
+			   (path_is_below(cwd, "/home") && !strchr(cwd + strlen("/home/"), '/'));
+	const char *named[VIEW_HOMES_MAX] = { getenv("HOME"), accounts_home_of("/", geteuid()),
+					      is_someones ? cwd : NULL };
+	for (size_t i = 0, count = 0; i < VIEW_HOMES_MAX; i++) {
+		char *home = named[i] && named[i][0] == '/' ? realpath(named[i], NULL) : NULL;
+		if (home && home[1] && !is_home(view, home)) {
+			view->homes[count++] = home;
+			given_paths_keep_out_of(home, true);
+		}
+	}
+}
+
+static long apply_flag(struct view *view, enum view_flag flag, const char *path)
+{
+	switch (flag) {
+	case VIEW_HIDE:
+		return hide(view, path);
+	case VIEW_TMPFS:
+		return add_tmpfs(view, path);
+	case VIEW_ROOTFS:
+		return set_root(view, path);
+	default:
+		return show(view, path, flag == VIEW_RW);
+	}
+}
+
+long view_apply_flags(struct view *view, const char *cwd)
+{
+	find_homes(view, cwd);
+	for (size_t i = 0; i < view->flag_count; i++) {
+		enum view_flag flag = view->flags[i].flag;
+		char *real;
+		if (flag == VIEW_RO || flag == VIEW_ROOTFS ||
+		    resolve_path(view->flags[i].path, &real) < 0 || !real[1])
+			continue;
+		if (flag == VIEW_RW)
+			given_paths_distrust(real);
+		else
+			given_paths_keep_out_of(real, false);
+	}
+	for (size_t i = 0; i < view->flag_count; i++)
+		TRY(apply_flag(view, view->flags[i].flag, view->flags[i].path));
+	return 0;
+}
+
+static bool is_below_writable(struct view *view, const char *path)
+{
+	const struct place *outer =
+		view_place_of(view, lasting_printf("%.*s", (int)(strrchr(path, '/') - path), path));
+	return outer && outer->mount.writable;
+}
+
+// For --rw, and as the mount point of a --tmpfs, which the gofer might refuse to make. A new
+// directory is the guest's to write, whoever that runs as.
+static long make_missing(struct view *view, const struct process_spec *process)
+{
+	PLACE_FOR_EACH(place, view) {
+		const char *path = place->mount.destination;
+		if (!place->is_to_be_made || !(place->host_path || is_below_writable(view, path)))
+			continue;
+		OWNED_FD made = { (int)TRY(
+			log_failure(make_without_symlinks(path), "cannot make %s", path)) };
+		if (geteuid() == 0 && process->uid != 0)
+			IGNORE(fchown(made.raw, process->uid, process->gid));
+	}
 	return 0;
 }
 
@@ -264,26 +378,27 @@ static void add_system_path(struct view *view, const char *path)
 	set_place(view, place);
 }
 
-// Nobody's project lies in these, and root can read the system's secrets there.
-static bool is_system_directory(const char *path)
+// Under /tmp, what the program writes there would be neither counted nor kept.
+static void add_empty_home(struct view *view, const struct process_spec *process)
 {
-	static const char *const tops[] = {
-		"/usr", "/opt", "/run", "/var", "/var/lib", "/var/log"
-	};
-	for (size_t i = 0; i < ARRAY_SIZE(tops); i++)
-		if (strcmp(path, tops[i]) == 0)
-			return true;
-	return path_is_within(path, "/etc") || path_is_within(path, "/boot") ||
-	       path_is_within(path, "/var/backups");
+	const char *options = lasting_printf("mode=755,uid=%u,gid=%u", process->uid, process->gid);
+	set_place(view,
+		  (struct place){ { process->cwd, .type = "empty-overlay", .options = options } });
 }
 
 static void add_working_directory(struct view *view, const struct process_spec *process)
 {
 	const char *cwd = process->cwd;
 	const struct place *holder = place_holding(view, cwd);
+	// A system account's home, such as /usr/sbin, is none.
+	bool is_withheld = is_home(view, cwd) && !is_system_directory(cwd);
 	// Showing / would show everything, and /home everyone's home.
-	if (strcmp(cwd, "/") == 0 || strcmp(cwd, "/home") == 0 || is_kernel_path(cwd) ||
-	    hidden_holding(view, cwd)) {
+	bool is_empty = strcmp(cwd, "/") == 0 || strcmp(cwd, "/home") == 0 || is_kernel_path(cwd) ||
+			hidden_holding(view, cwd);
+	if (is_withheld && !is_empty && !holder->host_path && holder->mount.destination[1] &&
+	    !place_at(view, cwd)) {
+		add_empty_home(view, process);
+	} else if (is_empty || is_withheld) {
 		add_name(view, (struct name_spec){ cwd, NULL, 0755, process->uid, process->gid });
 	} else if (!mirrors_host(holder) || (holder->public_only && !is_system_directory(cwd))) {
 		struct place place = overlay_of(cwd, cwd);
@@ -300,10 +415,10 @@ static long hide_dot_files(struct view *view, const char *home, const char *cwd)
 		return errno == EACCES ? 0 : log_failure(-errno, "cannot list %s", home);
 	long result = 0;
 	for (const struct dirent *entry; result == 0 && (entry = readdir(listing));) {
-		char *real = entry->d_name[0] == '.'
-				     ? realpath(lasting_printf("%s/%s", home, entry->d_name), NULL)
-				     : NULL;
-		if (real && path_is_below(real, home) && !path_is_within(cwd, real) &&
+		char *real;
+		if (entry->d_name[0] == '.' &&
+		    resolve_path(lasting_printf("%s/%s", home, entry->d_name), &real) == 0 &&
+		    path_is_below(real, home) && !path_is_within(cwd, real) &&
 		    !place_at(view, real))
 			result = add_hidden(view, real);
 	}
@@ -311,25 +426,29 @@ static long hide_dot_files(struct view *view, const char *home, const char *cwd)
 	return result;
 }
 
-static bool is_someones_home(const char *path)
+static long hide_home(struct view *view, const char *home, const char *cwd)
 {
-	return strcmp(path, "/root") == 0 ||
-	       (path_is_below(path, "/home") && !strchr(path + strlen("/home/"), '/'));
+	const struct place *place = view_place_of(view, home);
+	if (!place || place->public_only)
+		return 0;
+	if (place->mount.host == HOST_OVERLAY && path_is_below(home, cwd))
+		return add_hidden(view, lasting_printf("%s", home));
+	// The gofer lets nothing below a dot name be written, unless it is a place of its own.
+	if (place->mount.writable && view_place_of(view, cwd) == place &&
+	    path_is_below(cwd, home) && cwd[strlen(home) + 1] == '.') {
+		struct place own = { place->mount, cwd };
+		own.mount.destination = cwd;
+		set_place(view, own);
+	}
+	return hide_dot_files(view, home, cwd);
 }
 
-static long hide_homes(struct view *view, const char *cwd)
+bool view_withholds_home(struct view *view, const char *path)
 {
-	const char *named = getenv("HOME");
-	char *home = named && named[0] == '/' ? realpath(named, NULL) : NULL;
-	const struct place *place = home && home[1] ? view_place_of(view, home) : NULL;
-	// A system account's home, such as /usr/sbin, is none.
-	if (place && !place->public_only)
-		TRY(place->mount.host == HOST_OVERLAY && path_is_below(home, cwd)
-			    ? add_hidden(view, home)
-			    : hide_dot_files(view, home, cwd));
-	if (is_someones_home(cwd) && view_place_of(view, cwd) && !(home && strcmp(home, cwd) == 0))
-		TRY(hide_dot_files(view, cwd, cwd));
-	return 0;
+	PLACE_FOR_EACH(place, view)
+		if (place->host_path && path_is_within(place->host_path, path))
+			return false;
+	return is_home(view, path) && !view_place_of(view, path) && !hidden_holding(view, path);
 }
 
 static void add_unless_taken(struct view *view, struct mount_spec mount)
@@ -349,7 +468,7 @@ long view_finish(struct view *view, const struct process_spec *process, const ch
 		add_unless_taken(view, SCRATCH_AT("/run", "755"));
 	if (view->has_layers && !mirrors_host(place_holding(view, "/var/tmp")))
 		add_unless_taken(view, SCRATCH_AT("/var/tmp", "1777"));
-	for (size_t i = 0; i < ARRAY_SIZE(system_paths) && !view_has_own_root(view); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(system_paths) && !view_own_root(view); i++)
 		add_system_path(view, system_paths[i]);
 	add_working_directory(view, process);
 
@@ -358,7 +477,9 @@ long view_finish(struct view *view, const struct process_spec *process, const ch
 	if (home && home[0] == '/')
 		add_name(view, (struct name_spec){ path_as_name(home), NULL, 0755, process->uid,
 						   process->gid });
-	return hide_homes(view, process->cwd);
+	for (const char *const *at = view->homes; *at; at++)
+		TRY(hide_home(view, *at, process->cwd));
+	return make_missing(view, process);
 }
 
 long view_protect(struct view *view, const char *path)
@@ -391,6 +512,14 @@ static int parents_first(const void *a, const void *b)
 		      ((const struct place *)b)->mount.destination);
 }
 
+// git replaces it by a rename, which a mount point would refuse. The export tells the gofer enough.
+static bool is_named_git_config(struct view *view, const struct place *place)
+{
+	const char *path = place->mount.destination;
+	return place->mount.writable && strcmp(strrchr(path, '/'), "/config") == 0 &&
+	       strstr(path, "/.git/") && is_below_writable(view, path);
+}
+
 void view_describe(struct view *view, struct container_spec *container, struct gofer_config *gofer)
 {
 	make_room_below_hidden(view);
@@ -399,7 +528,8 @@ void view_describe(struct view *view, struct container_spec *container, struct g
 	container->mounts = lasting_array(view->place_count, sizeof *container->mounts);
 	PLACE_FOR_EACH(place, view) {
 		place->mount.export = (uint32_t)gofer->export_count;
-		container->mounts[container->mount_count++] = place->mount;
+		if (!is_named_git_config(view, place))
+			container->mounts[container->mount_count++] = place->mount;
 		if (place->host_path)
 			exports[gofer->export_count++] =
 				(struct gofer_export){ place->host_path, place->mount.destination,
@@ -407,6 +537,9 @@ void view_describe(struct view *view, struct container_spec *container, struct g
 	}
 	gofer->exports = exports;
 	gofer->hidden = view->hidden;
+	gofer->protection = (struct gofer_protection){
+		!view->writes_git, view->writes_git ? NULL : git_directories_find(view), view->homes
+	};
 	container->names = view->names;
 	container->name_count = view->name_count;
 }

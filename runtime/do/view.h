@@ -4,14 +4,19 @@
 #pragma once
 
 #include "gofer/gofer.h"
+#include "runtime/host_path.h"
 #include "sentry/boot/spec.h"
 
+enum { VIEW_HOMES_MAX = 3 };
 enum { VIEW_PATHS_MAX = 512, VIEW_ENTRIES_MAX = VIEW_PATHS_MAX + 64, VIEW_HIDDEN_MAX = 4096 };
+
+enum view_flag { VIEW_RO, VIEW_RW, VIEW_HIDE, VIEW_TMPFS, VIEW_ROOTFS };
 
 struct place {
 	struct mount_spec mount;
 	const char *host_path; // NULL unless it is the host's
 	bool public_only;
+	bool is_to_be_made; // a directory that the host lacks
 };
 
 // It lasts as long as the process, and so do the strings in it.
@@ -21,16 +26,21 @@ struct view {
 	struct name_spec names[2 * VIEW_ENTRIES_MAX];
 	char *hidden[VIEW_HIDDEN_MAX + 1];
 	size_t flag_count;
+	struct {
+		enum view_flag flag;
+		const char *path;
+	} flags[VIEW_PATHS_MAX];
+	const char *homes[VIEW_HOMES_MAX + 1]; // the caller's, and the one that it works in
+	bool writes_git;		       // --rw-git
 	bool has_layers; // then all that is not temporary lies on an overlay, to be recorded
 };
 
 // Those that can fail log the cause.
 
-// For --ro and --rw, --hide, --tmpfs and --rootfs. If a path is named twice, the later holds.
-MUST_USE long view_show(struct view *view, const char *path, bool writable);
-MUST_USE long view_hide(struct view *view, const char *path);
-MUST_USE long view_add_tmpfs(struct view *view, const char *path);
-MUST_USE long view_set_root(struct view *view, const char *path);
+// The flags are applied together, since what --rw names decides which symlinks any may follow. If a
+// path is named twice, the later holds.
+void view_add_flag(struct view *view, enum view_flag flag, const char *path);
+MUST_USE long view_apply_flags(struct view *view, const char *cwd);
 
 // Adds all else. `home` is the guest's, and may be NULL.
 MUST_USE long view_finish(struct view *view, const struct process_spec *process, const char *home);
@@ -43,8 +53,10 @@ void view_describe(struct view *view, struct container_spec *container, struct g
 const struct place *view_place_of(struct view *view, const char *path);
 // Whether the sandbox has a directory by that name, the host's or its own.
 bool view_has_directory(struct view *view, const char *path);
-bool view_has_own_root(struct view *view);
+// The directory of --rootfs, or NULL.
+const char *view_own_root(struct view *view);
+// Whether `path` is a home, and no flag shows any of it.
+bool view_withholds_home(struct view *view, const char *path);
 
-bool path_is_within(const char *path, const char *top);
 // Absolute, and without a final "/" or "/.", which would name a directory behind the last name.
 char *path_as_name(const char *path);

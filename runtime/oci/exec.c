@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/accounts.h"
 #include "runtime/commands.h"
 #include "runtime/json.h"
 #include "runtime/lasting.h"
@@ -56,28 +57,29 @@ static void parse_flags(int argc, char **argv, struct execution *e)
 		usage_error("exec needs a container ID, and a command or --process FILE");
 }
 
-static void change_user(json_object *user, struct change change)
+static void change_user(json_object *user, const char *root, const char *text)
 {
-	uid_t first;
-	gid_t second;
-	bool has_group = parse_user(change.value, &first, &second);
-	if (change.flag == 'g')
-		put_item(user, "additionalGids", json_object_new_int64(first));
-	else
-		put_integer(user, "uid", first);
-	if (change.flag == 'u' && has_group)
-		put_integer(user, "gid", second);
+	struct identity who = accounts_parse_user(root, text);
+	put_integer(user, "uid", who.uid);
+	if (who.has_gid)
+		put_integer(user, "gid", who.gid);
+	for (size_t i = 0; i < who.group_count; i++)
+		put_item(user, "additionalGids", json_object_new_int64(who.groups[i]));
 }
 
-static void apply_change(json_object *process, struct change change)
+static void apply_change(json_object *process, const char *root, struct change change)
 {
 	static const char *const sets[] = { "bounding", "effective", "permitted" };
 	if (change.flag == 't' || change.flag == FLAG_NO_NEW_PRIVS)
 		put_boolean(process, change.flag == 't' ? "terminal" : "noNewPrivileges", true);
 	if (change.flag == 'e')
 		put_item(process, "env", json_object_new_string(change.value));
-	if (change.flag == 'u' || change.flag == 'g')
-		change_user(put_object(process, "user"), change);
+	if (change.flag == 'u')
+		change_user(put_object(process, "user"), root, change.value);
+	if (change.flag == 'g')
+		put_item(put_object(process, "user"), "additionalGids",
+			 json_object_new_int64(
+				 accounts_parse_group(root, "--additional-gids", change.value)));
 	for (size_t i = 0; change.flag == 'c' && i < ARRAY_SIZE(sets); i++)
 		put_item(put_object(process, "capabilities"), sets[i],
 			 json_object_new_string(change.value));
@@ -96,7 +98,7 @@ static struct field process_from_flags(const struct execution *e, const struct s
 	for (command += strcmp(*command, "--") == 0; *command; command++)
 		put_item(process.value, "args", json_object_new_string(*command));
 	for (const struct change *change = e->changes; change->flag; change++)
-		apply_change(process.value, *change);
+		apply_change(process.value, *state->root ? state->root : "/", *change);
 	return process;
 }
 

@@ -89,17 +89,21 @@ static json_object *read_document(const struct field *file, const char *text)
 
 struct field field_read_file(const char *path)
 {
-	bool from_stdin = strcmp(path, "-") == 0;
+	return strcmp(path, "-") == 0 ? field_read_stream(stdin, "stdin")
+				      : field_read_stream(fopen(path, "re"), path);
+}
+
+struct field field_read_stream(FILE *file, const char *name)
+{
 	struct field field = { 0 };
-	snprintf(field.name, sizeof field.name, "%s:", from_stdin ? "stdin" : path);
-	FILE *file = from_stdin ? stdin : fopen(path, "re");
+	snprintf(field.name, sizeof field.name, "%s:", name);
 	if (!file)
 		field_refuse(field, "%s", strerror(errno));
 	char *text = NULL;
 	size_t capacity = 0;
 	if (getdelim(&text, &capacity, '\0', file) < 0)
 		field_refuse(field, "%s", ferror(file) ? strerror(errno) : "it is empty");
-	if (!from_stdin)
+	if (file != stdin)
 		fclose(file);
 
 	field.value = read_document(&field, after_byte_order_mark(text));

@@ -1,22 +1,13 @@
 #include "runtime/oci/process.h"
 
-#include <fcntl.h>
-#include <linux/openat2.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/cred.h"
-#include "base/host.h"
 #include "base/log.h"
-#include "runtime/host_path.h"
+#include "runtime/accounts.h"
 #include "runtime/lasting.h"
 
 #define NAMED(constant) [constant] = #constant
-
-enum { PASSWD_SIZE_MAX = 16 << 20 };
 
 // clang-format off
 const char *const capability_names[] = {
@@ -159,40 +150,6 @@ struct oci_process oci_process_read(struct field process)
 	return out;
 }
 
-// The image is hostile: its symlinks stay inside it, only a regular file is ever opened, and that
-// may grow while we read it.
-static char *read_passwd(const char *root)
-{
-	OWNED_FD top = { open(root, O_PATH | O_CLOEXEC) };
-	struct open_how how = { O_PATH | O_CLOEXEC,
-				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
-	OWNED_FD found = { (int)syscall(SYS_openat2, top.raw, "etc/passwd", &how, sizeof how) };
-	struct stat status;
-	if (fstat(found.raw, &status) < 0 || !S_ISREG(status.st_mode) ||
-	    status.st_size > PASSWD_SIZE_MAX)
-		return NULL;
-	size_t size = (size_t)status.st_size + 1;
-	char *text = lasting_array(size, 1);
-	read_small_file(text, size, "/proc/self/fd/%d", found.raw);
-	return text;
-}
-
-// fgetpwent takes time that grows with the square of a line's length.
-static const char *home_in(char *passwd, uid_t uid)
-{
-	enum { UID_FIELD = 2, HOME_FIELD = 5, FIELDS };
-	for (char *line; (line = strsep(&passwd, "\n"));) {
-		char *fields[FIELDS], *end;
-		for (int i = 0; i < FIELDS; i++)
-			fields[i] = strsep(&line, ":");
-		if (fields[HOME_FIELD] && fields[0][0] != '#' &&
-		    strtoul(fields[UID_FIELD], &end, 10) == uid && end != fields[UID_FIELD] &&
-		    !*end)
-			return fields[HOME_FIELD];
-	}
-	return "/";
-}
-
 void oci_process_find_home(struct oci_process *process, const char *root)
 {
 	char **end = process->spec.envp;
@@ -200,6 +157,5 @@ void oci_process_find_home(struct oci_process *process, const char *root)
 		end++;
 	if (*end && (*end)[5]) // as in runc, an empty one counts as missing
 		return;
-	SCRATCH char *passwd = read_passwd(root);
-	*end = lasting_printf("HOME=%s", home_in(passwd, process->spec.uid));
+	*end = lasting_printf("HOME=%s", accounts_home_of(root, process->spec.uid) ?: "/");
 }

@@ -46,7 +46,7 @@ class CommandLine(unittest.TestCase):
             ("doctor", "who"): "no argument",
         }
         bad_values = {
-            "--hide": ["/no/such", "/", "/proc/1", ""],
+            "--hide": ["/etc/passwd/x", "/", "/proc/1", ""],
             "--tmpfs": ["/etc/passwd", "/", "/dev/x", "/no/../such", ""],
             "--rootfs": ["/no/such", "/etc/passwd", "/"],
             "--layer": ["/no/such", "/usr"],

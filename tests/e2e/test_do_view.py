@@ -91,7 +91,7 @@ class Home(WithTrees):
         self.options = {"env": ENV | {"HOME": str(self.home)}, "cwd": self.home}
 
     def test_a_home_that_is_worked_in_keeps_its_dot_files_to_itself(self):
-        for flags in ([], ["--ro", "."], ["--rw", "."], ["--rw", self.dir]):
+        for flags in (["--ro", "."], ["--rw", "."], ["--rw", self.dir]):
             script = f"{SEARCH} . .aws/ || cat notes"
             self.assertEqual(self.shell(script, flags=flags, **self.options), "open\n")
 

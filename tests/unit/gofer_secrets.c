@@ -13,7 +13,7 @@ enum { PUBLIC, WITH_HIDDEN };
 static int set_up(void **state)
 {
 	static struct served served;
-	static char rw[64], hidden_directory[64], hidden_file[64];
+	static char rw[64], hidden_directory[64], hidden_file[64], absent[64];
 	*state = &served;
 	strcpy(served.top, "/tmp/picket-test-XXXXXX");
 	assert_int_equal(chdir(mkdtemp(served.top)), 0);
@@ -31,13 +31,19 @@ static int set_up(void **state)
 	snprintf(rw, sizeof rw, "%s/rw", served.top);
 	snprintf(hidden_directory, sizeof hidden_directory, "%s/rw/on/keys", served.top);
 	snprintf(hidden_file, sizeof hidden_file, "%s/rw/token", served.top);
+	snprintf(absent, sizeof absent, "%s/rw/later", served.top);
+	assert_int_equal(mkdir("rw/on/.git", 0755), 0);
+	put_file("rw/on/.git/config", "kept");
+	put_file("rw/.profile", "kept");
 
 	const struct gofer_export exports[] = {
 		[PUBLIC] = { "ro", .public_only = true }, [WITH_HIDDEN] = { rw, .writable = true }
 	};
-	struct gofer_config config = { exports, ARRAY_SIZE(exports), .launcher = getpid(),
-				       .hidden =
-					       (char *[]){ hidden_directory, hidden_file, NULL } };
+	struct gofer_config config = {
+		exports, ARRAY_SIZE(exports), .launcher = getpid(),
+		.hidden = (char *[]){ hidden_directory, hidden_file, absent, NULL },
+		.protection = { true, .homes = (const char *[]){ rw, NULL } }
+	};
 	hostfd ours;
 	assert_int_equal(gofer_socket_pair(&config.socket, &ours), 0);
 	served.gofer = fork();
@@ -130,6 +136,37 @@ static void it_stays_hidden_when_the_host_replaces_it(void **state)
 	assert_int_equal(CALL(GOFER_LIST, WITH_HIDDEN, .path = "on"), 0);
 }
 
+static void one_that_was_absent_stays_so(void **state)
+{
+	assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = "token"), 0); // so it has started
+	put_file("rw/later", CANARY);
+	assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = "later"), -ENOENT);
+	assert_int_equal(CALL(GOFER_WALK, WITH_HIDDEN, GOFER_WALK_OPEN, .other = "later"), 0);
+	assert_int_equal(reply.fd.raw, -1);
+	assert_int_equal(CALL(GOFER_LINK, WITH_HIDDEN, .path = "later", .other = "link"), -EROFS);
+	assert_int_equal(CALL(GOFER_LIST, WITH_HIDDEN), 0);
+	assert_null(memmem(reply.body.at, reply.body.left, "later", sizeof "later"));
+}
+
+static void a_protected_file_changes_by_no_name_or_descriptor(void **state)
+{
+	static const char *const names[] = { "on/.git/config", ".profile" };
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, O_RDWR, .path = names[i]), -EROFS);
+		assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = names[i]), 0);
+		OWNED_FD file = hostfd_move(&reply.fd);
+		assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, O_RDWR, .fd = &file), -EROFS);
+		assert_int_equal(CALL(GOFER_OPEN, PUBLIC, O_RDWR, .fd = &file), -EROFS);
+		assert_int_equal(CALL(GOFER_SETATTR, WITH_HIDDEN, GOFER_SET_SIZE, .fd = &file),
+				 -EROFS);
+		assert_int_equal(
+			CALL(GOFER_LINK, WITH_HIDDEN, .path = "x", .other = "link", .fd = &file),
+			-EROFS);
+		assert_int_equal(CALL(GOFER_REMOVE, WITH_HIDDEN, .path = names[i]), -EROFS);
+		assert_string_equal(text_of(hostfd_move(&file)), "kept");
+	}
+}
+
 #define TEST_WITH_SECRETS(test) cmocka_unit_test_setup_teardown(test, set_up, served_tear_down)
 
 int main(void)
@@ -140,6 +177,8 @@ int main(void)
 		TEST_WITH_SECRETS(no_watch_tells_of_secrets),
 		TEST_WITH_SECRETS(a_hidden_path_is_blank_and_cannot_be_uncovered),
 		TEST_WITH_SECRETS(it_stays_hidden_when_the_host_replaces_it),
+		TEST_WITH_SECRETS(one_that_was_absent_stays_so),
+		TEST_WITH_SECRETS(a_protected_file_changes_by_no_name_or_descriptor),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

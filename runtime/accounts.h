@@ -1,0 +1,23 @@
+// Users and groups, from /etc/passwd and /etc/group under `root`, a host directory. A static
+// program has no other source for them.
+//
+// Trust: the root may be a hostile image.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/compiler.h"
+
+struct identity {
+	uid_t uid;
+	gid_t gid;
+	bool has_gid;  // false if only a uid was given
+	gid_t *groups; // the others of a user who was given by name alone
+	size_t group_count;
+};
+
+// For --user USER[:GROUP], each a name or a number, and for one group. A mistake ends the command.
+struct identity accounts_parse_user(const char *root, const char *text);
+gid_t accounts_parse_group(const char *root, const char *flag, const char *text);
+// NULL if there is no such user.
+const char *accounts_home_of(const char *root, uid_t uid);

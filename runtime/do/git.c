@@ -1,0 +1,74 @@
+// Trust: a guest may have written any of these files. They can only protect more.
+#include "runtime/do/git.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/given_path.h"
+#include "runtime/lasting.h"
+
+enum { FOUND_FOR_EACH = 3 };
+
+// Where the file `name` in `directory` points, by a path after `prefix`. Or NULL.
+static char *follow_file(const char *directory, const char *name, const char *prefix)
+{
+	char text[PATH_MAX] = "", *real;
+	const char *path = lasting_printf("%s/%s", directory, name);
+	struct stat status;
+	if (lstat(path, &status) < 0 || !S_ISREG(status.st_mode))
+		return NULL;
+	OWNED_FD file = { (int)open_without_symlinks(path, O_RDONLY | O_NONBLOCK) };
+	if (read(file.raw, text, sizeof text - 1) <= 0 ||
+	    strncmp(text, prefix, strlen(prefix)) != 0)
+		return NULL;
+	text[strcspn(text, "\r\n")] = '\0';
+	const char *target = text + strlen(prefix);
+	return resolve_path(*target == '/' ? target : lasting_printf("%s/%s", directory, target),
+			    &real) == 0
+		       ? real
+		       : NULL;
+}
+
+static bool has(const char *directory, const char *name)
+{
+	return access(lasting_printf("%s/%s", directory, name), F_OK) == 0;
+}
+
+static void add(const char ***end, const char *directory)
+{
+	if (directory && !strstr(lasting_printf("%s/", directory), "/.git/"))
+		*(*end)++ = directory;
+}
+
+static void add_those_of(const char ***end, const char *top)
+{
+	if (has(top, "config") && has(top, "objects") && (has(top, "HEAD") || has(top, "refs")))
+		add(end, top);
+	const char *directory = follow_file(top, ".git", "gitdir: ")
+					?: realpath(lasting_printf("%s/.git", top), NULL);
+	if (directory) {
+		add(end, directory);
+		add(end, follow_file(directory, "commondir", ""));
+	}
+}
+
+const char *const *git_directories_find(const struct view *view)
+{
+	const char **list =
+		lasting_array(FOUND_FOR_EACH * (view->place_count + 1) + 1, sizeof *list);
+	const char **end = list;
+	bool writes = false;
+	for (size_t i = 0; i < view->place_count; i++) {
+		if (view->places[i].mount.writable) {
+			add_those_of(&end, view->places[i].host_path);
+			writes = true;
+		}
+	}
+	if (writes)
+		add_those_of(&end, getcwd(NULL, 0) ?: "/");
+	return list;
+}

@@ -1,0 +1,7 @@
+// The git directories under --rw that the gofer cannot know by the name .git.
+#pragma once
+
+#include "runtime/do/view.h"
+
+// Those that a --rw path or the working directory is, or that its .git leads to. Ends with NULL.
+const char *const *git_directories_find(const struct view *view);
