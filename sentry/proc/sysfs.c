@@ -218,6 +218,19 @@ static const struct proc_entry cgroup_entries[] = {
 	PROC_END,
 };
 
+static long show_huge_page_mode(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%s",
+		    *machine.huge_pages ? machine.huge_pages : "always madvise [never]\n");
+	return 0;
+}
+
+static const struct proc_entry huge_page_entries[] = {
+	PROC_FILE("enabled", 0444, show_huge_page_mode),
+	PROC_TEXT("hpage_pmd_size", "2097152"),
+	PROC_END,
+};
+
 static const struct proc_entry top_entries[] = {
 	PROC_DIR_OF("block", .children = NULL),
 	PROC_DIR_OF("bus", .children = NULL),
@@ -227,7 +240,8 @@ static const struct proc_entry top_entries[] = {
 	PROC_DIR("devices", PROC_DIR("system", PROC_DIR_OF("cpu", .children = all_cpus_entries,
 							   .series = &cpus))),
 	PROC_DIR("fs", PROC_DIR_OF("cgroup", .children = cgroup_entries)),
-	PROC_DIR_OF("kernel", .children = NULL),
+	PROC_DIR("kernel", PROC_DIR("mm", PROC_DIR_OF("transparent_hugepage",
+						      .children = huge_page_entries))),
 	PROC_END,
 };
 

@@ -13,6 +13,7 @@
 #include "platform/arch.h"
 #include "sentry/task/task.h"
 
+#define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage"
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
 enum { DEFAULT_CPU_PERIOD_US = 100000 };
@@ -120,9 +121,7 @@ void machine_probe(void)
 	hide_cpu_flag(ARCH_HIDDEN_CPU_FLAG);
 	probe_cgroups();
 
-	char modes[64];
-	read_start("/sys/kernel/mm/transparent_hugepage", "enabled", modes, sizeof modes);
-	machine.has_huge_pages = *modes && !strstr(modes, "[never]");
+	read_start(HUGE_PAGES, "enabled", machine.huge_pages, sizeof machine.huge_pages);
 }
 
 void machine_lower_limits(struct limits limits)

@@ -14,7 +14,8 @@ struct machine {
 	int cpus;	      // those that we may run on, which the guest numbers from 0
 	uint64_t memory;      // the host's, in bytes
 	struct limits limits; // of the caller's cgroup, which its new container starts with
-	bool has_huge_pages;  // transparent ones, at least for those who ask
+	char huge_pages[64];  // the host's mode for transparent ones, as its /sys shows it; may be
+			      // empty
 	char cpuinfo[MACHINE_CPUINFO_MAX]; // the host's description of its first processor
 };
 

@@ -244,6 +244,23 @@ IN_CHILD(locking_on_fault_fills_nothing)
 	assert_in_range(resident_bytes(), 1, before + 2 * MIB);
 }
 
+static void assert_sparse_table_stays_small(int advice)
+{
+	long before = resident_bytes();
+	char *table = map_pages(256 * MIB / PAGE, ANONYMOUS);
+	madvise(table, 256 * MIB, advice); // which a kernel without huge pages refuses
+	for (long at = 0; at < 256 * MIB; at += 2 * MIB)
+		table[at] = 1;
+	assert_in_range(resident_bytes(), 1, before + 4 * MIB);
+}
+
+IN_CHILD(a_sparse_table_gets_small_pages_unless_the_host_or_the_program_says_otherwise)
+{
+	assert_sparse_table_stays_small(MADV_NOHUGEPAGE);
+	if (!strstr(read_file("/sys/kernel/mm/transparent_hugepage/enabled"), "[always]"))
+		assert_sparse_table_stays_small(MADV_NORMAL);
+}
+
 // Often enough for the call to get hot.
 static void swing_break(char *low, long pages)
 {
@@ -430,6 +447,8 @@ int main(void)
 		cmocka_unit_test(a_large_heap_ends_exactly_at_the_break),
 		cmocka_unit_test(a_heap_and_mappings_that_are_not_touched_take_no_memory),
 		cmocka_unit_test(locking_on_fault_fills_nothing),
+		cmocka_unit_test(
+			a_sparse_table_gets_small_pages_unless_the_host_or_the_program_says_otherwise),
 		cmocka_unit_test(a_swinging_break_is_where_every_call_expects_it),
 		cmocka_unit_test(the_room_above_a_large_heap_is_free),
 		cmocka_unit_test(a_large_mapping_and_a_small_neighbour_grow_as_one),
