@@ -3,11 +3,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/abi.h"
+
+// The reserve is the top of an account, which data may not take.
+#define RESERVE_MAX (128UL << 20)
+#define TRIM_MIN (1UL << 20)
+#define TRIM_MAX (32UL << 20)
+#define SIZE_BITS 56
+enum { RESERVE_SHARE = 8, GUARANTEES_IN_RESERVE = 16, TRIM_SHARE = 64 };
+enum { SMALL_CLASS_MAX = 16 << 10, CLASS_STEP_MIN = 16 };
+
 // Sits before each allocation, so that freeing needs no arguments.
 struct receipt {
 	struct account *account;
-	size_t charged;
+	size_t size : SIZE_BITS, use : 8;
 };
+
+// jemalloc's. Unit tests and sanitizers have another heap.
+int mallctl(const char *name, void *old, size_t *old_len, void *fresh, size_t len)
+	__attribute__((weak));
 
 struct account kernel_account = { .limit = SIZE_MAX / 2 };
 
@@ -22,37 +36,127 @@ long account_charge(struct account *account, size_t bytes)
 		if (add_overflows(used, bytes, &total) || total > account->limit)
 			return -ENOMEM;
 	} while (!atomic_compare_exchange_weak(&account->used, &used, total));
+	if (total > atomic_load_explicit(&account->peak, memory_order_relaxed))
+		atomic_store_explicit(&account->peak, total, memory_order_relaxed);
 	return 0;
+}
+
+void account_force(struct account *account, enum account_use use, size_t bytes)
+{
+	account->used += bytes;
+	if (use != USE_OTHER)
+		account->used_for[use] += bytes;
+}
+
+static size_t left_of(size_t whole, size_t used)
+{
+	return whole - MIN(whole, used);
+}
+
+void mem_trim(void)
+{
+	if (mallctl)
+		mallctl("arena.4096.purge", NULL, NULL, NULL, 0); // MALLCTL_ARENAS_ALL
+}
+
+// The heap gives back free pages only while it is in use, and seconds late, but the guest may want
+// them at once.
+static void trim_if_shrunk(struct account *account)
+{
+	size_t used = account->used;
+	size_t shrunk = left_of(account->peak, used);
+	if (likely(shrunk < TRIM_MIN || shrunk < MIN(account->limit / TRIM_SHARE, TRIM_MAX)))
+		return;
+	account->peak = used;
+	mem_trim();
+}
+
+void account_refund_for(struct account *account, enum account_use use, size_t bytes)
+{
+	trim_if_shrunk(account); // first, since an empty account may be freed
+	if (use != USE_OTHER)
+		account->used_for[use] -= bytes;
+	CHECK(atomic_fetch_sub(&account->used, bytes) >= bytes);
 }
 
 void account_refund(struct account *account, size_t bytes)
 {
-	CHECK(atomic_fetch_sub(&account->used, bytes) >= bytes);
+	account_refund_for(account, USE_OTHER, bytes);
 }
 
-static void *allocate(struct account *account, size_t size, bool zeroed)
+static size_t reserve_of(size_t limit)
 {
-	size_t charged;
-	if (add_overflows(size, sizeof(struct receipt), &charged) ||
-	    account_charge(account, charged))
+	return MIN(limit / RESERVE_SHARE, RESERVE_MAX);
+}
+
+size_t account_capacity(const struct account *account)
+{
+	size_t limit = READ_ONCE(account->limit);
+	return limit - reserve_of(limit);
+}
+
+size_t account_room(const struct account *account, enum account_use use)
+{
+	size_t limit = READ_ONCE(account->limit), reserve = reserve_of(limit);
+	size_t used = account->used, own = account->used_for[use];
+	size_t room = left_of(limit - reserve, used);
+	if (use != USE_FILE_DATA && use != USE_NAMES) // their senders can wait
+		room = MIN(room, left_of(limit / 2, own));
+	size_t guaranteed = MIN(left_of(reserve / GUARANTEES_IN_RESERVE, own),
+				left_of(limit - reserve / 4, used));
+	return MAX(room, guaranteed);
+}
+
+size_t account_spare(const struct account *account)
+{
+	size_t limit = READ_ONCE(account->limit);
+	return left_of(limit - reserve_of(limit) / 2, account->used);
+}
+
+// The heap has four sizes to each doubling. Of a large block, only the pages in use take memory.
+static size_t cost_of(size_t size)
+{
+	size += sizeof(struct receipt);
+	size_t step = (1UL << (63 - __builtin_clzl(size))) / 4;
+	return ALIGN_UP(size,
+			size > SMALL_CLASS_MAX ? ABI_PAGE : MAX(step, (size_t)CLASS_STEP_MIN));
+}
+
+static void *allocate(struct account *account, enum account_use use, size_t size, bool zeroed)
+{
+	if (size >> SIZE_BITS || account_charge(account, cost_of(size)))
 		return NULL;
-	struct receipt *receipt = zeroed ? calloc(1, charged) : malloc(charged);
+	size_t whole = sizeof(struct receipt) + size;
+	struct receipt *receipt = zeroed ? calloc(1, whole) : malloc(whole);
 	if (!receipt) {
-		account_refund(account, charged);
+		account_refund(account, cost_of(size));
 		return NULL;
 	}
-	*receipt = (struct receipt){ account, charged };
+	if (use != USE_OTHER)
+		account->used_for[use] += cost_of(size);
+	*receipt = (struct receipt){ account, size, use };
 	return receipt + 1;
 }
 
 void *mem_alloc(struct account *account, size_t size)
 {
-	return allocate(account, size, true);
+	return allocate(account, USE_OTHER, size, true);
 }
 
 void *mem_alloc_raw(struct account *account, size_t size)
 {
-	return allocate(account, size, false);
+	return allocate(account, USE_OTHER, size, false);
+}
+
+void *mem_alloc_data(struct account *account, enum account_use use, size_t size)
+{
+	return allocate(account, use, size, false);
+}
+
+void *mem_alloc_object(struct account *account, enum account_use use, size_t size)
+{
+	bool fits = size <= account_spare(account) || size <= account_room(account, use);
+	return fits ? allocate(account, use, size, true) : NULL;
 }
 
 void *mem_alloc_flex(struct account *account, size_t head, size_t count, size_t item)
@@ -67,7 +171,7 @@ void *mem_resize(struct account *account, void *old, size_t size)
 {
 	void *fresh = mem_alloc(account, size);
 	if (fresh && old) {
-		size_t old_size = ((struct receipt *)old - 1)->charged - sizeof(struct receipt);
+		size_t old_size = ((struct receipt *)old - 1)->size;
 		memcpy(fresh, old, MIN(size, old_size));
 		mem_free(old);
 	}
@@ -90,6 +194,7 @@ void mem_free(void *memory)
 	if (!memory)
 		return;
 	struct receipt *receipt = (struct receipt *)memory - 1;
-	account_refund(receipt->account, receipt->charged);
+	struct receipt paid = *receipt;
 	free(receipt);
+	account_refund_for(paid.account, paid.use, cost_of(paid.size));
 }

@@ -1,5 +1,6 @@
 sources += files(
   'account.c',
+  'backpressure.c',
   'cred.c',
   'filter.c',
   'gofer_client.c',

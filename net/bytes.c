@@ -11,7 +11,7 @@ struct piece {
 
 long slice_new(struct account *account, size_t len, struct slice *out)
 {
-	struct chunk *chunk = mem_alloc_raw(account, sizeof *chunk + len);
+	struct chunk *chunk = mem_alloc_data(account, USE_SOCKETS, sizeof *chunk + len);
 	if (!chunk)
 		return -ENOBUFS;
 	ref_init(&chunk->ref);

@@ -34,6 +34,7 @@ sources += files(
   'tcp/cubic.c',
   'tcp/input.c',
   'tcp/listen.c',
+  'tcp/memory.c',
   'tcp/options.c',
   'tcp/output.c',
   'tcp/receiver.c',

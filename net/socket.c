@@ -82,6 +82,7 @@ long socket_new_pair(struct net_ns *ns, const struct socket_caller *caller, stru
 void socket_put(struct socket *socket)
 {
 	struct net_ns *ns = socket->ns;
+	backpressure_release(&socket->pressure);
 	socket->ops->release(socket);
 	net_ns_put(ns);
 }
@@ -140,6 +141,8 @@ uint32_t socket_poll(struct socket *socket)
 {
 	GUARD(socket->lock);
 	uint32_t ready = socket->ops->poll(socket);
+	if (socket->pressure.stalled && !socket->error && !(socket->shutdown & SHUT_SEND))
+		ready &= ~(POLL_WRITABLE | POLLWRBAND);
 	if (socket->error)
 		ready |= POLLERR;
 	if (socket->shutdown == SHUT_BOTH)

@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "base/backpressure.h"
 #include "base/cursor.h"
 #include "base/iobuf.h"
 #include "base/wait.h"
@@ -144,6 +145,7 @@ struct socket {
 
 	struct mutex *lock; // RANK_NET; covers the rest
 	struct socket_options options;
+	struct backpressure pressure;
 	int error; // a positive errno, reported once
 	int shutdown;
 	bool listening;

@@ -52,7 +52,10 @@ static struct entry *entry_prepare(struct layered *dir, const char *name, struct
 	if (entry)
 		return entry;
 	size_t size = strlen(name) + 1;
-	entry = NEW_FLEX(dir->inode.fs->account, struct entry, name, size);
+	struct account *account = dir->inode.fs->account;
+	// A name that exists can be removed even when no new one fits.
+	entry = present ? NEW_FLEX(account, struct entry, name, size)
+			: mem_alloc_object(account, USE_NAMES, sizeof *entry + size);
 	if (!entry)
 		return NULL;
 	memcpy(entry->name, name, size);
@@ -120,7 +123,7 @@ long overlay_link(struct inode *inode, const char *name, struct inode *target)
 		return -EMLINK;
 	struct entry *entry = entry_prepare(dir, name, NULL);
 	if (!entry)
-		return -ENOMEM;
+		return -ENOSPC;
 	count_links(target, 1);
 	entry_change(dir, entry, target);
 	return 0;
@@ -160,7 +163,7 @@ long overlay_rename(const struct rename *rename)
 	struct entry *from = entry_prepare(old_dir, rename->old_name, rename->moved);
 	struct entry *to = from ? entry_prepare(new_dir, rename->new_name, rename->replaced) : NULL;
 	if (!to)
-		return -ENOMEM;
+		return -ENOSPC;
 	count_links(rename->moved, 0);
 	if (exchange)
 		count_links(rename->replaced, 0);

@@ -34,6 +34,7 @@ struct pipe {
 
 	struct mutex lock; // RANK_PIPE; covers the rest
 	struct pipe_ring ring;
+	struct backpressure pressure;
 	struct pipe_side {
 		size_t open;
 		uint64_t ever_opened;
@@ -74,6 +75,23 @@ static long data_locked(struct pipe *pipe)
 	return (long)pipe->ring.len;
 }
 
+static void after_read_locked(struct pipe *pipe, bool was_full)
+{
+	if (!pipe->writers.claimed)
+		ring_shrink(&pipe->ring);
+	backpressure_release(&pipe->pressure);
+	if (was_full && ring_free_pages(&pipe->ring))
+		waitq_wake(&pipe->changed, WRITABLE);
+}
+
+// A writer waits for memory as it does for room.
+static long stall_if_short_locked(struct pipe *pipe, long result)
+{
+	if (result != -ENOMEM)
+		return result;
+	return backpressure_stall(&pipe->pressure, &pipe->changed, ring_next_request(&pipe->ring));
+}
+
 static long pipe_read(struct file *file, struct iobuf *buf)
 {
 	struct pipe *pipe = pipe_of(file);
@@ -84,8 +102,7 @@ static long pipe_read(struct file *file, struct iobuf *buf)
 		return 0;
 	bool was_full = !ring_free_pages(&pipe->ring);
 	long result = ring_read(&pipe->ring, buf);
-	if (was_full && ring_free_pages(&pipe->ring))
-		waitq_wake(&pipe->changed, WRITABLE);
+	after_read_locked(pipe, was_full);
 	return result;
 }
 
@@ -100,6 +117,7 @@ static long pipe_write(struct file *file, struct iobuf *buf)
 	if (is_claimed_locked(&pipe->writers))
 		return -EAGAIN;
 	long result = ring_write(&pipe->ring, buf, file->flags & O_DIRECT, !buf->done);
+	result = stall_if_short_locked(pipe, result);
 	// On Linux even a write that finds no room is a new edge for epoll.
 	if (result >= 0 || result == -EAGAIN)
 		waitq_wake(&pipe->changed, READABLE);
@@ -117,7 +135,8 @@ static uint32_t pipe_poll(struct file *file)
 	if (file->readable && !pipe->writers.open &&
 	    pipe->writers.ever_opened != end->writers_before)
 		events |= POLLHUP;
-	if (file->writable && !is_claimed_locked(&pipe->writers) && ring_free_pages(&pipe->ring))
+	if (file->writable && !is_claimed_locked(&pipe->writers) && ring_free_pages(&pipe->ring) &&
+	    !pipe->pressure.stalled)
 		events |= WRITABLE;
 	if (file->writable && !pipe->readers.open)
 		events |= POLLERR;
@@ -160,6 +179,7 @@ static void pipe_free_locked(struct pipe *pipe)
 		tree_remove(&users, &pipe->user->node);
 		mem_free(pipe->user);
 	}
+	backpressure_release(&pipe->pressure);
 	ring_free(&pipe->ring);
 	mem_free(pipe);
 }
@@ -239,7 +259,7 @@ static struct pipe_user *user_get_locked(uid_t uid)
 
 static struct pipe *pipe_alloc_locked(struct account *account, const struct cred *cred)
 {
-	SCRATCH struct pipe *pipe = NEW(account, struct pipe);
+	SCRATCH struct pipe *pipe = mem_alloc_object(account, USE_PIPES, sizeof *pipe);
 	if (!pipe || !(pipe->user = user_get_locked(cred->uid)))
 		return NULL;
 	waitq_init(&pipe->changed);
@@ -358,7 +378,7 @@ long pipe_claim_room(struct file *file, size_t wanted, struct pipe_claim *out)
 	if (is_claimed_locked(&pipe->writers) || !ring_free_pages(&pipe->ring))
 		return -EAGAIN;
 	size_t room = MIN(wanted, ring_free_pages(&pipe->ring) * ABI_PAGE);
-	TRY(ring_reserve(&pipe->ring, room));
+	room = (size_t)TRY(stall_if_short_locked(pipe, ring_reserve(&pipe->ring, room)));
 	pipe->writers.claimed = true;
 	*out = (struct pipe_claim){ pipe, true };
 	return (long)room;
@@ -389,8 +409,7 @@ void pipe_consume(struct pipe_claim *data, size_t len)
 	GUARD(&pipe->lock);
 	bool was_full = !ring_free_pages(&pipe->ring);
 	ring_consume(&pipe->ring, len);
-	if (was_full && ring_free_pages(&pipe->ring))
-		waitq_wake(&pipe->changed, WRITABLE);
+	after_read_locked(pipe, was_full);
 }
 
 static bool append(struct pipe *pipe, struct pipe_page page, const char *bytes)

@@ -2,7 +2,7 @@
 
 #include "base/abi.h"
 
-enum { CAPACITY_MIN = 512, STEP_PAGES = 256 };
+enum { CAPACITY_MIN = 512, STEP_PAGES = 256, KEPT_IDLE_MAX = 1 << 20 };
 
 long ring_set_page_limit(struct pipe_ring *ring, size_t limit)
 {
@@ -48,23 +48,42 @@ size_t ring_peek(const struct pipe_ring *ring, struct iobuf *buf, size_t len)
 	return copy(ring, 0, len, buf, COPY_TO_OWNER);
 }
 
-long ring_reserve(struct pipe_ring *ring, size_t len)
+struct buffer_request ring_next_request(const struct pipe_ring *ring)
 {
-	if (ring->len + len <= ring->capacity)
-		return 0;
-	size_t capacity = CAPACITY_MIN;
-	while (capacity < ring->len + len)
+	return (struct buffer_request){ ring->account, USE_PIPES, MAX(2 * ring->capacity, ABI_PAGE),
+					!ring->len };
+}
+
+static void grow(struct pipe_ring *ring, size_t wanted)
+{
+	size_t most = buffer_allowance(ring_next_request(ring)), capacity = CAPACITY_MIN;
+	while (capacity < wanted && 2 * capacity <= most)
 		capacity *= 2;
-	char *bytes = mem_alloc_raw(ring->account, capacity);
+	char *bytes = most ? mem_alloc_data(ring->account, USE_PIPES, capacity) : NULL;
 	if (!bytes)
-		return -ENOMEM;
+		return;
 	struct iobuf fresh = iobuf_of(bytes, capacity);
 	ring_peek(ring, &fresh, ring->len);
 	mem_free(ring->bytes);
 	ring->bytes = bytes;
 	ring->capacity = capacity;
 	ring->start = 0;
-	return 0;
+}
+
+long ring_reserve(struct pipe_ring *ring, size_t len)
+{
+	if (ring->len + len > ring->capacity)
+		grow(ring, ring->len + len);
+	size_t room = ring->capacity - ring->len;
+	return len <= room ? (long)len : (long)ALIGN_DOWN(room, ABI_PAGE) ?: -ENOMEM;
+}
+
+void ring_shrink(struct pipe_ring *ring)
+{
+	if (ring->len || ring->account->used_for[USE_PIPES] <= KEPT_IDLE_MAX)
+		return;
+	mem_free(MOVE(ring->bytes));
+	ring->capacity = 0;
 }
 
 static long write_step(struct pipe_ring *ring, struct iobuf *buf, bool as_packets, bool may_merge)
@@ -77,7 +96,11 @@ static long write_step(struct pipe_ring *ring, struct iobuf *buf, bool as_packet
 		MIN(buf->left, merged + MIN(ring_free_pages(ring), (size_t)STEP_PAGES) * ABI_PAGE);
 	if (!wanted)
 		return -EAGAIN;
-	TRY(ring_reserve(ring, wanted));
+	size_t reserved = (size_t)TRY(ring_reserve(ring, wanted));
+	if (reserved < wanted) {
+		wanted = reserved;
+		merged = 0;
+	}
 	size_t len = copy(ring, ring->len, wanted, buf, COPY_FROM_OWNER);
 	if (len < wanted) {
 		size_t torn = len < merged ? len : (len - merged) % ABI_PAGE;

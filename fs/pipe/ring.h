@@ -3,7 +3,7 @@
 // that a copy of any size is at most two calls to the host.
 #pragma once
 
-#include "base/account.h"
+#include "base/backpressure.h"
 #include "base/iobuf.h"
 
 struct pipe_ring {
@@ -31,8 +31,13 @@ static inline struct pipe_page *ring_page(const struct pipe_ring *ring, size_t i
 	return &ring->pages[(ring->first_page + index) & (ring->page_limit - 1)];
 }
 
-// Makes sure that the next `len` bytes need no memory.
+// Makes sure that the next `len` bytes need no memory, or else some whole pages of them. Gives how
+// many, or -ENOMEM.
 MUST_USE long ring_reserve(struct pipe_ring *ring, size_t len);
+// What it needs in order to grow.
+struct buffer_request ring_next_request(const struct pipe_ring *ring);
+// Frees an empty ring's bytes, with any that were reserved, unless pipes hold little.
+void ring_shrink(struct pipe_ring *ring);
 // Takes what fits. Gives the count, -EAGAIN, -EFAULT or -ENOMEM. Up to a page goes in whole or not
 // at all. With `may_merge`, the odd bytes may join the last page.
 MUST_USE long ring_write(struct pipe_ring *ring, struct iobuf *buf, bool as_packets,

@@ -21,7 +21,7 @@ DEFINE_OWNED(entry)
 static struct entry *entry_new(struct inode *dir, const char *name, struct inode *inode)
 {
 	size_t size = strlen(name) + 1;
-	struct entry *entry = NEW_FLEX(dir->fs->account, struct entry, name, size);
+	struct entry *entry = mem_alloc_object(dir->fs->account, USE_NAMES, sizeof *entry + size);
 	if (!entry)
 		return NULL;
 	memcpy(entry->name, name, size);

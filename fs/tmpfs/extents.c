@@ -5,8 +5,9 @@
 #include "base/abi.h"
 
 // A file that grows by small writes gets room for as much again, up to GROWTH_MAX.
-#define GROWTH_MAX (256UL << 10)
-#define EXTENT_MAX (1UL << 20)
+// With its header, either size just fits one of the heap's.
+#define GROWTH_MAX ((256UL << 10) - ABI_PAGE)
+#define EXTENT_MAX ((1UL << 20) - ABI_PAGE)
 
 struct extent {
 	struct tree_node node; // its key is where it starts
@@ -61,7 +62,8 @@ static void extent_shorten(struct extents *extents, struct extent *extent, size_
 
 static struct extent *extent_new(struct extents *extents, uint64_t start, size_t capacity)
 {
-	struct extent *extent = mem_alloc_raw(extents->quota->account, sizeof *extent + capacity);
+	struct extent *extent =
+		mem_alloc_data(extents->quota->account, USE_FILE_DATA, sizeof *extent + capacity);
 	if (!extent)
 		return NULL;
 	*extent = (struct extent){ .capacity = capacity };
@@ -91,7 +93,8 @@ static long extent_for_writing(struct extents *extents, uint64_t pos, size_t wan
 	wanted = MIN(wanted, next ? next->key - pos : SIZE_MAX);
 	if (extent && extent->capacity < ABI_PAGE && pos < extent->node.key + ABI_PAGE &&
 	    pos + wanted > extent->node.key + extent->capacity) {
-		extent = extent_widen(extents, extent);
+		bool has_room = account_room(extents->quota->account, USE_FILE_DATA) >= ABI_PAGE;
+		extent = has_room ? extent_widen(extents, extent) : NULL;
 		if (!extent)
 			return -ENOSPC;
 	}
@@ -104,9 +107,9 @@ static long extent_for_writing(struct extents *extents, uint64_t pos, size_t wan
 			capacity = pos - start + wanted;
 		else if (adjoins && !next)
 			capacity = MAX(capacity, MIN(extents->pages * ABI_PAGE, GROWTH_MAX));
-		extent = extent_new(extents, start, capacity);
-		if (!extent)
-			extent = extent_new(extents, start, ABI_PAGE);
+		size_t room = account_room(extents->quota->account, USE_FILE_DATA);
+		capacity = capacity <= room ? capacity : ALIGN_DOWN(room, ABI_PAGE);
+		extent = capacity ? extent_new(extents, start, capacity) : NULL;
 		if (!extent)
 			return -ENOSPC;
 	}
@@ -222,11 +225,11 @@ void extents_truncate(struct extents *extents, off_t size)
 			       (uint64_t)size - MIN((uint64_t)size, extent->node.key));
 }
 
-off_t extents_next_piece(const struct extents *extents, off_t pos, struct iobuf *out)
+off_t extents_last_piece(const struct extents *extents, struct iobuf *out)
 {
-	const struct extent *extent = extent_of(tree_at_least(&extents->tree, (uint64_t)pos));
+	const struct extent *extent = extent_of(tree_at_most(&extents->tree, UINT64_MAX));
 	if (!extent)
-		return INT64_MAX;
+		return -1;
 	*out = iobuf_of(extent->data, extent->len);
 	return (off_t)extent->node.key;
 }

@@ -30,8 +30,8 @@ MUST_USE long extents_reserve(struct extents *extents, off_t start, off_t end);
 void extents_punch(struct extents *extents, off_t start, off_t end);
 void extents_truncate(struct extents *extents, off_t size);
 
-// The first extent that starts at or after `pos`: gives where, or INT64_MAX.
-off_t extents_next_piece(const struct extents *extents, off_t pos, struct iobuf *out);
+// The last extent: gives where it starts, or -1.
+off_t extents_last_piece(const struct extents *extents, struct iobuf *out);
 // Where the next data or hole starts, by whole pages; INT64_MAX if there is no more data.
 off_t extents_next_data(const struct extents *extents, off_t pos);
 off_t extents_next_hole(const struct extents *extents, off_t pos);

@@ -1,6 +1,9 @@
 // A tmpfs file that is mapped lives in a host memfd. Each costs two host descriptors, so small
 // files that are no longer mapped go back to the heap, oldest first.
 //
+// A file moves in from its end, and frees each piece as it goes, so it never has two copies. If the
+// host refuses a piece, the file's head stays in the heap until the next attempt.
+//
 // Trust:   a stub keeps any mapping it was given, so a write seal is also set on the host's memfd.
 //          Pages that a stub dirties are charged to its cgroup, and reach the quota only when the
 //          Sentry next looks at the file.
@@ -11,6 +14,7 @@
 #include "fs/tmpfs/node.h"
 
 enum { MEMFDS_KEPT = 256, RETIRE_STEPS = 4, RETIRE_PAGES_MAX = 1024, RETIRE_PIECE = 64 << 10 };
+enum { MOVED_BETWEEN_TRIMS = 2 << 20 };
 
 const struct filter_rule tmpfs_rules[] = {
 	ALLOW(memfd_create, "a mapped tmpfs file", PIN(1, MFD_CLOEXEC | MFD_ALLOW_SEALING)),
@@ -35,23 +39,29 @@ static void memfd_refund(struct tmpfs_contents *contents, size_t pages)
 	struct page_quota *quota = contents->extents.quota;
 	contents->memfd_pages -= pages;
 	quota->used -= pages;
-	account_refund(quota->account, pages * ABI_PAGE);
+	account_refund_for(quota->account, USE_FILE_DATA, pages * ABI_PAGE);
+}
+
+static void memfd_count_pages(struct tmpfs_contents *contents, size_t pages)
+{
+	account_force(contents->extents.quota->account, USE_FILE_DATA, pages * ABI_PAGE);
+	contents->memfd_pages += pages;
 }
 
 static long memfd_charge(struct tmpfs_contents *contents, size_t pages)
 {
 	struct page_quota *quota = contents->extents.quota;
-	TRY(page_quota_take(quota, pages));
-	if (account_charge(quota->account, pages * ABI_PAGE) < 0) {
-		quota->used -= pages;
+	if (pages > account_room(quota->account, USE_FILE_DATA) / ABI_PAGE)
 		return -ENOSPC;
-	}
-	contents->memfd_pages += pages;
+	TRY(page_quota_take(quota, pages));
+	memfd_count_pages(contents, pages);
 	return 0;
 }
 
 long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t end)
 {
+	if (memfd_finish_move(contents) < 0)
+		return -ENOSPC;
 	size_t pages =
 		(ALIGN_UP((size_t)end, ABI_PAGE) - ALIGN_DOWN((size_t)start, ABI_PAGE)) / ABI_PAGE;
 	if (memfd_charge(contents, pages) == 0)
@@ -72,7 +82,7 @@ void memfd_settle_locked(struct inode *inode, bool take_times)
 		IGNORE(memfd_charge(contents, pages - contents->memfd_pages));
 	int64_t written_at = timespec_to_ns(status.st_mtim);
 	GUARD(&inode->attr_lock);
-	inode->attr.blocks = status.st_blocks;
+	inode->attr.blocks = status.st_blocks + (int64_t)contents->extents.pages * BLOCKS_PER_PAGE;
 	if (take_times && written_at != contents->memfd_written_at)
 		inode->attr.mtime = inode->attr.ctime = status.st_mtim;
 	contents->memfd_written_at = written_at;
@@ -91,35 +101,52 @@ void memfd_drop(struct inode *inode)
 	memfd_count--;
 }
 
-static long copy_to_memfd(struct inode *inode, hostfd memfd)
+long memfd_finish_move(struct tmpfs_contents *contents)
 {
-	off_t size = inode->attr.size;
+	struct extents *extents = &contents->extents;
+	size_t untrimmed = 0;
 	struct iobuf piece;
-	for (off_t pos = 0; pos < size && (pos = extents_next_piece(&contents_of(inode)->extents,
-								    pos, &piece)) < size;) {
-		size_t len = piece.left = MIN(piece.left, (size_t)(size - pos));
-		if (TRY(host_write(memfd, &piece, pos, 0)) != (long)len)
+	for (off_t pos; (pos = extents_last_piece(extents, &piece)) >= 0;) {
+		size_t len = piece.left, pages = extents->pages;
+		if (host_write(contents->memfd->fd, &piece, pos, 0) != (long)len)
 			return -ENOMEM;
-		pos += (off_t)len;
+		extents_truncate(extents, pos);
+		extents->quota->used += pages - extents->pages;
+		memfd_count_pages(contents, pages - extents->pages);
+		contents->heap_end = pos;
+		untrimmed += len;
+		if (untrimmed >= MOVED_BETWEEN_TRIMS) {
+			mem_trim();
+			untrimmed = 0;
+		}
 	}
+	contents->heap_end = 0;
+	return 0;
+}
+
+static long attach_memfd_locked(struct inode *inode)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	hostfd memfd;
+	TRY(host_memfd("tmpfs", (size_t)inode->attr.size, &memfd));
+	contents->memfd = host_file_new(inode->fs->account, memfd);
+	if (!contents->memfd)
+		return -ENOMEM;
+	extents_truncate(&contents->extents, inode->attr.size);
+	contents->heap_end = inode->attr.size;
+	GUARD(&memfds_lock);
+	list_append(&memfds, &contents->memfd_node);
+	memfd_count++;
 	return 0;
 }
 
 static long move_to_memfd_locked(struct inode *inode)
 {
-	struct tmpfs_contents *contents = contents_of(inode);
-	OWNED_FD memfd = HOSTFD_NONE;
-	TRY(host_memfd("tmpfs", (size_t)inode->attr.size, &memfd));
-	TRY(copy_to_memfd(inode, memfd));
-	contents->memfd = host_file_new(inode->fs->account, hostfd_move(&memfd));
-	if (!contents->memfd)
-		return -ENOMEM;
-	extents_truncate(&contents->extents, 0);
+	if (!contents_of(inode)->memfd)
+		TRY(attach_memfd_locked(inode));
+	long result = memfd_finish_move(contents_of(inode));
 	memfd_settle_locked(inode, false);
-	GUARD(&memfds_lock);
-	list_append(&memfds, &contents->memfd_node);
-	memfd_count++;
-	return 0;
+	return result;
 }
 
 static long copy_to_heap(struct tmpfs_contents *contents)
@@ -151,7 +178,8 @@ static void retire_if_idle(struct inode *inode)
 {
 	struct tmpfs_contents *contents = contents_of(inode);
 	GUARD(&inode->lock);
-	if (!contents->memfd || is_mapped(contents->memfd) || is_mapped(contents->read_only))
+	if (!contents->memfd || contents->heap_end || is_mapped(contents->memfd) ||
+	    is_mapped(contents->read_only))
 		return;
 	memfd_settle_locked(inode, true);
 	if (inode->attr.blocks > (int64_t)RETIRE_PAGES_MAX * BLOCKS_PER_PAGE)
@@ -187,7 +215,7 @@ long memfd_map(struct file *file, bool may_write, struct host_file **out)
 	GUARD(&inode->lock);
 	if (may_write && contents->seals & WRITE_SEALS)
 		return -EPERM;
-	if (!contents->memfd)
+	if (!contents->memfd || contents->heap_end)
 		TRY(move_to_memfd_locked(inode));
 	if (!may_write && !contents->read_only) {
 		hostfd reopened;

@@ -28,9 +28,10 @@ struct tmpfs_directory {
 };
 
 struct tmpfs_contents {
-	struct extents extents;		 // empty once there is a memfd
+	struct extents extents;		 // with a memfd, what has yet to move there
 	struct host_file *_Atomic memfd; // NULL while it is in the heap
 	struct host_file *read_only;
+	off_t heap_end;		  // the memfd has the bytes from here on; 0 unless a move failed
 	size_t memfd_pages;	  // those charged for
 	int64_t memfd_written_at; // its mtime, when we last looked
 	struct list_node memfd_node;
@@ -65,6 +66,8 @@ static inline struct tmpfs_contents *contents_of(struct inode *inode)
 
 // The map operation of a regular file.
 long memfd_map(struct file *file, bool may_write, struct host_file **out);
+// Moves what a file with a memfd still has in the heap. Settle afterwards.
+MUST_USE long memfd_finish_move(struct tmpfs_contents *contents);
 // Pays for the holes that filling a range could close. Settle afterwards.
 MUST_USE long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t end);
 // These do nothing to a file without a memfd. Settling counts its pages anew, and with

@@ -29,10 +29,13 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 	GUARD(&inode->lock);
 	if (pos >= inode->attr.size)
 		return 0;
-	if (contents->memfd)
-		return host_read(contents->memfd->fd, buf, pos, 0);
-	return extents_read(&contents->extents, buf, pos,
-			    MIN(buf->left, (size_t)(inode->attr.size - pos)));
+	off_t heap_end = contents->memfd ? contents->heap_end : inode->attr.size;
+	size_t len = pos < heap_end ? MIN(buf->left, (size_t)(heap_end - pos)) : 0;
+	long got = TRY(extents_read(&contents->extents, buf, pos, len));
+	if (!contents->memfd || (size_t)got < len)
+		return got;
+	long rest = host_read(contents->memfd->fd, buf, pos + got, 0);
+	return rest < 0 && !got ? rest : got + MAX(rest, 0L);
 }
 
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
@@ -70,6 +73,8 @@ static long regular_seek(struct file *file, off_t offset, int whence)
 	GUARD(&inode->lock);
 	if (offset < 0 || offset >= inode->attr.size)
 		return -ENXIO;
+	if (contents->heap_end) // a filesystem need not show its holes
+		return whence == SEEK_DATA ? offset : inode->attr.size;
 	if (contents->memfd)
 		return HOST(lseek(contents->memfd->fd.raw, offset, whence));
 	if (whence == SEEK_HOLE)
@@ -83,7 +88,7 @@ static long reserve_locked(struct inode *inode, int mode, off_t start, off_t end
 	struct tmpfs_contents *contents = contents_of(inode);
 	struct page_quota *quota = contents->extents.quota;
 	size_t len = (size_t)(end - start);
-	if (len / ABI_PAGE > quota->limit || len > quota->account->limit)
+	if (len / ABI_PAGE > quota->limit || len > account_capacity(quota->account))
 		return -ENOSPC;
 	if (contents->memfd) {
 		TRY(memfd_prepay(contents, start, end));
@@ -107,6 +112,8 @@ static long regular_allocate(struct file *file, int mode, off_t offset, off_t le
 	bool punches = mode & FALLOC_FL_PUNCH_HOLE;
 	if (punches ? contents->seals & WRITE_SEALS : contents->seals & F_SEAL_GROW && end > size)
 		return -EPERM;
+	if (contents->memfd && memfd_finish_move(contents) < 0)
+		return -ENOSPC;
 	long result = 0;
 	if (!punches)
 		result = reserve_locked(inode, mode, offset, end);
@@ -135,6 +142,7 @@ static long regular_fcntl(struct file *file, int command, uint64_t value)
 	if (seals & ~contents->seals & F_SEAL_WRITE && contents->memfd) {
 		if (host_file_has_several_holders(contents->memfd))
 			return -EBUSY;
+		TRY(memfd_finish_move(contents));
 		TRY(HOST(fcntl(contents->memfd->fd.raw, F_ADD_SEALS, F_SEAL_WRITE)));
 	}
 	contents->seals |= seals;
@@ -184,6 +192,7 @@ static long regular_setattr(struct inode *inode, const struct attr_change *chang
 			TRY(HOST(ftruncate(contents->memfd->fd.raw, change->size)));
 		if (change->size <= inode->attr.size)
 			extents_truncate(&contents->extents, change->size);
+		contents->heap_end = MIN(contents->heap_end, change->size);
 		modified(inode, change->size);
 	}
 	GUARD(&inode->attr_lock);

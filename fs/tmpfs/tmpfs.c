@@ -43,7 +43,7 @@ static const struct inode_ops special_ops = { TMPFS_XATTR_OPS, .release = tmpfs_
 long tmpfs_node_new(struct tmpfs *tmpfs, const struct new_inode *spec, struct inode **out)
 {
 	struct account *account = tmpfs->fs.account;
-	SCRATCH struct tmpfs_node *node = NEW(account, struct tmpfs_node);
+	SCRATCH struct tmpfs_node *node = mem_alloc_object(account, USE_NAMES, sizeof *node);
 	SCRATCH char *target = S_ISLNK(spec->mode) ? mem_strdup(account, spec->target) : NULL;
 	if (!node || (S_ISLNK(spec->mode) && !target))
 		return -ENOSPC;
@@ -104,7 +104,7 @@ void tmpfs_accessed(struct file *file)
 
 static size_t memory_limit(const struct account *account)
 {
-	return MIN(account->limit, NOMINAL_BYTES);
+	return MIN(account_capacity(account), NOMINAL_BYTES);
 }
 
 // Each limit is the option's or what the account has room for, whichever is less.
@@ -112,7 +112,7 @@ static long tmpfs_statfs(struct filesystem *fs, struct statfs *out)
 {
 	struct tmpfs *tmpfs = container_of(fs, struct tmpfs, fs);
 	size_t memory = memory_limit(fs->account);
-	size_t spare = memory - MIN(memory, (size_t)fs->account->used);
+	size_t spare = account_room(fs->account, USE_FILE_DATA);
 	size_t pages = tmpfs->pages.used;
 	size_t inodes = tmpfs->inode_count;
 	out->f_blocks = MIN((size_t)tmpfs->pages.limit, memory / ABI_PAGE);

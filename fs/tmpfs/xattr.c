@@ -41,7 +41,8 @@ long tmpfs_setxattr(struct inode *inode, const char *name, const void *value, si
 	size_t name_size = strlen(name) + 1;
 	SCRATCH struct xattr *fresh = NULL;
 	if (value) {
-		fresh = NEW_FLEX(inode->fs->account, struct xattr, bytes, name_size + size);
+		fresh = mem_alloc_object(inode->fs->account, USE_NAMES,
+					 sizeof *fresh + name_size + size);
 		if (!fresh)
 			return -ENOSPC;
 		fresh->name_size = name_size;

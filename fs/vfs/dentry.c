@@ -7,7 +7,7 @@
 // How many entries one insertion may look at to find a victim, and how many go when memory is
 // short.
 enum { EVICTION_STEPS = 16, SHORTAGE_EVICTIONS = 1024 };
-enum { LIMIT_PER_ENTRY = 8 << 10 };
+enum { LIMIT_PER_ENTRY = 16 << 10 };
 
 struct mutex dcache_lock = MUTEX_INIT(RANK_DCACHE);
 static struct hash_table entries;
@@ -207,11 +207,10 @@ bool dentry_is_within_locked(const struct dentry *dentry, const struct dentry *t
 	return dentry;
 }
 
-// With what its inode keeps, an entry can cost 1 KiB, which a small container must not run out on.
+// With what its inode keeps, an entry can cost 1 KiB. The host cannot take that back when the guest
+// needs it, so the cache keeps to a small part of the limit.
 static size_t room_for(const struct account *account)
 {
-	if (likely(account->used < account->limit / 2))
-		return DCACHE_MAX;
 	return MIN(MAX(account->limit / LIMIT_PER_ENTRY, (size_t)SHORTAGE_EVICTIONS),
 		   (size_t)DCACHE_MAX);
 }

@@ -163,7 +163,7 @@ static const struct socket_ops datagram_ops = {
 struct inet_socket *datagram_new(struct net_ns *ns, struct account *account,
 				 struct socket_kind kind)
 {
-	struct datagram_socket *d = NEW(account, struct datagram_socket);
+	struct datagram_socket *d = mem_alloc_object(account, USE_SOCKETS, sizeof *d);
 	if (!d)
 		return NULL;
 	inet_init(&d->inet, ns, &datagram_ops, kind, account);

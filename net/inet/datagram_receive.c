@@ -25,7 +25,9 @@ static struct datagram *enqueue(struct datagram_socket *d, struct list *queue,
 {
 	struct socket *socket = &d->inet.socket;
 	SCRATCH struct datagram *datagram = NULL;
-	if (d->queued_cost < (size_t)socket->options.receive_buffer)
+	struct buffer_request request = { socket->account, USE_SOCKETS, sizeof *datagram + data.len,
+					  !d->queued_cost };
+	if (d->queued_cost < (size_t)socket->options.receive_buffer && buffer_allowance(request))
 		datagram = NEW(socket->account, struct datagram);
 	if (!datagram || slice_keep(socket->account, data, &datagram->data) < 0) {
 		d->dropped++;

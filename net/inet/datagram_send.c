@@ -1,4 +1,4 @@
-// Sending datagrams. A link drops what it cannot take, so a send never waits.
+// Sending datagrams. A link drops what it cannot take, so a send waits only for memory.
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 #include <netinet/udp.h>
@@ -275,6 +275,10 @@ long datagram_send(struct socket *socket, const struct socket_caller *caller,
 	// IPv6 looks at the destination before the length.
 	if (fetched == -EMSGSIZE && socket->family == AF_INET6 && !d->held.chunk)
 		TRY(make_plan(d, message, &d->held_plan));
+	if (fetched == -ENOBUFS)
+		return backpressure_stall(
+			&socket->pressure, &socket->events,
+			(struct buffer_request){ socket->account, USE_SOCKETS, len + 1, true });
 	TRY(fetched);
 	long result = has_port ? send_locked(d, message, data) : -ENOBUFS;
 	if (result < 0)

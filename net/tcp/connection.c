@@ -26,7 +26,7 @@ static void acknowledge(struct net_ns *ns, struct net_work *work)
 
 struct tcp_socket *tcp_new(struct net_ns *ns, struct account *account, int family)
 {
-	struct tcp_socket *tcp = NEW(account, struct tcp_socket);
+	struct tcp_socket *tcp = mem_alloc_object(account, USE_SOCKETS, sizeof *tcp);
 	if (!tcp)
 		return NULL;
 	inet_init(&tcp->inet, ns, &tcp_ops,

@@ -224,6 +224,7 @@ void tcp_output(struct tcp_socket *tcp)
 		tcp_send_control(tcp, TCP_ACK, tx->next);
 	else if (tcp->rx.ack_now)
 		net_defer(tcp_ns(tcp), &tcp->acknowledge);
+	tcp_release_if_drained(tcp);
 	if (tx->wants_room && tcp_is_writable(tcp)) {
 		tx->wants_room = false;
 		tcp_wake(tcp, POLL_WRITABLE);
@@ -235,7 +236,7 @@ static size_t queued_bytes(const struct tcp_socket *tcp)
 	return tcp->tx.unsent.len + (tcp->tx.next - tcp->tx.unacked);
 }
 
-size_t tcp_send_room(const struct tcp_socket *tcp)
+size_t tcp_buffer_room(const struct tcp_socket *tcp)
 {
 	size_t size = (size_t)tcp->inet.socket.options.send_buffer;
 	size_t low_water = (size_t)tcp->options.unsent_low_water;
@@ -244,8 +245,13 @@ size_t tcp_send_room(const struct tcp_socket *tcp)
 	return size - MIN(size, queued_bytes(tcp));
 }
 
+size_t tcp_send_room(const struct tcp_socket *tcp)
+{
+	return MIN(tcp_buffer_room(tcp), tcp_memory_to_send(tcp));
+}
+
 bool tcp_is_writable(const struct tcp_socket *tcp)
 {
-	size_t room = tcp_send_room(tcp);
+	size_t room = tcp_buffer_room(tcp);
 	return room && room >= queued_bytes(tcp) / 2;
 }

@@ -52,6 +52,7 @@ static uint64_t wanted_window_end(const struct tcp_socket *tcp)
 {
 	const struct tcp_receiver *rx = &tcp->rx;
 	size_t room = capacity(tcp) - MIN(capacity(tcp), rx->queue.len);
+	room = MIN(room, tcp_memory_to_receive(tcp));
 	if (tcp->options.window_clamp)
 		room = MIN(room, (size_t)tcp->options.window_clamp);
 	size_t least = !rx->queue.len; // or a buffer below one unit of the scale would never open
@@ -227,6 +228,8 @@ void tcp_receive_data(struct tcp_socket *tcp, const struct tcp_segment *segment,
 	if ((segment->flags & TCP_URG) && segment->urgent)
 		note_urgent(tcp, seq + segment->urgent - 1);
 	if (start < stop) {
+		if (!tcp_memory_to_receive(tcp))
+			return;
 		struct slice data = slice_part(segment->data, start - seq, stop - start);
 		if ((start == rx->next ? store_in_order(tcp, data)
 				       : store_island(tcp, start, data)) < 0)
@@ -270,6 +273,7 @@ void tcp_consume(struct tcp_socket *tcp, size_t len)
 	uint64_t possible = wanted_window_end(tcp) - rx->next;
 	// An owner that answers what it reads will carry the ACK with its answer.
 	bool drained = !rx->queue.len && rx->acked != rx->next && !rx->interactive;
-	if (drained || (possible > offered && possible >= 2 * offered))
+	if (tcp_take_drain_notice(tcp) || drained ||
+	    (possible > offered && possible >= 2 * offered))
 		tcp_send_control(tcp, TCP_ACK, tcp->tx.next);
 }

@@ -127,7 +127,7 @@ static long check_sendable(struct tcp_socket *tcp, const struct message *message
 		return -EAGAIN;
 	if (!tcp_is_connected(tcp) || (socket->shutdown & SHUT_SEND))
 		return -EPIPE;
-	size_t room = tcp_send_room(tcp);
+	size_t room = tcp_buffer_room(tcp);
 	tcp->tx.wants_room |= !room;
 	return room || !message->data->left ? (long)room : -EAGAIN;
 }
@@ -139,7 +139,8 @@ static long plan_step(struct tcp_socket *tcp, const struct message *message)
 	size_t room = (size_t)TRY(check_sendable(tcp, message));
 	size_t mss = tcp->tx.mss;
 	size_t most = MAX(MIN(room, (size_t)SEND_STEP + mss / 2) / mss, (size_t)1) * mss;
-	return (long)MIN(most, message->data->left);
+	most = MIN(most, tcp_memory_to_send(tcp));
+	return most || !message->data->left ? (long)MIN(most, message->data->left) : tcp_stall(tcp);
 }
 
 static long queue_step(struct tcp_socket *tcp, const struct message *message, struct slice data)
@@ -177,6 +178,10 @@ static long tcp_send(struct socket *socket, const struct socket_caller *caller,
 	long sent = 0;
 	do {
 		long result = send_step(tcp_of(socket), message);
+		if (result == -ENOBUFS) {
+			GUARD(socket->lock);
+			result = tcp_stall(tcp_of(socket));
+		}
 		if (result < 0)
 			return sent ? sent : result;
 		sent += result;

@@ -131,7 +131,7 @@ struct tcp_receiver {
 	uint64_t read; // the first byte of `queue`
 	uint8_t scale;
 	struct byte_queue queue;
-	bool fin_seen;
+	bool fin_seen, sender_awaits_drain;
 	bool fin_relayed; // by a socket that stands in
 
 	struct tree islands; // data beyond a hole
@@ -321,8 +321,20 @@ bool tcp_force_new_data(struct tcp_socket *tcp);
 void tcp_resend(struct tcp_socket *tcp, struct tcp_record *record);
 void tcp_update_mss(struct tcp_socket *tcp);
 // How much more the owner may queue.
+size_t tcp_buffer_room(const struct tcp_socket *tcp);
+// The same, as far as there is memory for it.
 size_t tcp_send_room(const struct tcp_socket *tcp);
 bool tcp_is_writable(const struct tcp_socket *tcp);
+
+// memory.c
+// How many more bytes the account allows. Neither is 0 while the receiver has nothing to read.
+size_t tcp_memory_to_send(const struct tcp_socket *tcp);
+size_t tcp_memory_to_receive(const struct tcp_socket *tcp);
+// Gives -EAGAIN, and wakes the owner when it may send again.
+MUST_USE long tcp_stall(struct tcp_socket *tcp);
+void tcp_release_if_drained(struct tcp_socket *tcp);
+// Whether a sender in this stack must now hear that its data has been read.
+bool tcp_take_drain_notice(struct tcp_socket *tcp);
 
 // scoreboard.c
 static inline uint64_t record_end(const struct tcp_record *record)

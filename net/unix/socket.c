@@ -15,7 +15,7 @@ const struct list *unix_sockets_locked(void)
 
 static struct unix_socket *allocate_locked(struct net_ns *ns, struct account *account, int type)
 {
-	struct unix_socket *u = NEW(account, struct unix_socket);
+	struct unix_socket *u = mem_alloc_object(account, USE_SOCKETS, sizeof *u);
 	if (!u)
 		return NULL;
 	socket_init(&u->socket, &unix_ops, (struct socket_kind){ AF_UNIX, type, 0 }, account,

@@ -6,6 +6,7 @@
 #include "net/unix/unix.h"
 
 enum { DATAGRAMS_QUEUED_MAX = 512, STREAM_MESSAGE_MAX = 128 << 10, DATAGRAM_RESERVE = 32 };
+enum { STREAM_MESSAGE_MIN = 512 }; // when memory is short
 
 static size_t send_buffer(const struct unix_socket *u)
 {
@@ -37,6 +38,8 @@ static void dequeue_locked(struct unix_socket *u, struct unix_message *queued)
 		unix_wake_stalled_locked();
 	struct unix_socket *from = queued->from;
 	from->sent_bytes -= queued->len + MESSAGE_OVERHEAD;
+	if (!from->sent_bytes)
+		backpressure_release(&from->socket.pressure);
 	if (is_writable(from))
 		waitq_wake(&from->socket.events, POLL_WRITABLE | POLLWRBAND);
 	unix_drop_locked(from);
@@ -109,15 +112,34 @@ static long find_receiver_locked(struct unix_socket *u, const struct unix_target
 	return 0;
 }
 
-static long check_room(struct unix_socket *u, const struct unix_target *target,
-		       const struct message *message)
+// Gives a message of `len` bytes, or for a stream that is short of memory, of fewer.
+static long message_new_locked(struct unix_socket *u, struct account *account, size_t len,
+			       struct unix_message **out)
+{
+	size_t least = u->socket.type == SOCK_STREAM ? MIN(len, (size_t)STREAM_MESSAGE_MIN) : len;
+	struct buffer_request request = { account, USE_SOCKETS, sizeof **out + least,
+					  !u->sent_bytes };
+	size_t size = MIN(buffer_allowance(request), sizeof **out + len);
+	struct unix_message *queued = size ? mem_alloc_data(account, USE_SOCKETS, size) : NULL;
+	if (!queued)
+		return backpressure_stall(&u->socket.pressure, &u->socket.events, request);
+	*queued = (struct unix_message){ .len = size - sizeof *queued };
+	*out = queued;
+	return 0;
+}
+
+// Leaves `out` alone if there is nothing to send.
+static long take_room(struct unix_socket *u, const struct socket_caller *caller,
+		      const struct unix_target *target, const struct message *message, size_t len,
+		      struct unix_message **out)
 {
 	struct unix_socket *to;
 	GUARD(&unix_lock);
 	int type = u->socket.type;
 	if (type == SOCK_DGRAM || (type == SOCK_SEQPACKET && u->peer && !u->socket.error))
 		TRY(unix_name_if_needed_locked(u));
-	return find_receiver_locked(u, target, message, &to);
+	TRY(find_receiver_locked(u, target, message, &to));
+	return len || type != SOCK_STREAM ? message_new_locked(u, caller->account, len, out) : 0;
 }
 
 // Takes `queued` on success. The message's data is at the position it had before the copy.
@@ -153,13 +175,11 @@ static long enqueue(struct unix_socket *u, const struct socket_caller *caller,
 static long send_one(struct unix_socket *u, const struct socket_caller *caller,
 		     const struct unix_target *target, struct message *message, size_t len)
 {
-	TRY(check_room(u, target, message));
-	if (!len && u->socket.type == SOCK_STREAM)
-		return 0;
-	struct unix_message *queued = mem_alloc_raw(caller->account, sizeof *queued + len);
+	struct unix_message *queued = NULL;
+	TRY(take_room(u, caller, target, message, len, &queued));
 	if (!queued)
-		return -ENOBUFS;
-	*queued = (struct unix_message){ .len = len };
+		return 0;
+	len = queued->len;
 	long result = message_fetch(message, queued->data, len);
 	if (result == 0) {
 		iobuf_rewind(message->data, len);

@@ -118,7 +118,7 @@ static void change_limit(int64_t *limit, int64_t change)
 static uint64_t share_for_sentry(uint64_t memory)
 {
 	enum { UNACCOUNTED_BYTES = 6 << 20 };
-	return memory - MIN(memory / 2, memory / 4 + UNACCOUNTED_BYTES);
+	return memory - MIN(memory / 2, memory / 8 + UNACCOUNTED_BYTES);
 }
 
 void container_change_limits(struct container *container, struct limits changes)

@@ -87,7 +87,7 @@ static uint32_t queue_poll(struct file *file)
 	const struct mqueue *queue = queue_of(file);
 	long count = READ_ONCE(queue->count);
 	return (count ? POLLIN | POLLRDNORM : 0) |
-	       (count < queue->capacity ? POLLOUT | POLLWRNORM : 0);
+	       (count < queue->capacity && !queue->pressure.stalled ? POLLOUT | POLLWRNORM : 0);
 }
 
 static struct waitq *queue_waitq(struct file *file)
@@ -166,20 +166,24 @@ static long deadline_fetch(struct task *t, gaddr time_at, int64_t *out)
 	return 0;
 }
 
-// False if the queue is full. Moves a notice that is due to `due`.
-static bool try_send(struct mqueue *queue, struct mqueue_message **message, unsigned priority,
-		     struct mqueue_notice *due)
+// -EAGAIN if the queue is full, or memory is. Moves a notice that is due to `due`.
+static long try_send(struct task *t, struct mqueue *queue, struct mqueue_message **message,
+		     unsigned priority, struct mqueue_notice *due)
 {
 	GUARD(&queue->lock);
 	if (queue->count == queue->capacity)
-		return false;
+		return -EAGAIN;
+	struct buffer_request request = { t->account, USE_MESSAGES,
+					  sizeof **message + (*message)->len, !queue->count };
+	if (!buffer_allowance(request))
+		return backpressure_stall(&queue->pressure, &queue->changed, request);
 	if (queue->count == queue->sleeping_receivers)
 		SWAP(queue->notice, *due);
 	queue->count++;
 	queue->bytes += (long)(*message)->len;
 	tree_insert(&queue->messages, &MOVE(*message)->node, PRIORITIES - priority);
 	waitq_wake(&queue->changed, ANY_CHANGE);
-	return true;
+	return 0;
 }
 
 long sys_mq_timedsend(struct task *t, int fd, gaddr text, size_t len, unsigned priority,
@@ -196,14 +200,14 @@ long sys_mq_timedsend(struct task *t, int fd, gaddr text, size_t len, unsigned p
 	if (len > (size_t)queue->message_size)
 		return -EMSGSIZE;
 	SCRATCH struct mqueue_message *message =
-		NEW_FLEX(t->account, struct mqueue_message, text, len);
+		mem_alloc_data(t->account, USE_MESSAGES, sizeof *message + len);
 	if (!message)
 		return -ENOMEM;
-	message->len = len;
+	*message = (struct mqueue_message){ .len = len };
 	TRY(copy_in(t, message->text, text, len));
 	NOTICE(due);
 	WAITING_ON(&queue->changed, POLLOUT);
-	while (!try_send(queue, &message, priority, &due))
+	while (try_send(t, queue, &message, priority, &due) < 0)
 		TRY(file->flags & O_NONBLOCK ? -EAGAIN : wait_interruptible(deadline));
 	notice_fire(t, &due);
 	return 0;
@@ -220,6 +224,7 @@ static struct mqueue_message *try_receive(struct mqueue *queue, bool was_sleepin
 	tree_remove(&queue->messages, &message->node);
 	queue->count--;
 	queue->bytes -= (long)message->len;
+	backpressure_release(&queue->pressure);
 	waitq_wake(&queue->changed, ANY_CHANGE);
 	return message;
 }

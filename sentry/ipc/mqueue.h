@@ -5,6 +5,7 @@
 
 #include <signal.h>
 
+#include "base/backpressure.h"
 #include "base/tree.h"
 #include "fs/vfs/file.h"
 
@@ -36,6 +37,7 @@ struct mqueue {
 	char *name;
 
 	struct mutex lock; // RANK_IPC; covers the rest
+	struct backpressure pressure;
 	struct tree messages;
 	long count, bytes, sleeping_receivers;
 	struct mqueue_notice notice;

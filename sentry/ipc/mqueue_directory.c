@@ -35,6 +35,7 @@ static long queue_open(struct inode *inode, struct file *file)
 static void queue_release(struct inode *inode)
 {
 	struct mqueue *queue = container_of(inode, struct mqueue, inode);
+	backpressure_release(&queue->pressure);
 	mqueue_drop_messages(queue);
 	mem_free(queue->name);
 	mem_free(queue);
@@ -93,7 +94,8 @@ static long directory_create(struct inode *dir, const char *name, const struct n
 	struct mqueue_attributes shape;
 	TRY(shape_choose(t, directory, &shape));
 	SCRATCH char *own_name = mem_strdup(t->account, name);
-	struct mqueue *queue = own_name ? NEW(t->account, struct mqueue) : NULL;
+	struct mqueue *queue =
+		own_name ? mem_alloc_object(t->account, USE_MESSAGES, sizeof *queue) : NULL;
 	if (!queue)
 		return -ENOMEM;
 	struct attr attr = attr_of_new(spec->mode, spec->uid, spec->gid, ++directory->last_ino);

@@ -1,13 +1,15 @@
 // System V message queues.
+#include <poll.h>
 #include <string.h>
 #include <sys/msg.h>
 
+#include "base/backpressure.h"
 #include "sentry/ipc/object.h"
 #include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 
 enum { LAST_SENDER, LAST_RECEIVER };
-enum { HAS_MESSAGE = 1, HAS_ROOM = 2 };
+enum { HAS_MESSAGE = POLLIN, HAS_ROOM = POLLOUT };
 
 struct message {
 	struct list_node node;
@@ -19,6 +21,7 @@ struct message {
 struct message_queue {
 	struct ipc_object object;
 	struct waitq changed;
+	struct backpressure pressure;
 	struct list messages;
 	size_t count, bytes, capacity;
 	time_t sent_at, received_at;
@@ -33,6 +36,7 @@ static void queue_release(struct ipc_object *object)
 {
 	LIST_FOR_EACH(message, &queue_of(object)->messages, struct message, node)
 		mem_free(message);
+	backpressure_release(&queue_of(object)->pressure);
 	mem_free(queue_of(object));
 }
 
@@ -43,7 +47,7 @@ long sys_msgget(struct task *t, int key, unsigned flags)
 	TRY(ipc_find_key_locked(t, IPC_MESSAGES, key, (int)flags, &object));
 	if (object)
 		return ipc_permission(t, object, (int)flags) ?: object->id;
-	struct message_queue *queue = NEW(t->account, struct message_queue);
+	struct message_queue *queue = mem_alloc_object(t->account, USE_MESSAGES, sizeof *queue);
 	if (!queue)
 		return -ENOMEM;
 	queue->object.release = queue_release;
@@ -76,6 +80,10 @@ static long try_send(struct task *t, struct message_queue *queue, struct message
 	TRY(ipc_permission(t, &queue->object, IPC_MAY_WRITE));
 	if (queue->bytes + (*message)->len > queue->capacity || queue->count >= queue->capacity)
 		return -EAGAIN;
+	struct buffer_request request = { t->account, USE_MESSAGES,
+					  sizeof **message + (*message)->len, !queue->count };
+	if (!buffer_allowance(request))
+		return backpressure_stall(&queue->pressure, &queue->changed, request);
 	queue->bytes += (*message)->len;
 	queue->count++;
 	list_append(&queue->messages, &MOVE(*message)->node);
@@ -91,11 +99,11 @@ long sys_msgsnd(struct task *t, int id, gaddr buffer, size_t len, unsigned flags
 	TRY(copy_in(t, &type, buffer, sizeof type));
 	if (len > t->ns->ipc->limits[LIMIT_MSGMAX] || id < 0 || type < 1)
 		return -EINVAL;
-	SCRATCH struct message *message = NEW_FLEX(t->account, struct message, text, len);
+	SCRATCH struct message *message =
+		mem_alloc_data(t->account, USE_MESSAGES, sizeof *message + len);
 	if (!message)
 		return -ENOMEM;
-	message->type = type;
-	message->len = len;
+	*message = (struct message){ .len = len, .type = type };
 	TRY(copy_in(t, message->text, gaddr_add(buffer, sizeof type), len));
 	OWNED(ipc_object) object = queue_find(t, id);
 	if (!object)

@@ -371,6 +371,23 @@ static void any_allocation_may_fail(void **state)
 	}
 }
 
+static void a_stream_over_a_link_goes_on_when_data_has_no_room(void **state)
+{
+	connect_pair(SERVER_V4);
+	size_t hoard = account_room(&world.account, USE_FILE_DATA);
+	account_force(&world.account, USE_SOCKETS, hoard);
+	size_t before = world.account.used;
+	for (int64_t until = world.now + 10 * SECOND; world.now < until; step(until))
+		sent += (size_t)MAX(send_bytes(client, pattern + sent % PERIOD, 1000), 0L);
+	assert_in_range(world.account.used, before, before + (16 << 10));
+	for (int64_t until = world.now + 60 * SECOND; received < 200000; read_some()) {
+		assert_true(world.now < until);
+		sent += (size_t)MAX(send_bytes(client, pattern + sent % PERIOD, PIECE_MAX), 0L);
+		step(until);
+	}
+	account_refund_for(&world.account, USE_SOCKETS, hoard);
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, start_world, finish)
 
 int main(void)
@@ -396,6 +413,7 @@ int main(void)
 		TEST(both_ends_may_open_at_once),
 		TEST(segments_shrink_to_the_path),
 		TEST(any_allocation_may_fail),
+		TEST(a_stream_over_a_link_goes_on_when_data_has_no_room),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

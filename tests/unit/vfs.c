@@ -1,5 +1,6 @@
 // The VFS over a tmpfs, with no task: its bounds, and that it gives back all that it takes.
 #include <pthread.h>
+#include <seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -170,6 +171,45 @@ static off_t change_both(struct file *file, char *model, off_t size, unsigned *s
 	}
 }
 
+// The filter ends with the thread.
+static void *map_while_the_host_refuses_the_head(void *file)
+{
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+	struct host_file *mapped;
+	long result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSPC), SCMP_SYS(pwritev2), 1,
+				       SCMP_A3(SCMP_CMP_LT, MODEL_SIZE / 4))
+			      ?: seccomp_load(filter) ?: file_mmap(file, true, &mapped);
+	seccomp_release(filter);
+	return (void *)result;
+}
+
+static void a_move_to_a_memfd_that_fails_half_way_loses_nothing(void **state)
+{
+	static char model[MODEL_SIZE];
+	for (unsigned round = 0, seed = 1; round < 30; round++) {
+		OWNED(file) file = NULL;
+		assert_int_equal(tmpfs_file_new(&account, cred, "file", 0600, false, &file), 0);
+		for (off_t pos = MODEL_SIZE; (pos -= 10000) >= 0;) {
+			memset(model + pos, rand_r(&seed), 10000);
+			struct iobuf buf = iobuf_of(model + pos, 10000);
+			assert_int_equal(file_pwrite(file, &buf, pos), 10000);
+		}
+		pthread_t thread;
+		void *result;
+		assert_int_equal(
+			pthread_create(&thread, NULL, map_while_the_host_refuses_the_head, file),
+			0);
+		assert_int_equal(pthread_join(thread, &result), 0);
+		assert_int_equal((long)result, -ENOMEM);
+		assert_holds(file, model, MODEL_SIZE);
+		off_t size = change_both(file, model, MODEL_SIZE, &seed);
+		assert_holds(file, model, size);
+		OWNED(host_file) mapped = NULL;
+		assert_int_equal(file_mmap(file, true, &mapped), 0);
+		assert_holds(file, model, size);
+	}
+}
+
 static void a_sparse_file_matches_a_flat_model(void **state)
 {
 	static char model[MODEL_SIZE];
@@ -265,6 +305,7 @@ int main(void)
 		TEST(a_deep_tree_is_freed_without_recursion),
 		TEST(nothing_leaks_whichever_allocation_fails),
 		TEST(a_sparse_file_matches_a_flat_model),
+		TEST(a_move_to_a_memfd_that_fails_half_way_loses_nothing),
 		TEST(files_that_were_once_mapped_give_their_descriptors_back),
 		TEST(racing_renames_leave_a_tree),
 		TEST(names_under_another_mount_go_with_the_filesystem),
