@@ -29,8 +29,9 @@ static struct tree users; // under endpoints_lock
 
 struct pipe {
 	struct pipe_user *user;
-	struct waitq changed;
-	size_t ends; // under endpoints_lock
+	struct waitq changed, sigio;
+	atomic_bool sends_sigio; // some end has had O_ASYNC
+	size_t ends;		 // under endpoints_lock
 
 	struct mutex lock; // RANK_PIPE; covers the rest
 	struct pipe_ring ring;
@@ -58,6 +59,13 @@ bool file_is_pipe(const struct file *file)
 static struct pipe *pipe_of(const struct file *file)
 {
 	return ((struct pipe_end *)file->private)->pipe;
+}
+
+// Linux signals the other side at each read and write, even one that fails.
+static void send_sigio(struct pipe *pipe, uint32_t events)
+{
+	if (unlikely(pipe->sends_sigio))
+		waitq_wake(&pipe->sigio, events);
 }
 
 // If so, the caller will be woken when the claim is dropped.
@@ -98,6 +106,8 @@ static long pipe_read(struct file *file, struct iobuf *buf)
 	if (!buf->left)
 		return 0;
 	GUARD(&pipe->lock);
+	if (data_locked(pipe) != -EAGAIN || file->flags & O_NONBLOCK)
+		send_sigio(pipe, WRITABLE);
 	if (!TRY(data_locked(pipe)))
 		return 0;
 	bool was_full = !ring_free_pages(&pipe->ring);
@@ -112,6 +122,7 @@ static long pipe_write(struct file *file, struct iobuf *buf)
 	if (!buf->left)
 		return 0;
 	GUARD(&pipe->lock);
+	send_sigio(pipe, READABLE);
 	if (!pipe->readers.open)
 		return -EPIPE;
 	if (is_claimed_locked(&pipe->writers))
@@ -146,6 +157,12 @@ static uint32_t pipe_poll(struct file *file)
 static struct waitq *pipe_waitq(struct file *file)
 {
 	return &pipe_of(file)->changed;
+}
+
+static struct waitq *pipe_sigio_waitq(struct file *file)
+{
+	pipe_of(file)->sends_sigio = true;
+	return &pipe_of(file)->sigio;
 }
 
 static long pipe_ioctl(struct file *file, unsigned request, uint64_t value, struct iobuf *memory)
@@ -227,6 +244,8 @@ static void pipe_release(struct file *file)
 		waitq_wake(&pipe->changed, READABLE | POLLHUP);
 	if (!pipe->readers.open && pipe->writers.open)
 		waitq_wake(&pipe->changed, WRITABLE | POLLERR);
+	if (!pipe->readers.open != !pipe->writers.open)
+		send_sigio(pipe, pipe->readers.open ? READABLE : WRITABLE);
 	mutex_unlock(&pipe->lock);
 
 	GUARD(&endpoints_lock);
@@ -241,6 +260,7 @@ static const struct file_ops pipe_ops = {
 	.write = pipe_write,
 	.poll = pipe_poll,
 	.waitq = pipe_waitq,
+	.sigio_waitq = pipe_sigio_waitq,
 	.ioctl = pipe_ioctl,
 	.fcntl = pipe_fcntl,
 	.release = pipe_release,
@@ -263,6 +283,7 @@ static struct pipe *pipe_alloc_locked(struct account *account, const struct cred
 	if (!pipe || !(pipe->user = user_get_locked(cred->uid)))
 		return NULL;
 	waitq_init(&pipe->changed);
+	waitq_init(&pipe->sigio);
 	mutex_init(&pipe->lock, RANK_PIPE);
 	pipe->ring.account = account;
 	size_t pages =
@@ -407,6 +428,11 @@ void pipe_consume(struct pipe_claim *data, size_t len)
 {
 	struct pipe *pipe = data->pipe;
 	GUARD(&pipe->lock);
+	// Unlike a read, a splice tells the writers whenever it frees a page.
+	if (len && len >= ring_page(&pipe->ring, 0)->unread) {
+		waitq_wake(&pipe->changed, WRITABLE);
+		send_sigio(pipe, WRITABLE);
+	}
 	bool was_full = !ring_free_pages(&pipe->ring);
 	ring_consume(&pipe->ring, len);
 	after_read_locked(pipe, was_full);
@@ -428,8 +454,10 @@ void pipe_fill(struct pipe_claim *room, const char *bytes, size_t len, size_t of
 		CHECK(append(room->pipe, page, bytes + done));
 		done += page.unread;
 	}
-	if (len)
+	if (len) {
 		waitq_wake(&room->pipe->changed, READABLE);
+		send_sigio(room->pipe, READABLE);
+	}
 }
 
 static struct pipe_page nth_page(struct pipe *pipe, size_t index)
@@ -452,5 +480,6 @@ size_t pipe_pass(struct pipe_claim *data, struct pipe_claim *room, const char *b
 		done += page.unread;
 	}
 	waitq_wake(&room->pipe->changed, READABLE);
+	send_sigio(room->pipe, READABLE);
 	return done;
 }

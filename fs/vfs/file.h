@@ -62,6 +62,8 @@ struct file_ops {
 	uint32_t (*poll)(struct file *file);
 	// Woken with those bits. It lives as long as the file.
 	struct waitq *(*waitq)(struct file *file);
+	// The queue that O_ASYNC joins, if its signals do not follow its readiness.
+	struct waitq *(*sigio_waitq)(struct file *file);
 	// SO_RCVTIMEO or SO_SNDTIMEO in nanoseconds, or NEVER.
 	int64_t (*timeout)(struct file *file, bool write);
 

@@ -264,7 +264,7 @@ long sigio_set_async(struct file *file, int fd, bool on)
 	waitq_remove(&sigio->entry);
 	if (on) {
 		sigio->fd = fd;
-		waitq_add(file_waitq(file), &sigio->entry);
+		waitq_add((file->ops->sigio_waitq ?: file_waitq)(file), &sigio->entry);
 		file->flags |= O_ASYNC;
 	} else {
 		file->flags &= ~O_ASYNC;

@@ -171,6 +171,30 @@ static void an_async_pipe_signals_its_owner(void **state)
 	assert_ok(close_range((unsigned)ends[0], (unsigned)ends[1], 0));
 }
 
+static void an_async_pipe_signals_each_read_and_nothing_else(void **state)
+{
+	int ends[2], null = (int)assert_ok(open("/dev/null", O_WRONLY));
+	char byte;
+	assert_ok(pipe2(ends, O_NONBLOCK));
+	signal_from(ends[1]);
+	assert_ok(fcntl(ends[1], F_SETOWN, getpid()));
+	assert_ok(fcntl(ends[1], F_SETFL, O_ASYNC));
+	assert_errno(read(ends[0], &byte, 1), EAGAIN);
+	assert_signalled(ends[1], POLL_OUT, 0);
+	assert_int_equal(write(ends[1], "xyz", 3), 3);
+	assert_int_equal(read(ends[0], &byte, 1), 1);
+	assert_signalled(ends[1], POLL_OUT, 0);
+	assert_ok(fcntl(ends[1], F_SETPIPE_SZ, 4096));
+	assert_int_equal(splice(ends[0], NULL, null, NULL, 1, 0), 1);
+	sigset_t set = only_rt_signal();
+	assert_errno(sigtimedwait(&set, NULL, &(struct timespec){ 0, 0 }), EAGAIN);
+	assert_int_equal(splice(ends[0], NULL, null, NULL, 1, 0), 1); // which frees the page
+	assert_signalled(ends[1], POLL_OUT, 0);
+	assert_ok(close(ends[0]));
+	assert_signalled(ends[1], POLL_OUT, 0);
+	assert_ok(close(ends[1]) | close(null));
+}
+
 static void a_directory_signals_a_new_entry_once(void **state)
 {
 	int dir = (int)assert_ok(open(".", O_RDONLY));
@@ -193,6 +217,7 @@ int main(void)
 		TEST_ON_EACH_FS(some_locks_belong_to_the_open_file),
 		TEST_IN_TMP(a_lease_is_recalled_by_an_open),
 		cmocka_unit_test(an_async_pipe_signals_its_owner),
+		cmocka_unit_test(an_async_pipe_signals_each_read_and_nothing_else),
 		TEST_IN_TMP(a_directory_signals_a_new_entry_once),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
