@@ -100,7 +100,8 @@ class Writer:
         self.grammar, self.random = grammar, random
         self.lines = list(start)
         self.variables = [(m[1], m[1] + m[2]) for line in start for m in BOUND.finditer(line)]
-        self.themes = random.sample(grammar.themes, random.choice((1, 1, 2)))
+        count = min(random.choice((1, 1, 2)), len(grammar.themes))
+        self.themes = random.sample(grammar.themes, count)
         self.nesting = 0
 
     def expand(self, text: str, chosen: dict[str, str]) -> str:

@@ -83,6 +83,11 @@ def first_difference(reference: Trace, subject: Trace) -> Difference | None:
         step = reference.steps.get(key) or Step(other.line, other.subject)
         if step.result != subject.result_of(key):
             cut_short = reference.may_be_cut_short(key) or subject.may_be_cut_short(key)
+            history += [
+                parent  # which has begun, though it ends after its child
+                for parent in reference.steps.values()
+                if parent.subject.startswith("child ") and parent.line < step.line
+            ]
             return Difference(key, step, subject.result_of(key), history, cut_short)
         history.append(step)
     return None
