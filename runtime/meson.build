@@ -40,6 +40,7 @@ sources += files(
   'oci/netlink.c',
   'oci/network.c',
   'oci/outside.c',
+  'oci/pod.c',
   'oci/process.c',
   'oci/request.c',
   'oci/resources.c',

@@ -1,8 +1,10 @@
 #include "runtime/oci/cgroup.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +18,6 @@
 #include "runtime/host_path.h"
 #include "runtime/lasting.h"
 
-#define TOP "/sys/fs/cgroup"
 #define PATIENCE (10 * SECOND)
 
 enum { RETRY_MICROSECONDS = 500, TRIES_BEFORE_THAW = 50 };
@@ -48,7 +49,8 @@ static const char *own_cgroup(const char *membership, const char *controller)
 static struct cgroup locate(const char *path, bool beside_own)
 {
 	struct statfs top;
-	struct cgroup cgroup = { statfs(TOP, &top) == 0 && top.f_type == CGROUP2_SUPER_MAGIC };
+	struct cgroup cgroup = { statfs(CGROUP_TOP, &top) == 0 &&
+				 top.f_type == CGROUP2_SUPER_MAGIC };
 	char membership[CGROUP_VALUE_MAX];
 	read_small_file(membership, sizeof membership, "/proc/self/cgroup");
 	for (int i = 0; i < CONTROLLERS; i++) {
@@ -58,7 +60,8 @@ static struct cgroup locate(const char *path, bool beside_own)
 			continue;
 		if (cgroup.unified && beside_own && *base)
 			*strrchr(base, '/') = '\0';
-		const char *hierarchy = cgroup.unified ? TOP : lasting_printf(TOP "/%s", name);
+		const char *hierarchy =
+			cgroup.unified ? CGROUP_TOP : lasting_printf(CGROUP_TOP "/%s", name);
 		base = lasting_printf("%s%s", hierarchy, path[0] == '/' ? "" : base);
 		const char *directory = lasting_printf("%s/%s", base, path + (path[0] == '/'));
 		if (access(base, W_OK) == 0 || access(directory, W_OK) == 0)
@@ -76,6 +79,39 @@ struct cgroup cgroup_locate(const char *path)
 struct cgroup cgroup_locate_own(const char *name)
 {
 	return locate(name, false);
+}
+
+struct cgroup cgroup_of(pid_t pid)
+{
+	char membership[CGROUP_VALUE_MAX];
+	read_small_file(membership, sizeof membership, "/proc/%s/cgroup",
+			pid ? lasting_printf("%d", pid) : "self");
+	const char *path = own_cgroup(membership, "");
+	const char *directory = path ? lasting_printf(CGROUP_TOP "%s", path) : "";
+	struct cgroup cgroup = { .unified = true };
+	for (int i = 0; i < CONTROLLERS && access(directory, F_OK) == 0; i++)
+		cgroup.directories[i] = directory;
+	return cgroup;
+}
+
+struct cgroup cgroup_parent(const struct cgroup *cgroup)
+{
+	struct cgroup parent = { cgroup->unified };
+	for (int i = 0; i < CONTROLLERS; i++)
+		if (cgroup->directories[i])
+			parent.directories[i] =
+				dirname(lasting_printf("%s", cgroup->directories[i]));
+	return parent;
+}
+
+struct cgroup cgroup_child(const struct cgroup *cgroup, const char *name)
+{
+	struct cgroup child = { cgroup->unified };
+	for (int i = 0; i < CONTROLLERS; i++)
+		if (cgroup->directories[i])
+			child.directories[i] =
+				lasting_printf("%s/%s", cgroup->directories[i], name);
+	return child;
 }
 
 // Version 2 has one directory, which stands here under the first controller.
@@ -102,15 +138,27 @@ static long inherit_cpuset(const char *parent, const char *child)
 // One that cannot be enabled shows when a limit needs it.
 static void enable_controllers(const char *parent)
 {
+	// One that holds processes would take `cpu`, and then its children could hold none. The
+	// host's root, which alone has no type, is exempt.
+	char start[2];
+	if (read_small_file(start, sizeof start, "%s/cgroup.type", parent) > 0 &&
+	    read_small_file(start, sizeof start, "%s/cgroup.procs", parent) > 0)
+		return;
 	for (int i = 0; i < CONTROLLERS; i++)
 		write_file(parent, "cgroup.subtree_control",
 			   lasting_printf("+%s", controller_names[i]));
 }
 
+void cgroup_enable(const struct cgroup *cgroup, const char *controller)
+{
+	write_file(cgroup->directories[0], "cgroup.subtree_control",
+		   lasting_printf("+%s", controller));
+}
+
 static long make_directory(const struct cgroup *cgroup, enum controller controller, bool enables)
 {
-	const char *path = cgroup->directories[controller], *parent = TOP;
-	for (const char *end = path + strlen(TOP); *end;) {
+	const char *path = cgroup->directories[controller], *parent = CGROUP_TOP;
+	for (const char *end = path + strlen(CGROUP_TOP); *end;) {
 		end = strchrnul(end + 1, '/');
 		const char *child = lasting_printf("%.*s", (int)(end - path), path);
 		if (enables)
@@ -138,10 +186,10 @@ long cgroup_create(const struct cgroup *cgroup)
 	return make_directories(cgroup, cgroup->unified);
 }
 
-long cgroup_descend(const struct cgroup *cgroup)
+long cgroup_descend(const struct cgroup *cgroup, const pid_t *pids)
 {
 	TRY(make_directories(cgroup, false));
-	TRY(cgroup_enter(cgroup, 0));
+	TRY(pids ? cgroup_move(cgroup, pids) : cgroup_enter(cgroup, 0));
 	if (cgroup->unified && cgroup->directories[0]) // only now that the parent is empty
 		enable_controllers(lasting_printf("%s/..", cgroup->directories[0]));
 	return 0;
@@ -160,6 +208,20 @@ long cgroup_enter(const struct cgroup *cgroup, pid_t pid)
 		if (cgroup->directories[i])
 			TRY(cgroup_write(cgroup, i, cgroup->unified ? "cgroup.procs" : "tasks",
 					 lasting_printf("%d", pid)));
+	return 0;
+}
+
+long cgroup_move(const struct cgroup *cgroup, const pid_t *pids)
+{
+	for (int i = 0; i < hierarchy_count(cgroup); i++) {
+		char members[1 + CGROUP_VALUE_MAX] = "\n";
+		cgroup_read(cgroup, i, "cgroup.procs", members + 1);
+		// Even a needless move holds up every fork on the host.
+		for (const pid_t *pid = pids; cgroup->directories[i] && *pid; pid++)
+			if (!strstr(members, lasting_printf("\n%d\n", *pid)))
+				TRY(cgroup_write(cgroup, i, "cgroup.procs",
+						 lasting_printf("%d", *pid)));
+	}
 	return 0;
 }
 
@@ -185,6 +247,24 @@ void cgroup_read(const struct cgroup *cgroup, enum controller controller, const 
 	out[0] = '\0';
 	if (directory)
 		read_small_file(out, CGROUP_VALUE_MAX, "%s/%s", directory, file);
+}
+
+double cgroup_limit(const struct cgroup *cgroup, enum controller controller, const char *file)
+{
+	char text[CGROUP_VALUE_MAX], *end;
+	cgroup_read(cgroup, controller, file, text);
+	double limit = (double)strtoll(text, &end, 10);
+	return end == text || limit < 0 || limit >= CGROUP_LIMIT_MOST ? INFINITY : limit;
+}
+
+double cgroup_cpu_limit(const struct cgroup *cgroup)
+{
+	char text[CGROUP_VALUE_MAX];
+	cgroup_read(cgroup, CONTROLLER_CPU, cgroup->unified ? "cpu.max" : "cpu.cfs_period_us",
+		    text);
+	double quota = cgroup_limit(cgroup, CONTROLLER_CPU,
+				    cgroup->unified ? "cpu.max" : "cpu.cfs_quota_us");
+	return isfinite(quota) ? quota / strtod(strchr(text, ' ') ?: text, NULL) : quota;
 }
 
 bool cgroup_has_file(const struct cgroup *cgroup, enum controller controller, const char *file)

@@ -5,6 +5,8 @@
 
 #include "base/compiler.h"
 
+#define CGROUP_TOP "/sys/fs/cgroup"
+
 enum controller {
 	CONTROLLER_MEMORY,
 	CONTROLLER_CPU,
@@ -26,19 +28,33 @@ struct cgroup {
 struct cgroup cgroup_locate(const char *path);
 // Where the caller's own would be if `name`, which may be "", were made in it.
 struct cgroup cgroup_locate_own(const char *name);
+// A process's in version 2, whether or not we may write it. 0 is the caller.
+struct cgroup cgroup_of(pid_t pid);
+struct cgroup cgroup_parent(const struct cgroup *cgroup);
+struct cgroup cgroup_child(const struct cgroup *cgroup, const char *name);
 bool cgroup_is_in_use(const struct cgroup *cgroup);
 MUST_USE long cgroup_create(const struct cgroup *cgroup);
-// Makes one inside the caller's own, which nothing else is in, and moves the caller there.
-MUST_USE long cgroup_descend(const struct cgroup *cgroup);
+// Gives its children one more of version 2's controllers, if it can.
+void cgroup_enable(const struct cgroup *cgroup, const char *controller);
+// Makes one inside a cgroup that holds only `pids`, or with NULL the caller, and moves them there.
+MUST_USE long cgroup_descend(const struct cgroup *cgroup, const pid_t *pids);
 // Moves a process that has one thread. 0 is the caller, which is much quicker.
 MUST_USE long cgroup_enter(const struct cgroup *cgroup, pid_t pid);
+// Moves processes with all their threads. The list ends with 0.
+MUST_USE long cgroup_move(const struct cgroup *cgroup, const pid_t *pids);
 // Waits for its last processes to go.
 MUST_USE long cgroup_remove(const struct cgroup *cgroup);
 
-enum { CGROUP_VALUE_MAX = 4096 };
+enum { CGROUP_VALUE_MAX = 4096, CGROUP_TASKS_MOST = 1 << 22 };
+#define CGROUP_LIMIT_MOST 0x1p62 // version 1 shows a number above this for no limit on memory
+
 // Leaves an empty string if the file cannot be read.
 void cgroup_read(const struct cgroup *cgroup, enum controller controller, const char *file,
 		 char out[CGROUP_VALUE_MAX]);
+// The number that a file starts with. Infinity if that is no limit, or there is no such file.
+double cgroup_limit(const struct cgroup *cgroup, enum controller controller, const char *file);
+// Likewise its own quota, in CPUs.
+double cgroup_cpu_limit(const struct cgroup *cgroup);
 bool cgroup_has_file(const struct cgroup *cgroup, enum controller controller, const char *file);
 MUST_USE long cgroup_write(const struct cgroup *cgroup, enum controller controller,
 			   const char *file, const char *text);

@@ -25,7 +25,7 @@ static bool find_owner(const char *path, struct state *out)
 	if (out->id && out->stand_in.pid == pid) // which saves a search
 		return true;
 	for (char **id = state_list(); *id; id++) {
-		struct host_process stand_in = state_peek_stand_in(*id);
+		struct host_process stand_in = state_peek(*id).stand_in;
 		OWNED_FD running = stand_in.pid == pid ? host_process_open(stand_in) : HOSTFD_NONE;
 		if (running.raw >= 0 && state_open(*id, false, out) == 0) {
 			hostfd_close(&out->directory);

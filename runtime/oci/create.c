@@ -17,6 +17,7 @@
 #include "runtime/oci/links.h"
 #include "runtime/oci/network.h"
 #include "runtime/oci/outside.h"
+#include "runtime/oci/pod.h"
 #include "runtime/oci/request.h"
 #include "runtime/oom.h"
 #include "sentry/system/machine.h"
@@ -63,7 +64,7 @@ static long enter_cgroup(const struct oci_config *config, struct state *state)
 		TRY(scope_enter(config->scope, &config->resources, &state->cgroup));
 		state->scope = config->scope.unit;
 		TRY(state_save(state));
-		TRY(cgroup_descend(&state->cgroup));
+		TRY(cgroup_descend(&state->cgroup, NULL));
 	} else {
 		TRY(cgroup_create(&state->cgroup));
 		TRY(cgroup_enter(&state->cgroup, 0));
@@ -90,6 +91,7 @@ static long find_sentry(struct creation *c, struct sandbox *sandbox)
 		TRY(state_find(c->config.joins, false, &other));
 		OWNED_FD directory = other.directory;
 		c->state.sentry = other.sentry;
+		TRY(pod_check(&other));
 		return container_connect(&other, &sandbox->tether);
 	}
 	TRY(sandbox_start_sentry(sandbox, true));
@@ -159,6 +161,8 @@ static long bring_up(struct creation *c, bool start)
 		run_stand_in(c);
 	TRY(state_reload(&c->state));
 	TRY(pid);
+	if (c->state.is_member)
+		TRY(pod_join(&c->state));
 	long hooks = 0;
 	for (int kind = HOOK_PRESTART; kind <= HOOK_CREATE_CONTAINER; kind++)
 		hooks += TRY(hooks_run(&c->state, kind));

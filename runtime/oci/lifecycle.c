@@ -11,6 +11,7 @@
 #include "runtime/do/named.h"
 #include "runtime/host_process.h"
 #include "runtime/oci/hooks.h"
+#include "runtime/oci/pod.h"
 #include "runtime/oci/request.h"
 #include "runtime/oci/rules.h"
 #include "runtime/oci/scope.h"
@@ -135,6 +136,7 @@ long container_destroy(struct state *state)
 	TRY(cgroup_remove(&state->cgroup));
 	if (state->scope)
 		TRY(scope_remove(state->scope, state->cgroup));
+	TRY(pod_leave(state));
 	TRY(state_remove(state));
 	IGNORE(hooks_run(state, HOOK_POSTSTOP));
 	return 0;

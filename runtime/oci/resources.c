@@ -90,6 +90,13 @@ int64_t resources_cpu_weight(const struct resources *r)
 	return r->cpu_shares ? 1 + above * (WEIGHT_MAX - 1) / (SHARES_MAX - SHARES_MIN) : 0;
 }
 
+int64_t resources_shares_of(int64_t weight, bool unified)
+{
+	int64_t span = SHARES_MAX - SHARES_MIN, steps = WEIGHT_MAX - 1;
+	return MIN(unified ? SHARES_MIN + ((weight - 1) * span + steps - 1) / steps : weight,
+		   SHARES_MAX);
+}
+
 // Version 2 limits swap alone.
 static long limit_swap(const struct resources *r, const struct cgroup *cgroup)
 {

@@ -19,5 +19,7 @@ struct resources resources_read(struct field field);
 MUST_USE long resources_apply(const struct resources *resources, const struct cgroup *cgroup);
 // Version 2's counterpart of cpu_shares.
 int64_t resources_cpu_weight(const struct resources *resources);
+// The cpu_shares that give the host's file that value, or the nearest that it takes.
+int64_t resources_shares_of(int64_t weight, bool unified);
 // Makes the limits what the guest of a container that is created after this will see.
 void resources_show_to_guest(const struct resources *resources);

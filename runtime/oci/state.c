@@ -141,14 +141,14 @@ long state_save(const struct state *state)
 {
 	json_object *file = json_object_new_object();
 	put_integer(file, "version", STATE_VERSION);
-	put_process(file, "standIn", state->stand_in); // where state_peek_stand_in looks
+	put_process(file, "standIn", state->stand_in); // these three stand where state_peek looks
+	put_process(file, "sentry", state->sentry);
+	put_boolean(file, "member", state->is_member);
 	put_integer(file, "progress", state->progress);
 	put_string(file, "bundle", state->bundle);
 	put_string(file, "root", state->root);
 	put_string(file, "created", state->created);
 	put_process(file, "gofer", state->gofer);
-	put_process(file, "sentry", state->sentry);
-	put_boolean(file, "member", state->is_member);
 	put_string(file, "scope", state->scope);
 	json_object *cgroup = put_object(file, "cgroup");
 	put_boolean(cgroup, "unified", state->cgroup.unified);
@@ -195,15 +195,23 @@ char **state_list(void)
 	return ids;
 }
 
-struct host_process state_peek_stand_in(const char *id)
+static struct host_process peek_process(const char *text, const char *key)
 {
-	char start[96];
-	read_small_file(start, sizeof start, "%s/" STATE_FILE, state_path(id));
-	const char *pid = strstr(start, "\"pid\":"), *started = strstr(start, "\"started\":");
+	const char *at = strstr(text, key) ?: "";
+	const char *pid = strstr(at, "\"pid\":"), *started = strstr(at, "\"started\":");
 	if (!pid || !started)
 		return (struct host_process){ 0 };
 	return (struct host_process){ (pid_t)strtol(strchr(pid, ':') + 1, NULL, 10),
 				      strtoll(strchr(started, ':') + 1, NULL, 10) };
+}
+
+struct state state_peek(const char *id)
+{
+	char start[144];
+	read_small_file(start, sizeof start, "%s/" STATE_FILE, state_path(id));
+	return (struct state){ id, HOSTFD_NONE, .stand_in = peek_process(start, "\"standIn\":"),
+			       .sentry = peek_process(start, "\"sentry\":"),
+			       .is_member = strstr(start, "\"member\":true") };
 }
 
 struct field state_config(const struct state *state)

@@ -45,9 +45,9 @@ void state_unlock(struct state *state);
 MUST_USE long state_remove(struct state *state);
 // The ids of all containers, in order, and then NULL.
 char **state_list(void);
-// Reads nothing else, since a Sentry or gofer that is forked later would inherit a stranger's
-// secrets.
-struct host_process state_peek_stand_in(const char *id);
+// Only the stand-in, the Sentry and is_member. Reads nothing else, since a Sentry or gofer that is
+// forked later would inherit a stranger's secrets.
+struct state state_peek(const char *id);
 
 struct field state_config(const struct state *state);
 enum status state_status(const struct state *state);

@@ -8,6 +8,7 @@
 #include "runtime/json.h"
 #include "runtime/lasting.h"
 #include "runtime/oci/lifecycle.h"
+#include "runtime/oci/pod.h"
 #include "runtime/oci/request.h"
 #include "runtime/oci/scope.h"
 #include "runtime/quantity.h"
@@ -108,6 +109,7 @@ long command_update(int argc, char **argv)
 	TRY(resources_apply(&r, &state.cgroup));
 	if (state.scope)
 		TRY(scope_update(state.scope, &r, state.cgroup.unified));
+	TRY(pod_balance(&state));
 
 	struct stand_in caller = { .for_engine = true };
 	TRY(container_connect(&state, &caller.sandbox.tether));

@@ -38,6 +38,14 @@ def cgroups_named(name):
     return sorted({place / name for place in places if (place / name).is_dir()})
 
 
+def cgroup_file(pid, name):
+    lines = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if UNIFIED or name.split(".")[0] in controllers.split(","):
+            return CGROUP_TOP / controllers / path.lstrip("/") / name
+    raise AssertionError(f"no hierarchy has {name}")
+
+
 class Container:
     """A bundle, with its config.json as a dictionary that is saved when it is used."""
 
@@ -162,3 +170,18 @@ class EngineTest(SandboxTest):
     def assert_nothing_left(self, container):
         self.assertFalse((self.state_root / container.id).exists())
         self.assertEqual(cgroups_named(f"picket-{container.id}"), [])
+
+
+class SystemdDriver:
+    """Goes before an EngineTest among a class's bases, to run its tests with systemd's cgroups."""
+
+    def setUp(self):
+        if not os.environ.get("PICKET_IN_VM"):
+            self.skipTest("would make units on this machine; tests/run-in-vm runs it")
+        super().setUp()
+
+    def picket_command(self, *arguments):
+        return super().picket_command("--systemd-cgroup", *arguments)
+
+    def systemctl(self, *arguments):
+        return subprocess.check_output(["systemctl", *arguments], text=True)

@@ -8,15 +8,17 @@ from pathlib import Path
 
 from harness import wait_until
 from host import Processes
-from oci import CGROUP_TOP, HOG, UNIFIED, WAITING, Container, EngineTest, running
-
-
-def cgroup_file(container, name):
-    lines = Path(f"/proc/{container.pid}/cgroup").read_text().splitlines()
-    for _, controllers, path in (line.split(":", 2) for line in lines):
-        if UNIFIED or name.split(".")[0] in controllers.split(","):
-            return CGROUP_TOP / controllers / path.lstrip("/") / name
-    raise AssertionError(f"no hierarchy has {name}")
+from oci import (
+    CGROUP_TOP,
+    HOG,
+    UNIFIED,
+    WAITING,
+    Container,
+    EngineTest,
+    SystemdDriver,
+    cgroup_file,
+    running,
+)
 
 
 class Cgroups(EngineTest):
@@ -30,7 +32,7 @@ class Cgroups(EngineTest):
                 files |= {"memory.limit_in_bytes": memory, "cpu.cfs_quota_us": quota}
                 files |= {"cpu.shares": 512}
             for name, value in files.items():
-                self.assertEqual(cgroup_file(container, name).read_text(), f"{value}\n", name)
+                self.assertEqual(cgroup_file(container.pid, name).read_text(), f"{value}\n", name)
             seen = container.exec("cd /sys/fs/cgroup; cat memory.max cpu.max pids.max").stdout
             self.assertEqual(seen, f"{memory}\n{quota} {period}\n{tasks}\n")
 
@@ -140,24 +142,13 @@ class Cgroups(EngineTest):
         container.linux["resources"] = {"unified": {"memory.high": "8388608"}}
         if UNIFIED:
             self.assertEqual(
-                cgroup_file(container.create(), "memory.high").read_text(), "8388608\n"
+                cgroup_file(container.create().pid, "memory.high").read_text(), "8388608\n"
             )
         else:
             self.assert_refused("cgroup version 2", "run", container.save(), container.id)
 
 
-class Systemd(Cgroups):
-    def setUp(self):
-        if not os.environ.get("PICKET_IN_VM"):
-            self.skipTest("would make units on this machine; tests/run-in-vm runs it")
-        super().setUp()
-
-    def picket_command(self, *arguments):
-        return super().picket_command("--systemd-cgroup", *arguments)
-
-    def systemctl(self, *arguments):
-        return subprocess.check_output(["systemctl", *arguments], text=True)
-
+class Systemd(SystemdDriver, Cgroups):
     def test_the_scope_stands_in_its_slice_outlasts_a_reload_and_goes_on_delete(self):
         container = Container(self, WAITING).limit_memory(64)
         container.linux["resources"]["cpu"] = {"shares": 512}
@@ -165,12 +156,12 @@ class Systemd(Cgroups):
         unit = f"engine-{container.id}.scope"
         for _ in range(2):  # a restart has the same name
             limit = cgroup_file(
-                container.create(), "memory.max" if UNIFIED else "memory.limit_in_bytes"
+                container.create().pid, "memory.max" if UNIFIED else "memory.limit_in_bytes"
             )
             self.assertEqual(limit.parts[-5:-1], ("a.slice", "a-b.slice", unit, "container"))
             self.systemctl("daemon-reload")
             self.assertEqual(int(limit.read_text()), 64 << 20)
-            weight = cgroup_file(container, "cpu.weight" if UNIFIED else "cpu.shares")
+            weight = cgroup_file(container.pid, "cpu.weight" if UNIFIED else "cpu.shares")
             self.assertEqual((weight.parents[1] / weight.name).read_text(), weight.read_text())
             container.clean_up()
             self.assertEqual(list(CGROUP_TOP.rglob(unit)), [])

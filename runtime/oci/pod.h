@@ -1,0 +1,17 @@
+// A Sentry that works for several containers has a cgroup of its own, beside the first one's, so
+// that no container's weight, limits or pause hold up the others. The first one's gofer, which
+// relays for them all, goes with it. All that can fail logs the cause.
+//
+// Locking: each takes a container that is locked, and may then lock the first.
+#pragma once
+
+#include "runtime/oci/state.h"
+
+// Fails if the sandbox that `member` is in cannot take another container now.
+MUST_USE long pod_check(const struct state *member);
+// For a member that has been created: moves the Sentry, unless that was done, and balances.
+MUST_USE long pod_join(const struct state *member);
+// Gives the Sentry's cgroup, if there is one, as much as its containers have together.
+MUST_USE long pod_balance(const struct state *state);
+// For a container whose processes have gone.
+MUST_USE long pod_leave(const struct state *state);
