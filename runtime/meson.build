@@ -10,6 +10,7 @@ sources += files(
   'do/memory_sample.c',
   'do/named.c',
   'do/options.c',
+  'do/own_cgroup.c',
   'do/report.c',
   'do/view.c',
   'do/watchdog.c',

@@ -17,7 +17,7 @@
 #include "runtime/confine.h"
 #include "runtime/host_process.h"
 #include "runtime/log_file.h"
-#include "runtime/oci/cgroup.h"
+#include "runtime/oci/scope.h"
 #include "runtime/settings.h"
 #include "sentry/boot/boot.h"
 #include "sentry/boot/start.h"
@@ -90,6 +90,20 @@ static long run_sentry(const struct sandbox *sandbox, const struct confinement *
 	poller_run();
 }
 
+static long enter_cgroup(const struct sandbox *sandbox, hostfd tether)
+{
+	cpu_set_t before, after;
+	bool fits = sched_getaffinity(0, sizeof before, &before) == 0;
+	if (!sandbox->scope)
+		TRY(cgroup_enter(sandbox->cgroup, 0));
+	else if (read(tether.raw, &(char){ 0 }, 1) != 1) // sent once systemd has moved us
+		return -EPIPE;
+	// Before Linux 6.2, a move to another cpuset undoes `taskset`.
+	if (fits && sched_getaffinity(0, sizeof after, &after) == 0 && !CPU_EQUAL(&before, &after))
+		sched_setaffinity(0, sizeof before, &before);
+	return 0;
+}
+
 long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 {
 	TRY(settings_resolve_platform());
@@ -106,9 +120,14 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 				"cannot create a socket"));
 	sandbox->sentry = (pid_t)TRY(confinement_fork(&confinement));
 	if (sandbox->sentry == 0) {
-		if (!sandbox->cgroup || cgroup_enter(sandbox->cgroup, 0) == 0)
+		hostfd_close(&ours);
+		if (!sandbox->cgroup || enter_cgroup(sandbox, theirs) == 0)
 			run_sentry(sandbox, &confinement, theirs, proc_socket, relay_log);
 		_exit(EXIT_PICKET_FAILED);
+	}
+	if (sandbox->scope) {
+		TRY(scope_attach(sandbox->scope, sandbox->cgroup, sandbox->sentry));
+		send(ours.raw, "", 1, MSG_NOSIGNAL);
 	}
 	sandbox->tether = hostfd_move(&ours);
 	return 0;

@@ -14,7 +14,8 @@ struct sandbox {
 	bool has_relay; // then the gofer ends by itself, once it has passed on what the guest sent
 	pid_t nursery;	// in the Sentry's pid namespace, as the Sentry tells it; 0 if there is none
 	bool quiet;	// about SIGKILL, which is how engines end a container
-	const struct cgroup *cgroup;  // optional: one for the Sentry and its stubs alone
+	const struct cgroup *cgroup; // optional: one for the Sentry and its stubs alone
+	const char *scope; // the unit that holds it, if systemd must move the Sentry there
 	struct oom_scores oom_scores; // the caller has the helpers' already
 	unsigned closed_stdio; // a bit for each of descriptors 0 to 2 that the guest is to lack
 };

@@ -1,61 +1,17 @@
 #include "runtime/do/caps.h"
 
-#include <glob.h>
 #include <math.h>
 #include <sched.h>
-#include <signal.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/pidfd.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "base/host.h"
 #include "base/log.h"
 #include "runtime/do/memory_sample.h"
-#include "runtime/host_process.h"
-#include "runtime/lasting.h"
+#include "runtime/do/own_cgroup.h"
 #include "runtime/oci/resources.h"
 #include "sentry/system/machine.h"
 
-#define CGROUP_PREFIX "picket-do-"
-
-enum { CPU_PERIOD_US = 100000, ABANDONED_SECONDS = 60, DEFAULT_TASKS = 8192 };
-
-const char cgroup_remedy[] = "run picket as root, or under `systemd-run --user --scope`";
-
-// For a launcher that was killed along with its janitor. Its pid may be another namespace's, so age
-// decides. Only an empty cgroup can be removed.
-static void sweep_beside(const char *directory)
-{
-	int len = (int)(strrchr(directory, '/') + 1 - directory);
-	glob_t found;
-	if (glob(lasting_printf("%.*s" CGROUP_PREFIX "*", len, directory), 0, NULL, &found) != 0)
-		return;
-	for (char **path = found.gl_pathv; *path; path++) {
-		if (strtoll(strrchr(*path, '-') + 1, NULL, 10) < time(NULL) - ABANDONED_SECONDS)
-			rmdir(*path);
-	}
-	globfree(&found);
-}
-
-static long make_cgroup(bool for_memory, bool for_cpu, struct cgroup *out)
-{
-	uint32_t salt; // other pid namespaces may share the parent
-	host_random(&salt, sizeof salt);
-	*out = cgroup_locate(
-		lasting_printf(CGROUP_PREFIX "%d-%08x-%ld", getpid(), salt, time(NULL)));
-	for (int i = 0; i < CONTROLLERS && !out->unified; i++)
-		if (!(for_memory && i == CONTROLLER_MEMORY) && !(for_cpu && i == CONTROLLER_CPU))
-			out->directories[i] = NULL;
-	for (int i = CONTROLLER_MEMORY; i <= (out->unified ? CONTROLLER_MEMORY : CONTROLLER_CPU);
-	     i++)
-		if (out->directories[i])
-			sweep_beside(out->directories[i]);
-	return cgroup_create(out);
-}
+enum { CPU_PERIOD_US = 100000, DEFAULT_TASKS = 8192 };
 
 static bool can_limit(const struct cgroup *cgroup, enum controller controller)
 {
@@ -68,8 +24,8 @@ static bool can_limit(const struct cgroup *cgroup, enum controller controller)
 bool caps_have_cgroup(enum controller controller)
 {
 	struct caps trial = { 0 };
-	bool has = make_cgroup(controller == CONTROLLER_MEMORY, controller == CONTROLLER_CPU,
-			       &trial.cgroup) == 0 &&
+	bool has = own_cgroup_make(&trial, controller == CONTROLLER_MEMORY,
+				   controller == CONTROLLER_CPU) == 0 &&
 		   can_limit(&trial.cgroup, controller);
 	caps_release(&trial);
 	return has;
@@ -109,26 +65,11 @@ static long sample_memory(struct caps *caps)
 	return 0;
 }
 
-static long start_janitor(struct caps *caps)
-{
-	OWNED_FD launcher = { (int)TRY(HOST(pidfd_open(getpid(), 0))) };
-	caps->janitor = (pid_t)TRY(HOST(fork()));
-	if (caps->janitor)
-		return 0;
-	prctl(PR_SET_NAME, "picket-janitor");
-	setsid();
-	dup2(launcher.raw, STDIN_FILENO);
-	close_range(STDOUT_FILENO, UINT32_MAX, 0);
-	if (pidfd_wait((hostfd){ STDIN_FILENO }, -1))
-		IGNORE(cgroup_remove(&caps->cgroup));
-	_exit(0);
-}
-
 long caps_prepare(struct caps *caps)
 {
 	struct resources held = { 0 };
 	if (caps->memory || caps->cpus > 0)
-		TRY(make_cgroup(caps->memory, caps->cpus > 0, &caps->cgroup));
+		TRY(own_cgroup_make(caps, caps->memory, caps->cpus > 0));
 	if (caps->memory && can_limit(&caps->cgroup, CONTROLLER_MEMORY))
 		held.memory = held.memory_and_swap = caps->memory;
 	else if (caps->memory)
@@ -142,8 +83,6 @@ long caps_prepare(struct caps *caps)
 	TRY(resources_apply(&held, &caps->cgroup));
 	if (!held.memory && !held.cpu_quota)
 		caps_release(caps);
-	else
-		TRY(log_failure(start_janitor(caps), "cannot start the janitor"));
 
 	machine_probe();
 	machine_lower_limits((struct limits){ caps->memory, caps->tasks ?: DEFAULT_TASKS,
@@ -172,9 +111,5 @@ void caps_lift(const struct caps *caps, enum controller controller)
 
 void caps_release(struct caps *caps)
 {
-	IGNORE(cgroup_remove(&caps->cgroup));
-	caps->cgroup = (struct cgroup){ 0 };
-	if (caps->janitor && kill(caps->janitor, SIGKILL) == 0)
-		TEMP_FAILURE_RETRY(waitpid(caps->janitor, NULL, 0));
-	caps->janitor = 0;
+	own_cgroup_remove(caps);
 }

@@ -11,6 +11,7 @@ struct caps {
 	const char *memory_text, *timeout_text; // as the user wrote them
 
 	struct cgroup cgroup; // for the Sentry and its stubs; it may have no directory
+	const char *scope;    // the unit that holds it, if only systemd may move a process there
 	pid_t janitor;	      // removes it if we are killed; 0 if there is none
 	bool memory_is_sampled;
 };
@@ -25,5 +26,5 @@ void caps_release(struct caps *caps);
 
 // Whether a cap on memory or on CPU time could have a cgroup.
 bool caps_have_cgroup(enum controller controller);
-// How to come by one.
-extern const char cgroup_remedy[];
+// How to come by one, after a failure to.
+extern const char *cgroup_remedy;

@@ -93,6 +93,8 @@ class Caps(SandboxTest):
         self.assertEqual(result.stdout, "137\nremoved\n", result.stderr)
 
     def test_the_peak_has_mapped_shared_memory_once_and_no_cached_file(self):
+        if subprocess.check_output(["stat", "-fc%T", self.dir]) == b"tmpfs\n":
+            self.skipTest("a file on a tmpfs is memory, not cache")
         with (self.dir / "large").open("wb") as large:
             large.truncate(200 << 20)
         program = """import mmap, os, time
@@ -191,6 +193,8 @@ print(count)"""
         cgroups = self.cgroups_of(process.pid)
         if not cgroups:
             self.skipTest("this user can make no cgroup")
+        if cgroups[0].suffix == ".scope":
+            self.skipTest("systemd removes a scope")
         left = cgroups[0].with_name(f"picket-do-{os.getpid()}-00000000-1")
         left.mkdir()
         self.output("true", flags=["--memory", "64M"])
