@@ -20,7 +20,7 @@ static void lock_contended(struct mutex *mutex)
 		if (state == UNLOCKED &&
 		    atomic_compare_exchange_weak(&mutex->state, &state, LOCKED))
 			return;
-		__builtin_ia32_pause();
+		cpu_relax();
 	}
 	while (atomic_exchange(&mutex->state, CONTENDED) != UNLOCKED)
 		host_futex_wait(&mutex->state, CONTENDED, NEVER, false);

@@ -55,7 +55,7 @@ void poller_remove(struct poller_watch *watch)
 {
 	WAITING_ON(&poller.idle, WAIT_ANY_EVENT);
 	while (!try_remove(watch))
-		wait_uninterruptible();
+		wait_uninterruptible(NEVER);
 }
 
 static struct poller_watch *set_running(int fd)

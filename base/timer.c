@@ -70,5 +70,5 @@ void timer_cancel(struct timer *timer)
 {
 	WAITING_ON(&timers.idle, WAIT_ANY_EVENT);
 	while (!try_cancel(timer))
-		wait_uninterruptible();
+		wait_uninterruptible(NEVER);
 }

@@ -5,13 +5,8 @@
 #include <unistd.h>
 
 #include "base/host.h"
-#include "base/polling.h"
 
 enum { AWAKE, WOKEN, ASLEEP };
-
-// A few times what it takes to wake a thread on an idle CPU.
-#define LINGER_TIME (60 * MICROSECOND)
-enum { LINGER_FAILURES_MAX = 6 };
 
 static _Thread_local struct waiter *current;
 static _Thread_local struct waiter uninterruptible;
@@ -32,6 +27,11 @@ void waiter_wake(struct waiter *waiter)
 		wake_when_unlocked(&waiter->state);
 }
 
+bool waiter_is_woken(const struct waiter *waiter)
+{
+	return waiter->state == WOKEN;
+}
+
 static long sleep_until(struct waiter *waiter, int64_t deadline)
 {
 	if (deadline != NEVER && deadline <= clock_now())
@@ -39,33 +39,13 @@ static long sleep_until(struct waiter *waiter, int64_t deadline)
 	long result = 0;
 	uint32_t state = AWAKE;
 	if (atomic_compare_exchange_strong(&waiter->state, &state, ASLEEP)) {
-		if (waiter->on_sleep)
-			waiter->on_sleep(waiter, true);
+		waiter->sleeps++;
+		waiter->asleep = true;
 		result = host_futex_wait(&waiter->state, ASLEEP, deadline, false);
-		if (waiter->on_sleep)
-			waiter->on_sleep(waiter, false);
+		waiter->asleep = false;
 	}
 	bool woken = atomic_exchange(&waiter->state, AWAKE) == WOKEN;
 	return !woken && result == -ETIMEDOUT ? -ETIMEDOUT : 0;
-}
-
-// Spins for a wake. Each failure in a row doubles the number of waits that do not try.
-static void linger(struct waiter *waiter, int64_t deadline)
-{
-	if (waiter->state != AWAKE || !waiter->may_linger(waiter))
-		return;
-	if (waiter->lingers_to_skip) {
-		waiter->lingers_to_skip--;
-		return;
-	}
-	int64_t until = MIN(deadline, deadline_after(LINGER_TIME));
-	while (waiter->state == AWAKE && clock_now() < until && waiter->may_linger(waiter))
-		if (!polling_serve())
-			__builtin_ia32_pause();
-	waiter->linger_failures = waiter->state == AWAKE ? MIN(waiter->linger_failures + 1,
-							       (unsigned)LINGER_FAILURES_MAX)
-							 : 0;
-	waiter->lingers_to_skip = (1U << waiter->linger_failures) - 1;
 }
 
 // A signal that wakes the sleep is reported by the next one, after the caller has tested its
@@ -73,17 +53,7 @@ static void linger(struct waiter *waiter, int64_t deadline)
 long wait_interruptible(int64_t deadline)
 {
 	struct waiter *waiter = waiter_current();
-	if (waiter->interrupted)
-		return -ERESTARTSYS;
-	if (waiter->may_linger && waiter->state == AWAKE) {
-		polling_serve();
-		if (deadline != NEVER && deadline <= clock_now())
-			return -ETIMEDOUT;
-		linger(waiter, deadline);
-		if (waiter->state == AWAKE)
-			polling_abandon();
-	}
-	return sleep_until(waiter, deadline);
+	return waiter->interrupted ? -ERESTARTSYS : sleep_until(waiter, deadline);
 }
 
 long wait_killable(int64_t deadline)
@@ -92,9 +62,9 @@ long wait_killable(int64_t deadline)
 	return waiter->killed ? -EINTR : sleep_until(waiter, deadline);
 }
 
-void wait_uninterruptible(void)
+long wait_uninterruptible(int64_t deadline)
 {
-	sleep_until(waiter_current(), NEVER);
+	return sleep_until(waiter_current(), deadline);
 }
 
 long wait_on_shared_word(_Atomic uint32_t *word, uint32_t expected, int64_t deadline)

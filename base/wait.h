@@ -13,27 +13,26 @@ struct waiter {
 	_Atomic uint32_t state;
 	atomic_bool interrupted; // a signal is pending
 	atomic_bool killed;	 // a fatal one
-	// Optional: told just before the thread sleeps, and just after.
-	void (*on_sleep)(struct waiter *waiter, bool asleep);
-	// Only a task's has this: whether it may keep its CPU for now, in the hope of a wake.
-	bool (*may_linger)(struct waiter *waiter);
-	unsigned lingers_to_skip, linger_failures;
+	atomic_bool asleep;
+	_Atomic uint64_t sleeps; // how many it has begun
 };
 
 // The calling thread's. A thread that set none has one that nothing interrupts.
 struct waiter *waiter_current(void);
 void waiter_set_current(struct waiter *waiter);
 void waiter_wake(struct waiter *waiter);
+// Whether a wake has come since its last sleep, so that the next will end at once.
+bool waiter_is_woken(const struct waiter *waiter);
 
 // Sleeps, with no lock held, until woken (0), the deadline (-ETIMEDOUT) or a signal (-ERESTARTSYS).
 MUST_USE long wait_interruptible(int64_t deadline);
 // The same, but only a fatal signal ends it (-EINTR).
 MUST_USE long wait_killable(int64_t deadline);
 // Sleeps until woken, or until a word in shared memory is woken or is not `expected`. Gives 0 or
-// -ETIMEDOUT. Signals wake it like any other wake, and on_sleep is not told.
+// -ETIMEDOUT. Signals wake it like any other wake, and it does not count as `asleep`.
 long wait_on_shared_word(_Atomic uint32_t *word, uint32_t expected, int64_t deadline);
-// For waits that no guest can prolong.
-void wait_uninterruptible(void);
+// Gives 0 or -ETIMEDOUT. For waits that no guest can prolong, or a caller that looks for signals.
+long wait_uninterruptible(int64_t deadline);
 
 struct wait_entry {
 	struct list_node node;

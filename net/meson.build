@@ -12,6 +12,7 @@ sources += files(
   'ip/icmp.c',
   'ip/ip.c',
   'ip/packet.c',
+  'link/busy_poll.c',
   'link/discovery.c',
   'link/ethernet.c',
   'link/frame.c',

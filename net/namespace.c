@@ -1,9 +1,9 @@
 #include <limits.h>
 
 #include "base/host.h"
-#include "base/polling.h"
 #include "net/inet/inet.h"
 #include "net/ip/ip.h"
+#include "net/link/busy_poll.h"
 #include "net/siphash.h"
 #include "net/tcp/tcp.h"
 
@@ -96,7 +96,7 @@ static size_t undelivered_bytes(struct net_ns *ns, bool all_will_close)
 // link goes when it does, and other members of its pod may keep the namespace busy.
 size_t net_ns_flush(struct net_ns *ns, const atomic_bool *hurried)
 {
-	polling_abandon(); // which sends the frames that a busy link has gathered
+	busy_poll_pause(); // which sends the frames that a busy link has gathered
 	bool is_routed = ns->relay && !ns->is_beside_host;
 	size_t least = SIZE_MAX, left;
 	for (int64_t steps = 0, stalled = 0; (left = undelivered_bytes(ns, is_routed)); steps++) {

@@ -35,6 +35,7 @@ sources += files(
   'rules.c',
   'space.c',
   'systrap/placement.c',
+  'systrap/shortcuts.c',
   'systrap/spin.c',
   'systrap/systrap.c',
   'template.c',

@@ -11,7 +11,6 @@
 #include "base/host.h"
 #include "base/wait.h"
 #include "platform/layout.h"
-#include "platform/stub/answers.h"
 #include "platform/x86_64/fpu.h"
 #include "platform/x86_64/regs.h"
 
@@ -53,17 +52,11 @@ void guest_thread_interrupt(struct guest_thread *thread);
 // thread, before it wakes the waiter.
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried);
 
-// Says that the Sentry thread is about to sleep in a syscall, or has woken.
-void guest_thread_set_asleep(struct guest_thread *thread, bool asleep);
-// Whether its Sentry thread may spin for a moment rather than sleep.
-bool guest_thread_may_linger(struct guest_thread *thread);
-
 MUST_USE long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out);
 // The state must have passed fpu_sanitise.
 MUST_USE long guest_thread_set_fpu(struct guest_thread *thread, const struct fpu *fpu);
 
 // For any thread.
-struct answers *guest_thread_answers(struct guest_thread *thread);
 struct space *guest_thread_space(struct guest_thread *thread);
 bool guest_thread_is_parked(struct guest_thread *thread); // in a futex wait, it says
 void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_t *system_ns);
@@ -72,20 +65,6 @@ void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_
 size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *dst, size_t len);
 size_t guest_thread_write(struct guest_thread *thread, uint64_t address, const void *src,
 			  size_t len);
-// Reads only what rode in the slot, which costs no host call. Gives the count, often 0.
-size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
-				size_t len);
-// For when someone else may change the memory that rode.
-void guest_thread_forget_ridden(struct guest_thread *thread);
-// Leaves a write for the stub to do before it next runs anything. False if there is no room.
-// The range must be known to be writable: a fault only makes the syscall give EFAULT.
-bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
-			      size_t len);
-// Room for the first `len` bytes of the lent file, or NULL. The guest may write there at any time.
-void *guest_thread_room_ahead(struct guest_thread *thread, size_t len);
-// Lets the stub serve reads from that many of them, until it next reports.
-void guest_thread_carry_ahead(struct guest_thread *thread, size_t len);
-void guest_thread_flush(struct guest_thread *thread);
 
 // Atomically replaces the 2 or 4 bytes at `address` if they are `expected`. Gives what they were.
 MUST_USE long guest_thread_exchange(struct guest_thread *thread, uint64_t address, size_t width,
@@ -137,7 +116,5 @@ void space_put(struct space *space);
 size_t space_access(struct space *space, uint64_t address, void *local, size_t len, bool write);
 pid_t space_host_pid(struct space *space);
 
-// Where a patched syscall site must jump, with its return address in rcx.
-uint64_t platform_fast_entry(void);
 // Whether guests may use rdfsbase and its kin.
 bool platform_has_fsgsbase(void);

@@ -4,12 +4,6 @@
 
 #include "platform/thread.h"
 
-// A hopper's pages take as long to fault in as it saves on HOPPER_WORTH bytes, and last as long as
-// the space.
-enum { HOPPER_WORTH = 4 << 20, HOPPERS_MAX = 256 };
-
-static _Atomic int hoppers_used;
-
 long space_new(hostfd *slots, struct space **out)
 {
 	OWNED(space) space = NEW(&kernel_account, struct space);
@@ -40,27 +34,9 @@ void space_put(struct space *space)
 		return;
 	if (space->slots)
 		munmap(space->slots, STUB_SLOTS_SIZE);
-	hoppers_used -= __builtin_popcountl(space->hoppers);
+	hoppers_release(space);
 	host_file_putp(&space->held);
 	mem_free(space);
-}
-
-void guest_thread_note_bulk(struct guest_thread *thread, size_t len)
-{
-	struct space *space = thread->space;
-	struct slot_state *state = &thread->state;
-	if (!thread->slot || state->hopper || thread->index >= STUB_HOPPERS ||
-	    len <= RIDE_BYTES_MAX)
-		return;
-	state->bulk_copied += len;
-	if (!(space->hoppers & 1UL << thread->index)) {
-		if (state->bulk_copied < HOPPER_WORTH || hoppers_used >= HOPPERS_MAX)
-			return;
-		hoppers_used++;
-		space->hoppers |= 1UL << thread->index;
-	}
-	state->hopper = (unsigned char *)space->slots + hopper_offset(thread->index);
-	thread->answers->has_hopper = true;
 }
 
 long space_free_index_locked(struct space *space)

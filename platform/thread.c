@@ -154,7 +154,9 @@ size_t guest_threads_parked(size_t *total)
 	GUARD(&stubs_lock);
 	size_t parked = *total = 0;
 	TREE_FOR_EACH(thread, &stubs_by_pid, struct guest_thread, by_pid) {
-		parked += thread->waiter && guest_thread_is_parked(thread);
+		const struct waiter *waiter = thread->waiter;
+		parked += waiter && (guest_thread_is_parked(thread) ||
+				     (waiter->asleep && !thread->state.asleep));
 		++*total;
 	}
 	return parked;
@@ -298,17 +300,6 @@ void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried)
 	thread->unhurried = unhurried;
 }
 
-void guest_thread_set_asleep(struct guest_thread *thread, bool asleep)
-{
-	if (platform->has_slots)
-		platform->set_asleep(thread, asleep);
-}
-
-bool guest_thread_may_linger(struct guest_thread *thread)
-{
-	return platform->has_slots && platform->may_linger(thread);
-}
-
 long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out)
 {
 	return platform->get_fpu(thread, out);
@@ -317,11 +308,6 @@ long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out)
 long guest_thread_set_fpu(struct guest_thread *thread, const struct fpu *fpu)
 {
 	return platform->set_fpu(thread, fpu);
-}
-
-struct answers *guest_thread_answers(struct guest_thread *thread)
-{
-	return thread->answers;
 }
 
 struct space *guest_thread_space(struct guest_thread *thread)
@@ -363,17 +349,6 @@ size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *
 	return done < 0 ? 0 : (size_t)done;
 }
 
-size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
-				size_t len)
-{
-	return platform->has_slots ? platform->read_ridden(thread, address, dst, len) : 0;
-}
-
-void guest_thread_forget_ridden(struct guest_thread *thread)
-{
-	memset(thread->state.rides, 0, sizeof thread->state.rides);
-}
-
 size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *dst, size_t len)
 {
 	size_t done = guest_thread_read_ridden(thread, address, dst, len);
@@ -390,30 +365,8 @@ size_t guest_thread_write(struct guest_thread *thread, uint64_t address, const v
 {
 	guest_thread_flush(thread);
 	guest_thread_note_bulk(thread, len);
-	rides_forget(&thread->state, address, len);
+	rides_invalidate(thread, address, len);
 	return guest_thread_access(thread, address, (void *)src, len, true);
-}
-
-bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
-			      size_t len)
-{
-	return platform->has_slots && platform->write_later(thread, address, src, len);
-}
-
-void guest_thread_carry_ahead(struct guest_thread *thread, size_t len)
-{
-	thread->state.ahead.len = (uint16_t)len;
-}
-
-void *guest_thread_room_ahead(struct guest_thread *thread, size_t len)
-{
-	return platform->has_slots ? platform->room_ahead(thread, len) : NULL;
-}
-
-void guest_thread_flush(struct guest_thread *thread)
-{
-	if (platform->has_slots)
-		platform->flush(thread);
 }
 
 long guest_thread_exchange(struct guest_thread *thread, uint64_t address, size_t width,

@@ -5,6 +5,7 @@
 
 #include "base/poller.h"
 #include "platform/platform.h"
+#include "platform/shortcuts.h"
 #include "platform/start.h"
 #include "platform/stub/slot.h"
 #include "platform/systrap/placement.h"
@@ -24,6 +25,7 @@ struct space {
 
 // The other half of a slot's orders were left for later.
 enum { ORDERS_AT_ONCE = SLOT_ORDERS_MAX / 2 };
+enum { XSAVE_ALIGNMENT = 64 };
 
 // What the Sentry knows of a slot's contents. The stub cannot change this.
 struct slot_state {
@@ -37,18 +39,12 @@ struct slot_state {
 	size_t bulk_copied;
 	unsigned long_turns; // in a row, that outlasted a spin
 	int64_t give_up_at;  // once killed
-	bool asleep;
+	// From the hints of shortcuts.h.
+	atomic_bool asleep;
+	bool polls;
+	uint64_t slow_syscall_at; // in cycles
 	struct placement placement;
 };
-
-// What rode in is out of date once that memory is written.
-static inline void rides_forget(struct slot_state *state, uint64_t address, size_t len)
-{
-	for (int i = 0; i < RIDES_MAX; i++)
-		if (address < state->rides[i].address + state->rides[i].len &&
-		    state->rides[i].address < address + len)
-			state->rides[i].len = 0;
-}
 
 // A zombie keeps its pid, and it is reaped only with the last reference. So `pid` is never stale.
 struct guest_thread {
@@ -95,14 +91,6 @@ struct platform_ops {
 	long (*order)(struct guest_thread *thread, const struct order *orders, size_t count);
 	long (*get_fpu)(struct guest_thread *thread, struct fpu *out);
 	long (*set_fpu)(struct guest_thread *thread, const struct fpu *fpu);
-	// Only with slots.
-	void (*set_asleep)(struct guest_thread *thread, bool asleep);
-	bool (*may_linger)(struct guest_thread *thread);
-	size_t (*read_ridden)(struct guest_thread *thread, uint64_t address, void *dst, size_t len);
-	bool (*write_later)(struct guest_thread *thread, uint64_t address, const void *src,
-			    size_t len);
-	void *(*room_ahead)(struct guest_thread *thread, size_t len);
-	void (*flush)(struct guest_thread *thread);
 };
 
 extern const struct platform_ops systrap_ops, ptrace_ops, *platform;
@@ -121,15 +109,26 @@ void guest_thread_unref(struct guest_thread *thread);
 void guest_thread_condemn(struct guest_thread *thread);
 size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *local, size_t len,
 			   bool write);
-// How many attached threads say that they wait on a futex, and out of how many.
+// How many threads wait without having told us, on a futex or inside a filesystem, and out of how
+// many.
 size_t guest_threads_parked(size_t *total);
 
 MUST_USE long space_new(hostfd *slots, struct space **out);
 DEFINE_OWNED(space)
-// Counts bytes that would not fit the slot, and in time gives the thread a hopper for them.
-void guest_thread_note_bulk(struct guest_thread *thread, size_t len);
 // Takes the lowest free index, or gives -EAGAIN.
 MUST_USE long space_free_index_locked(struct space *space);
+
+// From systrap/shortcuts.c.
+// Copies the stub's list of rides out of the slot, and drops any that is out of bounds.
+void rides_accept(struct guest_thread *thread);
+// Drops the rides that overlap memory which is being written.
+void rides_invalidate(struct guest_thread *thread, uint64_t address, size_t len);
+// Counts bytes that would not fit the slot, and in time gives the thread a hopper for them.
+void guest_thread_note_bulk(struct guest_thread *thread, size_t len);
+void hoppers_release(struct space *space);
+// Whether `len` more bytes leave room for one more order, and for the vector state that it may
+// need.
+bool slot_has_room(const struct slot_state *state, size_t len);
 
 // The listener takes over from template.c.
 MUST_USE long listener_start(hostfd listener, pid_t template_pid);

@@ -9,8 +9,8 @@
 #include <sys/rseq.h>
 #include <unistd.h>
 
-#include "base/gofer_client.h"
 #include "base/log.h"
+#include "fs/goferfs/client.h"
 #include "fs/host/host.h"
 #include "fs/host/ring.h"
 #include "fs/tmpfs/tmpfs.h"

@@ -1,7 +1,7 @@
 // goferfs: a gofer's export. The gofer resolves names; we read, write and map the files ourselves.
 #pragma once
 
-#include "base/gofer_client.h"
+#include "fs/goferfs/client.h"
 #include "fs/vfs/inode.h"
 
 struct goferfs_spec {

@@ -1,6 +1,7 @@
 sources += files(
   'attributes.c',
   'change.c',
+  'client.c',
   'descriptors.c',
   'directory.c',
   'follow.c',

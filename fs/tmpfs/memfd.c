@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "fs/goferfs/client.h"
 #include "fs/host/io.h"
 #include "fs/tmpfs/node.h"
 
@@ -27,8 +28,6 @@ const struct filter_rule tmpfs_rules[] = {
 	ALLOW(fcntl, "seal it", PIN(1, F_ADD_SEALS), PIN(2, F_SEAL_WRITE)),
 	RULES_END,
 };
-
-long (*tmpfs_reopen_read_only)(hostfd memfd, hostfd *out);
 
 static struct mutex memfds_lock = MUTEX_INIT(RANK_LEAF);
 static struct list memfds; // of tmpfs_node.contents.memfd_node
@@ -219,8 +218,7 @@ long memfd_map(struct file *file, bool may_write, struct host_file **out)
 		TRY(move_to_memfd_locked(inode));
 	if (!may_write && !contents->read_only) {
 		hostfd reopened;
-		TRY(tmpfs_reopen_read_only ? tmpfs_reopen_read_only(contents->memfd->fd, &reopened)
-					   : -ENODEV);
+		TRY(gofer_reopen_read_only(contents->memfd->fd, &reopened));
 		contents->read_only = host_file_new(inode->fs->account, reopened);
 		if (!contents->read_only)
 			return -ENOMEM;

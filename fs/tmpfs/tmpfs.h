@@ -18,7 +18,4 @@ MUST_USE long tmpfs_file_new(struct account *account, struct cred *cred, const c
 // Of every regular file whose data is in a tmpfs.
 extern const struct file_ops tmpfs_file_ops;
 
-// Gives an O_RDONLY descriptor of a memfd, which only the gofer can do. Set it at boot.
-extern long (*tmpfs_reopen_read_only)(hostfd memfd, hostfd *out);
-
 extern const struct filter_rule tmpfs_rules[];

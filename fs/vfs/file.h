@@ -167,7 +167,8 @@ struct file_io {
 	unsigned flags;		 // those of preadv2
 	uint64_t size_limit;	 // RLIMIT_FSIZE, for a write
 	const struct cred *cred; // the writer's, which may keep set-id bits; NULL for the opener's
-	int signal;		 // set if the caller has earned SIGPIPE or SIGXFSZ
+	long (*sleep)(int64_t deadline); // NULL for wait_interruptible
+	int signal;			 // set if the caller has earned SIGPIPE or SIGXFSZ
 };
 // They sleep unless the file is O_NONBLOCK.
 MUST_USE long file_read(struct file *file, struct file_io *io);

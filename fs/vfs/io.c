@@ -87,7 +87,7 @@ static long block(struct file *file, struct file_io *io, bool write, long done)
 	for (;;) {
 		long result = attempt(file, io, write);
 		if (result == -EAGAIN) {
-			result = wait_interruptible(deadline);
+			result = (io->sleep ?: wait_interruptible)(deadline);
 			if (result == 0)
 				continue;
 			// A call with a timeout is never restarted.

@@ -12,8 +12,8 @@
 #include <sys/socket.h>
 
 #include "base/poller.h"
-#include "base/polling.h"
 #include "base/wait.h"
+#include "net/link/busy_poll.h"
 #include "net/link/frame.h"
 #include "net/link/pump.h"
 
@@ -45,7 +45,7 @@ struct host_link {
 
 	unsigned recent_frames;
 	int64_t recent_since, busy_at;
-	struct polled_source source;
+	struct busy_poll_source source;
 	struct net_timer neglect;
 	bool polled;
 };
@@ -79,7 +79,7 @@ static void stop_polling(struct host_link *link)
 	if (link->polled)
 		CHECK(poller_modify(&link->watch, EPOLLIN) == 0);
 	link->polled = false;
-	polling_withdraw(&link->source);
+	busy_poll_withdraw(&link->source);
 	flush_soon(link);
 }
 
@@ -93,12 +93,12 @@ static void check_for_neglect(struct net_ns *ns, struct net_timer *timer)
 		stop_polling(link);
 }
 
-static void serve(struct polled_source *source)
+static void serve(struct busy_poll_source *source)
 {
 	struct host_link *link = container_of(source, struct host_link, source);
 	struct net_ns *ns = ns_of(link);
 	NET_GUARD(ns);
-	if (link->detached || ns->now - link->busy_at > BUSY_LIFE || !polling_offer(source)) {
+	if (link->detached || ns->now - link->busy_at > BUSY_LIFE || !busy_poll_offer(source)) {
 		stop_polling(link);
 		return;
 	}
@@ -111,7 +111,7 @@ static void serve(struct polled_source *source)
 	serve_soon(link);
 }
 
-static void abandon(struct polled_source *source)
+static void abandon(struct busy_poll_source *source)
 {
 	struct host_link *link = container_of(source, struct host_link, source);
 	NET_GUARD(ns_of(link));
@@ -126,7 +126,7 @@ static void note_received(struct host_link *link, unsigned frames)
 		link->recent_frames = 0;
 	}
 	link->recent_frames += frames;
-	if (link->recent_frames >= BUSY_FRAMES && polling_offer(&link->source))
+	if (link->recent_frames >= BUSY_FRAMES && busy_poll_offer(&link->source))
 		link->busy_at = now;
 }
 
@@ -142,7 +142,7 @@ static void enqueue(struct ethernet *ethernet, struct frame *frame)
 	link->outgoing_count++;
 	link->outgoing_bytes += frame->payload.len;
 	pump_count(&link->pump, frame->payload.len);
-	bool may_wait = link->polled && !link->receiving && polling_is_duty();
+	bool may_wait = link->polled && !link->receiving && busy_poll_is_active();
 	if (!may_wait || link->outgoing_count >= SEND_BATCH ||
 	    link->outgoing_bytes >= SEND_BATCH_BYTES)
 		flush_soon(link);
@@ -270,7 +270,7 @@ long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_sp
 	link->frames_wanted = 1;
 	pump_init(&link->pump, ns, flush_for_pump);
 	link->neglect.fire = check_for_neglect;
-	link->source = (struct polled_source){ serve, abandon };
+	link->source = (struct busy_poll_source){ serve, abandon };
 	NET_GUARD(net_ns_get(ns));
 	ethernet_init(&link->ethernet, ns, spec, enqueue);
 	TRY(poller_add(&link->watch, EPOLLIN));

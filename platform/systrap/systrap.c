@@ -7,15 +7,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/gofer_client.h"
-#include "base/polling.h"
 #include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum { XSAVE_ALIGNMENT = 64, LONG_TURNS_MAX = 3 };
+enum { LONG_TURNS_MAX = 3 };
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -27,23 +25,6 @@ static void systrap_detach(struct guest_thread *thread)
 {
 	spin_count_awake(-1);
 	placement_leave(thread);
-}
-
-static void systrap_set_asleep(struct guest_thread *thread, bool asleep)
-{
-	spin_count_awake(asleep ? -1 : 1);
-	placement_leave(thread);
-	if (asleep)
-		thread->slot->spin_cycles = 0;
-}
-
-// Whoever will end the wait needs a CPU too, so the stub gives up its own unless one is left.
-static bool systrap_may_linger(struct guest_thread *thread)
-{
-	int spare = spin_spare_cpus();
-	if (spare < 2 && thread->slot->spin_cycles)
-		thread->slot->spin_cycles = 0;
-	return spare >= 0;
 }
 
 static bool is_our_turn(const struct slot *slot)
@@ -88,10 +69,10 @@ static bool sleep_for_turn(struct guest_thread *thread)
 
 // A change to a host file often outlasts the usual spin. If the stub slept, the host would then
 // spread it, its Sentry thread and the gofer over the CPUs anew, mostly for the worse.
-static uint32_t stub_spin_cycles(uint64_t now)
+static uint32_t stub_spin_cycles(const struct slot_state *state, uint64_t now)
 {
-	enum { FOR_GOFER = 3 * STUB_SPIN_CYCLES };
-	return now - gofer_answered_at < FOR_GOFER ? FOR_GOFER : STUB_SPIN_CYCLES;
+	enum { LONG_SPIN = 3 * STUB_SPIN_CYCLES };
+	return now - state->slow_syscall_at < LONG_SPIN ? LONG_SPIN : STUB_SPIN_CYCLES;
 }
 
 // Lets the stub run, and waits for it. False if it is dead.
@@ -102,7 +83,7 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	unsigned *long_turns = &thread->state.long_turns;
 	bool spinning = may_spin && !placement_is_shared(&thread->state.placement) &&
 			spin_begin(start.cycles);
-	uint32_t spin_cycles = spinning ? stub_spin_cycles(start.cycles) : 0;
+	uint32_t spin_cycles = spinning ? stub_spin_cycles(&thread->state, start.cycles) : 0;
 	slot->passed_at = (uint32_t)start.cycles;
 	slot_set_cpu(&slot->sentry_cpu, start.cpu);
 	if (slot->spin_cycles != spin_cycles)
@@ -185,25 +166,6 @@ static long systrap_order(struct guest_thread *thread, const struct order *order
 	return -EINTR;
 }
 
-static void take_rides(struct guest_thread *thread)
-{
-	struct slot_state *state = &thread->state;
-	memcpy(state->rides, thread->slot->rides, sizeof state->rides);
-	atomic_signal_fence(memory_order_seq_cst);
-	for (int i = 0; i < RIDES_MAX; i++) {
-		struct ride *ride = &state->rides[i];
-		bool in_hopper = ride->len > RIDE_BYTES_MAX;
-		bool fits = in_hopper ? state->hopper != NULL
-				      : ride->offset + ride->len <= RIDE_BYTES_MAX;
-		if (!fits || ride->address >= GUEST_TOP)
-			*ride = (struct ride){ 0 };
-		else if (in_hopper)
-			state->hopper_used = MAX(state->hopper_used, (size_t)ride->len);
-		else
-			state->data_used = MAX(state->data_used, (size_t)ride->offset + ride->len);
-	}
-}
-
 static struct event take_event(struct guest_thread *thread)
 {
 	const struct slot *slot = thread->slot;
@@ -211,7 +173,7 @@ static struct event take_event(struct guest_thread *thread)
 	switch (event) {
 	case SLOT_TRAP:
 	case SLOT_CALL:
-		take_rides(thread);
+		rides_accept(thread);
 		return (struct event){ .kind = EVENT_SYSCALL, .patchable = event == SLOT_TRAP };
 	case SLOT_FOREIGN_TRAP:
 		return (struct event){ .kind = EVENT_FOREIGN_SYSCALL };
@@ -252,7 +214,7 @@ static struct event systrap_run(struct guest_thread *thread, const struct order 
 	memcpy(&slot->regs, regs, SHARED);
 	memset(slot->rides, 0, sizeof slot->rides);
 	// A stream's calls are mostly copying, and its far end may be here and need the other CPU.
-	if (thread->state.hopper_used && polling_is_duty())
+	if (thread->state.hopper_used && thread->state.polls)
 		spin_make_way();
 	post_orders(thread, orders, count, true);
 	bool alive = take_turns(thread, true);
@@ -264,89 +226,6 @@ static struct event systrap_run(struct guest_thread *thread, const struct order 
 	memcpy(regs, &slot->regs, SHARED);
 	atomic_signal_fence(memory_order_seq_cst);
 	return take_event(thread);
-}
-
-static size_t systrap_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
-				  size_t len)
-{
-	for (int i = 0; i < RIDES_MAX; i++) {
-		const struct ride *ride = &thread->state.rides[i];
-		uint64_t skip = address - ride->address;
-		if (skip >= ride->len)
-			continue;
-		len = MIN(len, ride->len - skip);
-		const unsigned char *start = ride->len > RIDE_BYTES_MAX
-						     ? thread->state.hopper
-						     : thread->slot->data + ride->offset;
-		memcpy(dst, start + skip, len);
-		atomic_signal_fence(memory_order_seq_cst);
-		return len;
-	}
-	return 0;
-}
-
-// Leaves room for one more order, and for the vector state that it may need.
-static bool has_room(const struct slot_state *state, size_t len)
-{
-	return state->later_count + 1 < ARRAY_SIZE(state->later) &&
-	       state->data_used + len + sizeof(struct fpu) + XSAVE_ALIGNMENT <= SLOT_DATA_SIZE;
-}
-
-// Where `len` bytes can wait for the reply, or NULL.
-static unsigned char *take_room(struct guest_thread *thread, size_t len)
-{
-	struct slot_state *state = &thread->state;
-	if (len <= RIDE_BYTES_MAX && has_room(state, len)) {
-		state->data_used += len;
-		return thread->slot->data + state->data_used - len;
-	}
-	if (!state->hopper || len > STUB_HOPPER_SIZE - state->hopper_used || !has_room(state, 0))
-		return NULL;
-	state->hopper_used += len;
-	return state->hopper + state->hopper_used - len;
-}
-
-static bool systrap_write_later(struct guest_thread *thread, uint64_t address, const void *src,
-				size_t len)
-{
-	struct slot_state *state = &thread->state;
-	unsigned char *room = take_room(thread, len);
-	if (!room)
-		return false;
-	uint64_t offset = (uintptr_t)room - (uintptr_t)thread->slot->data;
-	struct order *last = state->later_count ? &state->later[state->later_count - 1] : NULL;
-	if (last && last->nr == ORDER_WRITE && last->arguments[0] + last->arguments[2] == address &&
-	    last->arguments[1] + last->arguments[2] == offset)
-		last->arguments[2] += len;
-	else
-		state->later[state->later_count++] =
-			(struct order){ ORDER_WRITE, { address, offset, len } };
-	rides_forget(state, address, len);
-	memcpy(room, src, len);
-	return true;
-}
-
-static void *systrap_room_ahead(struct guest_thread *thread, size_t len)
-{
-	struct slot_state *state = &thread->state;
-	state->data_used = ALIGN_UP(state->data_used, CACHE_LINE_SIZE);
-	state->ahead = (struct ahead){ .offset = (uint16_t)state->data_used };
-	return len <= RIDE_BYTES_MAX && has_room(state, len) ? take_room(thread, len) : NULL;
-}
-
-static void systrap_flush(struct guest_thread *thread)
-{
-	struct slot_state *state = &thread->state;
-	uintptr_t data = (uintptr_t)thread->slot->data; // a hopper lies outside that array
-	size_t kept = 0;
-	for (size_t i = 0; i < state->later_count; i++) {
-		const uint64_t *a = state->later[i].arguments;
-		// A write that fails is left for the stub, which then makes its call give EFAULT.
-		if (state->later[i].nr != ORDER_WRITE ||
-		    guest_thread_access(thread, a[0], (void *)(data + a[1]), a[2], true) < a[2])
-			state->later[kept++] = state->later[i];
-	}
-	state->later_count = kept;
 }
 
 static size_t fpu_offset(const struct guest_thread *thread)
@@ -369,7 +248,7 @@ static long systrap_set_fpu(struct guest_thread *thread, const struct fpu *fpu)
 	struct slot_state *state = &thread->state;
 	struct order load = { ORDER_LOAD_FPU, { fpu_offset(thread) } };
 	memcpy(thread->slot->data + load.arguments[0], fpu, fpu_size());
-	if (!has_room(state, XSAVE_ALIGNMENT + fpu_size()))
+	if (!slot_has_room(state, XSAVE_ALIGNMENT + fpu_size()))
 		return systrap_order(thread, &load, 1);
 	state->later[state->later_count++] = load;
 	state->data_used = load.arguments[0] + fpu_size();
@@ -384,10 +263,4 @@ const struct platform_ops systrap_ops = {
 	.order = systrap_order,
 	.get_fpu = systrap_get_fpu,
 	.set_fpu = systrap_set_fpu,
-	.set_asleep = systrap_set_asleep,
-	.may_linger = systrap_may_linger,
-	.read_ridden = systrap_read_ridden,
-	.write_later = systrap_write_later,
-	.room_ahead = systrap_room_ahead,
-	.flush = systrap_flush,
 };

@@ -4,10 +4,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/gofer_client.h"
 #include "base/log.h"
 #include "fs/goferfs/goferfs.h"
-#include "fs/tmpfs/tmpfs.h"
 #include "sentry/boot/link.h"
 #include "sentry/boot/observe.h"
 #include "sentry/boot/process.h"
@@ -228,6 +226,5 @@ static long serve(hostfd socket, struct container *container)
 
 long sentry_boot(void)
 {
-	tmpfs_reopen_read_only = gofer_reopen_read_only;
 	return log_failure(serve(first_tether, NULL), "cannot start the Sentry");
 }

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "base/gofer_client.h"
 #include "base/log.h"
+#include "fs/goferfs/client.h"
 #include "net/link/relay.h"
 #include "net/settings.h"
 #include "sentry/boot/mounts.h"

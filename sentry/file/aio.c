@@ -15,6 +15,7 @@
 #include "sentry/poll/eventfd.h"
 #include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
 #include "sentry/time/timespec.h"
 
@@ -267,7 +268,7 @@ static long get_events(struct task *t, uint64_t id, long least, long most, gaddr
 	for (size_t got = 0;;) {
 		long result = take_events(t, context, events, (size_t)most, &got);
 		if (result == 0 && got < (size_t)least)
-			result = wait_interruptible(deadline);
+			result = task_sleep(deadline);
 		else if (result == 0)
 			return (long)got;
 		if (result < 0)

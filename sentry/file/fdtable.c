@@ -4,6 +4,7 @@
 #include <linux/close_range.h>
 
 #include "fs/vfs/locks.h"
+#include "platform/shortcuts.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 

@@ -4,6 +4,7 @@
 #include "sentry/mm/copy.h"
 #include "sentry/signal/signal.h"
 #include "sentry/socket/socket.h"
+#include "sentry/task/sleep.h"
 
 struct pathname pathname_of(struct task *t, const char *text)
 {
@@ -71,7 +72,8 @@ static long count_io(long result, _Atomic uint64_t *calls, _Atomic uint64_t *byt
 long task_read(struct task *t, struct file *file, struct iobuf *buf, off_t *pos, unsigned flags)
 {
 	struct io_counters *counters = &t->process->io;
-	long result = file_read(file, &(struct file_io){ .buf = buf, .pos = pos, .flags = flags });
+	struct file_io io = { .buf = buf, .pos = pos, .flags = flags, .sleep = task_sleep };
+	long result = file_read(file, &io);
 	return count_io(result, &counters->reads, &counters->read_bytes);
 }
 
@@ -82,7 +84,8 @@ long task_write(struct task *t, struct file *file, struct iobuf *buf, off_t *pos
 			      .pos = pos,
 			      .flags = flags,
 			      .size_limit = task_limit(t, RLIMIT_FSIZE),
-			      .cred = t->cred };
+			      .cred = t->cred,
+			      .sleep = task_sleep };
 	long result = file_write(file, &io);
 	// Only a stream has a broken pipe.
 	if (io.signal && (!socket_of(file) || socket_of(file)->type == SOCK_STREAM))

@@ -7,7 +7,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 
-#include "base/polling.h"
+#include "net/link/busy_poll.h"
 #include "platform/platform.h"
 #include "sentry/futex/waitv.h"
 #include "sentry/mm/copy.h"
@@ -20,7 +20,7 @@
 static long wait_on(struct task *t, gaddr word, int flags, uint32_t expected, uint32_t bitset,
 		    int64_t deadline)
 {
-	polling_resign();
+	busy_poll_stop();
 	return guest_thread_futex(
 		t->thread,
 		&(struct host_futex){ word.raw, .operation = FUTEX_WAIT_BITSET | flags,

@@ -7,6 +7,7 @@
 #include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
 #include "sentry/time/timespec.h"
 
@@ -111,7 +112,7 @@ static long wait_sleep(struct task *t, const struct wait *wait, const struct fut
 			return -EAGAIN;
 	}
 	while (!was_woken(wait))
-		TRY(wait_interruptible(deadline));
+		TRY(task_sleep(deadline));
 	return 0;
 }
 

@@ -9,6 +9,7 @@
 #include "sentry/signal/signal.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 #include "sentry/time/timespec.h"
 
 enum { PRIORITIES = 32768 };
@@ -208,7 +209,7 @@ long sys_mq_timedsend(struct task *t, int fd, gaddr text, size_t len, unsigned p
 	NOTICE(due);
 	WAITING_ON(&queue->changed, POLLOUT);
 	while (try_send(t, queue, &message, priority, &due) < 0)
-		TRY(file->flags & O_NONBLOCK ? -EAGAIN : wait_interruptible(deadline));
+		TRY(file->flags & O_NONBLOCK ? -EAGAIN : task_sleep(deadline));
 	notice_fire(t, &due);
 	return 0;
 }
@@ -245,7 +246,7 @@ long sys_mq_timedreceive(struct task *t, int fd, gaddr buffer, size_t size, gadd
 	SCRATCH struct mqueue_message *message = try_receive(queue, false, !obstacle);
 	while (!message) {
 		TRY(obstacle);
-		obstacle = wait_interruptible(deadline);
+		obstacle = task_sleep(deadline);
 		message = try_receive(queue, true, !obstacle);
 	}
 	unsigned priority = PRIORITIES - (unsigned)message->node.key;

@@ -7,6 +7,7 @@
 #include "sentry/ipc/object.h"
 #include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 
 enum { LAST_SENDER, LAST_RECEIVER };
 enum { HAS_MESSAGE = POLLIN, HAS_ROOM = POLLOUT };
@@ -69,7 +70,7 @@ static struct ipc_object *queue_find(struct task *t, int id)
 // These calls are never restarted after a handler.
 static long queue_wait(void)
 {
-	return wait_interruptible(NEVER) < 0 ? -ERESTARTNOHAND : 0;
+	return task_sleep(NEVER) < 0 ? -ERESTARTNOHAND : 0;
 }
 
 static long try_send(struct task *t, struct message_queue *queue, struct message **message)

@@ -7,6 +7,7 @@
 #include "sentry/ipc/object.h"
 #include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 #include "sentry/time/timespec.h"
 
 enum { VALUE_MAX = 32767, OPERATIONS_ON_STACK = 16, STILL_WAITING = 1 };
@@ -259,7 +260,7 @@ static long request_await(struct task *t, struct semaphore_set *set, struct requ
 			  int64_t deadline)
 {
 	for (;;) {
-		long woken = wait_interruptible(deadline);
+		long woken = task_sleep(deadline);
 		GUARD(&t->ns->ipc->lock);
 		if (request->result != STILL_WAITING)
 			return request->result;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
 #include "sentry/task/task.h"
 

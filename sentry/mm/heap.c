@@ -6,6 +6,7 @@
 // The stub of an address space's only task may move the border between the two by itself. The map
 // follows at that task's next event.
 
+#include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"

@@ -1,7 +1,9 @@
 #include "sentry/mm/map.h"
 
+#include "platform/shortcuts.h"
 #include "sentry/file/aio.h"
 #include "sentry/mm/patch.h"
+#include "sentry/task/sleep.h"
 
 static struct vma *vma_of(const struct tree_node *node)
 {
@@ -156,7 +158,7 @@ static long await_turn(struct mm *mm)
 {
 	WAITING_ON(&mm->turn, WAIT_ANY_EVENT);
 	while (!try_take_turn(mm))
-		TRY(wait_killable(NEVER));
+		TRY(task_sleep_killable(NEVER));
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "sentry/mm/patch.h"
 
 #include "platform/arch.h"
+#include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
 #include "sentry/task/task.h"
 

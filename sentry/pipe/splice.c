@@ -14,6 +14,7 @@
 #include "sentry/signal/signal.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 
 #define SPLICE_FLAGS (SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT)
 #define STEP_MAX (1UL << 20)
@@ -151,7 +152,7 @@ static long splice_once(struct task *t, struct splice *splice)
 			tell_watchers(splice);
 		if (result != -EAGAIN || splice->stalled->nonblocking)
 			return result;
-		TRY(wait_interruptible(NEVER));
+		TRY(task_sleep(NEVER));
 	}
 }
 
@@ -284,6 +285,6 @@ long sys_vmsplice(struct task *t, int fd, gaddr array, size_t count, unsigned fl
 			notify_file(file, IN_ACCESS);
 		if (result != -EAGAIN || (flags & SPLICE_F_NONBLOCK))
 			return result;
-		TRY(wait_interruptible(NEVER));
+		TRY(task_sleep(NEVER));
 	}
 }

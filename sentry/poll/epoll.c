@@ -17,6 +17,7 @@
 #include "sentry/poll/event_file.h"
 #include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 #include "sentry/time/timespec.h"
 
 #define MODE_BITS (EPOLLWAKEUP | EPOLLONESHOT | EPOLLET | EPOLLEXCLUSIVE)
@@ -240,7 +241,7 @@ static long wait_for_events(struct task *t, struct epoll *epoll, struct sleeper 
 			list_prepend(&epoll->sleepers, &sleeper->node);
 		mutex_unlock(&epoll->ready_lock);
 		// With a deadline that has passed, this only looks for a signal.
-		woken = wait_interruptible(idle ? deadline : 0);
+		woken = task_sleep(idle ? deadline : 0);
 		if (woken == -ERESTARTSYS)
 			return -EINTR;
 		if (!idle && clock_now() < deadline)

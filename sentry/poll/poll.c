@@ -8,6 +8,7 @@
 #include "sentry/mm/copy.h"
 #include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 #include "sentry/time/timespec.h"
 
 enum { FEW = 32, SET_COUNT = 3, WORD_BITS = 64 };
@@ -89,7 +90,7 @@ static long await_any(struct task *t, struct watch_list *list, int64_t deadline)
 		return t->waiter.interrupted ? -ERESTARTNOHAND : 0;
 	join_queues(t, list);
 	for (long woken = 0; !(count = count_ready(list)) && woken != -ETIMEDOUT;) {
-		woken = wait_interruptible(deadline);
+		woken = task_sleep(deadline);
 		if (woken == -ERESTARTSYS)
 			return -ERESTARTNOHAND;
 	}

@@ -7,6 +7,7 @@
 #include "sentry/ptrace/stop.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/task/life.h"
+#include "sentry/task/sleep.h"
 
 static long options_check(uint64_t options)
 {
@@ -54,7 +55,7 @@ static long attach(struct task *t, struct task *tracee, bool seizes, uint64_t op
 	int64_t deadline = deadline_after(SECOND); // a SIGCONT may free it without a word to us
 	for (long slept = 0; tracee->signals.stopped && !tracee->trace.stop && slept == 0;) {
 		mutex_unlock(&tasks_lock);
-		slept = wait_killable(deadline);
+		slept = task_sleep_killable(deadline);
 		mutex_lock(&tasks_lock);
 	}
 	return 0;

@@ -7,10 +7,12 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/task/life.h"
+#include "sentry/task/sleep.h"
 
 enum { SYSCALL_STOP_MARK = 0x80 };
 
@@ -70,9 +72,9 @@ static int stop_locked(struct task *t, struct trace_stop stop)
 		}
 		mutex_unlock(&tasks_lock);
 		if (at_exit)
-			wait_uninterruptible();
+			wait_uninterruptible(NEVER);
 		else
-			IGNORE(wait_killable(NEVER));
+			IGNORE(task_sleep_killable(NEVER));
 		mutex_lock(&tasks_lock);
 	}
 	t->trace.stop = NULL;

@@ -5,6 +5,7 @@
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
 #include "sentry/ptrace/stop.h"
+#include "sentry/task/sleep.h"
 
 struct task_work {
 	struct ref ref;
@@ -91,7 +92,7 @@ long task_work_send(struct task *t, struct task *tracee, enum task_work_kind kin
 	waiter_wake(&tracee->waiter);
 	for (long slept = 0; work->sender && slept == 0;) {
 		mutex_unlock(&tasks_lock);
-		slept = wait_killable(NEVER);
+		slept = task_sleep_killable(NEVER);
 		mutex_lock(&tasks_lock);
 	}
 	if (MOVE(work->sender))

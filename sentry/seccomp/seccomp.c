@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include "base/log.h"
+#include "platform/shortcuts.h"
 #include "platform/stub/answers.h"
 #include "sentry/mm/copy.h"
 #include "sentry/ptrace/ptrace.h"

@@ -1,8 +1,10 @@
 // A task's actions and mask, and waiting for signals.
 
+#include "platform/shortcuts.h"
 #include "sentry/mm/copy.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 #include "sentry/time/timespec.h"
 
 #define SA_EXPOSE_TAGBITS 0x800
@@ -84,7 +86,7 @@ long sys_rt_sigpending(struct task *t, gaddr set, size_t size)
 
 long sys_pause(struct task *t)
 {
-	while (wait_interruptible(NEVER) == 0)
+	while (task_sleep(NEVER) == 0)
 		;
 	return -ERESTARTNOHAND;
 }
@@ -106,7 +108,7 @@ static long await_signal(struct task *t, sigbits wanted, int64_t deadline, sigin
 	while (!(signal = signal_dequeue_locked(t, wanted, out)) && slept == 0) {
 		signal_recheck_locked(t);
 		mutex_unlock(&tasks_lock);
-		slept = wait_interruptible(deadline);
+		slept = task_sleep(deadline);
 		mutex_lock(&tasks_lock);
 	}
 	t->signals.awaited = 0;

@@ -9,6 +9,7 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/task/launch.h"
 #include "sentry/task/life.h"
+#include "sentry/task/sleep.h"
 
 void process_check_stopped_locked(struct process *process)
 {
@@ -28,7 +29,7 @@ static void stay_stopped_locked(struct task *t)
 	process_check_stopped_locked(t->process);
 	for (long slept = 0; t->signals.stopped && !t->trace.tracer && slept == 0;) {
 		mutex_unlock(&tasks_lock);
-		slept = wait_killable(NEVER);
+		slept = task_sleep_killable(NEVER);
 		mutex_lock(&tasks_lock);
 	}
 	if (t->signals.stopped && t->trace.tracer)

@@ -19,6 +19,7 @@ static inline bool signal_is_valid(int signal)
 // Before going back to the guest: stops, dies or enters handlers, and settles an interrupted
 // syscall.
 void signals_handle(struct task *t);
+void fault_handle(struct task *t, const struct event *fault);
 // For a fault of the calling task: a signal that it can neither block nor ignore.
 void signal_force(struct task *t, const siginfo_t *info);
 // Pushes a frame and points the registers at the handler. `mask` is what sigreturn restores.

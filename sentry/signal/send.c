@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "platform/shortcuts.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/task/life.h"

@@ -2,6 +2,7 @@
 #include "sentry/file/guest_path.h"
 #include "sentry/mm/copy.h"
 #include "sentry/socket/socket.h"
+#include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
 
 static void hold_pid(void *pid)
@@ -141,7 +142,7 @@ long socket_wait(struct socket_wait *wait)
 		waitq_add(&wait->socket->events, &wait->entry);
 		return 0;
 	}
-	long result = wait_interruptible(wait->deadline);
+	long result = task_sleep(wait->deadline);
 	if (result == -ETIMEDOUT)
 		return -EAGAIN;
 	return result == -ERESTARTSYS && wait->timeout != NEVER ? -EINTR : result;

@@ -4,6 +4,7 @@
 
 #include "sentry/file/fdtable.h"
 #include "sentry/socket/socket.h"
+#include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
 
 static struct message message_of(const struct file *file, struct iobuf *buf)
@@ -67,7 +68,7 @@ static void linger(struct socket *socket)
 	int64_t deadline = deadline_after(wish.l_linger * SECOND);
 	WAITING_ON(&socket->events, WAIT_ANY_EVENT);
 	IGNORE(socket_shutdown(socket, SHUT_RDWR));
-	while (socket_measure(socket, SIOCOUTQ) > 0 && wait_interruptible(deadline) == 0)
+	while (socket_measure(socket, SIOCOUTQ) > 0 && task_sleep(deadline) == 0)
 		continue;
 }
 

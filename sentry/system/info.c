@@ -11,6 +11,7 @@
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/load.h"
 #include "sentry/system/machine.h"
+#include "sentry/task/sleep.h"
 
 // What Linux 6.12 tells a program that cannot cope with a major version above 2.
 #define RELEASE_AS_2_6 "2.6.72-picket"
@@ -118,6 +119,6 @@ long sys_syslog(struct task *t, int action, gaddr buffer, int len)
 	if (action == LOG_CONSOLE_LEVEL && (len < 1 || len > CONSOLE_LEVEL_MAX))
 		return -EINVAL;
 	while (action == LOG_READ && len)
-		TRY(wait_interruptible(NEVER));
+		TRY(task_sleep(NEVER));
 	return action == LOG_SIZE_BUFFER ? LOG_BUFFER_SIZE : 0;
 }

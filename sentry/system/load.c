@@ -1,6 +1,6 @@
 #include "sentry/system/load.h"
 
-#include "base/gofer_client.h"
+#include "fs/goferfs/client.h"
 #include "sentry/mm/mm.h"
 #include "sentry/system/allowance.h"
 

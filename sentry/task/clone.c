@@ -16,6 +16,7 @@
 #include "sentry/system/allowance.h"
 #include "sentry/task/life.h"
 #include "sentry/task/pidfd.h"
+#include "sentry/task/sleep.h"
 #include "sentry/time/timers.h"
 
 struct clone_request {
@@ -202,7 +203,7 @@ static void await_vfork(struct task *child)
 	GUARD(&tasks_lock);
 	for (long slept = 0; child->vfork_parent && slept == 0;) {
 		mutex_unlock(&tasks_lock);
-		slept = wait_killable(NEVER);
+		slept = task_sleep_killable(NEVER);
 		mutex_lock(&tasks_lock);
 	}
 	child->vfork_parent = NULL;

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/personality.h>
 
+#include "platform/shortcuts.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/guest_path.h"
 #include "sentry/identity/exec.h"
@@ -16,6 +17,7 @@
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/life.h"
 #include "sentry/task/nursery.h"
+#include "sentry/task/sleep.h"
 #include "sentry/time/timers.h"
 
 #define PERSONALITY_UNSAFE \
@@ -45,7 +47,7 @@ static long end_other_threads(struct task *t)
 	// A tracer can hold one of them at its exit for ever.
 	for (long slept = 0; process->thread_count > 1 && slept == 0;) {
 		mutex_unlock(&tasks_lock);
-		slept = wait_killable(NEVER);
+		slept = task_sleep_killable(NEVER);
 		mutex_lock(&tasks_lock);
 	}
 	process->exec_winner = NULL;

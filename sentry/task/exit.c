@@ -3,11 +3,13 @@
 #include <poll.h>
 #include <sys/wait.h>
 
+#include "platform/shortcuts.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/futex/futex.h"
 #include "sentry/ipc/hooks.h"
 #include "sentry/mm/mm.h"
 #include "sentry/ptrace/ptrace.h"
+#include "sentry/shortcuts/shortcuts.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/allowance.h"
@@ -61,9 +63,7 @@ long sys_exit_group(struct task *t, int code)
 void task_leave_mm(struct task *t)
 {
 	if (t->thread) {
-		loan_end(t);
-		fdtable_recall_positions(t->fds);
-		known_paths_forget(t);
+		shortcuts_recall(t);
 		usage_note_last_peak(t);
 		futex_leave_mm(t);
 		guest_thread_flush(t->thread);
@@ -216,7 +216,7 @@ static void end_process(struct process *process)
 	if (pid_number(process->pid, process->pid->ns) == 1) {
 		WAITING_ON(&some_process_ended, WAIT_ANY_EVENT);
 		while (kill_namespace(process))
-			wait_uninterruptible();
+			wait_uninterruptible(NEVER);
 	}
 	{
 		GUARD(&tasks_lock);

@@ -172,7 +172,7 @@ long process_launch(const struct launch *launch, struct process **out)
 		struct launch uncounted = *launch;
 		uncounted.allowance = NULL;
 		TRY(new_process(&uncounted, SIGBIT(SIGCHLD), NULL, &init));
-		init->asleep = true;
+		init->waiter.asleep = true;
 	}
 	OWNED(task) t = NULL;
 	TRY(new_process(launch, launch->ignored_signals, init ? init->process : NULL, &t));

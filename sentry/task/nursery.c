@@ -1,5 +1,7 @@
 #include "sentry/task/nursery.h"
 
+#include "platform/shortcuts.h"
+
 struct nursery {
 	struct ref ref;		     // its thread holds one
 	struct guest_thread *parent; // its thread's

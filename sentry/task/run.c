@@ -1,88 +1,19 @@
-// A task's main loop: run the guest, serve what stopped it, take signals.
+// A task's main loop: stop if asked, deliver signals, run the guest, serve what stopped it.
 
-#include "base/polling.h"
 #include "sentry/arch/arch.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/file/sigio.h"
 #include "sentry/mm/copy.h"
-#include "sentry/mm/map.h"
-#include "sentry/mm/patch.h"
 #include "sentry/ptrace/ptrace.h"
-#include "sentry/seccomp/seccomp.h"
+#include "sentry/shortcuts/shortcuts.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/dispatch.h"
 #include "sentry/task/life.h"
+#include "sentry/time/timers.h"
 
 static _Thread_local struct task *current;
 
 struct task *task_current(void)
 {
 	return current;
-}
-
-// Gives whether signals need a look even if none is pending.
-static bool serve_syscall(struct task *t, bool patchable, bool traced)
-{
-	uint64_t pc = regs_pc(&t->regs);
-	const struct mm *mm = t->mm;
-	t->syscall_nr = regs_syscall_nr(&t->regs);
-	bool is_hot = patchable && patches_count_trap(t->mm, pc);
-	t->promise.possible = !is_hot && !traced && !syscall_trace_is_enabled();
-	loan_review(t);
-	long result = syscall_dispatch(t);
-	regs_set_result(&t->regs, result);
-	sigio_flush();
-	fdtable_lend_positions(t);
-	// Not after sigreturn or exec, which left the site behind.
-	if (is_hot && t->syscall_nr >= 0 && t->mm == mm && !t->waiter.killed)
-		patches_add(t, pc);
-	return t->signals.restore_mask || is_restart(result);
-}
-
-static void serve_fault(struct task *t, const struct event *fault)
-{
-	bool unmapped = fault->signal == SIGSEGV && fault->code == SEGV_MAPERR;
-	if (unmapped && mm_grow_stack(t, fault->address))
-		return;
-	siginfo_t info = { .si_signo = signal_is_valid(fault->signal) ? fault->signal : SIGSEGV,
-			   .si_code = fault->code };
-	if (fault->signal == SIGSEGV && mm_is_reserved(t->mm, fault->address))
-		info.si_code = SEGV_MAPERR;
-	info.si_addr = (void *)fault->address;
-	t->signals.fault_trap = fault->trap;
-	t->signals.fault_error = fault->error;
-	t->signals.fault_address =
-		fault->signal == SIGSEGV || fault->signal == SIGBUS ? fault->address : 0;
-	signal_force(t, &info);
-}
-
-static bool serve_traced_syscall(struct task *t)
-{
-	if (ptrace_syscall_enter(t) && (!t->seccomp || seccomp_admits(t, false)))
-		serve_syscall(t, false, true);
-	ptrace_syscall_exit(t);
-	return true;
-}
-
-static bool serve_event(struct task *t, const struct event *event)
-{
-	switch (event->kind) {
-	case EVENT_SYSCALL:
-		if (task_is_traced(t))
-			return serve_traced_syscall(t);
-		if (unlikely(t->seccomp) && !seccomp_admits(t, false))
-			return false;
-		return serve_syscall(t, event->patchable, false);
-	case EVENT_FOREIGN_SYSCALL:
-		if (!t->seccomp || seccomp_admits(t, true))
-			regs_set_result(&t->regs, -ENOSYS);
-		return false;
-	case EVENT_FAULT:
-		serve_fault(t, event);
-		return false;
-	default:
-		return true;
-	}
 }
 
 static void start_clone(struct task *t)
@@ -94,19 +25,36 @@ static void start_clone(struct task *t)
 		IGNORE(copy_out(t, t->set_child_tid, &tid, sizeof tid));
 }
 
-// A thread must not wait in its stub while others count on it to poll.
-static void serve_polled_source(struct task *t)
-{
-	bool polls = polling_serve_if_due();
-	if (t->thread && guest_thread_answers(t->thread)->reports_waits != polls)
-		guest_thread_answers(t->thread)->reports_waits = polls;
-}
-
 static struct event run_guest(struct task *t)
 {
-	if (t->promise.made)
-		return promise_keep(t);
-	return task_is_traced(t) ? ptrace_run(t) : guest_thread_run(t->thread, &t->regs);
+	if (t->sleeps_seen != t->waiter.sleeps) {
+		t->sleeps_seen = t->waiter.sleeps;
+		process_timers_wake(t->process);
+	}
+	t->syscall_nr = -1;
+	shortcuts_before_run(t);
+	struct event event = t->promise.made	 ? promise_keep(t)
+			     : task_is_traced(t) ? ptrace_run(t)
+						 : guest_thread_run(t->thread, &t->regs);
+	shortcuts_after_run(t, event.kind == EVENT_SYSCALL && !task_is_traced(t));
+	return event;
+}
+
+// True if signals need a look even if none is pending.
+static bool dispatch(struct task *t, struct event event)
+{
+	switch (event.kind) {
+	case EVENT_SYSCALL:
+		return syscall_handle(t, event.patchable);
+	case EVENT_FOREIGN_SYSCALL:
+		syscall_handle_foreign(t);
+		return false;
+	case EVENT_FAULT:
+		fault_handle(t, &event);
+		return false;
+	default:
+		return true;
+	}
 }
 
 void task_run(struct task *t)
@@ -117,18 +65,18 @@ void task_run(struct task *t)
 		start_clone(t);
 	else
 		launch_run_program(t);
-	while (!t->waiter.killed || t->promise.made) {
-		t->syscall_nr = -1;
-		struct event event = run_guest(t);
-		mm_follow_break(t->mm);
-		if (event.kind != EVENT_SYSCALL || task_is_traced(t))
-			loan_end(t); // the task may be about to stop
-		// After a promise the result is not yet sure, and the stub comes back for signals.
-		if ((serve_event(t, &event) || t->waiter.interrupted) && !t->promise.made)
-			signals_handle(t);
-		serve_polled_source(t);
+	for (bool check_signals = false;;) {
+		// A promise (mm/promise.h) ends its syscall only in the next run, so that comes
+		// first.
+		if (!t->promise.made) {
+			if (check_signals || t->waiter.interrupted)
+				signals_handle(t); // which also stops the task, if it is asked to
+			if (t->waiter.killed)
+				break;
+		}
+		check_signals = dispatch(t, run_guest(t));
 	}
-	polling_resign();
+	shortcuts_exit();
 	task_exit(t);
 	current = NULL;
 }

@@ -1,5 +1,6 @@
 // Tasks and processes as objects: making them, linking them, and what others may ask of them.
 
+#include "platform/shortcuts.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/futex/waitv.h"
 #include "sentry/ipc/hooks.h"
@@ -9,7 +10,6 @@
 #include "sentry/syscall/dispatch.h"
 #include "sentry/system/allowance.h"
 #include "sentry/task/life.h"
-#include "sentry/time/timers.h"
 #include "sentry/time/timespec.h"
 
 // Roughly what a task costs outside the heap: two host threads, their stacks and a slot.
@@ -17,24 +17,6 @@ enum { TASK_OVERHEAD = 64 << 10 };
 
 struct mutex tasks_lock = MUTEX_INIT(RANK_TASKS);
 size_t tasks_alive;
-
-static void on_sleep(struct waiter *waiter, bool asleep)
-{
-	struct task *t = container_of(waiter, struct task, waiter);
-	t->asleep = asleep;
-	if (t->thread)
-		guest_thread_set_asleep(t->thread, asleep);
-	if (asleep)
-		t->sleeps++;
-	else
-		process_timers_wake(t->process);
-}
-
-static bool may_linger(struct waiter *waiter)
-{
-	struct task *t = container_of(waiter, struct task, waiter);
-	return t->thread && guest_thread_may_linger(t->thread);
-}
 
 struct task *task_new(struct account *account)
 {
@@ -49,8 +31,6 @@ struct task *task_new(struct account *account)
 	t->account = account;
 	static struct allowance unlimited;
 	t->allowance = &unlimited;
-	t->waiter.on_sleep = on_sleep;
-	t->waiter.may_linger = may_linger;
 	t->started_at = clock_read(CLOCK_BOOTTIME);
 	t->syscall_nr = -1;
 	return t;
@@ -244,7 +224,7 @@ char task_state_locked(const struct task *t)
 		return 't';
 	if (t->signals.stopped)
 		return 'T';
-	return t->asleep || (t->thread && guest_thread_is_parked(t->thread)) ? 'S' : 'R';
+	return t->waiter.asleep || (t->thread && guest_thread_is_parked(t->thread)) ? 'S' : 'R';
 }
 
 void usage_add(struct usage *sum, struct usage more)
@@ -261,7 +241,7 @@ struct usage task_usage_locked(const struct task *t)
 	if (t->thread)
 		guest_thread_cpu_time(t->thread, &usage.user_ns, &usage.system_ns);
 	usage_add(&usage, t->past_usage);
-	usage.sleeps = t->sleeps;
+	usage.sleeps = t->waiter.sleeps;
 	return usage;
 }
 

@@ -11,10 +11,10 @@
 #include "base/cred.h"
 #include "base/wait.h"
 #include "platform/arch.h"
-#include "sentry/file/known_paths.h"
-#include "sentry/file/loan.h"
 #include "sentry/mm/promise.h"
 #include "sentry/ptrace/state.h"
+#include "sentry/shortcuts/known_paths.h"
+#include "sentry/shortcuts/loan.h"
 #include "sentry/signal/state.h"
 #include "sentry/task/pid.h"
 
@@ -114,9 +114,9 @@ struct task {
 	unsigned personality;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;
 	int64_t peak_rss_noted_at;
-	struct sem_undo_list *sem_undo; // see sentry/ipc
-	_Atomic uint64_t sleeps;
-	atomic_bool asleep;
+	struct sem_undo_list *sem_undo;	      // see sentry/ipc
+	uint64_t sleeps_seen;		      // waiter.sleeps when the guest last ran
+	unsigned spins_failed, spins_to_skip; // see sleep.c
 
 	// Changed under tasks_lock.
 	struct pid *pid;

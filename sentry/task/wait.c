@@ -9,6 +9,7 @@
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/life.h"
 #include "sentry/task/pidfd.h"
+#include "sentry/task/sleep.h"
 
 #define WAIT_LINUX_OPTIONS (__WNOTHREAD | __WCLONE | __WALL)
 #define STATUS_CONTINUED 0xffff
@@ -118,7 +119,7 @@ static long wait_for_child(struct task *t, const struct wait_request *request, g
 	WAITING_ON(&t->process->child_changed, WAIT_ANY_EVENT);
 	while (TRY(poll_children(t, request, out)) == 0 && !out->number &&
 	       !(request->options & WNOHANG))
-		TRY(wait_interruptible(NEVER));
+		TRY(task_sleep(NEVER));
 	struct rusage usage = usage_to_rusage(out->usage);
 	return out->number && !gaddr_is_null(usage_out)
 		       ? copy_out(t, usage_out, &usage, sizeof usage)

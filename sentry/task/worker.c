@@ -22,7 +22,7 @@ static struct {
 static bool await_task(struct worker *worker, struct task **out)
 {
 	waiter_set_current(&worker->waiter);
-	for (;; wait_uninterruptible()) {
+	for (;; wait_uninterruptible(NEVER)) {
 		GUARD(&pool.lock);
 		*out = MOVE(worker->task);
 		if (*out || worker->dismissed)

@@ -27,9 +27,9 @@ static void schedule_check(struct clock_timer *timer, int64_t now)
 static bool clock_is_stopped(const struct guest_clock *clock)
 {
 	if (clock->thread)
-		return clock->thread->asleep;
+		return clock->thread->waiter.asleep;
 	LIST_FOR_EACH(thread, &clock->process->threads, struct task, thread_node)
-		if (!thread->asleep)
+		if (!thread->waiter.asleep)
 			return false;
 	return true;
 }
@@ -103,7 +103,7 @@ void process_timers_wake(struct process *process)
 		return;
 	GUARD(&tasks_lock);
 	LIST_FOR_EACH(timer, &process->dozing_timers, struct clock_timer, doze_node) {
-		if (timer->clock.thread && timer->clock.thread->asleep)
+		if (timer->clock.thread && timer->clock.thread->waiter.asleep)
 			continue;
 		list_remove(&process->dozing_timers, &timer->doze_node);
 		timer->patience = CPU_CHECK_MIN;

@@ -1,4 +1,5 @@
 // nanosleep and clock_nanosleep.
+#include "sentry/task/sleep.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/time/clock_timer.h"
 #include "sentry/time/timespec.h"
@@ -25,7 +26,7 @@ static long sleep_on_cpu_clock(struct task *t, clockid_t id, int64_t until)
 	mutex_unlock(&tasks_lock);
 	long result = 0;
 	while (!sleep.over && !result)
-		result = wait_interruptible(NEVER);
+		result = task_sleep(NEVER);
 	clock_timer_destroy(&sleep.timer);
 	return result;
 }
@@ -41,7 +42,7 @@ static int64_t sleep_until(struct task *t, clockid_t id, int64_t until)
 		if (left <= 0 || result == -ERESTARTSYS)
 			return MAX(left, (int64_t)0);
 		result = clock.process ? sleep_on_cpu_clock(t, id, until)
-				       : wait_interruptible(deadline_at(clock.host, until));
+				       : task_sleep(deadline_at(clock.host, until));
 	}
 }
 

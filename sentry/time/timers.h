@@ -13,5 +13,6 @@ void process_timers_exec(struct process *process);
 void process_timers_exit(struct process *process);
 // After a change to RLIMIT_CPU.
 void process_timers_limit_changed(struct process *process);
-// By a thread that has just cleared task.asleep. Costs one load unless a CPU timer was dozing.
+// By a thread that has slept, before its guest runs again. Costs one load unless a CPU timer was
+// dozing.
 void process_timers_wake(struct process *process);

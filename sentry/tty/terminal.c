@@ -3,6 +3,7 @@
 
 #include "fs/vfs/device.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/sleep.h"
 
 #define DECISECOND (SECOND / 10)
 
@@ -70,7 +71,7 @@ static long read_timed(struct file *file, struct tty *tty, struct iobuf *buf, lo
 		if (result == -EAGAIN && !least && !gap)
 			break;
 		if (result == -EAGAIN && !(file->flags & O_NONBLOCK)) {
-			result = wait_interruptible(deadline);
+			result = task_sleep(deadline);
 			if (!result)
 				continue;
 		}

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/gofer_client.h"
+#include "fs/goferfs/client.h"
 #include "gofer/gofer.h"
 #include "tests/support/cmocka.h"
 

@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/gofer_client.h"
 #include "base/relay_protocol.h"
+#include "fs/goferfs/client.h"
 #include "gofer/dns.h"
 #include "gofer/gofer.h"
 #include "tests/support/cmocka.h"

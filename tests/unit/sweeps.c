@@ -224,7 +224,6 @@ static int start_kernel(void **state)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	setsid();
 	machine_probe();
-	tmpfs_reopen_read_only = gofer_reopen_read_only;
 	enum platform_kind kind = platform_systrap_obstacle() ? PLATFORM_PTRACE : PLATFORM_SYSTRAP;
 	assert_int_equal(poller_init(), 0);
 	assert_int_equal(platform_spawn(kind, syscall_rides(), 1), 0);

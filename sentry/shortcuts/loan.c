@@ -1,10 +1,12 @@
-#include "sentry/file/loan.h"
+#include "sentry/shortcuts/loan.h"
 
 #include <sys/syscall.h>
 
 #include "fs/vfs/notify.h"
+#include "platform/shortcuts.h"
 #include "sentry/file/fdtable.h"
 #include "sentry/file/status.h"
+#include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
 
 static struct mutex loans_lock = MUTEX_INIT(RANK_FDTABLE);
@@ -116,7 +118,7 @@ static void await_closings_locked(const struct loan *loan)
 		WAITING_ON(&closing_done, WAIT_ANY_EVENT);
 		closing_waiters++;
 		mutex_unlock(&loans_lock);
-		slept = wait_killable(NEVER);
+		slept = task_sleep_killable(NEVER);
 		mutex_lock(&loans_lock);
 		closing_waiters--;
 	}

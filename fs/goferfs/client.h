@@ -38,8 +38,8 @@ static inline void gofer_reply_close(struct gofer_reply *reply)
 MUST_USE long gofer_call(struct gofer_client *client, const struct gofer_request *request,
 			 struct gofer_reply *reply);
 
-// The time-stamp counter when this thread last had a reply, or 0.
-extern _Thread_local uint64_t gofer_answered_at;
+// Whether this thread has made a request since it last asked.
+bool gofer_was_called(void);
 
 // The non-blocking control channel of base/relay_protocol.h.
 MUST_USE long gofer_open_relay(struct gofer_client *client, hostfd *out);

@@ -1,7 +1,8 @@
-#include "sentry/file/known_paths.h"
+#include "sentry/shortcuts/known_paths.h"
 
 #include <string.h>
 
+#include "platform/shortcuts.h"
 #include "sentry/task/task.h"
 
 void known_paths_add_directory(struct task *t, const char *text)

@@ -1,4 +1,4 @@
-#include "base/gofer_client.h"
+#include "fs/goferfs/client.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -35,7 +35,7 @@ struct gofer_client {
 	bool asked;   // a channel is on its way
 };
 
-_Thread_local uint64_t gofer_answered_at;
+static _Thread_local bool was_called;
 
 static struct mutex clients_lock = MUTEX_INIT(RANK_LEAF);
 static struct list clients;
@@ -250,8 +250,15 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 	if (++channel.requests == REQUESTS_BEFORE_MAILBOX && channel.end.socket.raw >= 0)
 		IGNORE(add_mailbox(&channel));
 	channel_release(client, &channel);
-	gofer_answered_at = __builtin_ia32_rdtsc();
+	was_called = true;
 	return result;
+}
+
+bool gofer_was_called(void)
+{
+	bool was = was_called;
+	was_called = false;
+	return was;
 }
 
 long gofer_open_relay(struct gofer_client *client, hostfd *out)

@@ -1,0 +1,44 @@
+// What systrap offers beyond platform.h, to save crossings and host calls. Under ptrace each of
+// these does nothing or gives 0, so a caller needs a slow way too, but no test of the platform.
+//
+// Only the Sentry thread that attached a guest thread may call these, except where one says
+// otherwise.
+#pragma once
+
+#include "platform/platform.h"
+#include "platform/stub/answers.h"
+
+// What the stub answers syscalls from. For any thread.
+struct answers *guest_thread_answers(struct guest_thread *thread);
+// Where a patched syscall site must jump, with its return address in rcx.
+uint64_t platform_fast_entry(void);
+
+// Reads only memory that the stub sent with the syscall. Gives the count, often 0.
+size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
+				size_t len);
+// Drops those copies, for when someone else may change the memory.
+void guest_thread_forget_ridden(struct guest_thread *thread);
+
+// Leaves a write for the stub to do before it next runs anything. False if there is no room.
+// The range must be known to be writable: a fault only makes the syscall give EFAULT.
+bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
+			      size_t len);
+// Does those writes now, for when others are about to look at the memory.
+void guest_thread_flush(struct guest_thread *thread);
+
+// Room for the first `len` bytes of the lent file, or NULL. The guest may write there at any time.
+void *guest_thread_room_ahead(struct guest_thread *thread, size_t len);
+// Lets the stub serve reads from that many of them, until it next reports.
+void guest_thread_carry_ahead(struct guest_thread *thread, size_t len);
+
+// The rest are hints that tell the two sides when to spin (systrap/spin.h).
+
+// The Sentry thread is about to sleep in a syscall, or has woken.
+void guest_thread_set_asleep(struct guest_thread *thread, bool asleep);
+// Whether the Sentry thread may spin for a moment rather than sleep.
+bool guest_thread_may_spin(struct guest_thread *thread);
+// Whether the Sentry thread is busy-polling a network link. While it is, the stub reports its futex
+// waits, so that the link can be handed back first.
+void guest_thread_set_polling(struct guest_thread *thread, bool polls);
+// The last syscall waited for another process, so the next few may well do so too.
+void guest_thread_note_slow_syscall(struct guest_thread *thread);

@@ -1,0 +1,201 @@
+// The Sentry's side of platform/shortcuts.h: what travels in a slot besides registers.
+//
+// Trust: the slot and the hopper are the guest's at every moment. Offsets and lengths are checked
+//        on a copy in slot_state, which the stub cannot reach.
+
+#include <string.h>
+
+#include "platform/systrap/spin.h"
+#include "platform/thread.h"
+
+// A hopper's pages take as long to fault in as it saves on HOPPER_WORTH bytes, and last as long as
+// the space.
+enum { HOPPER_WORTH = 4 << 20, HOPPERS_MAX = 256 };
+
+static _Atomic int hoppers_used;
+
+struct answers *guest_thread_answers(struct guest_thread *thread)
+{
+	return thread->answers;
+}
+
+void rides_accept(struct guest_thread *thread)
+{
+	struct slot_state *state = &thread->state;
+	memcpy(state->rides, thread->slot->rides, sizeof state->rides);
+	atomic_signal_fence(memory_order_seq_cst);
+	for (int i = 0; i < RIDES_MAX; i++) {
+		struct ride *ride = &state->rides[i];
+		bool in_hopper = ride->len > RIDE_BYTES_MAX;
+		bool fits = in_hopper ? state->hopper != NULL
+				      : ride->offset + ride->len <= RIDE_BYTES_MAX;
+		if (!fits || ride->address >= GUEST_TOP)
+			*ride = (struct ride){ 0 };
+		else if (in_hopper)
+			state->hopper_used = MAX(state->hopper_used, (size_t)ride->len);
+		else
+			state->data_used = MAX(state->data_used, (size_t)ride->offset + ride->len);
+	}
+}
+
+void rides_invalidate(struct guest_thread *thread, uint64_t address, size_t len)
+{
+	for (int i = 0; i < RIDES_MAX; i++) {
+		struct ride *ride = &thread->state.rides[i];
+		if (address < ride->address + ride->len && ride->address < address + len)
+			ride->len = 0;
+	}
+}
+
+void guest_thread_forget_ridden(struct guest_thread *thread)
+{
+	memset(thread->state.rides, 0, sizeof thread->state.rides);
+}
+
+size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
+				size_t len)
+{
+	for (int i = 0; i < RIDES_MAX; i++) {
+		const struct ride *ride = &thread->state.rides[i];
+		uint64_t skip = address - ride->address;
+		if (skip >= ride->len)
+			continue;
+		len = MIN(len, ride->len - skip);
+		const unsigned char *start = ride->len > RIDE_BYTES_MAX
+						     ? thread->state.hopper
+						     : thread->slot->data + ride->offset;
+		memcpy(dst, start + skip, len);
+		atomic_signal_fence(memory_order_seq_cst);
+		return len;
+	}
+	return 0;
+}
+
+void guest_thread_note_bulk(struct guest_thread *thread, size_t len)
+{
+	struct space *space = thread->space;
+	struct slot_state *state = &thread->state;
+	if (!thread->slot || state->hopper || thread->index >= STUB_HOPPERS ||
+	    len <= RIDE_BYTES_MAX)
+		return;
+	state->bulk_copied += len;
+	if (!(space->hoppers & 1UL << thread->index)) {
+		if (state->bulk_copied < HOPPER_WORTH || hoppers_used >= HOPPERS_MAX)
+			return;
+		hoppers_used++;
+		space->hoppers |= 1UL << thread->index;
+	}
+	state->hopper = (unsigned char *)space->slots + hopper_offset(thread->index);
+	thread->answers->has_hopper = true;
+}
+
+void hoppers_release(struct space *space)
+{
+	hoppers_used -= __builtin_popcountl(space->hoppers);
+}
+
+bool slot_has_room(const struct slot_state *state, size_t len)
+{
+	return state->later_count + 1 < ARRAY_SIZE(state->later) &&
+	       state->data_used + len + sizeof(struct fpu) + XSAVE_ALIGNMENT <= SLOT_DATA_SIZE;
+}
+
+// Where `len` bytes can wait for the reply, or NULL.
+static unsigned char *take_room(struct guest_thread *thread, size_t len)
+{
+	struct slot_state *state = &thread->state;
+	if (!thread->slot)
+		return NULL;
+	if (len <= RIDE_BYTES_MAX && slot_has_room(state, len)) {
+		state->data_used += len;
+		return thread->slot->data + state->data_used - len;
+	}
+	if (!state->hopper || len > STUB_HOPPER_SIZE - state->hopper_used ||
+	    !slot_has_room(state, 0))
+		return NULL;
+	state->hopper_used += len;
+	return state->hopper + state->hopper_used - len;
+}
+
+bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
+			      size_t len)
+{
+	struct slot_state *state = &thread->state;
+	unsigned char *room = take_room(thread, len);
+	if (!room)
+		return false;
+	uint64_t offset = (uintptr_t)room - (uintptr_t)thread->slot->data;
+	struct order *last = state->later_count ? &state->later[state->later_count - 1] : NULL;
+	if (last && last->nr == ORDER_WRITE && last->arguments[0] + last->arguments[2] == address &&
+	    last->arguments[1] + last->arguments[2] == offset)
+		last->arguments[2] += len;
+	else
+		state->later[state->later_count++] =
+			(struct order){ ORDER_WRITE, { address, offset, len } };
+	rides_invalidate(thread, address, len);
+	memcpy(room, src, len);
+	return true;
+}
+
+void guest_thread_flush(struct guest_thread *thread)
+{
+	struct slot_state *state = &thread->state;
+	if (!state->later_count)
+		return;
+	uintptr_t data = (uintptr_t)thread->slot->data; // a hopper lies outside that array
+	size_t kept = 0;
+	for (size_t i = 0; i < state->later_count; i++) {
+		const uint64_t *a = state->later[i].arguments;
+		// A write that fails is left for the stub, which then makes its call give EFAULT.
+		if (state->later[i].nr != ORDER_WRITE ||
+		    guest_thread_access(thread, a[0], (void *)(data + a[1]), a[2], true) < a[2])
+			state->later[kept++] = state->later[i];
+	}
+	state->later_count = kept;
+}
+
+void *guest_thread_room_ahead(struct guest_thread *thread, size_t len)
+{
+	struct slot_state *state = &thread->state;
+	state->data_used = ALIGN_UP(state->data_used, CACHE_LINE_SIZE);
+	state->ahead = (struct ahead){ .offset = (uint16_t)state->data_used };
+	return len <= RIDE_BYTES_MAX && slot_has_room(state, len) ? take_room(thread, len) : NULL;
+}
+
+void guest_thread_carry_ahead(struct guest_thread *thread, size_t len)
+{
+	thread->state.ahead.len = (uint16_t)len;
+}
+
+void guest_thread_set_asleep(struct guest_thread *thread, bool asleep)
+{
+	if (!thread->slot)
+		return;
+	thread->state.asleep = asleep;
+	spin_count_awake(asleep ? -1 : 1);
+	placement_leave(thread);
+	if (asleep)
+		thread->slot->spin_cycles = 0;
+}
+
+// Whoever will end the wait needs a CPU too, so the stub gives up its own unless one is left.
+bool guest_thread_may_spin(struct guest_thread *thread)
+{
+	if (!thread->slot)
+		return false;
+	int spare = spin_spare_cpus();
+	if (spare < 2 && thread->slot->spin_cycles)
+		thread->slot->spin_cycles = 0;
+	return spare >= 0;
+}
+
+void guest_thread_set_polling(struct guest_thread *thread, bool polls)
+{
+	if (thread->state.polls != polls)
+		thread->answers->reports_waits = thread->state.polls = polls;
+}
+
+void guest_thread_note_slow_syscall(struct guest_thread *thread)
+{
+	thread->state.slow_syscall_at = __builtin_ia32_rdtsc();
+}

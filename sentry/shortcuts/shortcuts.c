@@ -1,0 +1,44 @@
+#include "sentry/shortcuts/shortcuts.h"
+
+#include "fs/goferfs/client.h"
+#include "net/link/busy_poll.h"
+#include "platform/shortcuts.h"
+#include "sentry/file/fdtable.h"
+#include "sentry/mm/map.h"
+#include "sentry/task/task.h"
+
+void shortcuts_before_run(struct task *t)
+{
+	guest_thread_set_polling(t->thread, busy_poll_serve_if_due());
+	if (gofer_was_called())
+		guest_thread_note_slow_syscall(t->thread);
+}
+
+void shortcuts_after_run(struct task *t, bool is_plain_syscall)
+{
+	mm_follow_break(t->mm);
+	if (!is_plain_syscall)
+		loan_end(t); // the task may be about to stop, which must not hold up a close
+}
+
+void shortcuts_before_syscall(struct task *t)
+{
+	loan_review(t);
+}
+
+void shortcuts_after_syscall(struct task *t)
+{
+	fdtable_lend_positions(t);
+}
+
+void shortcuts_recall(struct task *t)
+{
+	loan_end(t);
+	fdtable_recall_positions(t->fds);
+	known_paths_forget(t);
+}
+
+void shortcuts_exit(void)
+{
+	busy_poll_stop();
+}

@@ -1,0 +1,22 @@
+// Turns a fault of the guest's into a signal, unless it only needs a larger stack.
+
+#include "sentry/mm/map.h"
+#include "sentry/signal/deliver.h"
+#include "sentry/task/task.h"
+
+void fault_handle(struct task *t, const struct event *fault)
+{
+	bool unmapped = fault->signal == SIGSEGV && fault->code == SEGV_MAPERR;
+	if (unmapped && mm_grow_stack(t, fault->address))
+		return;
+	siginfo_t info = { .si_signo = signal_is_valid(fault->signal) ? fault->signal : SIGSEGV,
+			   .si_code = fault->code };
+	if (fault->signal == SIGSEGV && mm_is_reserved(t->mm, fault->address))
+		info.si_code = SEGV_MAPERR;
+	info.si_addr = (void *)fault->address;
+	t->signals.fault_trap = fault->trap;
+	t->signals.fault_error = fault->error;
+	t->signals.fault_address =
+		fault->signal == SIGSEGV || fault->signal == SIGBUS ? fault->address : 0;
+	signal_force(t, &info);
+}

@@ -1,0 +1,9 @@
+// How a syscall sleeps. These have the results of wait_interruptible and wait_killable
+// (base/wait.h), and also tell the platform that the calling task needs no CPU meanwhile.
+#pragma once
+
+#include "base/wait.h"
+
+// First busy-polls the network, and spins for a moment if a CPU is spare.
+MUST_USE long task_sleep(int64_t deadline);
+MUST_USE long task_sleep_killable(int64_t deadline);
