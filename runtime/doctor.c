@@ -15,10 +15,11 @@
 #include "platform/start.h"
 #include "runtime/commands.h"
 #include "runtime/do/caps.h"
+#include "runtime/do/do.h"
 #include "runtime/do/memory_sample.h"
-#include "runtime/host_path.h"
-#include "runtime/lasting.h"
-#include "runtime/settings.h"
+#include "runtime/flags/settings.h"
+#include "runtime/support/host_path.h"
+#include "runtime/support/lasting.h"
 
 enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_FAILURE };
 

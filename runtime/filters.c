@@ -5,7 +5,7 @@
 #include "fs/host/ring.h"
 #include "gofer/gofer.h"
 #include "runtime/commands.h"
-#include "runtime/settings.h"
+#include "runtime/flags/settings.h"
 #include "sentry/filter.h"
 
 enum { SYSCALL_NUMBERS = 512 };

@@ -3,7 +3,9 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
-#include "runtime/settings.h"
+#include "runtime/do/do.h"
+#include "runtime/flags/settings.h"
+#include "runtime/oci/commands.h"
 
 // jemalloc's options: no threads of its own, and only calls that the filter allows. Arenas and
 // thread caches keep freed memory that no account pays for, so they are few and small on any host.

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
-#include "runtime/settings.h"
+#include "runtime/flags/settings.h"
 #include "sentry/filter.h"
 #include "sentry/syscall/table.h"
 

@@ -6,9 +6,9 @@
 
 #include "base/host.h"
 #include "base/log.h"
+#include "runtime/cgroup/resources.h"
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/own_cgroup.h"
-#include "runtime/oci/resources.h"
 #include "sentry/system/machine.h"
 
 enum { CPU_PERIOD_US = 100000, DEFAULT_TASKS = 8192 };

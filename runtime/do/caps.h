@@ -2,7 +2,7 @@
 // one, the Sentry counts tasks, and the watchdog does the rest.
 #pragma once
 
-#include "runtime/oci/cgroup.h"
+#include "runtime/cgroup/cgroup.h"
 
 // Each is 0 if its flag was not given.
 struct caps {
@@ -12,7 +12,7 @@ struct caps {
 
 	struct cgroup cgroup; // for the Sentry and its stubs; it may have no directory
 	const char *scope;    // the unit that holds it, if only systemd may move a process there
-	pid_t janitor;	      // removes it if we are killed; 0 if there is none
+	pid_t cleaner;	      // removes it if we are killed; 0 if there is none
 	bool memory_is_sampled;
 };
 

@@ -1,4 +1,8 @@
-// `picket do`: one command in a sandbox of its own, as the caller.
+// The launcher. It plans the view and the limits, starts the Sentry and the gofer, and stands in
+// for the guest's first process until that ends. The Sentry outlives the guest, so the launcher
+// then asks it for the layer and the report, and only afterwards ends it.
+#include "runtime/do/do.h"
+
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -8,7 +12,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "runtime/commands.h"
 #include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
 #include "runtime/do/layers.h"
@@ -16,8 +19,8 @@
 #include "runtime/do/named.h"
 #include "runtime/do/report.h"
 #include "runtime/do/watchdog.h"
-#include "runtime/lasting.h"
-#include "runtime/settings.h"
+#include "runtime/flags/settings.h"
+#include "runtime/support/lasting.h"
 #include "sentry/syscall/profile.h"
 
 enum { EXIT_TIMED_OUT = 124, STALL_MILLISECONDS = 30000 };

@@ -5,8 +5,8 @@
 #include <time.h>
 
 #include "base/log.h"
-#include "runtime/host_path.h"
-#include "runtime/lasting.h"
+#include "runtime/support/host_path.h"
+#include "runtime/support/lasting.h"
 
 enum { PATIENCE_MILLISECONDS = 30000 };
 

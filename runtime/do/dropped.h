@@ -3,9 +3,9 @@
 // host.
 #pragma once
 
+#include "runtime/core/stand_in.h"
 #include "runtime/do/layers.h"
 #include "runtime/do/options.h"
-#include "runtime/stand_in.h"
 
 struct dropped {
 	const char *directory; // the working directory

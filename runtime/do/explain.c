@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/lasting.h"
+#include "runtime/support/lasting.h"
 
 enum { INTERPRETERS_MAX = 5, FIRST_LINE_MAX = 256 };
 

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/given_path.h"
-#include "runtime/lasting.h"
+#include "runtime/support/given_path.h"
+#include "runtime/support/lasting.h"
 
 enum { FOUND_FOR_EACH = 3 };
 

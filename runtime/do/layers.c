@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/given_path.h"
-#include "runtime/lasting.h"
-#include "runtime/oci/field.h"
+#include "runtime/support/field.h"
+#include "runtime/support/given_path.h"
+#include "runtime/support/lasting.h"
 #include "sentry/layer/tar.h"
 
 #define ARCHIVE "layer.tar"

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "base/host.h"
-#include "runtime/host_path.h"
-#include "runtime/host_process.h"
+#include "runtime/support/host_path.h"
+#include "runtime/support/host_process.h"
 #include "sentry/task/task.h"
 
 enum { PROCESSES_MAX = 2 * TASKS_MAX, KCMP_EQUAL = 0, KCMP_LESS = 1, FILES_MAX = 1 << 20 };

@@ -1,7 +1,7 @@
 // How much memory a sandbox holds, as the host's /proc or its cgroup tells it.
 #pragma once
 
-#include "runtime/oci/cgroup.h"
+#include "runtime/cgroup/cgroup.h"
 
 struct memory_sample {
 	int64_t held;	   // what the host cannot drop, and so what a limit judges

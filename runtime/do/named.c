@@ -1,27 +1,13 @@
 #include "runtime/do/named.h"
 
-#include <signal.h>
-#include <stdio.h>
 #include <sys/file.h>
-#include <sys/pidfd.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
-#include "runtime/do/watchdog.h"
-#include "runtime/json.h"
-#include "runtime/lasting.h"
-#include "runtime/log_file.h"
-#include "runtime/oci/process.h"
-#include "runtime/oci/request.h"
-
-enum { RETRY_MILLISECONDS = 500 };
-
-bool state_is_of_do(const struct state *state)
-{
-	return state->config && !*state->bundle;
-}
+#include "runtime/core/capabilities.h"
+#include "runtime/flags/log_file.h"
+#include "runtime/support/json.h"
+#include "runtime/support/lasting.h"
 
 // As much of a config.json as `exec` reads.
 static json_object *config_of(const struct process_spec *spec)
@@ -93,45 +79,4 @@ void name_release(struct state *state)
 	if (flock(state->directory.raw, LOCK_EX | LOCK_NB) == 0)
 		IGNORE(state_remove(state));
 	hostfd_close(&state->directory);
-}
-
-// The launcher stops listening once the guest has gone.
-static long ask_to_end(const struct state *state)
-{
-	struct sockaddr_un address = state_control_address(state);
-	OWNED_FD tether = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0) };
-	TRY(HOST(connect(tether.raw, (struct sockaddr *)&address, sizeof address)));
-	tether_send(tether, TETHER_SIGNAL_ALL, SIGKILL);
-	return 0;
-}
-
-bool name_end(const struct state *state)
-{
-	OWNED_FD launcher = host_process_open(state->stand_in);
-	int64_t deadline = deadline_after(watchdog_grace_milliseconds(true) * MILLISECOND);
-	if (launcher.raw < 0)
-		return false;
-	do {
-		pidfd_send_signal(launcher.raw, SIGCONT, NULL, 0);
-		long asked = ask_to_end(state);
-		if (asked == -ECONNREFUSED || asked == -ENOENT)
-			return pidfd_wait(launcher, -1); // it bounds the saving itself
-	} while (!pidfd_wait(launcher, RETRY_MILLISECONDS) && clock_now() < deadline);
-	return pidfd_wait(launcher, 0);
-}
-
-long name_list_processes(const struct state *state)
-{
-	OWNED_FD tether = HOSTFD_NONE;
-	TRY(container_connect(state, &tether));
-	tether_send(tether, TETHER_LIST, 0);
-	tether_send(tether, TETHER_SYNC, 0);
-	printf("%7s %7s %10s S %9s COMMAND\n", "PID", "PPID", "UID", "CPU");
-	struct tether_message message;
-	while (tether_receive(tether, &message, NULL) == 0 && message.kind == TETHER_LISTED) {
-		char line[ESCAPED_BYTE_MAX * TETHER_TEXT_MAX];
-		log_escape(line, message.text);
-		puts(line);
-	}
-	return 0;
 }

@@ -8,10 +8,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "runtime/accounts.h"
-#include "runtime/lasting.h"
-#include "runtime/quantity.h"
-#include "runtime/settings.h"
+#include "runtime/flags/accounts.h"
+#include "runtime/flags/quantity.h"
+#include "runtime/flags/settings.h"
+#include "runtime/support/lasting.h"
 #include "sentry/task/task.h"
 
 enum {

@@ -16,9 +16,9 @@
 
 #include "base/host.h"
 #include "base/log.h"
-#include "runtime/host_process.h"
-#include "runtime/lasting.h"
-#include "runtime/oci/scope.h"
+#include "runtime/cgroup/scope.h"
+#include "runtime/support/host_process.h"
+#include "runtime/support/lasting.h"
 
 #define PREFIX "picket-do-"
 #define LEAF_NAME "sandbox"
@@ -29,7 +29,7 @@ enum { ABANDONED_SECONDS = 60 };
 const char *cgroup_remedy =
 	"run picket as root, or on cgroup version 2 where `systemctl --user` works";
 
-// For a launcher that was killed along with its janitor. Its pid may be another namespace's, so age
+// For a launcher that was killed along with its cleaner. Its pid may be another namespace's, so age
 // decides. Only an empty cgroup can be removed.
 static void sweep(const char *parent)
 {
@@ -52,11 +52,11 @@ static void remove_directories(const struct cgroup *cgroup)
 		rmdir(cgroup_parent(cgroup).directories[0]);
 }
 
-static long start_janitor(struct caps *caps)
+static long start_cleaner(struct caps *caps)
 {
 	OWNED_FD launcher = { (int)TRY(log_failure(HOST(pidfd_open(getpid(), 0)), "pidfd_open")) };
-	caps->janitor = (pid_t)TRY(log_failure(HOST(fork()), "cannot start the janitor"));
-	if (caps->janitor)
+	caps->cleaner = (pid_t)TRY(log_failure(HOST(fork()), "cannot start the cleaner"));
+	if (caps->cleaner)
 		return 0;
 	prctl(PR_SET_NAME, "picket-janitor");
 	setsid();
@@ -80,7 +80,7 @@ static long make_version_1(struct caps *caps, struct cgroup cgroup, bool for_mem
 	}
 	caps->cgroup = cgroup;
 	TRY(cgroup_create(&cgroup));
-	return has_any ? start_janitor(caps) : 0;
+	return has_any ? start_cleaner(caps) : 0;
 }
 
 // -ENOTSUP, which is not logged, if `copy` lacks a controller.
@@ -126,25 +126,25 @@ static long make_beside(struct caps *caps, const struct cgroup *own, const struc
 	TRY(cgroup_create(&caps->cgroup));
 	if (!is_within(parent, own))
 		TRY(copy_limits(own, &copy));
-	return start_janitor(caps);
+	return start_cleaner(caps);
 }
 
-// The janitor keeps the scope alive for as long as we are, and the launcher stays behind, where
+// The cleaner keeps the scope alive for as long as we are, and the launcher stays behind, where
 // stopping the caller's unit ends it.
 static long make_in_scope(struct caps *caps, const struct cgroup *own, const char *name)
 {
-	TRY(start_janitor(caps));
+	TRY(start_cleaner(caps));
 	struct scope scope = { scope_slice_around(own), lasting_printf("%s.scope", name), true };
-	const pid_t janitor[] = { caps->janitor, 0 };
-	if (scope_start(scope, janitor) < 0) {
+	const pid_t cleaner[] = { caps->cleaner, 0 };
+	if (scope_start(scope, cleaner) < 0) {
 		if (geteuid() == 0)
 			cgroup_remedy = "run picket where /usr/bin/busctl can reach systemd";
 		return -ENOTSUP;
 	}
-	struct cgroup top = cgroup_of(caps->janitor), aside = cgroup_child(&top, "janitor");
+	struct cgroup top = cgroup_of(caps->cleaner), aside = cgroup_child(&top, "cleaner");
 	if (!strstr(top.directories[0] ?: "", scope.unit))
 		return -ENOTSUP;
-	TRY(cgroup_descend(&aside, janitor));
+	TRY(cgroup_descend(&aside, cleaner));
 
 	struct cgroup left = *own, copy = top;
 	for (; !is_within(&top, &left); left = cgroup_parent(&left)) {
@@ -209,7 +209,7 @@ void own_cgroup_remove(struct caps *caps)
 	remove_directories(&caps->cgroup);
 	caps->cgroup = (struct cgroup){ 0 };
 	caps->scope = NULL;
-	if (caps->janitor && kill(caps->janitor, SIGKILL) == 0)
-		TEMP_FAILURE_RETRY(waitpid(caps->janitor, NULL, 0));
-	caps->janitor = 0;
+	if (caps->cleaner && kill(caps->cleaner, SIGKILL) == 0)
+		TEMP_FAILURE_RETRY(waitpid(caps->cleaner, NULL, 0));
+	caps->cleaner = 0;
 }

@@ -13,9 +13,9 @@
 #include "base/clock.h"
 #include "base/journal.h"
 #include "base/log.h"
-#include "runtime/given_path.h"
-#include "runtime/json.h"
-#include "runtime/lasting.h"
+#include "runtime/support/given_path.h"
+#include "runtime/support/json.h"
+#include "runtime/support/lasting.h"
 
 enum { REPORT_VERSION = 1, JOURNAL_SIZE_MAX = 4 * JOURNAL_BYTES_MAX };
 

@@ -10,11 +10,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/accounts.h"
 #include "runtime/do/git.h"
-#include "runtime/given_path.h"
-#include "runtime/lasting.h"
-#include "runtime/settings.h"
+#include "runtime/flags/accounts.h"
+#include "runtime/flags/settings.h"
+#include "runtime/support/given_path.h"
+#include "runtime/support/lasting.h"
 
 #define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 #define SCRATCH_AT(path, mode)                                             \

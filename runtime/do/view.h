@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gofer/gofer.h"
-#include "runtime/host_path.h"
+#include "runtime/support/host_path.h"
 #include "sentry/boot/spec.h"
 
 enum { VIEW_HOMES_MAX = 3 };

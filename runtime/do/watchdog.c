@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/do/memory_sample.h"
-#include "runtime/host_process.h"
+#include "runtime/support/host_process.h"
 
 #define SHORTEST_PAUSE (2 * MILLISECOND)
 #define LONGEST_PAUSE (50 * MILLISECOND)
@@ -31,12 +31,6 @@ struct victim {
 	int64_t held, freed_by; // the sandbox's memory then, and a deadline
 	int64_t overshoot;
 };
-
-// A relay is first given time to send what the guest wrote last.
-int watchdog_grace_milliseconds(bool has_relay)
-{
-	return has_relay ? 15000 : 5000;
-}
 
 static void sleep_until(int64_t deadline)
 {
@@ -100,7 +94,7 @@ static void end_guest(const struct watchdog *w, pid_t launcher, hostfd sentry)
 	caps_lift(w->caps, CONTROLLER_CPU);
 	kill(launcher, SIGCONT);
 	sleep_until(
-		deadline_after(watchdog_grace_milliseconds(w->sandbox->has_relay) * MILLISECOND));
+		deadline_after(sandbox_grace_milliseconds(w->sandbox->has_relay) * MILLISECOND));
 	pidfd_send_signal(sentry.raw, SIGKILL, NULL, 0);
 	kill(launcher, SIGCONT);
 }

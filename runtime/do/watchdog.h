@@ -3,11 +3,8 @@
 // terminal can have it stopped.
 #pragma once
 
+#include "runtime/core/sandbox.h"
 #include "runtime/do/caps.h"
-#include "runtime/sandbox.h"
-
-// How long a Sentry has to report the end of a guest that was killed, before it is killed too.
-int watchdog_grace_milliseconds(bool has_relay);
 
 struct findings {
 	atomic_bool timed_out, has_killed_for_memory;

@@ -11,8 +11,8 @@
 
 #include "base/gofer_protocol.h"
 #include "base/log.h"
-#include "runtime/lasting.h"
-#include "runtime/log_file.h"
+#include "runtime/flags/log_file.h"
+#include "runtime/support/lasting.h"
 
 void attachment_take_flag(struct attachment *attachment, int flag)
 {

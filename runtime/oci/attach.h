@@ -2,10 +2,10 @@
 // All that can fail logs the cause.
 #pragma once
 
+#include "runtime/core/stand_in.h"
+#include "runtime/core/state.h"
+#include "runtime/flags/settings.h"
 #include "runtime/oci/process.h"
-#include "runtime/oci/state.h"
-#include "runtime/settings.h"
-#include "runtime/stand_in.h"
 
 struct attachment {
 	const char *console_socket, *pid_file; // each may be NULL

@@ -8,13 +8,14 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/lasting.h"
+#include "runtime/cgroup/oom.h"
+#include "runtime/flags/settings.h"
 #include "runtime/oci/hooks.h"
+#include "runtime/oci/limits.h"
 #include "runtime/oci/mounts.h"
 #include "runtime/oci/rules.h"
 #include "runtime/oci/seccomp.h"
-#include "runtime/oom.h"
-#include "runtime/settings.h"
+#include "runtime/support/lasting.h"
 
 // Engines name a container's namespace by the pid that we gave them, which is its stand-in's.
 static bool find_owner(const char *path, struct state *out)

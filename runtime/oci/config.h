@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gofer/gofer.h"
+#include "runtime/cgroup/scope.h"
 #include "runtime/oci/process.h"
-#include "runtime/oci/scope.h"
 #include "runtime/oci/users.h"
 
 #define OCI_VERSION "1.1.0"

@@ -7,10 +7,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/commands.h"
-#include "runtime/lasting.h"
-#include "runtime/log_file.h"
+#include "runtime/cgroup/oom.h"
+#include "runtime/core/request.h"
+#include "runtime/flags/log_file.h"
 #include "runtime/oci/attach.h"
+#include "runtime/oci/commands.h"
 #include "runtime/oci/config.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/lifecycle.h"
@@ -18,8 +19,7 @@
 #include "runtime/oci/network.h"
 #include "runtime/oci/outside.h"
 #include "runtime/oci/pod.h"
-#include "runtime/oci/request.h"
-#include "runtime/oom.h"
+#include "runtime/support/lasting.h"
 #include "sentry/system/machine.h"
 
 enum { FLAG_KEEP = FLAG_AFTER_ATTACHMENT, FLAG_NEEDLESS };

@@ -8,12 +8,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "runtime/commands.h"
-#include "runtime/json.h"
-#include "runtime/lasting.h"
+#include "runtime/flags/quantity.h"
+#include "runtime/flags/settings.h"
+#include "runtime/oci/commands.h"
 #include "runtime/oci/lifecycle.h"
-#include "runtime/quantity.h"
-#include "runtime/settings.h"
+#include "runtime/support/json.h"
+#include "runtime/support/lasting.h"
 
 #define OOM_CHECK_PERIOD (100 * MILLISECOND)
 

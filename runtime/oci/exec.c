@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/accounts.h"
-#include "runtime/commands.h"
-#include "runtime/json.h"
-#include "runtime/lasting.h"
+#include "runtime/core/request.h"
+#include "runtime/flags/accounts.h"
 #include "runtime/oci/attach.h"
-#include "runtime/oci/request.h"
+#include "runtime/oci/commands.h"
 #include "runtime/oci/seccomp.h"
+#include "runtime/support/json.h"
+#include "runtime/support/lasting.h"
 
 enum { FLAG_CWD = FLAG_AFTER_ATTACHMENT, FLAG_NO_NEW_PRIVS, FLAG_LABEL };
 

@@ -1,12 +1,13 @@
 // features: what a config.json may ask for.
 #include <stdio.h>
 
-#include "runtime/commands.h"
-#include "runtime/json.h"
+#include "runtime/core/capabilities.h"
+#include "runtime/flags/settings.h"
+#include "runtime/oci/commands.h"
 #include "runtime/oci/config.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/mounts.h"
-#include "runtime/settings.h"
+#include "runtime/support/json.h"
 
 long command_features(int argc, char **argv)
 {

@@ -6,11 +6,12 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/lasting.h"
-#include "runtime/oci/child.h"
+#include "runtime/core/request.h"
+#include "runtime/oci/describe.h"
 #include "runtime/oci/process.h"
-#include "runtime/oci/request.h"
 #include "runtime/oci/seccomp.h"
+#include "runtime/support/child.h"
+#include "runtime/support/lasting.h"
 
 enum { TIMEOUT_SECONDS_MAX = INT32_MAX / 1000 };
 

@@ -1,7 +1,7 @@
 // The programs that a config.json asks us to run at points of a container's life.
 #pragma once
 
-#include "runtime/oci/state.h"
+#include "runtime/core/state.h"
 
 // In the order in which they run.
 enum hook_kind {

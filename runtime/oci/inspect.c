@@ -5,12 +5,13 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/commands.h"
-#include "runtime/do/named.h"
-#include "runtime/json.h"
-#include "runtime/lasting.h"
+#include "runtime/core/request.h"
+#include "runtime/flags/settings.h"
+#include "runtime/oci/commands.h"
+#include "runtime/oci/describe.h"
 #include "runtime/oci/lifecycle.h"
-#include "runtime/settings.h"
+#include "runtime/support/json.h"
+#include "runtime/support/lasting.h"
 
 enum format { FORMAT_TABLE, FORMAT_JSON, FORMAT_IDS };
 
@@ -78,7 +79,7 @@ long command_ps(int argc, char **argv)
 	struct state state;
 	TRY(state_find(container_id_operand(argc, argv), false, &state));
 	if (state_is_of_do(&state) && format == FORMAT_TABLE)
-		return name_list_processes(&state);
+		return container_list_processes(&state);
 	const char *cgroup = state.cgroup.directories[CONTROLLER_FREEZER];
 	FILE *members = cgroup ? fopen(lasting_printf("%s/cgroup.procs", cgroup), "re") : NULL;
 	if (!members)

@@ -10,11 +10,11 @@
 
 #include "base/host.h"
 #include "base/log.h"
-#include "runtime/commands.h"
-#include "runtime/json.h"
-#include "runtime/lasting.h"
-#include "runtime/oci/field.h"
-#include "runtime/settings.h"
+#include "runtime/flags/settings.h"
+#include "runtime/oci/commands.h"
+#include "runtime/support/field.h"
+#include "runtime/support/json.h"
+#include "runtime/support/lasting.h"
 
 enum { FLAG_WRITE = FLAG_OWN };
 

@@ -7,15 +7,14 @@
 #include <sys/pidfd.h>
 
 #include "base/log.h"
-#include "runtime/commands.h"
-#include "runtime/do/named.h"
-#include "runtime/host_process.h"
+#include "runtime/cgroup/scope.h"
+#include "runtime/core/request.h"
+#include "runtime/flags/settings.h"
+#include "runtime/oci/commands.h"
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/pod.h"
-#include "runtime/oci/request.h"
 #include "runtime/oci/rules.h"
-#include "runtime/oci/scope.h"
-#include "runtime/settings.h"
+#include "runtime/support/host_process.h"
 
 enum { GRACE_MILLISECONDS = 1000, PATIENCE_MILLISECONDS = 20000 };
 
@@ -50,7 +49,8 @@ static bool has_gone(hostfd pidfd, int milliseconds)
 // From the host's side, whatever the Sentry does. Waits until its processes have gone.
 static long container_kill(const struct state *state)
 {
-	if (state_is_of_do(state) && state->progress == STATUS_RUNNING && name_end(state))
+	if (state_is_of_do(state) && state->progress == STATUS_RUNNING &&
+	    container_end_guest(state))
 		return 0;
 	OWNED_FD stand_in = host_process_open(state->stand_in);
 	OWNED_FD gofer = host_process_open(state->gofer);

@@ -2,7 +2,7 @@
 // logs the cause of a failure.
 #pragma once
 
-#include "runtime/oci/state.h"
+#include "runtime/core/state.h"
 
 // Fails with "cannot VERB" unless it has that status.
 MUST_USE long container_expect(const struct state *state, enum status wanted, const char *verb);

@@ -5,8 +5,8 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "runtime/lasting.h"
-#include "runtime/settings.h"
+#include "runtime/flags/settings.h"
+#include "runtime/support/lasting.h"
 
 // Flags that no caller of mount(2) has.
 enum { WANTS_ID_MAPS = 1 << 28, WANTS_COPY = 1 << 29 };

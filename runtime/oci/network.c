@@ -14,8 +14,8 @@
 
 #include "base/log.h"
 #include "base/relay_protocol.h"
-#include "runtime/lasting.h"
 #include "runtime/oci/netlink.h"
+#include "runtime/support/lasting.h"
 
 // By their priorities. A namespace begins with RULE_LOCAL_FIRST, which the others replace.
 enum rule { RULE_LOCAL_FIRST, RULE_EXCEPTION, RULE_DROP_OUTSIDE, RULE_LOCAL, RULE_COUNT };

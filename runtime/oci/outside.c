@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/lasting.h"
-#include "runtime/oci/child.h"
+#include "runtime/support/child.h"
+#include "runtime/support/lasting.h"
 
 #define INERT (MOUNT_ATTR_NOEXEC | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 

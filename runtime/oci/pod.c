@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/lasting.h"
-#include "runtime/oci/scope.h"
+#include "runtime/cgroup/scope.h"
+#include "runtime/support/lasting.h"
 
 enum {
 	CPU_PERIOD_US = 100000,

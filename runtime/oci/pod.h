@@ -5,7 +5,7 @@
 // Locking: each takes a container that is locked, and may then lock the first.
 #pragma once
 
-#include "runtime/oci/state.h"
+#include "runtime/core/state.h"
 
 // Fails if the sandbox that `member` is in cannot take another container now.
 MUST_USE long pod_check(const struct state *member);

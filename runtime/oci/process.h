@@ -3,7 +3,7 @@
 
 #include <sys/ioctl.h>
 
-#include "runtime/oci/field.h"
+#include "runtime/support/field.h"
 #include "sentry/boot/spec.h"
 
 struct oci_process {
@@ -11,9 +11,6 @@ struct oci_process {
 	bool terminal;
 	struct winsize console_size;
 };
-
-// The names of the capabilities, by number, and then NULL.
-extern const char *const capability_names[];
 
 struct oci_process oci_process_read(struct field process);
 // Sets HOME, if the environment lacks it, from the /etc/passwd under the host directory `root`.

@@ -19,10 +19,10 @@
 #include <linux/netfilter_ipv6/ip6_tables.h>
 
 #include "base/log.h"
-#include "runtime/lasting.h"
-#include "runtime/oci/child.h"
 #include "runtime/oci/netlink.h"
 #include "runtime/oci/network.h"
+#include "runtime/support/child.h"
+#include "runtime/support/lasting.h"
 
 enum { RESOLVER_ADDRESS = 0x7f00000b, FOUND = -ECANCELED, ATTEMPTS = 8 };
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
-#include "runtime/lasting.h"
+#include "runtime/support/lasting.h"
 #include "sentry/syscall/table.h"
 
 enum { ARGUMENTS = 6, LIBSECCOMP_API = 6, AS_BINARY_TREE = 2, PREAMBLE_LENGTH = 3 };

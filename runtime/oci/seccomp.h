@@ -1,7 +1,7 @@
 // The `linux.seccomp` of a config.json: a filter for the guest, which the Sentry runs.
 #pragma once
 
-#include "runtime/oci/field.h"
+#include "runtime/support/field.h"
 #include "sentry/boot/spec.h"
 
 // Does nothing if the profile is absent.

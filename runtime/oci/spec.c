@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/commands.h"
-#include "runtime/json.h"
-#include "runtime/lasting.h"
+#include "runtime/flags/settings.h"
+#include "runtime/oci/commands.h"
 #include "runtime/oci/config.h"
-#include "runtime/settings.h"
+#include "runtime/support/json.h"
+#include "runtime/support/lasting.h"
 
 static const char example_config[] =
 	"{'ociVersion': '" OCI_VERSION "',"

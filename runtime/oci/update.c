@@ -3,16 +3,17 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "runtime/commands.h"
-#include "runtime/host_path.h"
-#include "runtime/json.h"
-#include "runtime/lasting.h"
+#include "runtime/cgroup/scope.h"
+#include "runtime/core/request.h"
+#include "runtime/flags/quantity.h"
+#include "runtime/flags/settings.h"
+#include "runtime/oci/commands.h"
 #include "runtime/oci/lifecycle.h"
+#include "runtime/oci/limits.h"
 #include "runtime/oci/pod.h"
-#include "runtime/oci/request.h"
-#include "runtime/oci/scope.h"
-#include "runtime/quantity.h"
-#include "runtime/settings.h"
+#include "runtime/support/host_path.h"
+#include "runtime/support/json.h"
+#include "runtime/support/lasting.h"
 
 // Each stands for a field of `linux.resources`.
 static const struct limit_flag {

@@ -12,7 +12,7 @@
 
 #include "base/host.h"
 #include "base/log.h"
-#include "runtime/lasting.h"
+#include "runtime/support/lasting.h"
 
 static uint32_t read_number(struct field entry, const char *key, int64_t lowest, int64_t highest)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gofer/gofer.h"
-#include "runtime/oci/field.h"
+#include "runtime/support/field.h"
 #include "sentry/boot/spec.h"
 
 struct id_maps {

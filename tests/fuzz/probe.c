@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "base/filter.h"
 #include "base/log.h"
-#include "runtime/sandbox.h"
+#include "runtime/core/sandbox.h"
 #include "sentry/syscall/dispatch.h"
 #include "sentry/task/launch.h"
 #include "tests/fuzz/probe.h"

@@ -17,7 +17,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/confine.h"
+#include "runtime/core/confine.h"
 #include "tests/support/cmocka.h"
 
 enum { FILE_EVENTS, ABSTRACT_SOCKET, UDP_SOCKET, PROCESS, CANARIES };

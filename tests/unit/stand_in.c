@@ -1,5 +1,5 @@
 // The launcher, as a Sentry that has fallen would talk to it.
-#include "runtime/stand_in.h"
+#include "runtime/core/stand_in.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/oci/request.h"
+#include "runtime/core/request.h"
 #include "tests/support/cmocka.h"
 
 // Gives the Sentry's end.

@@ -13,7 +13,7 @@
 #include "fs/host/host.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "platform/start.h"
-#include "runtime/confine.h"
+#include "runtime/core/confine.h"
 #include "sentry/boot/process.h"
 #include "sentry/syscall/dispatch.h"
 #include "sentry/system/machine.h"

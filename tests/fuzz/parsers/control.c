@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "runtime/stand_in.h"
+#include "runtime/core/stand_in.h"
 #include "tests/fuzz/parsers/input.h"
 
 enum kind { CONTAINER, PROCESS, LINK, MESSAGES, KINDS };

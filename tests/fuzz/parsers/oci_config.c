@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/flags/settings.h"
 #include "runtime/oci/config.h"
-#include "runtime/settings.h"
 #include "sentry/seccomp/bpf.h"
 #include "tests/fuzz/parsers/input.h"
 

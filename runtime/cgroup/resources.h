@@ -1,0 +1,25 @@
+// The limits of a cgroup, as `picket do` and the OCI commands both give them.
+#pragma once
+
+#include <json-c/json.h>
+
+#include "runtime/cgroup/cgroup.h"
+
+// 0 or NULL leaves a limit as it is, and -1 lifts it.
+struct resources {
+	int64_t memory, memory_and_swap, memory_reserved;
+	int64_t cpu_shares, cpu_quota, cpu_period;
+	int64_t tasks;
+	const char *swappiness; // version 1 only; NULL if not given
+	const char *cpus, *memory_nodes;
+	json_object *unified; // names of version 2 files, and their values
+};
+
+// Logs the cause of a failure.
+MUST_USE long resources_apply(const struct resources *resources, const struct cgroup *cgroup);
+// Version 2's counterpart of cpu_shares.
+int64_t resources_cpu_weight(const struct resources *resources);
+// The cpu_shares that give the host's file that value, or the nearest that it takes.
+int64_t resources_shares_of(int64_t weight, bool unified);
+// Makes the limits what the guest of a container that is created after this will see.
+void resources_show_to_guest(const struct resources *resources);

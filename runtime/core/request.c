@@ -1,0 +1,103 @@
+#include "runtime/core/request.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+enum { RETRY_MILLISECONDS = 500 };
+
+static long not_running(void)
+{
+	log_error("container not running"); // callers match these words
+	return -ESRCH;
+}
+
+long container_connect(const struct state *state, hostfd *out)
+{
+	struct sockaddr_un address = state_control_address(state);
+	OWNED_FD tether = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) };
+	long result = HOST(connect(tether.raw, (struct sockaddr *)&address, sizeof address));
+	if (result == -ECONNREFUSED || result == -ENOENT)
+		return not_running();
+	TRY(log_failure(result, "cannot reach container %s", state->id));
+	*out = hostfd_move(&tether);
+	return 0;
+}
+
+long container_launch(struct sandbox *sandbox, struct process_spec *process, int preserved)
+{
+	TRY(sandbox_launch(sandbox, process));
+	for (int number = STDIO_COUNT; number < STDIO_COUNT + preserved; number++) {
+		OWNED_FD fd = { number };
+		tether_send_descriptor(sandbox->tether, TETHER_PRESERVE, number, fd);
+	}
+	return 0;
+}
+
+long container_execute(const struct state *state, struct process_spec *process, int preserved,
+		       struct stand_in *out)
+{
+	TRY(stand_in_init(out, process->argv[0], true));
+	TRY(container_connect(state, &out->sandbox.tether));
+	// Engines copy files into a running container's root, and then exec what uses them.
+	tether_send(out->sandbox.tether, TETHER_REFRESH, 0);
+	TRY(container_launch(&out->sandbox, process, preserved));
+	tether_send(out->sandbox.tether, TETHER_START, 0);
+	long result = stand_in_sync(out);
+	return result == -EPIPE ? not_running() : result;
+}
+
+long container_request(const struct state *state, enum tether_kind kind, int value)
+{
+	struct stand_in caller = { .for_engine = true };
+	TRY(container_connect(state, &caller.sandbox.tether));
+	OWNED_FD tether = caller.sandbox.tether;
+	tether_send(tether, kind, value);
+	long result = stand_in_sync(&caller);
+	return result == -EPIPE ? 0 : result; // the request may well be what ended it
+}
+
+// The launcher stops listening once the guest has gone.
+static long ask_to_end(const struct state *state)
+{
+	struct sockaddr_un address = state_control_address(state);
+	OWNED_FD tether = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0) };
+	TRY(HOST(connect(tether.raw, (struct sockaddr *)&address, sizeof address)));
+	tether_send(tether, TETHER_SIGNAL_ALL, SIGKILL);
+	return 0;
+}
+
+bool container_end_guest(const struct state *state)
+{
+	OWNED_FD launcher = host_process_open(state->stand_in);
+	int64_t deadline = deadline_after(sandbox_grace_milliseconds(true) * MILLISECOND);
+	if (launcher.raw < 0)
+		return false;
+	do {
+		pidfd_send_signal(launcher.raw, SIGCONT, NULL, 0);
+		long asked = ask_to_end(state);
+		if (asked == -ECONNREFUSED || asked == -ENOENT)
+			return pidfd_wait(launcher, -1); // it bounds the saving itself
+	} while (!pidfd_wait(launcher, RETRY_MILLISECONDS) && clock_now() < deadline);
+	return pidfd_wait(launcher, 0);
+}
+
+long container_list_processes(const struct state *state)
+{
+	OWNED_FD tether = HOSTFD_NONE;
+	TRY(container_connect(state, &tether));
+	tether_send(tether, TETHER_LIST, 0);
+	tether_send(tether, TETHER_SYNC, 0);
+	printf("%7s %7s %10s S %9s COMMAND\n", "PID", "PPID", "UID", "CPU");
+	struct tether_message message;
+	while (tether_receive(tether, &message, NULL) == 0 && message.kind == TETHER_LISTED) {
+		char line[ESCAPED_BYTE_MAX * TETHER_TEXT_MAX];
+		log_escape(line, message.text);
+		puts(line);
+	}
+	return 0;
+}

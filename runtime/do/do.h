@@ -1,0 +1,6 @@
+// `picket do`: one command in a sandbox of its own, as the caller.
+#pragma once
+
+// Takes its own name as argv[0]. Gives an exit status, or a negative errno once it has logged the
+// cause.
+long command_do(int argc, char **argv);

@@ -1,0 +1,250 @@
+#include "runtime/flags/settings.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "runtime/flags/log_file.h"
+#include "runtime/flags/runsc.h"
+#include "runtime/help_pages.h"
+#include "runtime/support/given_path.h"
+#include "runtime/support/lasting.h"
+#include "sentry/syscall/dispatch.h"
+
+enum { FLAG_PLATFORM = 256, FLAG_STRACE, FLAG_DEBUG, FLAG_HELP, FLAG_VERSION };
+enum {
+	FLAG_ROOT = FLAG_VERSION + 1,
+	FLAG_LOG,
+	FLAG_DEBUG_LOG,
+	FLAG_LOG_FORMAT,
+	FLAG_NO_CGROUPS,
+	FLAG_OVERLAY_ALL,
+	FLAG_SYSTEMD,
+	FLAG_OVERLAY,
+	FLAG_NETWORK,
+	FLAG_ROOTLESS
+};
+enum { FLAGS_MAX = 64 };
+
+static const struct option common_flags[] = {
+	{ "platform", required_argument, NULL, FLAG_PLATFORM },
+	{ "strace", optional_argument, NULL, FLAG_STRACE },
+	{ "debug", optional_argument, NULL, FLAG_DEBUG },
+	{ "help", no_argument, NULL, FLAG_HELP },
+	{ "version", no_argument, NULL, FLAG_VERSION },
+	{ "root", required_argument, NULL, FLAG_ROOT },
+	{ "log", required_argument, NULL, FLAG_LOG },
+	{ "debug-log", required_argument, NULL, FLAG_DEBUG_LOG },
+	{ "log-format", required_argument, NULL, FLAG_LOG_FORMAT },
+	{ "systemd-cgroup", optional_argument, NULL, FLAG_SYSTEMD },
+	{ "ignore-cgroups", optional_argument, NULL, FLAG_NO_CGROUPS },
+	{ "overlay", optional_argument, NULL, FLAG_OVERLAY_ALL },
+	{ "overlay2", required_argument, NULL, FLAG_OVERLAY },
+	{ "network", required_argument, NULL, FLAG_NETWORK },
+	{ "rootless", optional_argument, NULL, FLAG_ROOTLESS },
+};
+
+struct settings settings = { .platform = PLATFORM_SYSTRAP };
+
+static const char *help_page(void)
+{
+	if (settings.command && strcmp(settings.command, "do") == 0)
+		return do_help;
+	bool installs = settings.command && strcmp(settings.command, "install") == 0;
+	return settings.serves_engine || installs ? containers_help : picket_help;
+}
+
+void usage_error(const char *format, ...)
+{
+	char message[512];
+	va_list arguments;
+	va_start(arguments, format);
+	vsnprintf(message, sizeof message, format, arguments);
+	va_end(arguments);
+	const char *file = settings.file_being_read;
+	bool has_page = help_page() != picket_help && !file;
+	log_error("%s%s%s (see picket %s%s--help)", file ?: "", file ? ": " : "", message,
+		  has_page ? settings.command : "", has_page ? " " : "");
+	exit(EXIT_PICKET_FAILED);
+}
+
+// True if the flag's value is the second of the two.
+static bool choose(const char *flag, const char *first, const char *second)
+{
+	if (strcmp(optarg, first) != 0 && strcmp(optarg, second) != 0)
+		usage_error("%s is %s or %s, not '%s'", flag, first, second, optarg);
+	return strcmp(optarg, second) == 0;
+}
+
+// A switch may have a value, as in Go's flags.
+static bool is_on(const char *word)
+{
+	return !optarg || choose(word, "false", "true");
+}
+
+static void choose_strace(void)
+{
+	bool is_switch = !optarg || strcmp(optarg, "true") == 0 || strcmp(optarg, "false") == 0;
+	settings.strace = !is_switch || is_on("--strace");
+	settings.strace_filter = is_switch ? NULL : optarg;
+	const char *unknown = syscall_trace_check(settings.strace_filter);
+	if (unknown)
+		usage_error("--strace: '%.*s' is neither a syscall nor a class such as %%file",
+			    (int)strcspn(unknown, ","), unknown);
+}
+
+static void choose_platform(void)
+{
+	if (strcmp(optarg, "kvm") == 0) {
+		runsc_note("--platform=kvm", "the default platform is used");
+		return;
+	}
+	settings.platform =
+		choose("--platform", "systrap", "ptrace") ? PLATFORM_PTRACE : PLATFORM_SYSTRAP;
+	settings.platform_chosen = true;
+}
+
+static bool choose_overlay(void)
+{
+	if (strcmp(optarg, "root:self") != 0 && strncmp(optarg, "root:dir=", 9) != 0)
+		return choose("--overlay2", "none", "root:memory");
+	runsc_note("--overlay2 on a disk", "root:memory is used");
+	return true;
+}
+
+static bool choose_no_network(void)
+{
+	if (strcmp(optarg, "host") != 0)
+		return choose("--network", "sandbox", "none");
+	runsc_note("--network=host", "the sandbox's own network stack is used");
+	return false;
+}
+
+// Stand-ins leave the working directory.
+static const char *choose_root(void)
+{
+	char *path = optarg;
+	if (path[0] != '/' && (given_path_check_new("--root", optarg) < 0 ||
+			       given_path_resolve("--root", optarg, &path) < 0))
+		exit(EXIT_PICKET_FAILED);
+	return path;
+}
+
+static void note_container_flag(const char *flag)
+{
+	if (!settings.file_being_read)
+		settings.container_flag = flag;
+}
+
+// False if it is not a common flag.
+static bool apply_flag(int flag, const char *word)
+{
+	switch (flag) {
+	case FLAG_PLATFORM:
+		choose_platform();
+		return true;
+	case FLAG_STRACE:
+		choose_strace();
+		return true;
+	case FLAG_DEBUG:
+		settings.debug = is_on("--debug");
+		log_configure(2, settings.debug);
+		return true;
+	case FLAG_ROOT:
+		settings.root = choose_root();
+		return true;
+	case FLAG_LOG:
+		settings.log = optarg;
+		note_container_flag("--log");
+		return true;
+	case FLAG_DEBUG_LOG:
+		settings.debug_log = optarg;
+		note_container_flag("--debug-log");
+		return true;
+	case FLAG_LOG_FORMAT:
+		settings.log_json = choose("--log-format", "text", "json");
+		return true;
+	case FLAG_SYSTEMD:
+		settings.systemd_cgroup = is_on("--systemd-cgroup");
+		return true;
+	case FLAG_NO_CGROUPS:
+		settings.no_cgroups = is_on("--ignore-cgroups");
+		return true;
+	case FLAG_OVERLAY_ALL:
+		if (is_on("--overlay"))
+			usage_error("--overlay is not honoured, since writes to volumes always "
+				    "reach the host: use --overlay2=root:memory");
+		return true;
+	case FLAG_OVERLAY:
+		settings.overlay = choose_overlay();
+		return true;
+	case FLAG_NETWORK:
+		settings.no_network = choose_no_network();
+		if (!settings.file_being_read)
+			settings.network = optarg;
+		return true;
+	case FLAG_ROOTLESS: // only `spec` needs to be told
+		settings.rootless = !optarg || strcmp(optarg, "true") == 0;
+		return true;
+	case FLAG_HELP:
+	case 'h':
+		fputs(help_page(), stdout);
+		exit(0);
+	case FLAG_VERSION:
+		puts("picket version " PICKET_VERSION);
+		exit(0);
+	case ':':
+		usage_error("%s needs a value", word);
+	case '?':
+		usage_error("unknown flag %s", word);
+	default:
+		return false;
+	}
+}
+
+int settings_next_flag(int argc, char **argv, const struct option *own, bool permute)
+{
+	struct option flags[FLAGS_MAX] = { 0 };
+	memcpy(flags, common_flags, sizeof common_flags);
+	char letters[2 * FLAGS_MAX] = "+:h", *end = letters + strlen(letters);
+	for (size_t i = ARRAY_SIZE(common_flags); own && own->name; i++, own++) {
+		CHECK(i + 1 < FLAGS_MAX);
+		flags[i] = *own;
+		if (own->val < FLAG_OWN)
+			end += sprintf(end, "%c%s", own->val, own->has_arg ? ":" : "");
+	}
+	for (;;) {
+		int flag = getopt_long(argc, argv, letters + permute, flags, NULL);
+		if (flag == -1 && settings.serves_engine && log_file_open() < 0)
+			exit(EXIT_PICKET_FAILED);
+		if (flag == -1 && settings.command)
+			runsc_log_notes();
+		int skipped = flag == '?' && !optopt ? runsc_skip_flag(argv[optind - 1]) : -1;
+		if (skipped >= 0) {
+			optind = MIN(optind + skipped, argc);
+			continue;
+		}
+		char letter[] = { '-', (char)optopt, 0 };
+		bool bad_letter = flag == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0;
+		if (!apply_flag(flag, bad_letter ? letter : argv[optind - 1]))
+			return flag;
+	}
+}
+
+long settings_resolve_platform(void)
+{
+	const char *obstacle =
+		settings.platform == PLATFORM_SYSTRAP ? platform_systrap_obstacle() : NULL;
+	if (!obstacle)
+		return 0;
+	if (settings.platform_chosen) {
+		log_error("cannot use systrap: %s", obstacle);
+		return -ENOTSUP;
+	}
+	log_warning("using the slower ptrace platform: %s", obstacle);
+	settings.platform = PLATFORM_PTRACE;
+	return 0;
+}
