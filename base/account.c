@@ -25,6 +25,52 @@ int mallctl(const char *name, void *old, size_t *old_len, void *fresh, size_t le
 
 struct account kernel_account = { .limit = SIZE_MAX / 2 };
 
+static size_t left_of(size_t whole, size_t used)
+{
+	return whole - MIN(whole, used);
+}
+
+void mem_trim(void)
+{
+	if (mallctl)
+		mallctl("arena.4096.purge", NULL, NULL, NULL, 0); // MALLCTL_ARENAS_ALL
+}
+
+// The free bytes on pages that are still in use, for all accounts together.
+static size_t heap_stranded(void)
+{
+	size_t active = 0, allocated = 0, len = sizeof active;
+	if (mallctl) {
+		mallctl("epoch", NULL, NULL, &(uint64_t){ 1 }, sizeof(uint64_t));
+		mallctl("stats.active", &active, &len, NULL, 0);
+		mallctl("stats.allocated", &allocated, &len, NULL, 0);
+	}
+	return left_of(active, allocated);
+}
+
+static bool is_large_change(const struct account *account, size_t bytes)
+{
+	return unlikely(bytes >= TRIM_MIN) && bytes >= MIN(account->limit / TRIM_SHARE, TRIM_MAX);
+}
+
+// An account answers for no more of the stranded bytes than it has freed.
+static void measure(struct account *account, size_t freed)
+{
+	account->peak = account->used_when_measured = account->used;
+	account->stranded = MIN(account->stranded + freed, heap_stranded());
+}
+
+// The heap gives back free pages only while it is in use, and seconds late, but the guest may want
+// them at once.
+static void trim_if_shrunk(struct account *account)
+{
+	size_t shrunk = left_of(account->peak, account->used);
+	if (!is_large_change(account, shrunk))
+		return;
+	measure(account, shrunk);
+	mem_trim();
+}
+
 long account_charge(struct account *account, size_t bytes)
 {
 	if (unlikely(atomic_load_explicit(&account->fail_after, memory_order_relaxed) > 0) &&
@@ -38,6 +84,9 @@ long account_charge(struct account *account, size_t bytes)
 	} while (!atomic_compare_exchange_weak(&account->used, &used, total));
 	if (total > atomic_load_explicit(&account->peak, memory_order_relaxed))
 		atomic_store_explicit(&account->peak, total, memory_order_relaxed);
+	if (account->stranded &&
+	    is_large_change(account, left_of(total, account->used_when_measured)))
+		measure(account, 0);
 	return 0;
 }
 
@@ -46,29 +95,6 @@ void account_force(struct account *account, enum account_use use, size_t bytes)
 	account->used += bytes;
 	if (use != USE_OTHER)
 		account->used_for[use] += bytes;
-}
-
-static size_t left_of(size_t whole, size_t used)
-{
-	return whole - MIN(whole, used);
-}
-
-void mem_trim(void)
-{
-	if (mallctl)
-		mallctl("arena.4096.purge", NULL, NULL, NULL, 0); // MALLCTL_ARENAS_ALL
-}
-
-// The heap gives back free pages only while it is in use, and seconds late, but the guest may want
-// them at once.
-static void trim_if_shrunk(struct account *account)
-{
-	size_t used = account->used;
-	size_t shrunk = left_of(account->peak, used);
-	if (likely(shrunk < TRIM_MIN || shrunk < MIN(account->limit / TRIM_SHARE, TRIM_MAX)))
-		return;
-	account->peak = used;
-	mem_trim();
 }
 
 void account_refund_for(struct account *account, enum account_use use, size_t bytes)
@@ -100,8 +126,11 @@ size_t account_room(const struct account *account, enum account_use use)
 	size_t limit = READ_ONCE(account->limit), reserve = reserve_of(limit);
 	size_t used = account->used, own = account->used_for[use];
 	size_t room = left_of(limit - reserve, used);
-	if (use != USE_FILE_DATA && use != USE_NAMES) // their senders can wait
-		room = MIN(room, left_of(limit / 2, own));
+	size_t in_fresh_pages = left_of(room, account->stranded);
+	if (use == USE_FILE_DATA || use == USE_NAMES) // small ones can fill the gaps
+		room = MAX(in_fresh_pages, MIN(room, ABI_PAGE - 1));
+	else // their senders can wait
+		room = MIN(in_fresh_pages, left_of(limit / 2, own));
 	size_t guaranteed = MIN(left_of(reserve / GUARANTEES_IN_RESERVE, own),
 				left_of(limit - reserve / 4, used));
 	return MAX(room, guaranteed);

@@ -19,8 +19,10 @@ enum account_use {
 struct account {
 	size_t limit; // bytes
 	_Atomic size_t used;
-	_Atomic size_t peak;	       // since the heap was last trimmed for it
-	_Atomic size_t used_for[USES]; // not kept for USE_OTHER
+	// Gaps that it left on pages which the host cannot have back, as last measured.
+	_Atomic size_t stranded;
+	_Atomic size_t used_when_measured, peak; // the peak is since then
+	_Atomic size_t used_for[USES];		 // not kept for USE_OTHER
 	// Tests set this to n to fail the nth charge from now; 0 is off.
 	_Atomic long fail_after;
 };

@@ -237,6 +237,22 @@ def the_program_gets_what_was_given_back(hoard):
     touch_memory(40 * MIB)
 
 
+def gaps_left_by_small_files_count():
+    with until(errno.ENOSPC):
+        for count in range(200_000):
+            with open(f"/tmp/{count}", "wb") as file:
+                file.write(PIECE[:1500])
+    for number in range(count):
+        if number % 8:
+            os.unlink(f"/tmp/{number}")
+    with contextlib.ExitStack() as undo:
+        file_data(undo)
+        touch_memory(MIB)
+    for number in range(count // 2):
+        with open(f"/tmp/{number}", "wb") as file:
+            file.write(PIECE[:1500])
+
+
 def cached_names_leave_room():
     for number in range(70000):
         assert not os.path.exists(f"/tmp/{number:0200}")

@@ -39,6 +39,9 @@ class Cases:
         self.check_each("the_program_gets_what_was_given_back", hoards)
         self.check("drained_pipes_hold_nothing")
 
+    def test_gaps_left_by_small_files_count(self):
+        self.check("gaps_left_by_small_files_count")
+
     def test_cached_names_leave_room(self):
         self.check("cached_names_leave_room")
 
