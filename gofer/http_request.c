@@ -57,6 +57,11 @@ static bool take_text(struct cursor *c, const char *text)
 	       cur_skip(c, len) == 0;
 }
 
+static bool starts_with(struct cursor c, const char *text)
+{
+	return take_text(&c, text);
+}
+
 static bool equals(struct cursor c, const char *text)
 {
 	return take_text(&c, text) && !c.left;
@@ -91,13 +96,23 @@ bool http_resembles_request(struct http_request *request, struct cursor line)
 		if (count < ARRAY_SIZE(words))
 			words[count] = last;
 	}
-	if (count > 1 && take_text(&last, "HTTP/"))
+	// The version may stand alone, since some servers take a CR for a space (RFC 9112, section
+	// 3).
+	if (starts_with(last, "HTTP/") ||
+	    (request->may_have_begun && starts_with(words[0], "Host:")))
 		return true;
 	// HTTP/0.9 has no version. Redis and memcached have a GET too, but of a key.
-	if (words[0].left != 3 || memcmp(words[0].at, "GET", 3) != 0)
-		return request->may_be_versionless && take_text(&words[0], "Host:");
-	request->may_be_versionless = true;
-	return contains(words[1], "://") || take_text(&words[1], "/");
+	bool is_first = !request->has_other_lines;
+	bool is_get = words[0].left == 3 && memcmp(words[0].at, "GET", 3) == 0;
+	bool has_target = starts_with(words[1], "/") || contains(words[1], "://");
+	if ((is_get && has_target) ||
+	    (is_first && (starts_with(words[1], "http://") || starts_with(words[1], "https://"))))
+		return true;
+	// Node takes any method without a version, or with that of RTSP. So do other protocols,
+	// which only the lack of a Host line tells apart.
+	request->may_have_begun |=
+		has_target || equals(words[1], "*") || (is_get && (count > 1 || is_first));
+	return false;
 }
 
 // Leaves *port alone if there is none.
@@ -117,7 +132,7 @@ static long parse_authority(struct cursor c, struct cursor *host, uint16_t *port
 	return cur_end(&c);
 }
 
-static long read_target(struct http_request *request, struct cursor target, struct http_news *out)
+static long read_target(struct http_request *request, struct cursor target, struct http_line *out)
 {
 	if (request->is_connect) {
 		TRY(parse_authority(target, &out->host, &request->target_port));
@@ -135,8 +150,14 @@ static long read_target(struct http_request *request, struct cursor target, stru
 			       &request->target_port);
 }
 
+// True of every request whose head has been accepted.
+static bool names_a_site(const struct http_request *request)
+{
+	return request->has_host || request->target_port;
+}
+
 static long read_request_line(struct http_request *request, struct cursor line,
-			      struct http_news *out)
+			      struct http_line *out)
 {
 	if (equals(line, "PRI * HTTP/2.0"))
 		return -EPROTONOSUPPORT;
@@ -145,13 +166,14 @@ static long read_request_line(struct http_request *request, struct cursor line,
 		return -EINVAL;
 	struct cursor target = take_while(&line, is_in_target);
 	*request = (struct http_request){ HTTP_HEADERS, .is_old = equals(line, " HTTP/1.0"),
-					  .is_connect = equals(method, "CONNECT") };
+					  .is_connect = equals(method, "CONNECT"),
+					  .has_predecessor = names_a_site(request) };
 	if (!request->is_old && !equals(line, " HTTP/1.1"))
 		return -EINVAL;
 	return read_target(request, target, out);
 }
 
-static long read_field(struct http_request *request, struct cursor line, struct http_news *out)
+static long read_field(struct http_request *request, struct cursor line, struct http_line *out)
 {
 	struct cursor name = take_while(&line, is_token);
 	if (!name.left || !take_text(&line, ":"))
@@ -192,17 +214,17 @@ static void end_request(struct http_request *request)
 		request->upgrades || request->is_connect ? HTTP_SWITCHING : HTTP_REQUEST_LINE;
 }
 
-static long end_head(struct http_request *request, struct http_news *out)
+static long end_head(struct http_request *request, struct http_line *out)
 {
 	out->body = request->length;
 	if (request->is_chunked)
 		request->stage = HTTP_CHUNK_SIZE;
 	else
 		end_request(request);
-	return request->has_host || request->target_port ? 0 : -ENOENT;
+	return names_a_site(request) ? 0 : -ENOENT;
 }
 
-static long read_chunk_size(struct http_request *request, struct cursor line, struct http_news *out)
+static long read_chunk_size(struct http_request *request, struct cursor line, struct http_line *out)
 {
 	TRY(take_number(&line, 16, &out->body));
 	request->stage = out->body ? HTTP_CHUNK_END : HTTP_TRAILERS;
@@ -210,9 +232,9 @@ static long read_chunk_size(struct http_request *request, struct cursor line, st
 	return !line.left || (take_text(&line, ";") && !contains(line, "\"")) ? 0 : -EINVAL;
 }
 
-long http_read_line(struct http_request *request, struct cursor line, struct http_news *out)
+long http_read_line(struct http_request *request, struct cursor line, struct http_line *out)
 {
-	*out = (struct http_news){ 0 };
+	*out = (struct http_line){ 0 };
 	struct cursor text = take_while(&line, is_in_line);
 	if (!equals(line, "\r\n"))
 		return -EINVAL;
@@ -235,10 +257,18 @@ long http_read_line(struct http_request *request, struct cursor line, struct htt
 	return 0;
 }
 
-bool http_goes_on(const struct http_request *request, struct cursor answer)
+bool http_begins_response(struct cursor answer)
+{
+	return starts_with(answer, "HTTP/");
+}
+
+// We do not parse responses, so only the first can be matched with its request. An accepted CONNECT
+// says nothing of the server at the other end of the tunnel.
+bool http_is_ruled_out(const struct http_request *request, struct cursor answer)
 {
 	if (request->stage != HTTP_SWITCHING)
-		return take_text(&answer, "HTTP/");
-	return !(take_text(&answer, "HTTP/1.1 ") || take_text(&answer, "HTTP/1.0 ")) ||
-	       !take_text(&answer, request->is_connect ? "2" : "101");
+		return strncasecmp((const char *)answer.at, "HTTP/",
+				   MIN(answer.left, strlen("HTTP/")));
+	return !request->is_connect && !request->has_predecessor &&
+	       (starts_with(answer, "HTTP/1.1 101") || starts_with(answer, "HTTP/1.0 101"));
 }

@@ -1,6 +1,16 @@
-// A line of HTTP, or a ClientHello, is held back until it has been read whole. A stream that is
-// neither passes at once, but is watched for a request until the server too has shown that it
-// speaks something else. The same holds after an Upgrade or a CONNECT.
+// The guest's first bytes choose one of three ways to read its stream.
+//
+// HTTP:    each line is held back until it is whole and checked. Bodies pass by their length. This
+//          lasts as long as the connection, since every request may name another site.
+// TLS:     the ClientHello is held back until it is whole and checked. The check ends with the
+//          server's answer, unless that asks for a second hello.
+// Unknown: bytes pass at once, since we cannot know where a message ends. A lax server may still
+//          find a request or a hello in them. So the flow is reset at a line that resembles a
+//          request, and at an answer in HTTP or TLS. The check ends once the server has answered in
+//          another protocol. Such a stream never becomes HTTP or TLS: what looks like a good
+//          request could be padding inside a hello for another site.
+//
+// After an Upgrade or a CONNECT, the next bytes choose again.
 #include "gofer/site.h"
 
 #include <ctype.h>
@@ -11,6 +21,8 @@
 #include "gofer/tls_hello.h"
 
 enum { LINE_END_KEPT = 16 }; // of a line too long to keep: enough for its version
+#define HEAD_END "\n\r\n"
+enum { HEAD_END_SIZE = sizeof HEAD_END - 1 };
 
 enum stage {
 	OPENING, // too few bytes to tell whether it is TLS
@@ -36,6 +48,7 @@ struct site_check {
 	// The server's first bytes since the start, a request to switch, or a hello.
 	uint8_t answer[TLS_RETRY_SIGNATURE];
 	size_t answer_len;
+	uint8_t recent[HEAD_END_SIZE + TLS_SIGNATURE]; // its latest, after a request to switch
 };
 
 struct site_check *site_check_new(const struct net_policy *policy, const struct endpoint *to)
@@ -130,18 +143,18 @@ static long hold(struct site_check *check, struct cursor *data, size_t len)
 static long read_http_line(struct site_check *check, struct text *out)
 {
 	struct http_request *request = &check->request;
-	struct http_news news;
-	long result = http_read_line(request, held_of(check), &news);
+	struct http_line line;
+	long result = http_read_line(request, held_of(check), &line);
 	if (result < 0)
 		return deny_unnamed(check, result == -ENOENT		? "HTTP without a host"
 					   : result == -EPROTONOSUPPORT ? "HTTP/2 without TLS"
 									: "irregular HTTP");
-	if (news.host.at)
-		TRY(check_name(check, "HTTP", news.host, request->target_port ?: check->port));
-	if (news.is_dropped)
+	if (line.host.at)
+		TRY(check_name(check, "HTTP", line.host, request->target_port ?: check->port));
+	if (line.is_dropped)
 		check->held.len = 0;
 	release_held(check, out);
-	check->unread = news.body;
+	check->unread = line.body;
 	if (request->stage == HTTP_SWITCHING) {
 		check->stage = OPENING;
 		check->port = request->is_connect ? request->target_port : check->port;
@@ -165,6 +178,14 @@ static bool is_blank(struct cursor line)
 	return true;
 }
 
+// One byte of a TLS record is not yet another protocol.
+static bool server_speaks_another_protocol(const struct site_check *check)
+{
+	bool may_be_tls = check->answer_len < TLS_SIGNATURE &&
+			  (check->answer[0] == TLS_HANDSHAKE || check->answer[0] == TLS_ALERT);
+	return !may_be_tls && http_is_ruled_out(&check->request, answer_of(check));
+}
+
 // Some servers end a line at a lone CR.
 static long step_unknown(struct site_check *check, struct cursor *data, struct text *out)
 {
@@ -177,10 +198,13 @@ static long step_unknown(struct site_check *check, struct cursor *data, struct t
 		return 0;
 	if (http_resembles_request(&check->request, held_of(check))) {
 		check->stage = HTTP;
-		return 0;
+		return check->request.has_other_lines ? deny_unnamed(check, "irregular HTTP") : 0;
 	}
+	bool has_text = !is_blank(held_of(check));
+	check->request.has_other_lines |= has_text;
 	if (is_full) {
-		// The mark makes a request that ends this line an irregular one.
+		// Keep the line's end, where a version would be. The '?' stands for the part that
+		// has gone, so that the rest cannot pass for a whole request line.
 		char rest[2 + LINE_END_KEPT] = { '?', 0 };
 		memcpy(rest + 2, check->held.data + SITE_HELD_MAX - LINE_END_KEPT, LINE_END_KEPT);
 		release_held(check, out);
@@ -188,8 +212,7 @@ static long step_unknown(struct site_check *check, struct cursor *data, struct t
 		check->passed = check->held.len;
 		return 0;
 	}
-	if (!is_blank(held_of(check)) && check->answer_len &&
-	    !http_goes_on(&check->request, answer_of(check)))
+	if (has_text && server_speaks_another_protocol(check))
 		check->stage = OVER;
 	TRY(hold(check, data, 1));
 	release_held(check, out);
@@ -295,15 +318,43 @@ long site_check_end(struct site_check *check)
 	return is_cut ? deny_unnamed(check, "an unfinished request") : 0;
 }
 
+static bool begins_tls_answer(struct cursor data)
+{
+	return tls_begins_record(data, TLS_HANDSHAKE) || tls_begins_record(data, TLS_ALERT);
+}
+
+// What comes through a tunnel starts after the head of a response. Earlier responses may still be
+// arriving, so we look after every empty line.
+static bool has_tls_after_a_head(struct site_check *check, struct cursor data)
+{
+	uint8_t *recent = check->recent;
+	for (uint8_t byte; cur_u8(&data, &byte) == 0;) {
+		memmove(recent, recent + 1, sizeof check->recent - 1);
+		recent[sizeof check->recent - 1] = byte;
+		if (memcmp(recent, HEAD_END, HEAD_END_SIZE) == 0 &&
+		    begins_tls_answer(cursor_of(recent + HEAD_END_SIZE, TLS_SIGNATURE)))
+			return true;
+	}
+	return false;
+}
+
 long site_check_inward(struct site_check *check, struct cursor data)
 {
+	struct cursor start = data;
 	size_t len = MIN(data.left, sizeof check->answer - check->answer_len);
-	TRY(cur_bytes(&data, check->answer + check->answer_len, len));
+	TRY(cur_bytes(&start, check->answer + check->answer_len, len));
 	check->answer_len += len;
-	// The server has found a hello where we did not, and the guest must not get its answer.
-	bool is_tls = tls_begins_record(answer_of(check), TLS_HANDSHAKE) ||
-		      tls_begins_record(answer_of(check), TLS_ALERT);
-	return is_tls && check->stage <= UNKNOWN ? deny_unnamed(check, "irregular TLS") : 0;
+	if (check->stage > UNKNOWN)
+		return 0;
+	// If the server has found a hello or a request that we did not, the guest gets no answer.
+	bool is_switching = check->request.stage == HTTP_SWITCHING;
+	if (begins_tls_answer(answer_of(check)) ||
+	    (is_switching && has_tls_after_a_head(check, data)))
+		return deny_unnamed(check, "irregular TLS");
+	if (!is_switching && check->request.has_other_lines &&
+	    http_begins_response(answer_of(check)))
+		return deny_unnamed(check, "irregular HTTP");
+	return 0;
 }
 
 long site_check_datagram(const struct site_check *check, struct cursor data)

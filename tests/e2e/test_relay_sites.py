@@ -16,6 +16,32 @@ ALLOW = ["--allow-net", "index.test"]
 CURL = "curl -sk -m 60"
 NEIGHBOUR = "--connect-to ::index.test:"
 
+# Servers accept a record version that TLS does not have. The request is the name of a protocol.
+HELLO_WITH_A_REQUEST = r"""import socket, ssl
+context = ssl._create_unverified_context()
+head = "\nPOST / HTTP/1.1\r\nHost: index.test\r\nContent-Length: 99999\r\n\r\n"
+context.set_alpn_protocols([head])
+inward, outward = ssl.MemoryBIO(), ssl.MemoryBIO()
+tls = context.wrap_bio(inward, outward, server_hostname="neighbour.test")
+link = socket.create_connection(("index.test", 443), 60)
+def finish(step):
+    while True:
+        try:
+            return step()
+        except ssl.SSLWantReadError:
+            link.sendall(outward.read())
+            inward.write(link.recv(9999) or exit("closed"))
+try:
+    tls.do_handshake()
+except ssl.SSLWantReadError:
+    link.sendall(b"\x16\3\5" + outward.read()[3:])
+try:
+    finish(tls.do_handshake)
+    tls.write(b"GET / HTTP/1.1\r\nHost: neighbour.test\r\n\r\n")
+    print(finish(tls.read)[:12])
+except ConnectionError:
+    print("refused")"""
+
 
 class Site(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -32,6 +58,9 @@ class Site(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", len(body))
         self.end_headers()
         self.wfile.write(body)
+
+    def do_POST(self):
+        self.do_GET()
 
     def log_message(self, *arguments):
         pass
@@ -90,15 +119,32 @@ class Sites(RelayNetwork):
         result = self.run_script(f"{CURL} 10.0.2.2:8000", ["--allow-net=localhost:8000"])
         self.assertEqual(result, ("10.0.2.2:8000 0 None\n", {}))
 
-    def test_tls_must_name_an_allowed_server(self):
+    def tls_context(self):
         self.need("openssl")
         pem = self.make_dir() / "site.pem"
         command = "openssl req -x509 -nodes -subj /CN=a -newkey ec -pkeyopt ec_paramgen_curve:P-256"
         subprocess.run(
             [*command.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True
         )
-        context, names = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(pem)
+        return context
+
+    def test_a_request_line_with_carriage_returns_for_spaces_is_refused(self):
+        asked = self.serve_site(8000)
+        script = r"""exec 3<>/dev/tcp/index.test/8000
+            printf 'POST\r/\rHTTP/1.1\r\nHost: neighbour.test\r\nConnection: close\r\n\r\n' >request
+            cat request >&3; cat <&3 2>/dev/null || echo refused"""
+        self.assertEqual((self.run_script(script, ALLOW)[0], asked), ("refused\n", []))
+
+    def test_a_request_inside_a_hello_does_not_excuse_the_hello(self):
+        asked = self.serve_site(443, self.tls_context())
+        self.make_file(self.dir / "client.py", HELLO_WITH_A_REQUEST)
+        output, denials = self.run_script("python3 client.py", ALLOW)
+        self.assertEqual((output, asked, len(denials)), ("refused\n", [], 1))
+
+    def test_tls_must_name_an_allowed_server(self):
+        context, names = self.tls_context(), []
         context.set_ecdh_curve("prime256v1")  # not the client's first choice, so it must retry
         context.sni_callback = lambda _, name, __: names.append(name)
         self.serve_site(443, context)

@@ -11,8 +11,12 @@
 #define HEAD(fields) "POST / HTTP/1.1\r\nHost: index.test\r\n" fields "\r\n"
 #define GOOD HEAD("")
 #define BAD "GET / HTTP/1.1\r\nHost: other.test\r\n\r\n"
+// In a stream that is not known to be HTTP, only the end of this line can be held back.
+#define LATE_HOST "host: late.test\r\n\r\n"
 #define CHUNKED HEAD("Transfer-Encoding: chunked\r\n")
 #define UPGRADE HEAD("Upgrade: websocket\r\n")
+#define CONNECT "CONNECT secure.test:443 HTTP/1.1\r\nHost: secure.test:443\r\n\r\n"
+#define CONNECTED "HTTP/1.1 200 OK\r\n\r\n"
 #define CHANGE_CIPHER "\x14\3\3\0\1\1"
 #define EARLY_DATA "\x17\3\3\0\2\x16\3"
 #define SERVER_HELLO(random) "\x16\3\3\0\x7a\2\0\0\x76\3\3" random
@@ -73,6 +77,7 @@ static void expect_refused(void)
 	if ((verdict ?: site_check_end(check)) != -EACCES)
 		fail_msg("in pieces of %zu, this was not refused: %.200s", piece_size, sent.data);
 	assert_null(memmem(passed.data, passed.len, "Host: other", strlen("Host: other")));
+	assert_null(memmem(passed.data, passed.len, "late.test\r", strlen("late.test\r")));
 	begin();
 }
 
@@ -146,13 +151,22 @@ static void http_cannot_pose_as_another_protocol(void **state)
 	REFUSED("SSH-2.0-x /\0 HTTP/1.1\r\nHost: other.test\r\n\r\n");
 	REFUSED("\x16 / HTTP/1.1\r\nHost: other.test\r\n\r\n");
 	REFUSED("PROXY UNKNOWN\r\n" BAD);
+	REFUSED("PROXY UNKNOWN\r\n" GOOD);
+	REFUSED("POST\r/\rHTTP/1.1\r\nHost: other.test\r\n\r\n");
+	REFUSED("POST\rhttp://other.test/\rHTTP/1.0\r\n\r\n");
+	REFUSED("GET\rpage\r\n" LATE_HOST);
+	REFUSED("POST /\r\n" LATE_HOST);
+	REFUSED("OPTIONS * RTSP/1.0\r\n" LATE_HOST);
+	REFUSED("POST http://other.test/ RTSP/1.0\r\n\r\n");
 	REFUSED("GET /\r\n");
-	REFUSED("GET page\r\nhost: other.test\r\n\r\n");
+	REFUSED("GET page\r\n" LATE_HOST);
 	REFUSED("GET http://other.test/ HTTP/1.0");
 	SERVER("\0\0\0\4\0\0\0\0\0"); // a server of HTTP/2 may speak first
 	REFUSED("\r\nPRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
 	GUEST("junk\r\n");
 	SERVER("HTTP/1.1 400 Bad Request\r\n\r\n");
+	expect_refused();
+	SERVER("HT");
 	REFUSED("junk\r\n" BAD);
 	for (size_t len = SITE_HELD_MAX - 20; len < SITE_HELD_MAX + 4; len++) {
 		GUEST("POST /");
@@ -176,6 +190,9 @@ static void other_protocols_pass_without_delay(void **state)
 	PASSES("\0\0\0\x08\x04\xd2\x16\x2f"); // PostgreSQL asks for TLS
 	PASSES("\x16\3\0\0\1\0\0\0");	      // a length that looks like a record
 	PASSES("GET key\r\nget /key\r\n");
+	PASSES("*2\r\n$3\r\nGET\r\n$6\r\nhost:1\r\n");
+	PASSES("CONNECT\naccept-version:1.2\nhost:/\n\n"); // STOMP
+	PASSES("OPTIONS rtsp://index.test/ RTSP/1.0\r\nCSeq: 1\r\n\r\n");
 	PASSES("ping");
 	guest_repeats('a', 3 * (size_t)SITE_HELD_MAX);
 	expect_passed();
@@ -194,6 +211,9 @@ static void only_the_server_can_end_http(void **state)
 	REFUSED(UPGRADE BAD);
 	GUEST(UPGRADE);
 	SERVER("HTTP/1.1 200 OK\r\n\r\n");
+	REFUSED("\x81\n" BAD);
+	GUEST(GOOD UPGRADE);
+	SERVER("HTTP/1.1 101 is how the body of the first response goes on");
 	REFUSED("\x81\n" BAD);
 	GUEST(HEAD("Upgrade: h2c\r\n"));
 	assert_string_equal(passed.data, GOOD);
@@ -270,6 +290,12 @@ static void a_hello_must_have_one_name(void **state)
 	guest_asks_for("other.test");
 	SERVER(PLAIN_HELLO);
 	expect_refused();
+	REFUSED("\x16\3\0\1\0\1\n" HEAD("Content-Length: 999\r\n")); // inside a hello
+	GUEST("\x16\3\0\1\0\1");
+	SERVER("\x16");
+	GUEST("\n");
+	SERVER("\3\3");
+	expect_refused();
 }
 
 static void a_second_hello_is_checked_like_the_first(void **state)
@@ -292,11 +318,22 @@ static void a_second_hello_is_checked_like_the_first(void **state)
 static void a_tunnel_is_read_as_a_new_connection(void **state)
 {
 	for (int is_other = 0; is_other < 2; is_other++) {
-		GUEST("CONNECT secure.test:443 HTTP/1.1\r\nHost: secure.test:443\r\n\r\n");
-		SERVER("HTTP/1.1 200 OK\r\n\r\n");
+		GUEST(CONNECT);
+		SERVER(CONNECTED);
 		guest_asks_for(is_other ? "other.test" : "secure.test");
 		(is_other ? expect_refused : expect_passed)();
 	}
+	GUEST(CONNECT);
+	SERVER(CONNECTED);
+	REFUSED("PROXY UNKNOWN\r\n" BAD);
+	GUEST(CONNECT);
+	SERVER(CONNECTED);
+	GUEST("\x16\3\0\1\0\1\n"); // a hello that is not read
+	SERVER(PLAIN_HELLO);
+	expect_refused();
+	GUEST(CONNECT);
+	SERVER(CONNECTED "SSH-2.0-server\r\n");
+	PASSES("SSH-2.0-client\r\n\0\0\1\4\n\x14");
 }
 
 static void quic_is_refused_and_other_datagrams_are_not(void **state)
