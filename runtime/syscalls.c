@@ -18,7 +18,7 @@ long command_syscalls(int argc, char **argv)
 		usage_error("syscalls takes no argument");
 	for (int nr = 0; nr < SYSCALLS_MAX; nr++) {
 		const struct syscall *call = &syscalls[nr];
-		if (call->serve)
+		if (call->name)
 			printf("%d\t%s\t%s\t%s\n", nr, call->name,
 			       *call->lacks ? "partial" : "full", call->lacks);
 		else if (nr <= LAST_LISTED && strcmp(host_syscall_name(nr), "unknown") != 0)

@@ -90,7 +90,7 @@ struct mount_request {
 	struct cred *cred;
 	const char *options; // separated by commas; may be ""
 };
-// Each type has a function of this shape, listed in sentry/file/mount_calls.c.
+// Each type has a function of this shape, listed in sentry/proc/procfs.c.
 typedef long filesystem_maker(const struct mount_request *request, struct inode **root);
 
 // A mount that is attached nowhere yet. `root` is borrowed, and may be of any type.

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "runtime/support/lasting.h"
-#include "sentry/system/machine.h"
+#include "sentry/machine.h"
 
 // Each guest thread is a stub and a Sentry thread. The rest is for picket's own threads.
 enum { HOST_TASKS_EACH = 2, HOST_TASKS_BESIDES = 24 };

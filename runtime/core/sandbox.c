@@ -21,8 +21,8 @@
 #include "runtime/support/host_process.h"
 #include "sentry/boot/boot.h"
 #include "sentry/boot/start.h"
+#include "sentry/machine.h"
 #include "sentry/syscall/dispatch.h"
-#include "sentry/system/machine.h"
 
 enum { TETHER_FD = 3, LINGER_MILLISECONDS = 1000, RELAY_LINGER_MILLISECONDS = 15000 };
 

@@ -9,7 +9,7 @@
 #include "runtime/cgroup/resources.h"
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/own_cgroup.h"
-#include "sentry/system/machine.h"
+#include "sentry/machine.h"
 
 enum { CPU_PERIOD_US = 100000, DEFAULT_TASKS = 8192 };
 

@@ -20,7 +20,7 @@
 #include "runtime/oci/outside.h"
 #include "runtime/oci/pod.h"
 #include "runtime/support/lasting.h"
-#include "sentry/system/machine.h"
+#include "sentry/machine.h"
 
 enum { FLAG_KEEP = FLAG_AFTER_ATTACHMENT, FLAG_NEEDLESS };
 

@@ -68,7 +68,7 @@ static int number_of(const char *name)
 {
 	int known = seccomp_syscall_resolve_name(name);
 	for (int nr = 0; known == __NR_SCMP_ERROR && nr < SYSCALLS_MAX; nr++)
-		if (syscalls[nr].serve && strcmp(syscalls[nr].name, name) == 0)
+		if (syscalls[nr].name && strcmp(syscalls[nr].name, name) == 0)
 			return nr;
 	return known;
 }

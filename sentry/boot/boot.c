@@ -10,8 +10,8 @@
 #include "sentry/boot/observe.h"
 #include "sentry/boot/process.h"
 #include "sentry/boot/tether.h"
+#include "sentry/lifecycle/nursery.h"
 #include "sentry/seccomp/seccomp.h"
-#include "sentry/task/nursery.h"
 
 struct tether_end {
 	struct host_file *socket;

@@ -8,11 +8,11 @@
 #include "net/settings.h"
 #include "sentry/boot/mounts.h"
 #include "sentry/ipc/namespace.h"
+#include "sentry/lifecycle/nursery.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/user.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/proc/proc.h"
-#include "sentry/task/nursery.h"
 
 static struct mutex retired_lock = MUTEX_INIT(RANK_LEAF);
 static struct list retired;
@@ -124,12 +124,12 @@ static uint64_t share_for_sentry(uint64_t memory)
 void container_change_limits(struct container *container, struct limits changes)
 {
 	GUARD(&tasks_lock);
-	struct limits *limits = &container->allowance.limits;
+	struct limits *limits = &container->cgroup.limits;
 	change_limit(&limits->memory, changes.memory);
 	change_limit(&limits->tasks, changes.tasks);
 	change_limit(&limits->cpu_quota_us, changes.cpu_quota_us);
 	change_limit(&limits->cpu_period_us, changes.cpu_period_us);
-	container->allowance.memory_expires = 0;
+	container->cgroup.memory_expires = 0;
 	WRITE_ONCE(container->account.limit, share_for_sentry(machine_memory_within(*limits)));
 }
 

@@ -4,7 +4,7 @@
 #include "base/host.h"
 #include "fs/vfs/mount.h"
 #include "sentry/boot/spec.h"
-#include "sentry/system/allowance.h"
+#include "sentry/task/cgroup.h"
 
 struct launched;
 
@@ -13,7 +13,7 @@ struct container {
 	struct ref ref;
 	struct list_node retired_node;
 	struct account account; // which also tells its tasks from others
-	struct allowance allowance;
+	struct guest_cgroup cgroup;
 	struct nursery *nursery; // NULL for the first, which shares the Sentry's cgroup
 	struct cred *root;	 // of its user namespace; builds the mounts
 	struct gofer_client *gofer;

@@ -2,6 +2,7 @@
 
 #include "net/link/ethernet.h"
 #include "net/netlink/netlink.h"
+#include "sentry/namespace/namespaces.h"
 
 static long configure(struct net_ns *ns, int index, struct cursor changes)
 {

@@ -39,7 +39,7 @@ static void note_usage(struct container *container)
 	struct usage usage;
 	{
 		GUARD(&tasks_lock);
-		usage = container->allowance.exited_usage;
+		usage = container->cgroup.exited_usage;
 	}
 	journal_note(JOURNAL_USAGE, "%ld %ld %lu", usage.user_ns, usage.system_ns, usage.peak_rss);
 }

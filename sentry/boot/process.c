@@ -6,10 +6,13 @@
 #include "fs/host/host.h"
 #include "fs/vfs/path.h"
 #include "net/namespace.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/signal/signal.h"
-#include "sentry/system/machine.h"
-#include "sentry/tty/host_terminal.h"
+#include "sentry/boot/handlers.h"
+#include "sentry/boot/host_terminal.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/machine.h"
+#include "sentry/namespace/namespaces.h"
+#include "sentry/system/priority.h"
+#include "sentry/task/signal.h"
 
 void launched_put(struct launched *launched)
 {
@@ -282,7 +285,8 @@ static long launch_process(struct launched *launched, const struct process_spec 
 		.envp = spec->envp,
 		.account = account,
 		.nursery = container->nursery,
-		.allowance = &container->allowance,
+		.cgroup = &container->cgroup,
+		.handlers = syscall_handlers,
 		.cred = cred,
 		.fds = fds,
 		.fs = fs,

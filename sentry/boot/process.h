@@ -3,7 +3,7 @@
 
 #include "sentry/boot/container.h"
 #include "sentry/boot/tether.h"
-#include "sentry/task/launch.h"
+#include "sentry/lifecycle/launch.h"
 
 struct launched {
 	struct ref ref; // the process holds one until it exits

@@ -11,7 +11,7 @@
 #include "base/cred.h"
 #include "base/cursor.h"
 #include "base/text.h"
-#include "sentry/system/machine.h"
+#include "sentry/machine.h"
 
 enum host_access {
 	HOST_NONE,    // not a host path

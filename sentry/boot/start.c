@@ -10,8 +10,8 @@
 #include "fs/host/ring.h"
 #include "sentry/boot/boot.h"
 #include "sentry/filter.h"
+#include "sentry/machine.h"
 #include "sentry/syscall/dispatch.h"
-#include "sentry/system/machine.h"
 
 enum { DESCRIPTORS_AT_START = 16384 };
 

@@ -3,11 +3,11 @@
 #include <sys/time.h>
 #include <utime.h>
 
-#include "sentry/file/fdtable.h"
-#include "sentry/file/guest_path.h"
-#include "sentry/mm/copy.h"
-#include "sentry/signal/signal.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/signal.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/path.h"
 
 static long change_named(const struct pathname *name, unsigned flags,
 			 const struct attr_change *change)

@@ -1,6 +1,6 @@
 // Syscalls that flush files or read ahead in them.
 #include "fs/vfs/mount.h"
-#include "sentry/file/fdtable.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 

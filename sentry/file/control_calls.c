@@ -6,12 +6,13 @@
 #include <unistd.h>
 
 #include "fs/vfs/locks.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/file/sigio.h"
-#include "sentry/file/watches.h"
-#include "sentry/mm/copy.h"
+#include "sentry/notify/inotify.h"
+#include "sentry/notify/sigio.h"
+#include "sentry/shortcuts/loan.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/fds.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 enum { SETTABLE_FLAGS = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME };
 enum { ABI_F_DUPFD_QUERY = 1027, ABI_F_CREATED_QUERY };

@@ -3,13 +3,13 @@
 
 #include "fs/pipe/pipe.h"
 #include "fs/vfs/notify.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/file/guest_path.h"
-#include "sentry/mm/copy.h"
-#include "sentry/pipe/splice.h"
-#include "sentry/signal/signal.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/file/io.h"
+#include "sentry/file/splice.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/signal.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 // What they move at a time.
 #define RELAY_PIECE (256UL << 10)

@@ -2,11 +2,11 @@
 #include <sys/uio.h>
 
 #include "fs/vfs/notify.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/file/guest_path.h"
-#include "sentry/mm/copy.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/file/io.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 #define OWN_POSITION ((off_t)-1)
 #define RWF_KNOWN (RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND | ABI_RWF_NOAPPEND)

@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "sentry/file/fdtable.h"
-#include "sentry/file/guest_path.h"
-#include "sentry/mm/copy.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/path.h"
 
 static long create_at(struct task *t, int dirfd, gaddr text, mode_t mode, dev_t rdev,
 		      const char *target)

@@ -1,14 +1,16 @@
 // Syscalls that make, copy and close descriptors.
+#include <linux/close_range.h>
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "fs/tmpfs/tmpfs.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/file/guest_path.h"
-#include "sentry/mm/copy.h"
+#include "sentry/shortcuts/loan.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/fds.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/path.h"
 
 #define RESOLVE_KNOWN                                                                      \
 	(RESOLVE_NO_XDEV | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_SYMLINKS | RESOLVE_BENEATH | \
@@ -113,4 +115,19 @@ long sys_dup2(struct task *t, int old_fd, int new_fd)
 		return sys_dup3(t, old_fd, new_fd, 0);
 	OWNED(file) file = fd_get_any(t->fds, old_fd, NULL);
 	return file ? new_fd : -EBADF;
+}
+
+long sys_close_range(struct task *t, unsigned first, unsigned last, unsigned flags)
+{
+	if (flags & ~(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) || first > last)
+		return -EINVAL;
+	if (flags & CLOSE_RANGE_UNSHARE)
+		TRY(fdtable_unshare(t));
+	int fd = (int)MIN(first, (unsigned)FDS_MAX), highest = (int)MIN(last, (unsigned)FDS_MAX);
+	if (!(flags & CLOSE_RANGE_CLOEXEC))
+		fdtable_close_range(t->fds, fd, highest);
+	else
+		for (; (fd = fd_next(t->fds, fd)) >= 0 && fd <= highest; fd++)
+			IGNORE(fd_set_close_on_exec(t->fds, fd, true));
+	return 0;
 }

@@ -7,12 +7,13 @@
 
 #include "base/cursor.h"
 #include "fs/tmpfs/tmpfs.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/file/guest_path.h"
-#include "sentry/file/status.h"
-#include "sentry/mm/copy.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/shortcuts/known_paths.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/path.h"
+#include "sentry/uaccess/stat.h"
 
 #define STAT_FLAGS (AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_SYNC_TYPE)
 // The most that one getdents gives.

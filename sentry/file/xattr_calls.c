@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "fs/vfs/notify.h"
-#include "sentry/file/guest_path.h"
-#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/path.h"
 
 // What a call acts on: a pathname, or else a descriptor.
 struct subject {

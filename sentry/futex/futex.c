@@ -10,11 +10,11 @@
 #include "net/link/busy_poll.h"
 #include "platform/platform.h"
 #include "sentry/futex/waitv.h"
-#include "sentry/mm/copy.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/timespec.h"
 
 // `flags` are FUTEX_PRIVATE_FLAG and FUTEX_CLOCK_REALTIME.
 static long wait_on(struct task *t, gaddr word, int flags, uint32_t expected, uint32_t bitset,
@@ -30,7 +30,7 @@ static long wait_on(struct task *t, gaddr word, int flags, uint32_t expected, ui
 static long wake(struct task *t, gaddr word, int flags, uint32_t count, uint32_t bitset)
 {
 	count = (uint32_t)MAX((int)count, 1); // as on Linux
-	uint32_t woken = bitset && waitv_was_used()
+	uint32_t woken = bitset && futex_waitv_was_used
 				 ? waitv_wake(t, word, flags & FUTEX_PRIVATE_FLAG, count)
 				 : 0;
 	struct host_futex rest = { word.raw, .operation = FUTEX_WAKE_BITSET | flags,

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/timespec.h"
 
 // An address in an address space, or an offset in a file or in anonymous shared memory.
 struct futex_key {
@@ -28,14 +28,8 @@ struct wait {
 	} words[];
 };
 
-static atomic_bool used;
 static struct mutex lock = MUTEX_INIT(RANK_LEAF);
 static struct hash_table waiting;
-
-bool waitv_was_used(void)
-{
-	return used;
-}
 
 static struct futex_key key_of(struct mm *mm, uint64_t address, bool private)
 {
@@ -68,7 +62,7 @@ uint32_t waitv_wake(struct task *t, gaddr word, bool private, uint32_t count)
 static void stop_stubs_waking_alone(struct task *t)
 {
 	GUARD(&tasks_lock);
-	if (!atomic_exchange(&used, true))
+	if (!atomic_exchange(&futex_waitv_was_used, true))
 		TASK_FOR_EACH_LOCKED(task, pid_ns_first(t))
 			task_publish_locked(task);
 }

@@ -6,6 +6,5 @@
 
 struct task;
 
-bool waitv_was_used(void);
 // Wakes up to `count` of those that wait on the word, and gives how many.
 uint32_t waitv_wake(struct task *t, gaddr word, bool private, uint32_t count);

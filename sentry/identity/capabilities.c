@@ -3,9 +3,9 @@
 #include <linux/prctl.h>
 #include <linux/securebits.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 // Gives how many 32-bit words each set has. An unknown version is answered with ours.
 static long version_fetch(struct task *t, gaddr header)

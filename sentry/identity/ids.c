@@ -1,9 +1,9 @@
 // User and group ids. The two kinds follow the same rules, so each call is written once.
 #include <linux/securebits.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 // Those that follow the filesystem uid to and from root.
 #define FILESYSTEM_CAPABILITIES                                                     \

@@ -4,13 +4,13 @@
 #include <stdio.h>
 
 #include "net/netlink/netlink.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/mm/copy.h"
-#include "sentry/signal/signal.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/fds.h"
+#include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/timespec.h"
 
 enum { PRIORITIES = 32768 };
 // As on Linux, each message in or out is an edge for readers and writers alike.

@@ -5,9 +5,9 @@
 
 #include "base/backpressure.h"
 #include "sentry/ipc/object.h"
-#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/sleep.h"
+#include "sentry/uaccess/copy.h"
 
 enum { LAST_SENDER, LAST_RECEIVER };
 enum { HAS_MESSAGE = POLLIN, HAS_ROOM = POLLOUT };

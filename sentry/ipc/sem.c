@@ -5,10 +5,10 @@
 
 #include "sentry/ipc/hooks.h"
 #include "sentry/ipc/object.h"
-#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/sleep.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/timespec.h"
 
 enum { VALUE_MAX = 32767, OPERATIONS_ON_STACK = 16, STILL_WAITING = 1 };
 

@@ -7,10 +7,10 @@
 
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/ipc/object.h"
-#include "sentry/mm/copy.h"
+#include "sentry/machine.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/machine.h"
+#include "sentry/uaccess/copy.h"
 
 enum { CREATOR, LAST_USER };
 

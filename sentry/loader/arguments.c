@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 enum { STRING_MAX = 128 << 10, LIMIT_MIN = 128 << 10, LIMIT_MAX = 6 << 20 };
 

@@ -4,8 +4,9 @@
 
 #include <string.h>
 
-#include "sentry/file/guest_path.h"
+#include "sentry/shortcuts/loan.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/path.h"
 
 enum { SCRIPT_LINE_MAX = 256, SCRIPT_DEPTH_MAX = 5 };
 

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 #define PROT_SEM 8
 

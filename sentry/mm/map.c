@@ -1,7 +1,7 @@
 #include "sentry/mm/map.h"
 
 #include "platform/shortcuts.h"
-#include "sentry/file/aio.h"
+#include "sentry/aio/aio.h"
 #include "sentry/mm/patch.h"
 #include "sentry/task/sleep.h"
 

@@ -1,12 +1,12 @@
 // Making and removing mappings: mmap, munmap, and stacks that grow.
 
-#include "sentry/file/fdtable.h"
-#include "sentry/mm/copy.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/machine.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/machine.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 // What MAP_SHARED_VALIDATE accepts.
 #define MAP_KNOWN                                                                                \

@@ -1,9 +1,9 @@
 // process_vm_readv and process_vm_writev.
 
-#include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 enum { BOUNCE_SIZE = 64 << 10 };
 

@@ -4,13 +4,13 @@
 #include <linux/nsfs.h>
 
 #include "net/namespace.h"
-#include "sentry/file/fdtable.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/user.h"
 #include "sentry/namespace/uts.h"
+#include "sentry/poll/pidfd.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/task/pidfd.h"
+#include "sentry/task/fds.h"
 
 #define NS_INO_BASE 0xf0000000U
 

@@ -5,13 +5,13 @@
 
 #include "fs/vfs/mount.h"
 #include "net/namespace.h"
-#include "sentry/file/fdtable.h"
 #include "sentry/ipc/hooks.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/mm/mm.h"
 #include "sentry/namespace/user.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/fds.h"
 
 struct namespaces *namespaces_new(struct account *account, struct mount_ns *mount,
 				  struct net_ns *net, struct pid_ns *pids, const char *host_name,

@@ -9,6 +9,8 @@
 	(CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | \
 	 CLONE_NEWCGROUP)
 
+DECLARE_REF(namespaces)
+
 // A set with fresh uts and ipc namespaces, owned as `mount` is. It takes references of its own
 // to the others. `domain_name` may be NULL.
 struct namespaces *namespaces_new(struct account *account, struct mount_ns *mount,

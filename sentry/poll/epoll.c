@@ -12,13 +12,14 @@
 
 #include "base/text.h"
 #include "fs/pipe/pipe.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/mm/copy.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/poll/event_file.h"
-#include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/sigmask.h"
+#include "sentry/uaccess/timespec.h"
 
 #define MODE_BITS (EPOLLWAKEUP | EPOLLONESHOT | EPOLLET | EPOLLEXCLUSIVE)
 #define EXCLUSIVE_BITS \

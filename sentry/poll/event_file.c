@@ -1,6 +1,6 @@
 #include "sentry/poll/event_file.h"
 
-#include "sentry/file/fdtable.h"
+#include "sentry/task/fds.h"
 #include "sentry/task/task.h"
 
 long event_file_install(struct task *t, const char *name, const struct file_ops *ops, void *private,

@@ -4,12 +4,13 @@
 #include <string.h>
 #include <sys/personality.h>
 
-#include "sentry/file/fdtable.h"
-#include "sentry/mm/copy.h"
-#include "sentry/signal/signal.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/sigmask.h"
+#include "sentry/uaccess/timespec.h"
 
 enum { FEW = 32, SET_COUNT = 3, WORD_BITS = 64 };
 

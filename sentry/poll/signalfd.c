@@ -4,11 +4,11 @@
 #include <sys/signalfd.h>
 
 #include "base/text.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/mm/copy.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/poll/event_file.h"
-#include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/signal.h"
+#include "sentry/uaccess/copy.h"
 
 struct signalfd {
 	struct waitq signalled;

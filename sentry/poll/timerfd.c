@@ -7,11 +7,11 @@
 
 #include "base/text.h"
 #include "base/timer.h"
-#include "sentry/file/fdtable.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/poll/event_file.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/timespec.h"
 
 #define TFD_IOC_SET_TICKS _IOW('T', 0, uint64_t)
 

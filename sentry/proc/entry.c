@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "sentry/file/fdtable.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/proc/proc.h"
 

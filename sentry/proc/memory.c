@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/mm/mm.h"
 #include "sentry/proc/tables.h"
 #include "sentry/ptrace/ptrace.h"
+#include "sentry/uaccess/copy.h"
 
 enum { MAPS_NAME_COLUMN = 73 };
 

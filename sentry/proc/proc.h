@@ -19,6 +19,13 @@ MUST_USE long procfs_make(const struct mount_request *request, struct inode **ro
 MUST_USE long sysfs_make(const struct mount_request *request, struct inode **root);
 MUST_USE long cgroupfs_make(const struct mount_request *request, struct inode **root);
 
+// The types that a guest can mount, as /proc/filesystems lists them.
+enum { FILESYSTEM_TYPES = 6 };
+extern const struct filesystem_type {
+	const char *name;
+	filesystem_maker *make;
+} filesystem_types[FILESYSTEM_TYPES];
+
 struct namespaces;
 // Sets a sysctl of the ipc or uts namespace, such as kernel.shmmax. -ENOENT for any other.
 MUST_USE long proc_sysctl_set(struct namespaces *ns, const char *name, const char *text);

@@ -2,14 +2,16 @@
 #include <linux/magic.h>
 #include <string.h>
 
+#include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/locks.h"
-#include "sentry/file/mount_calls.h"
+#include "sentry/ipc/mqueue.h"
 #include "sentry/ipc/object.h"
+#include "sentry/machine.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 #include "sentry/system/load.h"
-#include "sentry/system/machine.h"
+#include "sentry/tty/tty.h"
 
 static long show_self(const struct proc_view *view, struct text *out)
 {
@@ -164,11 +166,15 @@ static long show_locks(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+const struct filesystem_type filesystem_types[FILESYSTEM_TYPES] = {
+	{ "sysfs", sysfs_make },      { "tmpfs", tmpfs_make },	   { "proc", procfs_make },
+	{ "cgroup2", cgroupfs_make }, { "mqueue", mqueuefs_make }, { "devpts", devpts_make },
+};
+
 static long show_filesystems(const struct proc_view *view, struct text *out)
 {
-	const char *name;
-	for (size_t i = 0; (name = mountable_type_name(i)); i++)
-		text_printf(out, "nodev\t%s\n", name);
+	for (size_t i = 0; i < FILESYSTEM_TYPES; i++)
+		text_printf(out, "nodev\t%s\n", filesystem_types[i].name);
 	return 0;
 }
 

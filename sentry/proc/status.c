@@ -5,14 +5,14 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "sentry/file/fdtable.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/machine.h"
 #include "sentry/mm/mm.h"
 #include "sentry/proc/tables.h"
 #include "sentry/seccomp/seccomp.h"
-#include "sentry/signal/signal.h"
 #include "sentry/system/load.h"
-#include "sentry/system/machine.h"
 #include "sentry/system/priority.h"
+#include "sentry/task/signal.h"
 #include "sentry/tty/tty.h"
 
 enum { FLAG_FORKED_WITHOUT_EXEC = 0x40, FLAG_EXITING = 0x4, FLAG_RANDOMIZED = 0x400000 };

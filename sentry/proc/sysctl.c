@@ -4,11 +4,11 @@
 
 #include "base/host.h"
 #include "fs/pipe/pipe.h"
-#include "sentry/file/aio.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/file/watches.h"
+#include "sentry/aio/aio.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/namespace/uts.h"
+#include "sentry/notify/inotify.h"
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 

@@ -4,7 +4,9 @@
 
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
-#include "sentry/system/allowance.h"
+#include "sentry/system/load.h"
+#include "sentry/system/priority.h"
+#include "sentry/task/cgroup.h"
 
 enum { CACHES_MAX = 8, FIRST_SHARED_CACHE_LEVEL = 3 };
 enum cpu_set_format { AS_LIST, AS_MASK };
@@ -192,7 +194,7 @@ static long show_processes(const struct proc_view *view, struct text *out)
 	GUARD(&tasks_lock);
 	TASK_FOR_EACH_LOCKED(task, ns)
 		if (task->pid == task->process->pid && !task->process->zombie &&
-		    task->allowance == view->reader->allowance)
+		    task->cgroup == view->reader->cgroup)
 			text_printf(out, "%d\n", pid_number(task->pid, ns));
 	return 0;
 }

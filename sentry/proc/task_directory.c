@@ -1,9 +1,10 @@
 // /proc/PID and /proc/PID/task/TID.
 #include <string.h>
 
-#include "sentry/file/fdtable.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/namespace/handle.h"
+#include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/user.h"
 #include "sentry/proc/tables.h"
 #include "sentry/system/load.h"

@@ -5,14 +5,9 @@
 #pragma once
 
 #include "platform/platform.h"
-#include "sentry/task/task.h"
+#include "sentry/task/trace.h"
 
 struct mm;
-
-static inline bool task_is_traced(const struct task *t)
-{
-	return unlikely(atomic_load_explicit(&t->trace.tracer, memory_order_relaxed));
-}
 
 // For the calling task, if it is traced.
 
@@ -36,16 +31,6 @@ void ptrace_clone_stop(struct task *t, int event, const struct pid *child);
 void ptrace_exec_stop(struct task *t, const struct pid *former);
 // As it begins to exit: lets its own tracees go, and stops for PTRACE_EVENT_EXIT.
 void ptrace_exit(struct task *t);
-
-// For a thread that has exited, or the leader of a new zombie. True if its tracer is to hear of
-// that, and then the parent only afterwards.
-bool ptrace_holds_exit_locked(struct task *t);
-// Ends the tracing of a task, if any.
-void ptrace_forget_locked(struct task *tracee);
-// A group stop has begun or, with `continued`, ended.
-void ptrace_job_changed_locked(struct process *process, bool continued);
-// The wait status that the tracer has not collected yet, or -1.
-int ptrace_take_news_locked(struct task *tracee, unsigned wait_options);
 
 // Writes to private memory that is mapped read-only, as a debugger does. The address space must be
 // the caller's, or one in which it has stopped a tracee. Gives the bytes written.

@@ -2,12 +2,12 @@
 #include <linux/ptrace.h>
 #include <string.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/mm/mm.h"
 #include "sentry/ptrace/stop.h"
-#include "sentry/signal/deliver.h"
 #include "sentry/task/life.h"
+#include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
+#include "sentry/uaccess/copy.h"
 
 static long options_check(uint64_t options)
 {

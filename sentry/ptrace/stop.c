@@ -10,8 +10,8 @@
 #include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
-#include "sentry/signal/deliver.h"
 #include "sentry/task/life.h"
+#include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
 
 enum { SYSCALL_STOP_MARK = 0x80 };
@@ -24,19 +24,6 @@ static int event_code(int event, int signal)
 static bool wants_event_locked(const struct task *t, int event)
 {
 	return t->trace.tracer && (t->trace.options & (1U << event));
-}
-
-static void tell_tracer_locked(struct task *t, int code, int status)
-{
-	struct task *tracer = t->trace.tracer;
-	const struct signal_action *action = &tracer->process->signals.actions->of[SIGCHLD];
-	siginfo_t info = { .si_signo = SIGCHLD, .si_code = code };
-	info.si_pid = pid_number(t->pid, task_pid_ns(tracer));
-	info.si_uid = cred_show_uid(tracer->cred, t->cred->uid);
-	info.si_status = status;
-	if (action->handler != HANDLER_IGNORE && (t->exited || !(action->flags & SA_NOCLDSTOP)))
-		signal_send_process_locked(tracer->process, &info);
-	waitq_wake(&tracer->process->child_changed, WAIT_ANY_EVENT);
 }
 
 // The tracer is to see the program as it was written, and all that the last syscall wrote.
@@ -64,7 +51,8 @@ static int stop_locked(struct task *t, struct trace_stop stop)
 	regs_set_syscall_nr(&t->regs, (int)t->syscall_nr);
 	stop.unreported = true;
 	t->trace.stop = &stop;
-	tell_tracer_locked(t, t->signals.stopped ? CLD_STOPPED : CLD_TRAPPED, stop.code & 0x7f);
+	ptrace_tell_tracer_locked(t, t->signals.stopped ? CLD_STOPPED : CLD_TRAPPED,
+				  stop.code & 0x7f);
 	while (t->trace.stop && (at_exit || !t->waiter.killed)) {
 		if (stop.work) {
 			task_work_serve_locked(t, &stop, true);
@@ -190,70 +178,6 @@ void ptrace_handler_entered(struct task *t)
 		notify_locked(t, SIGTRAP, PTRACE_SYSCALL_INFO_NONE);
 }
 
-void ptrace_link_locked(struct task *tracee, struct task *tracer)
-{
-	tracee->trace.tracer = tracer;
-	list_append(&tracer->process->tracees, &task_get(tracee)->trace.node);
-	task_publish_locked(tracee);
-}
-
-void ptrace_resume_locked(struct task *tracee, int signal)
-{
-	MOVE(tracee->trace.stop)->signal = signal;
-	waiter_wake(&tracee->waiter);
-}
-
-void ptrace_want_trap_locked(struct task *tracee)
-{
-	tracee->trace.trap_wanted = true;
-	task_interrupt_locked(tracee);
-	if (tracee->trace.stop && tracee->trace.stop->listening)
-		ptrace_resume_locked(tracee, 0);
-}
-
-struct trace_stop *ptrace_stop_of_locked(const struct task *tracee, const struct task *tracer)
-{
-	struct trace_stop *stop = tracee->trace.stop;
-	return tracee->trace.tracer == tracer && stop && !stop->listening ? stop : NULL;
-}
-
-static void unlink_locked(struct task *tracee)
-{
-	OWNED(task) held = tracee;
-	if (tracee->trace.stop)
-		ptrace_resume_locked(
-			tracee, tracee->trace.stop->unreported ? tracee->trace.stop->signal : 0);
-	list_remove(&tracee->trace.tracer->process->tracees, &tracee->trace.node);
-	struct trace *trace = &tracee->trace;
-	trace->tracer = NULL;
-	trace->seized = trace->trap_wanted = trace->group_stop_seen = false;
-	trace->options = 0;
-	trace->pace = PACE_FREE;
-	task_publish_locked(tracee);
-	if (tracee->process->signals.stop_signal && !tracee->exited)
-		task_interrupt_locked(tracee);
-}
-
-void ptrace_forget_locked(struct task *tracee)
-{
-	if (!tracee->trace.tracer)
-		return;
-	struct process *process = tracee->process;
-	bool was_held_zombie = process->zombie && process->leader == tracee;
-	unlink_locked(tracee);
-	if (was_held_zombie)
-		process_announce_zombie_locked(process);
-}
-
-void ptrace_job_changed_locked(struct process *process, bool continued)
-{
-	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node) {
-		thread->trace.group_stop_seen = false;
-		if (continued && thread->trace.seized)
-			ptrace_want_trap_locked(thread);
-	}
-}
-
 int ptrace_inherit_locked(struct task *t, struct task *child, uint64_t flags, int exit_signal)
 {
 	int event = flags & CLONE_VFORK	     ? PTRACE_EVENT_VFORK
@@ -298,11 +222,6 @@ void ptrace_exec_stop(struct task *t, const struct pid *former)
 		signal_send_task_locked(t, &info);
 }
 
-static int exit_status_locked(const struct task *t)
-{
-	return t->process->exiting ? t->process->wait_status : t->exit_status;
-}
-
 void ptrace_exit(struct task *t)
 {
 	GUARD(&tasks_lock);
@@ -313,45 +232,7 @@ void ptrace_exit(struct task *t)
 			process_kill_locked(tracee->process, SIGKILL);
 		ptrace_forget_locked(tracee);
 	}
-	if (wants_event_locked(t, PTRACE_EVENT_EXIT) && exit_status_locked(t) != SIGKILL &&
+	if (wants_event_locked(t, PTRACE_EVENT_EXIT) && task_exit_status_locked(t) != SIGKILL &&
 	    t->thread)
-		event_stop_locked(t, PTRACE_EVENT_EXIT, (uint64_t)exit_status_locked(t));
-}
-
-bool ptrace_holds_exit_locked(struct task *t)
-{
-	const struct task *tracer = t->trace.tracer;
-	if (!tracer)
-		return false;
-	if (t == t->process->leader && tracer->process == t->process->parent) {
-		unlink_locked(t);
-		return false;
-	}
-	int status = t->exit_status = exit_status_locked(t);
-	tell_tracer_locked(t, WIFEXITED(status) ? CLD_EXITED : CLD_KILLED,
-			   WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
-	return true;
-}
-
-// A leader's end is told after its threads'.
-static bool exit_is_due_locked(const struct task *t)
-{
-	if (t != t->process->leader)
-		return true;
-	LIST_FOR_EACH(other, &t->trace.tracer->process->tracees, struct task, trace.node)
-		if (other != t && other->process == t->process)
-			return false;
-	return t->process->zombie;
-}
-
-int ptrace_take_news_locked(struct task *tracee, unsigned wait_options)
-{
-	if (tracee->exited)
-		return (wait_options & WEXITED) && exit_is_due_locked(tracee) ? tracee->exit_status
-									      : -1;
-	struct trace_stop *stop = tracee->trace.stop;
-	if (!stop || !stop->unreported)
-		return -1;
-	stop->unreported = wait_options & WNOWAIT;
-	return W_STOPCODE(stop->code);
+		event_stop_locked(t, PTRACE_EVENT_EXIT, (uint64_t)task_exit_status_locked(t));
 }

@@ -3,22 +3,6 @@
 
 #include "sentry/ptrace/ptrace.h"
 
-struct trace_stop {
-	int code;	 // the wait status, shifted right by 8
-	bool unreported; // to wait
-	bool listening;	 // after PTRACE_LISTEN: still stopped, but out of the tracer's hands
-	siginfo_t *info; // NULL for the group stop of a task that was not seized
-	int syscall_op;	 // PTRACE_SYSCALL_INFO_*
-	int signal;	 // what the tracer resumed it with
-	struct task_work *work;
-};
-
-void ptrace_link_locked(struct task *tracee, struct task *tracer);
-void ptrace_resume_locked(struct task *tracee, int signal);
-void ptrace_want_trap_locked(struct task *tracee);
-// The stop that `tracer` may act on, or NULL.
-struct trace_stop *ptrace_stop_of_locked(const struct task *tracee, const struct task *tracer);
-
 // For sys_ptrace. Serves a request that needs no stopped tracee. For any other, gives the tracee.
 MUST_USE long ptrace_request_begin(struct task *t, long request, pid_t pid, uint64_t address,
 				   gaddr data, struct task **stopped);

@@ -8,12 +8,12 @@
 #include "base/log.h"
 #include "platform/shortcuts.h"
 #include "platform/stub/answers.h"
-#include "sentry/mm/copy.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/seccomp/bpf.h"
-#include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/life.h"
+#include "sentry/task/signal.h"
+#include "sentry/uaccess/copy.h"
 
 #define KNOWN_FLAGS                                                                             \
 	(SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_LOG | SECCOMP_FILTER_FLAG_SPEC_ALLOW | \
@@ -26,27 +26,11 @@ enum {
 	CODE_SECCOMP = 1, // si_code of SIGSYS
 };
 
-struct seccomp_filter {
-	struct ref ref;
-	struct seccomp_filter *older; // a reference
-	bool strict;		      // then it has no code
-	size_t count, chain_length;   // with the older ones
-	struct sock_filter code[];
-};
-
 static struct seccomp_filter *filter_get(struct seccomp_filter *filter)
 {
 	if (filter)
 		ref_get(&filter->ref);
 	return filter;
-}
-
-void seccomp_filter_put(struct seccomp_filter *filter)
-{
-	while (filter && ref_put(&filter->ref)) {
-		SCRATCH struct seccomp_filter *dead = filter;
-		filter = dead->older;
-	}
 }
 
 void seccomp_inherit_locked(const struct task *parent, struct task *child)
@@ -250,7 +234,7 @@ long seccomp_impose(struct task *t, const struct sock_filter *code, size_t len)
 	memcpy(filter->code, code, len * sizeof *code);
 	// Engines give every container a filter, which should not cost it the stub's answers.
 	GUARD(&tasks_lock);
-	t->must_see_syscalls = !allows_answered_calls(code);
+	t->must_see_syscalls |= !allows_answered_calls(code);
 	t->seccomp = MOVE(filter);
 	return 0;
 }

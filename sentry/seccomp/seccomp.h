@@ -6,14 +6,10 @@
 //          the task reads it with no lock.
 #pragma once
 
+#include "sentry/task/seccomp_state.h"
 #include "sentry/task/task.h"
 
-struct seccomp_filter;
-struct sock_filter;
-
 void seccomp_inherit_locked(const struct task *parent, struct task *child);
-void seccomp_filter_put(struct seccomp_filter *filter);
-DEFINE_OWNED(seccomp_filter)
 
 // For a task that has a filter, about the call in its registers. False if the call must not run,
 // and then the registers hold its result. `foreign` is for the 32-bit ABI.

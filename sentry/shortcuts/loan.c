@@ -4,10 +4,10 @@
 
 #include "fs/vfs/notify.h"
 #include "platform/shortcuts.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/file/status.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/stat.h"
 
 static struct mutex loans_lock = MUTEX_INIT(RANK_FDTABLE);
 static struct list loans;

@@ -7,19 +7,8 @@
 //          a file, so hold no lock around these.
 #pragma once
 
-#include "base/list.h"
-
 struct file;
 struct task;
-
-struct loan {
-	struct list_node node; // while it lasts
-	struct answers *answers;
-	struct fdtable *table;
-	const struct inode *inode; // weak
-	int fd;
-	bool was_made; // the task's own: set until it has seen the loan end
-};
 
 // For a file that the task has just opened.
 void loan_make(struct task *t, int fd, struct file *file);

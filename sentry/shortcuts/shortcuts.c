@@ -3,8 +3,10 @@
 #include "fs/goferfs/client.h"
 #include "net/link/busy_poll.h"
 #include "platform/shortcuts.h"
-#include "sentry/file/fdtable.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/mm/map.h"
+#include "sentry/shortcuts/known_paths.h"
+#include "sentry/shortcuts/loan.h"
 #include "sentry/task/task.h"
 
 void shortcuts_before_run(struct task *t)
@@ -28,7 +30,7 @@ void shortcuts_before_syscall(struct task *t)
 
 void shortcuts_after_syscall(struct task *t)
 {
-	fdtable_lend_positions(t);
+	fdtable_lend_positions(t->fds, t->thread);
 }
 
 void shortcuts_recall(struct task *t)

@@ -1,11 +1,12 @@
 // A task's actions and mask, and waiting for signals.
 
 #include "platform/shortcuts.h"
-#include "sentry/mm/copy.h"
-#include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/sigmask.h"
+#include "sentry/uaccess/timespec.h"
 
 #define SA_EXPOSE_TAGBITS 0x800
 #define SA_KNOWN                                                                           \

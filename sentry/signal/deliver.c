@@ -4,23 +4,10 @@
 
 #include <sys/syscall.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/mm/patch.h"
 #include "sentry/ptrace/ptrace.h"
-#include "sentry/task/launch.h"
 #include "sentry/task/life.h"
 #include "sentry/task/sleep.h"
-
-void process_check_stopped_locked(struct process *process)
-{
-	struct process_signals *signals = &process->signals;
-	if (!signals->stop_signal || signals->stopped != process->thread_count || process->exiting)
-		return;
-	signals->unreported_stop = signals->stop_signal;
-	process_tell_parent_locked(process, CLD_STOPPED, signals->stop_signal);
-	if (process->observer)
-		process->observer->stopped_locked(process->observer, signals->stop_signal);
-}
 
 static void stay_stopped_locked(struct task *t)
 {
@@ -155,19 +142,4 @@ void signals_handle(struct task *t)
 	}
 	settle_syscall(t, NULL);
 	restore_saved_mask(t);
-}
-
-long signal_mask_for_call(struct task *t, gaddr mask, size_t size)
-{
-	sigbits blocked;
-	if (gaddr_is_null(mask))
-		return 0;
-	if (size != sizeof blocked)
-		return -EINVAL;
-	TRY(copy_in(t, &blocked, mask, sizeof blocked));
-	GUARD(&tasks_lock);
-	t->signals.saved_mask = signal_blocked_locked(t);
-	t->signals.restore_mask = true;
-	signal_set_blocked_locked(t, blocked);
-	return 0;
 }

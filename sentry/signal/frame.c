@@ -1,9 +1,9 @@
 // Entering a handler and coming back from it, on the ordinary stack or the alternate one.
 
-#include "sentry/mm/copy.h"
 #include "sentry/mm/map.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/uaccess/copy.h"
 
 enum { ALTERNATE_STACK_MIN = 2048 };
 

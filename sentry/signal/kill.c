@@ -3,11 +3,11 @@
 #include <limits.h>
 #include <string.h>
 
-#include "sentry/mm/copy.h"
+#include "sentry/poll/pidfd.h"
 #include "sentry/proc/proc.h"
-#include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/task/pidfd.h"
+#include "sentry/task/signal.h"
+#include "sentry/uaccess/copy.h"
 
 // Linux keeps this much of a siginfo.
 enum { SIGINFO_KEPT = 48 };

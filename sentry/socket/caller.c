@@ -1,9 +1,9 @@
 // What net/ is told of the task that calls it, and how that task waits.
-#include "sentry/file/guest_path.h"
-#include "sentry/mm/copy.h"
 #include "sentry/socket/socket.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/path.h"
 
 static void hold_pid(void *pid)
 {

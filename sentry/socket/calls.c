@@ -1,9 +1,9 @@
 // The syscalls that make, name, connect and configure sockets.
-#include "sentry/file/fdtable.h"
-#include "sentry/mm/copy.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/fds.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 enum { TYPE_MASK = 0xf, CREATION_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC, OPTION_SIZE_MAX = 512 };
 

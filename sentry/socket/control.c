@@ -1,6 +1,6 @@
 // The control messages that need a task: SCM_RIGHTS and SCM_CREDENTIALS.
-#include "sentry/file/fdtable.h"
 #include "sentry/socket/socket.h"
+#include "sentry/task/fds.h"
 #include "sentry/task/task.h"
 
 static long import_files(struct task *t, struct cursor fds, struct message *message)

@@ -2,7 +2,7 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
-#include "sentry/file/fdtable.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/socket/socket.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/task.h"

@@ -2,9 +2,9 @@
 #include <linux/sockios.h>
 
 #include "net/interface.h"
-#include "sentry/mm/copy.h"
 #include "sentry/socket/socket.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 static void put_ipv4(struct sockaddr *out, in_addr_t address)
 {

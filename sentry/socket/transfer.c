@@ -1,9 +1,9 @@
 // The syscalls that send and receive.
-#include "sentry/mm/copy.h"
-#include "sentry/signal/signal.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/time/timespec.h"
+#include "sentry/task/signal.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/timespec.h"
 
 enum {
 	CONTROL_IN_MAX = 128 << 10, // net.core.optmem_max

@@ -1,29 +1,13 @@
 #include "sentry/syscall/dispatch.h"
 
-#include "sentry/syscall/handlers.h"
 #include "sentry/syscall/table.h"
 #include "sentry/task/task.h"
-
-// Each kind's type is a 64-bit word or the low half of one.
-#define ARGUMENT(index, kind)        \
-	, ((union {                  \
-		  uint64_t word;     \
-		  kind_##kind value; \
-	  }){ arguments[index] })    \
-		  .value
-#define SYSCALL(nr, name, support, ...)                                     \
-	static long serve_##name(struct task *t, const uint64_t *arguments) \
-	{                                                                   \
-		return sys_##name(t EACH_KIND(ARGUMENT, __VA_ARGS__));      \
-	}
-#include "sentry/syscalls.def"
-#undef SYSCALL
 
 const struct syscall syscalls[SYSCALLS_MAX] = {
 #define FIRST(first, ...) first
 #define KIND_OF(index, kind) [index] = KIND_##kind,
 #define SYSCALL(nr, name, support, ...) \
-	[nr] = { serve_##name, #name, FIRST(__VA_ARGS__, ), { EACH_KIND(KIND_OF, __VA_ARGS__) } },
+	[nr] = { #name, FIRST(__VA_ARGS__, ), { EACH_KIND(KIND_OF, __VA_ARGS__) } },
 #include "sentry/syscalls.def"
 #undef SYSCALL
 };
@@ -61,8 +45,8 @@ long syscall_dispatch(struct task *t)
 {
 	const struct syscall_arguments arguments = regs_arguments(&t->regs, false);
 	long nr = t->syscall_nr;
-	if (nr < 0 || nr >= SYSCALLS_MAX || !syscalls[nr].serve)
+	if (nr < 0 || nr >= SYSCALLS_MAX || !t->handlers[nr])
 		return syscall_refuse(t, nr);
 	return unlikely(is_observed) ? syscall_serve_traced(t, nr, arguments.of)
-				     : syscalls[nr].serve(t, arguments.of);
+				     : t->handlers[nr](t, arguments.of);
 }

@@ -16,7 +16,3 @@ bool syscall_trace_is_enabled(void);
 
 // Runs the call in t->regs and gives its result.
 long syscall_dispatch(struct task *t);
-// Serves an EVENT_SYSCALL from entry to exit. True if signals need a look even if none is pending.
-bool syscall_handle(struct task *t, bool patchable);
-// The same for a call in a 32-bit ABI, which gets ENOSYS.
-void syscall_handle_foreign(struct task *t);

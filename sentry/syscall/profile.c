@@ -28,7 +28,7 @@ long profile_serve(struct task *t, long nr, const uint64_t *arguments)
 {
 	uint64_t sleeps = t->waiter.sleeps;
 	int64_t cpu_before = clock_read(CLOCK_THREAD_CPUTIME_ID), before = clock_now();
-	long result = syscalls[nr].serve(t, arguments);
+	long result = t->handlers[nr](t, arguments);
 	int64_t took = clock_now() - before, working = took;
 	// Waiting for the gofer or a stub is the sandbox's work. Waiting for an event is not, and
 	// for a futex that is done in the stub.

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #include "base/iobuf.h"
-#include "sentry/mm/copy.h"
+#include "sentry/uaccess/copy.h"
 
 enum { BYTES_SHOWN = 32, STRING_SHOWN = 256, STRINGS_SHOWN = 8, IOVECS_SHOWN = 4 };
 

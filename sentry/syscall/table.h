@@ -10,8 +10,8 @@ struct task;
 enum { SYSCALLS_MAX = RIDE_SYSCALLS };
 
 struct syscall {
-	long (*serve)(struct task *t, const uint64_t *arguments); // NULL if we lack it
-	const char *name, *lacks;
+	const char *name; // NULL if we lack it
+	const char *lacks;
 	uint8_t kinds[SYSCALL_ARGUMENTS];
 };
 

@@ -123,7 +123,7 @@ static void show_result(struct text *line, long result)
 static long serve(struct task *t, long nr, const uint64_t *arguments)
 {
 	return profile_is_enabled() ? profile_serve(t, nr, arguments)
-				    : syscalls[nr].serve(t, arguments);
+				    : t->handlers[nr](t, arguments);
 }
 
 long syscall_serve_traced(struct task *t, long nr, const uint64_t *arguments)

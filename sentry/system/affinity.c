@@ -1,10 +1,11 @@
 // CPU affinity.
 //
 // Linux: it is checked, kept and inherited, but the host is not told.
-#include "sentry/mm/copy.h"
+#include "sentry/machine.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/machine.h"
 #include "sentry/system/priority.h"
+#include "sentry/uaccess/copy.h"
+#include <sched.h>
 
 static size_t affinity_words(void)
 {
@@ -69,4 +70,11 @@ long sys_getcpu(struct task *t, gaddr cpu_at, gaddr node_at)
 	if (!gaddr_is_null(cpu_at))
 		TRY(copy_out(t, cpu_at, &cpu, sizeof cpu));
 	return gaddr_is_null(node_at) ? 0 : copy_out(t, node_at, &node, sizeof node);
+}
+
+void scheduling_init(struct scheduling *scheduling)
+{
+	*scheduling = (struct scheduling){ .policy = SCHED_OTHER };
+	for (int cpu = 0; cpu < machine.cpus; cpu++)
+		scheduling->affinity[cpu / 64] |= UINT64_C(1) << (cpu % 64);
 }

@@ -6,12 +6,12 @@
 #include <sys/utsname.h>
 
 #include "base/host.h"
-#include "sentry/mm/copy.h"
+#include "sentry/machine.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/load.h"
-#include "sentry/system/machine.h"
 #include "sentry/task/sleep.h"
+#include "sentry/uaccess/copy.h"
 
 // What Linux 6.12 tells a program that cannot cope with a major version above 2.
 #define RELEASE_AS_2_6 "2.6.72-picket"

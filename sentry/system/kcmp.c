@@ -1,7 +1,8 @@
 // kcmp: do two tasks share a kernel object?
 #include <linux/kcmp.h>
 
-#include "sentry/file/fdtable.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/shortcuts/loan.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 

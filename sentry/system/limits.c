@@ -1,9 +1,9 @@
 // Resource limits and usage. Each limit is enforced where its resource is taken.
-#include "sentry/file/fdtable.h"
-#include "sentry/mm/copy.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/load.h"
 #include "sentry/time/timers.h"
+#include "sentry/uaccess/copy.h"
 
 static bool may_reach_limits(const struct cred *caller, const struct cred *target)
 {

@@ -2,7 +2,8 @@
 
 #include "fs/goferfs/client.h"
 #include "sentry/mm/mm.h"
-#include "sentry/system/allowance.h"
+#include "sentry/task/cgroup.h"
+#include "sentry/uaccess/timespec.h"
 
 #define LOAD_PERIOD (5 * SECOND)
 #define SHORT_LIFE (10 * MILLISECOND)
@@ -16,11 +17,11 @@ static const uint64_t load_decay[LOAD_AVERAGES] = { 1884, 2014, 2037 };
 // Containers may share a pid namespace.
 #define FELLOW_FOR_EACH_LOCKED(item, t)             \
 	TASK_FOR_EACH_LOCKED(item, pid_ns_first(t)) \
-		if (item->allowance == (t)->allowance)
+		if (item->cgroup == (t)->cgroup)
 
 static struct usage usage_measure_locked(const struct task *t)
 {
-	struct usage total = t->allowance->exited_usage;
+	struct usage total = t->cgroup->exited_usage;
 	FELLOW_FOR_EACH_LOCKED(task, t) {
 		struct usage usage = task->exited ? (struct usage){ 0 } : task_usage_locked(task);
 		total.user_ns += usage.user_ns;
@@ -39,7 +40,7 @@ struct usage usage_measure(const struct task *t)
 // Nothing samples the run queue, so the load since the last look is the CPU time that was used.
 static void loads_update_locked(const struct task *t)
 {
-	struct allowance *latest = t->allowance;
+	struct guest_cgroup *latest = t->cgroup;
 	int64_t now = clock_read(CLOCK_BOOTTIME);
 	if (!latest->sampled_at)
 		latest->sampled_at = task_from_locked(pid_ns_first(t), 0)->started_at;
@@ -61,14 +62,14 @@ static void loads_update_locked(const struct task *t)
 struct activity activity_measure(const struct task *t)
 {
 	GUARD(&tasks_lock);
-	struct activity activity = { .forks = t->allowance->forks };
+	struct activity activity = { .forks = t->cgroup->forks };
 	FELLOW_FOR_EACH_LOCKED(task, t) {
 		activity.tasks++;
 		activity.running += task_state_locked(task) == 'R';
 	}
 	loads_update_locked(t);
 	for (int i = 0; i < LOAD_AVERAGES; i++)
-		activity.loads[i] = t->allowance->loads[i];
+		activity.loads[i] = t->cgroup->loads[i];
 	return activity;
 }
 
@@ -105,7 +106,7 @@ static struct mm *mm_next(const struct task *t, pid_t *number)
 	GUARD(&tasks_lock);
 	for (struct task *task; (task = task_from_locked(ns, *number));) {
 		*number = pid_number(task->pid, ns) + 1;
-		if (task->mm && task->allowance == t->allowance &&
+		if (task->mm && task->cgroup == t->cgroup &&
 		    task->process->threads.first == &task->thread_node)
 			return mm_get(task->mm);
 	}
@@ -117,8 +118,8 @@ struct memory_use memory_measure(const struct task *t)
 	int64_t now = clock_now();
 	{
 		GUARD(&tasks_lock);
-		if (now < t->allowance->memory_expires)
-			return t->allowance->memory;
+		if (now < t->cgroup->memory_expires)
+			return t->cgroup->memory;
 	}
 	struct memory_use use = { .kernel = t->account->used,
 				  .total = machine_memory_within(limits_of(t)) };
@@ -133,7 +134,15 @@ struct memory_use memory_measure(const struct task *t)
 	use.used = MIN(use.anonymous + use.shared + use.kernel, use.total);
 	use.free = use.total - use.used;
 	GUARD(&tasks_lock);
-	t->allowance->memory = use;
-	t->allowance->memory_expires = now + MEMORY_MAX_AGE;
+	t->cgroup->memory = use;
+	t->cgroup->memory_expires = now + MEMORY_MAX_AGE;
 	return use;
+}
+
+struct rusage usage_to_rusage(struct usage usage)
+{
+	return (struct rusage){ .ru_utime = timeval_of(usage.user_ns),
+				.ru_stime = timeval_of(usage.system_ns),
+				.ru_maxrss = (long)(usage.peak_rss >> 10),
+				.ru_nvcsw = (long)usage.sleeps };
 }

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "base/gofer_protocol.h"
-#include "sentry/task/task.h"
+#include "sentry/task/cgroup.h"
 
 struct mm;
-
-enum { LOAD_AVERAGES = 3, LOAD_SHIFT = 11 };
 
 struct activity {
 	size_t tasks, running;
@@ -26,10 +24,6 @@ void usage_note_peak(struct task *t);
 // goes unrecorded.
 void usage_note_last_peak(struct task *t);
 
-// In bytes, and at most a tenth of a second old.
-struct memory_use {
-	uint64_t anonymous, mapped_files, shared;
-	uint64_t kernel; // the Sentry's heap, unmapped tmpfs files included
-	uint64_t total, used, free;
-};
 struct memory_use memory_measure(const struct task *t);
+
+struct rusage usage_to_rusage(struct usage usage);

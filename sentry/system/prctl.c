@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "sentry/identity/capabilities.h"
-#include "sentry/mm/copy.h"
 #include "sentry/mm/mm.h"
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 enum { PRCTL_GET_AUXV = 0x41555856 };
 

@@ -17,3 +17,6 @@ bool nice_is_within_limit(const struct task *target, int nice);
 int task_cpu_locked(const struct task *t);
 // A copy of that of the thread that `pid` means to `t`, or -ESRCH.
 MUST_USE long scheduling_of(struct task *t, pid_t pid, struct scheduling *out);
+
+// What a first process starts with: SCHED_OTHER, on every CPU.
+void scheduling_init(struct scheduling *scheduling);

@@ -3,9 +3,9 @@
 // Linux: they are checked, kept and inherited, but the host schedules every stub alike.
 #include <sched.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/priority.h"
+#include "sentry/uaccess/copy.h"
 
 enum {
 	REALTIME_PRIORITY_MAX = 99,

@@ -1,22 +1,30 @@
 // Tasks and processes as objects: making them, linking them, and what others may ask of them.
 
 #include "platform/shortcuts.h"
-#include "sentry/file/fdtable.h"
-#include "sentry/futex/waitv.h"
-#include "sentry/ipc/hooks.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
-#include "sentry/seccomp/seccomp.h"
-#include "sentry/signal/deliver.h"
-#include "sentry/syscall/dispatch.h"
-#include "sentry/system/allowance.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/life.h"
-#include "sentry/time/timespec.h"
+#include "sentry/task/seccomp_state.h"
+#include "sentry/task/signal.h"
 
 // Roughly what a task costs outside the heap: two host threads, their stacks and a slot.
 enum { TASK_OVERHEAD = 64 << 10 };
 
 struct mutex tasks_lock = MUTEX_INIT(RANK_TASKS);
 size_t tasks_alive;
+atomic_bool futex_waitv_was_used;
+static _Thread_local struct task *current;
+
+struct task *task_current(void)
+{
+	return current;
+}
+
+void task_set_current(struct task *t)
+{
+	current = t;
+}
 
 struct task *task_new(struct account *account)
 {
@@ -29,8 +37,8 @@ struct task *task_new(struct account *account)
 	}
 	ref_init(&t->ref);
 	t->account = account;
-	static struct allowance unlimited;
-	t->allowance = &unlimited;
+	static struct guest_cgroup unlimited;
+	t->cgroup = &unlimited;
 	t->started_at = clock_read(CLOCK_BOOTTIME);
 	t->syscall_nr = -1;
 	return t;
@@ -40,14 +48,12 @@ void task_put(struct task *t)
 {
 	if (!ref_put(&t->ref))
 		return;
-	if (t->sem_undo)
-		sem_undo_release(t);
+	CHECK(!t->ns && !t->sem_undo);
 	seccomp_filter_put(t->seccomp);
 	guest_thread_putp(&t->thread);
 	mm_putp(&t->mm);
 	fdtable_putp(&t->fds);
 	fs_context_putp(&t->fs);
-	namespaces_putp(&t->ns);
 	cred_putp(&t->cred);
 	pid_putp(&t->pid);
 	process_putp(&t->process);
@@ -82,8 +88,8 @@ void process_put(struct process *process)
 long task_link_locked(struct task *t, struct pid_ns *ns)
 {
 	struct process *process = t->process;
-	struct allowance *allowance = t->allowance;
-	if (tasks_alive >= TASKS_MAX || allowance->tasks >= (allowance->limits.tasks ?: TASKS_MAX))
+	struct guest_cgroup *cgroup = t->cgroup;
+	if (tasks_alive >= TASKS_MAX || cgroup->tasks >= (cgroup->limits.tasks ?: TASKS_MAX))
 		return -EAGAIN;
 	TRY(pid_new_locked(t->account, ns, &t->pid));
 	t->pid->task = task_get(t);
@@ -96,19 +102,19 @@ long task_link_locked(struct task *t, struct pid_ns *ns)
 			ns->init = process;
 	}
 	tasks_alive++;
-	allowance->tasks++;
-	allowance->forks++;
+	cgroup->tasks++;
+	cgroup->forks++;
 	return 0;
 }
 
 void task_unlink_locked(struct task *t)
 {
 	t->pid->task = NULL;
-	t->pid->wait_status = t->process->exiting ? t->process->wait_status : t->exit_status;
+	t->pid->wait_status = task_exit_status_locked(t);
 	waitq_wake(&t->pid->exited, WAIT_ANY_EVENT); // its pidfds hang up
 	pid_retire_locked(t->pid);
 	tasks_alive--;
-	t->allowance->tasks--;
+	t->cgroup->tasks--;
 	task_put(t);
 }
 
@@ -141,9 +147,8 @@ void task_publish_locked(struct task *t)
 	// In a new user namespace, ids change their look when its maps are written.
 	bool ids_settled = cred->user_ns->uids.count && cred->user_ns->gids.count;
 	answers->untouched_signals = answers->brk_ceiling = 0; // until it next asks
-	answers->reports_wakes = waitv_was_used();
-	answers->enabled = ids_settled && !t->must_see_syscalls && !t->trace.tracer &&
-			   !syscall_trace_is_enabled();
+	answers->reports_wakes = futex_waitv_was_used;
+	answers->enabled = ids_settled && !t->must_see_syscalls && !t->trace.tracer;
 }
 
 struct task *task_find_locked(struct task *t, pid_t number)
@@ -253,10 +258,7 @@ struct usage process_usage_locked(const struct process *process)
 	return usage;
 }
 
-struct rusage usage_to_rusage(struct usage usage)
+int task_exit_status_locked(const struct task *t)
 {
-	return (struct rusage){ .ru_utime = timeval_of(usage.user_ns),
-				.ru_stime = timeval_of(usage.system_ns),
-				.ru_maxrss = (long)(usage.peak_rss >> 10),
-				.ru_nvcsw = (long)usage.sleeps };
+	return t->process->exiting ? t->process->wait_status : t->exit_status;
 }

@@ -12,11 +12,10 @@
 #include "base/wait.h"
 #include "platform/arch.h"
 #include "sentry/mm/promise.h"
-#include "sentry/ptrace/state.h"
-#include "sentry/shortcuts/known_paths.h"
-#include "sentry/shortcuts/loan.h"
-#include "sentry/signal/state.h"
 #include "sentry/task/pid.h"
+#include "sentry/task/shortcuts_state.h"
+#include "sentry/task/signal_state.h"
+#include "sentry/task/trace_state.h"
 
 extern struct mutex tasks_lock; // RANK_TASKS
 
@@ -31,7 +30,6 @@ struct namespaces {
 	struct net_ns *net;
 	struct pid_ns *pid_for_children;
 };
-DECLARE_REF(namespaces)
 
 struct usage {
 	int64_t user_ns, system_ns;
@@ -48,6 +46,17 @@ struct scheduling {
 
 struct io_counters {
 	_Atomic uint64_t read_bytes, written_bytes, reads, writes;
+};
+
+// For a process that was launched from outside.
+// Called on a Sentry thread, the first two with no lock held. The observer must outlive the
+// process.
+struct launch_observer {
+	// `result` is execve's. After a failure the process exits with 127 or 126, as in a shell.
+	void (*started)(struct launch_observer *observer, long result);
+	// Its files are closed by now.
+	void (*exited)(struct launch_observer *observer, int wait_status);
+	void (*stopped_locked)(struct launch_observer *observer, int signal);
 };
 
 struct process {
@@ -94,12 +103,15 @@ struct restart {
 	uint64_t values[3];
 };
 
+typedef long syscall_handler(struct task *t, const uint64_t *arguments);
+
 struct task {
 	struct ref ref;
 	struct process *process;
 	struct account *account;
-	struct nursery *nursery;     // its container's, or NULL
-	struct allowance *allowance; // its container's
+	struct nursery *nursery;	  // its container's, or NULL
+	struct guest_cgroup *cgroup;	  // its container's
+	syscall_handler *const *handlers; // by syscall number
 	struct waiter waiter;
 	int64_t started_at; // CLOCK_BOOTTIME
 
@@ -145,6 +157,7 @@ DECLARE_REF(task)
 
 // The task that the calling Sentry thread serves, or NULL.
 struct task *task_current(void);
+void task_set_current(struct task *t);
 
 static inline struct pid_ns *task_pid_ns(const struct task *t)
 {
@@ -174,6 +187,8 @@ struct pid_ns *pid_ns_first(const struct task *t);
 // Makes `cred` the calling task's, and takes the reference. If ids change, clears dumpable and the
 // parent-death signal, as Linux does.
 void task_set_cred(struct task *t, struct cred *cred);
+// Once it is set, task_publish_locked tells stubs to report every futex wake.
+extern atomic_bool futex_waitv_was_used;
 // Tells the stub the ids that it may answer with.
 void task_publish_locked(struct task *t);
 // Linux's ptrace_may_access, by the caller's filesystem ids or its real ones.
@@ -187,6 +202,5 @@ char task_state_locked(const struct task *t);
 // CPU time is the stub's, read from the host.
 struct usage task_usage_locked(const struct task *t);
 struct usage process_usage_locked(const struct process *process);
-struct rusage usage_to_rusage(struct usage usage);
 
 bool group_is_orphaned_locked(struct pid *group);

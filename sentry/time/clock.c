@@ -7,9 +7,9 @@
 #include <sys/times.h>
 #include <sys/timex.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/copy.h"
+#include "sentry/uaccess/timespec.h"
 
 // A negative id is the complement of a pid, above these bits.
 enum { CPU_MEASURE_MASK = 3, CPU_PER_THREAD = 4, CPU_PID_SHIFT = 3 };

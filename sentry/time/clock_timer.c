@@ -3,9 +3,9 @@
 // it dozes, and the first of them to wake starts the checks again.
 #include "sentry/time/clock_timer.h"
 
-#include "sentry/system/machine.h"
+#include "sentry/machine.h"
 #include "sentry/time/timers.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/timespec.h"
 
 #define CPU_CHECK_MIN MILLISECOND
 // For threads that wait on a futex in their stubs, whose waking we do not see.

@@ -4,10 +4,10 @@
 // Locking: tasks_lock covers every timer.
 #include <limits.h>
 
-#include "sentry/mm/copy.h"
-#include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/signal.h"
 #include "sentry/time/process_timers.h"
+#include "sentry/uaccess/copy.h"
 
 struct posix_timer {
 	struct tree_node node; // its key is the id

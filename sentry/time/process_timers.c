@@ -1,10 +1,10 @@
 // The timers that every process has: the three interval timers and the CPU limit.
 #include "sentry/time/process_timers.h"
 
-#include "sentry/mm/copy.h"
-#include "sentry/signal/signal.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/signal.h"
 #include "sentry/time/timers.h"
+#include "sentry/uaccess/copy.h"
 
 static void send_locked(struct process *process, int signal)
 {

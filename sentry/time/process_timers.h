@@ -4,7 +4,7 @@
 #pragma once
 
 #include "sentry/time/clock_timer.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/timespec.h"
 
 // A periodic timer whose signal is going nowhere fires no more often than this.
 #define UNHEARD_PERIOD_MIN MILLISECOND

@@ -2,7 +2,7 @@
 #include "sentry/task/sleep.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/time/clock_timer.h"
-#include "sentry/time/timespec.h"
+#include "sentry/uaccess/timespec.h"
 
 struct cpu_sleep {
 	struct clock_timer timer;

@@ -9,8 +9,8 @@
 
 #include "base/text.h"
 #include "fs/vfs/device.h"
-#include "sentry/file/guest_path.h"
 #include "sentry/tty/terminal.h"
+#include "sentry/uaccess/path.h"
 
 enum { PTS_MAJOR = 136, ALIAS_MAJOR = 5, PTMX_MINOR = 2, PTYS_MAX = 4096 };
 enum { ROOT_INO = 1, PTMX_INO, FIRST_NODE_INO };

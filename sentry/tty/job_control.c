@@ -1,7 +1,7 @@
 // Controlling terminals and foreground groups. tasks_lock covers all of it.
 //
 // The Sentry's own threads also use terminals, and to job control they are outsiders.
-#include "sentry/signal/signal.h"
+#include "sentry/task/signal.h"
 #include "sentry/tty/terminal.h"
 
 static void replace_pid(struct pid **slot, struct pid *pid)

@@ -2,7 +2,7 @@
 //
 // Locking: tty.lock covers the whole pair.
 #include "base/text.h"
-#include "sentry/file/fdtable.h"
+#include "sentry/task/fds.h"
 #include "sentry/tty/discipline.h"
 #include "sentry/tty/terminal.h"
 

@@ -13,8 +13,8 @@
 #include "base/filter.h"
 #include "base/log.h"
 #include "runtime/core/sandbox.h"
+#include "sentry/lifecycle/launch.h"
 #include "sentry/syscall/dispatch.h"
-#include "sentry/task/launch.h"
 #include "tests/fuzz/probe.h"
 
 #define WRAP(function) __typeof__(function) __wrap_##function, __real_##function

@@ -15,8 +15,8 @@
 #include "platform/start.h"
 #include "runtime/core/confine.h"
 #include "sentry/boot/process.h"
+#include "sentry/machine.h"
 #include "sentry/syscall/dispatch.h"
-#include "sentry/system/machine.h"
 #include "tests/support/gofer.h"
 
 enum fault { NO_FAULT, GUESTS_ALLOCATION, KERNELS_ALLOCATION, GOFER_CALL };

@@ -1,9 +1,9 @@
 // arch_prctl: the FS and GS bases.
 #include <asm/prctl.h>
 
-#include "sentry/mm/copy.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
+#include "sentry/uaccess/copy.h"
 
 long sys_arch_prctl(struct task *t, int request, gaddr address)
 {

@@ -7,9 +7,9 @@
 #include <sys/user.h>
 
 #include "sentry/arch/x86_64/step.h"
-#include "sentry/mm/copy.h"
 #include "sentry/ptrace/stop.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/uaccess/copy.h"
 
 enum { X87_AND_SSE = 3 };
 

@@ -1,0 +1,37 @@
+#include "sentry/file/io.h"
+
+#include "sentry/socket/socket.h"
+#include "sentry/task/signal.h"
+#include "sentry/task/sleep.h"
+
+static long count_io(long result, _Atomic uint64_t *calls, _Atomic uint64_t *bytes)
+{
+	atomic_fetch_add_explicit(calls, 1, memory_order_relaxed);
+	if (result > 0)
+		atomic_fetch_add_explicit(bytes, (uint64_t)result, memory_order_relaxed);
+	return result;
+}
+
+long task_read(struct task *t, struct file *file, struct iobuf *buf, off_t *pos, unsigned flags)
+{
+	struct io_counters *counters = &t->process->io;
+	struct file_io io = { .buf = buf, .pos = pos, .flags = flags, .sleep = task_sleep };
+	long result = file_read(file, &io);
+	return count_io(result, &counters->reads, &counters->read_bytes);
+}
+
+long task_write(struct task *t, struct file *file, struct iobuf *buf, off_t *pos, unsigned flags)
+{
+	struct io_counters *counters = &t->process->io;
+	struct file_io io = { .buf = buf,
+			      .pos = pos,
+			      .flags = flags,
+			      .size_limit = task_limit(t, RLIMIT_FSIZE),
+			      .cred = t->cred,
+			      .sleep = task_sleep };
+	long result = file_write(file, &io);
+	// Only a stream has a broken pipe.
+	if (io.signal && (!socket_of(file) || socket_of(file)->type == SOCK_STREAM))
+		signal_send_self(t, io.signal);
+	return count_io(result, &counters->writes, &counters->written_bytes);
+}

@@ -1,0 +1,172 @@
+// execve. The new image is built whole in a fresh stub before anything of the old one is given up,
+// so a tampered stub never survives into new credentials.
+
+#include "sentry/lifecycle/exec.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/personality.h>
+
+#include "platform/shortcuts.h"
+#include "sentry/identity/exec.h"
+#include "sentry/lifecycle/lifecycle.h"
+#include "sentry/lifecycle/nursery.h"
+#include "sentry/loader/program.h"
+#include "sentry/ptrace/ptrace.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/task/fds.h"
+#include "sentry/task/signal.h"
+#include "sentry/task/sleep.h"
+#include "sentry/time/timers.h"
+#include "sentry/uaccess/path.h"
+
+#define PERSONALITY_UNSAFE \
+	(READ_IMPLIES_EXEC | ADDR_NO_RANDOMIZE | ADDR_COMPAT_LAYOUT | MMAP_PAGE_ZERO)
+#define SECURE_STACK_LIMIT (8UL << 20)
+
+static void take_leaders_place_locked(struct task *t)
+{
+	struct task *leader = t->process->leader;
+	ptrace_forget_locked(leader);
+	SWAP(t->pid, leader->pid);
+	t->pid->task = t;
+	t->process->leader = t;
+	task_unlink_locked(leader);
+}
+
+static long end_other_threads(struct task *t)
+{
+	struct process *process = t->process;
+	GUARD(&tasks_lock);
+	if (t->waiter.killed)
+		return -EINTR;
+	process->exec_winner = t;
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+		if (thread != t)
+			task_kill_locked(thread);
+	// A tracer can hold one of them at its exit for ever.
+	for (long slept = 0; process->thread_count > 1 && slept == 0;) {
+		mutex_unlock(&tasks_lock);
+		slept = task_sleep_killable(NEVER);
+		mutex_lock(&tasks_lock);
+	}
+	process->exec_winner = NULL;
+	if (process->thread_count > 1)
+		return -EINTR;
+	if (process->leader != t)
+		take_leaders_place_locked(t);
+	return 0;
+}
+
+static void reset_for_new_program(struct task *t, struct signal_actions **actions, const char *name,
+				  bool secure)
+{
+	struct process *process = t->process;
+	const char *slash = strrchr(name, '/');
+	GUARD(&tasks_lock);
+	memcpy((*actions)->of, process->signals.actions->of, sizeof(*actions)->of);
+	signal_actions_drop_handlers(*actions);
+	SWAP(*actions, process->signals.actions);
+	t->signals.stack = (struct alternate_stack){ 0 };
+	t->restart.resume = NULL;
+	memset(t->name, 0, sizeof t->name);
+	snprintf(t->name, sizeof t->name, "%s", slash ? slash + 1 : name);
+	process->has_execed = true;
+	process->exit_signal = SIGCHLD;
+	LIST_FOR_EACH(child, &process->children, struct process, sibling_node)
+		child->parent_has_execed = true;
+	if (secure) {
+		t->personality &= ~PERSONALITY_UNSAFE;
+		t->parent_death_signal = 0;
+		process->limits[RLIMIT_STACK].rlim_cur =
+			MIN(task_limit(t, RLIMIT_STACK), SECURE_STACK_LIMIT);
+	}
+}
+
+// The old stub has nothing to do meanwhile, so it does not count as busy.
+static long build_beside(struct task *t, struct guest_thread *fresh,
+			 const struct image_request *image, struct regs *regs, struct mm **out)
+{
+	TRY(guest_thread_attach(fresh, &t->waiter));
+	if (t->thread)
+		guest_thread_set_asleep(t->thread, true);
+	long result = image_build(t, fresh, image, regs, out);
+	if (t->thread)
+		guest_thread_set_asleep(t->thread, false);
+	return result;
+}
+
+static long replace_program(struct task *t, const struct exec_request *request)
+{
+	OWNED(program) program = NULL;
+	TRY(program_find(t, request->file, request->name_will_vanish ? NULL : request->name,
+			 request->arguments, &program));
+	OWNED(cred) cred = NULL;
+	struct image_request image = { program, request->arguments, request->name };
+	TRY(cred_for_exec(t, program->file, &cred, &image.secure));
+	image.cred = cred;
+	image.readable = inode_permission(program->file->inode, t->cred, R_OK) == 0;
+	OWNED(signal_actions) actions = signal_actions_new(t->account, NULL);
+	if (!actions)
+		return -ENOMEM;
+	OWNED(guest_thread) thread = NULL;
+	OWNED(mm) mm = NULL;
+	struct regs regs;
+	TRY(nursery_take(t->nursery, &thread));
+	TRY(build_beside(t, thread, &image, &regs, &mm));
+	mm->dumpable = false; // until the credentials match it
+
+	// From here there is no way back.
+	TRY(end_other_threads(t));
+	task_leave_mm(t);
+	task_swap_mm(t, MOVE(thread), MOVE(mm));
+	// Only now that nobody may inspect the task, and so come by its table.
+	if (fdtable_unshare(t) < 0) {
+		t->waiter.killed = true;
+		return -ENOMEM;
+	}
+	t->regs = regs;
+	t->syscall_nr = -1;
+	process_timers_exec(t->process);
+	fdtable_close_on_exec(t->fds);
+	reset_for_new_program(t, &actions, request->name, image.secure);
+	task_set_cred(t, MOVE(cred));
+	t->mm->dumpable = image.readable && !image.secure;
+	return 0;
+}
+
+long task_exec(struct task *t, const struct exec_request *request)
+{
+	OWNED(pid) former = pid_get(t->pid);
+	long result = replace_program(t, request);
+	t->trace.gaining_privileges = false;
+	if (result == 0)
+		ptrace_exec_stop(t, former);
+	return result;
+}
+
+long sys_execveat(struct task *t, int dirfd, gaddr path, gaddr argv, gaddr envp, unsigned flags)
+{
+	if (flags & ~(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW))
+		return -EINVAL;
+	GUEST_PATH(given);
+	TRY(guest_path_fetch(t, dirfd, path, flags, &given));
+	OWNED(file) file = NULL;
+	TRY(program_open(&given.name, walk_flags_of(flags), &file));
+	ARGUMENTS(arguments, t);
+	TRY(arguments_fetch(t, argv, envp, &arguments));
+	struct exec_request request = { file, given.text, .arguments = &arguments };
+	TEXT(through_fd, t->account);
+	if (given.directory) {
+		OWNED(file) directory = fd_get_any(t->fds, dirfd, &request.name_will_vanish);
+		text_printf(&through_fd, "/dev/fd/%d%s%s", dirfd, *given.text ? "/" : "",
+			    given.text);
+		request.name = through_fd.data;
+	}
+	return through_fd.failed ? -ENOMEM : task_exec(t, &request);
+}
+
+long sys_execve(struct task *t, gaddr path, gaddr argv, gaddr envp)
+{
+	return sys_execveat(t, AT_FDCWD, path, argv, envp, 0);
+}

@@ -1,0 +1,211 @@
+// The end of a thread, and with the last one, of its process.
+
+#include <poll.h>
+#include <sys/wait.h>
+
+#include "platform/shortcuts.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/futex/futex.h"
+#include "sentry/ipc/hooks.h"
+#include "sentry/lifecycle/lifecycle.h"
+#include "sentry/mm/mm.h"
+#include "sentry/namespace/namespaces.h"
+#include "sentry/ptrace/ptrace.h"
+#include "sentry/shortcuts/shortcuts.h"
+#include "sentry/syscall/handlers.h"
+#include "sentry/system/load.h"
+#include "sentry/task/cgroup.h"
+#include "sentry/task/signal.h"
+#include "sentry/time/timers.h"
+#include "sentry/tty/tty.h"
+
+// For the init of a pid namespace, which outlasts the others in it.
+static struct waitq some_process_ended = WAITQ_INIT;
+
+long sys_exit(struct task *t, int code)
+{
+	GUARD(&tasks_lock);
+	t->exit_status = W_EXITCODE(code & 0xff, 0);
+	t->leaving = true;
+	// Whoever joins it is woken by its stub, which may be throttled or frozen for any time.
+	guest_thread_set_unhurried(t->thread, !t->waiter.killed);
+	t->waiter.killed = true;
+	return 0;
+}
+
+long sys_exit_group(struct task *t, int code)
+{
+	GUARD(&tasks_lock);
+	if (!t->process->exec_winner)
+		process_kill_locked(t->process, W_EXITCODE(code & 0xff, 0));
+	return 0;
+}
+
+void task_leave_mm(struct task *t)
+{
+	if (t->thread) {
+		shortcuts_recall(t);
+		usage_note_last_peak(t);
+		futex_leave_mm(t);
+		guest_thread_flush(t->thread);
+	}
+	GUARD(&tasks_lock);
+	if (t->vfork_parent)
+		waiter_wake(&MOVE(t->vfork_parent)->waiter);
+}
+
+void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm)
+{
+	OWNED(mm) old_mm = t->mm;
+	OWNED(guest_thread) old_thread = t->thread;
+	GUARD(&tasks_lock);
+	sigbits blocked = signal_blocked_locked(t);
+	t->past_usage = task_usage_locked(t);
+	t->thread = thread;
+	t->mm = mm;
+	signal_set_blocked_locked(t, blocked);
+	task_publish_locked(t);
+}
+
+void task_release_resources(struct task *t)
+{
+	sem_undo_release(t);
+	OWNED(namespaces) ns = t->ns;
+	OWNED(fs_context) fs = t->fs;
+	OWNED(fdtable) fds = t->fds;
+	GUARD(&tasks_lock);
+	t->ns = NULL;
+	t->fs = NULL;
+	t->fds = NULL;
+}
+
+// Gives whether it was the last.
+static bool leave_process(struct task *t)
+{
+	struct process *process = t->process;
+	GUARD(&tasks_lock);
+	t->exited = true;
+	list_remove(&process->threads, &t->thread_node);
+	process->thread_count--;
+	usage_add(&process->exited_usage, task_usage_locked(t));
+	usage_add(&t->cgroup->exited_usage, task_usage_locked(t));
+	signal_queue_discard_locked(&t->signals.queue, ~(sigbits)0);
+	signal_recheck_locked(t);
+	if (t != process->leader) {
+		ptrace_holds_exit_locked(t);
+		task_unlink_locked(t);
+	}
+	if (process->exec_winner)
+		waiter_wake(&process->exec_winner->waiter);
+	if (process->thread_count) {
+		process_check_stopped_locked(process);
+		return false;
+	}
+	if (!process->exiting)
+		process->wait_status = t->exit_status;
+	process->exiting = true;
+	return true;
+}
+
+static struct process *find_reaper_locked(const struct process *process)
+{
+	const struct pid_ns *ns = process->pid->ns;
+	for (struct process *up = process->parent; up && up->pid->ns == ns && process != ns->init;
+	     up = up->parent)
+		if (up->is_subreaper && !up->exiting)
+			return up;
+	return ns->closed ? NULL : ns->init;
+}
+
+// POSIX: stopped jobs that nobody is left to continue are hung up.
+static void hang_up_if_orphaned_locked(struct pid *group)
+{
+	bool has_stopped = false;
+	LIST_FOR_EACH(member, &group->group, struct process, group_node)
+		has_stopped |= member->signals.stop_signal && !member->exiting;
+	if (!has_stopped || !group_is_orphaned_locked(group))
+		return;
+	siginfo_t hang_up = siginfo_from_kernel(SIGHUP), go_on = siginfo_from_kernel(SIGCONT);
+	signal_send_group_locked(group, &hang_up);
+	signal_send_group_locked(group, &go_on);
+}
+
+static bool ties_group_to_session(const struct process *parent, const struct process *child)
+{
+	return parent && parent->group != child->group && parent->session == child->session;
+}
+
+static void give_away_children_locked(struct process *process)
+{
+	struct process *reaper = find_reaper_locked(process);
+	LIST_FOR_EACH(child, &process->children, struct process, sibling_node) {
+		process_set_parent_locked(child, reaper);
+		child->exit_signal = SIGCHLD;
+		LIST_FOR_EACH(thread, &child->threads, struct task, thread_node)
+			if (thread->parent_death_signal)
+				signal_send_process_locked(
+					child,
+					&(siginfo_t){ .si_signo = thread->parent_death_signal,
+						      .si_code = SI_USER });
+		if (ties_group_to_session(process, child))
+			hang_up_if_orphaned_locked(child->group);
+		if (child->zombie)
+			process_announce_zombie_locked(child);
+	}
+}
+
+// Gives whether any is still running.
+static bool kill_namespace(struct process *init)
+{
+	bool running = false;
+	GUARD(&tasks_lock);
+	init->pid->ns->closed = true;
+	TREE_FOR_EACH(number, &init->pid->ns->numbers, struct pid_number, node) {
+		struct process *other = number->pid->task ? number->pid->task->process : init;
+		if (other != init && !other->zombie) {
+			process_kill_locked(other, SIGKILL);
+			running = true;
+		}
+	}
+	return running;
+}
+
+static void end_process(struct process *process)
+{
+	process_timers_exit(process);
+	if (pid_number(process->pid, process->pid->ns) == 1) {
+		WAITING_ON(&some_process_ended, WAIT_ANY_EVENT);
+		while (kill_namespace(process))
+			wait_uninterruptible(NEVER);
+	}
+	{
+		GUARD(&tasks_lock);
+		signal_queue_discard_locked(&process->signals.queue, ~(sigbits)0);
+		process->zombie = true;
+		terminal_exit_locked(process);
+		give_away_children_locked(process);
+		if (ties_group_to_session(process->parent, process))
+			hang_up_if_orphaned_locked(process->group);
+		waitq_wake(&process->pid->exited, POLLIN);
+		waitq_wake(&some_process_ended, WAIT_ANY_EVENT);
+		process_announce_zombie_locked(process);
+	}
+	if (process->observer)
+		process->observer->exited(process->observer, process->wait_status);
+}
+
+void task_exit(struct task *t)
+{
+	{
+		// If nobody asked for this, the host killed the stub.
+		GUARD(&tasks_lock);
+		if (!t->leaving && !t->process->exec_winner)
+			process_kill_locked(t->process, SIGKILL);
+	}
+	ptrace_exit(t);
+	task_leave_mm(t);
+	task_release_resources(t);
+	task_swap_mm(t, NULL, NULL);
+	if (leave_process(t))
+		end_process(t->process);
+}

@@ -1,0 +1,75 @@
+// A task's main loop: stop if asked, deliver signals, run the guest, serve what stopped it.
+
+#include "sentry/arch/arch.h"
+#include "sentry/lifecycle/lifecycle.h"
+#include "sentry/ptrace/ptrace.h"
+#include "sentry/shortcuts/shortcuts.h"
+#include "sentry/signal/deliver.h"
+#include "sentry/syscall/dispatch.h"
+#include "sentry/time/timers.h"
+#include "sentry/uaccess/copy.h"
+
+static void start_clone(struct task *t)
+{
+	pid_t tid = pid_number(t->pid, task_pid_ns(t));
+	if (guest_thread_attach(t->thread, &t->waiter) < 0)
+		t->waiter.killed = true;
+	else if (!gaddr_is_null(t->set_child_tid))
+		IGNORE(copy_out(t, t->set_child_tid, &tid, sizeof tid));
+}
+
+static struct event run_guest(struct task *t)
+{
+	if (t->sleeps_seen != t->waiter.sleeps) {
+		t->sleeps_seen = t->waiter.sleeps;
+		process_timers_wake(t->process);
+	}
+	t->syscall_nr = -1;
+	shortcuts_before_run(t);
+	struct event event = t->promise.made	 ? promise_keep(t)
+			     : task_is_traced(t) ? ptrace_run(t)
+						 : guest_thread_run(t->thread, &t->regs);
+	shortcuts_after_run(t, event.kind == EVENT_SYSCALL && !task_is_traced(t));
+	return event;
+}
+
+// True if signals need a look even if none is pending.
+static bool dispatch(struct task *t, struct event event)
+{
+	switch (event.kind) {
+	case EVENT_SYSCALL:
+		return syscall_handle(t, event.patchable);
+	case EVENT_FOREIGN_SYSCALL:
+		syscall_handle_foreign(t);
+		return false;
+	case EVENT_FAULT:
+		fault_handle(t, &event);
+		return false;
+	default:
+		return true;
+	}
+}
+
+void task_run(struct task *t)
+{
+	task_set_current(t);
+	waiter_set_current(&t->waiter);
+	if (t->thread)
+		start_clone(t);
+	else
+		launch_run_program(t);
+	for (bool check_signals = false;;) {
+		// A promise (mm/promise.h) ends its syscall only in the next run, so that comes
+		// first.
+		if (!t->promise.made) {
+			if (check_signals || t->waiter.interrupted)
+				signals_handle(t); // which also stops the task, if it is asked to
+			if (t->waiter.killed)
+				break;
+		}
+		check_signals = dispatch(t, run_guest(t));
+	}
+	shortcuts_exit();
+	task_exit(t);
+	task_set_current(NULL);
+}

@@ -1,0 +1,144 @@
+#include "sentry/machine.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "base/host.h"
+#include "platform/arch.h"
+
+#define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage"
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+enum { DEFAULT_CPU_PERIOD_US = 100000 };
+
+struct machine machine = { .cpus = 1, .limits.cpu_period_us = DEFAULT_CPU_PERIOD_US };
+
+// Leaves an empty string if the file cannot be read.
+static void read_start(const char *directory, const char *name, char *out, size_t size)
+{
+	char path[PATH_MAX];
+	out[0] = 0;
+	if (snprintf(path, sizeof path, "%s/%s", directory, name) >= (int)sizeof path)
+		return;
+	OWNED_FD fd = { open(path, O_RDONLY | O_CLOEXEC) };
+	ssize_t len = fd.raw < 0 ? 0 : read(fd.raw, out, size - 1);
+	out[MAX(len, 0)] = 0;
+}
+
+// 0 for "max", and for a file that is not there.
+static int64_t read_number(const char *directory, const char *name)
+{
+	char text[32];
+	read_start(directory, name, text, sizeof text);
+	return strtoll(text, NULL, 10);
+}
+
+static void lower_limit(int64_t value, int64_t *limit)
+{
+	if (value > 0 && (!*limit || value < *limit))
+		*limit = value;
+}
+
+static void lower_cpu_quota(int64_t quota, int64_t period)
+{
+	if (quota <= 0 || period <= 0)
+		return;
+	if (!machine.limits.cpu_quota_us ||
+	    (double)quota / (double)period <
+		    (double)machine.limits.cpu_quota_us / (double)machine.limits.cpu_period_us) {
+		machine.limits.cpu_quota_us = quota;
+		machine.limits.cpu_period_us = period;
+	}
+}
+
+// `controllers` is empty for cgroup version 2.
+static void probe_cgroup(const char *cgroup, const char *controllers)
+{
+	if (!*controllers) {
+		char text[64], *rest;
+		read_start(cgroup, "cpu.max", text, sizeof text);
+		int64_t quota = strtoll(text, &rest, 10);
+		lower_cpu_quota(quota, strtoll(rest, NULL, 10));
+		lower_limit(read_number(cgroup, "memory.max"), &machine.limits.memory);
+	}
+	if (!*controllers || strcmp(controllers, "pids") == 0)
+		lower_limit(read_number(cgroup, "pids.max"), &machine.limits.tasks);
+	if (strcmp(controllers, "memory") == 0)
+		lower_limit(read_number(cgroup, "memory.limit_in_bytes"), &machine.limits.memory);
+	if (strcmp(controllers, "cpu") == 0 || strcmp(controllers, "cpu,cpuacct") == 0)
+		lower_cpu_quota(read_number(cgroup, "cpu.cfs_quota_us"),
+				read_number(cgroup, "cpu.cfs_period_us"));
+}
+
+// Each line is NUMBER:CONTROLLERS:PATH. An ancestor's limits hold too.
+static void probe_cgroups(void)
+{
+	char membership[PATH_MAX], cgroup[PATH_MAX + sizeof CGROUP_ROOT];
+	read_start("/proc/self", "cgroup", membership, sizeof membership);
+	for (char *rest = membership, *line; (line = strsep(&rest, "\n"));) {
+		strsep(&line, ":");
+		const char *controllers = strsep(&line, ":");
+		if (!line || *line != '/')
+			continue;
+		size_t top =
+			(size_t)snprintf(cgroup, sizeof cgroup, CGROUP_ROOT "/%s", controllers);
+		snprintf(cgroup + top, sizeof cgroup - top, "%s", line[1] ? line : "");
+		for (; strlen(cgroup) >= top; *strrchr(cgroup, '/') = 0)
+			probe_cgroup(cgroup, controllers);
+	}
+	if ((uint64_t)machine.limits.memory >= machine.memory)
+		machine.limits.memory = 0;
+}
+
+static void hide_cpu_flag(const char *flag)
+{
+	char *at = strstr(machine.cpuinfo, flag);
+	if (at)
+		memmove(at, at + strlen(flag), strlen(at) - strlen(flag) + 1);
+}
+
+void machine_probe(void)
+{
+	cpu_set_t allowed;
+	bool fits = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+	machine.cpus = fits ? CPU_COUNT(&allowed) : MACHINE_CPUS_MAX;
+
+	struct sysinfo host;
+	if (sysinfo(&host) == 0)
+		machine.memory = (uint64_t)host.totalram * host.mem_unit;
+
+	read_start("/proc", "cpuinfo", machine.cpuinfo, sizeof machine.cpuinfo);
+	char *end = strstr(machine.cpuinfo, "\n\n");
+	if (end)
+		end[1] = 0;
+	hide_cpu_flag(ARCH_HIDDEN_CPU_FLAG);
+	probe_cgroups();
+
+	read_start(HUGE_PAGES, "enabled", machine.huge_pages, sizeof machine.huge_pages);
+}
+
+void machine_lower_limits(struct limits limits)
+{
+	lower_limit(limits.memory, &machine.limits.memory);
+	lower_limit(limits.tasks, &machine.limits.tasks);
+	lower_cpu_quota(limits.cpu_quota_us, limits.cpu_period_us);
+}
+
+uint64_t machine_memory_within(struct limits limits)
+{
+	return limits.memory ? MIN(machine.memory, (uint64_t)limits.memory) : machine.memory;
+}
+
+int machine_busy_cpus(void)
+{
+	if (!machine.limits.cpu_quota_us)
+		return machine.cpus;
+	return (int)MIN(machine.cpus,
+			MAX(machine.limits.cpu_quota_us / machine.limits.cpu_period_us, 1));
+}

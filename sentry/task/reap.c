@@ -1,0 +1,46 @@
+// Killing tasks, and reaping the zombies that processes leave.
+#include <sys/wait.h>
+
+#include "sentry/task/life.h"
+#include "sentry/task/signal.h"
+#include "sentry/task/trace.h"
+
+void task_kill_locked(struct task *t)
+{
+	t->waiter.killed = true;
+	if (t->thread)
+		guest_thread_set_unhurried(t->thread, false);
+	task_interrupt_locked(t);
+}
+
+void process_kill_locked(struct process *process, int wait_status)
+{
+	if (process->exiting)
+		return;
+	process->exiting = true;
+	process->wait_status = wait_status;
+	process->signals.unreported_stop = 0;
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+		task_kill_locked(thread);
+}
+
+void process_reap_locked(struct process *process)
+{
+	OWNED(process) kept = process_get(process);
+	process_set_parent_locked(process, NULL);
+	process_set_group_locked(process, NULL);
+	process_set_session_locked(process, NULL);
+	if (process->pid->ns->init == process)
+		process->pid->ns->init = NULL;
+	task_unlink_locked(MOVE(process->leader));
+}
+
+void process_announce_zombie_locked(struct process *process)
+{
+	int status = process->wait_status;
+	if (ptrace_holds_exit_locked(process->leader))
+		return;
+	if (process_tell_parent_locked(process, WIFEXITED(status) ? CLD_EXITED : CLD_KILLED,
+				       WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status)))
+		process_reap_locked(process);
+}
