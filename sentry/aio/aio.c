@@ -2,15 +2,13 @@
 //
 // Linux: each request is carried out as it is submitted, as Linux does without O_DIRECT. A context
 //        is named by a page of zeros, which tells libaio that it cannot reap events by itself.
-#include "sentry/aio/aio.h"
-
 #include <linux/aio_abi.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 
 #include "sentry/fd/fdtable.h"
 #include "sentry/file/io.h"
-#include "sentry/mm/mm.h"
+#include "sentry/mm/aio_context.h"
 #include "sentry/poll/eventfd.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/signal.h"
@@ -21,62 +19,6 @@
 #include "sentry/uaccess/timespec.h"
 
 enum { EVENTS_PER_PAGE = ABI_PAGE / sizeof(struct io_event), EVENTS_SANE_MAX = 1 << 22 };
-
-struct aio_context {
-	struct ref ref;
-	const struct mm *mm; // weak
-	struct tree_node node;
-	unsigned asked;
-	struct waitq completed;
-	atomic_bool destroyed;
-
-	struct mutex lock; // RANK_IPC; covers the rest
-	size_t capacity, first, count, reserved;
-	struct io_event events[];
-};
-
-static struct mutex contexts_lock = MUTEX_INIT(RANK_LEAF);
-static struct tree contexts; // by address
-static _Atomic unsigned events_asked;
-
-static void aio_context_put(struct aio_context *context)
-{
-	if (!ref_put(&context->ref))
-		return;
-	events_asked -= context->asked;
-	mem_free(context);
-}
-DEFINE_OWNED(aio_context)
-
-static struct aio_context *context_find(struct task *t, uint64_t id, bool take_out)
-{
-	GUARD(&contexts_lock);
-	for (struct tree_node *at = tree_at_least(&contexts, id); at && at->key == id;
-	     at = tree_next(at)) {
-		struct aio_context *context = container_of(at, struct aio_context, node);
-		if (context->mm != t->mm)
-			continue;
-		if (take_out)
-			tree_remove(&contexts, at);
-		else
-			ref_get(&context->ref);
-		return context;
-	}
-	return NULL;
-}
-
-void aio_release(const struct mm *mm)
-{
-	if (!events_asked)
-		return;
-	GUARD(&contexts_lock);
-	TREE_FOR_EACH(context, &contexts, struct aio_context, node) {
-		if (context->mm == mm) {
-			tree_remove(&contexts, &context->node);
-			aio_context_put(context);
-		}
-	}
-}
 
 long sys_io_setup(struct task *t, unsigned count, gaddr id_at)
 {
@@ -91,34 +33,34 @@ long sys_io_setup(struct task *t, unsigned count, gaddr id_at)
 	OWNED(aio_context) context = NEW_FLEX(t->account, struct aio_context, events, capacity);
 	if (!context)
 		return -ENOMEM;
-	*context = (struct aio_context){ .mm = t->mm, .asked = count, .capacity = capacity };
+	*context = (struct aio_context){ .asked = count, .capacity = capacity };
 	ref_init(&context->ref);
 	waitq_init(&context->completed);
 	mutex_init(&context->lock, RANK_IPC);
-	if (atomic_fetch_add(&events_asked, count) + count > AIO_EVENTS_MAX)
+	if (atomic_fetch_add(&aio_events_asked, count) + count > AIO_EVENTS_MAX)
 		return -EAGAIN;
 
 	struct map_request page = { .len = ABI_PAGE,
 				    .prot = PROT_READ | PROT_WRITE,
 				    .flags = MAP_PRIVATE | MAP_ANONYMOUS };
-	id = (uint64_t)TRY(mm_map(t, &page));
+	id = (uint64_t)TRY(mm_map(MM_CALLER(t), &page));
 	if (copy_out(t, id_at, &id, sizeof id) < 0) {
-		IGNORE(mm_unmap(t, id, ABI_PAGE));
+		IGNORE(mm_unmap(MM_CALLER(t), id, id + ABI_PAGE, AT_ONCE));
 		return -EFAULT;
 	}
-	GUARD(&contexts_lock);
-	tree_insert(&contexts, &MOVE(context)->node, id);
+	GUARD(&t->mm->lock);
+	tree_insert(&t->mm->aio_contexts, &MOVE(context)->node, id);
 	return 0;
 }
 
 long sys_io_destroy(struct task *t, uint64_t id)
 {
-	OWNED(aio_context) context = context_find(t, id, true);
+	OWNED(aio_context) context = aio_context_find(t->mm, id, true);
 	if (!context)
 		return -EINVAL;
 	context->destroyed = true;
 	waitq_wake(&context->completed, WAIT_ANY_EVENT);
-	IGNORE(mm_unmap(t, id, ABI_PAGE));
+	IGNORE(mm_unmap(MM_CALLER(t), id, id + ABI_PAGE, AT_ONCE));
 	return 0;
 }
 
@@ -221,7 +163,7 @@ static long submit_one(struct task *t, struct aio_context *context, gaddr pointe
 
 long sys_io_submit(struct task *t, uint64_t id, long count, gaddr pointers)
 {
-	OWNED(aio_context) context = count < 0 ? NULL : context_find(t, id, false);
+	OWNED(aio_context) context = count < 0 ? NULL : aio_context_find(t->mm, id, false);
 	if (!context)
 		return -EINVAL;
 	long done = 0;
@@ -262,7 +204,7 @@ static long take_events(struct task *t, struct aio_context *context, gaddr event
 static long get_events(struct task *t, uint64_t id, long least, long most, gaddr events,
 		       int64_t deadline)
 {
-	OWNED(aio_context) context = context_find(t, id, false);
+	OWNED(aio_context) context = aio_context_find(t->mm, id, false);
 	if (!context || least < 0 || least > most)
 		return -EINVAL;
 	WAITING_ON(&context->completed, WAIT_ANY_EVENT);

@@ -194,7 +194,7 @@ long sys_shmat(struct task *t, int id, gaddr address, unsigned flags)
 	TRY(attachment_open(t, object, !(flags & SHM_RDONLY), &file));
 	request.file = file;
 	request.len = object->units * ABI_PAGE;
-	long result = mm_map(t, &request);
+	long result = mm_map(MM_CALLER(t), &request);
 	if (result < 0)
 		return result == -EEXIST ? -EINVAL : result;
 	GUARD(&t->ns->ipc->lock);
@@ -223,7 +223,7 @@ long sys_shmdt(struct task *t, gaddr address)
 {
 	OWNED(file) file = NULL;
 	for (struct span piece; piece_find(t->mm, address.raw, &file, &piece);)
-		TRY(mm_unmap(t, piece.address, piece.len));
+		TRY(mm_unmap(MM_CALLER(t), piece.address, piece.address + piece.len, AT_ONCE));
 	if (!file)
 		return -EINVAL;
 	struct attachment *attachment = file->private;

@@ -17,7 +17,7 @@ static bool serve(struct task *t, bool patchable, bool traced)
 	const struct mm *mm = t->mm;
 	t->syscall_nr = regs_syscall_nr(&t->regs);
 	bool is_hot = patchable && patches_count_trap(t->mm, pc);
-	t->promise.possible = !is_hot && !traced && !syscall_trace_is_enabled();
+	t->deferred.allowed = !is_hot && !traced && !syscall_trace_is_enabled();
 	shortcuts_before_syscall(t);
 	long result = syscall_dispatch(t);
 	regs_set_result(&t->regs, result);
@@ -25,7 +25,7 @@ static bool serve(struct task *t, bool patchable, bool traced)
 	shortcuts_after_syscall(t);
 	// Not after sigreturn or exec, which left the site behind.
 	if (is_hot && t->syscall_nr >= 0 && t->mm == mm && !t->waiter.killed)
-		patches_add(t, pc);
+		patches_add(MM_CALLER(t), pc);
 	return t->signals.restore_mask || is_restart(result);
 }
 

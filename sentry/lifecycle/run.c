@@ -26,7 +26,7 @@ static struct event run_guest(struct task *t)
 	}
 	t->syscall_nr = -1;
 	shortcuts_before_run(t);
-	struct event event = t->promise.made	 ? promise_keep(t)
+	struct event event = t->deferred.pending ? mm_run_deferred(MM_CALLER(t), &t->regs)
 			     : task_is_traced(t) ? ptrace_run(t)
 						 : guest_thread_run(t->thread, &t->regs);
 	shortcuts_after_run(t, event.kind == EVENT_SYSCALL && !task_is_traced(t));
@@ -59,9 +59,9 @@ void task_run(struct task *t)
 	else
 		launch_run_program(t);
 	for (bool check_signals = false;;) {
-		// A promise (mm/promise.h) ends its syscall only in the next run, so that comes
-		// first.
-		if (!t->promise.made) {
+		// A deferred change (mm/deferred.h) ends its syscall only in the next run, so that
+		// comes first.
+		if (!t->deferred.pending) {
 			if (check_signals || t->waiter.interrupted)
 				signals_handle(t); // which also stops the task, if it is asked to
 			if (t->waiter.killed)

@@ -1,9 +1,8 @@
 #include "sentry/mm/map.h"
 
 #include "platform/shortcuts.h"
-#include "sentry/aio/aio.h"
+#include "sentry/mm/aio_context.h"
 #include "sentry/mm/patch.h"
-#include "sentry/task/sleep.h"
 
 static struct vma *vma_of(const struct tree_node *node)
 {
@@ -113,7 +112,10 @@ void mm_put(struct mm *mm)
 {
 	if (!ref_put(&mm->ref))
 		return;
-	aio_release(mm);
+	TREE_FOR_EACH(context, &mm->aio_contexts, struct aio_context, node) {
+		tree_remove(&mm->aio_contexts, &context->node);
+		aio_context_put(context);
+	}
 	free_subtree(mm->vmas.root);
 	file_putp(&mm->executable);
 	mem_free(mm->patches);
@@ -154,17 +156,22 @@ static bool try_take_turn(struct mm *mm)
 	return was_free;
 }
 
-static long await_turn(struct mm *mm)
+static long await_turn(const struct mm_caller *caller)
 {
+	struct mm *mm = caller->mm;
 	WAITING_ON(&mm->turn, WAIT_ANY_EVENT);
-	while (!try_take_turn(mm))
-		TRY(task_sleep_killable(NEVER));
-	return 0;
+	long result = 0;
+	guest_thread_set_asleep(caller->thread, true);
+	while (result == 0 && !try_take_turn(mm))
+		result = wait_killable(NEVER);
+	guest_thread_set_asleep(caller->thread, false);
+	return result;
 }
 
-long mm_take_turn(struct mm *mm, struct mm **out)
+long mm_take_turn(const struct mm_caller *caller, struct mm **out)
 {
-	if (!try_take_turn(mm) && await_turn(mm) < 0) {
+	struct mm *mm = caller->mm;
+	if (!try_take_turn(mm) && await_turn(caller) < 0) {
 		waitq_wake_first(&mm->turn); // in case the last wake was ours
 		return -EINTR;
 	}

@@ -13,7 +13,7 @@
 enum { VMAS_MAX = 65500 };
 
 // Gives 0, or -EINTR if the task is killed first.
-MUST_USE long mm_take_turn(struct mm *mm, struct mm **out);
+MUST_USE long mm_take_turn(const struct mm_caller *caller, struct mm **out);
 void mm_end_turn(struct mm **mm);
 // For mm_take_turn to fill: the turn then lasts to the end of the block.
 #define HELD_TURN(name) CLEANUP(mm_end_turn) struct mm *name = NULL
@@ -67,24 +67,50 @@ MUST_USE long vma_from_request(struct mm *mm, const struct map_request *request,
 MUST_USE long mm_place(struct mm *mm, const struct map_request *request);
 struct change change_for_vma(const struct vma *vma, unsigned map_flags);
 // Whether the limits allow `added` more bytes like those of `vma`.
-MUST_USE long mm_check_limits(struct task *t, const struct vma *vma, uint64_t added);
+MUST_USE long mm_check_limits(const struct mm_caller *caller, const struct vma *vma,
+			      uint64_t added);
 // Has the stub make a change that discards what its range holds, and isolates that range.
-MUST_USE long range_replace(struct task *t, const struct change *change, enum timing timing);
+MUST_USE long range_replace(const struct mm_caller *caller, const struct change *change,
+			    enum timing timing);
 // Maps `vma` in the stub and installs it; it is taken on success.
-MUST_USE long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags,
+MUST_USE long mm_map_in_turn(const struct mm_caller *caller, struct vma **vma, unsigned map_flags,
 			     enum timing timing);
-MUST_USE long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end, enum timing timing);
+MUST_USE long mm_unmap_in_turn(const struct mm_caller *caller, uint64_t start, uint64_t end,
+			       enum timing timing);
 
+// These stop at the first hole, but mm_advise goes on past it. All then give -ENOMEM.
+MUST_USE long mm_protect(const struct mm_caller *caller, uint64_t start, uint64_t end, int prot);
+MUST_USE long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int advice,
+			bool tells_host);
+MUST_USE long mm_seal(const struct mm_caller *caller, uint64_t start, uint64_t end);
+
+struct remap {
+	uint64_t start, len, new_start, new_len;
+	unsigned flags;
+};
+// Gives the new address.
+MUST_USE long mm_remap(const struct mm_caller *caller, struct remap r);
+
+// Leaves the break where it is if it cannot go there.
+void mm_move_break(const struct mm_caller *caller, uint64_t wanted);
+// Lets the stub move the break by itself, within the heap's reserve.
+bool mm_may_share_break(struct mm *mm);
+void mm_share_break(const struct mm_caller *caller);
 // Whether the heap's reserve is there. Needs no turn.
 bool mm_is_reserved(struct mm *mm, uint64_t address);
 // After each of the guest's events: records where its stub has moved the break. Needs no turn.
 void mm_follow_break(struct mm *mm);
 // Grows a stack down to a faulting address, if one may. Takes the turn itself.
-bool mm_grow_stack(struct task *t, uint64_t address);
+bool mm_grow_stack(const struct mm_caller *caller, uint64_t address);
 // Gives the end of a page-aligned range, or -EINVAL if it is not aligned and -ENOMEM if it wraps.
 MUST_USE long range_end(gaddr start, size_t len);
 
 static inline bool vma_is_data(const struct vma *vma)
 {
 	return (vma->prot & PROT_WRITE) && !vma->shared && !vma->grows_down;
+}
+
+static inline uint64_t caller_limit(const struct mm_caller *caller, int resource)
+{
+	return READ_ONCE(caller->limits[resource].rlim_cur);
 }

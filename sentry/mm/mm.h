@@ -5,17 +5,17 @@
 //          through `changing`, which a stalled stub can hold up only for its own address space.
 #pragma once
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include "base/abi.h"
+#include "base/cred.h"
 #include "base/host.h"
 #include "base/tree.h"
 #include "base/wait.h"
-#include "sentry/mm/promise.h"
+#include "sentry/mm/deferred.h"
 
 struct file;
-struct task;
-struct user_ns;
 
 enum vma_kind { VMA_ORDINARY, VMA_HEAP, VMA_STACK, VMA_VDSO, VMA_TRAMPOLINES, VMA_RESERVE };
 
@@ -68,8 +68,18 @@ struct mm {
 	struct mm_layout layout;
 	struct file *executable;
 	struct patches *patches;
+	struct tree aio_contexts; // by id
 };
 DECLARE_REF(mm)
+
+// What the memory manager needs of the task that changes its own address space.
+struct mm_caller {
+	struct mm *mm;
+	struct guest_thread *thread; // its stub carries out the change
+	const struct cred *cred;
+	const struct rlimit *limits; // by resource; another thread may change them
+	struct deferred_change *deferred;
+};
 
 struct map_request {
 	uint64_t address, len; // page-aligned; the address is a hint without MAP_FIXED
@@ -81,9 +91,13 @@ struct map_request {
 	enum timing timing;
 };
 
-// These change the calling task's address space. mm_map gives the address.
-MUST_USE long mm_map(struct task *t, const struct map_request *request);
-MUST_USE long mm_unmap(struct task *t, uint64_t start, uint64_t len);
+// These change the caller's address space. mm_map gives the address.
+MUST_USE long mm_map(const struct mm_caller *caller, const struct map_request *request);
+MUST_USE long mm_unmap(const struct mm_caller *caller, uint64_t start, uint64_t end,
+		       enum timing timing);
+MUST_USE long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, bool locked);
+// `flags` are mlockall's, or 0 to unlock.
+MUST_USE long mm_lock_all(const struct mm_caller *caller, unsigned flags);
 
 // The first mapping that ends above `address`, or NULL.
 struct vma *vma_from_locked(struct mm *mm, uint64_t address);

@@ -1,18 +1,9 @@
 // Making and removing mappings: mmap, munmap, and stacks that grow.
 
-#include "sentry/fd/fdtable.h"
 #include "sentry/machine.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
-#include "sentry/syscall/handlers.h"
-#include "sentry/task/task.h"
-#include "sentry/uaccess/copy.h"
 
-// What MAP_SHARED_VALIDATE accepts.
-#define MAP_KNOWN                                                                                \
-	(MAP_TYPE | MAP_FIXED | MAP_ANONYMOUS | MAP_32BIT | MAP_GROWSDOWN | MAP_DENYWRITE |      \
-	 MAP_EXECUTABLE | MAP_LOCKED | MAP_NORESERVE | MAP_POPULATE | MAP_NONBLOCK | MAP_STACK | \
-	 MAP_HUGETLB)
 #define STACK_GUARD_GAP (256 * ABI_PAGE)
 #define STACK_GROWTH (256UL << 10)
 #define SHARED_MEMFD_MIN (1UL << 20)
@@ -89,17 +80,17 @@ struct change change_for_vma(const struct vma *vma, unsigned map_flags)
 				flags,	    vma->backing, vma->file ? vma->offset : 0 };
 }
 
-long mm_check_limits(struct task *t, const struct vma *vma, uint64_t added)
+long mm_check_limits(const struct mm_caller *caller, const struct vma *vma, uint64_t added)
 {
-	const struct mm *mm = t->mm;
-	if (vma->locked && mm->locked_bytes + added > task_limit(t, RLIMIT_MEMLOCK) &&
-	    !cred_capable(t->cred, CAP_IPC_LOCK))
+	const struct mm *mm = caller->mm;
+	if (vma->locked && mm->locked_bytes + added > caller_limit(caller, RLIMIT_MEMLOCK) &&
+	    !cred_capable(caller->cred, CAP_IPC_LOCK))
 		return -EAGAIN;
-	if (mm->vma_count >= VMAS_MAX || mm->mapped_bytes + added > task_limit(t, RLIMIT_AS))
+	if (mm->vma_count >= VMAS_MAX || mm->mapped_bytes + added > caller_limit(caller, RLIMIT_AS))
 		return -ENOMEM;
 	// As on Linux, a soft limit of 0 leaves the hard one in force, for Valgrind's sake.
-	uint64_t data_limit =
-		task_limit(t, RLIMIT_DATA) ?: READ_ONCE(t->process->limits[RLIMIT_DATA].rlim_max);
+	uint64_t data_limit = caller_limit(caller, RLIMIT_DATA)
+				      ?: READ_ONCE(caller->limits[RLIMIT_DATA].rlim_max);
 	return vma_is_data(vma) && mm->data_bytes + added > data_limit ? -ENOMEM : 0;
 }
 
@@ -111,168 +102,75 @@ static uint64_t bytes_unmapped(struct mm *mm, uint64_t start, uint64_t end)
 	return bytes;
 }
 
-long range_replace(struct task *t, const struct change *change, enum timing timing)
+long range_replace(const struct mm_caller *caller, const struct change *change, enum timing timing)
 {
 	uint64_t start = change->address, end = start + change->len;
 	struct change told = *change;
-	VMA_FOR_EACH(vma, t->mm, start, end) {
+	VMA_FOR_EACH(vma, caller->mm, start, end) {
 		if (vma->sealed)
 			return -EPERM;
-		told.closes_file |= !change->file && guest_thread_holds(t->thread, vma->backing);
+		told.closes_file |=
+			!change->file && guest_thread_holds(caller->thread, vma->backing);
 	}
-	patches_forget(t, start, end, true);
-	long result = range_isolate(t->mm, start, end) ?: mm_tell_stub(t, &told, timing);
+	patches_forget(caller, start, end, true);
+	long result = range_isolate(caller->mm, start, end) ?: mm_tell_stub(caller, &told, timing);
 	if (result < 0)
-		range_merge(t->mm, start, end);
+		range_merge(caller->mm, start, end);
 	return result;
 }
 
-long mm_map_in_turn(struct task *t, struct vma **vma, unsigned map_flags, enum timing timing)
+long mm_map_in_turn(const struct mm_caller *caller, struct vma **vma, unsigned map_flags,
+		    enum timing timing)
 {
-	TRY(mm_check_limits(t, *vma, bytes_unmapped(t->mm, (*vma)->start, (*vma)->end)));
-	bool fills = (*vma)->locked && !t->mm->lock_on_fault;
+	TRY(mm_check_limits(caller, *vma, bytes_unmapped(caller->mm, (*vma)->start, (*vma)->end)));
+	bool fills = (*vma)->locked && !caller->mm->lock_on_fault;
 	struct change change = change_for_vma(*vma, map_flags | (fills ? MAP_POPULATE : 0));
-	TRY(range_replace(t, &change, timing));
-	vma_install(t->mm, MOVE(*vma));
+	TRY(range_replace(caller, &change, timing));
+	vma_install(caller->mm, MOVE(*vma));
 	return 0;
 }
 
-long mm_unmap_in_turn(struct task *t, uint64_t start, uint64_t end, enum timing timing)
+long mm_unmap_in_turn(const struct mm_caller *caller, uint64_t start, uint64_t end,
+		      enum timing timing)
 {
-	const struct vma *first = vma_from_locked(t->mm, start);
+	const struct vma *first = vma_from_locked(caller->mm, start);
 	if (!first || first->start >= end)
 		return 0;
-	TRY(range_replace(t, &(struct change){ CHANGE_UNMAP, start, end - start }, timing));
-	range_remove(t->mm, start, end);
+	TRY(range_replace(caller, &(struct change){ CHANGE_UNMAP, start, end - start }, timing));
+	range_remove(caller->mm, start, end);
 	return 0;
 }
 
-long mm_map(struct task *t, const struct map_request *request)
+long mm_map(const struct mm_caller *caller, const struct map_request *request)
 {
 	OWNED(vma) vma = NULL;
-	TRY(vma_from_request(t->mm, request, &vma));
+	TRY(vma_from_request(caller->mm, request, &vma));
 	HELD_TURN(mm);
-	TRY(mm_take_turn(t->mm, &mm));
+	TRY(mm_take_turn(caller, &mm));
 	long address = TRY(mm_place(mm, request));
 	vma->start = (uint64_t)address;
 	vma->end = vma->start + request->len;
 	vma->locked |= mm->lock_future;
-	TRY(mm_map_in_turn(t, &vma, request->flags, request->timing));
+	TRY(mm_map_in_turn(caller, &vma, request->flags, request->timing));
 	return address;
 }
 
-static long unmap(struct task *t, uint64_t start, uint64_t end, enum timing timing)
+long mm_unmap(const struct mm_caller *caller, uint64_t start, uint64_t end, enum timing timing)
 {
 	HELD_TURN(mm);
-	TRY(mm_take_turn(t->mm, &mm));
-	return mm_unmap_in_turn(t, start, end, timing);
+	TRY(mm_take_turn(caller, &mm));
+	return mm_unmap_in_turn(caller, start, end, timing);
 }
 
-long mm_unmap(struct task *t, uint64_t start, uint64_t len)
-{
-	return unmap(t, start, start + len, AT_ONCE);
-}
-
-static long check_map_flags(struct task *t, unsigned flags)
-{
-	unsigned type = flags & MAP_TYPE;
-	if ((flags & MAP_LOCKED) && !task_limit(t, RLIMIT_MEMLOCK) &&
-	    !cred_capable(t->cred, CAP_IPC_LOCK))
-		return -EPERM;
-	if (flags & MAP_HUGETLB) // as on a host that has reserved none
-		return flags & MAP_ANONYMOUS ? -ENOMEM : -EINVAL;
-	if (type == MAP_SHARED_VALIDATE && !(flags & MAP_ANONYMOUS))
-		return flags & ~MAP_KNOWN ? -EOPNOTSUPP : 0;
-	return type == MAP_SHARED || type == MAP_PRIVATE ? 0 : -EINVAL;
-}
-
-static bool is_taken(struct mm *mm, uint64_t start, uint64_t len)
-{
-	GUARD(&mm->lock);
-	return len <= GUEST_TOP && start <= GUEST_TOP - len &&
-	       !range_is_free(mm, start, start + len);
-}
-
-long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned flags, int fd,
-	      off_t offset)
-{
-	if (offset % (off_t)ABI_PAGE)
-		return -EINVAL;
-	OWNED(file) file = flags & MAP_ANONYMOUS ? NULL : fd_get(t->fds, fd);
-	if (!file && !(flags & MAP_ANONYMOUS))
-		return -EBADF;
-	if (!len)
-		return -EINVAL;
-	len = (size_t)TRY(range_end(gaddr_of(0), len));
-	off_t end;
-	if (file && (offset < 0 || add_overflows(offset, len, &end)))
-		return -EOVERFLOW;
-	if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) && address.raw % ABI_PAGE)
-		return -EINVAL;
-	if (flags & MAP_FIXED_NOREPLACE && is_taken(t->mm, address.raw, len)) // before other faults
-		return -EEXIST;
-	TRY(check_map_flags(t, flags));
-	struct map_request request = { ALIGN_DOWN(address.raw, ABI_PAGE),
-				       len,
-				       (int)prot,
-				       flags,
-				       file,
-				       (uint64_t)offset,
-				       .timing = IN_REPLY };
-	long result = mm_map(t, &request);
-	// Linux asks a socket only when it has cleared the place.
-	if (result == -ENODEV && flags & MAP_FIXED && file && inode_type(file->inode) == S_IFSOCK)
-		IGNORE(sys_munmap(t, address, len));
-	return result;
-}
-
-long sys_munmap(struct task *t, gaddr address, size_t len)
-{
-	long end = range_end(address, len);
-	if (!len || end < 0 || end > (long)ABI_USER_TOP)
-		return -EINVAL;
-	// The stub's part of the address space holds nothing of the guest's.
-	return address.raw < GUEST_TOP ? unmap(t, address.raw, MIN(end, GUEST_TOP), IN_REPLY) : 0;
-}
-
-// Gives the file of the shared mappings that cover the range, if it is all one.
-static struct file *shared_file_of(struct mm *mm, uint64_t start, uint64_t end, int *prot)
-{
-	GUARD(&mm->lock);
-	const struct vma *first = vma_at(mm, start);
-	if (!first || !first->file || range_mapped_until(mm, start, end) < end)
-		return NULL;
-	VMA_FOR_EACH(vma, mm, start, end)
-		if (!vma->shared || vma->file != first->file || vma->prot != first->prot)
-			return NULL;
-	*prot = first->prot;
-	return file_get(first->file);
-}
-
-long sys_remap_file_pages(struct task *t, gaddr address, size_t len, uint64_t prot, uint64_t page,
-			  unsigned flags)
-{
-	struct map_request request = { ALIGN_DOWN(address.raw, ABI_PAGE), ALIGN_DOWN(len, ABI_PAGE),
-				       .flags = MAP_SHARED | MAP_FIXED };
-	if (prot || !request.len || !guest_range_is_valid(address, len) ||
-	    page > (INT64_MAX - len) / ABI_PAGE)
-		return -EINVAL;
-	OWNED(file)
-	file = shared_file_of(t->mm, request.address, request.address + request.len, &request.prot);
-	request.file = file;
-	request.offset = page * ABI_PAGE;
-	return file ? MIN(mm_map(t, &request), 0L) : -EINVAL;
-}
-
-bool mm_grow_stack(struct task *t, uint64_t address)
+bool mm_grow_stack(const struct mm_caller *caller, uint64_t address)
 {
 	HELD_TURN(mm);
-	if (mm_take_turn(t->mm, &mm) < 0)
+	if (mm_take_turn(caller, &mm) < 0)
 		return false;
 	const struct vma *stack = vma_from_locked(mm, address);
 	if (!stack || !stack->grows_down || stack->start <= address)
 		return false;
-	uint64_t limit = ALIGN_DOWN(MIN(task_limit(t, RLIMIT_STACK), stack->end), ABI_PAGE);
+	uint64_t limit = ALIGN_DOWN(MIN(caller_limit(caller, RLIMIT_STACK), stack->end), ABI_PAGE);
 	uint64_t floor = MAX(stack->end - limit, stack->start - stack->gap + STACK_GUARD_GAP);
 	if (address < floor)
 		return false;
@@ -282,5 +180,5 @@ bool mm_grow_stack(struct task *t, uint64_t address)
 	below->end = stack->start;
 	below->start =
 		MAX(ALIGN_DOWN(address, stack->kind == VMA_STACK ? STACK_GROWTH : ABI_PAGE), floor);
-	return mm_map_in_turn(t, &below, 0, AT_ONCE) == 0;
+	return mm_map_in_turn(caller, &below, 0, AT_ONCE) == 0;
 }

@@ -3,7 +3,6 @@
 #include "platform/arch.h"
 #include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
-#include "sentry/task/task.h"
 
 // A patch costs about as much as this many traps.
 enum { TRAPS_BEFORE_PATCH = 12 };
@@ -76,24 +75,25 @@ static uint64_t choose_trampoline(struct mm *mm, uint64_t address, uint64_t wind
 	return 0;
 }
 
-static long map_trampoline_page(struct task *t, uint64_t page)
+static long map_trampoline_page(const struct mm_caller *caller, uint64_t page)
 {
-	const struct vma *there = vma_from_locked(t->mm, page);
+	const struct vma *there = vma_from_locked(caller->mm, page);
 	if (there->start <= page)
 		return there->kind == VMA_TRAMPOLINES ? 0 : -EEXIST;
 	int prot = PROT_READ | PROT_WRITE | PROT_EXEC;
 	OWNED(vma)
-	vma = vma_new(t->mm, &(struct vma){ .start = page,
-					    .end = page + ABI_PAGE,
-					    .prot = prot,
-					    .kind = VMA_TRAMPOLINES });
-	return vma ? mm_map_in_turn(t, &vma, 0, AT_ONCE) : -ENOMEM;
+	vma = vma_new(caller->mm, &(struct vma){ .start = page,
+						 .end = page + ABI_PAGE,
+						 .prot = prot,
+						 .kind = VMA_TRAMPOLINES });
+	return vma ? mm_map_in_turn(caller, &vma, 0, AT_ONCE) : -ENOMEM;
 }
 
 // The whole mapping is made writable for a moment, so that the host does not split it.
-static long rewrite_site(struct task *t, uint64_t address, uint16_t from, uint16_t to)
+static long rewrite_site(const struct mm_caller *caller, uint64_t address, uint16_t from,
+			 uint16_t to)
 {
-	const struct vma *text = vma_at(t->mm, address);
+	const struct vma *text = vma_at(caller->mm, address);
 	if (!text)
 		return -EFAULT;
 	uint64_t len = text->end - text->start;
@@ -102,9 +102,9 @@ static long rewrite_site(struct task *t, uint64_t address, uint16_t from, uint16
 		{ CHANGE_EXCHANGE, address, sizeof from, .expected = from, .desired = to },
 		{ CHANGE_PROTECT, text->start, len, text->prot },
 	};
-	long result = guest_thread_change(t->thread, changes, ARRAY_SIZE(changes));
+	long result = guest_thread_change(caller->thread, changes, ARRAY_SIZE(changes));
 	if (result < 0)
-		IGNORE(guest_thread_change(t->thread, &changes[2], 1));
+		IGNORE(guest_thread_change(caller->thread, &changes[2], 1));
 	return result;
 }
 
@@ -122,15 +122,15 @@ static bool site_is_known(struct mm *mm, uint64_t address)
 	return site_find_locked(mm, address);
 }
 
-static long patch(struct task *t, uint64_t address)
+static long patch(const struct mm_caller *caller, uint64_t address)
 {
 	HELD_TURN(mm);
-	TRY(mm_take_turn(t->mm, &mm));
+	TRY(mm_take_turn(caller, &mm));
 	const struct vma *text = address < GUEST_TOP ? vma_at(mm, address) : NULL;
 	uint8_t code[JUMP_SIZE], trampoline[TRAMPOLINE_SIZE];
 	if (!text || text->shared || text->dont_fork || text->prot != (PROT_READ | PROT_EXEC) ||
 	    address + JUMP_SIZE > text->end || !site_is_known(mm, address) ||
-	    guest_thread_read(t->thread, address, code, sizeof code) != sizeof code ||
+	    guest_thread_read(caller->thread, address, code, sizeof code) != sizeof code ||
 	    !trampoline_can_patch(address, code))
 		return -EPERM;
 	uint64_t window = trampoline_window(address, code);
@@ -139,16 +139,16 @@ static long patch(struct task *t, uint64_t address)
 	uint64_t place = choose_trampoline(mm, address, window);
 	if (!place)
 		return -ENOSPC;
-	TRY(map_trampoline_page(t, ALIGN_DOWN(place, ABI_PAGE)));
-	TRY(map_trampoline_page(t, ALIGN_DOWN(place + TRAMPOLINE_SIZE - 1, ABI_PAGE)));
+	TRY(map_trampoline_page(caller, ALIGN_DOWN(place, ABI_PAGE)));
+	TRY(map_trampoline_page(caller, ALIGN_DOWN(place + TRAMPOLINE_SIZE - 1, ABI_PAGE)));
 	trampoline_write(trampoline, place, address, platform_fast_entry());
-	if (!guest_thread_write_later(t->thread, place, trampoline, sizeof trampoline) &&
-	    guest_thread_write(t->thread, place, trampoline, sizeof trampoline) !=
+	if (!guest_thread_write_later(caller->thread, place, trampoline, sizeof trampoline) &&
+	    guest_thread_write(caller->thread, place, trampoline, sizeof trampoline) !=
 		    sizeof trampoline)
 		return -EFAULT;
 	uint16_t jump = trampoline_jump((unsigned)(place - window));
 	site_set_trampoline(mm, address, place, jump);
-	long result = rewrite_site(t, address, SYSCALL_BYTES, jump);
+	long result = rewrite_site(caller, address, SYSCALL_BYTES, jump);
 	if (result < 0)
 		site_set_trampoline(mm, address, 0, 0);
 	return result;
@@ -162,9 +162,9 @@ bool patches_count_trap(struct mm *mm, uint64_t pc)
 	return site && site->traps <= TRAPS_BEFORE_PATCH && ++site->traps == TRAPS_BEFORE_PATCH;
 }
 
-void patches_add(struct task *t, uint64_t pc)
+void patches_add(const struct mm_caller *caller, uint64_t pc)
 {
-	patch(t, pc - SYSCALL_INSTRUCTION_SIZE);
+	patch(caller, pc - SYSCALL_INSTRUCTION_SIZE);
 }
 
 void patches_leave_trampoline(struct mm *mm, struct regs *regs)
@@ -192,11 +192,11 @@ static bool take_site_in(struct mm *mm, uint64_t start, uint64_t end, struct sit
 	return false;
 }
 
-void patches_forget(struct task *t, uint64_t start, uint64_t end, bool discarded)
+void patches_forget(const struct mm_caller *caller, uint64_t start, uint64_t end, bool discarded)
 {
-	for (struct site site; take_site_in(t->mm, start, end, &site);)
+	for (struct site site; take_site_in(caller->mm, start, end, &site);)
 		if (site.trampoline && !(discarded && site.address >= start && site.address < end))
-			rewrite_site(t, site.address, site.jump, SYSCALL_BYTES);
+			rewrite_site(caller, site.address, site.jump, SYSCALL_BYTES);
 }
 
 long patches_copy_locked(struct mm *to, const struct mm *from)

@@ -4,9 +4,9 @@
 
 #include "base/host.h"
 #include "fs/pipe/pipe.h"
-#include "sentry/aio/aio.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/ipc/namespace.h"
+#include "sentry/mm/aio_context.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/proc/proc.h"

@@ -33,8 +33,8 @@ static void make_presentable(struct task *t)
 	guest_thread_forget_ridden(t->thread);
 	patches_leave_trampoline(t->mm, &t->regs);
 	HELD_TURN(mm);
-	if (READ_ONCE(t->mm->patches) && mm_take_turn(t->mm, &mm) == 0)
-		patches_forget(t, 0, GUEST_TOP, false);
+	if (READ_ONCE(t->mm->patches) && mm_take_turn(MM_CALLER(t), &mm) == 0)
+		patches_forget(MM_CALLER(t), 0, GUEST_TOP, false);
 }
 
 // Gives the signal that the tracer resumed it with.

@@ -28,12 +28,12 @@ DEFINE_OWNED(task_work)
 static long write_through_protection(struct task *t, uint64_t address, const void *data, size_t len)
 {
 	HELD_TURN(mm);
-	TRY(mm_take_turn(t->mm, &mm));
+	TRY(mm_take_turn(MM_CALLER(t), &mm));
 	const struct vma *vma = address < GUEST_TOP ? vma_at(mm, address) : NULL;
 	if (!vma || vma->shared)
 		return -EIO;
 	len = MIN(len, vma->end - address);
-	patches_forget(t, address, address + len, false);
+	patches_forget(MM_CALLER(t), address, address + len, false);
 	struct change protect = { CHANGE_PROTECT, vma->start, vma->end - vma->start,
 				  vma->prot | PROT_READ | PROT_WRITE };
 	TRY(guest_thread_change(t->thread, &protect, 1));

@@ -7,7 +7,7 @@
 void fault_handle(struct task *t, const struct event *fault)
 {
 	bool unmapped = fault->signal == SIGSEGV && fault->code == SEGV_MAPERR;
-	if (unmapped && mm_grow_stack(t, fault->address))
+	if (unmapped && mm_grow_stack(MM_CALLER(t), fault->address))
 		return;
 	siginfo_t info = { .si_signo = signal_is_valid(fault->signal) ? fault->signal : SIGSEGV,
 			   .si_code = fault->code };

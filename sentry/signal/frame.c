@@ -52,7 +52,8 @@ static long push(struct task *t, uint64_t address, const void *data, size_t len)
 {
 	if (copy_out_now(t, gaddr_of(address), data, len) == 0)
 		return 0;
-	return mm_grow_stack(t, address) ? copy_out_now(t, gaddr_of(address), data, len) : -EFAULT;
+	return mm_grow_stack(MM_CALLER(t), address) ? copy_out_now(t, gaddr_of(address), data, len)
+						    : -EFAULT;
 }
 
 long signal_enter_handler(struct task *t, const struct signal_action *action, const siginfo_t *info,

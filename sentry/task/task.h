@@ -11,7 +11,7 @@
 #include "base/cred.h"
 #include "base/wait.h"
 #include "platform/arch.h"
-#include "sentry/mm/promise.h"
+#include "sentry/mm/mm.h"
 #include "sentry/task/pid.h"
 #include "sentry/task/shortcuts_state.h"
 #include "sentry/task/signal_state.h"
@@ -119,7 +119,7 @@ struct task {
 	struct regs regs;
 	long syscall_nr; // -1 outside a syscall
 	struct restart restart;
-	struct promise promise;
+	struct deferred_change deferred;
 	struct known_paths known_paths;
 	struct loan loan;
 	gaddr set_child_tid, clear_child_tid, robust_list;
@@ -168,6 +168,11 @@ static inline uint64_t task_limit(const struct task *t, int resource)
 {
 	return READ_ONCE(t->process->limits[resource].rlim_cur);
 }
+
+// The calling task, for the functions of sentry/mm.
+#define MM_CALLER(t)                                                                 \
+	(&(struct mm_caller){ (t)->mm, (t)->thread, (t)->cred, (t)->process->limits, \
+			      &(t)->deferred })
 
 // The thread that `number` means to `t`, zombies included; 0 means `t`. NULL if there is none.
 struct task *task_find_locked(struct task *t, pid_t number);
