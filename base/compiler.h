@@ -13,8 +13,6 @@
 #define UNZEROED __attribute__((uninitialized))
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
-// For the body of a loop that spins.
-#define cpu_relax() __builtin_ia32_pause()
 
 // Yields x, or returns it if it is a negative errno.
 #define TRY(x)                            \

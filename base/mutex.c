@@ -1,6 +1,7 @@
 #include "base/mutex.h"
 
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "base/host.h"
 
 enum { UNLOCKED, LOCKED, CONTENDED };

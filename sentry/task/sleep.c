@@ -1,5 +1,6 @@
 #include "sentry/task/sleep.h"
 
+#include "base/cpu.h"
 #include "net/link/busy_poll.h"
 #include "platform/shortcuts.h"
 #include "sentry/task/task.h"
