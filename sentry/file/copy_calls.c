@@ -11,17 +11,17 @@
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
 
-// What they move at a time.
-#define RELAY_PIECE (256UL << 10)
+// The most that sendfile and copy_file_range copy in one step.
+#define COPY_PIECE (256UL << 10)
 
 // One end of sendfile or copy_file_range.
-struct relay_end {
+struct copy_end {
 	struct file *file;
 	gaddr pos_at; // NULL for the file's own position
 	off_t pos;
 };
 
-static long relay_end_fetch(struct task *t, struct relay_end *end)
+static long copy_end_fetch(struct task *t, struct copy_end *end)
 {
 	if (!gaddr_is_null(end->pos_at))
 		return copy_in(t, &end->pos, end->pos_at, sizeof end->pos);
@@ -29,7 +29,7 @@ static long relay_end_fetch(struct task *t, struct relay_end *end)
 	return 0;
 }
 
-static long relay_end_store(struct task *t, const struct relay_end *end)
+static long copy_end_store(struct task *t, const struct copy_end *end)
 {
 	if (inode_type(end->file->inode) == S_IFCHR) // whose position never moves
 		return 0;
@@ -39,11 +39,11 @@ static long relay_end_store(struct task *t, const struct relay_end *end)
 }
 
 // Moves `from` on only by what `to` has taken.
-static long relay(struct task *t, struct relay_end *from, struct file *to, off_t *to_pos,
-		  size_t len)
+static long copy_between(struct task *t, struct copy_end *from, struct file *to, off_t *to_pos,
+			 size_t len)
 {
 	len = MIN(len, ABI_RW_MAX);
-	size_t size = MIN(len, RELAY_PIECE);
+	size_t size = MIN(len, COPY_PIECE);
 	SCRATCH char *bytes = mem_alloc_raw(t->account, size);
 	if (!bytes)
 		return -ENOMEM;
@@ -71,7 +71,7 @@ static long relay(struct task *t, struct relay_end *from, struct file *to, off_t
 	return (long)done;
 }
 
-static long send_to_file(struct task *t, struct relay_end *from, struct file *to, size_t len)
+static long send_to_file(struct task *t, struct copy_end *from, struct file *to, size_t len)
 {
 	TRY(io_range_check(READ_ONCE(to->pos), len));
 	if (to->flags & O_APPEND || (!file_has_position(from->file) && !from->file->ops->seek))
@@ -81,8 +81,8 @@ static long send_to_file(struct task *t, struct relay_end *from, struct file *to
 	if (!can_splice_from(from->file))
 		return -EINVAL;
 	if (can_splice_to(to))
-		return relay(t, from, to, NULL, len);
-	// That shows only if there is something to send.
+		return copy_between(t, from, to, NULL, len);
+	// Linux gives this error only if there is data to send.
 	char first;
 	struct iobuf buf = iobuf_of(&first, sizeof first);
 	struct file_io io = { .buf = &buf, .pos = &(off_t){ from->pos }, .flags = RWF_UNREPORTED };
@@ -93,10 +93,10 @@ long sys_sendfile(struct task *t, int to_fd, int from_fd, gaddr pos_at, size_t l
 {
 	OWNED(file) source = fd_get(t->fds, from_fd);
 	OWNED(file) target = fd_get(t->fds, to_fd);
-	struct relay_end from = { source, pos_at };
+	struct copy_end from = { source, pos_at };
 	if (!source || !source->readable)
 		return -EBADF;
-	TRY(relay_end_fetch(t, &from));
+	TRY(copy_end_fetch(t, &from));
 	if (!gaddr_is_null(pos_at) && !file_has_position(source))
 		return -ESPIPE;
 	TRY(io_range_check(from.pos, len));
@@ -107,7 +107,7 @@ long sys_sendfile(struct task *t, int to_fd, int from_fd, gaddr pos_at, size_t l
 	long result = file_is_pipe(target) ? splice_to_pipe(t, source, pos, target, len)
 					   : send_to_file(t, &from, target, len);
 	if (result > 0 || !gaddr_is_null(pos_at))
-		TRY(relay_end_store(t, &from));
+		TRY(copy_end_store(t, &from));
 	return result;
 }
 
@@ -132,10 +132,10 @@ long sys_copy_file_range(struct task *t, int from_fd, gaddr from_at, int to_fd, 
 	OWNED(file) target = fd_get(t->fds, to_fd);
 	if (!source || !target)
 		return -EBADF;
-	struct relay_end from = { source, from_at };
-	struct relay_end to = { target, to_at };
-	TRY(relay_end_fetch(t, &from));
-	TRY(relay_end_fetch(t, &to));
+	struct copy_end from = { source, from_at };
+	struct copy_end to = { target, to_at };
+	TRY(copy_end_fetch(t, &from));
+	TRY(copy_end_fetch(t, &to));
 	if (flags)
 		return -EINVAL;
 	TRY(check_copy(source, target));
@@ -157,8 +157,8 @@ long sys_copy_file_range(struct task *t, int from_fd, gaddr from_at, int to_fd, 
 	if (source->inode == target->inode &&
 	    (size_t)(MAX(from.pos, to.pos) - MIN(from.pos, to.pos)) < len)
 		return -EINVAL;
-	long done = TRY(relay(t, &from, target, &to.pos, len));
-	TRY(relay_end_store(t, &from));
-	TRY(relay_end_store(t, &to));
+	long done = TRY(copy_between(t, &from, target, &to.pos, len));
+	TRY(copy_end_store(t, &from));
+	TRY(copy_end_store(t, &to));
 	return done;
 }

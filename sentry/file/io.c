@@ -30,7 +30,7 @@ long task_write(struct task *t, struct file *file, struct iobuf *buf, off_t *pos
 			      .cred = t->cred,
 			      .sleep = task_sleep };
 	long result = file_write(file, &io);
-	// Only a stream has a broken pipe.
+	// Of sockets, only a stream raises SIGPIPE.
 	if (io.signal && (!socket_of(file) || socket_of(file)->type == SOCK_STREAM))
 		signal_send_self(t, io.signal);
 	return count_io(result, &counters->writes, &counters->written_bytes);

@@ -62,7 +62,7 @@ long sys_linkat(struct task *t, int old_dirfd, gaddr old_text, int new_dirfd, ga
 		return -EINVAL;
 	GUEST_PATH(old);
 	TRY(guest_path_fetch(t, old_dirfd, old_text, flags, &old));
-	// A descriptor that someone else opened may not be turned into a name.
+	// Linking by descriptor bypasses directory permissions, so only its opener may do it.
 	if (flags & AT_EMPTY_PATH && old.directory && old.directory->cred != t->cred &&
 	    !cred_capable_in(t->cred, old.directory->cred->user_ns, CAP_DAC_READ_SEARCH))
 		return -ENOENT;

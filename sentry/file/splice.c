@@ -45,7 +45,7 @@ static long claim_room(struct task *t, struct file *file, size_t len, struct pip
 	return room;
 }
 
-// Event files have no type, and no place in a splice.
+// Files with no type, such as an eventfd, cannot be spliced.
 static bool can_splice(const struct file *file)
 {
 	return inode_type(file->inode) && !inode_is_dir(file->inode);
@@ -75,7 +75,7 @@ long splice_write(struct task *t, struct file *file, const char *bytes, size_t l
 	return wrote + MAX(task_write(t, file, &buf, pos, flags), 0L);
 }
 
-// The pages of a regular file go into a pipe as they lie in the file.
+// Linux splices a file page by page, so the offset decides how much fits in the pipe.
 static size_t offset_in_page(const struct splice_end *end)
 {
 	if (inode_type(end->file->inode) != S_IFREG || end->file->flags & O_DIRECT)

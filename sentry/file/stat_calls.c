@@ -106,7 +106,7 @@ long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned m
 	return copy_out(t, out, &status, sizeof status);
 }
 
-// Only a handle that tells files apart, since none can be opened.
+// There is no open_by_handle_at, so the handle serves only to tell files apart.
 long sys_name_to_handle_at(struct task *t, int dirfd, gaddr text, gaddr out, gaddr mount_id_out,
 			   unsigned flags)
 {

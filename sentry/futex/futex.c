@@ -1,4 +1,19 @@
-// The futex calls that the stub does not answer alone.
+// Futexes.
+//
+// Guest memory is real host memory, so a guest futex is a host futex on the same word. The host
+// keeps the queues and matches shared mappings, and the stub answers most waits and wakes alone.
+// For the rest, this file has the caller's own stub make the host call, and the Sentry thread waits
+// for it.
+//
+// The stub's filter allows only waits, wakes and requeues, so the other operations are built from
+// those and a compare-and-exchange that the stub also runs:
+//
+// - FUTEX_WAKE_OP is an exchange loop and two wakes.
+// - A PI lock is a loop that claims the word or waits on it. Unlocking wakes every waiter.
+// - At exit, the robust list is walked, and each word that the task holds is marked and woken.
+//
+// Other threads can change a word for ever, so each loop is bounded or ends when the task is
+// killed. futex_waitv alone waits in the Sentry: see waitv.h.
 //
 // Linux: a PI lock excludes like any other, but passes on no priority and is not handed over.
 
@@ -59,7 +74,7 @@ static long read_word(struct task *t, gaddr word)
 	return value;
 }
 
-// For a loop that goes on for as long as others change the word, or the stub says that they do.
+// For retry loops, which other threads or a lying stub could keep going for ever.
 static long read_word_unless_killed(struct task *t, gaddr word)
 {
 	return t->waiter.killed ? -EINTR : read_word(t, word);

@@ -58,7 +58,8 @@ uint32_t waitv_wake(struct task *t, gaddr word, bool private, uint32_t count)
 	return woken;
 }
 
-// A waker changes the word and then asks its stub; we tell the stubs and then read the word.
+// No wake is lost: a waker writes the futex word and then reads its stub's flag, while we set the
+// flags and then read the word.
 static void stop_stubs_waking_alone(struct task *t)
 {
 	GUARD(&tasks_lock);

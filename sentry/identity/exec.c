@@ -54,8 +54,9 @@ static void apply_set_id_bits(struct cred *cred, struct inode *inode)
 		cred->egid = attr->gid;
 }
 
-// Could a process with the old rights go on steering the new program? If not, none may start to.
-static bool is_steerable(struct task *t)
+// Whether a process with the old rights could control the new program. If none can, this also keeps
+// any from attaching until the exec is over.
+static bool exec_is_unsafe(struct task *t)
 {
 	GUARD(&tasks_lock);
 	if (t->no_new_privs) // another thread can set it, along with a filter
@@ -92,7 +93,7 @@ long cred_for_exec(struct task *t, struct file *program, struct cred **out, bool
 	}
 
 	bool sets_id = next.euid != was->uid || next.egid != was->gid;
-	if ((sets_id || (next.permitted & ~was->permitted)) && is_steerable(t)) {
+	if ((sets_id || (next.permitted & ~was->permitted)) && exec_is_unsafe(t)) {
 		if (t->no_new_privs || !(was->effective & CAP_BIT(CAP_SETUID))) {
 			next.euid = next.uid;
 			next.egid = next.gid;

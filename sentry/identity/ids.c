@@ -5,7 +5,8 @@
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
 
-// Those that follow the filesystem uid to and from root.
+// The capabilities that are raised when the filesystem uid becomes 0, and dropped when it stops
+// being 0.
 #define FILESYSTEM_CAPABILITIES                                                     \
 	(CAP_BIT(CAP_CHOWN) | CAP_BIT(CAP_MKNOD) | CAP_BIT(CAP_DAC_OVERRIDE) |      \
 	 CAP_BIT(CAP_DAC_READ_SEARCH) | CAP_BIT(CAP_FOWNER) | CAP_BIT(CAP_FSETID) | \
@@ -34,7 +35,7 @@ static uint32_t id_show(const struct cred *cred, enum id_kind kind, uint32_t id)
 	return kind == USER ? cred_show_uid(cred, id) : cred_show_gid(cred, id);
 }
 
-// Makes an argument global. ID_NONE, which means "leave it", stays.
+// Maps a syscall's id out of the caller's user namespace. ID_NONE, which means "leave it", stays.
 static long id_import(const struct cred *cred, enum id_kind kind, uint32_t *id)
 {
 	if (*id == ID_NONE)

@@ -1,6 +1,7 @@
 #include "sentry/ipc/object.h"
 
-// An id is a sequence number and an index. Indexes go round, so that a stale id stays stale.
+// An id is a sequence number and an index. Indexes are used in rotation, so that the id of a
+// removed object does not soon name a new one.
 enum { SEQUENCE_MAX = INT32_MAX / IPC_OBJECTS_MAX, INDEX_CYCLE_MIN = 64 };
 
 void ipc_object_put(struct ipc_object *object)

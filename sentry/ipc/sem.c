@@ -115,7 +115,7 @@ static void operation_apply(struct semaphore_set *set, const struct request *req
 	}
 }
 
-// All of it or none. Gives 0, an errno or STILL_WAITING.
+// Applies every operation or none. Gives 0, an errno or STILL_WAITING.
 static long request_try(struct semaphore_set *set, struct request *request)
 {
 	for (size_t done = 0; done < request->count; done++) {
@@ -142,7 +142,8 @@ static void request_finish(struct semaphore_set *set, struct request *request, l
 	waiter_wake(&request->task->waiter);
 }
 
-// Tries those that wait for a zero, or the others. Stops at the first that succeeds.
+// Retries the requests that wait for a zero, or else the other requests. Stops at the first that
+// succeeds.
 static bool serve_one(struct semaphore_set *set, bool of_zero)
 {
 	LIST_FOR_EACH(request, &set->requests, struct request, node) {

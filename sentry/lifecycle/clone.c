@@ -130,7 +130,7 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	}
 }
 
-static void join_family_locked(struct task *t, struct process *process, uint64_t flags)
+static void join_tree_locked(struct task *t, struct process *process, uint64_t flags)
 {
 	struct process *creator = t->process;
 	process_set_parent_locked(process, flags & CLONE_PARENT ? creator->parent : creator);
@@ -171,13 +171,13 @@ static long publish_child(struct task *t, struct task *child, const struct clone
 	inherit_locked(t, child, request);
 	signal_set_blocked_locked(child, signal_blocked_locked(t));
 	if (!(request->flags & CLONE_THREAD))
-		join_family_locked(t, child->process, request->flags);
+		join_tree_locked(t, child->process, request->flags);
 	task_publish_locked(child);
 	task_publish_locked(t);
 	return ptrace_inherit_locked(t, child, request->flags, request->exit_signal);
 }
 
-// A call that fails after this gives the descriptor back.
+// A pidfd whose number is given back if the clone fails.
 struct reserved_pidfd {
 	struct fdtable *table;
 	int fd;

@@ -40,7 +40,7 @@ static long end_other_threads(struct task *t)
 	GUARD(&tasks_lock);
 	if (t->waiter.killed)
 		return -EINTR;
-	process->exec_winner = t;
+	process->group_exec_task = t;
 	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
 		if (thread != t)
 			task_kill_locked(thread);
@@ -50,7 +50,7 @@ static long end_other_threads(struct task *t)
 		slept = task_sleep_killable(NEVER);
 		mutex_lock(&tasks_lock);
 	}
-	process->exec_winner = NULL;
+	process->group_exec_task = NULL;
 	if (process->thread_count > 1)
 		return -EINTR;
 	if (process->leader != t)
@@ -120,7 +120,8 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	TRY(end_other_threads(t));
 	task_leave_mm(t);
 	task_swap_mm(t, MOVE(thread), MOVE(mm));
-	// Only now that nobody may inspect the task, and so come by its table.
+	// The task is no longer dumpable, so nobody can get hold of the new table through /proc or
+	// pidfd_getfd.
 	if (fdtable_unshare(t) < 0) {
 		t->waiter.killed = true;
 		return -ENOMEM;

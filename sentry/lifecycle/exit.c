@@ -1,4 +1,20 @@
 // The end of a thread, and with the last one, of its process.
+//
+// Nobody ends a task from outside. exit, a fatal signal, another thread's exec and the death of the
+// stub all set waiter.killed, which ends every killable wait. The task then returns up its stack,
+// leaves its loop and calls task_exit, which has these steps:
+//
+// 1. It lets its own tracees go, and stops for PTRACE_EVENT_EXIT if its tracer asked.
+// 2. It releases its robust futexes and wakes those who join it. That needs the stub, so it comes
+//    before the stub is killed.
+// 3. It drops its descriptors, directories and namespaces, and then its stub and memory.
+// 4. It leaves the thread list. Any thread but the leader gives up its pid here.
+// 5. The last thread ends the process: it reparents the children, hangs up orphaned jobs and tells
+//    the parent. If it is a namespace's init, it first kills the rest and waits for them.
+//
+// The parent is told last, so when wait returns, the child's files are closed. The leader stays as
+// a zombie until it is reaped (sentry/task/reap.c). A tracer hears of an exit before the parent
+// does.
 
 #include <poll.h>
 #include <sys/wait.h>
@@ -36,7 +52,7 @@ long sys_exit(struct task *t, int code)
 long sys_exit_group(struct task *t, int code)
 {
 	GUARD(&tasks_lock);
-	if (!t->process->exec_winner)
+	if (!t->process->group_exec_task)
 		process_kill_locked(t->process, W_EXITCODE(code & 0xff, 0));
 	return 0;
 }
@@ -95,8 +111,8 @@ static bool leave_process(struct task *t)
 		ptrace_holds_exit_locked(t);
 		task_unlink_locked(t);
 	}
-	if (process->exec_winner)
-		waiter_wake(&process->exec_winner->waiter);
+	if (process->group_exec_task)
+		waiter_wake(&process->group_exec_task->waiter);
 	if (process->thread_count) {
 		process_check_stopped_locked(process);
 		return false;
@@ -135,7 +151,7 @@ static bool ties_group_to_session(const struct process *parent, const struct pro
 	return parent && parent->group != child->group && parent->session == child->session;
 }
 
-static void give_away_children_locked(struct process *process)
+static void reparent_children_locked(struct process *process)
 {
 	struct process *reaper = find_reaper_locked(process);
 	LIST_FOR_EACH(child, &process->children, struct process, sibling_node) {
@@ -183,7 +199,7 @@ static void end_process(struct process *process)
 		signal_queue_discard_locked(&process->signals.queue, ~(sigbits)0);
 		process->zombie = true;
 		terminal_exit_locked(process);
-		give_away_children_locked(process);
+		reparent_children_locked(process);
 		if (ties_group_to_session(process->parent, process))
 			hang_up_if_orphaned_locked(process->group);
 		waitq_wake(&process->pid->exited, POLLIN);
@@ -199,7 +215,7 @@ void task_exit(struct task *t)
 	{
 		// If nobody asked for this, the host killed the stub.
 		GUARD(&tasks_lock);
-		if (!t->leaving && !t->process->exec_winner)
+		if (!t->leaving && !t->process->group_exec_task)
 			process_kill_locked(t->process, SIGKILL);
 	}
 	ptrace_exit(t);

@@ -40,7 +40,7 @@ static bool is_wanted(const struct wait_request *request, const struct process *
 }
 
 // Gives the wait status of what has happened to it, or -1.
-static int take_news_locked(struct process *child, unsigned options)
+static int take_status_locked(struct process *child, unsigned options)
 {
 	struct process_signals *signals = &child->signals;
 	int stop = signals->unreported_stop;
@@ -69,7 +69,7 @@ static bool poll_tracees_locked(struct task *t, const struct wait_request *reque
 		     request->number != number))
 			continue;
 		any = true;
-		int status = ptrace_take_news_locked(tracee, request->options);
+		int status = ptrace_take_status_locked(tracee, request->options);
 		if (status < 0)
 			continue;
 		*out = (struct wait_report){ number, cred_show_uid(t->cred, tracee->cred->uid),
@@ -98,7 +98,7 @@ static long poll_children(struct task *t, const struct wait_request *request,
 		// Its tracer hears first, and is not told twice.
 		if (tracer && (child->zombie || tracer->process == t->process))
 			continue;
-		int status = take_news_locked(child, request->options);
+		int status = take_status_locked(child, request->options);
 		if (status < 0)
 			continue;
 		*out = (struct wait_report){ pid_number(child->pid, task_pid_ns(t)),

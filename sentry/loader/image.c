@@ -41,7 +41,8 @@ static long add_mapping(struct builder *b, struct map_request request)
 	TRY(vma_from_request(b->mm, &request, &vma));
 	vma->start = request.address;
 	vma->end = vma->start + request.len;
-	// A waiting change borrows its file from the mapping that this may replace.
+	// A batched change borrows its file from a mapping that this one may replace, so flush
+	// first.
 	if (b->count == BATCH_MAX || !range_is_free(b->mm, vma->start, vma->end))
 		TRY(flush(b));
 	TRY(range_isolate(b->mm, vma->start, vma->end));
@@ -188,7 +189,8 @@ long image_build(struct task *t, struct guest_thread *thread, const struct image
 		 struct regs *regs, struct mm **out)
 {
 	const struct program *program = request->program;
-	// Anyone can be root in a namespace of their own, which must not open up a program to them.
+	// Anyone can be root in a user namespace of their own. That must not let them inspect a
+	// program that they cannot read.
 	struct user_ns *user_ns = request->readable ? t->cred->user_ns : user_ns_first();
 	OWNED(mm) mm = mm_new(t->account, guest_thread_space(thread), user_ns);
 	if (!mm)

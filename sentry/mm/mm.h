@@ -1,5 +1,22 @@
-// An address space. The Sentry chooses every address and keeps the map; the stub mirrors it with
-// host mappings, so faults and copy-on-write never reach us.
+// An address space.
+//
+// There are two copies of the map. The Sentry's tree of vmas is the truth: it chooses every
+// address, enforces the limits and is what /proc shows. The stub mirrors it with real host
+// mappings, so page faults and copy-on-write never reach the Sentry.
+//
+// Every change has the same steps, so that the two copies agree even when one step fails:
+//
+// 1. Wait until no other change is under way.
+// 2. Check the request, and do all that can fail here: allocate the new vma, and split the old ones
+//    at both ends of the range.
+// 3. Have the caller's stub make the change on the host. It may refuse, or stall for ever.
+// 4. Update the tree, which cannot fail.
+//
+// A process with one thread can put step 3 off until the syscall's reply (deferred.h). Some vmas
+// are the Sentry's own and hidden from the guest: trampolines (patch.h) and the heap's reserve
+// (heap.c).
+//
+// Nothing here knows of tasks. The handlers in sentry/mman pass a struct mm_caller.
 //
 // Locking: `lock` covers the map and is never held while a stub runs an order. Changes take turns
 //          through `changing`, which a stalled stub can hold up only for its own address space.
@@ -33,7 +50,7 @@ struct vma {
 	uint64_t shared_id; // tells pieces of anonymous shared memory apart; odd, unlike an address
 };
 
-// These are ours. The guest does not see them, and they give way to it.
+// The Sentry's own mappings. The guest does not see them, and may map over them.
 static inline bool vma_is_hidden(const struct vma *vma)
 {
 	return vma->kind == VMA_TRAMPOLINES || vma->kind == VMA_RESERVE;

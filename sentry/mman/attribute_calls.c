@@ -132,7 +132,7 @@ static bool range_is_mapped(struct mm *mm, uint64_t start, uint64_t end)
 	return range_mapped_until(mm, start, end) == end;
 }
 
-// The truth would show the guest what is in the host's page cache.
+// Every page is reported as resident, because the truth would reveal the host's page cache.
 long sys_mincore(struct task *t, gaddr address, size_t len, gaddr vector)
 {
 	uint64_t end = (uint64_t)TRY(range_end(address, len));

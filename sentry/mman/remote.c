@@ -37,7 +37,7 @@ static size_t remote_copy(void *mm, uint64_t address, void *local, size_t len,
 	return mm_access(mm, address, local, len, direction == COPY_TO_OWNER);
 }
 
-static long pump(struct task *t, struct iobuf *from, struct iobuf *to)
+static long copy_between(struct task *t, struct iobuf *from, struct iobuf *to)
 {
 	SCRATCH char *bounce = mem_alloc_raw(t->account, BOUNCE_SIZE);
 	if (!bounce)
@@ -65,7 +65,8 @@ static long process_vm(struct task *t, pid_t number, gaddr local_array, size_t l
 	TRY(mm_of_target(t, number, &mm));
 	remote.buf.copy = remote_copy;
 	remote.buf.owner = mm;
-	return write ? pump(t, &local.buf, &remote.buf) : pump(t, &remote.buf, &local.buf);
+	return write ? copy_between(t, &local.buf, &remote.buf)
+		     : copy_between(t, &remote.buf, &local.buf);
 }
 
 long sys_process_vm_readv(struct task *t, pid_t pid, gaddr local, size_t local_count, gaddr remote,

@@ -92,7 +92,7 @@ static long bind_or_move(struct task *t, const char *source, const struct path *
 			       : mount_move(&from, at);
 }
 
-// Nothing is shared, so a slave is as good as private.
+// Mounts never propagate, so MS_SLAVE has the same effect as MS_PRIVATE.
 static long set_propagation(struct task *t, const struct path *at, uint64_t flags)
 {
 	TRY(check_is_our_root(t, at));
@@ -151,8 +151,8 @@ long sys_umount2(struct task *t, gaddr target, unsigned flags)
 	TRY(guest_path_resolve(t, AT_FDCWD, target,
 			       flags & UMOUNT_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0, &at));
 	TRY(may_mount(t));
-	// "." does not lead to what is mounted on it, which is how the old root of a pivot is
-	// named.
+	// After pivot_root(".", "."), programs unmount the old root as ".". A walk of "." does not
+	// enter mounts, so look for one here.
 	OWNED_PATH(top);
 	top = path_topmost(&at);
 	path_put(&at);

@@ -124,7 +124,7 @@ void task_set_namespaces(struct task *t, struct namespaces *ns, struct fs_contex
 	t->fs = fs_context_get(fs);
 }
 
-// These cannot be unshared, only found to be the task's own already.
+// unshare cannot copy these, so it succeeds only if the task does not share them.
 static bool shares_any(struct task *t, uint64_t flags)
 {
 	GUARD(&tasks_lock);

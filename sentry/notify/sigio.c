@@ -96,7 +96,8 @@ static struct sigio *take_due(unsigned *codes)
 	return sigio;
 }
 
-// One sender at a time, so that a syscall does not return while its signal is in other hands.
+// Senders are serialised, so that a syscall cannot return while another thread is still sending its
+// signal.
 void sigio_send_due(void)
 {
 	static struct mutex sending = MUTEX_INIT(RANK_FILE_POS);
@@ -143,7 +144,7 @@ static void on_ready(struct wait_entry *entry, uint32_t events)
 		sigio_notify(hooks, events & POLLPRI ? POLL_PRI : POLL_OUT);
 }
 
-// A wake for any event is not one for urgent data.
+// A wake with every event set does not mean that urgent data has come.
 static void on_urgent(struct wait_entry *entry, uint32_t events)
 {
 	if (events == POLLPRI)

@@ -1,5 +1,16 @@
-// epoll. A file's wake-up puts its item on the ready list, and only that list is ever polled, so
-// idle descriptors cost nothing.
+// epoll.
+//
+// An instance has an item for each watched file, which sits in that file's wait queue. A wake-up
+// puts the item on the ready list, and wakes one sleeper. Only that list is ever polled, so idle
+// descriptors cost nothing.
+//
+// Being on the list means only that an item is worth a look. epoll_wait takes each off, polls its
+// file, and reports what is true then. A level-triggered item that had events goes back to the end
+// of the list; an edge-triggered one waits for the next wake-up. The item leaves the list before
+// the poll, so a wake-up that races with it is not lost.
+//
+// An instance is itself a file that others can watch, so a wake-up cascades outward. Each cascade
+// has a number, by which an instance that is reached by two paths passes it on only once.
 //
 // Trust:   the guest chooses the graph. It has no loop and at most NESTING_MAX levels, and one
 //          wake-up or one check visits each instance once.

@@ -146,7 +146,8 @@ long sys_poll(struct task *t, gaddr array, unsigned count, int timeout_ms)
 
 enum timeout_format { AS_TIMESPEC, AS_TIMEVAL };
 
-// Leaves the time that is left in the guest's timeout. A call that cannot must not be restarted.
+// Writes the remaining time to the guest's timeout. If that fails, a restart would wait too long,
+// so the call is not restarted.
 static long finish(struct task *t, long result, gaddr timeout, enum timeout_format format,
 		   int64_t deadline)
 {
@@ -224,7 +225,8 @@ static long select_until(struct task *t, int limit, const gaddr sets[SET_COUNT],
 {
 	if (limit < 0)
 		return -EINVAL;
-	// Programs pass a limit beyond the end of their sets, and rely on this.
+	// Programs pass a limit that is larger than their sets, and rely on Linux stopping at the
+	// table's size.
 	limit = MIN(limit, MAX(READ_ONCE(t->fds->capacity), (int)WORD_BITS));
 	size_t words = ((size_t)limit + WORD_BITS - 1) / WORD_BITS;
 	SCRATCH uint64_t *bits = NEW_ARRAY(t->account, uint64_t, SET_COUNT * words);

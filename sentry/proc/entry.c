@@ -60,7 +60,8 @@ long proc_check_access_locked(const struct proc_view *view)
 {
 	if (!view->entry->inspects)
 		return 0;
-	// The opener counts too, or a set-id program could be given a file to read out.
+	// The opener is checked too. Otherwise it could pass the file to a set-id program, and have
+	// that read it.
 	const struct cred *opener = view->opener, *target = view->task->cred;
 	bool opener_may = opener == view->reader->cred || opener->fsuid == target->euid ||
 			  opener->fsuid == 0 ||
@@ -278,7 +279,7 @@ static long text_open(struct inode *inode, struct file *file)
 	return 0;
 }
 
-// Not even root may write what nothing would take.
+// A file with no write handler is read-only even for root.
 static long text_permission(struct inode *inode, const struct cred *cred, int access)
 {
 	if ((access & W_OK) && !(place_of(inode)->entry->mode & S_IWUSR))

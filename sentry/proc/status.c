@@ -331,7 +331,7 @@ long proc_show_limits(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
-// What reaches a disk is the host's business.
+// Only the host knows what reaches a disk, so those counts are 0.
 long proc_show_io(const struct proc_view *view, struct text *out)
 {
 	const struct io_counters *io = &view->task->process->io;

@@ -1,5 +1,17 @@
-// Tracing guest tasks: where the rest of the Sentry lets a tracer in. A tracee stops in its own
-// Sentry thread, so this works alike on both platforms.
+// Tracing guest tasks. The host's ptrace plays no part, so this works alike on both platforms.
+//
+// The rest of the Sentry calls the functions below where Linux has a ptrace stop. To stop, a tracee
+// puts a struct trace_stop on its own stack, tells its tracer, and sleeps in its Sentry thread
+// until the tracer takes the stop away. First it undoes its syscall patches, so that the tracer
+// sees the program's own code. A traced task's stub answers no syscall alone.
+//
+// While the stop is there, the tracer may read and change the tracee's saved registers and signal
+// state under tasks_lock. Each step of a request looks the stop up again, because SIGKILL can end
+// it at any time. The vector registers and read-only memory can be reached only through the
+// tracee's stub, so for those the tracer queues work on the tracee (task_work.c).
+//
+// sentry/task/trace.h has the link between the two, and sentry/arch the register sets and single
+// steps.
 //
 // Locking: tasks_lock covers all state. A _locked function that stops drops it meanwhile.
 #pragma once

@@ -143,7 +143,7 @@ static long listen_locked(struct task *tracee, struct trace_stop *stop)
 	return 0;
 }
 
-static long steer(struct task *t, struct task *tracee, long request, uint64_t data)
+static long resume_or_configure(struct task *t, struct task *tracee, long request, uint64_t data)
 {
 	GUARD(&tasks_lock);
 	struct trace_stop *stop = ptrace_stop_of_locked(tracee, t);
@@ -158,9 +158,9 @@ static long steer(struct task *t, struct task *tracee, long request, uint64_t da
 	}
 	if (data > ABI_NSIG)
 		return -EIO;
-	tracee->trace.pace = request == PTRACE_SYSCALL	    ? PACE_SYSCALL
-			     : request == PTRACE_SINGLESTEP ? PACE_STEP
-							    : PACE_FREE;
+	tracee->trace.resume_mode = request == PTRACE_SYSCALL	   ? RESUME_SYSCALL
+				    : request == PTRACE_SINGLESTEP ? RESUME_STEP
+								   : RESUME_CONT;
 	ptrace_resume_locked(tracee, (int)data);
 	if (request == PTRACE_DETACH)
 		ptrace_forget_locked(tracee);
@@ -168,7 +168,7 @@ static long steer(struct task *t, struct task *tracee, long request, uint64_t da
 }
 
 // The two requests for which the tracee need not be stopped.
-static long disturb(struct task *t, struct task *tracee, bool kills)
+static long kill_or_interrupt(struct task *t, struct task *tracee, bool kills)
 {
 	GUARD(&tasks_lock);
 	if (tracee->trace.tracer != t)
@@ -243,7 +243,7 @@ long ptrace_request(struct task *t, struct task *tracee, long request, uint64_t 
 	case PTRACE_DETACH:
 	case PTRACE_LISTEN:
 	case PTRACE_SETOPTIONS:
-		return steer(t, tracee, request, data.raw);
+		return resume_or_configure(t, tracee, request, data.raw);
 	case PTRACE_GETSIGINFO:
 	case PTRACE_SETSIGINFO:
 		return detail_transfer(t, tracee, request, data, sizeof(siginfo_t));
@@ -275,7 +275,7 @@ long ptrace_request_begin(struct task *t, long request, pid_t pid, uint64_t addr
 		return address || options_check(data.raw) ? -EIO
 							  : attach(t, tracee, true, data.raw);
 	if (request == PTRACE_KILL || request == PTRACE_INTERRUPT)
-		return disturb(t, tracee, request == PTRACE_KILL);
+		return kill_or_interrupt(t, tracee, request == PTRACE_KILL);
 	TRY(check_is_stopped(t, tracee));
 	*stopped = MOVE(tracee);
 	return 0;

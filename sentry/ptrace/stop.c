@@ -26,8 +26,8 @@ static bool wants_event_locked(const struct task *t, int event)
 	return t->trace.tracer && (t->trace.options & (1U << event));
 }
 
-// The tracer is to see the program as it was written, and all that the last syscall wrote.
-static void make_presentable(struct task *t)
+// The tracer must see unpatched code, and everything that the last syscall wrote.
+static void undo_fast_paths(struct task *t)
 {
 	guest_thread_flush(t->thread);
 	guest_thread_forget_ridden(t->thread);
@@ -44,7 +44,7 @@ static int stop_locked(struct task *t, struct trace_stop stop)
 	bool at_exit = stop.code >> 8 == PTRACE_EVENT_EXIT;
 	t->trace.trap_wanted = false; // now: a SIGCONT from here on makes this stop's news stale
 	mutex_unlock(&tasks_lock);
-	make_presentable(t);
+	undo_fast_paths(t);
 	mutex_lock(&tasks_lock);
 	if (!t->trace.tracer || (t->waiter.killed && !at_exit))
 		return stop.signal;
@@ -88,16 +88,16 @@ static void event_stop_locked(struct task *t, int event, uint64_t message)
 						    : PTRACE_SYSCALL_INFO_NONE);
 }
 
-static enum trace_pace pace_of(const struct task *t)
+static enum resume_mode resume_mode_of(const struct task *t)
 {
 	GUARD(&tasks_lock);
-	return t->trace.pace;
+	return t->trace.resume_mode;
 }
 
 static void syscall_stop(struct task *t, int op)
 {
 	GUARD(&tasks_lock);
-	if (t->trace.pace != PACE_SYSCALL)
+	if (t->trace.resume_mode != RESUME_SYSCALL)
 		return;
 	t->trace.message = op == PTRACE_SYSCALL_INFO_ENTRY ? PTRACE_EVENTMSG_SYSCALL_ENTRY
 							   : PTRACE_EVENTMSG_SYSCALL_EXIT;
@@ -118,7 +118,7 @@ bool ptrace_syscall_enter(struct task *t)
 
 void ptrace_syscall_exit(struct task *t)
 {
-	if (pace_of(t) != PACE_STEP) {
+	if (resume_mode_of(t) != RESUME_STEP) {
 		syscall_stop(t, PTRACE_SYSCALL_INFO_EXIT);
 		return;
 	}
@@ -174,7 +174,7 @@ void ptrace_trap_locked(struct task *t)
 void ptrace_handler_entered(struct task *t)
 {
 	GUARD(&tasks_lock);
-	if (t->trace.pace == PACE_STEP)
+	if (t->trace.resume_mode == RESUME_STEP)
 		notify_locked(t, SIGTRAP, PTRACE_SYSCALL_INFO_NONE);
 }
 

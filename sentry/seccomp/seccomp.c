@@ -213,7 +213,7 @@ static struct seccomp_filter *filter_new(struct task *t, size_t len)
 	return filter;
 }
 
-// Whatever their arguments.
+// Whether the filter allows each call that the stub answers alone, whatever its arguments.
 static bool allows_answered_calls(const struct sock_filter *code)
 {
 	static const uint32_t answered[] = { ANSWERED_SYSCALLS };

@@ -1,4 +1,14 @@
-// Taking signals on the way back to the guest: stopping, dying, and restarting interrupted calls.
+// Taking signals on the way back to the guest. sentry/task/signal.c sends them.
+//
+// The task dequeues each signal that it does not block, shows it to its tracer if it has one, and
+// then ignores it, dies, stops, or pushes a frame for the handler. Frames nest, so all pending
+// handlers are set up before the guest runs.
+//
+// A stop is in two parts. The thread that takes the signal sets process.signals.stop_signal and
+// interrupts the others. Each then sleeps here, and the last to arrive tells the parent.
+//
+// An interrupted syscall has left an ERESTART code as its result. The first handler's flags decide
+// whether that becomes EINTR or the call runs again. With no handler it always runs again.
 
 #include "sentry/signal/deliver.h"
 
@@ -34,7 +44,7 @@ static void act_by_default_locked(struct process *process, int signal)
 		process_kill_locked(process, signal);
 		return;
 	}
-	// Nobody is left to continue an orphaned group.
+	// An orphaned group does not stop, because no shell is left to continue it.
 	if (signal != SIGSTOP && group_is_orphaned_locked(process->group))
 		return;
 	process->signals.stop_signal = signal;
@@ -90,7 +100,7 @@ static bool next_delivery(struct task *t, struct delivery *out)
 }
 
 // `action` is that of the handler about to run, if any.
-static void settle_syscall(struct task *t, const struct signal_action *action)
+static void restart_or_fail_syscall(struct task *t, const struct signal_action *action)
 {
 	long nr = t->syscall_nr, result = regs_result(&t->regs);
 	t->syscall_nr = -1;
@@ -132,7 +142,7 @@ void signals_handle(struct task *t)
 	if (result != -EINTR && !is_restart(result))
 		restore_saved_mask(t);
 	for (struct delivery delivery; next_delivery(t, &delivery);) {
-		settle_syscall(t, &delivery.action);
+		restart_or_fail_syscall(t, &delivery.action);
 		patches_leave_trampoline(t->mm, &t->regs);
 		if (signal_enter_handler(t, &delivery.action, &delivery.info, delivery.old_mask) <
 		    0)
@@ -140,6 +150,6 @@ void signals_handle(struct task *t)
 		else if (task_is_traced(t))
 			ptrace_handler_entered(t);
 	}
-	settle_syscall(t, NULL);
+	restart_or_fail_syscall(t, NULL);
 	restore_saved_mask(t);
 }

@@ -121,7 +121,7 @@ long sys_tgkill(struct task *t, pid_t process, pid_t thread, int signal)
 	return process <= 0 ? -EINVAL : signal_thread(t, process, thread, &message);
 }
 
-// Only to itself may a task pose as the kernel or as kill.
+// A task may forge the si_code of the kernel or of kill only in a signal to itself.
 static long message_fetch(struct task *t, gaddr info, bool to_self, struct message *out)
 {
 	siginfo_t given;

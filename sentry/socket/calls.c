@@ -192,7 +192,7 @@ long sys_setsockopt(struct task *t, int fd, int level, int name, gaddr guest_val
 		return -EINVAL;
 	uint8_t value[OPTION_SIZE_MAX];
 	size_t size = MIN((size_t)len, sizeof value);
-	// IPv6 takes no number for 0.
+	// For SOL_IPV6, Linux reads a null value as 0.
 	if (level == SOL_IPV6 && gaddr_is_null(guest_value) && size < sizeof(struct ipv6_mreq))
 		memset(value, 0, size);
 	else if (size)

@@ -131,7 +131,7 @@ long syscall_serve_traced(struct task *t, long nr, const uint64_t *arguments)
 	if (!selected[nr])
 		return serve(t, nr, arguments);
 	TEXT(line, t->account);
-	// These take their arguments' memory with them.
+	// A successful exec destroys the memory that its arguments are in.
 	bool show_first = nr == SYS_execve || nr == SYS_execveat;
 	if (show_first)
 		show_call(&line, t, &syscalls[nr], arguments, -1);

@@ -14,15 +14,15 @@ enum { LOAD_ONE = 1 << LOAD_SHIFT, LOAD_PERIODS_MAX = 2048 };
 // What remains of each average after one period.
 static const uint64_t load_decay[LOAD_AVERAGES] = { 1884, 2014, 2037 };
 
-// Containers may share a pid namespace.
-#define FELLOW_FOR_EACH_LOCKED(item, t)             \
+// Visits the tasks of one container. Its pid namespace may hold those of others too.
+#define CGROUP_FOR_EACH_LOCKED(item, t)             \
 	TASK_FOR_EACH_LOCKED(item, pid_ns_first(t)) \
 		if (item->cgroup == (t)->cgroup)
 
 static struct usage usage_measure_locked(const struct task *t)
 {
 	struct usage total = t->cgroup->exited_usage;
-	FELLOW_FOR_EACH_LOCKED(task, t) {
+	CGROUP_FOR_EACH_LOCKED(task, t) {
 		struct usage usage = task->exited ? (struct usage){ 0 } : task_usage_locked(task);
 		total.user_ns += usage.user_ns;
 		total.system_ns += usage.system_ns;
@@ -63,7 +63,7 @@ struct activity activity_measure(const struct task *t)
 {
 	GUARD(&tasks_lock);
 	struct activity activity = { .forks = t->cgroup->forks };
-	FELLOW_FOR_EACH_LOCKED(task, t) {
+	CGROUP_FOR_EACH_LOCKED(task, t) {
 		activity.tasks++;
 		activity.running += task_state_locked(task) == 'R';
 	}

@@ -213,7 +213,7 @@ long sys_sched_rr_get_interval(struct task *t, pid_t pid, gaddr interval_at)
 	return copy_out(t, interval_at, &interval, sizeof interval);
 }
 
-// When CPUs are scarce the crossing to the Sentry has already given one up.
+// There is nothing to do: when CPUs are scarce, the switch to the Sentry has already yielded.
 long sys_sched_yield(struct task *t)
 {
 	return 0;

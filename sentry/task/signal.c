@@ -1,4 +1,21 @@
-// Queueing signals, and choosing the thread that takes them.
+// Sending signals. sentry/signal/deliver.c is the other half.
+//
+// Guest signals are never host signals. Each is an entry in the queue of a thread or a process, and
+// sending one has three steps:
+//
+// 1. prepare_locked does what cannot wait for delivery: SIGCONT resumes a stopped process, and it
+//    and the stop signals cancel each other. An ignored signal is dropped here.
+// 2. post_locked queues it, and looks for a thread that does not block it.
+// 3. If the signal is fatal, the sender kills the whole process at once. Otherwise it interrupts
+//    that thread, which dequeues the signal on its way back to the guest.
+//
+// A thread that blocks the signal or exits before taking it passes it on, in signal_recheck_locked.
+//
+// The stub answers sigprocmask alone, so the current mask is in the memory shared with it. The
+// sender first sets the signal in `maybe_pending` and then reads the mask; the stub first writes
+// the mask and then reads `maybe_pending`. So either the sender sees the signal unblocked, or the
+// stub sees it pending and calls the Sentry. A stub that lies can only delay its own process's
+// signals, and never SIGKILL or SIGSTOP.
 
 #include <poll.h>
 

@@ -1,4 +1,16 @@
-// Tasks (guest threads) and processes (thread groups). Each task has a Sentry thread of its own.
+// Tasks (guest threads) and processes (thread groups).
+//
+// A task runs guest code in a stub, and has a Sentry thread of its own that serves its syscalls. So
+// a syscall that blocks simply sleeps, and a task's registers and stub are only ever used by that
+// thread. Another task acts on it by changing state under tasks_lock and then interrupting it.
+//
+// This folder holds the objects, and all that tasks_lock ties together: the process tree, pids,
+// signal queues and the link to a tracer. It calls nothing above it. Where a field belongs to a
+// higher floor, such as a terminal or the timers, only that floor looks inside. sentry/lifecycle
+// creates tasks, runs them and ends them.
+//
+// A task's pid holds a reference to it from task_link_locked to task_unlink_locked, which is for as
+// long as the guest can name it. Any other reference keeps only the struct alive.
 //
 // Locking: tasks_lock covers the process tree, pids, signal state and every field marked so.
 //          A task reads its own pointers (cred, mm, fds, fs, ns) freely and changes them under the
@@ -81,15 +93,15 @@ struct process {
 	struct pid *last_foreground; // of a session leader whose terminal hung up
 	struct process_signals signals;
 	struct process_timers *timers; // these three are sentry/time's
-	struct list dozing_timers;
+	struct list idle_cpu_timers;
 	bool timers_ended;
 	struct rlimit limits[RLIM_NLIMITS]; // the process reads one word of these without the lock
 	struct usage exited_usage;	    // of its threads that have gone
 	struct usage children_usage;	    // of reaped children
 	int exit_signal, wait_status, oom_score_adj;
 	bool exiting, zombie, is_subreaper, has_execed;
-	bool parent_has_execed;	  // so it gets SIGCHLD, whatever exit_signal says
-	struct task *exec_winner; // the thread that is ending the others
+	bool parent_has_execed;	      // so it gets SIGCHLD, whatever exit_signal says
+	struct task *group_exec_task; // the thread that is ending the others
 	struct launch_observer *observer;
 	struct program_request *first_program; // until a launched process has run it
 };

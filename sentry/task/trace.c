@@ -56,7 +56,7 @@ static void unlink_locked(struct task *tracee)
 	trace->tracer = NULL;
 	trace->seized = trace->trap_wanted = trace->group_stop_seen = false;
 	trace->options = 0;
-	trace->pace = PACE_FREE;
+	trace->resume_mode = RESUME_CONT;
 	task_publish_locked(tracee);
 	if (tracee->process->signals.stop_signal && !tracee->exited)
 		task_interrupt_locked(tracee);
@@ -97,7 +97,7 @@ bool ptrace_holds_exit_locked(struct task *t)
 	return true;
 }
 
-// A leader's end is told after its threads'.
+// A tracer hears of a leader's exit only after those of the other threads.
 static bool exit_is_due_locked(const struct task *t)
 {
 	if (t != t->process->leader)
@@ -108,7 +108,7 @@ static bool exit_is_due_locked(const struct task *t)
 	return t->process->zombie;
 }
 
-int ptrace_take_news_locked(struct task *tracee, unsigned wait_options)
+int ptrace_take_status_locked(struct task *tracee, unsigned wait_options)
 {
 	if (tracee->exited)
 		return (wait_options & WEXITED) && exit_is_due_locked(tracee) ? tracee->exit_status

@@ -35,4 +35,4 @@ void ptrace_forget_locked(struct task *tracee);
 // A group stop has begun or, with `continued`, ended.
 void ptrace_job_changed_locked(struct process *process, bool continued);
 // The wait status that the tracer has not collected yet, or -1.
-int ptrace_take_news_locked(struct task *tracee, unsigned wait_options);
+int ptrace_take_status_locked(struct task *tracee, unsigned wait_options);

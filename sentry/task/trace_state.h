@@ -13,7 +13,7 @@ struct trace {
 	bool seized;
 	bool tracer_is_privileged; // it had CAP_SYS_PTRACE when it attached
 	unsigned options;
-	enum trace_pace { PACE_FREE, PACE_SYSCALL, PACE_STEP } pace;
+	enum resume_mode { RESUME_CONT, RESUME_SYSCALL, RESUME_STEP } resume_mode;
 	bool trap_wanted;		// a PTRACE_EVENT_STOP is due
 	bool group_stop_seen;		// it has reported this one, and runs if its tracer says so
 	atomic_bool gaining_privileges; // in exec, so nobody may attach

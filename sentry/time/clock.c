@@ -177,7 +177,7 @@ long sys_times(struct task *t, gaddr out)
 	return ticks_of(clock_now());
 }
 
-// Whether the host's clock is disciplined is not ours to see, so this is the state after boot.
+// The Sentry cannot ask whether NTP adjusts the host's clock, so it reports the state after boot.
 static void describe_discipline(struct timex *state)
 {
 	enum { ERROR_LIMIT_US = 16000000, TOLERANCE = 500 << 16 };

@@ -8,8 +8,9 @@
 #include "sentry/uaccess/timespec.h"
 
 #define CPU_CHECK_MIN MILLISECOND
-// For threads that wait on a futex in their stubs, whose waking we do not see.
-#define CPU_PATIENCE_MAX (100 * MILLISECOND)
+// The longest gap between checks. A thread that waits on a futex in its stub can wake unseen, so
+// its CPU time must be polled.
+#define CPU_CHECK_MAX (100 * MILLISECOND)
 
 static void schedule_check(struct clock_timer *timer, int64_t now)
 {
@@ -19,7 +20,7 @@ static void schedule_check(struct clock_timer *timer, int64_t now)
 		return;
 	}
 	int64_t speed = clock->thread ? 1 : machine.cpus;
-	int64_t delay = MAX((timer->expires - now) / speed, timer->patience);
+	int64_t delay = MAX((timer->expires - now) / speed, timer->check_interval);
 	timer->last_reading = now;
 	timer_set(&timer->check, now >= timer->expires ? 0 : deadline_after(delay));
 }
@@ -34,15 +35,16 @@ static bool clock_is_stopped(const struct guest_clock *clock)
 	return true;
 }
 
-// A waking thread clears `asleep` and then looks at the list, so we do the reverse.
-static bool try_doze(struct clock_timer *timer)
+// No wake is missed: a waking thread clears `asleep` and then reads the list, while we join the
+// list and then read `asleep`.
+static bool try_go_idle(struct clock_timer *timer)
 {
-	struct list *dozing = &timer->clock.process->dozing_timers;
-	list_append(dozing, &timer->doze_node);
+	struct list *idle_timers = &timer->clock.process->idle_cpu_timers;
+	list_append(idle_timers, &timer->idle_node);
 	atomic_thread_fence(memory_order_seq_cst);
 	if (clock_is_stopped(&timer->clock))
 		return true;
-	list_remove(dozing, &timer->doze_node);
+	list_remove(idle_timers, &timer->idle_node);
 	return false;
 }
 
@@ -50,7 +52,7 @@ static void check(struct timer *base)
 {
 	struct clock_timer *timer = container_of(base, struct clock_timer, check);
 	GUARD(&tasks_lock);
-	if (!timer->armed || timer->doze_node.linked)
+	if (!timer->armed || timer->idle_node.linked)
 		return;
 	int64_t now = guest_clock_read_locked(&timer->clock);
 	if (now < 0)
@@ -61,21 +63,22 @@ static void check(struct timer *base)
 		return;
 	}
 	bool idle = timer->clock.process && now == timer->last_reading;
-	if (idle && try_doze(timer))
+	if (idle && try_go_idle(timer))
 		return;
-	timer->patience = idle ? MIN(timer->patience * 2, CPU_PATIENCE_MAX) : CPU_CHECK_MIN;
+	timer->check_interval =
+		idle ? MIN(timer->check_interval * 2, CPU_CHECK_MAX) : CPU_CHECK_MIN;
 	schedule_check(timer, now);
 }
 
 void clock_timer_arm_locked(struct clock_timer *timer, int64_t expires)
 {
 	if (timer->clock.process)
-		list_remove(&timer->clock.process->dozing_timers, &timer->doze_node);
+		list_remove(&timer->clock.process->idle_cpu_timers, &timer->idle_node);
 	if (!timer->check.fire)
 		timer->check.fire = check;
 	timer->armed = true;
 	timer->expires = expires;
-	timer->patience = CPU_CHECK_MIN;
+	timer->check_interval = CPU_CHECK_MIN;
 	schedule_check(timer, MAX(guest_clock_read_locked(&timer->clock), (int64_t)0));
 }
 
@@ -83,7 +86,7 @@ void clock_timer_disarm_locked(struct clock_timer *timer)
 {
 	mutex_assert_held(&tasks_lock);
 	if (timer->clock.process)
-		list_remove(&timer->clock.process->dozing_timers, &timer->doze_node);
+		list_remove(&timer->clock.process->idle_cpu_timers, &timer->idle_node);
 	timer->armed = false;
 	timer_set(&timer->check, NEVER);
 }
@@ -99,14 +102,14 @@ void clock_timer_destroy(struct clock_timer *timer)
 
 void process_timers_wake(struct process *process)
 {
-	if (likely(!READ_ONCE(process->dozing_timers.first)))
+	if (likely(!READ_ONCE(process->idle_cpu_timers.first)))
 		return;
 	GUARD(&tasks_lock);
-	LIST_FOR_EACH(timer, &process->dozing_timers, struct clock_timer, doze_node) {
+	LIST_FOR_EACH(timer, &process->idle_cpu_timers, struct clock_timer, idle_node) {
 		if (timer->clock.thread && timer->clock.thread->waiter.asleep)
 			continue;
-		list_remove(&process->dozing_timers, &timer->doze_node);
-		timer->patience = CPU_CHECK_MIN;
+		list_remove(&process->idle_cpu_timers, &timer->idle_node);
+		timer->check_interval = CPU_CHECK_MIN;
 		schedule_check(timer, timer->last_reading);
 	}
 }

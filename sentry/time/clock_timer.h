@@ -15,8 +15,8 @@ struct clock_timer {
 
 	// Its own.
 	struct timer check;
-	int64_t last_reading, patience;
-	struct list_node doze_node; // in process.dozing_timers
+	int64_t last_reading, check_interval;
+	struct list_node idle_node; // in process.idle_cpu_timers
 };
 
 // `expired` never runs inside this call.

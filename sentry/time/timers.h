@@ -14,5 +14,5 @@ void process_timers_exit(struct process *process);
 // After a change to RLIMIT_CPU.
 void process_timers_limit_changed(struct process *process);
 // By a thread that has slept, before its guest runs again. Costs one load unless a CPU timer was
-// dozing.
+// idle_timers.
 void process_timers_wake(struct process *process);

@@ -162,7 +162,7 @@ long discipline_show(struct discipline *d, struct iobuf *buf)
 			      MIN(discipline_showable(d), buf->left));
 }
 
-// On Linux a line's worth has reached the master's own queue by now, and is out of reach.
+// On Linux, up to a line's length of output is already in the master's queue, and survives a flush.
 void discipline_flush_output(struct discipline *d)
 {
 	d->written_at = d->shown_at + MIN(discipline_showable(d), (size_t)LINE_LENGTH_MAX);
@@ -544,7 +544,7 @@ void discipline_set_modes(struct discipline *d, const struct termios2 *modes)
 	d->modes = *modes;
 	d->modes.c_cflag = (modes->c_cflag & ~(CSIZE | PARENB)) | CS8 | CREAD;
 	if ((old.c_lflag ^ modes->c_lflag) & (ICANON | EXTPROC)) {
-		// What has been typed loses its lines, or becomes one.
+		// When ICANON changes, pending input loses its line ends, or becomes a single line.
 		memset(d->ends_line, 0, sizeof d->ends_line);
 		d->line_at = d->read_at;
 		d->quoting = d->erasing = false;

@@ -90,7 +90,7 @@ void job_signal(struct tty *tty, int signal)
 	signal_group_locked(tty->foreground, signal);
 }
 
-// Only the session's leader hears of it now. The foreground job does when the leader exits.
+// Only the session's leader gets SIGHUP now. The foreground job gets it when the leader exits.
 void job_hang_up(struct tty *tty)
 {
 	GUARD(&tasks_lock);

@@ -34,7 +34,7 @@ static uint32_t master_events_locked(const struct pty *pty)
 	       (pty->tty.was_opened && !pty->tty.open_count ? POLLHUP : 0);
 }
 
-// After a change that could have let anyone go on.
+// For a change after which any reader or writer may be able to continue.
 static void wake_all_locked(struct pty *pty)
 {
 	waitq_wake(&pty->tty.changed, TTY_READABLE | TTY_WRITABLE);
@@ -196,7 +196,8 @@ static long master_write(struct file *file, struct iobuf *buf)
 	uint8_t status = d->status;
 	long total = 0;
 	long got = buf->left ? -EAGAIN : 0;
-	// Editing keys take no room, so only a signal would end a long run of them.
+	// Editing keys never fill the buffer, so check for a signal to keep a huge write
+	// interruptible.
 	while (buf->left && discipline_can_type(d) &&
 	       !(buf->done && waiter_current()->interrupted)) {
 		uint8_t keys[4096];

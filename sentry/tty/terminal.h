@@ -1,5 +1,18 @@
-// What the parts of sentry/tty share. A terminal is the side that programs run on. Its driver is a
-// pty's master, or a terminal of the host's.
+// Terminals.
+//
+// A struct tty is the side that programs run on. A read, write or ioctl passes through three
+// layers:
+//
+// 1. terminal.c, the file. It refuses a file that was opened before the last hang-up, and keeps the
+//    MIN and TIME timeouts.
+// 2. job_control.c, which stops a background process with SIGTTIN or SIGTTOU. It knows the tty's
+//    session and foreground group, and sends them the signals of keys and hang-ups.
+// 3. The driver. That of a pty (pty.c) runs the line discipline (discipline.c), whose other end is
+//    the master file. That of a host terminal (sentry/boot/host_terminal.c) passes bytes and modes
+//    through, and leaves the editing to the host.
+//
+// A pty has no thread: keys are edited and echoed in the master's write, and output is translated
+// in the slave's. devpts.c gives both kinds their names.
 //
 // Locking: tty.lock, then tasks_lock. devpts's own lock comes before both.
 #pragma once

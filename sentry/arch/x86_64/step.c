@@ -94,7 +94,7 @@ static struct event run_watching(struct task *t, bool one_step)
 struct event ptrace_run(struct task *t)
 {
 	enum { ENABLE_BITS = 0xff };
-	bool one_step = READ_ONCE(t->trace.pace) == PACE_STEP;
+	bool one_step = READ_ONCE(t->trace.resume_mode) == RESUME_STEP;
 	if (t->trace.debug_registers[DEBUG_CONTROL] & ENABLE_BITS)
 		return run_watching(t, one_step);
 	return one_step ? step(t) : guest_thread_run(t->thread, &t->regs);
