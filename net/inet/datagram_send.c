@@ -236,14 +236,20 @@ static long hold(struct datagram_socket *d, struct slice more)
 	return slice_join(d->inet.socket.account, slice_cursor(held), slice_cursor(more), &d->held);
 }
 
-static long send_locked(struct datagram_socket *d, const struct message *message, struct slice data)
+// What Linux looks at before it reads the data.
+static long prepare_locked(struct datagram_socket *d, const struct message *message)
 {
 	struct socket *socket = &d->inet.socket;
 	if (!d->held.chunk)
 		TRY(make_plan(d, message, &d->held_plan));
 	TRY(socket_take_error_locked(socket));
-	if (socket->shutdown & SHUT_SEND)
-		return -EPIPE;
+	return socket->shutdown & SHUT_SEND ? -EPIPE : 0;
+}
+
+static long send_locked(struct datagram_socket *d, const struct message *message, struct slice data)
+{
+	struct socket *socket = &d->inet.socket;
+	TRY(prepare_locked(d, message));
 	bool more = socket->protocol == IPPROTO_UDP && (d->corked || (message->flags & MSG_MORE));
 	if (!more && !d->held.chunk)
 		return transmit(d, &d->held_plan, data);
@@ -275,6 +281,8 @@ long datagram_send(struct socket *socket, const struct socket_caller *caller,
 	// IPv6 looks at the destination before the length.
 	if (fetched == -EMSGSIZE && socket->family == AF_INET6 && !d->held.chunk)
 		TRY(make_plan(d, message, &d->held_plan));
+	if (fetched == -EFAULT)
+		TRY(prepare_locked(d, message));
 	if (fetched == -ENOBUFS)
 		return backpressure_stall(
 			&socket->pressure, &socket->events,

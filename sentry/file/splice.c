@@ -208,12 +208,14 @@ long sys_splice(struct task *t, int from_fd, gaddr from_pos, int to_fd, gaddr to
 	if ((file_is_pipe(from) && !gaddr_is_null(from_pos)) ||
 	    (file_is_pipe(to) && !gaddr_is_null(to_pos)))
 		return -ESPIPE;
+	off_t pos = 0;
+	if (!gaddr_is_null(to_pos))
+		TRY(copy_in(t, &pos, to_pos, sizeof pos));
+	if (!gaddr_is_null(from_pos))
+		TRY(copy_in(t, &pos, from_pos, sizeof pos));
+	TRY(check_ends(from, to));
 	// One end is a pipe, so there is at most one offset.
 	gaddr pos_at = gaddr_is_null(from_pos) ? to_pos : from_pos;
-	off_t pos = 0;
-	if (!gaddr_is_null(pos_at))
-		TRY(copy_in(t, &pos, pos_at, sizeof pos));
-	TRY(check_ends(from, to));
 	const struct file *other = file_is_pipe(from) ? to : from;
 	if (gaddr_is_null(pos_at))
 		pos = READ_ONCE(other->pos);

@@ -351,6 +351,23 @@ CASE(shared_memory_can_be_synced)
 	assert_ok(msync(shmat(shmget(IPC_PRIVATE, PAGE, 0600), NULL, 0), PAGE, MS_SYNC));
 }
 
+CASE(udp_reads_its_data_last)
+{
+	struct sockaddr_in to = { AF_INET, htons(9), { htonl(INADDR_LOOPBACK) } };
+	int udp = (int)assert_ok(socket(AF_INET, SOCK_DGRAM, 0));
+	assert_errno(syscall(SYS_write, udp, 8, 1), EDESTADDRREQ);
+	assert_ok(connect(udp, (struct sockaddr *)&to, sizeof to));
+	assert_errno(syscall(SYS_write, udp, 8, 1), EFAULT);
+	assert_ok(shutdown(udp, SHUT_WR));
+	assert_errno(syscall(SYS_write, udp, 8, 1), EPIPE);
+}
+
+CASE(splice_reads_both_offsets_before_it_looks_for_a_pipe)
+{
+	int file = open_filled("file", O_RDWR);
+	assert_errno(syscall(SYS_splice, file, &(off_t){ 0 }, file, 8, 1, 0), EFAULT);
+}
+
 CASE(only_a_directory_can_stand_for_the_root)
 {
 	struct open_how how = { .flags = O_RDWR, .resolve = RESOLVE_IN_ROOT };
@@ -389,6 +406,8 @@ int main(void)
 		TEST_IN_TMP(each_end_of_a_pipe_has_its_own_edges),
 		TEST_IN_TMP(closing_any_descriptor_of_a_queue_ends_its_notice),
 		TEST_IN_TMP(shared_memory_can_be_synced),
+		TEST_IN_TMP(udp_reads_its_data_last),
+		TEST_IN_TMP(splice_reads_both_offsets_before_it_looks_for_a_pipe),
 		TEST_IN_TMP(only_a_directory_can_stand_for_the_root),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
