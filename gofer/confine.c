@@ -1,11 +1,14 @@
 #include "gofer/confine.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <linux/landlock.h>
 #include <linux/openat2.h>
 #include <linux/seccomp.h>
 #include <mntent.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -204,30 +207,58 @@ static bool fits_at_host_path(const struct gofer_config *config, size_t index)
 	return !is_at_or_within(path, "/proc") && path[1] != '.';
 }
 
-// /proc/PID/root and its kin lead out of our mounts, through any process with our ids and no more
-// capabilities, such as another sandbox's gofer. No kernel lets a user namespace use them on a
-// process outside it. Root's gofer has no such namespace, so it sees only its own sandbox.
-static long attach_proc(const struct gofer_config *config, bool rootless, hostfd own, hostfd root)
+// The parts of /proc that the gofer keeps. Of its own directory it leaves out `exe`, through which
+// it could change the mode or owner of picket's binary.
+struct proc_mounts {
+	hostfd fd, fdinfo, others;
+	bool is_hosts; // `others` shows the host's processes, not only the sandbox's
+};
+
+static void proc_mounts_close(struct proc_mounts *proc)
 {
-	TRY(attach(own, root, "proc/self"));
-	OWNED_FD others = HOSTFD_NONE;
-	char byte;
-	if (rootless)
-		TRY(clone_tree(AT_FDCWD, "/proc", false, &others));
-	else if (config->proc_socket.raw > 0) // a Sentry that sends none has failed, and said why
-		TRY(gofer_receive(config->proc_socket, &(struct iovec){ &byte, 1 }, 1, &others));
-	return others.raw < 0 ? 0 : attach(others, root, PROC_OF_STUBS);
+	hostfd_close(&proc->fd);
+	hostfd_close(&proc->fdinfo);
+	hostfd_close(&proc->others);
 }
 
-static bool is_within_an_export(const struct gofer_config *config, const char *path)
+// /proc/PID/root, fd and mem lead out of our mounts, through any process with our ids and no more
+// capabilities, such as another sandbox's gofer. Linux refuses them across user namespaces, so a
+// rootless gofer may have the host's /proc. Root's gofer stays in its caller's user namespace, so
+// it gets a /proc of its own sandbox. If the host refuses that, it needs a Landlock domain instead.
+static long clone_proc(const struct gofer_config *config, bool rootless, struct proc_mounts *out)
 {
+	TRY(clone_tree(AT_FDCWD, "/proc/self/fd", false, &out->fd));
+	TRY(clone_tree(AT_FDCWD, "/proc/self/fdinfo", false, &out->fdinfo));
+	out->is_hosts = rootless;
+	if (!rootless && config->proc_socket.raw > 0) {
+		// A Sentry that sends nothing has failed, and said why.
+		char byte;
+		long len = TRY(gofer_receive(config->proc_socket, &(struct iovec){ &byte, 1 }, 1,
+					     &out->others));
+		out->is_hosts = len && out->others.raw < 0;
+	}
+	return out->is_hosts ? clone_tree(AT_FDCWD, "/proc", false, &out->others) : 0;
+}
+
+static long attach_proc(const struct proc_mounts *proc, hostfd root)
+{
+	TRY(attach(proc->fd, root, "proc/self/fd"));
+	TRY(attach(proc->fdinfo, root, "proc/self/fdinfo"));
+	return proc->others.raw < 0 ? 0 : attach(proc->others, root, PROC_OF_STUBS);
+}
+
+// An engine's paths may have symlinks.
+static bool is_in_an_export(const struct gofer_config *config, const char *path)
+{
+	char resolved[PATH_MAX];
 	for (size_t i = 0; i < config->export_count; i++)
-		if (place_within(path, config->exports[i].host_path))
+		if (realpath(config->exports[i].host_path, resolved) &&
+		    is_at_or_within(path, resolved))
 			return true;
 	return false;
 }
 
-// Nor may root's get another /proc along with an export, such as the host's root.
+// Keeps root's gofer from getting a /proc by way of an export, such as the host's root.
 static long cover_procs(const struct gofer_config *config)
 {
 	FILE *mounts = setmntent("/proc/self/mounts", "re");
@@ -235,7 +266,7 @@ static long cover_procs(const struct gofer_config *config)
 		return -errno;
 	long result = 0;
 	for (const struct mntent *at; result == 0 && (at = getmntent(mounts));) {
-		if (strcmp(at->mnt_type, "proc") == 0 && is_within_an_export(config, at->mnt_dir))
+		if (strcmp(at->mnt_type, "proc") == 0 && is_in_an_export(config, at->mnt_dir))
 			result = HOST(mount("picket", at->mnt_dir, "tmpfs", MS_RDONLY, "mode=555"));
 		if (result == -ENOENT || result == -ENOTDIR) // covered already, or a single file
 			result = 0;
@@ -244,24 +275,35 @@ static long cover_procs(const struct gofer_config *config)
 	return result;
 }
 
-long gofer_offer_proc(hostfd socket)
+static long mount_proc(hostfd *out)
 {
 	OWNED_FD context = { (int)TRY(HOST(fsopen("proc", FSOPEN_CLOEXEC))) };
 	TRY(HOST(fsconfig(context.raw, FSCONFIG_SET_STRING, "subset", "pid", 0)));
 	TRY(HOST(fsconfig(context.raw, FSCONFIG_CMD_CREATE, NULL, NULL, 0)));
-	OWNED_FD proc = { (int)TRY(HOST(fsmount(context.raw, FSMOUNT_CLOEXEC,
-						MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV |
-							MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC))) };
+	out->raw = (int)TRY(HOST(fsmount(context.raw, FSMOUNT_CLOEXEC,
+					 MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID |
+						 MOUNT_ATTR_NOEXEC)));
+	return 0;
+}
+
+// A user namespace gets EPERM if parts of its /proc are masked, as in most containers. The message
+// then has no descriptor.
+long gofer_offer_proc(hostfd socket)
+{
+	OWNED_FD proc = HOSTFD_NONE;
+	long result = mount_proc(&proc);
+	if (result != -EPERM && result != -EACCES)
+		TRY(result);
 	char byte = 0;
 	return gofer_send(socket, &(struct iovec){ &byte, 1 }, 1, proc);
 }
 
-static long replace_root(const struct gofer_config *config, bool rootless, hostfd own_proc,
+static long replace_root(const struct gofer_config *config, const struct proc_mounts *proc,
 			 const hostfd *roots)
 {
 	OWNED_FD root = HOSTFD_NONE;
 	TRY(make_new_root(&root));
-	TRY(attach_proc(config, rootless, own_proc, root));
+	TRY(attach_proc(proc, root));
 	for (size_t i = config->export_count; i-- > 0;) {
 		char number[24];
 		snprintf(number, sizeof number, ".%zu", i);
@@ -285,14 +327,16 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 		TRY(log_failure(enter_user_namespace(),
 				"cannot make a user namespace for the gofer"));
 	TRY(log_failure(enter_mount_namespace(), "cannot make a mount namespace for the gofer"));
-	OWNED_FD own_proc = HOSTFD_NONE;
-	TRY(log_failure(clone_tree(AT_FDCWD, "/proc/self", false, &own_proc), "cannot find /proc"));
+	CLEANUP(proc_mounts_close)
+	struct proc_mounts proc = { HOSTFD_NONE, HOSTFD_NONE, HOSTFD_NONE };
+	TRY(log_failure(clone_proc(config, rootless, &proc), "cannot find /proc"));
 	if (!rootless)
 		TRY(log_failure(cover_procs(config), "cannot hide /proc from the gofer"));
 	for (size_t i = 0; i < config->export_count; i++)
 		TRY(clone_export(config, &config->exports[i], &roots[i]));
-	return log_failure(replace_root(config, rootless, own_proc, roots),
-			   "cannot confine the gofer to its mounts");
+	TRY(log_failure(replace_root(config, &proc, roots),
+			"cannot confine the gofer to its mounts"));
+	return proc.is_hosts;
 }
 
 // The bounding set is left alone: it matters only to execve, which the filter forbids.
@@ -307,6 +351,55 @@ static long drop_capabilities(bool mirrors)
 	return HOST(syscall(SYS_capset, &header, kept));
 }
 
+// Every Landlock domain forbids the use of /proc/PID/root, fd and mem of a process outside it. This
+// one handles only a network right, which costs file access nothing: a gofer with mirrors connects
+// only to a resolver, and any other never binds.
+static long enter_network_domain(bool mirrors)
+{
+	enum { BIND_TCP = 1, CONNECT_TCP = 2, PORT_RULE = 2 }; // newer than our headers
+	const struct {
+		uint64_t files, network;
+	} handled = { 0, mirrors ? CONNECT_TCP : BIND_TCP };
+	OWNED_FD ruleset = { (int)TRY(
+		HOST(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0))) };
+	const uint64_t to_resolver[] = { CONNECT_TCP, DNS_PORT };
+	if (mirrors)
+		TRY(HOST(syscall(SYS_landlock_add_rule, ruleset.raw, PORT_RULE, to_resolver, 0)));
+	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
+}
+
+// Before Linux 6.7 a domain must handle a right to files, and then forbids renames between
+// directories unless it grants them. So this one handles that right alone, and grants it
+// everywhere.
+static long enter_file_domain(void)
+{
+	const uint64_t handled = LANDLOCK_ACCESS_FS_REFER;
+	OWNED_FD ruleset = { (int)TRY(
+		HOST(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0))) };
+	OWNED_FD root = { (int)TRY(HOST(open("/", O_PATH | O_CLOEXEC))) };
+	const struct landlock_path_beneath_attr all = { handled, root.raw };
+	TRY(HOST(syscall(SYS_landlock_add_rule, ruleset.raw, LANDLOCK_RULE_PATH_BENEATH, &all, 0)));
+	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
+}
+
+static long enter_landlock(bool mirrors, bool is_required)
+{
+	enum { FIRST_VERSION_WITH_REFER = 2, FIRST_VERSION_WITH_NETWORK = 4 };
+	long version =
+		syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+	bool has_network = version >= FIRST_VERSION_WITH_NETWORK;
+	if (!has_network && !is_required)
+		return 0;
+	if (version < FIRST_VERSION_WITH_REFER) {
+		log_error("cannot keep root's gofer from other processes: the host refuses a new "
+			  "/proc "
+			  "and lacks Landlock (run picket as an ordinary user, or unmask /proc)");
+		return -EPERM;
+	}
+	return log_failure(has_network ? enter_network_domain(mirrors) : enter_file_domain(),
+			   "cannot put the gofer in a Landlock domain");
+}
+
 static long install_filter(bool has_relay, bool mirrors)
 {
 	const struct filter_rule *const lists[] = { gofer_rules, has_relay ? relay_rules : NULL,
@@ -316,9 +409,10 @@ static long install_filter(bool has_relay, bool mirrors)
 	return filter_install(&program);
 }
 
-long confine_privileges(const struct net_policy *relay)
+long confine_privileges(const struct net_policy *relay, bool needs_landlock)
 {
 	bool mirrors = relay && relay->mirrors;
+	TRY(enter_landlock(mirrors, needs_landlock));
 	TRY(log_failure(drop_capabilities(mirrors), "cannot drop the gofer's capabilities"));
 	return log_failure(install_filter(relay, mirrors),
 			   "cannot install the gofer's seccomp filter");

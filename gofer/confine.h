@@ -3,12 +3,13 @@
 
 #include "gofer/gofer.h"
 
-// Below the gofer's root: the host's /proc for a rootless gofer, and the sandbox's own for root's.
+// Below the gofer's root: the /proc from which it reads the sizes of stubs.
 #define PROC_OF_STUBS "proc/others"
 
-// Afterwards the root holds only the exports, /proc/self and PROC_OF_STUBS, and the working
-// directory is /proc/self/fd. Fills `roots` with each export's descriptor. Logs the cause of a
-// failure.
+// Afterwards the root holds only the exports, /proc/self/fd, /proc/self/fdinfo and PROC_OF_STUBS,
+// and the working directory is /proc/self/fd. Fills `roots` with each export's descriptor. Gives
+// whether PROC_OF_STUBS is the host's /proc, and logs the cause of a failure.
 MUST_USE long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd *roots);
-// Drops all but a file server's capabilities, and installs the filter. `relay` may be NULL.
-MUST_USE long confine_privileges(const struct net_policy *relay);
+// Enters a Landlock domain, drops all but a file server's capabilities, and installs the filter.
+// `relay` may be NULL. A host without Landlock is an error only with `needs_landlock`.
+MUST_USE long confine_privileges(const struct net_policy *relay, bool needs_landlock);

@@ -59,7 +59,7 @@ struct net_policy *net_policy_of_container(void);
 // Both ends are close-on-exec. The Sentry's goes to gofer_client_new.
 MUST_USE long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end);
 
-// Sends a /proc of the caller's pid namespace. The caller must be allowed to mount.
+// Sends a /proc of the caller's pid namespace, or word that the host refuses to mount one.
 MUST_USE long gofer_offer_proc(hostfd socket);
 
 // Call it in a fresh fork of the launcher, with one thread and the launcher's ids and namespaces.

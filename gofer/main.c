@@ -79,7 +79,7 @@ static long set_up(const struct gofer_config *config)
 	TRY(log_failure(poller_init(), "the gofer cannot make an epoll"));
 	if (config->network)
 		TRY(relay_start(config->network));
-	TRY(confine_to_exports(config, server.rootless, roots));
+	server.has_hosts_proc = TRY(confine_to_exports(config, server.rootless, roots));
 	if (config->proc_socket.raw > 0)
 		close(config->proc_socket.raw);
 	TRY(log_failure(find_memfd_device(), "the gofer cannot make a memfd"));
@@ -87,7 +87,7 @@ static long set_up(const struct gofer_config *config)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (getppid() != config->launcher)
 		return -ESRCH;
-	return confine_privileges(config->network);
+	return confine_privileges(config->network, server.has_hosts_proc && !server.rootless);
 }
 
 // A reply without a descriptor is a refusal.

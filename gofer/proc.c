@@ -57,7 +57,7 @@ long serve_resident(struct exchange *x)
 	char path[48], text[PROC_TEXT_MAX];
 	snprintf(path, sizeof path, "/proc/self/fdinfo/%d", x->request.fd->raw);
 	TRY(read_text(path, text));
-	long pid = server.rootless ? number_after(text, "\nPid:") : innermost_pid(text);
+	long pid = server.has_hosts_proc ? number_after(text, "\nPid:") : innermost_pid(text);
 	if (!pid)
 		return -ESRCH;
 	snprintf(path, sizeof path, "/" PROC_OF_STUBS "/%ld/status", pid);

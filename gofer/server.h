@@ -10,6 +10,7 @@ struct server {
 	const hostfd *roots;
 	size_t export_count;
 	bool rootless, serves_engine;
+	bool has_hosts_proc; // PROC_OF_STUBS has the host's pids, not the sandbox's
 	uid_t guest_uid;
 	gid_t guest_gid;
 	struct gofer_protection protection;

@@ -105,7 +105,8 @@ static struct finding check_landlock(void)
 		syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 	if (version > 0)
 		return (struct finding){ VERDICT_OK, lasting_printf("version %ld", version) };
-	return (struct finding){ VERDICT_WARNING, "absent, so the Sentry has one wall less",
+	return (struct finding){ VERDICT_WARNING,
+				 "absent, so the Sentry and the gofer have one wall less",
 				 "add landlock to the kernel's lsm= parameter" };
 }
 

@@ -1,5 +1,6 @@
 """The walls, seen from inside the guest and from the host."""
 
+import ctypes
 import errno
 import os
 import re
@@ -178,7 +179,7 @@ class LacksLandlock:
         ours, theirs = (Processes(self.start_script(WAITING).pid) for _ in range(2))
         proc = Path(f"/proc/{ours.gofer}/root/proc")
         self.assertEqual(sorted(os.listdir(proc)), ["others", "self"])
-        self.assertEqual((proc / "self/stat").read_text().split()[0], str(ours.gofer))
+        self.assertEqual(sorted(os.listdir(proc / "self")), ["fd", "fdinfo"])
         if self.uid == 0:
             shown = {os.readlink(path) for path in proc.glob("others/[0-9]*/ns/pid")}
             self.assertEqual(shown, {os.readlink(f"/proc/{ours.sentry}/ns/pid")})
@@ -203,6 +204,8 @@ class WithoutLandlock(LacksLandlock, SandboxTest):
         self.addCleanup(subprocess.run, ["umount", below], check=True)
         gofer = Processes(self.start_script(WAITING).pid).gofer
         self.assertEqual(os.listdir(f"/proc/{gofer}/root{below}"), [])
+        gofer = Processes(self.start_script(WAITING, flags=["--ro", below]).pid).gofer
+        self.assertEqual(list(Path(f"/proc/{gofer}/root").glob(".[0-9]*/self")), [])
 
 
 class WithoutLandlockOrRoot(LacksLandlock, AsOrdinaryUser, SandboxTest):
@@ -237,6 +240,53 @@ class Launchers(SandboxTest):
         for depth in range(3):
             result = self.run_under(*user, *["unshare", "--map-root-user"] * depth)
             self.assertEqual((result.returncode, result.stderr), (0, ""))
+
+
+class WithAMaskedProc(SandboxTest):
+    """As root of a user namespace that may not mount a new /proc, as in most containers."""
+
+    platforms = ("systrap",)
+    SCRIPT = """import os, re
+os.makedirs("a/b"); os.rename("a/b", "b"); os.removedirs("a"); os.removedirs("b")
+held = b"x" * (20 << 20)
+print(int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) > 20 << 10)"""
+
+    def run_under(self, *wrapper):
+        if os.geteuid() != 0:
+            self.skipTest("masking needs root")
+        os.chown(self.dir, 65534, 65534)
+        command = [
+            "unshare",
+            "-m",
+            "sh",
+            "-c",
+            'mount --bind /dev/null /proc/version && "$@"',
+            "sh",
+        ]
+        command += ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *wrapper]
+        command += ["unshare", "--map-root-user", shutil.copy(PICKET, self.dir), "do", "--rw=."]
+        command += ["--platform=systrap", "python3", "-c", self.SCRIPT]
+        return subprocess.run(
+            command, cwd=self.dir, env=ENV, capture_output=True, text=True, timeout=120
+        )
+
+    def assert_works(self, *wrapper):
+        if ctypes.CDLL(None).syscall(444, 0, 0, 1) < 2:
+            self.skipTest("the host has no Landlock")
+        result = self.run_under(*wrapper)
+        self.assertEqual((result.stdout, result.stderr), ("True\n", ""))
+
+    def test_picket_starts(self):
+        self.assert_works()
+
+    def test_picket_starts_with_the_landlock_of_linux_6_1(self):
+        version = "--inject=landlock_create_ruleset:retval=2:when=1"
+        self.assert_works("strace", "-fo/dev/null", version)
+
+    def test_without_landlock_it_is_refused_by_name(self):
+        result = self.run_under("python3", "-c", WITHOUT_LANDLOCK)
+        self.assertEqual((result.returncode, result.stdout), (125, ""))
+        self.assertIn("refuses a new /proc and lacks Landlock", result.stderr)
 
 
 class FromInsideWithoutRoot(AsOrdinaryUser, FromInside):

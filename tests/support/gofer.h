@@ -51,12 +51,14 @@ static inline const char *text_at(const char *path)
 // Gives the Sentry's end of its socket.
 static inline hostfd start_gofer(pid_t *pid)
 {
+	static char own_proc[32]; // all of /proc would be covered for root's gofer
+	(void)snprintf(own_proc, sizeof own_proc, "/proc/%d", getpid());
 	static const struct gofer_export exports[EXPORT_COUNT] = {
 		[RW] = { "rw", "/rw", true },
 		[RO] = { "ro", "/ro" },
 		[SINGLE] = { "single", "/single", true },
 		[GUARDED] = { "rw/guarded", "/rw/guarded" },
-		[PROC] = { "/proc", "/proc" },
+		[PROC] = { own_proc, "/proc" },
 	};
 	struct gofer_config config = { exports, EXPORT_COUNT, .launcher = getpid(),
 				       .guest_uid = geteuid(), .guest_gid = getegid() };

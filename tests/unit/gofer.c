@@ -1,6 +1,8 @@
 // The gofer, as a Sentry that has fallen would use it.
 #include <dirent.h>
 #include <linux/capability.h>
+#include <linux/landlock.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
@@ -237,9 +239,7 @@ static void a_descriptor_from_elsewhere_is_refused(void **state)
 
 static void procfs_is_not_served(void **state)
 {
-	const struct served *served = *state;
-	char path[32];
-	(void)snprintf(path, sizeof path, "%d/mem", served->gofer);
+	const char *path = "status";
 	assert_int_equal(CALL(GOFER_OPEN, PROC, .path = path), -EACCES);
 	assert_int_equal(CALL(GOFER_WALK, PROC, GOFER_WALK_OPEN, .other = path), -EACCES);
 	assert_int_equal(CALL(GOFER_LIST, PROC), -EACCES);
@@ -491,7 +491,7 @@ static int open_when_confined(const char *path, bool rootless)
 	pid_t fallen = fork();
 	if (fallen == 0) {
 		if (confine_to_exports(&(struct gofer_config){ 0 }, rootless, NULL) < 0 ||
-		    confine_privileges(NULL) < 0)
+		    confine_privileges(NULL, false) < 0)
 			_exit(-1);
 		_exit(openat(AT_FDCWD, path, O_RDONLY) < 0 ? errno : 0);
 	}
@@ -514,9 +514,36 @@ static void proc_does_not_lead_into_another_gofer(void **state)
 	}
 }
 
+// The listener is on a port of the loopback that is not the resolver's.
+static void a_containers_gofer_connects_only_to_a_resolvers_port(void **state)
+{
+	if (geteuid() != 0 ||
+	    syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) < 4) {
+		print_message("needs root, and the Landlock of Linux 6.7\n");
+		skip();
+	}
+	struct sockaddr_in place = { AF_INET, 0, { htobe32(INADDR_LOOPBACK) } };
+	struct sockaddr *name = (struct sockaddr *)&place;
+	OWNED_FD listener = { socket(AF_INET, SOCK_STREAM, 0) };
+	OWNED_FD client = { socket(AF_INET, SOCK_STREAM, 0) };
+	assert_int_equal(bind(listener.raw, name, sizeof place), 0);
+	assert_int_equal(listen(listener.raw, 1), 0);
+	assert_int_equal(getsockname(listener.raw, name, &(socklen_t){ sizeof place }), 0);
+	pid_t fallen = fork();
+	if (fallen == 0) {
+		if (confine_privileges(net_policy_of_container(), false) < 0)
+			_exit(-1);
+		_exit(connect(client.raw, name, sizeof place) < 0 ? errno : 0);
+	}
+	int status;
+	assert_int_equal(waitpid(fallen, &status, 0), fallen);
+	assert_int_equal(status, W_EXITCODE(EACCES, 0));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_containers_gofer_connects_only_to_a_resolvers_port),
 		TEST_SERVED(a_walk_gives_every_step_and_opens_the_last),
 		TEST_SERVED(a_new_file_can_come_with_a_reader),
 		TEST_SERVED(a_new_files_reader_is_its_own_while_the_host_swaps_names),
