@@ -11,7 +11,7 @@
 #include "runtime/do/own_cgroup.h"
 #include "sentry/machine.h"
 
-enum { CPU_PERIOD_US = 100000, DEFAULT_TASKS = 8192 };
+enum { CPU_PERIOD_US = 100000, ROOM_TO_SAVE = 64 << 20, DEFAULT_TASKS = 8192 };
 
 static bool can_limit(const struct cgroup *cgroup, enum controller controller)
 {
@@ -100,13 +100,14 @@ bool caps_memory_was_passed(const struct caps *caps)
 	return caps->memory && count && count[strlen(label)] != '0';
 }
 
-void caps_lift(const struct caps *caps, enum controller controller)
+void caps_relax(const struct caps *caps)
 {
-	struct resources lifted = { .cpu_quota = -1 };
-	if (controller == CONTROLLER_MEMORY)
-		lifted = (struct resources){ .memory = -1, .memory_and_swap = -1 };
-	if (can_limit(&caps->cgroup, controller))
-		IGNORE(resources_apply(&lifted, &caps->cgroup));
+	struct resources relaxed = { 0 };
+	if (caps->memory && can_limit(&caps->cgroup, CONTROLLER_MEMORY))
+		relaxed.memory = relaxed.memory_and_swap = 2 * caps->memory + ROOM_TO_SAVE;
+	if (caps->cpus > 0 && caps->cpus < 1 && can_limit(&caps->cgroup, CONTROLLER_CPU))
+		relaxed.cpu_quota = CPU_PERIOD_US;
+	IGNORE(resources_apply(&relaxed, &caps->cgroup));
 }
 
 void caps_release(struct caps *caps)

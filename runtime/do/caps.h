@@ -20,8 +20,8 @@ struct caps {
 MUST_USE long caps_prepare(struct caps *caps);
 // Whether the host has killed a process of the cgroup for its memory.
 bool caps_memory_was_passed(const struct caps *caps);
-// Takes the limit off memory or CPU time, so that the Sentry can finish once the guest is killed.
-void caps_lift(const struct caps *caps, enum controller controller);
+// Once the guest is killed: gives the Sentry the memory and the CPU time to save what it left.
+void caps_relax(const struct caps *caps);
 void caps_release(struct caps *caps);
 
 // Whether a cap on memory or on CPU time could have a cgroup.

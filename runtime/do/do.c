@@ -252,14 +252,13 @@ static bool collect(struct run *run, struct dropped *dropped)
 	fcntl(sandbox->tether.raw, F_SETFL, O_NONBLOCK); // it may have stopped reading
 	if (!run->stand_in.has_exited)			 // the gofer or the template has died
 		tether_send(sandbox->tether, TETHER_SIGNAL_ALL, SIGKILL);
+	caps_relax(&o->caps);
 	if (!o->keep && dropped_count(&run->stand_in, o, run->host_cwd, dropped) < 0)
 		return false;
 	if (dropped->needs_saving && dropped_layer_begin(&run->kept) < 0)
 		return false;
 	if (!run->kept.path && !o->report && !o->profile)
 		return true;
-	caps_lift(&o->caps, CONTROLLER_MEMORY);
-	caps_lift(&o->caps, CONTROLLER_CPU);
 	return debrief(run);
 }
 

@@ -91,7 +91,7 @@ static void end_guest(const struct watchdog *w, pid_t launcher, hostfd sentry)
 	struct tether_message request = { TETHER_SIGNAL_ALL, SIGKILL };
 	send(w->sandbox->tether.raw, &request, offsetof(struct tether_message, text),
 	     MSG_DONTWAIT | MSG_NOSIGNAL);
-	caps_lift(w->caps, CONTROLLER_CPU);
+	caps_relax(w->caps);
 	kill(launcher, SIGCONT);
 	sleep_until(
 		deadline_after(sandbox_grace_milliseconds(w->sandbox->has_relay) * MILLISECOND));
