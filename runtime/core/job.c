@@ -20,12 +20,12 @@ static bool is_in_foreground(const struct job *job)
 	return group < 0 || group == getpgrp();
 }
 
-void job_report(struct job *job, hostfd tether)
+void job_report(struct job *job, hostfd rpc)
 {
 	bool in_foreground = is_in_foreground(job);
 	if (in_foreground && !job->modes_changed)
 		job->has_modes = tcgetattr(job->terminal.raw, &job->modes) == 0;
-	tether_send(tether, TETHER_FOREGROUND, in_foreground);
+	rpc_send(rpc, RPC_FOREGROUND, in_foreground);
 }
 
 // False if the host would not stop us, because our group is orphaned.
@@ -41,19 +41,19 @@ static bool stop_with(int signal)
 	return sigismember(&set, SIGCONT);
 }
 
-static void follow_stop(struct job *job, hostfd tether, int signal)
+static void follow_stop(struct job *job, hostfd rpc, int signal)
 {
 	bool has_terminal = job->terminal.raw >= 0;
 	bool wants_terminal = signal == SIGTTIN || signal == SIGTTOU;
 	// Any other stop is the guest's own affair, which it may well undo by itself.
 	if (!job->asked_to_stop && !(has_terminal && (wants_terminal || signal == SIGTSTP))) {
-		job_report(job, tether);
+		job_report(job, rpc);
 		return;
 	}
 	job->asked_to_stop = false;
 	// A shell does not tell a running job that it has brought it to the foreground.
 	if (!wants_terminal || !is_in_foreground(job)) {
-		tether_send(tether, TETHER_FOREGROUND, false);
+		rpc_send(rpc, RPC_FOREGROUND, false);
 		if (stop_with(wants_terminal ? signal : SIGTSTP))
 			return;
 		if (wants_terminal || !has_terminal) {
@@ -61,8 +61,8 @@ static void follow_stop(struct job *job, hostfd tether, int signal)
 			return;
 		}
 	}
-	job_report(job, tether);
-	tether_send(tether, TETHER_SIGNAL_JOB, SIGCONT);
+	job_report(job, rpc);
+	rpc_send(rpc, RPC_SIGNAL_JOB, SIGCONT);
 }
 
 // As a shell does, so that keys meant for the guest's jobs do not signal our caller.
@@ -75,13 +75,13 @@ static void take_terminal(struct job *job)
 	tcsetpgrp(job->terminal.raw, getpid());
 }
 
-void job_take_message(struct job *job, hostfd tether, const struct tether_message *message)
+void job_take_message(struct job *job, hostfd rpc, const struct rpc_message *message)
 {
-	if (message->kind == TETHER_STOPPED)
-		follow_stop(job, tether, message->value);
-	else if (message->kind == TETHER_MODES_CHANGED)
+	if (message->kind == RPC_STOPPED)
+		follow_stop(job, rpc, message->value);
+	else if (message->kind == RPC_MODES_CHANGED)
 		job->modes_changed = true;
-	else if (message->kind == TETHER_JOB_CONTROL)
+	else if (message->kind == RPC_JOB_CONTROL)
 		take_terminal(job);
 }
 

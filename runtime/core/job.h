@@ -6,7 +6,7 @@
 
 #include <termios.h>
 
-#include "sentry/boot/tether.h"
+#include "sentry/boot/rpc.h"
 
 struct job {
 	hostfd terminal; // the first on stdio, or none
@@ -18,7 +18,7 @@ struct job {
 
 void job_init(struct job *job);
 // Tells the Sentry whether the guest may use the terminal now.
-void job_report(struct job *job, hostfd tether);
-// Acts on TETHER_STOPPED, TETHER_MODES_CHANGED and TETHER_JOB_CONTROL, and ignores the rest.
-void job_take_message(struct job *job, hostfd tether, const struct tether_message *message);
+void job_report(struct job *job, hostfd rpc);
+// Acts on RPC_STOPPED, RPC_MODES_CHANGED and RPC_JOB_CONTROL, and ignores the rest.
+void job_take_message(struct job *job, hostfd rpc, const struct rpc_message *message);
 void job_end(struct job *job);

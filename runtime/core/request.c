@@ -19,12 +19,12 @@ static long not_running(void)
 long container_connect(const struct state *state, hostfd *out)
 {
 	struct sockaddr_un address = state_control_address(state);
-	OWNED_FD tether = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) };
-	long result = HOST(connect(tether.raw, (struct sockaddr *)&address, sizeof address));
+	OWNED_FD rpc = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) };
+	long result = HOST(connect(rpc.raw, (struct sockaddr *)&address, sizeof address));
 	if (result == -ECONNREFUSED || result == -ENOENT)
 		return not_running();
 	TRY(log_failure(result, "cannot reach container %s", state->id));
-	*out = hostfd_move(&tether);
+	*out = hostfd_move(&rpc);
 	return 0;
 }
 
@@ -33,7 +33,7 @@ long container_launch(struct sandbox *sandbox, struct process_spec *process, int
 	TRY(sandbox_launch(sandbox, process));
 	for (int number = STDIO_COUNT; number < STDIO_COUNT + preserved; number++) {
 		OWNED_FD fd = { number };
-		tether_send_descriptor(sandbox->tether, TETHER_PRESERVE, number, fd);
+		rpc_send_descriptor(sandbox->rpc, RPC_PRESERVE, number, fd);
 	}
 	return 0;
 }
@@ -42,21 +42,21 @@ long container_execute(const struct state *state, struct process_spec *process, 
 		       struct stand_in *out)
 {
 	TRY(stand_in_init(out, process->argv[0], true));
-	TRY(container_connect(state, &out->sandbox.tether));
+	TRY(container_connect(state, &out->sandbox.rpc));
 	// Engines copy files into a running container's root, and then exec what uses them.
-	tether_send(out->sandbox.tether, TETHER_REFRESH, 0);
+	rpc_send(out->sandbox.rpc, RPC_REFRESH, 0);
 	TRY(container_launch(&out->sandbox, process, preserved));
-	tether_send(out->sandbox.tether, TETHER_START, 0);
+	rpc_send(out->sandbox.rpc, RPC_START, 0);
 	long result = stand_in_sync(out);
 	return result == -EPIPE ? not_running() : result;
 }
 
-long container_request(const struct state *state, enum tether_kind kind, int value)
+long container_request(const struct state *state, enum rpc_kind kind, int value)
 {
 	struct stand_in caller = { .for_engine = true };
-	TRY(container_connect(state, &caller.sandbox.tether));
-	OWNED_FD tether = caller.sandbox.tether;
-	tether_send(tether, kind, value);
+	TRY(container_connect(state, &caller.sandbox.rpc));
+	OWNED_FD rpc = caller.sandbox.rpc;
+	rpc_send(rpc, kind, value);
 	long result = stand_in_sync(&caller);
 	return result == -EPIPE ? 0 : result; // the request may well be what ended it
 }
@@ -65,9 +65,9 @@ long container_request(const struct state *state, enum tether_kind kind, int val
 static long ask_to_end(const struct state *state)
 {
 	struct sockaddr_un address = state_control_address(state);
-	OWNED_FD tether = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0) };
-	TRY(HOST(connect(tether.raw, (struct sockaddr *)&address, sizeof address)));
-	tether_send(tether, TETHER_SIGNAL_ALL, SIGKILL);
+	OWNED_FD rpc = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0) };
+	TRY(HOST(connect(rpc.raw, (struct sockaddr *)&address, sizeof address)));
+	rpc_send(rpc, RPC_SIGNAL_ALL, SIGKILL);
 	return 0;
 }
 
@@ -88,14 +88,14 @@ bool container_end_guest(const struct state *state)
 
 long container_list_processes(const struct state *state)
 {
-	OWNED_FD tether = HOSTFD_NONE;
-	TRY(container_connect(state, &tether));
-	tether_send(tether, TETHER_LIST, 0);
-	tether_send(tether, TETHER_SYNC, 0);
+	OWNED_FD rpc = HOSTFD_NONE;
+	TRY(container_connect(state, &rpc));
+	rpc_send(rpc, RPC_LIST, 0);
+	rpc_send(rpc, RPC_SYNC, 0);
 	printf("%7s %7s %10s S %9s COMMAND\n", "PID", "PPID", "UID", "CPU");
-	struct tether_message message;
-	while (tether_receive(tether, &message, NULL) == 0 && message.kind == TETHER_LISTED) {
-		char line[ESCAPED_BYTE_MAX * TETHER_TEXT_MAX];
+	struct rpc_message message;
+	while (rpc_receive(rpc, &message, NULL) == 0 && message.kind == RPC_LISTED) {
+		char line[ESCAPED_BYTE_MAX * RPC_TEXT_MAX];
 		log_escape(line, message.text);
 		puts(line);
 	}

@@ -1,10 +1,11 @@
-// Asking things of a container that exists, down a new tether. All that can fail logs the cause.
+// Asking things of a container that exists, down a new RPC socket. All that can fail logs the
+// cause.
 #pragma once
 
 #include "runtime/core/stand_in.h"
 #include "runtime/core/state.h"
 
-// A new tether to a running container. -ESRCH if it has stopped.
+// A new RPC socket to a running container. -ESRCH if it has stopped.
 MUST_USE long container_connect(const struct state *state, hostfd *out);
 // Asks for a process on the caller's stdio and `preserved` more descriptors, which it closes.
 MUST_USE long container_launch(struct sandbox *sandbox, struct process_spec *process,
@@ -13,7 +14,7 @@ MUST_USE long container_launch(struct sandbox *sandbox, struct process_spec *pro
 MUST_USE long container_execute(const struct state *state, struct process_spec *process,
 				int preserved, struct stand_in *out);
 // Makes one request of a container, and waits until it is done.
-MUST_USE long container_request(const struct state *state, enum tether_kind kind, int value);
+MUST_USE long container_request(const struct state *state, enum rpc_kind kind, int value);
 
 // These two are for a `picket do --name`.
 // Kills the guest, and waits while the launcher writes --keep and --report. False if the Sentry

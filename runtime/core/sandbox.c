@@ -24,22 +24,22 @@
 #include "sentry/machine.h"
 #include "sentry/syscall/dispatch.h"
 
-enum { TETHER_FD = 3, LINGER_MILLISECONDS = 1000, RELAY_LINGER_MILLISECONDS = 15000 };
+enum { RPC_FD = 3, LINGER_MILLISECONDS = 1000, RELAY_LINGER_MILLISECONDS = 15000 };
 
-// All that it needs comes down the tether. Descriptors 0 and 1 are never free, so that no file
+// All that it needs comes down the RPC socket. Descriptors 0 and 1 are never free, so that no file
 // gets what a library might print.
-static long keep_only(hostfd tether, bool keep_stderr)
+static long keep_only(hostfd rpc, bool keep_stderr)
 {
-	TRY(HOST(dup2(tether.raw, TETHER_FD)));
-	TRY(HOST(close_range(TETHER_FD + 1, UINT32_MAX, 0)));
+	TRY(HOST(dup2(rpc.raw, RPC_FD)));
+	TRY(HOST(close_range(RPC_FD + 1, UINT32_MAX, 0)));
 	OWNED_FD nothing = { (int)TRY(HOST(eventfd(0, EFD_NONBLOCK))) };
 	for (int fd = 0; fd < (keep_stderr ? STDERR_FILENO : STDIO_COUNT); fd++)
 		TRY(HOST(dup2(nothing.raw, fd)));
-	return HOST(fcntl(TETHER_FD, F_SETFD, FD_CLOEXEC));
+	return HOST(fcntl(RPC_FD, F_SETFD, FD_CLOEXEC));
 }
 
 // Leaves the Sentry nothing of its caller's that the guest was not given.
-static long disinherit(hostfd tether, bool keep_stderr)
+static long disinherit(hostfd rpc, bool keep_stderr)
 {
 	for (char **at = environ; *at; at++)
 		explicit_bzero(*at, strlen(*at));
@@ -49,7 +49,7 @@ static long disinherit(hostfd tether, bool keep_stderr)
 	sigset_t none;
 	sigemptyset(&none);
 	TRY(HOST(sigprocmask(SIG_SETMASK, &none, NULL)));
-	return keep_only(tether, keep_stderr);
+	return keep_only(rpc, keep_stderr);
 }
 
 // The template is started with the guest's OOM score, which every stub inherits from it.
@@ -75,12 +75,12 @@ static long offer_proc(const struct confinement *confinement, hostfd socket)
 }
 
 static long run_sentry(const struct sandbox *sandbox, const struct confinement *confinement,
-		       hostfd tether, hostfd proc_socket, bool relay_log)
+		       hostfd rpc, hostfd proc_socket, bool relay_log)
 {
 	TRY(log_failure(offer_proc(confinement, proc_socket),
 			"cannot mount a /proc for the gofer"));
-	TRY(log_failure(disinherit(tether, !relay_log), "cannot close descriptors"));
-	sentry_set_tether((hostfd){ TETHER_FD }, relay_log);
+	TRY(log_failure(disinherit(rpc, !relay_log), "cannot close descriptors"));
+	sentry_set_rpc((hostfd){ RPC_FD }, relay_log);
 	if (settings.strace)
 		syscall_trace_enable(settings.strace_filter);
 	log_set_patience(NEVER); // a trace may go to a pager
@@ -90,13 +90,13 @@ static long run_sentry(const struct sandbox *sandbox, const struct confinement *
 	poller_run();
 }
 
-static long enter_cgroup(const struct sandbox *sandbox, hostfd tether)
+static long enter_cgroup(const struct sandbox *sandbox, hostfd rpc)
 {
 	cpu_set_t before, after;
 	bool fits = sched_getaffinity(0, sizeof before, &before) == 0;
 	if (!sandbox->scope)
 		TRY(cgroup_enter(sandbox->cgroup, 0));
-	else if (read(tether.raw, &(char){ 0 }, 1) != 1) // sent once systemd has moved us
+	else if (read(rpc.raw, &(char){ 0 }, 1) != 1) // sent once systemd has moved us
 		return -EPIPE;
 	// Before Linux 6.2, a move to another cpuset undoes `taskset`.
 	if (fits && sched_getaffinity(0, sizeof after, &after) == 0 && !CPU_EQUAL(&before, &after))
@@ -129,7 +129,7 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 		TRY(scope_attach(sandbox->scope, sandbox->cgroup, sandbox->sentry));
 		send(ours.raw, "", 1, MSG_NOSIGNAL);
 	}
-	sandbox->tether = hostfd_move(&ours);
+	sandbox->rpc = hostfd_move(&ours);
 	return 0;
 }
 
@@ -150,17 +150,17 @@ static long start_gofer(struct sandbox *sandbox, struct gofer_config *config)
 		log_file_enter_gofer();
 		gofer_main(config);
 	}
-	tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, TETHER_SLOT_GOFER, sentry_end);
+	rpc_send_descriptor(sandbox->rpc, RPC_DESCRIPTOR, RPC_SLOT_GOFER, sentry_end);
 	return 0;
 }
 
-static long send_spec(hostfd tether, enum tether_kind kind, const struct text *spec)
+static long send_spec(hostfd rpc, enum rpc_kind kind, const struct text *spec)
 {
 	OWNED_FD file = HOSTFD_NONE;
 	TRY(host_memfd("spec", 0, &file));
 	if ((size_t)TRY(HOST(write(file.raw, spec->data, spec->len))) != spec->len)
 		return -ENOSPC;
-	tether_send_descriptor(tether, kind, (int)spec->len, file);
+	rpc_send_descriptor(rpc, kind, (int)spec->len, file);
 	return 0;
 }
 
@@ -171,7 +171,7 @@ long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 	container->limits = machine.limits;
 	SPEC_BYTES(bytes);
 	TRY(log_failure(container_spec_code(&bytes, container), "cannot encode the container"));
-	return log_failure(send_spec(sandbox->tether, TETHER_CREATE, &bytes.text),
+	return log_failure(send_spec(sandbox->rpc, RPC_CREATE, &bytes.text),
 			   "cannot ask for the container");
 }
 
@@ -179,11 +179,10 @@ long sandbox_launch(struct sandbox *sandbox, struct process_spec *process)
 {
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
 		if (!(sandbox->closed_stdio & 1U << fd))
-			tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, fd,
-					       (hostfd){ fd });
+			rpc_send_descriptor(sandbox->rpc, RPC_DESCRIPTOR, fd, (hostfd){ fd });
 	SPEC_BYTES(bytes);
 	TRY(log_failure(process_spec_code(&bytes, process), "cannot encode the process"));
-	return log_failure(send_spec(sandbox->tether, TETHER_LAUNCH, &bytes.text),
+	return log_failure(send_spec(sandbox->rpc, RPC_LAUNCH, &bytes.text),
 			   "cannot ask for the process");
 }
 
@@ -191,17 +190,16 @@ long sandbox_change_limits(struct sandbox *sandbox, struct limits changes)
 {
 	SPEC_BYTES(bytes);
 	TRY(limits_code(&bytes, &changes));
-	return send_spec(sandbox->tether, TETHER_LIMITS, &bytes.text);
+	return send_spec(sandbox->rpc, RPC_LIMITS, &bytes.text);
 }
 
 long sandbox_change_link(struct sandbox *sandbox, struct link_spec *link, hostfd packets)
 {
 	if (packets.raw >= 0)
-		tether_send_descriptor(sandbox->tether, TETHER_DESCRIPTOR, TETHER_SLOT_PACKETS,
-				       packets);
+		rpc_send_descriptor(sandbox->rpc, RPC_DESCRIPTOR, RPC_SLOT_PACKETS, packets);
 	SPEC_BYTES(bytes);
 	TRY(link_spec_code(&bytes, link));
-	return send_spec(sandbox->tether, TETHER_LINK, &bytes.text);
+	return send_spec(sandbox->rpc, RPC_LINK, &bytes.text);
 }
 
 // Gives the wait status, or 0 if it is still running or was reaped before.
@@ -251,7 +249,7 @@ void sandbox_explain_lost_gofer(struct sandbox *sandbox)
 
 void sandbox_end(struct sandbox *sandbox)
 {
-	hostfd_close(&sandbox->tether);
+	hostfd_close(&sandbox->rpc);
 	// The host kills the stubs along with the Sentry, which is their pid 1.
 	if (sandbox->sentry)
 		kill(sandbox->sentry, SIGKILL);

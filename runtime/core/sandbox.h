@@ -3,13 +3,13 @@
 
 #include "gofer/gofer.h"
 #include "runtime/cgroup/oom.h"
+#include "sentry/boot/rpc.h"
 #include "sentry/boot/spec.h"
-#include "sentry/boot/tether.h"
 
 // The caller's children. A pid is 0 if there is none, or once it has been reaped.
 struct sandbox {
 	pid_t gofer, sentry;
-	hostfd tether;
+	hostfd rpc;
 	hostfd proc_socket; // from the Sentry's start to its first gofer's, for root; else 0
 	bool has_relay; // then the gofer ends by itself, once it has passed on what the guest sent
 	pid_t nursery;	// in the Sentry's pid namespace, as the Sentry tells it; 0 if there is none
@@ -23,13 +23,13 @@ struct sandbox {
 // None of these waits for the other process, so that all three work side by side. Each logs the
 // cause of a failure that it can see.
 
-// The Sentry logs to the caller's stderr, or with `relay_log` down the tether.
+// The Sentry logs to the caller's stderr, or with `relay_log` down the RPC socket.
 MUST_USE long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log);
 // Starts a gofer, and asks for a container on it, with the limits in `machine`. `gofer` needs no
 // socket or launcher.
 MUST_USE long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 			     struct container_spec *container);
-// Asks for a process on the caller's descriptors 0 to 2, which waits for TETHER_START.
+// Asks for a process on the caller's descriptors 0 to 2, which waits for RPC_START.
 MUST_USE long sandbox_launch(struct sandbox *sandbox, struct process_spec *process);
 // Tells the guest of changes to its cgroup: 0 keeps a limit, and -1 lifts it.
 MUST_USE long sandbox_change_limits(struct sandbox *sandbox, struct limits changes);

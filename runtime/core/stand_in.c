@@ -22,7 +22,7 @@ long stand_in_init(struct stand_in *stand_in, const char *program, bool for_engi
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	long fd = TRY(log_failure(HOST(signalfd(-1, &all, SFD_CLOEXEC)), "cannot take signals"));
 	*stand_in = (struct stand_in){ program,
-				       { .tether = HOSTFD_NONE, .quiet = for_engine },
+				       { .rpc = HOSTFD_NONE, .quiet = for_engine },
 				       { (int)fd },
 				       for_engine,
 				       HOSTFD_NONE };
@@ -47,16 +47,16 @@ static void take_signal(struct stand_in *stand_in)
 	if (read(stand_in->signals.raw, &info, sizeof info) != sizeof info)
 		return;
 	int signal = (int)info.ssi_signo;
-	hostfd tether = stand_in->sandbox.tether;
+	hostfd rpc = stand_in->sandbox.rpc;
 	if (signal == SIGCHLD) {
 		if (!sandbox_check(&stand_in->sandbox, false))
 			stand_in_end_broken(stand_in);
 	} else if (info.ssi_pid != (uint32_t)getpid()) { // else it is SIGPIPE from our own write
 		stand_in->job.asked_to_stop |= signal == SIGTSTP;
 		if (signal == SIGCONT && !stand_in->for_engine)
-			job_report(&stand_in->job, tether);
+			job_report(&stand_in->job, rpc);
 		bool for_job = info.ssi_code == SI_KERNEL || signal == SIGCONT || signal == SIGTSTP;
-		tether_send(tether, for_job ? TETHER_SIGNAL_JOB : TETHER_SIGNAL, signal);
+		rpc_send(rpc, for_job ? RPC_SIGNAL_JOB : RPC_SIGNAL, signal);
 	}
 }
 
@@ -82,46 +82,46 @@ static void take_exit(struct stand_in *stand_in, int wait_status)
 // Gives the message's kind, or a negative errno if the Sentry has gone or a request has failed.
 static long take_message(struct stand_in *stand_in)
 {
-	struct tether_message message;
-	if (tether_receive(stand_in->sandbox.tether, &message, NULL) < 0) {
+	struct rpc_message message;
+	if (rpc_receive(stand_in->sandbox.rpc, &message, NULL) < 0) {
 		if (sandbox_check(&stand_in->sandbox, true) && !stand_in->for_engine)
 			log_error("the Sentry ended before the program did");
 		return -EPIPE;
 	}
-	if (message.kind == TETHER_DONE && message.value == -ENOTCONN)
+	if (message.kind == RPC_DONE && message.value == -ENOTCONN)
 		sandbox_explain_lost_gofer(&stand_in->sandbox);
-	if (message.kind == TETHER_DONE && message.value < 0) {
+	if (message.kind == RPC_DONE && message.value < 0) {
 		stand_in->request_failed = true;
 		return -ECANCELED;
 	}
-	if (message.kind == TETHER_DONE)
+	if (message.kind == RPC_DONE)
 		stand_in->sandbox.nursery = message.value;
-	if (message.kind == TETHER_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
+	if (message.kind == RPC_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
 		log_message((enum log_level)message.value, "%s", message.text);
-	if (message.kind == TETHER_NO_EXEC)
+	if (message.kind == RPC_NO_EXEC)
 		stand_in->exec_result = MIN(message.value, 0);
-	if (message.kind == TETHER_NO_EXEC && stand_in->program)
+	if (message.kind == RPC_NO_EXEC && stand_in->program)
 		explain_exec_failure(stand_in, message.value);
-	if (message.kind == TETHER_COUNTED)
+	if (message.kind == RPC_COUNTED)
 		stand_in->count = message.value;
-	if (message.kind == TETHER_EXITED)
+	if (message.kind == RPC_EXITED)
 		take_exit(stand_in, message.value);
-	if (message.kind == TETHER_LOST_TEMPLATE && !stand_in->has_ended) {
+	if (message.kind == RPC_LOST_TEMPLATE && !stand_in->has_ended) {
 		log_error("the stub template was killed");
 		stand_in_end_broken(stand_in);
 	}
 	if (!stand_in->for_engine)
-		job_take_message(&stand_in->job, stand_in->sandbox.tether, &message);
+		job_take_message(&stand_in->job, stand_in->sandbox.rpc, &message);
 	return message.kind;
 }
 
 long stand_in_sync(struct stand_in *stand_in)
 {
-	tether_send(stand_in->sandbox.tether, TETHER_SYNC, 0);
+	rpc_send(stand_in->sandbox.rpc, RPC_SYNC, 0);
 	long kind;
 	do
 		kind = take_message(stand_in);
-	while (kind >= 0 && kind != TETHER_DONE);
+	while (kind >= 0 && kind != RPC_DONE);
 	return kind < 0 ? kind : 0;
 }
 
@@ -129,9 +129,9 @@ long stand_in_await(struct stand_in *stand_in, int milliseconds)
 {
 	int64_t deadline = deadline_after(milliseconds * MILLISECOND);
 	for (int64_t left; (left = deadline - clock_now()) > 0;) {
-		struct pollfd tether = { stand_in->sandbox.tether.raw, POLLIN };
-		if (poll(&tether, 1, (int)(left / MILLISECOND) + 1) > 0 &&
-		    TRY(take_message(stand_in)) == TETHER_DONE)
+		struct pollfd rpc = { stand_in->sandbox.rpc.raw, POLLIN };
+		if (poll(&rpc, 1, (int)(left / MILLISECOND) + 1) > 0 &&
+		    TRY(take_message(stand_in)) == RPC_DONE)
 			return 0;
 	}
 	return -ETIMEDOUT;
@@ -141,7 +141,7 @@ static void take_caller(struct stand_in *stand_in)
 {
 	OWNED_FD caller = { accept4(stand_in->control.raw, NULL, NULL, SOCK_CLOEXEC) };
 	if (caller.raw >= 0)
-		tether_send_descriptor(stand_in->sandbox.tether, TETHER_ATTACH, 0, caller);
+		rpc_send_descriptor(stand_in->sandbox.rpc, RPC_ATTACH, 0, caller);
 }
 
 int stand_in_wait(struct stand_in *stand_in)
@@ -150,7 +150,7 @@ int stand_in_wait(struct stand_in *stand_in)
 	dup2(stand_in->signals.raw, STDIN_FILENO);
 	dup2(stand_in->signals.raw, STDOUT_FILENO);
 	while (!stand_in->has_ended) {
-		struct pollfd watched[] = { { stand_in->sandbox.tether.raw, POLLIN },
+		struct pollfd watched[] = { { stand_in->sandbox.rpc.raw, POLLIN },
 					    { stand_in->signals.raw, POLLIN },
 					    { stand_in->control.raw, POLLIN },
 					    { stand_in->take_changes ? stand_in->changes.raw : -1,

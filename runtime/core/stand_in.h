@@ -11,21 +11,21 @@ struct stand_in {
 	// It serves a container engine, not a shell: it never stops itself, and if the sandbox
 	// breaks it exits as if the process had been killed.
 	bool for_engine;
-	hostfd control; // optional: a listening socket, whose callers become tethers
+	hostfd control; // optional: a listening socket, whose callers become RPC sockets
 	hostfd changes; // is watched if there is a `take_changes`
 	void (*take_changes)(struct stand_in *stand_in);
 	struct job job;		    // unless `for_engine`
 	bool has_ended, has_exited; // the second only if the sandbox was whole
 	bool request_failed;	    // after which the Sentry answers no other
 	int status, wait_status, exec_result;
-	int count; // from the last TETHER_COUNTED
+	int count; // from the last RPC_COUNTED
 };
 
 // Holds back signals from now on, so that none is lost while the sandbox starts.
 MUST_USE long stand_in_init(struct stand_in *stand_in, const char *program, bool for_engine);
 // Waits until the Sentry has done all that was asked. If it failed, the cause has been logged.
 MUST_USE long stand_in_sync(struct stand_in *stand_in);
-// The second half of that, for a caller that has sent TETHER_SYNC. It may be called again after
+// The second half of that, for a caller that has sent RPC_SYNC. It may be called again after
 // -ETIMEDOUT, which is not logged.
 MUST_USE long stand_in_await(struct stand_in *stand_in, int milliseconds);
 // Passes signals on until the process or the sandbox ends, and gives the status to exit with.

@@ -103,17 +103,17 @@ static long create_container(struct run *run)
 static long send_layers(struct run *run)
 {
 	struct do_options *o = &run->options;
-	hostfd tether = run->stand_in.sandbox.tether;
+	hostfd rpc = run->stand_in.sandbox.rpc;
 	OWNED_FD decoys = HOSTFD_NONE;
 	if (o->process.uid == 0)
 		TRY(layer_of_decoys(&o->view, &decoys));
 	if (decoys.raw >= 0)
-		tether_send_named(tether, TETHER_LAYER, decoys, "the blank /etc/shadow");
+		rpc_send_named(rpc, RPC_LAYER, decoys, "the blank /etc/shadow");
 	for (size_t i = 0; i < o->layer_count; i++)
-		tether_send_named(tether, TETHER_LAYER, run->layers[i],
-				  lasting_printf("--layer %s", o->layers[i]));
-	tether_send_descriptor(tether, TETHER_WATCH, 0,
-			       o->report ? run->report.sentry_journal : HOSTFD_NONE);
+		rpc_send_named(rpc, RPC_LAYER, run->layers[i],
+			       lasting_printf("--layer %s", o->layers[i]));
+	rpc_send_descriptor(rpc, RPC_WATCH, 0,
+			    o->report ? run->report.sentry_journal : HOSTFD_NONE);
 	// So that the time that they take is not the program's.
 	return o->layer_count ? stand_in_sync(&run->stand_in) : 0;
 }
@@ -148,14 +148,14 @@ static long start(struct run *run)
 	TRY(create_container(run));
 	TRY(send_layers(run));
 	TRY(sandbox_launch(sandbox, &o->process));
-	job_report(&run->stand_in.job, sandbox->tether);
+	job_report(&run->stand_in.job, sandbox->rpc);
 	if (o->name)
 		TRY(name_publish(&run->state, &run->stand_in));
 	TRY(watchdog_start(&run->watchdog, sandbox, &o->caps, o->report));
 	run->stand_in.changes = run->watchdog.pidfd;
 	run->stand_in.take_changes = replace_watchdog;
 	run->started_at = clock_now();
-	tether_send(sandbox->tether, TETHER_START, 0);
+	rpc_send(sandbox->rpc, RPC_START, 0);
 	return 0;
 }
 
@@ -226,11 +226,11 @@ static off_t size_of(hostfd file)
 // is no reason to lose the work.
 static bool debrief(struct run *run)
 {
-	hostfd tether = run->stand_in.sandbox.tether;
+	hostfd rpc = run->stand_in.sandbox.rpc;
 	hostfd archive = run->kept.path ? run->kept.archive : HOSTFD_NONE;
 	hostfd journal = run->report.path ? run->report.sentry_journal : HOSTFD_NONE;
-	tether_send_descriptor(tether, TETHER_DEBRIEF, 0, archive);
-	tether_send(tether, TETHER_SYNC, 0);
+	rpc_send_descriptor(rpc, RPC_DEBRIEF, 0, archive);
+	rpc_send(rpc, RPC_SYNC, 0);
 	for (off_t written = 0, before = -1; written > before;) {
 		long result = stand_in_await(&run->stand_in, STALL_MILLISECONDS);
 		if (result != -ETIMEDOUT)
@@ -249,9 +249,9 @@ static bool collect(struct run *run, struct dropped *dropped)
 	struct sandbox *sandbox = &run->stand_in.sandbox;
 	if (!run->started_at || !sandbox->sentry || run->stand_in.request_failed)
 		return false;
-	fcntl(sandbox->tether.raw, F_SETFL, O_NONBLOCK); // it may have stopped reading
-	if (!run->stand_in.has_exited)			 // the gofer or the template has died
-		tether_send(sandbox->tether, TETHER_SIGNAL_ALL, SIGKILL);
+	fcntl(sandbox->rpc.raw, F_SETFL, O_NONBLOCK); // it may have stopped reading
+	if (!run->stand_in.has_exited)		      // the gofer or the template has died
+		rpc_send(sandbox->rpc, RPC_SIGNAL_ALL, SIGKILL);
 	caps_relax(&o->caps);
 	if (!o->keep && dropped_count(&run->stand_in, o, run->host_cwd, dropped) < 0)
 		return false;

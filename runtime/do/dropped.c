@@ -10,10 +10,10 @@
 
 enum { PATIENCE_MILLISECONDS = 30000 };
 
-static long ask(struct stand_in *stand_in, enum tether_kind kind, const char *text)
+static long ask(struct stand_in *stand_in, enum rpc_kind kind, const char *text)
 {
-	tether_send_text(stand_in->sandbox.tether, kind, 0, text);
-	tether_send(stand_in->sandbox.tether, TETHER_SYNC, 0);
+	rpc_send_text(stand_in->sandbox.rpc, kind, 0, text);
+	rpc_send(stand_in->sandbox.rpc, RPC_SYNC, 0);
 	stand_in->count = 0;
 	TRY(stand_in_await(stand_in, PATIENCE_MILLISECONDS));
 	return MAX(stand_in->count, 0);
@@ -30,14 +30,13 @@ static bool writes_to_host(const struct view *view)
 long dropped_count(struct stand_in *stand_in, const struct do_options *options,
 		   const char *host_cwd, struct dropped *out)
 {
-	struct dropped found = { host_cwd, TRY(ask(stand_in, TETHER_COUNT_CHANGES, host_cwd)) };
+	struct dropped found = { host_cwd, TRY(ask(stand_in, RPC_COUNT_CHANGES, host_cwd)) };
 	if (!found.count && options->cwd)
-		found = (struct dropped){ options->process.cwd,
-					  TRY(ask(stand_in, TETHER_COUNT_CHANGES,
-						  options->process.cwd)) };
+		found = (struct dropped){ options->process.cwd, TRY(ask(stand_in, RPC_COUNT_CHANGES,
+									options->process.cwd)) };
 	// A file may as well have been moved to the home, or to any other place that is dropped.
-	if (writes_to_host(&options->view) && TRY(ask(stand_in, TETHER_COUNT_REMOVALS, "")))
-		found.needs_saving = found.count || TRY(ask(stand_in, TETHER_COUNT_CHANGES, "/"));
+	if (writes_to_host(&options->view) && TRY(ask(stand_in, RPC_COUNT_REMOVALS, "")))
+		found.needs_saving = found.count || TRY(ask(stand_in, RPC_COUNT_CHANGES, "/"));
 	*out = found;
 	return 0;
 }

@@ -88,8 +88,8 @@ static void end_guest(const struct watchdog *w, pid_t launcher, hostfd sentry)
 {
 	w->findings->timed_out = true;
 	// A Sentry that has stopped reading must not hold us here.
-	struct tether_message request = { TETHER_SIGNAL_ALL, SIGKILL };
-	send(w->sandbox->tether.raw, &request, offsetof(struct tether_message, text),
+	struct rpc_message request = { RPC_SIGNAL_ALL, SIGKILL };
+	send(w->sandbox->rpc.raw, &request, offsetof(struct rpc_message, text),
 	     MSG_DONTWAIT | MSG_NOSIGNAL);
 	caps_relax(w->caps);
 	kill(launcher, SIGCONT);
@@ -106,7 +106,7 @@ static _Noreturn void keep_watch(const struct watchdog *w, pid_t launcher, hostf
 	if (getppid() != launcher)
 		_exit(0);
 	setsid();
-	hostfd_close_others(0, (hostfd[]){ w->sandbox->tether, sentry }, 2);
+	hostfd_close_others(0, (hostfd[]){ w->sandbox->rpc, sentry }, 2);
 	bool samples = w->caps->memory_is_sampled || w->wants_peak;
 	for (struct victim last = { 0 }; clock_now() < w->deadline;)
 		sleep_until(

@@ -92,7 +92,7 @@ static long find_sentry(struct creation *c, struct sandbox *sandbox)
 		OWNED_FD directory = other.directory;
 		c->state.sentry = other.sentry;
 		TRY(pod_check(&other));
-		return container_connect(&other, &sandbox->tether);
+		return container_connect(&other, &sandbox->rpc);
 	}
 	TRY(sandbox_start_sentry(sandbox, true));
 	c->state.sentry = host_process_of(sandbox->sentry);
@@ -167,7 +167,7 @@ static long bring_up(struct creation *c, bool start)
 	for (int kind = HOOK_PRESTART; kind <= HOOK_CREATE_CONTAINER; kind++)
 		hooks += TRY(hooks_run(&c->state, kind));
 	if (hooks)
-		TRY(container_request(&c->state, TETHER_REFRESH, 0));
+		TRY(container_request(&c->state, RPC_REFRESH, 0));
 	TRY(attachment_write_pid(&c->attachment, (pid_t)pid));
 	if (start)
 		TRY(container_start(&c->state));

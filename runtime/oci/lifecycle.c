@@ -80,7 +80,7 @@ long container_start(struct state *state)
 	}
 	state->progress = STATUS_RUNNING;
 	TRY(state_save(state));
-	TRY(container_request(state, TETHER_START, 0));
+	TRY(container_request(state, RPC_START, 0));
 	IGNORE(hooks_run(state, HOOK_POSTSTART));
 	return 0;
 }
@@ -121,12 +121,12 @@ long command_kill(int argc, char **argv)
 	if (signal == SIGKILL ||
 	    (status == STATUS_CREATED && (signal == SIGTERM || signal == SIGINT)))
 		return container_kill(&state);
-	enum tether_kind kind = all ? TETHER_SIGNAL_ALL : TETHER_SIGNAL;
+	enum rpc_kind kind = all ? RPC_SIGNAL_ALL : RPC_SIGNAL;
 	if (status != STATUS_PAUSED)
 		return container_request(&state, kind, signal);
-	OWNED_FD tether = HOSTFD_NONE;
-	TRY(container_connect(&state, &tether));
-	tether_send(tether, kind, signal); // it is read once the container resumes
+	OWNED_FD rpc = HOSTFD_NONE;
+	TRY(container_connect(&state, &rpc));
+	rpc_send(rpc, kind, signal); // it is read once the container resumes
 	return 0;
 }
 

@@ -113,7 +113,7 @@ long command_update(int argc, char **argv)
 	TRY(pod_balance(&state));
 
 	struct stand_in caller = { .for_engine = true };
-	TRY(container_connect(&state, &caller.sandbox.tether));
+	TRY(container_connect(&state, &caller.sandbox.rpc));
 	struct limits changes = { r.memory, r.tasks, r.cpu_quota, r.cpu_period };
 	TRY(log_failure(sandbox_change_limits(&caller.sandbox, changes),
 			"cannot tell the guest its limits"));

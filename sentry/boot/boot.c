@@ -1,4 +1,4 @@
-// The Sentry's end of each tether: a thread that does what the runtime asks.
+// The Sentry's end of each RPC socket: a thread that does what the runtime asks.
 #include "sentry/boot/boot.h"
 
 #include <sys/uio.h>
@@ -9,38 +9,37 @@
 #include "sentry/boot/link.h"
 #include "sentry/boot/observe.h"
 #include "sentry/boot/process.h"
-#include "sentry/boot/tether.h"
+#include "sentry/boot/rpc.h"
 #include "sentry/lifecycle/nursery.h"
 #include "sentry/seccomp/seccomp.h"
 
-struct tether_end {
+struct rpc_end {
 	struct host_file *socket;
-	hostfd slots[TETHER_SLOTS];
+	hostfd slots[RPC_SLOTS];
 	struct container *container; // NULL before the first is made
 	struct launched *launched;   // its own process, or NULL
 };
 
-static hostfd first_tether;
-static _Thread_local struct tether_end *serving;
+static hostfd first_rpc;
+static _Thread_local struct rpc_end *serving;
 
 static long serve(hostfd socket, struct container *container);
 
 // What goes wrong with a request is told to whoever made it.
 static void relay(enum log_level level, const char *message)
 {
-	tether_send_text(serving ? serving->socket->fd : first_tether, TETHER_LOG, (int)level,
-			 message);
+	rpc_send_text(serving ? serving->socket->fd : first_rpc, RPC_LOG, (int)level, message);
 }
 
-void sentry_set_tether(hostfd tether, bool relay_log)
+void sentry_set_rpc(hostfd rpc, bool relay_log)
 {
-	first_tether = tether;
+	first_rpc = rpc;
 	log_set_sink(relay_log ? relay : NULL);
 }
 
 void sentry_report_lost_template(void)
 {
-	tether_send(first_tether, TETHER_LOST_TEMPLATE, 0);
+	rpc_send(first_rpc, RPC_LOST_TEMPLATE, 0);
 }
 
 static long read_spec(hostfd file, size_t size, struct spec_bytes *bytes)
@@ -53,18 +52,18 @@ static long read_spec(hostfd file, size_t size, struct spec_bytes *bytes)
 	return size && bytes->text.len == size ? 0 : -EINVAL;
 }
 
-static long create(struct tether_end *end, hostfd file, size_t size)
+static long create(struct rpc_end *end, hostfd file, size_t size)
 {
 	SPEC_BYTES(bytes);
 	struct container_spec spec;
 	TRY(log_failure(read_spec(file, size, &bytes), "cannot read the container's spec"));
 	TRY(log_failure(container_spec_code(&bytes, &spec), "cannot decode the container's spec"));
 	OWNED(container) beside = MOVE(end->container);
-	return container_new(&spec, hostfd_move(&end->slots[TETHER_SLOT_GOFER]), beside,
+	return container_new(&spec, hostfd_move(&end->slots[RPC_SLOT_GOFER]), beside,
 			     &end->container);
 }
 
-static long launch(struct tether_end *end, hostfd file, size_t size)
+static long launch(struct rpc_end *end, hostfd file, size_t size)
 {
 	if (!end->container || end->launched)
 		return log_failure(-EPROTO, "cannot launch a process");
@@ -82,7 +81,7 @@ static long launch(struct tether_end *end, hostfd file, size_t size)
 		       : 0;
 }
 
-static long change_link(struct tether_end *end, hostfd file, size_t size)
+static long change_link(struct rpc_end *end, hostfd file, size_t size)
 {
 	SPEC_BYTES(bytes);
 	struct link_spec spec;
@@ -90,12 +89,12 @@ static long change_link(struct tether_end *end, hostfd file, size_t size)
 	TRY(log_failure(link_spec_code(&bytes, &spec), "cannot decode the interface's spec"));
 	// The container goes on without it.
 	log_failure(container_change_link(end->container, &spec,
-					  hostfd_move(&end->slots[TETHER_SLOT_PACKETS])),
+					  hostfd_move(&end->slots[RPC_SLOT_PACKETS])),
 		    "cannot set up the interface %s", spec.name);
 	return 0;
 }
 
-static long change_limits(struct tether_end *end, hostfd file, size_t size)
+static long change_limits(struct rpc_end *end, hostfd file, size_t size)
 {
 	SPEC_BYTES(bytes);
 	struct limits changes;
@@ -106,7 +105,7 @@ static long change_limits(struct tether_end *end, hostfd file, size_t size)
 	return 0;
 }
 
-static long act_on_process(struct tether_end *end, const struct tether_message *message)
+static long act_on_process(struct rpc_end *end, const struct rpc_message *message)
 {
 	OWNED(launched)
 	target = end->launched ? launched_get(end->launched) : container_init(end->container);
@@ -115,14 +114,14 @@ static long act_on_process(struct tether_end *end, const struct tether_message *
 		return -ESRCH;
 	}
 	switch (message->kind) {
-	case TETHER_START:
+	case RPC_START:
 		return launched_start(target);
-	case TETHER_FOREGROUND:
+	case RPC_FOREGROUND:
 		launched_set_foreground(target, message->value);
 		return 0;
-	case TETHER_SIGNAL:
-	case TETHER_SIGNAL_JOB:
-	case TETHER_SIGNAL_ALL:
+	case RPC_SIGNAL:
+	case RPC_SIGNAL_JOB:
+	case RPC_SIGNAL_ALL:
 		launched_signal(target, message->kind, message->value);
 		return 0;
 	default:
@@ -135,74 +134,74 @@ static pid_t nursery_pid(const struct container *container)
 	return container && container->nursery ? nursery_host_pid(container->nursery) : 0;
 }
 
-static long obey(struct tether_end *end, const struct tether_message *message, hostfd *passed)
+static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd *passed)
 {
 	switch (message->kind) {
-	case TETHER_ATTACH:
+	case RPC_ATTACH:
 		log_failure(serve(hostfd_move(passed), end->container), "cannot take a request");
 		return 0;
-	case TETHER_DESCRIPTOR:
-		if ((unsigned)message->value >= TETHER_SLOTS)
+	case RPC_DESCRIPTOR:
+		if ((unsigned)message->value >= RPC_SLOTS)
 			return log_failure(-EPROTO, "descriptor %d", message->value);
 		SWAP(end->slots[message->value], *passed);
 		return 0;
-	case TETHER_PRESERVE:
+	case RPC_PRESERVE:
 		return launched_preserve(end->launched, message->value, passed);
-	case TETHER_REFRESH:
+	case RPC_REFRESH:
 		if (end->container && end->container->host_root)
 			goferfs_forget_names(end->container->host_root);
 		return 0;
-	case TETHER_LIMITS:
+	case RPC_LIMITS:
 		return change_limits(end, *passed, (size_t)message->value);
-	case TETHER_CREATE:
+	case RPC_CREATE:
 		return create(end, *passed, (size_t)message->value);
-	case TETHER_LAUNCH:
+	case RPC_LAUNCH:
 		return launch(end, *passed, (size_t)message->value);
-	case TETHER_LINK:
+	case RPC_LINK:
 		return change_link(end, *passed, (size_t)message->value);
-	case TETHER_LAYER:
-	case TETHER_WATCH:
-	case TETHER_DEBRIEF:
-	case TETHER_COUNT_CHANGES:
-	case TETHER_COUNT_REMOVALS:
-	case TETHER_LIST:
+	case RPC_LAYER:
+	case RPC_WATCH:
+	case RPC_DEBRIEF:
+	case RPC_COUNT_CHANGES:
+	case RPC_COUNT_REMOVALS:
+	case RPC_LIST:
 		return observe_obey(end->container, end->socket->fd, message, passed);
-	case TETHER_SYNC:
-		tether_send(end->socket->fd, TETHER_DONE, nursery_pid(end->container));
+	case RPC_SYNC:
+		rpc_send(end->socket->fd, RPC_DONE, nursery_pid(end->container));
 		return 0;
 	default:
 		return act_on_process(end, message);
 	}
 }
 
-static void tether_end_free(struct tether_end *end)
+static void rpc_end_free(struct rpc_end *end)
 {
 	if (end->launched) {
 		launched_abandon(end->launched);
 		launched_put(end->launched);
 	}
-	for (int slot = 0; slot < TETHER_SLOTS; slot++)
+	for (int slot = 0; slot < RPC_SLOTS; slot++)
 		hostfd_close(&end->slots[slot]);
 	container_putp(&end->container);
 	host_file_put(end->socket);
 	mem_free(end);
 }
 
-static void *run_tether(void *argument)
+static void *run_rpc(void *argument)
 {
-	struct tether_end *end = serving = argument;
+	struct rpc_end *end = serving = argument;
 	for (long result = 0;;) {
-		struct tether_message message;
+		struct rpc_message message;
 		OWNED_FD passed = HOSTFD_NONE;
-		if (tether_receive(end->socket->fd, &message, &passed) < 0)
+		if (rpc_receive(end->socket->fd, &message, &passed) < 0)
 			break;
 		if (result >= 0 && (result = obey(end, &message, &passed)) < 0)
-			tether_send(end->socket->fd, TETHER_DONE, (int)result);
+			rpc_send(end->socket->fd, RPC_DONE, (int)result);
 	}
-	bool is_first = end->socket->fd.raw == first_tether.raw;
+	bool is_first = end->socket->fd.raw == first_rpc.raw;
 	serving = NULL;
 	if (!is_first || SANITIZED) // where a fuzzer may look for leaks
-		tether_end_free(end);
+		rpc_end_free(end);
 	if (is_first)
 		_exit(0);
 	return NULL;
@@ -211,20 +210,20 @@ static void *run_tether(void *argument)
 static long serve(hostfd socket, struct container *container)
 {
 	OWNED(host_file) file = host_file_new(&kernel_account, socket);
-	struct tether_end *end = file ? NEW(&kernel_account, struct tether_end) : NULL;
+	struct rpc_end *end = file ? NEW(&kernel_account, struct rpc_end) : NULL;
 	if (!end)
 		return -ENOMEM;
-	*end = (struct tether_end){ .socket = MOVE(file),
-				    .container = container ? container_get(container) : NULL };
-	for (int slot = 0; slot < TETHER_SLOTS; slot++)
+	*end = (struct rpc_end){ .socket = MOVE(file),
+				 .container = container ? container_get(container) : NULL };
+	for (int slot = 0; slot < RPC_SLOTS; slot++)
 		end->slots[slot] = HOSTFD_NONE;
-	long result = host_thread_start(run_tether, end);
+	long result = host_thread_start(run_rpc, end);
 	if (result < 0)
-		tether_end_free(end);
+		rpc_end_free(end);
 	return result;
 }
 
 long sentry_boot(void)
 {
-	return log_failure(serve(first_tether, NULL), "cannot start the Sentry");
+	return log_failure(serve(first_rpc, NULL), "cannot start the Sentry");
 }

@@ -3,8 +3,8 @@
 
 #include "base/host.h"
 
-// Takes the first tether. With `relay_log`, log lines go down the tethers from now on.
-void sentry_set_tether(hostfd tether, bool relay_log);
+// Takes the first RPC socket. With `relay_log`, log lines go down the RPC sockets from now on.
+void sentry_set_rpc(hostfd rpc, bool relay_log);
 // Serves it on a new thread. The Sentry exits when it is closed.
 MUST_USE long sentry_boot(void);
 // The runtime then ends the sandbox, once it has saved what it was asked to.

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "sentry/boot/tether.h"
+#include "sentry/boot/rpc.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/task/signal.h"
 #include "sentry/tty/terminal.h"
@@ -17,7 +17,7 @@ struct host_terminal {
 	struct file *input, *output; // references, often to one file
 	struct wait_entry on_host;
 	struct winsize host_size; // under tty.lock: the last that the host gave
-	struct host_file *tether;
+	struct host_file *rpc;
 	atomic_bool modes_changed, controls_jobs;
 };
 
@@ -67,7 +67,7 @@ static long host_set_modes(struct tty *tty, const struct termios2 *modes, bool f
 	if (is_withheld(tty))
 		return -EIO;
 	if (!atomic_exchange(&host->modes_changed, true))
-		tether_send(host->tether->fd, TETHER_MODES_CHANGED, 0);
+		rpc_send(host->rpc->fd, RPC_MODES_CHANGED, 0);
 	struct termios2 copy = *modes;
 	return ask_host(host->input, flush_input ? TCSETSF2 : TCSETSW2, 0, &copy, sizeof copy);
 }
@@ -105,7 +105,7 @@ static void host_foreground_chosen(struct tty *tty)
 {
 	struct host_terminal *host = host_of(tty);
 	if (!atomic_exchange(&host->controls_jobs, true))
-		tether_send(host->tether->fd, TETHER_JOB_CONTROL, 0);
+		rpc_send(host->rpc->fd, RPC_JOB_CONTROL, 0);
 }
 
 static void host_release(struct tty *tty)
@@ -114,7 +114,7 @@ static void host_release(struct tty *tty)
 	waitq_remove(&host->on_host);
 	file_put(host->input);
 	file_put(host->output);
-	host_file_put(host->tether);
+	host_file_put(host->rpc);
 }
 
 static const struct tty_driver host_driver = {
@@ -171,8 +171,8 @@ static long reopen(struct host_terminal *host, const struct pathname *context,
 	return fd_install_at(fds, fd, opened, false);
 }
 
-long host_terminal_adopt(const struct pathname *context, struct fdtable *fds,
-			 struct host_file *tether, struct tty **out)
+long host_terminal_adopt(const struct pathname *context, struct fdtable *fds, struct host_file *rpc,
+			 struct tty **out)
 {
 	OWNED(file) first = first_terminal(fds);
 	OWNED_PATH(ptmx);
@@ -185,7 +185,7 @@ long host_terminal_adopt(const struct pathname *context, struct fdtable *fds,
 	OWNED(tty) tty = &host->tty;
 	host->input = file_get(first);
 	host->output = file_get(first);
-	host->tether = host_file_get(tether);
+	host->rpc = host_file_get(rpc);
 	OWNED_PATH(node);
 	TRY(devpts_add(&ptmx, tty, context->cred, &node));
 	for (int fd = 0; fd < STDIO_COUNT; fd++)

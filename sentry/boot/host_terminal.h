@@ -8,7 +8,7 @@
 // are it under a name in /dev/pts. `context` says where that is and who owns the name. Leaves *out
 // alone if there is no terminal, or no devpts.
 MUST_USE long host_terminal_adopt(const struct pathname *context, struct fdtable *fds,
-				  struct host_file *tether, struct tty **out);
+				  struct host_file *rpc, struct tty **out);
 // Makes it the controlling terminal of a new session, with `process` in the foreground.
 void host_terminal_control(struct tty *tty, struct process *process);
 // While the host has given it to another job, the whole guest is in the background.

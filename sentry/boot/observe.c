@@ -62,9 +62,9 @@ static long debrief(struct container *container, hostfd archive)
 	return overlays_save(&watched, archive);
 }
 
-static long send_count(hostfd tether, long count)
+static long send_count(hostfd rpc, long count)
 {
-	tether_send(tether, TETHER_COUNTED, (int)MIN(TRY(count), (long)INT32_MAX));
+	rpc_send(rpc, RPC_COUNTED, (int)MIN(TRY(count), (long)INT32_MAX));
 	return 0;
 }
 
@@ -84,7 +84,7 @@ static void read_command(struct mm *mm, char out[COMMAND_SHOWN])
 }
 
 // Of the first process from `number` up. Gives its number, or 0 if there is none.
-static pid_t send_process(struct pid_ns *ns, pid_t number, hostfd tether)
+static pid_t send_process(struct pid_ns *ns, pid_t number, hostfd rpc)
 {
 	char line[64 + COMMAND_SHOWN], command[COMMAND_SHOWN];
 	int len;
@@ -109,32 +109,31 @@ static pid_t send_process(struct pid_ns *ns, pid_t number, hostfd tether)
 	if (mm)
 		read_command(mm, command);
 	snprintf(line + len, sizeof line - (size_t)len, "%s", command);
-	tether_send_text(tether, TETHER_LISTED, 0, line);
+	rpc_send_text(rpc, RPC_LISTED, 0, line);
 	return number;
 }
 
-long observe_obey(struct container *container, hostfd tether, const struct tether_message *message,
+long observe_obey(struct container *container, hostfd rpc, const struct rpc_message *message,
 		  hostfd *passed)
 {
-	bool comes_first = message->kind == TETHER_LAYER || message->kind == TETHER_WATCH;
+	bool comes_first = message->kind == RPC_LAYER || message->kind == RPC_WATCH;
 	if (!container || (comes_first && (!container->fs || container->init)))
 		return log_failure(-EPROTO, "request %u", message->kind);
 	switch (message->kind) {
-	case TETHER_LAYER:
+	case RPC_LAYER:
 		return apply_layer(container, hostfd_move(passed), message->text);
-	case TETHER_WATCH:
+	case RPC_WATCH:
 		journal_start(hostfd_move(passed));
 		return overlays_watch(&watched, container->fs);
-	case TETHER_DEBRIEF:
+	case RPC_DEBRIEF:
 		return debrief(container, *passed);
-	case TETHER_COUNT_CHANGES:
+	case RPC_COUNT_CHANGES:
 		await_quiet(container);
-		return send_count(tether, overlays_count_changes(&watched, message->text));
-	case TETHER_COUNT_REMOVALS:
-		return send_count(tether, goferfs_removal_count());
+		return send_count(rpc, overlays_count_changes(&watched, message->text));
+	case RPC_COUNT_REMOVALS:
+		return send_count(rpc, goferfs_removal_count());
 	default:
-		for (pid_t number = 0;
-		     (number = send_process(container->pids, number + 1, tether));)
+		for (pid_t number = 0; (number = send_process(container->pids, number + 1, rpc));)
 			continue;
 		return 0;
 	}

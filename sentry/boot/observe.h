@@ -2,8 +2,8 @@
 #pragma once
 
 #include "sentry/boot/container.h"
-#include "sentry/boot/tether.h"
+#include "sentry/boot/rpc.h"
 
-// For TETHER_LAYER, TETHER_WATCH, TETHER_DEBRIEF and TETHER_LIST. Logs the cause of a failure.
-MUST_USE long observe_obey(struct container *container, hostfd tether,
-			   const struct tether_message *message, hostfd *passed);
+// For RPC_LAYER, RPC_WATCH, RPC_DEBRIEF and RPC_LIST. Logs the cause of a failure.
+MUST_USE long observe_obey(struct container *container, hostfd rpc,
+			   const struct rpc_message *message, hostfd *passed);

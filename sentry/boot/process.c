@@ -22,7 +22,7 @@ void launched_put(struct launched *launched)
 		process_put(launched->process);
 	if (launched->terminal)
 		host_terminal_put(launched->terminal);
-	host_file_put(launched->tether);
+	host_file_put(launched->rpc);
 	container_put(launched->container);
 	mem_free(launched);
 }
@@ -94,25 +94,25 @@ static void tell_executed(struct launch_observer *observer, long result)
 {
 	struct launched *launched = container_of(observer, struct launched, observer);
 	if (result < 0)
-		tether_send(launched->tether->fd, TETHER_NO_EXEC, (int)result);
+		rpc_send(launched->rpc->fd, RPC_NO_EXEC, (int)result);
 }
 
 static void tell_exited(struct launch_observer *observer, int wait_status)
 {
 	OWNED(launched) launched = container_of(observer, struct launched, observer);
 	flush_network_if_init(launched, WIFSIGNALED(wait_status));
-	tether_send(launched->tether->fd, TETHER_EXITED, wait_status);
+	rpc_send(launched->rpc->fd, RPC_EXITED, wait_status);
 	if (launched->terminal)
 		host_terminal_unplug(launched->terminal);
 	stop_container_if_init(launched);
 }
 
-// One report at a time, so that the guest cannot fill the tether.
+// One report at a time, so that the guest cannot fill the RPC socket.
 static void tell_stopped_locked(struct launch_observer *observer, int signal)
 {
 	struct launched *launched = container_of(observer, struct launched, observer);
 	if (!atomic_exchange(&launched->stop_reported, true))
-		tether_send(launched->tether->fd, TETHER_STOPPED, signal);
+		rpc_send(launched->rpc->fd, RPC_STOPPED, signal);
 }
 
 void launched_set_foreground(struct launched *launched, bool in_foreground)
@@ -122,27 +122,27 @@ void launched_set_foreground(struct launched *launched, bool in_foreground)
 		host_terminal_withhold(launched->terminal, !in_foreground);
 }
 
-void launched_signal(struct launched *launched, enum tether_kind kind, int signal)
+void launched_signal(struct launched *launched, enum rpc_kind kind, int signal)
 {
 	if (signal < 1 || signal > ABI_NSIG)
 		return;
 	if (signal == SIGINT || signal == SIGTERM || signal == SIGKILL)
 		launched->hurried = true;
-	if (kind == TETHER_SIGNAL_ALL && signal == SIGKILL) // a task may be waiting to log
+	if (kind == RPC_SIGNAL_ALL && signal == SIGKILL) // a task may be waiting to log
 		log_set_patience(SECOND);
-	if (kind == TETHER_SIGNAL_JOB && launched->terminal &&
+	if (kind == RPC_SIGNAL_JOB && launched->terminal &&
 	    host_terminal_signal(launched->terminal, signal))
 		return;
 	struct process *process = launched->process;
 	siginfo_t info = siginfo_from_kernel(signal);
-	if (kind != TETHER_SIGNAL_JOB && !(SIGBIT(signal) & SIGNALS_UNBLOCKABLE))
+	if (kind != RPC_SIGNAL_JOB && !(SIGBIT(signal) & SIGNALS_UNBLOCKABLE))
 		info.si_code = SI_USER; // from outside its pid namespace, so with no sender
 	GUARD(&tasks_lock);
 	if (process->zombie)
 		return;
-	if (kind == TETHER_SIGNAL_ALL)
+	if (kind == RPC_SIGNAL_ALL)
 		signal_all_locked(launched->container, &info);
-	else if (kind == TETHER_SIGNAL_JOB)
+	else if (kind == RPC_SIGNAL_JOB)
 		signal_send_group_locked(process->group, &info);
 	else
 		signal_send_process_locked(process, &info);
@@ -173,7 +173,7 @@ long launched_start(struct launched *launched)
 
 void launched_abandon(struct launched *launched)
 {
-	launched_signal(launched, TETHER_SIGNAL, SIGKILL);
+	launched_signal(launched, RPC_SIGNAL, SIGKILL);
 	if (!launched->started) // only its own thread can end it
 		IGNORE(launched_start(launched));
 }
@@ -247,7 +247,7 @@ static long adopt_stdio(struct launched *launched, const struct launch *launch,
 				  hostfd_move(&stdio[fd])));
 	struct pathname context = { launch->account, launch->cred, launch->fs };
 	return log_failure(
-		host_terminal_adopt(&context, launch->fds, launched->tether, &launched->terminal),
+		host_terminal_adopt(&context, launch->fds, launched->rpc, &launched->terminal),
 		"cannot pass on the terminal");
 }
 
@@ -304,14 +304,14 @@ static long launch_process(struct launched *launched, const struct process_spec 
 }
 
 long launched_new(struct container *container, const struct process_spec *spec,
-		  hostfd stdio[STDIO_COUNT], struct host_file *tether, struct launched **out)
+		  hostfd stdio[STDIO_COUNT], struct host_file *rpc, struct launched **out)
 {
 	OWNED(launched) launched = NEW(&kernel_account, struct launched);
 	if (!launched)
 		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
 	ref_init(&launched->ref);
 	launched->container = container_get(container);
-	launched->tether = host_file_get(tether);
+	launched->rpc = host_file_get(rpc);
 	launched->observer =
 		(struct launch_observer){ tell_executed, tell_exited, tell_stopped_locked };
 	TRY(launch_process(launched, spec, stdio));

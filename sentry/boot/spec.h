@@ -57,8 +57,8 @@ struct container_spec {
 	size_t name_count;
 	char **masked_paths, **read_only_paths; // each list ends with NULL, or is NULL
 	char **sysctls;				// likewise: "net.core.somaxconn=4096"
-	// CLONE_NEW flags of those that it shares with the container that the tether was for. If
-	// there was one, they share the network.
+	// CLONE_NEW flags of those that it shares with the container that the RPC socket was for.
+	// If there was one, they share the network.
 	unsigned shared_namespaces;
 	struct id_map_spec uids, gids; // of a new user namespace; empty if it has none
 	struct limits limits; // the one on memory also bounds what the Sentry keeps on its behalf

@@ -71,7 +71,7 @@ class FallenSentry(SandboxTest):
             struct.pack("H", socket.AF_INET) + struct.pack("!H4s8x", port, socket.inet_aton(host))
         )
         sockets = [fd for fd, name in self.sentry.descriptors.items() if name.startswith("socket:")]
-        self.assertGreaterEqual(len(sockets), 4)  # the tether, the gofer, a channel and the relay
+        self.assertGreaterEqual(len(sockets), 4)  # the runtime, the gofer, a channel and the relay
         for message in map(self.sentry.message, addresses):
             for fd in sockets:
                 self.assertNotEqual(

@@ -171,7 +171,7 @@ long __wrap_process_launch(const struct launch *launch, struct process **out)
 // Lets the Sentry end by itself.
 void __wrap_sandbox_end(struct sandbox *sandbox)
 {
-	hostfd_close(&sandbox->tether);
+	hostfd_close(&sandbox->rpc);
 	siginfo_t info;
 	if (sandbox->sentry)
 		waitid(P_PID, sandbox->sentry, &info, WEXITED | WNOWAIT);

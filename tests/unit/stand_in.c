@@ -15,28 +15,28 @@
 #include "tests/support/cmocka.h"
 
 // Gives the Sentry's end.
-static hostfd connect_tether(struct stand_in *stand_in)
+static hostfd connect_rpc(struct stand_in *stand_in)
 {
 	int ends[2];
 	assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
-	stand_in->sandbox.tether.raw = ends[0];
+	stand_in->sandbox.rpc.raw = ends[0];
 	return (hostfd){ ends[1] };
 }
 
-static void a_sentry_that_breaks_its_tether_and_lives_on_is_killed(void **state)
+static void a_sentry_that_breaks_its_socket_and_lives_on_is_killed(void **state)
 {
 	struct stand_in stand_in = { .for_engine = true, .sandbox.quiet = true };
-	OWNED_FD tether = connect_tether(&stand_in);
+	OWNED_FD rpc = connect_rpc(&stand_in);
 	pid_t sentry = stand_in.sandbox.sentry = fork();
 	if (sentry == 0) {
 		sleep(30);
-		_exit(write(tether.raw, "late", 4) < 0);
+		_exit(write(rpc.raw, "late", 4) < 0);
 	}
-	assert_int_equal(write(tether.raw, "x", 1), 1);
+	assert_int_equal(write(rpc.raw, "x", 1), 1);
 	assert_int_equal(stand_in_sync(&stand_in), -EPIPE);
 	assert_int_equal(HOST(kill(sentry, 0)), -ESRCH);
 	char byte;
-	assert_int_equal(HOST(recv(stand_in.sandbox.tether.raw, &byte, 1, MSG_DONTWAIT)), -EAGAIN);
+	assert_int_equal(HOST(recv(stand_in.sandbox.rpc.raw, &byte, 1, MSG_DONTWAIT)), -EAGAIN);
 	sandbox_end(&stand_in.sandbox);
 }
 
@@ -50,11 +50,11 @@ static void keep_message(enum log_level level, const char *message)
 static void a_gofer_that_is_killed_as_it_starts_is_named(void **state)
 {
 	struct stand_in stand_in = { .job.terminal = HOSTFD_NONE };
-	OWNED_FD tether = connect_tether(&stand_in);
+	OWNED_FD rpc = connect_rpc(&stand_in);
 	stand_in.sandbox.gofer = fork();
 	if (stand_in.sandbox.gofer == 0)
 		_exit(raise(SIGKILL));
-	tether_send(tether, TETHER_DONE, -ENOTCONN);
+	rpc_send(rpc, RPC_DONE, -ENOTCONN);
 	log_set_sink(keep_message);
 	assert_int_equal(stand_in_sync(&stand_in), -ECANCELED);
 	log_set_sink(NULL);
@@ -66,12 +66,12 @@ static void a_gofer_that_is_killed_as_it_starts_is_named(void **state)
 static void a_request_survives_any_message(void **state)
 {
 	static const int values[] = { INT32_MIN, -ENOENT, 0, INT32_MAX };
-	for (enum tether_kind kind = 0; kind < 32; kind++)
-		for (size_t i = 0; kind != TETHER_DONE && i < ARRAY_SIZE(values); i++) {
+	for (enum rpc_kind kind = 0; kind < 32; kind++)
+		for (size_t i = 0; kind != RPC_DONE && i < ARRAY_SIZE(values); i++) {
 			struct stand_in caller = { .for_engine = true };
-			OWNED_FD tether = connect_tether(&caller);
-			tether_send_descriptor(tether, kind, values[i], tether);
-			tether_send(tether, TETHER_DONE, 0);
+			OWNED_FD rpc = connect_rpc(&caller);
+			rpc_send_descriptor(rpc, kind, values[i], rpc);
+			rpc_send(rpc, RPC_DONE, 0);
 			assert_int_equal(stand_in_sync(&caller), 0);
 			sandbox_end(&caller.sandbox);
 		}
@@ -89,7 +89,7 @@ static void a_request_that_ends_the_container_has_succeeded(void **state)
 	pid_t sandbox = fork();
 	if (sandbox == 0)
 		_exit(read(accept(control.raw, NULL, NULL), top, sizeof top) < 0);
-	long result = container_request(&container, TETHER_SIGNAL, SIGTERM);
+	long result = container_request(&container, RPC_SIGNAL, SIGTERM);
 	assert_int_equal(waitpid(sandbox, NULL, 0), sandbox);
 	assert_int_equal(unlink(address.sun_path) | rmdir(top), 0);
 	assert_int_equal(result, 0);
@@ -98,7 +98,7 @@ static void a_request_that_ends_the_container_has_succeeded(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_sentry_that_breaks_its_tether_and_lives_on_is_killed),
+		cmocka_unit_test(a_sentry_that_breaks_its_rpc_and_lives_on_is_killed),
 		cmocka_unit_test(a_gofer_that_is_killed_as_it_starts_is_named),
 		cmocka_unit_test(a_request_survives_any_message),
 		cmocka_unit_test(a_request_that_ends_the_container_has_succeeded),

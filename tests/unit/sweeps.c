@@ -79,26 +79,26 @@ static long run_guest(struct container *container)
 	int ends[2];
 	assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
 	OWNED_FD ours = { ends[0] };
-	OWNED(host_file) tether = host_file_new(&kernel_account, (hostfd){ ends[1] });
-	if (!tether)
+	OWNED(host_file) rpc = host_file_new(&kernel_account, (hostfd){ ends[1] });
+	if (!rpc)
 		return -ENOMEM;
 	hostfd stdio[STDIO_COUNT] = { { dup(nothing.raw) },
 				      { dup(nothing.raw) },
 				      { dup(nothing.raw) } };
 	OWNED(launched) launched = NULL;
-	long result = launched_new(container, &spec, stdio, tether, &launched);
+	long result = launched_new(container, &spec, stdio, rpc, &launched);
 	for (int fd = 0; fd < STDIO_COUNT; fd++)
 		hostfd_close(&stdio[fd]);
 	TRY(result);
 	if (launched_start(launched) < 0)
 		launched_abandon(launched);
-	struct tether_message message = { 0 };
-	while (message.kind != TETHER_EXITED) {
+	struct rpc_message message = { 0 };
+	while (message.kind != RPC_EXITED) {
 		// Another program may well wait for what a failed call was to bring.
 		if (!is_own_command && !becomes_readable(ours, 2000))
 			launched_abandon(launched);
 		assert_true(becomes_readable(ours, PATIENCE_MS));
-		assert_int_equal(tether_receive(ours, &message, NULL), 0);
+		assert_int_equal(rpc_receive(ours, &message, NULL), 0);
 	}
 	return message.value;
 }

@@ -45,7 +45,7 @@ static void listen_to_sentry(struct cursor input)
 		IGNORE(send(sentry.raw, message.at, message.left, MSG_DONTWAIT));
 	}
 	REQUIRE(shutdown(sentry.raw, SHUT_WR) == 0);
-	struct stand_in stand_in = { "program", { .tether = ours }, .for_engine = true };
+	struct stand_in stand_in = { "program", { .rpc = ours }, .for_engine = true };
 	while (stand_in_sync(&stand_in) != -EPIPE)
 		continue;
 	REQUIRE(stand_in.status >= 0 && stand_in.status <= UINT8_MAX);
