@@ -11,6 +11,9 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+// After libc's, whose definitions it then leaves alone.
+#include <linux/xfrm.h>
+
 #include "base/list.h"
 #include "base/log.h"
 #include "runtime/oci/netlink.h"
@@ -27,8 +30,8 @@ struct link {
 };
 
 static struct list known_links;
-// What prompts a survey. The stand-in polls an epoll that holds all three.
-static hostfd route_changes, nftables_changes, legacy_timer;
+// What prompts a survey. The stand-in polls an epoll that holds them all.
+static hostfd route_changes, nftables_changes, ipsec_changes, legacy_timer;
 static struct rules_finding found; // by the last survey
 static size_t route_count;	   // likewise
 
@@ -292,6 +295,7 @@ static void take_changes(struct stand_in *stand_in)
 	bool was_cut_off = *found.name, is_due = was_cut_off;
 	is_due |= drain(route_changes);
 	is_due |= drain(nftables_changes);
+	is_due |= drain(ipsec_changes);
 	uint64_t ticks;
 	if (read(legacy_timer.raw, &ticks, sizeof ticks) > 0)
 		is_due |= rules_have_legacy();
@@ -322,6 +326,10 @@ static long watch_all(hostfd *epoll)
 					&nftables_changes);
 	if (opened != -EPROTONOSUPPORT) // else the host has no nftables
 		TRY(opened < 0 ? opened : watch(*epoll, nftables_changes));
+	ipsec_changes = HOSTFD_NONE;
+	opened = host_netlink_open(NETLINK_XFRM, XFRMGRP_POLICY, &ipsec_changes);
+	if (opened != -EPROTONOSUPPORT) // else it has no IPsec
+		TRY(opened < 0 ? opened : watch(*epoll, ipsec_changes));
 	// Legacy iptables announces nothing.
 	const struct itimerspec period = { { LEGACY_CHECK_SECONDS }, { LEGACY_CHECK_SECONDS } };
 	legacy_timer.raw =

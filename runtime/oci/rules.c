@@ -17,6 +17,7 @@
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter_ipv4/ip_tables.h>
 #include <linux/netfilter_ipv6/ip6_tables.h>
+#include <linux/xfrm.h>
 
 #include "base/log.h"
 #include "runtime/oci/netlink.h"
@@ -44,11 +45,33 @@ static long take_routing_rule(void *context, struct cursor body)
 	finding->is_taken_over |= is_ours;
 	struct fib_rule_hdr rule;
 	netlink_take_fixed(&body, &rule, sizeof rule);
-	bool is_usual = rule.action == FR_ACT_TO_TBL && rule.table >= RT_TABLE_DEFAULT;
+	bool is_usual = rule.action == FR_ACT_TO_TBL && rule.table >= RT_TABLE_DEFAULT &&
+			netlink_u32_or(body, FRA_SUPPRESS_PREFIXLEN, UINT32_MAX) == UINT32_MAX &&
+			netlink_u32_or(body, FRA_SUPPRESS_IFGROUP, UINT32_MAX) == UINT32_MAX;
 	if (!is_ours && !is_usual && (rule.family == AF_INET || rule.family == AF_INET6))
 		found(finding, "the IPv%d routing rule with priority %u",
 		      rule.family == AF_INET ? 4 : 6, netlink_u32_or(body, FRA_PRIORITY, 0));
 	return 0; // ours may come later
+}
+
+// The Sentry has only the main table. The local one holds what the kernel derives from addresses.
+static long take_route(void *finding, struct cursor body)
+{
+	struct rtmsg route;
+	TRY(cur_bytes(&body, &route, sizeof route));
+	bool is_local = route.rtm_table == RT_TABLE_LOCAL;
+	bool is_skipped =
+		is_local ? route_type_refuses(route.rtm_type) || route.rtm_type == RTN_UNICAST
+			 : route.rtm_table == RT_TABLE_DEFAULT;
+	if (!is_skipped || (route.rtm_flags & RTM_F_CLONED) ||
+	    (route.rtm_family != AF_INET && route.rtm_family != AF_INET6))
+		return 0;
+	return found(finding, "a route in the %s table", is_local ? "local" : "default");
+}
+
+static long take_ipsec_policy(void *finding, struct cursor body)
+{
+	return found(finding, "an IPsec policy");
 }
 
 // Empty if there is none.
@@ -252,6 +275,11 @@ bool rules_have_legacy(void)
 static long find_anywhere(struct rules_finding *finding)
 {
 	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETRULE, take_routing_rule, finding));
+	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETROUTE, take_route, finding));
+	long result =
+		host_netlink_dump(NETLINK_XFRM, XFRM_MSG_GETPOLICY, take_ipsec_policy, finding);
+	if (result != -EPROTONOSUPPORT) // else the host has no IPsec
+		TRY(result);
 	TRY(find_in_legacies(finding));
 	return find_in_nftables(finding);
 }

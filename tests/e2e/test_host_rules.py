@@ -1,8 +1,9 @@
 """Routes that lead nowhere, and rules, in a container's host network namespace."""
 
 import ctypes.util
+import subprocess
 
-from harness import wait_until
+from harness import ENV, wait_until
 from veth import GUEST, PEER, VethTest
 
 TYPES = ("blackhole", "unreachable", "prohibit", "throw")
@@ -152,9 +153,17 @@ class Rules(Namespace):
                 for rule in ("OUTPUT ! -d 127.0.0.11 -j DROP", "OUTPUT -d 127.0.0.12 -j DROP"):
                     yield f"{program} -A {rule}", f"{program} -D {rule}", f"{kind} table filter"
         for version in "46":
-            for rule in ("priority 7 prohibit", "priority 7 table 300"):
+            for action in ("prohibit", "table 300", "table main suppress_prefixlength 0"):
+                rule = f"priority 7 {action}"
                 add, delete = (f"ip -{version} rule {verb} {rule}" for verb in ("add", "delete"))
                 yield add, delete, f"IPv{version} routing rule with priority 7"
+        for place, table in zip(PLACES[::5], ("local", "default"), strict=True):
+            route = f"prohibit {place} table {table}"
+            yield f"ip route add {route}", f"ip route delete {route}", f"route in the {table} table"
+        if subprocess.run([*self.under_guest, "ip", "xfrm", "policy"], env=ENV).returncode == 0:
+            policy = f"dst {PLACES[0]} dir out"
+            add = f"ip xfrm policy add {policy} action block"
+            yield add, f"ip xfrm policy delete {policy}", "an IPsec policy"
 
     def links(self):
         return self.run_on(self.guest, "ls /sys/class/net").split()
