@@ -26,7 +26,7 @@ MUST_USE long mailbox_map(hostfd file, struct mailbox **out);
 void mailbox_put(struct mailbox *mailbox);
 DEFINE_OWNED(mailbox)
 
-// As gofer_send_with_spare and gofer_receive_with_spare. The two ends must take turns.
+// As gofer_send_with_spare and gofer_receive_with_spare. The two ends must send alternately.
 MUST_USE long channel_send(const struct channel_end *end, const struct iovec *parts, size_t count,
 			   hostfd passed, hostfd spare);
 MUST_USE long channel_receive(const struct channel_end *end, const struct iovec *parts,

@@ -31,7 +31,7 @@ sources += files(
   'vfs/names.c',
   'vfs/notify.c',
   'vfs/open.c',
-  'vfs/settled.c',
+  'vfs/public_paths.c',
   'vfs/show.c',
   'vfs/walk.c',
 )

@@ -1,7 +1,7 @@
 // The top 4 GiB of every address space are the stub's; the guest has all below.
 //
-//   GUEST_TOP ... hoppers | slots (growing down) | image | globals | thread areas ... the host's
-//   vDSO
+// From GUEST_TOP up: bounce buffers, slots (which grow down), the image, globals, thread areas, and
+// the host's vDSO.
 //
 // The first thread's slot and area share a page table with the image, which keeps fork cheap.
 // The assembler and the linker read this file too.
@@ -12,10 +12,10 @@
 
 #define STUB_THREADS_MAX 16384 // in one address space
 #define STUB_SLOT_SIZE 0x8000
-// The first threads each have a hopper, where data rides that is too large for the slot.
-#define STUB_HOPPERS 64
-#define STUB_HOPPER_SIZE 0x40000
-#define STUB_SLOTS_SIZE 0x21000000 // with the hoppers
+// The first threads can each have a bounce buffer, for data that is too large for the slot.
+#define STUB_BOUNCE_BUFFERS 64
+#define STUB_BOUNCE_SIZE 0x40000
+#define STUB_SLOTS_SIZE 0x21000000 // with the bounce buffers
 
 #define STUB_IMAGE 0x7fff40100000 // and the end of the slots
 #define STUB_HEADER_OFFSET 0x200

@@ -1,6 +1,23 @@
 // The thread that answers the stubs' seccomp notifications: it approves clones, adopts new stubs,
 // hands over files, and keeps a fresh stub ready for the next exec.
 //
+// Theory of operation
+//
+// All stubs share one filter, which sends two syscalls here: clone, and getpid, which serves as a
+// message whose first argument is an `enum notification`.
+//
+// To clone, a Sentry thread records a `struct birth` in the parent and orders the clone. The
+// listener lets exactly one clone with those flags continue. The child's first call is
+// NOTIFY_HELLO. Its pid is new to us, but it is still in its parent's process group, which no stub
+// can leave by itself, and that proves whose child it is. It is then given a group of its own and,
+// unless it shares its parent's memory, a file of slots. Any other unknown process is killed.
+//
+// To map a file, a Sentry thread lists it in the stub's `grants` while the orders run. The stub
+// sends NOTIFY_GRANT, and the reply installs the descriptor. A stub has no other way to get one.
+//
+// For an exec, the template forks a stub that has never run guest code. One such spare is kept
+// ready.
+//
 // Trust: a notification's pid and arguments come from the host kernel, but any stub can make any
 //        notification at any time. Each is checked against what the Sentry has asked for.
 
@@ -138,7 +155,7 @@ static void serve_template(const struct seccomp_notif *request)
 	restock_locked();
 }
 
-// Nothing else knows the pid, so nothing else can have reaped it, except its parent's end.
+// No other thread knows this pid, so only a sweep of its parent's group can have reaped it.
 static void kill_unknown(pid_t pid)
 {
 	siginfo_t info;
@@ -184,7 +201,8 @@ static void serve_stranger(const struct seccomp_notif *request)
 			request->data.nr == SYS_getpid && request->data.args[0] == NOTIFY_HELLO;
 		result = hello ? adopt_child(pid, parent, &slots) : -EPERM;
 	}
-	// A stray is reaped with its parent's group. Here a large one would hold up every stub.
+	// A stray is reaped later, with its parent's group. Waiting here for a large one to die
+	// would hold up every stub.
 	if (result == -EPERM)
 		kill(pid, SIGKILL);
 	else if (result < 0)
@@ -210,11 +228,12 @@ static enum verdict judge(const struct seccomp_notif *request, struct host_file 
 		return VERDICT_CONTINUE;
 	}
 	if (arguments[0] == NOTIFY_CLONE_FAILED && thread->birth)
-		thread->birth->settled = thread->birth->approved;
+		thread->birth->returned = thread->birth->approved;
 	if (arguments[0] != NOTIFY_GRANT || arguments[1] >= ARRAY_SIZE(thread->grants) ||
 	    !thread->grants[arguments[1]])
 		return VERDICT_REFUSE;
-	// The stub may have mapped it and unmapped it again before we next run.
+	// Borrowed, so that the file does not seem to be in use if the stub has unmapped it again
+	// before this thread next runs.
 	*grant = host_file_borrow(thread->grants[arguments[1]]);
 	return VERDICT_GRANT;
 }

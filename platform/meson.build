@@ -20,7 +20,7 @@ stub_script = custom_target(
             '-o', '@OUTPUT@'])
 stub = custom_target(
   output: 'stub.elf', depends: vdso, depend_files: stub_headers,
-  input: ['stub/entry.S', 'stub/answers.c', 'stub/boot.c', 'stub/rides.c', 'stub/serve.c',
+  input: ['stub/entry.S', 'stub/answers.c', 'stub/boot.c', 'stub/prefetch.c', 'stub/serve.c',
           'stub/trap.c'],
   command: [freestanding, '-static', '-mno-red-zone', '-fno-asynchronous-unwind-tables',
             '-T', stub_script, '@INPUT@', '-o', '@OUTPUT@'])

@@ -102,7 +102,7 @@ struct change {
 };
 // The stub keeps the file that it mapped last open, until a change closes it.
 bool guest_thread_holds(struct guest_thread *thread, const struct host_file *file);
-// Stops at the first that fails. The changes to one space must take turns.
+// Stops at the first that fails. Only one thread at a time may change a space.
 MUST_USE long guest_thread_change(struct guest_thread *thread, const struct change *changes,
 				  size_t count);
 // Makes a change and then runs the guest, in one crossing. The change is made even if the waiter is

@@ -14,10 +14,10 @@ struct answers *guest_thread_answers(struct guest_thread *thread);
 uint64_t platform_fast_entry(void);
 
 // Reads only memory that the stub sent with the syscall. Gives the count, often 0.
-size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
-				size_t len);
+size_t guest_thread_read_prefetched(struct guest_thread *thread, uint64_t address, void *dst,
+				    size_t len);
 // Drops those copies, for when someone else may change the memory.
-void guest_thread_forget_ridden(struct guest_thread *thread);
+void guest_thread_forget_prefetched(struct guest_thread *thread);
 
 // Leaves a write for the stub to do before it next runs anything. False if there is no room.
 // The range must be known to be writable: a fault only makes the syscall give EFAULT.
@@ -26,10 +26,11 @@ bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, con
 // Does those writes now, for when others are about to look at the memory.
 void guest_thread_flush(struct guest_thread *thread);
 
-// Room for the first `len` bytes of the lent file, or NULL. The guest may write there at any time.
-void *guest_thread_room_ahead(struct guest_thread *thread, size_t len);
+// Room for the first `len` bytes of the delegated file, or NULL. The guest may write there at any
+// time.
+void *guest_thread_readahead_room(struct guest_thread *thread, size_t len);
 // Lets the stub serve reads from that many of them, until it next reports.
-void guest_thread_carry_ahead(struct guest_thread *thread, size_t len);
+void guest_thread_readahead_send(struct guest_thread *thread, size_t len);
 
 // The rest are hints that tell the two sides when to spin (systrap/spin.h).
 

@@ -34,7 +34,7 @@ void space_put(struct space *space)
 		return;
 	if (space->slots)
 		munmap(space->slots, STUB_SLOTS_SIZE);
-	hoppers_release(space);
+	bounce_buffers_release(space);
 	host_file_putp(&space->held);
 	mem_free(space);
 }

@@ -7,7 +7,7 @@
 
 enum platform_kind { PLATFORM_SYSTRAP, PLATFORM_PTRACE };
 
-struct ride_table;
+struct prefetch_table;
 
 // NULL if the host can run systrap, else why not.
 const char *platform_systrap_obstacle(void);
@@ -15,7 +15,8 @@ const char *platform_systrap_obstacle(void);
 // Starts the template that every stub descends from, by exec of a memfd. The caller has one
 // thread, leads a session, and will be the parent of every stub. `cpus` is how many the sandbox may
 // keep busy. Logs the cause of a failure.
-MUST_USE long platform_spawn(enum platform_kind kind, const struct ride_table *rides, int cpus);
+MUST_USE long platform_spawn(enum platform_kind kind, const struct prefetch_table *prefetches,
+			     int cpus);
 // Starts the thread that answers stubs. The poller calls `template_died` if the template is killed,
 // after which no program can start.
 MUST_USE long platform_serve(void (*template_died)(void));

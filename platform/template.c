@@ -78,7 +78,8 @@ static uint64_t host_vdso_offset(const char *name)
 	return 0;
 }
 
-static long write_image(enum platform_kind kind, const struct ride_table *rides, hostfd *out)
+static long write_image(enum platform_kind kind, const struct prefetch_table *prefetches,
+			hostfd *out)
 {
 	static const char *const vdso_names[VDSO_FUNCTIONS] = {
 		[VDSO_CLOCK_GETTIME] = "__vdso_clock_gettime",
@@ -95,7 +96,7 @@ static long write_image(enum platform_kind kind, const struct ride_table *rides,
 	header->filter_flags = SECCOMP_FILTER_FLAG_NEW_LISTENER |
 			       (header->traced ? 0 : SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
 	header->fpu_features = fpu_features();
-	header->rides = *rides;
+	header->prefetches = *prefetches;
 	for (int i = 0; i < VDSO_FUNCTIONS; i++)
 		header->host_vdso_offsets[i] = host_vdso_offset(vdso_names[i]);
 	TRY(stub_filter_compile(&header->filter));
@@ -162,7 +163,7 @@ static long spawn(hostfd image)
 	return 0;
 }
 
-long platform_spawn(enum platform_kind kind, const struct ride_table *rides, int cpus)
+long platform_spawn(enum platform_kind kind, const struct prefetch_table *prefetches, int cpus)
 {
 	platform = kind == PLATFORM_SYSTRAP ? &systrap_ops : &ptrace_ops;
 	if (!fpu_init())
@@ -173,7 +174,7 @@ long platform_spawn(enum platform_kind kind, const struct ride_table *rides, int
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP },
 		  NULL);
 	OWNED_FD image = HOSTFD_NONE;
-	TRY(log_failure(write_image(kind, rides, &image), "cannot prepare the stub"));
+	TRY(log_failure(write_image(kind, prefetches, &image), "cannot prepare the stub"));
 	return spawn(image);
 }
 

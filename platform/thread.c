@@ -234,7 +234,7 @@ static void set_birth(struct guest_thread *parent, struct birth *birth)
 // parent steps out of its group while that is killed, which is safe only if it is not in clone.
 static void kill_strays(struct guest_thread *parent, const struct birth *birth)
 {
-	if (!birth->settled || setpgid(parent->pid, getpgid(0)) < 0) {
+	if (!birth->returned || setpgid(parent->pid, getpgid(0)) < 0) {
 		guest_thread_condemn(parent);
 		return;
 	}
@@ -351,7 +351,7 @@ size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *
 
 size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *dst, size_t len)
 {
-	size_t done = guest_thread_read_ridden(thread, address, dst, len);
+	size_t done = guest_thread_read_prefetched(thread, address, dst, len);
 	if (done == len)
 		return done;
 	guest_thread_flush(thread);
@@ -365,7 +365,7 @@ size_t guest_thread_write(struct guest_thread *thread, uint64_t address, const v
 {
 	guest_thread_flush(thread);
 	guest_thread_note_bulk(thread, len);
-	rides_invalidate(thread, address, len);
+	prefetches_invalidate(thread, address, len);
 	return guest_thread_access(thread, address, (void *)src, len, true);
 }
 

@@ -14,30 +14,30 @@ extern struct mutex stubs_lock; // RANK_PLATFORM
 
 struct space {
 	struct ref ref;
-	void *slots;		  // NULL under ptrace
-	struct host_file *held;	  // what the stub has as STUB_FD_FILE; changed in turn with the map
-	unsigned areas_mapped;	  // likewise
-	_Atomic uint64_t hoppers; // a bit for each that is in use
+	void *slots;		// NULL under ptrace
+	struct host_file *held; // what the stub has as STUB_FD_FILE; changes only with the map
+	unsigned areas_mapped;	// likewise
+	_Atomic uint64_t bounce_buffers; // a bit for each that is in use
 	// Under stubs_lock.
 	struct list threads;
 	uint64_t indices[STUB_THREADS_MAX / 64]; // a bit for each that is in use
 };
 
-// The other half of a slot's orders were left for later.
+// The other half of a slot's orders is kept for slot_state.later.
 enum { ORDERS_AT_ONCE = SLOT_ORDERS_MAX / 2 };
 enum { XSAVE_ALIGNMENT = 64 };
 
 // What the Sentry knows of a slot's contents. The stub cannot change this.
 struct slot_state {
-	struct ride rides[RIDES_MAX];
-	// Orders that ride ahead of the next ones: ORDER_WRITE and ORDER_LOAD_FPU.
+	struct prefetch prefetches[PREFETCHES_MAX];
+	// Orders that wait to be sent with the next ones: ORDER_WRITE and ORDER_LOAD_FPU.
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
-	size_t data_used, hopper_used;
+	size_t data_used, bounce_used;
 	struct ahead ahead;    // for the next reply
-	unsigned char *hopper; // NULL until it has earned one
+	unsigned char *bounce; // NULL until it has earned one
 	size_t bulk_copied;
-	unsigned long_turns; // in a row, that outlasted a spin
+	unsigned long_trips; // how many in a row outlasted a spin
 	int64_t give_up_at;  // once killed
 	// From the hints of shortcuts.h.
 	atomic_bool asleep;
@@ -77,7 +77,7 @@ struct birth {
 	struct guest_thread *child;
 	hostfd slots;
 	bool approved, arrived;
-	bool settled; // the parent has been heard from since, so its clone has returned
+	bool returned; // the parent has been heard from since, so its clone has returned
 };
 
 struct platform_ops {
@@ -119,13 +119,13 @@ DEFINE_OWNED(space)
 MUST_USE long space_free_index_locked(struct space *space);
 
 // From systrap/shortcuts.c.
-// Copies the stub's list of rides out of the slot, and drops any that is out of bounds.
-void rides_accept(struct guest_thread *thread);
-// Drops the rides that overlap memory which is being written.
-void rides_invalidate(struct guest_thread *thread, uint64_t address, size_t len);
-// Counts bytes that would not fit the slot, and in time gives the thread a hopper for them.
+// Copies the stub's list of prefetches out of the slot, and drops any that is out of bounds.
+void prefetches_accept(struct guest_thread *thread);
+// Drops the prefetches that overlap memory which is being written.
+void prefetches_invalidate(struct guest_thread *thread, uint64_t address, size_t len);
+// Counts bytes that would not fit the slot, and in time gives the thread a bounce buffer for them.
 void guest_thread_note_bulk(struct guest_thread *thread, size_t len);
-void hoppers_release(struct space *space);
+void bounce_buffers_release(struct space *space);
 // Whether `len` more bytes leave room for one more order, and for the vector state that it may
 // need.
 bool slot_has_room(const struct slot_state *state, size_t len);

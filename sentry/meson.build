@@ -103,7 +103,7 @@ sources += files(
   'seccomp/bpf.c',
   'seccomp/seccomp.c',
   'shortcuts/known_paths.c',
-  'shortcuts/loan.c',
+  'shortcuts/delegation.c',
   'shortcuts/shortcuts.c',
   'signal/calls.c',
   'signal/deliver.c',

@@ -1,4 +1,5 @@
-// The Sentry's end of a gofer.
+// The Sentry's end of a gofer. A request prefers a channel that was last used on the caller's CPU,
+// and a busy channel gets a mailbox (base/mailbox.h).
 //
 // Locking: a call may be made under any lock outside RANK_LEAF. It has a channel to itself, so a
 //          request that stalls holds up no other, and a fatal signal ends the wait for it.

@@ -1,8 +1,13 @@
-// Answering a lookup in a shared export without the gofer. The host reports each change to the
-// names in a followed directory before the call that made it returns, and a walk reads those
-// reports first. So what no report has unsettled is what the host would say now.
+// Answering a lookup in a shared export without the gofer.
 //
-// Reports cannot be relied on for a file's attributes, which come from its descriptor instead.
+// The host queues an inotify report for each change to the names in a followed directory before the
+// call that made it returns, and a walk reads the queue first. So a cached name or miss that no
+// report has invalidated is what the host would say now. Reports of new names slow each create on
+// the host, so they are asked for only where a miss has been looked up twice.
+//
+// Reports cannot be relied on for a file's attributes, which come from fstat on its descriptor. The
+// gofer is still asked about a file that has no descriptor, several links or a new ctime, about a
+// symlink, and for the times of a directory.
 #include <sys/inotify.h>
 #include <unistd.h>
 
@@ -24,7 +29,7 @@ void node_unfollow_locked(struct node *dir)
 	tree_remove(&follower_of(dir)->followed, &following_of(dir)->tree_node);
 }
 
-static void unsettle_locked(struct node *dir, bool itself)
+static void invalidate_locked(struct node *dir, bool itself)
 {
 	following_of(dir)->names_since = following_of(dir)->misses_since = lookup_serial();
 	if (itself)
@@ -38,7 +43,7 @@ static void take_report_locked(struct node *dir, const struct inotify_event *rep
 	else if (report->mask & IN_CREATE)
 		following_of(dir)->misses_since = lookup_serial();
 	else
-		unsettle_locked(dir, !report->len);
+		invalidate_locked(dir, !report->len);
 }
 
 static void lose_track(struct follower *follower)
@@ -121,7 +126,7 @@ static long follow(struct node *dir)
 	if (follower->losses != losses)
 		return 0;
 	node_unfollow_locked(dir);
-	unsettle_locked(dir, true);
+	invalidate_locked(dir, true);
 	following_of(dir)->hears_creations = with_creations;
 	tree_insert(&follower->followed, &following_of(dir)->tree_node, (uint64_t)watch);
 	return 0;
@@ -143,13 +148,13 @@ void directory_note_use(struct node *dir)
 	following_of(dir)->questions = follow(dir) < 0 ? -QUESTIONS_AFTER_REFUSAL : 0;
 }
 
-void directory_went_astray(struct node *dir)
+void directory_unfollow(struct node *dir)
 {
 	GUARD(&nodes_lock);
 	node_unfollow_locked(dir);
 }
 
-static bool name_is_settled(struct node *dir, const struct lookup *lookup)
+static bool name_is_current(struct node *dir, const struct lookup *lookup)
 {
 	GUARD(&nodes_lock);
 	if (!node_is_followed(dir))
@@ -172,8 +177,8 @@ static bool directory_keeps_its_rights(struct node *dir)
 	return true;
 }
 
-// We cannot see the host's ids, and a change through another link is not reported. Its ctime shows
-// that, unless a write has covered it.
+// fstat does not show us the host's ids, and a chown through another link is not reported. So the
+// owner counts as unchanged only if the ctime is, or if one of our own writes explains the new one.
 static bool file_keeps_its_owner(struct node *file)
 {
 	OWNED(host_file) host = node_descriptor(file);
@@ -204,7 +209,7 @@ bool directory_confirms(struct node *dir, const struct lookup *lookup)
 	if (!lookup->is_cached || (is_directory && !*lookup->rest))
 		return false;
 	catch_up(follower_of(dir), lookup->serial);
-	if (!name_is_settled(dir, lookup))
+	if (!name_is_current(dir, lookup))
 		return false;
 	return !found || (is_directory ? directory_keeps_its_rights : file_keeps_its_owner)(found);
 }

@@ -1,7 +1,8 @@
 // Descriptors that are kept after the last close, in case the file is opened again.
 //
-// A few stay for good. The rest go after a short while, as do the fleeting ones: those that can
-// write, and all of a shared export, where they would hold on to a file that the host has removed.
+// The newest IDLE_FOR_GOOD stay, and the rest go after about three seconds. Two kinds are always
+// short-lived: those that can write, and those of a shared export, which would otherwise keep the
+// space of a file that the host has removed.
 #include "fs/goferfs/node.h"
 
 // Half of the lowest descriptor limit in common use.
@@ -13,7 +14,7 @@ static size_t idle_max = IDLE_FOR_GOOD;
 
 // Under nodes_lock.
 static struct list idle; // of node.idle_node, oldest first
-static size_t idle_count, fleeting_count;
+static size_t idle_count, short_lived_count;
 static unsigned round_now;
 
 static atomic_bool sweeping;
@@ -23,7 +24,7 @@ void goferfs_allow_descriptors(size_t count)
 	idle_max = count;
 }
 
-static bool is_fleeting(const struct node *node)
+static bool is_short_lived(const struct node *node)
 {
 	return !goferfs_of(node)->cached || node->writer;
 }
@@ -31,7 +32,7 @@ static bool is_fleeting(const struct node *node)
 void idle_leave_locked(struct node *node)
 {
 	idle_count -= node->idle_node.linked;
-	fleeting_count -= node->idle_node.linked && is_fleeting(node);
+	short_lived_count -= node->idle_node.linked && is_short_lived(node);
 	list_remove(&idle, &node->idle_node);
 }
 
@@ -53,7 +54,7 @@ struct host_file *idle_enter_locked(struct node *node)
 	idle_leave_locked(node);
 	list_append(&idle, &node->idle_node);
 	node->idle_round = round_now;
-	fleeting_count += is_fleeting(node);
+	short_lived_count += is_short_lived(node);
 	return ++idle_count > idle_max ? evict_locked(oldest_locked()) : NULL;
 }
 
@@ -82,7 +83,7 @@ bool close_idle_descriptors(void)
 
 static bool has_surplus(void)
 {
-	return READ_ONCE(fleeting_count) || READ_ONCE(idle_count) > IDLE_FOR_GOOD;
+	return READ_ONCE(short_lived_count) || READ_ONCE(idle_count) > IDLE_FOR_GOOD;
 }
 
 static bool oldest_has_expired(void)

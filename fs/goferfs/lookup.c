@@ -4,13 +4,13 @@
 // Every step but the last is a directory, and only the last has a symlink's target.
 enum { WALK_REPLY_MAX = (GOFER_WALK_STEPS_MAX + 1) * (GOFER_ATTRS_SIZE + 4) + ABI_PATH_MAX };
 
-struct itinerary {
+struct walk_plan {
 	char names[ABI_NAME_MAX + 1 + ABI_PATH_MAX];
 	bool is_whole;
 };
 
 // The lookup's name and the plain components after it, with single slashes between them.
-static void itinerary_plan(struct itinerary *plan, const struct lookup *lookup)
+static void plan_walk(struct walk_plan *plan, const struct lookup *lookup)
 {
 	char *end = stpcpy(plan->names, lookup->name);
 	const char *rest = lookup->rest && lookup->parent ? lookup->rest : "";
@@ -66,8 +66,8 @@ static void prime_rest(const struct lookup *lookup, struct inode *first, char *n
 static long walk(struct node *dir, const struct lookup *lookup, struct inode **out)
 {
 	struct goferfs *fs = goferfs_of(dir);
-	struct itinerary plan;
-	itinerary_plan(&plan, lookup);
+	struct walk_plan plan;
+	plan_walk(&plan, lookup);
 	struct gofer_request request = {
 		.op = GOFER_WALK,
 		.other = plan.names,
@@ -81,7 +81,7 @@ static long walk(struct node *dir, const struct lookup *lookup, struct inode **o
 	if (result >= 0)
 		result = gofer_parse_step(&reply.body, &step) ?: step.error;
 	if (result < 0 || !node_is(dir, &step.attrs))
-		directory_went_astray(dir);
+		directory_unfollow(dir);
 	TRY(result);
 	node_update(dir, &step.attrs, ticket);
 	TRY(gofer_parse_step(&reply.body, &step));

@@ -203,7 +203,7 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 	struct attr attr = attr_of(&step->attrs);
 	inode_init(&node->inode, &fs->fs, &node_ops, &attr);
 	node->inode.is_volatile = !fs->cached && S_ISDIR(attr.mode);
-	node->inode.is_steady = fs->cached && S_ISREG(attr.mode);
+	node->inode.is_delegable = fs->cached && S_ISREG(attr.mode);
 	node->target = MOVE(target);
 	mutex_init(&node->busy, RANK_GOFER);
 	hash_insert(&fs->nodes, &node->hash_node, hash_of(&step->attrs));

@@ -1,8 +1,29 @@
-// What the parts of goferfs share. A node is an inode that knows its paths on the host.
+// What the parts of goferfs share.
+//
+// Theory of operation
+//
+// The gofer keeps no handles, so a request names a file by its path in the export, or by a
+// descriptor if we hold one. A node is an inode that knows its names on the host, each a `struct
+// place`. One request walks all of a path and opens the file at its end (lookup.c), or creates a
+// file and opens it. After that the Sentry reads, writes and maps it through the descriptor
+// (descriptors.c).
+//
+// A cached export assumes that only the guest changes it. Names, misses and attributes are kept,
+// and a directory in which many names are looked up is fetched whole (directory.c).
+//
+// In a shared export, each walk must see what the host would say now. At first every walk asks the
+// gofer. A busy directory is then followed through the host's inotify, and what is cached of it
+// stays valid until the host reports a change (follow.c).
+//
+// Both keep a file's descriptor for a while after the last close, so that the next open needs no
+// request (idle.c).
+//
+// Replies can overtake each other. So each request first draws a ticket, a number that only rises,
+// and a node ignores attributes whose ticket is older than that of the last it took.
 //
 // Locking: node.busy, then the gate, then nodes_lock. The first two keep a path true while the
-//          gofer follows it: `busy` against changes to a file's own names, and the gate against
-//          the rename of a directory.
+//          gofer follows it. `busy` holds off changes to a file's own names. The gate is a
+//          reader-writer lock that each request shares, and the rename of a directory takes alone.
 #pragma once
 
 #include "base/poller.h"
@@ -23,7 +44,7 @@ struct notifier {
 
 // The host's reports on the names in a shared export's busy directories.
 struct follower {
-	struct mutex reading;	  // RANK_GOFER; so that reports that are read have been taken in
+	struct mutex reading;	  // RANK_GOFER; held until the reports that were read are applied
 	_Atomic uint64_t read_at; // a lookup_serial from before they were last read
 	_Atomic uint64_t questions;
 
@@ -53,11 +74,9 @@ struct goferfs {
 	bool writable, cached;
 	_Atomic uint32_t gate; // the requests that are under way, and GATE_CLOSED
 	struct waitq gate_changed;
-	// Answers can overtake each other. Each request draws a ticket before it is sent, and a
-	// node takes only news with a later ticket than its last.
-	_Atomic uint64_t tickets;
-	_Atomic uint64_t epoch; // counts goferfs_forget_names
-	atomic_bool unsynced;	// something has changed that no descriptor of ours can flush
+	_Atomic uint64_t tickets; // the last that was drawn
+	_Atomic uint64_t epoch;	  // counts goferfs_forget_names
+	atomic_bool unsynced;	  // something has changed that no descriptor of ours can flush
 	struct mutex syncing; // RANK_GOFER; so that no sync returns ahead of one that it relies on
 	struct notifier notifier;
 	struct follower follower;
@@ -102,7 +121,7 @@ struct node {
 	struct tree_node watch_node;
 };
 
-// Most nodes are files, which are spared the rest of this.
+// Most nodes are files, which need none of this.
 struct directory_node {
 	struct node node;
 	struct following following;
@@ -220,8 +239,8 @@ bool close_idle_descriptors(void);
 bool directory_confirms(struct node *dir, const struct lookup *lookup);
 // Follows a directory of a shared export once that is likely to pay.
 void directory_note_use(struct node *dir);
-// For when its path has led somewhere else.
-void directory_went_astray(struct node *dir);
+// Stops following a directory whose path now leads somewhere else.
+void directory_unfollow(struct node *dir);
 void node_unfollow_locked(struct node *dir);
 
 // watch.c

@@ -3,7 +3,8 @@
 
 #define GATE_CLOSED (UINT32_C(1) << 31)
 
-// We may hold a directory's lock, and a wake is put off while its sender waits for that lock.
+// Polls, because a wake is put off until its sender holds no lock, and the sender may be waiting
+// for a directory's lock that we hold.
 static long gate_wait(void)
 {
 	return wait_killable(deadline_after(10 * MILLISECOND)) == -EINTR ? -EINTR : 0;

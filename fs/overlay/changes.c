@@ -35,7 +35,7 @@ void overlay_empty_directory(struct dentry *directory)
 	dentry_prune(directory);
 }
 
-static void settle(struct layered *layered)
+static void mark_unchanged(struct layered *layered)
 {
 	layered->is_altered = false;
 	layered->is_placeholder = layered->has_data && !layered->lower;
@@ -45,13 +45,13 @@ static void settle(struct layered *layered)
 	}
 }
 
-void overlay_settle(struct inode *root)
+void overlay_mark_unchanged(struct inode *root)
 {
 	struct overlay *overlay = overlay_of(layered_of(root));
-	settle(overlay->root);
+	mark_unchanged(overlay->root);
 	GUARD(&overlay->lock);
 	LIST_FOR_EACH(kept, &overlay->kept, struct layered, kept_node)
-		settle(kept);
+		mark_unchanged(kept);
 }
 
 long overlay_open_contents(struct inode *inode, struct file **out)

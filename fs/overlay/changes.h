@@ -11,7 +11,7 @@ void overlay_back_file(struct inode *file, struct dentry *contents);
 // Empties a directory that has nothing mounted below it, in one step.
 void overlay_empty_directory(struct dentry *directory);
 // What has been done so far no longer counts as a change. No guest runs yet.
-void overlay_settle(struct inode *root);
+void overlay_mark_unchanged(struct inode *root);
 
 struct overlay_change {
 	const char *path; // from the overlay's root: "" for that, and otherwise with a first slash

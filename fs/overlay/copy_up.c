@@ -185,7 +185,7 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 		.release = early_release,
 	};
 	if (layered->has_data)
-		return file_delegate(file, layered->upper);
+		return file_use_layer(file, layered->upper);
 	SCRATCH struct early_file *early = NEW(file->account, struct early_file);
 	if (!early)
 		return -ENOMEM;

@@ -1,9 +1,18 @@
 // What the parts of the overlay share.
 //
-// The upper layer is no second tree. An inode that has changed stays in memory, and keeps hold of
-// the lower file that it came from; a directory records only the names in which it differs from its
-// lower one. So a directory can be renamed, hard links stay linked, no number ever changes, and a
-// chmod copies no data. The tmpfs holds data and extended attributes, in files without names.
+// Theory of operation
+//
+// Unlike in Linux's overlayfs, the upper layer is not a second tree. Each file is one `struct
+// layered`, which holds the lower file that it came from, if any. An unchanged one can be freed and
+// made again. One that has changed is kept in memory for as long as it has a name.
+//
+// A directory records only the names in which it differs from its lower one: an entry leads to a
+// file, or is a whiteout. So a directory can be renamed, hard links stay linked, and no inode
+// number ever changes.
+//
+// Copy-up has three steps, each taken only when it is needed. A chmod changes the attributes in
+// memory. A new extended attribute makes a nameless file in a private tmpfs. The first write copies
+// the data there, and files that are already open move to the copy (copy_up.c).
 //
 // Locking: a directory's lock covers its entries, and any inode's lock covers its copy-up.
 #pragma once
@@ -31,7 +40,7 @@ struct layered {
 	char *target;		     // of a symlink that the guest made
 	struct inode *_Atomic upper; // has the extended attributes, once it is there
 	atomic_bool has_data;	     // `upper` has the contents too, with their size and times
-	atomic_bool is_altered;	     // its attributes were set, since overlay_settle
+	atomic_bool is_altered;	     // its attributes were set, since overlay_mark_unchanged
 	bool is_placeholder;	     // made before that and given no contents, as a mount point is
 
 	// Under overlay.lock.
@@ -51,7 +60,7 @@ struct entry {
 	struct tree_node order_node; // its key is a serial number
 	struct layered *file;	     // weak, since it is kept; NULL for a whiteout
 	bool hides_lower;
-	bool is_changed;   // since overlay_settle
+	bool is_changed;   // since overlay_mark_unchanged
 	bool listed_below; // the lower listing has a place for it
 	char name[];
 };

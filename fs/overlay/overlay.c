@@ -44,7 +44,8 @@ long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inod
 	if (!layered)
 		return -ENOMEM;
 	layered->lower = dentry_get(lower);
-	layered->inode.is_steady = lower->inode->is_steady; // a copy serves as a layer of its own
+	layered->inode.is_delegable =
+		lower->inode->is_delegable; // a copy serves as a layer of its own
 	hash_insert(&overlay->by_lower, &layered->hash_node, hash);
 	*out = &layered->inode;
 	return 0;

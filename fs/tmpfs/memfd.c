@@ -68,7 +68,7 @@ long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t end)
 	return HOST(lseek(contents->memfd->fd.raw, start, SEEK_HOLE)) >= end ? 0 : -ENOSPC;
 }
 
-void memfd_settle_locked(struct inode *inode, bool take_times)
+void memfd_refresh_locked(struct inode *inode, bool take_times)
 {
 	struct tmpfs_contents *contents = contents_of(inode);
 	struct stat status;
@@ -144,7 +144,7 @@ static long move_to_memfd_locked(struct inode *inode)
 	if (!contents_of(inode)->memfd)
 		TRY(attach_memfd_locked(inode));
 	long result = memfd_finish_move(contents_of(inode));
-	memfd_settle_locked(inode, false);
+	memfd_refresh_locked(inode, false);
 	return result;
 }
 
@@ -180,7 +180,7 @@ static void retire_if_idle(struct inode *inode)
 	if (!contents->memfd || contents->heap_end || is_mapped(contents->memfd) ||
 	    is_mapped(contents->read_only))
 		return;
-	memfd_settle_locked(inode, true);
+	memfd_refresh_locked(inode, true);
 	if (inode->attr.blocks > (int64_t)RETIRE_PAGES_MAX * BLOCKS_PER_PAGE)
 		return;
 	if (copy_to_heap(contents) == 0)

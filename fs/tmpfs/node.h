@@ -66,13 +66,13 @@ static inline struct tmpfs_contents *contents_of(struct inode *inode)
 
 // The map operation of a regular file.
 long memfd_map(struct file *file, bool may_write, struct host_file **out);
-// Moves what a file with a memfd still has in the heap. Settle afterwards.
+// Moves what a file with a memfd still has in the heap. Refresh afterwards.
 MUST_USE long memfd_finish_move(struct tmpfs_contents *contents);
-// Pays for the holes that filling a range could close. Settle afterwards.
+// Pays for the holes that filling a range could close. Refresh afterwards.
 MUST_USE long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t end);
 // These do nothing to a file without a memfd. Settling counts its pages anew, and with
 // `take_times` shows a write through a mapping in the file's times.
-void memfd_settle_locked(struct inode *inode, bool take_times);
+void memfd_refresh_locked(struct inode *inode, bool take_times);
 void memfd_drop(struct inode *inode);
 
 #define TMPFS_XATTR_OPS \

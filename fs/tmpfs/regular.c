@@ -12,7 +12,7 @@
 static void modified(struct inode *inode, off_t size)
 {
 	struct tmpfs_contents *contents = contents_of(inode);
-	memfd_settle_locked(inode, false);
+	memfd_refresh_locked(inode, false);
 	struct timespec now = attr_now();
 	GUARD(&inode->attr_lock);
 	inode->attr.size = size;
@@ -169,7 +169,7 @@ static long regular_getattr(struct inode *inode, bool fresh, struct attr *out)
 {
 	if (unlikely(contents_of(inode)->memfd)) {
 		GUARD(&inode->lock);
-		memfd_settle_locked(inode, true);
+		memfd_refresh_locked(inode, true);
 	}
 	GUARD(&inode->attr_lock);
 	*out = inode->attr;
@@ -183,7 +183,7 @@ static long regular_setattr(struct inode *inode, const struct attr_change *chang
 	if (change->mask & ATTR_MODE && contents->seals & ABI_F_SEAL_EXEC &&
 	    (change->mode ^ inode->attr.mode) & EXECUTE_BITS)
 		return -EPERM;
-	memfd_settle_locked(inode, true);
+	memfd_refresh_locked(inode, true);
 	if (change->mask & ATTR_SIZE) {
 		if ((change->size < inode->attr.size && contents->seals & F_SEAL_SHRINK) ||
 		    (change->size > inode->attr.size && contents->seals & F_SEAL_GROW))

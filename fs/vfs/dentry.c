@@ -83,7 +83,7 @@ static void name_link_locked(struct dentry *dentry)
 static void name_unlink_locked(struct dentry *dentry)
 {
 	if (dentry->inode && inode_is_dir(dentry->inode))
-		directories_unsettle_locked();
+		public_paths_invalidate_locked();
 	hash_remove(&entries, &dentry->hash_node);
 	list_remove(&dentry->parent->children, &dentry->sibling_node);
 	dentry->parent->inode->fs->cached_count--;
@@ -154,7 +154,7 @@ void dcache_forget_idle(const struct account *account)
 	LIST_FOR_EACH(dentry, &by_age, struct dentry, age_node)
 		if (is_idle_locked(dentry) && dentry->parent->inode->fs->account == account)
 			drop_one_locked(dentry, &dropped);
-	directories_unsettle_locked();
+	public_paths_invalidate_locked();
 }
 
 void dentry_prune(struct dentry *dir)

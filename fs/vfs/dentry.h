@@ -1,5 +1,20 @@
-// The dentry cache: names, and the inodes or misses that they lead to. It holds a reference to each
-// entry, and drops the least recently used beyond DCACHE_MAX that nothing else holds.
+// The dentry cache: names, and the inodes or misses that they lead to.
+//
+// Theory of operation
+//
+// One hash table, keyed by parent and name, serves every filesystem. An entry's inode never
+// changes: when a name comes to mean something else, the entry leaves the cache with all below it,
+// and a new one takes its place. Open files keep the old one. Only a rename moves an entry.
+//
+// A walk that misses locks the directory, asks the filesystem, and adds the answer (dentry_fetch).
+// The filesystem may add further names that it learnt on the way (dentry_prime). It does not hold
+// their directories' locks, so they are refused if any name in it has changed since it was asked.
+//
+// In a volatile directory, such as one that the host may change, an entry is good only for the walk
+// that last checked it. Each walk has a serial number for that purpose.
+//
+// The cache holds a reference to each entry, and each entry to its parent. Beyond DCACHE_MAX
+// entries, or fewer when memory is short, a clock algorithm evicts those that nothing else holds.
 //
 // Locking: dcache_lock covers the tree of names, the tree of mounts and every fs_context, so a walk
 //          through cached names takes one lock and no reference. dentry_put may release an inode.

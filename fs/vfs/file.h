@@ -148,7 +148,7 @@ MUST_USE long path_new_anonymous(struct account *account, struct inode *inode, c
 MUST_USE long file_open(struct account *account, struct cred *cred, const struct path *path,
 			int flags, struct file **out);
 // For an overlay's open operation: lets `layer` serve `file` from now on.
-MUST_USE long file_delegate(struct file *file, struct inode *layer);
+MUST_USE long file_use_layer(struct file *file, struct inode *layer);
 // For an overlay's own use: a file without a path, which no watch or lease sees. It may be released
 // under RANK_INODE. Call its operations directly, since the position's lock ranks earlier.
 MUST_USE long file_open_layer(struct account *account, struct cred *cred, struct inode *layer,

@@ -65,7 +65,7 @@ void fs_context_set_root(struct fs_context *fs, const struct path *root)
 {
 	place_set(&fs->root, root);
 	GUARD(&dcache_lock);
-	directories_unsettle_locked();
+	public_paths_invalidate_locked();
 }
 
 void fs_context_set_cwd(struct fs_context *fs, const struct path *cwd)

@@ -134,7 +134,7 @@ long inode_setattr(struct inode *inode, const struct attr_change *change)
 	inode_changed(inode);
 	if (change->mask & ATTR_MODE && inode_is_dir(inode)) {
 		GUARD(&dcache_lock);
-		directories_unsettle_locked();
+		public_paths_invalidate_locked();
 	}
 	return result;
 }

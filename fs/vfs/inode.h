@@ -163,7 +163,7 @@ struct inode {
 	const struct inode_ops *ops;
 	struct filesystem *fs;
 	bool is_volatile;     // a directory whose cached entries are looked up again by every walk
-	bool is_steady;	      // a regular file that neither reads nor the host change
+	bool is_delegable;    // a regular file that neither reads nor the host can change
 	bool opens_itself;    // a device, FIFO or socket that ops->open serves, even under MS_NODEV
 	atomic_bool removed;  // a directory, after rmdir
 	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet

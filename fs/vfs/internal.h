@@ -3,7 +3,7 @@
 
 #include "fs/vfs/file.h"
 #include "fs/vfs/path.h"
-#include "fs/vfs/settled.h"
+#include "fs/vfs/public_paths.h"
 
 // The dentry cache. A function that gives a dentry gives a reference, and may give a miss.
 struct dentry *dentry_new_root(struct account *account, struct inode *inode, const char *name);

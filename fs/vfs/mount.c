@@ -43,7 +43,7 @@ long mount_new(struct inode *root, const char *source, unsigned flags, struct mo
 // The child's reference, and its reference to the point, pass to the caller.
 static struct dentry *unlink_locked(struct mount *mount)
 {
-	directories_unsettle_locked();
+	public_paths_invalidate_locked();
 	list_remove(&mount->parent->children, &mount->sibling_node);
 	list_remove(&mount->point->mounts, &mount->point_node);
 	mount->parent = NULL;
@@ -53,7 +53,7 @@ static struct dentry *unlink_locked(struct mount *mount)
 // Takes a reference to the mount.
 static void link_locked(struct mount *mount, const struct path *at)
 {
-	directories_unsettle_locked();
+	public_paths_invalidate_locked();
 	mount->parent = at->mount;
 	mount->point = dentry_get(at->dentry);
 	list_append(&at->mount->children, &mount->sibling_node);

@@ -117,7 +117,7 @@ static long file_call_open(struct file *file, struct inode *inode)
 	return result;
 }
 
-long file_delegate(struct file *file, struct inode *layer)
+long file_use_layer(struct file *file, struct inode *layer)
 {
 	CHECK(file->path.mount && file->layer == file->inode && layer != file->inode);
 	file->layer = inode_get(layer);
@@ -225,7 +225,7 @@ static long open_exclusive(const struct pathname *name, int flags, mode_t mode, 
 	return open_new(name, &end, flags, mode, out);
 }
 
-long open_flags_settle(int flags)
+long open_flags_normalise(int flags)
 {
 	if (flags & O_PATH)
 		flags &= OPEN_FLAGS_FOR_PATH;
@@ -241,7 +241,7 @@ long open_flags_settle(int flags)
 
 long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out)
 {
-	flags = (int)TRY(open_flags_settle(flags));
+	flags = (int)TRY(open_flags_normalise(flags));
 	bool nameless = flags & ABI_O_TMPFILE_BIT;
 	if (flags & O_CREAT && flags & O_EXCL)
 		return open_exclusive(name, flags, mode, out);

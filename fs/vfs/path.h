@@ -37,7 +37,7 @@ MUST_USE long path_stat(const struct pathname *name, unsigned walk_flags, struct
 			struct path *found);
 
 // Gives open's flags without those that have no effect, or -EINVAL.
-MUST_USE long open_flags_settle(int flags);
+MUST_USE long open_flags_normalise(int flags);
 // `flags` are open's. The umask is applied to `mode`.
 MUST_USE long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out);
 // A regular file that the caller may execute, on a mount that allows it. Nothing can write to it

@@ -14,7 +14,7 @@ static bool may_ping(const struct net_ns *ns, const struct cred *cred)
 	return cred->egid >= low && cred->egid <= high;
 }
 
-static long settle_protocol(const struct net_ns *ns, const struct cred *cred,
+static long choose_protocol(const struct net_ns *ns, const struct cred *cred,
 			    struct socket_kind *kind)
 {
 	if (kind->protocol < 0 || kind->protocol >= IPPROTO_MAX)
@@ -40,7 +40,7 @@ static long settle_protocol(const struct net_ns *ns, const struct cred *cred,
 long inet_new(struct net_ns *ns, const struct socket_caller *caller, struct socket_kind kind,
 	      struct socket **out)
 {
-	TRY(settle_protocol(ns, caller->cred, &kind));
+	TRY(choose_protocol(ns, caller->cred, &kind));
 	NET_GUARD(ns);
 	struct inet_socket *inet;
 	if (kind.type == SOCK_STREAM) {

@@ -1,4 +1,28 @@
-// Calls that involve only the caller's own state. Anything unusual goes to the Sentry.
+// The syscalls that a stub answers alone, without a crossing.
+//
+// Theory of operation
+//
+// The Sentry publishes a little of a thread's own state in `struct answers`, and may withdraw any
+// of it at any time. The stub answers a call if that state is enough, and reports anything unusual
+// to the Sentry. The guest can rewrite the state, so it holds only what the guest could learn
+// anyway, and a lie misleads only the process that tells it. A tracer, --strace, or a guest seccomp
+// filter that might refuse one of these calls turns them all off.
+//
+// - The ids, rt_sigprocmask, and futex waits and wakes are always answered. A thread that
+// busy-polls
+//   a link reports its waits, and once a guest has used futex_waitv all stubs report their wakes.
+// - rt_sigaction is answered if it only asks, about an action that was never set.
+// - brk is answered within the memory that the heap has given back. The Sentry's map, and so /proc,
+//   follows at the next event (sentry/mm/heap.c).
+// - lseek is answered for a low descriptor that is the only way to its regular file. The Sentry
+//   delegates the position, and recalls it whenever anything looks the descriptor up (fdtable.h).
+// - fstat, isatty, the first reads, one read at the end, and close are answered for the file that
+//   was opened last (delegation.h). The reply to the open carries as much data as the previous
+//   file's first read asked for, which lasts until the next crossing.
+// - readlink is answered with EINVAL for directories that the Sentry has listed, because realpath
+//   asks about the same ones again and again (known_paths.h).
+//
+// rt_sigaction, brk, lseek and the delegated file are answered only in a process with one thread.
 
 #include <asm/ioctls.h>
 #include <linux/fcntl.h>
@@ -46,7 +70,8 @@ static bool answer_sigaction(struct stub_thread *t, const struct answers *answer
 	       guarded_copy((void *)r->rdx, untouched, sizeof untouched) == 0 && answer(t, 0);
 }
 
-// The same steps as the Sentry orders between a heap and its reserve.
+// Moves the border between the heap and its reserve, with the host calls that the Sentry would
+// order.
 static bool answer_brk(struct stub_thread *t, struct answers *answers)
 {
 	uint64_t wanted = t->regs.rdi;
@@ -86,12 +111,12 @@ static bool answer_futex(struct stub_thread *t)
 static bool answer_lseek(struct stub_thread *t, struct answers *answers)
 {
 	const struct regs *r = &t->regs;
-	if (r->rdi >= LENT_POSITIONS || (r->rdx != SEEK_SET && r->rdx != SEEK_CUR))
+	if (r->rdi >= DELEGATED_POSITIONS || (r->rdx != SEEK_SET && r->rdx != SEEK_CUR))
 		return false;
-	uint32_t lent = answers->positions[r->rdi];
-	uint64_t position = r->rsi + (r->rdx == SEEK_CUR ? lent - 1 : 0);
-	return lent && position < UINT32_MAX &&
-	       atomic_compare_exchange_strong(&answers->positions[r->rdi], &lent,
+	uint32_t word = answers->positions[r->rdi];
+	uint64_t position = r->rsi + (r->rdx == SEEK_CUR ? word - 1 : 0);
+	return word && position < UINT32_MAX &&
+	       atomic_compare_exchange_strong(&answers->positions[r->rdi], &word,
 					      (uint32_t)position + 1) &&
 	       answer(t, (long)position);
 }
@@ -114,16 +139,16 @@ static bool answer_readlink(struct stub_thread *t, const struct answers *answers
 	return false;
 }
 
-static bool is_lent(const struct stub_thread *t, uint32_t right)
+static bool is_delegated(const struct stub_thread *t, uint32_t right)
 {
 	const struct answers *answers = &t->slot->answers;
-	return answers->loan & right && t->regs.rdi == answers->loan_fd;
+	return answers->file_rights & right && t->regs.rdi == answers->file_fd;
 }
 
 static bool answer_fstat(struct stub_thread *t, const struct answers *answers, uint64_t out)
 {
-	return is_lent(t, LOAN_STATUS) &&
-	       guarded_copy((void *)out, &answers->loan_status, sizeof answers->loan_status) == 0 &&
+	return is_delegated(t, MAY_READ) &&
+	       guarded_copy((void *)out, &answers->file_status, sizeof answers->file_status) == 0 &&
 	       answer(t, 0);
 }
 
@@ -136,18 +161,18 @@ static bool answer_fstatat(struct stub_thread *t, const struct answers *answers)
 	       !first && answer_fstat(t, answers, r->rdx);
 }
 
-static long read_ahead(struct stub_thread *t, struct answers *answers, uint32_t lent)
+static long read_ahead(struct stub_thread *t, struct answers *answers, uint32_t word)
 {
 	const struct regs *r = &t->regs;
 	struct ahead ahead = t->slot->ahead;
-	uint32_t position = lent - 1;
+	uint32_t position = word - 1;
 	if (position >= ahead.len)
 		return -EAGAIN;
 	uint32_t len = (uint32_t)MIN(r->rdx, (uint64_t)ahead.len - position);
-	if (len < r->rdx && ahead.len != answers->loan_status.st_size)
+	if (len < r->rdx && ahead.len != answers->file_status.st_size)
 		return -EAGAIN;
 	TRY(guarded_copy((void *)r->rsi, t->slot->data + ahead.offset + position, len));
-	return atomic_compare_exchange_strong(&answers->positions[r->rdi], &lent, lent + len)
+	return atomic_compare_exchange_strong(&answers->positions[r->rdi], &word, word + len)
 		       ? (long)len
 		       : -EAGAIN;
 }
@@ -155,37 +180,37 @@ static long read_ahead(struct stub_thread *t, struct answers *answers, uint32_t 
 // Only once, and not for a size of 0: the host may have more to give than its size says.
 static long read_at_end(struct answers *answers)
 {
-	bool may = answers->loan_status.st_size &&
-		   atomic_fetch_and(&answers->loan, ~(uint32_t)LOAN_END) & LOAN_END;
+	bool may = answers->file_status.st_size &&
+		   atomic_fetch_and(&answers->file_rights, ~(uint32_t)MAY_GIVE_EOF) & MAY_GIVE_EOF;
 	return may ? 0 : -EAGAIN;
 }
 
 static bool answer_read(struct stub_thread *t, struct answers *answers)
 {
 	const struct regs *r = &t->regs;
-	if (!is_lent(t, LOAN_STATUS) || r->rdi >= LENT_POSITIONS || r->rsi >= GUEST_TOP ||
+	if (!is_delegated(t, MAY_READ) || r->rdi >= DELEGATED_POSITIONS || r->rsi >= GUEST_TOP ||
 	    r->rdx >= GUEST_TOP - r->rsi)
 		return false;
-	uint32_t lent = answers->positions[r->rdi];
-	uint64_t size = (uint64_t)answers->loan_status.st_size;
-	if (lent == 1)
-		answers->loan_appetite =
+	uint32_t word = answers->positions[r->rdi];
+	uint64_t size = (uint64_t)answers->file_status.st_size;
+	if (word == 1)
+		answers->file_readahead =
 			r->rdx < MIN(size, (uint64_t)UINT32_MAX) ? (uint32_t)r->rdx : UINT32_MAX;
-	long result = lent == size + 1 ? read_at_end(answers) : read_ahead(t, answers, lent);
+	long result = word == size + 1 ? read_at_end(answers) : read_ahead(t, answers, word);
 	if (result < 0)
 		return false;
-	answers->loan_reads++;
-	answers->loan_bytes += (uint32_t)result;
+	answers->file_reads++;
+	answers->file_bytes += (uint32_t)result;
 	return answer(t, result);
 }
 
 static bool answer_close(struct stub_thread *t, struct answers *answers)
 {
-	uint32_t loan = answers->loan;
-	if (!is_lent(t, LOAN_CLOSE) ||
-	    !atomic_compare_exchange_strong(&answers->loan, &loan, LOAN_CLOSED))
+	uint32_t rights = answers->file_rights;
+	if (!is_delegated(t, MAY_CLOSE) ||
+	    !atomic_compare_exchange_strong(&answers->file_rights, &rights, HAS_CLOSED))
 		return false;
-	if (t->regs.rdi < LENT_POSITIONS)
+	if (t->regs.rdi < DELEGATED_POSITIONS)
 		answers->positions[t->regs.rdi] = 0;
 	return answer(t, 0);
 }
@@ -231,7 +256,7 @@ bool stub_answer(struct stub_thread *t)
 	case SYS_read:
 		return answer_read(t, answers);
 	case SYS_ioctl:
-		return t->regs.rsi == TCGETS && is_lent(t, LOAN_STATUS) && answer(t, -ENOTTY);
+		return t->regs.rsi == TCGETS && is_delegated(t, MAY_READ) && answer(t, -ENOTTY);
 	case SYS_close:
 		return answer_close(t, answers);
 	default:

@@ -1,17 +1,17 @@
-// What lets the stub serve some calls alone, and copy ahead for the others.
+// What a stub answers syscalls from (answers.c), and the rules for what it prefetches (prefetch.c).
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
 
-enum { LENT_POSITIONS = 32, KNOWN_PATH_MAX = 256 };
-// What the stub may do with a lent file, and what it has done.
-enum { LOAN_STATUS = 1, LOAN_END = 2, LOAN_CLOSE = 4, LOAN_CLOSED = 8 };
+enum { DELEGATED_POSITIONS = 32, KNOWN_PATH_MAX = 256 };
+// The bits of answers.file_rights. MAY_READ also allows fstat and isatty. The stub sets HAS_CLOSED.
+enum { MAY_READ = 1, MAY_GIVE_EOF = 2, MAY_CLOSE = 4, HAS_CLOSED = 8 };
 
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
-	_Atomic uint8_t enabled, reports_wakes, reports_waits, has_hopper;
+	_Atomic uint8_t enabled, reports_wakes, reports_waits, has_bounce;
 	_Atomic int32_t pid, tid, parent;
 	_Atomic uint32_t uid, euid, gid, egid;
 	_Atomic uint64_t blocked;
@@ -19,15 +19,14 @@ struct answers {
 	// sees that a signal has become deliverable.
 	_Atomic uint64_t maybe_pending;
 	_Atomic uint64_t untouched_signals; // whose action is all zeros
-	// The file that this thread opened last. The Sentry may clear LOAN_ bits at any time.
-	_Atomic uint32_t loan, loan_fd;
-	// From the stub: what its first read asked for, and what the stub's own reads of it came
-	// to.
-	uint32_t loan_appetite, loan_reads, loan_bytes;
+	// The file that this thread opened last. The Sentry may take rights away at any time.
+	_Atomic uint32_t file_rights, file_fd;
+	// From the stub: the size of the first read, and the totals of the reads that it answered.
+	uint32_t file_readahead, file_reads, file_bytes;
 	// For each descriptor, 0 or one more than its file's position, which only this thread can
 	// reach. The Sentry takes it back by exchanging it for 0.
-	_Atomic uint32_t positions[LENT_POSITIONS];
-	struct stat loan_status;
+	_Atomic uint32_t positions[DELEGATED_POSITIONS];
+	struct stat file_status;
 	// The stub may move the break between these, which the Sentry may close at any time.
 	_Atomic uint64_t brk, brk_floor, brk_ceiling;
 	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
@@ -42,19 +41,19 @@ struct answers {
 		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read, \
 		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction
 
-enum ride_kind {
-	RIDE_NOTHING,
-	RIDE_STRING,
-	RIDE_FIXED,
-	RIDE_ARRAY,
-	RIDE_GATHER,	    // an array of iovecs, and its first buffers
-	RIDE_EMPTY_MESSAGE, // a msghdr and its iovecs
-	RIDE_FULL_MESSAGE,  // the same, and the first buffer
+enum prefetch_kind {
+	PREFETCH_NOTHING,
+	PREFETCH_STRING,
+	PREFETCH_FIXED,
+	PREFETCH_ARRAY,
+	PREFETCH_GATHER,	// an array of iovecs, and its first buffers
+	PREFETCH_EMPTY_MESSAGE, // a msghdr and its iovecs
+	PREFETCH_FULL_MESSAGE,	// the same, and the first buffer
 };
-enum { RIDE_SYSCALLS = 512, RIDE_RULES_MAX = 5, RIDES_MAX = 3 };
+enum { PREFETCH_SYSCALLS = 512, PREFETCH_RULES_MAX = 5, PREFETCHES_MAX = 3 };
 
-struct ride_table {
-	struct ride_rule {
+struct prefetch_table {
+	struct prefetch_rule {
 		uint8_t kind : 4, argument : 4, size;
-	} of[RIDE_SYSCALLS][RIDE_RULES_MAX];
+	} of[PREFETCH_SYSCALLS][PREFETCH_RULES_MAX];
 };

@@ -1,4 +1,4 @@
-// The stub's side of the slot: report an event, wait for the turn, run the orders, resume.
+// The stub's side of the slot: report an event, wait for the reply, run the orders, resume.
 
 #include <linux/futex.h>
 
@@ -20,7 +20,7 @@ static void copy_regs(struct regs *to, const struct regs *from)
 		((volatile uint64_t *)to)[i] = ((const uint64_t *)from)[i];
 }
 
-static void pass_turn(struct stub_thread *t, uint32_t event)
+static void pass_slot(struct stub_thread *t, uint32_t event)
 {
 	struct slot *slot = t->slot;
 	slot->stub_delay = t->delay;
@@ -28,26 +28,26 @@ static void pass_turn(struct stub_thread *t, uint32_t event)
 	struct moment now = here_and_now();
 	slot->passed_at = (uint32_t)now.cycles;
 	slot_set_cpu(&slot->stub_cpu, slot->event_cpu = now.cpu);
-	if (atomic_exchange(&slot->turn, TURN_SENTRY) & TURN_SLEEPER)
-		HOST_CALL(futex, &slot->turn, FUTEX_WAKE, 1);
+	if (atomic_exchange(&slot->owner, OWNER_SENTRY) & PEER_SLEEPS)
+		HOST_CALL(futex, &slot->owner, FUTEX_WAKE, 1);
 }
 
-static void await_turn(struct stub_thread *t)
+static void await_slot(struct stub_thread *t)
 {
 	struct slot *slot = t->slot;
 	uint64_t start = __builtin_ia32_rdtsc();
-	uint32_t turn;
-	while (!((turn = slot->turn) & TURN_STUB)) {
+	uint32_t owner;
+	while (!((owner = slot->owner) & OWNER_STUB)) {
 		uint64_t spun = __builtin_ia32_rdtsc() - start;
 		if (spinning_may_pay(slot->stub_cpu, slot->sentry_cpu, spun, slot->spin_cycles)) {
 			__builtin_ia32_pause();
-		} else if (atomic_compare_exchange_strong(&slot->turn, &turn, TURN_SLEEPER)) {
+		} else if (atomic_compare_exchange_strong(&slot->owner, &owner, PEER_SLEEPS)) {
 			slot_set_cpu(&slot->stub_cpu, CPU_ASLEEP);
-			HOST_CALL(futex, &slot->turn, FUTEX_WAIT, TURN_SLEEPER);
+			HOST_CALL(futex, &slot->owner, FUTEX_WAIT, PEER_SLEEPS);
 			slot_set_cpu(&slot->stub_cpu, current_cpu());
 		}
 	}
-	slot_prefetch(slot);
+	slot_claim_cache_lines(slot);
 	t->delay = (uint32_t)__builtin_ia32_rdtsc() - slot->passed_at;
 }
 
@@ -104,14 +104,14 @@ void stub_obey(struct stub_thread *t)
 {
 	struct slot *slot = t->slot;
 	for (;;) {
-		await_turn(t);
+		await_slot(t);
 		long result = 0;
 		for (unsigned i = 0, count = slot->order_count; i < count && result >= 0; i++)
 			result = run_order(t, &slot->orders[i]);
 		if (slot->resume && result >= 0)
 			break;
 		slot->result = result;
-		pass_turn(t, SLOT_DONE);
+		pass_slot(t, SLOT_DONE);
 	}
 	copy_regs(&t->regs, &slot->regs);
 	if (t->write_faulted)
@@ -131,20 +131,22 @@ void stub_report(struct stub_thread *t, long event)
 	t->regs.gs_base = gs_base == (uint64_t)t ? 0 : gs_base;
 	t->regs.ss = USER_SS;
 	copy_regs(&t->slot->regs, &t->regs);
-	pass_turn(t, (uint32_t)event);
+	pass_slot(t, (uint32_t)event);
 	stub_obey(t);
 }
 
 void stub_syscall(struct stub_thread *t, long event)
 {
-	// A short life repays no patch. After that every trap is reported, for the Sentry to count.
+	// A short-lived process would not repay the cost of a patch, so its first traps are
+	// answered here. Later ones are reported, so that the Sentry can count them and patch the
+	// site.
 	enum { TRAPS_ANSWERED_MAX = 128 };
 	if ((event == SLOT_CALL || t->traps_answered < TRAPS_ANSWERED_MAX) && stub_answer(t)) {
 		t->traps_answered += event == SLOT_TRAP;
 		return;
 	}
 	WRITE_ONCE(t->slot->knock, 0);
-	stub_load_rides(t);
+	stub_prefetch(t);
 	stub_report(t, event);
 }
 

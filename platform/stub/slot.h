@@ -1,5 +1,32 @@
 // What the Sentry and a stub share: the image's header, the notifications, and under systrap one
 // slot for each thread.
+//
+// Theory of operation
+//
+// A slot is a few shared pages through which a guest thread and its Sentry thread talk. One side
+// owns it at a time, as the word `owner` says, and only the owner writes the rest. `interrupt`,
+// `parked`, `answers` and the hints for spinning are exceptions. One round trip, or crossing, is:
+//
+// 1. The guest makes a syscall, faults or is interrupted. The stub copies the registers and the
+//    event to the slot. For a syscall it also prefetches the memory that the call will read
+//    (prefetch.c), which saves the Sentry a process_vm_readv.
+// 2. The stub exchanges `owner` for OWNER_SENTRY, and waits to get the slot back.
+// 3. The Sentry copies out what it needs, once, and serves the event. It leaves new registers and a
+//    list of orders: host calls such as mmap, and writes of results to guest memory.
+// 4. The Sentry exchanges `owner` for OWNER_STUB. The stub runs the orders until one fails. If all
+//    succeed and `resume` is set, it goes back to the guest. Otherwise it reports SLOT_DONE.
+//
+// The side that waits may spin for a while (systrap/spin.h). Before it sleeps on `owner` as a
+// futex, it sets PEER_SLEEPS there, so the other side makes a wake call only when one is needed.
+//
+// To interrupt a thread, the Sentry sets `interrupt` and, if guest code is running, also sends a
+// signal. The stub tests the flag before it enters the guest or a futex wait.
+//
+// Prefetched bytes and results of up to 16 KiB travel in `data`. Larger ones need
+// process_vm_readv or process_vm_writev, until the thread has earned a bounce buffer
+// (systrap/shortcuts.c).
+//
+// Trust: the guest can write any of this at any time. See systrap/systrap.c.
 #pragma once
 
 #include <linux/sched.h>
@@ -23,7 +50,7 @@ struct stub_header {
 	// From the Sentry, before it runs the image.
 	uint64_t traced, filter_flags, fpu_features;
 	uint64_t host_vdso_offsets[VDSO_FUNCTIONS];
-	struct ride_table rides;
+	struct prefetch_table prefetches;
 	struct filter_program filter;
 };
 
@@ -44,7 +71,7 @@ enum { TEMPLATE_FD_READY, TEMPLATE_FD_LISTENER };
 
 // An order with a number from 0 up is that host call.
 enum {
-	ORDER_WRITE = -1,    // address, offset from data (negative in a hopper), length
+	ORDER_WRITE = -1,    // address, offset from data (negative in a bounce buffer), length
 	ORDER_EXCHANGE = -2, // address, width, expected, desired
 	ORDER_SAVE_FPU = -3, // offset in data
 	ORDER_LOAD_FPU = -4, // offset in data
@@ -59,32 +86,38 @@ struct order {
 
 enum slot_event { SLOT_DONE, SLOT_INTERRUPT, SLOT_TRAP, SLOT_CALL, SLOT_FOREIGN_TRAP, SLOT_FAULT };
 
-// `turn` says who may use the slot. The other side adds TURN_SLEEPER before it sleeps on that word.
-enum { TURN_SENTRY = 0, TURN_STUB = 1, TURN_SLEEPER = 2 };
-enum { SLOT_ORDERS_MAX = 28, SLOT_DATA_SIZE = STUB_SLOT_SIZE - 3072, RIDE_BYTES_MAX = 16 << 10 };
+// The values of slot.owner. The side that is waiting adds PEER_SLEEPS before it sleeps.
+enum { OWNER_SENTRY = 0, OWNER_STUB = 1, PEER_SLEEPS = 2 };
+enum {
+	SLOT_ORDERS_MAX = 28,
+	SLOT_DATA_SIZE = STUB_SLOT_SIZE - 3072,
+	PREFETCH_BYTES_MAX = 16 << 10
+};
 
 struct slot {
-	// The other side spins on this line, so each write to it costs a trip between CPUs.
-	_Atomic uint32_t turn;
-	_Atomic uint32_t spin_cycles;	       // how long the stub may spin for its turn
+	// The other side spins on this cache line, so each write to it costs a transfer between
+	// CPUs.
+	_Atomic uint32_t owner;
+	_Atomic uint32_t spin_cycles;	       // how long the stub may spin for the slot
 	_Atomic uint16_t stub_cpu, sentry_cpu; // where each last ran, or CPU_ASLEEP
-	uint8_t knock; // never read: a store here starts the line's trip ahead of the turn
+	uint8_t knock; // never read: the stub stores here early to start fetching this line
 
 	_Alignas(64) uint32_t passed_at; // the low half of the time-stamp counter
 	// From the stub.
-	uint32_t stub_delay; // how long it took to notice its last turn
+	uint32_t stub_delay; // how long it last took to notice that it owned the slot
 	uint16_t event;
 	uint16_t event_cpu;
-	struct ride {
+	struct prefetch {
 		uint64_t address;
-		uint32_t offset : 14, len : 18; // one longer than RIDE_BYTES_MAX is in the hopper
-	} __attribute__((packed)) rides[RIDES_MAX];
+		uint32_t offset : 14,
+			len : 18; // one longer than PREFETCH_BYTES_MAX is in the bounce buffer
+	} __attribute__((packed)) prefetches[PREFETCHES_MAX];
 	// From the Sentry.
 	uint16_t order_count;
 	uint16_t resume; // if the orders succeed, run the guest rather than report SLOT_DONE
 	struct ahead {
 		uint16_t offset, len;
-	} ahead; // the start of the lent file, in data
+	} ahead; // where in data the start of the delegated file is
 
 	struct regs regs;
 	struct {
@@ -102,7 +135,7 @@ struct slot {
 };
 _Static_assert(sizeof(struct slot) == STUB_SLOT_SIZE, "a slot fills its pages");
 _Static_assert(STUB_SLOTS_SIZE ==
-		       STUB_THREADS_MAX * STUB_SLOT_SIZE + STUB_HOPPERS * STUB_HOPPER_SIZE,
+		       STUB_THREADS_MAX * STUB_SLOT_SIZE + STUB_BOUNCE_BUFFERS * STUB_BOUNCE_SIZE,
 	       "each thread has a slot");
 
 enum { CPU_ASLEEP = 0xffff };
@@ -132,8 +165,8 @@ static inline void slot_set_cpu(_Atomic uint16_t *field, uint16_t cpu)
 		atomic_store_explicit(field, cpu, memory_order_relaxed);
 }
 
-// Spinning only holds up a peer that is waiting for this very CPU. One that was woken and has not
-// shown itself in the time that an idle CPU takes is most likely doing so.
+// Spinning only delays a peer that is waiting for this very CPU. If a peer was woken and has not
+// started in the time that an idle CPU would take, it is most likely waiting for ours.
 static inline bool spinning_may_pay(uint16_t own_cpu, uint16_t peer_cpu, uint64_t spun,
 				    uint64_t limit)
 {
@@ -143,27 +176,27 @@ static inline bool spinning_may_pay(uint16_t own_cpu, uint16_t peer_cpu, uint64_
 
 enum { CACHE_LINE_SIZE = 64 };
 
-static inline void prefetch_to_write(const void *start, size_t len)
+static inline void claim_cache_lines(const void *start, size_t len)
 {
 	for (uintptr_t at = ALIGN_DOWN((uintptr_t)start, CACHE_LINE_SIZE);
 	     at < (uintptr_t)start + len; at += CACHE_LINE_SIZE)
 		__asm__ volatile("prefetchw (%0)" : : "r"(at));
 }
 
-// A turn reads and then rewrites these lines. One at a time, each would cost two trips between
-// CPUs.
-static inline void slot_prefetch(const struct slot *slot)
+// The new owner reads and then rewrites these cache lines. Asking for them all at once, for
+// writing, saves two transfers between CPUs for each.
+static inline void slot_claim_cache_lines(const struct slot *slot)
 {
-	prefetch_to_write(slot->data, 3 * CACHE_LINE_SIZE);
-	prefetch_to_write(&slot->passed_at,
+	claim_cache_lines(slot->data, 3 * CACHE_LINE_SIZE);
+	claim_cache_lines(&slot->passed_at,
 			  offsetof(struct slot, regs.ds) - offsetof(struct slot, passed_at));
-	prefetch_to_write(slot->orders, sizeof *slot->orders);
-	prefetch_to_write(&slot->answers.loan, CACHE_LINE_SIZE);
+	claim_cache_lines(slot->orders, sizeof *slot->orders);
+	claim_cache_lines(&slot->answers.file_rights, CACHE_LINE_SIZE);
 }
 
-static inline size_t hopper_offset(unsigned index)
+static inline size_t bounce_offset(unsigned index)
 {
-	return (size_t)index * STUB_HOPPER_SIZE;
+	return (size_t)index * STUB_BOUNCE_SIZE;
 }
 
 static inline size_t slot_offset(unsigned index)

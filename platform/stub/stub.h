@@ -91,7 +91,7 @@ void stub_syscall(struct stub_thread *t, long event);
 void stub_obey(struct stub_thread *t);
 // Sets rax and gives true if the stub can serve the call.
 bool stub_answer(struct stub_thread *t);
-void stub_load_rides(struct stub_thread *t);
+void stub_prefetch(struct stub_thread *t);
 long stub_wait(struct stub_thread *t, const uint64_t arguments[6]);
 
 #define HOST_CALL(name, ...) HOST_CALL_(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)

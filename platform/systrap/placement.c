@@ -45,7 +45,8 @@ void placement_leave(struct guest_thread *thread)
 	count_on(&thread->state.placement, NO_CPU);
 }
 
-// One without a stub, if stubs share `cpu` although they could fill them all. Else NO_CPU.
+// Gives a CPU with no stub, if several share `cpu` although there are enough to fill every CPU.
+// Otherwise gives NO_CPU.
 static int emptier_cpu(int cpu)
 {
 	if (has_quota || cpu >= CPU_SETSIZE || stubs_on[cpu] < 2 || !spin_guests_fill_cpus())
@@ -60,24 +61,22 @@ static int emptier_cpu(int cpu)
 	return NO_CPU;
 }
 
-// The host may know better and undo a move, so each that does not last doubles the wait for the
-// next.
+// Backs off exponentially, since the host may know better and undo each move.
 static bool move_is_due(struct placement *placement, bool is_amiss)
 {
-	enum { MOVES_COUNTED_MAX = 10, TURNS_OF_SUCCESS = 16 };
-	placement->turns_amiss = is_amiss ? placement->turns_amiss + 1 : 0;
-	placement->turns_in_place = is_amiss ? 0 : placement->turns_in_place + 1;
-	if (placement->turns_in_place == TURNS_OF_SUCCESS)
+	enum { MOVES_COUNTED_MAX = 10, TRIPS_OF_SUCCESS = 16 };
+	placement->trips_amiss = is_amiss ? placement->trips_amiss + 1 : 0;
+	placement->trips_in_place = is_amiss ? 0 : placement->trips_in_place + 1;
+	if (placement->trips_in_place == TRIPS_OF_SUCCESS)
 		placement->moves = 0;
-	if (placement->turns_amiss < 1U << placement->moves)
+	if (placement->trips_amiss < 1U << placement->moves)
 		return false;
-	placement->turns_amiss = 0;
+	placement->trips_amiss = 0;
 	placement->moves = MIN(placement->moves + 1, (unsigned)MOVES_COUNTED_MAX);
 	return true;
 }
 
-// Under a quota the host has idle CPUs, and wakes each side on one however often we follow. So both
-// are pinned, but not for long, since that CPU may get other work.
+// The pin is short, since that CPU may get other work.
 static void hold_on(struct guest_thread *thread, uint16_t cpu)
 {
 	if (!host_pin(0, cpu))
@@ -86,9 +85,8 @@ static void hold_on(struct guest_thread *thread, uint16_t cpu)
 	host_pin(thread->pid, cpu);
 }
 
-// With no CPU to spare, a turn is cheapest as a plain switch on one CPU. But the host wakes each
-// side where it last ran, so a pair that has been split stays split, and pays for two interrupts.
-// And two pairs on one CPU switch so often that it finds none of them worth moving to an idle one.
+// The host wakes each side where it last ran, so a pair that has been split stays split. And two
+// pairs on one CPU switch so often that the host finds no thread worth moving to an idle one.
 static void keep_together(struct guest_thread *thread, uint16_t stub_cpu, struct moment now)
 {
 	struct placement *placement = &thread->state.placement;
@@ -113,18 +111,18 @@ static void keep_together(struct guest_thread *thread, uint16_t stub_cpu, struct
 // one stays there. Its Sentry thread tries another, and waits twice as long after each try in vain.
 static void try_spare_cpu(struct placement *placement, struct moment now)
 {
-	enum { TURNS_BEFORE_TRY = 16, TRIES_COUNTED_MAX = 12, TURNS_OF_SUCCESS = 256 };
-	if (!placement->turns_together) {
-		if (++placement->turns_spread == TURNS_OF_SUCCESS)
+	enum { TRIPS_BEFORE_TRY = 16, TRIES_COUNTED_MAX = 12, TRIPS_OF_SUCCESS = 256 };
+	if (!placement->trips_together) {
+		if (++placement->trips_spread == TRIPS_OF_SUCCESS)
 			placement->tries = 0;
 		return;
 	}
-	placement->turns_spread = 0;
-	placement->turns_cramped =
-		cpu_count == 1 || spin_cpus_are_full(now.cycles) ? 0 : placement->turns_cramped + 1;
-	if (placement->turns_cramped < (unsigned)TURNS_BEFORE_TRY << placement->tries)
+	placement->trips_spread = 0;
+	placement->trips_cramped =
+		cpu_count == 1 || spin_cpus_are_full(now.cycles) ? 0 : placement->trips_cramped + 1;
+	if (placement->trips_cramped < (unsigned)TRIPS_BEFORE_TRY << placement->tries)
 		return;
-	placement->turns_cramped = placement->turns_together = 0;
+	placement->trips_cramped = placement->trips_together = 0;
 	placement->tries = MIN(placement->tries + 1, (unsigned)TRIES_COUNTED_MAX);
 	if (host_keep_off(now.cpu))
 		host_unpin(0);
@@ -134,8 +132,8 @@ void placement_review(struct guest_thread *thread, struct moment now)
 {
 	struct placement *placement = &thread->state.placement;
 	uint16_t stub_cpu = READ_ONCE(thread->slot->event_cpu);
-	unsigned *together = &placement->turns_together;
-	*together = stub_cpu == now.cpu ? MIN(*together + 1, (unsigned)TURNS_TOGETHER_MAX) : 0;
+	unsigned *together = &placement->trips_together;
+	*together = stub_cpu == now.cpu ? MIN(*together + 1, (unsigned)TRIPS_TOGETHER_MAX) : 0;
 	keep_together(thread, stub_cpu, now);
 	try_spare_cpu(placement, now);
 }

@@ -1,6 +1,7 @@
 // The Sentry's side of platform/shortcuts.h: what travels in a slot besides registers.
 //
-// Trust: the slot and the hopper are the guest's at every moment. Offsets and lengths are checked
+// Trust: the slot and the bounce buffer are the guest's at every moment. Offsets and lengths are
+// checked
 //        on a copy in slot_state, which the stub cannot reach.
 
 #include <string.h>
@@ -8,62 +9,64 @@
 #include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
-// A hopper's pages take as long to fault in as it saves on HOPPER_WORTH bytes, and last as long as
-// the space.
-enum { HOPPER_WORTH = 4 << 20, HOPPERS_MAX = 256 };
+// Faulting in a bounce buffer's pages takes as long as it saves on BOUNCE_WORTH bytes, so a thread
+// gets one only after it has copied that much. It lasts as long as the space.
+enum { BOUNCE_WORTH = 4 << 20, BOUNCE_BUFFERS_MAX = 256 };
 
-static _Atomic int hoppers_used;
+static _Atomic int bounce_buffers_used;
 
 struct answers *guest_thread_answers(struct guest_thread *thread)
 {
 	return thread->answers;
 }
 
-void rides_accept(struct guest_thread *thread)
+void prefetches_accept(struct guest_thread *thread)
 {
 	struct slot_state *state = &thread->state;
-	memcpy(state->rides, thread->slot->rides, sizeof state->rides);
+	memcpy(state->prefetches, thread->slot->prefetches, sizeof state->prefetches);
 	atomic_signal_fence(memory_order_seq_cst);
-	for (int i = 0; i < RIDES_MAX; i++) {
-		struct ride *ride = &state->rides[i];
-		bool in_hopper = ride->len > RIDE_BYTES_MAX;
-		bool fits = in_hopper ? state->hopper != NULL
-				      : ride->offset + ride->len <= RIDE_BYTES_MAX;
-		if (!fits || ride->address >= GUEST_TOP)
-			*ride = (struct ride){ 0 };
-		else if (in_hopper)
-			state->hopper_used = MAX(state->hopper_used, (size_t)ride->len);
+	for (int i = 0; i < PREFETCHES_MAX; i++) {
+		struct prefetch *prefetch = &state->prefetches[i];
+		bool in_bounce = prefetch->len > PREFETCH_BYTES_MAX;
+		bool fits = in_bounce ? state->bounce != NULL
+				      : prefetch->offset + prefetch->len <= PREFETCH_BYTES_MAX;
+		if (!fits || prefetch->address >= GUEST_TOP)
+			*prefetch = (struct prefetch){ 0 };
+		else if (in_bounce)
+			state->bounce_used = MAX(state->bounce_used, (size_t)prefetch->len);
 		else
-			state->data_used = MAX(state->data_used, (size_t)ride->offset + ride->len);
+			state->data_used =
+				MAX(state->data_used, (size_t)prefetch->offset + prefetch->len);
 	}
 }
 
-void rides_invalidate(struct guest_thread *thread, uint64_t address, size_t len)
+void prefetches_invalidate(struct guest_thread *thread, uint64_t address, size_t len)
 {
-	for (int i = 0; i < RIDES_MAX; i++) {
-		struct ride *ride = &thread->state.rides[i];
-		if (address < ride->address + ride->len && ride->address < address + len)
-			ride->len = 0;
+	for (int i = 0; i < PREFETCHES_MAX; i++) {
+		struct prefetch *prefetch = &thread->state.prefetches[i];
+		if (address < prefetch->address + prefetch->len &&
+		    prefetch->address < address + len)
+			prefetch->len = 0;
 	}
 }
 
-void guest_thread_forget_ridden(struct guest_thread *thread)
+void guest_thread_forget_prefetched(struct guest_thread *thread)
 {
-	memset(thread->state.rides, 0, sizeof thread->state.rides);
+	memset(thread->state.prefetches, 0, sizeof thread->state.prefetches);
 }
 
-size_t guest_thread_read_ridden(struct guest_thread *thread, uint64_t address, void *dst,
-				size_t len)
+size_t guest_thread_read_prefetched(struct guest_thread *thread, uint64_t address, void *dst,
+				    size_t len)
 {
-	for (int i = 0; i < RIDES_MAX; i++) {
-		const struct ride *ride = &thread->state.rides[i];
-		uint64_t skip = address - ride->address;
-		if (skip >= ride->len)
+	for (int i = 0; i < PREFETCHES_MAX; i++) {
+		const struct prefetch *prefetch = &thread->state.prefetches[i];
+		uint64_t skip = address - prefetch->address;
+		if (skip >= prefetch->len)
 			continue;
-		len = MIN(len, ride->len - skip);
-		const unsigned char *start = ride->len > RIDE_BYTES_MAX
-						     ? thread->state.hopper
-						     : thread->slot->data + ride->offset;
+		len = MIN(len, prefetch->len - skip);
+		const unsigned char *start = prefetch->len > PREFETCH_BYTES_MAX
+						     ? thread->state.bounce
+						     : thread->slot->data + prefetch->offset;
 		memcpy(dst, start + skip, len);
 		atomic_signal_fence(memory_order_seq_cst);
 		return len;
@@ -75,23 +78,23 @@ void guest_thread_note_bulk(struct guest_thread *thread, size_t len)
 {
 	struct space *space = thread->space;
 	struct slot_state *state = &thread->state;
-	if (!thread->slot || state->hopper || thread->index >= STUB_HOPPERS ||
-	    len <= RIDE_BYTES_MAX)
+	if (!thread->slot || state->bounce || thread->index >= STUB_BOUNCE_BUFFERS ||
+	    len <= PREFETCH_BYTES_MAX)
 		return;
 	state->bulk_copied += len;
-	if (!(space->hoppers & 1UL << thread->index)) {
-		if (state->bulk_copied < HOPPER_WORTH || hoppers_used >= HOPPERS_MAX)
+	if (!(space->bounce_buffers & 1UL << thread->index)) {
+		if (state->bulk_copied < BOUNCE_WORTH || bounce_buffers_used >= BOUNCE_BUFFERS_MAX)
 			return;
-		hoppers_used++;
-		space->hoppers |= 1UL << thread->index;
+		bounce_buffers_used++;
+		space->bounce_buffers |= 1UL << thread->index;
 	}
-	state->hopper = (unsigned char *)space->slots + hopper_offset(thread->index);
-	thread->answers->has_hopper = true;
+	state->bounce = (unsigned char *)space->slots + bounce_offset(thread->index);
+	thread->answers->has_bounce = true;
 }
 
-void hoppers_release(struct space *space)
+void bounce_buffers_release(struct space *space)
 {
-	hoppers_used -= __builtin_popcountl(space->hoppers);
+	bounce_buffers_used -= __builtin_popcountl(space->bounce_buffers);
 }
 
 bool slot_has_room(const struct slot_state *state, size_t len)
@@ -106,15 +109,15 @@ static unsigned char *take_room(struct guest_thread *thread, size_t len)
 	struct slot_state *state = &thread->state;
 	if (!thread->slot)
 		return NULL;
-	if (len <= RIDE_BYTES_MAX && slot_has_room(state, len)) {
+	if (len <= PREFETCH_BYTES_MAX && slot_has_room(state, len)) {
 		state->data_used += len;
 		return thread->slot->data + state->data_used - len;
 	}
-	if (!state->hopper || len > STUB_HOPPER_SIZE - state->hopper_used ||
+	if (!state->bounce || len > STUB_BOUNCE_SIZE - state->bounce_used ||
 	    !slot_has_room(state, 0))
 		return NULL;
-	state->hopper_used += len;
-	return state->hopper + state->hopper_used - len;
+	state->bounce_used += len;
+	return state->bounce + state->bounce_used - len;
 }
 
 bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, const void *src,
@@ -132,7 +135,7 @@ bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, con
 	else
 		state->later[state->later_count++] =
 			(struct order){ ORDER_WRITE, { address, offset, len } };
-	rides_invalidate(thread, address, len);
+	prefetches_invalidate(thread, address, len);
 	memcpy(room, src, len);
 	return true;
 }
@@ -142,7 +145,7 @@ void guest_thread_flush(struct guest_thread *thread)
 	struct slot_state *state = &thread->state;
 	if (!state->later_count)
 		return;
-	uintptr_t data = (uintptr_t)thread->slot->data; // a hopper lies outside that array
+	uintptr_t data = (uintptr_t)thread->slot->data; // a bounce buffer lies outside that array
 	size_t kept = 0;
 	for (size_t i = 0; i < state->later_count; i++) {
 		const uint64_t *a = state->later[i].arguments;
@@ -154,15 +157,16 @@ void guest_thread_flush(struct guest_thread *thread)
 	state->later_count = kept;
 }
 
-void *guest_thread_room_ahead(struct guest_thread *thread, size_t len)
+void *guest_thread_readahead_room(struct guest_thread *thread, size_t len)
 {
 	struct slot_state *state = &thread->state;
 	state->data_used = ALIGN_UP(state->data_used, CACHE_LINE_SIZE);
 	state->ahead = (struct ahead){ .offset = (uint16_t)state->data_used };
-	return len <= RIDE_BYTES_MAX && slot_has_room(state, len) ? take_room(thread, len) : NULL;
+	return len <= PREFETCH_BYTES_MAX && slot_has_room(state, len) ? take_room(thread, len)
+								      : NULL;
 }
 
-void guest_thread_carry_ahead(struct guest_thread *thread, size_t len)
+void guest_thread_readahead_send(struct guest_thread *thread, size_t len)
 {
 	thread->state.ahead.len = (uint16_t)len;
 }
@@ -178,7 +182,7 @@ void guest_thread_set_asleep(struct guest_thread *thread, bool asleep)
 		thread->slot->spin_cycles = 0;
 }
 
-// Whoever will end the wait needs a CPU too, so the stub gives up its own unless one is left.
+// Whoever will end the wait needs a CPU too, so the stub stops spinning unless one is left.
 bool guest_thread_may_spin(struct guest_thread *thread)
 {
 	if (!thread->slot)

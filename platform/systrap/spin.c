@@ -4,18 +4,18 @@
 
 enum { RECOUNT_CYCLES = 1000000, RECOUNT_CYCLES_PER_THREAD = 10000 };
 
-// Spinning stops, for many times that debt, once long delays have taken more than a share of the
-// time. A single one may be the hypervisor's, which no rest would cure.
-enum { LONG_DELAY_CYCLES = 2500000, COUNTED_DELAY_MAX = 12000000, DEBT_MAX = 15000000 };
-enum { TIME_PER_FORGIVEN_DELAY = 4, REST_CYCLES = 10 * DEBT_MAX };
+// Long delays fill a leaky bucket, which drains at a quarter of the rate at which time passes. When
+// it overflows, spinning stops for REST_CYCLES. One delay alone cannot fill it, because a single
+// stall may be the hypervisor's, which no rest would cure.
+enum { LONG_DELAY_CYCLES = 2500000, COUNTED_DELAY_MAX = 12000000, BUCKET_SIZE = 15000000 };
+enum { LEAK_DIVISOR = 4, REST_CYCLES = 10 * BUCKET_SIZE };
 
 static struct {
 	int cpus;
 	_Atomic int awake, spinning;
-	// Threads that wait on a futex in their stub do not tell us, so they are counted now and
-	// then.
+	// Threads that wait without telling us, as of the last recount.
 	_Atomic int parked;
-	_Atomic uint64_t recount_at, resting_until, debt_paid_at;
+	_Atomic uint64_t recount_at, resting_until, bucket_empty_at;
 } crowd;
 
 void spin_init(int cpus)
@@ -82,11 +82,11 @@ void spin_note_delay(int32_t cycles)
 	if (cycles < LONG_DELAY_CYCLES)
 		return;
 	uint64_t now = __builtin_ia32_rdtsc();
-	uint64_t debt = (MAX(crowd.debt_paid_at, now) - now) / TIME_PER_FORGIVEN_DELAY +
-			MIN((uint64_t)cycles, (uint64_t)COUNTED_DELAY_MAX);
-	if (debt > DEBT_MAX)
+	uint64_t level = (MAX(crowd.bucket_empty_at, now) - now) / LEAK_DIVISOR +
+			 MIN((uint64_t)cycles, (uint64_t)COUNTED_DELAY_MAX);
+	if (level > BUCKET_SIZE)
 		crowd.resting_until = now += REST_CYCLES;
-	crowd.debt_paid_at = now + MIN(debt, (uint64_t)DEBT_MAX) * TIME_PER_FORGIVEN_DELAY;
+	crowd.bucket_empty_at = now + MIN(level, (uint64_t)BUCKET_SIZE) * LEAK_DIVISOR;
 }
 
 bool spin_guests_fill_cpus(void)

@@ -13,7 +13,7 @@
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
 
-enum { LONG_TURNS_MAX = 3 };
+enum { LONG_TRIPS_MAX = 3 };
 
 static long systrap_attach(struct guest_thread *thread)
 {
@@ -27,48 +27,50 @@ static void systrap_detach(struct guest_thread *thread)
 	placement_leave(thread);
 }
 
-static bool is_our_turn(const struct slot *slot)
+static bool owns_slot(const struct slot *slot)
 {
-	return !(atomic_load_explicit(&slot->turn, memory_order_acquire) & TURN_STUB);
+	return !(atomic_load_explicit(&slot->owner, memory_order_acquire) & OWNER_STUB);
 }
 
-static void spin_for_turn(const struct slot *slot, struct moment start)
+static void spin_for_slot(const struct slot *slot, struct moment start)
 {
-	while (!is_our_turn(slot) && spin_may_go_on() &&
+	while (!owns_slot(slot) && spin_may_go_on() &&
 	       spinning_may_pay(start.cpu, slot->stub_cpu, __builtin_ia32_rdtsc() - start.cycles,
 				SENTRY_SPIN_CYCLES))
 		__builtin_ia32_pause();
 }
 
-static bool sleep_for_turn(struct guest_thread *thread)
+static bool sleep_for_slot(struct guest_thread *thread)
 {
 	struct slot *slot = thread->slot;
 	struct slot_state *state = &thread->state;
 	while (!thread->dead) {
-		// On our turn the sleeper's bit is the stub's, and must be left alone.
-		uint32_t turn = TURN_STUB;
-		if (!atomic_compare_exchange_strong(&slot->turn, &turn, TURN_STUB | TURN_SLEEPER) &&
-		    !(turn & TURN_STUB))
+		// Once we own the slot, PEER_SLEEPS is the stub's and must be left alone.
+		uint32_t owner = OWNER_STUB;
+		if (!atomic_compare_exchange_strong(&slot->owner, &owner,
+						    OWNER_STUB | PEER_SLEEPS) &&
+		    !(owner & OWNER_STUB))
 			return true;
-		if (turn & ~(uint32_t)(TURN_STUB | TURN_SLEEPER)) // no wait could sleep on that
+		if (owner & ~(uint32_t)(OWNER_STUB |
+					PEER_SLEEPS)) // a value that the protocol does not have
 			guest_thread_condemn(thread);
 		if (thread->waiter->killed && !thread->unhurried && !state->give_up_at)
 			state->give_up_at = deadline_after(GRACE_WHEN_KILLED);
 		int64_t held_until = state->placement.held_until;
-		long slept = wait_on_shared_word(&slot->turn, TURN_STUB | TURN_SLEEPER,
+		long slept = wait_on_shared_word(&slot->owner, OWNER_STUB | PEER_SLEEPS,
 						 held_until ?: state->give_up_at ?: NEVER);
 		if (slept == -ETIMEDOUT && held_until)
 			placement_release(thread);
 		else if (slept == -ETIMEDOUT)
 			guest_thread_condemn(thread);
-		else if (is_our_turn(slot))
+		else if (owns_slot(slot))
 			return true;
 	}
 	return false;
 }
 
-// A change to a host file often outlasts the usual spin. If the stub slept, the host would then
-// spread it, its Sentry thread and the gofer over the CPUs anew, mostly for the worse.
+// A request to the gofer often outlasts the usual spin. If the stub slept, the host would place it,
+// its Sentry thread and the gofer on the CPUs anew, mostly for the worse. So it spins for longer.
 static uint32_t stub_spin_cycles(const struct slot_state *state, uint64_t now)
 {
 	enum { LONG_SPIN = 3 * STUB_SPIN_CYCLES };
@@ -76,11 +78,11 @@ static uint32_t stub_spin_cycles(const struct slot_state *state, uint64_t now)
 }
 
 // Lets the stub run, and waits for it. False if it is dead.
-static bool take_turns(struct guest_thread *thread, bool may_spin)
+static bool round_trip(struct guest_thread *thread, bool may_spin)
 {
 	struct slot *slot = thread->slot;
 	struct moment start = here_and_now();
-	unsigned *long_turns = &thread->state.long_turns;
+	unsigned *long_trips = &thread->state.long_trips;
 	bool spinning = may_spin && !placement_is_shared(&thread->state.placement) &&
 			spin_begin(start.cycles);
 	uint32_t spin_cycles = spinning ? stub_spin_cycles(&thread->state, start.cycles) : 0;
@@ -89,26 +91,26 @@ static bool take_turns(struct guest_thread *thread, bool may_spin)
 	if (slot->spin_cycles != spin_cycles)
 		atomic_store_explicit(&slot->spin_cycles, spin_cycles, memory_order_relaxed);
 	bool is_pinned = placement_prepare(thread, start.cpu);
-	if (atomic_exchange(&slot->turn, TURN_STUB) & TURN_SLEEPER)
-		host_futex_wake(&slot->turn, true);
+	if (atomic_exchange(&slot->owner, OWNER_STUB) & PEER_SLEEPS)
+		host_futex_wake(&slot->owner, true);
 	if (is_pinned)
 		host_unpin(thread->pid);
 	if (spinning) {
 		// A guest that is computing would most likely outlast the spin again.
-		if (*long_turns < LONG_TURNS_MAX)
-			spin_for_turn(slot, start);
+		if (*long_trips < LONG_TRIPS_MAX)
+			spin_for_slot(slot, start);
 		spin_end();
 	}
-	if (!is_our_turn(slot)) {
+	if (!owns_slot(slot)) {
 		slot_set_cpu(&slot->sentry_cpu, CPU_ASLEEP);
-		if (!sleep_for_turn(thread))
+		if (!sleep_for_slot(thread))
 			return false;
 	}
-	slot_prefetch(slot);
+	slot_claim_cache_lines(slot);
 	struct moment end = here_and_now();
 	slot_set_cpu(&slot->sentry_cpu, end.cpu);
 	bool was_long = READ_ONCE(slot->passed_at) - (uint32_t)start.cycles > SENTRY_SPIN_CYCLES;
-	*long_turns = was_long ? MIN(*long_turns + 1, (unsigned)LONG_TURNS_MAX) : 0;
+	*long_trips = was_long ? MIN(*long_trips + 1, (unsigned)LONG_TRIPS_MAX) : 0;
 	placement_review(thread, end);
 	if (spinning)
 		spin_note_delay(MAX((int32_t)((uint32_t)end.cycles - READ_ONCE(slot->passed_at)),
@@ -129,8 +131,8 @@ static void post_orders(struct guest_thread *thread, const struct order *orders,
 	slot->resume = resume;
 	slot->ahead = state->ahead;
 	state->ahead.len = 0;
-	state->later_count = state->data_used = state->hopper_used = 0;
-	memset(state->rides, 0, sizeof state->rides);
+	state->later_count = state->data_used = state->bounce_used = 0;
+	memset(state->prefetches, 0, sizeof state->prefetches);
 }
 
 // From here on an interrupt reaches the stub. False if one has come already.
@@ -156,7 +158,7 @@ static long systrap_order(struct guest_thread *thread, const struct order *order
 	if (thread->dead || (waits && !start_running(thread)))
 		return -EINTR;
 	post_orders(thread, orders, count, false);
-	bool alive = take_turns(thread, !waits);
+	bool alive = round_trip(thread, !waits);
 	stop_running(thread);
 	long result = READ_ONCE(thread->slot->result);
 	// The Sentry's own restart codes are no errno that the host gives.
@@ -173,7 +175,7 @@ static struct event take_event(struct guest_thread *thread)
 	switch (event) {
 	case SLOT_TRAP:
 	case SLOT_CALL:
-		rides_accept(thread);
+		prefetches_accept(thread);
 		return (struct event){ .kind = EVENT_SYSCALL, .patchable = event == SLOT_TRAP };
 	case SLOT_FOREIGN_TRAP:
 		return (struct event){ .kind = EVENT_FOREIGN_SYSCALL };
@@ -212,12 +214,13 @@ static struct event systrap_run(struct guest_thread *thread, const struct order 
 	if (interrupted) // so the stub comes straight back from the orders
 		slot->interrupt = 1;
 	memcpy(&slot->regs, regs, SHARED);
-	memset(slot->rides, 0, sizeof slot->rides);
-	// A stream's calls are mostly copying, and its far end may be here and need the other CPU.
-	if (thread->state.hopper_used && thread->state.polls)
+	memset(slot->prefetches, 0, sizeof slot->prefetches);
+	// A thread that copies a stream gains little by spinning, and the stream's other end may be
+	// on this host and need the CPU.
+	if (thread->state.bounce_used && thread->state.polls)
 		spin_make_way();
 	post_orders(thread, orders, count, true);
-	bool alive = take_turns(thread, true);
+	bool alive = round_trip(thread, true);
 	stop_running(thread);
 	if (!alive)
 		return (struct event){ .kind = EVENT_INTERRUPT };
@@ -242,7 +245,7 @@ static long systrap_get_fpu(struct guest_thread *thread, struct fpu *out)
 	return 0;
 }
 
-// Sanitised state loads without fail, so the order can ride in the reply.
+// Sanitised state cannot fail to load, so the order can wait for the reply.
 static long systrap_set_fpu(struct guest_thread *thread, const struct fpu *fpu)
 {
 	struct slot_state *state = &thread->state;

@@ -29,7 +29,7 @@ long sentry_start(enum platform_kind platform)
 {
 	grow_descriptor_table();
 	TRY(log_failure(poller_init(), "cannot create the Sentry's epoll"));
-	TRY(platform_spawn(platform, syscall_rides(), machine_busy_cpus()));
+	TRY(platform_spawn(platform, syscall_prefetch_table(), machine_busy_cpus()));
 	TRY(log_failure(host_files_init(), "cannot set the Sentry's signals"));
 	if (!host_ring_init())
 		log_debug("the host has no io_uring");

@@ -41,17 +41,17 @@ static bool has_plain_position(const struct file *file)
 
 static void offer_position_locked(struct fdtable *table, int fd)
 {
-	if (fd < LENT_POSITIONS && has_plain_position(table->slots[fd].file))
-		table->to_lend |= 1UL << fd;
+	if (fd < DELEGATED_POSITIONS && has_plain_position(table->slots[fd].file))
+		table->to_delegate |= 1UL << fd;
 }
 
 // Nothing else refers to the file, so its position needs no lock of its own.
 static void recall_position_locked(struct fdtable *table, int fd)
 {
-	if (fd >= LENT_POSITIONS || !(table->lent & 1UL << fd))
+	if (fd >= DELEGATED_POSITIONS || !(table->delegated & 1UL << fd))
 		return;
-	table->lent &= ~(1UL << fd);
-	uint32_t word = atomic_exchange(&table->borrower->positions[fd], 0);
+	table->delegated &= ~(1UL << fd);
+	uint32_t word = atomic_exchange(&table->delegate->positions[fd], 0);
 	if (word)
 		table->slots[fd].file->pos = word - 1;
 }
@@ -59,24 +59,24 @@ static void recall_position_locked(struct fdtable *table, int fd)
 void fdtable_recall_positions(struct fdtable *table)
 {
 	GUARD(&table->lock);
-	while (table->lent)
-		recall_position_locked(table, __builtin_ctzl(table->lent));
+	while (table->delegated)
+		recall_position_locked(table, __builtin_ctzl(table->delegated));
 }
 
-void fdtable_lend_positions(struct fdtable *table, struct guest_thread *thread)
+void fdtable_delegate_positions(struct fdtable *table, struct guest_thread *thread)
 {
-	if (!READ_ONCE(table->to_lend) || table->ref.count > 1)
+	if (!READ_ONCE(table->to_delegate) || table->ref.count > 1)
 		return;
 	GUARD(&table->lock);
-	table->borrower = guest_thread_answers(thread);
-	for (; table->to_lend; table->to_lend &= table->to_lend - 1) {
-		int fd = __builtin_ctzl(table->to_lend);
+	table->delegate = guest_thread_answers(thread);
+	for (; table->to_delegate; table->to_delegate &= table->to_delegate - 1) {
+		int fd = __builtin_ctzl(table->to_delegate);
 		const struct file *file = table->slots[fd].file;
 		if (file->ref.count > 1 || (uint64_t)file->pos >= UINT32_MAX)
 			continue;
-		atomic_store_explicit(&table->borrower->positions[fd], (uint32_t)file->pos + 1,
+		atomic_store_explicit(&table->delegate->positions[fd], (uint32_t)file->pos + 1,
 				      memory_order_relaxed);
-		table->lent |= 1UL << fd;
+		table->delegated |= 1UL << fd;
 	}
 }
 
@@ -125,8 +125,8 @@ void fdtable_put(struct fdtable *table)
 
 static bool is_open_locked(const struct fdtable *table, int fd)
 {
-	return table->slots[fd].file &&
-	       (table->closable != (unsigned)fd + 1 || !(table->borrower->loan & LOAN_CLOSED));
+	return table->slots[fd].file && (table->closable != (unsigned)fd + 1 ||
+					 !(table->delegate->file_rights & HAS_CLOSED));
 }
 
 const struct file *fd_peek_locked(const struct fdtable *table, long fd)
@@ -218,7 +218,7 @@ long fdtable_reserve(struct fdtable *table, int lowest, uint64_t limit)
 static void slot_set_locked(struct fdtable *table, int fd, struct file *file, bool close_on_exec)
 {
 	recall_position_locked(table, fd);
-	table->to_lend &= fd < LENT_POSITIONS ? ~(1UL << fd) : UINT64_MAX;
+	table->to_delegate &= fd < DELEGATED_POSITIONS ? ~(1UL << fd) : UINT64_MAX;
 	table->slots[fd] = (struct fd_slot){ file ? file_get(file) : NULL, close_on_exec };
 	if (file)
 		offer_position_locked(table, fd);
@@ -264,11 +264,11 @@ long fd_close(struct fdtable *table, int fd)
 	return 0;
 }
 
-void fdtable_lend_close(struct fdtable *table, int fd, struct answers *borrower)
+void fdtable_delegate_close(struct fdtable *table, int fd, struct answers *delegate)
 {
 	GUARD(&table->lock);
 	table->closable = (unsigned)fd + 1;
-	table->borrower = borrower;
+	table->delegate = delegate;
 }
 
 struct file *fdtable_recall_close(struct fdtable *table, bool closed)

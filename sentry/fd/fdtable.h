@@ -1,7 +1,7 @@
 // Descriptor tables.
 //
-// The position of a file that one descriptor alone leads to is lent to the task's stub, which then
-// answers lseek. Whatever reaches the file through the table takes the position back first.
+// The position of a file that one descriptor alone leads to is delegated to the task's stub, which
+// then answers lseek. Whatever reaches the file through the table takes the position back first.
 //
 // Locking: `lock` covers the slots. Closing may release a file, so hold no lock around fd_close,
 //          fdtable_close_on_exec or fdtable_put.
@@ -18,10 +18,10 @@ struct fdtable {
 	struct account *account;
 	struct mutex lock; // RANK_FDTABLE; covers the rest
 	int capacity;
-	int lowest_free;	  // no slot below it is free
-	uint64_t lent, to_lend;	  // a bit for each of the first descriptors
+	int lowest_free;		 // no slot below it is free
+	uint64_t delegated, to_delegate; // a bit for each of the first descriptors
 	unsigned closable;	  // 0, or one more than the descriptor that the stub may close
-	struct answers *borrower; // if anything is lent
+	struct answers *delegate; // if anything is delegated
 	struct fd_slot {
 		struct file *file; // holds a reference, or NULL
 		bool close_on_exec, reserved;
@@ -33,12 +33,12 @@ struct fdtable *fdtable_copy(struct account *account, struct fdtable *table);
 DECLARE_REF(fdtable)
 void fdtable_close_on_exec(struct fdtable *table);
 // At the end of a syscall, for the descriptors that it used.
-void fdtable_lend_positions(struct fdtable *table, struct guest_thread *thread);
+void fdtable_delegate_positions(struct fdtable *table, struct guest_thread *thread);
 // Before a task that uses the table gives up its stub.
 void fdtable_recall_positions(struct fdtable *table);
-// For loan.h. In between, the descriptor counts as closed once the borrower says so. The second
-// gives the table's reference to the file, if it was.
-void fdtable_lend_close(struct fdtable *table, int fd, struct answers *borrower);
+// For delegation.h. In between, the descriptor counts as closed once the delegate says so. The
+// second gives the table's reference to the file, if it was.
+void fdtable_delegate_close(struct fdtable *table, int fd, struct answers *delegate);
 struct file *fdtable_recall_close(struct fdtable *table, bool closed);
 
 // NULL if it is not open, or is O_PATH.

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "fs/tmpfs/tmpfs.h"
-#include "sentry/shortcuts/loan.h"
+#include "sentry/shortcuts/delegation.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
@@ -19,7 +19,7 @@ enum { ABI_MFD_NOEXEC_SEAL = 0x8, ABI_MFD_EXEC = 0x10 };
 
 static long open_at(struct task *t, int dirfd, gaddr text, const struct open_how *how)
 {
-	TRY(open_flags_settle((int)how->flags));
+	TRY(open_flags_normalise((int)how->flags));
 	GUEST_PATH(path);
 	TRY(guest_path_fetch(t, AT_FDCWD, text, 0, &path));
 	path.name.resolve = (unsigned)how->resolve;
@@ -31,7 +31,7 @@ static long open_at(struct task *t, int dirfd, gaddr text, const struct open_how
 		result = path_open(&path.name, (int)how->flags, (mode_t)how->mode, &file);
 	fd_commit(t->fds, fd, file, how->flags & O_CLOEXEC);
 	TRY(result);
-	loan_make(t, fd, file);
+	delegation_grant(t, fd, file);
 	return fd;
 }
 

@@ -59,7 +59,7 @@ long overlays_watch(struct overlays *overlays, struct fs_context *fs)
 	root = fs_context_root(fs);
 	TRY(log_failure(find_overlays(overlays, &root), "cannot watch for changes"));
 	LIST_FOR_EACH(watched, &overlays->list, struct watched, node)
-		overlay_settle(watched->mount->root->inode);
+		overlay_mark_unchanged(watched->mount->root->inode);
 	return 0;
 }
 

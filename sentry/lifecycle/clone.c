@@ -73,8 +73,8 @@ static struct process *process_for_child(struct task *t, const struct clone_requ
 
 static long copy_memory(struct task *t, struct task *child, bool share)
 {
-	HELD_TURN(mm);
-	TRY(mm_take_turn(MM_CALLER(t), &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	if (share)
 		child->mm = mm_get(mm);
 	else

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "sentry/shortcuts/loan.h"
+#include "sentry/shortcuts/delegation.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/path.h"
 
@@ -17,7 +17,7 @@ long program_open(const struct pathname *name, unsigned walk_flags, struct file 
 	long result = path_open_exec(name, walk_flags, out);
 	if (result != -ETXTBSY)
 		return result;
-	loans_recall(); // the writer may have closed it already
+	delegations_recall(); // the writer may have closed it already
 	return path_open_exec(name, walk_flags, out);
 }
 

@@ -159,8 +159,8 @@ long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, bo
 	if (add_overflows(address.raw, len, &end) || end > ALIGN_UP(end, ABI_PAGE))
 		return -EINVAL;
 	end = ALIGN_UP(end, ABI_PAGE);
-	HELD_TURN(mm);
-	TRY(mm_take_turn(caller, &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(caller, &mm));
 	uint64_t bytes = mm->locked_bytes + MIN(end - start, ABI_USER_TOP);
 	VMA_FOR_EACH(vma, mm, start, end)
 		bytes -= vma->locked && vma->kind != VMA_STACK
@@ -173,8 +173,8 @@ long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, bo
 
 long mm_lock_all(const struct mm_caller *caller, unsigned flags)
 {
-	HELD_TURN(mm);
-	TRY(mm_take_turn(caller, &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(caller, &mm));
 	uint64_t bytes = 0;
 	VMA_FOR_EACH(vma, mm, 0, flags & MCL_CURRENT ? GUEST_TOP : 0)
 		bytes += vma->kind == VMA_ORDINARY || vma->kind == VMA_HEAP ? vma->end - vma->start

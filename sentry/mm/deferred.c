@@ -51,8 +51,8 @@ static long put_map_back(const struct mm_caller *caller, struct vma **former)
 {
 	const struct deferred_change *deferred = caller->deferred;
 	uint64_t start = deferred->change.address, end = start + deferred->change.len;
-	HELD_TURN(mm);
-	TRY(mm_take_turn(caller, &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(caller, &mm));
 	TRY(range_isolate(mm, start, end));
 	if (*former)
 		vma_install(mm, MOVE(*former));

@@ -1,4 +1,4 @@
-// Changes to the map that ride in a syscall's reply, which saves their own round trip.
+// Changes to the map that are sent with a syscall's reply, which saves their own round trip.
 //
 // The map changes at once, and the stub follows before the guest runs again. So only a task that
 // has its address space to itself may defer one. If the host then refuses, the map is put back and
@@ -21,8 +21,8 @@ struct deferred_change {
 	uint64_t former_brk;
 };
 
-// Has the stub make a change to an isolated range, now or in the reply. The caller has the turn,
-// and changes the map to match if this gives 0.
+// Has the stub make a change to an isolated range, now or in the reply. The caller has the mmap
+// lock, and changes the map to match if this gives 0.
 MUST_USE long mm_tell_stub(const struct mm_caller *caller, const struct change *change,
 			   enum timing timing);
 // In place of guest_thread_run, while a change is pending. Even a task that is killed must call it.

@@ -34,7 +34,7 @@ static long heap_grow(const struct mm_caller *caller, uint64_t start, uint64_t e
 		return -ENOMEM;
 	TRY(mm_check_limits(caller, vma, end - start));
 	if (vma->locked || reserve_end(mm, start) < end)
-		return mm_map_in_turn(caller, &vma, 0, IN_REPLY);
+		return mm_do_map(caller, &vma, 0, IN_REPLY);
 	TRY(range_replace(caller, &(struct change){ CHANGE_PROTECT, start, end - start, vma->prot },
 			  IN_REPLY));
 	vma_install(mm, MOVE(vma));
@@ -48,7 +48,7 @@ static long heap_shrink(const struct mm_caller *caller, uint64_t start, uint64_t
 	// With the guard page in the reserve, the stub can take all the rest back.
 	uint64_t top = reserved == end ? end + ABI_PAGE : end;
 	if (reserved - start > RESERVE_MAX || !range_is_free(mm, end, top))
-		return mm_unmap_in_turn(caller, start, reserved, IN_REPLY);
+		return mm_do_unmap(caller, start, reserved, IN_REPLY);
 	OWNED(vma)
 	reserve = vma_new(mm, &(struct vma){ .start = start, .end = top, .kind = VMA_RESERVE });
 	if (!reserve)
@@ -110,7 +110,7 @@ void mm_share_break(const struct mm_caller *caller)
 	const struct vma *heap = vma_at(mm, end - 1);
 	if (!may_break_at(caller, highest) || mm_check_limits(caller, heap, highest - end) < 0)
 		return;
-	struct answers *answers = mm->break_borrower = guest_thread_answers(caller->thread);
+	struct answers *answers = mm->break_delegate = guest_thread_answers(caller->thread);
 	answers->brk = mm->layout.brk;
 	answers->brk_floor = MAX(heap->start + 1, reserved - MIN(reserved, RESERVE_MAX));
 	answers->brk_ceiling = highest + 1;
@@ -118,7 +118,7 @@ void mm_share_break(const struct mm_caller *caller)
 
 void mm_follow_break(struct mm *mm)
 {
-	uint64_t wanted = mm->break_borrower ? mm->break_borrower->brk : 0;
+	uint64_t wanted = mm->break_delegate ? mm->break_delegate->brk : 0;
 	if (!wanted || wanted == mm->layout.brk)
 		return;
 	GUARD(&mm->lock);

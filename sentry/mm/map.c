@@ -93,7 +93,7 @@ struct mm *mm_new(struct account *account, struct space *space, struct user_ns *
 	mm->space = space ? space_get(space) : NULL;
 	mm->dumpable = 1;
 	mm->user_ns = user_ns_get(user_ns);
-	waitq_init(&mm->turn);
+	waitq_init(&mm->mmap_lock_waiters);
 	mutex_init(&mm->lock, RANK_MM);
 	mm->vmas.summarise = summarise_gaps;
 	return mm;
@@ -148,7 +148,7 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 	return 0;
 }
 
-static bool try_take_turn(struct mm *mm)
+static bool mmap_trylock(struct mm *mm)
 {
 	GUARD(&mm->lock);
 	bool was_free = !mm->changing;
@@ -156,38 +156,38 @@ static bool try_take_turn(struct mm *mm)
 	return was_free;
 }
 
-static long await_turn(const struct mm_caller *caller)
+static long mmap_lock_slowly(const struct mm_caller *caller)
 {
 	struct mm *mm = caller->mm;
-	WAITING_ON(&mm->turn, WAIT_ANY_EVENT);
+	WAITING_ON(&mm->mmap_lock_waiters, WAIT_ANY_EVENT);
 	long result = 0;
 	guest_thread_set_asleep(caller->thread, true);
-	while (result == 0 && !try_take_turn(mm))
+	while (result == 0 && !mmap_trylock(mm))
 		result = wait_killable(NEVER);
 	guest_thread_set_asleep(caller->thread, false);
 	return result;
 }
 
-long mm_take_turn(const struct mm_caller *caller, struct mm **out)
+long mmap_lock_killable(const struct mm_caller *caller, struct mm **out)
 {
 	struct mm *mm = caller->mm;
-	if (!try_take_turn(mm) && await_turn(caller) < 0) {
-		waitq_wake_first(&mm->turn); // in case the last wake was ours
+	if (!mmap_trylock(mm) && mmap_lock_slowly(caller) < 0) {
+		waitq_wake_first(&mm->mmap_lock_waiters); // in case the last wake was ours
 		return -EINTR;
 	}
-	if (mm->break_borrower)
-		MOVE(mm->break_borrower)->brk_ceiling = 0;
+	if (mm->break_delegate)
+		MOVE(mm->break_delegate)->brk_ceiling = 0;
 	*out = mm;
 	return 0;
 }
 
-void mm_end_turn(struct mm **mm)
+void mmap_unlock(struct mm **mm)
 {
 	if (!*mm)
 		return;
 	GUARD(&(*mm)->lock);
 	(*mm)->changing = false;
-	waitq_wake_first(&(*mm)->turn);
+	waitq_wake_first(&(*mm)->mmap_lock_waiters);
 }
 
 struct vma *vma_from_locked(struct mm *mm, uint64_t address)

@@ -1,6 +1,7 @@
-// Inside the memory manager: the tree of mappings, and taking turns to change it.
+// Inside the memory manager: the tree of mappings, and the mmap lock, which orders changes to it.
 //
-// Locking: whoever has the turn may read the map without the lock, since nobody else changes it.
+// Locking: whoever has the mmap lock may read the map without mm.lock, since nobody else changes
+//          it.
 #pragma once
 
 #include <sys/mman.h>
@@ -13,13 +14,13 @@
 enum { VMAS_MAX = 65500 };
 
 // Gives 0, or -EINTR if the task is killed first.
-MUST_USE long mm_take_turn(const struct mm_caller *caller, struct mm **out);
-void mm_end_turn(struct mm **mm);
-// For mm_take_turn to fill: the turn then lasts to the end of the block.
-#define HELD_TURN(name) CLEANUP(mm_end_turn) struct mm *name = NULL
+MUST_USE long mmap_lock_killable(const struct mm_caller *caller, struct mm **out);
+void mmap_unlock(struct mm **mm);
+// For mmap_lock_killable to fill: the mmap lock then lasts to the end of the block.
+#define MMAP_LOCK_GUARD(name) CLEANUP(mmap_unlock) struct mm *name = NULL
 
 struct mm *mm_new(struct account *account, struct space *space, struct user_ns *user_ns);
-// The map of a fork, whose space is the caller's to set. Needs the turn.
+// The map of a fork, whose space is the caller's to set. Needs the mmap lock.
 MUST_USE long mm_copy(struct account *account, struct mm *mm, struct mm **out);
 
 static inline struct vma *vma_next(const struct vma *vma)
@@ -46,7 +47,7 @@ struct vma *vma_new(struct mm *mm, const struct vma *model);
 void vma_put(struct vma *vma);
 DEFINE_OWNED(vma)
 
-// All below need the turn, and no lock.
+// All below need the mmap lock, and not mm.lock.
 
 // Cuts mappings at both ends of the range, so that the steps after it cannot fail.
 MUST_USE long range_isolate(struct mm *mm, uint64_t start, uint64_t end);
@@ -61,7 +62,8 @@ void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed);
 // Between `low` and the anonymous mapping that follows it. Neither may become empty.
 void vma_move_border_locked(struct mm *mm, struct vma *low, uint64_t address);
 
-// Checks the request against its file, and gives a mapping for it, not yet placed. Needs no turn.
+// Checks the request against its file, and gives a mapping for it, not yet placed. Needs no mmap
+// lock.
 MUST_USE long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out);
 // Chooses where the request goes.
 MUST_USE long mm_place(struct mm *mm, const struct map_request *request);
@@ -73,10 +75,10 @@ MUST_USE long mm_check_limits(const struct mm_caller *caller, const struct vma *
 MUST_USE long range_replace(const struct mm_caller *caller, const struct change *change,
 			    enum timing timing);
 // Maps `vma` in the stub and installs it; it is taken on success.
-MUST_USE long mm_map_in_turn(const struct mm_caller *caller, struct vma **vma, unsigned map_flags,
-			     enum timing timing);
-MUST_USE long mm_unmap_in_turn(const struct mm_caller *caller, uint64_t start, uint64_t end,
-			       enum timing timing);
+MUST_USE long mm_do_map(const struct mm_caller *caller, struct vma **vma, unsigned map_flags,
+			enum timing timing);
+MUST_USE long mm_do_unmap(const struct mm_caller *caller, uint64_t start, uint64_t end,
+			  enum timing timing);
 
 // These stop at the first hole, but mm_advise goes on past it. All then give -ENOMEM.
 MUST_USE long mm_protect(const struct mm_caller *caller, uint64_t start, uint64_t end, int prot);
@@ -96,11 +98,11 @@ void mm_move_break(const struct mm_caller *caller, uint64_t wanted);
 // Lets the stub move the break by itself, within the heap's reserve.
 bool mm_may_share_break(struct mm *mm);
 void mm_share_break(const struct mm_caller *caller);
-// Whether the heap's reserve is there. Needs no turn.
+// Whether the heap's reserve is there. Needs no mmap lock.
 bool mm_is_reserved(struct mm *mm, uint64_t address);
-// After each of the guest's events: records where its stub has moved the break. Needs no turn.
+// After each of the guest's events: records where its stub has moved the break. Needs no mmap lock.
 void mm_follow_break(struct mm *mm);
-// Grows a stack down to a faulting address, if one may. Takes the turn itself.
+// Grows a stack down to a faulting address, if one may. Takes the mmap lock itself.
 bool mm_grow_stack(const struct mm_caller *caller, uint64_t address);
 // Gives the end of a page-aligned range, or -EINVAL if it is not aligned and -ENOMEM if it wraps.
 MUST_USE long range_end(gaddr start, size_t len);

@@ -18,8 +18,8 @@
 //
 // Nothing here knows of tasks. The handlers in sentry/mman pass a struct mm_caller.
 //
-// Locking: `lock` covers the map and is never held while a stub runs an order. Changes take turns
-//          through `changing`, which a stalled stub can hold up only for its own address space.
+// Locking: `lock` covers the map and is never held while a stub runs an order. A change also holds
+//          the mmap lock (map.h), which a stalled stub can hold up only for its own address space.
 #pragma once
 
 #include <sys/resource.h>
@@ -73,8 +73,8 @@ struct mm {
 	struct space *space;
 	_Atomic int dumpable;
 	struct user_ns *user_ns; // where CAP_SYS_PTRACE counts while it is not dumpable
-	struct waitq turn;
-	struct answers *break_borrower; // its only task's, until that next takes the turn
+	struct waitq mmap_lock_waiters;
+	struct answers *break_delegate; // its only task's, until that next takes the mmap lock
 
 	struct mutex lock; // RANK_MM; covers the rest
 	bool changing;

@@ -119,8 +119,8 @@ long range_replace(const struct mm_caller *caller, const struct change *change, 
 	return result;
 }
 
-long mm_map_in_turn(const struct mm_caller *caller, struct vma **vma, unsigned map_flags,
-		    enum timing timing)
+long mm_do_map(const struct mm_caller *caller, struct vma **vma, unsigned map_flags,
+	       enum timing timing)
 {
 	TRY(mm_check_limits(caller, *vma, bytes_unmapped(caller->mm, (*vma)->start, (*vma)->end)));
 	bool fills = (*vma)->locked && !caller->mm->lock_on_fault;
@@ -130,8 +130,7 @@ long mm_map_in_turn(const struct mm_caller *caller, struct vma **vma, unsigned m
 	return 0;
 }
 
-long mm_unmap_in_turn(const struct mm_caller *caller, uint64_t start, uint64_t end,
-		      enum timing timing)
+long mm_do_unmap(const struct mm_caller *caller, uint64_t start, uint64_t end, enum timing timing)
 {
 	const struct vma *first = vma_from_locked(caller->mm, start);
 	if (!first || first->start >= end)
@@ -145,27 +144,27 @@ long mm_map(const struct mm_caller *caller, const struct map_request *request)
 {
 	OWNED(vma) vma = NULL;
 	TRY(vma_from_request(caller->mm, request, &vma));
-	HELD_TURN(mm);
-	TRY(mm_take_turn(caller, &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(caller, &mm));
 	long address = TRY(mm_place(mm, request));
 	vma->start = (uint64_t)address;
 	vma->end = vma->start + request->len;
 	vma->locked |= mm->lock_future;
-	TRY(mm_map_in_turn(caller, &vma, request->flags, request->timing));
+	TRY(mm_do_map(caller, &vma, request->flags, request->timing));
 	return address;
 }
 
 long mm_unmap(const struct mm_caller *caller, uint64_t start, uint64_t end, enum timing timing)
 {
-	HELD_TURN(mm);
-	TRY(mm_take_turn(caller, &mm));
-	return mm_unmap_in_turn(caller, start, end, timing);
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(caller, &mm));
+	return mm_do_unmap(caller, start, end, timing);
 }
 
 bool mm_grow_stack(const struct mm_caller *caller, uint64_t address)
 {
-	HELD_TURN(mm);
-	if (mm_take_turn(caller, &mm) < 0)
+	MMAP_LOCK_GUARD(mm);
+	if (mmap_lock_killable(caller, &mm) < 0)
 		return false;
 	const struct vma *stack = vma_from_locked(mm, address);
 	if (!stack || !stack->grows_down || stack->start <= address)
@@ -180,5 +179,5 @@ bool mm_grow_stack(const struct mm_caller *caller, uint64_t address)
 	below->end = stack->start;
 	below->start =
 		MAX(ALIGN_DOWN(address, stack->kind == VMA_STACK ? STACK_GROWTH : ABI_PAGE), floor);
-	return mm_map_in_turn(caller, &below, 0, AT_ONCE) == 0;
+	return mm_do_map(caller, &below, 0, AT_ONCE) == 0;
 }

@@ -28,7 +28,7 @@ static long remap_on_host(const struct mm_caller *caller, const struct vma *vma,
 	moved->locked = vma->locked;
 	patches_forget(caller, r->start, end, false);
 	// Whatever is in the way goes first, hidden mappings included.
-	TRY(mm_unmap_in_turn(caller, in_place ? end : r->new_start, new_end, AT_ONCE));
+	TRY(mm_do_unmap(caller, in_place ? end : r->new_start, new_end, AT_ONCE));
 	struct change change = { CHANGE_MOVE,
 				 r->start,
 				 r->len,
@@ -62,7 +62,7 @@ long mm_remap(const struct mm_caller *caller, struct remap r)
 	if (r.new_len < r.len) {
 		if (r.len > GUEST_TOP - r.start)
 			return -EINVAL;
-		TRY(mm_unmap_in_turn(caller, r.start + r.new_len, r.start + r.len, AT_ONCE));
+		TRY(mm_do_unmap(caller, r.start + r.new_len, r.start + r.len, AT_ONCE));
 		r.len = r.new_len;
 	}
 	if (r.new_len == r.len && !must_move)

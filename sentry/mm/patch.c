@@ -8,7 +8,7 @@
 enum { TRAPS_BEFORE_PATCH = 12 };
 enum { SITES_STEP = 32, SITES_MAX = 1024 };
 
-// Under mm.lock. Only the holder of the turn removes a site or sets its trampoline.
+// Under mm.lock. Only the holder of the mmap lock removes a site or sets its trampoline.
 struct patches {
 	size_t count;
 	struct site {
@@ -86,7 +86,7 @@ static long map_trampoline_page(const struct mm_caller *caller, uint64_t page)
 						 .end = page + ABI_PAGE,
 						 .prot = prot,
 						 .kind = VMA_TRAMPOLINES });
-	return vma ? mm_map_in_turn(caller, &vma, 0, AT_ONCE) : -ENOMEM;
+	return vma ? mm_do_map(caller, &vma, 0, AT_ONCE) : -ENOMEM;
 }
 
 // The whole mapping is made writable for a moment, so that the host does not split it.
@@ -124,8 +124,8 @@ static bool site_is_known(struct mm *mm, uint64_t address)
 
 static long patch(const struct mm_caller *caller, uint64_t address)
 {
-	HELD_TURN(mm);
-	TRY(mm_take_turn(caller, &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(caller, &mm));
 	const struct vma *text = address < GUEST_TOP ? vma_at(mm, address) : NULL;
 	uint8_t code[JUMP_SIZE], trampoline[TRAMPOLINE_SIZE];
 	if (!text || text->shared || text->dont_fork || text->prot != (PROT_READ | PROT_EXEC) ||

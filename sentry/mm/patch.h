@@ -13,7 +13,7 @@ void patches_add(const struct mm_caller *caller, uint64_t pc);
 // If the thread stopped in a trampoline, moves it back to the site.
 void patches_leave_trampoline(struct mm *mm, struct regs *regs);
 
-// Before a change to the range, with the turn: undoes each patch that depends on it.
+// Before a change to the range, with the mmap lock: undoes each patch that depends on it.
 // `discarded` says that the range's contents are going.
 void patches_forget(const struct mm_caller *caller, uint64_t start, uint64_t end, bool discarded);
 MUST_USE long patches_copy_locked(struct mm *to, const struct mm *from);

@@ -17,8 +17,8 @@ long sys_mprotect(struct task *t, gaddr address, size_t len, unsigned prot)
 		return 0;
 	if (prot & ~(PROT_READ | PROT_WRITE | PROT_EXEC | PROT_SEM | PROT_GROWSDOWN))
 		return -EINVAL;
-	HELD_TURN(mm);
-	TRY(mm_take_turn(MM_CALLER(t), &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	if (prot & PROT_GROWSDOWN) {
 		const struct vma *stack = vma_from_locked(mm, start);
 		if (!stack || stack->start >= end)
@@ -64,8 +64,8 @@ long sys_madvise(struct task *t, gaddr address, size_t len, int advice)
 	long end = range_end(address, len);
 	if (end < 0)
 		return -EINVAL;
-	HELD_TURN(mm);
-	TRY(mm_take_turn(MM_CALLER(t), &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	return mm_advise(MM_CALLER(t), address.raw, (uint64_t)end, advice, tells_host);
 }
 
@@ -74,8 +74,8 @@ long sys_mseal(struct task *t, gaddr address, size_t len, uint64_t flags)
 	long end = range_end(address, len);
 	if (flags || end < 0)
 		return -EINVAL;
-	HELD_TURN(mm);
-	TRY(mm_take_turn(MM_CALLER(t), &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	if (range_mapped_until(mm, address.raw, (uint64_t)end) < (uint64_t)end)
 		return -ENOMEM;
 	return mm_seal(MM_CALLER(t), address.raw, (uint64_t)end);
@@ -115,8 +115,8 @@ long sys_msync(struct task *t, gaddr address, size_t len, unsigned flags)
 	    ((flags & MS_ASYNC) && (flags & MS_SYNC)))
 		return -EINVAL;
 	uint64_t end = (uint64_t)TRY(range_end(address, len));
-	HELD_TURN(mm);
-	TRY(mm_take_turn(MM_CALLER(t), &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	VMA_FOR_EACH(vma, mm, address.raw, len ? end : 0) {
 		if ((flags & MS_INVALIDATE) && vma->locked)
 			return -EBUSY;

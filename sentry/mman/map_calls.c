@@ -121,15 +121,15 @@ long sys_mremap(struct task *t, gaddr old, size_t len, size_t new_len, unsigned 
 		    r.start < r.new_start + r.new_len)
 			return -EINVAL;
 	}
-	HELD_TURN(mm);
-	TRY(mm_take_turn(MM_CALLER(t), &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	return mm_remap(MM_CALLER(t), r);
 }
 
 long sys_brk(struct task *t, gaddr wanted)
 {
-	HELD_TURN(mm);
-	TRY(mm_take_turn(MM_CALLER(t), &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	mm_move_break(MM_CALLER(t), wanted.raw);
 	if (mm_may_share_break(mm)) {
 		GUARD(&tasks_lock); // under which a new limit takes the break back from the stub

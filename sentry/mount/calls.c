@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "sentry/proc/proc.h"
-#include "sentry/shortcuts/loan.h"
+#include "sentry/shortcuts/delegation.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
@@ -66,7 +66,7 @@ static long remount(struct task *t, const struct path *at, uint64_t flags,
 		kept = (kept & ~ATIME_FLAGS) | (at->mount->flags & ATIME_FLAGS);
 	if (!(flags & MS_BIND) && fs->ops->reconfigure)
 		TRY(fs->ops->reconfigure(fs, request));
-	loans_recall();
+	delegations_recall();
 	return mount_set_flags(at->mount, kept);
 }
 
@@ -159,7 +159,7 @@ long sys_umount2(struct task *t, gaddr target, unsigned flags)
 	TRY(check_is_our_root(t, &top));
 	if (flags & MNT_EXPIRE && flags & (MNT_FORCE | MNT_DETACH))
 		return -EINVAL;
-	loans_recall();
+	delegations_recall();
 	return mount_detach(top.mount, (int)flags);
 }
 

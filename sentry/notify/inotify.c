@@ -11,7 +11,7 @@
 #include "fs/vfs/notify.h"
 #include "sentry/notify/sigio.h"
 #include "sentry/poll/event_file.h"
-#include "sentry/shortcuts/loan.h"
+#include "sentry/shortcuts/delegation.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
@@ -254,9 +254,9 @@ long sys_inotify_add_watch(struct task *t, int fd, gaddr text, unsigned mask)
 	if (mask & IN_ONLYDIR && !inode_is_dir(path_inode(&path)))
 		return -ENOTDIR;
 	TRY(inode_permission(path_inode(&path), t->cred, R_OK));
-	loans_recall(); // so that the watch hears of no earlier close
+	delegations_recall(); // so that the watch hears of no earlier close
 	long number = TRY(inotify_watch(file->private, path.dentry, mask));
-	loans_recall(); // and of each later one at once
+	delegations_recall(); // and of each later one at once
 	notify_watches_changed(path_inode(&path));
 	return number;
 }

@@ -3,7 +3,7 @@
 #include <sys/ioctl.h>
 
 #include "base/text.h"
-#include "sentry/shortcuts/loan.h"
+#include "sentry/shortcuts/delegation.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/uaccess/copy.h"
@@ -161,7 +161,7 @@ long sys_pidfd_getfd(struct task *t, int pidfd, int fd, unsigned flags)
 	TRY(pidfd_get_pid(t, pidfd, &pid));
 	OWNED(fdtable) fds = NULL;
 	TRY(descriptors_of(t, pid, &fds));
-	loans_recall();
+	delegations_recall();
 	OWNED(file) file = fd_get_any(fds, fd, NULL);
 	return file ? fd_install(t, file, true) : -EBADF;
 }

@@ -30,10 +30,10 @@ static bool wants_event_locked(const struct task *t, int event)
 static void undo_fast_paths(struct task *t)
 {
 	guest_thread_flush(t->thread);
-	guest_thread_forget_ridden(t->thread);
+	guest_thread_forget_prefetched(t->thread);
 	patches_leave_trampoline(t->mm, &t->regs);
-	HELD_TURN(mm);
-	if (READ_ONCE(t->mm->patches) && mm_take_turn(MM_CALLER(t), &mm) == 0)
+	MMAP_LOCK_GUARD(mm);
+	if (READ_ONCE(t->mm->patches) && mmap_lock_killable(MM_CALLER(t), &mm) == 0)
 		patches_forget(MM_CALLER(t), 0, GUEST_TOP, false);
 }
 

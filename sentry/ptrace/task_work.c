@@ -27,8 +27,8 @@ DEFINE_OWNED(task_work)
 // Within one mapping of the calling task's.
 static long write_through_protection(struct task *t, uint64_t address, const void *data, size_t len)
 {
-	HELD_TURN(mm);
-	TRY(mm_take_turn(MM_CALLER(t), &mm));
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	const struct vma *vma = address < GUEST_TOP ? vma_at(mm, address) : NULL;
 	if (!vma || vma->shared)
 		return -EIO;

@@ -13,18 +13,18 @@ void known_paths_add_directory(struct task *t, const char *text)
 	if (*text != '/' || size > KNOWN_PATH_MAX)
 		return;
 	GUARD(&dcache_lock);
-	if (!directory_is_settled_locked(t->fs, text))
+	if (!path_is_public_locked(t->fs, text))
 		return;
 	if (!known->directories.node.linked ||
 	    known->directories_len + size > sizeof answers->directories)
 		known->directories_len = 0;
 	memcpy(answers->directories + known->directories_len, text, size);
 	answers->directories_len = known->directories_len += size;
-	directories_watch_locked(&known->directories, &answers->directories_len);
+	public_paths_watch_locked(&known->directories, &answers->directories_len);
 }
 
 void known_paths_forget(struct task *t)
 {
 	GUARD(&dcache_lock);
-	settled_watch_end_locked(&t->known_paths.directories);
+	public_paths_unwatch_locked(&t->known_paths.directories);
 }

@@ -5,8 +5,8 @@
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/map.h"
+#include "sentry/shortcuts/delegation.h"
 #include "sentry/shortcuts/known_paths.h"
-#include "sentry/shortcuts/loan.h"
 #include "sentry/task/task.h"
 
 void shortcuts_before_run(struct task *t)
@@ -20,22 +20,22 @@ void shortcuts_after_run(struct task *t, bool is_plain_syscall)
 {
 	mm_follow_break(t->mm);
 	if (!is_plain_syscall)
-		loan_end(t); // the task may be about to stop, which must not hold up a close
+		delegation_end(t); // the task may be about to stop, which must not hold up a close
 }
 
 void shortcuts_before_syscall(struct task *t)
 {
-	loan_review(t);
+	delegation_review(t);
 }
 
 void shortcuts_after_syscall(struct task *t)
 {
-	fdtable_lend_positions(t->fds, t->thread);
+	fdtable_delegate_positions(t->fds, t->thread);
 }
 
 void shortcuts_recall(struct task *t)
 {
-	loan_end(t);
+	delegation_end(t);
 	fdtable_recall_positions(t->fds);
 	known_paths_forget(t);
 }

@@ -4,8 +4,8 @@
 #include "platform/platform.h"
 #include "sentry/task/signal.h"
 
-// Before going back to the guest: stops, dies or enters handlers, and settles an interrupted
-// syscall.
+// Before going back to the guest: stops, dies or enters handlers, and restarts or fails an
+// interrupted syscall.
 void signals_handle(struct task *t);
 void fault_handle(struct task *t, const struct event *fault);
 // Pushes a frame and points the registers at the handler. `mask` is what sigreturn restores.

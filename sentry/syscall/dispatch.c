@@ -26,16 +26,16 @@ void syscall_observe(void)
 	is_observed = true;
 }
 
-const struct ride_table *syscall_rides(void)
+const struct prefetch_table *syscall_prefetch_table(void)
 {
-#define RIDE_OF(name, T, show, ride, size) [KIND_##name] = { ride, 0, size },
-	static const struct ride_rule by_kind[] = { ARGUMENT_KINDS(RIDE_OF) };
-	static struct ride_table table;
+#define PREFETCH_OF(name, T, show, prefetch, size) [KIND_##name] = { prefetch, 0, size },
+	static const struct prefetch_rule by_kind[] = { ARGUMENT_KINDS(PREFETCH_OF) };
+	static struct prefetch_table table;
 	for (int nr = 0; nr < SYSCALLS_MAX; nr++)
-		for (int i = 0, used = 0; i < SYSCALL_ARGUMENTS && used < RIDE_RULES_MAX; i++) {
-			struct ride_rule rule = by_kind[syscalls[nr].kinds[i]];
+		for (int i = 0, used = 0; i < SYSCALL_ARGUMENTS && used < PREFETCH_RULES_MAX; i++) {
+			struct prefetch_rule rule = by_kind[syscalls[nr].kinds[i]];
 			rule.argument = (uint8_t)i;
-			if (rule.kind != RIDE_NOTHING)
+			if (rule.kind != PREFETCH_NOTHING)
 				table.of[nr][used++] = rule;
 		}
 	return &table;

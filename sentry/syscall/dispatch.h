@@ -6,7 +6,7 @@
 struct task;
 
 // What the stub copies ahead for each syscall, for platform_spawn.
-const struct ride_table *syscall_rides(void);
+const struct prefetch_table *syscall_prefetch_table(void);
 // Logs the syscalls that `filter` names, or all if it is NULL. Call it before the first task
 // starts.
 void syscall_trace_enable(const char *filter);

@@ -7,56 +7,56 @@
 
 #include "base/abi.h"
 
-// KIND(name, C type, its function in show.c, what rides, size)
-// RIDE_ARRAY rides `size` bytes for each unit of the next argument.
-#define ARGUMENT_KINDS(KIND)                                           \
-	KIND(INT, int, show_int, RIDE_NOTHING, 0)                      \
-	KIND(UINT, unsigned, show_uint, RIDE_NOTHING, 0)               \
-	KIND(LONG, long, show_long, RIDE_NOTHING, 0)                   \
-	KIND(ULONG, uint64_t, show_hex, RIDE_NOTHING, 0)               \
-	KIND(SIZE, size_t, show_size, RIDE_NOTHING, 0)                 \
-	KIND(OFFSET, off_t, show_long, RIDE_NOTHING, 0)                \
-	KIND(FD, int, show_int, RIDE_NOTHING, 0)                       \
-	KIND(DIRFD, int, show_dirfd, RIDE_NOTHING, 0)                  \
-	KIND(PID, pid_t, show_int, RIDE_NOTHING, 0)                    \
-	KIND(ID, uint32_t, show_int, RIDE_NOTHING, 0)                  \
-	KIND(SIGNAL, int, show_signal, RIDE_NOTHING, 0)                \
-	KIND(MODE, unsigned, show_octal, RIDE_NOTHING, 0)              \
-	KIND(FLAGS, unsigned, show_hex32, RIDE_NOTHING, 0)             \
-	KIND(OPEN_FLAGS, unsigned, show_open_flags, RIDE_NOTHING, 0)   \
-	KIND(ADDR, gaddr, show_address, RIDE_NOTHING, 0)               \
-	KIND(OUT, gaddr, show_address, RIDE_NOTHING, 0)                \
-	KIND(OUT_BYTES, gaddr, show_out_bytes, RIDE_NOTHING, 0)        \
-	KIND(PATH, gaddr, show_string, RIDE_STRING, 0)                 \
-	KIND(STRINGS, gaddr, show_strings, RIDE_NOTHING, 0)            \
-	KIND(IN_BYTES, gaddr, show_in_bytes, RIDE_ARRAY, 1)            \
-	KIND(IN_STRUCT, gaddr, show_address, RIDE_ARRAY, 1)            \
-	KIND(IN_POLLFDS, gaddr, show_address, RIDE_ARRAY, 8)           \
-	KIND(IN_IOVECS, gaddr, show_iovecs, RIDE_ARRAY, 16)            \
-	KIND(PROT, unsigned, show_prot, RIDE_NOTHING, 0)               \
-	KIND(MAP_FLAGS, unsigned, show_map_flags, RIDE_NOTHING, 0)     \
-	KIND(PATH_FLAGS, unsigned, show_path_flags, RIDE_NOTHING, 0)   \
-	KIND(CLONE_FLAGS, unsigned, show_clone_flags, RIDE_NOTHING, 0) \
-	KIND(SOCKET_TYPE, unsigned, show_socket_type, RIDE_NOTHING, 0) \
-	KIND(FAMILY, int, show_family, RIDE_NOTHING, 0)                \
-	KIND(ACCESS, int, show_access, RIDE_NOTHING, 0)                \
-	KIND(WHENCE, int, show_whence, RIDE_NOTHING, 0)                \
-	KIND(FCNTL, int, show_fcntl, RIDE_NOTHING, 0)                  \
-	KIND(IOCTL, unsigned, show_ioctl, RIDE_NOTHING, 0)             \
-	KIND(FUTEX_OP, int, show_futex_op, RIDE_NOTHING, 0)            \
-	KIND(OUT_STAT, gaddr, show_out_stat, RIDE_NOTHING, 0)          \
-	KIND(OUT_FDS, gaddr, show_out_fds, RIDE_NOTHING, 0)            \
-	KIND(IN_SOCKADDR, gaddr, show_sockaddr, RIDE_ARRAY, 1)         \
-	KIND(IN_TIMESPEC, gaddr, show_timespec, RIDE_FIXED, 16)        \
-	KIND(IN_GATHERED, gaddr, show_iovecs, RIDE_GATHER, 0)          \
-	KIND(IN_MESSAGE, gaddr, show_address, RIDE_FULL_MESSAGE, 56)   \
-	KIND(OUT_MESSAGE, gaddr, show_address, RIDE_EMPTY_MESSAGE, 56) \
-	KIND(IN_4, gaddr, show_address, RIDE_FIXED, 4)                 \
-	KIND(IN_8, gaddr, show_address, RIDE_FIXED, 8)                 \
-	KIND(IN_16, gaddr, show_address, RIDE_FIXED, 16)               \
-	KIND(IN_32, gaddr, show_address, RIDE_FIXED, 32)               \
-	KIND(IN_64, gaddr, show_address, RIDE_FIXED, 64)               \
-	KIND(IN_128, gaddr, show_address, RIDE_FIXED, 128)
+// KIND(name, C type, its function in show.c, what the stub prefetches, size)
+// PREFETCH_ARRAY copies `size` bytes for each unit of the next argument.
+#define ARGUMENT_KINDS(KIND)                                               \
+	KIND(INT, int, show_int, PREFETCH_NOTHING, 0)                      \
+	KIND(UINT, unsigned, show_uint, PREFETCH_NOTHING, 0)               \
+	KIND(LONG, long, show_long, PREFETCH_NOTHING, 0)                   \
+	KIND(ULONG, uint64_t, show_hex, PREFETCH_NOTHING, 0)               \
+	KIND(SIZE, size_t, show_size, PREFETCH_NOTHING, 0)                 \
+	KIND(OFFSET, off_t, show_long, PREFETCH_NOTHING, 0)                \
+	KIND(FD, int, show_int, PREFETCH_NOTHING, 0)                       \
+	KIND(DIRFD, int, show_dirfd, PREFETCH_NOTHING, 0)                  \
+	KIND(PID, pid_t, show_int, PREFETCH_NOTHING, 0)                    \
+	KIND(ID, uint32_t, show_int, PREFETCH_NOTHING, 0)                  \
+	KIND(SIGNAL, int, show_signal, PREFETCH_NOTHING, 0)                \
+	KIND(MODE, unsigned, show_octal, PREFETCH_NOTHING, 0)              \
+	KIND(FLAGS, unsigned, show_hex32, PREFETCH_NOTHING, 0)             \
+	KIND(OPEN_FLAGS, unsigned, show_open_flags, PREFETCH_NOTHING, 0)   \
+	KIND(ADDR, gaddr, show_address, PREFETCH_NOTHING, 0)               \
+	KIND(OUT, gaddr, show_address, PREFETCH_NOTHING, 0)                \
+	KIND(OUT_BYTES, gaddr, show_out_bytes, PREFETCH_NOTHING, 0)        \
+	KIND(PATH, gaddr, show_string, PREFETCH_STRING, 0)                 \
+	KIND(STRINGS, gaddr, show_strings, PREFETCH_NOTHING, 0)            \
+	KIND(IN_BYTES, gaddr, show_in_bytes, PREFETCH_ARRAY, 1)            \
+	KIND(IN_STRUCT, gaddr, show_address, PREFETCH_ARRAY, 1)            \
+	KIND(IN_POLLFDS, gaddr, show_address, PREFETCH_ARRAY, 8)           \
+	KIND(IN_IOVECS, gaddr, show_iovecs, PREFETCH_ARRAY, 16)            \
+	KIND(PROT, unsigned, show_prot, PREFETCH_NOTHING, 0)               \
+	KIND(MAP_FLAGS, unsigned, show_map_flags, PREFETCH_NOTHING, 0)     \
+	KIND(PATH_FLAGS, unsigned, show_path_flags, PREFETCH_NOTHING, 0)   \
+	KIND(CLONE_FLAGS, unsigned, show_clone_flags, PREFETCH_NOTHING, 0) \
+	KIND(SOCKET_TYPE, unsigned, show_socket_type, PREFETCH_NOTHING, 0) \
+	KIND(FAMILY, int, show_family, PREFETCH_NOTHING, 0)                \
+	KIND(ACCESS, int, show_access, PREFETCH_NOTHING, 0)                \
+	KIND(WHENCE, int, show_whence, PREFETCH_NOTHING, 0)                \
+	KIND(FCNTL, int, show_fcntl, PREFETCH_NOTHING, 0)                  \
+	KIND(IOCTL, unsigned, show_ioctl, PREFETCH_NOTHING, 0)             \
+	KIND(FUTEX_OP, int, show_futex_op, PREFETCH_NOTHING, 0)            \
+	KIND(OUT_STAT, gaddr, show_out_stat, PREFETCH_NOTHING, 0)          \
+	KIND(OUT_FDS, gaddr, show_out_fds, PREFETCH_NOTHING, 0)            \
+	KIND(IN_SOCKADDR, gaddr, show_sockaddr, PREFETCH_ARRAY, 1)         \
+	KIND(IN_TIMESPEC, gaddr, show_timespec, PREFETCH_FIXED, 16)        \
+	KIND(IN_GATHERED, gaddr, show_iovecs, PREFETCH_GATHER, 0)          \
+	KIND(IN_MESSAGE, gaddr, show_address, PREFETCH_FULL_MESSAGE, 56)   \
+	KIND(OUT_MESSAGE, gaddr, show_address, PREFETCH_EMPTY_MESSAGE, 56) \
+	KIND(IN_4, gaddr, show_address, PREFETCH_FIXED, 4)                 \
+	KIND(IN_8, gaddr, show_address, PREFETCH_FIXED, 8)                 \
+	KIND(IN_16, gaddr, show_address, PREFETCH_FIXED, 16)               \
+	KIND(IN_32, gaddr, show_address, PREFETCH_FIXED, 32)               \
+	KIND(IN_64, gaddr, show_address, PREFETCH_FIXED, 64)               \
+	KIND(IN_128, gaddr, show_address, PREFETCH_FIXED, 128)
 
 #define KIND_ENUM(name, ...) KIND_##name,
 enum argument_kind { KIND_NONE, ARGUMENT_KINDS(KIND_ENUM) };

@@ -7,7 +7,7 @@
 
 struct task;
 
-enum { SYSCALLS_MAX = RIDE_SYSCALLS };
+enum { SYSCALLS_MAX = PREFETCH_SYSCALLS };
 
 struct syscall {
 	const char *name; // NULL if we lack it

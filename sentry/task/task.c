@@ -145,10 +145,10 @@ void task_publish_locked(struct task *t)
 	answers->gid = cred_show_gid(cred, cred->gid);
 	answers->egid = cred_show_gid(cred, cred->egid);
 	// In a new user namespace, ids change their look when its maps are written.
-	bool ids_settled = cred->user_ns->uids.count && cred->user_ns->gids.count;
+	bool ids_are_mapped = cred->user_ns->uids.count && cred->user_ns->gids.count;
 	answers->untouched_signals = answers->brk_ceiling = 0; // until it next asks
 	answers->reports_wakes = futex_waitv_was_used;
-	answers->enabled = ids_settled && !t->must_see_syscalls && !t->trace.tracer;
+	answers->enabled = ids_are_mapped && !t->must_see_syscalls && !t->trace.tracer;
 }
 
 struct task *task_find_locked(struct task *t, pid_t number)

@@ -133,7 +133,7 @@ struct task {
 	struct restart restart;
 	struct deferred_change deferred;
 	struct known_paths known_paths;
-	struct loan loan;
+	struct delegation delegation;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;

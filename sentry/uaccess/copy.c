@@ -62,7 +62,7 @@ long copy_string_in(struct task *t, char *dst, gaddr src, size_t size)
 {
 	for (size_t done = 0, got; done < size; done += got) {
 		uint64_t address = src.raw + done;
-		got = guest_thread_read_ridden(t->thread, address, dst + done, size - done)
+		got = guest_thread_read_prefetched(t->thread, address, dst + done, size - done)
 			      ?: guest_thread_read(t->thread, address, dst + done,
 						   MIN(size - done, done + STRING_CHUNK));
 		if (!got)

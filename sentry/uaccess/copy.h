@@ -9,7 +9,7 @@
 
 struct task;
 
-// All or -EFAULT. A small write may ride in the reply, and so land only as the call returns.
+// All or -EFAULT. A small write may be sent with the reply, and so land only as the call returns.
 MUST_USE long copy_in(struct task *t, void *dst, gaddr src, size_t len);
 MUST_USE long copy_out(struct task *t, gaddr dst, const void *src, size_t len);
 // For bytes that are no syscall's result: a write in the reply can only fail as that call's EFAULT.

@@ -36,9 +36,9 @@ static inline void nap(_Atomic uint32_t *word, uint32_t value)
 static inline void report(uint32_t event)
 {
 	slot->event = event;
-	slot->turn = TURN_SENTRY;
-	as_stub(SYS_futex, (uintptr_t)&slot->turn, FUTEX_WAKE, 1, 0, 0);
-	for (uint32_t turn = TURN_SENTRY; !(turn & TURN_STUB); turn = slot->turn)
-		if (atomic_compare_exchange_strong(&slot->turn, &turn, TURN_SLEEPER))
-			nap(&slot->turn, TURN_SLEEPER);
+	slot->owner = OWNER_SENTRY;
+	as_stub(SYS_futex, (uintptr_t)&slot->owner, FUTEX_WAKE, 1, 0, 0);
+	for (uint32_t owner = OWNER_SENTRY; !(owner & OWNER_STUB); owner = slot->owner)
+		if (atomic_compare_exchange_strong(&slot->owner, &owner, PEER_SLEEPS))
+			nap(&slot->owner, PEER_SLEEPS);
 }

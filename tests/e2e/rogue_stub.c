@@ -82,12 +82,12 @@ static void stall_deaf(int ready)
 		nap(&slot->interrupt, 1);
 }
 
-// Keeps the turn, with a value that the Sentry does not wait on.
-static void spoil_turn(void)
+// Keeps the slot, with a value that the Sentry does not wait on.
+static void spoil_owner(void)
 {
 	static _Atomic uint32_t never;
-	slot->turn = UINT32_MAX;
-	as_stub(SYS_futex, (uintptr_t)&slot->turn, FUTEX_WAKE, 1, 0, 0);
+	slot->owner = UINT32_MAX;
+	as_stub(SYS_futex, (uintptr_t)&slot->owner, FUTEX_WAKE, 1, 0, 0);
 	for (;;)
 		nap(&never, 0);
 }
@@ -115,16 +115,18 @@ static void replay_clone(void)
 	printf("granted %d\n", granted);
 }
 
-// Says that its argument rode, past the room for rides, and in a hopper that it does not have.
-static void forge_ride(void)
+// Says that its argument was prefetched, past the room for that, and in a bounce buffer that it
+// does not have.
+static void forge_prefetch(void)
 {
 	static const char own[] = "its own memory\n";
 	slot->regs = (struct regs){ .orig_rax = SYS_write,
 				    .rdi = STDOUT_FILENO,
 				    .rsi = (uintptr_t)own,
 				    .rdx = sizeof own - 1 };
-	slot->rides[0] = (struct ride){ (uintptr_t)own, RIDE_BYTES_MAX - 1, sizeof own };
-	slot->rides[1] = (struct ride){ (uintptr_t)own, 0, STUB_HOPPER_SIZE - 1 };
+	slot->prefetches[0] =
+		(struct prefetch){ (uintptr_t)own, PREFETCH_BYTES_MAX - 1, sizeof own };
+	slot->prefetches[1] = (struct prefetch){ (uintptr_t)own, 0, STUB_BOUNCE_SIZE - 1 };
 	report(SLOT_CALL);
 }
 
@@ -186,11 +188,11 @@ static void misbehave(const char *how, int ready)
 	else if (!strcmp(how, "nonsense"))
 		talk_nonsense();
 	else if (!strcmp(how, "spoil"))
-		spoil_turn();
+		spoil_owner();
 	else if (!strcmp(how, "replay"))
 		replay_clone();
 	else if (!strcmp(how, "forge"))
-		forge_ride();
+		forge_prefetch();
 	else if (!strcmp(how, "stall-with-signals-blocked"))
 		block_host_signals(ready);
 	else if (!strcmp(how, "exit-slowly"))

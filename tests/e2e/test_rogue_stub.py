@@ -68,7 +68,7 @@ class RogueStub(SandboxTest):
         self.say("nonsense")
         self.expect("killed 60 of 60")
 
-    def test_one_that_spoils_the_turn_is_killed(self):
+    def test_one_that_spoils_the_owner_word_is_killed(self):
         self.say("spoil")
         self.expect("killed 1 of 1")
 
@@ -84,7 +84,7 @@ class RogueStub(SandboxTest):
         self.say("replay")
         self.expect("granted 1", "killed 0 of 1")
 
-    def test_a_forged_ride_shows_nothing_beyond_the_slot(self):
+    def test_a_forged_prefetch_shows_nothing_beyond_the_slot(self):
         self.say("forge")
         self.expect("its own memory", "killed 0 of 1")
 

@@ -22,7 +22,7 @@ class Scripts:
 
     def test_about_an_open_file(self):
         self.assert_timely(
-            "lent_file.py",
+            "delegated_file.py",
             "for i in {0..19}; do printf text > $i; done;"
             "for i in 0 1 2; do head -c $((3000 + i * 1096)) /dev/urandom > page$i; done",
         )

@@ -259,7 +259,7 @@ IN_CHILD(a_vsyscall_is_served)
 	assert_in_range(legacy_time(NULL), time(NULL) - 5, time(NULL) + 5);
 }
 
-// Some pieces ride in the slot, and the rest are too many or too large.
+// Some pieces are prefetched to the slot, and the rest are too many or too large.
 static void gathered_data_arrives_whole(void **state)
 {
 	static char sent[40000], received[sizeof sent];

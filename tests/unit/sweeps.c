@@ -226,7 +226,7 @@ static int start_kernel(void **state)
 	machine_probe();
 	enum platform_kind kind = platform_systrap_obstacle() ? PLATFORM_PTRACE : PLATFORM_SYSTRAP;
 	assert_int_equal(poller_init(), 0);
-	assert_int_equal(platform_spawn(kind, syscall_rides(), 1), 0);
+	assert_int_equal(platform_spawn(kind, syscall_prefetch_table(), 1), 0);
 	assert_true(host_files_init() >= 0 && platform_serve(abort) == 0);
 	assert_true(becomes_readable(gofer, PATIENCE_MS));
 	log_set_sink(show_only_internal_errors);

@@ -34,7 +34,7 @@ static inline void start_poller(void)
 }
 
 // Waits until the poller has served what is ready now, and what that makes ready.
-static inline void settle(void)
+static inline void run_until_idle(void)
 {
 	for (int round = 0; round < 2; round++) {
 		REQUIRE(eventfd_write(barrier.fd.raw, 1) == 0);

@@ -83,7 +83,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct cursor input = cursor_of(data, size);
 	for (int i = 0; input.left && i < STEPS_MAX; i++) {
 		take_step(&input);
-		settle();
+		run_until_idle();
 	}
 	world.account.fail_after = 0;
 	drop_sockets();
@@ -91,7 +91,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		hostfd_close(&flows[i]);
 	// A flow that outlives both of its ends shows as a timeout.
 	do {
-		settle();
+		run_until_idle();
 		take_steps(64, 200 * SECOND);
 	} while (refuse_one());
 	drain(control);

@@ -91,7 +91,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	flow_count = peer_count = 0;
 	for (int i = 0; input.left && i < STEPS_MAX; i++) {
 		take_step(&input);
-		settle();
+		run_until_idle();
 		hear_answers();
 	}
 	// A flow that outlives both of its ends shows as a timeout.
@@ -99,7 +99,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		hear_answers();
 		for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
 			hostfd_close(&ends[i]);
-		settle();
+		run_until_idle();
 	} while (count_descriptors() != descriptors);
 	return 0;
 }

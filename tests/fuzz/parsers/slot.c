@@ -1,4 +1,4 @@
-// The Sentry's side of a slot, against a stub that writes what it likes there on each of its turns.
+// The Sentry's side of a slot, against a stub that writes what it likes there whenever it owns it.
 #include <linux/futex.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -20,13 +20,13 @@ enum step {
 	WAIT,
 	MAP,
 	MAP_AND_RUN,
-	GET_HOPPER,
+	GET_BOUNCE,
 	STEPS
 };
 
 static struct slot *slot;   // on the heap, where ASan knows its end
-static struct cursor input; // whoever has the turn reads it
-static uint8_t bytes[UINT16_MAX], hopper[STUB_HOPPER_SIZE];
+static struct cursor input; // whoever owns the slot reads it
+static uint8_t bytes[UINT16_MAX], bounce[STUB_BOUNCE_SIZE];
 
 // These three stand in for libc's, since the stub is no process.
 int kill(pid_t pid, int signal)
@@ -44,31 +44,31 @@ ssize_t process_vm_readv(pid_t pid, const struct iovec *here, unsigned long coun
 ssize_t process_vm_writev(pid_t pid, const struct iovec *here, unsigned long count,
 			  const struct iovec *there, unsigned long there_count, unsigned long flags)
 {
-	static uint8_t guest[sizeof hopper];
+	static uint8_t guest[sizeof bounce];
 	REQUIRE((uintptr_t)there->iov_base + there->iov_len <= GUEST_TOP);
 	memcpy(guest, here->iov_base, here->iov_len);
 	return (ssize_t)here->iov_len;
 }
 
-// A turn is the event, and then twice an offset in the slot, a length, and the bytes to put there.
+// Each report is the event, then twice an offset in the slot, a length, and the bytes to put there.
 static void *play_stub(void *unused)
 {
 	for (;;) {
-		for (uint32_t turn = TURN_SENTRY; !(turn & TURN_STUB); turn = slot->turn)
-			if (atomic_compare_exchange_strong(&slot->turn, &turn, TURN_SLEEPER) ||
-			    turn == TURN_SLEEPER)
-				host_futex_wait(&slot->turn, TURN_SLEEPER, NEVER, true);
+		for (uint32_t owner = OWNER_SENTRY; !(owner & OWNER_STUB); owner = slot->owner)
+			if (atomic_compare_exchange_strong(&slot->owner, &owner, PEER_SLEEPS) ||
+			    owner == PEER_SLEEPS)
+				host_futex_wait(&slot->owner, PEER_SLEEPS, NEVER, true);
 		REQUIRE(slot->order_count <= SLOT_ORDERS_MAX);
 		slot->event = TAKE(&input, uint8_t);
 		slot->result = 0;
 		for (int i = 0; i < 2; i++) {
-			size_t at = sizeof slot->turn +
-				    TAKE(&input, uint16_t) % (sizeof *slot - sizeof slot->turn);
+			size_t at = sizeof slot->owner +
+				    TAKE(&input, uint16_t) % (sizeof *slot - sizeof slot->owner);
 			take_into(&input, (char *)slot + at,
 				  MIN(take_below(&input, 64), sizeof *slot - at));
 		}
-		if (atomic_exchange(&slot->turn, TURN_SENTRY) & TURN_SLEEPER)
-			host_futex_wake(&slot->turn, true);
+		if (atomic_exchange(&slot->owner, OWNER_SENTRY) & PEER_SLEEPS)
+			host_futex_wake(&slot->owner, true);
 	}
 	return NULL;
 }
@@ -98,8 +98,8 @@ static void take_step(struct guest_thread *thread)
 		IGNORE(guest_thread_set_fpu(thread, &fpu));
 	} else if (step == EXCHANGE) {
 		REQUIRE(guest_thread_exchange(thread, address, 4, 0, 1) <= UINT32_MAX);
-	} else if (step == GET_HOPPER) {
-		thread->state.hopper = hopper;
+	} else if (step == GET_BOUNCE) {
+		thread->state.bounce = bounce;
 	} else if (step == MAP_AND_RUN) {
 		struct change map = { CHANGE_MAP, address, len };
 		struct event event = guest_thread_run_after(thread, &map, &regs);
@@ -134,7 +134,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct guest_thread thread = {
 		.space = &space, .slot = slot, .answers = &slot->answers, .waiter = &waiter
 	};
-	memset((char *)slot + sizeof slot->turn, 0, sizeof *slot - sizeof slot->turn);
+	memset((char *)slot + sizeof slot->owner, 0, sizeof *slot - sizeof slot->owner);
 	input = cursor_of(data, size);
 	for (int i = 0; input.left && i < STEPS_MAX; i++)
 		take_step(&thread);

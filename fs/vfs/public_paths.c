@@ -1,4 +1,4 @@
-#include "fs/vfs/settled.h"
+#include "fs/vfs/public_paths.h"
 
 #include <string.h>
 
@@ -15,7 +15,7 @@ static bool is_plain_to_search(const struct inode *dir)
 }
 
 // The cache holds no entry for "", "." or "..".
-bool directory_is_settled_locked(const struct fs_context *fs, const char *text)
+bool path_is_public_locked(const struct fs_context *fs, const char *text)
 {
 	struct path at = fs->root;
 	while (*text == '/' && is_plain_to_search(path_inode(&at))) {
@@ -31,14 +31,14 @@ bool directory_is_settled_locked(const struct fs_context *fs, const char *text)
 	return false;
 }
 
-void directories_watch_locked(struct settled_watch *watch, _Atomic uint32_t *word)
+void public_paths_watch_locked(struct public_paths_watch *watch, _Atomic uint32_t *word)
 {
 	watch->word = word;
 	if (!watch->node.linked)
 		list_append(&watches, &watch->node);
 }
 
-void settled_watch_end_locked(struct settled_watch *watch)
+void public_paths_unwatch_locked(struct public_paths_watch *watch)
 {
 	if (!watch->node.linked)
 		return;
@@ -46,8 +46,8 @@ void settled_watch_end_locked(struct settled_watch *watch)
 	list_remove(&watches, &watch->node);
 }
 
-void directories_unsettle_locked(void)
+void public_paths_invalidate_locked(void)
 {
-	LIST_FOR_EACH(watch, &watches, struct settled_watch, node)
-		settled_watch_end_locked(watch);
+	LIST_FOR_EACH(watch, &watches, struct public_paths_watch, node)
+		public_paths_unwatch_locked(watch);
 }
