@@ -17,7 +17,7 @@
 
 enum { DEFAULT_CPU_PERIOD_US = 100000 };
 
-struct machine machine = { .cpus = 1, .limits.cpu_period_us = DEFAULT_CPU_PERIOD_US };
+struct machine machine = { .cpus = 1 };
 
 // Leaves an empty string if the file cannot be read.
 static void read_start(const char *directory, const char *name, char *out, size_t size)
@@ -45,40 +45,41 @@ static void lower_limit(int64_t value, int64_t *limit)
 		*limit = value;
 }
 
-static void lower_cpu_quota(int64_t quota, int64_t period)
+static void lower_cpu_quota(struct limits *limits, int64_t quota, int64_t period)
 {
 	if (quota <= 0 || period <= 0)
 		return;
-	if (!machine.limits.cpu_quota_us ||
+	if (!limits->cpu_quota_us ||
 	    (double)quota / (double)period <
-		    (double)machine.limits.cpu_quota_us / (double)machine.limits.cpu_period_us) {
-		machine.limits.cpu_quota_us = quota;
-		machine.limits.cpu_period_us = period;
+		    (double)limits->cpu_quota_us / (double)limits->cpu_period_us) {
+		limits->cpu_quota_us = quota;
+		limits->cpu_period_us = period;
 	}
 }
 
 // `controllers` is empty for cgroup version 2.
-static void probe_cgroup(const char *cgroup, const char *controllers)
+static void probe_cgroup(const char *cgroup, const char *controllers, struct limits *limits)
 {
 	if (!*controllers) {
 		char text[64], *rest;
 		read_start(cgroup, "cpu.max", text, sizeof text);
 		int64_t quota = strtoll(text, &rest, 10);
-		lower_cpu_quota(quota, strtoll(rest, NULL, 10));
-		lower_limit(read_number(cgroup, "memory.max"), &machine.limits.memory);
+		lower_cpu_quota(limits, quota, strtoll(rest, NULL, 10));
+		lower_limit(read_number(cgroup, "memory.max"), &limits->memory);
 	}
 	if (!*controllers || strcmp(controllers, "pids") == 0)
-		lower_limit(read_number(cgroup, "pids.max"), &machine.limits.tasks);
+		lower_limit(read_number(cgroup, "pids.max"), &limits->tasks);
 	if (strcmp(controllers, "memory") == 0)
-		lower_limit(read_number(cgroup, "memory.limit_in_bytes"), &machine.limits.memory);
+		lower_limit(read_number(cgroup, "memory.limit_in_bytes"), &limits->memory);
 	if (strcmp(controllers, "cpu") == 0 || strcmp(controllers, "cpu,cpuacct") == 0)
-		lower_cpu_quota(read_number(cgroup, "cpu.cfs_quota_us"),
+		lower_cpu_quota(limits, read_number(cgroup, "cpu.cfs_quota_us"),
 				read_number(cgroup, "cpu.cfs_period_us"));
 }
 
 // Each line is NUMBER:CONTROLLERS:PATH. An ancestor's limits hold too.
-static void probe_cgroups(void)
+struct limits limits_of_own_cgroup(void)
 {
+	struct limits limits = { .cpu_period_us = DEFAULT_CPU_PERIOD_US };
 	char membership[PATH_MAX], cgroup[PATH_MAX + sizeof CGROUP_ROOT];
 	read_start("/proc/self", "cgroup", membership, sizeof membership);
 	for (char *rest = membership, *line; (line = strsep(&rest, "\n"));) {
@@ -90,10 +91,11 @@ static void probe_cgroups(void)
 			(size_t)snprintf(cgroup, sizeof cgroup, CGROUP_ROOT "/%s", controllers);
 		snprintf(cgroup + top, sizeof cgroup - top, "%s", line[1] ? line : "");
 		for (; strlen(cgroup) >= top; *strrchr(cgroup, '/') = 0)
-			probe_cgroup(cgroup, controllers);
+			probe_cgroup(cgroup, controllers, &limits);
 	}
-	if ((uint64_t)machine.limits.memory >= machine.memory)
-		machine.limits.memory = 0;
+	if ((uint64_t)limits.memory >= machine.memory)
+		limits.memory = 0;
+	return limits;
 }
 
 static void hide_cpu_flag(const char *flag)
@@ -118,16 +120,15 @@ void machine_probe(void)
 	if (end)
 		end[1] = 0;
 	hide_cpu_flag(ARCH_HIDDEN_CPU_FLAG);
-	probe_cgroups();
 
 	read_start(HUGE_PAGES, "enabled", machine.huge_pages, sizeof machine.huge_pages);
 }
 
-void machine_lower_limits(struct limits limits)
+void limits_lower(struct limits *limits, struct limits to)
 {
-	lower_limit(limits.memory, &machine.limits.memory);
-	lower_limit(limits.tasks, &machine.limits.tasks);
-	lower_cpu_quota(limits.cpu_quota_us, limits.cpu_period_us);
+	lower_limit(to.memory, &limits->memory);
+	lower_limit(to.tasks, &limits->tasks);
+	lower_cpu_quota(limits, to.cpu_quota_us, to.cpu_period_us);
 }
 
 uint64_t machine_memory_within(struct limits limits)
@@ -135,10 +136,9 @@ uint64_t machine_memory_within(struct limits limits)
 	return limits.memory ? MIN(machine.memory, (uint64_t)limits.memory) : machine.memory;
 }
 
-int machine_busy_cpus(void)
+int machine_cpus_within(struct limits limits)
 {
-	if (!machine.limits.cpu_quota_us)
+	if (!limits.cpu_quota_us)
 		return machine.cpus;
-	return (int)MIN(machine.cpus,
-			MAX(machine.limits.cpu_quota_us / machine.limits.cpu_period_us, 1));
+	return (int)MIN(machine.cpus, MAX(limits.cpu_quota_us / limits.cpu_period_us, 1));
 }

@@ -11,24 +11,25 @@ struct limits {
 };
 
 struct machine {
-	int cpus;	      // those that we may run on, which the guest numbers from 0
-	uint64_t memory;      // the host's, in bytes
-	struct limits limits; // of the caller's cgroup, which its new container starts with
-	char huge_pages[64];  // the host's mode for transparent ones, as its /sys shows it; may be
+	int cpus;	     // those that we may run on, which the guest numbers from 0
+	uint64_t memory;     // the host's, in bytes
+	char huge_pages[64]; // the host's mode for transparent ones, as its /sys shows it; may be
 			     // empty
 	char cpuinfo[MACHINE_CPUINFO_MAX]; // the host's description of its first processor
 };
 
-// Fixed once the first task starts. Until then the runtime may set the limits.
+// Only machine_probe changes it.
 extern struct machine machine;
 
-// Fills `machine` from the host's /proc and /sys, leaving out what they do not tell. The limits
-// are those of the caller's own cgroup.
+// Fills `machine` from the host's /proc and /sys, leaving out what they do not tell.
 void machine_probe(void);
-// Takes each of these that is below what `machine` has.
-void machine_lower_limits(struct limits limits);
+
+// The lowest of the caller's cgroup and its ancestors. Call machine_probe first.
+struct limits limits_of_own_cgroup(void);
+// Takes each limit of `to` that is the lower.
+void limits_lower(struct limits *limits, struct limits to);
 
 // The lower of the host's memory and the limit.
 uint64_t machine_memory_within(struct limits limits);
 // How many CPUs the quota lets the sandbox keep busy.
-int machine_busy_cpus(void);
+int machine_cpus_within(struct limits limits);

@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "runtime/support/lasting.h"
-#include "sentry/machine.h"
 
 // Each guest thread is a stub and a Sentry thread. The rest is for picket's own threads.
 enum { HOST_TASKS_EACH = 2, HOST_TASKS_BESIDES = 24 };
@@ -112,14 +111,16 @@ long resources_apply(const struct resources *r, const struct cgroup *cgroup)
 	return r->unified ? apply_named_files(r->unified, cgroup) : 0;
 }
 
-void resources_show_to_guest(const struct resources *r)
+struct limits resources_for_guest(const struct resources *r)
 {
+	struct limits limits = limits_of_own_cgroup();
 	if (r->memory > 0)
-		machine.limits.memory = r->memory;
+		limits.memory = r->memory;
 	if (r->tasks > 0)
-		machine.limits.tasks = r->tasks;
+		limits.tasks = r->tasks;
 	if (r->cpu_quota > 0)
-		machine.limits.cpu_quota_us = r->cpu_quota;
+		limits.cpu_quota_us = r->cpu_quota;
 	if (r->cpu_quota > 0 && r->cpu_period > 0)
-		machine.limits.cpu_period_us = r->cpu_period;
+		limits.cpu_period_us = r->cpu_period;
+	return limits;
 }

@@ -4,6 +4,7 @@
 #include <json-c/json.h>
 
 #include "runtime/cgroup/cgroup.h"
+#include "sentry/machine.h"
 
 // 0 or NULL leaves a limit as it is, and -1 lifts it.
 struct resources {
@@ -21,5 +22,5 @@ MUST_USE long resources_apply(const struct resources *resources, const struct cg
 int64_t resources_cpu_weight(const struct resources *resources);
 // The cpu_shares that give the host's file that value, or the nearest that it takes.
 int64_t resources_shares_of(int64_t weight, bool unified);
-// Makes the limits what the guest of a container that is created after this will see.
-void resources_show_to_guest(const struct resources *resources);
+// The limits that a guest is to see: these, and those of the caller's cgroup where these set none.
+struct limits resources_for_guest(const struct resources *resources);

@@ -21,7 +21,6 @@
 #include "runtime/support/host_process.h"
 #include "sentry/boot/boot.h"
 #include "sentry/boot/start.h"
-#include "sentry/machine.h"
 #include "sentry/syscall/dispatch.h"
 
 enum { RPC_FD = 3, LINGER_MILLISECONDS = 1000, RELAY_LINGER_MILLISECONDS = 15000 };
@@ -53,15 +52,15 @@ static long disinherit(hostfd rpc, bool keep_stderr)
 }
 
 // The template is started with the guest's OOM score, which every stub inherits from it.
-static long start_confined(const struct confinement *confinement, struct oom_scores scores)
+static long start_confined(const struct sandbox *sandbox, const struct confinement *confinement)
 {
 	OWNED_FD score = HOSTFD_NONE;
 	TRY(oom_score_open(0, &score));
 	prctl(PR_SET_NAME, "picket-sentry"); // which opens nothing from here on
 	TRY(confinement_enter(confinement));
-	TRY(oom_score_write(score, scores.guest));
-	TRY(sentry_start(settings.platform));
-	return oom_score_write(score, scores.helpers);
+	TRY(oom_score_write(score, sandbox->oom_scores.guest));
+	TRY(sentry_start(settings.platform, sandbox->limits));
+	return oom_score_write(score, sandbox->oom_scores.helpers);
 }
 
 // Only a process in a pid namespace can make its /proc.
@@ -84,7 +83,7 @@ static long run_sentry(const struct sandbox *sandbox, const struct confinement *
 	if (settings.strace)
 		syscall_trace_enable(settings.strace_filter);
 	log_set_patience(NEVER); // a trace may go to a pager
-	TRY(start_confined(confinement, sandbox->oom_scores));
+	TRY(start_confined(sandbox, confinement));
 	log_debug("the Sentry is confined");
 	TRY(sentry_boot());
 	poller_run();
@@ -168,7 +167,7 @@ long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 		    struct container_spec *container)
 {
 	TRY(log_failure(start_gofer(sandbox, &gofer), "cannot start the gofer"));
-	container->limits = machine.limits;
+	container->limits = sandbox->limits;
 	SPEC_BYTES(bytes);
 	TRY(log_failure(container_spec_code(&bytes, container), "cannot encode the container"));
 	return log_failure(send_spec(sandbox->rpc, RPC_CREATE, &bytes.text),

@@ -15,7 +15,8 @@ struct sandbox {
 	pid_t nursery;	// in the Sentry's pid namespace, as the Sentry tells it; 0 if there is none
 	bool quiet;	// about SIGKILL, which is how engines end a container
 	const struct cgroup *cgroup; // optional: one for the Sentry and its stubs alone
-	const char *scope; // the unit that holds it, if systemd must move the Sentry there
+	const char *scope;    // the unit that holds it, if systemd must move the Sentry there
+	struct limits limits; // what the guest is to see
 	struct oom_scores oom_scores; // the caller has the helpers' already
 	unsigned closed_stdio; // a bit for each of descriptors 0 to 2 that the guest is to lack
 };
@@ -25,7 +26,7 @@ struct sandbox {
 
 // The Sentry logs to the caller's stderr, or with `relay_log` down the RPC socket.
 MUST_USE long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log);
-// Starts a gofer, and asks for a container on it, with the limits in `machine`. `gofer` needs no
+// Starts a gofer, and asks for a container on it, with the sandbox's limits. `gofer` needs no
 // socket or launcher.
 MUST_USE long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 			     struct container_spec *container);

@@ -9,7 +9,6 @@
 #include "runtime/cgroup/resources.h"
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/own_cgroup.h"
-#include "sentry/machine.h"
 
 enum { CPU_PERIOD_US = 100000, ROOM_TO_SAVE = 64 << 20, DEFAULT_TASKS = 8192 };
 
@@ -85,8 +84,9 @@ long caps_prepare(struct caps *caps)
 		caps_release(caps);
 
 	machine_probe();
-	machine_lower_limits((struct limits){ caps->memory, caps->tasks ?: DEFAULT_TASKS,
-					      held.cpu_quota, held.cpu_period });
+	caps->limits = limits_of_own_cgroup();
+	limits_lower(&caps->limits, (struct limits){ caps->memory, caps->tasks ?: DEFAULT_TASKS,
+						     held.cpu_quota, held.cpu_period });
 	return 0;
 }
 

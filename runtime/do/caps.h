@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/cgroup/cgroup.h"
+#include "sentry/machine.h"
 
 // Each is 0 if its flag was not given.
 struct caps {
@@ -14,9 +15,10 @@ struct caps {
 	const char *scope;    // the unit that holds it, if only systemd may move a process there
 	pid_t cleaner;	      // removes it if we are killed; 0 if there is none
 	bool memory_is_sampled;
+	struct limits limits; // what the guest is to see
 };
 
-// Makes the cgroup, and sets the limits in `machine`. Logs the cause of a failure.
+// Makes the cgroup, and works out `limits`. Logs the cause of a failure.
 MUST_USE long caps_prepare(struct caps *caps);
 // Whether the host has killed a process of the cgroup for its memory.
 bool caps_memory_was_passed(const struct caps *caps);

@@ -141,6 +141,7 @@ static long start(struct run *run)
 	struct do_options *o = &run->options;
 	struct sandbox *sandbox = &run->stand_in.sandbox;
 	sandbox->cgroup = &o->caps.cgroup;
+	sandbox->limits = o->caps.limits;
 	sandbox->scope = o->caps.scope;
 	sandbox->closed_stdio = settings.closed_stdio;
 	TRY(choose_oom_scores(&o->caps, &sandbox->oom_scores));

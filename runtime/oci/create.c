@@ -109,8 +109,8 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	TRY(state_save(state));
 	TRY(enter_cgroup(config, state));
 	machine_probe();
-	resources_show_to_guest(&config->resources);
-	TRY(oom_scores_choose(config->oom_score, machine.limits.memory > 0, &sandbox->oom_scores));
+	sandbox->limits = resources_for_guest(&config->resources);
+	TRY(oom_scores_choose(config->oom_score, sandbox->limits.memory > 0, &sandbox->oom_scores));
 	TRY(find_sentry(c, sandbox));
 	TRY(outside_map_ids(config, state_path(state->id)));
 	bool has_links =

@@ -10,7 +10,6 @@
 #include "fs/host/ring.h"
 #include "sentry/boot/boot.h"
 #include "sentry/filter.h"
-#include "sentry/machine.h"
 #include "sentry/syscall/dispatch.h"
 
 enum { DESCRIPTORS_AT_START = 16384 };
@@ -25,11 +24,11 @@ static void grow_descriptor_table(void)
 }
 
 // In the order that platform/start.h gives.
-long sentry_start(enum platform_kind platform)
+long sentry_start(enum platform_kind platform, struct limits limits)
 {
 	grow_descriptor_table();
 	TRY(log_failure(poller_init(), "cannot create the Sentry's epoll"));
-	TRY(platform_spawn(platform, syscall_prefetch_table(), machine_busy_cpus()));
+	TRY(platform_spawn(platform, syscall_prefetch_table(), machine_cpus_within(limits)));
 	TRY(log_failure(host_files_init(), "cannot set the Sentry's signals"));
 	if (!host_ring_init())
 		log_debug("the host has no io_uring");

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "platform/start.h"
+#include "sentry/machine.h"
 
 // Gets from the host what the filter forbids, starts the platform, and installs the filter. The
 // caller has one thread. Logs the cause of a failure.
-MUST_USE long sentry_start(enum platform_kind platform);
+MUST_USE long sentry_start(enum platform_kind platform, struct limits limits);
