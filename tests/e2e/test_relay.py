@@ -103,6 +103,11 @@ print(len({read(int.from_bytes(read(2)))[:2] for _ in range(50000)}))"""
         log = self.fetch("--allow-net db", {"other.test:80": "unknown"})
         self.assertEqual((log.count("denied"), self.asked), (1, []))
 
+    def test_apts_lookup_of_a_service_of_an_allowed_name_is_not_logged(self):
+        for name, denials in (("index.test", 0), ("other.test", 1)):
+            log = self.fetch("--allow-net index.test", {f"_http._tcp.{name}:80": "unknown"})
+            self.assertEqual((log.count("denied"), self.asked), (denials, []))
+
     def test_connections_that_the_guest_has_closed_stop_counting(self):
         # Nothing accepts them, so the first never close and the rest never finish connecting.
         Path("/proc/sys/net/core/somaxconn").write_text("10000")
