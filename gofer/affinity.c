@@ -2,7 +2,8 @@
 // where we last ran, or on an idle CPU, and either costs interrupts on every request.
 #include "gofer/server.h"
 
-// A move costs as much as a few requests, so it waits for a caller that stays put.
+// Moving to another CPU costs as much as a few requests, so we move only once the caller has stayed
+// on one for this many.
 enum { REQUESTS_BEFORE_MOVE = 8 };
 
 static _Thread_local struct {

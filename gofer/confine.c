@@ -42,7 +42,8 @@ static long enter_user_namespace(void)
 	return write_proc_file("/proc/self/gid_map", gid_map);
 }
 
-// Private, since a mount that the host propagated to us later would not be read-only.
+// All mounts are made private, since one that the host propagated to us later would not be
+// read-only.
 static long enter_mount_namespace(void)
 {
 	TRY(HOST(unshare(CLONE_NEWNS)));
@@ -155,7 +156,8 @@ static long cover_writable_exports(const struct gofer_config *config, const host
 	return 0;
 }
 
-// Each gets a blank of its own, since the guest would take two names for one inode as links.
+// Mounts an empty file or directory over a hidden path. Each path gets its own, since the guest
+// would take two names with one inode for hard links.
 static long hide(hostfd root, const hostfd *roots, uint32_t export, const char *place)
 {
 	static unsigned blanks;
@@ -194,8 +196,9 @@ static bool is_at_or_within(const char *inner, const char *outer)
 	return strcmp(inner, outer) == 0 || place_within(inner, outer);
 }
 
-// At its host path, an export's files keep their names in the host's /proc, and so for perf. The
-// exports after it are attached already, and the way there must not lead through one.
+// An export is mounted at its host path where possible, so that its files have their real names in
+// /proc/PID/maps, where perf looks. Later exports are mounted first, and the path must not pass
+// through one of them.
 static bool fits_at_host_path(const struct gofer_config *config, size_t index)
 {
 	const char *path = config->exports[index].host_path;

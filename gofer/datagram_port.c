@@ -10,7 +10,7 @@
 #include "base/poller.h"
 #include "gofer/relay.h"
 
-enum { DATAGRAMS_PER_TURN = 64 };
+enum { DATAGRAMS_PER_BATCH = 64 };
 
 struct datagram_port {
 	struct poller_watch watch;
@@ -42,7 +42,7 @@ static void client_free(struct client *client)
 static void pass_answers(struct poller_watch *watch, uint32_t events)
 {
 	struct client *client = container_of(watch, struct client, sentry);
-	for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
+	for (int i = 0; i < DATAGRAMS_PER_BATCH; i++) {
 		OWNED_FD unwanted = HOSTFD_NONE;
 		long len = gofer_receive(watch->fd, &(struct iovec){ frame, sizeof frame }, 1,
 					 &unwanted);
@@ -81,7 +81,7 @@ static struct client *client_new(const struct client *like)
 	hostfd_move(&ours);
 	hash_insert(&clients, &client->node, hash_of(client));
 	journal_note(JOURNAL_ACCEPTED, "%u", like->port->guest_port);
-	relay_tell(&(struct relay_message){ RELAY_INCOMING, IPPROTO_UDP, like->port->guest_port },
+	relay_send(&(struct relay_message){ RELAY_INCOMING, IPPROTO_UDP, like->port->guest_port },
 		   hostfd_move(&theirs));
 	return MOVE(client);
 }
@@ -98,7 +98,7 @@ static struct client *client_for(const struct client *like)
 
 static void pass_requests(struct poller_watch *watch, uint32_t events)
 {
-	for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
+	for (int i = 0; i < DATAGRAMS_PER_BATCH; i++) {
 		struct client sender;
 		memset(&sender, 0, sizeof sender);
 		sender.port = container_of(watch, struct datagram_port, watch);

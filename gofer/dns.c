@@ -16,7 +16,8 @@ struct header {
 	uint16_t flags, answers;
 };
 
-// A byte that no host name has could be a dot in disguise.
+// A label may hold any byte. We refuse all that a host name cannot have, since a dot inside a label
+// would make the name read as another.
 static long parse_name(struct cursor *c, char name[static HOST_NAME_SIZE])
 {
 	for (size_t len = 0;;) {

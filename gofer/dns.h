@@ -14,11 +14,11 @@ struct dns_question {
 };
 
 MUST_USE long dns_parse_query(struct cursor message, struct dns_question *out);
-// Our own query for it, so that nothing else that the guest wrote leaves the host.
+// Builds a new query from the question, so that nothing else that the guest wrote leaves the host.
 MUST_USE long dns_put_query(struct writer *w, const struct dns_question *question);
 // An answer with no records.
 MUST_USE long dns_put_failure(struct writer *w, const struct dns_question *question,
 			      enum dns_failure code);
-// Teaches the policy the addresses in an answer. One that is marked as truncated may end anywhere
+// Records an answer's addresses in the policy. One that is marked as truncated may end anywhere
 // after its question.
 MUST_USE long dns_learn(struct net_policy *policy, struct cursor message);

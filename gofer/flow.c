@@ -1,5 +1,5 @@
-// Pumping a flow. Each direction holds at most one frame that its receiver had no room for, and
-// reads no more until that has gone.
+// Copies a flow's data between its host socket and the Sentry. Each direction holds at most one
+// frame that its receiver had no room for, and reads no more until that has gone.
 //
 // Trust: the Sentry may send anything, or read nothing, and stalls only its own flow by that.
 #include <poll.h>
@@ -15,8 +15,8 @@
 #include "gofer/resolver.h"
 #include "gofer/site.h"
 
-enum { FRAMES_PER_TURN = 8 };
-#define FINISH_PATIENCE (10 * SECOND)
+enum { FRAMES_PER_BATCH = 8 };
+#define FINISH_TIMEOUT (10 * SECOND)
 #define FLOW_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
 
 struct held_frame {
@@ -30,8 +30,8 @@ struct flow {
 	struct site_check *site;	// NULL unless only a name admits it
 	struct resolver_link *resolver; // NULL unless it is DNS
 	struct list_node connecting_node;
-	struct relay_message news;
-	struct poller_watch host, sentry; // the latter has no descriptor until we are connected
+	struct relay_message message;
+	struct poller_watch host, sentry; // `sentry` has no descriptor until `host` has connected
 	struct held_frame *outward, *inward;
 	bool host_ended;  // nothing more is read from it
 	bool host_failed; // nothing more is written to it
@@ -52,8 +52,8 @@ static long hold(struct held_frame **slot, enum relay_frame kind, const void *da
 	return 0;
 }
 
-// A Sentry that has closed its end may have left data for us to send, so that is no failure yet.
-// What a reader has put together may be more than a frame.
+// The flow survives the Sentry's close, because data that it sent earlier may still be unread. DNS
+// answers that were joined together can exceed one frame, and then the rest is held.
 static long send_inward(struct flow *flow, enum relay_frame kind, const void *data, size_t len)
 {
 	uint8_t first = kind;
@@ -83,8 +83,8 @@ static long receive_outward(struct flow *flow, uint8_t *kind)
 	return len ? len - 1 : -ECONNRESET;
 }
 
-// An ICMP error. For DNS it becomes an answer, so that the guest need not wait for its timeout.
-// Else a closed port ends the flow, which is how the guest hears of it.
+// Handles an ICMP error. For DNS it becomes an answer, so that the guest need not wait for its
+// timeout. Otherwise a closed port ends the flow, and the Sentry tells the guest.
 static long datagram_failed(struct flow *flow, long error)
 {
 	if (!flow->resolver)
@@ -125,7 +125,8 @@ static long step_inward(struct flow *flow)
 	return flow->host_failed ? -ECONNRESET : send_inward(flow, RELAY_END, buffer, 0);
 }
 
-// Gives how much is dealt with. A datagram that finds no room is dropped, as a network would.
+// Gives how many bytes were sent or discarded. A datagram that finds no room is dropped, as on a
+// network.
 static long send_outward(struct flow *flow, const void *data, size_t len)
 {
 	if (flow->host_failed)
@@ -133,7 +134,7 @@ static long send_outward(struct flow *flow, const void *data, size_t len)
 	long sent = HOST(send(flow->host.fd.raw, data, len, MSG_NOSIGNAL));
 	if (sent >= 0 || (sent == -EAGAIN && flow->is_stream))
 		return MAX(sent, 0L);
-	// What the peer sent before it reset the connection is still to be read, and comes first.
+	// Keep the flow for now: the guest must first get what the peer sent before its reset.
 	if (flow->is_stream)
 		flow->host_failed = true;
 	else if (sent != -EAGAIN)
@@ -170,7 +171,8 @@ static long pass_outward(struct flow *flow, struct cursor data)
 	return passed.len ? send_or_hold(flow, passed.data, passed.len) : 0;
 }
 
-// So that the peer never takes a stream that was cut short for a whole one, however we end.
+// Until the guest has ended its stream, a close sends a reset. The peer then cannot take a
+// truncated stream for a complete one, even if the gofer is killed.
 static long reset_on_close(hostfd host, bool resets)
 {
 	struct linger linger = { resets, 0 };
@@ -187,7 +189,8 @@ static long step_outward(struct flow *flow)
 			return -EAGAIN;
 		mem_free(MOVE(flow->outward));
 	}
-	// A query may be answered at once, and a stream can drop no answer.
+	// We answer denied queries ourselves and may drop no answer over TCP, so wait for room
+	// first.
 	if (flow->resolver && flow->is_stream && flow->inward)
 		return -EAGAIN;
 	uint8_t kind = RELAY_DATA;
@@ -203,7 +206,7 @@ static long step_outward(struct flow *flow)
 
 static long pump(struct flow *flow)
 {
-	for (int i = 0; i < FRAMES_PER_TURN; i++) {
+	for (int i = 0; i < FRAMES_PER_BATCH; i++) {
 		long outward = step_outward(flow);
 		if (outward < 0 && outward != -EAGAIN)
 			return outward;
@@ -213,7 +216,7 @@ static long pump(struct flow *flow)
 		if (outward && inward)
 			return 0;
 	}
-	// Its turn is over. This queues it again, behind the others.
+	// More may be waiting. Rearming the watches brings us back after the other ready sockets.
 	TRY(poller_modify(&flow->host, FLOW_EVENTS));
 	return poller_modify(&flow->sentry, FLOW_EVENTS);
 }
@@ -246,11 +249,11 @@ static void give_up(struct timer *timer)
 
 void flows_finish(void)
 {
-	static struct timer patience = { .fire = give_up };
+	static struct timer timeout = { .fire = give_up };
 	if (!connected_count)
 		_exit(0);
 	finishing = true;
-	timer_set(&patience, deadline_after(FINISH_PATIENCE));
+	timer_set(&timeout, deadline_after(FINISH_TIMEOUT));
 }
 
 static long hand_over(struct flow *flow)
@@ -265,7 +268,7 @@ static long hand_over(struct flow *flow)
 	connected_count++;
 	list_remove(&connecting, &flow->connecting_node);
 	TRY(poller_add(&flow->sentry, FLOW_EVENTS));
-	relay_tell(&flow->news, hostfd_move(&theirs));
+	relay_send(&flow->message, hostfd_move(&theirs));
 	return 0;
 }
 
@@ -273,16 +276,16 @@ static void host_ready(struct poller_watch *watch, uint32_t events)
 {
 	struct flow *flow = container_of(watch, struct flow, host);
 	bool is_connecting = flow->sentry.fd.raw < 0;
-	// An event may be one that was fetched for an earlier socket with the same number.
+	// The event may be stale, from a closed socket that had the same descriptor number.
 	if (is_connecting && poll(&(struct pollfd){ watch->fd.raw, POLLOUT }, 1, 0) != 1)
 		return;
 	long result = is_connecting ? hand_over(flow) : pump(flow);
 	if (result >= 0)
 		return;
-	if (is_connecting && flow->news.operation == RELAY_OPENED) {
-		flow->news.operation = RELAY_REFUSED;
-		flow->news.error = (int32_t)-result;
-		relay_tell(&flow->news, HOSTFD_NONE);
+	if (is_connecting && flow->message.operation == RELAY_OPENED) {
+		flow->message.operation = RELAY_REFUSED;
+		flow->message.error = (int32_t)-result;
+		relay_send(&flow->message, HOSTFD_NONE);
 	}
 	flow_free(flow);
 }
@@ -297,15 +300,15 @@ static void sentry_ready(struct poller_watch *watch, uint32_t events)
 void flow_cancel(uint64_t id)
 {
 	LIST_FOR_EACH(flow, &connecting, struct flow, connecting_node)
-		if (flow->news.operation == RELAY_OPENED && flow->news.id == id)
+		if (flow->message.operation == RELAY_OPENED && flow->message.id == id)
 			flow_free(flow);
 }
 
-long flow_begin(hostfd host, const struct relay_message *news, enum flow_reader reader,
+long flow_begin(hostfd host, const struct relay_message *message, enum flow_reader reader,
 		struct net_policy *policy, const struct endpoint *peer)
 {
 	OWNED_FD socket = host;
-	bool is_stream = news->protocol == IPPROTO_TCP;
+	bool is_stream = message->protocol == IPPROTO_TCP;
 	if (is_stream)
 		TRY(reset_on_close(socket, true));
 	if (flow_count == RELAY_FLOWS_MAX)
@@ -318,7 +321,7 @@ long flow_begin(hostfd host, const struct relay_message *news, enum flow_reader 
 		.is_stream = is_stream,
 		.site = reader == FLOW_SITE_CHECK ? site_check_new(policy, peer) : NULL,
 		.resolver = reader == FLOW_RESOLVER ? resolver_link_new(policy, is_stream) : NULL,
-		.news = *news,
+		.message = *message,
 		.host = { hostfd_move(&socket), host_ready },
 		.sentry = { HOSTFD_NONE, sentry_ready },
 	};

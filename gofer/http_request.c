@@ -228,7 +228,8 @@ static long read_chunk_size(struct http_request *request, struct cursor line, st
 {
 	TRY(take_number(&line, 16, &out->body));
 	request->stage = out->body ? HTTP_CHUNK_END : HTTP_TRAILERS;
-	// Some servers would let an open quotation run on past the end of the line.
+	// Quotes are refused, since some servers let a quoted extension run past the end of the
+	// line.
 	return !line.left || (take_text(&line, ";") && !contains(line, "\"")) ? 0 : -EINVAL;
 }
 

@@ -36,18 +36,19 @@ const struct filter_rule mirror_rules[] = {
 	RULES_END,
 };
 
-static long find_called_address(hostfd host, struct relay_message *news)
+static long find_called_address(hostfd host, struct relay_message *message)
 {
 	union socket_address address;
 	TRY(HOST(getsockname(host.raw, &address.any, &(socklen_t){ sizeof address })));
 	struct endpoint called = endpoint_of_socket(&address.any);
-	memcpy(news->address, called.address, sizeof news->address);
-	// The Sentry would send it straight back to us.
+	memcpy(message->address, called.address, sizeof message->address);
+	// The Sentry relays the resolver's address back to the host, so this would loop.
 	struct endpoint resolver = endpoint_of_ipv4(ENGINE_RESOLVER, DNS_PORT);
 	return memcmp(&called, &resolver, sizeof called) ? 0 : -ELOOP;
 }
 
-// Each call of poller_modify below queues the watch again if it is ready, behind the others.
+// Accepts one client. poller_modify rearms the watch, so the next is accepted after the other ready
+// sockets have been served.
 static void listener_ready(struct poller_watch *watch, uint32_t events)
 {
 	const struct listener *listener = container_of(watch, struct listener, watch);
@@ -57,10 +58,10 @@ static void listener_ready(struct poller_watch *watch, uint32_t events)
 	if (host.raw < 0)
 		return;
 	IGNORE(host_socket_enable(host, IPPROTO_TCP, TCP_NODELAY));
-	struct relay_message news = { RELAY_INCOMING, IPPROTO_TCP, listener->guest_port };
-	journal_note(JOURNAL_ACCEPTED, "%u", news.port);
-	if (!listener->mirror_id || find_called_address(host, &news) == 0)
-		IGNORE(flow_begin(hostfd_move(&host), &news, FLOW_UNREAD, NULL, NULL));
+	struct relay_message message = { RELAY_INCOMING, IPPROTO_TCP, listener->guest_port };
+	journal_note(JOURNAL_ACCEPTED, "%u", message.port);
+	if (!listener->mirror_id || find_called_address(host, &message) == 0)
+		IGNORE(flow_begin(hostfd_move(&host), &message, FLOW_UNREAD, NULL, NULL));
 	IGNORE(poller_modify(watch, LISTENER_EVENTS));
 }
 

@@ -1,4 +1,19 @@
-// The gofer's start, and its main thread, which hands out channels.
+// The gofer is a file server for one container. The Sentry can open no host path, so it asks here.
+//
+// Start:    the launcher forks the gofer with a list of exports, the host paths that the guest may
+//           see. The gofer binds them into an empty mount namespace, drops its privileges and
+//           installs a seccomp filter (confine.c) before it reads a request.
+// Threads:  the main thread hands out channels and runs the network relay (relay.c). A channel is a
+//           socket with a thread of its own, which serves one request at a time (channel.c).
+// Requests: one names a file by export and path, or by a descriptor that the gofer gave out.
+//           target.c resolves that to an O_PATH descriptor without following a symlink, and the
+//           handlers act on the descriptor, so a rename on the host cannot swap the file. A regular
+//           file goes to the Sentry as an open descriptor, and its reads and writes never come
+//           here.
+// Trust:    the Sentry checks the guest's permissions. The gofer assumes that the Sentry has been
+//           taken over, and enforces only what protects the host: nothing outside the exports,
+//           nothing hidden, no change to what is read-only or protected, and no descriptor that
+//           leads further.
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
@@ -14,8 +29,8 @@
 #include "gofer/relay.h"
 #include "gofer/server.h"
 
-// How often a Sentry thread that waits for us looks whether it has been killed.
-enum { SENTRY_PATIENCE_US = 200000 };
+// A Sentry thread that waits for a reply wakes this often to check whether its task was killed.
+enum { RECEIVE_TIMEOUT_US = 200000 };
 
 struct server server;
 
@@ -25,14 +40,14 @@ long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end)
 	TRY(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair)));
 	OWNED_FD ours = { pair[0] };
 	OWNED_FD theirs = { pair[1] };
-	struct timeval patience = { .tv_usec = SENTRY_PATIENCE_US };
-	TRY(HOST(setsockopt(theirs.raw, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience)));
+	struct timeval timeout = { .tv_usec = RECEIVE_TIMEOUT_US };
+	TRY(HOST(setsockopt(theirs.raw, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout)));
 	*gofer_end = hostfd_move(&ours);
 	*sentry_end = hostfd_move(&theirs);
 	return 0;
 }
 
-static void leave_launcher_behind(const struct gofer_config *config)
+static void detach_from_launcher(const struct gofer_config *config)
 {
 	const hostfd kept[] = {
 		{ STDERR_FILENO }, config->socket, config->log, config->journal, config->proc_socket
@@ -83,14 +98,14 @@ static long set_up(const struct gofer_config *config)
 	if (config->proc_socket.raw > 0)
 		close(config->proc_socket.raw);
 	TRY(log_failure(find_memfd_device(), "the gofer cannot make a memfd"));
-	// After the user namespace, whose change of credentials could clear it.
+	// Set only now, because entering a user namespace can clear the parent-death signal.
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	if (getppid() != config->launcher)
 		return -ESRCH;
 	return confine_privileges(config->network, server.has_hosts_proc && !server.rootless);
 }
 
-// A reply without a descriptor is a refusal.
+// If no channel can be made, the reply has no descriptor.
 static void offer_channel(hostfd control)
 {
 	OWNED_FD channel = HOSTFD_NONE;
@@ -113,7 +128,7 @@ static void control_ready(struct poller_watch *watch, uint32_t events)
 
 void gofer_main(const struct gofer_config *config)
 {
-	leave_launcher_behind(config);
+	detach_from_launcher(config);
 	struct poller_watch control = { .fd = config->socket, .ready = control_ready };
 	if (set_up(config) < 0 ||
 	    log_failure(poller_add(&control, EPOLLIN), "the gofer cannot watch its socket") < 0)

@@ -7,7 +7,7 @@
 #include "base/mutex.h"
 #include "gofer/owner.h"
 
-// An earlier repository counts as one that was there before the run.
+// Past REMEMBERED_MAX new repositories the oldest is forgotten, and its config becomes read-only.
 enum { REMEMBERED_MAX = 4096, CONFIG_SIZE_MAX = 256 << 10 };
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -19,7 +19,7 @@ static struct file_id {
 	uint32_t major, minor;
 } made[REMEMBERED_MAX];
 
-// Not those of a partial clone, which fetches unasked.
+// The settings of a partial clone are left out, because with them git fetches without being asked.
 static const char harmless_settings[] =
 	" advice.detachedhead branch.merge branch.rebase branch.remote commit.gpgsign core.autocrlf"
 	" core.bare core.eol core.filemode core.ignorecase core.logallrefupdates"
@@ -94,7 +94,7 @@ static long find_new(const struct gofer_request *request, struct target *directo
 	return repository_is_new(directory) ? 0 : -EROFS;
 }
 
-// A new file, since the Sentry still holds the lock file open.
+// We copy the lock file and do not rename it, because the Sentry could still write to it.
 static long write_copy(hostfd directory, const struct target *lock, const char *text, size_t size)
 {
 	long fd = TRY(

@@ -13,7 +13,8 @@
 
 #define CHANGES_TO_NAMES (IN_ATTRIB | IN_MOVE | IN_DELETE | IN_MOVE_SELF | IN_ONLYDIR)
 
-// Following only saves time, so it leaves this many of the user's inotify instances to others.
+// Watching a directory for the Sentry's cache is only an optimisation, so it leaves this many of
+// the user's inotify instances to other programs.
 enum { INSTANCES_LEFT = 32 };
 
 enum purpose { FOR_GUEST, FOR_FOLLOWING, PURPOSE_COUNT };
@@ -24,7 +25,7 @@ static struct {
 	hostfd fd;
 } notifiers[GOFER_EXPORTS_MAX][PURPOSE_COUNT];
 
-// Fails unless `left` more could be made as well.
+// Makes an inotify instance, but fails unless `left` more could be made as well.
 static long instance_new(size_t left)
 {
 	hostfd others[INSTANCES_LEFT];
@@ -67,7 +68,7 @@ long serve_watch(struct exchange *x)
 	TARGET(file);
 	TRY(target_of_request(&x->request, &file));
 	int notifier = (int)TRY(notifier_get(x->request.export, FOR_GUEST));
-	if (server.exports[x->request.export].public_only) // events would name what is withheld
+	if (server.exports[x->request.export].public_only) // events would name secret files
 		return -EOPNOTSUPP;
 	return HOST(inotify_add_watch(notifier, link_to(file.fd).path, CHANGES));
 }
@@ -78,7 +79,7 @@ long serve_unwatch(struct exchange *x)
 				     (int)x->request.number));
 }
 
-// Nothing changes on these but through this kernel's own calls.
+// Only this kernel changes these filesystems, so inotify reports every change.
 static bool is_local_filesystem(long type)
 {
 	return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||

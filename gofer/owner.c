@@ -10,7 +10,7 @@
 
 enum { LAUNCHER_ID = 0, RECORD_SIZE = 32 };
 
-// Only a sandbox in which the launcher is root can give files away; others save the look-ups.
+// Only a guest that runs as root can chown, so other sandboxes skip reading the recorded owners.
 static bool records_owners(void)
 {
 	return server.guest_uid == 0;
@@ -29,7 +29,8 @@ static void read_record(hostfd at, const char *name, struct owner *owner)
 		*owner = (struct owner){ (uint32_t)uid, (uint32_t)gid };
 }
 
-// The launcher's supplementary groups have no id here, so we ask the host what they are good for.
+// The launcher's supplementary groups are not mapped in our user namespace. So we ask the host
+// whether we have the access that only the file's group is given.
 static bool group_grants_more(const struct statx *status, hostfd at, const char *name)
 {
 	int extra = (status->stx_mode >> 3) & ~status->stx_mode & (R_OK | W_OK | X_OK);

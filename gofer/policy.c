@@ -85,7 +85,8 @@ bool net_policy_is_search_step(const struct net_policy *policy, const char *name
 static bool rule_has_short_name(const struct net_policy *policy, const struct net_rule *rule,
 				const char *name)
 {
-	// With a search domain after it, any site's full name would be below a wildcard.
+	// A wildcard admits only short names without a dot. Otherwise *.corp with the search domain
+	// corp would admit every site, as other.example.corp.
 	if (!rule->name || (rule->is_wildcard && strchr(name, '.')))
 		return false;
 	for (size_t i = 0; i < policy->search_count; i++) {

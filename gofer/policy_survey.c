@@ -52,7 +52,7 @@ static char *next_line(FILE *file, char line[static LINE_SIZE], char **rest)
 	return NULL;
 }
 
-// The guest reads the same file, and so never asks us for these names.
+// The guest reads the same /etc/hosts, so no DNS answer would tell us the addresses of these names.
 static void survey_hosts(struct net_policy *policy)
 {
 	CLEANUP(file_close) FILE *file = fopen("/etc/hosts", "re");

@@ -65,7 +65,7 @@ bool name_normalise(char *text)
 	size_t len = strlen(text);
 	if (len && text[len - 1] == '.')
 		text[--len] = 0;
-	// One that ends in a number is an address gone wrong, such as 10.1 or 10.0.0.1-9.
+	// A name that ends in a number is a mistyped address, such as 10.1 or 10.0.0.1-9.
 	const char *dot = strrchr(text, '.'), *last = dot ? dot + 1 : text;
 	return len < HOST_NAME_SIZE && text[0] != '.' && !strstr(text, "..") &&
 	       strspn(text, "abcdefghijklmnopqrstuvwxyz" DIGITS "-_.") == len &&

@@ -1,4 +1,17 @@
-// Making and accepting the host's connections.
+// The relay gives a sandbox the host's network without giving the Sentry a host socket.
+//
+// Opening:  the Sentry's network stack ends each of the guest's connections itself, and asks over
+//           the control channel for one to the same address. The gofer checks the policy
+//           (policy.c), connects, and answers with one end of a new socket pair. A host socket and
+//           its pair are a flow, and flow.c copies between them. Clients of published ports become
+//           flows in the same way (listener.c, datagram_port.c).
+// Names:    a connection has only an address. So the gofer reads the guest's DNS traffic
+//           (resolver.c) to learn the addresses of allowed names. Other sites may share those, so
+//           it also reads which site such a flow asks for (site.c).
+// Waiting:  all of it runs on the main thread, on non-blocking sockets under edge-triggered epoll.
+//           Each event gets a bounded batch of work, so that no flow starves the others.
+// Trust:    the Sentry may send anything or stop reading. While messages to it are queued, the
+//           relay takes no new request or client, which bounds the queue.
 #include "gofer/relay.h"
 
 #include <netinet/tcp.h>
@@ -11,11 +24,11 @@
 #include "gofer/denial.h"
 #include "gofer/server.h"
 
-enum { REQUESTS_PER_TURN = 16 };
+enum { REQUESTS_PER_BATCH = 16 };
 #define CONTROL_EVENTS (EPOLLIN | EPOLLOUT | EPOLLET)
 
-// A message that the control channel had no room for.
-struct untold {
+// A message that waits for room in the control channel.
+struct queued_message {
 	struct list_node node;
 	struct relay_message message;
 	hostfd flow;
@@ -27,7 +40,7 @@ static struct {
 	atomic_bool was_asked_for;
 	bool has_control;
 	struct poller_watch control;
-	struct list untold;
+	struct list queue;
 } relay;
 
 const struct filter_rule relay_rules[] = {
@@ -56,7 +69,7 @@ long host_socket_enable(hostfd socket, int level, int option)
 	return HOST(setsockopt(socket.raw, level, option, &(int){ 1 }, sizeof(int)));
 }
 
-static bool try_to_tell(const struct relay_message *message, hostfd flow)
+static bool try_to_send(const struct relay_message *message, hostfd flow)
 {
 	struct iovec whole = { (void *)message, sizeof *message };
 	return gofer_send(relay.control.fd, &whole, 1, flow) != -EAGAIN;
@@ -64,29 +77,29 @@ static bool try_to_tell(const struct relay_message *message, hostfd flow)
 
 bool relay_has_room(void)
 {
-	return relay.has_control && list_is_empty(&relay.untold);
+	return relay.has_control && list_is_empty(&relay.queue);
 }
 
-void relay_tell(const struct relay_message *message, hostfd flow)
+void relay_send(const struct relay_message *message, hostfd flow)
 {
 	OWNED_FD passed = flow;
-	if (relay_has_room() && try_to_tell(message, passed))
+	if (relay_has_room() && try_to_send(message, passed))
 		return;
-	struct untold *untold = NEW(&kernel_account, struct untold);
-	if (!untold)
+	struct queued_message *queued = NEW(&kernel_account, struct queued_message);
+	if (!queued)
 		return;
-	*untold = (struct untold){ .message = *message, .flow = hostfd_move(&passed) };
-	list_append(&relay.untold, &untold->node);
+	*queued = (struct queued_message){ .message = *message, .flow = hostfd_move(&passed) };
+	list_append(&relay.queue, &queued->node);
 }
 
-static bool tell_the_rest(void)
+static bool send_queued(void)
 {
-	LIST_FOR_EACH(untold, &relay.untold, struct untold, node) {
-		if (!try_to_tell(&untold->message, untold->flow))
+	LIST_FOR_EACH(queued, &relay.queue, struct queued_message, node) {
+		if (!try_to_send(&queued->message, queued->flow))
 			return false;
-		list_remove(&relay.untold, &untold->node);
-		hostfd_close(&untold->flow);
-		mem_free(untold);
+		list_remove(&relay.queue, &queued->node);
+		hostfd_close(&queued->flow);
+		mem_free(queued);
 	}
 	return true;
 }
@@ -97,7 +110,7 @@ static long open_socket(int family, int protocol)
 		int type = protocol == IPPROTO_TCP ? SOCK_STREAM : SOCK_DGRAM;
 		return HOST(socket(family, type | RELAY_SOCKET_FLAGS, 0));
 	}
-	// The host lets nothing but echo requests out of such a socket.
+	// This is a ping socket, through which the host sends only echo requests.
 	long fd = HOST(socket(family, SOCK_DGRAM | RELAY_SOCKET_FLAGS,
 			      family == AF_INET ? IPPROTO_ICMP : IPPROTO_ICMPV6));
 	if (fd == -EACCES && !relay.has_explained_ping)
@@ -163,7 +176,8 @@ static long open_flow(const struct relay_message *request)
 		if (memcmp(&to, &resolver, sizeof to) == 0)
 			return connect_to(&policy->resolvers[i], FLOW_RESOLVER, &answer);
 	}
-	// The Sentry may try the host's loopback whenever nothing listens on the guest's own.
+	// The Sentry tries the host's loopback whenever nothing listens on the guest's own. A
+	// refusal there is usually just a closed port, so it is not logged.
 	bool quietly = address_is_loopback(to.address);
 	uint8_t gateway[sizeof to.address];
 	if (address_parse(RELAY_GATEWAY_ADDRESS, gateway) &&
@@ -174,7 +188,7 @@ static long open_flow(const struct relay_message *request)
 	return connect_to(&to, is_by_name ? FLOW_SITE_CHECK : FLOW_UNREAD, &answer);
 }
 
-static long obey(const struct relay_message *request)
+static long handle_message(const struct relay_message *request)
 {
 	struct endpoint place = endpoint_of_request(request);
 	if (request->operation == RELAY_OPEN)
@@ -198,11 +212,11 @@ static bool answer_one(void)
 	long len = gofer_receive(relay.control.fd, &whole, 1, &unwanted);
 	if (len <= 0 && len != -EMSGSIZE && len != -EMFILE)
 		return false;
-	long result = len == sizeof request ? obey(&request) : -EINVAL;
+	long result = len == sizeof request ? handle_message(&request) : -EINVAL;
 	if (result < 0) {
 		request.operation = RELAY_REFUSED;
 		request.error = (int32_t)-result;
-		relay_tell(&request, HOSTFD_NONE);
+		relay_send(&request, HOSTFD_NONE);
 	}
 	return true;
 }
@@ -210,13 +224,13 @@ static bool answer_one(void)
 static void control_ready(struct poller_watch *watch, uint32_t events)
 {
 	relay.has_control = true;
-	if (!tell_the_rest())
+	if (!send_queued())
 		return;
 	listeners_resume();
-	for (int i = 0; i < REQUESTS_PER_TURN; i++)
+	for (int i = 0; i < REQUESTS_PER_BATCH; i++)
 		if (!relay_has_room() || !answer_one())
 			return;
-	// Its turn is over. This queues it again, behind the others.
+	// More may be waiting. Rearming the watch brings us back after the other ready sockets.
 	IGNORE(poller_modify(watch, CONTROL_EVENTS));
 }
 

@@ -75,7 +75,8 @@ static void deny_lookup(const struct net_policy *policy, const char name[static 
 	static const char *const services[] = { "_http._tcp.", "_https._tcp." };
 	for (size_t i = 0; i < ARRAY_SIZE(services); i++) {
 		size_t len = strlen(services[i]);
-		if (strncmp(name, services[i], len) == 0 && net_policy_allows_name(policy, name + len))
+		if (strncmp(name, services[i], len) == 0 &&
+		    net_policy_allows_name(policy, name + len))
 			return;
 	}
 	denial_log(name, "a lookup of %s", name);

@@ -1,9 +1,10 @@
 #include "gofer/secrets.h"
 
-// Requests come in runs for one directory, and nothing in such an export changes through us.
+// Caches the last directory that passed the check. Requests tend to stay in one directory, and the
+// guest cannot change a mode in these exports, which are read-only.
 static _Thread_local struct {
 	uint32_t export;
-	char path[ABI_PATH_MAX]; // of a public directory within public ones, with a final slash
+	char path[ABI_PATH_MAX]; // with a final slash; it and all its ancestors are public
 } latest;
 
 bool is_secret(uint32_t export, mode_t mode)

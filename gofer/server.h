@@ -33,7 +33,7 @@ serve_function serve_notifier, serve_watch, serve_unwatch, serve_follow;
 serve_function serve_reopen_memfd, serve_resident;
 serve_function serve_relay;
 
-// Tells where the request that this thread is about to serve came from.
+// Keeps this thread on the CPU from which its requests come.
 void affinity_follow(unsigned cpu);
 // For a request that has succeeded. `writes` is whether its kind needs a writable export.
 void note_change(const struct gofer_request *request, bool writes);

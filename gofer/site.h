@@ -17,7 +17,7 @@ struct site_check;
 struct site_check *site_check_new(const struct net_policy *policy, const struct endpoint *to);
 void site_check_free(struct site_check *check);
 
-// Each of the rest logs a denial and gives -EACCES if the flow must be reset.
+// Each function below logs a denial and gives -EACCES if the flow must be reset.
 
 // Takes any piece of the guest's stream. On success, `out` has gained what may be sent on.
 MUST_USE long site_check_outward(struct site_check *check, struct cursor data, struct text *out);

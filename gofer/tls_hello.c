@@ -94,7 +94,7 @@ bool tls_asks_for_retry(struct cursor answer)
 	       memcmp(random, retry, sizeof random) == 0;
 }
 
-// Away from the port of HTTPS the version must be a known one, since RTP begins in the same way.
+// RTP packets begin with the same bit, so on ports other than 443 the version must be a known one.
 bool quic_may_begin(struct cursor datagram, uint16_t port)
 {
 	uint8_t first;

@@ -1,5 +1,5 @@
-// Extended attributes. Only the user namespace is served: the others tell the host how to treat a
-// file, which is not the guest's to say.
+// Extended attributes. Only names under "user." are served. The others set capabilities, ACLs and
+// labels, which the host would act on.
 #include <sys/xattr.h>
 
 #include "gofer/owner.h"

@@ -43,7 +43,7 @@ static struct ip_address gateway_address(bool v4)
 	return address_of(v4 ? RELAY_GATEWAY_ADDRESS : GATEWAY_ADDRESS_V6);
 }
 
-static long tell_gofer(const struct relay *relay, struct relay_message message)
+static long send_to_gofer(const struct relay *relay, struct relay_message message)
 {
 	return gofer_send(relay->control.fd, &(struct iovec){ &message, sizeof message }, 1,
 			  HOSTFD_NONE);
@@ -60,15 +60,15 @@ static struct relay_message message_of(enum relay_operation operation, uint8_t p
 static void send_requests(struct relay *relay)
 {
 	LIST_FOR_EACH(notice, &relay->notices, struct notice, node) {
-		if (tell_gofer(relay, notice->message) == -EAGAIN)
+		if (send_to_gofer(relay, notice->message) == -EAGAIN)
 			return;
 		list_remove(&relay->notices, &notice->node);
 		relay->notice_count--;
 		mem_free(notice);
 	}
 	LIST_FOR_EACH(flow, &relay->unasked, struct flow, unasked_node) {
-		long sent = tell_gofer(relay, message_of(RELAY_OPEN, flow->protocol, flow->far,
-							 flow->id_node.key));
+		long sent = send_to_gofer(relay, message_of(RELAY_OPEN, flow->protocol, flow->far,
+							    flow->id_node.key));
 		if (sent == -EAGAIN)
 			return;
 		list_remove(&relay->unasked, &flow->unasked_node);
@@ -215,7 +215,7 @@ static struct flow *admit_association(struct relay *relay, struct endpoint guest
 	return NULL;
 }
 
-static void obey(struct relay *relay, const struct relay_message *message, hostfd *fd)
+static void handle_message(struct relay *relay, const struct relay_message *message, hostfd *fd)
 {
 	struct flow *flow = NULL;
 	struct endpoint guest, client;
@@ -240,7 +240,7 @@ static void on_control_event(struct poller_watch *watch, uint32_t events)
 		len = gofer_receive(watch->fd, &(struct iovec){ &message, sizeof message }, 1, &fd);
 		NET_GUARD(relay->interface.ns);
 		if (len == sizeof message || len == -EMFILE)
-			obey(relay, &message, &fd);
+			handle_message(relay, &message, &fd);
 		send_requests(relay);
 	}
 }

@@ -87,7 +87,8 @@ static bool guest_has_closed(const struct flow *flow)
 	return !guest || (!guest->owned && !guest->listener);
 }
 
-// Once the guest has closed and all its data has left, the host's kernel waits for the far end.
+// A flow ends once the guest has closed and all its data has gone to the gofer. The host's kernel
+// then finishes the connection.
 static void pump_stream(struct flow *flow)
 {
 	struct tcp_socket *tcp = flow->tcp;
@@ -192,7 +193,7 @@ static void on_idle(struct net_ns *ns, struct net_timer *timer)
 	flow_end(container_of(timer, struct flow, idle));
 }
 
-// Apart from flow_end, because the watch's callback may be waiting for the lock.
+// This cannot be part of flow_end, because the watch's callback may be waiting for the lock.
 static void reap(struct timer *reaper)
 {
 	SCRATCH struct flow *flow = container_of(reaper, struct flow, reaper);
@@ -330,7 +331,7 @@ void flow_start(struct flow *flow, hostfd fd)
 	drop_held(flow);
 }
 
-// On the loopback, whatever the gofer says, it is only a port that nobody holds.
+// For a loopback address every failure is ECONNREFUSED, as for any port that nobody listens on.
 void flow_refuse(struct flow *flow, int error)
 {
 	struct net_ns *ns = ns_of(flow);
