@@ -1,14 +1,14 @@
+#include "net/namespace.h"
+
 #include <limits.h>
+#include <net/if_arp.h>
 
 #include "base/host.h"
-#include "net/inet/inet.h"
-#include "net/ip/ip.h"
+#include "net/inet/datagram.h"
 #include "net/link/busy_poll.h"
-#include "net/siphash.h"
+#include "net/netlink/netlink.h"
 #include "net/tcp/tcp.h"
 
-// So that no exchange between two local sockets can keep the lock for ever.
-enum { WORK_PER_UNLOCK = 16384 };
 // A flush counts its steps, so that time in which we did not run is not held against a peer.
 #define FLUSH_STEP MILLISECOND
 enum { FLUSH_PATIENCE = 10000, HURRIED_PATIENCE = 1000, HURRIED_STEPS_MAX = 10000 };
@@ -28,6 +28,63 @@ static const struct net_settings default_settings = {
 	.send_buffers = { 4 << 10, 16 << 10, 4 << 20 },
 };
 
+static void receive(struct net_ns *ns, const struct packet *packet)
+{
+	bool taken = !packet->foreign && raw_receive(ns, packet);
+	if (packet->protocol == IPPROTO_TCP)
+		tcp_receive(ns, packet);
+	else if (packet->foreign)
+		return;
+	else if (packet->protocol == IPPROTO_UDP)
+		udp_receive(ns, packet);
+	else if (packet->protocol == icmp_protocol(packet_is_v4(packet)))
+		icmp_receive(ns, packet);
+	else if (!taken && packet->protocol != IPPROTO_NONE)
+		icmp_complain(ns, packet, ICMP_NO_PROTOCOL);
+}
+
+static void receive_error(struct net_ns *ns, const struct icmp_report *report)
+{
+	if (report->quoted.protocol == IPPROTO_TCP)
+		tcp_report(ns, report);
+	datagram_report(ns, report);
+}
+
+static const struct net_protocols protocols = {
+	.receive = receive,
+	.receive_echo_reply = ping_receive,
+	.receive_error = receive_error,
+	.link_changed = rtnetlink_announce_link,
+	.address_changed = rtnetlink_announce_address,
+	.route_changed = rtnetlink_announce_route,
+};
+
+static void loop_back(struct interface *interface, const struct packet *packet,
+		      struct ip_address next_hop)
+{
+	// It seems to arrive on the interface that has the address.
+	const struct interface_address *owner = address_owner(interface->ns, next_hop);
+	ip_loop(owner ? owner->interface : interface, packet);
+	interface->received = interface->sent;
+}
+
+static long loopback_create(struct net_ns *ns)
+{
+	static const struct link_ops ops = { .transmit = loop_back };
+	ns->loopback = NEW(ns->account, struct interface);
+	if (!ns->loopback)
+		return -ENOMEM;
+	*ns->loopback = (struct interface){ .ops = &ops,
+					    .name = "lo",
+					    .flags = IFF_LOOPBACK,
+					    .type = ARPHRD_LOOPBACK,
+					    .mtu = LOOPBACK_MTU,
+					    .mtu_max = LOOPBACK_MTU,
+					    .in_memory = true };
+	interface_register(ns, ns->loopback);
+	return 0;
+}
+
 static void ring(struct timer *alarm)
 {
 	net_run_timers(container_of(alarm, struct net_ns, alarm));
@@ -41,6 +98,7 @@ struct net_ns *net_ns_new_with_clock(struct account *account, struct user_ns *ow
 		return NULL;
 	*ns = (struct net_ns){ .account = account,
 			       .owner = user_ns_get(owner),
+			       .protocols = &protocols,
 			       .clock = clock,
 			       .alarm.fire = ring,
 			       .lock = MUTEX_INIT(RANK_NET),
@@ -58,12 +116,6 @@ struct net_ns *net_ns_new(struct account *account, struct user_ns *owner, bool l
 	if (!ns || (loopback_up && interface_set_up(ns->loopback, true) < 0))
 		return NULL;
 	return MOVE(ns);
-}
-
-struct net_ns *net_ns_get(struct net_ns *ns)
-{
-	ref_get(&ns->ref);
-	return ns;
 }
 
 static void empty(struct net_ns *ns)
@@ -110,86 +162,4 @@ size_t net_ns_flush(struct net_ns *ns, const atomic_bool *hurried)
 		host_futex_wait(&never_woken, 0, deadline_after(FLUSH_STEP), false);
 	}
 	return left;
-}
-
-struct user_ns *net_ns_owner(const struct net_ns *ns)
-{
-	return ns->owner;
-}
-
-struct net_ns *net_lock(struct net_ns *ns)
-{
-	mutex_lock(&ns->lock);
-	ns->now = ns->clock ? ns->clock->now(ns->clock) : clock_now();
-	return ns;
-}
-
-// Gives the time when there is next something to do.
-static int64_t run_work(struct net_ns *ns)
-{
-	for (int done = 0; !list_is_empty(&ns->work); done++) {
-		if (done == WORK_PER_UNLOCK && ns->ref.count)
-			return ns->now;
-		struct net_work *work = container_of(ns->work.first, struct net_work, node);
-		list_remove(&ns->work, &work->node);
-		work->run(ns, work);
-	}
-	const struct tree_node *first = tree_at_least(&ns->timers, 0);
-	return first ? (int64_t)first->key : NEVER;
-}
-
-void net_unlock(struct net_ns *ns)
-{
-	int64_t next = run_work(ns);
-	if (next < ns->alarm_at && !ns->clock) {
-		ns->alarm_at = next;
-		timer_set(&ns->alarm, next);
-	}
-	mutex_unlock(&ns->lock);
-}
-
-int64_t net_run_timers(struct net_ns *ns)
-{
-	NET_GUARD(ns);
-	ns->alarm_at = NEVER;
-	for (struct tree_node *first;
-	     (first = tree_at_least(&ns->timers, 0)) && (int64_t)first->key <= ns->now;) {
-		struct net_timer *timer = container_of(first, struct net_timer, node);
-		tree_remove(&ns->timers, first);
-		if (timer->deadline > ns->now)
-			net_timer_set(ns, timer, timer->deadline);
-		else
-			timer->fire(ns, timer);
-	}
-	return run_work(ns);
-}
-
-// A timer that is put off, as a retransmission timer is by every ACK, stays where it is.
-void net_timer_set(struct net_ns *ns, struct net_timer *timer, int64_t deadline)
-{
-	timer->deadline = deadline;
-	if (deadline != NEVER && net_timer_is_set(timer) && (int64_t)timer->node.key <= deadline)
-		return;
-	tree_remove(&ns->timers, &timer->node);
-	if (deadline != NEVER)
-		tree_insert(&ns->timers, &timer->node, (uint64_t)deadline);
-}
-
-void net_defer(struct net_ns *ns, struct net_work *work)
-{
-	if (!work->node.linked)
-		list_append(&ns->work, &work->node);
-}
-
-uint64_t net_keyed_hash(struct net_ns *ns, const void *data, size_t len)
-{
-	if (!ns->key[0] && !ns->key[1])
-		host_random(ns->key, sizeof ns->key);
-	return siphash(ns->key, data, len);
-}
-
-uint64_t net_random(struct net_ns *ns)
-{
-	ns->draws++;
-	return net_keyed_hash(ns, &ns->draws, sizeof ns->draws);
 }

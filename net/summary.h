@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "net/namespace.h"
+#include "net/core/stack.h"
 
 struct inet_socket;
 struct unix_socket;

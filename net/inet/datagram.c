@@ -4,7 +4,7 @@
 #include <netinet/icmp6.h>
 #include <netinet/udp.h>
 
-#include "net/options.h"
+#include "net/core/options.h"
 
 enum { ICMPV4_FILTER = 1, ICMPV6_CHECKSUM_AT = 2 };
 

@@ -1,60 +1,7 @@
-// The making and the naming of IP sockets.
-#include "net/inet/datagram.h"
-#include "net/tcp/tcp.h"
+// The addresses of IP sockets: parsing, binding and matching them.
+#include "net/inet/inet.h"
 
 enum { SOCKADDR_IN6_MIN = offsetof(struct sockaddr_in6, sin6_scope_id) };
-
-static bool may_ping(const struct net_ns *ns, const struct cred *cred)
-{
-	gid_t low = (gid_t)READ_ONCE(ns->settings.ping_groups[0]);
-	gid_t high = (gid_t)READ_ONCE(ns->settings.ping_groups[1]);
-	for (size_t i = 0; cred->groups && i < cred->groups->count; i++)
-		if (cred->groups->ids[i] >= low && cred->groups->ids[i] <= high)
-			return true;
-	return cred->egid >= low && cred->egid <= high;
-}
-
-static long choose_protocol(const struct net_ns *ns, const struct cred *cred,
-			    struct socket_kind *kind)
-{
-	if (kind->protocol < 0 || kind->protocol >= IPPROTO_MAX)
-		return -EINVAL;
-	switch (kind->type) {
-	case SOCK_STREAM:
-		kind->protocol = kind->protocol ? kind->protocol : IPPROTO_TCP;
-		return kind->protocol == IPPROTO_TCP ? 0 : -EPROTONOSUPPORT;
-	case SOCK_DGRAM:
-		kind->protocol = kind->protocol ? kind->protocol : IPPROTO_UDP;
-		if (kind->protocol == icmp_protocol(kind->family == AF_INET))
-			return may_ping(ns, cred) ? 0 : -EACCES;
-		return kind->protocol == IPPROTO_UDP ? 0 : -EPROTONOSUPPORT;
-	case SOCK_RAW:
-		if (!kind->protocol || kind->protocol > IPPROTO_RAW)
-			return -EPROTONOSUPPORT;
-		return net_capable(ns, cred, CAP_NET_RAW) ? 0 : -EPERM;
-	default:
-		return -ESOCKTNOSUPPORT;
-	}
-}
-
-long inet_new(struct net_ns *ns, const struct socket_caller *caller, struct socket_kind kind,
-	      struct socket **out)
-{
-	TRY(choose_protocol(ns, caller->cred, &kind));
-	NET_GUARD(ns);
-	struct inet_socket *inet;
-	if (kind.type == SOCK_STREAM) {
-		struct tcp_socket *tcp = tcp_new(ns, caller->account, kind.family);
-		inet = tcp ? &tcp->inet : NULL;
-	} else {
-		inet = datagram_new(ns, caller->account, kind);
-	}
-	if (!inet)
-		return -ENOBUFS;
-	net_ns_get(ns);
-	*out = &inet->socket;
-	return 0;
-}
 
 void inet_init(struct inet_socket *inet, struct net_ns *ns, const struct socket_ops *ops,
 	       struct socket_kind kind, struct account *account)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/relay_protocol.h"
+#include "net/core/socket.h"
 #include "net/ip/ip.h"
-#include "net/socket.h"
 
 enum { MEMBERSHIPS_MAX = 20 };
 
@@ -72,8 +72,6 @@ static inline bool inet_is_for_relay(const struct net_ns *ns, const struct packe
 }
 
 // inet.c
-MUST_USE long inet_new(struct net_ns *ns, const struct socket_caller *caller,
-		       struct socket_kind kind, struct socket **out);
 // The namespace is locked.
 void inet_init(struct inet_socket *inet, struct net_ns *ns, const struct socket_ops *ops,
 	       struct socket_kind kind, struct account *account);

@@ -1,8 +1,8 @@
 // The options of SOL_IP and SOL_IPV6.
 #include <limits.h>
 
+#include "net/core/options.h"
 #include "net/inet/inet.h"
-#include "net/options.h"
 
 #define AT(field) offsetof(struct inet_socket, field)
 static const struct option_row rows[] = {

@@ -2,8 +2,7 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
-#include "net/inet/datagram.h"
-#include "net/tcp/tcp.h"
+#include "net/ip/ip.h"
 
 enum { ICMP_HEADER = 8, ICMP_CHECKSUM_AT = 2, IPV4_ERROR_SIZE = 576, ERROR_BURST = 50 };
 #define ERROR_INTERVAL MILLISECOND
@@ -131,9 +130,7 @@ static long receive_error(struct net_ns *ns, const struct packet *packet, struct
 	    packet_is_v4(&report.quoted) != packet_is_v4(packet))
 		return -EINVAL;
 	(packet_is_v4(packet) ? classify_v4 : classify_v6)(&report);
-	if (report.quoted.protocol == IPPROTO_TCP)
-		tcp_report(ns, &report);
-	datagram_report(ns, &report);
+	ns->protocols->receive_error(ns, &report);
 	return 0;
 }
 
@@ -152,7 +149,7 @@ static long receive(struct net_ns *ns, const struct packet *packet)
 		return receive_error(ns, packet, header, packet_rest(packet, head));
 	uint8_t reply_type = v4 ? ICMP_ECHOREPLY : ICMP6_ECHO_REPLY;
 	if (header.type == reply_type) {
-		ping_receive(ns, packet, (uint16_t)(header.info >> 16));
+		ns->protocols->receive_echo_reply(ns, packet, (uint16_t)(header.info >> 16));
 	} else if (header.type == (v4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST)) {
 		header.type = reply_type;
 		if (!packet->to_group || ip_equal(packet->destination, IPV6_ALL_NODES))

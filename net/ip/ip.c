@@ -1,9 +1,6 @@
 // The way of a packet into and out of the stack.
 #include "net/ip/ip.h"
 
-#include "net/inet/datagram.h"
-#include "net/tcp/tcp.h"
-
 enum { LOOPED_MAX = 16384 };
 
 long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egress)
@@ -39,21 +36,6 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 	IGNORE(ip_send(ns, reply, &egress));
 }
 
-static void dispatch(struct net_ns *ns, const struct packet *packet)
-{
-	bool taken = !packet->foreign && raw_receive(ns, packet);
-	if (packet->protocol == IPPROTO_TCP)
-		tcp_receive(ns, packet);
-	else if (packet->foreign)
-		return;
-	else if (packet->protocol == IPPROTO_UDP)
-		udp_receive(ns, packet);
-	else if (packet->protocol == icmp_protocol(packet_is_v4(packet)))
-		icmp_receive(ns, packet);
-	else if (!taken && packet->protocol != IPPROTO_NONE)
-		icmp_complain(ns, packet, ICMP_NO_PROTOCOL);
-}
-
 static void deliver(struct net_ns *ns, struct packet *packet)
 {
 	packet->to_group = ip_is_multicast(packet->destination) ||
@@ -61,12 +43,12 @@ static void deliver(struct net_ns *ns, struct packet *packet)
 	if (!packet->to_group && !packet->foreign && !address_owner(ns, packet->destination))
 		return;
 	if (!packet->more_fragments && !packet->fragment_offset) {
-		dispatch(ns, packet);
+		ns->protocols->receive(ns, packet);
 		return;
 	}
 	OWNED(packet) whole = ip_reassemble(ns, packet);
 	if (whole)
-		dispatch(ns, whole);
+		ns->protocols->receive(ns, whole);
 }
 
 static void deliver_looped(struct net_ns *ns, struct net_work *work)

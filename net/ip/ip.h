@@ -5,8 +5,8 @@
 // Linux:   a host that never forwards. IP options and extension headers are skipped.
 #pragma once
 
-#include "net/bytes.h"
-#include "net/interface.h"
+#include "net/core/bytes.h"
+#include "net/core/interface.h"
 
 enum {
 	IPV4_HEADER = 20,

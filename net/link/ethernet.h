@@ -3,7 +3,7 @@
 
 #include "base/filter.h"
 #include "base/host.h"
-#include "net/interface.h"
+#include "net/core/interface.h"
 
 struct ethernet_spec {
 	int index; // 0 for the next free one

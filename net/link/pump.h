@@ -4,7 +4,7 @@
 // Locking: all is under the namespace's lock.
 #pragma once
 
-#include "net/stack.h"
+#include "net/core/stack.h"
 
 struct pump {
 	struct net_ns *ns;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/host.h"
-#include "net/namespace.h"
+#include "net/core/stack.h"
 
 // Gives the namespace an eth0 whose default routes lead to the gofer. Connections to a loopback
 // port that no guest holds are offered to the gofer too. Takes `control`. The namespace then lasts

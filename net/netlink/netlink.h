@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/netlink.h"
-#include "net/interface.h"
-#include "net/socket.h"
+#include "net/core/interface.h"
+#include "net/core/socket.h"
 
 // One request, and where its answers go.
 struct netlink_request {
@@ -39,7 +39,7 @@ static inline void answer_add_ip(struct netlink_answer *answer, uint16_t type,
 // route.c and diag.c. The namespace is locked.
 MUST_USE long rtnetlink_serve(struct netlink_request *request);
 MUST_USE long sock_diag_serve(struct netlink_request *request);
-// Each announces that it is new or changed, or else that it has gone.
+// For struct net_protocols.
 void rtnetlink_announce_link(const struct interface *interface, bool exists);
 void rtnetlink_announce_address(const struct interface_address *entry, bool exists);
 void rtnetlink_announce_route(const struct route *route, bool exists);

@@ -1,6 +1,6 @@
 // The life of a netlink socket, and its queue of answers and announcements.
+#include "net/core/options.h"
 #include "net/netlink/netlink.h"
-#include "net/options.h"
 
 enum { GROUPS_MAX = 64, SPARE_IDS = 1 << 30, FIRST_SPARE_ID = -4096 };
 enum { PAGE_ROOM = 3776 }; // as on Linux: a page fits any reader's buffer

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <linux/tcp.h>
 
-#include "net/options.h"
+#include "net/core/options.h"
 #include "net/tcp/tcp.h"
 
 enum { CONGESTION_NAME_SIZE = 16, KEEPALIVE_MAX = 32767, COUNT_MAX = 127, FIN_TIMEOUT_MAX = 120 };

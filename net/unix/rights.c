@@ -13,35 +13,6 @@ static struct unix_socket *passed_socket(const struct passed_file *passed)
 	return passed->socket && passed->socket->family == AF_UNIX ? unix_of(passed->socket) : NULL;
 }
 
-// Closing a file can empty a queue that holds more files, to any depth, so only the outermost
-// call does the work.
-void rights_put_all(struct list *list)
-{
-	static _Thread_local struct list waiting;
-	static _Thread_local bool working;
-	LIST_FOR_EACH(rights, list, struct rights, node) {
-		list_remove(list, &rights->node);
-		list_append(&waiting, &rights->node);
-	}
-	if (working)
-		return;
-	working = true;
-	for (struct rights *rights; (rights = LIST_FIRST_ITEM(&waiting, struct rights, node));) {
-		list_remove(&waiting, &rights->node);
-		for (size_t i = 0; i < rights->count; i++)
-			handle_drop(&rights->files[i].file);
-		mem_free(rights);
-	}
-	working = false;
-}
-
-void rights_put(struct rights *rights)
-{
-	struct list one = { 0 };
-	list_append(&one, &rights->node);
-	rights_put_all(&one);
-}
-
 struct rights *rights_copy(struct account *account, const struct rights *rights)
 {
 	struct rights *copy = NEW_FLEX(account, struct rights, files, rights->count);
@@ -159,7 +130,7 @@ void unix_collect_cycles_locked(struct list *discarded)
 		collect_locked(discarded);
 }
 
-void net_collect_garbage(void)
+void unix_collect_garbage(void)
 {
 	DISCARDED(discarded);
 	GUARD(&unix_lock);

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/hash.h"
-#include "net/socket.h"
+#include "net/core/socket.h"
 
 extern struct mutex unix_lock; // RANK_NET
 
@@ -101,9 +101,12 @@ void unix_leave_peer_locked(struct unix_socket *u, struct list *discarded);
 MUST_USE long rights_depart_locked(struct rights *rights);
 void rights_arrive_locked(struct rights *rights);
 struct rights *rights_copy(struct account *account, const struct rights *rights);
-void rights_put_all(struct list *list);
 // Declare it before the GUARD.
 #define DISCARDED(name) CLEANUP(rights_put_all) struct list name = { 0 }
 // Empties the sockets that are reachable only from each other's queues. With many in flight, only
 // one call in several does so.
 void unix_collect_cycles_locked(struct list *discarded);
+
+// Frees the Unix sockets that only each other's queues keep open, which otherwise waits until
+// another is closed. Hold no lock.
+void unix_collect_garbage(void);

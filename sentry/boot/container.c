@@ -4,8 +4,10 @@
 
 #include "base/log.h"
 #include "fs/goferfs/client.h"
+#include "net/core/settings.h"
 #include "net/link/relay.h"
-#include "net/settings.h"
+#include "net/namespace.h"
+#include "net/unix/unix.h"
 #include "sentry/boot/mounts.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/lifecycle/nursery.h"
@@ -57,7 +59,7 @@ void container_put(struct container *container)
 	pid_ns_putp(&container->pids);
 	cred_putp(&container->root);
 	inode_putp(&container->host_root);
-	net_collect_garbage();
+	unix_collect_garbage();
 	retire(container);
 	free_unused();
 }

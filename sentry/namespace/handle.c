@@ -92,7 +92,7 @@ static struct user_ns *any_ns_owner(struct any_ns ns)
 	case NS_IPC:
 		return ns.ipc->owner;
 	case NS_NET:
-		return net_ns_owner(ns.net);
+		return ns.net->owner;
 	default:
 		return ns.pid->owner;
 	}

@@ -1,8 +1,9 @@
 // /proc/PID/net, /proc/sys/net and /sys/class/net.
 #include <stdio.h>
 
-#include "net/interface.h"
-#include "net/settings.h"
+#include "net/core/interface.h"
+#include "net/core/settings.h"
+#include "net/namespace.h"
 #include "net/summary.h"
 #include "sentry/proc/tables.h"
 

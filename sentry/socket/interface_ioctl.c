@@ -1,7 +1,7 @@
 // The ioctls of netdevice(7), which any socket takes.
 #include <linux/sockios.h>
 
-#include "net/interface.h"
+#include "net/core/interface.h"
 #include "sentry/socket/socket.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fs/vfs/file.h"
-#include "net/socket.h"
+#include "net/family.h"
 
 struct pid;
 struct task;

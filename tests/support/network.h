@@ -5,6 +5,7 @@
 #include <arpa/inet.h>
 #include <linux/virtio_net.h>
 
+#include "net/family.h"
 #include "net/link/frame.h"
 #include "net/tcp/tcp.h"
 #include "tests/support/cmocka.h"

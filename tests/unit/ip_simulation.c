@@ -1,6 +1,7 @@
+#include "net/core/siphash.h"
+#include "net/family.h"
 #include "net/inet/datagram.h"
 #include "net/netlink/netlink.h"
-#include "net/siphash.h"
 #include "tests/support/network.h"
 
 static uint8_t big[60000], got[sizeof big];

@@ -1,6 +1,7 @@
 // The table of neighbours, on a link where nobody answers.
 #include "net/inet/datagram.h"
 #include "net/link/frame.h"
+#include "net/namespace.h"
 #include "tests/support/cmocka.h"
 
 enum { TABLE_SIZE = 1024, NETWORK = 0x0a000000 };

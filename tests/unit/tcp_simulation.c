@@ -1,6 +1,7 @@
 #include <linux/tcp.h>
 
-#include "net/settings.h"
+#include "net/core/settings.h"
+#include "net/family.h"
 #include "tests/support/network.h"
 
 enum { PERIOD = 251, PIECE_MAX = 100000 };

@@ -3,6 +3,7 @@
 #include "base/gofer_protocol.h"
 #include "net/link/relay.h"
 #include "net/link/relay_flow.h"
+#include "net/namespace.h"
 #include "tests/fuzz/parsers/polled.h"
 #include "tests/fuzz/parsers/traffic.h"
 

@@ -2,6 +2,7 @@
 // tests/support/network.h, and sockets on them that the input uses.
 #pragma once
 
+#include "net/family.h"
 #include "net/summary.h"
 #include "tests/fuzz/parsers/input.h"
 #include "tests/support/network.h"

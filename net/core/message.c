@@ -1,7 +1,36 @@
 // The data and the control messages of one send or receive.
 #include <sys/time.h>
 
-#include "net/socket.h"
+#include "net/core/socket.h"
+
+// Closing a file can empty a queue that holds more files, to any depth, so only the outermost
+// call does the work.
+void rights_put_all(struct list *list)
+{
+	static _Thread_local struct list waiting;
+	static _Thread_local bool working;
+	LIST_FOR_EACH(rights, list, struct rights, node) {
+		list_remove(list, &rights->node);
+		list_append(&waiting, &rights->node);
+	}
+	if (working)
+		return;
+	working = true;
+	for (struct rights *rights; (rights = LIST_FIRST_ITEM(&waiting, struct rights, node));) {
+		list_remove(&waiting, &rights->node);
+		for (size_t i = 0; i < rights->count; i++)
+			handle_drop(&rights->files[i].file);
+		mem_free(rights);
+	}
+	working = false;
+}
+
+void rights_put(struct rights *rights)
+{
+	struct list one = { 0 };
+	list_append(&one, &rights->node);
+	rights_put_all(&one);
+}
 
 void message_clear(struct message *message)
 {

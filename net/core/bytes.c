@@ -1,4 +1,4 @@
-#include "net/bytes.h"
+#include "net/core/bytes.h"
 
 // Slices shorter than SHARED_MIN are gathered into chunks of their own.
 enum { SHARED_MIN = 2048, GATHERED_MAX = 64 << 10, WASTE_FACTOR = 4, WASTE_ALLOWANCE = 256 };

@@ -1,8 +1,4 @@
-#include "net/socket.h"
-
-#include "net/inet/inet.h"
-#include "net/netlink/netlink.h"
-#include "net/unix/unix.h"
+#include "net/core/socket.h"
 
 struct handle handle_copy(struct handle handle)
 {
@@ -37,54 +33,6 @@ void socket_init(struct socket *socket, const struct socket_ops *ops, struct soc
 			     .send_timeout = NEVER,
 			     .receive_timeout = NEVER },
 	};
-}
-
-long socket_new(struct net_ns *ns, const struct socket_caller *caller, struct socket_kind kind,
-		struct socket **out)
-{
-	if (kind.family < 0 || kind.family >= AF_MAX)
-		return -EAFNOSUPPORT;
-	if (kind.type < 0 || kind.type > SOCK_PACKET)
-		return -EINVAL;
-	switch (kind.family) {
-	case AF_UNIX:
-		TRY(unix_new(ns, caller, kind, out));
-		break;
-	case AF_INET:
-	case AF_INET6:
-		TRY(inet_new(ns, caller, kind, out));
-		break;
-	case AF_NETLINK:
-		TRY(netlink_new(ns, caller, kind, out));
-		break;
-	default:
-		return -EAFNOSUPPORT;
-	}
-	(*out)->owner = caller->cred->fsuid;
-	return 0;
-}
-
-long socket_new_pair(struct net_ns *ns, const struct socket_caller *caller, struct socket_kind kind,
-		     struct socket *out[2])
-{
-	OWNED(socket) first = NULL;
-	OWNED(socket) second = NULL;
-	TRY(socket_new(ns, caller, kind, &first));
-	if (kind.family != AF_UNIX)
-		return -EOPNOTSUPP;
-	TRY(socket_new(ns, caller, kind, &second));
-	unix_pair(first, second, caller);
-	out[0] = MOVE(first);
-	out[1] = MOVE(second);
-	return 0;
-}
-
-void socket_put(struct socket *socket)
-{
-	struct net_ns *ns = socket->ns;
-	backpressure_release(&socket->pressure);
-	socket->ops->release(socket);
-	net_ns_put(ns);
 }
 
 long socket_bind(struct socket *socket, const struct socket_caller *caller,

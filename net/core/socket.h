@@ -16,7 +16,7 @@
 #include "base/cursor.h"
 #include "base/iobuf.h"
 #include "base/wait.h"
-#include "net/namespace.h"
+#include "net/core/stack.h"
 
 enum {
 	SOCKET_BUFFER_DEFAULT = 212992,
@@ -75,6 +75,7 @@ struct rights {
 };
 // Hold no lock.
 void rights_put(struct rights *rights);
+void rights_put_all(struct list *list);
 DEFINE_OWNED(rights)
 
 // On whose behalf an operation runs. All is borrowed.
@@ -177,14 +178,6 @@ struct socket_ops {
 struct socket_kind {
 	int family, type, protocol;
 };
-
-MUST_USE long socket_new(struct net_ns *ns, const struct socket_caller *caller,
-			 struct socket_kind kind, struct socket **out);
-MUST_USE long socket_new_pair(struct net_ns *ns, const struct socket_caller *caller,
-			      struct socket_kind kind, struct socket *out[2]);
-// Closes it. A socket has one owner. Hold no lock.
-void socket_put(struct socket *socket);
-DEFINE_OWNED(socket)
 
 MUST_USE long socket_bind(struct socket *socket, const struct socket_caller *caller,
 			  const struct socket_address *address);

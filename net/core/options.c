@@ -1,11 +1,11 @@
 // Option tables, and the options of SOL_SOCKET.
-#include "net/options.h"
+#include "net/core/options.h"
 
 #include <limits.h>
 #include <sys/time.h>
 
-#include "net/interface.h"
-#include "net/socket.h"
+#include "net/core/interface.h"
+#include "net/core/socket.h"
 
 enum { SEND_BUFFER_MIN = 4608, RECEIVE_BUFFER_MIN = 2304, FORCED_BUFFER_MAX = 256 << 20 };
 enum { PRIORITY_UNPRIVILEGED_MAX = 6 };
@@ -116,7 +116,7 @@ static int buffer_size(int asked, bool forced, int least)
 static long check_permission(const struct socket *socket, const struct cred *cred, int name,
 			     int value)
 {
-	struct user_ns *owner = net_ns_owner(socket->ns);
+	struct user_ns *owner = socket->ns->owner;
 	bool may_mark = cred_capable_in(cred, owner, CAP_NET_RAW) ||
 			cred_capable_in(cred, owner, CAP_NET_ADMIN);
 	switch (name) {

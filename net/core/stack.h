@@ -6,16 +6,18 @@
 //          wait as deferred work, which runs just before the lock is dropped.
 #pragma once
 
+#include "base/cred.h"
 #include "base/hash.h"
 #include "base/mutex.h"
 #include "base/timer.h"
-#include "net/namespace.h"
 
 // Time and chance, which tests replace.
 struct net_clock {
 	int64_t (*now)(struct net_clock *clock);
 	uint64_t key[2]; // of the keyed hash
 };
+
+struct net_ns;
 
 struct net_timer {
 	void (*fire)(struct net_ns *ns, struct net_timer *timer);
@@ -48,10 +50,30 @@ static inline bool port_is_reserved(const struct net_settings *settings, uint16_
 	return settings->reserved_ports && settings->reserved_ports[port / 8] & 1 << port % 8;
 }
 
+struct icmp_report;
+struct interface;
+struct interface_address;
+struct packet;
+struct route;
+
+// What a namespace hands up to the protocols, like Linux's inet_protos and netdev notifiers.
+// net/namespace.c chooses them, so IP and the interfaces need not know of any.
+struct net_protocols {
+	// A whole packet that is for this host.
+	void (*receive)(struct net_ns *, const struct packet *);
+	void (*receive_echo_reply)(struct net_ns *, const struct packet *, uint16_t id);
+	void (*receive_error)(struct net_ns *, const struct icmp_report *);
+	// Each says that it is new or changed, or else that it has gone.
+	void (*link_changed)(const struct interface *, bool exists);
+	void (*address_changed)(const struct interface_address *, bool exists);
+	void (*route_changed)(const struct route *, bool exists);
+};
+
 struct net_ns {
 	struct ref ref;
 	struct account *account; // pays for what belongs to no socket
 	struct user_ns *owner;
+	const struct net_protocols *protocols;
 	struct net_clock *clock; // NULL for the host's
 	struct timer alarm;
 
@@ -84,9 +106,7 @@ struct net_ns {
 	size_t time_wait_count;
 };
 
-// With a clock of the caller's, timers run only through net_run_timers.
-struct net_ns *net_ns_new_with_clock(struct account *account, struct user_ns *owner,
-				     struct net_clock *clock);
+struct net_ns *net_ns_get(struct net_ns *ns);
 // Fires the timers that are due, and gives the time of the next. Hold no lock.
 int64_t net_run_timers(struct net_ns *ns);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "net/namespace.h"
+#include "net/core/stack.h"
 
 void net_setting_show(struct net_ns *ns, const char *name, struct text *out);
 // -ENOENT if there is no such setting, and -EINVAL for a value that it cannot have.

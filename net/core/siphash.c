@@ -1,4 +1,4 @@
-#include "net/siphash.h"
+#include "net/core/siphash.h"
 
 #include <string.h>
 

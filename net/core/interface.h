@@ -4,12 +4,10 @@
 #include <net/ethernet.h>
 #include <net/if.h>
 
-#include "net/ip/address.h"
-#include "net/stack.h"
+#include "net/core/address.h"
+#include "net/core/stack.h"
 
 struct inet_socket;
-struct interface;
-struct packet;
 struct tcp_socket;
 
 enum { LOOPBACK_INDEX = 1, LOOPBACK_MTU = 65536, IPV4_MTU_MIN = 68, IPV6_MTU_MIN = 1280 };
@@ -81,7 +79,6 @@ struct egress {
 };
 
 // interface.c
-MUST_USE long loopback_create(struct net_ns *ns);
 // Gives it the next index, unless it has one that is free.
 void interface_register(struct net_ns *ns, struct interface *interface);
 // Takes it out of use, with its addresses and routes.

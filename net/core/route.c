@@ -1,5 +1,6 @@
 // The one routing table, and what is known of path MTUs. The table is sorted, best route first.
-#include "net/netlink/netlink.h"
+#include "base/netlink.h"
+#include "net/core/interface.h"
 
 #include <linux/rtnetlink.h>
 
@@ -52,7 +53,7 @@ long route_add(struct net_ns *ns, const struct route *route)
 			next = &other->node;
 	list_insert(&ns->routes, next, &added->node);
 	ns->route_count++;
-	rtnetlink_announce_route(added, true);
+	ns->protocols->route_changed(added, true);
 	return 0;
 }
 
@@ -60,7 +61,7 @@ void route_remove(struct net_ns *ns, struct route *route)
 {
 	list_remove(&ns->routes, &route->node);
 	ns->route_count--;
-	rtnetlink_announce_route(route, false);
+	ns->protocols->route_changed(route, false);
 	mem_free(route);
 }
 

@@ -1,35 +1,10 @@
-#include <net/if_arp.h>
+#include "net/core/interface.h"
 
-#include "net/ip/ip.h"
-#include "net/netlink/netlink.h"
+#include <string.h>
+
+#include "base/account.h"
 
 enum { IPV6_ROUTE_METRIC = 256 };
-
-static void loop_back(struct interface *interface, const struct packet *packet,
-		      struct ip_address next_hop)
-{
-	// It seems to arrive on the interface that has the address.
-	const struct interface_address *owner = address_owner(interface->ns, next_hop);
-	ip_loop(owner ? owner->interface : interface, packet);
-	interface->received = interface->sent;
-}
-
-long loopback_create(struct net_ns *ns)
-{
-	static const struct link_ops ops = { .transmit = loop_back };
-	ns->loopback = NEW(ns->account, struct interface);
-	if (!ns->loopback)
-		return -ENOMEM;
-	*ns->loopback = (struct interface){ .ops = &ops,
-					    .name = "lo",
-					    .flags = IFF_LOOPBACK,
-					    .type = ARPHRD_LOOPBACK,
-					    .mtu = LOOPBACK_MTU,
-					    .mtu_max = LOOPBACK_MTU,
-					    .in_memory = true };
-	interface_register(ns, ns->loopback);
-	return 0;
-}
 
 void interface_register(struct net_ns *ns, struct interface *interface)
 {
@@ -37,7 +12,7 @@ void interface_register(struct net_ns *ns, struct interface *interface)
 		interface->index = MAX(interface->index + 1, (int)LOOPBACK_INDEX);
 	interface->ns = ns;
 	list_append(&ns->interfaces, &interface->node);
-	rtnetlink_announce_link(interface, true);
+	ns->protocols->link_changed(interface, true);
 }
 
 void interface_remove(struct interface *interface)
@@ -52,7 +27,7 @@ void interface_remove(struct interface *interface)
 			route_remove(ns, route);
 	if (interface->ops->release)
 		interface->ops->release(interface);
-	rtnetlink_announce_link(interface, false);
+	ns->protocols->link_changed(interface, false);
 	// Packets that wait may still point to it.
 	list_remove(&ns->interfaces, &interface->node);
 	list_append(&ns->removed_interfaces, &interface->node);
@@ -95,7 +70,7 @@ long interface_set_up(struct interface *interface, bool up)
 			TRY(address_add(interface, IPV6_LOOPBACK, 128, false));
 	}
 	interface->flags ^= IFF_UP | IFF_RUNNING;
-	rtnetlink_announce_link(interface, true);
+	ns->protocols->link_changed(interface, true);
 	return 0;
 }
 
@@ -105,7 +80,7 @@ long interface_set_mtu(struct interface *interface, unsigned mtu)
 		return -EINVAL;
 	if (mtu != interface->mtu) {
 		interface->mtu = mtu;
-		rtnetlink_announce_link(interface, true);
+		interface->ns->protocols->link_changed(interface, true);
 	}
 	return 0;
 }
@@ -132,7 +107,7 @@ long address_add(struct interface *interface, struct ip_address address, unsigne
 			       .of_address = true };
 	if (routed && interface != ns->loopback && prefix < ip_size(address) * 8)
 		TRY(route_add(ns, &route));
-	rtnetlink_announce_address(added, true);
+	ns->protocols->address_changed(added, true);
 	list_append(&ns->addresses, &MOVE(added)->node);
 	ns->address_count++;
 	return 0;
@@ -147,7 +122,7 @@ void address_remove(struct interface_address *address)
 			route_remove(ns, route);
 	list_remove(&ns->addresses, &address->node);
 	ns->address_count--;
-	rtnetlink_announce_address(address, false);
+	ns->protocols->address_changed(address, false);
 	mem_free(address);
 }
 

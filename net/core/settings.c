@@ -1,11 +1,10 @@
-#include "net/settings.h"
+#include "net/core/settings.h"
 
 #include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
 
-#include "net/socket.h"
-#include "net/stack.h"
+#include "net/core/socket.h"
 
 #define AT(field) offsetof(struct net_settings, field)
 static const struct setting {
