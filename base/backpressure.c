@@ -14,7 +14,7 @@ static struct mutex stalled_lock = MUTEX_INIT(RANK_BACKPRESSURE);
 static struct list stalled;
 static struct timer look = { .fire = wake_those_with_room };
 
-size_t buffer_allowance(struct buffer_request request)
+size_t buffer_room(struct buffer_request request)
 {
 	size_t room = account_room(request.account, request.use);
 	if (request.drained) {
@@ -38,7 +38,7 @@ static void wake_those_with_room(struct timer *timer)
 {
 	GUARD(&stalled_lock);
 	LIST_FOR_EACH(pressure, &stalled, struct backpressure, node)
-		if (buffer_allowance(pressure->request))
+		if (buffer_room(pressure->request))
 			release_locked(pressure);
 	if (!list_is_empty(&stalled))
 		timer_set(timer, deadline_after(LOOK_INTERVAL));

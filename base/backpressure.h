@@ -24,7 +24,7 @@ struct backpressure {
 
 // How many bytes may be queued now: 0, or `least` and more. A drained queue may take a little of
 // the account's reserve, so that no stream waits for another's receiver.
-size_t buffer_allowance(struct buffer_request request);
+size_t buffer_room(struct buffer_request request);
 
 // Gives -EAGAIN, and later wakes `events` for writing.
 MUST_USE long backpressure_stall(struct backpressure *pressure, struct waitq *events,

@@ -11,7 +11,7 @@
 
 // A flush counts its steps, so that time in which we did not run is not held against a peer.
 #define FLUSH_STEP MILLISECOND
-enum { FLUSH_PATIENCE = 10000, HURRIED_PATIENCE = 1000, HURRIED_STEPS_MAX = 10000 };
+enum { FLUSH_STALL_MAX = 10000, HURRIED_STALL_MAX = 1000, HURRIED_STEPS_MAX = 10000 };
 
 static const struct net_settings default_settings = {
 	.port_range = { 32768, 60999 },
@@ -40,7 +40,7 @@ static void receive(struct net_ns *ns, const struct packet *packet)
 	else if (packet->protocol == icmp_protocol(packet_is_v4(packet)))
 		icmp_receive(ns, packet);
 	else if (!taken && packet->protocol != IPPROTO_NONE)
-		icmp_complain(ns, packet, ICMP_NO_PROTOCOL);
+		icmp_send_error(ns, packet, ICMP_NO_PROTOCOL);
 }
 
 static void receive_error(struct net_ns *ns, const struct icmp_report *report)
@@ -62,7 +62,7 @@ static const struct net_protocols protocols = {
 static void loop_back(struct interface *interface, const struct packet *packet,
 		      struct ip_address next_hop)
 {
-	// It seems to arrive on the interface that has the address.
+	// As on Linux, it appears to arrive on the interface that has the address.
 	const struct interface_address *owner = address_owner(interface->ns, next_hop);
 	ip_loop(owner ? owner->interface : interface, packet);
 	interface->received = interface->sent;
@@ -155,8 +155,8 @@ size_t net_ns_flush(struct net_ns *ns, const atomic_bool *hurried)
 		stalled = left < least ? 0 : stalled + 1;
 		least = MIN(least, left);
 		bool hurries = *hurried || !is_routed;
-		if (stalled > FLUSH_PATIENCE ||
-		    (hurries && (stalled > HURRIED_PATIENCE || steps > HURRIED_STEPS_MAX)))
+		if (stalled > FLUSH_STALL_MAX ||
+		    (hurries && (stalled > HURRIED_STALL_MAX || steps > HURRIED_STEPS_MAX)))
 			break;
 		_Atomic uint32_t never_woken = 0;
 		host_futex_wait(&never_woken, 0, deadline_after(FLUSH_STEP), false);

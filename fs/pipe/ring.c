@@ -56,7 +56,7 @@ struct buffer_request ring_next_request(const struct pipe_ring *ring)
 
 static void grow(struct pipe_ring *ring, size_t wanted)
 {
-	size_t most = buffer_allowance(ring_next_request(ring)), capacity = CAPACITY_MIN;
+	size_t most = buffer_room(ring_next_request(ring)), capacity = CAPACITY_MIN;
 	while (capacity < wanted && 2 * capacity <= most)
 		capacity *= 2;
 	char *bytes = most ? mem_alloc_data(ring->account, USE_PIPES, capacity) : NULL;

@@ -3,7 +3,7 @@
 #include "base/host.h"
 #include "net/core/siphash.h"
 
-// So that no exchange between two local sockets can keep the lock for ever.
+// Bounded, so that no exchange between two local sockets can keep the lock for ever.
 enum { WORK_PER_UNLOCK = 16384 };
 
 struct net_ns *net_ns_get(struct net_ns *ns)

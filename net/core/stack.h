@@ -11,7 +11,7 @@
 #include "base/mutex.h"
 #include "base/timer.h"
 
-// Time and chance, which tests replace.
+// The clock and the source of randomness, which tests replace.
 struct net_clock {
 	int64_t (*now)(struct net_clock *clock);
 	uint64_t key[2]; // of the keyed hash

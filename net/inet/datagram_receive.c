@@ -27,7 +27,7 @@ static struct datagram *enqueue(struct datagram_socket *d, struct list *queue,
 	SCRATCH struct datagram *datagram = NULL;
 	struct buffer_request request = { socket->account, USE_SOCKETS, sizeof *datagram + data.len,
 					  !d->queued_cost };
-	if (d->queued_cost < (size_t)socket->options.receive_buffer && buffer_allowance(request))
+	if (d->queued_cost < (size_t)socket->options.receive_buffer && buffer_room(request))
 		datagram = NEW(socket->account, struct datagram);
 	if (!datagram || slice_keep(socket->account, data, &datagram->data) < 0) {
 		d->dropped++;
@@ -113,7 +113,7 @@ void udp_receive(struct net_ns *ns, const struct packet *packet)
 		else if (inet)
 			deliver_segments(inet, packet, from.port, data);
 		else if (!inet_is_for_host(ns, from, to.port))
-			icmp_complain(ns, packet, ICMP_NO_PORT);
+			icmp_send_error(ns, packet, ICMP_NO_PORT);
 		return;
 	}
 	const struct list *receivers = port_receivers(ns, IPPROTO_UDP, to.port);

@@ -79,7 +79,7 @@ static bool covers(const struct inet_socket *a, const struct inet_socket *b)
 	struct ip_address own = a->local.address, other = b->local.address;
 	if (!ip_is_any(own))
 		return ip_equal(own, other);
-	// On Linux this also meets a dual socket's IPv6 connection.
+	// On Linux this also conflicts with a dual-stack socket's IPv6 connection.
 	if (a->socket.family == AF_INET)
 		return ip_is_v4(other) || !b->v6_only;
 	return ip_is_v4(own) == ip_is_v4(other) || (!ip_is_v4(own) && !a->v6_only);
@@ -138,7 +138,7 @@ long port_bind(struct inet_socket *inet, uint16_t number)
 	return -EADDRINUSE;
 }
 
-// RFC 6056: each peer sees the ports go round from a secret place, in steps of a random size.
+// RFC 6056: for each peer, the search for a port starts at a secret offset and takes random steps.
 long port_share(struct inet_socket *inet, bool (*is_unique)(struct inet_socket *))
 {
 	enum { STEP_MAX = 8 };

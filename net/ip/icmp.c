@@ -40,7 +40,7 @@ static bool is_error_type(bool v4, uint8_t type)
 		  : !(type & ICMP6_INFOMSG_MASK);
 }
 
-static bool may_complain(struct net_ns *ns, const struct packet *cause)
+static bool may_send_error(struct net_ns *ns, const struct packet *cause)
 {
 	bool v4 = packet_is_v4(cause);
 	struct cursor head = packet_head(cause);
@@ -58,7 +58,7 @@ static bool may_complain(struct net_ns *ns, const struct packet *cause)
 	return true;
 }
 
-void icmp_complain(struct net_ns *ns, const struct packet *cause, enum icmp_complaint complaint)
+void icmp_send_error(struct net_ns *ns, const struct packet *cause, enum icmp_error error)
 {
 	enum { NEXT_HEADER_AT = 6 };
 	static const struct icmp_header headers[][2] = {
@@ -74,13 +74,13 @@ void icmp_complain(struct net_ns *ns, const struct packet *cause, enum icmp_comp
 	};
 	bool v4 = packet_is_v4(cause);
 	OWNED_SLICE(quote);
-	if (!may_complain(ns, cause) || packet_flatten(ns->account, cause, true, &quote) < 0)
+	if (!may_send_error(ns, cause) || packet_flatten(ns->account, cause, true, &quote) < 0)
 		return;
 	size_t room = v4 ? IPV4_ERROR_SIZE - IPV4_HEADER : IPV6_MTU_MIN - IPV6_HEADER;
 	struct packet addressed = *cause;
-	if (complaint == ICMP_NO_HOST) // then it is this host that complains
+	if (error == ICMP_NO_HOST) // this error comes from our own address
 		addressed.destination = cause->source;
-	answer(ns, &addressed, headers[complaint][v4],
+	answer(ns, &addressed, headers[error][v4],
 	       slice_part(quote, 0, MIN(quote.len, room - ICMP_HEADER)));
 }
 

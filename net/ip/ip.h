@@ -121,7 +121,7 @@ struct packet *ip_reassemble(struct net_ns *ns, const struct packet *fragment);
 void ip_forget_fragments(struct net_ns *ns);
 
 // icmp.c
-enum icmp_complaint { ICMP_NO_PORT, ICMP_NO_PROTOCOL, ICMP_NO_HOST, ICMP_FORBIDDEN };
+enum icmp_error { ICMP_NO_PORT, ICMP_NO_PROTOCOL, ICMP_NO_HOST, ICMP_FORBIDDEN };
 
 // An error that came back for a packet of ours.
 struct icmp_report {
@@ -134,7 +134,7 @@ struct icmp_report {
 };
 
 void icmp_receive(struct net_ns *ns, const struct packet *packet);
-void icmp_complain(struct net_ns *ns, const struct packet *cause, enum icmp_complaint complaint);
+void icmp_send_error(struct net_ns *ns, const struct packet *cause, enum icmp_error error);
 
 static inline uint8_t icmp_protocol(bool v4)
 {

@@ -130,7 +130,7 @@ long discovery_receive_icmp(struct ethernet *ethernet, const struct packet *pack
 	if (!address_find(interface->ns, interface, message.target))
 		return 0;
 	neighbour_learn(ethernet, packet->source, mac, true, false);
-	// One without an address is checking whether ours is free.
+	// A sender without an address is doing duplicate address detection.
 	bool probe = ip_is_any(packet->source);
 	struct ip_address to = probe ? IPV6_ALL_NODES : packet->source;
 	message.type = ND_NEIGHBOR_ADVERT;

@@ -15,7 +15,7 @@
 #include "base/wait.h"
 #include "net/link/busy_poll.h"
 #include "net/link/frame.h"
-#include "net/link/pump.h"
+#include "net/link/tx_thread.h"
 
 enum { SEND_BATCH = 32, SEND_BATCH_BYTES = 240 << 10, OUTGOING_MAX = 4096 };
 // Large frames come fewer at a time, so that they are still in a cache when they are read.
@@ -36,7 +36,7 @@ struct host_link {
 	size_t outgoing_count, outgoing_bytes;
 	struct net_work flush;
 	bool sending;
-	struct pump pump;
+	struct tx_thread tx_thread;
 
 	struct slice buffers[RECEIVE_BATCH]; // of whoever is `receiving`
 	unsigned frames_wanted;
@@ -64,7 +64,7 @@ static struct net_ns *ns_of(const struct host_link *link)
 
 static void flush_soon(struct host_link *link)
 {
-	if (link->outgoing_count && !link->sending && !(link->pump.running && link->polled))
+	if (link->outgoing_count && !link->sending && !(link->tx_thread.running && link->polled))
 		net_defer(ns_of(link), &link->flush);
 }
 
@@ -107,7 +107,7 @@ static void serve(struct busy_poll_source *source)
 		net_timer_set(ns, &link->neglect, ns->now + POLL_GAP_MAX);
 	}
 	source->due = ns->now + POLL_INTERVAL;
-	link->pump.task_cpu = sched_getcpu();
+	link->tx_thread.task_cpu = sched_getcpu();
 	serve_soon(link);
 }
 
@@ -141,7 +141,7 @@ static void enqueue(struct ethernet *ethernet, struct frame *frame)
 	list_append(&link->outgoing, &frame->node);
 	link->outgoing_count++;
 	link->outgoing_bytes += frame->payload.len;
-	pump_count(&link->pump, frame->payload.len);
+	tx_thread_count(&link->tx_thread, frame->payload.len);
 	bool may_wait = link->polled && !link->receiving && busy_poll_is_active();
 	if (!may_wait || link->outgoing_count >= SEND_BATCH ||
 	    link->outgoing_bytes >= SEND_BATCH_BYTES)
@@ -178,7 +178,7 @@ static size_t send_all(hostfd socket, struct list *frames)
 static void flush(struct net_ns *ns, struct net_work *work)
 {
 	struct host_link *link = container_of(work, struct host_link, flush);
-	if (link->sending) // the pump came first
+	if (link->sending) // the transmit thread is sending them
 		return;
 	struct list frames = link->outgoing;
 	link->outgoing = (struct list){ 0 };
@@ -192,11 +192,11 @@ static void flush(struct net_ns *ns, struct net_work *work)
 	flush_soon(link);
 }
 
-static bool flush_for_pump(struct pump *pump)
+static bool flush_for_thread(struct tx_thread *tx_thread)
 {
-	struct host_link *link = container_of(pump, struct host_link, pump);
+	struct host_link *link = container_of(tx_thread, struct host_link, tx_thread);
 	if (link->outgoing_count)
-		flush(pump->ns, &link->flush);
+		flush(tx_thread->ns, &link->flush);
 	return !link->sending && link->outgoing_bytes >= FRAME_MAX / 2;
 }
 
@@ -216,7 +216,7 @@ static unsigned renew_buffers(struct host_link *link)
 static unsigned receive_frames(struct host_link *link, struct mmsghdr *messages)
 {
 	struct iovec parts[RECEIVE_BATCH];
-	// Without memory, one frame is read into nothing.
+	// Without memory for a buffer, one frame is still read, and dropped.
 	unsigned room = MAX(renew_buffers(link), 1U);
 	for (unsigned i = 0; i < room; i++) {
 		parts[i] = (struct iovec){ link->buffers[i].data, link->buffers[i].len };
@@ -238,7 +238,7 @@ static void fetch(struct net_ns *ns, struct net_work *work)
 	size_t bytes = 1;
 	for (unsigned i = 0; i < count; i++) {
 		bytes += messages[i].msg_len;
-		pump_count(&link->pump, messages[i].msg_len);
+		tx_thread_count(&link->tx_thread, messages[i].msg_len);
 		ethernet_receive(&link->ethernet,
 				 slice_part(link->buffers[i], 0, messages[i].msg_len));
 	}
@@ -268,7 +268,7 @@ long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_sp
 	link->flush.run = flush;
 	link->fetch.run = fetch;
 	link->frames_wanted = 1;
-	pump_init(&link->pump, ns, flush_for_pump);
+	tx_thread_init(&link->tx_thread, ns, flush_for_thread);
 	link->neglect.fire = check_for_neglect;
 	link->source = (struct busy_poll_source){ serve, abandon };
 	NET_GUARD(net_ns_get(ns));
@@ -282,7 +282,7 @@ static void stop_receiving(struct host_link *link)
 {
 	NET_GUARD(ns_of(link));
 	link->detached = true;
-	pump_stop(&link->pump);
+	tx_thread_stop(&link->tx_thread);
 	stop_polling(link);
 }
 
@@ -290,7 +290,7 @@ static void stop_receiving(struct host_link *link)
 static bool try_to_close(struct host_link *link)
 {
 	NET_GUARD(ns_of(link));
-	if (link->sending || link->outgoing_count || link->receiving || link->pump.running)
+	if (link->sending || link->outgoing_count || link->receiving || link->tx_thread.running)
 		return false;
 	interface_remove(&link->ethernet.interface);
 	hostfd_close(&link->watch.fd);

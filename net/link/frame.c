@@ -123,7 +123,7 @@ static long receive(struct ethernet *ethernet, struct slice frame)
 	interface->received.bytes += ETH_HLEN + c.left;
 	if (type == ETHERTYPE_ARP)
 		return discovery_receive_arp(ethernet, c);
-	// What the host's firewall took for one version must not be read as the other.
+	// The IP version must match the EtherType, by which the host's firewall judged the frame.
 	int version = type == ETHERTYPE_IP ? 4 : 6;
 	if ((type != ETHERTYPE_IP && type != ETHERTYPE_IPV6) || !c.left || c.at[0] >> 4 != version)
 		return -EPROTO;

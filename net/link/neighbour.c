@@ -49,7 +49,8 @@ void neighbours_forget(struct ethernet *ethernet)
 		forget(neighbour);
 }
 
-// It is forgotten first, since a route may lead a complaint to this link and change the table.
+// The entry is removed first, because the ICMP error may be routed to this link and change the
+// table.
 static void give_up(struct net_ns *ns, struct neighbour *neighbour)
 {
 	struct list undelivered = { 0 };
@@ -60,7 +61,7 @@ static void give_up(struct net_ns *ns, struct neighbour *neighbour)
 	forget(neighbour);
 	LIST_FOR_EACH(packet, &undelivered, struct packet, node) {
 		if (address_owner(ns, packet->source))
-			icmp_complain(ns, packet, ICMP_NO_HOST);
+			icmp_send_error(ns, packet, ICMP_NO_HOST);
 		packet_put(packet);
 	}
 }
@@ -139,7 +140,7 @@ void neighbour_learn(struct ethernet *ethernet, struct ip_address address, const
 	struct neighbour *neighbour = (creates && mac ? find_or_add : find)(ethernet, address);
 	if (!neighbour || (!mac && !neighbour->known))
 		return;
-	// Anyone may announce a change, so it is checked when it is next used.
+	// Anyone can announce a new MAC address, so it is verified when it is next used.
 	if (mac && memcmp(neighbour->mac, mac, ETH_ALEN) != 0)
 		neighbour->trusted_until = 0;
 	if (mac)

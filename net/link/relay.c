@@ -157,7 +157,7 @@ static void transmit(struct interface *interface, const struct packet *packet,
 	if (packet->protocol == IPPROTO_TCP)
 		ip_loop(interface, &foreign);
 	else if (send_datagram(relay_of(interface), packet) == -EPROTONOSUPPORT)
-		icmp_complain(ns, &foreign, ICMP_FORBIDDEN);
+		icmp_send_error(ns, &foreign, ICMP_FORBIDDEN);
 }
 
 // A published port is served by whichever of the guest's addresses has a socket on it.

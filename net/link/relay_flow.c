@@ -9,7 +9,8 @@
 #include "net/inet/datagram.h"
 
 enum { HELD_MAX = 16, SLICES_PER_FRAME = 16, STAND_IN_BUFFER = 256 << 10 };
-// An association ends when it has been idle this long, or longest of that many.
+// An association ends when it has been idle too long. When there are too many, the longest idle
+// ends.
 enum { ASSOCIATIONS_MAX = RELAY_FLOWS_MAX / 2 };
 enum { FLOWS_SPARE = 256 }; // an ended flow counts until it is reaped
 #define ASSOCIATION_LIFE (120 * SECOND)
@@ -344,7 +345,7 @@ void flow_refuse(struct flow *flow, int error)
 		if (flow->held.first)
 			sent = *container_of(flow->held.first, struct packet, node);
 		sent.interface = &flow->relay->interface;
-		icmp_complain(ns, &sent, refused ? ICMP_NO_PORT : ICMP_FORBIDDEN);
+		icmp_send_error(ns, &sent, refused ? ICMP_NO_PORT : ICMP_FORBIDDEN);
 	}
 	flow_end(flow);
 }

@@ -378,6 +378,6 @@ long rtnetlink_follow_host(struct net_ns *ns, uint16_t type, struct cursor body)
 		      : type == RTM_NEWROUTE ? add_route(ns, body, 0)
 		      : type == RTM_DELADDR  ? delete_address(ns, body)
 					     : delete_route(ns, body);
-	// The guest may have been first.
+	// The guest may already have made the same change.
 	return result == -EEXIST || result == -EADDRNOTAVAIL || result == -ESRCH ? 0 : result;
 }

@@ -43,7 +43,7 @@ struct tcp_socket *tcp_new(struct net_ns *ns, struct account *account, int famil
 	return tcp;
 }
 
-// Without padding, so that it can be hashed.
+// It has no padding, so its bytes can be hashed.
 struct connection_key {
 	struct ip_address local, remote;
 	uint16_t local_port, remote_port;
@@ -172,7 +172,7 @@ void tcp_set_state(struct tcp_socket *tcp, enum tcp_state state)
 	tcp_wake(tcp, WAIT_ANY_EVENT);
 }
 
-// What the owner has not read stays.
+// Data that the owner has not read is kept.
 static void stop_traffic(struct tcp_socket *tcp)
 {
 	struct net_ns *ns = tcp_ns(tcp);
@@ -181,7 +181,7 @@ static void stop_traffic(struct tcp_socket *tcp)
 	net_timer_set(ns, &tcp->idle_timer, NEVER);
 	list_remove(&ns->work, &tcp->acknowledge.node);
 	tcp_forget_sent(tcp);
-	tcp_forget_islands(tcp);
+	tcp_forget_out_of_order(tcp);
 	byte_queue_clear(&tcp->tx.unsent);
 	tcp->inet.connected = false;
 	tcp->inet.socket.shutdown = SHUT_BOTH;

@@ -29,9 +29,8 @@ static struct buffer_request request_of(const struct tcp_socket *tcp, bool drain
 
 size_t tcp_memory_to_send(const struct tcp_socket *tcp)
 {
-	size_t room = buffer_allowance(request_of(tcp, false));
-	return likely(room >= UINT16_MAX) ? room
-					  : buffer_allowance(request_of(tcp, is_drained(tcp)));
+	size_t room = buffer_room(request_of(tcp, false));
+	return likely(room >= UINT16_MAX) ? room : buffer_room(request_of(tcp, is_drained(tcp)));
 }
 
 long tcp_stall(struct tcp_socket *tcp)
@@ -51,7 +50,7 @@ size_t tcp_memory_to_receive(const struct tcp_socket *tcp)
 {
 	if (tcp->in_memory) // its sender has paid
 		return SIZE_MAX;
-	size_t room = buffer_allowance(request_of(tcp, needs_data(tcp)));
+	size_t room = buffer_room(request_of(tcp, needs_data(tcp)));
 	return room ? MAX(room, 2 * (size_t)tcp->rx.mss) : 0;
 }
 

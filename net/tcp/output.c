@@ -63,7 +63,7 @@ static void transmit(struct tcp_socket *tcp, uint8_t flags, uint64_t seq, struct
 		segment.flags |= TCP_URG;
 		segment.urgent = (uint16_t)(tcp->tx.urgent_end - seq);
 	}
-	// SACK blocks would take room that the MSS has promised to data.
+	// The MSS leaves no room for SACK blocks beside data.
 	bool has_room = !data.len && !(flags & (TCP_SYN | TCP_RST));
 	tcp_acknowledge(tcp, &segment, has_room ? TCP_SACKS_MAX - tcp->uses_stamps : 0);
 	struct packet packet = tcp_segment_packet(&segment);
@@ -220,7 +220,7 @@ void tcp_output(struct tcp_socket *tcp)
 	if (waiting && !net_timer_is_set(&tcp->retransmit_timer))
 		tcp_arm(tcp, ALARM_PERSIST, tcp_rto(tcp));
 	// One ACK serves a whole batch of segments, unless it has a hole or a duplicate to report.
-	if (tcp->rx.ack_now && (tcp->rx.island_count || tcp->rx.duplicate.end))
+	if (tcp->rx.ack_now && (tcp->rx.range_count || tcp->rx.duplicate.end))
 		tcp_send_control(tcp, TCP_ACK, tx->next);
 	else if (tcp->rx.ack_now)
 		net_defer(tcp_ns(tcp), &tcp->acknowledge);

@@ -1,34 +1,34 @@
 // The receiving half: putting data in order, the window, and when to acknowledge.
 #include "net/tcp/tcp.h"
 
-// An island counts this much against the buffer, however small it is.
-enum { ISLAND_COST = 2048, ISLANDS_MIN = 16, OVERRUN_ALLOWANCE = 64 << 10 };
+// An out-of-order range counts this much against the buffer, however small it is.
+enum { RANGE_COST = 2048, RANGES_MIN = 16, OVERRUN_ALLOWANCE = 64 << 10 };
 #define TUNING_INTERVAL_MIN (200 * MICROSECOND)
 
-struct island {
+struct ooo_range {
 	struct tree_node node; // its key is the first sequence number
 	struct list_node recent_node;
 	struct byte_queue data;
 };
 
-static uint64_t island_end(const struct island *island)
+static uint64_t ooo_range_end(const struct ooo_range *range)
 {
-	return island->node.key + island->data.len;
+	return range->node.key + range->data.len;
 }
 
-static void island_free(struct tcp_receiver *rx, struct island *island)
+static void ooo_range_free(struct tcp_receiver *rx, struct ooo_range *range)
 {
-	tree_remove(&rx->islands, &island->node);
-	list_remove(&rx->recent_islands, &island->recent_node);
-	rx->island_count--;
-	byte_queue_clear(&island->data);
-	mem_free(island);
+	tree_remove(&rx->out_of_order, &range->node);
+	list_remove(&rx->recent_ranges, &range->recent_node);
+	rx->range_count--;
+	byte_queue_clear(&range->data);
+	mem_free(range);
 }
 
-void tcp_forget_islands(struct tcp_socket *tcp)
+void tcp_forget_out_of_order(struct tcp_socket *tcp)
 {
-	LIST_FOR_EACH(island, &tcp->rx.recent_islands, struct island, recent_node)
-		island_free(&tcp->rx, island);
+	LIST_FOR_EACH(range, &tcp->rx.recent_ranges, struct ooo_range, recent_node)
+		ooo_range_free(&tcp->rx, range);
 }
 
 // Half of a size that the owner set is for bookkeeping, as on Linux.
@@ -87,59 +87,60 @@ void tcp_acknowledge(struct tcp_socket *tcp, struct tcp_segment *segment, unsign
 	rx->acked = rx->next;
 	if (!tcp->uses_sack)
 		sack_room = 0;
-	else if (!sack_room && (rx->duplicate.end || rx->island_count))
+	else if (!sack_room && (rx->duplicate.end || rx->range_count))
 		return; // a segment of its own will carry them
 	if (sack_room && rx->duplicate.end)
 		add_sack(segment, rx->duplicate.start, rx->duplicate.end);
-	LIST_FOR_EACH(island, &rx->recent_islands, struct island, recent_node) {
+	LIST_FOR_EACH(range, &rx->recent_ranges, struct ooo_range, recent_node) {
 		if (segment->sack_count == sack_room)
 			break;
-		add_sack(segment, island->node.key, island_end(island));
+		add_sack(segment, range->node.key, ooo_range_end(range));
 	}
 	rx->duplicate.end = 0;
 	rx->ack_now = false;
 	net_timer_set(tcp_ns(tcp), &tcp->ack_timer, NEVER);
 }
 
-// Moves onto `queue`, which ends at `end`, the islands from `first` on that it now reaches. Gives
+// Moves onto `queue`, which ends at `end`, the ranges from `first` on that it now reaches. Gives
 // the new end.
 static uint64_t absorb(struct tcp_receiver *rx, struct byte_queue *queue, uint64_t end,
 		       uint64_t first)
 {
-	struct island *island;
-	while ((island = ITEM_OF(tree_at_least(&rx->islands, first), struct island, node)) &&
-	       island->node.key <= end) {
-		byte_queue_drop(&island->data, MIN(island->data.len, end - island->node.key));
-		end += island->data.len;
-		byte_queue_splice(queue, &island->data);
-		island_free(rx, island);
+	struct ooo_range *range;
+	while ((range = ITEM_OF(tree_at_least(&rx->out_of_order, first), struct ooo_range, node)) &&
+	       range->node.key <= end) {
+		byte_queue_drop(&range->data, MIN(range->data.len, end - range->node.key));
+		end += range->data.len;
+		byte_queue_splice(queue, &range->data);
+		ooo_range_free(rx, range);
 	}
 	return end;
 }
 
-static long store_island(struct tcp_socket *tcp, uint64_t seq, struct slice data)
+static long store_range(struct tcp_socket *tcp, uint64_t seq, struct slice data)
 {
 	struct tcp_receiver *rx = &tcp->rx;
 	struct account *account = tcp->inet.socket.account;
-	struct island *island = ITEM_OF(tree_at_most(&rx->islands, seq), struct island, node);
-	if (island && island_end(island) >= seq) {
-		size_t known = MIN(data.len, island_end(island) - seq);
+	struct ooo_range *range =
+		ITEM_OF(tree_at_most(&rx->out_of_order, seq), struct ooo_range, node);
+	if (range && ooo_range_end(range) >= seq) {
+		size_t known = MIN(data.len, ooo_range_end(range) - seq);
 		tcp_note_duplicate(tcp, (struct seq_range){ seq, seq + known });
-		TRY(byte_queue_append(&island->data, account, slice_after(data, known)));
+		TRY(byte_queue_append(&range->data, account, slice_after(data, known)));
 	} else {
-		if (rx->island_count >= ISLANDS_MIN + capacity(tcp) / ISLAND_COST)
+		if (rx->range_count >= RANGES_MIN + capacity(tcp) / RANGE_COST)
 			return -ENOBUFS;
-		SCRATCH struct island *fresh = NEW(account, struct island);
+		SCRATCH struct ooo_range *fresh = NEW(account, struct ooo_range);
 		if (!fresh)
 			return -ENOBUFS;
 		TRY(byte_queue_append(&fresh->data, account, data));
-		island = MOVE(fresh);
-		tree_insert(&rx->islands, &island->node, seq);
-		rx->island_count++;
+		range = MOVE(fresh);
+		tree_insert(&rx->out_of_order, &range->node, seq);
+		rx->range_count++;
 	}
-	absorb(rx, &island->data, island_end(island), island->node.key + 1);
-	list_remove(&rx->recent_islands, &island->recent_node);
-	list_prepend(&rx->recent_islands, &island->recent_node);
+	absorb(rx, &range->data, ooo_range_end(range), range->node.key + 1);
+	list_remove(&rx->recent_ranges, &range->recent_node);
+	list_prepend(&rx->recent_ranges, &range->recent_node);
 	return 0;
 }
 
@@ -151,7 +152,7 @@ static void schedule_ack(struct tcp_socket *tcp, size_t len)
 		rx->quick_acks--;
 		rx->ack_now = true;
 	}
-	// In memory an ACK costs less than the timer would.
+	// Within this stack, an immediate ACK is cheaper than the timer for a delayed one.
 	if (rx->next - rx->acked > rx->mss || tcp->in_memory)
 		rx->ack_now = true;
 	else if (!net_timer_is_set(&tcp->ack_timer))
@@ -161,11 +162,12 @@ static void schedule_ack(struct tcp_socket *tcp, size_t len)
 static long store_in_order(struct tcp_socket *tcp, struct slice data)
 {
 	struct tcp_receiver *rx = &tcp->rx;
-	// Rounding the window up lets a peer creep past it.
+	// The window is rounded up to its scale, so a peer could overfill the buffer a little at a
+	// time.
 	if (rx->queue.len > 2 * capacity(tcp) + OVERRUN_ALLOWANCE)
 		return -ENOBUFS;
 	TRY(byte_queue_append(&rx->queue, tcp->inet.socket.account, data));
-	rx->ack_now |= rx->island_count != 0;
+	rx->ack_now |= rx->range_count != 0;
 	uint64_t end = absorb(rx, &rx->queue, rx->next + data.len, 0);
 	tcp->counters.bytes_received += end - rx->next;
 	rx->next = end;
@@ -202,7 +204,7 @@ static void receive_fin(struct tcp_socket *tcp)
 	tcp->rx.next++;
 	tcp->rx.fin_seen = tcp->rx.ack_now = true;
 	tcp->inet.socket.shutdown |= SHUT_RECEIVE;
-	tcp_forget_islands(tcp);
+	tcp_forget_out_of_order(tcp);
 	if (tcp->state == TCP_FIN_WAIT_2)
 		tcp_enter_time_wait(tcp);
 	else
@@ -232,7 +234,7 @@ void tcp_receive_data(struct tcp_socket *tcp, const struct tcp_segment *segment,
 			return;
 		struct slice data = slice_part(segment->data, start - seq, stop - start);
 		if ((start == rx->next ? store_in_order(tcp, data)
-				       : store_island(tcp, start, data)) < 0)
+				       : store_range(tcp, start, data)) < 0)
 			return;
 		catch_urgent(tcp);
 	}

@@ -1,4 +1,4 @@
-// What an ACK says: which data has arrived, which is lost, and how long the way is.
+// What an ACK says: which data has arrived, which is lost, and the round-trip time.
 #include "net/tcp/tcp.h"
 
 enum { DUPLICATE_THRESHOLD = 3, WINDOW_STEPS_MAX = 16 };
@@ -78,7 +78,8 @@ static void release_acked(struct tcp_socket *tcp, uint64_t ack, struct delivery 
 	tcp->tx.unacked = ack;
 }
 
-// Records split only between segments, so a peer cannot cut them to dust.
+// Records are split only between segments, so tiny SACK blocks cannot make us allocate a record for
+// each byte.
 static void mark_sacked(struct tcp_socket *tcp, struct seq_range block, struct delivery *delivery)
 {
 	size_t mss = tcp->tx.mss;

@@ -25,7 +25,8 @@ static long outcome_of_connect(struct tcp_socket *tcp)
 {
 	if (tcp_is_opening(tcp))
 		return -EALREADY;
-	// A peer that has come and gone since is news for the next read.
+	// If the connection was made and has since been reset, connect succeeds and the next read
+	// reports it.
 	if (tcp->state == TCP_CLOSED && !tcp->was_established) {
 		long error = socket_take_error_locked(&tcp->inet.socket);
 		tcp_disconnect(tcp);

@@ -1,9 +1,28 @@
 // TCP (RFC 9293), with window scaling and timestamps (RFC 7323), SACK (RFC 2018, 2883), RACK-TLP
 // (RFC 8985), CUBIC (RFC 9438) and the checks of RFC 5961.
 //
-// Sequence numbers are widened to 64 bits as they arrive, so they compare as plain numbers. Windows
-// of the congestion control count segments. A socket is freed only as deferred work, so it may be
-// used after it has closed.
+// TCP has no thread and never sleeps. It runs under the namespace's lock when the owner calls
+// (socket.c), a segment arrives (input.c) or a timer fires (timers.c). Each of those changes the
+// state and then calls tcp_output, which sends whatever the windows now allow.
+//
+//  owner -> tx.unsent -> tcp_output -> tx.records -> ip_send
+//  owner <- rx.queue  <- rx.out_of_order <- tcp_receive
+//
+// Sending. tcp_output cuts the unsent bytes into records, each of one transmission. A record is in
+// flight, lost or SACKed (scoreboard.c). An ACK frees or marks records, and RACK declares one lost
+// once a later one has arrived and enough time has passed (recovery.c). Lost records go out before
+// new data. One timer serves retransmission, the loss probe, reordering and the zero window.
+//
+// Receiving. Data in order joins rx.queue by reference, unless it is small. Data beyond a hole
+// waits in ranges, which are also the SACK blocks (receiver.c). An ACK is deferred until the lock
+// is dropped, so that one covers a batch of segments.
+//
+// A connection within the sandbox runs all the same code, without checksums. Its packets are also
+// deferred, so a send never re-enters TCP.
+//
+// A socket outlives its file until the connection has ended. It is freed only as deferred work, so
+// code may go on using one that it has just closed. Sequence numbers are widened to 64 bits as they
+// arrive, so they compare as plain numbers. Congestion windows count segments.
 //
 // Linux: no ECN, Fast Open, MD5 signatures or pacing.
 #pragma once
@@ -134,9 +153,9 @@ struct tcp_receiver {
 	bool fin_seen, sender_awaits_drain;
 	bool fin_relayed; // by a socket that stands in
 
-	struct tree islands; // data beyond a hole
-	struct list recent_islands;
-	size_t island_count;
+	struct tree out_of_order; // data beyond a hole
+	struct list recent_ranges;
+	size_t range_count;
 	uint64_t fin_at; // 0 unless a FIN waits beyond a hole
 	struct seq_range duplicate;
 
@@ -309,7 +328,7 @@ void tcp_note_duplicate(struct tcp_socket *tcp, struct seq_range range);
 void tcp_acknowledge(struct tcp_socket *tcp, struct tcp_segment *segment, unsigned sack_room);
 // The owner has read `len` bytes.
 void tcp_consume(struct tcp_socket *tcp, size_t len);
-void tcp_forget_islands(struct tcp_socket *tcp);
+void tcp_forget_out_of_order(struct tcp_socket *tcp);
 
 // output.c
 // Sends all that the windows allow, and an ACK if one is due.

@@ -147,7 +147,8 @@ static long unix_listen(struct socket *socket, const struct socket_caller *calle
 		unix_wake_stalled_locked();
 	u->backlog = backlog;
 	socket->listening = true;
-	// Until a listener has a peer, Linux keeps its own identity there.
+	// As on Linux, a listener's own credentials stand as its peer's, and a client copies them
+	// at connect.
 	set_peer_identity(socket, caller->cred, caller->process);
 	return 0;
 }

@@ -119,7 +119,7 @@ static long message_new_locked(struct unix_socket *u, struct account *account, s
 	size_t least = u->socket.type == SOCK_STREAM ? MIN(len, (size_t)STREAM_MESSAGE_MIN) : len;
 	struct buffer_request request = { account, USE_SOCKETS, sizeof **out + least,
 					  !u->sent_bytes };
-	size_t size = MIN(buffer_allowance(request), sizeof **out + len);
+	size_t size = MIN(buffer_room(request), sizeof **out + len);
 	struct unix_message *queued = size ? mem_alloc_data(account, USE_SOCKETS, size) : NULL;
 	if (!queued)
 		return backpressure_stall(&u->socket.pressure, &u->socket.events, request);
@@ -261,7 +261,8 @@ static long first_message(struct unix_socket *u, const struct message *message,
 		return socket_take_error_locked(socket); // which a partial read loses, as on Linux
 	if (*out)
 		return 0;
-	// A datagram socket that was shut down tells only a reader that would otherwise sleep.
+	// After shutdown, a blocking read of a datagram socket gives 0, but a non-blocking one
+	// still gives EAGAIN.
 	bool ended = (socket->shutdown & SHUT_RECEIVE) &&
 		     (socket->type != SOCK_DGRAM || !(message->flags & MSG_DONTWAIT));
 	return ended ? 0 : -EAGAIN;

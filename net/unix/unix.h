@@ -1,5 +1,17 @@
 // Unix sockets: stream, datagram and seqpacket.
 //
+// All three types send by putting a message on the receiver's queue; a stream only reads across the
+// boundaries. A message counts against its sender's buffer until it is read, which is what makes a
+// sender wait. Guest memory cannot be copied under unix_lock, so a send checks for room, copies the
+// data without the lock, and checks again as it queues the message (transfer.c).
+//
+// connect makes the server's end at once, and leaves it on the listener's list for accept. So a
+// client can send before it is accepted.
+//
+// A message can carry files, and among them Unix sockets, whose own queues can carry more. That
+// allows cycles which no descriptor leads to, so closing a socket may run a mark-and-sweep
+// collection over the sockets in flight (rights.c).
+//
 // Locking: unix_lock covers every Unix socket, since a path or a passed file joins sockets of
 //          different namespaces. Only the holder of a socket's receive_lock takes messages off its
 //          queue, so it may copy from them without unix_lock. Handles to files and paths are

@@ -176,7 +176,7 @@ static long try_send(struct task *t, struct mqueue *queue, struct mqueue_message
 		return -EAGAIN;
 	struct buffer_request request = { t->account, USE_MESSAGES,
 					  sizeof **message + (*message)->len, !queue->count };
-	if (!buffer_allowance(request))
+	if (!buffer_room(request))
 		return backpressure_stall(&queue->pressure, &queue->changed, request);
 	if (queue->count == queue->sleeping_receivers)
 		SWAP(queue->notice, *due);

@@ -83,7 +83,7 @@ static long try_send(struct task *t, struct message_queue *queue, struct message
 		return -EAGAIN;
 	struct buffer_request request = { t->account, USE_MESSAGES,
 					  sizeof **message + (*message)->len, !queue->count };
-	if (!buffer_allowance(request))
+	if (!buffer_room(request))
 		return backpressure_stall(&queue->pressure, &queue->changed, request);
 	queue->bytes += (*message)->len;
 	queue->count++;

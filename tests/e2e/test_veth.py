@@ -39,7 +39,7 @@ while data := stream.recv(1 << 20):
 sender.join()
 print(sent.hexdigest(), got.hexdigest())"""
 
-# One way, and checked cheaply enough that the link's pump is set going.
+# One way, and checked cheaply enough that the link's transmit thread starts.
 TORRENT = """import random, socket, sys
 role, address, block = sys.argv[1], (sys.argv[2], 7000), random.Random(1).randbytes(1000003)
 if role == "send":

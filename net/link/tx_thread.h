@@ -6,20 +6,21 @@
 
 #include "net/core/stack.h"
 
-struct pump {
+struct tx_thread {
 	struct net_ns *ns;
 	// Sends what has gathered. Gives whether more is already waiting.
-	bool (*send)(struct pump *pump);
+	bool (*send)(struct tx_thread *tx_thread);
 	bool running;
-	int task_cpu; // which the pump keeps off
+	int task_cpu; // which this thread keeps off
 
 	bool may_run;
 	size_t recent_bytes;
 	int64_t recent_since, runs_until;
 };
 
-void pump_init(struct pump *pump, struct net_ns *ns, bool (*send)(struct pump *pump));
+void tx_thread_init(struct tx_thread *tx_thread, struct net_ns *ns,
+		    bool (*send)(struct tx_thread *tx_thread));
 // For each frame, either way. Starts the thread once they make a stream.
-void pump_count(struct pump *pump, size_t len);
-// For good. `running` soon becomes false.
-void pump_stop(struct pump *pump);
+void tx_thread_count(struct tx_thread *tx_thread, size_t len);
+// Stops it for good. `running` soon becomes false.
+void tx_thread_stop(struct tx_thread *tx_thread);
