@@ -98,7 +98,7 @@ static void a_request_that_ends_the_container_has_succeeded(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_sentry_that_breaks_its_rpc_and_lives_on_is_killed),
+		cmocka_unit_test(a_sentry_that_breaks_its_socket_and_lives_on_is_killed),
 		cmocka_unit_test(a_gofer_that_is_killed_as_it_starts_is_named),
 		cmocka_unit_test(a_request_survives_any_message),
 		cmocka_unit_test(a_request_that_ends_the_container_has_succeeded),
