@@ -26,7 +26,7 @@ class Manual(OnHost):
         flags = set(re.findall(r'\{ "([a-z-]+)", \w+_argument', source)) | {"strace"}
         listed = re.findall(r"^  (?:-., )?--([a-z-]+)", self.host(PICKET, "do", "-h").stdout, re.M)
         self.assertEqual(set(listed), flags)
-        usage = (ROOT / "docs/usage.md").read_text()
+        usage = (ROOT / "docs/reference/do.md").read_text()
         self.assertEqual([flag for flag in flags if f"`--{flag}" not in usage], [])
 
     def test_every_command_is_in_the_help(self):
@@ -78,7 +78,7 @@ class Doctor(AsOrdinaryUser, OnHost):
         result = self.host(*self.as_user, "doctor")
         self.assertEqual((result.returncode, result.stderr), (0, ""), result.stdout)
         self.assertRegex(result.stdout, r"ok +a sandbox")
-        self.assertRegex(result.stdout, r"warning +memory cgroup .*\n +remedy: .*systemd-run")
+        self.assertRegex(result.stdout, r"warning +memory cgroup .*\n +remedy: .*as root")
 
     def test_it_gives_the_remedy_where_user_namespaces_are_off(self):
         # The setting belongs to the user namespace, which is the test's own.
@@ -102,7 +102,7 @@ class Package(OnHost):
         maintainer = self.host("dpkg-deb", "--field", deb, "Maintainer").stdout
         self.assertEqual(maintainer, "A & B <test@example.invalid>\n")
         for path in (
-            "doc/picket/usage.md",
+            "doc/picket/start.md",
             "doc/picket/copyright",
             "bash-completion/completions/picket",
         ):

@@ -43,11 +43,19 @@ check_networks() {
 	check "the network of runc's container is refused" refuses_a_foreign_network
 }
 
+daemon_docker() { exec dockerd --iptables=false --default-runtime "${DEFAULT_RUNTIME:-runc}"; }
+ready_docker() { within 30 docker info; }
+
+follows_the_guide() {
+	e load -i busybox.tar && e tag $IMAGE busybox:1.37 && follows guides/docker.md docker
+}
+
 scenario() {
+	private_etc
 	mount -t tmpfs tmpfs /etc/docker
-	dockerd --add-runtime "picket=$RUNTIME" --default-runtime picket --iptables=false \
-		>/var/log/dockerd.log 2>&1 &
-	check "dockerd is ready" within 30 e info || { tail /var/log/dockerd.log; return; }
+	check "dockerd is ready" systemctl restart docker || { tail /var/log/docker.log; return; }
+	check "the guide's examples work" follows_the_guide || return
+	DEFAULT_RUNTIME=picket check "picket can be the default" systemctl restart docker || return
 	check_containers || return
 	check_cgroups
 	check_networks

@@ -6,10 +6,12 @@
 
 NODE_IP=10.88.0.1
 CNI_BIN=/usr/lib/cni
-TOOLS="etcd kube-apiserver kubelet kubectl containerd ctr openssl $CNI_BIN/bridge"
+TOOLS="etcd kube-apiserver kube-scheduler kubelet kubectl containerd ctr openssl $CNI_BIN/bridge"
 
 prepare_node() {
 	local setting
+	private_etc
+	hostname node-1
 	# kubelet insists on these machine-wide settings: show it dummies.
 	for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 \
 		kernel/panic_on_oops=1 kernel/keys/root_maxkeys=1000000 \
@@ -49,7 +51,8 @@ write_files() {
 		 "ranges": [[{"subnet": "${NODE_IP%.*}.0/24", "gateway": "$NODE_IP"}]]}}]}
 	END
 	# The default handler is /bin/false, so a pod can only run through the RuntimeClass.
-	cat >containerd.toml <<-END
+	mkdir -p /etc/containerd
+	cat >/etc/containerd/config.toml <<-END
 		version = 2
 		[plugins."io.containerd.internal.v1.opt"]
 		path = "/var/lib/containerd-opt"
@@ -66,7 +69,6 @@ write_files() {
 		runtime_type = "io.containerd.runc.v2"
 		options = {BinaryName = "/bin/false"}
 	END
-	"$RUNTIME" install containerd >>containerd.toml
 	cat >kubelet.yaml <<-END
 		apiVersion: kubelet.config.k8s.io/v1beta1
 		kind: KubeletConfiguration
@@ -87,9 +89,7 @@ write_files() {
 		imageGCHighThresholdPercent: 100
 		evictionHard: {memory.available: 1Mi}
 	END
-	"$RUNTIME" install kubernetes >objects.yaml
-	cat >>objects.yaml <<-'END'
-		---
+	cat >defaults.yaml <<-'END' # what a controller manager would make
 		apiVersion: v1
 		kind: ServiceAccount
 		metadata: {name: default}
@@ -98,7 +98,8 @@ write_files() {
 		kind: ConfigMap
 		metadata: {name: kube-root-ca.crt}
 		data: {ca.crt: unused}
-		---
+	END
+	cat >objects.yaml <<-'END'
 		apiVersion: v1
 		kind: ConfigMap
 		metadata: {name: settings}
@@ -109,7 +110,6 @@ write_files() {
 		metadata: {name: pair}
 		spec:
 		  runtimeClassName: picket
-		  nodeName: node
 		  dnsPolicy: Default
 		  terminationGracePeriodSeconds: 10
 		  volumes:
@@ -167,7 +167,6 @@ write_files() {
 		metadata: {name: hog}
 		spec:
 		  runtimeClassName: picket
-		  nodeName: node
 		  dnsPolicy: Default
 		  restartPolicy: Never
 		  containers:
@@ -191,24 +190,29 @@ keep_logs() {
 	tail -v -n 200 /run/containerd/*.task/k8s.io/*/log.json >/var/log/runtime.log 2>&1
 }
 
+daemon_containerd() { exec containerd; }
+ready_containerd() { within 20 ctr version; }
+
 start_cluster() {
 	etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
 		--advertise-client-urls http://127.0.0.1:2379 \
 		--listen-peer-urls http://127.0.0.1:2380 >/var/log/etcd.log 2>&1 &
-	containerd --config containerd.toml >/var/log/containerd.log 2>&1 &
 	kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 \
 		--advertise-address "$NODE_IP" --cert-dir "$WORK/certs" --token-auth-file tokens.csv \
 		--authorization-mode AlwaysAllow --service-cluster-ip-range 10.96.0.0/24 \
 		--service-account-issuer test --service-account-key-file sa.key \
 		--service-account-signing-key-file sa.key \
+		--disable-admission-plugins TaintNodesByCondition \
 		--kubelet-preferred-address-types InternalIP >/var/log/apiserver.log 2>&1 &
-	within 20 ctr -n k8s.io images import pause.tar &&
+	systemctl restart containerd && ctr -n k8s.io images import pause.tar &&
 		ctr -n k8s.io images import busybox.tar &&
-		within 60 k get --raw /readyz || return
+		ctr -n k8s.io images tag localhost/busybox:test docker.io/library/busybox:1.37 &&
+		within 60 k get --raw /readyz && within 20 k apply -f defaults.yaml || return
+	kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
+		>/var/log/scheduler.log 2>&1 &
 	kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip "$NODE_IP" \
-		--node-labels picket/runtime=true \
 		>/var/log/kubelet.log 2>&1 &
-	within 40 prints True k get node node -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'
+	within 40 prints True k get node node-1 -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'
 }
 
 start_pod() {
@@ -297,8 +301,11 @@ scenario() {
 	export KUBECONFIG=$WORK/kubeconfig
 
 	check "the node is ready" start_cluster || { tail -n 5 /var/log/*.log; return; }
+	check "the start page's examples work" follows start.md kubernetes || { keep_logs; return; }
+	check "the guide's examples work" follows guides/kubernetes.md kubernetes
+	rm -f /etc/picket.conf
 	local daemons
-	daemons=$(jobs -p | paste -sd'|')
+	daemons=$(jobs -p | paste -sd'|')\|$(cat /run/containerd.restartable)
 	check "init container, HTTP probe and exec probe make the pod ready" start_pod || {
 		keep_logs
 		return

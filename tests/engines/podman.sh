@@ -14,9 +14,17 @@ shares_a_pod() {
 		e pod rm -f -t 0 pair
 }
 
+follows_the_guide() {
+	printf '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n' \
+		>/etc/containers/containers.conf
+	e tag $IMAGE busybox:1.37 && follows guides/docker.md podman
+}
+
 scenario() {
+	private_etc
 	ENGINE="podman --runtime $RUNTIME --cgroup-manager cgroupfs --events-backend file"
 	check_containers || return
+	check "the guide's examples work" follows_the_guide
 	check_cgroups
 	check "a user namespace has its map" holds '0 *200000 *5000' \
 		e run --rm --uidmap 0:200000:5000 $IMAGE cat /proc/self/uid_map

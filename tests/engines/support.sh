@@ -11,6 +11,7 @@
 #
 # The exit status is 0 if no check failed, and 77 if the test cannot run here.
 set -u
+ROOT=$(realpath "$(dirname "$0")/../..")
 
 # ---------------------------------------------------------------- host side
 
@@ -182,6 +183,33 @@ check() {
 
 # Runs a command on a terminal.
 on_terminal() { sleep 3 | timeout 20 script -qec "$1" /dev/null; }
+
+# The manual's examples run as written, so they get a /etc of their own, and stand-ins for sudo and
+# for `systemctl restart NAME`, which starts the scenario's `daemon_NAME` afresh.
+sudo() { "$@"; }
+systemctl() {
+	local pid
+	if pid=$(cat "/run/$2.restartable" 2>/dev/null); then
+		kill "$pid"
+		while [[ $(ps -o stat= "$pid") = [!Z]* ]]; do sleep 0.1; done
+	fi
+	"daemon_$2" >>"/var/log/$2.log" 2>&1 &
+	echo $! >"/run/$2.restartable"
+	"ready_$2"
+}
+
+private_etc() {
+	mkdir /run/etc-{upper,work}
+	mount -t overlay -o lowerdir=/etc,upperdir=/run/etc-upper,workdir=/run/etc-work overlay /etc
+}
+
+# follows PAGE MARK
+follows() (
+	mkdir -p bin && ln -sf "$RUNTIME" bin/picket
+	# shellcheck disable=SC2046,SC2163 # the names of all functions
+	export -f $(compgen -A function)
+	PATH=$WORK/bin:$PATH "$ROOT/tests/examples.py" "$ROOT/docs/$1" "$2"
+)
 
 engine_main() {
 	if [ -z "${ENGINE_INSIDE:-}" ]; then

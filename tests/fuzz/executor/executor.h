@@ -1,4 +1,4 @@
-// The executor runs programs in the language of docs/fuzzing.md, on Linux or in picket.
+// The executor runs programs in the language of docs/internals/fuzzing.md, on Linux or in picket.
 //
 // Threads of a program share their thread-local storage, so nothing here relies on errno while a
 // program runs.
