@@ -37,7 +37,8 @@ static void link_node(struct hash_table *table, struct hash_node *node)
 	*bucket(table, node->hash) = node;
 }
 
-// The buckets are a fraction of what the items were charged. Without memory, chains grow longer.
+// The buckets are small beside the items, which their accounts pay for. If there is no memory
+// for more buckets, the chains just grow longer.
 static void grow(struct hash_table *table)
 {
 	size_t size = (table->mask + 1) * (table->buckets ? 2 : 2 * FIRST_GROWTH);

@@ -101,8 +101,8 @@ long host_thread_start(void *(*run)(void *), void *argument)
 cpu_set_t host_cpus;
 static cpu_set_t unpinned;
 
-// The host keeps what we ask for. So if only a cpuset limits us, we ask for every CPU: that cpuset
-// may grow, and a stub may be in another.
+// The host remembers the mask that we ask for. So if only a cpuset limits us, we ask for every
+// CPU, because that cpuset may grow and a stub may be in a different one.
 void host_cpus_read(void)
 {
 	cpu_set_t within_cpuset = { 0 };

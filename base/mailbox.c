@@ -9,7 +9,7 @@
 
 #define PATIENCE (50 * MILLISECOND)
 
-// Where a tray's owner looks for its next message.
+// Where the receiving side will look for its next message.
 enum { AT_SOCKET, AWAKE, ASLEEP, DELIVERED };
 
 struct mailbox {

@@ -230,8 +230,9 @@ static void set_birth(struct guest_thread *parent, struct birth *birth)
 	parent->birth = birth;
 }
 
-// A stub that says that its clone failed may be hiding the child, which no limit would count. The
-// parent steps out of its group while that is killed, which is safe only if it is not in clone.
+// A stub may lie that its clone failed, to hide a child that no limit would count. So its process
+// group is killed while the parent is moved out of it. That is safe only once the parent's clone
+// has returned; otherwise the parent is killed too.
 static void kill_strays(struct guest_thread *parent, const struct birth *birth)
 {
 	if (!birth->returned || setpgid(parent->pid, getpgid(0)) < 0) {

@@ -1,4 +1,5 @@
-// Changes to names. Whatever can fail on our side comes before the request.
+// Changes to names. Every step of ours that can fail comes before the request, since a change on
+// the host cannot be undone.
 #include <stdio.h>
 
 #include "fs/goferfs/node.h"
@@ -22,7 +23,8 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 	bool is_written = is_opened && spec->open_flags & O_ACCMODE;
 	if (!is_written)
 		request.flags |= GOFER_CREATE_READ_ONLY;
-	// What is written is often read soon after, and this costs a quarter of asking again.
+	// A new file is often read soon after, and a second descriptor now costs a quarter of a
+	// request later.
 	if (name && is_written && node_is_followed(dir))
 		request.flags |= GOFER_CREATE_READER;
 	uint64_t before = lookup_serial();

@@ -1,6 +1,7 @@
-// Regular files, and the host descriptors behind them. All of a node's open files share its two.
-// One may be kept after the last close. In a shared export that is never the writable one, so that
-// the host can run the file and its watchers hear of the close.
+// Regular files, and the host descriptors behind them. A node has at most one for reading and one
+// for writing, which all its open files share. One may be kept after the last close. In a shared
+// export that is never the writable one, so that the host can run the file and its watchers hear
+// of the close.
 #include <unistd.h>
 
 #include "fs/goferfs/node.h"

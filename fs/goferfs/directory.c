@@ -1,8 +1,8 @@
-// Listings. An open directory reads from a snapshot, so a scan skips nothing that stays.
+// Listings. An open directory reads from a snapshot, so a scan skips no name that stays.
 //
-// A cached directory also uses them to save requests. Once its misses have cost as much as its
-// names would, it fetches those and answers misses itself; once its hits have cost as much as
-// everyone's attributes would, it fetches those too.
+// A cached directory also uses listings to save requests. Once its failed lookups have cost as much
+// as a listing would, it fetches all the names and answers misses itself. Once its successful ones
+// have cost as much as a listing with attributes would, it fetches that too.
 #include <dirent.h>
 
 #include "base/text.h"

@@ -94,7 +94,7 @@ bool node_is(const struct node *node, const struct gofer_attrs *attrs)
 	       inode_type(&node->inode) == (attrs->mode & S_IFMT);
 }
 
-// False if the node has had later news.
+// False if the node already has newer attributes.
 static bool update_locked(struct node *node, const struct gofer_attrs *attrs, uint64_t ticket)
 {
 	if (ticket < node->ticket || !node_is(node, attrs))

@@ -36,7 +36,8 @@ static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, boo
 	return host_write_file(fd_of(file), buf, pos, append);
 }
 
-// We have only the one descriptor, so a stub gets it only if its guest could do as much anyway.
+// We cannot reopen the descriptor with less access, so a stub gets it only if its guest already
+// has all the access that it gives.
 static long regular_map(struct file *file, bool may_write, struct host_file **out)
 {
 	struct inherited *inherited = inherited_of(file);

@@ -73,7 +73,7 @@ long host_files_init(void)
 	return mask_nudges(SIG_BLOCK);
 }
 
-// Only impatient threads let the signal in, so it finds one of them.
+// Only a thread that is in such a call unblocks the signal, so the host delivers it to one of them.
 static void nudge(struct timer *timer)
 {
 	kill(own_pid, NUDGE_SIGNAL);

@@ -44,8 +44,8 @@ static void entry_point(struct entry *entry, struct layered *file)
 		layered_changed(old, -1);
 }
 
-// An entry for `name` that says what is so already: that it leads to `present`, or is free if that
-// is NULL. This is the only step of a change that can fail.
+// Makes an entry for `name` that records its present state: it leads to `present`, or is free if
+// that is NULL. This is the only step of a change that can fail, so it comes first.
 static struct entry *entry_prepare(struct layered *dir, const char *name, struct inode *present)
 {
 	struct entry *entry = entry_find(dir, name);

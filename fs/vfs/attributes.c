@@ -33,7 +33,7 @@ static void change_drop_setid(struct attr_change *change, const struct inode *in
 	change->mode = mode & ALLPERMS;
 }
 
-// The flag is raised first, so that a setxattr that comes meanwhile lowers it for good.
+// The flag is set before the lookup, so that a setxattr which races with it leaves it clear.
 static long drop_capabilities(struct inode *inode)
 {
 	static const char name[] = "security.capability";

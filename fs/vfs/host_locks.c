@@ -45,7 +45,7 @@ static long host_move_ranges_locked(struct inode_locks *locks, struct host_file 
 	return 0;
 }
 
-// Only -EAGAIN counts against us: a host filesystem without locks leaves them to the sandbox.
+// Only -EAGAIN is a conflict. If the host's filesystem has no locks, they hold within the sandbox.
 long host_lock_acquire_locked(struct inode_locks *locks, struct file *file,
 			      const struct file_lock *wanted)
 {
@@ -68,7 +68,7 @@ long host_lock_acquire_locked(struct inode_locks *locks, struct file *file,
 	return result == -EAGAIN ? result : 0;
 }
 
-// Gives up on the host whatever no guest holds any more, of the flock and of these bytes.
+// Releases the host's flock, and its locks on these bytes, unless a guest still holds them.
 void host_lock_release_locked(struct inode_locks *locks, off_t first, off_t last)
 {
 	if (likely(!locks->host_ranges && !locks->host_flock))

@@ -91,7 +91,7 @@ static void tell_watches(struct inode *inode, const struct event *event)
 
 static void deliver(struct inode *inode, const struct event *event)
 {
-	// Any event waits for the reported ones that came before it.
+	// Events that the host has already queued are delivered first, to keep the order.
 	bool reports_changes = inode->reports_changes;
 	if (unlikely(reports_changes))
 		inode->ops->catch_up(inode);

@@ -120,7 +120,7 @@ static long run_gadget(struct guest_thread *thread, struct regs regs, bool inter
 	return -EINTR;
 }
 
-// The host reads the deadline from memory: this thread's own corner of the stub's.
+// The host reads the deadline from memory, so it goes in this thread's part of the stub's.
 static long run_wait(struct guest_thread *thread, struct order order)
 {
 	struct timespec until = timespec_of((int64_t)order.arguments[3]);

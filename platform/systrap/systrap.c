@@ -51,8 +51,8 @@ static bool sleep_for_slot(struct guest_thread *thread)
 						    OWNER_STUB | PEER_SLEEPS) &&
 		    !(owner & OWNER_STUB))
 			return true;
-		if (owner & ~(uint32_t)(OWNER_STUB |
-					PEER_SLEEPS)) // a value that the protocol does not have
+		// With any other bit set, the wait below would never sleep.
+		if (owner & ~(uint32_t)(OWNER_STUB | PEER_SLEEPS))
 			guest_thread_condemn(thread);
 		if (thread->waiter->killed && !thread->unhurried && !state->give_up_at)
 			state->give_up_at = deadline_after(GRACE_WHEN_KILLED);
