@@ -331,8 +331,8 @@ long mount_set_flags(struct mount *mount, unsigned flags)
 	flags &= MOUNT_FLAGS;
 	if ((old ^ flags) & mount->locked_flags)
 		return -EPERM;
-	// An open raises the count of writers and then reads the flags. We do the reverse, so at
-	// least one of us sees the other.
+	// An open raises the count of writers and then reads the flags. We do the reverse, so one
+	// of us is sure to see the other.
 	mount->flags = flags;
 	if (flags & ~old & MS_RDONLY && mount->writers) {
 		mount->flags = old;

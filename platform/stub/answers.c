@@ -8,17 +8,18 @@
 // anyway, and a lie misleads only the process that tells it. A tracer, --strace, or a guest seccomp
 // filter that might refuse one of these calls turns them all off.
 //
-// - The ids, rt_sigprocmask, and futex waits and wakes are always answered. A thread that
-// busy-polls   a link reports its waits, and once a guest has used futex_waitv all stubs report
-// their wakes. - rt_sigaction is answered if it only asks, about an action that was never set. -
-// brk is answered within the memory that the heap has given back. The Sentry's map, and so /proc,
-// follows at the next event (sentry/mm/heap.c). - lseek is answered for a low descriptor that is
-// the only way to its regular file. The Sentry   delegates the position, and recalls it whenever
-// anything looks the descriptor up (fdtable.h). - fstat, isatty, the first reads, one read at the
-// end, and close are answered for the file that   was opened last (delegation.h). The reply to the
-// open carries as much data as the previous   file's first read asked for, which lasts until the
-// next crossing. - readlink is answered with EINVAL for directories that the Sentry has listed,
-// because realpath   asks about the same ones again and again (known_paths.h).
+// - The ids, rt_sigprocmask, and futex waits and wakes need no more state. But a thread that
+//   busy-polls a link reports its waits, and all report their wakes once futex_waitv is in use.
+// - rt_sigaction is answered if it only asks, about an action that was never set.
+// - brk is answered within the memory that the heap has given back. The Sentry's map, and so
+//   /proc, follows at the next event (sentry/mm/heap.c).
+// - lseek is answered for a low descriptor that is the only way to its regular file. The Sentry
+//   delegates the position, and recalls it whenever anything looks the descriptor up (fdtable.h).
+// - fstat, isatty, the first reads, one read at the end, and close are answered for the file that
+//   was opened last (delegation.h). The reply to the open carries as much data as the previous
+//   file's first read asked for, which lasts until the next crossing.
+// - readlink is answered with EINVAL for directories that the Sentry has listed, because realpath
+//   asks about the same ones again and again (known_paths.h).
 //
 // rt_sigaction, brk, lseek and the delegated file are answered only in a process with one thread.
 

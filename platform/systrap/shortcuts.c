@@ -1,7 +1,7 @@
 // The Sentry's side of platform/shortcuts.h: what travels in a slot besides registers.
 //
 // Trust: the slot and the bounce buffer are the guest's at every moment. Offsets and lengths are
-// checked        on a copy in slot_state, which the stub cannot reach.
+//        checked on a copy in slot_state, which the stub cannot reach.
 
 #include <string.h>
 

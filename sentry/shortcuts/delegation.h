@@ -10,7 +10,7 @@
 // notice the delay recall every delegation first.
 //
 // Locking: delegations_lock covers every delegation, and comes before a table's lock. Ending one
-// may          release a file, so hold no lock around these.
+//          may release a file, so hold no lock around these.
 #pragma once
 
 struct file;
