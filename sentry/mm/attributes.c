@@ -85,6 +85,13 @@ long mm_protect(const struct mm_caller *caller, uint64_t start, uint64_t end, in
 	return edit_range(caller, start, end, &edit);
 }
 
+// The host punches the hole, and is not told of this seal.
+static bool is_sealed_against_writes(struct file *file)
+{
+	long seals = file->ops->fcntl ? file->ops->fcntl(file, F_GET_SEALS, 0) : 0;
+	return seals > 0 && seals & F_SEAL_FUTURE_WRITE;
+}
+
 static long take_advice(const struct mm_caller *caller, struct vma *vma, int advice)
 {
 	bool private_anonymous = !vma->file && !vma->shared;
@@ -102,7 +109,9 @@ static long take_advice(const struct mm_caller *caller, struct vma *vma, int adv
 	case MADV_REMOVE:
 		if (vma->locked || private_anonymous)
 			return -EINVAL;
-		return vma->shared && (vma->max_prot & PROT_WRITE) ? 0 : -EACCES;
+		if (!vma->shared || !(vma->max_prot & PROT_WRITE))
+			return -EACCES;
+		return vma->file && is_sealed_against_writes(vma->file) ? -EPERM : 0;
 	case MADV_DONTFORK:
 	case MADV_DOFORK:
 		vma->dont_fork = advice == MADV_DONTFORK;

@@ -126,26 +126,25 @@ long sys_msync(struct task *t, gaddr address, size_t len, unsigned flags)
 	return range_mapped_until(mm, address.raw, end) < end ? -ENOMEM : 0;
 }
 
-static bool range_is_mapped(struct mm *mm, uint64_t start, uint64_t end)
+static uint64_t mapped_until(struct mm *mm, uint64_t start, uint64_t end)
 {
 	GUARD(&mm->lock);
-	return range_mapped_until(mm, start, end) == end;
+	return range_mapped_until(mm, start, end);
 }
 
 // Every page is reported as resident, because the truth would reveal the host's page cache.
 long sys_mincore(struct task *t, gaddr address, size_t len, gaddr vector)
 {
 	uint64_t end = (uint64_t)TRY(range_end(address, len));
-	if (!range_is_mapped(t->mm, address.raw, end))
-		return -ENOMEM;
+	uint64_t hole = mapped_until(t->mm, address.raw, end);
 	char resident[ABI_PAGE];
 	memset(resident, 1, sizeof resident);
-	for (size_t done = 0, pages = (end - address.raw) / ABI_PAGE; done < pages;
+	for (size_t done = 0, pages = (hole - address.raw) / ABI_PAGE; done < pages;
 	     done += sizeof resident) {
 		if (t->waiter.killed)
 			return -EINTR;
 		TRY(copy_out(t, gaddr_add(vector, done), resident,
 			     MIN(pages - done, sizeof resident)));
 	}
-	return 0;
+	return hole < end ? -ENOMEM : 0;
 }

@@ -368,6 +368,28 @@ CASE(splice_reads_both_offsets_before_it_looks_for_a_pipe)
 	assert_errno(syscall(SYS_splice, file, &(off_t){ 0 }, file, 8, 1, 0), EFAULT);
 }
 
+CASE(mincore_answers_for_the_pages_before_a_hole)
+{
+	char *pages = (char *)assert_ok(
+		mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+	unsigned char resident[2] = { 0, 7 };
+	*pages = 1;
+	assert_ok(munmap(pages + 4096, 4096));
+	assert_errno(mincore(pages, 8192, resident), ENOMEM);
+	assert_memory_equal(resident, "\1\7", 2);
+	assert_errno(syscall(SYS_mincore, pages, 8192, 8), EFAULT);
+}
+
+CASE(an_older_mapping_punches_no_hole_in_a_sealed_file)
+{
+	int fd = (int)assert_ok(memfd_create("sealed", MFD_ALLOW_SEALING));
+	assert_int_equal(write(fd, "x", 1), 1);
+	char *page = (char *)assert_ok(mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 0));
+	assert_ok(fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE));
+	assert_errno(madvise(page, 4096, MADV_REMOVE), EPERM);
+	assert_int_equal(*page, 'x');
+}
+
 CASE(only_a_directory_can_stand_for_the_root)
 {
 	struct open_how how = { .flags = O_RDWR, .resolve = RESOLVE_IN_ROOT };
@@ -408,6 +430,8 @@ int main(void)
 		TEST_IN_TMP(shared_memory_can_be_synced),
 		TEST_IN_TMP(udp_reads_its_data_last),
 		TEST_IN_TMP(splice_reads_both_offsets_before_it_looks_for_a_pipe),
+		TEST_IN_TMP(mincore_answers_for_the_pages_before_a_hole),
+		TEST_IN_TMP(an_older_mapping_punches_no_hole_in_a_sealed_file),
 		TEST_IN_TMP(only_a_directory_can_stand_for_the_root),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
