@@ -29,15 +29,21 @@ uint64_t sigframe_address(uint64_t top)
 	return ALIGN_DOWN(sigframe_fpu_address(top) - sizeof(struct sigframe), 16) - 8;
 }
 
-void sigframe_save(struct frame_context *context, const struct regs *regs, uint64_t fpu_address)
+void sigframe_save(struct sigframe *frame, const struct regs *regs, uint64_t restorer,
+		   const struct fault_record *fault)
 {
+	struct frame_context *context = &frame->context;
 #define SAVE(name) context->name = regs->name;
 	EACH_REGISTER(SAVE)
 	context->flags = CONTEXT_FLAGS;
 	context->rflags = regs->rflags;
 	context->cs = (uint16_t)regs->cs;
 	context->ss = USER_SS;
-	context->fpu = fpu_address;
+	context->trap = fault->trap;
+	context->error = fault->error;
+	context->fault_address = fault->address;
+	context->old_mask = context->mask;
+	frame->return_address = restorer;
 }
 
 void sigframe_mark_fpu(struct fpu *fpu)

@@ -6,15 +6,22 @@
 #include "platform/x86_64/fpu.h"
 #include "platform/x86_64/regs.h"
 
+struct alternate_stack {
+	uint64_t base;
+	int flags, padding;
+	uint64_t size;
+};
+
+struct fault_record {
+	uint64_t address, trap, error;
+};
+
+// Code outside platform/ uses only info, and the context's stack, mask and fpu.
 struct sigframe {
 	uint64_t return_address;
 	struct frame_context {
 		uint64_t flags, link;
-		struct {
-			uint64_t base;
-			int32_t flags, padding;
-			uint64_t size;
-		} stack;
+		struct alternate_stack stack;
 		uint64_t r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx,
 			rsp, rip, rflags;
 		uint16_t cs, gs, fs, ss;
@@ -30,7 +37,9 @@ size_t sigframe_fpu_size(void);
 uint64_t sigframe_fpu_address(uint64_t top);
 uint64_t sigframe_address(uint64_t top);
 
-void sigframe_save(struct frame_context *context, const struct regs *regs, uint64_t fpu_address);
+// Fills in the rest, once those fields are set.
+void sigframe_save(struct sigframe *frame, const struct regs *regs, uint64_t restorer,
+		   const struct fault_record *fault);
 // Adds the marks by which a reader knows that the extended state is there.
 void sigframe_mark_fpu(struct fpu *fpu);
 // Sets the registers that a handler starts with.

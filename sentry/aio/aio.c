@@ -11,7 +11,6 @@
 #include "sentry/mm/aio_context.h"
 #include "sentry/poll/eventfd.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"

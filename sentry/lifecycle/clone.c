@@ -215,11 +215,7 @@ static long make_child(struct task *t, struct task *child, const struct clone_re
 static void await_vfork(struct task *child)
 {
 	GUARD(&tasks_lock);
-	for (long slept = 0; child->vfork_parent && slept == 0;) {
-		mutex_unlock(&tasks_lock);
-		slept = task_sleep_killable(NEVER);
-		mutex_lock(&tasks_lock);
-	}
+	TASK_SLEEP_WHILE_LOCKED(child->vfork_parent, NEVER);
 	child->vfork_parent = NULL;
 }
 

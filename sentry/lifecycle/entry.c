@@ -1,7 +1,6 @@
 // All that happens around a syscall's handler: the tracer, the guest's seccomp filter, the patching
 // of a busy site, and SIGIO.
 
-#include "sentry/arch/arch.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/patch.h"
 #include "sentry/notify/sigio.h"
@@ -9,7 +8,6 @@
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/shortcuts/shortcuts.h"
 #include "sentry/syscall/dispatch.h"
-#include "sentry/task/signal.h"
 
 static bool serve(struct task *t, bool patchable, bool traced)
 {

@@ -45,11 +45,7 @@ static long end_other_threads(struct task *t)
 		if (thread != t)
 			task_kill_locked(thread);
 	// A tracer can hold one of them at its exit for ever.
-	for (long slept = 0; process->thread_count > 1 && slept == 0;) {
-		mutex_unlock(&tasks_lock);
-		slept = task_sleep_killable(NEVER);
-		mutex_lock(&tasks_lock);
-	}
+	TASK_SLEEP_WHILE_LOCKED(process->thread_count > 1, NEVER);
 	process->group_exec_task = NULL;
 	if (process->thread_count > 1)
 		return -EINTR;

@@ -5,7 +5,6 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/shortcuts/shortcuts.h"
 #include "sentry/signal/deliver.h"
-#include "sentry/syscall/dispatch.h"
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/copy.h"
 

@@ -52,12 +52,8 @@ static long attach(struct task *t, struct task *tracee, bool seizes, uint64_t op
 	// A job that was stopped is the tracer's to examine as soon as this returns.
 	waiter_wake(&tracee->waiter);
 	WAITING_ON(&t->process->child_changed, WAIT_ANY_EVENT);
-	int64_t deadline = deadline_after(SECOND); // a SIGCONT may free it without a word to us
-	for (long slept = 0; tracee->signals.stopped && !tracee->trace.stop && slept == 0;) {
-		mutex_unlock(&tasks_lock);
-		slept = task_sleep_killable(deadline);
-		mutex_lock(&tasks_lock);
-	}
+	int64_t deadline = deadline_after(SECOND); // a SIGCONT can resume it without waking us
+	TASK_SLEEP_WHILE_LOCKED(tracee->signals.stopped && !tracee->trace.stop, deadline);
 	return 0;
 }
 

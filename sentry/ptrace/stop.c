@@ -42,7 +42,7 @@ static int stop_locked(struct task *t, struct trace_stop stop)
 {
 	// An exiting task counts as killed already. Its tracer's own exit frees it at the latest.
 	bool at_exit = stop.code >> 8 == PTRACE_EVENT_EXIT;
-	t->trace.trap_wanted = false; // now: a SIGCONT from here on makes this stop's news stale
+	t->trace.trap_wanted = false; // cleared first, so that a SIGCONT from here on sets it again
 	mutex_unlock(&tasks_lock);
 	undo_fast_paths(t);
 	mutex_lock(&tasks_lock);

@@ -90,11 +90,7 @@ long task_work_send(struct task *t, struct task *tracee, enum task_work_kind kin
 	ref_get(&work->ref);
 	stop->work = work;
 	waiter_wake(&tracee->waiter);
-	for (long slept = 0; work->sender && slept == 0;) {
-		mutex_unlock(&tasks_lock);
-		slept = task_sleep_killable(NEVER);
-		mutex_lock(&tasks_lock);
-	}
+	TASK_SLEEP_WHILE_LOCKED(work->sender, NEVER);
 	if (MOVE(work->sender))
 		return -EINTR;
 	if (kind == WORK_GET_FPU)

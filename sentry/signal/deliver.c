@@ -24,11 +24,7 @@ static void stay_stopped_locked(struct task *t)
 	t->signals.stopped = true;
 	t->process->signals.stopped++;
 	process_check_stopped_locked(t->process);
-	for (long slept = 0; t->signals.stopped && !t->trace.tracer && slept == 0;) {
-		mutex_unlock(&tasks_lock);
-		slept = task_sleep_killable(NEVER);
-		mutex_lock(&tasks_lock);
-	}
+	TASK_SLEEP_WHILE_LOCKED(t->signals.stopped && !t->trace.tracer, NEVER);
 	if (t->signals.stopped && t->trace.tracer)
 		ptrace_trap_locked(t);
 	t->process->signals.stopped -= t->signals.stopped;

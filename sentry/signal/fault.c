@@ -14,9 +14,8 @@ void fault_handle(struct task *t, const struct event *fault)
 	if (fault->signal == SIGSEGV && mm_is_reserved(t->mm, fault->address))
 		info.si_code = SEGV_MAPERR;
 	info.si_addr = (void *)fault->address;
-	t->signals.fault_trap = fault->trap;
-	t->signals.fault_error = fault->error;
-	t->signals.fault_address =
-		fault->signal == SIGSEGV || fault->signal == SIGBUS ? fault->address : 0;
+	bool has_address = fault->signal == SIGSEGV || fault->signal == SIGBUS;
+	t->signals.last_fault = (struct fault_record){ has_address ? fault->address : 0,
+						       fault->trap, fault->error };
 	signal_force(t, &info);
 }

@@ -69,16 +69,13 @@ long signal_enter_handler(struct task *t, const struct signal_action *action, co
 	if (!(action->flags & SA_RESTORER) || (confined && !stack_holds(&signals->stack, address)))
 		return -EFAULT;
 
-	struct sigframe frame = { .return_address = action->restorer, .info = *info };
-	struct frame_context *context = &frame.context;
-	sigframe_save(context, &t->regs, fpu_address);
-	context->stack.base = signals->stack.base;
-	context->stack.flags = signals->stack.size ? signals->stack.flags : SS_DISABLE;
-	context->stack.size = signals->stack.size;
-	context->trap = signals->fault_trap;
-	context->error = signals->fault_error;
-	context->fault_address = signals->fault_address;
-	context->mask = context->old_mask = mask;
+	struct sigframe frame = {
+		.context = { .stack = signals->stack, .fpu = fpu_address, .mask = mask },
+		.info = *info
+	};
+	if (!signals->stack.size)
+		frame.context.stack.flags = SS_DISABLE;
+	sigframe_save(&frame, &t->regs, action->restorer, &signals->last_fault);
 
 	struct fpu fpu;
 	TRY(guest_thread_get_fpu(t->thread, &fpu));
@@ -101,9 +98,7 @@ static long restore_frame(struct task *t)
 		GUARD(&tasks_lock);
 		signal_set_blocked_locked(t, context.mask);
 	}
-	IGNORE(alternate_stack_set(t, &(struct alternate_stack){ context.stack.base,
-								 context.stack.flags,
-								 .size = context.stack.size }));
+	IGNORE(alternate_stack_set(t, &context.stack));
 	sigframe_restore(&t->regs, &context);
 	struct fpu fpu;
 	if (context.fpu)

@@ -7,8 +7,8 @@
 // Under tasks_lock.
 extern size_t tasks_alive;
 
-// A task that nothing knows of yet. If it never runs, task_put drops all that it was
-// given but `ns` and `sem_undo`.
+// A task that nothing refers to yet. If it never runs, task_put drops all that it was given but
+// `ns` and `sem_undo`.
 struct task *task_new(struct account *account);
 // Takes a reference to `actions`.
 struct process *process_new(struct account *account, struct signal_actions *actions);

@@ -6,6 +6,7 @@
 #include "base/abi.h"
 #include "base/list.h"
 #include "base/ref.h"
+#include "platform/arch.h"
 
 struct queued_signal {
 	struct list_node node;
@@ -42,12 +43,6 @@ struct process_signals {
 	bool unreported_continue;
 };
 
-struct alternate_stack {
-	uint64_t base;
-	int flags, padding;
-	uint64_t size;
-};
-
 struct task_signals {
 	struct signal_queue queue;
 	sigbits blocked;       // unless a stub keeps the mask: see signal_blocked_locked
@@ -56,5 +51,5 @@ struct task_signals {
 	sigbits saved_mask;
 	bool restore_mask, stopped;
 	struct alternate_stack stack;
-	uint64_t fault_trap, fault_error, fault_address; // for the next signal frame
+	struct fault_record last_fault; // for the next signal frame
 };
