@@ -67,6 +67,7 @@ enum {
 	GOFER_CREATE_NAMELESS = 1, // O_TMPFILE, in the directory `path`
 	GOFER_CREATE_READER = 2,
 	GOFER_CREATE_READ_ONLY = 4, // the first descriptor too, so that no watcher hears of a write
+	GOFER_CREATE_EXCLUSIVE = 8, // the guest gave O_EXCL; the host is given it in any case
 };
 enum { GOFER_LIST_ATTRS = 1 };
 enum { GOFER_FOLLOW_CREATIONS = 1 }; // once asked for, they stay with the watch

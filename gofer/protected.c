@@ -63,10 +63,14 @@ static enum git_part git_part_of(const char *path, const char **in_git)
 		const char *name = end + 1;
 		end = strchrnul(name, '/');
 		size_t len = (size_t)(end - name);
-		// The first name in a nest is a submodule's, which may well be "config".
-		if ((part == GIT_TOP || part == GIT_NESTED) && is_protected_in_git(name, len))
+		// A submodule's name may be anything: "config", but also "." or "a/.git/b".
+		bool is_submodule = part == GIT_NEST && *end && is_word(name, len, "config");
+		if (part != GIT_OTHER && part != GIT_INSIDE && !is_submodule &&
+		    is_protected_in_git(name, len))
 			return GIT_PROTECTED;
-		if (is_word(name, len, ".git") ||
+		if (part == GIT_NEST || part == GIT_NESTED) {
+			part = GIT_NESTED;
+		} else if (is_word(name, len, ".git") ||
 		    is_listed_git_directory(path, (size_t)(end - path))) {
 			part = GIT_TOP;
 			*in_git = end + (*end == '/');
@@ -74,8 +78,6 @@ static enum git_part git_part_of(const char *path, const char **in_git)
 			bool nests =
 				is_word(name, len, "modules") || is_word(name, len, "worktrees");
 			part = nests ? GIT_NEST : GIT_INSIDE;
-		} else if (part == GIT_NEST) {
-			part = GIT_NESTED;
 		}
 	}
 	return part;
@@ -190,7 +192,9 @@ static bool is_harmless(const struct gofer_request *request, const char *in_git)
 	if (op == GOFER_RENAME || op == GOFER_LINK)
 		return false;
 	if (strcmp(in_git, "config") == 0)
-		return op == GOFER_SETATTR && !(request->flags & GOFER_SET_SIZE);
+		return op == GOFER_CREATE
+			       ? S_ISREG(request->mode) && request->flags == GOFER_CREATE_READ_ONLY
+			       : op == GOFER_SETATTR && !(request->flags & GOFER_SET_SIZE);
 	if (strcmp(in_git, "hooks") == 0)
 		return op != GOFER_CREATE || S_ISDIR(request->mode);
 	const char *hook = after(in_git, "hooks/");
@@ -317,6 +321,10 @@ long protected_serve(struct exchange *x, serve_function *serve)
 				       : repository_remove_config(request);
 		return result == -EROFS ? refuse(installs ? &second : &first, true) : result;
 	}
+	// libgit2 begins with an empty one. A copy asks for O_EXCL, and is better refused at once.
+	if (op == GOFER_CREATE && is_unnamed(&first, "config") &&
+	    !(request->flags & GOFER_CREATE_EXCLUSIVE))
+		x->request.flags = GOFER_CREATE_READ_ONLY;
 	bool exchanges = op == GOFER_RENAME && request->flags & RENAME_EXCHANGE;
 	TRY(check(request, &first, &second, op == GOFER_CREATE || exchanges));
 	TRY(check(request, &second, &first, true));

@@ -23,6 +23,8 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 	bool is_written = is_opened && spec->open_flags & O_ACCMODE;
 	if (!is_written)
 		request.flags |= GOFER_CREATE_READ_ONLY;
+	if (is_written && spec->open_flags & O_EXCL)
+		request.flags |= GOFER_CREATE_EXCLUSIVE;
 	// A new file is often read soon after, and a second descriptor now costs a quarter of a
 	// request later.
 	if (name && is_written && node_is_followed(dir))
@@ -86,6 +88,12 @@ long goferfs_removal_count(void)
 	return removal_count;
 }
 
+static void count_removal(struct inode *victim)
+{
+	if (!inode_is_dir(victim) && !node_of(victim)->made_at)
+		removal_count++;
+}
+
 long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
 {
 	struct node *dir = node_of(inode);
@@ -94,8 +102,7 @@ long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
 	request.ino = victim_matters(dir, node_of(victim)) ? victim->attr.ino : 0;
 	GUARD(&node_of(victim)->busy);
 	TRY(directory_call(dir, name, &request, NULL));
-	if (!inode_is_dir(victim) && !node_of(victim)->made_at)
-		removal_count++;
+	count_removal(victim);
 	node_unlinked(node_of(victim), dir, name);
 	directory_changed(dir, NULL);
 	return 0;
@@ -125,10 +132,12 @@ static long rename_locked(const struct rename *rename)
 		       inode_is_dir(rename->moved) || (exchange && inode_is_dir(rename->replaced)),
 		       &passage));
 	TRY(rename_on_host(rename));
-	if (exchange)
+	if (exchange) {
 		node_moved(node_of(rename->replaced), new_dir, rename->new_name, MOVE(here));
-	else if (rename->replaced)
+	} else if (rename->replaced) {
+		count_removal(rename->replaced);
 		node_unlinked(node_of(rename->replaced), new_dir, rename->new_name);
+	}
 	node_moved(node_of(rename->moved), old_dir, rename->old_name, MOVE(there));
 	directory_changed(old_dir, NULL);
 	directory_changed(new_dir, rename->new_name);

@@ -167,6 +167,11 @@ class DroppedWrites(SandboxTest):
                 saved = self.output("cat", f"{target}/f", flags=["--layer", layer])
                 self.assertEqual(saved, "only copy\n")
 
+    def test_so_is_one_that_is_copied_and_then_replaced(self):
+        script = "cp inbox/f backup; echo new >inbox/t; mv inbox/t inbox/f"
+        (layer,) = re.findall(r"--layer (.*)\n", self.notice(script, "--rw=inbox"))
+        self.assertEqual(self.output("cat", "backup", flags=["--layer", layer]), "only copy\n")
+
     def test_removing_its_own_temporary_files_saves_nothing(self):
         notice = self.notice("echo >inbox/t; rm inbox/t; echo >a", "--rw=inbox")
         self.assertIn("dropped 1 change", notice)

@@ -188,6 +188,9 @@ class Git(WithAttempts):
         attempts += ["echo x >.git/worktrees/tree/commondir", "git config user.name x"]
         attempts += ["ln -s config .git/FETCH_HEAD", "ln -s config l; mv l .git/FETCH_HEAD"]
         attempts += ["echo x >.git/hooks/pre-push", "chmod +x .git/hooks/pre-push"]
+        for name in (".", "a/.git/x", ".git/x"):  # git takes these as names of submodules
+            top = f".git/modules/{name}"
+            attempts += [f"mkdir -p {top}/hooks", f"mkdir -p {top}; touch {top}/config"]
         for top in (".git", ".git/modules/a/b"):
             attempts += [f"echo x >>{top}/{name}" for name in ("config", "hooks/x", "commondir")]
             attempts += [f"touch {top}/config.worktree", f"rm {top}/config", f"mv {top}/hooks h"]
@@ -228,6 +231,22 @@ class Git(WithAttempts):
         self.assertEqual((result.stdout, result.stderr), ("true\norigin\n", ""))
         self.assertEqual(sorted(os.listdir(self.dir)), [".git", "copy", "file"])
         self.assertEqual((self.dir / ".git/config").stat().st_uid, self.uid)
+
+    def test_a_submodule_may_be_named_config(self):
+        self.prepare(f"""git init -q /tmp/s; (cd /tmp/s; {self.COMMIT})
+            {self.GIT} submodule -q add /tmp/s config""")
+        self.shell(f"cd config; {self.COMMIT}", flags=["--rw", "."])
+        self.assert_each_is_refused(["touch .git/modules/config/hooks/x"], flags=["--rw", "."])
+
+    def test_its_config_may_begin_empty_as_in_cargo_new(self):
+        self.shell("mkdir .git; : >.git/config; git init -q", flags=["--rw", "."])
+        self.assertIn("[core]", (self.dir / ".git/config").read_text())
+        attempts = ["mkdir -p a/.git; echo x >a/.git/config", "echo x >a/.git/config"]
+        attempts += ["mkdir -p b/.git; exec 3>b/.git/config; echo x >/dev/fd/3"]
+        attempts += ["mkdir -p c/.git; ln -s ../x c/.git/config"]
+        self.assert_each_is_refused(attempts, flags=["--rw", "."])
+        self.assertEqual([path.read_text() for path in self.dir.glob("?/.git/config")], ["", ""])
+        self.assertIn("--rw-git", self.do("cp", "-r", ".git", "c", flags=["--rw", "."]).stderr)
 
     def test_but_gets_nothing_that_runs(self):
         def install(text):
