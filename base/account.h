@@ -23,6 +23,7 @@ struct account {
 	_Atomic size_t stranded;
 	_Atomic size_t used_when_measured, peak; // the peak is since then
 	_Atomic size_t used_for[USES];		 // not kept for USE_OTHER
+	_Atomic size_t grown_unchecked;		 // by files, since shared memory was last counted
 	// Tests set this to n to fail the nth charge from now; 0 is off.
 	_Atomic long fail_after;
 };

@@ -45,6 +45,8 @@ struct host_file *host_file_new(struct account *account, hostfd fd)
 
 static void host_file_free(struct host_file *file)
 {
+	if (file->before_free)
+		file->before_free(file);
 	// The refund comes first, since the last close of a removed file can take long.
 	OWNED_FD fd = hostfd_move(&file->fd);
 	mem_free(file);

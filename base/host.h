@@ -37,6 +37,7 @@ void hostfd_close_others(unsigned first, const hostfd *kept, size_t count);
 struct host_file {
 	struct ref ref;
 	hostfd fd;
+	void (*before_free)(struct host_file *file); // optional
 };
 
 // Takes fd, and closes it on failure.

@@ -3,6 +3,7 @@ sources += files(
   'host/inherited.c',
   'host/io.c',
   'host/ring.c',
+  'host/shared_memory.c',
   'host/stream.c',
   'overlay/changes.c',
   'overlay/copy_up.c',

@@ -71,7 +71,7 @@ static enum git_part git_part_of(const char *path, const char **in_git)
 		if (part == GIT_NEST || part == GIT_NESTED) {
 			part = GIT_NESTED;
 		} else if (is_word(name, len, ".git") ||
-		    is_listed_git_directory(path, (size_t)(end - path))) {
+			   is_listed_git_directory(path, (size_t)(end - path))) {
 			part = GIT_TOP;
 			*in_git = end + (*end == '/');
 		} else if (part == GIT_TOP) {

@@ -12,6 +12,7 @@
 
 #include "fs/goferfs/client.h"
 #include "fs/host/io.h"
+#include "fs/host/shared_memory.h"
 #include "fs/tmpfs/node.h"
 
 enum { MEMFDS_KEPT = 256, RETIRE_STEPS = 4, RETIRE_PAGES_MAX = 1024, RETIRE_PIECE = 64 << 10 };
@@ -37,6 +38,7 @@ static void memfd_refund(struct tmpfs_contents *contents, size_t pages)
 {
 	struct page_quota *quota = contents->extents.quota;
 	contents->memfd_pages -= pages;
+	shared_memory_set_charged(contents->memfd, contents->memfd_pages * ABI_PAGE);
 	quota->used -= pages;
 	account_refund_for(quota->account, USE_FILE_DATA, pages * ABI_PAGE);
 }
@@ -45,6 +47,7 @@ static void memfd_count_pages(struct tmpfs_contents *contents, size_t pages)
 {
 	account_force(contents->extents.quota->account, USE_FILE_DATA, pages * ABI_PAGE);
 	contents->memfd_pages += pages;
+	shared_memory_set_charged(contents->memfd, contents->memfd_pages * ABI_PAGE);
 }
 
 static long memfd_charge(struct tmpfs_contents *contents, size_t pages)
@@ -126,11 +129,9 @@ long memfd_finish_move(struct tmpfs_contents *contents)
 static long attach_memfd_locked(struct inode *inode)
 {
 	struct tmpfs_contents *contents = contents_of(inode);
-	hostfd memfd;
-	TRY(host_memfd("tmpfs", (size_t)inode->attr.size, &memfd));
-	contents->memfd = host_file_new(inode->fs->account, memfd);
-	if (!contents->memfd)
-		return -ENOMEM;
+	struct host_file *memfd;
+	TRY(shared_memory_new(inode->fs->account, "tmpfs", (size_t)inode->attr.size, &memfd));
+	contents->memfd = memfd;
 	extents_truncate(&contents->extents, inode->attr.size);
 	contents->heap_end = inode->attr.size;
 	GUARD(&memfds_lock);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "fs/host/io.h"
+#include "fs/host/shared_memory.h"
 #include "fs/tmpfs/node.h"
 
 #define KNOWN_SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | WRITE_SEALS | ABI_F_SEAL_EXEC)
@@ -38,6 +39,14 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 	return rest < 0 && !got ? rest : got + MAX(rest, 0L);
 }
 
+// In a file without holes, only what lies beyond the end takes new pages.
+static bool may_fill(struct inode *inode, off_t start, off_t end)
+{
+	off_t size = inode->attr.size;
+	off_t from = inode->attr.blocks >= size / S_BLKSIZE ? MAX(start, size) : start;
+	return from >= end || shared_memory_leaves_room(inode->fs->account, (size_t)(end - from));
+}
+
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
 {
 	struct inode *inode = file->layer;
@@ -56,6 +65,8 @@ static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, boo
 		modified(inode, size); // as on Linux, where the times come first
 		return -EPERM;
 	}
+	if (!may_fill(inode, *pos, end))
+		return -ENOSPC;
 	if (contents->memfd)
 		TRY(memfd_prepay(contents, *pos, end));
 	long wrote = contents->memfd ? host_write(contents->memfd->fd, buf, *pos, 0)
@@ -88,7 +99,8 @@ static long reserve_locked(struct inode *inode, int mode, off_t start, off_t end
 	struct tmpfs_contents *contents = contents_of(inode);
 	struct page_quota *quota = contents->extents.quota;
 	size_t len = (size_t)(end - start);
-	if (len / ABI_PAGE > quota->limit || len > account_capacity(quota->account))
+	if (len / ABI_PAGE > quota->limit || len > account_capacity(quota->account) ||
+	    !may_fill(inode, start, end))
 		return -ENOSPC;
 	if (contents->memfd) {
 		TRY(memfd_prepay(contents, start, end));

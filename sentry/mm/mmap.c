@@ -1,5 +1,6 @@
 // Making and removing mappings: mmap, munmap, and stacks that grow.
 
+#include "fs/host/shared_memory.h"
 #include "sentry/machine.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
@@ -32,14 +33,14 @@ static long attach_file(struct vma *vma, struct file *file, unsigned flags)
 // Shared memory stays resident when no process has it in its page tables. In a memfd, a limit that
 // is enforced by sampling can still count it. The host maps anonymously what is too small to be
 // worth a descriptor, or so large that its overcommit policy must decide.
-static struct host_file *shared_memory_new(struct account *account, const struct vma *vma,
-					   uint64_t len)
+static struct host_file *shared_backing_new(struct account *account, const struct vma *vma,
+					    uint64_t len)
 {
-	hostfd memfd;
+	struct host_file *memfd;
 	if (len < SHARED_MEMFD_MIN || (len > machine.memory && !vma->no_reserve) ||
-	    host_memfd("shared", len, &memfd) < 0)
+	    shared_memory_new(account, "shared", len, &memfd) < 0)
 		return NULL;
-	return host_file_new(account, memfd);
+	return memfd;
 }
 
 long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out)
@@ -62,7 +63,7 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 	else if (vma->shared && vma->grows_down)
 		return -EINVAL;
 	if (vma->shared && !vma->file)
-		vma->backing = shared_memory_new(mm->account, vma, request->len);
+		vma->backing = shared_backing_new(mm->account, vma, request->len);
 	static _Atomic uint64_t shared_count;
 	vma->shared_id = vma->shared && !vma->file ? 2 * shared_count++ + 1 : 0;
 	vma->offset = vma->file ? request->offset : 0;

@@ -92,6 +92,22 @@ class Caps(SandboxTest):
         result = self.do("sh", "-c", script, UNMAPPED["System V"], flags=["--memory=200M"])
         self.assertEqual(result.stdout, "137\nremoved\n", result.stderr)
 
+    def test_the_sentry_leaves_room_for_shared_memory_that_was_filled_by_mapping(self):
+        self.make_file(self.dir / "large", "x" * (70 << 20))
+        files = {"anonymous": "-1", "tmpfs": "os.open('/dev/shm/m', os.O_RDWR)"}
+        for kind, fd in files.items():
+            program = f"""import mmap, os, shutil
+open('/dev/shm/m', 'w').truncate(90 << 20); m = mmap.mmap({fd}, 90 << 20)
+for _ in range(90): m.write(b'x' * (1 << 20))
+for grow in (lambda: os.write(os.open('large', os.O_WRONLY), b'y'),
+             lambda: os.posix_fallocate(os.memfd_create('f'), 0, 70 << 20),
+             lambda: shutil.copyfile('large', '/tmp/copy')):
+    try: grow()
+    except OSError as error: print(error.strerror)"""
+            with self.subTest(kind):
+                result = self.do("python3", "-c", program, flags=["--memory=128M"])
+                self.assertEqual(result.stdout, "No space left on device\n" * 3, result.stderr)
+
     def test_the_peak_has_mapped_shared_memory_once_and_no_cached_file(self):
         if subprocess.check_output(["stat", "-fc%T", self.dir]) == b"tmpfs\n":
             self.skipTest("a file on a tmpfs is memory, not cache")

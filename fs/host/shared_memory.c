@@ -1,0 +1,73 @@
+#include "fs/host/shared_memory.h"
+
+#include <sys/stat.h>
+
+#include "base/list.h"
+#include "base/mutex.h"
+#include "fs/host/io.h"
+
+enum { LOOKS_PER_LIMIT = 64 };
+
+struct shared_memory {
+	struct host_file file;
+	struct account *account;
+	_Atomic size_t charged;
+	struct list_node node;
+};
+
+static struct mutex all_lock = MUTEX_INIT(RANK_LEAF);
+static struct list all;
+
+static void forget(struct host_file *file)
+{
+	GUARD(&all_lock);
+	list_remove(&all, &container_of(file, struct shared_memory, file)->node);
+}
+
+long shared_memory_new(struct account *account, const char *name, size_t size,
+		       struct host_file **out)
+{
+	SCRATCH struct shared_memory *memory = NEW(account, struct shared_memory);
+	if (!memory)
+		return -ENOMEM;
+	TRY(host_memfd(name, size, &memory->file.fd));
+	ref_init(&memory->file.ref);
+	memory->file.before_free = forget;
+	memory->account = account;
+	GUARD(&all_lock);
+	list_append(&all, &memory->node);
+	*out = &MOVE(memory)->file;
+	return 0;
+}
+
+void shared_memory_set_charged(struct host_file *file, size_t bytes)
+{
+	container_of(file, struct shared_memory, file)->charged = bytes;
+}
+
+static size_t count_uncharged(const struct account *account)
+{
+	size_t bytes = 0;
+	GUARD(&all_lock);
+	LIST_FOR_EACH(memory, &all, struct shared_memory, node) {
+		struct stat status;
+		if (memory->account != account || host_status(memory->file.fd, &status) < 0)
+			continue;
+		size_t held = (size_t)status.st_blocks * S_BLKSIZE, charged = memory->charged;
+		bytes += held - MIN(held, charged);
+	}
+	return bytes;
+}
+
+bool shared_memory_leaves_room(struct account *account, size_t bytes)
+{
+	size_t limit = READ_ONCE(account->limit);
+	if (atomic_fetch_add(&account->grown_unchecked, bytes) + bytes < limit / LOOKS_PER_LIMIT)
+		return true;
+	size_t uncharged = count_uncharged(account);
+	// If the account alone has no room, the write is cut short there.
+	size_t taken = MIN(bytes, account_room(account, USE_FILE_DATA));
+	bool fits = !uncharged || account->used + uncharged + taken <= limit;
+	account->grown_unchecked = fits ? 0 : limit;
+	return fits;
+}

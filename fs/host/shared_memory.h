@@ -1,0 +1,12 @@
+// Memfds that stubs map and fill without asking us. Their pages outlast the process that the host
+// kills at a memory limit, so the Sentry must leave room for them or be the next to go.
+#pragma once
+
+#include "base/host.h"
+
+MUST_USE long shared_memory_new(struct account *account, const char *name, size_t size,
+				struct host_file **out);
+// How much of one is on its account already.
+void shared_memory_set_charged(struct host_file *file, size_t bytes);
+// Ask before a file grows by `bytes`. It looks at the memfds only once in a while.
+bool shared_memory_leaves_room(struct account *account, size_t bytes);
