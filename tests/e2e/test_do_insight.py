@@ -106,7 +106,9 @@ class Report(SandboxTest):
         script = f"""for top in . {shared}; do cd $top; cat read; echo >>old; rm gone; mv from to
             exec 3<held 4<mode; echo >>held; chmod 600 mode
             touch $'new\\33\\xff\\xed\\xa0\\x80'; done; touch /tmp/scratch"""
-        report = self.report("bash", "-c", script, flags=["--rw", shared])
+        report = self.report(
+            "bash", "-c", script, flags=["--rw", shared, "--keep", self.make_dir()]
+        )
         changes = {"old": "written", "gone": "removed", "from": "removed", "to": "written"}
         changes |= {"held": "written", "mode": "written"}
         changes[r"new\x1b\xff\xed\xa0\x80"] = "written"
