@@ -82,7 +82,7 @@ struct net_ns {
 	int64_t alarm_at;
 	struct tree timers;
 	struct list work;
-	uint64_t key[2], draws;
+	uint64_t key[2], draws; // sequence numbers, cookies and ports are SipHash under this secret
 	struct net_settings settings;
 
 	struct list interfaces, addresses, routes, neighbours;

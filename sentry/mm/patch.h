@@ -1,5 +1,11 @@
 // The fast path: syscall sites that keep trapping are patched to jump into the stub.
 // The platform supplies the code of a trampoline; this keeps track of where it is.
+//
+// A site keeps trapping if the place where its jump would land is taken, as in large Go programs,
+// if its code is writable or shared, if it crosses a cache line, or if it is too near another
+// patch. A patch is undone when its code or its trampoline is remapped or reprotected.
+//
+// Linux: signal frames show the original PC, but a program that reads its own code sees the patch.
 #pragma once
 
 #include "sentry/mm/mm.h"

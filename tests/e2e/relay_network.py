@@ -55,7 +55,7 @@ class RelayNetwork(SandboxTest):
         self.serve(socket.SOCK_DGRAM, ("127.0.0.53", 53), self.resolve_datagram)
         self.serve(socket.SOCK_STREAM, ("127.0.0.53", 53), self.resolve_stream)
         for port in (80, 81):
-            self.serve(socket.SOCK_STREAM, ("", port), self.tell_address)
+            self.serve(socket.SOCK_STREAM, ("", port), self.answer_client)
 
     def enter_namespace(self, name, kind):
         old = self.enterContext(open(f"/proc/thread-self/ns/{name}"))  # noqa: SIM115
@@ -108,7 +108,8 @@ class RelayNetwork(SandboxTest):
                 answer = self.resolve(stream.read(int.from_bytes(size)))
                 connection.sendall(len(answer).to_bytes(2) + answer)
 
-    def tell_address(self, server):
+    def answer_client(self, server):
+        """Tells it which address it has reached."""
         with server.accept()[0] as connection:
             connection.sendall(connection.getsockname()[0].encode())
 

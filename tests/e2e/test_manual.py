@@ -101,8 +101,7 @@ class Examples(AsOrdinaryUser, relay_network.RelayNetwork):
         names = ("pypi.org", "example.com", "example.org")
         self.enterContext(patch.dict(relay_network.NAMES, dict.fromkeys(names, ADDRESS)))
 
-    def tell_address(self, server):
-        """What answers on port 80."""
+    def answer_client(self, server):
         connection, client = server.accept()
         with connection:
             Site(connection, client, None)
