@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import zipfile
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from unittest.mock import patch
 
 import relay_network
@@ -59,6 +60,13 @@ class Pages(SandboxTest):
         for page in {ROOT / "README.md", *DOCS.rglob("*.md")} - set(DOCS.glob("internals/*")):
             words = re.findall(r"(?i)(?<!-)\b(sentry|stubs?|gofer)\b", page.read_text())
             self.assertEqual(words, [], page)
+
+    def test_some_test_follows_each_guide(self):
+        tests = "".join(
+            path.read_text() for path in [Path(__file__), *ROOT.glob("tests/engines/*")]
+        )
+        guides = [f"guides/{page.name}" for page in DOCS.glob("guides/*")]
+        self.assertEqual([guide for guide in guides if guide not in tests], [])
 
     def test_the_runner_fails_on_a_wrong_output_or_status(self):
         cases = {
@@ -140,4 +148,6 @@ class Examples(AsOrdinaryUser, relay_network.RelayNetwork):
 
     def test_troubleshooting(self):
         self.need("perf")
+        if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
+            self.skipTest("an ordinary user may not use perf")
         self.follow(DOCS / "guides/troubleshooting.md")
