@@ -12,8 +12,8 @@ struct sandbox {
 	hostfd rpc;
 	hostfd proc_socket; // from the Sentry's start to its first gofer's, for root; else 0
 	bool has_relay; // then the gofer ends by itself, once it has passed on what the guest sent
-	pid_t nursery;	// in the Sentry's pid namespace, as the Sentry tells it; 0 if there is none
-	bool quiet;	// about SIGKILL, which is how engines end a container
+	pid_t fork_server;	     // as the Sentry tells it, in its pid namespace; or 0
+	bool quiet;		     // about SIGKILL, which is how engines end a container
 	const struct cgroup *cgroup; // optional: one for the Sentry and its stubs alone
 	const char *scope;    // the unit that holds it, if systemd must move the Sentry there
 	struct limits limits; // what the guest is to see

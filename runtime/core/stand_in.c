@@ -95,7 +95,7 @@ static long take_message(struct stand_in *stand_in)
 		return -ECANCELED;
 	}
 	if (message.kind == RPC_DONE)
-		stand_in->sandbox.nursery = message.value;
+		stand_in->sandbox.fork_server = message.value;
 	if (message.kind == RPC_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
 		log_message((enum log_level)message.value, "%s", message.text);
 	if (message.kind == RPC_NO_EXEC)

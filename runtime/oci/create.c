@@ -78,10 +78,11 @@ static long place_guest(const struct creation *c, const struct sandbox *sandbox)
 	const struct state *state = &c->state;
 	if (!state->is_member)
 		return 0;
-	pid_t nursery = (pid_t)TRY(log_failure(find_stub(state->sentry.pid, sandbox->nursery),
-					       "cannot find the container's stub"));
-	TRY(cgroup_enter(&state->cgroup, nursery));
-	return oom_score_set(nursery, sandbox->oom_scores.guest);
+	pid_t fork_server =
+		(pid_t)TRY(log_failure(find_stub(state->sentry.pid, sandbox->fork_server),
+				       "cannot find the container's stub"));
+	TRY(cgroup_enter(&state->cgroup, fork_server));
+	return oom_score_set(fork_server, sandbox->oom_scores.guest);
 }
 
 static long find_sentry(struct creation *c, struct sandbox *sandbox)

@@ -10,7 +10,7 @@
 #include "sentry/boot/observe.h"
 #include "sentry/boot/process.h"
 #include "sentry/boot/rpc.h"
-#include "sentry/lifecycle/nursery.h"
+#include "sentry/lifecycle/fork_server.h"
 #include "sentry/seccomp/seccomp.h"
 
 struct rpc_end {
@@ -129,9 +129,10 @@ static long act_on_process(struct rpc_end *end, const struct rpc_message *messag
 	}
 }
 
-static pid_t nursery_pid(const struct container *container)
+static pid_t fork_server_pid(const struct container *container)
 {
-	return container && container->nursery ? nursery_host_pid(container->nursery) : 0;
+	return container && container->fork_server ? fork_server_host_pid(container->fork_server)
+						   : 0;
 }
 
 static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd *passed)
@@ -167,7 +168,7 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 	case RPC_LIST:
 		return observe_obey(end->container, end->socket->fd, message, passed);
 	case RPC_SYNC:
-		rpc_send(end->socket->fd, RPC_DONE, nursery_pid(end->container));
+		rpc_send(end->socket->fd, RPC_DONE, fork_server_pid(end->container));
 		return 0;
 	default:
 		return act_on_process(end, message);

@@ -10,7 +10,7 @@
 #include "net/unix/unix.h"
 #include "sentry/boot/mounts.h"
 #include "sentry/ipc/namespace.h"
-#include "sentry/lifecycle/nursery.h"
+#include "sentry/lifecycle/fork_server.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/user.h"
 #include "sentry/namespace/uts.h"
@@ -36,8 +36,8 @@ static void free_unused(void)
 	for (struct container *container; (container = take_unused());) {
 		if (container->gofer)
 			gofer_client_free(container->gofer);
-		if (container->nursery)
-			nursery_put(container->nursery);
+		if (container->fork_server)
+			fork_server_put(container->fork_server);
 		mem_free(container);
 	}
 }
@@ -52,8 +52,8 @@ void container_put(struct container *container)
 {
 	if (!ref_put(&container->ref))
 		return;
-	if (container->nursery)
-		nursery_close(container->nursery);
+	if (container->fork_server)
+		fork_server_close(container->fork_server);
 	fs_context_putp(&container->fs);
 	namespaces_putp(&container->ns);
 	pid_ns_putp(&container->pids);
@@ -208,7 +208,7 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 		TRY(log_failure(attach_relay(container, spec->relay),
 				"cannot start the network relay"));
 	if (beside)
-		TRY(log_failure(nursery_new(&container->nursery), "cannot start a stub"));
+		TRY(log_failure(fork_server_new(&container->fork_server), "cannot start a stub"));
 	*out = MOVE(container);
 	return 0;
 }

@@ -14,8 +14,8 @@ struct container {
 	struct list_node retired_node;
 	struct account account; // which also tells its tasks from others
 	struct guest_cgroup cgroup;
-	struct nursery *nursery; // NULL for the first, which shares the Sentry's cgroup
-	struct cred *root;	 // of its user namespace; builds the mounts
+	struct fork_server *fork_server; // NULL for the first, which shares the Sentry's cgroup
+	struct cred *root;		 // of its user namespace; builds the mounts
 	struct gofer_client *gofer;
 	struct pid_ns *pids;
 	struct inode *host_root; // the gofer's side of its root

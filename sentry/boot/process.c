@@ -85,7 +85,7 @@ static void flush_network_if_init(struct launched *launched, bool was_killed)
 	kill_all(launched->container); // whose processes may share its sockets
 	launched->hurried = was_killed;
 	size_t left = net_ns_flush(net, &launched->hurried);
-	if (left && !launched->container->nursery) // a member's sockets outlast it
+	if (left && !launched->container->fork_server) // a member's sockets outlast it
 		log_warning("dropped %zu bytes that the program sent and its peers did not take",
 			    left);
 }
@@ -284,7 +284,7 @@ static long launch_process(struct launched *launched, const struct process_spec 
 		.argv = spec->argv,
 		.envp = spec->envp,
 		.account = account,
-		.nursery = container->nursery,
+		.fork_server = container->fork_server,
 		.cgroup = &container->cgroup,
 		.handlers = syscall_handlers,
 		.cred = cred,

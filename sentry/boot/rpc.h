@@ -40,7 +40,7 @@ enum rpc_kind {
 	RPC_SIGNAL_ALL, // for every process of the container
 
 	// To the runtime.
-	RPC_DONE,	   // an errno, or else the pid of the container's nursery if it has one
+	RPC_DONE,	   // an errno, or else the pid of the container's fork server if it has one
 	RPC_LOG,	   // `value` is the level of the text
 	RPC_NO_EXEC,	   // execve's errno
 	RPC_STOPPED,	   // by signal `value`; not sent again before an RPC_FOREGROUND

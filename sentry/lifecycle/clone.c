@@ -113,7 +113,7 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	child->vfork_parent = flags & CLONE_VFORK ? t : NULL;
 	child->personality = t->personality;
 	child->timer_slack_ns = child->inherited_timer_slack_ns = t->timer_slack_ns;
-	child->nursery = t->nursery;
+	child->fork_server = t->fork_server;
 	child->handlers = t->handlers;
 	child->no_new_privs = t->no_new_privs;
 	child->must_see_syscalls = t->must_see_syscalls;

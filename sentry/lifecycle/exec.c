@@ -9,8 +9,8 @@
 
 #include "platform/shortcuts.h"
 #include "sentry/identity/exec.h"
+#include "sentry/lifecycle/fork_server.h"
 #include "sentry/lifecycle/lifecycle.h"
-#include "sentry/lifecycle/nursery.h"
 #include "sentry/loader/program.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/syscall/handlers.h"
@@ -108,7 +108,7 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	OWNED(guest_thread) thread = NULL;
 	OWNED(mm) mm = NULL;
 	struct regs regs;
-	TRY(nursery_take(t->nursery, &thread));
+	TRY(fork_server_take(t->fork_server, &thread));
 	TRY(build_beside(t, thread, &image, &regs, &mm));
 	mm->dumpable = false; // until the credentials match it
 

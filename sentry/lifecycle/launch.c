@@ -145,7 +145,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	t->cred = cred_get(launch->cred);
 	t->fs = fs_context_get(launch->fs);
 	t->scheduling = launch->scheduling;
-	t->nursery = launch->nursery;
+	t->fork_server = launch->fork_server;
 	t->cgroup = launch->cgroup ?: t->cgroup;
 	t->handlers = launch->handlers;
 	t->must_see_syscalls = syscall_trace_is_enabled();

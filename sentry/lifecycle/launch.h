@@ -9,7 +9,8 @@ struct launch {
 	char *const *argv, *const *envp;
 	const char *program; // NULL if it is argv[0]
 	struct account *account;
-	struct nursery *nursery;     // may be NULL; must outlive all that is charged to the account
+	struct fork_server
+		*fork_server;	     // may be NULL; must outlive all that is charged to the account
 	struct guest_cgroup *cgroup; // likewise
 	syscall_handler *const *handlers;
 	struct cred *cred;

@@ -121,7 +121,7 @@ struct task {
 	struct ref ref;
 	struct process *process;
 	struct account *account;
-	struct nursery *nursery;	  // its container's, or NULL
+	struct fork_server *fork_server;  // its container's, or NULL
 	struct guest_cgroup *cgroup;	  // its container's
 	syscall_handler *const *handlers; // by syscall number
 	struct waiter waiter;
