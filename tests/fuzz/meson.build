@@ -11,8 +11,8 @@ executable('fuzz-executor', constants,
 
 if get_option('fuzz')
   probing = ['-Wl,-T,' + meson.current_source_dir() / 'probe.lds', '-lm']
-  foreach function : ['check_failed', 'filter_install', 'fork', 'mutex_lock', 'process_launch',
-                      'sandbox_end', 'syscall_dispatch', '_exit']
+  foreach function : ['check_failed', 'filter_install', 'fork', 'mutex_lock', 'overlays_watch',
+                      'process_launch', 'sandbox_end', 'syscall_dispatch', '_exit']
     probing += '-Wl,--wrap=' + function
   endforeach
   executable('picket-probed', '../../runtime/main.c', 'probe.c', include_directories: top,

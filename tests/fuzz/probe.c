@@ -13,6 +13,7 @@
 #include "base/filter.h"
 #include "base/log.h"
 #include "runtime/core/sandbox.h"
+#include "sentry/layer/layer.h"
 #include "sentry/lifecycle/launch.h"
 #include "sentry/syscall/dispatch.h"
 #include "tests/fuzz/probe.h"
@@ -23,6 +24,7 @@ WRAP(check_failed);
 WRAP(filter_install);
 WRAP(fork);
 WRAP(mutex_lock);
+WRAP(overlays_watch);
 WRAP(process_launch);
 WRAP(sandbox_end);
 WRAP(syscall_dispatch);
@@ -166,6 +168,12 @@ long __wrap_process_launch(const struct launch *launch, struct process **out)
 	guest_account = launch->account;
 	TRY(account_charge(guest_account, PIN_BYTES)); // or the account is freed once it is empty
 	return __real_process_launch(&as_init, out);
+}
+
+// So would the watch for changes, which lasts as long as the Sentry.
+long __wrap_overlays_watch(struct overlays *overlays, struct fs_context *fs)
+{
+	return 0;
 }
 
 // Lets the Sentry end by itself.
