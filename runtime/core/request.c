@@ -74,11 +74,13 @@ static long ask_to_end(const struct state *state)
 bool container_end_guest(const struct state *state)
 {
 	OWNED_FD launcher = host_process_open(state->stand_in);
+	OWNED_FD sentry = host_process_open(state->sentry);
 	int64_t deadline = deadline_after(sandbox_grace_milliseconds(true) * MILLISECOND);
 	if (launcher.raw < 0)
 		return false;
 	do {
 		pidfd_send_signal(launcher.raw, SIGCONT, NULL, 0);
+		pidfd_send_signal(sentry.raw, SIGCONT, NULL, 0);
 		long asked = ask_to_end(state);
 		if (asked == -ECONNREFUSED || asked == -ENOENT)
 			return pidfd_wait(launcher, -1); // it bounds the saving itself

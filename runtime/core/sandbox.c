@@ -252,10 +252,10 @@ void sandbox_end(struct sandbox *sandbox)
 	// The host kills the stubs along with the Sentry, which is their pid 1.
 	if (sandbox->sentry)
 		kill(sandbox->sentry, SIGKILL);
+	int for_relay = sandbox->was_killed ? LINGER_MILLISECONDS : RELAY_LINGER_MILLISECONDS;
 	if (sandbox->gofer)
-		kill_if_it_lingers(sandbox->gofer, sandbox->has_relay && sandbox->sentry
-							   ? RELAY_LINGER_MILLISECONDS
-							   : 0);
+		kill_if_it_lingers(sandbox->gofer,
+				   sandbox->has_relay && sandbox->sentry ? for_relay : 0);
 	reap(&sandbox->gofer, 0);
 	reap(&sandbox->sentry, 0);
 }

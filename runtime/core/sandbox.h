@@ -11,7 +11,8 @@ struct sandbox {
 	pid_t gofer, sentry;
 	hostfd rpc;
 	hostfd proc_socket; // from the Sentry's start to its first gofer's, for root; else 0
-	bool has_relay; // then the gofer ends by itself, once it has passed on what the guest sent
+	bool has_relay;	 // then the gofer ends by itself, once it has passed on what the guest sent
+	bool was_killed; // then the relay does not wait long for its peers
 	pid_t fork_server;	     // as the Sentry tells it, in its pid namespace; or 0
 	bool quiet;		     // about SIGKILL, which is how engines end a container
 	const struct cgroup *cgroup; // optional: one for the Sentry and its stubs alone

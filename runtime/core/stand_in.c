@@ -49,6 +49,8 @@ static void take_signal(struct stand_in *stand_in)
 	int signal = (int)info.ssi_signo;
 	hostfd rpc = stand_in->sandbox.rpc;
 	if (signal == SIGCHLD) {
+		if (stand_in->child_changed)
+			stand_in->child_changed(stand_in);
 		if (!sandbox_check(&stand_in->sandbox, false))
 			stand_in_end_broken(stand_in);
 	} else if (info.ssi_pid != (uint32_t)getpid()) { // else it is SIGPIPE from our own write

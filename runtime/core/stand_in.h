@@ -14,7 +14,8 @@ struct stand_in {
 	hostfd control; // optional: a listening socket, whose callers become RPC sockets
 	hostfd changes; // is watched if there is a `take_changes`
 	void (*take_changes)(struct stand_in *stand_in);
-	struct job job;		    // unless `for_engine`
+	void (*child_changed)(struct stand_in *stand_in); // optional: for each SIGCHLD
+	struct job job;					  // unless `for_engine`
 	bool has_ended, has_exited; // the second only if the sandbox was whole
 	bool request_failed;	    // after which the Sentry answers no other
 	int status, wait_status, exec_result;

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
@@ -127,6 +128,11 @@ static void replace_watchdog(struct stand_in *stand_in)
 	stand_in->changes = watchdog->pidfd;
 }
 
+static void continue_watchdog(struct stand_in *stand_in)
+{
+	pidfd_send_signal(stand_in->changes.raw, SIGCONT, NULL, 0); // in case it was stopped
+}
+
 // The guest is the first that the host kills, in the sandbox and on the whole machine.
 static long choose_oom_scores(const struct caps *caps, struct oom_scores *out)
 {
@@ -155,6 +161,7 @@ static long start(struct run *run)
 	TRY(watchdog_start(&run->watchdog, sandbox, &o->caps, o->report));
 	run->stand_in.changes = run->watchdog.pidfd;
 	run->stand_in.take_changes = replace_watchdog;
+	run->stand_in.child_changed = continue_watchdog;
 	run->started_at = clock_now();
 	rpc_send(sandbox->rpc, RPC_START, 0);
 	return 0;
@@ -174,6 +181,12 @@ static void measure_cgroup(const struct caps *caps, struct outcome *outcome)
 	outcome->most_cache = MAX(outcome->most_cache, memory_sample_cgroup(&caps->cgroup).cache);
 	if (caps_memory_was_passed(caps)) // then the host had dropped all that it could
 		outcome->most_held = MAX(outcome->most_held, outcome->cgroup_high_water);
+}
+
+// A signal that ends it meanwhile makes the start fail too, but is the cause.
+static bool has_failed_to_start(const struct stand_in *s)
+{
+	return s->exec_result < 0 && !(s->has_exited && WIFSIGNALED(s->wait_status));
 }
 
 // Says which cap ended the program, if one did.
@@ -208,7 +221,7 @@ static struct outcome judge(struct run *run)
 		outcome.reason = "memory";
 	} else if (!s->has_exited) {
 		outcome.reason = "picket_failed";
-	} else if (s->exec_result < 0) {
+	} else if (has_failed_to_start(s)) {
 		explain_exec_failure(&run->options, s->exec_result);
 		outcome.reason = "not_started";
 	} else if (outcome.signal) {
@@ -266,7 +279,7 @@ static bool collect(struct run *run, struct dropped *dropped)
 // Gives false if the program's writes should have been saved, and were not.
 static bool settle_layer(struct run *run, bool is_whole, const struct dropped *dropped)
 {
-	bool has_run = run->started_at && run->stand_in.exec_result == 0;
+	bool has_run = run->started_at && !has_failed_to_start(&run->stand_in);
 	bool is_saved = run->kept.path && has_run && is_whole && new_layer_commit(&run->kept) == 0;
 	if (run->kept.path && !is_saved)
 		new_layer_abandon(&run->kept);
@@ -287,13 +300,13 @@ static long finish(struct run *run)
 		name_release(&run->state);
 	struct dropped dropped = { 0 };
 	outcome.was_debriefed = collect(run, &dropped);
+	run->stand_in.sandbox.was_killed = outcome.signal == SIGKILL;
 	sandbox_end(&run->stand_in.sandbox);
 	caps_release(&o->caps);
 	if (!settle_layer(run, outcome.was_debriefed, &dropped) && run->stand_in.has_exited)
 		outcome.status = EXIT_PICKET_FAILED;
-	if (run->report.path)
-		TRY(report_write(&run->report, o, &outcome));
-	return outcome.status;
+	bool has_failed = run->report.path && report_write(&run->report, o, &outcome) < 0;
+	return has_failed && outcome.status != EXIT_TIMED_OUT ? EXIT_PICKET_FAILED : outcome.status;
 }
 
 long command_do(int argc, char **argv)

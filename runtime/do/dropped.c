@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/log.h"
+#include "runtime/support/given_path.h"
 #include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
 
@@ -54,7 +55,8 @@ static long begin_in(const char *prefix, struct new_layer *out)
 	char day[16];
 	struct tm local;
 	strftime(day, sizeof day, "%F", localtime_r(&(time_t){ time(NULL) }, &local));
-	char *path = lasting_printf("%s%s-XXXXXX", prefix, day);
+	char *path;
+	TRY(given_path_resolve("--keep", lasting_printf("%s%s-XXXXXX", prefix, day), &path));
 	make_parents(path, 0700);
 	return mkdtemp(path) ? new_layer_begin(path, out) : -errno;
 }

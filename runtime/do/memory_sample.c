@@ -162,21 +162,27 @@ static int64_t add_roughly(pid_t pid, struct memory_sample *sample)
 	return size;
 }
 
+static int largest_first(const void *a, const void *b)
+{
+	const struct process_size *x = a, *y = b;
+	return (x->bytes < y->bytes) - (x->bytes > y->bytes);
+}
+
 struct memory_sample memory_sample_processes(pid_t sentry, int64_t exact_above)
 {
 	static pid_t spaces[PROCESSES_MAX];
+	static struct process_size sizes[PROCESSES_MAX];
 	pid_t template;
 	size_t count = list_spaces(sentry, spaces, &template);
-	int64_t in_memfds = held_in_memfds(sentry), largest = 0;
-	struct memory_sample sample = { in_memfds, .in_memfds = in_memfds };
+	int64_t in_memfds = held_in_memfds(sentry);
+	struct memory_sample sample = { in_memfds, .in_memfds = in_memfds, .processes = sizes };
 	add_roughly(sentry, &sample);
 	for (size_t i = 0; i < count; i++) {
 		int64_t size = add_roughly(spaces[i], &sample);
-		if (size > largest && spaces[i] != template) {
-			largest = size;
-			sample.largest = spaces[i];
-		}
+		if (size && spaces[i] != template)
+			sizes[sample.process_count++] = (struct process_size){ spaces[i], size };
 	}
+	qsort(sizes, sample.process_count, sizeof sizes[0], largest_first);
 	sample.is_exact = sample.held > exact_above;
 	if (!sample.is_exact)
 		return sample;

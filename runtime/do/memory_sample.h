@@ -3,12 +3,19 @@
 
 #include "runtime/cgroup/cgroup.h"
 
+struct process_size {
+	pid_t stub;
+	int64_t bytes; // with all the pages that it shares
+};
+
 struct memory_sample {
 	int64_t held;	   // what the host cannot drop, and so what a limit judges
 	bool is_exact;	   // else `held` may be too high
 	int64_t cache;	   // the pages of files, which the host's high-water marks include
 	int64_t in_memfds; // the part of `held` that may outlive every process; 0 in a cgroup
-	pid_t largest; // a stub of the largest guest process; 0 if there is none, or in a cgroup
+	// The guest's processes, largest first, until the next sample. None in a cgroup.
+	const struct process_size *processes;
+	size_t process_count;
 };
 
 // NULL if memory_sample_processes can work on this host, else why not.

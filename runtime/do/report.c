@@ -2,6 +2,7 @@
 #include "runtime/do/report.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,9 @@
 #include "runtime/support/given_path.h"
 #include "runtime/support/json.h"
 #include "runtime/support/lasting.h"
+
+#define READER_GRACE (2 * SECOND) // for a pipe, once --timeout has passed
+#define POLL_MILLISECONDS 100
 
 enum { REPORT_VERSION = 1, JOURNAL_SIZE_MAX = 4 * JOURNAL_BYTES_MAX };
 
@@ -219,6 +223,24 @@ static void allow_signals_unless_regular(hostfd file)
 	sigprocmask(SIG_UNBLOCK, &endings, NULL);
 }
 
+// The file is our own opening of it, so no other writer becomes non-blocking.
+static long write_until(int64_t deadline, hostfd file, const char *text)
+{
+	TRY(HOST(fcntl(file.raw, F_SETFL, O_APPEND | O_NONBLOCK)));
+	for (size_t left = strlen(text); left;) {
+		long wrote = HOST(write(file.raw, text, left));
+		if (wrote == -EAGAIN && clock_now() >= deadline)
+			return -ETIMEDOUT;
+		if (wrote == -EAGAIN) {
+			poll(&(struct pollfd){ file.raw, POLLOUT }, 1, POLL_MILLISECONDS);
+			continue;
+		}
+		text += TRY(wrote);
+		left -= (size_t)wrote;
+	}
+	return 0;
+}
+
 long report_write(const struct report *report, const struct do_options *options,
 		  const struct outcome *outcome)
 {
@@ -230,6 +252,11 @@ long report_write(const struct report *report, const struct do_options *options,
 	read_journal(&c, report->sentry_journal, take_from_sentry);
 	const char *text = json_readable(describe(&c, options, outcome));
 	allow_signals_unless_regular(report->file);
-	return log_failure(text ? HOST(dprintf(report->file.raw, "%s\n", text)) : -ENOMEM,
+	int64_t timeout = options->caps.timeout;
+	int64_t deadline =
+		timeout ? deadline_after(MAX(timeout - outcome->wall_ns, 0L) + READER_GRACE)
+			: NEVER;
+	return log_failure(text ? write_until(deadline, report->file, lasting_printf("%s\n", text))
+				: -ENOMEM,
 			   "--report %s", report->path);
 }

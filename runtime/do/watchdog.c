@@ -46,18 +46,25 @@ static int64_t overshoot_of(struct memory_sample sample, int64_t cap)
 	return MIN(MAX(sample.in_memfds + ROOM_TO_CLEAN_UP - cap, 0L), cap / 4);
 }
 
-// As the host's OOM killer would. The Sentry ends the other threads of the process.
+// As the host's OOM killer would, until the rest fit. The Sentry ends a process's other threads.
 static void kill_largest(const struct watchdog *w, struct memory_sample sample, struct victim *last)
 {
-	if (!sample.largest || (clock_now() < last->freed_by && sample.held <= last->held))
+	if (clock_now() < last->freed_by && sample.held <= last->held)
 		return;
-	OWNED_FD stub = host_child_open(w->sandbox->sentry, sample.largest);
-	if (stub.raw < 0)
-		return;
-	w->findings->has_killed_for_memory = true; // before the launcher can hear of the death
-	pidfd_send_signal(stub.raw, SIGKILL, NULL, 0);
-	*last = (struct victim){ sample.held, deadline_after(TIME_TO_FREE),
-				 overshoot_of(sample, w->caps->memory) };
+	int64_t overshoot = overshoot_of(sample, w->caps->memory), freed = 0;
+	for (size_t i = 0; i < sample.process_count; i++) {
+		OWNED_FD stub = host_child_open(w->sandbox->sentry, sample.processes[i].stub);
+		if (stub.raw >= 0) {
+			w->findings->has_killed_for_memory =
+				true; // before the launcher hears of it
+			pidfd_send_signal(stub.raw, SIGKILL, NULL, 0);
+			*last = (struct victim){ sample.held, deadline_after(TIME_TO_FREE),
+						 overshoot };
+		}
+		freed += sample.processes[i].bytes;
+		if (sample.held - freed - overshoot <= w->caps->memory)
+			return;
+	}
 }
 
 // Gives how long to wait before the next sample.
@@ -78,6 +85,8 @@ static int64_t watch_memory(const struct watchdog *w, struct victim *last)
 	last->overshoot = MIN(last->overshoot, overshoot_of(sample, cap));
 	if (sample.held - last->overshoot > cap)
 		kill_largest(w, sample, last);
+	else
+		last->freed_by = 0;
 	int64_t cost = clock_read(CLOCK_PROCESS_CPUTIME_ID) - began;
 	return MAX(MIN(MAX((cap - sample.held) / BYTES_PER_NS, SHORTEST_PAUSE), LONGEST_PAUSE),
 		   cost * (caps->memory_is_sampled ? PAUSE_PER_COST : IDLE_PAUSE_PER_COST));
@@ -89,8 +98,9 @@ static void end_guest(const struct watchdog *w, pid_t launcher, hostfd sentry)
 	w->findings->timed_out = true;
 	// A Sentry that has stopped reading must not hold us here.
 	struct rpc_message request = { RPC_SIGNAL_ALL, SIGKILL };
-	send(w->sandbox->rpc.raw, &request, offsetof(struct rpc_message, text),
-	     MSG_DONTWAIT | MSG_NOSIGNAL);
+	if (send(w->sandbox->rpc.raw, &request, offsetof(struct rpc_message, text),
+		 MSG_DONTWAIT | MSG_NOSIGNAL) > 0)
+		pidfd_send_signal(sentry.raw, SIGCONT, NULL, 0);
 	caps_relax(w->caps);
 	kill(launcher, SIGCONT);
 	sleep_until(

@@ -109,21 +109,49 @@ static const char *dot_name_holding(const char *path, const char *home)
 			     : NULL;
 }
 
+// No guest can make these.
+static bool is_dot_name_in_home(const struct passed_link *link)
+{
+	for (const struct area *area = areas; area; area = area->next)
+		if (area->kind == HOME && strcmp(area->path, link->directory) == 0 &&
+		    dot_name_holding(link->path, area->path))
+			return true;
+	return false;
+}
+
+static bool is_on_way_to(const struct passed_link *link, const char *variable)
+{
+	struct walk walk = { 0 };
+	IGNORE(walk_path(&walk, getenv(variable) ?: "/"));
+	for (size_t i = 0; i < walk.link_count; i++)
+		if (strcmp(walk.links[i].path, link->path) == 0)
+			return true;
+	return false;
+}
+
+// Any directory may once have been --rw, but not every link can be a guest's.
+static bool may_be_planted(const struct passed_link *link)
+{
+	struct stat status;
+	if (geteuid() != 0 && lstat(link->path, &status) == 0 && status.st_uid != geteuid())
+		return false;
+	return link->directory[1] && !is_system_directory(link->directory) &&
+	       !path_is_within(link->path, "/proc") && strcmp(link->directory, "/dev") != 0 &&
+	       !is_dot_name_in_home(link) && !is_on_way_to(link, "HOME") &&
+	       !is_on_way_to(link, "PWD");
+}
+
 // The innermost directory around the link that a guest may have written, or NULL.
 static const char *tree_around(const struct passed_link *link)
 {
 	const char *cwd = getcwd(NULL, 0) ?: "/";
 	const char *tree =
 		cwd[1] && !is_system_directory(cwd) && path_is_below(link->path, cwd) ? cwd : NULL;
-	for (const struct area *area = areas; area; area = area->next) {
-		if (area->kind == HOME && strcmp(area->path, link->directory) == 0 &&
-		    dot_name_holding(link->path, area->path))
-			return NULL; // no guest can make these
+	for (const struct area *area = areas; area; area = area->next)
 		if (area->kind == DISTRUSTED && path_is_below(link->path, area->path) &&
 		    (!tree || path_is_below(area->path, tree)))
 			tree = area->path;
-	}
-	return tree;
+	return is_dot_name_in_home(link) ? NULL : tree;
 }
 
 // Whether the link leads to something that is safe from a guest unless a flag names it.
@@ -137,7 +165,8 @@ static bool enters_guarded(const char *link, const char *real)
 		if (strcmp(real, area->path) == 0 || !path_is_within(link, dot_name ?: area->path))
 			return true;
 	}
-	return strcasestr(lasting_printf("%s/", real), "/.git/");
+	return (is_system_directory(real) && !is_system_directory(link)) ||
+	       strcasestr(lasting_printf("%s/", real), "/.git/");
 }
 
 static long walk_judged(const char *flag, const char *path, struct walk *walk)
@@ -151,7 +180,8 @@ static long walk_judged(const char *flag, const char *path, struct walk *walk)
 		    !path_is_within(link->path, "/dev"))
 			tree = link->directory;
 		bool leaves = tree && !path_is_within(walk->real, tree);
-		if (leaves || (tree && enters_guarded(link->path, walk->real))) {
+		if (leaves ||
+		    (enters_guarded(link->path, walk->real) && (tree || may_be_planted(link)))) {
 			log_error(
 				"%s %s: the symlink %s leads %s%s, and a program may have left it "
 				"there; if you mean its target, give %s %s",

@@ -69,6 +69,18 @@ class Caps(SandboxTest):
         self.assertEqual(result.returncode, 137)
         self.assertIn("--memory 120M", result.stderr)
 
+    def test_many_small_processes_are_held_to_the_cap_too(self):
+        program = """import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+(go, stop), (filled, filling) = os.pipe(), os.pipe()
+for _ in range(150):
+    if os.fork() == 0:
+        os.close(stop); os.read(go, 1); held = b'x' * (4 << 20); os.close(filling); time.sleep(60)
+os.close(stop); os.close(filling); os.read(filled, 1); time.sleep(2)
+print(sum(name.isdigit() for name in os.listdir('/proc')))"""
+        result = self.do("python3", "-c", program, flags=["--memory=256M"])
+        self.assertIn(int(result.stdout), range(5, 256 // 4), result.stderr)
+
     def test_only_the_offender_is_killed_however_much_the_sentry_holds(self):
         script = f"""head -c 60M /dev/urandom >/tmp/kept; sleep 100 &
             for _ in 1 2 3; do python3 -c "{FILL}" 200 60; echo $?; done

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -89,6 +91,52 @@ class Endings(SandboxTest):
         self.assertEqual(process.wait(60), 124)
         self.assert_saved(124, "timeout")
 
+    def test_timeout_and_kill_hold_and_lose_nothing_when_the_helpers_are_stopped(self):
+        for flag, ending in (("--timeout=3", (124, "timeout")), ("--name=job", (137, "signal"))):
+            with self.subTest(flag):
+                self.setUp()
+                process = self.working(flag)
+                gofer = Processes(process.pid).gofer
+                for pid in set(children_of(process.pid)) - {gofer}:
+                    os.kill(pid, signal.SIGSTOP)
+                if flag == "--name=job":
+                    self.picket("kill", "job", "KILL")
+                self.assertEqual(process.wait(60), ending[0])
+                self.assert_saved(*ending)
+
+    def test_timeout_holds_when_nobody_reads_the_report(self):
+        os.mkfifo(self.report)
+        os.chown(self.report, self.uid, -1)
+        fifo = os.open(self.report, os.O_RDWR | os.O_NONBLOCK)
+        self.addCleanup(os.close, fifo)
+        os.write(fifo, bytes(1 << 20))
+        result = self.do("sleep", "100", flags=[*self.flags, "--timeout=0.2"])
+        self.assertEqual(result.returncode, 124)
+        self.assertIn(f"--report {self.report}:", result.stderr)
+
+    def test_a_killed_program_does_not_wait_for_a_peer_that_reads_nothing(self):
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            port = unused.getsockname()[1]
+        serve = "import socket; s = socket.create_server(('', 8080)); print(flush=True)\n"
+        serve += "s.accept()[0].sendall(bytes(50 << 20))"
+        process = self.start("python3", "-c", serve, flags=["--timeout=3", "-p", f"{port}:8080"])
+        process.stdout.readline()
+        with socket.create_connection(("127.0.0.1", port)) as peer:
+            self.assertEqual(process.wait(60), 124)
+            self.assertNotIn("reset 1 of", process.stderr.read())  # said when the relay gives up
+            with self.assertRaises(ConnectionResetError):
+                while peer.recv(1 << 20):
+                    pass
+
+    def test_a_signal_before_the_program_has_started_is_no_failure_to_start(self):
+        process = self.start("sleep", "100", flags=self.flags)
+        while not (self.layer / "layer.tar").exists():  # signals are blocked by then
+            self.assertIsNone(process.poll())
+        process.terminate()
+        self.assertEqual((process.wait(60), process.stderr.read()), (143, ""))
+        self.assertEqual(json.loads(self.report.read_text())["exit"]["reason"], "signal")
+        self.assertTrue((self.layer / "layer.json").exists())
+
     def test_the_death_of_the_gofer_or_the_template_ends_the_run_and_loses_no_write(self):
         for name in ("gofer", "stub template"):
             with self.subTest(name):
@@ -171,6 +219,14 @@ class DroppedWrites(SandboxTest):
         script = "cp inbox/f backup; echo new >inbox/t; mv inbox/t inbox/f"
         (layer,) = re.findall(r"--layer (.*)\n", self.notice(script, "--rw=inbox"))
         self.assertEqual(self.output("cat", "backup", flags=["--layer", layer]), "only copy\n")
+
+    def test_a_symlink_left_in_the_state_directory_is_not_followed(self):
+        outside, state = self.make_dir(), self.home / ".local"
+        script = f"ln -s {outside} {state}/state; mv inbox/f moved"
+        (layer,) = re.findall(r"--layer (.*)\n", self.notice(script, "--rw=inbox", f"--rw={state}"))
+        self.addCleanup(shutil.rmtree, layer)
+        self.assertEqual(list(outside.iterdir()), [])
+        self.assertEqual(self.output("cat", "moved", flags=["--layer", layer]), "only copy\n")
 
     def test_removing_its_own_temporary_files_saves_nothing(self):
         notice = self.notice("echo >inbox/t; rm inbox/t; echo >a", "--rw=inbox")

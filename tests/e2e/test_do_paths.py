@@ -67,6 +67,20 @@ class Symlinks(WithTrees):
             message = self.refusal("--rw", link, env=ENV | {"HOME": str(self.dir)})
             self.assertIn("protected", message)
 
+    def test_one_elsewhere_leads_to_nothing_protected_either(self):
+        home = self.make_tree(self.make_dir(), {".ssh/id": CANARY, "project/x": ""})
+        earlier, options = self.make_dir(), {"env": ENV | {"HOME": str(home)}}
+        for number, target in enumerate([home, home / ".ssh", home / "project", "/etc"]):
+            link = earlier / str(number)
+            self.output("ln", "-s", target, link, flags=["--rw", earlier])
+            for flag, path in (("--rw", link), ("--ro", f"{link}/."), ("--keep", link / "new")):
+                if target != "/etc" or flag == "--ro":
+                    self.assertIn("protected path", self.refusal(flag, path, **options))
+        link = earlier / "2"
+        self.output("true", flags=["--rw", link], cwd=link, env=options["env"] | {"PWD": str(link)})
+        options = {"flags": ["--ro", earlier / "0/.ssh"], "env": ENV | {"HOME": f"{earlier}/0"}}
+        self.assertEqual(self.output("cat", home / ".ssh/id", **options), CANARY)
+
     def test_those_that_stay_inside_and_the_systems_are_followed(self):
         self.make_tree(self.dir, {"build/out/x": ""})
         (self.dir / "out").symlink_to(self.dir / "build/out")
