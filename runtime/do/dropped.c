@@ -28,13 +28,40 @@ static bool writes_to_host(const struct view *view)
 	return false;
 }
 
+// An outer directory's count includes an inner one's.
+static bool is_counted_with_another(const struct view *view, const char *path)
+{
+	for (size_t i = 0; i < view->place_count; i++)
+		if (view->places[i].is_cow &&
+		    path_is_below(path, view->places[i].mount.destination))
+			return true;
+	return false;
+}
+
+static long count_under(struct stand_in *stand_in, const struct view *view, const char *directory,
+			struct dropped *found)
+{
+	long count = is_counted_with_another(view, directory)
+			     ? 0
+			     : TRY(ask(stand_in, RPC_COUNT_CHANGES, directory));
+	if (count && found->count)
+		directory = lasting_printf("%s and %s", found->directory, directory);
+	if (count)
+		*found = (struct dropped){ directory, found->count + count };
+	return 0;
+}
+
 long dropped_count(struct stand_in *stand_in, const struct do_options *options,
 		   const char *host_cwd, struct dropped *out)
 {
-	struct dropped found = { host_cwd, TRY(ask(stand_in, RPC_COUNT_CHANGES, host_cwd)) };
+	const struct view *view = &options->view;
+	struct dropped found = { 0 };
+	TRY(count_under(stand_in, view, host_cwd, &found));
+	for (const struct place *at = view->places; at < view->places + view->place_count; at++)
+		if (at->is_cow && !path_is_within(at->mount.destination, host_cwd))
+			TRY(count_under(stand_in, view, at->mount.destination, &found));
 	if (!found.count && options->cwd)
-		found = (struct dropped){ options->process.cwd, TRY(ask(stand_in, RPC_COUNT_CHANGES,
-									options->process.cwd)) };
+		TRY(count_under(stand_in, view, options->process.cwd, &found));
 	// A file may as well have been moved to the home, or to any other place that is dropped.
 	if (writes_to_host(&options->view) && TRY(ask(stand_in, RPC_COUNT_REMOVALS, "")))
 		found.needs_saving = found.count || TRY(ask(stand_in, RPC_COUNT_CHANGES, "/"));

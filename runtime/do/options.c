@@ -17,6 +17,7 @@
 enum {
 	FLAG_RO = FLAG_OWN + VIEW_RO,
 	FLAG_RW = FLAG_OWN + VIEW_RW,
+	FLAG_COW = FLAG_OWN + VIEW_COW,
 	FLAG_HIDE = FLAG_OWN + VIEW_HIDE,
 	FLAG_TMPFS = FLAG_OWN + VIEW_TMPFS,
 	FLAG_ROOTFS = FLAG_OWN + VIEW_ROOTFS,
@@ -39,6 +40,7 @@ static const struct option flags[] = {
 	{ "ro", required_argument, NULL, FLAG_RO },
 	{ "rw", required_argument, NULL, FLAG_RW },
 	{ "rw-git", no_argument, NULL, FLAG_RW_GIT },
+	{ "cow", required_argument, NULL, FLAG_COW },
 	{ "hide", required_argument, NULL, FLAG_HIDE },
 	{ "tmpfs", required_argument, NULL, FLAG_TMPFS },
 	{ "rootfs", required_argument, NULL, FLAG_ROOTFS },

@@ -26,6 +26,11 @@ static const char *const system_paths[] = {
 	"/lib", "/lib32", "/lib64", "/libx32", "/var/lib/dpkg",
 };
 
+static const char *const flag_names[] = {
+	[VIEW_RO] = "--ro",	[VIEW_RW] = "--rw",	  [VIEW_COW] = "--cow",
+	[VIEW_HIDE] = "--hide", [VIEW_TMPFS] = "--tmpfs", [VIEW_ROOTFS] = "--rootfs",
+};
+
 static const struct mount_spec own_mounts[] = {
 	{ "/proc", INERT, .type = "proc", .options = "" },
 	{ "/sys", INERT | MS_RDONLY, .type = "sysfs", .options = "" },
@@ -85,6 +90,26 @@ static bool mirrors_host(const struct place *place)
 	return place && place->host_path && strcmp(place->host_path, place->mount.destination) == 0;
 }
 
+// Whether it was given as SRC:DST.
+static bool is_moved(const struct place *place)
+{
+	return place && place->host_path && place->mount.destination[1] && !mirrors_host(place);
+}
+
+// What the sandbox's `path`, which `place` holds, is on the host.
+static const char *host_path_in(const struct place *place, const char *path)
+{
+	if (!is_moved(place))
+		return path;
+	const char *rest = path + strlen(place->mount.destination);
+	return lasting_printf("%s%s", *rest && !place->host_path[1] ? "" : place->host_path, rest);
+}
+
+static const char *parent_of(const char *path)
+{
+	return lasting_printf("%.*s", (int)(strrchr(path, '/') - path), path);
+}
+
 // The innermost hidden path that holds `path`, or NULL.
 static const char *hidden_holding(const struct view *view, const char *path)
 {
@@ -113,7 +138,7 @@ bool view_has_directory(struct view *view, const char *path)
 			return true;
 	const char *hidden = hidden_holding(view, path);
 	return view_place_of(view, path) || is_kernel_path(path) ||
-	       (hidden && !strcmp(hidden, path));
+	       is_moved(place_holding(view, path)) || (hidden && !strcmp(hidden, path));
 }
 
 const char *view_own_root(struct view *view)
@@ -167,9 +192,8 @@ static long type_on_host(const char *flag, const char *path, const char *real)
 		return log_failure(-errno, "%s %s", flag, path);
 	TRY(given_path_check_new(flag, path));
 	if (strpbrk(path, ":,*?"))
-		return refuse(
-			flag, path,
-			"no such file; give one path, with no options, second path or wildcard");
+		return refuse(flag, path,
+			      "no such file; give one path, with no options or wildcard");
 	return 0;
 }
 
@@ -195,21 +219,39 @@ static bool is_named(const struct view *view, enum view_flag flag, const char *r
 	return false;
 }
 
-static long show(struct view *view, const char *path, bool writable)
+static struct place place_shown_by(enum view_flag flag, const char *real, const char *destination)
 {
-	const char *flag = writable ? "--rw" : "--ro";
+	if (flag == VIEW_COW) {
+		struct place place = overlay_of(real, destination);
+		place.public_only = is_system_directory(real);
+		place.is_cow = true;
+		return place;
+	}
+	bool writable = flag == VIEW_RW;
+	return (struct place){ { destination, MS_NODEV | (writable ? 0 : MS_RDONLY), HOST_SHARED,
+				 .writable = writable },
+			       real };
+}
+
+static long show(struct view *view, const struct path_flag *given)
+{
+	const char *flag = flag_names[given->flag], *path = given->path;
 	char *real;
-	if (resolve_path(path, &real) < 0 || !is_named(view, writable ? VIEW_RW : VIEW_RO, real))
+	if (resolve_path(path, &real) < 0 || !is_named(view, given->flag, real))
 		TRY(given_path_resolve(flag, path, &real));
 	long type = TRY(type_on_host(flag, path, real));
 	if (!type)
-		TRY(writable ? check_new_directory(path, real)
-			     : log_failure(-ENOENT, "--ro %s", path));
+		TRY(given->flag == VIEW_RW ? check_new_directory(path, real)
+					   : log_failure(-ENOENT, "%s %s", flag, path));
 	else if (!S_ISDIR(type) && !S_ISREG(type))
 		return refuse(flag, path, "neither a directory nor a regular file");
-	struct mount_spec mount = { real, MS_NODEV | (writable ? 0 : MS_RDONLY), HOST_SHARED,
-				    .writable = writable };
-	set_place(view, (struct place){ mount, real, .is_to_be_made = !type });
+	else if (!S_ISDIR(type) && given->flag == VIEW_COW)
+		return refuse(flag, path, "not a directory; name the one that holds it");
+	struct place place = place_shown_by(given->flag, real, given->destination ?: real);
+	place.is_to_be_made = !type;
+	set_place(view, place);
+	if (is_moved(&place)) // at its own path it stays hidden, if it was
+		return 0;
 	for (size_t i = view->hidden_count; i-- > 0;) {
 		if (strcmp(view->hidden[i], real) == 0) {
 			view->hidden[i] = view->hidden[--view->hidden_count];
@@ -231,9 +273,12 @@ static long hide(struct view *view, const char *path)
 	TRY(type_on_host("--hide", path, real));
 	if (strcmp(real, "/") == 0)
 		return refuse("--hide", path, "for another root, use --rootfs");
-	struct place *shown = place_at(view, real);
-	if (shown)
-		*shown = view->places[--view->place_count];
+	for (size_t i = view->place_count; i-- > 0;) {
+		struct place *shown = &view->places[i];
+		if (strcmp(shown->mount.destination, real) == 0 ||
+		    (is_moved(shown) && strcmp(shown->host_path, real) == 0))
+			*shown = view->places[--view->place_count];
+	}
 	return add_hidden(view, real);
 }
 
@@ -269,13 +314,46 @@ static long set_root(struct view *view, const char *path)
 	return 0;
 }
 
-void view_add_flag(struct view *view, enum view_flag flag, const char *path)
+static const char *parse_destination(const char *flag, const char *text, const char *destination)
+{
+	const char *path = "";
+	for (char *rest = lasting_printf("%s", destination), *name; (name = strsep(&rest, "/"));) {
+		if (strcmp(name, "..") == 0 || strchr(name, ':'))
+			usage_error("%s %s: give SRC:DST, with no options and no .. in DST", flag,
+				    text);
+		if (*name && strcmp(name, ".") != 0)
+			path = lasting_printf("%s/%s", path, name);
+	}
+	if (!*path || is_kernel_path(path))
+		usage_error("%s %s: /, /dev, /proc and /sys cannot be covered", flag, text);
+	return path;
+}
+
+// A text that names a file as it stands is one path, whatever colons it has.
+static void split_at_colon(struct path_flag *given)
+{
+	const char *flag = flag_names[given->flag], *text = given->path, *colon = NULL;
+	struct stat status;
+	if (!strchr(text, ':') || lstat(text, &status) == 0)
+		return;
+	for (const char *at = text; (at = strstr(at, ":/")); at++)
+		colon = at;
+	if (!colon || colon == text)
+		usage_error("%s %s: no such file; give PATH or SRC:DST, where DST is absolute",
+			    flag, text);
+	given->path = lasting_printf("%.*s", (int)(colon - text), text);
+	given->destination = parse_destination(flag, text, colon + 1);
+}
+
+void view_add_flag(struct view *view, enum view_flag flag, const char *text)
 {
 	if (view->flag_count == VIEW_PATHS_MAX)
-		usage_error("--ro, --rw, --hide and --tmpfs can name at most %d paths",
+		usage_error("--ro, --rw, --cow, --hide and --tmpfs can name at most %d paths",
 			    VIEW_PATHS_MAX);
-	view->flags[view->flag_count].flag = flag;
-	view->flags[view->flag_count++].path = path;
+	struct path_flag *given = &view->flags[view->flag_count++];
+	*given = (struct path_flag){ flag, text };
+	if (flag == VIEW_RO || flag == VIEW_RW || flag == VIEW_COW)
+		split_at_colon(given);
 }
 
 static bool is_home(const struct view *view, const char *path)
@@ -301,18 +379,31 @@ static void find_homes(struct view *view, const char *cwd)
 	}
 }
 
-static long apply_flag(struct view *view, enum view_flag flag, const char *path)
+static long apply_flag(struct view *view, const struct path_flag *given)
 {
-	switch (flag) {
+	switch (given->flag) {
 	case VIEW_HIDE:
-		return hide(view, path);
+		return hide(view, given->path);
 	case VIEW_TMPFS:
-		return add_tmpfs(view, path);
+		return add_tmpfs(view, given->path);
 	case VIEW_ROOTFS:
-		return set_root(view, path);
+		return set_root(view, given->path);
 	default:
-		return show(view, path, flag == VIEW_RW);
+		return show(view, given);
 	}
+}
+
+// The user may as well name a path by where the program sees it.
+static long hide_below_destination(struct view *view, const struct path_flag *given)
+{
+	const char *path = path_as_name(given->path);
+	const struct place *place = place_holding(view, parent_of(path));
+	char *real;
+	if (!is_moved(place))
+		return 0;
+	TRY(log_failure(resolve_path(host_path_in(place, path), &real), "%s %s",
+			flag_names[given->flag], given->path));
+	return given->flag == VIEW_HIDE || access(real, F_OK) == 0 ? add_hidden(view, real) : 0;
 }
 
 long view_apply_flags(struct view *view, const char *cwd)
@@ -321,7 +412,7 @@ long view_apply_flags(struct view *view, const char *cwd)
 	for (size_t i = 0; i < view->flag_count; i++) {
 		enum view_flag flag = view->flags[i].flag;
 		char *real;
-		if (flag == VIEW_RO || flag == VIEW_ROOTFS ||
+		if (flag == VIEW_RO || flag == VIEW_COW || flag == VIEW_ROOTFS ||
 		    resolve_path(view->flags[i].path, &real) < 0 || !real[1])
 			continue;
 		if (flag == VIEW_RW)
@@ -330,15 +421,20 @@ long view_apply_flags(struct view *view, const char *cwd)
 			given_paths_keep_out_of(real, false);
 	}
 	for (size_t i = 0; i < view->flag_count; i++)
-		TRY(apply_flag(view, view->flags[i].flag, view->flags[i].path));
+		TRY(apply_flag(view, &view->flags[i]));
+	for (size_t i = 0; i < view->flag_count; i++)
+		if (view->flags[i].flag == VIEW_HIDE || view->flags[i].flag == VIEW_TMPFS)
+			TRY(hide_below_destination(view, &view->flags[i]));
 	return 0;
 }
 
-static bool is_below_writable(struct view *view, const char *path)
+// What the sandbox's `path` is on the host, if it lies below a --rw path. Or NULL.
+static const char *host_path_below_writable(struct view *view, const char *path)
 {
-	const struct place *outer =
-		view_place_of(view, lasting_printf("%.*s", (int)(strrchr(path, '/') - path), path));
-	return outer && outer->mount.writable;
+	const struct place *outer = place_holding(view, parent_of(path));
+	if (!is_moved(outer))
+		outer = view_place_of(view, parent_of(path));
+	return outer && outer->mount.writable ? host_path_in(outer, path) : NULL;
 }
 
 // For --rw, and as the mount point of a --tmpfs, which the gofer might refuse to make. A new
@@ -346,8 +442,12 @@ static bool is_below_writable(struct view *view, const char *path)
 static long make_missing(struct view *view, const struct process_spec *process)
 {
 	PLACE_FOR_EACH(place, view) {
-		const char *path = place->mount.destination;
-		if (!place->is_to_be_made || !(place->host_path || is_below_writable(view, path)))
+		if (!place->is_to_be_made)
+			continue;
+		const char *path =
+			place->host_path
+				?: host_path_below_writable(view, place->mount.destination);
+		if (!path)
 			continue;
 		OWNED_FD made = { (int)TRY(
 			log_failure(make_without_symlinks(path), "cannot make %s", path)) };
@@ -390,6 +490,8 @@ static void add_working_directory(struct view *view, const struct process_spec *
 {
 	const char *cwd = process->cwd;
 	const struct place *holder = place_holding(view, cwd);
+	if (is_moved(holder))
+		return;
 	// A system account's home, such as /usr/sbin, is none.
 	bool is_withheld = is_home(view, cwd) && !is_system_directory(cwd);
 	// Showing / would show everything, and /home everyone's home.
@@ -419,20 +521,33 @@ static long hide_dot_files(struct view *view, const char *home, const char *cwd)
 		if (entry->d_name[0] == '.' &&
 		    resolve_path(lasting_printf("%s/%s", home, entry->d_name), &real) == 0 &&
 		    path_is_below(real, home) && !path_is_within(cwd, real) &&
-		    !place_at(view, real))
+		    !mirrors_host(place_at(view, real)))
 			result = add_hidden(view, real);
 	}
 	closedir(listing);
 	return result;
 }
 
+// Any place that shows the host's `path` somewhere else, or NULL.
+static const struct place *moved_place_of(struct view *view, const char *path)
+{
+	PLACE_FOR_EACH(place, view)
+		if (is_moved(place) && path_is_within(path, place->host_path))
+			return place;
+	return NULL;
+}
+
 static long hide_home(struct view *view, const char *home, const char *cwd)
 {
 	const struct place *place = view_place_of(view, home);
 	if (!place || place->public_only)
+		place = moved_place_of(view, home);
+	if (!place)
 		return 0;
-	if (place->mount.host == HOST_OVERLAY && path_is_below(home, cwd))
-		return add_hidden(view, lasting_printf("%s", home));
+	if (place->mount.host == HOST_OVERLAY && path_is_below(home, place->host_path))
+		TRY(add_hidden(view, lasting_printf("%s", home)));
+	if (place->mount.host == HOST_OVERLAY && !place->is_cow && !moved_place_of(view, home))
+		return 0;
 	// The gofer lets nothing below a dot name be written, unless it is a place of its own.
 	if (place->mount.writable && view_place_of(view, cwd) == place &&
 	    path_is_below(cwd, home) && cwd[strlen(home) + 1] == '.') {
@@ -457,6 +572,20 @@ static void add_unless_taken(struct view *view, struct mount_spec mount)
 		set_place(view, (struct place){ mount });
 }
 
+// Not in a directory of the user's, where it would be made on the host.
+static void add_own_name(struct view *view, struct name_spec name)
+{
+	if (!is_moved(place_holding(view, name.path)))
+		add_name(view, name);
+}
+
+static void add_scratch_unless_shown(struct view *view, struct mount_spec scratch)
+{
+	const struct place *holder = place_holding(view, scratch.destination);
+	if (view->has_layers && !mirrors_host(holder) && !is_moved(holder))
+		add_unless_taken(view, scratch);
+}
+
 long view_finish(struct view *view, const struct process_spec *process, const char *home)
 {
 	add_unless_taken(view, (struct mount_spec){
@@ -464,19 +593,17 @@ long view_finish(struct view *view, const struct process_spec *process, const ch
 				       .options = "mode=755" });
 	for (size_t i = 0; i < ARRAY_SIZE(own_mounts); i++)
 		add_unless_taken(view, own_mounts[i]);
-	if (view->has_layers && !mirrors_host(place_holding(view, "/run")))
-		add_unless_taken(view, SCRATCH_AT("/run", "755"));
-	if (view->has_layers && !mirrors_host(place_holding(view, "/var/tmp")))
-		add_unless_taken(view, SCRATCH_AT("/var/tmp", "1777"));
+	add_scratch_unless_shown(view, SCRATCH_AT("/run", "755"));
+	add_scratch_unless_shown(view, SCRATCH_AT("/var/tmp", "1777"));
 	for (size_t i = 0; i < ARRAY_SIZE(system_paths) && !view_own_root(view); i++)
 		add_system_path(view, system_paths[i]);
 	add_working_directory(view, process);
 
 	for (size_t i = 0; i < ARRAY_SIZE(own_names); i++)
-		add_name(view, own_names[i]);
+		add_own_name(view, own_names[i]);
 	if (home && home[0] == '/')
-		add_name(view, (struct name_spec){ path_as_name(home), NULL, 0755, process->uid,
-						   process->gid });
+		add_own_name(view, (struct name_spec){ path_as_name(home), NULL, 0755, process->uid,
+						       process->gid });
 	for (const char *const *at = view->homes; *at; at++)
 		TRY(hide_home(view, *at, process->cwd));
 	return make_missing(view, process);
@@ -485,21 +612,40 @@ long view_finish(struct view *view, const struct process_spec *process, const ch
 long view_protect(struct view *view, const char *path)
 {
 	char *real = realpath(path, NULL);
-	const struct place *place = real ? view_place_of(view, real) : NULL;
-	if (!place || !place->mount.writable)
+	if (!real)
 		return 0;
-	if (strcmp(place->host_path, real) != 0)
-		return add_hidden(view, real);
-	log_error("--rw %s: the program could then change a layer, a report or picket's state",
-		  path);
-	return -EINVAL;
+	const struct place *mirror = view_place_of(view, real);
+	bool is_exposed = false;
+	PLACE_FOR_EACH(place, view) {
+		if (!place->mount.writable || !path_is_within(real, place->host_path) ||
+		    !(place == mirror || is_moved(place)))
+			continue;
+		if (strcmp(place->host_path, real) == 0)
+			return refuse("--rw", path,
+				      "the program could then change a layer, a report or picket's "
+				      "state");
+		is_exposed = true;
+	}
+	return is_exposed ? add_hidden(view, real) : 0;
+}
+
+// Where the sandbox has the hidden path that holds its `path`, or NULL.
+static const char *blank_holding(struct view *view, const char *path)
+{
+	const struct place *outer = place_holding(view, parent_of(path));
+	if (!is_moved(outer))
+		return hidden_holding(view, path);
+	const char *on_host = host_path_in(outer, path), *hidden = hidden_holding(view, on_host);
+	if (!hidden || !path_is_below(hidden, outer->host_path))
+		return NULL;
+	return lasting_printf("%.*s", (int)(strlen(path) - strlen(on_host + strlen(hidden))), path);
 }
 
 // The gofer's blank is read-only, so it has no room for the mount point of a path named below it.
 static void make_room_below_hidden(struct view *view)
 {
 	PLACE_FOR_EACH(place, view) {
-		const char *hidden = hidden_holding(view, place->mount.destination);
+		const char *hidden = blank_holding(view, place->mount.destination);
 		if (hidden && view->place_count < VIEW_ENTRIES_MAX &&
 		    place_holding(view, hidden)->mount.host == HOST_SHARED)
 			add_unless_taken(view, SCRATCH_AT(hidden, "755"));
@@ -515,9 +661,10 @@ static int parents_first(const void *a, const void *b)
 // git replaces it by a rename, which a mount point would refuse. The export tells the gofer enough.
 static bool is_named_git_config(struct view *view, const struct place *place)
 {
-	const char *path = place->mount.destination;
+	const char *path = place->host_path;
 	return place->mount.writable && strcmp(strrchr(path, '/'), "/config") == 0 &&
-	       strstr(path, "/.git/") && is_below_writable(view, path);
+	       strstr(path, "/.git/") &&
+	       strcmp(host_path_below_writable(view, place->mount.destination) ?: "", path) == 0;
 }
 
 void view_describe(struct view *view, struct container_spec *container, struct gofer_config *gofer)

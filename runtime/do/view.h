@@ -10,13 +10,20 @@
 enum { VIEW_HOMES_MAX = 3 };
 enum { VIEW_PATHS_MAX = 512, VIEW_ENTRIES_MAX = VIEW_PATHS_MAX + 64, VIEW_HIDDEN_MAX = 4096 };
 
-enum view_flag { VIEW_RO, VIEW_RW, VIEW_HIDE, VIEW_TMPFS, VIEW_ROOTFS };
+enum view_flag { VIEW_RO, VIEW_RW, VIEW_COW, VIEW_HIDE, VIEW_TMPFS, VIEW_ROOTFS };
 
 struct place {
 	struct mount_spec mount;
 	const char *host_path; // NULL unless it is the host's
 	bool public_only;
 	bool is_to_be_made; // a directory that the host lacks
+	bool is_cow;	    // named by --cow
+};
+
+struct path_flag {
+	enum view_flag flag;
+	const char *path;
+	const char *destination; // NULL unless it was given as SRC:DST
 };
 
 // It lasts as long as the process, and so do the strings in it.
@@ -26,10 +33,7 @@ struct view {
 	struct name_spec names[2 * VIEW_ENTRIES_MAX];
 	char *hidden[VIEW_HIDDEN_MAX + 1];
 	size_t flag_count;
-	struct {
-		enum view_flag flag;
-		const char *path;
-	} flags[VIEW_PATHS_MAX];
+	struct path_flag flags[VIEW_PATHS_MAX];
 	const char *homes[VIEW_HOMES_MAX + 1]; // the caller's, and the one that it works in
 	bool writes_git;		       // --rw-git
 	bool has_layers; // then all that is not temporary lies on an overlay, to be recorded
@@ -39,7 +43,7 @@ struct view {
 
 // The flags are applied together, since what --rw names decides which symlinks any may follow. If a
 // path is named twice, the later holds.
-void view_add_flag(struct view *view, enum view_flag flag, const char *path);
+void view_add_flag(struct view *view, enum view_flag flag, const char *text);
 MUST_USE long view_apply_flags(struct view *view, const char *cwd);
 
 // Adds all else. `home` is the guest's, and may be NULL.

@@ -33,7 +33,7 @@ class Input(WithTrees):
             "--timeout 30m1h": "--timeout",
             "--memory 1G512M": "--memory",
             "--tmpfs /x:size=1G": "no options",
-            "--rw out:/out": "second path",
+            "--rw out:/out:ro": "no options",
             "--rw a,b": "one path",
             "--hide *.pem": "wildcard",
             "--rw result.txt": "make it first",

@@ -32,7 +32,7 @@ class Symlinks(WithTrees):
             (self.dir / name).symlink_to(self.outside / target)
         (self.dir / "chain").symlink_to("d")
         paths = links | {"d/new/x": "keys/new/x", "chain/../f": "f", f"{self.dir}/./d/": "keys"}
-        for flag in ("--rw", "--ro", "--keep", "--report", "--layer", "--rootfs"):
+        for flag in ("--rw", "--ro", "--cow", "--keep", "--report", "--layer", "--rootfs"):
             for path, target in paths.items():
                 message = self.refusal(flag, path)
                 self.assertIn(f"the symlink {self.dir}/", message)
