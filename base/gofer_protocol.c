@@ -65,7 +65,11 @@ long gofer_put_header(struct writer *w, const struct gofer_request *request)
 	TRY(put_le64(w, request->ino));
 	TRY(put_le64(w, request->number));
 	TRY(put_time(w, request->times[0]));
-	return put_time(w, request->times[1]);
+	TRY(put_time(w, request->times[1]));
+	TRY(put_le64(w, request->handle.value));
+	TRY(put_le32(w, request->handle.len));
+	TRY(put_le64(w, request->other_handle.value));
+	return put_le32(w, request->other_handle.len);
 }
 
 long gofer_parse_request(struct cursor *c, struct gofer_request *out)
@@ -85,6 +89,10 @@ long gofer_parse_request(struct cursor *c, struct gofer_request *out)
 	TRY(cur_le64(c, &out->number));
 	TRY(cur_time(c, &out->times[0]));
 	TRY(cur_time(c, &out->times[1]));
+	TRY(cur_le64(c, &out->handle.value));
+	TRY(cur_le32(c, &out->handle.len));
+	TRY(cur_le64(c, &out->other_handle.value));
+	TRY(cur_le32(c, &out->other_handle.len));
 	TRY(cur_string(c, GOFER_PATH_MAX, &out->path));
 	TRY(cur_string(c, GOFER_PATH_MAX, &out->other));
 	if (!gofer_path_is_valid(out->path) || c->left > GOFER_DATA_MAX)
@@ -107,7 +115,8 @@ long gofer_put_attrs(struct writer *w, const struct gofer_attrs *attrs)
 	TRY(put_time(w, attrs->atime));
 	TRY(put_time(w, attrs->mtime));
 	TRY(put_time(w, attrs->ctime));
-	return put_time(w, attrs->btime);
+	TRY(put_time(w, attrs->btime));
+	return put_le64(w, attrs->handle);
 }
 
 long gofer_parse_attrs(struct cursor *c, struct gofer_attrs *out)
@@ -125,7 +134,8 @@ long gofer_parse_attrs(struct cursor *c, struct gofer_attrs *out)
 	TRY(cur_time(c, &out->atime));
 	TRY(cur_time(c, &out->mtime));
 	TRY(cur_time(c, &out->ctime));
-	return cur_time(c, &out->btime);
+	TRY(cur_time(c, &out->btime));
+	return cur_le64(c, &out->handle);
 }
 
 long gofer_put_step(struct writer *w, const struct gofer_step *step)

@@ -3,7 +3,8 @@
 // The first socket only hands out channels: one unasked, and one for each byte that the Sentry
 // sends. A channel carries one request at a time and its reply, each with at most one descriptor,
 // and the reply perhaps a spare.
-// The gofer keeps nothing between requests: a file is named by its export and its path there.
+// A file is named by its export and its path there. A handle says which directory is meant by a
+// part of that path, wherever the host has moved it since (gofer/handles.h).
 //
 // Trust: the gofer takes every request for hostile.
 #pragma once
@@ -18,9 +19,9 @@
 enum {
 	GOFER_PATH_MAX = 16 << 10, // with its NUL
 	GOFER_DATA_MAX = 64 << 10, // of a request's data, and of a reply
-	GOFER_HEADER_SIZE = 64,
+	GOFER_HEADER_SIZE = 88,
 	GOFER_REQUEST_MAX = GOFER_HEADER_SIZE + 2 * GOFER_PATH_MAX + GOFER_DATA_MAX,
-	GOFER_ATTRS_SIZE = 104,
+	GOFER_ATTRS_SIZE = 112,
 	GOFER_WALK_STEPS_MAX = 16,
 	GOFER_CHANNELS_MAX = 64,
 };
@@ -79,6 +80,11 @@ enum {
 	GOFER_SET_TIMES = 16, // as utimensat takes them
 };
 
+struct gofer_handle {
+	uint64_t value; // from a directory's attributes, or 0 to go by the path alone
+	uint32_t len;	// of the start of the path that led to it
+};
+
 // A path is relative and has no empty, "." or ".." component. "" is the export itself.
 struct gofer_request {
 	enum gofer_op op;
@@ -87,6 +93,7 @@ struct gofer_request {
 	uint64_t number;
 	struct timespec times[2];
 	const char *path, *other; // NULL is sent as ""
+	struct gofer_handle handle, other_handle;
 	struct cursor data;
 	const hostfd *fd; // NULL if none
 	uint16_t cpu;	  // that the caller runs on, which gofer_call fills in
@@ -97,6 +104,7 @@ struct gofer_attrs {
 	uint32_t mode, nlink, uid, gid;
 	uint32_t rdev_major, rdev_minor;
 	struct timespec atime, mtime, ctime, btime;
+	uint64_t handle; // 0 unless it is a directory
 };
 
 // One file of a walk.

@@ -6,6 +6,7 @@
 
 #include "base/cred.h"
 #include "gofer/covers.h"
+#include "gofer/handles.h"
 #include "gofer/owner.h"
 #include "gofer/protected.h"
 
@@ -39,11 +40,6 @@ static long create_named(struct exchange *x, struct target *out)
 	mode_t permissions = x->request.mode & ALLPERMS & ~SET_ID_BITS;
 	int how =
 		O_CREAT | O_EXCL | (x->request.flags & GOFER_CREATE_READ_ONLY ? O_RDONLY : O_RDWR);
-	if (type == S_IFREG) {
-		long fd = open_in_root_mount(x->request.export, x->request.path, how, permissions);
-		if (fd >= 0)
-			return target_of_new_file((hostfd){ (int)fd }, out);
-	}
 	TARGET(parent);
 	const char *name;
 	TRY(target_of_parent(x->request.export, x->request.path, &name, &parent));
@@ -89,6 +85,7 @@ long serve_create(struct exchange *x)
 	TRY(x->request.flags & GOFER_CREATE_NAMELESS ? create_nameless(x, &file)
 						     : create_named(x, &file));
 	protected_note_made(&x->request, &file);
+	handle_keep(x->request.export, &file.status, file.fd, "");
 	TRY(give_away(&file, &x->request));
 	TRY(target_put_attrs(&file, &x->reply));
 	if (!S_ISREG(file.status.stx_mode))
@@ -112,6 +109,13 @@ long serve_link(struct exchange *x)
 	return target_put_attrs(&file, &x->reply);
 }
 
+// 0 unless `name` is a directory.
+static uint64_t handle_at(const struct target *parent, const char *name)
+{
+	struct statx status;
+	return status_at(parent->fd, name, &status) < 0 ? 0 : handle_of(&status, parent->fd, name);
+}
+
 long serve_remove(struct exchange *x)
 {
 	TARGET(parent);
@@ -123,7 +127,10 @@ long serve_remove(struct exchange *x)
 		if (status.stx_ino != x->request.ino)
 			return -ESTALE;
 	}
-	return HOST(unlinkat(parent.fd.raw, name, (int)x->request.flags));
+	uint64_t removed = x->request.flags & AT_REMOVEDIR ? handle_at(&parent, name) : 0;
+	TRY(HOST(unlinkat(parent.fd.raw, name, (int)x->request.flags)));
+	handle_forget(removed);
+	return 0;
 }
 
 long serve_rename(struct exchange *x)
@@ -138,7 +145,10 @@ long serve_rename(struct exchange *x)
 	TRY(target_of_parent(x->request.export, x->request.other, &new_name, &to));
 	if (is_pinned(from.fd, old_name) || is_pinned(to.fd, new_name))
 		return -EBUSY;
-	return HOST(renameat2(from.fd.raw, old_name, to.fd.raw, new_name, x->request.flags));
+	uint64_t replaced = x->request.flags ? 0 : handle_at(&to, new_name);
+	TRY(HOST(renameat2(from.fd.raw, old_name, to.fd.raw, new_name, x->request.flags)));
+	handle_forget(replaced);
+	return 0;
 }
 
 // An open file saves the host a walk through /proc, but a descriptor may also be O_PATH.

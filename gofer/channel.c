@@ -5,12 +5,14 @@
 #include "base/journal.h"
 #include "base/mailbox.h"
 #include "gofer/covers.h"
+#include "gofer/handles.h"
 #include "gofer/protected.h"
 
 struct channel {
 	struct channel_end end;
 	uint8_t request[GOFER_REQUEST_MAX];
 	uint8_t reply[GOFER_DATA_MAX];
+	struct found_paths paths;
 };
 
 static _Thread_local struct channel *own_channel;
@@ -62,6 +64,7 @@ static long dispatch(struct exchange *x, struct cursor message, const hostfd *pa
 	if (operations[x->request.op].writes && x->request.export < server.export_count &&
 	    !server.exports[x->request.export].writable)
 		return -EROFS;
+	TRY(handles_find(&x->request, &own_channel->paths));
 	if (operations[x->request.op].writes)
 		TRY(covers_check_change(&x->request));
 	serve_function *serve = operations[x->request.op].serve;
@@ -93,6 +96,7 @@ static bool serve_one(struct channel *channel)
 	int32_t result = (int32_t)(len < 0 ? len
 					   : dispatch(&x, cursor_of(channel->request, (size_t)len),
 						      &passed));
+	target_drop_anchors();
 	OWNED_FD given = x.reply_fd;
 	OWNED_FD spare = x.reply_spare;
 	struct iovec parts[] = { { &result, sizeof result },

@@ -5,13 +5,14 @@
 #include <unistd.h>
 
 #include "gofer/covers.h"
+#include "gofer/handles.h"
 #include "gofer/secrets.h"
 
 enum { LIST_BATCH = 8 << 10 };
 
 // `target` has room for ABI_PATH_MAX bytes.
-static struct gofer_step step_of(const struct statx *status, hostfd at, const char *name,
-				 char *target)
+static struct gofer_step step_of(uint32_t export, const struct statx *status, hostfd at,
+				 const char *name, char *target)
 {
 	long len = S_ISLNK(status->stx_mode)
 			   ? HOST(readlinkat(at.raw, name, target, ABI_PATH_MAX - 1))
@@ -19,11 +20,13 @@ static struct gofer_step step_of(const struct statx *status, hostfd at, const ch
 	if (len < 0)
 		return (struct gofer_step){ .error = (int)len };
 	target[len] = 0;
+	handle_keep(export, status, at, name);
 	return (struct gofer_step){ .attrs = attrs_of(status, at, name), .target = target };
 }
 
 // Gives the step for `name` in `at`. If the file will be needed, moves `at` on to it.
-static struct gofer_step step_into(struct target *at, const char *name, bool moves, char *target)
+static struct gofer_step step_into(uint32_t export, struct target *at, const char *name, bool moves,
+				   char *target)
 {
 	TARGET(child);
 	long result = moves ? target_of_child(at, name, &child) : target_admit(at);
@@ -32,9 +35,9 @@ static struct gofer_step step_into(struct target *at, const char *name, bool mov
 	if (result < 0)
 		return (struct gofer_step){ .error = (int)result };
 	if (!moves)
-		return step_of(&child.status, at->fd, name, target);
+		return step_of(export, &child.status, at->fd, name, target);
 	SWAP(*at, child);
-	return step_of(&at->status, at->fd, "", target);
+	return step_of(export, &at->status, at->fd, "", target);
 }
 
 // The last step and the open in one, if `name` is a regular file or missing.
@@ -63,7 +66,7 @@ long serve_walk(struct exchange *x)
 	TARGET(at);
 	TRY(target_of_request(&x->request, &at));
 	char target[ABI_PATH_MAX], name[ABI_NAME_MAX + 1];
-	struct gofer_step step = step_of(&at.status, at.fd, "", target);
+	struct gofer_step step = step_of(x->request.export, &at.status, at.fd, "", target);
 	TRY(gofer_put_step(&x->reply, &step));
 	for (int steps = 0; *rest && steps < GOFER_WALK_STEPS_MAX; steps++) {
 		size_t len = strcspn(rest, "/");
@@ -77,7 +80,7 @@ long serve_walk(struct exchange *x)
 		if (opens && !*rest && step_and_open(x, &at, name, &step))
 			return gofer_put_step(&x->reply, &step);
 		bool in_secret = is_secret(x->request.export, at.status.stx_mode);
-		step = step_into(&at, name, *rest || opens, target);
+		step = step_into(x->request.export, &at, name, *rest || opens, target);
 		if (in_secret || (!step.error && is_withheld(x->request.export, step.attrs.mode)))
 			step.error = -ENOENT;
 		TRY(gofer_put_step(&x->reply, &step));
@@ -131,7 +134,7 @@ static long put_entry_of(struct exchange *x, hostfd directory, const struct dire
 	if (has_status && is_withheld(x->request.export, status.stx_mode))
 		return 0;
 	if (has_status && wants_attrs)
-		entry.step = step_of(&status, directory, entry.name, target);
+		entry.step = step_of(x->request.export, &status, directory, entry.name, target);
 	struct writer longer = x->reply;
 	TRY(gofer_put_entry(&longer, &entry));
 	x->reply = longer;

@@ -6,6 +6,7 @@
 // Threads:  the main thread hands out channels and runs the network relay (relay.c). A channel is a
 //           socket with a thread of its own, which serves one request at a time (channel.c).
 // Requests: one names a file by export and path, or by a descriptor that the gofer gave out.
+//           If the host has renamed its directory, handles.c finds the new path.
 //           target.c resolves that to an O_PATH descriptor without following a symlink, and the
 //           handlers act on the descriptor, so a rename on the host cannot swap the file. A regular
 //           file goes to the Sentry as an open descriptor, and its reads and writes never come
@@ -26,8 +27,8 @@
 #include "base/log.h"
 #include "base/poller.h"
 #include "gofer/confine.h"
+#include "gofer/handles.h"
 #include "gofer/relay.h"
-#include "gofer/server.h"
 
 // A Sentry thread that waits for a reply wakes this often to check whether its task was killed.
 enum { RECEIVE_TIMEOUT_US = 200000 };
@@ -97,6 +98,7 @@ static long set_up(const struct gofer_config *config)
 	server.has_hosts_proc = TRY(confine_to_exports(config, server.rootless, roots));
 	if (config->proc_socket.raw > 0)
 		close(config->proc_socket.raw);
+	handles_set_up();
 	TRY(log_failure(find_memfd_device(), "the gofer cannot make a memfd"));
 	// Set only now, because entering a user namespace can clear the parent-death signal.
 	prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -10,6 +10,7 @@ sources += files(
   'dns.c',
   'filter.c',
   'flow.c',
+  'handles.c',
   'http_request.c',
   'listener.c',
   'lookup.c',

@@ -1,11 +1,9 @@
 // Watches on the host's files. The Sentry reads the events itself, but only we can add a watch.
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/inotify.h>
-#include <sys/statfs.h>
 
 #include "base/mutex.h"
-#include "gofer/target.h"
+#include "gofer/handles.h"
 
 #define CHANGES                                                                     \
 	(IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE | IN_CREATE | IN_DELETE | \
@@ -70,6 +68,8 @@ long serve_watch(struct exchange *x)
 	int notifier = (int)TRY(notifier_get(x->request.export, FOR_GUEST));
 	if (server.exports[x->request.export].public_only) // events would name secret files
 		return -EOPNOTSUPP;
+	if (S_ISDIR(file.status.stx_mode))
+		handles_hurry();
 	return HOST(inotify_add_watch(notifier, link_to(file.fd).path, CHANGES));
 }
 
@@ -79,22 +79,13 @@ long serve_unwatch(struct exchange *x)
 				     (int)x->request.number));
 }
 
-// Only this kernel changes these filesystems, so inotify reports every change.
-static bool is_local_filesystem(long type)
-{
-	return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
-	       type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC;
-}
-
 long serve_follow(struct exchange *x)
 {
 	TARGET(directory);
 	TRY(target_of_request(&x->request, &directory));
 	if (!S_ISDIR(directory.status.stx_mode))
 		return -ENOTDIR;
-	struct statfs filesystem;
-	TRY(HOST(fstatfs(directory.fd.raw, &filesystem)));
-	if (!is_local_filesystem(filesystem.f_type) ||
+	if (!is_local_filesystem(filesystem_type(&directory.status, directory.fd, "")) ||
 	    server.exports[x->request.export].public_only)
 		return -EOPNOTSUPP;
 	TRY(share_notifier(x, FOR_FOLLOWING));

@@ -14,6 +14,7 @@
 #include "base/cred.h"
 #include "base/mutex.h"
 #include "base/tree.h"
+#include "gofer/handles.h"
 #include "gofer/owner.h"
 #include "gofer/secrets.h"
 
@@ -23,6 +24,14 @@
 // The ids of the mounts that have been admitted. They are all ours, so their number is fixed.
 static struct mutex admitted_lock = MUTEX_INIT(RANK_LEAF);
 static struct tree admitted;
+
+static _Thread_local struct anchor {
+	uint32_t export;
+	const char *path;
+	size_t len;
+	struct target directory;
+} anchors[2];
+static _Thread_local size_t anchor_count;
 
 void target_close(struct target *target)
 {
@@ -59,11 +68,17 @@ struct link link_to(hostfd fd)
 	return link;
 }
 
+long own_path_of(hostfd file, char out[ABI_PATH_MAX])
+{
+	out[TRY(HOST(readlinkat(AT_FDCWD, link_to(file).path, out, ABI_PATH_MAX - 1)))] = '\0';
+	return 0;
+}
+
 // Each export is attached at its host path, or else under a dot and its number.
 long host_path_of(hostfd file, char out[HOST_PATH_SIZE])
 {
 	char path[ABI_PATH_MAX], *rest = path;
-	path[TRY(HOST(readlinkat(AT_FDCWD, link_to(file).path, path, sizeof path - 1)))] = '\0';
+	TRY(own_path_of(file, path));
 	bool is_numbered = path[1] == '.' && isdigit((unsigned char)path[2]);
 	size_t export = is_numbered ? strtoul(path + 2, &rest, 10) : 0;
 	if (is_numbered && export >= server.export_count)
@@ -142,20 +157,79 @@ long target_admit(const struct target *target)
 	return 0;
 }
 
-static long open_beneath(hostfd directory, const char *path)
+long open_beneath(hostfd directory, const char *path)
 {
 	struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
 				.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
 	return HOST(syscall(SYS_openat2, directory.raw, path, &how, sizeof how));
 }
 
-// The first `len` bytes of a valid path, in pieces that the host takes.
-static long resolve(uint32_t export, const char *path, size_t len, struct target *out)
+bool is_local_filesystem(long type)
+{
+	return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+	       type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC;
+}
+
+long filesystem_type(const struct statx *status, hostfd at, const char *name)
+{
+	enum { REMEMBERED = 16 };
+	static _Thread_local struct {
+		uint64_t mount;
+		long type;
+	} known[REMEMBERED];
+	__auto_type slot = &known[status->stx_mnt_id % REMEMBERED];
+	if (slot->type && slot->mount == status->stx_mnt_id)
+		return slot->type;
+	TARGET(file);
+	struct statfs filesystem;
+	long fd = *name ? open_beneath(at, name) : at.raw;
+	if (fd < 0 || target_fill((hostfd){ (int)fd }, !*name, &file) < 0 ||
+	    file.status.stx_mnt_id != status->stx_mnt_id || fstatfs(file.fd.raw, &filesystem) < 0)
+		return 0;
+	slot->mount = status->stx_mnt_id;
+	return slot->type = filesystem.f_type;
+}
+
+void target_anchor(uint32_t export, const char *path, size_t len, struct target *directory)
+{
+	CHECK(anchor_count < ARRAY_SIZE(anchors));
+	anchors[anchor_count++] = (struct anchor){ export, path, len, *directory };
+	directory->fd = HOSTFD_NONE;
+}
+
+void target_drop_anchors(void)
+{
+	while (anchor_count)
+		target_close(&anchors[--anchor_count].directory);
+}
+
+// The deepest at or above the path. NULL if there is none.
+static const struct anchor *anchor_for(uint32_t export, const char *path, size_t len)
+{
+	const struct anchor *best = NULL;
+	for (const struct anchor *at = anchors; at < anchors + anchor_count; at++)
+		if (at->export == export && at->len <= len && (!best || at->len > best->len) &&
+		    (at->len == len || path[at->len] == '/') && !memcmp(at->path, path, at->len))
+			best = at;
+	return best;
+}
+
+// Goes in pieces that the host takes.
+long target_of_path(uint32_t export, const char *path, size_t len, struct target *out)
 {
 	if (export >= server.export_count)
 		return -EINVAL;
 	const char *whole = path;
 	size_t whole_len = len;
+	const struct anchor *anchor = anchor_for(export, path, len);
+	if (anchor && anchor->len == len) {
+		*out = anchor->directory;
+		out->borrowed = true;
+		return 0;
+	}
+	hostfd start = anchor ? anchor->directory.fd : server.roots[export];
+	path += anchor ? anchor->len + 1 : 0;
+	len -= (size_t)(path - whole);
 	OWNED_FD reached = HOSTFD_NONE;
 	while (len) {
 		char piece[ABI_PATH_MAX];
@@ -165,8 +239,7 @@ static long resolve(uint32_t export, const char *path, size_t len, struct target
 			return -ENAMETOOLONG;
 		size_t taken = (size_t)(end - path);
 		*(char *)mempcpy(piece, path, taken) = 0;
-		long next =
-			TRY(open_beneath(reached.raw < 0 ? server.roots[export] : reached, piece));
+		long next = TRY(open_beneath(reached.raw < 0 ? start : reached, piece));
 		hostfd_close(&reached);
 		reached.raw = (int)next;
 		len -= MIN(len, taken + 1);
@@ -185,7 +258,7 @@ long target_of_request(const struct gofer_request *request, struct target *out)
 		TRY(target_fill(*request->fd, true, out));
 		return S_ISREG(out->status.stx_mode) && is_admitted(out) ? 0 : -EBADF;
 	}
-	TRY(resolve(request->export, request->path, strlen(request->path), out));
+	TRY(target_of_path(request->export, request->path, strlen(request->path), out));
 	return request->ino && request->ino != out->status.stx_ino ? -ESTALE : 0;
 }
 
@@ -197,35 +270,10 @@ static uint64_t open_mount_of(uint32_t export)
 		return 0;
 	if (!mounts[export]) {
 		TARGET(root);
-		if (resolve(export, "", 0, &root) == 0)
+		if (target_of_path(export, "", 0, &root) == 0)
 			mounts[export] = root.status.stx_mnt_id;
 	}
 	return mounts[export];
-}
-
-long open_in_root_mount(uint32_t export, const char *path, int flags, mode_t mode)
-{
-	struct open_how how = { .flags = (unsigned)flags | O_NOFOLLOW | O_CLOEXEC,
-				.mode = mode,
-				.resolve = WITHIN_ONE_MOUNT };
-	if (!open_mount_of(export))
-		return -EXDEV;
-	return HOST(syscall(SYS_openat2, server.roots[export].raw, path, &how, sizeof how));
-}
-
-// Saves asking for the attributes, where we know the mount.
-static bool resolve_quickly(uint32_t export, const char *path, size_t len, struct target *out)
-{
-	UNZEROED char copy[ABI_PATH_MAX];
-	if (len >= sizeof copy || !open_mount_of(export))
-		return false;
-	*(char *)mempcpy(copy, path, len) = 0;
-	long fd = len ? open_in_root_mount(export, copy, O_PATH, 0) : server.roots[export].raw;
-	if (fd >= 0)
-		*out = (struct target){ { (int)fd },
-					!len,
-					.status.stx_mnt_id = open_mount_of(export) };
-	return fd >= 0;
 }
 
 long target_of_parent(uint32_t export, const char *path, const char **name, struct target *out)
@@ -235,7 +283,12 @@ long target_of_parent(uint32_t export, const char *path, const char **name, stru
 	const char *slash = strrchr(path, '/');
 	*name = slash ? slash + 1 : path;
 	size_t len = slash ? (size_t)(slash - path) : 0;
-	return resolve_quickly(export, path, len, out) ? 0 : resolve(export, path, len, out);
+	if (len || !open_mount_of(export))
+		return target_of_path(export, path, len, out);
+	// Saves asking for the attributes.
+	*out = (struct target){ server.roots[export], true,
+				.status.stx_mnt_id = open_mount_of(export) };
+	return 0;
 }
 
 long target_of_child(const struct target *directory, const char *name, struct target *out)
@@ -276,9 +329,10 @@ long target_of_regular_child(const struct target *directory, const char *name, s
 static long open_again_by_name(const struct target *target, const struct gofer_request *request,
 			       hostfd *out)
 {
-	if (target->status.stx_mnt_id != open_mount_of(request->export))
-		return -EXDEV;
-	OWNED_FD fd = { (int)TRY(read_regular(server.roots[request->export], request->path)) };
+	TARGET(parent);
+	const char *name;
+	TRY(target_of_parent(request->export, request->path, &name, &parent));
+	OWNED_FD fd = { (int)TRY(read_regular(parent.fd, name)) };
 	UNZEROED struct statx found;
 	TRY(HOST(statx(fd.raw, "", AT_EMPTY_PATH, STATX_INO, &found)));
 	if (found.stx_ino != target->status.stx_ino ||
@@ -331,6 +385,7 @@ struct gofer_attrs attrs_of(const struct statx *status, hostfd at, const char *n
 		.mtime = time_of(status->stx_mtime),
 		.ctime = time_of(status->stx_ctime),
 		.btime = time_of(status->stx_btime),
+		.handle = handle_of(status, at, name),
 	};
 }
 

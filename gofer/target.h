@@ -20,6 +20,8 @@ struct link {
 	char path[12];
 };
 struct link link_to(hostfd fd);
+// Where a file is in our own mount namespace.
+MUST_USE long own_path_of(hostfd file, char out[ABI_PATH_MAX]);
 // Where the host has a file of an export.
 enum { HOST_PATH_SIZE = 2 * ABI_PATH_MAX };
 MUST_USE long host_path_of(hostfd file, char out[HOST_PATH_SIZE]);
@@ -29,6 +31,8 @@ void target_close(struct target *target);
 
 // Each fills a target that is empty or closed.
 MUST_USE long target_of_request(const struct gofer_request *request, struct target *out);
+// Of the first `len` bytes of a valid path.
+MUST_USE long target_of_path(uint32_t export, const char *path, size_t len, struct target *out);
 // The directory that holds `path`. *name is its last component. Of the status, only the mount is
 // filled in.
 MUST_USE long target_of_parent(uint32_t export, const char *path, const char **name,
@@ -37,11 +41,22 @@ MUST_USE long target_of_child(const struct target *directory, const char *name, 
 // The same, but open for reading. Any error but -ENOENT says only that the above must be used.
 MUST_USE long target_of_regular_child(const struct target *directory, const char *name,
 				      struct target *out);
-// One host call for the usual case. -EXDEV if the path needs the checks of the others.
-MUST_USE long open_in_root_mount(uint32_t export, const char *path, int flags, mode_t mode);
 // Takes fd, of a regular file that has just been made.
 MUST_USE long target_of_new_file(hostfd fd, struct target *out);
 MUST_USE long target_refresh(struct target *target);
+
+// Until target_drop_anchors, this thread takes these `len` bytes of a path for `directory`, so that
+// the host cannot swap it between a check and its use. Takes the target, and borrows the path. A
+// request has at most two.
+void target_anchor(uint32_t export, const char *path, size_t len, struct target *directory);
+void target_drop_anchors(void);
+// As an O_PATH descriptor.
+MUST_USE long open_beneath(hostfd directory, const char *path);
+
+// statfs's, or 0 if it is unknown. `name` is "" for `at` itself.
+long filesystem_type(const struct statx *status, hostfd at, const char *name);
+// Whether only this kernel changes such a filesystem, and by no other way than through its mounts.
+bool is_local_filesystem(long type);
 
 // -EACCES for a file on procfs, where we would be serving our own memory and the host's processes.
 // Unless we serve an engine, also for sysfs and the kernel's other filesystems.

@@ -59,7 +59,7 @@ long goferfs_link(struct inode *inode, const char *name, struct inode *target)
 	TRY(gate_enter(goferfs_of(dir), false, &passage));
 	char path[GOFER_PATH_MAX];
 	struct gofer_request request = { .op = GOFER_LINK };
-	TRY(node_path(dir, name, path, &request.other));
+	TRY(node_path(dir, name, path, &request.other, &request.other_handle));
 	uint8_t buffer[GOFER_ATTRS_SIZE];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
 	TRY(node_call_locked(node, &request, &reply));
@@ -113,8 +113,10 @@ static long rename_on_host(const struct rename *rename)
 	struct goferfs *fs = goferfs_of(node_of(rename->moved));
 	char old_path[GOFER_PATH_MAX], new_path[GOFER_PATH_MAX];
 	struct gofer_request request = { GOFER_RENAME, fs->export, rename->flags };
-	TRY(node_path(node_of(rename->old_dir), rename->old_name, old_path, &request.path));
-	TRY(node_path(node_of(rename->new_dir), rename->new_name, new_path, &request.other));
+	TRY(node_path(node_of(rename->old_dir), rename->old_name, old_path, &request.path,
+		      &request.handle));
+	TRY(node_path(node_of(rename->new_dir), rename->new_name, new_path, &request.other,
+		      &request.other_handle));
 	return gofer_call(fs->client, &request, NULL);
 }
 

@@ -12,6 +12,7 @@ struct goferfs_spec {
 	// Nothing but the guest changes it, so names, misses and attributes are kept. Otherwise
 	// each walk checks with the host.
 	bool cached;
+	bool exclusive; // with `cached`: it is certain that nothing else changes it
 };
 
 // The root may be a file. Makes one request, and gives -ENOTCONN if the gofer could not start.

@@ -91,7 +91,8 @@ bool node_is(const struct node *node, const struct gofer_attrs *attrs)
 {
 	return node->inode.attr.ino == attrs->ino &&
 	       node->inode.attr.dev == dev_from_host(attrs->dev) &&
-	       inode_type(&node->inode) == (attrs->mode & S_IFMT);
+	       inode_type(&node->inode) == (attrs->mode & S_IFMT) &&
+	       (!S_ISDIR(attrs->mode) || as_directory(node)->handle == attrs->handle);
 }
 
 // False if the node already has newer attributes.
@@ -205,6 +206,8 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 	node->inode.is_volatile = !fs->cached && S_ISDIR(attr.mode);
 	node->inode.is_delegable = fs->cached && S_ISREG(attr.mode);
 	node->target = MOVE(target);
+	if (S_ISDIR(attr.mode))
+		as_directory(node)->handle = step->attrs.handle;
 	mutex_init(&node->busy, RANK_GOFER);
 	hash_insert(&fs->nodes, &node->hash_node, hash_of(&step->attrs));
 	node->hashed = true;
@@ -224,6 +227,7 @@ static long record_locked(struct node *node, const struct sighting *seen)
 		place = place_new_locked(goferfs_of(node), seen->dir, seen->name);
 	if (!place)
 		return seen->dir && !first_place(seen->dir) ? -ENOENT : -ENOMEM;
+	place->handle = seen->step->attrs.handle;
 	list_remove(&node->places, &place->node);
 	while (is_latest && seen->step->attrs.nlink == 1 && first_place(node))
 		place_drop(node, first_place(node));

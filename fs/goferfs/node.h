@@ -2,11 +2,11 @@
 //
 // Theory of operation
 //
-// The gofer keeps no handles, so a request names a file by its path in the export, or by a
-// descriptor if we hold one. A node is an inode that knows its names on the host, each a `struct
-// place`. One request walks all of a path and opens the file at its end (lookup.c), or creates a
-// file and opens it. After that the Sentry reads, writes and maps it through the descriptor
-// (descriptors.c).
+// A request names a file by a descriptor if we hold one. Otherwise it gives the path at which we
+// last saw the file, and the handle of its directory, which holds even if the host has renamed
+// that. A node is an inode that knows its names on the host, each a `struct place`. One request
+// walks all of a path and opens the file at its end (lookup.c), or creates a file and opens it.
+// After that the Sentry reads, writes and maps it through the descriptor (descriptors.c).
 //
 // A cached export assumes that only the guest changes it. Names, misses and attributes are kept,
 // and a directory in which many names are looked up is fetched whole (directory.c).
@@ -92,6 +92,7 @@ struct place {
 	struct ref ref;
 	struct place *parent; // NULL for the export's root
 	char *name;
+	uint64_t handle; // of a directory
 	struct list_node node;
 };
 
@@ -124,6 +125,7 @@ struct node {
 // Most nodes are files, which need none of this.
 struct directory_node {
 	struct node node;
+	uint64_t handle;
 	struct following following;
 	_Atomic uint64_t made_in_epoch; // if the guest made it, so that it is empty
 	struct directory_cache *cache;	// under inode.lock
@@ -199,7 +201,7 @@ void gate_leave(struct passage *passage);
 
 // Of `name` in the node, or of the node itself if that is NULL. *out points into `buffer`.
 MUST_USE long node_path(struct node *node, const char *name, char buffer[static GOFER_PATH_MAX],
-			const char **out);
+			const char **out, struct gofer_handle *handle);
 // These fill in what the request is about: `name` in a directory, or the node itself. The latter
 // gives -ESTALE if the node cannot be reached any more.
 MUST_USE long directory_call(struct node *dir, const char *name, struct gofer_request *request,

@@ -55,7 +55,7 @@ static long prepend(const char *buffer, char **path, const char *name)
 }
 
 long node_path(struct node *node, const char *name, char buffer[static GOFER_PATH_MAX],
-	       const char **out)
+	       const char **out, struct gofer_handle *handle)
 {
 	char *path = buffer + GOFER_PATH_MAX - 1;
 	*path = 0;
@@ -65,9 +65,16 @@ long node_path(struct node *node, const char *name, char buffer[static GOFER_PAT
 	const struct place *place = LIST_FIRST_ITEM(&node->places, struct place, node);
 	if (!place)
 		return -ENOENT;
+	if (!inode_is_dir(&node->inode) && place->parent) {
+		TRY(prepend(buffer, &path, place->name));
+		place = place->parent;
+	}
+	const char *directory_end = *path ? path - 1 : path;
+	uint64_t value = place->parent ? place->handle : 0; // the gofer holds the root itself
 	for (; place->parent; place = place->parent)
 		TRY(prepend(buffer, &path, place->name));
 	*out = path;
+	*handle = (struct gofer_handle){ value, value ? (uint32_t)(directory_end - path) : 0 };
 	return 0;
 }
 
@@ -85,7 +92,7 @@ static long call_by_path(struct node *node, const char *name, struct gofer_reque
 			 struct gofer_reply *reply)
 {
 	UNZEROED char buffer[GOFER_PATH_MAX];
-	TRY(node_path(node, name, buffer, &request.path));
+	TRY(node_path(node, name, buffer, &request.path, &request.handle));
 	return call(goferfs_of(node), &request, reply);
 }
 
@@ -94,9 +101,7 @@ long directory_call(struct node *dir, const char *name, struct gofer_request *re
 {
 	PASSAGE(passage);
 	TRY(gate_enter(goferfs_of(dir), false, &passage));
-	long result = call_by_path(dir, name, *request, reply);
-	// The host has put a symlink where we know a directory.
-	return result == -ELOOP ? -ESTALE : result;
+	return call_by_path(dir, name, *request, reply);
 }
 
 long node_call_locked(struct node *node, struct gofer_request *request, struct gofer_reply *reply)

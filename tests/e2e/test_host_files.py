@@ -26,8 +26,8 @@ class FilesTest(SandboxTest):
         """Gives a function that runs a line in a guest shell, and returns its line of output."""
         shell = self.start("bash", flags=flags, bufsize=1)
 
-        def ask(line):
-            shell.stdin.write(f"echo $({{ {line}; }} 2>/dev/null || echo failed)\n")
+        def ask(line, first=":"):
+            shell.stdin.write(f"{first}; echo $({{ {line}; }} 2>/dev/null || echo failed)\n")
             return shell.stdout.readline().strip()
 
         return ask
@@ -156,6 +156,30 @@ class Binds(FilesTest):
             self.host("rm -r data v2; echo file > v2")
             self.assertEqual(ask("cat v2 v2/key"), "file failed")
             self.host("rm v2")
+
+    def test_a_directory_stays_itself_when_the_host_renames_it(self):
+        self.host("mkdir -p current/in attic; touch current/old current/in/file")
+        ask = self.converse(self.rw)
+        self.assertEqual(ask("ls", first="cd current"), "in old")
+        self.host("mv current attic/retired; mkdir current; touch current/precious")
+        self.assertEqual(ask("rm old; mv in/file moved; ln moved in/link; ls"), "in moved")
+        self.assertEqual(
+            self.host("find * -type f | sort").split(),
+            ["attic/retired/in/link", "attic/retired/moved", "current/precious"],
+        )
+
+    def test_a_renamed_directory_is_protected_and_hidden_by_its_new_path(self):
+        self.host("mkdir -p tree/.git tree/a; echo key > tree/a/key")
+        tree = self.dir / "tree"
+        ask = self.converse(["--rw", tree, "--hide", tree / "later"])
+        self.assertEqual(ask("ls", first="cd tree/a"), "key")
+        self.host("mv tree/a tree/.git/hooks")
+        self.assertEqual(ask("cat key; touch pre-commit"), "key failed")
+        self.host("mv tree/.git/hooks tree/later")
+        self.assertEqual(ask("cat key || ls key"), "failed")
+        self.host("mv tree/later outside")
+        self.assertEqual(ask("cat key || touch new"), "failed")
+        self.assertEqual(self.host("ls outside"), "key\n")
 
     def test_inotify_reports_the_hosts_changes_and_the_guests_own_once(self):
         script = """import ctypes, os, struct

@@ -50,6 +50,66 @@ static void a_walk_gives_every_step_and_opens_the_last(void **state)
 	assert_int_equal(CALL(GOFER_OPEN, RW, .path = "a/b", .ino = UINT64_MAX), -ESTALE);
 }
 
+static struct gofer_handle handle_for(void **state, const char *name)
+{
+	assert_int_equal(CALL(GOFER_WALK, RW, .other = name), 0);
+	next_step();
+	return (struct gofer_handle){ next_step().attrs.handle, (uint32_t)strlen(name) };
+}
+
+static void a_handle_follows_its_directory_but_not_out_of_the_export(void **state)
+{
+	assert_int_equal(mkdir("rw/a", 0755) | mkdir("rw/deep", 0755), 0);
+	put_file("rw/a/file", "first");
+	struct gofer_handle a = handle_for(state, "a");
+	assert_int_equal(rename("rw/a", "rw/deep/b (deleted)") | mkdir("rw/a", 0755), 0);
+	put_file("rw/a/file", "second");
+	assert_int_equal(CALL(GOFER_OPEN, RW, .path = "a/file", .handle = a), 0);
+	assert_string_equal(text_of(reply.fd), "first");
+	assert_int_equal(CALL(GOFER_OPEN, RO, .path = "a/file", .handle = a), -ENOENT);
+
+	assert_int_equal(rename("rw/deep/b (deleted)", "rw/guarded/a"), 0);
+	assert_true(CALL(GOFER_REMOVE, RW, .path = "a/file", .handle = a) < 0);
+	assert_int_equal(rename("rw/guarded/a", "outside"), 0);
+	assert_int_equal(CALL(GOFER_OPEN, RW, .path = "a/file", .handle = a), -ENOENT);
+	assert_int_equal(CALL(GOFER_LIST, RW, .path = "a", .handle = a), -ENOENT);
+	assert_int_equal(CALL(GOFER_REMOVE, RW, .path = "a/file", .handle = a), -ENOENT);
+	assert_string_equal(text_at("outside/file"), "first");
+	assert_string_equal(text_at("rw/a/file"), "second");
+	for (a.len = 0; a.len < 9; a.len += 2 + (a.len == 4))
+		assert_int_equal(CALL(GOFER_OPEN, RW, .path = "a/file", .handle = a), -EINVAL);
+}
+
+static void an_evicted_handle_is_found_by_its_path_and_is_no_other(void **state)
+{
+	enum { MORE_THAN_ARE_KEPT = 4200 };
+	assert_int_equal(mkdir("rw/stays", 0755) | mkdir("rw/moves", 0755), 0);
+	struct gofer_handle stays = handle_for(state, "stays"), moves = handle_for(state, "moves");
+	char path[64];
+	for (int i = 0; i < MORE_THAN_ARE_KEPT; i++) {
+		(void)snprintf(path, sizeof path, "%d", i);
+		assert_int_equal(CREATE(RW, path, S_IFDIR), 0);
+	}
+	(void)snprintf(path, sizeof path, "/proc/%d/fd/%d", ((struct served *)*state)->gofer,
+		       MORE_THAN_ARE_KEPT);
+	assert_int_equal(HOST(readlink(path, (char *)buffer, 1)), -ENOENT);
+	assert_int_equal(rename("rw/moves", "rw/moved") | mkdir("rw/moves", 0755), 0);
+	assert_int_equal(CALL(GOFER_LIST, RW, .path = "stays", .handle = stays), 0);
+	assert_int_equal(CALL(GOFER_LIST, RW, .path = "moves", .handle = moves), -ENOENT);
+}
+
+static void a_directory_that_the_host_removed_is_let_go(void **state)
+{
+	assert_int_equal(mkdir("rw/a", 0755), 0);
+	struct gofer_handle a = handle_for(state, "a");
+	OWNED_FD events = { inotify_init1(0) };
+	assert_true(inotify_add_watch(events.raw, "rw/a", IN_DELETE_SELF) > 0);
+	assert_int_equal(rmdir("rw/a"), 0);
+	assert_int_equal(poll(&(struct pollfd){ events.raw, POLLIN }, 1, 120000), 1);
+	assert_int_equal(mkdir("rw/a", 0755), 0); // which may get its number
+	assert_int_equal(CALL(GOFER_LIST, RW, .path = "a", .handle = a), -ENOENT);
+}
+
 static void a_new_file_can_come_with_a_reader(void **state)
 {
 	assert_int_equal(CALL(GOFER_CREATE, RW, GOFER_CREATE_READER, S_IFREG | 0644, geteuid(),
@@ -545,6 +605,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_containers_gofer_connects_only_to_a_resolvers_port),
 		TEST_SERVED(a_walk_gives_every_step_and_opens_the_last),
+		TEST_SERVED(a_handle_follows_its_directory_but_not_out_of_the_export),
+		TEST_SERVED(an_evicted_handle_is_found_by_its_path_and_is_no_other),
+		TEST_SERVED(a_directory_that_the_host_removed_is_let_go),
 		TEST_SERVED(a_new_file_can_come_with_a_reader),
 		TEST_SERVED(a_new_files_reader_is_its_own_while_the_host_swaps_names),
 		TEST_SERVED(a_single_file_can_be_an_export),
