@@ -39,6 +39,7 @@ libraries = [
   dependency('libseccomp', static: true),
   dependency('liburing', static: true),
   dependency('json-c', static: true),
+  dependency('libmd', static: true),
   dependency('libxxhash').partial_dependency(compile_args: true),
 ]
 

@@ -55,6 +55,8 @@ sources += files(
   'oci/spec.c',
   'oci/update.c',
   'oci/users.c',
+  'store/facts.c',
+  'store/store.c',
   'support/child.c',
   'support/field.c',
   'support/given_path.c',

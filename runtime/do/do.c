@@ -21,6 +21,7 @@
 #include "runtime/do/report.h"
 #include "runtime/do/watchdog.h"
 #include "runtime/flags/settings.h"
+#include "runtime/store/store.h"
 #include "runtime/support/lasting.h"
 #include "sentry/syscall/profile.h"
 
@@ -46,6 +47,9 @@ static long plan(struct run *run)
 	o->view.has_layers = true;
 	run->host_cwd = o->process.cwd;
 	TRY(view_finish(&o->view, &o->process, do_options_variable(o, "HOME")));
+	const char *stores = store_top();
+	if (stores)
+		TRY(view_protect_all(&o->view, stores));
 	explain_withheld_home(o);
 	if (o->cwd) {
 		TRY(explain_hidden_directory(o, o->cwd));

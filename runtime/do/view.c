@@ -629,6 +629,19 @@ long view_protect(struct view *view, const char *path)
 	return is_exposed ? add_hidden(view, real) : 0;
 }
 
+// It is hidden from a reader too, who could hold its locks.
+long view_protect_all(struct view *view, const char *real)
+{
+	bool is_exposed = false;
+	PLACE_FOR_EACH(place, view) {
+		if (place->mount.writable && path_is_within(place->host_path, real))
+			return refuse("--rw", place->host_path,
+				      "the program could then change picket's store");
+		is_exposed |= place->host_path && path_is_below(real, place->host_path);
+	}
+	return is_exposed ? add_hidden(view, lasting_printf("%s", real)) : 0;
+}
+
 // Where the sandbox has the hidden path that holds its `path`, or NULL.
 static const char *blank_holding(struct view *view, const char *path)
 {

@@ -50,6 +50,8 @@ MUST_USE long view_apply_flags(struct view *view, const char *cwd);
 MUST_USE long view_finish(struct view *view, const struct process_spec *process, const char *home);
 // After that: hides a file of picket's own if the guest could change it.
 MUST_USE long view_protect(struct view *view, const char *path);
+// Likewise for a directory that need not exist yet, and of which no part may be written.
+MUST_USE long view_protect_all(struct view *view, const char *real);
 // Last of all: fills in the mounts, names, exports and hidden paths.
 void view_describe(struct view *view, struct container_spec *container, struct gofer_config *gofer);
 

@@ -116,6 +116,23 @@ class Destinations(WithTrees):
         self.assertEqual(setting, b"c\n")
         self.assertIn("could then change", self.refusal("--rw", "out:/x", "--keep", "out"))
 
+    def test_the_store_is_out_of_reach_even_before_it_exists(self):
+        options = {"env": ENV | {"XDG_DATA_HOME": str(self.data)}}
+        flags = ["--rw", f"{self.data}:/x"]
+        for script in (
+            "mkdir -p /x/picket/store",
+            "ln -sT sub /x/picket",
+            "mv -T /x/sub /x/picket",
+        ):
+            self.assertEqual(self.do("sh", "-c", script, flags=flags, **options).returncode, 1)
+        self.assertFalse((self.data / "picket/store").exists())
+        self.make_tree(self.data, {"picket/store/in/file": CANARY})
+        script = f"! {SEARCH} /x && ! touch /x/picket/store/new && ! mv /x/picket /x/old"
+        for flag in ("--ro", "--rw"):
+            self.shell(script, flags=[flag, f"{self.data}:/x"], **options)
+        result = self.do("true", flags=["--rw", self.data / "picket/store/in"], **options)
+        self.assertIn("could then change picket's store", result.stderr)
+
 
 class DestinationsAsUser(AsOrdinaryUser, Destinations):
     pass
