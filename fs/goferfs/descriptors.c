@@ -160,17 +160,18 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
 {
 	if (!append)
-		return host_write_file(fd_of(file), buf, pos, false);
+		return host_write(fd_of(file), buf, *pos, 0);
 	GUARD(&file->layer->lock);
-	return host_write_file(fd_of(file), buf, pos, true);
+	return host_append(file->account, fd_of(file), buf, pos);
 }
 
-// The descriptor's own offset is free for this, since nothing else uses it.
+// The inode's lock covers the descriptor's own offset, which appends use too.
 static long regular_seek(struct file *file, off_t offset, int whence)
 {
-	if (whence == SEEK_DATA || whence == SEEK_HOLE)
-		return HOST(lseek(fd_of(file).raw, offset, whence));
-	return file_seek_by_size(file, offset, whence);
+	if (whence != SEEK_DATA && whence != SEEK_HOLE)
+		return file_seek_by_size(file, offset, whence);
+	GUARD(&file->layer->lock);
+	return HOST(lseek(fd_of(file).raw, offset, whence));
 }
 
 static long regular_map(struct file *file, bool may_write, struct host_file **out)

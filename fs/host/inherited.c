@@ -18,7 +18,7 @@ static long shared_read(struct file *file, struct iobuf *buf)
 
 static long shared_write(struct file *file, struct iobuf *buf)
 {
-	return host_write(fd_of(file), buf, HOST_POSITION, file->flags & O_APPEND ? RWF_APPEND : 0);
+	return host_write_whole(file->account, fd_of(file), buf, HOST_POSITION, file->flags & O_APPEND ? RWF_APPEND : 0);
 }
 
 static long shared_seek(struct file *file, off_t offset, int whence)
@@ -33,7 +33,12 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
 {
-	return host_write_file(fd_of(file), buf, pos, append);
+	// The host appends if the caller opened it so, and its offset is not ours to move.
+	long wrote = TRY(host_write_whole(file->account, fd_of(file), buf, *pos, append ? RWF_APPEND : 0));
+	struct stat status;
+	if (append && host_status(fd_of(file), &status) == 0)
+		*pos = MAX(status.st_size - wrote, 0L);
+	return wrote;
 }
 
 // We cannot reopen the descriptor with less access, so a stub gets it only if its guest already

@@ -19,10 +19,15 @@ static void bounce_free(struct bounce *bounce)
 	mem_free(bounce->heap);
 }
 
-static void bounce_init(struct bounce *bounce, size_t wanted)
+// With an account, it is as large as the transfer. The guest's own copy is in memory too, so it
+// takes only a part of the room.
+static void bounce_init(struct bounce *bounce, size_t wanted, struct account *account)
 {
-	wanted = MIN(wanted, (size_t)LARGE_PIECE);
-	bounce->heap = wanted > SMALL_PIECE ? mem_alloc_raw(&kernel_account, wanted) : NULL;
+	size_t whole = account ? MIN(wanted, account_room(account, USE_FILE_DATA) / 4) : 0;
+	bounce->heap = whole > LARGE_PIECE ? mem_alloc_raw(account, whole) : NULL;
+	wanted = bounce->heap ? whole : MIN(wanted, (size_t)LARGE_PIECE);
+	if (!bounce->heap && wanted > SMALL_PIECE)
+		bounce->heap = mem_alloc_raw(&kernel_account, wanted);
 	bounce->data = bounce->heap ? bounce->heap : bounce->small;
 	bounce->size = bounce->heap ? wanted : SMALL_PIECE;
 }
@@ -51,7 +56,7 @@ long host_read(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 	if (is_direct(buf))
 		return transfer_directly(SYS_preadv2, fd, buf, pos, flags);
 	UNZEROED CLEANUP(bounce_free) struct bounce bounce;
-	bounce_init(&bounce, buf->left);
+	bounce_init(&bounce, buf->left, NULL);
 	long done = 0;
 	while (buf->left) {
 		struct iovec piece = { bounce.data, MIN(buf->left, bounce.size) };
@@ -67,12 +72,12 @@ long host_read(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 	return done;
 }
 
-long host_write(hostfd fd, struct iobuf *buf, off_t pos, int flags)
+long host_write_whole(struct account *account, hostfd fd, struct iobuf *buf, off_t pos, int flags)
 {
 	if (is_direct(buf))
 		return transfer_directly(SYS_pwritev2, fd, buf, pos, flags);
 	UNZEROED CLEANUP(bounce_free) struct bounce bounce;
-	bounce_init(&bounce, buf->left);
+	bounce_init(&bounce, buf->left, account);
 	long done = 0;
 	while (buf->left) {
 		long got = iobuf_read(buf, bounce.data, bounce.size);
@@ -90,14 +95,16 @@ long host_write(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 	return done;
 }
 
-long host_write_file(hostfd fd, struct iobuf *buf, off_t *pos, bool append)
+long host_write(hostfd fd, struct iobuf *buf, off_t pos, int flags)
 {
-	if (!append)
-		return host_write(fd, buf, *pos, 0);
-	long wrote = TRY(host_write(fd, buf, 0, RWF_APPEND));
-	struct stat status;
-	if (host_status(fd, &status) == 0)
-		*pos = MAX(status.st_size - wrote, 0L);
+	return host_write_whole(NULL, fd, buf, pos, flags);
+}
+
+// Others may append at any time, so only the descriptor's offset says where this one went.
+long host_append(struct account *account, hostfd fd, struct iobuf *buf, off_t *pos)
+{
+	long wrote = TRY(host_write_whole(account, fd, buf, HOST_POSITION, RWF_APPEND));
+	*pos = MAX(HOST(lseek(fd.raw, 0, SEEK_CUR)) - wrote, 0L);
 	return wrote;
 }
 

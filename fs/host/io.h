@@ -11,8 +11,11 @@
 // `flags` are preadv2's. Each stops at the first short transfer.
 MUST_USE long host_read(hostfd fd, struct iobuf *buf, off_t pos, int flags);
 MUST_USE long host_write(hostfd fd, struct iobuf *buf, off_t pos, int flags);
-// A file's pwrite operation.
-MUST_USE long host_write_file(hostfd fd, struct iobuf *buf, off_t *pos, bool append);
+// In one host call, so that nobody else's write lands inside it. `account` pays for the copy.
+MUST_USE long host_write_whole(struct account *account, hostfd fd, struct iobuf *buf, off_t pos,
+			       int flags);
+// The same at the file's end, and sets *pos to where that was. It uses the descriptor's offset.
+MUST_USE long host_append(struct account *account, hostfd fd, struct iobuf *buf, off_t *pos);
 
 MUST_USE long host_status(hostfd fd, struct stat *out);
 // Copies all but the numbers and the owner, which our user namespace hides.
