@@ -60,6 +60,9 @@ enum gofer_op {
 	// change.
 	GOFER_FOLLOW,
 	GOFER_MAILBOX, // Given the file of base/mailbox.h, the channel uses it from this reply on.
+	// number (the holder), flags (LOCK_SH, LOCK_EX or LOCK_UN). The gofer keeps a flock on a
+	// directory for that holder. It never waits, and LOCK_UN needs no path.
+	GOFER_FLOCK,
 	GOFER_OP_COUNT,
 };
 
@@ -124,6 +127,7 @@ struct gofer_entry {
 // These two have no padding, and travel as they are.
 struct gofer_statfs {
 	uint64_t type, block_size, blocks, blocks_free, blocks_available, files, files_free;
+	uint64_t is_system; // the export is one of the host's system directories
 };
 
 struct gofer_resident {

@@ -48,6 +48,7 @@ static const struct {
 	[GOFER_UNWATCH] = { serve_unwatch },
 	[GOFER_REOPEN_MEMFD] = { serve_reopen_memfd },
 	[GOFER_RESIDENT] = { serve_resident },
+	[GOFER_FLOCK] = { serve_flock },
 	[GOFER_RELAY] = { serve_relay },
 	[GOFER_FOLLOW] = { serve_follow },
 	[GOFER_MAILBOX] = { serve_mailbox },
@@ -97,6 +98,8 @@ static bool serve_one(struct channel *channel)
 					   : dispatch(&x, cursor_of(channel->request, (size_t)len),
 						      &passed));
 	target_drop_anchors();
+	// Later, this close could take an error that is due to the guest's.
+	hostfd_close(&passed);
 	OWNED_FD given = x.reply_fd;
 	OWNED_FD spare = x.reply_spare;
 	struct iovec parts[] = { { &result, sizeof result },

@@ -1,6 +1,7 @@
 // The gofer's allowlist. Its mounts, not these rules, decide which files it can reach.
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
@@ -35,6 +36,8 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(truncate, "sizes"),
 	ALLOW_ANY(utimensat, "times"),
 	ALLOW_ANY(fsync, "directories"),
+	ALLOW(flock, "a guest's lock on a directory", PIN(1, LOCK_SH | LOCK_NB)),
+	ALLOW(flock, "a guest's lock on a directory", PIN(1, LOCK_EX | LOCK_NB)),
 	ALLOW_ANY(syncfs, "a writable export"),
 	ALLOW_ANY(getxattr, "extended attributes"),
 	ALLOW_ANY(lgetxattr, "recorded owners"),

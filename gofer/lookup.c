@@ -175,7 +175,10 @@ long serve_statfs(struct exchange *x)
 					.blocks_free = host.f_bfree,
 					.blocks_available = host.f_bavail,
 					.files = host.f_files,
-					.files_free = host.f_ffree };
+					.files_free = host.f_ffree,
+					.is_system =
+						x->request.export < server.export_count &&
+						server.exports[x->request.export].public_only };
 	return put_bytes(&x->reply, &figures, sizeof figures);
 }
 

@@ -9,6 +9,7 @@ sources += files(
   'denial.c',
   'dns.c',
   'filter.c',
+  'flock.c',
   'flow.c',
   'handles.c',
   'http_request.c',

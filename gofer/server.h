@@ -31,6 +31,7 @@ serve_function serve_create, serve_link, serve_remove, serve_rename, serve_setat
 serve_function serve_xattr_get, serve_xattr_set, serve_xattr_list, serve_xattr_remove;
 serve_function serve_notifier, serve_watch, serve_unwatch, serve_follow;
 serve_function serve_reopen_memfd, serve_resident;
+serve_function serve_flock;
 serve_function serve_relay;
 
 // Keeps this thread on the CPU from which its requests come.

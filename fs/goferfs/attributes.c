@@ -42,17 +42,11 @@ static struct timespec time_to_set(const struct attr_change *change, unsigned bi
 	return change->mask & ATTR_TIMES_NOW ? (struct timespec){ .tv_nsec = UTIME_NOW } : time;
 }
 
-static struct host_file *writer_of_node(struct node *node)
-{
-	GUARD(&nodes_lock);
-	return node->writer ? host_file_get(node->writer) : NULL;
-}
-
 long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 {
 	struct node *node = node_of(inode);
 	unsigned mask = change->mask;
-	OWNED(host_file) writer = mask & ATTR_SIZE ? writer_of_node(node) : NULL;
+	OWNED(host_file) writer = mask & ATTR_SIZE ? node_writer(node) : NULL;
 	if (writer) {
 		TRY(HOST(ftruncate(writer->fd.raw, change->size)));
 		node->stale = true;

@@ -50,6 +50,11 @@ static struct host_file *held(struct host_file *const *slot)
 	return *slot ? host_file_get(*slot) : NULL;
 }
 
+struct host_file *node_writer(struct node *node)
+{
+	return held(&node->writer);
+}
+
 struct host_file *node_descriptor(struct node *node)
 {
 	GUARD(&nodes_lock);
@@ -196,7 +201,12 @@ static void regular_read_ahead(struct file *file, off_t offset, off_t len)
 
 static struct host_file *regular_host_for_locks(struct file *file)
 {
-	return goferfs_of(node_of(file->layer))->cached ? NULL : file->private;
+	return node_repeats_locks(node_of(file->layer)) ? file->private : NULL;
+}
+
+static long regular_flush(struct file *file)
+{
+	return file->close_may_fail ? node_flush(node_of(file->layer), fd_of(file)) : 0;
 }
 
 static const struct file_ops regular_ops = {
@@ -208,6 +218,7 @@ static const struct file_ops regular_ops = {
 	.allocate = regular_allocate,
 	.read_ahead = regular_read_ahead,
 	.host_for_locks = regular_host_for_locks,
+	.flush = regular_flush,
 	.release = regular_release,
 };
 
@@ -239,6 +250,7 @@ long regular_open(struct node *node, struct file *file)
 	}
 	file->ops = &regular_ops;
 	file->private = host;
+	file->close_may_fail = file->writable && node_check_close_may_fail(node);
 	return 0;
 }
 

@@ -28,6 +28,7 @@ const struct inode_ops node_ops = {
 	.getxattr = goferfs_getxattr,
 	.setxattr = goferfs_setxattr,
 	.listxattr = goferfs_listxattr,
+	.flock = goferfs_flock,
 	.watches_changed = goferfs_watches_changed,
 	.catch_up = goferfs_catch_up,
 	.release = node_release,

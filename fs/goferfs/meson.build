@@ -10,5 +10,6 @@ sources += files(
   'lookup.c',
   'node.c',
   'request.c',
+  'sharing.c',
   'watch.c',
 )

@@ -80,6 +80,8 @@ struct goferfs {
 	struct mutex syncing; // RANK_GOFER; so that no sync returns ahead of one that it relies on
 	struct notifier notifier;
 	struct follower follower;
+	_Atomic enum { LOCKS_UNDECIDED, LOCKS_REPEATED, LOCKS_INSIDE } locks;
+	_Atomic dev_t local_dev; // the last that was found to be local; 0 is none
 
 	// Under nodes_lock.
 	struct hash_table nodes;
@@ -101,7 +103,9 @@ struct node {
 	char *target;		  // of a symlink
 	struct mutex busy;	  // RANK_GOFER
 	_Atomic uint64_t made_at; // if the guest made it, a lookup_serial from before that
-	atomic_bool stale;	  // the attributes are known to be old
+	atomic_bool close_may_fail;
+	_Atomic int flush_error; // for the next close of a file that writes
+	atomic_bool stale;	 // the attributes are known to be old
 
 	// Under nodes_lock.
 	bool hashed;
@@ -220,6 +224,7 @@ void node_keep_reader(struct node *node, hostfd fd);
 void node_keep_writer(struct node *node, hostfd fd);
 // Whichever descriptor the node has, or NULL.
 struct host_file *node_descriptor(struct node *node);
+struct host_file *node_writer(struct node *node);
 void node_close_descriptors(struct node *node);
 // Takes the attributes from the descriptor.
 MUST_USE long node_refresh(struct node *node, struct host_file *host);
@@ -244,6 +249,15 @@ void directory_note_use(struct node *dir);
 // Stops following a directory whose path now leads somewhere else.
 void directory_unfollow(struct node *dir);
 void node_unfollow_locked(struct node *dir);
+
+// sharing.c
+bool node_repeats_locks(struct node *node);
+long goferfs_flock(struct inode *dir, uint64_t holder, int type);
+// After an open for writing. Tells whether the host may report a failed write only at a close.
+bool node_check_close_may_fail(struct node *node);
+// The gofer closes a descriptor that it is sent, and so would get such a report. Call this first.
+void node_flush_early(struct node *node);
+MUST_USE long node_flush(struct node *node, hostfd fd);
 
 // watch.c
 void goferfs_watches_changed(struct inode *inode);

@@ -108,6 +108,7 @@ long node_call_locked(struct node *node, struct gofer_request *request, struct g
 {
 	OWNED(host_file) host = node_descriptor(node);
 	if (host) {
+		node_flush_early(node);
 		struct gofer_request by_descriptor = *request;
 		by_descriptor.fd = &host->fd;
 		return call(goferfs_of(node), &by_descriptor, reply);

@@ -18,7 +18,8 @@ static long shared_read(struct file *file, struct iobuf *buf)
 
 static long shared_write(struct file *file, struct iobuf *buf)
 {
-	return host_write_whole(file->account, fd_of(file), buf, HOST_POSITION, file->flags & O_APPEND ? RWF_APPEND : 0);
+	return host_write_whole(file->account, fd_of(file), buf, HOST_POSITION,
+				file->flags & O_APPEND ? RWF_APPEND : 0);
 }
 
 static long shared_seek(struct file *file, off_t offset, int whence)
@@ -34,7 +35,8 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
 {
 	// The host appends if the caller opened it so, and its offset is not ours to move.
-	long wrote = TRY(host_write_whole(file->account, fd_of(file), buf, *pos, append ? RWF_APPEND : 0));
+	long wrote = TRY(
+		host_write_whole(file->account, fd_of(file), buf, *pos, append ? RWF_APPEND : 0));
 	struct stat status;
 	if (append && host_status(fd_of(file), &status) == 0)
 		*pos = MAX(status.st_size - wrote, 0L);
@@ -62,6 +64,16 @@ static long regular_allocate(struct file *file, int mode, off_t offset, off_t le
 	return HOST(fallocate(fd_of(file).raw, mode, offset, len));
 }
 
+static struct host_file *regular_host_for_locks(struct file *file)
+{
+	return inherited_of(file)->host;
+}
+
+static long regular_flush(struct file *file)
+{
+	return file->writable ? host_flush(fd_of(file)) : 0;
+}
+
 // The file that we were given: its offset is the host's, which others may share.
 static const struct file_ops shared_ops = {
 	.read = shared_read,
@@ -72,6 +84,8 @@ static const struct file_ops shared_ops = {
 	.map = regular_map,
 	.sync = regular_sync,
 	.allocate = regular_allocate,
+	.host_for_locks = regular_host_for_locks,
+	.flush = regular_flush,
 };
 
 static const struct file_ops reopened_ops = {
@@ -80,6 +94,8 @@ static const struct file_ops reopened_ops = {
 	.map = regular_map,
 	.sync = regular_sync,
 	.allocate = regular_allocate,
+	.host_for_locks = regular_host_for_locks,
+	.flush = regular_flush,
 };
 
 static bool has_position(const struct inode *inode)

@@ -1,5 +1,6 @@
 #include "fs/host/io.h"
 
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
@@ -106,6 +107,13 @@ long host_append(struct account *account, hostfd fd, struct iobuf *buf, off_t *p
 	long wrote = TRY(host_write_whole(account, fd, buf, HOST_POSITION, RWF_APPEND));
 	*pos = MAX(HOST(lseek(fd.raw, 0, SEEK_CUR)) - wrote, 0L);
 	return wrote;
+}
+
+// Linux flushes at the close of each descriptor, not only of the last.
+long host_flush(hostfd fd)
+{
+	int copy = fcntl(fd.raw, F_DUPFD_CLOEXEC, 0);
+	return HOST(copy < 0 ? fsync(fd.raw) : close(copy));
 }
 
 long host_status(hostfd fd, struct stat *out)

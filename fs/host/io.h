@@ -16,6 +16,8 @@ MUST_USE long host_write_whole(struct account *account, hostfd fd, struct iobuf 
 			       int flags);
 // The same at the file's end, and sets *pos to where that was. It uses the descriptor's offset.
 MUST_USE long host_append(struct account *account, hostfd fd, struct iobuf *buf, off_t *pos);
+// What closing it would give. NFS and FUSE report failed writes there.
+MUST_USE long host_flush(hostfd fd);
 
 MUST_USE long host_status(hostfd fd, struct stat *out);
 // Copies all but the numbers and the owner, which our user namespace hides.

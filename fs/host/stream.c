@@ -43,6 +43,7 @@ const struct filter_rule host_file_rules[] = {
 	ALLOW_ANY(fallocate, "reserve and punch host files"),
 	ALLOW_ANY(fsync, "flush a host file"),
 	ALLOW(fcntl, "how an inherited file was opened", PIN(1, F_GETFL)),
+	ALLOW(fcntl, "a copy to close, for the errors that come then", PIN(1, F_DUPFD_CLOEXEC)),
 	ALLOW(poll, "whether an inherited stream is ready", PIN(1, 1), PIN(2, 0)),
 	ALLOW(kill, "end a call that blocks on an inherited stream", PIN(1, NUDGE_SIGNAL)),
 	ALLOW_ANY(rt_sigprocmask, "let that signal in"),

@@ -204,6 +204,12 @@ static long layered_open(struct inode *inode, struct file *file)
 				   : overlay_open_regular(layered_of(inode), file);
 }
 
+static struct inode *layered_lower_for_locks(struct inode *inode)
+{
+	const struct layered *layered = layered_of(inode);
+	return layered->lower && !layered->has_data ? inode_get(layered->lower->inode) : NULL;
+}
+
 static const struct inode_ops layered_ops = {
 	.lookup = overlay_lookup,
 	.create = overlay_create,
@@ -217,6 +223,7 @@ static const struct inode_ops layered_ops = {
 	.getxattr = layered_getxattr,
 	.setxattr = layered_setxattr,
 	.listxattr = layered_listxattr,
+	.lower_for_locks = layered_lower_for_locks,
 	.release = layered_release,
 };
 

@@ -78,10 +78,11 @@ struct file_ops {
 	long (*allocate)(struct file *file, int mode, off_t offset, off_t len);
 	void (*read_ahead)(struct file *file, off_t offset, off_t len); // 0 is to the end
 	// Borrowed: a descriptor on which to repeat the file's locks, so that the host sees them.
+	// NULL if they stay in the sandbox.
 	struct host_file *(*host_for_locks)(struct file *file);
 	void (*show_fdinfo)(struct file *file, struct text *out);
-	// Runs for each descriptor that is closed, with no lock held.
-	void (*flush)(struct file *file);
+	// Runs for each descriptor that is closed, with no lock held, and gives close's result.
+	long (*flush)(struct file *file);
 	// Frees `private`.
 	void (*release)(struct file *file);
 	// O_ASYNC works on it although its inode has no type.
@@ -103,6 +104,7 @@ struct file {
 	bool readable, writable;    // both false for O_PATH
 	bool counted, denies_write; // in inode.writers or inode.readers
 	bool created;		    // by the open that made this
+	bool close_may_fail;	    // so that a stub may not answer it
 	_Atomic int flags;	    // open's; O_CREAT and its kind are gone once it is open
 
 	// For sentry/poll. The callback runs first on release, with no lock held.

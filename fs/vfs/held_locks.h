@@ -1,6 +1,8 @@
 // The locks and leases that are held on an inode. For fs/vfs only.
 //
 // Locking: locks_lock covers every list here. An inode's struct inode_locks stays until it goes.
+//          Its `changing` comes first, and is held while record locks or flocks come or go, so that
+//          locks_lock need not be while the host takes one.
 #pragma once
 
 #include "fs/vfs/locks.h"
@@ -12,8 +14,11 @@ struct inode_locks {
 	struct waitq released;
 	struct list_node node; // in locked_inodes while `held` is not empty
 	const struct inode *inode;
-	// The host descriptors that hold all that the guest's owners hold together, or NULL.
+
+	struct mutex changing; // RANK_INODE; covers the rest
+	// What holds on the host all that the guest's owners hold together, or NULL.
 	struct host_file *host_ranges, *host_flock;
+	struct inode *host_directory;
 };
 
 struct held_lock {
@@ -38,10 +43,11 @@ struct inode_locks *locks_of(struct inode *inode, struct account *account);
 void held_add_locked(struct inode_locks *locks, struct held_lock *fresh);
 void held_remove_locked(struct inode_locks *locks, struct held_lock *held);
 
-// NULL unless the file's locks are repeated on the host.
-struct host_file *host_for_locks(struct file *file);
-MUST_USE long host_lock_acquire_locked(struct inode_locks *locks, struct file *file,
-				       const struct file_lock *wanted);
-void host_lock_release_locked(struct inode_locks *locks, off_t first, off_t last);
-// As lock_test. `locks` may be NULL.
-void host_lock_test_locked(struct inode_locks *locks, struct file *file, struct file_lock *wanted);
+// These need `changing`, and take locks_lock.
+MUST_USE long host_lock_acquire(struct inode_locks *locks, struct file *file,
+				const struct file_lock *wanted);
+// Releases the host's flock, and its locks on these bytes, unless a guest still holds them.
+void host_lock_release(struct inode_locks *locks, off_t first, off_t last);
+// As lock_test.
+MUST_USE long host_lock_test(struct inode_locks *locks, struct file *file,
+			     struct file_lock *wanted);

@@ -149,6 +149,12 @@ struct inode_ops {
 			 int flags);
 	long (*listxattr)(struct inode *inode, char *names, size_t size);
 
+	// For an overlay: the file whose contents it still shows, with a reference, or NULL.
+	struct inode *(*lower_for_locks)(struct inode *inode);
+	// For a directory of the host's: repeats a flock there, without waiting. `holder` is a
+	// number that stands for one lock until F_UNLCK.
+	long (*flock)(struct inode *dir, uint64_t holder, int type);
+
 	// For files that change behind our back. The first runs after a watch is added or has
 	// ended. While `reports_changes` is set, the second runs in place of each NOTIFY_CHANGES
 	// event, and passes on what has happened through notify_reported.

@@ -32,6 +32,7 @@ struct inode_locks *locks_of(struct inode *inode, struct account *account)
 	if (!locks)
 		return NULL;
 	waitq_init(&locks->released);
+	mutex_init(&locks->changing, RANK_INODE);
 	locks->inode = inode;
 	inode->locks = locks;
 	return locks;
@@ -133,8 +134,9 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 	return 0;
 }
 
-static void drop_all_locked(struct inode_locks *locks, const void *owner, enum file_lock_kind kind)
+static void drop_all(struct inode_locks *locks, const void *owner, enum file_lock_kind kind)
 {
+	GUARD(&locks_lock);
 	LIST_FOR_EACH(held, &locks->held, struct held_lock, node)
 		if (held->lock.owner == owner && held->lock.kind == kind)
 			held_remove_locked(locks, held);
@@ -155,29 +157,17 @@ static bool would_deadlock_locked(const void *owner, const void *blocker)
 	return blocker == owner;
 }
 
-// If it gives -EAGAIN, `blocked` has been noted for the detection of deadlocks.
-static long lock_try(struct inode_locks *locks, struct file *file, const struct file_lock *wanted,
-		     struct blocked_owner *blocked)
+// Gives -EAGAIN for a conflict with a guest, and notes `blocked` for the detection of deadlocks.
+static long lock_check(struct inode_locks *locks, const struct file_lock *wanted,
+		       struct blocked_owner *blocked)
 {
 	GUARD(&locks_lock);
 	if (blocked)
 		list_remove(&blocked_owners, &blocked->node);
 	const struct file_lock *conflict = find_conflict_locked(locks, wanted);
-	if (!conflict && wanted->type != F_UNLCK && locks->count >= LOCKS_MAX)
-		return -ENOLCK;
-	long result = conflict ? -EAGAIN : host_lock_acquire_locked(locks, file, wanted);
-	// Converting a flock gives up the old one first, even if the new one must wait.
-	if (result == -EAGAIN && wanted->kind == FILE_LOCK_FLOCK)
-		drop_all_locked(locks, wanted->owner, FILE_LOCK_FLOCK);
-	if (result == 0) {
-		// Whoever waited for this owner looks again, and until then waits for nobody.
-		LIST_FOR_EACH(other, &blocked_owners, struct blocked_owner, node)
-			if (other->blocker == wanted->owner && other->locks == locks)
-				other->blocker = NULL;
-		result = apply_locked(locks, file->account, *wanted);
-	}
-	host_lock_release_locked(locks, wanted->first, wanted->last);
-	if (conflict && blocked && wanted->kind == FILE_LOCK_POSIX) {
+	if (!conflict)
+		return wanted->type != F_UNLCK && locks->count >= LOCKS_MAX ? -ENOLCK : 0;
+	if (blocked && wanted->kind == FILE_LOCK_POSIX) {
 		if (would_deadlock_locked(wanted->owner, conflict->owner))
 			return -EDEADLK;
 		*blocked = (struct blocked_owner){ .owner = wanted->owner,
@@ -185,6 +175,34 @@ static long lock_try(struct inode_locks *locks, struct file *file, const struct 
 						   .locks = locks };
 		list_append(&blocked_owners, &blocked->node);
 	}
+	return -EAGAIN;
+}
+
+static long lock_record(struct inode_locks *locks, struct account *account,
+			const struct file_lock *wanted)
+{
+	GUARD(&locks_lock);
+	// Whoever waited for this owner looks again, and until then waits for nobody.
+	LIST_FOR_EACH(other, &blocked_owners, struct blocked_owner, node)
+		if (other->blocker == wanted->owner && other->locks == locks)
+			other->blocker = NULL;
+	return apply_locked(locks, account, *wanted);
+}
+
+// Sets *polls if it is the host that refuses.
+static long lock_try(struct inode_locks *locks, struct file *file, const struct file_lock *wanted,
+		     struct blocked_owner *blocked, bool *polls)
+{
+	GUARD(&locks->changing);
+	long checked = lock_check(locks, wanted, blocked);
+	*polls = checked == 0;
+	long result = checked ?: host_lock_acquire(locks, file, wanted);
+	// Converting a flock gives up the old one first, even if the new one must wait.
+	if (result < 0 && wanted->kind == FILE_LOCK_FLOCK)
+		drop_all(locks, wanted->owner, FILE_LOCK_FLOCK);
+	if (result == 0)
+		result = lock_record(locks, file->account, wanted);
+	host_lock_release(locks, wanted->first, wanted->last);
 	return result;
 }
 
@@ -193,14 +211,14 @@ long lock_set(struct file *file, const struct file_lock *wanted, bool wait)
 	struct inode_locks *locks = locks_of(file->inode, file->account);
 	if (!locks)
 		return -ENOLCK;
-	long result = lock_try(locks, file, wanted, NULL);
+	bool polls;
+	long result = lock_try(locks, file, wanted, NULL, &polls);
 	if (result != -EAGAIN || !wait)
 		return result;
 	WAITING_ON(&locks->released, WAIT_ANY_EVENT);
 	struct blocked_owner blocked = { 0 };
-	while ((result = lock_try(locks, file, wanted, &blocked)) == -EAGAIN) {
-		result = wait_interruptible(
-			host_for_locks(file) ? deadline_after(HOST_RETRY_INTERVAL) : NEVER);
+	while ((result = lock_try(locks, file, wanted, &blocked, &polls)) == -EAGAIN) {
+		result = wait_interruptible(polls ? deadline_after(HOST_RETRY_INTERVAL) : NEVER);
 		if (result == -ERESTARTSYS)
 			break;
 	}
@@ -220,26 +238,35 @@ static const struct file_lock *find_own_locked(struct inode_locks *locks,
 }
 
 // A test for F_UNLCK asks for the owner's own lock.
-void lock_test(struct file *file, struct file_lock *wanted)
+static bool find_among_guests(struct inode_locks *locks, struct file_lock *wanted)
 {
 	GUARD(&locks_lock);
-	struct inode_locks *locks = file->inode->locks;
-	bool own = wanted->type == F_UNLCK;
 	const struct file_lock *found =
-		locks ? (own ? find_own_locked : find_conflict_locked)(locks, wanted) : NULL;
+		(wanted->type == F_UNLCK ? find_own_locked : find_conflict_locked)(locks, wanted);
 	if (found)
 		*wanted = *found;
-	else if (!own)
-		host_lock_test_locked(locks, file, wanted);
+	return found;
+}
+
+long lock_test(struct file *file, struct file_lock *wanted)
+{
+	struct inode_locks *locks = locks_of(file->inode, file->account);
+	if (!locks)
+		return -ENOLCK;
+	GUARD(&locks->changing);
+	if (find_among_guests(locks, wanted) || wanted->type == F_UNLCK)
+		return 0;
+	return host_lock_test(locks, file, wanted);
 }
 
 void locks_release_owner(struct file *file, const void *owner)
 {
-	if (likely(!file->inode->locks))
+	struct inode_locks *locks = file->inode->locks;
+	if (likely(!locks))
 		return;
-	GUARD(&locks_lock);
-	drop_all_locked(file->inode->locks, owner, FILE_LOCK_POSIX);
-	host_lock_release_locked(file->inode->locks, 0, INT64_MAX);
+	GUARD(&locks->changing);
+	drop_all(locks, owner, FILE_LOCK_POSIX);
+	host_lock_release(locks, 0, INT64_MAX);
 }
 
 void locks_release_file(struct file *file)
@@ -247,11 +274,11 @@ void locks_release_file(struct file *file)
 	struct inode_locks *locks = file->inode->locks;
 	if (likely(!locks))
 		return;
-	GUARD(&locks_lock);
-	LIST_FOR_EACH(held, &locks->held, struct held_lock, node)
-		if (held->lock.owner == file)
-			held_remove_locked(locks, held);
-	host_lock_release_locked(locks, 0, INT64_MAX);
+	GUARD(&locks->changing);
+	drop_all(locks, file, FILE_LOCK_OFD);
+	drop_all(locks, file, FILE_LOCK_FLOCK);
+	drop_all(locks, file, FILE_LOCK_LEASE);
+	host_lock_release(locks, 0, INT64_MAX);
 }
 
 static void held_show(const struct held_lock *held, const struct inode *inode, struct text *out)

@@ -23,7 +23,7 @@ struct file_lock {
 // Takes or gives up a lock. Gives -EAGAIN if it conflicts and may not wait.
 MUST_USE long lock_set(struct file *file, const struct file_lock *wanted, bool wait);
 // Replaces *wanted by a lock that conflicts with it, or sets its type to F_UNLCK.
-void lock_test(struct file *file, struct file_lock *wanted);
+MUST_USE long lock_test(struct file *file, struct file_lock *wanted);
 // What closing any descriptor of the file does to the POSIX locks of `owner`.
 void locks_release_owner(struct file *file, const void *owner);
 void locks_release_file(struct file *file);

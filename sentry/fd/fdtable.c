@@ -99,15 +99,15 @@ struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
 }
 
 // `file` may be NULL.
-static void file_close(struct fdtable *table, struct file *file)
+static long file_close(struct fdtable *table, struct file *file)
 {
 	if (!file)
-		return;
-	if (file->ops->flush)
-		file->ops->flush(file);
+		return 0;
+	long result = file->ops->flush ? file->ops->flush(file) : 0;
 	if (!(file->flags & O_PATH))
 		locks_release_owner(file, table);
 	file_put(file);
+	return result;
 }
 
 void fdtable_put(struct fdtable *table)
@@ -260,8 +260,7 @@ long fd_close(struct fdtable *table, int fd)
 		file = table->slots[fd].file;
 		slot_set_locked(table, fd, NULL, false);
 	}
-	file_close(table, file);
-	return 0;
+	return file_close(table, file);
 }
 
 void fdtable_delegate_close(struct fdtable *table, int fd, struct answers *delegate)

@@ -61,7 +61,7 @@ static long range_of(struct file *file, const struct flock *asked, struct file_l
 static long report_conflict(struct task *t, struct file *file, struct file_lock *lock,
 			    struct flock *answer, gaddr at)
 {
-	lock_test(file, lock);
+	TRY(lock_test(file, lock));
 	answer->l_type = (short)lock->type;
 	if (lock->type != F_UNLCK) {
 		answer->l_whence = SEEK_SET;

@@ -96,7 +96,7 @@ static struct waitq *queue_waitq(struct file *file)
 	return &queue_of(file)->changed;
 }
 
-static void queue_flush(struct file *file)
+static long queue_flush(struct file *file)
 {
 	struct mqueue *queue = queue_of(file);
 	const struct task *t = task_current();
@@ -104,6 +104,7 @@ static void queue_flush(struct file *file)
 	GUARD(&queue->lock);
 	if (t && queue->notice.process == t->process->pid)
 		SWAP(queue->notice, cancelled);
+	return 0;
 }
 
 static void queue_close(struct file *file)

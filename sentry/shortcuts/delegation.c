@@ -54,6 +54,8 @@ static bool begin(struct task *t, int fd, struct inode *inode, uint32_t rights)
 
 static uint32_t rights_to(const struct file *file)
 {
+	if (file->close_may_fail)
+		return 0;
 	if (!file->layer
 		     ->is_delegable) // a device such as /dev/urandom keeps nothing for its opener
 		return inode_type(file->inode) == S_IFCHR && !file->ops->release ? MAY_CLOSE : 0;
