@@ -83,6 +83,19 @@ static void read_user_namespace(struct field linux_part, struct container_spec *
 	}
 }
 
+// A kind that is left out stands for the host's namespace.
+static void check_not_the_hosts(struct field list, unsigned listed, bool is_podmans)
+{
+	if (!(listed & CLONE_NEWIPC))
+		field_refuse(list, "has no ipc namespace, but the host's is never shared");
+	if (listed & CLONE_NEWPID)
+		return;
+	// Rootless `podman cp` works only on such a container.
+	if (!is_podmans || !is_rootless())
+		field_refuse(list, "has no pid namespace, but the host's is never shared");
+	log_warning("the host's pid namespace is never shared: the container has its own");
+}
+
 static void read_namespaces(struct field linux_part, struct oci_config *config)
 {
 	static const struct {
@@ -97,8 +110,7 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		      { "time", CLONE_NEWTIME },
 		      { "user", CLONE_NEWUSER } };
 	struct joining joining = { 0 };
-	unsigned listed = 0;
-	bool has_users = false;
+	unsigned listed = 0, listed_kinds = 0;
 	struct field list = field_at(linux_part, "namespaces");
 	for (size_t i = 0; i < field_count(list); i++) {
 		struct field entry = field_item(list, i), path = field_at(entry, "path");
@@ -114,7 +126,7 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		if (listed & 1U << k)
 			field_refuse(field_at(entry, "type"), "is '%s' for the second time", type);
 		listed |= 1U << k;
-		has_users |= kinds[k].joinable == CLONE_NEWUSER;
+		listed_kinds |= kinds[k].joinable;
 		if (kinds[k].joinable == CLONE_NEWNET)
 			config->network = field_string(path, "");
 		if (!kinds[k].joinable)
@@ -122,10 +134,11 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		else if (*field_string(path, ""))
 			join(&joining, path, kinds[k].joinable);
 	}
-	if (id_maps_read(linux_part).uids.count && !has_users)
+	if (id_maps_read(linux_part).uids.count && !(listed_kinds & CLONE_NEWUSER))
 		field_refuse(list, "has no user namespace, which linux.uidMappings needs");
 	if (joining.kinds && !(config->network && *config->network))
 		field_refuse(list, "shares namespaces with a container, but not its network");
+	check_not_the_hosts(list, listed_kinds, config->is_podmans);
 	if (joining.with.id && rules_refuse_beside(joining.with.stand_in.pid) < 0)
 		exit(EXIT_PICKET_FAILED);
 	config->joins = joining.with.id;

@@ -1,16 +1,23 @@
 #include "runtime/oci/hooks.h"
 
 #include <fcntl.h>
+#include <mntent.h>
 #include <sched.h>
-#include <sys/stat.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "runtime/core/request.h"
 #include "runtime/oci/describe.h"
+#include "runtime/oci/outside.h"
 #include "runtime/oci/process.h"
 #include "runtime/oci/seccomp.h"
 #include "runtime/support/child.h"
+#include "runtime/support/host_path.h"
+#include "runtime/support/host_process.h"
 #include "runtime/support/lasting.h"
 
 enum { TIMEOUT_SECONDS_MAX = INT32_MAX / 1000 };
@@ -56,6 +63,41 @@ static long run_on_host(const void *argument)
 	return HOST(execve(hook->path, hook->argv, hook->envp ?: environ));
 }
 
+// Lists those at or below `root`, each as its place and its options.
+static long list_mounts(const char *root, struct text *out)
+{
+	FILE *table = setmntent("/proc/self/mounts", "re");
+	if (!table)
+		return -errno;
+	text_printf(out, "%s", "");
+	for (const struct mntent *mount; (mount = getmntent(table));)
+		if (path_is_within(mount->mnt_dir, root))
+			text_printf(out, "%s %s\n", mount->mnt_dir, mount->mnt_opts);
+	endmntent(table);
+	return out->failed ? -ENOMEM : 0;
+}
+
+// The container's mounts were made from the config, so it would not see the hook's.
+static long run_refusing_mounts(const struct hook *hook)
+{
+	TEXT(before, &kernel_account);
+	TEXT(after, &kernel_account);
+	TRY(list_mounts(hook->state->root, &before));
+	pid_t pid = (pid_t)TRY(HOST(fork()));
+	if (pid == 0) {
+		TRY(HOST(prctl(PR_SET_PDEATHSIG, SIGKILL))); // the timeout kills only its parent
+		return run_on_host(hook);
+	}
+	int status;
+	TRY(HOST(waitpid(pid, &status, 0)));
+	TRY(list_mounts(hook->state->root, &after));
+	if (status || strcmp(before.data, after.data) == 0)
+		return exit_status_of(status);
+	dprintf(STDERR_FILENO, "it changed the mounts in the container's root, which picket cannot "
+			       "honour; list them in the config's mounts");
+	return -ECANCELED;
+}
+
 // The container's other namespaces are the Sentry's, where no host program can go. Like runc's, the
 // hook finds the root by its host path, and starts there.
 static long run_beside_container(const void *argument)
@@ -63,10 +105,12 @@ static long run_beside_container(const void *argument)
 	const struct state *state = ((const struct hook *)argument)->state;
 	const char *path = lasting_printf("/proc/%d/ns/net", state->stand_in.pid);
 	OWNED_FD ns = { (int)TRY(HOST(open(path, O_RDONLY | O_CLOEXEC))) };
-	if (geteuid() == 0) // an ordinary user's container has no such namespace
-		TRY(HOST(setns(ns.raw, CLONE_NEWNET)));
 	TRY(HOST(chdir(state->root)));
-	return run_on_host(argument);
+	if (geteuid() != 0) // an ordinary user's container has no such namespace, and cannot mount
+		return run_on_host(argument);
+	TRY(HOST(setns(ns.raw, CLONE_NEWNET)));
+	TRY(outside_unshare_mounts());
+	return run_refusing_mounts(argument);
 }
 
 // With the user, capabilities and seccomp profile of the container's own process.

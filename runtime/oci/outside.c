@@ -16,7 +16,7 @@
 
 #define INERT (MOUNT_ATTR_NOEXEC | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 
-static long enter_own_namespace(void)
+long outside_unshare_mounts(void)
 {
 	TRY(HOST(unshare(CLONE_NEWNS)));
 	return HOST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
@@ -24,7 +24,7 @@ static long enter_own_namespace(void)
 
 static long cover_privately(const char *scratch)
 {
-	TRY(enter_own_namespace());
+	TRY(outside_unshare_mounts());
 	return HOST(mount("picket", scratch, "tmpfs", 0, "mode=700"));
 }
 
@@ -105,7 +105,7 @@ static void add_mounts(const struct gofer_config *gofer, hostfd root, pid_t sent
 
 static long enter_root(const struct oci_config *config, pid_t sentry)
 {
-	TRY(enter_own_namespace());
+	TRY(outside_unshare_mounts());
 	OWNED_FD root = { (int)TRY(clone_inert(&config->gofer.exports[0], true)) };
 	TRY(HOST(move_mount(root.raw, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH)));
 	if (config->is_podmans) // no other engine looks, and it takes time

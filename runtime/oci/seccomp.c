@@ -112,8 +112,22 @@ static long export_code(scmp_filter_ctx context, struct sock_filter *code, size_
 	return len < room ? (long)len : -E2BIG;
 }
 
+// A profile binds every thread, as the first flag asks. The second only lets a kernel do without a
+// mitigation.
+static void check_flags(struct field list)
+{
+	static const struct named flags[] = {
+		{ "SECCOMP_FILTER_FLAG_TSYNC" },
+		{ "SECCOMP_FILTER_FLAG_SPEC_ALLOW" },
+		{ 0 },
+	};
+	for (size_t i = 0; i < field_count(list); i++)
+		read_named(field_item(list, i), flags);
+}
+
 void oci_seccomp_compile(struct field profile, struct process_spec *process)
 {
+	check_flags(field_at(profile, "flags"));
 	if (!*field_string(field_at(profile, "defaultAction"), "") &&
 	    !field_count(field_at(profile, "syscalls")))
 		return;

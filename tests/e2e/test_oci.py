@@ -239,7 +239,17 @@ class Config(EngineTest):
             print(ctypes.CDLL(None, use_errno=True).syscall(462, 0, 0, 0), ctypes.get_errno())""")
         rule = {"names": ["mseal"], "action": "SCMP_ACT_ERRNO", "errnoRet": 28}
         container.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}
+        flags = ["SECCOMP_FILTER_FLAG_TSYNC", "SECCOMP_FILTER_FLAG_SPEC_ALLOW"]
+        container.linux["seccomp"]["flags"] = flags
         self.assertEqual(container.run().stdout, "-1 28\n")
+
+    def test_the_log_names_each_label_that_is_not_applied(self):
+        container, log = Container(self, "true"), self.dir / "log"
+        container.process |= {"apparmorProfile": "a", "selinuxLabel": "b"}
+        container.linux["mountLabel"] = "c"
+        self.picket("--log", log, "run", container.save(), container.id)
+        for name in ("process.apparmorProfile", "process.selinuxLabel", "linux.mountLabel"):
+            self.assertIn(f"{name} is not applied", log.read_text())
 
     def test_a_sentry_inherits_nothing_of_other_containers(self):
         stranger = Container(self, "true")
@@ -316,6 +326,16 @@ class Config(EngineTest):
         def process(**fields):
             return {"process": {"args": ["sh"], "cwd": "/", "env": ["PATH=/bin"], **fields}}
 
+        def linux(**fields):
+            return {"linux": container.linux | fields}
+
+        def without(kind):
+            kept = [it for it in container.linux["namespaces"] if it["type"] != kind]
+            return linux(namespaces=kept)
+
+        container = Container(self, "true")
+        logging = {"defaultAction": "SCMP_ACT_ALLOW", "flags": ["SECCOMP_FILTER_FLAG_LOG"]}
+        podmans = {"annotations": {"io.container.manager": "libpod"}}
         twice_limited = {"args": ["true"], "cwd": "/", "rlimits": [{"type": "RLIMIT_CORE"}] * 2}
         mistakes = [
             ("ociVersion must be 1.x", {"ociVersion": "2.0"}),
@@ -337,11 +357,14 @@ class Config(EngineTest):
             ("uidMappings must map the id 0", {"linux": {"namespaces": [{"type": "user"}]}}),
             ("'pid' for the second time", {"linux": {"namespaces": [{"type": "pid"}] * 2}}),
             ("mounts[0] has id maps", mount(type="tmpfs", options=["idmap"])),
-            ("sysctl vm.swappiness", {"linux": {"sysctl": {"vm.swappiness": "1"}}}),
-            ("cpuset.cpus to 9999", {"linux": {"resources": {"cpu": {"cpus": "9999"}}}}),
+            ("sysctl vm.swappiness", linux(sysctl={"vm.swappiness": "1"})),
+            ("cpuset.cpus to 9999", linux(resources={"cpu": {"cpus": "9999"}})),
+            ("linux.namespaces has no pid namespace", without("pid")),
+            ("linux.namespaces has no pid namespace", without("pid") | podmans),
+            ("linux.namespaces has no ipc namespace", without("ipc")),
+            ("flags[0] is 'SECCOMP_FILTER_FLAG_LOG'", linux(seccomp=logging)),
             ("hook /bin/false failed", {"hooks": {"prestart": [{"path": "/bin/false"}]}}),
         ]
-        container = Container(self, "true")
         good, log = container.config, self.dir / "log.json"
         for message, change in mistakes:
             with self.subTest(message):
@@ -417,6 +440,29 @@ class Hooks(EngineTest):
         }
         network = os.readlink(f"/proc/{container.create().pid}/ns/net")
         self.assertEqual((container.start().wait(), container.output), (0, f"{network}\npicket\n"))
+
+    def test_a_create_container_hook_that_leaves_a_mount_in_the_root_is_refused(self):
+        container, elsewhere = Container(self, "true"), self.make_dir()
+        mount = "/bin/mount -t tmpfs hook"
+        failures = {"it changed the mounts": self.hook(f"{mount} tmp")}
+        failures |= {"status 3: why": self.hook("echo why; exit 3")}
+        failures |= {"No such file": [{"path": "/absent"}]}
+        for message, hook in failures.items():
+            container.config["hooks"] = {"createContainer": hook}
+            self.assert_refused(message, "create", container.save(), container.id)
+            self.assert_nothing_left(container)
+        harmless = f"{mount} {elsewhere} && {mount} tmp && /bin/umount tmp"
+        container.config["hooks"] = {"createContainer": self.hook(harmless)}
+        container.run()
+        self.assertFalse(os.path.ismount(container.root / "tmp") or os.path.ismount(elsewhere))
+
+    def test_a_create_container_hook_ends_at_its_timeout(self):
+        container = Container(self, "true")
+        hook = self.hook("echo $$ >pid; exec /bin/sleep 100", timeout=1)
+        container.config["hooks"] = {"createContainer": hook}
+        self.assert_refused("timed out", "create", container.save(), container.id)
+        status = os.waitpid(int((container.root / "pid").read_text()), 0)[1]
+        self.assertEqual(os.waitstatus_to_exitcode(status), -signal.SIGKILL)
 
     def test_a_failed_start_hook_stops_the_container(self):
         failures = {"status 3: why": self.hook("echo why; exit 3")}

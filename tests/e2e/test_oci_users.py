@@ -50,7 +50,7 @@ class UserNamespaces(EngineTest):
         member = self.container(script)
         member.linux["namespaces"] = [
             {"type": kind, "path": f"/proc/{container.pid}/ns/{kind.removesuffix('work')}"}
-            for kind in ("user", "network")
+            for kind in ("user", "network", "ipc", "pid")
         ]
         self.assertEqual(member.run().stdout, container.exec(script).stdout)
 
