@@ -53,6 +53,7 @@ sources += files(
   'oci/rules.c',
   'oci/seccomp.c',
   'oci/spec.c',
+  'oci/traffic_control.c',
   'oci/update.c',
   'oci/users.c',
   'store/facts.c',

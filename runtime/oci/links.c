@@ -18,8 +18,9 @@
 #include "base/log.h"
 #include "runtime/oci/netlink.h"
 #include "runtime/oci/rules.h"
+#include "runtime/oci/traffic_control.h"
 
-enum { SOCKET_BUFFER = 8 << 20, LOOPBACK_INDEX = 1, LEGACY_CHECK_SECONDS = 1 };
+enum { SOCKET_BUFFER = 8 << 20, CHECK_SECONDS = 1 };
 
 struct link {
 	struct list_node node;
@@ -31,7 +32,7 @@ struct link {
 
 static struct list known_links;
 // What prompts a survey. The stand-in polls an epoll that holds them all.
-static hostfd route_changes, nftables_changes, ipsec_changes, legacy_timer;
+static hostfd route_changes, nftables_changes, ipsec_changes, check_timer;
 static struct rules_finding found; // by the last survey
 static size_t route_count;	   // likewise
 
@@ -135,12 +136,36 @@ static bool is_overruled(const struct rtmsg *info, struct cursor attributes)
 	return false;
 }
 
+// The Sentry's routes have one next hop, so of several it gets the first that is alive. Adds that
+// to a copy of the route's attributes.
+static long choose_next_hop(struct cursor attributes, struct cursor hops, struct text *out)
+{
+	struct rtnexthop hop;
+	struct cursor own;
+	do {
+		TRY(cur_bytes(&hops, &hop, sizeof hop));
+		TRY(cur_split(&hops, hop.rtnh_len - sizeof hop, &own));
+	} while (hops.left && (hop.rtnh_flags & (RTNH_F_DEAD | RTNH_F_LINKDOWN)));
+	const struct rtattr interface = { RTA_LENGTH(sizeof hop.rtnh_ifindex), RTA_OIF };
+	text_append(out, &interface, sizeof interface);
+	text_append(out, &hop.rtnh_ifindex, sizeof hop.rtnh_ifindex);
+	text_append(out, own.at, own.left);
+	text_append(out, attributes.at, attributes.left);
+	return out->failed ? -ENOMEM : 0;
+}
+
 static long note_route(void *links, struct cursor body)
 {
 	static const uint16_t kept[] = { RTA_DST,      RTA_GATEWAY, RTA_VIA, RTA_PREFSRC,
 					 RTA_PRIORITY, RTA_OIF,	    0 };
 	struct rtmsg info;
 	TRY(cur_bytes(&body, &info, sizeof info));
+	TEXT(with_one_hop, &kernel_account);
+	struct cursor hops;
+	if (netlink_find(body, RTA_MULTIPATH, &hops) == 0) {
+		TRY(choose_next_hop(body, hops, &with_one_hop));
+		body = cursor_of_text(&with_one_hop);
+	}
 	bool refuses = route_type_refuses(info.rtm_type);
 	uint32_t index = refuses ? LOOPBACK_INDEX : netlink_u32_or(body, RTA_OIF, 0);
 	if (info.rtm_table != RT_TABLE_MAIN || (info.rtm_type != RTN_UNICAST && !refuses) ||
@@ -297,8 +322,11 @@ static void take_changes(struct stand_in *stand_in)
 	is_due |= drain(nftables_changes);
 	is_due |= drain(ipsec_changes);
 	uint64_t ticks;
-	if (read(legacy_timer.raw, &ticks, sizeof ticks) > 0)
+	if (read(check_timer.raw, &ticks, sizeof ticks) > 0) {
 		is_due |= rules_have_legacy();
+		LIST_FOR_EACH(link, &known_links, struct link, node)
+			is_due |= traffic_control_has_program(link->spec.index);
+	}
 	if (!is_due)
 		return;
 	IGNORE(catch_up(stand_in));
@@ -318,7 +346,8 @@ static long watch_all(hostfd *epoll)
 {
 	epoll->raw = (int)TRY(HOST(epoll_create1(EPOLL_CLOEXEC)));
 	uint32_t groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV4_RULE |
-			  RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE | 1U << (RTNLGRP_IPV6_RULE - 1);
+			  RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE | RTMGRP_TC |
+			  1U << (RTNLGRP_IPV6_RULE - 1);
 	TRY(host_netlink_open(NETLINK_ROUTE, groups, &route_changes));
 	TRY(watch(*epoll, route_changes));
 	nftables_changes = HOSTFD_NONE;
@@ -330,12 +359,12 @@ static long watch_all(hostfd *epoll)
 	opened = host_netlink_open(NETLINK_XFRM, XFRMGRP_POLICY, &ipsec_changes);
 	if (opened != -EPROTONOSUPPORT) // else it has no IPsec
 		TRY(opened < 0 ? opened : watch(*epoll, ipsec_changes));
-	// Legacy iptables announces nothing.
-	const struct itimerspec period = { { LEGACY_CHECK_SECONDS }, { LEGACY_CHECK_SECONDS } };
-	legacy_timer.raw =
+	// Legacy tables and tcx programs announce nothing.
+	const struct itimerspec period = { { CHECK_SECONDS }, { CHECK_SECONDS } };
+	check_timer.raw =
 		(int)TRY(HOST(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)));
-	TRY(HOST(timerfd_settime(legacy_timer.raw, 0, &period, NULL)));
-	return watch(*epoll, legacy_timer);
+	TRY(HOST(timerfd_settime(check_timer.raw, 0, &period, NULL)));
+	return watch(*epoll, check_timer);
 }
 
 long links_follow(struct stand_in *stand_in)

@@ -8,6 +8,8 @@
 #include "base/netlink.h"
 #include "base/text.h"
 
+enum { LOOPBACK_INDEX = 1 };
+
 // `groups` has a bit for each kind of change that it is to hear of.
 MUST_USE long host_netlink_open(int protocol, uint32_t groups, hostfd *out);
 // Makes a request and waits for its end. What it answers is added to `out`, unless that is NULL.

@@ -15,6 +15,7 @@
 #include <linux/fib_rules.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
+#include <linux/netfilter_arp/arp_tables.h>
 #include <linux/netfilter_ipv4/ip_tables.h>
 #include <linux/netfilter_ipv6/ip6_tables.h>
 #include <linux/xfrm.h>
@@ -22,6 +23,7 @@
 #include "base/log.h"
 #include "runtime/oci/netlink.h"
 #include "runtime/oci/network.h"
+#include "runtime/oci/traffic_control.h"
 #include "runtime/support/child.h"
 #include "runtime/support/lasting.h"
 
@@ -37,10 +39,29 @@ static PRINTF(2, 3) long found(struct rules_finding *finding, const char *format
 	return FOUND;
 }
 
+struct routing_rules {
+	struct rules_finding *finding;
+	struct {
+		bool has_any, has_main; // a rule that sends every packet to the main table
+	} ipv4, ipv6;
+};
+
+static bool matches_every_packet(const struct fib_rule_hdr *rule, struct cursor attributes)
+{
+	struct nlattr header;
+	while (cur_bytes(&attributes, &header, sizeof header) == 0 &&
+	       cur_skip(&attributes, NLA_ALIGN(header.nla_len) - sizeof header) == 0)
+		if (header.nla_type != FRA_TABLE && header.nla_type != FRA_PRIORITY &&
+		    header.nla_type != FRA_PROTOCOL && header.nla_type != FRA_SUPPRESS_PREFIXLEN)
+			return false;
+	return !rule->tos && !(rule->flags & FIB_RULE_INVERT);
+}
+
 // The three tables that every namespace consults, as the Sentry's one does, change nothing.
 static long take_routing_rule(void *context, struct cursor body)
 {
-	struct rules_finding *finding = context;
+	struct routing_rules *rules = context;
+	struct rules_finding *finding = rules->finding;
 	bool is_ours = network_rule_is_ours(body);
 	finding->is_taken_over |= is_ours;
 	struct fib_rule_hdr rule;
@@ -48,10 +69,47 @@ static long take_routing_rule(void *context, struct cursor body)
 	bool is_usual = rule.action == FR_ACT_TO_TBL && rule.table >= RT_TABLE_DEFAULT &&
 			netlink_u32_or(body, FRA_SUPPRESS_PREFIXLEN, UINT32_MAX) == UINT32_MAX &&
 			netlink_u32_or(body, FRA_SUPPRESS_IFGROUP, UINT32_MAX) == UINT32_MAX;
-	if (!is_ours && !is_usual && (rule.family == AF_INET || rule.family == AF_INET6))
+	if (rule.family != AF_INET && rule.family != AF_INET6)
+		return 0;
+	__auto_type family = rule.family == AF_INET ? &rules->ipv4 : &rules->ipv6;
+	family->has_any = true;
+	family->has_main |= rule.table == RT_TABLE_MAIN && matches_every_packet(&rule, body);
+	if (!is_ours && !is_usual)
 		found(finding, "the IPv%d routing rule with priority %u",
 		      rule.family == AF_INET ? 4 : 6, netlink_u32_or(body, FRA_PRIORITY, 0));
 	return 0; // ours may come later
+}
+
+static long find_in_routing_rules(struct rules_finding *finding)
+{
+	struct routing_rules rules = { finding };
+	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETRULE, take_routing_rule, &rules));
+	bool ipv4_lacks = rules.ipv4.has_any && !rules.ipv4.has_main;
+	if (ipv4_lacks || (rules.ipv6.has_any && !rules.ipv6.has_main))
+		return found(finding, "IPv%d routing rules that keep packets from the main table",
+			     ipv4_lacks ? 4 : 6);
+	return 0;
+}
+
+static bool has_attribute(struct cursor attributes, uint16_t type)
+{
+	struct cursor value;
+	return netlink_find(attributes, type, &value) == 0;
+}
+
+// A route of the Sentry's goes by destination alone, to one interface and gateway.
+static long check_main_route(struct rules_finding *finding, const struct rtmsg *route,
+			     struct cursor attributes)
+{
+	if (route->rtm_src_len || route->rtm_tos)
+		return found(finding, "a route that depends on the source or the type of service");
+	if (has_attribute(attributes, RTA_ENCAP))
+		return found(finding, "a route with encapsulation");
+	// The host spells a nexthop object out, unless net.ipv4.nexthop_compat_mode is off.
+	if (route->rtm_type == RTN_UNICAST && !has_attribute(attributes, RTA_OIF) &&
+	    !has_attribute(attributes, RTA_MULTIPATH))
+		return found(finding, "a route that names only a nexthop object");
+	return 0;
 }
 
 // The Sentry has only the main table. The local one holds what the kernel derives from addresses.
@@ -59,12 +117,16 @@ static long take_route(void *finding, struct cursor body)
 {
 	struct rtmsg route;
 	TRY(cur_bytes(&body, &route, sizeof route));
+	if ((route.rtm_flags & RTM_F_CLONED) ||
+	    (route.rtm_family != AF_INET && route.rtm_family != AF_INET6))
+		return 0;
+	if (route.rtm_table == RT_TABLE_MAIN)
+		return check_main_route(finding, &route, body);
 	bool is_local = route.rtm_table == RT_TABLE_LOCAL;
 	bool is_skipped =
 		is_local ? route_type_refuses(route.rtm_type) || route.rtm_type == RTN_UNICAST
 			 : route.rtm_table == RT_TABLE_DEFAULT;
-	if (!is_skipped || (route.rtm_flags & RTM_F_CLONED) ||
-	    (route.rtm_family != AF_INET && route.rtm_family != AF_INET6))
+	if (!is_skipped)
 		return 0;
 	return found(finding, "a route in the %s table", is_local ? "local" : "default");
 }
@@ -160,16 +222,21 @@ static long find_in_nftables(struct rules_finding *finding)
 				 finding);
 }
 
-// The two differ only in the part of an entry that matches addresses.
+// They differ in the part of an entry that matches addresses, and ARP has fewer hooks.
 static const struct legacy {
 	const char *program, *names;
-	int family, level;
-	size_t match_size, entry_size;
+	int family, level, get_info, get_entries;
+	size_t info_size, match_size, offsets_at, entry_size;
 } legacies[] = {
-	{ "iptables", "ip_tables_names", AF_INET, SOL_IP, sizeof(struct ipt_ip),
-	  sizeof(struct ipt_entry) },
-	{ "ip6tables", "ip6_tables_names", AF_INET6, SOL_IPV6, sizeof(struct ip6t_ip6),
-	  sizeof(struct ip6t_entry) },
+	{ "iptables", "ip_tables_names", AF_INET, SOL_IP, IPT_SO_GET_INFO, IPT_SO_GET_ENTRIES,
+	  sizeof(struct ipt_getinfo), sizeof(struct ipt_ip),
+	  offsetof(struct ipt_entry, target_offset), sizeof(struct ipt_entry) },
+	{ "ip6tables", "ip6_tables_names", AF_INET6, SOL_IPV6, IP6T_SO_GET_INFO,
+	  IP6T_SO_GET_ENTRIES, sizeof(struct ip6t_getinfo), sizeof(struct ip6t_ip6),
+	  offsetof(struct ip6t_entry, target_offset), sizeof(struct ip6t_entry) },
+	{ "arptables", "arp_tables_names", AF_INET, SOL_IP, ARPT_SO_GET_INFO, ARPT_SO_GET_ENTRIES,
+	  sizeof(struct arpt_getinfo), sizeof(struct arpt_arp),
+	  offsetof(struct arpt_entry, target_offset), sizeof(struct arpt_entry) },
 };
 
 static bool is_resolver(struct in_addr address, struct in_addr mask)
@@ -191,10 +258,10 @@ static long take_legacy_entry(const struct legacy *legacy, struct cursor *entrie
 {
 	struct cursor entry = *entries, target = *entries, match;
 	struct {
-		unsigned cache;
 		uint16_t target, next;
 	} offsets;
 	TRY(cur_split(&entry, legacy->match_size, &match));
+	TRY(cur_skip(&entry, legacy->offsets_at - legacy->match_size));
 	TRY(cur_bytes(&entry, &offsets, sizeof offsets));
 	TRY(cur_skip(entries, MAX(offsets.next, legacy->entry_size)));
 	TRY(cur_skip(&target, offsets.target));
@@ -207,7 +274,7 @@ static long take_legacy_entry(const struct legacy *legacy, struct cursor *entrie
 		       (verdict == -NF_ACCEPT - 1 || verdict == XT_RETURN ||
 			strcmp(kind.u.user.name, XT_ERROR_TARGET) == 0);
 	struct ipt_ip ip;
-	if (legacy->family == AF_INET && cur_bytes(&match, &ip, sizeof ip) == 0)
+	if (match.left == sizeof ip && cur_bytes(&match, &ip, sizeof ip) == 0)
 		*is_honoured |= (is_resolver(ip.src, ip.smsk) && !(ip.invflags & IPT_INV_SRCIP)) ||
 				(is_resolver(ip.dst, ip.dmsk) && !(ip.invflags & IPT_INV_DSTIP));
 	return 0;
@@ -218,21 +285,24 @@ static long find_in_legacy_table(const struct legacy *legacy, const char *name,
 				 struct rules_finding *finding)
 {
 	OWNED_FD fd = { (int)TRY(HOST(socket(legacy->family, SOCK_DGRAM | SOCK_CLOEXEC, 0))) };
-	struct ipt_getinfo info = { 0 };
-	snprintf(info.name, sizeof info.name, "%s", name);
-	socklen_t size = sizeof info;
-	TRY(HOST(getsockopt(fd.raw, legacy->level, IPT_SO_GET_INFO, &info, &size)));
+	union {
+		struct ipt_getinfo ip;
+		struct arpt_getinfo arp;
+	} info = { 0 };
+	snprintf(info.ip.name, sizeof info.ip.name, "%s", name);
+	socklen_t size = (socklen_t)legacy->info_size;
+	TRY(HOST(getsockopt(fd.raw, legacy->level, legacy->get_info, &info, &size)));
+	unsigned len = legacy->info_size == sizeof info.arp ? info.arp.size : info.ip.size;
 	SCRATCH struct ipt_get_entries *table =
-		mem_alloc_flex(&kernel_account, sizeof *table, info.size, 1);
+		mem_alloc_flex(&kernel_account, sizeof *table, len, 1);
 	if (!table)
 		return -ENOMEM;
-	memcpy(table->name, info.name, sizeof table->name);
-	table->size = info.size;
-	size = (socklen_t)sizeof *table + info.size;
-	TRY(HOST(getsockopt(fd.raw, legacy->level, IPT_SO_GET_ENTRIES, table, &size)));
+	memcpy(table->name, info.ip.name, sizeof table->name);
+	table->size = len;
+	size = (socklen_t)sizeof *table + len;
+	TRY(HOST(getsockopt(fd.raw, legacy->level, legacy->get_entries, table, &size)));
 	bool is_honoured = true;
-	for (struct cursor rest = cursor_of(table->entrytable, info.size);
-	     is_honoured && rest.left;)
+	for (struct cursor rest = cursor_of(table->entrytable, len); is_honoured && rest.left;)
 		TRY(take_legacy_entry(legacy, &rest, &is_honoured));
 	return is_honoured
 		       ? 0
@@ -272,9 +342,18 @@ bool rules_have_legacy(void)
 	return find_in_legacies(&(struct rules_finding){ 0 }) < 0;
 }
 
+static long take_link(void *finding, struct cursor body)
+{
+	const char *skipped = NULL;
+	TRY(traffic_control_find(body, &skipped));
+	TRY(cur_skip(&body, sizeof(struct ifinfomsg)));
+	return skipped ? found(finding, "%s on %s", skipped, string_in(body, IFLA_IFNAME)) : 0;
+}
+
 static long find_anywhere(struct rules_finding *finding)
 {
-	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETRULE, take_routing_rule, finding));
+	TRY(find_in_routing_rules(finding));
+	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETLINK, take_link, finding));
 	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETROUTE, take_route, finding));
 	long result =
 		host_netlink_dump(NETLINK_XFRM, XFRM_MSG_GETPOLICY, take_ipsec_policy, finding);

@@ -38,6 +38,26 @@ library.nft_ctx_new.restype = ctypes.c_void_p
 context = ctypes.c_void_p(library.nft_ctx_new(0))
 sys.exit(library.nft_run_cmd_from_buffer(context, sys.argv[2].encode()))"""
 
+# Attaches a program that gives one verdict to every packet, until the script is ended.
+ATTACH = """import ctypes, signal, socket, struct, sys
+kind, hook, verdict = map(int, sys.argv[2:])
+def bpf(command, fields):
+    padded = ctypes.create_string_buffer(fields, 128)
+    return ctypes.CDLL(None).syscall(321, command, padded, 128)
+code = ctypes.create_string_buffer(struct.pack("BBhiBBhi", 0xB7, 0, 0, verdict, 0x95, 0, 0, 0))
+name = ctypes.create_string_buffer(b"none")
+program = bpf(5, struct.pack("IIQQ", kind, 2, ctypes.addressof(code), ctypes.addressof(name)))
+link = bpf(28, struct.pack("iII", program, socket.if_nametoindex(sys.argv[1]), hook))
+print("ready" if link >= 0 else "refused", flush=True)
+signal.pause()"""
+XDP_DROP, TCX_INGRESS_DROP, TCX_EGRESS_DROP = "6 37 1", "3 46 2", "3 47 2"
+MIRROR = "u32 match u32 0 0 action mirred egress redirect dev lo"
+REACH = """import socket, sys
+try:
+    socket.create_connection((sys.argv[1], 9), 0.5)
+except OSError as error:
+    print(type(error).__name__)"""
+
 RESOLVER_TABLE = """table ip docker-dns {
     chain dns-dnat {
         type nat hook output priority -100
@@ -127,6 +147,18 @@ class Routes(Namespace):
         for side in (self.under_guest, self.guest):
             self.assertEqual(self.outcomes(side)[:2], ["sent", "EACCES"])
 
+    def test_a_multipath_route_takes_its_first_hop_that_is_alive(self):
+        self.run_on(self.under_guest, "ip link add eth1 up type veth peer name idle")
+        self.run_on(self.under_guest, "ip address add 203.0.113.2/24 dev eth1")
+        dead = "nexthop via 203.0.113.1"  # its link has no carrier
+        for place, first, peer in zip(PLACES[::5], (dead, ""), PEER, strict=True):
+            self.run_on(self.under_guest, f"ip route delete default via {peer}")
+            self.run_on(self.peer, f"ip address add {place} dev lo")
+            hops = f"{first} nexthop via {peer} nexthop via {peer}0"
+            self.run_on(self.under_guest, f"ip route add {place} {hops}")
+            reached = self.run_on(self.guest, ["python3", "-c", REACH.replace("0.5", "9"), place])
+            self.assertEqual(reached, "ConnectionRefusedError\n")
+
     def test_more_than_the_table_holds_are_refused(self):
         self.picket("delete", "--force", self.container.id)
         lines = (f"route add blackhole 2001:db8:{number:x}::/48\n" for number in range(1, 1100))
@@ -139,7 +171,7 @@ class Routes(Namespace):
 class Rules(Namespace):
     def setUp(self):
         super().setUp()
-        self.need("iptables-nft", "iptables-legacy")
+        self.need("iptables-nft", "iptables-legacy", "arptables-legacy", "tc")
 
     def rules(self):
         """The command that makes each, the one that undoes it, and how it is named."""
@@ -157,6 +189,24 @@ class Rules(Namespace):
                 rule = f"priority 7 {action}"
                 add, delete = (f"ip -{version} rule {verb} {rule}" for verb in ("add", "delete"))
                 yield add, delete, f"IPv{version} routing rule with priority 7"
+            main = f"ip -{version} rule {{}} priority 32766 table main"
+            yield main.format("delete"), main.format("add"), f"IPv{version} routing rules that keep"
+        for route, name in (
+            (f"{PLACES[0]} tos 0x10 dev eth0", "the source or the type of service"),
+            (f"{PLACES[0]} dev eth0 encap ip id 1 dst {PEER[0]}", "encapsulation"),
+        ):
+            if subprocess.run([*self.under_guest, "ip", "route", "add", *route.split()]).returncode:
+                continue  # the host's kernel has no such routes
+            self.run_on(self.under_guest, f"ip route delete {route}")
+            yield f"ip route add {route}", f"ip route delete {route}", name
+        for rule, undo in (("-A INPUT -j DROP", "-F"), ("-P OUTPUT DROP", "-P OUTPUT ACCEPT")):
+            yield f"arptables-legacy {rule}", f"arptables-legacy {undo}", "arptables table filter"
+        for link, hook in (("eth0", "ingress"), ("lo", "ingress"), ("lo", "egress")):
+            self.run_on(self.under_guest, f"tc qdisc replace dev {link} clsact")
+            add, delete = (f"tc filter {verb} dev {link} {hook}" for verb in ("add", "delete"))
+            yield f"{add} {MIRROR}", delete, f"a tc {hook} filter on {link}"
+        add, delete = (f"tc qdisc {verb} dev lo root" for verb in ("add", "delete"))
+        yield f"{add} pfifo", delete, "a queueing discipline on lo"
         for place, table in zip(PLACES[::5], ("local", "default"), strict=True):
             route = f"prohibit {place} table {table}"
             yield f"ip route add {route}", f"ip route delete {route}", f"route in the {table} table"
@@ -180,6 +230,49 @@ class Rules(Namespace):
                 self.picket("--network=none", "run", container.save(), container.id)
                 self.run_on(self.under_guest, undo)
                 container.run()
+
+    def test_a_narrowed_rule_for_the_main_table_is_noticed(self):
+        self.run_on(self.under_guest, "ip rule add priority 7 to 192.0.2.0/24 table main")
+        self.run_on(self.under_guest, "ip rule add priority 8 fwmark 1 table main")
+        self.assertEqual(self.links(), ["eth0", "lo"])
+        self.run_on(self.under_guest, "ip rule delete priority 32766")
+        self.assertEqual(self.links(), ["lo"])
+        self.run_on(self.under_guest, "ip rule add priority 9 table main")
+        self.assertEqual(self.links(), ["eth0", "lo"])
+
+    def attach(self, link, program):
+        holder = self.spawn(self.under_guest, ["python3", "-c", ATTACH, link, *program.split()])
+        if holder.stdout.readline() != "ready\n":
+            self.skipTest("the host's kernel refuses the BPF program")
+        return holder
+
+    def test_programs_that_packets_would_skip_are_noticed(self):
+        for link, program, name in (
+            ("lo", XDP_DROP, "an XDP program on lo"),
+            ("eth0", TCX_INGRESS_DROP, "a tcx program on eth0"),
+        ):
+            holder = self.attach(link, program)
+            wait_until(lambda: self.links() == ["lo"], "it is cut off")
+            self.assertIn(name, self.container.output)
+            holder.kill()
+            wait_until(lambda: self.links() == ["eth0", "lo"], "it is back")
+
+    def test_what_packets_do_not_skip_is_accepted_and_holds(self):
+        def reach():
+            return self.run_on(self.guest, ["python3", "-c", REACH, PEER[0]]).strip()
+
+        self.run_on(self.under_guest, "tc qdisc add dev eth0 root tbf rate 1gbit burst 1m limit 1m")
+        self.run_on(self.under_guest, "tc qdisc add dev eth0 clsact")
+        self.restart()
+        self.assertEqual(reach(), "ConnectionRefusedError")
+        self.run_on(self.under_guest, f"tc filter add dev eth0 egress {MIRROR}")
+        self.assertEqual(reach(), "TimeoutError")
+        self.run_on(self.under_guest, "tc filter delete dev eth0 egress")
+        for program in (XDP_DROP, TCX_EGRESS_DROP):
+            holder = self.attach("eth0", program)
+            self.assertEqual((reach(), self.links()), ("TimeoutError", ["eth0", "lo"]))
+            holder.kill()
+            holder.wait()
 
     def test_dockers_rules_for_its_resolver_are_accepted(self):
         for program in ("iptables-nft", "iptables-legacy"):
