@@ -16,11 +16,13 @@
 #include <ctype.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "gofer/denial.h"
 #include "gofer/http_request.h"
 #include "gofer/tls_hello.h"
 
-enum { LINE_END_KEPT = 16 }; // of a line too long to keep: enough for its version
+enum { LINE_END_KEPT = 16 };	   // of a line too long to keep: enough for its version
+enum { IDLE_CAPACITY_MAX = 1024 }; // so that idle flows never use up SITE_HELD_TOTAL
 #define HEAD_END "\n\r\n"
 enum { HEAD_END_SIZE = sizeof HEAD_END - 1 };
 
@@ -51,12 +53,14 @@ struct site_check {
 	uint8_t recent[HEAD_END_SIZE + TLS_SIGNATURE]; // its latest, after a request to switch
 };
 
+static struct account held_account = { .limit = SITE_HELD_TOTAL };
+
 struct site_check *site_check_new(const struct net_policy *policy, const struct endpoint *to)
 {
 	struct site_check *check = NEW(&kernel_account, struct site_check);
 	if (check)
-		*check = (struct site_check){ policy, *to, to->port, .held = { &kernel_account },
-					      .hello = { &kernel_account } };
+		*check = (struct site_check){ policy, *to, to->port, .held = { &held_account },
+					      .hello = { &held_account } };
 	return check;
 }
 
@@ -127,6 +131,20 @@ static void release_held(struct site_check *check, struct text *out)
 {
 	pass_held(check, out);
 	check->held.len = check->passed = check->record_at = 0;
+	if (check->held.capacity > IDLE_CAPACITY_MAX)
+		text_free(&check->held);
+}
+
+static long append_within_total(struct text *text, const void *data, size_t len)
+{
+	static bool has_said;
+	text_append(text, data, len);
+	if (text->failed && !has_said)
+		log_warning("reset a connection, because unfinished HTTP lines and TLS hellos fill "
+			    "%d MiB",
+			    SITE_HELD_TOTAL >> 20);
+	has_said |= text->failed;
+	return text->failed ? -ENOMEM : 0;
 }
 
 static long hold(struct site_check *check, struct cursor *data, size_t len)
@@ -136,8 +154,7 @@ static long hold(struct site_check *check, struct cursor *data, size_t len)
 	if (check->held.len + piece.left > SITE_HELD_MAX)
 		return deny_unnamed(check, check->stage == HTTP ? "an HTTP line of over 64 KiB"
 								: "a TLS hello of over 64 KiB");
-	text_append(&check->held, piece.at, piece.left);
-	return check->held.failed ? -ENOMEM : 0;
+	return append_within_total(&check->held, piece.at, piece.left);
 }
 
 static long read_http_line(struct site_check *check, struct text *out)
@@ -208,7 +225,7 @@ static long step_unknown(struct site_check *check, struct cursor *data, struct t
 		char rest[2 + LINE_END_KEPT] = { '?', 0 };
 		memcpy(rest + 2, check->held.data + SITE_HELD_MAX - LINE_END_KEPT, LINE_END_KEPT);
 		release_held(check, out);
-		text_append(&check->held, rest, sizeof rest);
+		TRY(append_within_total(&check->held, rest, sizeof rest));
 		check->passed = check->held.len;
 		return 0;
 	}
@@ -281,9 +298,9 @@ static long step_tls(struct site_check *check, struct cursor *data, struct text 
 	TRY(hold(check, data, TLS_RECORD_HEADER + len - record.left));
 	if (check->held.len < check->record_at + TLS_RECORD_HEADER + len)
 		return 0;
-	text_append(&check->hello, check->held.data + check->held.len - len, len);
+	TRY(append_within_total(&check->hello, check->held.data + check->held.len - len, len));
 	check->record_at = check->held.len;
-	return check->hello.failed ? -ENOMEM : read_hello(check, out);
+	return read_hello(check, out);
 }
 
 long site_check_outward(struct site_check *check, struct cursor data, struct text *out)

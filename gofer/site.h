@@ -11,13 +11,16 @@
 
 // The longest line of HTTP, and the longest ClientHello with its records' headers.
 enum { SITE_HELD_MAX = 65536 };
+// What all checks together may allocate for those, since no limit of the guest's covers the gofer.
+enum { SITE_HELD_TOTAL = 16 << 20 };
 
 struct site_check;
 
 struct site_check *site_check_new(const struct net_policy *policy, const struct endpoint *to);
 void site_check_free(struct site_check *check);
 
-// Each function below logs a denial and gives -EACCES if the flow must be reset.
+// Each function below logs a denial and gives -EACCES if the flow must be reset, or gives
+// -ENOMEM.
 
 // Takes any piece of the guest's stream. On success, `out` has gained what may be sent on.
 MUST_USE long site_check_outward(struct site_check *check, struct cursor data, struct text *out);

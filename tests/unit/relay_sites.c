@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "base/relay_protocol.h"
 #include "gofer/site.h"
 #include "gofer/tls_hello.h"
 #include "tests/support/cmocka.h"
@@ -185,6 +186,34 @@ static void a_line_may_be_64_kib_long(void **state)
 	}
 }
 
+// Gives how many of the most flows that there can be take that start of a stream.
+static size_t flows_that_take(struct cursor data)
+{
+	static struct site_check *checks[RELAY_FLOWS_MAX];
+	struct endpoint to = endpoint_of_ipv4(0xc6336401, 80);
+	size_t count = 0;
+	for (long result = 0; count < RELAY_FLOWS_MAX && result == 0; count += result == 0) {
+		TEXT(out, &kernel_account);
+		checks[count] = site_check_new(&policy, &to);
+		result = site_check_outward(checks[count], data, &out);
+		assert_true(result == 0 || result == -ENOMEM);
+	}
+	for (size_t i = 0; i < RELAY_FLOWS_MAX; i++)
+		site_check_free(MOVE(checks[i]));
+	return count;
+}
+
+static void all_flows_together_hold_a_bounded_amount(void **state)
+{
+	enum { LINE = 8000 };
+	TEXT(request, &kernel_account);
+	text_printf(&request, "GET / HTTP/1.1\r\nHost: index.test\r\nCookie: %0*d", LINE, 0);
+	assert_in_range(flows_that_take(cursor_of(request.data, request.len)),
+			SITE_HELD_TOTAL / (3 * LINE), SITE_HELD_TOTAL / LINE);
+	text_printf(&request, "\r\n\r\n");
+	assert_int_equal(flows_that_take(cursor_of(request.data, request.len)), RELAY_FLOWS_MAX);
+}
+
 static void other_protocols_pass_without_delay(void **state)
 {
 	PASSES("\0\0\0\x08\x04\xd2\x16\x2f"); // PostgreSQL asks for TLS
@@ -353,6 +382,7 @@ int main(void)
 		cmocka_unit_test(what_servers_read_in_different_ways_is_refused),
 		cmocka_unit_test(http_cannot_pose_as_another_protocol),
 		cmocka_unit_test(a_line_may_be_64_kib_long),
+		cmocka_unit_test(all_flows_together_hold_a_bounded_amount),
 		cmocka_unit_test(other_protocols_pass_without_delay),
 		cmocka_unit_test(only_the_server_can_end_http),
 		cmocka_unit_test(a_hello_is_read_whole_however_it_is_split),
