@@ -342,7 +342,10 @@ void vma_move_border_locked(struct mm *mm, struct vma *low, uint64_t address)
 
 size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write)
 {
-	return space_access(mm->space, address, local, len, write);
+	size_t done = space_access(mm->space, address, local, len, write);
+	if (!write)
+		patches_hide(mm, address, local, done);
+	return done;
 }
 
 pid_t mm_host_pid(struct mm *mm)

@@ -85,7 +85,8 @@ struct mm {
 	struct mm_layout layout;
 	struct file *executable;
 	struct patches *patches;
-	struct tree aio_contexts; // by id
+	_Atomic uint64_t patched_start, patched_end; // around them all; read without the lock
+	struct tree aio_contexts;		     // by id
 };
 DECLARE_REF(mm)
 

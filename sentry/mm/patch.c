@@ -8,13 +8,13 @@
 enum { TRAPS_BEFORE_PATCH = 12 };
 enum { SITES_STEP = 32, SITES_MAX = 1024 };
 
-// Under mm.lock. Only the holder of the mmap lock removes a site or sets its trampoline.
+// Under mm.lock. Only the holder of the mmap lock removes a site or gives it a trampoline.
 struct patches {
 	size_t count;
 	struct site {
 		uint64_t address, trampoline; // 0 until it is patched
 		unsigned traps;
-		uint16_t jump; // what replaced SYSCALL_BYTES
+		uint16_t jump; // what replaced SYSCALL_BYTES; 0 once that code is unmapped
 	} sites[];
 };
 
@@ -61,7 +61,7 @@ static uint64_t choose_trampoline(struct mm *mm, uint64_t address, uint64_t wind
 		uint64_t after = place;
 		for (size_t i = 0; i < SITES_OF(mm); i++) {
 			const struct site *other = &mm->patches->sites[i];
-			if (other->trampoline &&
+			if (other->jump &&
 			    overlaps(other->address, JUMP_SIZE, address, address + JUMP_SIZE))
 				return 0;
 			if (overlaps(other->trampoline, TRAMPOLINE_SIZE, place,
@@ -114,6 +114,10 @@ static void site_set_trampoline(struct mm *mm, uint64_t address, uint64_t trampo
 	struct site *site = site_find_locked(mm, address);
 	if (site)
 		*site = (struct site){ address, trampoline, site->traps, jump };
+	if (jump) {
+		mm->patched_start = MIN(mm->patched_start ?: address, address);
+		mm->patched_end = MAX(mm->patched_end, address + sizeof jump);
+	}
 }
 
 static bool site_is_known(struct mm *mm, uint64_t address)
@@ -159,6 +163,8 @@ bool patches_count_trap(struct mm *mm, uint64_t pc)
 	uint64_t address = pc - SYSCALL_INSTRUCTION_SIZE;
 	GUARD(&mm->lock);
 	struct site *site = site_find_locked(mm, address) ?: site_add_locked(mm, address);
+	if (site && !site->jump) // so the code that is there now needs no old trampoline
+		site->trampoline = 0;
 	return site && site->traps <= TRAPS_BEFORE_PATCH && ++site->traps == TRAPS_BEFORE_PATCH;
 }
 
@@ -177,12 +183,35 @@ void patches_leave_trampoline(struct mm *mm, struct regs *regs)
 	}
 }
 
-static bool take_site_in(struct mm *mm, uint64_t start, uint64_t end, struct site *out)
+void patches_hide(struct mm *mm, uint64_t address, void *copy, size_t len)
+{
+	if (likely(!overlaps(address, len, mm->patched_start, mm->patched_end)))
+		return;
+	uint8_t *bytes = copy;
+	GUARD(&mm->lock);
+	for (size_t i = 0; i < SITES_OF(mm); i++) {
+		const struct site *site = &mm->patches->sites[i];
+		for (unsigned k = 0; site->jump && k < sizeof site->jump; k++) {
+			uint64_t at = site->address + k - address;
+			if (at < len && bytes[at] == (uint8_t)(site->jump >> 8 * k))
+				bytes[at] = (uint8_t)(SYSCALL_BYTES >> 8 * k);
+		}
+	}
+}
+
+// Gives a site that depends on the range, and forgets it. One whose code is discarded keeps its
+// trampoline: a program may map a copy in its place, jump and all, as those do that move their code
+// to huge pages.
+static bool take_site_in(struct mm *mm, uint64_t start, uint64_t end, bool discarded,
+			 struct site *out)
 {
 	GUARD(&mm->lock);
 	for (size_t i = 0; i < SITES_OF(mm); i++) {
 		struct site *site = &mm->patches->sites[i];
-		if (overlaps(site->address, JUMP_SIZE, start, end) ||
+		if (discarded && site->trampoline && site->address >= start && site->address < end)
+			*site = (struct site){ site->address, site->trampoline };
+		bool is_discarded = site->trampoline && !site->jump;
+		if ((!is_discarded && overlaps(site->address, JUMP_SIZE, start, end)) ||
 		    (site->trampoline && overlaps(site->trampoline, TRAMPOLINE_SIZE, start, end))) {
 			*out = *site;
 			*site = mm->patches->sites[--mm->patches->count];
@@ -194,8 +223,8 @@ static bool take_site_in(struct mm *mm, uint64_t start, uint64_t end, struct sit
 
 void patches_forget(const struct mm_caller *caller, uint64_t start, uint64_t end, bool discarded)
 {
-	for (struct site site; take_site_in(caller->mm, start, end, &site);)
-		if (site.trampoline && !(discarded && site.address >= start && site.address < end))
+	for (struct site site; take_site_in(caller->mm, start, end, discarded, &site);)
+		if (site.jump)
 			rewrite_site(caller, site.address, site.jump, SYSCALL_BYTES);
 }
 
@@ -203,6 +232,8 @@ long patches_copy_locked(struct mm *to, const struct mm *from)
 {
 	if (!SITES_OF(from))
 		return 0;
+	to->patched_start = from->patched_start;
+	to->patched_end = from->patched_end;
 	to->patches = mem_dup(to->account, from->patches, patches_size(from->patches->count));
 	return to->patches ? 0 : -ENOMEM;
 }

@@ -5,7 +5,9 @@
 // if its code is writable or shared, if it crosses a cache line, or if it is too near another
 // patch. A patch is undone when its code or its trampoline is remapped or reprotected.
 //
-// Linux: signal frames show the original PC, but a program that reads its own code sees the patch.
+// Linux: signal frames show the original PC, and syscalls read the original bytes. But the
+// program's
+//        own loads see the patch, so a copy that they make runs only at the same address.
 #pragma once
 
 #include "sentry/mm/mm.h"
@@ -18,6 +20,8 @@ bool patches_count_trap(struct mm *mm, uint64_t pc);
 void patches_add(const struct mm_caller *caller, uint64_t pc);
 // If the thread stopped in a trampoline, moves it back to the site.
 void patches_leave_trampoline(struct mm *mm, struct regs *regs);
+// Puts the original bytes into a copy of the guest's memory at `address`.
+void patches_hide(struct mm *mm, uint64_t address, void *copy, size_t len);
 
 // Before a change to the range, with the mmap lock: undoes each patch that depends on it.
 // `discarded` says that the range's contents are going.

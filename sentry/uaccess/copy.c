@@ -4,6 +4,7 @@
 
 #include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
+#include "sentry/mm/patch.h"
 #include "sentry/task/task.h"
 
 enum { STRING_CHUNK = 256 };
@@ -30,8 +31,11 @@ static size_t guest_copy(void *owner, uint64_t address, void *local, size_t len,
 	struct task *t = owner;
 	if (!len)
 		return 0;
-	if (direction == COPY_FROM_OWNER)
-		return guest_thread_read(t->thread, address, local, len);
+	if (direction == COPY_FROM_OWNER) {
+		size_t done = guest_thread_read(t->thread, address, local, len);
+		patches_hide(t->mm, address, local, done);
+		return done;
+	}
 	if (is_private_and_writable(t->mm, address, len) &&
 	    guest_thread_write_later(t->thread, address, local, len))
 		return len;

@@ -2,6 +2,7 @@
 // stub.
 
 #include <asm/prctl.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -139,6 +140,66 @@ IN_CHILD(hot_code_can_be_moved)
 	assert_ptr_equal(mremap(code, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere),
 			 elsewhere);
 	heat(elsewhere);
+}
+
+static void assert_syscalls_read_the_site(unsigned char *code)
+{
+	unsigned char got[sizeof site];
+	int memory = (int)assert_ok(open("/proc/self/mem", O_RDONLY)), ends[2];
+	int file = (int)assert_ok(memfd_create("copy", 0));
+	assert_ok(pipe(ends));
+	for (int i = 0; i < HOT; i++) {
+		// Some pieces hold only one byte of the instruction.
+		size_t from = i % 2 ? 4 : 0, len = i % 3 ? sizeof site - from : 4;
+		assert_int_equal(pread(memory, got, len, (off_t)(code + from)), len);
+		assert_memory_equal(got, site + from, len);
+		struct iovec here = { got, len }, there = { code + from, len };
+		assert_int_equal(process_vm_readv(getpid(), &here, 1, &there, 1, 0), len);
+		assert_memory_equal(got, site + from, len);
+		assert_int_equal(write(ends[1], code + from, len), len);
+		assert_int_equal(read(ends[0], got, len), len);
+		assert_memory_equal(got, site + from, len);
+		off_t at = assert_ok(lseek(file, 0, SEEK_CUR));
+		assert_int_equal(write(file, code + from, len), len);
+		assert_int_equal(pread(file, got, len, at), len);
+		assert_memory_equal(got, site + from, len);
+	}
+}
+
+IN_CHILD(syscalls_read_hot_code_as_it_was_written)
+{
+	unsigned char *code = map_site();
+	heat(code);
+	assert_syscalls_read_the_site(code);
+	pid_t child = fork_child();
+	if (child == 0) {
+		assert_syscalls_read_the_site(code);
+		_exit(0);
+	}
+	assert_exits(child, 0);
+}
+
+// As programs do that move their code to huge pages.
+IN_CHILD(a_copy_of_hot_code_can_take_its_place)
+{
+	// A second site lies just before the first, and would have the same place for its jump.
+	enum { FIRST = 16 };
+	static const unsigned char give_seven[] = { 0x6a, 7, 0x58, 0xc3 }; // push, pop %rax, ret
+	unsigned char *code = map_site(), copy[PAGE];
+	assert_ok(mprotect(code, PAGE, PROT_READ | PROT_WRITE));
+	memcpy(code + sizeof site - 1, give_seven, sizeof give_seven);
+	memcpy(code + FIRST, site, sizeof site);
+	assert_ok(mprotect(code, PAGE, PROT_READ | PROT_EXEC));
+	heat(code + FIRST);
+	memcpy(copy, code, PAGE);
+	assert_ok(munmap(code, PAGE));
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+	assert_ptr_equal(mmap(code, PAGE, PROT_READ | PROT_WRITE, flags, -1, 0), code);
+	memcpy(code, copy, PAGE);
+	assert_ok(mprotect(code, PAGE, PROT_READ | PROT_EXEC));
+	for (int i = 0; i < HOT; i++)
+		assert_int_equal(((long (*)(long))code)(SYS_getpid), 7);
+	heat(code + FIRST);
 }
 
 IN_CHILD(free_addresses_stay_free)
@@ -323,6 +384,8 @@ int main(void)
 		cmocka_unit_test(the_gs_base_belongs_to_the_program),
 		cmocka_unit_test(code_that_becomes_writable_has_its_own_bytes),
 		cmocka_unit_test(hot_code_can_be_moved),
+		cmocka_unit_test(syscalls_read_hot_code_as_it_was_written),
+		cmocka_unit_test(a_copy_of_hot_code_can_take_its_place),
 		cmocka_unit_test(free_addresses_stay_free),
 		cmocka_unit_test(signals_see_the_programs_own_pc),
 		cmocka_unit_test(a_site_is_patched_safely_under_other_threads),
