@@ -95,7 +95,7 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 	SCRATCH struct held_lock *tail = may_cut ? NEW(account, struct held_lock) : NULL;
 	if ((adds && !fresh) || (may_cut && !tail))
 		return -ENOLCK;
-	bool has_tail = false;
+	bool has_tail = false, has_replaced = false;
 	uint64_t arrival = ++locks->arrivals;
 	LIST_FOR_EACH(held, &locks->held, struct held_lock, node) {
 		struct file_lock *lock = &held->lock;
@@ -108,6 +108,10 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 		if (lock->first - 1 > wanted.last || wanted.first - 1 > lock->last)
 			continue;
 		if (lock->type == wanted.type) {
+			// Processes that share their descriptors are one owner. Linux extends its
+			// lock.
+			wanted.pid = has_replaced ? wanted.pid : lock->pid;
+			has_replaced = true;
 			wanted.first = MIN(wanted.first, lock->first);
 			wanted.last = MAX(wanted.last, lock->last);
 		} else if (!overlap(lock, &wanted)) {
@@ -118,6 +122,7 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 			tail->lock.first = wanted.last + 1;
 			has_tail = true;
 		}
+		has_replaced |= lock->first >= wanted.first;
 		if (lock->first < wanted.first)
 			lock->last = wanted.first - 1;
 		else

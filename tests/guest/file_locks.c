@@ -1,8 +1,10 @@
 // Record locks, flock, leases, and the signals that files send.
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tests/support/guest.h"
@@ -62,6 +64,20 @@ static void the_conflict_that_is_named_is_the_first_owners(void **state)
 	assert_ok(lock(first, F_OFD_SETLK, F_WRLCK, 20, 5));
 	assert_conflict(asker, 0, (struct flock){ F_WRLCK, 0, 0, 5, -1 });
 	assert_ok(close(first) | close(second) | close(asker));
+}
+
+static void an_extended_lock_keeps_its_pid(void **state)
+{
+	int fd = open_file(O_RDWR);
+	pid_t child = (pid_t)assert_ok(syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0));
+	if (!child)
+		_exit(lock(fd, F_SETLK, F_WRLCK, 0, 10));
+	assert_exits(child, 0);
+	assert_ok(lock(fd, F_SETLK, F_WRLCK, 5, 10));
+	assert_conflict(fd, 0, (struct flock){ F_WRLCK, 0, 0, 15, child });
+	assert_ok(lock(fd, F_SETLK, F_RDLCK, 0, 15));
+	assert_conflict(fd, 0, (struct flock){ F_RDLCK, 0, 0, 15, getpid() });
+	assert_ok(close(fd));
 }
 
 static void one_of_two_deadlocked_processes_is_told(void **state)
@@ -213,6 +229,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST_ON_EACH_FS(record_locks_split_and_join),
 		TEST_ON_EACH_FS(the_conflict_that_is_named_is_the_first_owners),
+		TEST_IN_TMP(an_extended_lock_keeps_its_pid),
 		TEST_IN_TMP(one_of_two_deadlocked_processes_is_told),
 		TEST_ON_EACH_FS(some_locks_belong_to_the_open_file),
 		TEST_IN_TMP(a_lease_is_recalled_by_an_open),
