@@ -63,7 +63,21 @@ enum gofer_op {
 	// number (the holder), flags (LOCK_SH, LOCK_EX or LOCK_UN). The gofer keeps a flock on a
 	// directory for that holder. It never waits, and LOCK_UN needs no path.
 	GOFER_FLOCK,
+	GOFER_DISK,    // flags (an enum gofer_disk_op), number (a file's)
 	GOFER_OP_COUNT,
+};
+
+// For fs/disk. None needs an export.
+enum gofer_disk_op {
+	GOFER_DISK_SPACE,  // A struct gofer_disk_space.
+	GOFER_DISK_CREATE, // The result is the number of a new file, whose descriptor comes too.
+	GOFER_DISK_OPEN,
+	GOFER_DISK_OPEN_READ_ONLY,
+	GOFER_DISK_REMOVE,
+};
+
+struct gofer_disk_space {
+	uint64_t size, available; // bytes
 };
 
 enum { GOFER_WALK_OPEN = 1 };

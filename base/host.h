@@ -38,6 +38,7 @@ struct host_file {
 	struct ref ref;
 	hostfd fd;
 	void (*before_free)(struct host_file *file); // optional
+	bool is_reopened; // its owner can open it again, so a mapping need not keep it
 };
 
 // Takes fd, and closes it on failure.

@@ -1,5 +1,6 @@
 sources += files(
   'dev/dev.c',
+  'disk/disk.c',
   'host/inherited.c',
   'host/io.c',
   'host/ring.c',
@@ -15,7 +16,9 @@ sources += files(
   'tmpfs/directory.c',
   'tmpfs/extents.c',
   'tmpfs/memfd.c',
+  'tmpfs/on_disk.c',
   'tmpfs/regular.c',
+  'tmpfs/spill.c',
   'tmpfs/tmpfs.c',
   'tmpfs/xattr.c',
   'vfs/anonymous.c',

@@ -52,6 +52,7 @@ static const struct {
 	[GOFER_RELAY] = { serve_relay },
 	[GOFER_FOLLOW] = { serve_follow },
 	[GOFER_MAILBOX] = { serve_mailbox },
+	[GOFER_DISK] = { serve_disk },
 };
 
 static atomic_uint channel_count;

@@ -20,6 +20,7 @@
 #include "base/log.h"
 #include "gofer/covers.h"
 #include "gofer/policy.h"
+#include "gofer/server.h"
 
 #define KEPT_CAPABILITIES \
 	(CAP_BIT(CAP_CHOWN) | CAP_BIT(CAP_DAC_OVERRIDE) | CAP_BIT(CAP_FOWNER) | CAP_BIT(CAP_FSETID))
@@ -95,6 +96,14 @@ static long clone_export(const struct gofer_config *config, const struct gofer_e
 				   "namespace may not uncover (use rbind)",
 				   export->host_path);
 	return log_failure(result, "cannot share %s", export->host_path);
+}
+
+// It is attached nowhere, so no path leads to it or out of it.
+static long clone_disk(const char *path, hostfd *out)
+{
+	struct open_how how = { O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS };
+	OWNED_FD found = { (int)TRY(HOST(syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how))) };
+	return clone_tree(found.raw, "", true, out);
 }
 
 // Mounts an empty tmpfs over the root, where it hides nothing from us until we pivot.
@@ -337,6 +346,9 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 		TRY(log_failure(cover_procs(config), "cannot hide /proc from the gofer"));
 	for (size_t i = 0; i < config->export_count; i++)
 		TRY(clone_export(config, &config->exports[i], &roots[i]));
+	if (config->disk_path)
+		TRY(log_failure(clone_disk(config->disk_path, &server.disk), "cannot use %s",
+				config->disk_path));
 	TRY(log_failure(replace_root(config, &proc, roots),
 			"cannot confine the gofer to its mounts"));
 	return proc.is_hosts;

@@ -50,6 +50,8 @@ struct gofer_config {
 	hostfd proc_socket;
 	struct gofer_protection protection;
 	hostfd journal; // for base/journal.h, else 0 or HOSTFD_NONE
+	// A private directory for nameless files (fs/disk), without symlinks; or NULL.
+	const char *disk_path;
 };
 
 // Only for a gofer in a network namespace that is its container's own and hears nothing from

@@ -15,6 +15,7 @@ struct server {
 	gid_t guest_gid;
 	struct gofer_protection protection;
 	uint64_t memfd_dev;
+	hostfd disk; // the directory of disk.c, or 0
 };
 extern struct server server;
 
@@ -32,7 +33,7 @@ serve_function serve_xattr_get, serve_xattr_set, serve_xattr_list, serve_xattr_r
 serve_function serve_notifier, serve_watch, serve_unwatch, serve_follow;
 serve_function serve_reopen_memfd, serve_resident;
 serve_function serve_flock;
-serve_function serve_relay;
+serve_function serve_relay, serve_disk;
 
 // Keeps this thread on the CPU from which its requests come.
 void affinity_follow(unsigned cpu);

@@ -26,6 +26,7 @@ sources += files(
   'doctor.c',
   'filters.c',
   'flags/accounts.c',
+  'flags/disk_directory.c',
   'flags/log_file.c',
   'flags/quantity.c',
   'flags/runsc.c',

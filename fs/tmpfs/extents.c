@@ -26,11 +26,6 @@ static uint64_t extent_end(const struct extent *extent)
 	return extent->node.key + extent->len;
 }
 
-static size_t pages_in(size_t bytes)
-{
-	return ALIGN_UP(bytes, ABI_PAGE) / ABI_PAGE;
-}
-
 // The first that ends above `pos`.
 static struct extent *extent_from(const struct extents *extents, uint64_t pos)
 {
@@ -38,14 +33,6 @@ static struct extent *extent_from(const struct extents *extents, uint64_t pos)
 	return extent && extent_end(extent) > pos
 		       ? extent
 		       : extent_of(tree_at_least(&extents->tree, pos + 1));
-}
-
-long page_quota_take(struct page_quota *quota, size_t pages)
-{
-	if (!pages || atomic_fetch_add(&quota->used, pages) + pages <= quota->limit)
-		return 0;
-	quota->used -= pages;
-	return -ENOSPC;
 }
 
 static void extent_shorten(struct extents *extents, struct extent *extent, size_t len)
@@ -124,8 +111,7 @@ static long fill(struct extents *extents, uint64_t pos, size_t wanted, struct io
 	size_t len = (size_t)TRY(extent_for_writing(extents, pos, wanted, &extent));
 	size_t offset = pos - extent->node.key;
 	size_t old_len = extent->len;
-	size_t quota_used = extents->quota->used;
-	size_t spare = extents->quota->limit - MIN(quota_used, (size_t)extents->quota->limit);
+	size_t spare = page_quota_room(extents->quota);
 	size_t reach = (pages_in(old_len) + MIN(spare, pages_in(EXTENT_MAX))) * ABI_PAGE;
 	len = MIN(len, reach - MIN(reach, offset));
 	size_t added = pages_in(MAX(old_len, offset + len)) - pages_in(old_len);
@@ -225,13 +211,22 @@ void extents_truncate(struct extents *extents, off_t size)
 			       (uint64_t)size - MIN((uint64_t)size, extent->node.key));
 }
 
-off_t extents_last_piece(const struct extents *extents, struct iobuf *out)
+static off_t piece_of(const struct extent *extent, struct iobuf *out)
 {
-	const struct extent *extent = extent_of(tree_at_most(&extents->tree, UINT64_MAX));
 	if (!extent)
 		return -1;
 	*out = iobuf_of(extent->data, extent->len);
 	return (off_t)extent->node.key;
+}
+
+off_t extents_last_piece(const struct extents *extents, struct iobuf *out)
+{
+	return piece_of(extent_of(tree_at_most(&extents->tree, UINT64_MAX)), out);
+}
+
+off_t extents_piece_from(const struct extents *extents, off_t pos, struct iobuf *out)
+{
+	return piece_of(extent_of(tree_at_least(&extents->tree, (uint64_t)pos)), out);
 }
 
 off_t extents_next_data(const struct extents *extents, off_t pos)

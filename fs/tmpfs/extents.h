@@ -7,14 +7,7 @@
 #include "base/account.h"
 #include "base/iobuf.h"
 #include "base/tree.h"
-
-// The pages that a filesystem's files take together.
-struct page_quota {
-	struct account *account;
-	_Atomic size_t limit, used;
-};
-// 0 or -ENOSPC.
-MUST_USE long page_quota_take(struct page_quota *quota, size_t pages);
+#include "fs/disk/page_quota.h"
 
 struct extents {
 	struct tree tree;
@@ -32,6 +25,8 @@ void extents_truncate(struct extents *extents, off_t size);
 
 // The last extent: gives where it starts, or -1.
 off_t extents_last_piece(const struct extents *extents, struct iobuf *out);
+// The same for the first that starts at or above `pos`.
+off_t extents_piece_from(const struct extents *extents, off_t pos, struct iobuf *out);
 // Where the next data or hole starts, by whole pages; INT64_MAX if there is no more data.
 off_t extents_next_data(const struct extents *extents, off_t pos);
 off_t extents_next_hole(const struct extents *extents, off_t pos);

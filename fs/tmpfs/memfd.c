@@ -1,4 +1,4 @@
-// A tmpfs file that is mapped lives in a host memfd. Each costs two host descriptors, so small
+// A mapped tmpfs file that no disk takes lives in a host memfd. Each costs two host descriptors, so small
 // files that are no longer mapped go back to the heap, oldest first.
 //
 // A file moves in from its end, and frees each piece as it goes, so it never has two copies. If the
@@ -145,6 +145,7 @@ static long move_to_memfd_locked(struct inode *inode)
 	if (!contents_of(inode)->memfd)
 		TRY(attach_memfd_locked(inode));
 	long result = memfd_finish_move(contents_of(inode));
+	spill_count_heap(inode);
 	memfd_refresh_locked(inode, false);
 	return result;
 }
@@ -188,6 +189,7 @@ static void retire_if_idle(struct inode *inode)
 		memfd_drop(inode);
 	else
 		extents_truncate(&contents->extents, 0);
+	spill_count_heap(inode);
 }
 
 // NULL unless there are too many. It goes to the back of the line.
@@ -202,11 +204,9 @@ static struct inode *take_oldest(void)
 	return ref_tryget(&node->inode.ref) ? &node->inode : NULL;
 }
 
-long memfd_map(struct file *file, bool may_write, struct host_file **out)
+long memfd_map(struct inode *inode, bool may_write, struct host_file **out)
 {
-	struct inode *inode = file->layer;
 	struct tmpfs_contents *contents = contents_of(inode);
-	tmpfs_accessed(file);
 	for (int i = 0; i < RETIRE_STEPS && !contents->memfd; i++) {
 		OWNED(inode) oldest = take_oldest();
 		if (oldest)
@@ -215,6 +215,9 @@ long memfd_map(struct file *file, bool may_write, struct host_file **out)
 	GUARD(&inode->lock);
 	if (may_write && contents->seals & WRITE_SEALS)
 		return -EPERM;
+	if (contents->on_disk) // it has moved meanwhile
+		return on_disk_map(inode, may_write, out);
+	TRY(spill_unpack(inode));
 	if (!contents->memfd || contents->heap_end)
 		TRY(move_to_memfd_locked(inode));
 	if (!may_write && !contents->read_only) {

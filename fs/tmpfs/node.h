@@ -4,6 +4,7 @@
 //          covers its contents, and is held whenever its size changes.
 #pragma once
 
+#include "fs/disk/disk.h"
 #include "fs/tmpfs/extents.h"
 #include "fs/tmpfs/tmpfs.h"
 
@@ -15,6 +16,7 @@ enum { BLOCKS_PER_PAGE = ABI_PAGE / S_BLKSIZE };
 struct tmpfs {
 	struct filesystem fs;
 	struct user_ns *owner;
+	struct disk *disk; // or NULL; its quota then stands in for `pages`
 	struct page_quota pages;
 	_Atomic size_t inode_limit, inode_count;
 	_Atomic uint64_t last_ino;
@@ -27,7 +29,20 @@ struct tmpfs_directory {
 	off_t last_position;
 };
 
+struct on_disk {
+	struct disk_file *file;
+	size_t pages;	       // those paid for
+	size_t promised_pages; // those of them that are still holes
+	bool is_dense;	       // it has every page up to its size, and none beyond
+	bool is_shared;	       // a stub has mapped it, and may write to it
+	int64_t written_at;    // its mtime, when we last looked
+};
+
+// With `slot` or `on_disk`, the other places are empty.
 struct tmpfs_contents {
+	struct disk_slot *slot;
+	struct on_disk *_Atomic on_disk;
+	size_t budgeted_pages; // in disk.heap_pages
 	struct extents extents;		 // with a memfd, what has yet to move there
 	struct host_file *_Atomic memfd; // NULL while it is in the heap
 	struct host_file *read_only;
@@ -64,8 +79,37 @@ static inline struct tmpfs_contents *contents_of(struct inode *inode)
 	return &node_of(inode)->contents;
 }
 
-// The map operation of a regular file.
-long memfd_map(struct file *file, bool may_write, struct host_file **out);
+static inline bool extents_are_dense(struct inode *inode)
+{
+	const struct extents *extents = &contents_of(inode)->extents;
+	return extents->pages == pages_in((size_t)inode->attr.size) &&
+	       extents_next_hole(extents, 0) >= inode->attr.size;
+}
+
+// spill.c and on_disk.c. All but the release operation need the inode's lock.
+void spill_on_close(struct file *file);
+// Puts the file where a range of it can be filled.
+MUST_USE long spill_before_filling(struct inode *inode, off_t start, off_t end);
+MUST_USE long spill_to_own_file(struct inode *inode);
+// Does nothing to a file without a slot.
+MUST_USE long spill_unpack(struct inode *inode);
+// After its extents have changed.
+void spill_count_heap(struct inode *inode);
+MUST_USE long packed_read(struct inode *inode, struct iobuf *buf, off_t pos);
+void packed_drop(struct inode *inode);
+// The caller records the new size.
+MUST_USE long on_disk_read(struct inode *inode, struct iobuf *buf, off_t pos);
+MUST_USE long on_disk_write(struct inode *inode, struct iobuf *buf, off_t pos);
+MUST_USE long on_disk_seek(struct inode *inode, off_t offset, int whence);
+MUST_USE long on_disk_allocate(struct inode *inode, int mode, off_t start, off_t end);
+MUST_USE long on_disk_truncate(struct inode *inode, off_t size);
+MUST_USE long on_disk_map(struct inode *inode, bool may_write, struct host_file **out);
+// Shows a write through a mapping in the file's times.
+void on_disk_refresh(struct inode *inode);
+void on_disk_drop(struct inode *inode);
+
+// Needs no lock.
+MUST_USE long memfd_map(struct inode *inode, bool may_write, struct host_file **out);
 // Moves what a file with a memfd still has in the heap. Refresh afterwards.
 MUST_USE long memfd_finish_move(struct tmpfs_contents *contents);
 // Pays for the holes that filling a range could close. Refresh afterwards.

@@ -1,4 +1,5 @@
-// Regular files of tmpfs. Their bytes are extents in the heap, or while mapped a memfd.
+// Regular files of tmpfs. Their bytes are extents in the heap, or while mapped a memfd. If the
+// tmpfs has a disk, they may also be in a slot of its pool (spill.c) or a file there (on_disk.c).
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,10 +15,11 @@ static void modified(struct inode *inode, off_t size)
 {
 	struct tmpfs_contents *contents = contents_of(inode);
 	memfd_refresh_locked(inode, false);
+	spill_count_heap(inode);
 	struct timespec now = attr_now();
 	GUARD(&inode->attr_lock);
 	inode->attr.size = size;
-	if (!contents->memfd)
+	if (!contents->memfd && !contents->on_disk && !contents->slot)
 		inode->attr.blocks = (int64_t)contents->extents.pages * BLOCKS_PER_PAGE;
 	inode->attr.mtime = inode->attr.ctime = now;
 }
@@ -30,6 +32,10 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 	GUARD(&inode->lock);
 	if (pos >= inode->attr.size)
 		return 0;
+	if (contents->on_disk)
+		return on_disk_read(inode, buf, pos);
+	if (contents->slot)
+		return packed_read(inode, buf, pos);
 	off_t heap_end = contents->memfd ? contents->heap_end : inode->attr.size;
 	size_t len = pos < heap_end ? MIN(buf->left, (size_t)(heap_end - pos)) : 0;
 	long got = TRY(extents_read(&contents->extents, buf, pos, len));
@@ -45,6 +51,20 @@ static bool may_fill(struct inode *inode, off_t start, off_t end)
 	off_t size = inode->attr.size;
 	off_t from = inode->attr.blocks >= size / S_BLKSIZE ? MAX(start, size) : start;
 	return from >= end || shared_memory_leaves_room(inode->fs->account, (size_t)(end - from));
+}
+
+static long write_locked(struct inode *inode, struct iobuf *buf, off_t start, off_t end)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	TRY(spill_before_filling(inode, start, end));
+	if (contents->on_disk)
+		return on_disk_write(inode, buf, start);
+	if (!may_fill(inode, start, end))
+		return -ENOSPC;
+	if (!contents->memfd)
+		return extents_write(&contents->extents, buf, start);
+	TRY(memfd_prepay(contents, start, end));
+	return host_write(contents->memfd->fd, buf, start, 0);
 }
 
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
@@ -65,12 +85,7 @@ static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, boo
 		modified(inode, size); // as on Linux, where the times come first
 		return -EPERM;
 	}
-	if (!may_fill(inode, *pos, end))
-		return -ENOSPC;
-	if (contents->memfd)
-		TRY(memfd_prepay(contents, *pos, end));
-	long wrote = contents->memfd ? host_write(contents->memfd->fd, buf, *pos, 0)
-				     : extents_write(&contents->extents, buf, *pos);
+	long wrote = write_locked(inode, buf, *pos, end);
 	modified(inode, wrote > 0 ? MAX(size, *pos + wrote) : size);
 	return wrote;
 }
@@ -84,7 +99,9 @@ static long regular_seek(struct file *file, off_t offset, int whence)
 	GUARD(&inode->lock);
 	if (offset < 0 || offset >= inode->attr.size)
 		return -ENXIO;
-	if (contents->heap_end) // a filesystem need not show its holes
+	if (contents->on_disk)
+		return on_disk_seek(inode, offset, whence);
+	if (contents->heap_end || contents->slot) // a filesystem need not show its holes
 		return whence == SEEK_DATA ? offset : inode->attr.size;
 	if (contents->memfd)
 		return HOST(lseek(contents->memfd->fd.raw, offset, whence));
@@ -99,6 +116,9 @@ static long reserve_locked(struct inode *inode, int mode, off_t start, off_t end
 	struct tmpfs_contents *contents = contents_of(inode);
 	struct page_quota *quota = contents->extents.quota;
 	size_t len = (size_t)(end - start);
+	TRY(spill_before_filling(inode, start, end));
+	if (contents->on_disk)
+		return on_disk_allocate(inode, mode, start, end);
 	if (len / ABI_PAGE > quota->limit || len > account_capacity(quota->account) ||
 	    !may_fill(inode, start, end))
 		return -ENOSPC;
@@ -126,9 +146,12 @@ static long regular_allocate(struct file *file, int mode, off_t offset, off_t le
 		return -EPERM;
 	if (contents->memfd && memfd_finish_move(contents) < 0)
 		return -ENOSPC;
+	TRY(spill_unpack(inode));
 	long result = 0;
 	if (!punches)
 		result = reserve_locked(inode, mode, offset, end);
+	else if (contents->on_disk)
+		result = on_disk_allocate(inode, mode, offset, end);
 	else if (contents->memfd)
 		result = HOST(fallocate(contents->memfd->fd.raw, mode, offset, len));
 	else
@@ -161,14 +184,41 @@ static long regular_fcntl(struct file *file, int command, uint64_t value)
 	return 0;
 }
 
+// Gives 1 if the file is to be mapped from memory: the disk has no room for all that the mapping
+// could fill, or there is none.
+static long map_from_disk(struct inode *inode, bool may_write, struct host_file **out)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	struct disk *disk = tmpfs_of(inode)->disk;
+	GUARD(&inode->lock);
+	if (!disk || contents->memfd)
+		return 1;
+	if (!contents->on_disk) {
+		size_t spanned = pages_in((size_t)inode->attr.size);
+		bool is_vast = may_write && spanned > DISK_SLOT_PAGES_MAX && spanned > disk_room(disk);
+		if (is_vast || spill_to_own_file(inode) < 0)
+			return 1;
+	}
+	return on_disk_map(inode, may_write, out);
+}
+
+static long regular_map(struct file *file, bool may_write, struct host_file **out)
+{
+	tmpfs_accessed(file);
+	return TRY(map_from_disk(file->layer, may_write, out))
+		       ? memfd_map(file->layer, may_write, out)
+		       : 0;
+}
+
 const struct file_ops tmpfs_file_ops = {
 	.pread = regular_pread,
 	.pwrite = regular_pwrite,
 	.seek = regular_seek,
 	.fcntl = regular_fcntl,
-	.map = memfd_map,
+	.map = regular_map,
 	.sync = tmpfs_sync,
 	.allocate = regular_allocate,
+	.release = spill_on_close,
 };
 
 static long regular_open(struct inode *inode, struct file *file)
@@ -177,11 +227,19 @@ static long regular_open(struct inode *inode, struct file *file)
 	return 0;
 }
 
+static void refresh_locked(struct inode *inode)
+{
+	if (contents_of(inode)->on_disk)
+		on_disk_refresh(inode);
+	memfd_refresh_locked(inode, true);
+}
+
 static long regular_getattr(struct inode *inode, bool fresh, struct attr *out)
 {
-	if (unlikely(contents_of(inode)->memfd)) {
+	const struct on_disk *own = contents_of(inode)->on_disk;
+	if (unlikely(contents_of(inode)->memfd || (own && READ_ONCE(own->is_shared)))) {
 		GUARD(&inode->lock);
-		memfd_refresh_locked(inode, true);
+		refresh_locked(inode);
 	}
 	GUARD(&inode->attr_lock);
 	*out = inode->attr;
@@ -195,11 +253,16 @@ static long regular_setattr(struct inode *inode, const struct attr_change *chang
 	if (change->mask & ATTR_MODE && contents->seals & ABI_F_SEAL_EXEC &&
 	    (change->mode ^ inode->attr.mode) & EXECUTE_BITS)
 		return -EPERM;
-	memfd_refresh_locked(inode, true);
+	refresh_locked(inode);
 	if (change->mask & ATTR_SIZE) {
 		if ((change->size < inode->attr.size && contents->seals & F_SEAL_SHRINK) ||
 		    (change->size > inode->attr.size && contents->seals & F_SEAL_GROW))
 			return -EPERM;
+		if (!change->size)
+			packed_drop(inode);
+		TRY(spill_unpack(inode));
+		if (contents->on_disk)
+			TRY(on_disk_truncate(inode, change->size));
 		if (contents->memfd)
 			TRY(HOST(ftruncate(contents->memfd->fd.raw, change->size)));
 		if (change->size <= inode->attr.size)
@@ -215,7 +278,10 @@ static long regular_setattr(struct inode *inode, const struct attr_change *chang
 static void regular_release(struct inode *inode)
 {
 	memfd_drop(inode);
+	on_disk_drop(inode);
+	packed_drop(inode);
 	extents_truncate(&contents_of(inode)->extents, 0);
+	spill_count_heap(inode);
 	tmpfs_node_free(inode);
 }
 

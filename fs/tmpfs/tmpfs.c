@@ -12,7 +12,7 @@
 
 // What statfs reports as the size when neither the options nor the account set a limit.
 #define NOMINAL_BYTES (1UL << 40)
-#define UNLIMITED (SIZE_MAX / 2)
+#define UNLIMITED PAGES_UNLIMITED
 enum { BYTES_PER_INODE = 512, INLINE_TARGET_MAX = 127, DAY = 24 * 60 * 60 };
 
 struct options {
@@ -61,7 +61,7 @@ long tmpfs_node_new(struct tmpfs *tmpfs, const struct new_inode *spec, struct in
 		attr.size = 2 * TMPFS_ENTRY_SIZE;
 	} else if (S_ISREG(spec->mode)) {
 		ops = &tmpfs_regular_ops;
-		node->contents.extents.quota = &tmpfs->pages;
+		node->contents.extents.quota = tmpfs->disk ? &tmpfs->disk->pages : &tmpfs->pages;
 		node->contents.seals = F_SEAL_SEAL;
 	} else if (target) {
 		ops = &symlink_ops;
@@ -81,7 +81,7 @@ void tmpfs_node_free(struct inode *inode)
 	mem_free(node_of(inode));
 }
 
-// Memory is all the storage that there is.
+// Nothing here outlasts the sandbox.
 long tmpfs_sync(struct file *file, bool data_only)
 {
 	return 0;
@@ -118,6 +118,10 @@ static long tmpfs_statfs(struct filesystem *fs, struct statfs *out)
 	out->f_blocks = MIN((size_t)tmpfs->pages.limit, memory / ABI_PAGE);
 	out->f_bfree = out->f_bavail =
 		MIN(out->f_blocks - MIN(pages, out->f_blocks), spare / ABI_PAGE);
+	if (tmpfs->disk) {
+		out->f_bfree = out->f_bavail = disk_room(tmpfs->disk);
+		out->f_blocks = out->f_bfree + tmpfs->disk->pages.used;
+	}
 	out->f_files = MIN((size_t)tmpfs->inode_limit, memory / BYTES_PER_INODE);
 	out->f_ffree = out->f_files - MIN(inodes, out->f_files);
 	return 0;
@@ -195,6 +199,8 @@ static long tmpfs_reconfigure(struct filesystem *fs, const struct mount_request 
 		return 0;
 	if (!cred_capable_in(request->cred, tmpfs->owner, CAP_SYS_ADMIN))
 		return -EPERM;
+	if (tmpfs->disk && options.pages != UNLIMITED)
+		return -EINVAL;
 	if (options.pages < tmpfs->pages.used || options.inodes < tmpfs->inode_count)
 		return -EINVAL;
 	tmpfs->pages.limit = options.pages;
@@ -215,6 +221,7 @@ static void tmpfs_release(struct filesystem *fs)
 {
 	struct tmpfs *tmpfs = container_of(fs, struct tmpfs, fs);
 	user_ns_put(tmpfs->owner);
+	disk_putp(&tmpfs->disk);
 	mem_free(tmpfs);
 }
 
@@ -249,6 +256,7 @@ long tmpfs_make(const struct mount_request *request, struct inode **root)
 	if (!tmpfs)
 		return -ENOMEM;
 	OWNED(filesystem) fs = &tmpfs->fs;
+	tmpfs->disk = request->disk ? disk_get(request->disk) : NULL;
 	struct new_inode spec = { S_IFDIR | options.mode, options.uid, options.gid };
 	if (tmpfs_node_new(tmpfs, &spec, root) < 0)
 		return -ENOMEM;

@@ -1,4 +1,5 @@
-// tmpfs: files in the Sentry's heap. A file moves to a host memfd of its own to be mapped.
+// tmpfs: files in the Sentry's heap. A file moves to a host memfd of its own to be mapped. If the
+// tmpfs is given a disk, most of its data goes there instead (spill.c).
 //
 // Locking: it has locks of its own, so an overlay may call its operations with no inode lock held.
 #pragma once

@@ -84,11 +84,14 @@ bool path_is_within_locked(struct path path, const struct path *top);
 // The root of the last mount on `path`, or else `path`, with references.
 struct path path_topmost(const struct path *path);
 
+struct disk;
+
 // What mount(2), or the runtime, asks of a type of filesystem.
 struct mount_request {
 	struct account *account;
 	struct cred *cred;
 	const char *options; // separated by commas; may be ""
+	struct disk *disk;   // where a tmpfs or an overlay is to hold its data; NULL for memory
 };
 // Each type has a function of this shape, listed in sentry/proc/procfs.c.
 typedef long filesystem_maker(const struct mount_request *request, struct inode **root);

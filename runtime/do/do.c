@@ -20,6 +20,7 @@
 #include "runtime/do/named.h"
 #include "runtime/do/report.h"
 #include "runtime/do/watchdog.h"
+#include "runtime/flags/disk_directory.h"
 #include "runtime/flags/settings.h"
 #include "runtime/store/store.h"
 #include "runtime/support/lasting.h"
@@ -36,6 +37,7 @@ struct run {
 	struct report report;
 	struct state state;
 	struct watchdog watchdog;
+	const char *disk_path; // NULL if there is no disk
 	const char *host_cwd;
 	int64_t started_at;
 };
@@ -65,6 +67,21 @@ static long plan(struct run *run)
 	return o->report ? report_begin(o->report, &run->report) : 0;
 }
 
+static long find_disk(struct run *run)
+{
+	const struct do_options *o = &run->options;
+	if (o->disk_parent)
+		return disk_directory_in("--disk-dir", o->disk_parent, &run->disk_path);
+	run->disk_path = disk_directory_default();
+	if (!run->disk_path && o->disk_limit) {
+		log_error("--disk: " NO_DISK_DIRECTORY "; name one with --disk-dir");
+		return -ENODEV;
+	}
+	if (!run->disk_path && !o->quiet)
+		log_warning("writes are held in memory, since " NO_DISK_DIRECTORY "; name one with --disk-dir");
+	return 0;
+}
+
 static long prepare(struct run *run)
 {
 	struct do_options *o = &run->options;
@@ -80,6 +97,9 @@ static long prepare(struct run *run)
 		// Later commands act on the pids and run the hooks that they find there.
 		TRY(view_protect(&o->view, lasting_printf("%s/..", state_path(o->name))));
 	}
+	TRY(find_disk(run));
+	if (run->disk_path)
+		TRY(view_protect(&o->view, run->disk_path));
 	if (o->profile)
 		profile_enable();
 	return caps_prepare(&o->caps);
@@ -95,6 +115,9 @@ static long create_container(struct run *run)
 				      .guest_gid = o->process.gid,
 				      .journal = run->report.gofer_journal };
 	view_describe(&o->view, &container, &gofer);
+	gofer.disk_path = run->disk_path;
+	container.has_disk = run->disk_path;
+	container.disk_limit = o->disk_limit;
 	TEXT(resolv_conf, &kernel_account);
 	if (net_policy_reaches_out(&o->network))
 		TRY(log_failure(net_policy_survey(&o->network, &resolv_conf),

@@ -26,6 +26,8 @@ enum {
 	FLAG_NET,
 	FLAG_ALLOW_NET,
 	FLAG_MEMORY,
+	FLAG_DISK,
+	FLAG_DISK_DIR,
 	FLAG_CPUS,
 	FLAG_PIDS,
 	FLAG_TIMEOUT,
@@ -51,6 +53,8 @@ static const struct option flags[] = {
 	{ "allow-net", required_argument, NULL, FLAG_ALLOW_NET },
 	{ "publish", required_argument, NULL, 'p' },
 	{ "memory", required_argument, NULL, FLAG_MEMORY },
+	{ "disk", required_argument, NULL, FLAG_DISK },
+	{ "disk-dir", required_argument, NULL, FLAG_DISK_DIR },
 	{ "cpus", required_argument, NULL, FLAG_CPUS },
 	{ "pids", required_argument, NULL, FLAG_PIDS },
 	{ "timeout", required_argument, NULL, FLAG_TIMEOUT },
@@ -106,6 +110,7 @@ static void apply_env_flag(char **envp, char *value)
 static const struct quantity memory_quantity = { "--memory",
 						 "a size from 16M up, such as 512M or 1.5G",
 						 16 << 20, SIZE_MOST, size_units };
+static const struct quantity disk_quantity = { "--disk", "a size from 1M up, such as 512M or 20G", 1 << 20, SIZE_MOST, size_units };
 static const struct quantity cpus_quantity = { "--cpus",
 					       "a number from 0.01 to 1024, such as 2, 0.5 or 500m",
 					       0.01, MACHINE_CPUS_MAX, cpu_units };
@@ -171,6 +176,12 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 	case FLAG_MEMORY:
 		o->caps.memory = (int64_t)parse_quantity(&memory_quantity, value);
 		o->caps.memory_text = value;
+		break;
+	case FLAG_DISK:
+		o->disk_limit = (uint64_t)parse_quantity(&disk_quantity, value);
+		break;
+	case FLAG_DISK_DIR:
+		o->disk_parent = value;
 		break;
 	case FLAG_CPUS:
 		o->caps.cpus = parse_quantity(&cpus_quantity, value);

@@ -12,6 +12,8 @@ struct do_options {
 	struct net_policy network;
 	struct caps caps;
 	const char *cwd, *user, *name, *keep, *report;
+	const char *disk_parent;
+	uint64_t disk_limit; // bytes, or 0
 	const char **layers;
 	size_t layer_count;
 	bool profile, quiet;

@@ -20,6 +20,8 @@
 #define SCRATCH_AT(path, mode)                                             \
 	((struct mount_spec){ path, MS_NOSUID | MS_NODEV, .type = "tmpfs", \
 			      .options = "mode=" mode })
+#define DISK_AT(path) \
+	((struct mount_spec){ path, MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777", .is_on_disk = true })
 
 static const char *const system_paths[] = {
 	"/usr", "/etc",	  "/opt",   "/bin",    "/sbin",
@@ -37,7 +39,6 @@ static const struct mount_spec own_mounts[] = {
 	{ "/dev", MS_NOSUID, .type = "tmpfs", .options = "mode=755" },
 	{ "/dev/pts", MS_NOSUID | MS_NOEXEC, .type = "devpts", .options = "mode=620,ptmxmode=666" },
 	{ "/dev/shm", MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777" },
-	{ "/tmp", MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777" },
 };
 
 static const struct name_spec own_names[] = {
@@ -483,7 +484,7 @@ static void add_empty_home(struct view *view, const struct process_spec *process
 {
 	const char *options = lasting_printf("mode=755,uid=%u,gid=%u", process->uid, process->gid);
 	set_place(view,
-		  (struct place){ { process->cwd, .type = "empty-overlay", .options = options } });
+		  (struct place){ { process->cwd, .type = "empty-overlay", .options = options, .is_on_disk = true } });
 }
 
 static void add_working_directory(struct view *view, const struct process_spec *process)
@@ -590,11 +591,12 @@ long view_finish(struct view *view, const struct process_spec *process, const ch
 {
 	add_unless_taken(view, (struct mount_spec){
 				       "/", .type = view->has_layers ? "empty-overlay" : "tmpfs",
-				       .options = "mode=755" });
+.options = "mode=755", .is_on_disk = true });
 	for (size_t i = 0; i < ARRAY_SIZE(own_mounts); i++)
 		add_unless_taken(view, own_mounts[i]);
+	add_unless_taken(view, DISK_AT("/tmp"));
 	add_scratch_unless_shown(view, SCRATCH_AT("/run", "755"));
-	add_scratch_unless_shown(view, SCRATCH_AT("/var/tmp", "1777"));
+	add_scratch_unless_shown(view, DISK_AT("/var/tmp"));
 	for (size_t i = 0; i < ARRAY_SIZE(system_paths) && !view_own_root(view); i++)
 		add_system_path(view, system_paths[i]);
 	add_working_directory(view, process);

@@ -109,10 +109,15 @@ static void choose_platform(void)
 
 static bool choose_overlay(void)
 {
-	if (strcmp(optarg, "root:self") != 0 && strncmp(optarg, "root:dir=", 9) != 0)
-		return choose("--overlay2", "none", "root:memory");
-	runsc_note("--overlay2 on a disk", "root:memory is used");
-	return true;
+	static const char in_directory[] = "root:dir=";
+	settings.overlay_disk = NULL;
+	if (strcmp(optarg, "root:self") == 0)
+		settings.overlay_disk = "";
+	else if (strncmp(optarg, "root:dir=/", sizeof in_directory) == 0)
+		settings.overlay_disk = lasting_printf("%s", optarg + strlen(in_directory));
+	else if (strcmp(optarg, "none") != 0 && strcmp(optarg, "root:memory") != 0)
+		usage_error("--overlay2 takes none, root:memory, root:self or root:dir=/DIR, not '%s'", optarg);
+	return strcmp(optarg, "none") != 0;
 }
 
 static bool choose_no_network(void)

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "runtime/cgroup/oom.h"
 #include "runtime/core/request.h"
+#include "runtime/flags/disk_directory.h"
 #include "runtime/flags/log_file.h"
 #include "runtime/oci/attach.h"
 #include "runtime/oci/commands.h"
@@ -100,6 +101,21 @@ static long find_sentry(struct creation *c, struct sandbox *sandbox)
 	return 0;
 }
 
+static long find_disk(struct oci_config *config)
+{
+	const char **path = &config->gofer.disk_path;
+	if (!settings.overlay_disk)
+		return 0;
+	if (settings.overlay_disk[0])
+		TRY(disk_directory_in("--overlay2", settings.overlay_disk, path));
+	else
+		*path = disk_directory_default();
+	config->container.has_disk = *path;
+	if (!*path)
+		log_warning("writes are held in memory, since " NO_DISK_DIRECTORY "; name one with --overlay2=root:dir=DIR");
+	return 0;
+}
+
 static long set_up(struct creation *c, struct stand_in *stand_in)
 {
 	struct oci_config *config = &c->config;
@@ -108,6 +124,7 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	// Recorded before it exists, so that `delete` finds it whenever we are killed.
 	state->stand_in = host_process_of(getpid());
 	TRY(state_save(state));
+	TRY(find_disk(config));
 	TRY(enter_cgroup(config, state));
 	machine_probe();
 	sandbox->limits = resources_for_guest(&config->resources);

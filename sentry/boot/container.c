@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "fs/disk/disk.h"
 #include "fs/goferfs/client.h"
 #include "net/core/settings.h"
 #include "net/link/relay.h"
@@ -59,6 +60,7 @@ void container_put(struct container *container)
 	pid_ns_putp(&container->pids);
 	cred_putp(&container->root);
 	inode_putp(&container->host_root);
+	disk_putp(&container->disk);
 	unix_collect_garbage();
 	retire(container);
 	free_unused();
@@ -193,6 +195,11 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	net = shared ? net_ns_get(shared->net) : net_ns_new(account, users, true);
 	if (!container->root || !container->pids || !container->gofer || !net)
 		return out_of_memory();
+	if (spec->has_disk) {
+		container->disk = disk_new(account, container->gofer, spec->disk_limit);
+		if (!container->disk)
+			return out_of_memory();
+	}
 
 	OWNED(mount_ns) mounts = NULL;
 	TRY(mounts_make_root(container, spec, &mounts));

@@ -110,7 +110,7 @@ static long open_host_path(struct container *container, const struct mount_spec 
 		*root = MOVE(lower);
 		return 0;
 	}
-	struct mount_request upper = { &container->account, container->root, "" };
+	struct mount_request upper = { &container->account, container->root, "", container->disk };
 	return overlay_make(&upper, lower, root);
 }
 
@@ -139,7 +139,8 @@ static long make_filesystem(struct container *container, const struct mount_spec
 		return procfs_new(&container->account, container->pids, root);
 	if (strcmp(spec->type, "mqueue") == 0)
 		return mqueuefs_root(&container->account, container->ns->ipc, root);
-	struct mount_request request = { &container->account, container->root, spec->options };
+	struct mount_request request = { &container->account, container->root, spec->options,
+ spec->is_on_disk ? container->disk : NULL };
 	for (size_t i = 0; i < ARRAY_SIZE(makers); i++)
 		if (strcmp(spec->type, makers[i].type) == 0)
 			return makers[i].make(&request, root);

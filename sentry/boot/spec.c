@@ -73,6 +73,7 @@ static long code_mount(struct spec_bytes *bytes, struct mount_spec *mount)
 	TRY(CODE(bytes, mount->export));
 	TRY(CODE(bytes, mount->writable));
 	TRY(CODE(bytes, mount->copies_up));
+	TRY(CODE(bytes, mount->is_on_disk));
 	TRY(code_string(bytes, &mount->type));
 	return code_string(bytes, &mount->options);
 }
@@ -109,6 +110,8 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(code_id_map(bytes, &spec->uids));
 	TRY(code_id_map(bytes, &spec->gids));
 	TRY(CODE(bytes, spec->limits));
+	TRY(CODE(bytes, spec->has_disk));
+	TRY(CODE(bytes, spec->disk_limit));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));
 	TRY(CODE(bytes, spec->relay));

@@ -15,7 +15,7 @@
 
 enum host_access {
 	HOST_NONE,    // not a host path
-	HOST_OVERLAY, // writes are kept in the Sentry
+	HOST_OVERLAY, // writes are kept from the host's file
 	HOST_OWNED,   // the host leaves it alone, so it may be cached
 	HOST_SHARED,  // the host may change it at any time
 };
@@ -30,6 +30,7 @@ struct mount_spec {
 	uint32_t export;	    // of a host path: its index in the gofer
 	bool writable;		    // and whether the gofer may change it
 	const char *type, *options; // of any other filesystem
+	bool is_on_disk; // a tmpfs whose data goes to the container's disk, as an overlay's does
 	bool copies_up;		    // it starts with a copy of what it covers
 };
 
@@ -62,6 +63,8 @@ struct container_spec {
 	unsigned shared_namespaces;
 	struct id_map_spec uids, gids; // of a new user namespace; empty if it has none
 	struct limits limits; // the one on memory also bounds what the Sentry keeps on its behalf
+	bool has_disk; // its gofer has a directory for fs/disk
+	uint64_t disk_limit; // bytes; 0 for all that the host has, but a reserve
 	const char *host_name, *domain_name;
 	enum relay_kind relay;
 	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf
@@ -102,7 +105,7 @@ struct link_spec {
 };
 
 // Specs travel between two builds of picket only if they agree on this.
-enum { SPEC_VERSION = 2 };
+enum { SPEC_VERSION = 3 };
 
 // A spec as bytes: `text` holds them, and also the strings of a spec that was decoded.
 struct spec_bytes {

@@ -45,7 +45,7 @@ struct vma {
 	uint8_t page_advice; // MADV_HUGEPAGE, MADV_NOHUGEPAGE or 0
 	enum vma_kind kind;
 	struct file *file;	   // NULL if anonymous
-	struct host_file *backing; // what the stub mapped, unless that is anonymous
+	struct host_file *backing; // what the stub mapped, unless that is anonymous or is_reopened
 	uint64_t offset;
 	uint64_t shared_id; // tells pieces of anonymous shared memory apart; odd, unlike an address
 };

@@ -126,7 +126,10 @@ long mm_do_map(const struct mm_caller *caller, struct vma **vma, unsigned map_fl
 	TRY(mm_check_limits(caller, *vma, bytes_unmapped(caller->mm, (*vma)->start, (*vma)->end)));
 	bool fills = (*vma)->locked && !caller->mm->lock_on_fault;
 	struct change change = change_for_vma(*vma, map_flags | (fills ? MAP_POPULATE : 0));
-	TRY(range_replace(caller, &change, timing));
+	bool lets_go = change.file && change.file->is_reopened;
+	TRY(range_replace(caller, &change, lets_go ? AT_ONCE : timing));
+	if (lets_go)
+		host_file_put(MOVE((*vma)->backing));
 	vma_install(caller->mm, MOVE(*vma));
 	return 0;
 }
