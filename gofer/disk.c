@@ -17,8 +17,8 @@ static long create_and_unlink(void)
 	host_random(&random, sizeof random);
 	char name[24];
 	snprintf(name, sizeof name, "%016lx", random);
-	long fd = TRY(HOST(
-		openat(server.disk.raw, name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600)));
+	long fd = TRY(
+		HOST(openat(server.disk.raw, name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600)));
 	unlinkat(server.disk.raw, name, 0);
 	return fd;
 }

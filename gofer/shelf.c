@@ -67,7 +67,8 @@ static long await_answer(hostfd socket, hostfd *file)
 {
 	for (;;) {
 		int result;
-		long len = gofer_receive(socket, &(struct iovec){ &result, sizeof result }, 1, file);
+		long len =
+			gofer_receive(socket, &(struct iovec){ &result, sizeof result }, 1, file);
 		if (len != -EAGAIN && len != -EINTR)
 			return TRY(len) == sizeof result ? result : -EIO;
 	}

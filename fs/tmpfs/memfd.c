@@ -1,5 +1,5 @@
-// A mapped tmpfs file that no disk takes lives in a host memfd. Each costs two host descriptors, so small
-// files that are no longer mapped go back to the heap, oldest first.
+// A mapped tmpfs file that no disk takes lives in a host memfd. Each costs two host descriptors, so
+// small files that are no longer mapped go back to the heap, oldest first.
 //
 // A file moves in from its end, and frees each piece as it goes, so it never has two copies. If the
 // host refuses a piece, the file's head stays in the heap until the next attempt.

@@ -42,7 +42,7 @@ struct on_disk {
 struct tmpfs_contents {
 	struct disk_slot *slot;
 	struct on_disk *_Atomic on_disk;
-	size_t budgeted_pages; // in disk.heap_pages
+	size_t budgeted_pages;		 // in disk.heap_pages
 	struct extents extents;		 // with a memfd, what has yet to move there
 	struct host_file *_Atomic memfd; // NULL while it is in the heap
 	struct host_file *read_only;

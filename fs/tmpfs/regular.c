@@ -195,7 +195,8 @@ static long map_from_disk(struct inode *inode, bool may_write, struct host_file 
 		return 1;
 	if (!contents->on_disk) {
 		size_t spanned = pages_in((size_t)inode->attr.size);
-		bool is_vast = may_write && spanned > DISK_SLOT_PAGES_MAX && spanned > disk_room(disk);
+		bool is_vast =
+			may_write && spanned > DISK_SLOT_PAGES_MAX && spanned > disk_room(disk);
 		if (is_vast || spill_to_own_file(inode) < 0)
 			return 1;
 	}

@@ -173,7 +173,8 @@ void spill_on_close(struct file *file)
 	struct inode *inode = file->layer;
 	struct tmpfs_contents *contents = contents_of(inode);
 	struct disk *disk = tmpfs_of(inode)->disk;
-	if (!disk || !file->writable || (!contents->on_disk && disk->heap_pages <= budget_pages(disk)))
+	if (!disk || !file->writable ||
+	    (!contents->on_disk && disk->heap_pages <= budget_pages(disk)))
 		return;
 	GUARD(&inode->lock);
 	if (contents->on_disk) // to learn how much its mappings have filled

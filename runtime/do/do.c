@@ -78,7 +78,8 @@ static long find_disk(struct run *run)
 		return -ENODEV;
 	}
 	if (!run->disk_path && !o->quiet)
-		log_warning("writes are held in memory, since " NO_DISK_DIRECTORY "; name one with --disk-dir");
+		log_warning("writes are held in memory, since " NO_DISK_DIRECTORY
+			    "; name one with --disk-dir");
 	return 0;
 }
 

@@ -110,7 +110,8 @@ static void apply_env_flag(char **envp, char *value)
 static const struct quantity memory_quantity = { "--memory",
 						 "a size from 16M up, such as 512M or 1.5G",
 						 16 << 20, SIZE_MOST, size_units };
-static const struct quantity disk_quantity = { "--disk", "a size from 1M up, such as 512M or 20G", 1 << 20, SIZE_MOST, size_units };
+static const struct quantity disk_quantity = { "--disk", "a size from 1M up, such as 512M or 20G",
+					       1 << 20, SIZE_MOST, size_units };
 static const struct quantity cpus_quantity = { "--cpus",
 					       "a number from 0.01 to 1024, such as 2, 0.5 or 500m",
 					       0.01, MACHINE_CPUS_MAX, cpu_units };

@@ -20,8 +20,9 @@
 #define SCRATCH_AT(path, mode)                                             \
 	((struct mount_spec){ path, MS_NOSUID | MS_NODEV, .type = "tmpfs", \
 			      .options = "mode=" mode })
-#define DISK_AT(path) \
-	((struct mount_spec){ path, MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777", .is_on_disk = true })
+#define DISK_AT(path)                                                                              \
+	((struct mount_spec){ path, MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777", \
+			      .is_on_disk = true })
 
 static const char *const system_paths[] = {
 	"/usr", "/etc",	  "/opt",   "/bin",    "/sbin",
@@ -483,8 +484,8 @@ static void add_system_path(struct view *view, const char *path)
 static void add_empty_home(struct view *view, const struct process_spec *process)
 {
 	const char *options = lasting_printf("mode=755,uid=%u,gid=%u", process->uid, process->gid);
-	set_place(view,
-		  (struct place){ { process->cwd, .type = "empty-overlay", .options = options, .is_on_disk = true } });
+	set_place(view, (struct place){ { process->cwd, .type = "empty-overlay", .options = options,
+					  .is_on_disk = true } });
 }
 
 static void add_working_directory(struct view *view, const struct process_spec *process)
@@ -591,7 +592,7 @@ long view_finish(struct view *view, const struct process_spec *process, const ch
 {
 	add_unless_taken(view, (struct mount_spec){
 				       "/", .type = view->has_layers ? "empty-overlay" : "tmpfs",
-.options = "mode=755", .is_on_disk = true });
+				       .options = "mode=755", .is_on_disk = true });
 	for (size_t i = 0; i < ARRAY_SIZE(own_mounts); i++)
 		add_unless_taken(view, own_mounts[i]);
 	add_unless_taken(view, DISK_AT("/tmp"));

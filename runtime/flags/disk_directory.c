@@ -21,7 +21,8 @@ static const char *try_parent(const char *parent, bool may_be_memory, const char
 	struct statfs filesystem;
 	if (statfs(parent, &filesystem) < 0)
 		return strerror(errno);
-	if (!may_be_memory && (filesystem.f_type == TMPFS_MAGIC || filesystem.f_type == RAMFS_MAGIC))
+	if (!may_be_memory &&
+	    (filesystem.f_type == TMPFS_MAGIC || filesystem.f_type == RAMFS_MAGIC))
 		return "it is in memory";
 	if (filesystem.f_flags & ST_NOEXEC)
 		return "it is mounted noexec, so no program that was written there could run";

@@ -116,7 +116,9 @@ static bool choose_overlay(void)
 	else if (strncmp(optarg, "root:dir=/", sizeof in_directory) == 0)
 		settings.overlay_disk = lasting_printf("%s", optarg + strlen(in_directory));
 	else if (strcmp(optarg, "none") != 0 && strcmp(optarg, "root:memory") != 0)
-		usage_error("--overlay2 takes none, root:memory, root:self or root:dir=/DIR, not '%s'", optarg);
+		usage_error(
+			"--overlay2 takes none, root:memory, root:self or root:dir=/DIR, not '%s'",
+			optarg);
 	return strcmp(optarg, "none") != 0;
 }
 

@@ -19,9 +19,10 @@ struct settings {
 	bool serves_engine;		    // the command is one of them
 	const char *root, *log, *debug_log; // NULL if not given
 	bool log_json, systemd_cgroup, no_cgroups, rootless;
-	bool no_network; // its interfaces are not handed over
-	bool overlay;	 // what is written to a container's root is dropped
-	const char *overlay_disk; // where that is held: a directory, "" for the usual one, NULL for memory
+	bool no_network;	  // its interfaces are not handed over
+	bool overlay;		  // what is written to a container's root is dropped
+	const char *overlay_disk; // where that is held: a directory, "" for the usual one, NULL for
+				  // memory
 
 	// What the command line, and not the file, said of those, for `do` to check. Or NULL.
 	const char *network, *container_flag;

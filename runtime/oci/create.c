@@ -112,7 +112,8 @@ static long find_disk(struct oci_config *config)
 		*path = disk_directory_default();
 	config->container.has_disk = *path;
 	if (!*path)
-		log_warning("writes are held in memory, since " NO_DISK_DIRECTORY "; name one with --overlay2=root:dir=DIR");
+		log_warning("writes are held in memory, since " NO_DISK_DIRECTORY
+			    "; name one with --overlay2=root:dir=DIR");
 	return 0;
 }
 

@@ -140,7 +140,7 @@ static long make_filesystem(struct container *container, const struct mount_spec
 	if (strcmp(spec->type, "mqueue") == 0)
 		return mqueuefs_root(&container->account, container->ns->ipc, root);
 	struct mount_request request = { &container->account, container->root, spec->options,
- spec->is_on_disk ? container->disk : NULL };
+					 spec->is_on_disk ? container->disk : NULL };
 	for (size_t i = 0; i < ARRAY_SIZE(makers); i++)
 		if (strcmp(spec->type, makers[i].type) == 0)
 			return makers[i].make(&request, root);

@@ -31,7 +31,7 @@ struct mount_spec {
 	bool writable;		    // and whether the gofer may change it
 	const char *type, *options; // of any other filesystem
 	bool is_on_disk; // a tmpfs whose data goes to the container's disk, as an overlay's does
-	bool copies_up;		    // it starts with a copy of what it covers
+	bool copies_up;	 // it starts with a copy of what it covers
 };
 
 // A name that is made, with its parents, if the mounts do not have it.
@@ -63,8 +63,8 @@ struct container_spec {
 	unsigned shared_namespaces;
 	struct id_map_spec uids, gids; // of a new user namespace; empty if it has none
 	struct limits limits; // the one on memory also bounds what the Sentry keeps on its behalf
-	bool has_disk; // its gofer has a directory for fs/disk
-	uint64_t disk_limit; // bytes; 0 for all that the host has, but a reserve
+	bool has_disk;	      // its gofer has a directory for fs/disk
+	uint64_t disk_limit;  // bytes; 0 for all that the host has, but a reserve
 	const char *host_name, *domain_name;
 	enum relay_kind relay;
 	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf

@@ -271,6 +271,13 @@ class Config(EngineTest):
         inert = os.ST_NOEXEC | os.ST_NOSUID | os.ST_NODEV
         self.assertEqual(os.statvfs(f"/proc/{container.pid}/root/bin").f_flag & inert, inert)
 
+    def test_overlay2_on_a_disk_shows_the_room_of_that_disk(self):
+        container = Container(self, "head -c 9M /dev/zero >/big; stat -f -c %a /")
+        flag = f"--overlay2=root:dir={self.dir}"
+        result = self.picket(flag, "run", container.save(), container.id)
+        self.assertAlmostEqual(int(result.stdout), os.statvfs(self.dir).f_bavail, delta=1 << 20)
+        self.assertEqual([list(d.iterdir()) for d in self.dir.glob("picket-disk-*")], [[]])
+
     def test_overlay2_drops_writes_to_the_root(self):
         container = Container(self, "echo 1 >/made; cat /made")
         result = self.picket("--overlay2=root:memory", "run", container.save(), container.id)

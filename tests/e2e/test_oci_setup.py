@@ -86,7 +86,8 @@ class Settings(EngineTest):
 
     def test_runscs_flags_keep_working_and_the_log_names_those_not_honoured(self):
         honoured = ["--strace=true", "--debug=false", "--rootless=false", "--ignore-cgroups"]
-        others = ["--platform=kvm", "--network=host", "--overlay2=root:self", "--directfs=false"]
+        honoured += ["--overlay2=root:self"]
+        others = ["--platform=kvm", "--network=host", "--directfs=false"]
         others += ["--file-access", "shared", "--net-raw"]
         logs = ["--debug-log", f"{self.dir}/debug/", "--log", self.dir / "log"]
         container = Container(self, "touch /made; echo fine").limit_memory(1)
@@ -94,7 +95,7 @@ class Settings(EngineTest):
         self.assertEqual((result.stdout, result.stderr), ("fine\n", ""))
         self.assertFalse((container.root / "made").exists())
         notes = (self.dir / "log").read_text().splitlines()
-        self.assertEqual(len(notes), 6, notes)
+        self.assertEqual(len(notes), 5, notes)
         for note, flag in zip(notes, (word for word in others if word != "shared"), strict=True):
             self.assertRegex(note, f"{flag.split('=')[0]}.* is not honoured")
         self.assertIn("exit_group(", (self.dir / "debug/picket.log").read_text())
