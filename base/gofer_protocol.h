@@ -63,7 +63,7 @@ enum gofer_op {
 	// number (the holder), flags (LOCK_SH, LOCK_EX or LOCK_UN). The gofer keeps a flock on a
 	// directory for that holder. It never waits, and LOCK_UN needs no path.
 	GOFER_FLOCK,
-	GOFER_DISK,    // flags (an enum gofer_disk_op), number (a file's)
+	GOFER_DISK, // flags (an enum gofer_disk_op), number (a file's)
 	GOFER_OP_COUNT,
 };
 

@@ -48,6 +48,8 @@ struct event {
 struct event guest_thread_run(struct guest_thread *thread, struct regs *regs);
 // From any thread, after it has set the waiter's `interrupted`.
 void guest_thread_interrupt(struct guest_thread *thread);
+// From any thread: ends its present or next run with EVENT_INTERRUPT, and no sleep in the Sentry.
+void guest_thread_recall(struct guest_thread *thread);
 // Once its waiter is killed, a stub that is slow to obey is ended, unless it is unhurried. From any
 // thread, before it wakes the waiter.
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried);

@@ -296,6 +296,12 @@ void guest_thread_interrupt(struct guest_thread *thread)
 		kill(thread->pid, STUB_INTERRUPT_SIGNAL);
 }
 
+void guest_thread_recall(struct guest_thread *thread)
+{
+	thread->recalled = true;
+	guest_thread_interrupt(thread);
+}
+
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried)
 {
 	thread->unhurried = unhurried;

@@ -54,7 +54,8 @@ struct guest_thread {
 	pid_t pid;
 	struct poller_watch death; // its pidfd
 	atomic_bool dead;
-	atomic_bool running; // guest code or a wait, so an interrupt needs a signal
+	atomic_bool running;  // guest code or a wait, so an interrupt needs a signal
+	atomic_bool recalled; // by guest_thread_recall
 	atomic_bool unhurried;
 	struct slot *slot; // NULL under ptrace
 	struct answers *answers;

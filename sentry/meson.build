@@ -63,6 +63,7 @@ sources += files(
   'machine.c',
   'mm/aio_context.c',
   'mm/attributes.c',
+  'mm/copy_up.c',
   'mm/deferred.c',
   'mm/heap.c',
   'mm/map.c',

@@ -1,5 +1,6 @@
 // Copying a lower file up, and open files that have not needed that yet. The copy waits for the
-// first write, and every file that is open then moves over to it.
+// first write, and every file that is open then moves over to it. So do mappings
+// (sentry/mm/copy_up.c).
 #include <string.h>
 #include <unistd.h>
 
@@ -50,7 +51,21 @@ static bool is_all_zero(const char *data, size_t len)
 	return data[0] == 0 && memcmp(data, data + 1, len - 1) == 0;
 }
 
-// Gives the size. Runs of zeros become holes.
+// Pages of zeros become holes.
+static long write_all_but_zeros(struct file *to, const char *data, size_t len, off_t pos)
+{
+	for (size_t start = 0, end; start < len; start = end + ABI_PAGE) {
+		for (end = start; end < len && !is_all_zero(data + end, MIN(len - end, ABI_PAGE));)
+			end += ABI_PAGE;
+		struct iobuf out = iobuf_of(data + start, MIN(end, len) - start);
+		while (out.left)
+			TRY(to->ops->pwrite(to, &out, &(off_t){ pos + (off_t)(start + out.done) },
+					    false));
+	}
+	return 0;
+}
+
+// Gives the size.
 static long copy_contents(struct layered *layered, int64_t limit)
 {
 	OWNED(file) from = NULL;
@@ -60,17 +75,22 @@ static long copy_contents(struct layered *layered, int64_t limit)
 	SCRATCH char *piece = mem_alloc_raw(from->account, COPY_PIECE);
 	if (!piece)
 		return -ENOMEM;
-	for (off_t done = 0;;) {
-		struct iobuf in = iobuf_of(piece, (size_t)MIN(limit - done, (int64_t)COPY_PIECE));
-		size_t len = (size_t)TRY(from->ops->pread(from, &in, done));
+	for (off_t pos = 0;;) {
+		long data = from->ops->seek ? from->ops->seek(from, pos, SEEK_DATA) : pos;
+		if (data == -ENXIO) {
+			struct attr attr;
+			TRY(inode_getattr(layered->lower->inode, false, &attr));
+			return MIN(MAX(attr.size, pos), limit);
+		}
+		pos = MIN(TRY(data), limit);
+		struct iobuf in = iobuf_of(piece, (size_t)MIN(limit - pos, (int64_t)COPY_PIECE));
+		size_t len = (size_t)TRY(from->ops->pread(from, &in, pos));
 		if (!len)
-			return done;
+			return pos;
 		if (waiter_current()->killed)
 			return -EINTR;
-		struct iobuf out = iobuf_of(piece, is_all_zero(piece, len) ? 0 : len);
-		while (out.left)
-			TRY(to->ops->pwrite(to, &out, &(off_t){ done + (off_t)out.done }, false));
-		done += (off_t)len;
+		TRY(write_all_but_zeros(to, piece, len, pos));
+		pos += (off_t)len;
 	}
 }
 
@@ -89,6 +109,9 @@ long layered_copy_data(struct layered *layered, int64_t limit)
 	TRY(inode_setattr(layered->upper, &finish));
 	TRY(size);
 	layered->has_data = true;
+	layered->inode.is_copied_up = true;
+	if (layered->was_mapped)
+		mapped_copy_ups++;
 	return 0;
 }
 
@@ -124,6 +147,8 @@ static long early_pread(struct file *file, struct iobuf *buf, off_t pos)
 
 static long early_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
 {
+	if (!buf->left)
+		return 0;
 	struct file *layer;
 	TRY(serving(file, true, &layer));
 	return layer->ops->pwrite(layer, buf, pos, append);
@@ -138,12 +163,18 @@ static long early_seek(struct file *file, off_t offset, int whence)
 					 : file_seek_by_size(file, offset, whence);
 }
 
-// A mapping cannot move over later, so one of a file that may be written starts on the copy.
+// We would not hear of a write through a mapping, so one that allows it starts on the copy.
 static long early_map(struct file *file, bool may_write, struct host_file **out)
 {
+	const struct early_file *early = file->private;
 	struct file *layer;
-	TRY(serving(file, file->inode->writers > 0, &layer));
-	return layer ? layer->ops->map(layer, may_write, out) : -EACCES;
+	if (!may_write)
+		layered_of(file->inode)->was_mapped = true;
+	TRY(serving(file, may_write, &layer));
+	if (!layer)
+		return -EACCES;
+	TRY(layer->ops->map(layer, may_write, out));
+	return layer == early->lower ? FILE_MAP_LOWER : 0;
 }
 
 static long early_allocate(struct file *file, int mode, off_t offset, off_t len)

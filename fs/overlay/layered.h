@@ -12,7 +12,7 @@
 //
 // Copy-up has three steps, each taken only when it is needed. A chmod changes the attributes in
 // memory. A new extended attribute makes a nameless file in a private tmpfs. The first write copies
-// the data there, and files that are already open move to the copy (copy_up.c).
+// the data there, and open files and mappings move to the copy (copy_up.c).
 //
 // Locking: a directory's lock covers its entries, and any inode's lock covers its copy-up.
 #pragma once
@@ -41,6 +41,7 @@ struct layered {
 	struct inode *_Atomic upper; // has the extended attributes, once it is there
 	atomic_bool has_data;	     // `upper` has the contents too, with their size and times
 	atomic_bool is_altered;	     // its attributes were set, since overlay_mark_unchanged
+	atomic_bool was_mapped;	     // while its data was the lower file's
 	bool is_placeholder;	     // made before that and given no contents, as a mount point is
 
 	// Under overlay.lock.

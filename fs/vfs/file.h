@@ -38,8 +38,13 @@ static inline bool dir_emit(struct dir_sink *sink, const char *name, uint64_t in
 	return true;
 }
 
-// What the map operation of /dev/zero gives, leaving `out` alone.
-enum { FILE_MAP_ANONYMOUS = 1 };
+// What a map operation may give besides 0.
+enum {
+	FILE_MAP_ANONYMOUS = 1, // as /dev/zero does, leaving `out` alone
+	FILE_MAP_LOWER,		// `out` is right only until the inode is_copied_up
+};
+// Counts the copy-ups of files that had been mapped.
+extern _Atomic uint64_t mapped_copy_ups;
 
 // Every slot is optional.
 struct file_ops {
@@ -192,7 +197,7 @@ uint32_t file_poll(struct file *file);
 // NULL if its readiness never changes.
 struct waitq *file_waitq(struct file *file);
 
-// A host descriptor for a stub to map: O_RDONLY unless `may_write`. Gives 0, FILE_MAP_ANONYMOUS,
+// A host descriptor for a stub to map: O_RDONLY unless `may_write`. Gives 0, a FILE_MAP_ value,
 // -ENODEV, or -EPERM if a seal forbids `may_write`. The caller checks the access mode and
 // MS_NOEXEC. Hold no lock.
 MUST_USE long file_mmap(struct file *file, bool may_write, struct host_file **out);

@@ -168,11 +168,12 @@ struct inode {
 	struct ref ref;
 	const struct inode_ops *ops;
 	struct filesystem *fs;
-	bool is_volatile;     // a directory whose cached entries are looked up again by every walk
-	bool is_delegable;    // a regular file that neither reads nor the host can change
-	bool opens_itself;    // a device, FIFO or socket that ops->open serves, even under MS_NODEV
-	atomic_bool removed;  // a directory, after rmdir
-	atomic_bool linkable; // made by O_TMPFILE without O_EXCL, and not linked yet
+	bool is_volatile;  // a directory whose cached entries are looked up again by every walk
+	bool is_delegable; // a regular file that neither reads nor the host can change
+	bool opens_itself; // a device, FIFO or socket that ops->open serves, even under MS_NODEV
+	atomic_bool is_copied_up;	// by an overlay, from a lower file
+	atomic_bool removed;		// a directory, after rmdir
+	atomic_bool linkable;		// made by O_TMPFILE without O_EXCL, and not linked yet
 	atomic_bool lacks_capabilities; // known to have no security.capability
 	atomic_bool reports_changes;	// see ops->catch_up
 	_Atomic int writers;	// files open for writing, or minus the programs that run from it

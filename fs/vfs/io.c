@@ -251,6 +251,8 @@ struct waitq *file_waitq(struct file *file)
 	return file->ops->waitq ? file->ops->waitq(file) : NULL;
 }
 
+_Atomic uint64_t mapped_copy_ups;
+
 long file_mmap(struct file *file, bool may_write, struct host_file **out)
 {
 	return file->ops->map ? file->ops->map(file, may_write, out) : -ENODEV;

@@ -54,7 +54,8 @@ static long ptrace_attach(struct guest_thread *thread)
 static bool start_running(struct guest_thread *thread)
 {
 	thread->running = true;
-	if (thread->waiter->interrupted)
+	if (thread->waiter->interrupted ||
+	    (thread->recalled && atomic_exchange(&thread->recalled, false)))
 		thread->running = false;
 	return thread->running;
 }

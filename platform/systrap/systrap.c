@@ -141,7 +141,8 @@ static bool start_running(struct guest_thread *thread)
 	thread->running = true;
 	if (thread->slot->interrupt)
 		thread->slot->interrupt = 0;
-	if (thread->waiter->interrupted)
+	if (thread->waiter->interrupted ||
+	    (thread->recalled && atomic_exchange(&thread->recalled, false)))
 		thread->running = false;
 	return thread->running;
 }

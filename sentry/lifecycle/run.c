@@ -1,5 +1,6 @@
 // A task's main loop: stop if asked, deliver signals, run the guest, serve what stopped it.
 
+#include "fs/vfs/file.h"
 #include "sentry/arch/arch.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/ptrace/ptrace.h"
@@ -49,6 +50,21 @@ static bool dispatch(struct task *t, struct event event)
 	}
 }
 
+// The first task to hear of a copy-up, as a rule the writer, calls the others back to follow it.
+static void follow_copy_ups(struct task *t)
+{
+	static _Atomic uint64_t announced;
+	uint64_t count = mapped_copy_ups;
+	if (announced != count) {
+		GUARD(&tasks_lock);
+		TASK_FOR_EACH_LOCKED(other, pid_ns_first(t))
+			if (other != t && other->thread)
+				guest_thread_recall(other->thread);
+		announced = count;
+	}
+	mm_follow_copy_ups(MM_CALLER(t));
+}
+
 void task_run(struct task *t)
 {
 	task_set_current(t);
@@ -65,6 +81,10 @@ void task_run(struct task *t)
 				signals_handle(t); // which also stops the task, if it is asked to
 			if (t->waiter.killed)
 				break;
+			if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups))
+				follow_copy_ups(t);
+		} else if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups)) {
+			guest_thread_recall(t->thread);
 		}
 		check_signals = dispatch(t, run_guest(t));
 	}

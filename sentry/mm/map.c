@@ -297,8 +297,8 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->shared == high->shared && low->locked == high->locked &&
 	       low->grows_down == high->grows_down && low->dont_fork == high->dont_fork &&
 	       low->wipe_on_fork == high->wipe_on_fork && low->sealed == high->sealed &&
-	       low->no_reserve == high->no_reserve && low->page_advice == high->page_advice &&
-	       low->shared_id == high->shared_id;
+	       low->maps_lower == high->maps_lower && low->no_reserve == high->no_reserve &&
+	       low->page_advice == high->page_advice && low->shared_id == high->shared_id;
 }
 
 void range_merge(struct mm *mm, uint64_t start, uint64_t end)
@@ -320,6 +320,8 @@ void vma_install(struct mm *mm, struct vma *vma)
 		GUARD(&mm->lock);
 		link_locked(mm, vma);
 	}
+	if (vma_is_outdated(vma)) // since its file was asked
+		mapped_copy_ups++;
 	range_merge(mm, start, end);
 }
 
@@ -328,6 +330,7 @@ void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed)
 	GUARD(&mm->lock);
 	count(mm, vma, -1);
 	*vma = *changed;
+	vma->maps_lower &= !vma_may_get_own_pages(vma);
 	count(mm, vma, 1);
 }
 

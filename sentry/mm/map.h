@@ -112,6 +112,17 @@ static inline bool vma_is_data(const struct vma *vma)
 	return (vma->prot & PROT_WRITE) && !vma->shared && !vma->grows_down;
 }
 
+// Private pages come from the guest's writes, and from our patches to its code.
+static inline bool vma_may_get_own_pages(const struct vma *vma)
+{
+	return !vma->shared && vma->prot & (PROT_WRITE | PROT_EXEC);
+}
+
+static inline bool vma_is_outdated(const struct vma *vma)
+{
+	return vma->maps_lower && vma->file->inode->is_copied_up;
+}
+
 static inline uint64_t caller_limit(const struct mm_caller *caller, int resource)
 {
 	return READ_ONCE(caller->limits[resource].rlim_cur);

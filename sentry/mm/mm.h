@@ -42,6 +42,7 @@ struct vma {
 	uint64_t gap, widest_gap; // free bytes below it, and the most in its subtree
 	int prot, max_prot;
 	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed, no_reserve;
+	bool maps_lower;     // a file under an overlay, and is to follow it to its copy (copy_up.c)
 	uint8_t page_advice; // MADV_HUGEPAGE, MADV_NOHUGEPAGE or 0
 	enum vma_kind kind;
 	struct file *file;	   // NULL if anonymous
@@ -72,7 +73,8 @@ struct mm {
 	struct account *account;
 	struct space *space;
 	_Atomic int dumpable;
-	struct user_ns *user_ns; // where CAP_SYS_PTRACE counts while it is not dumpable
+	struct user_ns *user_ns;	// where CAP_SYS_PTRACE counts while it is not dumpable
+	_Atomic uint64_t copy_ups_seen; // what mapped_copy_ups was when it last followed them
 	struct waitq mmap_lock_waiters;
 	struct answers *break_delegate; // its only task's, until that next takes the mmap lock
 
@@ -116,6 +118,9 @@ MUST_USE long mm_unmap(const struct mm_caller *caller, uint64_t start, uint64_t 
 MUST_USE long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, bool locked);
 // `flags` are mlockall's, or 0 to unlock.
 MUST_USE long mm_lock_all(const struct mm_caller *caller, unsigned flags);
+
+// For when copy_ups_seen is behind. No change may be deferred.
+void mm_follow_copy_ups(const struct mm_caller *caller);
 
 // The first mapping that ends above `address`, or NULL.
 struct vma *vma_from_locked(struct mm *mm, uint64_t address);

@@ -27,6 +27,7 @@ static long attach_file(struct vma *vma, struct file *file, unsigned flags)
 	}
 	if (TRY(result) != FILE_MAP_ANONYMOUS)
 		vma->file = file_get(file);
+	vma->maps_lower = result == FILE_MAP_LOWER && !vma_may_get_own_pages(vma);
 	return flags & MAP_GROWSDOWN ? -EINVAL : 0;
 }
 

@@ -111,14 +111,13 @@ print(sum(name.isdigit() for name in os.listdir('/proc')))"""
             program = f"""import mmap, os, shutil
 open('/dev/shm/m', 'w').truncate(90 << 20); m = mmap.mmap({fd}, 90 << 20)
 for _ in range(90): m.write(b'x' * (1 << 20))
-for grow in (lambda: os.write(os.open('large', os.O_WRONLY), b'y'),
-             lambda: os.posix_fallocate(os.memfd_create('f'), 0, 70 << 20),
-             lambda: shutil.copyfile('large', '/tmp/copy')):
+for grow in (lambda: os.posix_fallocate(os.memfd_create('f'), 0, 70 << 20),
+             lambda: shutil.copyfile('large', '/dev/shm/copy')):
     try: grow()
     except OSError as error: print(error.strerror)"""
             with self.subTest(kind):
                 result = self.do("python3", "-c", program, flags=["--memory=128M"])
-                self.assertEqual(result.stdout, "No space left on device\n" * 3, result.stderr)
+                self.assertEqual(result.stdout, "No space left on device\n" * 2, result.stderr)
 
     def test_the_peak_has_mapped_shared_memory_once_and_no_cached_file(self):
         if subprocess.check_output(["stat", "-fc%T", self.dir]) == b"tmpfs\n":
@@ -148,8 +147,8 @@ file[::4096]; time.sleep(1)"""
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertIn(report["peak_memory_bytes"] >> 20, range(60, 128))
 
-    def test_dropped_writes_count_and_the_guest_sees_the_cap(self):
-        script = "grep MemTotal /proc/meminfo; head -c 200M /dev/zero | tr '\\0' x >file"
+    def test_files_in_memory_count_and_the_guest_sees_the_cap(self):
+        script = "grep MemTotal /proc/meminfo; head -c 200M /dev/zero | tr '\\0' x >/dev/shm/f"
         result = self.do("sh", "-c", script, flags=["--memory", "64m"])
         self.assertEqual(result.stdout.split(), ["MemTotal:", "65536", "kB"])
         self.assertRegex(result.stderr, "No space left|--memory 64m")

@@ -114,6 +114,45 @@ class DiskAsUser(AsOrdinaryUser, Disk):
     pass
 
 
+class CopyUp(SandboxTest):
+    def test_holes_stay_holes(self):
+        with open(self.dir / "image", "wb") as image:
+            for at in (5 << 30, 100 << 30):
+                os.pwrite(image.fileno(), b"data", at)
+            image.truncate(200 << 30)
+        script = """echo x | dd of=image conv=notrunc status=none; stat -c %s image
+            du -k image; dd if=image bs=1 skip=100G count=4 status=none"""
+        size, used, _, data = self.shell(script, flags=["--disk=1M"]).split()
+        self.assertEqual((int(size), data), (200 << 30, "data"))
+        self.assertLess(int(used), 32)
+
+    def test_it_waits_for_a_write(self):
+        (self.dir / "f").write_bytes(b"x" * (2 << 20))
+        script = """import mmap, os
+f = os.open("f", os.O_RDWR); os.write(f, b""); os.fchmod(f, 0o600); os.link("f", "g")
+mmap.mmap(f, 0, mmap.MAP_PRIVATE)[0] = 1; mmap.mmap(os.open("f", 0), 0, prot=1)
+try: os.write(f, b"y")
+except OSError as error: print(error.errno, os.read(f, 1), os.fstat(f).st_size)"""
+        seen = self.output("python3", "-c", script, flags=["--disk=1M"])
+        self.assertEqual(seen, f"28 b'x' {2 << 20}\n")
+
+    def test_mappings_follow_in_processes_that_run_or_sleep(self):
+        (self.dir / "f").write_bytes(b"old" * 4096)
+        script = """import mmap, os, select, time
+f = os.open("f", os.O_RDONLY); told, tell = os.pipe()
+shared, private, own = (mmap.mmap(f, 0, *how) for how in ((1, 1), (2, 1), (2, 3)))
+own[0] = 79
+if not os.fork():
+    while shared[:3] != b"new": pass
+    os._exit(0)
+if not os.fork():
+    select.select([told], [], []); os._exit(shared[:3] != b"new")
+time.sleep(.2); os.write(os.open("f", os.O_WRONLY), b"new"); os.write(tell, b"x")
+print(shared[:3], private[:3], own[:3], os.wait()[1], os.wait()[1])"""
+        seen = self.output("python3", "-c", script, flags=["--timeout=60"])
+        self.assertEqual(seen, "b'new' b'new' b'Old' 0 0\n")
+
+
 class SmallHostDisk(SandboxTest):
     platforms = ("systrap",)
 

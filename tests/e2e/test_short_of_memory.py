@@ -51,7 +51,8 @@ class Cases:
 
 class InDo(Cases, SandboxTest):
     def check(self, *argv):
-        self.output("python3", "-ISc", SOURCE, *argv, flags=[f"--memory={MEBIBYTES}M"])
+        flags = [f"--memory={MEBIBYTES}M", "--tmpfs=/tmp"]
+        self.output("python3", "-ISc", SOURCE, *argv, flags=flags)
 
     def test_the_rest_works_when_the_overlay_is_full_of_names(self):
         self.check("the_rest_works_beside", "root-names")
