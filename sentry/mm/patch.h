@@ -6,8 +6,7 @@
 // patch. A patch is undone when its code or its trampoline is remapped or reprotected.
 //
 // Linux: signal frames show the original PC, and syscalls read the original bytes. But the
-// program's
-//        own loads see the patch, so a copy that they make runs only at the same address.
+//        program's own loads see the patch, so a copy that they make runs only at the same address.
 #pragma once
 
 #include "sentry/mm/mm.h"
