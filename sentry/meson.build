@@ -43,6 +43,7 @@ sources += files(
   'ipc/sem.c',
   'ipc/shm.c',
   'layer/apply.c',
+  'layer/copies.c',
   'layer/excerpt.c',
   'layer/save.c',
   'layer/tar.c',

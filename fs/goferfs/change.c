@@ -1,7 +1,9 @@
 // Changes to names. Every step of ours that can fail comes before the request, since a change on
 // the host cannot be undone.
 #include <stdio.h>
+#include <string.h>
 
+#include "base/hash.h"
 #include "fs/goferfs/node.h"
 
 long goferfs_create(struct inode *inode, const char *name, const struct new_inode *spec,
@@ -81,17 +83,44 @@ static bool victim_matters(struct node *dir, struct node *victim)
 		READ_ONCE(victim->open_count) || READ_ONCE(dir->inode.attr.mode) & S_ISVTX);
 }
 
+// A bit for the size and for the name of each. Two that share a bit only make a file look removed.
+enum { REMOVAL_BITS = 1 << 20 };
+static _Atomic uint8_t removed_sizes[REMOVAL_BITS / 8], removed_names[REMOVAL_BITS / 8];
 static _Atomic long removal_count;
+
+static uint64_t name_key(const char *name)
+{
+	return hash_bytes(name, strlen(name), 0);
+}
+
+static void bit_set(_Atomic uint8_t *bits, uint64_t key)
+{
+	bits[key % REMOVAL_BITS / 8] |= (uint8_t)(1 << key % 8);
+}
+
+static bool bit_is_set(const _Atomic uint8_t *bits, uint64_t key)
+{
+	return bits[key % REMOVAL_BITS / 8] & 1 << key % 8;
+}
+
+bool goferfs_may_have_removed(const char *name, int64_t size)
+{
+	return bit_is_set(removed_sizes, (uint64_t)size) ||
+	       bit_is_set(removed_names, name_key(name));
+}
 
 long goferfs_removal_count(void)
 {
 	return removal_count;
 }
 
-static void count_removal(struct inode *victim)
+static void count_removal(struct inode *victim, const char *name)
 {
-	if (!inode_is_dir(victim) && !node_of(victim)->made_at)
-		removal_count++;
+	if (inode_is_dir(victim) || node_of(victim)->made_at)
+		return;
+	removal_count++;
+	bit_set(removed_sizes, (uint64_t)READ_ONCE(victim->attr.size));
+	bit_set(removed_names, name_key(name));
 }
 
 long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
@@ -102,7 +131,7 @@ long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
 	request.ino = victim_matters(dir, node_of(victim)) ? victim->attr.ino : 0;
 	GUARD(&node_of(victim)->busy);
 	TRY(directory_call(dir, name, &request, NULL));
-	count_removal(victim);
+	count_removal(victim, name);
 	node_unlinked(node_of(victim), dir, name);
 	directory_changed(dir, NULL);
 	return 0;
@@ -137,7 +166,7 @@ static long rename_locked(const struct rename *rename)
 	if (exchange) {
 		node_moved(node_of(rename->replaced), new_dir, rename->new_name, MOVE(here));
 	} else if (rename->replaced) {
-		count_removal(rename->replaced);
+		count_removal(rename->replaced, rename->new_name);
 		node_unlinked(node_of(rename->replaced), new_dir, rename->new_name);
 	}
 	node_moved(node_of(rename->moved), old_dir, rename->old_name, MOVE(there));

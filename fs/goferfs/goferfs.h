@@ -23,6 +23,8 @@ void goferfs_allow_descriptors(size_t count);
 
 // How many names guests have removed, in all exports, of files that they had not made.
 long goferfs_removal_count(void);
+// True if one of those had that name or that size, and seldom otherwise.
+bool goferfs_may_have_removed(const char *name, int64_t size);
 
 // Makes a cached one ask the host again about the names that no guest holds. Hold no lock.
 void goferfs_forget_names(struct inode *root);

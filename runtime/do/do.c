@@ -295,7 +295,7 @@ static bool collect(struct run *run, struct dropped *dropped)
 	if (!run->stand_in.has_exited)		      // the gofer or the template has died
 		rpc_send(sandbox->rpc, RPC_SIGNAL_ALL, SIGKILL);
 	caps_relax(&o->caps);
-	if (!o->keep && dropped_count(&run->stand_in, o, run->host_cwd, dropped) < 0)
+	if (dropped_count(&run->stand_in, o, run->host_cwd, dropped) < 0)
 		return false;
 	if (dropped->needs_saving && dropped_layer_begin(&run->kept) < 0)
 		return false;
@@ -313,8 +313,7 @@ static bool settle_layer(struct run *run, bool is_whole, const struct dropped *d
 		new_layer_abandon(&run->kept);
 	if (run->kept.path && !is_saved && has_run)
 		log_error("--keep %s: no layer was saved", run->kept.path);
-	if (!run->options.keep)
-		dropped_announce(dropped, is_saved ? run->kept.path : NULL, run->options.quiet);
+	dropped_announce(dropped, is_saved ? run->kept.path : NULL, &run->options);
 	return is_saved || !has_run || !(run->options.keep || dropped->needs_saving);
 }
 

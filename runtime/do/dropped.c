@@ -8,6 +8,7 @@
 #include "runtime/support/given_path.h"
 #include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
+#include "sentry/layer/copies.h"
 
 enum { PATIENCE_MILLISECONDS = 30000 };
 
@@ -56,6 +57,12 @@ long dropped_count(struct stand_in *stand_in, const struct do_options *options,
 {
 	const struct view *view = &options->view;
 	struct dropped found = { 0 };
+	bool has_removed = writes_to_host(view) && TRY(ask(stand_in, RPC_COUNT_REMOVALS, ""));
+	long copies = has_removed ? TRY(ask(stand_in, RPC_COUNT_CHANGES, COPIES_DIRECTORY)) : 0;
+	if (options->keep) {
+		*out = (struct dropped){ .copies = copies };
+		return 0;
+	}
 	TRY(count_under(stand_in, view, host_cwd, &found));
 	for (const struct place *at = view->places; at < view->places + view->place_count; at++)
 		if (at->is_cow && !path_is_within(at->mount.destination, host_cwd))
@@ -63,8 +70,9 @@ long dropped_count(struct stand_in *stand_in, const struct do_options *options,
 	if (!found.count && options->cwd)
 		TRY(count_under(stand_in, view, options->process.cwd, &found));
 	// A file may as well have been moved to the home, or to any other place that is dropped.
-	if (writes_to_host(&options->view) && TRY(ask(stand_in, RPC_COUNT_REMOVALS, "")))
-		found.needs_saving = found.count || TRY(ask(stand_in, RPC_COUNT_CHANGES, "/"));
+	found.needs_saving = has_removed &&
+			     (copies || found.count || TRY(ask(stand_in, RPC_COUNT_CHANGES, "/")));
+	found.copies = copies;
 	*out = found;
 	return 0;
 }
@@ -97,14 +105,21 @@ long dropped_layer_begin(struct new_layer *out)
 			   "the program removed host files, but its writes cannot be saved");
 }
 
-void dropped_announce(const struct dropped *dropped, const char *layer, bool quiet)
+void dropped_announce(const struct dropped *dropped, const char *layer,
+		      const struct do_options *options)
 {
 	bool is_one = dropped->count == 1;
-	if (layer) // even if `quiet`, since nothing else leads there
+	// The first two even with --quiet, since nothing else leads there.
+	if (layer && dropped->copies)
+		log_warning("the program removed host files, so its writes are saved, with %ld "
+			    "temporary %s under %s; reach them with --layer %s",
+			    dropped->copies, dropped->copies == 1 ? "file" : "files",
+			    COPIES_DIRECTORY, layer);
+	else if (layer && !options->keep)
 		log_warning("the program removed host files, so the writes that would have been "
 			    "dropped are saved; reach them with --layer %s",
 			    layer);
-	else if (dropped->count && !quiet)
+	else if (dropped->count && !options->quiet)
 		log_warning("dropped %ld %s under %s; keep %s with --rw PATH or --keep DIR",
 			    dropped->count, is_one ? "change" : "changes", dropped->directory,
 			    is_one ? "it" : "them");

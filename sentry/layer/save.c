@@ -8,11 +8,13 @@
 #include "base/tree.h"
 #include "fs/overlay/changes.h"
 #include "fs/vfs/file.h"
+#include "sentry/layer/copies.h"
 #include "sentry/layer/layer.h"
 #include "sentry/layer/tar.h"
 
 enum { COPY_PIECE = 256 << 10 };
 
+// An overlay, or a tmpfs that may come to hold copies.
 struct watched {
 	struct list_node node;
 	struct mount *mount;
@@ -37,11 +39,13 @@ static long find_overlays(struct overlays *overlays, const struct path *root)
 {
 	GUARD(&dcache_lock);
 	for (struct mount *at = root->mount; at; at = mount_next_locked(at, root->mount)) {
-		char path[ABI_PATH_MAX] = "";
-		if (!overlay_holds(at->root->inode))
+		char path[sizeof COPIES_DIRECTORY + ABI_PATH_MAX] = "";
+		if (copies_may_be_in(at))
+			strcpy(path, COPIES_DIRECTORY);
+		else if (!overlay_holds(at->root->inode))
 			continue;
 		if (at != root->mount)
-			TRY(mount_point_text_locked(at, root, path));
+			TRY(mount_point_text_locked(at, root, path + strlen(path)));
 		size_t size = strlen(path) + 1;
 		struct watched *watched = NEW_FLEX(&kernel_account, struct watched, path, size);
 		if (!watched)
@@ -59,8 +63,16 @@ long overlays_watch(struct overlays *overlays, struct fs_context *fs)
 	root = fs_context_root(fs);
 	TRY(log_failure(find_overlays(overlays, &root), "cannot watch for changes"));
 	LIST_FOR_EACH(watched, &overlays->list, struct watched, node)
-		overlay_mark_unchanged(watched->mount->root->inode);
+		if (overlay_holds(watched->mount->root->inode))
+			overlay_mark_unchanged(watched->mount->root->inode);
 	return 0;
+}
+
+static long visit_changes(const struct watched *watched, struct change_visitor *visitor)
+{
+	struct dentry *root = watched->mount->root;
+	return overlay_holds(root->inode) ? overlay_visit_changes(root->inode, visitor)
+					  : copies_visit(root, visitor);
 }
 
 struct counting {
@@ -87,7 +99,7 @@ long overlays_count_changes(const struct overlays *overlays, const char *directo
 	struct counting c = { { count_change }, .directory = directory };
 	LIST_FOR_EACH(watched, &overlays->list, struct watched, node) {
 		c.overlay = watched;
-		TRY(log_failure(overlay_visit_changes(watched->mount->root->inode, &c.visitor),
+		TRY(log_failure(visit_changes(watched, &c.visitor),
 				"cannot count what the program changed"));
 	}
 	return c.count;
@@ -150,7 +162,7 @@ static long put_file(struct saving *s, const char *path, struct inode *inode)
 	}
 	OWNED(file) contents = NULL; // first, so that a file that cannot be read leaves no entry
 	if (S_ISREG(attr.mode))
-		TRY(overlay_open_contents(inode, &contents));
+		TRY((overlay_holds(inode) ? overlay_open_contents : copies_open)(inode, &contents));
 	if (attr.nlink > 1 && !S_ISDIR(attr.mode))
 		TRY(remember_name(s, inode, path));
 	if (S_ISLNK(attr.mode))
@@ -222,7 +234,7 @@ long overlays_save(const struct overlays *overlays, hostfd archive)
 	LIST_FOR_EACH(watched, &overlays->list, struct watched, node) {
 		s.overlay = watched;
 		if (result == 0)
-			result = overlay_visit_changes(watched->mount->root->inode, &s.visitor);
+			result = visit_changes(watched, &s.visitor);
 	}
 	if (result == 0 && archive.raw >= 0)
 		result = tar_put_end(&s.tar);

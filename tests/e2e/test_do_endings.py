@@ -220,6 +220,37 @@ class DroppedWrites(SandboxTest):
         (layer,) = re.findall(r"--layer (.*)\n", self.notice(script, "--rw=inbox"))
         self.assertEqual(self.output("cat", "backup", flags=["--layer", layer]), "only copy\n")
 
+    def test_so_is_one_that_is_moved_to_a_temporary_directory(self):
+        places = ("/tmp", "/var/tmp", "/run/lock", "/dev/shm", "/scratch/a/b")
+        for place in places:
+            with self.subTest(place):
+                self.make_file(self.inbox / "f", "only copy\n")
+                script = f"mkdir -p {place}; mv inbox/f {place}/g; echo unlike >{place}/other"
+                notice = self.notice(script, "--rw=inbox", "--tmpfs=/scratch", "--quiet")
+                self.assertIn("1 temporary file under /picket-saved;", notice)
+                (layer,) = re.findall(r"--layer (.*)\n", notice)
+                saved = self.output("grep", "-r", "", "/picket-saved", flags=["--layer", layer])
+                self.assertEqual(saved, f"/picket-saved{place}/g:only copy\n")
+
+    def test_keep_takes_such_a_file_too_even_if_it_has_grown(self):
+        layer = self.home / "layer"
+        script = "mv inbox/f /tmp; echo more >>/tmp/f; ln /tmp/f /tmp/g; echo a >a"
+        self.assertIn("/picket-saved", self.notice(script, "--rw=inbox", f"--keep={layer}"))
+        saved = self.output("cat", "a", "/picket-saved/tmp/f", flags=["--layer", layer])
+        self.assertEqual(saved, "a\nonly copy\nmore\n")
+
+    def test_a_tree_too_deep_to_record_loses_no_other_copy(self):
+        deep = "import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')"
+        script = f'mv inbox/f /tmp; cd /tmp; python3 -c "{deep}"'
+        (layer,) = re.findall(r"--layer (.*)\n", self.notice(script, "--rw=inbox"))
+        saved = self.output("cat", "/picket-saved/tmp/f", flags=["--layer", layer])
+        self.assertEqual(saved, "only copy\n")
+
+    def test_ordinary_temporary_files_are_not_saved(self):
+        self.assertEqual(self.notice("cp inbox/f /tmp", "--rw=inbox"), "")
+        self.assertEqual(self.notice("rm inbox/f; echo unlike >/tmp/a; >/tmp/f", "--rw=inbox"), "")
+        self.assertEqual(list(self.home.iterdir()), [])
+
     def test_a_symlink_left_in_the_state_directory_is_not_followed(self):
         outside, state = self.make_dir(), self.home / ".local"
         script = f"ln -s {outside} {state}/state; mv inbox/f moved"
