@@ -40,6 +40,8 @@ libraries = [
   dependency('liburing', static: true),
   dependency('json-c', static: true),
   dependency('libmd', static: true),
+  dependency('libzstd', static: true),
+  dependency('zlib', static: true),
   dependency('libxxhash').partial_dependency(compile_args: true),
 ]
 

@@ -6,6 +6,7 @@
 #include "gofer/gofer.h"
 #include "runtime/commands.h"
 #include "runtime/flags/settings.h"
+#include "runtime/unpack/unpacker.h"
 #include "sentry/filter.h"
 
 enum { SYSCALL_NUMBERS = 512 };
@@ -75,6 +76,8 @@ long command_filters(int argc, char **argv)
 	print_rules("The gofer", &(struct rule_lists){ { gofer_rules } });
 	print_rules("The gofer's relay, if there is one", &(struct rule_lists){ { relay_rules } });
 	print_rules("The relay of a container, besides", &(struct rule_lists){ { mirror_rules } });
+	print_rules("The unpacker of layers and images",
+		    &(struct rule_lists){ { unpacker_rules } });
 
 	struct syscall_set reach = { 0 };
 	add_allowed(&reach, &stub);

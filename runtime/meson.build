@@ -11,10 +11,12 @@ sources += files(
   'core/stand_in.c',
   'core/state.c',
   'do/caps.c',
+  'do/decoys.c',
   'do/do.c',
   'do/dropped.c',
   'do/explain.c',
   'do/git.c',
+  'do/layer_index.c',
   'do/layers.c',
   'do/memory_sample.c',
   'do/named.c',
@@ -67,6 +69,15 @@ sources += files(
   'support/json.c',
   'support/lasting.c',
   'syscalls.c',
+  'unpack/apply.c',
+  'unpack/draft.c',
+  'unpack/draft_index.c',
+  'unpack/output.c',
+  'unpack/pax.c',
+  'unpack/stream.c',
+  'unpack/tar_reader.c',
+  'unpack/unpack.c',
+  'unpack/unpacker.c',
 )
 
 render_help = files('../scripts/render-help')

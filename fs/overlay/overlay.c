@@ -185,6 +185,7 @@ static long layered_setxattr(struct inode *inode, const char *name, const void *
 	GUARD(&inode->lock);
 	TRY(layered_make_upper(layered));
 	TRY(inode_setxattr(layered->upper, name, value, size, flags));
+	layered->is_altered = true;
 	GUARD(&inode->attr_lock);
 	inode->attr.ctime = attr_now();
 	return 0;

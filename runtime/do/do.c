@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/do/decoys.h"
 #include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
 #include "runtime/do/layers.h"
@@ -32,7 +33,7 @@ enum { EXIT_TIMED_OUT = 124, STALL_MILLISECONDS = 30000 };
 struct run {
 	struct do_options options;
 	struct stand_in stand_in;
-	hostfd *layers;
+	struct layer *layers;
 	struct new_layer kept;
 	struct report report;
 	struct state state;
@@ -58,10 +59,10 @@ static long plan(struct run *run)
 		o->process.cwd = path_as_name(o->cwd);
 	}
 	run->layers = lasting_array(o->layer_count, sizeof *run->layers);
-	for (size_t i = 0; i < o->layer_count; i++) {
-		TRY(layer_open(o->layers[i], &run->layers[i]));
-		TRY(view_protect(&o->view, o->layers[i]));
-	}
+	if (o->layer_count > LAYERS_MAX)
+		usage_error("--layer can be given at most %d times", LAYERS_MAX);
+	for (size_t i = 0; i < o->layer_count; i++)
+		TRY(layer_open(o->layers[i], &o->view, &run->layers[i]));
 	if (o->name)
 		IGNORE(state_path(o->name));
 	return o->report ? report_begin(o->report, &run->report) : 0;
@@ -115,10 +116,13 @@ static long create_container(struct run *run)
 	struct gofer_config gofer = { .guest_uid = o->process.uid,
 				      .guest_gid = o->process.gid,
 				      .journal = run->report.gofer_journal };
+	if (o->process.uid == 0)
+		TRY(decoys_describe(&o->view, &container));
 	view_describe(&o->view, &container, &gofer);
 	gofer.disk_path = run->disk_path;
 	container.has_disk = run->disk_path;
 	container.disk_limit = o->disk_limit;
+	layers_describe(run->layers, o->layer_count, &container, &gofer);
 	TEXT(resolv_conf, &kernel_account);
 	if (net_policy_reaches_out(&o->network))
 		TRY(log_failure(net_policy_survey(&o->network, &resolv_conf),
@@ -127,24 +131,6 @@ static long create_container(struct run *run)
 	gofer.network = net_policy_is_empty(&o->network) ? NULL : &o->network;
 	container.relay = gofer.network ? RELAY_ROUTED : RELAY_NONE;
 	return sandbox_create(&run->stand_in.sandbox, gofer, &container);
-}
-
-static long send_layers(struct run *run)
-{
-	struct do_options *o = &run->options;
-	hostfd rpc = run->stand_in.sandbox.rpc;
-	OWNED_FD decoys = HOSTFD_NONE;
-	if (o->process.uid == 0)
-		TRY(layer_of_decoys(&o->view, &decoys));
-	if (decoys.raw >= 0)
-		rpc_send_named(rpc, RPC_LAYER, decoys, "the blank /etc/shadow");
-	for (size_t i = 0; i < o->layer_count; i++)
-		rpc_send_named(rpc, RPC_LAYER, run->layers[i],
-			       lasting_printf("--layer %s", o->layers[i]));
-	rpc_send_descriptor(rpc, RPC_WATCH, 0,
-			    o->report ? run->report.sentry_journal : HOSTFD_NONE);
-	// So that the time that they take is not the program's.
-	return o->layer_count ? stand_in_sync(&run->stand_in) : 0;
 }
 
 // Without it, the limits would no longer hold.
@@ -181,7 +167,8 @@ static long start(struct run *run)
 	TRY(choose_oom_scores(&o->caps, &sandbox->oom_scores));
 	TRY(sandbox_start_sentry(sandbox, false));
 	TRY(create_container(run));
-	TRY(send_layers(run));
+	rpc_send_descriptor(sandbox->rpc, RPC_WATCH, 0,
+			    o->report ? run->report.sentry_journal : HOSTFD_NONE);
 	TRY(sandbox_launch(sandbox, &o->process));
 	job_report(&run->stand_in.job, sandbox->rpc);
 	if (o->name)
@@ -308,6 +295,9 @@ static bool collect(struct run *run, struct dropped *dropped)
 static bool settle_layer(struct run *run, bool is_whole, const struct dropped *dropped)
 {
 	bool has_run = run->started_at && !has_failed_to_start(&run->stand_in);
+	run->kept.base = (struct layer_base){ .rootfs = view_own_root(&run->options.view),
+					      .layers = run->layers,
+					      .layer_count = run->options.layer_count };
 	bool is_saved = run->kept.path && has_run && is_whole && new_layer_commit(&run->kept) == 0;
 	if (run->kept.path && !is_saved)
 		new_layer_abandon(&run->kept);

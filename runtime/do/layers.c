@@ -6,21 +6,21 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/do/layer_index.h"
 #include "runtime/support/field.h"
 #include "runtime/support/given_path.h"
+#include "runtime/support/json.h"
 #include "runtime/support/lasting.h"
-#include "sentry/layer/tar.h"
 
 #define ARCHIVE "layer.tar"
 #define MANIFEST "layer.json"
 #define NEXT_MANIFEST "layer.json.next"
 #define MEDIA_TYPE "application/vnd.oci.image.layer.v1.tar"
 
-enum { LAYER_VERSION = 1, MANIFEST_SIZE_MAX = 64 << 10 };
+enum { LAYER_VERSION = 1, MANIFEST_SIZE_MAX = 8 << 20 };
 
 // A symlink could lead the Sentry to any file, and a FIFO would hang us. Gives the size.
 static long open_part(const char *directory, const char *real, const char *name, hostfd *out)
@@ -42,7 +42,7 @@ static long open_part(const char *directory, const char *real, const char *name,
 	return status.st_size;
 }
 
-long layer_open(const char *directory, hostfd *archive)
+long layer_open(const char *directory, struct view *view, struct layer *out)
 {
 	char *real;
 	TRY(given_path_check_new("--layer", directory));
@@ -58,12 +58,35 @@ long layer_open(const char *directory, hostfd *archive)
 		field_refuse(version, "is not %d: another version of picket made this layer",
 			     LAYER_VERSION);
 	uint64_t expected = field_unsigned(field_required(field_at(manifest, "size")), 0);
-	long size = TRY(open_part(directory, real, ARCHIVE, archive));
-	if ((uint64_t)size == expected)
-		return 0;
-	log_error("--layer %s: " ARCHIVE " has %ld bytes, but was saved with %lu", directory, size,
-		  expected);
-	return -EBADMSG;
+	OWNED_FD file = HOSTFD_NONE;
+	long size = TRY(open_part(directory, real, ARCHIVE, &file));
+	*out = (struct layer){ lasting_printf("--layer %s", directory), real, size };
+	if ((uint64_t)size != expected) {
+		log_error("%s: " ARCHIVE " has %ld bytes, but was saved with %lu", out->name, size,
+			  expected);
+		return -EBADMSG;
+	}
+	if (!size) {
+		log_error("%s: damaged at byte 0: " ARCHIVE " is empty", out->name);
+		return -EBADMSG;
+	}
+	TRY(view_protect(view, directory));
+	return layer_index_get(&(struct archive){ out->name, file, .length = size },
+			       lasting_printf("%s/" ARCHIVE, real), view, &out->unpacked);
+}
+
+void layers_describe(const struct layer *layers, size_t count, struct container_spec *container,
+		     struct gofer_config *gofer)
+{
+	struct gofer_export *exports = lasting_array(gofer->export_count + count, sizeof *exports);
+	gofer->exports = memcpy(exports, gofer->exports, gofer->export_count * sizeof *exports);
+	container->layers = lasting_array(count, sizeof *container->layers);
+	container->layer_count = count;
+	for (size_t i = 0; i < count; i++) {
+		container->layers[i] =
+			(struct layer_spec){ layers[i].name, (uint32_t)gofer->export_count };
+		exports[gofer->export_count++] = (struct gofer_export){ layers[i].unpacked };
+	}
 }
 
 // Whatever has the name is from a run that did not finish.
@@ -104,15 +127,32 @@ long new_layer_begin(const char *path, struct new_layer *out)
 	return 0;
 }
 
+static json_object *manifest_of(const struct new_layer *layer, off_t size)
+{
+	json_object *manifest = json_object_new_object();
+	put_integer(manifest, "version", LAYER_VERSION);
+	put_string(manifest, "mediaType", MEDIA_TYPE);
+	put_integer(manifest, "size", size);
+	json_object *base = put_object(manifest, "base");
+	put_string(base, "image", layer->base.image);
+	put_string(base, "rootfs", layer->base.rootfs);
+	put_member(base, "layers", json_object_new_array());
+	for (size_t i = 0; i < layer->base.layer_count; i++) {
+		json_object *below = json_object_new_object();
+		put_string(below, "path", layer->base.layers[i].path);
+		put_integer(below, "size", layer->base.layers[i].size);
+		put_item(base, "layers", below);
+	}
+	return manifest;
+}
+
 static long commit(const struct new_layer *layer)
 {
 	struct stat status;
 	TRY(HOST(fsync(layer->archive.raw)));
 	TRY(HOST(fstat(layer->archive.raw, &status)));
 	OWNED_FD manifest = { (int)TRY(create_part(layer, NEXT_MANIFEST)) };
-	TRY(HOST(dprintf(manifest.raw,
-			 "{\"version\": %d, \"mediaType\": \"" MEDIA_TYPE "\", \"size\": %ld}\n",
-			 LAYER_VERSION, status.st_size)));
+	TRY(HOST(dprintf(manifest.raw, "%s\n", json_readable(manifest_of(layer, status.st_size)))));
 	TRY(HOST(fsync(manifest.raw)));
 	TRY(HOST(renameat(layer->directory.raw, NEXT_MANIFEST, layer->directory.raw, MANIFEST)));
 	return HOST(fsync(layer->directory.raw));
@@ -127,61 +167,4 @@ void new_layer_abandon(struct new_layer *layer)
 {
 	unlinkat(layer->directory.raw, ARCHIVE, 0);
 	unlinkat(layer->directory.raw, NEXT_MANIFEST, 0);
-}
-
-static bool is_withheld(struct view *view, const char *path, struct stat *status)
-{
-	const struct place *place = view_place_of(view, path);
-	return place && place->public_only && stat(path, status) == 0 &&
-	       !(status->st_mode & S_IROTH);
-}
-
-static long put_decoy(struct tar_writer *tar, const char *path, const struct stat *real,
-		      const char *text)
-{
-	struct tar_entry entry = { S_IFREG | (real->st_mode & ACCESSPERMS),
-				   .gid = geteuid() == 0 ? real->st_gid : 0,
-				   .mtime = time(NULL),
-				   .size = (int64_t)strlen(text),
-				   .path = path,
-				   .target = "" };
-	if (tar->file.raw < 0)
-		TRY(host_memfd("decoys", 0, &tar->file));
-	TRY(tar_put_entry(tar, &entry));
-	return tar_put_data(tar, 0, text, strlen(text));
-}
-
-// Every user, and no password.
-static void describe_users(struct text *shadow)
-{
-	FILE *users = fopen("/etc/passwd", "re");
-	char *line = NULL;
-	for (size_t capacity = 0; users && getline(&line, &capacity, users) > 0;)
-		if (strchr(line, ':'))
-			text_printf(shadow, "%.*s:*:::::::\n", (int)strcspn(line, ":"), line);
-	free(line);
-	if (users)
-		fclose(users);
-}
-
-static long put_decoys(struct view *view, struct tar_writer *tar)
-{
-	struct stat real;
-	if (is_withheld(view, "/etc/shadow", &real)) {
-		TEXT(shadow, &kernel_account);
-		describe_users(&shadow);
-		TRY(put_decoy(tar, "/etc/shadow", &real, shadow.data ?: ""));
-	}
-	if (is_withheld(view, "/etc/sudoers", &real))
-		TRY(put_decoy(tar, "/etc/sudoers", &real,
-			      "root ALL=(ALL:ALL) ALL\n@includedir /etc/sudoers.d\n"));
-	return tar->file.raw < 0 ? 0 : tar_put_end(tar);
-}
-
-long layer_of_decoys(struct view *view, hostfd *archive)
-{
-	struct tar_writer tar = { HOSTFD_NONE };
-	long result = put_decoys(view, &tar);
-	*archive = tar.file;
-	return log_failure(result, "cannot make a blank /etc/shadow");
 }

@@ -1,23 +1,40 @@
 // Layers on the host. One is a directory with layer.tar, an OCI changeset, and layer.json, which
 // has the format's version and is written last. The runtime only opens the archive: the Sentry
-// reads and writes it. All that can fail logs the cause.
+// writes it, and the unpacker reads it. All that can fail logs the cause.
 #pragma once
 
 #include "runtime/do/view.h"
 
+enum { LAYERS_MAX = 256 };
+
 // For --layer.
-MUST_USE long layer_open(const char *directory, hostfd *archive);
+struct layer {
+	const char *name; // for messages
+	const char *path; // without symlinks
+	off_t size;	  // of its archive
+	const char *unpacked;
+};
+
+// After view_finish.
+MUST_USE long layer_open(const char *directory, struct view *view, struct layer *out);
+// After view_describe.
+void layers_describe(const struct layer *layers, size_t count, struct container_spec *container,
+		     struct gofer_config *gofer);
+
+// What a layer was made on.
+struct layer_base {
+	const char *image, *rootfs; // a digest and a directory; each may be NULL
+	const struct layer *layers;
+	size_t layer_count;
+};
 
 // For --keep.
 struct new_layer {
 	const char *path;
 	hostfd directory, archive;
+	struct layer_base base; // the caller's to set before the commit
 };
 
 MUST_USE long new_layer_begin(const char *path, struct new_layer *out);
 MUST_USE long new_layer_commit(struct new_layer *layer);
 void new_layer_abandon(struct new_layer *layer);
-
-// A layer of harmless files in the place of those secrets that root's tools cannot do without.
-// Leaves `archive` alone if the view needs none.
-MUST_USE long layer_of_decoys(struct view *view, hostfd *archive);

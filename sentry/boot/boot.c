@@ -160,7 +160,6 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 		return launch(end, *passed, (size_t)message->value);
 	case RPC_LINK:
 		return change_link(end, *passed, (size_t)message->value);
-	case RPC_LAYER:
 	case RPC_WATCH:
 	case RPC_DEBRIEF:
 	case RPC_COUNT_CHANGES:

@@ -57,6 +57,7 @@ void container_put(struct container *container)
 		fork_server_close(container->fork_server);
 	fs_context_putp(&container->fs);
 	namespaces_putp(&container->ns);
+	stack_free(&container->layers);
 	pid_ns_putp(&container->pids);
 	cred_putp(&container->root);
 	inode_putp(&container->host_root);

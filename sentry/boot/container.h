@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "fs/vfs/mount.h"
 #include "sentry/boot/spec.h"
+#include "sentry/layer/stack.h"
 #include "sentry/task/cgroup.h"
 
 struct launched;
@@ -18,6 +19,7 @@ struct container {
 	struct cred *root;		 // of its user namespace; builds the mounts
 	struct gofer_client *gofer;
 	struct disk *disk; // NULL if all that it writes is held in memory
+	struct stack layers;
 	struct pid_ns *pids;
 	struct inode *host_root; // the gofer's side of its root
 

@@ -6,10 +6,12 @@
 #include "base/log.h"
 #include "fs/dev/dev.h"
 #include "fs/goferfs/goferfs.h"
+#include "fs/index/indexfs.h"
 #include "fs/overlay/overlay.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/path.h"
 #include "sentry/boot/copy.h"
+#include "sentry/boot/layers.h"
 #include "sentry/ipc/mqueue.h"
 #include "sentry/proc/proc.h"
 #include "sentry/tty/tty.h"
@@ -52,14 +54,28 @@ static bool find_link_target(const struct pathname *name, char out[ABI_PATH_MAX]
 static long make_name(const struct builder *b, const struct name_spec *wanted, mode_t type,
 		      struct path *out);
 
+// A layer need not list the directories on its way, and then does not decide whose they are.
+static long adopt_if_implied(const struct builder *b, const struct name_spec *wanted,
+			     struct inode *found)
+{
+	struct attr_change change = { ATTR_MODE | ATTR_UID | ATTR_GID, wanted->mode, wanted->uid,
+				      wanted->gid };
+	bool is_implied = !wanted->target && indexfs_is_of_a_layer(found->attr.ino) &&
+			  TRY(stack_word_on(&b->container->layers, wanted->path)) == STACK_IMPLIED;
+	return is_implied ? inode_setattr(found, &change) : 0;
+}
+
 static long find_or_create(const struct builder *b, const struct name_spec *wanted, mode_t type,
 			   struct path *out)
 {
 	struct pathname name = pathname_of(b, wanted->path);
-	long found = path_resolve(&name, WALK_FOLLOW, out);
-	if (found != -ENOENT)
-		return found;
 	OWNED_PATH(made);
+	long found = path_resolve(&name, WALK_FOLLOW, &made);
+	if (found != -ENOENT) {
+		TRY(found < 0 ? found : adopt_if_implied(b, wanted, path_inode(&made)));
+		*out = path_move(&made);
+		return 0;
+	}
 	long result = path_create(&name, type | wanted->mode, 0, wanted->target, &made);
 	// Images have symlinks to what is not there yet. Making that comes back here.
 	char target[ABI_PATH_MAX];
@@ -92,9 +108,22 @@ static long make_name(const struct builder *b, const struct name_spec *wanted, m
 	return find_or_create(b, wanted, type, out);
 }
 
-static long open_host_path(struct container *container, const struct mount_spec *spec,
+static long overlay_on(const struct builder *b, const struct mount_spec *spec,
+		       const struct mount_request *upper, struct inode *base, struct inode **root)
+{
+	struct stack *layers = &b->container->layers;
+	OWNED(inode) lower = NULL;
+	if (!b->container->fs)
+		TRY(layers_follow_links(b->spec, layers, base));
+	TRY(stack_make_way(layers, spec->destination, inode_is_dir(base)));
+	TRY(stack_cover(layers, spec->destination, base, &lower));
+	return overlay_make(upper, lower, root);
+}
+
+static long open_host_path(const struct builder *b, const struct mount_spec *spec,
 			   struct inode **root)
 {
+	struct container *container = b->container;
 	struct goferfs_spec export = {
 		.account = &container->account,
 		.client = container->gofer,
@@ -103,55 +132,61 @@ static long open_host_path(struct container *container, const struct mount_spec 
 		.cached = spec->host != HOST_SHARED,
 	};
 	OWNED(inode) lower = NULL;
-	TRY(goferfs_make(&export, &lower));
-	if (!container->fs)
+	TRY(spec->is_unpacked ? layers_open_image(container, spec->export, &lower)
+			      : goferfs_make(&export, &lower));
+	if (!container->fs && !spec->is_unpacked)
 		container->host_root = inode_get(lower);
 	if (spec->host != HOST_OVERLAY) {
 		*root = MOVE(lower);
 		return 0;
 	}
 	struct mount_request upper = { &container->account, container->root, "", container->disk };
-	return overlay_make(&upper, lower, root);
+	return overlay_on(b, spec, &upper, lower, root);
 }
 
 // A tmpfs whose changes a layer can record.
-static long overlay_on_nothing(const struct mount_request *request, struct inode **root)
+static long overlay_on_nothing(const struct builder *b, const struct mount_spec *spec,
+			       const struct mount_request *request, struct inode **root)
 {
 	OWNED(inode) nothing = NULL;
 	TRY(tmpfs_make(request, &nothing));
-	return overlay_make(request, nothing, root);
+	return overlay_on(b, spec, request, nothing, root);
 }
 
-static long make_filesystem(struct container *container, const struct mount_spec *spec,
+static long make_filesystem(const struct builder *b, const struct mount_spec *spec,
 			    struct inode **root)
 {
+	struct container *container = b->container;
 	static const struct {
 		const char *type;
 		filesystem_maker *make;
 	} makers[] = {
-		{ "tmpfs", tmpfs_make },      { "empty-overlay", overlay_on_nothing },
-		{ "sysfs", sysfs_make },      { "devpts", devpts_make },
-		{ "cgroup2", cgroupfs_make }, { TMPFS_WITH_COVERED_MODE, tmpfs_make },
+		{ "tmpfs", tmpfs_make },
+		{ "sysfs", sysfs_make },
+		{ "devpts", devpts_make },
+		{ "cgroup2", cgroupfs_make },
+		{ TMPFS_WITH_COVERED_MODE, tmpfs_make },
 	};
 	if (spec->host)
-		return open_host_path(container, spec, root);
+		return open_host_path(b, spec, root);
 	if (strcmp(spec->type, "proc") == 0)
 		return procfs_new(&container->account, container->pids, root);
 	if (strcmp(spec->type, "mqueue") == 0)
 		return mqueuefs_root(&container->account, container->ns->ipc, root);
 	struct mount_request request = { &container->account, container->root, spec->options,
 					 spec->is_on_disk ? container->disk : NULL };
+	if (strcmp(spec->type, "empty-overlay") == 0)
+		return overlay_on_nothing(b, spec, &request, root);
 	for (size_t i = 0; i < ARRAY_SIZE(makers); i++)
 		if (strcmp(spec->type, makers[i].type) == 0)
 			return makers[i].make(&request, root);
 	return -ENODEV;
 }
 
-static long make_mount(struct container *container, const struct mount_spec *spec,
-		       struct mount **out)
+static long make_mount(const struct builder *b, const struct mount_spec *spec, struct mount **out)
 {
 	OWNED(inode) root = NULL;
-	TRY(make_filesystem(container, spec, &root));
+	TRY(make_filesystem(b, spec, &root));
 	if (!spec->host && strcmp(spec->destination, "/dev") == 0)
 		TRY(dev_populate(root));
 	return mount_new(root, root->fs->ops->name, spec->flags, out);
@@ -172,11 +207,13 @@ static long take_covered_mode(const struct builder *b, const char *destination, 
 static long add_mount(const struct builder *b, const struct mount_spec *spec)
 {
 	OWNED(mount) mount = NULL;
-	TRY(make_mount(b->container, spec, &mount));
+	TRY(make_mount(b, spec, &mount));
 	if (!spec->host && strcmp(spec->type, TMPFS_WITH_COVERED_MODE) == 0)
 		TRY(take_covered_mode(b, spec->destination, mount));
 	struct name_spec wanted = describe(b, spec->destination);
 	OWNED_PATH(point);
+	TRY(stack_make_way(&b->container->layers, spec->destination,
+			   inode_is_dir(mount->root->inode)));
 	TRY(make_name(b, &wanted, inode_is_dir(mount->root->inode) ? S_IFDIR : S_IFREG, &point));
 	TRY(mount_attach(mount, &point));
 	if (!spec->copies_up)
@@ -205,7 +242,7 @@ static long mask(const struct builder *b, const struct path *path)
 	if (inode_is_dir(path_inode(path))) {
 		struct mount_spec empty = { "", MS_RDONLY, .type = "tmpfs", .options = "" };
 		OWNED(mount) mount = NULL;
-		TRY(make_mount(b->container, &empty, &mount));
+		TRY(make_mount(b, &empty, &mount));
 		return mount_attach(mount, path);
 	}
 	struct pathname name = pathname_of(b, "/dev/null");
@@ -255,7 +292,9 @@ long mounts_make_root(struct container *container, const struct container_spec *
 	struct mount_spec writable_root = spec->mounts[0]; // until the mount points are made
 	writable_root.flags &= ~MS_RDONLY;
 	OWNED(mount) root = NULL;
-	TRY(explain(make_mount(container, &writable_root, &root), &writable_root));
+	TRY(layers_open(container, spec, &container->layers));
+	TRY(explain(make_mount(&(struct builder){ container, spec }, &writable_root, &root),
+		    &writable_root));
 	OWNED(mount_ns) ns = mount_ns_new(&container->account, root, container->root->user_ns);
 	struct path top = mount_root(root);
 	container->fs = ns ? fs_context_new(&container->account, &top) : NULL;
@@ -274,9 +313,11 @@ long mounts_add_all(struct container *container, const struct container_spec *sp
 	for (const struct name_spec *name = spec->names; name < spec->names + spec->name_count;
 	     name++) {
 		OWNED_PATH(made);
-		if (make_name(&b, name, name->target ? S_IFLNK : S_IFDIR, &made) < 0)
+		if (stack_word_on(&container->layers, name->path) != STACK_REMOVED &&
+		    make_name(&b, name, name->target ? S_IFLNK : S_IFDIR, &made) < 0)
 			log_debug("the mounts leave no room for %s", name->path);
 	}
+	TRY(layers_check(spec, &container->layers));
 	if (spec->resolv_conf)
 		TRY(log_failure(cover_with_text(&b, "/etc/resolv.conf", spec->resolv_conf),
 				"cannot provide /etc/resolv.conf"));

@@ -15,15 +15,6 @@ enum { COMMAND_SHOWN = 200 };
 
 static struct overlays watched;
 
-static long apply_layer(struct container *container, hostfd archive, const char *name)
-{
-	OWNED(host_file) file = host_file_new(&container->account, archive);
-	if (!file)
-		return log_failure(-ENOMEM, "%s", name);
-	struct pathname context = { &container->account, container->root, container->fs };
-	return layer_apply(&context, file, name);
-}
-
 // pid 1 runs nothing, and never ends.
 static bool is_quiet(struct container *container)
 {
@@ -59,7 +50,7 @@ static long debrief(struct container *container, hostfd archive)
 	await_quiet(container);
 	profile_log();
 	note_usage(container);
-	return overlays_save(&watched, archive);
+	return overlays_save(&watched, container->root, archive);
 }
 
 static long send_count(hostfd rpc, long count)
@@ -116,12 +107,9 @@ static pid_t send_process(struct pid_ns *ns, pid_t number, hostfd rpc)
 long observe_obey(struct container *container, hostfd rpc, const struct rpc_message *message,
 		  hostfd *passed)
 {
-	bool comes_first = message->kind == RPC_LAYER || message->kind == RPC_WATCH;
-	if (!container || (comes_first && (!container->fs || container->init)))
+	if (!container || (message->kind == RPC_WATCH && (!container->fs || container->init)))
 		return log_failure(-EPROTO, "request %u", message->kind);
 	switch (message->kind) {
-	case RPC_LAYER:
-		return apply_layer(container, hostfd_move(passed), message->text);
 	case RPC_WATCH:
 		journal_start(hostfd_move(passed));
 		return overlays_watch(&watched, container->fs);

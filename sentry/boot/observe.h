@@ -4,6 +4,6 @@
 #include "sentry/boot/container.h"
 #include "sentry/boot/rpc.h"
 
-// For RPC_LAYER, RPC_WATCH, RPC_DEBRIEF and RPC_LIST. Logs the cause of a failure.
+// For RPC_WATCH, RPC_DEBRIEF and RPC_LIST. Logs the cause of a failure.
 MUST_USE long observe_obey(struct container *container, hostfd rpc,
 			   const struct rpc_message *message, hostfd *passed);

@@ -74,6 +74,7 @@ static long code_mount(struct spec_bytes *bytes, struct mount_spec *mount)
 	TRY(CODE(bytes, mount->writable));
 	TRY(CODE(bytes, mount->copies_up));
 	TRY(CODE(bytes, mount->is_on_disk));
+	TRY(CODE(bytes, mount->is_unpacked));
 	TRY(code_string(bytes, &mount->type));
 	return code_string(bytes, &mount->options);
 }
@@ -103,6 +104,13 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(CODE_ARRAY(bytes, spec->names, spec->name_count));
 	for (size_t i = 0; i < spec->name_count; i++)
 		TRY(code_name(bytes, &spec->names[i]));
+	TRY(CODE_ARRAY(bytes, spec->layers, spec->layer_count));
+	for (size_t i = 0; i < spec->layer_count; i++) {
+		TRY(code_string(bytes, &spec->layers[i].name));
+		TRY(CODE(bytes, spec->layers[i].export));
+	}
+	TRY(CODE_ARRAY(bytes, spec->decoys, spec->decoys_len));
+	TRY(code_bytes(bytes, spec->decoys, spec->decoys_len));
 	TRY(code_strings(bytes, &spec->masked_paths));
 	TRY(code_strings(bytes, &spec->read_only_paths));
 	TRY(code_strings(bytes, &spec->sysctls));

@@ -30,8 +30,14 @@ struct mount_spec {
 	uint32_t export;	    // of a host path: its index in the gofer
 	bool writable;		    // and whether the gofer may change it
 	const char *type, *options; // of any other filesystem
-	bool is_on_disk; // a tmpfs whose data goes to the container's disk, as an overlay's does
-	bool copies_up;	 // it starts with a copy of what it covers
+	bool is_on_disk;  // a tmpfs whose data goes to the container's disk, as an overlay's does
+	bool copies_up;	  // it starts with a copy of what it covers
+	bool is_unpacked; // the host path is a tree in the form of fs/index/format.h
+};
+
+struct layer_spec {
+	const char *name; // for messages
+	uint32_t export;  // of its unpacked tree
 };
 
 // A name that is made, with its parents, if the mounts do not have it.
@@ -56,6 +62,10 @@ struct container_spec {
 	size_t mount_count;
 	struct name_spec *names;
 	size_t name_count;
+	struct layer_spec *layers; // the last is on top
+	size_t layer_count;
+	char *decoys; // the index of a layer that lies below those, unless the length is 0
+	size_t decoys_len;
 	char **masked_paths, **read_only_paths; // each list ends with NULL, or is NULL
 	char **sysctls;				// likewise: "net.core.somaxconn=4096"
 	// CLONE_NEW flags of those that it shares with the container that the RPC socket was for.
@@ -112,7 +122,7 @@ struct spec_bytes {
 	struct text text;
 	bool decoding;
 	struct cursor rest;
-	void *arrays[8];
+	void *arrays[12];
 	size_t array_count;
 };
 void spec_bytes_free(struct spec_bytes *bytes);

@@ -1,14 +1,9 @@
-// Layers: what a guest changed in its overlays, as an OCI changeset. Each of these logs the cause
-// of a failure.
+// Saving what a guest changed in its overlays as a layer, which is an OCI changeset. Each of these
+// logs the cause of a failure.
 #pragma once
 
 #include "base/host.h"
 #include "fs/vfs/path.h"
-
-// Makes the archive's changes under the root of `context`, before any guest runs. It changes only
-// overlays, and so never a host file; what falls elsewhere is left out with a warning.
-MUST_USE long layer_apply(const struct pathname *context, struct host_file *archive,
-			  const char *name);
 
 // The overlays of a mount namespace, and where they were mounted.
 struct overlays {
@@ -20,4 +15,4 @@ MUST_USE long overlays_watch(struct overlays *overlays, struct fs_context *fs);
 // How many files were written, made or removed below a directory, whose path is absolute.
 MUST_USE long overlays_count_changes(const struct overlays *overlays, const char *directory);
 // Notes each change in the journal, and writes it to `archive` unless that is HOSTFD_NONE.
-MUST_USE long overlays_save(const struct overlays *overlays, hostfd archive);
+MUST_USE long overlays_save(const struct overlays *overlays, struct cred *cred, hostfd archive);

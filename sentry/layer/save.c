@@ -1,18 +1,14 @@
 // Trust: the guest chose every name and size.
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/journal.h"
 #include "base/log.h"
-#include "base/tree.h"
 #include "fs/overlay/changes.h"
-#include "fs/vfs/file.h"
 #include "sentry/layer/copies.h"
+#include "sentry/layer/hard_links.h"
 #include "sentry/layer/layer.h"
-#include "sentry/layer/tar.h"
-
-enum { COPY_PIECE = 256 << 10 };
+#include "sentry/layer/saved_file.h"
 
 // An overlay, or a tmpfs that may come to hold copies.
 struct watched {
@@ -21,18 +17,12 @@ struct watched {
 	char path[]; // "" for the root
 };
 
-// A file with several names, and the one under which it was saved.
-struct first_name {
-	struct tree_node node; // its key is the inode, which it holds
-	char path[];
-};
-
 struct saving {
 	struct change_visitor visitor;
 	const struct watched *overlay;
 	struct tar_writer tar;
-	struct tree first_names;
-	char *piece;
+	struct hard_links links;
+	struct link_finder finder;
 };
 
 static long find_overlays(struct overlays *overlays, const struct path *root)
@@ -115,70 +105,20 @@ static long put_whiteout(struct saving *s, const char *directory, size_t len, co
 	return tar_put_entry(&s->tar, &(struct tar_entry){ S_IFREG, .path = path, .target = "" });
 }
 
-// Holes stay holes, so a huge sparse file costs neither time nor the host's disk.
-static long put_contents(struct saving *s, struct file *file, int64_t size)
-{
-	for (off_t pos = 0; pos < size;) {
-		pos = file->ops->seek ? file->ops->seek(file, pos, SEEK_DATA) : pos;
-		if (pos < 0 || pos >= size)
-			return pos < 0 && pos != -ENXIO ? pos : 0;
-		off_t hole = file->ops->seek ? TRY(file->ops->seek(file, pos, SEEK_HOLE)) : size;
-		while (pos < MIN(hole, size)) {
-			off_t wanted = MIN(MIN(hole, size) - pos, (off_t)COPY_PIECE);
-			struct iobuf buf = iobuf_of(s->piece, (size_t)wanted);
-			if (!TRY(file->ops->pread(file, &buf, pos)))
-				return 0;
-			TRY(tar_put_data(&s->tar, pos, s->piece, buf.done));
-			pos += (off_t)buf.done;
-		}
-	}
-	return 0;
-}
-
-static long remember_name(struct saving *s, struct inode *inode, const char *path)
-{
-	size_t size = strlen(path) + 1;
-	struct first_name *first = NEW_FLEX(&kernel_account, struct first_name, path, size);
-	if (!first)
-		return -ENOMEM;
-	memcpy(first->path, path, size);
-	tree_insert(&s->first_names, &first->node, (uintptr_t)inode_get(inode));
-	return 0;
-}
-
 static long put_file(struct saving *s, const char *path, struct inode *inode)
 {
-	struct attr attr;
-	TRY(inode_getattr(inode, true, &attr));
-	char target[ABI_PATH_MAX] = "";
-	struct tar_entry entry = { attr.mode,	      attr.uid,	    attr.gid,	     attr.rdev,
-				   attr.mtime.tv_sec, .path = path, .target = target };
-	struct first_name *first =
-		ITEM_OF(tree_find(&s->first_names, (uintptr_t)inode), struct first_name, node);
-	if (first) {
-		entry.mode &= ALLPERMS;
-		entry.target = first->path;
-		return tar_put_entry(&s->tar, &entry);
-	}
-	OWNED(file) contents = NULL; // first, so that a file that cannot be read leaves no entry
-	if (S_ISREG(attr.mode))
-		TRY((overlay_holds(inode) ? overlay_open_contents : copies_open)(inode, &contents));
-	if (attr.nlink > 1 && !S_ISDIR(attr.mode))
-		TRY(remember_name(s, inode, path));
-	if (S_ISLNK(attr.mode))
-		TRY(inode_readlink(inode, target));
-	entry.size = contents ? attr.size : 0;
-	TRY(tar_put_entry(&s->tar, &entry));
-	return contents ? put_contents(s, contents, entry.size) : 0;
+	const char *first = hard_links_first(&s->links, inode);
+	TRY(layer_put_file(&s->tar, *path ? path + 1 : ".", inode, first ? first + 1 : NULL));
+	return hard_links_add(&s->links, inode, path);
 }
 
-// `path` has no first slash.
-static long put_change(struct saving *s, const char *path, const struct overlay_change *change)
+static long put_change(struct saving *s, const char *whole, const struct overlay_change *change)
 {
+	const char *path = whole + (*whole == '/');
 	const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 	if (!change->inode || inode_type(change->inode) == S_IFSOCK) // which tar cannot hold
 		return put_whiteout(s, path, (size_t)(name - path), WHITEOUT_PREFIX, name);
-	TRY(put_file(s, *path ? path : ".", change->inode));
+	TRY(put_file(s, whole, change->inode));
 	return change->is_opaque ? put_whiteout(s, path, strlen(path), "/", WHITEOUT_OPAQUE) : 0;
 }
 
@@ -194,7 +134,7 @@ static long visit(struct change_visitor *visitor, const struct overlay_change *c
 		log_warning("--keep: a layer cannot hold the name %s", path);
 		return 0;
 	}
-	long result = put_change(s, path + (len > 0), change);
+	long result = put_change(s, path, change);
 	// A host file that the guest only moved, or changed the mode of, may be beyond its reach,
 	// or the gofer may have died.
 	if (result == -EACCES || result == -ESTALE || result == -ENOENT || result == -ENOTCONN)
@@ -214,27 +154,34 @@ static void skip(struct change_visitor *visitor, const char *path, long error)
 		log_warning("cannot read %s%s, so it is not recorded", s->overlay->path, path);
 }
 
-static void saving_end(struct saving *s)
+static long visit_other_name(struct link_finder *finder, const char *path, struct inode *inode)
 {
-	TREE_FOR_EACH(first, &s->first_names, struct first_name, node) {
-		tree_remove(&s->first_names, &first->node);
-		inode_put((struct inode *)first->node.key);
-		mem_free(first);
-	}
-	mem_free(s->piece);
+	struct saving *s = container_of(finder, struct saving, finder);
+	return visit(&s->visitor,
+		     &(struct overlay_change){ path + strlen(s->overlay->path), inode });
 }
 
-long overlays_save(const struct overlays *overlays, hostfd archive)
+static long save_overlay(struct saving *s, struct cred *cred)
 {
-	CLEANUP(saving_end)
-	struct saving s = { { visit, skip },
-			    .tar = { archive },
-			    .piece = mem_alloc_raw(&kernel_account, COPY_PIECE) };
-	long result = s.piece ? 0 : -ENOMEM;
+	struct dentry *root = s->overlay->mount->root;
+	TRY(visit_changes(s->overlay, &s->visitor));
+	long result = hard_links_find(&s->links, root, s->overlay->path, cred, &s->finder);
+	if (result != -ETIMEDOUT)
+		return result;
+	log_warning("--keep: %s/ is too large to search for the other names of changed files",
+		    s->overlay->path);
+	return 0;
+}
+
+long overlays_save(const struct overlays *overlays, struct cred *cred, hostfd archive)
+{
+	struct saving s = { { visit, skip }, .tar = { archive }, .finder = { visit_other_name } };
+	long result = 0;
 	LIST_FOR_EACH(watched, &overlays->list, struct watched, node) {
 		s.overlay = watched;
 		if (result == 0)
-			result = visit_changes(watched, &s.visitor);
+			result = save_overlay(&s, cred);
+		hard_links_free(&s.links);
 	}
 	if (result == 0 && archive.raw >= 0)
 		result = tar_put_end(&s.tar);

@@ -1,30 +1,28 @@
 #include "sentry/layer/tar.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <sys/sysmacros.h>
 #include <tar.h>
 
+#include "base/clock.h"
 #include "fs/host/io.h"
-
-#define GNU_MAGIC "ustar  "
-
-enum { BLOCK = 512, GNU_LONG_PATH = 'L', GNU_LONG_TARGET = 'K', BINARY_NUMBER = 0x80 };
-
-struct header {
-	char path[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8], type;
-	char target[100], magic[8], owner[32], group[32], major[8], minor[8], prefix[155], pad[12];
-};
-_Static_assert(sizeof(struct header) == BLOCK, "a header is one block");
 
 static const struct {
 	char letter;
 	mode_t type;
-} types[] = { { REGTYPE, S_IFREG },  { LNKTYPE, 0 },	   { SYMTYPE, S_IFLNK },
-	      { CHRTYPE, S_IFCHR },  { BLKTYPE, S_IFBLK }, { DIRTYPE, S_IFDIR },
-	      { FIFOTYPE, S_IFIFO }, { AREGTYPE, S_IFREG } };
+} types[] = { { REGTYPE, S_IFREG },  { LNKTYPE, 0 },	    { SYMTYPE, S_IFLNK },
+	      { CHRTYPE, S_IFCHR },  { BLKTYPE, S_IFBLK },  { DIRTYPE, S_IFDIR },
+	      { FIFOTYPE, S_IFIFO }, { AREGTYPE, S_IFREG }, { CONTTYPE, S_IFREG } };
 
-static int64_t checksum_of(struct header header)
+long tar_type_of(char letter)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+		if (types[i].letter == letter)
+			return types[i].type;
+	return -EINVAL;
+}
+
+int64_t tar_checksum(struct tar_header header)
 {
 	memset(header.checksum, ' ', sizeof header.checksum);
 	int64_t sum = 0;
@@ -33,8 +31,23 @@ static int64_t checksum_of(struct header header)
 	return sum;
 }
 
+void tar_add_xattr(struct text *xattrs, const char *name, const void *value, size_t size)
+{
+	text_append(xattrs, &(uint32_t){ htole32((uint32_t)size) }, sizeof(uint32_t));
+	text_append(xattrs, name, strlen(name) + 1);
+	text_append(xattrs, value, size);
+}
+
+bool tar_next_xattr(struct cursor *xattrs, const char **name, struct cursor *value)
+{
+	uint32_t size;
+	if (cur_le32(xattrs, &size) < 0)
+		return false;
+	*name = (const char *)xattrs->at;
+	return cur_skip(xattrs, strlen(*name) + 1) == 0 && cur_split(xattrs, size, value) == 0;
+}
+
 #define PUT_NUMBER(field, value) put_number(field, sizeof(field), value)
-#define NUMBER(field, most) get_number(field, sizeof(field), most)
 
 // In octal if that fits.
 static void put_number(char *field, size_t size, uint64_t value)
@@ -43,32 +56,16 @@ static void put_number(char *field, size_t size, uint64_t value)
 		return;
 	for (size_t i = size; i-- > 0; value >>= 8)
 		field[i] = (char)value;
-	field[0] = (char)BINARY_NUMBER;
-}
-
-static long get_number(const char *field, size_t size, int64_t most)
-{
-	bool is_binary = (uint8_t)field[0] == BINARY_NUMBER;
-	size_t at = is_binary;
-	while (!is_binary && at < size && field[at] == ' ')
-		at++;
-	int64_t value = 0;
-	for (; at < size && (is_binary || (field[at] && field[at] != ' ')); at++) {
-		uint8_t digit = (uint8_t)field[at] - (is_binary ? 0 : '0');
-		if ((!is_binary && digit > 7) || mul_overflows(value, is_binary ? 256 : 8, &value))
-			return -EBADMSG;
-		value += digit;
-	}
-	return value > most ? -EBADMSG : value;
+	field[0] = (char)TAR_BINARY_NUMBER;
 }
 
 // Where the next header is, after `size` bytes from `data_at`.
 static long end_of_data(off_t data_at, int64_t size)
 {
 	off_t end;
-	if (add_overflows(data_at, size, &end) || end > INT64_MAX - 4L * BLOCK)
+	if (add_overflows(data_at, size, &end) || end > INT64_MAX - 4L * TAR_BLOCK)
 		return -EFBIG;
-	return ALIGN_UP(end, BLOCK);
+	return ALIGN_UP(end, TAR_BLOCK);
 }
 
 static long write_all(hostfd file, off_t at, const void *data, size_t len)
@@ -86,118 +83,128 @@ long tar_put_data(struct tar_writer *writer, off_t offset, const void *data, siz
 
 static long put_header(struct tar_writer *writer, const struct tar_entry *entry, char type)
 {
-	struct header header = { .type = type, .magic = GNU_MAGIC };
+	struct tar_header header = { .type = type, .magic = TMAGIC, .version = TVERSION };
 	memcpy(header.path, entry->path, strnlen(entry->path, sizeof header.path));
 	memcpy(header.target, entry->target, strnlen(entry->target, sizeof header.target));
 	PUT_NUMBER(header.mode, entry->mode & ALLPERMS);
 	PUT_NUMBER(header.uid, entry->uid);
 	PUT_NUMBER(header.gid, entry->gid);
 	PUT_NUMBER(header.size, (uint64_t)entry->size);
-	PUT_NUMBER(header.mtime, (uint64_t)MAX(entry->mtime, 0));
+	PUT_NUMBER(header.mtime, (uint64_t)MAX(entry->mtime.tv_sec, 0));
 	PUT_NUMBER(header.major, major(entry->rdev));
 	PUT_NUMBER(header.minor, minor(entry->rdev));
-	PUT_NUMBER(header.checksum, (uint64_t)checksum_of(header));
+	PUT_NUMBER(header.checksum, (uint64_t)tar_checksum(header));
 	TRY(write_all(writer->file, writer->end, &header, sizeof header));
-	writer->data_at = writer->end + BLOCK;
+	writer->data_at = writer->end + TAR_BLOCK;
 	writer->end = TRY(end_of_data(writer->data_at, entry->size));
 	return 0;
 }
 
-static long put_if_long(struct tar_writer *writer, const char *text, char type)
+// "LENGTH KEY=VALUE\n", where the length counts its own digits.
+static void add_record(struct text *records, const char *key, const void *value, size_t size)
 {
-	struct tar_entry entry = { .size = (int64_t)strlen(text) + 1,
-				   .path = "././@LongLink",
+	size_t rest = strlen(key) + size + strlen(" =\n"), len = rest;
+	while (len != rest + (size_t)snprintf(NULL, 0, "%zu", len))
+		len++;
+	text_printf(records, "%zu %s=", len, key);
+	text_append(records, value, size);
+	text_append(records, "\n", 1);
+}
+
+static void add_text(struct text *records, const char *key, const char *value)
+{
+	add_record(records, key, value, strlen(value));
+}
+
+static void add_time(struct text *records, struct timespec time)
+{
+	char text[48];
+	if (time.tv_sec < 0 && time.tv_nsec)
+		snprintf(text, sizeof text, "-%ld.%09ld", -(time.tv_sec + 1),
+			 SECOND - time.tv_nsec);
+	else // the very first second has no positive twin
+		snprintf(text, sizeof text, "%ld.%09ld", MAX(time.tv_sec, -INT64_MAX),
+			 time.tv_nsec);
+	add_text(records, "mtime", text);
+}
+
+static void add_xattrs(struct text *records, struct cursor xattrs)
+{
+	struct cursor value;
+	for (const char *name; tar_next_xattr(&xattrs, &name, &value);) {
+		TEXT(key, &kernel_account);
+		text_printf(&key, "SCHILY.xattr.");
+		for (; *name; name++)
+			text_printf(&key, *name == '=' || *name == '%' ? "%%%02X" : "%c", *name);
+		records->failed |= key.failed;
+		add_record(records, key.data ?: "", value.at, value.left);
+	}
+}
+
+// GNU's form 1.0: the data begins with this map, which has a last extent at the file's end.
+static void describe_holes(const struct tar_entry *entry, struct text *records, struct text *map)
+{
+	char size[24];
+	snprintf(size, sizeof size, "%ld", entry->size);
+	add_text(records, "GNU.sparse.major", "1");
+	add_text(records, "GNU.sparse.minor", "0");
+	add_text(records, "GNU.sparse.name", entry->path);
+	add_text(records, "GNU.sparse.realsize", size);
+	text_printf(map, "%zu\n", entry->extent_count + 1);
+	for (size_t i = 0; i < entry->extent_count; i++)
+		text_printf(map, "%ld\n%ld\n", entry->extents[i].offset, entry->extents[i].len);
+	text_printf(map, "%s\n0\n", size);
+}
+
+static long put_records(struct tar_writer *writer, const struct text *records)
+{
+	struct tar_entry entry = { 0644, .size = (int64_t)records->len, .path = "PaxHeader",
 				   .target = "" };
-	if ((size_t)entry.size <= sizeof((struct header *)0)->path)
-		return 0;
-	TRY(put_header(writer, &entry, type));
-	return tar_put_data(writer, 0, text, (size_t)entry.size);
+	if (records->len > TAR_RECORDS_MAX)
+		return -E2BIG;
+	TRY(put_header(writer, &entry, 'x'));
+	return tar_put_data(writer, 0, records->data, records->len);
 }
 
 long tar_put_entry(struct tar_writer *writer, const struct tar_entry *entry)
 {
-	TRY(put_if_long(writer, entry->target, GNU_LONG_TARGET));
-	TRY(put_if_long(writer, entry->path, GNU_LONG_PATH));
-	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
-		if (types[i].type == (entry->mode & S_IFMT))
-			return put_header(writer, entry, types[i].letter);
-	return -EINVAL;
+	enum { FIELD = sizeof((struct tar_header *)0)->path };
+	TEXT(records, &kernel_account);
+	TEXT(map, &kernel_account);
+	struct tar_entry stored = *entry;
+	stored.size = 0;
+	for (size_t i = 0; i < entry->extent_count; i++)
+		stored.size += entry->extents[i].len;
+	if (stored.size < entry->size) {
+		describe_holes(entry, &records, &map);
+		stored.path = "GNUSparseFile.0/file";
+	}
+	if (strlen(stored.path) > FIELD)
+		add_text(&records, "path", entry->path);
+	if (strlen(entry->target) > FIELD)
+		add_text(&records, "linkpath", entry->target);
+	if (entry->mtime.tv_nsec || entry->mtime.tv_sec < 0)
+		add_time(&records, entry->mtime);
+	add_xattrs(&records, entry->xattrs);
+	if (records.failed || map.failed)
+		return -ENOMEM;
+	if (records.len)
+		TRY(put_records(writer, &records));
+
+	size_t type = 0;
+	while (type < ARRAY_SIZE(types) && types[type].type != (entry->mode & S_IFMT))
+		type++;
+	off_t map_size = (off_t)ALIGN_UP(map.len, TAR_BLOCK);
+	if (type == ARRAY_SIZE(types) || add_overflows(stored.size, map_size, &stored.size))
+		return -EINVAL;
+	TRY(put_header(writer, &stored, types[type].letter));
+	TRY(tar_put_data(writer, 0, map.data, map.len));
+	writer->data_at += map_size;
+	return 0;
 }
 
 long tar_put_end(struct tar_writer *writer)
 {
-	static const char zeros[2 * BLOCK];
+	static const char zeros[2 * TAR_BLOCK];
 	return write_all(writer->file, writer->end, zeros, sizeof zeros);
-}
-
-static long read_all(hostfd file, off_t at, void *data, size_t len)
-{
-	struct iobuf buf = iobuf_of(data, len);
-	return (size_t)TRY(host_read(file, &buf, at, 0)) == len ? 0 : -EBADMSG;
-}
-
-// Gives the size of its data.
-static long read_header(struct tar_reader *reader, struct header *out)
-{
-	reader->header_at = reader->next;
-	TRY(read_all(reader->file, reader->header_at, out, sizeof *out));
-	int64_t size = TRY(NUMBER(out->size, INT64_MAX));
-	reader->data_at = reader->header_at + BLOCK;
-	long next = end_of_data(reader->data_at, size);
-	if (next < 0)
-		return -EBADMSG;
-	reader->next = next;
-	return size;
-}
-
-static long read_long_text(struct tar_reader *reader, int64_t size, char out[ABI_PATH_MAX])
-{
-	if (out[0] || size < 2 || size > ABI_PATH_MAX)
-		return -EBADMSG;
-	TRY(read_all(reader->file, reader->data_at, out, (size_t)size));
-	return out[0] && !out[size - 1] ? 0 : -EBADMSG;
-}
-
-static long parse_entry(struct tar_reader *reader, const struct header *header,
-			struct tar_entry *out)
-{
-	size_t type = 0;
-	while (type < ARRAY_SIZE(types) && types[type].letter != header->type)
-		type++;
-	if (type == ARRAY_SIZE(types))
-		return -EBADMSG;
-	bool has_prefix = memcmp(header->magic, TMAGIC, TMAGLEN) == 0 && header->prefix[0];
-	if (!reader->path[0])
-		snprintf(reader->path, sizeof reader->path, "%.155s%s%.100s",
-			 has_prefix ? header->prefix : "", has_prefix ? "/" : "", header->path);
-	if (!reader->target[0])
-		snprintf(reader->target, sizeof reader->target, "%.100s", header->target);
-	*out = (struct tar_entry){ .path = reader->path, .target = reader->target };
-	out->mode = types[type].type | ((mode_t)TRY(NUMBER(header->mode, UINT16_MAX)) & ALLPERMS);
-	out->uid = (uid_t)TRY(NUMBER(header->uid, ID_NONE - 1));
-	out->gid = (gid_t)TRY(NUMBER(header->gid, ID_NONE - 1));
-	out->mtime = TRY(NUMBER(header->mtime, INT64_MAX));
-	unsigned major = (unsigned)TRY(NUMBER(header->major, 0xfff));
-	out->rdev = makedev(major, (unsigned)TRY(NUMBER(header->minor, 0xfffff)));
-	return 0;
-}
-
-long tar_next(struct tar_reader *reader, struct tar_entry *out)
-{
-	reader->path[0] = reader->target[0] = '\0';
-	for (;;) {
-		struct header header;
-		int64_t size = TRY(read_header(reader, &header));
-		if (memcmp(&header, &(struct header){ 0 }, sizeof header) == 0)
-			return reader->path[0] || reader->target[0] ? -EBADMSG : 0;
-		if (NUMBER(header.checksum, INT64_MAX) != checksum_of(header))
-			return -EBADMSG;
-		if (header.type != GNU_LONG_PATH && header.type != GNU_LONG_TARGET) {
-			TRY(parse_entry(reader, &header, out));
-			out->size = size;
-			return size && !S_ISREG(out->mode) ? -EBADMSG : 1;
-		}
-		TRY(read_long_text(reader, size,
-				   header.type == GNU_LONG_PATH ? reader->path : reader->target));
-	}
 }

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -112,13 +113,16 @@ class Keeping(WithLayers):
         self.assertEqual(self.names_in("a"), ["new"])
 
     def test_a_failure_to_save_is_an_error(self):
-        command = ["prlimit", f"--fsize={1 << 30}:unlimited"]
-        script = "ulimit -f unlimited; truncate -s 900M a b"
-        command += self.command("bash", "-c", script, flags=["--keep", self.layers / "a"])
-        self.command = lambda *argv, flags: command
-        result = self.do()
-        self.assertEqual((result.returncode, os.listdir(self.layers / "a")), (125, []))
-        self.assertIn("no layer was saved", result.stderr)
+        script = "yes | head -c 20K | tee a b >c; echo ready; cat"
+        process = self.start_script(script, flags=["--keep", self.layers / "a"])
+        for child in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
+            if Path(f"/proc/{child}/comm").read_text() == "picket-sentry\n":
+                owner = Path(f"/proc/{child}").stat()
+                ids = {"user": owner.st_uid, "group": owner.st_gid}
+                subprocess.run(["prlimit", f"--pid={child}", "--fsize=50000"], check=True, **ids)
+        errors = process.communicate()[1]
+        self.assertEqual((process.returncode, os.listdir(self.layers / "a")), (125, []))
+        self.assertIn("no layer was saved", errors)
 
     def test_the_guest_cannot_reach_a_layer_or_forge_a_whiteout(self):
         script = "touch ~/.wh.x ~/real; echo forged >a/layer.json; mv a b"
@@ -182,10 +186,10 @@ class Hostile(WithLayers):
         self.make_layer(good, size=1)
         self.assert_refused("was saved with 1")
         archives = [b"", good[:1030], good[:1536], b"\x1f\x8b" + good[2:], self.archive("n" * 5000)]
-        archives += [self.archive("é", form=tarfile.PAX_FORMAT), self.archive("x/.wh..")]
+        archives += [self.archive("x/.wh..")]
         for archive in archives:
             self.make_layer(archive)
-            self.assert_refused("damaged at byte")
+            self.assert_refused("damaged")
         (self.layers / "a/layer.tar").unlink()
         (self.layers / "a/layer.tar").symlink_to("/etc/passwd")
         self.assert_refused("not a regular file")

@@ -1,20 +1,13 @@
-// The input is an archive for --layer, whose checksums are put right. It is applied to an overlay,
-// and must leave alone the tmpfs that is mounted in it.
-#include "sentry/layer/layer.h"
-
+// The input is an archive, whose checksums are put right. It is applied once as a layer, or twice
+// as an image, and must give an error or a sound index.
 #include <unistd.h>
 
-#include "fs/overlay/overlay.h"
-#include "fs/tmpfs/tmpfs.h"
-#include "fs/vfs/file.h"
-#include "tests/fuzz/parsers/input.h"
+#include "runtime/unpack/apply.h"
+#include "tests/fuzz/parsers/unpacked.h"
 
 enum { BLOCK = 512, CHECKSUM_AT = 148, CHECKSUM_SIZE = 8 };
 
-#define NAME(path) \
-	(&(struct pathname){ context->account, context->cred, context->fs, .text = (path) })
-
-static struct host_file *archive_of(struct cursor input)
+static hostfd archive_of(struct cursor input)
 {
 	SCRATCH uint8_t *bytes = copy_of(input);
 	for (uint8_t *block = bytes; block + BLOCK <= bytes + input.left; block += BLOCK) {
@@ -29,63 +22,39 @@ static struct host_file *archive_of(struct cursor input)
 	hostfd file;
 	REQUIRE(host_memfd("archive", 0, &file) == 0);
 	REQUIRE(write(file.raw, bytes, input.left) == (ssize_t)input.left);
-	return host_file_new(&kernel_account, file);
+	return file;
 }
 
-static void read_some(const struct pathname *name)
+static long open_file(uint32_t number, hostfd *out)
 {
-	OWNED(file) file = NULL;
-	char bytes[64];
-	struct iobuf buf = iobuf_of(bytes, sizeof bytes);
-	if (path_open(name, O_RDONLY | O_NONBLOCK, 0, &file) == 0)
-		IGNORE(file_pread(file, &buf, 1));
+	return host_memfd("file", 0, out);
 }
 
-static void apply_beside_volume(const struct pathname *context, struct cursor input)
+static void remove_file(uint32_t number)
 {
-	OWNED(inode) root = NULL;
-	OWNED(mount) volume = NULL;
-	OWNED_PATH(point);
-	OWNED_PATH(canary);
-	REQUIRE(tmpfs_make(&(struct mount_request){ context->account, context->cred, "" }, &root) ==
-		0);
-	REQUIRE(path_create(NAME("a"), S_IFDIR | 0755, 0, NULL, NULL) == 0);
-	REQUIRE(path_create(NAME("a/v"), S_IFDIR | 0755, 0, NULL, &point) == 0);
-	REQUIRE(mount_new(root, "volume", 0, &volume) == 0 && mount_attach(volume, &point) == 0);
-	REQUIRE(path_create(NAME("a/v/c"), S_IFREG | 0644, 0, NULL, &canary) == 0);
-	const struct attr before[] = { root->attr, path_inode(&canary)->attr };
-
-	OWNED(host_file) archive = archive_of(input);
-	IGNORE(layer_apply(context, archive, "archive"));
-	read_some(NAME("d/f"));
-	REQUIRE(!memcmp(&before[0].ctime, &root->attr.ctime, sizeof before->ctime));
-	REQUIRE(!memcmp(&before[1].ctime, &path_inode(&canary)->attr.ctime, sizeof before->ctime));
-	struct attr found;
-	REQUIRE(path_stat(NAME("a/v/c"), 0, &found, NULL) == 0 && found.ino == before[1].ino);
-	REQUIRE(found.mode == before[1].mode && found.nlink == 1 &&
-		root->attr.mode == before[0].mode);
 }
 
-static void mount_and_apply(struct account *account, struct cursor input)
+static void unpack(struct archive archive, bool is_layer)
 {
-	OWNED(cred) cred = cred_new(account, 0, 0, CAP_ALL);
-	struct mount_request request = { account, cred, "" };
-	OWNED(inode) lower = NULL;
-	OWNED(inode) root = NULL;
-	OWNED(mount) mount = NULL;
-	REQUIRE(tmpfs_make(&request, &lower) == 0 && overlay_make(&request, lower, &root) == 0);
-	REQUIRE(mount_new(root, "root", 0, &mount) == 0);
-	OWNED(mount_ns) ns = mount_ns_new(account, mount, user_ns_first());
-	struct path top = mount_root(mount);
-	OWNED(fs_context) fs = fs_context_new(account, &top);
-	apply_beside_volume(&(struct pathname){ account, cred, fs }, input);
+	OWNED_FD index = HOSTFD_NONE;
+	CLEANUP(draft_end) struct draft draft = { { index, open_file, remove_file }, is_layer };
+	REQUIRE(host_memfd("index", 0, &index) == 0 && draft_begin(&draft) == 0);
+	draft.output.index = index;
+	if (archives_apply((struct archive[]){ archive, archive }, is_layer ? 1 : 2, &draft) < 0)
+		return;
+	IGNORE(draft_find_regular(&draft, "d/f"));
+	REQUIRE(draft_write_index(&draft) == 0);
+	size_t size = output_end(&draft.output);
+	SCRATCH char *bytes = mem_alloc_raw(&kernel_account, size);
+	REQUIRE(pread(index.raw, bytes, size, 0) == (ssize_t)size);
+	use_index(cursor_of(bytes, size), true);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	log_set_sink(inspect_log);
-	struct account account = { .limit = 64 << 20 };
-	mount_and_apply(&account, cursor_of(data, size));
-	REQUIRE(account.used == 0);
+	OWNED_FD file = archive_of(cursor_of(data, size));
+	unpack((struct archive){ "archive", file, .length = (off_t)size }, true);
+	unpack((struct archive){ "archive", file, .length = (off_t)size }, false);
 	return 0;
 }

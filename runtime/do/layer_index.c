@@ -1,0 +1,97 @@
+#include "runtime/do/layer_index.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "runtime/store/store.h"
+#include "runtime/support/lasting.h"
+
+#define KIND "layers-v1"
+_Static_assert(UNPACKED_VERSION == 1, "KIND has the version");
+
+static bool make_own(const char *path)
+{
+	struct stat status;
+	make_parents(path, 0700);
+	mkdir(path, 0700);
+	return lstat(path, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+	       !(status.st_mode & (S_IWGRP | S_IWOTH)) && access(path, W_OK) == 0;
+}
+
+// A layer needs no home: a service or a CI job often has none that it can write.
+static long choose_store(struct view *view, struct store *out)
+{
+	const char *top = store_top();
+	out->path = lasting_printf("%s/" KIND, top ?: "");
+	if (top && make_own(out->path))
+		return 0;
+	out->path = lasting_printf("%s/picket-" KIND "-%u", realpath("/var/tmp", NULL) ?: "/tmp",
+				   geteuid());
+	if (make_own(out->path))
+		return view_protect_all(view, out->path);
+	log_error("there is no place to unpack a layer: set XDG_DATA_HOME to a directory of yours");
+	return -EACCES;
+}
+
+// Any change to the archive changes it.
+static const char *stamp_of(const struct stat *status)
+{
+	return lasting_printf("%lu %ld %ld.%09ld %ld.%09ld", status->st_ino, status->st_size,
+			      status->st_mtim.tv_sec, status->st_mtim.tv_nsec,
+			      status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
+}
+
+static long forget_the_gone(const struct store *store)
+{
+	struct store_name *names;
+	for (long i = TRY(store_list_names(store, &names)); i-- > 0;) {
+		struct stat status;
+		if (lstat(names[i].name, &status) < 0 ||
+		    strcmp(stamp_of(&status), names[i].stamp) != 0)
+			TRY(store_remove_name(store, names[i].name));
+	}
+	return store_sweep(store);
+}
+
+static long unpack_once(const struct store *store, const struct archive *archive,
+			const struct store_name *name, struct held *out)
+{
+	OWNED_FD lock = HOSTFD_NONE;
+	TRY(store_create(store));
+	TRY(store_lock(store, name->name, false, &lock));
+	long result = store_find_tree(store, name->id, out, &(struct facts){ 0 });
+	if (result != -ENOENT)
+		return result;
+	TRY(forget_the_gone(store));
+	struct held draft;
+	TRY(store_begin_draft(store, &draft));
+	result = unpack_layer(archive, draft.directory);
+	if (result == 0)
+		result = store_add_tree(store, &draft, (struct facts){ 0 }, name);
+	if (result == 0)
+		result = store_find_tree(store, name->id, out, &(struct facts){ 0 });
+	hostfd_close(&draft.directory);
+	if (result < 0)
+		IGNORE(store_sweep(store));
+	return result;
+}
+
+long layer_index_get(const struct archive *archive, const char *path, struct view *view,
+		     const char **out)
+{
+	struct store store;
+	struct stat status;
+	TRY(choose_store(view, &store));
+	TRY(log_failure(HOST(fstat(archive->file.raw, &status)), "%s", path));
+	struct store_name name = { path, .stamp = stamp_of(&status) };
+	const char *key = lasting_printf("%s %s", name.stamp, path);
+	name.id = sha256_of(key, strlen(key));
+	struct held tree;
+	long result = store_find_tree(&store, name.id, &tree, &(struct facts){ 0 });
+	TRY(result == -ENOENT ? unpack_once(&store, archive, &name, &tree) : result);
+	*out = tree.path;
+	return 0;
+}
