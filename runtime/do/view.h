@@ -59,6 +59,9 @@ void view_describe(struct view *view, struct container_spec *container, struct g
 const struct place *view_place_of(struct view *view, const char *path);
 // Whether the sandbox has a directory by that name, the host's or its own.
 bool view_has_directory(struct view *view, const char *path);
+bool view_has_root(struct view *view);
+// Whether a SRC:DST or a host path at its own place holds the sandbox's `path`.
+bool view_is_given(struct view *view, const char *path);
 // The directory of --rootfs, or NULL.
 const char *view_own_root(struct view *view);
 // Whether `path` is a home, and no flag shows any of it.

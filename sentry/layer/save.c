@@ -80,7 +80,9 @@ static long count_change(struct change_visitor *visitor, const struct overlay_ch
 	size_t len = strcmp(c->directory, "/") == 0 ? 0 : strlen(c->directory);
 	// An old directory's times change with each name in it.
 	if (!change->inode || !inode_is_dir(change->inode) || change->is_new)
-		c->count += strncmp(path, c->directory, len) == 0 && path[len] == '/';
+		c->count +=
+			strncmp(path, c->directory, len) == 0 &&
+			(path[len] == '/' || (!path[len] && !*change->path)); // or a mounted file
 	return 0;
 }
 

@@ -49,7 +49,6 @@ class Destinations(WithTrees):
             for text, cause in (mistakes | {"/proc:/x": "sandbox's own"}).items():
                 self.assertIn(cause, self.refusal(flag, text))
         self.assertIn("No such file", self.refusal("--cow", "absent:/x"))
-        self.assertIn("not a directory", self.refusal("--cow", self.data / "a"))
         self.assertEqual(os.listdir(self.dir), [])
 
     def test_dropped_writes_are_announced_once_and_can_be_kept(self):
@@ -62,6 +61,13 @@ class Destinations(WithTrees):
         seen = self.shell("cat /x/a; ls /x/in", flags=[*flags, "--layer", layer])
         self.assertEqual(seen, "new\n")
         self.assertEqual(os.listdir(self.data / "sub"), ["b"])
+
+    def test_cow_takes_a_file_too(self):
+        flags, script = ["--cow", f"{self.data}/a:/x"], "echo new >>/x"
+        self.assertIn("dropped 1 change under /x;", self.do("sh", "-c", script, flags=flags).stderr)
+        self.shell(script, flags=[*flags, "--keep", "layer"])
+        self.assertEqual(self.output("cat", "/x", flags=[*flags, "--layer", "layer"]), "old\nnew\n")
+        self.assertEqual((self.data / "a").read_text(), "old\n")
 
     def test_a_destination_covers_what_picket_would_put_there(self):
         for destination in (self.dir, "/var", "/home"):
