@@ -43,6 +43,14 @@ uint32_t id_to_inside(const struct id_map *map, uint32_t global)
 	return ID_NONE;
 }
 
+bool is_root_of_an_ancestor(const struct user_ns *ns, uid_t uid)
+{
+	for (; ns; ns = ns->parent)
+		if (id_to_inside(&ns->uids, uid) == 0)
+			return true;
+	return false;
+}
+
 struct groups *groups_new(struct account *account, size_t count)
 {
 	struct groups *groups = NEW_FLEX(account, struct groups, ids, count);

@@ -12,6 +12,7 @@
 #define ID_OVERFLOW 65534
 #define CAP_BIT(capability) (UINT64_C(1) << (capability))
 #define CAP_ALL (CAP_BIT(CAP_LAST_CAP + 1) - 1)
+#define CAPABILITY_XATTR "security.capability"
 
 enum { ID_MAP_EXTENTS_MAX = 340 };
 
@@ -41,6 +42,8 @@ bool id_extents_overlap(const struct id_extent *a, const struct id_extent *b);
 // Each gives ID_NONE if the id has no mapping.
 uint32_t id_to_global(const struct id_map *map, uint32_t inside);
 uint32_t id_to_inside(const struct id_map *map, uint32_t global);
+// Whether a global id is user 0 in that namespace or in one around it.
+bool is_root_of_an_ancestor(const struct user_ns *ns, uid_t uid);
 
 struct groups {
 	struct ref ref;

@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 
 #include "base/abi.h"
+#include "base/acl.h"
+#include "base/cred.h"
 
 static long put_time(struct writer *w, struct timespec time)
 {
@@ -100,6 +102,14 @@ long gofer_parse_request(struct cursor *c, struct gofer_request *out)
 	return cur_split(c, c->left, &out->data);
 }
 
+uint8_t gofer_xattr_bit(const char *name)
+{
+	if (is_acl_xattr(name))
+		return strcmp(name, ACL_ACCESS_XATTR) == 0 ? GOFER_XATTR_ACCESS_ACL
+							   : GOFER_XATTR_DEFAULT_ACL;
+	return strcmp(name, CAPABILITY_XATTR) == 0 ? GOFER_XATTR_CAPABILITY : 0;
+}
+
 long gofer_put_attrs(struct writer *w, const struct gofer_attrs *attrs)
 {
 	TRY(put_le64(w, attrs->dev));
@@ -112,6 +122,7 @@ long gofer_put_attrs(struct writer *w, const struct gofer_attrs *attrs)
 	TRY(put_le32(w, attrs->gid));
 	TRY(put_le32(w, attrs->rdev_major));
 	TRY(put_le32(w, attrs->rdev_minor));
+	TRY(put_u8(w, attrs->lacks));
 	TRY(put_time(w, attrs->atime));
 	TRY(put_time(w, attrs->mtime));
 	TRY(put_time(w, attrs->ctime));
@@ -131,6 +142,7 @@ long gofer_parse_attrs(struct cursor *c, struct gofer_attrs *out)
 	TRY(cur_le32(c, &out->gid));
 	TRY(cur_le32(c, &out->rdev_major));
 	TRY(cur_le32(c, &out->rdev_minor));
+	TRY(cur_u8(c, &out->lacks));
 	TRY(cur_time(c, &out->atime));
 	TRY(cur_time(c, &out->mtime));
 	TRY(cur_time(c, &out->ctime));

@@ -21,7 +21,7 @@ enum {
 	GOFER_DATA_MAX = 64 << 10, // of a request's data, and of a reply
 	GOFER_HEADER_SIZE = 88,
 	GOFER_REQUEST_MAX = GOFER_HEADER_SIZE + 2 * GOFER_PATH_MAX + GOFER_DATA_MAX,
-	GOFER_ATTRS_SIZE = 112,
+	GOFER_ATTRS_SIZE = 113,
 	GOFER_WALK_STEPS_MAX = 16,
 	GOFER_CHANNELS_MAX = 64,
 };
@@ -122,7 +122,13 @@ struct gofer_attrs {
 	uint32_t rdev_major, rdev_minor;
 	struct timespec atime, mtime, ctime, btime;
 	uint64_t handle; // 0 unless it is a directory
+	uint8_t lacks;	 // GOFER_XATTR_* bits: those that it is known not to have
 };
+
+// The extended attributes that decide what a program may do, and are asked for on every file.
+enum { GOFER_XATTR_ACCESS_ACL = 1, GOFER_XATTR_DEFAULT_ACL = 2, GOFER_XATTR_CAPABILITY = 4 };
+// 0 for any other name.
+uint8_t gofer_xattr_bit(const char *name);
 
 // One file of a walk.
 struct gofer_step {

@@ -1,5 +1,6 @@
 sources += files(
   'account.c',
+  'acl.c',
   'backpressure.c',
   'cred.c',
   'filter.c',

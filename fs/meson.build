@@ -25,6 +25,7 @@ sources += files(
   'tmpfs/spill.c',
   'tmpfs/tmpfs.c',
   'tmpfs/xattr.c',
+  'vfs/acl.c',
   'vfs/anonymous.c',
   'vfs/attributes.c',
   'vfs/dentry.c',

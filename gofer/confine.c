@@ -362,7 +362,8 @@ static long drop_capabilities(bool mirrors)
 	TRY(HOST(syscall(SYS_capget, &header, held)));
 	kept[0].effective = kept[0].permitted =
 		held[0].permitted &
-		(KEPT_CAPABILITIES | (mirrors ? CAP_BIT(CAP_NET_BIND_SERVICE) : 0));
+		(KEPT_CAPABILITIES | (server.serves_engine ? CAP_BIT(CAP_SETFCAP) : 0) |
+		 (mirrors ? CAP_BIT(CAP_NET_BIND_SERVICE) : 0));
 	return HOST(syscall(SYS_capset, &header, kept));
 }
 

@@ -8,7 +8,7 @@
 
 #include "base/cred.h"
 
-enum { LAUNCHER_ID = 0, RECORD_SIZE = 32 };
+enum { RECORD_SIZE = 32 };
 
 // Only a guest that runs as root can chown, so other sandboxes skip reading the recorded owners.
 static bool records_owners(void)

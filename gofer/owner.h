@@ -7,6 +7,9 @@
 // Its value is "1 UID GID", the 1 being the format's version.
 #define OWNER_XATTR "user.picket.owner"
 
+// The launcher's user and group, in a rootless gofer's user namespace.
+enum { LAUNCHER_ID = 0 };
+
 struct owner {
 	uint32_t uid, gid;
 };

@@ -17,6 +17,7 @@
 #include "gofer/handles.h"
 #include "gofer/owner.h"
 #include "gofer/secrets.h"
+#include "gofer/xattr.h"
 
 #define WITHIN_ONE_MOUNT (RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV)
 #define OPEN_REGULAR_ONLY (UINT64_C(1) << 32) // OPENAT2_REGULAR, which older headers lack
@@ -355,7 +356,7 @@ long target_disarm(struct target *target)
 	if (server.serves_engine || !S_ISREG(target->status.stx_mode))
 		return 0;
 	if (!(target->status.stx_mode & SET_ID_BITS) &&
-	    getxattr(link_to(target->fd).path, "security.capability", NULL, 0) < 0)
+	    getxattr(link_to(target->fd).path, CAPABILITY_XATTR, NULL, 0) < 0)
 		return 0;
 	// A chown drops them, even if it names no new owner.
 	TRY(HOST(fchownat(target->fd.raw, "", ID_NONE, ID_NONE, AT_EMPTY_PATH)));
@@ -385,6 +386,7 @@ struct gofer_attrs attrs_of(const struct statx *status, hostfd at, const char *n
 		.mtime = time_of(status->stx_mtime),
 		.ctime = time_of(status->stx_ctime),
 		.btime = time_of(status->stx_btime),
+		.lacks = xattrs_lacking(status, at, name),
 		.handle = handle_of(status, at, name),
 	};
 }

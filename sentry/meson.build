@@ -29,6 +29,7 @@ sources += files(
   'file/splice.c',
   'file/stat_calls.c',
   'file/xattr_calls.c',
+  'file/xattr_ids.c',
   'filter.c',
   'futex/futex.c',
   'futex/waitv.c',

@@ -98,9 +98,9 @@ static long fetch_bytes(struct node *node, struct gofer_request *request, void *
 }
 
 // The gofer serves no others, and `ls -l` asks for some on every file.
-static bool is_user_attribute(const char *name)
+static bool may_be_served(const char *name)
 {
-	return strncmp(name, "user.", strlen("user.")) == 0;
+	return strncmp(name, "user.", strlen("user.")) == 0 || gofer_xattr_bit(name);
 }
 
 // A file that has been removed and is not open is out of the gofer's reach, with its attributes.
@@ -112,7 +112,7 @@ static long unless_removed(struct inode *inode, long result, long instead)
 long goferfs_getxattr(struct inode *inode, const char *name, void *value, size_t size)
 {
 	struct gofer_request request = { .op = GOFER_XATTR_GET, .other = name };
-	if (!is_user_attribute(name))
+	if (!may_be_served(name) || node_of(inode)->lacks & gofer_xattr_bit(name))
 		return -ENODATA;
 	return unless_removed(inode, fetch_bytes(node_of(inode), &request, value, size), -ENODATA);
 }
@@ -127,7 +127,7 @@ long goferfs_listxattr(struct inode *inode, char *names, size_t size)
 long goferfs_setxattr(struct inode *inode, const char *name, const void *value, size_t size,
 		      int flags)
 {
-	if (!is_user_attribute(name))
+	if (!may_be_served(name))
 		return value ? -EOPNOTSUPP : -ENODATA;
 	struct gofer_request request = { .op = value ? GOFER_XATTR_SET : GOFER_XATTR_REMOVE,
 					 .flags = (uint32_t)flags,
@@ -135,7 +135,11 @@ long goferfs_setxattr(struct inode *inode, const char *name, const void *value, 
 					 .data = cursor_of(value, value ? size : 0) };
 	long result = node_call(node_of(inode), &request, NULL);
 	TRY(unless_removed(inode, result, value ? -ENOENT : -ENODATA));
-	node_of(inode)->stale = true;
-	goferfs_of(node_of(inode))->unsynced = true;
+	struct node *node = node_of(inode);
+	GUARD(&nodes_lock);
+	node->ticket = ticket_draw(goferfs_of(node));
+	node->lacks &= (uint8_t)~gofer_xattr_bit(name);
+	node->stale = true;
+	goferfs_of(node)->unsynced = true;
 	return 0;
 }

@@ -76,6 +76,7 @@ static void goferfs_release(struct filesystem *filesystem)
 static const struct filesystem_ops goferfs_ops = {
 	.name = "goferfs",
 	.magic = V9FS_MAGIC,
+	.inherits_acls = true,
 	.statfs = goferfs_statfs,
 	.sync = goferfs_sync,
 	.release = goferfs_release,

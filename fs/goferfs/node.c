@@ -102,6 +102,11 @@ static bool update_locked(struct node *node, const struct gofer_attrs *attrs, ui
 		return false;
 	node->ticket = ticket;
 	node->stale = S_ISDIR(attrs->mode) && ticket < following_of(node)->passed_at;
+	node->lacks = attrs->lacks;
+	if (attrs->lacks & GOFER_XATTR_ACCESS_ACL)
+		node->inode.acl_hints = 0;
+	else
+		inode_expect_acl(&node->inode);
 	node->told.ticket = ticket;
 	node->told.ctime = attrs->ctime;
 	node->told.written_since = node->writer_count;

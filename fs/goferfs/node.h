@@ -103,6 +103,7 @@ struct node {
 	char *target;		  // of a symlink
 	struct mutex busy;	  // RANK_GOFER
 	_Atomic uint64_t made_at; // if the guest made it, a lookup_serial from before that
+	_Atomic uint8_t lacks;	  // as in gofer_attrs
 	atomic_bool close_may_fail;
 	_Atomic int flush_error; // for the next close of a file that writes
 	atomic_bool stale;	 // the attributes are known to be old

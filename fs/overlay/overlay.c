@@ -36,6 +36,8 @@ long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inod
 	GUARD(&overlay->lock);
 	HASH_FOR_EACH(known, &overlay->by_lower, hash, struct layered, hash_node) {
 		if (known->lower->inode == lower->inode && ref_tryget(&known->inode.ref)) {
+			if (lower->inode->acl_hints)
+				inode_expect_acl(&known->inode);
 			*out = &known->inode;
 			return 0;
 		}
@@ -44,6 +46,7 @@ long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inod
 	if (!layered)
 		return -ENOMEM;
 	layered->lower = dentry_get(lower);
+	layered->inode.acl_hints = lower->inode->acl_hints;
 	layered->inode.is_delegable =
 		lower->inode->is_delegable; // a copy serves as a layer of its own
 	hash_insert(&overlay->by_lower, &layered->hash_node, hash);

@@ -9,7 +9,7 @@
 
 enum { ABI_ST_VALID = 0x20, ABI_ST_NOSYMFOLLOW = 0x2000 };
 
-static bool may_keep_setgid(const struct inode *inode, const struct cred *cred, gid_t gid)
+bool may_keep_setgid(const struct inode *inode, const struct cred *cred, gid_t gid)
 {
 	return cred_in_group(cred, gid) || inode_capable(inode, cred, CAP_FSETID);
 }
@@ -36,7 +36,7 @@ static void change_drop_setid(struct attr_change *change, const struct inode *in
 // The flag is set before the lookup, so that a setxattr which races with it leaves it clear.
 static long drop_capabilities(struct inode *inode)
 {
-	static const char name[] = "security.capability";
+	static const char name[] = CAPABILITY_XATTR;
 	if (likely(inode->lacks_capabilities) || inode_type(inode) != S_IFREG)
 		return 0;
 	inode->lacks_capabilities = true;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "fs/vfs/acl.h"
 #include "fs/vfs/internal.h"
 
 // Above the minor numbers that a host gives its own nameless devices in practice.
@@ -162,6 +163,8 @@ long inode_setxattr(struct inode *inode, const char *name, const void *value, si
 		return -EOPNOTSUPP;
 	long result = inode->ops->setxattr(inode, name, value, size, flags);
 	inode->lacks_capabilities = false;
+	if (strcmp(name, ACL_ACCESS_XATTR) == 0)
+		inode_expect_acl(inode);
 	inode_changed(inode);
 	return result;
 }
@@ -184,6 +187,17 @@ bool inode_is_owned_by(const struct inode *inode, const struct cred *cred)
 					id_to_inside(&cred->user_ns->uids, owner) != ID_NONE);
 }
 
+static bool capabilities_grant(const struct inode *inode, const struct cred *cred, int access)
+{
+	mode_t mode = READ_ONCE(inode->attr.mode);
+	bool only_looks = S_ISDIR(mode) ? !(access & W_OK) : access == R_OK;
+	if (only_looks && inode_capable(inode, cred, CAP_DAC_READ_SEARCH))
+		return true;
+	if (access & X_OK && !S_ISDIR(mode) && !(mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
+		return false;
+	return inode_capable(inode, cred, CAP_DAC_OVERRIDE);
+}
+
 long inode_permission_by_mode(const struct inode *inode, const struct cred *cred, int access)
 {
 	mode_t mode = READ_ONCE(inode->attr.mode);
@@ -193,22 +207,20 @@ long inode_permission_by_mode(const struct inode *inode, const struct cred *cred
 	else if ((mode ^ mode >> 3) & (mode_t)access &&
 		 cred_in_group(cred, READ_ONCE(inode->attr.gid)))
 		granted = mode >> 3;
-	if (!((mode_t)access & ~granted))
-		return 0;
-
-	bool only_looks = S_ISDIR(mode) ? !(access & W_OK) : access == R_OK;
-	if (only_looks && inode_capable(inode, cred, CAP_DAC_READ_SEARCH))
-		return 0;
-	if (access & X_OK && !S_ISDIR(mode) && !(mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
-		return -EACCES;
-	return inode_capable(inode, cred, CAP_DAC_OVERRIDE) ? 0 : -EACCES;
+	return !((mode_t)access & ~granted) || capabilities_grant(inode, cred, access) ? 0
+										       : -EACCES;
 }
 
 long inode_permission(struct inode *inode, const struct cred *cred, int access)
 {
 	if (inode->ops->permission)
 		return inode->ops->permission(inode, cred, access);
-	return inode_permission_by_mode(inode, cred, access);
+	long result = -ENODATA;
+	if (unlikely(acl_may_decide(inode, cred)))
+		result = capabilities_grant(inode, cred, access)
+				 ? 0
+				 : acl_permission(inode, cred, access);
+	return result == -ENODATA ? inode_permission_by_mode(inode, cred, access) : result;
 }
 
 long inode_may(struct inode *inode, const struct cred *cred, int access)

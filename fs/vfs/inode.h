@@ -37,6 +37,7 @@ struct filesystem {
 struct filesystem_ops {
 	const char *name;
 	long magic;
+	bool inherits_acls; // its create gives a new file the directory's default list
 	// All are optional. statfs finds the type, block size and name length filled in.
 	long (*statfs)(struct filesystem *fs, struct statfs *out);
 	long (*sync)(struct filesystem *fs);
@@ -176,6 +177,7 @@ struct inode {
 	atomic_bool linkable;		// made by O_TMPFILE without O_EXCL, and not linked yet
 	atomic_bool lacks_capabilities; // known to have no security.capability
 	atomic_bool reports_changes;	// see ops->catch_up
+	_Atomic uint32_t acl_hints;	// 0 if it is known to have no access control list
 	_Atomic int writers;	// files open for writing, or minus the programs that run from it
 	_Atomic int readers;	// files open only for reading
 	void *endpoint;		// a FIFO's pipe or a bound socket: weak, and under its owner's lock
@@ -202,6 +204,13 @@ static inline mode_t inode_type(const struct inode *inode)
 static inline bool inode_is_dir(const struct inode *inode)
 {
 	return inode_type(inode) == S_IFDIR;
+}
+
+// For a filesystem whose inode may have got an access control list, other than by inode_setxattr.
+static inline void inode_expect_acl(struct inode *inode)
+{
+	while (!++inode->acl_hints)
+		continue;
 }
 
 // The VFS calls this after it has changed a file's attributes or names, or let a writer in.
@@ -231,6 +240,7 @@ MUST_USE long inode_listxattr(struct inode *inode, char *names, size_t size);
 
 // `access` is a mask of R_OK, W_OK and X_OK. Gives 0 or -EACCES.
 MUST_USE long inode_permission(struct inode *inode, const struct cred *cred, int access);
+// Leaves out access control lists, and so takes no lock.
 MUST_USE long inode_permission_by_mode(const struct inode *inode, const struct cred *cred,
 				       int access);
 // As inode_permission, and -EROFS for writing to a read-only filesystem.

@@ -68,6 +68,7 @@ MUST_USE long entry_create(const struct pathname *name, const struct walk_end *e
 
 // -ETXTBSY while a program runs from it.
 MUST_USE long inode_add_writer(struct inode *inode);
+bool may_keep_setgid(const struct inode *inode, const struct cred *cred, gid_t gid);
 // Clears the set-id bits and file capabilities that a write by `cred` clears.
 MUST_USE long path_drop_setid(const struct path *path, const struct cred *cred);
 

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "fs/vfs/acl.h"
 #include "fs/vfs/internal.h"
 #include "fs/vfs/notify.h"
 
@@ -105,12 +106,10 @@ static void new_inode_own(struct new_inode *spec, const struct inode *dir,
 			 !inode_capable(dir, cred, CAP_FSETID))
 			spec->mode &= ~S_ISGID;
 	}
-	if (!S_ISLNK(spec->mode))
-		spec->mode &= ~name->fs->umask;
 }
 
 static long entry_make(const struct walk_end *end, bool nameless, const struct new_inode *spec,
-		       struct dentry **out)
+		       const struct acl *defaults, struct dentry **out)
 {
 	struct dentry *parent = end->path.dentry;
 	struct inode *dir = parent->inode;
@@ -122,6 +121,10 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 		dentry_forget(parent, end->name);
 	if (result < 0)
 		return result;
+	result = acl_inherit(inode, defaults);
+	if (result < 0 && !nameless)
+		IGNORE(dir->ops->remove(dir, end->name, inode));
+	TRY(result);
 	inode->lacks_capabilities = true;
 	if (!nameless) {
 		notify_entry(dir, end->name, inode, IN_CREATE, 0);
@@ -151,7 +154,9 @@ long entry_create(const struct pathname *name, const struct walk_end *end, bool 
 	    !cred_capable(name->cred, CAP_MKNOD))
 		return -EPERM;
 	new_inode_own(spec, dir, name);
-	TRY(entry_make(end, nameless, spec, &made));
+	SCRATCH struct acl *defaults = NULL;
+	TRY(acl_prepare_new(dir, name->fs->umask, &spec->mode, &defaults));
+	TRY(entry_make(end, nameless, spec, defaults, &made));
 	if (out)
 		*out = (struct path){ mount_get(end->path.mount), MOVE(made) };
 	return 0;

@@ -10,7 +10,7 @@ static struct list watches;
 
 static bool is_plain_to_search(const struct inode *dir)
 {
-	return !dir->is_volatile && !dir->ops->permission &&
+	return !dir->is_volatile && !dir->ops->permission && !dir->acl_hints &&
 	       (READ_ONCE(dir->attr.mode) & SEARCH_FOR_ALL) == SEARCH_FOR_ALL;
 }
 

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "fs/vfs/acl.h"
 #include "fs/vfs/internal.h"
 
 enum { LINKS_MAX = 40 };
@@ -65,7 +66,7 @@ static long walk_may_search(struct walk *walk)
 	struct inode *dir = path_inode(&walk->at);
 	if (!inode_is_dir(dir))
 		return -ENOTDIR;
-	if (likely(!dir->ops->permission))
+	if (likely(!dir->ops->permission && !acl_may_decide(dir, walk->name->cred)))
 		return inode_permission_by_mode(dir, walk->name->cred, X_OK);
 	walk_unlock(walk);
 	long result = inode_permission(dir, walk->name->cred, X_OK);

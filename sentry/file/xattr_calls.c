@@ -1,12 +1,14 @@
 // Extended attributes.
 //
-// Linux:   as xattr(7), without the system namespace, so without access control lists.
+// Linux:   as xattr(7), with only access control lists in the system namespace.
 #include <linux/limits.h>
 #include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/acl.h"
 #include "fs/vfs/notify.h"
+#include "sentry/file/xattr_ids.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
@@ -71,8 +73,7 @@ static long may_use(struct inode *inode, const struct cred *cred, const char *na
 		if (!cred_capable(cred, CAP_SYS_ADMIN))
 			return changes ? -EPERM : -ENODATA;
 	} else if (starts_with(name, "security.")) {
-		int needed = strcmp(name, "security.capability") ? CAP_SYS_ADMIN : CAP_SETFCAP;
-		if (changes && !cred_capable(cred, needed))
+		if (changes && !cred_capable(cred, CAP_SYS_ADMIN))
 			return -EPERM;
 	} else {
 		if (!starts_with(name, "system."))
@@ -89,8 +90,9 @@ static long change(struct task *t, struct subject subject, const char *name, con
 	OWNED_PATH(path);
 	TRY(subject_resolve(t, subject, &path));
 	TRY(mount_check_writable(path.mount));
-	TRY(may_use(path_inode(&path), t->cred, name, true));
-	TRY(inode_setxattr(path_inode(&path), name, value, size, flags));
+	struct inode *inode = path_inode(&path);
+	TRY(xattr_holds_ids(name) ? xattr_ids_set(inode, t->cred, name, value, size, flags)
+				  : may_use(inode, t->cred, name, true) ?: inode_setxattr(inode, name, value, size, flags));
 	notify_path(&path, IN_ATTRIB);
 	return 0;
 }
@@ -124,12 +126,16 @@ static long get(struct task *t, struct subject subject, gaddr name_at, gaddr out
 	TRY(name_fetch(t, name_at, name));
 	OWNED_PATH(path);
 	TRY(subject_resolve(t, subject, &path));
-	TRY(may_use(path_inode(&path), t->cred, name, false));
+	struct inode *inode = path_inode(&path);
+	bool holds_ids = xattr_holds_ids(name);
+	if (!holds_ids)
+		TRY(may_use(inode, t->cred, name, false));
 	size = MIN(size, (size_t)XATTR_SIZE_MAX);
 	SCRATCH char *value = mem_alloc_raw(t->account, size);
 	if (!value)
 		return -ENOMEM;
-	long len = TRY(inode_getxattr(path_inode(&path), name, value, size));
+	long len = TRY(holds_ids ? xattr_ids_get(inode, t->cred, name, value, size)
+				 : inode_getxattr(inode, name, value, size));
 	TRY(copy_out(t, out, value, MIN(size, (size_t)len)));
 	return len;
 }
@@ -149,7 +155,7 @@ static long list(struct task *t, struct subject subject, gaddr out, size_t size)
 	size_t kept = 0;
 	for (size_t at = 0, len; at < (size_t)total; at += len) {
 		len = strlen(names + at) + 1;
-		if (starts_with(names + at, "system.") ||
+		if ((starts_with(names + at, "system.") && !is_acl_xattr(names + at)) ||
 		    (!sees_trusted && starts_with(names + at, "trusted.")))
 			continue;
 		memmove(names + kept, names + at, len);

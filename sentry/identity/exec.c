@@ -10,19 +10,11 @@ struct file_capabilities {
 	uint64_t permitted, inheritable;
 };
 
-static bool is_root_of_an_ancestor(const struct user_ns *ns, uid_t uid)
-{
-	for (; ns; ns = ns->parent)
-		if (id_to_inside(&ns->uids, uid) == 0)
-			return true;
-	return false;
-}
-
 static long file_capabilities_read(struct inode *inode, const struct user_ns *ns,
 				   struct file_capabilities *out)
 {
 	struct vfs_ns_cap_data stored = { 0 };
-	long len = inode_getxattr(inode, "security.capability", &stored, sizeof stored);
+	long len = inode_getxattr(inode, CAPABILITY_XATTR, &stored, sizeof stored);
 	if (len < 0)
 		return len == -ERANGE ? -EINVAL : 0;
 	uint32_t revision = stored.magic_etc & VFS_CAP_REVISION_MASK;

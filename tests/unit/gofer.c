@@ -4,6 +4,7 @@
 #include <linux/landlock.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <sys/file.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -305,10 +306,10 @@ static void procfs_is_not_served(void **state)
 	assert_int_equal(CALL(GOFER_LIST, PROC), -EACCES);
 }
 
-static void only_user_attributes_are_served(void **state)
+static void attributes_that_the_host_acts_on_are_not_served(void **state)
 {
-	static const char *const names[] = { "security.capability", "trusted.x",
-					     "system.posix_acl_access", "user.picket.owner" };
+	static const char *const names[] = { "security.capability", "trusted.x", "system.nfs4_acl",
+					     "user.picket.owner" };
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		assert_int_equal(CALL(GOFER_XATTR_SET, SINGLE, .other = names[i]), -EOPNOTSUPP);
 	if (setxattr("single", "user.picket.owner", "1 2 3", 5, 0) < 0)
@@ -318,6 +319,23 @@ static void only_user_attributes_are_served(void **state)
 	assert_int_equal(CALL(GOFER_XATTR_LIST, SINGLE), 0);
 	assert_int_equal(reply.body.left, sizeof "user.a");
 	assert_string_equal(buffer, "user.a");
+}
+
+static void flocks_on_directories_are_bounded_and_given_back(void **state)
+{
+	OWNED_FD ours = { open("ro", O_RDONLY) };
+	uint64_t count = 0;
+	while (CALL(GOFER_FLOCK, RO, LOCK_SH, .number = count) == 0) {
+		assert_int_equal(reply.fd.raw, -1);
+		assert_true(++count <= 4096);
+	}
+	assert_int_equal(HOST(flock(ours.raw, LOCK_EX | LOCK_NB)), -EAGAIN);
+	while (count)
+		assert_int_equal(CALL(GOFER_FLOCK, RO, LOCK_UN, .number = --count), 0);
+	assert_int_equal(flock(ours.raw, LOCK_EX | LOCK_NB), 0);
+	assert_int_equal(CALL(GOFER_FLOCK, RO, LOCK_SH), -EAGAIN);
+	assert_int_equal(CALL(GOFER_FLOCK, RO, LOCK_SH | LOCK_EX), -EINVAL);
+	assert_int_equal(CALL(GOFER_FLOCK, SINGLE, LOCK_SH), -ENOTDIR);
 }
 
 static void swapping_a_directory_for_a_symlink_never_leads_out(void **state)
@@ -620,7 +638,8 @@ int main(void)
 		TEST_SERVED(a_privileged_program_loses_its_rights_before_it_can_change),
 		TEST_SERVED(a_descriptor_from_elsewhere_is_refused),
 		TEST_SERVED(procfs_is_not_served),
-		TEST_SERVED(only_user_attributes_are_served),
+		TEST_SERVED(attributes_that_the_host_acts_on_are_not_served),
+		TEST_SERVED(flocks_on_directories_are_bounded_and_given_back),
 		TEST_SERVED(swapping_a_directory_for_a_symlink_never_leads_out),
 		TEST_SERVED(a_long_listing_goes_on_where_it_stopped),
 		TEST_SERVED(a_path_may_be_longer_than_the_host_takes_at_once),

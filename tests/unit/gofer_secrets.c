@@ -1,4 +1,6 @@
 // What a gofer withholds and hides, asked for as a Sentry that has fallen would.
+#include <sys/file.h>
+
 #include "tests/support/gofer.h"
 
 static uint8_t buffer[GOFER_DATA_MAX];
@@ -91,6 +93,11 @@ static void no_watch_tells_of_secrets(void **state)
 	assert_int_equal(CALL(GOFER_FOLLOW, PUBLIC, .path = "open/shut"), -EOPNOTSUPP);
 }
 
+static void a_system_directory_cannot_be_locked(void **state)
+{
+	assert_int_equal(CALL(GOFER_FLOCK, PUBLIC, LOCK_SH, .path = "open"), -EPERM);
+}
+
 static void a_hidden_path_is_blank_and_cannot_be_uncovered(void **state)
 {
 	assert_int_equal(CALL(GOFER_OPEN, WITH_HIDDEN, .path = "on/keys/key"), -ENOENT);
@@ -175,6 +182,7 @@ int main(void)
 		TEST_WITH_SECRETS(a_secret_is_reached_by_no_path_or_walk),
 		TEST_WITH_SECRETS(listings_leave_secrets_out),
 		TEST_WITH_SECRETS(no_watch_tells_of_secrets),
+		TEST_WITH_SECRETS(a_system_directory_cannot_be_locked),
 		TEST_WITH_SECRETS(a_hidden_path_is_blank_and_cannot_be_uncovered),
 		TEST_WITH_SECRETS(it_stays_hidden_when_the_host_replaces_it),
 		TEST_WITH_SECRETS(one_that_was_absent_stays_so),
