@@ -13,6 +13,17 @@ _picket_flags() {
 	} | sed -nE "s/^  (-., )?(--[a-z0-9-]+).*/\2/p; /^  $1 .*\[/p" | grep -oE -- '--[a-z0-9-]+'
 }
 
+# The stored images, or a file after a prefix such as oci:.
+_picket_images() {
+	if [[ $cur =~ ^(oci|oci-archive|docker-archive):(.*) ]]; then
+		cur=${BASH_REMATCH[2]} _filedir
+		return
+	fi
+	mapfile -t COMPREPLY < <("${words[0]}" image ls --quiet 2>/dev/null |
+		cur=$cur awk 'index($0, ENVIRON["cur"]) == 1')
+	__ltrim_colon_completions "$cur"
+}
+
 _picket_takes_value() {
 	{
 		"${words[0]}" --help
@@ -23,7 +34,7 @@ _picket_takes_value() {
 _picket() {
 	# shellcheck disable=SC2034 # _init_completion sets them all
 	local cur prev words cword split command='' operands=0 i
-	_init_completion -s || return
+	_init_completion -s -n : || return
 	for ((i = 1; i < cword; i++)); do
 		if [[ ${words[i]} == -* && ${words[i]} != -- ]]; then
 			_picket_takes_value "${words[i]}" && ((i++))
@@ -40,6 +51,8 @@ _picket() {
 
 	if [ "$prev" = --platform ]; then
 		_picket_offer 'systrap ptrace'
+	elif [ "$prev" = --image ]; then
+		_picket_images
 	elif [[ $prev == -* ]] && _picket_takes_value "$prev"; then
 		_filedir
 	elif [[ $cur == -* ]]; then
@@ -49,6 +62,10 @@ _picket() {
 			sed -nE 's/^  ([a-z]+)( .*|$)/\1/p' | sort -u)"
 	elif [[ $command == "do" || ($command == exec && $operands -gt 0) ]]; then
 		_command_offset "$cword"
+	elif [[ $command == image && $operands == 0 ]]; then
+		_picket_offer 'ls pull rm'
+	elif [ "$command" = image ]; then
+		_picket_images
 	elif [ "$command" = install ]; then
 		_picket_offer 'containerd docker podman kubernetes'
 	else

@@ -5,6 +5,7 @@
 #include "runtime/commands.h"
 #include "runtime/do/do.h"
 #include "runtime/flags/settings.h"
+#include "runtime/image/command.h"
 #include "runtime/oci/commands.h"
 
 // jemalloc's options: no threads of its own, and only calls that the filter allows. Arenas and
@@ -28,6 +29,7 @@ static const struct command {
 	bool serves_engine;
 } commands[] = {
 	{ "do", command_do },
+	{ "image", command_image },
 	{ "doctor", command_doctor },
 	{ "filters", command_filters },
 	{ "syscalls", command_syscalls },

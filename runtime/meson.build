@@ -16,6 +16,7 @@ sources += files(
   'do/dropped.c',
   'do/explain.c',
   'do/git.c',
+  'do/image.c',
   'do/layer_index.c',
   'do/layers.c',
   'do/memory_sample.c',
@@ -36,6 +37,11 @@ sources += files(
   'flags/runsc.c',
   'flags/settings.c',
   'flags/settings_file.c',
+  'image/command.c',
+  'image/document.c',
+  'image/pull.c',
+  'image/reference.c',
+  'image/source.c',
   'oci/attach.c',
   'oci/config.c',
   'oci/create.c',
@@ -83,7 +89,7 @@ sources += files(
 )
 
 render_help = files('../scripts/render-help')
-help_pages = files('help/picket.txt', 'help/do.txt', 'help/containers.txt')
+help_pages = files('help/picket.txt', 'help/do.txt', 'help/image.txt', 'help/containers.txt')
 sources += custom_target(output: 'help_pages.h', input: help_pages, capture: true,
                          command: [render_help, 'c', meson.project_version(), '@INPUT@'])
 custom_target(output: 'picket.1', input: help_pages, capture: true,

@@ -16,6 +16,7 @@
 #include "runtime/do/decoys.h"
 #include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
+#include "runtime/do/image.h"
 #include "runtime/do/layers.h"
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/named.h"
@@ -48,7 +49,7 @@ static long plan(struct run *run)
 {
 	struct do_options *o = &run->options;
 	o->view.has_layers = true;
-	run->host_cwd = o->process.cwd;
+	run->host_cwd = o->image_name ? o->cwd : o->process.cwd;
 	TRY(view_finish(&o->view, &o->process, do_options_variable(o, "HOME")));
 	const char *stores = store_top();
 	if (stores)
@@ -112,7 +113,8 @@ static long create_container(struct run *run)
 	struct do_options *o = &run->options;
 	struct utsname host; // its name is the one that the guest's /etc/hosts knows
 	uname(&host);
-	struct container_spec container = { .host_name = host.nodename };
+	struct container_spec container = { .host_name = host.nodename,
+					    .hosts = image_hosts(o, host.nodename) };
 	struct gofer_config gofer = { .guest_uid = o->process.uid,
 				      .guest_gid = o->process.gid,
 				      .journal = run->report.gofer_journal };
@@ -295,9 +297,12 @@ static bool collect(struct run *run, struct dropped *dropped)
 static bool settle_layer(struct run *run, bool is_whole, const struct dropped *dropped)
 {
 	bool has_run = run->started_at && !has_failed_to_start(&run->stand_in);
-	run->kept.base = (struct layer_base){ .rootfs = view_own_root(&run->options.view),
-					      .layers = run->layers,
-					      .layer_count = run->options.layer_count };
+	const char *id = run->options.image.id;
+	run->kept.base =
+		(struct layer_base){ .image = id ? lasting_printf("sha256:%s", id) : NULL,
+				     .rootfs = id ? NULL : view_own_root(&run->options.view),
+				     .layers = run->layers,
+				     .layer_count = run->options.layer_count };
 	bool is_saved = run->kept.path && has_run && is_whole && new_layer_commit(&run->kept) == 0;
 	if (run->kept.path && !is_saved)
 		new_layer_abandon(&run->kept);

@@ -103,7 +103,8 @@ void explain_exec_failure(struct do_options *options, long result)
 	const char *program = options->process.argv[0];
 	const char *on_host = find_on_host(program, do_options_variable(options, "PATH") ?: "");
 	if (result == -ENOENT && view_own_root(&options->view))
-		log_error("%s: it or its interpreter is not in the --rootfs", program);
+		log_error("%s: it or its interpreter is not in the %s", program,
+			  options->image_name ? "image" : "--rootfs");
 	else if (result != -ENOENT || (!on_host && strchr(program, '/')))
 		log_failure(MAX(result, -ERRNO_MAX), "%s", program);
 	else if (!on_host)

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/do/image.h"
 #include "runtime/flags/accounts.h"
 #include "runtime/flags/quantity.h"
 #include "runtime/flags/settings.h"
@@ -22,6 +23,8 @@ enum {
 	FLAG_TMPFS = FLAG_OWN + VIEW_TMPFS,
 	FLAG_ROOTFS = FLAG_OWN + VIEW_ROOTFS,
 	FLAG_RW_GIT,
+	FLAG_IMAGE,
+	FLAG_ENTRYPOINT,
 	FLAG_CWD,
 	FLAG_NET,
 	FLAG_ALLOW_NET,
@@ -46,6 +49,8 @@ static const struct option flags[] = {
 	{ "hide", required_argument, NULL, FLAG_HIDE },
 	{ "tmpfs", required_argument, NULL, FLAG_TMPFS },
 	{ "rootfs", required_argument, NULL, FLAG_ROOTFS },
+	{ "image", required_argument, NULL, FLAG_IMAGE },
+	{ "entrypoint", required_argument, NULL, FLAG_ENTRYPOINT },
 	{ "cwd", required_argument, NULL, FLAG_CWD },
 	{ "env", required_argument, NULL, 'e' },
 	{ "user", required_argument, NULL, 'u' },
@@ -86,25 +91,35 @@ static void set_variable(char **envp, char *assignment)
 	*find_variable(envp, assignment) = assignment;
 }
 
-static char **start_environment(size_t room)
+static bool is_harmless(const char *assignment)
 {
-	for (char **at = environ; *at; at++)
-		room++;
-	char **envp = lasting_array(room + 1, sizeof *envp);
-	for (char **at = environ; *at; at++)
-		for (size_t i = 0; i < ARRAY_SIZE(harmless_variables); i++)
-			if (!strncmp(*at, harmless_variables[i], strlen(harmless_variables[i])))
-				set_variable(envp, *at);
+	for (size_t i = 0; i < ARRAY_SIZE(harmless_variables); i++)
+		if (!strncmp(assignment, harmless_variables[i], strlen(harmless_variables[i])))
+			return true;
+	return false;
+}
+
+static char **make_environment(const struct do_options *o)
+{
+	char **start = o->image_name ? image_environment(o) : environ;
+	char **envp =
+		lasting_array(strings_count(start) + strings_count(o->variables) + 1, sizeof *envp);
+	for (char **at = start; *at; at++)
+		if (o->image_name ? strchr(*at, '=') != NULL : is_harmless(*at))
+			set_variable(envp, *at);
+	for (char **at = o->variables; *at; at++) {
+		char *assignment = strchr(*at, '=') ? *at : *find_variable(environ, *at);
+		if (assignment)
+			set_variable(envp, assignment);
+	}
 	return envp;
 }
 
-static void apply_env_flag(char **envp, char *value)
+static void apply_env_flag(struct do_options *o, char *value)
 {
 	if (value[0] == '\0' || value[0] == '=')
 		usage_error("--env needs NAME or NAME=VALUE, not '%s'", value);
-	char *assignment = strchr(value, '=') ? value : *find_variable(environ, value);
-	if (assignment)
-		set_variable(envp, assignment);
+	o->variables[strings_count(o->variables)] = value;
 }
 
 static const struct quantity memory_quantity = { "--memory",
@@ -130,9 +145,11 @@ static void apply_network_flag(struct net_policy *network, int flag, const char 
 		usage_error("%s %s: %s", flag == 'p' ? "-p" : "--allow-net", value, complaint);
 }
 
-static void apply_user_flag(struct do_options *o)
+static void choose_user(struct do_options *o)
 {
-	struct identity who = accounts_parse_user(view_own_root(&o->view) ?: "/", o->user);
+	const char *root = view_own_root(&o->view) ?: "/";
+	struct identity who =
+		o->image_name ? image_user(o) : accounts_parse_user(root, "--user", o->user);
 	o->process.uid = who.uid;
 	o->process.gid = who.has_gid ? who.gid : who.uid;
 	o->process.groups = who.groups;
@@ -156,7 +173,7 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 {
 	switch (flag) {
 	case 'e':
-		apply_env_flag(o->process.envp, value);
+		apply_env_flag(o, value);
 		break;
 	case 'u':
 		o->user = value;
@@ -170,6 +187,12 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 		break;
 	case FLAG_RW_GIT:
 		o->view.writes_git = true;
+		break;
+	case FLAG_IMAGE:
+		o->image_name = value;
+		break;
+	case FLAG_ENTRYPOINT:
+		o->entrypoint = value;
 		break;
 	case FLAG_CWD:
 		o->cwd = value;
@@ -249,17 +272,22 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 	struct process_spec *process = &o->process;
 	TRY(inherit_from_caller(process));
 	process->under_init = true;
-	process->envp = start_environment((size_t)argc);
+	o->variables = lasting_array((size_t)argc, sizeof *o->variables);
 	o->layers = lasting_array((size_t)argc, sizeof *o->layers);
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, false)) != -1;)
 		apply_flag(o, flag, optarg);
-	if (optind >= argc)
+	if (o->entrypoint && !o->image_name)
+		usage_error("--entrypoint needs --image");
+	if (optind >= argc && !o->image_name)
 		usage_error("do needs a command to run");
 	process->argv = argv + optind;
 	check_container_flags(o);
 	TRY(view_apply_flags(&o->view, process->cwd));
-	if (o->user)
-		apply_user_flag(o);
+	if (o->image_name)
+		TRY(image_apply(o));
+	if (o->user || o->image_name)
+		choose_user(o);
+	process->envp = make_environment(o);
 	uint64_t held = process->uid == 0 ? CAP_ALL : 0;
 	process->capabilities = (struct capability_sets){ held, held, .bounding = CAP_ALL };
 	return 0;

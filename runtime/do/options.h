@@ -4,6 +4,7 @@
 #include "gofer/policy.h"
 #include "runtime/do/caps.h"
 #include "runtime/do/view.h"
+#include "runtime/image/pull.h"
 
 // It lasts as long as the process. A string is NULL if its flag was not given.
 struct do_options {
@@ -14,6 +15,10 @@ struct do_options {
 	const char *cwd, *user, *name, *keep, *report;
 	const char *disk_parent;
 	uint64_t disk_limit; // bytes, or 0
+	const char *image_name;
+	char *entrypoint;
+	struct image image;
+	char **variables; // the values of --env, then NULL
 	const char **layers;
 	size_t layer_count;
 	bool profile, quiet;

@@ -200,6 +200,16 @@ static void add_scratch_unless_shown(struct view *view, struct mount_spec scratc
 		add_unless_taken(view, scratch);
 }
 
+void view_set_image(struct view *view, const char *directory, const char *cwd)
+{
+	struct place root = place_of_overlay(directory, "/");
+	root.mount.is_unpacked = true;
+	view_set_place(view, root);
+	view->has_image = true;
+	add_own_name(view, (struct name_spec){ "/tmp", .mode = 01777 });
+	add_own_name(view, (struct name_spec){ cwd, .mode = 0755 });
+}
+
 static void add_host_defaults(struct view *view, const struct process_spec *process,
 			      const char *home)
 {
@@ -224,7 +234,8 @@ long view_finish(struct view *view, const struct process_spec *process, const ch
 				       .options = "mode=755", .is_on_disk = true });
 	for (size_t i = 0; i < ARRAY_SIZE(own_mounts); i++)
 		add_unless_taken(view, own_mounts[i]);
-	add_host_defaults(view, process, home);
+	if (!view->has_image)
+		add_host_defaults(view, process, home);
 	for (const char *const *at = view->homes; *at; at++)
 		TRY(hide_home(view, *at, process->cwd));
 	return make_missing(view, process);

@@ -36,6 +36,7 @@ struct view {
 	struct path_flag flags[VIEW_PATHS_MAX];
 	const char *homes[VIEW_HOMES_MAX + 1]; // the caller's, and the one that it works in
 	bool writes_git;		       // --rw-git
+	bool has_image;
 	bool has_layers; // then all that is not temporary lies on an overlay, to be recorded
 };
 
@@ -45,6 +46,10 @@ struct view {
 // path is named twice, the later holds.
 void view_add_flag(struct view *view, enum view_flag flag, const char *text);
 MUST_USE long view_apply_flags(struct view *view, const char *cwd);
+
+// Then, for a view with no root yet: makes that the unpacked image, which has `cwd` if it lacked
+// it. The host's working directory is not shown, and the temporary directories are the image's.
+void view_set_image(struct view *view, const char *directory, const char *cwd);
 
 // Adds all else. `home` is the guest's, and may be NULL.
 MUST_USE long view_finish(struct view *view, const struct process_spec *process, const char *home);
@@ -62,7 +67,7 @@ bool view_has_directory(struct view *view, const char *path);
 bool view_has_root(struct view *view);
 // Whether a SRC:DST or a host path at its own place holds the sandbox's `path`.
 bool view_is_given(struct view *view, const char *path);
-// The directory of --rootfs, or NULL.
+// The directory of --rootfs or --image, or NULL.
 const char *view_own_root(struct view *view);
 // Whether `path` is a home, and no flag shows any of it.
 bool view_withholds_home(struct view *view, const char *path);

@@ -85,28 +85,43 @@ static void add_groups(const char *root, const char *user, struct identity *who)
 				who->groups[who->group_count++] = id_in(fields[ID]);
 }
 
-struct identity accounts_parse_user(const char *root, const char *text)
+struct identity accounts_parse_user(const char *root, const char *flag, const char *text)
 {
 	char *group = lasting_printf("%s", text), *user = strsep(&group, ":");
 	struct identity who = { id_in(user), ID_NONE };
 	if (who.uid == ID_NONE) {
 		char *fields[FIELDS];
-		find_entry(root, "etc/passwd", "--user", user, fields);
+		find_entry(root, "etc/passwd", flag, user, fields);
 		who = (struct identity){ id_in(fields[ID]), id_in(fields[USER_GID]) };
 		if (!group)
 			add_groups(root, user, &who);
 	}
 	if (group)
-		who.gid = accounts_parse_group(root, "--user", group);
+		who.gid = accounts_parse_group(root, flag, group);
 	who.has_gid = who.gid != ID_NONE;
 	return who;
+}
+
+static bool find_uid(const char *root, uid_t uid, char *fields[FIELDS])
+{
+	for (char *table = read_table(root, "etc/passwd"); next_entry(&table, fields);)
+		if (fields[USER_HOME] && id_in(fields[ID]) == uid)
+			return true;
+	return false;
+}
+
+void accounts_add_groups(const char *root, struct identity *who)
+{
+	char *fields[FIELDS];
+	bool is_known = find_uid(root, who->uid, fields) && id_in(fields[USER_GID]) != ID_NONE;
+	who->gid = is_known ? id_in(fields[USER_GID]) : 0;
+	who->has_gid = true;
+	if (is_known)
+		add_groups(root, fields[NAME], who);
 }
 
 const char *accounts_home_of(const char *root, uid_t uid)
 {
 	char *fields[FIELDS];
-	for (char *table = read_table(root, "etc/passwd"); next_entry(&table, fields);)
-		if (fields[USER_HOME] && id_in(fields[ID]) == uid)
-			return fields[USER_HOME];
-	return NULL;
+	return find_uid(root, uid, fields) ? fields[USER_HOME] : NULL;
 }

@@ -17,7 +17,9 @@ struct identity {
 };
 
 // For --user USER[:GROUP], each a name or a number, and for one group. A mistake ends the command.
-struct identity accounts_parse_user(const char *root, const char *text);
+struct identity accounts_parse_user(const char *root, const char *flag, const char *text);
 gid_t accounts_parse_group(const char *root, const char *flag, const char *text);
+// Gives a bare uid the groups of its entry, or else group 0, as container engines do.
+void accounts_add_groups(const char *root, struct identity *who);
 // NULL if there is no such user.
 const char *accounts_home_of(const char *root, uid_t uid);

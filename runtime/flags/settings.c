@@ -53,6 +53,8 @@ static const char *help_page(void)
 {
 	if (settings.command && strcmp(settings.command, "do") == 0)
 		return do_help;
+	if (settings.command && strcmp(settings.command, "image") == 0)
+		return image_help;
 	bool installs = settings.command && strcmp(settings.command, "install") == 0;
 	return settings.serves_engine || installs ? containers_help : picket_help;
 }

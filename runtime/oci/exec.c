@@ -59,7 +59,7 @@ static void parse_flags(int argc, char **argv, struct execution *e)
 
 static void change_user(json_object *user, const char *root, const char *text)
 {
-	struct identity who = accounts_parse_user(root, text);
+	struct identity who = accounts_parse_user(root, "--user", text);
 	put_integer(user, "uid", who.uid);
 	if (who.has_gid)
 		put_integer(user, "gid", who.gid);

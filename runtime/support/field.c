@@ -93,10 +93,16 @@ struct field field_read_file(const char *path)
 				      : field_read_stream(fopen(path, "re"), path);
 }
 
-struct field field_read_stream(FILE *file, const char *name)
+static struct field field_named(const char *name)
 {
 	struct field field = { 0 };
-	snprintf(field.name, sizeof field.name, "%s:", name);
+	snprintf(field.name, sizeof field.name, "%.*s:", (int)sizeof field.name - 2, name);
+	return field;
+}
+
+struct field field_read_stream(FILE *file, const char *name)
+{
+	struct field field = field_named(name);
 	if (!file)
 		field_refuse(field, "%s", strerror(errno));
 	char *text = NULL;
@@ -106,8 +112,15 @@ struct field field_read_stream(FILE *file, const char *name)
 	if (file != stdin)
 		fclose(file);
 
-	field.value = read_document(&field, after_byte_order_mark(text));
+	field = field_read_text(after_byte_order_mark(text), name);
 	free(text);
+	return field;
+}
+
+struct field field_read_text(const char *text, const char *name)
+{
+	struct field field = field_named(name);
+	field.value = read_document(&field, text);
 	if (!json_object_is_type(field.value, json_type_object))
 		field_refuse(field, "not a JSON object");
 	return field;

@@ -17,6 +17,7 @@ struct field {
 struct field field_read_file(const char *path);
 // Closes `file`. If that is NULL, errno says why.
 struct field field_read_stream(FILE *file, const char *name);
+struct field field_read_text(const char *text, const char *name);
 // `path` is one key, or several joined by dots. As in Go, whose reader runc and the engines use, a
 // key matches in any letter case. Of several that match the last holds, but objects are merged.
 struct field field_at(struct field object, const char *path);

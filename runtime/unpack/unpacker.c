@@ -4,6 +4,7 @@
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -89,6 +90,13 @@ void unpacker_remove(uint32_t number)
 static void relay(enum log_level level, const char *message)
 {
 	IGNORE(ask(ASK_LOG, (int32_t)level, message, strlen(message)));
+}
+
+// What reads JSON exits at a mistake, once it has logged that.
+static void end_in_failure(void)
+{
+	IGNORE(ask(ASK_END, -EINVAL, "", 0));
+	_exit(0);
 }
 
 static long run_confined(const struct unpacker *unpacker, const struct confinement *confinement)
@@ -196,6 +204,7 @@ long unpacker_run(const struct unpacker *unpacker)
 	if (child == 0) {
 		to_parent = theirs;
 		log_set_sink(relay);
+		atexit(end_in_failure);
 		IGNORE(ask(ASK_END, (int32_t)run_confined(unpacker, &confinement), "", 0));
 		_exit(0);
 	}

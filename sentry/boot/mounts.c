@@ -321,6 +321,9 @@ long mounts_add_all(struct container *container, const struct container_spec *sp
 	if (spec->resolv_conf)
 		TRY(log_failure(cover_with_text(&b, "/etc/resolv.conf", spec->resolv_conf),
 				"cannot provide /etc/resolv.conf"));
+	if (spec->hosts)
+		TRY(log_failure(cover_with_text(&b, "/etc/hosts", spec->hosts),
+				"cannot provide /etc/hosts"));
 	TRY(cover_each(&b, spec->read_only_paths, make_read_only));
 	TRY(cover_each(&b, spec->masked_paths, mask));
 	return explain(mount_set_flags(container->ns->mount->root, spec->mounts[0].flags),

@@ -124,6 +124,7 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(code_string(bytes, &spec->domain_name));
 	TRY(CODE(bytes, spec->relay));
 	TRY(code_string(bytes, &spec->resolv_conf));
+	TRY(code_string(bytes, &spec->hosts));
 	return spec->mount_count ? cur_end(&bytes->rest) : -EINVAL;
 }
 

@@ -78,6 +78,7 @@ struct container_spec {
 	const char *host_name, *domain_name;
 	enum relay_kind relay;
 	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf
+	const char *hosts;	 // likewise, /etc/hosts
 };
 
 struct capability_sets {

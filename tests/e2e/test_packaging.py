@@ -47,6 +47,8 @@ class Manual(OnHost):
             "do -u 0 --net md5su": "md5sum",
             "delete --fo": "--force",
             "install pod": "podman",
+            "image pu": "pull",
+            "do --image oci-archive:so": "some-file",
         }
         for line, expected in cases.items():
             words = [ROOT / "packaging/picket.bash", PICKET, *line.split()]
