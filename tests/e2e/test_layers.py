@@ -73,6 +73,48 @@ class Keeping(WithLayers):
         self.assertLess((self.layers / "a/layer.tar").stat().st_blocks, 20000)
         self.assertEqual(self.shell("tail -c4 sparse", flags=self.on("a")), "end\n")
 
+    def test_times_keep_their_nanoseconds(self):
+        script = "touch -d @1.000000002 same new; touch -hd @-3.25 to-directory old"
+        self.keep("a", script)
+        seen = self.shell("stat -c %.9Y same new to-directory old", flags=self.on("a"))
+        self.assertEqual(seen.split(), ["1.000000002"] * 2 + ["-3.250000000"] * 2)
+
+    def test_extended_attributes_come_back(self):
+        code = """import os
+os.setxattr("same", "user.a=%3D", b"\\0\\n" * 30000); os.setxattr("old", "user.empty", b"")"""
+        self.keep("a", f"python3 -c '{code}'")
+        self.keep("b", "echo more >>same", "a")
+        code = """import os
+assert os.getxattr("same", "user.a=%3D") == b"\\0\\n" * 30000; print(os.listxattr("old"))"""
+        self.assertEqual(self.output("python3", "-c", code, flags=self.on("a", "b")), "['user.empty']\n")
+
+    def test_every_name_of_a_changed_file_comes_back(self):
+        self.shell("ln changed old/deep/second; ln changed real/third", flags=["--rw", "."])
+        self.assert_replayed("a", "echo more >>changed; ln same moved/new; ln gone x; ln x y")
+        self.assertIn("old/deep/second", self.names_in("a"))
+        self.assert_replayed("b", "echo again >>real/third; chmod 600 y", "a")
+
+    def test_holes_come_back_and_other_tools_read_them(self):
+        script = "truncate -s 1T sparse; echo x | dd of=sparse bs=1G seek=7 conv=notrunc status=none"
+        self.keep("a", script)
+        self.assertLess((self.layers / "a/layer.tar").stat().st_size, 1 << 20)
+        out = self.make_dir()
+        subprocess.run(["tar", "-xf", self.layers / "a/layer.tar", "-C", out], check=True)
+        code = """import os, sys
+f = os.open(sys.argv[1], 0); at = os.lseek(f, 0, os.SEEK_DATA)
+print(at >> 30, os.pread(f, 2, at), os.fstat(f).st_size >> 40, os.fstat(f).st_blocks < 999)"""
+        expected = "7 b'x\\n' 1 True\n"
+        self.assertEqual(self.output("python3", "-c", code, "sparse", flags=self.on("a")), expected)
+        command = ["python3", "-c", code, f"{out}{self.dir}/sparse"]
+        self.assertEqual(subprocess.check_output(command, text=True), expected)
+
+    def test_a_layer_records_its_base(self):
+        self.keep("a", "touch one")
+        self.keep("b", "touch two", "a")
+        below = {"path": str(self.layers / "a"), "size": (self.layers / "a/layer.tar").stat().st_size}
+        base = json.loads((self.layers / "b/layer.json").read_text())["base"]
+        self.assertEqual(base, {"image": None, "rootfs": None, "layers": [below]})
+
     def test_layers_stack_and_each_holds_only_its_own_changes(self):
         self.keep("a", "mkdir -p lib/sub; cp /bin/echo lib; touch lib/{x,y,sub/z}; rm gone")
         self.assert_replayed("b", "lib/echo run >lib/x; rm lib/y; echo back >gone", "a")
