@@ -45,6 +45,8 @@ static long indexed_get(struct indexfs *fs, uint32_t number, struct index_node n
 	struct attr attr = attr_of(&node, fs->ino_base + number);
 	inode_init(&indexed->inode, &fs->fs, &indexed_ops, &attr);
 	indexed->inode.is_delegable = S_ISREG(node.mode);
+	if (node.xattrs_size)
+		inode_expect_acl(&indexed->inode);
 	indexed->number = number;
 	indexed->node = node;
 	hash_insert(&fs->files, &indexed->hash_node, hash);

@@ -92,6 +92,8 @@ static long united_get(struct unionfs *fs, struct parts *parts, struct inode **o
 	if (known) {
 		GUARD(&known->lock);
 		SWAP(parts_of(known)->base, parts->base); // the host may have replaced it
+		if (attribute_holder(parts_of(known))->acl_hints)
+			inode_expect_acl(known);
 		*out = known;
 		return 0;
 	}
@@ -108,6 +110,7 @@ static long united_get(struct unionfs *fs, struct parts *parts, struct inode **o
 		return -ENOMEM;
 	inode_init(&united->inode, &fs->fs, &united_ops, &attr);
 	united->inode.is_volatile = parts->base && parts->base->is_volatile;
+	united->inode.acl_hints = attribute_holder(parts)->acl_hints;
 	SWAP(united->parts, *parts);
 	GUARD(&fs->lock);
 	hash_insert(&fs->known, &united->hash_node, hash);

@@ -56,23 +56,32 @@ static long forget_the_gone(const struct store *store)
 	return store_sweep(store);
 }
 
+// What was left out is told at every use.
+static long add_tree(const struct store *store, const struct archive *archive,
+		     const struct store_name *name, const struct held *draft)
+{
+	TEXT(warnings, &kernel_account);
+	TEXT(facts, &kernel_account);
+	TRY(unpack_layer(archive, draft->directory, &warnings));
+	for (size_t at = 0; at < warnings.len; at += strlen(warnings.data + at) + 1)
+		facts_add(&facts, "warning", warnings.data + at);
+	return store_add_tree(store, draft, (struct facts){ facts.data, facts.len }, name);
+}
+
 static long unpack_once(const struct store *store, const struct archive *archive,
-			const struct store_name *name, struct held *out)
+			const struct store_name *name, struct held *out, struct facts *facts)
 {
 	OWNED_FD lock = HOSTFD_NONE;
 	TRY(store_create(store));
 	TRY(store_lock(store, name->name, false, &lock));
-	long result = store_find_tree(store, name->id, out, &(struct facts){ 0 });
+	long result = store_find_tree(store, name->id, out, facts);
 	if (result != -ENOENT)
 		return result;
 	TRY(forget_the_gone(store));
 	struct held draft;
 	TRY(store_begin_draft(store, &draft));
-	result = unpack_layer(archive, draft.directory);
-	if (result == 0)
-		result = store_add_tree(store, &draft, (struct facts){ 0 }, name);
-	if (result == 0)
-		result = store_find_tree(store, name->id, out, &(struct facts){ 0 });
+	result = add_tree(store, archive, name, &draft)
+			 ?: store_find_tree(store, name->id, out, facts);
 	hostfd_close(&draft.directory);
 	if (result < 0)
 		IGNORE(store_sweep(store));
@@ -90,8 +99,11 @@ long layer_index_get(const struct archive *archive, const char *path, struct vie
 	const char *key = lasting_printf("%s %s", name.stamp, path);
 	name.id = sha256_of(key, strlen(key));
 	struct held tree;
-	long result = store_find_tree(&store, name.id, &tree, &(struct facts){ 0 });
-	TRY(result == -ENOENT ? unpack_once(&store, archive, &name, &tree) : result);
+	struct facts facts;
+	long result = store_find_tree(&store, name.id, &tree, &facts);
+	TRY(result == -ENOENT ? unpack_once(&store, archive, &name, &tree, &facts) : result);
+	for (char **warning = facts_list(facts, "warning"); *warning; warning++)
+		log_warning("%s", *warning);
 	*out = tree.path;
 	return 0;
 }

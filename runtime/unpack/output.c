@@ -9,7 +9,7 @@
 
 // A mapping of a file this small costs one page, however it is made.
 enum { INLINE_MAX = ABI_PAGE };
-enum { PIECE = 256 << 10, COPY_MAX = 16 << 20 };
+enum { PAGE = ABI_PAGE, PIECE = 256 << 10, COPY_MAX = 16 << 20 };
 
 static const char zeros[ABI_PAGE];
 
@@ -74,12 +74,14 @@ static long write_sparsely(hostfd file, off_t at, const char *data, size_t len)
 static long fill_host_file(hostfd file, struct source *source, char *piece, struct index_node *node)
 {
 	TRY(HOST(ftruncate(file.raw, node->size)));
-	for (int64_t at = 0; at < node->size;) {
-		if (node->size - at > PIECE)
-			at += TRY(source->take(source, NULL, node->size - at));
-		// After a hole, a short piece brings the next ones back in step with the pages.
-		int64_t len = MIN(node->size - at,
-				  (int64_t)(at % ABI_PAGE ? -at & (ABI_PAGE - 1) : PIECE));
+	for (int64_t at = 0, step = PIECE; at < node->size;) {
+		int64_t hole = node->size - at > PIECE
+				       ? TRY(source->take(source, NULL, node->size - at))
+				       : 0;
+		at += hole;
+		// After a hole, pieces start small, so that scattered bytes cost little.
+		step = hole ? PAGE - at % PAGE : MIN(ALIGN_UP(2 * step, PAGE), (int64_t)PIECE);
+		int64_t len = MIN(node->size - at, step);
 		TRY(source->take(source, piece, len));
 		node->blocks += TRY(write_sparsely(file, at, piece, (size_t)len)) / S_BLKSIZE;
 		at += len;

@@ -39,23 +39,23 @@ static long build_tree(const void *argument)
 	return log_failure(draft_write_index(&draft), "cannot unpack %s", job->name);
 }
 
-static long unpack(const struct job *job, hostfd directory)
+static long unpack(const struct job *job, hostfd directory, struct text *warnings)
 {
 	hostfd *inputs = lasting_array(job->count, sizeof *inputs);
 	for (size_t i = 0; i < job->count; i++)
 		inputs[i] = job->archives[i].file;
-	return unpacker_run(
-		&(struct unpacker){ job->name, build_tree, job, inputs, job->count, directory });
+	return unpacker_run(&(struct unpacker){ job->name, build_tree, job, inputs, job->count,
+						directory, .warnings = warnings });
 }
 
 long unpack_image(const struct archive *layers, size_t count, hostfd directory)
 {
-	return unpack(&(struct job){ "the image", layers, count }, directory);
+	return unpack(&(struct job){ "the image", layers, count }, directory, NULL);
 }
 
-long unpack_layer(const struct archive *archive, hostfd directory)
+long unpack_layer(const struct archive *archive, hostfd directory, struct text *warnings)
 {
-	return unpack(&(struct job){ archive->name, archive, 1, true }, directory);
+	return unpack(&(struct job){ archive->name, archive, 1, true }, directory, warnings);
 }
 
 // Each member is these, then its path and its target, each with a NUL.

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/host.h"
+#include "base/text.h"
 #include "fs/index/format.h"
 
 enum { UNPACKED_VERSION = INDEX_VERSION };
@@ -24,8 +25,8 @@ struct archive {
 
 // Applies them in order. Adds etc/passwd and etc/group, for the launcher, if the image has them.
 MUST_USE long unpack_image(const struct archive *layers, size_t count, hostfd directory);
-// Keeps the whiteouts, which are for whatever will lie below.
-MUST_USE long unpack_layer(const struct archive *archive, hostfd directory);
+// Keeps the whiteouts, which are for whatever will lie below. Each warning ends with a NUL.
+MUST_USE long unpack_layer(const struct archive *archive, hostfd directory, struct text *warnings);
 
 struct archive_member {
 	const char *path;   // without a first "./" or "/"

@@ -145,6 +145,14 @@ static long answer_open(hostfd socket, hostfd directory, uint32_t number)
 			  result ? HOSTFD_NONE : file);
 }
 
+static void warn(const struct unpacker *unpacker, const char *message)
+{
+	if (unpacker->warnings)
+		text_append(unpacker->warnings, message, strlen(message) + 1);
+	else
+		log_warning("%s", message);
+}
+
 // Gives 1 if the child has failed and said why.
 static long serve(const struct unpacker *unpacker, hostfd socket)
 {
@@ -180,12 +188,12 @@ static long serve(const struct unpacker *unpacker, hostfd socket)
 			else if (asked.value != LOG_LEVEL_WARNING)
 				log_debug("%s", asked.text);
 			else if (logged++ < WARNINGS_MAX)
-				log_warning("%s", asked.text);
+				warn(unpacker, asked.text);
 			break;
 		default:
 			if (logged > WARNINGS_MAX)
-				log_warning("%s: and %zu more", unpacker->name,
-					    logged - WARNINGS_MAX);
+				warn(unpacker, lasting_printf("%s: and %zu more", unpacker->name,
+							      logged - WARNINGS_MAX));
 			return asked.value < 0;
 		}
 	}

@@ -21,8 +21,9 @@ struct unpacker {
 	const void *argument;
 	const hostfd *inputs; // the descriptors that it keeps, for pread
 	size_t input_count;
-	hostfd directory;    // for its files, or HOSTFD_NONE
-	struct text *output; // for what it says, or NULL
+	hostfd directory;      // for its files, or HOSTFD_NONE
+	struct text *output;   // for what it says, or NULL
+	struct text *warnings; // unless NULL, they go here and not to the log, each with a NUL
 };
 
 // Waits for its end. Logs the cause of a failure.

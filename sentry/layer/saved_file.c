@@ -6,12 +6,24 @@
 
 #include "base/log.h"
 #include "fs/overlay/changes.h"
+#include "fs/vfs/acl.h"
 #include "fs/vfs/file.h"
 #include "sentry/layer/copies.h"
 
 enum { COPY_PIECE = 256 << 10 };
 // These leave room for the rest of an entry's records.
 enum { XATTR_BYTES_MAX = TAR_RECORDS_MAX - (2 << 20), MAPPED_EXTENTS_MAX = 1 << 20 };
+
+// The stored list for access does not follow a chmod.
+static long read_xattr(struct inode *inode, const char *name, char value[XATTR_SIZE_MAX])
+{
+	if (!is_acl_xattr(name))
+		return inode_getxattr(inode, name, value, XATTR_SIZE_MAX);
+	SCRATCH struct acl *acl = NULL;
+	TRY(inode_get_acl(inode, name, &acl));
+	acl_encode(acl, value);
+	return (long)acl_size(acl);
+}
 
 static long gather_xattrs(struct inode *inode, const char *path, struct text *out)
 {
@@ -24,7 +36,7 @@ static long gather_xattrs(struct inode *inode, const char *path, struct text *ou
 	char *value = names + XATTR_LIST_MAX;
 	const char *end = names + TRY(inode_listxattr(inode, names, XATTR_LIST_MAX));
 	for (const char *name = names; name < end; name += strlen(name) + 1) {
-		long len = inode_getxattr(inode, name, value, XATTR_SIZE_MAX);
+		long len = read_xattr(inode, name, value);
 		if (len >= 0 && out->len < XATTR_BYTES_MAX)
 			tar_add_xattr(out, name, value, (size_t)len);
 		else

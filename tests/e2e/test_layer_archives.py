@@ -11,7 +11,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from harness import ENV, AsOrdinaryUser, SandboxTest
+from harness import ENV, AsOrdinaryUser, SandboxTest, wait_until
 
 # The name, type, mode, owner, links, target and time of each file, and then its contents.
 DESCRIBE = """cd $0; find . -mindepth 1 -printf '%p %y %m %U:%G %l %T@\\n' | sort | cat -v
@@ -146,6 +146,19 @@ class Dialects(WithArchives):
             {f"SCHILY.xattr.{name}": value for name, value in expected.items()},
         )
 
+    def test_access_control_lists_are_obeyed(self):
+        denial = {"SCHILY.acl.access": "user::rwx,user:70:---,group::r-x,mask::r-x,other::r-x"}
+        file = entry("f", b"read\n", mode=0o755, pax_headers=denial)
+        layer = self.layer(archive(file, directory("d", pax_headers=denial)))
+        for user, seen in (("70", ""), ("71", "read\nentered\n")):
+            result = self.do("sh", "-c", "cat /f; cd /d && echo entered", flags=["-u", user, layer])
+            self.assertEqual(result.stdout, seen)
+
+    def test_what_is_left_out_is_told_at_every_use(self):
+        layer = self.layer(archive(entry("h", type=tarfile.LNKTYPE, linkname="absent")))
+        for _ in range(2):
+            self.assertIn("left out h: it is a hard link", self.do("true", flags=[layer]).stderr)
+
     def test_what_passes_a_limit_is_refused_at_once(self):
         huge = entry("bomb")[0]
         huge.size = 300 << 30
@@ -265,6 +278,25 @@ print("ready", flush=True); input()"""
                 continue
             mapped |= {files[int(line.split()[4])] for line in lines if tree.name in line}
         self.assertEqual(mapped, {b"public" * 9000})
+
+    def test_the_unpacker_is_confined_and_ends_with_picket(self):
+        endless = entry("zeros")[0]
+        endless.size = 64 << 30
+        data = gzip.compress(endless.tobuf()) + gzip.compress(bytes(16 << 20)) * 1000
+        process = self.start("true", flags=[self.layer(data)], env=self.env)
+        wait_until(lambda: list(self.store.glob("drafts/*/3")), "it writes")
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        child = Path("/proc", children.read_text().strip())
+        status = (child / "status").read_text()
+        self.assertRegex(status, r"CapPrm:\t0+\n(.*\n)*NoNewPrivs:\t1\n(.*\n)*Seccomp:\t2")
+        self.assertNotIn("Uid:\t0", status)
+        self.assertEqual(os.listdir(child / "root"), [])
+        self.assertFalse(any(path.is_dir() for path in (child / "fd").iterdir()))
+        process.kill()
+        wait_until(lambda: not (child / "root").exists(), "it ends")
+        process.wait()
+        self.assertEqual(self.seen("cat /f", archive(entry("f", b"next"))), "next")
+        self.assertEqual(list(self.store.glob("drafts/*")), [])
 
     def test_a_hostile_index_gives_errors(self):
         layer = self.layer(archive(entry("t/d/e/f", b"x" * 5000), symlink("t/l", "d")))

@@ -86,7 +86,9 @@ os.setxattr("same", "user.a=%3D", b"\\0\\n" * 30000); os.setxattr("old", "user.e
         self.keep("b", "echo more >>same", "a")
         code = """import os
 assert os.getxattr("same", "user.a=%3D") == b"\\0\\n" * 30000; print(os.listxattr("old"))"""
-        self.assertEqual(self.output("python3", "-c", code, flags=self.on("a", "b")), "['user.empty']\n")
+        self.assertEqual(
+            self.output("python3", "-c", code, flags=self.on("a", "b")), "['user.empty']\n"
+        )
 
     def test_every_name_of_a_changed_file_comes_back(self):
         self.shell("ln changed old/deep/second; ln changed real/third", flags=["--rw", "."])
@@ -95,7 +97,9 @@ assert os.getxattr("same", "user.a=%3D") == b"\\0\\n" * 30000; print(os.listxatt
         self.assert_replayed("b", "echo again >>real/third; chmod 600 y", "a")
 
     def test_holes_come_back_and_other_tools_read_them(self):
-        script = "truncate -s 1T sparse; echo x | dd of=sparse bs=1G seek=7 conv=notrunc status=none"
+        script = (
+            "truncate -s 1T sparse; echo x | dd of=sparse bs=1G seek=7 conv=notrunc status=none"
+        )
         self.keep("a", script)
         self.assertLess((self.layers / "a/layer.tar").stat().st_size, 1 << 20)
         out = self.make_dir()
@@ -111,7 +115,10 @@ print(at >> 30, os.pread(f, 2, at), os.fstat(f).st_size >> 40, os.fstat(f).st_bl
     def test_a_layer_records_its_base(self):
         self.keep("a", "touch one")
         self.keep("b", "touch two", "a")
-        below = {"path": str(self.layers / "a"), "size": (self.layers / "a/layer.tar").stat().st_size}
+        below = {
+            "path": str(self.layers / "a"),
+            "size": (self.layers / "a/layer.tar").stat().st_size,
+        }
         base = json.loads((self.layers / "b/layer.json").read_text())["base"]
         self.assertEqual(base, {"image": None, "rootfs": None, "layers": [below]})
 
