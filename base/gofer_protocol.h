@@ -33,7 +33,8 @@ enum gofer_op {
 	// is not a directory. With GOFER_WALK_OPEN, a descriptor too if the last is a regular file.
 	GOFER_WALK,
 	GOFER_OPEN, // flags (the access mode). Attributes and a descriptor.
-	// mode (with the type), uid, gid, data (a symlink's target), flags. Attributes, and for a
+	// mode (with the type), uid, gid, data (a symlink's target), number (a device's), flags.
+	// Attributes, and for a
 	// regular file a descriptor to read and write. With GOFER_CREATE_READER, a read-only spare.
 	GOFER_CREATE,
 	GOFER_LINK,    // other. Attributes.

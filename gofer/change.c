@@ -6,6 +6,7 @@
 
 #include "base/cred.h"
 #include "gofer/covers.h"
+#include "gofer/device.h"
 #include "gofer/handles.h"
 #include "gofer/owner.h"
 #include "gofer/protected.h"
@@ -45,6 +46,8 @@ static long create_named(struct exchange *x, struct target *out)
 	TRY(target_of_parent(x->request.export, x->request.path, &name, &parent));
 	if (type == S_IFREG)
 		return create_regular(x, &parent, name, how, out);
+	if (type == S_IFCHR || type == S_IFBLK)
+		return device_create(&x->request, &parent, name, out);
 	if (type == S_IFDIR)
 		TRY(HOST(mkdirat(parent.fd.raw, name, permissions)));
 	else if (type == S_IFLNK)
@@ -88,7 +91,7 @@ long serve_create(struct exchange *x)
 	handle_keep(x->request.export, &file.status, file.fd, "");
 	TRY(give_away(&file, &x->request));
 	TRY(target_put_attrs(&file, &x->reply));
-	if (!S_ISREG(file.status.stx_mode))
+	if (!S_ISREG(file.status.stx_mode) || S_ISCHR(x->request.mode) || S_ISBLK(x->request.mode))
 		return 0;
 	if (x->request.flags & GOFER_CREATE_READER)
 		IGNORE(target_open_again(&file, &x->request, &x->reply_spare));
@@ -181,7 +184,7 @@ long serve_setattr(struct exchange *x)
 	if (request->flags & (GOFER_SET_UID | GOFER_SET_GID))
 		TRY(owner_set(&file, owner));
 	if (request->flags & GOFER_SET_MODE)
-		TRY(set_mode(&file, mode_allowed(&file, request->mode)));
+		TRY(set_mode(&file, device_host_mode(&file, mode_allowed(&file, request->mode))));
 	if (request->flags & GOFER_SET_TIMES)
 		TRY(set_times(&file, request->times));
 	TRY(target_refresh(&file));

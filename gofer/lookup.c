@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "gofer/covers.h"
+#include "gofer/device.h"
 #include "gofer/handles.h"
 #include "gofer/secrets.h"
 
@@ -116,7 +117,8 @@ static long open_directory(const struct gofer_request *request, hostfd *out)
 	return 0;
 }
 
-static long put_entry_of(struct exchange *x, hostfd directory, const struct dirent64 *found)
+static long put_entry_of(struct exchange *x, hostfd directory, const struct dirent64 *found,
+			 bool has_devices)
 {
 	if (strcmp(found->d_name, ".") == 0 || strcmp(found->d_name, "..") == 0 ||
 	    is_kept_absent(&x->request, found->d_name, strlen(found->d_name)))
@@ -129,10 +131,14 @@ static long put_entry_of(struct exchange *x, hostfd directory, const struct dire
 	char target[ABI_PATH_MAX];
 	struct statx status;
 	bool wants_attrs = x->request.flags & GOFER_LIST_ATTRS;
-	bool has_status = (wants_attrs || server.exports[x->request.export].public_only) &&
-			  status_at(directory, entry.name, &status) == 0;
+	bool may_be_device = has_devices && entry.type == DT_REG;
+	bool has_status =
+		(wants_attrs || may_be_device || server.exports[x->request.export].public_only) &&
+		status_at(directory, entry.name, &status) == 0;
 	if (has_status && is_withheld(x->request.export, status.stx_mode))
 		return 0;
+	if (has_status && may_be_device)
+		entry.type = IFTODT(attrs_of(&status, directory, entry.name).mode);
 	if (has_status && wants_attrs)
 		entry.step = step_of(x->request.export, &status, directory, entry.name, target);
 	struct writer longer = x->reply;
@@ -149,6 +155,7 @@ long serve_list(struct exchange *x)
 		return 0;
 	if (x->request.number)
 		TRY(HOST(lseek(directory.raw, (off_t)x->request.number, SEEK_SET)));
+	bool has_devices = export_may_have_devices(x->request.export);
 	for (;;) {
 		_Alignas(struct dirent64) char batch[LIST_BATCH];
 		long len = TRY(HOST(getdents64(directory.raw, batch, sizeof batch)));
@@ -156,7 +163,7 @@ long serve_list(struct exchange *x)
 			return 0;
 		for (long at = 0; at < len;) {
 			const struct dirent64 *found = (const void *)(batch + at);
-			if (put_entry_of(x, directory, found) == -EMSGSIZE)
+			if (put_entry_of(x, directory, found, has_devices) == -EMSGSIZE)
 				return 1;
 			at += found->d_reclen;
 		}

@@ -7,6 +7,7 @@ sources += files(
   'covers.c',
   'datagram_port.c',
   'denial.c',
+  'device.c',
   'disk.c',
   'dns.c',
   'filter.c',

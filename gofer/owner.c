@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/cred.h"
+#include "gofer/xattr.h"
 
 enum { RECORD_SIZE = 32 };
 
@@ -18,10 +19,9 @@ static bool records_owners(void)
 
 static void read_record(hostfd at, const char *name, struct owner *owner)
 {
-	char path[16 + ABI_NAME_MAX], record[RECORD_SIZE] = "";
-	snprintf(path, sizeof path, *name ? "%d/%s" : "%d", at.raw, name);
-	if ((*name ? lgetxattr : getxattr)(path, OWNER_XATTR, record, sizeof record - 1) < 0 ||
-	    strncmp(record, "1 ", 2) != 0)
+	char record[RECORD_SIZE];
+	xattr_read_text(at, name, OWNER_XATTR, record, sizeof record);
+	if (strncmp(record, "1 ", 2) != 0)
 		return;
 	char *end;
 	unsigned long uid = strtoul(record + 2, &end, 10), gid = strtoul(end, &end, 10);

@@ -14,6 +14,7 @@
 #include "base/cred.h"
 #include "base/mutex.h"
 #include "base/tree.h"
+#include "gofer/device.h"
 #include "gofer/handles.h"
 #include "gofer/owner.h"
 #include "gofer/secrets.h"
@@ -371,7 +372,7 @@ static struct timespec time_of(struct statx_timestamp stamp)
 struct gofer_attrs attrs_of(const struct statx *status, hostfd at, const char *name)
 {
 	struct owner owner = owner_of(status, at, name);
-	return (struct gofer_attrs){
+	struct gofer_attrs attrs = {
 		.dev = makedev(status->stx_dev_major, status->stx_dev_minor),
 		.ino = status->stx_ino,
 		.size = status->stx_size,
@@ -389,6 +390,8 @@ struct gofer_attrs attrs_of(const struct statx *status, hostfd at, const char *n
 		.lacks = xattrs_lacking(status, at, name),
 		.handle = handle_of(status, at, name),
 	};
+	device_show(status, at, name, &attrs);
+	return attrs;
 }
 
 long target_put_attrs(const struct target *target, struct writer *w)

@@ -12,9 +12,10 @@
 
 #include "base/acl.h"
 #include "base/cred.h"
+#include "gofer/device.h"
 #include "gofer/owner.h"
 
-enum { USUAL_LIST_SIZE = 1024 };
+enum { USUAL_LIST_SIZE = 1024, PATH_SIZE = 16 + ABI_NAME_MAX };
 
 // Root and a file's owner need not know of its list. So we look at files other than directories
 // only once the Sentry has had to ask about one.
@@ -28,8 +29,21 @@ static uint8_t served_bits(void)
 
 static bool is_served(const char *name)
 {
-	return (strncmp(name, "user.", strlen("user.")) == 0 && strcmp(name, OWNER_XATTR) != 0) ||
+	return (strncmp(name, "user.", strlen("user.")) == 0 && strcmp(name, OWNER_XATTR) != 0 &&
+		strcmp(name, DEVICE_XATTR) != 0) ||
 	       gofer_xattr_bit(name) & served_bits();
+}
+
+static void path_of(hostfd at, const char *name, char out[static PATH_SIZE])
+{
+	snprintf(out, PATH_SIZE, *name ? "%d/%s" : "%d", at.raw, name);
+}
+
+void xattr_read_text(hostfd at, const char *name, const char *attribute, char *out, size_t size)
+{
+	char path[PATH_SIZE];
+	path_of(at, name, path);
+	out[MAX((*name ? lgetxattr : getxattr)(path, attribute, out, size - 1), 0L)] = 0;
 }
 
 uint8_t xattrs_lacking(const struct statx *status, hostfd at, const char *name)
@@ -38,8 +52,8 @@ uint8_t xattrs_lacking(const struct statx *status, hostfd at, const char *name)
 		return UINT8_MAX;
 	if (!S_ISDIR(status->stx_mode) && !looks_at_files)
 		return (uint8_t)~served_bits() | GOFER_XATTR_DEFAULT_ACL;
-	UNZEROED char path[16 + ABI_NAME_MAX], names[USUAL_LIST_SIZE + 1];
-	snprintf(path, sizeof path, *name ? "%d/%s" : "%d", at.raw, name);
+	UNZEROED char path[PATH_SIZE], names[USUAL_LIST_SIZE + 1];
+	path_of(at, name, path);
 	long len = HOST((*name ? llistxattr : listxattr)(path, names, USUAL_LIST_SIZE));
 	if (len < 0)
 		return len == -EOPNOTSUPP ? UINT8_MAX : (uint8_t)~served_bits();

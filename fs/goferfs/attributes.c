@@ -48,6 +48,7 @@ long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 	unsigned mask = change->mask;
 	OWNED(host_file) writer = mask & ATTR_SIZE ? node_writer(node) : NULL;
 	if (writer) {
+		KEEP_SETID(node, writer->fd);
 		TRY(HOST(ftruncate(writer->fd.raw, change->size)));
 		node->stale = true;
 		mask &= ~ATTR_SIZE;

@@ -17,6 +17,7 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 					 .mode = spec->mode,
 					 .uid = spec->uid,
 					 .gid = spec->gid,
+					 .number = spec->rdev,
 					 .data = cursor_of(step.target, strlen(step.target)) };
 	uint8_t buffer[GOFER_ATTRS_SIZE];
 	GOFER_REPLY(reply, buffer, sizeof buffer);

@@ -164,6 +164,7 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
 {
+	KEEP_SETID(node_of(file->layer), fd_of(file));
 	if (!append)
 		return host_write(fd_of(file), buf, *pos, 0);
 	GUARD(&file->layer->lock);
@@ -191,6 +192,7 @@ static long regular_sync(struct file *file, bool data_only)
 
 static long regular_allocate(struct file *file, int mode, off_t offset, off_t len)
 {
+	KEEP_SETID(node_of(file->layer), fd_of(file));
 	return HOST(fallocate(fd_of(file).raw, mode, offset, len));
 }
 

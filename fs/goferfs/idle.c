@@ -7,6 +7,7 @@
 
 // Half of the lowest descriptor limit in common use.
 enum { IDLE_FOR_GOOD = 512 };
+enum { HEADROOM = 64 }; // for requests that are under way, and for new tasks
 enum { ROUNDS_KEPT = 2 };
 #define ROUND SECOND
 
@@ -79,6 +80,13 @@ bool close_idle_descriptors(void)
 	while (closed < idle_max && close_oldest())
 		closed++;
 	return closed;
+}
+
+// The host gives out the lowest free number, and idle_max is half of the table.
+void idle_give_way_to(hostfd fd)
+{
+	if (fd.raw >= 0 && (size_t)fd.raw + HEADROOM >= 2 * idle_max)
+		close_idle_descriptors();
 }
 
 static bool has_surplus(void)

@@ -10,6 +10,7 @@ sources += files(
   'lookup.c',
   'node.c',
   'request.c',
+  'setid.c',
   'sharing.c',
   'watch.c',
 )

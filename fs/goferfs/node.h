@@ -239,6 +239,8 @@ struct host_file *idle_enter_locked(struct node *node);
 void idle_sweep_later(void);
 void idle_leave_locked(struct node *node);
 void node_close_idle(struct node *node);
+// For a descriptor that has just come. Makes room if the table is nearly full.
+void idle_give_way_to(hostfd fd);
 // True if that closed any.
 bool close_idle_descriptors(void);
 
@@ -250,6 +252,18 @@ void directory_note_use(struct node *dir);
 // Stops following a directory whose path now leads somewhere else.
 void directory_unfollow(struct node *dir);
 void node_unfollow_locked(struct node *dir);
+
+// setid.c
+struct setid_keeper {
+	struct node *node;
+	hostfd fd;
+	mode_t bits;
+};
+struct setid_keeper setid_keep(struct node *node, hostfd fd);
+void setid_restore(struct setid_keeper *keeper);
+// Before a change to the contents. The bits come back at the end of the block.
+#define KEEP_SETID(node, fd) \
+	CLEANUP(setid_restore) struct setid_keeper setid_keeper = setid_keep(node, fd)
 
 // sharing.c
 bool node_repeats_locks(struct node *node);

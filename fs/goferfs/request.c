@@ -85,6 +85,8 @@ static long call(struct goferfs *fs, struct gofer_request *request, struct gofer
 	// A file that was created, and whose descriptor we had no room for, cannot be made again.
 	if (result == -EMFILE && close_idle_descriptors() && request->op != GOFER_CREATE)
 		result = gofer_call(fs->client, request, reply);
+	if (reply)
+		idle_give_way_to(reply->fd);
 	return result == -EMFILE ? -ENFILE : result;
 }
 

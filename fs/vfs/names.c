@@ -117,7 +117,8 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 		return nameless ? -EOPNOTSUPP : S_ISREG(spec->mode) ? -EACCES : -EPERM;
 	OWNED(inode) inode = NULL;
 	long result = dir->ops->create(dir, nameless ? NULL : end->name, spec, &inode);
-	if (result == -EEXIST && !nameless)
+	// A host file may have been made, although there was no room for its descriptor.
+	if ((result == -EEXIST || result == -ENFILE) && !nameless)
 		dentry_forget(parent, end->name);
 	if (result < 0)
 		return result;

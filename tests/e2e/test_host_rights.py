@@ -1,6 +1,8 @@
-"""Access control lists, file capabilities and set-id bits on the host's files."""
+"""Access control lists, file capabilities, set-id bits and device nodes among the host's files."""
 
 import os
+import resource
+import stat
 import struct
 
 from harness import AsOrdinaryUser, SandboxTest
@@ -78,16 +80,19 @@ os.setxattr("f", "{ACCESS}", {acl(user, 1)})"""
         self.assertIn(struct.pack("<HHi", 2, 6, 1000), os.getxattr(self.dir / "e/f", ACCESS))
 
 
-class Capabilities(EngineTest):
+class RootTest(EngineTest):
     def container(self, source):
         container = Container(self, "").with_python(source)
         names = ["CAP_SETFCAP", "CAP_SETUID", "CAP_FSETID", "CAP_NET_BIND_SERVICE"]
+        names += ["CAP_MKNOD", "CAP_CHOWN", "CAP_FOWNER"]
         container.process["capabilities"] = dict.fromkeys(
             ("bounding", "effective", "permitted"), names
         )
         container.process["noNewPrivileges"] = False
         return container
 
+
+class Capabilities(RootTest):
     RUN = """
         os.setuid(1000)
         os.execv("/bin/busybox", ["grep", "CapEff", "/proc/self/status"])"""
@@ -115,3 +120,47 @@ class Capabilities(EngineTest):
         script = f"import os; os.setxattr('f', '{CAPABILITY}', {NET_BIND_SERVICE})"
         self.assertIn("not supported", self.do("python3", "-c", script, flags=["--rw", "."]).stderr)
         self.assertEqual(os.listxattr(file), [])
+
+
+class OnARoot(RootTest):
+    def test_a_write_clears_only_the_set_id_bits_that_linux_does(self):
+        container = self.container("""
+            import os
+            for user in (0, 1000):
+                os.seteuid(user)
+                for mode in (0o6755, 0o2644):
+                    fd = os.open(f"/tmp/{user}-{mode:o}", os.O_CREAT | os.O_RDWR, mode)
+                    os.write(fd, b"x"), os.ftruncate(fd, 5), os.posix_fallocate(fd, 0, 9)""")
+        container.run()
+        modes = {
+            path.name: stat.S_IMODE(path.stat().st_mode) for path in container.root.glob("tmp/*")
+        }
+        self.assertEqual(
+            modes, {"0-6755": 0o6755, "0-2644": 0o2644, "1000-6755": 0o755, "1000-2644": 0o2644}
+        )
+
+    def test_device_nodes_last_and_are_plain_files_on_the_host(self):
+        container = self.container("")
+        script = """cd /tmp; mknod -m 666 z c 1 5; mknod disk b 8 0; touch plain; chmod 1644 plain
+            chown 5:6 z; mv z zero; ln zero link"""
+        container.process["args"] = ["/bin/busybox", "sh", "-ec", script]
+        container.run()
+        script = """cd /tmp; stat -c '%n %A %u %t,%T %b' *; head -c2 zero | od -An -c; ! cat disk
+            find . -type c | sort"""
+        container.process["args"] = ["/usr/bin/sh", "-ec", script]
+        expected = """disk brw-r--r-- 0 8,0 0 link crw-rw-rw- 5 1,5 0 plain -rw-r--r-T 0 0,0 0
+            zero crw-rw-rw- 5 1,5 0 \\0 \\0 ./link ./zero"""
+        self.assertEqual(container.run().stdout.split(), expected.split())
+        self.assertTrue(all(path.is_file() for path in container.root.glob("tmp/*")))
+
+    def test_descriptors_of_closed_files_make_room(self):
+        container = self.container("""
+            import os
+            for i in range(600):
+                open(f"/tmp/closed-{i}", "w").close()
+            held = [open(f"/tmp/held-{i}", "w") for i in range(900)]
+            os.system("echo forked")""")
+        result = container.run(
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        )
+        self.assertEqual(result.stdout, "forked\n")
