@@ -75,6 +75,12 @@ enum gofer_disk_op {
 	GOFER_DISK_OPEN,
 	GOFER_DISK_OPEN_READ_ONLY,
 	GOFER_DISK_REMOVE,
+	// These are for a disk that is kept, whose files have numbers that the Sentry chose.
+	GOFER_DISK_OPEN_KEPT, // which is made if it is missing
+	GOFER_DISK_OPEN_KEPT_READ_ONLY,
+	GOFER_DISK_REMOVE_KEPT,
+	GOFER_DISK_FLUSH_NAMES,
+	GOFER_DISK_FLUSH_ALL,
 };
 
 struct gofer_disk_space {

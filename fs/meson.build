@@ -1,4 +1,7 @@
 sources += files(
+  'changelog/changelog.c',
+  'changelog/log_file.c',
+  'changelog/records.c',
   'dev/dev.c',
   'disk/disk.c',
   'host/inherited.c',
@@ -15,6 +18,8 @@ sources += files(
   'overlay/listing.c',
   'overlay/names.c',
   'overlay/overlay.c',
+  'overlay/record.c',
+  'overlay/restore.c',
   'pipe/pipe.c',
   'pipe/ring.c',
   'tmpfs/directory.c',

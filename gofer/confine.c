@@ -346,6 +346,7 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 		TRY(log_failure(cover_procs(config), "cannot hide /proc from the gofer"));
 	for (size_t i = 0; i < config->export_count; i++)
 		TRY(clone_export(config, &config->exports[i], &roots[i]));
+	server.disk_is_kept = config->disk_is_kept;
 	if (config->disk_path)
 		TRY(log_failure(clone_disk(config->disk_path, &server.disk), "cannot use %s",
 				config->disk_path));

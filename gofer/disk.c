@@ -1,7 +1,8 @@
-// The gofer's side of fs/disk: nameless files in a directory that is no export.
+// The gofer's side of fs/disk: nameless files in a directory that is no export. If the disk is
+// kept, there are also files whose names are numbers.
 //
-// Trust: no request carries a name, so a Sentry that has fallen can leave nothing there, and can
-//        reach no file but its own.
+// Trust: no request carries a name, so a Sentry that has fallen can reach no file but its own,
+//        and leave nothing on a disk that is not kept. One that is kept may come from anyone.
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/statfs.h>
@@ -48,6 +49,46 @@ static long tell_space(struct exchange *x)
 	return put_bytes(&x->reply, &space, sizeof space);
 }
 
+// A hard link or a set-id file would let the Sentry change more than its own data.
+static long open_kept(struct exchange *x, const char *name, int flags)
+{
+	flags |= O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+	OWNED_FD file = { (int)TRY(HOST(openat(server.disk.raw, name, flags, 0600))) };
+	struct statx status;
+	TRY(status_at(file, "", &status));
+	if (!S_ISREG(status.stx_mode) || status.stx_nlink != 1 ||
+	    status.stx_mode & (S_ISUID | S_ISGID))
+		return -EIO;
+	x->reply_fd = hostfd_move(&file);
+	return 0;
+}
+
+static long flush(bool all)
+{
+	OWNED_FD directory = { (int)TRY(
+		HOST(openat(server.disk.raw, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC))) };
+	return HOST(all ? syncfs(directory.raw) : fsync(directory.raw));
+}
+
+static long serve_kept(struct exchange *x)
+{
+	char name[24];
+	snprintf(name, sizeof name, "%lu", x->request.number);
+	switch (x->request.flags) {
+	case GOFER_DISK_OPEN_KEPT:
+		return open_kept(x, name, O_RDWR | O_CREAT);
+	case GOFER_DISK_OPEN_KEPT_READ_ONLY:
+		return open_kept(x, name, O_RDONLY);
+	case GOFER_DISK_REMOVE_KEPT:
+		return HOST(unlinkat(server.disk.raw, name, 0));
+	case GOFER_DISK_FLUSH_NAMES:
+	case GOFER_DISK_FLUSH_ALL:
+		return flush(x->request.flags == GOFER_DISK_FLUSH_ALL);
+	default:
+		return -EINVAL;
+	}
+}
+
 long serve_disk(struct exchange *x)
 {
 	OWNED_FD removed = HOSTFD_NONE;
@@ -65,6 +106,6 @@ long serve_disk(struct exchange *x)
 	case GOFER_DISK_REMOVE:
 		return shelf_remove(x->request.number, &removed);
 	default:
-		return -EINVAL;
+		return server.disk_is_kept ? serve_kept(x) : -EINVAL;
 	}
 }

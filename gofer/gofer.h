@@ -52,6 +52,8 @@ struct gofer_config {
 	hostfd journal; // for base/journal.h, else 0 or HOSTFD_NONE
 	// A private directory for nameless files (fs/disk), without symlinks; or NULL.
 	const char *disk_path;
+	bool disk_is_kept; // it is the sandbox's alone, and also holds files that are named by
+			   // number
 };
 
 // Only for a gofer in a network namespace that is its container's own and hears nothing from

@@ -16,6 +16,7 @@ struct server {
 	struct gofer_protection protection;
 	uint64_t memfd_dev;
 	hostfd disk; // the directory of disk.c, or 0
+	bool disk_is_kept;
 };
 extern struct server server;
 

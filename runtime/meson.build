@@ -18,6 +18,7 @@ sources += files(
   'do/git.c',
   'do/image.c',
   'do/layer_index.c',
+  'do/kept_state.c',
   'do/layers.c',
   'do/memory_sample.c',
   'do/named.c',

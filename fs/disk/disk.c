@@ -136,8 +136,12 @@ long disk_file_open(struct disk_file *file, bool writable, struct host_file **ou
 		return 0;
 	}
 	GOFER_REPLY(reply, NULL, 0);
-	TRY(ask(file->disk, writable ? GOFER_DISK_OPEN : GOFER_DISK_OPEN_READ_ONLY, file->number,
-		&reply));
+	static const enum gofer_disk_op ops[2][2] = {
+		{ GOFER_DISK_OPEN_READ_ONLY, GOFER_DISK_OPEN },
+		{ GOFER_DISK_OPEN_KEPT_READ_ONLY, GOFER_DISK_OPEN_KEPT },
+	};
+	TRY(ask(file->disk, ops[file->is_kept][writable], file->number, &reply));
+	file->disk->names_changed += file->is_kept && writable;
 	return keep_descriptor(file, writable, hostfd_move(&reply.fd), out);
 }
 
@@ -166,9 +170,48 @@ void disk_file_put(struct disk_file *file)
 		GUARD(&disk->lock);
 		take_descriptors_locked(file, closed);
 	}
-	IGNORE(ask(disk, GOFER_DISK_REMOVE, file->number, NULL));
-	account_refund_for(disk->pages.account, USE_NAMES, HOST_FILE_COST);
+	if (!file->is_kept) {
+		IGNORE(ask(disk, GOFER_DISK_REMOVE, file->number, NULL));
+		account_refund_for(disk->pages.account, USE_NAMES, HOST_FILE_COST);
+	}
 	mem_free(file);
+}
+
+long disk_file_numbered(struct disk *disk, uint64_t number, struct disk_file **out)
+{
+	struct disk_file *file = NEW(disk->pages.account, struct disk_file);
+	if (!file)
+		return -ENOMEM;
+	*file = (struct disk_file){ disk, number, .is_kept = true };
+	*out = file;
+	return 0;
+}
+
+long disk_open_numbered(struct disk *disk, uint64_t number, struct host_file **out)
+{
+	OWNED(disk_file) file = NULL;
+	TRY(disk_file_numbered(disk, number, &file));
+	return disk_file_open(file, true, out);
+}
+
+long disk_remove_numbered(struct disk *disk, uint64_t number)
+{
+	long result = ask(disk, GOFER_DISK_REMOVE_KEPT, number, NULL);
+	return result == -ENOENT ? 0 : result;
+}
+
+long disk_flush_names(struct disk *disk)
+{
+	uint64_t changed = disk->names_changed;
+	if (disk->names_flushed != changed)
+		TRY(ask(disk, GOFER_DISK_FLUSH_NAMES, 0, NULL));
+	disk->names_flushed = changed;
+	return 0;
+}
+
+long disk_flush_all(struct disk *disk)
+{
+	return ask(disk, GOFER_DISK_FLUSH_ALL, 0, NULL);
 }
 
 static long make_pool(struct disk *disk)

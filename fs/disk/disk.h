@@ -10,6 +10,8 @@
 // - The pool holds many small files, each in a `disk_slot`, and is never mapped. Filling a slot
 //   takes one write and no request, so it costs less than a file on the host would.
 //
+// A disk that is kept from run to run (fs/changelog) also has files that are named by a number.
+//
 // All data counts against one quota, wherever it lies. Before any goes to the disk, disk_claim
 // makes sure that the host keeps its reserve.
 //
@@ -39,6 +41,7 @@ struct disk {
 	_Atomic size_t heap_pages;     // those of `pages` that are in the Sentry's heap
 	_Atomic size_t promised_pages; // those that stubs may yet fill through mappings
 	struct host_file *_Atomic pool;
+	_Atomic uint64_t names_changed, names_flushed; // counts of the changes to numbered files
 
 	struct mutex lock; // RANK_LEAF; covers the rest
 	size_t credit;	   // pages that may be claimed before we look at the host again
@@ -60,6 +63,7 @@ size_t disk_room(struct disk *disk);
 struct disk_file {
 	struct disk *disk;
 	uint64_t number; // by which the gofer knows it
+	bool is_kept;
 	// Under disk.lock.
 	struct host_file *descriptors[2]; // read-only, then writable
 	struct list_node open_node;
@@ -68,9 +72,18 @@ struct disk_file {
 MUST_USE long disk_file_new(struct disk *disk, struct disk_file **out);
 // Gives a reference.
 MUST_USE long disk_file_open(struct disk_file *file, bool writable, struct host_file **out);
-// Removes it from the host.
+// Removes it from the host, unless it is kept.
 void disk_file_put(struct disk_file *file);
 DEFINE_OWNED(disk_file)
+
+// A file that is kept. It is made on the host when it is first opened for writing.
+MUST_USE long disk_file_numbered(struct disk *disk, uint64_t number, struct disk_file **out);
+MUST_USE long disk_open_numbered(struct disk *disk, uint64_t number, struct host_file **out);
+// It need not exist.
+MUST_USE long disk_remove_numbered(struct disk *disk, uint64_t number);
+// Each waits for the host's disk: the first only for which numbered files there are.
+MUST_USE long disk_flush_names(struct disk *disk);
+MUST_USE long disk_flush_all(struct disk *disk);
 
 struct disk_slot {
 	off_t start; // in the pool

@@ -129,7 +129,7 @@ static const char *path_of(struct tour *tour, const struct stop *parent, const c
 static bool has_changed(const struct layered *layered)
 {
 	struct attr attr;
-	if (layered->is_altered || !layered->has_data)
+	if (layered->is_altered || !layered->has_data || layered->recorded.is_as_restored)
 		return layered->is_altered;
 	return !layered->is_placeholder || inode_getattr(layered->upper, false, &attr) < 0 ||
 	       attr.size;

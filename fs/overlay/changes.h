@@ -13,6 +13,11 @@ void overlay_empty_directory(struct dentry *directory);
 // What has been done so far no longer counts as a change. No guest runs yet.
 void overlay_mark_unchanged(struct inode *root);
 
+struct changelog;
+// For a new overlay: puts back what the log has for that mount point, and records all changes there
+// from now on. Gives -EBADMSG if the records make no tree.
+MUST_USE long overlay_restore(struct inode *root, struct changelog *log, const char *mount_point);
+
 struct overlay_change {
 	const char *path; // from the overlay's root: "" for that, and otherwise with a first slash
 	struct inode *inode; // NULL if the name was removed

@@ -6,8 +6,9 @@
 
 #include "base/wait.h"
 #include "fs/overlay/layered.h"
+#include "fs/tmpfs/tmpfs.h"
 
-enum { COPY_PIECE = 64 << 10, XATTR_BYTES_MAX = 64 << 10 };
+enum { COPY_PIECE = 64 << 10 };
 
 static long copy_xattrs(struct account *account, struct inode *from, struct inode *to)
 {
@@ -24,7 +25,7 @@ static long copy_xattrs(struct account *account, struct inode *from, struct inod
 	return 0;
 }
 
-long layered_make_upper(struct layered *layered)
+static long make_upper(struct layered *layered, bool is_blank)
 {
 	if (layered->upper)
 		return 0;
@@ -32,12 +33,23 @@ long layered_make_upper(struct layered *layered)
 	struct new_inode spec = { .mode = S_IFREG | S_IRUSR | S_IWUSR, .open_flags = -1 };
 	OWNED(inode) upper = NULL;
 	TRY(overlay->store->ops->create(overlay->store, NULL, &spec, &upper));
-	if (layered->lower) {
+	tmpfs_number_data_file(upper, layered->recorded.id);
+	if (layered->lower && !is_blank) {
 		TRY(copy_xattrs(overlay->fs.account, layered->lower->inode, upper));
 		layered_changed(layered, 0);
 	}
 	layered->upper = MOVE(upper);
 	return 0;
+}
+
+long layered_make_upper(struct layered *layered)
+{
+	return make_upper(layered, false);
+}
+
+long layered_make_blank_upper(struct layered *layered)
+{
+	return make_upper(layered, true);
 }
 
 static long open_layer(struct layered *layered, struct inode *layer, int access, struct file **out)
@@ -108,7 +120,12 @@ long layered_copy_data(struct layered *layered, int64_t limit)
 				      .mtime = before.mtime };
 	TRY(inode_setattr(layered->upper, &finish));
 	TRY(size);
+	// Or a power cut could leave an empty file in the lower one's place.
+	if (size && overlay_of(layered)->log)
+		TRY(tmpfs_flush(layered->upper)
+			    ?: disk_flush_names(overlay_of(layered)->log->disk));
 	layered->has_data = true;
+	layered_record(layered);
 	layered->inode.is_copied_up = true;
 	if (layered->was_mapped)
 		mapped_copy_ups++;
@@ -116,8 +133,9 @@ long layered_copy_data(struct layered *layered, int64_t limit)
 }
 
 struct early_file {
-	struct file *lower;	    // NULL if it cannot read
-	struct file *_Atomic upper; // set once, under the inode's lock
+	struct file *lower;		 // NULL if it cannot read
+	struct file *_Atomic upper;	 // set once, under the inode's lock
+	struct layered *_Atomic written; // likewise, by layered_begin_write
 };
 
 // The file that serves `file` now, borrowed.
@@ -125,6 +143,13 @@ static long serving(struct file *file, bool to_change, struct file **out)
 {
 	struct early_file *early = file->private;
 	struct layered *layered = layered_of(file->inode);
+	if (to_change && !early->written && overlay_of(layered)->log) {
+		GUARD(&layered->inode.lock);
+		struct layered *written = early->written;
+		if (!written)
+			TRY(layered_begin_write(layered, LOG_TO_ALTER, &written));
+		early->written = written;
+	}
 	if (!early->upper && (to_change || layered->has_data)) {
 		GUARD(&layered->inode.lock);
 		TRY(layered_copy_data(layered, INT64_MAX));
@@ -193,12 +218,13 @@ static void early_read_ahead(struct file *file, off_t offset, off_t len)
 
 static long early_sync(struct file *file, bool data_only)
 {
-	return 0;
+	return layered_flush(layered_of(file->inode));
 }
 
 static void early_release(struct file *file)
 {
 	SCRATCH struct early_file *early = file->private;
+	CLEANUP(layered_end_write) __attribute__((unused)) struct layered *written = early->written;
 	OWNED(file) lower = early->lower;
 	OWNED(file) upper = early->upper;
 }
@@ -215,12 +241,13 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 		.sync = early_sync,
 		.release = early_release,
 	};
-	if (layered->has_data)
+	bool has_data = layered->has_data;
+	if (has_data && !overlay_of(layered)->log) // which must hear of writes
 		return file_use_layer(file, layered->upper);
 	SCRATCH struct early_file *early = NEW(file->account, struct early_file);
 	if (!early)
 		return -ENOMEM;
-	long result = file->readable
+	long result = file->readable && !has_data
 			      ? open_layer(layered, layered->lower->inode, O_RDONLY, &early->lower)
 			      : 0;
 	// The host has replaced it after all, as an editor does. The VFS will look again.

@@ -18,8 +18,13 @@
 #pragma once
 
 #include "base/tree.h"
+#include "fs/changelog/changelog.h"
 #include "fs/overlay/overlay.h"
 #include "fs/vfs/file.h"
+
+// Above a host's numbers in practice, and still exact as a double, which is how Node compares them.
+#define OVERLAY_FIRST_INO (UINT64_C(1) << 52)
+enum { XATTR_BYTES_MAX = 64 << 10 };
 
 struct overlay {
 	struct filesystem fs;
@@ -28,10 +33,21 @@ struct overlay {
 	struct cred *cred;
 	struct layered *root; // weak; it owns the references of `kept`
 	_Atomic uint64_t next_ino;
+	struct changelog *log; // NULL unless its changes are kept
+	bool is_ending;	       // so a file that is released has not been removed
 
 	struct mutex lock;	    // RANK_FILE_STATE; covers the rest
 	struct hash_table by_lower; // of layered.hash_node
 	struct list kept;	    // of layered.kept_node: those that have changed and have a name
+};
+
+// What a file has in an overlay with a change log. Under the log's lock.
+struct recorded {
+	uint64_t id;
+	char *origin; // as in struct file_record
+	unsigned writers;
+	bool is_in_log, has_attrs;
+	bool is_as_restored; // its contents are those of the last run
 };
 
 struct layered {
@@ -43,6 +59,7 @@ struct layered {
 	atomic_bool is_altered;	     // its attributes were set, since overlay_mark_unchanged
 	atomic_bool was_mapped;	     // while its data was the lower file's
 	bool is_placeholder;	     // made before that and given no contents, as a mount point is
+	struct recorded recorded;
 
 	// Under overlay.lock.
 	struct hash_node hash_node;
@@ -61,6 +78,7 @@ struct entry {
 	struct tree_node order_node; // its key is a serial number
 	struct layered *file;	     // weak, since it is kept; NULL for a whiteout
 	bool hides_lower;
+	bool covers_lower; // the same, but overlay_mark_unchanged leaves it alone
 	bool is_changed;   // since overlay_mark_unchanged
 	bool listed_below; // the lower listing has a place for it
 	char name[];
@@ -81,6 +99,16 @@ static inline uint64_t lower_hash(const struct inode *lower)
 	return hash_bytes(NULL, 0, (uintptr_t)lower);
 }
 
+// Takes the size and times of `upper`.
+static inline void attr_take_contents(struct attr *attr, struct attr upper)
+{
+	attr->size = upper.size;
+	attr->blocks = upper.blocks;
+	attr->atime = upper.atime;
+	attr->mtime = upper.mtime;
+	attr->ctime = timespec_is_after(upper.ctime, attr->ctime) ? upper.ctime : attr->ctime;
+}
+
 // overlay.c
 MUST_USE long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inode **out);
 MUST_USE long layered_new(struct overlay *overlay, const struct new_inode *spec,
@@ -90,6 +118,8 @@ void layered_changed(struct layered *layered, int entries);
 
 // names.c
 struct entry *entry_find(const struct layered *dir, const char *name);
+struct entry *entry_prepare(struct layered *dir, const char *name, struct inode *present);
+void entry_point(struct entry *entry, struct layered *file);
 void entries_free(struct layered *dir);
 long overlay_lookup(struct inode *dir, const struct lookup *lookup, struct inode **out);
 long overlay_create(struct inode *dir, const char *name, const struct new_inode *spec,
@@ -98,13 +128,29 @@ long overlay_link(struct inode *dir, const char *name, struct inode *target);
 long overlay_remove(struct inode *dir, const char *name, struct inode *victim);
 long overlay_rename(const struct rename *rename);
 
+// record.c. All do nothing without a change log, and two belong in a CHANGELOG_BATCH.
+MUST_USE long layered_reserve(struct layered *layered, enum log_need kind);
+void layered_record(struct layered *layered);
+void layered_record_locked(struct layered *layered);
+// With its directory and its file.
+void entry_record_locked(struct layered *dir, const struct entry *entry);
+// Around changes to its contents. The second takes what the first gave, which may be NULL.
+MUST_USE long layered_begin_write(struct layered *layered, enum log_need kind,
+				  struct layered **out);
+void layered_end_write(struct layered **written);
+MUST_USE long layered_flush(struct layered *layered);
+// On its release.
+void layered_record_end(struct layered *layered);
+
 // listing.c
 MUST_USE long overlay_open_directory(struct file *file);
 // 0 or -ENOTEMPTY, with its lock held.
 MUST_USE long layered_check_empty(struct layered *dir);
 
-// copy_up.c. These two need the inode's lock.
+// copy_up.c. All but the last need the inode's lock.
 MUST_USE long layered_make_upper(struct layered *layered);
+// The same, without the lower file's extended attributes.
+MUST_USE long layered_make_blank_upper(struct layered *layered);
 // Copies no more than the first `limit` bytes.
 MUST_USE long layered_copy_data(struct layered *layered, int64_t limit);
 MUST_USE long overlay_open_regular(struct layered *layered, struct file *file);

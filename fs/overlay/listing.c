@@ -79,7 +79,7 @@ static long directory_readdir(struct file *file, struct dir_sink *sink)
 
 static long directory_sync(struct file *file, bool data_only)
 {
-	return 0;
+	return layered_flush(layered_of(file->inode));
 }
 
 static void scan_end(struct scan *scan)

@@ -34,7 +34,7 @@ void entries_free(struct layered *dir)
 		entry_free(dir, entry);
 }
 
-static void entry_point(struct entry *entry, struct layered *file)
+void entry_point(struct entry *entry, struct layered *file)
 {
 	struct layered *old = entry->file;
 	entry->file = file;
@@ -46,7 +46,7 @@ static void entry_point(struct entry *entry, struct layered *file)
 
 // Makes an entry for `name` that records its present state: it leads to `present`, or is free if
 // that is NULL. This is the only step of a change that can fail, so it comes first.
-static struct entry *entry_prepare(struct layered *dir, const char *name, struct inode *present)
+struct entry *entry_prepare(struct layered *dir, const char *name, struct inode *present)
 {
 	struct entry *entry = entry_find(dir, name);
 	if (entry)
@@ -59,7 +59,7 @@ static struct entry *entry_prepare(struct layered *dir, const char *name, struct
 	if (!entry)
 		return NULL;
 	memcpy(entry->name, name, size);
-	entry->hides_lower = present;
+	entry->hides_lower = entry->covers_lower = present;
 	hash_insert(&dir->entries, &entry->hash_node, hash_of(name));
 	tree_insert(&dir->ordered, &entry->order_node, dir->next_serial++);
 	layered_changed(dir, 0);
@@ -94,7 +94,11 @@ static void entry_change(struct layered *dir, struct entry *entry, struct inode 
 {
 	bool had_directory = entry->file && inode_is_dir(&entry->file->inode);
 	directory_touch(&dir->inode, (file && inode_is_dir(file)) - had_directory);
+	struct layered *former = entry->file;
 	entry_point(entry, file ? layered_of(file) : NULL);
+	if (former)
+		layered_record_locked(former);
+	entry_record_locked(dir, entry);
 	entry->is_changed = true;
 	if (!file && !entry->hides_lower && !entry->listed_below)
 		entry_free(dir, entry);
@@ -121,9 +125,11 @@ long overlay_link(struct inode *inode, const char *name, struct inode *target)
 	struct layered *dir = layered_of(inode);
 	if (READ_ONCE(target->attr.nlink) >= LINKS_MAX)
 		return -EMLINK;
+	TRY(layered_reserve(dir, LOG_TO_ADD));
 	struct entry *entry = entry_prepare(dir, name, NULL);
 	if (!entry)
 		return -ENOSPC;
+	CHANGELOG_BATCH(overlay_of(dir)->log);
 	count_links(target, 1);
 	entry_change(dir, entry, target);
 	return 0;
@@ -148,6 +154,8 @@ long overlay_remove(struct inode *inode, const char *name, struct inode *victim)
 	struct entry *entry = entry_prepare(dir, name, victim);
 	if (!entry)
 		return -ENOMEM;
+	TRY(layered_reserve(dir, LOG_TO_FREE));
+	CHANGELOG_BATCH(overlay_of(dir)->log);
 	count_name_lost(victim);
 	entry_change(dir, entry, NULL);
 	return 0;
@@ -160,10 +168,12 @@ long overlay_rename(const struct rename *rename)
 	bool exchange = rename->flags & RENAME_EXCHANGE;
 	if (!exchange && rename->replaced && inode_is_dir(rename->replaced))
 		TRY(layered_check_empty(layered_of(rename->replaced)));
+	TRY(layered_reserve(new_dir, LOG_TO_ALTER));
 	struct entry *from = entry_prepare(old_dir, rename->old_name, rename->moved);
 	struct entry *to = from ? entry_prepare(new_dir, rename->new_name, rename->replaced) : NULL;
 	if (!to)
 		return -ENOSPC;
+	CHANGELOG_BATCH(overlay_of(new_dir)->log);
 	count_links(rename->moved, 0);
 	if (exchange)
 		count_links(rename->replaced, 0);

@@ -7,9 +7,6 @@
 #include "fs/overlay/changes.h"
 #include "fs/tmpfs/tmpfs.h"
 
-// Above a host's numbers in practice, and still exact as a double, which is how Node compares them.
-#define FIRST_INO (UINT64_C(1) << 52)
-
 static const struct inode_ops layered_ops;
 
 bool overlay_holds(const struct inode *inode)
@@ -20,8 +17,11 @@ bool overlay_holds(const struct inode *inode)
 static struct layered *layered_alloc(struct overlay *overlay, const struct attr *attr)
 {
 	struct layered *layered = NEW(overlay->fs.account, struct layered);
-	if (layered)
-		inode_init(&layered->inode, &overlay->fs, &layered_ops, attr);
+	if (!layered)
+		return NULL;
+	inode_init(&layered->inode, &overlay->fs, &layered_ops, attr);
+	if (overlay->log)
+		layered->recorded.id = ++overlay->log->last_id;
 	return layered;
 }
 
@@ -68,6 +68,8 @@ long layered_new(struct overlay *overlay, const struct new_inode *spec, struct i
 	if (!layered)
 		return -ENOMEM;
 	OWNED(inode) inode = &layered->inode;
+	if (overlay->log) // so that it is the same in the next run
+		inode->attr.ino = OVERLAY_FIRST_INO + layered->recorded.id;
 	if (S_ISLNK(spec->mode)) {
 		layered->target = mem_strdup(overlay->fs.account, spec->target);
 		if (!layered->target)
@@ -105,11 +107,13 @@ static void layered_release(struct inode *inode)
 	struct overlay *overlay = overlay_of(layered);
 	// Every dentry keeps the root, so nothing else can reach the overlay by now.
 	if (layered == overlay->root) {
+		overlay->is_ending = true;
 		LIST_FOR_EACH(kept, &overlay->kept, struct layered, kept_node) {
 			list_remove(&overlay->kept, &kept->kept_node);
 			inode_put(&kept->inode);
 		}
 	}
+	layered_record_end(layered);
 	OWNED(dentry) lower = layered->lower;
 	OWNED(inode) upper = layered->upper;
 	if (lower) {
@@ -135,11 +139,8 @@ static long layered_getattr(struct inode *inode, bool fresh, struct attr *out)
 		out->size = data.size;
 		out->blocks = data.blocks;
 	}
-	if (is_regular && has_data) {
-		out->atime = data.atime;
-		out->mtime = data.mtime;
-		out->ctime = timespec_is_after(data.ctime, out->ctime) ? data.ctime : out->ctime;
-	}
+	if (is_regular && has_data)
+		attr_take_contents(out, data);
 	return 0;
 }
 
@@ -147,6 +148,10 @@ static long layered_setattr(struct inode *inode, const struct attr_change *chang
 {
 	struct layered *layered = layered_of(inode);
 	GUARD(&inode->lock);
+	CLEANUP(layered_end_write) struct layered *written = NULL;
+	enum log_need kind = change->mask & ATTR_SIZE && !change->size ? LOG_TO_FREE : LOG_TO_ALTER;
+	TRY(change->mask & ATTR_SIZE ? layered_begin_write(layered, kind, &written)
+				     : layered_reserve(layered, kind));
 	if (change->mask & ATTR_SIZE)
 		TRY(layered_copy_data(layered, change->size));
 	struct attr_change of_data = *change;
@@ -156,8 +161,12 @@ static long layered_setattr(struct inode *inode, const struct attr_change *chang
 		TRY(inode_setattr(layered->upper, &of_data));
 	layered->is_altered = true;
 	layered_changed(layered, 0);
-	GUARD(&inode->attr_lock);
-	attr_apply(&inode->attr, change);
+	{
+		GUARD(&inode->attr_lock);
+		attr_apply(&inode->attr, change);
+	}
+	if (!written)
+		layered_record(layered);
 	return 0;
 }
 
@@ -186,11 +195,16 @@ static long layered_setxattr(struct inode *inode, const char *name, const void *
 {
 	struct layered *layered = layered_of(inode);
 	GUARD(&inode->lock);
+	TRY(layered_reserve(layered, value ? LOG_TO_ADD : LOG_TO_ALTER));
 	TRY(layered_make_upper(layered));
+	CHANGELOG_BATCH(overlay_of(layered)->log);
 	TRY(inode_setxattr(layered->upper, name, value, size, flags));
 	layered->is_altered = true;
-	GUARD(&inode->attr_lock);
-	inode->attr.ctime = attr_now();
+	{
+		GUARD(&inode->attr_lock);
+		inode->attr.ctime = attr_now();
+	}
+	layered_record_locked(layered);
 	return 0;
 }
 
@@ -238,12 +252,19 @@ static long overlay_statfs(struct filesystem *fs, struct statfs *out)
 	return store->ops->statfs ? store->ops->statfs(store, out) : 0;
 }
 
+static long overlay_sync(struct filesystem *fs)
+{
+	struct changelog *log = container_of(fs, struct overlay, fs)->log;
+	return log ? changelog_flush(log) ?: disk_flush_all(log->disk) : 0;
+}
+
 static void overlay_release(struct filesystem *fs)
 {
 	struct overlay *overlay = container_of(fs, struct overlay, fs);
 	mount_putp(&overlay->lower);
 	inode_putp(&overlay->store);
 	cred_put(overlay->cred);
+	changelog_putp(&overlay->log);
 	mem_free(overlay);
 }
 
@@ -251,6 +272,7 @@ static const struct filesystem_ops overlay_ops = {
 	.name = "overlay",
 	.magic = OVERLAYFS_SUPER_MAGIC,
 	.statfs = overlay_statfs,
+	.sync = overlay_sync,
 	.release = overlay_release,
 };
 
@@ -263,7 +285,7 @@ long overlay_make(const struct mount_request *request, struct inode *lower, stru
 	OWNED(filesystem) ours = &overlay->fs;
 	mutex_init(&overlay->lock, RANK_FILE_STATE);
 	overlay->cred = cred_get(request->cred);
-	overlay->next_ino = FIRST_INO;
+	overlay->next_ino = OVERLAY_FIRST_INO;
 	TRY(tmpfs_make(request, &overlay->store));
 	TRY(mount_new(lower, "lower", MS_RDONLY, &overlay->lower));
 	TRY(layered_of_lower(overlay, overlay->lower->root, root));

@@ -35,11 +35,15 @@ struct on_disk {
 	size_t promised_pages; // those of them that are still holes
 	bool is_dense;	       // it has every page up to its size, and none beyond
 	bool is_shared;	       // a stub has mapped it, and may write to it
+	bool was_mapped;       // so it is emptied before it is removed: a stub may still hold it
+	bool is_unchecked;     // its size is what an earlier run recorded
 	int64_t written_at;    // its mtime, when we last looked
 };
 
 // With `slot` or `on_disk`, the other places are empty.
 struct tmpfs_contents {
+	uint64_t number;  // of its data file, if that is kept; else 0
+	bool is_restored; // so even an empty one may have a data file
 	struct disk_slot *slot;
 	struct on_disk *_Atomic on_disk;
 	size_t budgeted_pages;		 // in disk.heap_pages
@@ -106,6 +110,8 @@ MUST_USE long on_disk_truncate(struct inode *inode, off_t size);
 MUST_USE long on_disk_map(struct inode *inode, bool may_write, struct host_file **out);
 // Shows a write through a mapping in the file's times.
 void on_disk_refresh(struct inode *inode);
+// Takes the size of a restored file from the host, which may have lost its end in a power cut.
+MUST_USE long on_disk_check(struct inode *inode);
 void on_disk_drop(struct inode *inode);
 
 // Needs no lock.

@@ -159,8 +159,75 @@ long on_disk_map(struct inode *inode, bool may_write, struct host_file **out)
 		WRITE_ONCE(own->is_shared, true);
 		settle(inode, host->fd, inode->attr.size, false);
 	}
+	own->was_mapped = true;
 	*out = MOVE(host);
 	return 0;
+}
+
+long on_disk_check(struct inode *inode)
+{
+	OWNED(host_file) host = NULL;
+	struct stat status;
+	TRY(open_own(inode, &host));
+	TRY(host_status(host->fd, &status));
+	settle(inode, host->fd, status.st_size, false);
+	WRITE_ONCE(own_of(inode)->is_unchecked, false);
+	GUARD(&inode->attr_lock);
+	inode->attr.size = status.st_size;
+	return 0;
+}
+
+void tmpfs_number_data_file(struct inode *inode, uint64_t number)
+{
+	contents_of(inode)->number = number;
+}
+
+long tmpfs_restore(struct inode *inode, const struct attr *attr, bool was_written)
+{
+	GUARD(&inode->lock);
+	contents_of(inode)->is_restored = true;
+	inode->attr.size = attr->size;
+	inode->attr.blocks = attr->blocks;
+	inode->attr.atime = attr->atime;
+	inode->attr.mtime = attr->mtime;
+	inode->attr.ctime = attr->ctime;
+	if (!attr->size && !attr->blocks && !was_written)
+		return 0;
+	SCRATCH struct on_disk *own = NEW(inode->fs->account, struct on_disk);
+	if (!own)
+		return -ENOMEM;
+	TRY(disk_file_numbered(tmpfs_of(inode)->disk, contents_of(inode)->number, &own->file));
+	own->is_unchecked = true;
+	set_pages(own, pages_in((size_t)attr->blocks * S_BLKSIZE), 0);
+	contents_of(inode)->on_disk = MOVE(own);
+	if (!was_written)
+		return 0;
+	TRY(on_disk_check(inode));
+	struct timespec written_at = timespec_of(own_of(inode)->written_at);
+	if (timespec_is_after(written_at, attr->ctime))
+		inode->attr.mtime = inode->attr.ctime = written_at;
+	return 0;
+}
+
+long tmpfs_flush(struct inode *inode)
+{
+	OWNED(host_file) host = NULL;
+	if (own_of(inode)) {
+		GUARD(&inode->lock);
+		TRY(open_own(inode, &host));
+	}
+	return host ? HOST(fsync(host->fd.raw)) : 0;
+}
+
+long tmpfs_remove_data_file(struct inode *inode)
+{
+	struct on_disk *own = own_of(inode);
+	if (!own && !contents_of(inode)->is_restored)
+		return 0;
+	GUARD(&inode->lock);
+	if (own && own->was_mapped)
+		IGNORE(on_disk_truncate(inode, 0));
+	return disk_remove_numbered(tmpfs_of(inode)->disk, contents_of(inode)->number);
 }
 
 void on_disk_drop(struct inode *inode)
@@ -169,9 +236,8 @@ void on_disk_drop(struct inode *inode)
 	if (!own)
 		return;
 	OWNED(disk_file) file = own->file;
-	// A stub may still hold it, and would keep its pages on the host's disk.
 	OWNED(host_file) host = NULL;
-	if (own->pages && disk_file_open(file, true, &host) == 0)
+	if (own->was_mapped && !file->is_kept && disk_file_open(file, true, &host) == 0)
 		IGNORE(ftruncate(host->fd.raw, 0));
 	set_pages(own, 0, 0);
 }

@@ -193,6 +193,8 @@ static long map_from_disk(struct inode *inode, bool may_write, struct host_file 
 	GUARD(&inode->lock);
 	if (!disk || contents->memfd)
 		return 1;
+	if (!contents->on_disk && contents->number)
+		TRY(spill_to_own_file(inode));
 	if (!contents->on_disk) {
 		size_t spanned = pages_in((size_t)inode->attr.size);
 		bool is_vast =
@@ -224,6 +226,11 @@ const struct file_ops tmpfs_file_ops = {
 
 static long regular_open(struct inode *inode, struct file *file)
 {
+	const struct on_disk *own = contents_of(inode)->on_disk;
+	if (own && READ_ONCE(own->is_unchecked)) {
+		GUARD(&inode->lock);
+		TRY(on_disk_check(inode));
+	}
 	file->ops = &tmpfs_file_ops;
 	return 0;
 }
@@ -262,6 +269,8 @@ static long regular_setattr(struct inode *inode, const struct attr_change *chang
 		if (!change->size)
 			packed_drop(inode);
 		TRY(spill_unpack(inode));
+		if (contents->number && !contents->on_disk && change->size)
+			TRY(spill_to_own_file(inode));
 		if (contents->on_disk)
 			TRY(on_disk_truncate(inode, change->size));
 		if (contents->memfd)

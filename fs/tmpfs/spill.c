@@ -5,7 +5,7 @@
 // A file starts in the heap, and a small one stays there while the heap's budget lasts. Past the
 // budget, a small file is packed into a slot of the disk's pool when it is closed. It is read from
 // there, and comes back to be changed. A file that grows large or is mapped moves to a host file of
-// its own, for good (on_disk.c).
+// its own, for good (on_disk.c). A file that is kept goes there with its first byte.
 //
 // Each move writes the new copy before it frees the old one, so one that fails loses nothing.
 #include <unistd.h>
@@ -132,8 +132,12 @@ long spill_to_own_file(struct inode *inode)
 		return -ENOSPC;
 	OWNED(disk_file) file = NULL;
 	OWNED(host_file) host = NULL;
-	TRY(disk_file_new(disk, &file));
+	TRY(contents->number ? disk_file_numbered(disk, contents->number, &file)
+			     : disk_file_new(disk, &file));
 	TRY(disk_file_open(file, true, &host));
+	struct stat status; // a power cut may have left a file of that number
+	if (contents->number && host_status(host->fd, &status) == 0 && status.st_size)
+		TRY(HOST(ftruncate(host->fd.raw, 0)));
 	TRY(write_extents(&contents->extents, host->fd, 0));
 	if (inode->attr.size)
 		TRY(HOST(ftruncate(host->fd.raw, inode->attr.size)));
@@ -161,7 +165,7 @@ long spill_before_filling(struct inode *inode, off_t start, off_t end)
 	if (!tmpfs_of(inode)->disk || contents->on_disk || contents->memfd)
 		return 0;
 	TRY(spill_unpack(inode));
-	if (fits_in_heap(inode, start, end))
+	if (!contents->number && fits_in_heap(inode, start, end))
 		return 0;
 	long result = spill_to_own_file(inode);
 	// A full disk still lets a program change the bytes that it has.

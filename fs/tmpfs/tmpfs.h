@@ -16,6 +16,14 @@ MUST_USE long tmpfs_make(const struct mount_request *request, struct inode **roo
 MUST_USE long tmpfs_file_new(struct account *account, struct cred *cred, const char *name,
 			     mode_t mode, bool sealable, struct file **out);
 
+// For a regular file of a tmpfs whose disk is kept. After the first, all its data goes at once to
+// the disk's file of that number, which outlasts it unless the last is called.
+void tmpfs_number_data_file(struct inode *inode, uint64_t number);
+// Gives an empty one the size and times of `attr`, or if it `was_written` those of its data file.
+MUST_USE long tmpfs_restore(struct inode *inode, const struct attr *attr, bool was_written);
+MUST_USE long tmpfs_flush(struct inode *inode);
+MUST_USE long tmpfs_remove_data_file(struct inode *inode);
+
 // Of every regular file whose data is in a tmpfs.
 extern const struct file_ops tmpfs_file_ops;
 

@@ -17,6 +17,7 @@
 #include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
 #include "runtime/do/image.h"
+#include "runtime/do/kept_state.h"
 #include "runtime/do/layers.h"
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/named.h"
@@ -71,7 +72,9 @@ static long plan(struct run *run)
 
 static long find_disk(struct run *run)
 {
-	const struct do_options *o = &run->options;
+	struct do_options *o = &run->options;
+	if (o->state)
+		return kept_state_claim(o->state, &o->view, &run->disk_path);
 	if (o->disk_parent)
 		return disk_directory_in("--disk-dir", o->disk_parent, &run->disk_path);
 	run->disk_path = disk_directory_default();
@@ -101,7 +104,7 @@ static long prepare(struct run *run)
 		TRY(view_protect(&o->view, lasting_printf("%s/..", state_path(o->name))));
 	}
 	TRY(find_disk(run));
-	if (run->disk_path)
+	if (run->disk_path && !o->state)
 		TRY(view_protect(&o->view, run->disk_path));
 	if (o->profile)
 		profile_enable();
@@ -122,6 +125,7 @@ static long create_container(struct run *run)
 		TRY(decoys_describe(&o->view, &container));
 	view_describe(&o->view, &container, &gofer);
 	gofer.disk_path = run->disk_path;
+	gofer.disk_is_kept = container.disk_is_kept = o->state;
 	container.has_disk = run->disk_path;
 	container.disk_limit = o->disk_limit;
 	layers_describe(run->layers, o->layer_count, &container, &gofer);

@@ -59,8 +59,9 @@ long dropped_count(struct stand_in *stand_in, const struct do_options *options,
 	struct dropped found = { 0 };
 	bool has_removed = writes_to_host(view) && TRY(ask(stand_in, RPC_COUNT_REMOVALS, ""));
 	long copies = has_removed ? TRY(ask(stand_in, RPC_COUNT_CHANGES, COPIES_DIRECTORY)) : 0;
-	if (options->keep) {
-		*out = (struct dropped){ .copies = copies };
+	if (options->keep || options->state) {
+		*out = (struct dropped){ .copies = copies,
+					 .needs_saving = copies && !options->keep };
 		return 0;
 	}
 	TRY(count_under(stand_in, view, host_cwd, &found));

@@ -36,6 +36,7 @@ enum {
 	FLAG_TIMEOUT,
 	FLAG_NAME,
 	FLAG_KEEP,
+	FLAG_STATE,
 	FLAG_LAYER,
 	FLAG_REPORT,
 	FLAG_PROFILE,
@@ -64,6 +65,7 @@ static const struct option flags[] = {
 	{ "pids", required_argument, NULL, FLAG_PIDS },
 	{ "timeout", required_argument, NULL, FLAG_TIMEOUT },
 	{ "name", required_argument, NULL, FLAG_NAME },
+	{ "state", required_argument, NULL, FLAG_STATE },
 	{ "keep", required_argument, NULL, FLAG_KEEP },
 	{ "layer", required_argument, NULL, FLAG_LAYER },
 	{ "report", required_argument, NULL, FLAG_REPORT },
@@ -220,6 +222,9 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 	case FLAG_NAME:
 		o->name = value;
 		break;
+	case FLAG_STATE:
+		o->state = value;
+		break;
 	case FLAG_KEEP:
 		o->keep = value;
 		break;
@@ -282,6 +287,9 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 		usage_error("do needs a command to run");
 	process->argv = argv + optind;
 	check_container_flags(o);
+	if (o->state && o->disk_parent)
+		usage_error("--disk-dir contradicts --state, whose directory holds all that is "
+			    "written");
 	TRY(view_apply_flags(&o->view, process->cwd));
 	if (o->image_name)
 		TRY(image_apply(o));

@@ -13,7 +13,7 @@ struct do_options {
 	struct net_policy network;
 	struct caps caps;
 	const char *cwd, *user, *name, *keep, *report;
-	const char *disk_parent;
+	const char *disk_parent, *state;
 	uint64_t disk_limit; // bytes, or 0
 	const char *image_name;
 	char *entrypoint;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "fs/disk/disk.h"
+#include "fs/changelog/changelog.h"
 #include "fs/goferfs/client.h"
 #include "net/core/settings.h"
 #include "net/link/relay.h"
@@ -55,6 +55,10 @@ void container_put(struct container *container)
 		return;
 	if (container->fork_server)
 		fork_server_close(container->fork_server);
+	if (container->log) {
+		changelog_abandon(container->log);
+		changelog_put(MOVE(container->log));
+	}
 	fs_context_putp(&container->fs);
 	namespaces_putp(&container->ns);
 	stack_free(&container->layers);

@@ -20,6 +20,7 @@ struct container {
 	struct gofer_client *gofer;
 	struct disk *disk; // NULL if all that it writes is held in memory
 	struct stack layers;
+	struct changelog *log; // only while its mounts are made, and if its disk is kept
 	struct pid_ns *pids;
 	struct inode *host_root; // the gofer's side of its root
 

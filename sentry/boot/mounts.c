@@ -4,10 +4,11 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "fs/changelog/changelog.h"
 #include "fs/dev/dev.h"
 #include "fs/goferfs/goferfs.h"
 #include "fs/index/indexfs.h"
-#include "fs/overlay/overlay.h"
+#include "fs/overlay/changes.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/path.h"
 #include "sentry/boot/copy.h"
@@ -183,10 +184,27 @@ static long make_filesystem(const struct builder *b, const struct mount_spec *sp
 	return -ENODEV;
 }
 
+static long explain_state(long result)
+{
+	if (result == -EBADMSG)
+		log_error("--state: its files are damaged; remove the directory to start afresh");
+	else if (result == -EPROTO)
+		log_error("--state: another version of picket made it");
+	else if (result == -EBUSY)
+		log_error("--state: another sandbox is using it");
+	else if (result == -ENOMEM)
+		log_error("--state: the names of its files need more --memory");
+	else if (result != -ENOTCONN)
+		log_failure(result, "--state");
+	return result;
+}
+
 static long make_mount(const struct builder *b, const struct mount_spec *spec, struct mount **out)
 {
 	OWNED(inode) root = NULL;
 	TRY(make_filesystem(b, spec, &root));
+	if (b->container->log && overlay_holds(root))
+		TRY(explain_state(overlay_restore(root, b->container->log, spec->destination)));
 	if (!spec->host && strcmp(spec->destination, "/dev") == 0)
 		TRY(dev_populate(root));
 	return mount_new(root, root->fs->ops->name, spec->flags, out);
@@ -289,6 +307,8 @@ static long cover_with_text(const struct builder *b, const char *path, const cha
 long mounts_make_root(struct container *container, const struct container_spec *spec,
 		      struct mount_ns **out)
 {
+	if (spec->disk_is_kept && container->disk)
+		TRY(explain_state(changelog_open(container->disk, &container->log)));
 	struct mount_spec writable_root = spec->mounts[0]; // until the mount points are made
 	writable_root.flags &= ~MS_RDONLY;
 	OWNED(mount) root = NULL;
@@ -326,6 +346,9 @@ long mounts_add_all(struct container *container, const struct container_spec *sp
 				"cannot provide /etc/hosts"));
 	TRY(cover_each(&b, spec->read_only_paths, make_read_only));
 	TRY(cover_each(&b, spec->masked_paths, mask));
+	OWNED(changelog) log = MOVE(container->log);
+	if (log)
+		changelog_start(log);
 	return explain(mount_set_flags(container->ns->mount->root, spec->mounts[0].flags),
 		       &spec->mounts[0]);
 }

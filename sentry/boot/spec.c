@@ -119,6 +119,7 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(code_id_map(bytes, &spec->gids));
 	TRY(CODE(bytes, spec->limits));
 	TRY(CODE(bytes, spec->has_disk));
+	TRY(CODE(bytes, spec->disk_is_kept));
 	TRY(CODE(bytes, spec->disk_limit));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));

@@ -74,6 +74,7 @@ struct container_spec {
 	struct id_map_spec uids, gids; // of a new user namespace; empty if it has none
 	struct limits limits; // the one on memory also bounds what the Sentry keeps on its behalf
 	bool has_disk;	      // its gofer has a directory for fs/disk
+	bool disk_is_kept;    // then its overlays start as the last run left them
 	uint64_t disk_limit;  // bytes; 0 for all that the host has, but a reserve
 	const char *host_name, *domain_name;
 	enum relay_kind relay;

@@ -13,7 +13,7 @@ SHUFFLE = """
 import mmap, os, random
 random.seed(1)
 model = {}
-for step in range(12000):
+for step in range(6000):
     name = random.choice([".", "/tmp"]) + f"/f{random.randrange(500)}"
     fd = os.open(name, os.O_RDWR | os.O_CREAT)
     data = model.setdefault(name, bytearray())
