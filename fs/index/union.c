@@ -289,11 +289,18 @@ static long united_listxattr(struct inode *inode, char *names, size_t size)
 	return inode_listxattr(holder, names, size);
 }
 
+static struct inode *united_lower_for_locks(struct inode *inode)
+{
+	GUARD(&inode->lock);
+	return parts_of(inode)->base ? inode_get(parts_of(inode)->base) : NULL;
+}
+
 static const struct inode_ops united_ops = {
 	.lookup = united_lookup,
 	.open = united_open,
 	.getxattr = united_getxattr,
 	.listxattr = united_listxattr,
+	.lower_for_locks = united_lower_for_locks,
 	.release = united_release,
 };
 

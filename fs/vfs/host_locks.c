@@ -40,8 +40,11 @@ static long host_side_find(struct file *file, struct host_side *out)
 {
 	struct inode *inode = file->inode;
 	out->only_reads = inode->ops->lower_for_locks;
-	OWNED(inode)
-	source = out->only_reads ? inode->ops->lower_for_locks(inode) : inode_get(inode);
+	OWNED(inode) source = inode_get(inode);
+	while (source && source->ops->lower_for_locks) {
+		OWNED(inode) above = source;
+		source = above->ops->lower_for_locks(above);
+	}
 	if (source && inode_is_dir(source) && source->ops->flock)
 		out->directory = MOVE(source);
 	if (!source || inode_type(source) != S_IFREG)

@@ -150,7 +150,8 @@ struct inode_ops {
 			 int flags);
 	long (*listxattr)(struct inode *inode, char *names, size_t size);
 
-	// For an overlay: the file whose contents it still shows, with a reference, or NULL.
+	// For an overlay or a union: the file whose contents it still shows, with a reference, or
+	// NULL.
 	struct inode *(*lower_for_locks)(struct inode *inode);
 	// For a directory of the host's: repeats a flock there, without waiting. `holder` is a
 	// number that stands for one lock until F_UNLCK.

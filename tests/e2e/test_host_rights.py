@@ -115,6 +115,23 @@ class Capabilities(RootTest):
         self.assertEqual(container.run().stdout, "CapEff:\t0000000000000400\n")
         self.assertEqual(os.getxattr(container.root / "bin/busybox", CAPABILITY), NET_BIND_SERVICE)
 
+    def test_in_a_user_namespace_they_and_lists_hold_its_ids(self):
+        container = self.container(f"""
+        import os
+        for name, value in (("{CAPABILITY}", {NET_BIND_SERVICE}), ("{ACCESS}", {acl(1000, 5)})):
+            os.setxattr("/bin/busybox", name, value)
+            assert os.getxattr("/bin/busybox", name) == value{self.RUN}""")
+        ids = [{"containerID": 0, "hostID": 200000, "size": 2000}]
+        container.linux |= {"uidMappings": ids, "gidMappings": ids}
+        container.linux["namespaces"].append({"type": "user"})
+        program = container.root / "bin/busybox"
+        for path in (container.root, program):
+            os.chown(path, 200000, 200000)
+        self.assertEqual(container.run().stdout, "CapEff:\t0000000000000400\n")
+        in_namespace = struct.pack("<6I", 0x03000001, 1 << 10, 0, 0, 0, 200000)
+        self.assertEqual(os.getxattr(program, CAPABILITY), in_namespace)
+        self.assertEqual(os.getxattr(program, ACCESS), acl(201000, 5))
+
     def test_picket_do_gives_none_to_a_host_file(self):
         file = self.make_file(self.dir / "f", "")
         script = f"import os; os.setxattr('f', '{CAPABILITY}', {NET_BIND_SERVICE})"

@@ -120,6 +120,12 @@ class Locks(SharingTest):
         self.step(guest)
         self.assertTrue(is_free(file, fcntl.LOCK_EX))
 
+    def test_a_directory_that_a_layer_adds_to_is_still_the_hosts(self):
+        layer = self.make_dir() / "layer"
+        self.output("touch", "new", flags=["--keep", layer])
+        self.start_script("exec 3<.; flock 3 && echo ready; read", flags=["--layer", layer])
+        self.assertFalse(is_free(self.dir, fcntl.LOCK_EX))
+
     def test_sqlite_in_the_working_directory_and_on_the_host_wait_for_each_other(self):
         ours = sqlite3.connect(self.make_file(self.dir / "db", ""), 0, isolation_level=None)
         self.addCleanup(ours.close)

@@ -309,7 +309,7 @@ static void procfs_is_not_served(void **state)
 static void attributes_that_the_host_acts_on_are_not_served(void **state)
 {
 	static const char *const names[] = { "security.capability", "trusted.x", "system.nfs4_acl",
-					     "user.picket.owner" };
+					     "user.picket.owner", "user.picket.device" };
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		assert_int_equal(CALL(GOFER_XATTR_SET, SINGLE, .other = names[i]), -EOPNOTSUPP);
 	if (setxattr("single", "user.picket.owner", "1 2 3", 5, 0) < 0)
