@@ -51,7 +51,7 @@ enum gofer_op {
 	GOFER_XATTR_LIST,   // The names.
 	GOFER_XATTR_REMOVE, // other
 	GOFER_NOTIFIER,	    // The descriptor of the export's inotify instance.
-	GOFER_WATCH,	    // The result is a watch in that instance.
+	GOFER_WATCH,	    // The result is a watch in that instance. flags: IN_EXCL_UNLINK.
 	GOFER_UNWATCH,	    // number (the watch)
 	GOFER_REOPEN_MEMFD, // Given a memfd, a read-only descriptor for it.
 	GOFER_RESIDENT,	    // Given a pidfd, a struct gofer_resident.

@@ -70,7 +70,8 @@ long serve_watch(struct exchange *x)
 		return -EOPNOTSUPP;
 	if (S_ISDIR(file.status.stx_mode))
 		handles_hurry();
-	return HOST(inotify_add_watch(notifier, link_to(file.fd).path, CHANGES));
+	return HOST(inotify_add_watch(notifier, link_to(file.fd).path,
+				      CHANGES | (x->request.flags & IN_EXCL_UNLINK)));
 }
 
 long serve_unwatch(struct exchange *x)

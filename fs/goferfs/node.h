@@ -125,6 +125,7 @@ struct node {
 	struct list_node idle_node; // while its one descriptor is only a cache
 	struct list_node written_node;
 	struct tree_node watch_node;
+	bool watch_excludes_unlinked; // under notifier.changing
 };
 
 // Most nodes are files, which need none of this.

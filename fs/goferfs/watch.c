@@ -101,16 +101,18 @@ void notifier_stop(struct notifier *notifier)
 }
 
 // If the host refuses, the guest still hears of its own changes.
-static long start_watching(struct node *node)
+static long start_watching(struct node *node, uint32_t flags)
 {
 	struct goferfs *fs = goferfs_of(node);
 	TRY(notifier_start(fs));
-	long watch = TRY(node_call(node, &(struct gofer_request){ .op = GOFER_WATCH }, NULL));
+	long watch = TRY(node_call(
+		node, &(struct gofer_request){ .op = GOFER_WATCH, .flags = flags }, NULL));
 	node_close_idle(node); // which would put off IN_DELETE_SELF
 	GUARD(&nodes_lock);
 	node_forget_watch_locked(node);
 	tree_insert(&fs->notifier.watched, &node->watch_node, (uint64_t)watch);
 	node->inode.reports_changes = true;
+	node->watch_excludes_unlinked = flags;
 	return 0;
 }
 
@@ -137,8 +139,9 @@ void goferfs_watches_changed(struct inode *inode)
 	}
 	GUARD(&fs->notifier.changing);
 	if (inode_is_watched(inode)) {
-		if (!inode->reports_changes)
-			IGNORE(start_watching(node));
+		bool excludes = inode_excludes_unlinked(inode);
+		if (!inode->reports_changes || excludes != node->watch_excludes_unlinked)
+			IGNORE(start_watching(node, excludes ? IN_EXCL_UNLINK : 0));
 		return;
 	}
 	struct gofer_request request = { GOFER_UNWATCH, fs->export, .number = leave_watch(node) };

@@ -1,7 +1,20 @@
 // A task's root, working directory and umask.
 #include "fs/vfs/internal.h"
+#include "fs/vfs/notify.h"
 
 struct list fs_contexts;
+
+static struct path place_get(const struct path *path)
+{
+	notify_hold(path_inode(path));
+	return path_get(path);
+}
+
+static void place_put(struct path *place)
+{
+	notify_drop_hold(path_inode(place));
+	path_put(place);
+}
 
 static struct fs_context *context_new_locked(struct account *account, const struct path *root,
 					     const struct path *cwd, mode_t umask)
@@ -11,8 +24,8 @@ static struct fs_context *context_new_locked(struct account *account, const stru
 		return NULL;
 	ref_init(&fs->ref);
 	fs->umask = umask;
-	fs->root = path_get(root);
-	fs->cwd = path_get(cwd);
+	fs->root = place_get(root);
+	fs->cwd = place_get(cwd);
 	list_append(&fs_contexts, &fs->node);
 	return fs;
 }
@@ -36,8 +49,8 @@ void fs_context_put(struct fs_context *fs)
 	mutex_lock(&dcache_lock);
 	list_remove(&fs_contexts, &fs->node);
 	mutex_unlock(&dcache_lock);
-	path_put(&fs->root);
-	path_put(&fs->cwd);
+	place_put(&fs->root);
+	place_put(&fs->cwd);
 	mem_free(fs);
 }
 
@@ -55,10 +68,10 @@ struct path fs_context_cwd(struct fs_context *fs)
 
 static void place_set(struct path *place, const struct path *path)
 {
-	OWNED_PATH(old);
+	CLEANUP(place_put) struct path old = { NULL };
 	GUARD(&dcache_lock);
 	old = *place;
-	*place = path_get(path);
+	*place = place_get(path);
 }
 
 void fs_context_set_root(struct fs_context *fs, const struct path *root)

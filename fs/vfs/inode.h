@@ -181,6 +181,7 @@ struct inode {
 	_Atomic uint32_t acl_hints;	// 0 if it is known to have no access control list
 	_Atomic int writers;	// files open for writing, or minus the programs that run from it
 	_Atomic int readers;	// files open only for reading
+	_Atomic long holders;	// all files, working directories and roots; see notify_hold
 	void *endpoint;		// a FIFO's pipe or a bound socket: weak, and under its owner's lock
 	void **shared_endpoint; // in its place, if other filesystems may show the same host file
 	struct inode_locks *_Atomic locks;

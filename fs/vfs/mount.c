@@ -453,6 +453,8 @@ static void replace_root_locked(struct path *place, const struct path *old, cons
 	if (!path_equal(place, old))
 		return;
 	CHECK(!ref_put(&old->mount->ref) && !ref_put(&old->dentry->ref));
+	path_inode(old)->holders--;
+	notify_hold(path_inode(new));
 	*place = path_get(new);
 }
 

@@ -5,7 +5,7 @@
 
 struct inode_watches {
 	struct list watches; // of watch.inode_node
-	atomic_bool deleted; // says the host, while the directory is still open here
+	atomic_bool deleted; // says the host, while it is still held here
 };
 
 struct event {
@@ -58,6 +58,16 @@ bool inode_is_watched(const struct inode *inode)
 	return inode->watches && !list_is_empty(&inode->watches->watches);
 }
 
+bool inode_excludes_unlinked(const struct inode *inode)
+{
+	GUARD(&watches_lock);
+	if (inode->watches)
+		LIST_FOR_EACH(watch, &inode->watches->watches, struct watch, inode_node)
+			if (watch->mask & IN_EXCL_UNLINK)
+				return true;
+	return false;
+}
+
 void notify_watches_changed(struct inode *inode)
 {
 	if (inode->ops->watches_changed)
@@ -95,7 +105,8 @@ static void deliver(struct inode *inode, const struct event *event)
 	bool reports_changes = inode->reports_changes;
 	if (unlikely(reports_changes))
 		inode->ops->catch_up(inode);
-	if (likely(!reports_changes) || !(event->mask & NOTIFY_CHANGES) || event->unseen)
+	if (likely(!reports_changes) || !(event->mask & NOTIFY_CHANGES) || event->unseen ||
+	    (event->unlinked && inode_excludes_unlinked(inode)))
 		tell_watches(inode, event);
 }
 
@@ -159,24 +170,36 @@ void notify_opened_file(const struct file *file, uint32_t mask)
 	notify_dentry(file->path.dentry, mask, !is_special || !(mask & (IN_ACCESS | IN_MODIFY)));
 }
 
-// A file is deleted when it has neither a name nor an opener.
+// A file is deleted when it has neither a name nor a holder.
 static void notify_if_deleted(struct inode *inode)
 {
 	struct attr attr;
-	if (inode->readers || inode->writers)
+	if (inode->holders)
 		return;
-	if (inode_is_dir(inode) ? atomic_exchange(&inode->watches->deleted, false) || inode->removed
-				: inode_getattr(inode, false, &attr) < 0 || attr.nlink == 0)
+	if (atomic_exchange(&inode->watches->deleted, false) ||
+	    (inode_is_dir(inode) ? inode->removed
+				 : inode_getattr(inode, false, &attr) < 0 || attr.nlink == 0))
 		notify_inode(inode, IN_DELETE_SELF);
+}
+
+void notify_hold(struct inode *inode)
+{
+	inode->holders++;
+}
+
+void notify_drop_hold(struct inode *inode)
+{
+	if (--inode->holders == 0 && unlikely(inode->watches) && inode_is_watched(inode))
+		notify_if_deleted(inode);
 }
 
 void notify_reported(struct inode *inode, uint32_t mask, uint32_t cookie, const char *name)
 {
-	// The host does not know who has a directory open here, so the last of them reports this.
-	if (mask & IN_DELETE_SELF && inode_is_dir(inode) && inode->watches) {
+	// The host does not know of every holder here, so the last of them reports this.
+	if (mask & IN_DELETE_SELF && inode->watches) {
 		inode->watches->deleted = true;
-		notify_if_deleted(inode);
-		return;
+		if (inode->holders || !atomic_exchange(&inode->watches->deleted, false))
+			return;
 	}
 	tell_watches(inode, &(struct event){ mask, cookie, name });
 }
@@ -225,15 +248,11 @@ void notify_released(struct file *file)
 	struct inode *inode = file->inode;
 	if (likely(!inode->watches))
 		return;
-	{
-		ENDED_WATCHES(ended);
-		GUARD(&watches_lock);
-		struct watch *watch = watch_find_locked(inode, file);
-		if (watch)
-			watch_end_locked(watch, &ended);
-	}
-	if (file->counted)
-		notify_if_deleted(inode);
+	ENDED_WATCHES(ended);
+	GUARD(&watches_lock);
+	struct watch *watch = watch_find_locked(inode, file);
+	if (watch)
+		watch_end_locked(watch, &ended);
 }
 
 void notify_unmounted(struct filesystem *fs)

@@ -41,6 +41,9 @@ void watches_free(struct list *ended);
 #define ENDED_WATCHES(name) CLEANUP(watches_free) struct list name = { NULL, NULL }
 
 bool inode_is_watched(const struct inode *inode);
+// For a filesystem that reports its own changes: whether a watch has IN_EXCL_UNLINK. It must then
+// report nothing that comes through a name that has gone, and the VFS tells the other watches.
+bool inode_excludes_unlinked(const struct inode *inode);
 // After a watch was added, with the lock dropped.
 void notify_watches_changed(struct inode *inode);
 // For a filesystem that reports its own changes. `name` is NULL for the inode itself.
@@ -56,6 +59,9 @@ void notify_opened_file(const struct file *file, uint32_t mask);
 void notify_unlinked(struct inode *inode);
 void notify_renamed(const struct rename *rename);
 void notify_released(struct file *file);
+// IN_DELETE_SELF waits until each hold on the inode is dropped.
+void notify_hold(struct inode *inode);
+void notify_drop_hold(struct inode *inode);
 void notify_unmounted(struct filesystem *fs);
 
 static inline void notify_file(const struct file *file, uint32_t mask)

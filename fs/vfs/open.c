@@ -31,6 +31,7 @@ struct file *file_new(struct account *account, struct cred *cred, const struct p
 	if (path) {
 		file->path = path_get(path);
 		file->inode = file->layer = path_inode(path);
+		notify_hold(file->inode);
 	}
 	if (!(flags & O_PATH)) {
 		file->readable = (flags & O_ACCMODE) == O_RDONLY || (flags & O_ACCMODE) == O_RDWR;
@@ -87,6 +88,8 @@ void file_put(struct file *file)
 	file_uncount(file);
 	if (was_open)
 		notify_released(file);
+	if (file->path.mount)
+		notify_drop_hold(path_inode(&file->path));
 	if (file->owner)
 		file->owner->release(file->owner);
 	if (file->ops->release)

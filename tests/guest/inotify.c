@@ -89,6 +89,83 @@ static void a_directory_is_deleted_when_its_last_opener_goes(void **state)
 	assert_no_more(fd);
 }
 
+static void assert_not_deleted_yet(int fd)
+{
+	sleep_ms(20); // in which the host's own report comes
+	assert_errno(read(fd, (char[64]){ 0 }, 64), EAGAIN);
+}
+
+static void assert_deleted(int fd, long watch)
+{
+	assert_event(fd, watch, IN_DELETE_SELF, NULL);
+	assert_event(fd, watch, IN_IGNORED, NULL);
+	assert_errno(read(fd, (char[64]){ 0 }, 64), EAGAIN);
+}
+
+static void deletion_waits_for_an_o_path_descriptor(void **state)
+{
+	int fd = instance_new();
+	write_file("file", "");
+	write_file("replaced", "");
+	write_file("other", "");
+	assert_ok(mkdir("directory", 0700));
+	assert_ok(mkfifo("fifo", 0600));
+	static const char *const names[] = { "replaced", "file", "directory", "fifo" };
+	for (size_t i = 0; i < 4; i++) {
+		int holder = (int)assert_ok(open(names[i], O_PATH));
+		long watch = assert_ok(inotify_add_watch(fd, names[i], IN_DELETE_SELF));
+		assert_ok(i ? remove(names[i]) : rename("other", names[i]));
+		assert_not_deleted_yet(fd);
+		assert_ok(close(holder));
+		assert_deleted(fd, watch);
+	}
+	assert_no_more(fd);
+}
+
+static void deletion_waits_for_each_working_directory(void **state)
+{
+	int fd = instance_new(), outside = (int)assert_ok(open(".", O_PATH)), ends[2];
+	assert_ok(pipe(ends));
+	for (int has_child = 0; has_child < 2; has_child++) {
+		assert_ok(mkdir("directory", 0700));
+		long watch = assert_ok(inotify_add_watch(fd, "directory", IN_DELETE_SELF));
+		assert_ok(chdir("directory"));
+		pid_t child = has_child ? fork_child() : -1;
+		if (child == 0)
+			_exit(read(ends[0], (char[1]){ 0 }, 1) != 1);
+		assert_ok(unlinkat(outside, "directory", AT_REMOVEDIR));
+		assert_not_deleted_yet(fd);
+		assert_ok(fchdir(outside));
+		if (has_child) {
+			assert_not_deleted_yet(fd);
+			assert_int_equal(write(ends[1], "x", 1), 1);
+			assert_exits(child, 0);
+		}
+		assert_deleted(fd, watch);
+	}
+	assert_no_more(fd);
+	assert_ok(close(outside) | close(ends[0]) | close(ends[1]));
+}
+
+static void a_watch_can_exclude_files_that_were_removed(void **state)
+{
+	int all = instance_new(), linked = instance_new();
+	int file = (int)assert_ok(creat("file", 0600));
+	long watch = assert_ok(inotify_add_watch(all, ".", IN_MODIFY));
+	long excluding = assert_ok(inotify_add_watch(linked, ".", IN_MODIFY | IN_EXCL_UNLINK));
+	assert_int_equal(write(file, "x", 1), 1);
+	assert_event(all, watch, IN_MODIFY, "file");
+	assert_event(linked, excluding, IN_MODIFY, "file");
+	assert_ok(unlink("file"));
+	assert_int_equal(write(file, "x", 1), 1);
+	assert_event(all, watch, IN_MODIFY, "file");
+	assert_no_more(linked);
+	assert_int_equal(write(file, "x", 1), 1);
+	assert_event(all, watch, IN_MODIFY, "file");
+	assert_no_more(all);
+	assert_ok(close(file));
+}
+
 static void a_watch_gets_only_what_it_asks_for(void **state)
 {
 	char small[8];
@@ -167,6 +244,9 @@ int main(void)
 		TEST_ON_EACH_FS(a_directory_reports_the_life_of_its_entries),
 		TEST_ON_EACH_FS(a_file_is_deleted_when_its_last_opener_goes),
 		TEST_ON_EACH_FS(a_directory_is_deleted_when_its_last_opener_goes),
+		TEST_ON_EACH_FS(deletion_waits_for_an_o_path_descriptor),
+		TEST_ON_EACH_FS(deletion_waits_for_each_working_directory),
+		TEST_ON_EACH_FS(a_watch_can_exclude_files_that_were_removed),
 		TEST_ON_EACH_FS(a_watch_gets_only_what_it_asks_for),
 		TEST_ON_EACH_FS(a_directory_does_not_report_what_passes_through_a_fifo),
 		TEST_IN_TMP(a_long_copy_is_reported_once_and_a_failed_one_never),
