@@ -139,8 +139,10 @@ void notify_entry(struct inode *dir, const char *name, const struct inode *subje
 static void notify_dentry(struct dentry *dentry, uint32_t mask, bool tells_directory)
 {
 	struct event event = { .mask = mask | directory_bit(dentry->inode) };
-	// A file's writers share one host descriptor, which only the last of them closes.
-	event.unseen = mask == IN_CLOSE_WRITE && dentry->inode->writers > 1;
+	// A file's writers share one host descriptor, which only the last of them closes. A FIFO
+	// is never opened on the host.
+	event.unseen = mask == IN_CLOSE_WRITE &&
+		       (dentry->inode->writers > 1 || inode_type(dentry->inode) != S_IFREG);
 	char name[ABI_NAME_MAX + 1];
 	OWNED(inode) dir = NULL;
 	{

@@ -194,14 +194,15 @@ static void a_directory_does_not_report_what_passes_through_a_fifo(void **state)
 {
 	assert_ok(mkfifo("fifo", 0600));
 	int fd = instance_new(), fifo = (int)assert_ok(open("fifo", O_RDWR));
-	assert_ok(inotify_add_watch(fd, ".", IN_ACCESS | IN_MODIFY));
+	long outer = assert_ok(inotify_add_watch(fd, ".", IN_ACCESS | IN_MODIFY | IN_CLOSE_WRITE));
 	long watch = assert_ok(inotify_add_watch(fd, "fifo", IN_ACCESS | IN_MODIFY));
 	assert_int_equal(write(fifo, "x", 1), 1);
 	assert_int_equal(read(fifo, (char[1]){ 0 }, 1), 1);
 	assert_event(fd, watch, IN_MODIFY, NULL);
 	assert_event(fd, watch, IN_ACCESS, NULL);
-	assert_no_more(fd);
 	assert_ok(close(fifo));
+	assert_event(fd, outer, IN_CLOSE_WRITE, "fifo");
+	assert_no_more(fd);
 }
 
 static void a_long_copy_is_reported_once_and_a_failed_one_never(void **state)
