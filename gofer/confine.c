@@ -98,7 +98,6 @@ static long clone_export(const struct gofer_config *config, const struct gofer_e
 	return log_failure(result, "cannot share %s", export->host_path);
 }
 
-// It is attached nowhere, so no path leads to it or out of it.
 static long clone_disk(const char *path, hostfd *out)
 {
 	struct open_how how = { O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS };
@@ -316,6 +315,8 @@ static long replace_root(const struct gofer_config *config, const struct proc_mo
 	OWNED_FD root = HOSTFD_NONE;
 	TRY(make_new_root(&root));
 	TRY(attach_proc(proc, root));
+	if (config->disk_path)
+		TRY(attach(server.disk, root, ".disk"));
 	for (size_t i = config->export_count; i-- > 0;) {
 		char number[24];
 		snprintf(number, sizeof number, ".%zu", i);

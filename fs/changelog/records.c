@@ -159,9 +159,9 @@ static bool makes_sense(const struct file_record *file)
 	    is_root != (has_origin && !file->origin[0]))
 		return false;
 	if (S_ISREG(mode))
-		return !is_root && (has_data || has_origin);
-	if (has_data || file->flags & RECORD_IS_WRITTEN || is_root)
-		return !has_data && !(file->flags & RECORD_IS_WRITTEN) && S_ISDIR(mode);
+		return has_data || has_origin;
+	if (has_data || file->flags & RECORD_IS_WRITTEN || (is_root && !S_ISDIR(mode)))
+		return false;
 	if (S_ISLNK(mode))
 		return has_origin || file->target[0];
 	return S_ISDIR(mode) || S_ISFIFO(mode) || S_ISSOCK(mode) || S_ISCHR(mode) || S_ISBLK(mode);

@@ -164,8 +164,8 @@ static long restore_name(struct overlay *overlay, const struct name_record *name
 		return 0;
 	if (!inode_is_dir(dir->inode))
 		return -EBADMSG;
-	if (file && inode_is_dir(file->inode) &&
-	    (file->is_named || file->inode == &overlay->root->inode))
+	if (file &&
+	    (file->inode == &overlay->root->inode || (file->is_named && inode_is_dir(file->inode))))
 		return -EBADMSG;
 	if (file)
 		file->is_named = true;
@@ -215,6 +215,7 @@ long overlay_restore(struct inode *root, struct changelog *log, const char *moun
 	LIST_FOR_EACH(record, &log->restored.files, struct record, node) {
 		const struct file_record *file = &record->file;
 		if (file->id == file->root && !record->inode &&
+		    (file->attr.mode & S_IFMT) == inode_type(root) &&
 		    strcmp(file->target, mount_point) == 0) {
 			top->recorded.id = file->id;
 			return restore_all(overlay, file->id);

@@ -123,6 +123,14 @@ os.setxattr("there", "user.k", b"v")'""")
         self.assertEqual(self.kept(script, "--disk=4M"), "1\tsecond\n")
         self.kept("rm first [0-9]*; head -c 2M /dev/zero >third", "--disk=4M")
 
+    def test_changes_to_a_layer_and_to_a_single_file_are_kept(self):
+        layer, single = self.state.parent / "layer", self.state.parent / "single"
+        self.shell("mkdir ~/d; echo a >~/d/a; echo b >~/d/b", flags=[*HOME, f"--keep={layer}"])
+        self.flags += [f"--layer={layer}", f"--cow={self.make_file(single, 'one')}"]
+        self.kept(f"echo more >>~/d/a; mv ~/d ~/e; echo two >>{single}")
+        self.assertEqual(self.kept(f"ls ~; cat ~/e/* {single}"), "e\na\nmore\nb\nonetwo\n")
+        self.assertEqual(single.read_text(), "one")
+
     def test_a_report_has_only_its_own_runs_changes(self):
         self.kept("echo 1 >a; echo 1 >b; echo 1 >>changed")
         self.kept("echo 2 >>b", f"--report={self.state.parent}/report")
