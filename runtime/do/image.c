@@ -51,10 +51,17 @@ long image_apply(struct do_options *o)
 	return -EINVAL;
 }
 
+// Docker lets either half be empty, as a build leaves it when a variable is unset.
+static const char *own_user(struct facts config)
+{
+	const char *text = facts_get(config, "user"), *colon = strchrnul(text, ':');
+	int len = (int)(*colon && !colon[1] ? (size_t)(colon - text) : strlen(text));
+	return lasting_printf("%s%.*s", colon == text ? "0" : "", len, text);
+}
+
 struct identity image_user(const struct do_options *o)
 {
-	const char *root = o->image.held.path, *own = facts_get(o->image.config, "user");
-	const char *text = o->user ?: *own ? own : "0";
+	const char *root = o->image.held.path, *text = o->user ?: own_user(o->image.config);
 	struct identity who =
 		accounts_parse_user(root, o->user ? "--user" : "the image's user", text);
 	if (!who.has_gid)

@@ -192,6 +192,7 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 		break;
 	case FLAG_IMAGE:
 		o->image_name = value;
+		o->view.has_image = true;
 		break;
 	case FLAG_ENTRYPOINT:
 		o->entrypoint = value;

@@ -205,7 +205,6 @@ void view_set_image(struct view *view, const char *directory, const char *cwd)
 	struct place root = place_of_overlay(directory, "/");
 	root.mount.is_unpacked = true;
 	view_set_place(view, root);
-	view->has_image = true;
 	add_own_name(view, (struct name_spec){ "/tmp", .mode = 01777 });
 	add_own_name(view, (struct name_spec){ cwd, .mode = 0755 });
 }

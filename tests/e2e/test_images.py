@@ -41,8 +41,10 @@ class Running(WithImages):
 
     def test_the_user_is_the_images_and_the_flag_wins(self):
         users = {"": "0 0", "app": "70 71 72", "70": "70 71 72", "app:extra": "70 72"}
+        script = ("sh", "-c", "echo $(id -u) $(id -G)")
+        for user, expected in {"app:": "70 71 72\n", ":staff": "0 71\n"}.items():
+            self.assertEqual(self.run_image(self.image(User=user), *script), expected)
         for user, expected in (users | {"5": "5 0", "5:6": "5 6"}).items():
-            script = ("sh", "-c", "echo $(id -u) $(id -G)")
             self.assertEqual(self.run_image(self.image(User=user), *script), expected + "\n")
             seen = self.run_image(self.image(User="9"), *script, flags=["-u", user or "root"])
             self.assertEqual(seen, expected + "\n")
@@ -85,6 +87,12 @@ class Running(WithImages):
         flags = ["--ro", f"{self.make_file(self.dir / 'hosts', 'own')}:/etc/hosts"]
         self.assertEqual(self.run_image(self.image(), "cat", "/etc/hosts", flags=flags), "own")
         self.run_image(self.image(User="app"), "sh", "-c", "echo >/tmp/new")
+
+    def test_a_tmpfs_follows_no_symlink_of_the_hosts(self):
+        link = self.make_dir() / "link"
+        link.symlink_to(self.dir)
+        mounts = self.run_image(self.image(), "cat", "/proc/mounts", flags=["--tmpfs", link])
+        self.assertIn(f" {link} tmpfs ", mounts)
 
     def test_flags_that_contradict_it_are_refused(self):
         for flags in (["--rootfs", "."], ["--ro", "/"]):
