@@ -18,6 +18,7 @@
 #include "runtime/do/explain.h"
 #include "runtime/do/image.h"
 #include "runtime/do/kept_state.h"
+#include "runtime/do/layer_index.h"
 #include "runtime/do/layers.h"
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/named.h"
@@ -55,6 +56,7 @@ static long plan(struct run *run)
 	const char *stores = store_top();
 	if (stores)
 		TRY(view_protect_all(&o->view, stores));
+	TRY(view_protect_all(&o->view, layer_index_fallback()));
 	explain_withheld_home(o);
 	if (o->cwd) {
 		TRY(explain_hidden_directory(o, o->cwd));

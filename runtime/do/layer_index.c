@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "runtime/store/store.h"
+#include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
 
 #define KIND "layers-v1"
@@ -21,17 +22,22 @@ static bool make_own(const char *path)
 	       !(status.st_mode & (S_IWGRP | S_IWOTH)) && access(path, W_OK) == 0;
 }
 
+const char *layer_index_fallback(void)
+{
+	return lasting_printf("%s/picket-" KIND "-%u", realpath("/var/tmp", NULL) ?: "/tmp",
+			      geteuid());
+}
+
 // A layer needs no home: a service or a CI job often has none that it can write.
-static long choose_store(struct view *view, struct store *out)
+static long choose_store(struct store *out)
 {
 	const char *top = store_top();
 	out->path = lasting_printf("%s/" KIND, top ?: "");
 	if (top && make_own(out->path))
 		return 0;
-	out->path = lasting_printf("%s/picket-" KIND "-%u", realpath("/var/tmp", NULL) ?: "/tmp",
-				   geteuid());
+	out->path = layer_index_fallback();
 	if (make_own(out->path))
-		return view_protect_all(view, out->path);
+		return 0;
 	log_error("there is no place to unpack a layer: set XDG_DATA_HOME to a directory of yours");
 	return -EACCES;
 }
@@ -88,12 +94,11 @@ static long unpack_once(const struct store *store, const struct archive *archive
 	return result;
 }
 
-long layer_index_get(const struct archive *archive, const char *path, struct view *view,
-		     const char **out)
+long layer_index_get(const struct archive *archive, const char *path, const char **out)
 {
 	struct store store;
 	struct stat status;
-	TRY(choose_store(view, &store));
+	TRY(choose_store(&store));
 	TRY(log_failure(HOST(fstat(archive->file.raw, &status)), "%s", path));
 	struct store_name name = { path, .stamp = stamp_of(&status) };
 	const char *key = lasting_printf("%s %s", name.stamp, path);

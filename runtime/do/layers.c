@@ -72,7 +72,7 @@ long layer_open(const char *directory, struct view *view, struct layer *out)
 	}
 	TRY(view_protect(view, directory));
 	return layer_index_get(&(struct archive){ out->name, file, .length = size },
-			       lasting_printf("%s/" ARCHIVE, real), view, &out->unpacked);
+			       lasting_printf("%s/" ARCHIVE, real), &out->unpacked);
 }
 
 void layers_describe(const struct layer *layers, size_t count, struct container_spec *container,

@@ -36,7 +36,7 @@ struct view {
 	struct path_flag flags[VIEW_PATHS_MAX];
 	const char *homes[VIEW_HOMES_MAX + 1]; // the caller's, and the one that it works in
 	bool writes_git;		       // --rw-git
-	bool has_image; // --image
+	bool has_image;			       // --image
 	bool has_layers; // then all that is not temporary lies on an overlay, to be recorded
 };
 

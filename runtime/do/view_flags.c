@@ -130,7 +130,8 @@ static long add_tmpfs(struct view *view, const char *path)
 	long type = found < 0 ? 0 : TRY(type_on_host("--tmpfs", path, real));
 	if (type && !S_ISDIR(type))
 		return refuse_path("--tmpfs", path, "not a directory; --hide takes a file");
-	// A new name, or an image's, need not follow the host's symlinks, which the guest may not see.
+	// A new name, or an image's, need not follow the host's symlinks, which the guest may not
+	// see.
 	bool is_hosts = type && (!view->has_image || view_is_given(view, real));
 	bool is_real = is_hosts || path[0] != '/' || strcmp(real, path_as_name(path)) == 0;
 	view_set_place(view,

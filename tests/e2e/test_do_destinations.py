@@ -139,6 +139,13 @@ class Destinations(WithTrees):
         result = self.do("true", flags=["--rw", self.data / "picket/store/in"], **options)
         self.assertIn("could then change picket's store", result.stderr)
 
+    def test_so_is_the_store_that_layers_fall_back_on(self):
+        store = f"/var/tmp/picket-layers-v1-{self.uid}"
+        script = f"mkdir {store} && rmdir {store} || {{ mkdir {store}/x && rmdir {store}/x; }}"
+        result = self.do("sh", "-c", script, flags=["--rw", "/var/tmp"])
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("Read-only file system", result.stderr)
+
 
 class DestinationsAsUser(AsOrdinaryUser, Destinations):
     pass
