@@ -9,9 +9,15 @@
 enum { RESERVE_SHARE = 20, RESERVE_PAGES_MAX = (1 << 30) / ABI_PAGE };
 // Others fill the host's disk too, so what we learnt of it holds for only this much.
 enum { CREDIT_PAGES = (8 << 20) / ABI_PAGE };
-enum { OPEN_FILES_MAX = 128 };
 // About what the host's kernel needs to keep a file open.
 enum { HOST_FILE_COST = 2048 };
+
+static size_t open_files_max = 64;
+
+void disk_allow_descriptors(size_t count)
+{
+	open_files_max = MAX(count / 2, 1UL);
+}
 
 struct disk *disk_new(struct account *account, struct gofer_client *gofer, uint64_t limit)
 {
@@ -112,7 +118,7 @@ static long keep_descriptor(struct disk_file *file, bool writable, hostfd fd,
 	if (file->open_node.linked)
 		return 0;
 	list_append(&disk->open, &file->open_node);
-	if (++disk->open_count > OPEN_FILES_MAX)
+	if (++disk->open_count > open_files_max)
 		take_descriptors_locked(LIST_FIRST_ITEM(&disk->open, struct disk_file, open_node),
 					closed);
 	return 0;

@@ -52,6 +52,9 @@ struct disk {
 };
 DECLARE_REF(disk)
 
+// How many the Sentry may hold for the files of each disk. Call it before there are threads.
+void disk_allow_descriptors(size_t count);
+
 // With a `limit` of 0 bytes, it takes all that the host has but a reserve. Makes no request.
 struct disk *disk_new(struct account *account, struct gofer_client *gofer, uint64_t limit);
 

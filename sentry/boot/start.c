@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/poller.h"
+#include "fs/disk/disk.h"
 #include "fs/goferfs/goferfs.h"
 #include "fs/host/host.h"
 #include "fs/host/ring.h"
@@ -21,6 +22,7 @@ static void grow_descriptor_table(void)
 	hostfd high = { fcntl(STDERR_FILENO, F_DUPFD, count - 1) };
 	hostfd_close(&high);
 	goferfs_allow_descriptors((size_t)count / 2);
+	disk_allow_descriptors((size_t)count / 8);
 }
 
 // In the order that platform/start.h gives.
