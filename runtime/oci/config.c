@@ -83,17 +83,13 @@ static void read_user_namespace(struct field linux_part, struct container_spec *
 	}
 }
 
-// A kind that is left out stands for the host's namespace.
-static void check_not_the_hosts(struct field list, unsigned listed, bool is_podmans)
+// A kind that is left out stands for the host's namespace. A private one only shows less.
+static void warn_of_the_hosts(unsigned listed)
 {
+	if (!(listed & CLONE_NEWPID))
+		log_warning("the host's pid namespace is never shared: the container has its own");
 	if (!(listed & CLONE_NEWIPC))
-		field_refuse(list, "has no ipc namespace, but the host's is never shared");
-	if (listed & CLONE_NEWPID)
-		return;
-	// Rootless `podman cp` works only on such a container.
-	if (!is_podmans || !is_rootless())
-		field_refuse(list, "has no pid namespace, but the host's is never shared");
-	log_warning("the host's pid namespace is never shared: the container has its own");
+		log_warning("the host's ipc namespace is never shared: the container has its own");
 }
 
 static void read_namespaces(struct field linux_part, struct oci_config *config)
@@ -138,7 +134,7 @@ static void read_namespaces(struct field linux_part, struct oci_config *config)
 		field_refuse(list, "has no user namespace, which linux.uidMappings needs");
 	if (joining.kinds && !(config->network && *config->network))
 		field_refuse(list, "shares namespaces with a container, but not its network");
-	check_not_the_hosts(list, listed_kinds, config->is_podmans);
+	warn_of_the_hosts(listed_kinds);
 	if (joining.with.id && rules_refuse_beside(joining.with.stand_in.pid) < 0)
 		exit(EXIT_PICKET_FAILED);
 	config->joins = joining.with.id;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "base/log.h"
 #include "runtime/support/lasting.h"
 #include "sentry/syscall/table.h"
 
@@ -113,16 +114,20 @@ static long export_code(scmp_filter_ctx context, struct sock_filter *code, size_
 }
 
 // A profile binds every thread, as the first flag asks. The second only lets a kernel do without a
-// mitigation.
+// mitigation, and the third concerns only SCMP_ACT_NOTIFY.
 static void check_flags(struct field list)
 {
 	static const struct named flags[] = {
 		{ "SECCOMP_FILTER_FLAG_TSYNC" },
 		{ "SECCOMP_FILTER_FLAG_SPEC_ALLOW" },
+		{ "SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV" },
+		{ "SECCOMP_FILTER_FLAG_LOG", true },
 		{ 0 },
 	};
 	for (size_t i = 0; i < field_count(list); i++)
-		read_named(field_item(list, i), flags);
+		if (read_named(field_item(list, i), flags))
+			log_warning("SECCOMP_FILTER_FLAG_LOG is not applied; --debug logs what a "
+				    "profile denies");
 }
 
 void oci_seccomp_compile(struct field profile, struct process_spec *process)

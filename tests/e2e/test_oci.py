@@ -251,6 +251,16 @@ class Config(EngineTest):
         for name in ("process.apparmorProfile", "process.selinuxLabel", "linux.mountLabel"):
             self.assertIn(f"{name} is not applied", log.read_text())
 
+    def test_the_hosts_pids_and_ipc_become_private_ones_and_the_log_says_so(self):
+        container, log = Container(self, "echo $$"), self.dir / "log"
+        container.linux["namespaces"] = [{"type": "mount"}, {"type": "network"}]
+        flags = ["SECCOMP_FILTER_FLAG_LOG"]
+        container.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW", "flags": flags}
+        result = self.picket("--log", log, "run", container.save(), container.id)
+        self.assertEqual(result.stdout, "1\n")
+        for words in ("host's pid namespace", "host's ipc namespace", "FLAG_LOG is not applied"):
+            self.assertIn(words, log.read_text())
+
     def test_a_sentry_inherits_nothing_of_other_containers(self):
         stranger = Container(self, "true")
         stranger.process["env"].append("SECRET=hunter2")
@@ -336,13 +346,8 @@ class Config(EngineTest):
         def linux(**fields):
             return {"linux": container.linux | fields}
 
-        def without(kind):
-            kept = [it for it in container.linux["namespaces"] if it["type"] != kind]
-            return linux(namespaces=kept)
-
         container = Container(self, "true")
-        logging = {"defaultAction": "SCMP_ACT_ALLOW", "flags": ["SECCOMP_FILTER_FLAG_LOG"]}
-        podmans = {"annotations": {"io.container.manager": "libpod"}}
+        flagged = {"defaultAction": "SCMP_ACT_ALLOW", "flags": ["LOUD"]}
         twice_limited = {"args": ["true"], "cwd": "/", "rlimits": [{"type": "RLIMIT_CORE"}] * 2}
         mistakes = [
             ("ociVersion must be 1.x", {"ociVersion": "2.0"}),
@@ -366,10 +371,7 @@ class Config(EngineTest):
             ("mounts[0] has id maps", mount(type="tmpfs", options=["idmap"])),
             ("sysctl vm.swappiness", linux(sysctl={"vm.swappiness": "1"})),
             ("cpuset.cpus to 9999", linux(resources={"cpu": {"cpus": "9999"}})),
-            ("linux.namespaces has no pid namespace", without("pid")),
-            ("linux.namespaces has no pid namespace", without("pid") | podmans),
-            ("linux.namespaces has no ipc namespace", without("ipc")),
-            ("flags[0] is 'SECCOMP_FILTER_FLAG_LOG'", linux(seccomp=logging)),
+            ("flags[0] is 'LOUD'", linux(seccomp=flagged)),
             ("hook /bin/false failed", {"hooks": {"prestart": [{"path": "/bin/false"}]}}),
         ]
         good, log = container.config, self.dir / "log.json"

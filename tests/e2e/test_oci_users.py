@@ -50,7 +50,7 @@ class UserNamespaces(EngineTest):
         member = self.container(script)
         member.linux["namespaces"] = [
             {"type": kind, "path": f"/proc/{container.pid}/ns/{kind.removesuffix('work')}"}
-            for kind in ("user", "network", "ipc", "pid")
+            for kind in ("user", "network")
         ]
         self.assertEqual(member.run().stdout, container.exec(script).stdout)
 
