@@ -1,4 +1,5 @@
-// An unpacked tree on the host: a directory with an index, and a host file for each larger file.
+// An unpacked tree on the host: a directory with an index, and a host file for each larger file and
+// each program.
 //
 // Theory of operation
 //

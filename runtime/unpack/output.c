@@ -1,5 +1,6 @@
 #include "runtime/unpack/output.h"
 
+#include <elf.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,11 +8,11 @@
 #include "base/abi.h"
 #include "runtime/unpack/unpacker.h"
 
-// A mapping of a file this small costs one page, however it is made.
-enum { INLINE_MAX = ABI_PAGE };
+// A file in the index is read with no request to the gofer, but is copied to be mapped.
+enum { INLINE_MAX = 64 << 10 };
 enum { PAGE = ABI_PAGE, PIECE = 256 << 10, COPY_MAX = 16 << 20 };
 
-static const char zeros[ABI_PAGE];
+static const char zeros[INLINE_MAX];
 
 static long write_all(hostfd file, off_t at, const char *data, size_t len)
 {
@@ -71,10 +72,23 @@ static long write_sparsely(hostfd file, off_t at, const char *data, size_t len)
 	return (long)written;
 }
 
-static long fill_host_file(hostfd file, struct source *source, char *piece, struct index_node *node)
+static bool belongs_in_index(const char *bytes, size_t len)
+{
+	if (len <= PAGE)
+		return true;
+	for (size_t page = 0; page < len; page += PAGE)
+		if (memcmp(bytes + page, zeros, MIN(len - page, (size_t)PAGE)) == 0)
+			return false; // it is to be a hole
+	return memcmp(bytes, ELFMAG, SELFMAG) != 0;
+}
+
+// The first `taken` bytes are in `piece` already.
+static long fill_host_file(hostfd file, struct source *source, char *piece, int64_t taken,
+			   struct index_node *node)
 {
 	TRY(HOST(ftruncate(file.raw, node->size)));
-	for (int64_t at = 0, step = PIECE; at < node->size;) {
+	node->blocks = TRY(write_sparsely(file, 0, piece, (size_t)taken)) / S_BLKSIZE;
+	for (int64_t at = taken, step = PIECE; at < node->size;) {
 		int64_t hole = node->size - at > PIECE
 				       ? TRY(source->take(source, NULL, node->size - at))
 				       : 0;
@@ -92,16 +106,17 @@ static long fill_host_file(hostfd file, struct source *source, char *piece, stru
 long output_contents(struct output *output, struct source *source, struct index_node *node)
 {
 	static char piece[PIECE];
-	if (node->size > INLINE_MAX && output->open) {
+	int64_t taken = TRY(source->take(source, piece, MIN(node->size, (int64_t)INLINE_MAX)));
+	if (output->open && (taken < node->size || !belongs_in_index(piece, (size_t)taken))) {
 		node->host_file = UNPACKED_FIRST_FILE + output->file_count++;
 		OWNED_FD file = HOSTFD_NONE;
 		TRY(output->open(node->host_file, &file));
-		TRY(fill_host_file(file, source, piece, node));
+		TRY(fill_host_file(file, source, piece, taken, node));
 		return HOST(close(hostfd_move(&file).raw)); // where NFS tells of a full disk
 	}
-	node->contents_at = output_end(output);
+	node->contents_at = (uint64_t)TRY(output_append(output, piece, (size_t)taken));
 	node->blocks = ALIGN_UP(node->size, ABI_PAGE) / S_BLKSIZE;
-	for (int64_t at = 0; at < node->size; at += PIECE) {
+	for (int64_t at = taken; at < node->size; at += PIECE) {
 		int64_t len = MIN(node->size - at, (int64_t)PIECE);
 		TRY(source->take(source, piece, len));
 		TRY(output_append(output, piece, (size_t)len));

@@ -257,12 +257,12 @@ class Store(WithArchives):
         self.assertEqual(self.seen("cat /f", archive(entry("f", b"here"))), "here")
 
     def test_a_mapping_shows_no_other_file(self):
-        secrets = [entry(f"secret{size}", b"SECRET" * size, mode=0o600) for size in (1, 9000)]
-        replaced = [entry(f"file{size}", b"ERASED" * size) for size in (1, 9000)]
-        public = [entry(f"file{size}", b"public" * size) for size in (1, 9000)]
+        secrets = [entry(f"secret{size}", b"SECRET" * size, mode=0o600) for size in (1, 20000)]
+        replaced = [entry(f"file{size}", b"ERASED" * size) for size in (1, 20000)]
+        public = [entry(f"file{size}", b"public" * size) for size in (1, 20000)]
         layer = self.layer(archive(*secrets, *replaced, *public))
         code = """import mmap
-files = [open(f"/file{size}") for size in (1, 9000)]
+files = [open(f"/file{size}") for size in (1, 20000)]
 maps = [mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) for file in files]
 assert [each[:6] for each in maps] == [b"public"] * 2
 print("ready", flush=True); input()"""
@@ -277,7 +277,7 @@ print("ready", flush=True); input()"""
             except OSError:
                 continue
             mapped |= {files[int(line.split()[4])] for line in lines if tree.name in line}
-        self.assertEqual(mapped, {b"public" * 9000})
+        self.assertEqual(mapped, {b"public" * 20000})
 
     def test_the_unpacker_is_confined_and_ends_with_picket(self):
         endless = entry("zeros")[0]
@@ -299,7 +299,7 @@ print("ready", flush=True); input()"""
         self.assertEqual(list(self.store.glob("drafts/*")), [])
 
     def test_a_hostile_index_gives_errors(self):
-        layer = self.layer(archive(entry("t/d/e/f", b"x" * 5000), symlink("t/l", "d")))
+        layer = self.layer(archive(entry("t/d/e/f", b"x" * 99000), symlink("t/l", "d")))
         self.output("true", flags=[layer])
         index = self.trees()[0] / "index"
         good = index.read_bytes()
