@@ -61,7 +61,10 @@ static long adopt_if_implied(const struct builder *b, const struct name_spec *wa
 {
 	struct attr_change change = { ATTR_MODE | ATTR_UID | ATTR_GID, wanted->mode, wanted->uid,
 				      wanted->gid };
-	bool is_implied = !wanted->target && indexfs_is_of_a_layer(found->attr.ino) &&
+	bool is_as_made_up =
+		found->attr.mode == (S_IFDIR | 0755) && !found->attr.uid && !found->attr.gid;
+	bool is_implied = !wanted->target && is_as_made_up &&
+			  indexfs_is_of_a_layer(found->attr.ino) &&
 			  TRY(stack_word_on(&b->container->layers, wanted->path)) == STACK_IMPLIED;
 	return is_implied ? inode_setattr(found, &change) : 0;
 }

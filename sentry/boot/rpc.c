@@ -27,11 +27,6 @@ void rpc_send_text(hostfd rpc, enum rpc_kind kind, int value, const char *text)
 	send_message(rpc, kind, value, text, HOSTFD_NONE);
 }
 
-void rpc_send_named(hostfd rpc, enum rpc_kind kind, hostfd passed, const char *name)
-{
-	send_message(rpc, kind, 0, name, passed);
-}
-
 long rpc_receive(hostfd rpc, struct rpc_message *out, hostfd *passed)
 {
 	OWNED_FD fd = HOSTFD_NONE;

@@ -24,8 +24,7 @@ enum rpc_kind {
 	RPC_LAUNCH, // a process on the stdio slots; the first is the container's init
 	RPC_LINK,   // a change of an interface; a new one is on the packets slot
 	RPC_LIMITS, // changes to the container's: 0 keeps one, and -1 lifts it
-	// For `picket do`. The first two come before its process.
-	RPC_LAYER, // with an archive to apply, whose name is the text
+	// For `picket do`. The first comes before its process.
 	RPC_WATCH, // changes count from here; with the Sentry's journal, if there is one
 	RPC_LIST,  // asks for RPC_LISTED
 	// These are for after its exit.
@@ -62,7 +61,6 @@ struct rpc_message {
 void rpc_send(hostfd rpc, enum rpc_kind kind, int value);
 void rpc_send_descriptor(hostfd rpc, enum rpc_kind kind, int value, hostfd passed);
 void rpc_send_text(hostfd rpc, enum rpc_kind kind, int value, const char *text);
-void rpc_send_named(hostfd rpc, enum rpc_kind kind, hostfd passed, const char *name);
 
 // Waits for a message. -EPIPE once the other end has gone. A descriptor that comes with it is
 // dropped if `passed` is NULL.

@@ -12,6 +12,7 @@ import tarfile
 from pathlib import Path
 
 from harness import ENV, AsOrdinaryUser, SandboxTest, wait_until
+from images import Layout, base_layer
 
 # The name, type, mode, owner, links, target and time of each file, and then its contents.
 DESCRIBE = """cd $0; find . -mindepth 1 -printf '%p %y %m %U:%G %l %T@\\n' | sort | cat -v
@@ -181,6 +182,42 @@ class Stacking(WithArchives):
         )
         expected = ". ./a ./a/new ./b ./b/new ./d\n"
         self.assertEqual(self.seen("cd /t; echo $(find . | sort)", low, high), expected)
+
+    def test_layers_and_an_image_of_them_agree_with_a_model(self):
+        dice = random.Random(5)
+        for _ in range(6):
+            model, archives = {}, []
+            for number in range(4):
+                paths = {"/".join(dice.choices("abc", k=dice.randint(1, 3))) for _ in range(9)}
+                gone = {f"t/{path}" for path in dice.sample(sorted(paths), 2)}
+                emptied = f"t/{dice.choice('abc')}"
+                files = {f"t/{path}/{dice.choice('fg')}" for path in sorted(paths)[::2]}
+                removed = tuple(f"{path}/" for path in (*gone, emptied))
+                model = {path: text for path, text in model.items() if not path.startswith(removed)}
+                model |= dict.fromkeys(files, f"{number}\n")
+                entries = [entry(path, model[path].encode()) for path in sorted(files)]
+                entries += [entry("/.wh.".join(path.rsplit("/", 1))) for path in sorted(gone)]
+                entries += [entry(f"{emptied}/.wh..wh..opq")]
+                dice.shuffle(entries)
+                archives.append(archive(*entries))
+            script = """for f in /t/*/[fg] /t/*/*/[fg] /t/*/*/*/[fg]; do
+                if test -f $f; then printf '%s ' $f; cat $f; fi; done"""
+            expected = sorted(f"/{path} {text}" for path, text in model.items())
+            self.assertEqual(sorted(self.seen(script, *archives).splitlines(True)), expected)
+            layout = Layout(self.make_dir())
+            image = layout.publish(layout.manifest([base_layer(), *archives]))
+            seen = self.output("sh", "-c", script, flags=["--image", image])
+            self.assertEqual(sorted(seen.splitlines(True)), expected)
+
+    def test_an_images_layer_reaches_through_links_to_those_below(self):
+        low = archive(entry("usr/x/f", b"low\n"), symlink("x", "usr/x"), symlink("up", "../../x"))
+        link = entry("h", type=tarfile.LNKTYPE, linkname="x/f")
+        high = archive(link, entry("x/.wh.f"), entry("up/g", b"high\n"))
+        layout = Layout(self.make_dir())
+        image = layout.publish(layout.manifest([base_layer(), low, high]))
+        top = self.layer(archive(entry("x/top", b"top\n")))
+        seen = self.output("sh", "-c", "cat /h /usr/x/*", flags=["--image", image, top])
+        self.assertEqual(seen, "low\nhigh\ntop\n")
 
     def test_a_directory_that_is_not_listed_keeps_its_attributes(self):
         low, high = archive(directory("t", mode=0o700, uid=5)), archive(entry("t/f"))
