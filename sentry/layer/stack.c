@@ -61,9 +61,9 @@ long stack_push(struct stack *stack, struct index *index, const char *name)
 // What is left of `path` after the names of `top`, or NULL.
 static const char *path_after(const char *path, const char *top)
 {
-	size_t len = strlen(top);
 	path += *path == '/';
-	top += *top == '/' && len--;
+	top += *top == '/';
+	size_t len = strlen(top);
 	if (strncmp(path, top, len) != 0 || (len && path[len] && path[len] != '/'))
 		return NULL;
 	return path + len + (path[len] == '/');
