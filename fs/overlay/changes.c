@@ -7,34 +7,6 @@
 #include "base/text.h"
 #include "fs/overlay/layered.h"
 
-void overlay_back_file(struct inode *file, struct dentry *contents)
-{
-	struct layered *layered = layered_of(file);
-	struct overlay *overlay = overlay_of(layered);
-	OWNED(inode) upper = atomic_exchange(&layered->upper, NULL);
-	layered->has_data = false;
-	layered->lower = dentry_get(contents);
-	GUARD(&overlay->lock);
-	hash_insert(&overlay->by_lower, &layered->hash_node, lower_hash(contents->inode));
-}
-
-void overlay_empty_directory(struct dentry *directory)
-{
-	struct layered *dir = layered_of(directory->inode);
-	{
-		GUARD(&dir->inode.lock);
-		TREE_FOR_EACH(entry, &dir->ordered, struct entry, order_node) {
-			OWNED(inode) file = entry->file ? inode_get(&entry->file->inode) : NULL;
-			if (file)
-				layered_changed(entry->file, -1);
-		}
-		entries_free(dir);
-		dir->is_opaque = true;
-		layered_changed(dir, 0);
-	}
-	dentry_prune(directory);
-}
-
 static void mark_unchanged(struct layered *layered)
 {
 	layered->is_altered = false;
@@ -279,5 +251,23 @@ long overlay_visit_changes(struct inode *root, struct change_visitor *visitor)
 	TRY(add_kept(&tour, overlay_of(layered_of(root))));
 	for (struct list_node *node = tour.stops.first; node; node = node->next)
 		TRY(visit_stop(&tour, container_of(node, struct stop, node)));
+	return 0;
+}
+
+long overlay_visit_linked(struct inode *root, long (*visit)(void *context, struct inode *file),
+			  void *context)
+{
+	struct overlay *overlay = overlay_of(layered_of(root));
+	CLEANUP(tour_end) struct tour all = { NULL };
+	{
+		GUARD(&overlay->lock);
+		LIST_FOR_EACH(kept, &overlay->kept, struct layered, kept_node)
+			if (kept->lower && !inode_is_dir(&kept->inode) &&
+			    READ_ONCE(kept->lower->inode->attr.nlink) > 1)
+				TRY(add_stop(&all, NULL, "", &kept->inode, false));
+	}
+	LIST_FOR_EACH(stop, &all.stops, struct stop, node)
+		if (has_changed(layered_of(stop->inode)))
+			TRY(visit(context, stop->inode));
 	return 0;
 }

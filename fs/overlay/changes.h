@@ -1,15 +1,10 @@
-// What layers need of an overlay: putting saved changes into it, and finding the guest's own.
+// What layers need of an overlay: finding the guest's changes.
 #pragma once
 
 #include "fs/overlay/overlay.h"
 
 bool overlay_holds(const struct inode *inode);
 
-// For a regular file that was just made, and never opened: `contents` is its lower file from now
-// on.
-void overlay_back_file(struct inode *file, struct dentry *contents);
-// Empties a directory that has nothing mounted below it, in one step.
-void overlay_empty_directory(struct dentry *directory);
 // What has been done so far no longer counts as a change. No guest runs yet.
 void overlay_mark_unchanged(struct inode *root);
 
@@ -38,3 +33,7 @@ struct change_visitor {
 // any other, only if its own attributes changed. A path of ABI_PATH_MAX or more is skipped. Stops
 // at the visitor's first error.
 MUST_USE long overlay_visit_changes(struct inode *root, struct change_visitor *visitor);
+// The changed files that have several names in the lower tree. The call above finds only the names
+// that the guest used, and those may be gone.
+MUST_USE long overlay_visit_linked(struct inode *root,
+				   long (*visit)(void *context, struct inode *file), void *context);

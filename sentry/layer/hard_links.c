@@ -51,7 +51,7 @@ static struct linked_file *file_of(const struct hard_links *links, const struct 
 const char *hard_links_first(const struct hard_links *links, const struct inode *inode)
 {
 	const struct linked_file *file = file_of(links, inode);
-	return file ? file->first->path : NULL;
+	return file && file->first ? file->first->path : NULL;
 }
 
 static bool is_saved(const struct hard_links *links, const char *path)
@@ -63,27 +63,35 @@ static bool is_saved(const struct hard_links *links, const char *path)
 	return false;
 }
 
+long hard_links_expect(struct hard_links *links, struct inode *inode)
+{
+	if (file_of(links, inode))
+		return 0;
+	struct linked_file *file = NEW(&kernel_account, struct linked_file);
+	if (!file)
+		return -ENOMEM;
+	*file = (struct linked_file){ .inode = inode_get(inode), READ_ONCE(inode->attr.nlink) };
+	tree_insert(&links->files, &file->node, inode->attr.ino);
+	links->missing += file->missing;
+	return 0;
+}
+
 long hard_links_add(struct hard_links *links, struct inode *inode, const char *path)
 {
+	if (!inode_is_dir(inode) && READ_ONCE(inode->attr.nlink) > 1)
+		TRY(hard_links_expect(links, inode));
 	struct linked_file *file = file_of(links, inode);
-	uint32_t count = READ_ONCE(inode->attr.nlink);
-	if (inode_is_dir(inode) || (!file && count < 2))
+	if (!file)
 		return 0;
 	size_t len = strlen(path);
-	SCRATCH struct saved_name *name =
-		NEW_FLEX(&kernel_account, struct saved_name, path, len + 1);
-	if (name && !file && (file = NEW(&kernel_account, struct linked_file))) {
-		*file = (struct linked_file){ .inode = inode_get(inode), count };
-		tree_insert(&links->files, &file->node, inode->attr.ino);
-		links->missing += count;
-	}
-	if (!name || !file)
+	struct saved_name *name = NEW_FLEX(&kernel_account, struct saved_name, path, len + 1);
+	if (!name)
 		return -ENOMEM;
 	memcpy(name->path, path, len);
 	hash_insert(&links->names, &name->hash_node, hash_bytes(path, len, 0));
 	struct saved_name **slot = file->first ? &file->first->next : &file->first;
 	name->next = *slot;
-	*slot = MOVE(name);
+	*slot = name;
 	links->missing -= file->missing > 0;
 	file->missing -= file->missing > 0;
 	return 0;

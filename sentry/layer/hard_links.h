@@ -15,6 +15,8 @@ void hard_links_free(struct hard_links *links);
 
 // The path under which the file was saved first, or NULL.
 const char *hard_links_first(const struct hard_links *links, const struct inode *inode);
+// The file is to be searched for, even if no name of it is added.
+MUST_USE long hard_links_expect(struct hard_links *links, struct inode *inode);
 // After a name of the file was saved.
 MUST_USE long hard_links_add(struct hard_links *links, struct inode *inode, const char *path);
 

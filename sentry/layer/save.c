@@ -163,9 +163,16 @@ static long visit_other_name(struct link_finder *finder, const char *path, struc
 		     &(struct overlay_change){ path + strlen(s->overlay->path), inode });
 }
 
+static long expect_names(void *links, struct inode *file)
+{
+	return hard_links_expect(links, file);
+}
+
 static long save_overlay(struct saving *s, struct cred *cred)
 {
 	struct dentry *root = s->overlay->mount->root;
+	if (s->tar.file.raw >= 0 && overlay_holds(root->inode))
+		TRY(overlay_visit_linked(root->inode, expect_names, &s->links));
 	TRY(visit_changes(s->overlay, &s->visitor));
 	long result = hard_links_find(&s->links, root, s->overlay->path, cred, &s->finder);
 	if (result != -ETIMEDOUT)

@@ -95,6 +95,7 @@ assert os.getxattr("same", "user.a=%3D") == b"\\0\\n" * 30000; print(os.listxatt
         self.assert_replayed("a", "echo more >>changed; ln same moved/new; ln gone x; ln x y")
         self.assertIn("old/deep/second", self.names_in("a"))
         self.assert_replayed("b", "echo again >>real/third; chmod 600 y", "a")
+        self.assert_replayed("c", "echo last >>changed; rm changed")
 
     def test_holes_come_back_and_other_tools_read_them(self):
         script = (
