@@ -265,6 +265,14 @@ static long drain(struct file *pipe, struct iobuf *buf)
 	return len ? (long)len : -EFAULT;
 }
 
+// Unlike write, it needs a free page even if the last one has room.
+static long fill(struct task *t, struct file *pipe, struct iobuf *buf)
+{
+	if (!(file_poll(pipe) & (POLLOUT | POLLERR)))
+		return -EAGAIN;
+	return task_write(t, pipe, buf, NULL, RWF_NOWAIT);
+}
+
 // Unlike write, it waits only until some of the data fits.
 long sys_vmsplice(struct task *t, int fd, gaddr array, size_t count, unsigned flags)
 {
@@ -281,8 +289,8 @@ long sys_vmsplice(struct task *t, int fd, gaddr array, size_t count, unsigned fl
 		return -EBADF;
 	WAITING_ON(file_waitq(file), (file->writable ? POLLOUT : POLLIN) | POLLERR | POLLHUP);
 	for (;;) {
-		long result = file->writable ? task_write(t, file, &iovecs.buf, NULL, RWF_NOWAIT)
-					     : drain(file, &iovecs.buf);
+		long result =
+			file->writable ? fill(t, file, &iovecs.buf) : drain(file, &iovecs.buf);
 		if (result > 0 && !file->writable)
 			notify_file(file, IN_ACCESS);
 		if (result != -EAGAIN || (flags & SPLICE_F_NONBLOCK))

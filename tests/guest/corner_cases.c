@@ -390,6 +390,15 @@ CASE(an_older_mapping_punches_no_hole_in_a_sealed_file)
 	assert_int_equal(*page, 'x');
 }
 
+CASE(vmsplice_needs_a_free_page)
+{
+	int ends[2];
+	assert_ok(pipe(ends));
+	assert_ok(fcntl(ends[1], F_SETPIPE_SZ, 4096));
+	assert_int_equal(write(ends[1], "x", 1), 1);
+	assert_errno(vmsplice(ends[1], &(struct iovec){ "y", 1 }, 1, SPLICE_F_NONBLOCK), EAGAIN);
+}
+
 CASE(only_a_directory_can_stand_for_the_root)
 {
 	struct open_how how = { .flags = O_RDWR, .resolve = RESOLVE_IN_ROOT };
@@ -432,6 +441,7 @@ int main(void)
 		TEST_IN_TMP(splice_reads_both_offsets_before_it_looks_for_a_pipe),
 		TEST_IN_TMP(mincore_answers_for_the_pages_before_a_hole),
 		TEST_IN_TMP(an_older_mapping_punches_no_hole_in_a_sealed_file),
+		TEST_IN_TMP(vmsplice_needs_a_free_page),
 		TEST_IN_TMP(only_a_directory_can_stand_for_the_root),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
