@@ -64,7 +64,11 @@ enum gofer_op {
 	// number (the holder), flags (LOCK_SH, LOCK_EX or LOCK_UN). The gofer keeps a flock on a
 	// directory for that holder. It never waits, and LOCK_UN needs no path.
 	GOFER_FLOCK,
-	GOFER_DISK, // flags (an enum gofer_disk_op), number (a file's)
+	GOFER_DISK,   // flags (an enum gofer_disk_op), number (a file's)
+	GOFER_LOCATE, // The path that the directory has now.
+	// What that second instance has to report, without the names. For an export with secrets,
+	// whose instance is not given out.
+	GOFER_REPORTS,
 	GOFER_OP_COUNT,
 };
 
@@ -95,7 +99,9 @@ enum {
 	GOFER_CREATE_EXCLUSIVE = 8, // the guest gave O_EXCL; the host is given it in any case
 };
 enum { GOFER_LIST_ATTRS = 1 };
-enum { GOFER_FOLLOW_CREATIONS = 1 }; // once asked for, they stay with the watch
+// Once asked for, they stay with the watch.
+enum { GOFER_FOLLOW_CREATIONS = 1, GOFER_FOLLOW_WRITES = 2 };
+enum { GOFER_REPORTS_MAX = 16 << 10 }; // bytes
 enum {
 	GOFER_SET_MODE = 1,
 	GOFER_SET_UID = 2,
@@ -128,7 +134,7 @@ struct gofer_attrs {
 	uint32_t mode, nlink, uid, gid;
 	uint32_t rdev_major, rdev_minor;
 	struct timespec atime, mtime, ctime, btime;
-	uint64_t handle; // 0 unless it is a directory
+	uint64_t handle; // never 0, and not that of a later file with this number
 	uint8_t lacks;	 // GOFER_XATTR_* bits: those that it is known not to have
 };
 

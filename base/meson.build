@@ -7,6 +7,7 @@ sources += files(
   'gofer_protocol.c',
   'hash.c',
   'host.c',
+  'host_epoch.c',
   'iobuf.c',
   'journal.c',
   'log.c',

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "base/host_epoch.h"
 
 enum { AWAKE, WOKEN, ASLEEP };
 
@@ -44,6 +45,8 @@ static long sleep_until(struct waiter *waiter, int64_t deadline)
 		result = host_futex_wait(&waiter->state, ASLEEP, deadline, false);
 		waiter->asleep = false;
 	}
+	if (result == -ETIMEDOUT)
+		host_epoch_end();
 	bool woken = atomic_exchange(&waiter->state, AWAKE) == WOKEN;
 	return !woken && result == -ETIMEDOUT ? -ETIMEDOUT : 0;
 }

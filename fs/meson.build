@@ -16,6 +16,7 @@ sources += files(
   'overlay/changes.c',
   'overlay/copy_up.c',
   'overlay/listing.c',
+  'overlay/lower.c',
   'overlay/names.c',
   'overlay/overlay.c',
   'overlay/record.c',
@@ -46,6 +47,7 @@ sources += files(
   'vfs/notify.c',
   'vfs/open.c',
   'vfs/public_paths.c',
+  'vfs/relocate.c',
   'vfs/show.c',
   'vfs/walk.c',
 )

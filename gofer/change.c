@@ -112,7 +112,7 @@ long serve_link(struct exchange *x)
 	return target_put_attrs(&file, &x->reply);
 }
 
-// 0 unless `name` is a directory.
+// 0 if there is no such name.
 static uint64_t handle_at(const struct target *parent, const char *name)
 {
 	struct statx status;

@@ -51,6 +51,8 @@ static const struct {
 	[GOFER_FLOCK] = { serve_flock },
 	[GOFER_RELAY] = { serve_relay },
 	[GOFER_FOLLOW] = { serve_follow },
+	[GOFER_LOCATE] = { serve_locate },
+	[GOFER_REPORTS] = { serve_reports },
 	[GOFER_MAILBOX] = { serve_mailbox },
 	[GOFER_DISK] = { serve_disk },
 };

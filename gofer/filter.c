@@ -52,7 +52,7 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW(fcntl, "to check a memfd's access mode", PIN(1, F_GETFL)),
 	ALLOW(fcntl, "to check that a mailbox cannot shrink", PIN(1, F_GET_SEALS)),
 	ALLOW(fcntl, "to share an inotify instance, and keep a directory", PIN(1, F_DUPFD_CLOEXEC)),
-	ALLOW_ANY(read, "/proc"),
+	ALLOW_ANY(read, "/proc, and the host's changes"),
 	ALLOW_ANY(write, "the log"),
 	ALLOW(poll, "whether the log has room", PIN(1, 1), PIN(2, 0)),
 

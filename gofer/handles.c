@@ -52,12 +52,10 @@ void handles_set_up(void)
 	OWNED_FD highest = { fcntl(server.roots[0].raw, F_DUPFD_CLOEXEC, (int)kept_max) };
 }
 
-// A new directory may get the number of a removed one, so its time of birth counts too. That is
-// left out where it can change, as when overlayfs copies a directory up.
+// A new file may get the number of a removed one, so its time of birth counts too. That is
+// left out where it can change, as when overlayfs copies a file up.
 uint64_t handle_of(const struct statx *status, hostfd at, const char *name)
 {
-	if (!S_ISDIR(status->stx_mode))
-		return 0;
 	uint64_t identity[5] = { status->stx_dev_major, status->stx_dev_minor, status->stx_ino };
 	if (is_local_filesystem(filesystem_type(status, at, name))) {
 		identity[3] = (uint64_t)status->stx_btime.tv_sec;
@@ -162,7 +160,7 @@ static void insert(struct kept *fresh)
 void handle_keep(uint32_t export, const struct statx *status, hostfd at, const char *name)
 {
 	static atomic_bool is_swept;
-	uint64_t handle = kept_max ? handle_of(status, at, name) : 0;
+	uint64_t handle = kept_max && S_ISDIR(status->stx_mode) ? handle_of(status, at, name) : 0;
 	if (!handle || export >= server.export_count ||
 	    (!*name && at.raw == server.roots[export].raw))
 		return;
@@ -214,6 +212,8 @@ static long anchor_if_same(uint32_t export, uint64_t handle, const char *path, s
 	    (result == 0 && handle_of(&directory.status, directory.fd, "") != handle))
 		return -ENOENT;
 	TRY(result);
+	if (!S_ISDIR(directory.status.stx_mode))
+		return -ENOTDIR;
 	handle_keep(export, &directory.status, directory.fd, "");
 	target_anchor(export, path, len, &directory);
 	return 0;

@@ -17,7 +17,7 @@
 // Before the first thread starts. Until then no directory is kept.
 void handles_set_up(void);
 
-// 0 unless it is a directory. `name` is "" for `at` itself.
+// Any file has one, though a request takes only a directory's. `name` is "" for `at` itself.
 uint64_t handle_of(const struct statx *status, hostfd at, const char *name);
 // Keeps a directory of which the Sentry is being told. Does nothing for any other file.
 void handle_keep(uint32_t export, const struct statx *status, hostfd at, const char *name);

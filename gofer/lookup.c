@@ -93,6 +93,13 @@ long serve_walk(struct exchange *x)
 	return 0;
 }
 
+long serve_locate(struct exchange *x)
+{
+	if (!x->request.handle.value)
+		return -EINVAL;
+	return put_bytes(&x->reply, x->request.path, strlen(x->request.path));
+}
+
 long serve_open(struct exchange *x)
 {
 	if (x->request.flags > O_RDWR)

@@ -1,9 +1,12 @@
 // Watches on the host's files. The Sentry reads the events itself, but only we can add a watch.
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/inotify.h>
+#include <unistd.h>
 
 #include "base/mutex.h"
 #include "gofer/handles.h"
+#include "gofer/secrets.h"
 
 #define CHANGES                                                                     \
 	(IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE | IN_CREATE | IN_DELETE | \
@@ -80,17 +83,45 @@ long serve_unwatch(struct exchange *x)
 				     (int)x->request.number));
 }
 
+// The layers of an overlayfs may not be changed while it is mounted.
+static bool reports_every_change(long type)
+{
+	return is_local_filesystem(type) || type == OVERLAYFS_SUPER_MAGIC ||
+	       type == SQUASHFS_MAGIC || type == EROFS_SUPER_MAGIC_V1;
+}
+
 long serve_follow(struct exchange *x)
 {
+	const struct gofer_request *request = &x->request;
 	TARGET(directory);
-	TRY(target_of_request(&x->request, &directory));
+	TRY(target_of_request(request, &directory));
 	if (!S_ISDIR(directory.status.stx_mode))
 		return -ENOTDIR;
-	if (!is_local_filesystem(filesystem_type(&directory.status, directory.fd, "")) ||
-	    server.exports[x->request.export].public_only)
+	if (!reports_every_change(filesystem_type(&directory.status, directory.fd, "")) ||
+	    is_secret(request->export, directory.status.stx_mode))
 		return -EOPNOTSUPP;
-	TRY(share_notifier(x, FOR_FOLLOWING));
-	uint32_t creations = x->request.flags & GOFER_FOLLOW_CREATIONS ? IN_CREATE : 0;
-	return HOST(inotify_add_watch(x->reply_fd.raw, link_to(directory.fd).path,
-				      CHANGES_TO_NAMES | creations | IN_MASK_ADD));
+	int notifier = (int)TRY(notifier_get(request->export, FOR_FOLLOWING));
+	if (!server.exports[request->export].public_only)
+		TRY(share_notifier(x, FOR_FOLLOWING));
+	uint32_t more = (request->flags & GOFER_FOLLOW_CREATIONS ? IN_CREATE : 0) |
+			(request->flags & GOFER_FOLLOW_WRITES ? IN_MODIFY : 0);
+	return HOST(inotify_add_watch(notifier, link_to(directory.fd).path,
+				      CHANGES_TO_NAMES | more | IN_MASK_ADD));
+}
+
+long serve_reports(struct exchange *x)
+{
+	uint32_t export = x->request.export;
+	if (export >= server.export_count || !server.exports[export].public_only)
+		return -EINVAL;
+	int notifier = (int)TRY(notifier_get(export, FOR_FOLLOWING));
+	x->reply.len = (size_t)TRY(HOST(read(notifier, x->reply.start, GOFER_REPORTS_MAX)));
+	struct cursor reports = cursor_of(x->reply.start, x->reply.len);
+	struct inotify_event report;
+	while (cur_bytes(&reports, &report, sizeof report) == 0) {
+		uint8_t *name = x->reply.start + x->reply.len - reports.left;
+		TRY(cur_skip(&reports, report.len));
+		memset(name, 0, report.len);
+	}
+	return 0;
 }

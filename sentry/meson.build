@@ -108,6 +108,7 @@ sources += files(
   'seccomp/bpf.c',
   'seccomp/seccomp.c',
   'shortcuts/delegation.c',
+  'shortcuts/expiry.c',
   'shortcuts/known_paths.c',
   'shortcuts/shortcuts.c',
   'signal/calls.c',

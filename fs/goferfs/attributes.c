@@ -7,7 +7,7 @@ static long ask_gofer(struct node *node)
 {
 	uint8_t buffer[GOFER_ATTRS_SIZE + 4 + ABI_PATH_MAX];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
-	uint64_t ticket = ticket_draw(goferfs_of(node));
+	uint64_t ticket = lookup_serial();
 	TRY(node_call(node, &(struct gofer_request){ .op = GOFER_WALK }, &reply));
 	struct gofer_step step;
 	TRY(gofer_parse_step(&reply.body, &step));
@@ -16,18 +16,45 @@ static long ask_gofer(struct node *node)
 	return 0;
 }
 
+// fstat does not show us the host's ids. A write would have left the two times equal.
+static bool may_have_new_owner(struct node *node)
+{
+	GUARD(&nodes_lock);
+	GUARD(&node->inode.attr_lock);
+	const struct attr *attr = &node->inode.attr;
+	return !goferfs_of(node)->exclusive && !timespec_equal(attr->ctime, node->told.ctime) &&
+	       !timespec_equal(attr->ctime, attr->mtime);
+}
+
 // A node that cannot be reached any more keeps what we last knew of it.
 static long revalidate(struct node *node)
 {
 	OWNED(host_file) host = node_descriptor(node);
-	long result = host ? node_refresh(node, host) : ask_gofer(node);
+	long result = host ? node_refresh(node, host) : 0;
+	if (!host || (result == 0 && may_have_new_owner(node)))
+		result = ask_gofer(node);
 	return result == -ESTALE ? 0 : result;
+}
+
+static bool is_outdated(struct node *node, bool fresh)
+{
+	const struct goferfs *fs = goferfs_of(node);
+	if (node->stale || !fs->cached)
+		return node->stale || !fresh;
+	if (READ_ONCE(node->writer_count))
+		return true;
+	// A read could show a change before the epoch ends, and the size must not lag behind it.
+	if (!fs->exclusive && !fresh && (READ_ONCE(node->reader) || READ_ONCE(node->writer)))
+		return true;
+	uint64_t ticket = READ_ONCE(node->ticket);
+	return !ticket_is_current(fs, ticket) &&
+	       !(inode_is_dir(&node->inode) && directory_is_unchanged(node, ticket));
 }
 
 long goferfs_getattr(struct inode *inode, bool fresh, struct attr *out)
 {
 	struct node *node = node_of(inode);
-	if (node->stale || (goferfs_of(node)->cached ? READ_ONCE(node->writer_count) > 0 : !fresh))
+	if (is_outdated(node, fresh))
 		TRY(revalidate(node));
 	GUARD(&inode->attr_lock);
 	*out = inode->attr;
@@ -138,7 +165,7 @@ long goferfs_setxattr(struct inode *inode, const char *name, const void *value, 
 	TRY(unless_removed(inode, result, value ? -ENOENT : -ENODATA));
 	struct node *node = node_of(inode);
 	GUARD(&nodes_lock);
-	node->ticket = ticket_draw(goferfs_of(node));
+	node->ticket = lookup_serial();
 	node->lacks &= (uint8_t)~gofer_xattr_bit(name);
 	node->stale = true;
 	goferfs_of(node)->unsynced = true;

@@ -21,7 +21,8 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 					 .data = cursor_of(step.target, strlen(step.target)) };
 	uint8_t buffer[GOFER_ATTRS_SIZE];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
-	directory_note_use(dir);
+	if (!fs->cached)
+		directory_note_use(dir, 1);
 	bool is_opened = S_ISREG(spec->mode) && spec->open_flags != -1;
 	bool is_written = is_opened && spec->open_flags & O_ACCMODE;
 	if (!is_written)
@@ -30,7 +31,7 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 		request.flags |= GOFER_CREATE_EXCLUSIVE;
 	// A new file is often read soon after, and a second descriptor now costs a quarter of a
 	// request later.
-	if (name && is_written && node_is_followed(dir))
+	if (name && is_written && !fs->cached && node_is_followed(dir))
 		request.flags |= GOFER_CREATE_READER;
 	uint64_t before = lookup_serial();
 	long result = directory_call(dir, name, &request, &reply);
@@ -38,10 +39,10 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 		directory_changed(dir, name);
 	TRY(result);
 	TRY(gofer_parse_attrs(&reply.body, &step.attrs));
-	struct sighting seen = { dir, name, &step, ticket_draw(fs), .dir_is_locked = true };
+	struct sighting seen = { dir, name, &step, lookup_serial(), .dir_is_locked = true };
 	TRY(node_get(fs, &seen, out));
 	if (inode_is_dir(*out))
-		as_directory(node_of(*out))->made_in_epoch = fs->epoch + 1;
+		as_directory(node_of(*out))->is_new = true;
 	node_of(*out)->made_at = before;
 	if (reply.fd.raw >= 0 && is_opened)
 		(is_written ? node_keep_writer : node_keep_reader)(node_of(*out),
@@ -70,7 +71,7 @@ long goferfs_link(struct inode *inode, const char *name, struct inode *target)
 	node_linked(node, MOVE(place));
 	struct gofer_attrs attrs;
 	TRY(gofer_parse_attrs(&reply.body, &attrs));
-	node_update(node, &attrs, ticket_draw(goferfs_of(dir)));
+	node_update(node, &attrs, lookup_serial());
 	return 0;
 }
 
@@ -79,7 +80,7 @@ long goferfs_link(struct inode *inode, const char *name, struct inode *target)
 static bool victim_matters(struct node *dir, struct node *victim)
 {
 	const struct inode *inode = &victim->inode;
-	return !goferfs_of(dir)->cached &&
+	return !goferfs_of(dir)->exclusive &&
 	       (inode_type(inode) != S_IFREG || inode->ref.count > 1 || inode->watches ||
 		READ_ONCE(victim->open_count) || READ_ONCE(dir->inode.attr.mode) & S_ISVTX);
 }

@@ -4,6 +4,7 @@
 // of the close.
 #include <unistd.h>
 
+#include "base/host_epoch.h"
 #include "fs/goferfs/node.h"
 #include "fs/host/io.h"
 #include "fs/host/ring.h"
@@ -62,9 +63,16 @@ struct host_file *node_descriptor(struct node *node)
 	return host ? host_file_get(host) : NULL;
 }
 
+// Then the guest has had word of a change, and a stub may still hold the old size.
+static void note_other_size(const struct node *node)
+{
+	if (node->inode.expires && !READ_ONCE(node->writer_count))
+		host_epoch_end();
+}
+
 long node_refresh(struct node *node, struct host_file *host)
 {
-	uint64_t ticket = ticket_draw(goferfs_of(node));
+	uint64_t ticket = lookup_serial();
 	struct stat status;
 	TRY(host_status(host->fd, &status));
 	if ((status.st_mode & S_IFMT) != inode_type(&node->inode))
@@ -75,6 +83,8 @@ long node_refresh(struct node *node, struct host_file *host)
 	node->ticket = ticket;
 	node->stale = false;
 	GUARD(&node->inode.attr_lock);
+	if (status.st_size != node->inode.attr.size)
+		note_other_size(node);
 	attr_from_host(&node->inode.attr, &status);
 	return 0;
 }
@@ -159,7 +169,12 @@ static void regular_release(struct file *file)
 
 static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 {
-	return host_read(fd_of(file), buf, pos, 0);
+	const struct node *node = node_of(file->layer);
+	long len = TRY(host_read(fd_of(file), buf, pos, 0));
+	off_t left = MAX(READ_ONCE(node->inode.attr.size) - pos, (off_t)0);
+	if (len > left || (len < left && buf->left))
+		note_other_size(node);
+	return len;
 }
 
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)

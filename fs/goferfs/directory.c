@@ -12,6 +12,7 @@ enum {
 	NAMES_PER_REQUEST = 64, // how many cost the host as much as one round trip
 	ATTRS_PER_REQUEST = 8,
 	BYTES_PER_NAME = 32, // of a directory's size, to guess its length
+	FOLLOWED_LENGTH = 1024,
 	PREFETCH_MAX = DCACHE_MAX / 8,
 	KNOWN_NAMES_MAX = 1 << 20,
 };
@@ -36,7 +37,7 @@ struct name_set {
 };
 
 struct directory_cache {
-	uint64_t epoch; // the rest holds only in this one
+	uint64_t ticket; // from before the rest was learnt
 	struct listing *listing;
 	struct name_set *known;
 	unsigned hits, misses;
@@ -71,7 +72,7 @@ static long visit_entries(struct node *dir, uint32_t flags, entry_visitor *visit
 	struct gofer_request request = { .op = GOFER_LIST, .flags = flags };
 	for (bool more = true; more;) {
 		GOFER_REPLY(reply, buffer, GOFER_DATA_MAX);
-		uint64_t ticket = ticket_draw(goferfs_of(dir));
+		uint64_t ticket = lookup_serial();
 		more = TRY(directory_call(dir, NULL, &request, &reply));
 		while (reply.body.left) {
 			struct gofer_entry entry;
@@ -155,27 +156,29 @@ static void remember_name(struct node *dir, const char *name)
 		name_set_insert(*known, name_hash(name));
 }
 
-void goferfs_forget_names(struct inode *root)
-{
-	goferfs_of(node_of(root))->epoch++;
-	dcache_forget_idle(root->fs->account);
-}
-
 // NULL if the filesystem keeps none.
 static struct directory_cache *cache_of(struct node *dir)
 {
-	if (!goferfs_of(dir)->cached)
+	struct goferfs *fs = goferfs_of(dir);
+	if (!fs->cached)
 		return NULL;
-	uint64_t epoch = goferfs_of(dir)->epoch + 1; // 0 is none
 	struct directory_cache **cache = &as_directory(dir)->cache;
-	if (*cache && (*cache)->epoch == epoch)
+	if (*cache && (ticket_is_current(fs, (*cache)->ticket) ||
+		       ((*cache)->known && directory_is_unchanged(dir, (*cache)->ticket))))
 		return *cache;
+	// What has been counted towards a listing is not out of date.
+	struct directory_cache next = { 0 };
+	if (*cache && !(*cache)->known)
+		next = (struct directory_cache){ .hits = (*cache)->hits, (*cache)->misses };
 	directory_cache_free(*cache);
-	bool is_empty = atomic_exchange(&as_directory(dir)->made_in_epoch, 0) == epoch;
 	*cache = NEW(dir->inode.fs->account, struct directory_cache);
-	if (*cache)
-		**cache = (struct directory_cache){ epoch, .known = is_empty ? name_set_new(dir, 0)
-									     : NULL };
+	if (!*cache)
+		return NULL;
+	bool is_empty = atomic_exchange(&as_directory(dir)->is_new, false) &&
+			ticket_is_current(fs, dir->made_at);
+	next.ticket = is_empty ? dir->made_at : lookup_serial();
+	next.known = is_empty ? name_set_new(dir, 0) : NULL;
+	**cache = next;
 	return *cache;
 }
 
@@ -183,7 +186,9 @@ static long cache_fill(struct node *dir, struct directory_cache *cache)
 {
 	if (cache->listing)
 		return 0;
+	uint64_t ticket = lookup_serial();
 	TRY(listing_fetch(dir, &cache->listing));
+	cache->ticket = ticket;
 	const struct listing *listing = cache->listing;
 	mem_free(cache->known);
 	cache->known = name_set_new(dir, listing->count);
@@ -241,13 +246,18 @@ void directory_count_answer(struct node *dir, const struct lookup *lookup, bool 
 		return;
 	}
 	// Whoever lists a directory and then asks about a name tends to ask about more.
-	size_t patience = cache->listing ? likely_length(dir) / ATTRS_PER_REQUEST / 4
-					 : 1 + likely_length(dir) / ATTRS_PER_REQUEST;
+	size_t patience = cache->listing && !cache->prefetched
+				  ? likely_length(dir) / ATTRS_PER_REQUEST / 4
+				  : 1 + likely_length(dir) / ATTRS_PER_REQUEST;
 	// A walk that goes further, or opens, needs its request anyway.
-	if (cache->prefetched || !lookup->parent || *lookup->rest || lookup->open_flags != -1 ||
+	if (!lookup->parent || *lookup->rest || lookup->open_flags != -1 ||
 	    ++cache->hits <= patience)
 		return;
 	cache->prefetched = true;
+	cache->hits = 0;
+	// Working through a long listing takes more than one epoch.
+	if (likely_length(dir) >= FOLLOWED_LENGTH)
+		directory_note_use(dir, likely_length(dir) / ATTRS_PER_REQUEST);
 	if (cache_fill(dir, cache) == 0 && cache->listing->count <= PREFETCH_MAX)
 		IGNORE(visit_entries(dir, GOFER_LIST_ATTRS, prime_entry, (void *)lookup));
 }
@@ -255,7 +265,7 @@ void directory_count_answer(struct node *dir, const struct lookup *lookup, bool 
 static void mark_stale(struct node *dir)
 {
 	GUARD(&nodes_lock);
-	dir->ticket = ticket_draw(goferfs_of(dir));
+	dir->ticket = lookup_serial();
 	dir->stale = true;
 }
 

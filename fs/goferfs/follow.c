@@ -1,13 +1,15 @@
-// Answering a lookup in a shared export without the gofer.
+// Answering a lookup without the gofer.
 //
 // The host queues an inotify report for each change to the names in a followed directory before the
-// call that made it returns, and a walk reads the queue first. So a cached name or miss that no
-// report has invalidated is what the host would say now. Reports of new names slow each create on
-// the host, so they are asked for only where a miss has been looked up twice.
+// call that made it returns, and we read the queue first: for each walk in a shared export, and
+// once in an epoch in a cached one. So a cached name or miss that no report has invalidated is what
+// the host would say now. Reports of new names slow each create on the host, so a shared export has
+// them only where a miss has been looked up twice.
 //
-// Reports cannot be relied on for a file's attributes, which come from fstat on its descriptor. The
-// gofer is still asked about a file that has no descriptor, several links or a new ctime, about a
-// symlink, and for the times of a directory.
+// A file's attributes come from fstat if it has a descriptor, one link and its old ctime. For other
+// files, for symlinks and for the times of a directory, a shared export asks the gofer. A cached
+// one relies on reports, though for a file only for a second: none comes of a store to a mapping,
+// or of what is done through a new link elsewhere.
 #include <sys/inotify.h>
 #include <unistd.h>
 
@@ -16,7 +18,8 @@
 // Following takes from the host's inotify limits, so a light user of an export never starts.
 enum { EXPORT_QUESTIONS = 64, DIRECTORY_QUESTIONS = 4, QUESTIONS_AFTER_REFUSAL = 1024 };
 enum { WATCHES_MAX = 4096 };
-enum { REPORT_BYTES = 16 << 10, READS_MAX = 256 };
+enum { READS_MAX = 256 };
+#define UNREPORTED_FOR_AT_MOST SECOND
 enum { REPORT_MAX = sizeof(struct inotify_event) + ABI_NAME_MAX + 1 };
 
 static struct follower *follower_of(const struct node *node)
@@ -33,7 +36,7 @@ static void invalidate_locked(struct node *dir, bool itself)
 {
 	following_of(dir)->names_since = following_of(dir)->misses_since = lookup_serial();
 	if (itself)
-		following_of(dir)->itself_since = ticket_draw(goferfs_of(dir));
+		following_of(dir)->itself_since = lookup_serial();
 }
 
 static void take_report_locked(struct node *dir, const struct inotify_event *report)
@@ -42,6 +45,8 @@ static void take_report_locked(struct node *dir, const struct inotify_event *rep
 		node_unfollow_locked(dir);
 	else if (report->mask & IN_CREATE)
 		following_of(dir)->misses_since = lookup_serial();
+	else if (report->mask & IN_MODIFY)
+		following_of(dir)->writes_since = lookup_serial();
 	else
 		invalidate_locked(dir, !report->len);
 }
@@ -75,12 +80,21 @@ static void take_report(struct follower *follower, const struct inotify_event *r
 	}
 }
 
+static long fetch_reports(struct goferfs *fs, char bytes[static GOFER_REPORTS_MAX])
+{
+	if (fs->follower.reports.raw >= 0)
+		return HOST(read(fs->follower.reports.raw, bytes, GOFER_REPORTS_MAX));
+	GOFER_REPLY(reply, bytes, GOFER_REPORTS_MAX);
+	TRY(gofer_call(fs->client, &(struct gofer_request){ GOFER_REPORTS, fs->export }, &reply));
+	return (long)reply.body.left;
+}
+
 // False if some are left: the host can keep the queue full for ever.
 static bool read_reports(struct follower *follower)
 {
-	UNZEROED char bytes[REPORT_BYTES];
+	UNZEROED char bytes[GOFER_REPORTS_MAX];
 	for (int i = 0; i < READS_MAX; i++) {
-		long len = HOST(read(follower->reports.raw, bytes, sizeof bytes));
+		long len = fetch_reports(container_of(follower, struct goferfs, follower), bytes);
 		if (len < 0)
 			return len == -EAGAIN;
 		struct cursor reports = cursor_of(bytes, (size_t)len);
@@ -88,13 +102,13 @@ static bool read_reports(struct follower *follower)
 		while (cur_bytes(&reports, &report, sizeof report) == 0 &&
 		       cur_skip(&reports, report.len) == 0)
 			take_report(follower, &report);
-		if (len <= REPORT_BYTES - REPORT_MAX)
+		if (len <= GOFER_REPORTS_MAX - REPORT_MAX)
 			return true;
 	}
 	return false;
 }
 
-// Takes in all that the host did before the walk with this serial began.
+// Takes in all that the host did before this serial was drawn.
 static void catch_up(struct follower *follower, uint64_t serial)
 {
 	if (follower->read_at > serial)
@@ -112,9 +126,11 @@ static long follow(struct node *dir)
 	uint64_t losses = follower->losses;
 	if (follower->watch_count >= WATCHES_MAX)
 		return -ENOSPC;
-	bool with_creations = following_of(dir)->repeats_misses;
+	bool is_cached = goferfs_of(dir)->cached;
+	bool with_creations = is_cached || following_of(dir)->repeats_misses;
 	struct gofer_request request = { .op = GOFER_FOLLOW,
-					 .flags = with_creations ? GOFER_FOLLOW_CREATIONS : 0 };
+					 .flags = (with_creations ? GOFER_FOLLOW_CREATIONS : 0) |
+						  (is_cached ? GOFER_FOLLOW_WRITES : 0) };
 	GOFER_REPLY(reply, NULL, 0);
 	long watch = TRY(node_call(dir, &request, &reply));
 	GUARD(&nodes_lock);
@@ -138,12 +154,13 @@ static bool is_followed_in_full(const struct node *dir)
 	       (following_of(dir)->hears_creations || !following_of(dir)->repeats_misses);
 }
 
-void directory_note_use(struct node *dir)
+void directory_note_use(struct node *dir, size_t requests)
 {
-	struct follower *follower = follower_of(dir);
-	if (goferfs_of(dir)->cached || is_followed_in_full(dir) ||
-	    ++follower->questions < EXPORT_QUESTIONS ||
-	    ++following_of(dir)->questions < DIRECTORY_QUESTIONS)
+	if (goferfs_of(dir)->exclusive || is_followed_in_full(dir) ||
+	    atomic_fetch_add(&follower_of(dir)->questions, requests) + requests < EXPORT_QUESTIONS)
+		return;
+	int weight = (int)MIN(requests, (size_t)DIRECTORY_QUESTIONS);
+	if (atomic_fetch_add(&following_of(dir)->questions, weight) + weight < DIRECTORY_QUESTIONS)
 		return;
 	following_of(dir)->questions = follow(dir) < 0 ? -QUESTIONS_AFTER_REFUSAL : 0;
 }
@@ -168,11 +185,11 @@ static bool name_is_current(struct node *dir, const struct lookup *lookup)
 
 static bool directory_keeps_its_rights(struct node *dir)
 {
-	directory_note_use(dir);
+	directory_note_use(dir, 1);
 	GUARD(&nodes_lock);
 	if (!node_is_followed(dir) || dir->told.ticket < following_of(dir)->itself_since)
 		return false;
-	following_of(dir)->passed_at = ticket_draw(goferfs_of(dir));
+	following_of(dir)->passed_at = lookup_serial();
 	dir->stale = true; // its times and size
 	return true;
 }
@@ -195,12 +212,55 @@ static bool file_keeps_its_owner(struct node *file)
 	return timespec_equal(attr->ctime, file->told.ctime);
 }
 
+// For a cached export, when the gofer would have to be asked again.
+static bool has_caught_up(struct node *dir)
+{
+	if (!node_is_followed(dir)) {
+		directory_note_use(dir, 1);
+		return false;
+	}
+	catch_up(follower_of(dir), lookup_horizon());
+	return true;
+}
+
+bool directory_is_unchanged(struct node *dir, uint64_t ticket)
+{
+	if (!has_caught_up(dir))
+		return false;
+	GUARD(&nodes_lock);
+	return node_is_followed(dir) && ticket > following_of(dir)->misses_since;
+}
+
+static bool is_unwritten(struct node *file, const struct node *dir)
+{
+	GUARD(&nodes_lock);
+	if (file->stale || file->reader || file->writer || file->inode.attr.nlink != 1 ||
+	    file->told.ticket <
+		    MAX(following_of(dir)->writes_since, following_of(dir)->names_since) ||
+	    clock_now() - file->told.at > UNREPORTED_FOR_AT_MOST)
+		return false;
+	file->ticket = lookup_serial();
+	return true;
+}
+
+// A change to the mode or owner of a subdirectory is reported here too.
+static bool cached_directory_confirms(struct node *dir, const struct lookup *lookup)
+{
+	if (!lookup->is_cached || !has_caught_up(dir) || !name_is_current(dir, lookup))
+		return false;
+	struct inode *found = lookup->cached;
+	return !found || inode_is_dir(found) || (inode_type(found) == S_IFLNK && *lookup->rest) ||
+	       is_unwritten(node_of(found), dir) || file_keeps_its_owner(node_of(found));
+}
+
 bool directory_confirms(struct node *dir, const struct lookup *lookup)
 {
+	if (goferfs_of(dir)->cached)
+		return cached_directory_confirms(dir, lookup);
 	if (lookup->is_cached && !lookup->cached && !following_of(dir)->repeats_misses)
 		following_of(dir)->repeats_misses = true;
 	bool was_followed = node_is_followed(dir);
-	directory_note_use(dir);
+	directory_note_use(dir, 1);
 	if (!was_followed)
 		return false;
 	struct node *found = lookup->cached ? node_of(lookup->cached) : NULL;

@@ -10,6 +10,14 @@ static long goferfs_readlink(struct inode *inode, char *buffer)
 	return (char *)mempcpy(buffer, target, strlen(target)) - buffer;
 }
 
+static long goferfs_locate(struct inode *inode, char *buffer)
+{
+	GOFER_REPLY(reply, buffer, ABI_PATH_MAX - 1);
+	TRY(directory_call(node_of(inode), NULL, &(struct gofer_request){ GOFER_LOCATE }, &reply));
+	buffer[reply.body.left] = '\0';
+	return *buffer && gofer_path_is_valid(buffer) ? 0 : -EIO;
+}
+
 static long goferfs_open(struct inode *inode, struct file *file)
 {
 	return (inode_is_dir(inode) ? directory_open : regular_open)(node_of(inode), file);
@@ -22,6 +30,7 @@ const struct inode_ops node_ops = {
 	.remove = goferfs_remove,
 	.rename = goferfs_rename,
 	.readlink = goferfs_readlink,
+	.locate = goferfs_locate,
 	.open = goferfs_open,
 	.getattr = goferfs_getattr,
 	.setattr = goferfs_setattr,
@@ -103,6 +112,7 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	fs->export = spec->export;
 	fs->writable = spec->writable;
 	fs->cached = spec->cached;
+	fs->exclusive = spec->exclusive;
 	waitq_init(&fs->gate_changed);
 	mutex_init(&fs->syncing, RANK_GOFER);
 	mutex_init(&fs->follower.reading, RANK_GOFER);

@@ -9,10 +9,10 @@ struct goferfs_spec {
 	struct gofer_client *client; // must outlive the filesystem
 	uint32_t export;	     // its index in the gofer's list
 	bool writable;
-	// Nothing but the guest changes it, so names, misses and attributes are kept. Otherwise
-	// each walk checks with the host.
+	// Names, misses and attributes are kept for an epoch (base/host_epoch.h). Otherwise each
+	// walk checks with the host.
 	bool cached;
-	bool exclusive; // with `cached`: it is certain that nothing else changes it
+	bool exclusive; // with `cached`: nothing else changes it, so they are kept for good
 };
 
 // The root may be a file. Makes one request, and gives -ENOTCONN if the gofer could not start.
@@ -25,6 +25,3 @@ void goferfs_allow_descriptors(size_t count);
 long goferfs_removal_count(void);
 // True if one of those had that name or that size, and seldom otherwise.
 bool goferfs_may_have_removed(const char *name, int64_t size);
-
-// Makes a cached one ask the host again about the names that no guest holds. Hold no lock.
-void goferfs_forget_names(struct inode *root);

@@ -1,4 +1,5 @@
 // Lookups. One request walks as much of the path as lies ahead, and opens the file at its end.
+#include "base/host_epoch.h"
 #include "fs/goferfs/node.h"
 
 // Every step but the last is a directory, and only the last has a symlink's target.
@@ -75,7 +76,7 @@ static long walk(struct node *dir, const struct lookup *lookup, struct inode **o
 	};
 	uint8_t buffer[WALK_REPLY_MAX];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
-	uint64_t ticket = ticket_draw(fs);
+	uint64_t ticket = lookup_serial();
 	struct gofer_step step;
 	long result = directory_call(dir, NULL, &request, &reply);
 	if (result >= 0)
@@ -108,7 +109,11 @@ long goferfs_lookup(struct inode *inode, const struct lookup *lookup, struct ino
 		return 0;
 	}
 	long result = walk(dir, lookup, out);
-	if (result == 0 || result == -ENOENT)
-		directory_count_answer(dir, lookup, result == 0);
+	if (result < 0 && result != -ENOENT)
+		return result;
+	// A name that comes or goes on a volume is a common way to give word.
+	if (inode->is_volatile && lookup->is_cached && lookup->cached != (result ? NULL : *out))
+		host_epoch_end();
+	directory_count_answer(dir, lookup, result == 0);
 	return result;
 }

@@ -91,8 +91,7 @@ bool node_is(const struct node *node, const struct gofer_attrs *attrs)
 {
 	return node->inode.attr.ino == attrs->ino &&
 	       node->inode.attr.dev == dev_from_host(attrs->dev) &&
-	       inode_type(&node->inode) == (attrs->mode & S_IFMT) &&
-	       (!S_ISDIR(attrs->mode) || as_directory(node)->handle == attrs->handle);
+	       inode_type(&node->inode) == (attrs->mode & S_IFMT) && node->handle == attrs->handle;
 }
 
 // False if the node already has newer attributes.
@@ -108,6 +107,7 @@ static bool update_locked(struct node *node, const struct gofer_attrs *attrs, ui
 	else
 		inode_expect_acl(&node->inode);
 	node->told.ticket = ticket;
+	node->told.at = clock_now();
 	node->told.ctime = attrs->ctime;
 	node->told.written_since = node->writer_count;
 	GUARD(&node->inode.attr_lock);
@@ -209,10 +209,10 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 	struct attr attr = attr_of(&step->attrs);
 	inode_init(&node->inode, &fs->fs, &node_ops, &attr);
 	node->inode.is_volatile = !fs->cached && S_ISDIR(attr.mode);
+	node->inode.expires = fs->cached && !fs->exclusive;
 	node->inode.is_delegable = fs->cached && S_ISREG(attr.mode);
 	node->target = MOVE(target);
-	if (S_ISDIR(attr.mode))
-		as_directory(node)->handle = step->attrs.handle;
+	node->handle = step->attrs.handle;
 	mutex_init(&node->busy, RANK_GOFER);
 	hash_insert(&fs->nodes, &node->hash_node, hash_of(&step->attrs));
 	node->hashed = true;
@@ -282,7 +282,7 @@ void node_release(struct inode *inode)
 
 static void changed_locked(struct node *node)
 {
-	node->ticket = ticket_draw(goferfs_of(node));
+	node->ticket = lookup_serial();
 	node->stale = true;
 }
 

@@ -8,17 +8,19 @@
 // walks all of a path and opens the file at its end (lookup.c), or creates a file and opens it.
 // After that the Sentry reads, writes and maps it through the descriptor (descriptors.c).
 //
-// A cached export assumes that only the guest changes it. Names, misses and attributes are kept,
-// and a directory in which many names are looked up is fetched whole (directory.c).
+// A cached export keeps names, misses and attributes until the epoch ends (base/host_epoch.h), and
+// a directory in which many names are looked up is fetched whole (directory.c). In a shared export
+// they hold for one walk only. In an exclusive one, which the host leaves alone, they hold for
+// good.
 //
-// In a shared export, each walk must see what the host would say now. At first every walk asks the
-// gofer. A busy directory is then followed through the host's inotify, and what is cached of it
-// stays valid until the host reports a change (follow.c).
+// After that the gofer is asked again. A directory that is asked about often is followed through
+// the host's inotify, and what is cached of it stays valid until the host reports a change
+// (follow.c).
 //
-// Both keep a file's descriptor for a while after the last close, so that the next open needs no
+// All keep a file's descriptor for a while after the last close, so that the next open needs no
 // request (idle.c).
 //
-// Replies can overtake each other. So each request first draws a ticket, a number that only rises,
+// Replies can overtake each other. So each request first draws a ticket, which is a lookup_serial,
 // and a node ignores attributes whose ticket is older than that of the last it took.
 //
 // Locking: node.busy, then the gate, then nodes_lock. The first two keep a path true while the
@@ -29,6 +31,7 @@
 #include "base/poller.h"
 #include "base/wait.h"
 #include "fs/goferfs/goferfs.h"
+#include "fs/vfs/dentry.h"
 #include "fs/vfs/file.h"
 
 extern struct mutex nodes_lock; // RANK_GOFER_NODES
@@ -42,14 +45,14 @@ struct notifier {
 	struct tree watched; // of node.watch_node, by the host's number; under nodes_lock
 };
 
-// The host's reports on the names in a shared export's busy directories.
+// The host's reports on the names in an export's busy directories.
 struct follower {
 	struct mutex reading;	  // RANK_GOFER; held until the reports that were read are applied
 	_Atomic uint64_t read_at; // a lookup_serial from before they were last read
 	_Atomic uint64_t questions;
 
 	// Changed under nodes_lock.
-	hostfd reports;		 // an inotify instance
+	hostfd reports;		 // an inotify instance, unless the gofer reads it for us
 	struct tree followed;	 // of following.tree_node, by the host's watch
 	_Atomic uint64_t losses; // counts the times that a watch has ended
 	_Atomic long watch_count;
@@ -59,9 +62,10 @@ struct follower {
 // Of a directory, under nodes_lock. What was learnt after each `since` still holds.
 struct following {
 	struct tree_node tree_node;
-	uint64_t names_since, misses_since; // each a lookup_serial
-	uint64_t itself_since;		    // a ticket, for its mode and owner
-	uint64_t passed_at; // the ticket of the last walk that went through it unasked
+	uint64_t names_since, misses_since;
+	uint64_t writes_since; // for the sizes and times of its files, in a cached export
+	uint64_t itself_since; // for its mode and owner
+	uint64_t passed_at;    // the ticket of the last walk that went through it unasked
 	_Atomic int questions;
 	// Reports of new names slow each create, so they wait until a miss is asked about again.
 	atomic_bool repeats_misses, hears_creations;
@@ -71,12 +75,10 @@ struct goferfs {
 	struct filesystem fs;
 	struct gofer_client *client;
 	uint32_t export;
-	bool writable, cached;
+	bool writable, cached, exclusive;
 	_Atomic uint32_t gate; // the requests that are under way, and GATE_CLOSED
 	struct waitq gate_changed;
-	_Atomic uint64_t tickets; // the last that was drawn
-	_Atomic uint64_t epoch;	  // counts goferfs_forget_names
-	atomic_bool unsynced;	  // something has changed that no descriptor of ours can flush
+	atomic_bool unsynced; // something has changed that no descriptor of ours can flush
 	struct mutex syncing; // RANK_GOFER; so that no sync returns ahead of one that it relies on
 	struct notifier notifier;
 	struct follower follower;
@@ -94,12 +96,13 @@ struct place {
 	struct ref ref;
 	struct place *parent; // NULL for the export's root
 	char *name;
-	uint64_t handle; // of a directory
+	uint64_t handle; // the node's
 	struct list_node node;
 };
 
 struct node {
 	struct inode inode;
+	uint64_t handle;	  // tells it from a later file with its number
 	char *target;		  // of a symlink
 	struct mutex busy;	  // RANK_GOFER
 	_Atomic uint64_t made_at; // if the guest made it, a lookup_serial from before that
@@ -116,6 +119,7 @@ struct node {
 	uint64_t ticket;
 	struct { // when the gofer last gave its attributes
 		uint64_t ticket;
+		int64_t at; // a monotonic time
 		struct timespec ctime;
 		bool written_since;
 	} told;
@@ -131,10 +135,9 @@ struct node {
 // Most nodes are files, which need none of this.
 struct directory_node {
 	struct node node;
-	uint64_t handle;
 	struct following following;
-	_Atomic uint64_t made_in_epoch; // if the guest made it, so that it is empty
-	struct directory_cache *cache;	// under inode.lock
+	atomic_bool is_new;	       // the guest made it, and it has had no cache yet
+	struct directory_cache *cache; // under inode.lock
 };
 
 extern const struct inode_ops node_ops;
@@ -165,9 +168,10 @@ static inline bool node_is_followed(const struct node *node)
 	return inode_is_dir(&node->inode) && READ_ONCE(following_of(node)->tree_node.height);
 }
 
-static inline uint64_t ticket_draw(struct goferfs *fs)
+// Whether what was learnt with this ticket still holds, in a cached export.
+static inline bool ticket_is_current(const struct goferfs *fs, uint64_t ticket)
 {
-	return ++fs->tickets;
+	return fs->exclusive || ticket > lookup_horizon();
 }
 
 // What the gofer said of the file `name` in `dir`. For the root, `dir` is NULL; for a nameless
@@ -248,8 +252,10 @@ bool close_idle_descriptors(void);
 // follow.c
 // True if what the lookup has cached is still right, attributes included.
 bool directory_confirms(struct node *dir, const struct lookup *lookup);
-// Follows a directory of a shared export once that is likely to pay.
-void directory_note_use(struct node *dir);
+// For a cached export: true if no name has come or gone since the ticket was drawn.
+bool directory_is_unchanged(struct node *dir, uint64_t ticket);
+// Follows a directory once that is likely to pay. `requests` is how many it would have saved.
+void directory_note_use(struct node *dir, size_t requests);
 // Stops following a directory whose path now leads somewhere else.
 void directory_unfollow(struct node *dir);
 void node_unfollow_locked(struct node *dir);

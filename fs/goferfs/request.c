@@ -138,7 +138,7 @@ long node_call_for_attrs(struct node *node, struct gofer_request *request, hostf
 {
 	uint8_t buffer[GOFER_ATTRS_SIZE];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
-	uint64_t ticket = ticket_draw(goferfs_of(node));
+	uint64_t ticket = lookup_serial();
 	TRY(node_call(node, request, &reply));
 	struct gofer_attrs attrs;
 	TRY(gofer_parse_attrs(&reply.body, &attrs));

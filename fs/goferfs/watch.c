@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "base/host_epoch.h"
 #include "fs/goferfs/node.h"
 #include "fs/vfs/notify.h"
 
@@ -54,6 +55,7 @@ static void read_events(struct goferfs *fs)
 		long len = read(fs->notifier.watch.fd.raw, bytes, sizeof bytes);
 		if (len <= 0)
 			break;
+		host_epoch_end();
 		struct cursor events = cursor_of(bytes, (size_t)len), name;
 		struct inotify_event event;
 		while (cur_bytes(&events, &event, sizeof event) == 0 &&

@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/host_epoch.h"
 #include "base/timer.h"
 #include "fs/host/inherited.h"
 #include "fs/host/io.h"
@@ -101,13 +102,18 @@ static uint32_t stream_poll(struct file *file)
 				0 };
 	while (poll(&probe, 1, 0) < 0 && errno == EINTR)
 		continue;
+	if (probe.revents & ~(POLLOUT | POLLWRNORM))
+		host_epoch_end();
 	return (uint16_t)probe.revents;
 }
 
 static long transfer(struct file *file, struct iobuf *buf, bool write, int flags)
 {
-	return (write ? host_write : host_read)(inherited_of(file)->host->fd, buf, HOST_POSITION,
-						flags);
+	long result = (write ? host_write : host_read)(inherited_of(file)->host->fd, buf,
+						       HOST_POSITION, flags);
+	if (write ? result == -EPIPE : result != -EAGAIN)
+		host_epoch_end();
+	return result;
 }
 
 static long transfer_if_ready(struct file *file, struct iobuf *buf, bool write)

@@ -14,10 +14,12 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "fs/vfs/dentry.h"
 
 struct unionfs {
 	struct filesystem fs;
 	struct cred *cred;
+	bool expires;		 // as the base does
 	struct mutex lock;	 // RANK_FILE_STATE
 	struct hash_table known; // of united.hash_node
 };
@@ -33,6 +35,7 @@ struct united {
 	struct inode inode;
 	struct hash_node hash_node;
 	struct parts parts;
+	uint64_t base_since; // a lookup_serial from when it last got another base
 };
 
 static const struct inode_ops united_ops;
@@ -92,6 +95,8 @@ static long united_get(struct unionfs *fs, struct parts *parts, struct inode **o
 	if (known) {
 		GUARD(&known->lock);
 		SWAP(parts_of(known)->base, parts->base); // the host may have replaced it
+		if (parts_of(known)->base != parts->base)
+			container_of(known, struct united, inode)->base_since = lookup_serial();
 		if (attribute_holder(parts_of(known))->acl_hints)
 			inode_expect_acl(known);
 		*out = known;
@@ -110,6 +115,7 @@ static long united_get(struct unionfs *fs, struct parts *parts, struct inode **o
 		return -ENOMEM;
 	inode_init(&united->inode, &fs->fs, &united_ops, &attr);
 	united->inode.is_volatile = parts->base && parts->base->is_volatile;
+	united->inode.expires = fs->expires;
 	united->inode.acl_hints = attribute_holder(parts)->acl_hints;
 	SWAP(united->parts, *parts);
 	GUARD(&fs->lock);
@@ -140,11 +146,21 @@ static long layer_step(const struct union_layer *from, const char *name, struct 
 	return 0;
 }
 
-static long base_lookup(struct inode *base, const struct lookup *lookup, struct inode **out)
+// Tells the base what it answered before, so that it need not ask the host again.
+static long base_lookup(const struct parts *dir, const struct lookup *lookup, struct inode **out)
 {
-	GUARD(&base->lock);
-	long result = base->ops->lookup(
-		base, &(struct lookup){ lookup->name, "", lookup->open_flags }, out);
+	struct lookup below = { lookup->name, "", lookup->open_flags, .serial = lookup->serial };
+	struct inode *cached = lookup->cached;
+	if (cached && cached->ops == &united_ops)
+		cached = parts_of(cached)->base;
+	if (lookup->checked_at > container_of(dir, struct united, parts)->base_since &&
+	    (cached ? cached->fs == dir->base->fs : !lookup->cached)) {
+		below.cached = cached;
+		below.is_cached = true;
+		below.checked_at = lookup->checked_at;
+	}
+	GUARD(&dir->base->lock);
+	long result = dir->base->ops->lookup(dir->base, &below, out);
 	return result == -ENOENT ? 0 : result;
 }
 
@@ -167,7 +183,7 @@ static long gather(const struct parts *dir, const struct lookup *lookup, struct 
 			return 0;
 	}
 	if (dir->base)
-		TRY(base_lookup(dir->base, lookup, other));
+		TRY(base_lookup(dir, lookup, other));
 	if (found->count && *other && inode_is_dir(*other))
 		found->base = MOVE(*other);
 	return 0;
@@ -277,6 +293,19 @@ static struct inode *attribute_holder_get(struct inode *inode)
 	return inode_get(attribute_holder(parts_of(inode)));
 }
 
+// The host may have changed the base's.
+static long united_getattr(struct inode *inode, bool fresh, struct attr *out)
+{
+	OWNED(inode) holder = attribute_holder_get(inode);
+	TRY(inode_getattr(holder, fresh, out));
+	out->dev = inode->attr.dev;
+	out->ino = inode->attr.ino;
+	out->nlink = inode->attr.nlink;
+	GUARD(&inode->attr_lock);
+	inode->attr = *out;
+	return 0;
+}
+
 static long united_getxattr(struct inode *inode, const char *name, void *value, size_t size)
 {
 	OWNED(inode) holder = attribute_holder_get(inode);
@@ -298,6 +327,7 @@ static struct inode *united_lower_for_locks(struct inode *inode)
 static const struct inode_ops united_ops = {
 	.lookup = united_lookup,
 	.open = united_open,
+	.getattr = united_getattr,
 	.getxattr = united_getxattr,
 	.listxattr = united_listxattr,
 	.lower_for_locks = united_lower_for_locks,
@@ -327,6 +357,7 @@ long union_make(struct cred *cred, const struct union_layer *layers, size_t coun
 	OWNED(filesystem) ours = &fs->fs;
 	fs->fs.read_only = true;
 	fs->cred = cred_get(cred);
+	fs->expires = base->expires;
 	mutex_init(&fs->lock, RANK_FILE_STATE);
 	while (parts.count < count && parts.base) {
 		struct union_layer *layer = &parts.layers[parts.count];

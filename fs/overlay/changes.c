@@ -117,13 +117,14 @@ static struct inode *inode_above(struct overlay *overlay, const struct inode *lo
 	return NULL;
 }
 
-static bool is_overridden(struct overlay *overlay, const struct dentry *lower)
+static bool is_overridden(struct overlay *overlay, const struct dentry *lower, bool is_last)
 {
 	OWNED(inode) parent = inode_above(overlay, lower->parent->inode);
 	if (!parent)
 		return false;
 	GUARD(&parent->lock);
-	return layered_of(parent)->is_opaque || entry_find(layered_of(parent), lower->name);
+	const struct entry *entry = entry_find(layered_of(parent), lower->name);
+	return layered_of(parent)->is_opaque || (entry && (is_last || !entry->is_settled));
 }
 
 // NULL unless the lower tree alone leads to it. If an entry is on the way, that finds it.
@@ -132,7 +133,8 @@ static const char *unchanged_path(struct tour *tour, const struct layered *layer
 	struct overlay *overlay = overlay_of(layered);
 	char *path = empty_path(tour);
 	const struct dentry *lower = layered->lower;
-	for (; lower && lower->parent && !is_overridden(overlay, lower); lower = lower->parent)
+	for (; lower && lower->parent && !is_overridden(overlay, lower, lower == layered->lower);
+	     lower = lower->parent)
 		path = prepend(tour, path, lower->name, true);
 	return lower == overlay->lower->root ? path : NULL;
 }
@@ -143,7 +145,7 @@ static long add_kept(struct tour *tour, struct overlay *overlay)
 	{
 		GUARD(&overlay->lock);
 		LIST_FOR_EACH(kept, &overlay->kept, struct layered, kept_node)
-			if (kept->lower)
+			if (kept->lower && !kept->holds_name) // or its directory's entry finds it
 				TRY(add_stop(&all, NULL, "", &kept->inode, false));
 	}
 	TRY(add_stop(tour, NULL, "", &overlay->root->inode, false));
@@ -186,6 +188,7 @@ static long list_names(const struct stop *stop, struct text *names)
 		return file->ops->readdir(file, &(struct names){ { 0, take_name }, names }.sink);
 	}
 	GUARD(&dir->inode.lock);
+	TRY(layered_review(dir));
 	TREE_FOR_EACH(entry, &dir->ordered, struct entry, order_node)
 		if (entry->file || (entry->is_changed && entry->hides_lower))
 			add_name(names, entry->name,

@@ -50,21 +50,36 @@ struct recorded {
 	bool is_as_restored; // its contents are those of the last run
 };
 
+struct lower_attr {
+	mode_t mode;
+	uid_t uid;
+	gid_t gid;
+	uint32_t nlink;
+	struct timespec mtime, ctime;
+};
+
 struct layered {
 	struct inode inode;
-	struct dentry *lower;	     // NULL if the guest made it, so a new directory is opaque
-	char *target;		     // of a symlink that the guest made
-	struct inode *_Atomic upper; // has the extended attributes, once it is there
-	atomic_bool has_data;	     // `upper` has the contents too, with their size and times
-	atomic_bool is_altered;	     // its attributes were set, since overlay_mark_unchanged
-	atomic_bool was_mapped;	     // while its data was the lower file's
-	bool is_placeholder;	     // made before that and given no contents, as a mount point is
+	struct dentry *_Atomic lower; // NULL if the guest made it, so a new directory is opaque
+	char *target;		      // of a symlink that the guest made
+	struct inode *_Atomic upper;  // has the extended attributes, once it is there
+	atomic_bool has_data;	      // `upper` has the contents too, with their size and times
+	atomic_bool is_altered;	      // its attributes were set, since overlay_mark_unchanged
+	atomic_bool was_mapped;	      // while its data was the lower file's
+	bool is_placeholder;	      // made before that and given no contents, as a mount point is
 	struct recorded recorded;
+
+	struct lower_attr below; // as last seen; under inode.attr_lock
 
 	// Under overlay.lock.
 	struct hash_node hash_node;
 	struct list_node kept_node;
-	size_t entry_count; // the entries that lead here
+	size_t entry_count;	      // the entries that lead here
+	bool holds_name;	      // it has been unsettled (lower.c)
+	struct layered *unsettled_in; // weak
+	struct list_node unsettled_node;
+	struct list unsettled;
+	struct former_lower *former_lowers;
 
 	// For a directory.
 	struct hash_table entries; // of entry.hash_node
@@ -80,7 +95,7 @@ struct entry {
 	bool hides_lower;
 	bool covers_lower; // the same, but overlay_mark_unchanged leaves it alone
 	bool is_changed;   // since overlay_mark_unchanged
-	bool listed_below; // the lower listing has a place for it
+	bool is_settled;   // it is the lower name of `file`, which has changed (lower.c)
 	char name[];
 };
 
@@ -118,7 +133,11 @@ void layered_changed(struct layered *layered, int entries);
 
 // names.c
 struct entry *entry_find(const struct layered *dir, const char *name);
+// Makes an entry for `name` that records its present state: it leads to `present`, or is free if
+// that is NULL. This is the only step of a change that can fail, so it comes first.
 struct entry *entry_prepare(struct layered *dir, const char *name, struct inode *present);
+// Leaves the name to the lower directory. The caller holds a reference to the file.
+void entry_discard(struct layered *dir, struct entry *entry);
 void entry_point(struct entry *entry, struct layered *file);
 void entries_free(struct layered *dir);
 long overlay_lookup(struct inode *dir, const struct lookup *lookup, struct inode **out);
@@ -141,6 +160,20 @@ void layered_end_write(struct layered **written);
 MUST_USE long layered_flush(struct layered *layered);
 // On its release.
 void layered_record_end(struct layered *layered);
+
+// lower.c
+void layered_start_following(struct layered *layered);
+void layered_stop_following(struct layered *layered);
+// Takes over what the host has changed in the lower file's attributes.
+void layered_take_attr(struct layered *layered, const struct attr *now);
+MUST_USE long layered_change_lower(struct layered *layered, struct dentry *lower);
+// For a file that has changed, with overlay.lock held.
+void layered_hold_name_locked(struct layered *layered);
+// These need the directory's lock. The first comes before a lookup, and the last before a listing.
+MUST_USE long layered_settle(struct layered *dir);
+// May discard the entry. `rest` is a lookup's.
+MUST_USE long entry_review(struct layered *dir, struct entry *entry, const char *rest);
+MUST_USE long layered_review(struct layered *dir);
 
 // listing.c
 MUST_USE long overlay_open_directory(struct file *file);

@@ -1,5 +1,5 @@
-// Reading a directory: first the lower one's names, each in its fixed place, then the guest's in
-// the order that they came. No change moves a name, so a scan meets each survivor exactly once.
+// Reading a directory: first the lower one's names, then the entries in the order that they came. A
+// name that gets its entry during a scan keeps its lower place, so a scan meets each survivor once.
 #include "fs/overlay/layered.h"
 
 // Positions from here on are the serial numbers of entries.
@@ -15,6 +15,7 @@ struct scan {
 struct merging_sink {
 	struct dir_sink sink;
 	struct layered *dir;
+	const struct scan *scan;
 	struct dir_sink *out;
 	bool refused;
 };
@@ -30,11 +31,9 @@ static bool take_lower(struct dir_sink *sink, const char *name, uint64_t ino, mo
 {
 	struct merging_sink *merging = container_of(sink, struct merging_sink, sink);
 	struct entry *entry = entry_find(merging->dir, name);
-	if (entry)
-		entry->listed_below = true;
 	if (!entry)
 		merging->refused = !dir_emit(merging->out, name, ino, type, next);
-	else if (entry->file)
+	else if (entry->file && entry->order_node.key >= merging->scan->serial_limit)
 		merging->refused = !emit_entry(merging->out, entry, next);
 	return !merging->refused;
 }
@@ -48,7 +47,7 @@ static long read_lower(struct layered *dir, struct scan *scan, struct dir_sink *
 	if (!scan->lower)
 		TRY(file_open_layer(overlay->fs.account, overlay->cred, dir->lower->inode,
 				    O_RDONLY | O_DIRECTORY, &scan->lower));
-	struct merging_sink merging = { { sink->pos, take_lower }, dir, sink };
+	struct merging_sink merging = { { sink->pos, take_lower }, dir, scan, sink };
 	long result = scan->lower->ops->readdir(scan->lower, &merging.sink);
 	// If the host has removed the lower directory, ours has only its entries.
 	return result < 0 && result != -ENOENT ? result : merging.refused;
@@ -56,16 +55,17 @@ static long read_lower(struct layered *dir, struct scan *scan, struct dir_sink *
 
 static long read_merged(struct layered *dir, struct scan *scan, struct dir_sink *sink)
 {
-	if (sink->pos == 0)
+	if (sink->pos == 0) {
+		TRY(layered_review(dir));
 		scan->serial_limit = dir->next_serial;
+	}
 	if (TRY(read_lower(dir, scan, sink)))
 		return 0;
 	uint64_t first = (uint64_t)MAX(sink->pos - FIRST_UPPER_POS, (off_t)0);
 	for (struct tree_node *node = tree_at_least(&dir->ordered, first);
 	     node && node->key < scan->serial_limit; node = tree_next(node)) {
 		const struct entry *entry = container_of(node, struct entry, order_node);
-		if (entry->file && !entry->listed_below &&
-		    !emit_entry(sink, entry, FIRST_UPPER_POS + (off_t)node->key + 1))
+		if (entry->file && !emit_entry(sink, entry, FIRST_UPPER_POS + (off_t)node->key + 1))
 			break;
 	}
 	return 0;

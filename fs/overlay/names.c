@@ -38,14 +38,19 @@ void entry_point(struct entry *entry, struct layered *file)
 {
 	struct layered *old = entry->file;
 	entry->file = file;
+	entry->is_settled = false;
 	if (file)
 		layered_changed(file, 1);
 	if (old)
 		layered_changed(old, -1);
 }
 
-// Makes an entry for `name` that records its present state: it leads to `present`, or is free if
-// that is NULL. This is the only step of a change that can fail, so it comes first.
+void entry_discard(struct layered *dir, struct entry *entry)
+{
+	entry_point(entry, NULL);
+	entry_free(dir, entry);
+}
+
 struct entry *entry_prepare(struct layered *dir, const char *name, struct inode *present)
 {
 	struct entry *entry = entry_find(dir, name);
@@ -100,14 +105,19 @@ static void entry_change(struct layered *dir, struct entry *entry, struct inode 
 		layered_record_locked(former);
 	entry_record_locked(dir, entry);
 	entry->is_changed = true;
-	if (!file && !entry->hides_lower && !entry->listed_below)
+	if (!file && !entry->hides_lower)
 		entry_free(dir, entry);
 }
 
 long overlay_lookup(struct inode *inode, const struct lookup *lookup, struct inode **out)
 {
 	struct layered *dir = layered_of(inode);
-	const struct entry *entry = entry_find(dir, lookup->name);
+	TRY(layered_settle(dir));
+	struct entry *entry = entry_find(dir, lookup->name);
+	if (entry && entry->is_settled) {
+		TRY(entry_review(dir, entry, lookup->rest));
+		entry = entry_find(dir, lookup->name);
+	}
 	if (entry ? !entry->file : !dir->lower || dir->is_opaque)
 		return -ENOENT;
 	if (entry) {

@@ -25,8 +25,56 @@ static struct layered *layered_alloc(struct overlay *overlay, const struct attr 
 	return layered;
 }
 
+// The host may have renamed a file that we know. Its changes stay with the old name.
+static bool is_made_of(const struct layered *layered, const struct dentry *lower)
+{
+	const struct dentry *known = layered->lower;
+	const struct inode *inode = lower->inode;
+	return known->inode == inode &&
+	       (known == lower || !inode->expires || READ_ONCE(inode->attr.nlink) > 1 ||
+		(known->parent->inode == lower->parent->inode &&
+		 !strcmp(known->name, lower->name)));
+}
+
+static struct inode *find_locked(struct overlay *overlay, const struct dentry *lower)
+{
+	HASH_FOR_EACH(known, &overlay->by_lower, lower_hash(lower->inode), struct layered,
+		      hash_node)
+		if (is_made_of(known, lower) && ref_tryget(&known->inode.ref))
+			return &known->inode;
+	return NULL;
+}
+
+static struct inode *find(struct overlay *overlay, const struct dentry *lower)
+{
+	GUARD(&overlay->lock);
+	return find_locked(overlay, lower);
+}
+
+// Asks the host nothing, since the lookup has seen to what a walk needs.
+static long take_lookup(struct layered *layered, struct dentry *lower)
+{
+	if (lower->inode->acl_hints)
+		inode_expect_acl(&layered->inode);
+	if (!layered->inode.expires || layered->has_data)
+		return 0;
+	if (layered->lower != lower && !READ_ONCE(layered->lower->cached))
+		TRY(layered_change_lower(layered, lower));
+	mutex_lock(&lower->inode->attr_lock);
+	struct attr attr = lower->inode->attr;
+	mutex_unlock(&lower->inode->attr_lock);
+	layered_take_attr(layered, &attr);
+	return 0;
+}
+
 long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inode **out)
 {
+	OWNED(inode) known = find(overlay, lower);
+	if (known) {
+		TRY(take_lookup(layered_of(known), lower));
+		*out = MOVE(known);
+		return 0;
+	}
 	struct attr attr;
 	TRY(inode_getattr(lower->inode, true, &attr));
 	// What the host has mounted below keeps its own device, since its numbers may repeat ours.
@@ -34,19 +82,16 @@ long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inod
 		attr.dev = overlay->fs.dev;
 	uint64_t hash = lower_hash(lower->inode);
 	GUARD(&overlay->lock);
-	HASH_FOR_EACH(known, &overlay->by_lower, hash, struct layered, hash_node) {
-		if (known->lower->inode == lower->inode && ref_tryget(&known->inode.ref)) {
-			if (lower->inode->acl_hints)
-				inode_expect_acl(&known->inode);
-			*out = &known->inode;
-			return 0;
-		}
+	if ((known = find_locked(overlay, lower))) {
+		*out = MOVE(known);
+		return 0;
 	}
 	struct layered *layered = layered_alloc(overlay, &attr);
 	if (!layered)
 		return -ENOMEM;
 	layered->lower = dentry_get(lower);
 	layered->inode.acl_hints = lower->inode->acl_hints;
+	layered_start_following(layered);
 	layered->inode.is_delegable =
 		lower->inode->is_delegable; // a copy serves as a layer of its own
 	hash_insert(&overlay->by_lower, &layered->hash_node, hash);
@@ -99,6 +144,8 @@ void layered_changed(struct layered *layered, int entries)
 		list_remove(&overlay->kept, &layered->kept_node);
 		let_go = &layered->inode;
 	}
+	if (keep)
+		layered_hold_name_locked(layered);
 }
 
 static void layered_release(struct inode *inode)
@@ -120,6 +167,8 @@ static void layered_release(struct inode *inode)
 		GUARD(&overlay->lock);
 		hash_remove(&overlay->by_lower, &layered->hash_node);
 	}
+	if (lower)
+		layered_stop_following(layered);
 	entries_free(layered);
 	mem_free(layered->target);
 	mem_free(layered);
@@ -131,8 +180,11 @@ static long layered_getattr(struct inode *inode, bool fresh, struct attr *out)
 	bool has_data = layered->has_data;
 	bool is_regular = inode_type(inode) == S_IFREG;
 	struct attr data;
-	if (is_regular)
-		TRY(inode_getattr(has_data ? layered->upper : layered->lower->inode, true, &data));
+	bool follows = inode->expires && !has_data;
+	if (is_regular || follows)
+		TRY(inode_getattr(has_data ? layered->upper : layered->lower->inode, fresh, &data));
+	if (follows)
+		layered_take_attr(layered, &data);
 	GUARD(&inode->attr_lock);
 	*out = inode->attr;
 	if (is_regular) {
@@ -216,6 +268,16 @@ static long layered_readlink(struct inode *inode, char *buffer)
 	return (char *)mempcpy(buffer, layered->target, strlen(layered->target)) - buffer;
 }
 
+// The guest's changes do not move with it.
+static long layered_locate(struct inode *inode, char *buffer)
+{
+	const struct layered *layered = layered_of(inode);
+	struct inode *lower = layered->lower ? layered->lower->inode : NULL;
+	if (!lower || !lower->ops->locate || READ_ONCE(layered->kept_node.linked))
+		return -ENOENT;
+	return lower->ops->locate(lower, buffer);
+}
+
 static long layered_open(struct inode *inode, struct file *file)
 {
 	return inode_is_dir(inode) ? overlay_open_directory(file)
@@ -235,6 +297,7 @@ static const struct inode_ops layered_ops = {
 	.remove = overlay_remove,
 	.rename = overlay_rename,
 	.readlink = layered_readlink,
+	.locate = layered_locate,
 	.open = layered_open,
 	.getattr = layered_getattr,
 	.setattr = layered_setattr,

@@ -1,4 +1,5 @@
-// An overlay: a lower tree that never changes, with the guest's changes kept in memory above it.
+// An overlay: a lower tree that only the host may change, with the guest's changes kept in memory
+// above it.
 #pragma once
 
 #include "fs/vfs/mount.h"

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/host_epoch.h"
 #include "fs/vfs/internal.h"
 
 // How many entries one insertion may look at to find a victim, and how many go when memory is
@@ -147,16 +148,6 @@ void dcache_shrink(size_t count)
 	evict_locked(entries.count - MIN(count, entries.count), 2 * entries.count, &dropped);
 }
 
-void dcache_forget_idle(const struct account *account)
-{
-	DROPPED(dropped);
-	GUARD(&dcache_lock);
-	LIST_FOR_EACH(dentry, &by_age, struct dentry, age_node)
-		if (is_idle_locked(dentry) && dentry->parent->inode->fs->account == account)
-			drop_one_locked(dentry, &dropped);
-	public_paths_invalidate_locked();
-}
-
 void dentry_prune(struct dentry *dir)
 {
 	DROPPED(dropped);
@@ -183,17 +174,35 @@ uint64_t lookup_serial(void)
 	return ++walks;
 }
 
-// A mount stays where it is even if the host replaces what it covers.
-static bool is_good_for_locked(const struct dentry *dentry, uint64_t serial)
+uint64_t lookup_horizon(void)
 {
-	return !dentry->parent->inode->is_volatile || (serial && dentry->checked_at >= serial) ||
-	       !list_is_empty(&dentry->mounts);
+	static struct mutex lock = MUTEX_INIT(RANK_LEAF);
+	static _Atomic int64_t drawn_in;
+	static _Atomic uint64_t horizon;
+	int64_t epoch = host_epoch();
+	if (likely(epoch <= drawn_in))
+		return horizon;
+	GUARD(&lock);
+	if (epoch > drawn_in) {
+		horizon = lookup_serial();
+		drawn_in = epoch;
+	}
+	return horizon;
 }
 
-struct dentry *dentry_find_locked(struct dentry *dir, const char *name, size_t len, uint64_t serial)
+// A mount stays where it is even if the host replaces what it covers.
+static bool is_good_for_locked(const struct dentry *dentry, uint64_t serial, uint64_t horizon)
+{
+	const struct inode *dir = dentry->parent->inode;
+	return (!dir->is_volatile && (!dir->expires || dentry->checked_at > horizon)) ||
+	       (serial && dentry->checked_at >= serial) || !list_is_empty(&dentry->mounts);
+}
+
+struct dentry *dentry_find_locked(struct dentry *dir, const char *name, size_t len, uint64_t serial,
+				  uint64_t horizon)
 {
 	struct dentry *dentry = find_locked(dir, name, len);
-	if (!dentry || !is_good_for_locked(dentry, serial))
+	if (!dentry || !is_good_for_locked(dentry, serial, horizon))
 		return NULL;
 	if (!dentry->recently_used)
 		dentry->recently_used = true;
@@ -287,11 +296,12 @@ long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry
 	mutex_assert_held(&parent->lock);
 	if (parent->removed)
 		return -ENOENT;
+	uint64_t horizon = parent->expires ? lookup_horizon() : 0;
 	OWNED(dentry) known = NULL;
 	{
 		GUARD(&dcache_lock);
 		struct dentry *found = find_locked(dir, lookup->name, strlen(lookup->name));
-		if (found && is_good_for_locked(found, lookup->serial)) {
+		if (found && is_good_for_locked(found, lookup->serial, horizon)) {
 			*out = dentry_get(found);
 			return 0;
 		}
@@ -336,9 +346,10 @@ long dentry_lookup(struct dentry *dir, const struct lookup *lookup, struct dentr
 	return 0;
 }
 
-long dentry_created(struct dentry *dir, const char *name, struct inode *inode, struct dentry **out)
+long dentry_created(struct dentry *dir, const char *name, struct inode *inode, uint64_t serial,
+		    struct dentry **out)
 {
-	return publish(dir, name, inode, 0, true, out);
+	return publish(dir, name, inode, serial, true, out);
 }
 
 static struct dentry *parent_of(const struct dentry *dentry)

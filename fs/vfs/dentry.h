@@ -11,7 +11,8 @@
 // their directories' locks, so they are refused if any name in it has changed since it was asked.
 //
 // In a volatile directory, such as one that the host may change, an entry is good only for the walk
-// that last checked it. Each walk has a serial number for that purpose.
+// that last checked it. Each walk has a serial number for that purpose. In a directory that
+// expires, an entry is good until the end of the epoch (base/host_epoch.h) in which it was checked.
 //
 // The cache holds a reference to each entry, and each entry to its parent. Beyond DCACHE_MAX
 // entries, or fewer when memory is short, a clock algorithm evicts those that nothing else holds.
@@ -57,6 +58,8 @@ struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *
 			    const struct lookup *since);
 // A number above that of every walk so far.
 uint64_t lookup_serial(void);
+// A serial from the start of the present epoch.
+uint64_t lookup_horizon(void);
 
 // After -ESTALE: waits for any change to its directory, and has the next walk ask about the name.
 void dentry_doubt(struct dentry *dentry);
@@ -66,5 +69,3 @@ void dentry_prune(struct dentry *dir);
 void dcache_forget_filesystem(struct dentry *top);
 // Forgets up to `count` entries that nothing holds, to get back what their inodes keep.
 void dcache_shrink(size_t count);
-// Forgets those that nothing holds, on the filesystems that `account` pays for.
-void dcache_forget_idle(const struct account *account);

@@ -11,6 +11,7 @@
 // guest's writes. Once the file has been copied up, new locks stay in the sandbox.
 #include <sys/file.h>
 
+#include "base/host_epoch.h"
 #include "fs/vfs/held_locks.h"
 
 const struct filter_rule lock_rules[] = {
@@ -104,12 +105,20 @@ static long host_take_range(struct inode_locks *locks, struct host_file *host, i
 	return result == -EACCES ? -EAGAIN : result; // as some filesystems report a conflict
 }
 
+// Whoever had the lock before may have changed any file.
+static void end_epoch_if(const bool *is_hosts)
+{
+	if (*is_hosts)
+		host_epoch_end();
+}
+
 long host_lock_acquire(struct inode_locks *locks, struct file *file, const struct file_lock *wanted)
 {
 	if (wanted->type == F_UNLCK)
 		return 0;
 	HOST_SIDE(side);
 	TRY(host_side_find(file, &side));
+	CLEANUP(end_epoch_if) bool is_hosts = side.file || side.directory;
 	int type = side.only_reads ? F_RDLCK : wanted->type;
 	// Nobody can have a write lock on a directory's bytes, so a read lock there decides
 	// nothing.

@@ -92,9 +92,9 @@ struct lookup {
 	int open_flags;	  // if the walk is to open what it finds; else -1
 	// The rest is zero when one filesystem calls another.
 	struct dentry *parent;
-	struct inode *cached; // what a volatile directory gave before: give it again if still right
-	bool is_cached;	      // it gave an answer before, which was a miss if `cached` is NULL
-	uint64_t checked_at;  // the serial of the last walk that it gave that answer to
+	struct inode *cached;	  // what the directory gave before: give it again if still right
+	bool is_cached;		  // it gave an answer before, which was a miss if `cached` is NULL
+	uint64_t checked_at;	  // the serial of the last walk that it gave that answer to
 	uint64_t serial, changes; // for dentry_prime
 };
 
@@ -130,6 +130,9 @@ struct inode_ops {
 
 	// Gives the length. `buffer` holds ABI_PATH_MAX bytes and needs no NUL.
 	long (*readlink)(struct inode *inode, char *buffer);
+	// Of a directory that the host may move: its path from the filesystem's root, in
+	// ABI_PATH_MAX bytes. -ENOENT if it has none.
+	long (*locate)(struct inode *dir, char *buffer);
 	// Makes it a magic link, which leads straight to `out` (with references).
 	long (*jump)(struct inode *inode, struct path *out);
 
@@ -171,7 +174,8 @@ struct inode {
 	const struct inode_ops *ops;
 	struct filesystem *fs;
 	bool is_volatile;  // a directory whose cached entries are looked up again by every walk
-	bool is_delegable; // a regular file that neither reads nor the host can change
+	bool expires;	   // the host may change it: its cached entries hold for one epoch
+	bool is_delegable; // a regular file that reads do not change, and the host seldom does
 	bool opens_itself; // a device, FIFO or socket that ops->open serves, even under MS_NODEV
 	atomic_bool is_copied_up;	// by an overlay, from a lower file
 	atomic_bool removed;		// a directory, after rmdir

@@ -9,19 +9,25 @@
 struct dentry *dentry_new_root(struct account *account, struct inode *inode, const char *name);
 struct dentry *dentry_new_unlinked(struct dentry *dir, struct inode *inode, const char *name);
 // Borrowed. NULL unless it is cached and good enough for the walk with this serial, or with none.
-struct dentry *dentry_find_locked(struct dentry *dir, const char *name, size_t len,
-				  uint64_t serial);
+// `horizon` is from lookup_horizon, before the serial was drawn.
+struct dentry *dentry_find_locked(struct dentry *dir, const char *name, size_t len, uint64_t serial,
+				  uint64_t horizon);
 bool dentry_is_within_locked(const struct dentry *dentry, const struct dentry *top);
 // These need the lock of the directory's inode.
 MUST_USE long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry **out);
 // What the name led to when it was last looked up, however long ago. NULL for a miss.
 struct dentry *dentry_recall(struct dentry *dir, const char *name);
+// `serial` is from before the change.
 MUST_USE long dentry_created(struct dentry *dir, const char *name, struct inode *inode,
-			     struct dentry **out);
+			     uint64_t serial, struct dentry **out);
 void dentry_forget(struct dentry *dir, const char *name);
 // Takes `name`, which is allocated. With `other`, an exchange, that gets `other_name`.
 void dentry_renamed(struct dentry *moved, struct dentry *dir, char *name, struct dentry *other,
 		    char *other_name);
+
+// If the host has moved this directory within its mount, gives true and the new path.
+bool path_relocate(const struct path *path, struct path *out);
+void fs_context_relocate_cwd(struct fs_context *fs);
 
 // Goes on to whatever is mounted on `path`.
 void path_descend_locked(struct path *path);

@@ -116,6 +116,7 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 	if (!dir->ops->create)
 		return nameless ? -EOPNOTSUPP : S_ISREG(spec->mode) ? -EACCES : -EPERM;
 	OWNED(inode) inode = NULL;
+	uint64_t serial = dir->expires ? lookup_serial() : 0;
 	long result = dir->ops->create(dir, nameless ? NULL : end->name, spec, &inode);
 	// A host file may have been made, although there was no room for its descriptor.
 	if ((result == -EEXIST || result == -ENFILE) && !nameless)
@@ -129,7 +130,7 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 	inode->lacks_capabilities = true;
 	if (!nameless) {
 		notify_entry(dir, end->name, inode, IN_CREATE, 0);
-		return dentry_created(parent, end->name, inode, out);
+		return dentry_created(parent, end->name, inode, serial, out);
 	}
 	char label[32];
 	(void)snprintf(label, sizeof label, "#%" PRIu64, inode->attr.ino);

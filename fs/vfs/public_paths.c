@@ -18,9 +18,10 @@ static bool is_plain_to_search(const struct inode *dir)
 bool path_is_public_locked(const struct fs_context *fs, const char *text)
 {
 	struct path at = fs->root;
+	uint64_t horizon = lookup_horizon();
 	while (*text == '/' && is_plain_to_search(path_inode(&at))) {
 		size_t len = strcspn(++text, "/");
-		at.dentry = dentry_find_locked(at.dentry, text, len, 0);
+		at.dentry = dentry_find_locked(at.dentry, text, len, 0, horizon);
 		if (!at.dentry || !at.dentry->inode || !inode_is_dir(at.dentry->inode))
 			return false;
 		path_descend_locked(&at);

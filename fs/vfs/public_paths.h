@@ -1,5 +1,6 @@
 // A public path is an absolute path to a directory whose walk gives the same result for anyone, and
-// asks no filesystem. It may be remembered outside the VFS, until a watch says otherwise.
+// asks no filesystem. It may be remembered outside the VFS, until a watch says otherwise or the
+// epoch (base/host_epoch.h) ends.
 //
 // Locking: dcache_lock covers every watch.
 #pragma once

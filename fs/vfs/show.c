@@ -83,6 +83,7 @@ long path_to_text(const struct path *path, struct fs_context *fs, char *buffer)
 long fs_context_cwd_text(struct fs_context *fs, char *buffer)
 {
 	static const char unreachable[] = "(unreachable)";
+	fs_context_relocate_cwd(fs);
 	GUARD(&dcache_lock);
 	if (is_unlinked_locked(fs->cwd.dentry))
 		return -ENOENT;

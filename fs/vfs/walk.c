@@ -24,7 +24,7 @@ struct walk {
 	struct path scope;  // the root, under RESOLVE_SCOPED
 	const char *rest;
 	char *spliced; // holds `rest` once a link has been followed
-	uint64_t serial;
+	uint64_t serial, horizon;
 	int links;
 	bool fresh;
 	// What ".." has checked since the lock was last taken, which costs the depth of the tree.
@@ -216,8 +216,8 @@ static long walk_find(struct walk *walk, const struct component *part, struct pa
 {
 	if (part->len > ABI_NAME_MAX)
 		return -ENAMETOOLONG;
-	struct dentry *found =
-		dentry_find_locked(walk->at.dentry, part->text, part->len, walk->serial);
+	struct dentry *found = dentry_find_locked(walk->at.dentry, part->text, part->len,
+						  walk->serial, walk->horizon);
 	while (!found)
 		TRY(walk_ask(walk, part, &found));
 	*out = (struct path){ walk->at.mount, found };
@@ -301,6 +301,13 @@ static long walk_components(struct walk *walk, unsigned flags, struct walk_end *
 	return flags & WALK_DIRECTORY && !inode_is_dir(path_inode(&walk->at)) ? -ENOTDIR : 0;
 }
 
+static bool starts_upwards(const char *text)
+{
+	while (text[0] == '.' && text[1] == '/')
+		text += 1 + strspn(text + 1, "/");
+	return text[0] == '.' && text[1] == '.' && (!text[2] || text[2] == '/');
+}
+
 long path_walk(const struct pathname *name, unsigned flags, int open_flags, struct walk_end *end)
 {
 	bool is_absolute = name->text[0] == '/';
@@ -312,9 +319,18 @@ long path_walk(const struct pathname *name, unsigned flags, int open_flags, stru
 	    !inode_is_dir(path_inode(name->start)))
 		return -ENOTDIR;
 	struct walk walk = { .name = name, .open_flags = open_flags, .rest = name->text };
+	// The host may have given the start another parent.
+	OWNED_PATH(moved);
+	if (unlikely(starts_upwards(name->text)) && !(name->resolve & RESOLVE_CACHED)) {
+		if (name->start)
+			path_relocate(name->start, &moved);
+		else
+			fs_context_relocate_cwd(name->fs);
+	}
+	walk.horizon = lookup_horizon();
 
 	mutex_lock(&dcache_lock);
-	walk.at = name->start ? *name->start : name->fs->cwd;
+	walk.at = moved.mount ? moved : name->start ? *name->start : name->fs->cwd;
 	if (name->resolve & RESOLVE_SCOPED)
 		walk.scope = path_get(&walk.at);
 	if (is_absolute)

@@ -11,6 +11,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "base/host_epoch.h"
 #include "base/poller.h"
 #include "base/wait.h"
 #include "net/link/busy_poll.h"
@@ -234,6 +235,8 @@ static void fetch(struct net_ns *ns, struct net_work *work)
 	mutex_unlock(&ns->lock);
 	struct mmsghdr messages[RECEIVE_BATCH];
 	unsigned count = receive_frames(link, messages);
+	if (count)
+		host_epoch_end();
 	net_lock(ns);
 	size_t bytes = 1;
 	for (unsigned i = 0; i < count; i++) {

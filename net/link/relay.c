@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 
 #include "base/gofer_protocol.h"
+#include "base/host_epoch.h"
 #include "net/inet/datagram.h"
 #include "net/link/relay_flow.h"
 
@@ -238,6 +239,8 @@ static void on_control_event(struct poller_watch *watch, uint32_t events)
 		struct relay_message message = { 0 };
 		OWNED_FD fd = HOSTFD_NONE;
 		len = gofer_receive(watch->fd, &(struct iovec){ &message, sizeof message }, 1, &fd);
+		if (len != -EAGAIN)
+			host_epoch_end();
 		NET_GUARD(relay->interface.ns);
 		if (len == sizeof message || len == -EMFILE)
 			handle_message(relay, &message, &fd);

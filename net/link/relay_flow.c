@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 #include "base/gofer_protocol.h"
+#include "base/host_epoch.h"
 #include "net/inet/datagram.h"
 
 enum { HELD_MAX = 16, SLICES_PER_FRAME = 16, STAND_IN_BUFFER = 256 << 10 };
@@ -42,6 +43,8 @@ static long receive_frame(struct flow *flow, struct slice *data)
 	struct iovec parts[] = { { &kind, sizeof kind }, { buffer->data, buffer->len } };
 	long len = relay_receive_frame(flow->watch.fd, parts);
 	flow->readable = len != -EAGAIN;
+	if (flow->readable)
+		host_epoch_end();
 	if (!TRY(len))
 		return -EPIPE;
 	*data = slice_part(*buffer, 0, (size_t)len - sizeof kind);

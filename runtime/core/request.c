@@ -43,8 +43,6 @@ long container_execute(const struct state *state, struct process_spec *process, 
 {
 	TRY(stand_in_init(out, process->argv[0], true));
 	TRY(container_connect(state, &out->sandbox.rpc));
-	// Engines copy files into a running container's root, and then exec what uses them.
-	rpc_send(out->sandbox.rpc, RPC_REFRESH, 0);
 	TRY(container_launch(&out->sandbox, process, preserved));
 	rpc_send(out->sandbox.rpc, RPC_START, 0);
 	long result = stand_in_sync(out);

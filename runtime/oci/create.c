@@ -182,11 +182,8 @@ static long bring_up(struct creation *c, bool start)
 	TRY(pid);
 	if (c->state.is_member)
 		TRY(pod_join(&c->state));
-	long hooks = 0;
 	for (int kind = HOOK_PRESTART; kind <= HOOK_CREATE_CONTAINER; kind++)
-		hooks += TRY(hooks_run(&c->state, kind));
-	if (hooks)
-		TRY(container_request(&c->state, RPC_REFRESH, 0));
+		TRY(hooks_run(&c->state, kind));
 	TRY(attachment_write_pid(&c->attachment, (pid_t)pid));
 	if (start)
 		TRY(container_start(&c->state));

@@ -157,5 +157,5 @@ long hooks_run(const struct state *state, enum hook_kind kind)
 		if (kind < HOOK_POSTSTART)
 			TRY(result);
 	}
-	return (long)count;
+	return 0;
 }

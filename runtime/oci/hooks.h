@@ -17,6 +17,6 @@ enum hook_kind {
 extern const char *const hook_names[];
 
 void hooks_check(struct field config);
-// Runs those of one kind in turn, and gives how many there were. Logs the cause of a failure, which
-// stops the rest unless the container has started.
+// Runs those of one kind in turn. Logs the cause of a failure, which stops
+// the rest unless the container has started.
 MUST_USE long hooks_run(const struct state *state, enum hook_kind kind);

@@ -4,8 +4,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/host_epoch.h"
 #include "base/log.h"
-#include "fs/goferfs/goferfs.h"
 #include "sentry/boot/link.h"
 #include "sentry/boot/observe.h"
 #include "sentry/boot/process.h"
@@ -137,6 +137,7 @@ static pid_t fork_server_pid(const struct container *container)
 
 static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd *passed)
 {
+	host_epoch_end();
 	switch (message->kind) {
 	case RPC_ATTACH:
 		log_failure(serve(hostfd_move(passed), end->container), "cannot take a request");
@@ -148,10 +149,6 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 		return 0;
 	case RPC_PRESERVE:
 		return launched_preserve(end->launched, message->value, passed);
-	case RPC_REFRESH:
-		if (end->container && end->container->host_root)
-			goferfs_forget_names(end->container->host_root);
-		return 0;
 	case RPC_LIMITS:
 		return change_limits(end, *passed, (size_t)message->value);
 	case RPC_CREATE:

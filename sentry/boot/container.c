@@ -64,7 +64,6 @@ void container_put(struct container *container)
 	stack_free(&container->layers);
 	pid_ns_putp(&container->pids);
 	cred_putp(&container->root);
-	inode_putp(&container->host_root);
 	disk_putp(&container->disk);
 	unix_collect_garbage();
 	retire(container);

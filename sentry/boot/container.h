@@ -22,7 +22,6 @@ struct container {
 	struct stack layers;
 	struct changelog *log; // only while its mounts are made, and if its disk is kept
 	struct pid_ns *pids;
-	struct inode *host_root; // the gofer's side of its root
 
 	struct mutex lock; // RANK_LEAF; covers the rest, which are NULL once its init has exited
 	struct namespaces *ns;

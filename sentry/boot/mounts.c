@@ -138,8 +138,6 @@ static long open_host_path(const struct builder *b, const struct mount_spec *spe
 	OWNED(inode) lower = NULL;
 	TRY(spec->is_unpacked ? layers_open_image(container, spec->export, &lower)
 			      : goferfs_make(&export, &lower));
-	if (!container->fs && !spec->is_unpacked)
-		container->host_root = inode_get(lower);
 	if (spec->host != HOST_OVERLAY) {
 		*root = MOVE(lower);
 		return 0;

@@ -18,7 +18,6 @@ enum rpc_kind {
 	RPC_DESCRIPTOR, // with one to keep in slot `value`
 	RPC_SYNC,	// asks for RPC_DONE
 	RPC_PRESERVE,	// with one that the socket's process gets as `value`, before it starts
-	RPC_REFRESH,	// the host may have changed the container's root
 	// With a memfd of `value` bytes that holds a spec.
 	RPC_CREATE, // the socket moves to a new container, which uses the gofer slot
 	RPC_LAUNCH, // a process on the stdio slots; the first is the container's init

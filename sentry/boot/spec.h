@@ -16,7 +16,7 @@
 enum host_access {
 	HOST_NONE,    // not a host path
 	HOST_OVERLAY, // writes are kept from the host's file
-	HOST_OWNED,   // the host leaves it alone, so it may be cached
+	HOST_OWNED,   // the host seldom changes it, so it is cached
 	HOST_SHARED,  // the host may change it at any time
 };
 

@@ -2,9 +2,11 @@
 
 #include <sys/syscall.h>
 
+#include "base/host_epoch.h"
 #include "fs/vfs/notify.h"
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
+#include "sentry/shortcuts/expiry.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/stat.h"
@@ -32,6 +34,19 @@ static void withdraw_status(struct inode *inode)
 	LIST_FOR_EACH(delegation, &delegations, struct delegation, node)
 		if (delegation->inode == inode)
 			delegation->answers->file_rights &= ~(uint32_t)MAY_READ;
+}
+
+void delegations_withdraw_status(void)
+{
+	GUARD(&delegations_lock);
+	LIST_FOR_EACH(delegation, &delegations, struct delegation, node)
+		delegation->answers->file_rights &= ~(uint32_t)MAY_READ;
+}
+
+void delegation_withdraw_status(struct task *t)
+{
+	if (t->delegation.was_made)
+		t->delegation.answers->file_rights &= ~(uint32_t)MAY_READ;
 }
 
 // The close must have nothing to do but free the file: no lock to give up, no watcher to tell.
@@ -84,6 +99,8 @@ void delegation_grant(struct task *t, int fd, struct file *file)
 	if (!rights || !begin(t, fd, file->inode, rights) || !(rights & MAY_READ))
 		return;
 	// Any change from here on withdraws what this finds.
+	if (file->inode->expires)
+		expiry_arm(t, host_epoch());
 	struct attr attr;
 	if (file->inode->writers > 0 || file_getattr(file, &attr) < 0) {
 		t->delegation.answers->file_rights &= ~(uint32_t)MAY_READ;

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "base/host_epoch.h"
 #include "platform/shortcuts.h"
+#include "sentry/shortcuts/expiry.h"
 #include "sentry/task/task.h"
 
 void known_paths_add_directory(struct task *t, const char *text)
@@ -12,6 +14,7 @@ void known_paths_add_directory(struct task *t, const char *text)
 	size_t size = strlen(text) + 1;
 	if (*text != '/' || size > KNOWN_PATH_MAX)
 		return;
+	int64_t epoch = host_epoch();
 	GUARD(&dcache_lock);
 	if (!path_is_public_locked(t->fs, text))
 		return;
@@ -21,6 +24,7 @@ void known_paths_add_directory(struct task *t, const char *text)
 	memcpy(answers->directories + known->directories_len, text, size);
 	answers->directories_len = known->directories_len += size;
 	public_paths_watch_locked(&known->directories, &answers->directories_len);
+	expiry_arm(t, epoch);
 }
 
 void known_paths_forget(struct task *t)

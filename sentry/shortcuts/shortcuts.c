@@ -6,12 +6,14 @@
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/map.h"
 #include "sentry/shortcuts/delegation.h"
+#include "sentry/shortcuts/expiry.h"
 #include "sentry/shortcuts/known_paths.h"
 #include "sentry/task/task.h"
 
 void shortcuts_before_run(struct task *t)
 {
 	guest_thread_set_polling(t->thread, busy_poll_serve_if_due());
+	expiry_check(t);
 	if (gofer_was_called())
 		guest_thread_note_slow_syscall(t->thread);
 }

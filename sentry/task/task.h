@@ -134,6 +134,7 @@ struct task {
 	struct deferred_change deferred;
 	struct known_paths known_paths;
 	struct delegation delegation;
+	int64_t told_in_epoch; // the oldest in which its stub was told either of those, or 0
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;

@@ -76,6 +76,19 @@ static void a_secret_is_reached_by_no_path_or_walk(void **state)
 	}
 }
 
+static void reports_of_changes_name_no_secret(void **state)
+{
+	assert_int_equal(CALL(GOFER_FOLLOW, PUBLIC, .path = "open/shut"), -EOPNOTSUPP);
+	if (CALL(GOFER_FOLLOW, PUBLIC, .path = "open") < 0) {
+		print_message("/tmp cannot be followed through inotify\n");
+		skip();
+	}
+	assert_int_equal(reply.fd.raw, -1);
+	assert_int_equal(chmod("ro/open/key", 0600), 0);
+	assert_int_equal(CALL(GOFER_REPORTS, PUBLIC), 0);
+	assert_true(reply.body.left && !memmem(buffer, reply.body.left, "key", 3));
+}
+
 static void listings_leave_secrets_out(void **state)
 {
 	for (uint32_t flags = 0; flags <= GOFER_LIST_ATTRS; flags++) {
@@ -180,6 +193,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST_WITH_SECRETS(a_secret_is_reached_by_no_path_or_walk),
+		TEST_WITH_SECRETS(reports_of_changes_name_no_secret),
 		TEST_WITH_SECRETS(listings_leave_secrets_out),
 		TEST_WITH_SECRETS(no_watch_tells_of_secrets),
 		TEST_WITH_SECRETS(a_system_directory_cannot_be_locked),

@@ -3,6 +3,7 @@
 #include <sys/inotify.h>
 #include <sys/resource.h>
 
+#include "base/host_epoch.h"
 #include "base/wait.h"
 #include "fs/goferfs/goferfs.h"
 #include "fs/overlay/overlay.h"
@@ -10,7 +11,7 @@
 #include "fs/vfs/path.h"
 #include "tests/support/gofer.h"
 
-enum kind { SHARED, CACHED, OVERLAY };
+enum kind { SHARED, CACHED, OVERLAY, EXCLUSIVE };
 
 struct view {
 	struct account account;
@@ -23,7 +24,8 @@ struct view {
 
 static long view_open(struct view *view, struct gofer_client *client, enum kind kind)
 {
-	struct goferfs_spec spec = { &view->account, client, RW, kind != OVERLAY, kind != SHARED };
+	struct goferfs_spec spec = { &view->account,  client,	      RW,
+				     kind != OVERLAY, kind != SHARED, kind == EXCLUSIVE };
 	OWNED(inode) root = NULL;
 	TRY(goferfs_make(&spec, &root));
 	if (kind == OVERLAY) {
@@ -173,11 +175,12 @@ static void a_cached_name_whose_file_has_gone_is_looked_up_again(void **state)
 	view_close(view);
 }
 
-#define SHARED_VIEW(name)                                                                  \
+#define VIEW_OF(name, kind)                                                                \
 	CLEANUP(view_close)                                                                \
 	struct view name = { .account = { SIZE_MAX / 2 },                                  \
 			     .cred = cred_new(&kernel_account, geteuid(), getegid(), 0) }; \
-	assert_int_equal(view_open(&(name), ((struct served *)*state)->client, SHARED), 0)
+	assert_int_equal(view_open(&(name), ((struct served *)*state)->client, kind), 0)
+#define SHARED_VIEW(name) VIEW_OF(name, SHARED)
 
 static void skip_unless_followed(void)
 {
@@ -194,6 +197,7 @@ static void use_tree(struct view *view)
 {
 	struct attr attr;
 	for (int i = 0; i < 400; i++) {
+		host_epoch_end();
 		assert_int_equal(expect_text(view, "tree/deep/file", "old"), 0);
 		assert_int_equal(path_stat(NAME("tree/deep/missing"), 0, &attr, NULL), -ENOENT);
 	}
@@ -220,6 +224,17 @@ static void a_busy_shared_export_answers_without_the_gofer(void **state)
 	assert_int_equal(old, 0);
 	assert_int_equal(made, 0);
 	assert_int_equal(missing, -ENOENT);
+}
+
+static void a_busy_cached_export_outlasts_an_epoch_without_the_gofer(void **state)
+{
+	skip_unless_followed();
+	plant_tree();
+	VIEW_OF(view, OVERLAY);
+	use_tree(&view);
+	gofer_was_called();
+	use_tree(&view);
+	assert_false(gofer_was_called());
 }
 
 static void a_new_name_shows_in_a_directory_that_had_no_misses(void **state)
@@ -272,7 +287,7 @@ static void append_on_host(const char *path)
 }
 
 // Most of these fail, which is as good.
-static void change_something(struct view *view)
+static void change_something(struct view *view, bool links_outside)
 {
 	char path[HOST_PATH_SIZE], other[HOST_PATH_SIZE];
 	random_path(path);
@@ -300,7 +315,8 @@ static void change_something(struct view *view)
 		break;
 	case 7: // a name that no watch covers
 		unlink("outside");
-		IGNORE(link(path, "outside"));
+		if (links_outside)
+			IGNORE(link(path, "outside"));
 		break;
 	case 8:
 		chmod("outside", mode);
@@ -342,7 +358,20 @@ static void a_shared_export_is_never_behind_the_host(void **state)
 	srandom(1);
 	char path[HOST_PATH_SIZE];
 	for (int step = 0; step < 2000; step++) {
-		change_something(&view);
+		change_something(&view, true);
+		for (int i = 0; i < 8; i++)
+			expect_the_hosts_answer(&view, random_path(path));
+	}
+}
+
+static void a_cached_export_is_right_after_each_epoch(void **state)
+{
+	VIEW_OF(view, CACHED);
+	srandom(2);
+	char path[HOST_PATH_SIZE];
+	for (int step = 0; step < 2000; step++) {
+		change_something(&view, false);
+		host_epoch_end();
 		for (int i = 0; i < 8; i++)
 			expect_the_hosts_answer(&view, random_path(path));
 	}
@@ -391,7 +420,7 @@ static void a_written_file_is_read_without_the_gofer_and_mapped_read_only(void *
 	CLEANUP(view_close) struct view whole = { .account.limit = 1 << 20 };
 	struct view *view = &whole;
 	view->cred = cred_new(&view->account, 0, 0, CAP_ALL);
-	assert_int_equal(view_open(view, served->client, CACHED), 0);
+	assert_int_equal(view_open(view, served->client, EXCLUSIVE), 0);
 	assert_int_equal(append(view, "fresh", "text"), 4);
 	assert_int_equal(kill(served->gofer, SIGSTOP), 0);
 	assert_int_equal(waitpid(served->gofer, NULL, WUNTRACED), served->gofer);
@@ -421,6 +450,8 @@ int main(void)
 		TEST_SERVED(a_file_that_the_host_removed_is_soon_let_go),
 		TEST_SERVED(a_new_name_shows_in_a_directory_that_had_no_misses),
 		TEST_SERVED(a_shared_export_is_never_behind_the_host),
+		TEST_SERVED(a_cached_export_is_right_after_each_epoch),
+		TEST_SERVED(a_busy_cached_export_outlasts_an_epoch_without_the_gofer),
 		TEST_SERVED(a_change_is_seen_though_its_report_was_lost),
 		TEST_SERVED(a_directory_that_the_host_closes_stops_a_walk_at_once),
 		TEST_SERVED(a_removed_directory_has_no_extended_attributes),
