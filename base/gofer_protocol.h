@@ -91,7 +91,10 @@ struct gofer_disk_space {
 	uint64_t size, available; // bytes
 };
 
-enum { GOFER_WALK_OPEN = 1 };
+enum {
+	GOFER_WALK_OPEN = 1,
+	GOFER_WALK_ASKS_CASE = 2, // only the first step; the result is 1 if it ignores letter case
+};
 enum {
 	GOFER_CREATE_NAMELESS = 1, // O_TMPFILE, in the directory `path`
 	GOFER_CREATE_READER = 2,

@@ -10,6 +10,7 @@ sources += files(
   'host_epoch.c',
   'iobuf.c',
   'journal.c',
+  'letter_case.c',
   'log.c',
   'mailbox.c',
   'mutex.c',

@@ -7,12 +7,13 @@
 #include "gofer/covers.h"
 #include "gofer/handles.h"
 #include "gofer/protected.h"
+#include "gofer/spelling.h"
 
 struct channel {
 	struct channel_end end;
 	uint8_t request[GOFER_REQUEST_MAX];
 	uint8_t reply[GOFER_DATA_MAX];
-	struct found_paths paths;
+	struct found_paths found, corrected;
 };
 
 static _Thread_local struct channel *own_channel;
@@ -68,7 +69,8 @@ static long dispatch(struct exchange *x, struct cursor message, const hostfd *pa
 	if (operations[x->request.op].writes && x->request.export < server.export_count &&
 	    !server.exports[x->request.export].writable)
 		return -EROFS;
-	TRY(handles_find(&x->request, &own_channel->paths));
+	TRY(handles_find(&x->request, &own_channel->found));
+	TRY(spelling_correct(&x->request, &own_channel->corrected));
 	if (operations[x->request.op].writes)
 		TRY(covers_check_change(&x->request));
 	serve_function *serve = operations[x->request.op].serve;

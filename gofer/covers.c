@@ -110,6 +110,14 @@ long cover_add_absent(uint32_t export, const char *place)
 	return 0;
 }
 
+void covers_visit(uint32_t export, void (*visit)(const char *place, bool is_absent, void *context),
+		  void *context)
+{
+	LIST_FOR_EACH(cover, &covers, struct cover, node)
+		if (cover->export == export)
+			visit(cover->place, cover->is_absent, context);
+}
+
 bool is_kept_absent(const struct gofer_request *request, const char *rest, size_t len)
 {
 	if (!has_absent)

@@ -13,6 +13,8 @@ MUST_USE long cover_add(uint32_t export, hostfd root, const char *place, hostfd 
 MUST_USE long cover_add_absent(uint32_t export, const char *place);
 // Whether that is so of the first `len` bytes of `rest`, below the request's path.
 bool is_kept_absent(const struct gofer_request *request, const char *rest, size_t len);
+void covers_visit(uint32_t export, void (*visit)(const char *place, bool is_absent, void *context),
+		  void *context);
 // As an O_PATH descriptor. Symlinks stay within the root.
 MUST_USE long open_within(hostfd root, const char *path);
 // Where the path `inner` lies below `outer`, or NULL. Either may be NULL.

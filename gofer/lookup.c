@@ -8,6 +8,7 @@
 #include "gofer/device.h"
 #include "gofer/handles.h"
 #include "gofer/secrets.h"
+#include "gofer/spelling.h"
 
 enum { LIST_BATCH = 8 << 10 };
 
@@ -69,6 +70,8 @@ long serve_walk(struct exchange *x)
 	char target[ABI_PATH_MAX], name[ABI_NAME_MAX + 1];
 	struct gofer_step step = step_of(x->request.export, &at.status, at.fd, "", target);
 	TRY(gofer_put_step(&x->reply, &step));
+	if (x->request.flags & GOFER_WALK_ASKS_CASE)
+		return directory_ignores_case(at.fd);
 	for (int steps = 0; *rest && steps < GOFER_WALK_STEPS_MAX; steps++) {
 		size_t len = strcspn(rest, "/");
 		if (len >= sizeof name)
@@ -127,8 +130,9 @@ static long open_directory(const struct gofer_request *request, hostfd *out)
 static long put_entry_of(struct exchange *x, hostfd directory, const struct dirent64 *found,
 			 bool has_devices)
 {
+	enum entry_cover cover = spelling_check_entry(&x->request, found->d_name);
 	if (strcmp(found->d_name, ".") == 0 || strcmp(found->d_name, "..") == 0 ||
-	    is_kept_absent(&x->request, found->d_name, strlen(found->d_name)))
+	    cover == ENTRY_ABSENT)
 		return 0;
 	struct gofer_entry entry = { .name = found->d_name,
 				     .ino = found->d_ino,
@@ -137,7 +141,8 @@ static long put_entry_of(struct exchange *x, hostfd directory, const struct dire
 				     .step.error = -ENODATA };
 	char target[ABI_PATH_MAX];
 	struct statx status;
-	bool wants_attrs = x->request.flags & GOFER_LIST_ATTRS;
+	// Under this spelling they could be those of the file beneath the cover.
+	bool wants_attrs = x->request.flags & GOFER_LIST_ATTRS && cover == ENTRY_PLAIN;
 	bool may_be_device = has_devices && entry.type == DT_REG;
 	bool has_status =
 		(wants_attrs || may_be_device || server.exports[x->request.export].public_only) &&

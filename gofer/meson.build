@@ -32,6 +32,7 @@ sources += files(
   'secrets.c',
   'shelf.c',
   'site.c',
+  'spelling.c',
   'target.c',
   'tls_hello.c',
   'xattr.c',

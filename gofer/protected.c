@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/letter_case.h"
 #include "base/log.h"
 #include "gofer/covers.h"
 #include "gofer/new_repository.h"
@@ -33,7 +34,7 @@ static void subject_free(struct subject *subject)
 // The host's filesystem may ignore case.
 static bool is_word(const char *name, size_t len, const char *word)
 {
-	return strlen(word) == len && strncasecmp(name, word, len) == 0;
+	return names_may_match(name, len, word, strlen(word));
 }
 
 static bool is_protected_in_git(const char *name, size_t len)
@@ -51,7 +52,7 @@ static bool is_protected_in_git(const char *name, size_t len)
 static bool is_listed_git_directory(const char *path, size_t len)
 {
 	for (const char *const *at = server.protection.git_directories; at && *at; at++)
-		if (is_word(path, len, *at))
+		if (strlen(*at) == len && strncasecmp(path, *at, len) == 0)
 			return true;
 	return false;
 }
@@ -176,7 +177,7 @@ static const char *place_of(const struct gofer_request *request, const struct su
 static bool is_head_beside_git(const struct gofer_request *request, const struct subject *subject)
 {
 	const char *name = strrchr(subject->path, '/');
-	if (!server.protection.of_git || !name || strcasecmp(name, "/HEAD") != 0)
+	if (!server.protection.of_git || !name || !is_word(name + 1, strlen(name + 1), "HEAD"))
 		return false;
 	TARGET(parent);
 	struct statx status;
@@ -220,7 +221,9 @@ static bool is_in_new_repository(const struct gofer_request *request, const stru
 // Without it, `git init` turns core.symlinks off.
 static bool is_symlink_probe(const struct gofer_request *request)
 {
-	return is_word((const char *)request->data.at, request->data.left, "testing");
+	static const char probe[] = "testing";
+	return request->data.left == strlen(probe) &&
+	       !memcmp(request->data.at, probe, strlen(probe));
 }
 
 // `other` is where a renamed or linked file comes from, or goes to.

@@ -108,9 +108,10 @@ static long listing_fetch(struct node *dir, struct listing **out)
 	return 0;
 }
 
+// The host may find a name under another spelling.
 static uint32_t name_hash(const char *name)
 {
-	return (uint32_t)hash_bytes(name, strlen(name), 0) | UINT32_C(1) << 31;
+	return (uint32_t)name_loose_hash(name, strlen(name), 0) | UINT32_C(1) << 31;
 }
 
 static uint32_t *name_slot(struct name_set *set, uint32_t hash)

@@ -95,7 +95,11 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 {
 	uint8_t buffer[GOFER_ATTRS_SIZE + 4];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
-	TRY(gofer_call(spec->client, &(struct gofer_request){ GOFER_WALK, spec->export }, &reply));
+	// A shared export asks the host about every spelling anyway.
+	struct gofer_request request = { GOFER_WALK, spec->export,
+					 spec->cached && !spec->exclusive ? GOFER_WALK_ASKS_CASE
+									  : 0 };
+	bool ignores_case = TRY(gofer_call(spec->client, &request, &reply));
 	struct gofer_step step;
 	TRY(gofer_parse_step(&reply.body, &step));
 	TRY(step.error);
@@ -113,6 +117,7 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	fs->writable = spec->writable;
 	fs->cached = spec->cached;
 	fs->exclusive = spec->exclusive;
+	fs->ignores_case = ignores_case;
 	waitq_init(&fs->gate_changed);
 	mutex_init(&fs->syncing, RANK_GOFER);
 	mutex_init(&fs->follower.reading, RANK_GOFER);

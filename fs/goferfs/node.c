@@ -63,7 +63,8 @@ static void place_drop(struct node *node, struct place *place)
 static struct place *place_find(const struct node *node, const struct node *dir, const char *name)
 {
 	LIST_FOR_EACH(place, &node->places, struct place, node)
-		if (place->parent == first_place(dir) && strcmp(place->name, name) == 0)
+		if (place->parent == first_place(dir) &&
+		    (dir && dir->inode.ignores_case ? strcasecmp : strcmp)(place->name, name) == 0)
 			return place;
 	return NULL;
 }
@@ -210,6 +211,7 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 	inode_init(&node->inode, &fs->fs, &node_ops, &attr);
 	node->inode.is_volatile = !fs->cached && S_ISDIR(attr.mode);
 	node->inode.expires = fs->cached && !fs->exclusive;
+	node->inode.ignores_case = fs->ignores_case && attr.dev == fs->fs.dev;
 	node->inode.is_delegable = fs->cached && S_ISREG(attr.mode);
 	node->target = MOVE(target);
 	node->handle = step->attrs.handle;

@@ -76,6 +76,7 @@ struct goferfs {
 	struct gofer_client *client;
 	uint32_t export;
 	bool writable, cached, exclusive;
+	bool ignores_case;     // on the root's device, in a cached export
 	_Atomic uint32_t gate; // the requests that are under way, and GATE_CLOSED
 	struct waitq gate_changed;
 	atomic_bool unsynced; // something has changed that no descriptor of ours can flush

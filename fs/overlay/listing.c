@@ -31,6 +31,8 @@ static bool take_lower(struct dir_sink *sink, const char *name, uint64_t ino, mo
 {
 	struct merging_sink *merging = container_of(sink, struct merging_sink, sink);
 	struct entry *entry = entry_find(merging->dir, name);
+	if (entry && entry->is_settled) // it has the letter case in which it was looked up
+		memcpy(entry->name, name, strlen(name));
 	if (!entry)
 		merging->refused = !dir_emit(merging->out, name, ino, type, next);
 	else if (entry->file && entry->order_node.key >= merging->scan->serial_limit)

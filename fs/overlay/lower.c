@@ -32,6 +32,7 @@ void layered_start_following(struct layered *layered)
 {
 	layered->below = lower_attr_of(&layered->inode.attr);
 	layered->inode.expires = layered->lower->inode->expires;
+	layered->inode.ignores_case = layered->lower->inode->ignores_case;
 }
 
 // Of the guest's and the host's changes to one attribute, the later holds.

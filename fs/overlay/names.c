@@ -6,17 +6,18 @@
 
 enum { LINKS_MAX = 65000 };
 
-static uint64_t hash_of(const char *name)
+static uint64_t hash_of(const struct layered *dir, const char *name)
 {
-	return hash_bytes(name, strlen(name), 0);
+	return directory_hash_name(&dir->inode, name, strlen(name), 0);
 }
 
 struct entry *entry_find(const struct layered *dir, const char *name)
 {
 	if (!dir->entries.count)
 		return NULL;
-	HASH_FOR_EACH(entry, &dir->entries, hash_of(name), struct entry, hash_node)
-		if (strcmp(entry->name, name) == 0)
+	HASH_FOR_EACH(entry, &dir->entries, hash_of(dir, name), struct entry, hash_node)
+		if (strlen(entry->name) == strlen(name) &&
+		    directory_names_match(&dir->inode, entry->name, name, strlen(name)))
 			return entry;
 	return NULL;
 }
@@ -65,7 +66,7 @@ struct entry *entry_prepare(struct layered *dir, const char *name, struct inode 
 		return NULL;
 	memcpy(entry->name, name, size);
 	entry->hides_lower = entry->covers_lower = present;
-	hash_insert(&dir->entries, &entry->hash_node, hash_of(name));
+	hash_insert(&dir->entries, &entry->hash_node, hash_of(dir, name));
 	tree_insert(&dir->ordered, &entry->order_node, dir->next_serial++);
 	layered_changed(dir, 0);
 	entry_point(entry, present ? layered_of(present) : NULL);
@@ -150,6 +151,7 @@ long overlay_create(struct inode *dir, const char *name, const struct new_inode 
 {
 	OWNED(inode) made = NULL;
 	TRY(layered_new(overlay_of(layered_of(dir)), spec, &made));
+	made->ignores_case = dir->ignores_case;
 	if (name)
 		TRY(overlay_link(dir, name, made));
 	*out = MOVE(made);

@@ -65,10 +65,10 @@ void dentry_put(struct dentry *dentry)
 
 static struct dentry *find_locked(struct dentry *dir, const char *name, size_t len)
 {
-	uint64_t hash = hash_bytes(name, len, (uintptr_t)dir);
+	uint64_t hash = directory_hash_name(dir->inode, name, len, (uintptr_t)dir);
 	HASH_FOR_EACH(dentry, &entries, hash, struct dentry, hash_node)
 		if (dentry->parent == dir && dentry->name_len == len &&
-		    !memcmp(dentry->name, name, len))
+		    directory_names_match(dir->inode, dentry->name, name, len))
 			return dentry;
 	return NULL;
 }
@@ -76,7 +76,8 @@ static struct dentry *find_locked(struct dentry *dir, const char *name, size_t l
 static void name_link_locked(struct dentry *dentry)
 {
 	hash_insert(&entries, &dentry->hash_node,
-		    hash_bytes(dentry->name, dentry->name_len, (uintptr_t)dentry->parent));
+		    directory_hash_name(dentry->parent->inode, dentry->name, dentry->name_len,
+					(uintptr_t)dentry->parent));
 	list_append(&dentry->parent->children, &dentry->sibling_node);
 	dentry->parent->inode->fs->cached_count++;
 }

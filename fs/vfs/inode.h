@@ -7,11 +7,14 @@
 //          of a regular file for its data. inode_put may take RANK_INODE and later.
 #pragma once
 
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
 #include "base/abi.h"
 #include "base/cred.h"
+#include "base/hash.h"
+#include "base/letter_case.h"
 #include "base/list.h"
 #include "base/mutex.h"
 
@@ -175,6 +178,7 @@ struct inode {
 	struct filesystem *fs;
 	bool is_volatile;  // a directory whose cached entries are looked up again by every walk
 	bool expires;	   // the host may change it: its cached entries hold for one epoch
+	bool ignores_case; // a directory, for ASCII letters
 	bool is_delegable; // a regular file that reads do not change, and the host seldom does
 	bool opens_itself; // a device, FIFO or socket that ops->open serves, even under MS_NODEV
 	atomic_bool is_copied_up;	// by an overlay, from a lower file
@@ -217,6 +221,20 @@ static inline void inode_expect_acl(struct inode *inode)
 {
 	while (!++inode->acl_hints)
 		continue;
+}
+
+// For the names in a directory.
+static inline uint64_t directory_hash_name(const struct inode *dir, const char *name, size_t len,
+					   uint64_t salt)
+{
+	return unlikely(dir->ignores_case) ? name_loose_hash(name, len, salt)
+					   : hash_bytes(name, len, salt);
+}
+
+static inline bool directory_names_match(const struct inode *dir, const char *a, const char *b,
+					 size_t len)
+{
+	return (unlikely(dir->ignores_case) ? strncasecmp(a, b, len) : memcmp(a, b, len)) == 0;
 }
 
 // The VFS calls this after it has changed a file's attributes or names, or let a writer in.
