@@ -54,10 +54,16 @@ class ListsUnderRoot(ListsTest):
         )
 
     def test_a_list_that_the_host_sets_meanwhile_is_obeyed(self):
-        script = "for i in $(seq 99); do : <f; done; echo ready; read; cat f"
-        guest = self.start_script(script, flags=[*self.rw, "--user=1000:1000"])
-        os.setxattr(self.file, ACCESS, acl(1000, 0))
-        self.assertIn("Permission denied", guest.communicate("\n")[1])
+        (self.dir / "d").mkdir()
+        self.make_file(self.dir / "d/f", "")
+        script = "for i in $(seq 99); do : <f <d/f; done; echo ready; read; cat f d/f"
+        guests = [
+            self.start_script(script, flags=[*flags, "--user=1000:1000"]) for flags in ([], self.rw)
+        ]
+        for path in (self.file, self.dir / "d"):
+            os.setxattr(path, ACCESS, acl(1000, 0))
+        for guest in guests:
+            self.assertEqual(guest.communicate("\n")[1].count("Permission denied"), 2)
 
 
 class ListsAsUser(AsOrdinaryUser, ListsTest):
