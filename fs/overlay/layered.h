@@ -172,7 +172,7 @@ void layered_hold_name_locked(struct layered *layered);
 // These need the directory's lock. The first comes before a lookup, and the last before a listing.
 MUST_USE long layered_settle(struct layered *dir);
 // May discard the entry. `rest` is a lookup's.
-MUST_USE long entry_review(struct layered *dir, struct entry *entry, const char *rest);
+void entry_review(struct layered *dir, struct entry *entry, const char *rest);
 MUST_USE long layered_review(struct layered *dir);
 
 // listing.c

@@ -179,24 +179,22 @@ static void let_go(struct layered *dir, struct entry *entry)
 	}
 }
 
-long entry_review(struct layered *dir, struct entry *entry, const char *rest)
+// If the host does not answer, the entry stays: the guest's changes must remain within reach.
+void entry_review(struct layered *dir, struct entry *entry, const char *rest)
 {
 	struct layered *file = entry->file;
 	if (!entry->is_settled || file->has_data)
-		return 0;
+		return;
 	OWNED(dentry) lower = NULL;
 	long result = dentry_lookup(dir->lower, &(struct lookup){ entry->name, rest, -1 }, &lower);
-	if (result != -ENOENT)
-		TRY(result);
-	if (lower && lower->inode == file->lower->inode)
-		return 0;
-	if (inode_is_dir(&file->inode))
-		return lower && inode_is_dir(lower->inode) && is_removed(file->lower->inode)
-			       ? layered_change_lower(file, lower)
-			       : 0;
-	if (file->inode.writers <= 0 && !file->has_data) // or its first write may be under way
+	if ((result < 0 && result != -ENOENT) || (lower && lower->inode == file->lower->inode))
+		return;
+	if (inode_is_dir(&file->inode)) {
+		if (lower && inode_is_dir(lower->inode) && is_removed(file->lower->inode))
+			IGNORE(layered_change_lower(file, lower));
+	} else if (file->inode.writers <= 0 && !file->has_data) { // or a write may be under way
 		let_go(dir, entry);
-	return 0;
+	}
 }
 
 long layered_review(struct layered *dir)
@@ -206,6 +204,6 @@ long layered_review(struct layered *dir)
 	TRY(layered_settle(dir));
 	TREE_FOR_EACH(entry, &dir->ordered, struct entry, order_node)
 		if (entry->is_settled && !inode_is_dir(&entry->file->inode))
-			IGNORE(entry_review(dir, entry, ""));
+			entry_review(dir, entry, "");
 	return 0;
 }

@@ -116,7 +116,7 @@ long overlay_lookup(struct inode *inode, const struct lookup *lookup, struct ino
 	TRY(layered_settle(dir));
 	struct entry *entry = entry_find(dir, lookup->name);
 	if (entry && entry->is_settled) {
-		TRY(entry_review(dir, entry, lookup->rest));
+		entry_review(dir, entry, lookup->rest);
 		entry = entry_find(dir, lookup->name);
 	}
 	if (entry ? !entry->file : !dir->lower || dir->is_opaque)

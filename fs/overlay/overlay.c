@@ -181,9 +181,10 @@ static long layered_getattr(struct inode *inode, bool fresh, struct attr *out)
 	bool is_regular = inode_type(inode) == S_IFREG;
 	struct attr data;
 	bool follows = inode->expires && !has_data;
-	if (is_regular || follows)
+	if (is_regular)
 		TRY(inode_getattr(has_data ? layered->upper : layered->lower->inode, fresh, &data));
-	if (follows)
+	// A directory may hold changes, so it does without the host's answer.
+	if (follows && (is_regular || inode_getattr(layered->lower->inode, fresh, &data) == 0))
 		layered_take_attr(layered, &data);
 	GUARD(&inode->attr_lock);
 	*out = inode->attr;

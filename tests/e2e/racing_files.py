@@ -1,7 +1,8 @@
 """Random changes to a tree, each also made to a model. The host and the guest both run this.
 
-They share the directories in FIXED, and each has names of its own in those. As the guest, it changes
-files and looks at the host's until the host sends its model, and then compares the tree with both.
+They share the directories in FIXED, and each has names of its own in those. The guest changes its
+files and looks at the host's until it is sent the host's model, and then compares the tree with
+both models.
 """
 
 import json

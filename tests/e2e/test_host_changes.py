@@ -163,6 +163,16 @@ while size < 3000:
         top = self.dir.relative_to("/")
         self.assertEqual(files, [f"{top}/{name}" for name in ("a/b/f", "a/b/g", "gone/deep/f")])
 
+    def test_what_the_guest_wrote_is_kept_though_the_host_closes_its_directory(self):
+        self.host("mkdir -p a/b")
+        layer = self.make_dir() / "layer"
+        ask = self.converse("--keep", layer)
+        ask("echo own > a/b/f")
+        self.host("chmod 0 a")
+        ask.end()
+        self.host("chmod 755 a")
+        self.assertEqual(self.shell("cat a/b/f", flags=["--layer", layer]), "own\n")
+
     def test_python_finds_a_module_that_the_host_adds_beside_its_own_files(self):
         guest = self.python("""open("own", "w").close()
 try:

@@ -16,7 +16,8 @@ class Spellings(SandboxTest):
         script = "cat secret SECRET; touch Secret \u00e8; mkdir -p Build/keys"
         self.assertEqual(self.shell(script, flags=flags), "SECRET")
         self.assertEqual(
-            sorted(os.listdir(self.dir)), ["Build", "SECRET", "Secret", "secret", "\u00e8", "\u00e9"]
+            sorted(os.listdir(self.dir)),
+            ["Build", "SECRET", "Secret", "secret", "\u00e8", "\u00e9"],
         )
 
 
@@ -63,7 +64,9 @@ class OnExfat(SandboxTest):
             self.host(f"rm App/Later{n}")
         attempts = ["echo x > APP/.ENV", "touch app/LATER2", "mv APP moved", "rm app/Keys/id"]
         for attempt in attempts:
-            self.assertNotEqual(self.do("sh", "-c", attempt, flags=["--rw=.", *hidden]).returncode, 0)
+            self.assertNotEqual(
+                self.do("sh", "-c", attempt, flags=["--rw=.", *hidden]).returncode, 0
+            )
         self.assertEqual(self.host("cat App/.env App/keys/id; ls"), "key\nkey\nApp\n")
 
     def test_protected_names_are_refused_under_every_spelling(self):
