@@ -133,7 +133,7 @@ long layered_copy_data(struct layered *layered, int64_t limit)
 }
 
 struct early_file {
-	struct file *lower;		 // NULL if it cannot read
+	struct file *lower;		 // may be NULL if it cannot read
 	struct file *_Atomic upper;	 // set once, under the inode's lock
 	struct layered *_Atomic written; // likewise, by layered_begin_write
 };
@@ -247,13 +247,16 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 	SCRATCH struct early_file *early = NEW(file->account, struct early_file);
 	if (!early)
 		return -ENOMEM;
-	long result = file->readable && !has_data
+	// A writer holds it too, since the host may remove it before the first write copies it.
+	bool needs_lower = !has_data && (file->readable || !(file->flags & O_TRUNC));
+	long result = needs_lower
 			      ? open_layer(layered, layered->lower->inode, O_RDONLY, &early->lower)
 			      : 0;
 	// The host has replaced it after all, as an editor does. The VFS will look again.
 	if (result == -ESTALE)
 		dentry_doubt(layered->lower);
-	TRY(result);
+	if (file->readable || result == -ESTALE)
+		TRY(result);
 	file->private = MOVE(early);
 	file->ops = &early_ops;
 	return 0;

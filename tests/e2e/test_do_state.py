@@ -108,6 +108,15 @@ os.setxattr("there", "user.k", b"v")'""")
         self.on_host("mv away old; touch old/back")
         self.assertEqual(self.kept("ls old; tail -1 old/deep/a"), "back\ndeep\nz\nmore\n")
 
+    def test_so_does_what_was_written_while_the_host_took_its_directory(self):
+        script = """cd old/deep; echo 1 >>a; echo 2 >b; exec 3>>../../changed; echo ready; read -r
+            sleep .1; stat . >/dev/null; echo 3 >&3; echo 4 >c; chmod 750 ."""
+        picket = self.start_script(script, flags=self.flags)
+        shutil.rmtree(self.dir / "old")
+        (self.dir / "changed").unlink()
+        self.assertEqual(picket.communicate("\n", timeout=60), ("", ""))
+        self.assertEqual(self.kept("cat old/deep/*; test ! -e changed"), "old/deep/a\n1\n2\n4\n")
+
     def test_a_run_from_elsewhere_leaves_this_directorys_changes_alone(self):
         self.kept("echo here >f; echo home >~/f")
         churn = (
