@@ -124,7 +124,7 @@ static bool is_overridden(struct overlay *overlay, const struct dentry *lower, b
 		return false;
 	GUARD(&parent->lock);
 	const struct entry *entry = entry_find(layered_of(parent), lower->name);
-	return layered_of(parent)->is_opaque || (entry && (is_last || !entry->is_settled));
+	return entry && (is_last || !entry->is_settled);
 }
 
 // NULL unless the lower tree alone leads to it. If an entry is on the way, that finds it.

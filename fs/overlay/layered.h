@@ -85,7 +85,6 @@ struct layered {
 	struct hash_table entries; // of entry.hash_node
 	struct tree ordered;	   // of entry.order_node
 	uint64_t next_serial;
-	bool is_opaque; // it shows none of the lower one's names
 };
 
 struct entry {

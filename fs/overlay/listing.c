@@ -43,7 +43,7 @@ static bool take_lower(struct dir_sink *sink, const char *name, uint64_t ino, mo
 // Gives 1 if the sink wants no more.
 static long read_lower(struct layered *dir, struct scan *scan, struct dir_sink *sink)
 {
-	if (!dir->lower || dir->is_opaque || sink->pos >= FIRST_UPPER_POS)
+	if (!dir->lower || sink->pos >= FIRST_UPPER_POS)
 		return 0;
 	const struct overlay *overlay = overlay_of(dir);
 	if (!scan->lower)

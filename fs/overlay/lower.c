@@ -147,7 +147,7 @@ long layered_settle(struct layered *dir)
 		if (!file)
 			break;
 		const char *name = layered_of(file)->lower->name;
-		if (!dir->is_opaque && !entry_find(dir, name)) {
+		if (!entry_find(dir, name)) {
 			struct entry *entry = entry_prepare(dir, name, file);
 			if (!entry)
 				return -ENOMEM;

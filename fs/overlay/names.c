@@ -119,7 +119,7 @@ long overlay_lookup(struct inode *inode, const struct lookup *lookup, struct ino
 		entry_review(dir, entry, lookup->rest);
 		entry = entry_find(dir, lookup->name);
 	}
-	if (entry ? !entry->file : !dir->lower || dir->is_opaque)
+	if (entry ? !entry->file : !dir->lower)
 		return -ENOENT;
 	if (entry) {
 		*out = inode_get(&entry->file->inode);

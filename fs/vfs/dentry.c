@@ -149,13 +149,6 @@ void dcache_shrink(size_t count)
 	evict_locked(entries.count - MIN(count, entries.count), 2 * entries.count, &dropped);
 }
 
-void dentry_prune(struct dentry *dir)
-{
-	DROPPED(dropped);
-	GUARD(&dcache_lock);
-	drop_below_locked(dir, &dropped);
-}
-
 void dcache_forget_filesystem(struct dentry *top)
 {
 	const struct filesystem *fs = top->inode->fs;

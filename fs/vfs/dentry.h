@@ -63,8 +63,6 @@ uint64_t lookup_horizon(void);
 
 // After -ESTALE: waits for any change to its directory, and has the next walk ask about the name.
 void dentry_doubt(struct dentry *dentry);
-// Forgets the cached entries below `dir`.
-void dentry_prune(struct dentry *dir);
 // Forgets every entry of the filesystem that `top` is a root of.
 void dcache_forget_filesystem(struct dentry *top);
 // Forgets up to `count` entries that nothing holds, to get back what their inodes keep.
