@@ -99,6 +99,8 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	struct gofer_request request = { GOFER_WALK, spec->export,
 					 spec->cached && !spec->exclusive ? GOFER_WALK_ASKS_CASE
 									  : 0 };
+	lookup_horizon(); // so that the ticket is of this epoch
+	uint64_t ticket = lookup_serial();
 	bool ignores_case = TRY(gofer_call(spec->client, &request, &reply));
 	struct gofer_step step;
 	TRY(gofer_parse_step(&reply.body, &step));
@@ -123,5 +125,6 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	mutex_init(&fs->follower.reading, RANK_GOFER);
 	mutex_init(&fs->notifier.reading, RANK_INODE);
 	mutex_init(&fs->notifier.changing, RANK_GOFER);
-	return node_get(fs, &(struct sighting){ NULL, "", &step, .dir_is_locked = true }, root);
+	return node_get(fs, &(struct sighting){ NULL, "", &step, ticket, .dir_is_locked = true },
+			root);
 }
