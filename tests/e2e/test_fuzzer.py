@@ -170,5 +170,6 @@ class FuzzerTest(unittest.TestCase):
         cases = [Case(program, screened=False) for program in read_programs([EXAMPLES])]
         differences = [first_difference(*traces) for traces in self.real_traces("bind", cases)]
         rules = [rule for rule in read_rules() if rule.verb == "differs"]
+        self.assertEqual(len(cases), len(rules), "move the example of a removed rule to `findings`")
         for rule, difference in zip(rules, differences, strict=True):
             self.assertTrue(difference and rule.cause_of(difference), rule.pattern)
