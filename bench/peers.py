@@ -162,7 +162,7 @@ def runsc_oci(runsc: str, argv: list[str], place: Place) -> Iterator[list[str]]:
 def picket_oci(
     picket: Path, platform: str, argv: list[str], place: Place
 ) -> AbstractContextManager[list[str]]:
-    overlay = ["--overlay2=root:memory"] if place.overlay else []
+    overlay = ["--overlay2=root:self"] if place.overlay else []
     return oci_runtime([str(picket), f"--platform={platform}", *overlay], argv, place)
 
 

@@ -115,7 +115,7 @@ class Pods(EngineTest):
             expected = f"MemTotal: {size << 10} kB {size * 1000} 100000 {size} 2"
             self.assertEqual(member.exec(script).stdout.split(), expected.split())
 
-    def test_an_exec_leaves_the_cached_names_of_other_members(self):
+    def test_a_member_sees_a_name_that_the_host_adds_to_its_root(self):
         fifo = self.make_dir() / "fifo"
         os.mkfifo(fifo)
         member = self.member("ls /late; echo ready; read _ </volume/fifo; ls /late")
@@ -124,9 +124,8 @@ class Pods(EngineTest):
             container.bind(fifo.parent, "/volume")
         member.create().start().until_ready()
         (member.root / "late").touch()
-        self.pod.exec("true")
         waker.run()
-        self.assertEqual((member.wait(), member.output.count("No such file")), (1, 2))
+        self.assertEqual((member.wait(), member.output.count("No such file")), (0, 1))
 
     def test_a_volume_shares_mappings_locks_fifos_and_sockets(self):
         common = """
