@@ -128,6 +128,16 @@ long serve_xattr_get(struct exchange *x)
 	return names_others && strcmp(name, ACL_ACCESS_XATTR) == 0 ? -ENODATA : 0;
 }
 
+// An access list says who may run a file, so a change to it costs the set-id bits, as a chmod does.
+static long drop_set_id(const struct target *file, const char *name)
+{
+	mode_t mode = file->status.stx_mode;
+	if (server.serves_engine || !S_ISREG(mode) || !(mode & SET_ID_BITS) ||
+	    strcmp(name, ACL_ACCESS_XATTR) != 0)
+		return 0;
+	return HOST(chmod(link_to(file->fd).path, mode & ALLPERMS & ~SET_ID_BITS));
+}
+
 long serve_xattr_set(struct exchange *x)
 {
 	const struct gofer_request *request = &x->request;
@@ -145,6 +155,7 @@ long serve_xattr_set(struct exchange *x)
 				       : -EOPNOTSUPP;
 		value = cursor_of(spare.start, (size_t)TRY(acl_for_host(value, spare.start)));
 	}
+	TRY(drop_set_id(&file, request->other));
 	return HOST(setxattr(link_to(file.fd).path, request->other, value.at, value.left,
 			     (int)request->flags));
 }
@@ -157,6 +168,7 @@ long serve_xattr_remove(struct exchange *x)
 	struct writer spare = x->reply;
 	if (!is_served(name) || (needs_mapping(name) && read_value(&file, name, &spare) == 1))
 		return -ENODATA;
+	TRY(drop_set_id(&file, name));
 	return HOST(removexattr(link_to(file.fd).path, name));
 }
 

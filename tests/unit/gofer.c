@@ -321,6 +321,29 @@ static void attributes_that_the_host_acts_on_are_not_served(void **state)
 	assert_string_equal(buffer, "user.a");
 }
 
+static void an_access_list_opens_no_set_id_program_to_others(void **state)
+{
+	static const char name[] = "system.posix_acl_access";
+	// The version, then rwx for the owner and r-x for the group and for others.
+	static const uint8_t list[] = "\2\0\0\0\1\0\7\0\0\0\0\0\4\0\5\0\0\0\0\0\40\0\5\0\0\0\0";
+	static const mode_t modes[] = { 04700, 02644 };
+	struct stat status;
+	if (setxattr("single", name, list, sizeof list, 0) < 0)
+		skip();
+	for (size_t i = 0; i < ARRAY_SIZE(modes); i++) {
+		assert_int_equal(chmod("single", modes[i]), 0);
+		assert_int_equal(
+			CALL(GOFER_XATTR_SET, SINGLE, .other = name, .data = { list, sizeof list }),
+			0);
+		assert_int_equal(stat("single", &status), 0);
+		assert_int_equal(status.st_mode & ALLPERMS, 0755);
+	}
+	assert_int_equal(chmod("single", 04750), 0);
+	IGNORE(CALL(GOFER_XATTR_REMOVE, SINGLE, .other = name));
+	assert_int_equal(stat("single", &status), 0);
+	assert_int_equal(status.st_mode & ALLPERMS, 0750);
+}
+
 static void flocks_on_directories_are_bounded_and_given_back(void **state)
 {
 	OWNED_FD ours = { open("ro", O_RDONLY) };
@@ -639,6 +662,7 @@ int main(void)
 		TEST_SERVED(a_descriptor_from_elsewhere_is_refused),
 		TEST_SERVED(procfs_is_not_served),
 		TEST_SERVED(attributes_that_the_host_acts_on_are_not_served),
+		TEST_SERVED(an_access_list_opens_no_set_id_program_to_others),
 		TEST_SERVED(flocks_on_directories_are_bounded_and_given_back),
 		TEST_SERVED(swapping_a_directory_for_a_symlink_never_leads_out),
 		TEST_SERVED(a_long_listing_goes_on_where_it_stopped),
