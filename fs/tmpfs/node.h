@@ -34,7 +34,6 @@ struct on_disk {
 	size_t pages;	       // those paid for
 	size_t promised_pages; // those of them that are still holes
 	bool is_dense;	       // it has every page up to its size, and none beyond
-	bool is_shared;	       // a stub has mapped it, and may write to it
 	bool was_mapped;       // so it is emptied before it is removed: a stub may still hold it
 	bool is_unchecked;     // its size is what an earlier run recorded
 	int64_t written_at;    // its mtime, when we last looked
@@ -44,6 +43,7 @@ struct on_disk {
 struct tmpfs_contents {
 	uint64_t number;  // of its data file, if that is kept; else 0
 	bool is_restored; // so even an empty one may have a data file
+	bool is_shared;	  // a stub has mapped `on_disk`, and may write to it
 	struct disk_slot *slot;
 	struct on_disk *_Atomic on_disk;
 	size_t budgeted_pages;		 // in disk.heap_pages
@@ -95,6 +95,8 @@ void spill_on_close(struct file *file);
 // Puts the file where a range of it can be filled.
 MUST_USE long spill_before_filling(struct inode *inode, off_t start, off_t end);
 MUST_USE long spill_to_own_file(struct inode *inode);
+// For a file on disk that is not kept and was never mapped.
+MUST_USE long spill_back_to_heap(struct inode *inode);
 // Does nothing to a file without a slot.
 MUST_USE long spill_unpack(struct inode *inode);
 // After its extents have changed.

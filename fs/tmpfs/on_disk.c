@@ -14,6 +14,11 @@ static struct on_disk *own_of(struct inode *inode)
 	return contents_of(inode)->on_disk;
 }
 
+static bool is_shared(struct inode *inode)
+{
+	return contents_of(inode)->is_shared;
+}
+
 static long charge(struct on_disk *own, size_t pages)
 {
 	struct disk *disk = own->file->disk;
@@ -41,11 +46,11 @@ static void settle(struct inode *inode, hostfd fd, off_t size, bool take_times)
 	struct on_disk *own = own_of(inode);
 	size_t spanned = pages_in((size_t)size), filled = spanned;
 	struct stat status = { 0 };
-	if ((!own->is_dense || own->is_shared) && host_status(fd, &status) < 0)
+	if ((!own->is_dense || is_shared(inode)) && host_status(fd, &status) < 0)
 		return;
 	if (!own->is_dense)
 		filled = pages_in((size_t)status.st_blocks * S_BLKSIZE);
-	set_pages(own, filled, own->is_shared ? spanned - MIN(spanned, filled) : 0);
+	set_pages(own, filled, is_shared(inode) ? spanned - MIN(spanned, filled) : 0);
 	int64_t written_at = timespec_to_ns(status.st_mtim);
 	GUARD(&inode->attr_lock);
 	inode->attr.blocks = (int64_t)filled * BLOCKS_PER_PAGE;
@@ -62,7 +67,7 @@ static long open_own(struct inode *inode, struct host_file **out)
 void on_disk_refresh(struct inode *inode)
 {
 	OWNED(host_file) host = NULL;
-	if (own_of(inode)->is_shared && open_own(inode, &host) == 0)
+	if (is_shared(inode) && open_own(inode, &host) == 0)
 		settle(inode, host->fd, inode->attr.size, true);
 }
 
@@ -86,7 +91,7 @@ static long prepay(struct inode *inode, hostfd fd, off_t start, off_t end)
 	size_t first = (size_t)start / ABI_PAGE, last = pages_in((size_t)end);
 	size_t spanned = pages_in((size_t)inode->attr.size);
 	own->is_dense &= first <= spanned;
-	if (own->is_dense || own->is_shared)
+	if (own->is_dense || is_shared(inode))
 		return charge(own, last - MIN(last, spanned));
 	if (charge(own, last - first) == 0)
 		return 0;
@@ -137,7 +142,7 @@ long on_disk_truncate(struct inode *inode, off_t size)
 	OWNED(host_file) host = NULL;
 	TRY(open_own(inode, &host));
 	size_t had = pages_in((size_t)inode->attr.size), wanted = pages_in((size_t)size);
-	if (own->is_shared && wanted > had)
+	if (is_shared(inode) && wanted > had)
 		TRY(charge(own, wanted - had));
 	long result = HOST(ftruncate(host->fd.raw, size));
 	if (result == 0)
@@ -151,12 +156,12 @@ long on_disk_map(struct inode *inode, bool may_write, struct host_file **out)
 	struct on_disk *own = own_of(inode);
 	OWNED(host_file) host = NULL;
 	TRY(disk_file_open(own->file, may_write, &host));
-	if (may_write && !own->is_shared) {
+	if (may_write && !is_shared(inode)) {
 		size_t spanned = pages_in((size_t)inode->attr.size);
 		if (charge(own, spanned - MIN(spanned, own->pages)) < 0)
 			return -ENOMEM;
 		own->is_dense = false; // a stub can punch holes
-		WRITE_ONCE(own->is_shared, true);
+		WRITE_ONCE(contents_of(inode)->is_shared, true);
 		settle(inode, host->fd, inode->attr.size, false);
 	}
 	own->was_mapped = true;

@@ -202,7 +202,9 @@ static long map_from_disk(struct inode *inode, bool may_write, struct host_file 
 		if (is_vast || spill_to_own_file(inode) < 0)
 			return 1;
 	}
-	return on_disk_map(inode, may_write, out);
+	long result = on_disk_map(inode, may_write, out);
+	bool may_move = may_write && !contents->number && !contents->on_disk->was_mapped;
+	return result == -ENOMEM && may_move && spill_back_to_heap(inode) == 0 ? 1 : result;
 }
 
 static long regular_map(struct file *file, bool may_write, struct host_file **out)
@@ -226,7 +228,8 @@ const struct file_ops tmpfs_file_ops = {
 
 static long regular_open(struct inode *inode, struct file *file)
 {
-	const struct on_disk *own = contents_of(inode)->on_disk;
+	// Only a file that is kept is sure to stay on disk.
+	const struct on_disk *own = contents_of(inode)->number ? contents_of(inode)->on_disk : NULL;
 	if (own && READ_ONCE(own->is_unchecked)) {
 		GUARD(&inode->lock);
 		TRY(on_disk_check(inode));
@@ -244,8 +247,7 @@ static void refresh_locked(struct inode *inode)
 
 static long regular_getattr(struct inode *inode, bool fresh, struct attr *out)
 {
-	const struct on_disk *own = contents_of(inode)->on_disk;
-	if (unlikely(contents_of(inode)->memfd || (own && READ_ONCE(own->is_shared)))) {
+	if (unlikely(contents_of(inode)->memfd || READ_ONCE(contents_of(inode)->is_shared))) {
 		GUARD(&inode->lock);
 		refresh_locked(inode);
 	}

@@ -5,7 +5,8 @@
 // A file starts in the heap, and a small one stays there while the heap's budget lasts. Past the
 // budget, a small file is packed into a slot of the disk's pool when it is closed. It is read from
 // there, and comes back to be changed. A file that grows large or is mapped moves to a host file of
-// its own, for good (on_disk.c). A file that is kept goes there with its first byte.
+// its own (on_disk.c). It comes back only if the disk has no room for the holes that its first
+// mapping could fill. A file that is kept goes there with its first byte, for good.
 //
 // Each move writes the new copy before it frees the old one, so one that fails loses nothing.
 #include <unistd.h>
@@ -13,7 +14,7 @@
 #include "fs/host/io.h"
 #include "fs/tmpfs/node.h"
 
-enum { BUDGET_SHARE = 16, BUDGET_MAX = 64 << 20 };
+enum { BUDGET_SHARE = 16, BUDGET_MAX = 64 << 20, READ_PIECE = 64 << 10 };
 
 static size_t budget_pages(const struct disk *disk)
 {
@@ -144,6 +145,49 @@ long spill_to_own_file(struct inode *inode)
 	*own = (struct on_disk){ MOVE(file), pages, .is_dense = extents_are_dense(inode) };
 	contents->on_disk = MOVE(own);
 	leave_heap(inode);
+	return 0;
+}
+
+static long read_extents(struct inode *inode, struct extents *out)
+{
+	SCRATCH char *bytes = mem_alloc_raw(&kernel_account, READ_PIECE);
+	if (!bytes)
+		return -ENOMEM;
+	for (off_t pos = 0, end = 0; pos < inode->attr.size;) {
+		if (pos == end) {
+			long data = on_disk_seek(inode, pos, SEEK_DATA);
+			if (data == -ENXIO)
+				break;
+			pos = TRY(data);
+			end = TRY(on_disk_seek(inode, pos, SEEK_HOLE));
+		}
+		struct iobuf buf = iobuf_of(bytes, (size_t)MIN(end - pos, (off_t)READ_PIECE));
+		long len = TRY(on_disk_read(inode, &buf, pos));
+		buf = iobuf_of(bytes, (size_t)len);
+		if (!len || extents_write(out, &buf, pos) != len)
+			return -ENOMEM;
+		pos += len;
+	}
+	return 0;
+}
+
+long spill_back_to_heap(struct inode *inode)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	if (contents->on_disk->pages > account_room(inode->fs->account, USE_FILE_DATA) / ABI_PAGE)
+		return -ENOMEM;
+	struct page_quota paid = { inode->fs->account, contents->on_disk->pages };
+	struct extents extents = { .quota = &paid };
+	long result = read_extents(inode, &extents);
+	if (result < 0) {
+		extents_truncate(&extents, 0);
+		return result;
+	}
+	extents.quota = contents->extents.quota;
+	extents.quota->used += extents.pages;
+	contents->extents = extents;
+	on_disk_drop(inode);
+	spill_count_heap(inode);
 	return 0;
 }
 

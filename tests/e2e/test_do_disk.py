@@ -98,6 +98,23 @@ f = os.open("f", os.O_RDWR | os.O_CREAT); os.ftruncate(f, 1 << 40)
 mmap.mmap(f, 0)[-1] = 65; print(os.pread(f, 1, (1 << 40) - 1))"""
         self.assertEqual(self.output("python3", "-c", script, flags=["--disk=8M"]), "b'A'\n")
 
+    def test_such_a_file_may_hold_data_already(self):
+        self.make_file(self.dir / "old", "abc" * 400000)
+        script = """import mmap, os
+open("/tmp/new", "wb").write(b"abc" * 400000)
+for name in "old", "/tmp/new":
+    f = os.open(name, os.O_RDWR); os.pwrite(f, b"far", 1 << 33); os.ftruncate(f, 1 << 40)
+    with mmap.mmap(f, 0) as m:
+        m[-1] = 65
+        assert m[:1200001] == b"abc" * 400000 + bytes(1)
+    print(os.pread(f, 4, 1 << 33), os.pread(f, 1, (1 << 40) - 1))
+    os.close(f); os.unlink(name)
+room = os.statvfs("/tmp"); print(room.f_blocks - room.f_bfree)"""
+        self.assertEqual(
+            self.output("python3", "-c", script, flags=["--disk=8M"]),
+            "b'far\\x00' b'A'\n" * 2 + "0\n",
+        )
+
     def test_a_mapped_file_takes_no_descriptor(self):
         def lower_limit():
             resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
