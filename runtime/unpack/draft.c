@@ -172,6 +172,7 @@ static long walk_path(struct draft *draft, const char *path, const struct tar_en
 		if (name && name->file && name->file->target && (!is_last || follows_last)) {
 			if (++symlinks > SYMLINKS_MAX)
 				return -ELOOP;
+			draft->followed += (size_t)name->file->stored.size;
 			walk_push(draft, &walk, name->file->target, '/');
 			continue;
 		}
@@ -284,6 +285,8 @@ static long apply_link(struct draft *draft, const struct tar_entry *entry)
 
 long draft_apply(struct draft *draft, const struct tar_entry *entry, struct source *contents)
 {
+	if (draft->followed > DRAFT_FOLLOWED_MAX)
+		return -EMLINK;
 	const char *slash = strrchr(entry->path, '/'), *last = slash ? slash + 1 : entry->path;
 	if (strncmp(last, WHITEOUT_PREFIX, strlen(WHITEOUT_PREFIX)) == 0) {
 		long result = apply_whiteout(draft, entry, last);

@@ -16,6 +16,8 @@
 #include "sentry/layer/tar.h"
 
 enum { DRAFT_DEPTH_MAX = 2048 };
+// A short path can lead through 160 KiB of symlinks, and any number of entries can have it.
+enum { DRAFT_FOLLOWED_MAX = 64 << 20 };
 
 // It starts zeroed but for the first two.
 struct draft {
@@ -23,6 +25,7 @@ struct draft {
 	bool keeps_whiteouts; // it is a layer, and will lie above other trees
 	uint32_t archive;     // the caller counts it up for each
 	size_t name_count;    // made so far, whether or not they are left
+	size_t followed;      // bytes of the symlinks that walks went through
 	struct hash_table names;
 	struct draft_node *root;
 };
@@ -35,6 +38,7 @@ void draft_end(struct draft *draft);
 //   -E2BIG         the tree passes INDEX_NAMES_MAX
 //   -ENOTDIR       its archive has put another kind of file on the way
 //   -ELOOP         too many symlinks are on the way
+//   -EMLINK        all the ways together pass DRAFT_FOLLOWED_MAX
 //   -ENOLINK       it is a hard link to a directory, or to nothing
 MUST_USE long draft_apply(struct draft *draft, const struct tar_entry *entry,
 			  struct source *contents);

@@ -168,6 +168,9 @@ class Dialects(WithArchives):
         self.assert_refused(archive(entry("n" * 256)), "too long")
         deep = archive(symlink("l", "d/" * 2000), entry("l/" + "d/" * 100 + "f"))
         self.assert_refused(deep, "too deep")
+        chain = [symlink(f"l{i}", "./" * 2000 + f"l{i + 1}") for i in range(39)]
+        winding = archive(*chain, *(entry("l0/f") for _ in range(500)))
+        self.assert_refused(winding, "too many paths lead through symlinks")
         records = {"GNU.sparse.size": "9", "GNU.sparse.map": "8,2"}
         self.assert_refused(archive(entry("f", b"ab", pax_headers=records)), "sparse")
         self.assert_refused(b"BZh9" + bytes(2000), "no tar archive")
