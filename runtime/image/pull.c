@@ -50,19 +50,16 @@ static _Noreturn void exec_skopeo(const struct pull *pull, const char *directory
 	_exit(EXIT_PICKET_FAILED);
 }
 
-static long download(const struct pull *pull, const char **out)
+static long download(const struct pull *pull, const char *directory)
 {
-	struct held draft;
-	TRY(store_begin_draft(&pull->store, &draft));
 	pid_t pid = (pid_t)TRY(fork_bound());
 	if (pid == 0)
-		exec_skopeo(pull, draft.path);
+		exec_skopeo(pull, directory);
 	int status;
 	if (waitpid(pid, &status, 0) < 0 || status != 0) {
 		log_error("cannot pull %s", pull->reference.text);
 		return -ECANCELED;
 	}
-	*out = draft.path;
 	return 0;
 }
 
@@ -70,11 +67,13 @@ static long download(const struct pull *pull, const char **out)
 static long work(const struct pull *pull)
 {
 	const struct store *store = &pull->store;
-	const char *downloaded = NULL;
-	if (pull->reference.transport == FROM_REGISTRY)
-		TRY(download(pull, &downloaded));
+	struct held scratch;
+	TRY(store_begin_draft(store, &scratch));
+	bool is_remote = pull->reference.transport == FROM_REGISTRY;
+	if (is_remote)
+		TRY(download(pull, scratch.path));
 	struct source_image image;
-	TRY(source_find_image(&pull->reference, downloaded, &image));
+	TRY(source_find_image(&pull->reference, &scratch, &image));
 	const char *stamp;
 	TRY(source_stamp(&pull->reference, &stamp));
 	if (strcmp(stamp, pull->stamp) != 0) {
@@ -88,7 +87,7 @@ static long work(const struct pull *pull)
 	long found = store_find_tree(store, image.id, &held, &(struct facts){ 0 });
 	if (found != -ENOENT)
 		return found < 0 ? found : store_add_name(store, &name);
-	if (!pull->quiet && (downloaded || isatty(STDERR_FILENO)))
+	if (!pull->quiet && (is_remote || isatty(STDERR_FILENO)))
 		log_warning("unpacking %s", pull->reference.text);
 	TRY(store_begin_draft(store, &held));
 	TRY(unpack_image(image.layers, image.layer_count, held.directory));
@@ -166,10 +165,19 @@ bool image_id_matches(const char *id, const char *text)
 static long take_by_id(const struct pull *pull, struct image *out)
 {
 	struct store_name *names;
-	for (long i = TRY(store_list_names(&pull->store, &names)); i-- > 0;)
-		if (image_id_matches(names[i].id, pull->reference.text))
-			return take(&pull->store, names[i].id, out);
-	return -ENOENT;
+	const char *id = NULL;
+	for (long i = TRY(store_list_names(&pull->store, &names)); i-- > 0;) {
+		if (!image_id_matches(names[i].id, pull->reference.text))
+			continue;
+		// An image can be made to share a short id with another.
+		if (id && strcmp(id, names[i].id) != 0) {
+			log_error("%s is the start of several ids: %s and %s", pull->reference.text,
+				  id, names[i].id);
+			return -ENOTUNIQ;
+		}
+		id = names[i].id;
+	}
+	return id ? take(&pull->store, id, out) : -ENOENT;
 }
 
 static long get(const char *text, bool quiet, bool may_reuse, struct image *out)

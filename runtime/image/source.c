@@ -7,7 +7,6 @@
 
 #include "base/log.h"
 #include "runtime/image/document.h"
-#include "runtime/store/store.h"
 #include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
 
@@ -203,23 +202,27 @@ static long find_layers(const struct source *source, char **names, struct source
 	return 0;
 }
 
-static long list_archive(struct source *source)
+static long list_archive(struct source *source, hostfd scratch)
 {
 	const struct reference *reference = source->reference;
 	struct archive whole;
 	TRY(open_regular(reference->path, reference->text, &whole));
+	TRY(unpack_inflate(&whole, scratch));
 	source->archive = whole.file;
 	source->member_count = (size_t)TRY(unpack_list(&whole, &source->members));
 	return 0;
 }
 
-long source_find_image(const struct reference *reference, const char *download,
+long source_find_image(const struct reference *reference, const struct held *scratch,
 		       struct source_image *out)
 {
-	struct source source = { reference,
-				 reference->transport == FROM_LAYOUT ? reference->path : download };
-	if (!source.directory)
-		TRY(list_archive(&source));
+	struct source source = { reference };
+	if (reference->transport == FROM_LAYOUT)
+		source.directory = reference->path;
+	else if (reference->transport == FROM_REGISTRY)
+		source.directory = scratch->path;
+	else
+		TRY(list_archive(&source, scratch->directory));
 	struct facts manifest;
 	TRY(find_manifest(&source, &manifest));
 	struct archive part;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "runtime/image/reference.h"
-#include "runtime/store/facts.h"
+#include "runtime/store/store.h"
 #include "runtime/unpack/unpack.h"
 
 // An image that was found, and whose layers are yet to be read and checked.
@@ -21,6 +21,6 @@ struct source_image {
 
 // A text that changes whenever a local image does, and that costs little to get. "" for any other.
 MUST_USE long source_stamp(const struct reference *reference, const char **out);
-// `download` is the directory that skopeo has filled, for an image from a registry.
-MUST_USE long source_find_image(const struct reference *reference, const char *download,
+// `scratch` is empty, unless skopeo has filled it with an image from a registry.
+MUST_USE long source_find_image(const struct reference *reference, const struct held *scratch,
 				struct source_image *out);

@@ -54,8 +54,7 @@ long output_finish(struct output *output, uint64_t nodes_at)
 	return write_all(output->index, 0, (const char *)&header, sizeof header);
 }
 
-// Gives how many bytes were not left as holes.
-static long write_sparsely(hostfd file, off_t at, const char *data, size_t len)
+long write_sparsely(hostfd file, off_t at, const char *data, size_t len)
 {
 	size_t start = 0, written = 0;
 	for (size_t page = 0; page < len; page += ABI_PAGE) {

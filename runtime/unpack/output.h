@@ -19,6 +19,9 @@ struct output {
 	struct text pending;
 };
 
+// Leaves out the pages of zeros, and gives how many bytes were not left out.
+MUST_USE long write_sparsely(hostfd file, off_t at, const char *data, size_t len);
+
 // Where the next bytes of the index go.
 uint64_t output_end(const struct output *output);
 // Gives where they went.

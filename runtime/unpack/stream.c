@@ -249,9 +249,8 @@ long stream_open(const struct archive *archive, int64_t *inflated, struct stream
 	TRY(stream_finish(stream));
 	stream->position = stream->taken = 0;
 	TRY(choose_inflater(stream));
-	bool is_checked = !stream->inflate && archive->digest && archive->diff_id &&
-			  strcmp(archive->digest, archive->diff_id) == 0;
-	TRY(digest_begin(stream, is_checked ? NULL : archive->diff_id));
+	// Even if it is the digest just checked: the file may change before it is read again.
+	TRY(digest_begin(stream, archive->diff_id));
 	*out = MOVE(stream);
 	return 0;
 }

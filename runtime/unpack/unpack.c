@@ -1,6 +1,8 @@
 #include "runtime/unpack/unpack.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "runtime/support/lasting.h"
@@ -58,6 +60,38 @@ long unpack_layer(const struct archive *archive, hostfd directory, struct text *
 	return unpack(&(struct job){ archive->name, archive, 1, true }, directory, warnings);
 }
 
+// Makes no file for a plain archive.
+static long write_inflated(const void *argument)
+{
+	const struct archive *archive = argument;
+	int64_t inflated = 0;
+	OWNED(stream) stream = NULL;
+	TRY(stream_open(archive, &inflated, &stream));
+	if (stream_is_plain(stream))
+		return 0;
+	static char piece[256 << 10];
+	OWNED_FD file = HOSTFD_NONE;
+	long result = unpacker_open(UNPACKED_FIRST_FILE, &file);
+	for (long len; result >= 0 && (len = TRY(stream_read(stream, piece, sizeof piece)));)
+		result = write_sparsely(file, inflated - len, piece, (size_t)len);
+	return log_failure(result < 0 ? result : HOST(ftruncate(file.raw, inflated)),
+			   "cannot decompress %s", archive->name);
+}
+
+long unpack_inflate(struct archive *archive, hostfd directory)
+{
+	TRY(unpacker_run(&(struct unpacker){ archive->name, write_inflated, archive, &archive->file,
+					     1, directory }));
+	long fd = HOST(openat(directory.raw, lasting_printf("%d", UNPACKED_FIRST_FILE),
+			      O_RDONLY | O_CLOEXEC));
+	if (fd == -ENOENT)
+		return 0;
+	long size = TRY(log_failure(fd < 0 ? fd : HOST(lseek((int)fd, 0, SEEK_END)),
+				    "cannot decompress %s", archive->name));
+	*archive = (struct archive){ archive->name, { (int)fd }, 0, size };
+	return 0;
+}
+
 // Each member is these, then its path and its target, each with a NUL.
 struct listed {
 	int64_t offset, length, is_symlink;
@@ -68,10 +102,8 @@ static long list_members(const void *argument)
 	const struct archive *archive = argument;
 	OWNED(stream) stream = NULL;
 	TRY(stream_open(archive, &(int64_t){ 0 }, &stream));
-	if (!stream_is_plain(stream)) {
-		log_error("%s is compressed as a whole: decompress it first", archive->name);
-		return -EINVAL;
-	}
+	if (!stream_is_plain(stream))
+		return stream_damaged(stream, "it is compressed twice");
 	CLEANUP(tar_reader_end) struct tar_reader reader = { stream };
 	for (struct tar_entry entry; TRY(tar_next(&reader, &entry));) {
 		bool is_link = S_ISLNK(entry.mode) || !(entry.mode & S_IFMT);

@@ -27,6 +27,8 @@ struct archive {
 MUST_USE long unpack_image(const struct archive *layers, size_t count, hostfd directory);
 // Keeps the whiteouts, which are for whatever will lie below. Each warning ends with a NUL.
 MUST_USE long unpack_layer(const struct archive *archive, hostfd directory, struct text *warnings);
+// Leaves a plain archive as it is. Another becomes a plain copy of itself.
+MUST_USE long unpack_inflate(struct archive *archive, hostfd directory);
 
 struct archive_member {
 	const char *path;   // without a first "./" or "/"

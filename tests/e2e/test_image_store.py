@@ -89,6 +89,12 @@ class Store(AsOrdinaryUser, WithImages):
         self.manage("rm", image)
         self.assertEqual(self.mark(image), "one\n")
 
+    def test_a_short_id_that_two_images_share_runs_neither(self):
+        short = self.manage("pull", self.image()).strip()
+        (self.store / "names/twin").write_text(f"name=twin\0stamp=\0id={short}{'0' * 52}\0")
+        (self.store / "names/twin").chmod(0o644)
+        self.assertIn("several ids", self.refusal(short, "id"))
+
     def mount_small_disk(self, options):
         subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", self.data], check=True)
         self.addCleanup(subprocess.run, ["umount", self.data], check=True)

@@ -140,8 +140,18 @@ class Sources(AsOrdinaryUser, WithImages):
                 self.assertEqual(self.mark(name + tag), kind)
         self.assertIn("try docker-archive:", self.refusal("oci-archive:docker-archive.tar"))
         self.assertIn("try oci-archive:", self.refusal("docker-archive:oci-archive.tar"))
-        subprocess.run(["gzip", "-1", self.dir / "docker-archive.tar"], check=True)
-        self.assertIn("decompress", self.refusal("docker-archive:docker-archive.tar.gz"))
+
+    def test_an_archive_may_be_compressed_as_a_whole(self):
+        for compress in (quick_gzip, zstd):
+            saved = self.saved({"app": self.layers(compress.__name__)})
+            path = Path(saved.partition(":")[2])
+            data = compress(path.read_bytes())
+            for damaged, cause in ((data[:-9], "cut short"), (compress(data), "compressed twice")):
+                path.write_bytes(damaged)
+                self.assertIn(cause, self.refusal(saved))
+            path.write_bytes(data)
+            self.assertEqual(self.mark(saved), compress.__name__)
+            self.assertEqual(self.contents()[2], 0)
 
     def test_a_tag_chooses_among_several(self):
         layout = self.layout()
@@ -206,6 +216,20 @@ class Sources(AsOrdinaryUser, WithImages):
         name = f"{digest(json.dumps(config_of(self.layers())).encode())[7:]}.json"
         forged = {name: json.dumps(config_of(self.layers(), User="app"))}
         self.assertIn("digest", self.refusal(self.saved({"a": self.layers()}, forged)))
+
+    def test_a_layer_that_changes_after_its_digest_was_checked_is_refused(self):
+        layout = self.layout()
+        layer = tar_of({"first": bytes(1 << 20), "long": bytes(48 << 20), "mark": "honest"})
+        image = layout.publish(layout.manifest([layer, base_layer()]))
+        process = self.start("cat", "/mark", flags=["--image", image], env=self.env)
+        with layout.path_of(layout.layers[0]).open("r+b") as blob:
+            blob.seek(layer.rindex(b"honest"))
+            while process.poll() is None and not any(self.store.glob("*/*/3")):
+                pass
+            blob.write(b"forged")
+        # The change may have come too late to be read.
+        outcome = process.communicate()[0], process.returncode
+        self.assertIn(outcome, (("", 125), ("honest", 0)))
 
     def test_an_image_chooses_no_host_path(self):
         layout = self.layout()
