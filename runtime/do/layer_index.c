@@ -24,8 +24,8 @@ static bool make_own(const char *path)
 
 const char *layer_index_fallback(void)
 {
-	return lasting_printf("%s/picket-" KIND "-%u", realpath("/var/tmp", NULL) ?: "/tmp",
-			      geteuid());
+	const char *parent = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+	return lasting_printf("%s/picket-" KIND "-%u", realpath(parent, NULL) ?: parent, geteuid());
 }
 
 // A layer needs no home: a service or a CI job often has none that it can write.

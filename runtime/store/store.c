@@ -111,10 +111,11 @@ static long read_facts(const char *path, struct facts *out)
 	return facts_read(file, out);
 }
 
+// The sticky bit keeps systemd-tmpfiles off it, as off the rest of a tree.
 static long write_facts(const char *path, const struct text *facts)
 {
 	int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC;
-	OWNED_FD file = { (int)TRY(HOST(open(path, flags, 0600))) };
+	OWNED_FD file = { (int)TRY(HOST(open(path, flags, S_ISVTX | 0600))) };
 	TRY(facts_write(file, facts));
 	return HOST(fsync(file.raw));
 }

@@ -59,8 +59,9 @@ static long explain(long result, const struct draft *draft, const char *name,
 	else if (result == -E2BIG)
 		log_error("%s: too many entries: the limit is %d", name, INDEX_NAMES_MAX);
 	else if (result == -EMLINK)
-		log_error("%s: too many paths lead through symlinks: the limit is %d MiB of targets",
-			  name, DRAFT_FOLLOWED_MAX >> 20);
+		log_error(
+			"%s: too many paths lead through symlinks: the limit is %d MiB of targets",
+			name, DRAFT_FOLLOWED_MAX >> 20);
 	else if (result == -ENAMETOOLONG)
 		log_error("%s: too long or too deep: a name may have %d bytes, and a path %d "
 			  "names: %s",

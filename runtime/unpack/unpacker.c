@@ -133,8 +133,9 @@ static long open_file(hostfd directory, uint32_t number)
 		return -ERANGE;
 	if (number == UNPACKED_PASSWD || number == UNPACKED_GROUP)
 		mkdirat(directory.raw, "etc", 0700);
+	// The sticky bit keeps systemd-tmpfiles from taking the rarely read files out of a tree.
 	return HOST(openat(directory.raw, name_of(number, (char[16]){ 0 }),
-			   O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+			   O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_ISVTX | 0600));
 }
 
 static long answer_open(hostfd socket, hostfd directory, uint32_t number)

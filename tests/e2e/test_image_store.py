@@ -91,8 +91,11 @@ class Store(AsOrdinaryUser, WithImages):
 
     def test_a_short_id_that_two_images_share_runs_neither(self):
         short = self.manage("pull", self.image()).strip()
-        (self.store / "names/twin").write_text(f"name=twin\0stamp=\0id={short}{'0' * 52}\0")
-        (self.store / "names/twin").chmod(0o644)
+        twin = short + "0" * 52
+        shutil.copytree(next(self.store.glob("trees/*")), self.store / "trees" / twin)
+        (self.store / "names/twin").write_text(f"name=twin\0stamp=\0id={twin}\0")
+        (self.dir / "skopeo").symlink_to("/bin/false")  # so that no registry is asked
+        self.env["PATH"] = f"{self.dir}:{self.env['PATH']}"
         self.assertIn("several ids", self.refusal(short, "id"))
 
     def mount_small_disk(self, options):

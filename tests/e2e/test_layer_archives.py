@@ -296,6 +296,29 @@ class Store(WithArchives):
         self.env = ENV | {"HOME": "/proc/none"}
         self.assertEqual(self.seen("cat /f", archive(entry("f", b"here"))), "here")
 
+    def test_it_needs_no_writable_var_tmp_either(self):
+        if os.geteuid() != 0:
+            self.skipTest("only root can make /var/tmp read-only")
+        script = 'mount -t tmpfs -o ro tmpfs /var/tmp; exec "$@"'
+        command = self.command("cat", "/f", flags=[self.layer(archive(entry("f", b"here")))])
+        self.addCleanup(shutil.rmtree, f"/tmp/picket-layers-v1-{self.uid}", ignore_errors=True)
+        command = ["unshare", "-m", "sh", "-ec", script, "-", *command]
+        env = ENV | {"HOME": "/proc/none"}
+        result = subprocess.run(command, cwd=self.dir, env=env, capture_output=True)
+        self.assertEqual(result.stdout, b"here", result.stderr)
+
+    def test_the_cleaning_of_old_temporary_files_leaves_it_whole(self):
+        self.need("systemd-tmpfiles")
+        flags = [self.layer(archive(entry("f", b"x" * 100000)))]
+        self.output("true", flags=flags)
+        (self.store / "old").touch()
+        rule = f"e {self.data} - - - 0".encode()
+        subprocess.run(["systemd-tmpfiles", "--clean", "-"], input=rule, check=True)
+        self.assertFalse((self.store / "old").exists())
+        (tree,) = self.trees()
+        self.assertEqual(sorted(os.listdir(tree)), ["3", "facts", "index"])
+        self.assertEqual(self.output("cat", "/f", flags=flags), "x" * 100000)
+
     def test_a_mapping_shows_no_other_file(self):
         secrets = [entry(f"secret{size}", b"SECRET" * size, mode=0o600) for size in (1, 20000)]
         replaced = [entry(f"file{size}", b"ERASED" * size) for size in (1, 20000)]
