@@ -33,6 +33,7 @@ struct on_disk {
 	struct disk_file *file;
 	size_t pages;	       // those paid for
 	size_t promised_pages; // those of them that are still holes
+	off_t reserved_end;    // how far fallocate has reached, which may be past its size
 	bool is_dense;	       // it has every page up to its size, and none beyond
 	bool was_mapped;       // so it is emptied before it is removed: a stub may still hold it
 	bool is_unchecked;     // its size is what an earlier run recorded

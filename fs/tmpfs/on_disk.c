@@ -40,17 +40,24 @@ static void set_pages(struct on_disk *own, size_t filled, size_t promised)
 	own->promised_pages = promised;
 }
 
+// What it must pay for once it is shared. The host's count of blocks includes those past the end,
+// which must not pass for holes that have been filled.
+static size_t pages_reached(const struct on_disk *own, off_t size)
+{
+	return pages_in((size_t)MAX(size, own->reserved_end));
+}
+
 // Counts its pages anew. With `take_times`, shows a write through a mapping in the file's times.
 static void settle(struct inode *inode, hostfd fd, off_t size, bool take_times)
 {
 	struct on_disk *own = own_of(inode);
-	size_t spanned = pages_in((size_t)size), filled = spanned;
+	size_t reached = pages_reached(own, size), filled = pages_in((size_t)size);
 	struct stat status = { 0 };
 	if ((!own->is_dense || is_shared(inode)) && host_status(fd, &status) < 0)
 		return;
 	if (!own->is_dense)
 		filled = pages_in((size_t)status.st_blocks * S_BLKSIZE);
-	set_pages(own, filled, is_shared(inode) ? spanned - MIN(spanned, filled) : 0);
+	set_pages(own, filled, is_shared(inode) ? reached - MIN(reached, filled) : 0);
 	int64_t written_at = timespec_to_ns(status.st_mtim);
 	GUARD(&inode->attr_lock);
 	inode->attr.blocks = (int64_t)filled * BLOCKS_PER_PAGE;
@@ -130,6 +137,8 @@ long on_disk_allocate(struct inode *inode, int mode, off_t start, off_t end)
 	if (!(mode & FALLOC_FL_PUNCH_HOLE))
 		TRY(prepay(inode, host->fd, start, end));
 	long result = HOST(fallocate(host->fd.raw, mode, start, end - start));
+	if (mode == FALLOC_FL_KEEP_SIZE) // even one that fails may have got part of the way
+		own_of(inode)->reserved_end = MAX(own_of(inode)->reserved_end, end);
 	if (result < 0 && !mode) // the host may have got part of the way
 		IGNORE(ftruncate(host->fd.raw, size));
 	settle(inode, host->fd, result < 0 || mode ? size : MAX(size, end), false);
@@ -145,6 +154,8 @@ long on_disk_truncate(struct inode *inode, off_t size)
 	if (is_shared(inode) && wanted > had)
 		TRY(charge(own, wanted - had));
 	long result = HOST(ftruncate(host->fd.raw, size));
+	if (result == 0 && (!size || size < inode->attr.size))
+		own->reserved_end = 0;
 	if (result == 0)
 		own->is_dense = !size || (own->is_dense && wanted <= had);
 	settle(inode, host->fd, result < 0 ? inode->attr.size : size, false);
@@ -157,8 +168,8 @@ long on_disk_map(struct inode *inode, bool may_write, struct host_file **out)
 	OWNED(host_file) host = NULL;
 	TRY(disk_file_open(own->file, may_write, &host));
 	if (may_write && !is_shared(inode)) {
-		size_t spanned = pages_in((size_t)inode->attr.size);
-		if (charge(own, spanned - MIN(spanned, own->pages)) < 0)
+		size_t reached = pages_reached(own, inode->attr.size);
+		if (charge(own, reached - MIN(reached, own->pages)) < 0)
 			return -ENOMEM;
 		own->is_dense = false; // a stub can punch holes
 		WRITE_ONCE(contents_of(inode)->is_shared, true);

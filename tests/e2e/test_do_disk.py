@@ -115,6 +115,14 @@ room = os.statvfs("/tmp"); print(room.f_blocks - room.f_bfree)"""
             "b'far\\x00' b'A'\n" * 2 + "0\n",
         )
 
+    def test_room_reserved_past_the_end_does_not_pay_for_mapped_holes(self):
+        script = """import ctypes, mmap, os
+size = 3 << 20
+f = os.open("f", os.O_RDWR | os.O_CREAT); os.ftruncate(f, size); m = mmap.mmap(f, 0)
+assert ctypes.CDLL(None).fallocate(f, 1, ctypes.c_long(size), ctypes.c_long(size)) == 0
+print(os.write(os.open("g", os.O_WRONLY | os.O_CREAT), bytes(size)) <= 2 << 20)"""
+        self.assertEqual(self.output("python3", "-c", script, flags=["--disk=8M"]), "True\n")
+
     def test_a_mapped_file_takes_no_descriptor(self):
         def lower_limit():
             resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
