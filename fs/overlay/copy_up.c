@@ -202,6 +202,12 @@ static long early_map(struct file *file, bool may_write, struct host_file **out)
 	return layer == early->lower ? FILE_MAP_LOWER : 0;
 }
 
+static long early_copy_up(struct file *file)
+{
+	struct file *layer;
+	return serving(file, true, &layer);
+}
+
 static long early_allocate(struct file *file, int mode, off_t offset, off_t len)
 {
 	struct file *layer;
@@ -236,6 +242,7 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 		.pwrite = early_pwrite,
 		.seek = early_seek,
 		.map = early_map,
+		.copy_up = early_copy_up,
 		.allocate = early_allocate,
 		.read_ahead = early_read_ahead,
 		.sync = early_sync,

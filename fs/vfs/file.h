@@ -79,6 +79,7 @@ struct file_ops {
 	long (*fcntl)(struct file *file, int command, uint64_t value);
 	// See file_mmap.
 	long (*map)(struct file *file, bool may_write, struct host_file **out);
+	long (*copy_up)(struct file *file); // of an overlay: now, not at the first write
 	long (*sync)(struct file *file, bool data_only);
 	long (*allocate)(struct file *file, int mode, off_t offset, off_t len);
 	void (*read_ahead)(struct file *file, off_t offset, off_t len); // 0 is to the end

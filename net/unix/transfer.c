@@ -138,7 +138,11 @@ static long take_room(struct unix_socket *u, const struct socket_caller *caller,
 	int type = u->socket.type;
 	if (type == SOCK_DGRAM || (type == SOCK_SEQPACKET && u->peer && !u->socket.error))
 		TRY(unix_name_if_needed_locked(u));
-	TRY(find_receiver_locked(u, target, message, &to));
+	TRY(check_sender_locked(u, message));
+	// Linux reads a datagram before it hears the receiver refuse it, and so enqueue tells that.
+	long found = find_receiver_locked(u, target, message, &to);
+	if (type == SOCK_STREAM || (found != -EPIPE && found != -EPERM))
+		TRY(found);
 	return len || type != SOCK_STREAM ? message_new_locked(u, caller->account, len, out) : 0;
 }
 

@@ -67,6 +67,13 @@ class Overlay(FilesTest):
     def test_a_scan_meets_each_survivor_once(self):
         self.assert_scan_meets_each_survivor_once([])
 
+    def test_a_private_mapping_beside_a_writer_shows_its_first_write(self):
+        self.make_file(self.dir / "f", "old")
+        script = """import mmap, os
+fd = os.open("f", os.O_RDWR); m = mmap.mmap(fd, 0, access=mmap.ACCESS_COPY)
+os.write(fd, b"new"); print(m[:].decode())"""
+        self.assertEqual(self.output("python3", "-c", script), "new\n")
+
     def test_a_mapping_beside_a_writer_shows_its_first_write(self):
         self.host("printf old > f")
         script = """import mmap, os

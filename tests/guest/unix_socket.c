@@ -48,6 +48,19 @@ static int connected_socket(int type, const char *name)
 	return fd;
 }
 
+static void a_datagram_is_read_before_its_receiver_refuses_it(void **state)
+{
+	int ends[2];
+	assert_ok(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+	assert_ok(shutdown(ends[1], SHUT_RDWR));
+	assert_errno(syscall(SYS_write, ends[0], 8L, 100), EFAULT);
+	assert_errno(send(ends[0], "x", 1, MSG_NOSIGNAL), EPIPE);
+	assert_ok(shutdown(ends[0], SHUT_WR));
+	assert_errno(syscall(SYS_sendto, ends[0], 8L, 100, MSG_NOSIGNAL, NULL, 0), EPIPE);
+	close(ends[0]);
+	close(ends[1]);
+}
+
 static void creation_checks_its_arguments(void **state)
 {
 	assert_errno(socket(AF_UNIX, SOCK_STREAM | 0x100, 0), EINVAL);
@@ -358,6 +371,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(creation_checks_its_arguments),
+		TEST(a_datagram_is_read_before_its_receiver_refuses_it),
 		TEST(stream_keeps_every_byte),
 		TEST(stream_joins_writes_and_peeks),
 		TEST(waitall_waits_for_the_rest),
