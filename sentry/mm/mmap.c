@@ -19,9 +19,9 @@ static long attach_file(struct vma *vma, struct file *file, unsigned flags)
 		vma->max_prot &= ~PROT_EXEC;
 	if (vma->prot & ~vma->max_prot)
 		return -EPERM;
-	// Once it has pages of its own it could not move to the copy that a writer is about to
+	// With pages of its own it could not move to the copy that a writer is about to
 	// make.
-	if (!vma->shared && file->inode->writers > 0 && file->ops->copy_up)
+	if (vma_may_get_own_pages(vma) && file->inode->writers > 0 && file->ops->copy_up)
 		TRY(file->ops->copy_up(file));
 	bool may_write = vma->shared && (vma->max_prot & PROT_WRITE);
 	long result = file_mmap(file, may_write, &vma->backing);
