@@ -155,7 +155,7 @@ class CopyUp(SandboxTest):
         (self.dir / "f").write_bytes(b"x" * (2 << 20))
         script = """import mmap, os
 f = os.open("f", os.O_RDWR); os.write(f, b""); os.fchmod(f, 0o600); os.link("f", "g")
-mmap.mmap(f, 0, mmap.MAP_PRIVATE)[0] = 1; mmap.mmap(os.open("f", 0), 0, prot=1)
+mmap.mmap(f, 0, mmap.MAP_PRIVATE, mmap.PROT_READ); mmap.mmap(os.open("f", 0), 0, prot=1)
 try: os.write(f, b"y")
 except OSError as error: print(error.errno, os.read(f, 1), os.fstat(f).st_size)"""
         seen = self.output("python3", "-c", script, flags=["--disk=1M"])
