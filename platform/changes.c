@@ -105,9 +105,9 @@ static void add_change(struct batch *batch, const struct change *c)
 	}
 }
 
-bool guest_thread_holds(struct guest_thread *thread, const struct host_file *file)
+const struct host_file *guest_thread_held(struct guest_thread *thread)
 {
-	return file && file == thread->space->held;
+	return thread->space->held;
 }
 
 long guest_thread_change(struct guest_thread *thread, const struct change *changes, size_t count)

@@ -102,8 +102,8 @@ struct change {
 	uint32_t expected, desired;
 	bool closes_file; // afterwards; only if it maps none
 };
-// The stub keeps the file that it mapped last open, until a change closes it.
-bool guest_thread_holds(struct guest_thread *thread, const struct host_file *file);
+// The stub keeps the file that it mapped last open, until a change closes it. NULL if none.
+const struct host_file *guest_thread_held(struct guest_thread *thread);
 // Stops at the first that fails. Only one thread at a time may change a space.
 MUST_USE long guest_thread_change(struct guest_thread *thread, const struct change *changes,
 				  size_t count);

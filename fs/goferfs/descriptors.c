@@ -2,12 +2,24 @@
 // for writing, which all its open files share. One may be kept after the last close. In a shared
 // export that is never the writable one, so that the host can run the file and its watchers hear
 // of the close.
+//
+// A file that only mappings hold gives up its descriptor, unless mapping_may_keep it. The stub's
+// mapping keeps the host's file, whatever becomes of its names. It no longer counts as open here,
+// but still as a writer.
 #include <unistd.h>
 
 #include "base/host_epoch.h"
 #include "fs/goferfs/node.h"
 #include "fs/host/io.h"
 #include "fs/host/ring.h"
+
+static struct host_file *descriptor_new(struct node *node, hostfd fd)
+{
+	struct host_file *host = host_file_new(node->inode.fs->account, fd);
+	if (host)
+		host->is_reopened = !mapping_may_keep(fd);
+	return host;
+}
 
 void node_close_descriptors(struct node *node)
 {
@@ -21,7 +33,7 @@ void node_close_descriptors(struct node *node)
 
 static void offer_reader(struct node *node, hostfd fd)
 {
-	OWNED(host_file) host = host_file_new(node->inode.fs->account, fd);
+	OWNED(host_file) host = descriptor_new(node, fd);
 	GUARD(&nodes_lock);
 	if (!host || node->reader || node->idle_node.linked)
 		return;
@@ -39,7 +51,7 @@ void node_keep_reader(struct node *node, hostfd fd)
 
 void node_keep_writer(struct node *node, hostfd fd)
 {
-	OWNED(host_file) host = host_file_new(node->inode.fs->account, fd);
+	OWNED(host_file) host = descriptor_new(node, fd);
 	GUARD(&nodes_lock);
 	if (!node->writer)
 		node->writer = MOVE(host);
@@ -130,15 +142,17 @@ static void count_close(struct node *node)
 	bool keeps = node->keeps_reader && !node->inode.reports_changes;
 	// A file without a name is reached only through its descriptors.
 	bool needs_writer = node->open_count || (keeps && goferfs_of(node)->cached);
-	if (!node->writer_count && (node->reader || !needs_writer))
+	if (node->writer_count == node->mapped_writer_count && (node->reader || !needs_writer))
 		writer = MOVE(node->writer);
 	if (!node->open_count && (node->reader || node->writer))
 		reader = keeps ? idle_enter_locked(node) : MOVE(node->reader);
 }
 
-static void count_writer_gone(struct node *node)
+static void count_writer_gone(struct node *node, bool has_descriptor)
 {
 	GUARD(&nodes_lock);
+	node->mapped_writer_count -= !has_descriptor;
+	node->stale |= !has_descriptor;
 	if (--node->writer_count)
 		return;
 	struct goferfs *fs = goferfs_of(node);
@@ -152,16 +166,43 @@ static hostfd fd_of(const struct file *file)
 	return ((struct host_file *)file->private)->fd;
 }
 
+// NULL if the file has given it up.
+static struct host_file *own_descriptor(struct file *file)
+{
+	GUARD(&nodes_lock);
+	return file->private ? host_file_get(file->private) : NULL;
+}
+
+static struct host_file *take_if_reopened(struct file *file)
+{
+	GUARD(&nodes_lock);
+	const struct host_file *host = file->private;
+	if (!host || !host->is_reopened)
+		return NULL;
+	node_of(file->layer)->mapped_writer_count += file->writable;
+	return MOVE(file->private);
+}
+
+static void regular_left_to_mappings(struct file *file)
+{
+	OWNED(host_file) host = take_if_reopened(file);
+	if (!host)
+		return;
+	count_close(node_of(file->layer));
+	idle_sweep_later();
+}
+
 static void regular_release(struct file *file)
 {
 	struct node *node = node_of(file->layer);
 	struct host_file *host = file->private;
-	if (file->writable && goferfs_of(node)->cached)
+	if (host && file->writable && goferfs_of(node)->cached)
 		IGNORE(node_refresh(node, host));
 	if (file->writable)
-		count_writer_gone(node);
-	count_close(node);
-	host_file_put(host);
+		count_writer_gone(node, host);
+	if (host)
+		count_close(node);
+	host_file_putp(&host);
 	idle_sweep_later();
 	if (file->writable)
 		goferfs_catch_up(&node->inode); // for the host's IN_CLOSE_WRITE
@@ -197,12 +238,35 @@ static long regular_seek(struct file *file, off_t offset, int whence)
 
 static long regular_map(struct file *file, bool may_write, struct host_file **out)
 {
-	return descriptor_get(node_of(file->layer), may_write, out);
+	struct node *node = node_of(file->layer);
+	count_open(node, may_write); // since the file may have been left to its mappings
+	long result = descriptor_get(node, may_write, out);
+	if (may_write)
+		count_writer_gone(node, true);
+	count_close(node);
+	idle_sweep_later();
+	return result;
+}
+
+// If the host has moved the file or closed it to us, only a flush of everything reaches it.
+static long sync_without_descriptor(struct node *node)
+{
+	OWNED(host_file) host = node_descriptor(node);
+	OWNED_FD fd = HOSTFD_NONE;
+	if (host || open_on_host(node, O_RDONLY, &fd) == 0)
+		return HOST(fsync(host ? host->fd.raw : fd.raw));
+	if (!READ_ONCE(node->inode.attr.nlink))
+		return 0;
+	goferfs_of(node)->unsynced = true;
+	return node->inode.fs->ops->sync(node->inode.fs);
 }
 
 static long regular_sync(struct file *file, bool data_only)
 {
-	return HOST(fsync(fd_of(file).raw));
+	OWNED(host_file) host = own_descriptor(file);
+	if (host)
+		return HOST(fsync(host->fd.raw));
+	return file->writable ? sync_without_descriptor(node_of(file->layer)) : 0;
 }
 
 static long regular_allocate(struct file *file, int mode, off_t offset, off_t len)
@@ -236,6 +300,7 @@ static const struct file_ops regular_ops = {
 	.read_ahead = regular_read_ahead,
 	.host_for_locks = regular_host_for_locks,
 	.flush = regular_flush,
+	.left_to_mappings = regular_left_to_mappings,
 	.release = regular_release,
 };
 
@@ -261,7 +326,7 @@ long regular_open(struct node *node, struct file *file)
 	long result = descriptor_for(node, file, &host);
 	if (result < 0) {
 		if (file->writable)
-			count_writer_gone(node);
+			count_writer_gone(node, true);
 		count_close(node);
 		return result;
 	}
@@ -293,6 +358,8 @@ static long writers_gather(struct goferfs *fs, struct writers *out)
 	if (!out->files || !out->fds)
 		return -ENOMEM;
 	LIST_FOR_EACH(node, &fs->written, struct node, written_node) {
+		if (!node->writer && node->mapped_writer_count)
+			fs->unsynced = true;
 		if (!node->writer)
 			continue;
 		out->fds[out->count] = node->writer->fd;

@@ -127,7 +127,8 @@ struct node {
 	struct list places; // of place.node, the last seen first; a directory has at most one
 	struct host_file *reader, *writer;
 	unsigned open_count, writer_count;
-	struct list_node idle_node; // while its one descriptor is only a cache
+	unsigned mapped_writer_count; // those writers that have given up their descriptor
+	struct list_node idle_node;   // while its one descriptor is only a cache
 	struct list_node written_node;
 	struct tree_node watch_node;
 	bool watch_excludes_unlinked; // under notifier.changing

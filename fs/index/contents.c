@@ -33,6 +33,13 @@ static void hosted_read_ahead(struct file *file, off_t offset, off_t len)
 		host->ops->read_ahead(host, offset, len);
 }
 
+static void hosted_left_to_mappings(struct file *file)
+{
+	struct file *host = file->private;
+	if (host->ops->left_to_mappings)
+		host->ops->left_to_mappings(host);
+}
+
 static void hosted_release(struct file *file)
 {
 	file_put(file->private);
@@ -51,10 +58,10 @@ static long inline_pread(struct file *file, struct iobuf *buf, off_t pos)
 	return result ?: -EIO;
 }
 
-static long make_copy(struct file *file, struct file **out)
+static long make_copy(struct file *file, struct disk *disk, struct file **out)
 {
 	OWNED(file) copy = NULL;
-	TRY(tmpfs_file_new(file->account, file->cred, "small", 0, false, &copy));
+	TRY(tmpfs_file_new_on(disk, file->account, file->cred, "small", 0, false, &copy));
 	for (off_t pos = 0; pos < indexed_of(file->layer)->node.size;) {
 		char piece[ABI_PAGE];
 		struct iobuf buf = iobuf_of(piece, sizeof piece);
@@ -66,19 +73,40 @@ static long make_copy(struct file *file, struct file **out)
 	return 0;
 }
 
+static void keep_first(struct file *_Atomic *slot, struct file *copy)
+{
+	OWNED(file) kept = file_get(copy);
+	if (atomic_compare_exchange_strong(slot, &(struct file *){ NULL }, copy))
+		kept = NULL;
+}
+
+// A copy in memory is the quicker to make, but has descriptors for as long as it is mapped.
+static long choose_copy(struct file *file, struct indexed *indexed)
+{
+	struct disk *disk = indexfs_of(&indexed->inode)->index->disk;
+	OWNED(file) copy = indexed->copy ? file_get(indexed->copy) : NULL;
+	if (!copy)
+		TRY(make_copy(file, NULL, &copy));
+	OWNED(host_file) memfd = NULL;
+	OWNED(file) on_disk = NULL;
+	TRY(file_mmap(copy, false, &memfd));
+	if (disk && !mapping_may_keep(memfd->fd) && make_copy(file, disk, &on_disk) == 0)
+		keep_first(&indexed->copy_on_disk, on_disk);
+	else
+		keep_first(&indexed->copy, copy);
+	return 0;
+}
+
 // A stub that was shown the index could read every small file.
 static long inline_map(struct file *file, bool may_write, struct host_file **out)
 {
 	struct indexed *indexed = indexed_of(file->layer);
 	if (may_write)
 		return -EACCES;
-	if (!indexed->copy) {
-		OWNED(file) made = NULL;
-		TRY(make_copy(file, &made));
-		struct file *none = NULL;
-		if (atomic_compare_exchange_strong(&indexed->copy, &none, made))
-			made = NULL;
-	}
+	if (!indexed->copy_on_disk)
+		TRY(choose_copy(file, indexed));
+	if (indexed->copy_on_disk)
+		return file_mmap(indexed->copy_on_disk, false, out);
 	return file_mmap(indexed->copy, false, out);
 }
 
@@ -90,6 +118,7 @@ long indexed_open_regular(struct inode *inode, struct file *file)
 		.seek = hosted_seek,
 		.map = hosted_map,
 		.read_ahead = hosted_read_ahead,
+		.left_to_mappings = hosted_left_to_mappings,
 		.release = hosted_release,
 	};
 	const struct index_node *node = &indexed_of(inode)->node;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "fs/disk/disk.h"
 
 // So that no sum of an offset and a size overflows.
 #define OFFSET_MAX (UINT64_C(1) << 60)
@@ -169,6 +170,7 @@ void index_put(struct index *index)
 {
 	if (!ref_put(&index->ref))
 		return;
+	disk_putp(&index->disk);
 	for (struct tree_node *node; (node = index->left_out.root);) {
 		tree_remove(&index->left_out, node);
 		mem_free(node);

@@ -14,6 +14,7 @@ struct index {
 	struct mount *directory; // of the host files; NULL if there are none
 	struct index_header header;
 	// These change only before a guest runs.
+	struct disk *disk;    // for copies of small files that are mapped; may be NULL
 	struct tree left_out; // its keys are the offsets of entries
 	struct list texts;
 };

@@ -18,6 +18,7 @@ struct indexed {
 	uint32_t number;
 	struct index_node node;
 	struct file *_Atomic copy; // of contents that are in the index, once they have been mapped
+	struct file *_Atomic copy_on_disk; // likewise, if descriptors were short
 };
 
 static inline struct indexed *indexed_of(const struct inode *inode)

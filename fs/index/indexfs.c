@@ -58,6 +58,7 @@ static void indexed_release(struct inode *inode)
 {
 	SCRATCH struct indexed *indexed = indexed_of(inode);
 	OWNED(file) copy = indexed->copy;
+	OWNED(file) copy_on_disk = indexed->copy_on_disk;
 	GUARD(&indexfs_of(inode)->lock);
 	hash_remove(&indexfs_of(inode)->files, &indexed->hash_node);
 }

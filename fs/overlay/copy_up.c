@@ -227,6 +227,13 @@ static long early_sync(struct file *file, bool data_only)
 	return layered_flush(layered_of(file->inode));
 }
 
+static void early_left_to_mappings(struct file *file)
+{
+	struct file *lower = ((struct early_file *)file->private)->lower;
+	if (lower && lower->ops->left_to_mappings)
+		lower->ops->left_to_mappings(lower);
+}
+
 static void early_release(struct file *file)
 {
 	SCRATCH struct early_file *early = file->private;
@@ -246,6 +253,7 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 		.allocate = early_allocate,
 		.read_ahead = early_read_ahead,
 		.sync = early_sync,
+		.left_to_mappings = early_left_to_mappings,
 		.release = early_release,
 	};
 	bool has_data = layered->has_data;

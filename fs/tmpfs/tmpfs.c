@@ -265,14 +265,15 @@ long tmpfs_make(const struct mount_request *request, struct inode **root)
 }
 
 // Each has a filesystem to itself, for the sake of its account, and all show as one device.
-long tmpfs_file_new(struct account *account, struct cred *cred, const char *name, mode_t mode,
-		    bool sealable, struct file **out)
+long tmpfs_file_new_on(struct disk *disk, struct account *account, struct cred *cred,
+		       const char *name, mode_t mode, bool sealable, struct file **out)
 {
 	struct tmpfs *tmpfs = tmpfs_new(account, cred, &(struct options){ UNLIMITED, UNLIMITED });
 	if (!tmpfs)
 		return -ENOMEM;
 	OWNED(filesystem) fs = &tmpfs->fs;
 	fs->dev = makedev(0, 1);
+	tmpfs->disk = disk ? disk_get(disk) : NULL;
 	tmpfs->last_ino = anonymous_ino() - 1;
 	OWNED(inode) inode = NULL;
 	struct new_inode spec = { S_IFREG | mode, cred->fsuid, cred->fsgid };
@@ -291,4 +292,10 @@ long tmpfs_file_new(struct account *account, struct cred *cred, const char *name
 							    .name = shown,
 							    .inode = inode },
 				  out);
+}
+
+long tmpfs_file_new(struct account *account, struct cred *cred, const char *name, mode_t mode,
+		    bool sealable, struct file **out)
+{
+	return tmpfs_file_new_on(NULL, account, cred, name, mode, sealable, out);
 }

@@ -15,6 +15,9 @@ MUST_USE long tmpfs_make(const struct mount_request *request, struct inode **roo
 // A nameless file, open for reading and writing, that /proc shows as "/NAME (deleted)".
 MUST_USE long tmpfs_file_new(struct account *account, struct cred *cred, const char *name,
 			     mode_t mode, bool sealable, struct file **out);
+// The same, with its data on `disk` unless that is NULL.
+MUST_USE long tmpfs_file_new_on(struct disk *disk, struct account *account, struct cred *cred,
+				const char *name, mode_t mode, bool sealable, struct file **out);
 
 // For a regular file of a tmpfs whose disk is kept. After the first, all its data goes at once to
 // the disk's file of that number, which outlasts it unless the last is called.

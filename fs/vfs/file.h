@@ -89,6 +89,9 @@ struct file_ops {
 	void (*show_fdinfo)(struct file *file, struct text *out);
 	// Runs for each descriptor that is closed, with no lock held, and gives close's result.
 	long (*flush)(struct file *file);
+	// Only mappings hold the file now, so it may give up a descriptor that is_reopened. After
+	// this only map, sync and release are called. It may run again, and beside the first two.
+	void (*left_to_mappings)(struct file *file);
 	// Frees `private`.
 	void (*release)(struct file *file);
 	// O_ASYNC works on it although its inode has no type.
@@ -122,6 +125,9 @@ struct file {
 	off_t pos;
 };
 DECLARE_REF(file)
+// A mapping's reference. It keeps the file open, with its locks, like any other.
+struct file *file_get_for_mapping(struct file *file);
+void file_put_for_mapping(struct file *file);
 
 // The part of F_SETOWN's state that the VFS knows.
 struct file_owner {
@@ -202,6 +208,10 @@ struct waitq *file_waitq(struct file *file);
 // -ENODEV, or -EPERM if a seal forbids `may_write`. The caller checks the access mode and
 // MS_NOEXEC. Hold no lock.
 MUST_USE long file_mmap(struct file *file, bool may_write, struct host_file **out);
+// Mappings keep only descriptors below this number, and so cannot fill the Sentry's table. Keeping
+// one lets a mapping wait for the syscall's reply. Call it before there are threads.
+void mappings_allow_descriptors(size_t count);
+bool mapping_may_keep(hostfd fd);
 
 static inline bool file_has_position(const struct file *file)
 {

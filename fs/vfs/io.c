@@ -258,6 +258,18 @@ long file_mmap(struct file *file, bool may_write, struct host_file **out)
 	return file->ops->map ? file->ops->map(file, may_write, out) : -ENODEV;
 }
 
+static size_t kept_by_mappings = SIZE_MAX;
+
+void mappings_allow_descriptors(size_t count)
+{
+	kept_by_mappings = count;
+}
+
+bool mapping_may_keep(hostfd fd)
+{
+	return (size_t)fd.raw < kept_by_mappings;
+}
+
 long ioctl_get(struct iobuf *memory, void *value, size_t size)
 {
 	return iobuf_read(memory, value, size) == (long)size ? 0 : -EFAULT;

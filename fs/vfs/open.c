@@ -73,10 +73,8 @@ void file_allow_write(struct file *file)
 	file->denies_write = false;
 }
 
-void file_put(struct file *file)
+static void file_free(struct file *file)
 {
-	if (!ref_put(&file->ref))
-		return;
 	void (*on_release)(struct file *) = file->on_release;
 	if (on_release)
 		on_release(file);
@@ -99,6 +97,39 @@ void file_put(struct file *file)
 	path_put(&file->path);
 	cred_put(file->cred);
 	mem_free(file);
+}
+
+// If a file wants to hear when it is left to its mappings, they count in the upper half.
+#define ONE_MAPPING (INT64_C(1) << 32)
+
+struct file *file_get_for_mapping(struct file *file)
+{
+	if (!file->ops->left_to_mappings)
+		return file_get(file);
+	file->ref.count += ONE_MAPPING;
+	return file;
+}
+
+void file_put_for_mapping(struct file *file)
+{
+	int64_t one = file->ops->left_to_mappings ? ONE_MAPPING : 1;
+	int64_t was = atomic_fetch_sub(&file->ref.count, one);
+	CHECK(was >= one);
+	if (was == one)
+		file_free(file);
+}
+
+void file_put(struct file *file)
+{
+	if (likely(file->ref.count < ONE_MAPPING)) {
+		if (ref_put(&file->ref))
+			file_free(file);
+		return;
+	}
+	// Ours becomes a mapping's reference, which keeps the file while it is told.
+	if (atomic_fetch_add(&file->ref.count, ONE_MAPPING - 1) % ONE_MAPPING == 1)
+		file->ops->left_to_mappings(file);
+	file_put_for_mapping(file);
 }
 
 static long file_call_open(struct file *file, struct inode *inode)

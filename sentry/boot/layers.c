@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "fs/disk/disk.h"
 #include "fs/goferfs/goferfs.h"
 #include "fs/index/indexfs.h"
 #include "fs/tmpfs/tmpfs.h"
@@ -17,6 +18,8 @@ static long open_index(struct container *container, uint32_t export, const char 
 	long result = goferfs_make(&spec, &directory);
 	if (result == 0)
 		result = index_open(&container->account, container->root, directory, out);
+	if (result == 0 && container->disk)
+		(*out)->disk = disk_get(container->disk);
 	if (result == -EBADMSG || result == -ENOENT || result == -EIO)
 		log_error("%s: its index in picket's store is damaged", name);
 	else if (result != -ENOTCONN) // else the gofer has said why

@@ -9,6 +9,7 @@
 #include "fs/goferfs/goferfs.h"
 #include "fs/host/host.h"
 #include "fs/host/ring.h"
+#include "fs/vfs/file.h"
 #include "sentry/boot/boot.h"
 #include "sentry/filter.h"
 #include "sentry/syscall/dispatch.h"
@@ -22,6 +23,7 @@ static void grow_descriptor_table(void)
 	hostfd high = { fcntl(STDERR_FILENO, F_DUPFD, count - 1) };
 	hostfd_close(&high);
 	goferfs_allow_descriptors((size_t)count / 2);
+	mappings_allow_descriptors((size_t)count / 4);
 	disk_allow_descriptors((size_t)count / 8);
 }
 

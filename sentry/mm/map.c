@@ -70,7 +70,7 @@ struct vma *vma_new(struct mm *mm, const struct vma *model)
 		return NULL;
 	vma->node = (struct tree_node){ 0 };
 	if (vma->file)
-		file_get(vma->file);
+		file_get_for_mapping(vma->file);
 	if (vma->backing)
 		host_file_get(vma->backing);
 	return vma;
@@ -79,7 +79,8 @@ struct vma *vma_new(struct mm *mm, const struct vma *model)
 void vma_put(struct vma *vma)
 {
 	host_file_putp(&vma->backing);
-	file_putp(&vma->file);
+	if (vma->file)
+		file_put_for_mapping(vma->file);
 	mem_free(vma);
 }
 

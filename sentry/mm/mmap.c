@@ -30,7 +30,7 @@ static long attach_file(struct vma *vma, struct file *file, unsigned flags)
 		result = file_mmap(file, false, &vma->backing);
 	}
 	if (TRY(result) != FILE_MAP_ANONYMOUS)
-		vma->file = file_get(file);
+		vma->file = file_get_for_mapping(file);
 	vma->maps_lower = result == FILE_MAP_LOWER && !vma_may_get_own_pages(vma);
 	return flags & MAP_GROWSDOWN ? -EINVAL : 0;
 }
@@ -108,6 +108,11 @@ static uint64_t bytes_unmapped(struct mm *mm, uint64_t start, uint64_t end)
 	return bytes;
 }
 
+static bool may_map(const struct vma *vma, const struct host_file *host)
+{
+	return host && (vma->backing ? vma->backing == host : vma->file && host->is_reopened);
+}
+
 long range_replace(const struct mm_caller *caller, const struct change *change, enum timing timing)
 {
 	uint64_t start = change->address, end = start + change->len;
@@ -116,7 +121,7 @@ long range_replace(const struct mm_caller *caller, const struct change *change, 
 		if (vma->sealed)
 			return -EPERM;
 		told.closes_file |=
-			!change->file && guest_thread_holds(caller->thread, vma->backing);
+			!change->file && may_map(vma, guest_thread_held(caller->thread));
 	}
 	patches_forget(caller, start, end, true);
 	long result = range_isolate(caller->mm, start, end) ?: mm_tell_stub(caller, &told, timing);
