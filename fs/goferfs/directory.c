@@ -15,6 +15,8 @@ enum {
 	FOLLOWED_LENGTH = 1024,
 	PREFETCH_MAX = DCACHE_MAX / 8,
 	KNOWN_NAMES_MAX = 1 << 20,
+	BACKOFF_STEP = 4,
+	BACKOFF_MAX = 12,
 };
 
 struct listing {
@@ -41,7 +43,8 @@ struct directory_cache {
 	struct listing *listing;
 	struct name_set *known;
 	unsigned hits, misses;
-	bool prefetched;
+	unsigned backoff; // shifts the count of lookups that it takes to fetch a listing
+	bool prefetched, was_changed;
 };
 
 static void listing_put(struct listing *listing)
@@ -171,6 +174,11 @@ static struct directory_cache *cache_of(struct node *dir)
 	struct directory_cache next = { 0 };
 	if (*cache && !(*cache)->known)
 		next = (struct directory_cache){ .hits = (*cache)->hits, (*cache)->misses };
+	// The host reports the guest's own changes too, so while those go on no listing lasts.
+	if (*cache)
+		next.backoff = (*cache)->backoff +
+			       ((*cache)->known && (*cache)->was_changed ? BACKOFF_STEP : 0);
+	next.backoff = MIN(next.backoff, (unsigned)BACKOFF_MAX);
 	directory_cache_free(*cache);
 	*cache = NEW(dir->inode.fs->account, struct directory_cache);
 	if (!*cache)
@@ -240,7 +248,8 @@ void directory_count_answer(struct node *dir, const struct lookup *lookup, bool 
 	if (!cache)
 		return;
 	if (!found) {
-		if (!cache->known && ++cache->misses > 1 + likely_length(dir) / NAMES_PER_REQUEST) {
+		if (!cache->known && ++cache->misses > (1 + likely_length(dir) / NAMES_PER_REQUEST)
+							       << cache->backoff) {
 			cache->misses = 0;
 			IGNORE(cache_fill(dir, cache));
 		}
@@ -252,7 +261,7 @@ void directory_count_answer(struct node *dir, const struct lookup *lookup, bool 
 				  : 1 + likely_length(dir) / ATTRS_PER_REQUEST;
 	// A walk that goes further, or opens, needs its request anyway.
 	if (!lookup->parent || *lookup->rest || lookup->open_flags != -1 ||
-	    ++cache->hits <= patience)
+	    ++cache->hits <= (patience + !!cache->backoff) << cache->backoff)
 		return;
 	cache->prefetched = true;
 	cache->hits = 0;
@@ -276,6 +285,7 @@ void directory_changed(struct node *dir, const char *added)
 	goferfs_of(dir)->unsynced = true;
 	if (!cache_of(dir))
 		return;
+	as_directory(dir)->cache->was_changed = true;
 	OWNED(listing) outdated = MOVE(as_directory(dir)->cache->listing);
 	if (added)
 		remember_name(dir, added);
