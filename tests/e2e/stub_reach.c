@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -125,6 +126,22 @@ static char *map_new_file(int number, char filling)
 	return memset(mapped, filling, PAGE);
 }
 
+static sigjmp_buf after_fault;
+
+static void leave_fault(int signal)
+{
+	siglongjmp(after_fault, 1);
+}
+
+// A file on the disk is emptied when it goes, and its page then faults.
+static bool starts_with(const volatile char *page, char byte)
+{
+	signal(SIGBUS, leave_fault);
+	if (sigsetjmp(after_fault, true))
+		return false;
+	return *page == byte;
+}
+
 // The second mapping of each is one that the Sentry does not know of.
 static void keep_mappings(void)
 {
@@ -139,7 +156,7 @@ static void keep_mappings(void)
 		map_new_file(i, 's');
 	int changed = 0;
 	for (int i = 0; i < KEPT; i++)
-		changed += *kept[i] == 's';
+		changed += starts_with(kept[i], 's');
 	printf("%d of them changed\n", changed);
 }
 

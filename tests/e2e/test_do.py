@@ -16,7 +16,7 @@ class CommandLine(unittest.TestCase):
 
     def test_help_and_version(self):
         self.assertIn("picket do", self.picket("--help").stdout)
-        self.assertIn("--rw PATH", self.picket("do", "--help").stdout)
+        self.assertIn("--rw SRC[:DST]", self.picket("do", "--help").stdout)
         self.assertRegex(self.picket("--version").stdout, r"^picket version \d+\.\d+\.\d+\n")
 
     def test_syscalls_says_how_much_of_each_is_served(self):

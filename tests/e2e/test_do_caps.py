@@ -195,7 +195,8 @@ print(count)"""
         self.assertEqual(process.wait(60), 124)
 
     def test_timeout_holds_when_the_sentry_has_stopped_reading(self):
-        process = self.start_script("echo ready; sleep 100", flags=["--timeout", "2"])
+        script = "trap '' RTMIN; echo ready; sleep 100"
+        process = self.start_script(script, flags=["--timeout", "2"])
         os.kill(Processes(process.pid).sentry, signal.SIGSTOP)
         for _ in range(2000):  # which are passed on until the Sentry's socket is full
             process.send_signal(signal.SIGRTMIN)

@@ -211,7 +211,8 @@ class SmallHostDisk(SandboxTest):
 
     def test_a_host_without_a_disk_says_so(self):
         def run(*flags):
-            script = 'mount -t tmpfs none /var/tmp; mount -B -o noexec /tmp /tmp; exec "$@"'
+            script = """exec 9<"$1"; shift  # the build may lie in either
+                mount -t tmpfs none /var/tmp; mount -B -o noexec /tmp /tmp; exec /dev/fd/9 "$@" """
             command = self.command("sh", "-c", "echo x >/tmp/f; cat /tmp/f", flags=flags)
             command = ["unshare", "-m", "sh", "-ec", script, "sh", *command]
             env = ENV | {"HOME": "/nowhere"}

@@ -299,7 +299,8 @@ class Store(WithArchives):
     def test_it_needs_no_writable_var_tmp_either(self):
         if os.geteuid() != 0:
             self.skipTest("only root can make /var/tmp read-only")
-        script = 'mount -t tmpfs -o ro tmpfs /var/tmp; exec "$@"'
+        script = """exec 9<"$(command -v "$1")"; shift  # the build may lie there
+            mount -t tmpfs -o ro tmpfs /var/tmp; exec /dev/fd/9 "$@" """
         command = self.command("cat", "/f", flags=[self.layer(archive(entry("f", b"here")))])
         self.addCleanup(shutil.rmtree, f"/tmp/picket-layers-v1-{self.uid}", ignore_errors=True)
         command = ["unshare", "-m", "sh", "-ec", script, "-", *command]

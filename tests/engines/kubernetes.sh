@@ -206,7 +206,7 @@ start_cluster() {
 		--kubelet-preferred-address-types InternalIP >/var/log/apiserver.log 2>&1 &
 	systemctl restart containerd && ctr -n k8s.io images import pause.tar &&
 		ctr -n k8s.io images import busybox.tar &&
-		ctr -n k8s.io images tag localhost/busybox:test docker.io/library/busybox:1.37 &&
+		make_image manual '["sh"]' busybox:1.37 && ctr -n k8s.io images import manual.tar &&
 		within 60 k get --raw /readyz && within 20 k apply -f defaults.yaml || return
 	kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
 		>/var/log/scheduler.log 2>&1 &

@@ -123,13 +123,14 @@ isolate() {
 	ip link set lo up
 }
 
-# make_image NAME ARGV_JSON: writes a docker-archive tarball of the busybox layer.
+# make_image NAME ARGV_JSON [TAG]: writes a docker-archive tarball of the busybox layer.
 make_image() {
 	jq -n --argjson cmd "$2" --arg layer "sha256:$(sha256sum <layer.tar | cut -d' ' -f1)" \
 		--arg arch "$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')" \
 		'{architecture: $arch, os: "linux", config: {Env: ["PATH=/bin"], Cmd: $cmd},
 		  rootfs: {type: "layers", diff_ids: [$layer]}}' >image.json
-	echo "[{\"Config\":\"image.json\",\"RepoTags\":[\"localhost/$1:test\"],\"Layers\":[\"layer.tar\"]}]" >manifest.json
+	jq -n --arg tag "${3:-localhost/$1:test}" \
+		'[{Config: "image.json", RepoTags: [$tag], Layers: ["layer.tar"]}]' >manifest.json
 	tar -cf "$1.tar" manifest.json image.json layer.tar
 }
 
