@@ -14,10 +14,7 @@ enum { SCRIPT_LINE_MAX = 256, SCRIPT_DEPTH_MAX = 5 };
 
 long program_open(const struct pathname *name, unsigned walk_flags, struct file **out)
 {
-	long result = path_open_exec(name, walk_flags, out);
-	if (result != -ETXTBSY)
-		return result;
-	delegations_recall(); // the writer may have closed it already
+	delegations_recall(); // a writer may have closed the file already
 	return path_open_exec(name, walk_flags, out);
 }
 

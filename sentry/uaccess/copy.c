@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "fs/vfs/file.h"
 #include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
@@ -9,14 +10,23 @@
 
 enum { STRING_CHUNK = 256 };
 
-// Shared memory is left out: others may look at it, and a file under it may have shrunk.
+// A store to a page that lies beyond the end of its file faults.
+static bool passes_end_of_file(const struct vma *vma, uint64_t end)
+{
+	return vma->file &&
+	       vma->offset + (end - vma->start) >
+		       ALIGN_UP((uint64_t)READ_ONCE(vma->file->inode->attr.size), ABI_PAGE);
+}
+
+// Shared memory is left out, since others may look at it.
 static bool is_private_and_writable(struct mm *mm, uint64_t address, size_t len)
 {
 	GUARD(&mm->lock);
 	// A static buffer often starts in a program's data and ends in its bss.
 	for (;;) {
 		const struct vma *vma = vma_at(mm, address);
-		if (!vma || vma->shared || !(vma->prot & PROT_WRITE))
+		if (!vma || vma->shared || !(vma->prot & PROT_WRITE) ||
+		    passes_end_of_file(vma, address + MIN(len, vma->end - address)))
 			return false;
 		if (len <= vma->end - address)
 			return true;

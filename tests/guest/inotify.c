@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -239,6 +240,31 @@ static void a_full_queue_ends_in_an_overflow(void **state)
 	assert_no_more(fd);
 }
 
+static void a_read_into_a_page_beyond_its_file_is_not_reported(void **state)
+{
+	int file = (int)assert_ok(open("read", O_RDWR | O_CREAT, 0600));
+	int empty = (int)assert_ok(memfd_create("empty", 0)), fd = instance_new();
+	assert_int_equal(write(file, "data", 4), 4);
+	char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE, empty, 0);
+	assert_ok(inotify_add_watch(fd, "read", IN_ACCESS));
+	assert_errno(pread(file, page, 4, 0), EFAULT);
+	assert_no_more(fd);
+	assert_ok(munmap(page, 4096));
+	assert_ok(close(empty));
+	assert_ok(close(file));
+}
+
+static void an_exec_of_a_busy_file_opens_it_once(void **state)
+{
+	int writer = (int)assert_ok(creat("busy", 0755)), fd = instance_new();
+	long watch = assert_ok(inotify_add_watch(fd, "busy", IN_OPEN | IN_CLOSE_NOWRITE));
+	assert_errno(execl("./busy", "busy", NULL), ETXTBSY);
+	assert_event(fd, watch, IN_OPEN, NULL);
+	assert_event(fd, watch, IN_CLOSE_NOWRITE, NULL);
+	assert_no_more(fd);
+	assert_ok(close(writer));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -251,6 +277,8 @@ int main(void)
 		TEST_ON_EACH_FS(a_watch_gets_only_what_it_asks_for),
 		TEST_ON_EACH_FS(a_directory_does_not_report_what_passes_through_a_fifo),
 		TEST_IN_TMP(a_long_copy_is_reported_once_and_a_failed_one_never),
+		TEST_IN_TMP(a_read_into_a_page_beyond_its_file_is_not_reported),
+		TEST_IN_TMP(an_exec_of_a_busy_file_opens_it_once),
 		TEST_IN_TMP(a_full_queue_ends_in_an_overflow),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
