@@ -143,11 +143,11 @@ long inet_bind_locked(struct inet_socket *inet, const struct cred *cred,
 	int was_v6_only = inet->v6_only;
 	if (!ip_is_any(wanted.address) && !ip_is_v4(wanted.address))
 		inet->v6_only = true;
-	SWAP(inet->local.address, wanted.address);
+	inet->local.address = wanted.address;
 	if (socket->type != SOCK_RAW && (wanted.port || !inet->bind_without_port)) {
 		long result = port_bind(inet, wanted.port);
 		if (result < 0) {
-			inet->local.address = wanted.address;
+			inet->local.address = ip_any(socket->family == AF_INET);
 			inet->v6_only = was_v6_only;
 			return result;
 		}

@@ -69,6 +69,17 @@ static void a_refused_shutdown_still_binds_the_connection_after_it(void **state)
 	assert_int_equal(recv(server, &(char){ 0 }, 1, 0), 0);
 }
 
+static void a_bind_that_fails_forgets_the_address(void **state)
+{
+	listener = socket_at("127.0.0.1", SOCK_STREAM);
+	client = socket_for("127.0.0.1", SOCK_STREAM);
+	set_option(client, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	assert_ok(bind_to(client, "127.0.0.1", 0));
+	assert_errno(bind_to(client, "127.0.0.1", port_of(listener)), EADDRINUSE);
+	union ip_name name = name_of(client);
+	assert_string_equal(ip_text(&name), "0.0.0.0");
+}
+
 static void connect_reports_its_outcome_once(void **state)
 {
 	listener = socket_at(LOOPBACK, SOCK_STREAM);
@@ -352,6 +363,7 @@ int main(void)
 		TEST(unconnected_socket_refuses_traffic),
 		TEST(a_refused_shutdown_still_binds_the_connection_after_it),
 		TEST(connect_reports_its_outcome_once),
+		TEST(a_bind_that_fails_forgets_the_address),
 		TEST(half_close_leaves_the_other_way_open),
 		TEST(closing_with_unread_data_resets),
 		TEST(writing_to_a_closed_peer_breaks_the_pipe),
