@@ -50,7 +50,6 @@ struct run {
 static long plan(struct run *run)
 {
 	struct do_options *o = &run->options;
-	o->view.has_layers = true;
 	run->host_cwd = o->image_name ? o->cwd : o->process.cwd;
 	TRY(view_finish(&o->view, &o->process, do_options_variable(o, "HOME")));
 	const char *stores = store_top();
@@ -300,7 +299,7 @@ static bool collect(struct run *run, struct dropped *dropped)
 }
 
 // Gives false if the program's writes should have been saved, and were not.
-static bool settle_layer(struct run *run, bool is_whole, const struct dropped *dropped)
+static bool finish_layer(struct run *run, bool is_whole, const struct dropped *dropped)
 {
 	bool has_run = run->started_at && !has_failed_to_start(&run->stand_in);
 	const char *id = run->options.image.id;
@@ -331,7 +330,7 @@ static long finish(struct run *run)
 	run->stand_in.sandbox.was_killed = outcome.signal == SIGKILL;
 	sandbox_end(&run->stand_in.sandbox);
 	caps_release(&o->caps);
-	if (!settle_layer(run, outcome.was_debriefed, &dropped) && run->stand_in.has_exited)
+	if (!finish_layer(run, outcome.was_debriefed, &dropped) && run->stand_in.has_exited)
 		outcome.status = EXIT_PICKET_FAILED;
 	bool has_failed = run->report.path && report_write(&run->report, o, &outcome) < 0;
 	return has_failed && outcome.status != EXIT_TIMED_OUT ? EXIT_PICKET_FAILED : outcome.status;

@@ -196,7 +196,7 @@ static void add_own_name(struct view *view, struct name_spec name)
 
 static void add_scratch_unless_shown(struct view *view, struct mount_spec scratch)
 {
-	if (view->has_layers && !view_is_given(view, scratch.destination))
+	if (!view_is_given(view, scratch.destination))
 		add_unless_taken(view, scratch);
 }
 
@@ -228,9 +228,8 @@ static void add_host_defaults(struct view *view, const struct process_spec *proc
 
 long view_finish(struct view *view, const struct process_spec *process, const char *home)
 {
-	add_unless_taken(view, (struct mount_spec){
-				       "/", .type = view->has_layers ? "empty-overlay" : "tmpfs",
-				       .options = "mode=755", .is_on_disk = true });
+	add_unless_taken(view, (struct mount_spec){ "/", .type = "empty-overlay",
+						    .options = "mode=755", .is_on_disk = true });
 	for (size_t i = 0; i < ARRAY_SIZE(own_mounts); i++)
 		add_unless_taken(view, own_mounts[i]);
 	if (!view->has_image)

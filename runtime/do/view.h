@@ -37,7 +37,6 @@ struct view {
 	const char *homes[VIEW_HOMES_MAX + 1]; // the caller's, and the one that it works in
 	bool writes_git;		       // --rw-git
 	bool has_image;			       // --image
-	bool has_layers; // then all that is not temporary lies on an overlay, to be recorded
 };
 
 // Those that can fail log the cause.
