@@ -34,6 +34,13 @@ def is_running(pid):
     return status_of(pid).get("State", "Z")[0] not in "ZX"
 
 
+def signal_all(pids, number):
+    """The first signal may end the other processes too."""
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(pid), number)
+
+
 def children_of(pid):
     pids = (int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
     return [child for child in pids if status_of(child).get("PPid") == str(pid)]

@@ -7,7 +7,7 @@ import subprocess
 import unittest
 
 from harness import ENV, PICKET, AsOrdinaryUser, SandboxTest, wait_until
-from host import Processes, is_running, status_of
+from host import Processes, is_running, signal_all, status_of
 
 
 class CommandLine(unittest.TestCase):
@@ -241,8 +241,7 @@ class Ending(SandboxTest):
     def kill_and_wait(self, victims):
         process = self.start_script("while :; do :; done & echo ready; read -r line")
         processes = Processes(process.pid)
-        for pid in victims(processes):
-            os.kill(pid, signal.SIGKILL)
+        signal_all(victims(processes), signal.SIGKILL)
         status = process.wait(20)
         wait_until(lambda: not any(map(is_running, processes.all)), "every process has gone")
         return status, process.stderr.read()

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from harness import ENV, AsOrdinaryUser, SandboxTest, wait_until
+from host import signal_all
 
 # Changes files at random, and compares each with a copy in its own memory.
 SHUFFLE = """
@@ -198,8 +199,7 @@ class SmallHostDisk(SandboxTest):
         self.assertAlmostEqual(self.free_mib(), 2, delta=0.1)
         children = Path(f"/proc/{picket.pid}/task/{picket.pid}/children").read_text().split()
         for sent in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in (*children, picket.pid):
-                os.kill(int(pid), sent)
+            signal_all((*children, picket.pid), sent)
         wait_until(lambda: self.free_mib() == 40, "the disk is empty")
         self.assertEqual(list(self.disk.glob("*/*")), [])
 

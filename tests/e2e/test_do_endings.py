@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 from harness import ENV, PICKET, AsOrdinaryUser, SandboxTest, wait_until
-from host import Processes, children_of, status_of
+from host import Processes, children_of, signal_all, status_of
 
 WORK = "echo work >/var/result; echo more >here; chmod 600 old; mv /etc/skel /etc/moved"
 
@@ -58,8 +58,7 @@ class Endings(SandboxTest):
         self.assertEqual(process.stdout.readline(), "trapped\n")
         pids = Processes(process.pid).all
         for number in (signal.SIGHUP, signal.SIGCONT, signal.SIGTERM):
-            for pid in reversed(pids):
-                os.kill(pid, number)
+            signal_all(reversed(pids), number)
         self.assertEqual((process.wait(60), process.stdout.read()), (3, "handled\n"))
         self.assert_saved(3, "exited")
 
