@@ -118,5 +118,10 @@ void space_put(struct space *space);
 size_t space_access(struct space *space, uint64_t address, void *local, size_t len, bool write);
 pid_t space_host_pid(struct space *space);
 
+// Starts the count of crossings: how often a stub was let run and waited for. It is off otherwise,
+// since all threads would share its cache line.
+void platform_count_crossings(void);
+uint64_t platform_crossings(void);
+
 // Whether guests may use rdfsbase and its kin.
 bool platform_has_fsgsbase(void);

@@ -284,6 +284,25 @@ long guest_thread_clone(struct guest_thread *parent, bool share_space, struct gu
 	return 0;
 }
 
+static bool counts_crossings;
+static _Atomic uint64_t crossings;
+
+void platform_count_crossings(void)
+{
+	counts_crossings = true;
+}
+
+uint64_t platform_crossings(void)
+{
+	return crossings;
+}
+
+void crossing_note(void)
+{
+	if (unlikely(counts_crossings))
+		crossings++;
+}
+
 struct event guest_thread_run(struct guest_thread *thread, struct regs *regs)
 {
 	return platform->run(thread, NULL, 0, regs);

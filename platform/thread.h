@@ -114,6 +114,8 @@ size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *
 // many.
 size_t guest_threads_parked(size_t *total);
 
+void crossing_note(void);
+
 MUST_USE long space_new(hostfd *slots, struct space **out);
 DEFINE_OWNED(space)
 // Takes the lowest free index, or gives -EAGAIN.

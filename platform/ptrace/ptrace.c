@@ -39,6 +39,7 @@ static long go_on(const struct guest_thread *thread, int request, struct regs *r
 
 static long start_from(const struct guest_thread *thread, int request, struct regs *regs)
 {
+	crossing_note();
 	regs->orig_rax = -1; // or the host may restart a call of its own accord
 	TRY(trace(thread, PTRACE_SETREGS, 0, regs));
 	return go_on(thread, request, regs);

@@ -81,6 +81,7 @@ static uint32_t stub_spin_cycles(const struct slot_state *state, uint64_t now)
 static bool round_trip(struct guest_thread *thread, bool may_spin)
 {
 	struct slot *slot = thread->slot;
+	crossing_note();
 	struct moment start = here_and_now();
 	unsigned *long_trips = &thread->state.long_trips;
 	bool spinning = may_spin && !placement_is_shared(&thread->state.placement) &&

@@ -17,6 +17,7 @@ void profile_enable(void)
 {
 	started_at = clock_now();
 	syscall_observe();
+	platform_count_crossings();
 }
 
 bool profile_is_enabled(void)
@@ -77,7 +78,8 @@ void profile_log(void)
 		calls += tally->calls;
 		working_ns += tally->working_ns;
 	}
-	log_trace("the sandbox worked on %ld calls for %.3f s, %.0f%% of the run's %.3f s", calls,
-		  in_seconds(working_ns), 100 * (double)working_ns / (double)run_ns,
-		  in_seconds(run_ns));
+	log_trace("the sandbox worked on %ld calls for %.3f s, %.0f%% of the run's %.3f s,"
+		  " in %lu crossings",
+		  calls, in_seconds(working_ns), 100 * (double)working_ns / (double)run_ns,
+		  in_seconds(run_ns), platform_crossings());
 }
