@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -63,18 +63,20 @@ def environment(place: Place) -> dict[str, str]:
     return place.env | {"PATH": f"{place.env['PATH']}:{os.environ['PATH']}"}
 
 
-def run_checked(command: list[str], place: Place) -> str:
+def run_checked(command: list[str], place: Place, stderr: int = subprocess.PIPE) -> str:
     result = subprocess.run(
         command,
         cwd=place.work,
         env=environment(place),
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
         text=True,
         timeout=TIMEOUT_SECONDS,
     )
     if result.returncode:
-        raise RowFailed(f"exit status {result.returncode}: {result.stderr.strip()[-2000:]}")
+        said = result.stderr or result.stdout
+        raise RowFailed(f"exit status {result.returncode}: {said.strip()[:2000]}")
     return result.stdout
 
 
@@ -197,10 +199,14 @@ def prepare(rows: list[Row], peers: list[str], build: Path) -> None:
     names = {name for row in rows for name in row.inputs}
     if names & {"wheels", "pandas"}:
         subprocess.run([ROOT / "scripts/fetch-wheels"], stdout=subprocess.DEVNULL, check=True)
-    for name in sorted(names & INPUTS.keys()):
+    make_inputs(rows, INPUTS)
+
+
+def make_inputs(rows: list[Row], scripts: dict[str, str]) -> None:
+    for name in sorted({name for row in rows for name in row.inputs} & scripts.keys()):
         made = CACHE / f".made-{name}"
         if not made.exists():
-            command = ["bash", "-euc", INPUTS[name], "bash", str(CACHE / name)]
+            command = ["bash", "-euc", scripts[name], "bash", str(CACHE / name)]
             subprocess.run(command, env=os.environ | {"WHEELS": f"{CACHE}/wheels"}, check=True)
             made.touch()
 
@@ -208,7 +214,13 @@ def prepare(rows: list[Row], peers: list[str], build: Path) -> None:
 def run_row(
     row: Row, peers: dict[str, Peer], rounds: dict[str, int], cpu: int | None = None
 ) -> dict[str, Sample | None]:
-    """The medians of interleaved rounds for each peer, or None where the row failed."""
+    return run_rounds(row.name, peers, rounds, lambda peer: measure(row, peer, cpu))
+
+
+def run_rounds(
+    what: str, peers: dict[str, Peer], rounds: dict[str, int], take: Callable[[Peer], Sample]
+) -> dict[str, Sample | None]:
+    """The medians of interleaved rounds for each peer, or None where it failed."""
     samples: defaultdict[str, list[Sample]] = defaultdict(list)
     failed = set()
     for done in range(max(rounds.values())):
@@ -216,9 +228,9 @@ def run_row(
         order = list(peers)[:: -1 if done % 2 else 1]
         for name in (name for name in order if name not in failed and done < rounds[name]):
             try:
-                samples[name].append(measure(row, peers[name], cpu))
+                samples[name].append(take(peers[name]))
             except (RowFailed, ValueError, subprocess.SubprocessError) as error:
-                print(f"{row.name} failed under {name}: {error}", file=sys.stderr)
+                print(f"{what} failed under {name}: {error}", file=sys.stderr)
                 failed.add(name)
 
     def median(taken: list[Sample]) -> Sample:

@@ -71,8 +71,10 @@ def native(argv: list[str], place: Place) -> Iterator[list[str]]:
 
 
 @contextmanager
-def picket_do(picket: Path, platform: str, argv: list[str], place: Place) -> Iterator[list[str]]:
-    flags = [f"--platform={platform}"]
+def picket_do(
+    picket: Path, platform: str, argv: list[str], place: Place, *more: str
+) -> Iterator[list[str]]:
+    flags = [f"--platform={platform}", *more]
     if argv[0] == "bash":  # the rows that are measured from outside use neither directory
         flags += [f"--ro={place.inputs}", f"--rw={place.volume}", "--env=INPUTS", "--env=VOLUME"]
     yield confined(place, str(picket), "do", *flags, "--", *argv)
