@@ -1,15 +1,20 @@
 // The rows of bench/scale. `growth ROW N` holds N of something at once, does the same work on each,
-// checks every result, and prints the seconds that it all took.
+// checks every result, and prints the seconds that it all took. Some rows also stop at a checkpoint
+// before and after their work, so that its CPU time can be read from outside.
 #include <dirent.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,6 +26,13 @@ static void *table_of(long count, size_t size)
 			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	EXPECT(table != MAP_FAILED);
 	return table;
+}
+
+// Waits for a byte, or the end, of the input.
+static void checkpoint(void)
+{
+	char byte;
+	EXPECT(write(STDOUT_FILENO, "\n", 1) == 1 && read(STDIN_FILENO, &byte, 1) >= 0);
 }
 
 static const char *name_of(long i)
@@ -87,11 +99,13 @@ static void start_threads(long count)
 	pthread_t *threads = table_of(count, sizeof *threads);
 	pthread_barrier_t barrier;
 	EXPECT(pthread_barrier_init(&barrier, NULL, (unsigned)count + 1) == 0);
+	checkpoint();
 	for (long i = 0; i < count; i++)
 		EXPECT(pthread_create(&threads[i], NULL, meet, &barrier) == 0);
 	meet(&barrier);
 	for (long i = 0; i < count; i++)
 		EXPECT(pthread_join(threads[i], NULL) == 0);
+	checkpoint();
 }
 
 static void start_processes(long count)
@@ -144,13 +158,186 @@ static void write_and_read_file(long bytes)
 	EXPECT(close(fd) == 0 && unlink("large") == 0);
 }
 
+enum { EVENTS = 2000 };
+static sem_t served;
+static int ends[2];
+
+// Starts threads that never end, and waits until each has posted `served`.
+static void start_crowd(long count, void *(*run)(void *))
+{
+	pthread_t thread;
+	EXPECT(sem_init(&served, 0, 0) == 0);
+	for (long i = 0; i < count; i++)
+		EXPECT(pthread_create(&thread, NULL, run, NULL) == 0 && sem_wait(&served) == 0);
+}
+
+static void *keep_accepting(void *unused)
+{
+	for (;;)
+		EXPECT(sem_post(&served) == 0 && close(accept(ends[0], NULL, NULL)) == 0);
+}
+
+static void share_listener(long count)
+{
+	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+	socklen_t len = sizeof address;
+	ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+	EXPECT(bind(ends[0], (struct sockaddr *)&address, len) == 0 && listen(ends[0], 1) == 0);
+	EXPECT(getsockname(ends[0], (struct sockaddr *)&address, &len) == 0);
+	start_crowd(count, keep_accepting);
+	checkpoint();
+	for (int i = 0; i < EVENTS; i++) {
+		int client = socket(AF_INET, SOCK_STREAM, 0);
+		EXPECT(connect(client, (struct sockaddr *)&address, len) == 0);
+		EXPECT(sem_wait(&served) == 0 && close(client) == 0);
+	}
+	checkpoint();
+}
+
+static void *keep_reading(void *unused)
+{
+	for (char byte;;)
+		EXPECT(sem_post(&served) == 0 && read(ends[0], &byte, 1) == 1);
+}
+
+static void share_pipe(long count)
+{
+	EXPECT(pipe(ends) == 0);
+	start_crowd(count, keep_reading);
+	checkpoint();
+	for (int i = 0; i < EVENTS; i++)
+		EXPECT(write(ends[1], "x", 1) == 1 && sem_wait(&served) == 0);
+	checkpoint();
+}
+
+static sem_t released;
+static pthread_mutex_t mutex;
+
+// The holder waits for the main thread, so all the others are waiting for the lock.
+static void hold_lock(void)
+{
+	EXPECT(sem_wait(&released) == 0 && sem_post(&served) == 0);
+}
+
+static void *keep_flocking(void *unused)
+{
+	int fd = open("/dev/shm/growth-lock", O_RDONLY | O_CREAT, 0600);
+	for (sem_post(&served);; EXPECT(flock(fd, LOCK_UN) == 0)) {
+		EXPECT(flock(fd, LOCK_EX) == 0);
+		hold_lock();
+	}
+}
+
+static void *keep_locking(void *unused)
+{
+	for (sem_post(&served);; EXPECT(pthread_mutex_unlock(&mutex) == 0)) {
+		EXPECT(pthread_mutex_lock(&mutex) == 0);
+		hold_lock();
+	}
+}
+
+static void share_lock(long count, void *(*run)(void *))
+{
+	EXPECT(sem_init(&released, 0, 0) == 0);
+	start_crowd(count, run);
+	checkpoint();
+	for (int i = 0; i < EVENTS; i++)
+		EXPECT(sem_post(&released) == 0 && sem_wait(&served) == 0 && usleep(200) == 0);
+	checkpoint();
+}
+
+static void share_flock(long count)
+{
+	share_lock(count, keep_flocking);
+	EXPECT(unlink("/dev/shm/growth-lock") == 0);
+}
+
+static void share_pi_mutex(long count)
+{
+	pthread_mutexattr_t attributes;
+	EXPECT(pthread_mutexattr_init(&attributes) == 0);
+	EXPECT(pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT) == 0);
+	EXPECT(pthread_mutex_init(&mutex, &attributes) == 0);
+	share_lock(count, keep_locking);
+}
+
+static void peek_at_maps(long count)
+{
+	char *pages = table_of(count, PAGE), text[1024];
+	for (long i = 0; i < count; i += 2)
+		EXPECT(mprotect(pages + i * PAGE, PAGE, PROT_READ) == 0);
+	checkpoint();
+	for (int i = 0; i < 100; i++) {
+		int fd = open("/proc/self/maps", O_RDONLY);
+		EXPECT(read(fd, text, sizeof text) == sizeof text && close(fd) == 0);
+	}
+	checkpoint();
+}
+
+// Like a queue of jobs in a directory: takes the first name of a new listing, until none is left.
+static void drain_directory(long count)
+{
+	EXPECT(mkdir("queue", 0700) == 0 && chdir("queue") == 0);
+	for (long i = 0; i < count; i++)
+		EXPECT(close(open(name_of(i), O_WRONLY | O_CREAT, 0644)) == 0);
+	checkpoint();
+	for (long i = 0; i < count; i++) {
+		_Alignas(struct dirent64) char names[256];
+		struct dirent64 *entry = (void *)names;
+		int fd = open(".", O_RDONLY);
+		EXPECT(getdents64(fd, names, sizeof names) > 0);
+		while (entry->d_name[0] == '.')
+			entry = (void *)((char *)entry + entry->d_reclen);
+		EXPECT(unlink(entry->d_name) == 0 && close(fd) == 0);
+	}
+	checkpoint();
+}
+
+static void dig_tree(long depth)
+{
+	checkpoint();
+	for (long i = 0; i < depth; i++)
+		EXPECT(mkdir("d", 0700) == 0 && chdir("d") == 0 &&
+		       close(open("f", O_WRONLY | O_CREAT, 0644)) == 0);
+	for (long i = 0; i < depth; i++)
+		EXPECT(unlink("f") == 0 && chdir("..") == 0 && rmdir("d") == 0);
+	checkpoint();
+}
+
+static void *stay_idle(void *unused)
+{
+	EXPECT(sem_post(&served) == 0 && sem_wait(&released) == 0);
+	return NULL;
+}
+
+static void read_cpu_clock(long threads)
+{
+	EXPECT(sem_init(&released, 0, 0) == 0);
+	start_crowd(threads, stay_idle);
+	checkpoint();
+	for (clock_t i = 0, last = 0, next; i < 1000; i++, last = next)
+		EXPECT((next = clock()) >= last);
+	checkpoint();
+}
+
 static const struct row {
 	const char *name;
 	void (*work)(long count);
 } rows[] = {
-	{ "directory", fill_directory }, { "epoll", fill_epoll },
-	{ "threads", start_threads },	 { "processes", start_processes },
-	{ "mappings", make_mappings },	 { "file", write_and_read_file },
+	{ "directory", fill_directory },
+	{ "epoll", fill_epoll },
+	{ "threads", start_threads },
+	{ "processes", start_processes },
+	{ "mappings", make_mappings },
+	{ "file", write_and_read_file },
+	{ "accept", share_listener },
+	{ "pipe", share_pipe },
+	{ "flock", share_flock },
+	{ "pi-mutex", share_pi_mutex },
+	{ "maps", peek_at_maps },
+	{ "drain", drain_directory },
+	{ "deep", dig_tree },
+	{ "cpu-clock", read_cpu_clock },
 };
 
 int main(int argc, char **argv)
