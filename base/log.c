@@ -14,10 +14,12 @@
 enum { MESSAGE_MAX = 2048 };
 
 static int log_fd = STDERR_FILENO;
-static bool debugging;
+static bool debugging, marks_origins;
 static _Atomic int64_t patience = NEVER;
 static atomic_bool is_dropping;
 static void (*log_sink)(enum log_level level, const char *message);
+static _Thread_local __typeof__(log_sink) thread_sink;
+_Thread_local uint32_t log_origin;
 
 void log_configure(int fd, bool debug)
 {
@@ -28,6 +30,16 @@ void log_configure(int fd, bool debug)
 void log_set_sink(void (*sink)(enum log_level level, const char *message))
 {
 	log_sink = sink;
+}
+
+void log_set_thread_sink(void (*sink)(enum log_level level, const char *message))
+{
+	thread_sink = sink;
+}
+
+void log_mark_origins(void)
+{
+	marks_origins = true;
 }
 
 void log_set_patience(int64_t nanoseconds)
@@ -85,12 +97,16 @@ size_t log_escape(char *out, const char *text)
 
 static void write_line(enum log_level level, const char *message)
 {
-	char line[ESCAPED_BYTE_MAX * MESSAGE_MAX + 16];
-	size_t len =
-		(size_t)sprintf(line, "%s", level == LOG_LEVEL_TRACE || log_sink ? "" : "picket: ");
+	char line[ESCAPED_BYTE_MAX * MESSAGE_MAX + 32];
+	__auto_type sink = thread_sink ?: log_sink;
+	size_t len = 0;
+	if (!sink && marks_origins && log_origin)
+		len += (size_t)sprintf(line, LOG_ORIGIN_FORMAT, log_origin);
+	if (!sink && level != LOG_LEVEL_TRACE)
+		len += (size_t)sprintf(line + len, "picket: ");
 	len += log_escape(line + len, message);
-	if (log_sink) {
-		log_sink(level, line);
+	if (sink) {
+		sink(level, line);
 		return;
 	}
 	line[len++] = '\n';

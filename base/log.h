@@ -13,6 +13,15 @@ enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_TRACE, LOG_LEVEL_
 void log_configure(int fd, bool debug);
 // Hands each message, escaped and without a newline, to `sink` instead. NULL undoes that.
 void log_set_sink(void (*sink)(enum log_level level, const char *message));
+// The same for the calling thread's messages alone.
+void log_set_thread_sink(void (*sink)(enum log_level level, const char *message));
+
+// The id of the `picket exec` for which the calling thread works, or 0. After log_mark_origins, a
+// line starts with it in this form, so that each command can pick its own out of a shared file.
+extern _Thread_local uint32_t log_origin;
+#define LOG_ORIGIN_FORMAT "@%08x "
+void log_mark_origins(void);
+
 // How long a message waits for a reader who has let the descriptor fill up; at first, for ever.
 // Once one has waited in vain, others are dropped until there is room. It also ends waits under
 // way.

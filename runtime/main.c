@@ -29,6 +29,8 @@ static const struct command {
 	bool serves_engine;
 } commands[] = {
 	{ "do", command_do },
+	{ "up", command_up },
+	{ "down", command_down },
 	{ "image", command_image },
 	{ "doctor", command_doctor },
 	{ "filters", command_filters },

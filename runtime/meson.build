@@ -6,14 +6,17 @@ sources += files(
   'core/capabilities.c',
   'core/confine.c',
   'core/job.c',
+  'core/pause.c',
   'core/request.c',
   'core/sandbox.c',
   'core/stand_in.c',
   'core/state.c',
+  'do/callers.c',
   'do/caps.c',
   'do/decoys.c',
   'do/do.c',
   'do/dropped.c',
+  'do/execution.c',
   'do/explain.c',
   'do/git.c',
   'do/image.c',
@@ -21,11 +24,14 @@ sources += files(
   'do/kept_state.c',
   'do/layers.c',
   'do/memory_sample.c',
+  'do/messages.c',
   'do/named.c',
   'do/options.c',
+  'do/orders.c',
   'do/own_cgroup.c',
   'do/places.c',
   'do/report.c',
+  'do/up.c',
   'do/view.c',
   'do/view_flags.c',
   'do/watchdog.c',
@@ -90,7 +96,8 @@ sources += files(
 )
 
 render_help = files('../scripts/render-help')
-help_pages = files('help/picket.txt', 'help/do.txt', 'help/image.txt', 'help/containers.txt')
+help_pages = files('help/picket.txt', 'help/do.txt', 'help/up.txt', 'help/image.txt',
+                   'help/containers.txt')
 sources += custom_target(output: 'help_pages.h', input: help_pages, capture: true,
                          command: [render_help, 'c', meson.project_version(), '@INPUT@'])
 custom_target(output: 'picket.1', input: help_pages, capture: true,

@@ -136,6 +136,7 @@ sources += files(
   'system/sched.c',
   'task/cgroup.c',
   'task/fds.c',
+  'task/origin.c',
   'task/pid.c',
   'task/reap.c',
   'task/session.c',

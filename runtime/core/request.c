@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/core/pause.h"
 
 enum { RETRY_MILLISECONDS = 500 };
 
@@ -18,7 +19,12 @@ static long not_running(void)
 
 long container_connect(const struct state *state, hostfd *out)
 {
-	struct sockaddr_un address = state_control_address(state);
+	return container_connect_to(state, CONTROL_SOCKET, out);
+}
+
+long container_connect_to(const struct state *state, const char *socket_name, hostfd *out)
+{
+	struct sockaddr_un address = state_address(state, socket_name);
 	OWNED_FD rpc = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) };
 	long result = HOST(connect(rpc.raw, (struct sockaddr *)&address, sizeof address));
 	if (result == -ECONNREFUSED || result == -ENOENT)
@@ -62,7 +68,7 @@ long container_request(const struct state *state, enum rpc_kind kind, int value)
 // The launcher stops listening once the guest has gone.
 static long ask_to_end(const struct state *state)
 {
-	struct sockaddr_un address = state_control_address(state);
+	struct sockaddr_un address = state_address(state, CONTROL_SOCKET);
 	OWNED_FD rpc = { socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0) };
 	TRY(HOST(connect(rpc.raw, (struct sockaddr *)&address, sizeof address)));
 	rpc_send(rpc, RPC_SIGNAL_ALL, SIGKILL);
@@ -72,13 +78,12 @@ static long ask_to_end(const struct state *state)
 bool container_end_guest(const struct state *state)
 {
 	OWNED_FD launcher = host_process_open(state->stand_in);
-	OWNED_FD sentry = host_process_open(state->sentry);
 	int64_t deadline = deadline_after(sandbox_grace_milliseconds(true) * MILLISECOND);
 	if (launcher.raw < 0)
 		return false;
 	do {
 		pidfd_send_signal(launcher.raw, SIGCONT, NULL, 0);
-		pidfd_send_signal(sentry.raw, SIGCONT, NULL, 0);
+		sandbox_resume(state->sentry);
 		long asked = ask_to_end(state);
 		if (asked == -ECONNREFUSED || asked == -ENOENT)
 			return pidfd_wait(launcher, -1); // it bounds the saving itself

@@ -7,6 +7,8 @@
 
 // A new RPC socket to a running container. -ESRCH if it has stopped.
 MUST_USE long container_connect(const struct state *state, hostfd *out);
+// The same for any of its sockets.
+MUST_USE long container_connect_to(const struct state *state, const char *socket_name, hostfd *out);
 // Asks for a process on the caller's stdio and `preserved` more descriptors, which it closes.
 MUST_USE long container_launch(struct sandbox *sandbox, struct process_spec *process,
 			       int preserved);

@@ -53,6 +53,8 @@ static void take_signal(struct stand_in *stand_in)
 			stand_in->child_changed(stand_in);
 		if (!sandbox_check(&stand_in->sandbox, false))
 			stand_in_end_broken(stand_in);
+	} else if (stand_in->take_signal) {
+		stand_in->take_signal(signal);
 	} else if (info.ssi_pid != (uint32_t)getpid()) { // else it is SIGPIPE from our own write
 		stand_in->job.asked_to_stop |= signal == SIGTSTP;
 		if (signal == SIGCONT && !stand_in->for_engine)
@@ -100,9 +102,12 @@ static long take_message(struct stand_in *stand_in)
 		stand_in->sandbox.fork_server = message.value;
 	if (message.kind == RPC_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
 		log_message((enum log_level)message.value, "%s", message.text);
-	if (message.kind == RPC_NO_EXEC)
+	stand_in->has_executed |= message.kind == RPC_EXECUTED;
+	stand_in->timed_out |= message.kind == RPC_TIMED_OUT;
+	stand_in->host_killed |= message.kind == RPC_HOST_KILLED;
+	if (message.kind == RPC_EXECUTED)
 		stand_in->exec_result = MIN(message.value, 0);
-	if (message.kind == RPC_NO_EXEC && stand_in->program)
+	if (message.kind == RPC_EXECUTED && stand_in->exec_result && stand_in->program)
 		explain_exec_failure(stand_in, message.value);
 	if (message.kind == RPC_COUNTED)
 		stand_in->count = message.value;
@@ -139,6 +144,13 @@ long stand_in_await(struct stand_in *stand_in, int milliseconds)
 	return -ETIMEDOUT;
 }
 
+long stand_in_await_exec(struct stand_in *stand_in)
+{
+	while (!stand_in->has_executed)
+		TRY(take_message(stand_in));
+	return 0;
+}
+
 static void take_caller(struct stand_in *stand_in)
 {
 	OWNED_FD caller = { accept4(stand_in->control.raw, NULL, NULL, SOCK_CLOEXEC) };
@@ -152,11 +164,13 @@ int stand_in_wait(struct stand_in *stand_in)
 	dup2(stand_in->signals.raw, STDIN_FILENO);
 	dup2(stand_in->signals.raw, STDOUT_FILENO);
 	while (!stand_in->has_ended) {
-		struct pollfd watched[] = { { stand_in->sandbox.rpc.raw, POLLIN },
-					    { stand_in->signals.raw, POLLIN },
-					    { stand_in->control.raw, POLLIN },
-					    { stand_in->take_changes ? stand_in->changes.raw : -1,
-					      POLLIN } };
+		struct pollfd watched[] = {
+			{ stand_in->sandbox.rpc.raw, POLLIN },
+			{ stand_in->signals.raw, POLLIN },
+			{ stand_in->control.raw, POLLIN },
+			{ stand_in->take_changes ? stand_in->changes.raw : -1, POLLIN },
+			{ stand_in->take_callers ? stand_in->callers.raw : -1, POLLIN }
+		};
 		if (poll(watched, ARRAY_SIZE(watched), -1) <= 0)
 			continue;
 		if (watched[0].revents && take_message(stand_in) < 0)
@@ -168,6 +182,8 @@ int stand_in_wait(struct stand_in *stand_in)
 			stand_in->take_changes(stand_in);
 		if (watched[2].revents)
 			take_caller(stand_in);
+		if (stand_in->take_callers && watched[4].revents)
+			stand_in->take_callers(stand_in);
 	}
 	return stand_in->status;
 }

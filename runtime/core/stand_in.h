@@ -15,9 +15,13 @@ struct stand_in {
 	hostfd changes; // is watched if there is a `take_changes`
 	void (*take_changes)(struct stand_in *stand_in);
 	void (*child_changed)(struct stand_in *stand_in); // optional: for each SIGCHLD
-	struct job job;					  // unless `for_engine`
-	bool has_ended, has_exited; // the second only if the sandbox was whole
-	bool request_failed;	    // after which the Sentry answers no other
+	hostfd callers;					  // is watched if there is a `take_callers`
+	void (*take_callers)(struct stand_in *stand_in);
+	void (*take_signal)(int signal);	   // optional: gets those that would be passed on
+	struct job job;				   // unless `for_engine`
+	bool has_ended, has_exited;		   // the second only if the sandbox was whole
+	bool request_failed;			   // after which the Sentry answers no other
+	bool has_executed, timed_out, host_killed; // as the Sentry has said
 	int status, wait_status, exec_result;
 	int count; // from the last RPC_COUNTED
 };
@@ -29,6 +33,8 @@ MUST_USE long stand_in_sync(struct stand_in *stand_in);
 // The second half of that, for a caller that has sent RPC_SYNC. It may be called again after
 // -ETIMEDOUT, which is not logged.
 MUST_USE long stand_in_await(struct stand_in *stand_in, int milliseconds);
+// For a process that is disowned: waits for `exec_result`.
+MUST_USE long stand_in_await_exec(struct stand_in *stand_in);
 // Passes signals on until the process or the sandbox ends, and gives the status to exit with.
 int stand_in_wait(struct stand_in *stand_in);
 // Makes that return, as if the sandbox had broken.

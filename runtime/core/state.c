@@ -18,20 +18,48 @@
 
 #define STATE_FILE "state.json"
 #define NEXT_STATE_FILE "state.next"
-#define CONTROL_SOCKET "control"
 
 enum { STATE_VERSION = 1 };
 
 const char *const status_names[] = { "creating", "created", "running", "paused", "stopped" };
 
+const char *state_fallback_root(void)
+{
+	return lasting_printf("/tmp/picket-%u", geteuid());
+}
+
+// Anyone could have made it, and later commands trust what they find there.
+static const char *private_fallback_root(void)
+{
+	const char *path = state_fallback_root();
+	struct stat status;
+	mkdir(path, 0700);
+	if (lstat(path, &status) == 0 &&
+	    (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || status.st_mode & 077))
+		usage_error(
+			"%s is not a directory that is yours alone; set XDG_RUNTIME_DIR, or give "
+			"--root",
+			path);
+	return path;
+}
+
+// After su the variable names another user's, and under cron it is unset.
+static const char *default_root(void)
+{
+	if (!is_rootless())
+		return "/run/picket";
+	const char *named = getenv("XDG_RUNTIME_DIR");
+	if (named && *named && (access(named, W_OK) == 0 || errno == ENOENT))
+		return lasting_printf("%s/picket", named);
+	const char *usual = lasting_printf("/run/user/%u", geteuid());
+	return access(usual, W_OK) == 0 ? lasting_printf("%s/picket", usual)
+					: private_fallback_root();
+}
+
 static const char *state_root(void)
 {
-	const char *runtime_directory = getenv("XDG_RUNTIME_DIR");
-	if (settings.root)
-		return settings.root;
-	if (runtime_directory && *runtime_directory && is_rootless())
-		return lasting_printf("%s/picket", runtime_directory);
-	return "/run/picket";
+	static const char *root;
+	return root = root ?: settings.root ?: default_root();
 }
 
 const char *state_path(const char *id)
@@ -167,7 +195,8 @@ void state_unlock(struct state *state)
 
 long state_remove(struct state *state)
 {
-	static const char *const files[] = { CONTROL_SOCKET, NEXT_STATE_FILE, STATE_FILE };
+	static const char *const files[] = { CONTROL_SOCKET, LAUNCHER_SOCKET, MESSAGES_FILE,
+					     NEXT_STATE_FILE, STATE_FILE };
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
 		unlinkat(state->directory.raw, files[i], 0);
 	const char *path = state_path(state->id);
@@ -223,20 +252,22 @@ enum status state_status(const struct state *state)
 	OWNED_FD stand_in = host_process_open(state->stand_in);
 	if (stand_in.raw < 0)
 		return STATUS_STOPPED;
-	return cgroup_is_frozen(&state->cgroup) ? STATUS_PAUSED : state->progress;
+	bool is_paused = state_is_of_do(state) ? host_process_state(state->sentry.pid) == 'T'
+					       : cgroup_is_frozen(&state->cgroup);
+	return is_paused ? STATUS_PAUSED : state->progress;
 }
 
-struct sockaddr_un state_control_address(const struct state *state)
+struct sockaddr_un state_address(const struct state *state, const char *socket_name)
 {
 	struct sockaddr_un address = { AF_UNIX }; // too short for the directory's own path
-	snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" CONTROL_SOCKET,
-		 state->directory.raw);
+	snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s",
+		 state->directory.raw, socket_name);
 	return address;
 }
 
-long state_listen(const struct state *state, hostfd *out)
+long state_listen(const struct state *state, const char *socket_name, hostfd *out)
 {
-	struct sockaddr_un address = state_control_address(state);
+	struct sockaddr_un address = state_address(state, socket_name);
 	out->raw =
 		(int)TRY(HOST(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)));
 	TRY(HOST(bind(out->raw, (struct sockaddr *)&address, sizeof address)));

@@ -13,6 +13,11 @@
 #include "runtime/support/field.h"
 #include "runtime/support/host_process.h"
 
+// The other files of the directory.
+#define CONTROL_SOCKET "control"   // its callers reach the Sentry
+#define LAUNCHER_SOCKET "launcher" // see runtime/do/orders.h
+#define MESSAGES_FILE "log"	   // see runtime/do/messages.h
+
 enum status { STATUS_CREATING, STATUS_CREATED, STATUS_RUNNING, STATUS_PAUSED, STATUS_STOPPED };
 extern const char *const status_names[];
 
@@ -28,6 +33,8 @@ struct state {
 	bool is_member; // of a sandbox that another container started
 };
 
+// Where a user who has no runtime directory keeps them.
+const char *state_fallback_root(void);
 // Ends the command if the id is not a valid one.
 const char *state_path(const char *id);
 
@@ -48,10 +55,10 @@ char **state_list(void);
 struct state state_peek(const char *id);
 
 struct field state_config(const struct state *state);
-// Whether it is a `picket do --name`, which has no bundle.
+// Whether it is a `picket up` or `picket do --name`, which has no bundle.
 bool state_is_of_do(const struct state *state);
 enum status state_status(const struct state *state);
 // It holds while the state's directory is open.
-struct sockaddr_un state_control_address(const struct state *state);
-// Makes the control socket there. A failure is not logged.
-MUST_USE long state_listen(const struct state *state, hostfd *out);
+struct sockaddr_un state_address(const struct state *state, const char *socket_name);
+// Makes a socket there. A failure is not logged.
+MUST_USE long state_listen(const struct state *state, const char *socket_name, hostfd *out);

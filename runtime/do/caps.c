@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/host.h"
 #include "base/log.h"
 #include "runtime/cgroup/resources.h"
@@ -108,6 +109,23 @@ void caps_relax(const struct caps *caps)
 	if (caps->cpus > 0 && caps->cpus < 1 && can_limit(&caps->cgroup, CONTROLLER_CPU))
 		relaxed.cpu_quota = CPU_PERIOD_US;
 	IGNORE(resources_apply(&relaxed, &caps->cgroup));
+}
+
+json_object *caps_describe(const struct caps *caps)
+{
+	json_object *limits = json_object_new_object();
+	if (caps->memory) {
+		put_integer(limits, "memory_bytes", caps->memory);
+		put_string(limits, "memory_enforced_by",
+			   caps->memory_is_sampled ? "sampling" : "cgroup");
+	}
+	if (caps->cpus > 0)
+		put_member(limits, "cpus", new_decimal(caps->cpus));
+	if (caps->tasks)
+		put_integer(limits, "pids", caps->tasks);
+	if (caps->timeout)
+		put_member(limits, "timeout_seconds", new_decimal((double)caps->timeout / SECOND));
+	return limits;
 }
 
 void caps_release(struct caps *caps)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/cgroup/cgroup.h"
+#include "runtime/support/json.h"
 #include "sentry/machine.h"
 
 // Each is 0 if its flag was not given.
@@ -24,6 +25,8 @@ MUST_USE long caps_prepare(struct caps *caps);
 bool caps_memory_was_passed(const struct caps *caps);
 // Once the guest is killed: gives the Sentry the memory and the CPU time to save what it left.
 void caps_relax(const struct caps *caps);
+// As a report's `limits`.
+json_object *caps_describe(const struct caps *caps);
 void caps_release(struct caps *caps);
 
 // Whether a cap on memory or on CPU time could have a cgroup.

@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/do/callers.h"
 #include "runtime/do/decoys.h"
 #include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
@@ -23,6 +24,7 @@
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/named.h"
 #include "runtime/do/report.h"
+#include "runtime/do/up.h"
 #include "runtime/do/watchdog.h"
 #include "runtime/flags/disk_directory.h"
 #include "runtime/flags/settings.h"
@@ -30,7 +32,7 @@
 #include "runtime/support/lasting.h"
 #include "sentry/syscall/profile.h"
 
-enum { EXIT_TIMED_OUT = 124, STALL_MILLISECONDS = 30000 };
+enum { STALL_MILLISECONDS = 30000 };
 
 // Each part is in use only if its flag was given.
 struct run {
@@ -56,6 +58,7 @@ static long plan(struct run *run)
 	if (stores)
 		TRY(view_protect_all(&o->view, stores));
 	TRY(view_protect_all(&o->view, layer_index_fallback()));
+	TRY(view_protect_all(&o->view, state_fallback_root()));
 	explain_withheld_home(o);
 	if (o->cwd) {
 		TRY(explain_hidden_directory(o, o->cwd));
@@ -99,7 +102,7 @@ static long prepare(struct run *run)
 		TRY(view_protect(&o->view, o->keep));
 	}
 	if (o->name) {
-		TRY(name_claim(o->name, &o->process, &run->state));
+		TRY(name_claim(o, &run->state));
 		run->state.root = view_own_root(&o->view) ?: "";
 		// Later commands act on the pids and run the hooks that they find there.
 		TRY(view_protect(&o->view, lasting_printf("%s/..", state_path(o->name))));
@@ -109,7 +112,8 @@ static long prepare(struct run *run)
 		TRY(view_protect(&o->view, run->disk_path));
 	if (o->profile)
 		profile_enable();
-	return caps_prepare(&o->caps);
+	TRY(caps_prepare(&o->caps));
+	return o->is_up ? up_leave_caller(&run->state) : 0;
 }
 
 static long create_container(struct run *run)
@@ -170,7 +174,7 @@ static long start(struct run *run)
 	sandbox->cgroup = &o->caps.cgroup;
 	sandbox->limits = o->caps.limits;
 	sandbox->scope = o->caps.scope;
-	sandbox->closed_stdio = settings.closed_stdio;
+	sandbox->closed_stdio = o->is_up ? ~0U : settings.closed_stdio;
 	TRY(choose_oom_scores(&o->caps, &sandbox->oom_scores));
 	TRY(sandbox_start_sentry(sandbox, false));
 	TRY(create_container(run));
@@ -179,14 +183,18 @@ static long start(struct run *run)
 	TRY(sandbox_launch(sandbox, &o->process));
 	job_report(&run->stand_in.job, sandbox->rpc);
 	if (o->name)
-		TRY(name_publish(&run->state, &run->stand_in));
+		TRY(callers_listen(o, &run->state, &run->stand_in, &run->watchdog));
+	if (o->is_up)
+		TRY(stand_in_sync(&run->stand_in));
+	if (o->name)
+		TRY(name_publish(&run->state, sandbox));
 	TRY(watchdog_start(&run->watchdog, sandbox, &o->caps, o->report));
 	run->stand_in.changes = run->watchdog.pidfd;
 	run->stand_in.take_changes = replace_watchdog;
 	run->stand_in.child_changed = continue_watchdog;
 	run->started_at = clock_now();
 	rpc_send(sandbox->rpc, RPC_START, 0);
-	return 0;
+	return o->is_up ? up_tell_ready() : 0;
 }
 
 static int64_t cpu_time_of(pid_t pid)
@@ -205,32 +213,21 @@ static void measure_cgroup(const struct caps *caps, struct outcome *outcome)
 		outcome->most_held = MAX(outcome->most_held, outcome->cgroup_high_water);
 }
 
-// A signal that ends it meanwhile makes the start fail too, but is the cause.
-static bool has_failed_to_start(const struct stand_in *s)
-{
-	return s->exec_result < 0 && !(s->has_exited && WIFSIGNALED(s->wait_status));
-}
-
 // Says which cap ended the program, if one did.
 static struct outcome judge(struct run *run)
 {
 	const struct stand_in *s = &run->stand_in;
 	const struct caps *caps = &run->options.caps;
 	struct findings findings = watchdog_stop(&run->watchdog);
-	struct outcome outcome = {
-		s->has_ended ? s->status : EXIT_PICKET_FAILED,
-		.reason = "exited",
-		.signal =
-			s->has_exited && WIFSIGNALED(s->wait_status) ? WTERMSIG(s->wait_status) : 0,
-		.wall_ns = run->started_at ? clock_now() - run->started_at : 0,
-		.sandbox_cpu_ns = cpu_time_of(s->sandbox.sentry) + cpu_time_of(s->sandbox.gofer),
-		.most_held = findings.most_held,
-		.most_cache = findings.most_cache,
-	};
+	struct outcome outcome = stand_in_outcome(s);
+	outcome.wall_ns = run->started_at ? clock_now() - run->started_at : 0;
+	outcome.sandbox_cpu_ns = cpu_time_of(s->sandbox.sentry) + cpu_time_of(s->sandbox.gofer);
+	outcome.most_held = findings.most_held;
+	outcome.most_cache = findings.most_cache;
 	measure_cgroup(caps, &outcome);
 	bool was_killed = !s->has_exited || outcome.signal == SIGKILL;
 	bool passed_memory = findings.has_killed_for_memory || caps_memory_was_passed(caps);
-	if (passed_memory)
+	if (passed_memory && (!run->options.is_up || was_killed)) // else `exec` has said so
 		log_error("killed %s for passing --memory %s",
 			  was_killed && !findings.timed_out ? "the program" : "a process",
 			  caps->memory_text);
@@ -241,13 +238,8 @@ static struct outcome judge(struct run *run)
 	} else if (was_killed && passed_memory) {
 		outcome.status = exit_status_of(SIGKILL);
 		outcome.reason = "memory";
-	} else if (!s->has_exited) {
-		outcome.reason = "picket_failed";
-	} else if (has_failed_to_start(s)) {
-		explain_exec_failure(&run->options, s->exec_result);
-		outcome.reason = "not_started";
-	} else if (outcome.signal) {
-		outcome.reason = "signal";
+	} else if (s->has_exited && stand_in_failed_to_start(s)) {
+		explain_exec_failure(&run->options, run->options.process.argv[0], s->exec_result);
 	}
 	return outcome;
 }
@@ -301,7 +293,7 @@ static bool collect(struct run *run, struct dropped *dropped)
 // Gives false if the program's writes should have been saved, and were not.
 static bool finish_layer(struct run *run, bool is_whole, const struct dropped *dropped)
 {
-	bool has_run = run->started_at && !has_failed_to_start(&run->stand_in);
+	bool has_run = run->started_at && !stand_in_failed_to_start(&run->stand_in);
 	const char *id = run->options.image.id;
 	run->kept.base =
 		(struct layer_base){ .image = id ? lasting_printf("sha256:%s", id) : NULL,
@@ -322,7 +314,7 @@ static long finish(struct run *run)
 	struct do_options *o = &run->options;
 	job_end(&run->stand_in.job);
 	struct outcome outcome = judge(run);
-	hostfd_close(&run->stand_in.control);
+	callers_stop();
 	if (run->state.id)
 		name_release(&run->state);
 	struct dropped dropped = { 0 };
@@ -336,15 +328,34 @@ static long finish(struct run *run)
 	return has_failed && outcome.status != EXIT_TIMED_OUT ? EXIT_PICKET_FAILED : outcome.status;
 }
 
+static long launch(struct run *run)
+{
+	TRY(stand_in_init(&run->stand_in, NULL, false));
+	run->stand_in.job.terminal = HOSTFD_NONE;
+	if (!run->options.is_up)
+		job_init(&run->stand_in.job);
+	log_set_patience(SECOND); // a stderr that nobody reads must not keep us from ending
+	if (prepare(run) == 0 && start(run) == 0)
+		stand_in_wait(&run->stand_in);
+	long status = finish(run);
+	callers_tell_end(status == EXIT_PICKET_FAILED ? EXIT_PICKET_FAILED : 0);
+	return status;
+}
+
+static struct run the_run;
+
 long command_do(int argc, char **argv)
 {
-	static struct run run;
-	TRY(do_options_read(&run.options, argc, argv));
-	TRY(plan(&run));
-	TRY(stand_in_init(&run.stand_in, NULL, false));
-	job_init(&run.stand_in.job);
-	log_set_patience(SECOND); // a stderr that nobody reads must not keep us from ending
-	if (prepare(&run) == 0 && start(&run) == 0)
-		stand_in_wait(&run.stand_in);
-	return finish(&run);
+	TRY(do_options_read(&the_run.options, argc, argv));
+	TRY(plan(&the_run));
+	return launch(&the_run);
+}
+
+long command_up(int argc, char **argv)
+{
+	the_run.options.is_up = true;
+	TRY(do_options_read(&the_run.options, argc, argv));
+	TRY(plan(&the_run));
+	pid_t launcher = (pid_t)TRY(up_fork());
+	return launcher ? up_await(launcher, &the_run.options) : launch(&the_run);
 }

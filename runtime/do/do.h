@@ -4,3 +4,6 @@
 // Takes its own name as argv[0]. Gives an exit status, or a negative errno once it has logged the
 // cause.
 long command_do(int argc, char **argv);
+// The same sandbox, in the background and with no command of its own.
+long command_up(int argc, char **argv);
+long command_down(int argc, char **argv);

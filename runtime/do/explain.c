@@ -98,9 +98,8 @@ static bool explain_missing(struct view *view, const char *program, const char *
 	return false;
 }
 
-void explain_exec_failure(struct do_options *options, long result)
+void explain_exec_failure(struct do_options *options, const char *program, long result)
 {
-	const char *program = options->process.argv[0];
 	const char *on_host = find_on_host(program, do_options_variable(options, "PATH") ?: "");
 	if (result == -ENOENT && view_own_root(&options->view))
 		log_error("%s: it or its interpreter is not in the %s", program,

@@ -4,7 +4,7 @@
 #include "runtime/do/options.h"
 
 // `result` is execve's.
-void explain_exec_failure(struct do_options *options, long result);
+void explain_exec_failure(struct do_options *options, const char *program, long result);
 // For --cwd: fails with a message if the host has that directory, and the sandbox will not.
 MUST_USE long explain_hidden_directory(struct do_options *options, const char *path);
 // Says so if the program starts in a home that it cannot see.

@@ -40,33 +40,33 @@ static long clear_name(const char *name)
 	OWNED_FD directory = old.directory;
 	if (state_is_of_do(&old) && state_status(&old) == STATUS_STOPPED)
 		return state_remove(&old);
-	log_error("--name %s: it is taken; choose another, or end that one with picket delete "
-		  "--force %s",
+	log_error("the name %s: it is taken; choose another, or end that one with picket down %s",
 		  name, name);
 	return -EEXIST;
 }
 
-long name_claim(const char *name, const struct process_spec *process, struct state *out)
+long name_claim(const struct do_options *options, struct state *out)
 {
+	const char *name = options->name;
 	static char now[TIMESTAMP_SIZE];
 	TRY(clear_name(name));
 	long result = state_create(name, out);
 	if (result < 0 && result != -EEXIST)
 		log_error(
-			"--name needs a directory for state: set XDG_RUNTIME_DIR, or give --root");
+			"a name needs a directory for state: set XDG_RUNTIME_DIR, or give --root");
 	TRY(result);
 	timestamp_now(now);
 	out->created = now;
-	out->config = config_of(process);
+	out->config = config_of(&options->process);
+	put_member(out->config, "limits", caps_describe(&options->caps));
 	out->stand_in = host_process_of(getpid());
 	return state_save(out);
 }
 
-long name_publish(struct state *state, struct stand_in *stand_in)
+long name_publish(struct state *state, const struct sandbox *sandbox)
 {
-	TRY(log_failure(state_listen(state, &stand_in->control), "cannot take commands"));
-	state->gofer = host_process_of(stand_in->sandbox.gofer);
-	state->sentry = host_process_of(stand_in->sandbox.sentry);
+	state->gofer = host_process_of(sandbox->gofer);
+	state->sentry = host_process_of(sandbox->sentry);
 	state->progress = STATUS_RUNNING;
 	TRY(state_save(state));
 	state_unlock(state);

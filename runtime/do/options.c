@@ -1,5 +1,6 @@
 #include "runtime/do/options.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,9 +41,17 @@ enum {
 	FLAG_LAYER,
 	FLAG_REPORT,
 	FLAG_PROFILE,
+	FLAG_IDLE_TIMEOUT,
+	FLAG_OWNER_FD,
+	FLAG_JSON,
 };
 
+enum { FLAGS_OF_UP_ALONE = 3 };
+
 static const struct option flags[] = {
+	{ "idle-timeout", required_argument, NULL, FLAG_IDLE_TIMEOUT },
+	{ "owner-fd", required_argument, NULL, FLAG_OWNER_FD },
+	{ "json", no_argument, NULL, FLAG_JSON },
 	{ "ro", required_argument, NULL, FLAG_RO },
 	{ "rw", required_argument, NULL, FLAG_RW },
 	{ "rw-git", no_argument, NULL, FLAG_RW_GIT },
@@ -135,9 +144,28 @@ static const struct quantity cpus_quantity = { "--cpus",
 static const struct quantity pids_quantity = { "--pids", "a whole number from 1 to 32767",
 					       1,	 TASKS_MAX - 1,
 					       no_units, .is_whole = true };
-static const struct quantity timeout_quantity = {
-	"--timeout", "a time above zero, such as 30, 1.5s, 10m or 1h30m", 0.001, 1e9, time_units
+const struct quantity timeout_quantity = { "--timeout",
+					   "a time above zero, such as 30, 1.5s, 10m or 1h30m",
+					   0.001, 1e9, time_units };
+
+static const struct quantity idle_quantity = { "--idle-timeout",
+					       "a time above zero, such as 90, 10m or 1h30m", 0.001,
+					       1e9, time_units };
+static const struct quantity owner_quantity = {
+	"--owner-fd", "the number of a descriptor", 0, INT32_MAX, no_units, .is_whole = true
 };
+
+// A copy, since the launcher closes all that it inherited.
+static hostfd owner_of(const char *text)
+{
+	struct stat status;
+	int fd = (int)parse_quantity(&owner_quantity, text);
+	if (fstat(fd, &status) < 0 || !(S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)) ||
+	    (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY)
+		usage_error("--owner-fd %s: it is not the reading end of a pipe, or a socket",
+			    text);
+	return (hostfd){ fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) };
+}
 
 static void apply_network_flag(struct net_policy *network, int flag, const char *value)
 {
@@ -238,12 +266,32 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 	case FLAG_PROFILE:
 		o->profile = true;
 		break;
+	case FLAG_IDLE_TIMEOUT:
+		o->idle_timeout = (int64_t)(parse_quantity(&idle_quantity, value) * SECOND);
+		break;
+	case FLAG_OWNER_FD:
+		o->owner = owner_of(value);
+		break;
+	case FLAG_JSON:
+		o->prints_json = true;
+		break;
 	case 'q':
 		o->quiet = true;
 		break;
 	default:
 		view_add_flag(&o->view, (enum view_flag)(flag - FLAG_OWN), value);
 	}
+}
+
+sigbits ignored_signals(void)
+{
+	sigbits ignored = 0;
+	for (int signal = 1; signal < SIGSYS; signal++) {
+		struct sigaction action;
+		if (sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+			ignored |= SIGBIT(signal);
+	}
+	return ignored;
 }
 
 // Passes on what a child of the caller would inherit.
@@ -265,12 +313,31 @@ static long inherit_from_caller(struct process_spec *process)
 	umask(process->umask);
 	for (int resource = 0; resource < RLIM_NLIMITS; resource++)
 		getrlimit(resource, &process->limits[resource]);
-	for (int signal = 1; signal < SIGSYS; signal++) {
-		struct sigaction action;
-		if (sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
-			process->ignored_signals |= SIGBIT(signal);
-	}
+	process->ignored_signals = ignored_signals();
 	return 0;
+}
+
+// Gives the operands.
+static char **read_flags(struct do_options *o, int argc, char **argv)
+{
+	const struct option *own = o->is_up ? flags : flags + FLAGS_OF_UP_ALONE;
+	optind = 0;
+	for (int flag; (flag = settings_next_flag(argc, argv, own, false)) != -1;)
+		apply_flag(o, flag, optarg);
+	return argv + optind;
+}
+
+// Flags may stand on both sides of the name.
+static char **read_name_and_flags(struct do_options *o, int argc, char **argv)
+{
+	char **name = read_flags(o, argc, argv);
+	if (!*name || strcmp(name[-1], "--") == 0)
+		usage_error("up needs a name for the sandbox");
+	char **command = read_flags(o, (int)(argv + argc - name), name);
+	if (o->name)
+		usage_error("up takes its name as an operand, and no --name");
+	o->name = *name;
+	return command;
 }
 
 long do_options_read(struct do_options *o, int argc, char **argv)
@@ -280,13 +347,12 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 	process->under_init = true;
 	o->variables = lasting_array((size_t)argc, sizeof *o->variables);
 	o->layers = lasting_array((size_t)argc, sizeof *o->layers);
-	for (int flag; (flag = settings_next_flag(argc, argv, flags, false)) != -1;)
-		apply_flag(o, flag, optarg);
+	o->owner = HOSTFD_NONE;
+	process->argv = (o->is_up ? read_name_and_flags : read_flags)(o, argc, argv);
 	if (o->entrypoint && !o->image_name)
 		usage_error("--entrypoint needs --image");
-	if (optind >= argc && !o->image_name)
+	if (!*process->argv && !o->image_name && !o->is_up)
 		usage_error("do needs a command to run");
-	process->argv = argv + optind;
 	check_container_flags(o);
 	if (o->state && o->disk_parent)
 		usage_error("--disk-dir contradicts --state, whose directory holds all that is "
@@ -296,6 +362,10 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 		TRY(image_apply(o));
 	if (o->user || o->image_name)
 		choose_user(o);
+	if (o->is_up) {
+		o->first_command = process->argv;
+		process->argv += strings_count(process->argv);
+	}
 	process->envp = make_environment(o);
 	uint64_t held = process->uid == 0 ? CAP_ALL : 0;
 	process->capabilities = (struct capability_sets){ held, held, .bounding = CAP_ALL };

@@ -1,9 +1,10 @@
-// What the command line of `picket do` asks for.
+// What the command line of `picket do` or `picket up` asks for.
 #pragma once
 
 #include "gofer/policy.h"
 #include "runtime/do/caps.h"
 #include "runtime/do/view.h"
+#include "runtime/flags/quantity.h"
 #include "runtime/image/pull.h"
 
 // It lasts as long as the process. A string is NULL if its flag was not given.
@@ -22,9 +23,18 @@ struct do_options {
 	const char **layers;
 	size_t layer_count;
 	bool profile, quiet;
+
+	// For `up`, whose `process` has an empty argv.
+	bool is_up, prints_json;
+	char **first_command; // may be empty
+	int64_t idle_timeout; // or 0
+	hostfd owner;	      // or HOSTFD_NONE
 };
 
-// `options` is zeroed. Logs the cause of a failure.
+// `options` is zeroed, but for `is_up`. Logs the cause of a failure.
 MUST_USE long do_options_read(struct do_options *options, int argc, char **argv);
+// Those that a child of the caller would inherit as ignored.
+sigbits ignored_signals(void);
+extern const struct quantity timeout_quantity;
 // Its value in the guest's environment, or NULL.
 const char *do_options_variable(const struct do_options *options, const char *name);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/account.h"
@@ -29,6 +30,26 @@ struct contents {
 	int64_t user_ns, system_ns, peak_rss;
 	bool is_complete;
 };
+
+// A signal that ends it meanwhile makes the start fail too, but is the cause.
+bool stand_in_failed_to_start(const struct stand_in *s)
+{
+	return s->exec_result < 0 && !(s->has_exited && WIFSIGNALED(s->wait_status));
+}
+
+struct outcome stand_in_outcome(const struct stand_in *s)
+{
+	struct outcome outcome = { s->has_ended ? s->status : EXIT_PICKET_FAILED, "exited" };
+	if (s->has_exited && WIFSIGNALED(s->wait_status)) {
+		outcome.signal = WTERMSIG(s->wait_status);
+		outcome.reason = "signal";
+	} else if (!s->has_exited) {
+		outcome.reason = "picket_failed";
+	} else if (stand_in_failed_to_start(s)) {
+		outcome.reason = "not_started";
+	}
+	return outcome;
+}
 
 long report_begin(const char *path, struct report *out)
 {
@@ -57,11 +78,6 @@ static json_object *new_text(const char *text)
 {
 	SCRATCH char *safe = escaped(text);
 	return json_object_new_string(safe);
-}
-
-static json_object *new_decimal(double value)
-{
-	return json_object_new_double_s(value, lasting_printf("%.3f", value));
 }
 
 static json_object *new_seconds(int64_t ns)
@@ -150,23 +166,6 @@ static void read_journal(struct contents *c, hostfd journal,
 	}
 }
 
-static json_object *describe_caps(const struct caps *caps)
-{
-	json_object *limits = json_object_new_object();
-	if (caps->memory) {
-		put_integer(limits, "memory_bytes", caps->memory);
-		put_string(limits, "memory_enforced_by",
-			   caps->memory_is_sampled ? "sampling" : "cgroup");
-	}
-	if (caps->cpus > 0)
-		put_member(limits, "cpus", new_decimal(caps->cpus));
-	if (caps->tasks)
-		put_integer(limits, "pids", caps->tasks);
-	if (caps->timeout)
-		put_member(limits, "timeout_seconds", new_seconds(caps->timeout));
-	return limits;
-}
-
 // Samples can miss a short peak, which the host's high-water mark has. That mark includes the pages
 // of files, though, which the host drops rather than pass a limit.
 static int64_t peak_memory(const struct contents *c, const struct caps *caps,
@@ -189,7 +188,7 @@ static json_object *describe(const struct contents *c, const struct do_options *
 	put_integer(ending, "status", outcome->status);
 	put_string(ending, "reason", outcome->reason);
 	put_member(ending, "signal", outcome->signal ? json_object_new_int(outcome->signal) : NULL);
-	put_member(all, "limits", describe_caps(&options->caps));
+	put_member(all, "limits", caps_describe(&options->caps));
 	json_object *seconds = put_object(all, "seconds");
 	put_member(seconds, "wall", new_seconds(outcome->wall_ns));
 	put_member(seconds, "user", new_seconds(c->user_ns));

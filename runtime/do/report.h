@@ -1,7 +1,10 @@
 // --report: what the program did, as JSON. All that can fail logs the cause.
 #pragma once
 
+#include "runtime/core/stand_in.h"
 #include "runtime/do/options.h"
+
+enum { EXIT_TIMED_OUT = 124 };
 
 struct report {
 	const char *path;
@@ -18,6 +21,10 @@ struct outcome {
 	int64_t cgroup_high_water;     // 0 if there is none
 	bool was_debriefed;
 };
+
+// As far as the process's own end tells it.
+struct outcome stand_in_outcome(const struct stand_in *stand_in);
+bool stand_in_failed_to_start(const struct stand_in *stand_in);
 
 // Opens the file before the guest runs, so that the guest has no say in where it is.
 MUST_USE long report_begin(const char *path, struct report *out);

@@ -164,6 +164,11 @@ long watchdog_restart(struct watchdog *w)
 	return log_failure(spawn(w), "cannot start the watchdog again");
 }
 
+bool watchdog_has_killed(const struct watchdog *w)
+{
+	return w->findings && w->findings->has_killed_for_memory;
+}
+
 struct findings watchdog_stop(struct watchdog *w)
 {
 	if (!w->findings)

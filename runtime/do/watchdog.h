@@ -25,5 +25,7 @@ MUST_USE long watchdog_start(struct watchdog *watchdog, const struct sandbox *sa
 			     const struct caps *caps, bool wants_peak);
 // Replaces a process that was killed.
 MUST_USE long watchdog_restart(struct watchdog *watchdog);
+// For a sampled --memory.
+bool watchdog_has_killed(const struct watchdog *watchdog);
 // Also for a zeroed one.
 struct findings watchdog_stop(struct watchdog *watchdog);

@@ -53,6 +53,10 @@ static const char *help_page(void)
 {
 	if (settings.command && strcmp(settings.command, "do") == 0)
 		return do_help;
+	static const char *const of_up[] = { "up", "down", "exec", "stats" };
+	for (size_t i = 0; settings.command && i < ARRAY_SIZE(of_up); i++)
+		if (strcmp(settings.command, of_up[i]) == 0)
+			return up_help;
 	if (settings.command && strcmp(settings.command, "image") == 0)
 		return image_help;
 	bool installs = settings.command && strcmp(settings.command, "install") == 0;

@@ -140,7 +140,8 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	if (has_links)
 		TRY(links_follow(stand_in));
 	TRY(container_launch(sandbox, &config->process.spec, c->attachment.preserved));
-	TRY(log_failure(state_listen(state, &stand_in->control), "cannot take commands"));
+	TRY(log_failure(state_listen(state, CONTROL_SOCKET, &stand_in->control),
+			"cannot take commands"));
 	state->gofer = host_process_of(sandbox->gofer);
 	long result = stand_in_sync(stand_in);
 	if (result == -EPIPE)

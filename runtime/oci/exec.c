@@ -1,10 +1,14 @@
-// exec: one more process in a container.
+// exec: one more process in a container, or in a sandbox of `up` or `do`, where
+// runtime/do/execution.h takes over once the flags are read.
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "runtime/core/request.h"
+#include "runtime/do/execution.h"
 #include "runtime/flags/accounts.h"
 #include "runtime/oci/attach.h"
 #include "runtime/oci/commands.h"
@@ -12,7 +16,7 @@
 #include "runtime/support/json.h"
 #include "runtime/support/lasting.h"
 
-enum { FLAG_CWD = FLAG_AFTER_ATTACHMENT, FLAG_NO_NEW_PRIVS, FLAG_LABEL };
+enum { FLAG_CWD = FLAG_AFTER_ATTACHMENT, FLAG_NO_NEW_PRIVS, FLAG_LABEL, FLAG_TIMEOUT, FLAG_REPORT };
 
 static const struct option flags[] = {
 	ATTACHMENT_FLAGS,
@@ -26,6 +30,9 @@ static const struct option flags[] = {
 	{ "no-new-privs", no_argument, NULL, FLAG_NO_NEW_PRIVS },
 	{ "apparmor", required_argument, NULL, FLAG_LABEL },
 	{ "process-label", required_argument, NULL, FLAG_LABEL },
+	{ "interactive", no_argument, NULL, 'i' },
+	{ "timeout", required_argument, NULL, FLAG_TIMEOUT },
+	{ "report", required_argument, NULL, FLAG_REPORT },
 	{ 0 },
 };
 
@@ -35,13 +42,14 @@ struct change {
 	const char *value;
 };
 
-struct execution {
+struct exec_flags {
 	struct attachment attachment;
 	const char *process_file;
+	struct execution command;
 	struct change *changes; // ends with a zeroed one
 };
 
-static void parse_flags(int argc, char **argv, struct execution *e)
+static void parse_flags(int argc, char **argv, struct exec_flags *e)
 {
 	size_t room = 1; // one word can hold many letters
 	for (int i = 0; i < argc; i++)
@@ -51,10 +59,14 @@ static void parse_flags(int argc, char **argv, struct execution *e)
 		attachment_take_flag(&e->attachment, flag);
 		if (flag == 'p')
 			e->process_file = optarg;
+		if (flag == FLAG_TIMEOUT)
+			e->command.timeout_text = optarg;
+		if (flag == FLAG_REPORT)
+			e->command.report_path = optarg;
 		*next++ = (struct change){ flag, optarg };
 	}
 	if (argc - optind < (e->process_file ? 1 : 2))
-		usage_error("exec needs a container ID, and a command or --process FILE");
+		usage_error("exec needs a name or ID, and a command or --process FILE");
 }
 
 static void change_user(json_object *user, const char *root, const char *text)
@@ -89,7 +101,26 @@ static void apply_change(json_object *process, const char *root, struct change c
 		log_warning("the label %s is not applied", change.value);
 }
 
-static struct field process_from_flags(const struct execution *e, const struct state *state,
+// What `do` would make of it. The flag is 0 if that is nothing.
+static struct change as_for_do(json_object *process, struct change change)
+{
+	if (change.flag == 't') {
+		put_boolean(process, "terminal", true);
+		change = (struct change){ 'e', "TERM" };
+	}
+	if (change.flag == 'e' && *change.value && !strchr(change.value, '=')) {
+		const char *value = getenv(change.value);
+		return (struct change){ value ? 'e' : 0,
+					lasting_printf("%s=%s", change.value, value ?: "") };
+	}
+	if (change.flag == FLAG_CWD && change.value[0] != '/')
+		change.value = lasting_printf(
+			"%s/%s", json_object_get_string(json_object_object_get(process, "cwd")),
+			change.value);
+	return change;
+}
+
+static struct field process_from_flags(const struct exec_flags *e, const struct state *state,
 				       char **command)
 {
 	struct field process = field_required(field_at(state_config(state), "process"));
@@ -98,7 +129,8 @@ static struct field process_from_flags(const struct execution *e, const struct s
 	for (command += strcmp(*command, "--") == 0; *command; command++)
 		put_item(process.value, "args", json_object_new_string(*command));
 	for (const struct change *change = e->changes; change->flag; change++)
-		apply_change(process.value, *state->root ? state->root : "/", *change);
+		apply_change(process.value, *state->root ? state->root : "/",
+			     state_is_of_do(state) ? as_for_do(process.value, *change) : *change);
 	return process;
 }
 
@@ -111,8 +143,14 @@ static struct field process_from_file(const char *path, const struct state *stat
 	return process;
 }
 
-static long run_stand_in(struct execution *e, struct oci_process *process, struct state *state)
+static long run_stand_in(struct exec_flags *e, struct oci_process *process, struct state *state)
 {
+	if (state_is_of_do(state)) {
+		TRY(execution_start(&e->command));
+		TRY(stand_in_sync(&e->command.stand_in));
+		TRY(attachment_ready(&e->attachment));
+		return execution_finish(&e->command);
+	}
 	struct stand_in stand_in;
 	TRY(container_execute(state, &process->spec, e->attachment.preserved, &stand_in));
 	hostfd_close(&state->directory);
@@ -120,9 +158,27 @@ static long run_stand_in(struct execution *e, struct oci_process *process, struc
 	return stand_in_wait(&stand_in);
 }
 
+static void describe_command(struct exec_flags *e, struct process_spec *process,
+			     const struct state *state)
+{
+	struct execution *command = &e->command;
+	if (!state_is_of_do(state) && (command->timeout_text || command->report_path))
+		usage_error("--timeout and --report are for the sandboxes of up and do");
+	if (state_is_of_do(state) && !settings.log && !settings.debug_log)
+		log_set_sink(NULL);
+	command->state = state;
+	command->process = process;
+	command->preserved = e->attachment.preserved;
+	command->is_detached = e->attachment.detached;
+	if (command->timeout_text)
+		process->timeout =
+			(int64_t)(parse_quantity(&timeout_quantity, command->timeout_text) *
+				  SECOND);
+}
+
 long command_exec(int argc, char **argv)
 {
-	struct execution e = { 0 };
+	struct exec_flags e = { 0 };
 	parse_flags(argc, argv, &e);
 	struct state state;
 	TRY(state_find(argv[optind], false, &state));
@@ -130,6 +186,7 @@ long command_exec(int argc, char **argv)
 		e.process_file ? process_from_file(e.process_file, &state)
 			       : process_from_flags(&e, &state, argv + optind + 1));
 	attachment_check(&e.attachment, &process);
+	describe_command(&e, &process.spec, &state);
 	enum status status = state_status(&state);
 	if (status != STATUS_RUNNING && status != STATUS_CREATED) {
 		log_error("cannot exec in a %s container", status_names[status]);
@@ -137,6 +194,11 @@ long command_exec(int argc, char **argv)
 	}
 	oci_seccomp_compile(field_at(state_config(&state), "linux.seccomp"), &process.spec);
 	oci_process_find_home(&process, state.root);
+	if (state_is_of_do(&state) && !e.attachment.detached) {
+		TRY(attachment_write_pid(&e.attachment, getpid()));
+		TRY(execution_start(&e.command));
+		return execution_finish(&e.command);
+	}
 
 	pid_t pid = (pid_t)TRY(attachment_fork(&e.attachment, &process, &state));
 	if (pid == 0)

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "runtime/cgroup/scope.h"
+#include "runtime/core/pause.h"
 #include "runtime/core/request.h"
 #include "runtime/flags/settings.h"
 #include "runtime/oci/commands.h"
@@ -166,7 +167,8 @@ long command_pause(int argc, char **argv)
 	struct state state;
 	TRY(find_operand(argc, argv, &state));
 	TRY(container_expect(&state, STATUS_RUNNING, "pause"));
-	return cgroup_freeze(&state.cgroup, true);
+	return state_is_of_do(&state) ? sandbox_pause(state.sentry)
+				      : cgroup_freeze(&state.cgroup, true);
 }
 
 long command_resume(int argc, char **argv)
@@ -174,5 +176,7 @@ long command_resume(int argc, char **argv)
 	struct state state;
 	TRY(find_operand(argc, argv, &state));
 	TRY(container_expect(&state, STATUS_PAUSED, "resume"));
-	return cgroup_freeze(&state.cgroup, false);
+	if (state_is_of_do(&state))
+		sandbox_resume(state.sentry);
+	return state_is_of_do(&state) ? 0 : cgroup_freeze(&state.cgroup, false);
 }

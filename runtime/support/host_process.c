@@ -7,19 +7,44 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "runtime/support/host_path.h"
 
-enum { STAT_PARENT = 4, STAT_START_TIME = 22 };
+enum { STAT_PARENT = 4, STAT_USER = 14, STAT_SYSTEM, STAT_REAPED_USER, STAT_REAPED_SYSTEM };
+enum { STAT_START_TIME = 22, STAT_SIZE = 1024 };
 
-// A field of /proc/PID/stat, or -1 if the process has gone.
-static int64_t stat_field(pid_t pid, int wanted)
+// A field of /proc/PID/stat, or -1 if the text is empty.
+static int64_t field_in(const char *text, int wanted)
 {
-	char text[1024];
-	read_small_file(text, sizeof text, "/proc/%d/stat", pid);
 	const char *at = strrchr(text, ')');
 	for (int field = 2; at && field < wanted; field++)
 		at = strchr(at + 1, ' ');
 	return at ? strtoll(at, NULL, 10) : -1;
+}
+
+static int64_t stat_field(pid_t pid, int wanted)
+{
+	char text[STAT_SIZE];
+	read_small_file(text, sizeof text, "/proc/%d/stat", pid);
+	return field_in(text, wanted);
+}
+
+char host_process_state(pid_t pid)
+{
+	char text[STAT_SIZE];
+	read_small_file(text, sizeof text, "/proc/%d/stat", pid);
+	const char *at = strrchr(text, ')');
+	return (char)(at && at[1] ? at[2] : '\0');
+}
+
+void host_process_add_cpu(pid_t pid, int64_t *user_ns, int64_t *system_ns)
+{
+	char text[STAT_SIZE];
+	if (read_small_file(text, sizeof text, "/proc/%d/stat", pid) <= 0)
+		return;
+	int64_t tick = SECOND / sysconf(_SC_CLK_TCK);
+	*user_ns += tick * (field_in(text, STAT_USER) + field_in(text, STAT_REAPED_USER));
+	*system_ns += tick * (field_in(text, STAT_SYSTEM) + field_in(text, STAT_REAPED_SYSTEM));
 }
 
 struct host_process host_process_of(pid_t pid)

@@ -18,6 +18,11 @@ hostfd host_process_open(struct host_process process);
 // The same for a pid that was read from the list of `parent`'s children, and may be stale.
 hostfd host_child_open(pid_t parent, pid_t pid);
 
+// Its letter in /proc/PID/stat, such as R or T, or 0 if it has gone.
+char host_process_state(pid_t pid);
+// The CPU time that it and its reaped children have used.
+void host_process_add_cpu(pid_t pid, int64_t *user_ns, int64_t *system_ns);
+
 // Waits for the process to exit; -1 is for ever.
 bool pidfd_wait(hostfd pidfd, int milliseconds);
 // The pids of its first thread's children, with spaces between. NULL if /proc does not list them.

@@ -1,5 +1,7 @@
 #include "runtime/support/json.h"
 
+#include <stdio.h>
+
 json_object *put_member(json_object *object, const char *key, json_object *value)
 {
 	json_object_object_add(object, key, value);
@@ -38,6 +40,13 @@ void put_item(json_object *object, const char *key, json_object *item)
 {
 	json_object *array = json_object_object_get(object, key);
 	json_object_array_add(array ?: put_member(object, key, json_object_new_array()), item);
+}
+
+json_object *new_decimal(double value)
+{
+	char text[32];
+	snprintf(text, sizeof text, "%.3f", value);
+	return json_object_new_double_s(value, text);
 }
 
 const char *json_readable(json_object *value)

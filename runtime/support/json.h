@@ -16,5 +16,8 @@ json_object *put_object(json_object *object, const char *key);
 // Appends to the member, an array, which is made if there is none.
 void put_item(json_object *object, const char *key, json_object *item);
 
+// With three places.
+json_object *new_decimal(double value);
+
 // Indented, for a person to read. The text belongs to `value`.
 const char *json_readable(json_object *value);

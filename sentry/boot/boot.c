@@ -116,6 +116,11 @@ static long act_on_process(struct rpc_end *end, const struct rpc_message *messag
 	switch (message->kind) {
 	case RPC_START:
 		return launched_start(target);
+	case RPC_END:
+		return launched_end_all(target, message->value * MILLISECOND);
+	case RPC_DISOWN:
+		target->is_disowned = true;
+		return 0;
 	case RPC_FOREGROUND:
 		launched_set_foreground(target, message->value);
 		return 0;
@@ -187,6 +192,8 @@ static void rpc_end_free(struct rpc_end *end)
 static void *run_rpc(void *argument)
 {
 	struct rpc_end *end = serving = argument;
+	bool is_first = end->socket->fd.raw == first_rpc.raw;
+	log_set_thread_sink(is_first ? NULL : relay);
 	for (long result = 0;;) {
 		struct rpc_message message;
 		OWNED_FD passed = HOSTFD_NONE;
@@ -195,8 +202,8 @@ static void *run_rpc(void *argument)
 		if (result >= 0 && (result = obey(end, &message, &passed)) < 0)
 			rpc_send(end->socket->fd, RPC_DONE, (int)result);
 	}
-	bool is_first = end->socket->fd.raw == first_rpc.raw;
 	serving = NULL;
+	log_set_thread_sink(NULL);
 	if (!is_first || SANITIZED) // where a fuzzer may look for leaks
 		rpc_end_free(end);
 	if (is_first)

@@ -5,6 +5,7 @@
 #include "base/journal.h"
 #include "base/log.h"
 #include "fs/goferfs/goferfs.h"
+#include "sentry/boot/process.h"
 #include "sentry/layer/layer.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscall/profile.h"
@@ -14,16 +15,6 @@
 enum { COMMAND_SHOWN = 200 };
 
 static struct overlays watched;
-
-// pid 1 runs nothing, and never ends.
-static bool is_quiet(struct container *container)
-{
-	GUARD(&tasks_lock);
-	TASK_FOR_EACH_LOCKED(task, container->pids)
-		if (!task->exited && task->process != container->pids->init)
-			return false;
-	return true;
-}
 
 static void note_usage(struct container *container)
 {
@@ -39,10 +30,7 @@ static void note_usage(struct container *container)
 static void await_quiet(struct container *container)
 {
 	log_set_patience(SECOND);
-	int64_t deadline = deadline_after(QUIET_PATIENCE);
-	for (int64_t pause = 20 * MICROSECOND; !is_quiet(container) && clock_now() < deadline;
-	     pause = MIN(2 * pause, 10 * MILLISECOND))
-		IGNORE(wait_killable(deadline_after(pause)));
+	container_await_exits(container, NULL, deadline_after(QUIET_PATIENCE));
 }
 
 static long debrief(struct container *container, hostfd archive)

@@ -12,7 +12,11 @@
 #include "sentry/machine.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/system/priority.h"
+#include "sentry/task/life.h"
+#include "sentry/task/origin.h"
 #include "sentry/task/signal.h"
+
+#define TIME_TO_DIE (2 * SECOND)
 
 void launched_put(struct launched *launched)
 {
@@ -51,6 +55,64 @@ static void kill_all(struct container *container)
 	siginfo_t info = siginfo_from_kernel(SIGKILL);
 	GUARD(&tasks_lock);
 	signal_all_locked(container, &info);
+}
+
+static void kill_origin_locked(struct launched *launched)
+{
+	TASK_FOR_EACH_LOCKED(task, launched->container->pids)
+		if (task->process->origin == launched->process->origin)
+			process_kill_locked(task->process, SIGKILL);
+}
+
+// pid 1 runs nothing, and never ends.
+static bool have_exited(struct container *container, const struct origin *origin)
+{
+	GUARD(&tasks_lock);
+	TASK_FOR_EACH_LOCKED(task, container->pids)
+		if (!task->exited && task->process != container->pids->init &&
+		    (!origin || task->process->origin == origin))
+			return false;
+	return true;
+}
+
+void container_await_exits(struct container *container, const struct origin *origin,
+			   int64_t deadline)
+{
+	for (int64_t pause = 20 * MICROSECOND;
+	     !have_exited(container, origin) && clock_now() < deadline;
+	     pause = MIN(2 * pause, 10 * MILLISECOND))
+		wait_uninterruptible(deadline_after(pause));
+}
+
+static void time_out(struct timer *timer)
+{
+	struct launched *launched = container_of(timer, struct launched, timeout);
+	GUARD(&tasks_lock);
+	launched->timed_out = !launched->process->exiting;
+	if (launched->timed_out)
+		kill_origin_locked(launched);
+}
+
+static void finish_origin(struct launched *launched, int wait_status)
+{
+	const struct origin *origin = launched->process->origin;
+	timer_cancel(&launched->timeout);
+	bool takes_all, host_killed_one;
+	{
+		GUARD(&tasks_lock);
+		takes_all = launched->timed_out ||
+			    (WIFSIGNALED(wait_status) &&
+			     launched->signals_passed & SIGBIT(WTERMSIG(wait_status)));
+		host_killed_one = origin->host_killed_one;
+		if (takes_all)
+			kill_origin_locked(launched);
+	}
+	if (takes_all)
+		container_await_exits(launched->container, origin, deadline_after(TIME_TO_DIE));
+	if (launched->timed_out)
+		rpc_send(launched->rpc->fd, RPC_TIMED_OUT, 0);
+	if (host_killed_one)
+		rpc_send(launched->rpc->fd, RPC_HOST_KILLED, 0);
 }
 
 static void stop_container_if_init(struct launched *launched)
@@ -93,18 +155,26 @@ static void flush_network_if_init(struct launched *launched, bool was_killed)
 static void tell_executed(struct launch_observer *observer, long result)
 {
 	struct launched *launched = container_of(observer, struct launched, observer);
-	if (result < 0)
-		rpc_send(launched->rpc->fd, RPC_NO_EXEC, (int)result);
+	if (result < 0 || launched->is_disowned)
+		rpc_send(launched->rpc->fd, RPC_EXECUTED, (int)MIN(result, 0L));
 }
 
 static void tell_exited(struct launch_observer *observer, int wait_status)
 {
 	OWNED(launched) launched = container_of(observer, struct launched, observer);
+	if (launched->process->origin)
+		finish_origin(launched, wait_status);
 	flush_network_if_init(launched, WIFSIGNALED(wait_status));
 	rpc_send(launched->rpc->fd, RPC_EXITED, wait_status);
 	if (launched->terminal)
 		host_terminal_unplug(launched->terminal);
 	stop_container_if_init(launched);
+}
+
+static void end_idle(struct launched *launched, int wait_status)
+{
+	if (!atomic_exchange(&launched->idle_has_ended, true))
+		tell_exited(&launched->observer, wait_status);
 }
 
 // One report at a time, so that the guest cannot fill the RPC socket.
@@ -126,10 +196,18 @@ void launched_signal(struct launched *launched, enum rpc_kind kind, int signal)
 {
 	if (signal < 1 || signal > ABI_NSIG)
 		return;
+	if (launched->is_idle)
+		kind = RPC_SIGNAL_ALL;
 	if (signal == SIGINT || signal == SIGTERM || signal == SIGKILL)
 		launched->hurried = true;
 	if (kind == RPC_SIGNAL_ALL && signal == SIGKILL) // a task may be waiting to log
 		log_set_patience(SECOND);
+	if (launched->is_idle && signal == SIGKILL)
+		end_idle(launched, SIGKILL);
+	{
+		GUARD(&tasks_lock);
+		launched->signals_passed |= SIGBIT(signal);
+	}
 	if (kind == RPC_SIGNAL_JOB && launched->terminal &&
 	    host_terminal_signal(launched->terminal, signal))
 		return;
@@ -146,6 +224,30 @@ void launched_signal(struct launched *launched, enum rpc_kind kind, int signal)
 		signal_send_group_locked(process->group, &info);
 	else
 		signal_send_process_locked(process, &info);
+}
+
+static void *end_after_grace(void *argument)
+{
+	OWNED(launched) launched = argument;
+	container_await_exits(launched->container, NULL, launched->grace_ends);
+	if (launched->is_idle)
+		end_idle(launched, 0);
+	else
+		launched_signal(launched, RPC_SIGNAL_ALL, SIGKILL);
+	return NULL;
+}
+
+long launched_end_all(struct launched *launched, int64_t grace)
+{
+	if (!launched->grace_ends) {
+		launched_signal(launched, RPC_SIGNAL_ALL, SIGTERM);
+		launched_signal(launched, RPC_SIGNAL_ALL, SIGCONT);
+	}
+	launched->grace_ends = deadline_after(grace);
+	long result = host_thread_start(end_after_grace, launched_get(launched));
+	if (result < 0)
+		launched_put(launched);
+	return log_failure(result, "cannot end the sandbox");
 }
 
 long launched_find_program(struct launched *launched, const char *program)
@@ -168,11 +270,15 @@ long launched_start(struct launched *launched)
 		log_error("cannot start an already running container");
 		return -EBUSY;
 	}
-	return log_failure(process_start(launched->process), "cannot start the process");
+	return launched->is_idle
+		       ? 0
+		       : log_failure(process_start(launched->process), "cannot start the process");
 }
 
 void launched_abandon(struct launched *launched)
 {
+	if (launched->is_disowned && launched->started)
+		return;
 	launched_signal(launched, RPC_SIGNAL, SIGKILL);
 	if (!launched->started) // only its own thread can end it
 		IGNORE(launched_start(launched));
@@ -187,6 +293,11 @@ static long map_id(const struct id_map *map, uint32_t inside, uint32_t *out)
 	return -EINVAL;
 }
 
+static const char *name_of(const struct process_spec *spec)
+{
+	return spec->argv[0] ?: "the sandbox";
+}
+
 static long cred_of(struct container *container, const struct process_spec *spec, struct cred **out)
 {
 	const struct user_ns *ns = container->root->user_ns;
@@ -194,7 +305,7 @@ static long cred_of(struct container *container, const struct process_spec *spec
 	if (cred && spec->group_count)
 		cred->groups = groups_new(&container->account, spec->group_count);
 	if (!cred || (spec->group_count && !cred->groups))
-		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
+		return log_failure(-ENOMEM, "cannot start %s", name_of(spec));
 	TRY(map_id(&ns->uids, spec->uid, &cred->uid));
 	TRY(map_id(&ns->gids, spec->gid, &cred->gid));
 	cred->euid = cred->suid = cred->fsuid = cred->uid;
@@ -274,8 +385,9 @@ static long launch_process(struct launched *launched, const struct process_spec 
 	TRY(cred_of(container, spec, &cred));
 	OWNED(fdtable) fds = fdtable_new(account);
 	OWNED(fs_context) fs = fs_context_copy(account, at_root);
-	if (!fds || !fs)
-		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
+	OWNED(origin) origin = spec->origin ? origin_new(account, spec->origin) : NULL;
+	if (!fds || !fs || (spec->origin && !origin))
+		return log_failure(-ENOMEM, "cannot start %s", name_of(spec));
 	fs->umask = spec->umask;
 	TRY(log_failure(enter_directory(container, fs, spec->cwd), "cannot enter %s", spec->cwd));
 
@@ -294,13 +406,14 @@ static long launch_process(struct launched *launched, const struct process_spec 
 		.ignored_signals = spec->ignored_signals,
 		.no_new_privs = spec->no_new_privs,
 		.under_init = spec->under_init,
+		.origin = origin,
 		.observer = &launched->observer,
 	};
 	memcpy(launch.limits, spec->limits, sizeof launch.limits);
 	scheduling_init(&launch.scheduling);
 	TRY(adopt_stdio(launched, &launch, stdio));
 	return log_failure(process_launch(&launch, &launched->process), "cannot start %s",
-			   spec->argv[0]);
+			   name_of(spec));
 }
 
 long launched_new(struct container *container, const struct process_spec *spec,
@@ -308,13 +421,17 @@ long launched_new(struct container *container, const struct process_spec *spec,
 {
 	OWNED(launched) launched = NEW(&kernel_account, struct launched);
 	if (!launched)
-		return log_failure(-ENOMEM, "cannot start %s", spec->argv[0]);
+		return log_failure(-ENOMEM, "cannot start %s", name_of(spec));
 	ref_init(&launched->ref);
 	launched->container = container_get(container);
 	launched->rpc = host_file_get(rpc);
 	launched->observer =
 		(struct launch_observer){ tell_executed, tell_exited, tell_stopped_locked };
+	launched->is_idle = !spec->argv[0];
+	launched->timeout.fire = time_out;
 	TRY(launch_process(launched, spec, stdio));
+	if (spec->origin && spec->timeout)
+		timer_set(&launched->timeout, deadline_after(spec->timeout));
 	if (launched->terminal)
 		host_terminal_control(launched->terminal, launched->process);
 	*out = launched_get(launched);

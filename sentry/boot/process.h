@@ -1,6 +1,12 @@
 // A process that the runtime launches, and the RPC socket on which its stand-in hears of it.
+//
+// A container ends with the first such process. That of `picket up` is an idle pid 1, which only
+// the runtime can end. Each `picket exec` there gives its process an origin. If it is killed from
+// outside, by its timeout or for losing its stand-in, all of that origin go with it. If it ends by
+// itself, they stay.
 #pragma once
 
+#include "base/timer.h"
 #include "sentry/boot/container.h"
 #include "sentry/boot/rpc.h"
 #include "sentry/lifecycle/launch.h"
@@ -14,6 +20,14 @@ struct launched {
 	struct tty *terminal; // a reference, if its stdio has one
 	atomic_bool started, stop_reported;
 	atomic_bool hurried; // its exit is to be reported without much regard for its last data
+	bool is_idle;
+	atomic_bool idle_has_ended, is_disowned;
+	_Atomic int64_t grace_ends; // 0 before launched_end_all
+	struct timer timeout;
+
+	// Under tasks_lock.
+	bool timed_out;
+	sigbits signals_passed; // from its stand-in
 };
 DECLARE_REF(launched)
 
@@ -27,8 +41,13 @@ MUST_USE long launched_start(struct launched *launched);
 // `kind` is one of the RPC_SIGNAL kinds.
 void launched_signal(struct launched *launched, enum rpc_kind kind, int signal);
 void launched_set_foreground(struct launched *launched, bool in_foreground);
-// Kills it, whether or not it was started.
+// For RPC_END. It does not wait.
+MUST_USE long launched_end_all(struct launched *launched, int64_t grace);
+// Kills it, whether or not it was started, unless it is disowned.
 void launched_abandon(struct launched *launched);
 
+// Waits until the deadline for its processes to exit, or with an origin for those that have it.
+void container_await_exits(struct container *container, const struct origin *origin,
+			   int64_t deadline);
 // With a reference; NULL if `container` is, or if its init has exited.
 struct launched *container_init(struct container *container);

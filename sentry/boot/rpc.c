@@ -4,7 +4,7 @@
 
 enum { HEADER_SIZE = offsetof(struct rpc_message, text) };
 
-static void send_message(hostfd rpc, enum rpc_kind kind, int value, const char *text, hostfd passed)
+void rpc_send_all(hostfd rpc, enum rpc_kind kind, int value, const char *text, hostfd passed)
 {
 	int32_t header[] = { (int32_t)kind, value };
 	struct iovec parts[] = { { header, sizeof header },
@@ -14,17 +14,17 @@ static void send_message(hostfd rpc, enum rpc_kind kind, int value, const char *
 
 void rpc_send(hostfd rpc, enum rpc_kind kind, int value)
 {
-	send_message(rpc, kind, value, "", HOSTFD_NONE);
+	rpc_send_all(rpc, kind, value, "", HOSTFD_NONE);
 }
 
 void rpc_send_descriptor(hostfd rpc, enum rpc_kind kind, int value, hostfd passed)
 {
-	send_message(rpc, kind, value, "", passed);
+	rpc_send_all(rpc, kind, value, "", passed);
 }
 
 void rpc_send_text(hostfd rpc, enum rpc_kind kind, int value, const char *text)
 {
-	send_message(rpc, kind, value, text, HOSTFD_NONE);
+	rpc_send_all(rpc, kind, value, text, HOSTFD_NONE);
 }
 
 long rpc_receive(hostfd rpc, struct rpc_message *out, hostfd *passed)

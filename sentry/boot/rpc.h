@@ -36,16 +36,20 @@ enum rpc_kind {
 	RPC_SIGNAL_JOB, // for the foreground job, as from a terminal
 	RPC_FOREGROUND, // whether the host lets it use its terminal
 	RPC_SIGNAL_ALL, // for every process of the container
+	RPC_END,	// SIGTERM for them all, and SIGKILL after `value` milliseconds
+	RPC_DISOWN,	// the process is to outlive the socket
 
 	// To the runtime.
 	RPC_DONE,	   // an errno, or else the pid of the container's fork server if it has one
 	RPC_LOG,	   // `value` is the level of the text
-	RPC_NO_EXEC,	   // execve's errno
+	RPC_EXECUTED,	   // execve's errno; 0 is sent only after RPC_DISOWN
 	RPC_STOPPED,	   // by signal `value`; not sent again before an RPC_FOREGROUND
 	RPC_MODES_CHANGED, // once, before the guest first changes its terminal's modes
 	RPC_JOB_CONTROL,   // once, when the guest first chooses a foreground job
 	RPC_LISTED,	   // the text describes one process
 	RPC_COUNTED,	   // the answer to either request to count
+	RPC_TIMED_OUT,	   // these two come before RPC_EXITED, for a process with an origin
+	RPC_HOST_KILLED,   // it or a descendant, as the host does for memory
 	RPC_EXITED,	   // the wait status
 	RPC_LOST_TEMPLATE, // no program can start any more
 };
@@ -60,6 +64,7 @@ struct rpc_message {
 void rpc_send(hostfd rpc, enum rpc_kind kind, int value);
 void rpc_send_descriptor(hostfd rpc, enum rpc_kind kind, int value, hostfd passed);
 void rpc_send_text(hostfd rpc, enum rpc_kind kind, int value, const char *text);
+void rpc_send_all(hostfd rpc, enum rpc_kind kind, int value, const char *text, hostfd passed);
 
 // Waits for a message. -EPIPE once the other end has gone. A descriptor that comes with it is
 // dropped if `passed` is NULL.

@@ -149,7 +149,9 @@ long process_spec_code(struct spec_bytes *bytes, struct process_spec *spec)
 	TRY(CODE(bytes, spec->no_new_privs));
 	TRY(CODE(bytes, spec->find_program_first));
 	TRY(CODE(bytes, spec->under_init));
-	return spec->argv[0] && spec->cwd ? cur_end(&bytes->rest) : -EINVAL;
+	TRY(CODE(bytes, spec->origin));
+	TRY(CODE(bytes, spec->timeout));
+	return (spec->argv[0] || spec->under_init) && spec->cwd ? cur_end(&bytes->rest) : -EINVAL;
 }
 
 long limits_code(struct spec_bytes *bytes, struct limits *limits)

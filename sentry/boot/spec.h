@@ -103,6 +103,8 @@ struct process_spec {
 	bool no_new_privs;
 	bool find_program_first; // so that a missing one fails the launch
 	bool under_init;	 // as in struct launch
+	uint32_t origin;	 // for `picket exec`, the id of sentry/task/origin.h; else 0
+	int64_t timeout;	 // after which all of that origin are killed; or 0
 };
 
 // An Ethernet interface.
@@ -117,7 +119,7 @@ struct link_spec {
 };
 
 // Specs travel between two builds of picket only if they agree on this.
-enum { SPEC_VERSION = 3 };
+enum { SPEC_VERSION = 4 };
 
 // A spec as bytes: `text` holds them, and also the strings of a spec that was decoded.
 struct spec_bytes {

@@ -14,6 +14,7 @@
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/fds.h"
+#include "sentry/task/origin.h"
 #include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
 #include "sentry/time/timers.h"
@@ -65,6 +66,7 @@ static struct process *process_for_child(struct task *t, const struct clone_requ
 		signal_actions_drop_handlers(actions);
 	memcpy(process->limits, parent->limits, sizeof process->limits);
 	process->oom_score_adj = parent->oom_score_adj;
+	process->origin = parent->origin ? origin_get(parent->origin) : NULL;
 	process->exit_signal =
 		request->flags & CLONE_PARENT ? parent->exit_signal : request->exit_signal;
 	t->signals.sent_to_group = 0;

@@ -31,6 +31,7 @@
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/load.h"
 #include "sentry/task/cgroup.h"
+#include "sentry/task/origin.h"
 #include "sentry/task/signal.h"
 #include "sentry/time/timers.h"
 #include "sentry/tty/tty.h"
@@ -103,8 +104,10 @@ static bool leave_process(struct task *t)
 	t->exited = true;
 	list_remove(&process->threads, &t->thread_node);
 	process->thread_count--;
-	usage_add(&process->exited_usage, task_usage_locked(t));
-	usage_add(&t->cgroup->exited_usage, task_usage_locked(t));
+	struct usage usage = task_usage_locked(t);
+	usage_add(&process->exited_usage, usage);
+	usage_add(&t->cgroup->exited_usage, usage);
+	usage_add(&origin_of(t)->exited_usage, usage);
 	signal_queue_discard_locked(&t->signals.queue, ~(sigbits)0);
 	signal_recheck_locked(t);
 	if (t != process->leader) {
@@ -215,8 +218,10 @@ void task_exit(struct task *t)
 	{
 		// If nobody asked for this, the host killed the stub.
 		GUARD(&tasks_lock);
-		if (!t->leaving && !t->process->group_exec_task)
+		if (!t->leaving && !t->process->group_exec_task) {
+			origin_of(t)->host_killed_one |= !t->process->exiting;
 			process_kill_locked(t->process, SIGKILL);
+		}
 	}
 	ptrace_exit(t);
 	task_leave_mm(t);

@@ -10,6 +10,7 @@
 #include "sentry/loader/program.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/syscall/dispatch.h"
+#include "sentry/task/origin.h"
 #include "sentry/task/signal.h"
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/path.h"
@@ -142,6 +143,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 			actions->of[signal].handler = HANDLER_IGNORE;
 	struct process *process = t->process;
 	memcpy(process->limits, launch->limits, sizeof process->limits);
+	process->origin = launch->origin ? origin_get(launch->origin) : NULL;
 	t->cred = cred_get(launch->cred);
 	t->fs = fs_context_get(launch->fs);
 	t->scheduling = launch->scheduling;
@@ -162,22 +164,29 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	return 0;
 }
 
+// It never runs, so no limit counts it. It ignores SIGCHLD, and so its children leave no zombie.
+static long new_idle_init(const struct launch *launch, struct task **out)
+{
+	struct launch uncounted = *launch;
+	uncounted.cgroup = NULL;
+	TRY(new_process(&uncounted, SIGBIT(SIGCHLD), NULL, out));
+	(*out)->waiter.asleep = true;
+	return 0;
+}
+
 long process_launch(const struct launch *launch, struct process **out)
 {
-	if (!launch->argv[0])
-		return -EINVAL;
+	OWNED(task) init = NULL;
+	if (!launch->argv[0]) {
+		TRY(launch->under_init ? new_idle_init(launch, &init) : -EINVAL);
+		*out = process_get(init->process);
+		return 0;
+	}
 	SCRATCH struct program_request *request = program_request_new(launch);
 	if (!request)
 		return -ENOMEM;
-	// This init never runs, so no limit counts it. It ignores SIGCHLD, and so its children
-	// leave no zombie.
-	OWNED(task) init = NULL;
-	if (launch->under_init) {
-		struct launch uncounted = *launch;
-		uncounted.cgroup = NULL;
-		TRY(new_process(&uncounted, SIGBIT(SIGCHLD), NULL, &init));
-		init->waiter.asleep = true;
-	}
+	if (launch->under_init)
+		TRY(new_idle_init(launch, &init));
 	OWNED(task) t = NULL;
 	TRY(new_process(launch, launch->ignored_signals, init ? init->process : NULL, &t));
 	GUARD(&tasks_lock);

@@ -23,7 +23,9 @@ struct launch {
 	bool no_new_privs;
 	// First makes a pid 1 that runs nothing and reaps orphans, and starts the program as its
 	// child, so that signals treat the program as they would outside.
+	// With an empty argv there is only that pid 1, which is never started.
 	bool under_init;
+	struct origin *origin; // may be NULL
 	struct launch_observer *observer;
 };
 

@@ -8,6 +8,7 @@
 #include "sentry/syscall/dispatch.h"
 #include "sentry/syscall/profile.h"
 #include "sentry/syscall/show.h"
+#include "sentry/task/origin.h"
 #include "sentry/task/task.h"
 
 enum { BEYOND_THE_TABLE = SYSCALLS_MAX };
@@ -150,7 +151,7 @@ long syscall_refuse(struct task *t, long nr)
 	// Common libraries try these as they start, and do well without.
 	static const char probes[] = "rseq,membarrier,io_uring_setup,get_mempolicy,set_mempolicy,"
 				     "mbind,pkey_alloc,landlock_create_ruleset,keyctl";
-	static atomic_bool was_named[SYSCALLS_MAX + 1];
+	_Static_assert((int)SYSCALLS_MAX < (int)ORIGIN_SYSCALLS, "a flag for each");
 	long index = nr >= 0 && nr < SYSCALLS_MAX ? nr : BEYOND_THE_TABLE;
 	TEXT(name, t->account);
 	if (index == BEYOND_THE_TABLE || strcmp(name_of(nr), "unknown") == 0)
@@ -161,7 +162,7 @@ long syscall_refuse(struct task *t, long nr)
 		return -ENOSYS;
 	if (selected[index])
 		log_trace("[%d] %s() = -1 ENOSYS", pid_number(t->pid, task_pid_ns(t)), name.data);
-	if (atomic_exchange(&was_named[index], true))
+	if (atomic_exchange(&origin_of(t)->told_of_syscall[index], true))
 		return -ENOSYS;
 	journal_note(JOURNAL_MISSING_SYSCALL, "%s", name.data);
 	log_message(is_listed(probes, name.data) ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING,

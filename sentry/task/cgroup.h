@@ -17,7 +17,7 @@ struct memory_use {
 struct guest_cgroup {
 	struct limits limits; // the host enforces all but the number of tasks
 	int64_t tasks;
-	bool has_refused_a_task;
+	atomic_bool told_of_tasks; // for those that have no origin
 	uint64_t forks;
 	struct usage exited_usage;
 

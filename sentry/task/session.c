@@ -30,6 +30,8 @@ bool group_is_orphaned_locked(struct pid *group)
 {
 	LIST_FOR_EACH(member, &group->group, struct process, group_node) {
 		const struct process *parent = member->parent;
+		if (!member->zombie && member->origin && member->observer)
+			return false; // it is a job of a shell outside
 		if (!member->zombie && parent && parent->group != group &&
 		    parent->session == member->session)
 			return false;

@@ -1,10 +1,12 @@
 // Tasks and processes as objects: making them, linking them, and what others may ask of them.
 
+#include "base/log.h"
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/life.h"
+#include "sentry/task/origin.h"
 #include "sentry/task/seccomp_state.h"
 #include "sentry/task/signal.h"
 
@@ -24,6 +26,7 @@ struct task *task_current(void)
 void task_set_current(struct task *t)
 {
 	current = t;
+	log_origin = t ? origin_of(t)->id : 0;
 }
 
 struct task *task_new(struct account *account)
@@ -81,6 +84,7 @@ void process_put(struct process *process)
 		return;
 	signal_actions_put(process->signals.actions);
 	pid_putp(&process->pid);
+	origin_putp(&process->origin);
 	mem_free(process->first_program);
 	mem_free(process);
 }

@@ -78,6 +78,7 @@ struct process {
 	struct waitq child_changed;
 	struct waitq signal_queued; // woken with POLLIN, for signalfd
 	struct io_counters io;
+	struct origin *origin; // a reference, or NULL; see origin.h
 
 	// Under tasks_lock.
 	struct task *leader; // weak; stays, as a zombie, until the process is reaped

@@ -24,9 +24,10 @@ class Manual(OnHost):
     def test_the_help_and_the_usage_page_have_every_flag_of_do(self):
         source = (ROOT / "runtime/do/options.c").read_text()
         flags = set(re.findall(r'\{ "([a-z-]+)", \w+_argument', source)) | {"strace"}
-        listed = re.findall(r"^  (?:-., )?--([a-z-]+)", self.host(PICKET, "do", "-h").stdout, re.M)
-        self.assertEqual(set(listed), flags)
-        usage = (ROOT / "docs/reference/do.md").read_text()
+        of_up = self.host(PICKET, "up", "-h").stdout.partition("Flags of exec")[0]
+        pages = self.host(PICKET, "do", "-h").stdout + of_up
+        self.assertEqual(set(re.findall(r"^  (?:-., )?--([a-z-]+)", pages, re.M)), flags)
+        usage = "".join((ROOT / f"docs/reference/{page}.md").read_text() for page in ("do", "up"))
         self.assertEqual([flag for flag in flags if f"`--{flag}" not in usage], [])
 
     def test_every_command_is_in_the_help(self):

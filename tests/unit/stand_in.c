@@ -82,7 +82,7 @@ static void a_request_that_ends_the_container_has_succeeded(void **state)
 	char top[] = "/tmp/picket-test-XXXXXX";
 	OWNED_FD directory = { open(mkdtemp(top), O_RDONLY) };
 	struct state container = { .id = "test", .directory = directory };
-	struct sockaddr_un address = state_control_address(&container);
+	struct sockaddr_un address = state_address(&container, CONTROL_SOCKET);
 	OWNED_FD control = { socket(AF_UNIX, SOCK_SEQPACKET, 0) };
 	assert_int_equal(bind(control.raw, (struct sockaddr *)&address, sizeof address), 0);
 	assert_int_equal(listen(control.raw, 1), 0);

@@ -1,0 +1,26 @@
+#include "runtime/do/orders.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "runtime/core/request.h"
+
+long order_send(hostfd launcher, enum order order, int value, const char *text, hostfd passed)
+{
+	rpc_send_all(launcher, (enum rpc_kind)order, value, text, passed);
+	struct rpc_message answer;
+	while (rpc_receive(launcher, &answer, NULL) == 0) {
+		if (answer.kind == RPC_DONE)
+			return answer.value;
+		log_message((enum log_level)answer.value, "%s", answer.text);
+	}
+	log_error("the sandbox has ended");
+	return -ESRCH;
+}
+
+long order_give(const struct state *state, enum order order, int value, const char *text)
+{
+	OWNED_FD launcher = HOSTFD_NONE;
+	TRY(container_connect_to(state, LAUNCHER_SOCKET, &launcher));
+	return order_send(launcher, order, value, text, HOSTFD_NONE);
+}
