@@ -36,7 +36,6 @@ sources += files(
   'space.c',
   'systrap/placement.c',
   'systrap/shortcuts.c',
-  'systrap/spin.c',
   'systrap/systrap.c',
   'template.c',
   'thread.c',

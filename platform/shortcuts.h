@@ -32,14 +32,13 @@ void *guest_thread_readahead_room(struct guest_thread *thread, size_t len);
 // Lets the stub serve reads from that many of them, until it next reports.
 void guest_thread_readahead_send(struct guest_thread *thread, size_t len);
 
-// The rest are hints that tell the two sides when to spin (systrap/spin.h).
+// The syscall has to wait. Gives whether the host has a CPU for it to spin on first.
+bool guest_thread_begin_wait(struct guest_thread *thread);
+// A syscall that sleeps past this time, which may be NEVER, should end the thread's pin to a CPU
+// (systrap/placement.h).
+int64_t guest_thread_pinned_until(struct guest_thread *thread);
+void guest_thread_unpin(struct guest_thread *thread);
 
-// The Sentry thread is about to sleep in a syscall, or has woken.
-void guest_thread_set_asleep(struct guest_thread *thread, bool asleep);
-// Whether the Sentry thread may spin for a moment rather than sleep.
-bool guest_thread_may_spin(struct guest_thread *thread);
 // Whether the Sentry thread is busy-polling a network link. While it is, the stub reports its futex
 // waits, so that the link can be handed back first.
 void guest_thread_set_polling(struct guest_thread *thread, bool polls);
-// The last syscall waited for another process, so the next few may well do so too.
-void guest_thread_note_slow_syscall(struct guest_thread *thread);

@@ -12,6 +12,9 @@ struct prefetch_table;
 // NULL if the host can run systrap, else why not.
 const char *platform_systrap_obstacle(void);
 
+// Opens /proc/loadavg, which tells whether the host has a CPU to spin on. Call it before the host's
+// files are out of reach. Without it nothing spins.
+void platform_open_host_load(void);
 // Starts the template that every stub descends from, by exec of a memfd. The caller has one
 // thread, leads a session, and will be the parent of every stub. `cpus` is how many the sandbox may
 // keep busy. Logs the cause of a failure.

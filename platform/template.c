@@ -17,7 +17,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
 #define CPUID_EXTENDED_FEATURES 0x80000001
@@ -168,7 +167,6 @@ long platform_spawn(enum platform_kind kind, const struct prefetch_table *prefet
 	platform = kind == PLATFORM_SYSTRAP ? &systrap_ops : &ptrace_ops;
 	if (!fpu_init())
 		return log_failure(-ENOTSUP, "this CPU has no XSAVE");
-	spin_init(cpus);
 	placement_init(cpus);
 	// Stubs must stay as zombies until we reap them.
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP },

@@ -50,10 +50,8 @@ static long thread_new(struct space *space, long index, struct guest_thread **ou
 	}
 	if (!thread)
 		return -ENOMEM;
-	if (thread->slot) {
+	if (thread->slot)
 		memset(thread->slot, 0, offsetof(struct slot, orders));
-		thread->slot->stub_cpu = CPU_ASLEEP;
-	}
 	*out = thread;
 	return 0;
 }
@@ -149,19 +147,6 @@ struct guest_thread *guest_thread_find_locked(pid_t pid)
 	return ITEM_OF(tree_find(&stubs_by_pid, (uint64_t)pid), struct guest_thread, by_pid);
 }
 
-size_t guest_threads_parked(size_t *total)
-{
-	GUARD(&stubs_lock);
-	size_t parked = *total = 0;
-	TREE_FOR_EACH(thread, &stubs_by_pid, struct guest_thread, by_pid) {
-		const struct waiter *waiter = thread->waiter;
-		parked += waiter && (guest_thread_is_parked(thread) ||
-				     (waiter->asleep && !thread->state.asleep));
-		++*total;
-	}
-	return parked;
-}
-
 long guest_thread_attach(struct guest_thread *thread, struct waiter *waiter)
 {
 	{
@@ -170,7 +155,7 @@ long guest_thread_attach(struct guest_thread *thread, struct waiter *waiter)
 			return -EAGAIN;
 		thread->waiter = waiter;
 	}
-	return platform->attach(thread);
+	return platform->attach ? platform->attach(thread) : 0;
 }
 
 void guest_thread_condemn(struct guest_thread *thread)

@@ -37,12 +37,8 @@ struct slot_state {
 	struct ahead ahead;    // for the next reply
 	unsigned char *bounce; // NULL until it has earned one
 	size_t bulk_copied;
-	unsigned long_trips; // how many in a row outlasted a spin
-	int64_t give_up_at;  // once killed
-	// From the hints of shortcuts.h.
-	atomic_bool asleep;
+	int64_t give_up_at; // once killed
 	bool polls;
-	uint64_t slow_syscall_at; // in cycles
 	struct placement placement;
 };
 
@@ -110,9 +106,6 @@ void guest_thread_unref(struct guest_thread *thread);
 void guest_thread_condemn(struct guest_thread *thread);
 size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *local, size_t len,
 			   bool write);
-// How many threads wait without having told us, on a futex or inside a filesystem, and out of how
-// many.
-size_t guest_threads_parked(size_t *total);
 
 void crossing_note(void);
 

@@ -23,11 +23,8 @@ static void copy_regs(struct regs *to, const struct regs *from)
 static void pass_slot(struct stub_thread *t, uint32_t event)
 {
 	struct slot *slot = t->slot;
-	slot->stub_delay = t->delay;
 	slot->event = (uint16_t)event;
-	struct moment now = here_and_now();
-	slot->passed_at = (uint32_t)now.cycles;
-	slot_set_cpu(&slot->stub_cpu, slot->event_cpu = now.cpu);
+	slot->event_cpu = current_cpu();
 	if (atomic_exchange(&slot->owner, OWNER_SENTRY) & PEER_SLEEPS)
 		HOST_CALL(futex, &slot->owner, FUTEX_WAKE, 1);
 }
@@ -38,17 +35,12 @@ static void await_slot(struct stub_thread *t)
 	uint64_t start = __builtin_ia32_rdtsc();
 	uint32_t owner;
 	while (!((owner = slot->owner) & OWNER_STUB)) {
-		uint64_t spun = __builtin_ia32_rdtsc() - start;
-		if (spinning_may_pay(slot->stub_cpu, slot->sentry_cpu, spun, slot->spin_cycles)) {
+		if (__builtin_ia32_rdtsc() - start < slot->spin_cycles)
 			__builtin_ia32_pause();
-		} else if (atomic_compare_exchange_strong(&slot->owner, &owner, PEER_SLEEPS)) {
-			slot_set_cpu(&slot->stub_cpu, CPU_ASLEEP);
+		else if (atomic_compare_exchange_strong(&slot->owner, &owner, PEER_SLEEPS))
 			HOST_CALL(futex, &slot->owner, FUTEX_WAIT, PEER_SLEEPS);
-			slot_set_cpu(&slot->stub_cpu, current_cpu());
-		}
 	}
 	slot_claim_cache_lines(slot);
-	t->delay = (uint32_t)__builtin_ia32_rdtsc() - slot->passed_at;
 }
 
 long stub_wait(struct stub_thread *t, const uint64_t arguments[6])

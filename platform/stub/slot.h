@@ -5,7 +5,7 @@
 //
 // A slot is a few shared pages through which a guest thread and its Sentry thread talk. One side
 // owns it at a time, as the word `owner` says, and only the owner writes the rest. `interrupt`,
-// `parked`, `answers` and the hints for spinning are exceptions. One round trip, or crossing, is:
+// `parked`, `answers` and `spin_cycles` are exceptions. One round trip, or crossing, is:
 //
 // 1. The guest makes a syscall, faults or is interrupted. The stub copies the registers and the
 //    event to the slot. For a syscall it also prefetches the memory that the call will read
@@ -16,7 +16,7 @@
 // 4. The Sentry exchanges `owner` for OWNER_STUB. The stub runs the orders until one fails. If all
 //    succeed and `resume` is set, it goes back to the guest. Otherwise it reports SLOT_DONE.
 //
-// The side that waits may spin for a while (systrap/spin.h). Before it sleeps on `owner` as a
+// The side that waits may spin for a while (systrap/placement.h). Before it sleeps on `owner` as a
 // futex, it sets PEER_SLEEPS there, so the other side makes a wake call only when one is needed.
 //
 // To interrupt a thread, the Sentry sets `interrupt` and, if guest code is running, also sends a
@@ -98,14 +98,11 @@ struct slot {
 	// The other side spins on this cache line, so each write to it costs a transfer between
 	// CPUs.
 	_Atomic uint32_t owner;
-	_Atomic uint32_t spin_cycles;	       // how long the stub may spin for the slot
-	_Atomic uint16_t stub_cpu, sentry_cpu; // where each last ran, or CPU_ASLEEP
+	_Atomic uint32_t spin_cycles; // how long the stub may spin for the slot
 	uint8_t knock; // never read: the stub stores here early to start fetching this line
 
-	_Alignas(64) uint32_t passed_at; // the low half of the time-stamp counter
 	// From the stub.
-	uint32_t stub_delay; // how long it last took to notice that it owned the slot
-	uint16_t event;
+	_Alignas(64) uint16_t event;
 	uint16_t event_cpu;
 	struct prefetch {
 		uint64_t address;
@@ -138,40 +135,11 @@ _Static_assert(STUB_SLOTS_SIZE ==
 		       STUB_THREADS_MAX * STUB_SLOT_SIZE + STUB_BOUNCE_BUFFERS * STUB_BOUNCE_SIZE,
 	       "each thread has a slot");
 
-enum { CPU_ASLEEP = 0xffff };
-// In cycles of the time-stamp counter, which runs at 2 to 4 GHz.
-enum { WAKE_UP_CYCLES = 200000 };
-
-struct moment {
-	uint64_t cycles;
-	uint16_t cpu;
-};
-
-static inline struct moment here_and_now(void)
-{
-	unsigned node_and_cpu;
-	uint64_t cycles = __builtin_ia32_rdtscp(&node_and_cpu);
-	return (struct moment){ cycles, node_and_cpu & 0xfff };
-}
-
 static inline uint16_t current_cpu(void)
 {
-	return here_and_now().cpu;
-}
-
-static inline void slot_set_cpu(_Atomic uint16_t *field, uint16_t cpu)
-{
-	if (*field != cpu)
-		atomic_store_explicit(field, cpu, memory_order_relaxed);
-}
-
-// Spinning only delays a peer that is waiting for this very CPU. If a peer was woken and has not
-// started in the time that an idle CPU would take, it is most likely waiting for ours.
-static inline bool spinning_may_pay(uint16_t own_cpu, uint16_t peer_cpu, uint64_t spun,
-				    uint64_t limit)
-{
-	return spun < limit && peer_cpu != own_cpu &&
-	       (peer_cpu != CPU_ASLEEP || spun < WAKE_UP_CYCLES);
+	unsigned node_and_cpu;
+	__builtin_ia32_rdtscp(&node_and_cpu);
+	return node_and_cpu & 0xfff;
 }
 
 enum { CACHE_LINE_SIZE = 64 };
@@ -188,8 +156,8 @@ static inline void claim_cache_lines(const void *start, size_t len)
 static inline void slot_claim_cache_lines(const struct slot *slot)
 {
 	claim_cache_lines(slot->data, 3 * CACHE_LINE_SIZE);
-	claim_cache_lines(&slot->passed_at,
-			  offsetof(struct slot, regs.ds) - offsetof(struct slot, passed_at));
+	claim_cache_lines(&slot->event,
+			  offsetof(struct slot, regs.ds) - offsetof(struct slot, event));
 	claim_cache_lines(slot->orders, sizeof *slot->orders);
 	claim_cache_lines(&slot->answers.file_rights, CACHE_LINE_SIZE);
 }

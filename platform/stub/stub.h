@@ -27,7 +27,6 @@ struct stub_thread {
 	struct stub_thread *self;
 	struct slot *slot;
 	uint64_t lost_flags;	      // TF, if the guest single-stepped into the stub
-	uint32_t delay;		      // for slot.stub_delay
 	_Atomic uint32_t fork_wanted; // set by each interrupt; only the template looks
 	uint32_t traps_answered;
 	bool write_faulted;

@@ -1,151 +1,118 @@
 #include "platform/systrap/placement.h"
 
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+
 #include "base/clock.h"
-#include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
-enum { NO_CPU = -1, MOVES_BEFORE_HOLD = 3 };
-#define HOLD_TIME (20 * MILLISECOND)
+// Two context switches take about a sixth of this. With longer gaps between crossings, a second CPU
+// would double the cost to save less than that.
+#define SPIN_GAP_MAX (40 * MICROSECOND)
+// The rule is applied again after this many round trips, within these bounds of time.
+enum { TRIPS_PER_DECISION = 32 };
+#define DECISION_TIME_MIN (250 * MICROSECOND)
+#define DECISION_TIME_MAX (5 * MILLISECOND)
+#define PIN_TIME (5 * MILLISECOND)
 
 static int cpu_count;
-static bool has_quota;			  // of fewer CPUs than we may run on
-static _Atomic int stubs_on[CPU_SETSIZE]; // awake ones, by where they last said that they ran
+static hostfd host_load = { -1 };
+
+void platform_open_host_load(void)
+{
+	host_load.raw = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+}
 
 void placement_init(int cpus)
 {
 	cpu_count = cpus;
 	host_cpus_read();
-	has_quota = cpus < CPU_COUNT(&host_cpus);
 }
 
-static void count_on(struct placement *placement, int cpu)
+// The line reads like "0.20 0.18 0.12 3/180 1206", where 3 threads are runnable now. A host that
+// does not tell counts as full.
+static int spare_cpus(void)
 {
-	unsigned now = cpu < CPU_SETSIZE ? (unsigned)(cpu + 1) : 0;
-	if (placement->counted_on == now)
-		return;
-	if (placement->counted_on)
-		stubs_on[placement->counted_on - 1]--;
-	if (now)
-		stubs_on[cpu]++;
-	placement->counted_on = now;
+	char line[128] = "";
+	if (cpu_count > 1 && host_load.raw >= 0)
+		IGNORE(preadv2(host_load.raw, &(struct iovec){ line, sizeof line - 1 }, 1, 0, 0));
+	const char *slash = strchr(line, '/');
+	const char *field = slash ? memrchr(line, ' ', (size_t)(slash - line)) : NULL;
+	int runnable = field ? (int)strtol(field, NULL, 10) : 0;
+	return runnable > 0 ? cpu_count - runnable : INT_MIN;
 }
 
-void placement_release(struct guest_thread *thread)
+// A pair that is crossing ends its pin in time. The slack keeps the timer of each wait beyond the
+// host's next tick, where it is cheap to set.
+int64_t placement_deadline(const struct placement *placement)
 {
-	if (!thread->state.placement.held_until)
+	return placement->pinned_at ? placement->pinned_at + 2 * PIN_TIME : NEVER;
+}
+
+void placement_unpin(struct guest_thread *thread)
+{
+	if (!thread->state.placement.pinned_at)
 		return;
-	thread->state.placement.held_until = 0;
+	thread->state.placement.pinned_at = 0;
 	host_unpin(thread->pid);
 	host_unpin(0);
 }
 
-void placement_leave(struct guest_thread *thread)
+static bool decision_is_due(const struct placement *placement, int64_t elapsed)
 {
-	placement_release(thread);
-	count_on(&thread->state.placement, NO_CPU);
+	return elapsed >=
+	       (placement->trips < TRIPS_PER_DECISION ? DECISION_TIME_MAX : DECISION_TIME_MIN);
 }
 
-// Gives a CPU with no stub, if several share `cpu` although there are enough to fill every CPU.
-// Otherwise gives NO_CPU.
-static int emptier_cpu(int cpu)
+// Only now are both sides known to be in the host's count, unless the stub is asleep again already.
+void placement_after_pass(struct guest_thread *thread)
 {
-	if (has_quota || cpu >= CPU_SETSIZE || stubs_on[cpu] < 2 || !spin_guests_fill_cpus())
-		return NO_CPU;
-	for (int other = 0, seen = 0; other < CPU_SETSIZE && seen < cpu_count; other++) {
-		if (!CPU_ISSET(other, &host_cpus))
-			continue;
-		if (!stubs_on[other])
-			return other;
-		seen++;
-	}
-	return NO_CPU;
+	struct placement *placement = &thread->state.placement;
+	int64_t now = placement->passed_at = clock_now(), elapsed = now - placement->decided_at;
+	placement->trips++;
+	if (now - placement->pinned_at >= PIN_TIME)
+		placement_unpin(thread);
+	if (!decision_is_due(placement, elapsed) ||
+	    thread->slot->owner == (OWNER_SENTRY | PEER_SLEEPS))
+		return;
+	placement->spare_cpus = spare_cpus();
+	placement->should_spin =
+		placement->spare_cpus >= 0 && elapsed < placement->trips * SPIN_GAP_MAX;
+	placement->decided_at = now;
+	placement->trips = 0;
+	if (!placement->should_spin || !placement->is_together)
+		return;
+	placement_unpin(thread);
+	if (host_keep_off(placement->shared_cpu))
+		host_unpin(0);
 }
 
-// Backs off exponentially, since the host may know better and undo each move.
-static bool move_is_due(struct placement *placement, bool is_amiss)
+void placement_after_return(struct guest_thread *thread)
 {
-	enum { MOVES_COUNTED_MAX = 10, TRIPS_OF_SUCCESS = 16 };
-	placement->trips_amiss = is_amiss ? placement->trips_amiss + 1 : 0;
-	placement->trips_in_place = is_amiss ? 0 : placement->trips_in_place + 1;
-	if (placement->trips_in_place == TRIPS_OF_SUCCESS)
-		placement->moves = 0;
-	if (placement->trips_amiss < 1U << placement->moves)
-		return false;
-	placement->trips_amiss = 0;
-	placement->moves = MIN(placement->moves + 1, (unsigned)MOVES_COUNTED_MAX);
-	return true;
-}
-
-// The pin is short, since that CPU may get other work.
-static void hold_on(struct guest_thread *thread, uint16_t cpu)
-{
+	struct placement *placement = &thread->state.placement;
+	uint16_t stub_cpu = READ_ONCE(thread->slot->event_cpu), own_cpu = current_cpu();
+	placement->is_together = stub_cpu == own_cpu;
+	if (placement->is_together)
+		placement->shared_cpu = own_cpu;
+	if (placement->is_together || placement->should_spin || thread->birth)
+		return;
+	int64_t now = clock_now();
+	if (now - placement->passed_at > DECISION_TIME_MIN) // the guest is computing or waiting
+		return;
+	// The stub has the larger cache to lose. But a full host moves a thread to even out its
+	// load, so there the other side follows.
+	bool stub_follows = placement->spare_cpus < 0 && stub_cpu == placement->shared_cpu;
+	uint16_t cpu = stub_follows ? own_cpu : stub_cpu;
 	if (!host_pin(0, cpu))
 		return;
-	thread->state.placement.held_until = deadline_after(HOLD_TIME);
 	host_pin(thread->pid, cpu);
+	placement->pinned_at = now;
 }
 
-// The host wakes each side where it last ran, so a pair that has been split stays split. And two
-// pairs on one CPU switch so often that the host finds no thread worth moving to an idle one.
-static void keep_together(struct guest_thread *thread, uint16_t stub_cpu, struct moment now)
+bool placement_may_spin_alone(const struct placement *placement)
 {
-	struct placement *placement = &thread->state.placement;
-	count_on(placement, stub_cpu);
-	int emptier = emptier_cpu(stub_cpu);
-	bool is_split = stub_cpu != now.cpu && spin_cpus_are_full(now.cycles);
-	if (!move_is_due(placement, emptier != NO_CPU || is_split))
-		return;
-	placement_release(thread);
-	if (emptier == NO_CPU && placement->moves > MOVES_BEFORE_HOLD) {
-		hold_on(thread, stub_cpu);
-		return;
-	}
-	int home = emptier == NO_CPU ? stub_cpu : emptier;
-	if (home != now.cpu && host_pin(0, (unsigned)home))
-		host_unpin(0);
-	placement->fetches_stub = home != stub_cpu;
-	count_on(placement, home);
-}
-
-// After a busy spell the host stops looking for an idle CPU, for about 0.1 s, so a pair that shares
-// one stays there. Its Sentry thread tries another, and waits twice as long after each try in vain.
-static void try_spare_cpu(struct placement *placement, struct moment now)
-{
-	enum { TRIPS_BEFORE_TRY = 16, TRIES_COUNTED_MAX = 12, TRIPS_OF_SUCCESS = 256 };
-	if (!placement->trips_together) {
-		if (++placement->trips_spread == TRIPS_OF_SUCCESS)
-			placement->tries = 0;
-		return;
-	}
-	placement->trips_spread = 0;
-	placement->trips_cramped =
-		cpu_count == 1 || spin_cpus_are_full(now.cycles) ? 0 : placement->trips_cramped + 1;
-	if (placement->trips_cramped < (unsigned)TRIPS_BEFORE_TRY << placement->tries)
-		return;
-	placement->trips_cramped = placement->trips_together = 0;
-	placement->tries = MIN(placement->tries + 1, (unsigned)TRIES_COUNTED_MAX);
-	if (host_keep_off(now.cpu))
-		host_unpin(0);
-}
-
-void placement_review(struct guest_thread *thread, struct moment now)
-{
-	struct placement *placement = &thread->state.placement;
-	uint16_t stub_cpu = READ_ONCE(thread->slot->event_cpu);
-	unsigned *together = &placement->trips_together;
-	*together = stub_cpu == now.cpu ? MIN(*together + 1, (unsigned)TRIPS_TOGETHER_MAX) : 0;
-	keep_together(thread, stub_cpu, now);
-	try_spare_cpu(placement, now);
-}
-
-// A clone would inherit a pin.
-bool placement_prepare(struct guest_thread *thread, uint16_t cpu)
-{
-	struct placement *placement = &thread->state.placement;
-	if (placement->held_until && (thread->birth || placement->held_until <= clock_now()))
-		placement_release(thread);
-	if (!placement->fetches_stub || thread->birth)
-		return false;
-	placement->fetches_stub = false;
-	return host_pin(thread->pid, cpu);
+	return placement->spare_cpus >= -1;
 }

@@ -1,52 +1,56 @@
-// Which CPU a stub and its Sentry thread run on, where the host's scheduler chooses badly.
+// Where a stub and its Sentry thread run, and whether they spin for each other.
 //
 // Theory of operation
 //
-// With a CPU to spare, the pair is best on two CPUs, where both can spin. With none, it is best on
-// one, where a crossing is a plain context switch and needs no interrupt. The host knows neither,
-// so after each round trip the Sentry thread checks for three bad cases:
+// The two never work at once, so the pair needs one CPU. There a crossing is two context switches.
+// With a second CPU both can spin, and a crossing costs under a microsecond. The worst is to sleep
+// on two CPUs, which costs two interrupts, and that is what the host picks whenever one is idle.
 //
-// - Split: the CPUs are full, and the two are on different ones. It moves to its stub's.
-// - Crowded: the CPUs could be full, but another stub shares this one and some CPU has none. The
-//   pair moves there.
-// - Cramped: the two share a CPU although another seems spare. It tries that one.
+// So there is one rule. A pair spins, on two CPUs, while the host has a CPU to spare and the pair
+// crosses often enough to repay it. Otherwise it sleeps, on one CPU.
 //
-// To move, a thread sets its affinity and clears it again at once, so the host stays free to undo
-// the move. Each move that does not last doubles the wait for the next. Under a CPU quota no move
-// lasts, since the host has idle CPUs to wake each side on. There the pair is pinned for HOLD_TIME,
-// or until it sleeps or forks.
+// The host has a CPU to spare if all its runnable threads, these two included, are no more than the
+// CPUs that the sandbox may keep busy. That counts other sandboxes as it does our own threads, and
+// errs on the safe side under a quota or a cpuset. Each pair reads the count from /proc/loadavg now
+// and then, and shares no state with the others.
+//
+// A pair that should sleep but is found on two CPUs is pinned to one. The pin lasts a few
+// milliseconds, so that the host can still balance its load.
 #pragma once
 
 #include "platform/stub/slot.h"
 
 struct guest_thread;
 
-enum { TRIPS_TOGETHER_MAX = 2 };
-
 struct placement {
-	unsigned counted_on;	 // 0, or one more than a CPU
-	unsigned trips_together; // in a row, on the stub's CPU
-	unsigned trips_amiss;	 // in a row: split or crowded while CPUs are full
-	unsigned trips_in_place;
-	unsigned moves;			      // how many in a row did not last
-	int64_t held_until;		      // 0 unless both are pinned
-	bool fetches_stub;		      // the stub is to move here when it next runs
-	unsigned trips_cramped, trips_spread; // in a row
-	unsigned tries;			      // how many tries of a spare CPU have failed
+	int64_t passed_at;  // when the stub last got the slot
+	int64_t decided_at; // when the rule was last applied
+	unsigned trips;	    // since then
+	int spare_cpus;	    // as of then; negative if threads were waiting for one
+	bool should_spin;
+	bool is_together;    // at the end of the last round trip
+	uint16_t shared_cpu; // where they last were
+	int64_t pinned_at;   // or 0
 };
 
+// `cpus` is how many the sandbox may keep busy.
 void placement_init(int cpus);
-// After each round trip. May move the caller.
-void placement_review(struct guest_thread *thread, struct moment now);
-// Before each. True if the stub is to move to the caller's CPU: unpin it once it has been woken.
-bool placement_prepare(struct guest_thread *thread, uint16_t cpu);
-// The stub has gone to sleep, or away.
-void placement_leave(struct guest_thread *thread);
-// Ends a pin. Call it by held_until, even while the stub is running.
-void placement_release(struct guest_thread *thread);
 
-// A host that keeps waking the stub on its Sentry thread's CPU has no other that is idle.
-static inline bool placement_is_shared(const struct placement *placement)
+// These two go with each round trip, and may move the caller. The stub has just been woken:
+void placement_after_pass(struct guest_thread *thread);
+// The stub has given the slot back:
+void placement_after_return(struct guest_thread *thread);
+
+// When a Sentry thread that is waiting must call placement_unpin, or NEVER.
+int64_t placement_deadline(const struct placement *placement);
+void placement_unpin(struct guest_thread *thread);
+
+// For how many cycles of the time-stamp counter, which runs at 2 to 4 GHz, each side may spin.
+static inline uint32_t placement_spin_cycles(const struct placement *placement)
 {
-	return placement->trips_together == TRIPS_TOGETHER_MAX;
+	enum { SPIN_CYCLES = 250000 }; // a few times what it takes to wake an idle CPU
+	return placement->should_spin && !placement->is_together ? SPIN_CYCLES : 0;
 }
+
+// Whether the Sentry thread may spin while its stub sleeps, which takes one CPU fewer.
+bool placement_may_spin_alone(const struct placement *placement);

@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
 // Faulting in a bounce buffer's pages takes as long as it saves on BOUNCE_WORTH bytes, so a thread
@@ -170,35 +169,27 @@ void guest_thread_readahead_send(struct guest_thread *thread, size_t len)
 	thread->state.ahead.len = (uint16_t)len;
 }
 
-void guest_thread_set_asleep(struct guest_thread *thread, bool asleep)
-{
-	if (!thread->slot)
-		return;
-	thread->state.asleep = asleep;
-	spin_count_awake(asleep ? -1 : 1);
-	placement_leave(thread);
-	if (asleep)
-		thread->slot->spin_cycles = 0;
-}
-
-// Whoever will end the wait needs a CPU too, so the stub stops spinning unless one is left.
-bool guest_thread_may_spin(struct guest_thread *thread)
+bool guest_thread_begin_wait(struct guest_thread *thread)
 {
 	if (!thread->slot)
 		return false;
-	int spare = spin_spare_cpus();
-	if (spare < 2 && thread->slot->spin_cycles)
-		thread->slot->spin_cycles = 0;
-	return spare >= 0;
+	if (thread->slot->spin_cycles && thread->state.placement.spare_cpus < 1)
+		thread->slot->spin_cycles = 0; // whoever will end the wait needs that CPU
+	return placement_may_spin_alone(&thread->state.placement);
+}
+
+int64_t guest_thread_pinned_until(struct guest_thread *thread)
+{
+	return placement_deadline(&thread->state.placement);
+}
+
+void guest_thread_unpin(struct guest_thread *thread)
+{
+	placement_unpin(thread);
 }
 
 void guest_thread_set_polling(struct guest_thread *thread, bool polls)
 {
 	if (thread->state.polls != polls)
 		thread->answers->reports_waits = thread->state.polls = polls;
-}
-
-void guest_thread_note_slow_syscall(struct guest_thread *thread)
-{
-	thread->state.slow_syscall_at = __builtin_ia32_rdtsc();
 }

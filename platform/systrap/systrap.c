@@ -7,36 +7,20 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "platform/systrap/spin.h"
 #include "platform/thread.h"
 
 // How long a killed task's stub has to come back and release its robust futexes.
 #define GRACE_WHEN_KILLED (500 * MILLISECOND)
-
-enum { LONG_TRIPS_MAX = 3 };
-
-static long systrap_attach(struct guest_thread *thread)
-{
-	spin_count_awake(1);
-	return 0;
-}
-
-static void systrap_detach(struct guest_thread *thread)
-{
-	spin_count_awake(-1);
-	placement_leave(thread);
-}
 
 static bool owns_slot(const struct slot *slot)
 {
 	return !(atomic_load_explicit(&slot->owner, memory_order_acquire) & OWNER_STUB);
 }
 
-static void spin_for_slot(const struct slot *slot, struct moment start)
+static void spin_for_slot(const struct slot *slot, uint32_t cycles)
 {
-	while (!owns_slot(slot) && spin_may_go_on() &&
-	       spinning_may_pay(start.cpu, slot->stub_cpu, __builtin_ia32_rdtsc() - start.cycles,
-				SENTRY_SPIN_CYCLES))
+	uint64_t start = __builtin_ia32_rdtsc();
+	while (!owns_slot(slot) && __builtin_ia32_rdtsc() - start < cycles)
 		__builtin_ia32_pause();
 }
 
@@ -56,11 +40,11 @@ static bool sleep_for_slot(struct guest_thread *thread)
 			guest_thread_condemn(thread);
 		if (thread->waiter->killed && !thread->unhurried && !state->give_up_at)
 			state->give_up_at = deadline_after(GRACE_WHEN_KILLED);
-		int64_t held_until = state->placement.held_until;
+		int64_t unpin_at = placement_deadline(&state->placement);
 		long slept = wait_on_shared_word(&slot->owner, OWNER_STUB | PEER_SLEEPS,
-						 held_until ?: state->give_up_at ?: NEVER);
-		if (slept == -ETIMEDOUT && held_until)
-			placement_release(thread);
+						 MIN(unpin_at, state->give_up_at ?: NEVER));
+		if (slept == -ETIMEDOUT && unpin_at != NEVER)
+			placement_unpin(thread);
 		else if (slept == -ETIMEDOUT)
 			guest_thread_condemn(thread);
 		else if (owns_slot(slot))
@@ -69,53 +53,25 @@ static bool sleep_for_slot(struct guest_thread *thread)
 	return false;
 }
 
-// A request to the gofer often outlasts the usual spin. If the stub slept, the host would place it,
-// its Sentry thread and the gofer on the CPUs anew, mostly for the worse. So it spins for longer.
-static uint32_t stub_spin_cycles(const struct slot_state *state, uint64_t now)
-{
-	enum { LONG_SPIN = 3 * STUB_SPIN_CYCLES };
-	return now - state->slow_syscall_at < LONG_SPIN ? LONG_SPIN : STUB_SPIN_CYCLES;
-}
-
 // Lets the stub run, and waits for it. False if it is dead.
 static bool round_trip(struct guest_thread *thread, bool may_spin)
 {
 	struct slot *slot = thread->slot;
 	crossing_note();
-	struct moment start = here_and_now();
-	unsigned *long_trips = &thread->state.long_trips;
-	bool spinning = may_spin && !placement_is_shared(&thread->state.placement) &&
-			spin_begin(start.cycles);
-	uint32_t spin_cycles = spinning ? stub_spin_cycles(&thread->state, start.cycles) : 0;
-	slot->passed_at = (uint32_t)start.cycles;
-	slot_set_cpu(&slot->sentry_cpu, start.cpu);
+	uint32_t spin_cycles = may_spin ? placement_spin_cycles(&thread->state.placement) : 0;
 	if (slot->spin_cycles != spin_cycles)
 		atomic_store_explicit(&slot->spin_cycles, spin_cycles, memory_order_relaxed);
-	bool is_pinned = placement_prepare(thread, start.cpu);
+	if (thread->birth) // a clone would inherit the pin
+		placement_unpin(thread);
 	if (atomic_exchange(&slot->owner, OWNER_STUB) & PEER_SLEEPS)
 		host_futex_wake(&slot->owner, true);
-	if (is_pinned)
-		host_unpin(thread->pid);
-	if (spinning) {
-		// A guest that is computing would most likely outlast the spin again.
-		if (*long_trips < LONG_TRIPS_MAX)
-			spin_for_slot(slot, start);
-		spin_end();
-	}
-	if (!owns_slot(slot)) {
-		slot_set_cpu(&slot->sentry_cpu, CPU_ASLEEP);
-		if (!sleep_for_slot(thread))
-			return false;
-	}
+	placement_after_pass(thread);
+	if (spin_cycles)
+		spin_for_slot(slot, spin_cycles);
+	if (!owns_slot(slot) && !sleep_for_slot(thread))
+		return false;
 	slot_claim_cache_lines(slot);
-	struct moment end = here_and_now();
-	slot_set_cpu(&slot->sentry_cpu, end.cpu);
-	bool was_long = READ_ONCE(slot->passed_at) - (uint32_t)start.cycles > SENTRY_SPIN_CYCLES;
-	*long_trips = was_long ? MIN(*long_trips + 1, (unsigned)LONG_TRIPS_MAX) : 0;
-	placement_review(thread, end);
-	if (spinning)
-		spin_note_delay(MAX((int32_t)((uint32_t)end.cycles - READ_ONCE(slot->passed_at)),
-				    (int32_t)READ_ONCE(slot->stub_delay)));
+	placement_after_return(thread);
 	return true;
 }
 
@@ -217,10 +173,6 @@ static struct event systrap_run(struct guest_thread *thread, const struct order 
 		slot->interrupt = 1;
 	memcpy(&slot->regs, regs, SHARED);
 	memset(slot->prefetches, 0, sizeof slot->prefetches);
-	// A thread that copies a stream gains little by spinning, and the stream's other end may be
-	// on this host and need the CPU.
-	if (thread->state.bounce_used && thread->state.polls)
-		spin_make_way();
 	post_orders(thread, orders, count, true);
 	bool alive = round_trip(thread, true);
 	stop_running(thread);
@@ -262,8 +214,7 @@ static long systrap_set_fpu(struct guest_thread *thread, const struct fpu *fpu)
 
 const struct platform_ops systrap_ops = {
 	.has_slots = true,
-	.attach = systrap_attach,
-	.detach = systrap_detach,
+	.detach = placement_unpin,
 	.run = systrap_run,
 	.order = systrap_order,
 	.get_fpu = systrap_get_fpu,

@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/poller.h"
+#include "platform/start.h"
 #include "runtime/cgroup/scope.h"
 #include "runtime/core/confine.h"
 #include "runtime/flags/log_file.h"
@@ -56,6 +57,7 @@ static long start_confined(const struct sandbox *sandbox, const struct confineme
 {
 	OWNED_FD score = HOSTFD_NONE;
 	TRY(oom_score_open(0, &score));
+	platform_open_host_load();
 	prctl(PR_SET_NAME, "picket-sentry"); // which opens nothing from here on
 	TRY(confinement_enter(confinement));
 	TRY(oom_score_write(score, sandbox->oom_scores.guest));

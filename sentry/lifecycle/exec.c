@@ -79,17 +79,11 @@ static void reset_for_new_program(struct task *t, struct signal_actions **action
 	}
 }
 
-// The old stub has nothing to do meanwhile, so it does not count as busy.
 static long build_beside(struct task *t, struct guest_thread *fresh,
 			 const struct image_request *image, struct regs *regs, struct mm **out)
 {
 	TRY(guest_thread_attach(fresh, &t->waiter));
-	if (t->thread)
-		guest_thread_set_asleep(t->thread, true);
-	long result = image_build(t, fresh, image, regs, out);
-	if (t->thread)
-		guest_thread_set_asleep(t->thread, false);
-	return result;
+	return image_build(t, fresh, image, regs, out);
 }
 
 static long replace_program(struct task *t, const struct exec_request *request)

@@ -43,10 +43,8 @@ static long keep_stocked(struct fork_server *server)
 {
 	TRY(guest_thread_attach(server->parent, &server->waiter));
 	for (;;) {
-		guest_thread_set_asleep(server->parent, true);
 		while (!TRY(next_step(server)))
 			IGNORE(wait_killable(NEVER));
-		guest_thread_set_asleep(server->parent, false);
 		struct guest_thread *spare = NULL;
 		IGNORE(guest_thread_clone(server->parent, false, &spare));
 		deliver(server, spare);

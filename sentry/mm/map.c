@@ -162,10 +162,8 @@ static long mmap_lock_slowly(const struct mm_caller *caller)
 	struct mm *mm = caller->mm;
 	WAITING_ON(&mm->mmap_lock_waiters, WAIT_ANY_EVENT);
 	long result = 0;
-	guest_thread_set_asleep(caller->thread, true);
 	while (result == 0 && !mmap_trylock(mm))
 		result = wait_killable(NEVER);
-	guest_thread_set_asleep(caller->thread, false);
 	return result;
 }
 

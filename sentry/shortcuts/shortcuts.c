@@ -1,6 +1,5 @@
 #include "sentry/shortcuts/shortcuts.h"
 
-#include "fs/goferfs/client.h"
 #include "net/link/busy_poll.h"
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
@@ -14,8 +13,6 @@ void shortcuts_before_run(struct task *t)
 {
 	guest_thread_set_polling(t->thread, busy_poll_serve_if_due());
 	expiry_check(t);
-	if (gofer_was_called())
-		guest_thread_note_slow_syscall(t->thread);
 }
 
 void shortcuts_after_run(struct task *t, bool is_plain_syscall)

@@ -14,14 +14,14 @@ enum { FAILURES_COUNTED_MAX = 6 };
 static void spin_for_wake(struct task *t, int64_t deadline)
 {
 	const struct waiter *waiter = &t->waiter;
-	if (waiter_is_woken(waiter) || !guest_thread_may_spin(t->thread))
+	if (waiter_is_woken(waiter) || !guest_thread_begin_wait(t->thread))
 		return;
 	if (t->spins_to_skip) {
 		t->spins_to_skip--;
 		return;
 	}
 	int64_t until = MIN(deadline, deadline_after(SPIN_TIME));
-	while (!waiter_is_woken(waiter) && clock_now() < until && guest_thread_may_spin(t->thread))
+	while (!waiter_is_woken(waiter) && clock_now() < until)
 		if (!busy_poll_serve())
 			cpu_relax();
 	t->spins_failed = waiter_is_woken(waiter)
@@ -32,12 +32,12 @@ static void spin_for_wake(struct task *t, int64_t deadline)
 
 static long sleep_in(struct task *t, long (*wait)(int64_t deadline), int64_t deadline)
 {
-	if (waiter_is_woken(&t->waiter))
-		return wait(deadline);
-	guest_thread_set_asleep(t->thread, true);
-	long result = wait(deadline);
-	guest_thread_set_asleep(t->thread, false);
-	return result;
+	int64_t pinned_until = guest_thread_pinned_until(t->thread);
+	long result = wait(MIN(deadline, pinned_until));
+	if (result != -ETIMEDOUT || deadline <= pinned_until)
+		return result;
+	guest_thread_unpin(t->thread);
+	return wait(deadline);
 }
 
 long task_sleep(int64_t deadline)

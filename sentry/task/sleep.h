@@ -1,5 +1,5 @@
 // How a syscall sleeps. These have the results of wait_interruptible and wait_killable
-// (base/wait.h), and also tell the platform that the calling task needs no CPU meanwhile.
+// (base/wait.h), and also end the calling task's pin to a CPU if the sleep is long.
 #pragma once
 
 #include "base/wait.h"

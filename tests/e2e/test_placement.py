@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from harness import SandboxTest, wait_until
-from host import Processes
+from host import Processes, status_of
 
 # More processes than CPUs make calls that cross, and then all wait.
 CROWD = """
@@ -45,3 +45,28 @@ class Placement(SandboxTest):
     def test_after_a_crowd_nothing_has_left_the_callers_cpus(self):
         cpus = sorted(os.sched_getaffinity(0))
         self.assert_keeps(set(cpus[1:] or cpus))
+
+
+class UnderAGivenLoad(Placement):
+    """The host's load is read from a file of ours, so that the machine's own does not matter."""
+
+    load = "0.00 0.00 0.00 1/100 100"
+
+    def command(self, *argv, flags=()):
+        if os.geteuid() != 0:
+            self.skipTest("replacing /proc/loadavg needs root")
+        load = self.make_file(self.make_dir() / "loadavg", self.load)
+        script = 'mount --bind "$0" /proc/loadavg && exec "$@"'
+        return ["unshare", "-m", "sh", "-c", script, load, *super().command(*argv, flags=flags)]
+
+
+class OnAFullHost(UnderAGivenLoad):
+    load = "0.00 0.00 0.00 9999/10000 100"
+
+    def test_no_call_is_spun_for(self):
+        calls = 3000
+        script = f"for n in {{1..{calls}}}; do kill -0 $$; done; echo ready; read -r"
+        stubs = Processes(self.start_script(script).pid).stubs
+        kinds = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
+        switches = sum(int(status_of(pid)[kind]) for pid in stubs for kind in kinds)
+        self.assertGreater(switches, calls / 2)

@@ -138,6 +138,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input = cursor_of(data, size);
 	for (int i = 0; input.left && i < STEPS_MAX; i++)
 		take_step(&thread);
-	placement_leave(&thread);
+	placement_unpin(&thread);
 	return 0;
 }
