@@ -173,30 +173,38 @@ static void reparent_children_locked(struct process *process)
 	}
 }
 
-// Gives whether any is still running.
-static bool kill_namespace(struct process *init)
+// Of the other processes that init's namespace sees, the first from *number up that has not ended.
+static struct process *next_running_locked(struct process *init, pid_t *number)
 {
-	bool running = false;
+	struct pid_ns *ns = init->pid->ns;
+	for (struct task *t; (t = task_from_locked(ns, *number)); ++*number) {
+		*number = pid_number(t->pid, ns);
+		if (t->process != init && !t->process->zombie)
+			return t->process;
+	}
+	return NULL;
+}
+
+static void kill_namespace(struct process *init)
+{
+	WAITING_ON(&some_process_ended, WAIT_ANY_EVENT);
 	GUARD(&tasks_lock);
 	init->pid->ns->closed = true;
-	TREE_FOR_EACH(number, &init->pid->ns->numbers, struct pid_number, node) {
-		struct process *other = number->pid->task ? number->pid->task->process : init;
-		if (other != init && !other->zombie) {
-			process_kill_locked(other, SIGKILL);
-			running = true;
-		}
+	struct process *other;
+	for (pid_t number = 1; (other = next_running_locked(init, &number)); number++)
+		process_kill_locked(other, SIGKILL);
+	for (pid_t number = 1; next_running_locked(init, &number);) {
+		mutex_unlock(&tasks_lock);
+		wait_uninterruptible(NEVER);
+		mutex_lock(&tasks_lock);
 	}
-	return running;
 }
 
 static void end_process(struct process *process)
 {
 	process_timers_exit(process);
-	if (pid_number(process->pid, process->pid->ns) == 1) {
-		WAITING_ON(&some_process_ended, WAIT_ANY_EVENT);
-		while (kill_namespace(process))
-			wait_uninterruptible(NEVER);
-	}
+	if (pid_number(process->pid, process->pid->ns) == 1)
+		kill_namespace(process);
 	{
 		GUARD(&tasks_lock);
 		signal_queue_discard_locked(&process->signals.queue, ~(sigbits)0);

@@ -82,36 +82,71 @@ static bool poll_tracees_locked(struct task *t, const struct wait_request *reque
 	return any;
 }
 
+static bool is_awaited(const struct wait_request *request, const struct process *child)
+{
+	return is_wanted(request, child) &&
+	       (!child->zombie || child->leader->trace.tracer || (request->options & WEXITED));
+}
+
+// Gives whether it had something to report.
+static bool poll_child_locked(struct task *t, const struct wait_request *request,
+			      struct process *child, struct wait_report *out)
+{
+	// Its tracer hears first, and is not told twice.
+	const struct task *tracer = child->leader->trace.tracer;
+	if (tracer && (child->zombie || tracer->process == t->process))
+		return false;
+	int status = take_status_locked(child, request->options);
+	if (status < 0)
+		return false;
+	*out = (struct wait_report){ pid_number(child->pid, task_pid_ns(t)),
+				     cred_show_uid(t->cred, child->leader->cred->uid), status,
+				     .usage = process_usage_locked(child) };
+	usage_add(&out->usage, child->children_usage);
+	if (child->zombie && !(request->options & WNOWAIT)) {
+		usage_add(&t->process->children_usage, out->usage);
+		process_reap_locked(child);
+	}
+	return true;
+}
+
+// Each gives whether any child is awaited.
+static bool poll_named_child_locked(struct task *t, const struct wait_request *request,
+				    struct wait_report *out)
+{
+	struct task *named = request->pid ? request->pid->task : NULL;
+	if (!named || named->process->parent != t->process || !is_awaited(request, named->process))
+		return false;
+	poll_child_locked(t, request, named->process, out);
+	return true;
+}
+
+static bool poll_any_child_locked(struct task *t, const struct wait_request *request,
+				  struct wait_report *out)
+{
+	struct tree *changed = &t->process->changed_children;
+	TREE_FOR_EACH(child, changed, struct process, changed_node) {
+		const struct process_signals *signals = &child->signals;
+		if (!child->zombie && !signals->unreported_stop && !signals->unreported_continue)
+			tree_remove(changed, &child->changed_node);
+		else if (is_awaited(request, child) && poll_child_locked(t, request, child, out))
+			return true;
+	}
+	LIST_FOR_EACH(child, &t->process->children, struct process, sibling_node)
+		if (is_awaited(request, child))
+			return true;
+	return false;
+}
+
 static long poll_children(struct task *t, const struct wait_request *request,
 			  struct wait_report *out)
 {
 	GUARD(&tasks_lock);
-	long result = poll_tracees_locked(t, request, out) ? 0 : -ECHILD;
-	if (out->number)
-		return 0;
-	LIST_FOR_EACH(child, &t->process->children, struct process, sibling_node) {
-		const struct task *tracer = child->leader->trace.tracer;
-		if (!is_wanted(request, child) ||
-		    (child->zombie && !tracer && !(request->options & WEXITED)))
-			continue;
-		result = 0;
-		// Its tracer hears first, and is not told twice.
-		if (tracer && (child->zombie || tracer->process == t->process))
-			continue;
-		int status = take_status_locked(child, request->options);
-		if (status < 0)
-			continue;
-		*out = (struct wait_report){ pid_number(child->pid, task_pid_ns(t)),
-					     cred_show_uid(t->cred, child->leader->cred->uid),
-					     status, .usage = process_usage_locked(child) };
-		usage_add(&out->usage, child->children_usage);
-		if (child->zombie && !(request->options & WNOWAIT)) {
-			usage_add(&t->process->children_usage, out->usage);
-			process_reap_locked(child);
-		}
-		break;
-	}
-	return result;
+	bool any = poll_tracees_locked(t, request, out);
+	if (!out->number)
+		any |= request->type == P_PID ? poll_named_child_locked(t, request, out)
+					      : poll_any_child_locked(t, request, out);
+	return any ? 0 : -ECHILD;
 }
 
 static long wait_for_child(struct task *t, const struct wait_request *request, gaddr usage_out,

@@ -17,6 +17,8 @@ MUST_USE long task_link_locked(struct task *t, struct pid_ns *ns);
 // Takes the task's pid away, and drops the reference that went with it.
 void task_unlink_locked(struct task *t);
 void process_set_parent_locked(struct process *process, struct process *parent);
+// It has stopped, continued or ended, so its parent's wait must look at it.
+void process_note_change_locked(struct process *process);
 // Either may be NULL, to leave for good.
 void process_set_group_locked(struct process *process, struct pid *group);
 void process_set_session_locked(struct process *process, struct pid *session);

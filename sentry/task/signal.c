@@ -375,6 +375,7 @@ bool process_tell_parent_locked(struct process *process, int code, int status)
 	if (signal_is_valid(info.si_signo) && !ignored &&
 	    (ended || !(action->flags & SA_NOCLDSTOP)))
 		signal_send_process_locked(parent, &info);
+	process_note_change_locked(process);
 	waitq_wake(&parent->child_changed, WAIT_ANY_EVENT);
 	return ignored || (is_sigchld && (action->flags & SA_NOCLDWAIT));
 }

@@ -122,13 +122,27 @@ void task_unlink_locked(struct task *t)
 	task_put(t);
 }
 
+void process_note_change_locked(struct process *process)
+{
+	if (process->parent && !process->changed_node.height)
+		tree_insert(&process->parent->changed_children, &process->changed_node,
+			    process->sibling_order);
+}
+
 void process_set_parent_locked(struct process *process, struct process *parent)
 {
-	if (process->parent)
+	static uint64_t adoptions;
+	bool has_changed = process->changed_node.height;
+	if (process->parent) {
 		list_remove(&process->parent->children, &process->sibling_node);
+		tree_remove(&process->parent->changed_children, &process->changed_node);
+	}
 	process->parent = parent;
+	process->sibling_order = adoptions++;
 	if (parent)
 		list_append(&parent->children, &process->sibling_node);
+	if (has_changed)
+		process_note_change_locked(process);
 	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
 		task_publish_locked(thread);
 }

@@ -87,6 +87,9 @@ struct process {
 	struct process *parent; // weak; NULL if the runtime started it
 	struct list children;	// of process.sibling_node
 	struct list_node sibling_node;
+	struct tree changed_children; // of process.changed_node: all that wait may have to report
+	struct tree_node changed_node;
+	uint64_t sibling_order; // the key there
 	struct list tracees; // of task.trace.node: those that its threads trace
 	struct pid *group, *session;
 	struct list_node group_node, session_node;

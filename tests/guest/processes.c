@@ -218,6 +218,55 @@ IN_CHILD(threads_fork_side_by_side)
 		assert_int_equal(pthread_join(threads[i], NULL), 0);
 }
 
+static void await_state(pid_t child, int state)
+{
+	siginfo_t info;
+	assert_ok(waitid(P_PID, child, &info, state | WNOWAIT));
+}
+
+IN_CHILD(wait_reports_the_eldest_child_that_has_changed)
+{
+	pid_t children[4];
+	int status;
+	for (int i = 0; i < 4; i++)
+		children[i] = start_child(wait_for_ever);
+	for (int i = 3; i > 0; i--) {
+		assert_ok(kill(children[i], i == 1 ? SIGSTOP : SIGKILL));
+		await_state(children[i], i == 1 ? WSTOPPED : WEXITED);
+	}
+	assert_int_equal(wait(NULL), children[2]);
+	assert_int_equal(waitpid(-1, &status, WUNTRACED), children[1]);
+	assert_int_equal(waitpid(0, &status, WUNTRACED), children[3]);
+	assert_int_equal(waitpid(-1, &status, WUNTRACED | WNOHANG), 0);
+	assert_ok(kill(children[1], SIGCONT));
+	assert_int_equal(waitpid(-1, &status, WCONTINUED), children[1]);
+	assert_errno(waitpid(getppid(), NULL, 0), ECHILD);
+	for (int i = 0; i < 2; i++) {
+		assert_ok(kill(children[i], SIGKILL));
+		assert_int_equal(wait(NULL), children[i]);
+	}
+	assert_errno(wait(NULL), ECHILD);
+}
+
+static void leave_a_stopped_child(void)
+{
+	assert_ok(setsid());
+	pid_t child = start_child(wait_for_ever);
+	assert_ok(kill(child, SIGSTOP));
+	await_state(child, WSTOPPED);
+}
+
+IN_CHILD(an_unreported_stop_goes_to_the_new_parent)
+{
+	int status;
+	assert_ok(prctl(PR_SET_CHILD_SUBREAPER, 1));
+	assert_in_child(leave_a_stopped_child);
+	pid_t orphan = (pid_t)assert_ok(waitpid(-1, &status, WUNTRACED));
+	assert_ok(kill(orphan, SIGKILL));
+	assert_true(WIFSTOPPED(status));
+	assert_killed(orphan, SIGKILL);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -233,6 +282,8 @@ int main(void)
 		cmocka_unit_test(a_pidfd_signals_its_process),
 		cmocka_unit_test(impossible_clones_are_refused),
 		cmocka_unit_test(threads_fork_side_by_side),
+		cmocka_unit_test(wait_reports_the_eldest_child_that_has_changed),
+		cmocka_unit_test(an_unreported_stop_goes_to_the_new_parent),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
