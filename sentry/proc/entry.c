@@ -31,10 +31,12 @@ struct proc_node {
 };
 
 // A file's text is made when it is read from the start, so that later reads continue one snapshot.
+// A long one may be made in parts.
 struct snapshot {
 	struct mutex lock; // RANK_FILE_POS
 	struct text text;
 	bool made;
+	struct proc_part part;
 	struct mount_ns *mounts; // if the entry follows them
 	uint64_t generation;	 // of those, at the last poll; under dcache_lock
 };
@@ -176,11 +178,18 @@ static long text_pread(struct file *file, struct iobuf *buf, off_t pos)
 {
 	struct snapshot *snapshot = file->private;
 	GUARD(&snapshot->lock);
-	if (!pos || !snapshot->made) {
+	struct proc_part *part = &snapshot->part;
+	bool starts = !pos || !snapshot->made;
+	part->wanted = (size_t)pos + buf->left;
+	if (starts || (part->is_unfinished && snapshot->text.len < part->wanted)) {
 		VIEW(view);
 		TRY(file_view_open(file, &view));
-		text_free(&snapshot->text);
-		snapshot->made = false;
+		view.part = part;
+		if (starts) {
+			text_free(&snapshot->text);
+			part->next = 0;
+		}
+		snapshot->made = part->is_unfinished = false;
 		TRY(view_show(&view, &snapshot->text));
 		snapshot->made = true;
 	}

@@ -8,16 +8,25 @@
 #include "fs/vfs/file.h"
 #include "sentry/task/task.h"
 
+// For a long file that is made only as far as it is read. Its `show` goes on from `next`, and may
+// stop once the text has `wanted` bytes. Then it sets `next` and `is_unfinished`.
+struct proc_part {
+	size_t wanted;
+	uint64_t next;
+	bool is_unfinished;
+};
+
 // What a callback is asked about. All is borrowed.
 struct proc_view {
 	const struct proc_entry *entry;
 	struct task *reader;
 	const struct cred *opener;
-	struct pid_ns *ns;  // the mount's
-	struct task *task;  // in a task's directory
-	bool whole_process; // that is /proc/PID, not /proc/PID/task/TID
-	long number;	    // the last number in the path
-	long outer_number;  // the one before it
+	struct pid_ns *ns;	// the mount's
+	struct task *task;	// in a task's directory
+	bool whole_process;	// that is /proc/PID, not /proc/PID/task/TID
+	long number;		// the last number in the path
+	long outer_number;	// the one before it
+	struct proc_part *part; // when a file is read
 };
 
 // The numbered children of a directory.

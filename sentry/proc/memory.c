@@ -97,7 +97,12 @@ static long show_mappings(const struct proc_view *view, bool with_details, struc
 	if (!mm)
 		return 0;
 	GUARD(&mm->lock);
-	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {
+	struct proc_part *part = view->part;
+	for (const struct vma *vma; (vma = vma_from_locked(mm, part->next));
+	     part->next = vma->end) {
+		part->is_unfinished = out->len >= MAX(part->wanted, (size_t)ABI_PAGE);
+		if (part->is_unfinished)
+			break;
 		if (vma_is_hidden(vma))
 			continue;
 		show_mapping_locked(out, vma, view->reader->fs);

@@ -163,6 +163,26 @@ static void descriptors_show_and_reopen(void **state)
 	assert_errno(lstat(link, &status), ENOENT);
 }
 
+static void long_maps_read_in_pieces_name_each_mapping_once(void **state)
+{
+	enum { PAGES = 600, PAGE = 4096, PIECE = 1000 };
+	static char text[256 << 10];
+	char *pages = mmap(NULL, PAGES * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	for (int i = 1; i < PAGES - 1; i += 2)
+		assert_ok(mprotect(pages + i * PAGE, PAGE, PROT_READ));
+	int fd = (int)assert_ok(open("/proc/self/maps", O_RDONLY));
+	for (long len = 0, got = 1; got; len += got)
+		got = assert_ok(read(fd, text + len, PIECE));
+	const char *line = strstr(text, text_of("\n%lx-", (long)pages + PAGE));
+	for (long i = 1; i < PAGES - 2; i++, line = strchr(line + 1, '\n')) {
+		assert_non_null(line);
+		assert_int_equal(strtol(line, NULL, 16), (long)pages + i * PAGE);
+	}
+	assert_non_null(strstr(line, " [stack]\n"));
+	close(fd);
+	munmap(pages, PAGES * PAGE);
+}
+
 static void maps_names_files_and_the_stack(void **state)
 {
 	write_file("mapped", "x");
@@ -350,6 +370,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(threads_have_directories),
 		cmocka_unit_test(a_directory_follows_its_process_to_the_end),
 		TEST_IN_TMP(descriptors_show_and_reopen),
+		cmocka_unit_test(long_maps_read_in_pieces_name_each_mapping_once),
 		TEST_IN_TMP(maps_names_files_and_the_stack),
 		cmocka_unit_test(sizes_grow_with_touched_memory),
 		cmocka_unit_test(mem_and_auxv_show_the_address_space),
