@@ -61,6 +61,7 @@ MUST_USE long guest_thread_set_fpu(struct guest_thread *thread, const struct fpu
 // For any thread.
 struct space *guest_thread_space(struct guest_thread *thread);
 bool guest_thread_is_parked(struct guest_thread *thread); // in a futex wait, it says
+// Its callers must exclude each other.
 void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_t *system_ns);
 
 // Each gives how many bytes it copied before a fault.

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define HELLO_TIMEOUT (20 * SECOND)
+#define CPU_READING_LIFETIME (500 * MILLISECOND)
 
 struct mutex stubs_lock = MUTEX_INIT(RANK_PLATFORM);
 const struct platform_ops *platform;
@@ -331,7 +332,7 @@ bool guest_thread_is_parked(struct guest_thread *thread)
 	return thread->slot ? thread->slot->parked : thread->parked;
 }
 
-void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_t *system_ns)
+static struct cpu_reading read_cpu_time(const struct guest_thread *thread, uint32_t nap)
 {
 	// The host counts the total exactly, but splits it only by sampling at ticks.
 	enum { TICKED, TICKED_USER, EXACT };
@@ -339,8 +340,21 @@ void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_
 	int64_t total = clock_read(clocks | EXACT);
 	int64_t ticked = total >= 10 * MILLISECOND ? clock_read(clocks | TICKED) : 0;
 	int64_t system = ticked ? MAX(ticked - clock_read(clocks | TICKED_USER), (int64_t)0) : 0;
-	*system_ns = MIN(system, total);
-	*user_ns = total - *system_ns;
+	system = MIN(system, total);
+	return (struct cpu_reading){ total - system, system, clock_now(), nap };
+}
+
+// A stub that is still in the same wait has used no more, so idle threads cost no host call. It may
+// lie about that, so no reading is trusted for long.
+void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_t *system_ns)
+{
+	struct cpu_reading *last = &thread->cpu;
+	uint32_t nap = thread->slot ? thread->slot->naps : 0;
+	if (nap % 2 == 0 || nap != last->nap || thread->dead ||
+	    clock_now() - last->taken_at > CPU_READING_LIFETIME)
+		*last = read_cpu_time(thread, nap);
+	*user_ns = last->user_ns;
+	*system_ns = last->system_ns;
 }
 
 size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *local, size_t len,

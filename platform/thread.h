@@ -59,6 +59,10 @@ struct guest_thread {
 	struct answers unused_answers; // under ptrace
 	atomic_bool parked;	       // under ptrace
 	bool may_have_strays;	       // a clone was approved, and no child said hello
+	struct cpu_reading {
+		int64_t user_ns, system_ns, taken_at;
+		uint32_t nap;
+	} cpu; // guest_thread_cpu_time's last
 
 	// Under stubs_lock.
 	struct waiter *waiter; // its Sentry thread's, which reads this freely

@@ -29,16 +29,24 @@ static void pass_slot(struct stub_thread *t, uint32_t event)
 		HOST_CALL(futex, &slot->owner, FUTEX_WAKE, 1);
 }
 
+static void count_nap(struct slot *slot)
+{
+	atomic_store_explicit(&slot->naps, slot->naps + 1, memory_order_relaxed);
+}
+
 static void await_slot(struct stub_thread *t)
 {
 	struct slot *slot = t->slot;
 	uint64_t start = __builtin_ia32_rdtsc();
 	uint32_t owner;
 	while (!((owner = slot->owner) & OWNER_STUB)) {
-		if (__builtin_ia32_rdtsc() - start < slot->spin_cycles)
+		if (__builtin_ia32_rdtsc() - start < slot->spin_cycles) {
 			__builtin_ia32_pause();
-		else if (atomic_compare_exchange_strong(&slot->owner, &owner, PEER_SLEEPS))
+		} else if (atomic_compare_exchange_strong(&slot->owner, &owner, PEER_SLEEPS)) {
+			count_nap(slot);
 			HOST_CALL(futex, &slot->owner, FUTEX_WAIT, PEER_SLEEPS);
+			count_nap(slot);
+		}
 	}
 	slot_claim_cache_lines(slot);
 }
@@ -46,7 +54,9 @@ static void await_slot(struct stub_thread *t)
 long stub_wait(struct stub_thread *t, const uint64_t arguments[6])
 {
 	atomic_store_explicit(&t->slot->parked, 1, memory_order_relaxed);
+	count_nap(t->slot);
 	long result = host_wait(arguments, t->interrupt);
+	count_nap(t->slot);
 	atomic_store_explicit(&t->slot->parked, 0, memory_order_relaxed);
 	return result;
 }

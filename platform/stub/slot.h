@@ -5,7 +5,7 @@
 //
 // A slot is a few shared pages through which a guest thread and its Sentry thread talk. One side
 // owns it at a time, as the word `owner` says, and only the owner writes the rest. `interrupt`,
-// `parked`, `answers` and `spin_cycles` are exceptions. One round trip, or crossing, is:
+// `parked`, `naps`, `answers` and `spin_cycles` are exceptions. One round trip, or crossing, is:
 //
 // 1. The guest makes a syscall, faults or is interrupted. The stub copies the registers and the
 //    event to the slot. For a syscall it also prefetches the memory that the call will read
@@ -125,6 +125,7 @@ struct slot {
 
 	_Alignas(64) _Atomic uint32_t interrupt; // first here: entry.S reads it
 	_Atomic uint32_t parked;
+	_Atomic uint32_t naps; // goes up before and after each wait on the host, so is odd in one
 	struct answers answers;
 
 	_Alignas(64) struct order orders[SLOT_ORDERS_MAX];

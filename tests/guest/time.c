@@ -284,6 +284,39 @@ static void a_silent_timer_only_counts_down(void **state)
 	assert_ok(timer_delete(periodic));
 }
 
+static void *work_between_meetings(void *barrier)
+{
+	for (int64_t until = 5 * MS;; until += 5 * MS) {
+		pthread_barrier_wait(barrier);
+		while (now_on(CLOCK_THREAD_CPUTIME_ID) < until)
+			continue;
+		pthread_barrier_wait(barrier);
+	}
+	return NULL;
+}
+
+static void read_the_clock_of_a_waiting_thread(void)
+{
+	pthread_t thread;
+	pthread_barrier_t barrier;
+	clockid_t clock;
+	assert_int_equal(pthread_barrier_init(&barrier, NULL, 2), 0);
+	assert_int_equal(pthread_create(&thread, NULL, work_between_meetings, &barrier), 0);
+	assert_int_equal(pthread_getcpuclockid(thread, &clock), 0);
+	for (int round = 1; round <= 5; round++) {
+		pthread_barrier_wait(&barrier);
+		pthread_barrier_wait(&barrier);
+		int64_t own = now_on(CLOCK_THREAD_CPUTIME_ID), other = now_on(clock);
+		assert_true(other >= 5 * MS * round);
+		assert_true(now_on(CLOCK_PROCESS_CPUTIME_ID) >= own + other);
+	}
+}
+
+static void cpu_clocks_count_what_a_thread_did_between_waits(void **state)
+{
+	assert_in_child(read_the_clock_of_a_waiting_thread);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -297,6 +330,7 @@ int main(void)
 		cmocka_unit_test(exec_keeps_interval_timers_and_deletes_posix_ones),
 		cmocka_unit_test(cpu_timers_count_only_running_time),
 		cmocka_unit_test(a_thread_can_sleep_on_the_cpu_clock_of_another),
+		cmocka_unit_test(cpu_clocks_count_what_a_thread_did_between_waits),
 		cmocka_unit_test(the_cpu_limit_warns_and_then_kills),
 		cmocka_unit_test(a_periodic_timer_queues_one_signal_and_counts_the_rest),
 		cmocka_unit_test(a_timer_can_signal_one_thread),
