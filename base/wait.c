@@ -1,6 +1,7 @@
 #include "base/wait.h"
 
 #include <linux/futex.h>
+#include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -95,18 +96,38 @@ void waitq_init(struct waitq *queue)
 	*queue = (struct waitq)WAITQ_INIT;
 }
 
+static struct list *list_of(const struct wait_entry *entry)
+{
+	struct waitq *queue = entry->queue;
+	if (!entry->is_exclusive)
+		return &queue->entries;
+	return entry->events & POLLIN ? &queue->readers : &queue->writers;
+}
+
+static void wake_exclusive_locked(struct list *list, uint32_t events)
+{
+	LIST_FOR_EACH(entry, list, struct wait_entry, node) {
+		if (entry->events & events) {
+			entry->owes_wake = true;
+			waiter_wake(entry->waiter);
+		}
+		if (!(events & (POLLERR | POLLHUP | POLLRDHUP)))
+			return;
+	}
+}
+
 void waitq_add(struct waitq *queue, struct wait_entry *entry)
 {
 	GUARD(&queue->lock);
 	entry->queue = queue;
-	list_append(&queue->entries, &entry->node);
+	list_append(list_of(entry), &entry->node);
 }
 
 void waitq_add_first(struct waitq *queue, struct wait_entry *entry)
 {
 	GUARD(&queue->lock);
 	entry->queue = queue;
-	list_prepend(&queue->entries, &entry->node);
+	list_prepend(list_of(entry), &entry->node);
 }
 
 void waitq_remove(struct wait_entry *entry)
@@ -115,7 +136,9 @@ void waitq_remove(struct wait_entry *entry)
 	if (!queue)
 		return;
 	GUARD(&queue->lock);
-	list_remove(&queue->entries, &entry->node);
+	list_remove(list_of(entry), &entry->node);
+	if (entry->owes_wake)
+		wake_exclusive_locked(list_of(entry), POLLIN | POLLOUT);
 	entry->queue = NULL;
 }
 
@@ -131,6 +154,8 @@ void waitq_wake(struct waitq *queue, uint32_t events)
 		else
 			waiter_wake(entry->waiter);
 	}
+	wake_exclusive_locked(&queue->readers, events);
+	wake_exclusive_locked(&queue->writers, events);
 }
 
 void waitq_wake_first(struct waitq *queue)

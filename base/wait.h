@@ -2,6 +2,10 @@
 //
 // To wait: join the queue, test the condition, sleep, and test again. A wake that comes between
 // the test and the sleep is not lost, and a sleep may end for no reason.
+//
+// Threads that all wait for the same thing, of which one may take it all, wait exclusively. An
+// event wakes only the first. When that one leaves the queue, for whatever reason, it wakes the
+// next, which goes back to sleep if nothing is left. So if one cannot go on, no other must be able.
 #pragma once
 
 #include "base/abi.h"
@@ -41,12 +45,15 @@ struct wait_entry {
 	// Runs under the queue's lock, so it takes only locks of RANK_WAITQ or later.
 	void (*notify)(struct wait_entry *entry, uint32_t events);
 	struct waiter *waiter; // woken if there is no `notify`
+	bool is_exclusive;     // then it has a waiter, and cares about one of POLLIN and POLLOUT
+	bool owes_wake;	       // it was woken in place of those behind it
 };
 
 // A zeroed queue needs waitq_init.
 struct waitq {
 	struct mutex lock; // RANK_WAITQ
 	struct list entries;
+	struct list readers, writers; // the exclusive entries
 	bool wake_taken; // cleared by each wake; lets callbacks agree that only one acts on it
 };
 
@@ -62,15 +69,20 @@ void waitq_add(struct waitq *queue, struct wait_entry *entry);
 void waitq_add_first(struct waitq *queue, struct wait_entry *entry);
 // Afterwards the entry's callback is not running. Does nothing to an entry in no queue.
 void waitq_remove(struct wait_entry *entry);
-// Tells every entry that cares about one of `events`.
+// Tells every entry that cares about one of `events`, but only the first exclusive reader and
+// writer, unless it is an error or a hang-up.
 void waitq_wake(struct waitq *queue, uint32_t events);
 
 // Wakes only the thread that has waited longest, in a queue that has no callbacks.
 void waitq_wake_first(struct waitq *queue);
 
 // Keeps the calling thread in a queue to the end of the block.
-#define WAITING_ON(queue, mask) WAITING_AS_(PASTE(waiting_, __COUNTER__), queue, mask)
-#define WAITING_AS_(name, queue, mask)                                             \
-	CLEANUP(waitq_remove)                                                      \
-	struct wait_entry name = { .events = (mask), .waiter = waiter_current() }; \
+#define WAITING_ON(queue, mask) WAITING_EXCLUSIVELY_IF(false, queue, mask)
+#define WAITING_EXCLUSIVELY_IF(exclusive, queue, mask) \
+	WAITING_AS_(PASTE(waiting_, __COUNTER__), exclusive, queue, mask)
+#define WAITING_AS_(name, exclusive, queue, mask)                 \
+	CLEANUP(waitq_remove)                                     \
+	struct wait_entry name = { .events = (mask),              \
+				   .waiter = waiter_current(),    \
+				   .is_exclusive = (exclusive) }; \
 	waitq_add(queue, &name)

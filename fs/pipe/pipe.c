@@ -260,6 +260,7 @@ static const struct file_ops pipe_ops = {
 	.write = pipe_write,
 	.poll = pipe_poll,
 	.waitq = pipe_waitq,
+	.exclusive_waits = POLLIN | POLLOUT,
 	.sigio_waitq = pipe_sigio_waitq,
 	.ioctl = pipe_ioctl,
 	.fcntl = pipe_fcntl,

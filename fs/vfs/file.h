@@ -67,6 +67,8 @@ struct file_ops {
 	uint32_t (*poll)(struct file *file);
 	// Woken with those bits. It lives as long as the file.
 	struct waitq *(*waitq)(struct file *file);
+	// POLLIN if blocked reads may wait exclusively (base/wait.h), and POLLOUT for writes.
+	uint32_t exclusive_waits;
 	// The queue that O_ASYNC joins, if its signals do not follow its readiness.
 	struct waitq *(*sigio_waitq)(struct file *file);
 	// SO_RCVTIMEO or SO_SNDTIMEO in nanoseconds, or NEVER.

@@ -83,7 +83,9 @@ static long block(struct file *file, struct file_io *io, bool write, long done)
 {
 	int64_t timeout = file->ops->timeout ? file->ops->timeout(file, write) : NEVER;
 	int64_t deadline = timeout == NEVER ? NEVER : deadline_after(timeout);
-	WAITING_ON(file_waitq(file), (write ? POLLOUT : POLLIN) | POLLERR | POLLHUP | POLLRDHUP);
+	uint32_t ready = write ? POLLOUT : POLLIN;
+	WAITING_EXCLUSIVELY_IF(file->ops->exclusive_waits & ready, file_waitq(file),
+			       ready | POLLERR | POLLHUP | POLLRDHUP);
 	for (;;) {
 		long result = attempt(file, io, write);
 		if (result == -EAGAIN) {

@@ -54,7 +54,7 @@ void held_remove_locked(struct inode_locks *locks, struct held_lock *held)
 	if (--locks->count == 0)
 		list_remove(&locked_inodes, &locks->node);
 	mem_free(held);
-	waitq_wake(&locks->released, WAIT_ANY_EVENT);
+	waitq_wake(&locks->released, POLLIN);
 }
 
 static bool same_family(const struct file_lock *a, const struct file_lock *b)
@@ -135,7 +135,7 @@ static long apply_locked(struct inode_locks *locks, struct account *account,
 		fresh->arrival = arrival;
 		held_add_locked(locks, MOVE(fresh));
 	}
-	waitq_wake(&locks->released, WAIT_ANY_EVENT);
+	waitq_wake(&locks->released, POLLIN);
 	return 0;
 }
 
@@ -220,7 +220,8 @@ long lock_set(struct file *file, const struct file_lock *wanted, bool wait)
 	long result = lock_try(locks, file, wanted, NULL, &polls);
 	if (result != -EAGAIN || !wait)
 		return result;
-	WAITING_ON(&locks->released, WAIT_ANY_EVENT);
+	bool excludes_all = wanted->kind == FILE_LOCK_FLOCK && wanted->type == F_WRLCK;
+	WAITING_EXCLUSIVELY_IF(excludes_all, &locks->released, POLLIN);
 	struct blocked_owner blocked = { 0 };
 	while ((result = lock_try(locks, file, wanted, &blocked, &polls)) == -EAGAIN) {
 		result = wait_interruptible(polls ? deadline_after(HOST_RETRY_INTERVAL) : NEVER);

@@ -9,7 +9,8 @@
 // those and a compare-and-exchange that the stub also runs:
 //
 // - FUTEX_WAKE_OP is an exchange loop and two wakes.
-// - A PI lock is a loop that claims the word or waits on it. Unlocking wakes every waiter.
+// - A PI lock is a loop that claims the word or waits on it. Unlocking wakes one waiter, which
+//   marks the word as contended again.
 // - At exit, the robust list is walked, and each word that the task holds is marked and woken.
 //
 // Other threads can change a word for ever, so each loop is bounded or ends when the task is
@@ -19,7 +20,6 @@
 
 #include "sentry/futex/futex.h"
 
-#include <limits.h>
 #include <linux/futex.h>
 
 #include "net/link/busy_poll.h"
@@ -125,7 +125,8 @@ static uint32_t tid_of(const struct task *t)
 	return (uint32_t)pid_number(t->pid, task_pid_ns(t));
 }
 
-static long lock_pi(struct task *t, gaddr word, int flags, int64_t deadline, bool only_try)
+static long claim_pi(struct task *t, gaddr word, int flags, int64_t deadline, bool only_try,
+		     bool *was_woken)
 {
 	for (uint32_t contended = 0;; contended = FUTEX_WAITERS) {
 		uint32_t seen = (uint32_t)TRY(read_word_unless_killed(t, word)),
@@ -148,7 +149,18 @@ static long lock_pi(struct task *t, gaddr word, int flags, int64_t deadline, boo
 				      deadline);
 		if (result < 0 && result != -EAGAIN)
 			return result == -EINTR ? -ERESTARTNOINTR : result;
+		*was_woken |= result == 0;
 	}
+}
+
+// One that was woken and gives up may not have marked the word, so it passes the wake on.
+static long lock_pi(struct task *t, gaddr word, int flags, int64_t deadline, bool only_try)
+{
+	bool was_woken = false;
+	long result = claim_pi(t, word, flags, deadline, only_try, &was_woken);
+	if (result < 0 && was_woken)
+		wake(t, word, flags & FUTEX_PRIVATE_FLAG, 1, FUTEX_BITSET_MATCH_ANY);
+	return result;
 }
 
 static long unlock_pi(struct task *t, gaddr word, int flags)
@@ -157,9 +169,8 @@ static long unlock_pi(struct task *t, gaddr word, int flags)
 		uint32_t seen = (uint32_t)TRY(read_word_unless_killed(t, word));
 		if ((seen & FUTEX_TID_MASK) != tid_of(t))
 			return -EPERM;
-		// All are woken: one alone might be interrupted before it marks the word again.
 		if (TRY(replace_word(t, word, seen, 0)))
-			return MIN(wake(t, word, flags, INT_MAX, FUTEX_BITSET_MATCH_ANY), 0L);
+			return MIN(wake(t, word, flags, 1, FUTEX_BITSET_MATCH_ANY), 0L);
 	}
 }
 

@@ -242,7 +242,7 @@ long sys_mq_timedreceive(struct task *t, int fd, gaddr buffer, size_t size, gadd
 	struct mqueue *queue = queue_of(file);
 	if (size < (size_t)queue->message_size)
 		return -EMSGSIZE;
-	WAITING_ON(&queue->changed, POLLIN);
+	WAITING_EXCLUSIVELY_IF(true, &queue->changed, POLLIN);
 	long obstacle = file->flags & O_NONBLOCK ? -EAGAIN : 0;
 	SCRATCH struct mqueue_message *message = try_receive(queue, false, !obstacle);
 	while (!message) {

@@ -172,7 +172,7 @@ long sys_msgrcv(struct task *t, int id, gaddr buffer, size_t size, long type, un
 	OWNED(ipc_object) object = queue_find(t, id);
 	if (!object)
 		return -EINVAL;
-	WAITING_ON(&queue_of(object)->changed, HAS_MESSAGE);
+	WAITING_EXCLUSIVELY_IF(type == 0, &queue_of(object)->changed, HAS_MESSAGE);
 	for (;;) {
 		long result = try_receive(t, queue_of(object), buffer, size, type, flags);
 		if (result != -ENOMSG || (flags & IPC_NOWAIT))

@@ -89,6 +89,7 @@ static const struct file_ops eventfd_ops = {
 	.seek = event_file_seek,
 	.poll = counter_poll,
 	.waitq = counter_waitq,
+	.exclusive_waits = POLLIN,
 	.show_fdinfo = counter_show,
 	.release = counter_release,
 	.writes_singly = true,

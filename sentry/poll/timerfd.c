@@ -140,6 +140,7 @@ static const struct file_ops timerfd_ops = {
 	.seek = event_file_seek,
 	.poll = timerfd_poll,
 	.waitq = timerfd_waitq,
+	.exclusive_waits = POLLIN,
 	.ioctl = timerfd_ioctl,
 	.show_fdinfo = timerfd_show,
 	.release = timerfd_release,

@@ -126,7 +126,10 @@ struct socket_wait socket_wait_of(struct file *file, int flags, uint32_t events)
 	bool may_sleep = !(flags & MSG_DONTWAIT) && !(file->flags & O_NONBLOCK);
 	int64_t timeout = events & POLLOUT ? READ_ONCE(socket->options.send_timeout)
 					   : READ_ONCE(socket->options.receive_timeout);
-	return (struct socket_wait){ .entry = { .events = events | POLLERR | POLLHUP },
+	// A send may need more room than the next, and a peek more data.
+	bool is_exclusive = events == POLLIN && !(flags & MSG_PEEK);
+	return (struct socket_wait){ .entry = { .events = events | POLLERR | POLLHUP,
+						.is_exclusive = is_exclusive },
 				     .socket = socket,
 				     .timeout = may_sleep ? timeout : 0 };
 }

@@ -143,6 +143,7 @@ long sys_accept4(struct task *t, int fd, gaddr address, gaddr len, unsigned flag
 	long result;
 	while ((result = socket_accept(socket_of(file), &peer, &socket)) == -EAGAIN)
 		TRY(socket_wait(&wait));
+	socket_wait_end(&wait);
 	if (result == -ESHUTDOWN)
 		return file->flags & O_NONBLOCK ? -EAGAIN : -EINVAL;
 	TRY(result);

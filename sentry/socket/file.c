@@ -83,6 +83,7 @@ static const struct file_ops socket_file_ops = {
 	.write = write_socket,
 	.poll = poll_socket,
 	.waitq = events_of,
+	.exclusive_waits = POLLIN,
 	.timeout = timeout_of,
 	.ioctl = control_socket,
 	.release = release_socket,

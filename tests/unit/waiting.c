@@ -73,6 +73,29 @@ static void a_queue_tells_only_the_entries_that_care(void **state)
 	assert_int_equal(progress, 1);
 }
 
+static void an_event_wakes_one_exclusive_waiter_and_its_leaving_the_next(void **state)
+{
+	struct waiter waiters[4] = { 0 };
+	struct wait_entry entries[4];
+	for (int i = 0; i < 4; i++) {
+		entries[i] = (struct wait_entry){ .events = (i < 3 ? POLLIN : POLLOUT) | POLLHUP,
+						  .waiter = &waiters[i],
+						  .is_exclusive = true };
+		waitq_add(&changed, &entries[i]);
+	}
+	waitq_wake(&changed, POLLIN);
+	for (int i = 0; i < 4; i++)
+		assert_int_equal(waiter_is_woken(&waiters[i]), i == 0);
+	waitq_remove(&entries[0]);
+	for (int i = 1; i < 4; i++)
+		assert_int_equal(waiter_is_woken(&waiters[i]), i == 1);
+	waitq_wake(&changed, POLLHUP);
+	for (int i = 1; i < 4; i++)
+		assert_true(waiter_is_woken(&waiters[i]));
+	for (int i = 1; i < 4; i++)
+		waitq_remove(&entries[i]);
+}
+
 static void *answer_each_step(void *unused)
 {
 	for (int i = 0; i < ROUNDS && await_progress(2 * i + 1) == 0; i++)
@@ -168,6 +191,7 @@ int main(void)
 		TEST(a_wake_before_the_sleep_ends_it_once),
 		TEST(only_a_fatal_signal_ends_a_killable_sleep),
 		TEST(a_queue_tells_only_the_entries_that_care),
+		TEST(an_event_wakes_one_exclusive_waiter_and_its_leaving_the_next),
 		TEST(threads_that_take_turns_lose_no_wake),
 		TEST(a_wait_on_a_shared_word_also_ends_by_its_waiter),
 		TEST(timers_fire_in_order_and_never_early),
