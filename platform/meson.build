@@ -30,6 +30,7 @@ sources += custom_target(
 
 sources += files(
   'changes.c',
+  'idle.c',
   'listener.c',
   'ptrace/ptrace.c',
   'rules.c',

@@ -25,7 +25,7 @@ MUST_USE long guest_thread_clone(struct guest_thread *parent, bool share_space,
 				 struct guest_thread **out);
 // Hands it to the calling Sentry thread. If its host process dies, `waiter` is marked killed.
 MUST_USE long guest_thread_attach(struct guest_thread *thread, struct waiter *waiter);
-// Kills it. Also for one that was never attached.
+// Ends it. Also for one that was never attached.
 void guest_thread_put(struct guest_thread *thread);
 DEFINE_OWNED(guest_thread)
 

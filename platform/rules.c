@@ -94,6 +94,8 @@ static const struct filter_rule systrap_rules[] = {
 	ALLOW(memfd_create, "make a file of slots", PIN(1, MFD_CLOEXEC | MFD_ALLOW_SEALING)),
 	ALLOW_ANY(ftruncate, "size it"),
 	ALLOW(mmap, "map it", PIN(2, PROT_READ | PROT_WRITE), PIN(3, MAP_SHARED)),
+	ALLOW(kill, "stop an idle stub", PIN(1, SIGSTOP)),
+	ALLOW(kill, "use it again", PIN(1, SIGCONT)),
 	ALLOW(futex, "wake a stub", PIN(1, FUTEX_WAKE)),
 	ALLOW_ANY(sched_setaffinity, "put a stub and its thread on one CPU"),
 	ALLOW_ANY(futex_waitv, "wait for a stub or a signal"),

@@ -166,18 +166,34 @@ void guest_thread_condemn(struct guest_thread *thread)
 	mark_dead_locked(thread);
 }
 
+void guest_thread_kill(struct guest_thread *thread)
+{
+	if (thread->pid)
+		kill(-thread->pid, SIGKILL);
+	guest_thread_unref(thread);
+}
+
+// Gives whether it was the last.
+static bool leave_space(struct guest_thread *thread)
+{
+	GUARD(&stubs_lock);
+	list_remove(&thread->space->threads, &thread->space_node);
+	return !thread->space->threads.first;
+}
+
 void guest_thread_put(struct guest_thread *thread)
 {
-	if (thread->waiter && platform->detach)
+	bool was_attached = thread->waiter, was_last = leave_space(thread);
+	if (was_last)
+		idle_stubs_end(thread);
+	if (was_attached && platform->detach)
 		platform->detach(thread);
 	{
 		GUARD(&stubs_lock);
 		thread->waiter = NULL;
-		list_remove(&thread->space->threads, &thread->space_node);
 	}
-	if (thread->pid)
-		kill(-thread->pid, SIGKILL);
-	guest_thread_unref(thread);
+	if (was_last || !was_attached || !guest_thread_go_idle(thread))
+		guest_thread_kill(thread);
 }
 
 // Areas are mapped in order, a few at a time. A fork inherits them empty.
@@ -246,7 +262,12 @@ static long give_birth(struct guest_thread *parent, const struct birth *birth)
 
 long guest_thread_clone(struct guest_thread *parent, bool share_space, struct guest_thread **out)
 {
-	OWNED(guest_thread) child = NULL;
+	OWNED(guest_thread) child = share_space ? idle_stub_reuse(parent) : NULL;
+	if (child) {
+		*out = MOVE(child);
+		return 0;
+	}
+	idle_stubs_trim();
 	OWNED_FD slots = HOSTFD_NONE;
 	if (share_space) {
 		TRY(thread_new(parent->space, -1, &child));
@@ -340,7 +361,8 @@ static struct cpu_reading read_cpu_time(const struct guest_thread *thread, uint3
 	int64_t total = clock_read(clocks | EXACT);
 	int64_t ticked = total >= 10 * MILLISECOND ? clock_read(clocks | TICKED) : 0;
 	int64_t system = ticked ? MAX(ticked - clock_read(clocks | TICKED_USER), (int64_t)0) : 0;
-	system = MIN(system, total);
+	total -= thread->former_user_ns + thread->former_system_ns;
+	system = MIN(MAX(system - thread->former_system_ns, (int64_t)0), total);
 	return (struct cpu_reading){ total - system, system, clock_now(), nap };
 }
 
@@ -355,6 +377,14 @@ void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_
 		*last = read_cpu_time(thread, nap);
 	*user_ns = last->user_ns;
 	*system_ns = last->system_ns;
+}
+
+void guest_thread_zero_cpu_time(struct guest_thread *thread)
+{
+	struct cpu_reading used = read_cpu_time(thread, 0);
+	thread->former_user_ns += used.user_ns;
+	thread->former_system_ns += used.system_ns;
+	thread->cpu = (struct cpu_reading){ 0 };
 }
 
 size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *local, size_t len,

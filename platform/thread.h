@@ -20,6 +20,8 @@ struct space {
 	_Atomic uint64_t bounce_buffers; // a bit for each that is in use
 	// Under stubs_lock.
 	struct list threads;
+	struct list idle; // newest first (idle.c)
+	size_t idle_count;
 	uint64_t indices[STUB_THREADS_MAX / 64]; // a bit for each that is in use
 };
 
@@ -62,7 +64,8 @@ struct guest_thread {
 	struct cpu_reading {
 		int64_t user_ns, system_ns, taken_at;
 		uint32_t nap;
-	} cpu; // guest_thread_cpu_time's last
+	} cpu;					  // guest_thread_cpu_time's last
+	int64_t former_user_ns, former_system_ns; // what it used for earlier guest threads
 
 	// Under stubs_lock.
 	struct waiter *waiter; // its Sentry thread's, which reads this freely
@@ -106,6 +109,9 @@ MUST_USE long guest_thread_bind_locked(struct guest_thread *thread, pid_t pid);
 struct guest_thread *guest_thread_find_locked(pid_t pid);
 // Drops a reference without killing it.
 void guest_thread_unref(struct guest_thread *thread);
+// Kills one that is in no list of its space, and drops a reference.
+void guest_thread_kill(struct guest_thread *thread);
+void guest_thread_zero_cpu_time(struct guest_thread *thread);
 // Kills a stub that lied or stalled, and marks its waiter killed.
 void guest_thread_condemn(struct guest_thread *thread);
 size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *local, size_t len,
@@ -117,6 +123,16 @@ MUST_USE long space_new(hostfd *slots, struct space **out);
 DEFINE_OWNED(space)
 // Takes the lowest free index, or gives -EAGAIN.
 MUST_USE long space_free_index_locked(struct space *space);
+
+// From idle.c.
+// Takes the reference to a stub that has left its space's list, if it gives true.
+bool guest_thread_go_idle(struct guest_thread *thread);
+// An idle stub of the parent's space, as guest_thread_clone would give, or NULL.
+struct guest_thread *idle_stub_reuse(struct guest_thread *parent);
+// Before a host clone: kills all but a few.
+void idle_stubs_trim(void);
+// Kills those of a space whose last thread is leaving.
+void idle_stubs_end(struct guest_thread *last);
 
 // From systrap/shortcuts.c.
 // Copies the stub's list of prefetches out of the slot, and drops any that is out of bounds.

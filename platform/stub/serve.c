@@ -89,6 +89,9 @@ static long run_order(struct stub_thread *t, const struct order *order)
 		return guarded_xrstor(t->slot->data + a[0], stub_header.fpu_features);
 	case ORDER_CLONE:
 		return host_clone(a[0], thread_of(a[1]));
+	case ORDER_RENEW:
+		t->write_faulted = false;
+		return 0;
 	case ORDER_WAIT:
 		return wait_until(t, a);
 	default:

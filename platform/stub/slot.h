@@ -77,6 +77,7 @@ enum {
 	ORDER_LOAD_FPU = -4, // offset in data
 	ORDER_CLONE = -5,    // flags, the child's index
 	ORDER_WAIT = -6,     // futex's arguments, with a deadline in place of the timeout
+	ORDER_RENEW = -7,    // forget the guest thread that has ended
 };
 
 struct order {

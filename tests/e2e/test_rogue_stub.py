@@ -32,13 +32,18 @@ class RogueStub(SandboxTest):
         watchdog.cancel()
         self.assertEqual(heard, list(lines))
 
+    def stub_states(self):
+        return "".join(status_of(pid).get("State", "")[:1] for pid in children_of(self.sentry))
+
     def wait_for_stubs(self, guests):
-        """Besides the guests' own, there are only the template and one spare."""
-        wait_until(lambda: len(children_of(self.sentry)) == guests + 2, "stubs are reaped")
+        """Besides the guests' own and stopped ones, there are only the template and one spare."""
+        wait_until(
+            lambda: len(self.stub_states().replace("T", "")) == guests + 2, "stubs are reaped"
+        )
 
     def tearDown(self):
         self.wait_for_stubs(1)
-        self.assertNotIn("Z", [status_of(pid)["State"][0] for pid in children_of(self.sentry)])
+        wait_until(lambda: "Z" not in self.stub_states(), "no zombie is left")
         self.sandbox.stdin.close()
         self.assertEqual(self.sandbox.wait(20), 0)
         self.assertEqual(self.sandbox.stderr.read(), "")
@@ -91,6 +96,15 @@ class RogueStub(SandboxTest):
     def test_a_thread_whose_stub_is_slow_to_exit_is_joined(self):
         self.say("exit-slowly")
         self.expect("joined", "killed 0 of 1")
+
+    def test_the_stub_of_a_thread_that_has_ended_is_stopped_and_then_killed(self):
+        def is_stopped_after_a_vfork():
+            self.say("look")
+            self.expect("holds 0", "killed 0 of 1")
+            return "T" in self.stub_states()
+
+        wait_until(is_stopped_after_a_vfork, "the shell has an idle stub")
+        wait_until(lambda: "T" not in self.stub_states(), "it is killed")
 
 
 class Reach(SandboxTest):

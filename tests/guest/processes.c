@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -12,6 +13,7 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#include <xmmintrin.h>
 
 #include "tests/support/in_child.h"
 
@@ -267,6 +269,93 @@ IN_CHILD(an_unreported_stop_goes_to_the_new_parent)
 	assert_killed(orphan, SIGKILL);
 }
 
+struct inheritance {
+	int rounding;
+	bool blocks_usr1;
+};
+
+static long thread_cpu_ns(void)
+{
+	struct timespec used;
+	assert_ok(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used));
+	return used.tv_sec * 1000000000 + used.tv_nsec;
+}
+
+static void *check_inheritance_and_spoil_it(void *argument)
+{
+	struct inheritance *expected = argument;
+	sigset_t mask;
+	assert_int_equal(_MM_GET_ROUNDING_MODE(), expected->rounding);
+	assert_int_equal(pthread_sigmask(SIG_BLOCK, NULL, &mask), 0);
+	assert_int_equal(sigismember(&mask, SIGUSR1), expected->blocks_usr1);
+	assert_false(sigismember(&mask, SIGUSR2));
+	assert_int_not_equal(gettid(), getpid());
+	assert_ok(tgkill(getpid(), gettid(), 0));
+	long at_start = thread_cpu_ns();
+	_MM_SET_ROUNDING_MODE(_MM_ROUND_TOWARD_ZERO);
+	sigfillset(&mask);
+	assert_int_equal(pthread_sigmask(SIG_BLOCK, &mask, NULL), 0);
+	while (thread_cpu_ns() < 20000000)
+		;
+	return (void *)at_start;
+}
+
+IN_CHILD(a_thread_starts_with_nothing_of_one_that_has_ended)
+{
+	int clocks_not_new = 0;
+	for (int i = 0; i < 8; i++) {
+		struct inheritance expected = { i % 2 ? _MM_ROUND_UP : _MM_ROUND_DOWN, i % 2 };
+		sigset_t mask;
+		sigemptyset(&mask);
+		if (expected.blocks_usr1)
+			sigaddset(&mask, SIGUSR1);
+		assert_int_equal(pthread_sigmask(SIG_SETMASK, &mask, NULL), 0);
+		_MM_SET_ROUNDING_MODE(expected.rounding);
+		pthread_t thread;
+		void *at_start;
+		assert_int_equal(
+			pthread_create(&thread, NULL, check_inheritance_and_spoil_it, &expected),
+			0);
+		assert_int_equal(pthread_join(thread, &at_start), 0);
+		clocks_not_new += (long)at_start >= 20000000;
+		sleep_ms(2); // so that it has most likely gone altogether
+	}
+	assert_in_range(clocks_not_new, 0, 2); // a virtual machine may bill a thread for a stall
+}
+
+static void *meet(void *barrier)
+{
+	pthread_barrier_wait(barrier);
+	return NULL;
+}
+
+static void start_threads_in_waves(void)
+{
+	enum { THREADS = 24 };
+	pthread_t threads[THREADS];
+	pthread_barrier_t barrier;
+	assert_int_equal(pthread_barrier_init(&barrier, NULL, THREADS), 0);
+	for (int wave = 0; wave < 4; wave++) {
+		for (int i = 0; i < THREADS; i++)
+			assert_int_equal(pthread_create(&threads[i], NULL, meet, &barrier), 0);
+		for (int i = 0; i < THREADS; i++)
+			assert_int_equal(pthread_join(threads[i], NULL), 0);
+		if (wave == 1)
+			assert_exits(start_child(exit_with_7), 7);
+	}
+}
+
+static void threads_come_and_go_around_forks_and_before_an_exec(void **state)
+{
+	pid_t child = fork_child();
+	if (child == 0) {
+		start_threads_in_waves();
+		execl("/bin/sh", "sh", "-c", "exit 5", NULL);
+		_exit(1);
+	}
+	assert_exits(child, 5);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -284,6 +373,8 @@ int main(void)
 		cmocka_unit_test(threads_fork_side_by_side),
 		cmocka_unit_test(wait_reports_the_eldest_child_that_has_changed),
 		cmocka_unit_test(an_unreported_stop_goes_to_the_new_parent),
+		cmocka_unit_test(a_thread_starts_with_nothing_of_one_that_has_ended),
+		cmocka_unit_test(threads_come_and_go_around_forks_and_before_an_exec),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
