@@ -10,7 +10,6 @@
 enum { EVICTION_STEPS = 16, SHORTAGE_EVICTIONS = 1024 };
 enum { LIMIT_PER_ENTRY = 16 << 10 };
 
-struct mutex dcache_lock = MUTEX_INIT(RANK_DCACHE);
 static struct hash_table entries;
 static struct list by_age; // oldest first
 
@@ -121,7 +120,7 @@ static void drop_locked(struct dentry *dentry, struct list *dropped)
 	drop_one_locked(dentry, dropped);
 }
 
-// With the lock held, nobody can come by a reference to an entry that only the cache holds.
+// During a change, nobody can come by a reference to an entry that only the cache holds.
 static bool is_idle_locked(const struct dentry *dentry)
 {
 	return dentry->ref.count == 1;
@@ -136,7 +135,7 @@ static void evict_locked(size_t keep, size_t steps, struct list *dropped)
 			drop_one_locked(oldest, dropped);
 			continue;
 		}
-		oldest->recently_used = false;
+		atomic_store_explicit(&oldest->recently_used, false, memory_order_relaxed);
 		list_remove(&by_age, &oldest->age_node);
 		list_append(&by_age, &oldest->age_node);
 	}
@@ -145,7 +144,7 @@ static void evict_locked(size_t keep, size_t steps, struct list *dropped)
 void dcache_shrink(size_t count)
 {
 	DROPPED(dropped);
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	evict_locked(entries.count - MIN(count, entries.count), 2 * entries.count, &dropped);
 }
 
@@ -153,7 +152,7 @@ void dcache_forget_filesystem(struct dentry *top)
 {
 	const struct filesystem *fs = top->inode->fs;
 	DROPPED(dropped);
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	drop_below_locked(top, &dropped);
 	// Others hang from another mount's root, or from a directory that had left the cache.
 	if (unlikely(fs->cached_count))
@@ -231,7 +230,8 @@ static struct dentry *publish_locked(struct dentry *fresh, struct dentry *known,
 		name_link_locked(known);
 		list_append(&by_age, &known->age_node);
 	}
-	known->checked_at = MAX(known->checked_at, serial);
+	if (known->checked_at < serial)
+		known->checked_at = serial;
 	return dentry_get(known);
 }
 
@@ -249,7 +249,7 @@ static long publish(struct dentry *dir, const char *name, struct inode *inode, u
 		return -ENOMEM;
 	}
 	DROPPED(dropped);
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	if (is_change)
 		dir->inode->fs->changes++;
 	*out = publish_locked(fresh, find_locked(dir, name, fresh->name_len), serial, &dropped);
@@ -265,7 +265,7 @@ struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *
 	if (!fresh)
 		return NULL;
 	DROPPED(dropped);
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	struct dentry *known = find_locked(dir, name, fresh->name_len);
 	// An entry in use may be halfway through a change, so only a lookup of its own replaces it.
 	if (dir->inode->fs->changes != since->changes ||
@@ -277,10 +277,11 @@ struct dentry *dentry_prime(struct dentry *dir, const char *name, struct inode *
 // False if the entry has left the cache meanwhile.
 static bool confirm(struct dentry *dentry, const struct dentry *dir, uint64_t serial)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	if (!dentry->cached || dentry->parent != dir)
 		return false;
-	dentry->checked_at = MAX(dentry->checked_at, serial);
+	if (dentry->checked_at < serial) // under the directory's lock, so nobody else confirms it
+		dentry->checked_at = serial;
 	return true;
 }
 
@@ -293,7 +294,7 @@ long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry
 	uint64_t horizon = parent->expires ? lookup_horizon() : 0;
 	OWNED(dentry) known = NULL;
 	{
-		GUARD(&dcache_lock);
+		DCACHE_READ();
 		struct dentry *found = find_locked(dir, lookup->name, strlen(lookup->name));
 		if (found && is_good_for_locked(found, lookup->serial, horizon)) {
 			*out = dentry_get(found);
@@ -307,7 +308,7 @@ long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry
 				.parent = dir,
 				.cached = known ? known->inode : NULL,
 				.is_cached = known,
-				.checked_at = known ? READ_ONCE(known->checked_at) : 0,
+				.checked_at = known ? known->checked_at : 0,
 				.serial = lookup->serial ? lookup->serial : lookup_serial(),
 				.changes = parent->fs->changes };
 	OWNED(inode) inode = NULL;
@@ -322,7 +323,7 @@ long dentry_fetch(struct dentry *dir, const struct lookup *lookup, struct dentry
 
 struct dentry *dentry_recall(struct dentry *dir, const char *name)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	struct dentry *found = find_locked(dir, name, strlen(name));
 	return found && found->inode ? dentry_get(found) : NULL;
 }
@@ -348,7 +349,7 @@ long dentry_created(struct dentry *dir, const char *name, struct inode *inode, u
 
 static struct dentry *parent_of(const struct dentry *dentry)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	return dentry->parent ? dentry_get(dentry->parent) : NULL;
 }
 
@@ -359,7 +360,7 @@ void dentry_doubt(struct dentry *dentry)
 		return;
 	DROPPED(dropped);
 	GUARD(&dir->inode->lock);
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	if (dentry->cached && dentry->parent == dir && list_is_empty(&dentry->mounts))
 		drop_locked(dentry, &dropped);
 }
@@ -367,7 +368,7 @@ void dentry_doubt(struct dentry *dentry)
 void dentry_forget(struct dentry *dir, const char *name)
 {
 	DROPPED(dropped);
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	dir->inode->fs->changes++;
 	drop_locked(find_locked(dir, name, strlen(name)), &dropped);
 }
@@ -389,7 +390,7 @@ void dentry_renamed(struct dentry *moved, struct dentry *dir, char *name, struct
 		    char *other_name)
 {
 	DROPPED(dropped);
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	dir->inode->fs->changes++;
 	struct dentry *old_dir = moved->parent;
 	if (moved->cached)

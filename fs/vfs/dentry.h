@@ -17,14 +17,13 @@
 // The cache holds a reference to each entry, and each entry to its parent. Beyond DCACHE_MAX
 // entries, or fewer when memory is short, a clock algorithm evicts those that nothing else holds.
 //
-// Locking: dcache_lock covers the tree of names, the tree of mounts and every fs_context, so a walk
-//          through cached names takes one lock and no reference. dentry_put may release an inode.
+// Locking: a walk through cached names takes no lock (dcache_lock.h) and no reference. dentry_put
+//          may release an inode.
 #pragma once
 
 #include "base/hash.h"
+#include "fs/vfs/dcache_lock.h"
 #include "fs/vfs/inode.h"
-
-extern struct mutex dcache_lock; // RANK_DCACHE
 
 enum { DCACHE_MAX = 65536 };
 
@@ -38,10 +37,10 @@ struct dentry {
 	char *name;
 	uint8_t name_len;
 	bool cached; // false for a root, and once the name has gone
-	bool recently_used;
-	uint64_t checked_at;  // the serial of the last walk that asked the filesystem
-	struct list mounts;   // of mount.point_node: those on it, in any namespace
-	struct list children; // of dentry.sibling_node: the cached ones
+	atomic_bool recently_used;
+	_Atomic uint64_t checked_at; // the serial of the last walk that asked the filesystem
+	struct list mounts;	     // of mount.point_node: those on it, in any namespace
+	struct list children;	     // of dentry.sibling_node: the cached ones
 	struct list_node sibling_node, age_node;
 	char first_name[];
 };

@@ -56,20 +56,20 @@ void fs_context_put(struct fs_context *fs)
 
 struct path fs_context_root(struct fs_context *fs)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	return path_get(&fs->root);
 }
 
 struct path fs_context_cwd(struct fs_context *fs)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	return path_get(&fs->cwd);
 }
 
 static void place_set(struct path *place, const struct path *path)
 {
 	CLEANUP(place_put) struct path old = { NULL };
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	old = *place;
 	*place = place_get(path);
 }

@@ -195,7 +195,7 @@ static bool shifted_take(struct dir_sink *sink, const char *name, uint64_t ino, 
 
 static uint64_t parent_ino(const struct dentry *dentry)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	return (dentry->parent ? dentry->parent : dentry)->inode->attr.ino;
 }
 

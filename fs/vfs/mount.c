@@ -65,7 +65,7 @@ static void link_locked(struct mount *mount, const struct path *at)
 static bool shed_child(struct mount *mount, struct list *dead)
 {
 	OWNED(dentry) point = NULL;
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	struct mount *child = LIST_FIRST_ITEM(&mount->children, struct mount, sibling_node);
 	if (!child)
 		return false;
@@ -105,7 +105,7 @@ static bool mount_put_is_last(struct mount *mount)
 	while (count > 1)
 		if (atomic_compare_exchange_weak(&mount->ref.count, &count, count - 1))
 			return false;
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	if (!ref_put(&mount->ref))
 		return false;
 	LIST_FOR_EACH(child, &mount->children, struct mount, sibling_node)
@@ -152,7 +152,7 @@ void path_descend_locked(struct path *path)
 
 struct path path_topmost(const struct path *path)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	struct path top = *path;
 	path_descend_locked(&top);
 	return path_get(&top);
@@ -214,7 +214,7 @@ static long find_point_locked(const struct mount *mount, struct path *at)
 
 long mount_attach(struct mount *mount, const struct path *at)
 {
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	struct path point = *at;
 	TRY(find_point_locked(mount, &point));
 	struct mount_ns *ns = point.mount->ns;
@@ -288,7 +288,7 @@ long mount_bind(struct account *account, const struct path *from, const struct p
 	OWNED(mount) top = NULL;
 	{
 		struct tree_copy copy = { account, added_flags, recursive };
-		GUARD(&dcache_lock);
+		DCACHE_WRITE(); // a copy is put on the lists of its mount points
 		if (from->mount->unbindable)
 			return -EINVAL;
 		TRY(copy_tree_locked(&copy, from, &top));
@@ -307,7 +307,7 @@ static bool mount_is_within_locked(const struct mount *mount, const struct mount
 long mount_move(const struct path *from, const struct path *at)
 {
 	OWNED(dentry) old_point = NULL;
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	struct mount *mount = from->mount;
 	struct path point = *at;
 	if (from->dentry != mount->root || !mount->parent || mount->locked ||
@@ -346,7 +346,7 @@ long mount_detach(struct mount *mount, int flags)
 {
 	OWNED(mount) detached = NULL;
 	OWNED(dentry) point = NULL;
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	if (!mount->ns || mount->locked)
 		return -EINVAL;
 	// Its parent holds one reference, and the caller another.
@@ -428,7 +428,7 @@ long mount_ns_copy(struct account *account, struct mount_ns *ns, struct user_ns 
 					  .whole = true,
 					  .locks = owner != ns->owner,
 					  .fs = fs };
-		GUARD(&dcache_lock);
+		DCACHE_WRITE();
 		struct path from = mount_root(ns->root);
 		TRY(copy_tree_locked(&copy, &from, &top));
 		if (copy.root)
@@ -462,7 +462,7 @@ long mount_pivot(struct fs_context *fs, const struct path *new_root, const struc
 {
 	OWNED(dentry) new_point = NULL;
 	OWNED(dentry) old_point = NULL;
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	struct path root = fs->root;
 	struct path grave = *put_old;
 	struct mount *old = root.mount;

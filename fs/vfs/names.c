@@ -39,7 +39,7 @@ static long entry_fetch(const struct walk_end *end, struct dentry **out)
 
 static bool is_mount_point(const struct dentry *dentry)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	return !list_is_empty(&dentry->mounts);
 }
 

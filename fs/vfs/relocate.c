@@ -8,7 +8,7 @@
 static struct dentry *parent_if_due(const struct path *path, uint64_t horizon, struct dentry *at,
 				    char *name)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	for (; at->parent && at != path->mount->root; at = at->parent) {
 		const struct inode *dir = at->parent->inode;
 		if (dir->ops->locate && (dir->is_volatile || dir->expires) &&
@@ -34,13 +34,13 @@ static bool is_in_place(const struct path *path)
 		IGNORE(dentry_lookup(parent, &(struct lookup){ name, ".", -1 }, &found));
 		SWAP(at, parent);
 	}
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	return path->dentry->cached || !path->dentry->parent;
 }
 
 static struct dentry *top_of(struct dentry *dentry)
 {
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	while (dentry->parent)
 		dentry = dentry->parent;
 	return dentry_get(dentry);
@@ -63,7 +63,7 @@ bool path_relocate(const struct path *path, struct path *out)
 			return false;
 		SWAP(at, next);
 	}
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	if (at->inode->attr.ino != dir->attr.ino || at->inode->attr.dev != dir->attr.dev ||
 	    !dentry_is_within_locked(at, path->mount->root))
 		return false;
@@ -78,7 +78,7 @@ void fs_context_relocate_cwd(struct fs_context *fs)
 	old = fs_context_cwd(fs);
 	if (!path_relocate(&old, &moved))
 		return;
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	if (path_equal(&fs->cwd, &old))
 		SWAP(fs->cwd, moved);
 }

@@ -65,7 +65,7 @@ static const struct path no_root;
 long path_to_text(const struct path *path, struct fs_context *fs, char *buffer)
 {
 	static const char deleted[] = " (deleted)";
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	const struct dentry *dentry = path->dentry;
 	if (!path->mount->root) {
 		if (dentry->name_len && dentry->name[dentry->name_len - 1] == ':')
@@ -84,7 +84,7 @@ long fs_context_cwd_text(struct fs_context *fs, char *buffer)
 {
 	static const char unreachable[] = "(unreachable)";
 	fs_context_relocate_cwd(fs);
-	GUARD(&dcache_lock);
+	DCACHE_READ();
 	if (is_unlinked_locked(fs->cwd.dentry))
 		return -ENOENT;
 	struct backwards text = { buffer };

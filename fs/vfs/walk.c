@@ -2,8 +2,8 @@
 //
 // Trust:   the guest chooses the text and the tree. A walk follows at most 40 links, and never
 //          recurses: a link's text is put in front of what is left.
-// Locking: a walk holds dcache_lock and no reference, and swaps one for the other to ask a
-//          filesystem.
+// Locking: a walk is a reader of the cache (dcache_lock.h) and holds no reference. It swaps one for
+//          the other to ask a filesystem.
 // Linux:   as path_resolution(7) and openat2(2), with fs.protected_symlinks set.
 #include <linux/openat2.h>
 #include <string.h>
@@ -19,6 +19,7 @@ enum { STEP_FOLLOWED_LINK = 1 };
 struct walk {
 	const struct pathname *name;
 	int open_flags;
+	struct dcache_readers *readers;
 	struct path at;	    // borrowed while the lock is held
 	struct path pinned; // keeps `at` while it is not
 	struct path scope;  // the root, under RESOLVE_SCOPED
@@ -38,13 +39,18 @@ struct component {
 	enum last_kind kind;
 };
 
+static void walk_lock(struct walk *walk)
+{
+	walk->readers = dcache_read_begin();
+}
+
 static void walk_unlock(struct walk *walk)
 {
 	struct path old = walk->pinned;
 	walk->pinned = path_get(&walk->at);
 	walk->known_mount = NULL;
 	walk->known_in_scope = false;
-	mutex_unlock(&dcache_lock);
+	dcache_read_end(&walk->readers);
 	path_put(&old);
 }
 
@@ -70,7 +76,7 @@ static long walk_may_search(struct walk *walk)
 		return inode_permission_by_mode(dir, walk->name->cred, X_OK);
 	walk_unlock(walk);
 	long result = inode_permission(dir, walk->name->cred, X_OK);
-	mutex_lock(&dcache_lock);
+	walk_lock(walk);
 	return result;
 }
 
@@ -135,14 +141,14 @@ static long walk_ask(struct walk *walk, const struct component *part, struct den
 	mutex_lock(&dir->inode->lock);
 	long result = dentry_fetch(dir, &lookup, &found);
 	mutex_unlock(&dir->inode->lock);
-	mutex_lock(&dcache_lock);
+	walk_lock(walk);
 	if (result < 0)
 		return result;
 	if (found->parent != dir) {
 		// Renamed meanwhile, so it does not keep `dir` alive: look again.
-		mutex_unlock(&dcache_lock);
+		dcache_read_end(&walk->readers);
 		dentry_put(found);
-		mutex_lock(&dcache_lock);
+		walk_lock(walk);
 		return 0;
 	}
 	CHECK(!ref_put(&dir->ref));
@@ -199,7 +205,7 @@ static long walk_follow(struct walk *walk, const struct path *link, bool is_last
 	walk_unlock(walk);
 	long result = is_magic ? walk_jump(walk, inode) : walk_splice(walk, inode);
 	inode_put(inode);
-	mutex_lock(&dcache_lock);
+	walk_lock(walk);
 	walk->fresh = false;
 	if (result < 0 || is_magic)
 		return result;
@@ -329,7 +335,7 @@ long path_walk(const struct pathname *name, unsigned flags, int open_flags, stru
 	}
 	walk.horizon = lookup_horizon();
 
-	mutex_lock(&dcache_lock);
+	walk_lock(&walk);
 	walk.at = moved.mount ? moved : name->start ? *name->start : name->fs->cwd;
 	if (name->resolve & RESOLVE_SCOPED)
 		walk.scope = path_get(&walk.at);
@@ -338,7 +344,7 @@ long path_walk(const struct pathname *name, unsigned flags, int open_flags, stru
 	long result = walk_components(&walk, flags, end);
 	if (result >= 0)
 		end->path = path_get(&walk.at);
-	mutex_unlock(&dcache_lock);
+	dcache_read_end(&walk.readers);
 
 	end->serial = walk.serial;
 	end->fresh = walk.fresh;
