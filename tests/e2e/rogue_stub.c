@@ -177,6 +177,24 @@ static void exit_slowly(void)
 	report(SLOT_DONE);
 }
 
+static void *do_nothing(void *unused)
+{
+	return NULL;
+}
+
+// One for each line, until an empty one.
+static void end_threads(void)
+{
+	char line[32];
+	do {
+		pthread_t thread;
+		pthread_create(&thread, NULL, do_nothing, NULL);
+		pthread_join(thread, NULL);
+		usleep(10000);
+		dprintf(STDOUT_FILENO, "ended\n");
+	} while (read(STDIN_FILENO, line, sizeof line) > 1);
+}
+
 static void misbehave(const char *how, int ready)
 {
 	if (!strcmp(how, "ask"))
@@ -195,6 +213,8 @@ static void misbehave(const char *how, int ready)
 		forge_prefetch();
 	else if (!strcmp(how, "stall-with-signals-blocked"))
 		block_host_signals(ready);
+	else if (!strcmp(how, "end-threads"))
+		end_threads();
 	else if (!strcmp(how, "exit-slowly"))
 		exit_slowly();
 	else

@@ -98,13 +98,15 @@ class RogueStub(SandboxTest):
         self.expect("joined", "killed 0 of 1")
 
     def test_the_stub_of_a_thread_that_has_ended_is_stopped_and_then_killed(self):
-        def is_stopped_after_a_vfork():
-            self.say("look")
-            self.expect("holds 0", "killed 0 of 1")
+        def is_stopped_after_an_exit():
+            self.say("end-threads")
+            self.expect("ended")
             return "T" in self.stub_states()
 
-        wait_until(is_stopped_after_a_vfork, "the shell has an idle stub")
+        wait_until(is_stopped_after_an_exit, "a stub is stopped")
         wait_until(lambda: "T" not in self.stub_states(), "it is killed")
+        self.say("")
+        self.expect("killed 0 of 1")
 
 
 class Reach(SandboxTest):
