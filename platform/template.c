@@ -11,16 +11,20 @@
 #include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/personality.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "platform/newer_linux.h"
 #include "platform/thread.h"
 
 #define CPUID_EXTENDED_FEATURES 0x80000001
 #define CPUID_RDTSCP (1U << 27)
+
+enum { FUTEX_SLOTS = 1024 };
 
 extern const char stub_image[], stub_image_end[];
 
@@ -168,6 +172,9 @@ long platform_spawn(enum platform_kind kind, const struct prefetch_table *prefet
 	if (!fpu_init())
 		return log_failure(-ENOTSUP, "this CPU has no XSAVE");
 	placement_init(cpus);
+	// Since 6.17 the host sizes a process's futex table by its CPUs. But we have a sleeping thread
+	// for each of the guest's, and every wake walks those in its slot.
+	prctl(PRCTL_FUTEX_HASH, FUTEX_HASH_SET_SLOTS, FUTEX_SLOTS, 0, 0);
 	// Stubs must stay as zombies until we reap them.
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP },
 		  NULL);
