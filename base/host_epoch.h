@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/list.h"
 
 // The manual promises 50 ms, which leaves a timer some time to be late.
 #define HOST_EPOCH_MAX (40 * MILLISECOND)
@@ -16,3 +17,13 @@ int64_t host_epoch(void);
 void host_epoch_end(void);
 // Reads no clock, so it misses an end by age that nobody else has noticed.
 bool host_epoch_was_ended(int64_t epoch);
+
+// For what is published where no one will ask for the epoch.
+struct epoch_watch {
+	void (*ended)(struct epoch_watch *watch); // may take leaf locks
+	struct list_node node;
+};
+// Calls `ended` once, when that epoch ends, before any host_epoch_end returns; or at once if it is
+// over. A watch that is set already stays as it is. Hold no lock that `ended` takes.
+void host_epoch_watch(struct epoch_watch *watch, int64_t epoch);
+void host_epoch_unwatch(struct epoch_watch *watch);

@@ -6,6 +6,7 @@
 enum lock_rank {
 	RANK_NONE, // a lock that was never initialised
 	RANK_FILE_POS,
+	RANK_SETTLE, // of a descriptor table's mirror
 	RANK_EPOLL,
 	RANK_RENAME,
 	RANK_INODE,

@@ -51,6 +51,8 @@ _picket() {
 
 	if [ "$prev" = --platform ]; then
 		_picket_offer 'systrap ptrace'
+	elif [ "$prev" = --fast-path ]; then
+		_picket_offer 'on off'
 	elif [ "$prev" = --image ]; then
 		_picket_images
 	elif [[ $prev == -* ]] && _picket_takes_value "$prev"; then

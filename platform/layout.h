@@ -1,7 +1,7 @@
 // The top 4 GiB of every address space are the stub's; the guest has all below.
 //
-// From GUEST_TOP up: bounce buffers, slots (which grow down), the image, globals, thread areas, and
-// the host's vDSO.
+// From GUEST_TOP up: bounce buffers, slots (which grow down), published state, the image, globals,
+// thread areas, and the host's vDSO.
 //
 // The first thread's slot and area share a page table with the image, which keeps fork cheap.
 // The assembler and the linker read this file too.
@@ -15,12 +15,14 @@
 // The first threads can each have a bounce buffer, for data that is too large for the slot.
 #define STUB_BOUNCE_BUFFERS 64
 #define STUB_BOUNCE_SIZE 0x40000
-#define STUB_SLOTS_SIZE 0x21000000 // with the bounce buffers
+#define STUB_PUBLISHED_SIZE 0x88000
+#define STUB_SLOTS_SIZE 0x21088000 // with the bounce buffers and the published state
 
 #define STUB_IMAGE 0x7fff40100000 // and the end of the slots
+#define STUB_PUBLISHED (STUB_IMAGE - STUB_PUBLISHED_SIZE)
 #define STUB_HEADER_OFFSET 0x200
 #define STUB_TEXT 0x7fff40104000 // only calls made from here can reach the host
-#define STUB_TEXT_END 0x7fff40107000
+#define STUB_TEXT_END 0x7fff4010c000
 #define STUB_VDSO STUB_TEXT_END
 #define STUB_VDSO_SIZE 0x1000
 #define STUB_GLOBALS 0x7fff4010f000

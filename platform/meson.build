@@ -7,7 +7,7 @@ freestanding = [
 ]
 stub_headers = files(
   '../base/abi.h', '../base/compiler.h', '../base/filter.h', 'layout.h', 'stub/answers.h',
-  'stub/slot.h', 'stub/stub.h', 'x86_64/regs.h')
+  'stub/published.h', 'stub/slot.h', 'stub/stub.h', 'x86_64/regs.h')
 
 vdso = custom_target(
   output: 'vdso.so', input: ['vdso/vdso.c', 'vdso/vdso.lds'], depend_files: stub_headers,
@@ -20,9 +20,9 @@ stub_script = custom_target(
             '-o', '@OUTPUT@'])
 stub = custom_target(
   output: 'stub.elf', depends: vdso, depend_files: stub_headers,
-  input: ['stub/entry.S', 'stub/answers.c', 'stub/boot.c', 'stub/prefetch.c', 'stub/serve.c',
-          'stub/trap.c'],
-  command: [freestanding, '-static', '-mno-red-zone', '-fno-asynchronous-unwind-tables',
+  input: ['stub/entry.S', 'stub/answers.c', 'stub/boot.c', 'stub/descriptors.c',
+          'stub/prefetch.c', 'stub/serve.c', 'stub/trap.c', 'stub/view.c'],
+  command: [freestanding, '-static', '-mno-red-zone', '-mcx16', '-fno-asynchronous-unwind-tables',
             '-T', stub_script, '@INPUT@', '-o', '@OUTPUT@'])
 sources += custom_target(
   output: 'image.o', input: 'image.S', depends: stub,

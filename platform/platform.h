@@ -40,6 +40,7 @@ enum event_kind {
 struct event {
 	enum event_kind kind;
 	bool patchable;	  // the syscall trapped, and a jump to the stub would be quicker
+	bool hot;	  // and the stub has seen many traps there
 	int signal, code; // of a fault
 	uint64_t address, trap, error;
 };

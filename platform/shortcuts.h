@@ -7,9 +7,12 @@
 
 #include "platform/platform.h"
 #include "platform/stub/answers.h"
+#include "platform/stub/published.h"
 
 // What the stub answers syscalls from. For any thread.
 struct answers *guest_thread_answers(struct guest_thread *thread);
+// The same for all the threads of a space, or NULL. It starts as zeros. For any thread.
+struct published *space_published(struct space *space);
 // Where a patched syscall site must jump, with its return address in rcx.
 uint64_t platform_fast_entry(void);
 
@@ -25,12 +28,6 @@ bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, con
 			      size_t len);
 // Does those writes now, for when others are about to look at the memory.
 void guest_thread_flush(struct guest_thread *thread);
-
-// Room for the first `len` bytes of the delegated file, or NULL. The guest may write there at any
-// time.
-void *guest_thread_readahead_room(struct guest_thread *thread, size_t len);
-// Lets the stub serve reads from that many of them, until it next reports.
-void guest_thread_readahead_send(struct guest_thread *thread, size_t len);
 
 // The syscall has to wait. Gives whether the host has a CPU for it to spin on first.
 bool guest_thread_begin_wait(struct guest_thread *thread);

@@ -36,7 +36,6 @@ struct slot_state {
 	struct order later[SLOT_ORDERS_MAX - ORDERS_AT_ONCE];
 	size_t later_count;
 	size_t data_used, bounce_used;
-	struct ahead ahead;    // for the next reply
 	unsigned char *bounce; // NULL until it has earned one
 	size_t bulk_copied;
 	int64_t give_up_at; // once killed

@@ -70,6 +70,8 @@ long tmpfs_node_new(struct tmpfs *tmpfs, const struct new_inode *spec, struct in
 		node->target = MOVE(target);
 	}
 	inode_init(&node->inode, &tmpfs->fs, ops, &attr);
+	node->inode.is_delegable = S_ISREG(spec->mode);
+	node->inode.keeps_atime = true;
 	*out = &MOVE(node)->inode;
 	return 0;
 }
@@ -90,16 +92,14 @@ long tmpfs_sync(struct file *file, bool data_only)
 void tmpfs_accessed(struct file *file)
 {
 	struct inode *inode = file->layer;
-	unsigned flags = file->path.mount ? file_mount_flags(file) : MS_NOATIME;
-	if (file->flags & O_NOATIME || flags & (MS_NOATIME | MS_RDONLY) ||
-	    (flags & MS_NODIRATIME && inode_is_dir(inode)))
+	if (!file_read_sets_atime(file))
 		return;
 	struct timespec now = attr_now();
-	GUARD(&inode->attr_lock);
-	struct attr *attr = &inode->attr;
-	if (!(flags & MS_RELATIME) || !timespec_is_after(attr->atime, attr->mtime) ||
-	    !timespec_is_after(attr->atime, attr->ctime) || attr->atime.tv_sec <= now.tv_sec - DAY)
-		attr->atime = now;
+	{
+		GUARD(&inode->attr_lock);
+		inode->attr.atime = now;
+	}
+	inode_revoke_delegations(file->inode);
 }
 
 static size_t memory_limit(const struct account *account)

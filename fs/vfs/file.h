@@ -116,6 +116,7 @@ struct file {
 	bool counted, denies_write; // in inode.writers or inode.readers
 	bool created;		    // by the open that made this
 	bool close_may_fail;	    // so that a stub may not answer it
+	bool closes_unheard;	    // by watches, since a stub closed it while none listened
 	_Atomic int flags;	    // open's; O_CREAT and its kind are gone once it is open
 
 	// For sentry/poll. The callback runs first on release, with no lock held.
@@ -197,6 +198,8 @@ MUST_USE long file_seek(struct file *file, off_t offset, int whence);
 MUST_USE long file_seek_by_size(struct file *file, off_t offset, int whence);
 // Uses and moves the file's position. Here sink->pos and `next` count "." and "..".
 MUST_USE long file_readdir(struct file *file, struct dir_sink *sink);
+// Whether a read would now change its access time, by its flags and its mount's.
+bool file_read_sets_atime(struct file *file);
 MUST_USE long file_getattr(struct file *file, struct attr *out);
 MUST_USE long file_sync(struct file *file, bool data_only);
 MUST_USE long file_allocate(struct file *file, const struct cred *cred, int mode, off_t offset,

@@ -102,11 +102,16 @@ void attr_apply(struct attr *attr, const struct attr_change *change)
 		attr->mtime = change->mtime;
 }
 
+void inode_revoke_delegations(struct inode *inode)
+{
+	void (*revoke)(struct inode *) = inode->revoke_delegations;
+	if (revoke)
+		revoke(inode);
+}
+
 void inode_changed(struct inode *inode)
 {
-	void (*on_change)(struct inode *) = inode->on_change;
-	if (on_change)
-		on_change(inode);
+	inode_revoke_delegations(inode);
 }
 
 long inode_getattr(struct inode *inode, bool fresh, struct attr *out)

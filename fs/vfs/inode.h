@@ -179,7 +179,8 @@ struct inode {
 	bool is_volatile;  // a directory whose cached entries are looked up again by every walk
 	bool expires;	   // the host may change it: its cached entries hold for one epoch
 	bool ignores_case; // a directory, for ASCII letters
-	bool is_delegable; // a regular file that reads do not change, and the host seldom does
+	bool is_delegable; // a regular file that holds data, which the host seldom changes
+	bool keeps_atime;  // see file_read_sets_atime
 	bool opens_itself; // a device, FIFO or socket that ops->open serves, even under MS_NODEV
 	atomic_bool is_copied_up;	// by an overlay, from a lower file
 	atomic_bool removed;		// a directory, after rmdir
@@ -194,8 +195,9 @@ struct inode {
 	void **shared_endpoint; // in its place, if other filesystems may show the same host file
 	struct inode_locks *_Atomic locks;
 	struct inode_watches *_Atomic watches;
-	void (*_Atomic on_change)(struct inode *inode); // see inode_changed
-	struct mutex lock;				// RANK_INODE
+	void (*_Atomic revoke_delegations)(struct inode *inode); // set while there are any
+	struct list delegations;				 // see sentry/fd/delegation.h
+	struct mutex lock;					 // RANK_INODE
 
 	struct mutex attr_lock; // RANK_LEAF
 	struct attr attr;	// the mode, owner and numbers are also read without the lock
@@ -239,6 +241,8 @@ static inline bool directory_names_match(const struct inode *dir, const char *a,
 
 // The VFS calls this after it has changed a file's attributes or names, or let a writer in.
 void inode_changed(struct inode *inode);
+// The part of that which concerns files that are open. Under any lock but an attr_lock.
+void inode_revoke_delegations(struct inode *inode);
 
 // Its address also identifies a FIFO or a socket.
 static inline void **inode_endpoint(struct inode *inode)

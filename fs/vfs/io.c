@@ -223,6 +223,21 @@ long file_readdir(struct file *file, struct dir_sink *sink)
 	return result;
 }
 
+bool file_read_sets_atime(struct file *file)
+{
+	enum { DAY = 24 * 60 * 60 };
+	struct inode *inode = file->layer;
+	unsigned flags = file->path.mount ? file_mount_flags(file) : MS_NOATIME;
+	if (!inode->keeps_atime || file->flags & O_NOATIME || flags & (MS_NOATIME | MS_RDONLY) ||
+	    (flags & MS_NODIRATIME && inode_is_dir(inode)))
+		return false;
+	time_t now = attr_now().tv_sec;
+	GUARD(&inode->attr_lock);
+	const struct attr *attr = &inode->attr;
+	return !(flags & MS_RELATIME) || !timespec_is_after(attr->atime, attr->mtime) ||
+	       !timespec_is_after(attr->atime, attr->ctime) || attr->atime.tv_sec <= now - DAY;
+}
+
 long file_getattr(struct file *file, struct attr *out)
 {
 	return inode_getattr(file->inode, false, out);

@@ -35,6 +35,7 @@ struct inode_locks *locks_of(struct inode *inode, struct account *account)
 	mutex_init(&locks->changing, RANK_INODE);
 	locks->inode = inode;
 	inode->locks = locks;
+	inode_revoke_delegations(inode); // a close may now release a lock
 	return locks;
 }
 

@@ -15,6 +15,14 @@ enum { MOUNTS_MAX = 10000 }; // in one namespace
 	(MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOATIME | MS_NODIRATIME | MS_RELATIME | \
 	 MS_NOSYMFOLLOW)
 
+// What a mount keeps of mount(2)'s flags.
+static inline unsigned mount_flags_kept(uint64_t flags)
+{
+	unsigned kept =
+		(flags & MOUNT_FLAGS & ~MS_RELATIME) | (flags & MS_NOATIME ? 0 : MS_RELATIME);
+	return flags & MS_STRICTATIME ? kept & ~(MS_RELATIME | MS_NOATIME) : kept;
+}
+
 struct mount {
 	struct ref ref; // a namespace holds one
 	struct filesystem *fs;

@@ -172,6 +172,26 @@ void notify_opened_file(const struct file *file, uint32_t mask)
 	notify_dentry(file->path.dentry, mask, !is_special || !(mask & (IN_ACCESS | IN_MODIFY)));
 }
 
+static bool has_watch_for(const struct inode *inode, uint32_t mask)
+{
+	if (!inode->watches)
+		return false;
+	GUARD(&watches_lock);
+	LIST_FOR_EACH(watch, &inode->watches->watches, struct watch, inode_node)
+		if (watch->mask & mask)
+			return true;
+	return false;
+}
+
+bool notify_is_heard(const struct file *file, uint32_t mask)
+{
+	if (likely(!watch_count))
+		return false;
+	GUARD(&dcache_lock);
+	const struct dentry *parent = file->path.dentry->parent;
+	return has_watch_for(file->inode, mask) || (parent && has_watch_for(parent->inode, mask));
+}
+
 // A file is deleted when it has neither a name nor a holder.
 static void notify_if_deleted(struct inode *inode)
 {

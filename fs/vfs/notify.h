@@ -56,6 +56,8 @@ void notify_entry(struct inode *dir, const char *name, const struct inode *subje
 // Tells the inode and its directory.
 void notify_path(const struct path *path, uint32_t mask);
 void notify_opened_file(const struct file *file, uint32_t mask);
+// Whether a watch on the file or on its directory asks for one of these events.
+bool notify_is_heard(const struct file *file, uint32_t mask);
 void notify_unlinked(struct inode *inode);
 void notify_renamed(const struct rename *rename);
 void notify_released(struct file *file);

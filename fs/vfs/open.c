@@ -81,7 +81,8 @@ static void file_free(struct file *file)
 	bool was_open = file->path.mount && file->ops != &no_ops;
 	if (was_open) {
 		locks_release_file(file);
-		notify_file(file, file->writable ? IN_CLOSE_WRITE : IN_CLOSE_NOWRITE);
+		if (!file->closes_unheard)
+			notify_file(file, file->writable ? IN_CLOSE_WRITE : IN_CLOSE_NOWRITE);
 	}
 	file_uncount(file);
 	if (was_open)
@@ -297,7 +298,8 @@ long path_open(const struct pathname *name, int flags, mode_t mode, struct file 
 	}
 }
 
-static long open_exec(const struct pathname *name, unsigned walk_flags, struct file **out)
+static long open_exec(const struct pathname *name, unsigned walk_flags, void (*settle)(void),
+		      struct file **out)
 {
 	WALK_END(end);
 	TRY(path_walk(name, walk_flags, O_RDONLY, &end));
@@ -309,6 +311,8 @@ static long open_exec(const struct pathname *name, unsigned walk_flags, struct f
 	TRY(inode_permission(inode, name->cred, X_OK));
 	OWNED(file) file = NULL;
 	TRY(file_open(name->account, name->cred, &end.path, O_RDONLY | ABI_O_LARGEFILE, &file));
+	if (inode->writers > 0)
+		settle();
 	int writers = inode->writers;
 	do {
 		if (writers > 0)
@@ -319,7 +323,8 @@ static long open_exec(const struct pathname *name, unsigned walk_flags, struct f
 	return 0;
 }
 
-long path_open_exec(const struct pathname *name, unsigned walk_flags, struct file **out)
+long path_open_exec(const struct pathname *name, unsigned walk_flags, void (*settle)(void),
+		    struct file **out)
 {
-	return AGAIN_IF_STALE(open_exec(name, walk_flags, out));
+	return AGAIN_IF_STALE(open_exec(name, walk_flags, settle, out));
 }

@@ -41,8 +41,10 @@ MUST_USE long open_flags_normalise(int flags);
 // `flags` are open's. The umask is applied to `mode`.
 MUST_USE long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out);
 // A regular file that the caller may execute, on a mount that allows it. Nothing can write to it
-// (-ETXTBSY) until it is released or file_allow_write is called.
-MUST_USE long path_open_exec(const struct pathname *name, unsigned walk_flags, struct file **out);
+// (-ETXTBSY) until it is released or file_allow_write is called. If the file seems to have
+// writers, `settle` is called first.
+MUST_USE long path_open_exec(const struct pathname *name, unsigned walk_flags, void (*settle)(void),
+			     struct file **out);
 
 // mkdir, mknod or symlink, by the type in `mode`. `out` may be NULL.
 MUST_USE long path_create(const struct pathname *name, mode_t mode, dev_t rdev, const char *target,

@@ -3,15 +3,13 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/stat.h>
 
-enum { DELEGATED_POSITIONS = 32, KNOWN_PATH_MAX = 256 };
-// The bits of answers.file_rights. MAY_READ also allows fstat and isatty. The stub sets HAS_CLOSED.
-enum { MAY_READ = 1, MAY_GIVE_EOF = 2, MAY_CLOSE = 4, HAS_CLOSED = 8 };
+enum { KNOWN_PATH_MAX = 256 };
 
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
 	_Atomic uint8_t enabled, reports_wakes, reports_waits, has_bounce;
+	_Atomic uint8_t has_table; // the descriptors in `struct published` are this thread's
 	_Atomic int32_t pid, tid, parent;
 	_Atomic uint32_t uid, euid, gid, egid;
 	_Atomic uint64_t blocked;
@@ -19,14 +17,8 @@ struct answers {
 	// sees that a signal has become deliverable.
 	_Atomic uint64_t maybe_pending;
 	_Atomic uint64_t untouched_signals; // whose action is all zeros
-	// The file that this thread opened last. The Sentry may take rights away at any time.
-	_Atomic uint32_t file_rights, file_fd;
-	// From the stub: the size of the first read, and the totals of the reads that it answered.
-	uint32_t file_readahead, file_reads, file_bytes;
-	// For each descriptor, 0 or one more than its file's position, which only this thread can
-	// reach. The Sentry takes it back by exchanging it for 0.
-	_Atomic uint32_t positions[DELEGATED_POSITIONS];
-	struct stat file_status;
+	// From the stub, which only adds: the calls that it has answered, and the reads among them.
+	uint64_t answered, reads, read_bytes;
 	// The stub may move the break between these, which the Sentry may close at any time.
 	_Atomic uint64_t brk, brk_floor, brk_ceiling;
 	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
@@ -39,7 +31,8 @@ struct answers {
 #define ANSWERED_SYSCALLS                                                                         \
 	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,    \
 		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read, \
-		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction
+		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,       \
+		SYS_statx, SYS_pread64, SYS_fcntl, SYS_epoll_ctl
 
 enum prefetch_kind {
 	PREFETCH_NOTHING,

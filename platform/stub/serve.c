@@ -140,16 +140,21 @@ void stub_report(struct stub_thread *t, long event)
 	stub_obey(t);
 }
 
+// A site that keeps trapping is reported, so that the Sentry can patch it. If that cannot be done,
+// the reports become ever rarer.
+static bool is_hot_trap(struct stub_thread *t)
+{
+	enum { FIRST_REPORT = 16 };
+	uint32_t count = ++t->traps[t->regs.rip % TRAP_COUNTS];
+	return count >= FIRST_REPORT && !(count & (count - 1));
+}
+
 void stub_syscall(struct stub_thread *t, long event)
 {
-	// A short-lived process would not repay the cost of a patch, so its first traps are
-	// answered here. Later ones are reported, so that the Sentry can count them and patch the
-	// site.
-	enum { TRAPS_ANSWERED_MAX = 128 };
-	if ((event == SLOT_CALL || t->traps_answered < TRAPS_ANSWERED_MAX) && stub_answer(t)) {
-		t->traps_answered += event == SLOT_TRAP;
+	if (event == SLOT_TRAP && is_hot_trap(t))
+		event = SLOT_HOT_TRAP;
+	else if (stub_answer(t))
 		return;
-	}
 	WRITE_ONCE(t->slot->knock, 0);
 	stub_prefetch(t);
 	stub_report(t, event);

@@ -34,6 +34,7 @@
 #include "base/filter.h"
 #include "platform/layout.h"
 #include "platform/stub/answers.h"
+#include "platform/stub/published.h"
 #include "platform/x86_64/regs.h"
 
 enum host_vdso_function {
@@ -85,7 +86,15 @@ struct order {
 	uint64_t arguments[6];
 };
 
-enum slot_event { SLOT_DONE, SLOT_INTERRUPT, SLOT_TRAP, SLOT_CALL, SLOT_FOREIGN_TRAP, SLOT_FAULT };
+enum slot_event {
+	SLOT_DONE,
+	SLOT_INTERRUPT,
+	SLOT_TRAP,
+	SLOT_CALL,
+	SLOT_FOREIGN_TRAP,
+	SLOT_FAULT,
+	SLOT_HOT_TRAP
+};
 
 // The values of slot.owner. The side that is waiting adds PEER_SLEEPS before it sleeps.
 enum { OWNER_SENTRY = 0, OWNER_STUB = 1, PEER_SLEEPS = 2 };
@@ -113,9 +122,6 @@ struct slot {
 	// From the Sentry.
 	uint16_t order_count;
 	uint16_t resume; // if the orders succeed, run the guest rather than report SLOT_DONE
-	struct ahead {
-		uint16_t offset, len;
-	} ahead; // where in data the start of the delegated file is
 
 	struct regs regs;
 	struct {
@@ -133,8 +139,8 @@ struct slot {
 	_Alignas(512) unsigned char data[SLOT_DATA_SIZE];
 };
 _Static_assert(sizeof(struct slot) == STUB_SLOT_SIZE, "a slot fills its pages");
-_Static_assert(STUB_SLOTS_SIZE ==
-		       STUB_THREADS_MAX * STUB_SLOT_SIZE + STUB_BOUNCE_BUFFERS * STUB_BOUNCE_SIZE,
+_Static_assert(STUB_SLOTS_SIZE == STUB_PUBLISHED_SIZE + STUB_THREADS_MAX * STUB_SLOT_SIZE +
+					  STUB_BOUNCE_BUFFERS * STUB_BOUNCE_SIZE,
 	       "each thread has a slot");
 
 static inline uint16_t current_cpu(void)
@@ -161,7 +167,6 @@ static inline void slot_claim_cache_lines(const struct slot *slot)
 	claim_cache_lines(&slot->event,
 			  offsetof(struct slot, regs.ds) - offsetof(struct slot, event));
 	claim_cache_lines(slot->orders, sizeof *slot->orders);
-	claim_cache_lines(&slot->answers.file_rights, CACHE_LINE_SIZE);
 }
 
 static inline size_t bounce_offset(unsigned index)
@@ -169,7 +174,9 @@ static inline size_t bounce_offset(unsigned index)
 	return (size_t)index * STUB_BOUNCE_SIZE;
 }
 
+enum { PUBLISHED_OFFSET = STUB_SLOTS_SIZE - STUB_PUBLISHED_SIZE };
+
 static inline size_t slot_offset(unsigned index)
 {
-	return STUB_SLOTS_SIZE - (size_t)(index + 1) * STUB_SLOT_SIZE;
+	return PUBLISHED_OFFSET - (size_t)(index + 1) * STUB_SLOT_SIZE;
 }

@@ -20,6 +20,8 @@
 
 #pragma GCC visibility push(hidden)
 
+enum { TRAP_COUNTS = 127 };
+
 // GS points here, unless the guest has a use for GS. The thread's stack ends here too.
 struct stub_thread {
 	struct regs regs;
@@ -28,8 +30,8 @@ struct stub_thread {
 	struct slot *slot;
 	uint64_t lost_flags;	      // TF, if the guest single-stepped into the stub
 	_Atomic uint32_t fork_wanted; // set by each interrupt; only the template looks
-	uint32_t traps_answered;
 	bool write_faulted;
+	uint32_t traps[TRAP_COUNTS]; // by a hash of the site
 };
 _Static_assert(STUB_THREAD_OFFSET + sizeof(struct stub_thread) <= STUB_AREA_SIZE, "it fits");
 _Static_assert(offsetof(struct stub_thread, regs.rip) == THREAD_RIP, "entry.S");
@@ -92,6 +94,61 @@ void stub_obey(struct stub_thread *t);
 bool stub_answer(struct stub_thread *t);
 void stub_prefetch(struct stub_thread *t);
 long stub_wait(struct stub_thread *t, const uint64_t arguments[6]);
+
+static struct published *const published = (struct published *)STUB_PUBLISHED;
+
+// An answer gives the syscall's result, or this to leave the call to the Sentry. `a` is the call's
+// six arguments.
+enum { CROSS = -4096 };
+
+static inline bool is_guest_range(uint64_t address, uint64_t len)
+{
+	return address < GUEST_TOP && len < GUEST_TOP - address;
+}
+
+// Each gives 0 or CROSS.
+static inline long copy_to_guest(uint64_t address, const void *src, size_t len)
+{
+	return is_guest_range(address, len) && !guarded_copy((void *)address, src, len) ? 0 : CROSS;
+}
+
+static inline long copy_from_guest(void *dst, uint64_t address, size_t len)
+{
+	return is_guest_range(address, len) && !guarded_copy(dst, (void *)address, len) ? 0 : CROSS;
+}
+
+// descriptors.c
+struct descriptor_ref {
+	struct descriptor *descriptor;
+	uint64_t word, view;
+	uint32_t position;
+	bool has_position;
+};
+// False unless it is known to be open.
+bool descriptor_find(struct stub_thread *t, uint64_t fd, struct descriptor_ref *out);
+// False if the position is not the stub's, or the descriptor has changed since it was found.
+bool descriptor_move(const struct descriptor_ref *ref, uint64_t position);
+// Opens an entry of the name view for reading. Gives the descriptor, or CROSS.
+long descriptor_open(struct stub_thread *t, uint64_t view, int flags, bool is_directory);
+// Whether there is a number for that, so that an open which fails does not fail with EMFILE.
+bool descriptor_is_free(struct stub_thread *t);
+// Undoes an open. False if the Sentry has adopted the descriptor, so that the open stands.
+bool descriptor_abandon(struct stub_thread *t, int fd);
+long descriptor_stat(struct stub_thread *t, uint64_t fd, uint64_t out);
+long descriptor_statx(struct stub_thread *t, uint64_t fd, uint32_t mask, uint64_t out);
+long answer_close(struct stub_thread *t, const uint64_t *a);
+long answer_fcntl(struct stub_thread *t, const uint64_t *a);
+long answer_ioctl(struct stub_thread *t, const uint64_t *a);
+long answer_epoll_ctl(struct stub_thread *t, const uint64_t *a);
+long answer_lseek(struct stub_thread *t, const uint64_t *a);
+long answer_read(struct stub_thread *t, const uint64_t *a);
+long answer_pread(struct stub_thread *t, const uint64_t *a);
+
+// view.c: fstat, pread and the size of an entry of the name view. Each may give CROSS.
+long view_status(struct stub_thread *t, uint64_t view, uint64_t out);
+long view_read(struct stub_thread *t, uint64_t view, uint64_t address, uint64_t len,
+	       uint64_t position);
+long view_size(struct stub_thread *t, uint64_t view);
 
 #define HOST_CALL(name, ...) HOST_CALL_(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)
 #define HOST_CALL_(nr, a, b, c, d, e, f, ...)                                                    \

@@ -18,6 +18,11 @@ struct answers *guest_thread_answers(struct guest_thread *thread)
 	return thread->answers;
 }
 
+struct published *space_published(struct space *space)
+{
+	return space->slots ? (struct published *)((char *)space->slots + PUBLISHED_OFFSET) : NULL;
+}
+
 void prefetches_accept(struct guest_thread *thread)
 {
 	struct slot_state *state = &thread->state;
@@ -153,20 +158,6 @@ void guest_thread_flush(struct guest_thread *thread)
 			state->later[kept++] = state->later[i];
 	}
 	state->later_count = kept;
-}
-
-void *guest_thread_readahead_room(struct guest_thread *thread, size_t len)
-{
-	struct slot_state *state = &thread->state;
-	state->data_used = ALIGN_UP(state->data_used, CACHE_LINE_SIZE);
-	state->ahead = (struct ahead){ .offset = (uint16_t)state->data_used };
-	return len <= PREFETCH_BYTES_MAX && slot_has_room(state, len) ? take_room(thread, len)
-								      : NULL;
-}
-
-void guest_thread_readahead_send(struct guest_thread *thread, size_t len)
-{
-	thread->state.ahead.len = (uint16_t)len;
 }
 
 bool guest_thread_begin_wait(struct guest_thread *thread)

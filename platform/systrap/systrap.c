@@ -86,8 +86,6 @@ static void post_orders(struct guest_thread *thread, const struct order *orders,
 	count += state->later_count;
 	slot->order_count = (uint16_t)count;
 	slot->resume = resume;
-	slot->ahead = state->ahead;
-	state->ahead.len = 0;
 	state->later_count = state->data_used = state->bounce_used = 0;
 	memset(state->prefetches, 0, sizeof state->prefetches);
 }
@@ -132,9 +130,12 @@ static struct event take_event(struct guest_thread *thread)
 	uint32_t event = READ_ONCE(slot->event);
 	switch (event) {
 	case SLOT_TRAP:
+	case SLOT_HOT_TRAP:
 	case SLOT_CALL:
 		prefetches_accept(thread);
-		return (struct event){ .kind = EVENT_SYSCALL, .patchable = event == SLOT_TRAP };
+		return (struct event){ .kind = EVENT_SYSCALL,
+				       .patchable = event != SLOT_CALL,
+				       .hot = event == SLOT_HOT_TRAP };
 	case SLOT_FOREIGN_TRAP:
 		return (struct event){ .kind = EVENT_FOREIGN_SYSCALL };
 	case SLOT_FAULT:

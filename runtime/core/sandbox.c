@@ -22,6 +22,7 @@
 #include "runtime/support/host_process.h"
 #include "sentry/boot/boot.h"
 #include "sentry/boot/start.h"
+#include "sentry/published/published.h"
 #include "sentry/syscall/dispatch.h"
 
 enum { RPC_FD = 3, LINGER_MILLISECONDS = 1000, RELAY_LINGER_MILLISECONDS = 15000 };
@@ -82,6 +83,8 @@ static long run_sentry(const struct sandbox *sandbox, const struct confinement *
 			"cannot mount a /proc for the gofer"));
 	TRY(log_failure(disinherit(rpc, !relay_log), "cannot close descriptors"));
 	sentry_set_rpc((hostfd){ RPC_FD }, relay_log);
+	if (settings.no_fast_path)
+		published_turn_off();
 	if (settings.strace)
 		syscall_trace_enable(settings.strace_filter);
 	log_set_patience(NEVER); // a trace may go to a pager

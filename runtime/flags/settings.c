@@ -25,12 +25,14 @@ enum {
 	FLAG_SYSTEMD,
 	FLAG_OVERLAY,
 	FLAG_NETWORK,
-	FLAG_ROOTLESS
+	FLAG_ROOTLESS,
+	FLAG_FAST_PATH
 };
 enum { FLAGS_MAX = 64 };
 
 static const struct option common_flags[] = {
 	{ "platform", required_argument, NULL, FLAG_PLATFORM },
+	{ "fast-path", required_argument, NULL, FLAG_FAST_PATH },
 	{ "strace", optional_argument, NULL, FLAG_STRACE },
 	{ "debug", optional_argument, NULL, FLAG_DEBUG },
 	{ "help", no_argument, NULL, FLAG_HELP },
@@ -158,6 +160,9 @@ static bool apply_flag(int flag, const char *word)
 	switch (flag) {
 	case FLAG_PLATFORM:
 		choose_platform();
+		return true;
+	case FLAG_FAST_PATH:
+		settings.no_fast_path = choose("--fast-path", "on", "off");
 		return true;
 	case FLAG_STRACE:
 		choose_strace();

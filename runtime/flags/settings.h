@@ -9,7 +9,7 @@
 struct settings {
 	enum platform_kind platform;
 	bool platform_chosen; // so there is no falling back
-	bool strace, debug;
+	bool no_fast_path, strace, debug;
 	const char *strace_filter;   // NULL for every syscall
 	const char *command;	     // NULL while the flags before it are read
 	const char *file_being_read; // NULL for the command line

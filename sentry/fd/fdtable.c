@@ -2,7 +2,6 @@
 #include "sentry/fd/fdtable.h"
 
 #include "fs/vfs/locks.h"
-#include "platform/shortcuts.h"
 
 enum { FIRST_CAPACITY = 64 };
 
@@ -30,54 +29,14 @@ static long make_room_locked(struct fdtable *table, int fd)
 		return -ENOMEM;
 	table->slots = slots;
 	table->capacity = capacity;
+	mirror_grow_locked(table->mirror);
 	return 0;
 }
 
-static bool has_plain_position(const struct file *file)
+static void catch_up(struct fdtable *table)
 {
-	return inode_type(file->inode) == S_IFREG && !(file->flags & O_PATH) && file->ops->pread &&
-	       !file->ops->read;
-}
-
-static void offer_position_locked(struct fdtable *table, int fd)
-{
-	if (fd < DELEGATED_POSITIONS && has_plain_position(table->slots[fd].file))
-		table->to_delegate |= 1UL << fd;
-}
-
-// Nothing else refers to the file, so its position needs no lock of its own.
-static void recall_position_locked(struct fdtable *table, int fd)
-{
-	if (fd >= DELEGATED_POSITIONS || !(table->delegated & 1UL << fd))
-		return;
-	table->delegated &= ~(1UL << fd);
-	uint32_t word = atomic_exchange(&table->delegate->positions[fd], 0);
-	if (word)
-		table->slots[fd].file->pos = word - 1;
-}
-
-void fdtable_recall_positions(struct fdtable *table)
-{
-	GUARD(&table->lock);
-	while (table->delegated)
-		recall_position_locked(table, __builtin_ctzl(table->delegated));
-}
-
-void fdtable_delegate_positions(struct fdtable *table, struct guest_thread *thread)
-{
-	if (!READ_ONCE(table->to_delegate) || table->ref.count > 1)
-		return;
-	GUARD(&table->lock);
-	table->delegate = guest_thread_answers(thread);
-	for (; table->to_delegate; table->to_delegate &= table->to_delegate - 1) {
-		int fd = __builtin_ctzl(table->to_delegate);
-		const struct file *file = table->slots[fd].file;
-		if (file->ref.count > 1 || (uint64_t)file->pos >= UINT32_MAX)
-			continue;
-		atomic_store_explicit(&table->delegate->positions[fd], (uint32_t)file->pos + 1,
-				      memory_order_relaxed);
-		table->delegated |= 1UL << fd;
-	}
+	if (mirror_is_on(table->mirror))
+		mirror_quiesce(table->mirror);
 }
 
 struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
@@ -85,14 +44,16 @@ struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
 	OWNED(fdtable) copy = fdtable_new(account);
 	if (!copy)
 		return NULL;
+	catch_up(table);
 	GUARD(&table->lock);
 	for (int fd = table->capacity - 1; fd >= 0; fd--) {
 		const struct fd_slot *slot = &table->slots[fd];
+		if (slot->file)
+			mirror_recall_locked(table->mirror, fd);
 		if (!slot->file)
 			continue;
 		if (make_room_locked(copy, fd) < 0)
 			return NULL;
-		recall_position_locked(table, fd);
 		copy->slots[fd] = (struct fd_slot){ file_get(slot->file), slot->close_on_exec };
 	}
 	return MOVE(copy);
@@ -119,45 +80,61 @@ void fdtable_put(struct fdtable *table)
 			file_close(table, MOVE(table->slots[fd].file));
 	for (int fd = table->capacity; fd--;)
 		file_close(table, table->slots[fd].file);
+	if (table->mirror)
+		mirror_put(table->mirror);
 	mem_free(table->slots);
 	mem_free(table);
 }
 
-static bool is_open_locked(const struct fdtable *table, int fd)
+bool fd_is_stubs_locked(struct fdtable *table, long fd)
 {
-	return table->slots[fd].file && (table->closable != (unsigned)fd + 1 ||
-					 !(table->delegate->file_rights & HAS_CLOSED));
+	return fd >= 0 && fd < table->capacity && mirror_update_locked(table->mirror, (int)fd);
 }
 
-const struct file *fd_peek_locked(const struct fdtable *table, long fd)
+const struct file *fd_peek_locked(struct fdtable *table, long fd)
 {
-	return fd >= 0 && fd < table->capacity && is_open_locked(table, (int)fd)
-		       ? table->slots[fd].file
-		       : NULL;
+	return fd < 0 || fd >= table->capacity || fd_is_stubs_locked(table, fd)
+		       ? NULL
+		       : table->slots[fd].file;
 }
 
-static struct fd_slot *open_slot_locked(struct fdtable *table, int fd)
+// It drops the lock for a while if it has to adopt the file.
+static struct fd_slot *open_slot_locked(struct fdtable *table, int fd, bool may_adopt)
 {
-	if (fd < 0 || fd >= table->capacity || !is_open_locked(table, fd))
+	if (fd < 0 || fd >= table->capacity)
 		return NULL;
-	recall_position_locked(table, fd);
-	offer_position_locked(table, fd);
-	return &table->slots[fd];
+	if (mirror_recall_locked(table->mirror, fd) && may_adopt) {
+		mutex_unlock(&table->lock);
+		mirror_adopt(table->mirror, fd);
+		mutex_lock(&table->lock);
+		mirror_recall_locked(table->mirror, fd);
+	}
+	return table->slots[fd].file ? &table->slots[fd] : NULL;
 }
 
-struct file *fd_get_any(struct fdtable *table, int fd, bool *close_on_exec)
+static struct file *look_up(struct fdtable *table, int fd, bool may_adopt, bool *close_on_exec)
 {
 	GUARD(&table->lock);
-	const struct fd_slot *slot = open_slot_locked(table, fd);
+	const struct fd_slot *slot = open_slot_locked(table, fd, may_adopt);
 	if (slot && close_on_exec)
 		*close_on_exec = slot->close_on_exec;
 	return slot ? file_get(slot->file) : NULL;
 }
 
+struct file *fd_get_any(struct fdtable *table, int fd, bool *close_on_exec)
+{
+	return look_up(table, fd, true, close_on_exec);
+}
+
+struct file *fd_get_held(struct fdtable *table, int fd, bool *close_on_exec)
+{
+	return look_up(table, fd, false, close_on_exec);
+}
+
 struct file *fd_get(struct fdtable *table, int fd)
 {
 	GUARD(&table->lock);
-	const struct fd_slot *slot = open_slot_locked(table, fd);
+	const struct fd_slot *slot = open_slot_locked(table, fd, true);
 	return slot && !(slot->file->flags & O_PATH) ? file_get(slot->file) : NULL;
 }
 
@@ -165,7 +142,7 @@ int fd_next(struct fdtable *table, int fd)
 {
 	GUARD(&table->lock);
 	for (fd = MAX(fd, 0); fd < table->capacity; fd++)
-		if (is_open_locked(table, fd))
+		if (fd_is_stubs_locked(table, fd) || table->slots[fd].file)
 			return fd;
 	return -1;
 }
@@ -182,6 +159,7 @@ static int64_t holders_of(struct fdtable *table, int fd, bool only_close_on_exec
 static void close_together(struct fdtable *table, int first, int last, bool only_close_on_exec)
 {
 	int highest = -1;
+	catch_up(table);
 	for (int fd = first; (fd = fd_next(table, fd)) >= 0 && fd <= last; highest = fd++)
 		if (holders_of(table, fd, only_close_on_exec) > 1)
 			fd_close(table, fd);
@@ -203,27 +181,35 @@ void fdtable_close_on_exec(struct fdtable *table)
 long fdtable_reserve(struct fdtable *table, int lowest, uint64_t limit)
 {
 	GUARD(&table->lock);
-	int fd = MAX(lowest, table->lowest_free);
-	while (fd < table->capacity && (table->slots[fd].file || table->slots[fd].reserved))
-		fd++;
-	if (fd >= FDS_MAX || (uint64_t)fd >= limit)
-		return -EMFILE;
-	TRY(make_room_locked(table, fd));
-	table->slots[fd].reserved = true;
-	if (lowest <= table->lowest_free)
-		table->lowest_free = fd + 1;
-	return fd;
+	bool is_lowest = lowest <= table->lowest_free;
+	for (int fd = MAX(lowest, table->lowest_free); fd < FDS_MAX && (uint64_t)fd < limit; fd++) {
+		TRY(make_room_locked(table, fd));
+		struct fd_slot *slot = &table->slots[fd];
+		if (slot->file || slot->reserved)
+			continue;
+		if (!mirror_reserve_locked(table->mirror, fd)) {
+			is_lowest = false; // we will not hear when the stub closes it
+			continue;
+		}
+		slot->reserved = true;
+		if (is_lowest)
+			table->lowest_free = fd + 1;
+		return fd;
+	}
+	return -EMFILE;
 }
 
-static void slot_set_locked(struct fdtable *table, int fd, struct file *file, bool close_on_exec)
+// Gives the table's reference to the file that was there, or NULL.
+static struct file *slot_set_locked(struct fdtable *table, int fd, struct file *file,
+				    bool close_on_exec)
 {
-	recall_position_locked(table, fd);
-	table->to_delegate &= fd < DELEGATED_POSITIONS ? ~(1UL << fd) : UINT64_MAX;
+	mirror_withdraw_locked(table->mirror, fd);
+	struct file *old = table->slots[fd].file;
 	table->slots[fd] = (struct fd_slot){ file ? file_get(file) : NULL, close_on_exec };
-	if (file)
-		offer_position_locked(table, fd);
-	else
+	mirror_publish_locked(table->mirror, fd);
+	if (!file)
 		table->lowest_free = MIN(table->lowest_free, fd);
+	return old;
 }
 
 void fd_commit(struct fdtable *table, int fd, struct file *file, bool close_on_exec)
@@ -243,11 +229,19 @@ long fd_install_at(struct fdtable *table, int fd, struct file *file, bool close_
 		TRY(make_room_locked(table, fd));
 		if (table->slots[fd].reserved)
 			return -EBUSY;
-		old = table->slots[fd].file;
-		slot_set_locked(table, fd, file, close_on_exec);
+		old = slot_set_locked(table, fd, file, close_on_exec);
 	}
 	file_close(table, old);
 	return fd;
+}
+
+// Also ends its delegation, so that it stays open for as long as the lock is held.
+static struct fd_slot *withdrawn_slot_locked(struct fdtable *table, int fd)
+{
+	struct fd_slot *slot = open_slot_locked(table, fd, true);
+	if (slot)
+		mirror_withdraw_locked(table->mirror, fd);
+	return slot && slot->file ? slot : NULL;
 }
 
 long fd_close(struct fdtable *table, int fd)
@@ -255,39 +249,20 @@ long fd_close(struct fdtable *table, int fd)
 	struct file *file;
 	{
 		GUARD(&table->lock);
-		if (!open_slot_locked(table, fd))
+		if (!withdrawn_slot_locked(table, fd))
 			return -EBADF;
-		file = table->slots[fd].file;
-		slot_set_locked(table, fd, NULL, false);
+		file = slot_set_locked(table, fd, NULL, false);
 	}
 	return file_close(table, file);
-}
-
-void fdtable_delegate_close(struct fdtable *table, int fd, struct answers *delegate)
-{
-	GUARD(&table->lock);
-	table->closable = (unsigned)fd + 1;
-	table->delegate = delegate;
-}
-
-struct file *fdtable_recall_close(struct fdtable *table, bool closed)
-{
-	GUARD(&table->lock);
-	int fd = (int)table->closable - 1;
-	table->closable = 0;
-	if (!closed)
-		return NULL;
-	struct file *file = table->slots[fd].file;
-	slot_set_locked(table, fd, NULL, false);
-	return file;
 }
 
 long fd_set_close_on_exec(struct fdtable *table, int fd, bool close_on_exec)
 {
 	GUARD(&table->lock);
-	struct fd_slot *slot = open_slot_locked(table, fd);
+	struct fd_slot *slot = withdrawn_slot_locked(table, fd);
 	if (!slot)
 		return -EBADF;
 	slot->close_on_exec = close_on_exec;
+	mirror_set_close_on_exec_locked(table->mirror, fd);
 	return 0;
 }

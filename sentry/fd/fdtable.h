@@ -1,15 +1,14 @@
 // Descriptor tables.
 //
-// The position of a file that one descriptor alone leads to is delegated to the task's stub, which
-// then answers lseek. Whatever reaches the file through the table takes the position back first.
+// A table may have a mirror (mirror.h), through which a stub opens, uses and closes descriptors.
+// The functions here catch up with it, so their callers need not know.
 //
 // Locking: `lock` covers the slots. Closing may release a file, so hold no lock around fd_close,
-//          fdtable_close_on_exec or fdtable_put.
+//          fdtable_close_on_exec or fdtable_put. A lookup may adopt one, so hold none later than
+//          RANK_FILE_POS, unless the function says otherwise.
 #pragma once
 
-#include "fs/vfs/file.h"
-
-struct guest_thread;
+#include "sentry/fd/mirror.h"
 
 enum { FDS_MAX = 1 << 20 }; // fs.nr_open
 
@@ -18,13 +17,13 @@ struct fdtable {
 	struct account *account;
 	struct mutex lock; // RANK_FDTABLE; covers the rest
 	int capacity;
-	int lowest_free;		 // no slot below it is free
-	uint64_t delegated, to_delegate; // a bit for each of the first descriptors
-	unsigned closable;	  // 0, or one more than the descriptor that the stub may close
-	struct answers *delegate; // if anything is delegated
+	int lowest_free;	       // no slot below it is free
+	struct mirror *_Atomic mirror; // NULL until a stub first uses the table
 	struct fd_slot {
 		struct file *file; // holds a reference, or NULL
 		bool close_on_exec, reserved;
+		bool is_being_adopted;
+		uint8_t delegation; // 0, or one more than its index in the mirror
 	} * slots;
 };
 struct fdtable *fdtable_new(struct account *account);
@@ -32,23 +31,20 @@ struct fdtable *fdtable_copy(struct account *account, struct fdtable *table);
 // The last reference closes every descriptor.
 DECLARE_REF(fdtable)
 void fdtable_close_on_exec(struct fdtable *table);
-// At the end of a syscall, for the descriptors that it used.
-void fdtable_delegate_positions(struct fdtable *table, struct guest_thread *thread);
-// Before a task that uses the table gives up its stub.
-void fdtable_recall_positions(struct fdtable *table);
-// For delegation.h. In between, the descriptor counts as closed once the delegate says so. The
-// second gives the table's reference to the file, if it was.
-void fdtable_delegate_close(struct fdtable *table, int fd, struct answers *delegate);
-struct file *fdtable_recall_close(struct fdtable *table, bool closed);
 
 // NULL if it is not open, or is O_PATH.
 struct file *fd_get(struct fdtable *table, int fd);
 // O_PATH too. `close_on_exec` may be NULL.
 struct file *fd_get_any(struct fdtable *table, int fd, bool *close_on_exec);
-// The lowest open descriptor from `fd` up, or -1.
+// The same under any lock before RANK_FDTABLE, but it misses what a stub has opened since
+// task_quiesce.
+struct file *fd_get_held(struct fdtable *table, int fd, bool *close_on_exec);
+// The lowest open descriptor from `fd` up, or -1. Under any lock before RANK_FDTABLE.
 int fd_next(struct fdtable *table, int fd);
-// Borrowed, or NULL. Its position may be with the stub.
-const struct file *fd_peek_locked(const struct fdtable *table, long fd);
+// Borrowed, or NULL. Its position may be with the stub. It misses what fd_get_held misses.
+const struct file *fd_peek_locked(struct fdtable *table, long fd);
+// Whether a stub has opened it, for reading, and the Sentry has yet to adopt it.
+bool fd_is_stubs_locked(struct fdtable *table, long fd);
 
 // Borrows the file, closes what was there, and gives the descriptor.
 MUST_USE long fd_install_at(struct fdtable *table, int fd, struct file *file, bool close_on_exec);

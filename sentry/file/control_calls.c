@@ -8,7 +8,7 @@
 #include "fs/vfs/locks.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/notify/sigio.h"
-#include "sentry/shortcuts/delegation.h"
+#include "sentry/published/published.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
@@ -124,7 +124,7 @@ static long set_lease(struct task *t, int fd, struct file *file, int type)
 		return -EINVAL;
 	if (type != F_UNLCK)
 		TRY(sigio_claim(t, file, fd));
-	delegations_recall();
+	published_quiesce_all();
 	return lease_set(file, type, global_pid(t));
 }
 

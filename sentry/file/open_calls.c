@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 
 #include "fs/tmpfs/tmpfs.h"
-#include "sentry/shortcuts/delegation.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
@@ -30,9 +29,7 @@ static long open_at(struct task *t, int dirfd, gaddr text, const struct open_how
 	if (result == 0)
 		result = path_open(&path.name, (int)how->flags, (mode_t)how->mode, &file);
 	fd_commit(t->fds, fd, file, how->flags & O_CLOEXEC);
-	TRY(result);
-	delegation_grant(t, fd, file);
-	return fd;
+	return result < 0 ? result : fd;
 }
 
 long sys_openat(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned mode)

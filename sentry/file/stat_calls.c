@@ -8,7 +8,7 @@
 #include "base/cursor.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/fd/fdtable.h"
-#include "sentry/shortcuts/known_paths.h"
+#include "sentry/published/known_paths.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
@@ -18,7 +18,6 @@
 #define STAT_FLAGS (AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_SYNC_TYPE)
 // The most that one getdents gives.
 #define LISTING_MAX (256UL << 10)
-enum { ABI_STATX_MNT_ID_UNIQUE = 0x4000 };
 enum { HANDLE_UNIQUE_MOUNT = 1, HANDLE_CONNECTABLE = 2, HANDLE_FID = 0x200 }; // AT_HANDLE_
 
 _Static_assert(sizeof(struct stat) == 144 && sizeof(struct statx) == 256 &&
@@ -64,11 +63,6 @@ long sys_fstat(struct task *t, int fd, gaddr out)
 	return fd < 0 ? -EBADF : sys_newfstatat(t, fd, gaddr_of(0), out, AT_EMPTY_PATH);
 }
 
-static struct statx_timestamp statx_time(struct timespec time)
-{
-	return (struct statx_timestamp){ .tv_sec = time.tv_sec, .tv_nsec = (uint32_t)time.tv_nsec };
-}
-
 long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned mask, gaddr out)
 {
 	if (mask & STATX__RESERVED || (flags & AT_STATX_SYNC_TYPE) == AT_STATX_SYNC_TYPE)
@@ -78,31 +72,7 @@ long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned m
 	struct attr attr;
 	OWNED_PATH(path);
 	TRY(AGAIN_IF_STALE(path_stat(&asked.name, walk_flags_of(flags), &attr, &path)));
-	bool unique = mask & ABI_STATX_MNT_ID_UNIQUE;
-	struct statx status = {
-		.stx_mask = STATX_BASIC_STATS | (unique ? ABI_STATX_MNT_ID_UNIQUE : STATX_MNT_ID) |
-			    (attr.btime.tv_sec ? STATX_BTIME : 0),
-		.stx_blksize = ABI_PAGE,
-		.stx_attributes = path.dentry == path.mount->root ? STATX_ATTR_MOUNT_ROOT : 0,
-		.stx_attributes_mask =
-			STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT | STATX_ATTR_DAX,
-		.stx_nlink = attr.nlink,
-		.stx_uid = cred_show_uid(t->cred, attr.uid),
-		.stx_gid = cred_show_gid(t->cred, attr.gid),
-		.stx_mode = (uint16_t)attr.mode,
-		.stx_ino = attr.ino,
-		.stx_size = (uint64_t)attr.size,
-		.stx_blocks = (uint64_t)attr.blocks,
-		.stx_atime = statx_time(attr.atime),
-		.stx_btime = statx_time(attr.btime),
-		.stx_ctime = statx_time(attr.ctime),
-		.stx_mtime = statx_time(attr.mtime),
-		.stx_rdev_major = major(attr.rdev),
-		.stx_rdev_minor = minor(attr.rdev),
-		.stx_dev_major = major(attr.dev),
-		.stx_dev_minor = minor(attr.dev),
-		.stx_mnt_id = unique ? mount_unique_id(path.mount) : (uint64_t)path.mount->id,
-	};
+	struct statx status = statx_of(t->cred, &attr, &path, mask & ABI_STATX_MNT_ID_UNIQUE);
 	return copy_out(t, out, &status, sizeof status);
 }
 

@@ -27,7 +27,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/ptrace/ptrace.h"
-#include "sentry/shortcuts/shortcuts.h"
+#include "sentry/published/published.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/load.h"
 #include "sentry/task/cgroup.h"
@@ -61,7 +61,7 @@ long sys_exit_group(struct task *t, int code)
 void task_leave_mm(struct task *t)
 {
 	if (t->thread) {
-		shortcuts_recall(t);
+		published_withdraw(t);
 		usage_note_last_peak(t);
 		futex_leave_mm(t);
 		guest_thread_flush(t->thread);

@@ -1,4 +1,5 @@
 #include "sentry/lifecycle/launch.h"
+#include "sentry/published/published.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -150,7 +151,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	t->fork_server = launch->fork_server;
 	t->cgroup = launch->cgroup ?: t->cgroup;
 	t->handlers = launch->handlers;
-	t->must_see_syscalls = syscall_trace_is_enabled();
+	t->must_see_syscalls = syscall_trace_is_enabled() || published_is_turned_off();
 	t->no_new_privs = launch->no_new_privs;
 	t->timer_slack_ns = DEFAULT_TIMER_SLACK_NS;
 	strcpy(t->name, "picket");

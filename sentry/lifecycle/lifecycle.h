@@ -15,7 +15,7 @@ void worker_start(struct worker *worker, struct task *t);
 void task_run(struct task *t);
 
 // Serves an EVENT_SYSCALL from entry to exit. True if signals need a look even if none is pending.
-bool syscall_handle(struct task *t, bool patchable);
+bool syscall_handle(struct task *t, const struct event *event);
 // The same for a call in a 32-bit ABI, which gets ENOSYS.
 void syscall_handle_foreign(struct task *t);
 // Runs the program that the process was launched with.

@@ -4,7 +4,7 @@
 #include "sentry/arch/arch.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/ptrace/ptrace.h"
-#include "sentry/shortcuts/shortcuts.h"
+#include "sentry/published/published.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/copy.h"
@@ -25,11 +25,11 @@ static struct event run_guest(struct task *t)
 		process_timers_wake(t->process);
 	}
 	t->syscall_nr = -1;
-	shortcuts_before_run(t);
+	published_before_run(t);
 	struct event event = t->deferred.pending ? mm_run_deferred(MM_CALLER(t), &t->regs)
 			     : task_is_traced(t) ? ptrace_run(t)
 						 : guest_thread_run(t->thread, &t->regs);
-	shortcuts_after_run(t, event.kind == EVENT_SYSCALL && !task_is_traced(t));
+	published_after_run(t);
 	return event;
 }
 
@@ -38,7 +38,7 @@ static bool dispatch(struct task *t, struct event event)
 {
 	switch (event.kind) {
 	case EVENT_SYSCALL:
-		return syscall_handle(t, event.patchable);
+		return syscall_handle(t, &event);
 	case EVENT_FOREIGN_SYSCALL:
 		syscall_handle_foreign(t);
 		return false;
@@ -88,7 +88,7 @@ void task_run(struct task *t)
 		}
 		check_signals = dispatch(t, run_guest(t));
 	}
-	shortcuts_exit();
+	published_exit();
 	task_exit(t);
 	task_set_current(NULL);
 }

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "sentry/shortcuts/delegation.h"
+#include "sentry/published/published.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/path.h"
 
@@ -14,8 +14,8 @@ enum { SCRIPT_LINE_MAX = 256, SCRIPT_DEPTH_MAX = 5 };
 
 long program_open(const struct pathname *name, unsigned walk_flags, struct file **out)
 {
-	delegations_recall(); // a writer may have closed the file already
-	return path_open_exec(name, walk_flags, out);
+	// A writer's stub may have closed the file already.
+	return path_open_exec(name, walk_flags, published_quiesce_all, out);
 }
 
 static long open_interpreter(struct task *t, const char *path, struct file **out)

@@ -76,7 +76,8 @@ struct mm {
 	struct user_ns *user_ns;	// where CAP_SYS_PTRACE counts while it is not dumpable
 	_Atomic uint64_t copy_ups_seen; // what mapped_copy_ups was when it last followed them
 	struct waitq mmap_lock_waiters;
-	struct answers *break_delegate; // its only task's, until that next takes the mmap lock
+	const void *_Atomic published_table; // the one descriptor table that its stub may be shown
+	struct answers *break_delegate;	     // its only task's, until that next takes the mmap lock
 
 	struct mutex lock; // RANK_MM; covers the rest
 	bool changing;

@@ -158,13 +158,15 @@ static long patch(const struct mm_caller *caller, uint64_t address)
 	return result;
 }
 
-bool patches_count_trap(struct mm *mm, uint64_t pc)
+bool patches_count_trap(struct mm *mm, uint64_t pc, bool hot)
 {
 	uint64_t address = pc - SYSCALL_INSTRUCTION_SIZE;
 	GUARD(&mm->lock);
 	struct site *site = site_find_locked(mm, address) ?: site_add_locked(mm, address);
 	if (site && !site->jump) // so the code that is there now needs no old trampoline
 		site->trampoline = 0;
+	if (site && hot && site->traps < TRAPS_BEFORE_PATCH)
+		site->traps = TRAPS_BEFORE_PATCH - 1;
 	return site && site->traps <= TRAPS_BEFORE_PATCH && ++site->traps == TRAPS_BEFORE_PATCH;
 }
 

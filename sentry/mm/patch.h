@@ -14,8 +14,9 @@
 struct regs;
 
 // Counts a trap of the syscall that returns to `pc`, and gives whether a patch would now pay.
-// That is true only once, so a site that cannot be patched is not tried again.
-bool patches_count_trap(struct mm *mm, uint64_t pc);
+// That is true only once, so a site that cannot be patched is not tried again. `hot` says that the
+// stub has counted enough traps there itself.
+bool patches_count_trap(struct mm *mm, uint64_t pc, bool hot);
 void patches_add(const struct mm_caller *caller, uint64_t pc);
 // If the thread stopped in a trampoline, moves it back to the site.
 void patches_leave_trampoline(struct mm *mm, struct regs *regs);

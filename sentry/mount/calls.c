@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "sentry/proc/proc.h"
-#include "sentry/shortcuts/delegation.h"
+#include "sentry/published/published.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
@@ -49,25 +49,20 @@ static long string_fetch(struct task *t, gaddr at, char **out)
 	return *out ? 0 : -ENOMEM;
 }
 
-static unsigned kept_flags(uint64_t flags)
-{
-	unsigned kept =
-		(flags & MOUNT_FLAGS & ~MS_RELATIME) | (flags & MS_NOATIME ? 0 : MS_RELATIME);
-	return flags & MS_STRICTATIME ? kept & ~(MS_RELATIME | MS_NOATIME) : kept;
-}
-
 static long remount(struct task *t, const struct path *at, uint64_t flags,
 		    const struct mount_request *request)
 {
 	TRY(check_is_our_root(t, at));
 	struct filesystem *fs = at->mount->fs;
-	unsigned kept = kept_flags(flags);
+	unsigned kept = mount_flags_kept(flags);
 	if (!(flags & ATIME_FLAGS))
 		kept = (kept & ~ATIME_FLAGS) | (at->mount->flags & ATIME_FLAGS);
 	if (!(flags & MS_BIND) && fs->ops->reconfigure)
 		TRY(fs->ops->reconfigure(fs, request));
-	delegations_recall();
-	return mount_set_flags(at->mount, kept);
+	published_quiesce_all();
+	TRY(mount_set_flags(at->mount, kept));
+	published_revoke_all(); // reads may now set access times
+	return 0;
 }
 
 // A namespace's file is in no directory, and is kept alive by binding it to one. A mount
@@ -113,7 +108,7 @@ static long mount_fresh(struct task *t, const char *type, const char *source, co
 	OWNED(mount) mount = NULL;
 	TRY(filesystem_types[TRY(type_index(type))].make(request, &root));
 	TRY(check_is_ours(t, at));
-	TRY(mount_new(root, source ? source : "none", kept_flags(flags), &mount));
+	TRY(mount_new(root, source ? source : "none", mount_flags_kept(flags), &mount));
 	return mount_attach(mount, at);
 }
 
@@ -159,8 +154,10 @@ long sys_umount2(struct task *t, gaddr target, unsigned flags)
 	TRY(check_is_our_root(t, &top));
 	if (flags & MNT_EXPIRE && flags & (MNT_FORCE | MNT_DETACH))
 		return -EINVAL;
-	delegations_recall();
-	return mount_detach(top.mount, (int)flags);
+	published_quiesce_all();
+	TRY(mount_detach(top.mount, (int)flags));
+	published_revoke_all(); // a close may now be the end of a filesystem
+	return 0;
 }
 
 static long resolve_directory(struct task *t, gaddr text, struct path *out)

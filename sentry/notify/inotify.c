@@ -11,7 +11,7 @@
 #include "fs/vfs/notify.h"
 #include "sentry/notify/sigio.h"
 #include "sentry/poll/event_file.h"
-#include "sentry/shortcuts/delegation.h"
+#include "sentry/published/published.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
@@ -254,9 +254,9 @@ long sys_inotify_add_watch(struct task *t, int fd, gaddr text, unsigned mask)
 	if (mask & IN_ONLYDIR && !inode_is_dir(path_inode(&path)))
 		return -ENOTDIR;
 	TRY(inode_permission(path_inode(&path), t->cred, R_OK));
-	delegations_recall(); // so that the watch hears of no earlier close
+	published_quiesce_all(); // so that the watch hears of no earlier close
 	long number = TRY(inotify_watch(file->private, path.dentry, mask));
-	delegations_recall(); // and of each later one at once
+	published_revoke_all(); // and of each later call at once
 	notify_watches_changed(path_inode(&path));
 	return number;
 }
@@ -284,7 +284,7 @@ static void directory_event(struct watch *watch, uint32_t mask, uint32_t cookie,
 	owner->notify(owner, POLL_MSG);
 }
 
-long directory_notify(struct task *t, int fd, struct file *file, unsigned events)
+static long directory_watch(struct task *t, int fd, struct file *file, unsigned events)
 {
 	static const struct watch_ops ops = { .event = directory_event };
 	uint32_t mask =
@@ -317,4 +317,11 @@ long directory_notify(struct task *t, int fd, struct file *file, unsigned events
 	if (result < 0)
 		mem_free(watch);
 	return result;
+}
+
+long directory_notify(struct task *t, int fd, struct file *file, unsigned events)
+{
+	TRY(directory_watch(t, fd, file, events));
+	published_revoke_all();
+	return 0;
 }

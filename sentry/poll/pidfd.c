@@ -3,7 +3,6 @@
 #include <sys/ioctl.h>
 
 #include "base/text.h"
-#include "sentry/shortcuts/delegation.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/uaccess/copy.h"
@@ -161,7 +160,6 @@ long sys_pidfd_getfd(struct task *t, int pidfd, int fd, unsigned flags)
 	TRY(pidfd_get_pid(t, pidfd, &pid));
 	OWNED(fdtable) fds = NULL;
 	TRY(descriptors_of(t, pid, &fds));
-	delegations_recall();
 	OWNED(file) file = fd_get_any(fds, fd, NULL);
 	return file ? fd_install(t, file, true) : -EBADF;
 }

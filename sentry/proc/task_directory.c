@@ -7,6 +7,7 @@
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/user.h"
 #include "sentry/proc/tables.h"
+#include "sentry/published/published.h"
 #include "sentry/system/load.h"
 
 enum { OOM_ADJUSTMENT_MAX = 1000 };
@@ -45,9 +46,10 @@ static long jump_to_root(const struct proc_view *view, struct path *out)
 
 static struct file *file_at(const struct proc_view *view, long fd, bool *close_on_exec)
 {
+	task_quiesce(view->task);
 	GUARD(&tasks_lock);
 	struct fdtable *fds = view->task->fds;
-	return fds && proc_check_access_locked(view) == 0 ? fd_get_any(fds, (int)fd, close_on_exec)
+	return fds && proc_check_access_locked(view) == 0 ? fd_get_held(fds, (int)fd, close_on_exec)
 							  : NULL;
 }
 
@@ -65,6 +67,8 @@ static long descriptor_link_mode(const struct proc_view *directory, long fd)
 	if (!table)
 		return -ENOENT;
 	GUARD(&table->lock);
+	if (fd_is_stubs_locked(table, fd))
+		return S_IRUSR | S_IXUSR;
 	const struct file *file = fd_peek_locked(table, fd);
 	if (!file)
 		return -ENOENT;

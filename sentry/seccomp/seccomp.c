@@ -11,6 +11,7 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/seccomp/bpf.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/fds.h"
 #include "sentry/task/life.h"
 #include "sentry/task/signal.h"
 #include "sentry/uaccess/copy.h"
@@ -163,7 +164,7 @@ static pid_t find_diverged_locked(const struct task *t)
 	return 0;
 }
 
-static long attach(struct task *t, struct seccomp_filter *filter, unsigned flags)
+static long attach_to_threads(struct task *t, struct seccomp_filter *filter, unsigned flags)
 {
 	GUARD(&tasks_lock);
 	struct seccomp_filter *older = t->seccomp;
@@ -190,6 +191,14 @@ static long attach(struct task *t, struct seccomp_filter *filter, unsigned flags
 		assign_locked(thread, filter_get(filter));
 	}
 	return 0;
+}
+
+// Afterwards, so that no other thread can start the mirror again.
+static long attach(struct task *t, struct seccomp_filter *filter, unsigned flags)
+{
+	long result = attach_to_threads(t, filter, flags);
+	task_stop_mirror(t);
+	return result;
 }
 
 static long set_strict(struct task *t)

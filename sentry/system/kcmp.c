@@ -2,7 +2,7 @@
 #include <linux/kcmp.h>
 
 #include "sentry/fd/fdtable.h"
-#include "sentry/shortcuts/delegation.h"
+#include "sentry/published/published.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 
@@ -32,7 +32,7 @@ static long object_of_locked(const struct task *task, int type, uint64_t index, 
 long sys_kcmp(struct task *t, pid_t first, pid_t second, int type, uint64_t first_index,
 	      uint64_t second_index)
 {
-	delegations_recall();
+	published_quiesce_all();
 	GUARD(&tasks_lock);
 	struct task *a = first ? task_find_locked(t, first) : NULL;
 	struct task *b = second ? task_find_locked(t, second) : NULL;

@@ -2,6 +2,7 @@
 #include "sentry/fd/fdtable.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/load.h"
+#include "sentry/task/fds.h"
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/copy.h"
 
@@ -53,6 +54,8 @@ long sys_prlimit64(struct task *t, pid_t pid, unsigned resource, gaddr wanted_at
 	TRY(limit_exchange(t, target, resource, sets ? &wanted : NULL, &old));
 	if (sets && resource == RLIMIT_CPU)
 		process_timers_limit_changed(target->process);
+	if (sets && resource == RLIMIT_NOFILE)
+		task_stop_mirror(target);
 	return gaddr_is_null(old_at) ? 0 : copy_out(t, old_at, &old, sizeof old);
 }
 

@@ -5,6 +5,7 @@
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/cgroup.h"
+#include "sentry/task/fds.h"
 #include "sentry/task/life.h"
 #include "sentry/task/origin.h"
 #include "sentry/task/seccomp_state.h"
@@ -166,7 +167,9 @@ void task_publish_locked(struct task *t)
 	bool ids_are_mapped = cred->user_ns->uids.count && cred->user_ns->gids.count;
 	answers->untouched_signals = answers->brk_ceiling = 0; // until it next asks
 	answers->reports_wakes = futex_waitv_was_used;
-	answers->enabled = ids_are_mapped && !t->must_see_syscalls && !t->trace.tracer;
+	answers->enabled = t->published.table_user.is_allowed =
+		ids_are_mapped && !t->must_see_syscalls && !t->trace.tracer &&
+		space_published(guest_thread_space(t->thread));
 }
 
 struct task *task_find_locked(struct task *t, pid_t number)
@@ -200,6 +203,7 @@ struct pid_ns *pid_ns_first(const struct task *t)
 
 void task_set_cred(struct task *t, struct cred *cred)
 {
+	task_stop_mirror(t);
 	OWNED(cred) old = t->cred;
 	GUARD(&tasks_lock);
 	bool gains = cred->user_ns == old->user_ns && (cred->permitted & ~old->permitted);

@@ -25,7 +25,7 @@
 #include "platform/arch.h"
 #include "sentry/mm/mm.h"
 #include "sentry/task/pid.h"
-#include "sentry/task/shortcuts_state.h"
+#include "sentry/task/published_state.h"
 #include "sentry/task/signal_state.h"
 #include "sentry/task/trace_state.h"
 
@@ -90,7 +90,7 @@ struct process {
 	struct tree changed_children; // of process.changed_node: all that wait may have to report
 	struct tree_node changed_node;
 	uint64_t sibling_order; // the key there
-	struct list tracees; // of task.trace.node: those that its threads trace
+	struct list tracees;	// of task.trace.node: those that its threads trace
 	struct pid *group, *session;
 	struct list_node group_node, session_node;
 	struct tty *terminal;	     // the controlling one, see sentry/tty
@@ -137,8 +137,8 @@ struct task {
 	struct restart restart;
 	struct deferred_change deferred;
 	struct known_paths known_paths;
-	struct delegation delegation;
-	int64_t told_in_epoch; // the oldest in which its stub was told either of those, or 0
+	struct published_state published;
+	int64_t told_in_epoch; // the oldest in which its stub was told of a known path, or 0
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;

@@ -6,7 +6,7 @@
 
 #include "platform/stub/slot.h"
 
-static struct slot *const slot = (struct slot *)(STUB_IMAGE - STUB_SLOT_SIZE);
+static struct slot *const slot = (struct slot *)(STUB_PUBLISHED - STUB_SLOT_SIZE);
 
 // The stub's own `syscall; ret`, where the filter lets the listed calls pass.
 static inline const void *stub_instruction(void)

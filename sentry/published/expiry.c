@@ -1,10 +1,9 @@
-#include "sentry/shortcuts/expiry.h"
+#include "sentry/published/expiry.h"
 
 #include "base/host_epoch.h"
 #include "base/timer.h"
 #include "fs/vfs/public_paths.h"
-#include "sentry/shortcuts/delegation.h"
-#include "sentry/shortcuts/known_paths.h"
+#include "sentry/published/known_paths.h"
 #include "sentry/task/task.h"
 
 static atomic_bool is_armed;
@@ -13,7 +12,6 @@ static atomic_bool is_armed;
 static void expire_all(struct timer *timer)
 {
 	is_armed = false;
-	delegations_withdraw_status();
 	GUARD(&dcache_lock);
 	public_paths_invalidate_locked();
 }
@@ -31,6 +29,5 @@ void expiry_check(struct task *t)
 	if (!t->told_in_epoch || !host_epoch_was_ended(t->told_in_epoch))
 		return;
 	t->told_in_epoch = 0;
-	delegation_withdraw_status(t);
 	known_paths_forget(t);
 }

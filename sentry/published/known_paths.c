@@ -1,10 +1,10 @@
-#include "sentry/shortcuts/known_paths.h"
+#include "sentry/published/known_paths.h"
 
 #include <string.h>
 
 #include "base/host_epoch.h"
 #include "platform/shortcuts.h"
-#include "sentry/shortcuts/expiry.h"
+#include "sentry/published/expiry.h"
 #include "sentry/task/task.h"
 
 void known_paths_add_directory(struct task *t, const char *text)

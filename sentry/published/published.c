@@ -1,0 +1,94 @@
+#include "sentry/published/published.h"
+
+#include "net/link/busy_poll.h"
+#include "platform/shortcuts.h"
+#include "sentry/fd/fdtable.h"
+#include "sentry/mm/map.h"
+#include "sentry/published/descriptors.h"
+#include "sentry/published/expiry.h"
+#include "sentry/published/known_paths.h"
+#include "sentry/task/fds.h"
+
+static bool is_turned_off;
+
+void published_turn_off(void)
+{
+	is_turned_off = true;
+}
+
+bool published_is_turned_off(void)
+{
+	return is_turned_off;
+}
+
+void published_before_run(struct task *t)
+{
+	descriptors_before_run(t);
+	if (unlikely(quiesce_is_due))
+		published_quiesce_all();
+	guest_thread_set_polling(t->thread, busy_poll_serve_if_due());
+	expiry_check(t);
+}
+
+// The stub may lie, but these counters describe only its own process.
+static void count_reads(struct task *t)
+{
+	const struct answers *answers = guest_thread_answers(t->thread);
+	struct published_state *seen = &t->published;
+	uint64_t reads = READ_ONCE(answers->reads), bytes = READ_ONCE(answers->read_bytes);
+	if (reads == seen->reads)
+		return;
+	t->process->io.reads += reads - seen->reads;
+	t->process->io.read_bytes += bytes - seen->read_bytes;
+	seen->reads = reads;
+	seen->read_bytes = bytes;
+}
+
+void published_after_run(struct task *t)
+{
+	mm_follow_break(t->mm);
+	count_reads(t);
+	if (task_uses_mirror(t))
+		mirror_settle(t->fds->mirror);
+}
+
+void published_after_syscall(struct task *t, long result)
+{
+	descriptors_after_syscall(t, result);
+}
+
+void published_withdraw(struct task *t)
+{
+	task_leave_mirror(t);
+	known_paths_forget(t);
+	t->published.reads = t->published.read_bytes = t->published.readahead_limit = 0;
+}
+
+void published_exit(void)
+{
+	busy_poll_stop();
+}
+
+void task_quiesce(struct task *t)
+{
+	OWNED(mirror) mirror = task_mirror(t);
+	if (mirror)
+		mirror_quiesce(mirror);
+}
+
+void published_quiesce_all(void)
+{
+	mirrors_quiesce_all();
+	quiesce_is_due = false;
+}
+
+void published_quiesce_soon(void)
+{
+	quiesce_is_due = true;
+}
+
+void published_revoke_all(void)
+{
+	delegations_revoke_all();
+	published_quiesce_all();
+}
