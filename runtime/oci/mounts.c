@@ -35,7 +35,7 @@ static const struct mount_option {
 	{ "diratime", .clear = MS_NODIRATIME },
 	{ "relatime", MS_RELATIME },
 	{ "norelatime", .clear = MS_RELATIME },
-	{ "strictatime", .clear = MS_RELATIME | MS_NOATIME },
+	{ "strictatime", MS_STRICTATIME },
 	{ "nosymfollow", MS_NOSYMFOLLOW },
 	{ "rnosymfollow", MS_NOSYMFOLLOW },
 	{ "bind", MS_BIND },

@@ -208,7 +208,7 @@ static long make_mount(const struct builder *b, const struct mount_spec *spec, s
 		TRY(explain_state(overlay_restore(root, b->container->log, spec->destination)));
 	if (!spec->host && strcmp(spec->destination, "/dev") == 0)
 		TRY(dev_populate(root));
-	return mount_new(root, root->fs->ops->name, spec->flags, out);
+	return mount_new(root, root->fs->ops->name, mount_flags_kept(spec->flags), out);
 }
 
 static long take_covered_mode(const struct builder *b, const char *destination, struct mount *mount)
@@ -239,9 +239,9 @@ static long add_mount(const struct builder *b, const struct mount_spec *spec)
 		return 0;
 	struct pathname context = pathname_of(b, "");
 	struct path top = mount_root(mount);
-	TRY(mount_set_flags(mount, spec->flags & ~MS_RDONLY));
+	TRY(mount_set_flags(mount, mount_flags_kept(spec->flags & ~MS_RDONLY)));
 	TRY(tree_copy(&context, &point, &top));
-	return mount_set_flags(mount, spec->flags);
+	return mount_set_flags(mount, mount_flags_kept(spec->flags));
 }
 
 static long explain(long result, const struct mount_spec *spec)
@@ -350,6 +350,7 @@ long mounts_add_all(struct container *container, const struct container_spec *sp
 	OWNED(changelog) log = MOVE(container->log);
 	if (log)
 		changelog_start(log);
-	return explain(mount_set_flags(container->ns->mount->root, spec->mounts[0].flags),
+	return explain(mount_set_flags(container->ns->mount->root,
+				       mount_flags_kept(spec->mounts[0].flags)),
 		       &spec->mounts[0]);
 }
