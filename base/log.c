@@ -64,8 +64,7 @@ static bool wait_for_room(void)
 	return true;
 }
 
-// Gives the length of a printable UTF-8 character at `at`, or 0. C1 controls are not printable.
-static size_t printable_length(const unsigned char *at)
+size_t log_printable_length(const unsigned char *at)
 {
 	if (at[0] < 0x80)
 		return at[0] >= ' ' && at[0] != 0x7f;
@@ -86,7 +85,7 @@ size_t log_escape(char *out, const char *text)
 {
 	size_t len = 0;
 	for (const unsigned char *at = (const unsigned char *)text; *at;) {
-		size_t printable = printable_length(at);
+		size_t printable = log_printable_length(at);
 		memcpy(out + len, at, printable);
 		len += printable ? printable : (size_t)sprintf(out + len, "\\x%02x", *at);
 		at += printable ? printable : 1;

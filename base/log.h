@@ -33,6 +33,8 @@ PRINTF(2, 3) void log_message(enum log_level level, const char *format, ...);
 #define log_trace(...) log_message(LOG_LEVEL_TRACE, __VA_ARGS__)
 #define log_debug(...) log_message(LOG_LEVEL_DEBUG, __VA_ARGS__)
 
+// Gives the length of a printable UTF-8 character at `at`, or 0. C1 controls are not printable.
+size_t log_printable_length(const unsigned char *at);
 // Copies `text` as it would be logged: valid UTF-8, with \xNN for all that is not printable. Gives
 // the length. `out` has ESCAPED_BYTE_MAX bytes for each of the text's, and a NUL.
 enum { ESCAPED_BYTE_MAX = 4 };

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "runtime/commands.h"
 #include "runtime/do/do.h"
+#include "runtime/files/commands.h"
 #include "runtime/flags/settings.h"
 #include "runtime/image/command.h"
 #include "runtime/oci/commands.h"
@@ -31,6 +32,9 @@ static const struct command {
 	{ "do", command_do },
 	{ "up", command_up },
 	{ "down", command_down },
+	{ "cp", command_cp },
+	{ "diff", command_diff },
+	{ "apply", command_apply },
 	{ "image", command_image },
 	{ "doctor", command_doctor },
 	{ "filters", command_filters },

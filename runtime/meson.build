@@ -3,6 +3,18 @@ sources += files(
   'cgroup/oom.c',
   'cgroup/resources.c',
   'cgroup/scope.c',
+  'changes/apply.c',
+  'changes/changeset.c',
+  'changes/from_layer.c',
+  'changes/from_sentry.c',
+  'changes/line_diff.c',
+  'changes/on_host.c',
+  'changes/patch.c',
+  'changes/received.c',
+  'changes/review.c',
+  'changes/scope.c',
+  'changes/show.c',
+  'changes/visible.c',
   'core/capabilities.c',
   'core/confine.c',
   'core/job.c',
@@ -13,6 +25,7 @@ sources += files(
   'core/state.c',
   'do/callers.c',
   'do/caps.c',
+  'do/changes.c',
   'do/decoys.c',
   'do/do.c',
   'do/dropped.c',
@@ -36,6 +49,11 @@ sources += files(
   'do/view_flags.c',
   'do/watchdog.c',
   'doctor.c',
+  'files/cp.c',
+  'files/cp_in.c',
+  'files/cp_out.c',
+  'files/diff.c',
+  'files/source.c',
   'filters.c',
   'flags/accounts.c',
   'flags/disk_directory.c',
@@ -97,7 +115,7 @@ sources += files(
 
 render_help = files('../scripts/render-help')
 help_pages = files('help/picket.txt', 'help/do.txt', 'help/up.txt', 'help/image.txt',
-                   'help/containers.txt')
+                   'help/files.txt', 'help/containers.txt')
 sources += custom_target(output: 'help_pages.h', input: help_pages, capture: true,
                          command: [render_help, 'c', meson.project_version(), '@INPUT@'])
 custom_target(output: 'picket.1', input: help_pages, capture: true,

@@ -76,7 +76,7 @@ static long load(struct changelog *log)
 		TRY(HOST(ftruncate(log->file.fd.raw, log->file.end)));
 		TRY(HOST(ftruncate(other_file(log).raw, 0)));
 		set_reserved(log, pages_in((size_t)log->file.end));
-		return 0;
+		return log->file.is_old ? replace_file(log, &log->restored) : 0;
 	}
 	// The first log has no records, so these have lost their header.
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {

@@ -51,8 +51,9 @@ long log_file_read_header(struct log_file *file)
 	TRY(cur_le64(&c, &sum));
 	if (memcmp(header, magic, sizeof magic) != 0)
 		return -EBADMSG;
-	if (version != LOG_VERSION)
+	if (!version || version > LOG_VERSION)
 		return -EPROTO;
+	file->is_old = version < LOG_VERSION;
 	file->whole_until = (off_t)whole_until;
 	bool is_sound = sum == XXH3_64bits(header, sizeof header - sizeof sum) &&
 			file->generation && file->generation < INT64_MAX;

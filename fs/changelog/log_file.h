@@ -5,13 +5,14 @@
 #include "base/host.h"
 #include "fs/changelog/records.h"
 
-enum { LOG_VERSION = 1 };
+enum { LOG_VERSION = 2 }; // 1 is the same without bases
 
 struct log_file {
 	hostfd fd;	     // borrowed
 	uint64_t generation; // of two files, the higher is the log; 0 if this one is none
 	off_t whole_until;   // so much was flushed before the header was written
 	off_t end;	     // of the last batch
+	bool is_old;	     // in its version, so it must be written anew before it grows
 };
 
 // Gives -EBADMSG for damage, and -EPROTO for another version.

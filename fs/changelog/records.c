@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-enum record_kind { KIND_FILE = 1, KIND_NAME, KIND_END };
+enum record_kind { KIND_FILE = 1, KIND_NAME, KIND_END, KIND_BASE };
 
 // Far above real use, and low enough that no sum of them overflows.
 #define ID_MAX (UINT64_C(1) << 48)
@@ -71,6 +71,16 @@ void record_put_name(struct text *out, const struct name_record *name)
 	add_le64(out, name->file);
 	add_u8(out, name->covers_lower);
 	add_string(out, name->name);
+}
+
+void record_put_base(struct text *out, uint64_t root, const char *path, const struct base *base)
+{
+	add_u8(out, KIND_BASE);
+	add_le64(out, root);
+	add_le64(out, (uint64_t)base->ctime);
+	add_le64(out, base->digest);
+	add_u8(out, base->is_moved);
+	add_string(out, path);
 }
 
 void record_put_end(struct text *out, uint64_t id)
@@ -204,6 +214,19 @@ static long parse_name(struct cursor *c, struct name_record *out)
 	return is_component(out->name, strlen(out->name)) ? 0 : -EINVAL;
 }
 
+static long parse_base(struct cursor *c, struct name_record *out)
+{
+	uint8_t is_moved;
+	TRY(take_id(c, FIRST_FILE_ID, &out->directory));
+	TRY(take_count(c, INT64_MAX, &out->base.ctime));
+	TRY(cur_le64(c, &out->base.digest));
+	TRY(cur_u8(c, &is_moved));
+	out->base.is_moved = is_moved;
+	out->is_base = true;
+	TRY(take_string(c, ABI_PATH_MAX - 1, &out->name));
+	return is_origin(out->name) ? 0 : -EINVAL;
+}
+
 static long parse(struct cursor *c, uint8_t *kind, struct record *out)
 {
 	TRY(cur_u8(c, kind));
@@ -212,6 +235,8 @@ static long parse(struct cursor *c, uint8_t *kind, struct record *out)
 		return parse_file(c, &out->file);
 	case KIND_NAME:
 		return parse_name(c, &out->name);
+	case KIND_BASE:
+		return parse_base(c, &out->name);
 	case KIND_END:
 		return take_id(c, FIRST_FILE_ID, &out->file.id);
 	default:
@@ -261,7 +286,7 @@ static long add_one(struct record_table *table, struct cursor *c)
 	uint8_t kind;
 	struct record seen = { 0 };
 	TRY(parse(c, &kind, &seen));
-	bool is_name = kind == KIND_NAME;
+	bool is_name = kind == KIND_NAME || kind == KIND_BASE;
 	struct hash_table *hash = is_name ? &table->names_by_key : &table->files_by_id;
 	struct list *list = is_name ? &table->names : &table->files;
 	struct record *old =
@@ -270,7 +295,7 @@ static long add_one(struct record_table *table, struct cursor *c)
 		record_free(hash, list, old);
 	uint64_t id = is_name ? MAX(seen.name.directory, seen.name.file) : seen.file.id;
 	table->last_id = MAX(table->last_id, id);
-	if (kind == KIND_END || (is_name && seen.name.file == NAME_IS_GONE))
+	if (kind == KIND_END || (kind == KIND_NAME && seen.name.file == NAME_IS_GONE))
 		return 0;
 
 	size_t size = (size_t)(c->at - start);

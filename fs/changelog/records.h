@@ -8,6 +8,7 @@
 #include "base/cursor.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "fs/overlay/base.h"
 #include "fs/vfs/inode.h"
 
 // A file's id is also the number of its data file. The two below the first are the log's own.
@@ -39,10 +40,14 @@ struct name_record {
 	uint64_t directory, file;
 	bool covers_lower;
 	const char *name;
+	// A base is kept as a name of its overlay's root. That is a path, so it is like no other.
+	bool is_base;
+	struct base base;
 };
 
 void record_put_file(struct text *out, const struct file_record *file);
 void record_put_name(struct text *out, const struct name_record *name);
+void record_put_base(struct text *out, uint64_t root, const char *path, const struct base *base);
 // For a file that has neither a name nor a data file any more.
 void record_put_end(struct text *out, uint64_t id);
 

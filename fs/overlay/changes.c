@@ -20,10 +20,16 @@ static void mark_unchanged(struct layered *layered)
 void overlay_mark_unchanged(struct inode *root)
 {
 	struct overlay *overlay = overlay_of(layered_of(root));
+	overlay->keeps_bases = true;
 	mark_unchanged(overlay->root);
 	GUARD(&overlay->lock);
 	LIST_FOR_EACH(kept, &overlay->kept, struct layered, kept_node)
 		mark_unchanged(kept);
+}
+
+bool overlay_has_contents(const struct inode *inode)
+{
+	return layered_of(inode)->has_data || !layered_of(inode)->lower;
 }
 
 long overlay_open_contents(struct inode *inode, struct file **out)
@@ -107,6 +113,12 @@ static bool has_changed(const struct layered *layered)
 	       attr.size;
 }
 
+static bool is_seen_changed(const struct tour *tour, const struct layered *layered)
+{
+	return has_changed(layered) ||
+	       (tour->visitor->sees_earlier_runs && layered->recorded.has_attrs);
+}
+
 // The overlay's inode for a lower one, if it has any in memory.
 static struct inode *inode_above(struct overlay *overlay, const struct inode *lower)
 {
@@ -178,7 +190,15 @@ static bool take_name(struct dir_sink *sink, const char *name, uint64_t ino, mod
 	return true;
 }
 
-static long list_names(const struct stop *stop, struct text *names)
+static int flags_of(const struct tour *tour, const struct entry *entry)
+{
+	if (tour->visitor->sees_earlier_runs)
+		return (entry->is_settled ? 0 : NAME_IS_NEW) |
+		       (entry->covers_lower ? NAME_HIDES : 0);
+	return (entry->is_changed ? NAME_IS_NEW : 0) | (entry->hides_lower ? NAME_HIDES : 0);
+}
+
+static long list_names(const struct tour *tour, const struct stop *stop, struct text *names)
 {
 	struct layered *dir = layered_of(stop->inode);
 	if (stop->is_new) {
@@ -190,10 +210,8 @@ static long list_names(const struct stop *stop, struct text *names)
 	GUARD(&dir->inode.lock);
 	TRY(layered_review(dir));
 	TREE_FOR_EACH(entry, &dir->ordered, struct entry, order_node)
-		if (entry->file || (entry->is_changed && entry->hides_lower))
-			add_name(names, entry->name,
-				 (entry->is_changed ? NAME_IS_NEW : 0) |
-					 (entry->hides_lower ? NAME_HIDES : 0));
+		if (entry->file || flags_of(tour, entry) == (NAME_IS_NEW | NAME_HIDES))
+			add_name(names, entry->name, flags_of(tour, entry));
 	return 0;
 }
 
@@ -226,21 +244,21 @@ static long visit_name(struct tour *tour, const struct stop *parent, const char 
 		return skip_if_unreadable(tour, parent, name, path ? found : -ENAMETOOLONG);
 	bool is_new = flags & NAME_IS_NEW, is_dir = inode && inode_is_dir(inode);
 	struct overlay_change change = { path, inode, is_dir && is_new && flags & NAME_HIDES,
-					 is_new };
-	if (!inode || is_new || has_changed(layered_of(inode)))
+					 is_new, parent->inode };
+	if (!inode || is_new || is_seen_changed(tour, layered_of(inode)))
 		TRY(tour->visitor->visit(tour->visitor, &change));
 	return is_dir ? add_stop(tour, parent, name, inode, is_new) : 0;
 }
 
 static long visit_stop(struct tour *tour, const struct stop *stop)
 {
-	if (!stop->parent && has_changed(layered_of(stop->inode)))
+	if (!stop->parent && is_seen_changed(tour, layered_of(stop->inode)))
 		TRY(tour->visitor->visit(tour->visitor,
 					 &(struct overlay_change){ stop->name, stop->inode }));
 	if (!inode_is_dir(stop->inode))
 		return 0;
 	TEXT(names, &kernel_account);
-	TRY(skip_if_unreadable(tour, stop->parent, stop->name, list_names(stop, &names)));
+	TRY(skip_if_unreadable(tour, stop->parent, stop->name, list_names(tour, stop, &names)));
 	if (names.failed)
 		return -ENOMEM;
 	for (size_t at = 0; at < names.len; at += strlen(names.data + at + 1) + 2)

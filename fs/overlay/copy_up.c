@@ -125,7 +125,11 @@ long layered_copy_data(struct layered *layered, int64_t limit)
 		TRY(tmpfs_flush(layered->upper)
 			    ?: disk_flush_names(overlay_of(layered)->log->disk));
 	layered->has_data = true;
-	layered_record(layered);
+	{
+		CHANGELOG_BATCH(overlay_of(layered)->log);
+		layered_note_base_locked(layered, NULL, NULL);
+		layered_record_locked(layered);
+	}
 	layered->inode.is_copied_up = true;
 	if (layered->was_mapped)
 		mapped_copy_ups++;

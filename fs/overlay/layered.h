@@ -35,10 +35,14 @@ struct overlay {
 	_Atomic uint64_t next_ino;
 	struct changelog *log; // NULL unless its changes are kept
 	bool is_ending;	       // so a file that is released has not been removed
+	bool keeps_bases;      // since overlay_mark_unchanged
 
 	struct mutex lock;	    // RANK_FILE_STATE; covers the rest
 	struct hash_table by_lower; // of layered.hash_node
 	struct list kept;	    // of layered.kept_node: those that have changed and have a name
+	struct hash_table bases_by_path; // these are for bases.c
+	struct list bases;
+	bool has_lost_base;
 };
 
 // What a file has in an overlay with a change log. Under the log's lock.
@@ -159,6 +163,15 @@ void layered_end_write(struct layered **written);
 MUST_USE long layered_flush(struct layered *layered);
 // On its release.
 void layered_record_end(struct layered *layered);
+
+// bases.c. The locked ones belong in a CHANGELOG_BATCH.
+// Gives 1 if the path has that base now.
+MUST_USE long bases_set(struct overlay *overlay, const char *path, struct base base, bool replaces);
+MUST_USE long bases_record_locked(struct overlay *overlay, const char *path, struct base base,
+				  bool replaces);
+// For a file that has lost that name of a lower directory, or with both NULL is being copied up.
+void layered_note_base_locked(struct layered *file, struct layered *dir, const char *name);
+void bases_free(struct overlay *overlay);
 
 // lower.c
 void layered_start_following(struct layered *layered);

@@ -102,6 +102,8 @@ static void entry_change(struct layered *dir, struct entry *entry, struct inode 
 	directory_touch(&dir->inode, (file && inode_is_dir(file)) - had_directory);
 	struct layered *former = entry->file;
 	entry_point(entry, file ? layered_of(file) : NULL);
+	if (former && entry->covers_lower)
+		layered_note_base_locked(former, dir, entry->name);
 	if (former)
 		layered_record_locked(former);
 	entry_record_locked(dir, entry);

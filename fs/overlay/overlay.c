@@ -325,6 +325,7 @@ static long overlay_sync(struct filesystem *fs)
 static void overlay_release(struct filesystem *fs)
 {
 	struct overlay *overlay = container_of(fs, struct overlay, fs);
+	bases_free(overlay);
 	mount_putp(&overlay->lower);
 	inode_putp(&overlay->store);
 	cred_put(overlay->cred);

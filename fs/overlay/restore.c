@@ -160,6 +160,8 @@ static long restore_name(struct overlay *overlay, const struct name_record *name
 {
 	const struct record *dir = restored_in(overlay, name->directory);
 	struct record *file = restored_in(overlay, name->file);
+	if (dir && name->is_base)
+		return bases_set(overlay, name->name, name->base, true);
 	if (!dir || (!file && !name->covers_lower))
 		return 0;
 	if (!inode_is_dir(dir->inode))

@@ -213,8 +213,8 @@ static long may_open(const struct path *path, const struct cred *cred, int flags
 	return flags & O_DIRECT && type != S_IFREG && type != S_IFBLK ? -EINVAL : 0;
 }
 
-static long open_existing(const struct pathname *name, const struct path *path, int flags,
-			  struct file **out)
+long path_open_found(const struct pathname *name, const struct path *path, int flags,
+		     struct file **out)
 {
 	if (flags & O_CREAT && inode_is_dir(path_inode(path)))
 		return -EISDIR;
@@ -291,7 +291,7 @@ long path_open(const struct pathname *name, int flags, mode_t mode, struct file 
 		if (result == WALK_MISSING || (result == 0 && nameless))
 			result = open_new(name, &end, flags, mode, out);
 		else if (result == 0)
-			result = open_existing(name, &end.path, flags, out);
+			result = path_open_found(name, &end.path, flags, out);
 		bool lost_race = result == -ESTALE || result == -EEXIST;
 		if (!lost_race || attempt == OPEN_ATTEMPTS)
 			return result;

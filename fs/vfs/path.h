@@ -40,6 +40,9 @@ MUST_USE long path_stat(const struct pathname *name, unsigned walk_flags, struct
 MUST_USE long open_flags_normalise(int flags);
 // `flags` are open's. The umask is applied to `mode`.
 MUST_USE long path_open(const struct pathname *name, int flags, mode_t mode, struct file **out);
+// The same for a file that a walk has found. Only the account and the cred of `name` count.
+MUST_USE long path_open_found(const struct pathname *name, const struct path *path, int flags,
+			      struct file **out);
 // A regular file that the caller may execute, on a mount that allows it. Nothing can write to it
 // (-ETXTBSY) until it is released or file_allow_write is called. If the file seems to have
 // writers, `settle` is called first.

@@ -13,7 +13,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/changes/review.h"
 #include "runtime/do/callers.h"
+#include "runtime/do/changes.h"
 #include "runtime/do/decoys.h"
 #include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
@@ -43,6 +45,8 @@ struct run {
 	struct report report;
 	struct state state;
 	struct watchdog watchdog;
+	struct changeset changes;
+	long review;	       // from review_prepare
 	const char *disk_path; // NULL if there is no disk
 	const char *host_cwd;
 	int64_t started_at;
@@ -71,6 +75,8 @@ static long plan(struct run *run)
 		TRY(layer_open(o->layers[i], &o->view, &run->layers[i]));
 	if (o->name)
 		IGNORE(state_path(o->name));
+	if (o->review)
+		TRY(review_check_terminal());
 	return o->report ? report_begin(o->report, &run->report) : 0;
 }
 
@@ -283,11 +289,20 @@ static bool collect(struct run *run, struct dropped *dropped)
 	caps_relax(&o->caps);
 	if (dropped_count(&run->stand_in, o, run->host_cwd, dropped) < 0)
 		return false;
-	if (dropped->needs_saving && dropped_layer_begin(&run->kept) < 0)
+	if (o->review)
+		run->review = review_prepare(sandbox->rpc, o, &run->changes);
+	// A review that fails, or is never answered, must not lose the changes.
+	if ((dropped->needs_saving || (run->review && !o->keep)) &&
+	    dropped_layer_begin(&run->kept) < 0)
 		return false;
 	if (!run->kept.path && !o->report && !o->profile)
 		return true;
-	return debrief(run);
+	if (!debrief(run))
+		return false;
+	struct scope scope = scope_of_view(&o->view);
+	if (run->kept.path)
+		new_layer_add_bases(&run->kept, sandbox->rpc, &scope);
+	return true;
 }
 
 // Gives false if the program's writes should have been saved, and were not.
@@ -309,6 +324,21 @@ static bool finish_layer(struct run *run, bool is_whole, const struct dropped *d
 	return is_saved || !has_run || !(run->options.keep || dropped->needs_saving);
 }
 
+static bool conclude_review(struct run *run, bool is_layer_wanted)
+{
+	bool has_layer = run->kept.is_committed;
+	if (run->review < 0 || review_conclude(&run->changes, run->stand_in.signals) < 0) {
+		if (has_layer)
+			log_error("the changes are saved; see picket diff %s", run->kept.path);
+		return false;
+	}
+	if (has_layer && !is_layer_wanted) {
+		new_layer_abandon(&run->kept);
+		rmdir(run->kept.path);
+	}
+	return true;
+}
+
 static long finish(struct run *run)
 {
 	struct do_options *o = &run->options;
@@ -325,6 +355,7 @@ static long finish(struct run *run)
 	if (!finish_layer(run, outcome.was_debriefed, &dropped) && run->stand_in.has_exited)
 		outcome.status = EXIT_PICKET_FAILED;
 	bool has_failed = run->report.path && report_write(&run->report, o, &outcome) < 0;
+	has_failed |= run->review && !conclude_review(run, o->keep || dropped.needs_saving);
 	return has_failed && outcome.status != EXIT_TIMED_OUT ? EXIT_PICKET_FAILED : outcome.status;
 }
 

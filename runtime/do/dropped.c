@@ -103,7 +103,7 @@ long dropped_layer_begin(struct new_layer *out)
 	if (top && begin_in(lasting_printf("%s/picket/saved/", top), out) == 0)
 		return 0;
 	return log_failure(begin_in("/var/tmp/picket-saved-", out),
-			   "the program removed host files, but its writes cannot be saved");
+			   "the program's writes cannot be saved");
 }
 
 void dropped_announce(const struct dropped *dropped, const char *layer,
@@ -116,11 +116,11 @@ void dropped_announce(const struct dropped *dropped, const char *layer,
 			    "temporary %s under %s; reach them with --layer %s",
 			    dropped->copies, dropped->copies == 1 ? "file" : "files",
 			    COPIES_DIRECTORY, layer);
-	else if (layer && !options->keep)
+	else if (layer && dropped->needs_saving)
 		log_warning("the program removed host files, so the writes that would have been "
 			    "dropped are saved; reach them with --layer %s",
 			    layer);
-	else if (dropped->count && !options->quiet)
+	else if (dropped->count && !options->quiet && !options->review)
 		log_warning("dropped %ld %s under %s; keep %s with --rw PATH or --keep DIR",
 			    dropped->count, is_one ? "change" : "changes", dropped->directory,
 			    is_one ? "it" : "them");

@@ -56,19 +56,24 @@ static void add_those_of(const char ***end, const char *top)
 	}
 }
 
+const char *const *git_directories_of(const char *const *tops)
+{
+	size_t count = 0;
+	while (tops[count])
+		count++;
+	const char **list = lasting_array(FOUND_FOR_EACH * count + 1, sizeof *list), **end = list;
+	for (; *tops; tops++)
+		add_those_of(&end, *tops);
+	return list;
+}
+
 const char *const *git_directories_find(const struct view *view)
 {
-	const char **list =
-		lasting_array(FOUND_FOR_EACH * (view->place_count + 1) + 1, sizeof *list);
-	const char **end = list;
-	bool writes = false;
-	for (size_t i = 0; i < view->place_count; i++) {
-		if (view->places[i].mount.writable) {
-			add_those_of(&end, view->places[i].host_path);
-			writes = true;
-		}
-	}
-	if (writes)
-		add_those_of(&end, getcwd(NULL, 0) ?: "/");
-	return list;
+	const char **tops = lasting_array(view->place_count + 2, sizeof *tops), **end = tops;
+	for (size_t i = 0; i < view->place_count; i++)
+		if (view->places[i].mount.writable)
+			*end++ = view->places[i].host_path;
+	if (end > tops)
+		*end = getcwd(NULL, 0) ?: "/";
+	return git_directories_of(tops);
 }

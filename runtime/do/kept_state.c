@@ -12,8 +12,6 @@
 #include "runtime/support/given_path.h"
 #include "runtime/support/lasting.h"
 
-#define FILES "picket-state"
-
 static long refuse(const char *path, const char *cause)
 {
 	log_error("--state %s: %s", path, cause);
@@ -38,16 +36,16 @@ static bool is_empty(hostfd directory)
 static long find_or_make_files(const char *path, hostfd directory)
 {
 	struct stat status;
-	if (fstatat(directory.raw, FILES, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+	if (fstatat(directory.raw, KEPT_STATE_FILES, &status, AT_SYMLINK_NOFOLLOW) == 0) {
 		if (!S_ISDIR(status.st_mode))
-			return refuse(path, FILES " in it is not a directory");
-		return log_failure(
-			HOST(faccessat(directory.raw, FILES, R_OK | W_OK | X_OK, AT_EACCESS)),
-			"--state %s", path);
+			return refuse(path, KEPT_STATE_FILES " in it is not a directory");
+		return log_failure(HOST(faccessat(directory.raw, KEPT_STATE_FILES,
+						  R_OK | W_OK | X_OK, AT_EACCESS)),
+				   "--state %s", path);
 	}
 	if (!is_empty(directory))
 		return refuse(path, "it holds other files; name a new or empty directory");
-	return log_failure(HOST(mkdirat(directory.raw, FILES, S_IRWXU))
+	return log_failure(HOST(mkdirat(directory.raw, KEPT_STATE_FILES, S_IRWXU))
 				   ?: HOST(fsync(directory.raw)),
 			   "--state %s", path);
 }
@@ -65,6 +63,6 @@ long kept_state_claim(const char *path, struct view *view, const char **out)
 	if (fstatvfs(directory.raw, &filesystem) == 0 && filesystem.f_flag & ST_NOEXEC)
 		return refuse(path, "it is mounted noexec, so no program that it kept could run");
 	TRY(find_or_make_files(path, directory));
-	*out = lasting_printf("%s/" FILES, real);
+	*out = lasting_printf("%s/" KEPT_STATE_FILES, real);
 	return view_protect_all(view, *out);
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/changes/from_sentry.h"
 #include "runtime/do/layer_index.h"
 #include "runtime/support/field.h"
 #include "runtime/support/given_path.h"
@@ -16,7 +17,7 @@
 #include "runtime/support/lasting.h"
 
 #define ARCHIVE "layer.tar"
-#define MANIFEST "layer.json"
+#define BASES "bases-v1"
 #define NEXT_MANIFEST "layer.json.next"
 #define MEDIA_TYPE "application/vnd.oci.image.layer.v1.tar"
 
@@ -42,14 +43,14 @@ static long open_part(const char *directory, const char *real, const char *name,
 	return status.st_size;
 }
 
-long layer_open(const char *directory, struct view *view, struct layer *out)
+static long open_archive(const char *directory, struct layer *out, hostfd *archive)
 {
 	char *real;
 	TRY(given_path_check_new("--layer", directory));
 	TRY(given_path_resolve("--layer", directory, &real));
 	OWNED_FD manifest_file = HOSTFD_NONE;
-	const char *path = lasting_printf("%s/" MANIFEST, directory);
-	if (TRY(open_part(directory, real, MANIFEST, &manifest_file)) > MANIFEST_SIZE_MAX)
+	const char *path = lasting_printf("%s/" LAYER_MANIFEST, directory);
+	if (TRY(open_part(directory, real, LAYER_MANIFEST, &manifest_file)) > MANIFEST_SIZE_MAX)
 		return log_failure(-EFBIG, "%s", path);
 	struct field manifest =
 		field_read_stream(fdopen(hostfd_move(&manifest_file).raw, "r"), path);
@@ -58,8 +59,7 @@ long layer_open(const char *directory, struct view *view, struct layer *out)
 		field_refuse(version, "is not %d: another version of picket made this layer",
 			     LAYER_VERSION);
 	uint64_t expected = field_unsigned(field_required(field_at(manifest, "size")), 0);
-	OWNED_FD file = HOSTFD_NONE;
-	long size = TRY(open_part(directory, real, ARCHIVE, &file));
+	long size = TRY(open_part(directory, real, ARCHIVE, archive));
 	*out = (struct layer){ lasting_printf("--layer %s", directory), real, size };
 	if ((uint64_t)size != expected) {
 		log_error("%s: " ARCHIVE " has %ld bytes, but was saved with %lu", out->name, size,
@@ -70,9 +70,27 @@ long layer_open(const char *directory, struct view *view, struct layer *out)
 		log_error("%s: damaged at byte 0: " ARCHIVE " is empty", out->name);
 		return -EBADMSG;
 	}
+	return 0;
+}
+
+long layer_open(const char *directory, struct view *view, struct layer *out)
+{
+	OWNED_FD file = HOSTFD_NONE;
+	TRY(open_archive(directory, out, &file));
 	TRY(view_protect(view, directory));
-	return layer_index_get(&(struct archive){ out->name, file, .length = size },
-			       lasting_printf("%s/" ARCHIVE, real), &out->unpacked);
+	return layer_index_get(&(struct archive){ out->name, file, .length = out->size },
+			       lasting_printf("%s/" ARCHIVE, out->path), &out->unpacked);
+}
+
+long layer_open_parts(const char *directory, struct archive *archive, hostfd *bases)
+{
+	struct layer layer;
+	OWNED_FD file = HOSTFD_NONE;
+	TRY(open_archive(directory, &layer, &file));
+	if (access(lasting_printf("%s/" BASES, layer.path), F_OK) == 0)
+		TRY(open_part(directory, layer.path, BASES, bases));
+	*archive = (struct archive){ directory, hostfd_move(&file), .length = layer.size };
+	return 0;
 }
 
 void layers_describe(const struct layer *layers, size_t count, struct container_spec *container,
@@ -113,7 +131,7 @@ long new_layer_begin(const char *path, struct new_layer *out)
 		log_error("--keep %s: another sandbox is saving a layer there", path);
 		return -EBUSY;
 	}
-	if (has_part(&layer, MANIFEST) ||
+	if (has_part(&layer, LAYER_MANIFEST) ||
 	    (has_part(&layer, ARCHIVE) && !has_part(&layer, NEXT_MANIFEST))) {
 		log_error(
 			"--keep %s: it holds a layer already; remove that, or name a new directory",
@@ -125,6 +143,13 @@ long new_layer_begin(const char *path, struct new_layer *out)
 	layer.archive.raw = (int)TRY(log_failure(create_part(&layer, ARCHIVE), "--keep %s", path));
 	*out = layer;
 	return 0;
+}
+
+void new_layer_add_bases(const struct new_layer *layer, hostfd rpc, const struct scope *scope)
+{
+	OWNED_FD file = { (int)log_failure(create_part(layer, BASES), "--keep %s", layer->path) };
+	if (file.raw < 0 || changes_save_bases(rpc, scope, file) < 0)
+		unlinkat(layer->directory.raw, BASES, 0);
 }
 
 static json_object *manifest_of(const struct new_layer *layer, off_t size)
@@ -154,17 +179,22 @@ static long commit(const struct new_layer *layer)
 	OWNED_FD manifest = { (int)TRY(create_part(layer, NEXT_MANIFEST)) };
 	TRY(HOST(dprintf(manifest.raw, "%s\n", json_readable(manifest_of(layer, status.st_size)))));
 	TRY(HOST(fsync(manifest.raw)));
-	TRY(HOST(renameat(layer->directory.raw, NEXT_MANIFEST, layer->directory.raw, MANIFEST)));
+	TRY(HOST(renameat(layer->directory.raw, NEXT_MANIFEST, layer->directory.raw,
+			  LAYER_MANIFEST)));
 	return HOST(fsync(layer->directory.raw));
 }
 
 long new_layer_commit(struct new_layer *layer)
 {
-	return log_failure(commit(layer), "--keep %s", layer->path);
+	TRY(log_failure(commit(layer), "--keep %s", layer->path));
+	layer->is_committed = true;
+	return 0;
 }
 
 void new_layer_abandon(struct new_layer *layer)
 {
+	unlinkat(layer->directory.raw, LAYER_MANIFEST, 0);
+	unlinkat(layer->directory.raw, BASES, 0);
 	unlinkat(layer->directory.raw, ARCHIVE, 0);
 	unlinkat(layer->directory.raw, NEXT_MANIFEST, 0);
 }

@@ -3,7 +3,11 @@
 // writes it, and the unpacker reads it. All that can fail logs the cause.
 #pragma once
 
+#include "runtime/changes/scope.h"
 #include "runtime/do/view.h"
+#include "runtime/unpack/unpack.h"
+
+#define LAYER_MANIFEST "layer.json"
 
 enum { LAYERS_MAX = 256 };
 
@@ -17,6 +21,8 @@ struct layer {
 
 // After view_finish.
 MUST_USE long layer_open(const char *directory, struct view *view, struct layer *out);
+// For its changes. Leaves `bases` alone if it has none.
+MUST_USE long layer_open_parts(const char *directory, struct archive *archive, hostfd *bases);
 // After view_describe.
 void layers_describe(const struct layer *layers, size_t count, struct container_spec *container,
 		     struct gofer_config *gofer);
@@ -33,8 +39,11 @@ struct new_layer {
 	const char *path;
 	hostfd directory, archive;
 	struct layer_base base; // the caller's to set before the commit
+	bool is_committed;
 };
 
 MUST_USE long new_layer_begin(const char *path, struct new_layer *out);
+// Asks the Sentry for them. Without them the layer is still whole, but its changes are conflicts.
+void new_layer_add_bases(const struct new_layer *layer, hostfd rpc, const struct scope *scope);
 MUST_USE long new_layer_commit(struct new_layer *layer);
 void new_layer_abandon(struct new_layer *layer);

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "runtime/core/capabilities.h"
+#include "runtime/do/changes.h"
 #include "runtime/flags/log_file.h"
 #include "runtime/support/json.h"
 #include "runtime/support/lasting.h"
@@ -45,7 +46,7 @@ static long clear_name(const char *name)
 	return -EEXIST;
 }
 
-long name_claim(const struct do_options *options, struct state *out)
+long name_claim(struct do_options *options, struct state *out)
 {
 	const char *name = options->name;
 	static char now[TIMESTAMP_SIZE];
@@ -59,6 +60,8 @@ long name_claim(const struct do_options *options, struct state *out)
 	out->created = now;
 	out->config = config_of(&options->process);
 	put_member(out->config, "limits", caps_describe(&options->caps));
+	struct scope scope = scope_of_view(&options->view);
+	put_member(out->config, "changes", scope_to_json(&scope));
 	out->stand_in = host_process_of(getpid());
 	return state_save(out);
 }

@@ -7,7 +7,7 @@
 #include "runtime/do/options.h"
 
 // Takes the name, and holds the state's lock.
-MUST_USE long name_claim(const struct do_options *options, struct state *out);
+MUST_USE long name_claim(struct do_options *options, struct state *out);
 // Once it takes callers: says so, and lets go of the lock.
 MUST_USE long name_publish(struct state *state, const struct sandbox *sandbox);
 void name_release(struct state *state);

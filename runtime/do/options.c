@@ -41,6 +41,7 @@ enum {
 	FLAG_LAYER,
 	FLAG_REPORT,
 	FLAG_PROFILE,
+	FLAG_REVIEW,
 	FLAG_IDLE_TIMEOUT,
 	FLAG_OWNER_FD,
 	FLAG_JSON,
@@ -79,6 +80,7 @@ static const struct option flags[] = {
 	{ "layer", required_argument, NULL, FLAG_LAYER },
 	{ "report", required_argument, NULL, FLAG_REPORT },
 	{ "profile", no_argument, NULL, FLAG_PROFILE },
+	{ "review", no_argument, NULL, FLAG_REVIEW },
 	{ "quiet", no_argument, NULL, 'q' },
 	{ 0 },
 };
@@ -263,6 +265,9 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 	case FLAG_REPORT:
 		o->report = value;
 		break;
+	case FLAG_REVIEW:
+		o->review = true;
+		break;
 	case FLAG_PROFILE:
 		o->profile = true;
 		break;
@@ -357,6 +362,10 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 	if (o->state && o->disk_parent)
 		usage_error("--disk-dir contradicts --state, whose directory holds all that is "
 			    "written");
+	if (o->review && (o->state || o->is_up))
+		usage_error("--review is for changes that would be dropped; use picket apply "
+			    "--review %s",
+			    o->is_up ? o->name : o->state);
 	TRY(view_apply_flags(&o->view, process->cwd));
 	if (o->image_name)
 		TRY(image_apply(o));

@@ -22,7 +22,7 @@ struct do_options {
 	char **variables; // the values of --env, then NULL
 	const char **layers;
 	size_t layer_count;
-	bool profile, quiet;
+	bool profile, quiet, review;
 
 	// For `up`, whose `process` has an empty argv.
 	bool is_up, prints_json;

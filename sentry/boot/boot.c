@@ -6,6 +6,7 @@
 
 #include "base/host_epoch.h"
 #include "base/log.h"
+#include "sentry/boot/cp.h"
 #include "sentry/boot/link.h"
 #include "sentry/boot/observe.h"
 #include "sentry/boot/process.h"
@@ -162,6 +163,10 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 		return launch(end, *passed, (size_t)message->value);
 	case RPC_LINK:
 		return change_link(end, *passed, (size_t)message->value);
+	case RPC_COPY:
+		cp_serve(end->container, (enum cp_direction)message->value, *passed);
+		return 0;
+	case RPC_CHANGES:
 	case RPC_WATCH:
 	case RPC_DEBRIEF:
 	case RPC_COUNT_CHANGES:

@@ -26,13 +26,18 @@ static bool enqueue(struct dir_sink *sink, const char *name, uint64_t ino, mode_
 	return !listing->queue->failed;
 }
 
+long directory_enqueue(struct file *directory, const char *path, struct text *queue)
+{
+	struct listing listing = { { .take = enqueue }, path, queue };
+	TRY(file_readdir(directory, &listing.sink));
+	return queue->failed ? -ENOMEM : 0;
+}
+
 static long enqueue_children(const struct pathname *directory, struct text *queue)
 {
 	OWNED(file) file = NULL;
 	TRY(path_open(directory, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0, &file));
-	struct listing listing = { { .take = enqueue }, directory->text, queue };
-	TRY(file_readdir(file, &listing.sink));
-	return queue->failed ? -ENOMEM : 0;
+	return directory_enqueue(file, directory->text, queue);
 }
 
 static long copy_data(const struct pathname *from, const struct pathname *to)

@@ -7,3 +7,5 @@
 // who does it, and has a umask of 0.
 MUST_USE long tree_copy(const struct pathname *context, const struct path *from,
 			const struct path *to);
+// Adds `path`, a slash, the name and a NUL for each file of an open directory.
+MUST_USE long directory_enqueue(struct file *directory, const char *path, struct text *queue);

@@ -106,6 +106,11 @@ long observe_obey(struct container *container, hostfd rpc, const struct rpc_mess
 	case RPC_COUNT_CHANGES:
 		await_quiet(container);
 		return send_count(rpc, overlays_count_changes(&watched, message->text));
+	case RPC_CHANGES:
+		if (!READ_ONCE(container->init))
+			await_quiet(container);
+		overlays_send_changes(&watched, (enum changes_request)message->value, *passed);
+		return 0;
 	case RPC_COUNT_REMOVALS:
 		return send_count(rpc, goferfs_removal_count());
 	default:

@@ -373,6 +373,19 @@ static long enter_container(struct container *container, struct namespaces **ns,
 	return 0;
 }
 
+long container_act_as(struct container *container, const struct process_spec *spec,
+		      struct cred **cred, struct fs_context **fs)
+{
+	OWNED(namespaces) ns = NULL;
+	OWNED(fs_context) at_root = NULL;
+	TRY(enter_container(container, &ns, &at_root));
+	TRY(cred_of(container, spec, cred));
+	if (!(*fs = fs_context_copy(&container->account, at_root)))
+		return -ENOMEM;
+	(*fs)->umask = spec->umask;
+	return enter_directory(container, *fs, spec->cwd);
+}
+
 static long launch_process(struct launched *launched, const struct process_spec *spec,
 			   hostfd stdio[STDIO_COUNT])
 {

@@ -51,3 +51,7 @@ void container_await_exits(struct container *container, const struct origin *ori
 			   int64_t deadline);
 // With a reference; NULL if `container` is, or if its init has exited.
 struct launched *container_init(struct container *container);
+// The rights and the directories that such a process would start with. The caller puts whatever
+// has been set, even after a failure.
+MUST_USE long container_act_as(struct container *container, const struct process_spec *spec,
+			       struct cred **cred, struct fs_context **fs);

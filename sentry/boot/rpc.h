@@ -3,7 +3,7 @@
 // stand-in: it takes its signals and carries its exit status.
 //
 // Trust: the Sentry believes the runtime. The runtime takes from the Sentry only numbers and log
-//        lines, and no descriptor.
+//        lines, and no descriptor. A transfer is as hostile as a layer.
 #pragma once
 
 #include "base/host.h"
@@ -23,6 +23,9 @@ enum rpc_kind {
 	RPC_LAUNCH, // a process on the stdio slots; the first is the container's init
 	RPC_LINK,   // a change of an interface; a new one is on the packets slot
 	RPC_LIMITS, // changes to the container's: 0 keeps one, and -1 lifts it
+	// With a stream socket for a transfer, whose purpose is `value`. Failures are told there.
+	RPC_COPY,
+	RPC_CHANGES,
 	// For `picket do`. The first comes before its process.
 	RPC_WATCH, // changes count from here; with the Sentry's journal, if there is one
 	RPC_LIST,  // asks for RPC_LISTED

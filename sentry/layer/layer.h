@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 #include "fs/vfs/path.h"
+#include "sentry/layer/transfer.h"
 
 // The overlays of a mount namespace, and where they were mounted.
 struct overlays {
@@ -16,3 +17,8 @@ MUST_USE long overlays_watch(struct overlays *overlays, struct fs_context *fs);
 MUST_USE long overlays_count_changes(const struct overlays *overlays, const char *directory);
 // Notes each change in the journal, and writes it to `archive` unless that is HOSTFD_NONE.
 MUST_USE long overlays_save(const struct overlays *overlays, struct cred *cred, hostfd archive);
+
+// Takes a transfer of bases to set and of paths to ask about, and answers with the bases and the
+// changes there, those of earlier runs included. A failure is only told in the answer.
+void overlays_send_changes(const struct overlays *overlays, enum changes_request request,
+			   hostfd stream);

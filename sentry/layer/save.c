@@ -9,13 +9,7 @@
 #include "sentry/layer/hard_links.h"
 #include "sentry/layer/layer.h"
 #include "sentry/layer/saved_file.h"
-
-// An overlay, or a tmpfs that may come to hold copies.
-struct watched {
-	struct list_node node;
-	struct mount *mount;
-	char path[]; // "" for the root
-};
+#include "sentry/layer/watched.h"
 
 struct saving {
 	struct change_visitor visitor;
