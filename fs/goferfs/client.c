@@ -36,6 +36,7 @@ struct gofer_client {
 };
 
 static _Thread_local bool was_called;
+static _Atomic long request_counts[GOFER_OP_COUNT];
 
 static struct mutex clients_lock = MUTEX_INIT(RANK_LEAF);
 static struct list clients;
@@ -251,7 +252,16 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 		IGNORE(add_mailbox(&channel));
 	channel_release(client, &channel);
 	was_called = true;
+	request_counts[request->op % GOFER_OP_COUNT]++;
 	return result;
+}
+
+long gofer_request_count(void)
+{
+	long count = 0;
+	for (size_t op = 0; op < GOFER_OP_COUNT; op++)
+		count += request_counts[op];
+	return count;
 }
 
 bool gofer_was_called(void)

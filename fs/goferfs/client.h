@@ -39,6 +39,8 @@ static inline void gofer_reply_close(struct gofer_reply *reply)
 MUST_USE long gofer_call(struct gofer_client *client, const struct gofer_request *request,
 			 struct gofer_reply *reply);
 
+// Of all clients together.
+long gofer_request_count(void);
 // Whether this thread has made a request since it last asked.
 bool gofer_was_called(void);
 
