@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/sort.h"
+
 struct user_ns *user_ns_first(void)
 {
 	static struct user_ns first = {
@@ -61,16 +63,14 @@ struct groups *groups_new(struct account *account, size_t count)
 	return groups;
 }
 
-// A Shell sort: glibc's qsort asks the host how much memory it has, which the Sentry may not.
+static bool is_lower(uint32_t a, uint32_t b, const void *unused)
+{
+	return a < b;
+}
+
 void groups_sort(struct groups *groups)
 {
-	gid_t *ids = groups->ids;
-	for (size_t gap = groups->count; gap > 1;) {
-		gap = gap < 5 ? 1 : gap * 5 / 11;
-		for (size_t i = gap; i < groups->count; i++)
-			for (size_t j = i; j >= gap && ids[j - gap] > ids[j]; j -= gap)
-				SWAP(ids[j - gap], ids[j]);
-	}
+	sort_numbers(groups->ids, groups->count, is_lower, NULL);
 }
 
 void groups_put(struct groups *groups)

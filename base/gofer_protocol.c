@@ -177,39 +177,49 @@ long gofer_put_entry(struct writer *w, const struct gofer_entry *entry)
 	TRY(put_string(w, entry->name));
 	TRY(put_le64(w, entry->ino));
 	TRY(put_le64(w, entry->next));
-	TRY(put_u8(w, entry->type));
-	return gofer_put_step(w, &entry->step);
+	return put_u8(w, entry->type);
+}
+
+long gofer_parse_name(struct cursor *c, const char **out)
+{
+	TRY(cur_string(c, ABI_NAME_MAX + 1, out));
+	return component_is_valid(*out, strlen(*out)) && !strchr(*out, '/') ? 0 : -EINVAL;
 }
 
 long gofer_parse_entry(struct cursor *c, struct gofer_entry *out)
 {
-	TRY(cur_string(c, ABI_NAME_MAX + 1, &out->name));
-	if (!component_is_valid(out->name, strlen(out->name)) || strchr(out->name, '/'))
-		return -EINVAL;
+	TRY(gofer_parse_name(c, &out->name));
 	TRY(cur_le64(c, &out->ino));
 	TRY(cur_le64(c, &out->next));
-	TRY(cur_u8(c, &out->type));
-	return gofer_parse_step(c, &out->step);
+	return cur_u8(c, &out->type);
+}
+
+void gofer_spares_close(struct gofer_spares *spares)
+{
+	while (spares->count)
+		hostfd_close(&spares->fds[--spares->count]);
 }
 
 union descriptors {
 	struct cmsghdr header;
-	char bytes[CMSG_SPACE(2 * sizeof(hostfd))];
+	char bytes[CMSG_SPACE((1 + GOFER_SPARES_MAX) * sizeof(hostfd))];
 };
 
-long gofer_send_with_spare(hostfd socket, const struct iovec *parts, size_t count, hostfd passed,
-			   hostfd spare)
+long gofer_send_with_spares(hostfd socket, const struct iovec *parts, size_t count, hostfd passed,
+			    const struct gofer_spares *spares)
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)parts, .msg_iovlen = count };
 	union descriptors control = { .bytes = { 0 } };
 	if (passed.raw >= 0) {
-		const hostfd both[] = { passed, spare };
-		control.header.cmsg_len = CMSG_LEN(spare.raw < 0 ? sizeof passed : sizeof both);
+		size_t more = spares ? spares->count * sizeof passed : 0;
+		control.header.cmsg_len = CMSG_LEN(sizeof passed + more);
 		control.header.cmsg_level = SOL_SOCKET;
 		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), both, sizeof both);
+		memcpy(CMSG_DATA(&control.header), &passed, sizeof passed);
+		if (more)
+			memcpy(CMSG_DATA(&control.header) + sizeof passed, spares->fds, more);
 		message.msg_control = &control;
-		message.msg_controllen = sizeof control;
+		message.msg_controllen = CMSG_SPACE(sizeof passed + more);
 	}
 	long sent;
 	do
@@ -220,37 +230,39 @@ long gofer_send_with_spare(hostfd socket, const struct iovec *parts, size_t coun
 
 long gofer_send(hostfd socket, const struct iovec *parts, size_t count, hostfd passed)
 {
-	return gofer_send_with_spare(socket, parts, count, passed, HOSTFD_NONE);
+	return gofer_send_with_spares(socket, parts, count, passed, NULL);
 }
 
-long gofer_receive_with_spare(hostfd socket, const struct iovec *parts, size_t count,
-			      hostfd *passed, hostfd *spare)
+long gofer_receive_with_spares(hostfd socket, const struct iovec *parts, size_t count,
+			       hostfd *passed, struct gofer_spares *spares)
 {
 	// With no room for padding, the host drops any further descriptor itself.
 	union descriptors control = { .bytes = { 0 } };
+	size_t room = (spares ? 1 + GOFER_SPARES_MAX : 1) * sizeof(hostfd);
 	struct msghdr message = { .msg_iov = (struct iovec *)parts,
 				  .msg_iovlen = count,
 				  .msg_control = &control,
-				  .msg_controllen = CMSG_LEN((spare ? 2 : 1) * sizeof(hostfd)) };
+				  .msg_controllen = CMSG_LEN(room) };
 	long len = TRY(HOST(recvmsg(socket.raw, &message, MSG_CMSG_CLOEXEC)));
-	size_t size = control.header.cmsg_type == SCM_RIGHTS ? control.header.cmsg_len : 0;
 	OWNED_FD first = HOSTFD_NONE;
-	OWNED_FD second = HOSTFD_NONE;
-	if (size >= CMSG_LEN(sizeof first))
+	CLEANUP(gofer_spares_close) struct gofer_spares rest = { 0 };
+	if (control.header.cmsg_type == SCM_RIGHTS) {
+		size_t more = control.header.cmsg_len - CMSG_LEN(sizeof first);
 		memcpy(&first, CMSG_DATA(&control.header), sizeof first);
-	if (size >= CMSG_LEN(2 * sizeof first))
-		memcpy(&second, CMSG_DATA(&control.header) + sizeof first, sizeof second);
+		memcpy(rest.fds, CMSG_DATA(&control.header) + sizeof first, more);
+		rest.count = more / sizeof first;
+	}
 	if (message.msg_flags & MSG_TRUNC)
 		return -EMSGSIZE;
-	if (message.msg_flags & MSG_CTRUNC && (!spare || first.raw < 0))
+	if (message.msg_flags & MSG_CTRUNC && (!spares || first.raw < 0))
 		return -EMFILE;
 	*passed = hostfd_move(&first);
-	if (spare)
-		*spare = hostfd_move(&second);
+	if (spares)
+		SWAP(*spares, rest);
 	return len;
 }
 
 long gofer_receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed)
 {
-	return gofer_receive_with_spare(socket, parts, count, passed, NULL);
+	return gofer_receive_with_spares(socket, parts, count, passed, NULL);
 }

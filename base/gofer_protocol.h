@@ -2,7 +2,7 @@
 //
 // The first socket only hands out channels: one unasked, and one for each byte that the Sentry
 // sends. A channel carries one request at a time and its reply, each with at most one descriptor,
-// and the reply perhaps a spare.
+// and the reply perhaps spares.
 // A file is named by its export and its path there. A handle says which directory is meant by a
 // part of that path, wherever the host has moved it since (gofer/handles.h).
 //
@@ -24,6 +24,9 @@ enum {
 	GOFER_ATTRS_SIZE = 113,
 	GOFER_WALK_STEPS_MAX = 16,
 	GOFER_CHANNELS_MAX = 64,
+	GOFER_SPARES_MAX = 32,
+	GOFER_LIST_MAX =
+		36 << 10, // of its reply: enough to fill the buffer of a C library's readdir
 };
 
 // Each comment gives the fields that count, then the reply. `path` names the file to act on, unless
@@ -41,7 +44,8 @@ enum gofer_op {
 	GOFER_REMOVE,  // flags (unlinkat's)
 	GOFER_RENAME,  // other, flags (renameat2's)
 	GOFER_SETATTR, // flags (GOFER_SET_*), mode, uid, gid, number (the size), times. Attributes.
-	// number (where to go on from), flags. Entries; the result is 1 if more follow.
+	// number (where to go on from), flags. A 32-bit watch or 0, the directory's attributes, and
+	// entries; the result is 1 if more follow.
 	GOFER_LIST,
 	GOFER_STATFS, // A struct gofer_statfs.
 	GOFER_SYNC,   // For a directory.
@@ -56,18 +60,21 @@ enum gofer_op {
 	GOFER_REOPEN_MEMFD, // Given a memfd, a read-only descriptor for it.
 	GOFER_RESIDENT,	    // Given a pidfd, a struct gofer_resident.
 	GOFER_RELAY,	    // The control channel of base/relay_protocol.h, once.
-	// flags. The result is a watch on a directory's names, in a second inotify instance of the
-	// export, whose descriptor comes too. -EOPNOTSUPP where the host might not hear of every
-	// change.
-	GOFER_FOLLOW,
+	// data (names, each with its NUL), flags. As a GOFER_WALK from `path` to each name, for as
+	// many
+	// as fit: the directory's attributes, then for each its step, and a byte that is 1 if the
+	// next
+	// of the reply's descriptors is its own.
+	GOFER_WALK_EACH,
 	GOFER_MAILBOX, // Given the file of base/mailbox.h, the channel uses it from this reply on.
 	// number (the holder), flags (LOCK_SH, LOCK_EX or LOCK_UN). The gofer keeps a flock on a
 	// directory for that holder. It never waits, and LOCK_UN needs no path.
 	GOFER_FLOCK,
 	GOFER_DISK,   // flags (an enum gofer_disk_op), number (a file's)
 	GOFER_LOCATE, // The path that the directory has now.
-	// What that second instance has to report, without the names. For an export with secrets,
-	// whose instance is not given out.
+	// What the instance of GOFER_LIST_FOLLOW has to report, without the names. For an export
+	// with
+	// secrets, whose instance is not given out.
 	GOFER_REPORTS,
 	GOFER_OP_COUNT,
 };
@@ -101,9 +108,13 @@ enum {
 	GOFER_CREATE_READ_ONLY = 4, // the first descriptor too, so that no watcher hears of a write
 	GOFER_CREATE_EXCLUSIVE = 8, // the guest gave O_EXCL; the host is given it in any case
 };
-enum { GOFER_LIST_ATTRS = 1 };
-// Once asked for, they stay with the watch.
-enum { GOFER_FOLLOW_CREATIONS = 1, GOFER_FOLLOW_WRITES = 2 };
+enum {
+	// First watch the directory's names, in a second inotify instance of the export, unless the
+	// host might not hear of every change. Only the newest few thousand such watches last.
+	GOFER_LIST_FOLLOW = 1,
+	GOFER_LIST_FOLLOW_WRITES = 2, // and writes to its files
+	GOFER_LIST_INSTANCE = 4,      // with the watch, send that instance's descriptor
+};
 enum { GOFER_REPORTS_MAX = 16 << 10 }; // bytes
 enum {
 	GOFER_SET_MODE = 1,
@@ -156,8 +167,7 @@ struct gofer_step {
 struct gofer_entry {
 	const char *name;
 	uint64_t ino, next;
-	uint8_t type;		// DT_*
-	struct gofer_step step; // -ENODATA unless attributes were asked for
+	uint8_t type; // DT_*
 };
 
 // These two have no padding, and travel as they are.
@@ -175,6 +185,8 @@ MUST_USE long gofer_put_header(struct writer *w, const struct gofer_request *req
 // Strings and data point into the message. Checks the form of `path`, but not of `other`.
 MUST_USE long gofer_parse_request(struct cursor *c, struct gofer_request *out);
 bool gofer_path_is_valid(const char *path);
+// One component, with its NUL.
+MUST_USE long gofer_parse_name(struct cursor *c, const char **out);
 
 MUST_USE long gofer_put_attrs(struct writer *w, const struct gofer_attrs *attrs);
 MUST_USE long gofer_parse_attrs(struct cursor *c, struct gofer_attrs *out);
@@ -188,8 +200,15 @@ MUST_USE long gofer_send(hostfd socket, const struct iovec *parts, size_t count,
 // Gives its length: 0 once the peer has gone, -EMSGSIZE if it did not fit, -EMFILE if its
 // descriptor did not. *passed becomes the descriptor, if there is one.
 MUST_USE long gofer_receive(hostfd socket, const struct iovec *parts, size_t count, hostfd *passed);
-// The same with a second descriptor, which needs a first, and is left out if it does not fit.
-MUST_USE long gofer_send_with_spare(hostfd socket, const struct iovec *parts, size_t count,
-				    hostfd passed, hostfd spare);
-MUST_USE long gofer_receive_with_spare(hostfd socket, const struct iovec *parts, size_t count,
-				       hostfd *passed, hostfd *spare);
+
+// Descriptors that follow a packet's first. They are left out if they do not fit.
+struct gofer_spares {
+	size_t count;
+	hostfd fds[GOFER_SPARES_MAX];
+};
+void gofer_spares_close(struct gofer_spares *spares);
+// `spares` may be NULL. Those that are received must start empty.
+MUST_USE long gofer_send_with_spares(hostfd socket, const struct iovec *parts, size_t count,
+				     hostfd passed, const struct gofer_spares *spares);
+MUST_USE long gofer_receive_with_spares(hostfd socket, const struct iovec *parts, size_t count,
+					hostfd *passed, struct gofer_spares *spares);

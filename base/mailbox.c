@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/gofer_protocol.h"
 
 #define PATIENCE (50 * MILLISECOND)
 
@@ -80,10 +79,10 @@ static long tray_empty(const struct tray *tray, const struct iovec *parts, size_
 }
 
 long channel_send(const struct channel_end *end, const struct iovec *parts, size_t count,
-		  hostfd passed, hostfd spare)
+		  hostfd passed, const struct gofer_spares *spares)
 {
 	if (!end->mailbox)
-		return gofer_send_with_spare(end->socket, parts, count, passed, spare);
+		return gofer_send_with_spares(end->socket, parts, count, passed, spares);
 	struct tray *tray = &end->mailbox->trays[!end->side];
 	long len = passed.raw < 0 ? (long)tray_fill(tray, parts, count) : 0;
 	uint32_t was = tray->state;
@@ -91,7 +90,7 @@ long channel_send(const struct channel_end *end, const struct iovec *parts, size
 	       !atomic_compare_exchange_strong(&tray->state, &was, len ? DELIVERED : AT_SOCKET))
 		continue;
 	if (!len || was == AT_SOCKET)
-		len = gofer_send_with_spare(end->socket, parts, count, passed, spare);
+		len = gofer_send_with_spares(end->socket, parts, count, passed, spares);
 	if (was == ASLEEP)
 		host_futex_wake(&tray->state, true);
 	return len;
@@ -116,12 +115,12 @@ static bool tray_await(struct tray *tray)
 }
 
 long channel_receive(const struct channel_end *end, const struct iovec *parts, size_t count,
-		     hostfd *passed, hostfd *spare)
+		     hostfd *passed, struct gofer_spares *spares)
 {
 	struct tray *tray = end->mailbox ? &end->mailbox->trays[end->side] : NULL;
 	long len = tray && tray_await(tray)
 			   ? tray_empty(tray, parts, count)
-			   : gofer_receive_with_spare(end->socket, parts, count, passed, spare);
+			   : gofer_receive_with_spares(end->socket, parts, count, passed, spares);
 	if (tray && len != -EAGAIN && len != -EINTR)
 		tray->state = AWAKE;
 	return len;

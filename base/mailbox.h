@@ -7,7 +7,7 @@
 
 #include <sys/uio.h>
 
-#include "base/host.h"
+#include "base/gofer_protocol.h"
 
 struct mailbox;
 
@@ -26,11 +26,11 @@ MUST_USE long mailbox_map(hostfd file, struct mailbox **out);
 void mailbox_put(struct mailbox *mailbox);
 DEFINE_OWNED(mailbox)
 
-// As gofer_send_with_spare and gofer_receive_with_spare. The two ends must send alternately.
+// As gofer_send_with_spares and gofer_receive_with_spares. The two ends must send alternately.
 MUST_USE long channel_send(const struct channel_end *end, const struct iovec *parts, size_t count,
-			   hostfd passed, hostfd spare);
+			   hostfd passed, const struct gofer_spares *spares);
 MUST_USE long channel_receive(const struct channel_end *end, const struct iovec *parts,
-			      size_t count, hostfd *passed, hostfd *spare);
+			      size_t count, hostfd *passed, struct gofer_spares *spares);
 // Before a send: its answer will come by the socket, so wait there at once.
 void channel_expect_descriptor(const struct channel_end *end);
 void channel_end_close(struct channel_end *end);

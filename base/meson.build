@@ -16,6 +16,7 @@ sources += files(
   'mutex.c',
   'netlink.c',
   'poller.c',
+  'sort.c',
   'text.c',
   'timer.c',
   'tree.c',

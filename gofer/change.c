@@ -93,8 +93,9 @@ long serve_create(struct exchange *x)
 	TRY(target_put_attrs(&file, &x->reply));
 	if (!S_ISREG(file.status.stx_mode) || S_ISCHR(x->request.mode) || S_ISBLK(x->request.mode))
 		return 0;
-	if (x->request.flags & GOFER_CREATE_READER)
-		IGNORE(target_open_again(&file, &x->request, &x->reply_spare));
+	if (x->request.flags & GOFER_CREATE_READER &&
+	    target_open_again(&file, &x->request, x->reply_spares.fds) == 0)
+		x->reply_spares.count = 1;
 	x->reply_fd = hostfd_move(&file.fd);
 	return 0;
 }

@@ -30,6 +30,7 @@ static const struct {
 	bool writes;
 } operations[GOFER_OP_COUNT] = {
 	[GOFER_WALK] = { serve_walk },
+	[GOFER_WALK_EACH] = { serve_walk_each },
 	[GOFER_OPEN] = { serve_open },
 	[GOFER_CREATE] = { serve_create, .writes = true },
 	[GOFER_LINK] = { serve_link, .writes = true },
@@ -51,7 +52,6 @@ static const struct {
 	[GOFER_RESIDENT] = { serve_resident },
 	[GOFER_FLOCK] = { serve_flock },
 	[GOFER_RELAY] = { serve_relay },
-	[GOFER_FOLLOW] = { serve_follow },
 	[GOFER_LOCATE] = { serve_locate },
 	[GOFER_REPORTS] = { serve_reports },
 	[GOFER_MAILBOX] = { serve_mailbox },
@@ -97,8 +97,7 @@ static bool serve_one(struct channel *channel)
 		return false;
 
 	struct exchange x = { .reply = writer_of(channel->reply, sizeof channel->reply),
-			      .reply_fd = HOSTFD_NONE,
-			      .reply_spare = HOSTFD_NONE };
+			      .reply_fd = HOSTFD_NONE };
 	int32_t result = (int32_t)(len < 0 ? len
 					   : dispatch(&x, cursor_of(channel->request, (size_t)len),
 						      &passed));
@@ -106,11 +105,11 @@ static bool serve_one(struct channel *channel)
 	// Later, this close could take an error that is due to the guest's.
 	hostfd_close(&passed);
 	OWNED_FD given = x.reply_fd;
-	OWNED_FD spare = x.reply_spare;
+	CLEANUP(gofer_spares_close) struct gofer_spares spares = x.reply_spares;
 	struct iovec parts[] = { { &result, sizeof result },
 				 { channel->reply, result < 0 ? 0 : x.reply.len } };
 	return channel_send(&channel->end, parts, ARRAY_SIZE(parts),
-			    result < 0 ? HOSTFD_NONE : given, spare) >= 0;
+			    result < 0 ? HOSTFD_NONE : given, &spares) >= 0;
 }
 
 static void channel_free(struct channel *channel)

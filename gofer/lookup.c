@@ -43,10 +43,10 @@ static struct gofer_step step_into(uint32_t export, struct target *at, const cha
 }
 
 // The last step and the open in one, if `name` is a regular file or missing.
-static bool step_and_open(struct exchange *x, const struct target *at, const char *name,
-			  struct gofer_step *out)
+static bool step_and_open(const struct gofer_request *request, const struct target *at,
+			  const char *name, struct gofer_step *out, hostfd *opened)
 {
-	if (x->request.fd || server.exports[x->request.export].public_only)
+	if (request->fd || server.exports[request->export].public_only)
 		return false;
 	TARGET(file);
 	long result = target_of_regular_child(at, name, &file);
@@ -55,44 +55,101 @@ static bool step_and_open(struct exchange *x, const struct target *at, const cha
 	if (result < 0)
 		return result == -ENOENT;
 	*out = (struct gofer_step){ .attrs = attrs_of(&file.status, file.fd, ""), .target = "" };
-	x->reply_fd = hostfd_move(&file.fd);
+	*opened = hostfd_move(&file.fd);
 	return true;
 }
 
-long serve_walk(struct exchange *x)
+// Puts the steps of a GOFER_WALK that come after `at`, and moves that on.
+static long walk_from(struct target *at, const struct gofer_request *request, struct writer *steps,
+		      hostfd *opened)
 {
-	const char *rest = x->request.other;
-	if (!gofer_path_is_valid(rest))
-		return -EINVAL;
-	bool opens = x->request.flags & GOFER_WALK_OPEN;
-	TARGET(at);
-	TRY(target_of_request(&x->request, &at));
-	char target[ABI_PATH_MAX], name[ABI_NAME_MAX + 1];
-	struct gofer_step step = step_of(x->request.export, &at.status, at.fd, "", target);
-	TRY(gofer_put_step(&x->reply, &step));
-	if (x->request.flags & GOFER_WALK_ASKS_CASE)
-		return directory_ignores_case(at.fd);
-	for (int steps = 0; *rest && steps < GOFER_WALK_STEPS_MAX; steps++) {
+	const char *rest = request->other;
+	bool opens = request->flags & GOFER_WALK_OPEN;
+	UNZEROED char target[ABI_PATH_MAX], name[ABI_NAME_MAX + 1];
+	for (int count = 0; *rest && count < GOFER_WALK_STEPS_MAX; count++) {
 		size_t len = strcspn(rest, "/");
 		if (len >= sizeof name)
-			return gofer_put_step(&x->reply, &(struct gofer_step){ -ENAMETOOLONG });
-		if (is_kept_absent(&x->request, x->request.other,
-				   (size_t)(rest - x->request.other) + len))
-			return gofer_put_step(&x->reply, &(struct gofer_step){ -ENOENT });
+			return gofer_put_step(steps, &(struct gofer_step){ -ENAMETOOLONG });
+		if (is_kept_absent(request, request->other, (size_t)(rest - request->other) + len))
+			return gofer_put_step(steps, &(struct gofer_step){ -ENOENT });
 		*(char *)mempcpy(name, rest, len) = 0;
 		rest += len + (rest[len] == '/');
-		if (opens && !*rest && step_and_open(x, &at, name, &step))
-			return gofer_put_step(&x->reply, &step);
-		bool in_secret = is_secret(x->request.export, at.status.stx_mode);
-		step = step_into(x->request.export, &at, name, *rest || opens, target);
-		if (in_secret || (!step.error && is_withheld(x->request.export, step.attrs.mode)))
+		struct gofer_step step;
+		if (opens && !*rest && step_and_open(request, at, name, &step, opened))
+			return gofer_put_step(steps, &step);
+		bool in_secret = is_secret(request->export, at->status.stx_mode);
+		step = step_into(request->export, at, name, *rest || opens, target);
+		if (in_secret || (!step.error && is_withheld(request->export, step.attrs.mode)))
 			step.error = -ENOENT;
-		TRY(gofer_put_step(&x->reply, &step));
+		TRY(gofer_put_step(steps, &step));
 		if (step.error || (*rest && !S_ISDIR(step.attrs.mode)))
 			return 0;
 	}
 	if (!*rest && opens)
-		IGNORE(target_open(&at, O_RDONLY, &x->reply_fd));
+		IGNORE(target_open(at, O_RDONLY, opened));
+	return 0;
+}
+
+long serve_walk(struct exchange *x)
+{
+	if (!gofer_path_is_valid(x->request.other))
+		return -EINVAL;
+	TARGET(at);
+	TRY(target_of_request(&x->request, &at));
+	UNZEROED char target[ABI_PATH_MAX];
+	struct gofer_step step = step_of(x->request.export, &at.status, at.fd, "", target);
+	TRY(gofer_put_step(&x->reply, &step));
+	if (x->request.flags & GOFER_WALK_ASKS_CASE)
+		return directory_ignores_case(at.fd);
+	return walk_from(&at, &x->request, &x->reply, &x->reply_fd);
+}
+
+// Makes the checks that gofer/channel.c makes around a GOFER_WALK.
+static long walk_one(struct gofer_request walk, struct found_paths *room, struct writer *steps,
+		     hostfd *out)
+{
+	TRY(spelling_correct(&walk, room));
+	TARGET(at);
+	TRY(target_of_request(&walk, &at));
+	OWNED_FD opened = HOSTFD_NONE;
+	TRY(walk_from(&at, &walk, steps, &opened));
+	TRY(covers_check_lookup(&walk));
+	TRY(put_u8(steps, opened.raw >= 0));
+	*out = hostfd_move(&opened);
+	return 0;
+}
+
+long serve_walk_each(struct exchange *x)
+{
+	const struct gofer_request *request = &x->request;
+	TARGET(directory);
+	TRY(target_of_request(request, &directory));
+	if (!S_ISDIR(directory.status.stx_mode))
+		return -ENOTDIR;
+	TRY(target_put_attrs(&directory, &x->reply));
+	// Elsewhere an open that nobody wants may be costly: some filesystems fetch the whole file.
+	bool opens_ahead = target_is_local(&directory);
+	target_anchor(request->export, request->path, strlen(request->path), &directory);
+	struct gofer_request walk = { GOFER_WALK, request->export, request->flags & GOFER_WALK_OPEN,
+				      .path = request->path };
+	UNZEROED struct found_paths room;
+	struct gofer_spares *spares = &x->reply_spares;
+	struct cursor names = request->data;
+	for (size_t done = 0; names.left && spares->count < GOFER_SPARES_MAX; done++) {
+		TRY(gofer_parse_name(&names, &walk.other));
+		struct writer longer = x->reply;
+		hostfd opened = HOSTFD_NONE;
+		long result = walk_one(walk, &room, &longer, &opened);
+		if (result < 0)
+			return done ? 0 : result;
+		x->reply = longer;
+		if (x->reply_fd.raw < 0)
+			x->reply_fd = opened;
+		else if (opened.raw >= 0)
+			spares->fds[spares->count++] = opened;
+		if (walk.flags && !opens_ahead)
+			break;
+	}
 	return 0;
 }
 
@@ -116,60 +173,45 @@ long serve_open(struct exchange *x)
 }
 
 // Leaves `out` alone if the directory is secret.
-static long open_directory(const struct gofer_request *request, hostfd *out)
+static long open_directory(uint32_t export, const struct target *directory, hostfd *out)
 {
-	TARGET(directory);
-	TRY(target_of_request(request, &directory));
-	if (is_secret(request->export, directory.status.stx_mode))
-		return 0;
-	out->raw =
-		(int)TRY(HOST(openat(directory.fd.raw, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
+	if (!is_secret(export, directory->status.stx_mode))
+		out->raw = (int)TRY(
+			HOST(openat(directory->fd.raw, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
 	return 0;
 }
 
 static long put_entry_of(struct exchange *x, hostfd directory, const struct dirent64 *found,
 			 bool has_devices)
 {
-	enum entry_cover cover = spelling_check_entry(&x->request, found->d_name);
 	if (strcmp(found->d_name, ".") == 0 || strcmp(found->d_name, "..") == 0 ||
-	    cover == ENTRY_ABSENT)
+	    spelling_is_kept_absent(&x->request, found->d_name))
 		return 0;
-	struct gofer_entry entry = { .name = found->d_name,
-				     .ino = found->d_ino,
-				     .next = (uint64_t)found->d_off,
-				     .type = found->d_type,
-				     .step.error = -ENODATA };
-	char target[ABI_PATH_MAX];
+	struct gofer_entry entry = { found->d_name, found->d_ino, (uint64_t)found->d_off,
+				     found->d_type };
 	struct statx status;
-	// Under this spelling they could be those of the file beneath the cover.
-	bool wants_attrs = x->request.flags & GOFER_LIST_ATTRS && cover == ENTRY_PLAIN;
 	bool may_be_device = has_devices && entry.type == DT_REG;
-	bool has_status =
-		(wants_attrs || may_be_device || server.exports[x->request.export].public_only) &&
-		status_at(directory, entry.name, &status) == 0;
+	bool has_status = (may_be_device || server.exports[x->request.export].public_only) &&
+			  status_at(directory, entry.name, &status) == 0;
 	if (has_status && is_withheld(x->request.export, status.stx_mode))
 		return 0;
 	if (has_status && may_be_device)
 		entry.type = IFTODT(attrs_of(&status, directory, entry.name).mode);
-	if (has_status && wants_attrs)
-		entry.step = step_of(x->request.export, &status, directory, entry.name, target);
 	struct writer longer = x->reply;
 	TRY(gofer_put_entry(&longer, &entry));
 	x->reply = longer;
 	return 0;
 }
 
-long serve_list(struct exchange *x)
+// Gives 1 if they did not all fit.
+static long put_entries(struct exchange *x, hostfd directory)
 {
-	OWNED_FD directory = HOSTFD_NONE;
-	TRY(open_directory(&x->request, &directory));
-	if (directory.raw < 0)
-		return 0;
 	if (x->request.number)
 		TRY(HOST(lseek(directory.raw, (off_t)x->request.number, SEEK_SET)));
 	bool has_devices = export_may_have_devices(x->request.export);
+	x->reply.capacity = GOFER_LIST_MAX;
 	for (;;) {
-		_Alignas(struct dirent64) char batch[LIST_BATCH];
+		_Alignas(struct dirent64) UNZEROED char batch[LIST_BATCH];
 		long len = TRY(HOST(getdents64(directory.raw, batch, sizeof batch)));
 		if (!len)
 			return 0;
@@ -180,6 +222,21 @@ long serve_list(struct exchange *x)
 			at += found->d_reclen;
 		}
 	}
+}
+
+long serve_list(struct exchange *x)
+{
+	TARGET(directory);
+	TRY(target_of_request(&x->request, &directory));
+	OWNED_FD opened = HOSTFD_NONE;
+	TRY(open_directory(x->request.export, &directory, &opened));
+	bool follows = opened.raw >= 0 && x->request.flags & GOFER_LIST_FOLLOW;
+	long watch = follows ? notify_follow(x, &directory) : 0;
+	if (watch > 0) // all that we say must be from after the watch began
+		TRY(target_refresh(&directory));
+	TRY(put_le32(&x->reply, (uint32_t)MAX(watch, 0L)));
+	TRY(target_put_attrs(&directory, &x->reply));
+	return opened.raw < 0 ? 0 : put_entries(x, opened);
 }
 
 long serve_statfs(struct exchange *x)
@@ -203,9 +260,11 @@ long serve_statfs(struct exchange *x)
 
 long serve_sync(struct exchange *x)
 {
-	OWNED_FD directory = HOSTFD_NONE;
-	TRY(open_directory(&x->request, &directory));
-	return HOST(fsync(directory.raw));
+	TARGET(directory);
+	TRY(target_of_request(&x->request, &directory));
+	OWNED_FD opened = HOSTFD_NONE;
+	TRY(open_directory(x->request.export, &directory, &opened));
+	return HOST(fsync(opened.raw));
 }
 
 long serve_syncfs(struct exchange *x)
@@ -214,7 +273,7 @@ long serve_syncfs(struct exchange *x)
 	TRY(target_of_request(&x->request, &root));
 	OWNED_FD opened = HOSTFD_NONE;
 	if (S_ISDIR(root.status.stx_mode)) {
-		TRY(open_directory(&x->request, &opened));
+		TRY(open_directory(x->request.export, &root, &opened));
 		return HOST(syncfs(opened.raw));
 	}
 	TRY(target_open(&root, O_RDONLY, &opened));

@@ -1,22 +1,20 @@
 // Watches on the host's files. The Sentry reads the events itself, but only we can add a watch.
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 
 #include "base/mutex.h"
 #include "gofer/handles.h"
-#include "gofer/secrets.h"
 
 #define CHANGES                                                                     \
 	(IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE | IN_CREATE | IN_DELETE | \
 	 IN_DELETE_SELF | IN_MOVE_SELF)
 
-#define CHANGES_TO_NAMES (IN_ATTRIB | IN_MOVE | IN_DELETE | IN_MOVE_SELF | IN_ONLYDIR)
+#define CHANGES_TO_NAMES (IN_ATTRIB | IN_MOVE | IN_CREATE | IN_DELETE | IN_MOVE_SELF | IN_ONLYDIR)
 
 // Watching a directory for the Sentry's cache is only an optimisation, so it leaves this many of
-// the user's inotify instances to other programs.
-enum { INSTANCES_LEFT = 32 };
+// the user's inotify instances to other programs, and takes only so many watches for an export.
+enum { INSTANCES_LEFT = 32, FOLLOWED_MAX = 4096 };
 
 enum purpose { FOR_GUEST, FOR_FOLLOWING, PURPOSE_COUNT };
 
@@ -83,30 +81,20 @@ long serve_unwatch(struct exchange *x)
 				     (int)x->request.number));
 }
 
-// The layers of an overlayfs may not be changed while it is mounted.
-static bool reports_every_change(long type)
-{
-	return is_local_filesystem(type) || type == OVERLAYFS_SUPER_MAGIC ||
-	       type == SQUASHFS_MAGIC || type == EROFS_SUPER_MAGIC_V1;
-}
-
-long serve_follow(struct exchange *x)
+long notify_follow(struct exchange *x, const struct target *directory)
 {
 	const struct gofer_request *request = &x->request;
-	TARGET(directory);
-	TRY(target_of_request(request, &directory));
-	if (!S_ISDIR(directory.status.stx_mode))
-		return -ENOTDIR;
-	if (!reports_every_change(filesystem_type(&directory.status, directory.fd, "")) ||
-	    is_secret(request->export, directory.status.stx_mode))
+	if (!target_is_local(directory))
 		return -EOPNOTSUPP;
 	int notifier = (int)TRY(notifier_get(request->export, FOR_FOLLOWING));
-	if (!server.exports[request->export].public_only)
+	if (request->flags & GOFER_LIST_INSTANCE && !server.exports[request->export].public_only)
 		TRY(share_notifier(x, FOR_FOLLOWING));
-	uint32_t more = (request->flags & GOFER_FOLLOW_CREATIONS ? IN_CREATE : 0) |
-			(request->flags & GOFER_FOLLOW_WRITES ? IN_MODIFY : 0);
-	return HOST(inotify_add_watch(notifier, link_to(directory.fd).path,
-				      CHANGES_TO_NAMES | more | IN_MASK_ADD));
+	uint32_t writes = request->flags & GOFER_LIST_FOLLOW_WRITES ? IN_MODIFY : 0;
+	long watch = TRY(HOST(inotify_add_watch(notifier, link_to(directory->fd).path,
+						CHANGES_TO_NAMES | writes | IN_MASK_ADD)));
+	if (watch > FOLLOWED_MAX) // the host numbers them in order
+		inotify_rm_watch(notifier, (int)watch - FOLLOWED_MAX);
+	return watch;
 }
 
 long serve_reports(struct exchange *x)

@@ -23,20 +23,25 @@ extern struct server server;
 struct exchange {
 	struct gofer_request request;
 	struct writer reply;
-	hostfd reply_fd, reply_spare;
+	hostfd reply_fd;
+	struct gofer_spares reply_spares;
 };
 
 // One for each enum gofer_op. The result is the reply's; the rest is sent only on success.
 typedef long serve_function(struct exchange *x);
-serve_function serve_walk, serve_open, serve_list, serve_statfs, serve_sync, serve_syncfs;
+serve_function serve_walk, serve_walk_each, serve_open, serve_list;
+serve_function serve_statfs, serve_sync, serve_syncfs;
 serve_function serve_create, serve_link, serve_remove, serve_rename, serve_setattr;
 serve_function serve_xattr_get, serve_xattr_set, serve_xattr_list, serve_xattr_remove;
-serve_function serve_notifier, serve_watch, serve_unwatch, serve_follow, serve_reports;
+serve_function serve_notifier, serve_watch, serve_unwatch, serve_reports;
 serve_function serve_locate;
 serve_function serve_reopen_memfd, serve_resident;
 serve_function serve_flock;
 serve_function serve_relay, serve_disk;
 
+// For GOFER_LIST_FOLLOW, of a directory that is not secret. Gives the watch.
+struct target;
+MUST_USE long notify_follow(struct exchange *x, const struct target *directory);
 // Keeps this thread on the CPU from which its requests come.
 void affinity_follow(unsigned cpu);
 // For a request that has succeeded. `writes` is whether its kind needs a writable export.

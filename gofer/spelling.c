@@ -220,14 +220,14 @@ long spelling_correct(struct gofer_request *request, struct found_paths *room)
 struct entry_search {
 	const struct gofer_request *request;
 	const char *name;
-	enum entry_cover found;
+	bool is_absent;
 };
 
 static void compare_entry(const char *place, bool is_absent, void *context)
 {
 	struct entry_search *search = context;
 	const char *directory = search->request->path, *slash = strrchr(place, '/');
-	if (search->found ||
+	if (!is_absent || search->is_absent ||
 	    !may_match(component_at(search->name), component_at(slash ? slash + 1 : place)))
 		return;
 	UNZEROED char path[GOFER_PATH_MAX];
@@ -235,13 +235,12 @@ static void compare_entry(const char *place, bool is_absent, void *context)
 		return;
 	stpcpy(stpcpy(stpcpy(path, directory), *directory ? "/" : ""), search->name);
 	correct_towards(&(struct correction){ search->request->export, path }, place);
-	if (strcmp(path, place) == 0)
-		search->found = is_absent ? ENTRY_ABSENT : ENTRY_COVERED;
+	search->is_absent = strcmp(path, place) == 0;
 }
 
-enum entry_cover spelling_check_entry(const struct gofer_request *request, const char *name)
+bool spelling_is_kept_absent(const struct gofer_request *request, const char *name)
 {
 	struct entry_search search = { request, name };
 	covers_visit(request->export, compare_entry, &search);
-	return search.found;
+	return search.is_absent;
 }

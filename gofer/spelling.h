@@ -10,9 +10,9 @@
 
 // -ENOENT for a name of FAT's or NTFS's short form, which could stand for any other.
 MUST_USE long spelling_correct(struct gofer_request *request, struct found_paths *room);
-// Whether a name in the request's directory is that of a cover, in any spelling.
-enum entry_cover { ENTRY_PLAIN, ENTRY_COVERED, ENTRY_ABSENT };
-enum entry_cover spelling_check_entry(const struct gofer_request *request, const char *name);
+// Whether a name in the request's directory is a hidden one that is to stay absent, in any
+// spelling.
+bool spelling_is_kept_absent(const struct gofer_request *request, const char *name);
 
 // By trying a name that it has. The guest can race with this, so no rule may rest on it.
 bool directory_ignores_case(hostfd directory);

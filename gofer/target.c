@@ -32,7 +32,7 @@ static _Thread_local struct anchor {
 	const char *path;
 	size_t len;
 	struct target directory;
-} anchors[2];
+} anchors[3];
 static _Thread_local size_t anchor_count;
 
 void target_close(struct target *target)
@@ -190,6 +190,14 @@ long filesystem_type(const struct statx *status, hostfd at, const char *name)
 		return 0;
 	slot->mount = status->stx_mnt_id;
 	return slot->type = filesystem.f_type;
+}
+
+// The layers of an overlayfs may not be changed while it is mounted.
+bool target_is_local(const struct target *target)
+{
+	long type = filesystem_type(&target->status, target->fd, "");
+	return is_local_filesystem(type) || type == OVERLAYFS_SUPER_MAGIC ||
+	       type == SQUASHFS_MAGIC || type == EROFS_SUPER_MAGIC_V1;
 }
 
 void target_anchor(uint32_t export, const char *path, size_t len, struct target *directory)

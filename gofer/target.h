@@ -47,7 +47,7 @@ MUST_USE long target_refresh(struct target *target);
 
 // Until target_drop_anchors, this thread takes these `len` bytes of a path for `directory`, so that
 // the host cannot swap it between a check and its use. Takes the target, and borrows the path. A
-// request has at most two.
+// request has at most three: its two handles', and one of its own.
 void target_anchor(uint32_t export, const char *path, size_t len, struct target *directory);
 void target_drop_anchors(void);
 // As an O_PATH descriptor.
@@ -57,6 +57,8 @@ MUST_USE long open_beneath(hostfd directory, const char *path);
 long filesystem_type(const struct statx *status, hostfd at, const char *name);
 // Whether only this kernel changes such a filesystem, and by no other way than through its mounts.
 bool is_local_filesystem(long type);
+// On such a one, or on one that is read-only or made of layers: inotify hears of every change.
+bool target_is_local(const struct target *target);
 
 // -EACCES for a file on procfs, where we would be serving our own memory and the host's processes.
 // Unless we serve an engine, also for sysfs and the kernel's other filesystems.

@@ -19,7 +19,7 @@ static long ask_gofer(struct node *node)
 // fstat does not show us the host's ids. A write would have left the two times equal.
 static bool may_have_new_owner(struct node *node)
 {
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node));
 	GUARD(&node->inode.attr_lock);
 	const struct attr *attr = &node->inode.attr;
 	return !goferfs_of(node)->exclusive && !timespec_equal(attr->ctime, node->told.ctime) &&
@@ -36,26 +36,41 @@ static long revalidate(struct node *node)
 	return result == -ESTALE ? 0 : result;
 }
 
-static bool is_outdated(struct node *node, bool fresh)
+static bool file_is_outdated(struct node *node, bool fresh)
 {
 	const struct goferfs *fs = goferfs_of(node);
 	if (node->stale || !fs->cached)
 		return node->stale || !fresh;
-	if (READ_ONCE(node->writer_count))
-		return true;
 	// A read could show a change before the epoch ends, and the size must not lag behind it.
-	if (!fs->exclusive && !fresh && (READ_ONCE(node->reader) || READ_ONCE(node->writer)))
-		return true;
-	uint64_t ticket = READ_ONCE(node->ticket);
-	return !ticket_is_current(fs, ticket) &&
-	       !(inode_is_dir(&node->inode) && directory_is_unchanged(node, ticket));
+	bool is_open = READ_ONCE(node->reader) || READ_ONCE(node->writer);
+	return READ_ONCE(node->writer_count) || (is_open && !fresh && !fs->exclusive) ||
+	       !ticket_is_current(fs, READ_ONCE(node->ticket));
+}
+
+static bool directory_is_outdated(struct node *dir, bool fresh)
+{
+	const struct goferfs *fs = goferfs_of(dir);
+	uint64_t ticket = READ_ONCE(dir->ticket);
+	bool is_recent = fs->cached ? ticket_is_current(fs, ticket)
+				    : fresh && ticket > READ_ONCE(following_of(dir)->passed_at);
+	return dir->stale || !(is_recent || directory_is_unchanged(dir, ticket));
+}
+
+// Whoever asks about a directory again is likely to list it too, and one request does both.
+static long revalidate_directory(struct node *dir)
+{
+	uint64_t before = lookup_serial();
+	if (!dir->stale && directory_note_use(dir, USE_STATUS))
+		directory_follow(dir);
+	return READ_ONCE(dir->told.ticket) > before ? 0 : revalidate(dir);
 }
 
 long goferfs_getattr(struct inode *inode, bool fresh, struct attr *out)
 {
 	struct node *node = node_of(inode);
-	if (is_outdated(node, fresh))
-		TRY(revalidate(node));
+	if (inode_is_dir(inode) ? directory_is_outdated(node, fresh)
+				: file_is_outdated(node, fresh))
+		TRY(inode_is_dir(inode) ? revalidate_directory(node) : revalidate(node));
 	GUARD(&inode->attr_lock);
 	*out = inode->attr;
 	return 0;
@@ -69,9 +84,34 @@ static struct timespec time_to_set(const struct attr_change *change, unsigned bi
 	return change->mask & ATTR_TIMES_NOW ? (struct timespec){ .tv_nsec = UTIME_NOW } : time;
 }
 
+// Archivers and databases give a new file the owner or mode that it already has. That changes only
+// the ctime, and not even that within one tick of the clock that the host stamps files by.
+static bool changes_nothing(struct node *node, const struct attr_change *change)
+{
+	const struct goferfs *fs = goferfs_of(node);
+	unsigned mask = change->mask;
+	if (!node->is_made || mask & ~(ATTR_MODE | ATTR_UID | ATTR_GID) || fs->notifier.started ||
+	    node->close_may_fail)
+		return false;
+	struct timespec tick;
+	clock_gettime(CLOCK_REALTIME_COARSE, &tick);
+	GUARD(node_lock(node));
+	if (!node->writer_count || node->stale || timespec_is_after(tick, node->told.ctime) ||
+	    !ticket_is_current(fs, node->told.ticket))
+		return false;
+	GUARD(&node->inode.attr_lock);
+	const struct attr *attr = &node->inode.attr;
+	return !(attr->mode & (S_ISUID | S_ISGID)) &&
+	       (!(mask & ATTR_MODE) || change->mode == (attr->mode & ALLPERMS)) &&
+	       (!(mask & ATTR_UID) || change->uid == attr->uid) &&
+	       (!(mask & ATTR_GID) || change->gid == attr->gid);
+}
+
 long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 {
 	struct node *node = node_of(inode);
+	if (changes_nothing(node, change))
+		return 0;
 	unsigned mask = change->mask;
 	OWNED(host_file) writer = mask & ATTR_SIZE ? node_writer(node) : NULL;
 	if (writer) {
@@ -164,10 +204,9 @@ long goferfs_setxattr(struct inode *inode, const char *name, const void *value, 
 	long result = node_call(node_of(inode), &request, NULL);
 	TRY(unless_removed(inode, result, value ? -ENOENT : -ENODATA));
 	struct node *node = node_of(inode);
-	GUARD(&nodes_lock);
-	node->ticket = lookup_serial();
+	GUARD(node_lock(node));
+	node_changed_locked(node);
 	node->lacks &= (uint8_t)~gofer_xattr_bit(name);
-	node->stale = true;
 	goferfs_of(node)->unsynced = true;
 	return 0;
 }

@@ -21,8 +21,8 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 					 .data = cursor_of(step.target, strlen(step.target)) };
 	uint8_t buffer[GOFER_ATTRS_SIZE];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
-	if (!fs->cached)
-		directory_note_use(dir, 1);
+	if (directory_note_use(dir, USE_CREATION))
+		directory_follow(dir);
 	bool is_opened = S_ISREG(spec->mode) && spec->open_flags != -1;
 	bool is_written = is_opened && spec->open_flags & O_ACCMODE;
 	if (!is_written)
@@ -33,22 +33,22 @@ long goferfs_create(struct inode *inode, const char *name, const struct new_inod
 	// request later.
 	if (name && is_written && !fs->cached && node_is_followed(dir))
 		request.flags |= GOFER_CREATE_READER;
-	uint64_t before = lookup_serial();
+	uint64_t ticket = lookup_serial();
 	long result = directory_call(dir, name, &request, &reply);
 	if (name)
-		directory_changed(dir, name);
+		directory_changed(dir, name, NULL, ticket);
 	TRY(result);
 	TRY(gofer_parse_attrs(&reply.body, &step.attrs));
-	struct sighting seen = { dir, name, &step, lookup_serial(), .dir_is_locked = true };
+	struct sighting seen = { dir, name, &step, ticket, .dir_is_locked = true };
 	TRY(node_get(fs, &seen, out));
 	if (inode_is_dir(*out))
-		as_directory(node_of(*out))->is_new = true;
-	node_of(*out)->made_at = before;
+		misses_learn(node_of(*out), NULL, ticket);
+	node_of(*out)->is_made = true;
 	if (reply.fd.raw >= 0 && is_opened)
 		(is_written ? node_keep_writer : node_keep_reader)(node_of(*out),
 								   hostfd_move(&reply.fd));
-	if (reply.spare.raw >= 0)
-		node_keep_reader(node_of(*out), hostfd_move(&reply.spare));
+	if (reply.spares.count)
+		node_keep_reader(node_of(*out), hostfd_move(reply.spares.fds));
 	return 0;
 }
 
@@ -66,8 +66,10 @@ long goferfs_link(struct inode *inode, const char *name, struct inode *target)
 	TRY(node_path(dir, name, path, &request.other, &request.other_handle));
 	uint8_t buffer[GOFER_ATTRS_SIZE];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
-	TRY(node_call_locked(node, &request, &reply));
-	directory_changed(dir, name);
+	long result = node_call_locked(node, &request, &reply);
+	if (result == 0 || result == -EEXIST)
+		directory_changed(dir, name, NULL, 0);
+	TRY(result);
 	node_linked(node, MOVE(place));
 	struct gofer_attrs attrs;
 	TRY(gofer_parse_attrs(&reply.body, &attrs));
@@ -90,7 +92,7 @@ enum { REMOVAL_BITS = 1 << 20 };
 static _Atomic uint8_t removed_sizes[REMOVAL_BITS / 8], removed_names[REMOVAL_BITS / 8];
 static _Atomic long removal_count;
 
-static uint64_t name_key(const char *name)
+static uint64_t removal_key(const char *name)
 {
 	return hash_bytes(name, strlen(name), 0);
 }
@@ -108,7 +110,7 @@ static bool bit_is_set(const _Atomic uint8_t *bits, uint64_t key)
 bool goferfs_may_have_removed(const char *name, int64_t size)
 {
 	return bit_is_set(removed_sizes, (uint64_t)size) ||
-	       bit_is_set(removed_names, name_key(name));
+	       bit_is_set(removed_names, removal_key(name));
 }
 
 long goferfs_removal_count(void)
@@ -118,11 +120,11 @@ long goferfs_removal_count(void)
 
 static void count_removal(struct inode *victim, const char *name)
 {
-	if (inode_is_dir(victim) || node_of(victim)->made_at)
+	if (inode_is_dir(victim) || node_of(victim)->is_made)
 		return;
 	removal_count++;
 	bit_set(removed_sizes, (uint64_t)READ_ONCE(victim->attr.size));
-	bit_set(removed_names, name_key(name));
+	bit_set(removed_names, removal_key(name));
 }
 
 long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
@@ -132,10 +134,11 @@ long goferfs_remove(struct inode *inode, const char *name, struct inode *victim)
 					 .flags = inode_is_dir(victim) ? AT_REMOVEDIR : 0 };
 	request.ino = victim_matters(dir, node_of(victim)) ? victim->attr.ino : 0;
 	GUARD(&node_of(victim)->busy);
+	uint64_t ticket = lookup_serial();
 	TRY(directory_call(dir, name, &request, NULL));
 	count_removal(victim, name);
 	node_unlinked(node_of(victim), dir, name);
-	directory_changed(dir, NULL);
+	directory_changed(dir, NULL, name, ticket);
 	return 0;
 }
 
@@ -172,8 +175,8 @@ static long rename_locked(const struct rename *rename)
 		node_unlinked(node_of(rename->replaced), new_dir, rename->new_name);
 	}
 	node_moved(node_of(rename->moved), old_dir, rename->old_name, MOVE(there));
-	directory_changed(old_dir, NULL);
-	directory_changed(new_dir, rename->new_name);
+	directory_changed(old_dir, NULL, NULL, 0);
+	directory_changed(new_dir, rename->new_name, NULL, 0);
 	return 0;
 }
 

@@ -80,10 +80,10 @@ void gofer_client_free(struct gofer_client *client)
 
 // The gofer's sockets come with a receive timeout, which is our chance to notice a kill.
 static long receive(const struct channel_end *end, const struct iovec *parts, size_t count,
-		    hostfd *passed, hostfd *spare)
+		    hostfd *passed, struct gofer_spares *spares)
 {
 	for (;;) {
-		long len = channel_receive(end, parts, count, passed, spare);
+		long len = channel_receive(end, parts, count, passed, spares);
 		if (len == 0 || len == -ECONNRESET)
 			return -ENOTCONN;
 		if (len != -EAGAIN && len != -EINTR)
@@ -196,13 +196,14 @@ static long send_request(const struct channel *channel, const struct gofer_reque
 		{ (void *)request->data.at, request->data.left },
 	};
 	long sent = channel_send(&channel->end, parts, ARRAY_SIZE(parts),
-				 request->fd ? *request->fd : HOSTFD_NONE, HOSTFD_NONE);
+				 request->fd ? *request->fd : HOSTFD_NONE, NULL);
 	return sent == -EPIPE ? -ENOTCONN : sent;
 }
 
-static bool asks_for_descriptor(const struct gofer_request *request)
+// Whether the reply is likely to be one that cannot come through the mailbox.
+static bool expects_packet(const struct gofer_request *request)
 {
-	return request->op == GOFER_OPEN ||
+	return request->op == GOFER_OPEN || request->op == GOFER_WALK_EACH ||
 	       (request->op == GOFER_CREATE && S_ISREG(request->mode)) ||
 	       (request->op == GOFER_WALK && request->flags & GOFER_WALK_OPEN);
 }
@@ -214,11 +215,11 @@ static long exchange(struct channel *channel, const struct gofer_request *reques
 	struct channel_end *end = &channel->end;
 	int32_t result = 0;
 	struct iovec parts[] = { { &result, sizeof result }, { reply->buffer, reply->capacity } };
-	if (asks_for_descriptor(request))
+	if (expects_packet(request))
 		channel_expect_descriptor(end);
 	long len = send_request(channel, request);
 	if (len >= 0)
-		len = receive(end, parts, ARRAY_SIZE(parts), &reply->fd, &reply->spare);
+		len = receive(end, parts, ARRAY_SIZE(parts), &reply->fd, &reply->spares);
 	if (len == -EINTR || len == -ENOTCONN)
 		channel_end_close(end);
 	if (TRY(len) < (long)sizeof result)

@@ -21,18 +21,19 @@ struct gofer_reply {
 	void *buffer; // the caller's
 	size_t capacity;
 	struct cursor body;
-	hostfd fd, spare;
+	hostfd fd;
+	struct gofer_spares spares;
 };
 
 static inline void gofer_reply_close(struct gofer_reply *reply)
 {
 	hostfd_close(&reply->fd);
-	hostfd_close(&reply->spare);
+	gofer_spares_close(&reply->spares);
 }
 
 #define GOFER_REPLY(name, into, size) \
 	CLEANUP(gofer_reply_close)    \
-	struct gofer_reply name = { (into), (size), .fd = HOSTFD_NONE, .spare = HOSTFD_NONE }
+	struct gofer_reply name = { (into), (size), .fd = HOSTFD_NONE }
 
 // Gives the gofer's result, -ENOTCONN if it has gone, or -EINTR if the caller was killed while it
 // stalled. `reply` may be NULL.

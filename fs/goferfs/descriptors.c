@@ -25,7 +25,7 @@ void node_close_descriptors(struct node *node)
 {
 	OWNED(host_file) reader = NULL;
 	OWNED(host_file) writer = NULL;
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node));
 	idle_leave_locked(node);
 	reader = MOVE(node->reader);
 	writer = MOVE(node->writer);
@@ -34,7 +34,7 @@ void node_close_descriptors(struct node *node)
 static void offer_reader(struct node *node, hostfd fd)
 {
 	OWNED(host_file) host = descriptor_new(node, fd);
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node));
 	if (!host || node->reader || node->idle_node.linked)
 		return;
 	node->reader = MOVE(host);
@@ -46,31 +46,32 @@ void node_keep_reader(struct node *node, hostfd fd)
 {
 	offer_reader(node, fd);
 	if (READ_ONCE(node->keeps_reader))
-		idle_sweep_later();
+		idle_sweep_later(node);
 }
 
 void node_keep_writer(struct node *node, hostfd fd)
 {
 	OWNED(host_file) host = descriptor_new(node, fd);
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node));
 	if (!node->writer)
 		node->writer = MOVE(host);
 }
 
-static struct host_file *held(struct host_file *const *slot)
+static struct host_file *held(struct node *node, bool writable)
 {
-	GUARD(&nodes_lock);
-	return *slot ? host_file_get(*slot) : NULL;
+	GUARD(node_lock(node));
+	struct host_file *host = writable ? node->writer : node->reader;
+	return host ? host_file_get(host) : NULL;
 }
 
 struct host_file *node_writer(struct node *node)
 {
-	return held(&node->writer);
+	return held(node, true);
 }
 
 struct host_file *node_descriptor(struct node *node)
 {
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node));
 	struct host_file *host = node->reader ? node->reader : node->writer;
 	return host ? host_file_get(host) : NULL;
 }
@@ -89,7 +90,7 @@ long node_refresh(struct node *node, struct host_file *host)
 	TRY(host_status(host->fd, &status));
 	if ((status.st_mode & S_IFMT) != inode_type(&node->inode))
 		return -ESTALE;
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node));
 	if (ticket < node->ticket)
 		return 0;
 	node->ticket = ticket;
@@ -110,34 +111,44 @@ static long open_on_host(struct node *node, int access, hostfd *out)
 // The caller has counted its file, so the descriptor stays with the node.
 static long descriptor_get(struct node *node, bool writable, struct host_file **out)
 {
-	struct host_file **slot = writable ? &node->writer : &node->reader;
-	*out = held(slot);
+	*out = held(node, writable);
 	if (*out)
 		return 0;
 	hostfd fd;
 	TRY(open_on_host(node, writable ? O_RDWR : O_RDONLY, &fd));
 	(writable ? node_keep_writer : node_keep_reader)(node, fd);
-	*out = held(slot);
+	*out = held(node, writable);
 	return *out ? 0 : -ENOMEM;
+}
+
+// A writer also needs the export's lock, for its list.
+static void count_writer(struct node *node)
+{
+	struct goferfs *fs = goferfs_of(node);
+	GUARD(&fs->lock);
+	GUARD(node_lock(node));
+	node->told.written_since = true;
+	if (node->writer_count++)
+		return;
+	list_append(&fs->written, &node->written_node);
+	fs->written_count++;
 }
 
 static void count_open(struct node *node, bool writable)
 {
-	GUARD(&nodes_lock);
+	if (writable)
+		count_writer(node);
+	GUARD(node_lock(node));
 	idle_leave_locked(node);
 	node->open_count++;
-	node->told.written_since |= writable;
-	if (writable && node->writer_count++ == 0) {
-		list_append(&goferfs_of(node)->written, &node->written_node);
-		goferfs_of(node)->written_count++;
-	}
+	node->told.opened_since = true;
 }
 
 static void count_close(struct node *node)
 {
 	OWNED(host_file) reader = NULL;
 	OWNED(host_file) writer = NULL;
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node));
 	node->open_count--;
 	bool keeps = node->keeps_reader && !node->inode.reports_changes;
 	// A file without a name is reached only through its descriptors.
@@ -150,12 +161,13 @@ static void count_close(struct node *node)
 
 static void count_writer_gone(struct node *node, bool has_descriptor)
 {
-	GUARD(&nodes_lock);
+	struct goferfs *fs = goferfs_of(node);
+	GUARD(&fs->lock);
+	GUARD(node_lock(node));
 	node->mapped_writer_count -= !has_descriptor;
 	node->stale |= !has_descriptor;
 	if (--node->writer_count)
 		return;
-	struct goferfs *fs = goferfs_of(node);
 	list_remove(&fs->written, &node->written_node);
 	fs->written_count--;
 	fs->unsynced = true;
@@ -169,13 +181,13 @@ static hostfd fd_of(const struct file *file)
 // NULL if the file has given it up.
 static struct host_file *own_descriptor(struct file *file)
 {
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node_of(file->layer)));
 	return file->private ? host_file_get(file->private) : NULL;
 }
 
 static struct host_file *take_if_reopened(struct file *file)
 {
-	GUARD(&nodes_lock);
+	GUARD(node_lock(node_of(file->layer)));
 	const struct host_file *host = file->private;
 	if (!host || !host->is_reopened)
 		return NULL;
@@ -189,7 +201,7 @@ static void regular_left_to_mappings(struct file *file)
 	if (!host)
 		return;
 	count_close(node_of(file->layer));
-	idle_sweep_later();
+	idle_sweep_later(node_of(file->layer));
 }
 
 static void regular_release(struct file *file)
@@ -203,7 +215,7 @@ static void regular_release(struct file *file)
 	if (host)
 		count_close(node);
 	host_file_putp(&host);
-	idle_sweep_later();
+	idle_sweep_later(node);
 	if (file->writable)
 		goferfs_catch_up(&node->inode); // for the host's IN_CLOSE_WRITE
 }
@@ -244,7 +256,7 @@ static long regular_map(struct file *file, bool may_write, struct host_file **ou
 	if (may_write)
 		count_writer_gone(node, true);
 	count_close(node);
-	idle_sweep_later();
+	idle_sweep_later(node);
 	return result;
 }
 
@@ -322,6 +334,8 @@ static long descriptor_for(struct node *node, const struct file *file, struct ho
 long regular_open(struct node *node, struct file *file)
 {
 	count_open(node, file->writable);
+	if (!file->writable && !READ_ONCE(node->reader) && !READ_ONCE(node->writer))
+		node_open_ahead(node);
 	struct host_file *host = NULL;
 	long result = descriptor_for(node, file, &host);
 	if (result < 0) {
@@ -352,12 +366,13 @@ static void writers_free(struct writers *writers)
 
 static long writers_gather(struct goferfs *fs, struct writers *out)
 {
-	GUARD(&nodes_lock);
+	GUARD(&fs->lock);
 	out->files = NEW_ARRAY(fs->fs.account, struct host_file *, fs->written_count);
 	out->fds = NEW_ARRAY(fs->fs.account, hostfd, fs->written_count);
 	if (!out->files || !out->fds)
 		return -ENOMEM;
 	LIST_FOR_EACH(node, &fs->written, struct node, written_node) {
+		GUARD(node_lock(node));
 		if (!node->writer && node->mapped_writer_count)
 			fs->unsynced = true;
 		if (!node->writer)

@@ -1,329 +1,214 @@
-// Listings. An open directory reads from a snapshot, so a scan skips no name that stays.
+// Fetching listings, and reading a directory.
 //
-// A cached directory also uses listings to save requests. Once its failed lookups have cost as much
-// as a listing would, it fetches all the names and answers misses itself. Once its successful ones
-// have cost as much as a listing with attributes would, it fetches that too.
+// An open directory reads from a snapshot, so a scan skips no name that stays. A reader may want
+// only the first names of a long one, so the snapshot begins as one piece. If it wants more, all
+// is fetched anew and the names of that piece are passed over: on some filesystems a position does
+// not outlast the removal of the names before it.
+//
+// A directory is also listed unasked, once its lookups have cost as much as that would.
 #include <dirent.h>
 
-#include "base/text.h"
 #include "fs/goferfs/node.h"
 
 enum {
 	NAMES_PER_REQUEST = 64, // how many cost the host as much as one round trip
-	ATTRS_PER_REQUEST = 8,
-	BYTES_PER_NAME = 32, // of a directory's size, to guess its length
-	FOLLOWED_LENGTH = 1024,
-	PREFETCH_MAX = DCACHE_MAX / 8,
-	KNOWN_NAMES_MAX = 1 << 20,
-	BACKOFF_STEP = 4,
-	BACKOFF_MAX = 12,
+	BYTES_PER_NAME = 32,	// of a directory's size, to guess its length
+	// A lookup that no listing would have answered, in a directory that has had one, counts so
+	// much less.
+	WORTH_OF_REQUEST = 4,
 };
 
-struct listing {
-	struct ref ref;
-	size_t count;
-	struct text entries; // of struct listed
-	struct text names;
-};
-
-struct listed {
-	uint64_t ino;
-	size_t name_at;
-	mode_t type;
-};
-
-// The hashes of every name that the directory may have, in an open-addressed table.
-struct name_set {
-	size_t mask, count;
-	uint32_t slots[];
-};
-
-struct directory_cache {
-	uint64_t ticket; // from before the rest was learnt
-	struct listing *listing;
-	struct name_set *known;
-	unsigned hits, misses;
-	unsigned backoff; // shifts the count of lookups that it takes to fetch a listing
-	bool prefetched, was_changed;
-};
-
-static void listing_put(struct listing *listing)
+// Gives 1 if more follows.
+static long fetch_piece(struct node *dir, struct gofer_request *request, void *buffer,
+			struct listing *listing)
 {
-	if (!ref_put(&listing->ref))
-		return;
-	text_free(&listing->entries);
-	text_free(&listing->names);
-	mem_free(listing);
-}
-DEFINE_OWNED(listing)
-
-static struct listed listed_at(const struct listing *listing, size_t index)
-{
-	struct listed listed;
-	memcpy(&listed, listing->entries.data + index * sizeof listed, sizeof listed);
-	return listed;
-}
-
-typedef long entry_visitor(void *context, struct node *dir, const struct gofer_entry *entry,
-			   uint64_t ticket);
-
-static long visit_entries(struct node *dir, uint32_t flags, entry_visitor *visit, void *context)
-{
-	SCRATCH void *buffer = mem_alloc_raw(dir->inode.fs->account, GOFER_DATA_MAX);
-	if (!buffer)
-		return -ENOMEM;
-	struct gofer_request request = { .op = GOFER_LIST, .flags = flags };
-	for (bool more = true; more;) {
-		GOFER_REPLY(reply, buffer, GOFER_DATA_MAX);
-		uint64_t ticket = lookup_serial();
-		more = TRY(directory_call(dir, NULL, &request, &reply));
-		while (reply.body.left) {
-			struct gofer_entry entry;
-			TRY(gofer_parse_entry(&reply.body, &entry));
-			TRY(visit(context, dir, &entry, ticket));
-			request.number = entry.next;
-		}
+	GOFER_REPLY(reply, buffer, GOFER_LIST_MAX);
+	long more = TRY(directory_call(dir, NULL, request, &reply));
+	uint32_t watch;
+	struct gofer_attrs attrs;
+	TRY(cur_le32(&reply.body, &watch));
+	TRY(gofer_parse_attrs(&reply.body, &attrs));
+	if (!node_is(dir, &attrs))
+		directory_unfollow(dir);
+	else if (request->flags)
+		follow_begin(dir, watch, &reply.fd, listing->ticket);
+	node_update(dir, &attrs, listing->ticket);
+	request->flags = 0;
+	while (reply.body.left) {
+		struct gofer_entry entry;
+		TRY(gofer_parse_entry(&reply.body, &entry));
+		TRY(listing_add(listing, entry.name, entry.ino, DTTOIF(entry.type)));
+		request->number = entry.next;
 	}
-	return 0;
+	return more > 0;
 }
 
-static long listing_add(void *context, struct node *dir, const struct gofer_entry *entry,
-			uint64_t ticket)
+static void keep_listing(struct node *dir, struct listing *listing)
 {
-	struct listing *listing = context;
-	struct listed listed = { entry->ino, listing->names.len, DTTOIF(entry->type) };
-	text_append(&listing->entries, &listed, sizeof listed);
-	text_append(&listing->names, entry->name, strlen(entry->name) + 1);
-	listing->count++;
-	return listing->entries.failed || listing->names.failed ? -ENOMEM : 0;
+	misses_learn(dir, listing, listing->ticket);
+	as_directory(dir)->listing_worth = 0;
+	OWNED(listing) other = listing_get(listing);
+	GUARD(node_lock(dir));
+	SWAP(as_directory(dir)->listing, other);
 }
 
-static long listing_fetch(struct node *dir, struct listing **out)
+static long fetch(struct node *dir, bool whole, bool follows, struct listing **out)
 {
 	struct account *account = dir->inode.fs->account;
-	OWNED(listing) listing = NEW(account, struct listing);
-	if (!listing)
+	// Or the reports of the guest's earlier changes would seem to come after this.
+	if (goferfs_of(dir)->writable)
+		directory_catch_up(dir, lookup_serial());
+	lookup_horizon(); // so that the ticket is of this epoch
+	OWNED(listing) listing = listing_new(account, lookup_serial());
+	SCRATCH void *buffer = mem_alloc_raw(account, GOFER_LIST_MAX);
+	if (!listing || !buffer)
 		return -ENOMEM;
-	ref_init(&listing->ref);
-	listing->entries.account = listing->names.account = account;
-	TRY(visit_entries(dir, 0, listing_add, listing));
+	struct gofer_request request = { GOFER_LIST, .flags = follows ? follow_flags(dir) : 0 };
+	do
+		listing->is_whole = !TRY(fetch_piece(dir, &request, buffer, listing));
+	while (whole && !listing->is_whole);
+	if (listing->is_whole)
+		keep_listing(dir, listing);
 	*out = MOVE(listing);
 	return 0;
 }
 
-// The host may find a name under another spelling.
-static uint32_t name_hash(const char *name)
+void directory_follow(struct node *dir)
 {
-	return (uint32_t)name_loose_hash(name, strlen(name), 0) | UINT32_C(1) << 31;
+	OWNED(listing) unused = NULL;
+	IGNORE(fetch(dir, false, true, &unused));
 }
 
-static uint32_t *name_slot(struct name_set *set, uint32_t hash)
+// NULL unless it is still true.
+static struct listing *kept_listing(struct node *dir)
 {
-	size_t at = hash & set->mask;
-	while (set->slots[at] && set->slots[at] != hash)
-		at = (at + 1) & set->mask;
-	return &set->slots[at];
-}
-
-static void name_set_insert(struct name_set *set, uint32_t hash)
-{
-	uint32_t *slot = name_slot(set, hash);
-	set->count += !*slot;
-	*slot = hash;
-}
-
-static struct name_set *name_set_new(struct node *dir, size_t room)
-{
-	size_t size = 8;
-	while (size < 2 * room)
-		size *= 2;
-	struct name_set *set = room <= KNOWN_NAMES_MAX ? NEW_FLEX(dir->inode.fs->account,
-								  struct name_set, slots, size)
-						       : NULL;
-	if (set)
-		set->mask = size - 1;
-	return set;
-}
-
-// Without room for the name, the directory no longer knows what it lacks.
-static void remember_name(struct node *dir, const char *name)
-{
-	struct name_set **known = &as_directory(dir)->cache->known;
-	if (*known && (*known)->count * 2 > (*known)->mask) {
-		SCRATCH struct name_set *old = *known;
-		*known = name_set_new(dir, old->count * 2);
-		for (size_t i = 0; *known && i <= old->mask; i++)
-			if (old->slots[i])
-				name_set_insert(*known, old->slots[i]);
-	}
-	if (*known)
-		name_set_insert(*known, name_hash(name));
-}
-
-// NULL if the filesystem keeps none.
-static struct directory_cache *cache_of(struct node *dir)
-{
-	struct goferfs *fs = goferfs_of(dir);
-	if (!fs->cached)
+	const struct goferfs *fs = goferfs_of(dir);
+	if (!READ_ONCE(as_directory(dir)->listing))
 		return NULL;
-	struct directory_cache **cache = &as_directory(dir)->cache;
-	if (*cache && (ticket_is_current(fs, (*cache)->ticket) ||
-		       ((*cache)->known && directory_is_unchanged(dir, (*cache)->ticket))))
-		return *cache;
-	// What has been counted towards a listing is not out of date.
-	struct directory_cache next = { 0 };
-	if (*cache && !(*cache)->known)
-		next = (struct directory_cache){ .hits = (*cache)->hits, (*cache)->misses };
-	// The host reports the guest's own changes too, so while those go on no listing lasts.
-	if (*cache)
-		next.backoff = (*cache)->backoff +
-			       ((*cache)->known && (*cache)->was_changed ? BACKOFF_STEP : 0);
-	next.backoff = MIN(next.backoff, (unsigned)BACKOFF_MAX);
-	directory_cache_free(*cache);
-	*cache = NEW(dir->inode.fs->account, struct directory_cache);
-	if (!*cache)
-		return NULL;
-	bool is_empty = atomic_exchange(&as_directory(dir)->is_new, false) &&
-			ticket_is_current(fs, dir->made_at);
-	next.ticket = is_empty ? dir->made_at : lookup_serial();
-	next.known = is_empty ? name_set_new(dir, 0) : NULL;
-	**cache = next;
-	return *cache;
-}
-
-static long cache_fill(struct node *dir, struct directory_cache *cache)
-{
-	if (cache->listing)
-		return 0;
-	uint64_t ticket = lookup_serial();
-	TRY(listing_fetch(dir, &cache->listing));
-	cache->ticket = ticket;
-	const struct listing *listing = cache->listing;
-	mem_free(cache->known);
-	cache->known = name_set_new(dir, listing->count);
-	for (size_t i = 0; cache->known && i < listing->count; i++)
-		name_set_insert(cache->known,
-				name_hash(listing->names.data + listed_at(listing, i).name_at));
-	return 0;
-}
-
-void directory_cache_free(struct directory_cache *cache)
-{
-	if (!cache)
-		return;
-	listing_putp(&cache->listing);
-	mem_free(cache->known);
-	mem_free(cache);
+	directory_catch_up(dir, 0);
+	GUARD(node_lock(dir));
+	struct listing *listing = as_directory(dir)->listing;
+	const uint64_t *since = following_of(dir)->since, ticket = listing->ticket;
+	bool holds = ticket > MAX(since[NAME_ADDED], since[NAME_ALTERED]) &&
+		     (directory_is_heard_locked(dir, ticket) ||
+		      (fs->cached && ticket_is_current(fs, ticket)));
+	return holds ? listing_get(listing) : NULL;
 }
 
 static size_t likely_length(struct node *dir)
 {
-	if (as_directory(dir)->cache->listing)
-		return as_directory(dir)->cache->listing->count;
-	return (size_t)READ_ONCE(dir->inode.attr.size) / BYTES_PER_NAME;
+	GUARD(node_lock(dir));
+	const struct listing *last = as_directory(dir)->listing;
+	return MAX((size_t)READ_ONCE(dir->inode.attr.size) / BYTES_PER_NAME,
+		   last ? (size_t)last->count : 0);
 }
 
-bool directory_lacks(struct node *dir, const char *name)
+static bool is_worth_listing(struct node *dir)
 {
-	struct directory_cache *cache = cache_of(dir);
-	return cache && cache->known && !*name_slot(cache->known, name_hash(name));
+	_Atomic size_t *worth = &as_directory(dir)->listing_worth;
+	if (*worth <= WORTH_OF_REQUEST * (1 + likely_length(dir) / NAMES_PER_REQUEST))
+		return false;
+	*worth = 0;
+	OWNED(listing) kept = kept_listing(dir);
+	return !kept;
 }
 
-static long prime_entry(void *context, struct node *dir, const struct gofer_entry *entry,
-			uint64_t ticket)
+bool directory_prepare(struct node *dir, const struct lookup *lookup)
 {
-	const struct lookup *lookup = context;
-	if (entry->step.error)
-		return 0;
-	struct sighting seen = { dir, entry->name, &entry->step, ticket, .dir_is_locked = true };
-	OWNED(inode) inode = NULL;
-	TRY(node_get(goferfs_of(dir), &seen, &inode));
-	OWNED(dentry) primed = dentry_prime(lookup->parent, entry->name, inode, lookup);
-	return primed ? 0 : -ESTALE;
+	bool is_cached = goferfs_of(dir)->cached;
+	bool follows = (!is_cached || lookup->is_cached) && directory_note_use(dir, USE_LOOKUP);
+	bool lists = (is_cached || follows || node_is_followed(dir)) && is_worth_listing(dir);
+	OWNED(listing) unused = NULL;
+	return (lists || follows) &&
+	       fetch(dir, lists, follows || directory_note_use(dir, USE_LISTING), &unused) == 0;
 }
 
-void directory_count_answer(struct node *dir, const struct lookup *lookup, bool found)
+void directory_note_answer(struct node *dir, bool found)
 {
-	struct directory_cache *cache = cache_of(dir);
-	if (!cache)
-		return;
-	if (!found) {
-		if (!cache->known && ++cache->misses > (1 + likely_length(dir) / NAMES_PER_REQUEST)
-							       << cache->backoff) {
-			cache->misses = 0;
-			IGNORE(cache_fill(dir, cache));
-		}
-		return;
-	}
-	// Whoever lists a directory and then asks about a name tends to ask about more.
-	size_t patience = cache->listing && !cache->prefetched
-				  ? likely_length(dir) / ATTRS_PER_REQUEST / 4
-				  : 1 + likely_length(dir) / ATTRS_PER_REQUEST;
-	// A walk that goes further, or opens, needs its request anyway.
-	if (!lookup->parent || *lookup->rest || lookup->open_flags != -1 ||
-	    ++cache->hits <= (patience + !!cache->backoff) << cache->backoff)
-		return;
-	cache->prefetched = true;
-	cache->hits = 0;
-	// Working through a long listing takes more than one epoch.
-	if (likely_length(dir) >= FOLLOWED_LENGTH)
-		directory_note_use(dir, likely_length(dir) / ATTRS_PER_REQUEST);
-	if (cache_fill(dir, cache) == 0 && cache->listing->count <= PREFETCH_MAX)
-		IGNORE(visit_entries(dir, GOFER_LIST_ATTRS, prime_entry, (void *)lookup));
+	struct directory_node *directory = as_directory(dir);
+	directory->listing_worth += found && READ_ONCE(directory->listing) ? 1 : WORTH_OF_REQUEST;
 }
 
-static void mark_stale(struct node *dir)
+void directory_changed(struct node *dir, const char *added, const char *removed, uint64_t ticket)
 {
-	GUARD(&nodes_lock);
-	dir->ticket = lookup_serial();
-	dir->stale = true;
-}
-
-void directory_changed(struct node *dir, const char *added)
-{
-	mark_stale(dir);
 	goferfs_of(dir)->unsynced = true;
-	if (!cache_of(dir))
-		return;
-	as_directory(dir)->cache->was_changed = true;
-	OWNED(listing) outdated = MOVE(as_directory(dir)->cache->listing);
+	GUARD(node_lock(dir));
+	node_changed_locked(dir);
+	following_of(dir)->since[added ? NAME_ADDED : NAME_ALTERED] = dir->ticket;
+	if (added || removed)
+		as_directory(dir)->removed = (struct name_at){ removed ? name_key(dir, removed) : 0,
+							       removed ? ticket : 0 };
 	if (added)
-		remember_name(dir, added);
+		misses_add_name_locked(dir, added);
 }
 
-static long listing_get(struct node *dir, struct listing **out)
+void directory_release(struct node *dir)
 {
-	if (!goferfs_of(dir)->cached)
-		return listing_fetch(dir, out);
-	GUARD(&dir->inode.lock);
-	struct directory_cache *cache = cache_of(dir);
-	TRY(cache ? cache_fill(dir, cache) : -ENOMEM);
-	ref_get(&cache->listing->ref);
-	*out = cache->listing;
+	struct directory_node *directory = as_directory(dir);
+	listing_putp(&directory->listing);
+	mem_free(directory->known);
+	scan_free(directory->scan);
+}
+
+// Positions count through `first` and then through `rest`.
+struct snapshot {
+	struct listing *first;
+	struct listing *rest; // with the names of `first` again
+	uint32_t *first_by_name;
+};
+
+static void snapshot_clear(struct snapshot *snapshot)
+{
+	listing_putp(&snapshot->first);
+	listing_putp(&snapshot->rest);
+	mem_free(snapshot->first_by_name);
+	*snapshot = (struct snapshot){ NULL };
+}
+
+static long snapshot_get(struct node *dir, bool whole, struct listing **out)
+{
+	*out = kept_listing(dir);
+	if (*out)
+		return 0;
+	// In a shared export, a scan can fetch nothing ahead without reports.
+	enum use use = goferfs_of(dir)->cached ? USE_LISTING : USE_LISTING + USE_STATUS;
+	return fetch(dir, whole, directory_note_use(dir, use), out);
+}
+
+static bool emit(struct dir_sink *sink, const struct listing *listing, size_t index, size_t start)
+{
+	const struct listed *listed = listed_at(listing, index);
+	return dir_emit(sink, listed_name(listing, index), listed->ino, listed->type,
+			(off_t)(start + index + 1));
+}
+
+static long read_rest(struct node *dir, struct snapshot *snapshot, struct dir_sink *sink)
+{
+	const struct listing *first = snapshot->first;
+	if (!snapshot->first_by_name && !(snapshot->first_by_name = listing_sort(first, BY_NAME)))
+		return -ENOMEM;
+	if (!snapshot->rest)
+		TRY(snapshot_get(dir, true, &snapshot->rest));
+	const struct listing *rest = snapshot->rest;
+	for (size_t i = (size_t)sink->pos - first->count; i < rest->count; i++)
+		if (listing_find(first, snapshot->first_by_name, listed_name(rest, i)) < 0 &&
+		    !emit(sink, rest, i, first->count))
+			break;
 	return 0;
-}
-
-static void directory_release(struct file *file)
-{
-	OWNED(listing) snapshot = MOVE(file->private);
 }
 
 static long directory_readdir(struct file *file, struct dir_sink *sink)
 {
-	if (!file->private || sink->pos == 0) {
-		struct listing *fresh;
-		TRY(listing_get(node_of(file->layer), &fresh));
-		directory_release(file);
-		file->private = fresh;
-	}
-	const struct listing *listing = file->private;
-	for (size_t i = (size_t)sink->pos; i < listing->count; i++) {
-		struct listed listed = listed_at(listing, i);
-		if (!dir_emit(sink, listing->names.data + listed.name_at, listed.ino, listed.type,
-			      (off_t)i + 1))
-			break;
-	}
-	return 0;
+	struct node *dir = node_of(file->layer);
+	struct snapshot *snapshot = file->private;
+	if (sink->pos == 0)
+		snapshot_clear(snapshot);
+	if (!snapshot->first)
+		TRY(snapshot_get(dir, sink->pos != 0, &snapshot->first));
+	for (size_t i = (size_t)sink->pos; i < snapshot->first->count; i++)
+		if (!emit(sink, snapshot->first, i, 0))
+			return 0;
+	return snapshot->first->is_whole ? 0 : read_rest(dir, snapshot, sink);
 }
 
 static long directory_sync(struct file *file, bool data_only)
@@ -335,13 +220,22 @@ static long directory_sync(struct file *file, bool data_only)
 	return result == -ENOENT ? 0 : result;
 }
 
+static void directory_close(struct file *file)
+{
+	snapshot_clear(file->private);
+	mem_free(file->private);
+}
+
 long directory_open(struct node *dir, struct file *file)
 {
 	static const struct file_ops ops = {
 		.readdir = directory_readdir,
 		.sync = directory_sync,
-		.release = directory_release,
+		.release = directory_close,
 	};
+	file->private = NEW(file->account, struct snapshot);
+	if (!file->private)
+		return -ENOMEM;
 	file->ops = &ops;
 	return 0;
 }

@@ -1,30 +1,63 @@
-// Answering a lookup without the gofer.
+// Answering without the gofer, from the host's reports.
+//
+// Theory of operation
 //
 // The host queues an inotify report for each change to the names in a followed directory before the
 // call that made it returns, and we read the queue first: for each walk in a shared export, and
-// once in an epoch in a cached one. So a cached name or miss that no report has invalidated is what
-// the host would say now. Reports of new names slow each create on the host, so a shared export has
-// them only where a miss has been looked up twice.
+// once in an epoch in a cached one. So a name, a miss or a listing that no report has outdated is
+// what the host would say now. So are the attributes of a followed directory, and the mode and
+// owner of those in it.
 //
-// A file's attributes come from fstat if it has a descriptor, one link and its old ctime. For other
-// files, for symlinks and for the times of a directory, a shared export asks the gofer. A cached
-// one relies on reports, though for a file only for a second: none comes of a store to a mapping,
-// or of what is done through a new link elsewhere.
+// The guest's own changes are reported too, and look the same. So a report outdates only its own
+// name, and only for its kind of change: a new name leaves what is known of that name's file alone.
+//
+// No report comes of a store to a mapping, or of what is done through a new link elsewhere. So a
+// file's attributes come from fstat if it has a descriptor, one link and its old ctime, and
+// otherwise never outlast the epoch. In a shared export, a report of a write ends them sooner.
 #include <sys/inotify.h>
 #include <unistd.h>
 
 #include "fs/goferfs/node.h"
 
 // Following takes from the host's inotify limits, so a light user of an export never starts.
-enum { EXPORT_QUESTIONS = 64, DIRECTORY_QUESTIONS = 4, QUESTIONS_AFTER_REFUSAL = 1024 };
-enum { WATCHES_MAX = 4096 };
+enum {
+	EXPORT_WORTH = 64 * USE_LOOKUP,
+	DIRECTORY_WORTH = 3 * USE_LOOKUP,
+	WORTH_AFTER_REFUSAL = -1024 * USE_LOOKUP,
+};
 enum { READS_MAX = 256 };
-#define UNREPORTED_FOR_AT_MOST SECOND
 enum { REPORT_MAX = sizeof(struct inotify_event) + ABI_NAME_MAX + 1 };
+enum { NAME_SLOTS = 512, WATCH_SLOTS = 64 };
+
+// When reports were last read. Those that share a slot only seem to have changed together.
+struct reported_changes {
+	_Atomic uint64_t of_name[NAME_SLOTS][CHANGE_KINDS];
+	// For a watch whose number we are still to be told.
+	uint64_t of_watch[WATCH_SLOTS], end_of_watch[WATCH_SLOTS];
+};
 
 static struct follower *follower_of(const struct node *node)
 {
 	return &goferfs_of(node)->follower;
+}
+
+// The host may report a name under another spelling.
+static _Atomic uint64_t *changes_of_name(const struct node *dir, const char *name)
+{
+	uint64_t hash = name_loose_hash(name, strlen(name), (uintptr_t)dir);
+	return follower_of(dir)->changes->of_name[hash % NAME_SLOTS];
+}
+
+static void outdate_all_locked(struct node *dir)
+{
+	following_of(dir)->all_since = lookup_serial();
+	following_of(dir)->first_ticket = 0;
+}
+
+void directory_doubt(struct node *dir)
+{
+	GUARD(node_lock(dir));
+	outdate_all_locked(dir);
 }
 
 void node_unfollow_locked(struct node *dir)
@@ -32,51 +65,61 @@ void node_unfollow_locked(struct node *dir)
 	tree_remove(&follower_of(dir)->followed, &following_of(dir)->tree_node);
 }
 
-static void invalidate_locked(struct node *dir, bool itself)
+void directory_unfollow(struct node *dir)
 {
-	following_of(dir)->names_since = following_of(dir)->misses_since = lookup_serial();
-	if (itself)
-		following_of(dir)->itself_since = lookup_serial();
+	GUARD(&goferfs_of(dir)->lock);
+	node_unfollow_locked(dir);
 }
 
-static void take_report_locked(struct node *dir, const struct inotify_event *report)
+// `name` is empty in a report on the directory itself, and in an export with secrets.
+static void take_report_locked(struct node *dir, uint32_t mask, const char *name)
 {
-	if (report->mask & IN_IGNORED)
+	if (mask & IN_IGNORED)
 		node_unfollow_locked(dir);
-	else if (report->mask & IN_CREATE)
-		following_of(dir)->misses_since = lookup_serial();
-	else if (report->mask & IN_MODIFY)
-		following_of(dir)->writes_since = lookup_serial();
-	else
-		invalidate_locked(dir, !report->len);
+	GUARD(node_lock(dir));
+	if (!*name) {
+		outdate_all_locked(dir);
+		return;
+	}
+	const bool is_of_kind[CHANGE_KINDS] = { [NAME_ADDED] = mask & (IN_CREATE | IN_MOVED_TO),
+						[NAME_ALTERED] = !(mask & (IN_CREATE | IN_MODIFY)),
+						[FILE_WRITTEN] = mask & IN_MODIFY };
+	_Atomic uint64_t *of_name = changes_of_name(dir, name);
+	uint64_t now = lookup_serial();
+	for (int kind = 0; kind < CHANGE_KINDS; kind++)
+		if (is_of_kind[kind])
+			of_name[kind] = following_of(dir)->since[kind] = now;
+	if (is_of_kind[NAME_ADDED])
+		misses_add_name_locked(dir, name);
 }
 
-static void lose_track(struct follower *follower)
+static void lose_track(struct goferfs *fs)
 {
-	GUARD(&nodes_lock);
-	follower->losses++;
-	TREE_FOR_EACH(dir, &follower->followed, struct directory_node, following.tree_node)
+	GUARD(&fs->lock);
+	for (size_t i = 0; i < WATCH_SLOTS; i++)
+		fs->follower.changes->end_of_watch[i] = lookup_serial();
+	TREE_FOR_EACH(dir, &fs->follower.followed, struct directory_node, following.tree_node)
 		node_unfollow_locked(&dir->node);
 }
 
-static void take_report(struct follower *follower, const struct inotify_event *report)
+static void take_report(struct goferfs *fs, const struct inotify_event *report, const char *name)
 {
 	if (report->mask & IN_Q_OVERFLOW) {
-		lose_track(follower);
+		lose_track(fs);
 		return;
 	}
-	GUARD(&nodes_lock);
-	if (report->mask & IN_IGNORED) {
-		follower->losses++;
-		follower->watch_count--;
-	}
+	GUARD(&fs->lock);
+	struct reported_changes *changes = fs->follower.changes;
+	uint64_t watch = (uint32_t)report->wd;
+	(report->mask & IN_IGNORED ? changes->end_of_watch
+				   : changes->of_watch)[watch % WATCH_SLOTS] = lookup_serial();
 	// Several nodes have one watch if the host shows a directory twice, or has moved it.
-	struct tree_node *at = tree_at_least(&follower->followed, (uint64_t)report->wd);
-	while (at && at->key == (uint64_t)report->wd) {
-		struct node *dir =
-			&container_of(at, struct directory_node, following.tree_node)->node;
-		at = tree_next(at);
-		take_report_locked(dir, report);
+	for (struct tree_node *at = tree_at_least(&fs->follower.followed, watch), *next;
+	     at && at->key == watch; at = next) {
+		next = tree_next(at);
+		take_report_locked(
+			&container_of(at, struct directory_node, following.tree_node)->node,
+			report->mask, name);
 	}
 }
 
@@ -90,118 +133,145 @@ static long fetch_reports(struct goferfs *fs, char bytes[static GOFER_REPORTS_MA
 }
 
 // False if some are left: the host can keep the queue full for ever.
-static bool read_reports(struct follower *follower)
+static bool read_reports(struct goferfs *fs)
 {
 	UNZEROED char bytes[GOFER_REPORTS_MAX];
 	for (int i = 0; i < READS_MAX; i++) {
-		long len = fetch_reports(container_of(follower, struct goferfs, follower), bytes);
+		long len = fetch_reports(fs, bytes);
 		if (len < 0)
 			return len == -EAGAIN;
-		struct cursor reports = cursor_of(bytes, (size_t)len);
+		struct cursor reports = cursor_of(bytes, (size_t)len), padded;
 		struct inotify_event report;
 		while (cur_bytes(&reports, &report, sizeof report) == 0 &&
-		       cur_skip(&reports, report.len) == 0)
-			take_report(follower, &report);
+		       cur_split(&reports, report.len, &padded) == 0) {
+			const char *name;
+			take_report(fs, &report, gofer_parse_name(&padded, &name) < 0 ? "" : name);
+		}
 		if (len <= GOFER_REPORTS_MAX - REPORT_MAX)
 			return true;
 	}
 	return false;
 }
 
-// Takes in all that the host did before this serial was drawn.
-static void catch_up(struct follower *follower, uint64_t serial)
+bool directory_catch_up(struct node *dir, uint64_t serial)
 {
-	if (follower->read_at > serial)
-		return;
-	GUARD(&follower->reading);
-	uint64_t now = lookup_serial();
-	if (!read_reports(follower))
-		lose_track(follower);
-	follower->read_at = now;
-}
-
-static long follow(struct node *dir)
-{
-	struct follower *follower = follower_of(dir);
-	uint64_t losses = follower->losses;
-	if (follower->watch_count >= WATCHES_MAX)
-		return -ENOSPC;
-	bool is_cached = goferfs_of(dir)->cached;
-	bool with_creations = is_cached || following_of(dir)->repeats_misses;
-	struct gofer_request request = { .op = GOFER_FOLLOW,
-					 .flags = (with_creations ? GOFER_FOLLOW_CREATIONS : 0) |
-						  (is_cached ? GOFER_FOLLOW_WRITES : 0) };
-	GOFER_REPLY(reply, NULL, 0);
-	long watch = TRY(node_call(dir, &request, &reply));
-	GUARD(&nodes_lock);
-	if (follower->reports.raw < 0)
-		follower->reports = hostfd_move(&reply.fd);
-	follower->watch_count += watch > follower->last_watch;
-	follower->last_watch = MAX(follower->last_watch, watch);
-	// The end of this very watch may have been read meanwhile.
-	if (follower->losses != losses)
-		return 0;
-	node_unfollow_locked(dir);
-	invalidate_locked(dir, true);
-	following_of(dir)->hears_creations = with_creations;
-	tree_insert(&follower->followed, &following_of(dir)->tree_node, (uint64_t)watch);
-	return 0;
-}
-
-static bool is_followed_in_full(const struct node *dir)
-{
-	return node_is_followed(dir) &&
-	       (following_of(dir)->hears_creations || !following_of(dir)->repeats_misses);
-}
-
-void directory_note_use(struct node *dir, size_t requests)
-{
-	if (goferfs_of(dir)->exclusive || is_followed_in_full(dir) ||
-	    atomic_fetch_add(&follower_of(dir)->questions, requests) + requests < EXPORT_QUESTIONS)
-		return;
-	int weight = (int)MIN(requests, (size_t)DIRECTORY_QUESTIONS);
-	if (atomic_fetch_add(&following_of(dir)->questions, weight) + weight < DIRECTORY_QUESTIONS)
-		return;
-	following_of(dir)->questions = follow(dir) < 0 ? -QUESTIONS_AFTER_REFUSAL : 0;
-}
-
-void directory_unfollow(struct node *dir)
-{
-	GUARD(&nodes_lock);
-	node_unfollow_locked(dir);
-}
-
-static bool name_is_current(struct node *dir, const struct lookup *lookup)
-{
-	GUARD(&nodes_lock);
+	struct goferfs *fs = goferfs_of(dir);
+	struct follower *follower = &fs->follower;
 	if (!node_is_followed(dir))
 		return false;
-	if (!lookup->cached)
-		return following_of(dir)->hears_creations &&
-		       lookup->checked_at > following_of(dir)->misses_since;
-	return MAX(lookup->checked_at, node_of(lookup->cached)->made_at) >
-	       following_of(dir)->names_since;
+	serial = serial ?: fs->cached ? lookup_horizon() : lookup_serial();
+	if (follower->read_at > serial)
+		return true;
+	GUARD(&follower->reading);
+	uint64_t now = lookup_serial();
+	if (follower->read_at > serial)
+		return true;
+	if (!read_reports(fs))
+		lose_track(fs);
+	follower->read_at = now;
+	return true;
 }
 
-static bool directory_keeps_its_rights(struct node *dir)
+bool directory_note_use(struct node *dir, enum use use)
 {
-	directory_note_use(dir, 1);
-	GUARD(&nodes_lock);
-	if (!node_is_followed(dir) || dir->told.ticket < following_of(dir)->itself_since)
+	struct following *following = following_of(dir);
+	if (goferfs_of(dir)->exclusive || node_is_followed(dir) ||
+	    atomic_fetch_add(&follower_of(dir)->worth, use) + use < EXPORT_WORTH ||
+	    atomic_fetch_add(&following->worth, (int)use) + (int)use < DIRECTORY_WORTH)
 		return false;
-	following_of(dir)->passed_at = lookup_serial();
-	dir->stale = true; // its times and size
+	following->worth = WORTH_AFTER_REFUSAL; // until it has succeeded
 	return true;
+}
+
+uint32_t follow_flags(struct node *dir)
+{
+	struct goferfs *fs = goferfs_of(dir);
+	GUARD(&fs->lock);
+	if (!fs->follower.changes)
+		fs->follower.changes = NEW(fs->fs.account, struct reported_changes);
+	if (!fs->follower.changes)
+		return 0;
+	return GOFER_LIST_FOLLOW | (fs->cached ? 0 : GOFER_LIST_FOLLOW_WRITES) |
+	       (fs->follower.reports.raw < 0 ? GOFER_LIST_INSTANCE : 0);
+}
+
+// Another thread may have read reports of this very watch since the gofer added it.
+void follow_begin(struct node *dir, uint32_t watch, hostfd *instance, uint64_t ticket)
+{
+	struct follower *follower = follower_of(dir);
+	struct following *following = following_of(dir);
+	GUARD(&goferfs_of(dir)->lock);
+	if (follower->reports.raw < 0)
+		follower->reports = hostfd_move(instance);
+	if (!watch)
+		return;
+	following->worth = 0;
+	node_unfollow_locked(dir);
+	if (follower->changes->end_of_watch[watch % WATCH_SLOTS] > ticket)
+		return;
+	GUARD(node_lock(dir));
+	outdate_all_locked(dir);
+	if (follower->changes->of_watch[watch % WATCH_SLOTS] < ticket)
+		following->first_ticket = ticket;
+	tree_insert(&follower->followed, &following->tree_node, watch);
+}
+
+bool directory_is_heard_locked(const struct node *dir, uint64_t ticket)
+{
+	const struct following *following = following_of(dir);
+	return node_is_followed(dir) &&
+	       (ticket > following->all_since || (ticket && ticket == following->first_ticket));
+}
+
+bool name_is_unchanged_locked(const struct node *dir, const char *name, enum change_kind kind,
+			      uint64_t ticket)
+{
+	return directory_is_heard_locked(dir, ticket) &&
+	       (ticket > following_of(dir)->since[kind] ||
+		ticket > changes_of_name(dir, name)[kind]);
+}
+
+static bool name_is_unchanged(struct node *dir, const struct lookup *lookup, enum change_kind kind,
+			      uint64_t ticket)
+{
+	if (!directory_catch_up(dir, lookup_point(dir, lookup)))
+		return false;
+	GUARD(node_lock(dir));
+	return name_is_unchanged_locked(dir, lookup->name, kind, ticket);
+}
+
+bool directory_goes_by_epoch(const struct node *dir, uint64_t ticket)
+{
+	const struct goferfs *fs = goferfs_of(dir);
+	return fs->cached && !node_is_followed(dir) && ticket_is_current(fs, ticket);
+}
+
+bool directory_is_unchanged(struct node *dir, uint64_t ticket)
+{
+	if (!directory_catch_up(dir, 0))
+		return false;
+	GUARD(node_lock(dir));
+	const uint64_t *since = following_of(dir)->since;
+	return directory_is_heard_locked(dir, ticket) &&
+	       ticket > MAX(since[NAME_ADDED], since[NAME_ALTERED]);
+}
+
+// The root of a mount is in no directory that would report a change to it.
+static bool directory_keeps_its_rights(struct node *found, const struct node *dir)
+{
+	GUARD(node_lock(found));
+	following_of(found)->passed_at = lookup_serial();
+	return found->inode.attr.dev == dir->inode.attr.dev ||
+	       directory_is_heard_locked(found, found->told.ticket);
 }
 
 // fstat does not show us the host's ids, and a chown through another link is not reported. So the
 // owner counts as unchanged only if the ctime is, or if one of our own writes explains the new one.
-static bool file_keeps_its_owner(struct node *file)
+static bool file_keeps_its_owner(struct node *file, struct host_file *host)
 {
-	OWNED(host_file) host = node_descriptor(file);
-	if (!host || node_refresh(file, host) < 0)
+	if (node_refresh(file, host) < 0)
 		return false;
-	GUARD(&nodes_lock);
+	GUARD(node_lock(file));
 	GUARD(&file->inode.attr_lock);
 	const struct attr *attr = &file->inode.attr;
 	if (file->stale || attr->nlink != 1)
@@ -212,64 +282,46 @@ static bool file_keeps_its_owner(struct node *file)
 	return timespec_equal(attr->ctime, file->told.ctime);
 }
 
-// For a cached export, when the gofer would have to be asked again.
-static bool has_caught_up(struct node *dir)
+// The ticket of its attributes, or 0 if they are of an earlier epoch or we may have changed them.
+static uint64_t told_in_this_epoch(struct node *file)
 {
-	if (!node_is_followed(dir)) {
-		directory_note_use(dir, 1);
-		return false;
-	}
-	catch_up(follower_of(dir), lookup_horizon());
-	return true;
+	GUARD(node_lock(file));
+	bool holds = !file->stale && !file->told.opened_since &&
+		     ticket_is_current(goferfs_of(file), file->told.ticket);
+	return holds ? file->told.ticket : 0;
 }
 
-bool directory_is_unchanged(struct node *dir, uint64_t ticket)
+static bool file_keeps_its_attrs(struct node *file, struct node *dir, const struct lookup *lookup)
 {
-	if (!has_caught_up(dir))
-		return false;
-	GUARD(&nodes_lock);
-	return node_is_followed(dir) && ticket > following_of(dir)->misses_since;
+	uint64_t told = told_in_this_epoch(file);
+	if (told &&
+	    (goferfs_of(dir)->cached || (READ_ONCE(file->inode.attr.nlink) == 1 &&
+					 name_is_unchanged(dir, lookup, NAME_ALTERED, told) &&
+					 name_is_unchanged(dir, lookup, FILE_WRITTEN, told))))
+		return true;
+	OWNED(host_file) host = node_descriptor(file);
+	return host && file_keeps_its_owner(file, host);
 }
 
-static bool is_unwritten(struct node *file, const struct node *dir)
+static uint64_t last_seen(struct node *node, const struct node *dir, const char *name)
 {
-	GUARD(&nodes_lock);
-	if (file->stale || file->reader || file->writer || file->inode.attr.nlink != 1 ||
-	    file->told.ticket <
-		    MAX(following_of(dir)->writes_since, following_of(dir)->names_since) ||
-	    clock_now() - file->told.at > UNREPORTED_FOR_AT_MOST)
-		return false;
-	file->ticket = lookup_serial();
-	return true;
-}
-
-// A change to the mode or owner of a subdirectory is reported here too.
-static bool cached_directory_confirms(struct node *dir, const struct lookup *lookup)
-{
-	if (!lookup->is_cached || !has_caught_up(dir) || !name_is_current(dir, lookup))
-		return false;
-	struct inode *found = lookup->cached;
-	return !found || inode_is_dir(found) || (inode_type(found) == S_IFLNK && *lookup->rest) ||
-	       is_unwritten(node_of(found), dir) || file_keeps_its_owner(node_of(found));
+	uint64_t key = name_key(dir, name);
+	GUARD(node_lock(node));
+	return node->seen.key == key ? node->seen.ticket : 0;
 }
 
 bool directory_confirms(struct node *dir, const struct lookup *lookup)
 {
-	if (goferfs_of(dir)->cached)
-		return cached_directory_confirms(dir, lookup);
-	if (lookup->is_cached && !lookup->cached && !following_of(dir)->repeats_misses)
-		following_of(dir)->repeats_misses = true;
-	bool was_followed = node_is_followed(dir);
-	directory_note_use(dir, 1);
-	if (!was_followed)
+	if (!lookup->cached)
+		return lookup->is_cached &&
+		       name_is_unchanged(dir, lookup, NAME_ADDED, lookup->checked_at);
+	struct node *found = node_of(lookup->cached);
+	uint64_t seen = MAX(lookup->checked_at, last_seen(found, dir, lookup->name));
+	if (!directory_goes_by_epoch(dir, seen) &&
+	    !name_is_unchanged(dir, lookup, NAME_ALTERED, seen))
 		return false;
-	struct node *found = lookup->cached ? node_of(lookup->cached) : NULL;
-	bool is_directory = found && inode_is_dir(&found->inode);
-	// The times of a directory at the end of a path may be wanted, and only the gofer has them.
-	if (!lookup->is_cached || (is_directory && !*lookup->rest))
-		return false;
-	catch_up(follower_of(dir), lookup->serial);
-	if (!name_is_current(dir, lookup))
-		return false;
-	return !found || (is_directory ? directory_keeps_its_rights : file_keeps_its_owner)(found);
+	if (inode_is_dir(&found->inode))
+		return directory_keeps_its_rights(found, dir);
+	return (inode_type(&found->inode) == S_IFLNK && *lookup->rest) ||
+	       file_keeps_its_attrs(found, dir, lookup);
 }

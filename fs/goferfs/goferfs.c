@@ -78,6 +78,7 @@ static void goferfs_release(struct filesystem *filesystem)
 	struct goferfs *fs = container_of(filesystem, struct goferfs, fs);
 	notifier_stop(&fs->notifier);
 	hostfd_close(&fs->follower.reports);
+	mem_free(fs->follower.changes);
 	mem_free(fs);
 }
 
@@ -86,6 +87,7 @@ static const struct filesystem_ops goferfs_ops = {
 	.name = "goferfs",
 	.magic = V9FS_MAGIC,
 	.inherits_acls = true,
+	.checks_names = true,
 	.statfs = goferfs_statfs,
 	.sync = goferfs_sync,
 	.release = goferfs_release,
@@ -120,6 +122,7 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	fs->cached = spec->cached;
 	fs->exclusive = spec->exclusive;
 	fs->ignores_case = ignores_case;
+	mutex_init(&fs->lock, RANK_GOFER_NODES);
 	waitq_init(&fs->gate_changed);
 	mutex_init(&fs->syncing, RANK_GOFER);
 	mutex_init(&fs->follower.reading, RANK_GOFER);

@@ -10,7 +10,7 @@ struct goferfs_spec {
 	uint32_t export;	     // its index in the gofer's list
 	bool writable;
 	// Names, misses and attributes are kept for an epoch (base/host_epoch.h). Otherwise each
-	// walk checks with the host.
+	// walk checks with the host, or with its reports.
 	bool cached;
 	bool exclusive; // with `cached`: nothing else changes it, so they are kept for good
 };

@@ -1,4 +1,5 @@
 // Lookups. One request walks as much of the path as lies ahead, and opens the file at its end.
+// In a scan, one takes the next names of the directory instead.
 #include "base/host_epoch.h"
 #include "fs/goferfs/node.h"
 
@@ -64,6 +65,14 @@ static void prime_rest(const struct lookup *lookup, struct inode *first, char *n
 	}
 }
 
+// Takes what a reply says first, which is of the directory that was asked.
+static void take_directory(struct node *dir, const struct gofer_attrs *attrs, uint64_t ticket)
+{
+	if (!node_is(dir, attrs))
+		directory_unfollow(dir);
+	node_update(dir, attrs, ticket);
+}
+
 static long walk(struct node *dir, const struct lookup *lookup, struct inode **out)
 {
 	struct goferfs *fs = goferfs_of(dir);
@@ -74,17 +83,17 @@ static long walk(struct node *dir, const struct lookup *lookup, struct inode **o
 		.other = plan.names,
 		.flags = plan.is_whole && opens_for_reading(lookup) ? GOFER_WALK_OPEN : 0,
 	};
-	uint8_t buffer[WALK_REPLY_MAX];
+	UNZEROED uint8_t buffer[WALK_REPLY_MAX];
 	GOFER_REPLY(reply, buffer, sizeof buffer);
 	uint64_t ticket = lookup_serial();
 	struct gofer_step step;
 	long result = directory_call(dir, NULL, &request, &reply);
 	if (result >= 0)
 		result = gofer_parse_step(&reply.body, &step) ?: step.error;
-	if (result < 0 || !node_is(dir, &step.attrs))
+	if (result < 0)
 		directory_unfollow(dir);
 	TRY(result);
-	node_update(dir, &step.attrs, ticket);
+	take_directory(dir, &step.attrs, ticket);
 	TRY(gofer_parse_step(&reply.body, &step));
 	TRY(step.error);
 	char *names = plan.names;
@@ -97,23 +106,103 @@ static long walk(struct node *dir, const struct lookup *lookup, struct inode **o
 	return 0;
 }
 
+// The reply's descriptors in turn. *taken counts them.
+static hostfd next_descriptor(struct gofer_reply *reply, size_t *taken)
+{
+	size_t nth = (*taken)++;
+	if (nth > reply->spares.count)
+		return HOSTFD_NONE;
+	return hostfd_move(nth ? &reply->spares.fds[nth - 1] : &reply->fd);
+}
+
+// Gives the first name's node if it has one. With a lookup, whose directory is locked, the others
+// go into the dentry cache. Without, only the nodes that exist already are the better for it.
+static long walk_each(struct node *dir, const struct text *names, enum scan_kind kind,
+		      const struct lookup *lookup, struct inode **out)
+{
+	struct goferfs *fs = goferfs_of(dir);
+	SCRATCH void *buffer = mem_alloc_raw(fs->fs.account, GOFER_DATA_MAX);
+	if (!buffer)
+		return -ENOMEM;
+	GOFER_REPLY(reply, buffer, GOFER_DATA_MAX);
+	struct gofer_request request = { GOFER_WALK_EACH,
+					 .flags = kind == SCAN_OPENS ? GOFER_WALK_OPEN : 0,
+					 .data = cursor_of(names->data, names->len) };
+	uint64_t ticket = lookup_serial();
+	TRY(directory_call(dir, NULL, &request, &reply));
+	struct gofer_step step;
+	TRY(gofer_parse_attrs(&reply.body, &step.attrs));
+	take_directory(dir, &step.attrs, ticket);
+	OWNED(inode) first = NULL;
+	struct sighting seen = { dir, NULL, &step, ticket, .dir_is_locked = lookup };
+	uint8_t has_descriptor;
+	for (size_t descriptors = 0; gofer_parse_name(&request.data, &seen.name) == 0 &&
+				     gofer_parse_step(&reply.body, &step) == 0 &&
+				     cur_u8(&reply.body, &has_descriptor) == 0;) {
+		OWNED_FD fd = has_descriptor ? next_descriptor(&reply, &descriptors) : HOSTFD_NONE;
+		OWNED(inode) inode = NULL;
+		if (step.error || node_get(fs, &seen, &inode) < 0)
+			continue;
+		if (fd.raw >= 0 && inode_type(inode) == S_IFREG)
+			node_keep_reader(node_of(inode), hostfd_move(&fd));
+		if (seen.name == names->data) {
+			first = MOVE(inode);
+		} else if (lookup) {
+			// The guest's changes to other directories are no reason to doubt these.
+			struct lookup since = { .serial = lookup->serial,
+						.changes = fs->fs.changes };
+			OWNED(dentry)
+			primed = dentry_prime(lookup->parent, seen.name, inode, &since);
+		}
+	}
+	*out = MOVE(first);
+	return 0;
+}
+
+void node_open_ahead(struct node *node)
+{
+	char name[ABI_NAME_MAX + 1];
+	OWNED(inode) dir = node_parent(node, name);
+	OWNED(inode) same = NULL;
+	TEXT(names, node->inode.fs->account);
+	if (dir && scan_plan(node_of(dir), name, SCAN_OPENS, false, &names))
+		IGNORE(walk_each(node_of(dir), &names, SCAN_OPENS, NULL, &same));
+}
+
+// A batch that does not find the name leaves it to a walk to say why.
+static long ask(struct node *dir, const struct lookup *lookup, struct inode **out)
+{
+	enum scan_kind kind = opens_for_reading(lookup) ? SCAN_OPENS : SCAN_ATTRS;
+	TEXT(names, dir->inode.fs->account);
+	*out = NULL;
+	if (lookup->parent && !*lookup->rest && scan_plan(dir, lookup->name, kind, true, &names) &&
+	    walk_each(dir, &names, kind, lookup, out) == 0 && *out)
+		return 0;
+	long result = walk(dir, lookup, out);
+	if (result == -ENOENT || (result == 0 && !*lookup->rest && !names.len))
+		directory_note_answer(dir, result == 0);
+	return result;
+}
+
 long goferfs_lookup(struct inode *inode, const struct lookup *lookup, struct inode **out)
 {
 	struct node *dir = node_of(inode);
-	if (directory_lacks(dir, lookup->name))
-		return -ENOENT;
 	if (directory_confirms(dir, lookup)) {
 		if (!lookup->cached)
 			return -ENOENT;
 		*out = inode_get(lookup->cached);
 		return 0;
 	}
-	long result = walk(dir, lookup, out);
+	struct inode *found = NULL;
+	bool is_missing = directory_lacks(dir, lookup) ||
+			  (directory_prepare(dir, lookup) && directory_lacks(dir, lookup));
+	long result = is_missing ? -ENOENT : ask(dir, lookup, &found);
 	if (result < 0 && result != -ENOENT)
 		return result;
 	// A name that comes or goes on a volume is a common way to give word.
-	if (inode->is_volatile && lookup->is_cached && lookup->cached != (result ? NULL : *out))
+	if (inode->is_volatile && lookup->is_cached && lookup->cached != found)
 		host_epoch_end();
-	directory_count_answer(dir, lookup, result == 0);
+	if (found)
+		*out = found;
 	return result;
 }

@@ -5,8 +5,6 @@
 
 #include "fs/host/io.h"
 
-struct mutex nodes_lock = MUTEX_INIT(RANK_GOFER_NODES);
-
 // Where the guests meet at a host's FIFO or socket, whichever mount or container they come by.
 struct rendezvous {
 	void *endpoint;
@@ -15,7 +13,8 @@ struct rendezvous {
 	uint64_t dev, ino;
 	size_t node_count;
 };
-static struct hash_table rendezvous_table; // under nodes_lock
+static struct mutex rendezvous_lock = MUTEX_INIT(RANK_GOFER_NODES); // after an export's
+static struct hash_table rendezvous_table;
 
 static struct place *first_place(const struct node *node)
 {
@@ -40,7 +39,7 @@ static struct place *place_new_locked(struct goferfs *fs, struct node *dir, cons
 
 struct place *place_new(struct goferfs *fs, struct node *dir, const char *name)
 {
-	GUARD(&nodes_lock);
+	GUARD(&fs->lock);
 	return place_new_locked(fs, dir, name);
 }
 
@@ -57,7 +56,14 @@ void place_put(struct place *place)
 static void place_drop(struct node *node, struct place *place)
 {
 	list_remove(&node->places, &place->node);
+	place->owner = NULL;
 	place_put(place);
+}
+
+static void place_add(struct node *node, struct place *place)
+{
+	place->owner = node;
+	list_prepend(&node->places, &place->node);
 }
 
 static struct place *place_find(const struct node *node, const struct node *dir, const char *name)
@@ -96,20 +102,21 @@ bool node_is(const struct node *node, const struct gofer_attrs *attrs)
 }
 
 // False if the node already has newer attributes.
-static bool update_locked(struct node *node, const struct gofer_attrs *attrs, uint64_t ticket)
+static bool update(struct node *node, const struct gofer_attrs *attrs, uint64_t ticket)
 {
+	GUARD(node_lock(node));
 	if (ticket < node->ticket || !node_is(node, attrs))
 		return false;
 	node->ticket = ticket;
-	node->stale = S_ISDIR(attrs->mode) && ticket < following_of(node)->passed_at;
+	node->stale = false;
 	node->lacks = attrs->lacks;
 	if (attrs->lacks & GOFER_XATTR_ACCESS_ACL)
 		node->inode.acl_hints = 0;
 	else
 		inode_expect_acl(&node->inode);
 	node->told.ticket = ticket;
-	node->told.at = clock_now();
 	node->told.ctime = attrs->ctime;
+	node->told.opened_since = node->open_count || node->writer_count;
 	node->told.written_since = node->writer_count;
 	GUARD(&node->inode.attr_lock);
 	struct attr *attr = &node->inode.attr;
@@ -128,8 +135,7 @@ static bool update_locked(struct node *node, const struct gofer_attrs *attrs, ui
 
 void node_update(struct node *node, const struct gofer_attrs *attrs, uint64_t ticket)
 {
-	GUARD(&nodes_lock);
-	update_locked(node, attrs, ticket);
+	update(node, attrs, ticket);
 }
 
 static struct rendezvous *rendezvous_of(const struct node *node)
@@ -137,20 +143,19 @@ static struct rendezvous *rendezvous_of(const struct node *node)
 	return ITEM_OF(node->inode.shared_endpoint, struct rendezvous, endpoint);
 }
 
-static void rendezvous_unhash(struct rendezvous *rendezvous)
+// When its file has lost its last name, or with `leaves` when a node of it is released.
+static void rendezvous_drop(struct rendezvous *rendezvous, bool leaves)
 {
-	if (!rendezvous || !rendezvous->hashed)
+	if (!rendezvous)
 		return;
-	hash_remove(&rendezvous_table, &rendezvous->hash_node);
+	GUARD(&rendezvous_lock);
+	if (leaves && --rendezvous->node_count)
+		return;
+	if (rendezvous->hashed)
+		hash_remove(&rendezvous_table, &rendezvous->hash_node);
 	rendezvous->hashed = false;
-}
-
-static void rendezvous_leave(struct rendezvous *rendezvous)
-{
-	if (!rendezvous || --rendezvous->node_count)
-		return;
-	rendezvous_unhash(rendezvous);
-	mem_free(rendezvous);
+	if (leaves)
+		mem_free(rendezvous);
 }
 
 static void unhash(struct node *node)
@@ -168,6 +173,7 @@ static uint64_t hash_of(const struct gofer_attrs *attrs)
 // No one container pays for it, since it may outlast any of them.
 static struct rendezvous *rendezvous_join(const struct gofer_attrs *attrs)
 {
+	GUARD(&rendezvous_lock);
 	HASH_FOR_EACH(known, &rendezvous_table, hash_of(attrs), struct rendezvous, hash_node) {
 		if (known->dev == attrs->dev && known->ino == attrs->ino) {
 			known->node_count++;
@@ -213,6 +219,7 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 	node->inode.expires = fs->cached && !fs->exclusive;
 	node->inode.ignores_case = fs->ignores_case && attr.dev == fs->fs.dev;
 	node->inode.is_delegable = fs->cached && S_ISREG(attr.mode);
+	node->shard = shard_for_new_node();
 	node->target = MOVE(target);
 	node->handle = step->attrs.handle;
 	mutex_init(&node->busy, RANK_GOFER);
@@ -221,12 +228,21 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 	return node;
 }
 
+static void note_name(struct node *node, const struct sighting *seen)
+{
+	struct name_at name = { name_key(seen->dir, seen->name), seen->ticket };
+	GUARD(node_lock(node));
+	node->keeps_reader = goferfs_of(node)->cached || (seen->dir && node_is_followed(seen->dir));
+	node->seen = name;
+}
+
 static long record_locked(struct node *node, const struct sighting *seen)
 {
-	bool is_latest = update_locked(node, &seen->step->attrs, seen->ticket);
+	bool is_latest = update(node, &seen->step->attrs, seen->ticket);
 	if (!seen->name)
 		return 0;
-	node->keeps_reader = goferfs_of(node)->cached || (seen->dir && node_is_followed(seen->dir));
+	if (is_latest)
+		note_name(node, seen);
 	struct place *place = place_find(node, seen->dir, seen->name);
 	if (!place && !is_latest && !seen->dir_is_locked)
 		return -ESTALE;
@@ -238,14 +254,14 @@ static long record_locked(struct node *node, const struct sighting *seen)
 	list_remove(&node->places, &place->node);
 	while (is_latest && seen->step->attrs.nlink == 1 && first_place(node))
 		place_drop(node, first_place(node));
-	list_prepend(&node->places, &place->node);
+	place_add(node, place);
 	return 0;
 }
 
 long node_get(struct goferfs *fs, const struct sighting *sighting, struct inode **out)
 {
 	OWNED(inode) inode = NULL;
-	GUARD(&nodes_lock);
+	GUARD(&fs->lock);
 	struct node *node = find_locked(fs, sighting);
 	if (!node)
 		node = add_locked(fs, sighting->step);
@@ -264,60 +280,78 @@ long node_get(struct goferfs *fs, const struct sighting *sighting, struct inode 
 	return 0;
 }
 
-void node_release(struct inode *inode)
+static void forget(struct node *node)
 {
-	struct node *node = node_of(inode);
-	node_close_descriptors(node);
-	if (inode_is_dir(inode))
-		directory_cache_free(as_directory(node)->cache);
-	GUARD(&nodes_lock);
+	GUARD(&goferfs_of(node)->lock);
 	unhash(node);
 	node_forget_watch_locked(node);
 	if (node_is_followed(node))
 		node_unfollow_locked(node);
-	rendezvous_leave(rendezvous_of(node));
 	while (first_place(node))
 		place_drop(node, first_place(node));
+}
+
+void node_release(struct inode *inode)
+{
+	struct node *node = node_of(inode);
+	node_close_descriptors(node);
+	forget(node);
+	if (inode_is_dir(inode))
+		directory_release(node);
+	rendezvous_drop(rendezvous_of(node), true);
 	mem_free(node->target);
 	mem_free(node);
 }
 
-static void changed_locked(struct node *node)
+void node_changed_locked(struct node *node)
 {
 	node->ticket = lookup_serial();
 	node->stale = true;
 }
 
-void node_linked(struct node *node, struct place *place)
+static void changed(struct node *node)
 {
-	GUARD(&nodes_lock);
-	list_prepend(&node->places, &place->node);
-	changed_locked(node);
+	GUARD(node_lock(node));
+	node_changed_locked(node);
 }
 
-void node_unlinked(struct node *node, struct node *dir, const char *name)
+void node_linked(struct node *node, struct place *place)
 {
-	GUARD(&nodes_lock);
-	for (struct place *place; (place = place_find(node, dir, name));)
-		place_drop(node, place);
+	GUARD(&goferfs_of(node)->lock);
+	place_add(node, place);
+	changed(node);
+}
+
+// True if it was the last.
+static bool count_link_lost(struct node *node)
+{
+	GUARD(node_lock(node));
 	bool had_changed = node->stale;
-	changed_locked(node);
+	node_changed_locked(node);
 	GUARD(&node->inode.attr_lock);
 	struct attr *attr = &node->inode.attr;
 	if (had_changed && inode_is_dir(&node->inode)) // the host can no longer say when
 		attr->mtime = attr_now();
 	WRITE_ONCE(attr->nlink, inode_is_dir(&node->inode) || !attr->nlink ? 0 : attr->nlink - 1);
+	return !attr->nlink;
+}
+
+void node_unlinked(struct node *node, struct node *dir, const char *name)
+{
+	GUARD(&goferfs_of(node)->lock);
+	for (struct place *place; (place = place_find(node, dir, name));)
+		place_drop(node, place);
 	// The host may give its number to a new file.
-	if (!attr->nlink) {
+	if (count_link_lost(node)) {
 		unhash(node);
-		rendezvous_unhash(rendezvous_of(node));
+		rendezvous_drop(rendezvous_of(node), false);
 	}
 }
 
 // The old place stays, with its new contents, since a directory's children point at it.
 void node_moved(struct node *node, struct node *dir, const char *name, struct place *place)
 {
-	GUARD(&nodes_lock);
+	GUARD(&goferfs_of(node)->lock);
 	struct place *old = place_find(node, dir, name);
 	// Only a race with a rename on the host can put a directory below itself.
 	bool is_cycle = false;
@@ -330,15 +364,26 @@ void node_moved(struct node *node, struct node *dir, const char *name, struct pl
 	if (old || inode_is_dir(&node->inode))
 		place_put(place);
 	else
-		list_prepend(&node->places, &place->node);
-	changed_locked(node);
+		place_add(node, place);
+	changed(node);
 }
 
 bool node_drop_first_place(struct node *node)
 {
-	GUARD(&nodes_lock);
+	GUARD(&goferfs_of(node)->lock);
 	if (node->places.first == node->places.last)
 		return false;
 	place_drop(node, first_place(node));
 	return true;
+}
+
+struct inode *node_parent(struct node *node, char name[static ABI_NAME_MAX + 1])
+{
+	GUARD(&goferfs_of(node)->lock);
+	const struct place *place = first_place(node);
+	struct node *dir = place && place->parent ? place->parent->owner : NULL;
+	if (!dir || !ref_tryget(&dir->inode.ref))
+		return NULL;
+	*(char *)mempcpy(name, place->name, strnlen(place->name, ABI_NAME_MAX)) = '\0';
+	return &dir->inode;
 }

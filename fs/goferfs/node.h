@@ -8,14 +8,14 @@
 // walks all of a path and opens the file at its end (lookup.c), or creates a file and opens it.
 // After that the Sentry reads, writes and maps it through the descriptor (descriptors.c).
 //
-// A cached export keeps names, misses and attributes until the epoch ends (base/host_epoch.h), and
-// a directory in which many names are looked up is fetched whole (directory.c). In a shared export
-// they hold for one walk only. In an exclusive one, which the host leaves alone, they hold for
-// good.
+// A cached export keeps names, misses and attributes until the epoch ends (base/host_epoch.h). In a
+// shared export they hold for one walk only. In an exclusive one, which the host leaves alone, they
+// hold for good.
 //
-// After that the gofer is asked again. A directory that is asked about often is followed through
-// the host's inotify, and what is cached of it stays valid until the host reports a change
-// (follow.c).
+// After that the gofer is asked again, unless the directory is in such use that it is followed
+// through the host's inotify (follow.c). One in which many names are looked up is listed
+// (directory.c). It then answers misses itself (misses.c), and when the guest goes through its
+// names one by one, a request fetches the next ones too (scan.c).
 //
 // All keep a file's descriptor for a while after the last close, so that the next open needs no
 // request (idle.c).
@@ -23,18 +23,25 @@
 // Replies can overtake each other. So each request first draws a ticket, which is a lookup_serial,
 // and a node ignores attributes whose ticket is older than that of the last it took.
 //
-// Locking: node.busy, then the gate, then nodes_lock. The first two keep a path true while the
-//          gofer follows it. `busy` holds off changes to a file's own names. The gate is a
-//          reader-writer lock that each request shares, and the rename of a directory takes alone.
+// Locking: node.busy, then the gate, then goferfs.lock, then node_lock. The first two keep a path
+//          true while the gofer follows it. `busy` holds off changes to a file's own names. The
+//          gate is a reader-writer lock that each request shares, and the rename of a directory
+//          takes alone. A call that makes no request needs only the last.
 #pragma once
 
 #include "base/poller.h"
 #include "base/wait.h"
 #include "fs/goferfs/goferfs.h"
+#include "fs/goferfs/listing.h"
 #include "fs/vfs/dentry.h"
 #include "fs/vfs/file.h"
 
-extern struct mutex nodes_lock; // RANK_GOFER_NODES
+// The nodes of all exports are dealt out among a few of these.
+struct node_shard {
+	_Alignas(64) struct mutex lock; // RANK_GOFER_NODE; covers the rest
+	struct list idle;		// of node.idle_node, oldest first
+	size_t idle_count, short_lived_count;
+};
 
 // The host's inotify instance for an export.
 struct notifier {
@@ -42,33 +49,40 @@ struct notifier {
 	struct mutex changing; // RANK_GOFER, before node.busy; held while the gofer changes a watch
 	atomic_bool started;
 	struct poller_watch watch;
-	struct tree watched; // of node.watch_node, by the host's number; under nodes_lock
+	struct tree watched; // of node.watch_node, by the host's number; under goferfs.lock
 };
+
+enum change_kind {
+	NAME_ADDED,
+	NAME_ALTERED, // it has gone, or its file has other attributes
+	FILE_WRITTEN,
+	CHANGE_KINDS,
+};
+
+enum scan_kind { SCAN_ATTRS, SCAN_OPENS, SCAN_KINDS };
 
 // The host's reports on the names in an export's busy directories.
 struct follower {
 	struct mutex reading;	  // RANK_GOFER; held until the reports that were read are applied
 	_Atomic uint64_t read_at; // a lookup_serial from before they were last read
-	_Atomic uint64_t questions;
+	_Atomic uint64_t worth;	  // of following, in all its directories
 
-	// Changed under nodes_lock.
-	hostfd reports;		 // an inotify instance, unless the gofer reads it for us
-	struct tree followed;	 // of following.tree_node, by the host's watch
-	_Atomic uint64_t losses; // counts the times that a watch has ended
-	_Atomic long watch_count;
-	long last_watch;
+	// Changed under goferfs.lock.
+	hostfd reports;	      // an inotify instance, unless the gofer reads it for us
+	struct tree followed; // of following.tree_node, by the host's watch
+	struct reported_changes *changes;
 };
 
-// Of a directory, under nodes_lock. What was learnt after each `since` still holds.
+// Of a directory. What was learnt after each `since` still holds.
 struct following {
-	struct tree_node tree_node;
-	uint64_t names_since, misses_since;
-	uint64_t writes_since; // for the sizes and times of its files, in a cached export
-	uint64_t itself_since; // for its mode and owner
-	uint64_t passed_at;    // the ticket of the last walk that went through it unasked
-	_Atomic int questions;
-	// Reports of new names slow each create, so they wait until a miss is asked about again.
-	atomic_bool repeats_misses, hears_creations;
+	struct tree_node tree_node; // under goferfs.lock
+	_Atomic int worth;
+
+	// Under node_lock.
+	uint64_t all_since;
+	uint64_t first_ticket; // of the request that began the watch, or 0 once that is outdated
+	uint64_t since[CHANGE_KINDS];
+	uint64_t passed_at; // the ticket of the last walk that went through it unasked
 };
 
 struct goferfs {
@@ -84,62 +98,75 @@ struct goferfs {
 	struct notifier notifier;
 	struct follower follower;
 	_Atomic enum { LOCKS_UNDECIDED, LOCKS_REPEATED, LOCKS_INSIDE } locks;
-	_Atomic dev_t local_dev; // the last that was found to be local; 0 is none
+	_Atomic dev_t local_dev;	     // the last that was found to be local; 0 is none
+	_Atomic int scan_credit[SCAN_KINDS]; // see scan.c
 
-	// Under nodes_lock.
+	struct mutex lock; // RANK_GOFER_NODES; covers the rest
 	struct hash_table nodes;
 	struct list written; // of node.written_node: those that are open for writing
 	size_t written_count;
 };
 
-// One name of a node. All is under nodes_lock.
+// One name of a node. All is under goferfs.lock.
 struct place {
 	struct ref ref;
 	struct place *parent; // NULL for the export's root
 	char *name;
-	uint64_t handle; // the node's
+	uint64_t handle;    // the node's
+	struct node *owner; // weak; NULL once it has lost this name
 	struct list_node node;
 };
 
 struct node {
 	struct inode inode;
-	uint64_t handle;	  // tells it from a later file with its number
-	char *target;		  // of a symlink
-	struct mutex busy;	  // RANK_GOFER
-	_Atomic uint64_t made_at; // if the guest made it, a lookup_serial from before that
-	_Atomic uint8_t lacks;	  // as in gofer_attrs
+	struct node_shard *shard;
+	uint64_t handle;       // tells it from a later file with its number
+	char *target;	       // of a symlink
+	struct mutex busy;     // RANK_GOFER
+	atomic_bool is_made;   // by the guest
+	_Atomic uint8_t lacks; // as in gofer_attrs
 	atomic_bool close_may_fail;
 	_Atomic int flush_error; // for the next close of a file that writes
 	atomic_bool stale;	 // the attributes are known to be old
 
-	// Under nodes_lock.
+	bool watch_excludes_unlinked; // under notifier.changing
+
+	// Under goferfs.lock.
 	bool hashed;
+	struct hash_node hash_node;
+	struct list places; // of place.node, the last seen first; a directory has at most one
+	struct list_node written_node;
+	struct tree_node watch_node;
+
+	// Under node_lock.
 	bool keeps_reader; // after the last close
 	unsigned idle_round;
-	struct hash_node hash_node;
 	uint64_t ticket;
 	struct { // when the gofer last gave its attributes
 		uint64_t ticket;
-		int64_t at; // a monotonic time
 		struct timespec ctime;
-		bool written_since;
+		bool opened_since, written_since;
 	} told;
-	struct list places; // of place.node, the last seen first; a directory has at most one
+	struct name_at {
+		uint64_t key, ticket; // the key is from name_key
+	} seen;			      // when the gofer last found it by a name
 	struct host_file *reader, *writer;
 	unsigned open_count, writer_count;
 	unsigned mapped_writer_count; // those writers that have given up their descriptor
 	struct list_node idle_node;   // while its one descriptor is only a cache
-	struct list_node written_node;
-	struct tree_node watch_node;
-	bool watch_excludes_unlinked; // under notifier.changing
 };
 
 // Most nodes are files, which need none of this.
 struct directory_node {
 	struct node node;
 	struct following following;
-	atomic_bool is_new;	       // the guest made it, and it has had no cache yet
-	struct directory_cache *cache; // under inode.lock
+	_Atomic size_t listing_worth;
+	struct scan *scan; // under node.busy
+
+	// Under node_lock.
+	struct listing *listing; // the last whole one, which may be outdated
+	struct name_set *known;
+	struct name_at removed; // the last that the guest removed
 };
 
 extern const struct inode_ops node_ops;
@@ -152,6 +179,16 @@ static inline struct node *node_of(const struct inode *inode)
 static inline struct goferfs *goferfs_of(const struct node *node)
 {
 	return container_of(node->inode.fs, struct goferfs, fs);
+}
+
+static inline struct mutex *node_lock(const struct node *node)
+{
+	return &node->shard->lock;
+}
+
+static inline uint64_t name_key(const struct node *dir, const char *name)
+{
+	return hash_bytes(name, strlen(name), (uintptr_t)dir);
 }
 
 static inline struct directory_node *as_directory(const struct node *dir)
@@ -170,7 +207,7 @@ static inline bool node_is_followed(const struct node *node)
 	return inode_is_dir(&node->inode) && READ_ONCE(following_of(node)->tree_node.height);
 }
 
-// Whether what was learnt with this ticket still holds, in a cached export.
+// Whether what was learnt with this ticket is of the present epoch, or holds for good.
 static inline bool ticket_is_current(const struct goferfs *fs, uint64_t ticket)
 {
 	return fs->exclusive || ticket > lookup_horizon();
@@ -201,6 +238,10 @@ void node_unlinked(struct node *node, struct node *dir, const char *name);
 void node_moved(struct node *node, struct node *dir, const char *name, struct place *place);
 // Gives up a name that no longer leads to the node, if it has another. True if it did.
 bool node_drop_first_place(struct node *node);
+// The directory in which it was last seen, with a reference, and its name there. May give NULL.
+struct inode *node_parent(struct node *node, char name[static ABI_NAME_MAX + 1]);
+// For a change of ours that left its attributes unknown.
+void node_changed_locked(struct node *node);
 
 // request.c
 struct passage {
@@ -240,10 +281,13 @@ MUST_USE long regular_open(struct node *node, struct file *file);
 MUST_USE long flush_open_files(struct goferfs *fs);
 
 // idle.c
+struct node_shard *shard_for_new_node(void);
+// How many descriptors may be opened ahead at once.
+size_t idle_room(void);
 // Gives a descriptor that had to make room, to be closed outside the lock. Then call
 // idle_sweep_later, which may start a thread.
 struct host_file *idle_enter_locked(struct node *node);
-void idle_sweep_later(void);
+void idle_sweep_later(const struct node *node);
 void idle_leave_locked(struct node *node);
 void node_close_idle(struct node *node);
 // For a descriptor that has just come. Makes room if the table is nearly full.
@@ -252,12 +296,34 @@ void idle_give_way_to(hostfd fd);
 bool close_idle_descriptors(void);
 
 // follow.c
+// False unless the directory is followed. Then the reports from before `serial` have been read, or
+// if that is 0, those that a call which began now must see.
+bool directory_catch_up(struct node *dir, uint64_t serial);
+// The `serial` for a lookup. One walk reads the reports once.
+static inline uint64_t lookup_point(const struct node *dir, const struct lookup *lookup)
+{
+	return goferfs_of(dir)->cached ? 0 : lookup->serial;
+}
+// Whether reports, once read, tell of all that has happened in it since the ticket was drawn.
+bool directory_is_heard_locked(const struct node *dir, uint64_t ticket);
+// Whether no change of this kind has been reported of the name since then.
+bool name_is_unchanged_locked(const struct node *dir, const char *name, enum change_kind kind,
+			      uint64_t ticket);
+// Whether a lookup may go by what is of this epoch. Not in a followed directory: the VFS would
+// take the answer for new, and keep it past a report that has been read already.
+bool directory_goes_by_epoch(const struct node *dir, uint64_t ticket);
+// Whether its names and its own attributes are as they were then.
+bool directory_is_unchanged(struct node *dir, uint64_t ticket);
 // True if what the lookup has cached is still right, attributes included.
 bool directory_confirms(struct node *dir, const struct lookup *lookup);
-// For a cached export: true if no name has come or gone since the ticket was drawn.
-bool directory_is_unchanged(struct node *dir, uint64_t ticket);
-// Follows a directory once that is likely to pay. `requests` is how many it would have saved.
-void directory_note_use(struct node *dir, size_t requests);
+// For what would have been cheaper with reports. True once the directory should be followed.
+enum use { USE_CREATION = 1, USE_LOOKUP = 4, USE_LISTING = 6, USE_STATUS = 8 };
+bool directory_note_use(struct node *dir, enum use use);
+// The flags of GOFER_LIST that begin that, and then what its reply gave.
+uint32_t follow_flags(struct node *dir);
+void follow_begin(struct node *dir, uint32_t watch, hostfd *instance, uint64_t ticket);
+// The host has changed something in it, and the report may still be on its way.
+void directory_doubt(struct node *dir);
 // Stops following a directory whose path now leads somewhere else.
 void directory_unfollow(struct node *dir);
 void node_unfollow_locked(struct node *dir);
@@ -291,14 +357,34 @@ void notifier_stop(struct notifier *notifier);
 
 // directory.c
 MUST_USE long directory_open(struct node *dir, struct file *file);
-// These need the directory's lock.
+// Lists it, so that it is followed. Fails quietly.
+void directory_follow(struct node *dir);
+// Before a lookup makes a request: lists or follows the directory, once that is likely to pay.
+// True if it did.
+bool directory_prepare(struct node *dir, const struct lookup *lookup);
+// After one that a listing might have saved.
+void directory_note_answer(struct node *dir, bool found);
+// For the guest's changes. Either name may be NULL. The ticket is that of the request.
+void directory_changed(struct node *dir, const char *added, const char *removed, uint64_t ticket);
+void directory_release(struct node *dir);
+
+// misses.c
 // True if the name is certain to be missing.
-bool directory_lacks(struct node *dir, const char *name);
-// Fetches more than was asked for, once that is likely to pay.
-void directory_count_answer(struct node *dir, const struct lookup *lookup, bool found);
-// `added` is NULL if a name only went.
-void directory_changed(struct node *dir, const char *added);
-void directory_cache_free(struct directory_cache *cache);
+bool directory_lacks(struct node *dir, const struct lookup *lookup);
+// A NULL listing is that of a new directory.
+void misses_learn(struct node *dir, const struct listing *listing, uint64_t ticket);
+void misses_add_name_locked(struct node *dir, const char *name);
+
+// scan.c
+// Puts `name` and those that are likely to be asked for next into `names`, each with its NUL. False
+// if it is to be asked for alone.
+bool scan_plan(struct node *dir, const char *name, enum scan_kind kind, bool has_dentries,
+	       struct text *names);
+void scan_free(struct scan *scan);
+
+// lookup.c
+// Before a request to open a file for reading: may open it, with those that come next in a scan.
+void node_open_ahead(struct node *node);
 
 // lookup.c, change.c and attributes.c
 long goferfs_lookup(struct inode *dir, const struct lookup *lookup, struct inode **out);

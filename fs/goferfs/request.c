@@ -61,7 +61,7 @@ long node_path(struct node *node, const char *name, char buffer[static GOFER_PAT
 	*path = 0;
 	if (name)
 		TRY(prepend(buffer, &path, name));
-	GUARD(&nodes_lock);
+	GUARD(&goferfs_of(node)->lock);
 	const struct place *place = LIST_FIRST_ITEM(&node->places, struct place, node);
 	if (!place)
 		return -ENOENT;
@@ -86,7 +86,8 @@ static long call(struct goferfs *fs, struct gofer_request *request, struct gofer
 	if (result == -EMFILE && close_idle_descriptors() && request->op != GOFER_CREATE)
 		result = gofer_call(fs->client, request, reply);
 	if (reply)
-		idle_give_way_to(reply->fd);
+		idle_give_way_to(reply->spares.count ? reply->spares.fds[reply->spares.count - 1]
+						     : reply->fd);
 	return result == -EMFILE ? -ENFILE : result;
 }
 

@@ -16,7 +16,7 @@ static _Thread_local bool delivering;
 // The nth node with this watch, which several have if the host shows one directory twice.
 static struct inode *watched_inode(struct goferfs *fs, int watch, int nth)
 {
-	GUARD(&nodes_lock);
+	GUARD(&fs->lock);
 	struct tree_node *at = tree_at_least(&fs->notifier.watched, (uint64_t)watch);
 	while (at && nth--)
 		at = tree_next(at);
@@ -40,6 +40,8 @@ static void deliver(struct goferfs *fs, const struct inotify_event *event, const
 		OWNED(inode) inode = watched_inode(fs, event->wd, nth);
 		if (!inode)
 			return;
+		if (inode_is_dir(inode))
+			directory_doubt(node_of(inode));
 		notify_reported(inode, event->mask, event->cookie, event->len ? name : NULL);
 		nth -= !inode->reports_changes; // it has just left the tree
 	}
@@ -110,7 +112,7 @@ static long start_watching(struct node *node, uint32_t flags)
 	long watch = TRY(node_call(
 		node, &(struct gofer_request){ .op = GOFER_WATCH, .flags = flags }, NULL));
 	node_close_idle(node); // which would put off IN_DELETE_SELF
-	GUARD(&nodes_lock);
+	GUARD(&goferfs_of(node)->lock);
 	node_forget_watch_locked(node);
 	tree_insert(&fs->notifier.watched, &node->watch_node, (uint64_t)watch);
 	node->inode.reports_changes = true;
@@ -121,7 +123,7 @@ static long start_watching(struct node *node, uint32_t flags)
 // Gives the host's watch if no other node has it, or else 0.
 static uint64_t leave_watch(struct node *node)
 {
-	GUARD(&nodes_lock);
+	GUARD(&goferfs_of(node)->lock);
 	uint64_t watch = node->watch_node.height ? node->watch_node.key : 0;
 	node_forget_watch_locked(node);
 	return tree_find(&goferfs_of(node)->notifier.watched, watch) ? 0 : watch;

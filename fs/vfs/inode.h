@@ -41,6 +41,7 @@ struct filesystem_ops {
 	const char *name;
 	long magic;
 	bool inherits_acls; // its create gives a new file the directory's default list
+	bool checks_names;  // its create, link and remove need no fresh lookup before them
 	// All are optional. statfs finds the type, block size and name length filled in.
 	long (*statfs)(struct filesystem *fs, struct statfs *out);
 	long (*sync)(struct filesystem *fs);
@@ -121,8 +122,8 @@ struct rename {
 struct inode_ops {
 	// -ENOENT is cached like any other answer.
 	long (*lookup)(struct inode *dir, const struct lookup *lookup, struct inode **out);
-	// In a volatile directory create and remove may come without a fresh lookup: they give
-	// -EEXIST if the name is taken, and -ESTALE if it no longer leads to the victim.
+	// With filesystem_ops.checks_names, create and link give -EEXIST if the name is taken, and
+	// remove -ESTALE if it no longer leads to the victim.
 	// Any type of inode. A NULL name is O_TMPFILE.
 	long (*create)(struct inode *dir, const char *name, const struct new_inode *spec,
 		       struct inode **out);

@@ -68,6 +68,8 @@ enum { WALK_MISSING = 1 };
 MUST_USE long path_walk(const struct pathname *name, unsigned flags, int open_flags,
 			struct walk_end *end);
 
+// Whether the last component can be made without asking the filesystem about it first.
+bool name_is_likely_free(const struct walk_end *end, const struct cred *cred);
 // Makes the last component of a walk, or a nameless file if `nameless`. Fills in the owner.
 MUST_USE long entry_create(const struct pathname *name, const struct walk_end *end, bool nameless,
 			   struct new_inode *spec, struct path *out);

@@ -60,17 +60,17 @@ static long may_remove(struct inode *dir, struct inode *victim, const struct cre
 	return 0;
 }
 
-// Whether a change to a volatile directory can be tried at once, to save asking about the name.
-// That needs every check to pass whatever the answer would be.
+// Whether a change to a directory of the host's can be tried at once, to save asking about the
+// name. That needs every check to pass whatever the answer would be.
 static bool may_try_unasked(const struct walk_end *end, const struct cred *cred)
 {
 	struct inode *dir = path_inode(&end->path);
-	return dir->is_volatile && dir->ops->create && !dir->removed && !end->name_too_long &&
+	return dir->fs->ops->checks_names && !dir->removed && !end->name_too_long &&
 	       !end->trailing_slash && !(READ_ONCE(dir->attr.mode) & S_ISVTX) &&
 	       mount_check_writable(end->path.mount) == 0 && may_add(dir, cred) == 0;
 }
 
-static bool is_likely_free(const struct walk_end *end, const struct cred *cred)
+bool name_is_likely_free(const struct walk_end *end, const struct cred *cred)
 {
 	if (end->kind != LAST_NAME || !may_try_unasked(end, cred))
 		return false;
@@ -146,7 +146,8 @@ long entry_create(const struct pathname *name, const struct walk_end *end, bool 
 	GUARD(&dir->lock);
 	if (nameless)
 		TRY(mount_check_writable(end->path.mount));
-	else if (S_ISCHR(spec->mode) || S_ISBLK(spec->mode) || !is_likely_free(end, name->cred))
+	else if (S_ISCHR(spec->mode) || S_ISBLK(spec->mode) ||
+		 !name_is_likely_free(end, name->cred))
 		TRY(check_name_is_free(end, S_ISDIR(spec->mode)));
 	if (!nameless && dir->fs->ops->magic == PROC_SUPER_MAGIC) // its lookup fails
 		return -ENOENT;
@@ -192,7 +193,11 @@ long path_link(const struct path *target, const struct pathname *name)
 	struct inode *dir = path_inode(&end.path);
 	struct inode *inode = path_inode(target);
 	GUARD(&dir->lock);
-	TRY(check_name_is_free(&end, false));
+	// Any error of ours would have to come after -EEXIST.
+	if (!name_is_likely_free(&end, name->cred) || target->mount != end.path.mount ||
+	    inode_type(inode) != S_IFREG || !READ_ONCE(inode->attr.nlink) ||
+	    !may_link_to(inode, name->cred))
+		TRY(check_name_is_free(&end, false));
 	if (target->mount != end.path.mount || inode->fs != dir->fs)
 		return -EXDEV;
 	if (!may_link_to(inode, name->cred))

@@ -260,6 +260,15 @@ static long open_exclusive(const struct pathname *name, int flags, mode_t mode, 
 	return open_new(name, &end, flags, mode, out);
 }
 
+// The host can be asked for a new file at once, and only if that fails about the name.
+static long open_likely_new(const struct pathname *name, int flags, mode_t mode, struct file **out)
+{
+	WALK_END(end);
+	TRY(path_walk(name, WALK_PARENT, -1, &end));
+	return name_is_likely_free(&end, name->cred) ? open_new(name, &end, flags, mode, out)
+						     : -EEXIST;
+}
+
 long open_flags_normalise(int flags)
 {
 	if (flags & O_PATH)
@@ -280,6 +289,8 @@ long path_open(const struct pathname *name, int flags, mode_t mode, struct file 
 	bool nameless = flags & ABI_O_TMPFILE_BIT;
 	if (flags & O_CREAT && flags & O_EXCL)
 		return open_exclusive(name, flags, mode, out);
+	if (flags & O_CREAT && flags & O_ACCMODE && open_likely_new(name, flags, mode, out) == 0)
+		return 0;
 	unsigned walk_flags = (flags & O_NOFOLLOW ? 0 : WALK_FOLLOW) |
 			      (flags & O_DIRECTORY ? WALK_DIRECTORY : 0) |
 			      (flags & O_CREAT ? WALK_CREATE : 0);

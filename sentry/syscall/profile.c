@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "base/log.h"
+#include "fs/goferfs/client.h"
 #include "sentry/syscall/table.h"
 #include "sentry/task/task.h"
 
@@ -79,7 +80,7 @@ void profile_log(void)
 		working_ns += tally->working_ns;
 	}
 	log_trace("the sandbox worked on %ld calls for %.3f s, %.0f%% of the run's %.3f s,"
-		  " in %lu crossings",
+		  " with %ld requests for the host's files, in %lu crossings",
 		  calls, in_seconds(working_ns), 100 * (double)working_ns / (double)run_ns,
-		  in_seconds(run_ns), platform_crossings());
+		  in_seconds(run_ns), gofer_request_count(), platform_crossings());
 }

@@ -52,6 +52,7 @@ socket.socket().connect_ex(("127.0.0.1", 9)); socket.socket(socket.AF_UNIX).bind
         self.assertLess(table["clock_nanosleep"][2], 0.1)
         self.assertGreater(table["clock_nanosleep"][4], 0.25)
         self.assertRegex(summary, r"worked on \d+ calls for [\d.]+ s, \d+% of the run's")
+        self.assertRegex(summary, r"with [1-9]\d* requests for the host's files")
         self.assertGreaterEqual(int(summary.split()[-2]), table["clock_nanosleep"][0])
 
     def test_the_host_sees_the_guests_mappings_under_their_own_names(self):

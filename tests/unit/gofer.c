@@ -17,7 +17,7 @@
 #include "tests/support/gofer.h"
 
 static uint8_t buffer[GOFER_DATA_MAX];
-static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 }, .spare = { -1 } };
+static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 } };
 
 #define CALL(...)                                                                             \
 	gofer_call(((struct served *)*state)->client, &(struct gofer_request){ __VA_ARGS__ }, \
@@ -117,8 +117,8 @@ static void a_new_file_can_come_with_a_reader(void **state)
 			      getegid(), .path = "new"),
 			 0);
 	assert_int_equal(write(reply.fd.raw, "both", 4), 4);
-	assert_string_equal(text_of(reply.spare), "both");
-	assert_int_equal(fcntl(reply.spare.raw, F_GETFL) & O_ACCMODE, O_RDONLY);
+	assert_string_equal(text_of(reply.spares.fds[0]), "both");
+	assert_int_equal(fcntl(reply.spares.fds[0].raw, F_GETFL) & O_ACCMODE, O_RDONLY);
 }
 
 static void a_new_files_reader_is_its_own_while_the_host_swaps_names(void **state)
@@ -137,7 +137,8 @@ static void a_new_files_reader_is_its_own_while_the_host_swaps_names(void **stat
 		mixed_up += CALL(GOFER_CREATE, RW, GOFER_CREATE_READER, S_IFREG | 0644, geteuid(),
 				 getegid(), .path = "new") < 0 ||
 			    fstat(reply.fd.raw, &writer) < 0 ||
-			    fstat(reply.spare.raw, &reader) < 0 || writer.st_ino != reader.st_ino;
+			    fstat(reply.spares.fds[0].raw, &reader) < 0 ||
+			    writer.st_ino != reader.st_ino;
 		unlink("rw/new");
 	}
 	assert_int_equal(kill(swapper, SIGKILL), 0);
@@ -398,16 +399,47 @@ static void a_long_listing_goes_on_where_it_stopped(void **state)
 	int sum = 0, replies = 0;
 	struct gofer_entry entry = { 0 };
 	for (long more = 1; more; replies++) {
-		more = CALL(GOFER_LIST, RO, GOFER_LIST_ATTRS, .number = entry.next);
+		more = CALL(GOFER_LIST, RO, .number = entry.next);
 		assert_in_range(more, 0, 1);
+		assert_int_equal(cur_skip(&reply.body, sizeof(uint32_t) + GOFER_ATTRS_SIZE), 0);
 		while (reply.body.left) {
 			assert_int_equal(gofer_parse_entry(&reply.body, &entry), 0);
-			assert_true(S_ISREG(entry.step.attrs.mode));
 			sum += (int)strtol(entry.name, NULL, 10);
 		}
 	}
 	assert_int_equal(sum, COUNT * (COUNT - 1) / 2);
 	assert_true(replies > 1);
+}
+
+static void one_request_opens_many_files(void **state)
+{
+	static const char names[] = "file\0missing\0link\0other";
+	put_file("ro/other", "second");
+	assert_int_equal(symlink("../canary", "ro/link"), 0);
+	struct cursor data = cursor_of(names, sizeof names);
+	assert_int_equal(CALL(GOFER_WALK_EACH, RO, GOFER_WALK_OPEN, .data = data), 0);
+	assert_string_equal(text_of(reply.fd), "read only");
+	if (!reply.spares.count) {
+		print_message("/tmp is not on a local filesystem\n");
+		skip();
+	}
+	assert_int_equal(reply.spares.count, 1);
+	assert_string_equal(text_of(reply.spares.fds[0]), "second");
+	assert_int_equal(cur_skip(&reply.body, GOFER_ATTRS_SIZE), 0);
+	static const mode_t types[] = { S_IFREG, 0, S_IFLNK, S_IFREG };
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		struct gofer_step step = { 0 };
+		uint8_t has_descriptor = 0;
+		assert_int_equal(gofer_parse_step(&reply.body, &step), 0);
+		assert_int_equal(cur_u8(&reply.body, &has_descriptor), 0);
+		assert_int_equal(step.attrs.mode & S_IFMT, types[i]);
+		assert_int_equal(has_descriptor, types[i] == S_IFREG);
+	}
+	static const char *const climbing[] = { "..", "../canary", "/canary", "link/x", "" };
+	for (size_t i = 0; i < ARRAY_SIZE(climbing); i++) {
+		data = cursor_of(climbing[i], strlen(climbing[i]) + 1);
+		assert_int_equal(CALL(GOFER_WALK_EACH, RO, GOFER_WALK_OPEN, .data = data), -EINVAL);
+	}
 }
 
 static void a_path_may_be_longer_than_the_host_takes_at_once(void **state)
@@ -666,6 +698,7 @@ int main(void)
 		TEST_SERVED(flocks_on_directories_are_bounded_and_given_back),
 		TEST_SERVED(swapping_a_directory_for_a_symlink_never_leads_out),
 		TEST_SERVED(a_long_listing_goes_on_where_it_stopped),
+		TEST_SERVED(one_request_opens_many_files),
 		TEST_SERVED(a_path_may_be_longer_than_the_host_takes_at_once),
 		TEST_SERVED(only_a_memfd_is_reopened),
 		TEST_SERVED(a_process_is_measured_through_its_pidfd),

@@ -1,7 +1,7 @@
 // The gofer's requests for a disk, made as a Sentry that has fallen would.
 #include "tests/support/gofer.h"
 
-static struct gofer_reply reply = { .fd = { -1 }, .spare = { -1 } };
+static struct gofer_reply reply = { .fd = { -1 } };
 
 static long ask(void **state, enum gofer_disk_op op, uint64_t number)
 {

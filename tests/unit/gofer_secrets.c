@@ -4,7 +4,7 @@
 #include "tests/support/gofer.h"
 
 static uint8_t buffer[GOFER_DATA_MAX];
-static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 }, .spare = { -1 } };
+static struct gofer_reply reply = { buffer, sizeof buffer, .fd = { -1 } };
 
 enum { PUBLIC, WITH_HIDDEN };
 
@@ -76,10 +76,42 @@ static void a_secret_is_reached_by_no_path_or_walk(void **state)
 	}
 }
 
+// Gives the watch, or 0.
+static uint32_t follow(void **state, const char *path)
+{
+	uint32_t watch = 0;
+	assert_int_equal(
+		CALL(GOFER_LIST, PUBLIC, GOFER_LIST_FOLLOW | GOFER_LIST_INSTANCE, .path = path), 0);
+	assert_int_equal(cur_le32(&reply.body, &watch), 0);
+	return watch;
+}
+
+static void expect_nothing_of(void **state, uint32_t export, const char *path, const char *name)
+{
+	long result = CALL(GOFER_WALK_EACH, export, GOFER_WALK_OPEN, .path = path,
+			   .data = cursor_of(name, strlen(name) + 1));
+	assert_int_equal(reply.fd.raw, -1);
+	struct gofer_step step;
+	assert_true(result < 0 || (cur_skip(&reply.body, GOFER_ATTRS_SIZE) == 0 &&
+				   gofer_parse_step(&reply.body, &step) == 0 && step.error));
+}
+
+static void a_batch_gives_no_more_than_a_walk(void **state)
+{
+	expect_nothing_of(state, PUBLIC, "open", "key");
+	expect_nothing_of(state, PUBLIC, "open/shut", "below");
+	expect_nothing_of(state, PUBLIC, "open/shut/below", "key");
+	put_file("rw/next", CANARY);
+	put_file("rw/later", CANARY);
+	assert_int_equal(rename("rw/next", "rw/token"), 0);
+	expect_nothing_of(state, WITH_HIDDEN, "", "token");
+	expect_nothing_of(state, WITH_HIDDEN, "", "later");
+	expect_nothing_of(state, WITH_HIDDEN, "on/keys", "key");
+}
+
 static void reports_of_changes_name_no_secret(void **state)
 {
-	assert_int_equal(CALL(GOFER_FOLLOW, PUBLIC, .path = "open/shut"), -EOPNOTSUPP);
-	if (CALL(GOFER_FOLLOW, PUBLIC, .path = "open") < 0) {
+	if (!follow(state, "open")) {
 		print_message("/tmp cannot be followed through inotify\n");
 		skip();
 	}
@@ -91,19 +123,17 @@ static void reports_of_changes_name_no_secret(void **state)
 
 static void listings_leave_secrets_out(void **state)
 {
-	for (uint32_t flags = 0; flags <= GOFER_LIST_ATTRS; flags++) {
-		assert_int_equal(CALL(GOFER_LIST, PUBLIC, flags, .path = "open/shut"), 0);
-		assert_int_equal(reply.body.left, 0);
-		assert_int_equal(CALL(GOFER_LIST, PUBLIC, flags, .path = "open"), 0);
-		assert_non_null(memmem(reply.body.at, reply.body.left, "plain", sizeof "plain"));
-		assert_null(memmem(reply.body.at, reply.body.left, "key", sizeof "key"));
-	}
+	assert_int_equal(CALL(GOFER_LIST, PUBLIC, .path = "open/shut"), 0);
+	assert_int_equal(reply.body.left, sizeof(uint32_t) + GOFER_ATTRS_SIZE);
+	assert_int_equal(CALL(GOFER_LIST, PUBLIC, .path = "open"), 0);
+	assert_non_null(memmem(reply.body.at, reply.body.left, "plain", sizeof "plain"));
+	assert_null(memmem(reply.body.at, reply.body.left, "key", sizeof "key"));
 }
 
 static void no_watch_tells_of_secrets(void **state)
 {
 	assert_int_equal(CALL(GOFER_WATCH, PUBLIC, .path = "open/shut"), -EOPNOTSUPP);
-	assert_int_equal(CALL(GOFER_FOLLOW, PUBLIC, .path = "open/shut"), -EOPNOTSUPP);
+	assert_int_equal(follow(state, "open/shut"), 0);
 }
 
 static void a_system_directory_cannot_be_locked(void **state)
@@ -193,6 +223,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST_WITH_SECRETS(a_secret_is_reached_by_no_path_or_walk),
+		TEST_WITH_SECRETS(a_batch_gives_no_more_than_a_walk),
 		TEST_WITH_SECRETS(reports_of_changes_name_no_secret),
 		TEST_WITH_SECRETS(listings_leave_secrets_out),
 		TEST_WITH_SECRETS(no_watch_tells_of_secrets),

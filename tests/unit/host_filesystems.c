@@ -1,6 +1,7 @@
 // goferfs and the overlay over a real gofer: what they leak, and what survives a failed allocation.
 #include <linux/magic.h>
 #include <sys/inotify.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/host_epoch.h"
@@ -287,7 +288,7 @@ static void append_on_host(const char *path)
 }
 
 // Most of these fail, which is as good.
-static void change_something(struct view *view, bool links_outside)
+static void change_something(struct view *view)
 {
 	char path[HOST_PATH_SIZE], other[HOST_PATH_SIZE];
 	random_path(path);
@@ -313,14 +314,15 @@ static void change_something(struct view *view, bool links_outside)
 	case 6:
 		append_on_host(path);
 		break;
-	case 7: // a name that no watch covers
+	case 7: // a name that no watch covers, so that word must come some other way
 		unlink("outside");
-		if (links_outside)
-			IGNORE(link(path, "outside"));
+		IGNORE(link(path, "outside"));
+		host_epoch_end();
 		break;
 	case 8:
 		chmod("outside", mode);
 		append_on_host("outside");
+		host_epoch_end();
 		break;
 	case 9:
 		IGNORE(append(view, path + strlen("rw/"), "y"));
@@ -358,7 +360,7 @@ static void a_shared_export_is_never_behind_the_host(void **state)
 	srandom(1);
 	char path[HOST_PATH_SIZE];
 	for (int step = 0; step < 2000; step++) {
-		change_something(&view, true);
+		change_something(&view);
 		for (int i = 0; i < 8; i++)
 			expect_the_hosts_answer(&view, random_path(path));
 	}
@@ -370,10 +372,171 @@ static void a_cached_export_is_right_after_each_epoch(void **state)
 	srandom(2);
 	char path[HOST_PATH_SIZE];
 	for (int step = 0; step < 2000; step++) {
-		change_something(&view, false);
+		change_something(&view);
 		host_epoch_end();
 		for (int i = 0; i < 8; i++)
 			expect_the_hosts_answer(&view, random_path(path));
+	}
+}
+
+enum { MANY = 3000, NAME_SIZE = 16 };
+
+static const char *numbered(char path[static NAME_SIZE], int number)
+{
+	(void)snprintf(path, NAME_SIZE, "rw/many/%04d", number % 10000);
+	return path + strlen("rw/");
+}
+
+static void plant_many(int count)
+{
+	assert_int_equal(mkdir("rw/many", 0755), 0);
+	char path[NAME_SIZE];
+	for (int i = 0; i < count; i++)
+		put_file(path, numbered(path, i)); // which holds its own name
+}
+
+struct numbers {
+	struct dir_sink sink;
+	int count, room;
+	int at[MANY];
+};
+
+static bool take_number(struct dir_sink *sink, const char *name, uint64_t ino, mode_t type,
+			off_t next)
+{
+	struct numbers *numbers = container_of(sink, struct numbers, sink);
+	if (numbers->count == numbers->room)
+		return false;
+	if (*name != '.')
+		numbers->at[numbers->count++] = (int)strtol(name, NULL, 10);
+	return true;
+}
+
+// Every request ends the epoch on a slow enough machine, so the best of a few tries counts.
+static void expect_batches(void **state, enum kind kind, bool is_sorted, bool opens)
+{
+	enum { COUNT = 600, TRIES = 20 };
+	char path[NAME_SIZE];
+	for (int try = 0; try < TRIES; try++) {
+		VIEW_OF(whole, kind);
+		struct view *view = &whole;
+		OWNED(file) dir = NULL;
+		struct numbers listed = { .sink.take = take_number, .room = MANY };
+		assert_int_equal(path_open(NAME("many"), O_RDONLY, 0, &dir), 0);
+		assert_int_equal(file_readdir(dir, &listed.sink), 0);
+		assert_int_equal(listed.count, COUNT);
+		long before = gofer_request_count();
+		for (int i = 0; i < COUNT; i++) {
+			const char *name = numbered(path, is_sorted ? i : listed.at[i]);
+			struct attr attr;
+			assert_int_equal(opens ? expect_text(view, name, name)
+					       : path_stat(NAME(name), 0, &attr, NULL),
+					 0);
+		}
+		if (gofer_request_count() - before < COUNT / 5)
+			return;
+	}
+	fail();
+}
+
+static void a_scan_of_a_directory_makes_few_requests(void **state)
+{
+	skip_unless_followed();
+	plant_many(600);
+	for (enum kind kind = SHARED; kind <= OVERLAY; kind++)
+		for (int how = 0; how < 4; how++)
+			expect_batches(state, kind, how & 1, how & 2);
+}
+
+static void what_was_fetched_ahead_gives_way_to_the_host(void **state)
+{
+	enum { COUNT = 400 };
+	plant_many(COUNT);
+	srandom(3);
+	char path[NAME_SIZE], other[NAME_SIZE];
+	for (enum kind kind = SHARED; kind <= CACHED; kind++) {
+		VIEW_OF(whole, kind);
+		struct view *view = &whole;
+		for (int i = 0; i < 3 * COUNT; i++) {
+			numbered(path, i % COUNT);
+			numbered(other, (i + 1 + (int)(random() % 4)) % COUNT);
+			long choice = random() % 48;
+			if (choice == 0)
+				append_on_host(other);
+			if (choice == 1)
+				chmod(other, 0600 | (random() & 077));
+			if (choice == 2)
+				rename(path, other);
+			if (choice <= 2 && kind == CACHED)
+				host_epoch_end();
+			expect_the_hosts_answer(view, path);
+		}
+	}
+}
+
+static void a_store_to_a_mapping_shows_in_the_next_epoch(void **state)
+{
+	for (enum kind kind = SHARED; kind <= OVERLAY; kind++) {
+		plant_tree();
+		put_file("rw/tree/deep/mapped", "old");
+		OWNED_FD fd = { open("rw/tree/deep/mapped", O_RDWR) };
+		assert_int_equal(futimens(fd.raw, (struct timespec[]){ { 1 }, { 1 } }), 0);
+		char *mapped = mmap(NULL, 1, PROT_WRITE, MAP_SHARED, fd.raw, 0);
+		VIEW_OF(whole, kind);
+		struct view *view = &whole;
+		use_tree(view);
+		struct attr attr;
+		assert_int_equal(path_stat(NAME("tree/deep/mapped"), 0, &attr, NULL), 0);
+		*mapped = 'n';
+		host_epoch_end();
+		struct stat host;
+		assert_int_equal(munmap(mapped, 1) | fstat(fd.raw, &host), 0);
+		assert_int_equal(path_stat(NAME("tree/deep/mapped"), 0, &attr, NULL), 0);
+		assert_true(timespec_equal(attr.mtime, host.st_mtim));
+	}
+}
+
+static void a_long_directory_is_fetched_only_as_far_as_it_is_read(void **state)
+{
+	plant_many(MANY);
+	SHARED_VIEW(whole);
+	struct view *view = &whole;
+	OWNED(file) dir = NULL;
+	assert_int_equal(path_open(NAME("many"), O_RDONLY, 0, &dir), 0);
+	long before = gofer_request_count();
+	struct numbers listed = { .sink.take = take_number, .room = 100 };
+	assert_int_equal(file_readdir(dir, &listed.sink), 0);
+	assert_int_equal(gofer_request_count() - before, 1);
+	// Each name still comes once, though the earlier ones have gone.
+	char path[NAME_SIZE];
+	for (int i = 0; i < listed.count; i++)
+		assert_int_equal(path_unlink(NAME(numbered(path, listed.at[i]))), 0);
+	listed.room = MANY;
+	assert_int_equal(file_readdir(dir, &listed.sink), 0);
+	assert_int_equal(listed.count, MANY);
+	bool has_come[MANY] = { false };
+	for (int i = 0; i < MANY; i++) {
+		assert_false(has_come[listed.at[i]]);
+		has_come[listed.at[i]] = true;
+	}
+}
+
+static void a_create_or_an_unlink_is_one_request(void **state)
+{
+	enum { COUNT = 200, BESIDES = 4 }; // to follow the directory, and to learn its filesystem
+	skip_unless_followed();
+	char path[NAME_SIZE];
+	for (enum kind kind = SHARED; kind <= CACHED; kind++) {
+		VIEW_OF(whole, kind);
+		struct view *view = &whole;
+		long before = gofer_request_count();
+		for (int i = 0; i < 2 * COUNT; i++) {
+			const char *name = numbered(path, i % COUNT) + strlen("many/");
+			host_epoch_end();
+			assert_true((i < COUNT ? append(view, name, "x")
+					       : path_unlink(NAME(name))) >= 0);
+		}
+		assert_in_range(gofer_request_count() - before, 2 * COUNT, 2 * COUNT + BESIDES);
 	}
 }
 
@@ -452,6 +615,11 @@ int main(void)
 		TEST_SERVED(a_shared_export_is_never_behind_the_host),
 		TEST_SERVED(a_cached_export_is_right_after_each_epoch),
 		TEST_SERVED(a_busy_cached_export_outlasts_an_epoch_without_the_gofer),
+		TEST_SERVED(a_scan_of_a_directory_makes_few_requests),
+		TEST_SERVED(what_was_fetched_ahead_gives_way_to_the_host),
+		TEST_SERVED(a_store_to_a_mapping_shows_in_the_next_epoch),
+		TEST_SERVED(a_long_directory_is_fetched_only_as_far_as_it_is_read),
+		TEST_SERVED(a_create_or_an_unlink_is_one_request),
 		TEST_SERVED(a_change_is_seen_though_its_report_was_lost),
 		TEST_SERVED(a_directory_that_the_host_closes_stops_a_walk_at_once),
 		TEST_SERVED(a_removed_directory_has_no_extended_attributes),

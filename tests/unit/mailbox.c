@@ -16,7 +16,7 @@ static long send_bytes(enum mailbox_side from, size_t len, hostfd passed)
 {
 	sent[0]++;
 	struct iovec parts[] = { { sent, 1 }, { NULL, 0 }, { sent + 1, len - 1 } };
-	return channel_send(&ends[from], parts, ARRAY_SIZE(parts), passed, HOSTFD_NONE);
+	return channel_send(&ends[from], parts, ARRAY_SIZE(parts), passed, NULL);
 }
 
 static long receive_bytes(enum mailbox_side at, size_t room, hostfd *passed)

@@ -60,9 +60,9 @@ static inline void *start_channel_in_proc(void *out)
 {
 	REQUIRE(unshare(CLONE_FS) == 0 && chdir("/proc/self/fd") == 0 && channel_start(out) == 0);
 	// It makes these two instances once and keeps them, which must not look like a leak.
-	struct exchange x = { .request.path = "" };
+	struct exchange x = { .request = { .flags = GOFER_LIST_FOLLOW, .path = "" } };
 	REQUIRE(serve_notifier(&x) == 0);
-	IGNORE(serve_follow(&x));
+	IGNORE(serve_list(&x));
 	return NULL;
 }
 

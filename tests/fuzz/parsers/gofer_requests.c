@@ -17,14 +17,16 @@ static void make_request(struct cursor message, hostfd passed)
 	REQUIRE(gofer_send(channel, &(struct iovec){ (void *)message.at, message.left }, 1,
 			   passed) > 0);
 	OWNED_FD given = HOSTFD_NONE;
-	OWNED_FD spare = HOSTFD_NONE;
+	CLEANUP(gofer_spares_close) struct gofer_spares spares = { 0 };
 	long len;
 	do
-		len = gofer_receive_with_spare(channel, &(struct iovec){ reply, sizeof reply }, 1,
-					       &given, &spare);
+		len = gofer_receive_with_spares(channel, &(struct iovec){ reply, sizeof reply }, 1,
+						&given, &spares);
 	while (len == -EAGAIN || len == -EINTR);
 	REQUIRE(len >= (long)sizeof(int32_t));
 	struct stat status;
+	for (size_t i = 0; i < spares.count; i++)
+		REQUIRE(fstat(spares.fds[i].raw, &status) == 0 && S_ISREG(status.st_mode));
 	if (fstat(given.raw, &status) < 0 || !(status.st_mode & S_IFMT)) // none, or the notifier
 		return;
 	REQUIRE(S_ISREG(status.st_mode) && !(status.st_mode & (S_ISUID | S_ISGID)));
