@@ -48,7 +48,9 @@ class Copying(ChangesTest):
         self.run_in("umask 77; echo >/tmp/secret; mkfifo -m666 /tmp/fifo", "--user=0")
         self.succeed("cp", "-", "box:/tmp/mine")
         self.assertEqual(self.run_in("stat -c %u /tmp/mine"), "4321\n")
+        self.assertEqual(self.succeed("cp", "-u", "root", "box:/tmp/secret", "-"), "\n")
         for words, message in {
+            ("--user=99", "-", "box:/tmp/mine"): "Permission denied",
             ("box:/tmp/secret", "-"): "Permission denied",
             ("-", "box:/tmp/secret"): "Permission denied",
             ("-", f"box:{shown}/f"): "Read-only file system",
