@@ -1,5 +1,5 @@
 // A transfer: files as one flat stream of items, which is how they enter and leave a running
-// sandbox. docs/reference/formats.md has the format.
+// sandbox. docs/reference/formats.md has an item's header.
 //
 // Trust: the other end may be hostile. An item's path is a string and no more, so whoever uses it
 //        checks it. Nothing here logs.
@@ -61,7 +61,8 @@ struct transfer *transfer_new(hostfd fd);
 // ITEM_END and ITEM_FAILED also send all that waits.
 MUST_USE long transfer_put(struct transfer *t, struct item item);
 MUST_USE long transfer_put_end(struct transfer *t);
-// Contents are any number of pieces, and then an end: 0, or the error that cut them short.
+// Contents are any number of pieces, each after its length (32 bits). In place of a length, 0 ends
+// them, and a negative errno cuts them short.
 MUST_USE long transfer_put_piece(struct transfer *t, const void *data, size_t len);
 MUST_USE long transfer_end_pieces(struct transfer *t, long result);
 MUST_USE long transfer_put_contents(struct transfer *t, const void *data, size_t len);
