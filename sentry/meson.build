@@ -142,6 +142,7 @@ sources += files(
   'system/priority.c',
   'system/sched.c',
   'task/cgroup.c',
+  'task/actions.c',
   'task/fds.c',
   'task/origin.c',
   'task/pid.c',

@@ -12,14 +12,18 @@
 //
 // - The ids, rt_sigprocmask, and futex waits and wakes. But a thread that busy-polls a link reports
 //   its waits, and all report their wakes once futex_waitv is in use.
-// - In a process with one thread, rt_sigaction if it only asks about an action that was never set,
+// - What libc does when a thread or a program starts: it sets its thread pointer, its robust list
+//   and its tid's address, and asks for limits.
+// - In a process with one thread, rt_sigaction,
 //   and brk within the memory that the heap has given back. The Sentry's map, and so /proc, follows
 //   at the next event (sentry/mm/heap.c).
 // - readlink, with EINVAL, for directories that the Sentry has listed (known_paths.h).
 
+#include <asm/prctl.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/mman.h>
+#include <sys/resource.h>
 
 #include "base/abi.h"
 #include "platform/stub/stub.h"
@@ -44,14 +48,75 @@ static long answer_sigprocmask(struct stub_thread *t, const uint64_t *a)
 	return a[2] && copy_to_guest(a[2], &old, sizeof old) < 0 ? -EFAULT : 0;
 }
 
+static long index_of_action(struct shared_actions *actions, const struct shared_action *wanted)
+{
+	uint8_t count = actions->count;
+	for (uint8_t i = 0; i < count; i++) {
+		const struct shared_action *known = &actions->distinct[i];
+		if (known->handler == wanted->handler && known->flags == wanted->flags &&
+		    known->restorer == wanted->restorer && known->mask == wanted->mask)
+			return i;
+	}
+	if (count == SHARED_ACTIONS_MAX)
+		return CROSS;
+	actions->distinct[count] = *wanted;
+	actions->count = count + 1;
+	return count;
+}
+
 static long answer_sigaction(struct stub_thread *t, const uint64_t *a)
 {
-	static const uint64_t untouched[4];
+	enum { RESTORER = 0x04000000 };
+	const uint64_t kept = RESTORER | SA_NOCLDSTOP | SA_NOCLDWAIT | SA_SIGINFO | SA_ONSTACK |
+			      SA_RESTART | SA_NODEFER | SA_RESETHAND;
+	struct answers *answers = &t->slot->answers;
+	struct shared_actions *actions = &answers->actions;
 	uint64_t bit = a[0] - 1;
-	if (a[1] || a[3] != sizeof(uint64_t) || bit >= 64 ||
-	    !(t->slot->answers.untouched_signals >> bit & 1))
+	if (a[3] != sizeof(uint64_t) || bit >= 64 || actions->of[bit] >= actions->count)
 		return CROSS;
-	return copy_to_guest(a[2], untouched, sizeof untouched);
+	const struct shared_action *old = &actions->distinct[actions->of[bit]];
+	if (!a[1])
+		return a[2] ? copy_to_guest(a[2], old, sizeof *old) : 0;
+	struct shared_action given;
+	TRY(copy_from_guest(&given, a[1], sizeof given));
+	given.flags = (uint32_t)given.flags; // libc extends SA_RESETHAND's sign
+	given.mask &= ~UNBLOCKABLE;
+	// A new action may discard a pending signal.
+	if (given.flags & ~kept || (answers->maybe_pending | UNBLOCKABLE) >> bit & 1)
+		return CROSS;
+	uint8_t index = (uint8_t)TRY(index_of_action(actions, &given));
+	TRY(a[2] ? copy_to_guest(a[2], old, sizeof *old) : 0);
+	actions->of[bit] = index;
+	return 0;
+}
+
+static long answer_prlimit(struct stub_thread *t, const uint64_t *a)
+{
+	struct answers *answers = &t->slot->answers;
+	if (a[0] || a[2] || (a[1] != RLIMIT_STACK && a[1] != RLIMIT_NOFILE))
+		return CROSS;
+	_Atomic uint64_t *limit =
+		a[1] == RLIMIT_STACK ? answers->stack_limit : answers->files_limit;
+	uint64_t pair[2] = { limit[0], limit[1] };
+	return pair[0] <= pair[1] ? copy_to_guest(a[3], pair, sizeof pair) : CROSS;
+}
+
+// The Sentry takes it at the next event. Until then 0 stands for no change.
+static long leave_address(_Atomic uint64_t *place, uint64_t address, long result)
+{
+	if (!address)
+		return CROSS;
+	*place = address;
+	return result;
+}
+
+// The Sentry learns the register with the others.
+static long answer_arch_prctl(struct stub_thread *t, const uint64_t *a)
+{
+	if (a[0] != ARCH_SET_FS || a[1] >= GUEST_TOP)
+		return CROSS;
+	__asm__ volatile("wrfsbase %0" : : "r"(a[1]));
+	return 0;
 }
 
 // Moves the border between the heap and its reserve, with the host calls that the Sentry would
@@ -124,7 +189,7 @@ static bool names_descriptor(uint64_t path, uint64_t flags)
 
 static long answer(struct stub_thread *t, const uint64_t *a)
 {
-	const struct answers *answers = &t->slot->answers;
+	struct answers *answers = &t->slot->answers;
 	switch (t->regs.orig_rax) {
 	case SYS_getpid:
 		return answers->pid;
@@ -146,6 +211,16 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 		return answer_sigaction(t, a);
 	case SYS_brk:
 		return answer_brk(t, a);
+	case SYS_prlimit64:
+		return answer_prlimit(t, a);
+	case SYS_set_robust_list:
+		return a[1] == sizeof(struct robust_list_head)
+			       ? leave_address(&answers->robust_list, a[0], 0)
+			       : CROSS;
+	case SYS_set_tid_address:
+		return leave_address(&answers->clear_child_tid, a[0], answers->tid);
+	case SYS_arch_prctl:
+		return answer_arch_prctl(t, a);
 	case SYS_futex:
 		return answer_futex(t, a);
 	case SYS_readlink:

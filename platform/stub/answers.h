@@ -6,6 +6,18 @@
 
 enum { KNOWN_PATH_MAX = 256 };
 
+enum { SHARED_ACTIONS_MAX = 10 };
+
+// The signal actions of a process with one thread. The stub changes one with a single store, so
+// whoever sends a signal can read them at any time.
+struct shared_actions {
+	_Atomic uint8_t of[64]; // indices, from signal 1 on; SHARED_ACTIONS_MAX if it is not here
+	_Atomic uint8_t count;	// 0 while the Sentry has the actions
+	struct shared_action {
+		uint64_t handler, flags, restorer, mask;
+	} distinct[SHARED_ACTIONS_MAX]; // the stub only adds to these
+};
+
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
 	_Atomic uint8_t enabled, reports_wakes, reports_waits, has_bounce;
@@ -16,7 +28,11 @@ struct answers {
 	// The stub sets `blocked` and then reads this; a sender does the reverse. So one of them
 	// sees that a signal has become deliverable.
 	_Atomic uint64_t maybe_pending;
-	_Atomic uint64_t untouched_signals; // whose action is all zeros
+	struct shared_actions actions;
+	// The limits that most programs ask for when they start.
+	_Atomic uint64_t stack_limit[2], files_limit[2];
+	// From the stub: what set_robust_list and set_tid_address were given, if not 0.
+	_Atomic uint64_t robust_list, clear_child_tid;
 	// From the stub, which only adds: the calls that it has answered, and the reads among them.
 	uint64_t answered, reads, read_bytes;
 	// The stub may move the break between these, which the Sentry may close at any time.
@@ -29,7 +45,8 @@ struct answers {
 
 // Those that the stub may answer.
 #define ANSWERED_SYSCALLS                                                                         \
-	SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,    \
+	SYS_prlimit64, SYS_set_robust_list, SYS_set_tid_address, SYS_arch_prctl, SYS_getpid,      \
+		SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,        \
 		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read, \
 		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,       \
 		SYS_statx, SYS_pread64, SYS_fcntl, SYS_epoll_ctl

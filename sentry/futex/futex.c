@@ -19,6 +19,7 @@
 // Linux: a PI lock excludes like any other, but passes on no priority and is not handed over.
 
 #include "sentry/futex/futex.h"
+#include "platform/shortcuts.h"
 
 #include <linux/futex.h>
 
@@ -242,7 +243,8 @@ long sys_get_robust_list(struct task *t, pid_t number, gaddr head_out, gaddr siz
 			return -ESRCH;
 		if (!task_may_inspect_locked(t, target, false))
 			return -EPERM;
-		head = READ_ONCE(target->robust_list.raw);
+		head = target->thread ? guest_thread_answers(target->thread)->robust_list : 0;
+		head = head ?: READ_ONCE(target->robust_list.raw);
 	}
 	TRY(copy_out(t, size_out, &(size_t){ sizeof(struct robust_head) }, sizeof(size_t)));
 	return copy_out(t, head_out, &head, sizeof head);

@@ -53,6 +53,7 @@ static struct process *process_for_child(struct task *t, const struct clone_requ
 {
 	GUARD(&tasks_lock);
 	struct process *parent = t->process;
+	signal_actions_recall_locked(parent);
 	if (request->flags & CLONE_THREAD)
 		return process_get(parent);
 	OWNED(signal_actions)

@@ -104,7 +104,7 @@ static struct dispositions dispositions_locked(const struct process *process)
 {
 	struct dispositions all = { 0 };
 	for (int signal = 1; process->signals.actions && signal <= ABI_NSIG; signal++) {
-		uint64_t handler = process->signals.actions->of[signal].handler;
+		uint64_t handler = signal_actions_locked(process)->of[signal].handler;
 		if (handler != (uintptr_t)SIG_DFL)
 			*(handler == (uintptr_t)SIG_IGN ? &all.ignored : &all.caught) |=
 				SIGBIT(signal);

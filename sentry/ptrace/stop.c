@@ -151,7 +151,7 @@ int ptrace_signal_stop_locked(struct task *t, siginfo_t *info)
 	bool is_fault =
 		(signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE) &&
 		info->si_code > 0;
-	if (is_fault && t->process->signals.actions->of[signal].handler == HANDLER_DEFAULT)
+	if (is_fault && signal_actions_locked(t->process)->of[signal].handler == HANDLER_DEFAULT)
 		process_kill_locked(t->process, signal);
 	if (!signal || !(signal_blocked_locked(t) & SIGBIT(signal)))
 		return t->waiter.killed ? 0 : signal;

@@ -7,6 +7,7 @@
 #include "sentry/published/descriptors.h"
 #include "sentry/published/expiry.h"
 #include "sentry/published/known_paths.h"
+#include "sentry/task/actions.h"
 #include "sentry/task/fds.h"
 
 static bool is_turned_off;
@@ -21,8 +22,20 @@ bool published_is_turned_off(void)
 	return is_turned_off;
 }
 
+static void recall_actions(struct task *t)
+{
+	if (!t->process->signals.actions->delegate)
+		return;
+	GUARD(&tasks_lock);
+	signal_actions_recall_locked(t->process);
+}
+
 void published_before_run(struct task *t)
 {
+	if ((t->published.was_on = published_is_on(t)))
+		signal_actions_delegate(t);
+	else
+		recall_actions(t);
 	descriptors_before_run(t);
 	if (unlikely(quiesce_is_due))
 		published_quiesce_all();
@@ -44,8 +57,24 @@ static void count_reads(struct task *t)
 	seen->read_bytes = bytes;
 }
 
+// Under the lock, for get_robust_list.
+static void take_address(_Atomic uint64_t *left, gaddr *place)
+{
+	uint64_t address = *left;
+	if (!address)
+		return;
+	GUARD(&tasks_lock);
+	*place = gaddr_of(address);
+	*left = 0;
+}
+
 void published_after_run(struct task *t)
 {
+	struct answers *answers = guest_thread_answers(t->thread);
+	if (t->published.was_on) {
+		take_address(&answers->robust_list, &t->robust_list);
+		take_address(&answers->clear_child_tid, &t->clear_child_tid);
+	}
 	mm_follow_break(t->mm);
 	count_reads(t);
 	if (task_uses_mirror(t))
@@ -60,6 +89,7 @@ void published_after_syscall(struct task *t, long result)
 void published_withdraw(struct task *t)
 {
 	task_leave_mirror(t);
+	recall_actions(t);
 	known_paths_forget(t);
 	t->published.reads = t->published.read_bytes = t->published.readahead_limit = 0;
 }
@@ -74,6 +104,8 @@ void task_quiesce(struct task *t)
 	OWNED(mirror) mirror = task_mirror(t);
 	if (mirror)
 		mirror_quiesce(mirror);
+	GUARD(&tasks_lock);
+	signal_actions_locked(t->process);
 }
 
 void published_quiesce_all(void)

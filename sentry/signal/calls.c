@@ -1,30 +1,11 @@
 // A task's actions and mask, and waiting for signals.
 
-#include "platform/shortcuts.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
 #include "sentry/uaccess/copy.h"
 #include "sentry/uaccess/sigmask.h"
 #include "sentry/uaccess/timespec.h"
-
-#define SA_EXPOSE_TAGBITS 0x800
-#define SA_KNOWN                                                                           \
-	(SA_NOCLDSTOP | SA_NOCLDWAIT | SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_NODEFER | \
-	 SA_RESETHAND | SA_RESTORER | SA_EXPOSE_TAGBITS)
-
-// A child of posix_spawn asks about every signal in turn.
-static void publish_untouched_locked(struct task *t)
-{
-	const struct signal_actions *actions = t->process->signals.actions;
-	bool is_alone = actions->ref.count == 1 && t->process->thread_count == 1;
-	sigbits untouched = 0;
-	for (int signal = 1; is_alone && signal <= ABI_NSIG; signal++) {
-		const struct signal_action *a = &actions->of[signal];
-		untouched |= a->handler | a->flags | a->restorer | a->mask ? 0 : SIGBIT(signal);
-	}
-	guest_thread_answers(t->thread)->untouched_signals = untouched;
-}
 
 long sys_rt_sigaction(struct task *t, int signal, gaddr new_action, gaddr old_action, size_t size)
 {
@@ -38,16 +19,13 @@ long sys_rt_sigaction(struct task *t, int signal, gaddr new_action, gaddr old_ac
 		return -EINVAL;
 	{
 		GUARD(&tasks_lock);
-		struct signal_action *action = &t->process->signals.actions->of[signal];
+		struct signal_action *action =
+			&signal_actions_recall_locked(t->process)->of[signal];
 		old = *action;
 		if (sets)
-			*action = (struct signal_action){ given.handler,
-							  given.flags & (uint32_t)SA_KNOWN,
-							  given.restorer,
-							  given.mask & ~SIGNALS_UNBLOCKABLE };
+			*action = signal_action_sanitised(given);
 		if (sets && signal_is_ignored_locked(t->process, signal))
 			signal_discard_everywhere_locked(t->process, SIGBIT(signal));
-		publish_untouched_locked(t);
 	}
 	return gaddr_is_null(old_action) ? 0 : copy_out(t, old_action, &old, sizeof old);
 }

@@ -76,7 +76,7 @@ static bool next_delivery(struct task *t, struct delivery *out)
 		if (t->trace.tracer && !(signal = ptrace_signal_stop_locked(t, &out->info)))
 			continue;
 		sigbits blocked = signal_blocked_locked(t);
-		struct signal_action *action = &process->signals.actions->of[signal];
+		const struct signal_action *action = &signal_actions_locked(process)->of[signal];
 		if (action->handler == HANDLER_DEFAULT)
 			act_by_default_locked(process, signal);
 		if (action->handler == HANDLER_DEFAULT || action->handler == HANDLER_IGNORE)
@@ -85,7 +85,7 @@ static bool next_delivery(struct task *t, struct delivery *out)
 		out->old_mask = t->signals.restore_mask ? t->signals.saved_mask : blocked;
 		t->signals.restore_mask = false;
 		if (action->flags & SA_RESETHAND)
-			action->handler = HANDLER_DEFAULT;
+			signal_actions_recall_locked(process)->of[signal].handler = HANDLER_DEFAULT;
 		signal_set_blocked_locked(
 			t,
 			blocked | action->mask | (action->flags & SA_NODEFER ? 0 : SIGBIT(signal)));

@@ -11,6 +11,7 @@ struct known_paths {
 };
 
 struct published_state {
+	bool was_on; // when the stub last began to run
 	bool uses_mirror;
 	struct mirror_user
 		table_user; // task_publish_locked sets is_allowed, which stands for all of it

@@ -81,7 +81,7 @@ sigbits signal_pending_locked(const struct task *t)
 
 bool signal_is_ignored_locked(const struct process *process, int signal)
 {
-	uint64_t handler = process->signals.actions->of[signal].handler;
+	uint64_t handler = signal_actions_locked(process)->of[signal].handler;
 	return handler == HANDLER_IGNORE ||
 	       (handler == HANDLER_DEFAULT && (SIGBIT(signal) & SIGNALS_HARMLESS));
 }
@@ -203,7 +203,7 @@ static bool init_is_immune(const struct process *process, int signal)
 {
 	const struct task *sender = task_current();
 	if (process->pid->ns->init != process ||
-	    process->signals.actions->of[signal].handler != HANDLER_DEFAULT)
+	    signal_actions_locked(process)->of[signal].handler != HANDLER_DEFAULT)
 		return false;
 	return !(SIGBIT(signal) & SIGNALS_UNBLOCKABLE) ||
 	       (sender && pid_number(sender->pid, process->pid->ns));
@@ -242,7 +242,7 @@ static bool is_fatal_locked(const struct task *taker, int signal)
 	if (signal == SIGKILL)
 		return true;
 	return !(SIGBIT(signal) & (SIGNALS_HARMLESS | SIGNALS_STOPPING | taker->signals.awaited)) &&
-	       process->signals.actions->of[signal].handler == HANDLER_DEFAULT &&
+	       signal_actions_locked(process)->of[signal].handler == HANDLER_DEFAULT &&
 	       !taker->trace.tracer && !process->signals.stop_signal &&
 	       !init_is_immune(process, signal);
 }
@@ -329,7 +329,7 @@ void signal_force(struct task *t, const siginfo_t *info)
 {
 	int signal = info->si_signo;
 	GUARD(&tasks_lock);
-	uint64_t *handler = &t->process->signals.actions->of[signal].handler;
+	uint64_t *handler = &signal_actions_recall_locked(t->process)->of[signal].handler;
 	if (*handler == HANDLER_IGNORE || (signal_blocked_locked(t) & SIGBIT(signal))) {
 		*handler = HANDLER_DEFAULT;
 		signal_set_blocked_locked(t, signal_blocked_locked(t) & ~SIGBIT(signal));
@@ -362,7 +362,7 @@ bool process_tell_parent_locked(struct process *process, int code, int status)
 	if (!parent)
 		return true;
 	bool ended = code == CLD_EXITED || code == CLD_KILLED;
-	const struct signal_action *action = &parent->signals.actions->of[SIGCHLD];
+	const struct signal_action *action = &signal_actions_locked(parent)->of[SIGCHLD];
 	int signal = ended && !process->parent_has_execed ? process->exit_signal : SIGCHLD;
 	siginfo_t info = { .si_signo = signal, .si_code = code };
 	info.si_pid = pid_number(process->pid, parent->pid->ns);

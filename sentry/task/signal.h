@@ -1,7 +1,7 @@
 // Sending and taking signals. No function here checks the sender's permission.
 #pragma once
 
-#include "sentry/task/task.h"
+#include "sentry/task/actions.h"
 
 #define SIGNALS_UNBLOCKABLE (SIGBIT(SIGKILL) | SIGBIT(SIGSTOP))
 #define SIGNALS_STOPPING (SIGBIT(SIGSTOP) | SIGBIT(SIGTSTP) | SIGBIT(SIGTTIN) | SIGBIT(SIGTTOU))

@@ -31,7 +31,9 @@ struct signal_action {
 
 struct signal_actions {
 	struct ref ref;
-	struct signal_action of[ABI_NSIG + 1];
+	struct signal_action of[ABI_NSIG + 1]; // read them through actions.h
+	struct shared_actions *delegate;
+	uint8_t seen[ABI_NSIG]; // of its indices, which `of` agrees with
 };
 
 struct process_signals {

@@ -8,7 +8,7 @@
 void ptrace_tell_tracer_locked(struct task *t, int code, int status)
 {
 	struct task *tracer = t->trace.tracer;
-	const struct signal_action *action = &tracer->process->signals.actions->of[SIGCHLD];
+	const struct signal_action *action = &signal_actions_locked(tracer->process)->of[SIGCHLD];
 	siginfo_t info = { .si_signo = SIGCHLD, .si_code = code };
 	info.si_pid = pid_number(t->pid, task_pid_ns(tracer));
 	info.si_uid = cred_show_uid(tracer->cred, t->cred->uid);

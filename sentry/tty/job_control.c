@@ -76,7 +76,7 @@ long job_check(struct tty *tty, int signal)
 	if (!is_background_locked(tty, t))
 		return 0;
 	if ((signal_blocked_locked(t) & SIGBIT(signal)) ||
-	    t->process->signals.actions->of[signal].handler == (uintptr_t)SIG_IGN)
+	    signal_actions_locked(t->process)->of[signal].handler == (uintptr_t)SIG_IGN)
 		return signal == SIGTTIN ? -EIO : 0;
 	if (group_is_orphaned_locked(t->process->group))
 		return -EIO;

@@ -1,0 +1,158 @@
+// What a thread changes alone of its own state holds for everyone at once.
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/support/answered.h"
+
+static _Atomic int *turn;
+
+static void take_turn(int signal)
+{
+	++*turn;
+}
+
+// Runs `body` in a child, which then makes no syscall until its turn has been taken twice.
+static pid_t start_silent(void (*body)(void))
+{
+	turn = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pid_t child = fork_child();
+	if (!child) {
+		body();
+		for (*turn = 1; *turn == 1;)
+			;
+		_exit(0);
+	}
+	while (!*turn)
+		sched_yield();
+	return child;
+}
+
+static void catch_term_and_ignore_usr1(void)
+{
+	struct sigaction action = { .sa_handler = take_turn, .sa_flags = SA_RESETHAND }, old;
+	sigfillset(&action.sa_mask);
+	assert_int_equal(ANSWERED(sigaction(SIGTERM, &action, &old)), 0);
+	assert_ptr_equal(old.sa_handler, SIG_DFL);
+	assert_int_equal(ANSWERED(sigaction(SIGTERM, NULL, &old)), 0);
+	assert_ptr_equal(old.sa_handler, take_turn);
+	assert_false(sigismember(&old.sa_mask, SIGKILL));
+	assert_ptr_equal(ANSWERED(signal(SIGUSR1, SIG_IGN)), SIG_DFL);
+}
+
+static void a_sender_sees_the_new_action(void **state)
+{
+	pid_t child = start_silent(catch_term_and_ignore_usr1);
+	char path[64];
+	snprintf(path, sizeof path, "/proc/%d/status", child);
+	unsigned long caught;
+	assert_int_equal(sscanf(strstr(read_file(path), "SigCgt:"), "SigCgt: %lx", &caught), 1);
+	assert_true(caught >> (SIGTERM - 1) & 1);
+	assert_ok(kill(child, SIGUSR1));
+	assert_ok(kill(child, SIGTERM));
+	assert_exits(child, 0);
+}
+
+static void ignore_then_die(void)
+{
+	signal(SIGTERM, SIG_IGN);
+	assert_ok(kill(getpid(), SIGTERM));
+	assert_ptr_equal(ANSWERED(signal(SIGTERM, SIG_DFL)), SIG_IGN);
+}
+
+static void and_the_default_one_again(void **state)
+{
+	pid_t child = start_silent(ignore_then_die);
+	assert_ok(kill(child, SIGTERM));
+	assert_killed(child, SIGTERM);
+}
+
+static void ignore_for_a_moment(void)
+{
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, SIGUSR1);
+	assert_ok(sigprocmask(SIG_BLOCK, &set, NULL));
+	assert_ok(raise(SIGUSR1));
+	signal(SIGUSR1, SIG_IGN);
+	signal(SIGUSR1, SIG_DFL);
+	assert_ok(sigpending(&set));
+	assert_false(sigismember(&set, SIGUSR1));
+}
+
+static void ignoring_a_signal_discards_it(void **state)
+{
+	assert_in_child(ignore_for_a_moment);
+}
+
+static void check_many_actions(void)
+{
+	for (int i = SIGRTMIN; i <= SIGRTMAX; i++) {
+		struct sigaction old;
+		assert_ok(sigaction(i, NULL, &old));
+		assert_int_equal(old.sa_handler, 4096 + i);
+	}
+}
+
+static void set_many_actions(void)
+{
+	for (long i = SIGRTMIN; i <= SIGRTMAX; i++)
+		assert_ptr_equal(signal((int)i, (sighandler_t)(4096 + i)), SIG_DFL);
+	check_many_actions();
+	assert_in_child(check_many_actions);
+}
+
+static void every_signal_can_have_its_own_action(void **state)
+{
+	assert_in_child(set_many_actions);
+}
+
+static struct robust_list_head head = { .list.next = &head.list };
+
+static void set_robust_list(void)
+{
+	assert_int_equal(ANSWERED(syscall(SYS_set_robust_list, &head, sizeof head)), 0);
+}
+
+static void another_process_sees_the_robust_list(void **state)
+{
+	pid_t child = start_silent(set_robust_list);
+	void *seen;
+	assert_ok(syscall(SYS_get_robust_list, child, &seen, &(size_t){ 0 }));
+	assert_ptr_equal(seen, &head);
+	take_turn(0);
+	assert_exits(child, 0);
+}
+
+static void lower_a_limit(void)
+{
+	struct rlimit limit = { 50, 60 }, seen;
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	assert_int_equal(ANSWERED(getrlimit(RLIMIT_NOFILE, &seen)), 0);
+	assert_memory_equal(&seen, &limit, sizeof limit);
+}
+
+static void a_limit_is_as_it_was_last_set(void **state)
+{
+	assert_in_child(lower_a_limit);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_sender_sees_the_new_action),
+		cmocka_unit_test(and_the_default_one_again),
+		cmocka_unit_test(ignoring_a_signal_discards_it),
+		cmocka_unit_test(every_signal_can_have_its_own_action),
+		cmocka_unit_test(another_process_sees_the_robust_list),
+		cmocka_unit_test(a_limit_is_as_it_was_last_set),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
