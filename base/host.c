@@ -118,6 +118,11 @@ void host_cpus_read(void)
 	host_unpin(0);
 }
 
+void host_cpus_change(const cpu_set_t *cpus)
+{
+	host_cpus = unpinned = *cpus;
+}
+
 bool host_pin(pid_t thread, unsigned cpu)
 {
 	cpu_set_t only = { 0 };

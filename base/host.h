@@ -58,6 +58,8 @@ MUST_USE long host_thread_start(void *(*run)(void *), void *argument);
 // The CPUs that this process may use, as host_cpus_read found them before its filter.
 extern cpu_set_t host_cpus;
 void host_cpus_read(void);
+// Moves no thread: it only says where they go from now on.
+void host_cpus_change(const cpu_set_t *cpus);
 // Each limits a thread, 0 for the caller, until host_unpin. False if no CPU of ours would be left.
 bool host_pin(pid_t thread, unsigned cpu);
 bool host_keep_off(unsigned cpu);

@@ -54,7 +54,10 @@ struct relay_message {
 	uint8_t operation;
 	uint8_t protocol; // IPPROTO_TCP, _UDP, _ICMP or _ICMPV6
 	uint16_t port;
-	int32_t error; // a positive errno
+	union {
+		int32_t error;	 // a positive errno
+		uint32_t origin; // of RELAY_OPEN, as log_origin: it only says whom to tell
+	};
 	uint64_t id;
 	uint8_t address[16]; // IPv4 as ::ffff:a.b.c.d
 };

@@ -121,17 +121,10 @@ static void pass_requests(struct poller_watch *watch, uint32_t events)
 
 long datagram_port_publish(const struct published_port *published)
 {
-	union socket_address address;
-	socklen_t len = endpoint_to_socket(&published->host, &address);
-	int family = address.any.sa_family;
-	OWNED_FD host = { (int)TRY(HOST(socket(family, SOCK_DGRAM | RELAY_SOCKET_FLAGS, 0))) };
-	TRY(family == AF_INET ? host_socket_enable(host, IPPROTO_IP, IP_PKTINFO)
-			      : host_socket_enable(host, IPPROTO_IPV6, IPV6_RECVPKTINFO));
-	TRY(HOST(bind(host.raw, &address.any, len)));
 	struct datagram_port *port = NEW(&kernel_account, struct datagram_port);
 	if (!port)
 		return -ENOMEM;
-	*port = (struct datagram_port){ { hostfd_move(&host), pass_requests },
+	*port = (struct datagram_port){ { published->socket, pass_requests },
 					published->guest_port };
 	return poller_add(&port->watch, EPOLLIN);
 }

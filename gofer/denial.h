@@ -5,3 +5,5 @@
 
 // Says once what was refused. `remedy` is the value of --allow-net that would allow it.
 PRINTF(2, 3) void denial_log(const char *remedy, const char *format, ...);
+// For a policy that allows nothing, whose user may not know the flags.
+extern bool denial_offers_net;

@@ -29,7 +29,9 @@ struct flow {
 	bool is_stream;
 	struct site_check *site;	// NULL unless only a name admits it
 	struct resolver_link *resolver; // NULL unless it is DNS
-	struct list_node connecting_node;
+	struct list_node node, connecting_node;
+	struct endpoint peer; // only if the policy admitted it
+	bool is_outward, is_by_name;
 	struct relay_message message;
 	struct poller_watch host, sentry; // `sentry` has no descriptor until `host` has connected
 	struct held_frame *outward, *inward;
@@ -38,7 +40,7 @@ struct flow {
 };
 
 static size_t flow_count, connected_count;
-static struct list connecting;
+static struct list flows, connecting;
 static bool finishing;
 static uint8_t buffer[RELAY_FRAME_MAX];
 
@@ -206,6 +208,7 @@ static long step_outward(struct flow *flow)
 
 static long pump(struct flow *flow)
 {
+	log_origin = flow->message.origin;
 	for (int i = 0; i < FRAMES_PER_BATCH; i++) {
 		long outward = step_outward(flow);
 		if (outward < 0 && outward != -EAGAIN)
@@ -228,6 +231,7 @@ static void flow_free(struct flow *flow)
 	connected_count -= flow->sentry.fd.raw >= 0;
 	hostfd_close(&flow->host.fd);
 	hostfd_close(&flow->sentry.fd);
+	list_remove(&flows, &flow->node);
 	list_remove(&connecting, &flow->connecting_node);
 	site_check_free(flow->site);
 	resolver_link_free(flow->resolver);
@@ -272,6 +276,16 @@ static long hand_over(struct flow *flow)
 	return 0;
 }
 
+static void flow_fail(struct flow *flow, long error)
+{
+	if (flow->sentry.fd.raw < 0 && flow->message.operation == RELAY_OPENED) {
+		flow->message.operation = RELAY_REFUSED;
+		flow->message.error = (int32_t)-error;
+		relay_send(&flow->message, HOSTFD_NONE);
+	}
+	flow_free(flow);
+}
+
 static void host_ready(struct poller_watch *watch, uint32_t events)
 {
 	struct flow *flow = container_of(watch, struct flow, host);
@@ -280,21 +294,30 @@ static void host_ready(struct poller_watch *watch, uint32_t events)
 	if (is_connecting && poll(&(struct pollfd){ watch->fd.raw, POLLOUT }, 1, 0) != 1)
 		return;
 	long result = is_connecting ? hand_over(flow) : pump(flow);
-	if (result >= 0)
-		return;
-	if (is_connecting && flow->message.operation == RELAY_OPENED) {
-		flow->message.operation = RELAY_REFUSED;
-		flow->message.error = (int32_t)-result;
-		relay_send(&flow->message, HOSTFD_NONE);
-	}
-	flow_free(flow);
+	log_origin = 0;
+	if (result < 0)
+		flow_fail(flow, result);
 }
 
 static void sentry_ready(struct poller_watch *watch, uint32_t events)
 {
 	struct flow *flow = container_of(watch, struct flow, sentry);
-	if (pump(flow) < 0)
+	long result = pump(flow);
+	log_origin = 0;
+	if (result < 0)
 		flow_free(flow);
+}
+
+void flows_review(const struct net_policy *policy, bool has_every_name)
+{
+	LIST_FOR_EACH(flow, &flows, struct flow, node) {
+		bool stays = !flow->is_outward || net_policy_allows_address(policy, &flow->peer) ||
+			     (flow->is_by_name && has_every_name);
+		if (stays)
+			continue;
+		IGNORE(reset_on_close(flow->host.fd, true)); // so that nothing queued is sent
+		flow_fail(flow, -EACCES);
+	}
 }
 
 void flow_cancel(uint64_t id)
@@ -321,10 +344,14 @@ long flow_begin(hostfd host, const struct relay_message *message, enum flow_read
 		.is_stream = is_stream,
 		.site = reader == FLOW_SITE_CHECK ? site_check_new(policy, peer) : NULL,
 		.resolver = reader == FLOW_RESOLVER ? resolver_link_new(policy, is_stream) : NULL,
+		.peer = peer ? *peer : (struct endpoint){ .port = 0 },
+		.is_outward = peer && reader != FLOW_RESOLVER, // which checks each query
+		.is_by_name = peer && !net_policy_allows_address(policy, peer),
 		.message = *message,
 		.host = { hostfd_move(&socket), host_ready },
 		.sentry = { HOSTFD_NONE, sentry_ready },
 	};
+	list_append(&flows, &flow->node);
 	list_append(&connecting, &flow->connecting_node);
 	bool is_whole = reader == FLOW_UNREAD || flow->site || flow->resolver;
 	long result = is_whole ? poller_add(&flow->host, FLOW_EVENTS) : -ENOMEM;

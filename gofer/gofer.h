@@ -49,7 +49,8 @@ struct gofer_config {
 	// of gofer_offer_proc's socket. Else 0 or HOSTFD_NONE.
 	hostfd proc_socket;
 	struct gofer_protection protection;
-	hostfd journal; // for base/journal.h, else 0 or HOSTFD_NONE
+	hostfd journal;	 // for base/journal.h, else 0 or HOSTFD_NONE
+	hostfd steering; // for gofer/steering.h, else 0 or HOSTFD_NONE
 	// A private directory for nameless files (fs/disk), without symlinks; or NULL.
 	const char *disk_path;
 	bool disk_is_kept; // it is the sandbox's alone, and also holds files that are named by
@@ -67,7 +68,7 @@ MUST_USE long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end);
 MUST_USE long gofer_offer_proc(hostfd socket);
 
 // Call it in a fresh fork of the launcher, with one thread and the launcher's ids and namespaces.
-// It closes every descriptor but the socket, the log and 2, leaves the session, confines itself,
+// It closes every descriptor but 2 and those of `config`, leaves the session, confines itself,
 // and serves until the Sentry's end is closed. Nobody need wait for it: the Sentry's first request
 // does. If it cannot start it logs why and exits with 125, and requests give -ENOTCONN.
 _Noreturn void gofer_main(const struct gofer_config *config);

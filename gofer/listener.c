@@ -74,20 +74,42 @@ void listeners_resume(void)
 		IGNORE(poller_modify(&listener->watch, LISTENER_EVENTS));
 }
 
-static long listen_at(const struct endpoint *place, uint16_t guest_port, uint64_t mirror_id)
+static long bind_to(const struct endpoint *place, int type, bool is_mirror, hostfd *out)
 {
 	union socket_address address;
 	socklen_t len = endpoint_to_socket(place, &address);
 	int family = address.any.sa_family;
-	OWNED_FD host = { (int)TRY(HOST(socket(family, SOCK_STREAM | RELAY_SOCKET_FLAGS, 0))) };
-	TRY(host_socket_enable(host, SOL_SOCKET, SO_REUSEADDR));
+	OWNED_FD host = { (int)TRY(HOST(socket(family, type | RELAY_SOCKET_FLAGS, 0))) };
+	if (type == SOCK_STREAM)
+		TRY(host_socket_enable(host, SOL_SOCKET, SO_REUSEADDR));
+	else // so that an answer comes from the address that was called
+		TRY(family == AF_INET ? host_socket_enable(host, IPPROTO_IP, IP_PKTINFO)
+				      : host_socket_enable(host, IPPROTO_IPV6, IPV6_RECVPKTINFO));
 	// The guest's own stack has decided which of its listeners may share a port.
-	if (mirror_id)
+	if (is_mirror)
 		TRY(host_socket_enable(host, SOL_SOCKET, SO_REUSEPORT));
-	if (mirror_id && family == AF_INET6)
+	if (is_mirror && family == AF_INET6)
 		TRY(host_socket_enable(host, IPPROTO_IPV6, IPV6_V6ONLY));
 	TRY(HOST(bind(host.raw, &address.any, len)));
-	TRY(HOST(listen(host.raw, SOMAXCONN)));
+	if (type == SOCK_STREAM)
+		TRY(HOST(listen(host.raw, SOMAXCONN)));
+	*out = hostfd_move(&host);
+	return 0;
+}
+
+long published_port_bind(struct published_port *port)
+{
+	union socket_address address;
+	TRY(bind_to(&port->host, port->is_udp ? SOCK_DGRAM : SOCK_STREAM, false, &port->socket));
+	TRY(HOST(getsockname(port->socket.raw, &address.any, &(socklen_t){ sizeof address })));
+	port->host.port = endpoint_of_socket(&address.any).port;
+	return 0;
+}
+
+// Takes the socket.
+static long accept_from(hostfd socket, uint16_t guest_port, uint64_t mirror_id)
+{
+	OWNED_FD host = socket;
 	SCRATCH struct listener *listener = NEW(&kernel_account, struct listener);
 	if (!listener)
 		return -ENOMEM;
@@ -100,12 +122,14 @@ static long listen_at(const struct endpoint *place, uint16_t guest_port, uint64_
 
 long listener_publish(const struct published_port *port)
 {
-	return listen_at(&port->host, port->guest_port, 0);
+	return accept_from(port->socket, port->guest_port, 0);
 }
 
 void mirror_open(const struct endpoint *place, uint64_t id)
 {
-	if (id && mirror_count < MIRRORS_MAX && listen_at(place, place->port, id) == 0)
+	hostfd host;
+	if (id && mirror_count < MIRRORS_MAX && bind_to(place, SOCK_STREAM, true, &host) == 0 &&
+	    accept_from(host, place->port, id) == 0)
 		mirror_count++;
 }
 

@@ -29,6 +29,7 @@
 #include "gofer/confine.h"
 #include "gofer/handles.h"
 #include "gofer/relay.h"
+#include "gofer/steering.h"
 
 // A Sentry thread that waits for a reply wakes this often to check whether its task was killed.
 enum { RECEIVE_TIMEOUT_US = 200000 };
@@ -50,12 +51,14 @@ long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end)
 
 static void detach_from_launcher(const struct gofer_config *config)
 {
-	const hostfd kept[] = {
-		{ STDERR_FILENO }, config->socket, config->log, config->journal, config->proc_socket
-	};
-	hostfd_close_others(0, kept, ARRAY_SIZE(kept));
-	if (config->journal.raw > 0)
-		journal_start(config->journal);
+	enum { FIXED = 6 };
+	hostfd kept[FIXED + POLICY_PORTS_MAX] = { { STDERR_FILENO }, config->socket,
+						  config->log,	     config->journal,
+						  config->steering,  config->proc_socket };
+	size_t port_count = config->network ? config->network->port_count : 0;
+	for (size_t i = 0; i < port_count; i++)
+		kept[FIXED + i] = config->network->ports[i].socket;
+	hostfd_close_others(0, kept, FIXED + port_count);
 	for (char **at = environ; *at; at++)
 		explicit_bzero(*at, strlen(*at));
 	setsid();
@@ -93,6 +96,10 @@ static long set_up(const struct gofer_config *config)
 				  .protection = config->protection };
 	host_cpus_read();
 	TRY(log_failure(poller_init(), "the gofer cannot make an epoll"));
+	if (config->journal.raw > 0)
+		TRY(log_failure(journal_start(0, config->journal), "cannot keep a journal"));
+	if (config->steering.raw > 0)
+		TRY(log_failure(steering_start(config->steering), "the gofer cannot take orders"));
 	if (config->network)
 		TRY(relay_start(config->network));
 	server.has_hosts_proc = TRY(confine_to_exports(config, server.rootless, roots));

@@ -33,6 +33,7 @@ sources += files(
   'shelf.c',
   'site.c',
   'spelling.c',
+  'steering.c',
   'target.c',
   'tls_hello.c',
   'xattr.c',

@@ -19,9 +19,11 @@ struct net_rule {
 };
 
 struct published_port {
-	struct endpoint host;
+	struct endpoint host; // port 0 is any that is free, until it is bound
 	uint16_t guest_port;
 	bool is_udp;
+	const char *path; // of a Unix socket, in place of `host`; or NULL
+	hostfd socket;	  // once it is bound
 };
 
 // A zeroed policy allows nothing.
@@ -53,6 +55,14 @@ static inline bool net_policy_is_empty(const struct net_policy *policy)
 // wrong with the text.
 const char *net_policy_allow(struct net_policy *policy, const char *text);
 const char *net_policy_publish(struct net_policy *policy, const char *text);
+
+// Gives whether each rule that had a name is still there, or a negative errno and changes nothing.
+// `rules` may be empty.
+MUST_USE long net_policy_replace(struct net_policy *policy, bool allows_public, const char *rules);
+// Learns the addresses that a hosts file has for the names of the rules. Takes the descriptor.
+void net_policy_read_hosts(struct net_policy *policy, hostfd file);
+// In the launcher, which so learns a port that the host chose. Not for one with a path.
+MUST_USE long published_port_bind(struct published_port *port);
 
 struct text;
 // After the flags: reads the host's addresses, /etc/hosts and /etc/resolv.conf, and writes what

@@ -1,4 +1,5 @@
 // What a policy learns from the host: its own addresses, its hosts file and its name servers.
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
@@ -53,9 +54,15 @@ static char *next_line(FILE *file, char line[static LINE_SIZE], char **rest)
 }
 
 // The guest reads the same /etc/hosts, so no DNS answer would tell us the addresses of these names.
-static void survey_hosts(struct net_policy *policy)
+void net_policy_read_hosts(struct net_policy *policy, hostfd hosts)
 {
-	CLEANUP(file_close) FILE *file = fopen("/etc/hosts", "re");
+	char buffer[BUFSIZ]; // a confined gofer cannot make the stat that would choose one
+	CLEANUP(file_close) FILE *file = fdopen(hosts.raw, "r");
+	if (!file) {
+		hostfd_close(&hosts);
+		return;
+	}
+	(void)setvbuf(file, buffer, _IOFBF, sizeof buffer);
 	char line[LINE_SIZE], *rest;
 	for (char *word; (word = next_line(file, line, &rest));) {
 		uint8_t address[16];
@@ -115,6 +122,6 @@ long net_policy_survey(struct net_policy *policy, struct text *resolv_conf)
 {
 	TRY(survey_addresses(policy));
 	survey_resolvers(policy, resolv_conf);
-	survey_hosts(policy);
+	net_policy_read_hosts(policy, (hostfd){ open("/etc/hosts", O_RDONLY | O_CLOEXEC) });
 	return resolv_conf->failed ? -ENOMEM : 0;
 }

@@ -184,7 +184,9 @@ static const char *publish_item(struct net_policy *policy, char *text)
 	const char *colon = strrchr(text, ':'), *before = colon ? colon + 1 : text;
 	if (last && !before[strspn(before, DIGITS "-")]) {
 		char *middle = cut_last(text, ':');
-		if (!parse_ports(middle ?: text, &host))
+		if (strcmp(middle ?: text, "0") == 0)
+			host.first = 0;
+		else if (!parse_ports(middle ?: text, &host))
 			return PORT_COMPLAINT;
 		address = middle ? text : NULL;
 	}
@@ -195,7 +197,7 @@ static const char *publish_item(struct net_policy *policy, char *text)
 	if (policy->port_count + host.more >= POLICY_PORTS_MAX)
 		return "there are more than 256 ports";
 	for (unsigned i = 0; i <= host.more; i++) {
-		port.host.port = (uint16_t)(host.first + i);
+		port.host.port = (uint16_t)(host.first ? host.first + i : 0);
 		port.guest_port = (uint16_t)(guest.first + i);
 		policy->ports[policy->port_count++] = port;
 	}
@@ -230,6 +232,43 @@ const char *net_policy_allow(struct net_policy *policy, const char *text)
 const char *net_policy_publish(struct net_policy *policy, const char *text)
 {
 	return take_list(policy, text, publish_item);
+}
+
+static bool has_rule(const struct net_policy *policy, const struct net_rule *named)
+{
+	for (const struct net_rule *at = policy->rules; at < policy->rules + policy->rule_count;
+	     at++)
+		if (at->name && strcmp(at->name, named->name) == 0 &&
+		    at->is_wildcard == named->is_wildcard &&
+		    at->is_absolute == named->is_absolute && at->to.port == named->to.port &&
+		    at->more_ports == named->more_ports)
+			return true;
+	return false;
+}
+
+static void drop_rules(struct net_policy *policy)
+{
+	while (policy->rule_count)
+		mem_free(policy->rules[--policy->rule_count].name);
+}
+
+long net_policy_replace(struct net_policy *policy, bool allows_public, const char *rules)
+{
+	SCRATCH struct net_policy *next = NEW(&kernel_account, struct net_policy);
+	if (!next)
+		return -ENOMEM;
+	if (*rules && net_policy_allow(next, rules)) {
+		drop_rules(next);
+		return -EINVAL;
+	}
+	bool has_every_name = true;
+	for (size_t i = 0; i < policy->rule_count; i++)
+		has_every_name &= !policy->rules[i].name || has_rule(next, &policy->rules[i]);
+	drop_rules(policy);
+	memcpy(policy->rules, next->rules, next->rule_count * sizeof next->rules[0]);
+	policy->rule_count = next->rule_count;
+	policy->allows_public = allows_public;
+	return has_every_name;
 }
 
 struct net_policy *net_policy_of_container(void)

@@ -8,6 +8,8 @@
 // Names:    a connection has only an address. So the gofer reads the guest's DNS traffic
 //           (resolver.c) to learn the addresses of allowed names. Other sites may share those, so
 //           it also reads which site such a flow asks for (site.c).
+// Changes:  the launcher can replace the rules (steering.c), and flows that they no longer admit
+//           are reset.
 // Waiting:  all of it runs on the main thread, on non-blocking sockets under edge-triggered epoll.
 //           Each event gets a bounded batch of work, so that no flow starves the others.
 // Trust:    the Sentry may send anything or stop reading. While messages to it are queued, the
@@ -212,7 +214,9 @@ static bool answer_one(void)
 	long len = gofer_receive(relay.control.fd, &whole, 1, &unwanted);
 	if (len <= 0 && len != -EMSGSIZE && len != -EMFILE)
 		return false;
+	log_origin = request.origin;
 	long result = len == sizeof request ? handle_message(&request) : -EINVAL;
+	log_origin = 0;
 	if (result < 0) {
 		request.operation = RELAY_REFUSED;
 		request.error = (int32_t)-result;
@@ -245,15 +249,26 @@ long serve_relay(struct exchange *x)
 	return poller_add(&relay.control, CONTROL_EVENTS);
 }
 
+long relay_change_rules(bool allows_public, const char *rules, hostfd hosts)
+{
+	OWNED_FD file = hosts;
+	if (!relay.policy)
+		return -ENETUNREACH;
+	long has_every_name = TRY(net_policy_replace(relay.policy, allows_public, rules));
+	net_policy_read_hosts(relay.policy, hostfd_move(&file));
+	denial_offers_net = !net_policy_reaches_out(relay.policy);
+	flows_review(relay.policy, has_every_name);
+	return 0;
+}
+
 long relay_start(struct net_policy *policy)
 {
 	relay.policy = policy;
+	denial_offers_net = !net_policy_reaches_out(policy);
 	for (size_t i = 0; i < policy->port_count; i++) {
 		const struct published_port *port = &policy->ports[i];
-		char place[ENDPOINT_TEXT_SIZE];
-		endpoint_to_text(&port->host, place);
 		TRY(log_failure((port->is_udp ? datagram_port_publish : listener_publish)(port),
-				"cannot listen on %s", place));
+				"cannot publish port %u", port->guest_port));
 	}
 	return 0;
 }

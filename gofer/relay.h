@@ -7,8 +7,11 @@
 
 enum { RELAY_SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 
-// Before the gofer is confined: binds the published ports. Logs the cause of a failure.
+// Before the gofer is confined: watches the published ports. Logs the cause of a failure.
 MUST_USE long relay_start(struct net_policy *policy);
+// Replaces the rules. `rules` is as for net_policy_allow, or empty. Takes `hosts`, the host's
+// /etc/hosts, which may be HOSTFD_NONE.
+MUST_USE long relay_change_rules(bool allows_public, const char *rules, hostfd hosts);
 // Sends a message on the control channel, now or later. Takes `flow`.
 void relay_send(const struct relay_message *message, hostfd flow);
 // False while messages are queued for the control channel. No new flow may be started then.
@@ -36,5 +39,8 @@ enum flow_reader { FLOW_UNREAD, FLOW_SITE_CHECK, FLOW_RESOLVER };
 // the peer.
 MUST_USE long flow_begin(hostfd host, const struct relay_message *message, enum flow_reader reader,
 			 struct net_policy *policy, const struct endpoint *peer);
+// After a change of the rules: resets the flows that they no longer admit. Which name admitted a
+// flow is not kept, so unless every name still has its rule, all those go.
+void flows_review(const struct net_policy *policy, bool has_every_name);
 // Abandons the RELAY_OPEN with that id, unless it has been answered.
 void flow_cancel(uint64_t id);

@@ -35,6 +35,7 @@ static const struct command {
 	{ "cp", command_cp },
 	{ "diff", command_diff },
 	{ "apply", command_apply },
+	{ "stats", command_events },
 	{ "image", command_image },
 	{ "doctor", command_doctor },
 	{ "filters", command_filters },

@@ -128,6 +128,7 @@ sources += files(
   'socket/control.c',
   'socket/file.c',
   'socket/interface_ioctl.c',
+  'socket/no_network.c',
   'socket/transfer.c',
   'syscall/dispatch.c',
   'syscall/profile.c',

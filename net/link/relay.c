@@ -8,6 +8,7 @@
 
 #include "base/gofer_protocol.h"
 #include "base/host_epoch.h"
+#include "base/log.h"
 #include "net/inet/datagram.h"
 #include "net/link/relay_flow.h"
 
@@ -68,8 +69,10 @@ static void send_requests(struct relay *relay)
 		mem_free(notice);
 	}
 	LIST_FOR_EACH(flow, &relay->unasked, struct flow, unasked_node) {
-		long sent = send_to_gofer(relay, message_of(RELAY_OPEN, flow->protocol, flow->far,
-							    flow->id_node.key));
+		struct relay_message request =
+			message_of(RELAY_OPEN, flow->protocol, flow->far, flow->id_node.key);
+		request.origin = flow->origin;
+		long sent = send_to_gofer(relay, request);
 		if (sent == -EAGAIN)
 			return;
 		list_remove(&relay->unasked, &flow->unasked_node);
@@ -107,6 +110,7 @@ static void note_listener(struct interface *interface, struct inet_socket *inet)
 // The flow may have ended when this returns.
 static void ask(struct relay *relay, struct flow *flow)
 {
+	flow->origin = log_origin;
 	tree_insert(&relay->unanswered, &flow->id_node, ++relay->last_id);
 	list_append(&relay->unasked, &flow->unasked_node);
 	send_requests(relay);

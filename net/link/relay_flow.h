@@ -30,6 +30,7 @@ struct flow {
 	struct relay *relay;
 	uint8_t protocol;
 	struct endpoint guest, far;
+	uint32_t origin; // as log_origin
 	struct tree_node id_node;
 	struct list_node unasked_node;
 	struct poller_watch watch; // without a descriptor until the gofer has answered

@@ -1,7 +1,6 @@
 #include "runtime/core/request.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
@@ -89,20 +88,4 @@ bool container_end_guest(const struct state *state)
 			return pidfd_wait(launcher, -1); // it bounds the saving itself
 	} while (!pidfd_wait(launcher, RETRY_MILLISECONDS) && clock_now() < deadline);
 	return pidfd_wait(launcher, 0);
-}
-
-long container_list_processes(const struct state *state)
-{
-	OWNED_FD rpc = HOSTFD_NONE;
-	TRY(container_connect(state, &rpc));
-	rpc_send(rpc, RPC_LIST, 0);
-	rpc_send(rpc, RPC_SYNC, 0);
-	printf("%7s %7s %10s S %9s COMMAND\n", "PID", "PPID", "UID", "CPU");
-	struct rpc_message message;
-	while (rpc_receive(rpc, &message, NULL) == 0 && message.kind == RPC_LISTED) {
-		char line[ESCAPED_BYTE_MAX * RPC_TEXT_MAX];
-		log_escape(line, message.text);
-		puts(line);
-	}
-	return 0;
 }

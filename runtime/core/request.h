@@ -18,9 +18,7 @@ MUST_USE long container_execute(const struct state *state, struct process_spec *
 // Makes one request of a container, and waits until it is done.
 MUST_USE long container_request(const struct state *state, enum rpc_kind kind, int value);
 
-// These two are for a `picket do --name`.
+// For a sandbox of `up` or `do`.
 // Kills the guest, and waits while the launcher writes --keep and --report. False if the Sentry
 // does not obey.
 bool container_end_guest(const struct state *state);
-// Prints the guest's processes.
-MUST_USE long container_list_processes(const struct state *state);

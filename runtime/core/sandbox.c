@@ -145,6 +145,11 @@ static long start_gofer(struct sandbox *sandbox, struct gofer_config *config)
 	OWNED_FD proc_socket =
 		sandbox->proc_socket.raw > 0 ? hostfd_move(&sandbox->proc_socket) : HOSTFD_NONE;
 	config->proc_socket = proc_socket;
+	int steering[2] = { -1, -1 };
+	if (sandbox->is_steered)
+		TRY(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, steering)));
+	OWNED_FD steered = config->steering = (hostfd){ steering[1] };
+	sandbox->steering.raw = steering[0];
 	config->socket = gofer_end;
 	config->log = log_file_descriptor();
 	config->launcher = getpid();

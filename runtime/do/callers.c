@@ -2,7 +2,9 @@
 // connection to the Sentry is kept here only to see it close, for --idle-timeout.
 #include "runtime/do/callers.h"
 
+#include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -12,14 +14,17 @@
 #include "base/clock.h"
 #include "base/list.h"
 #include "base/log.h"
+#include "gofer/steering.h"
 #include "runtime/core/pause.h"
 #include "runtime/do/explain.h"
 #include "runtime/do/orders.h"
+#include "runtime/support/lasting.h"
 
 struct source {
 	hostfd fd;
 	void (*ready)(struct source *source);
 	struct list_node awaiting_node;
+	uint32_t watched_origin; // or 0
 };
 
 static struct {
@@ -100,6 +105,9 @@ static void take_signal(int signal)
 
 static void drop_connection(struct source *connection)
 {
+	if (connection->watched_origin)
+		IGNORE(steering_ask(self.stand_in->sandbox.steering, STEERING_UNWATCH,
+				    connection->watched_origin, "", HOSTFD_NONE));
 	unwatch(connection);
 	list_remove(&self.awaiting_end, &connection->awaiting_node);
 	mem_free(connection);
@@ -131,7 +139,47 @@ static void pass_to_sentry(struct source *listener)
 		keep_connection(&caller, drop_connection, EPOLLRDHUP);
 }
 
-static long obey(const struct rpc_message *order)
+static long change_caps(char *text)
+{
+	struct caps changes = { 0 }, *caps = &self.options->caps;
+	changes.memory = strtoll(text, &text, 10);
+	changes.tasks = strtoll(text, &text, 10);
+	changes.cpus = strtod(text, NULL);
+	long moves = TRY(caps_change(caps, &changes));
+	if (changes.memory) {
+		if (watchdog_restart(self.watchdog) < 0)
+			stand_in_end_broken(self.stand_in);
+		self.stand_in->changes = self.watchdog->pidfd;
+	}
+	struct limits to = caps->limits;
+	TRY(log_failure(
+		sandbox_change_limits(&self.stand_in->sandbox,
+				      (struct limits){ to.memory ?: -1, to.tasks,
+						       to.cpu_quota_us ?: -1, to.cpu_period_us }),
+		"cannot tell the program its limits"));
+	put_member(self.state->config, "limits", caps_describe(caps));
+	TRY(state_save(self.state));
+	return moves;
+}
+
+static long change_rules(bool allows_public, hostfd list)
+{
+	// One that has only ports was given no resolver.
+	if (!self.options->network.resolver_count) {
+		log_error(
+			"the sandbox was started without a network; one of picket up can be given "
+			"one later, unless it has --network none");
+		return -ENOTSUP;
+	}
+	SCRATCH char *rules = lasting_array(STEERING_TEXT_MAX + 2, 1);
+	TRY(log_failure(HOST(pread(list.raw, rules, STEERING_TEXT_MAX + 1, 0)), "--allow-net"));
+	OWNED_FD hosts = { open("/etc/hosts", O_RDONLY | O_CLOEXEC) };
+	return log_failure(steering_ask(self.stand_in->sandbox.steering, STEERING_RULES,
+					allows_public, rules, hosts),
+			   "cannot change the network's rules");
+}
+
+static long obey(struct source *connection, struct rpc_message *order, hostfd passed)
 {
 	switch ((enum order)order->kind) {
 	case ORDER_EXPLAIN:
@@ -140,6 +188,15 @@ static long obey(const struct rpc_message *order)
 	case ORDER_PASSED_MEMORY:
 		return watchdog_has_killed(self.watchdog) ||
 		       caps_memory_was_passed(&self.options->caps);
+	case ORDER_WATCH:
+		connection->watched_origin = (uint32_t)order->value;
+		return log_failure(steering_ask(self.stand_in->sandbox.steering, STEERING_WATCH,
+						connection->watched_origin, "", passed),
+				   "cannot keep a journal");
+	case ORDER_CAPS:
+		return change_caps(order->text);
+	case ORDER_RULES:
+		return change_rules(order->value, passed);
 	default:
 		return log_failure(-EPROTO, "order %u", order->kind);
 	}
@@ -153,7 +210,8 @@ static void log_to_caller(enum log_level level, const char *message)
 static void take_order(struct source *connection)
 {
 	struct rpc_message order;
-	if (rpc_receive(connection->fd, &order, NULL) < 0) {
+	OWNED_FD passed = HOSTFD_NONE;
+	if (rpc_receive(connection->fd, &order, &passed) < 0) {
 		drop_connection(connection);
 	} else if (order.kind == ORDER_END) {
 		list_remove(&self.awaiting_end, &connection->awaiting_node);
@@ -162,7 +220,7 @@ static void take_order(struct source *connection)
 	} else {
 		self.answering = connection->fd;
 		log_set_thread_sink(log_to_caller);
-		long result = obey(&order);
+		long result = obey(connection, &order, passed);
 		log_set_thread_sink(NULL);
 		rpc_send(connection->fd, RPC_DONE, (int)result);
 	}

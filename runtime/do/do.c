@@ -25,6 +25,7 @@
 #include "runtime/do/layers.h"
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/named.h"
+#include "runtime/do/ports.h"
 #include "runtime/do/report.h"
 #include "runtime/do/up.h"
 #include "runtime/do/watchdog.h"
@@ -107,6 +108,7 @@ static long prepare(struct run *run)
 		TRY(new_layer_begin(o->keep, &run->kept));
 		TRY(view_protect(&o->view, o->keep));
 	}
+	TRY(ports_bind(o));
 	if (o->name) {
 		TRY(name_claim(o, &run->state));
 		run->state.root = view_own_root(&o->view) ?: "";
@@ -141,13 +143,17 @@ static long create_container(struct run *run)
 	container.disk_limit = o->disk_limit;
 	layers_describe(run->layers, o->layer_count, &container, &gofer);
 	TEXT(resolv_conf, &kernel_account);
-	if (net_policy_reaches_out(&o->network))
+	bool may_get_rules = o->is_up && !settings.no_network;
+	if (may_get_rules || net_policy_reaches_out(&o->network))
 		TRY(log_failure(net_policy_survey(&o->network, &resolv_conf),
 				"cannot read the host's network settings"));
 	container.resolv_conf = resolv_conf.data;
-	gofer.network = net_policy_is_empty(&o->network) ? NULL : &o->network;
+	gofer.network = net_policy_is_empty(&o->network) && !may_get_rules ? NULL : &o->network;
 	container.relay = gofer.network ? RELAY_ROUTED : RELAY_NONE;
-	return sandbox_create(&run->stand_in.sandbox, gofer, &container);
+	run->stand_in.sandbox.is_steered = o->name;
+	TRY(sandbox_create(&run->stand_in.sandbox, gofer, &container));
+	ports_close(&o->network);
+	return 0;
 }
 
 // Without it, the limits would no longer hold.
@@ -184,7 +190,8 @@ static long start(struct run *run)
 	TRY(choose_oom_scores(&o->caps, &sandbox->oom_scores));
 	TRY(sandbox_start_sentry(sandbox, false));
 	TRY(create_container(run));
-	rpc_send_descriptor(sandbox->rpc, RPC_WATCH, 0,
+	rpc_send_descriptor(sandbox->rpc, RPC_WATCH,
+			    !sandbox->has_relay && !settings.no_network && !o->quiet,
 			    o->report ? run->report.sentry_journal : HOSTFD_NONE);
 	TRY(sandbox_launch(sandbox, &o->process));
 	job_report(&run->stand_in.job, sandbox->rpc);
@@ -193,7 +200,7 @@ static long start(struct run *run)
 	if (o->is_up)
 		TRY(stand_in_sync(&run->stand_in));
 	if (o->name)
-		TRY(name_publish(&run->state, sandbox));
+		TRY(name_publish(&run->state, sandbox, &o->caps));
 	TRY(watchdog_start(&run->watchdog, sandbox, &o->caps, o->report));
 	run->stand_in.changes = run->watchdog.pidfd;
 	run->stand_in.take_changes = replace_watchdog;
@@ -201,12 +208,6 @@ static long start(struct run *run)
 	run->started_at = clock_now();
 	rpc_send(sandbox->rpc, RPC_START, 0);
 	return o->is_up ? up_tell_ready() : 0;
-}
-
-static int64_t cpu_time_of(pid_t pid)
-{
-	clockid_t clock;
-	return pid && clock_getcpuclockid(pid, &clock) == 0 ? clock_read(clock) : 0;
 }
 
 static void measure_cgroup(const struct caps *caps, struct outcome *outcome)
@@ -227,7 +228,8 @@ static struct outcome judge(struct run *run)
 	struct findings findings = watchdog_stop(&run->watchdog);
 	struct outcome outcome = stand_in_outcome(s);
 	outcome.wall_ns = run->started_at ? clock_now() - run->started_at : 0;
-	outcome.sandbox_cpu_ns = cpu_time_of(s->sandbox.sentry) + cpu_time_of(s->sandbox.gofer);
+	outcome.sandbox_cpu_ns =
+		host_process_cpu(s->sandbox.sentry) + host_process_cpu(s->sandbox.gofer);
 	outcome.most_held = findings.most_held;
 	outcome.most_cache = findings.most_cache;
 	measure_cgroup(caps, &outcome);
@@ -352,10 +354,12 @@ static long finish(struct run *run)
 	run->stand_in.sandbox.was_killed = outcome.signal == SIGKILL;
 	sandbox_end(&run->stand_in.sandbox);
 	caps_release(&o->caps);
+	ports_remove(&o->network);
 	if (!finish_layer(run, outcome.was_debriefed, &dropped) && run->stand_in.has_exited)
 		outcome.status = EXIT_PICKET_FAILED;
-	bool has_failed = run->report.path && report_write(&run->report, o, &outcome) < 0;
-	has_failed |= run->review && !conclude_review(run, o->keep || dropped.needs_saving);
+	if (run->report.path)
+		outcome.status = report_finish(&run->report, o->process.argv, &o->caps, &outcome);
+	bool has_failed = run->review && !conclude_review(run, o->keep || dropped.needs_saving);
 	return has_failed && outcome.status != EXIT_TIMED_OUT ? EXIT_PICKET_FAILED : outcome.status;
 }
 

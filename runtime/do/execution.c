@@ -12,12 +12,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/core/request.h"
+#include "runtime/do/named.h"
 #include "runtime/do/orders.h"
 #include "runtime/flags/settings.h"
 
 #define TICK (100 * MILLISECOND)
 
-enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, DEBRIEF_MILLISECONDS = 30000 };
 
 long open_null(void)
 {
@@ -54,6 +55,45 @@ static uint32_t new_origin(void)
 	return id;
 }
 
+static int64_t sandbox_cpu(const struct state *state)
+{
+	return host_process_cpu(state->sentry.pid) + host_process_cpu(state->gofer.pid);
+}
+
+static long begin_report(struct execution *e)
+{
+	name_distrust_paths(e->state);
+	TRY(report_begin(e->report_path, &e->report));
+	TRY(container_connect_to(e->state, LAUNCHER_SOCKET, &e->launcher));
+	e->sandbox_cpu_before = sandbox_cpu(e->state);
+	return order_send(e->launcher, ORDER_WATCH, (int)e->process->origin, "",
+			  e->report.gofer_journal);
+}
+
+static int finish_report(struct execution *e)
+{
+	hostfd rpc = e->stand_in.sandbox.rpc;
+	if (e->stand_in.has_exited) {
+		rpc_send(rpc, RPC_DEBRIEF, 0);
+		rpc_send(rpc, RPC_SYNC, 0);
+		e->outcome.was_debriefed = stand_in_await(&e->stand_in, DEBRIEF_MILLISECONDS) == 0;
+	}
+	e->outcome.sandbox_cpu_ns = MAX(sandbox_cpu(e->state) - e->sandbox_cpu_before, 0L);
+	struct caps caps = caps_read(field_at(state_config(e->state), "limits"));
+	caps.timeout = e->process->timeout;
+	return report_finish(&e->report, e->process->argv, &caps, &e->outcome);
+}
+
+// The end of the link is its caller's death, which is ours.
+static void take_link(struct stand_in *stand_in)
+{
+	unsigned char signal;
+	if (read(stand_in->callers.raw, &signal, 1) != 1)
+		_exit(EXIT_PICKET_FAILED);
+	bool is_of_terminal = signal == SIGINT || signal == SIGWINCH;
+	rpc_send(stand_in->sandbox.rpc, is_of_terminal ? RPC_SIGNAL_JOB : RPC_SIGNAL, signal);
+}
+
 long execution_start(struct execution *e)
 {
 	struct stand_in *stand_in = &e->stand_in;
@@ -61,15 +101,21 @@ long execution_start(struct execution *e)
 	e->process->origin = new_origin();
 	e->process->find_program_first = false;
 	e->process->ignored_signals = ignored_signals();
-	TRY(stand_in_init(stand_in, NULL, e->is_detached));
+	if (e->report_path)
+		TRY(begin_report(e));
+	TRY(stand_in_init(stand_in, NULL, e->is_detached || e->link.raw));
+	stand_in->callers = e->link;
+	stand_in->take_callers = e->link.raw ? take_link : NULL;
 	TRY(container_connect(e->state, &sandbox->rpc));
 	e->messages = messages_follow(e->state, e->process->origin);
 	log_set_patience(SECOND);
 	sandbox->closed_stdio = settings.closed_stdio;
 	e->started_at = clock_now();
 	TRY(container_launch(sandbox, e->process, e->preserved));
+	if (e->report_path)
+		rpc_send_descriptor(sandbox->rpc, RPC_WATCH, 0, e->report.sentry_journal);
 	stand_in->job.terminal = HOSTFD_NONE;
-	if (!e->is_detached)
+	if (!stand_in->for_engine)
 		job_init(&stand_in->job);
 	if (stand_in->job.terminal.raw >= 0)
 		job_report(&stand_in->job, sandbox->rpc);
@@ -87,6 +133,11 @@ static struct outcome judge(struct execution *e)
 	const struct stand_in *s = &e->stand_in;
 	struct outcome outcome = stand_in_outcome(s);
 	outcome.wall_ns = clock_now() - e->started_at;
+	if (!s->has_exited) {
+		outcome.status = EXIT_PICKET_FAILED;
+		if (s->for_engine && !s->request_failed && !s->timed_out) // else that has been said
+			log_error("the sandbox ended before the program did");
+	}
 	bool was_killed = outcome.signal == SIGKILL && !s->timed_out;
 	bool passed_memory = s->host_killed && order_give(e->state, ORDER_PASSED_MEMORY, 0, "") > 0;
 	if (passed_memory)
@@ -110,6 +161,8 @@ int execution_finish(struct execution *e)
 	job_end(&e->stand_in.job);
 	messages_print(&e->messages);
 	e->outcome = judge(e);
+	if (e->report_path)
+		e->outcome.status = finish_report(e);
 	return e->outcome.status;
 }
 

@@ -13,11 +13,14 @@ struct execution {
 	const char *timeout_text; // of process->timeout, as the user wrote it
 	const char *report_path;  // or NULL
 	int preserved;		  // as for container_launch
+	hostfd link;		  // as in exec_server.h; else 0
 	bool is_detached;	  // so it is no job of the caller's shell
 
 	struct stand_in stand_in;
 	struct messages messages;
-	int64_t started_at;
+	struct report report;
+	hostfd launcher; // which keeps the gofer's journal, for a report
+	int64_t started_at, sandbox_cpu_before;
 	struct outcome outcome; // once it has ended
 };
 

@@ -1,12 +1,15 @@
 #include "runtime/do/named.h"
 
+#include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "runtime/core/capabilities.h"
 #include "runtime/do/changes.h"
+#include "runtime/do/ports.h"
 #include "runtime/flags/log_file.h"
+#include "runtime/support/given_path.h"
 #include "runtime/support/json.h"
 #include "runtime/support/lasting.h"
 
@@ -59,21 +62,36 @@ long name_claim(struct do_options *options, struct state *out)
 	timestamp_now(now);
 	out->created = now;
 	out->config = config_of(&options->process);
-	put_member(out->config, "limits", caps_describe(&options->caps));
 	struct scope scope = scope_of_view(&options->view);
 	put_member(out->config, "changes", scope_to_json(&scope));
+	put_member(out->config, "ports", ports_describe(&options->network));
+	for (size_t i = 0; i < options->view.place_count; i++)
+		if (options->view.places[i].mount.writable)
+			put_item(out->config, "writable",
+				 json_object_new_string(options->view.places[i].host_path));
 	out->stand_in = host_process_of(getpid());
 	return state_save(out);
 }
 
-long name_publish(struct state *state, const struct sandbox *sandbox)
+long name_publish(struct state *state, const struct sandbox *sandbox, const struct caps *caps)
 {
+	put_member(state->config, "limits", caps_describe(caps));
 	state->gofer = host_process_of(sandbox->gofer);
 	state->sentry = host_process_of(sandbox->sentry);
 	state->progress = STATUS_RUNNING;
 	TRY(state_save(state));
 	state_unlock(state);
 	return 0;
+}
+
+void name_distrust_paths(const struct state *state)
+{
+	for (char **at = field_strings(field_at(state_config(state), "writable")); *at; at++)
+		if ((*at)[1])
+			given_paths_distrust(*at);
+	const char *home = realpath(getenv("HOME") ?: "/", NULL);
+	if (home && home[1])
+		given_paths_keep_out_of(home, true);
 }
 
 // `delete` holds the lock while it waits for us to exit, and then removes the state itself.

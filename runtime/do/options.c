@@ -10,9 +10,11 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/do/image.h"
+#include "runtime/do/ports.h"
 #include "runtime/flags/accounts.h"
 #include "runtime/flags/quantity.h"
 #include "runtime/flags/settings.h"
+#include "runtime/flags/words.h"
 #include "runtime/support/lasting.h"
 #include "sentry/task/task.h"
 
@@ -27,6 +29,7 @@ enum {
 	FLAG_IMAGE,
 	FLAG_ENTRYPOINT,
 	FLAG_CWD,
+	FLAG_ENV_FD,
 	FLAG_NET,
 	FLAG_ALLOW_NET,
 	FLAG_MEMORY,
@@ -64,6 +67,7 @@ static const struct option flags[] = {
 	{ "entrypoint", required_argument, NULL, FLAG_ENTRYPOINT },
 	{ "cwd", required_argument, NULL, FLAG_CWD },
 	{ "env", required_argument, NULL, 'e' },
+	{ "env-fd", required_argument, NULL, FLAG_ENV_FD },
 	{ "user", required_argument, NULL, 'u' },
 	{ "net", no_argument, NULL, FLAG_NET },
 	{ "allow-net", required_argument, NULL, FLAG_ALLOW_NET },
@@ -132,20 +136,19 @@ static void apply_env_flag(struct do_options *o, char *value)
 {
 	if (value[0] == '\0' || value[0] == '=')
 		usage_error("--env needs NAME or NAME=VALUE, not '%s'", value);
-	o->variables[strings_count(o->variables)] = value;
+	o->variables = words_append(o->variables, value);
 }
 
-static const struct quantity memory_quantity = { "--memory",
-						 "a size from 16M up, such as 512M or 1.5G",
-						 16 << 20, SIZE_MOST, size_units };
+const struct quantity memory_quantity = { "--memory", "a size from 16M up, such as 512M or 1.5G",
+					  16 << 20, SIZE_MOST, size_units };
 static const struct quantity disk_quantity = { "--disk", "a size from 1M up, such as 512M or 20G",
 					       1 << 20, SIZE_MOST, size_units };
-static const struct quantity cpus_quantity = { "--cpus",
-					       "a number from 0.01 to 1024, such as 2, 0.5 or 500m",
-					       0.01, MACHINE_CPUS_MAX, cpu_units };
-static const struct quantity pids_quantity = { "--pids", "a whole number from 1 to 32767",
-					       1,	 TASKS_MAX - 1,
-					       no_units, .is_whole = true };
+const struct quantity cpus_quantity = { "--cpus",
+					"a number from 0.01 to 1024, such as 2, 0.5 or 500m", 0.01,
+					MACHINE_CPUS_MAX, cpu_units };
+const struct quantity pids_quantity = { "--pids", "a whole number from 1 to 32767",
+					1,	  TASKS_MAX - 1,
+					no_units, .is_whole = true };
 const struct quantity timeout_quantity = { "--timeout",
 					   "a time above zero, such as 30, 1.5s, 10m or 1h30m",
 					   0.001, 1e9, time_units };
@@ -153,15 +156,12 @@ const struct quantity timeout_quantity = { "--timeout",
 static const struct quantity idle_quantity = { "--idle-timeout",
 					       "a time above zero, such as 90, 10m or 1h30m", 0.001,
 					       1e9, time_units };
-static const struct quantity owner_quantity = {
-	"--owner-fd", "the number of a descriptor", 0, INT32_MAX, no_units, .is_whole = true
-};
 
 // A copy, since the launcher closes all that it inherited.
 static hostfd owner_of(const char *text)
 {
 	struct stat status;
-	int fd = (int)parse_quantity(&owner_quantity, text);
+	int fd = parse_descriptor("--owner-fd", text);
 	if (fstat(fd, &status) < 0 || !(S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)) ||
 	    (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY)
 		usage_error("--owner-fd %s: it is not the reading end of a pipe, or a socket",
@@ -171,8 +171,10 @@ static hostfd owner_of(const char *text)
 
 static void apply_network_flag(struct net_policy *network, int flag, const char *value)
 {
-	const char *complaint =
-		(flag == 'p' ? net_policy_publish : net_policy_allow)(network, value);
+	bool is_path = value[0] == '/' || value[0] == '.' || value[0] == '~';
+	const char *complaint = flag != 'p' ? net_policy_allow(network, value)
+				: is_path   ? ports_add_path(network, value)
+					    : net_policy_publish(network, value);
 	if (complaint)
 		usage_error("%s %s: %s", flag == 'p' ? "-p" : "--allow-net", value, complaint);
 }
@@ -206,6 +208,10 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 	switch (flag) {
 	case 'e':
 		apply_env_flag(o, value);
+		break;
+	case FLAG_ENV_FD:
+		for (char **at = words_from_descriptor("--env-fd", value); *at; at++)
+			apply_env_flag(o, *at);
 		break;
 	case 'u':
 		o->user = value;
@@ -350,7 +356,7 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 	struct process_spec *process = &o->process;
 	TRY(inherit_from_caller(process));
 	process->under_init = true;
-	o->variables = lasting_array((size_t)argc, sizeof *o->variables);
+	o->variables = words_append(NULL, NULL);
 	o->layers = lasting_array((size_t)argc, sizeof *o->layers);
 	o->owner = HOSTFD_NONE;
 	process->argv = (o->is_up ? read_name_and_flags : read_flags)(o, argc, argv);

@@ -35,6 +35,6 @@ struct do_options {
 MUST_USE long do_options_read(struct do_options *options, int argc, char **argv);
 // Those that a child of the caller would inherit as ignored.
 sigbits ignored_signals(void);
-extern const struct quantity timeout_quantity;
+extern const struct quantity memory_quantity, cpus_quantity, pids_quantity, timeout_quantity;
 // Its value in the guest's environment, or NULL.
 const char *do_options_variable(const struct do_options *options, const char *name);

@@ -9,6 +9,10 @@ enum order {
 	ORDER_END,	     // `value` is the grace in milliseconds; the result is an exit status
 	ORDER_EXPLAIN,	     // why the program that is the text gave the errno `value`
 	ORDER_PASSED_MEMORY, // whether a process was ever killed for --memory
+	ORDER_WATCH, // with a journal for the gofer, of the origin `value`, until the connection
+		     // closes
+	ORDER_CAPS,  // the text has the "MEMORY TASKS CPUS" for caps_change, which gives the result
+	ORDER_RULES, // `value` is --net; with a file of the values of --allow-net, as one list
 };
 
 // Each logs the cause of a failure, and gives the result.

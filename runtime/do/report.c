@@ -27,6 +27,7 @@ enum { REPORT_VERSION = 1, JOURNAL_SIZE_MAX = 4 * JOURNAL_BYTES_MAX };
 struct contents {
 	json_object *host_files, *sandbox_files, *connections, *accepted, *lookups, *denials;
 	json_object *missing_syscalls;
+	json_object *stamps; // of JOURNAL_BEFORE, by path, until JOURNAL_AFTER has that path
 	int64_t user_ns, system_ns, peak_rss;
 	bool is_complete;
 };
@@ -47,6 +48,7 @@ struct outcome stand_in_outcome(const struct stand_in *s)
 		outcome.reason = "picket_failed";
 	} else if (stand_in_failed_to_start(s)) {
 		outcome.reason = "not_started";
+		outcome.error = MAX(s->exec_result, -ERRNO_MAX);
 	}
 	return outcome;
 }
@@ -131,10 +133,33 @@ static void take_from_gofer(struct contents *c, enum journal_kind kind, char *te
 		json_object_array_add(c->lookups, new_text(text));
 }
 
+static void take_stamp(struct contents *c, enum journal_kind kind, char *text)
+{
+	const char *stamp = strsep(&text, " "), *path = text ?: "";
+	if (kind == JOURNAL_BEFORE) {
+		put_string(c->stamps, path, stamp);
+		return;
+	}
+	const char *before = json_object_get_string(json_object_object_get(c->stamps, path));
+	if (!before || strcmp(before, stamp) != 0)
+		take_file(c->sandbox_files, path, *stamp != '-');
+	json_object_object_del(c->stamps, path);
+}
+
+// A file that an earlier command made leaves no trace in the overlay when it is removed.
+static void take_vanished(struct contents *c)
+{
+	json_object_object_foreach(
+		c->stamps, path, stamp) if (c->is_complete && *json_object_get_string(stamp) != '-')
+		take_file(c->sandbox_files, path, false);
+}
+
 static void take_from_sentry(struct contents *c, enum journal_kind kind, char *text)
 {
 	if (kind == JOURNAL_WRITTEN || kind == JOURNAL_REMOVED) {
 		take_file(c->sandbox_files, text, kind == JOURNAL_WRITTEN);
+	} else if (kind == JOURNAL_BEFORE || kind == JOURNAL_AFTER) {
+		take_stamp(c, kind, text);
 	} else if (kind == JOURNAL_MISSING_SYSCALL) {
 		json_object_array_add(c->missing_syscalls, new_text(text));
 	} else if (kind == JOURNAL_USAGE) {
@@ -176,25 +201,32 @@ static int64_t peak_memory(const struct contents *c, const struct caps *caps,
 	return MAX(outcome->most_held, estimate);
 }
 
-static json_object *describe(const struct contents *c, const struct do_options *options,
+json_object *outcome_describe(const struct outcome *outcome)
+{
+	json_object *out = json_object_new_object();
+	put_integer(out, "status", outcome->status);
+	put_string(out, "reason", outcome->reason);
+	put_member(out, "signal", outcome->signal ? json_object_new_int(outcome->signal) : NULL);
+	put_string(out, "error", outcome->error ? strerrorname_np(-outcome->error) : NULL);
+	return out;
+}
+
+static json_object *describe(const struct contents *c, char *const *argv, const struct caps *caps,
 			     const struct outcome *outcome)
 {
 	json_object *all = json_object_new_object();
 	put_integer(all, "version", REPORT_VERSION);
 	json_object *command = put_member(all, "command", json_object_new_array());
-	for (char **word = options->process.argv; *word; word++)
+	for (char *const *word = argv; *word; word++)
 		json_object_array_add(command, new_text(*word));
-	json_object *ending = put_object(all, "exit");
-	put_integer(ending, "status", outcome->status);
-	put_string(ending, "reason", outcome->reason);
-	put_member(ending, "signal", outcome->signal ? json_object_new_int(outcome->signal) : NULL);
-	put_member(all, "limits", caps_describe(&options->caps));
+	put_member(all, "exit", outcome_describe(outcome));
+	put_member(all, "limits", caps_describe(caps));
 	json_object *seconds = put_object(all, "seconds");
 	put_member(seconds, "wall", new_seconds(outcome->wall_ns));
 	put_member(seconds, "user", new_seconds(c->user_ns));
 	put_member(seconds, "system", new_seconds(c->system_ns));
 	put_member(seconds, "sandbox", new_seconds(outcome->sandbox_cpu_ns));
-	put_integer(all, "peak_memory_bytes", peak_memory(c, &options->caps, outcome));
+	put_integer(all, "peak_memory_bytes", peak_memory(c, caps, outcome));
 	json_object *files = put_object(all, "files");
 	put_member(files, "host", c->host_files);
 	put_member(files, "sandbox", c->sandbox_files);
@@ -240,22 +272,30 @@ static long write_until(int64_t deadline, hostfd file, const char *text)
 	return 0;
 }
 
-long report_write(const struct report *report, const struct do_options *options,
+int report_finish(const struct report *report, char *const *argv, const struct caps *caps,
 		  const struct outcome *outcome)
 {
-	struct contents c = { json_object_new_object(), json_object_new_object(),
-			      json_object_new_array(),	json_object_new_array(),
-			      json_object_new_array(),	json_object_new_array(),
-			      json_object_new_array(),	.is_complete = outcome->was_debriefed };
+	struct contents c = { json_object_new_object(),
+			      json_object_new_object(),
+			      json_object_new_array(),
+			      json_object_new_array(),
+			      json_object_new_array(),
+			      json_object_new_array(),
+			      json_object_new_array(),
+			      json_object_new_object(),
+			      .is_complete = outcome->was_debriefed };
 	read_journal(&c, report->gofer_journal, take_from_gofer);
 	read_journal(&c, report->sentry_journal, take_from_sentry);
-	const char *text = json_readable(describe(&c, options, outcome));
+	take_vanished(&c);
+	const char *text = json_readable(describe(&c, argv, caps, outcome));
 	allow_signals_unless_regular(report->file);
-	int64_t timeout = options->caps.timeout;
+	int64_t timeout = caps->timeout;
 	int64_t deadline =
 		timeout ? deadline_after(MAX(timeout - outcome->wall_ns, 0L) + READER_GRACE)
 			: NEVER;
-	return log_failure(text ? write_until(deadline, report->file, lasting_printf("%s\n", text))
-				: -ENOMEM,
-			   "--report %s", report->path);
+	long result = log_failure(
+		text ? write_until(deadline, report->file, lasting_printf("%s\n", text)) : -ENOMEM,
+		"--report %s", report->path);
+	return result < 0 && outcome->status != EXIT_TIMED_OUT ? EXIT_PICKET_FAILED
+							       : outcome->status;
 }

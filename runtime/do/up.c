@@ -118,9 +118,7 @@ long up_await(pid_t launcher, const struct do_options *options)
 	if (options->prints_json) {
 		json_object *out = json_object_new_object();
 		put_string(out, "name", options->name);
-		put_member(out, "ports",
-			   field_at(state_config(&state), "ports").value
-				   ?: json_object_new_array());
+		put_member(out, "ports", field_at(state_config(&state), "ports").value);
 		put_string(out, "cwd", options->process.cwd);
 		puts(json_readable(out));
 	}

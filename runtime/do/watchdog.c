@@ -127,6 +127,10 @@ static _Noreturn void keep_watch(const struct watchdog *w, pid_t launcher, hostf
 
 static long spawn(struct watchdog *w)
 {
+	if (!w->findings)
+		w->findings =
+			(void *)TRY(HOST(mmap(NULL, sizeof *w->findings, PROT_READ | PROT_WRITE,
+					      MAP_SHARED | MAP_ANONYMOUS, -1, 0)));
 	OWNED_FD sentry = { (int)TRY(HOST(pidfd_open(w->sandbox->sentry, 0))) };
 	pid_t launcher = getpid(), pid = (pid_t)TRY(HOST(fork()));
 	if (pid == 0)
@@ -138,6 +142,8 @@ static long spawn(struct watchdog *w)
 static void reap(struct watchdog *w)
 {
 	siginfo_t info;
+	if (w->pidfd.raw < 0)
+		return;
 	pidfd_send_signal(w->pidfd.raw, SIGKILL, NULL, 0);
 	TEMP_FAILURE_RETRY(waitid(P_PIDFD, (id_t)w->pidfd.raw, &info, WEXITED));
 	hostfd_close(&w->pidfd);
@@ -152,9 +158,6 @@ long watchdog_start(struct watchdog *w, const struct sandbox *sandbox, const str
 				HOSTFD_NONE };
 	if (!caps->timeout && !caps->memory_is_sampled && !w->wants_peak)
 		return 0;
-	long shared = HOST(mmap(NULL, sizeof *w->findings, PROT_READ | PROT_WRITE,
-				MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-	w->findings = (void *)TRY(log_failure(shared, "cannot start the watchdog"));
 	return log_failure(spawn(w), "cannot start the watchdog");
 }
 

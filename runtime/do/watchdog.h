@@ -23,7 +23,7 @@ struct watchdog {
 // Starts one if the caps or `wants_peak` call for it. These two log the cause of a failure.
 MUST_USE long watchdog_start(struct watchdog *watchdog, const struct sandbox *sandbox,
 			     const struct caps *caps, bool wants_peak);
-// Replaces a process that was killed.
+// Replaces a process that was killed, or that knows older caps; or starts the first.
 MUST_USE long watchdog_restart(struct watchdog *watchdog);
 // For a sampled --memory.
 bool watchdog_has_killed(const struct watchdog *watchdog);

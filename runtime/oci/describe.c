@@ -17,5 +17,11 @@ json_object *state_describe(const struct state *state, enum status status)
 	if (annotations)
 		put_member(out, "annotations", json_object_get(annotations));
 	put_string(out, "owner", "");
+	if (state_is_of_do(state)) {
+		struct field config = state_config(state);
+		put_string(out, "cwd", field_string(field_at(config, "process.cwd"), NULL));
+		put_member(out, "ports", json_object_get(field_at(config, "ports").value));
+		put_member(out, "limits", json_object_get(field_at(config, "limits").value));
+	}
 	return out;
 }

@@ -1,4 +1,5 @@
-// events: a container's use of resources, and its deaths by the memory limit, in runc's JSON.
+// events and stats: a container's use of resources, and its deaths by the memory limit, in runc's
+// JSON.
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/do/usage.h"
 #include "runtime/flags/quantity.h"
 #include "runtime/flags/settings.h"
 #include "runtime/oci/commands.h"
@@ -89,6 +91,8 @@ static long print_event(const struct state *state, bool is_oom)
 	json_object *event = json_object_new_object();
 	put_string(event, "type", is_oom ? "oom" : "stats");
 	put_string(event, "id", state->id);
+	if (state_is_of_do(state))
+		TRY(usage_describe(state, put_object(event, "data")));
 	for (size_t i = 0; !is_oom && i < ARRAY_SIZE(figures); i++) {
 		int64_t value = measure(&state->cgroup, &figures[i]);
 		if (value >= 0)
@@ -102,9 +106,10 @@ static long print_event(const struct state *state, bool is_oom)
 static long follow(const struct state *state, hostfd stand_in, int64_t interval)
 {
 	// Only version 2 has this. It tells of a kill before systemd can remove the emptied cgroup.
-	OWNED_FD changes = { open(
-		lasting_printf("%s/memory.events", state->cgroup.directories[CONTROLLER_MEMORY]),
-		O_RDONLY | O_CLOEXEC) };
+	const char *directory = state->cgroup.directories[CONTROLLER_MEMORY];
+	OWNED_FD changes = { directory ? open(lasting_printf("%s/memory.events", directory),
+					      O_RDONLY | O_CLOEXEC)
+				       : -1 };
 	int64_t kills = measure(&state->cgroup, &oom_kills), due = deadline_after(interval);
 	for (bool has_stopped = false; !has_stopped;) {
 		int64_t wait = MIN(MAX(due - clock_now(), 0), OOM_CHECK_PERIOD);
@@ -131,7 +136,7 @@ long command_events(int argc, char **argv)
 					       { 0 } };
 	static const struct quantity quantity = { "--interval", "a time such as 500ms or 5s", 0.001,
 						  1e9, time_units };
-	bool once = false;
+	bool once = strcmp(argv[0], "stats") == 0;
 	int64_t interval = 5 * SECOND;
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, true)) != -1;) {
 		once |= flag == FLAG_STATS;
@@ -143,7 +148,7 @@ long command_events(int argc, char **argv)
 	OWNED_FD stand_in = host_process_open(state.stand_in);
 	if (stand_in.raw < 0)
 		return container_expect(&state, STATUS_RUNNING, "watch");
-	if (!state.cgroup.directories[CONTROLLER_MEMORY])
+	if (!state.cgroup.directories[CONTROLLER_MEMORY] && !state_is_of_do(&state))
 		return log_failure(-ENOTSUP, "events needs the container's cgroup");
 	return once ? print_event(&state, false) : follow(&state, stand_in, interval);
 }

@@ -8,15 +8,26 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/core/request.h"
+#include "runtime/do/exec_server.h"
 #include "runtime/do/execution.h"
+#include "runtime/do/options.h"
 #include "runtime/flags/accounts.h"
+#include "runtime/flags/words.h"
 #include "runtime/oci/attach.h"
 #include "runtime/oci/commands.h"
 #include "runtime/oci/seccomp.h"
 #include "runtime/support/json.h"
 #include "runtime/support/lasting.h"
 
-enum { FLAG_CWD = FLAG_AFTER_ATTACHMENT, FLAG_NO_NEW_PRIVS, FLAG_LABEL, FLAG_TIMEOUT, FLAG_REPORT };
+enum {
+	FLAG_CWD = FLAG_AFTER_ATTACHMENT,
+	FLAG_NO_NEW_PRIVS,
+	FLAG_LABEL,
+	FLAG_TIMEOUT,
+	FLAG_REPORT,
+	FLAG_ENV_FD,
+	FLAG_SERVE
+};
 
 static const struct option flags[] = {
 	ATTACHMENT_FLAGS,
@@ -33,6 +44,8 @@ static const struct option flags[] = {
 	{ "interactive", no_argument, NULL, 'i' },
 	{ "timeout", required_argument, NULL, FLAG_TIMEOUT },
 	{ "report", required_argument, NULL, FLAG_REPORT },
+	{ "env-fd", required_argument, NULL, FLAG_ENV_FD },
+	{ "serve", required_argument, NULL, FLAG_SERVE },
 	{ 0 },
 };
 
@@ -44,7 +57,7 @@ struct change {
 
 struct exec_flags {
 	struct attachment attachment;
-	const char *process_file;
+	const char *process_file, *server_socket;
 	struct execution command;
 	struct change *changes; // ends with a zeroed one
 };
@@ -53,7 +66,7 @@ static void parse_flags(int argc, char **argv, struct exec_flags *e)
 {
 	size_t room = 1; // one word can hold many letters
 	for (int i = 0; i < argc; i++)
-		room += strlen(argv[i]);
+		room += argv[i][0] == '-' ? strlen(argv[i]) : 0;
 	struct change *next = e->changes = lasting_array(room, sizeof *next);
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, false)) != -1;) {
 		attachment_take_flag(&e->attachment, flag);
@@ -63,9 +76,13 @@ static void parse_flags(int argc, char **argv, struct exec_flags *e)
 			e->command.timeout_text = optarg;
 		if (flag == FLAG_REPORT)
 			e->command.report_path = optarg;
+		if (flag == FLAG_SERVE)
+			e->server_socket = optarg;
 		*next++ = (struct change){ flag, optarg };
 	}
-	if (argc - optind < (e->process_file ? 1 : 2))
+	if (e->server_socket && (optind < argc || next > e->changes + 1 || e->command.link.raw))
+		usage_error("--serve takes no other flag of exec, and no operand");
+	if (!e->server_socket && argc - optind < (e->process_file ? 1 : 2))
 		usage_error("exec needs a name or ID, and a command or --process FILE");
 }
 
@@ -86,6 +103,9 @@ static void apply_change(json_object *process, const char *root, struct change c
 		put_boolean(process, change.flag == 't' ? "terminal" : "noNewPrivileges", true);
 	if (change.flag == 'e')
 		put_item(process, "env", json_object_new_string(change.value));
+	if (change.flag == FLAG_ENV_FD)
+		for (char **at = words_from_descriptor("--env-fd", change.value); *at; at++)
+			put_item(process, "env", json_object_new_string(*at));
 	if (change.flag == 'u')
 		change_user(put_object(process, "user"), root, change.value);
 	if (change.flag == 'g')
@@ -166,6 +186,10 @@ static void describe_command(struct exec_flags *e, struct process_spec *process,
 		usage_error("--timeout and --report are for the sandboxes of up and do");
 	if (state_is_of_do(state) && !settings.log && !settings.debug_log)
 		log_set_sink(NULL);
+	if (command->link.raw && (!state_is_of_do(state) || e->attachment.detached))
+		usage_error("--serve is for the sandboxes of up and do, and without --detach");
+	if (state_is_of_do(state) && process->uid == 0 && !e->process_file) // as do --user 0
+		process->capabilities.effective = process->capabilities.permitted = CAP_ALL;
 	command->state = state;
 	command->process = process;
 	command->preserved = e->attachment.preserved;
@@ -178,13 +202,22 @@ static void describe_command(struct exec_flags *e, struct process_spec *process,
 
 long command_exec(int argc, char **argv)
 {
-	struct exec_flags e = { 0 };
+	static struct exec_flags e; // a server's child reads the outcome as it exits
 	parse_flags(argc, argv, &e);
-	struct state state;
+	if (e.server_socket) {
+		hostfd socket = { parse_descriptor("--serve", e.server_socket) };
+		e = (struct exec_flags){ .command.link = {
+						 (int)TRY(exec_server_run(socket, &argv)) } };
+		settings.closed_stdio = 0;
+		optind = 0;
+		parse_flags((int)strings_count(argv), argv, &e);
+	}
+	static struct state state;
 	TRY(state_find(argv[optind], false, &state));
-	struct oci_process process = oci_process_read(
-		e.process_file ? process_from_file(e.process_file, &state)
-			       : process_from_flags(&e, &state, argv + optind + 1));
+	static struct oci_process process;
+	process = oci_process_read(e.process_file
+					   ? process_from_file(e.process_file, &state)
+					   : process_from_flags(&e, &state, argv + optind + 1));
 	attachment_check(&e.attachment, &process);
 	describe_command(&e, &process.spec, &state);
 	enum status status = state_status(&state);
@@ -197,6 +230,8 @@ long command_exec(int argc, char **argv)
 	if (state_is_of_do(&state) && !e.attachment.detached) {
 		TRY(attachment_write_pid(&e.attachment, getpid()));
 		TRY(execution_start(&e.command));
+		if (e.command.link.raw)
+			exec_server_started(&e.command.outcome);
 		return execution_finish(&e.command);
 	}
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/core/request.h"
+#include "runtime/do/usage.h"
 #include "runtime/flags/settings.h"
 #include "runtime/oci/commands.h"
 #include "runtime/oci/describe.h"
@@ -78,8 +78,8 @@ long command_ps(int argc, char **argv)
 		return list_containers(format);
 	struct state state;
 	TRY(state_find(container_id_operand(argc, argv), false, &state));
-	if (state_is_of_do(&state) && format == FORMAT_TABLE)
-		return container_list_processes(&state);
+	if (state_is_of_do(&state))
+		return usage_list_processes(&state, format == FORMAT_JSON);
 	const char *cgroup = state.cgroup.directories[CONTROLLER_FREEZER];
 	FILE *members = cgroup ? fopen(lasting_printf("%s/cgroup.procs", cgroup), "re") : NULL;
 	if (!members)

@@ -41,14 +41,6 @@ char **facts_list(struct facts facts, const char *key)
 	return values;
 }
 
-size_t strings_count(char *const *strings)
-{
-	size_t count = 0;
-	while (strings[count])
-		count++;
-	return count;
-}
-
 long read_part(hostfd file, off_t offset, size_t len, char **out)
 {
 	char *bytes = lasting_array(len + 1, 1);

@@ -6,6 +6,7 @@
 
 #include "base/host.h"
 #include "base/text.h"
+#include "runtime/flags/words.h"
 
 // What is read lasts as long as the process.
 struct facts {
@@ -18,7 +19,6 @@ void facts_add(struct text *text, const char *key, const char *value);
 const char *facts_get(struct facts facts, const char *key);
 // All of them, then NULL.
 char **facts_list(struct facts facts, const char *key);
-size_t strings_count(char *const *strings);
 
 // Reads `len` bytes at `offset`, and adds a NUL. -EBADMSG if the file ends before them.
 MUST_USE long read_part(hostfd file, off_t offset, size_t len, char **out);

@@ -37,6 +37,12 @@ char host_process_state(pid_t pid)
 	return (char)(at && at[1] ? at[2] : '\0');
 }
 
+int64_t host_process_cpu(pid_t pid)
+{
+	clockid_t clock;
+	return pid && clock_getcpuclockid(pid, &clock) == 0 ? clock_read(clock) : 0;
+}
+
 void host_process_add_cpu(pid_t pid, int64_t *user_ns, int64_t *system_ns)
 {
 	char text[STAT_SIZE];

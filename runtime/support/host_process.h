@@ -20,6 +20,8 @@ hostfd host_child_open(pid_t parent, pid_t pid);
 
 // Its letter in /proc/PID/stat, such as R or T, or 0 if it has gone.
 char host_process_state(pid_t pid);
+// The CPU time that its own threads have used, or 0 for the pid 0.
+int64_t host_process_cpu(pid_t pid);
 // The CPU time that it and its reaped children have used.
 void host_process_add_cpu(pid_t pid, int64_t *user_ns, int64_t *system_ns);
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/host_epoch.h"
+#include "base/journal.h"
 #include "base/log.h"
 #include "sentry/boot/cp.h"
 #include "sentry/boot/link.h"
@@ -13,6 +14,7 @@
 #include "sentry/boot/rpc.h"
 #include "sentry/lifecycle/fork_server.h"
 #include "sentry/seccomp/seccomp.h"
+#include "sentry/task/origin.h"
 
 struct rpc_end {
 	struct host_file *socket;
@@ -141,6 +143,21 @@ static pid_t fork_server_pid(const struct container *container)
 						   : 0;
 }
 
+static const struct origin *origin_served(const struct rpc_end *end)
+{
+	return end->launched ? end->launched->process->origin : NULL;
+}
+
+static long change_cpus(const char *text)
+{
+	cpu_set_t cpus = { 0 };
+	for (size_t cpu = 0; text[cpu]; cpu++)
+		if (text[cpu] == '1')
+			CPU_SET(cpu, &cpus);
+	host_cpus_change(&cpus);
+	return 0;
+}
+
 static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd *passed)
 {
 	host_epoch_end();
@@ -157,6 +174,8 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 		return launched_preserve(end->launched, message->value, passed);
 	case RPC_LIMITS:
 		return change_limits(end, *passed, (size_t)message->value);
+	case RPC_CPUS:
+		return change_cpus(message->text);
 	case RPC_CREATE:
 		return create(end, *passed, (size_t)message->value);
 	case RPC_LAUNCH:
@@ -169,6 +188,9 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 	case RPC_CHANGES:
 	case RPC_WATCH:
 	case RPC_DEBRIEF:
+		if (origin_served(end))
+			return observe_origin(origin_served(end), message->kind, passed);
+		__attribute__((fallthrough));
 	case RPC_COUNT_CHANGES:
 	case RPC_COUNT_REMOVALS:
 	case RPC_LIST:
@@ -183,6 +205,8 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 
 static void rpc_end_free(struct rpc_end *end)
 {
+	if (origin_served(end))
+		journal_stop(origin_served(end)->id);
 	if (end->launched) {
 		launched_abandon(end->launched);
 		launched_put(end->launched);

@@ -5,10 +5,11 @@
 #include "base/journal.h"
 #include "base/log.h"
 #include "fs/goferfs/goferfs.h"
-#include "sentry/boot/process.h"
 #include "sentry/layer/layer.h"
 #include "sentry/mm/mm.h"
+#include "sentry/socket/socket.h"
 #include "sentry/syscall/profile.h"
+#include "sentry/task/origin.h"
 
 #define QUIET_PATIENCE (2 * SECOND)
 
@@ -16,14 +17,15 @@ enum { COMMAND_SHOWN = 200 };
 
 static struct overlays watched;
 
-static void note_usage(struct container *container)
+static void note_usage(uint32_t origin, const struct usage *shared)
 {
 	struct usage usage;
 	{
 		GUARD(&tasks_lock);
-		usage = container->cgroup.exited_usage;
+		usage = *shared;
 	}
-	journal_note(JOURNAL_USAGE, "%ld %ld %lu", usage.user_ns, usage.system_ns, usage.peak_rss);
+	journal_note_in(origin, JOURNAL_USAGE, "%ld %ld %lu", usage.user_ns, usage.system_ns,
+			usage.peak_rss);
 }
 
 // The command's exit has killed the others, which may still be on their way out.
@@ -37,7 +39,7 @@ static long debrief(struct container *container, hostfd archive)
 {
 	await_quiet(container);
 	profile_log();
-	note_usage(container);
+	note_usage(0, &container->cgroup.exited_usage);
 	return overlays_save(&watched, container->root, archive);
 }
 
@@ -66,7 +68,7 @@ static void read_command(struct mm *mm, char out[COMMAND_SHOWN])
 static pid_t send_process(struct pid_ns *ns, pid_t number, hostfd rpc)
 {
 	char line[64 + COMMAND_SHOWN], command[COMMAND_SHOWN];
-	int len;
+	int len, threads;
 	OWNED(mm) mm = NULL;
 	{
 		GUARD(&tasks_lock);
@@ -83,13 +85,25 @@ static pid_t send_process(struct pid_ns *ns, pid_t number, hostfd rpc)
 			       task_state_locked(task),
 			       (double)(usage.user_ns + usage.system_ns) / SECOND);
 		snprintf(command, sizeof command, "[%s]", task->name);
+		threads = (int)task->process->thread_count;
 		mm = task->mm ? mm_get(task->mm) : NULL;
 	}
 	if (mm)
 		read_command(mm, command);
 	snprintf(line + len, sizeof line - (size_t)len, "%s", command);
-	rpc_send_text(rpc, RPC_LISTED, 0, line);
+	rpc_send_text(rpc, RPC_LISTED, threads, line);
 	return number;
+}
+
+long observe_origin(const struct origin *origin, enum rpc_kind kind, hostfd *passed)
+{
+	if (kind == RPC_WATCH)
+		TRY(log_failure(journal_start(origin->id, hostfd_move(passed)),
+				"cannot keep a journal"));
+	else
+		note_usage(origin->id, &origin->exited_usage);
+	overlays_note(&watched, origin->id, kind == RPC_WATCH ? JOURNAL_BEFORE : JOURNAL_AFTER);
+	return 0;
 }
 
 long observe_obey(struct container *container, hostfd rpc, const struct rpc_message *message,
@@ -99,7 +113,8 @@ long observe_obey(struct container *container, hostfd rpc, const struct rpc_mess
 		return log_failure(-EPROTO, "request %u", message->kind);
 	switch (message->kind) {
 	case RPC_WATCH:
-		journal_start(hostfd_move(passed));
+		TRY(log_failure(journal_start(0, hostfd_move(passed)), "cannot keep a journal"));
+		socket_explains_no_network = message->value;
 		return overlays_watch(&watched, container->fs);
 	case RPC_DEBRIEF:
 		return debrief(container, *passed);

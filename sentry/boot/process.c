@@ -270,6 +270,8 @@ long launched_start(struct launched *launched)
 		log_error("cannot start an already running container");
 		return -EBUSY;
 	}
+	if (launched->time_allowed)
+		timer_set(&launched->timeout, deadline_after(launched->time_allowed));
 	return launched->is_idle
 		       ? 0
 		       : log_failure(process_start(launched->process), "cannot start the process");
@@ -441,10 +443,9 @@ long launched_new(struct container *container, const struct process_spec *spec,
 	launched->observer =
 		(struct launch_observer){ tell_executed, tell_exited, tell_stopped_locked };
 	launched->is_idle = !spec->argv[0];
+	launched->time_allowed = spec->origin ? spec->timeout : 0;
 	launched->timeout.fire = time_out;
 	TRY(launch_process(launched, spec, stdio));
-	if (spec->origin && spec->timeout)
-		timer_set(&launched->timeout, deadline_after(spec->timeout));
 	if (launched->terminal)
 		host_terminal_control(launched->terminal, launched->process);
 	*out = launched_get(launched);

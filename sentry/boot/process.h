@@ -23,6 +23,7 @@ struct launched {
 	bool is_idle;
 	atomic_bool idle_has_ended, is_disowned;
 	_Atomic int64_t grace_ends; // 0 before launched_end_all
+	int64_t time_allowed;	    // or 0
 	struct timer timeout;
 
 	// Under tasks_lock.

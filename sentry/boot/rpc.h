@@ -26,9 +26,12 @@ enum rpc_kind {
 	// With a stream socket for a transfer, whose purpose is `value`. Failures are told there.
 	RPC_COPY,
 	RPC_CHANGES,
-	// For `picket do`. The first comes before its process.
+	// For `picket do`. RPC_WATCH comes before its process, and its `value` asks for a notice
+	// when the guest misses the network. For a process with an origin, it and RPC_DEBRIEF come
+	// before the start and after the exit, and concern only a journal of that origin.
 	RPC_WATCH, // changes count from here; with the Sentry's journal, if there is one
-	RPC_LIST,  // asks for RPC_LISTED
+	RPC_CPUS, // the text has a 1 for each host CPU that the sandbox may use, and a 0 for others
+	RPC_LIST, // asks for RPC_LISTED
 	// These are for after its exit.
 	RPC_DEBRIEF,	    // writes the journal, the profile, and a layer if given a file
 	RPC_COUNT_CHANGES,  // in the overlays, below the directory that is the text
@@ -49,7 +52,7 @@ enum rpc_kind {
 	RPC_STOPPED,	   // by signal `value`; not sent again before an RPC_FOREGROUND
 	RPC_MODES_CHANGED, // once, before the guest first changes its terminal's modes
 	RPC_JOB_CONTROL,   // once, when the guest first chooses a foreground job
-	RPC_LISTED,	   // the text describes one process
+	RPC_LISTED,	   // the text describes one process, which has `value` threads
 	RPC_COUNTED,	   // the answer to either request to count
 	RPC_TIMED_OUT,	   // these two come before RPC_EXITED, for a process with an origin
 	RPC_HOST_KILLED,   // it or a descendant, as the host does for memory

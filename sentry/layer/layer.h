@@ -2,7 +2,7 @@
 // logs the cause of a failure.
 #pragma once
 
-#include "base/host.h"
+#include "base/journal.h"
 #include "fs/vfs/path.h"
 #include "sentry/layer/transfer.h"
 
@@ -15,6 +15,8 @@ struct overlays {
 MUST_USE long overlays_watch(struct overlays *overlays, struct fs_context *fs);
 // How many files were written, made or removed below a directory, whose path is absolute.
 MUST_USE long overlays_count_changes(const struct overlays *overlays, const char *directory);
+// Notes each change in that origin's journal, as JOURNAL_BEFORE or JOURNAL_AFTER.
+void overlays_note(const struct overlays *overlays, uint32_t origin, enum journal_kind kind);
 // Notes each change in the journal, and writes it to `archive` unless that is HOSTFD_NONE.
 MUST_USE long overlays_save(const struct overlays *overlays, struct cred *cred, hostfd archive);
 

@@ -91,6 +91,39 @@ long overlays_count_changes(const struct overlays *overlays, const char *directo
 	return c.count;
 }
 
+struct noting {
+	struct change_visitor visitor;
+	const struct watched *overlay;
+	uint32_t origin;
+	enum journal_kind kind;
+};
+
+static long note_change(struct change_visitor *visitor, const struct overlay_change *change)
+{
+	const struct noting *n = container_of(visitor, struct noting, visitor);
+	char stamp[96] = "-";
+	struct attr attr = { 0 };
+	if (change->inode) {
+		IGNORE(inode_getattr(change->inode, false, &attr));
+		snprintf(stamp, sizeof stamp, "%ld.%ld,%ld", attr.ctime.tv_sec, attr.ctime.tv_nsec,
+			 (long)attr.size);
+	}
+	journal_note_in(n->origin, n->kind, "%s %s%s", stamp, n->overlay->path,
+			*n->overlay->path || *change->path ? change->path : "/");
+	return 0;
+}
+
+void overlays_note(const struct overlays *overlays, uint32_t origin, enum journal_kind kind)
+{
+	struct noting n = { { note_change }, .origin = origin, kind };
+	LIST_FOR_EACH(watched, &overlays->list, struct watched, node) {
+		n.overlay = watched;
+		if (overlay_holds(watched->mount->root->inode) &&
+		    visit_changes(watched, &n.visitor) < 0)
+			journal_note_in(origin, JOURNAL_FULL, "%s", "");
+	}
+}
+
 static long put_whiteout(struct saving *s, const char *directory, size_t len, const char *prefix,
 			 const char *name)
 {
@@ -123,7 +156,8 @@ static long visit(struct change_visitor *visitor, const struct overlay_change *c
 	struct saving *s = container_of(visitor, struct saving, visitor);
 	char path[2 * ABI_PATH_MAX];
 	int len = snprintf(path, sizeof path, "%s%s", s->overlay->path, change->path);
-	journal_note(change->inode ? JOURNAL_WRITTEN : JOURNAL_REMOVED, "%s", len ? path : "/");
+	journal_note_in(0, change->inode ? JOURNAL_WRITTEN : JOURNAL_REMOVED, "%s",
+			len ? path : "/");
 	if (s->tar.file.raw < 0)
 		return 0;
 	if (strstr(path, "/" WHITEOUT_PREFIX) || len + sizeof WHITEOUT_OPAQUE >= ABI_PATH_MAX) {

@@ -108,6 +108,7 @@ long sys_connect(struct task *t, int fd, gaddr guest_address, int len)
 	struct socket_caller caller = socket_caller_of(t);
 	SOCKET_WAIT(wait, file, 0, POLLOUT);
 	long first = socket_connect(socket_of(file), &caller, &address);
+	socket_explain(t, socket_of(file), &address, first);
 	long result = first;
 	while (is_under_way(result)) {
 		long waited = socket_wait(&wait);

@@ -49,3 +49,9 @@ MUST_USE long interface_ioctl(struct task *t, struct net_ns *ns, unsigned reques
 MUST_USE long control_import(struct task *t, const struct socket *socket, struct message *message);
 // Adds the message's credentials and files to control_out, and installs the files.
 void control_export(struct task *t, const struct socket *socket, struct message *message);
+
+// Set before any guest runs, if its user could have given it a network and did not.
+extern bool socket_explains_no_network;
+// After a connect or a send to an address, which may be NULL.
+void socket_explain(struct task *t, const struct socket *socket, const struct socket_address *to,
+		    long result);

@@ -44,6 +44,7 @@ static long send_message(struct task *t, struct file *file, struct message *mess
 		else if (result > 0)
 			sent += result;
 	} while (result >= 0);
+	socket_explain(t, socket, message->address, result);
 	if (sent)
 		return sent;
 	if (result == -EPIPE && socket->type == SOCK_STREAM && !(message->flags & MSG_NOSIGNAL))

@@ -1,6 +1,7 @@
 """For tests of the sandboxes of `picket up`."""
 
 import json
+import os
 import subprocess
 
 from harness import ENV, SandboxTest
@@ -12,6 +13,9 @@ class LiveTest(SandboxTest):
     def setUp(self):
         super().setUp()
         self.root = self.make_dir()
+        self.owner, writing = os.pipe()  # which also ends them if the test is killed
+        self.addCleanup(os.close, self.owner)
+        self.addCleanup(os.close, writing)
 
     def argv(self, *words):
         return [*self.command()[:-3], "--root", self.root, *words]
@@ -28,7 +32,9 @@ class LiveTest(SandboxTest):
 
     def up(self, *flags, name="box", **options):
         self.addCleanup(self.picket, "delete", "--force", name)
-        words = ["up", name, f"--platform={self.platform}", "--json", *flags]
+        words = ["up", name, f"--platform={self.platform}", "--json"]
+        words += [f"--owner-fd={self.owner}", *flags]
+        options["pass_fds"] = [self.owner, *options.get("pass_fds", [])]
         return json.loads(self.succeed(*words, **options))
 
     def sh(self, script, *flags, name="box", **options):

@@ -224,6 +224,7 @@ static int start(void **state)
 	assert_null(net_policy_allow(&policy, "127.0.0.1:1004"));
 	assert_null(net_policy_allow(&policy, "index.test"));
 	assert_null(net_policy_publish(&policy, "1003:80"));
+	assert_int_equal(published_port_bind(&policy.ports[0]), 0);
 	struct gofer_config config = { .launcher = getpid(), .network = &policy };
 	hostfd ours;
 	int log[2];
@@ -233,6 +234,7 @@ static int start(void **state)
 	if (gofer == 0 && dup2(log[1], STDERR_FILENO) >= 0)
 		gofer_main(&config);
 	hostfd_close(&config.socket);
+	hostfd_close(&policy.ports[0].socket);
 	gofer_log.raw = log[0];
 	client = gofer_client_new(&kernel_account, ours);
 	return (int)gofer_open_relay(client, &control);

@@ -233,7 +233,7 @@ static void mistakes_in_flags_are_refused_with_their_cause(void **state)
 	expect_complaints(net_policy_allow, "give the port", "redis://a.test");
 	expect_complaints(net_policy_allow, "xn--", "b\u00fccher.test");
 	expect_complaints(net_policy_publish, "a port is",
-			  "0|80:|:80|0:80|65536|http|127.0.0.1::80|::1:0");
+			  "0|80:|:80|0-1:80|65536|http|127.0.0.1::80|::1:0");
 	expect_complaints(net_policy_publish, "the address", "a:80|name:1:2|1:2:3:4|::1:8080|:1:2");
 	expect_complaints(net_policy_publish, "it is not", "80/sctp|http://localhost:80");
 	expect_complaints(net_policy_publish, "differ in length", "8000-8001:80");
