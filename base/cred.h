@@ -14,7 +14,7 @@
 #define CAP_ALL (CAP_BIT(CAP_LAST_CAP + 1) - 1)
 #define CAPABILITY_XATTR "security.capability"
 
-enum { ID_MAP_EXTENTS_MAX = 340 };
+enum { ID_MAP_EXTENTS_MAX = 340, USER_NS_DEPTH_MAX = 32 };
 
 struct id_map {
 	_Atomic unsigned count; // set once, after the extents

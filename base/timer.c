@@ -11,7 +11,7 @@ static struct {
 	struct tree armed;
 	struct timer *running;
 	int64_t wakes_at;
-	bool started;
+	bool started, paused;
 } timers = { .idle = WAITQ_INIT, .lock = MUTEX_INIT(RANK_LEAF), .wakes_at = NEVER };
 
 // Gives a timer that is due, or else the time to sleep until.
@@ -19,7 +19,7 @@ static struct timer *take_due(int64_t *next)
 {
 	GUARD(&timers.lock);
 	struct timer *first = ITEM_OF(tree_at_least(&timers.armed, 0), struct timer, node);
-	*next = timers.wakes_at = first ? (int64_t)first->node.key : NEVER;
+	*next = timers.wakes_at = first && !timers.paused ? (int64_t)first->node.key : NEVER;
 	timers.running = *next <= clock_now() ? first : NULL;
 	if (timers.running)
 		tree_remove(&timers.armed, &timers.running->node);
@@ -71,4 +71,19 @@ void timer_cancel(struct timer *timer)
 	WAITING_ON(&timers.idle, WAIT_ANY_EVENT);
 	while (!try_cancel(timer))
 		wait_uninterruptible(NEVER);
+}
+
+static bool try_pause(bool paused)
+{
+	GUARD(&timers.lock);
+	timers.paused = paused;
+	return !timers.running;
+}
+
+void timers_pause(bool paused)
+{
+	WAITING_ON(&timers.idle, WAIT_ANY_EVENT);
+	while (!try_pause(paused) && paused)
+		wait_uninterruptible(NEVER);
+	waiter_wake(&timers.thread);
 }

@@ -15,3 +15,5 @@ void timer_set(struct timer *timer, int64_t deadline);
 // Disarms it and waits for a running callback, unless that is the caller. Then it may be freed.
 // Hold no lock that the callback takes.
 void timer_cancel(struct timer *timer);
+// While they are paused no callback runs. Hold no lock.
+void timers_pause(bool paused);

@@ -165,3 +165,19 @@ void waitq_wake_first(struct waitq *queue)
 	if (first)
 		waiter_wake(first->waiter);
 }
+
+int64_t call_deadline_after(int64_t ns)
+{
+	struct call_progress *call = &waiter_current()->call;
+	if (!call->resumes || !call->deadline)
+		call->deadline = deadline_after(ns);
+	return call->deadline;
+}
+
+long call_add_progress(long result, bool has_more)
+{
+	struct waiter *waiter = waiter_current();
+	size_t total = waiter->call.done + (size_t)MAX(result, 0L);
+	waiter->call.done = has_more && waiter->freezing ? total : 0;
+	return total ? (long)total : result;
+}

@@ -19,6 +19,15 @@ struct waiter {
 	atomic_bool killed;	 // a fatal one
 	atomic_bool asleep;
 	_Atomic uint64_t sleeps; // how many it has begun
+	// `interrupted` may be set only because the sandbox is to be saved (sentry/task/freeze.h).
+	atomic_bool freezing;
+	// The syscall in progress. One that a freeze has cut short is run again, and goes on from
+	// here.
+	struct call_progress {
+		bool resumes;
+		int64_t deadline;
+		size_t done;
+	} call;
 };
 
 // The calling thread's. A thread that set none has one that nothing interrupts.
@@ -86,3 +95,15 @@ void waitq_wake_first(struct waitq *queue);
 				   .waiter = waiter_current(),    \
 				   .is_exclusive = (exclusive) }; \
 	waitq_add(queue, &name)
+
+// For a call that never sleeps, but ends early for a signal.
+static inline bool waiter_has_signal(const struct waiter *waiter)
+{
+	return waiter->interrupted && (!waiter->freezing || waiter->killed);
+}
+
+// In place of deadline_after, for the timeout of a syscall that a signal ends with EINTR.
+int64_t call_deadline_after(int64_t ns);
+// For one that a signal ends with a short count. It skips waiter.call.done, tries the rest, and
+// gives what this makes of the result. `has_more` says that it would have gone on waiting.
+long call_add_progress(long result, bool has_more);

@@ -8,6 +8,7 @@
 #include "runtime/flags/settings.h"
 #include "runtime/image/command.h"
 #include "runtime/oci/commands.h"
+#include "runtime/snapshot/save.h"
 
 // jemalloc's options: no threads of its own, and only calls that the filter allows. Arenas and
 // thread caches keep freed memory that no account pays for, so they are few and small on any host.
@@ -36,6 +37,7 @@ static const struct command {
 	{ "diff", command_diff },
 	{ "apply", command_apply },
 	{ "stats", command_events },
+	{ "snapshot", command_snapshot },
 	{ "image", command_image },
 	{ "doctor", command_doctor },
 	{ "filters", command_filters },

@@ -16,6 +16,7 @@ sources += files(
   'changes/show.c',
   'changes/visible.c',
   'core/capabilities.c',
+  'core/clocks.c',
   'core/confine.c',
   'core/job.c',
   'core/pause.c',
@@ -97,6 +98,9 @@ sources += files(
   'oci/traffic_control.c',
   'oci/update.c',
   'oci/users.c',
+  'snapshot/files.c',
+  'snapshot/restore.c',
+  'snapshot/save.c',
   'store/facts.c',
   'store/store.c',
   'support/child.c',
@@ -120,7 +124,7 @@ sources += files(
 
 render_help = files('../scripts/render-help')
 help_pages = files('help/picket.txt', 'help/do.txt', 'help/up.txt', 'help/image.txt',
-                   'help/files.txt', 'help/containers.txt')
+                   'help/files.txt', 'help/snapshot.txt', 'help/containers.txt')
 sources += custom_target(output: 'help_pages.h', input: help_pages, capture: true,
                          command: [render_help, 'c', meson.project_version(), '@INPUT@'])
 custom_target(output: 'picket.1', input: help_pages, capture: true,

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 
 #include "fs/vfs/device.h"
+#include "fs/vfs/snapshot.h"
 
 enum { MINOR_NULL = 3, MINOR_ZERO = 5, MINOR_FULL = 7, MINOR_RANDOM = 8, MINOR_URANDOM = 9 };
 enum { RANDOM_PIECE = 16 << 10, ENTROPY_BITS = 256 };
@@ -18,7 +19,7 @@ static long read_nothing(struct file *file, struct iobuf *buf, off_t pos)
 static long fill(struct iobuf *buf, long (*fill_piece)(struct iobuf *buf))
 {
 	long done = 0;
-	while (buf->left && !(done && waiter_current()->interrupted)) {
+	while (buf->left && !(done && waiter_has_signal(waiter_current()))) {
 		long got = fill_piece(buf);
 		if (got < 0)
 			return done ? done : got;
@@ -94,24 +95,29 @@ static long random_ioctl(struct file *file, unsigned request, uint64_t value, st
 static long memory_device_open(struct file *file)
 {
 	static const struct file_ops by_minor[] = {
-		[MINOR_NULL] = { .pread = read_nothing,
+		[MINOR_NULL] = { .saved_as = &reopened_kind,
+				 .pread = read_nothing,
 				 .pwrite = write_away,
 				 .seek = seek_nowhere,
 				 .never_splices_out = true },
-		[MINOR_ZERO] = { .pread = read_zeros,
+		[MINOR_ZERO] = { .saved_as = &reopened_kind,
+				 .pread = read_zeros,
 				 .pwrite = write_away,
 				 .seek = seek_nowhere,
 				 .map = map_zeros },
-		[MINOR_FULL] = { .pread = read_zeros,
+		[MINOR_FULL] = { .saved_as = &reopened_kind,
+				 .pread = read_zeros,
 				 .pwrite = write_no_space,
 				 .seek = seek_nowhere,
 				 .writes_singly = true },
-		[MINOR_RANDOM] = { .pread = read_random,
+		[MINOR_RANDOM] = { .saved_as = &reopened_kind,
+				   .pread = read_random,
 				   .pwrite = write_away,
 				   .seek = seek_nowhere,
 				   .poll = random_poll,
 				   .ioctl = random_ioctl },
-		[MINOR_URANDOM] = { .pread = read_random,
+		[MINOR_URANDOM] = { .saved_as = &reopened_kind,
+				    .pread = read_random,
 				    .pwrite = write_away,
 				    .seek = seek_nowhere,
 				    .ioctl = random_ioctl },

@@ -16,3 +16,6 @@ MUST_USE long host_file_adopt(struct account *account, struct cred *cred, hostfd
 
 // What these files, and those of goferfs, need.
 extern const struct filter_rule host_file_rules[];
+// Says which descriptor the guest gets such a file as.
+void host_file_set_number(struct file *file, int number);
+extern const struct snapshot_kind stdio_kind;

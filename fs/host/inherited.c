@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fs/host/io.h"
+#include "fs/vfs/snapshot.h"
 
 static hostfd fd_of(const struct file *file)
 {
@@ -86,6 +87,7 @@ static const struct file_ops shared_ops = {
 	.allocate = regular_allocate,
 	.host_for_locks = regular_host_for_locks,
 	.flush = regular_flush,
+	.saved_as = &stdio_kind,
 };
 
 static const struct file_ops reopened_ops = {
@@ -96,6 +98,7 @@ static const struct file_ops reopened_ops = {
 	.allocate = regular_allocate,
 	.host_for_locks = regular_host_for_locks,
 	.flush = regular_flush,
+	.saved_as = &stdio_kind,
 };
 
 static bool has_position(const struct inode *inode)
@@ -201,3 +204,32 @@ long host_file_adopt(struct account *account, struct cred *cred, hostfd fd, stru
 	};
 	return file_new_anonymous(&spec, out);
 }
+
+void host_file_set_number(struct file *file, int number)
+{
+	inherited_of(file)->number = number;
+}
+
+// A copy has descriptors 0 to 2 of its own, which stand for those of every saved command.
+static long code_stdio(struct snapshot *s, void **object, void *context)
+{
+	struct file *file = *object;
+	unsigned number = file ? (unsigned)inherited_of(file)->number : 0;
+	int flags = file ? file->flags & (O_ACCMODE | O_NONBLOCK) : 0;
+	if (number >= ARRAY_SIZE(s->stdio))
+		return snapshot_refuse(s, "the host's descriptor %u is open in it", number);
+	TRY(SNAP(s, number, flags));
+	if (file)
+		return 0;
+	TRY(SNAP_CHECK(s, number < ARRAY_SIZE(s->stdio) && !(flags & ~(O_ACCMODE | O_NONBLOCK))));
+	struct file *given = s->stdio[number];
+	if (!given)
+		return snapshot_refuse(s, "it needs descriptor %u, which is closed", number);
+	if (given->ops != &host_stream_ops ||
+	    file_open(s->account, given->cred, &given->path, flags, &file) < 0)
+		file = file_get(given);
+	*object = file;
+	return 0;
+}
+
+const struct snapshot_kind stdio_kind = { "stdio", &file_kind, code_stdio };

@@ -8,6 +8,7 @@ struct inherited {
 	struct inode inode;
 	struct host_file *host;
 	int host_flags; // as we found them
+	int number;	// the descriptor that the guest got it as
 
 	// For a stream.
 	atomic_bool may_block; // the host has no RWF_NOWAIT for it

@@ -221,6 +221,7 @@ static long stream_seek(struct file *file, off_t offset, int whence)
 }
 
 const struct file_ops host_stream_ops = {
+	.saved_as = &stdio_kind,
 	.read = stream_read,
 	.write = stream_write,
 	.seek = stream_seek,

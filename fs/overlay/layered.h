@@ -187,6 +187,9 @@ MUST_USE long layered_settle(struct layered *dir);
 void entry_review(struct layered *dir, struct entry *entry, const char *rest);
 MUST_USE long layered_review(struct layered *dir);
 
+// save.c
+long overlay_snapshot(struct snapshot *s, struct inode *root);
+
 // listing.c
 MUST_USE long overlay_open_directory(struct file *file);
 // 0 or -ENOTEMPTY, with its lock held.

@@ -307,6 +307,7 @@ static const struct inode_ops layered_ops = {
 	.listxattr = layered_listxattr,
 	.lower_for_locks = layered_lower_for_locks,
 	.release = layered_release,
+	.saved_as = &layered_kind,
 };
 
 // The space that is left is the tmpfs's.
@@ -339,6 +340,7 @@ static const struct filesystem_ops overlay_ops = {
 	.statfs = overlay_statfs,
 	.sync = overlay_sync,
 	.release = overlay_release,
+	.snapshot = overlay_snapshot,
 };
 
 long overlay_make(const struct mount_request *request, struct inode *lower, struct inode **root)

@@ -8,3 +8,5 @@
 // options are those of the tmpfs that holds what is written.
 MUST_USE long overlay_make(const struct mount_request *request, struct inode *lower,
 			   struct inode **root);
+
+extern const struct snapshot_kind layered_kind;

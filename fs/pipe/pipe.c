@@ -9,6 +9,7 @@
 
 #include "base/tree.h"
 #include "fs/pipe/ring.h"
+#include "fs/vfs/snapshot.h"
 
 #define READABLE (POLLIN | POLLRDNORM)
 #define WRITABLE (POLLOUT | POLLWRNORM)
@@ -265,6 +266,7 @@ static const struct file_ops pipe_ops = {
 	.ioctl = pipe_ioctl,
 	.fcntl = pipe_fcntl,
 	.release = pipe_release,
+	.saved_as = &pipe_end_kind,
 };
 
 // It may outlive the account of the pipe that made it, and is smaller than any pipe that it counts.
@@ -484,3 +486,62 @@ size_t pipe_pass(struct pipe_claim *data, struct pipe_claim *room, const char *b
 	send_sigio(room->pipe, READABLE);
 	return done;
 }
+
+static long code_pages(struct snapshot *s, struct pipe_ring *ring)
+{
+	size_t count = ring->page_count, len = ring->len;
+	SCRATCH char *copy = s->loading || !len ? NULL : mem_alloc_raw(&kernel_account, len);
+	struct iobuf buf = iobuf_of(copy, len);
+	if (len && (!copy || ring_peek(ring, &buf, len) != len))
+		return -ENOMEM;
+	const void *bytes = copy;
+	TRY(snapshot_span(s, &bytes, &len, ring->page_limit * ABI_PAGE));
+	TRY(SNAP(s, count));
+	TRY(SNAP_CHECK(s, count <= ring->page_limit));
+	if (s->loading && len && ring_reserve(ring, len) != (long)len)
+		return -ENOMEM;
+	for (size_t i = 0; i < count; i++) {
+		struct pipe_page page = *ring_page(ring, i);
+		TRY(SNAP(s, page.written, page.unread, page.is_packet));
+		TRY(SNAP_CHECK(s, page.unread && page.unread <= page.written &&
+					  page.written <= ABI_PAGE));
+		if (s->loading) {
+			TRY(SNAP_CHECK(s, page.unread <= len - ring->len));
+			ring_append(ring, page, (const char *)bytes + ring->len);
+		}
+	}
+	return 0;
+}
+
+// The first end that is met brings the contents.
+static long code_pipe_end(struct snapshot *s, void **object, void *context)
+{
+	static const struct snapshot_kind pipe_kind = { "pipe" };
+	TRY(snapshot_file_fields(s, object));
+	struct file *file = *object;
+	TRY(SNAP_CHECK(s,
+		       inode_type(file->inode) == S_IFIFO && (file->readable || file->writable)));
+	if (s->loading) {
+		TRY(attach(file, false));
+		file->ops = &pipe_ops;
+	}
+	struct pipe_end *end = file->private;
+	struct pipe *pipe = end->pipe;
+	// A FIFO's reader that has yet to see a writer.
+	if (TRY(snapshot_flag(s, end->writers_before == pipe->writers.ever_opened))) {
+		end->writers_before = pipe->writers.ever_opened;
+	} else if (s->loading) {
+		end->writers_before = UINT64_MAX;
+	}
+	if (snapshot_knows(s, &pipe_kind, pipe))
+		return 0;
+	TRY(snapshot_give(s, &pipe_kind, pipe));
+	GUARD(&pipe->lock);
+	size_t limit = pipe->ring.page_limit;
+	TRY(SNAP(s, limit));
+	TRY(SNAP_CHECK(s, limit && limit <= PIPE_SIZE_LIMIT / ABI_PAGE && !(limit & (limit - 1))));
+	TRY(s->loading ? set_page_limit(pipe, limit) : 0);
+	return code_pages(s, &pipe->ring);
+}
+
+const struct snapshot_kind pipe_end_kind = { "pipe", &file_kind, code_pipe_end };

@@ -40,3 +40,5 @@ void pipe_fill(struct pipe_claim *room, const char *bytes, size_t len, size_t of
 // from. Gives how many found a page.
 size_t pipe_pass(struct pipe_claim *data, struct pipe_claim *room, const char *bytes, size_t len,
 		 bool leaves_data);
+
+extern const struct snapshot_kind pipe_end_kind;

@@ -199,6 +199,32 @@ static long directory_read(struct file *file, struct dir_sink *sink)
 	}
 }
 
+struct inode *tmpfs_entry_after(struct inode *dir, off_t *position, const char **name)
+{
+	GUARD(&tmpfs_of(dir)->lock);
+	const struct tree *entries = &node_of(dir)->directory.by_position;
+	struct entry *entry =
+		ITEM_OF(tree_at_least(entries, (uint64_t)*position + 1), struct entry, position);
+	if (!entry)
+		return NULL;
+	*position = (off_t)entry->position.key;
+	*name = entry->name;
+	return entry->inode;
+}
+
+void tmpfs_remove_unused(struct inode *dir)
+{
+	struct tmpfs_directory *directory = &node_of(dir)->directory;
+	TREE_FOR_EACH(entry, &directory->by_position, struct entry, position) {
+		if (entry->inode->ref.count > 1)
+			continue;
+		OWNED(entry) removed = entry;
+		GUARD(&tmpfs_of(dir)->lock);
+		entry_unlink(directory, entry);
+		count_link(dir, entry->inode, -1);
+	}
+}
+
 static long directory_open(struct inode *inode, struct file *file)
 {
 	static const struct file_ops ops = { .readdir = directory_read, .sync = tmpfs_sync };
@@ -238,4 +264,5 @@ const struct inode_ops tmpfs_directory_ops = {
 	.open = directory_open,
 	TMPFS_XATTR_OPS,
 	.release = directory_release,
+	.saved_as = &tmpfs_node_kind,
 };

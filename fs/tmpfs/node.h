@@ -4,6 +4,8 @@
 //          covers its contents, and is held whenever its size changes.
 #pragma once
 
+#include <sys/sysmacros.h>
+
 #include "fs/disk/disk.h"
 #include "fs/tmpfs/extents.h"
 #include "fs/tmpfs/tmpfs.h"
@@ -145,3 +147,12 @@ void tmpfs_node_free(struct inode *inode);
 long tmpfs_sync(struct file *file, bool data_only);
 // Sets the access time, as the file's mount wants it.
 void tmpfs_accessed(struct file *file);
+
+// For save.c.
+#define TMPFS_NAMELESS_DEV makedev(0, 1)
+struct tmpfs *tmpfs_new_unlimited(struct account *account, struct user_ns *owner);
+// Moves *position to the next entry, and lends its inode and name. NULL at the end.
+struct inode *tmpfs_entry_after(struct inode *dir, off_t *position, const char **name);
+// Removes each entry whose inode nothing else holds, with all below it.
+void tmpfs_remove_unused(struct inode *dir);
+long tmpfs_snapshot(struct snapshot *s, struct inode *root);

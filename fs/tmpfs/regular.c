@@ -6,6 +6,7 @@
 #include "fs/host/io.h"
 #include "fs/host/shared_memory.h"
 #include "fs/tmpfs/node.h"
+#include "fs/vfs/snapshot.h"
 
 #define KNOWN_SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | WRITE_SEALS | ABI_F_SEAL_EXEC)
 #define EXECUTE_BITS (S_IXUSR | S_IXGRP | S_IXOTH)
@@ -224,6 +225,7 @@ const struct file_ops tmpfs_file_ops = {
 	.sync = tmpfs_sync,
 	.allocate = regular_allocate,
 	.release = spill_on_close,
+	.saved_as = &reopened_kind,
 };
 
 static long regular_open(struct inode *inode, struct file *file)
@@ -303,4 +305,5 @@ const struct inode_ops tmpfs_regular_ops = {
 	.setattr = regular_setattr,
 	TMPFS_XATTR_OPS,
 	.release = regular_release,
+	.saved_as = &tmpfs_node_kind,
 };

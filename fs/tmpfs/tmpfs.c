@@ -37,8 +37,10 @@ static void symlink_release(struct inode *inode)
 
 static const struct inode_ops symlink_ops = { .readlink = symlink_read,
 					      TMPFS_XATTR_OPS,
-					      .release = symlink_release };
-static const struct inode_ops special_ops = { TMPFS_XATTR_OPS, .release = tmpfs_node_free };
+					      .release = symlink_release,
+					      .saved_as = &tmpfs_node_kind };
+static const struct inode_ops special_ops = { TMPFS_XATTR_OPS, .release = tmpfs_node_free,
+					      .saved_as = &tmpfs_node_kind };
 
 long tmpfs_node_new(struct tmpfs *tmpfs, const struct new_inode *spec, struct inode **out)
 {
@@ -230,20 +232,19 @@ static const struct filesystem_ops tmpfs_ops = { .name = "tmpfs",
 						 .statfs = tmpfs_statfs,
 						 .reconfigure = tmpfs_reconfigure,
 						 .show_options = tmpfs_show_options,
-						 .release = tmpfs_release };
+						 .release = tmpfs_release,
+						 .snapshot = tmpfs_snapshot };
 
-static struct tmpfs *tmpfs_new(struct account *account, const struct cred *cred,
-			       const struct options *options)
+struct tmpfs *tmpfs_new_unlimited(struct account *account, struct user_ns *owner)
 {
 	struct tmpfs *tmpfs = NEW(account, struct tmpfs);
 	if (!tmpfs)
 		return NULL;
 	filesystem_init(&tmpfs->fs, &tmpfs_ops, account);
 	mutex_init(&tmpfs->lock, RANK_FILE_STATE);
-	tmpfs->owner = user_ns_get(cred->user_ns);
+	tmpfs->owner = user_ns_get(owner);
 	tmpfs->pages.account = account;
-	tmpfs->pages.limit = options->pages;
-	tmpfs->inode_limit = options->inodes;
+	tmpfs->pages.limit = tmpfs->inode_limit = UNLIMITED;
 	return tmpfs;
 }
 
@@ -252,10 +253,12 @@ long tmpfs_make(const struct mount_request *request, struct inode **root)
 	struct options options = { UNLIMITED, UNLIMITED, S_ISVTX | ACCESSPERMS,
 				   request->cred->fsuid, request->cred->fsgid };
 	TRY(parse_options(request, &options));
-	struct tmpfs *tmpfs = tmpfs_new(request->account, request->cred, &options);
+	struct tmpfs *tmpfs = tmpfs_new_unlimited(request->account, request->cred->user_ns);
 	if (!tmpfs)
 		return -ENOMEM;
 	OWNED(filesystem) fs = &tmpfs->fs;
+	tmpfs->pages.limit = options.pages;
+	tmpfs->inode_limit = options.inodes;
 	tmpfs->disk = request->disk ? disk_get(request->disk) : NULL;
 	struct new_inode spec = { S_IFDIR | options.mode, options.uid, options.gid };
 	if (tmpfs_node_new(tmpfs, &spec, root) < 0)
@@ -268,11 +271,11 @@ long tmpfs_make(const struct mount_request *request, struct inode **root)
 long tmpfs_file_new_on(struct disk *disk, struct account *account, struct cred *cred,
 		       const char *name, mode_t mode, bool sealable, struct file **out)
 {
-	struct tmpfs *tmpfs = tmpfs_new(account, cred, &(struct options){ UNLIMITED, UNLIMITED });
+	struct tmpfs *tmpfs = tmpfs_new_unlimited(account, cred->user_ns);
 	if (!tmpfs)
 		return -ENOMEM;
 	OWNED(filesystem) fs = &tmpfs->fs;
-	fs->dev = makedev(0, 1);
+	fs->dev = TMPFS_NAMELESS_DEV;
 	tmpfs->disk = disk ? disk_get(disk) : NULL;
 	tmpfs->last_ino = anonymous_ino() - 1;
 	OWNED(inode) inode = NULL;

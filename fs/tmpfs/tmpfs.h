@@ -31,3 +31,7 @@ MUST_USE long tmpfs_remove_data_file(struct inode *inode);
 extern const struct file_ops tmpfs_file_ops;
 
 extern const struct filter_rule tmpfs_rules[];
+
+// Saves or loads a file's contents, extended attributes and times.
+MUST_USE long tmpfs_snapshot_file(struct snapshot *s, struct inode *inode);
+extern const struct snapshot_kind tmpfs_node_kind;

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "fs/vfs/internal.h"
+#include "fs/vfs/snapshot.h"
 
 enum { FOR_PIPES, FOR_SOCKETS, FOR_OTHERS, KINDS };
 
@@ -11,7 +12,8 @@ static const struct filesystem_ops filesystem_ops[KINDS] = {
 	[FOR_SOCKETS] = { .name = "sockfs", .magic = SOCKFS_MAGIC },
 	[FOR_OTHERS] = { .name = "anon_inodefs", .magic = ANON_INODE_FS_MAGIC },
 };
-static const struct inode_ops plain_ops;
+static const struct inode_ops plain_ops = { .saved_as = &plain_inode_kind };
+static _Atomic uint64_t last_ino = 1024;
 static struct filesystem filesystems[KINDS];
 // Every such path is on one of these mounts, which are in no namespace and have no root.
 static struct mount nowhere = { .ref = { 1 }, .fs = &filesystems[FOR_OTHERS] };
@@ -34,8 +36,14 @@ struct filesystem *anonymous_filesystem(mode_t type)
 
 uint64_t anonymous_ino(void)
 {
-	static _Atomic uint64_t last = 1024;
-	return ++last;
+	return ++last_ino;
+}
+
+struct mount *anonymous_mount(const struct inode *inode)
+{
+	anonymous_filesystem(0);
+	mode_t type = inode_type(inode);
+	return type && type != S_IFSOCK && type != S_IFIFO ? &nowhere : &never_runs;
 }
 
 long path_new_anonymous(struct account *account, struct inode *inode, const char *name,
@@ -44,10 +52,7 @@ long path_new_anonymous(struct account *account, struct inode *inode, const char
 	struct dentry *dentry = dentry_new_root(account, inode, name);
 	if (!dentry)
 		return -ENOMEM;
-	anonymous_filesystem(0);
-	mode_t type = inode_type(inode);
-	bool may_run = type && type != S_IFSOCK && type != S_IFIFO;
-	*out = (struct path){ mount_get(may_run ? &nowhere : &never_runs), dentry };
+	*out = (struct path){ mount_get(anonymous_mount(inode)), dentry };
 	return 0;
 }
 
@@ -78,4 +83,25 @@ long file_new_anonymous(const struct anonymous_file *spec, struct file **out)
 	file->private = spec->private;
 	*out = file;
 	return 0;
+}
+
+static long code_plain_inode(struct snapshot *s, void **object, void *context)
+{
+	struct inode *inode = *object;
+	struct attr attr = inode ? inode->attr : (struct attr){ .nlink = 1 };
+	TRY(snapshot_attr(s, &attr));
+	TRY(SNAP_CHECK(s, !(attr.mode & S_IFMT) || S_ISFIFO(attr.mode) || S_ISSOCK(attr.mode)));
+	if (inode)
+		return 0;
+	if (!(inode = *object = NEW(s->account, struct inode)))
+		return -ENOMEM;
+	inode_init(inode, anonymous_filesystem(attr.mode), &plain_ops, &attr);
+	return 0;
+}
+
+const struct snapshot_kind plain_inode_kind = { "inode", &inode_kind, code_plain_inode };
+
+long snapshot_anonymous_numbers(struct snapshot *s)
+{
+	return SNAP(s, last_ino);
 }

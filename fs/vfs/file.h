@@ -96,6 +96,7 @@ struct file_ops {
 	void (*left_to_mappings)(struct file *file);
 	// Frees `private`.
 	void (*release)(struct file *file);
+	const struct snapshot_kind *saved_as; // see snapshot.h
 	// O_ASYNC works on it although its inode has no type.
 	bool signals_readiness;
 	// Linux calls this kind of file for each segment of a vector, and never for a splice.

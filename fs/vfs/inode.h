@@ -23,6 +23,8 @@ struct file;
 struct inode;
 struct mount_request;
 struct path;
+struct snapshot;
+struct snapshot_kind;
 struct text;
 
 // The fs's own: what filesystem_init fills in never changes.
@@ -48,6 +50,9 @@ struct filesystem_ops {
 	long (*reconfigure)(struct filesystem *fs, const struct mount_request *request);
 	void (*show_options)(struct filesystem *fs, struct text *out); // each after a comma
 	void (*release)(struct filesystem *fs);			       // mem_free if NULL
+	// Saves or loads all that lies below its root. Without it, the guest can change nothing
+	// there that is not the host's.
+	long (*snapshot)(struct snapshot *s, struct inode *root);
 };
 
 // Gives it a device number of its own.
@@ -171,6 +176,7 @@ struct inode_ops {
 	void (*catch_up)(struct inode *inode);
 
 	void (*release)(struct inode *inode); // frees it; mem_free if NULL
+	const struct snapshot_kind *saved_as; // see snapshot.h
 };
 
 struct inode {

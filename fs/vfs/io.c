@@ -82,7 +82,7 @@ static bool may_block(struct file *file, const struct file_io *io)
 static long block(struct file *file, struct file_io *io, bool write, long done)
 {
 	int64_t timeout = file->ops->timeout ? file->ops->timeout(file, write) : NEVER;
-	int64_t deadline = timeout == NEVER ? NEVER : deadline_after(timeout);
+	int64_t deadline = timeout == NEVER ? NEVER : call_deadline_after(timeout);
 	uint32_t ready = write ? POLLOUT : POLLIN;
 	WAITING_EXCLUSIVELY_IF(file->ops->exclusive_waits & ready, file_waitq(file),
 			       ready | POLLERR | POLLHUP | POLLRDHUP);

@@ -27,6 +27,12 @@ static struct mount *mount_alloc_locked(struct account *account, struct dentry *
 	return mount;
 }
 
+struct mount *mount_of_dentry(struct account *account, struct dentry *root, const char *source)
+{
+	GUARD(&dcache_lock);
+	return mount_alloc_locked(account, root, source, 0);
+}
+
 long mount_new(struct inode *root, const char *source, unsigned flags, struct mount **out)
 {
 	OWNED(dentry) dentry = dentry_new_root(root->fs->account, root, "");
@@ -84,10 +90,7 @@ static void mount_free(struct mount *mount)
 {
 	mutex_lock(&dcache_lock);
 	bool was_last = --mount->fs->mount_count == 0;
-	struct dentry *top = mount->root;
-	while (top->parent)
-		top = top->parent;
-	dentry_get(top);
+	struct dentry *top = dentry_get(dentry_top(mount->root));
 	mutex_unlock(&dcache_lock);
 	if (was_last) {
 		notify_unmounted(mount->fs);
@@ -95,6 +98,7 @@ static void mount_free(struct mount *mount)
 	}
 	dentry_put(top);
 	dentry_put(mount->root);
+	mem_free(mount->given_at);
 	mem_free(mount);
 }
 

@@ -40,6 +40,9 @@ struct mount {
 	bool locked;
 	unsigned locked_flags;
 	bool unbindable, expiring;
+	// If the sandbox started with it: where, and with which flags. See snapshot.h.
+	char *given_at;
+	unsigned given_flags;
 	char source[];
 };
 DECLARE_REF(mount)
@@ -124,7 +127,7 @@ struct mount_ns {
 	struct ref ref;
 	struct user_ns *owner;
 	struct mount *root;
-	size_t count;
+	size_t count, given_count;
 	uint64_t generation;
 	struct waitq changed; // woken with POLLPRI
 };

@@ -152,6 +152,12 @@ static long file_call_open(struct file *file, struct inode *inode)
 	return result;
 }
 
+long file_open_again(struct file *file, bool counted)
+{
+	TRY(counted ? file_count(file) : 0);
+	return file_call_open(file, file->inode);
+}
+
 long file_use_layer(struct file *file, struct inode *layer)
 {
 	CHECK(file->path.mount && file->layer == file->inode && layer != file->inode);

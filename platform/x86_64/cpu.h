@@ -29,3 +29,8 @@ struct cpu_cache {
 	unsigned facts[CACHE_FACTS];
 };
 struct cpu_cache cpu_cache_at(long index);
+
+// A bit for each extension of the instruction set that programs choose their code by. The bits are
+// part of a snapshot's format.
+uint64_t cpu_features(void);
+const char *cpu_feature_name(int bit);

@@ -60,6 +60,7 @@ static long start_confined(const struct sandbox *sandbox, const struct confineme
 	TRY(oom_score_open(0, &score));
 	platform_open_host_load();
 	prctl(PR_SET_NAME, "picket-sentry"); // which opens nothing from here on
+	TRY(sandbox_clocks_enter(sandbox->clocks));
 	TRY(confinement_enter(confinement));
 	TRY(oom_score_write(score, sandbox->oom_scores.guest));
 	TRY(sentry_start(settings.platform, sandbox->limits));

@@ -3,6 +3,7 @@
 
 #include "gofer/gofer.h"
 #include "runtime/cgroup/oom.h"
+#include "runtime/core/clocks.h"
 #include "sentry/boot/rpc.h"
 #include "sentry/boot/spec.h"
 
@@ -21,6 +22,7 @@ struct sandbox {
 	const char *scope;    // the unit that holds it, if systemd must move the Sentry there
 	struct limits limits; // what the guest is to see
 	struct oom_scores oom_scores; // the caller has the helpers' already
+	struct sandbox_clocks clocks;
 	unsigned closed_stdio; // a bit for each of descriptors 0 to 2 that the guest is to lack
 };
 

@@ -195,8 +195,8 @@ void state_unlock(struct state *state)
 
 long state_remove(struct state *state)
 {
-	static const char *const files[] = { CONTROL_SOCKET, LAUNCHER_SOCKET, MESSAGES_FILE,
-					     NEXT_STATE_FILE, STATE_FILE };
+	static const char *const files[] = { CONTROL_SOCKET,	 LAUNCHER_SOCKET, MESSAGES_FILE,
+					     LAST_SNAPSHOT_LINK, NEXT_STATE_FILE, STATE_FILE };
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
 		unlinkat(state->directory.raw, files[i], 0);
 	const char *path = state_path(state->id);

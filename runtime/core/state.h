@@ -14,9 +14,10 @@
 #include "runtime/support/host_process.h"
 
 // The other files of the directory.
-#define CONTROL_SOCKET "control"   // its callers reach the Sentry
-#define LAUNCHER_SOCKET "launcher" // see runtime/do/orders.h
-#define MESSAGES_FILE "log"	   // see runtime/do/messages.h
+#define CONTROL_SOCKET "control"      // its callers reach the Sentry
+#define LAUNCHER_SOCKET "launcher"    // see runtime/do/orders.h
+#define MESSAGES_FILE "log"	      // see runtime/do/messages.h
+#define LAST_SNAPSHOT_LINK "snapshot" // see runtime/snapshot/save.h
 
 enum status { STATUS_CREATING, STATUS_CREATED, STATUS_RUNNING, STATUS_PAUSED, STATUS_STOPPED };
 extern const char *const status_names[];

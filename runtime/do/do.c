@@ -31,6 +31,8 @@
 #include "runtime/do/watchdog.h"
 #include "runtime/flags/disk_directory.h"
 #include "runtime/flags/settings.h"
+#include "runtime/snapshot/restore.h"
+#include "runtime/snapshot/save.h"
 #include "runtime/store/store.h"
 #include "runtime/support/lasting.h"
 #include "sentry/syscall/profile.h"
@@ -47,7 +49,8 @@ struct run {
 	struct state state;
 	struct watchdog watchdog;
 	struct changeset changes;
-	long review;	       // from review_prepare
+	long review; // from review_prepare
+	struct saved_sandbox saved;
 	const char *disk_path; // NULL if there is no disk
 	const char *host_cwd;
 	int64_t started_at;
@@ -78,6 +81,8 @@ static long plan(struct run *run)
 		IGNORE(state_path(o->name));
 	if (o->review)
 		TRY(review_check_terminal());
+	if (o->from)
+		TRY(saved_sandbox_open("--from", o->from, &run->saved));
 	return o->report ? report_begin(o->report, &run->report) : 0;
 }
 
@@ -115,6 +120,10 @@ static long prepare(struct run *run)
 		// Later commands act on the pids and run the hooks that they find there.
 		TRY(view_protect(&o->view, lasting_printf("%s/..", state_path(o->name))));
 	}
+	if (o->from)
+		TRY(view_protect(&o->view, run->saved.path));
+	if (o->from && o->name)
+		snapshot_note_last(&run->state, run->saved.path);
 	TRY(find_disk(run));
 	if (run->disk_path && !o->state)
 		TRY(view_protect(&o->view, run->disk_path));
@@ -186,6 +195,7 @@ static long start(struct run *run)
 	sandbox->cgroup = &o->caps.cgroup;
 	sandbox->limits = o->caps.limits;
 	sandbox->scope = o->caps.scope;
+	sandbox->clocks = run->saved.clocks;
 	sandbox->closed_stdio = o->is_up ? ~0U : settings.closed_stdio;
 	TRY(choose_oom_scores(&o->caps, &sandbox->oom_scores));
 	TRY(sandbox_start_sentry(sandbox, false));
@@ -193,7 +203,10 @@ static long start(struct run *run)
 	rpc_send_descriptor(sandbox->rpc, RPC_WATCH,
 			    !sandbox->has_relay && !settings.no_network && !o->quiet,
 			    o->report ? run->report.sentry_journal : HOSTFD_NONE);
-	TRY(sandbox_launch(sandbox, &o->process));
+	if (o->from)
+		TRY(saved_sandbox_restore(&run->saved, sandbox, o->resumes));
+	if (!o->resumes)
+		TRY(sandbox_launch(sandbox, &o->process));
 	job_report(&run->stand_in.job, sandbox->rpc);
 	if (o->name)
 		TRY(callers_listen(o, &run->state, &run->stand_in, &run->watchdog));

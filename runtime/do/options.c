@@ -41,6 +41,7 @@ enum {
 	FLAG_NAME,
 	FLAG_KEEP,
 	FLAG_STATE,
+	FLAG_FROM,
 	FLAG_LAYER,
 	FLAG_REPORT,
 	FLAG_PROFILE,
@@ -79,6 +80,7 @@ static const struct option flags[] = {
 	{ "pids", required_argument, NULL, FLAG_PIDS },
 	{ "timeout", required_argument, NULL, FLAG_TIMEOUT },
 	{ "name", required_argument, NULL, FLAG_NAME },
+	{ "from", required_argument, NULL, FLAG_FROM },
 	{ "state", required_argument, NULL, FLAG_STATE },
 	{ "keep", required_argument, NULL, FLAG_KEEP },
 	{ "layer", required_argument, NULL, FLAG_LAYER },
@@ -259,6 +261,9 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 	case FLAG_NAME:
 		o->name = value;
 		break;
+	case FLAG_FROM:
+		o->from = value;
+		break;
 	case FLAG_STATE:
 		o->state = value;
 		break;
@@ -362,7 +367,7 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 	process->argv = (o->is_up ? read_name_and_flags : read_flags)(o, argc, argv);
 	if (o->entrypoint && !o->image_name)
 		usage_error("--entrypoint needs --image");
-	if (!*process->argv && !o->image_name && !o->is_up)
+	if (!*process->argv && !o->image_name && !o->is_up && !o->from)
 		usage_error("do needs a command to run");
 	check_container_flags(o);
 	if (o->state && o->disk_parent)
@@ -372,6 +377,9 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 		usage_error("--review is for changes that would be dropped; use picket apply "
 			    "--review %s",
 			    o->is_up ? o->name : o->state);
+	if (o->state && o->from)
+		usage_error("--from contradicts --state, since each brings files of its own");
+	o->resumes = o->from && !o->is_up && !*process->argv;
 	TRY(view_apply_flags(&o->view, process->cwd));
 	if (o->image_name)
 		TRY(image_apply(o));

@@ -14,7 +14,8 @@ struct do_options {
 	struct net_policy network;
 	struct caps caps;
 	const char *cwd, *user, *name, *keep, *report;
-	const char *disk_parent, *state;
+	const char *disk_parent, *state, *from;
+	bool resumes;	     // the snapshot's own command
 	uint64_t disk_limit; // bytes, or 0
 	const char *image_name;
 	char *entrypoint;

@@ -63,6 +63,10 @@ static const char *help_page(void)
 	for (size_t i = 0; settings.command && i < ARRAY_SIZE(of_files); i++)
 		if (strcmp(settings.command, of_files[i]) == 0)
 			return files_help;
+	static const char *const of_snapshot[] = { "snapshot", "fork", "rollback" };
+	for (size_t i = 0; settings.command && i < ARRAY_SIZE(of_snapshot); i++)
+		if (strcmp(settings.command, of_snapshot[i]) == 0)
+			return snapshot_help;
 	if (settings.command && strcmp(settings.command, "image") == 0)
 		return image_help;
 	bool installs = settings.command && strcmp(settings.command, "install") == 0;

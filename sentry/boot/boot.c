@@ -12,8 +12,10 @@
 #include "sentry/boot/observe.h"
 #include "sentry/boot/process.h"
 #include "sentry/boot/rpc.h"
+#include "sentry/boot/snapshot.h"
 #include "sentry/lifecycle/fork_server.h"
 #include "sentry/seccomp/seccomp.h"
+#include "sentry/task/freeze.h"
 #include "sentry/task/origin.h"
 
 struct rpc_end {
@@ -195,6 +197,11 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 	case RPC_COUNT_REMOVALS:
 	case RPC_LIST:
 		return observe_obey(end->container, end->socket->fd, message, passed);
+	case RPC_SNAPSHOT:
+		return container_save(end->container, *passed);
+	case RPC_RESTORE:
+		return container_restore(end->container, *passed, end->slots, end->socket,
+					 message->value ? &end->launched : NULL);
 	case RPC_SYNC:
 		rpc_send(end->socket->fd, RPC_DONE, fork_server_pid(end->container));
 		return 0;
@@ -228,8 +235,13 @@ static void *run_rpc(void *argument)
 		OWNED_FD passed = HOSTFD_NONE;
 		if (rpc_receive(end->socket->fd, &message, &passed) < 0)
 			break;
+		bool uses_files = message.kind == RPC_COPY || message.kind == RPC_CHANGES;
+		if (uses_files)
+			freeze_hold(true);
 		if (result >= 0 && (result = obey(end, &message, &passed)) < 0)
 			rpc_send(end->socket->fd, RPC_DONE, (int)result);
+		if (uses_files)
+			freeze_hold(false);
 	}
 	serving = NULL;
 	log_set_thread_sink(NULL);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "fs/changelog/changelog.h"
 #include "fs/goferfs/client.h"
+#include "fs/vfs/snapshot.h"
 #include "net/core/settings.h"
 #include "net/link/relay.h"
 #include "net/namespace.h"
@@ -215,6 +216,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 		share_namespaces(container->ns, shared, spec->shared_namespaces);
 	TRY(set_sysctls(container->ns, spec->sysctls));
 	TRY(mounts_add_all(container, spec));
+	if (mount_ns_mark_given(mounts) < 0)
+		return out_of_memory();
 	if (spec->relay != RELAY_NONE)
 		TRY(log_failure(attach_relay(container, spec->relay),
 				"cannot start the network relay"));

@@ -12,6 +12,7 @@
 #include "sentry/machine.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/system/priority.h"
+#include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
 #include "sentry/task/origin.h"
 #include "sentry/task/signal.h"
@@ -272,7 +273,9 @@ long launched_start(struct launched *launched)
 	}
 	if (launched->time_allowed)
 		timer_set(&launched->timeout, deadline_after(launched->time_allowed));
-	return launched->is_idle
+	if (atomic_exchange(&launched->container->is_restored, false))
+		tasks_thaw();
+	return !launched->process->first_program
 		       ? 0
 		       : log_failure(process_start(launched->process), "cannot start the process");
 }
@@ -340,6 +343,7 @@ static long adopt(struct account *account, struct cred *cred, struct fdtable *fd
 	OWNED(file) file = NULL;
 	TRY(log_failure(host_file_adopt(account, cred, passed, &file),
 			"cannot pass on descriptor %d", fd));
+	host_file_set_number(file, fd);
 	return log_failure(fd_install_at(fds, fd, file, false), "cannot pass on descriptor %d", fd);
 }
 
@@ -431,27 +435,53 @@ static long launch_process(struct launched *launched, const struct process_spec 
 			   name_of(spec));
 }
 
-long launched_new(struct container *container, const struct process_spec *spec,
-		  hostfd stdio[STDIO_COUNT], struct host_file *rpc, struct launched **out)
+static struct launched *launched_alloc(struct container *container, struct host_file *rpc)
 {
-	OWNED(launched) launched = NEW(&kernel_account, struct launched);
+	struct launched *launched = NEW(&kernel_account, struct launched);
 	if (!launched)
-		return log_failure(-ENOMEM, "cannot start %s", name_of(spec));
+		return NULL;
 	ref_init(&launched->ref);
 	launched->container = container_get(container);
 	launched->rpc = host_file_get(rpc);
 	launched->observer =
 		(struct launch_observer){ tell_executed, tell_exited, tell_stopped_locked };
-	launched->is_idle = !spec->argv[0];
-	launched->time_allowed = spec->origin ? spec->timeout : 0;
 	launched->timeout.fire = time_out;
-	TRY(launch_process(launched, spec, stdio));
-	if (launched->terminal)
-		host_terminal_control(launched->terminal, launched->process);
-	*out = launched_get(launched);
+	return launched;
+}
+
+// Takes a reference for its process, and gives another.
+static struct launched *launched_publish(struct launched *launched)
+{
+	struct container *container = launched->container;
 	GUARD(&container->lock);
 	if (container->ns && !container->init)
 		container->init = launched;
-	IGNORE(MOVE(launched)); // to the process
+	return launched_get(launched);
+}
+
+long launched_new(struct container *container, const struct process_spec *spec,
+		  hostfd stdio[STDIO_COUNT], struct host_file *rpc, struct launched **out)
+{
+	OWNED(launched) launched = launched_alloc(container, rpc);
+	if (!launched)
+		return log_failure(-ENOMEM, "cannot start %s", name_of(spec));
+	launched->is_idle = !spec->argv[0];
+	launched->time_allowed = spec->origin ? spec->timeout : 0;
+	TRY(launch_process(launched, spec, stdio));
+	if (launched->terminal)
+		host_terminal_control(launched->terminal, launched->process);
+	*out = launched_publish(MOVE(launched));
+	return 0;
+}
+
+long launched_adopt(struct container *container, struct process *process, struct host_file *rpc,
+		    struct launched **out)
+{
+	struct launched *launched = launched_alloc(container, rpc);
+	if (!launched)
+		return log_failure(-ENOMEM, "cannot restore the snapshot");
+	launched->process = process_get(process);
+	process->observer = &launched->observer;
+	*out = launched_publish(launched);
 	return 0;
 }

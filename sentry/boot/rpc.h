@@ -26,6 +26,9 @@ enum rpc_kind {
 	// With a stream socket for a transfer, whose purpose is `value`. Failures are told there.
 	RPC_COPY,
 	RPC_CHANGES,
+	// With the socket of base/snapshot_protocol.h.
+	RPC_SNAPSHOT,
+	RPC_RESTORE, // on the stdio slots, before RPC_LAUNCH or if `value` is 1 in its place
 	// For `picket do`. RPC_WATCH comes before its process, and its `value` asks for a notice
 	// when the guest misses the network. For a process with an origin, it and RPC_DEBRIEF come
 	// before the start and after the exit, and concern only a journal of that origin.

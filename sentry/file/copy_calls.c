@@ -48,7 +48,7 @@ static long copy_between(struct task *t, struct copy_end *from, struct file *to,
 	if (!bytes)
 		return -ENOMEM;
 	size_t done = 0;
-	while (done < len && !(done && t->waiter.interrupted)) {
+	while (done < len && !(done && waiter_has_signal(&t->waiter))) {
 		struct iobuf buf = iobuf_of(bytes, MIN(len - done, size));
 		off_t pos = from->pos;
 		long got = task_read(t, from->file, &buf, &pos, RWF_UNREPORTED);

@@ -17,8 +17,13 @@ static long transfer(struct task *t, struct file *file, struct iobuf *buf, off_t
 		     unsigned flags, enum direction direction)
 {
 	off_t *at = pos == OWN_POSITION ? NULL : &pos;
-	return direction == WRITING ? task_write(t, file, buf, at, flags)
-				    : task_read(t, file, buf, at, flags);
+	if (direction == READING)
+		return task_read(t, file, buf, at, flags);
+	iobuf_skip(buf, t->waiter.call.done);
+	long result = task_write(t, file, buf, at, flags);
+	bool waits = file->ops->poll && !file->ops->writes_singly && !(file->flags & O_NONBLOCK) &&
+		     !(flags & RWF_NOWAIT);
+	return call_add_progress(result, waits && buf->left);
 }
 
 // What Linux checks before it looks at the buffer.

@@ -54,7 +54,7 @@ static long wake(struct task *t, gaddr word, int flags, uint32_t count, uint32_t
 	return woken == count ? woken : woken + TRY(guest_thread_futex(t->thread, &rest));
 }
 
-static long resume_wait(struct task *t, const struct restart *wait)
+long resume_futex_wait(struct task *t, const struct restart *wait)
 {
 	long result = wait_on(t, wait->address, (int)wait->values[0], (uint32_t)wait->values[1],
 			      (uint32_t)wait->values[2], wait->deadline);
@@ -194,9 +194,9 @@ long sys_futex(struct task *t, gaddr word, int operation, unsigned value, gaddr 
 	switch (command) {
 	case FUTEX_WAIT:
 	case FUTEX_WAIT_BITSET:
-		return resume_wait(
-			t,
-			&(struct restart){ resume_wait, deadline, word, { flags, value, bitset } });
+		return resume_futex_wait(
+			t, &(struct restart){
+				   resume_futex_wait, deadline, word, { flags, value, bitset } });
 	case FUTEX_WAKE:
 	case FUTEX_WAKE_BITSET:
 		return wake(t, word, flags, value, bitset);

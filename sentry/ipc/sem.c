@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/sem.h>
 
+#include "base/snapshot.h"
 #include "sentry/ipc/hooks.h"
 #include "sentry/ipc/object.h"
 #include "sentry/syscall/handlers.h"
@@ -465,4 +466,25 @@ void sem_show_all(struct task *t, struct text *out)
 		ipc_show_owners(t, object, out);
 		text_printf(out, "%10ld %10ld\n", set_of(object)->operated_at, object->changed_at);
 	}
+}
+
+static long code_undo_list(struct snapshot *s, void **object, void *context)
+{
+	struct task *t = context;
+	TRY(s->loading ? undo_list_ensure(t) : 0);
+	*object = t->sem_undo;
+	return 0;
+}
+
+// The adjustments themselves are the semaphores' to save.
+long sem_undo_snapshot(struct snapshot *s, struct task *t)
+{
+	static const struct snapshot_kind kind = { "sem_undo_list", .code = code_undo_list };
+	struct sem_undo_list *list = t->sem_undo;
+	TRY(snapshot_optional(s, &kind, &list, t));
+	if (list && !t->sem_undo) {
+		ref_get(&list->ref);
+		t->sem_undo = list;
+	}
+	return SNAP_CHECK(s, !list || list->ns == t->ns->ipc);
 }

@@ -16,7 +16,11 @@ static bool serve(struct task *t, const struct event *event, bool traced)
 	t->syscall_nr = regs_syscall_nr(&t->regs);
 	bool is_hot = !traced && event->patchable && patches_count_trap(t->mm, pc, event->hot);
 	t->deferred.allowed = !is_hot && !traced && !syscall_trace_is_enabled();
+	struct call_progress *call = &t->waiter.call;
+	if (likely(!call->resumes))
+		*call = (struct call_progress){ 0 };
 	long result = syscall_dispatch(t);
+	call->resumes = false;
 	regs_set_result(&t->regs, result);
 	sigio_flush();
 	published_after_syscall(t, result);
@@ -24,6 +28,11 @@ static bool serve(struct task *t, const struct event *event, bool traced)
 	if (is_hot && t->syscall_nr >= 0 && t->mm == mm && !t->waiter.killed)
 		patches_add(MM_CALLER(t), pc);
 	return t->signals.restore_mask || is_restart(result);
+}
+
+bool syscall_resume(struct task *t)
+{
+	return serve(t, &(struct event){ EVENT_SYSCALL }, task_is_traced(t));
 }
 
 bool syscall_handle(struct task *t, const struct event *event)

@@ -64,6 +64,7 @@ static void reset_for_new_program(struct task *t, struct signal_actions **action
 	signal_actions_drop_handlers(*actions);
 	SWAP(*actions, process->signals.actions);
 	t->signals.stack = (struct alternate_stack){ 0 };
+	t->signals.vdso_left_at = 0;
 	t->restart.resume = NULL;
 	memset(t->name, 0, sizeof t->name);
 	snprintf(t->name, sizeof t->name, "%s", slash ? slash + 1 : name);

@@ -11,6 +11,7 @@
 #include "sentry/loader/program.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/syscall/dispatch.h"
+#include "sentry/task/freeze.h"
 #include "sentry/task/origin.h"
 #include "sentry/task/signal.h"
 #include "sentry/time/timers.h"
@@ -118,10 +119,18 @@ static long search(struct task *t, const struct program_request *request,
 	}
 }
 
+// Until then a snapshot leaves it out.
+static struct program_request *take_first_program(struct process *process)
+{
+	GUARD(&tasks_lock);
+	await_thaw_locked();
+	return MOVE(process->first_program);
+}
+
 void launch_run_program(struct task *t)
 {
 	struct process *process = t->process;
-	SCRATCH struct program_request *request = MOVE(process->first_program);
+	SCRATCH struct program_request *request = take_first_program(process);
 	long result = search(t, request, try_program);
 	process->observer->started(process->observer, result);
 	GUARD(&tasks_lock);
@@ -133,7 +142,7 @@ void launch_run_program(struct task *t)
 
 // A process with one task, in a group of its own.
 static long new_process(const struct launch *launch, sigbits ignored, struct process *parent,
-			struct task **out)
+			struct program_request **request, struct task **out)
 {
 	OWNED(signal_actions) actions = signal_actions_new(launch->account, NULL);
 	OWNED(task) t = actions ? task_new(launch->account) : NULL;
@@ -158,6 +167,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	GUARD(&tasks_lock);
 	TRY(task_link_locked(t, launch->ns->pid_for_children));
 	t->ns = namespaces_get(launch->ns);
+	process->first_program = MOVE(*request);
 	process_set_parent_locked(process, parent);
 	process_set_group_locked(process, process->pid);
 	process_set_session_locked(process, parent ? parent->session : process->pid);
@@ -168,10 +178,16 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 // It never runs, so no limit counts it. It ignores SIGCHLD, and so its children leave no zombie.
 static long new_idle_init(const struct launch *launch, struct task **out)
 {
+	struct process *restored = launch->ns->pid_for_children->init;
+	if (restored) {
+		*out = task_get(restored->leader);
+		return 0;
+	}
 	struct launch uncounted = *launch;
 	uncounted.cgroup = NULL;
-	TRY(new_process(&uncounted, SIGBIT(SIGCHLD), NULL, out));
-	(*out)->waiter.asleep = true;
+	TRY(new_process(&uncounted, SIGBIT(SIGCHLD), NULL, &(struct program_request *){ NULL },
+			out));
+	(*out)->waiter.asleep = (*out)->is_idle = true;
 	return 0;
 }
 
@@ -189,11 +205,11 @@ long process_launch(const struct launch *launch, struct process **out)
 	if (launch->under_init)
 		TRY(new_idle_init(launch, &init));
 	OWNED(task) t = NULL;
-	TRY(new_process(launch, launch->ignored_signals, init ? init->process : NULL, &t));
+	TRY(new_process(launch, launch->ignored_signals, init ? init->process : NULL, &request,
+			&t));
 	GUARD(&tasks_lock);
 	t->fds = fdtable_get(launch->fds);
 	t->process->observer = launch->observer;
-	t->process->first_program = MOVE(request);
 	*out = process_get(t->process);
 	return 0;
 }

@@ -18,6 +18,8 @@ void task_run(struct task *t);
 bool syscall_handle(struct task *t, const struct event *event);
 // The same for a call in a 32-bit ABI, which gets ENOSYS.
 void syscall_handle_foreign(struct task *t);
+// Serves a syscall again, after a freeze has cut it short.
+bool syscall_resume(struct task *t);
 // Runs the program that the process was launched with.
 void launch_run_program(struct task *t);
 // Tells those who wait for the task to leave its address space. Its stub must still be there.

@@ -71,7 +71,7 @@ void task_run(struct task *t)
 	waiter_set_current(&t->waiter);
 	if (t->thread)
 		start_clone(t);
-	else
+	else if (t->process->first_program) // else it is being restored
 		launch_run_program(t);
 	for (bool check_signals = false;;) {
 		// A deferred change (mm/deferred.h) ends its syscall only in the next run, so that
@@ -86,7 +86,8 @@ void task_run(struct task *t)
 		} else if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups)) {
 			guest_thread_recall(t->thread);
 		}
-		check_signals = dispatch(t, run_guest(t));
+		check_signals = unlikely(t->waiter.call.resumes) ? syscall_resume(t)
+								 : dispatch(t, run_guest(t));
 	}
 	published_exit();
 	task_exit(t);

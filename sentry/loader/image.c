@@ -128,18 +128,6 @@ static uint64_t place_heap(uint64_t above, uint64_t die)
 	return ALIGN_UP(above, ABI_PAGE) + HEAP_DISTANCE + random_pages(die, RANDOM_HEAP);
 }
 
-static long add_vdso(struct mm *mm)
-{
-	struct vma *vdso = vma_new(mm, &(struct vma){ .start = STUB_VDSO,
-						      .end = STUB_VDSO + STUB_VDSO_SIZE,
-						      .prot = PROT_READ | PROT_EXEC,
-						      .kind = VMA_VDSO });
-	if (!vdso)
-		return -ENOMEM;
-	vma_install(mm, vdso);
-	return 0;
-}
-
 static long add_stack(struct builder *b, const struct image_request *request, uint64_t top)
 {
 	uint64_t size = MAX(MIN(task_limit(b->task, RLIMIT_STACK), STACK_AT_FIRST),
@@ -164,7 +152,7 @@ static long lay_out(struct builder *b, const struct image_request *request,
 	at->stack_top = GUEST_TOP - ABI_PAGE - random_pages(dice.stack, RANDOM_STACK);
 	layout->library_top = LIBRARY_TOP - random_pages(dice.libraries, RANDOM_LIBRARIES);
 	layout->mmap_top = layout->library_top - LIBRARY_ROOM;
-	TRY(add_vdso(b->mm));
+	TRY(mm_add_vdso(b->mm));
 	TRY(add_stack(b, request, at->stack_top));
 
 	// A static PIE may be a loader run by hand, so it leaves the usual place free.

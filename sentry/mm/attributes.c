@@ -2,6 +2,7 @@
 
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
+#include "sentry/mm/restored.h"
 
 // What to do to each mapping in a range.
 struct edit {
@@ -26,10 +27,13 @@ static long edit_piece(const struct mm_caller *caller, uint64_t start, uint64_t 
 	TRY(range_isolate(mm, start, end));
 	struct change change = { edit->change, start, end - start, .prot = edit->value,
 				 .flags = edit->value };
-	if (edit->tells_host)
-		TRY(mm_tell_stub(caller, &change, timing));
 	struct vma *vma = vma_at(mm, start), changed = *vma;
 	IGNORE(edit->apply(caller, &changed, edit->value));
+	if (edit->tells_host)
+		TRY(change.kind == CHANGE_ADVISE && !vma->shared &&
+				    range_is_restored(mm, start, end)
+			    ? restored_advise(caller, &changed, edit->value)
+			    : mm_tell_stub(caller, &change, timing));
 	vma_update(mm, vma, &changed);
 	return 0;
 }

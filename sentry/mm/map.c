@@ -3,6 +3,7 @@
 #include "platform/shortcuts.h"
 #include "sentry/mm/aio_context.h"
 #include "sentry/mm/patch.h"
+#include "sentry/mm/restored.h"
 
 static struct vma *vma_of(const struct tree_node *node)
 {
@@ -120,6 +121,7 @@ void mm_put(struct mm *mm)
 	free_subtree(mm->vmas.root);
 	file_putp(&mm->executable);
 	mem_free(mm->patches);
+	restored_putp(&mm->restored);
 	if (mm->space)
 		space_put(mm->space);
 	user_ns_put(mm->user_ns);
@@ -143,6 +145,7 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 	GUARD(&mm->lock);
 	copy->dumpable = mm->dumpable;
 	copy->layout = mm->layout;
+	copy->restored = mm->restored ? restored_get(mm->restored) : NULL;
 	copy->executable = mm->executable ? file_get(mm->executable) : NULL;
 	TRY(patches_copy_locked(copy, mm));
 	*out = MOVE(copy);

@@ -65,6 +65,8 @@ void vma_move_border_locked(struct mm *mm, struct vma *low, uint64_t address);
 // Checks the request against its file, and gives a mapping for it, not yet placed. Needs no mmap
 // lock.
 MUST_USE long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out);
+uint64_t shared_id_new(void);
+MUST_USE long mm_add_vdso(struct mm *mm);
 // Chooses where the request goes.
 MUST_USE long mm_place(struct mm *mm, const struct map_request *request);
 struct change change_for_vma(const struct vma *vma, unsigned map_flags);

@@ -88,6 +88,8 @@ struct mm {
 	struct mm_layout layout;
 	struct file *executable;
 	struct patches *patches;
+	struct restored *restored; // or NULL; see restored.h
+	uint64_t snapshot_key;
 	_Atomic uint64_t patched_start, patched_end; // around them all; read without the lock
 	struct tree aio_contexts;		     // by id
 };

@@ -48,6 +48,12 @@ static struct host_file *shared_backing_new(struct account *account, const struc
 	return memfd;
 }
 
+uint64_t shared_id_new(void)
+{
+	static _Atomic uint64_t count;
+	return 2 * count++ + 1;
+}
+
 long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out)
 {
 	struct vma model = {
@@ -69,10 +75,21 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		return -EINVAL;
 	if (vma->shared && !vma->file)
 		vma->backing = shared_backing_new(mm->account, vma, request->len);
-	static _Atomic uint64_t shared_count;
-	vma->shared_id = vma->shared && !vma->file ? 2 * shared_count++ + 1 : 0;
+	vma->shared_id = vma->shared && !vma->file ? shared_id_new() : 0;
 	vma->offset = vma->file ? request->offset : 0;
 	*out = MOVE(vma);
+	return 0;
+}
+
+long mm_add_vdso(struct mm *mm)
+{
+	struct vma *vdso = vma_new(mm, &(struct vma){ .start = STUB_VDSO,
+						      .end = STUB_VDSO + STUB_VDSO_SIZE,
+						      .prot = PROT_READ | PROT_EXEC,
+						      .kind = VMA_VDSO });
+	if (!vdso)
+		return -ENOMEM;
+	vma_install(mm, vdso);
 	return 0;
 }
 
@@ -82,8 +99,13 @@ struct change change_for_vma(const struct vma *vma, unsigned map_flags)
 		    (vma->no_reserve ? MAP_NORESERVE : 0) |
 		    (vma->page_advice == MADV_NOHUGEPAGE ? MAP_STACK : 0) |
 		    (int)(map_flags & MAP_POPULATE);
-	return (struct change){ CHANGE_MAP, vma->start,	  vma->end - vma->start,      vma->prot,
-				flags,	    vma->backing, vma->file ? vma->offset : 0 };
+	return (struct change){ CHANGE_MAP,
+				vma->start,
+				vma->end - vma->start,
+				vma->prot,
+				flags,
+				vma->backing,
+				vma->backing || vma->file ? vma->offset : 0 };
 }
 
 long mm_check_limits(const struct mm_caller *caller, const struct vma *vma, uint64_t added)

@@ -2,6 +2,7 @@
 
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
+#include "sentry/mm/restored.h"
 
 static void unlock_isolated(struct mm *mm, uint64_t start)
 {
@@ -37,8 +38,10 @@ static long remap_on_host(const struct mm_caller *caller, const struct vma *vma,
 				 .flags = in_place ? 0
 						   : MREMAP_MAYMOVE | MREMAP_FIXED |
 							     (int)(r->flags & MREMAP_DONTUNMAP) };
-	long result =
-		range_isolate(mm, r->start, end) ?: guest_thread_change(caller->thread, &change, 1);
+	long result = range_isolate(mm, r->start, end)
+			      ?: !moved->shared && range_is_restored(mm, r->start, end)
+				 ? restored_move(caller, moved, &change)
+				 : guest_thread_change(caller->thread, &change, 1);
 	if (result == 0 && !keeps_old)
 		range_remove(mm, r->start, end);
 	else if (result == 0)

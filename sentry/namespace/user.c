@@ -6,8 +6,6 @@
 
 #include "fs/vfs/mount.h"
 
-enum { USER_NS_DEPTH_MAX = 32 };
-
 static struct mutex maps_lock = MUTEX_INIT(RANK_LEAF);
 
 struct cred *cred_in_user_ns(struct account *account, const struct cred *cred, struct user_ns *ns)

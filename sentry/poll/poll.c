@@ -5,6 +5,7 @@
 #include <sys/personality.h>
 
 #include "sentry/fd/fdtable.h"
+#include "sentry/poll/poll.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
@@ -125,7 +126,7 @@ static long poll_until(struct task *t, gaddr array, unsigned count, int64_t dead
 	return result;
 }
 
-static long resume_poll(struct task *t, const struct restart *restart)
+long resume_poll(struct task *t, const struct restart *restart)
 {
 	struct restart same = *restart;
 	long result = poll_until(t, same.address, (unsigned)same.values[0], same.deadline);
@@ -262,7 +263,7 @@ long sys_select(struct task *t, int limit, gaddr reads, gaddr writes, gaddr exce
 		time.tv_usec %= per_second;
 		if (!timeval_is_valid(time))
 			return -EINVAL;
-		deadline = timerisset(&time) ? deadline_after(timeval_to_ns(time)) : 0;
+		deadline = timerisset(&time) ? call_deadline_after(timeval_to_ns(time)) : 0;
 	}
 	long result = select_until(t, limit, (gaddr[]){ reads, writes, exceptions }, deadline);
 	return finish(t, result, timeout, AS_TIMEVAL, deadline);

@@ -30,9 +30,9 @@ struct proc_node {
 	struct place place; // holds a reference to its pid
 };
 
-// A file's text is made when it is read from the start, so that later reads continue one snapshot.
+// A file's text is made when it is read from the start, so that later reads continue one version.
 // A long one may be made in parts.
-struct snapshot {
+struct shown {
 	struct mutex lock; // RANK_FILE_POS
 	struct text text;
 	bool made;
@@ -176,26 +176,26 @@ static long file_view_open(struct file *file, struct proc_view *out)
 
 static long text_pread(struct file *file, struct iobuf *buf, off_t pos)
 {
-	struct snapshot *snapshot = file->private;
-	GUARD(&snapshot->lock);
-	struct proc_part *part = &snapshot->part;
-	bool starts = !pos || !snapshot->made;
+	struct shown *shown = file->private;
+	GUARD(&shown->lock);
+	struct proc_part *part = &shown->part;
+	bool starts = !pos || !shown->made;
 	part->wanted = (size_t)pos + buf->left;
-	if (starts || (part->is_unfinished && snapshot->text.len < part->wanted)) {
+	if (starts || (part->is_unfinished && shown->text.len < part->wanted)) {
 		VIEW(view);
 		TRY(file_view_open(file, &view));
 		view.part = part;
 		if (starts) {
-			text_free(&snapshot->text);
+			text_free(&shown->text);
 			part->next = 0;
 		}
-		snapshot->made = part->is_unfinished = false;
-		TRY(view_show(&view, &snapshot->text));
-		snapshot->made = true;
+		shown->made = part->is_unfinished = false;
+		TRY(view_show(&view, &shown->text));
+		shown->made = true;
 	}
-	if ((size_t)pos >= snapshot->text.len)
+	if ((size_t)pos >= shown->text.len)
 		return 0;
-	return iobuf_write(buf, snapshot->text.data + pos, snapshot->text.len - (size_t)pos);
+	return iobuf_write(buf, shown->text.data + pos, shown->text.len - (size_t)pos);
 }
 
 static long text_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
@@ -223,34 +223,34 @@ static long text_ioctl(struct file *file, unsigned request, uint64_t value, stru
 static uint32_t text_poll(struct file *file)
 {
 	const uint32_t always = POLLIN | POLLRDNORM;
-	struct snapshot *snapshot = file->private;
-	if (!snapshot->mounts)
+	struct shown *shown = file->private;
+	if (!shown->mounts)
 		return always | POLLOUT | POLLWRNORM;
 	GUARD(&dcache_lock);
-	bool changed = snapshot->generation != snapshot->mounts->generation;
-	snapshot->generation = snapshot->mounts->generation;
+	bool changed = shown->generation != shown->mounts->generation;
+	shown->generation = shown->mounts->generation;
 	return changed ? always | POLLPRI | POLLERR : always;
 }
 
 static struct waitq *text_waitq(struct file *file)
 {
-	struct snapshot *snapshot = file->private;
-	return snapshot->mounts ? &snapshot->mounts->changed : NULL;
+	struct shown *shown = file->private;
+	return shown->mounts ? &shown->mounts->changed : NULL;
 }
 
-static void follow_mounts(struct snapshot *snapshot, const struct task *task)
+static void follow_mounts(struct shown *shown, const struct task *task)
 {
 	GUARD(&tasks_lock);
-	snapshot->mounts = task->ns ? mount_ns_get(task->ns->mount) : NULL;
-	snapshot->generation = task->ns ? READ_ONCE(snapshot->mounts->generation) : 0;
+	shown->mounts = task->ns ? mount_ns_get(task->ns->mount) : NULL;
+	shown->generation = task->ns ? READ_ONCE(shown->mounts->generation) : 0;
 }
 
 static void text_release(struct file *file)
 {
-	struct snapshot *snapshot = file->private;
-	text_free(&snapshot->text);
-	mount_ns_putp(&snapshot->mounts);
-	mem_free(snapshot);
+	struct shown *shown = file->private;
+	text_free(&shown->text);
+	mount_ns_putp(&shown->mounts);
+	mem_free(shown);
 }
 
 // As on Linux, epoll refuses a task's files, but for those that follow its mounts.
@@ -276,14 +276,14 @@ static long text_open(struct inode *inode, struct file *file)
 	TRY(view_open(inode, NULL, &view));
 	if (view.entry->open)
 		return view.entry->open(&view, file);
-	struct snapshot *snapshot = NEW(file->account, struct snapshot);
-	if (!snapshot)
+	struct shown *shown = NEW(file->account, struct shown);
+	if (!shown)
 		return -ENOMEM;
-	mutex_init(&snapshot->lock, RANK_FILE_POS);
-	snapshot->text.account = file->account;
+	mutex_init(&shown->lock, RANK_FILE_POS);
+	shown->text.account = file->account;
 	if (view.entry->follows_mounts)
-		follow_mounts(snapshot, view.task);
-	file->private = snapshot;
+		follow_mounts(shown, view.task);
+	file->private = shown;
 	file->ops = view.task && !view.entry->follows_mounts ? &task_text_ops : &text_ops;
 	return 0;
 }

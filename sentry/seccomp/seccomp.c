@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include "base/log.h"
+#include "base/snapshot.h"
 #include "platform/shortcuts.h"
 #include "platform/stub/answers.h"
 #include "sentry/ptrace/ptrace.h"
@@ -307,5 +308,50 @@ long sys_seccomp(struct task *t, unsigned operation, unsigned flags, gaddr argum
 		return flags ? -EINVAL : check_action(t, argument);
 	default:
 		return -EINVAL;
+	}
+}
+
+// `context` is the older filter.
+static long code_filter(struct snapshot *s, void **object, void *context)
+{
+	struct seccomp_filter *filter = *object, *older = context;
+	size_t before = older ? older->chain_length + FILTER_PENALTY : 0;
+	size_t len = filter ? filter->chain_length - before : 0;
+	TRY(SNAP(s, len));
+	TRY(SNAP_CHECK(s, len <= BPF_MAXINSNS && before + len <= CHAIN_LENGTH_MAX));
+	if (s->loading) {
+		if (!(filter = *object = NEW_FLEX(s->account, struct seccomp_filter, code, len)))
+			return -ENOMEM;
+		ref_init(&filter->ref);
+		filter->older = filter_get(older);
+		filter->strict = !len;
+		filter->count = (older ? older->count : 0) + !filter->strict;
+		filter->chain_length = before + len;
+	}
+	TRY(snapshot_bytes(s, filter->code, len * sizeof filter->code[0]));
+	return SNAP_CHECK(s, (!older || older->strict == filter->strict) &&
+				     (!len || bpf_check(filter->code, len, INPUT_WORDS) == 0));
+}
+
+static void put_filter(void *filter)
+{
+	seccomp_filter_put(filter);
+}
+
+// The chain is listed from its oldest filter on.
+long seccomp_snapshot(struct snapshot *s, struct task *t)
+{
+	static const struct snapshot_kind kind = { "seccomp", .code = code_filter,
+						   .put = put_filter };
+	for (struct seccomp_filter *older = NULL, *next;; older = next) {
+		for (next = t->seccomp == older ? NULL : t->seccomp; next && next->older != older;)
+			next = next->older;
+		TRY(snapshot_optional(s, &kind, &next, older));
+		if (!next && s->loading)
+			t->seccomp = filter_get(older);
+		if (!next)
+			return 0;
+		if (s->loading)
+			t->must_see_syscalls |= next->strict || !allows_answered_calls(next->code);
 	}
 }

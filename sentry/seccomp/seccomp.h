@@ -22,3 +22,6 @@ MUST_USE long seccomp_impose(struct task *t, const struct sock_filter *code, siz
 int seccomp_mode(const struct task *t);
 size_t seccomp_filter_count(const struct task *t);
 MUST_USE long seccomp_set_mode(struct task *t, uint64_t mode, gaddr program);
+
+struct snapshot;
+MUST_USE long seccomp_snapshot(struct snapshot *s, struct task *t);

@@ -16,15 +16,21 @@
 
 #include "sentry/mm/patch.h"
 #include "sentry/ptrace/ptrace.h"
+#include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
 #include "sentry/task/sleep.h"
 
 static void stay_stopped_locked(struct task *t)
 {
-	t->signals.stopped = true;
-	t->process->signals.stopped++;
-	process_check_stopped_locked(t->process);
-	TASK_SLEEP_WHILE_LOCKED(t->signals.stopped && !t->trace.tracer, NEVER);
+	if (!t->signals.stopped) {
+		t->signals.stopped = true;
+		t->process->signals.stopped++;
+		process_check_stopped_locked(t->process);
+	}
+	TASK_SLEEP_WHILE_LOCKED(t->signals.stopped && !t->trace.tracer && !t->waiter.freezing,
+				NEVER);
+	if (t->waiter.freezing && !t->trace.tracer) // and then it comes back
+		return;
 	if (t->signals.stopped && t->trace.tracer)
 		ptrace_trap_locked(t);
 	t->process->signals.stopped -= t->signals.stopped;
@@ -62,6 +68,10 @@ static bool next_delivery(struct task *t, struct delivery *out)
 	struct process *process = t->process;
 	GUARD(&tasks_lock);
 	while (!t->waiter.killed) {
+		if (t->waiter.freezing) {
+			task_freeze_locked(t);
+			continue;
+		}
 		if (process->signals.stop_signal && !t->trace.group_stop_seen) {
 			stay_stopped_locked(t);
 			continue;
@@ -98,6 +108,9 @@ static bool next_delivery(struct task *t, struct delivery *out)
 // `action` is that of the handler about to run, if any.
 static void restart_or_fail_syscall(struct task *t, const struct signal_action *action)
 {
+	t->waiter.call.resumes &= !action;
+	if (t->waiter.call.resumes)
+		return;
 	long nr = t->syscall_nr, result = regs_result(&t->regs);
 	t->syscall_nr = -1;
 	if (nr < 0 || !is_restart(result))

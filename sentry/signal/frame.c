@@ -1,5 +1,6 @@
 // Entering a handler and coming back from it, on the ordinary stack or the alternate one.
 
+#include "platform/layout.h"
 #include "sentry/mm/map.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/syscall/handlers.h"
@@ -86,6 +87,8 @@ long signal_enter_handler(struct task *t, const struct signal_action *action, co
 	TRY(guest_thread_set_fpu(t->thread, &fpu));
 	if (signals->stack.flags & STACK_AUTODISARM)
 		signals->stack = (struct alternate_stack){ 0 };
+	if (regs_pc(&t->regs) >= GUEST_TOP)
+		signals->vdso_left_at = regs_sp(&t->regs);
 	sigframe_enter(&t->regs, address, action->handler, info->si_signo);
 	return 0;
 }
@@ -100,6 +103,8 @@ static long restore_frame(struct task *t)
 	}
 	IGNORE(alternate_stack_set(t, &context.stack));
 	sigframe_restore(&t->regs, &context);
+	if (regs_sp(&t->regs) == t->signals.vdso_left_at)
+		t->signals.vdso_left_at = 0;
 	struct fpu fpu;
 	if (context.fpu)
 		TRY(sigframe_accept_fpu(&fpu, guest_thread_read(t->thread, context.fpu, &fpu,

@@ -140,7 +140,8 @@ long socket_wait(struct socket_wait *wait)
 	if (!wait->timeout)
 		return -EAGAIN;
 	if (!wait->entry.queue) {
-		wait->deadline = wait->timeout == NEVER ? NEVER : deadline_after(wait->timeout);
+		wait->deadline =
+			wait->timeout == NEVER ? NEVER : call_deadline_after(wait->timeout);
 		wait->entry.waiter = waiter_current();
 		waitq_add(&wait->socket->events, &wait->entry);
 		return 0;

@@ -80,7 +80,7 @@ long sys_getrandom(struct task *t, gaddr buffer, size_t len, unsigned flags)
 	if ((flags & ~(exclusive | GRND_NONBLOCK)) || (flags & exclusive) == exclusive)
 		return -EINVAL;
 	struct iobuf buf = iobuf_of_guest(t, buffer, len);
-	while (buf.left && !(buf.done && t->waiter.interrupted)) {
+	while (buf.left && !(buf.done && waiter_has_signal(&t->waiter))) {
 		uint8_t chunk[RANDOM_CHUNK];
 		size_t size = MIN(buf.left, sizeof chunk);
 		host_random(chunk, size);

@@ -14,6 +14,8 @@ struct task *task_new(struct account *account);
 struct process *process_new(struct account *account, struct signal_actions *actions);
 // Gives the task a pid in `ns` and makes it a thread of t->process; the leader, if that has none.
 MUST_USE long task_link_locked(struct task *t, struct pid_ns *ns);
+// The same with a pid that has its numbers, and no task.
+MUST_USE long task_link_as_locked(struct task *t, struct pid *pid);
 // Takes the task's pid away, and drops the reference that went with it.
 void task_unlink_locked(struct task *t);
 void process_set_parent_locked(struct process *process, struct process *parent);

@@ -43,22 +43,30 @@ static pid_t next_free_number(struct pid_ns *ns)
 	return ns->last;
 }
 
+struct pid *pid_new_unnumbered(struct account *account, struct pid_ns *ns)
+{
+	struct pid *pid = NEW_FLEX(account, struct pid, numbers, (size_t)ns->level + 1);
+	if (!pid)
+		return NULL;
+	ref_init(&pid->ref);
+	pid->ns = pid_ns_get(ns);
+	waitq_init(&pid->exited);
+	for (int level = 0; level <= ns->level; level++)
+		pid->numbers[level].pid = pid;
+	return pid;
+}
+
 long pid_new_locked(struct account *account, struct pid_ns *ns, struct pid **out)
 {
 	for (const struct pid_ns *level = ns; level; level = level->parent)
 		if (level->closed)
 			return -ENOMEM;
-	struct pid *pid = NEW_FLEX(account, struct pid, numbers, (size_t)ns->level + 1);
+	struct pid *pid = pid_new_unnumbered(account, ns);
 	if (!pid)
 		return -ENOMEM;
-	ref_init(&pid->ref);
-	pid->ns = pid_ns_get(ns);
-	waitq_init(&pid->exited);
-	for (; ns; ns = ns->parent) {
-		pid->numbers[ns->level].pid = pid;
+	for (; ns; ns = ns->parent)
 		tree_insert(&ns->numbers, &pid->numbers[ns->level].node,
 			    (uint64_t)next_free_number(ns));
-	}
 	*out = pid;
 	return 0;
 }

@@ -111,7 +111,7 @@ void signal_recheck_locked(struct task *t)
 	if (t->thread)
 		guest_thread_answers(t->thread)->maybe_pending = pending;
 	sigbits taken = offer_locked(t, pending), left = process->signals.queue.pending & ~taken;
-	t->waiter.interrupted = taken || t->trace.trap_wanted ||
+	t->waiter.interrupted = taken || t->trace.trap_wanted || t->waiter.freezing ||
 				(process->signals.stop_signal && !t->trace.group_stop_seen);
 	if (t->waiter.killed) // also set without the lock, when the stub dies
 		t->waiter.interrupted = true;
@@ -122,6 +122,16 @@ void signal_recheck_locked(struct task *t)
 		if (wanted)
 			task_interrupt_locked(other);
 		left &= ~wanted;
+	}
+}
+
+void signal_queue_add_locked(struct signal_queue *queue, int signal, struct queued_signal *entry)
+{
+	queue->pending |= SIGBIT(signal);
+	if (entry) {
+		list_append(&queue->entries, &entry->node);
+		queue->count++;
+		queue->count_of[signal]++;
 	}
 }
 
@@ -256,13 +266,7 @@ static struct signal_queue *queue_of(struct process *process, struct task *threa
 static void post_locked(struct process *process, struct task *thread, int signal,
 			struct queued_signal *entry)
 {
-	struct signal_queue *queue = queue_of(process, thread);
-	queue->pending |= SIGBIT(signal);
-	if (entry) {
-		list_append(&queue->entries, &entry->node);
-		queue->count++;
-		queue->count_of[signal]++;
-	}
+	signal_queue_add_locked(queue_of(process, thread), signal, entry);
 	waitq_wake(&process->signal_queued, POLLIN);
 	struct task *taker = find_taker_locked(process, thread, signal);
 	if (signal == SIGKILL || (taker && is_fatal_locked(taker, signal)))

@@ -51,6 +51,8 @@ void signal_recheck_locked(struct task *t);
 void task_interrupt_locked(struct task *t);
 // As one of a group: a child that it is forking gets the signal too.
 long signal_send_member_locked(struct process *target, const siginfo_t *info);
+// Tells nobody. `entry` may be NULL.
+void signal_queue_add_locked(struct signal_queue *queue, int signal, struct queued_signal *entry);
 void signal_queue_discard_locked(struct signal_queue *queue, sigbits signals);
 void signal_discard_everywhere_locked(struct process *process, sigbits signals);
 // Tells the parent once every thread has stopped.

@@ -54,4 +54,5 @@ struct task_signals {
 	bool restore_mask, stopped;
 	struct alternate_stack stack;
 	struct fault_record last_fault; // for the next signal frame
+	uint64_t vdso_left_at; // the stack pointer, while a handler has interrupted the vDSO
 };

@@ -90,13 +90,26 @@ void process_put(struct process *process)
 	mem_free(process);
 }
 
+static bool has_room_locked(const struct guest_cgroup *cgroup)
+{
+	return tasks_alive < TASKS_MAX && cgroup->tasks < (cgroup->limits.tasks ?: TASKS_MAX);
+}
+
 long task_link_locked(struct task *t, struct pid_ns *ns)
+{
+	OWNED(pid) pid = NULL;
+	TRY(has_room_locked(t->cgroup) ? pid_new_locked(t->account, ns, &pid) : -EAGAIN);
+	return task_link_as_locked(t, pid);
+}
+
+long task_link_as_locked(struct task *t, struct pid *pid)
 {
 	struct process *process = t->process;
 	struct guest_cgroup *cgroup = t->cgroup;
-	if (tasks_alive >= TASKS_MAX || cgroup->tasks >= (cgroup->limits.tasks ?: TASKS_MAX))
+	struct pid_ns *ns = pid->ns;
+	if (!has_room_locked(cgroup))
 		return -EAGAIN;
-	TRY(pid_new_locked(t->account, ns, &t->pid));
+	t->pid = pid_get(pid);
 	t->pid->task = task_get(t);
 	list_append(&process->threads, &t->thread_node);
 	process->thread_count++;

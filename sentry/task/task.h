@@ -162,6 +162,8 @@ struct task {
 	struct usage past_usage; // from before its last exec, or all of it after exit
 	struct seccomp_filter *_Atomic seccomp;
 	struct task *vfork_parent;
+	struct frozen *frozen; // see freeze.h
+	bool is_idle;	       // the pid 1 that runs nothing
 	char name[TASK_NAME_SIZE];
 	int parent_death_signal;
 	int exit_status;	  // of this thread alone

@@ -5,6 +5,7 @@
 #include <limits.h>
 
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/save.h"
 #include "sentry/task/signal.h"
 #include "sentry/time/process_timers.h"
 #include "sentry/uaccess/copy.h"
@@ -232,4 +233,77 @@ long sys_timer_getoverrun(struct task *t, int id)
 	GUARD(&tasks_lock);
 	const struct posix_timer *timer = find_locked(t->process, id);
 	return timer ? timer->overruns : -EINVAL;
+}
+
+// A thread that has gone is saved as NULL.
+static long code_thread(struct snapshot *s, struct task **thread)
+{
+	struct pid *pid = *thread && !(*thread)->exited ? (*thread)->pid : NULL;
+	TRY(snapshot_optional(s, &pid_kind, &pid, NULL));
+	TRY(SNAP_CHECK(s, !pid || pid->task));
+	if (s->loading && pid)
+		*thread = task_get(pid->task);
+	return pid != NULL;
+}
+
+static long code_clock(struct snapshot *s, struct guest_clock *clock)
+{
+	struct task *leader = clock->process ? clock->process->leader : NULL;
+	struct pid *pid = leader ? leader->pid : NULL;
+	if ((clock->process && !leader) || (clock->thread && clock->thread->exited))
+		return snapshot_refuse(s, "a timer counts the CPU time of a thread that has ended");
+	TRY(SNAP(s, clock->host, clock->measure));
+	TRY(snapshot_optional(s, &pid_kind, &pid, NULL));
+	TRY(code_thread(s, &clock->thread));
+	TRY(SNAP_CHECK(s, pid ? pid->task && clock->measure <= CPU_SCHEDULED
+			      : !clock->thread && (unsigned)clock->host <= CLOCK_TAI));
+	if (s->loading && pid)
+		clock->process = process_get(pid->task->process);
+	return 0;
+}
+
+static long code_timer(struct snapshot *s, struct posix_timer *timer)
+{
+	TRY(code_clock(s, &timer->timer.clock));
+	bool is_unheard = timer->target && timer->target->exited;
+	TRY(code_thread(s, &timer->target));
+	GUARD(&tasks_lock);
+	siginfo_t *info = &timer->signal.info;
+	bool is_queued = timer->signal.node.linked, silent = timer->silent || is_unheard;
+	TRY(SNAP(s, info->si_signo, info->si_timerid, is_queued, silent, timer->running,
+		 timer->interval, timer->overruns));
+	TRY(snapshot_bytes(s, &info->si_value, sizeof info->si_value));
+	TRY(clock_timer_snapshot_locked(s, &timer->timer));
+	if (!s->loading)
+		return 0;
+	TRY(SNAP_CHECK(s, (signal_is_valid(info->si_signo) || (silent && !is_queued)) &&
+				  timer->interval >= 0 && info->si_timerid >= 0 &&
+				  !(is_queued && timer->running && !timer->interval) &&
+				  (!timer->target || timer->target->process == timer->process) &&
+				  !find_locked(timer->process, info->si_timerid)));
+	info->si_code = SI_TIMER;
+	timer->silent = silent;
+	if (silent)
+		clock_timer_disarm_locked(&timer->timer);
+	tree_insert(&timer->process->timers->posix, &timer->node, (uint64_t)info->si_timerid);
+	timer->process->timers->posix_count++;
+	if (is_queued)
+		signal_queue_owned_locked(timer->process, timer->target, &timer->signal);
+	return 0;
+}
+
+long posix_timers_snapshot(struct snapshot *s, struct process *process)
+{
+	TREE_FOR_EACH(timer, &process->timers->posix, struct posix_timer, node)
+		TRY(snapshot_flag(s, true) < 0 ? -ENOMEM : code_timer(s, timer));
+	while (TRY(snapshot_flag(s, false))) {
+		struct posix_timer *timer = NEW(s->account, struct posix_timer);
+		if (!timer)
+			return -ENOMEM;
+		*timer = (struct posix_timer){ .timer.expired = timer_expired,
+					       .process = process,
+					       .signal.on_dequeue = signal_taken };
+		TRY(code_timer(s, timer));
+	}
+	return 0;
 }

@@ -28,3 +28,8 @@ struct process_timers {
 struct process_timers *process_timers_locked(struct process *process);
 // Hold no lock.
 void posix_timers_delete_all(struct process *process);
+
+struct snapshot;
+// For one that has its clock.
+MUST_USE long clock_timer_snapshot_locked(struct snapshot *s, struct clock_timer *timer);
+MUST_USE long posix_timers_snapshot(struct snapshot *s, struct process *process);

@@ -2,6 +2,7 @@
 #include "sentry/task/sleep.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/time/clock_timer.h"
+#include "sentry/time/timers.h"
 #include "sentry/uaccess/timespec.h"
 
 struct cpu_sleep {
@@ -46,7 +47,7 @@ static int64_t sleep_until(struct task *t, clockid_t id, int64_t until)
 	}
 }
 
-static long resume_sleep(struct task *t, const struct restart *restart)
+long resume_sleep(struct task *t, const struct restart *restart)
 {
 	struct restart same = *restart;
 	int64_t left = TRY(sleep_until(t, (clockid_t)same.values[0], same.deadline));

@@ -4,6 +4,9 @@
 #pragma once
 
 struct process;
+struct restart;
+struct snapshot;
+struct task;
 
 // Before the child runs. It inherits no timer, only its parent's CPU limit.
 void process_timers_fork(struct process *child);
@@ -16,3 +19,7 @@ void process_timers_limit_changed(struct process *process);
 // By a thread that has slept, before its guest runs again. Costs one load unless a CPU timer was
 // idle_timers.
 void process_timers_wake(struct process *process);
+
+long process_timers_snapshot(struct snapshot *s, struct process *process);
+// What restart_syscall goes on with after a relative sleep.
+long resume_sleep(struct task *t, const struct restart *restart);

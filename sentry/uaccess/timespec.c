@@ -1,5 +1,6 @@
 #include "sentry/uaccess/timespec.h"
 
+#include "base/wait.h"
 #include "sentry/uaccess/copy.h"
 
 long timespec_fetch(struct task *t, gaddr timespec, int64_t *ns)
@@ -23,7 +24,7 @@ long timeout_fetch(struct task *t, gaddr timespec, int64_t *deadline)
 	int64_t ns = NEVER;
 	if (!gaddr_is_null(timespec))
 		TRY(timespec_fetch(t, timespec, &ns));
-	*deadline = ns == NEVER || !ns ? ns : deadline_after(ns);
+	*deadline = ns == NEVER || !ns ? ns : call_deadline_after(ns);
 	return 0;
 }
 
@@ -31,7 +32,7 @@ int64_t deadline_of_poll(int milliseconds)
 {
 	if (milliseconds <= 0)
 		return milliseconds ? NEVER : 0;
-	return deadline_after(milliseconds * MILLISECOND);
+	return call_deadline_after(milliseconds * MILLISECOND);
 }
 
 int64_t deadline_at(clockid_t clock, int64_t when)

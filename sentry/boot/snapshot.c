@@ -1,0 +1,66 @@
+#include "sentry/boot/snapshot.h"
+
+#include <signal.h>
+
+#include "base/log.h"
+#include "fs/host/host.h"
+#include "sentry/boot/handlers.h"
+#include "sentry/namespace/namespaces.h"
+#include "sentry/snapshot/snapshot.h"
+#include "sentry/task/freeze.h"
+
+static struct sandbox_parts parts_of(struct container *container, struct namespaces *ns)
+{
+	return (struct sandbox_parts){ &container->account,	 &container->cgroup,
+				       container->fork_server,	 syscall_handlers,
+				       container->root->user_ns, ns };
+}
+
+long container_save(struct container *container, hostfd socket)
+{
+	OWNED(launched) init = container_init(container);
+	OWNED(namespaces) ns = init ? container_namespaces(container) : NULL;
+	if (!ns)
+		return log_failure(-ESRCH, "container not running");
+	struct sandbox_parts parts = parts_of(container, ns);
+	parts.main = init->is_idle ? NULL : init->process;
+	if (TRY(sandbox_save(&parts, socket))) {
+		launched_signal(init, RPC_SIGNAL_ALL, SIGKILL);
+		tasks_thaw();
+	}
+	return 0;
+}
+
+static long check_restored(const struct sandbox_parts *parts, bool resumes)
+{
+	if (resumes && (!parts->main || parts->main->zombie || parts->main->leader->is_idle))
+		log_error("the snapshot has no command to go on with; give one");
+	else if (!resumes && !parts->ns->pid_for_children->init->leader->is_idle)
+		log_error("the snapshot is of a container; use picket restore");
+	else
+		return 0;
+	return -EINVAL;
+}
+
+long container_restore(struct container *container, hostfd socket, hostfd stdio[STDIO_COUNT],
+		       struct host_file *rpc, struct launched **out)
+{
+	OWNED(namespaces) ns = container ? container_namespaces(container) : NULL;
+	if (!ns || ns->pid_for_children->init)
+		return log_failure(-EPROTO, "cannot restore the snapshot");
+	struct sandbox_parts parts = parts_of(container, ns);
+	for (int fd = 0; fd < STDIO_COUNT; fd++) {
+		if (stdio[fd].raw < 0)
+			continue;
+		TRY(log_failure(host_file_adopt(parts.account, container->root,
+						hostfd_move(&stdio[fd]), &parts.stdio[fd]),
+				"cannot pass on descriptor %d", fd));
+		host_file_set_number(parts.stdio[fd], fd);
+	}
+	TRY(sandbox_restore(&parts, socket));
+	for (int fd = 0; fd < STDIO_COUNT; fd++)
+		file_putp(&parts.stdio[fd]);
+	container->is_restored = true;
+	TRY(check_restored(&parts, out));
+	return out ? launched_adopt(container, parts.main, rpc, out) : 0;
+}

@@ -1,0 +1,70 @@
+#include "sentry/namespace/save.h"
+
+#include "fs/vfs/snapshot.h"
+#include "sentry/ipc/namespace.h"
+#include "sentry/namespace/namespaces.h"
+#include "sentry/namespace/uts.h"
+#include "sentry/task/save.h"
+
+static long code_uts_ns(struct snapshot *s, void **object, void *context)
+{
+	struct uts_ns *ns = *object;
+	struct user_ns *owner = ns ? ns->owner : NULL;
+	TRY(snapshot_object(s, &user_ns_kind, &owner, NULL));
+	return (*object = ns ?: uts_ns_new(s->account, owner, NULL)) ? 0 : -ENOMEM;
+}
+
+static long finish_uts_ns(struct snapshot *s, void *object)
+{
+	struct uts_ns *ns = object;
+	GUARD(&ns->lock);
+	for (int field = 0; field < UTS_FIELDS; field++)
+		TRY(snapshot_bytes(s, ns->names[field].text, UTS_NAME_MAX));
+	return 0;
+}
+
+DEFINE_SNAPSHOT_KIND(uts_ns, .code = code_uts_ns, .finish = finish_uts_ns);
+
+static long refuse_namespace(struct snapshot *s, void **object, void *context)
+{
+	return snapshot_refuse(s, "a process has a network or IPC namespace of its own");
+}
+
+static long finish_ipc_ns(struct snapshot *s, void *object)
+{
+	struct ipc_ns *ns = object;
+	for (int kind = 0; kind < IPC_KINDS; kind++)
+		if (ns->tables[kind].count)
+			return snapshot_refuse(s, "it has objects of System V IPC");
+	return ns->queues ? snapshot_refuse(s, "it has POSIX message queues") : 0;
+}
+
+static const struct snapshot_kind ipc_ns_kind = { "ipc_ns", NULL, refuse_namespace, finish_ipc_ns };
+static const struct snapshot_kind net_ns_kind = { "net_ns", NULL, refuse_namespace };
+
+static long code_namespaces(struct snapshot *s, void **object, void *context)
+{
+	const struct namespaces *saved = *object;
+	struct namespaces ns = { .mount = saved ? saved->mount : NULL,
+				 .uts = saved ? saved->uts : NULL,
+				 .ipc = saved ? saved->ipc : NULL,
+				 .net = saved ? saved->net : NULL,
+				 .pid_for_children = saved ? saved->pid_for_children : NULL };
+	TRY(snapshot_object(s, &mount_ns_kind, &ns.mount, NULL));
+	TRY(snapshot_object(s, &uts_ns_kind, &ns.uts, NULL));
+	TRY(snapshot_object(s, &ipc_ns_kind, &ns.ipc, NULL));
+	TRY(snapshot_object(s, &net_ns_kind, &ns.net, NULL));
+	TRY(snapshot_object(s, &pid_ns_kind, &ns.pid_for_children, NULL));
+	return (*object = *object ?: namespaces_copy(s->account, &ns)) ? 0 : -ENOMEM;
+}
+
+DEFINE_SNAPSHOT_KIND(namespaces, .code = code_namespaces);
+
+long snapshot_give_namespaces(struct snapshot *s, struct namespaces *ns)
+{
+	TRY(snapshot_give(s, &mount_ns_kind, ns->mount));
+	TRY(snapshot_give(s, &uts_ns_kind, ns->uts));
+	TRY(snapshot_give(s, &ipc_ns_kind, ns->ipc));
+	TRY(snapshot_give(s, &net_ns_kind, ns->net));
+	return snapshot_give(s, &pid_ns_kind, ns->pid_for_children);
+}

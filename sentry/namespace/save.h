@@ -1,0 +1,10 @@
+// Namespaces in a snapshot (base/snapshot.h).
+#pragma once
+
+#include "base/snapshot.h"
+#include "sentry/task/task.h"
+
+extern const struct snapshot_kind namespaces_kind, uts_ns_kind;
+
+// Numbers those that the sandbox started with.
+MUST_USE long snapshot_give_namespaces(struct snapshot *s, struct namespaces *ns);
