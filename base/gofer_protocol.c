@@ -36,23 +36,17 @@ static long cur_string(struct cursor *c, size_t size_max, const char **out)
 	return cur_skip(c, (size_t)(end - c->at) + 1);
 }
 
-static bool component_is_valid(const char *name, size_t len)
-{
-	return len > 2 || strncmp(name, "..", len) != 0;
-}
-
+// In one pass, since a deep path has thousands of components.
 bool gofer_path_is_valid(const char *path)
 {
-	if (!*path)
-		return true;
-	for (;;) {
-		size_t len = (size_t)(strchrnul(path, '/') - path);
-		if (!component_is_valid(path, len))
+	size_t len = 0, dots = 0; // of the present component
+	for (const char *at = path; *at; at++) {
+		if (*at == '/' && len == dots && len <= 2)
 			return false;
-		if (!path[len])
-			return true;
-		path += len + 1;
+		dots = *at == '/' ? 0 : dots + (*at == '.');
+		len = *at == '/' ? 0 : len + 1;
 	}
+	return !*path || len != dots || len > 2;
 }
 
 long gofer_put_header(struct writer *w, const struct gofer_request *request)
@@ -183,7 +177,7 @@ long gofer_put_entry(struct writer *w, const struct gofer_entry *entry)
 long gofer_parse_name(struct cursor *c, const char **out)
 {
 	TRY(cur_string(c, ABI_NAME_MAX + 1, out));
-	return component_is_valid(*out, strlen(*out)) && !strchr(*out, '/') ? 0 : -EINVAL;
+	return **out && gofer_path_is_valid(*out) && !strchr(*out, '/') ? 0 : -EINVAL;
 }
 
 long gofer_parse_entry(struct cursor *c, struct gofer_entry *out)

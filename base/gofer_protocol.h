@@ -44,8 +44,9 @@ enum gofer_op {
 	GOFER_REMOVE,  // flags (unlinkat's)
 	GOFER_RENAME,  // other, flags (renameat2's)
 	GOFER_SETATTR, // flags (GOFER_SET_*), mode, uid, gid, number (the size), times. Attributes.
-	// number (where to go on from), flags. A 32-bit watch or 0, the directory's attributes, and
-	// entries; the result is 1 if more follow.
+	// number (where to go on from), mode (unless 0, about how many bytes are wanted), flags. A
+	// 32-bit watch or 0, the directory's attributes, and entries; the result is 1 if more
+	// follow.
 	GOFER_LIST,
 	GOFER_STATFS, // A struct gofer_statfs.
 	GOFER_SYNC,   // For a directory.

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/mutex.h"
 #include "gofer/covers.h"
+#include "gofer/deep_paths.h"
 
 enum { KEPT_MAX = 4096, SHARE_OF_LIMIT = 4 };
 // How often the host may move a directory again while we look for it.
@@ -132,6 +133,7 @@ static void *sweep(void *unused)
 			drop_if_removed(kept);
 			kept_put(kept);
 		}
+		deep_paths_sweep();
 	}
 	return NULL;
 }

@@ -10,7 +10,7 @@
 #include "gofer/secrets.h"
 #include "gofer/spelling.h"
 
-enum { LIST_BATCH = 8 << 10 };
+enum { LIST_BATCH = 8 << 10, LIST_MIN = 1 << 10 };
 
 // `target` has room for ABI_PATH_MAX bytes.
 static struct gofer_step step_of(uint32_t export, const struct statx *status, hostfd at,
@@ -209,10 +209,11 @@ static long put_entries(struct exchange *x, hostfd directory)
 	if (x->request.number)
 		TRY(HOST(lseek(directory.raw, (off_t)x->request.number, SEEK_SET)));
 	bool has_devices = export_may_have_devices(x->request.export);
-	x->reply.capacity = GOFER_LIST_MAX;
+	size_t wanted = x->request.mode ? x->request.mode + (size_t)LIST_MIN : GOFER_LIST_MAX;
+	x->reply.capacity = MIN(wanted, (size_t)GOFER_LIST_MAX);
 	for (;;) {
 		_Alignas(struct dirent64) UNZEROED char batch[LIST_BATCH];
-		long len = TRY(HOST(getdents64(directory.raw, batch, sizeof batch)));
+		long len = TRY(HOST(getdents64(directory.raw, batch, MIN(sizeof batch, wanted))));
 		if (!len)
 			return 0;
 		for (long at = 0; at < len;) {

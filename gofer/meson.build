@@ -6,6 +6,7 @@ sources += files(
   'confine.c',
   'covers.c',
   'datagram_port.c',
+  'deep_paths.c',
   'denial.c',
   'device.c',
   'disk.c',

@@ -37,6 +37,11 @@ static long instance_new(size_t left)
 	return result;
 }
 
+long notify_spare_instance(void)
+{
+	return instance_new(INSTANCES_LEFT);
+}
+
 static long notifier_get(uint32_t export, enum purpose purpose)
 {
 	if (export >= server.export_count)
@@ -45,7 +50,7 @@ static long notifier_get(uint32_t export, enum purpose purpose)
 	__auto_type notifier = &notifiers[export][purpose];
 	if (!notifier->made)
 		notifier->fd.raw =
-			(int)TRY(instance_new(purpose == FOR_GUEST ? 0 : INSTANCES_LEFT));
+			(int)TRY(purpose == FOR_GUEST ? instance_new(0) : notify_spare_instance());
 	notifier->made = true;
 	return notifier->fd.raw;
 }

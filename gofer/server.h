@@ -42,6 +42,8 @@ serve_function serve_relay, serve_disk;
 // For GOFER_LIST_FOLLOW, of a directory that is not secret. Gives the watch.
 struct target;
 MUST_USE long notify_follow(struct exchange *x, const struct target *directory);
+// A new inotify instance, unless the user has few left.
+MUST_USE long notify_spare_instance(void);
 // Keeps this thread on the CPU from which its requests come.
 void affinity_follow(unsigned cpu);
 // For a request that has succeeded. `writes` is whether its kind needs a writable export.

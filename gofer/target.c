@@ -14,6 +14,7 @@
 #include "base/cred.h"
 #include "base/mutex.h"
 #include "base/tree.h"
+#include "gofer/deep_paths.h"
 #include "gofer/device.h"
 #include "gofer/handles.h"
 #include "gofer/owner.h"
@@ -225,24 +226,11 @@ static const struct anchor *anchor_for(uint32_t export, const char *path, size_t
 }
 
 // Goes in pieces that the host takes.
-long target_of_path(uint32_t export, const char *path, size_t len, struct target *out)
+static long open_long_path(hostfd start, const char *path, size_t len, hostfd *out)
 {
-	if (export >= server.export_count)
-		return -EINVAL;
-	const char *whole = path;
-	size_t whole_len = len;
-	const struct anchor *anchor = anchor_for(export, path, len);
-	if (anchor && anchor->len == len) {
-		*out = anchor->directory;
-		out->borrowed = true;
-		return 0;
-	}
-	hostfd start = anchor ? anchor->directory.fd : server.roots[export];
-	path += anchor ? anchor->len + 1 : 0;
-	len -= (size_t)(path - whole);
 	OWNED_FD reached = HOSTFD_NONE;
 	while (len) {
-		char piece[ABI_PATH_MAX];
+		UNZEROED char piece[ABI_PATH_MAX];
 		const char *end =
 			len < sizeof piece ? path + len : memrchr(path, '/', sizeof piece);
 		if (!end)
@@ -255,9 +243,37 @@ long target_of_path(uint32_t export, const char *path, size_t len, struct target
 		len -= MIN(len, taken + 1);
 		path = end + 1;
 	}
-	bool is_root = reached.raw < 0;
-	TRY(target_fill(is_root ? server.roots[export] : hostfd_move(&reached), is_root, out));
-	TRY(secrets_check(export, whole, whole_len, out));
+	*out = hostfd_move(&reached);
+	return 0;
+}
+
+static long open_from_root(uint32_t export, const char *path, size_t len, hostfd *out)
+{
+	OWNED_FD start = HOSTFD_NONE;
+	size_t known = deep_path_start(export, path, len, &start);
+	if (known && open_long_path(start, path + known, len - known, out) == 0)
+		return 0;
+	if (known)
+		deep_paths_forget();
+	return open_long_path(server.roots[export], path, len, out);
+}
+
+long target_of_path(uint32_t export, const char *path, size_t len, struct target *out)
+{
+	if (export >= server.export_count)
+		return -EINVAL;
+	const struct anchor *anchor = anchor_for(export, path, len);
+	if (anchor && anchor->len == len) {
+		*out = anchor->directory;
+		out->borrowed = true;
+		return 0;
+	}
+	hostfd reached = HOSTFD_NONE;
+	TRY(anchor ? open_long_path(anchor->directory.fd, path + anchor->len + 1,
+				    len - anchor->len - 1, &reached)
+		   : open_from_root(export, path, len, &reached));
+	TRY(target_fill(len ? reached : server.roots[export], !len, out));
+	TRY(secrets_check(export, path, len, out));
 	return target_admit(out);
 }
 

@@ -18,6 +18,8 @@ enum {
 	WORTH_OF_REQUEST = 4,
 };
 
+enum { WHOLE = 0, UNASKED_ROOM = 8 << 10 };
+
 // Gives 1 if more follows.
 static long fetch_piece(struct node *dir, struct gofer_request *request, void *buffer,
 			struct listing *listing)
@@ -52,7 +54,8 @@ static void keep_listing(struct node *dir, struct listing *listing)
 	SWAP(as_directory(dir)->listing, other);
 }
 
-static long fetch(struct node *dir, bool whole, bool follows, struct listing **out)
+// Gives enough for a reader with `room`, as in struct dir_sink, or with WHOLE all.
+static long fetch(struct node *dir, size_t room, bool follows, struct listing **out)
 {
 	struct account *account = dir->inode.fs->account;
 	// Or the reports of the guest's earlier changes would seem to come after this.
@@ -63,10 +66,11 @@ static long fetch(struct node *dir, bool whole, bool follows, struct listing **o
 	SCRATCH void *buffer = mem_alloc_raw(account, GOFER_LIST_MAX);
 	if (!listing || !buffer)
 		return -ENOMEM;
-	struct gofer_request request = { GOFER_LIST, .flags = follows ? follow_flags(dir) : 0 };
+	struct gofer_request request = { GOFER_LIST, .flags = follows ? follow_flags(dir) : 0,
+					 (uint32_t)MIN(room, (size_t)GOFER_LIST_MAX) };
 	do
 		listing->is_whole = !TRY(fetch_piece(dir, &request, buffer, listing));
-	while (whole && !listing->is_whole);
+	while (room == WHOLE && !listing->is_whole);
 	if (listing->is_whole)
 		keep_listing(dir, listing);
 	*out = MOVE(listing);
@@ -76,7 +80,7 @@ static long fetch(struct node *dir, bool whole, bool follows, struct listing **o
 void directory_follow(struct node *dir)
 {
 	OWNED(listing) unused = NULL;
-	IGNORE(fetch(dir, false, true, &unused));
+	IGNORE(fetch(dir, UNASKED_ROOM, true, &unused));
 }
 
 // NULL unless it is still true.
@@ -120,7 +124,8 @@ bool directory_prepare(struct node *dir, const struct lookup *lookup)
 	bool lists = (is_cached || follows || node_is_followed(dir)) && is_worth_listing(dir);
 	OWNED(listing) unused = NULL;
 	return (lists || follows) &&
-	       fetch(dir, lists, follows || directory_note_use(dir, USE_LISTING), &unused) == 0;
+	       fetch(dir, lists ? WHOLE : UNASKED_ROOM,
+		     follows || directory_note_use(dir, USE_LISTING), &unused) == 0;
 }
 
 void directory_note_answer(struct node *dir, bool found)
@@ -165,14 +170,14 @@ static void snapshot_clear(struct snapshot *snapshot)
 	*snapshot = (struct snapshot){ NULL };
 }
 
-static long snapshot_get(struct node *dir, bool whole, struct listing **out)
+static long snapshot_get(struct node *dir, size_t room, struct listing **out)
 {
 	*out = kept_listing(dir);
 	if (*out)
 		return 0;
 	// In a shared export, a scan can fetch nothing ahead without reports.
 	enum use use = goferfs_of(dir)->cached ? USE_LISTING : USE_LISTING + USE_STATUS;
-	return fetch(dir, whole, directory_note_use(dir, use), out);
+	return fetch(dir, room, directory_note_use(dir, use), out);
 }
 
 static bool emit(struct dir_sink *sink, const struct listing *listing, size_t index, size_t start)
@@ -188,7 +193,7 @@ static long read_rest(struct node *dir, struct snapshot *snapshot, struct dir_si
 	if (!snapshot->first_by_name && !(snapshot->first_by_name = listing_sort(first, BY_NAME)))
 		return -ENOMEM;
 	if (!snapshot->rest)
-		TRY(snapshot_get(dir, true, &snapshot->rest));
+		TRY(snapshot_get(dir, WHOLE, &snapshot->rest));
 	const struct listing *rest = snapshot->rest;
 	for (size_t i = (size_t)sink->pos - first->count; i < rest->count; i++)
 		if (listing_find(first, snapshot->first_by_name, listed_name(rest, i)) < 0 &&
@@ -204,7 +209,7 @@ static long directory_readdir(struct file *file, struct dir_sink *sink)
 	if (sink->pos == 0)
 		snapshot_clear(snapshot);
 	if (!snapshot->first)
-		TRY(snapshot_get(dir, sink->pos != 0, &snapshot->first));
+		TRY(snapshot_get(dir, sink->pos ? WHOLE : sink->room, &snapshot->first));
 	for (size_t i = (size_t)sink->pos; i < snapshot->first->count; i++)
 		if (!emit(sink, snapshot->first, i, 0))
 			return 0;

@@ -91,6 +91,9 @@ static void take_report_locked(struct node *dir, uint32_t mask, const char *name
 			of_name[kind] = following_of(dir)->since[kind] = now;
 	if (is_of_kind[NAME_ADDED])
 		misses_add_name_locked(dir, name);
+	// A cached export may read this after the guest has made the name again.
+	if (mask & IN_DELETE && !goferfs_of(dir)->cached)
+		as_directory(dir)->removed = (struct name_at){ name_key(dir, name), now };
 }
 
 static void lose_track(struct goferfs *fs)

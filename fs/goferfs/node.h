@@ -166,7 +166,7 @@ struct directory_node {
 	// Under node_lock.
 	struct listing *listing; // the last whole one, which may be outdated
 	struct name_set *known;
-	struct name_at removed; // the last that the guest removed
+	struct name_at removed; // the last that is known to have gone
 };
 
 extern const struct inode_ops node_ops;

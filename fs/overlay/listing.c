@@ -49,7 +49,7 @@ static long read_lower(struct layered *dir, struct scan *scan, struct dir_sink *
 	if (!scan->lower)
 		TRY(file_open_layer(overlay->fs.account, overlay->cred, dir->lower->inode,
 				    O_RDONLY | O_DIRECTORY, &scan->lower));
-	struct merging_sink merging = { { sink->pos, take_lower }, dir, scan, sink };
+	struct merging_sink merging = { { sink->pos, take_lower, sink->room }, dir, scan, sink };
 	long result = scan->lower->ops->readdir(scan->lower, &merging.sink);
 	// If the host has removed the lower directory, ours has only its entries.
 	return result < 0 && result != -ENOENT ? result : merging.refused;

@@ -26,6 +26,7 @@ struct dir_sink {
 	// False if the entry was not taken, and then readdir stops.
 	bool (*take)(struct dir_sink *sink, const char *name, uint64_t ino, mode_t type,
 		     off_t next);
+	size_t room; // a hint: in how many bytes of getdents' records they must fit, or 0
 };
 
 // `type` is S_IFREG or the like, or 0 if unknown. `next` is where to go on after this entry.

@@ -205,7 +205,8 @@ static long emit_entries(struct file *file, struct dir_sink *sink)
 		return 0;
 	if (sink->pos == 1 && !dir_emit(sink, "..", parent_ino(file->path.dentry), S_IFDIR, 2))
 		return 0;
-	struct shifted_sink shifted = { { sink->pos - DOT_ENTRIES, shifted_take }, sink };
+	struct shifted_sink shifted = { { sink->pos - DOT_ENTRIES, shifted_take, sink->room },
+					sink };
 	return file->ops->readdir ? file->ops->readdir(file, &shifted.sink) : 0;
 }
 

@@ -275,7 +275,7 @@ static long list_directory(struct task *t, int fd, gaddr out, size_t size, bool 
 	SCRATCH char *records = mem_alloc_raw(t->account, size);
 	if (!records)
 		return -ENOMEM;
-	struct listing listing = { { .take = listing_take },
+	struct listing listing = { { .take = listing_take, .room = size },
 				   writer_of(records, size),
 				   type_is_last };
 	off_t start = READ_ONCE(file->pos);

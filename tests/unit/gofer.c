@@ -442,6 +442,29 @@ static void one_request_opens_many_files(void **state)
 	}
 }
 
+static void a_deep_path_leads_nowhere_once_the_host_has_moved_a_part(void **state)
+{
+	enum { DEPTH = 100 };
+	char path[sizeof "rw" + 2 * (size_t)DEPTH + sizeof "/f"], *end = stpcpy(path, "rw");
+	for (int i = 0; i < DEPTH; i++) {
+		end = stpcpy(end, "/d");
+		assert_int_equal(mkdir(path, 0755), 0);
+	}
+	stpcpy(end, "/f");
+	put_file(path, "deep");
+	const char *inside = path + strlen("rw/");
+	for (size_t moved = 1; moved <= DEPTH; moved += 9) {
+		for (int i = 0; i < DEPTH / 16; i++) // enough for the gofer to know the way
+			assert_int_equal(CALL(GOFER_OPEN, RW, .path = inside), 0);
+		assert_string_equal(text_of(reply.fd), "deep");
+		char part[sizeof path] = "";
+		memcpy(part, path, strlen("rw") + 2 * moved);
+		assert_int_equal(rename(part, "outside"), 0);
+		assert_int_equal(CALL(GOFER_OPEN, RW, .path = inside), -ENOENT);
+		assert_int_equal(rename("outside", part), 0);
+	}
+}
+
 static void a_path_may_be_longer_than_the_host_takes_at_once(void **state)
 {
 	static char path[GOFER_PATH_MAX + 256];
@@ -699,6 +722,7 @@ int main(void)
 		TEST_SERVED(swapping_a_directory_for_a_symlink_never_leads_out),
 		TEST_SERVED(a_long_listing_goes_on_where_it_stopped),
 		TEST_SERVED(one_request_opens_many_files),
+		TEST_SERVED(a_deep_path_leads_nowhere_once_the_host_has_moved_a_part),
 		TEST_SERVED(a_path_may_be_longer_than_the_host_takes_at_once),
 		TEST_SERVED(only_a_memfd_is_reopened),
 		TEST_SERVED(a_process_is_measured_through_its_pidfd),

@@ -504,7 +504,7 @@ static void a_long_directory_is_fetched_only_as_far_as_it_is_read(void **state)
 	OWNED(file) dir = NULL;
 	assert_int_equal(path_open(NAME("many"), O_RDONLY, 0, &dir), 0);
 	long before = gofer_request_count();
-	struct numbers listed = { .sink.take = take_number, .room = 100 };
+	struct numbers listed = { .sink = { 0, take_number, 4096 }, .room = 100 };
 	assert_int_equal(file_readdir(dir, &listed.sink), 0);
 	assert_int_equal(gofer_request_count() - before, 1);
 	// Each name still comes once, though the earlier ones have gone.

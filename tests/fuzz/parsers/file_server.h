@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "gofer/deep_paths.h"
 #include "gofer/server.h"
 #include "tests/fuzz/parsers/input.h"
 
@@ -59,10 +60,14 @@ static inline void require_canary_untouched(void)
 static inline void *start_channel_in_proc(void *out)
 {
 	REQUIRE(unshare(CLONE_FS) == 0 && chdir("/proc/self/fd") == 0 && channel_start(out) == 0);
-	// It makes these two instances once and keeps them, which must not look like a leak.
+	// It makes these three instances once and keeps them, which must not look like a leak.
 	struct exchange x = { .request = { .flags = GOFER_LIST_FOLLOW, .path = "" } };
 	REQUIRE(serve_notifier(&x) == 0);
 	IGNORE(serve_list(&x));
+	char deep[GOFER_PATH_MAX / 2] = "";
+	for (size_t i = 0; i < sizeof deep - 1; i++)
+		deep[i] = i % 2 ? '/' : 'd';
+	REQUIRE(deep_path_start(0, deep, strlen(deep), &x.reply_fd) == 0);
 	return NULL;
 }
 
@@ -91,4 +96,5 @@ static inline void await_file_server(hostfd channel)
 	REQUIRE(write(channel.raw, "", 1) == 1);
 	while (read(channel.raw, &result, sizeof result) < 0)
 		REQUIRE(errno == EAGAIN || errno == EINTR);
+	deep_paths_forget();
 }
