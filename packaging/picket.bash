@@ -9,7 +9,9 @@ _picket_offer() {
 _picket_flags() {
 	{
 		"${words[0]}" --help
-		[ -z "$1" ] || "${words[0]}" "$1" --help
+		[ "$1" != up ] || "${words[0]}" "do" --help
+		# One page has a list of flags for each of several commands.
+		[ -z "$1" ] || "${words[0]}" "$1" --help | sed -E "/^Flags of (up|exec|down)/,/^\$/{ /^Flags of $1/,/^\$/!d; }"
 	} | sed -nE "s/^  (-., )?(--[a-z0-9-]+).*/\2/p; /^  $1 .*\[/p" | grep -oE -- '--[a-z0-9-]+'
 }
 
@@ -28,6 +30,8 @@ _picket_takes_value() {
 	{
 		"${words[0]}" --help
 		"${words[0]}" "${command:-create}" --help
+		[ "$command" != up ] || "${words[0]}" "do" --help
+		[ "$command" != exec ] || "${words[0]}" create --help
 	} | grep -qE -- "(^  |, |\[)$1(, --[a-z-]+)? \[?[A-Z]"
 }
 
@@ -40,7 +44,7 @@ _picket() {
 			_picket_takes_value "${words[i]}" && ((i++))
 		elif [ -z "$command" ]; then
 			command=${words[i]}
-		elif [[ $command == "do" || ($command == exec && $operands -gt 0) ]]; then
+		elif [[ $command == "do" || ($command =~ ^(exec|up)$ && $operands -gt 0) ]]; then
 			[ "${words[i]}" = -- ] && ((i++))
 			_command_offset "$i"
 			return
@@ -62,7 +66,7 @@ _picket() {
 	elif [ -z "$command" ]; then
 		_picket_offer "$({ "${words[0]}" --help && "${words[0]}" create --help; } |
 			sed -nE 's/^  ([a-z]+)( .*|$)/\1/p' | sort -u)"
-	elif [[ $command == "do" || ($command == exec && $operands -gt 0) ]]; then
+	elif [[ $command == "do" || ($command =~ ^(exec|up)$ && $operands -gt 0) ]]; then
 		_command_offset "$cword"
 	elif [[ $command == image && $operands == 0 ]]; then
 		_picket_offer 'ls pull rm'

@@ -155,6 +155,7 @@ sources += files(
   'task/actions.c',
   'task/fds.c',
   'task/freeze.c',
+  'task/hints.c',
   'task/origin.c',
   'task/pid.c',
   'task/reap.c',

@@ -19,6 +19,7 @@
 #include "runtime/do/decoys.h"
 #include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
+#include "runtime/do/git_identity.h"
 #include "runtime/do/image.h"
 #include "runtime/do/kept_state.h"
 #include "runtime/do/layer_index.h"
@@ -52,7 +53,7 @@ struct run {
 	long review; // from review_prepare
 	struct saved_sandbox saved;
 	const char *disk_path; // NULL if there is no disk
-	const char *host_cwd;
+	const char *host_cwd, *git_config;
 	int64_t started_at;
 };
 
@@ -61,12 +62,19 @@ static long plan(struct run *run)
 {
 	struct do_options *o = &run->options;
 	run->host_cwd = o->image_name ? o->cwd : o->process.cwd;
+	o->view.may_have_root = o->process.uid == 0 || do_options_take_commands(o);
 	TRY(view_finish(&o->view, &o->process, do_options_variable(o, "HOME")));
 	const char *stores = store_top();
 	if (stores)
 		TRY(view_protect_all(&o->view, stores));
 	TRY(view_protect_all(&o->view, layer_index_fallback()));
 	TRY(view_protect_all(&o->view, state_fallback_root()));
+	for (char **file = o->flag_files; *file; file++)
+		TRY(view_keep_read_only(&o->view, *file));
+	run->git_config = git_identity_config(o);
+	if (run->git_config)
+		o->process.envp =
+			words_append(o->process.envp, "GIT_CONFIG_SYSTEM=" GIT_CONFIG_PATH);
 	explain_withheld_home(o);
 	if (o->cwd) {
 		TRY(explain_hidden_directory(o, o->cwd));
@@ -139,11 +147,13 @@ static long create_container(struct run *run)
 	struct utsname host; // its name is the one that the guest's /etc/hosts knows
 	uname(&host);
 	struct container_spec container = { .host_name = host.nodename,
-					    .hosts = image_hosts(o, host.nodename) };
+					    .hosts = image_hosts(o, host.nodename),
+					    .git_config = run->git_config };
+	explain_in_hints(o, &container);
 	struct gofer_config gofer = { .guest_uid = o->process.uid,
 				      .guest_gid = o->process.gid,
 				      .journal = run->report.gofer_journal };
-	if (o->process.uid == 0)
+	if (o->view.may_have_root)
 		TRY(decoys_describe(&o->view, &container));
 	view_describe(&o->view, &container, &gofer);
 	gofer.disk_path = run->disk_path;

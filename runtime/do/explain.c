@@ -1,16 +1,22 @@
 #include "runtime/do/explain.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/do/git.h"
 #include "runtime/support/lasting.h"
 
-enum { INTERPRETERS_MAX = 5, FIRST_LINE_MAX = 256 };
+enum { INTERPRETERS_MAX = 5, FIRST_LINE_MAX = 256, HINTS_MAX = 4096, SEARCHED_MAX = 60 };
+enum { TOPIC_GIT = SEARCHED_MAX, TOPIC_APT }; // the others are the directories of PATH
+enum { GIT_FATAL = 128, APT_FAILED = 100 };
 
 static bool is_shown(struct view *view, const char *path)
 {
@@ -112,6 +118,102 @@ void explain_exec_failure(struct do_options *options, const char *program, long 
 		log_error("%s: it or its interpreter is not in the sandbox; --ro PATH shows a host "
 			  "path",
 			  program);
+}
+
+static void add_hint(struct container_spec *container, struct hint hint)
+{
+	container->hints = container->hints ?: lasting_array(HINTS_MAX, sizeof hint);
+	if (container->hint_count < HINTS_MAX)
+		container->hints[container->hint_count++] = hint;
+}
+
+// A directory of PATH.
+struct searched {
+	const char *path;
+	bool is_shown;
+};
+
+// The Sentry is told only the names that the guest can see anyway.
+static void hint_at_substitutes_for(const struct searched *hidden, unsigned topic,
+				    struct container_spec *container)
+{
+	DIR *listing = opendir(hidden->path);
+	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+		const char *name = entry->d_name;
+		for (const struct searched *later = hidden + 1; later->path && *name != '.';
+		     later++) {
+			char other[PATH_MAX];
+			snprintf(other, sizeof other, "%s/%s", later->path, name);
+			if (!later->is_shown || access(other, X_OK) < 0)
+				continue;
+			const char *meant = lasting_printf("%s/%s", hidden->path, name);
+			const char *text = lasting_printf(
+				"%s is not in the sandbox, so %s runs in its place; show it with "
+				"--ro %s",
+				meant, other, directory_to_show(meant));
+			add_hint(container,
+				 (struct hint){ lasting_printf("%s", other), 0, topic, text });
+			break;
+		}
+	}
+	if (listing)
+		closedir(listing);
+}
+
+// With pyenv, conda or nvm, PATH starts in the home, and the system has the same names.
+static void hint_at_substitutes(struct do_options *options, struct container_spec *container)
+{
+	struct searched all[SEARCHED_MAX + 1] = { 0 };
+	unsigned count = 0;
+	char *rest = lasting_printf("%s", do_options_variable(options, "PATH") ?: "");
+	for (char *path; count < SEARCHED_MAX && (path = strsep(&rest, ":"));)
+		if (path[0] == '/' && path[1])
+			all[count++] =
+				(struct searched){ path, view_has_directory(&options->view, path) };
+	for (unsigned i = 0; i < count; i++) {
+		char *real = all[i].is_shown ? NULL : realpath(all[i].path, NULL);
+		if (real && !view_has_directory(&options->view, real))
+			hint_at_substitutes_for(&all[i], i, container);
+	}
+}
+
+// With only .git shown, git would take all the other files for deleted.
+static void hint_at_repository(struct do_options *options, struct container_spec *container)
+{
+	const char *host_cwd = getcwd(NULL, 0) ?: "/";
+	const struct place *place = view_place_of(&options->view, host_cwd);
+	struct repository found =
+		place ? git_repository_holding(host_cwd) : (struct repository){ 0 };
+	if (!found.top)
+		return;
+	const char *flag = place->mount.writable ? "--rw" : "--cow", *flags = "";
+	if (!view_place_of(&options->view, found.top))
+		flags = lasting_printf(" %s %s", flag, found.top);
+	if (!view_place_of(&options->view, found.common) &&
+	    !path_is_within(found.common, found.top))
+		flags = lasting_printf("%s %s %s", flags, flag, found.common);
+	if (*flags)
+		add_hint(container,
+			 (struct hint){
+				 "git", GIT_FATAL, TOPIC_GIT,
+				 lasting_printf("git: the repository of the working directory "
+						"is not in the sandbox; show it with%s",
+						flags) });
+}
+
+void explain_in_hints(struct do_options *options, struct container_spec *container)
+{
+	if (options->quiet)
+		return;
+	hint_at_repository(options, container);
+	static const char *const apt[] = { "apt", "apt-get" };
+	for (size_t i = 0; i < ARRAY_SIZE(apt) && options->process.uid; i++)
+		add_hint(container,
+			 (struct hint){ apt[i], APT_FAILED, TOPIC_APT,
+					"apt needs root to install; --user root gives that, "
+					"inside the sandbox alone" });
+	if (!view_own_root(&options->view))
+		hint_at_substitutes(options, container);
 }
 
 long explain_hidden_directory(struct do_options *options, const char *path)

@@ -1,7 +1,9 @@
-// Trust: a guest may have written any of these files. They can only protect more.
+// Trust: a guest may have written any of these files. They can only protect more, or be
+//        named in a hint.
 #include "runtime/do/git.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,4 +78,18 @@ const char *const *git_directories_find(const struct view *view)
 	if (end > tops)
 		*end = getcwd(NULL, 0) ?: "/";
 	return git_directories_of(tops);
+}
+
+struct repository git_repository_holding(const char *directory)
+{
+	for (char *top = lasting_printf("%s", directory); top[1]; top = dirname(top)) {
+		if (!has(top, ".git"))
+			continue;
+		const char *own = follow_file(top, ".git", "gitdir: ");
+		const char *common = own ? follow_file(own, "commondir", "") ?: own : NULL;
+		// The user may be told to show it, so it must be what it claims to be.
+		bool is_real = common && has(common, "objects") && has(common, "HEAD");
+		return (struct repository){ top, is_real ? common : top };
+	}
+	return (struct repository){ 0 };
 }

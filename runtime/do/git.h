@@ -1,4 +1,4 @@
-// The git directories under --rw that the gofer cannot know by the name .git.
+// Where a repository lies, and the git directories that the gofer cannot know by the name .git.
 #pragma once
 
 #include "runtime/do/view.h"
@@ -7,3 +7,10 @@
 const char *const *git_directories_of(const char *const *tops);
 // Those that a --rw path or the working directory is, or that its .git leads to. Ends with NULL.
 const char *const *git_directories_find(const struct view *view);
+
+struct repository {
+	const char *top;    // of the working tree; NULL if there is none
+	const char *common; // the directory that has the objects
+};
+// `directory` is absolute, and has no symlinks.
+struct repository git_repository_holding(const char *directory);

@@ -10,11 +10,14 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/do/image.h"
+#include "runtime/do/places.h"
 #include "runtime/do/ports.h"
 #include "runtime/flags/accounts.h"
+#include "runtime/flags/flags_file.h"
 #include "runtime/flags/quantity.h"
 #include "runtime/flags/settings.h"
 #include "runtime/flags/words.h"
+#include "runtime/support/given_path.h"
 #include "runtime/support/lasting.h"
 #include "sentry/task/task.h"
 
@@ -30,6 +33,7 @@ enum {
 	FLAG_ENTRYPOINT,
 	FLAG_CWD,
 	FLAG_ENV_FD,
+	FLAG_FLAGS,
 	FLAG_NET,
 	FLAG_ALLOW_NET,
 	FLAG_MEMORY,
@@ -87,6 +91,7 @@ static const struct option flags[] = {
 	{ "report", required_argument, NULL, FLAG_REPORT },
 	{ "profile", no_argument, NULL, FLAG_PROFILE },
 	{ "review", no_argument, NULL, FLAG_REVIEW },
+	{ "flags", required_argument, NULL, FLAG_FLAGS },
 	{ "quiet", no_argument, NULL, 'q' },
 	{ 0 },
 };
@@ -94,7 +99,7 @@ static const struct option flags[] = {
 // The rest of the caller's environment may hold secrets.
 static const char *const harmless_variables[] = {
 	"PATH=", "HOME=", "USER=", "LOGNAME=",	"TERM=",     "COLORTERM=",
-	"TZ=",	 "LANG=", "LC_",   "LANGUAGE=", "NO_COLOR=",
+	"TZ=",	 "LANG=", "LC_",   "LANGUAGE=", "NO_COLOR=", "PYENV_VERSION=",
 };
 
 static char **find_variable(char **envp, const char *name)
@@ -105,9 +110,13 @@ static char **find_variable(char **envp, const char *name)
 	return envp;
 }
 
-static void set_variable(char **envp, char *assignment)
+static char **with_variable(char **envp, char *assignment)
 {
-	*find_variable(envp, assignment) = assignment;
+	char **slot = find_variable(envp, assignment);
+	if (!*slot)
+		return words_append(envp, assignment);
+	*slot = assignment;
+	return envp;
 }
 
 static bool is_harmless(const char *assignment)
@@ -121,15 +130,14 @@ static bool is_harmless(const char *assignment)
 static char **make_environment(const struct do_options *o)
 {
 	char **start = o->image_name ? image_environment(o) : environ;
-	char **envp =
-		lasting_array(strings_count(start) + strings_count(o->variables) + 1, sizeof *envp);
+	char **envp = words_append(NULL, NULL);
 	for (char **at = start; *at; at++)
 		if (o->image_name ? strchr(*at, '=') != NULL : is_harmless(*at))
-			set_variable(envp, *at);
+			envp = with_variable(envp, *at);
 	for (char **at = o->variables; *at; at++) {
 		char *assignment = strchr(*at, '=') ? *at : *find_variable(environ, *at);
 		if (assignment)
-			set_variable(envp, assignment);
+			envp = with_variable(envp, assignment);
 	}
 	return envp;
 }
@@ -171,9 +179,14 @@ static hostfd owner_of(const char *text)
 	return (hostfd){ fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) };
 }
 
+static bool is_socket_path(const char *text)
+{
+	return *text && strchr("/.~", *text);
+}
+
 static void apply_network_flag(struct net_policy *network, int flag, const char *value)
 {
-	bool is_path = value[0] == '/' || value[0] == '.' || value[0] == '~';
+	bool is_path = is_socket_path(value);
 	const char *complaint = flag != 'p' ? net_policy_allow(network, value)
 				: is_path   ? ports_add_path(network, value)
 					    : net_policy_publish(network, value);
@@ -271,7 +284,8 @@ static void apply_flag(struct do_options *o, int flag, char *value)
 		o->keep = value;
 		break;
 	case FLAG_LAYER:
-		o->layers[o->layer_count++] = value;
+		o->layers = words_append(o->layers, value);
+		o->layer_count++;
 		break;
 	case FLAG_REPORT:
 		o->report = value;
@@ -333,13 +347,51 @@ static long inherit_from_caller(struct process_spec *process)
 	return 0;
 }
 
+static bool names_host_path(int flag, const char *value)
+{
+	return (flag >= FLAG_RO && flag <= FLAG_ROOTFS) || flag == FLAG_KEEP ||
+	       flag == FLAG_STATE || flag == FLAG_LAYER || flag == FLAG_REPORT ||
+	       flag == FLAG_DISK_DIR || flag == FLAG_FROM || (flag == 'p' && is_socket_path(value));
+}
+
+// A path there means the same from wherever the file is named, and no shell expands a ~.
+static void apply_flag_of_file(void *options, int flag, char *value)
+{
+	struct do_options *o = options;
+	const char *file = o->flag_files[strings_count(o->flag_files) - 1];
+	if (flag == FLAG_FLAGS || flag == FLAG_ENV_FD || flag == FLAG_OWNER_FD)
+		usage_error("--flags, --env-fd and --owner-fd belong on the command line");
+	if (!o->is_up && (flag == FLAG_IDLE_TIMEOUT || flag == FLAG_JSON))
+		return;
+	if (names_host_path(flag, value) && value[0] == '~' && strchr("/:", value[1]) &&
+	    getenv("HOME"))
+		value = lasting_printf("%s%s", getenv("HOME"), value + 1);
+	else if (names_host_path(flag, value) && *value && !strchr("/~", value[0]) &&
+		 !path_is_within(file, "/proc") && strcmp(path_parent(file), o->process.cwd) != 0)
+		value = lasting_printf("%s/%s", path_parent(file), value);
+	apply_flag(o, flag, value);
+}
+
+static void read_file_of_flags(struct do_options *o, const char *path)
+{
+	char *real;
+	if (given_path_resolve("--flags", path, &real) < 0)
+		exit(EXIT_PICKET_FAILED);
+	o->flag_files = words_append(o->flag_files, real);
+	flags_file_apply(fopen(real, "re"), path, flags, apply_flag_of_file, o);
+}
+
 // Gives the operands.
 static char **read_flags(struct do_options *o, int argc, char **argv)
 {
 	const struct option *own = o->is_up ? flags : flags + FLAGS_OF_UP_ALONE;
 	optind = 0;
-	for (int flag; (flag = settings_next_flag(argc, argv, own, false)) != -1;)
-		apply_flag(o, flag, optarg);
+	for (int flag; (flag = settings_next_flag(argc, argv, own, false)) != -1;) {
+		if (flag == FLAG_FLAGS)
+			read_file_of_flags(o, optarg);
+		else
+			apply_flag(o, flag, optarg);
+	}
 	return argv + optind;
 }
 
@@ -362,7 +414,7 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 	TRY(inherit_from_caller(process));
 	process->under_init = true;
 	o->variables = words_append(NULL, NULL);
-	o->layers = lasting_array((size_t)argc, sizeof *o->layers);
+	o->flag_files = words_append(NULL, NULL);
 	o->owner = HOSTFD_NONE;
 	process->argv = (o->is_up ? read_name_and_flags : read_flags)(o, argc, argv);
 	if (o->entrypoint && !o->image_name)

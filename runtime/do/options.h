@@ -20,8 +20,9 @@ struct do_options {
 	const char *image_name;
 	char *entrypoint;
 	struct image image;
-	char **variables; // the values of --env, then NULL
-	const char **layers;
+	char **variables;  // the values of --env, then NULL
+	char **flag_files; // the real paths of --flags, then NULL
+	char **layers;
 	size_t layer_count;
 	bool profile, quiet, review;
 
@@ -37,5 +38,11 @@ MUST_USE long do_options_read(struct do_options *options, int argc, char **argv)
 // Those that a child of the caller would inherit as ignored.
 sigbits ignored_signals(void);
 extern const struct quantity memory_quantity, cpus_quantity, pids_quantity, timeout_quantity;
+// Whether commands may come later. A snapshot's copy counts, so that it has the same mounts.
+static inline bool do_options_take_commands(const struct do_options *options)
+{
+	return options->name || options->from;
+}
+
 // Its value in the guest's environment, or NULL.
 const char *do_options_variable(const struct do_options *options, const char *name);

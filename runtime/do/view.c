@@ -25,6 +25,11 @@ static const char *const system_paths[] = {
 	"/lib", "/lib32", "/lib64", "/libx32", "/var/lib/dpkg",
 };
 
+// What apt and the scripts of packages keep, and the directories that they expect.
+static const char *const package_paths[] = { "/var/lib/apt", "/var/cache/debconf" };
+static const char *const package_directories[] = { "/var/cache/apt/archives/partial",
+						   "/var/log/apt" };
+
 static const struct mount_spec own_mounts[] = {
 	{ "/proc", INERT, .type = "proc", .options = "" },
 	{ "/sys", INERT | MS_RDONLY, .type = "sysfs", .options = "" },
@@ -217,8 +222,16 @@ static void add_host_defaults(struct view *view, const struct process_spec *proc
 	add_scratch_unless_shown(view, DISK_AT("/var/tmp"));
 	for (size_t i = 0; i < ARRAY_SIZE(system_paths) && !view_own_root(view); i++)
 		add_system_path(view, system_paths[i]);
+	bool has_apt =
+		view->may_have_root && !view_own_root(view) && access(package_paths[0], F_OK) == 0;
+	for (size_t i = 0; i < ARRAY_SIZE(package_paths) && has_apt; i++)
+		add_system_path(view, package_paths[i]);
 	add_working_directory(view, process);
 
+	for (size_t i = 0; i < ARRAY_SIZE(package_directories) && has_apt; i++)
+		if (!view_is_given(view, package_directories[i]))
+			view_add_name(view,
+				      (struct name_spec){ package_directories[i], .mode = 0755 });
 	for (size_t i = 0; i < ARRAY_SIZE(own_names); i++)
 		add_own_name(view, own_names[i]);
 	if (home && home[0] == '/')
@@ -272,6 +285,25 @@ long view_protect_all(struct view *view, const char *real)
 		is_exposed |= place->host_path && path_is_below(real, place->host_path);
 	}
 	return is_exposed ? view_add_hidden(view, lasting_printf("%s", real)) : 0;
+}
+
+long view_keep_read_only(struct view *view, const char *real)
+{
+	for (size_t i = 0, count = view->place_count; i < count; i++) {
+		const struct place *place = &view->places[i];
+		if (!place->mount.writable || !path_is_within(real, place->host_path))
+			continue;
+		const char *rest = real + (place->host_path[1] ? strlen(place->host_path) : 0);
+		const char *top = place->mount.destination;
+		const char *seen_at = lasting_printf("%s%s", top[1] ? top : "", rest);
+		if (place_holding(view, seen_at) != place || hidden_holding(view, real))
+			continue;
+		if (view->place_count >= VIEW_PATHS_MAX)
+			return refuse_path("--flags", real, "too many paths are shown to guard it");
+		view_set_place(view, (struct place){ { seen_at, MS_NODEV | MS_RDONLY, HOST_SHARED },
+						     real });
+	}
+	return 0;
 }
 
 // Where the sandbox has the hidden path that holds its `path`, or NULL.

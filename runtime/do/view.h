@@ -37,6 +37,7 @@ struct view {
 	const char *homes[VIEW_HOMES_MAX + 1]; // the caller's, and the one that it works in
 	bool writes_git;		       // --rw-git
 	bool has_image;			       // --image
+	bool may_have_root;		       // as its user, or that of an exec
 };
 
 // Those that can fail log the cause.
@@ -56,6 +57,8 @@ MUST_USE long view_finish(struct view *view, const struct process_spec *process,
 MUST_USE long view_protect(struct view *view, const char *path);
 // Likewise for a directory that need not exist yet, and of which no part may be written.
 MUST_USE long view_protect_all(struct view *view, const char *real);
+// For a file that a later run will trust, and that the guest may as well read.
+MUST_USE long view_keep_read_only(struct view *view, const char *real);
 // Last of all: fills in the mounts, names, exports and hidden paths.
 void view_describe(struct view *view, struct container_spec *container, struct gofer_config *gofer);
 

@@ -218,6 +218,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	TRY(mounts_add_all(container, spec));
 	if (mount_ns_mark_given(mounts) < 0)
 		return out_of_memory();
+	if (hints_add(spec->hints, spec->hint_count) < 0)
+		return out_of_memory();
 	if (spec->relay != RELAY_NONE)
 		TRY(log_failure(attach_relay(container, spec->relay),
 				"cannot start the network relay"));

@@ -345,6 +345,9 @@ long mounts_add_all(struct container *container, const struct container_spec *sp
 	if (spec->hosts)
 		TRY(log_failure(cover_with_text(&b, "/etc/hosts", spec->hosts),
 				"cannot provide /etc/hosts"));
+	if (spec->git_config)
+		TRY(log_failure(cover_with_text(&b, GIT_CONFIG_PATH, spec->git_config),
+				"cannot provide " GIT_CONFIG_PATH));
 	TRY(cover_each(&b, spec->read_only_paths, make_read_only));
 	TRY(cover_each(&b, spec->masked_paths, mask));
 	OWNED(changelog) log = MOVE(container->log);

@@ -88,6 +88,14 @@ static long code_name(struct spec_bytes *bytes, struct name_spec *name)
 	return CODE(bytes, name->gid);
 }
 
+static long code_hint(struct spec_bytes *bytes, struct hint *hint)
+{
+	TRY(code_string(bytes, &hint->program));
+	TRY(CODE(bytes, hint->least_status));
+	TRY(CODE(bytes, hint->topic));
+	return code_string(bytes, &hint->text);
+}
+
 static long code_id_map(struct spec_bytes *bytes, struct id_map_spec *map)
 {
 	TRY(CODE_ARRAY(bytes, map->extents, map->count));
@@ -126,6 +134,10 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(CODE(bytes, spec->relay));
 	TRY(code_string(bytes, &spec->resolv_conf));
 	TRY(code_string(bytes, &spec->hosts));
+	TRY(code_string(bytes, &spec->git_config));
+	TRY(CODE_ARRAY(bytes, spec->hints, spec->hint_count));
+	for (size_t i = 0; i < spec->hint_count; i++)
+		TRY(code_hint(bytes, &spec->hints[i]));
 	return spec->mount_count ? cur_end(&bytes->rest) : -EINVAL;
 }
 

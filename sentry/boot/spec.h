@@ -12,6 +12,7 @@
 #include "base/cursor.h"
 #include "base/text.h"
 #include "sentry/machine.h"
+#include "sentry/task/hints.h"
 
 enum host_access {
 	HOST_NONE,    // not a host path
@@ -57,6 +58,9 @@ struct id_map_spec {
 // As net/link/relay.h has them.
 enum relay_kind { RELAY_NONE, RELAY_ROUTED, RELAY_BESIDE_HOST };
 
+// /dev is the one directory that is always the sandbox's own.
+#define GIT_CONFIG_PATH "/dev/.gitconfig"
+
 struct container_spec {
 	struct mount_spec *mounts; // in order; the first is the root
 	size_t mount_count;
@@ -80,6 +84,9 @@ struct container_spec {
 	enum relay_kind relay;
 	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf
 	const char *hosts;	 // likewise, /etc/hosts
+	const char *git_config;	 // likewise, GIT_CONFIG_PATH
+	struct hint *hints;
+	size_t hint_count;
 };
 
 struct capability_sets {

@@ -15,6 +15,7 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
+#include "sentry/task/hints.h"
 #include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
 #include "sentry/time/timers.h"
@@ -130,8 +131,12 @@ static long replace_program(struct task *t, const struct exec_request *request)
 long task_exec(struct task *t, const struct exec_request *request)
 {
 	OWNED(pid) former = pid_get(t->pid);
+	const struct arguments *given = request->arguments; // before a script's line changes them
+	bool is_bare = given->argc && !strchr(given->strings.data, '/');
 	long result = replace_program(t, request);
 	t->trace.gaining_privileges = false;
+	if (result == 0 && is_bare)
+		hints_on_exec(t, request->name);
 	if (result == 0)
 		ptrace_exec_stop(t, former);
 	return result;

@@ -52,6 +52,7 @@ long sys_exit(struct task *t, int code)
 
 long sys_exit_group(struct task *t, int code)
 {
+	hints_on_exit(t, code & 0xff);
 	GUARD(&tasks_lock);
 	if (!t->process->group_exec_task)
 		process_kill_locked(t->process, W_EXITCODE(code & 0xff, 0));

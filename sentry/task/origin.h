@@ -2,6 +2,7 @@
 // nothing that a process does can change it, so it holds a command's whole tree together.
 #pragma once
 
+#include "sentry/task/hints.h"
 #include "sentry/task/task.h"
 
 enum { ORIGIN_SYSCALLS = 1024 };
@@ -11,6 +12,7 @@ struct origin {
 	uint32_t id; // as log_origin
 	// What its user has been told of already.
 	atomic_bool told_of_tasks, told_of_network, told_of_syscall[ORIGIN_SYSCALLS];
+	atomic_bool told_of_topic[HINT_TOPICS];
 
 	// Under tasks_lock.
 	struct usage exited_usage;
