@@ -1,5 +1,6 @@
 #include "base/cred.h"
 
+#include <linux/securebits.h>
 #include <string.h>
 
 #include "base/sort.h"
@@ -94,6 +95,17 @@ struct cred cred_model(const struct cred *cred)
 	size_t first = offsetof(struct cred, user_ns);
 	memcpy((char *)&model + first, (const char *)cred + first, sizeof model - first);
 	return model;
+}
+
+struct cred cred_model_for_access(const struct cred *cred)
+{
+	struct cred real = cred_model(cred);
+	real.fsuid = cred->uid;
+	real.fsgid = cred->gid;
+	if (!(cred->securebits & SECBIT_NO_SETUID_FIXUP))
+		real.effective =
+			cred->uid == id_to_global(&cred->user_ns->uids, 0) ? cred->permitted : 0;
+	return real;
 }
 
 struct cred *cred_copy(struct account *account, const struct cred *cred)

@@ -68,6 +68,8 @@ struct cred {
 struct cred *cred_new(struct account *account, uid_t uid, gid_t gid, uint64_t capabilities);
 // Its values, without the count, which other threads change.
 struct cred cred_model(const struct cred *cred);
+// The same, as access(2) goes by it.
+struct cred cred_model_for_access(const struct cred *cred);
 struct cred *cred_copy(struct account *account, const struct cred *cred);
 DECLARE_REF(cred)
 

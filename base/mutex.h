@@ -24,6 +24,7 @@ enum lock_rank {
 	RANK_FILE_STATE, // file locks, watches, and the names in a tmpfs
 	RANK_GOFER_NODES,
 	RANK_GOFER_NODE,
+	RANK_VIEWS,
 	RANK_PLATFORM,
 	RANK_BACKPRESSURE,
 	RANK_WAITQ, // with every lock that a wait_entry's callback takes

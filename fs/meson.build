@@ -51,12 +51,17 @@ sources += files(
   'vfs/names.c',
   'vfs/notify.c',
   'vfs/open.c',
-  'vfs/public_paths.c',
   'vfs/relocate.c',
   'vfs/save_files.c',
   'vfs/save_mounts.c',
   'vfs/save_names.c',
   'vfs/show.c',
+  'vfs/view.c',
+  'vfs/view_ahead.c',
+  'vfs/view_learn.c',
+  'vfs/view_listing.c',
+  'vfs/view_open.c',
+  'vfs/view_store.c',
   'vfs/walk.c',
 )
 subdir('goferfs')

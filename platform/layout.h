@@ -1,7 +1,7 @@
 // The top 4 GiB of every address space are the stub's; the guest has all below.
 //
-// From GUEST_TOP up: bounce buffers, slots (which grow down), published state, the image, globals,
-// thread areas, and the host's vDSO.
+// From GUEST_TOP up: the name view, bounce buffers, slots (which grow down), published state, the
+// image, globals, thread areas, and the host's vDSO.
 //
 // The first thread's slot and area share a page table with the image, which keeps fork cheap.
 // The assembler and the linker read this file too.
@@ -9,6 +9,8 @@
 
 #define GUEST_BOTTOM 0x10000
 #define GUEST_TOP 0x7fff00000000
+
+#define STUB_VIEW 0x7fff10000000
 
 #define STUB_THREADS_MAX 16384 // in one address space
 #define STUB_SLOT_SIZE 0x8000

@@ -6,7 +6,8 @@ freestanding = [
   '-fcf-protection=none', '-U_FORTIFY_SOURCE', '-s', '-Wl,--build-id=none',
 ]
 stub_headers = files(
-  '../base/abi.h', '../base/compiler.h', '../base/filter.h', 'layout.h', 'stub/answers.h',
+  '../base/abi.h', '../base/compiler.h', '../base/filter.h', '../base/name_view.h',
+  '../base/status.h', 'layout.h', 'stub/answers.h',
   'stub/published.h', 'stub/slot.h', 'stub/stub.h', 'x86_64/regs.h')
 
 vdso = custom_target(

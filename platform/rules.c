@@ -1,11 +1,13 @@
 // The stubs' filter, which is the guest's whole reach, and what the platforms need of the Sentry's.
 
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 
+#include "base/name_view.h"
 #include "platform/newer_linux.h"
 #include "platform/thread.h"
 
@@ -93,6 +95,8 @@ static const struct filter_rule systrap_rules[] = {
 	COMMON_RULES,
 	ALLOW(memfd_create, "make a file of slots", PIN(1, MFD_CLOEXEC | MFD_ALLOW_SEALING)),
 	ALLOW_ANY(ftruncate, "size it"),
+	ALLOW(fcntl, "keep stubs from writing to a name view", PIN(1, F_ADD_SEALS),
+	      PIN(2, VIEW_SEALS)),
 	ALLOW(mmap, "map it", PIN(2, PROT_READ | PROT_WRITE), PIN(3, MAP_SHARED)),
 	ALLOW(kill, "stop an idle stub", PIN(1, SIGSTOP)),
 	ALLOW(kill, "use it again", PIN(1, SIGCONT)),

@@ -117,8 +117,6 @@ sources += files(
   'ptrace/stop.c',
   'ptrace/task_work.c',
   'published/descriptors.c',
-  'published/expiry.c',
-  'published/known_paths.c',
   'published/published.c',
   'published/view.c',
   'seccomp/bpf.c',

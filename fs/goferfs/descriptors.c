@@ -12,6 +12,7 @@
 #include "fs/goferfs/node.h"
 #include "fs/host/io.h"
 #include "fs/host/ring.h"
+#include "fs/vfs/revoke.h"
 
 static struct host_file *descriptor_new(struct node *node, hostfd fd)
 {
@@ -224,6 +225,9 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 {
 	const struct node *node = node_of(file->layer);
 	long len = TRY(host_read(fd_of(file), buf, pos, 0));
+	if (READ_ONCE(file->layer->shown.first) && file->path.mount && !file->is_unseen &&
+	    path_read_sets_atime(&file->path, file->layer))
+		view_revoke(file->layer, REVOKE_STATUS, NULL); // the host may have set it
 	off_t left = MAX(READ_ONCE(node->inode.attr.size) - pos, (off_t)0);
 	if (len > left || (len < left && buf->left))
 		note_other_size(node);

@@ -14,10 +14,14 @@
 // No report comes of a store to a mapping, or of what is done through a new link elsewhere. So a
 // file's attributes come from fstat if it has a descriptor, one link and its old ctime, and
 // otherwise never outlast the epoch. In a shared export, a report of a write ends them sooner.
+//
+// Name views (fs/vfs/view.h) rely on the same reports, so each is passed on to them.
 #include <sys/inotify.h>
 #include <unistd.h>
 
+#include "base/name_view.h"
 #include "fs/goferfs/node.h"
+#include "fs/vfs/revoke.h"
 
 // Following takes from the host's inotify limits, so a light user of an export never starts.
 enum {
@@ -58,11 +62,15 @@ void directory_doubt(struct node *dir)
 {
 	GUARD(node_lock(dir));
 	outdate_all_locked(dir);
+	view_revoke(&dir->inode, REVOKE_ALL, NULL);
 }
 
 void node_unfollow_locked(struct node *dir)
 {
+	bool was_followed = node_is_followed(dir);
 	tree_remove(&follower_of(dir)->followed, &following_of(dir)->tree_node);
+	if (was_followed)
+		view_revoke(&dir->inode, REVOKE_ALL, NULL);
 }
 
 void directory_unfollow(struct node *dir)
@@ -77,6 +85,9 @@ static void take_report_locked(struct node *dir, uint32_t mask, const char *name
 	if (mask & IN_IGNORED)
 		node_unfollow_locked(dir);
 	GUARD(node_lock(dir));
+	bool is_plain = *name && view_name_is_plain((struct view_name){ name, strlen(name) });
+	view_revoke(&dir->inode, is_plain ? REVOKE_NAME : REVOKE_ALL, name);
+	view_revoke(&dir->inode, REVOKE_STATUS, NULL);
 	if (!*name) {
 		outdate_all_locked(dir);
 		return;
@@ -156,23 +167,32 @@ static bool read_reports(struct goferfs *fs)
 	return false;
 }
 
-bool directory_catch_up(struct node *dir, uint64_t serial)
+static void catch_up(struct goferfs *fs, uint64_t serial)
 {
-	struct goferfs *fs = goferfs_of(dir);
 	struct follower *follower = &fs->follower;
-	if (!node_is_followed(dir))
-		return false;
 	serial = serial ?: fs->cached ? lookup_horizon() : lookup_serial();
 	if (follower->read_at > serial)
-		return true;
+		return;
 	GUARD(&follower->reading);
 	uint64_t now = lookup_serial();
 	if (follower->read_at > serial)
-		return true;
+		return;
 	if (!read_reports(fs))
 		lose_track(fs);
 	follower->read_at = now;
+}
+
+bool directory_catch_up(struct node *dir, uint64_t serial)
+{
+	if (!node_is_followed(dir))
+		return false;
+	catch_up(goferfs_of(dir), serial);
 	return true;
+}
+
+void goferfs_read_reports(struct filesystem *fs)
+{
+	catch_up(container_of(fs, struct goferfs, fs), 0);
 }
 
 bool directory_note_use(struct node *dir, enum use use)
@@ -327,4 +347,22 @@ bool directory_confirms(struct node *dir, const struct lookup *lookup)
 		return directory_keeps_its_rights(found, dir);
 	return (inode_type(&found->inode) == S_IFLNK && *lookup->rest) ||
 	       file_keeps_its_attrs(found, dir, lookup);
+}
+
+// A report that was read in this epoch may be of a change after the caller's lookup.
+bool goferfs_reports_on(struct inode *inode, const char *name, struct inode *found)
+{
+	struct node *dir = node_of(inode);
+	uint64_t horizon = lookup_horizon();
+	if (found && (found->fs != inode->fs || found->attr.dev != inode->attr.dev ||
+		      !last_seen(node_of(found), dir, name)))
+		return false;
+	GUARD(node_lock(dir));
+	const uint64_t *since = following_of(dir)->since;
+	if (!name)
+		return directory_is_heard_locked(dir, horizon) &&
+		       horizon > MAX(since[NAME_ADDED], since[NAME_ALTERED]);
+	return view_name_is_plain((struct view_name){ name, strlen(name) }) &&
+	       name_is_unchanged_locked(dir, name, NAME_ADDED, horizon) &&
+	       name_is_unchanged_locked(dir, name, NAME_ALTERED, horizon);
 }

@@ -40,6 +40,7 @@ const struct inode_ops node_ops = {
 	.flock = goferfs_flock,
 	.watches_changed = goferfs_watches_changed,
 	.catch_up = goferfs_catch_up,
+	.reports_on = goferfs_reports_on,
 	.release = node_release,
 };
 
@@ -90,6 +91,7 @@ static const struct filesystem_ops goferfs_ops = {
 	.checks_names = true,
 	.statfs = goferfs_statfs,
 	.sync = goferfs_sync,
+	.read_reports = goferfs_read_reports,
 	.release = goferfs_release,
 };
 
@@ -116,6 +118,7 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	OWNED(filesystem) ours = &fs->fs;
 	fs->fs.dev = dev_from_host(step.attrs.dev);
 	fs->fs.read_only = !spec->writable;
+	fs->fs.tells_changes = spec->cached;
 	fs->client = spec->client;
 	fs->export = spec->export;
 	fs->writable = spec->writable;

@@ -327,6 +327,8 @@ void directory_doubt(struct node *dir);
 // Stops following a directory whose path now leads somewhere else.
 void directory_unfollow(struct node *dir);
 void node_unfollow_locked(struct node *dir);
+bool goferfs_reports_on(struct inode *dir, const char *name, struct inode *found);
+void goferfs_read_reports(struct filesystem *fs);
 
 // setid.c
 struct setid_keeper {

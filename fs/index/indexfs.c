@@ -155,7 +155,7 @@ long indexfs_make(struct index *index, uint32_t top, dev_t dev, unsigned level, 
 	filesystem_init(&fs->fs, &ops, index->file->account);
 	OWNED(filesystem) ours = &fs->fs;
 	fs->fs.dev = dev ?: fs->fs.dev;
-	fs->fs.read_only = true;
+	fs->fs.read_only = fs->fs.tells_changes = true;
 	fs->index = index_get(index);
 	fs->ino_base = FIRST_INO + level * LEVEL_STEP;
 	mutex_init(&fs->lock, RANK_FILE_STATE);

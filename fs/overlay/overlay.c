@@ -350,6 +350,7 @@ long overlay_make(const struct mount_request *request, struct inode *lower, stru
 		return -ENOMEM;
 	filesystem_init(&overlay->fs, &overlay_ops, request->account);
 	OWNED(filesystem) ours = &overlay->fs;
+	overlay->fs.tells_changes = true;
 	mutex_init(&overlay->lock, RANK_FILE_STATE);
 	overlay->cred = cred_get(request->cred);
 	overlay->next_ino = OVERLAY_FIRST_INO;

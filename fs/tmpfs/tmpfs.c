@@ -9,11 +9,12 @@
 
 #include "base/text.h"
 #include "fs/tmpfs/node.h"
+#include "fs/vfs/revoke.h"
 
 // What statfs reports as the size when neither the options nor the account set a limit.
 #define NOMINAL_BYTES (1UL << 40)
 #define UNLIMITED PAGES_UNLIMITED
-enum { BYTES_PER_INODE = 512, INLINE_TARGET_MAX = 127, DAY = 24 * 60 * 60 };
+enum { BYTES_PER_INODE = 512, INLINE_TARGET_MAX = 127 };
 
 struct options {
 	size_t pages, inodes;
@@ -96,6 +97,7 @@ void tmpfs_accessed(struct file *file)
 	struct inode *inode = file->layer;
 	if (!file_read_sets_atime(file))
 		return;
+	CHANGING(file->inode, REVOKE_STATUS);
 	struct timespec now = attr_now();
 	{
 		GUARD(&inode->attr_lock);
@@ -241,6 +243,7 @@ struct tmpfs *tmpfs_new_unlimited(struct account *account, struct user_ns *owner
 	if (!tmpfs)
 		return NULL;
 	filesystem_init(&tmpfs->fs, &tmpfs_ops, account);
+	tmpfs->fs.tells_changes = true;
 	mutex_init(&tmpfs->lock, RANK_FILE_STATE);
 	tmpfs->owner = user_ns_get(owner);
 	tmpfs->pages.account = account;

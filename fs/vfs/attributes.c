@@ -1,4 +1,4 @@
-// Changing a file's attributes, and describing its filesystem.
+// Changing and showing a file's attributes, and describing its filesystem.
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -143,6 +143,37 @@ long path_setattr(const struct path *path, const struct cred *cred, const struct
 						  : inode_setattr(inode, &change));
 	notify_path(path, (uint32_t)events | change_events(change.mask));
 	return 0;
+}
+
+long path_access(const struct path *path, const struct cred *cred, int access)
+{
+	mode_t type = inode_type(path_inode(path));
+	if (access & X_OK && type == S_IFREG && path->mount->flags & MS_NOEXEC)
+		return -EACCES;
+	if (access)
+		TRY(inode_may(path_inode(path), cred, access));
+	bool is_stored = type == S_IFREG || type == S_IFDIR || type == S_IFLNK;
+	return access & W_OK && is_stored ? mount_check_writable(path->mount) : 0;
+}
+
+struct file_status file_status_of(const struct cred *cred, const struct attr *attr,
+				  const struct path *path)
+{
+	struct stat stat = { .st_dev = attr->dev,
+			     .st_ino = attr->ino,
+			     .st_nlink = attr->nlink,
+			     .st_mode = attr->mode,
+			     .st_uid = cred_show_uid(cred, attr->uid),
+			     .st_gid = cred_show_gid(cred, attr->gid),
+			     .st_rdev = attr->rdev,
+			     .st_size = attr->size,
+			     .st_blksize = ABI_PAGE,
+			     .st_blocks = attr->blocks,
+			     .st_atim = attr->atime,
+			     .st_mtim = attr->mtime,
+			     .st_ctim = attr->ctime };
+	return (struct file_status){ stat, attr->btime, path ? (uint32_t)path->mount->id : 0,
+				     path && path->dentry == path->mount->root };
 }
 
 long path_statfs(const struct path *path, struct statfs *out)

@@ -83,8 +83,7 @@ static void name_link_locked(struct dentry *dentry)
 
 static void name_unlink_locked(struct dentry *dentry)
 {
-	if (dentry->inode && inode_is_dir(dentry->inode))
-		public_paths_invalidate_locked();
+	view_revoke(dentry->parent->inode, REVOKE_NAME, dentry->name);
 	hash_remove(&entries, &dentry->hash_node);
 	list_remove(&dentry->parent->children, &dentry->sibling_node);
 	dentry->parent->inode->fs->cached_count--;

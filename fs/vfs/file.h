@@ -39,6 +39,11 @@ static inline bool dir_emit(struct dir_sink *sink, const char *name, uint64_t in
 	return true;
 }
 
+struct dirent64;
+// Makes a record for getdents64, and gives its size.
+size_t dirent_fill(struct dirent64 *record, const char *name, uint64_t ino, mode_t type,
+		   off_t next);
+
 // What a map operation may give besides 0.
 enum {
 	FILE_MAP_ANONYMOUS = 1, // as /dev/zero does, leaving `out` alone
@@ -117,6 +122,7 @@ struct file {
 	bool readable, writable;    // both false for O_PATH
 	bool counted, denies_write; // in inode.writers or inode.readers
 	bool created;		    // by the open that made this
+	bool is_unseen;		    // we opened it for ourselves
 	bool close_may_fail;	    // so that a stub may not answer it
 	bool closes_unheard;	    // by watches, since a stub closed it while none listened
 	_Atomic int flags;	    // open's; O_CREAT and its kind are gone once it is open
@@ -128,6 +134,7 @@ struct file {
 
 	struct mutex pos_lock; // RANK_FILE_POS
 	off_t pos;
+	bool is_listed_to_end; // by a stub, so nothing follows `pos` until a seek
 };
 DECLARE_REF(file)
 // A mapping's reference. It keeps the file open, with its locks, like any other.
@@ -196,12 +203,16 @@ MUST_USE long file_pread(struct file *file, struct iobuf *buf, off_t pos);
 MUST_USE long file_pwrite(struct file *file, struct iobuf *buf, off_t pos);
 
 MUST_USE long file_seek(struct file *file, off_t offset, int whence);
+// From a stub, when nothing else refers to the file.
+void file_take_position(struct file *file, uint32_t position);
 // For a seek operation: treats the file as having no holes.
 MUST_USE long file_seek_by_size(struct file *file, off_t offset, int whence);
 // Uses and moves the file's position. Here sink->pos and `next` count "." and "..".
 MUST_USE long file_readdir(struct file *file, struct dir_sink *sink);
 // Whether a read would now change its access time, by its flags and its mount's.
 bool file_read_sets_atime(struct file *file);
+// The same by the mount's flags alone, as if `layer` kept access times.
+bool path_read_sets_atime(const struct path *path, struct inode *layer);
 MUST_USE long file_getattr(struct file *file, struct attr *out);
 MUST_USE long file_sync(struct file *file, bool data_only);
 MUST_USE long file_allocate(struct file *file, const struct cred *cred, int mode, off_t offset,
@@ -218,6 +229,7 @@ MUST_USE long file_mmap(struct file *file, bool may_write, struct host_file **ou
 // Mappings keep only descriptors below this number, and so cannot fill the Sentry's table. Keeping
 // one lets a mapping wait for the syscall's reply. Call it before there are threads.
 void mappings_allow_descriptors(size_t count);
+size_t mappings_allowance(void);
 bool mapping_may_keep(hostfd fd);
 
 static inline bool file_has_position(const struct file *file)

@@ -26,6 +26,7 @@ static struct fs_context *context_new_locked(struct account *account, const stru
 	fs->umask = umask;
 	fs->root = place_get(root);
 	fs->cwd = place_get(cwd);
+	fs->cwd_serial = lookup_serial();
 	list_append(&fs_contexts, &fs->node);
 	return fs;
 }
@@ -66,24 +67,25 @@ struct path fs_context_cwd(struct fs_context *fs)
 	return path_get(&fs->cwd);
 }
 
-static void place_set(struct path *place, const struct path *path)
+void fs_context_set_root(struct fs_context *fs, const struct path *root)
 {
 	CLEANUP(place_put) struct path old = { NULL };
 	DCACHE_WRITE();
-	old = *place;
-	*place = place_get(path);
-}
-
-void fs_context_set_root(struct fs_context *fs, const struct path *root)
-{
-	place_set(&fs->root, root);
-	GUARD(&dcache_lock);
-	public_paths_invalidate_locked();
+	old = fs->root;
+	fs->root = place_get(root);
+	if (!path_equal(&old, root))
+		views_leave_root_locked(&old);
 }
 
 void fs_context_set_cwd(struct fs_context *fs, const struct path *cwd)
 {
-	place_set(&fs->cwd, cwd);
+	CLEANUP(place_put) struct path old = { NULL };
+	DCACHE_WRITE();
+	old = fs->cwd;
+	fs->cwd = place_get(cwd);
+	fs->cwd_serial = lookup_serial();
+	if (fs->ref.count > 1)
+		views_forget_cwds_locked();
 }
 
 static struct path namespace_root(struct mount_ns *ns)

@@ -54,6 +54,7 @@ void inode_put(struct inode *inode)
 	if (!ref_put(&inode->ref))
 		return;
 	OWNED(filesystem) fs = inode->fs;
+	view_revoke(inode, REVOKE_ALL, NULL);
 	mem_free(inode->locks);
 	mem_free(inode->watches);
 	if (inode->ops->release)
@@ -136,12 +137,10 @@ static long change_attributes(struct inode *inode, const struct attr_change *cha
 
 long inode_setattr(struct inode *inode, const struct attr_change *change)
 {
+	CHANGING(inode,
+		 change->mask & (ATTR_MODE | ATTR_UID | ATTR_GID) ? REVOKE_ALL : REVOKE_STATUS);
 	long result = change_attributes(inode, change);
 	inode_changed(inode);
-	if (change->mask & ATTR_MODE && inode_is_dir(inode)) {
-		GUARD(&dcache_lock);
-		public_paths_invalidate_locked();
-	}
 	return result;
 }
 
@@ -166,6 +165,7 @@ long inode_setxattr(struct inode *inode, const char *name, const void *value, si
 {
 	if (!inode->ops->setxattr)
 		return -EOPNOTSUPP;
+	CHANGING(inode, REVOKE_ALL);
 	long result = inode->ops->setxattr(inode, name, value, size, flags);
 	inode->lacks_capabilities = false;
 	if (strcmp(name, ACL_ACCESS_XATTR) == 0)

@@ -35,6 +35,7 @@ struct filesystem {
 	dev_t dev;
 	struct mutex rename_lock; // RANK_RENAME; only its holder locks two directories
 	atomic_bool read_only;
+	bool tells_changes; // so a name view may show it: each goes through the VFS, or `expires`
 	size_t mount_count, cached_count; // under dcache_lock
 	_Atomic uint64_t changes;	  // counts changes to its names
 };
@@ -49,10 +50,12 @@ struct filesystem_ops {
 	long (*sync)(struct filesystem *fs);
 	long (*reconfigure)(struct filesystem *fs, const struct mount_request *request);
 	void (*show_options)(struct filesystem *fs, struct text *out); // each after a comma
-	void (*release)(struct filesystem *fs);			       // mem_free if NULL
 	// Saves or loads all that lies below its root. Without it, the guest can change nothing
 	// there that is not the host's.
 	long (*snapshot)(struct snapshot *s, struct inode *root);
+	// With inode_ops.reports_on: passes on to view_revoke what came before this epoch.
+	void (*read_reports)(struct filesystem *fs);
+	void (*release)(struct filesystem *fs); // mem_free if NULL
 };
 
 // Gives it a device number of its own.
@@ -175,6 +178,12 @@ struct inode_ops {
 	void (*watches_changed)(struct inode *inode);
 	void (*catch_up)(struct inode *inode);
 
+	// Of a directory that expires: whether view_revoke is sure to hear of each change by the
+	// host since this epoch began. That is to `name` and the rights of `found`, a directory or
+	// symlink that it leads to, or NULL; or with no name, to the directory's own attributes and
+	// listing.
+	bool (*reports_on)(struct inode *dir, const char *name, struct inode *found);
+
 	void (*release)(struct inode *inode); // frees it; mem_free if NULL
 	const struct snapshot_kind *saved_as; // see snapshot.h
 };
@@ -197,6 +206,8 @@ struct inode {
 	_Atomic uint32_t acl_hints;	// 0 if it is known to have no access control list
 	_Atomic int writers;	// files open for writing, or minus the programs that run from it
 	_Atomic int readers;	// files open only for reading
+	_Atomic int changers;	// see CHANGING
+	struct list shown;	// its entries in name views, under views_lock
 	_Atomic long holders;	// all files, working directories and roots; see notify_hold
 	void *endpoint;		// a FIFO's pipe or a bound socket: weak, and under its owner's lock
 	void **shared_endpoint; // in its place, if other filesystems may show the same host file

@@ -3,7 +3,7 @@
 
 #include "fs/vfs/file.h"
 #include "fs/vfs/path.h"
-#include "fs/vfs/public_paths.h"
+#include "fs/vfs/revoke.h"
 
 // The dentry cache. A function that gives a dentry gives a reference, and may give a miss.
 struct dentry *dentry_new_root(struct account *account, struct inode *inode, const char *name);
@@ -74,12 +74,21 @@ bool name_is_likely_free(const struct walk_end *end, const struct cred *cred);
 MUST_USE long entry_create(const struct pathname *name, const struct walk_end *end, bool nameless,
 			   struct new_inode *spec, struct path *out);
 
+// Under fs.protected_symlinks, as the last component.
+bool may_follow_link(const struct inode *dir, const struct inode *link, const struct cred *cred);
+
 // -ETXTBSY while a program runs from it.
 MUST_USE long inode_add_writer(struct inode *inode);
 bool may_keep_setgid(const struct inode *inode, const struct cred *cred, gid_t gid);
 // Clears the set-id bits and file capabilities that a write by `cred` clears.
 MUST_USE long path_drop_setid(const struct path *path, const struct cred *cred);
 
+// For our own reading of a file or directory: no watch, lease or access time tells of it.
+MUST_USE long file_open_unseen(struct account *account, struct cred *cred, const struct path *path,
+			       struct file **out);
+// For an open that a stub has made earlier, when there was no watch to tell and no lease to break.
+MUST_USE long file_open_late(struct account *account, struct cred *cred, const struct path *path,
+			     int flags, struct file **out);
 // With operations that do nothing.
 struct file *file_new(struct account *account, struct cred *cred, const struct path *path,
 		      int flags);

@@ -1,9 +1,12 @@
 // The one caller of each file operation, and the loop in which reads and writes block.
+#include <dirent.h>
 #include <limits.h>
 #include <signal.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/name_view.h"
 #include "fs/vfs/internal.h"
 #include "fs/vfs/notify.h"
 
@@ -178,7 +181,27 @@ long file_seek(struct file *file, off_t offset, int whence)
 	GUARD(&file->pos_lock);
 	file->pos =
 		TRY((file->ops->seek ? file->ops->seek : file_seek_by_size)(file, offset, whence));
+	file->is_listed_to_end &= whence == SEEK_CUR && !offset;
 	return file->pos;
+}
+
+void file_take_position(struct file *file, uint32_t position)
+{
+	file->is_listed_to_end = inode_is_dir(file->inode) && position & VIEW_LISTED_TO_END;
+	file->pos = file->is_listed_to_end ? position & ~VIEW_LISTED_TO_END : position;
+}
+
+size_t dirent_fill(struct dirent64 *record, const char *name, uint64_t ino, mode_t type, off_t next)
+{
+	size_t len = strnlen(name, ABI_NAME_MAX);
+	size_t size = ALIGN_UP(offsetof(struct dirent64, d_name) + len + 1, sizeof(uint64_t));
+	memset(record, 0, size);
+	record->d_ino = ino;
+	record->d_off = next;
+	record->d_reclen = (unsigned short)size;
+	record->d_type = IFTODT(type);
+	memcpy(record->d_name, name, len);
+	return size;
 }
 
 struct shifted_sink {
@@ -218,25 +241,29 @@ long file_readdir(struct file *file, struct dir_sink *sink)
 		return -ENOENT;
 	GUARD(&file->pos_lock);
 	sink->pos = file->pos;
-	long result = emit_entries(file, sink);
+	long result = file->is_listed_to_end ? 0 : emit_entries(file, sink);
 	file->pos = sink->pos;
 	notify_file(file, IN_ACCESS);
 	return result;
 }
 
-bool file_read_sets_atime(struct file *file)
+bool path_read_sets_atime(const struct path *path, struct inode *layer)
 {
 	enum { DAY = 24 * 60 * 60 };
-	struct inode *inode = file->layer;
-	unsigned flags = file->path.mount ? file_mount_flags(file) : MS_NOATIME;
-	if (!inode->keeps_atime || file->flags & O_NOATIME || flags & (MS_NOATIME | MS_RDONLY) ||
-	    (flags & MS_NODIRATIME && inode_is_dir(inode)))
+	unsigned flags = path->mount->flags;
+	if (flags & (MS_NOATIME | MS_RDONLY) || (flags & MS_NODIRATIME && inode_is_dir(layer)))
 		return false;
 	time_t now = attr_now().tv_sec;
-	GUARD(&inode->attr_lock);
-	const struct attr *attr = &inode->attr;
+	GUARD(&layer->attr_lock);
+	const struct attr *attr = &layer->attr;
 	return !(flags & MS_RELATIME) || !timespec_is_after(attr->atime, attr->mtime) ||
 	       !timespec_is_after(attr->atime, attr->ctime) || attr->atime.tv_sec <= now - DAY;
+}
+
+bool file_read_sets_atime(struct file *file)
+{
+	return file->layer->keeps_atime && file->path.mount && !(file->flags & O_NOATIME) &&
+	       path_read_sets_atime(&file->path, file->layer);
 }
 
 long file_getattr(struct file *file, struct attr *out)
@@ -281,6 +308,11 @@ static size_t kept_by_mappings = SIZE_MAX;
 void mappings_allow_descriptors(size_t count)
 {
 	kept_by_mappings = count;
+}
+
+size_t mappings_allowance(void)
+{
+	return kept_by_mappings;
 }
 
 bool mapping_may_keep(hostfd fd)

@@ -49,7 +49,7 @@ long mount_new(struct inode *root, const char *source, unsigned flags, struct mo
 // The child's reference, and its reference to the point, pass to the caller.
 static struct dentry *unlink_locked(struct mount *mount)
 {
-	public_paths_invalidate_locked();
+	views_follow_mounts_locked();
 	list_remove(&mount->parent->children, &mount->sibling_node);
 	list_remove(&mount->point->mounts, &mount->point_node);
 	mount->parent = NULL;
@@ -59,7 +59,7 @@ static struct dentry *unlink_locked(struct mount *mount)
 // Takes a reference to the mount.
 static void link_locked(struct mount *mount, const struct path *at)
 {
-	public_paths_invalidate_locked();
+	views_follow_mounts_locked();
 	mount->parent = at->mount;
 	mount->point = dentry_get(at->dentry);
 	list_append(&at->mount->children, &mount->sibling_node);
@@ -330,7 +330,7 @@ long mount_move(const struct path *from, const struct path *at)
 
 long mount_set_flags(struct mount *mount, unsigned flags)
 {
-	GUARD(&dcache_lock);
+	DCACHE_WRITE();
 	unsigned old = mount->flags;
 	flags &= MOUNT_FLAGS;
 	if ((old ^ flags) & mount->locked_flags)
@@ -342,6 +342,7 @@ long mount_set_flags(struct mount *mount, unsigned flags)
 		mount->flags = old;
 		return -EBUSY;
 	}
+	views_follow_mounts_locked();
 	mount_ns_changed_locked(mount->ns);
 	return 0;
 }
@@ -490,6 +491,8 @@ long mount_pivot(struct fs_context *fs, const struct path *new_root, const struc
 	}
 	link_locked(old, &grave);
 	SWAP(old->locked, new->locked);
+	views_leave_root_locked(&root);
+	views_forget_cwds_locked();
 	LIST_FOR_EACH(context, &fs_contexts, struct fs_context, node) {
 		replace_root_locked(&context->root, &root, new_root);
 		replace_root_locked(&context->cwd, &root, new_root);

@@ -5,6 +5,7 @@
 
 #include <sys/mount.h>
 
+#include "base/status.h"
 #include "base/wait.h"
 #include "fs/vfs/dentry.h"
 
@@ -48,7 +49,6 @@ struct mount {
 DECLARE_REF(mount)
 
 // What statx and statmount call its unique id.
-#define MOUNT_UNIQUE_ID_BASE (UINT64_C(1) << 31)
 static inline uint64_t mount_unique_id(const struct mount *mount)
 {
 	return MOUNT_UNIQUE_ID_BASE + (uint64_t)mount->id;
@@ -142,6 +142,7 @@ struct fs_context {
 	struct ref ref;
 	_Atomic mode_t umask;
 	struct path root, cwd;
+	_Atomic uint64_t cwd_serial; // tells the working directory from earlier ones
 	struct list_node node;
 };
 // Starts in `root`, with a umask of 022.

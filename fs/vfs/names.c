@@ -116,6 +116,7 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 	if (!dir->ops->create)
 		return nameless ? -EOPNOTSUPP : S_ISREG(spec->mode) ? -EACCES : -EPERM;
 	OWNED(inode) inode = NULL;
+	CHANGING(dir, REVOKE_STATUS);
 	uint64_t serial = dir->expires ? lookup_serial() : 0;
 	long result = dir->ops->create(dir, nameless ? NULL : end->name, spec, &inode);
 	// A host file may have been made, although there was no room for its descriptor.
@@ -129,8 +130,9 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 	TRY(result);
 	inode->lacks_capabilities = true;
 	if (!nameless) {
+		result = dentry_created(parent, end->name, inode, serial, out);
 		notify_entry(dir, end->name, inode, IN_CREATE, 0);
-		return dentry_created(parent, end->name, inode, serial, out);
+		return result;
 	}
 	char label[32];
 	(void)snprintf(label, sizeof label, "#%" PRIu64, inode->attr.ino);
@@ -209,6 +211,8 @@ long path_link(const struct path *target, const struct pathname *name)
 	TRY(inode_getattr(inode, true, &attr));
 	if (attr.nlink == 0 && !inode->linkable)
 		return -ENOENT;
+	CHANGING(dir, REVOKE_STATUS);
+	CHANGING(inode, REVOKE_STATUS);
 	long result = dir->ops->link(dir, end.name, inode);
 	dentry_forget(end.path.dentry, end.name);
 	if (result < 0)
@@ -235,6 +239,8 @@ static long remove_found(const struct walk_end *end, struct dentry *entry, const
 	if (is_mount_point(entry) || victim == dir)
 		return -EBUSY;
 	GUARD_INODE(as_directory ? victim : NULL);
+	CHANGING(dir, REVOKE_STATUS);
+	CHANGING(victim, REVOKE_STATUS);
 	TRY(dir->ops->remove(dir, end->name, victim));
 	victim->removed = as_directory;
 	dentry_forget(end->path.dentry, end->name);
@@ -364,6 +370,10 @@ static long rename_entries(const struct rename_side *from, const struct rename_s
 		return -ENOMEM;
 	bool removes_directory = !exchange && rename.replaced && inode_is_dir(rename.replaced);
 	GUARD_INODE(removes_directory ? rename.replaced : NULL);
+	CHANGING(rename.old_dir, REVOKE_STATUS);
+	CHANGING(rename.new_dir, REVOKE_STATUS);
+	CHANGING(rename.moved, REVOKE_STATUS);
+	CHANGING(rename.replaced, REVOKE_STATUS);
 	TRY(rename.old_dir->ops->rename(&rename));
 	if (removes_directory)
 		rename.replaced->removed = true;

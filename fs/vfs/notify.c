@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "fs/vfs/revoke.h"
+
 struct inode_watches {
 	struct list watches; // of watch.inode_node
 	atomic_bool deleted; // says the host, while it is still held here
@@ -30,6 +32,7 @@ long watch_add_locked(struct watch *watch, struct account *account, struct dentr
 	list_append(&inode->watches->watches, &watch->inode_node);
 	list_append(&all_watches, &watch->node);
 	watch_count++;
+	view_revoke(inode, REVOKE_ALL, NULL); // so that no stub opens it, or a file in it, unheard
 	return 0;
 }
 
@@ -58,18 +61,25 @@ bool inode_is_watched(const struct inode *inode)
 	return inode->watches && !list_is_empty(&inode->watches->watches);
 }
 
-bool inode_excludes_unlinked(const struct inode *inode)
+bool inode_is_watched_for(const struct inode *inode, uint32_t mask)
 {
 	GUARD(&watches_lock);
 	if (inode->watches)
 		LIST_FOR_EACH(watch, &inode->watches->watches, struct watch, inode_node)
-			if (watch->mask & IN_EXCL_UNLINK)
+			if (watch->mask & mask)
 				return true;
 	return false;
 }
 
+bool inode_excludes_unlinked(const struct inode *inode)
+{
+	return inode_is_watched_for(inode, IN_EXCL_UNLINK);
+}
+
 void notify_watches_changed(struct inode *inode)
 {
+	if (inode_is_watched(inode)) // its mask may have grown
+		view_revoke(inode, REVOKE_ALL, NULL);
 	if (inode->ops->watches_changed)
 		inode->ops->watches_changed(inode);
 }

@@ -41,6 +41,7 @@ void watches_free(struct list *ended);
 #define ENDED_WATCHES(name) CLEANUP(watches_free) struct list name = { NULL, NULL }
 
 bool inode_is_watched(const struct inode *inode);
+bool inode_is_watched_for(const struct inode *inode, uint32_t mask);
 // For a filesystem that reports its own changes: whether a watch has IN_EXCL_UNLINK. It must then
 // report nothing that comes through a name that has gone, and the VFS tells the other watches.
 bool inode_excludes_unlinked(const struct inode *inode);
@@ -68,6 +69,7 @@ void notify_unmounted(struct filesystem *fs);
 
 static inline void notify_file(const struct file *file, uint32_t mask)
 {
-	if (unlikely(atomic_load_explicit(&watch_count, memory_order_relaxed)) && file->path.mount)
+	if (unlikely(atomic_load_explicit(&watch_count, memory_order_relaxed)) &&
+	    file->path.mount && !file->is_unseen)
 		notify_opened_file(file, mask);
 }

@@ -47,6 +47,7 @@ static long file_count(struct file *file)
 	if (file->writable) {
 		TRY(inode_add_writer(file->inode));
 		file->path.mount->writers++;
+		view_revoke(file->inode, REVOKE_STATUS, NULL);
 		inode_changed(file->inode);
 	} else {
 		file->inode->readers++;
@@ -78,7 +79,7 @@ static void file_free(struct file *file)
 	void (*on_release)(struct file *) = file->on_release;
 	if (on_release)
 		on_release(file);
-	bool was_open = file->path.mount && file->ops != &no_ops;
+	bool was_open = file->path.mount && file->ops != &no_ops && !file->is_unseen;
 	if (was_open) {
 		locks_release_file(file);
 		if (!file->closes_unheard)
@@ -193,6 +194,30 @@ long file_open(struct account *account, struct cred *cred, const struct path *pa
 		file->flags &= ~OPEN_FLAGS_PASSING;
 		notify_file(file, IN_OPEN);
 	}
+	*out = MOVE(file);
+	return 0;
+}
+
+long file_open_unseen(struct account *account, struct cred *cred, const struct path *path,
+		      struct file **out)
+{
+	OWNED(file) file = file_new(account, cred, path, O_RDONLY | O_NOATIME | ABI_O_LARGEFILE);
+	if (!file)
+		return -ENOMEM;
+	file->is_unseen = true;
+	TRY(file_call_open(file, file->inode));
+	*out = MOVE(file);
+	return 0;
+}
+
+long file_open_late(struct account *account, struct cred *cred, const struct path *path, int flags,
+		    struct file **out)
+{
+	OWNED(file) file = file_new(account, cred, path, flags);
+	if (!file)
+		return -ENOMEM;
+	TRY(file_count(file));
+	TRY(file_call_open(file, file->inode));
 	*out = MOVE(file);
 	return 0;
 }

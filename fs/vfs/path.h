@@ -62,4 +62,9 @@ MUST_USE long path_rename(const struct pathname *from, const struct pathname *to
 // chmod, chown, truncate and utimes, with their rules on ownership and set-id bits.
 MUST_USE long path_setattr(const struct path *path, const struct cred *cred,
 			   const struct attr_change *change);
+// As access(2), for the holder of `cred`.
+MUST_USE long path_access(const struct path *path, const struct cred *cred, int access);
+// As the holder of `cred` is shown them. `path` may be NULL if the mount does not matter.
+struct file_status file_status_of(const struct cred *cred, const struct attr *attr,
+				  const struct path *path);
 MUST_USE long path_statfs(const struct path *path, struct statfs *out);

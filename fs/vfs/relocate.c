@@ -79,6 +79,8 @@ void fs_context_relocate_cwd(struct fs_context *fs)
 	if (!path_relocate(&old, &moved))
 		return;
 	DCACHE_WRITE();
-	if (path_equal(&fs->cwd, &old))
-		SWAP(fs->cwd, moved);
+	if (!path_equal(&fs->cwd, &old))
+		return;
+	SWAP(fs->cwd, moved);
+	views_forget_cwds_locked();
 }

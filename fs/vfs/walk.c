@@ -156,7 +156,7 @@ static long walk_ask(struct walk *walk, const struct component *part, struct den
 	return 0;
 }
 
-static bool may_follow(const struct inode *dir, const struct inode *link, const struct cred *cred)
+bool may_follow_link(const struct inode *dir, const struct inode *link, const struct cred *cred)
 {
 	uid_t owner = READ_ONCE(link->attr.uid);
 	return (READ_ONCE(dir->attr.mode) & (S_ISVTX | S_IWOTH)) != (S_ISVTX | S_IWOTH) ||
@@ -198,7 +198,7 @@ static long walk_follow(struct walk *walk, const struct path *link, bool is_last
 	if (++walk->links > LINKS_MAX || link->mount->flags & MS_NOSYMFOLLOW ||
 	    walk->name->resolve & RESOLVE_NO_SYMLINKS)
 		return -ELOOP;
-	if (is_last && !may_follow(path_inode(&walk->at), path_inode(link), walk->name->cred))
+	if (is_last && !may_follow_link(path_inode(&walk->at), path_inode(link), walk->name->cred))
 		return -EACCES;
 	struct inode *inode = inode_get(path_inode(link));
 	bool is_magic = inode->ops->jump;

@@ -17,7 +17,8 @@
 // - In a process with one thread, rt_sigaction,
 //   and brk within the memory that the heap has given back. The Sentry's map, and so /proc, follows
 //   at the next event (sentry/mm/heap.c).
-// - readlink, with EINVAL, for directories that the Sentry has listed (known_paths.h).
+//
+// descriptors.c has the calls on descriptors, and view.c those on paths.
 
 #include <asm/prctl.h>
 #include <fcntl.h>
@@ -160,25 +161,6 @@ static long answer_futex(struct stub_thread *t, const uint64_t *given)
 	return result == -EINTR ? CROSS : result;
 }
 
-static long answer_readlink(struct stub_thread *t, uint64_t address)
-{
-	const struct answers *answers = &t->slot->answers;
-	char path[KNOWN_PATH_MAX];
-	const char *known = answers->directories, *end = known + answers->directories_len;
-	if (known == end || guarded_string(path, (const void *)address, sizeof path) < 2)
-		return CROSS;
-	while (known < end) {
-		const char *rest = path;
-		while (*known && *known == *rest)
-			known++, rest++;
-		if (!*rest && (!*known || *known == '/'))
-			return -EINVAL;
-		while (*known++)
-			;
-	}
-	return CROSS;
-}
-
 // This is how libc spells fstat.
 static bool names_descriptor(uint64_t path, uint64_t flags)
 {
@@ -186,6 +168,9 @@ static bool names_descriptor(uint64_t path, uint64_t flags)
 	return (flags & ~(uint64_t)(AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT)) == AT_EMPTY_PATH &&
 	       copy_from_guest(&first, path, 1) == 0 && !first;
 }
+
+// The arguments of the call that takes a directory first.
+#define AT_CWD(a, b, c) ((const uint64_t[]){ (uint64_t)AT_FDCWD, a, b, c })
 
 static long answer(struct stub_thread *t, const uint64_t *a)
 {
@@ -224,17 +209,36 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 	case SYS_futex:
 		return answer_futex(t, a);
 	case SYS_readlink:
-		return answer_readlink(t, a[0]);
+		return answer_readlinkat(t, AT_CWD(a[0], a[1], a[2]));
 	case SYS_readlinkat:
-		return answer_readlink(t, a[1]);
+		return answer_readlinkat(t, a);
+	case SYS_access:
+		return answer_faccessat(t, AT_CWD(a[0], a[1], 0));
+	case SYS_faccessat:
+		return answer_faccessat(t, (const uint64_t[]){ a[0], a[1], a[2], 0 });
+	case SYS_faccessat2:
+		return answer_faccessat(t, a);
+	case SYS_getcwd:
+		return answer_getcwd(t, a);
+	case SYS_open:
+		return answer_openat(t, AT_CWD(a[0], a[1], 0));
+	case SYS_openat:
+		return answer_openat(t, a);
+	case SYS_getdents64:
+		return answer_getdents64(t, a);
+	case SYS_stat:
+		return answer_fstatat(t, AT_CWD(a[0], a[1], 0));
+	case SYS_lstat:
+		return answer_fstatat(t, AT_CWD(a[0], a[1], AT_SYMLINK_NOFOLLOW));
 	case SYS_fstat:
 		return descriptor_stat(t, a[0], a[1]);
 	case SYS_newfstatat:
-		return names_descriptor(a[1], a[3]) ? descriptor_stat(t, a[0], a[2]) : CROSS;
+		return names_descriptor(a[1], a[3]) ? descriptor_stat(t, a[0], a[2])
+						    : answer_fstatat(t, a);
 	case SYS_statx:
 		return names_descriptor(a[1], a[2])
 			       ? descriptor_statx(t, a[0], (uint32_t)a[3], a[4])
-			       : CROSS;
+			       : answer_statx(t, a);
 	case SYS_read:
 		return answer_read(t, a);
 	case SYS_pread64:

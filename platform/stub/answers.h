@@ -4,8 +4,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { KNOWN_PATH_MAX = 256 };
-
 enum { SHARED_ACTIONS_MAX = 10 };
 
 // The signal actions of a process with one thread. The stub changes one with a single store, so
@@ -37,19 +35,20 @@ struct answers {
 	uint64_t answered, reads, read_bytes;
 	// The stub may move the break between these, which the Sentry may close at any time.
 	_Atomic uint64_t brk, brk_floor, brk_ceiling;
-	// Absolute paths of directories, each with its NUL. The Sentry may zero the length at any
-	// time.
-	_Atomic uint32_t directories_len;
-	char directories[576];
+	// For the name view: the working directory's entry, and when that holds.
+	_Atomic uint8_t has_view;
+	uint64_t cwd, cwd_generation;
+	uint64_t opens, last_opened; // from the stub: how many entries it has opened, and the last
 };
 
 // Those that the stub may answer.
-#define ANSWERED_SYSCALLS                                                                         \
-	SYS_prlimit64, SYS_set_robust_list, SYS_set_tid_address, SYS_arch_prctl, SYS_getpid,      \
-		SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,        \
-		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read, \
-		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,       \
-		SYS_statx, SYS_pread64, SYS_fcntl, SYS_epoll_ctl
+#define ANSWERED_SYSCALLS                                                                          \
+	SYS_prlimit64, SYS_set_robust_list, SYS_set_tid_address, SYS_arch_prctl, SYS_getpid,       \
+		SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,         \
+		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read,  \
+		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,        \
+		SYS_statx, SYS_pread64, SYS_fcntl, SYS_epoll_ctl, SYS_stat, SYS_lstat, SYS_access, \
+		SYS_faccessat, SYS_faccessat2, SYS_getcwd, SYS_open, SYS_openat, SYS_getdents64
 
 enum prefetch_kind {
 	PREFETCH_NOTHING,

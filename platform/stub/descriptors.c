@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/abi.h"
+#include "base/status.h"
 #include "platform/stub/stub.h"
 
 enum { LARGEFILE = 0100000 }; // glibc defines O_LARGEFILE as 0
@@ -245,8 +246,11 @@ long descriptor_stat(struct stub_thread *t, uint64_t fd, uint64_t out)
 	struct statx from;
 	if (!descriptor_find(t, fd, &ref))
 		return CROSS;
-	if (!delegated_status(&ref, &from))
-		return ref.view ? view_status(t, ref.view, out) : CROSS;
+	if (!delegated_status(&ref, &from)) {
+		struct file_status shown;
+		TRY(view_status(t, ref.view, &shown));
+		return copy_to_guest(out, &shown.stat, sizeof shown.stat);
+	}
 	struct stat status = {
 		.st_dev = device_of(from.stx_dev_major, from.stx_dev_minor),
 		.st_ino = from.stx_ino,
@@ -269,18 +273,24 @@ long descriptor_statx(struct stub_thread *t, uint64_t fd, uint32_t mask, uint64_
 {
 	struct descriptor_ref ref;
 	struct statx status;
-	if (mask & ~(STATX_ALL | STATX_MNT_ID) || !descriptor_find(t, fd, &ref) ||
-	    !delegated_status(&ref, &status))
+	if (mask & ~(STATX_ALL | STATX_MNT_ID) || !descriptor_find(t, fd, &ref))
 		return CROSS;
+	if (!delegated_status(&ref, &status)) {
+		struct file_status shown;
+		TRY(view_status(t, ref.view, &shown));
+		status = statx_of(&shown, mask);
+	}
 	return copy_to_guest(out, &status, sizeof status);
 }
 
 static long size_of(struct stub_thread *t, const struct descriptor_ref *ref)
 {
 	struct statx status;
-	if (state_of(ref) == FD_OWN)
-		return view_size(t, ref->view);
-	return delegated_status(ref, &status) ? (long)status.stx_size : CROSS;
+	struct file_status shown;
+	if (delegated_status(ref, &status))
+		return (long)status.stx_size;
+	TRY(view_status(t, ref->view, &shown));
+	return shown.stat.st_size;
 }
 
 long answer_lseek(struct stub_thread *t, const uint64_t *a)

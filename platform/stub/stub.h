@@ -144,11 +144,19 @@ long answer_lseek(struct stub_thread *t, const uint64_t *a);
 long answer_read(struct stub_thread *t, const uint64_t *a);
 long answer_pread(struct stub_thread *t, const uint64_t *a);
 
-// view.c: fstat, pread and the size of an entry of the name view. Each may give CROSS.
-long view_status(struct stub_thread *t, uint64_t view, uint64_t out);
-long view_read(struct stub_thread *t, uint64_t view, uint64_t address, uint64_t len,
+// view.c
+long answer_fstatat(struct stub_thread *t, const uint64_t *a);
+long answer_statx(struct stub_thread *t, const uint64_t *a);
+long answer_faccessat(struct stub_thread *t, const uint64_t *a);
+long answer_readlinkat(struct stub_thread *t, const uint64_t *a);
+long answer_getcwd(struct stub_thread *t, const uint64_t *a);
+long answer_openat(struct stub_thread *t, const uint64_t *a);
+long answer_getdents64(struct stub_thread *t, const uint64_t *a);
+// fstat and pread of an entry. Each may give CROSS.
+struct file_status;
+long view_status(struct stub_thread *t, uint64_t ref, struct file_status *out);
+long view_read(struct stub_thread *t, uint64_t ref, uint64_t address, uint64_t len,
 	       uint64_t position);
-long view_size(struct stub_thread *t, uint64_t view);
 
 #define HOST_CALL(name, ...) HOST_CALL_(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)
 #define HOST_CALL_(nr, a, b, c, d, e, f, ...)                                                    \

@@ -117,7 +117,7 @@ static void recall_position_locked(struct mirror *mirror, struct delegation *del
 	delegation->has_position = false;
 	struct file *file = mirror->table->slots[delegation->fd].file;
 	uint64_t word = atomic_fetch_and(word_of(mirror, delegation->fd), ~(uint64_t)FD_MAY_MOVE);
-	file->pos = fd_position(word);
+	file_take_position(file, fd_position(word));
 	if (!(word & FD_NONBLOCK) != !(file->flags & O_NONBLOCK))
 		file->flags ^= O_NONBLOCK;
 }
@@ -538,6 +538,18 @@ bool mirror_offer_begin(struct mirror *mirror, int fd, enum offer_kind kind, str
 	if (out->kind != OFFER_RIGHTS && file->inode->expires && !(out->version & HAS_STATUS))
 		delegation_let_expire(delegation);
 	return true;
+}
+
+void mirror_set_view(struct mirror *mirror, int fd, const struct file *file, uint64_t view)
+{
+	GUARD(&mirror->table->lock);
+	if (!word_of(mirror, fd) || mirror->shared->fds[fd].view == view)
+		return;
+	mirror_withdraw_locked(mirror, fd); // so that the stub cannot put another file in its place
+	if (mirror->table->slots[fd].file != file)
+		return;
+	mirror->shared->fds[fd].view = view;
+	note_recalled_locked(mirror, fd);
 }
 
 void mirror_offer_end(struct mirror *mirror, struct offer *offer, const struct grant *grant,

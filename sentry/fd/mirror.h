@@ -66,6 +66,8 @@ bool mirror_offer_begin(struct mirror *mirror, int fd, enum offer_kind kind, str
 // `view` is used if the offer is_new.
 void mirror_offer_end(struct mirror *mirror, struct offer *offer, const struct grant *grant,
 		      uint64_t view);
+// Names the entry in the name view, if the descriptor is still that file's.
+void mirror_set_view(struct mirror *mirror, int fd, const struct file *file, uint64_t view);
 // A descriptor that was opened, or whose rights were recalled, since it was last offered. Or -1.
 int mirror_take_recalled(struct mirror *mirror);
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "fs/vfs/locks.h"
+#include "fs/vfs/revoke.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/notify/sigio.h"
 #include "sentry/published/published.h"
@@ -124,6 +125,7 @@ static long set_lease(struct task *t, int fd, struct file *file, int type)
 		return -EINVAL;
 	if (type != F_UNLCK)
 		TRY(sigio_claim(t, file, fd));
+	CHANGING(file->inode, REVOKE_STATUS); // so that no stub opens it meanwhile
 	published_quiesce_all();
 	return lease_set(file, type, global_pid(t));
 }

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "fs/tmpfs/tmpfs.h"
+#include "sentry/published/view.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
@@ -29,6 +30,12 @@ static long open_at(struct task *t, int dirfd, gaddr text, const struct open_how
 	if (result == 0)
 		result = path_open(&path.name, (int)how->flags, (mode_t)how->mode, &file);
 	fd_commit(t->fds, fd, file, how->flags & O_CLOEXEC);
+	bool only_reads = !(how->flags & (O_ACCMODE | O_CREAT | O_TRUNC | O_PATH));
+	if (!how->resolve && (result == 0 ? only_reads : result == -ENOENT || result == -ENOTDIR))
+		view_after_call(t, dirfd, path.directory,
+				(struct view_question){ &path.name, !(how->flags & O_NOFOLLOW),
+							result == 0 ? ASKS_OPEN : ASKS_NAME,
+							(int)how->flags });
 	return result < 0 ? result : fd;
 }
 

@@ -1,6 +1,5 @@
 // Syscalls that look at files, directories and filesystems.
 #include <dirent.h>
-#include <linux/securebits.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -8,12 +7,11 @@
 #include "base/cursor.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/fd/fdtable.h"
-#include "sentry/published/known_paths.h"
+#include "sentry/published/view.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
 #include "sentry/uaccess/path.h"
-#include "sentry/uaccess/stat.h"
 
 #define STAT_FLAGS (AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_SYNC_TYPE)
 // The most that one getdents gives.
@@ -35,6 +33,16 @@ static long stat_path_fetch(struct task *t, int dirfd, gaddr text, unsigned flag
 	return guest_path_start_at(t, dirfd, out);
 }
 
+static long stat_path(struct task *t, int dirfd, const struct guest_path *path, unsigned flags,
+		      struct attr *attr, struct path *found)
+{
+	long result = AGAIN_IF_STALE(path_stat(&path->name, walk_flags_of(flags), attr, found));
+	view_after_call(t, dirfd, path->directory,
+			(struct view_question){ &path->name, .asks = ASKS_STATUS,
+						.follows = !(flags & AT_SYMLINK_NOFOLLOW) });
+	return result;
+}
+
 long sys_newfstatat(struct task *t, int dirfd, gaddr text, gaddr out, unsigned flags)
 {
 	GUEST_PATH(path);
@@ -43,8 +51,8 @@ long sys_newfstatat(struct task *t, int dirfd, gaddr text, gaddr out, unsigned f
 	if (path.directory && !path.name.text[0]) // this is how libc spells fstat
 		TRY(file_getattr(path.directory, &attr));
 	else
-		TRY(AGAIN_IF_STALE(path_stat(&path.name, walk_flags_of(flags), &attr, NULL)));
-	struct stat status = status_of(t->cred, &attr);
+		TRY(stat_path(t, dirfd, &path, flags, &attr, NULL));
+	struct stat status = file_status_of(t->cred, &attr, NULL).stat;
 	return copy_out(t, out, &status, sizeof status);
 }
 
@@ -71,8 +79,9 @@ long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned m
 	TRY(stat_path_fetch(t, dirfd, text, flags, &asked));
 	struct attr attr;
 	OWNED_PATH(path);
-	TRY(AGAIN_IF_STALE(path_stat(&asked.name, walk_flags_of(flags), &attr, &path)));
-	struct statx status = statx_of(t->cred, &attr, &path, mask & ABI_STATX_MNT_ID_UNIQUE);
+	TRY(stat_path(t, dirfd, &asked, flags, &attr, &path));
+	struct file_status shown = file_status_of(t->cred, &attr, &path);
+	struct statx status = statx_of(&shown, mask);
 	return copy_out(t, out, &status, sizeof status);
 }
 
@@ -161,19 +170,10 @@ long sys_fstatfs(struct task *t, int fd, gaddr out)
 static struct cred *real_cred(struct task *t)
 {
 	struct cred *cred = t->cred;
-	uint64_t effective = cred->effective;
-	if (!(cred->securebits & SECBIT_NO_SETUID_FIXUP))
-		effective =
-			cred->uid == id_to_global(&cred->user_ns->uids, 0) ? cred->permitted : 0;
-	if (cred->fsuid == cred->uid && cred->fsgid == cred->gid && cred->effective == effective)
-		return cred_get(cred);
-	struct cred *real = cred_copy(t->account, cred);
-	if (real) {
-		real->fsuid = cred->uid;
-		real->fsgid = cred->gid;
-		real->effective = effective;
-	}
-	return real;
+	struct cred real = cred_model_for_access(cred);
+	bool is_same = real.fsuid == cred->fsuid && real.fsgid == cred->fsgid &&
+		       real.effective == cred->effective;
+	return is_same ? cred_get(cred) : cred_copy(t->account, &real);
 }
 
 long sys_faccessat2(struct task *t, int dirfd, gaddr text, int access, unsigned flags)
@@ -188,14 +188,11 @@ long sys_faccessat2(struct task *t, int dirfd, gaddr text, int access, unsigned 
 		return -ENOMEM;
 	name.name.cred = cred;
 	OWNED_PATH(path);
-	TRY(path_resolve(&name.name, walk_flags_of(flags), &path));
-	mode_t type = inode_type(path_inode(&path));
-	if (access & X_OK && type == S_IFREG && path.mount->flags & MS_NOEXEC)
-		return -EACCES;
-	if (access)
-		TRY(inode_may(path_inode(&path), cred, access));
-	bool is_stored = type == S_IFREG || type == S_IFDIR || type == S_IFLNK;
-	return access & W_OK && is_stored ? mount_check_writable(path.mount) : 0;
+	long found = path_resolve(&name.name, walk_flags_of(flags), &path);
+	view_after_call(
+		t, dirfd, name.directory,
+		(struct view_question){ &name.name, .follows = !(flags & AT_SYMLINK_NOFOLLOW) });
+	return found < 0 ? found : path_access(&path, cred, access);
 }
 
 long sys_faccessat(struct task *t, int dirfd, gaddr text, int access)
@@ -215,11 +212,12 @@ long sys_readlinkat(struct task *t, int dirfd, gaddr text, gaddr out, int size)
 	GUEST_PATH(name);
 	TRY(guest_path_fetch(t, dirfd, text, AT_EMPTY_PATH, &name));
 	OWNED_PATH(path);
-	TRY(path_resolve(&name.name, WALK_EMPTY, &path));
+	long found = path_resolve(&name.name, WALK_EMPTY, &path);
+	view_after_call(t, dirfd, name.directory,
+			(struct view_question){ &name.name, .follows = false });
+	TRY(found);
 	if (!name.text[0] && inode_type(path_inode(&path)) != S_IFLNK)
 		return -ENOENT;
-	if (inode_is_dir(path_inode(&path)))
-		known_paths_add_directory(t, name.text);
 	char target[ABI_PATH_MAX];
 	long len = MIN(TRY(inode_readlink(path_inode(&path), target)), (long)size);
 	TRY(copy_out(t, out, target, (size_t)len));
@@ -235,6 +233,8 @@ long sys_getcwd(struct task *t, gaddr out, size_t size)
 {
 	char text[ABI_PATH_MAX];
 	size_t needed = (size_t)TRY(fs_context_cwd_text(t->fs, text)) + 1;
+	struct pathname here = pathname_of(t, ".");
+	view_after_call(t, AT_FDCWD, NULL, (struct view_question){ &here });
 	if (needed > size)
 		return -ERANGE;
 	TRY(copy_out(t, out, text, needed));
@@ -253,15 +253,13 @@ static bool listing_take(struct dir_sink *sink, const char *name, uint64_t ino, 
 {
 	struct listing *listing = container_of(sink, struct listing, sink);
 	struct dirent64 record;
-	size_t name_len = strnlen(name, ABI_NAME_MAX);
-	size_t size = ALIGN_UP(offsetof(struct dirent64, d_name) + name_len + 1, sizeof(uint64_t));
-	char *bytes = memset(&record, 0, size);
-	record.d_ino = ino;
-	record.d_off = next;
-	record.d_reclen = (unsigned short)size;
-	size_t type_at = offsetof(struct dirent64, d_type);
-	memcpy(bytes + type_at + !listing->type_is_last, name, name_len);
-	bytes[listing->type_is_last ? size - 1 : type_at] = (char)IFTODT(type);
+	size_t size = dirent_fill(&record, name, ino, type, next);
+	char *bytes = (char *)&record;
+	if (listing->type_is_last) {
+		size_t type_at = offsetof(struct dirent64, d_type);
+		memmove(bytes + type_at, record.d_name, size - type_at - 1);
+		bytes[size - 1] = (char)IFTODT(type);
+	}
 	listing->full = put_bytes(&listing->records, bytes, size) < 0;
 	return !listing->full;
 }

@@ -1,5 +1,6 @@
 #include "sentry/mm/map.h"
 
+#include "fs/vfs/view.h"
 #include "platform/shortcuts.h"
 #include "sentry/mm/aio_context.h"
 #include "sentry/mm/patch.h"
@@ -120,6 +121,8 @@ void mm_put(struct mm *mm)
 	}
 	free_subtree(mm->vmas.root);
 	file_putp(&mm->executable);
+	if (mm->view)
+		name_view_put(mm->view);
 	mem_free(mm->patches);
 	restored_putp(&mm->restored);
 	if (mm->space)
@@ -144,6 +147,8 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 	}
 	GUARD(&mm->lock);
 	copy->dumpable = mm->dumpable;
+	copy->view = mm->view ? name_view_get(mm->view) : NULL;
+	copy->view_is_mapped = mm->view_is_mapped;
 	copy->layout = mm->layout;
 	copy->restored = mm->restored ? restored_get(mm->restored) : NULL;
 	copy->executable = mm->executable ? file_get(mm->executable) : NULL;

@@ -33,6 +33,7 @@
 #include "sentry/mm/deferred.h"
 
 struct file;
+struct name_view;
 
 enum vma_kind { VMA_ORDINARY, VMA_HEAP, VMA_STACK, VMA_VDSO, VMA_TRAMPOLINES, VMA_RESERVE };
 
@@ -76,6 +77,9 @@ struct mm {
 	struct user_ns *user_ns;	// where CAP_SYS_PTRACE counts while it is not dumpable
 	_Atomic uint64_t copy_ups_seen; // what mapped_copy_ups was when it last followed them
 	struct waitq mmap_lock_waiters;
+	// The last name view that its stubs were given. Changed under the mmap lock and tasks_lock.
+	struct name_view *_Atomic view;
+	atomic_bool view_is_mapped;
 	const void *_Atomic published_table; // the one descriptor table that its stub may be shown
 	struct answers *break_delegate;	     // its only task's, until that next takes the mmap lock
 

@@ -154,7 +154,8 @@ long sys_umount2(struct task *t, gaddr target, unsigned flags)
 	TRY(check_is_our_root(t, &top));
 	if (flags & MNT_EXPIRE && flags & (MNT_FORCE | MNT_DETACH))
 		return -EINVAL;
-	published_quiesce_all();
+	views_loosen_pins(true);
+	views_free_pins(published_quiesce_all);
 	TRY(mount_detach(top.mount, (int)flags));
 	published_revoke_all(); // a close may now be the end of a filesystem
 	return 0;

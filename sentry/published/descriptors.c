@@ -11,7 +11,6 @@
 #include "sentry/published/published.h"
 #include "sentry/published/view.h"
 #include "sentry/task/fds.h"
-#include "sentry/uaccess/stat.h"
 
 static struct published *published_of(const struct task *t)
 {
@@ -26,7 +25,7 @@ static long open_for_stub(struct mirror_user *user, uint64_t view, int flags, of
 }
 
 // An address space has room for one table. A vfork child has a table of its own, but not for long.
-static void join(struct task *t)
+void descriptors_join(struct task *t)
 {
 	const void *owner = NULL;
 	if (t->vfork_parent ||
@@ -45,7 +44,7 @@ void descriptors_before_run(struct task *t)
 		task_leave_mirror(t);
 	else if (!task_uses_mirror(t) && t->mm->published_table == t->fds &&
 		 mirror_is_on(t->fds->mirror))
-		join(t);
+		descriptors_join(t);
 }
 
 // Whether nobody could tell a late close from a prompt one, until the inode next changes.
@@ -125,7 +124,8 @@ static void offer_descriptor(struct task *t, int fd, enum offer_kind kind, struc
 	struct attr attr;
 	bool has_status = offer.version & HAS_STATUS;
 	if (offer.kind != OFFER_RIGHTS && !has_status && file_getattr(file, &attr) == 0) {
-		status = statx_of(t->cred, &attr, &file->path, false);
+		struct file_status shown = file_status_of(t->cred, &attr, &file->path);
+		status = statx_of(&shown, 0);
 		grant.status = &status;
 		offer.size = attr.size;
 	}
@@ -149,7 +149,7 @@ void descriptors_after_syscall(struct task *t, long result)
 		return;
 	// Not sooner, since many a child of fork only moves descriptors about and calls exec.
 	if (starts_mirror(t->syscall_nr) && !(task_uses_mirror(t) && mirror_is_on(t->fds->mirror)))
-		join(t);
+		descriptors_join(t);
 	if (!task_uses_mirror(t))
 		return;
 	uint64_t count = (uint64_t)result,

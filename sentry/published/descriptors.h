@@ -3,5 +3,7 @@
 
 struct task;
 
+// Lets its stub use the table, if it can.
+void descriptors_join(struct task *t);
 void descriptors_before_run(struct task *t);
 void descriptors_after_syscall(struct task *t, long result);

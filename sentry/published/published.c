@@ -5,8 +5,7 @@
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/map.h"
 #include "sentry/published/descriptors.h"
-#include "sentry/published/expiry.h"
-#include "sentry/published/known_paths.h"
+#include "sentry/published/view.h"
 #include "sentry/task/actions.h"
 #include "sentry/task/fds.h"
 
@@ -37,10 +36,10 @@ void published_before_run(struct task *t)
 	else
 		recall_actions(t);
 	descriptors_before_run(t);
+	view_before_run(t);
 	if (unlikely(quiesce_is_due))
 		published_quiesce_all();
 	guest_thread_set_polling(t->thread, busy_poll_serve_if_due());
-	expiry_check(t);
 }
 
 // The stub may lie, but these counters describe only its own process.
@@ -90,7 +89,7 @@ void published_withdraw(struct task *t)
 {
 	task_leave_mirror(t);
 	recall_actions(t);
-	known_paths_forget(t);
+	view_withdraw(t);
 	t->published.reads = t->published.read_bytes = t->published.readahead_limit = 0;
 }
 

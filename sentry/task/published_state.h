@@ -1,13 +1,16 @@
 // What a task keeps for sentry/published.
 #pragma once
 
-#include "fs/vfs/public_paths.h"
+#include "fs/vfs/view.h"
 #include "sentry/fd/mirror.h"
 
-// Under dcache_lock.
-struct known_paths {
-	struct public_paths_watch directories;
-	uint32_t directories_len; // of the list in the stub's answers
+struct view_state {
+	struct name_view *view; // a reference to its address space's, or to an earlier one
+	struct view_cwd cwd;
+	struct view_habits habits;
+	uint64_t opens;		// the stub's count, when it was last looked at
+	unsigned calls_to_skip; // before it tries again to get a view
+	bool has_run;
 };
 
 struct published_state {
@@ -15,6 +18,7 @@ struct published_state {
 	bool uses_mirror;
 	struct mirror_user
 		table_user; // task_publish_locked sets is_allowed, which stands for all of it
+	struct view_state names;
 	uint32_t readahead_limit;
 	uint64_t reads, read_bytes; // the stub's counts, when they were last added to the process's
 };

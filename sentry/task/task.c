@@ -161,10 +161,25 @@ void process_set_parent_locked(struct process *process, struct process *parent)
 		task_publish_locked(thread);
 }
 
+struct outlook task_outlook(struct task *t)
+{
+	return (struct outlook){ t->account, t->cred, t->fs, task_pid_ns(t) };
+}
+
+// A filter, or a limit that allows no descriptor, keeps a task from asking what others may.
+bool task_suits_view_locked(struct task *t, const struct name_view *view)
+{
+	struct outlook outlook = task_outlook(t);
+	return !t->must_see_syscalls && t->process->limits[RLIMIT_NOFILE].rlim_max &&
+	       view_suits(view, &outlook);
+}
+
 void task_publish_locked(struct task *t)
 {
 	if (!t->thread)
 		return;
+	if (t->mm && t->mm->view && t->fs && !task_suits_view_locked(t, t->mm->view))
+		view_retire(t->mm->view);
 	struct answers *answers = guest_thread_answers(t->thread);
 	const struct process *process = t->process;
 	const struct pid_ns *ns = task_pid_ns(t);

@@ -136,9 +136,7 @@ struct task {
 	long syscall_nr; // -1 outside a syscall
 	struct restart restart;
 	struct deferred_change deferred;
-	struct known_paths known_paths;
 	struct published_state published;
-	int64_t told_in_epoch; // the oldest in which its stub was told of a known path, or 0
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;
@@ -213,8 +211,12 @@ struct pid_ns *pid_ns_first(const struct task *t);
 void task_set_cred(struct task *t, struct cred *cred);
 // Once it is set, task_publish_locked tells stubs to report every futex wake.
 extern atomic_bool futex_waitv_was_used;
-// Tells the stub the ids that it may answer with.
+// Tells the stub the ids that it may answer with, and retires a name view that it may no longer
+// have.
 void task_publish_locked(struct task *t);
+// Whether it may have that name view.
+bool task_suits_view_locked(struct task *t, const struct name_view *view);
+struct outlook task_outlook(struct task *t);
 // Linux's ptrace_may_access, by the caller's filesystem ids or its real ones.
 bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids);
 
