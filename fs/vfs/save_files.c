@@ -26,13 +26,13 @@ static long finish_inode(struct snapshot *s, void *object)
 
 DEFINE_SNAPSHOT_KIND(inode, .finish = finish_inode);
 
-long snapshot_inode(struct snapshot *s, struct inode **inode)
+long snapshot_inode_in(struct snapshot *s, struct inode *dir, struct inode **inode)
 {
 	const struct snapshot_kind *kind = s->loading ? &inode_kind : (*inode)->ops->saved_as;
 	if (!kind)
 		return snapshot_refuse(s, "a part of a %s filesystem that has no name any more",
 				       (*inode)->fs->ops->name);
-	return snapshot_object(s, kind, inode, NULL);
+	return snapshot_object(s, kind, inode, dir);
 }
 
 long snapshot_file_fields(struct snapshot *s, void **object)
@@ -96,9 +96,58 @@ long snapshot_file(struct snapshot *s, struct file **file)
 	const struct snapshot_kind *kind = open->ops->saved_as;
 	if (!kind && !has_name && !(open->flags & O_PATH))
 		return refuse_file(s, open, "is open, and that kind of file cannot be saved");
-	if (open->inode->locks && open->inode->locks->count)
-		return refuse_file(s, open, "is locked");
-	if (open->owner)
-		return refuse_file(s, open, "has a lease, or an owner for its signals");
 	return snapshot_object(s, kind ?: &reopened_kind, file, NULL);
+}
+
+static long code_lock(struct snapshot *s, struct held_lock *held)
+{
+	struct file_lock *lock = &held->lock;
+	TRY(SNAP(s, lock->kind, lock->type, lock->pid, lock->first, lock->last, held->wanted_type,
+		 held->break_deadline));
+	return SNAP_CHECK(s, lock->kind <= FILE_LOCK_LEASE && lock->first >= 0 &&
+				     lock->first <= lock->last &&
+				     (lock->type == F_RDLCK || lock->type == F_WRLCK));
+}
+
+static long load_lease(struct file *file, const struct held_lock *saved)
+{
+	struct inode_locks *locks = locks_of(file->inode, file->account);
+	struct held_lock *lease = locks ? mem_dup(file->account, saved, sizeof *saved) : NULL;
+	if (!lease)
+		return -ENOMEM;
+	GUARD(&locks_lock);
+	held_add_locked(locks, lease);
+	return 0;
+}
+
+static long save_locks(struct snapshot *s, struct file *file, const void *owner)
+{
+	GUARD(&locks_lock);
+	LIST_FOR_EACH(held, &file->inode->locks->held, struct held_lock, node) {
+		bool fits = owner == file ||
+			    (held->lock.type == F_RDLCK ? file->readable : file->writable);
+		if (held->lock.owner == owner && fits)
+			TRY(snapshot_flag(s, true) < 0 ? -ENOMEM : code_lock(s, held));
+	}
+	return 0;
+}
+
+long snapshot_locks(struct snapshot *s, struct file *file, const void *owner)
+{
+	if (!s->loading && file->inode->locks)
+		TRY(save_locks(s, file, owner));
+	while (TRY(snapshot_flag(s, false))) {
+		struct held_lock held = { .lock.owner = owner };
+		TRY(code_lock(s, &held));
+		enum file_lock_kind kind = held.lock.kind;
+		TRY(SNAP_CHECK(s, (kind == FILE_LOCK_POSIX) == (owner != file) &&
+					  !(file->flags & O_PATH) &&
+					  (kind != FILE_LOCK_LEASE || file->owner)));
+		long result = kind == FILE_LOCK_LEASE ? load_lease(file, &held)
+						      : lock_set(file, &held.lock, false);
+		if (result == -EAGAIN)
+			return refuse_file(s, file, "was locked, and now another holds that lock");
+		TRY(result);
+	}
+	return 0;
 }

@@ -63,7 +63,7 @@ static long code_dentry(struct snapshot *s, void **object, void *context)
 	if (inode && !inode->ops->saved_as)
 		return snapshot_refuse(s, "'%s' in '%s' is in use, but the host has removed it",
 				       name, parent->name);
-	TRY(snapshot_inode(s, &inode));
+	TRY(snapshot_inode_in(s, parent->inode, &inode));
 	TRY(SNAP_CHECK(s, inode->fs == parent->inode->fs && inode_is_dir(parent->inode)));
 	return (*object = dentry ?: dentry_new_unlinked(parent, inode, name)) ? 0 : -ENOMEM;
 }

@@ -18,7 +18,9 @@ extern const struct snapshot_kind mount_kind, mount_ns_kind, fs_context_kind;
 
 // References, which a load lends.
 MUST_USE long snapshot_file(struct snapshot *s, struct file **file);
-MUST_USE long snapshot_inode(struct snapshot *s, struct inode **inode);
+// `dir` is the directory that it was in, or NULL, and is its kind's context.
+MUST_USE long snapshot_inode_in(struct snapshot *s, struct inode *dir, struct inode **inode);
+#define snapshot_inode(s, inode) snapshot_inode_in(s, NULL, inode)
 MUST_USE long snapshot_dentry(struct snapshot *s, struct dentry **dentry);
 MUST_USE long snapshot_path(struct snapshot *s, struct path *path);
 
@@ -28,6 +30,9 @@ MUST_USE long snapshot_file_fields(struct snapshot *s, void **object);
 // All but `dev`, `nlink`, the size and the blocks.
 MUST_USE long snapshot_attr(struct snapshot *s, struct attr *attr);
 MUST_USE long snapshot_name(struct snapshot *s, const char **name);
+
+// The locks that `owner` holds through the file: the file itself, or a table of descriptors.
+MUST_USE long snapshot_locks(struct snapshot *s, struct file *file, const void *owner);
 
 // As snapshot_refuse, after the file's path.
 PRINTF(3, 4)

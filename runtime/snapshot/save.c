@@ -155,12 +155,12 @@ static long fill_draft(const struct state *state, const struct save_request *req
 	struct snapshot_files files = { request->path, draft->directory,  true,
 					former,	       state->sentry.pid, signals };
 	TRY(snapshot_serve(&files, socket));
+	snapshot_note_last(state, draft->path); // while it is frozen, and so cannot end
 	if (!request->ends_sandbox)
 		snapshot_answer_end(socket, false);
 	TRY(log_failure(draft_commit(draft, !request->is_passing), "%s", request->path));
 	if (request->ends_sandbox)
 		snapshot_answer_end(socket, true);
-	snapshot_note_last(state, draft->path);
 	return 0;
 }
 

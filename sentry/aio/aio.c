@@ -17,7 +17,7 @@
 #include "sentry/uaccess/sigmask.h"
 #include "sentry/uaccess/timespec.h"
 
-enum { EVENTS_PER_PAGE = ABI_PAGE / sizeof(struct io_event), EVENTS_SANE_MAX = 1 << 22 };
+enum { EVENTS_SANE_MAX = 1 << 22 };
 
 long sys_io_setup(struct task *t, unsigned count, gaddr id_at)
 {
@@ -27,18 +27,8 @@ long sys_io_setup(struct task *t, unsigned count, gaddr id_at)
 		return -EINVAL;
 	if (count > AIO_EVENTS_MAX)
 		return -EAGAIN;
-	// Linux too gives twice what was asked, and programs count on it.
-	size_t capacity = ALIGN_UP(2 * (size_t)count, EVENTS_PER_PAGE);
-	OWNED(aio_context) context = NEW_FLEX(t->account, struct aio_context, events, capacity);
-	if (!context)
-		return -ENOMEM;
-	*context = (struct aio_context){ .asked = count, .capacity = capacity };
-	ref_init(&context->ref);
-	waitq_init(&context->completed);
-	mutex_init(&context->lock, RANK_IPC);
-	if (atomic_fetch_add(&aio_events_asked, count) + count > AIO_EVENTS_MAX)
-		return -EAGAIN;
-
+	OWNED(aio_context) context = NULL;
+	TRY(aio_context_new(t->account, count, &context));
 	struct map_request page = { .len = ABI_PAGE,
 				    .prot = PROT_READ | PROT_WRITE,
 				    .flags = MAP_PRIVATE | MAP_ANONYMOUS };

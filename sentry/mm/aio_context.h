@@ -24,3 +24,5 @@ DECLARE_REF(aio_context)
 
 // Gives a reference, or NULL.
 struct aio_context *aio_context_find(struct mm *mm, uint64_t id, bool take_out);
+// For `count` events, which is at most AIO_EVENTS_MAX. It is in no tree yet.
+MUST_USE long aio_context_new(struct account *account, unsigned count, struct aio_context **out);

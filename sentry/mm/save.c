@@ -4,6 +4,7 @@
 
 #include "fs/vfs/snapshot.h"
 #include "platform/layout.h"
+#include "sentry/mm/aio_context.h"
 
 long coder_flush(struct mm_coder *c)
 {
@@ -139,12 +140,35 @@ static long code_layout(struct snapshot *s, struct mm_layout *l)
 				     !l->auxv[AUXV_WORDS_MAX - 2]);
 }
 
+// Each request is served within io_submit, so only results are ever waiting.
+static long code_aio_contexts(struct snapshot *s, struct mm *mm)
+{
+	struct tree_node *node = tree_at_least(&mm->aio_contexts, 0);
+	for (; TRY(snapshot_flag(s, node)); node = node ? tree_next(node) : NULL) {
+		struct aio_context *context = ITEM_OF(node, struct aio_context, node);
+		uint64_t id = node ? node->key : 0;
+		unsigned asked = node ? context->asked : 0;
+		TRY(SNAP(s, id, asked));
+		TRY(SNAP_CHECK(s, asked && asked <= AIO_EVENTS_MAX));
+		if (s->loading) {
+			TRY(aio_context_new(s->account, asked, &context));
+			tree_insert(&mm->aio_contexts, &context->node, id);
+		}
+		TRY(SNAP(s, context->count));
+		TRY(SNAP_CHECK(s, context->count <= context->capacity));
+		for (size_t i = 0; i < context->count; i++)
+			TRY(snapshot_bytes(
+				s, &context->events[(context->first + i) % context->capacity],
+				sizeof context->events[0]));
+	}
+	return 0;
+}
+
 long mm_snapshot(struct snapshot *s, const struct mm_caller *caller)
 {
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(caller, &mm));
-	if (mm->aio_contexts.root)
-		return snapshot_refuse(s, "a process has a context of io_setup");
+	TRY(code_aio_contexts(s, mm));
 	TRY(SNAP(s, mm->dumpable, mm->lock_future, mm->lock_on_fault, mm->peak_mapped_bytes));
 	TRY(code_layout(s, &mm->layout));
 	struct file *executable = mm->executable;

@@ -3,14 +3,17 @@
 #include <linux/magic.h>
 #include <linux/nsfs.h>
 
+#include "fs/vfs/snapshot.h"
 #include "net/namespace.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/namespace/namespaces.h"
+#include "sentry/namespace/save.h"
 #include "sentry/namespace/user.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/poll/pidfd.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
+#include "sentry/task/save.h"
 
 #define NS_INO_BASE 0xf0000000U
 
@@ -151,17 +154,24 @@ static struct filesystem *nsfs(void)
 
 static const struct inode_ops ns_inode_ops;
 
+static struct inode *ns_inode_new(struct account *account, struct any_ns ns)
+{
+	struct ns_inode *node = NEW(account, struct ns_inode);
+	if (!node)
+		return NULL;
+	struct attr attr = attr_of_new(S_IFREG | 0444, 0, 0, any_ns_ino(ns));
+	inode_init(&node->inode, nsfs(), &ns_inode_ops, &attr);
+	node->ns = any_ns_get(ns);
+	return &node->inode;
+}
+
 static long any_ns_path(struct account *account, struct any_ns ns, struct path *out)
 {
 	TEXT(name, account);
 	any_ns_name(ns, &name);
-	struct ns_inode *node = name.failed ? NULL : NEW(account, struct ns_inode);
-	if (!node)
+	OWNED(inode) inode = name.failed ? NULL : ns_inode_new(account, ns);
+	if (!inode)
 		return -ENOMEM;
-	struct attr attr = attr_of_new(S_IFREG | 0444, 0, 0, any_ns_ino(ns));
-	inode_init(&node->inode, nsfs(), &ns_inode_ops, &attr);
-	node->ns = any_ns_get(ns);
-	OWNED(inode) inode = &node->inode;
 	return path_new_anonymous(account, inode, name.data, out);
 }
 
@@ -222,7 +232,7 @@ static long ns_file_ioctl(struct file *file, unsigned request, uint64_t value, s
 	return request == NS_GET_PARENT || request == NS_GET_OWNER_UID ? -EINVAL : -ENOTTY;
 }
 
-static const struct file_ops ns_file_ops = { .ioctl = ns_file_ioctl };
+static const struct file_ops ns_file_ops = { .ioctl = ns_file_ioctl, .saved_as = &reopened_kind };
 
 static long ns_inode_open(struct inode *inode, struct file *file)
 {
@@ -236,7 +246,9 @@ static void ns_inode_release(struct inode *inode)
 	mem_free(inode);
 }
 
-static const struct inode_ops ns_inode_ops = { .open = ns_inode_open, .release = ns_inode_release };
+static const struct inode_ops ns_inode_ops = { .open = ns_inode_open,
+					       .release = ns_inode_release,
+					       .saved_as = &ns_inode_kind };
 
 // What the task becomes, if every step of a setns is allowed.
 struct move {
@@ -364,3 +376,18 @@ long sys_setns(struct task *t, int fd, unsigned flags)
 		task_set_cred(t, MOVE(move.cred));
 	return 0;
 }
+
+static long code_ns_inode(struct snapshot *s, void **object, void *context)
+{
+	static const struct snapshot_kind *const saved_as[ARRAY_SIZE(kinds)] = {
+		[NS_USER] = &user_ns_kind, [NS_MOUNT] = &mount_ns_kind, [NS_UTS] = &uts_ns_kind,
+		[NS_IPC] = &ipc_ns_kind,   [NS_NET] = &net_ns_kind,	[NS_PID] = &pid_ns_kind,
+	};
+	struct any_ns ns = *object ? any_ns_of_inode(*object) : (struct any_ns){ 0 };
+	TRY(SNAP(s, ns.kind));
+	TRY(SNAP_CHECK(s, ns.kind < ARRAY_SIZE(saved_as) && saved_as[ns.kind]));
+	TRY(snapshot_object(s, saved_as[ns.kind], &ns.object, NULL));
+	return (*object = *object ?: ns_inode_new(s->account, ns)) ? 0 : -ENOMEM;
+}
+
+const struct snapshot_kind ns_inode_kind = { "namespace", &inode_kind, code_ns_inode };

@@ -39,8 +39,8 @@ static long finish_ipc_ns(struct snapshot *s, void *object)
 	return ns->queues ? snapshot_refuse(s, "it has POSIX message queues") : 0;
 }
 
-static const struct snapshot_kind ipc_ns_kind = { "ipc_ns", NULL, refuse_namespace, finish_ipc_ns };
-static const struct snapshot_kind net_ns_kind = { "net_ns", NULL, refuse_namespace };
+const struct snapshot_kind ipc_ns_kind = { "ipc_ns", NULL, refuse_namespace, finish_ipc_ns };
+const struct snapshot_kind net_ns_kind = { "net_ns", NULL, refuse_namespace };
 
 static long code_namespaces(struct snapshot *s, void **object, void *context)
 {

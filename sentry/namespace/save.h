@@ -4,7 +4,9 @@
 #include "base/snapshot.h"
 #include "sentry/task/task.h"
 
-extern const struct snapshot_kind namespaces_kind, uts_ns_kind;
+extern const struct snapshot_kind namespaces_kind, uts_ns_kind, ipc_ns_kind, net_ns_kind;
+// The inode of a file of /proc/PID/ns.
+extern const struct snapshot_kind ns_inode_kind;
 
 // Numbers those that the sandbox started with.
 MUST_USE long snapshot_give_namespaces(struct snapshot *s, struct namespaces *ns);

@@ -187,6 +187,7 @@ static const struct file_ops inotify_ops = {
 	.ioctl = inotify_ioctl,
 	.show_fdinfo = inotify_show,
 	.release = inotify_release,
+	.saved_as = &inotify_kind,
 	.signals_readiness = true,
 	.reads_singly = true,
 };
@@ -284,9 +285,10 @@ static void directory_event(struct watch *watch, uint32_t mask, uint32_t cookie,
 	owner->notify(owner, POLL_MSG);
 }
 
+static const struct watch_ops directory_watch_ops = { .event = directory_event };
+
 static long directory_watch(struct task *t, int fd, struct file *file, unsigned events)
 {
-	static const struct watch_ops ops = { .event = directory_event };
 	uint32_t mask =
 		(events & DN_ACCESS ? IN_ACCESS : 0) | (events & DN_MODIFY ? IN_MODIFY : 0) |
 		(events & DN_CREATE ? IN_CREATE | IN_MOVED_TO : 0) |
@@ -311,7 +313,7 @@ static long directory_watch(struct task *t, int fd, struct file *file, unsigned 
 	struct watch *watch = NEW(t->account, struct watch);
 	if (!watch)
 		return -ENOMEM;
-	*watch = (struct watch){ &ops, file,
+	*watch = (struct watch){ &directory_watch_ops, file,
 				 .mask = mask | (events & DN_MULTISHOT ? 0 : IN_ONESHOT) };
 	long result = watch_add_locked(watch, t->account, file->path.dentry);
 	if (result < 0)
@@ -324,4 +326,80 @@ long directory_notify(struct task *t, int fd, struct file *file, unsigned events
 	TRY(directory_watch(t, fd, file, events));
 	published_revoke_all();
 	return 0;
+}
+
+static long code_inotify(struct snapshot *s, void **object, void *context)
+{
+	TRY(event_file_snapshot(s, object, &inotify_ops, sizeof(struct inotify)));
+	struct inotify *inotify = ((struct file *)*object)->private;
+	if (s->loading) {
+		inotify->account = s->account;
+		waitq_init(&inotify->readable);
+	}
+	GUARD(&watches_lock);
+	struct list_node *node = inotify->events.first;
+	for (; TRY(snapshot_flag(s, node)); node = node ? node->next : NULL) {
+		struct queued_event *event = ITEM_OF(node, struct queued_event, node);
+		__auto_type head = event ? event->head : (__typeof__(event->head)){ 0 };
+		const char *name = head.len ? event->name : "";
+		TRY(SNAP(s, head.wd, head.mask, head.cookie)
+			    ?: snapshot_string(s, &name, ABI_NAME_MAX));
+		if (s->loading)
+			enqueue_locked(inotify, head.wd, head.mask, head.cookie,
+				       *name ? name : NULL);
+	}
+	return 0;
+}
+
+// With a reference. The host's events may end a watch at any time.
+static struct dentry *next_watched(struct inotify *inotify, int *number, uint32_t *mask)
+{
+	GUARD(&watches_lock);
+	struct inotify_watch *entry =
+		ITEM_OF(tree_at_least(&inotify->watches, (uint64_t)*number + 1),
+			struct inotify_watch, number);
+	if (!entry)
+		return NULL;
+	*number = watch_number(&entry->watch);
+	*mask = entry->watch.mask;
+	return dentry_get(entry->watch.dentry);
+}
+
+static long finish_inotify(struct snapshot *s, void *object)
+{
+	struct inotify *inotify = ((struct file *)object)->private;
+	for (int number = 0;;) {
+		uint32_t mask = 0;
+		OWNED(dentry) held = s->loading ? NULL : next_watched(inotify, &number, &mask);
+		if (!TRY(snapshot_flag(s, held)))
+			break;
+		struct dentry *dentry = held;
+		TRY(SNAP(s, number, mask) ?: snapshot_dentry(s, &dentry));
+		if (!s->loading)
+			continue;
+		TRY(SNAP_CHECK(s, number > inotify->last_number));
+		inotify->last_number = number - 1;
+		TRY(inotify_watch(inotify, dentry, mask & WATCH_BITS));
+		notify_watches_changed(dentry->inode);
+	}
+	int highest = inotify->last_number;
+	TRY(SNAP(s, inotify->last_number));
+	return SNAP_CHECK(s, inotify->last_number >= highest);
+}
+
+const struct snapshot_kind inotify_kind = { "inotify", &file_kind, code_inotify, finish_inotify };
+
+long directory_notify_snapshot(struct snapshot *s, struct file *file)
+{
+	GUARD(&watches_lock);
+	struct watch *watch = watch_find_locked(file->inode, file);
+	uint32_t mask = watch ? watch->mask : 0;
+	TRY(SNAP(s, mask));
+	if (!s->loading || !mask)
+		return 0;
+	if (!(watch = NEW(s->account, struct watch)))
+		return -ENOMEM;
+	TRY(SNAP_CHECK(s, inode_is_dir(file->inode) && !(file->flags & O_PATH)));
+	*watch = (struct watch){ &directory_watch_ops, file, .mask = mask };
+	return watch_add_locked(watch, s->account, file->path.dentry);
 }

@@ -1,6 +1,7 @@
 #include "sentry/notify/sigio.h"
 
 #include "base/timer.h"
+#include "sentry/task/save.h"
 #include "sentry/task/signal.h"
 
 // Beside the POLL_ codes, which start at 1.
@@ -271,4 +272,26 @@ long sigio_set_async(struct file *file, int fd, bool on)
 		file->flags &= ~O_ASYNC;
 	}
 	return 0;
+}
+
+long sigio_snapshot(struct snapshot *s, struct file *file)
+{
+	if (!TRY(snapshot_flag(s, file->owner)))
+		return 0;
+	struct sigio *sigio = sigio_for(file);
+	if (!sigio)
+		return -ENOMEM;
+	struct pid *pid = sigio->pid;
+	bool is_async = sigio->entry.queue;
+	TRY(snapshot_optional(s, &pid_kind, &pid, NULL));
+	TRY(SNAP(s, sigio->signal, sigio->fd, sigio->type, sigio->uid, sigio->euid, is_async));
+	if (!s->loading)
+		return 0;
+	TRY(SNAP_CHECK(s, (unsigned)sigio->signal <= ABI_NSIG &&
+				  (unsigned)sigio->type <= F_OWNER_PGRP));
+	sigio->pid = pid ? pid_get(pid) : NULL;
+	if (!is_async)
+		return 0;
+	file->flags &= ~O_ASYNC;
+	return sigio_set_async(file, sigio->fd, true);
 }

@@ -27,3 +27,6 @@ MUST_USE long sigio_set_signal(struct file *file, int signal);
 int sigio_signal(struct file *file);
 // Sets or clears O_ASYNC. A file whose readiness never changes ignores it.
 MUST_USE long sigio_set_async(struct file *file, int fd, bool on);
+
+struct snapshot;
+MUST_USE long sigio_snapshot(struct snapshot *s, struct file *file);

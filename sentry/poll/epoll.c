@@ -375,7 +375,7 @@ static void configure_locked(struct item *item, struct epoll_event event)
 		announce(item);
 }
 
-static long add(struct task *t, struct file *instance, struct file *file, int fd,
+static long add(struct account *account, struct file *instance, struct file *file, int fd,
 		struct epoll_event event)
 {
 	struct epoll *epoll = instance->private;
@@ -388,7 +388,7 @@ static long add(struct task *t, struct file *instance, struct file *file, int fd
 	GUARD(&epoll->lock);
 	if (find_locked(epoll, file, fd))
 		return -EEXIST;
-	struct item *item = NEW(t->account, struct item);
+	struct item *item = NEW(account, struct item);
 	if (!item)
 		return -ENOMEM;
 	item->epoll = epoll;
@@ -448,7 +448,7 @@ long sys_epoll_ctl(struct task *t, int epoll_fd, int operation, int fd, gaddr ev
 		return -EINVAL;
 	switch (operation) {
 	case EPOLL_CTL_ADD:
-		return add(t, instance, file, fd, event);
+		return add(t->account, instance, file, fd, event);
 	case EPOLL_CTL_MOD:
 		return modify(epoll, file, fd, event);
 	case EPOLL_CTL_DEL:
@@ -497,7 +497,15 @@ static const struct file_ops epoll_ops = {
 	.waitq = epoll_waitq,
 	.show_fdinfo = epoll_show,
 	.release = epoll_release,
+	.saved_as = &epoll_kind,
 };
+
+static void epoll_init(struct epoll *epoll)
+{
+	waitq_init(&epoll->pollers);
+	mutex_init(&epoll->lock, RANK_EPOLL);
+	mutex_init(&epoll->ready_lock, RANK_WAITQ);
+}
 
 long sys_epoll_create1(struct task *t, unsigned flags)
 {
@@ -506,9 +514,7 @@ long sys_epoll_create1(struct task *t, unsigned flags)
 	struct epoll *epoll = NEW(t->account, struct epoll);
 	if (!epoll)
 		return -ENOMEM;
-	waitq_init(&epoll->pollers);
-	mutex_init(&epoll->lock, RANK_EPOLL);
-	mutex_init(&epoll->ready_lock, RANK_WAITQ);
+	epoll_init(epoll);
 	return event_file_install(t, "anon_inode:[eventpoll]", &epoll_ops, epoll, flags);
 }
 
@@ -516,3 +522,61 @@ long sys_epoll_create(struct task *t, int size)
 {
 	return size > 0 ? sys_epoll_create1(t, 0) : -EINVAL;
 }
+
+static long code_epoll(struct snapshot *s, void **object, void *context)
+{
+	TRY(event_file_snapshot(s, object, &epoll_ops, sizeof(struct epoll)));
+	if (s->loading)
+		epoll_init(((struct file *)*object)->private);
+	return 0;
+}
+
+// A loaded item is ready if it was, or if its file has events that it lacked, as a connection does
+// that the restore has reset.
+static long code_item(struct snapshot *s, struct file *instance, struct item *item)
+{
+	struct epoll *epoll = instance->private;
+	struct file *file = item ? item->file : NULL;
+	int fd = item ? (int)item->node.key : 0;
+	uint32_t wanted = item ? item->events : 0,
+		 had = item && !epoll_of(file) ? item_poll(item) : 0;
+	uint64_t data = item ? item->data : 0;
+	bool is_ready = item && item->ready_node.linked;
+	TRY(snapshot_file(s, &file));
+	TRY(SNAP(s, fd, wanted, data, had, is_ready));
+	if (item)
+		return 0;
+	long result = add(s->account, instance, file, fd,
+			  (struct epoll_event){ wanted, { .u64 = data } });
+	TRY(result == -EEXIST ? 0 : result);
+	GUARD(&epoll->lock);
+	item = find_locked(epoll, file, fd);
+	item->events = wanted;
+	is_ready |= (item_poll(item) & ~had) != 0;
+	GUARD(&epoll->ready_lock);
+	is_ready ? enqueue_locked(item, false) : dequeue_locked(item);
+	return 0;
+}
+
+// Those that are ready come first, in their order, and then again among all.
+static long finish_epoll(struct snapshot *s, void *object)
+{
+	struct file *instance = object;
+	struct epoll *epoll = instance->private;
+	// The host's events may still add to the end of the ready list, but nothing takes from it.
+	struct list_node *node = NULL;
+	for (size_t left = count_ready(epoll); left--;) {
+		node = node ? node->next : epoll->ready.first;
+		TRY(snapshot_flag(s, true));
+		TRY(code_item(s, instance, container_of(node, struct item, ready_node)));
+	}
+	TREE_FOR_EACH(item, &epoll->items, struct item, node) {
+		TRY(snapshot_flag(s, true));
+		TRY(code_item(s, instance, item));
+	}
+	while (TRY(snapshot_flag(s, false)))
+		TRY(code_item(s, instance, NULL));
+	return 0;
+}
+
+const struct snapshot_kind epoll_kind = { "epoll", &file_kind, code_epoll, finish_epoll };

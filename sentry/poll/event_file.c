@@ -1,5 +1,6 @@
 #include "sentry/poll/event_file.h"
 
+#include "fs/vfs/snapshot.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
 
@@ -22,5 +23,16 @@ long event_file_install(struct task *t, const char *name, const struct file_ops 
 
 long event_file_seek(struct file *file, off_t offset, int whence)
 {
+	return 0;
+}
+
+long event_file_snapshot(struct snapshot *s, void **object, const struct file_ops *ops, size_t size)
+{
+	TRY(snapshot_file_fields(s, object));
+	struct file *file = *object;
+	TRY(SNAP_CHECK(s, !inode_type(file->inode)));
+	if (s->loading && size && !(file->private = mem_alloc(s->account, size)))
+		return -ENOMEM;
+	file->ops = ops;
 	return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/vfs/file.h"
+#include "fs/vfs/snapshot.h"
 
 struct task;
 
@@ -11,3 +12,8 @@ MUST_USE long event_file_install(struct task *t, const char *name, const struct 
 				 void *private, unsigned flags);
 // Their seek operation, which succeeds and does nothing.
 long event_file_seek(struct file *file, off_t offset, int whence);
+
+// The first step of their kinds. A load gives the file `size` zeroed bytes as its `private`.
+MUST_USE long event_file_snapshot(struct snapshot *s, void **object, const struct file_ops *ops,
+				  size_t size);
+extern const struct snapshot_kind epoll_kind, eventfd_kind, pidfd_kind, signalfd_kind, timerfd_kind;

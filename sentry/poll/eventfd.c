@@ -92,6 +92,7 @@ static const struct file_ops eventfd_ops = {
 	.exclusive_waits = POLLIN,
 	.show_fdinfo = counter_show,
 	.release = counter_release,
+	.saved_as = &eventfd_kind,
 	.writes_singly = true,
 };
 
@@ -122,3 +123,14 @@ long sys_eventfd(struct task *t, unsigned count)
 {
 	return sys_eventfd2(t, count, 0);
 }
+
+static long code_eventfd(struct snapshot *s, void **object, void *context)
+{
+	TRY(event_file_snapshot(s, object, &eventfd_ops, sizeof(struct counter)));
+	struct counter *counter = ((struct file *)*object)->private;
+	if (s->loading)
+		waitq_init(&counter->changed);
+	return SNAP(s, counter->is_semaphore, counter->count);
+}
+
+const struct snapshot_kind eventfd_kind = { "eventfd", &file_kind, code_eventfd };

@@ -3,8 +3,10 @@
 #include <sys/ioctl.h>
 
 #include "base/text.h"
+#include "sentry/poll/event_file.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
+#include "sentry/task/save.h"
 #include "sentry/uaccess/copy.h"
 
 static uint32_t pidfd_poll(struct file *file)
@@ -95,6 +97,7 @@ static const struct file_ops pidfd_ops = {
 	.ioctl = pidfd_ioctl,
 	.show_fdinfo = pidfd_show,
 	.release = pidfd_release,
+	.saved_as = &pidfd_kind,
 };
 
 long pidfd_new(struct task *t, int flags, struct file **out)
@@ -163,3 +166,16 @@ long sys_pidfd_getfd(struct task *t, int pidfd, int fd, unsigned flags)
 	OWNED(file) file = fd_get_any(fds, fd, NULL);
 	return file ? fd_install(t, file, true) : -EBADF;
 }
+
+static long code_pidfd(struct snapshot *s, void **object, void *context)
+{
+	TRY(event_file_snapshot(s, object, &pidfd_ops, 0));
+	struct file *file = *object;
+	struct pid *pid = file->private;
+	TRY(snapshot_object(s, &pid_kind, &pid, NULL));
+	if (s->loading)
+		pidfd_bind(file, pid);
+	return 0;
+}
+
+const struct snapshot_kind pidfd_kind = { "pidfd", &file_kind, code_pidfd };

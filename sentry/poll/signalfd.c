@@ -7,6 +7,7 @@
 #include "sentry/fd/fdtable.h"
 #include "sentry/poll/event_file.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/save.h"
 #include "sentry/task/signal.h"
 #include "sentry/uaccess/copy.h"
 
@@ -37,6 +38,20 @@ static void listener_free(struct listener *listener)
 	mem_free(listener);
 }
 
+static long listen_locked(struct signalfd *signalfd, struct account *account,
+			  struct process *process)
+{
+	struct listener *listener = NEW(account, struct listener);
+	if (!listener)
+		return -ENOMEM;
+	listener->signalfd = signalfd;
+	listener->process = process_get(process);
+	listener->entry = (struct wait_entry){ .events = POLLIN, .notify = pass_on };
+	list_append(&signalfd->listeners, &listener->node);
+	waitq_add(&process->signal_queued, &listener->entry);
+	return 0;
+}
+
 static struct waitq *signalfd_waitq(struct file *file)
 {
 	struct signalfd *signalfd = file->private;
@@ -49,14 +64,8 @@ static struct waitq *signalfd_waitq(struct file *file)
 			listener_free(listener);
 	}
 	// Without memory the wait ends only by its timeout or a signal.
-	struct listener *listener = t ? NEW(t->account, struct listener) : NULL;
-	if (listener) {
-		listener->signalfd = signalfd;
-		listener->process = process_get(t->process);
-		listener->entry = (struct wait_entry){ .events = POLLIN, .notify = pass_on };
-		list_append(&signalfd->listeners, &listener->node);
-		waitq_add(&t->process->signal_queued, &listener->entry);
-	}
+	if (t)
+		IGNORE(listen_locked(signalfd, t->account, t->process));
 	return &signalfd->signalled;
 }
 
@@ -164,6 +173,7 @@ static const struct file_ops signalfd_ops = {
 	.waitq = signalfd_waitq,
 	.show_fdinfo = signalfd_show,
 	.release = signalfd_release,
+	.saved_as = &signalfd_kind,
 };
 
 static long change_mask(struct task *t, int fd, sigbits mask)
@@ -201,3 +211,28 @@ long sys_signalfd(struct task *t, int fd, gaddr mask, size_t size)
 {
 	return sys_signalfd4(t, fd, mask, size, 0);
 }
+
+static long code_signalfd(struct snapshot *s, void **object, void *context)
+{
+	TRY(event_file_snapshot(s, object, &signalfd_ops, sizeof(struct signalfd)));
+	struct signalfd *signalfd = ((struct file *)*object)->private;
+	if (s->loading) {
+		waitq_init(&signalfd->signalled);
+		mutex_init(&signalfd->lock, RANK_PIPE);
+	}
+	TRY(SNAP(s, signalfd->mask));
+	TRY(SNAP_CHECK(s, !(signalfd->mask & SIGNALS_UNBLOCKABLE)));
+	LIST_FOR_EACH(listener, &signalfd->listeners, struct listener, node)
+		if (!listener->process->zombie)
+			TRY(snapshot_optional(s, &pid_kind, &listener->process->pid, NULL));
+	for (struct pid *pid = NULL;;) {
+		TRY(snapshot_optional(s, &pid_kind, &pid, NULL));
+		if (!pid)
+			return 0;
+		GUARD(&signalfd->lock);
+		TRY(SNAP_CHECK(s, pid->task)
+			    ?: listen_locked(signalfd, s->account, pid->task->process));
+	}
+}
+
+const struct snapshot_kind signalfd_kind = { "signalfd", &file_kind, code_signalfd };

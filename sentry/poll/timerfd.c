@@ -144,6 +144,7 @@ static const struct file_ops timerfd_ops = {
 	.ioctl = timerfd_ioctl,
 	.show_fdinfo = timerfd_show,
 	.release = timerfd_release,
+	.saved_as = &timerfd_kind,
 };
 
 // The host's clock behind `id`, if the task may set a timer on it.
@@ -158,6 +159,13 @@ static long host_clock_for(const struct task *t, clockid_t id)
 	return id == CLOCK_REALTIME_ALARM ? CLOCK_REALTIME : CLOCK_BOOTTIME;
 }
 
+static void timerfd_init(struct timerfd *timer)
+{
+	waitq_init(&timer->expired);
+	mutex_init(&timer->lock, RANK_GUEST_TIMER);
+	timer->alarm.fire = ring;
+}
+
 long sys_timerfd_create(struct task *t, int id, unsigned flags)
 {
 	if (flags & ~(TFD_CLOEXEC | TFD_NONBLOCK))
@@ -166,11 +174,9 @@ long sys_timerfd_create(struct task *t, int id, unsigned flags)
 	struct timerfd *timer = NEW(t->account, struct timerfd);
 	if (!timer)
 		return -ENOMEM;
-	waitq_init(&timer->expired);
-	mutex_init(&timer->lock, RANK_GUEST_TIMER);
+	timerfd_init(timer);
 	timer->named_clock = id;
 	timer->clock = timer->host_clock = host_clock;
-	timer->alarm.fire = ring;
 	return event_file_install(t, "anon_inode:[timerfd]", &timerfd_ops, timer, flags);
 }
 
@@ -217,3 +223,21 @@ long sys_timerfd_gettime(struct task *t, int fd, gaddr out)
 		return file ? -EINVAL : -EBADF;
 	return itimerspec_store(t, out, exchange(file->private, NULL, 0));
 }
+
+static long code_timerfd(struct snapshot *s, void **object, void *context)
+{
+	TRY(event_file_snapshot(s, object, &timerfd_ops, sizeof(struct timerfd)));
+	struct timerfd *timer = ((struct file *)*object)->private;
+	if (s->loading)
+		timerfd_init(timer);
+	GUARD(&timer->lock);
+	TRY(SNAP(s, timer->named_clock, timer->host_clock, timer->flags, timer->clock,
+		 timer->expires, timer->interval, timer->ticks));
+	TRY(SNAP_CHECK(s, (unsigned)(timer->host_clock | timer->clock) <= CLOCK_BOOTTIME &&
+				  timer->expires >= 0 && timer->interval >= 0));
+	if (s->loading)
+		set_alarm_locked(timer);
+	return 0;
+}
+
+const struct snapshot_kind timerfd_kind = { "timerfd", &file_kind, code_timerfd };

@@ -6,9 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "fs/vfs/snapshot.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/proc/proc.h"
+#include "sentry/proc/tables.h"
+#include "sentry/task/save.h"
 
 enum { SERIES_FIRST_POSITION = 1024, ROOT_INO = 1, NUMBER_DIGITS_MAX = 9 };
 
@@ -259,6 +262,7 @@ static const struct file_ops task_text_ops = {
 	.pwrite = text_pwrite,
 	.ioctl = text_ioctl,
 	.release = text_release,
+	.saved_as = &proc_text_kind,
 };
 
 static const struct file_ops text_ops = {
@@ -268,7 +272,20 @@ static const struct file_ops text_ops = {
 	.poll = text_poll,
 	.waitq = text_waitq,
 	.release = text_release,
+	.saved_as = &proc_text_kind,
 };
+
+static long shown_attach(struct file *file, const struct place *place)
+{
+	struct shown *shown = NEW(file->account, struct shown);
+	if (!shown)
+		return -ENOMEM;
+	mutex_init(&shown->lock, RANK_FILE_POS);
+	shown->text.account = file->account;
+	file->private = shown;
+	file->ops = place->pid && !place->entry->follows_mounts ? &task_text_ops : &text_ops;
+	return 0;
+}
 
 static long text_open(struct inode *inode, struct file *file)
 {
@@ -276,15 +293,9 @@ static long text_open(struct inode *inode, struct file *file)
 	TRY(view_open(inode, NULL, &view));
 	if (view.entry->open)
 		return view.entry->open(&view, file);
-	struct shown *shown = NEW(file->account, struct shown);
-	if (!shown)
-		return -ENOMEM;
-	mutex_init(&shown->lock, RANK_FILE_POS);
-	shown->text.account = file->account;
+	TRY(shown_attach(file, place_of(inode)));
 	if (view.entry->follows_mounts)
-		follow_mounts(shown, view.task);
-	file->private = shown;
-	file->ops = view.task && !view.entry->follows_mounts ? &task_text_ops : &text_ops;
+		follow_mounts(file->private, view.task);
 	return 0;
 }
 
@@ -448,7 +459,7 @@ static void node_release(struct inode *inode)
 #define NODE_OPS(...)                                                                      \
 	{                                                                                  \
 		.getattr = node_getattr, .setattr = node_setattr, .release = node_release, \
-		__VA_ARGS__                                                                \
+		.saved_as = &proc_node_kind, __VA_ARGS__                                   \
 	}
 
 static const struct inode_ops *ops_for(const struct proc_entry *entry)
@@ -517,3 +528,78 @@ long proc_parse_number(const char *text, long *out)
 	*out = value;
 	return 0;
 }
+
+static long code_top(struct snapshot *s, struct inode **inode)
+{
+	const char *type = *inode ? (*inode)->fs->ops->name : NULL;
+	struct pid_ns *ns = *inode ? pid_ns_of(*inode) : NULL;
+	TRY(snapshot_string(s, &type, ABI_NAME_MAX));
+	TRY(snapshot_optional(s, &pid_ns_kind, &ns, NULL));
+	if (!s->loading)
+		return 0;
+	struct mount_request request = { s->account };
+	return ns			    ? procfs_new(s->account, ns, inode)
+	       : strcmp(type, "sysfs") == 0 ? sysfs_make(&request, inode)
+					    : cgroupfs_make(&request, inode);
+}
+
+// The top of a tree that the guest has mounted, or a node of a task that has been reaped. Any other
+// is found by its name. `context` is the directory.
+static long code_node(struct snapshot *s, void **object, void *context)
+{
+	static const struct proc_entry gone = PROC_TEXT("gone", "");
+	struct inode *inode = *object, *dir = context;
+	if (TRY(snapshot_flag(s, inode && inode->attr.ino == ROOT_INO)))
+		return code_top(s, (struct inode **)object);
+	struct place place = inode ? *place_of(inode) : (struct place){ NULL };
+	struct attr attr = inode ? inode->attr : (struct attr){ 0 };
+	if (inode && (!place.pid || place.pid->task || S_ISLNK(attr.mode)))
+		return snapshot_refuse(s, "a file of /proc is in use that can no longer be found");
+	bool is_process = place.whole_process && !*place.entry->name;
+	TRY(snapshot_object(s, &pid_kind, &place.pid, NULL));
+	TRY(SNAP(s, attr.mode, attr.ino, is_process));
+	if (inode)
+		return 0;
+	TRY(SNAP_CHECK(s, dir && dir->ops->saved_as == &proc_node_kind && pid_ns_of(dir) &&
+				  !place.pid->task && (S_ISDIR(attr.mode) || S_ISREG(attr.mode))));
+	place.entry = S_ISDIR(attr.mode) ? proc_processes.member : &gone;
+	place.whole_process = is_process;
+	return (*object = node_new(dir->fs, &place, attr.mode, attr.ino)) ? 0 : -ENOMEM;
+}
+
+const struct snapshot_kind proc_node_kind = { "proc", &inode_kind, code_node };
+
+// A reader goes on in the text that it began.
+static long code_text(struct snapshot *s, void **object, void *context)
+{
+	TRY(snapshot_file_fields(s, object));
+	struct file *file = *object;
+	TRY(SNAP_CHECK(s,
+		       file->inode->ops->open == text_open && !place_of(file->inode)->entry->open));
+	if (s->loading)
+		TRY(shown_attach(file, place_of(file->inode)));
+	struct shown *shown = file->private;
+	struct mount_ns *mounts = shown->mounts;
+	TRY(snapshot_optional(s, &mount_ns_kind, &mounts, NULL));
+	if (s->loading && mounts)
+		shown->mounts = mount_ns_get(mounts);
+	const void *bytes = shown->text.data;
+	size_t len = shown->text.len;
+	TRY(SNAP(s, shown->made, shown->part.next, shown->part.is_unfinished));
+	TRY(snapshot_span(s, &bytes, &len, SIZE_MAX));
+	if (s->loading && len)
+		text_append(&shown->text, bytes, len);
+	return shown->text.failed && s->loading ? -ENOMEM : 0;
+}
+
+// Once its mounts are all there.
+static long finish_text(struct snapshot *s, void *object)
+{
+	struct shown *shown = ((struct file *)object)->private;
+	uint64_t generation = shown->mounts ? shown->mounts->generation : 0;
+	if (TRY(snapshot_flag(s, shown->generation == generation)))
+		shown->generation = generation;
+	return 0;
+}
+
+const struct snapshot_kind proc_text_kind = { "proc-text", &file_kind, code_text, finish_text };

@@ -29,3 +29,5 @@ extern const struct filesystem_type {
 struct namespaces;
 // Sets a sysctl of the ipc or uts namespace, such as kernel.shmmax. -ENOENT for any other.
 MUST_USE long proc_sysctl_set(struct namespaces *ns, const char *name, const char *text);
+
+extern const struct snapshot_kind proc_node_kind, proc_text_kind;

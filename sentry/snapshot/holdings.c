@@ -98,6 +98,7 @@ static long code_descriptors(struct snapshot *s, struct fdtable *table)
 		TRY(SNAP(s, close_on_exec) ?: snapshot_file(s, &file));
 		if (s->loading)
 			TRY(fd_install_at(table, fd, file, close_on_exec));
+		TRY(snapshot_locks(s, file, table));
 	}
 }
 
@@ -106,8 +107,8 @@ static void put_fdtable(void *table)
 	fdtable_put(table);
 }
 
-const struct snapshot_kind fdtable_kind = { "descriptors", .code = code_fdtable,
-					    .put = put_fdtable };
+static const struct snapshot_kind fdtable_kind = { "descriptors", .code = code_fdtable,
+						   .put = put_fdtable };
 
 static long code_places(struct task *t, void *argument)
 {

@@ -5,6 +5,8 @@
 #include "fs/pipe/pipe.h"
 #include "fs/vfs/snapshot.h"
 #include "sentry/namespace/save.h"
+#include "sentry/notify/inotify.h"
+#include "sentry/notify/sigio.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/save.h"
 #include "sentry/task/signal.h"
@@ -23,6 +25,20 @@ static long code_cpu(struct snapshot *s)
 	return 0;
 }
 
+// What any file may have, whatever its kind.
+static long code_owners_and_locks(struct snapshot *s)
+{
+	for (size_t i = 0; i < s->object_count; i++) {
+		struct file *file = snapshot_nth(s, i, &file_kind);
+		if (!file || !TRY(snapshot_flag(s, file->owner || file->inode->locks)))
+			continue;
+		TRY(sigio_snapshot(s, file));
+		TRY(file->owner ? directory_notify_snapshot(s, file) : 0);
+		TRY(snapshot_locks(s, file, file));
+	}
+	return 0;
+}
+
 static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 {
 	TRY(code_cpu(s));
@@ -34,6 +50,7 @@ static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 	TRY(snapshot_processes(s, parts));
 	TRY(snapshot_holdings(s));
 	TRY(snapshot_finish(s));
+	TRY(code_owners_and_locks(s));
 	return snapshot_anonymous_numbers(s);
 }
 
@@ -74,6 +91,7 @@ static long run(struct snapshot *s, struct sandbox_parts *parts, hostfd socket, 
 	memcpy(s->stdio, parts->stdio, sizeof s->stdio);
 	TRY(snapshot_store_open(s, socket));
 	TRY(freeze(s, parts->ns->pid_for_children, must_thaw));
+	sigio_flush();
 	TRY(code_sandbox(s, parts));
 	TRY(check_all_live(s));
 	return snapshot_store_commit(s);

@@ -5,7 +5,7 @@
 // 1. The CPU, and what the guest changed in the filesystems that it was given.
 // 2. Every process and task, without what it holds (tasks.c).
 // 3. Each task's memory, and then its directories and descriptors, on its own thread.
-// 4. The links that had to wait, such as mounts, epoll's items and locks.
+// 4. The links that had to wait, such as mounts and epoll's items, and then locks.
 #pragma once
 
 #include "base/snapshot.h"

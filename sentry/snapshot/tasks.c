@@ -266,8 +266,8 @@ static struct process *next_process(struct pid_ns *ns, struct process *at)
 long snapshot_processes(struct snapshot *s, struct sandbox_parts *parts)
 {
 	struct pid_ns *ns = parts->ns->pid_for_children;
-	if (parts->main && parts->main->first_program)
-		return snapshot_refuse(s, "its program has not started");
+	if (parts->main && (parts->main->first_program || parts->main->zombie))
+		return snapshot_refuse(s, "its program is not running");
 	struct process *process = NULL;
 	do {
 		process = s->loading ? NULL : next_process(ns, process);
