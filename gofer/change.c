@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/cred.h"
-#include "gofer/covers.h"
+#include "gofer/overmounts.h"
 #include "gofer/device.h"
 #include "gofer/handles.h"
 #include "gofer/owner.h"

@@ -4,7 +4,7 @@
 
 #include "base/journal.h"
 #include "base/mailbox.h"
-#include "gofer/covers.h"
+#include "gofer/overmounts.h"
 #include "gofer/handles.h"
 #include "gofer/protected.h"
 #include "gofer/spelling.h"
@@ -72,13 +72,13 @@ static long dispatch(struct exchange *x, struct cursor message, const hostfd *pa
 	TRY(handles_find(&x->request, &own_channel->found));
 	TRY(spelling_correct(&x->request, &own_channel->corrected));
 	if (operations[x->request.op].writes)
-		TRY(covers_check_change(&x->request));
+		TRY(overmounts_check_change(&x->request));
 	serve_function *serve = operations[x->request.op].serve;
 	bool opens_to_write = x->request.op == GOFER_OPEN && x->request.flags != O_RDONLY;
 	long result = operations[x->request.op].writes || opens_to_write ? protected_serve(x, serve)
 									 : serve(x);
 	if (!operations[x->request.op].writes)
-		TRY(covers_check_lookup(&x->request));
+		TRY(overmounts_check_lookup(&x->request));
 	TRY(result);
 	if (journal_is_kept())
 		note_change(&x->request, operations[x->request.op].writes);

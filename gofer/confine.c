@@ -18,7 +18,7 @@
 #include "base/cred.h"
 #include "base/gofer_protocol.h"
 #include "base/log.h"
-#include "gofer/covers.h"
+#include "gofer/overmounts.h"
 #include "gofer/policy.h"
 #include "gofer/server.h"
 
@@ -135,7 +135,7 @@ static long attach(hostfd tree, hostfd root, const char *name)
 }
 
 // If the outer export reaches the inner one's file at `place`, makes it read-only there too.
-static long cover(hostfd inner, const hostfd *roots, uint32_t outer, const char *place)
+static long overmount(hostfd inner, const hostfd *roots, uint32_t outer, const char *place)
 {
 	OWNED_FD covered = { (int)open_within(roots[outer], place) };
 	struct stat ours, theirs;
@@ -145,10 +145,10 @@ static long cover(hostfd inner, const hostfd *roots, uint32_t outer, const char 
 		return 0;
 	OWNED_FD copy = HOSTFD_NONE;
 	TRY(clone_tree(inner.raw, "", false, &copy));
-	return cover_add(outer, roots[outer], place, covered, copy);
+	return overmount_add(outer, roots[outer], place, covered, copy);
 }
 
-static long cover_writable_exports(const struct gofer_config *config, const hostfd *roots)
+static long overmount_writable_exports(const struct gofer_config *config, const hostfd *roots)
 {
 	const struct gofer_export *exports = config->exports;
 	for (uint32_t outer = 0; outer < config->export_count; outer++) {
@@ -158,7 +158,7 @@ static long cover_writable_exports(const struct gofer_config *config, const host
 			const char *place =
 				place_within(exports[inner].guest_path, exports[outer].guest_path);
 			if (place)
-				TRY(cover(roots[inner], roots, outer, place));
+				TRY(overmount(roots[inner], roots, outer, place));
 		}
 	}
 	return 0;
@@ -171,7 +171,7 @@ static long hide(hostfd root, const hostfd *roots, uint32_t export, const char *
 	static unsigned blanks;
 	long found = open_within(roots[export], place);
 	if (found == -ENOENT)
-		return cover_add_absent(export, place);
+		return overmount_add_absent(export, place);
 	if (found == -EACCES) // so it is out of reach already
 		return 0;
 	OWNED_FD hidden = { (int)TRY(found) };
@@ -183,7 +183,7 @@ static long hide(hostfd root, const hostfd *roots, uint32_t export, const char *
 					 : mknodat(root.raw, name, S_IFREG | 0644, 0)));
 	OWNED_FD blank = HOSTFD_NONE;
 	TRY(clone_tree(root.raw, name, false, &blank));
-	return cover_add(export, roots[export], place, hidden, blank);
+	return overmount_add(export, roots[export], place, hidden, blank);
 }
 
 static long hide_all(const struct gofer_config *config, const hostfd *roots, hostfd root)
@@ -270,7 +270,7 @@ static bool is_in_an_export(const struct gofer_config *config, const char *path)
 }
 
 // Keeps root's gofer from getting a /proc by way of an export, such as the host's root.
-static long cover_procs(const struct gofer_config *config)
+static long hide_procs(const struct gofer_config *config)
 {
 	FILE *mounts = setmntent("/proc/self/mounts", "re");
 	if (!mounts)
@@ -324,7 +324,7 @@ static long replace_root(const struct gofer_config *config, const struct proc_mo
 			   fits_at_host_path(config, i) ? config->exports[i].host_path + 1
 							: number));
 	}
-	TRY(cover_writable_exports(config, roots));
+	TRY(overmount_writable_exports(config, roots));
 	TRY(hide_all(config, roots, root));
 	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
 	TRY(HOST(mount_setattr(root.raw, "", AT_EMPTY_PATH, &read_only, sizeof read_only)));
@@ -344,7 +344,7 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 	struct proc_mounts proc = { HOSTFD_NONE, HOSTFD_NONE, HOSTFD_NONE };
 	TRY(log_failure(clone_proc(config, rootless, &proc), "cannot find /proc"));
 	if (!rootless)
-		TRY(log_failure(cover_procs(config), "cannot hide /proc from the gofer"));
+		TRY(log_failure(hide_procs(config), "cannot hide /proc from the gofer"));
 	for (size_t i = 0; i < config->export_count; i++)
 		TRY(clone_export(config, &config->exports[i], &roots[i]));
 	server.disk_is_kept = config->disk_is_kept;
@@ -357,7 +357,7 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 }
 
 // The bounding set is left alone: it matters only to execve, which the filter forbids.
-static long drop_capabilities(bool mirrors)
+static long drop_capabilities(bool listens)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
 	struct __user_cap_data_struct held[2], kept[2] = { 0 };
@@ -365,23 +365,23 @@ static long drop_capabilities(bool mirrors)
 	kept[0].effective = kept[0].permitted =
 		held[0].permitted &
 		(KEPT_CAPABILITIES | (server.serves_engine ? CAP_BIT(CAP_SETFCAP) : 0) |
-		 (mirrors ? CAP_BIT(CAP_NET_BIND_SERVICE) : 0));
+		 (listens ? CAP_BIT(CAP_NET_BIND_SERVICE) : 0));
 	return HOST(syscall(SYS_capset, &header, kept));
 }
 
 // Every Landlock domain forbids the use of /proc/PID/root, fd and mem of a process outside it. This
-// one handles only a network right, which costs file access nothing: a gofer with mirrors connects
+// one handles only a network right, which costs file access nothing: a gofer that listens connects
 // only to a resolver, and any other never binds.
-static long enter_network_domain(bool mirrors)
+static long enter_network_domain(bool listens)
 {
 	enum { BIND_TCP = 1, CONNECT_TCP = 2, PORT_RULE = 2 }; // newer than our headers
 	const struct {
 		uint64_t files, network;
-	} handled = { 0, mirrors ? CONNECT_TCP : BIND_TCP };
+	} handled = { 0, listens ? CONNECT_TCP : BIND_TCP };
 	OWNED_FD ruleset = { (int)TRY(
 		HOST(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0))) };
 	const uint64_t to_resolver[] = { CONNECT_TCP, DNS_PORT };
-	if (mirrors)
+	if (listens)
 		TRY(HOST(syscall(SYS_landlock_add_rule, ruleset.raw, PORT_RULE, to_resolver, 0)));
 	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
 }
@@ -400,7 +400,7 @@ static long enter_file_domain(void)
 	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
 }
 
-static long enter_landlock(bool mirrors, bool is_required)
+static long enter_landlock(bool listens, bool is_required)
 {
 	enum { FIRST_VERSION_WITH_REFER = 2, FIRST_VERSION_WITH_NETWORK = 4 };
 	long version =
@@ -414,14 +414,14 @@ static long enter_landlock(bool mirrors, bool is_required)
 			  "and lacks Landlock (run picket as an ordinary user, or unmask /proc)");
 		return -EPERM;
 	}
-	return log_failure(has_network ? enter_network_domain(mirrors) : enter_file_domain(),
+	return log_failure(has_network ? enter_network_domain(listens) : enter_file_domain(),
 			   "cannot put the gofer in a Landlock domain");
 }
 
-static long install_filter(bool has_relay, bool mirrors)
+static long install_filter(bool has_relay, bool listens)
 {
 	const struct filter_rule *const lists[] = { gofer_rules, has_relay ? relay_rules : NULL,
-						    mirrors ? mirror_rules : NULL, NULL };
+						    listens ? listen_rules : NULL, NULL };
 	struct filter_program program;
 	TRY(filter_compile(lists, SECCOMP_RET_KILL_PROCESS, &program));
 	return filter_install(&program);
@@ -429,9 +429,9 @@ static long install_filter(bool has_relay, bool mirrors)
 
 long confine_privileges(const struct net_policy *relay, bool needs_landlock)
 {
-	bool mirrors = relay && relay->mirrors;
-	TRY(enter_landlock(mirrors, needs_landlock));
-	TRY(log_failure(drop_capabilities(mirrors), "cannot drop the gofer's capabilities"));
-	return log_failure(install_filter(relay, mirrors),
+	bool listens = relay && relay->listens;
+	TRY(enter_landlock(listens, needs_landlock));
+	TRY(log_failure(drop_capabilities(listens), "cannot drop the gofer's capabilities"));
+	return log_failure(install_filter(relay, listens),
 			   "cannot install the gofer's seccomp filter");
 }

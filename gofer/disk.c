@@ -8,7 +8,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "gofer/shelf.h"
+#include "gofer/fd_tables.h"
 #include "gofer/target.h"
 
 // For a filesystem without O_TMPFILE, such as overlayfs before Linux 6.10.
@@ -28,13 +28,13 @@ static long create(struct exchange *x)
 {
 	long fd = HOST(openat(server.disk.raw, ".", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
 	x->reply_fd.raw = (int)TRY(fd == -EOPNOTSUPP ? create_and_unlink() : fd);
-	return shelf_add(x->reply_fd);
+	return fd_tables_add(x->reply_fd);
 }
 
 static long open_read_only(struct exchange *x)
 {
 	OWNED_FD file = HOSTFD_NONE;
-	TRY(shelf_fetch(x->request.number, &file));
+	TRY(fd_tables_fetch(x->request.number, &file));
 	x->reply_fd.raw =
 		(int)TRY(HOST(openat(AT_FDCWD, link_to(file).path, O_RDONLY | O_CLOEXEC)));
 	return 0;
@@ -100,11 +100,11 @@ long serve_disk(struct exchange *x)
 	case GOFER_DISK_CREATE:
 		return create(x);
 	case GOFER_DISK_OPEN:
-		return shelf_fetch(x->request.number, &x->reply_fd);
+		return fd_tables_fetch(x->request.number, &x->reply_fd);
 	case GOFER_DISK_OPEN_READ_ONLY:
 		return open_read_only(x);
 	case GOFER_DISK_REMOVE:
-		return shelf_remove(x->request.number, &removed);
+		return fd_tables_remove(x->request.number, &removed);
 	default:
 		return server.disk_is_kept ? serve_kept(x) : -EINVAL;
 	}

@@ -18,7 +18,7 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(openat, "to walk, create and reopen"),
 	ALLOW_ANY(statx, "attributes"),
 	ALLOW_ANY(close, "descriptors"),
-	ALLOW_ANY(close_range, "to give a shelf a descriptor table of its own"),
+	ALLOW_ANY(close_range, "to give a thread a descriptor table of its own"),
 	ALLOW_ANY(readlinkat, "symlinks"),
 	ALLOW_ANY(getdents64, "listings"),
 	ALLOW_ANY(lseek, "to go on with a listing"),

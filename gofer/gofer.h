@@ -58,7 +58,8 @@ struct gofer_config {
 };
 
 // Only for a gofer in a network namespace that is its container's own and hears nothing from
-// outside. The guest reaches the engine's resolver there, and its listeners are mirrored there.
+// outside. The guest reaches the engine's resolver there, and the gofer listens there wherever
+// the guest does.
 struct net_policy *net_policy_of_container(void);
 
 // Both ends are close-on-exec. The Sentry's goes to gofer_client_new.
@@ -74,4 +75,4 @@ MUST_USE long gofer_offer_proc(hostfd socket);
 _Noreturn void gofer_main(const struct gofer_config *config);
 
 // The gofer's own allowlist, what is added to it if there is a relay, and what a container's adds.
-extern const struct filter_rule gofer_rules[], relay_rules[], mirror_rules[];
+extern const struct filter_rule gofer_rules[], relay_rules[], listen_rules[];

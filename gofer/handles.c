@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/mutex.h"
-#include "gofer/covers.h"
+#include "gofer/overmounts.h"
 #include "gofer/deep_paths.h"
 
 enum { KEPT_MAX = 4096, SHARE_OF_LIMIT = 4 };

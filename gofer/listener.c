@@ -1,6 +1,6 @@
-// The host's listeners: published ports, and the mirrors of a container's own listeners.
+// The host's listeners: published ports, and one for each of a container's own listeners.
 //
-// Trust: a fallen Sentry chooses where mirrors listen, but only in a namespace that is its
+// Trust: a fallen Sentry chooses where the latter listen, but only in a namespace that is its
 //        container's own, which nothing outside can reach.
 #include <netinet/tcp.h>
 #include <string.h>
@@ -12,27 +12,27 @@
 #include "base/poller.h"
 #include "gofer/relay.h"
 
-enum { MIRRORS_MAX = 1024 };
+enum { GUEST_LISTENERS_MAX = 1024 };
 #define LISTENER_EVENTS (EPOLLIN | EPOLLET)
 
 struct listener {
 	struct list_node node;
 	struct poller_watch watch;
 	uint16_t guest_port;
-	uint64_t mirror_id; // 0 for a published port
+	uint64_t listener_id; // 0 for a published port
 };
 
 static struct list listeners;
-static size_t mirror_count;
+static size_t guest_listener_count;
 static bool is_accepting;
 
-const struct filter_rule mirror_rules[] = {
+const struct filter_rule listen_rules[] = {
 	ALLOW_ANY(bind, "where the guest listens"),
 	ALLOW_ANY(listen, "where the guest listens"),
 	ALLOW_ANY(getsockname, "which address a client called"),
-	ALLOW(setsockopt, "mirrors", PIN(1, SOL_SOCKET), PIN(2, SO_REUSEADDR)),
-	ALLOW(setsockopt, "mirrors", PIN(1, SOL_SOCKET), PIN(2, SO_REUSEPORT)),
-	ALLOW(setsockopt, "mirrors", PIN(1, IPPROTO_IPV6), PIN(2, IPV6_V6ONLY)),
+	ALLOW(setsockopt, "a listener for the guest", PIN(1, SOL_SOCKET), PIN(2, SO_REUSEADDR)),
+	ALLOW(setsockopt, "a listener for the guest", PIN(1, SOL_SOCKET), PIN(2, SO_REUSEPORT)),
+	ALLOW(setsockopt, "a listener for the guest", PIN(1, IPPROTO_IPV6), PIN(2, IPV6_V6ONLY)),
 	RULES_END,
 };
 
@@ -60,7 +60,7 @@ static void listener_ready(struct poller_watch *watch, uint32_t events)
 	IGNORE(host_socket_enable(host, IPPROTO_TCP, TCP_NODELAY));
 	struct relay_message message = { RELAY_INCOMING, IPPROTO_TCP, listener->guest_port };
 	journal_note(JOURNAL_ACCEPTED, "%u", message.port);
-	if (!listener->mirror_id || find_called_address(host, &message) == 0)
+	if (!listener->listener_id || find_called_address(host, &message) == 0)
 		IGNORE(flow_begin(hostfd_move(&host), &message, FLOW_UNREAD, NULL, NULL));
 	IGNORE(poller_modify(watch, LISTENER_EVENTS));
 }
@@ -74,7 +74,7 @@ void listeners_resume(void)
 		IGNORE(poller_modify(&listener->watch, LISTENER_EVENTS));
 }
 
-static long bind_to(const struct endpoint *place, int type, bool is_mirror, hostfd *out)
+static long bind_to(const struct endpoint *place, int type, bool is_for_guest, hostfd *out)
 {
 	union socket_address address;
 	socklen_t len = endpoint_to_socket(place, &address);
@@ -86,9 +86,9 @@ static long bind_to(const struct endpoint *place, int type, bool is_mirror, host
 		TRY(family == AF_INET ? host_socket_enable(host, IPPROTO_IP, IP_PKTINFO)
 				      : host_socket_enable(host, IPPROTO_IPV6, IPV6_RECVPKTINFO));
 	// The guest's own stack has decided which of its listeners may share a port.
-	if (is_mirror)
+	if (is_for_guest)
 		TRY(host_socket_enable(host, SOL_SOCKET, SO_REUSEPORT));
-	if (is_mirror && family == AF_INET6)
+	if (is_for_guest && family == AF_INET6)
 		TRY(host_socket_enable(host, IPPROTO_IPV6, IPV6_V6ONLY));
 	TRY(HOST(bind(host.raw, &address.any, len)));
 	if (type == SOCK_STREAM)
@@ -107,13 +107,13 @@ long published_port_bind(struct published_port *port)
 }
 
 // Takes the socket.
-static long accept_from(hostfd socket, uint16_t guest_port, uint64_t mirror_id)
+static long accept_from(hostfd socket, uint16_t guest_port, uint64_t listener_id)
 {
 	OWNED_FD host = socket;
 	SCRATCH struct listener *listener = NEW(&kernel_account, struct listener);
 	if (!listener)
 		return -ENOMEM;
-	*listener = (struct listener){ .watch = { host, listener_ready }, guest_port, mirror_id };
+	*listener = (struct listener){ .watch = { host, listener_ready }, guest_port, listener_id };
 	TRY(poller_add(&listener->watch, LISTENER_EVENTS));
 	hostfd_move(&host);
 	list_append(&listeners, &MOVE(listener)->node);
@@ -125,23 +125,23 @@ long listener_publish(const struct published_port *port)
 	return accept_from(port->socket, port->guest_port, 0);
 }
 
-void mirror_open(const struct endpoint *place, uint64_t id)
+void guest_listener_open(const struct endpoint *place, uint64_t id)
 {
 	hostfd host;
-	if (id && mirror_count < MIRRORS_MAX && bind_to(place, SOCK_STREAM, true, &host) == 0 &&
+	if (id && guest_listener_count < GUEST_LISTENERS_MAX && bind_to(place, SOCK_STREAM, true, &host) == 0 &&
 	    accept_from(host, place->port, id) == 0)
-		mirror_count++;
+		guest_listener_count++;
 }
 
-void mirror_close(uint64_t id)
+void guest_listener_close(uint64_t id)
 {
 	LIST_FOR_EACH(listener, &listeners, struct listener, node) {
-		if (!id || listener->mirror_id != id)
+		if (!id || listener->listener_id != id)
 			continue;
 		poller_remove(&listener->watch);
 		hostfd_close(&listener->watch.fd);
 		list_remove(&listeners, &listener->node);
 		mem_free(listener);
-		mirror_count--;
+		guest_listener_count--;
 	}
 }

@@ -4,7 +4,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "gofer/covers.h"
+#include "gofer/overmounts.h"
 #include "gofer/device.h"
 #include "gofer/handles.h"
 #include "gofer/secrets.h"
@@ -113,7 +113,7 @@ static long walk_one(struct gofer_request walk, struct found_paths *room, struct
 	TRY(target_of_request(&walk, &at));
 	OWNED_FD opened = HOSTFD_NONE;
 	TRY(walk_from(&at, &walk, steps, &opened));
-	TRY(covers_check_lookup(&walk));
+	TRY(overmounts_check_lookup(&walk));
 	TRY(put_u8(steps, opened.raw >= 0));
 	*out = hostfd_move(&opened);
 	return 0;

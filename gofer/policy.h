@@ -29,7 +29,7 @@ struct published_port {
 // A zeroed policy allows nothing.
 struct net_policy {
 	bool allows_public; // --net
-	bool mirrors;	    // the Sentry may ask for listeners
+	bool listens;	    // the Sentry may ask for listeners
 	size_t rule_count, port_count, resolver_count, search_count, own_count;
 	struct net_rule rules[POLICY_RULES_MAX];
 	struct published_port ports[POLICY_PORTS_MAX];
@@ -67,7 +67,7 @@ MUST_USE long published_port_bind(struct published_port *port);
 struct text;
 // After the flags: reads the host's addresses, /etc/hosts and /etc/resolv.conf, and writes what
 // the guest's resolv.conf should say.
-MUST_USE long net_policy_survey(struct net_policy *policy, struct text *resolv_conf);
+MUST_USE long net_policy_read_host(struct net_policy *policy, struct text *resolv_conf);
 
 // Where the guest finds resolver number `index`.
 struct endpoint resolver_in_guest(size_t index);

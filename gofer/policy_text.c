@@ -274,7 +274,7 @@ long net_policy_replace(struct net_policy *policy, bool allows_public, const cha
 struct net_policy *net_policy_of_container(void)
 {
 	static struct net_policy policy;
-	policy.mirrors = true;
+	policy.listens = true;
 	policy.rules[0] = (struct net_rule){ .to = endpoint_of_ipv4(ENGINE_RESOLVER, DNS_PORT),
 					     .prefix = ADDRESS_BITS };
 	policy.rule_count = 1;

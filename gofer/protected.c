@@ -6,7 +6,7 @@
 
 #include "base/letter_case.h"
 #include "base/log.h"
-#include "gofer/covers.h"
+#include "gofer/overmounts.h"
 #include "gofer/new_repository.h"
 
 // What a path is to git.

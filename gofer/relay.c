@@ -195,10 +195,10 @@ static long handle_message(const struct relay_message *request)
 	struct endpoint place = endpoint_of_request(request);
 	if (request->operation == RELAY_OPEN)
 		return open_flow(request);
-	if (request->operation == RELAY_LISTEN && relay.policy->mirrors)
-		mirror_open(&place, request->id);
+	if (request->operation == RELAY_LISTEN && relay.policy->listens)
+		guest_listener_open(&place, request->id);
 	else if (request->operation == RELAY_UNLISTEN)
-		mirror_close(request->id);
+		guest_listener_close(request->id);
 	else if (request->operation == RELAY_CANCEL)
 		flow_cancel(request->id);
 	else

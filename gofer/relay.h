@@ -22,10 +22,10 @@ MUST_USE long listener_publish(const struct published_port *port);
 MUST_USE long datagram_port_publish(const struct published_port *port);
 // Accepts the clients that came while the relay had no room.
 void listeners_resume(void);
-// A mirror is a host listener at the address of one of the guest's, for `kubectl port-forward`. A
+// These make a host listener at the address of one of the guest's, for `kubectl port-forward`. A
 // failure to make one is ignored, since the guest's own listener works without it.
-void mirror_open(const struct endpoint *place, uint64_t id);
-void mirror_close(uint64_t id);
+void guest_listener_open(const struct endpoint *place, uint64_t id);
+void guest_listener_close(uint64_t id);
 
 // Call this when the Sentry has exited. The gofer exits once it has sent the remaining data, or
 // after a timeout.

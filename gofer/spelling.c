@@ -5,7 +5,7 @@
 #include <fcntl.h>
 
 #include "base/letter_case.h"
-#include "gofer/covers.h"
+#include "gofer/overmounts.h"
 
 enum { SCAN_BATCH = 2048, SHORT_NAME_MAX = 12 };
 
@@ -142,7 +142,7 @@ static void correct_towards(struct correction *c, const char *place)
 	}
 }
 
-static void correct_towards_cover(const char *place, bool is_absent, void *correction)
+static void correct_towards_overmount(const char *place, bool is_absent, void *correction)
 {
 	correct_towards(correction, place);
 }
@@ -172,7 +172,7 @@ static long refuse_short_names(const struct correction *c)
 
 static long correct(struct correction c)
 {
-	covers_visit(c.export, correct_towards_cover, &c);
+	overmounts_visit(c.export, correct_towards_overmount, &c);
 	correct_towards_each(&c, server.protection.git_directories);
 	correct_towards_each(&c, server.protection.homes);
 	return c.result ?: refuse_short_names(&c);
@@ -241,6 +241,6 @@ static void compare_entry(const char *place, bool is_absent, void *context)
 bool spelling_is_kept_absent(const struct gofer_request *request, const char *name)
 {
 	struct entry_search search = { request, name };
-	covers_visit(request->export, compare_entry, &search);
+	overmounts_visit(request->export, compare_entry, &search);
 	return search.is_absent;
 }

@@ -1,6 +1,6 @@
 // Other spellings of a guarded path, on a filesystem that ignores letter case.
 //
-// Covers and protected paths are known by one spelling. A request that may mean one of them by
+// Overmounts and protected paths are known by one spelling. A request that may mean one of them by
 // another is rewritten to that spelling before any rule sees it, unless the directory shows that
 // the two names are different files. So a guarded name that does not exist takes all its spellings
 // with it, on any filesystem.

@@ -96,15 +96,15 @@ static void notify(struct relay *relay, enum relay_operation operation, struct e
 static void note_listener(struct interface *interface, struct inet_socket *inet)
 {
 	struct relay *relay = relay_of(interface);
-	if (inet->mirror_id)
-		notify(relay, RELAY_UNLISTEN, inet->local, inet->mirror_id);
-	bool mirrored = inet->socket.listening && relay->notice_count < NOTICES_MAX;
-	inet->mirror_id = mirrored ? ++relay->last_id : 0;
-	if (mirrored)
-		notify(relay, RELAY_LISTEN, inet->local, inet->mirror_id);
-	if (mirrored && ip_equal(inet->local.address, IPV6_ANY) && !inet->v6_only)
+	if (inet->listener_id)
+		notify(relay, RELAY_UNLISTEN, inet->local, inet->listener_id);
+	bool is_told = inet->socket.listening && relay->notice_count < NOTICES_MAX;
+	inet->listener_id = is_told ? ++relay->last_id : 0;
+	if (is_told)
+		notify(relay, RELAY_LISTEN, inet->local, inet->listener_id);
+	if (is_told && ip_equal(inet->local.address, IPV6_ANY) && !inet->v6_only)
 		notify(relay, RELAY_LISTEN, (struct endpoint){ ip_any(true), inet->local.port },
-		       inet->mirror_id);
+		       inet->listener_id);
 }
 
 // The flow may have ended when this returns.

@@ -1,4 +1,4 @@
-// The host's announcements only prompt a new survey, since it does not announce every change. The
+// The host's announcements only prompt a new listing, since it does not announce every change. The
 // Sentry is told how that differs from the last, so what the guest has changed itself stays.
 #include "runtime/oci/links.h"
 
@@ -31,9 +31,9 @@ struct link {
 };
 
 static struct list known_links;
-// What prompts a survey. The stand-in polls an epoll that holds them all.
+// What prompts a listing. The stand-in polls an epoll that holds them all.
 static hostfd route_changes, nftables_changes, ipsec_changes, check_timer;
-static struct rules_finding found; // by the last survey
+static struct rules_finding found; // by the last listing
 static size_t route_count;	   // likewise
 
 static struct cursor cursor_of_text(const struct text *text)
@@ -189,7 +189,7 @@ static long read_links(struct list *links)
 }
 
 // Finds no link while the namespace has a rule or a route that the guest would get past.
-static long survey(struct list *links)
+static long list_links(struct list *links)
 {
 	rules_find(&found);
 	if (*found.name)
@@ -247,7 +247,7 @@ static long open_packet_socket(const struct link *link, hostfd *out)
 	return HOST(bind(out->raw, (struct sockaddr *)&where, sizeof where));
 }
 
-// `old` is what the last survey found of it, or NULL.
+// `old` is what the last listing found of it, or NULL.
 static long pass_on(struct sandbox *sandbox, struct link *link, const struct link *old)
 {
 	if (old && !old->is_taken)
@@ -282,7 +282,7 @@ static const struct link *find_same(const struct list *links, const struct link 
 static long catch_up(struct stand_in *stand_in)
 {
 	CLEANUP(links_free) struct list links = { 0 };
-	TRY(log_failure(survey(&links), "cannot read the container's network"));
+	TRY(log_failure(list_links(&links), "cannot read the container's network"));
 	long failure = 0;
 	LIST_FOR_EACH(old, &known_links, struct link, node) {
 		old->spec.is_gone = old->is_taken && old->spec.index != LOOPBACK_INDEX &&

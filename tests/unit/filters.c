@@ -93,7 +93,7 @@ static void the_gofers_filter_keeps_every_pin(void **state)
 
 static void the_gofer_can_make_no_unix_socket_that_takes_an_address(void **state)
 {
-	struct rule_lists rules = { { gofer_rules, relay_rules, mirror_rules } };
+	struct rule_lists rules = { { gofer_rules, relay_rules, listen_rules } };
 	static const uint64_t flags[] = { 0, SOCK_CLOEXEC, SOCK_CLOEXEC | SOCK_NONBLOCK };
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
 		struct seccomp_data call = { SYS_socketpair,

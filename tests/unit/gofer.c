@@ -457,8 +457,8 @@ static void a_deep_path_leads_nowhere_once_the_host_has_moved_a_part(void **stat
 		for (int i = 0; i < DEPTH / 16; i++) // enough for the gofer to know the way
 			assert_int_equal(CALL(GOFER_OPEN, RW, .path = inside), 0);
 		assert_string_equal(text_of(reply.fd), "deep");
-		char part[sizeof path] = "";
-		memcpy(part, path, strlen("rw") + 2 * moved);
+		char part[sizeof path];
+		*(char *)mempcpy(part, path, strlen("rw") + 2 * moved) = '\0';
 		assert_int_equal(rename(part, "outside"), 0);
 		assert_int_equal(CALL(GOFER_OPEN, RW, .path = inside), -ENOENT);
 		assert_int_equal(rename("outside", part), 0);

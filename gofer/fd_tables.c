@@ -1,4 +1,4 @@
-#include "gofer/shelf.h"
+#include "gofer/fd_tables.h"
 
 #include <linux/close_range.h>
 #include <unistd.h>
@@ -7,22 +7,22 @@
 #include "base/mutex.h"
 #include "gofer/gofer.h"
 
-// A file's number is its shelf's and then its descriptor's.
-enum { SHELVES_MAX = 256, FD_BITS = 16, FDS_MAX = 1 << FD_BITS };
+// A file's number is its table's and then its descriptor's.
+enum { TABLES_MAX = 256, FD_BITS = 16, FDS_MAX = 1 << FD_BITS };
 
 struct order {
 	enum { ADD, FETCH, REMOVE } verb;
 	int fd;
 };
 
-struct shelf {
+struct table {
 	hostfd socket;
 	bool is_full;
 };
 
-static struct mutex shelves_lock = MUTEX_INIT(RANK_GOFER);
-static struct shelf shelves[SHELVES_MAX];
-static size_t shelf_count;
+static struct mutex tables_lock = MUTEX_INIT(RANK_GOFER);
+static struct table tables[TABLES_MAX];
+static size_t table_count;
 
 static long answer(hostfd socket, int result, hostfd file)
 {
@@ -49,7 +49,7 @@ static long obey(hostfd socket)
 	return 0;
 }
 
-static void *shelf_run(void *argument)
+static void *table_run(void *argument)
 {
 	hostfd socket = { (int)(intptr_t)argument };
 	unsigned kept = (unsigned)socket.raw;
@@ -74,58 +74,58 @@ static long await_answer(hostfd socket, hostfd *file)
 	}
 }
 
-static long shelf_start_locked(void)
+static long table_start_locked(void)
 {
 	OWNED_FD ours = HOSTFD_NONE;
 	OWNED_FD theirs = HOSTFD_NONE;
 	OWNED_FD unused = HOSTFD_NONE;
 	TRY(gofer_socket_pair(&theirs, &ours));
-	TRY(host_thread_start(shelf_run, (void *)(intptr_t)theirs.raw));
+	TRY(host_thread_start(table_run, (void *)(intptr_t)theirs.raw));
 	TRY(await_answer(ours, &unused));
-	shelves[shelf_count++] = (struct shelf){ hostfd_move(&ours) };
+	tables[table_count++] = (struct table){ hostfd_move(&ours) };
 	return 0;
 }
 
-static long give_order(struct shelf *shelf, struct order order, hostfd file, hostfd *out)
+static long give_order(struct table *table, struct order order, hostfd file, hostfd *out)
 {
-	TRY(gofer_send(shelf->socket, &(struct iovec){ &order, sizeof order }, 1, file));
-	return await_answer(shelf->socket, out);
+	TRY(gofer_send(table->socket, &(struct iovec){ &order, sizeof order }, 1, file));
+	return await_answer(table->socket, out);
 }
 
-long shelf_add(hostfd file)
+long fd_tables_add(hostfd file)
 {
 	OWNED_FD unused = HOSTFD_NONE;
-	GUARD(&shelves_lock);
-	for (size_t i = 0; i < SHELVES_MAX; i++) {
-		if (i == shelf_count)
-			TRY(shelf_start_locked());
-		if (shelves[i].is_full)
+	GUARD(&tables_lock);
+	for (size_t i = 0; i < TABLES_MAX; i++) {
+		if (i == table_count)
+			TRY(table_start_locked());
+		if (tables[i].is_full)
 			continue;
-		long fd = give_order(&shelves[i], (struct order){ ADD }, file, &unused);
+		long fd = give_order(&tables[i], (struct order){ ADD }, file, &unused);
 		if (fd != -EMFILE)
 			return (long)(i << FD_BITS) | TRY(fd);
-		shelves[i].is_full = true;
+		tables[i].is_full = true;
 	}
 	return -ENOSPC;
 }
 
 static long take(uint64_t number, bool removes, hostfd *out)
 {
-	GUARD(&shelves_lock);
-	if (number >> FD_BITS >= shelf_count)
+	GUARD(&tables_lock);
+	if (number >> FD_BITS >= table_count)
 		return -EBADF;
-	struct shelf *shelf = &shelves[number >> FD_BITS];
-	shelf->is_full &= !removes;
+	struct table *table = &tables[number >> FD_BITS];
+	table->is_full &= !removes;
 	struct order order = { removes ? REMOVE : FETCH, (int)(number % FDS_MAX) };
-	return give_order(shelf, order, HOSTFD_NONE, out);
+	return give_order(table, order, HOSTFD_NONE, out);
 }
 
-long shelf_fetch(uint64_t number, hostfd *out)
+long fd_tables_fetch(uint64_t number, hostfd *out)
 {
 	return take(number, false, out);
 }
 
-long shelf_remove(uint64_t number, hostfd *out)
+long fd_tables_remove(uint64_t number, hostfd *out)
 {
 	return take(number, true, out);
 }

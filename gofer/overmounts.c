@@ -1,4 +1,4 @@
-#include "gofer/covers.h"
+#include "gofer/overmounts.h"
 
 #include <fcntl.h>
 #include <linux/openat2.h>
@@ -13,7 +13,7 @@ struct pin {
 	struct statx status;
 };
 
-struct cover {
+struct overmount {
 	struct list_node node;
 	uint32_t export;
 	uint64_t mount; // unless it is absent
@@ -21,7 +21,7 @@ struct cover {
 	char place[];
 };
 
-static struct list pins, covers;
+static struct list pins, overmounts;
 static bool has_absent;
 
 static long pin_directory(hostfd directory)
@@ -70,11 +70,11 @@ static const char *rest_after(const char *path, const char *top)
 	return strcmp(path, top) == 0 ? "" : place_within(path, top);
 }
 
-long cover_add(uint32_t export, hostfd root, const char *place, hostfd covered, hostfd tree)
+long overmount_add(uint32_t export, hostfd root, const char *place, hostfd covered, hostfd tree)
 {
 	size_t size = strlen(place) + 1;
-	SCRATCH struct cover *cover = NEW_FLEX(&kernel_account, struct cover, place, size);
-	if (!cover)
+	SCRATCH struct overmount *overmount = NEW_FLEX(&kernel_account, struct overmount, place, size);
+	if (!overmount)
 		return -ENOMEM;
 	TRY(pin_parents(root, place));
 	TRY(HOST(move_mount(tree.raw, "", covered.raw, "",
@@ -84,47 +84,47 @@ long cover_add(uint32_t export, hostfd root, const char *place, hostfd covered, 
 	// A place that leads through symlinks is no name that a request can use.
 	if (status_at(root, place, &by_name) < 0 || by_name.stx_mnt_id != status.stx_mnt_id)
 		return 0;
-	*cover = (struct cover){ .export = export, .mount = status.stx_mnt_id };
-	memcpy(cover->place, place, size);
+	*overmount = (struct overmount){ .export = export, .mount = status.stx_mnt_id };
+	memcpy(overmount->place, place, size);
 	// No request reaches one that this one lies on.
-	LIST_FOR_EACH(earlier, &covers, struct cover, node) {
+	LIST_FOR_EACH(earlier, &overmounts, struct overmount, node) {
 		if (earlier->export == export && rest_after(earlier->place, place)) {
-			list_remove(&covers, &earlier->node);
+			list_remove(&overmounts, &earlier->node);
 			mem_free(earlier);
 		}
 	}
-	list_append(&covers, &MOVE(cover)->node);
+	list_append(&overmounts, &MOVE(overmount)->node);
 	return 0;
 }
 
-long cover_add_absent(uint32_t export, const char *place)
+long overmount_add_absent(uint32_t export, const char *place)
 {
 	size_t size = strlen(place) + 1;
-	struct cover *cover = NEW_FLEX(&kernel_account, struct cover, place, size);
-	if (!cover)
+	struct overmount *overmount = NEW_FLEX(&kernel_account, struct overmount, place, size);
+	if (!overmount)
 		return -ENOMEM;
-	*cover = (struct cover){ .export = export, .is_absent = true };
-	memcpy(cover->place, place, size);
-	list_append(&covers, &cover->node);
+	*overmount = (struct overmount){ .export = export, .is_absent = true };
+	memcpy(overmount->place, place, size);
+	list_append(&overmounts, &overmount->node);
 	has_absent = true;
 	return 0;
 }
 
-void covers_visit(uint32_t export, void (*visit)(const char *place, bool is_absent, void *context),
+void overmounts_visit(uint32_t export, void (*visit)(const char *place, bool is_absent, void *context),
 		  void *context)
 {
-	LIST_FOR_EACH(cover, &covers, struct cover, node)
-		if (cover->export == export)
-			visit(cover->place, cover->is_absent, context);
+	LIST_FOR_EACH(overmount, &overmounts, struct overmount, node)
+		if (overmount->export == export)
+			visit(overmount->place, overmount->is_absent, context);
 }
 
 bool is_kept_absent(const struct gofer_request *request, const char *rest, size_t len)
 {
 	if (!has_absent)
 		return false;
-	LIST_FOR_EACH(cover, &covers, struct cover, node) {
-		const char *ahead = cover->is_absent && cover->export == request->export
-					    ? rest_after(cover->place, request->path)
+	LIST_FOR_EACH(overmount, &overmounts, struct overmount, node) {
+		const char *ahead = overmount->is_absent && overmount->export == request->export
+					    ? rest_after(overmount->place, request->path)
 					    : NULL;
 		if (ahead && strncmp(ahead, rest, len) == 0 && !ahead[len])
 			return true;
@@ -132,9 +132,9 @@ bool is_kept_absent(const struct gofer_request *request, const char *rest, size_
 	return false;
 }
 
-static long check_change(const struct gofer_request *request, const struct cover *cover)
+static long check_change(const struct gofer_request *request, const struct overmount *overmount)
 {
-	const char *place = cover->place;
+	const char *place = overmount->place;
 	enum gofer_op op = request->op;
 	bool has_two = op == GOFER_LINK || op == GOFER_RENAME;
 	if (has_two && (!*request->other || !gofer_path_is_valid(request->other)))
@@ -145,13 +145,13 @@ static long check_change(const struct gofer_request *request, const struct cover
 	    (rest_after(place, request->path) || rest_after(place, request->other)))
 		return -EBUSY;
 	// A symlink on the way would send the host's new file to where the guest can read it.
-	if (cover->is_absent && (op == GOFER_LINK ? rest_after(place, request->other) != NULL
+	if (overmount->is_absent && (op == GOFER_LINK ? rest_after(place, request->other) != NULL
 						  : op == GOFER_CREATE && S_ISLNK(request->mode) &&
 							    rest_after(place, request->path)))
 		return -EROFS;
 	if (!first && !second)
 		return 0;
-	if (cover->is_absent)
+	if (overmount->is_absent)
 		return -EROFS;
 	if (has_two)
 		return first && second ? -EROFS : -EXDEV;
@@ -160,11 +160,11 @@ static long check_change(const struct gofer_request *request, const struct cover
 	return !*first && op == GOFER_CREATE ? -EEXIST : -EROFS;
 }
 
-long covers_check_change(const struct gofer_request *request)
+long overmounts_check_change(const struct gofer_request *request)
 {
-	LIST_FOR_EACH(cover, &covers, struct cover, node)
-		if (cover->export == request->export)
-			TRY(check_change(request, cover));
+	LIST_FOR_EACH(overmount, &overmounts, struct overmount, node)
+		if (overmount->export == request->export)
+			TRY(check_change(request, overmount));
 	return 0;
 }
 
@@ -174,17 +174,17 @@ static bool passes(const struct gofer_request *request, const char *place)
 	return rest_after(request->path, place) || (ahead && rest_after(request->other, ahead));
 }
 
-long covers_check_lookup(const struct gofer_request *request)
+long overmounts_check_lookup(const struct gofer_request *request)
 {
-	LIST_FOR_EACH(cover, &covers, struct cover, node) {
-		if (cover->export != request->export)
+	LIST_FOR_EACH(overmount, &overmounts, struct overmount, node) {
+		if (overmount->export != request->export)
 			continue;
-		if (cover->is_absent && rest_after(request->path, cover->place))
+		if (overmount->is_absent && rest_after(request->path, overmount->place))
 			return -ENOENT;
 		struct statx status;
-		if (!cover->is_absent && passes(request, cover->place) &&
-		    (status_at(server.roots[cover->export], cover->place, &status) < 0 ||
-		     status.stx_mnt_id != cover->mount))
+		if (!overmount->is_absent && passes(request, overmount->place) &&
+		    (status_at(server.roots[overmount->export], overmount->place, &status) < 0 ||
+		     status.stx_mnt_id != overmount->mount))
 			return -EACCES;
 	}
 	return 0;

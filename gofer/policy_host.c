@@ -17,7 +17,7 @@ static void list_free(struct ifaddrs **list)
 	freeifaddrs(*list);
 }
 
-static long survey_addresses(struct net_policy *policy)
+static long read_addresses(struct net_policy *policy)
 {
 	CLEANUP(list_free) struct ifaddrs *list = NULL;
 	TRY(HOST(getifaddrs(&list)));
@@ -91,7 +91,7 @@ static void take_search_list(struct net_policy *policy, char *rest)
 			memcpy(policy->search[policy->search_count++], word, strlen(word) + 1);
 }
 
-static void survey_resolvers(struct net_policy *policy, struct text *resolv_conf)
+static void read_resolvers(struct net_policy *policy, struct text *resolv_conf)
 {
 	CLEANUP(file_close) FILE *file = fopen("/etc/resolv.conf", "re");
 	char line[LINE_SIZE], *rest;
@@ -118,10 +118,10 @@ static void survey_resolvers(struct net_policy *policy, struct text *resolv_conf
 	}
 }
 
-long net_policy_survey(struct net_policy *policy, struct text *resolv_conf)
+long net_policy_read_host(struct net_policy *policy, struct text *resolv_conf)
 {
-	TRY(survey_addresses(policy));
-	survey_resolvers(policy, resolv_conf);
+	TRY(read_addresses(policy));
+	read_resolvers(policy, resolv_conf);
 	net_policy_read_hosts(policy, (hostfd){ open("/etc/hosts", O_RDONLY | O_CLOEXEC) });
 	return resolv_conf->failed ? -ENOMEM : 0;
 }
