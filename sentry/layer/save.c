@@ -80,10 +80,26 @@ static long count_change(struct change_visitor *visitor, const struct overlay_ch
 	return 0;
 }
 
+// The root is "" or "/".
+static bool is_at_or_below(const char *path, const char *top)
+{
+	size_t len = strcmp(top, "/") == 0 ? 0 : strlen(top);
+	return strncmp(path, top, len) == 0 && (!path[len] || path[len] == '/');
+}
+
+// Only the overlays that show something in the directory are walked: those in it, and the nearest
+// above it.
 long overlays_count_changes(const struct overlays *overlays, const char *directory)
 {
 	struct counting c = { { count_change }, .directory = directory };
+	size_t nearest = 0;
+	LIST_FOR_EACH(watched, &overlays->list, struct watched, node)
+		if (is_at_or_below(directory, watched->path))
+			nearest = MAX(nearest, strlen(watched->path));
 	LIST_FOR_EACH(watched, &overlays->list, struct watched, node) {
+		if (!is_at_or_below(watched->path, directory) &&
+		    !(is_at_or_below(directory, watched->path) && strlen(watched->path) == nearest))
+			continue;
 		c.overlay = watched;
 		TRY(log_failure(visit_changes(watched, &c.visitor),
 				"cannot count what the program changed"));
