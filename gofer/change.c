@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/cred.h"
-#include "gofer/overmounts.h"
 #include "gofer/device.h"
 #include "gofer/handles.h"
+#include "gofer/overmounts.h"
 #include "gofer/owner.h"
 #include "gofer/protected.h"
 

@@ -4,8 +4,8 @@
 
 #include "base/journal.h"
 #include "base/mailbox.h"
-#include "gofer/overmounts.h"
 #include "gofer/handles.h"
+#include "gofer/overmounts.h"
 #include "gofer/protected.h"
 #include "gofer/spelling.h"
 

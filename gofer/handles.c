@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/mutex.h"
-#include "gofer/overmounts.h"
 #include "gofer/deep_paths.h"
+#include "gofer/overmounts.h"
 
 enum { KEPT_MAX = 4096, SHARE_OF_LIMIT = 4 };
 // How often the host may move a directory again while we look for it.

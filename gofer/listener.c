@@ -128,7 +128,8 @@ long listener_publish(const struct published_port *port)
 void guest_listener_open(const struct endpoint *place, uint64_t id)
 {
 	hostfd host;
-	if (id && guest_listener_count < GUEST_LISTENERS_MAX && bind_to(place, SOCK_STREAM, true, &host) == 0 &&
+	if (id && guest_listener_count < GUEST_LISTENERS_MAX &&
+	    bind_to(place, SOCK_STREAM, true, &host) == 0 &&
 	    accept_from(host, place->port, id) == 0)
 		guest_listener_count++;
 }

@@ -4,9 +4,9 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "gofer/overmounts.h"
 #include "gofer/device.h"
 #include "gofer/handles.h"
+#include "gofer/overmounts.h"
 #include "gofer/secrets.h"
 #include "gofer/spelling.h"
 

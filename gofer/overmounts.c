@@ -73,7 +73,8 @@ static const char *rest_after(const char *path, const char *top)
 long overmount_add(uint32_t export, hostfd root, const char *place, hostfd covered, hostfd tree)
 {
 	size_t size = strlen(place) + 1;
-	SCRATCH struct overmount *overmount = NEW_FLEX(&kernel_account, struct overmount, place, size);
+	SCRATCH struct overmount *overmount =
+		NEW_FLEX(&kernel_account, struct overmount, place, size);
 	if (!overmount)
 		return -ENOMEM;
 	TRY(pin_parents(root, place));
@@ -110,8 +111,9 @@ long overmount_add_absent(uint32_t export, const char *place)
 	return 0;
 }
 
-void overmounts_visit(uint32_t export, void (*visit)(const char *place, bool is_absent, void *context),
-		  void *context)
+void overmounts_visit(uint32_t export,
+		      void (*visit)(const char *place, bool is_absent, void *context),
+		      void *context)
 {
 	LIST_FOR_EACH(overmount, &overmounts, struct overmount, node)
 		if (overmount->export == export)
@@ -145,9 +147,10 @@ static long check_change(const struct gofer_request *request, const struct overm
 	    (rest_after(place, request->path) || rest_after(place, request->other)))
 		return -EBUSY;
 	// A symlink on the way would send the host's new file to where the guest can read it.
-	if (overmount->is_absent && (op == GOFER_LINK ? rest_after(place, request->other) != NULL
-						  : op == GOFER_CREATE && S_ISLNK(request->mode) &&
-							    rest_after(place, request->path)))
+	if (overmount->is_absent &&
+	    (op == GOFER_LINK ? rest_after(place, request->other) != NULL
+			      : op == GOFER_CREATE && S_ISLNK(request->mode) &&
+					rest_after(place, request->path)))
 		return -EROFS;
 	if (!first && !second)
 		return 0;

@@ -6,8 +6,8 @@
 
 #include "base/letter_case.h"
 #include "base/log.h"
-#include "gofer/overmounts.h"
 #include "gofer/new_repository.h"
+#include "gofer/overmounts.h"
 
 // What a path is to git.
 enum git_part {

@@ -29,10 +29,10 @@ struct inet_socket {
 
 	struct port *port;
 	struct list_node port_node;
-	bool receives_all;   // it is in port.receivers
-	bool port_is_shared; // it took the port for one connection only
-	bool lingers;	     // in TIME-WAIT
-	uint64_t listener_id;  // by which the gofer knows it as a listener, or 0
+	bool receives_all;    // it is in port.receivers
+	bool port_is_shared;  // it took the port for one connection only
+	bool lingers;	      // in TIME-WAIT
+	uint64_t listener_id; // by which the gofer knows it as a listener, or 0
 
 	struct ip_options v4, v6;
 	int v6_only, free_bind, bind_without_port, header_included;
