@@ -99,7 +99,8 @@ static long set_up(const struct gofer_config *config)
 	if (config->journal.raw > 0)
 		TRY(log_failure(journal_start(0, config->journal), "cannot keep a journal"));
 	if (config->steering.raw > 0)
-		TRY(log_failure(steering_start(config->steering), "the gofer cannot take orders"));
+		TRY(log_failure(steering_start(config->steering),
+				"the gofer cannot take requests"));
 	if (config->network)
 		TRY(relay_start(config->network));
 	server.has_hosts_proc = TRY(confine_to_exports(config, server.rootless, roots));

@@ -1,8 +1,6 @@
 #include "runtime/core/pause.h"
 
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/pidfd.h>
 #include <unistd.h>
 
@@ -16,18 +14,26 @@ enum { PAUSE_MICROSECONDS = 500 };
 // Gives how many there are, and adds to `running` those that are not asleep or stopped.
 static long signal_stubs(pid_t sentry, int signal, long *running)
 {
-	FILE *stubs = host_children_open(sentry);
+	SCRATCH pid_t *stubs = host_list_children(sentry);
 	if (!stubs)
-		return -errno;
+		return -ENOTSUP;
 	long count = 0;
-	for (char word[16]; fscanf(stubs, "%15s", word) == 1; count++) {
-		pid_t pid = (pid_t)strtol(word, NULL, 10);
-		OWNED_FD stub = host_child_open(sentry, pid);
+	for (; stubs[count]; count++) {
+		OWNED_FD stub = host_child_open(sentry, stubs[count]);
 		pidfd_send_signal(stub.raw, signal, NULL, 0);
-		*running += host_process_state(pid) == 'R';
+		*running += host_process_state(stubs[count]) == 'R';
 	}
-	fclose(stubs);
 	return count;
+}
+
+// A thread first finishes the write that it is making.
+static bool has_stopped(pid_t sentry)
+{
+	SCRATCH pid_t *threads = host_list_threads(sentry);
+	for (const pid_t *at = threads; at && *at; at++)
+		if (host_process_state(*at) != 'T')
+			return false;
+	return true;
 }
 
 // The Sentry comes first, since no stub can fork without it. One that was already forking adds a
@@ -39,7 +45,7 @@ static long stop_all(pid_t sentry, hostfd pidfd)
 	for (long known = -1; clock_now() < deadline; usleep(PAUSE_MICROSECONDS)) {
 		if (pidfd_wait(pidfd, 0))
 			return -ESRCH;
-		if (host_process_state(sentry) != 'T')
+		if (!has_stopped(sentry))
 			continue;
 		long running = 0, count = TRY(signal_stubs(sentry, SIGSTOP, &running));
 		if (count == known && !running)

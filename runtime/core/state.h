@@ -15,7 +15,7 @@
 
 // The other files of the directory.
 #define CONTROL_SOCKET "control"      // its callers reach the Sentry
-#define LAUNCHER_SOCKET "launcher"    // see runtime/do/orders.h
+#define LAUNCHER_SOCKET "launcher"    // see runtime/do/ask_launcher.h
 #define MESSAGES_FILE "log"	      // see runtime/do/messages.h
 #define LAST_SNAPSHOT_LINK "snapshot" // see runtime/snapshot/save.h
 

@@ -16,8 +16,8 @@
 #include "base/log.h"
 #include "gofer/steering.h"
 #include "runtime/core/pause.h"
+#include "runtime/do/ask_launcher.h"
 #include "runtime/do/explain.h"
-#include "runtime/do/orders.h"
 #include "runtime/support/lasting.h"
 
 struct source {
@@ -83,7 +83,6 @@ static void timer_ready(struct source *timer)
 		return;
 	}
 	log_error("the sandbox did not end when it was told to");
-	self.stand_in->request_failed = true;
 	stand_in_end_broken(self.stand_in);
 }
 
@@ -129,14 +128,20 @@ static void keep_connection(hostfd *fd, void (*ready)(struct source *), uint32_t
 	set_timer();
 }
 
+void callers_count(hostfd socket)
+{
+	OWNED_FD owned = socket;
+	if (self.options->idle_timeout)
+		keep_connection(&owned, drop_connection, EPOLLRDHUP);
+}
+
 static void pass_to_sentry(struct source *listener)
 {
 	OWNED_FD caller = { accept4(listener->fd.raw, NULL, NULL, SOCK_CLOEXEC) };
 	if (caller.raw < 0)
 		return;
 	rpc_send_descriptor(self.stand_in->sandbox.rpc, RPC_ATTACH, 0, caller);
-	if (self.options->idle_timeout)
-		keep_connection(&caller, drop_connection, EPOLLRDHUP);
+	callers_count(hostfd_move(&caller));
 }
 
 static long change_caps(char *text)
@@ -179,26 +184,26 @@ static long change_rules(bool allows_public, hostfd list)
 			   "cannot change the network's rules");
 }
 
-static long obey(struct source *connection, struct rpc_message *order, hostfd passed)
+static long obey(struct source *connection, struct rpc_message *request, hostfd passed)
 {
-	switch ((enum order)order->kind) {
-	case ORDER_EXPLAIN:
-		explain_exec_failure(self.options, order->text, order->value);
+	switch ((enum launcher_request)request->kind) {
+	case ASK_EXPLAIN:
+		explain_exec_failure(self.options, request->text, request->value);
 		return 0;
-	case ORDER_PASSED_MEMORY:
+	case ASK_PASSED_MEMORY:
 		return watchdog_has_killed(self.watchdog) ||
 		       caps_memory_was_passed(&self.options->caps);
-	case ORDER_WATCH:
-		connection->watched_origin = (uint32_t)order->value;
+	case ASK_WATCH:
+		connection->watched_origin = (uint32_t)request->value;
 		return log_failure(steering_ask(self.stand_in->sandbox.steering, STEERING_WATCH,
 						connection->watched_origin, "", passed),
 				   "cannot keep a journal");
-	case ORDER_CAPS:
-		return change_caps(order->text);
-	case ORDER_RULES:
-		return change_rules(order->value, passed);
+	case ASK_CAPS:
+		return change_caps(request->text);
+	case ASK_RULES:
+		return change_rules(request->value, passed);
 	default:
-		return log_failure(-EPROTO, "order %u", order->kind);
+		return log_failure(-EPROTO, "request %u", request->kind);
 	}
 }
 
@@ -207,30 +212,30 @@ static void log_to_caller(enum log_level level, const char *message)
 	rpc_send_text(self.answering, RPC_LOG, (int)level, message);
 }
 
-static void take_order(struct source *connection)
+static void take_request(struct source *connection)
 {
-	struct rpc_message order;
+	struct rpc_message request;
 	OWNED_FD passed = HOSTFD_NONE;
-	if (rpc_receive(connection->fd, &order, &passed) < 0) {
+	if (rpc_receive(connection->fd, &request, &passed) < 0) {
 		drop_connection(connection);
-	} else if (order.kind == ORDER_END) {
+	} else if (request.kind == ASK_END) {
 		list_remove(&self.awaiting_end, &connection->awaiting_node);
 		list_append(&self.awaiting_end, &connection->awaiting_node);
-		go_down(order.value);
+		go_down(request.value);
 	} else {
 		self.answering = connection->fd;
 		log_set_thread_sink(log_to_caller);
-		long result = obey(connection, &order, passed);
+		long result = obey(connection, &request, passed);
 		log_set_thread_sink(NULL);
 		rpc_send(connection->fd, RPC_DONE, (int)result);
 	}
 }
 
-static void accept_orders(struct source *listener)
+static void accept_requests(struct source *listener)
 {
 	OWNED_FD caller = { accept4(listener->fd.raw, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) };
 	if (caller.raw >= 0)
-		keep_connection(&caller, take_order, EPOLLIN);
+		keep_connection(&caller, take_request, EPOLLIN);
 }
 
 static void serve_one(struct stand_in *stand_in)
@@ -262,7 +267,7 @@ long callers_listen(struct do_options *options, struct state *state, struct stan
 				   stand_in,
 				   watchdog,
 				   { HOSTFD_NONE, pass_to_sentry },
-				   { HOSTFD_NONE, accept_orders },
+				   { HOSTFD_NONE, accept_requests },
 				   { options->owner, owner_ready },
 				   { HOSTFD_NONE, timer_ready } };
 	struct rlimit files; // one for each caller

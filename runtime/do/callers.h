@@ -1,5 +1,5 @@
 // The launcher of a named sandbox serves the commands that come later, and decides when a sandbox
-// of `picket up` goes down: on an order or a signal, when it is idle, or when its owner has gone.
+// of `picket up` goes down: on a request or a signal, when it is idle, or when its owner has gone.
 #pragma once
 
 #include "runtime/core/stand_in.h"
@@ -13,6 +13,8 @@ enum { DEFAULT_GRACE_MILLISECONDS = 5000 };
 // cause of a failure.
 MUST_USE long callers_listen(struct do_options *options, struct state *state,
 			     struct stand_in *stand_in, struct watchdog *watchdog);
+// Takes the socket, which holds off --idle-timeout until its other end is closed.
+void callers_count(hostfd socket);
 // Once the guest has ended: refuses new callers.
 void callers_stop(void);
 // Last of all: answers those who wait for the end.

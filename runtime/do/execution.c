@@ -12,8 +12,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/core/request.h"
+#include "runtime/do/ask_launcher.h"
 #include "runtime/do/named.h"
-#include "runtime/do/orders.h"
 #include "runtime/flags/settings.h"
 
 #define TICK (100 * MILLISECOND)
@@ -66,8 +66,8 @@ static long begin_report(struct execution *e)
 	TRY(report_begin(e->report_path, &e->report));
 	TRY(container_connect_to(e->state, LAUNCHER_SOCKET, &e->launcher));
 	e->sandbox_cpu_before = sandbox_cpu(e->state);
-	return order_send(e->launcher, ORDER_WATCH, (int)e->process->origin, "",
-			  e->report.gofer_journal);
+	return launcher_ask_on(e->launcher, ASK_WATCH, (int)e->process->origin, "",
+			       e->report.gofer_journal);
 }
 
 static int finish_report(struct execution *e)
@@ -125,7 +125,7 @@ long execution_start(struct execution *e)
 
 static void explain(const struct state *state, const char *program, int result)
 {
-	IGNORE(order_give(state, ORDER_EXPLAIN, result, program));
+	IGNORE(launcher_ask(state, ASK_EXPLAIN, result, program));
 }
 
 static struct outcome judge(struct execution *e)
@@ -139,7 +139,7 @@ static struct outcome judge(struct execution *e)
 			log_error("the sandbox ended before the program did");
 	}
 	bool was_killed = outcome.signal == SIGKILL && !s->timed_out;
-	bool passed_memory = s->host_killed && order_give(e->state, ORDER_PASSED_MEMORY, 0, "") > 0;
+	bool passed_memory = s->host_killed && launcher_ask(e->state, ASK_PASSED_MEMORY, 0, "") > 0;
 	if (passed_memory)
 		log_error("killed %s for passing the sandbox's --memory",
 			  was_killed ? "the program" : "a process");

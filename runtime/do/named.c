@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "runtime/core/capabilities.h"
 #include "runtime/do/changes.h"
 #include "runtime/do/ports.h"
 #include "runtime/flags/log_file.h"
@@ -17,8 +16,7 @@
 static json_object *config_of(const struct process_spec *spec)
 {
 	json_object *config = json_tokener_parse(lasting_printf(
-		"{'process': {'user': {'uid': %u, 'gid': %u, 'umask': %u, 'additionalGids': []},"
-		" 'capabilities': {}}}",
+		"{'process': {'user': {'uid': %u, 'gid': %u, 'umask': %u, 'additionalGids': []}}}",
 		spec->uid, spec->gid, spec->umask));
 	struct field process = field_at((struct field){ config, "--name:" }, "process");
 	put_string(process.value, "cwd", spec->cwd);
@@ -26,12 +24,6 @@ static json_object *config_of(const struct process_spec *spec)
 	for (size_t i = 0; i < spec->group_count; i++)
 		json_object_array_add(field_at(process, "user.additionalGids").value,
 				      json_object_new_int64(spec->groups[i]));
-	json_object *sets = field_at(process, "capabilities").value;
-	put_strings(sets, "bounding", capability_names);
-	if (spec->capabilities.permitted) {
-		put_strings(sets, "permitted", capability_names);
-		put_strings(sets, "effective", capability_names);
-	}
 	return config;
 }
 

@@ -55,7 +55,7 @@ enum {
 	FLAG_JSON,
 };
 
-enum { FLAGS_OF_UP_ALONE = 3 };
+enum { FLAGS_OF_UP_ALONE = 3, VARIABLES_MAX = 16384 };
 
 static const struct option flags[] = {
 	{ "idle-timeout", required_argument, NULL, FLAG_IDLE_TIMEOUT },
@@ -146,6 +146,8 @@ static void apply_env_flag(struct do_options *o, char *value)
 {
 	if (value[0] == '\0' || value[0] == '=')
 		usage_error("--env needs NAME or NAME=VALUE, not '%s'", value);
+	if (strings_count(o->variables) == VARIABLES_MAX)
+		usage_error("at most %d variables can be given", VARIABLES_MAX);
 	o->variables = words_append(o->variables, value);
 }
 

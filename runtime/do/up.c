@@ -12,12 +12,13 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/core/pause.h"
 #include "runtime/core/request.h"
+#include "runtime/do/ask_launcher.h"
 #include "runtime/do/callers.h"
 #include "runtime/do/do.h"
 #include "runtime/do/execution.h"
 #include "runtime/do/messages.h"
-#include "runtime/do/orders.h"
 #include "runtime/flags/settings.h"
 
 // Between the two. The launcher sends its log, to be read, and then RPC_DONE if it is ready.
@@ -70,6 +71,7 @@ long up_tell_ready(void)
 	if (poll(&(struct pollfd){ command.raw }, 1, 0) > 0)
 		return -EPIPE;
 	rpc_send(command, RPC_DONE, 0);
+	callers_count(hostfd_move(&command));
 	return 0;
 }
 
@@ -92,8 +94,9 @@ static long take_down(const struct state *state, int grace_milliseconds)
 {
 	OWNED_FD launcher = host_process_open(state->stand_in);
 	pidfd_send_signal(launcher.raw, SIGCONT, NULL, 0);
+	sandbox_resume(state->sentry); // the launcher may be waiting to send to it
 	struct messages messages = messages_follow(state, 0);
-	long status = order_give(state, ORDER_END, grace_milliseconds, "");
+	long status = launcher_ask(state, ASK_END, grace_milliseconds, "");
 	if (launcher.raw >= 0)
 		pidfd_wait(launcher, -1);
 	messages_print(&messages);

@@ -1,27 +1,18 @@
 #include "runtime/do/update.h"
 
-#include <dirent.h>
-#include <stdlib.h>
-
 #include "base/log.h"
 #include "runtime/core/request.h"
-#include "runtime/do/orders.h"
+#include "runtime/do/ask_launcher.h"
 #include "runtime/support/lasting.h"
 
 static void move_processes(pid_t sentry, const cpu_set_t *cpus)
 {
-	DIR *threads = opendir(lasting_printf("/proc/%d/task", sentry));
-	for (const struct dirent *entry; threads && (entry = readdir(threads));)
-		if (entry->d_name[0] != '.')
-			sched_setaffinity((pid_t)strtol(entry->d_name, NULL, 10), sizeof *cpus,
-					  cpus);
-	if (threads)
-		closedir(threads);
-	FILE *stubs = host_children_open(sentry);
-	for (char word[16]; stubs && fscanf(stubs, "%15s", word) == 1;)
-		sched_setaffinity((pid_t)strtol(word, NULL, 10), sizeof *cpus, cpus);
-	if (stubs)
-		fclose(stubs);
+	SCRATCH pid_t *threads = host_list_threads(sentry);
+	SCRATCH pid_t *stubs = host_list_children(sentry);
+	for (const pid_t *at = threads; at && *at; at++)
+		sched_setaffinity(*at, sizeof *cpus, cpus);
+	for (const pid_t *at = stubs; at && *at; at++)
+		sched_setaffinity(*at, sizeof *cpus, cpus);
 }
 
 // The Sentry moves its threads and stubs about, so it is told first. Children inherit their
@@ -48,7 +39,7 @@ long update_caps(const struct state *state, const struct caps *changes)
 {
 	const char *text =
 		lasting_printf("%ld %ld %a", changes->memory, changes->tasks, changes->cpus);
-	return TRY(order_give(state, ORDER_CAPS, 0, text)) ? keep_to_cpus(state, changes->cpus) : 0;
+	return TRY(launcher_ask(state, ASK_CAPS, 0, text)) ? keep_to_cpus(state, changes->cpus) : 0;
 }
 
 long update_rules(const struct state *state, bool allows_public, const char *rules)
@@ -58,5 +49,5 @@ long update_rules(const struct state *state, bool allows_public, const char *rul
 	TRY(container_connect_to(state, LAUNCHER_SOCKET, &launcher));
 	TRY(log_failure(host_memfd("rules", 0, &list), "--allow-net"));
 	TRY(log_failure(HOST(dprintf(list.raw, "%s", rules)), "--allow-net"));
-	return order_send(launcher, ORDER_RULES, allows_public, "", list);
+	return launcher_ask_on(launcher, ASK_RULES, allows_public, "", list);
 }

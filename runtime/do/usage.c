@@ -71,11 +71,9 @@ static void describe_cpu(const struct state *state, json_object *usage)
 	int64_t user_ns = 0, system_ns = 0;
 	host_process_add_cpu(state->gofer.pid, &user_ns, &system_ns);
 	host_process_add_cpu(state->sentry.pid, &user_ns, &system_ns);
-	FILE *stubs = host_children_open(state->sentry.pid);
-	for (char word[16]; stubs && fscanf(stubs, "%15s", word) == 1;)
-		host_process_add_cpu((pid_t)strtol(word, NULL, 10), &user_ns, &system_ns);
-	if (stubs)
-		fclose(stubs);
+	SCRATCH pid_t *stubs = host_list_children(state->sentry.pid);
+	for (const pid_t *at = stubs; at && *at; at++)
+		host_process_add_cpu(*at, &user_ns, &system_ns);
 	put_integer(usage, "total", user_ns + system_ns);
 	put_integer(usage, "user", user_ns);
 	put_integer(usage, "kernel", system_ns);

@@ -1,5 +1,4 @@
-// events and stats: a container's use of resources, and its deaths by the memory limit, in runc's
-// JSON.
+// events and stats: a container's use of resources, and its deaths for memory, in runc's JSON.
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>

@@ -188,8 +188,12 @@ static void describe_command(struct exec_flags *e, struct process_spec *process,
 		log_set_sink(NULL);
 	if (command->link.raw && (!state_is_of_do(state) || e->attachment.detached))
 		usage_error("--serve is for the sandboxes of up and do, and without --detach");
-	if (state_is_of_do(state) && process->uid == 0 && !e->process_file) // as do --user 0
-		process->capabilities.effective = process->capabilities.permitted = CAP_ALL;
+	if (state_is_of_do(state) && !(e->process_file && process->capabilities.bounding)) {
+		struct capability_sets *sets = &process->capabilities; // as `do` gives them
+		sets->bounding = CAP_ALL;
+		if (process->uid == 0)
+			sets->effective = sets->permitted = CAP_ALL;
+	}
 	command->state = state;
 	command->process = process;
 	command->preserved = e->attachment.preserved;

@@ -143,15 +143,14 @@ static long set_guest_scores(const struct state *state, int score)
 {
 	char own[CGROUP_VALUE_MAX], other[CGROUP_VALUE_MAX];
 	read_small_file(own, sizeof own, "/proc/%d/cgroup", state->stand_in.pid);
-	FILE *stubs = host_children_open(state->sentry.pid);
+	SCRATCH pid_t *stubs = host_list_children(state->sentry.pid);
 	if (!stubs)
 		return log_failure(-errno, "cannot list the container's processes");
-	for (char word[16]; fscanf(stubs, "%15s", word) == 1;) {
-		read_small_file(other, sizeof other, "/proc/%s/cgroup", word);
+	for (const pid_t *at = stubs; *at; at++) {
+		read_small_file(other, sizeof other, "/proc/%d/cgroup", *at);
 		if (strcmp(own, other) == 0) // else it is another member's, or has gone
-			IGNORE(oom_score_set((pid_t)strtol(word, NULL, 10), score));
+			IGNORE(oom_score_set(*at, score));
 	}
-	fclose(stubs);
 	return 0;
 }
 
@@ -181,7 +180,7 @@ long command_update(int argc, char **argv)
 	if (status == STATUS_STOPPED)
 		return container_expect(&state, STATUS_RUNNING, "update");
 	if (state_is_of_do(&state)) {
-		state_unlock(&state); // its launcher takes one order at a time
+		state_unlock(&state); // its launcher takes one request at a time
 		return update_sandbox(&state, &r, &network);
 	}
 	if (changes_network(&network))

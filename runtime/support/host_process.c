@@ -1,5 +1,6 @@
 #include "runtime/support/host_process.h"
 
+#include <dirent.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "runtime/support/host_path.h"
 
 enum { STAT_PARENT = 4, STAT_USER = 14, STAT_SYSTEM, STAT_REAPED_USER, STAT_REAPED_SYSTEM };
@@ -83,6 +85,45 @@ FILE *host_children_open(pid_t pid)
 	char path[64];
 	snprintf(path, sizeof path, "/proc/%d/task/%d/children", pid, pid);
 	return fopen(path, "re");
+}
+
+static pid_t *list_of(struct text *pids)
+{
+	text_append(pids, &(pid_t){ 0 }, sizeof(pid_t));
+	return pids->failed ? NULL : mem_dup(&kernel_account, pids->data, pids->len);
+}
+
+static void add_pid(struct text *pids, const char *word)
+{
+	pid_t pid = (pid_t)strtol(word, NULL, 10);
+	if (pid)
+		text_append(pids, &pid, sizeof pid);
+}
+
+pid_t *host_list_children(pid_t pid)
+{
+	FILE *children = host_children_open(pid);
+	if (!children)
+		return NULL;
+	TEXT(pids, &kernel_account);
+	for (char word[16]; fscanf(children, "%15s", word) == 1;)
+		add_pid(&pids, word);
+	fclose(children);
+	return list_of(&pids);
+}
+
+pid_t *host_list_threads(pid_t pid)
+{
+	char path[32];
+	snprintf(path, sizeof path, "/proc/%d/task", pid);
+	DIR *listing = opendir(path);
+	if (!listing)
+		return NULL;
+	TEXT(pids, &kernel_account);
+	for (const struct dirent *entry; (entry = readdir(listing));)
+		add_pid(&pids, entry->d_name);
+	closedir(listing);
+	return list_of(&pids);
 }
 
 int exit_status_of(int wait_status)

@@ -29,6 +29,9 @@ void host_process_add_cpu(pid_t pid, int64_t *user_ns, int64_t *system_ns);
 bool pidfd_wait(hostfd pidfd, int milliseconds);
 // The pids of its first thread's children, with spaces between. NULL if /proc does not list them.
 FILE *host_children_open(pid_t pid);
+// Those, or the ids of its threads, and then 0. Give the list to mem_free. NULL as above.
+pid_t *host_list_children(pid_t pid);
+pid_t *host_list_threads(pid_t pid);
 // As a shell has it: EXIT_SIGNAL_BASE + n for signal n.
 enum { EXIT_SIGNAL_BASE = 128 };
 int exit_status_of(int wait_status);

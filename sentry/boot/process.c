@@ -165,7 +165,7 @@ static void tell_exited(struct launch_observer *observer, int wait_status)
 	OWNED(launched) launched = container_of(observer, struct launched, observer);
 	if (launched->process->origin)
 		finish_origin(launched, wait_status);
-	flush_network_if_init(launched, WIFSIGNALED(wait_status));
+	flush_network_if_init(launched, WIFSIGNALED(wait_status) || launched->is_idle);
 	rpc_send(launched->rpc->fd, RPC_EXITED, wait_status);
 	if (launched->terminal)
 		host_terminal_unplug(launched->terminal);
@@ -208,6 +208,9 @@ void launched_signal(struct launched *launched, enum rpc_kind kind, int signal)
 	{
 		GUARD(&tasks_lock);
 		launched->signals_passed |= SIGBIT(signal);
+		// At once, since a descendant that traces it could hold up its exit.
+		if (signal == SIGKILL && launched->process->origin && !launched->process->exiting)
+			kill_origin_locked(launched);
 	}
 	if (kind == RPC_SIGNAL_JOB && launched->terminal &&
 	    host_terminal_signal(launched->terminal, signal))
@@ -431,8 +434,9 @@ static long launch_process(struct launched *launched, const struct process_spec 
 	memcpy(launch.limits, spec->limits, sizeof launch.limits);
 	scheduling_init(&launch.scheduling);
 	TRY(adopt_stdio(launched, &launch, stdio));
-	return log_failure(process_launch(&launch, &launched->process), "cannot start %s",
-			   name_of(spec));
+	long result = process_launch(&launch, &launched->process);
+	return log_failure(result, "cannot start %s%s", name_of(spec),
+			   result == -EAGAIN && origin ? " within --pids" : "");
 }
 
 static struct launched *launched_alloc(struct container *container, struct host_file *rpc)

@@ -41,7 +41,7 @@ class Life(LiveTest):
         self.assertEqual(said, {"name": "box", "ports": [], "cwd": str(self.dir)})
         have_exited = self.watch_processes()
         self.run_in("echo one >file; mkfifo /tmp/f")
-        script = "trap 'echo two >>file; exit' TERM; echo >/tmp/f; sleep 1000 & wait"
+        script = "trap 'echo two >>file; exit' TERM; echo >/tmp/f; while :; do sleep 0.05; done"
         self.run_in(f'sh -c "{script}" >/dev/null 2>&1 & cat /tmp/f')
         self.succeed("down", "--grace=100", "box")
         self.assertTrue(have_exited())
@@ -98,7 +98,7 @@ class Life(LiveTest):
         for seconds in (0.5, 5, 50):  # until the command is quick enough to find it
             self.up("--idle-timeout", str(seconds))
             result = self.sh(f"sleep {seconds * 1.5}; echo done")
-            if result.returncode != 125:
+            if result.returncode == 0:
                 break
             wait_until(lambda: self.names() == [], "it has ended")
         self.assertEqual(result.stdout, "done\n")

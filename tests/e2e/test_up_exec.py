@@ -5,6 +5,8 @@ import fcntl
 import json
 import os
 import pty
+import select
+import shlex
 import signal
 import socket
 import struct
@@ -17,6 +19,7 @@ from relay_network import FETCH, RelayNetwork
 
 # It leaves the session, the group and its parent, as a daemon does.
 DAEMON = "(setsid sleep 1000 >/dev/null 2>&1 &)"
+LOOP = "while :; do sleep 0.05; done"  # in which a shell misses no signal
 
 
 class Trees(AsOrdinaryUser, LiveTest):
@@ -40,7 +43,7 @@ class Trees(AsOrdinaryUser, LiveTest):
             wait_until(lambda: self.commands() == ["sleep 2000"], "only the bystander is left")
 
     def test_a_signal_that_the_command_handles_ends_nothing_else(self):
-        client = self.spawn(f"trap 'exit 3' TERM; {DAEMON}; echo ready; read x", "--timeout=1h")
+        client = self.spawn(f"trap 'exit 3' TERM; {DAEMON}; echo ready; {LOOP}", "--timeout=1h")
         client.terminate()
         self.assertEqual(client.wait(), 3)
         wait_until(lambda: self.commands() == ["sleep 1000", "sleep 2000"], "both run")
@@ -123,13 +126,15 @@ class Commands(LiveTest):
     def read_until(self, master, text):
         seen = b""
         while text not in seen:
+            self.assertTrue(select.select([master], [], [], 60)[0], seen)
             seen += master.read(999)
 
     def test_a_terminal_has_its_keys_and_its_size(self):
         self.up()
         master, slave = self.terminal()
-        script = "trap 'stty size' WINCH; echo $TERM $(tty); while :; do sleep 0.05; done"
-        argv = ["setsid", "--ctty", *self.argv("exec", "-it", "box", "sh", "-c", script)]
+        script = f"trap 'stty size' WINCH; echo $TERM $(tty); {LOOP}"
+        argv = ["setsid", "--ctty", "env", "--default-signal"]
+        argv += self.argv("exec", "-it", "box", "sh", "-c", script)
         stdio = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
         client = self.enterContext(subprocess.Popen(argv, env=ENV | {"TERM": "vt52"}, **stdio))
         self.addCleanup(client.kill)
@@ -138,6 +143,19 @@ class Commands(LiveTest):
         self.read_until(master, b"11 22")
         master.write(b"\3")
         self.assertEqual(client.wait(), 130)
+
+    def test_it_is_a_job_of_the_callers_shell(self):
+        self.up()
+        master, slave = self.terminal()
+        command = shlex.join(map(str, self.argv("exec", "box", "sed", "s/^/got /")))
+        script = f"{command}; echo stopped $?; fg; echo ended $?"
+        argv = ["setsid", "--ctty", "env", "--default-signal", "bash", "-mc", script]
+        stdio = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
+        self.addCleanup(self.enterContext(subprocess.Popen(argv, env=ENV, **stdio)).kill)
+        steps = {b"a\n": b"got a", b"\x1a": b"stopped 148", b"b\n": b"got b", b"\4": b"ended 0"}
+        for keys, answer in steps.items():
+            master.write(keys)
+            self.read_until(master, answer)
 
     def request(self, server, *words, stdio=None):
         """Gives the link and, unless `stdio` is given, a socket that is the command's stdio."""
@@ -156,7 +174,8 @@ class Commands(LiveTest):
         with theirs:
             process = subprocess.Popen(self.argv("exec", "--serve=0"), stdin=theirs, env=ENV)
         with process, server:
-            waiting, output = self.request(server, "box", "sh", "-c", "echo ready; exec cat")
+            waiting, output = self.request(server, "box", "env", "--default-signal", "cat")
+            output.write(b"ready\n")
             self.assertEqual(output.readline(), b"ready\n")
             large = ["x" * 100000] * 11
             cases = {
@@ -176,7 +195,7 @@ class Commands(LiveTest):
             self.assertEqual(json.loads(waiting.readline())["signal"], signal.SIGINT)
 
             master, slave = self.terminal()
-            script = "trap 'stty size' WINCH; echo ready; while :; do sleep 0.05; done"
+            script = f"trap 'stty size' WINCH; echo ready; {LOOP}"
             link, _ = self.request(server, "box", "sh", "-c", script, stdio=slave)
             self.read_until(master, b"ready")
             fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 11, 22, 0, 0))

@@ -1,13 +1,14 @@
-#include "runtime/do/orders.h"
+#include "runtime/do/ask_launcher.h"
 
 #include <string.h>
 
 #include "base/log.h"
 #include "runtime/core/request.h"
 
-long order_send(hostfd launcher, enum order order, int value, const char *text, hostfd passed)
+long launcher_ask_on(hostfd launcher, enum launcher_request request, int value, const char *text,
+		     hostfd passed)
 {
-	rpc_send_all(launcher, (enum rpc_kind)order, value, text, passed);
+	rpc_send_all(launcher, (enum rpc_kind)request, value, text, passed);
 	struct rpc_message answer;
 	while (rpc_receive(launcher, &answer, NULL) == 0) {
 		if (answer.kind == RPC_DONE)
@@ -18,9 +19,10 @@ long order_send(hostfd launcher, enum order order, int value, const char *text, 
 	return -ESRCH;
 }
 
-long order_give(const struct state *state, enum order order, int value, const char *text)
+long launcher_ask(const struct state *state, enum launcher_request request, int value,
+		  const char *text)
 {
 	OWNED_FD launcher = HOSTFD_NONE;
 	TRY(container_connect_to(state, LAUNCHER_SOCKET, &launcher));
-	return order_send(launcher, order, value, text, HOSTFD_NONE);
+	return launcher_ask_on(launcher, request, value, text, HOSTFD_NONE);
 }
