@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "platform/stub/mappings.h"
 #include "platform/thread.h"
 
 struct batch {
@@ -50,12 +51,6 @@ static long batch_run(struct batch *batch)
 static void batch_add(struct batch *batch, struct order order)
 {
 	batch->orders[batch->count++] = order;
-}
-
-// The CPU can read whatever it can write, and so must a syscall, but process_vm_readv would refuse.
-static int host_prot(int prot)
-{
-	return prot & PROT_WRITE ? prot | PROT_READ : prot;
 }
 
 static void add_map(struct batch *batch, const struct change *c)

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "platform/stub/published.h"
 #include "platform/thread.h"
 
 long space_new(hostfd *slots, struct space **out)
@@ -37,6 +38,19 @@ void space_put(struct space *space)
 	bounce_buffers_release(space);
 	host_file_putp(&space->held);
 	mem_free(space);
+}
+
+void space_release_mappings(struct space *space, unsigned index)
+{
+	struct published *published = space_published(space);
+	// Alone, it holds up nobody, and the page may never have been touched.
+	if (!published || space->ref.count == 1)
+		return;
+	_Atomic uint32_t *lock = &published->mappings.lock;
+	if ((*lock & ~(uint32_t)MAP_WANTED) == MAP_HELD + index * MAP_HOLDER_ONE) {
+		*lock = MAP_CLOSED;
+		host_futex_wake(lock, true);
+	}
 }
 
 long space_free_index_locked(struct space *space)

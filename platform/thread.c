@@ -84,6 +84,7 @@ void guest_thread_unref(struct guest_thread *thread)
 {
 	if (!ref_put(&thread->ref))
 		return;
+	space_release_mappings(thread->space, thread->index);
 	{
 		GUARD(&stubs_lock);
 		tree_remove(&stubs_by_pid, &thread->by_pid);

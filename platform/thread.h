@@ -120,6 +120,8 @@ void crossing_note(void);
 
 MUST_USE long space_new(hostfd *slots, struct space **out);
 DEFINE_OWNED(space)
+// Takes the lock of struct mappings from a stub that has died, if it had it.
+void space_release_mappings(struct space *space, unsigned index);
 // Takes the lowest free index, or gives -EAGAIN.
 MUST_USE long space_free_index_locked(struct space *space);
 

@@ -76,6 +76,7 @@ sources += files(
   'mm/attributes.c',
   'mm/copy_up.c',
   'mm/deferred.c',
+  'mm/delegation.c',
   'mm/heap.c',
   'mm/map.c',
   'mm/mmap.c',

@@ -14,16 +14,14 @@
 //   its waits, and all report their wakes once futex_waitv is in use.
 // - What libc does when a thread or a program starts: it sets its thread pointer, its robust list
 //   and its tid's address, and asks for limits.
-// - In a process with one thread, rt_sigaction,
-//   and brk within the memory that the heap has given back. The Sentry's map, and so /proc, follows
-//   at the next event (sentry/mm/heap.c).
+// - In a process with one thread, rt_sigaction.
 //
-// descriptors.c has the calls on descriptors, and view.c those on paths.
+// descriptors.c has the calls on descriptors, view.c those on paths, and mappings.c those on
+// memory.
 
 #include <asm/prctl.h>
 #include <fcntl.h>
 #include <linux/futex.h>
-#include <linux/mman.h>
 #include <sys/resource.h>
 
 #include "base/abi.h"
@@ -120,25 +118,6 @@ static long answer_arch_prctl(struct stub_thread *t, const uint64_t *a)
 	return 0;
 }
 
-// Moves the border between the heap and its reserve, with the host calls that the Sentry would
-// order.
-static long answer_brk(struct stub_thread *t, const uint64_t *a)
-{
-	struct answers *answers = &t->slot->answers;
-	uint64_t wanted = a[0];
-	if (wanted < answers->brk_floor || wanted >= answers->brk_ceiling)
-		return CROSS;
-	uint64_t old_end = ALIGN_UP(answers->brk, ABI_PAGE), end = ALIGN_UP(wanted, ABI_PAGE);
-	if (end > old_end &&
-	    HOST_CALL(mprotect, old_end, end - old_end, PROT_READ | PROT_WRITE) < 0)
-		return CROSS;
-	if (end < old_end && HOST_CALL(mmap, end, old_end - end, PROT_NONE,
-				       MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1) < 0)
-		return CROSS;
-	answers->brk = wanted;
-	return (long)wanted;
-}
-
 static long answer_futex(struct stub_thread *t, const uint64_t *given)
 {
 	const uint64_t a[6] = {
@@ -194,8 +173,12 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 		return answer_sigprocmask(t, a);
 	case SYS_rt_sigaction:
 		return answer_sigaction(t, a);
+	case SYS_mmap:
+	case SYS_munmap:
+	case SYS_mprotect:
+	case SYS_madvise:
 	case SYS_brk:
-		return answer_brk(t, a);
+		return answer_mapping(t, a);
 	case SYS_prlimit64:
 		return answer_prlimit(t, a);
 	case SYS_set_robust_list:

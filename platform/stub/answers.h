@@ -20,6 +20,7 @@ struct shared_actions {
 struct answers {
 	_Atomic uint8_t enabled, reports_wakes, reports_waits, has_bounce;
 	_Atomic uint8_t has_table; // the descriptors in `struct published` are this thread's
+	_Atomic uint8_t may_map;   // no limit of its process stands in the way of `struct mappings`
 	_Atomic int32_t pid, tid, parent;
 	_Atomic uint32_t uid, euid, gid, egid;
 	_Atomic uint64_t blocked;
@@ -33,8 +34,6 @@ struct answers {
 	_Atomic uint64_t robust_list, clear_child_tid;
 	// From the stub, which only adds: the calls that it has answered, and the reads among them.
 	uint64_t answered, reads, read_bytes;
-	// The stub may move the break between these, which the Sentry may close at any time.
-	_Atomic uint64_t brk, brk_floor, brk_ceiling;
 	// For the name view: the working directory's entry, and when that holds.
 	_Atomic uint8_t has_view;
 	uint64_t cwd, cwd_generation;
@@ -48,7 +47,8 @@ struct answers {
 		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read,  \
 		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,        \
 		SYS_statx, SYS_pread64, SYS_fcntl, SYS_epoll_ctl, SYS_stat, SYS_lstat, SYS_access, \
-		SYS_faccessat, SYS_faccessat2, SYS_getcwd, SYS_open, SYS_openat, SYS_getdents64
+		SYS_faccessat, SYS_faccessat2, SYS_getcwd, SYS_open, SYS_openat, SYS_getdents64,   \
+		SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise
 
 enum prefetch_kind {
 	PREFETCH_NOTHING,

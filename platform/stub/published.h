@@ -28,6 +28,7 @@
 #include <sys/stat.h>
 
 #include "platform/layout.h"
+#include "platform/stub/mappings.h"
 
 enum { PUBLISHED_FDS = 1024, DELEGATIONS = 16, WINDOWS = 4, WINDOW_SIZE = 128 << 10 };
 
@@ -114,6 +115,7 @@ struct published {
 	// A short-lived process touches only the first page.
 	struct delegated delegated[DELEGATIONS];
 	struct descriptor fds[PUBLISHED_FDS];
+	struct mappings mappings;
 	_Alignas(4096) unsigned char windows[WINDOWS][WINDOW_SIZE];
 };
 _Static_assert(sizeof(struct published) <= STUB_PUBLISHED_SIZE, "it fits");

@@ -136,7 +136,7 @@ struct slot {
 	struct answers answers;
 
 	_Alignas(64) struct order orders[SLOT_ORDERS_MAX];
-	_Alignas(512) unsigned char data[SLOT_DATA_SIZE];
+	_Alignas(1024) unsigned char data[SLOT_DATA_SIZE];
 };
 _Static_assert(sizeof(struct slot) == STUB_SLOT_SIZE, "a slot fills its pages");
 _Static_assert(STUB_SLOTS_SIZE == STUB_PUBLISHED_SIZE + STUB_THREADS_MAX * STUB_SLOT_SIZE +

@@ -144,6 +144,9 @@ long answer_lseek(struct stub_thread *t, const uint64_t *a);
 long answer_read(struct stub_thread *t, const uint64_t *a);
 long answer_pread(struct stub_thread *t, const uint64_t *a);
 
+// mappings.c
+long answer_mapping(struct stub_thread *t, const uint64_t *a);
+
 // view.c
 long answer_fstatat(struct stub_thread *t, const uint64_t *a);
 long answer_statx(struct stub_thread *t, const uint64_t *a);

@@ -12,6 +12,7 @@
 #include "sentry/lifecycle/fork_server.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/loader/program.h"
+#include "sentry/mm/map.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
@@ -125,6 +126,9 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	reset_for_new_program(t, &actions, request->name, image.secure);
 	task_set_cred(t, MOVE(cred));
 	t->mm->dumpable = image.readable && !image.secure;
+	MMAP_LOCK_GUARD(locked);
+	if (mmap_lock_killable(MM_CALLER(t), &locked) == 0)
+		mm_delegate(MM_CALLER(t));
 	return 0;
 }
 

@@ -68,6 +68,7 @@ static long map_segments(struct builder *b, const struct elf *elf, uint64_t bias
 			TRY(add_mapping(b,
 					(struct map_request){ file_end, end - file_end, s->prot }));
 	}
+	mm_remember_file(b->mm, bias + elf->start, bias + elf->end); // for its relocations
 	return 0;
 }
 

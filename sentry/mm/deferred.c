@@ -41,6 +41,8 @@ static bool try_defer(const struct mm_caller *caller, const struct change *chang
 
 long mm_tell_stub(const struct mm_caller *caller, const struct change *change, enum timing timing)
 {
+	if (!caller->thread)
+		return 0;
 	CHECK(!caller->deferred->pending);
 	if (timing == IN_REPLY && try_defer(caller, change))
 		return 0;

@@ -98,6 +98,7 @@ struct mm *mm_new(struct account *account, struct space *space, struct user_ns *
 	mm->user_ns = user_ns_get(user_ns);
 	waitq_init(&mm->mmap_lock_waiters);
 	mutex_init(&mm->lock, RANK_MM);
+	mutex_init(&mm->delegation.lock, RANK_MM);
 	mm->vmas.summarise = summarise_gaps;
 	return mm;
 }
@@ -119,6 +120,7 @@ void mm_put(struct mm *mm)
 		tree_remove(&mm->aio_contexts, &context->node);
 		aio_context_put(context);
 	}
+	mm_delegation_free(mm);
 	free_subtree(mm->vmas.root);
 	file_putp(&mm->executable);
 	if (mm->view)
@@ -182,9 +184,10 @@ long mmap_lock_killable(const struct mm_caller *caller, struct mm **out)
 		waitq_wake_first(&mm->mmap_lock_waiters); // in case the last wake was ours
 		return -EINTR;
 	}
-	if (mm->break_delegate)
-		MOVE(mm->break_delegate)->brk_ceiling = 0;
-	*out = mm;
+	MMAP_LOCK_GUARD(locked);
+	locked = mm;
+	TRY(mm_recall(mm));
+	*out = MOVE(locked);
 	return 0;
 }
 
@@ -287,6 +290,7 @@ long range_isolate(struct mm *mm, uint64_t start, uint64_t end)
 
 void range_remove(struct mm *mm, uint64_t start, uint64_t end)
 {
+	mm_note_removal(mm, start, end);
 	for (struct vma *vma; (vma = vma_from_locked(mm, start)) && vma->start < end;
 	     vma_put(vma)) {
 		GUARD(&mm->lock);
@@ -327,6 +331,7 @@ void vma_install(struct mm *mm, struct vma *vma)
 		GUARD(&mm->lock);
 		link_locked(mm, vma);
 	}
+	mm_note_vma(mm, vma);
 	if (vma_is_outdated(vma)) // since its file was asked
 		mapped_copy_ups++;
 	range_merge(mm, start, end);
@@ -339,15 +344,7 @@ void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed)
 	*vma = *changed;
 	vma->maps_lower &= !vma_may_get_own_pages(vma);
 	count(mm, vma, 1);
-}
-
-void vma_move_border_locked(struct mm *mm, struct vma *low, uint64_t address)
-{
-	struct vma *high = vma_next(low);
-	unlink_locked(mm, high);
-	set_end_locked(mm, low, address);
-	high->start = address;
-	link_locked(mm, high);
+	mm_note_vma(mm, vma);
 }
 
 size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write)

@@ -59,9 +59,9 @@ void range_merge(struct mm *mm, uint64_t start, uint64_t end);
 void vma_install(struct mm *mm, struct vma *vma);
 // Gives `vma` the attributes of `changed`, a copy of it.
 void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed);
-// Between `low` and the anonymous mapping that follows it. Neither may become empty.
-void vma_move_border_locked(struct mm *mm, struct vma *low, uint64_t address);
 
+// The attributes that a request gives its mapping, apart from any file's.
+struct vma vma_model(const struct map_request *request);
 // Checks the request against its file, and gives a mapping for it, not yet placed. Needs no mmap
 // lock.
 MUST_USE long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out);
@@ -97,13 +97,6 @@ MUST_USE long mm_remap(const struct mm_caller *caller, struct remap r);
 
 // Leaves the break where it is if it cannot go there.
 void mm_move_break(const struct mm_caller *caller, uint64_t wanted);
-// Lets the stub move the break by itself, within the heap's reserve.
-bool mm_may_share_break(struct mm *mm);
-void mm_share_break(const struct mm_caller *caller);
-// Whether the heap's reserve is there. Needs no mmap lock.
-bool mm_is_reserved(struct mm *mm, uint64_t address);
-// After each of the guest's events: records where its stub has moved the break. Needs no mmap lock.
-void mm_follow_break(struct mm *mm);
 // Grows a stack down to a faulting address, if one may. Takes the mmap lock itself.
 bool mm_grow_stack(const struct mm_caller *caller, uint64_t address);
 // Gives the end of a page-aligned range, or -EINVAL if it is not aligned and -ENOMEM if it wraps.
@@ -127,5 +120,5 @@ static inline bool vma_is_outdated(const struct vma *vma)
 
 static inline uint64_t caller_limit(const struct mm_caller *caller, int resource)
 {
-	return READ_ONCE(caller->limits[resource].rlim_cur);
+	return caller->thread ? READ_ONCE(caller->limits[resource].rlim_cur) : RLIM_INFINITY;
 }

@@ -1,7 +1,7 @@
 // An address space.
 //
-// There are two copies of the map. The Sentry's tree of vmas is the truth: it chooses every
-// address, enforces the limits and is what /proc shows. The stub mirrors it with real host
+// There are two copies of the map. The Sentry's tree of vmas is the truth: it says where
+// mappings go, enforces the limits and is what /proc shows. The stub mirrors it with real host
 // mappings, so page faults and copy-on-write never reach the Sentry.
 //
 // Every change has the same steps, so that the two copies agree even when one step fails:
@@ -12,9 +12,10 @@
 // 3. Have the caller's stub make the change on the host. It may refuse, or stall for ever.
 // 4. Update the tree, which cannot fail.
 //
-// A process with one thread can put step 3 off until the syscall's reply (deferred.h). Some vmas
-// are the Sentry's own and hidden from the guest: trampolines (patch.h) and the heap's reserve
-// (heap.c).
+// A process with one thread can put step 3 off until the syscall's reply (deferred.h). And a stub
+// can take step 3 first, by itself, for the plainest changes (delegation.c). So whoever reads
+// another task's map calls mm_catch_up first. The vmas of trampolines (patch.h) are the Sentry's
+// own, and hidden from the guest.
 //
 // Nothing here knows of tasks. The handlers in sentry/mman pass a struct mm_caller.
 //
@@ -31,11 +32,12 @@
 #include "base/tree.h"
 #include "base/wait.h"
 #include "sentry/mm/deferred.h"
+#include "sentry/mm/delegation.h"
 
 struct file;
 struct name_view;
 
-enum vma_kind { VMA_ORDINARY, VMA_HEAP, VMA_STACK, VMA_VDSO, VMA_TRAMPOLINES, VMA_RESERVE };
+enum vma_kind { VMA_ORDINARY, VMA_HEAP, VMA_STACK, VMA_VDSO, VMA_TRAMPOLINES };
 
 struct vma {
 	struct tree_node node; // its key is `start`
@@ -55,7 +57,7 @@ struct vma {
 // The Sentry's own mappings. The guest does not see them, and may map over them.
 static inline bool vma_is_hidden(const struct vma *vma)
 {
-	return vma->kind == VMA_TRAMPOLINES || vma->kind == VMA_RESERVE;
+	return vma->kind == VMA_TRAMPOLINES;
 }
 
 enum { AUXV_WORDS_MAX = 48 };
@@ -81,7 +83,7 @@ struct mm {
 	struct name_view *_Atomic view;
 	atomic_bool view_is_mapped;
 	const void *_Atomic published_table; // the one descriptor table that its stub may be shown
-	struct answers *break_delegate;	     // its only task's, until that next takes the mmap lock
+	struct map_delegation delegation;
 
 	struct mutex lock; // RANK_MM; covers the rest
 	bool changing;
@@ -102,7 +104,7 @@ DECLARE_REF(mm)
 // What the memory manager needs of the task that changes its own address space.
 struct mm_caller {
 	struct mm *mm;
-	struct guest_thread *thread; // its stub carries out the change
+	struct guest_thread *thread; // its stub carries out the change; NULL if one already has
 	const struct cred *cred;
 	const struct rlimit *limits; // by resource; another thread may change them
 	struct deferred_change *deferred;
@@ -116,6 +118,8 @@ struct map_request {
 	uint64_t offset;
 	enum vma_kind kind;
 	enum timing timing;
+	bool delegates; // afterwards, as mm_delegate_after_map does
+	struct published_fd fd;
 };
 
 // These change the caller's address space. mm_map gives the address.

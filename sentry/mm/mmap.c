@@ -54,9 +54,9 @@ uint64_t shared_id_new(void)
 	return 2 * count++ + 1;
 }
 
-long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out)
+struct vma vma_model(const struct map_request *request)
 {
-	struct vma model = {
+	return (struct vma){
 		.prot = request->prot & PROT_ANY,
 		.max_prot = PROT_ANY,
 		.shared = (request->flags & MAP_TYPE) != MAP_PRIVATE,
@@ -66,6 +66,11 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		.page_advice = request->flags & MAP_STACK ? MADV_NOHUGEPAGE : 0,
 		.kind = request->kind,
 	};
+}
+
+long vma_from_request(struct mm *mm, const struct map_request *request, struct vma **out)
+{
+	struct vma model = vma_model(request);
 	OWNED(vma) vma = vma_new(mm, &model);
 	if (!vma)
 		return -ENOMEM;
@@ -139,11 +144,11 @@ long range_replace(const struct mm_caller *caller, const struct change *change, 
 {
 	uint64_t start = change->address, end = start + change->len;
 	struct change told = *change;
+	const struct host_file *held = caller->thread ? guest_thread_held(caller->thread) : NULL;
 	VMA_FOR_EACH(vma, caller->mm, start, end) {
 		if (vma->sealed)
 			return -EPERM;
-		told.closes_file |=
-			!change->file && may_map(vma, guest_thread_held(caller->thread));
+		told.closes_file |= !change->file && may_map(vma, held);
 	}
 	patches_forget(caller, start, end, true);
 	long result = range_isolate(caller->mm, start, end) ?: mm_tell_stub(caller, &told, timing);
@@ -187,6 +192,9 @@ long mm_map(const struct mm_caller *caller, const struct map_request *request)
 	vma->end = vma->start + request->len;
 	vma->locked |= mm->lock_future;
 	TRY(mm_do_map(caller, &vma, request->flags, request->timing));
+	if (request->delegates)
+		mm_delegate_after_map(caller, (uint64_t)address, (uint64_t)address + request->len,
+				      request->fd);
 	return address;
 }
 
@@ -194,7 +202,10 @@ long mm_unmap(const struct mm_caller *caller, uint64_t start, uint64_t end, enum
 {
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(caller, &mm));
-	return mm_do_unmap(caller, start, end, timing);
+	mm_remember_around(mm, start);
+	TRY(mm_do_unmap(caller, start, end, timing));
+	mm_delegate(caller);
+	return 0;
 }
 
 bool mm_grow_stack(const struct mm_caller *caller, uint64_t address)

@@ -143,6 +143,7 @@ static long patch(const struct mm_caller *caller, uint64_t address)
 	uint64_t place = choose_trampoline(mm, address, window);
 	if (!place)
 		return -ENOSPC;
+	mm_forget_range(mm, text->start, text->end);
 	TRY(map_trampoline_page(caller, ALIGN_DOWN(place, ABI_PAGE)));
 	TRY(map_trampoline_page(caller, ALIGN_DOWN(place + TRAMPOLINE_SIZE - 1, ABI_PAGE)));
 	trampoline_write(trampoline, place, address, platform_fast_entry());
@@ -199,6 +200,17 @@ void patches_hide(struct mm *mm, uint64_t address, void *copy, size_t len)
 				bytes[at] = (uint8_t)(SYSCALL_BYTES >> 8 * k);
 		}
 	}
+}
+
+bool patches_depend_on(struct mm *mm, uint64_t start, uint64_t end)
+{
+	GUARD(&mm->lock);
+	for (size_t i = 0; i < SITES_OF(mm); i++) {
+		const struct site *site = &mm->patches->sites[i];
+		if (site->jump && overlaps(site->address, JUMP_SIZE, start, end))
+			return true;
+	}
+	return false;
 }
 
 // Gives a site that depends on the range, and forgets it. One whose code is discarded keeps its

@@ -23,6 +23,8 @@ void patches_leave_trampoline(struct mm *mm, struct regs *regs);
 // Puts the original bytes into a copy of the guest's memory at `address`.
 void patches_hide(struct mm *mm, uint64_t address, void *copy, size_t len);
 
+// Whether code in the range is patched.
+bool patches_depend_on(struct mm *mm, uint64_t start, uint64_t end);
 // Before a change to the range, with the mmap lock: undoes each patch that depends on it.
 // `discarded` says that the range's contents are going.
 void patches_forget(const struct mm_caller *caller, uint64_t start, uint64_t end, bool discarded);

@@ -27,7 +27,10 @@ long sys_mprotect(struct task *t, gaddr address, size_t len, unsigned prot)
 			return -EINVAL;
 		start = stack->start;
 	}
-	return mm_protect(MM_CALLER(t), start, end, (int)(prot & ~(PROT_SEM | PROT_GROWSDOWN)));
+	TRY(mm_protect(MM_CALLER(t), start, end, (int)(prot & ~(PROT_SEM | PROT_GROWSDOWN))));
+	mm_remember_around(mm, start);
+	mm_delegate(MM_CALLER(t));
+	return 0;
 }
 
 // Gives whether the host must hear of it.
@@ -66,7 +69,10 @@ long sys_madvise(struct task *t, gaddr address, size_t len, int advice)
 		return -EINVAL;
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
-	return mm_advise(MM_CALLER(t), address.raw, (uint64_t)end, advice, tells_host);
+	TRY(mm_advise(MM_CALLER(t), address.raw, (uint64_t)end, advice, tells_host));
+	mm_remember_around(mm, address.raw);
+	mm_delegate(MM_CALLER(t));
+	return 0;
 }
 
 long sys_mseal(struct task *t, gaddr address, size_t len, uint64_t flags)

@@ -1,4 +1,6 @@
 // The calls that make, move and remove mappings.
+#include "platform/shortcuts.h"
+#include "platform/stub/published.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/map.h"
 #include "sentry/syscall/handlers.h"
@@ -31,11 +33,21 @@ static bool is_taken(struct mm *mm, uint64_t start, uint64_t len)
 	       !range_is_free(mm, start, start + len);
 }
 
+static struct published_fd published_fd_of(struct task *t, int fd)
+{
+	const struct published *published = space_published(t->mm->space);
+	if (!published || fd < 0 || fd >= PUBLISHED_FDS ||
+	    !guest_thread_answers(t->thread)->has_table)
+		return (struct published_fd){ 0 };
+	return (struct published_fd){ true, (uint32_t)fd, fd_serial(published->fds[fd].word) };
+}
+
 long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned flags, int fd,
 	      off_t offset)
 {
 	if (offset % (off_t)ABI_PAGE)
 		return -EINVAL;
+	struct published_fd published = published_fd_of(t, fd); // first, as it may change
 	OWNED(file) file = flags & MAP_ANONYMOUS ? NULL : fd_get(t->fds, fd);
 	if (!file && !(flags & MAP_ANONYMOUS))
 		return -EBADF;
@@ -56,7 +68,9 @@ long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned
 				       flags,
 				       file,
 				       (uint64_t)offset,
-				       .timing = IN_REPLY };
+				       .timing = IN_REPLY,
+				       .delegates = true,
+				       .fd = published };
 	long result = mm_map(MM_CALLER(t), &request);
 	// Linux asks a socket only when it has cleared the place.
 	if (result == -ENODEV && flags & MAP_FIXED && file && inode_type(file->inode) == S_IFSOCK)
@@ -131,9 +145,7 @@ long sys_brk(struct task *t, gaddr wanted)
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	mm_move_break(MM_CALLER(t), wanted.raw);
-	if (mm_may_share_break(mm)) {
-		GUARD(&tasks_lock); // under which a new limit takes the break back from the stub
-		mm_share_break(MM_CALLER(t));
-	}
-	return (long)mm->layout.brk;
+	long brk = (long)mm->layout.brk;
+	mm_delegate(MM_CALLER(t));
+	return brk;
 }

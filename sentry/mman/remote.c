@@ -22,6 +22,7 @@ static long mm_of_target(struct task *t, pid_t number, struct mm **out)
 // The host lets us read what is mapped only for writing.
 static size_t readable_part(struct mm *mm, uint64_t address, size_t len)
 {
+	mm_catch_up(mm);
 	GUARD(&mm->lock);
 	VMA_FOR_EACH(vma, mm, address, address + len)
 		if ((vma->prot & (PROT_READ | PROT_WRITE)) == PROT_WRITE)

@@ -19,11 +19,19 @@ static const char *const kind_names[VMA_TRAMPOLINES] = {
 	[VMA_VDSO] = "[vdso]",
 };
 
-struct mm *proc_mm_of(const struct proc_view *view)
+static struct mm *mm_if_allowed(const struct proc_view *view)
 {
 	GUARD(&tasks_lock);
 	struct mm *mm = view->task->mm;
 	return mm && proc_check_access_locked(view) == 0 ? mm_get(mm) : NULL;
+}
+
+struct mm *proc_mm_of(const struct proc_view *view)
+{
+	struct mm *mm = mm_if_allowed(view);
+	if (mm)
+		mm_catch_up(mm);
+	return mm;
 }
 
 static void show_path(struct text *out, const struct path *path, struct fs_context *fs)

@@ -74,7 +74,8 @@ void published_after_run(struct task *t)
 		take_address(&answers->robust_list, &t->robust_list);
 		take_address(&answers->clear_child_tid, &t->clear_child_tid);
 	}
-	mm_follow_break(t->mm);
+	if (!mm_catch_up(t->mm))
+		t->waiter.killed = true;
 	count_reads(t);
 	if (task_uses_mirror(t))
 		mirror_settle(t->fds->mirror);

@@ -11,8 +11,6 @@ void fault_handle(struct task *t, const struct event *fault)
 		return;
 	siginfo_t info = { .si_signo = signal_is_valid(fault->signal) ? fault->signal : SIGSEGV,
 			   .si_code = fault->code };
-	if (fault->signal == SIGSEGV && mm_is_reserved(t->mm, fault->address))
-		info.si_code = SEGV_MAPERR;
 	info.si_addr = (void *)fault->address;
 	bool has_address = fault->signal == SIGSEGV || fault->signal == SIGBUS;
 	t->signals.last_fault = (struct fault_record){ has_address ? fault->address : 0,

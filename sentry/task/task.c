@@ -193,11 +193,12 @@ void task_publish_locked(struct task *t)
 	answers->egid = cred_show_gid(cred, cred->egid);
 	// In a new user namespace, ids change their look when its maps are written.
 	bool ids_are_mapped = cred->user_ns->uids.count && cred->user_ns->gids.count;
-	answers->brk_ceiling = 0; // until it next asks
 	answers->stack_limit[0] = process->limits[RLIMIT_STACK].rlim_cur;
 	answers->stack_limit[1] = process->limits[RLIMIT_STACK].rlim_max;
 	answers->files_limit[0] = process->limits[RLIMIT_NOFILE].rlim_cur;
 	answers->files_limit[1] = process->limits[RLIMIT_NOFILE].rlim_max;
+	answers->may_map = task_limit(t, RLIMIT_AS) == RLIM_INFINITY &&
+			   task_limit(t, RLIMIT_DATA) == RLIM_INFINITY;
 	answers->reports_wakes = futex_waitv_was_used;
 	answers->enabled = t->published.table_user.is_allowed =
 		ids_are_mapped && !t->must_see_syscalls && !t->trace.tracer &&

@@ -21,6 +21,8 @@ static bool passes_end_of_file(const struct vma *vma, uint64_t end)
 // Shared memory is left out, since others may look at it.
 static bool is_private_and_writable(struct mm *mm, uint64_t address, size_t len)
 {
+	if (mm_is_behind(mm))
+		return false;
 	GUARD(&mm->lock);
 	// A static buffer often starts in a program's data and ends in its bss.
 	for (;;) {

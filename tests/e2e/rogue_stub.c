@@ -8,9 +8,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "platform/stub/published.h"
 #include "tests/e2e/own_stub.h"
 
-enum { FORKS = 20, GARBAGE_PROCESSES = 60, GARBAGE_ROUNDS = 200 };
+enum { FORKS = 20, GARBAGE_PROCESSES = 60, GARBAGE_ROUNDS = 200, MAPPING_LIES = 8 };
+
+static int round_number;
 
 static void ask_for_what_was_not_offered(void)
 {
@@ -195,6 +198,42 @@ static void end_threads(void)
 	} while (read(STDIN_FILENO, line, sizeof line) > 1);
 }
 
+static struct mappings *fresh_mapping_rights(void)
+{
+	for (int i = 0; i < 2; i++) // the hint makes it cross
+		(void)mmap((void *)4096, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	return &((struct published *)STUB_PUBLISHED)->mappings;
+}
+
+// It widens its own copy of the rights, and logs what they did not allow.
+static void forge_mapping(void)
+{
+	struct mappings *mappings = fresh_mapping_rights();
+	uint64_t free = mappings->rights.gaps[0].used - 4096, own = (uintptr_t)&own & -4096UL;
+	const struct logged_change lies[MAPPING_LIES] = {
+		{ STUB_VDSO, 4096, .kind = LOGGED_UNMAP },
+		{ own, 4096, .kind = LOGGED_UNMAP },
+		{ free, -free, .kind = LOGGED_ANONYMOUS },
+		{ free, 0, .kind = LOGGED_ANONYMOUS },
+		{ free + 1, 1, .kind = LOGGED_ANONYMOUS },
+		{ free, 4096, .kind = LOGGED_FILE },
+		{ free, 4096, .prot = 0xff, .kind = LOGGED_PROTECT },
+		{ GUEST_TOP - 1, .kind = LOGGED_BREAK },
+	};
+	mappings->rights.ranges[0] = mappings->rights.file_range = mappings->rights.heap =
+		(struct map_range){ 0, UINT64_MAX };
+	mappings->log[0] = lies[round_number];
+	mappings->logged = 1;
+	sched_yield();
+}
+
+static void stall_with_mapping_lock(int ready)
+{
+	fresh_mapping_rights()->lock = MAP_HELD;
+	dup2(STDIN_FILENO, ready); // which closes it at once
+	fresh_mapping_rights();
+}
+
 static void misbehave(const char *how, int ready)
 {
 	if (!strcmp(how, "ask"))
@@ -213,6 +252,10 @@ static void misbehave(const char *how, int ready)
 		forge_prefetch();
 	else if (!strcmp(how, "stall-with-signals-blocked"))
 		block_host_signals(ready);
+	else if (!strcmp(how, "forge-mappings"))
+		forge_mapping();
+	else if (!strcmp(how, "stall-with-the-mapping-lock"))
+		stall_with_mapping_lock(ready);
 	else if (!strcmp(how, "end-threads"))
 		end_threads();
 	else if (!strcmp(how, "exit-slowly"))
@@ -224,13 +267,17 @@ static void misbehave(const char *how, int ready)
 
 int main(int argc, char **argv)
 {
-	int count = strcmp(argv[1], "nonsense") ? 1 : GARBAGE_PROCESSES, killed = 0;
+	int count = !strcmp(argv[1], "nonsense")	 ? GARBAGE_PROCESSES
+		    : !strcmp(argv[1], "forge-mappings") ? MAPPING_LIES
+							 : 1;
+	int killed = 0;
 	for (int i = 0; i < count; i++) {
 		int ends[2], status;
 		pid_t child = pipe(ends) < 0 ? -1 : fork();
 		if (child < 0)
 			return 1;
 		srandom(i + 1);
+		round_number = i;
 		if (child == 0)
 			misbehave(argv[1], ends[1]);
 		close(ends[1]);

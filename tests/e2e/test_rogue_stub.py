@@ -93,6 +93,14 @@ class RogueStub(SandboxTest):
         self.say("forge")
         self.expect("its own memory", "killed 0 of 1")
 
+    def test_a_forged_log_of_mappings_ends_only_that_process(self):
+        self.say("forge-mappings")
+        self.expect("killed 8 of 8")
+
+    def test_one_that_keeps_the_lock_on_mappings_can_be_killed(self):
+        self.say("stall-with-the-mapping-lock")
+        self.expect("killed 1 of 1")
+
     def test_a_thread_whose_stub_is_slow_to_exit_is_joined(self):
         self.say("exit-slowly")
         self.expect("joined", "killed 0 of 1")
