@@ -36,6 +36,7 @@ sources += files(
   'do/explain.c',
   'do/git.c',
   'do/git_identity.c',
+  'do/hidden_list.c',
   'do/image.c',
   'do/layer_index.c',
   'do/kept_state.c',

@@ -79,7 +79,6 @@ void record_put_base(struct text *out, uint64_t root, const char *path, const st
 	add_le64(out, root);
 	add_le64(out, (uint64_t)base->ctime);
 	add_le64(out, base->digest);
-	add_u8(out, base->is_moved);
 	add_string(out, path);
 }
 
@@ -216,12 +215,9 @@ static long parse_name(struct cursor *c, struct name_record *out)
 
 static long parse_base(struct cursor *c, struct name_record *out)
 {
-	uint8_t is_moved;
 	TRY(take_id(c, FIRST_FILE_ID, &out->directory));
 	TRY(take_count(c, INT64_MAX, &out->base.ctime));
 	TRY(cur_le64(c, &out->base.digest));
-	TRY(cur_u8(c, &is_moved));
-	out->base.is_moved = is_moved;
 	out->is_base = true;
 	TRY(take_string(c, ABI_PATH_MAX - 1, &out->name));
 	return is_origin(out->name) ? 0 : -EINVAL;

@@ -40,12 +40,14 @@ struct change_visitor {
 MUST_USE long overlay_visit_changes(struct inode *root, struct change_visitor *visitor);
 
 // A path is as in an overlay_change. The visitor may keep it.
-MUST_USE long overlay_visit_bases(struct inode *root,
-				  long (*visit)(void *context, const char *path, struct base base),
-				  void *context);
+MUST_USE long overlay_visit_bases(struct inode *root, base_visitor *visit, void *context);
 MUST_USE long overlay_set_base(struct inode *root, const char *path, struct base base);
 // What the base of a file that has a lower one would be, if it were taken now.
 struct base overlay_base_now(struct inode *inode);
+// For a file that was copied up, under one of its other names in the lower tree.
+struct base overlay_base_of_link(struct inode *inode, const char *path);
+// Gives bases to the files in moved directories. Until then, they follow the host's.
+MUST_USE long overlay_note_moved(struct inode *root);
 // Lets the changes be written to the lower tree without altering what the guest sees.
 MUST_USE long overlay_detach(struct inode *root);
 

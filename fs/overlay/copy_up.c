@@ -113,6 +113,9 @@ long layered_copy_data(struct layered *layered, int64_t limit)
 	struct attr before;
 	TRY(inode_getattr(&layered->inode, true, &before));
 	TRY(layered_make_upper(layered));
+	if (limit)
+		layered_note_read(layered);
+	layered_digest_lower(layered);
 	long size = limit ? copy_contents(layered, limit) : 0;
 	struct attr_change finish = { .mask = ATTR_SIZE | ATTR_ATIME | ATTR_MTIME,
 				      .size = MAX(size, 0L),
@@ -276,6 +279,8 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 		dentry_doubt(layered->lower);
 	if (file->readable || result == -ESTALE)
 		TRY(result);
+	if (file->readable)
+		layered_note_read(layered);
 	file->private = MOVE(early);
 	file->ops = &early_ops;
 	return 0;

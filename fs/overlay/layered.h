@@ -26,6 +26,13 @@
 #define OVERLAY_FIRST_INO (UINT64_C(1) << 52)
 enum { XATTR_BYTES_MAX = 64 << 10 };
 
+struct bases {
+	struct hash_table by_path;
+	struct list list;
+	size_t bytes;
+	bool has_lost_one;
+};
+
 struct overlay {
 	struct filesystem fs;
 	struct mount *lower;
@@ -36,13 +43,12 @@ struct overlay {
 	struct changelog *log; // NULL unless its changes are kept
 	bool is_ending;	       // so a file that is released has not been removed
 	bool keeps_bases;      // since overlay_mark_unchanged
+	int64_t started;       // when it was made, or its change log was
 
 	struct mutex lock;	    // RANK_FILE_STATE; covers the rest
 	struct hash_table by_lower; // of layered.hash_node
 	struct list kept;	    // of layered.kept_node: those that have changed and have a name
-	struct hash_table bases_by_path; // these are for bases.c
-	struct list bases;
-	bool has_lost_base;
+	struct bases bases, reads;  // the second has the version of each file that was read first
 };
 
 // What a file has in an overlay with a change log. Under the log's lock.
@@ -70,6 +76,7 @@ struct layered {
 	atomic_bool has_data;	      // `upper` has the contents too, with their size and times
 	atomic_bool is_altered;	      // its attributes were set, since overlay_mark_unchanged
 	atomic_bool was_mapped;	      // while its data was the lower file's
+	atomic_bool was_read;	      // likewise
 	bool is_placeholder;	      // made before that and given no contents, as a mount point is
 	struct recorded recorded;
 
@@ -84,6 +91,7 @@ struct layered {
 	struct list_node unsettled_node;
 	struct list unsettled;
 	struct former_lower *former_lowers;
+	struct base digested; // by layered_digest_lower
 
 	// For a directory.
 	struct hash_table entries; // of entry.hash_node
@@ -166,12 +174,19 @@ void layered_record_end(struct layered *layered);
 
 // bases.c. The locked ones belong in a CHANGELOG_BATCH.
 // Gives 1 if the path has that base now.
-MUST_USE long bases_set(struct overlay *overlay, const char *path, struct base base, bool replaces);
+MUST_USE long bases_set(struct overlay *overlay, struct bases *table, const char *path,
+			struct base base, bool replaces);
 MUST_USE long bases_record_locked(struct overlay *overlay, const char *path, struct base base,
 				  bool replaces);
 // For a file that has lost that name of a lower directory, or with both NULL is being copied up.
 void layered_note_base_locked(struct layered *file, struct layered *dir, const char *name);
-void bases_free(struct overlay *overlay);
+// When the guest gets the lower file's contents or target.
+void layered_note_read(struct layered *file);
+// Before a change that may give the file a base. It reads the host's.
+void layered_digest_lower(struct layered *file);
+MUST_USE long bases_visit(struct overlay *overlay, const struct bases *table, base_visitor *visit,
+			  void *context);
+void bases_free(struct bases *table);
 
 // lower.c
 void layered_start_following(struct layered *layered);

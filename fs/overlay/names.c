@@ -187,6 +187,9 @@ long overlay_rename(const struct rename *rename)
 	struct entry *to = from ? entry_prepare(new_dir, rename->new_name, rename->replaced) : NULL;
 	if (!to)
 		return -ENOSPC;
+	layered_digest_lower(layered_of(rename->moved));
+	if (rename->replaced)
+		layered_digest_lower(layered_of(rename->replaced));
 	CHANGELOG_BATCH(overlay_of(new_dir)->log);
 	count_links(rename->moved, 0);
 	if (exchange)

@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "fs/overlay/changes.h"
 #include "fs/tmpfs/tmpfs.h"
 
@@ -263,7 +264,8 @@ static long layered_setxattr(struct inode *inode, const char *name, const void *
 
 static long layered_readlink(struct inode *inode, char *buffer)
 {
-	const struct layered *layered = layered_of(inode);
+	struct layered *layered = layered_of(inode);
+	layered_note_read(layered);
 	if (layered->lower)
 		return inode_readlink(layered->lower->inode, buffer);
 	return (char *)mempcpy(buffer, layered->target, strlen(layered->target)) - buffer;
@@ -326,7 +328,8 @@ static long overlay_sync(struct filesystem *fs)
 static void overlay_release(struct filesystem *fs)
 {
 	struct overlay *overlay = container_of(fs, struct overlay, fs);
-	bases_free(overlay);
+	bases_free(&overlay->bases);
+	bases_free(&overlay->reads);
 	mount_putp(&overlay->lower);
 	inode_putp(&overlay->store);
 	cred_put(overlay->cred);
@@ -354,6 +357,7 @@ long overlay_make(const struct mount_request *request, struct inode *lower, stru
 	mutex_init(&overlay->lock, RANK_FILE_STATE);
 	overlay->cred = cred_get(request->cred);
 	overlay->next_ino = OVERLAY_FIRST_INO;
+	overlay->started = clock_read(CLOCK_REALTIME);
 	TRY(tmpfs_make(request, &overlay->store));
 	TRY(mount_new(lower, "lower", MS_RDONLY, &overlay->lower));
 	TRY(layered_of_lower(overlay, overlay->lower->root, root));

@@ -4,6 +4,7 @@
 // it again. Any other is reached only through recorded names.
 #include <string.h>
 
+#include "base/clock.h"
 #include "fs/overlay/layered.h"
 #include "fs/tmpfs/tmpfs.h"
 
@@ -84,6 +85,8 @@ void layered_record_locked(struct layered *layered)
 	};
 	if (layered->has_data)
 		attr_take_contents(&record.attr, attr_as_it_stands(upper));
+	if (layered == overlay->root)
+		record.attr.btime = timespec_of(overlay->started);
 	// The host may have removed the lower one, but here it still has a name.
 	if (READ_ONCE(layered->entry_count) || layered == overlay->root)
 		record.attr.nlink = MAX(record.attr.nlink, 1U);

@@ -8,6 +8,7 @@
 //        reached from the root is a tree.
 #include <string.h>
 
+#include "base/clock.h"
 #include "fs/overlay/changes.h"
 #include "fs/overlay/layered.h"
 #include "fs/tmpfs/tmpfs.h"
@@ -161,7 +162,7 @@ static long restore_name(struct overlay *overlay, const struct name_record *name
 	const struct record *dir = restored_in(overlay, name->directory);
 	struct record *file = restored_in(overlay, name->file);
 	if (dir && name->is_base)
-		return bases_set(overlay, name->name, name->base, true);
+		return bases_set(overlay, &overlay->bases, name->name, name->base, true);
 	if (!dir || (!file && !name->covers_lower))
 		return 0;
 	if (!inode_is_dir(dir->inode))
@@ -220,6 +221,7 @@ long overlay_restore(struct inode *root, struct changelog *log, const char *moun
 		    (file->attr.mode & S_IFMT) == inode_type(root) &&
 		    strcmp(file->target, mount_point) == 0) {
 			top->recorded.id = file->id;
+			overlay->started = timespec_to_ns(file->attr.btime);
 			return restore_all(overlay, file->id);
 		}
 	}

@@ -12,30 +12,29 @@ static long save_base(void *context, const char *path, struct base base)
 	struct snapshot *s = context;
 	TRY(snapshot_flag(s, true));
 	TRY(snapshot_string(s, &path, ABI_PATH_MAX));
-	return SNAP(s, base.ctime, base.digest, base.is_moved);
+	return SNAP(s, base.ctime, base.digest);
 }
 
 // So that `picket apply` in a copy knows what the host has changed since.
-static long code_bases(struct snapshot *s, struct overlay *overlay)
+static long code_bases(struct snapshot *s, struct overlay *overlay, struct bases *table)
 {
-	TRY(s->loading ? 0 : overlay_visit_bases(&overlay->root->inode, save_base, s));
+	TRY(s->loading ? 0 : bases_visit(overlay, table, save_base, s));
 	while (TRY(snapshot_flag(s, false))) {
 		const char *path = NULL;
 		struct base base = { 0 };
-		TRY(snapshot_string(s, &path, ABI_PATH_MAX)
-			    ?: SNAP(s, base.ctime, base.digest, base.is_moved));
-		TRY(bases_set(overlay, path, base, true));
+		TRY(snapshot_string(s, &path, ABI_PATH_MAX) ?: SNAP(s, base.ctime, base.digest));
+		TRY(bases_set(overlay, table, path, base, true));
 	}
-	return SNAP(s, overlay->has_lost_base);
+	return SNAP(s, table->has_lost_one);
 }
 
 static long finish_overlay(struct snapshot *s, void *object)
 {
 	struct overlay *overlay = object;
 	uint64_t next = overlay->next_ino;
-	TRY(SNAP(s, next));
+	TRY(SNAP(s, next, overlay->started));
 	overlay->next_ino = MAX(next, (uint64_t)overlay->next_ino);
-	return code_bases(s, overlay);
+	return code_bases(s, overlay, &overlay->bases) ?: code_bases(s, overlay, &overlay->reads);
 }
 
 // Every overlay is given.

@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "runtime/changes/on_host.h"
@@ -16,19 +13,7 @@
 #include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
 
-enum { CONFLICTS_NAMED = 20 };
-
-mode_t git_mode_of(mode_t mode)
-{
-	if (S_ISREG(mode))
-		return S_IFREG | (mode & S_IXUSR ? 0755 : 0644);
-	return S_ISLNK(mode) ? S_IFLNK : 0;
-}
-
-uint64_t change_digest(const struct change *change)
-{
-	return XXH3_64bits_withSeed(change->data, change->size, git_mode_of(change->mode)) ?: 1;
-}
+enum { CONFLICTS_NAMED = 20, REREAD_BYTES_MAX = 64 << 20 };
 
 static void add(struct changeset *set, struct change change)
 {
@@ -47,22 +32,30 @@ static void add(struct changeset *set, struct change change)
 
 enum verdict { AS_IT_WAS, CHANGED_ON_HOST, ADDED_ON_HOST };
 
+static bool has_digest(const struct change *change, uint64_t digest)
+{
+	SCRATCH char *old = NULL;
+	return digest && git_mode_of(change->old.st_mode) &&
+	       change->old.st_size <= REREAD_BYTES_MAX &&
+	       on_host_read(change->path, &change->old, &old) == 0 &&
+	       base_digest(change->old.st_mode, old, (size_t)change->old.st_size) == digest;
+}
+
 // Of a file that the host has. `at` is its own record, or that of the nearest directory with one.
 static enum verdict judge(const struct received_path *at, const struct change *change)
 {
-	int64_t ctime = MAX(timespec_to_ns(change->old.st_ctim), INT64_C(1));
-	bool is_dir = S_ISDIR(change->old.st_mode), is_known = false;
-	if (at->has_base && !at->base.is_moved && strcmp(at->path, change->sandbox_path) == 0) {
+	if (at->has_base && strcmp(at->path, change->sandbox_path) == 0) {
 		if (!at->base.ctime)
 			return ADDED_ON_HOST;
-		return is_dir || ctime == at->base.ctime ? AS_IT_WAS : CHANGED_ON_HOST;
+		return S_ISDIR(change->old.st_mode) ||
+				       base_ctime(change->old.st_ctim) == at->base.ctime ||
+				       has_digest(change, at->base.digest)
+			       ? AS_IT_WAS
+			       : CHANGED_ON_HOST;
 	}
-	for (; at; at = at->parent) {
-		if (at->base.is_moved)
-			return is_dir || ctime <= at->base.ctime ? AS_IT_WAS : CHANGED_ON_HOST;
-		is_known |= at->has_base;
-	}
-	return is_known ? ADDED_ON_HOST : CHANGED_ON_HOST;
+	while (at && !at->has_base)
+		at = at->parent;
+	return at ? ADDED_ON_HOST : CHANGED_ON_HOST;
 }
 
 static long remove_unlisted(struct changeset *set, const struct received_path *at,
@@ -154,13 +147,14 @@ static long compare_file(struct changeset *set, const struct received_path *at,
 		if (is_in_whole_directory(at))
 			TRY(remove_unlisted(set, at, &change));
 	} else if (!scope_wants(&set->scope, at->path) ||
-		   (!S_ISDIR(at->mode) && at->base.digest == change_digest(&change))) {
-		return 0; // it was applied, and whatever the host has done since holds
+		   (!S_ISDIR(at->mode) &&
+		    at->base.digest == base_digest(at->mode, change.data, change.size))) {
+		return 0; // it is still its base, so whatever the host has done since holds
 	} else if (!S_ISDIR(at->mode) && TRY(is_made(&change))) {
 		change.is_made = true;
 	} else if (!old) {
 		change.is_conflict = (is_blocked && !S_ISDIR(at->parent->mode)) ||
-				     (at->base.ctime && !at->base.is_moved && !S_ISDIR(at->mode));
+				     (at->base.ctime && !S_ISDIR(at->mode));
 	} else {
 		change.is_conflict = judge(at, &change) != AS_IT_WAS;
 		if (S_ISDIR(old))

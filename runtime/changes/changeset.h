@@ -43,7 +43,3 @@ MUST_USE long changeset_compare(struct changeset *set);
 void changeset_warn(const struct changeset *set);
 // Of all that an apply would do, in hexadecimal.
 const char *changeset_digest(const struct changeset *set);
-
-uint64_t change_digest(const struct change *change);
-// 0 for what a patch cannot hold, and otherwise git's mode.
-mode_t git_mode_of(mode_t mode);

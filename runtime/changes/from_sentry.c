@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "runtime/changes/on_host.h"
 
@@ -56,9 +55,9 @@ static long put_bases(struct transfer *t, const struct changeset *set)
 	     at++) {
 		struct item base = { ITEM_BASE, .path = at->sandbox_path };
 		if (at->mode)
-			base.ctime = MAX(timespec_to_ns(at->old.st_ctim), INT64_C(1));
+			base.ctime = base_ctime(at->old.st_ctim);
 		if (git_mode_of(at->mode))
-			base.digest = change_digest(at);
+			base.digest = base_digest(at->mode, at->data, at->size);
 		if (at->is_made)
 			TRY(transfer_put(t, base));
 	}

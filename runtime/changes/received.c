@@ -90,8 +90,7 @@ static long take_item(struct received *received, struct transfer *t, FILE *spool
 		return -E2BIG;
 	if (item->kind == ITEM_BASE) {
 		if (!at->has_base || item->ctime)
-			at->base = (struct base){ item->ctime, item->digest,
-						  item->flags & ITEM_IS_MOVED };
+			at->base = (struct base){ item->ctime, item->digest };
 		at->has_base = true;
 		return 0;
 	}

@@ -20,12 +20,14 @@
 #include "runtime/do/dropped.h"
 #include "runtime/do/explain.h"
 #include "runtime/do/git_identity.h"
+#include "runtime/do/hidden_list.h"
 #include "runtime/do/image.h"
 #include "runtime/do/kept_state.h"
 #include "runtime/do/layer_index.h"
 #include "runtime/do/layers.h"
 #include "runtime/do/memory_sample.h"
 #include "runtime/do/named.h"
+#include "runtime/do/places.h"
 #include "runtime/do/ports.h"
 #include "runtime/do/report.h"
 #include "runtime/do/up.h"
@@ -133,7 +135,9 @@ static long prepare(struct run *run)
 	if (o->from && o->name)
 		snapshot_note_last(&run->state, run->saved.path);
 	TRY(find_disk(run));
-	if (run->disk_path && !o->state)
+	if (o->state)
+		TRY(hidden_list_extend(path_parent(run->disk_path), &o->view));
+	else if (run->disk_path)
 		TRY(view_protect(&o->view, run->disk_path));
 	if (o->profile)
 		profile_enable();
@@ -322,12 +326,11 @@ static bool collect(struct run *run, struct dropped *dropped)
 		return false;
 	if (!run->kept.path && !o->report && !o->profile)
 		return true;
-	if (!debrief(run))
-		return false;
+	// The bases come first, so that none is of a newer file than the layer holds.
 	struct scope scope = scope_of_view(&o->view);
-	if (run->kept.path)
+	if (run->kept.path && hidden_list_extend(run->kept.real, &o->view) == 0)
 		new_layer_add_bases(&run->kept, sandbox->rpc, &scope);
-	return true;
+	return debrief(run);
 }
 
 // Gives false if the program's writes should have been saved, and were not.

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/do/hidden_list.h"
 #include "runtime/support/given_path.h"
 #include "runtime/support/lasting.h"
 
@@ -64,5 +65,6 @@ long kept_state_claim(const char *path, struct view *view, const char **out)
 		return refuse(path, "it is mounted noexec, so no program that it kept could run");
 	TRY(find_or_make_files(path, directory));
 	*out = lasting_printf("%s/" KEPT_STATE_FILES, real);
-	return view_protect_all(view, *out);
+	return view_protect_all(view, *out)
+		       ?: view_protect_all(view, lasting_printf("%s/" HIDDEN_LIST, real));
 }

@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "runtime/changes/from_sentry.h"
+#include "runtime/do/hidden_list.h"
 #include "runtime/do/layer_index.h"
 #include "runtime/support/field.h"
 #include "runtime/support/given_path.h"
@@ -125,7 +126,7 @@ long new_layer_begin(const char *path, struct new_layer *out)
 	char *real;
 	TRY(given_path_check_new("--keep", path));
 	TRY(given_path_resolve("--keep", path, &real));
-	struct new_layer layer = { path };
+	struct new_layer layer = { path, real };
 	layer.directory.raw = (int)TRY(log_failure(make_without_symlinks(real), "--keep %s", path));
 	if (flock(layer.directory.raw, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
 		log_error("--keep %s: another sandbox is saving a layer there", path);
@@ -195,6 +196,7 @@ void new_layer_abandon(struct new_layer *layer)
 {
 	unlinkat(layer->directory.raw, LAYER_MANIFEST, 0);
 	unlinkat(layer->directory.raw, BASES, 0);
+	unlinkat(layer->directory.raw, HIDDEN_LIST, 0);
 	unlinkat(layer->directory.raw, ARCHIVE, 0);
 	unlinkat(layer->directory.raw, NEXT_MANIFEST, 0);
 }

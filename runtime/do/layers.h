@@ -37,6 +37,7 @@ struct layer_base {
 // For --keep.
 struct new_layer {
 	const char *path;
+	const char *real; // the same, without symlinks
 	hostfd directory, archive;
 	struct layer_base base; // the caller's to set before the commit
 	bool is_committed;

@@ -1,5 +1,5 @@
-// Trust: a directory may come from anyone. So it has no say in the scope, which is the caller's
-//        working directory and flags, and only a Sentry or the unpacker parses its files.
+// Trust: a directory may come from anyone. So it can only narrow the scope, which is the caller's
+//        working directory and flags, and only a Sentry or the unpacker parses its changes.
 #include "runtime/files/source.h"
 
 #include <signal.h>
@@ -11,10 +11,12 @@
 #include "runtime/changes/from_sentry.h"
 #include "runtime/core/request.h"
 #include "runtime/do/changes.h"
+#include "runtime/do/hidden_list.h"
 #include "runtime/do/kept_state.h"
 #include "runtime/do/layers.h"
 #include "runtime/do/places.h"
 #include "runtime/flags/settings.h"
+#include "runtime/support/given_path.h"
 #include "runtime/support/lasting.h"
 
 long sandbox_reach(const char *name, struct state *state, hostfd *out)
@@ -112,6 +114,9 @@ static long open_directory(struct change_source *source, const char *path, char 
 	const char *disk_path;
 	if (is_state)
 		TRY(kept_state_claim(path, view, &disk_path));
+	char *real;
+	TRY(given_path_resolve(is_state ? "--state" : "--layer", path, &real));
+	TRY(hidden_list_apply(real, view));
 	set->scope = scope_of_view(view);
 	if (is_state)
 		return start_on_state(source, &set->scope, disk_path)

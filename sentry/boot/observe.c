@@ -124,7 +124,8 @@ long observe_obey(struct container *container, hostfd rpc, const struct rpc_mess
 	case RPC_CHANGES:
 		if (!READ_ONCE(container->init))
 			await_quiet(container);
-		overlays_send_changes(&watched, (enum changes_request)message->value, *passed);
+		overlays_send_changes(&watched, container->root,
+				      (enum changes_request)message->value, *passed);
 		return 0;
 	case RPC_COUNT_REMOVALS:
 		return send_count(rpc, goferfs_removal_count());

@@ -22,5 +22,5 @@ MUST_USE long overlays_save(const struct overlays *overlays, struct cred *cred, 
 
 // Takes a transfer of bases to set and of paths to ask about, and answers with the bases and the
 // changes there, those of earlier runs included. A failure is only told in the answer.
-void overlays_send_changes(const struct overlays *overlays, enum changes_request request,
-			   hostfd stream);
+void overlays_send_changes(const struct overlays *overlays, struct cred *cred,
+			   enum changes_request request, hostfd stream);

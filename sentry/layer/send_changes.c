@@ -3,12 +3,17 @@
 
 #include "base/text.h"
 #include "fs/overlay/changes.h"
+#include "sentry/layer/hard_links.h"
 #include "sentry/layer/layer.h"
+#include "sentry/layer/tar.h"
 #include "sentry/layer/transfer_file.h"
 #include "sentry/layer/watched.h"
 
 struct sending {
 	struct change_visitor visitor;
+	struct link_finder finder;
+	struct hard_links links;
+	struct cred *cred;
 	const struct overlays *overlays;
 	const struct watched *overlay;
 	struct transfer *t;
@@ -43,19 +48,25 @@ static bool is_wanted(struct sending *s, const char *path)
 
 static long put_base(struct sending *s, struct base base)
 {
-	return transfer_put(s->t, (struct item){ ITEM_BASE, base.is_moved ? ITEM_IS_MOVED : 0,
-						 .ctime = base.ctime, base.digest, s->path });
+	return transfer_put(s->t,
+			    (struct item){ ITEM_BASE, .ctime = base.ctime, base.digest, s->path });
 }
 
 static long send_base(void *context, const char *path, struct base base)
 {
-	return is_wanted(context, path) ? put_base(context, base) : 0;
+	struct sending *s = context;
+	// A layer cannot hold such a name, so one that was moved must not be removed.
+	if (s->request == CHANGES_BASES_ONLY && strstr(path, "/" WHITEOUT_PREFIX))
+		return 0;
+	return is_wanted(s, path) ? put_base(s, base) : 0;
 }
 
 static long send_change(struct change_visitor *visitor, const struct overlay_change *change)
 {
 	struct sending *s = container_of(visitor, struct sending, visitor);
 	struct inode *inode = change->inode;
+	if (inode)
+		TRY(hard_links_add(&s->links, inode, change->path));
 	if (!is_wanted(s, change->path))
 		return s->error;
 	mode_t type = inode ? inode_type(inode) : 0;
@@ -78,6 +89,20 @@ static long send_change(struct change_visitor *visitor, const struct overlay_cha
 	return file ? transfer_put_regular(s->t, s->path, inode, file) : result;
 }
 
+static long expect_names(void *links, struct inode *file)
+{
+	return hard_links_expect(links, file);
+}
+
+// The overlay knows a host file by one name, which need not be the one that the guest wrote to.
+static long send_other_name(struct link_finder *finder, const char *path, struct inode *inode)
+{
+	struct sending *s = container_of(finder, struct sending, finder);
+	if (overlay_has_contents(inode))
+		TRY(send_base(s, path, overlay_base_of_link(inode, path)));
+	return send_change(&s->visitor, &(struct overlay_change){ path, inode });
+}
+
 // What is missing from a whole directory would be taken for removed.
 static void fail_at(struct change_visitor *visitor, const char *path, long error)
 {
@@ -97,10 +122,13 @@ static bool holds_a_wanted_path(const struct sending *s)
 static long send_overlay(struct sending *s)
 {
 	struct inode *root = s->overlay->mount->root->inode;
+	TRY(overlay_note_moved(root));
 	if (s->request == CHANGES_TO_APPLY)
 		TRY(overlay_detach(root));
 	TRY(overlay_visit_bases(root, send_base, s));
-	return overlay_visit_changes(root, &s->visitor) ?: s->error;
+	long result = overlay_visit_linked(root, expect_names, &s->links) ?: overlay_visit_changes(root, &s->visitor) ?: hard_links_find(&s->links, s->overlay->mount->root, "", s->cred, &s->finder);
+	hard_links_free(&s->links);
+	return result == -ETIMEDOUT ? s->error : result ?: s->error;
 }
 
 static long obey(struct sending *s)
@@ -124,13 +152,15 @@ static long obey(struct sending *s)
 	return 0;
 }
 
-void overlays_send_changes(const struct overlays *overlays, enum changes_request request,
-			   hostfd stream)
+void overlays_send_changes(const struct overlays *overlays, struct cred *cred,
+			   enum changes_request request, hostfd stream)
 {
 	SCRATCH struct transfer *t = transfer_new(stream);
 	if (!t)
 		return;
 	struct sending s = { { send_change, fail_at, .sees_earlier_runs = true },
+			     { send_other_name },
+			     .cred = cred,
 			     overlays,
 			     .t = t,
 			     request,

@@ -32,9 +32,8 @@ enum item_kind {
 
 enum {
 	ITEM_IS_WHOLE = 1,     // a directory that holds only what the stream lists
-	ITEM_IS_MOVED = 2,     // a base
-	ITEM_WITH_PARENTS = 4, // a request to write, which may make directories
-	ITEM_IS_ONE_FILE = 8,  // a request that a directory does not satisfy
+	ITEM_WITH_PARENTS = 2, // a request to write, which may make directories
+	ITEM_IS_ONE_FILE = 4,  // a request that a directory does not satisfy
 };
 
 struct item {

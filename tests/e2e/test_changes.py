@@ -35,6 +35,11 @@ class Changes(ChangesTest):
     def bash(self, script):
         self.succeed("exec", "box", "bash", "-ec", script)
 
+    def after_a_tick(self, script):
+        """A file's times lag behind the clock by as much as one."""
+        tick = "touch t; until [ u -nt t ]; do touch u; done"
+        self.on_host(f"{tick}; {tick}; rm t u; {script}")
+
     def check_patch_and_apply(self, source):
         self.need("git")
         expected, patched = self.expect(BEFORE, CHANGE), self.expect(BEFORE)
@@ -113,9 +118,7 @@ class Changes(ChangesTest):
                 else:
                     self.up()
                     self.bash(change)
-                # A move is judged by the clock, of which a file's times lag by a tick.
-                self.on_host(f"touch t; until [ u -nt t ]; do touch u; done; {meanwhile}")
-                self.on_host("rm lost t u")
+                self.after_a_tick(f"{meanwhile}; rm lost")
                 self.assertEqual(self.changes(source), expected)
                 untouched = tree(self.dir)
                 self.fails(1, "written: the host's file is not the one", "apply", source)
@@ -125,6 +128,83 @@ class Changes(ChangesTest):
                 self.succeed("apply", "--force", source)
                 self.assertEqual(self.changes(source), {})
                 self.assertEqual(os.listdir(self.dir / "d"), ["new"])
+
+    def test_a_change_is_judged_by_the_version_that_was_read_first(self):
+        names = "stale reread copied blind unseen fresh appended"
+        self.on_host(f"echo 0 | tee {names} >/dev/null; ln -s 0 link")
+        self.up()
+        self.bash("cat stale reread; cp copied copy; readlink link")
+        self.after_a_tick(f"echo host | tee {names} made >/dev/null; ln -sf host link")
+        self.bash("""cat reread; echo 1 | tee stale reread blind; rm copied unseen; ln -sf 1 link
+            sed -i s/h/g/ fresh made; echo 1 >>appended""")
+        expected = dict.fromkeys(["stale", "reread", "blind", "link"], "modified!")
+        expected |= dict.fromkeys(["copied", "unseen"], "deleted!")
+        expected |= dict.fromkeys(["fresh", "made", "appended"], "modified") | {"copy": "added"}
+        self.assertEqual(self.changes(), expected)
+
+    def test_a_run_cannot_overwrite_what_the_host_has_changed_since_an_earlier_one(self):
+        self.on_host("echo 0 | tee stale fresh same >/dev/null")
+        kept = self.make_dir()
+        self.shell("cat stale", flags=["--state", kept])
+        self.after_a_tick("echo host | tee stale fresh >/dev/null")
+        self.shell("cat fresh; echo 1 | tee stale fresh same", flags=["--state", kept])
+        expected = {"stale": "modified!", "fresh": "modified", "same": "modified"}
+        self.assertEqual(self.changes(kept), expected)
+
+    def test_a_snapshot_remembers_what_was_read(self):
+        self.on_host("echo 0 | tee stale blind fresh >/dev/null")
+        self.up()
+        self.bash("cat stale")
+        saved = self.make_dir() / "saved"
+        self.succeed("snapshot", "box", saved)
+        self.after_a_tick("echo host | tee stale blind fresh >/dev/null")
+        self.up("--from", saved, name="copy")
+        self.run_in("cat stale fresh; echo 1 | tee stale blind fresh", name="copy")
+        expected = {"stale": "modified!", "blind": "modified!", "fresh": "modified"}
+        self.assertEqual(self.changes("copy"), expected)
+
+    def test_a_host_file_that_has_its_old_contents_is_no_conflict(self):
+        names = "written appended replaced moved same-size"
+        change = "echo 1 >written; echo 1 >>appended; sed -i s/0/1/ replaced same-size; mv moved to"
+        expected = dict.fromkeys(["written", "appended", "replaced"], "modified")
+        expected |= {"moved": "deleted", "to": "added", "same-size": "modified!"}
+        for flag in "--state", "--keep":
+            self.dir, kept = self.expect(f"echo 0 | tee {names} >/dev/null"), self.make_dir()
+            self.shell(change, flags=[flag, kept])
+            self.after_a_tick("""touch written moved; chmod 600 appended; cp replaced t
+                mv t replaced; echo 2 >t; touch -r same-size t; cp -p t same-size; rm t""")
+            self.assertEqual(self.changes(kept), expected)
+
+    def test_a_directory_knows_what_was_hidden_from_its_runs(self):
+        before = "mkdir -p d/keys e; echo secret | tee d/env d/keys/k e/env >/dev/null; echo >d/f"
+        hide = ["--hide", "d/env", "--hide", "d/keys", "--hide", "e/env"]
+        for flag in "--state", "--keep":
+            self.dir, kept = self.expect(before), self.make_dir()
+            self.shell("mv d moved; rm -r e", flags=[*hide, flag, kept])
+            self.output("true", flags=[flag, kept] * (flag == "--state"))
+            self.assertNotIn("secret", self.succeed("diff", kept))
+            self.succeed("apply", "--force", kept)
+            expected = dict.fromkeys(["d/env", "d/keys/k", "e/env"], ("file", b"secret\n"))
+            expected |= {"moved/f": ("file", b"\n"), "moved/env": ("file", b"")}
+            self.assertEqual(files(self.dir), expected)
+
+    def test_what_a_layer_could_not_take_from_a_moved_directory_stays(self):
+        self.on_host("mkdir d; echo >d/f >d/.wh.f")
+        (self.dir / "d/private").touch(0o600)  # root's, if root is testing an ordinary user
+        kept = self.make_dir()
+        self.shell("mv d e", flags=["--keep", kept])
+        self.succeed("apply", kept)
+        names = sorted(name.partition("/")[2] for name in files(self.dir))
+        self.assertEqual(names, [".wh.f", "f", "private"])
+
+    def test_each_name_of_a_hard_link_gets_the_change(self):
+        for flag in "--state", "--keep", None:
+            self.dir = self.expect("mkdir d; echo 0 >a; ln a b; ln a d/c")
+            source, script = self.make_dir() if flag else "box", "cat a; echo 1 >>b"
+            self.shell(script, flags=[flag, source]) if flag else (self.up(), self.bash(script))
+            self.succeed("apply", source)
+            expected = dict.fromkeys(["a", "b", "d/c"], ("file", b"0\n1\n"))
+            self.assertEqual(files(self.dir), expected, flag)
 
     def test_a_sandbox_goes_on_after_an_apply(self):
         steps = [

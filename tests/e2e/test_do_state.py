@@ -157,7 +157,8 @@ os.setxattr("there", "user.k", b"v")'""")
 
     def test_the_program_cannot_reach_the_directory(self):
         self.flags[-1] = "--state=state"
-        self.assertEqual(self.kept("echo x >f; ls state/*; ! mv state away", "--rw=."), "")
+        script = "echo x >f; ls state/picket-state; cat state/hidden-v1; ! mv state away"
+        self.assertEqual(self.kept(script, "--rw=."), "")
 
 
 class KeepingAsUser(AsOrdinaryUser, Keeping):

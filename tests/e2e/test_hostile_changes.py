@@ -1,5 +1,6 @@
 """What comes out through cp, diff, apply and --review is hostile."""
 
+import ctypes
 import errno
 import fcntl
 import io
@@ -52,6 +53,18 @@ def directory(path):
 
 def symlink(path, target):
     return item(FILE, path, stat.S_IFLNK | 0o777, os.fsencode(target))
+
+
+def resealed(log):
+    """Gives each batch of a change log the hash of what it now holds."""
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    xxh3.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
+    xxh3.restype = ctypes.c_uint64
+    out, (generation,) = log[:40], struct.unpack_from("<Q", log, 16)
+    while size := int.from_bytes(log[len(out) : len(out) + 4], "little"):
+        records = log[len(out) + 16 :][:size]
+        out += struct.pack("<IiQ", size, ~size, xxh3(records, size, generation)) + records
+    return out
 
 
 class Hostile(ChangesTest):
@@ -117,6 +130,11 @@ class Guest(Hostile):
         self.fails(125, "late/f: Not a directory", "apply", "--force", "box")
         self.succeed("apply", "box", "d", "soft")
         self.assertEqual((self.dir / "d/f").read_text(), "evil\n")
+
+    def test_a_link_on_the_way_to_a_layer_cannot_be_turned(self):
+        self.on_host("mkdir kept; echo >env; ln -s kept link")
+        self.shell("ln -sfn ../outside link", flags=["--rw=.", "--hide=env", "--keep=link"])
+        self.assertIn("hidden-v1", os.listdir(self.dir / "kept"))
 
 
 class FallenSentry(Hostile):
@@ -258,6 +276,54 @@ class DoctoredLayer(Hostile):
         (layer / "bases-v1").unlink()
         (layer / "bases-v1").symlink_to(self.outside / "f")
         self.fails(125, "not a regular file", "diff", layer)
+
+
+class DoctoredState(Hostile):
+    def setUp(self):
+        super().setUp()
+        self.on_host("mkdir old; echo >old/f; ln -s ../outside link")
+        self.kept = self.make_dir()
+        script = "echo evil >f; mv old new; mkdir dd; echo >dd/xxxxxxxxxxxx; ln -s ../outside l"
+        self.shell(script, flags=["--state", self.kept])
+
+    def test_its_list_can_only_hide(self):
+        listed = self.kept / "hidden-v1"
+        everything = self.changes(self.kept)
+        listed.write_text(f"{self.outside}\0{self.dir}/link/f\0{self.dir}/link\0{self.dir}/f\0")
+        self.assertEqual(self.changes(self.kept) | {"f": "added"}, everything)
+        self.assertNotIn("f", self.changes(self.kept))
+        for text in "f\0", f"{self.dir}/../outside\0", "/unended", "\0":
+            listed.write_text(text)
+            self.fails(125, "hidden-v1: Bad message", "apply", self.kept)
+        for make in os.mkfifo, lambda path: path.symlink_to(self.outside / "f"):
+            listed.unlink()
+            make(listed)
+            self.fails(125, "hidden-v1: Bad message", "apply", self.kept)
+
+    def test_its_files_are_never_followed(self):
+        for path in sorted((self.kept / "picket-state").iterdir()):
+            path.rename(self.kept / "aside")
+            for make in os.mkfifo, lambda path: path.symlink_to(self.outside / "f"):
+                make(path)
+                self.harmless("diff", self.kept)
+                path.unlink(missing_ok=True)
+            (self.kept / "aside").rename(path)
+
+    def test_its_log_does_not_choose_where_it_is_applied(self):
+        log = max((self.kept / "picket-state" / name for name in "01"), key=os.path.getsize)
+        whole = log.read_bytes()
+        for old, new in (
+            (b"xxxxxxxxxxxx\0", b"../outside/f\0"),
+            (b"dd\0", b"..\0"),
+            (b"/old\0", b"/../\0"),
+            (os.fsencode(self.dir) + b"\0", os.fsencode(self.dir)[:-4] + b"/../\0"),
+            (b"xxxxxxxxxxxx\0", b"\x1b[2J\xe2\x80\xaeevil.\0"),
+        ):
+            self.assertIn(old, whole)
+            log.write_bytes(resealed(whole.replace(old, new)))
+            self.harmless("diff", self.kept)
+            self.harmless("apply", "--force", self.kept)
+        self.assertEqual(os.listdir(self.dir / "dd"), ["\x1b[2J\u202eevil."])
 
 
 class Review(Hostile):
