@@ -3,12 +3,12 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/do/copies.h"
 #include "runtime/do/do.h"
 #include "runtime/files/commands.h"
 #include "runtime/flags/settings.h"
 #include "runtime/image/command.h"
 #include "runtime/oci/commands.h"
-#include "runtime/snapshot/save.h"
 
 // jemalloc's options: no threads of its own, and only calls that the filter allows. Arenas and
 // thread caches keep freed memory that no account pays for, so they are few and small on any host.
@@ -38,6 +38,8 @@ static const struct command {
 	{ "apply", command_apply },
 	{ "stats", command_events },
 	{ "snapshot", command_snapshot },
+	{ "fork", command_fork },
+	{ "rollback", command_rollback },
 	{ "image", command_image },
 	{ "doctor", command_doctor },
 	{ "filters", command_filters },

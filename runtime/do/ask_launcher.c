@@ -26,3 +26,14 @@ long launcher_ask(const struct state *state, enum launcher_request request, int 
 	TRY(container_connect_to(state, LAUNCHER_SOCKET, &launcher));
 	return launcher_ask_on(launcher, request, value, text, HOSTFD_NONE);
 }
+
+long launcher_discard(const struct state *state, hostfd socket)
+{
+	OWNED_FD process = host_process_open(state->stand_in);
+	OWNED_FD launcher = HOSTFD_NONE;
+	TRY(container_connect_to(state, LAUNCHER_SOCKET, &launcher));
+	TRY(launcher_ask_on(launcher, ASK_DISCARD, 0, "", socket));
+	if (process.raw >= 0)
+		pidfd_wait(process, -1);
+	return 0;
+}

@@ -13,6 +13,8 @@ enum launcher_request {
 		   // closes
 	ASK_CAPS,  // the text has the "MEMORY TASKS CPUS" for caps_change, which gives the result
 	ASK_RULES, // `value` is --net; with a file of the values of --allow-net, as one list
+	ASK_HERITAGE, // with a file for heritage_write
+	ASK_DISCARD,  // end at once, and save nothing; may come with a socket for --owner-fd's pipe
 };
 
 // Each logs the cause of a failure, and gives the result.
@@ -23,3 +25,5 @@ MUST_USE long launcher_ask_on(hostfd launcher, enum launcher_request request, in
 // On a connection of its own.
 MUST_USE long launcher_ask(const struct state *state, enum launcher_request request, int value,
 			   const char *text);
+// Waits until the sandbox has gone. Borrows `socket`, which may be HOSTFD_NONE.
+MUST_USE long launcher_discard(const struct state *state, hostfd socket);

@@ -18,6 +18,8 @@
 #include "runtime/core/pause.h"
 #include "runtime/do/ask_launcher.h"
 #include "runtime/do/explain.h"
+#include "runtime/do/heritage.h"
+#include "runtime/flags/words.h"
 #include "runtime/support/lasting.h"
 
 struct source {
@@ -179,9 +181,23 @@ static long change_rules(bool allows_public, hostfd list)
 	SCRATCH char *rules = lasting_array(STEERING_TEXT_MAX + 2, 1);
 	TRY(log_failure(HOST(pread(list.raw, rules, STEERING_TEXT_MAX + 1, 0)), "--allow-net"));
 	OWNED_FD hosts = { open("/etc/hosts", O_RDONLY | O_CLOEXEC) };
-	return log_failure(steering_ask(self.stand_in->sandbox.steering, STEERING_RULES,
-					allows_public, rules, hosts),
-			   "cannot change the network's rules");
+	TRY(log_failure(steering_ask(self.stand_in->sandbox.steering, STEERING_RULES, allows_public,
+				     rules, hosts),
+			"cannot change the network's rules"));
+	char **flags = words_append(NULL, allows_public ? "--net" : NULL);
+	self.options->network_flags =
+		words_append(flags, *rules ? lasting_printf("--allow-net=%s", rules) : NULL);
+	return 0;
+}
+
+static long discard(hostfd socket)
+{
+	if (socket.raw >= 0 && self.owner.fd.raw >= 0)
+		rpc_send_descriptor(socket, RPC_DESCRIPTOR, 0, self.owner.fd);
+	self.options->is_discarded = true;
+	rpc_send(self.stand_in->sandbox.rpc, RPC_SIGNAL_ALL, SIGKILL);
+	go_down(0);
+	return 0;
 }
 
 static long obey(struct source *connection, struct rpc_message *request, hostfd passed)
@@ -202,6 +218,10 @@ static long obey(struct source *connection, struct rpc_message *request, hostfd 
 		return change_caps(request->text);
 	case ASK_RULES:
 		return change_rules(request->value, passed);
+	case ASK_HERITAGE:
+		return log_failure(heritage_write(self.options, passed), "cannot tell the flags");
+	case ASK_DISCARD:
+		return discard(passed);
 	default:
 		return log_failure(-EPROTO, "request %u", request->kind);
 	}

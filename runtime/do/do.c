@@ -134,6 +134,8 @@ static long prepare(struct run *run)
 		TRY(view_protect(&o->view, run->saved.path));
 	if (o->from && o->name)
 		snapshot_note_last(&run->state, run->saved.path);
+	for (char **path = o->guarded; path && *path; path++)
+		TRY(view_protect(&o->view, *path));
 	TRY(find_disk(run));
 	if (o->state)
 		TRY(hidden_list_extend(path_parent(run->disk_path), &o->view));
@@ -219,6 +221,8 @@ static long start(struct run *run)
 			    o->report ? run->report.sentry_journal : HOSTFD_NONE);
 	if (o->from)
 		TRY(saved_sandbox_restore(&run->saved, sandbox, o->resumes));
+	if (o->is_trial)
+		return stand_in_sync(&run->stand_in);
 	if (!o->resumes)
 		TRY(sandbox_launch(sandbox, &o->process));
 	job_report(&run->stand_in.job, sandbox->rpc);
@@ -375,6 +379,8 @@ static long finish(struct run *run)
 	callers_stop();
 	if (run->state.id)
 		name_release(&run->state);
+	if (o->is_discarded)
+		run->started_at = 0; // so nothing is collected
 	struct dropped dropped = { 0 };
 	outcome.was_debriefed = collect(run, &dropped);
 	run->stand_in.sandbox.was_killed = outcome.signal == SIGKILL;
@@ -396,9 +402,12 @@ static long launch(struct run *run)
 	if (!run->options.is_up)
 		job_init(&run->stand_in.job);
 	log_set_patience(SECOND); // a stderr that nobody reads must not keep us from ending
-	if (prepare(run) == 0 && start(run) == 0)
+	long result = prepare(run) ?: start(run);
+	if (result == 0 && !run->options.is_trial)
 		stand_in_wait(&run->stand_in);
 	long status = finish(run);
+	if (run->options.is_trial)
+		return result;
 	callers_tell_end(status == EXIT_PICKET_FAILED ? EXIT_PICKET_FAILED : 0);
 	return status;
 }
@@ -419,4 +428,12 @@ long command_up(int argc, char **argv)
 	TRY(plan(&the_run));
 	pid_t launcher = (pid_t)TRY(up_fork());
 	return launcher ? up_await(launcher, &the_run.options) : launch(&the_run);
+}
+
+long do_start_heir(const struct heritage *heritage, bool is_trial, char **argv)
+{
+	the_run.options = (struct do_options){ .flag_files = heritage->flag_files,
+					       .guarded = heritage->guarded,
+					       .is_trial = is_trial };
+	return (is_trial ? command_do : command_up)((int)strings_count(argv), argv);
 }

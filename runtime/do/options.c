@@ -220,8 +220,25 @@ static void check_container_flags(const struct do_options *o)
 			    settings.network);
 }
 
+// Keeps those that a copy of the sandbox takes as they are. heritage.c works out the rest.
+static void note_flag(struct do_options *o, int flag, const char *value)
+{
+	const struct option *known = flags;
+	while (known->val != flag)
+		known++;
+	char *word = lasting_printf("--%s%s%s", known->name, known->has_arg ? "=" : "",
+				    known->has_arg ? value : "");
+	if (flag == FLAG_NET || flag == FLAG_ALLOW_NET)
+		o->network_flags = words_append(o->network_flags, word);
+	else if ((flag >= FLAG_RO && flag <= FLAG_CWD) || flag == 'u' || flag == 'q' ||
+		 flag == FLAG_DISK || flag == FLAG_DISK_DIR || flag == FLAG_TIMEOUT ||
+		 flag == FLAG_LAYER)
+		o->lasting_flags = words_append(o->lasting_flags, word);
+}
+
 static void apply_flag(struct do_options *o, int flag, char *value)
 {
+	note_flag(o, flag, value);
 	switch (flag) {
 	case 'e':
 		apply_env_flag(o, value);
@@ -416,7 +433,10 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 	TRY(inherit_from_caller(process));
 	process->under_init = true;
 	o->variables = words_append(NULL, NULL);
-	o->flag_files = words_append(NULL, NULL);
+	o->flag_files = o->flag_files ?: words_append(NULL, NULL);
+	o->lasting_flags = words_append(NULL, NULL);
+	o->network_flags = words_append(NULL, NULL);
+	o->caller_cwd = process->cwd;
 	o->owner = HOSTFD_NONE;
 	process->argv = (o->is_up ? read_name_and_flags : read_flags)(o, argc, argv);
 	if (o->entrypoint && !o->image_name)
@@ -433,7 +453,7 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 			    o->is_up ? o->name : o->state);
 	if (o->state && o->from)
 		usage_error("--from contradicts --state, since each brings files of its own");
-	o->resumes = o->from && !o->is_up && !*process->argv;
+	o->resumes = o->from && !o->is_up && !o->is_trial && !*process->argv;
 	TRY(view_apply_flags(&o->view, process->cwd));
 	if (o->image_name)
 		TRY(image_apply(o));
@@ -444,6 +464,8 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 		process->argv += strings_count(process->argv);
 	}
 	process->envp = make_environment(o);
+	for (char **at = process->envp; o->name && *at; at++)
+		o->lasting_flags = words_append(o->lasting_flags, lasting_printf("--env=%s", *at));
 	uint64_t held = process->uid == 0 ? CAP_ALL : 0;
 	process->capabilities = (struct capability_sets){ held, held, .bounding = CAP_ALL };
 	return 0;

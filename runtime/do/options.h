@@ -26,6 +26,13 @@ struct do_options {
 	size_t layer_count;
 	bool profile, quiet, review;
 
+	// For `fork` and `rollback`.
+	const char *caller_cwd;
+	char **lasting_flags, **network_flags; // as words; `update` replaces the second
+	char **guarded;			       // another sandbox's outputs; may be NULL
+	bool is_trial;			       // it ends once its snapshot is loaded
+	bool is_discarded;
+
 	// For `up`, whose `process` has an empty argv.
 	bool is_up, prints_json;
 	char **first_command; // may be empty
@@ -33,7 +40,7 @@ struct do_options {
 	hostfd owner;	      // or HOSTFD_NONE
 };
 
-// `options` is zeroed, but for `is_up`. Logs the cause of a failure.
+// `options` is zeroed, but for `is_up` and what an heir is given. Logs the cause of a failure.
 MUST_USE long do_options_read(struct do_options *options, int argc, char **argv);
 // Those that a child of the caller would inherit as ignored.
 sigbits ignored_signals(void);

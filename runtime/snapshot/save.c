@@ -10,7 +10,6 @@
 
 #include "base/log.h"
 #include "runtime/core/request.h"
-#include "runtime/flags/settings.h"
 #include "runtime/snapshot/files.h"
 #include "runtime/support/given_path.h"
 #include "runtime/support/host_path.h"
@@ -184,27 +183,4 @@ long snapshot_save(const struct state *state, const struct save_request *request
 	if (result == -EPIPE && told != -ECANCELED)
 		log_error("the sandbox has ended");
 	return result;
-}
-
-long command_snapshot(int argc, char **argv)
-{
-	static const struct option flags[] = { { "down", no_argument, NULL, FLAG_OWN }, { 0 } };
-	struct save_request request = { NULL };
-	while (settings_next_flag(argc, argv, flags, true) != -1)
-		request.ends_sandbox = true;
-	if (argc - optind != 2)
-		usage_error("snapshot needs the name of a sandbox, and a new directory");
-	request.path = argv[optind + 1];
-	struct state state;
-	TRY(state_find(argv[optind], false, &state));
-	enum status status = state_status(&state);
-	if (status != STATUS_RUNNING) {
-		log_error("cannot save %s, which is %s", state.id, status_names[status]);
-		return -EINVAL;
-	}
-	OWNED_FD launcher = host_process_open(state.stand_in);
-	TRY(snapshot_save(&state, &request));
-	if (request.ends_sandbox && launcher.raw >= 0)
-		pidfd_wait(launcher, -1);
-	return 0;
 }

@@ -16,5 +16,3 @@ MUST_USE long snapshot_save(const struct state *state, const struct save_request
 void snapshot_note_last(const struct state *state, const char *path);
 // Of a directory that holds only files.
 void snapshot_remove(const char *path);
-
-long command_snapshot(int argc, char **argv);
