@@ -8,7 +8,7 @@ freestanding = [
 stub_headers = files(
   '../base/abi.h', '../base/compiler.h', '../base/filter.h', '../base/name_view.h',
   '../base/status.h', 'layout.h', 'stub/answers.h', 'stub/mappings.h',
-  'stub/published.h', 'stub/slot.h', 'stub/stub.h', 'x86_64/regs.h')
+  'stub/published.h', 'stub/slot.h', 'stub/streams.h', 'stub/stub.h', 'x86_64/regs.h')
 
 vdso = custom_target(
   output: 'vdso.so', input: ['vdso/vdso.c', 'vdso/vdso.lds'], depend_files: stub_headers,
@@ -22,7 +22,8 @@ stub_script = custom_target(
 stub = custom_target(
   output: 'stub.elf', depends: vdso, depend_files: stub_headers,
   input: ['stub/entry.S', 'stub/answers.c', 'stub/boot.c', 'stub/descriptors.c',
-          'stub/mappings.c', 'stub/prefetch.c', 'stub/serve.c', 'stub/trap.c', 'stub/view.c'],
+          'stub/mappings.c', 'stub/prefetch.c', 'stub/serve.c', 'stub/streams.c',
+          'stub/trap.c', 'stub/view.c'],
   command: [freestanding, '-static', '-mno-red-zone', '-mcx16', '-fno-asynchronous-unwind-tables',
             '-T', stub_script, '@INPUT@', '-o', '@OUTPUT@'])
 sources += custom_target(

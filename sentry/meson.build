@@ -21,6 +21,8 @@ sources += files(
   'fd/delegation.c',
   'fd/fdtable.c',
   'fd/mirror.c',
+  'fd/offers.c',
+  'fd/streams.c',
   'file/attribute_calls.c',
   'file/cache_calls.c',
   'file/control_calls.c',

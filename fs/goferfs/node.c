@@ -219,6 +219,7 @@ static struct node *add_locked(struct goferfs *fs, const struct gofer_step *step
 	node->inode.expires = fs->cached && !fs->exclusive;
 	node->inode.ignores_case = fs->ignores_case && attr.dev == fs->fs.dev;
 	node->inode.is_delegable = fs->cached && S_ISREG(attr.mode);
+	node->inode.is_shared_with_host = !fs->cached && S_ISREG(attr.mode);
 	node->shard = shard_for_new_node();
 	node->target = MOVE(target);
 	node->handle = step->attrs.handle;

@@ -74,7 +74,7 @@ long tmpfs_node_new(struct tmpfs *tmpfs, const struct new_inode *spec, struct in
 	}
 	inode_init(&node->inode, &tmpfs->fs, ops, &attr);
 	node->inode.is_delegable = S_ISREG(spec->mode);
-	node->inode.keeps_atime = true;
+	node->inode.keeps_times = true;
 	*out = &MOVE(node)->inode;
 	return 0;
 }

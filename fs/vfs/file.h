@@ -69,6 +69,16 @@ struct file_ops {
 	// Emits from sink->pos until the end or a refusal, and gives 0.
 	long (*readdir)(struct file *file, struct dir_sink *sink);
 
+	// For a stream whose data a stub may read. Copies all that is queued and leaves it there,
+	// or fails. Sets *ends if reads would then give 0, not -EAGAIN. Any change wakes `waitq`.
+	long (*peek)(struct file *file, struct iobuf *buf, bool *ends);
+	void (*drop)(struct file *file, size_t len); // of that, as a read would
+	// For an epoll instance. The first makes sure that so many additions will not lack memory,
+	// and gives the instance's id, or 0. The second is epoll_ctl, without a result.
+	uint32_t (*prepare_controls)(struct file *file, size_t count);
+	void (*control)(struct file *instance, int operation, struct file *file, int fd,
+			uint32_t events, uint64_t data);
+
 	// The POLL bits that hold now. Without it the file is always ready, and epoll refuses it.
 	uint32_t (*poll)(struct file *file);
 	// Woken with those bits. It lives as long as the file.
@@ -124,11 +134,14 @@ struct file {
 	bool created;		    // by the open that made this
 	bool is_unseen;		    // we opened it for ourselves
 	bool close_may_fail;	    // so that a stub may not answer it
+	bool is_never_peeked;	    // its `peek` has given -EOPNOTSUPP
 	bool closes_unheard;	    // by watches, since a stub closed it while none listened
 	_Atomic int flags;	    // open's; O_CREAT and its kind are gone once it is open
 
 	// For sentry/poll. The callback runs first on release, with no lock held.
 	struct list epoll_items;
+	// 0 if there are none. For one plain item, its descriptor << 32 | its instance's id.
+	_Atomic uint64_t epoll_watcher;
 	void (*_Atomic on_release)(struct file *file);
 	struct file_owner *_Atomic owner; // who gets SIGIO
 

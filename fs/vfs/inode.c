@@ -103,11 +103,24 @@ void attr_apply(struct attr *attr, const struct attr_change *change)
 		attr->mtime = change->mtime;
 }
 
+static void revoke_delegations(struct inode *inode, bool only_status)
+{
+	void (*revoke)(struct inode *, bool) = inode->revoke_delegations;
+	if (revoke)
+		revoke(inode, only_status);
+}
+
 void inode_revoke_delegations(struct inode *inode)
 {
-	void (*revoke)(struct inode *) = inode->revoke_delegations;
-	if (revoke)
-		revoke(inode);
+	revoke_delegations(inode, false);
+}
+
+struct inode *inode_begin_write(struct inode *inode)
+{
+	inode->writes++;
+	if (inode->status_is_delegated)
+		revoke_delegations(inode, true);
+	return inode;
 }
 
 void inode_changed(struct inode *inode)

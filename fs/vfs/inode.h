@@ -196,7 +196,8 @@ struct inode {
 	bool expires;	   // the host may change it: its cached entries hold for one epoch
 	bool ignores_case; // a directory, for ASCII letters
 	bool is_delegable; // a regular file that holds data, which the host seldom changes
-	bool keeps_atime;  // see file_read_sets_atime
+	bool is_shared_with_host; // the same, but the host may change it at any time
+	bool keeps_times;	  // here, not on the host, so that each change to them is seen
 	bool opens_itself; // a device, FIFO or socket that ops->open serves, even under MS_NODEV
 	atomic_bool is_copied_up;	// by an overlay, from a lower file
 	atomic_bool removed;		// a directory, after rmdir
@@ -204,7 +205,9 @@ struct inode {
 	atomic_bool lacks_capabilities; // known to have no security.capability
 	atomic_bool reports_changes;	// see ops->catch_up
 	_Atomic uint32_t acl_hints;	// 0 if it is known to have no access control list
-	_Atomic int writers;	// files open for writing, or minus the programs that run from it
+	_Atomic int writers; // files open for writing, or minus the programs that run from it
+	_Atomic int writes;  // in progress; see WRITING_TO
+	atomic_bool status_is_delegated, may_be_written_by_mapping;
 	_Atomic int readers;	// files open only for reading
 	_Atomic int changers;	// see CHANGING
 	struct list shown;	// its entries in name views, under views_lock
@@ -213,9 +216,10 @@ struct inode {
 	void **shared_endpoint; // in its place, if other filesystems may show the same host file
 	struct inode_locks *_Atomic locks;
 	struct inode_watches *_Atomic watches;
-	void (*_Atomic revoke_delegations)(struct inode *inode); // set while there are any
-	struct list delegations;				 // see sentry/fd/delegation.h
-	struct mutex lock;					 // RANK_INODE
+	void (*_Atomic revoke_delegations)(struct inode *inode,
+					   bool only_status); // set while there are any
+	struct list delegations;			      // see sentry/fd/delegation.h
+	struct mutex lock;				      // RANK_INODE
 
 	struct mutex attr_lock; // RANK_LEAF
 	struct attr attr;	// the mode, owner and numbers are also read without the lock
@@ -261,6 +265,16 @@ static inline bool directory_names_match(const struct inode *dir, const char *a,
 void inode_changed(struct inode *inode);
 // The part of that which concerns files that are open. Under any lock but an attr_lock.
 void inode_revoke_delegations(struct inode *inode);
+
+// To the end of the block, no stub answers with the file's size or times.
+#define WRITING_TO(written)      \
+	CLEANUP(inode_end_write) \
+	struct inode *PASTE(writing_, __COUNTER__) = inode_begin_write(written)
+struct inode *inode_begin_write(struct inode *inode);
+static inline void inode_end_write(struct inode **inode)
+{
+	(*inode)->writes--;
+}
 
 // Its address also identifies a FIFO or a socket.
 static inline void **inode_endpoint(struct inode *inode)

@@ -53,6 +53,7 @@ static long write_at(struct file *file, struct file_io *io, off_t *pos)
 	if (io->buf->left && file->path.mount)
 		TRY(path_drop_setid(&file->path, io->cred ? io->cred : file->cred));
 	off_t at = *pos;
+	WRITING_TO(file->inode);
 	long count = TRY(file->ops->pwrite(file, io->buf, &at, append));
 	if (count)
 		*pos = at + count;
@@ -262,7 +263,7 @@ bool path_read_sets_atime(const struct path *path, struct inode *layer)
 
 bool file_read_sets_atime(struct file *file)
 {
-	return file->layer->keeps_atime && file->path.mount && !(file->flags & O_NOATIME) &&
+	return file->layer->keeps_times && file->path.mount && !(file->flags & O_NOATIME) &&
 	       path_read_sets_atime(&file->path, file->layer);
 }
 
@@ -280,6 +281,7 @@ long file_allocate(struct file *file, const struct cred *cred, int mode, off_t o
 {
 	if (!file->ops->allocate)
 		return -EOPNOTSUPP;
+	WRITING_TO(file->inode);
 	TRY(file->ops->allocate(file, mode, offset, len));
 	TRY(path_drop_setid(&file->path, cred)); // only after success, as on Linux's tmpfs
 	notify_file(file, IN_MODIFY);
@@ -300,6 +302,8 @@ _Atomic uint64_t mapped_copy_ups;
 
 long file_mmap(struct file *file, bool may_write, struct host_file **out)
 {
+	if (may_write && !atomic_exchange(&file->inode->may_be_written_by_mapping, true))
+		inode_revoke_delegations(file->inode);
 	return file->ops->map ? file->ops->map(file, may_write, out) : -ENODEV;
 }
 

@@ -187,7 +187,7 @@ static struct pin *pin_new(struct name_view *view, const struct inquiry *inquiry
 static bool goes_unnoticed(const struct inquiry *inquiry, const struct file *file)
 {
 	struct inode *inode = path_inode(&inquiry->path);
-	if (file->layer->keeps_atime && path_read_sets_atime(&inquiry->path, file->layer))
+	if (file->layer->keeps_times && path_read_sets_atime(&inquiry->path, file->layer))
 		return false;
 	if (!watch_count)
 		return true;

@@ -166,6 +166,9 @@ struct socket_ops {
 	long (*name)(struct socket *, bool of_peer, struct socket_address *out);
 	long (*send)(struct socket *, const struct socket_caller *, struct message *);
 	long (*receive)(struct socket *, struct message *);
+	// As a file's, and under its receive_lock.
+	long (*peek)(struct socket *, struct iobuf *, bool *ends);
+	void (*drop)(struct socket *, size_t len);
 	long (*shutdown)(struct socket *, int directions);
 	uint32_t (*poll)(struct socket *);
 	long (*measure)(struct socket *, unsigned request);

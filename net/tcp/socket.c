@@ -278,6 +278,30 @@ static long tcp_read(struct socket *socket, struct message *message)
 	return received ? received : got;
 }
 
+// The drop may be late, so the data must be too little to close the window.
+static long tcp_peek(struct socket *socket, struct iobuf *buf, bool *ends)
+{
+	struct tcp_socket *tcp = tcp_of(socket);
+	struct slice slices[RECEIVE_SLICES];
+	GUARD(socket->lock);
+	size_t len = tcp->rx.queue.len;
+	if (!tcp_is_connected(tcp) || socket->error || tcp->rx.urgent != URGENT_NONE ||
+	    socket->options.receive_low_water > 1 ||
+	    len > MIN(buf->left, (size_t)socket->options.receive_buffer / 8))
+		return -EAGAIN;
+	*ends = tcp->rx.fin_seen || socket->shutdown & SHUT_RECEIVE;
+	size_t count = len ? byte_queue_peek(&tcp->rx.queue, 0, len, slices, RECEIVE_SLICES) : 0;
+	for (size_t i = 0; i < count; i++)
+		TRY(iobuf_write(buf, slices[i].data, slices[i].len));
+	return buf->done == len ? (long)len : -EAGAIN;
+}
+
+static void tcp_drop_read(struct socket *socket, size_t len)
+{
+	NET_GUARD(socket->ns);
+	tcp_consume(tcp_of(socket), MIN(len, tcp_of(socket)->rx.queue.len));
+}
+
 static uint32_t tcp_poll(struct socket *socket)
 {
 	struct tcp_socket *tcp = tcp_of(socket);
@@ -337,6 +361,8 @@ const struct socket_ops tcp_ops = {
 	.name = inet_name,
 	.send = tcp_send,
 	.receive = tcp_read,
+	.peek = tcp_peek,
+	.drop = tcp_drop_read,
 	.shutdown = tcp_shutdown,
 	.poll = tcp_poll,
 	.measure = tcp_measure,

@@ -224,6 +224,8 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 			       : answer_statx(t, a);
 	case SYS_read:
 		return answer_read(t, a);
+	case SYS_recvfrom:
+		return answer_recvfrom(t, a);
 	case SYS_pread64:
 		return answer_pread(t, a);
 	case SYS_lseek:

@@ -48,7 +48,7 @@ struct answers {
 		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,        \
 		SYS_statx, SYS_pread64, SYS_fcntl, SYS_epoll_ctl, SYS_stat, SYS_lstat, SYS_access, \
 		SYS_faccessat, SYS_faccessat2, SYS_getcwd, SYS_open, SYS_openat, SYS_getdents64,   \
-		SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise
+		SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_recvfrom
 
 enum prefetch_kind {
 	PREFETCH_NOTHING,

@@ -3,7 +3,6 @@
 #include <asm/ioctls.h>
 #include <asm/termbits.h>
 #include <fcntl.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "base/abi.h"
@@ -22,6 +21,11 @@ static uint64_t kind_of(const struct descriptor_ref *ref)
 	return ref->word & FD_KIND;
 }
 
+static bool is_stream_or_epoll(const struct descriptor_ref *ref)
+{
+	return kind_of(ref) == FD_STREAM || kind_of(ref) == FD_EPOLL;
+}
+
 static unsigned index_in(uint64_t word)
 {
 	return (word & FD_INDEX) >> FD_INDEX_SHIFT;
@@ -35,7 +39,8 @@ static long look_up(struct stub_thread *t, uint64_t number, struct descriptor_re
 		return CROSS;
 	out->descriptor = &published->fds[fd];
 	out->word = out->descriptor->word;
-	out->view = out->descriptor->view;
+	out->second = out->descriptor->view;
+	out->view = is_stream_or_epoll(out) ? 0 : out->second;
 	if (out->word & FD_FROZEN || state_of(out) == FD_RESERVED ||
 	    out->descriptor->word != out->word)
 		return CROSS;
@@ -71,6 +76,12 @@ static unsigned __int128 pair_of(uint64_t word, uint64_t view)
 	return word | (unsigned __int128)view << 64;
 }
 
+bool descriptor_replace(const struct descriptor_ref *ref, uint64_t word, uint64_t second)
+{
+	return __sync_bool_compare_and_swap((unsigned __int128 *)ref->descriptor,
+					    pair_of(ref->word, ref->second), pair_of(word, second));
+}
+
 static long lowest_free(struct stub_thread *t, uint64_t *word)
 {
 	uint32_t count = t->slot->answers.has_table ? published->fd_count : 0;
@@ -95,14 +106,11 @@ long descriptor_open(struct stub_thread *t, uint64_t view, int flags, bool is_di
 			 (flags & O_NONBLOCK ? FD_NONBLOCK : 0) |
 			 (flags & O_NOFOLLOW ? FD_OPENED_NOFOLLOW : 0) |
 			 (flags & O_DIRECTORY ? FD_OPENED_DIRECTORY : 0);
-	uint64_t word;
-	long fd = TRY(lowest_free(t, &word));
-	struct descriptor *descriptor = &published->fds[fd];
-	return __sync_bool_compare_and_swap((unsigned __int128 *)descriptor,
-					    pair_of(word, descriptor->view),
-					    pair_of(fresh | fd_next_serial(word), view))
-		       ? fd
-		       : CROSS;
+	struct descriptor_ref ref;
+	long fd = TRY(lowest_free(t, &ref.word));
+	ref.descriptor = &published->fds[fd];
+	ref.second = ref.descriptor->view;
+	return descriptor_replace(&ref, fresh | fd_next_serial(ref.word), view) ? fd : CROSS;
 }
 
 static bool release(const struct descriptor_ref *ref)
@@ -155,6 +163,8 @@ static long flags_of(const struct descriptor_ref *ref)
 		return O_RDONLY | LARGEFILE | nonblock |
 		       (ref->word & FD_OPENED_NOFOLLOW ? O_NOFOLLOW : 0) |
 		       (ref->word & FD_OPENED_DIRECTORY ? O_DIRECTORY : 0);
+	if (ref->has_position && is_stream_or_epoll(ref))
+		return (long)(ref->word & FD_ACCESS) >> FD_ACCESS_SHIFT | nonblock;
 	struct look look;
 	if (!ref->has_position || !look_begin(ref, 0, &look))
 		return CROSS;
@@ -187,6 +197,13 @@ long answer_fcntl(struct stub_thread *t, const uint64_t *a)
 	}
 }
 
+static long set_nonblock(const struct descriptor_ref *ref, uint64_t address)
+{
+	int on;
+	TRY(copy_from_guest(&on, address, sizeof on));
+	return ref->has_position ? set_bit(ref, FD_NONBLOCK, on) : CROSS;
+}
+
 long answer_ioctl(struct stub_thread *t, const uint64_t *a)
 {
 	struct descriptor_ref ref;
@@ -197,27 +214,16 @@ long answer_ioctl(struct stub_thread *t, const uint64_t *a)
 	case FIOCLEX:
 	case FIONCLEX:
 		return set_bit(&ref, FD_CLOSE_ON_EXEC, (uint32_t)a[1] == FIOCLEX);
+	case FIONBIO:
+		return set_nonblock(&ref, a[2]);
 	case TCGETS:
 	case TCGETS2:
 	case TIOCGWINSZ:
 	case TIOCGPGRP:
-		return kind_of(&ref) == FD_OTHER ? CROSS : -ENOTTY;
+		return kind_of(&ref) == FD_OTHER || kind_of(&ref) == FD_EPOLL ? CROSS : -ENOTTY;
 	default:
 		return CROSS;
 	}
-}
-
-// Go offers each file that it opens to its poller.
-long answer_epoll_ctl(struct stub_thread *t, const uint64_t *a)
-{
-	struct descriptor_ref instance, ref;
-	struct epoll_event event;
-	if (!descriptor_find(t, a[0], &instance) || kind_of(&instance) == FD_PATH ||
-	    !descriptor_find(t, a[2], &ref) ||
-	    (kind_of(&ref) != FD_REGULAR && kind_of(&ref) != FD_DIRECTORY))
-		return CROSS;
-	TRY(copy_from_guest(&event, a[3], sizeof event));
-	return -EPERM;
 }
 
 static bool delegated_status(const struct descriptor_ref *ref, struct statx *out)
@@ -346,8 +352,8 @@ static long read_at(struct stub_thread *t, const struct descriptor_ref *ref, con
 
 static long count_read(struct stub_thread *t, long count)
 {
-	t->slot->answers.reads++;
-	t->slot->answers.read_bytes += (uint64_t)count;
+	t->slot->answers.reads += count != CROSS;
+	t->slot->answers.read_bytes += (uint64_t)MAX(count, 0L);
 	return count;
 }
 
@@ -356,6 +362,8 @@ long answer_read(struct stub_thread *t, const uint64_t *a)
 	struct descriptor_ref ref;
 	if (!descriptor_find(t, a[0], &ref) || !ref.has_position)
 		return CROSS;
+	if (kind_of(&ref) == FD_STREAM)
+		return count_read(t, stream_read(t, &ref, a, true));
 	long count = TRY(read_at(t, &ref, a, ref.position));
 	return descriptor_move(&ref, ref.position + (uint64_t)count) ? count_read(t, count) : CROSS;
 }

@@ -29,6 +29,7 @@
 
 #include "platform/layout.h"
 #include "platform/stub/mappings.h"
+#include "platform/stub/streams.h"
 
 enum { PUBLISHED_FDS = 1024, DELEGATIONS = 16, WINDOWS = 4, WINDOW_SIZE = 128 << 10 };
 
@@ -47,7 +48,8 @@ enum {
 	FD_PATH = 1 << 4,    // opened with O_PATH
 	FD_REGULAR = 2 << 4, // and it has a plain position, and cannot be polled
 	FD_DIRECTORY = 3 << 4,
-	FD_STREAM = 4 << 4, // a pipe or a socket
+	FD_STREAM = 4 << 4, // a pipe or a socket; see streams.h for these two
+	FD_EPOLL = 5 << 4,
 	FD_KIND = 7 << 4,
 
 	// Of a FD_HELD word. A FD_OWN word has both rights without these.
@@ -58,6 +60,8 @@ enum {
 	FD_NONBLOCK = 1 << 10,
 	FD_OPENED_NOFOLLOW = 1 << 11, // these two only with FD_OWN
 	FD_OPENED_DIRECTORY = 1 << 12,
+	FD_ACCESS_SHIFT = 11, // in their place, a stream's O_ACCMODE
+	FD_ACCESS = 3 << FD_ACCESS_SHIFT,
 
 	FD_INDEX_SHIFT = 13, // of its delegation
 	FD_INDEX = (DELEGATIONS - 1) << FD_INDEX_SHIFT,
@@ -112,10 +116,13 @@ struct published {
 	// From the stub.
 	_Atomic uint32_t closed;    // a bit for each delegation whose descriptor it has closed
 	_Atomic uint32_t read_hint; // how far it has read in a file since the last open
+	struct streams streams;
 	// A short-lived process touches only the first page.
 	struct delegated delegated[DELEGATIONS];
 	struct descriptor fds[PUBLISHED_FDS];
 	struct mappings mappings;
-	_Alignas(4096) unsigned char windows[WINDOWS][WINDOW_SIZE];
+	struct outbox_entry outbox[OUTBOX_SIZE];
+	_Alignas(4096) unsigned char stream_buffers[STREAM_BUFFERS][STREAM_BUFFER_SIZE];
+	unsigned char windows[WINDOWS][WINDOW_SIZE];
 };
 _Static_assert(sizeof(struct published) <= STUB_PUBLISHED_SIZE, "it fits");

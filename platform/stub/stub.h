@@ -120,7 +120,8 @@ static inline long copy_from_guest(void *dst, uint64_t address, size_t len)
 // descriptors.c
 struct descriptor_ref {
 	struct descriptor *descriptor;
-	uint64_t word, view;
+	uint64_t word, second; // as they were found
+	uint64_t view;	       // the second, unless it is a stream's
 	uint32_t position;
 	bool has_position;
 };
@@ -128,6 +129,8 @@ struct descriptor_ref {
 bool descriptor_find(struct stub_thread *t, uint64_t fd, struct descriptor_ref *out);
 // False if the position is not the stub's, or the descriptor has changed since it was found.
 bool descriptor_move(const struct descriptor_ref *ref, uint64_t position);
+// The same for any change to both words.
+bool descriptor_replace(const struct descriptor_ref *ref, uint64_t word, uint64_t second);
 // Opens an entry of the name view for reading. Gives the descriptor, or CROSS.
 long descriptor_open(struct stub_thread *t, uint64_t view, int flags, bool is_directory);
 // Whether there is a number for that, so that an open which fails does not fail with EMFILE.
@@ -139,13 +142,18 @@ long descriptor_statx(struct stub_thread *t, uint64_t fd, uint32_t mask, uint64_
 long answer_close(struct stub_thread *t, const uint64_t *a);
 long answer_fcntl(struct stub_thread *t, const uint64_t *a);
 long answer_ioctl(struct stub_thread *t, const uint64_t *a);
-long answer_epoll_ctl(struct stub_thread *t, const uint64_t *a);
 long answer_lseek(struct stub_thread *t, const uint64_t *a);
 long answer_read(struct stub_thread *t, const uint64_t *a);
 long answer_pread(struct stub_thread *t, const uint64_t *a);
 
 // mappings.c
 long answer_mapping(struct stub_thread *t, const uint64_t *a);
+
+// streams.c
+long stream_read(struct stub_thread *t, const struct descriptor_ref *ref, const uint64_t *a,
+		 bool may_wait);
+long answer_recvfrom(struct stub_thread *t, const uint64_t *a);
+long answer_epoll_ctl(struct stub_thread *t, const uint64_t *a);
 
 // view.c
 long answer_fstatat(struct stub_thread *t, const uint64_t *a);

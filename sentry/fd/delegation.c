@@ -34,11 +34,15 @@ static bool revoke_locked(struct delegation *delegation)
 	return delegation->close == CLOSE_DONE;
 }
 
-static void revoke_inode(struct inode *inode)
+static void revoke_inode(struct inode *inode, bool only_status)
 {
 	GUARD(&delegations_lock);
+	inode->status_is_delegated = false;
 	LIST_FOR_EACH(delegation, &inode->delegations, struct delegation, inode_node)
-		quiesce_is_due |= revoke_locked(delegation);
+		if (only_status)
+			expire_locked(delegation);
+		else
+			quiesce_is_due |= revoke_locked(delegation);
 }
 
 void delegations_revoke_all(void)
@@ -78,6 +82,12 @@ void delegation_drop_data(struct delegation *delegation)
 	GUARD(&delegations_lock);
 	if (delegation->version & HAS_DATA)
 		raise_version_locked(delegation, delegation->version & HAS_STATUS);
+}
+
+void delegation_expire(struct delegation *delegation)
+{
+	GUARD(&delegations_lock);
+	expire_locked(delegation);
 }
 
 static void expire_all(struct epoch_watch *watch)

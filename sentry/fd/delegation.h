@@ -38,6 +38,8 @@ void delegation_begin(struct delegation *delegation, struct inode *inode,
 // Takes everything back but the position. Then `close` says whether the stub has closed it.
 void delegation_end(struct delegation *delegation);
 void delegation_drop_data(struct delegation *delegation);
+// Takes its status back too.
+void delegation_expire(struct delegation *delegation);
 // The end of the present epoch (base/host_epoch.h) will raise the version too.
 void delegation_let_expire(struct delegation *delegation);
 

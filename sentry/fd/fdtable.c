@@ -39,12 +39,11 @@ static void catch_up(struct fdtable *table)
 		mirror_quiesce(table->mirror);
 }
 
-struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
+static struct fdtable *copy_slots(struct account *account, struct fdtable *table)
 {
 	OWNED(fdtable) copy = fdtable_new(account);
 	if (!copy)
 		return NULL;
-	catch_up(table);
 	GUARD(&table->lock);
 	for (int fd = table->capacity - 1; fd >= 0; fd--) {
 		const struct fd_slot *slot = &table->slots[fd];
@@ -57,6 +56,14 @@ struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
 		copy->slots[fd] = (struct fd_slot){ file_get(slot->file), slot->close_on_exec };
 	}
 	return MOVE(copy);
+}
+
+struct fdtable *fdtable_copy(struct account *account, struct fdtable *table)
+{
+	catch_up(table);
+	struct fdtable *copy = copy_slots(account, table);
+	catch_up(table); // with what other threads did before their rights were recalled
+	return copy;
 }
 
 // `file` may be NULL.
@@ -98,24 +105,20 @@ const struct file *fd_peek_locked(struct fdtable *table, long fd)
 		       : table->slots[fd].file;
 }
 
-// It drops the lock for a while if it has to adopt the file.
-static struct fd_slot *open_slot_locked(struct fdtable *table, int fd, bool may_adopt)
+// It drops the lock for a while if it has to catch up with the stub.
+static struct fd_slot *open_slot_locked(struct fdtable *table, int fd, bool may_wait)
 {
 	if (fd < 0 || fd >= table->capacity)
 		return NULL;
-	if (mirror_recall_locked(table->mirror, fd) && may_adopt) {
-		mutex_unlock(&table->lock);
-		mirror_adopt(table->mirror, fd);
-		mutex_lock(&table->lock);
-		mirror_recall_locked(table->mirror, fd);
-	}
+	if (mirror_recall_locked(table->mirror, fd) && may_wait)
+		mirror_catch_up_locked(table->mirror, fd);
 	return table->slots[fd].file ? &table->slots[fd] : NULL;
 }
 
-static struct file *look_up(struct fdtable *table, int fd, bool may_adopt, bool *close_on_exec)
+static struct file *look_up(struct fdtable *table, int fd, bool may_wait, bool *close_on_exec)
 {
 	GUARD(&table->lock);
-	const struct fd_slot *slot = open_slot_locked(table, fd, may_adopt);
+	const struct fd_slot *slot = open_slot_locked(table, fd, may_wait);
 	if (slot && close_on_exec)
 		*close_on_exec = slot->close_on_exec;
 	return slot ? file_get(slot->file) : NULL;
@@ -227,6 +230,8 @@ long fd_install_at(struct fdtable *table, int fd, struct file *file, bool close_
 	{
 		GUARD(&table->lock);
 		TRY(make_room_locked(table, fd));
+		if (table->slots[fd].file)
+			open_slot_locked(table, fd, true);
 		if (table->slots[fd].reserved)
 			return -EBUSY;
 		old = slot_set_locked(table, fd, file, close_on_exec);

@@ -22,7 +22,9 @@ struct fdtable {
 	struct fd_slot {
 		struct file *file; // holds a reference, or NULL
 		bool close_on_exec, reserved;
-		bool is_being_adopted;
+		// These four are the mirror's.
+		bool is_being_adopted, is_recalled;
+		bool is_lent;	    // a stream, whose word has FD_MAY_MOVE
 		uint8_t delegation; // 0, or one more than its index in the mirror
 	} * slots;
 };

@@ -41,9 +41,12 @@ struct mirror *mirror_get(struct mirror *mirror);
 void mirror_put(struct mirror *mirror);
 DEFINE_OWNED(mirror)
 
-// Releases the files that the stub has closed. It is quick if there are none. For a user.
+// At each of a user's crossings: releases the files that the stub has closed, drops what it has
+// read from sockets, and replays the outbox. It is quick if there is nothing to do.
 void mirror_settle(struct mirror *mirror);
-// The same, and adopts the files that it has opened. For anyone.
+// Set meanwhile. The thread may be another process's, so a file's release must not wait for a peer.
+extern _Thread_local bool mirror_is_settling;
+// The same as settling, and adopts the files that it has opened. For anyone.
 void mirror_quiesce(struct mirror *mirror);
 void mirrors_quiesce_all(void);
 
@@ -69,14 +72,20 @@ void mirror_offer_end(struct mirror *mirror, struct offer *offer, const struct g
 // Names the entry in the name view, if the descriptor is still that file's.
 void mirror_set_view(struct mirror *mirror, int fd, const struct file *file, uint64_t view);
 // A descriptor that was opened, or whose rights were recalled, since it was last offered. Or -1.
-int mirror_take_recalled(struct mirror *mirror);
+int mirror_take_recalled(struct mirror *mirror, bool *is_stream);
+// Adds one to those, which the guest has been told has data. `mirror` may be NULL.
+void mirror_note_readable(struct mirror *mirror, int fd);
+// For those that are a pipe, a socket or an epoll instance, an offer is one step.
+void mirror_offer_stream(struct mirror *mirror, int fd);
 
 // The rest are for fdtable.c, and take NULL too.
 
 // Brings the slot up to date. True if it is empty because the stub has opened that number.
 bool mirror_update_locked(struct mirror *mirror, int fd);
-// The same, and makes the file's position and flags the Sentry's.
+// The same, and makes the file's position and flags the Sentry's. If it gives true, the file is
+// ready for use only after the next, which drops the lock for a while.
 bool mirror_recall_locked(struct mirror *mirror, int fd);
+void mirror_catch_up_locked(struct mirror *mirror, int fd);
 // Before a slot is changed, and after.
 void mirror_withdraw_locked(struct mirror *mirror, int fd);
 void mirror_publish_locked(struct mirror *mirror, int fd);
@@ -85,4 +94,3 @@ void mirror_set_close_on_exec_locked(struct mirror *mirror, int fd);
 bool mirror_reserve_locked(struct mirror *mirror, int fd);
 // After the table has grown.
 void mirror_grow_locked(struct mirror *mirror);
-void mirror_adopt(struct mirror *mirror, int fd);

@@ -36,7 +36,7 @@
 #define EXCLUSIVE_BITS \
 	(EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE)
 
-enum { NESTING_MAX = 4, BATCH = 128 };
+enum { NESTING_MAX = 4, BATCH = 128, SPARES_MAX = 2 * OUTBOX_SIZE, CONTROLS_WORTH_SPARES = 8 };
 enum direction { INWARD, OUTWARD };
 
 struct epoll {
@@ -50,8 +50,12 @@ struct epoll {
 		int levels;
 	} depth[OUTWARD + 1];
 
-	struct mutex lock; // RANK_EPOLL
-	struct tree items; // by descriptor
+	struct mutex lock;  // RANK_EPOLL
+	struct tree items;  // by descriptor
+	struct list spares; // of item.file_node: for additions that a stub has answered
+	size_t spare_count;
+	_Atomic unsigned controls; // calls of epoll_ctl, until there are CONTROLS_WORTH_SPARES
+	uint32_t id;		   // not 0
 
 	struct mutex ready_lock; // RANK_WAITQ; covers the rest
 	struct list ready;	 // of item.ready_node
@@ -211,6 +215,9 @@ static long deliver_batch_locked(struct task *t, struct epoll *epoll, size_t *bu
 	}
 	if (!count)
 		return 0;
+	for (size_t i = 0; i < count; i++)
+		if (events[i].events & EPOLLIN && items[i]->file->ops->peek)
+			mirror_note_readable(t->fds->mirror, (int)items[i]->node.key);
 	long fault = copy_out(t, out, events, count * sizeof *events);
 	GUARD(&epoll->ready_lock);
 	for (size_t i = count; fault && i--;)
@@ -303,6 +310,32 @@ long sys_epoll_pwait2(struct task *t, int fd, gaddr out, int limit, gaddr timeou
 	return epoll_wait_until(t, fd, out, limit, deadline);
 }
 
+static void note_watcher_locked(struct file *file)
+{
+	const struct item *item = LIST_FIRST_ITEM(&file->epoll_items, struct item, file_node);
+	bool is_plain = item && !item->file_node.next && !(item->events & EPOLLEXCLUSIVE);
+	file->epoll_watcher = is_plain ? item->node.key << 32 | item->epoll->id
+			      : item   ? UINT64_MAX
+				       : 0;
+}
+
+static void keep_spare_locked(struct epoll *epoll, struct item *item)
+{
+	*item = (struct item){ 0 };
+	list_append(&epoll->spares, &item->file_node);
+	epoll->spare_count++;
+}
+
+static struct item *take_spare_locked(struct epoll *epoll)
+{
+	struct item *item = LIST_FIRST_ITEM(&epoll->spares, struct item, file_node);
+	if (item) {
+		list_remove(&epoll->spares, &item->file_node);
+		epoll->spare_count--;
+	}
+	return item;
+}
+
 static void remove_locked(struct item *item)
 {
 	struct epoll *epoll = item->epoll;
@@ -313,7 +346,11 @@ static void remove_locked(struct item *item)
 	mutex_lock(&epoll->ready_lock);
 	dequeue_locked(item);
 	mutex_unlock(&epoll->ready_lock);
-	mem_free(item);
+	note_watcher_locked(item->file);
+	if (epoll->spare_count && epoll->spare_count < SPARES_MAX)
+		keep_spare_locked(epoll, item);
+	else
+		mem_free(item);
 }
 
 static void forget_file(struct file *file)
@@ -375,6 +412,7 @@ static void configure_locked(struct item *item, struct epoll_event event)
 		announce(item);
 }
 
+// Without an account, it takes a spare item.
 static long add(struct account *account, struct file *instance, struct file *file, int fd,
 		struct epoll_event event)
 {
@@ -388,7 +426,7 @@ static long add(struct account *account, struct file *instance, struct file *fil
 	GUARD(&epoll->lock);
 	if (find_locked(epoll, file, fd))
 		return -EEXIST;
-	struct item *item = NEW(account, struct item);
+	struct item *item = account ? NEW(account, struct item) : take_spare_locked(epoll);
 	if (!item)
 		return -ENOMEM;
 	item->epoll = epoll;
@@ -403,6 +441,7 @@ static long add(struct account *account, struct file *instance, struct file *fil
 	if (queue)
 		(event.events & EPOLLEXCLUSIVE ? waitq_add : waitq_add_first)(queue, &item->entry);
 	configure_locked(item, event);
+	note_watcher_locked(file);
 	return 0;
 }
 
@@ -429,15 +468,9 @@ static long withdraw(struct epoll *epoll, const struct file *file, int fd)
 	return 0;
 }
 
-long sys_epoll_ctl(struct task *t, int epoll_fd, int operation, int fd, gaddr event_in)
+static long control(struct account *account, struct file *instance, int operation,
+		    struct file *file, int fd, struct epoll_event event)
 {
-	struct epoll_event event = { 0 };
-	if (operation != EPOLL_CTL_DEL)
-		TRY(copy_in(t, &event, event_in, sizeof event));
-	OWNED(file) instance = fd_get(t->fds, epoll_fd);
-	OWNED(file) file = fd_get(t->fds, fd);
-	if (!instance || !file)
-		return -EBADF;
 	if (!file->ops->poll)
 		return -EPERM;
 	struct epoll *epoll = epoll_of(instance);
@@ -448,7 +481,7 @@ long sys_epoll_ctl(struct task *t, int epoll_fd, int operation, int fd, gaddr ev
 		return -EINVAL;
 	switch (operation) {
 	case EPOLL_CTL_ADD:
-		return add(t->account, instance, file, fd, event);
+		return add(account, instance, file, fd, event);
 	case EPOLL_CTL_MOD:
 		return modify(epoll, file, fd, event);
 	case EPOLL_CTL_DEL:
@@ -456,6 +489,43 @@ long sys_epoll_ctl(struct task *t, int epoll_fd, int operation, int fd, gaddr ev
 	default:
 		return -EINVAL;
 	}
+}
+
+long sys_epoll_ctl(struct task *t, int epoll_fd, int operation, int fd, gaddr event_in)
+{
+	struct epoll_event event = { 0 };
+	if (operation != EPOLL_CTL_DEL)
+		TRY(copy_in(t, &event, event_in, sizeof event));
+	OWNED(file) instance = fd_get(t->fds, epoll_fd);
+	OWNED(file) file = fd_get(t->fds, fd);
+	if (!instance || !file)
+		return -EBADF;
+	struct epoll *epoll = epoll_of(instance);
+	if (epoll && epoll->controls < CONTROLS_WORTH_SPARES)
+		epoll->controls++;
+	return control(t->account, instance, operation, file, fd, event);
+}
+
+static void replay_control(struct file *instance, int operation, struct file *file, int fd,
+			   uint32_t events, uint64_t data)
+{
+	IGNORE(control(NULL, instance, operation, file, fd,
+		       (struct epoll_event){ events, { .u64 = data } }));
+}
+
+static uint32_t prepare_controls(struct file *file, size_t count)
+{
+	struct epoll *epoll = file->private;
+	if (epoll->controls < CONTROLS_WORTH_SPARES)
+		return 0;
+	GUARD(&epoll->lock);
+	while (epoll->spare_count < count) {
+		struct item *item = NEW(file->account, struct item);
+		if (!item)
+			return 0;
+		keep_spare_locked(epoll, item);
+	}
+	return epoll->id;
 }
 
 static struct waitq *epoll_waitq(struct file *file)
@@ -483,6 +553,8 @@ static void epoll_release(struct file *file)
 	GUARD(&epoll->lock);
 	TREE_FOR_EACH(item, &epoll->items, struct item, node)
 		remove_locked(item);
+	while (epoll->spare_count)
+		mem_free(take_spare_locked(epoll));
 }
 
 static long epoll_ioctl(struct file *file, unsigned request, uint64_t value, struct iobuf *memory)
@@ -493,6 +565,8 @@ static long epoll_ioctl(struct file *file, unsigned request, uint64_t value, str
 static const struct file_ops epoll_ops = {
 	.ioctl = epoll_ioctl,
 	.seek = event_file_seek,
+	.prepare_controls = prepare_controls,
+	.control = replay_control,
 	.poll = epoll_poll,
 	.waitq = epoll_waitq,
 	.show_fdinfo = epoll_show,
@@ -502,6 +576,8 @@ static const struct file_ops epoll_ops = {
 
 static void epoll_init(struct epoll *epoll)
 {
+	static _Atomic uint64_t created;
+	epoll->id = (uint32_t)(created++ % (WATCHED_BY_UNKNOWN - 1)) + 1;
 	waitq_init(&epoll->pollers);
 	mutex_init(&epoll->lock, RANK_EPOLL);
 	mutex_init(&epoll->ready_lock, RANK_WAITQ);

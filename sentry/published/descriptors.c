@@ -74,7 +74,8 @@ struct last_read {
 };
 
 // How much to read ahead. After an open, that is as much as the stub used of the last file. It
-// doubles while reads go on in order, and is one page after a small read that does not.
+// doubles while reads go on in order, shrinks to what was used if the rest was revoked, and is one
+// page after a small read elsewhere.
 static uint64_t readahead_len(struct task *t, struct readahead before, struct last_read read)
 {
 	uint64_t start = read.end - read.len, len = ABI_PAGE;
@@ -82,8 +83,10 @@ static uint64_t readahead_len(struct task *t, struct readahead before, struct la
 		len = MAX(len, (uint64_t)atomic_exchange(&published_of(t)->read_hint, 0));
 	else if (read.len > WINDOW_SIZE / 2)
 		return 0;
+	else if (start >= before.start && read.end <= before.end)
+		len = start - before.start;
 	else if (start >= before.start && start <= before.end)
-		len = MAX(len, 4 * MAX(read.len, (uint64_t)before.end - before.start));
+		len = MAX(len, 2 * (read.len + before.end - before.start));
 	else if (read.len >= ABI_PAGE)
 		return 0;
 	// A page of a window costs as much as a crossing the first time, so each has to be earned.
@@ -96,14 +99,15 @@ static bool read_ahead(struct task *t, struct offer *offer, struct last_read rea
 		       struct extent *out)
 {
 	uint64_t size = (uint64_t)offer->size;
-	if (offer->window < 0 || read.end > size || read.end > UINT32_MAX - WINDOW_SIZE ||
+	// A size of 0 may hide a special file of the host's, which a read would change.
+	if (offer->window < 0 || !size || read.end > size || read.end > UINT32_MAX - WINDOW_SIZE ||
 	    !may_read_ahead(offer->file))
 		return false;
 	uint64_t len = MIN(size - read.end, readahead_len(t, offer->readahead, read));
 	*out = (struct extent){ (uint32_t)read.end, (uint32_t)len, (uint8_t)offer->window,
 				read.end + len == size };
 	offer->readahead = (struct readahead){ out->start, out->start + out->len };
-	if (!len && size)
+	if (!len)
 		return out->reaches_end;
 	// The host may have more to give than its size says.
 	struct iobuf buf = iobuf_of(published_of(t)->windows[offer->window],
@@ -140,7 +144,7 @@ static void offer_descriptor(struct task *t, int fd, enum offer_kind kind, struc
 static bool starts_mirror(long nr)
 {
 	return nr == SYS_openat || nr == SYS_open || nr == SYS_read || nr == SYS_fcntl ||
-	       nr == SYS_lseek || nr == SYS_ioctl;
+	       nr == SYS_lseek || nr == SYS_recvfrom || nr == SYS_epoll_ctl || nr == SYS_ioctl;
 }
 
 void descriptors_after_syscall(struct task *t, long result)
@@ -167,6 +171,10 @@ void descriptors_after_syscall(struct task *t, long result)
 	case SYS_pread64:
 		offer_descriptor(t, first, OFFER_DATA, (struct last_read){ pread_end, count });
 		break;
+	case SYS_lseek:
+		if (regs_arguments(&t->regs, false).of[2] == SEEK_END)
+			offer_descriptor(t, first, OFFER_STATUS, (struct last_read){ 0 });
+		break;
 	case SYS_fstat:
 	case SYS_newfstatat:
 	case SYS_statx:
@@ -176,6 +184,12 @@ void descriptors_after_syscall(struct task *t, long result)
 		break;
 	}
 	// Bounded, since other threads add to them.
-	for (int i = 0, fd; i < 4 && (fd = mirror_take_recalled(t->fds->mirror)) >= 0; i++)
-		offer_descriptor(t, fd, OFFER_RIGHTS, (struct last_read){ 0 });
+	struct mirror *mirror = t->fds->mirror;
+	bool is_stream;
+	for (int i = 0, fd;
+	     i < STREAM_BUFFERS && (fd = mirror_take_recalled(mirror, &is_stream)) >= 0; i++)
+		if (is_stream)
+			mirror_offer_stream(mirror, fd);
+		else
+			offer_descriptor(t, fd, OFFER_RIGHTS, (struct last_read){ 0 });
 }

@@ -22,6 +22,20 @@ static long read_socket(struct file *file, struct iobuf *buf)
 	return socket_receive(file->private, &message);
 }
 
+static long peek_socket(struct file *file, struct iobuf *buf, bool *ends)
+{
+	struct socket *socket = file->private;
+	GUARD(&socket->receive_lock);
+	return socket->ops->peek ? socket->ops->peek(socket, buf, ends) : -EOPNOTSUPP;
+}
+
+static void drop_from_socket(struct file *file, size_t len)
+{
+	struct socket *socket = file->private;
+	GUARD(&socket->receive_lock);
+	socket->ops->drop(socket, len);
+}
+
 static long write_socket(struct file *file, struct iobuf *buf)
 {
 	struct socket_caller caller = socket_caller_of(task_current());
@@ -63,7 +77,8 @@ static void linger(struct socket *socket)
 	struct linger wish = socket->options.linger;
 	const struct task *t = task_current();
 	if (!wish.l_onoff || !wish.l_linger || socket->protocol != IPPROTO_TCP ||
-	    socket->type != SOCK_STREAM || !t || !t->fds || socket_measure(socket, SIOCINQ) != 0)
+	    socket->type != SOCK_STREAM || !t || !t->fds || mirror_is_settling ||
+	    socket_measure(socket, SIOCINQ) != 0)
 		return;
 	int64_t deadline = deadline_after(wish.l_linger * SECOND);
 	WAITING_ON(&socket->events, WAIT_ANY_EVENT);
@@ -81,6 +96,8 @@ static void release_socket(struct file *file)
 static const struct file_ops socket_file_ops = {
 	.read = read_socket,
 	.write = write_socket,
+	.peek = peek_socket,
+	.drop = drop_from_socket,
 	.poll = poll_socket,
 	.waitq = events_of,
 	.exclusive_waits = POLLIN,

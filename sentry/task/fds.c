@@ -11,7 +11,8 @@ void task_leave_mirror(struct task *t)
 {
 	if (!task_uses_mirror(t))
 		return;
-	guest_thread_answers(t->thread)->has_table = t->published.uses_mirror = false;
+	guest_thread_answers(t->thread)->has_table = false;
+	t->published.uses_mirror = false;
 	mirror_leave(t->fds->mirror, &t->published.table_user);
 }
 

@@ -200,9 +200,10 @@ void task_publish_locked(struct task *t)
 	answers->may_map = task_limit(t, RLIMIT_AS) == RLIM_INFINITY &&
 			   task_limit(t, RLIMIT_DATA) == RLIM_INFINITY;
 	answers->reports_wakes = futex_waitv_was_used;
-	answers->enabled = t->published.table_user.is_allowed =
-		ids_are_mapped && !t->must_see_syscalls && !t->trace.tracer &&
-		space_published(guest_thread_space(t->thread));
+	bool is_on = ids_are_mapped && !t->must_see_syscalls && !t->trace.tracer &&
+		     space_published(guest_thread_space(t->thread));
+	t->published.table_user.is_allowed = is_on;
+	answers->enabled = is_on;
 }
 
 struct task *task_find_locked(struct task *t, pid_t number)

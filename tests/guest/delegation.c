@@ -147,6 +147,23 @@ static void a_change_is_seen_at_once(void **state)
 	assert_ok(close(fd));
 }
 
+static void a_writer_knows_the_size_until_the_next_write(void **state)
+{
+	int other = (int)assert_ok(open("new", O_WRONLY | O_APPEND | O_CREAT, 0600));
+	int fd = (int)assert_ok(open("new", O_RDWR));
+	struct stat status;
+	assert_int_equal(ANSWERED(fstat(fd, &status)), 0);
+	for (off_t size = 1; size < 4; size++) {
+		assert_ok(size == 2 ? fallocate(other, 0, 0, size) : write(other, "x", 1));
+		assert_int_equal(lseek(fd, 0, SEEK_END), size);
+		assert_int_equal(ANSWERED(lseek(fd, 0, SEEK_END)), size);
+	}
+	assert_ok(ftruncate(other, 1));
+	assert_int_equal(lseek(fd, 0, SEEK_END), 1);
+	assert_ok(close(other));
+	assert_ok(close(fd));
+}
+
 static void only_a_read_sets_the_access_time(void **state)
 {
 	write_file("old", "text");
@@ -333,6 +350,7 @@ int main(void)
 		TEST_IN_TMP(a_stream_is_no_terminal_and_has_no_position),
 		TEST_IN_TMP(small_reads_of_a_large_file_seldom_cross),
 		TEST_ON_EACH_FS(a_change_is_seen_at_once),
+		TEST_IN_TMP(a_writer_knows_the_size_until_the_next_write),
 		TEST_IN_TMP(only_a_read_sets_the_access_time),
 		TEST_ON_EACH_FS(a_closed_script_can_be_run),
 		TEST_IN_TMP(a_closed_descriptor_has_left_proc),
