@@ -43,7 +43,8 @@ class Tools(AsOrdinaryUser, LiveTest):
         self.need("git")
         self.on_host(
             "git init; git config --global include.path more; git config --global a.token secret\n"
-            "git config -f ~/more user.name 'A \"B\" \\ C#'; git config --global user.email a@b.test"
+            "git config -f ~/more user.name 'A \"B\" \\ C#'\n"
+            "git config --global user.email a@b.test"
         )
         script = "git commit -qm x --allow-empty; git log -1 --format='%an <%ae>'"
         self.assertEqual(self.shell(script, env=self.env), 'A "B" \\ C# <a@b.test>\n')
