@@ -400,7 +400,7 @@ static long enter_file_domain(void)
 	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
 }
 
-static long enter_landlock(bool listens, bool is_required)
+static long enter_landlock(const struct net_policy *relay, bool is_required)
 {
 	enum { FIRST_VERSION_WITH_REFER = 2, FIRST_VERSION_WITH_NETWORK = 4 };
 	long version =
@@ -414,7 +414,10 @@ static long enter_landlock(bool listens, bool is_required)
 			  "and lacks Landlock (run picket as an ordinary user, or unmask /proc)");
 		return -EPERM;
 	}
-	return log_failure(has_network ? enter_network_domain(listens) : enter_file_domain(),
+	bool needs_both_rights = relay && relay->is_exposed;
+	return log_failure(has_network && !needs_both_rights
+				   ? enter_network_domain(relay && relay->listens)
+				   : enter_file_domain(),
 			   "cannot put the gofer in a Landlock domain");
 }
 
@@ -430,7 +433,7 @@ static long install_filter(bool has_relay, bool listens)
 long confine_privileges(const struct net_policy *relay, bool needs_landlock)
 {
 	bool listens = relay && relay->listens;
-	TRY(enter_landlock(listens, needs_landlock));
+	TRY(enter_landlock(relay, needs_landlock));
 	TRY(log_failure(drop_capabilities(listens), "cannot drop the gofer's capabilities"));
 	return log_failure(install_filter(relay, listens),
 			   "cannot install the gofer's seccomp filter");

@@ -1,7 +1,7 @@
 // The host's listeners: published ports, and one for each of a container's own listeners.
 //
 // Trust: a fallen Sentry chooses where the latter listen, but only in a namespace that is its
-//        container's own, which nothing outside can reach.
+//        container's own, or in the host's if the node has allowed that.
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -9,10 +9,11 @@
 
 #include "base/filter.h"
 #include "base/journal.h"
+#include "base/log.h"
 #include "base/poller.h"
 #include "gofer/relay.h"
 
-enum { GUEST_LISTENERS_MAX = 1024 };
+enum { GUEST_LISTENERS_MAX = 1024, WARNINGS_MAX = 16 };
 #define LISTENER_EVENTS (EPOLLIN | EPOLLET)
 
 struct listener {
@@ -74,7 +75,8 @@ void listeners_resume(void)
 		IGNORE(poller_modify(&listener->watch, LISTENER_EVENTS));
 }
 
-static long bind_to(const struct endpoint *place, int type, bool is_for_guest, hostfd *out)
+static long bind_to(const struct endpoint *place, int type, bool is_for_guest, bool may_share,
+		    hostfd *out)
 {
 	union socket_address address;
 	socklen_t len = endpoint_to_socket(place, &address);
@@ -85,8 +87,7 @@ static long bind_to(const struct endpoint *place, int type, bool is_for_guest, h
 	else // so that an answer comes from the address that was called
 		TRY(family == AF_INET ? host_socket_enable(host, IPPROTO_IP, IP_PKTINFO)
 				      : host_socket_enable(host, IPPROTO_IPV6, IPV6_RECVPKTINFO));
-	// The guest's own stack has decided which of its listeners may share a port.
-	if (is_for_guest)
+	if (may_share)
 		TRY(host_socket_enable(host, SOL_SOCKET, SO_REUSEPORT));
 	if (is_for_guest && family == AF_INET6)
 		TRY(host_socket_enable(host, IPPROTO_IPV6, IPV6_V6ONLY));
@@ -100,7 +101,8 @@ static long bind_to(const struct endpoint *place, int type, bool is_for_guest, h
 long published_port_bind(struct published_port *port)
 {
 	union socket_address address;
-	TRY(bind_to(&port->host, port->is_udp ? SOCK_DGRAM : SOCK_STREAM, false, &port->socket));
+	TRY(bind_to(&port->host, port->is_udp ? SOCK_DGRAM : SOCK_STREAM, false, false,
+		    &port->socket));
 	TRY(HOST(getsockname(port->socket.raw, &address.any, &(socklen_t){ sizeof address })));
 	port->host.port = endpoint_of_socket(&address.any).port;
 	return 0;
@@ -125,13 +127,20 @@ long listener_publish(const struct published_port *port)
 	return accept_from(port->socket, port->guest_port, 0);
 }
 
-void guest_listener_open(const struct endpoint *place, uint64_t id)
+void guest_listener_open(const struct endpoint *place, uint64_t id, bool is_exposed)
 {
+	if (!id || guest_listener_count == GUEST_LISTENERS_MAX)
+		return;
+	// The guest's own stack has decided which of its listeners may share a port, but none may
+	// take a share of a stranger's.
 	hostfd host;
-	if (id && guest_listener_count < GUEST_LISTENERS_MAX &&
-	    bind_to(place, SOCK_STREAM, true, &host) == 0 &&
-	    accept_from(host, place->port, id) == 0)
+	long result = bind_to(place, SOCK_STREAM, true, !is_exposed, &host);
+	if (result == 0 && accept_from(host, place->port, id) == 0)
 		guest_listener_count++;
+	static int warnings;
+	if (result == -EADDRINUSE && is_exposed && warnings < WARNINGS_MAX && ++warnings)
+		log_warning("port %u is taken, so the container's listener is not reached",
+			    place->port);
 }
 
 void guest_listener_close(uint64_t id)

@@ -30,6 +30,7 @@ struct published_port {
 struct net_policy {
 	bool allows_public; // --net
 	bool listens;	    // the Sentry may ask for listeners
+	bool is_exposed;    // and then others can reach those, and have listeners beside them
 	size_t rule_count, port_count, resolver_count, search_count, own_count;
 	struct net_rule rules[POLICY_RULES_MAX];
 	struct published_port ports[POLICY_PORTS_MAX];
@@ -65,9 +66,10 @@ void net_policy_read_hosts(struct net_policy *policy, hostfd file);
 MUST_USE long published_port_bind(struct published_port *port);
 
 struct text;
-// After the flags: reads the host's addresses, /etc/hosts and /etc/resolv.conf, and writes what
+// After the flags: reads the host's addresses, /etc/hosts and that resolv.conf, and writes what
 // the guest's resolv.conf should say.
-MUST_USE long net_policy_read_host(struct net_policy *policy, struct text *resolv_conf);
+MUST_USE long net_policy_read_host(struct net_policy *policy, const char *resolvers_path,
+				   struct text *resolv_conf);
 
 // Where the guest finds resolver number `index`.
 struct endpoint resolver_in_guest(size_t index);

@@ -91,9 +91,9 @@ static void take_search_list(struct net_policy *policy, char *rest)
 			memcpy(policy->search[policy->search_count++], word, strlen(word) + 1);
 }
 
-static void read_resolvers(struct net_policy *policy, struct text *resolv_conf)
+static void read_resolvers(struct net_policy *policy, const char *path, struct text *resolv_conf)
 {
-	CLEANUP(file_close) FILE *file = fopen("/etc/resolv.conf", "re");
+	CLEANUP(file_close) FILE *file = fopen(path, "re");
 	char line[LINE_SIZE], *rest;
 	for (char *word; (word = next_line(file, line, &rest));) {
 		struct endpoint resolver = { .port = DNS_PORT };
@@ -118,10 +118,11 @@ static void read_resolvers(struct net_policy *policy, struct text *resolv_conf)
 	}
 }
 
-long net_policy_read_host(struct net_policy *policy, struct text *resolv_conf)
+long net_policy_read_host(struct net_policy *policy, const char *resolvers_path,
+			  struct text *resolv_conf)
 {
 	TRY(read_addresses(policy));
-	read_resolvers(policy, resolv_conf);
+	read_resolvers(policy, resolvers_path, resolv_conf);
 	net_policy_read_hosts(policy, (hostfd){ open("/etc/hosts", O_RDONLY | O_CLOEXEC) });
 	return resolv_conf->failed ? -ENOMEM : 0;
 }

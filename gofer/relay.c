@@ -196,7 +196,7 @@ static long handle_message(const struct relay_message *request)
 	if (request->operation == RELAY_OPEN)
 		return open_flow(request);
 	if (request->operation == RELAY_LISTEN && relay.policy->listens)
-		guest_listener_open(&place, request->id);
+		guest_listener_open(&place, request->id, relay.policy->is_exposed);
 	else if (request->operation == RELAY_UNLISTEN)
 		guest_listener_close(request->id);
 	else if (request->operation == RELAY_CANCEL)

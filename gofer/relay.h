@@ -24,7 +24,7 @@ MUST_USE long datagram_port_publish(const struct published_port *port);
 void listeners_resume(void);
 // These make a host listener at the address of one of the guest's, for `kubectl port-forward`. A
 // failure to make one is ignored, since the guest's own listener works without it.
-void guest_listener_open(const struct endpoint *place, uint64_t id);
+void guest_listener_open(const struct endpoint *place, uint64_t id, bool is_exposed);
 void guest_listener_close(uint64_t id);
 
 // Call this when the Sentry has exited. The gofer exits once it has sent the remaining data, or

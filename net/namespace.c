@@ -24,6 +24,11 @@ static const struct net_settings default_settings = {
 	.keepalive_probes = 9,
 	.fin_timeout = 60,
 	.syn_cookies = COOKIES_WHEN_FULL,
+	.syn_backlog_max = 4096,
+	.syn_retries = 6,
+	.retries = 15,
+	.time_wait_reuse = REUSE_ON_LOOPBACK,
+	.slow_start_after_idle = 1,
 	.receive_buffers = { 4 << 10, 128 << 10, 6 << 20 },
 	.send_buffers = { 4 << 10, 16 << 10, 4 << 20 },
 };
@@ -149,7 +154,7 @@ static size_t undelivered_bytes(struct net_ns *ns, bool all_will_close)
 size_t net_ns_flush(struct net_ns *ns, const atomic_bool *hurried)
 {
 	busy_poll_pause(); // which sends the frames that a busy link has gathered
-	bool is_routed = ns->relay && !ns->is_beside_host;
+	bool is_routed = ns->relay && !ns->is_beside_host && !ns->exposes_listeners;
 	size_t least = SIZE_MAX, left;
 	for (int64_t steps = 0, stalled = 0; (left = undelivered_bytes(ns, is_routed)); steps++) {
 		stalled = left < least ? 0 : stalled + 1;

@@ -145,7 +145,7 @@ static void show_routes(const struct net_ns *ns, bool v4, struct text *out)
 			    "MTU\tWindow\tIRTT\n");
 	LIST_FOR_EACH(route, &ns->routes, struct route, node) {
 		unsigned flags = RTF_UP | (ip_is_any(route->gateway) ? 0 : RTF_GATEWAY);
-		if (ip_is_v4(route->destination) != v4)
+		if (ip_is_v4(route->destination) != v4 || (v4 && route->table))
 			continue;
 		if (v4) {
 			if (route->refusal == RTN_UNREACHABLE || route->refusal == RTN_PROHIBIT)
@@ -179,10 +179,12 @@ static void show_arp(const struct net_ns *ns, struct text *out)
 		char address[INET_ADDRSTRLEN];
 		inet_ntop(AF_INET, ip_bytes(&neighbour->address), address, sizeof address);
 		const uint8_t *mac = neighbour->mac;
-		text_printf(out,
-			    "%-16s 0x%-10x0x%-10x%02x:%02x:%02x:%02x:%02x:%02x     *        %s\n",
-			    address, ARPHRD_ETHER, neighbour->known ? ATF_COM : 0, mac[0], mac[1],
-			    mac[2], mac[3], mac[4], mac[5], neighbour->ethernet->interface.name);
+		text_printf(
+			out, "%-16s 0x%-10x0x%-10x%02x:%02x:%02x:%02x:%02x:%02x     *        %s\n",
+			address, ARPHRD_ETHER,
+			(neighbour->known ? ATF_COM : 0) | (neighbour->is_permanent ? ATF_PERM : 0),
+			mac[0], mac[1], mac[2], mac[3], mac[4], mac[5],
+			neighbour->ethernet->interface.name);
 	}
 }
 

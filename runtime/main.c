@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "runtime/commands.h"
+#include "runtime/core/hand_over.h"
 #include "runtime/do/copies.h"
 #include "runtime/do/do.h"
 #include "runtime/files/commands.h"
@@ -76,6 +77,7 @@ static void fill_standard_descriptors(void)
 int main(int argc, char **argv)
 {
 	fill_standard_descriptors();
+	hand_over_prepare(argc, argv);
 	settings_next_flag(argc, argv, NULL, false);
 	int first = optind;
 	if (first >= argc)

@@ -11,6 +11,7 @@ void interface_register(struct net_ns *ns, struct interface *interface)
 	while (interface->index <= 0 || interface_by_index(ns, interface->index))
 		interface->index = MAX(interface->index + 1, (int)LOOPBACK_INDEX);
 	interface->ns = ns;
+	interface->lacks_ipv6 = ns->settings.ipv6_disabled[IPV6_OF_NEW];
 	list_append(&ns->interfaces, &interface->node);
 	ns->protocols->link_changed(interface, true);
 }
@@ -39,6 +40,8 @@ void interfaces_free(struct net_ns *ns)
 		interface_remove(interface);
 	LIST_FOR_EACH(interface, &ns->removed_interfaces, struct interface, node)
 		mem_free(interface);
+	LIST_FOR_EACH(rule, &ns->route_rules, struct route_rule, node)
+		mem_free(rule);
 	mem_free(ns->path_mtus);
 }
 
@@ -66,11 +69,31 @@ long interface_set_up(struct interface *interface, bool up)
 	if (up && interface == ns->loopback) {
 		if (!address_find(ns, interface, ip_loopback(true)))
 			TRY(address_add(interface, ip_loopback(true), 8, false));
-		if (!address_find(ns, interface, IPV6_LOOPBACK))
+		if (!interface->lacks_ipv6 && !address_find(ns, interface, IPV6_LOOPBACK))
 			TRY(address_add(interface, IPV6_LOOPBACK, 128, false));
 	}
 	interface->flags ^= IFF_UP | IFF_RUNNING;
 	ns->protocols->link_changed(interface, true);
+	return 0;
+}
+
+long interface_disable_ipv6(struct interface *interface, bool disabled)
+{
+	struct net_ns *ns = interface->ns;
+	if (interface->lacks_ipv6 == disabled)
+		return 0;
+	interface->lacks_ipv6 = disabled;
+	if (!disabled)
+		return interface == ns->loopback && (interface->flags & IFF_UP)
+			       ? address_add(interface, IPV6_LOOPBACK, 128, false)
+			       : 0;
+	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
+		if (entry->interface == interface && !ip_is_v4(entry->address))
+			address_remove(entry);
+	LIST_FOR_EACH(route, &ns->routes, struct route, node)
+		if (route->interface == interface && !route->refusal &&
+		    !ip_is_v4(route->destination))
+			route_remove(ns, route);
 	return 0;
 }
 
@@ -91,6 +114,8 @@ long address_add(struct interface *interface, struct ip_address address, unsigne
 	struct net_ns *ns = interface->ns;
 	if (prefix > ip_size(address) * 8 || ip_is_any(address) || ip_is_multicast(address))
 		return -EINVAL;
+	if (interface->lacks_ipv6 && !ip_is_v4(address))
+		return -EACCES;
 	if (address_find(ns, interface, address))
 		return -EEXIST;
 	if (ns->address_count == ADDRESSES_MAX)

@@ -45,7 +45,8 @@ struct interface {
 	uint16_t type;	// ARPHRD_
 	uint8_t mac[ETH_ALEN];
 	unsigned mtu, mtu_max;
-	bool segments;	// it takes TCP packets of up to 64 KiB with a segment_size
+	bool segments; // it takes TCP packets of up to 64 KiB with a segment_size
+	bool lacks_ipv6;
 	bool in_memory; // what it sends comes straight back to this stack
 	struct link_counters received, sent;
 };
@@ -64,10 +65,20 @@ struct route {
 	struct ip_address gateway, source; // each is "any" if there is none
 	struct interface *interface;
 	uint32_t metric;
+	uint32_t table; // 0 for the main one
 	// 0, or the type of one that leads nowhere: RTN_BLACKHOLE, RTN_UNREACHABLE, RTN_PROHIBIT or
 	// RTN_THROW. Its interface is the loopback, which need not be up.
 	uint8_t refusal;
 	bool of_address; // it comes and goes with an address
+};
+
+// Sends the packets between two networks to a table. Those that it has no route for, or throws, go
+// on to the next rule, and in the end to the main table.
+struct route_rule {
+	struct list_node node;
+	uint32_t priority, table;
+	struct ip_address source, destination;
+	unsigned source_prefix, destination_prefix;
 };
 
 // How to reach one destination.
@@ -87,6 +98,8 @@ void interfaces_free(struct net_ns *ns);
 struct interface *interface_by_index(const struct net_ns *ns, int index);
 struct interface *interface_by_name(const struct net_ns *ns, const char *name);
 MUST_USE long interface_set_up(struct interface *interface, bool up);
+// Disabling it removes the interface's IPv6 addresses and routes, and refuses new ones.
+MUST_USE long interface_disable_ipv6(struct interface *interface, bool disabled);
 MUST_USE long interface_set_mtu(struct interface *interface, unsigned mtu);
 
 // With `routed`, its network is reached through the interface.
@@ -106,9 +119,18 @@ bool address_is_broadcast(const struct net_ns *ns, struct ip_address address);
 // Copies `route`. Without an interface, it takes the one that reaches the gateway.
 MUST_USE long route_add(struct net_ns *ns, const struct route *route);
 void route_remove(struct net_ns *ns, struct route *route);
-// `device` is the index of the interface to use, or 0.
-MUST_USE long route_find(struct net_ns *ns, struct ip_address destination, int device,
-			 struct egress *out);
+// Copies `rule`, or removes the one that is like it.
+MUST_USE long route_rule_change(struct net_ns *ns, const struct route_rule *rule, bool adds);
+// `device` is the index of the interface to use, or 0. `source` may be "any", of either version.
+MUST_USE long route_find_from(struct net_ns *ns, struct ip_address source,
+			      struct ip_address destination, int device, struct egress *out);
+
+static inline MUST_USE long route_find(struct net_ns *ns, struct ip_address destination, int device,
+				       struct egress *out)
+{
+	return route_find_from(ns, IPV6_ANY, destination, device, out);
+}
+
 // The address to send from, or "any" if there is none.
 struct ip_address route_source(const struct interface *interface, struct ip_address next_hop,
 			       struct ip_address destination);

@@ -1,4 +1,5 @@
-// The one routing table, and what is known of path MTUs. The table is sorted, best route first.
+// Routes, the rules that choose among their tables, and what is known of path MTUs. One list holds
+// the routes of all tables, the best first.
 #include "base/netlink.h"
 #include "net/core/interface.h"
 
@@ -15,15 +16,54 @@ struct path_mtus {
 	} entries[PATH_MTUS];
 };
 
-static const struct route *best_route(const struct net_ns *ns, struct ip_address destination,
-				      int device)
+static const struct route *best_route(const struct net_ns *ns, uint32_t table,
+				      struct ip_address destination, int device)
 {
 	LIST_FOR_EACH(route, &ns->routes, struct route, node)
-		if ((route->refusal || (route->interface->flags & IFF_UP)) &&
+		if (route->table == table &&
+		    (route->refusal || (route->interface->flags & IFF_UP)) &&
 		    (!device || route->interface->index == device) &&
 		    ip_in_network(destination, route->destination, route->prefix))
 			return route;
 	return NULL;
+}
+
+static const struct route *choose_route(const struct net_ns *ns, struct ip_address source,
+					struct ip_address destination, int device)
+{
+	if (ip_is_any(source))
+		source = ip_any(ip_is_v4(destination));
+	LIST_FOR_EACH(rule, &ns->route_rules, struct route_rule, node) {
+		if (!ip_in_network(source, rule->source, rule->source_prefix) ||
+		    !ip_in_network(destination, rule->destination, rule->destination_prefix))
+			continue;
+		const struct route *route = best_route(ns, rule->table, destination, device);
+		if (route && route->refusal != RTN_THROW)
+			return route;
+	}
+	return best_route(ns, 0, destination, device);
+}
+
+long route_rule_change(struct net_ns *ns, const struct route_rule *rule, bool adds)
+{
+	struct list_node *next = NULL;
+	LIST_FOR_EACH(other, &ns->route_rules, struct route_rule, node) {
+		if (!next && other->priority > rule->priority)
+			next = &other->node;
+		if (!adds && memcmp(&other->priority, &rule->priority,
+				    sizeof *rule - offsetof(struct route_rule, priority)) == 0) {
+			list_remove(&ns->route_rules, &other->node);
+			mem_free(other);
+			return 0;
+		}
+	}
+	if (!adds)
+		return -ENOENT;
+	struct route_rule *added = mem_dup(ns->account, rule, sizeof *rule);
+	if (!added)
+		return -ENOMEM;
+	list_insert(&ns->route_rules, next, &added->node);
+	return 0;
 }
 
 long route_add(struct net_ns *ns, const struct route *route)
@@ -33,12 +73,14 @@ long route_add(struct net_ns *ns, const struct route *route)
 		return -EINVAL;
 	struct interface *interface = route->refusal ? ns->loopback : route->interface;
 	if (!interface) {
-		const struct route *to_gateway = best_route(ns, route->gateway, 0);
+		const struct route *to_gateway = best_route(ns, 0, route->gateway, 0);
 		if (ip_is_any(route->gateway) || !to_gateway || to_gateway->refusal ||
 		    !ip_is_any(to_gateway->gateway))
 			return ip_is_any(route->gateway) ? -ENODEV : -ENETUNREACH;
 		interface = to_gateway->interface;
 	}
+	if (interface->lacks_ipv6 && !route->refusal && !ip_is_v4(route->destination))
+		return -EACCES;
 	if (ns->route_count == ROUTES_MAX)
 		return -ENOSPC;
 	struct route *added = mem_dup(ns->account, route, sizeof *route);
@@ -118,18 +160,19 @@ static long error_of(uint8_t refusal)
 		return -EHOSTUNREACH;
 	case RTN_PROHIBIT:
 		return -EACCES;
-	default: // there is no other table to throw it to
+	default: // no later table has taken it
 		return -ENETUNREACH;
 	}
 }
 
-long route_find(struct net_ns *ns, struct ip_address destination, int device, struct egress *out)
+long route_find_from(struct net_ns *ns, struct ip_address source, struct ip_address destination,
+		     int device, struct egress *out)
 {
 	*out = (struct egress){ .next_hop = destination,
 				.broadcast = address_is_broadcast(ns, destination) };
 	bool to_group = out->broadcast || ip_is_multicast(destination);
 	const struct interface_address *local = address_owner(ns, destination);
-	const struct route *route = best_route(ns, destination, device);
+	const struct route *route = choose_route(ns, source, destination, device);
 	// A route to one address takes it out of the loopback's network.
 	if (local && !(route && route->prefix == 32 && !ip_equal(local->address, destination))) {
 		out->interface = ns->loopback;

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "net/core/interface.h"
 #include "net/core/socket.h"
 
 #define AT(field) offsetof(struct net_settings, field)
@@ -13,6 +14,7 @@ static const struct setting {
 	int min, max;
 } settings[] = {
 	{ "ip_default_ttl", AT(default_ttl), 1, 1, UINT8_MAX },
+	{ "ip_forward", AT(forwards), 1, 0, 1 },
 	{ "ip_local_port_range", AT(port_range), 2, 1, UINT16_MAX },
 	{ "ip_unprivileged_port_start", AT(unprivileged_port_start), 1, 0, UINT16_MAX },
 	{ "ping_group_range", AT(ping_groups), 2, 0, INT_MAX },
@@ -21,8 +23,13 @@ static const struct setting {
 	{ "tcp_keepalive_intvl", AT(keepalive_interval), 1, 1, INT_MAX },
 	{ "tcp_keepalive_probes", AT(keepalive_probes), 1, 1, UINT8_MAX },
 	{ "tcp_keepalive_time", AT(keepalive_time), 1, 1, INT_MAX },
+	{ "tcp_max_syn_backlog", AT(syn_backlog_max), 1, 0, INT_MAX },
+	{ "tcp_retries2", AT(retries), 1, 0, UINT8_MAX },
 	{ "tcp_rmem", AT(receive_buffers), BUFFER_SIZES, 1, INT_MAX },
+	{ "tcp_slow_start_after_idle", AT(slow_start_after_idle), 1, 0, UINT8_MAX },
+	{ "tcp_syn_retries", AT(syn_retries), 1, 1, INT8_MAX },
 	{ "tcp_syncookies", AT(syn_cookies), 1, 0, UINT8_MAX },
+	{ "tcp_tw_reuse", AT(time_wait_reuse), 1, 0, REUSE_ON_LOOPBACK },
 	{ "tcp_wmem", AT(send_buffers), BUFFER_SIZES, 1, INT_MAX },
 };
 
@@ -120,5 +127,18 @@ long net_setting_store(struct net_ns *ns, const char *name, const char *text)
 	if (setting->offset == AT(port_range) && values[0] > values[1])
 		return -EINVAL;
 	memcpy(values_of(ns, setting), values, setting->count * sizeof values[0]);
+	return 0;
+}
+
+long net_disable_ipv6(struct net_ns *ns, int scope, bool disabled)
+{
+	NET_GUARD(ns);
+	for (int each = 0; each < IPV6_SCOPES; each++)
+		if (scope == IPV6_OF_ALL || scope == each)
+			ns->settings.ipv6_disabled[each] = disabled;
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		if (scope == IPV6_OF_ALL ||
+		    (scope == IPV6_OF_LOOPBACK && interface == ns->loopback))
+			TRY(interface_disable_ipv6(interface, disabled));
 	return 0;
 }

@@ -7,3 +7,5 @@
 void net_setting_show(struct net_ns *ns, const char *name, struct text *out);
 // -ENOENT if there is no such setting, and -EINVAL for a value that it cannot have.
 MUST_USE long net_setting_store(struct net_ns *ns, const char *name, const char *text);
+// For one of the IPV6_SCOPES.
+MUST_USE long net_disable_ipv6(struct net_ns *ns, int scope, bool disabled);

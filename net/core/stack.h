@@ -35,12 +35,17 @@ enum { COOKIES_NEVER, COOKIES_WHEN_FULL, COOKIES_ALWAYS };
 // The first is what Linux leaves a TCP socket under memory pressure. We never shrink a buffer.
 enum { BUFFER_ASSURED, BUFFER_AT_START, BUFFER_TUNED_MAX, BUFFER_SIZES };
 
+enum { REUSE_NEVER, REUSE_ALWAYS, REUSE_ON_LOOPBACK };
+enum { IPV6_OF_ALL, IPV6_OF_NEW, IPV6_OF_LOOPBACK, IPV6_SCOPES };
+
 // /proc/sys/net.
 struct net_settings {
 	int port_range[2], ping_groups[2];
 	int unprivileged_port_start, backlog_max, default_ttl;
 	int keepalive_time, keepalive_interval, keepalive_probes, fin_timeout;
-	int syn_cookies;
+	int syn_cookies, syn_backlog_max, syn_retries, retries, time_wait_reuse;
+	int slow_start_after_idle, ipv6_disabled[IPV6_SCOPES];
+	int forwards; // only shown, since no packet is ever forwarded
 	int receive_buffers[BUFFER_SIZES], send_buffers[BUFFER_SIZES];
 	uint8_t *reserved_ports; // a bit for each port, or NULL
 };
@@ -85,11 +90,12 @@ struct net_ns {
 	uint64_t key[2], draws; // sequence numbers, cookies and ports are SipHash under this secret
 	struct net_settings settings;
 
-	struct list interfaces, addresses, routes, neighbours;
+	struct list interfaces, addresses, routes, route_rules, neighbours;
 	struct interface *loopback;
 	struct list removed_interfaces;
 	struct interface *relay; // or NULL; see inet_is_for_relay
 	bool is_beside_host;	 // its addresses are also those of a namespace of the host's
+	bool exposes_listeners;	 // as it then does, though its relay is routed
 	size_t address_count, route_count;
 	struct path_mtus *path_mtus;
 

@@ -96,7 +96,7 @@ long inet_route(const struct inet_socket *inet, struct ip_address destination, i
 		const struct interface_address *owner = address_owner(ns, own);
 		device = owner ? owner->interface->index : 0;
 	}
-	TRY(route_find(ns, destination, device, out));
+	TRY(route_find_from(ns, has_source ? own : IPV6_ANY, destination, device, out));
 	if (!has_source)
 		return ip_is_any(out->source) && !ip_is_v4(destination) ? -EADDRNOTAVAIL : 0;
 	if (ip_is_loopback(own) && !ip_is_loopback(destination) && out->interface != ns->loopback)

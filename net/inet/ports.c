@@ -166,7 +166,7 @@ long port_listen(struct inet_socket *inet, bool listening)
 	inet->receives_all = inet->socket.listening = listening;
 	list_prepend(list_of(inet), &inet->port_node);
 	struct net_ns *ns = inet->socket.ns;
-	if (ns->is_beside_host)
+	if (ns->relay && (ns->is_beside_host || ns->exposes_listeners))
 		ns->relay->ops->note_listener(ns->relay, inet);
 	return 0;
 }

@@ -29,7 +29,8 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 	struct egress egress;
 	reply->destination = cause->source;
 	int device = ip_needs_scope(cause->source) ? cause->interface->index : 0;
-	if (route_find(ns, reply->destination, device, &egress) < 0 || egress.broadcast)
+	if (route_find_from(ns, reply->source, reply->destination, device, &egress) < 0 ||
+	    egress.broadcast)
 		return;
 	if (ip_is_any(reply->source))
 		reply->source = egress.source;

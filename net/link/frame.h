@@ -19,6 +19,7 @@ struct ethernet {
 	void (*send)(struct ethernet *, struct frame *); // takes the frame
 	struct hash_table neighbours;
 	struct list neighbours_by_age;
+	size_t permanent_count;
 	size_t held_bytes; // in packets that wait for a neighbour's answer
 };
 
@@ -28,7 +29,7 @@ struct neighbour {
 	struct ethernet *ethernet;
 	struct ip_address address;
 	uint8_t mac[ETH_ALEN];
-	bool known;
+	bool known, is_permanent; // then it is in no list by age
 	int64_t trusted_until;
 	int tries;
 	struct net_timer retry;
@@ -60,6 +61,9 @@ void neighbour_send(struct ethernet *ethernet, const struct packet *packet,
 // entry, and only a `solicited` answer shows that the neighbour is reachable.
 void neighbour_learn(struct ethernet *ethernet, struct ip_address address, const uint8_t *mac,
 		     bool creates, bool solicited);
+// Makes a permanent entry, or with no `mac` removes an entry.
+MUST_USE long neighbour_set(struct ethernet *ethernet, struct ip_address address,
+			    const uint8_t *mac);
 void neighbours_forget(struct ethernet *ethernet);
 
 // discovery.c: ARP, and IPv6's neighbour discovery.

@@ -1,5 +1,6 @@
 // The hardware addresses of the hosts on a link. One that has not been confirmed lately is still
-// used, while it is asked for again. The least recently used gives way at the limit.
+// used, while it is asked for again. The least recently used gives way at the limit. A permanent
+// one is never asked for, changed or evicted.
 #include "net/link/frame.h"
 
 enum { NEIGHBOURS_MAX = 1024, HELD_BYTES_MAX = 1 << 20, HELD_COST = 256 };
@@ -40,13 +41,15 @@ static void forget(struct neighbour *neighbour)
 	hash_remove(&ethernet->neighbours, &neighbour->hash_node);
 	list_remove(&ethernet->neighbours_by_age, &neighbour->age_node);
 	list_remove(&ethernet->interface.ns->neighbours, &neighbour->all_node);
+	ethernet->permanent_count -= neighbour->is_permanent;
 	mem_free(neighbour);
 }
 
 void neighbours_forget(struct ethernet *ethernet)
 {
-	LIST_FOR_EACH(neighbour, &ethernet->neighbours_by_age, struct neighbour, age_node)
-		forget(neighbour);
+	LIST_FOR_EACH(neighbour, &ethernet->interface.ns->neighbours, struct neighbour, all_node)
+		if (neighbour->ethernet == ethernet)
+			forget(neighbour);
 }
 
 // The entry is removed first, because the ICMP error may be routed to this link and change the
@@ -85,8 +88,10 @@ static void ask(struct net_ns *ns, struct net_timer *retry)
 static struct neighbour *find_or_add(struct ethernet *ethernet, struct ip_address address)
 {
 	struct neighbour *neighbour = find(ethernet, address);
+	if (neighbour && neighbour->is_permanent)
+		return neighbour;
 	if (!neighbour) {
-		if (ethernet->neighbours.count == NEIGHBOURS_MAX)
+		if (ethernet->neighbours.count - ethernet->permanent_count == NEIGHBOURS_MAX)
 			forget(container_of(ethernet->neighbours_by_age.first, struct neighbour,
 					    age_node));
 		neighbour = NEW(ethernet->interface.ns->account, struct neighbour);
@@ -138,7 +143,7 @@ void neighbour_learn(struct ethernet *ethernet, struct ip_address address, const
 	if (ip_is_any(address) || ip_is_multicast(address) || (mac && (mac[0] & 1)))
 		return;
 	struct neighbour *neighbour = (creates && mac ? find_or_add : find)(ethernet, address);
-	if (!neighbour || (!mac && !neighbour->known))
+	if (!neighbour || neighbour->is_permanent || (!mac && !neighbour->known))
 		return;
 	// Anyone can announce a new MAC address, so it is verified when it is next used.
 	if (mac && memcmp(neighbour->mac, mac, ETH_ALEN) != 0)
@@ -153,4 +158,24 @@ void neighbour_learn(struct ethernet *ethernet, struct ip_address address, const
 	neighbour->known = true;
 	for (struct packet *packet; (packet = take_held(neighbour)); packet_put(packet))
 		ethernet_send_packet(ethernet, packet, neighbour->mac);
+}
+
+long neighbour_set(struct ethernet *ethernet, struct ip_address address, const uint8_t *mac)
+{
+	struct neighbour *old = find(ethernet, address);
+	if (old)
+		forget(old);
+	if (!mac)
+		return old ? 0 : -ENOENT;
+	if (ethernet->permanent_count == NEIGHBOURS_MAX)
+		return -ENOBUFS;
+	struct neighbour *neighbour = find_or_add(ethernet, address);
+	if (!neighbour)
+		return -ENOMEM;
+	list_remove(&ethernet->neighbours_by_age, &neighbour->age_node);
+	ethernet->permanent_count++;
+	memcpy(neighbour->mac, mac, ETH_ALEN);
+	neighbour->known = neighbour->is_permanent = true;
+	neighbour->trusted_until = NEVER;
+	return 0;
 }

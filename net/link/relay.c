@@ -171,8 +171,14 @@ static long find_server(struct relay *relay, const struct relay_message *message
 {
 	struct ip_address called;
 	memcpy(&called, message->address, sizeof called);
+	struct net_ns *ns = relay->interface.ns;
+	if (ns->exposes_listeners && !ip_is_loopback(called)) { // the guest lacks that address
+		*guest = (struct endpoint){ guest_address(ip_is_v4(called)), message->port };
+		*client = (struct endpoint){ gateway_address(ip_is_v4(called)), 0 };
+		return 0;
+	}
 	if (!ip_equal(called, IPV6_ANY)) {
-		const struct interface_address *owner = address_owner(relay->interface.ns, called);
+		const struct interface_address *owner = address_owner(ns, called);
 		*guest = (struct endpoint){ called, message->port };
 		*client = (struct endpoint){ owner ? owner->address : called, 0 };
 		return owner ? 0 : -EADDRNOTAVAIL;
@@ -182,7 +188,7 @@ static long find_server(struct relay *relay, const struct relay_message *message
 		*guest = (struct endpoint){ outer ? guest_address(v4) : ip_loopback(v4),
 					    message->port };
 		*client = (struct endpoint){ outer ? gateway_address(v4) : ip_loopback(v4), 0 };
-		if (port_find_receiver(relay->interface.ns, message->protocol, *client, *guest,
+		if (port_find_receiver(ns, message->protocol, *client, *guest,
 				       outer ? relay->interface.index : LOOPBACK_INDEX))
 			return 0;
 	}

@@ -43,5 +43,6 @@ MUST_USE long sock_diag_serve(struct netlink_request *request);
 void rtnetlink_announce_link(const struct interface *interface, bool exists);
 void rtnetlink_announce_address(const struct interface_address *entry, bool exists);
 void rtnetlink_announce_route(const struct route *route, bool exists);
-// Adds or deletes an address or a route as the host has. An address brings no route of its own.
+// Adds or deletes an address, a route, a rule or a permanent neighbour as the host has. An address
+// brings no route of its own.
 MUST_USE long rtnetlink_follow_host(struct net_ns *ns, uint16_t type, struct cursor body);

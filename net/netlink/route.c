@@ -1,6 +1,8 @@
-// NETLINK_ROUTE: showing and changing interfaces, addresses and routes, and showing neighbours.
+// NETLINK_ROUTE: showing and changing interfaces, addresses and routes, and showing neighbours and
+// rules, which only the host changes.
 #include "net/netlink/netlink.h"
 
+#include <linux/fib_rules.h>
 #include <linux/rtnetlink.h>
 
 #include "net/link/frame.h"
@@ -178,6 +180,18 @@ static long delete_address(struct net_ns *ns, struct cursor body)
 	return 0;
 }
 
+// For a header's one byte.
+static uint8_t short_table(uint32_t table)
+{
+	return !table ? RT_TABLE_MAIN : table > UINT8_MAX ? RT_TABLE_COMPAT : (uint8_t)table;
+}
+
+static uint32_t parse_table(struct cursor attributes, uint8_t in_header)
+{
+	uint32_t table = netlink_u32_or(attributes, RTA_TABLE, in_header); // which is FRA_TABLE
+	return table == RT_TABLE_MAIN ? 0 : table;
+}
+
 // `is_entry` is false for the result of a lookup.
 static void describe_route(const struct route *route, uint8_t type, bool is_entry,
 			   struct netlink_answer *answer)
@@ -186,12 +200,12 @@ static void describe_route(const struct route *route, uint8_t type, bool is_entr
 	bool direct = v4 && ip_is_any(route->gateway) && !route->refusal;
 	struct rtmsg info = { .rtm_family = (uint8_t)ip_family(route->destination),
 			      .rtm_dst_len = (uint8_t)route->prefix,
-			      .rtm_table = RT_TABLE_MAIN,
+			      .rtm_table = short_table(route->table),
 			      .rtm_protocol = route->of_address ? RTPROT_KERNEL : RTPROT_BOOT,
 			      .rtm_scope = direct && is_entry ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE,
 			      .rtm_type = route->refusal ?: type };
 	answer_begin(answer, &info, sizeof info);
-	answer_add_u32(answer, RTA_TABLE, RT_TABLE_MAIN);
+	answer_add_u32(answer, RTA_TABLE, route->table ?: RT_TABLE_MAIN);
 	if (route->prefix)
 		answer_add_ip(answer, RTA_DST, route->destination);
 	if (route->metric)
@@ -233,10 +247,10 @@ static long parse_route(const struct net_ns *ns, struct cursor body, struct rout
 	TRY(find_ip(body, RTA_DST, info.rtm_family, &out->destination));
 	TRY(find_ip(body, RTA_GATEWAY, info.rtm_family, &out->gateway));
 	TRY(find_ip(body, RTA_PREFSRC, info.rtm_family, &out->source));
-	uint32_t table = netlink_u32_or(body, RTA_TABLE, info.rtm_table);
+	out->table = parse_table(body, info.rtm_table);
 	struct cursor value;
-	if ((info.rtm_type > RTN_UNICAST && !out->refusal) || (table && table != RT_TABLE_MAIN) ||
-	    netlink_find(body, RTA_MULTIPATH, &value) == 0 ||
+	if ((info.rtm_type > RTN_UNICAST && !out->refusal) || out->table == RT_TABLE_LOCAL ||
+	    out->table == RT_TABLE_DEFAULT || netlink_find(body, RTA_MULTIPATH, &value) == 0 ||
 	    netlink_find(body, RTA_VIA, &value) == 0)
 		return -EOPNOTSUPP;
 	return index && !out->interface ? -ENODEV : 0;
@@ -244,7 +258,8 @@ static long parse_route(const struct net_ns *ns, struct cursor body, struct rout
 
 static bool same_destination(const struct route *a, const struct route *b)
 {
-	return a->prefix == b->prefix && ip_equal(a->destination, b->destination);
+	return a->table == b->table && a->prefix == b->prefix &&
+	       ip_equal(a->destination, b->destination);
 }
 
 static long add_route(struct net_ns *ns, struct cursor body, uint16_t flags)
@@ -288,8 +303,11 @@ static long look_up_route(struct netlink_request *request)
 	struct route route;
 	struct egress egress;
 	TRY(parse_route(request->ns, request->body, &route));
-	TRY(route_find(request->ns, route.destination, route.interface ? route.interface->index : 0,
-		       &egress));
+	struct cursor attributes = request->body;
+	TRY(cur_skip(&attributes, sizeof(struct rtmsg)));
+	TRY(find_ip(attributes, RTA_SRC, ip_family(route.destination), &route.source));
+	TRY(route_find_from(request->ns, route.source, route.destination,
+			    route.interface ? route.interface->index : 0, &egress));
 	route.prefix = (unsigned)ip_size(route.destination) * 8;
 	route.refusal = 0;
 	route.interface = egress.interface;
@@ -306,9 +324,10 @@ static void show_neighbour(struct netlink_request *request, const struct neighbo
 	bool is_trusted = request->ns->now < neighbour->trusted_until;
 	struct ndmsg info = { .ndm_family = (uint8_t)ip_family(neighbour->address),
 			      .ndm_ifindex = neighbour->ethernet->interface.index,
-			      .ndm_state = !neighbour->known ? NUD_INCOMPLETE
-					   : is_trusted	     ? NUD_REACHABLE
-							     : NUD_STALE,
+			      .ndm_state = neighbour->is_permanent ? NUD_PERMANENT
+					   : !neighbour->known	   ? NUD_INCOMPLETE
+					   : is_trusted		   ? NUD_REACHABLE
+								   : NUD_STALE,
 			      .ndm_type = RTN_UNICAST };
 	struct netlink_answer answer;
 	answer_begin(&answer, &info, sizeof info);
@@ -318,7 +337,54 @@ static void show_neighbour(struct netlink_request *request, const struct neighbo
 	netlink_emit(request, RTM_NEWNEIGH, &answer);
 }
 
-// All of IPv4 comes before IPv6. What this stack does not have, such as rules, is an empty list.
+// The host names only the interfaces that it has given.
+static long change_neighbour(struct net_ns *ns, struct cursor body, bool adds)
+{
+	struct ndmsg info;
+	struct ip_address address;
+	struct cursor mac;
+	TRY(cur_bytes(&body, &info, sizeof info));
+	TRY(find_ip(body, NDA_DST, info.ndm_family, &address));
+	struct interface *interface = interface_by_index(ns, info.ndm_ifindex);
+	if (!interface || interface->in_memory || netlink_find(body, NDA_LLADDR, &mac) < 0 ||
+	    mac.left != ETH_ALEN)
+		return -EINVAL;
+	return neighbour_set(ethernet_of(interface), address, adds ? mac.at : NULL);
+}
+
+static long change_rule(struct net_ns *ns, struct cursor body, bool adds)
+{
+	struct fib_rule_hdr info;
+	TRY(cur_bytes(&body, &info, sizeof info));
+	struct route_rule rule = { .priority = netlink_u32_or(body, FRA_PRIORITY, 0),
+				   .table = parse_table(body, info.table),
+				   .source_prefix = info.src_len,
+				   .destination_prefix = info.dst_len };
+	TRY(find_ip(body, FRA_SRC, info.family, &rule.source));
+	TRY(find_ip(body, FRA_DST, info.family, &rule.destination));
+	return (size_t)MAX(info.src_len, info.dst_len) > ip_size(rule.source) * 8
+		       ? -EINVAL
+		       : route_rule_change(ns, &rule, adds);
+}
+
+static void show_rule(struct netlink_request *request, const struct route_rule *rule)
+{
+	struct fib_rule_hdr info = { (uint8_t)ip_family(rule->source),
+				     (uint8_t)rule->destination_prefix,
+				     (uint8_t)rule->source_prefix,
+				     .table = short_table(rule->table), .action = FR_ACT_TO_TBL };
+	struct netlink_answer answer;
+	answer_begin(&answer, &info, sizeof info);
+	answer_add_u32(&answer, FRA_TABLE, rule->table ?: RT_TABLE_MAIN);
+	answer_add_u32(&answer, FRA_PRIORITY, rule->priority);
+	if (rule->source_prefix)
+		answer_add_ip(&answer, FRA_SRC, rule->source);
+	if (rule->destination_prefix)
+		answer_add_ip(&answer, FRA_DST, rule->destination);
+	netlink_emit(request, RTM_NEWRULE, &answer);
+}
+
+// All of IPv4 comes before IPv6. What this stack does not have, such as qdiscs, is an empty list.
 static void dump(struct netlink_request *request, int family)
 {
 	uint8_t wanted = request->body.left ? request->body.at[0] : AF_UNSPEC;
@@ -332,6 +398,10 @@ static void dump(struct netlink_request *request, int family)
 		LIST_FOR_EACH(route, &request->ns->routes, struct route, node)
 			if (ip_family(route->destination) == family)
 				show_route(request, route, RTN_UNICAST);
+	if (request->header.nlmsg_type == RTM_GETRULE)
+		LIST_FOR_EACH(rule, &request->ns->route_rules, struct route_rule, node)
+			if (ip_family(rule->source) == family)
+				show_rule(request, rule);
 	if (request->header.nlmsg_type == RTM_GETNEIGH)
 		LIST_FOR_EACH(neighbour, &request->ns->neighbours, struct neighbour, all_node)
 			if (ip_family(neighbour->address) == family)
@@ -372,12 +442,31 @@ long rtnetlink_serve(struct netlink_request *request)
 	}
 }
 
+static long follow(struct net_ns *ns, uint16_t type, struct cursor body)
+{
+	switch (type) {
+	case RTM_NEWADDR:
+		return add_address(ns, body, false);
+	case RTM_DELADDR:
+		return delete_address(ns, body);
+	case RTM_NEWROUTE:
+		return add_route(ns, body, 0);
+	case RTM_DELROUTE:
+		return delete_route(ns, body);
+	case RTM_NEWNEIGH:
+	case RTM_DELNEIGH:
+		return change_neighbour(ns, body, type == RTM_NEWNEIGH);
+	default:
+		return change_rule(ns, body, type == RTM_NEWRULE);
+	}
+}
+
 long rtnetlink_follow_host(struct net_ns *ns, uint16_t type, struct cursor body)
 {
-	long result = type == RTM_NEWADDR    ? add_address(ns, body, false)
-		      : type == RTM_NEWROUTE ? add_route(ns, body, 0)
-		      : type == RTM_DELADDR  ? delete_address(ns, body)
-					     : delete_route(ns, body);
-	// The guest may already have made the same change.
-	return result == -EEXIST || result == -EADDRNOTAVAIL || result == -ESRCH ? 0 : result;
+	long result = follow(ns, type, body);
+	// The guest may already have made the same change, or have disabled IPv6.
+	return result == -EEXIST || result == -EADDRNOTAVAIL || result == -ESRCH ||
+			       result == -EACCES
+		       ? 0
+		       : result;
 }

@@ -93,8 +93,12 @@ static bool claim_endpoints(struct inet_socket *inet)
 	struct tcp_socket *old = tcp_find(inet->socket.ns, inet->local, inet->remote);
 	if (!old)
 		return true;
+	int reuse = inet->socket.ns->settings.time_wait_reuse;
+	bool may_reuse = reuse == REUSE_ALWAYS ||
+			 (reuse && address_owner(inet->socket.ns, inet->remote.address));
 	bool reusable = old->state == TCP_TIME_WAIT && old->uses_stamps &&
-			(inet->port || tcp_now(old) - old->recent_stamp_at > TIME_WAIT_REUSE);
+			(inet->port ||
+			 (may_reuse && tcp_now(old) - old->recent_stamp_at > TIME_WAIT_REUSE));
 	if (reusable)
 		tcp_finish(old, 0);
 	return reusable;

@@ -176,6 +176,9 @@ struct tcp_socket *tcp_receive_unknown(struct net_ns *ns, const struct packet *p
 		return NULL;
 	bool has_room = ns->settings.syn_cookies != COOKIES_ALWAYS &&
 			listener->half_open_count < MAX(listener->backlog, (int)HALF_OPEN_MIN);
+	if (ns->settings.syn_cookies == COOKIES_NEVER) // as on Linux, the only time that it counts
+		has_room &= listener->half_open_count <=
+			    ns->settings.syn_backlog_max - ns->settings.syn_backlog_max / 4;
 	struct tcp_socket *child = has_room ? child_of(listener, packet, segment) : NULL;
 	if (child)
 		tcp_answer(child);

@@ -10,8 +10,8 @@ enum {
 
 static long find_route(const struct tcp_socket *tcp, struct egress *out)
 {
-	return route_find(tcp_ns(tcp), tcp->inet.remote.address, tcp->inet.socket.options.device,
-			  out);
+	return route_find_from(tcp_ns(tcp), tcp->inet.local.address, tcp->inet.remote.address,
+			       tcp->inet.socket.options.device, out);
 }
 
 static uint32_t route_mss(const struct tcp_socket *tcp, unsigned mtu)
@@ -202,7 +202,7 @@ void tcp_output(struct tcp_socket *tcp)
 	struct tcp_sender *tx = &tcp->tx;
 	if (!tcp_is_connected(tcp))
 		return;
-	if (tx->unsent.len)
+	if (tx->unsent.len && tcp_ns(tcp)->settings.slow_start_after_idle)
 		restart_if_idle(tcp);
 	resend_lost(tcp);
 	bool was_idle = tx->unacked == tx->next;

@@ -1,7 +1,7 @@
 // What a connection does when nothing arrives. The limits are Linux's defaults.
 #include "net/tcp/tcp.h"
 
-enum { SYN_RETRIES = 6, SYN_ACK_RETRIES = 5, RETRIES = 15, ORPHAN_RETRIES = 8 };
+enum { SYN_ACK_RETRIES = 5, ORPHAN_RETRIES = 8 };
 #define PROBE_DELAY_MIN (2 * MILLISECOND)
 
 void tcp_arm(struct tcp_socket *tcp, enum tcp_alarm alarm, int64_t delay)
@@ -60,7 +60,7 @@ static void repeat_syn(struct tcp_socket *tcp)
 {
 	bool active = tcp->state == TCP_SYN_SENT;
 	unsigned limit = tcp->options.syn_retries ? (unsigned)tcp->options.syn_retries
-			 : active		  ? SYN_RETRIES
+			 : active		  ? (unsigned)tcp_ns(tcp)->settings.syn_retries
 						  : SYN_ACK_RETRIES;
 	bool deferring = tcp->listener &&
 			 tcp_now(tcp) - tcp->tx.sent_at < tcp->options.defer_accept * SECOND;
@@ -74,7 +74,8 @@ static void time_out(struct tcp_socket *tcp)
 {
 	// A peer that has shrunk its window but still answers is not dead.
 	bool shut_out = tcp->tx.window_end <= tcp->tx.unacked;
-	if (gives_up(tcp, shut_out ? tcp->tx.probes++ : tcp->tx.backoff, RETRIES))
+	if (gives_up(tcp, shut_out ? tcp->tx.probes++ : tcp->tx.backoff,
+		     (unsigned)tcp_ns(tcp)->settings.retries))
 		return;
 	tcp_recover_from_timeout(tcp);
 	arm_backed_off(tcp, ALARM_TIMEOUT);
@@ -102,7 +103,7 @@ static void persist(struct tcp_socket *tcp)
 {
 	if (tcp_force_new_data(tcp)) {
 		tcp_arm_for_flight(tcp);
-	} else if (!gives_up(tcp, tcp->tx.probes++, RETRIES)) {
+	} else if (!gives_up(tcp, tcp->tx.probes++, (unsigned)tcp_ns(tcp)->settings.retries)) {
 		arm_backed_off(tcp, ALARM_PERSIST);
 		tcp_send_control(tcp, TCP_ACK, tcp->tx.unacked - 1);
 	}
@@ -143,7 +144,7 @@ struct tcp_options tcp_effective_options(const struct tcp_socket *tcp)
 	options.keepalive_interval = options.keepalive_interval ?: settings->keepalive_interval;
 	options.keepalive_probes = options.keepalive_probes ?: settings->keepalive_probes;
 	options.fin_timeout = options.fin_timeout ?: settings->fin_timeout;
-	options.syn_retries = options.syn_retries ?: SYN_RETRIES;
+	options.syn_retries = options.syn_retries ?: settings->syn_retries;
 	return options;
 }
 

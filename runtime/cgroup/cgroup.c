@@ -22,8 +22,8 @@
 
 enum { RETRY_MICROSECONDS = 500, TRIES_BEFORE_THAW = 50 };
 
-const char *const controller_names[CONTROLLERS] = { "memory", "cpu",  "cpuacct",
-						    "cpuset", "pids", "freezer" };
+const char *const controller_names[CONTROLLERS] = { "memory", "cpu",	 "cpuacct", "cpuset",
+						    "pids",   "freezer", "blkio" };
 
 static long write_file(const char *directory, const char *file, const char *text)
 {
@@ -146,7 +146,7 @@ static void enable_controllers(const char *parent)
 		return;
 	for (int i = 0; i < CONTROLLERS; i++)
 		write_file(parent, "cgroup.subtree_control",
-			   lasting_printf("+%s", controller_names[i]));
+			   lasting_printf("+%s", i == CONTROLLER_IO ? "io" : controller_names[i]));
 }
 
 void cgroup_enable(const struct cgroup *cgroup, const char *controller)

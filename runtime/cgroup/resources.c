@@ -1,5 +1,6 @@
 #include "runtime/cgroup/resources.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,17 +42,34 @@ static long apply_version_1(const struct resources *r, const struct cgroup *cgro
 	return set_limit(cgroup, CONTROLLER_CPU, "cpu.cfs_quota_us", r->cpu_quota);
 }
 
+// runc's curve, which keeps the least, the default and the greatest: 2, 1024 and 262144 shares give
+// 1, 100 and 10000.
+static int64_t weight_of(int64_t shares)
+{
+	if (shares <= SHARES_MIN || shares >= SHARES_MAX)
+		return shares <= SHARES_MIN ? 1 : WEIGHT_MAX;
+	double bits = log2((double)shares);
+	return (int64_t)ceil(pow(10, (bits - 1) * (bits + 126) / 612));
+}
+
 int64_t resources_cpu_weight(const struct resources *r)
 {
-	int64_t above = MIN(MAX(r->cpu_shares, SHARES_MIN), SHARES_MAX) - SHARES_MIN;
-	return r->cpu_shares ? 1 + above * (WEIGHT_MAX - 1) / (SHARES_MAX - SHARES_MIN) : 0;
+	return r->cpu_shares ? weight_of(r->cpu_shares) : 0;
 }
 
 int64_t resources_shares_of(int64_t weight, bool unified)
 {
-	int64_t span = SHARES_MAX - SHARES_MIN, steps = WEIGHT_MAX - 1;
-	return MIN(unified ? SHARES_MIN + ((weight - 1) * span + steps - 1) / steps : weight,
-		   SHARES_MAX);
+	if (!unified)
+		return MIN(weight, SHARES_MAX);
+	int64_t low = SHARES_MIN, high = SHARES_MAX;
+	while (low < high) {
+		int64_t middle = (low + high) / 2;
+		if (weight_of(middle) < weight)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
 }
 
 // Version 2 limits swap alone.
@@ -99,11 +117,41 @@ static long apply_named_files(json_object *files, const struct cgroup *cgroup)
 	return 0;
 }
 
+// Only the BFQ scheduler takes version 1's weights, which version 2's own controller must scale.
+static long apply_io_weight(int64_t weight, const struct cgroup *cgroup)
+{
+	const char *file = cgroup->unified ? "io.bfq.weight" : "blkio.bfq.weight";
+	if (!weight || cgroup_has_file(cgroup, CONTROLLER_IO, file))
+		return set_limit(cgroup, CONTROLLER_IO, file, weight);
+	if (!cgroup->unified)
+		return set_limit(cgroup, CONTROLLER_IO, "blkio.weight", weight);
+	return set_limit(cgroup, CONTROLLER_IO, "io.weight",
+			 1 + (weight - IO_WEIGHT_MIN) * (WEIGHT_MAX - 1) /
+					 (IO_WEIGHT_MAX - IO_WEIGHT_MIN));
+}
+
+static long apply_io(const struct resources *r, const struct cgroup *cgroup)
+{
+	static const char *const files[] = { "read_bps", "write_bps", "read_iops", "write_iops" };
+	static const char *const keys[] = { "rbps", "wbps", "riops", "wiops" };
+	for (const struct throttle *it = r->throttles; it < r->throttles + r->throttle_count;
+	     it++) {
+		const char *file = lasting_printf("blkio.throttle.%s_device", files[it->kind]);
+		const char *value = lasting_printf("%ld", it->rate);
+		if (cgroup->unified)
+			value = lasting_printf("%s=%s", keys[it->kind], it->rate ? value : "max");
+		TRY(cgroup_write(cgroup, CONTROLLER_IO, cgroup->unified ? "io.max" : file,
+				 lasting_printf("%ld:%ld %s", it->major, it->minor, value)));
+	}
+	return apply_io_weight(r->io_weight, cgroup);
+}
+
 long resources_apply(const struct resources *r, const struct cgroup *cgroup)
 {
 	TRY(cgroup->unified ? apply_version_2(r, cgroup) : apply_version_1(r, cgroup));
-	TRY(set_limit(cgroup, CONTROLLER_PIDS, "pids.max",
-		      r->tasks > 0 ? r->tasks * HOST_TASKS_EACH + HOST_TASKS_BESIDES : r->tasks));
+	int64_t tasks = r->tasks > 0 ? r->tasks * HOST_TASKS_EACH + HOST_TASKS_BESIDES : r->tasks;
+	TRY(set_limit(cgroup, CONTROLLER_PIDS, "pids.max", MIN(tasks, (int64_t)CGROUP_TASKS_MOST)));
+	TRY(apply_io(r, cgroup));
 	if (r->cpus && *r->cpus)
 		TRY(cgroup_write(cgroup, CONTROLLER_CPUSET, "cpuset.cpus", r->cpus));
 	if (r->memory_nodes && *r->memory_nodes)

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/mount.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -179,6 +180,9 @@ long sandbox_create(struct sandbox *sandbox, struct gofer_config gofer,
 {
 	TRY(log_failure(start_gofer(sandbox, &gofer), "cannot start the gofer"));
 	container->limits = sandbox->limits;
+	container->dropped_capabilities = settings.no_raw_sockets ? CAP_BIT(CAP_NET_RAW) : 0;
+	for (size_t i = 0; i < container->mount_count && settings.no_set_id; i++)
+		container->mounts[i].flags |= MS_NOSUID;
 	SPEC_BYTES(bytes);
 	TRY(log_failure(container_spec_code(&bytes, container), "cannot encode the container"));
 	return log_failure(send_spec(sandbox->rpc, RPC_CREATE, &bytes.text),

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "runtime/core/hand_over.h"
 #include "runtime/flags/settings.h"
 #include "runtime/support/host_path.h"
 #include "runtime/support/json.h"
@@ -56,7 +57,7 @@ static const char *default_root(void)
 					: private_fallback_root();
 }
 
-static const char *state_root(void)
+const char *state_root(void)
 {
 	static const char *root;
 	return root = root ?: settings.root ?: default_root();
@@ -146,6 +147,7 @@ long state_open(const char *id, bool lock, struct state *out)
 
 long state_find(const char *id, bool lock, struct state *out)
 {
+	hand_over(id);
 	long result = state_open(id, lock, out);
 	if (result == -ENOENT) // callers match these words
 		log_error("container %s does not exist", id);

@@ -34,6 +34,7 @@ struct state {
 	bool is_member; // of a sandbox that another container started
 };
 
+const char *state_root(void);
 // Where a user who has no runtime directory keeps them.
 const char *state_fallback_root(void);
 // Ends the command if the id is not a valid one.
@@ -43,7 +44,7 @@ const char *state_path(const char *id);
 MUST_USE long state_create(const char *id, struct state *out);
 // -ENOENT, which is not logged, if there is no such container.
 MUST_USE long state_open(const char *id, bool lock, struct state *out);
-// The same, and logs that too.
+// The same, and logs that too. It begins with hand_over.
 MUST_USE long state_find(const char *id, bool lock, struct state *out);
 MUST_USE long state_save(const struct state *state);
 MUST_USE long state_reload(struct state *state);

@@ -170,7 +170,7 @@ static long create_container(struct run *run)
 	TEXT(resolv_conf, &kernel_account);
 	bool may_get_rules = o->is_up && !settings.no_network;
 	if (may_get_rules || net_policy_reaches_out(&o->network))
-		TRY(log_failure(net_policy_read_host(&o->network, &resolv_conf),
+		TRY(log_failure(net_policy_read_host(&o->network, "/etc/resolv.conf", &resolv_conf),
 				"cannot read the host's network settings"));
 	container.resolv_conf = resolv_conf.data;
 	gofer.network = net_policy_is_empty(&o->network) && !may_get_rules ? NULL : &o->network;

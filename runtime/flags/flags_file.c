@@ -31,11 +31,12 @@ static char *bare_value(char *text)
 	return trim(text);
 }
 
-// As one word of a command line, or NULL if the line has no flag.
+// As one word of a command line, or NULL if the line has no flag, as the header of runsc's has not.
 static char *flag_of(char *line)
 {
 	line = trim(line);
-	if (!*line || *line == '#')
+	if (!*line || *line == '#' ||
+	    strcmp(bare_value(lasting_printf("%s", line)), "[runsc_config]") == 0)
 		return NULL;
 	size_t dashes = strspn(line, "-"), len = strcspn(line, "= \t");
 	char *rest = line + len + strspn(line + len, " \t");

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "runtime/flags/settings.h"
 #include "runtime/support/given_path.h"
+#include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
 
 static hostfd file = { -1 }, debug_file = { -1 }, errors = { STDERR_FILENO };
@@ -57,10 +58,31 @@ static void take_message(enum log_level level, const char *message)
 	IGNORE(write(errors.raw, line.data, line.len));
 }
 
-static long open_log(const char *flag, const char *path, hostfd *out)
+// Fills in runsc's variables.
+static const char *expand(const char *path, const char *id)
 {
-	if (!path)
+	char time[TIMESTAMP_SIZE];
+	timestamp_now(time);
+	if (id[0] == '.' || strpbrk(id, "/%")) // it will be refused
+		id = "";
+	const char *const variables[][2] = { { "%ID%", id },
+					     { "%CID%", id },
+					     { "%COMMAND%", settings.command },
+					     { "%TIMESTAMP%", time } };
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
+		for (const char *at; (at = strstr(path, variables[i][0]));)
+			path = lasting_printf("%.*s%s%s", (int)(at - path), path, variables[i][1],
+					      at + strlen(variables[i][0]));
+	return path;
+}
+
+static long open_log(const char *flag, const char *given, const char *id, hostfd *out)
+{
+	if (!given)
 		return 0;
+	const char *path = expand(given, id);
+	if (path != given && path[0] == '/')
+		make_parents(path, 0755);
 	if (*path && path[strlen(path) - 1] == '/') { // as runsc takes it
 		char *real = NULL;
 		if (path[0] != '/')
@@ -79,12 +101,12 @@ static long open_log(const char *flag, const char *path, hostfd *out)
 	return 0;
 }
 
-long log_file_open(void)
+long log_file_open(const char *id)
 {
 	is_watched = isatty(STDERR_FILENO);
 	log_set_sink(take_message);
-	TRY(open_log("--log", settings.log, &file));
-	return open_log("--debug-log", settings.debug_log, settings.log ? &debug_file : &file);
+	TRY(open_log("--log", settings.log, id, &file));
+	return open_log("--debug-log", settings.debug_log, id, settings.log ? &debug_file : &file);
 }
 
 hostfd log_file_debug_descriptor(void)

@@ -7,8 +7,8 @@
 enum { TIMESTAMP_SIZE = 40 };
 
 // Opens those that the settings name. With none, errors and what --debug and --strace ask for go to
-// stderr.
-MUST_USE long log_file_open(void);
+// stderr. `id` is the command's first operand, or empty.
+MUST_USE long log_file_open(const char *id);
 // HOSTFD_NONE if there is none.
 hostfd log_file_descriptor(void);
 // That of --debug-log, if --log is given too.

@@ -8,16 +8,34 @@
 enum { NOTES_MAX = 64 };
 
 static const char switches[] =
-	" allow-flag-override allow-packet-socket-write allow-suid alsologtostderr cgroupfs"
-	" cpu-num-from-quota debug-to-user-log directfs fsgofer-host-uds gso gvisor-gro iouring"
-	" log-packets net-disconnect-ok net-raw nvproxy nvproxy-docker oci-seccomp profile"
-	" reproduce-nat reproduce-nftables rx-checksum-offload software-gso strace-event tpuproxy"
-	" tx-checksum-offload vfs2 ";
+	" EXPERIMENTAL-xdp-need-wakeup TESTONLY-afs-syscall-panic"
+	" TESTONLY-allow-packet-endpoint-write TESTONLY-autosave-resume TESTONLY-nftables"
+	" TESTONLY-save-restore-netstack TESTONLY-unsafe-nonroot allow-connected-on-save"
+	" allow-flag-override allow-live-tcp-migration allow-packet-socket-write"
+	" allow-rootfs-tar-annotation alsologtostderr app-huge-pages buffer-pooling cgroupfs"
+	" cpu-num-from-quota debug-to-user-log directfs enable-core-tags fsgofer-host-uds fuse gso"
+	" gvisor-gro gvisor-marker-file iouring kvm-use-cpu-nums lisafs log-packets"
+	" net-disconnect-ok nvproxy nvproxy-allow-unsupported-driver nvproxy-docker oci-seccomp"
+	" pause-external-networking profile rdmaproxy reproduce-nat reproduce-nftables"
+	" rx-checksum-offload save-restore-netstack software-gso strace-event"
+	" systrap-disable-fast-path systrap-disable-syscall-patching tpuproxy tx-checksum-offload"
+	" vfs2 ";
 static const char with_values[] =
-	" coverage-report criu dcache debug-command debug-log-format fdlimit file-access"
-	" file-access-mounts host-fifo host-settings host-uds metric-server num-network-channels"
-	" panic-log panic-signal pcap-log platform_device_path pod-init-config qdisc ref-leak-mode"
-	" strace-log-size strace-syscalls traceback watchdog-action ";
+	" EXPERIMENTAL-xdp TESTONLY-autosave-image-path TESTONLY-test-name-env"
+	" character-device-policy control-rpc-stop-timeout coverage-fd coverage-report criu"
+	" cuda-checkpoint-path dcache debug-command debug-log-fd debug-log-format fdlimit"
+	" file-access file-access-mounts final-metrics-log gofer-network-namespace host-fifo"
+	" host-settings host-uds in-sandbox-cgroup log-fd metric-server"
+	" network-processors-per-channel network-proxy-path num-network-channels"
+	" nvproxy-allowed-driver-capabilities nvproxy-driver-version override-procs panic-log"
+	" panic-log-fd panic-signal pcap-log platform_device_path pod-init-config profile-block"
+	" profile-cpu profile-gc-interval profile-heap profile-mutex profiling-metrics"
+	" profiling-metrics-log profiling-metrics-rate-us qdisc qdisc-tbf-burst qdisc-tbf-rate"
+	" ref-leak-mode restore-spec-validation shared-root sidecar-release-enforcement-policy"
+	" sidecar-usage-policy signal-unkillable-policy strace-log-size strace-syscalls trace"
+	" traceback watchdog-action"
+	// What its shim keeps in the same file.
+	" binary_name log_level log_path ";
 
 static const char *notes[NOTES_MAX];
 static size_t note_count;
@@ -39,14 +57,22 @@ void runsc_log_notes(void)
 	note_count = 0;
 }
 
+static bool is_listed(const char *list, const char *name)
+{
+	return !strchr(name, ' ') && strstr(list, lasting_printf(" %s ", name));
+}
+
+bool runsc_has_flag(const char *name)
+{
+	return is_listed(switches, name) || is_listed(with_values, name);
+}
+
 int runsc_skip_flag(const char *word)
 {
-	if (strncmp(word, "--", 2) != 0 || strchr(word, ' '))
-		return -1;
 	int len = (int)strcspn(word, "=");
-	const char *name = lasting_printf(" %.*s ", len - 2, word + 2);
-	if (!strstr(switches, name) && !strstr(with_values, name))
+	const char *name = lasting_printf("%.*s", len, word);
+	if (strncmp(name, "--", 2) != 0 || !runsc_has_flag(name + 2))
 		return -1;
 	runsc_note(word, "it has no effect in picket");
-	return !word[len] && strstr(with_values, name);
+	return !word[len] && is_listed(with_values, name + 2);
 }

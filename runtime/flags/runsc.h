@@ -3,6 +3,8 @@
 
 #include "base/compiler.h"
 
+// Of those that have no effect, by its name without dashes.
+bool runsc_has_flag(const char *name);
 // For a word such as --directfs=false: how many more words belong to it, or -1 if it is no flag of
 // runsc's. It is noted as having no effect.
 int runsc_skip_flag(const char *word);

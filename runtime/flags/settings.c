@@ -26,9 +26,13 @@ enum {
 	FLAG_OVERLAY,
 	FLAG_NETWORK,
 	FLAG_ROOTLESS,
-	FLAG_FAST_PATH
+	FLAG_FAST_PATH,
+	FLAG_NET_RAW,
+	FLAG_ALLOW_SUID,
+	FLAG_EGRESS,
+	FLAG_POD_FLAGS
 };
-enum { FLAGS_MAX = 64 };
+enum { FLAGS_MAX = 80 };
 
 static const struct option common_flags[] = {
 	{ "platform", required_argument, NULL, FLAG_PLATFORM },
@@ -47,6 +51,10 @@ static const struct option common_flags[] = {
 	{ "overlay2", required_argument, NULL, FLAG_OVERLAY },
 	{ "network", required_argument, NULL, FLAG_NETWORK },
 	{ "rootless", optional_argument, NULL, FLAG_ROOTLESS },
+	{ "net-raw", optional_argument, NULL, FLAG_NET_RAW },
+	{ "allow-suid", optional_argument, NULL, FLAG_ALLOW_SUID },
+	{ "egress", required_argument, NULL, FLAG_EGRESS },
+	{ "pod-flags", required_argument, NULL, FLAG_POD_FLAGS },
 };
 
 struct settings settings = { .platform = PLATFORM_SYSTRAP };
@@ -95,15 +103,25 @@ static bool choose(const char *flag, const char *first, const char *second)
 	return strcmp(optarg, second) == 0;
 }
 
+static bool is_among(const char *const words[static 3])
+{
+	return !strcasecmp(optarg, words[0]) || !strcasecmp(optarg, words[1]) ||
+	       !strcmp(optarg, words[2]);
+}
+
 // A switch may have a value, as in Go's flags.
+static const char *const yes[] = { "true", "t", "1" }, *const no[] = { "false", "f", "0" };
+
 static bool is_on(const char *word)
 {
-	return !optarg || choose(word, "false", "true");
+	if (optarg && !is_among(yes) && !is_among(no))
+		usage_error("%s is false or true, not '%s'", word, optarg);
+	return !optarg || is_among(yes);
 }
 
 static void choose_strace(void)
 {
-	bool is_switch = !optarg || strcmp(optarg, "true") == 0 || strcmp(optarg, "false") == 0;
+	bool is_switch = !optarg || is_among(yes) || is_among(no);
 	settings.strace = !is_switch || is_on("--strace");
 	settings.strace_filter = is_switch ? NULL : optarg;
 	const char *unknown = syscall_trace_check(settings.strace_filter);
@@ -138,12 +156,11 @@ static bool choose_overlay(void)
 	return strcmp(optarg, "none") != 0;
 }
 
-static bool choose_no_network(void)
+static void choose_network(void)
 {
-	if (strcmp(optarg, "host") != 0)
-		return choose("--network", "sandbox", "none");
-	runsc_note("--network=host", "the sandbox's own network stack is used");
-	return false;
+	settings.allows_host_network = strcmp(optarg, "host") == 0;
+	settings.no_network =
+		!settings.allows_host_network && choose("--network", "sandbox", "none");
 }
 
 // Stand-ins leave the working directory.
@@ -191,7 +208,8 @@ static bool apply_flag(int flag, const char *word)
 		note_container_flag("--debug-log");
 		return true;
 	case FLAG_LOG_FORMAT:
-		settings.log_json = choose("--log-format", "text", "json");
+		settings.log_json =
+			strcmp(optarg, "json-k8s") == 0 || choose("--log-format", "text", "json");
 		return true;
 	case FLAG_SYSTEMD:
 		settings.systemd_cgroup = is_on("--systemd-cgroup");
@@ -208,12 +226,26 @@ static bool apply_flag(int flag, const char *word)
 		settings.overlay = choose_overlay();
 		return true;
 	case FLAG_NETWORK:
-		settings.no_network = choose_no_network();
+		choose_network();
 		if (!settings.file_being_read)
 			settings.network = optarg;
 		return true;
 	case FLAG_ROOTLESS: // only `spec` needs to be told
 		settings.rootless = !optarg || strcmp(optarg, "true") == 0;
+		return true;
+	case FLAG_NET_RAW:
+		settings.no_raw_sockets = !is_on("--net-raw");
+		return true;
+	case FLAG_ALLOW_SUID:
+		settings.no_set_id = !is_on("--allow-suid");
+		return true;
+	case FLAG_EGRESS:
+		settings.egress = optarg;
+		note_container_flag("--egress");
+		return true;
+	case FLAG_POD_FLAGS:
+		settings.pod_flags = optarg;
+		note_container_flag("--pod-flags");
 		return true;
 	case FLAG_HELP:
 	case 'h':
@@ -231,6 +263,21 @@ static bool apply_flag(int flag, const char *word)
 	}
 }
 
+// Go takes -flag for --flag. A word that is no flag's whole name stays a cluster of letters.
+static void double_next_dash(char **argv, const struct option *flags, bool permute)
+{
+	char **word = argv + MAX(optind, 1);
+	while (permute && *word && **word != '-')
+		word++;
+	if (!*word || **word != '-')
+		return;
+	const char *name = lasting_printf("%.*s", (int)strcspn(*word + 1, "="), *word + 1);
+	while (flags->name && strcmp(flags->name, name) != 0)
+		flags++;
+	if (flags->name || runsc_has_flag(name))
+		*word = lasting_printf("-%s", *word);
+}
+
 int settings_next_flag(int argc, char **argv, const struct option *own, bool permute)
 {
 	struct option flags[FLAGS_MAX] = { 0 };
@@ -243,10 +290,12 @@ int settings_next_flag(int argc, char **argv, const struct option *own, bool per
 			end += sprintf(end, "%c%s", own->val, own->has_arg ? ":" : "");
 	}
 	for (;;) {
+		double_next_dash(argv, flags, permute);
 		int flag = getopt_long(argc, argv, letters + permute, flags, NULL);
-		if (flag == -1 && settings.serves_engine && log_file_open() < 0)
+		if (flag == -1 && settings.serves_engine && !settings.file_being_read &&
+		    log_file_open(optind < argc ? argv[optind] : "") < 0)
 			exit(EXIT_PICKET_FAILED);
-		if (flag == -1 && settings.command)
+		if (flag == -1 && settings.command && !settings.file_being_read)
 			runsc_log_notes();
 		int skipped = flag == '?' && !optopt ? runsc_skip_flag(argv[optind - 1]) : -1;
 		if (skipped >= 0) {

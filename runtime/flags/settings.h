@@ -10,6 +10,7 @@ struct settings {
 	enum platform_kind platform;
 	bool platform_chosen; // so there is no falling back
 	bool no_fast_path, strace, debug;
+	bool no_raw_sockets, no_set_id;
 	const char *strace_filter;   // NULL for every syscall
 	const char *command;	     // NULL while the flags before it are read
 	const char *file_being_read; // NULL for the command line
@@ -19,7 +20,10 @@ struct settings {
 	bool serves_engine;		    // the command is one of them
 	const char *root, *log, *debug_log; // NULL if not given
 	bool log_json, systemd_cgroup, no_cgroups, rootless;
-	bool no_network;	  // its interfaces are not handed over
+	bool no_network; // its interfaces are not handed over
+	bool allows_host_network;
+	const char *egress;	  // rules as for --allow-net, or NULL for no limit
+	const char *pod_flags;	  // those that annotations may set, with commas; or NULL
 	bool overlay;		  // what is written to a container's root is dropped
 	const char *overlay_disk; // where that is held: a directory, "" for the usual one, NULL for
 				  // memory
@@ -38,6 +42,8 @@ enum { FLAG_OWN = 512 };
 int settings_next_flag(int argc, char **argv, const struct option *own, bool permute);
 // Applies the flags in the configuration file, if there is one, and rewinds getopt.
 void settings_read_file(void);
+// Applies one flag, as if it stood in a file called `source`.
+void settings_apply(const char *source, const char *name, const char *value);
 // Falls back to ptrace, with a line that says why, if the host cannot run systrap.
 MUST_USE long settings_resolve_platform(void);
 

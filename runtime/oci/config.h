@@ -22,6 +22,8 @@ struct oci_config {
 	bool is_podmans;
 	// The host network namespace of the stand-in: a path, "" for a new one, or NULL for ours.
 	const char *network;
+	const char
+		*pinned[3]; // the paths of its IPC and UTS namespaces, if they are that; then NULL
 	// The container whose sandbox this one joins, or NULL if it gets a sandbox of its own.
 	const char *joins;
 };

@@ -17,9 +17,11 @@
 #include "runtime/oci/hooks.h"
 #include "runtime/oci/lifecycle.h"
 #include "runtime/oci/links.h"
+#include "runtime/oci/namespaces.h"
 #include "runtime/oci/network.h"
 #include "runtime/oci/outside.h"
 #include "runtime/oci/pod.h"
+#include "runtime/oci/relayed.h"
 #include "runtime/support/lasting.h"
 #include "sentry/machine.h"
 
@@ -132,10 +134,13 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	TRY(oom_scores_choose(config->oom_score, sandbox->limits.memory > 0, &sandbox->oom_scores));
 	TRY(find_sentry(c, sandbox));
 	TRY(outside_map_ids(config, state_path(state->id)));
-	bool has_links =
-		TRY(network_enter(config->network, !state->is_member && !settings.no_network));
+	TRY(oci_namespaces_enter_pinned(config));
+	enum network_kind network = TRY(network_enter(config->network, state->is_member));
+	bool has_links = network == NETWORK_LINKS;
 	config->gofer.network = has_links ? net_policy_of_container() : NULL;
 	config->container.relay = has_links ? RELAY_BESIDE_HOST : RELAY_NONE;
+	if (network == NETWORK_RELAYED)
+		TRY(relayed_configure(config));
 	TRY(sandbox_create(sandbox, config->gofer, &config->container));
 	if (has_links)
 		TRY(links_follow(stand_in));

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/core/hand_over.h"
 #include "runtime/core/request.h"
 #include "runtime/do/exec_server.h"
 #include "runtime/do/execution.h"
@@ -213,6 +214,7 @@ long command_exec(int argc, char **argv)
 		e = (struct exec_flags){ .command.link = {
 						 (int)TRY(exec_server_run(socket, &argv)) } };
 		settings.closed_stdio = 0;
+		hand_over_forbid();
 		optind = 0;
 		parse_flags((int)strings_count(argv), argv, &e);
 	}

@@ -53,9 +53,9 @@ static const char *for_containerd(const struct installation *at)
 	// A file that lists any runtime loses the default one.
 	if (at->file && !has_line(old, "^[^#]*\\.runtimes\\."))
 		old = lasting_printf("%s\n[%s.runc]\n%s\n", old, table, shim);
-	return lasting_printf(
-		"%s%s[%s.picket]\n%s\noptions = { BinaryName = %s, Root = \"/run/picket\" }\n", old,
-		*old ? "\n" : "", table, shim, json_readable(at->binary));
+	return lasting_printf("%s%s[%s.picket]\n%s\npod_annotations = [\"picket.flag.*\"]\n"
+			      "options = { BinaryName = %s, Root = \"/run/picket\" }\n",
+			      old, *old ? "\n" : "", table, shim, json_readable(at->binary));
 }
 
 static const char *for_docker(const struct installation *at)

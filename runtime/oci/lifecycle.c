@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "runtime/cgroup/scope.h"
+#include "runtime/core/hand_over.h"
 #include "runtime/core/pause.h"
 #include "runtime/core/request.h"
 #include "runtime/flags/settings.h"
@@ -150,6 +151,7 @@ long command_delete(int argc, char **argv)
 	while (settings_next_flag(argc, argv, flags, true) != -1)
 		force = true;
 	const char *id = container_id_operand(argc, argv);
+	hand_over(id);
 	struct state state;
 	// A `create` or `start` that is stuck holds the lock until its container is killed.
 	if (force && state_open(id, false, &state) == 0)

@@ -10,12 +10,46 @@ static int64_t read_limit(struct field resources, const char *path)
 	return field_integer(field_at(resources, path), -1, INT64_MAX, 0);
 }
 
+static void read_io(struct field io, struct resources *r)
+{
+	static const char *const keys[THROTTLE_KINDS] = { "throttleReadBpsDevice",
+							  "throttleWriteBpsDevice",
+							  "throttleReadIOPSDevice",
+							  "throttleWriteIOPSDevice" };
+	struct field weight = field_at(io, "weight");
+	if (field_unsigned(weight, 0))
+		r->io_weight = field_integer(weight, IO_WEIGHT_MIN, IO_WEIGHT_MAX, 0);
+	size_t count = 0;
+	for (int kind = 0; kind < THROTTLE_KINDS; kind++)
+		count += field_count(field_at(io, keys[kind]));
+	r->throttles = lasting_array(count, sizeof *r->throttles);
+	for (int kind = 0; kind < THROTTLE_KINDS; kind++) {
+		struct field list = field_at(io, keys[kind]);
+		for (size_t i = 0; i < field_count(list); i++) {
+			struct field entry = field_item(list, i);
+			r->throttles[r->throttle_count++] = (struct throttle){
+				kind, field_integer(field_at(entry, "major"), 0, UINT32_MAX, 0),
+				field_integer(field_at(entry, "minor"), 0, UINT32_MAX, 0),
+				field_integer(field_at(entry, "rate"), 0, INT64_MAX, 0)
+			};
+		}
+	}
+}
+
+bool resources_limit_io(struct field field)
+{
+	struct resources r = { 0 };
+	read_io(field_at(field, "blockIO"), &r);
+	return r.throttle_count;
+}
+
 struct resources resources_read(struct field field)
 {
 	// A guest opens no host device and maps no huge page file, so `devices` and
 	// `hugepageLimits` hold by themselves.
 	static const char *const unsupported[] = {
-		"blockIO",
+		"blockIO.leafWeight",
+		"blockIO.weightDevice",
 		"network",
 		"rdma",
 		"memory.disableOOMKiller",
@@ -32,7 +66,7 @@ struct resources resources_read(struct field field)
 			field_refuse(unified, "must map names of files to strings");
 	// Engines send the highest number for "as the host has it".
 	uint64_t swappiness = field_unsigned(field_at(field, "memory.swappiness"), UINT64_MAX);
-	return (struct resources){
+	struct resources r = {
 		.swappiness = swappiness == UINT64_MAX ? NULL : lasting_printf("%lu", swappiness),
 		.memory = read_limit(field, "memory.limit"),
 		.memory_and_swap = read_limit(field, "memory.swap"),
@@ -45,6 +79,8 @@ struct resources resources_read(struct field field)
 		.memory_nodes = field_string(field_at(field, "cpu.mems"), ""),
 		.unified = unified.value,
 	};
+	read_io(field_at(field, "blockIO"), &r);
+	return r;
 }
 
 struct scope scope_read(struct field path, const char *id)

@@ -9,3 +9,5 @@ struct resources resources_read(struct field field);
 // From a cgroupsPath of the form SLICE:PREFIX:NAME, which may be absent. Ends the command if it has
 // another form.
 struct scope scope_read(struct field path, const char *id);
+// Whether linux.resources throttles a block device.
+bool resources_limit_io(struct field field);

@@ -2,6 +2,7 @@
 // Sentry is told how that differs from the last, so what the guest has changed itself stays.
 #include "runtime/oci/links.h"
 
+#include <linux/fib_rules.h>
 #include <linux/if_packet.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <net/if_arp.h>
@@ -27,7 +28,7 @@ struct link {
 	struct link_spec spec;
 	uint16_t type;
 	bool is_taken;	      // the Sentry has it
-	struct text settings; // as netlink messages: its addresses, and then its routes
+	struct text settings; // as netlink messages: its addresses, routes, neighbours and rules
 };
 
 static struct list known_links;
@@ -77,7 +78,8 @@ static long note_link(void *links, struct cursor body)
 	link->type = info.ifi_type;
 	link->settings.account = &kernel_account;
 	link->spec.index = info.ifi_index;
-	if (is_loopback) { // only for its routes, which must hold before any other link works
+	if (is_loopback) { // only for its routes and the rules, which must hold before any other
+			   // link works
 		strcpy(link->spec.name, "lo");
 		list_prepend(links, &link->node);
 		return 0;
@@ -121,12 +123,13 @@ static long note_address(void *links, struct cursor body)
 static bool is_overruled(const struct rtmsg *info, struct cursor attributes)
 {
 	static struct route_key {
-		uint32_t family, prefix, metric;
+		uint32_t family, prefix, metric, table;
 		uint8_t destination[sizeof(struct in6_addr)];
 	} first;
 	static bool first_refuses;
 	struct route_key key = { info->rtm_family, info->rtm_dst_len,
-				 netlink_u32_or(attributes, RTA_PRIORITY, 0) };
+				 netlink_u32_or(attributes, RTA_PRIORITY, 0),
+				 netlink_u32_or(attributes, RTA_TABLE, 0) };
 	copy_attribute(attributes, RTA_DST, key.destination, sizeof key.destination);
 	bool refuses = route_type_refuses(info->rtm_type);
 	if (route_count && memcmp(&key, &first, sizeof key) == 0)
@@ -156,8 +159,8 @@ static long choose_next_hop(struct cursor attributes, struct cursor hops, struct
 
 static long note_route(void *links, struct cursor body)
 {
-	static const uint16_t kept[] = { RTA_DST,      RTA_GATEWAY, RTA_VIA, RTA_PREFSRC,
-					 RTA_PRIORITY, RTA_OIF,	    0 };
+	static const uint16_t kept[] = { RTA_DST,      RTA_GATEWAY, RTA_VIA,   RTA_PREFSRC,
+					 RTA_PRIORITY, RTA_OIF,	    RTA_TABLE, 0 };
 	struct rtmsg info;
 	TRY(cur_bytes(&body, &info, sizeof info));
 	TEXT(with_one_hop, &kernel_account);
@@ -168,16 +171,39 @@ static long note_route(void *links, struct cursor body)
 	}
 	bool refuses = route_type_refuses(info.rtm_type);
 	uint32_t index = refuses ? LOOPBACK_INDEX : netlink_u32_or(body, RTA_OIF, 0);
-	if (info.rtm_table != RT_TABLE_MAIN || (info.rtm_type != RTN_UNICAST && !refuses) ||
-	    (info.rtm_flags & RTM_F_CLONED) ||
+	if (!rules_use_table(&found, info.rtm_table) ||
+	    (info.rtm_type != RTN_UNICAST && !refuses) || (info.rtm_flags & RTM_F_CLONED) ||
 	    (!refuses && index == LOOPBACK_INDEX && info.rtm_protocol == RTPROT_KERNEL) ||
 	    is_overruled(&info, body))
 		return 0;
 	info.rtm_flags = 0;
-	static const uint16_t kept_of_refusal[] = { RTA_DST, RTA_PRIORITY, 0 };
+	static const uint16_t kept_of_refusal[] = { RTA_DST, RTA_PRIORITY, RTA_TABLE, 0 };
 	route_count++;
 	return note_setting(link_by_index(links, index), RTM_NEWROUTE,
 			    cursor_of(&info, sizeof info), body, refuses ? kept_of_refusal : kept);
+}
+
+static long note_neighbour(void *links, struct cursor body)
+{
+	static const uint16_t kept[] = { NDA_DST, NDA_LLADDR, 0 };
+	struct ndmsg info;
+	TRY(cur_bytes(&body, &info, sizeof info));
+	struct link *link = link_by_index(links, (uint32_t)info.ndm_ifindex);
+	if (!(info.ndm_state & NUD_PERMANENT) || !link || link->type != ARPHRD_ETHER)
+		return 0;
+	info = (struct ndmsg){ info.ndm_family, .ndm_ifindex = info.ndm_ifindex };
+	return note_setting(link, RTM_NEWNEIGH, cursor_of(&info, sizeof info), body, kept);
+}
+
+static long note_rule(void *links, struct cursor body)
+{
+	static const uint16_t kept[] = { FRA_SRC, FRA_DST, FRA_PRIORITY, FRA_TABLE, 0 };
+	struct fib_rule_hdr info;
+	TRY(cur_bytes(&body, &info, sizeof info));
+	if (info.action != FR_ACT_TO_TBL || !rules_use_table(&found, info.table))
+		return 0;
+	return note_setting(link_by_index(links, LOOPBACK_INDEX), RTM_NEWRULE,
+			    cursor_of(&info, sizeof info), body, kept);
 }
 
 static long read_links(struct list *links)
@@ -185,7 +211,10 @@ static long read_links(struct list *links)
 	route_count = 0;
 	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETLINK, note_link, links));
 	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETADDR, note_address, links));
-	return host_netlink_dump(NETLINK_ROUTE, RTM_GETROUTE, note_route, links);
+	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETROUTE, note_route, links));
+	if (found.has_more_tables)
+		TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETRULE, note_rule, links));
+	return host_netlink_dump(NETLINK_ROUTE, RTM_GETNEIGH, note_neighbour, links);
 }
 
 // Finds no link while the namespace has a rule or a route that the guest would get past.
@@ -220,7 +249,8 @@ static void list_changes(const struct link *link, const struct link *other, bool
 	struct nlmsghdr header;
 	struct cursor rest = cursor_of_text(&link->settings), body;
 	while (netlink_next(&rest, &header, &body)) {
-		uint16_t removal = header.nlmsg_type == RTM_NEWADDR ? RTM_DELADDR : RTM_DELROUTE;
+		uint16_t removal =
+			header.nlmsg_type + (RTM_DELADDR - RTM_NEWADDR); // as for each kind
 		if (!has_setting(other, body))
 			netlink_append(out, removes ? removal : header.nlmsg_type, body);
 	}
@@ -346,7 +376,7 @@ static long watch_all(hostfd *epoll)
 {
 	epoll->raw = (int)TRY(HOST(epoll_create1(EPOLL_CLOEXEC)));
 	uint32_t groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV4_RULE |
-			  RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE | RTMGRP_TC |
+			  RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE | RTMGRP_TC | RTMGRP_NEIGH |
 			  1U << (RTNLGRP_IPV6_RULE - 1);
 	TRY(host_netlink_open(NETLINK_ROUTE, groups, &route_changes));
 	TRY(watch(*epoll, route_changes));

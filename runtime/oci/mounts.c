@@ -4,12 +4,14 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
+#include "base/log.h"
 #include "runtime/flags/settings.h"
 #include "runtime/support/lasting.h"
 
 // Flags that no caller of mount(2) has.
-enum { WANTS_ID_MAPS = 1 << 28, WANTS_COPY = 1 << 29 };
+enum { WANTS_ID_MAPS = 1 << 28, WANTS_COPY = 1 << 29, WANTS_PROPAGATION = 1 << 30 };
 
 // Every mount is private, and its flags hold for its submounts too.
 static const struct mount_option {
@@ -44,6 +46,8 @@ static const struct mount_option {
 	{ "ridmap", WANTS_ID_MAPS },
 	{ "private" },
 	{ "rprivate" },
+	{ "slave", WANTS_PROPAGATION },
+	{ "rslave", WANTS_PROPAGATION },
 	{ "defaults" },
 	{ "async" },
 	{ "iversion" },
@@ -89,7 +93,8 @@ static void read_options(struct field list, struct mount_spec *mount)
 	mount->flags |= final;
 }
 
-static const char *read_host_path(struct field field, const char *bundle)
+// A device is refused, unless there is a `device` to describe it in.
+static const char *read_host_path(struct field field, const char *bundle, struct stat *device)
 {
 	const char *path = field_string(field_required(field), NULL);
 	const char *real =
@@ -97,7 +102,9 @@ static const char *read_host_path(struct field field, const char *bundle)
 	struct stat status;
 	if (!real || stat(real, &status) < 0)
 		field_refuse(field, "is %s: %s", path, strerror(errno));
-	if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+	if (device && (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)))
+		*device = status;
+	else if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
 		field_refuse(field, "is %s, which is neither a directory nor a regular file", path);
 	return real;
 }
@@ -138,9 +145,63 @@ static struct id_maps read_id_maps(struct field entry, const struct container_sp
 	return maps;
 }
 
+// The sandbox has null, zero, full, random, urandom and tty of its own, and none of the host's.
+static bool has_driver(struct device_spec device)
+{
+	const dev_t own[] = { makedev(1, 3), makedev(1, 5), makedev(1, 7),
+			      makedev(1, 8), makedev(1, 9), makedev(5, 0) };
+	for (size_t i = 0; i < ARRAY_SIZE(own); i++)
+		if (S_ISCHR(device.mode) && device.number == own[i])
+			return true;
+	return false;
+}
+
+static struct mount_spec read_device(struct field entry)
+{
+	const char *type = field_string(field_required(field_at(entry, "type")), NULL);
+	if (strlen(type) != 1 || !strchr("cub", *type))
+		field_refuse(field_at(entry, "type"), "is '%s', which is not supported", type);
+	mode_t mode = (mode_t)field_integer(field_at(entry, "fileMode"), 0, UINT32_MAX, 0666);
+	return (struct mount_spec){
+		read_destination(field_at(entry, "path")),
+		.type = DEVICE_NODE,
+		.device = { (*type == 'b' ? S_IFBLK : S_IFCHR) | (mode & ACCESSPERMS),
+			    (uid_t)field_integer(field_at(entry, "uid"), 0, ID_NONE - 1, 0),
+			    (gid_t)field_integer(field_at(entry, "gid"), 0, ID_NONE - 1, 0),
+			    makedev(field_integer(field_at(entry, "major"), 0, UINT32_MAX, 0),
+				    field_integer(field_at(entry, "minor"), 0, UINT32_MAX, 0)) },
+	};
+}
+
+// --privileged lists every device of the host. A node that cannot be opened would only mislead.
+static void leave_out_host_devices(struct container_spec *container)
+{
+	size_t kept = 0;
+	const char *first = NULL;
+	for (size_t i = 0; i < container->mount_count; i++) {
+		const struct mount_spec *mount = &container->mounts[i];
+		if (!mount->device.mode || has_driver(mount->device))
+			container->mounts[kept++] = *mount;
+		else
+			first = first ?: mount->destination;
+	}
+	if (first)
+		log_warning("the host's devices are never shared: %zu left out, such as %s",
+			    container->mount_count - kept, first);
+	container->mount_count = kept;
+}
+
 static void read_bind(struct field entry, struct oci_config *config, struct mount_spec *mount)
 {
-	const char *source = read_host_path(field_at(entry, "source"), config->bundle);
+	struct stat device = { 0 };
+	const char *source = read_host_path(field_at(entry, "source"), config->bundle, &device);
+	if (device.st_mode) {
+		*mount = (struct mount_spec){
+			mount->destination, mount->flags & ~MS_REC, .type = DEVICE_NODE,
+			.device = { device.st_mode, .number = device.st_rdev }
+		};
+		return;
+	}
 	// How rootless specs ask for these.
 	bool is_proc = strcmp(source, "/proc") == 0 && strcmp(mount->destination, source) == 0;
 	if (is_proc || strcmp(source, "/sys") == 0) {
@@ -167,7 +228,11 @@ static struct mount_spec read_mount(struct field entry, struct oci_config *confi
 	// /dev is filled with our own devices.
 	mount.copies_up = mount.flags & WANTS_COPY && !binds && strcmp(mount.type, "tmpfs") == 0 &&
 			  strcmp(mount.destination, "/dev") != 0;
-	mount.flags &= ~(MS_BIND | WANTS_COPY);
+	// One that arrived later would be neither checked nor read-only.
+	if (binds && mount.flags & WANTS_PROPAGATION)
+		log_warning("what the host mounts from now on will not appear under %s",
+			    mount.destination);
+	mount.flags &= ~(MS_BIND | WANTS_COPY | WANTS_PROPAGATION);
 	if (binds) {
 		read_bind(entry, config, &mount);
 		return mount;
@@ -197,7 +262,9 @@ void oci_mounts_read(struct oci_config *config)
 	size_t count = field_count(list);
 	if (count >= GOFER_EXPORTS_MAX)
 		field_refuse(list, "has more than %d entries", GOFER_EXPORTS_MAX - 1);
-	container->mounts = lasting_array(count + 2, sizeof *container->mounts);
+	struct field devices = field_at(config->json, "linux.devices");
+	container->mounts =
+		lasting_array(count + field_count(devices) + 2, sizeof *container->mounts);
 	gofer->serves_engine = true;
 	gofer->exports = lasting_array(count + 1, sizeof *gofer->exports);
 	config->export_maps = lasting_array(count + 1, sizeof *config->export_maps);
@@ -208,7 +275,7 @@ void oci_mounts_read(struct oci_config *config)
 	*root = (struct mount_spec){ "/", MS_REC | (read_only ? MS_RDONLY : 0),
 				     read_only || settings.overlay ? HOST_OVERLAY : HOST_OWNED };
 	add_export(gofer, root,
-		   read_host_path(field_at(config->json, "root.path"), config->bundle));
+		   read_host_path(field_at(config->json, "root.path"), config->bundle, NULL));
 
 	bool has_devices = false;
 	struct mount_spec *next = root + 1;
@@ -222,4 +289,7 @@ void oci_mounts_read(struct oci_config *config)
 					       .options = "mode=755" };
 	}
 	container->mount_count += count + !has_devices;
+	for (size_t i = 0; i < field_count(devices); i++)
+		container->mounts[container->mount_count++] = read_device(field_item(devices, i));
+	leave_out_host_devices(container);
 }

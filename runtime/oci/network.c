@@ -14,6 +14,7 @@
 
 #include "base/log.h"
 #include "base/relay_protocol.h"
+#include "runtime/flags/settings.h"
 #include "runtime/oci/netlink.h"
 #include "runtime/support/lasting.h"
 
@@ -111,7 +112,7 @@ static long claim(void)
 	return HOST(bind(holder, (struct sockaddr *)&name, sizeof name));
 }
 
-static long take_over_namespace(const char *path)
+static long take_over(const char *path)
 {
 	if (*path)
 		TRY(log_failure(claim(),
@@ -162,21 +163,40 @@ static bool belongs_to_a_process(const char *path)
 	       strcmp(rest, "/ns/net") == 0;
 }
 
-long network_enter(const char *path, bool take_over)
+// Without root, a new namespace cannot be made, and specs leave it out for that reason alone.
+static long choose_for_host_network(const char *path)
+{
+	if (path && !*path)
+		return NETWORK_LOOPBACK;
+	if (settings.allows_host_network)
+		return NETWORK_RELAYED;
+	if (geteuid() != 0) {
+		log_warning("the container has only a loopback; --network=host shares the host's");
+		return NETWORK_LOOPBACK;
+	}
+	log_error("the container asks for the host's network, which the settings do not allow: "
+		  "give picket --network=host to allow it, or --network=none for a loopback alone");
+	return -EPERM;
+}
+
+long network_enter(const char *path, bool is_member)
 {
 	bool is_private =
 		TRY(log_failure(enter(path), "cannot enter the network namespace %s", path));
-	if (take_over && !is_private)
-		log_warning(
-			"the host's network is never shared: the container has only a loopback");
-	if (!take_over || !is_private)
-		return false;
+	if (settings.no_network)
+		return NETWORK_LOOPBACK;
+	if (is_member)
+		return settings.egress ? NETWORK_RELAYED : NETWORK_LOOPBACK;
+	if (!is_private)
+		return choose_for_host_network(path);
 	if (belongs_to_a_process(path)) {
 		log_error("cannot share the network of %s: that process is not a picket container, "
 			  "and would lose its traffic",
 			  path);
 		return -EBUSY;
 	}
-	TRY(take_over_namespace(path));
-	return true;
+	if (settings.egress)
+		return NETWORK_RELAYED;
+	TRY(take_over(path));
+	return NETWORK_LINKS;
 }

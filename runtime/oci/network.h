@@ -5,10 +5,15 @@
 #include "base/cursor.h"
 #include "base/host.h"
 
-// Enters the namespace at `path`, or a new one if that is empty, or none if it is NULL. With
-// `take_over`, the host's kernel then stops answering in it, unless it is the host's own. Gives
-// whether it did that, and logs the cause of a failure.
-MUST_USE long network_enter(const char *path, bool take_over);
+enum network_kind {
+	NETWORK_LOOPBACK, // the container brings nothing to its sandbox
+	NETWORK_LINKS,	  // the host's kernel has stopped answering on them
+	NETWORK_RELAYED,  // see runtime/oci/relayed.h
+};
+
+// Enters the namespace at `path`, or a new one if that is empty, or none if it is NULL. Gives the
+// kind of network that the settings make of it, and logs the cause of a failure.
+MUST_USE long network_enter(const char *path, bool is_member);
 // Lets the host's kernel answer again in a namespace that outlasts the container.
 void network_give_back(void);
 // Of an RTM_NEWRULE: whether it is the one that marks a namespace as taken over.

@@ -44,20 +44,28 @@ struct routing_rules {
 	struct {
 		bool has_any, has_main; // a rule that sends every packet to the main table
 	} ipv4, ipv6;
+	bool has_narrow_main; // by more than addresses
 };
 
-static bool matches_every_packet(const struct fib_rule_hdr *rule, struct cursor attributes)
+bool rules_use_table(const struct rules_finding *finding, uint8_t table)
 {
+	return table == RT_TABLE_MAIN || (finding->has_more_tables && table < RT_TABLE_DEFAULT);
+}
+
+static bool goes_by_address(const struct fib_rule_hdr *rule, struct cursor attributes)
+{
+	const uint32_t known = 1U << FRA_TABLE | 1U << FRA_PRIORITY | 1U << FRA_PROTOCOL |
+			       1U << FRA_SUPPRESS_PREFIXLEN | 1U << FRA_SRC | 1U << FRA_DST;
 	struct nlattr header;
 	while (cur_bytes(&attributes, &header, sizeof header) == 0 &&
 	       cur_skip(&attributes, NLA_ALIGN(header.nla_len) - sizeof header) == 0)
-		if (header.nla_type != FRA_TABLE && header.nla_type != FRA_PRIORITY &&
-		    header.nla_type != FRA_PROTOCOL && header.nla_type != FRA_SUPPRESS_PREFIXLEN)
+		if (header.nla_type >= 32 || !(known & 1U << header.nla_type))
 			return false;
 	return !rule->tos && !(rule->flags & FIB_RULE_INVERT);
 }
 
-// The three tables that every namespace consults, as the Sentry's one does, change nothing.
+// The Sentry's rules go by addresses alone. While there are only the three tables that every
+// namespace consults, no rule that looks one up changes anything.
 static long take_routing_rule(void *context, struct cursor body)
 {
 	struct routing_rules *rules = context;
@@ -66,14 +74,19 @@ static long take_routing_rule(void *context, struct cursor body)
 	finding->is_taken_over |= is_ours;
 	struct fib_rule_hdr rule;
 	netlink_take_fixed(&body, &rule, sizeof rule);
-	bool is_usual = rule.action == FR_ACT_TO_TBL && rule.table >= RT_TABLE_DEFAULT &&
+	bool is_plain = goes_by_address(&rule, body);
+	bool is_usual = rule.action == FR_ACT_TO_TBL &&
+			(is_plain || rule.table >= RT_TABLE_DEFAULT) &&
 			netlink_u32_or(body, FRA_SUPPRESS_PREFIXLEN, UINT32_MAX) == UINT32_MAX &&
 			netlink_u32_or(body, FRA_SUPPRESS_IFGROUP, UINT32_MAX) == UINT32_MAX;
 	if (rule.family != AF_INET && rule.family != AF_INET6)
 		return 0;
 	__auto_type family = rule.family == AF_INET ? &rules->ipv4 : &rules->ipv6;
 	family->has_any = true;
-	family->has_main |= rule.table == RT_TABLE_MAIN && matches_every_packet(&rule, body);
+	family->has_main |=
+		rule.table == RT_TABLE_MAIN && is_plain && !rule.src_len && !rule.dst_len;
+	rules->has_narrow_main |= rule.table == RT_TABLE_MAIN && !is_plain;
+	finding->has_more_tables |= is_usual && rule.table < RT_TABLE_DEFAULT;
 	if (!is_ours && !is_usual)
 		found(finding, "the IPv%d routing rule with priority %u",
 		      rule.family == AF_INET ? 4 : 6, netlink_u32_or(body, FRA_PRIORITY, 0));
@@ -84,6 +97,9 @@ static long find_in_routing_rules(struct rules_finding *finding)
 {
 	struct routing_rules rules = { finding };
 	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETRULE, take_routing_rule, &rules));
+	if (finding->has_more_tables && rules.has_narrow_main)
+		return found(finding,
+			     "several routing tables, and a rule that goes by more than addresses");
 	bool ipv4_lacks = rules.ipv4.has_any && !rules.ipv4.has_main;
 	if (ipv4_lacks || (rules.ipv6.has_any && !rules.ipv6.has_main))
 		return found(finding, "IPv%d routing rules that keep packets from the main table",
@@ -98,11 +114,13 @@ static bool has_attribute(struct cursor attributes, uint16_t type)
 }
 
 // A route of the Sentry's goes by destination alone, to one interface and gateway.
-static long check_main_route(struct rules_finding *finding, const struct rtmsg *route,
-			     struct cursor attributes)
+static long check_route(struct rules_finding *finding, const struct rtmsg *route,
+			struct cursor attributes)
 {
 	if (route->rtm_src_len || route->rtm_tos)
 		return found(finding, "a route that depends on the source or the type of service");
+	if (route->rtm_table != RT_TABLE_MAIN && route->rtm_type == RTN_LOCAL)
+		return found(finding, "a local route outside the local table");
 	if (has_attribute(attributes, RTA_ENCAP))
 		return found(finding, "a route with encapsulation");
 	// The host spells a nexthop object out, unless net.ipv4.nexthop_compat_mode is off.
@@ -112,7 +130,8 @@ static long check_main_route(struct rules_finding *finding, const struct rtmsg *
 	return 0;
 }
 
-// The Sentry has only the main table. The local one holds what the kernel derives from addresses.
+// The Sentry lacks the default table, and the local one, which holds what the kernel derives from
+// addresses.
 static long take_route(void *finding, struct cursor body)
 {
 	struct rtmsg route;
@@ -120,8 +139,8 @@ static long take_route(void *finding, struct cursor body)
 	if ((route.rtm_flags & RTM_F_CLONED) ||
 	    (route.rtm_family != AF_INET && route.rtm_family != AF_INET6))
 		return 0;
-	if (route.rtm_table == RT_TABLE_MAIN)
-		return check_main_route(finding, &route, body);
+	if (rules_use_table(finding, route.rtm_table))
+		return check_route(finding, &route, body);
 	bool is_local = route.rtm_table == RT_TABLE_LOCAL;
 	bool is_skipped =
 		is_local ? route_type_refuses(route.rtm_type) || route.rtm_type == RTN_UNICAST

@@ -7,9 +7,14 @@
 #include "base/compiler.h"
 
 struct rules_finding {
-	char name[640];	    // of the first, or empty
-	bool is_taken_over; // by a sandbox; if not, no guest's packet gets there
+	char name[640];	      // of the first, or empty
+	bool is_taken_over;   // by a sandbox; if not, no guest's packet gets there
+	bool has_more_tables; // a routing rule names one besides local, main and default
 };
+
+// Whether the Sentry is to have a table's routes. `table` is as in a header, where RT_TABLE_COMPAT
+// stands for all the high ones.
+bool rules_use_table(const struct rules_finding *finding, uint8_t table);
 
 // Each looks at the caller's namespace, and goes on working once the caller has lost its /proc.
 // Rules that cannot be read count as a finding.

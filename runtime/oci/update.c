@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "runtime/cgroup/scope.h"
+#include "runtime/core/hand_over.h"
 #include "runtime/core/request.h"
 #include "runtime/do/options.h"
 #include "runtime/do/update.h"
@@ -118,6 +119,7 @@ static struct field parse_flags(int argc, char **argv, struct network_flags *net
 	}
 	if (path ? *field_keys(given) != NULL : !*field_keys(given) && !changes_network(network))
 		usage_error("update needs either --resources FILE or the flags of limits");
+	hand_over(container_id_operand(argc, argv)); // before stdin is read
 	return path ? field_read_file(path) : given;
 }
 

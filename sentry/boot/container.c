@@ -6,7 +6,6 @@
 #include "fs/changelog/changelog.h"
 #include "fs/goferfs/client.h"
 #include "fs/vfs/snapshot.h"
-#include "net/core/settings.h"
 #include "net/link/relay.h"
 #include "net/namespace.h"
 #include "net/unix/unix.h"
@@ -98,10 +97,7 @@ static long set_sysctls(struct namespaces *ns, char **assignments)
 {
 	for (; *assignments; assignments++) {
 		char *value = *assignments, *name = strsep(&value, "=");
-		long result =
-			strncmp(name, "net.", 4) == 0
-				? net_setting_store(ns->net, strrchr(name, '.') + 1, value ?: "")
-				: proc_sysctl_set(ns, name, value ?: "");
+		long result = proc_sysctl_set(ns, name, value ?: "");
 		TRY(log_failure(result == -ENOENT ? -ENOTSUP : result, "cannot set the sysctl %s",
 				name));
 	}
@@ -112,8 +108,9 @@ static long attach_relay(struct container *container, enum relay_kind kind)
 {
 	hostfd control;
 	TRY(gofer_open_relay(container->gofer, &control));
-	return (kind == RELAY_ROUTED ? relay_attach : relay_attach_beside_host)(container->ns->net,
-										control);
+	container->ns->net->exposes_listeners = kind == RELAY_EXPOSED;
+	return (kind != RELAY_BESIDE_HOST ? relay_attach
+					  : relay_attach_beside_host)(container->ns->net, control);
 }
 
 static void change_limit(int64_t *limit, int64_t change)
@@ -185,6 +182,7 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	ref_init(&container->ref);
 	container_change_limits(container, spec->limits);
 	mutex_init(&container->lock, RANK_LEAF);
+	container->dropped_capabilities = spec->dropped_capabilities;
 	OWNED(user_ns)
 	users = shared && spec->shared_namespaces & CLONE_NEWUSER
 			? user_ns_get(beside->root->user_ns)

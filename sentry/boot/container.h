@@ -17,6 +17,7 @@ struct container {
 	struct guest_cgroup cgroup;
 	struct fork_server *fork_server; // NULL for the first, which shares the Sentry's cgroup
 	struct cred *root;		 // of its user namespace; builds the mounts
+	uint64_t dropped_capabilities;
 	struct gofer_client *gofer;
 	struct disk *disk; // NULL if all that it writes is held in memory
 	struct stack layers;

@@ -155,6 +155,22 @@ static long overlay_on_nothing(const struct builder *b, const struct mount_spec 
 	return overlay_on(b, spec, request, nothing, root);
 }
 
+static long make_device(struct container *container, struct device_spec device, struct inode **out)
+{
+	OWNED(inode) directory = NULL;
+	TRY(tmpfs_make(&(struct mount_request){ &container->account, container->root, "" },
+		       &directory));
+	const struct user_ns *ns = container->root->user_ns;
+	struct new_inode node = { .mode = device.mode,
+				  .uid = id_to_global(&ns->uids, device.uid),
+				  .gid = id_to_global(&ns->gids, device.gid),
+				  .rdev = device.number,
+				  .open_flags = -1 };
+	if (node.uid == ID_NONE || node.gid == ID_NONE)
+		return -EINVAL;
+	return directory->ops->create(directory, "node", &node, out);
+}
+
 static long make_filesystem(const struct builder *b, const struct mount_spec *spec,
 			    struct inode **root)
 {
@@ -171,6 +187,8 @@ static long make_filesystem(const struct builder *b, const struct mount_spec *sp
 	};
 	if (spec->host)
 		return open_host_path(b, spec, root);
+	if (strcmp(spec->type, DEVICE_NODE) == 0)
+		return make_device(container, spec->device, root);
 	if (strcmp(spec->type, "proc") == 0)
 		return procfs_new(&container->account, container->pids, root);
 	if (strcmp(spec->type, "mqueue") == 0)

@@ -318,11 +318,12 @@ static long cred_of(struct container *container, const struct process_spec *spec
 	TRY(map_id(&ns->gids, spec->gid, &cred->gid));
 	cred->euid = cred->suid = cred->fsuid = cred->uid;
 	cred->egid = cred->sgid = cred->fsgid = cred->gid;
-	cred->effective = spec->capabilities.effective;
-	cred->permitted = spec->capabilities.permitted;
-	cred->inheritable = spec->capabilities.inheritable;
-	cred->bounding = spec->capabilities.bounding;
-	cred->ambient = spec->capabilities.ambient;
+	uint64_t kept = ~container->dropped_capabilities;
+	cred->effective = spec->capabilities.effective & kept;
+	cred->permitted = spec->capabilities.permitted & kept;
+	cred->inheritable = spec->capabilities.inheritable & kept;
+	cred->bounding = spec->capabilities.bounding & kept;
+	cred->ambient = spec->capabilities.ambient & kept;
 	for (size_t i = 0; i < spec->group_count; i++)
 		TRY(map_id(&ns->gids, spec->groups[i], &cred->groups->ids[i]));
 	if (spec->group_count)

@@ -75,6 +75,7 @@ static long code_mount(struct spec_bytes *bytes, struct mount_spec *mount)
 	TRY(CODE(bytes, mount->copies_up));
 	TRY(CODE(bytes, mount->is_on_disk));
 	TRY(CODE(bytes, mount->is_unpacked));
+	TRY(CODE(bytes, mount->device));
 	TRY(code_string(bytes, &mount->type));
 	return code_string(bytes, &mount->options);
 }
@@ -129,6 +130,7 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(CODE(bytes, spec->has_disk));
 	TRY(CODE(bytes, spec->disk_is_kept));
 	TRY(CODE(bytes, spec->disk_limit));
+	TRY(CODE(bytes, spec->dropped_capabilities));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));
 	TRY(CODE(bytes, spec->relay));

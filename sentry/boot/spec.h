@@ -24,6 +24,16 @@ enum host_access {
 // A type: a tmpfs whose root has the mode of the directory that it covers, if there is one.
 #define TMPFS_WITH_COVERED_MODE "tmpfs-with-covered-mode"
 
+// A type: one node, for a device of the sandbox's own.
+#define DEVICE_NODE "device-node"
+
+struct device_spec {
+	mode_t mode;
+	uid_t uid; // ids are as the container's user namespace has them
+	gid_t gid;
+	dev_t number;
+};
+
 struct mount_spec {
 	const char *destination; // absolute; missing parts are made
 	unsigned flags;		 // mount(2)'s
@@ -34,6 +44,7 @@ struct mount_spec {
 	bool is_on_disk;  // a tmpfs whose data goes to the container's disk, as an overlay's does
 	bool copies_up;	  // it starts with a copy of what it covers
 	bool is_unpacked; // the host path is a tree in the form of fs/index/format.h
+	struct device_spec device;
 };
 
 struct layer_spec {
@@ -56,7 +67,7 @@ struct id_map_spec {
 };
 
 // As net/link/relay.h has them.
-enum relay_kind { RELAY_NONE, RELAY_ROUTED, RELAY_BESIDE_HOST };
+enum relay_kind { RELAY_NONE, RELAY_ROUTED, RELAY_BESIDE_HOST, RELAY_EXPOSED };
 
 // /dev is the one directory that is always the sandbox's own.
 #define GIT_CONFIG_PATH "/dev/.gitconfig"
@@ -80,6 +91,7 @@ struct container_spec {
 	bool has_disk;	      // its gofer has a directory for fs/disk
 	bool disk_is_kept;    // then its overlays start as the last run left them
 	uint64_t disk_limit;  // bytes; 0 for all that the host has, but a reserve
+	uint64_t dropped_capabilities; // which none of its processes starts with
 	const char *host_name, *domain_name;
 	enum relay_kind relay;
 	const char *resolv_conf; // unless NULL, the text that covers /etc/resolv.conf
@@ -121,7 +133,7 @@ struct link_spec {
 	uint8_t mac[ETH_ALEN];
 	unsigned mtu;
 	bool is_gone;
-	char *changes; // netlink messages that add or delete its addresses and routes
+	char *changes; // netlink messages that add or delete its addresses, routes and neighbours
 	size_t changes_len;
 };
 

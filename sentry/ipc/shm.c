@@ -6,6 +6,7 @@
 #include <sys/shm.h>
 
 #include "fs/tmpfs/tmpfs.h"
+#include "sentry/ipc/hooks.h"
 #include "sentry/ipc/object.h"
 #include "sentry/machine.h"
 #include "sentry/mm/mm.h"
@@ -84,11 +85,36 @@ long sys_shmget(struct task *t, int key, size_t size, unsigned flags)
 // Gives the table's reference if the segment is due to go, or else NULL.
 static struct ipc_object *segment_reap_locked(struct ipc_ns *ns, struct ipc_object *object)
 {
-	if (object->removed || !(object->mode & SHM_DEST) ||
+	if (object->removed || !(object->mode & SHM_DEST || ns->limits[LIMIT_SHM_RMID_FORCED]) ||
 	    !list_is_empty(&segment_of(object)->attachments))
 		return NULL;
 	ipc_remove_locked(ns, IPC_MEMORY, object);
 	return object;
+}
+
+// Gives the first from *index on that the process made and nobody has attached, and removes it.
+static struct ipc_object *reap_next_of(struct ipc_ns *ns, const struct pid *creator,
+				       uint64_t *index)
+{
+	GUARD(&ns->lock);
+	for (struct tree_node *node = tree_at_least(&ns->tables[IPC_MEMORY].by_index, *index); node;
+	     node = tree_next(node)) {
+		struct ipc_object *object = container_of(node, struct ipc_object, index_node);
+		*index = node->key;
+		if (object->last_users[CREATOR] == creator && segment_reap_locked(ns, object))
+			return object;
+	}
+	return NULL;
+}
+
+void shm_release_unattached(struct task *t)
+{
+	struct ipc_ns *ns = t->ns ? t->ns->ipc : NULL;
+	if (!ns || !ns->limits[LIMIT_SHM_RMID_FORCED] || t->pid != t->process->pid)
+		return;
+	uint64_t index = 0;
+	for (struct ipc_object *object; (object = reap_next_of(ns, t->pid, &index));)
+		ipc_object_put(object);
 }
 
 static long attachment_map(struct file *file, bool may_write, struct host_file **out)

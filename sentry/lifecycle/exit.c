@@ -88,6 +88,7 @@ void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm)
 void task_release_resources(struct task *t)
 {
 	sem_undo_release(t);
+	shm_release_unattached(t);
 	OWNED(namespaces) ns = t->ns;
 	OWNED(fs_context) fs = t->fs;
 	OWNED(fdtable) fds = t->fds;

@@ -39,33 +39,56 @@ static long show_setting(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+static long show_ipv6(const struct proc_view *view, struct text *out)
+{
+	struct net_ns *ns = view->reader->ns->net;
+	GUARD(&ns->lock);
+	text_printf(out, "%d\n", ns->settings.ipv6_disabled[view->entry->argument]);
+	return 0;
+}
+
+long proc_net_sysctl_set(struct net_ns *ns, const struct proc_entry *entry, const char *text)
+{
+	if (entry->show != show_ipv6)
+		return entry->show == show_setting ? net_setting_store(ns, entry->name, text)
+						   : -ENOENT;
+	long disabled;
+	TRY(proc_parse_number(text, &disabled));
+	return net_disable_ipv6(ns, entry->argument, disabled);
+}
+
 static long store_setting(const struct proc_view *view, const char *text)
 {
 	struct net_ns *ns = view->reader->ns->net;
 	return net_capable(ns, view->opener, CAP_NET_ADMIN)
-		       ? net_setting_store(ns, view->entry->name, text)
+		       ? proc_net_sysctl_set(ns, view->entry, text)
 		       : -EPERM;
 }
 
 #define SETTING(name) PROC_FILE(name, 0644, show_setting, .store = store_setting)
-#define IPV6_CONFIGURATION(name) PROC_DIR(name, PROC_TEXT("disable_ipv6", "0"))
+#define IPV6_CONFIGURATION(name, scope)                                                   \
+	PROC_DIR(name, PROC_FILE("disable_ipv6", 0644, show_ipv6, .store = store_setting, \
+				 .argument = (scope)))
 
 const struct proc_entry proc_net_sysctls[] = {
 	PROC_DIR("core", PROC_TEXT("optmem_max", "131072"), PROC_TEXT("rmem_default", "212992"),
 		 PROC_TEXT("rmem_max", "4194304"), SETTING("somaxconn"),
 		 PROC_TEXT("wmem_default", "212992"), PROC_TEXT("wmem_max", "4194304")),
-	PROC_DIR("ipv4", SETTING("ip_default_ttl"), PROC_TEXT("ip_forward", "0"),
+	PROC_DIR("ipv4", SETTING("ip_default_ttl"), SETTING("ip_forward"),
 		 SETTING("ip_local_port_range"), SETTING("ip_local_reserved_ports"),
 		 SETTING("ip_unprivileged_port_start"), SETTING("ping_group_range"),
 		 PROC_TEXT("tcp_available_congestion_control", "cubic"),
 		 PROC_TEXT("tcp_congestion_control", "cubic"), PROC_TEXT("tcp_fastopen", "0"),
 		 SETTING("tcp_fin_timeout"), SETTING("tcp_keepalive_intvl"),
 		 SETTING("tcp_keepalive_probes"), SETTING("tcp_keepalive_time"),
-		 SETTING("tcp_rmem"), PROC_TEXT("tcp_sack", "1"), SETTING("tcp_syncookies"),
+		 SETTING("tcp_max_syn_backlog"), SETTING("tcp_retries2"), SETTING("tcp_rmem"),
+		 PROC_TEXT("tcp_sack", "1"), SETTING("tcp_slow_start_after_idle"),
+		 SETTING("tcp_syn_retries"), SETTING("tcp_syncookies"), SETTING("tcp_tw_reuse"),
 		 SETTING("tcp_wmem")),
 	PROC_DIR("ipv6", PROC_TEXT("bindv6only", "0"),
-		 PROC_DIR("conf", IPV6_CONFIGURATION("all"), IPV6_CONFIGURATION("default"),
-			  IPV6_CONFIGURATION("lo"))),
+		 PROC_DIR("conf", IPV6_CONFIGURATION("all", IPV6_OF_ALL),
+			  IPV6_CONFIGURATION("default", IPV6_OF_NEW),
+			  IPV6_CONFIGURATION("lo", IPV6_OF_LOOPBACK))),
 	PROC_DIR("unix", PROC_TEXT("max_dgram_qlen", "512")),
 	PROC_END,
 };

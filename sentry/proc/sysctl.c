@@ -82,7 +82,9 @@ static long show_ipc_limits(const struct proc_view *view, struct text *out)
 
 static long set_ipc_limits(struct ipc_ns *ns, int first, const char *text)
 {
-	uint64_t most = first == LIMIT_SHMMAX || first == LIMIT_SHMALL ? UINT64_MAX : INT32_MAX;
+	uint64_t most = first == LIMIT_SHMMAX || first == LIMIT_SHMALL ? UINT64_MAX
+			: first == LIMIT_SHM_RMID_FORCED	       ? 1
+								       : INT32_MAX;
 	for (int i = 0; i < ipc_limit_count(first) && *text; i++) {
 		char *end;
 		uint64_t value = strtoull(text, &end, 0);
@@ -170,6 +172,7 @@ static const struct proc_entry kernel_entries[] = {
 	CONSTANT("randomize_va_space", 2),
 	CONSTANT("sched_rr_timeslice_ms", 100),
 	IPC_LIMIT("sem", LIMIT_SEMMSL),
+	IPC_LIMIT("shm_rmid_forced", LIMIT_SHM_RMID_FORCED),
 	IPC_LIMIT("shmall", LIMIT_SHMALL),
 	IPC_LIMIT("shmmax", LIMIT_SHMMAX),
 	IPC_LIMIT("shmmni", LIMIT_SHMMNI),
@@ -198,8 +201,8 @@ const struct proc_entry proc_sysctls[] = {
 long proc_sysctl_set(struct namespaces *ns, const char *name, const char *text)
 {
 	const struct proc_entry *entry = &(struct proc_entry){ .children = proc_sysctls };
-	for (size_t len; *name; name += len + (name[len] == '.')) {
-		len = strcspn(name, ".");
+	for (size_t len; *name; name += len + !!name[len]) {
+		len = strcspn(name, "./");
 		entry = entry->children;
 		while (entry && entry->name &&
 		       (strncmp(entry->name, name, len) != 0 || entry->name[len]))
@@ -209,8 +212,11 @@ long proc_sysctl_set(struct namespaces *ns, const char *name, const char *text)
 	}
 	if (entry->store == store_ipc_limits)
 		return set_ipc_limits(ns->ipc, entry->argument, text);
+	if (entry->text && strcspn(entry->text, "\n") == strlen(text) &&
+	    strncmp(entry->text, text, strlen(text)) == 0)
+		return 0; // it asks for what is so
 	if (entry->store != store_uts_name)
-		return -ENOENT;
+		return proc_net_sysctl_set(ns->net, entry, text);
 	uts_ns_set_name(ns->uts, entry->argument, text, strlen(text));
 	return 0;
 }

@@ -31,3 +31,8 @@ proc_show proc_show_stat, proc_show_statm, proc_show_status, proc_show_limits, p
 proc_show proc_show_maps, proc_show_smaps, proc_show_cmdline, proc_show_environ, proc_show_auxv;
 MUST_USE long proc_query_maps(const struct proc_view *view, unsigned request, gaddr argument);
 MUST_USE long proc_open_mem(const struct proc_view *view, struct file *file);
+
+struct net_ns;
+// -ENOENT unless the entry is one of proc_net_sysctls that can be written.
+MUST_USE long proc_net_sysctl_set(struct net_ns *ns, const struct proc_entry *entry,
+				  const char *text);

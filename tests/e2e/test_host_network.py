@@ -1,6 +1,7 @@
 """What engines do in a container's host network namespace while it runs."""
 
 import json
+import subprocess
 
 from harness import wait_until
 from veth import GUEST, PEER, VethTest
@@ -154,14 +155,68 @@ class HostNetwork(VethTest):
         self.serve(self.under_guest, TELL, GUEST[0], "80")
         self.assertEqual(self.call(self.peer, f"{GUEST[0]} 80"), [GUEST[0]])
 
-    def test_the_callers_own_namespace_is_left_alone(self):
+    def run_beside_peer(self, container, *flags):
+        """With the peer's namespace standing for the host's."""
+        command = self.picket_command(*flags, "run", container.save(), container.id)
+        return [*self.peer, *command]
+
+    def test_the_hosts_network_is_refused_unless_the_settings_allow_it(self):
+        container = self.make_container(self.dir / "outer")
+        container.process["args"] = ["ls", "/sys/class/net"]
+        refused = subprocess.run(self.run_beside_peer(container), capture_output=True, text=True)
+        self.assertEqual(refused.returncode, 125)
+        self.assertIn("--network=host to allow it", refused.stderr)
+        self.assert_nothing_left(container)
+        self.assertEqual(self.run_on([], self.run_beside_peer(container, "--network=none")), "lo\n")
+
+    def test_the_hosts_network_is_relayed_both_ways_and_left_alone(self):
+        self.serve(self.peer, TELL, "0.0.0.0", "81")
+        self.serve(self.guest, TELL, "0.0.0.0", "82")
         container = self.make_container(self.dir / "outer")
         container.process["args"] = ["python3", "-c", TELL, "0.0.0.0", "80"]
-        run = self.spawn(self.peer, self.picket_command("run", container.save(), container.id))
+        log = self.dir / "log"
+        run = self.spawn([], self.run_beside_peer(container, "--network=host", f"--log={log}"))
         self.assertEqual(run.stdout.readline(), "ready\n")
-        self.assertEqual(container.exec("ls /sys/class/net").stdout, "lo\n")
+        inside = self.picket_command("exec", container.id)
+        self.await_answers(self.peer, {"127.0.0.1 80": "127.0.0.1"})
+        self.await_answers(self.guest, {f"{PEER[0]} 80": "10.0.2.15"})
+        places = {"127.0.0.1 81": "127.0.0.1", f"{PEER[0]} 81": PEER[0], f"{GUEST[0]} 82": GUEST[0]}
+        self.await_answers(inside, places)
         self.assertNotIn("blackhole", self.run_on(self.peer, "ip rule"))
-        self.assertEqual(self.run_on(self.peer, "ss -Hltn"), "")
+        self.serve(inside, TELL, "0.0.0.0", "81")
+        wait_until(lambda: "port 81 is taken" in log.read_text(), "the log has the clash")
+
+    def test_egress_rules_hold_for_a_whole_pod(self):
+        self.need("dnsmasq")
+        self.picket("delete", "--force", self.container.id)
+        names = [f"--host-record={name}.test,{PEER[0]}" for name in ("good", "other")]
+        self.start_server(self.peer, self.dnsmasq(f"--listen-address={PEER[0]}", *names), 53)
+        for port in ("81", "82"):
+            self.serve(self.peer, TELL, "0.0.0.0", port)
+        resolv_conf = self.make_file(self.dir / "resolv.conf", f"nameserver {PEER[0]}\n")
+        for _ in ("first", "member"):
+            container = self.make_container(self.inner)
+            container.bind(resolv_conf, "/etc/resolv.conf", "ro")
+            container.config["annotations"] = {"picket.flag.egress": "good.test:81"}
+            container.create("--pod-flags=egress").start()
+            inside = self.picket_command("exec", container.id)
+            self.assertEqual(self.call(inside, "good.test 81"), [PEER[0]])
+            for place in ("other.test 81", f"{PEER[0]} 82"):
+                denied = subprocess.run(
+                    [*inside, "python3", "-c", CALL, place], capture_output=True
+                )
+                self.assertRegex(denied.stderr, b"gaierror|PermissionError")
+        self.serve(inside, TELL, "0.0.0.0", "80")
+        self.await_answers(self.peer, {f"{GUEST[0]} 80": "10.0.2.15"})
+
+    def test_disable_ipv6_leaves_no_address_or_route(self):
+        self.picket("delete", "--force", self.container.id)
+        container = self.make_container(self.inner)
+        container.linux["sysctl"] = {"net.ipv6.conf.all.disable_ipv6": "1"}
+        script = "/usr/bin/ip -6 address; /usr/bin/ip -6 route; /usr/bin/ip -4 -brief address"
+        container.process["args"] = ["sh", "-c", script]
+        addresses = container.run().stdout.split()[2::3]
+        self.assertEqual(addresses, ["127.0.0.1/8", f"{GUEST[0]}/24"])
 
     def test_a_namespace_that_is_in_use_is_refused(self):
         other = self.serve(self.peer, TELL, PEER[0], "80")
@@ -170,6 +225,7 @@ class HostNetwork(VethTest):
             (self.inner, "which another sandbox may hold"),
         ):
             container = self.make_container(path)
-            self.assert_refused(message, "run", container.save(), container.id)
+            apart = f"--root={self.dir / 'apart'}"  # or it would join that sandbox
+            self.assert_refused(message, apart, "run", container.save(), container.id)
             self.assert_nothing_left(container)
         self.assertEqual(self.call(self.guest, f"{PEER[0]} 80"), [PEER[0]])

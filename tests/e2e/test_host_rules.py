@@ -27,6 +27,11 @@ for address in sys.argv[1:]:
     datagram = outcome(address, socket.SOCK_DGRAM, lambda it, to: it.sendto(b"x", to))
     print(*{stream, datagram})"""
 
+LISTEN = """import signal, socket
+listener = socket.create_server(("", 80))
+print("ready", flush=True)
+signal.pause()"""
+
 RESOLVER = """-t nat -N DOCKER_OUTPUT
 -t nat -I OUTPUT -d 127.0.0.11 -j DOCKER_OUTPUT
 -t nat -I DOCKER_OUTPUT -d 127.0.0.11 -p udp --dport 53 -j DNAT --to-destination 127.0.0.11:4000
@@ -135,6 +140,53 @@ class Routes(Namespace):
             self.change(side, "delete")
             self.assertEqual(self.outcomes(side), ["sent"] * 10)
 
+    def test_rules_choose_among_tables(self):
+        commands = []
+        for version, own, places in zip("46", GUEST, (PLACES[:5], PLACES[5:]), strict=True):
+            changes = [f"route {{}} prohibit {place} table 300" for place in places[:3]]
+            changes += [f"route {{}} throw {places[3]} table 300"]
+            changes += [f"route {{}} unreachable {place} table 7" for place in places[2:]]
+            changes += [f"rule {{}} priority 10 to {places[0]} table main"]
+            changes += [f"rule {{}} priority 11 from {own} table 300"]
+            changes += [f"rule {{}} priority 12 to {places[3]} table 7"]
+            commands += [f"ip -{version} {change}" for change in changes]
+        bound = TRY.replace("act(it,", f"it.bind(({GUEST}[':' in address], 0)); act(it,")
+        passing = ["sent"] * 5
+        refused = ["sent", "EACCES", "EACCES", "EHOSTUNREACH", "sent"]
+        for verb, expected in (("add", refused), ("delete", passing)):
+            self.run_on(self.under_guest, ["sh", "-ec", "\n".join(commands).replace("{}", verb)])
+            for side in (self.under_guest, self.guest):
+                outcomes = self.run_on(side, ["python3", "-c", bound, *PLACES]).split()
+                self.assertEqual(outcomes, expected * 2)
+
+    def test_a_source_rule_carries_connections_that_the_main_table_cannot(self):
+        self.run_on(self.peer, f"ip address add {PLACES[0]} dev lo")
+        self.run_on(self.under_guest, "ip route delete default")
+        self.run_on(self.under_guest, f"ip route add default via {PEER[0]} table 100")
+        self.run_on(self.under_guest, f"ip rule add priority 100 from {GUEST[0]} table 100")
+        self.restart()
+        self.serve(self.guest, LISTEN)
+        call = (
+            f"import socket; socket.create_connection(('{GUEST[0]}', 80), 20, ('{PLACES[0]}', 0))"
+        )
+        self.run_on(self.peer, ["python3", "-c", call])
+        self.assertEqual(self.outcomes(self.guest)[0], "ENETUNREACH")
+        self.assertIn(f"from {GUEST[0]} lookup 100", self.run_on(self.guest, "/usr/bin/ip rule"))
+        self.assertNotIn("default", self.run_on(self.guest, "/usr/bin/ip route"))
+
+    def test_a_gateway_that_answers_nobody_is_reached_by_its_permanent_entry(self):
+        mac = self.run_on(self.peer, "ip -brief link show eth0").split()[2]
+        for place, gateway in zip(PLACES[::5], ("192.0.2.77", "2001:db8::77"), strict=True):
+            self.run_on(self.peer, f"ip address add {place} dev lo")
+            self.run_on(self.under_guest, f"ip route add {place} via {gateway}")
+            self.run_on(self.under_guest, f"ip neighbour add {gateway} lladdr {mac} dev eth0")
+            reached = self.run_on(self.guest, ["python3", "-c", REACH.replace("0.5", "20"), place])
+            self.assertEqual(reached, "ConnectionRefusedError\n")
+            show = f"/usr/bin/ip neighbour show {gateway}"
+            self.assertEqual(self.run_on(self.guest, show), self.run_on(self.under_guest, show))
+            self.run_on(self.under_guest, f"ip neighbour delete {gateway} dev eth0")
+            self.assertEqual(self.run_on(self.guest, show), "")
+
     def test_a_longer_prefix_passes_through(self):
         self.run_on(self.under_guest, "ip route add prohibit 198.51.100.0/24")
         self.run_on(self.under_guest, f"ip route add {PLACES[1]} via {PEER[0]}")
@@ -185,7 +237,7 @@ class Rules(Namespace):
                 for rule in ("OUTPUT ! -d 127.0.0.11 -j DROP", "OUTPUT -d 127.0.0.12 -j DROP"):
                     yield f"{program} -A {rule}", f"{program} -D {rule}", f"{kind} table filter"
         for version in "46":
-            for action in ("prohibit", "table 300", "table main suppress_prefixlength 0"):
+            for action in ("prohibit", "fwmark 1 table 300", "table main suppress_prefixlength 0"):
                 rule = f"priority 7 {action}"
                 add, delete = (f"ip -{version} rule {verb} {rule}" for verb in ("add", "delete"))
                 yield add, delete, f"IPv{version} routing rule with priority 7"

@@ -269,7 +269,7 @@ class Config(EngineTest):
         kept = [it for it in container.linux["namespaces"] if it["type"] != "network"]
         host_network = {"type": "network", "path": f"/proc/{os.getpid()}/ns/net"}
         container.linux["namespaces"] = [*kept, host_network]
-        sentry = Processes(container.create().pid).sentry
+        sentry = Processes(container.create("--network=none").pid).sentry
         self.assertTrue(memory_holds(sentry, container.id.encode()))
         self.assertFalse(memory_holds(sentry, b"hunter2"))
 
@@ -365,11 +365,13 @@ class Config(EngineTest):
             ("has 'sync'", mount(type="bind", source="/tmp", options=["mode=755", "sync"])),
             ("'RLIMIT_CORE' for the second time", {"process": twice_limited}),
             ("cannot mount /x", mount(type="tmpfs", options=["bogus=1"])),
-            ("linux.devices is not supported", {"linux": {"devices": [{"path": "/dev/x"}]}}),
+            ("linux.devices[0].type is missing", linux(devices=[{"path": "/dev/x"}])),
             ("uidMappings must map the id 0", {"linux": {"namespaces": [{"type": "user"}]}}),
             ("'pid' for the second time", {"linux": {"namespaces": [{"type": "pid"}] * 2}}),
             ("mounts[0] has id maps", mount(type="tmpfs", options=["idmap"])),
             ("sysctl vm.swappiness", linux(sysctl={"vm.swappiness": "1"})),
+            ("sysctl net.x.somaxconn", linux(sysctl={"net.x.somaxconn": "1"})),
+            ("sysctl net.ipv4.tcp_sack", linux(sysctl={"net.ipv4.tcp_sack": "0"})),
             ("cpuset.cpus to 9999", linux(resources={"cpu": {"cpus": "9999"}})),
             ("flags[0] is 'LOUD'", linux(seccomp=flagged)),
             ("hook /bin/false failed", {"hooks": {"prestart": [{"path": "/bin/false"}]}}),

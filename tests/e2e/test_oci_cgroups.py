@@ -27,7 +27,7 @@ class Cgroups(EngineTest):
             files = {"cpuset.cpus": 0, "pids.max": 2 * tasks + 24}
             if UNIFIED:
                 files |= {"memory.max": memory, "cpu.max": f"{quota} {period}"}
-                files |= {"cpu.weight": 20, "memory.low": 1 << 20}
+                files |= {"cpu.weight": 59, "memory.low": 1 << 20}
             else:
                 files |= {"memory.limit_in_bytes": memory, "cpu.cfs_quota_us": quota}
                 files |= {"cpu.shares": 512}
@@ -127,6 +127,27 @@ class Cgroups(EngineTest):
         self.picket("pause", container.id)
         self.picket("kill", container.id, "KILL")
         self.assertEqual(container.wait(), 137)
+
+    def test_the_highest_pids_limit_is_taken(self):
+        container = Container(self, "cat /sys/fs/cgroup/pids.max")
+        container.linux["resources"] = {"pids": {"limit": 1 << 22}}
+        self.assertEqual(container.run().stdout, f"{1 << 22}\n")
+
+    def test_block_io_limits_reach_the_host_and_keep_members_out(self):
+        disks = sorted(Path("/sys/block").glob("*/dev"))
+        if not disks or not (UNIFIED or (CGROUP_TOP / "blkio").exists()):
+            self.skipTest("needs a block device and the host's I/O controller")
+        device = disks[0].read_text().strip()
+        limit = dict(zip(("major", "minor"), map(int, device.split(":")), strict=True))
+        io = {"throttleReadBpsDevice": [limit | {"rate": 1 << 30}]}
+        container = Container(self, WAITING)
+        container.linux["resources"] = {"blockIO": io}
+        container.create().start()
+        file = cgroup_file(container.pid, "io.max" if UNIFIED else "blkio.throttle.read_bps_device")
+        self.assertRegex(file.read_text(), f"^{device} (rbps=)?{1 << 30}")
+        member = Container(self, "true")
+        member.linux["namespaces"] = [{"type": "network", "path": f"/proc/{container.pid}/ns/net"}]
+        self.assert_refused("block I/O limits cannot hold", "run", member.save(), member.id)
 
     def test_another_containers_cgroup_is_refused_and_left_alone(self):
         first, second = running(self), Container(self, "true")

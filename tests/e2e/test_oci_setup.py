@@ -87,8 +87,8 @@ class Settings(EngineTest):
     def test_runscs_flags_keep_working_and_the_log_names_those_not_honoured(self):
         honoured = ["--strace=true", "--debug=false", "--rootless=false", "--ignore-cgroups"]
         honoured += ["--overlay2=root:self"]
-        others = ["--platform=kvm", "--network=host", "--directfs=false"]
-        others += ["--file-access", "shared", "--net-raw"]
+        others = ["--platform=kvm", "--profile-cpu=x", "--directfs=false"]
+        others += ["--file-access", "shared", "--buffer-pooling"]
         logs = ["--debug-log", f"{self.dir}/debug/", "--log", self.dir / "log"]
         container = Container(self, "touch /made; echo fine").limit_memory(1)
         result = self.picket(*honoured, *others, *logs, "run", container.save(), container.id)
@@ -100,3 +100,52 @@ class Settings(EngineTest):
             self.assertRegex(note, f"{flag.split('=')[0]}.* is not honoured")
         self.assertIn("exit_group(", (self.dir / "debug/picket.log").read_text())
         self.assert_refused("--overlay is not honoured", "--overlay", "list")
+
+    def test_runscs_spellings_and_its_shims_file(self):
+        text = 'log_level = "info"\n[runsc_config]\n  overlay2 = "root:memory"\n  debug = "True"\n'
+        env = {"PICKET_CONFIG": str(self.make_file(self.dir / "runsc.toml", text))}
+        container = Container(self, "touch /made")
+        container.save()
+        flags = ["-debug-log", f"{self.dir}/%ID%/%COMMAND%.log", "-gso=0", "-dcache", "9"]
+        flags += ["-log-format=json-k8s", "run", container.id, "-bundle", container.bundle]
+        self.picket(*flags, env=env)
+        self.assertFalse((container.root / "made").exists())
+        lines = (self.dir / container.id / "run.log").read_text().splitlines()
+        self.assertEqual({json.loads(line)["level"] for line in lines}, {"warning", "debug"})
+
+    def test_flags_that_tighten_hold_for_later_commands_too(self):
+        container = Container(self, "sleep 1000")
+        process = container.process | {"user": {"uid": 1000}}
+        process["args"] = ["grep", "CapBnd", "/proc/self/status"]
+        process["capabilities"] = {"bounding": ["CAP_NET_RAW", "CAP_CHOWN"]}
+        file = self.make_file(self.dir / "process.json", json.dumps(process))
+        tight = ["--net-raw=false", "--allow-suid=false"]
+        for flags, bounding, is_nosuid in (([], 0x2001, False), (tight, 1, True)):
+            container.create(*flags).start()
+            shown = self.picket("exec", f"--process={file}", container.id).stdout
+            self.assertEqual(int(shown.split()[1], 16), bounding)
+            self.assertEqual("nosuid" in container.exec("head -1 /proc/mounts").stdout, is_nosuid)
+            container.clean_up()
+
+    def test_an_annotation_sets_only_a_flag_that_the_node_lists(self):
+        container = Container(self, "touch /made")
+
+        def annotated(key, value):
+            container.config["annotations"] = {key: value}
+            return "run", container.save(), container.id
+
+        allowed = "--pod-flags=overlay2,network"
+        for key in ("picket.flag.overlay2", "dev.gvisor.flag.overlay2"):
+            self.picket(allowed, *annotated(key, "root:memory"))
+        self.assertFalse((container.root / "made").exists())
+        self.assert_refused("does not list", *annotated("picket.flag.overlay2", "root:memory"))
+        self.assert_refused("does not list", allowed, *annotated("picket.flag.debug", "true"))
+        for name, value in (("network", "host"), ("overlay2", f"root:dir={self.dir}")):
+            self.assert_refused(
+                "only the node's", allowed, *annotated(f"picket.flag.{name}", value)
+            )
+        self.assert_refused("but not 'log'", "--pod-flags=log", *annotated("other", ""))
+        log = self.dir / "log"
+        self.picket(f"--log={log}", *annotated("dev.gvisor.flag.overlay2", "root:memory"))
+        self.assertIn("overlay2 is not applied", log.read_text())
+        self.assertTrue((container.root / "made").exists())
