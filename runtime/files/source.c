@@ -14,6 +14,7 @@
 #include "runtime/do/hidden_list.h"
 #include "runtime/do/kept_state.h"
 #include "runtime/do/layers.h"
+#include "runtime/do/named.h"
 #include "runtime/do/places.h"
 #include "runtime/flags/settings.h"
 #include "runtime/support/given_path.h"
@@ -26,6 +27,7 @@ long sandbox_reach(const char *name, struct state *state, hostfd *out)
 		log_error("%s is paused; picket resume lets it answer", name);
 		return -EBUSY;
 	}
+	name_distrust_paths(state);
 	return container_connect(state, out);
 }
 

@@ -98,6 +98,15 @@ class Commands(LiveTest):
             other = json.loads((self.dir / "report").read_text())
             self.assertEqual((other.keys(), other["exit"]["error"]), (report.keys(), "EACCES"))
 
+    def test_later_commands_follow_no_symlink_that_it_left_under_rw(self):
+        out, other = self.make_dir(), self.make_dir()
+        self.up("--rw", out)
+        self.run_in(f"ln -s {other} {out}/link; echo >file")
+        target = out / "link/file"
+        for words in (["exec", "--report", target, "box", "true"], ["cp", "box:file", target]):
+            self.assertIn("the symlink", self.picket(*words).stderr)
+        self.assertEqual(os.listdir(other), [])
+
     def test_a_memory_kill_is_told_to_its_own_command_alone(self):
         self.up("--memory=100M")
         bystander = self.spawn("echo ready; read x")
