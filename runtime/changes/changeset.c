@@ -19,9 +19,8 @@ static void add(struct changeset *set, struct change change)
 {
 	if (set->count_with_made == set->capacity) {
 		struct change *old = set->changes;
-		set->changes = lasting_array(set->capacity = 2 * set->capacity + 64, sizeof change);
-		if (old)
-			memcpy(set->changes, old, set->count_with_made * sizeof change);
+		set->changes = lasting_array(set->capacity *= 2, sizeof change);
+		memcpy(set->changes, old, set->count_with_made * sizeof change);
 		mem_free(old);
 	}
 	change.name = scope_name_of(&set->scope, change.path);
@@ -217,10 +216,10 @@ static int by_path(const void *first, const void *second)
 
 long changeset_compare(struct changeset *set)
 {
+	set->changes = lasting_array(set->capacity = 64, sizeof *set->changes);
 	LIST_FOR_EACH(at, &set->received.paths, struct received_path, node)
 		TRY(compare_path(set, at));
-	if (set->changes)
-		qsort(set->changes, set->count_with_made, sizeof *set->changes, by_path);
+	qsort(set->changes, set->count_with_made, sizeof *set->changes, by_path);
 	for (size_t i = 1; i < set->count; i++) {
 		const struct change *a = &set->changes[i - 1], *b = &set->changes[i];
 		if (strcmp(a->path, b->path) == 0 && !(S_ISDIR(a->mode) && a->mode == b->mode)) {
