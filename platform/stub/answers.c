@@ -173,10 +173,11 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 		return answer_sigprocmask(t, a);
 	case SYS_rt_sigaction:
 		return answer_sigaction(t, a);
+	case SYS_madvise:
+		return answer_madvise(t, a);
 	case SYS_mmap:
 	case SYS_munmap:
 	case SYS_mprotect:
-	case SYS_madvise:
 	case SYS_brk:
 		return answer_mapping(t, a);
 	case SYS_prlimit64:

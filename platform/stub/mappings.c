@@ -123,16 +123,6 @@ static long serve_mprotect(const uint64_t *a)
 	return 0;
 }
 
-// These two leave the map as it is.
-static long serve_madvise(const uint64_t *a)
-{
-	uint64_t len = (uint64_t)TRY(covered_length(a[0], a[1]));
-	return (a[2] == MADV_DONTNEED || a[2] == MADV_FREE) &&
-			       HOST_CALL(madvise, a[0], len, a[2]) == 0
-		       ? 0
-		       : CROSS;
-}
-
 static long serve_brk(uint64_t wanted)
 {
 	if (!wanted)
@@ -158,11 +148,21 @@ static long serve(struct stub_thread *t, const uint64_t *a)
 		return serve_munmap(a);
 	case SYS_mprotect:
 		return serve_mprotect(a);
-	case SYS_madvise:
-		return serve_madvise(a);
 	default:
 		return serve_brk(a[0]);
 	}
+}
+
+// These two leave the map as it is, so they need no lock. Threads often make them all at once.
+long answer_madvise(struct stub_thread *t, const uint64_t *a)
+{
+	uint32_t version = mappings->version;
+	uint64_t len = (uint64_t)TRY(covered_length(a[0], a[1]));
+	atomic_thread_fence(memory_order_acquire);
+	if (version % 2 == 0 || mappings->version != version ||
+	    (a[2] != MADV_DONTNEED && a[2] != MADV_FREE))
+		return CROSS;
+	return HOST_CALL(madvise, a[0], len, a[2]) < 0 ? CROSS : 0;
 }
 
 long answer_mapping(struct stub_thread *t, const uint64_t *a)

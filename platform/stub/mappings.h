@@ -43,6 +43,8 @@ struct logged_change {
 struct mappings {
 	_Atomic uint32_t lock;
 	_Atomic uint32_t logged;
+	_Atomic uint32_t
+		version; // of the rights; even while there are none, or they are being written
 	struct map_rights rights;
 	struct logged_change log[MAP_LOG_SIZE];
 };

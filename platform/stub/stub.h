@@ -147,6 +147,7 @@ long answer_read(struct stub_thread *t, const uint64_t *a);
 long answer_pread(struct stub_thread *t, const uint64_t *a);
 
 // mappings.c
+long answer_madvise(struct stub_thread *t, const uint64_t *a);
 long answer_mapping(struct stub_thread *t, const uint64_t *a);
 
 // streams.c

@@ -3,7 +3,7 @@
 // Theory of operation
 //
 // For private memory that is not locked, sealed or patched, the host's mmap, munmap, mprotect and
-// madvise do just what the guest asked for. So after each such call that crosses, the Sentry gives
+// madvise do just what the guest asked for. So whenever it drops the mmap lock, the Sentry gives
 // the space's stubs a few rights (platform/stub/mappings.h):
 //
 // - gaps of free space, in which to place anonymous memory;
@@ -317,12 +317,19 @@ static void find_gaps(struct mm *mm, struct map_rights *rights)
 
 void mm_delegate(const struct mm_caller *caller)
 {
-	struct mm *mm = caller->mm;
-	struct map_delegation *d = &mm->delegation;
-	struct published *published = space_published(mm->space);
 	const struct answers *answers = guest_thread_answers(caller->thread);
-	if (!published || !answers->enabled || !answers->may_map || mm->lock_future ||
-	    mm->vma_count + MAP_LOG_SIZE * VMAS_PER_CHANGE >= VMAS_MAX ||
+	caller->mm->delegation.is_wanted |=
+		space_published(caller->mm->space) && answers->enabled && answers->may_map;
+}
+
+void mm_renew_delegation(struct mm *mm)
+{
+	struct map_delegation *d = &mm->delegation;
+	if (!d->is_wanted || d->open)
+		return;
+	struct mappings *shared = &space_published(mm->space)->mappings;
+	shared->version = d->version += 2;
+	if (mm->lock_future || mm->vma_count + MAP_LOG_SIZE * VMAS_PER_CHANGE >= VMAS_MAX ||
 	    account_charge(mm->account, MAP_LOG_SIZE * CHANGE_COST) < 0) {
 		d->rights.file_range = (struct map_range){ 0 };
 		return;
@@ -335,10 +342,10 @@ void mm_delegate(const struct mm_caller *caller)
 	if (!file_anchor(mm, d->rights.file_range))
 		d->rights.file_range = (struct map_range){ 0 };
 	GUARD(&d->lock);
-	struct mappings *shared = &published->mappings;
 	shared->rights = d->rights;
 	shared->logged = d->replayed = 0;
 	d->open = shared;
+	shared->version = d->version + 1;
 	shared->lock = MAP_OPEN;
 }
 

@@ -19,6 +19,8 @@ struct map_delegation {
 	struct map_rights rights;
 	uint64_t anchors[MAP_RANGES]; // for a range with pages of a file: one more, outside it
 	unsigned next_range;	      // to give way to a new one
+	uint32_t version;
+	bool is_wanted;
 
 	struct mutex lock; // RANK_MM, taken before mm.lock; covers the rest
 	struct mappings *_Atomic open;
@@ -40,12 +42,14 @@ void mm_delegation_free(struct mm *mm);
 void mm_remember_around(struct mm *mm, uint64_t address);
 // The same for the mappings of one file. Gives the range, which may be empty.
 struct map_range mm_remember_file(struct mm *mm, uint64_t start, uint64_t end);
-// Gives the rights to the caller's stubs, until the mmap lock is next taken. It must be the last
-// use of the map under this lock.
+// From now on, the stubs have rights whenever no one has the mmap lock.
 void mm_delegate(const struct mm_caller *caller);
 // The same, after a new mapping. `fd` is its file's.
 void mm_delegate_after_map(const struct mm_caller *caller, uint64_t start, uint64_t end,
 			   struct published_fd fd);
+
+// Gives those rights. It is the last thing that the holder of the mmap lock does.
+void mm_renew_delegation(struct mm *mm);
 
 // These keep the ranges plain, as the Sentry changes the map.
 void mm_forget_range(struct mm *mm, uint64_t start, uint64_t end);

@@ -195,6 +195,7 @@ void mmap_unlock(struct mm **mm)
 {
 	if (!*mm)
 		return;
+	mm_renew_delegation(*mm);
 	GUARD(&(*mm)->lock);
 	(*mm)->changing = false;
 	waitq_wake_first(&(*mm)->mmap_lock_waiters);

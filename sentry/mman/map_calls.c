@@ -145,7 +145,6 @@ long sys_brk(struct task *t, gaddr wanted)
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	mm_move_break(MM_CALLER(t), wanted.raw);
-	long brk = (long)mm->layout.brk;
 	mm_delegate(MM_CALLER(t));
-	return brk;
+	return (long)mm->layout.brk;
 }

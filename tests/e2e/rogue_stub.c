@@ -200,8 +200,8 @@ static void end_threads(void)
 
 static struct mappings *fresh_mapping_rights(void)
 {
-	for (int i = 0; i < 2; i++) // the hint makes it cross
-		(void)mmap((void *)4096, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	// The hint makes it cross.
+	(void)mmap((void *)4096, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	return &((struct published *)STUB_PUBLISHED)->mappings;
 }
 

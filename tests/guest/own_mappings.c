@@ -66,8 +66,7 @@ static struct listed listed_at(pid_t pid, const char *page)
 
 IN_CHILD(anonymous_memory_needs_no_crossing)
 {
-	for (int i = 0; i < 2; i++) // a patch, which may be due once, takes the rights back
-		map_by_crossing(1, RW);
+	map_by_crossing(1, RW);
 	char *memory = (char *)ANSWERED(mmap(NULL, 3 * PAGE, RW, ANONYMOUS, -1, 0));
 	memory[0] = memory[PAGE] = 1;
 	assert_ok(ANSWERED(madvise(memory, PAGE, MADV_DONTNEED)));
@@ -78,6 +77,11 @@ IN_CHILD(anonymous_memory_needs_no_crossing)
 	assert_ptr_equal(ANSWERED(syscall(SYS_brk, brk)), brk);
 	assert_int_equal(memory[0], 0);
 	assert_int_equal(memory[PAGE], 1);
+	pid_t child = fork_child();
+	if (child == 0)
+		_exit(listed_at(getpid(), memory + PAGE).prot);
+	assert_exits(child, PROT_READ);
+	assert_ok(ANSWERED(mprotect(memory, PAGE, RW)));
 	assert_errno(mprotect(memory, 3 * PAGE, PROT_READ), ENOMEM);
 	assert_errno(getcwd(memory, PAGE) ? 0 : -1, EFAULT);
 }
