@@ -167,6 +167,14 @@ void layered_note_read(struct layered *file)
 	file->was_read = true;
 }
 
+bool layered_is_new_and_unread(struct layered *file)
+{
+	struct attr attr;
+	return !file->was_read && may_change_below(file) &&
+	       (inode_getattr(file->lower->inode, true, &attr) < 0 ||
+		base_ctime(attr.ctime) > overlay_of(file)->started);
+}
+
 void layered_digest_lower(struct layered *file)
 {
 	if (!may_change_below(file) || !S_ISREG(inode_type(&file->inode)))

@@ -279,6 +279,11 @@ long overlay_open_regular(struct layered *layered, struct file *file)
 		dentry_doubt(layered->lower);
 	if (file->readable || result == -ESTALE)
 		TRY(result);
+	// Only the guest's own read can vouch for a version that the host has made meanwhile.
+	if (file->is_unseen && layered_is_new_and_unread(layered)) {
+		file_putp(&early->lower);
+		return -EBUSY;
+	}
 	if (file->readable)
 		layered_note_read(layered);
 	file->private = MOVE(early);

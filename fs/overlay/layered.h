@@ -182,6 +182,7 @@ MUST_USE long bases_record_locked(struct overlay *overlay, const char *path, str
 void layered_note_base_locked(struct layered *file, struct layered *dir, const char *name);
 // When the guest gets the lower file's contents or target.
 void layered_note_read(struct layered *file);
+bool layered_is_new_and_unread(struct layered *file);
 // Before a change that may give the file a base. It reads the host's.
 void layered_digest_lower(struct layered *file);
 MUST_USE long bases_visit(struct overlay *overlay, const struct bases *table, base_visitor *visit,

@@ -130,16 +130,17 @@ class Changes(ChangesTest):
                 self.assertEqual(os.listdir(self.dir / "d"), ["new"])
 
     def test_a_change_is_judged_by_the_version_that_was_read_first(self):
-        names = "stale reread copied blind unseen fresh appended"
-        self.on_host(f"echo 0 | tee {names} >/dev/null; ln -s 0 link")
+        names = "stale reread copied blind unseen d/fresh e/appended"
+        self.on_host(f"mkdir d e; echo 0 | tee {names} >/dev/null; ln -s 0 link")
         self.up()
         self.bash("cat stale reread; cp copied copy; readlink link")
         self.after_a_tick(f"echo host | tee {names} made >/dev/null; ln -sf host link")
         self.bash("""cat reread; echo 1 | tee stale reread blind; rm copied unseen; ln -sf 1 link
-            sed -i s/h/g/ fresh made; echo 1 >>appended""")
+            sed -i s/h/g/ d/fresh made; echo 1 >>e/appended""")
         expected = dict.fromkeys(["stale", "reread", "blind", "link"], "modified!")
         expected |= dict.fromkeys(["copied", "unseen"], "deleted!")
-        expected |= dict.fromkeys(["fresh", "made", "appended"], "modified") | {"copy": "added"}
+        expected |= dict.fromkeys(["d/fresh", "made", "e/appended"], "modified")
+        expected |= {"copy": "added"}
         self.assertEqual(self.changes(), expected)
 
     def test_a_run_cannot_overwrite_what_the_host_has_changed_since_an_earlier_one(self):
@@ -152,16 +153,24 @@ class Changes(ChangesTest):
         self.assertEqual(self.changes(kept), expected)
 
     def test_a_snapshot_remembers_what_was_read(self):
-        self.on_host("echo 0 | tee stale blind fresh >/dev/null")
+        self.on_host("mkdir d; echo 0 | tee stale blind d/fresh >/dev/null")
         self.up()
         self.bash("cat stale")
         saved = self.make_dir() / "saved"
         self.succeed("snapshot", "box", saved)
-        self.after_a_tick("echo host | tee stale blind fresh >/dev/null")
+        self.after_a_tick("echo host | tee stale blind d/fresh >/dev/null")
         self.up("--from", saved, name="copy")
-        self.run_in("cat stale fresh; echo 1 | tee stale blind fresh", name="copy")
-        expected = {"stale": "modified!", "blind": "modified!", "fresh": "modified"}
+        self.run_in("cat stale d/fresh; echo 1 | tee stale blind d/fresh", name="copy")
+        expected = {"stale": "modified!", "blind": "modified!", "d/fresh": "modified"}
         self.assertEqual(self.changes("copy"), expected)
+
+    def test_reading_ahead_vouches_for_nothing(self):
+        self.up()
+        self.after_a_tick("for i in {100..199}; do echo host >$i; done")
+        # All but every tenth are read.
+        self.bash("for i in 1 2; do grep -r --exclude=*0 host; done; echo guest | tee *")
+        expected = {str(i): "modified" + "!" * (i % 10 == 0) for i in range(100, 200)}
+        self.assertEqual(self.changes(), expected)
 
     def test_a_host_file_that_has_its_old_contents_is_no_conflict(self):
         names = "written appended replaced moved same-size"
