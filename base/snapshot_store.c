@@ -87,6 +87,13 @@ long snapshot_open_pagemap(struct snapshot *s, pid_t stub, hostfd *out)
 	return result;
 }
 
+uint64_t snapshot_untouched_bytes(struct snapshot *s, uint64_t address)
+{
+	OWNED_FD none = HOSTFD_NONE;
+	long mebibytes = call(s, SNAPSHOT_SKIP, address, &none);
+	return mebibytes > 0 ? (uint64_t)mebibytes << 20 : 0;
+}
+
 static long read_whole(hostfd file, void *bytes, size_t len, uint64_t offset)
 {
 	struct iovec whole = { bytes, len };

@@ -13,11 +13,11 @@ static inline long forward(enum host_vdso_function function, long nr, long first
 	return nr;
 }
 
-#define FORWARD(name, function)                                             \
-	long vdso_##name(long first, long second) __asm__("__vdso_" #name); \
-	long vdso_##name(long first, long second)                           \
-	{                                                                   \
-		return forward(function, SYS_##name, first, second);        \
+#define FORWARD(name, function)                                                            \
+	long vdso_##name(long first, long second) __asm__("__vdso_" #name);                \
+	__attribute__((section(".text." #name))) long vdso_##name(long first, long second) \
+	{                                                                                  \
+		return forward(function, SYS_##name, first, second);                       \
 	}
 
 FORWARD(clock_gettime, VDSO_CLOCK_GETTIME)

@@ -15,7 +15,14 @@ SECTIONS {
 	.dynamic : { *(.dynamic) } :text :dynamic
 	.eh_frame_hdr : { *(.eh_frame_hdr) } :text :unwind
 	.eh_frame : { *(.eh_frame) } :text
-	.text : { *(.text .text.*) }
+	/* Programs remember these addresses, and a snapshot opens in later builds. */
+	.text 0x800 : {
+		*(.text.clock_gettime) . = 0x100;
+		*(.text.clock_getres) . = 0x200;
+		*(.text.gettimeofday) . = 0x300;
+		*(.text.time) . = 0x400;
+		*(.text .text.*)
+	}
 	/DISCARD/ : { *(.comment .note.*) }
 }
 VERSION {

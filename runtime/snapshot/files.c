@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -22,7 +23,7 @@ enum { BUFFER_SIZE = 256 << 10, SENTRY_PATIENCE_SECONDS = 600, STUBS_MAX = 1 << 
 
 struct server {
 	const struct snapshot_files *files;
-	hostfd socket, slots[SNAPSHOT_SLOTS];
+	hostfd socket, slots[SNAPSHOT_SLOTS], pagemap;
 	char *buffer;
 	struct stub {
 		pid_t inside, outside;
@@ -174,6 +175,28 @@ static long open_pagemap(struct server *server, uint64_t inside, hostfd *out)
 	return 0;
 }
 
+// By PAGEMAP_SCAN, which came with Linux 6.7.
+static long count_untouched(hostfd pagemap, uint64_t address)
+{
+	enum { IS_PRESENT = 1 << 3, IS_SWAPPED = 1 << 4 };
+	struct {
+		uint64_t start, end, categories;
+	} found = { .start = 0x7ffffffff000 };
+	struct scan {
+		uint64_t size, flags, start, end, walk_end, found, found_count, most_pages;
+		uint64_t inverted, all_of, any_of, told;
+	} scan = { sizeof scan,
+		   .start = address,
+		   .end = found.start,
+		   .found = (uintptr_t)&found,
+		   .found_count = 1,
+		   .most_pages = 1,
+		   .any_of = IS_PRESENT | IS_SWAPPED,
+		   .told = IS_PRESENT | IS_SWAPPED };
+	TRY(HOST(ioctl(pagemap.raw, _IOWR('f', 16, struct scan), &scan)));
+	return (long)((found.start - address) >> 20);
+}
+
 static long obey(struct server *server, const struct snapshot_request *request)
 {
 	const struct snapshot_files *files = server->files;
@@ -197,7 +220,12 @@ static long obey(struct server *server, const struct snapshot_request *request)
 		result = open_file(files, request->number, &opened);
 		break;
 	case SNAPSHOT_PAGEMAP:
-		result = open_pagemap(server, request->number, &opened);
+		hostfd_close(&server->pagemap);
+		result = open_pagemap(server, request->number, &server->pagemap);
+		answer(server->socket, result, server->pagemap);
+		return 0;
+	case SNAPSHOT_SKIP:
+		result = count_untouched(server->pagemap, request->number);
 		break;
 	default:
 		return -EPROTO;
@@ -211,6 +239,7 @@ long snapshot_serve(const struct snapshot_files *files, hostfd socket)
 	struct server server = { files,
 				 socket,
 				 { HOSTFD_NONE, HOSTFD_NONE },
+				 HOSTFD_NONE,
 				 files->is_new ? lasting_array(BUFFER_SIZE, 1) : NULL };
 	struct snapshot_request request;
 	long result;
@@ -219,6 +248,7 @@ long snapshot_serve(const struct snapshot_files *files, hostfd socket)
 		continue;
 	for (size_t i = 0; i < ARRAY_SIZE(server.slots); i++)
 		hostfd_close(&server.slots[i]);
+	hostfd_close(&server.pagemap);
 	if (result == -EINTR)
 		log_error("%s: interrupted", files->path);
 	else if (result != -EPIPE)

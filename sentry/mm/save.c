@@ -164,6 +164,8 @@ static long code_aio_contexts(struct snapshot *s, struct mm *mm)
 	return 0;
 }
 
+_Static_assert(STUB_VDSO == 0x7fff4010c000, "saved programs hold addresses in the vDSO");
+
 long mm_snapshot(struct snapshot *s, const struct mm_caller *caller)
 {
 	MMAP_LOCK_GUARD(mm);

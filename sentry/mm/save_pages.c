@@ -82,10 +82,23 @@ static bool may_show_former_contents(const struct vma *vma)
 	       (file_mmap(vma->file, false, &present) < 0 || present != vma->backing);
 }
 
+// Runtimes reserve terabytes that they never touch.
+static uint64_t skip_untouched(struct mm_coder *c, uint64_t start, uint64_t end)
+{
+	if (end - start < SCAN_PAGES * ABI_PAGE)
+		return start;
+	uint64_t len = snapshot_untouched_bytes(c->s, start);
+	len = MIN(len, end - start);
+	while (len && range_is_restored(c->caller->mm, start, start + len))
+		len = ALIGN_DOWN(len / 2, PIECE_MAX);
+	return start + len;
+}
+
 static long save_own_pages(struct mm_coder *c, const struct vma *vma, bool *is_open)
 {
 	uint64_t entries[SCAN_PAGES], all = may_show_former_contents(vma) ? UINT64_MAX : 0;
-	for (uint64_t start = vma->start, end; start < vma->end;) {
+	for (uint64_t start = vma->start, end; start < vma->end;
+	     start = all ? start : skip_untouched(c, start, vma->end)) {
 		uint64_t first = start;
 		uint64_t last = MIN(ALIGN_DOWN(start, PIECE_MAX) + SCAN_PAGES * ABI_PAGE, vma->end);
 		struct iovec whole = { entries, (last - first) / ABI_PAGE * sizeof *entries };

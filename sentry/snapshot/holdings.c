@@ -145,6 +145,21 @@ static long quiesce(struct task *t, void *argument)
 	return 0;
 }
 
+static struct task *next_frozen(struct pid_ns *ns, const struct task *former)
+{
+	GUARD(&tasks_lock);
+	struct task *t = task_from_locked(ns, former ? pid_number(former->pid, ns) + 1 : 0);
+	while (t && !t->frozen)
+		t = task_from_locked(ns, pid_number(t->pid, ns) + 1);
+	return t;
+}
+
+void snapshot_catch_up(struct pid_ns *ns)
+{
+	for (struct task *t = NULL; (t = next_frozen(ns, t));)
+		IGNORE(task_call_frozen(t, quiesce, NULL));
+}
+
 static long start_frozen(struct task *t)
 {
 	struct worker *worker;
@@ -157,18 +172,19 @@ static long start_frozen(struct task *t)
 
 long snapshot_holdings(struct snapshot *s)
 {
-	static long (*const steps[])(struct task *, void *) = { quiesce, code_places, code_memory,
+	static long (*const steps[])(struct task *, void *) = { code_places, code_memory,
 								code_files };
 	size_t count = s->object_count;
+	for (size_t i = 0; s->loading && i < count; i++) {
+		struct task *t = snapshot_nth(s, i, &task_kind);
+		TRY(t && !t->exited && !t->is_idle ? start_frozen(t) : 0);
+	}
 	for (size_t step = 0; step < ARRAY_SIZE(steps); step++) {
 		for (struct errand errand = { s }; errand.index < count; errand.index++) {
 			struct task *t = snapshot_nth(s, errand.index, &task_kind);
-			if (!t || t->exited || (t->is_idle && steps[step] != code_places))
-				continue;
-			TRY(t->is_idle ? code_places(t, &errand)
-			    : s->loading && steps[step] == quiesce
-				    ? start_frozen(t)
-				    : task_call_frozen(t, steps[step], &errand));
+			if (t && !t->exited && (!t->is_idle || steps[step] == code_places))
+				TRY(t->is_idle ? code_places(t, &errand)
+					       : task_call_frozen(t, steps[step], &errand));
 		}
 	}
 	return 0;

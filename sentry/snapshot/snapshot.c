@@ -91,6 +91,7 @@ static long run(struct snapshot *s, struct sandbox_parts *parts, hostfd socket, 
 	memcpy(s->stdio, parts->stdio, sizeof s->stdio);
 	TRY(snapshot_store_open(s, socket));
 	TRY(freeze(s, parts->ns->pid_for_children, must_thaw));
+	snapshot_catch_up(parts->ns->pid_for_children);
 	sigio_flush();
 	TRY(code_sandbox(s, parts));
 	TRY(check_all_live(s));

@@ -35,3 +35,5 @@ extern const struct snapshot_kind *const snapshot_kinds[];
 extern const struct snapshot_kind task_kind;
 MUST_USE long snapshot_processes(struct snapshot *s, struct sandbox_parts *parts);
 MUST_USE long snapshot_holdings(struct snapshot *s);
+// Before anything is saved: takes in what the frozen tasks' stubs have done by themselves.
+void snapshot_catch_up(struct pid_ns *ns);

@@ -188,7 +188,12 @@ class Programs(SnapshotTest):
             areas = [mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE) for _ in range(4)]
             for area in areas:
                 area.write(b"x" * len(area))
+            vast = mmap.mmap(-1, 1 << 36, mmap.MAP_PRIVATE | 0x4000)  # MAP_NORESERVE
+            spots = [0, (1 << 30) - 1, 1 << 30, 12345 << 20, len(vast) - 1]
+            for spot in spots:
+                vast[spot] = 1
             pause()
+            assert all(vast[spot] for spot in spots)
             dropped, grown, wiped, plain = areas
             dropped.madvise(mmap.MADV_DONTNEED, 4096, 4096)
             grown.resize(4 << 20)
