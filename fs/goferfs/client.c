@@ -35,7 +35,6 @@ struct gofer_client {
 	bool asked;   // a channel is on its way
 };
 
-static _Thread_local bool was_called;
 static _Atomic long request_counts[GOFER_OP_COUNT];
 
 static struct mutex clients_lock = MUTEX_INIT(RANK_LEAF);
@@ -252,7 +251,6 @@ long gofer_call(struct gofer_client *client, const struct gofer_request *request
 	if (++channel.requests == REQUESTS_BEFORE_MAILBOX && channel.end.socket.raw >= 0)
 		IGNORE(add_mailbox(&channel));
 	channel_release(client, &channel);
-	was_called = true;
 	request_counts[request->op % GOFER_OP_COUNT]++;
 	return result;
 }
@@ -263,13 +261,6 @@ long gofer_request_count(void)
 	for (size_t op = 0; op < GOFER_OP_COUNT; op++)
 		count += request_counts[op];
 	return count;
-}
-
-bool gofer_was_called(void)
-{
-	bool was = was_called;
-	was_called = false;
-	return was;
 }
 
 long gofer_open_relay(struct gofer_client *client, hostfd *out)

@@ -42,8 +42,6 @@ MUST_USE long gofer_call(struct gofer_client *client, const struct gofer_request
 
 // Of all clients together.
 long gofer_request_count(void);
-// Whether this thread has made a request since it last asked.
-bool gofer_was_called(void);
 
 // The non-blocking control channel of base/relay_protocol.h.
 MUST_USE long gofer_open_relay(struct gofer_client *client, hostfd *out);

@@ -34,9 +34,11 @@ struct node_shard *shard_for_new_node(void)
 	return &shards[dealt++ % SHARDS];
 }
 
+// The host counts the descriptors that all of a user's sockets are carrying against the limit
+// on open files, so a batch takes only a small part of that.
 size_t idle_room(void)
 {
-	return idle_max / SHARDS;
+	return idle_max / SHARDS / 4;
 }
 
 static bool is_short_lived(const struct node *node)
@@ -72,7 +74,7 @@ struct host_file *idle_enter_locked(struct node *node)
 	list_append(&shard->idle, &node->idle_node);
 	node->idle_round = round_now;
 	shard->short_lived_count += is_short_lived(node);
-	return ++shard->idle_count > MAX(idle_room(), (size_t)1)
+	return ++shard->idle_count > MAX(idle_max / SHARDS, (size_t)1)
 		       ? evict_locked(oldest_locked(shard))
 		       : NULL;
 }

@@ -233,9 +233,9 @@ static void a_busy_cached_export_outlasts_an_epoch_without_the_gofer(void **stat
 	plant_tree();
 	VIEW_OF(view, OVERLAY);
 	use_tree(&view);
-	gofer_was_called();
+	long before = gofer_request_count();
 	use_tree(&view);
-	assert_false(gofer_was_called());
+	assert_int_equal(gofer_request_count(), before);
 }
 
 static void a_new_name_shows_in_a_directory_that_had_no_misses(void **state)
@@ -415,9 +415,10 @@ static bool take_number(struct dir_sink *sink, const char *name, uint64_t ino, m
 // Every request ends the epoch on a slow enough machine, so the best of a few tries counts.
 static void expect_batches(void **state, enum kind kind, bool is_sorted, bool opens)
 {
-	enum { COUNT = 600, TRIES = 20 };
+	enum { COUNT = 600, FEW = COUNT / 3, TRIES = 20 };
+	long fewest = COUNT;
 	char path[NAME_SIZE];
-	for (int try = 0; try < TRIES; try++) {
+	for (int try = 0; try < TRIES && fewest > FEW; try++) {
 		VIEW_OF(whole, kind);
 		struct view *view = &whole;
 		OWNED(file) dir = NULL;
@@ -433,10 +434,9 @@ static void expect_batches(void **state, enum kind kind, bool is_sorted, bool op
 					       : path_stat(NAME(name), 0, &attr, NULL),
 					 0);
 		}
-		if (gofer_request_count() - before < COUNT / 5)
-			return;
+		fewest = MIN(fewest, gofer_request_count() - before);
 	}
-	fail();
+	assert_in_range(fewest, 0, FEW);
 }
 
 static void a_scan_of_a_directory_makes_few_requests(void **state)
