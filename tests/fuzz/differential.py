@@ -1,5 +1,5 @@
-"""Runs the same programs on Linux and in picket, or on picket's two platforms, and reports and
-shrinks those that differ."""
+"""Runs the same programs on Linux and in picket, on picket's two platforms, or with its fast path
+on and off, and reports and shrinks those that differ."""
 
 import argparse
 import itertools
@@ -13,12 +13,29 @@ from contextlib import closing
 from pathlib import Path
 from random import Random
 
-from fuzz.builds import CORPUS
+from fuzz.builds import CORPUS, FUZZ
 from fuzz.container import staged
 from fuzz.grammar import Grammar, Program, generate, read_programs
-from fuzz.pair import LINUX, PATIENCE_MS, PICKET_VARIES, UNEXPLAINED, Case, Pair, Side
+from fuzz.pair import (
+    FAST_PATH_SIDES,
+    LINUX,
+    PATIENCE_MS,
+    PICKET_VARIES,
+    UNEXPLAINED,
+    Case,
+    Pair,
+    Side,
+)
 from fuzz.rules import Rules
-from fuzz.session import FILESYSTEMS, PROGRAMS_PER_START, cpu_seconds, in_parallel, save, shrink
+from fuzz.session import (
+    FILESYSTEMS,
+    HOSTS_FILESYSTEMS,
+    PROGRAMS_PER_START,
+    cpu_seconds,
+    in_parallel,
+    save,
+    shrink,
+)
 from fuzz.traces import Difference
 
 PROGRAMS = ["picket", "tests/fuzz/fuzz-executor"]
@@ -29,13 +46,34 @@ LOST = "crashed or hung"
 FAILURES = (UNEXPLAINED, PICKET_VARIES, LOST)
 
 
-def fresh_cases(options: argparse.Namespace, filesystem: str, numbers: range) -> list[Case]:
+def fast_path_themes(filesystem: str) -> list[str]:
+    """The host's changes reach a watch when they will, so those two are never drawn together."""
+    return (
+        ["host", "looking", "streaming"]
+        if filesystem in HOSTS_FILESYSTEMS
+        else ["rights", "sharing"]
+    )
+
+
+def fresh_cases(
+    name: str, options: argparse.Namespace, filesystem: str, numbers: range
+) -> list[Case]:
     grammar = Grammar(sandboxed=False)
-    grammar.themes = options.topic or grammar.themes
+    ordinary = options.topic or grammar.themes
+    if name == "fast-path":
+        grammar.read((FUZZ / "calls/published.txt").read_text())
+        grammar.index()
     if filesystem == "bind":  # where no file becomes set-id, as differences.txt says
         grammar.values["set_id_mode"] = ["0755"]
-    randoms = (Random(f"{options.seed}/{number}") for number in numbers)
-    return [Case(generate(grammar, random, PROGRAM_LINES), screened=True) for random in randoms]
+    cases = []
+    for number in numbers:
+        random = Random(f"{options.seed}/{number}")
+        grammar.themes = ordinary
+        if name == "fast-path" and not options.topic:
+            others = [*ordinary, *["sharing", "streaming"] * 4]
+            grammar.themes = random.choice([fast_path_themes(filesystem), others])
+        cases.append(Case(generate(grammar, random, PROGRAM_LINES), screened=True))
+    return cases
 
 
 def batches(name: str, options: argparse.Namespace) -> Iterator[tuple[str, list[Case], range]]:
@@ -78,6 +116,7 @@ class Round:
     def pair_on(self, filesystem: str) -> Pair:
         against_linux = self.name == "differential"
         names = (LINUX, self.options.platform) if against_linux else ("systrap", "ptrace")
+        names = FAST_PATH_SIDES if self.name == "fast-path" else names
         reference, subject = (Side(self.stage, name, filesystem) for name in names)
         return Pair(reference, subject, Rules(filesystem if against_linux else None))
 
@@ -131,7 +170,7 @@ class Round:
             filesystem, kept, numbers = next(self.batches, ("", [], range(0)))
         if not filesystem:
             return False
-        fresh = fresh_cases(self.options, filesystem, numbers)
+        fresh = fresh_cases(self.name, self.options, filesystem, numbers)
         with closing(self.pair_on(filesystem)) as pair:
             sides = (pair.reference, pair.subject)
             for side in sides if self.options.replay and self.options.verbose else ():

@@ -60,6 +60,10 @@ class Grammar:
         self.rows = syscall_rows(self.values)
         if sandboxed:
             self.topics["table"] = [name for name in self.rows if name not in NEVER_BARE]
+        self.index()
+
+    def index(self) -> None:
+        """After the last file has been read."""
         common = {"descriptors", "sockets", "races", "faults"}
         self.themes = [topic for topic in self.topics if topic not in common]
         self.words = {topic: set(" ".join(self.topics[topic]).split()) for topic in self.themes}

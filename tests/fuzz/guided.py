@@ -109,7 +109,9 @@ class Fuzzer:
         self.counters().touch()
         self.counters().chmod(0o666)
         environment = ENVIRONMENT | {"PICKET_EDGE_COUNTERS": f"/fuzz/out/{self.counters().name}"}
-        command = in_picket("picket-probed", self.options.platform, filesystem, privileged=True)
+        command = in_picket(
+            "picket-probed", f"--platform={self.options.platform}", filesystem, privileged=True
+        )
         return Session(self.stage, command, environment)
 
     def complaint_about(self, filesystem: str, texts: list[str]) -> str:

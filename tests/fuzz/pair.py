@@ -7,10 +7,11 @@ from pathlib import Path
 
 from fuzz.grammar import Program
 from fuzz.rules import Rules
-from fuzz.session import PROGRAMS_PER_START, Lost, Session, in_picket
+from fuzz.session import HOSTS_FILESYSTEMS, PROGRAMS_PER_START, Lost, Session, in_picket
 from fuzz.traces import Difference, Trace, first_difference
 
 LINUX = "Linux"
+FAST_PATH_SIDES = ("fast-path=off", "fast-path=on")
 # The watchdog's, in turn, for as long as it may be the cause of a difference.
 PATIENCE_MS = (4, 40, 400)
 REPEATS = 6
@@ -20,15 +21,17 @@ LINUX_VARIES, PICKET_VARIES = "vary on Linux", "vary in picket"
 
 
 class Side:
-    """Linux, or picket on a platform."""
+    """Linux, or picket on a platform, or with its fast path on or off."""
 
     def __init__(self, stage: Path, name: str, filesystem: str) -> None:
         self.stage, self.name = stage, name
-        self.command = (
-            "exec /fuzz/fuzz-executor in /dev/shm"
-            if name == LINUX
-            else in_picket("picket", name, filesystem, privileged=False)
-        )
+        if name == LINUX:
+            self.command = "exec /fuzz/fuzz-executor in /dev/shm"
+        elif name in FAST_PATH_SIDES:
+            with_host = filesystem in HOSTS_FILESYSTEMS
+            self.command = in_picket("picket", f"--{name}", filesystem, not with_host, with_host)
+        else:
+            self.command = in_picket("picket", f"--platform={name}", filesystem, privileged=False)
         self.session: Session | None = None
         self.losses: list[tuple[Program, str]] = []
 

@@ -19,6 +19,7 @@ from fuzz.container import contained
 from fuzz.grammar import Program
 
 FILESYSTEMS = ("tmpfs", "overlay", "bind", "root")
+HOSTS_FILESYSTEMS = ("bind", "root")  # whose files are the host's throughout
 PROGRAMS_PER_START = 400
 MEMORY_MAX = 2 << 30
 # Counted in waits that each take a second, so that a pause of the whole machine counts as one.
@@ -53,8 +54,11 @@ def container_config(arguments: list[str]) -> str:
     return json.dumps(config)
 
 
-def in_picket(picket: str, platform: str, filesystem: str, privileged: bool) -> str:
-    """A shell command that runs the executor there, in a directory on that filesystem."""
+def in_picket(
+    picket: str, flag: str, filesystem: str, privileged: bool, with_host: bool = False
+) -> str:
+    """A shell command that runs the executor there, in a directory on that filesystem. `flag` is
+    picket's, and `with_host` lets programs have the host change their files."""
     directory = "/dev/shm" if filesystem == "tmpfs" else "."
     executor = ["/fuzz/fuzz-executor", "privileged" if privileged else "in", directory]
     steps = ["mkdir work", "cd work"]
@@ -62,11 +66,12 @@ def in_picket(picket: str, platform: str, filesystem: str, privileged: bool) -> 
         steps.append(f"/fuzz/fuzz-executor plant {PROGRAMS_PER_START}")
     if filesystem == "root":
         steps.append(f"printf %s {shlex.quote(container_config(executor))} >config.json")
-        command = f"--platform={platform} --root /tmp/state --ignore-cgroups run fuzz"
+        command = f"{flag} --root /tmp/state --ignore-cgroups run fuzz"
     else:
         flags = " --user 0" * privileged + " --rw ." * (filesystem == "bind")
-        command = f"do --quiet --platform={platform}{flags} --ro /fuzz -- {shlex.join(executor)}"
-    return " && ".join([*steps, f"exec /fuzz/{picket} {command}"])
+        command = f"do --quiet {flag}{flags} --ro /fuzz -- {shlex.join(executor)}"
+    host = "/fuzz/fuzz-executor host " * with_host
+    return " && ".join([*steps, f"exec {host}/fuzz/{picket} {command}"])
 
 
 class Session:

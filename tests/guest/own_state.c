@@ -25,6 +25,8 @@ static pid_t start_silent(void (*body)(void))
 	turn = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	pid_t child = fork_child();
 	if (!child) {
+		// An unknown flag crosses, which leaves the stub the most room for new actions.
+		assert_ok(sigaction(SIGUSR2, &(struct sigaction){ .sa_flags = 0x400 }, NULL));
 		body();
 		for (*turn = 1; *turn == 1;)
 			;

@@ -129,3 +129,9 @@ _Noreturn void program_run(const char *text);
 // The files that each program starts with, in a directory of its own.
 void tree_plant(const char *name);
 void tree_show(int parent, const char *name, const char *path);
+
+// Runs picket's command, and changes files when a program in it asks.
+int host_serve(char **command);
+extern const char *program_directory;
+extern int host_socket; // -1 if there is no such host
+long host_ask(const long *arguments);

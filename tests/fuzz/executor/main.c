@@ -60,6 +60,9 @@ static void open_landmarks(const char *own_path)
 		*variable_named(landmarks[i][0]) = dup2(fd, DESCRIPTORS_MAX + (int)i);
 		close(fd);
 	}
+	struct stat errors;
+	if (fstat(STDERR_FILENO, &errors) == 0 && S_ISSOCK(errors.st_mode))
+		host_socket = dup2(STDERR_FILENO, DESCRIPTORS_MAX + (int)ARRAY_SIZE(landmarks));
 }
 
 static void set_limits(void)
@@ -136,6 +139,7 @@ static void run_job(struct job *job, unsigned number)
 {
 	static _Alignas(16) char stack[1 << 18];
 	sprintf(job->directory, "%u", number);
+	program_directory = job->directory;
 	first_port = FIRST_PORT + number * PORTS % (LAST_PORT - FIRST_PORT);
 	shared->calls_made = shared->tasks_started = shared->racing = shared->object_count = 0;
 	shared->trace_len = 0;
@@ -175,11 +179,13 @@ static void serve(void)
 }
 
 // `in DIRECTORY` runs programs there, and `privileged DIRECTORY` leaves them root's capabilities.
-// `plant COUNT` only makes the directories of that many. With any other arguments, as when a
-// program runs it, it does nothing.
+// `plant COUNT` only makes the directories of that many, and `host COMMAND...` is for host.c. With
+// any other arguments, as when a program runs it, it does nothing.
 int main(int argc, char **argv)
 {
 	umask(022);
+	if (argc > 2 && !strcmp(argv[1], "host"))
+		return host_serve(argv + 2);
 	if (argc == 3 && !strcmp(argv[1], "plant"))
 		for (long number = strtol(argv[2], NULL, 10); number--;) {
 			char name[24];

@@ -139,6 +139,9 @@ static long spawn(const char *text, int line, const long *arguments, bool races)
 	if (pid < 0) {
 		shared->racing -= races;
 		pid = -errno;
+	} else if (!races && arguments[0] & CLONE_THREAD) {
+		while (CALL(tkill, pid, 0) == 0)
+			CALL(sched_yield);
 	} else if (!races) {
 		await(pid);
 	}
@@ -200,6 +203,8 @@ static void run_line(struct parser *parser, const char *name, long *variable, in
 		result = spawn(next_line(parser->at), line + 1, arguments, *name == 'r');
 	else if (!strcmp(name, "await"))
 		result = await(arguments[0]);
+	else if (!strcmp(name, "host"))
+		result = host_ask(arguments);
 	else if (!strcmp(name, "wake"))
 		result = wake(arguments[0], arguments[1]);
 	else if (!strcmp(name, "peek") || !strcmp(name, "poke"))
