@@ -16,8 +16,8 @@
 //   and its tid's address, and asks for limits.
 // - In a process with one thread, rt_sigaction.
 //
-// descriptors.c has the calls on descriptors, view.c those on paths, and mappings.c those on
-// memory.
+// descriptors.c has the calls on descriptors, streams.c those on sockets, view.c those on paths,
+// and mappings.c those on memory.
 
 #include <asm/prctl.h>
 #include <fcntl.h>

@@ -6,7 +6,7 @@ _Thread_local bool mirror_is_settling;
 
 static struct mutex mirrors_lock = MUTEX_INIT(RANK_LEAF);
 static struct tree mirrors; // by when they were started
-static uint64_t mirrors_started;
+static _Atomic uint64_t mirrors_started;
 
 struct mirror *mirror_get(struct mirror *mirror)
 {
@@ -305,7 +305,7 @@ void mirror_catch_up_locked(struct mirror *mirror, int fd)
 
 static void adopt_all(struct mirror *mirror)
 {
-	for (int fd = 0; fd < READ_ONCE(mirror->fd_count); fd++)
+	for (int fd = 0; fd < mirror->fd_count; fd++)
 		if ((mirror->shared->fds[fd].word & FD_STATE) == FD_OWN)
 			adopt(mirror, fd);
 }
@@ -332,7 +332,7 @@ static struct mirror *next_mirror(uint64_t *serial, uint64_t last)
 
 void mirrors_quiesce_all(void)
 {
-	for (uint64_t serial = 0, last = READ_ONCE(mirrors_started);;) {
+	for (uint64_t serial = 0, last = mirrors_started;;) {
 		OWNED(mirror) mirror = next_mirror(&serial, last);
 		if (!mirror)
 			return;
@@ -410,7 +410,8 @@ bool mirror_join(struct fdtable *table, struct published *shared, struct mirror_
 	if (mirror->state == MIRROR_ON)
 		return true;
 	GUARD(&table->lock);
-	mirror->shared = shared;
+	if (mirror->shared != shared) // users read it without a lock
+		mirror->shared = shared;
 	mirror->state = MIRROR_ON;
 	mirror->open_limit = (int)MIN(READ_ONCE(user->limit->rlim_cur), (rlim_t)PUBLISHED_FDS);
 	shared->open_limit = (uint32_t)mirror->open_limit;

@@ -33,7 +33,7 @@ struct mirror {
 	int open_limit;
 
 	// Under the table's lock.
-	int fd_count;
+	_Atomic int fd_count;
 	_Atomic uint32_t unreleased; // a bit for each delegation with a closed file
 	_Atomic int recalled_count;
 	int recalled[RECALLED_MAX];
@@ -41,8 +41,8 @@ struct mirror {
 	uint64_t clock;
 	struct delegation delegations[DELEGATIONS];
 	_Atomic uint32_t brief; // a bit for each whose status and data last until the next crossing
-	struct stream_buffer *buffers; // STREAM_BUFFERS of them, once one is needed
-	_Atomic uint64_t undropped;    // a bit for each that has a file
+	struct stream_buffer *_Atomic buffers; // STREAM_BUFFERS of them, once one is needed
+	_Atomic uint64_t undropped;	       // a bit for each that has a file
 	int catching_up; // lookups that have dropped the lock; no stream is lent meanwhile
 };
 

@@ -32,8 +32,10 @@ void descriptors_join(struct task *t)
 	    (!atomic_compare_exchange_strong(&t->mm->published_table, &owner, t->fds) &&
 	     owner != t->fds))
 		return;
-	t->published.table_user.limit = &t->process->limits[RLIMIT_NOFILE];
-	t->published.table_user.open = open_for_stub;
+	if (!task_uses_mirror(t)) {
+		t->published.table_user.limit = &t->process->limits[RLIMIT_NOFILE];
+		t->published.table_user.open = open_for_stub;
+	}
 	t->published.uses_mirror = mirror_join(t->fds, published_of(t), &t->published.table_user);
 	guest_thread_answers(t->thread)->has_table = t->published.uses_mirror;
 }
@@ -58,7 +60,8 @@ static bool may_close_late(const struct file *file)
 	    notify_is_heard(file, file->writable ? IN_CLOSE_WRITE : IN_CLOSE_NOWRITE))
 		return false;
 	// Otherwise the close may be what frees the file, or its filesystem, or ends an F_NOTIFY.
-	return READ_ONCE(dentry->cached) && READ_ONCE(file->path.mount->ns) &&
+	DCACHE_READ();
+	return dentry->cached && file->path.mount->ns &&
 	       !(inode_is_dir(file->inode) && file->inode->watches);
 }
 
@@ -115,7 +118,7 @@ static bool read_ahead(struct task *t, struct offer *offer, struct last_read rea
 	return offer->file->ops->pread(offer->file, &buf, (off_t)read.end) == (long)len;
 }
 
-// `read->end` is UINT64_MAX if the read ended at the file's position.
+// `read.end` is UINT64_MAX if the read ended at the file's position.
 static void offer_descriptor(struct task *t, int fd, enum offer_kind kind, struct last_read read)
 {
 	struct offer offer;
@@ -156,9 +159,9 @@ void descriptors_after_syscall(struct task *t, long result)
 		descriptors_join(t);
 	if (!task_uses_mirror(t))
 		return;
-	uint64_t count = (uint64_t)result,
-		 pread_end = regs_arguments(&t->regs, false).of[3] + count;
-	int first = (int)regs_arguments(&t->regs, false).of[0];
+	const __auto_type arguments = regs_arguments(&t->regs, false);
+	uint64_t count = (uint64_t)result;
+	int first = (int)arguments.of[0];
 	switch (result < 0 ? -1 : t->syscall_nr) {
 	case SYS_open:
 	case SYS_openat:
@@ -169,10 +172,11 @@ void descriptors_after_syscall(struct task *t, long result)
 		offer_descriptor(t, first, OFFER_DATA, (struct last_read){ UINT64_MAX, count });
 		break;
 	case SYS_pread64:
-		offer_descriptor(t, first, OFFER_DATA, (struct last_read){ pread_end, count });
+		offer_descriptor(t, first, OFFER_DATA,
+				 (struct last_read){ arguments.of[3] + count, count });
 		break;
 	case SYS_lseek:
-		if (regs_arguments(&t->regs, false).of[2] == SEEK_END)
+		if (arguments.of[2] == SEEK_END)
 			offer_descriptor(t, first, OFFER_STATUS, (struct last_read){ 0 });
 		break;
 	case SYS_fstat:

@@ -50,8 +50,7 @@ struct signal_actions *signal_actions_recall_locked(struct process *process)
 void signal_actions_delegate(struct task *t)
 {
 	struct signal_actions *actions = t->process->signals.actions;
-	if (READ_ONCE(t->process->thread_count) != 1 || actions->ref.count != 1 ||
-	    actions->delegate)
+	if (t->process->thread_count != 1 || actions->ref.count != 1 || actions->delegate)
 		return;
 	struct signal_action distinct[SHARED_ACTIONS_MAX] = { 0 };
 	uint8_t count = 0;

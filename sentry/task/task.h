@@ -83,7 +83,7 @@ struct process {
 	// Under tasks_lock.
 	struct task *leader; // weak; stays, as a zombie, until the process is reaped
 	struct list threads; // of task.thread_node: those that have not exited
-	size_t thread_count;
+	_Atomic size_t thread_count;
 	struct process *parent; // weak; NULL if the runtime started it
 	struct list children;	// of process.sibling_node
 	struct list_node sibling_node;

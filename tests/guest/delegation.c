@@ -332,8 +332,9 @@ static void more_files_than_delegations_keep_their_places(void **state)
 	assert_ok(close(open_digits()));
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		fds[i] = (int)assert_ok(open("digits", O_RDONLY));
-	for (char digit = '0', byte; digit <= '9'; digit += 2)
+	for (int digit = '0'; digit <= '9'; digit += 2)
 		for (size_t i = 0; i < 2 * ARRAY_SIZE(fds); i++) {
+			char byte;
 			assert_int_equal(read(fds[i / 2], &byte, 1), 1);
 			assert_int_equal(byte, digit + i % 2);
 		}
