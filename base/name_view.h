@@ -35,7 +35,8 @@ struct view_header {
 	_Atomic uint64_t cwd_generation;
 	uint32_t root; // 0 if there is none yet, or the view is retired
 	uint32_t seed;
-	bool real_ids_differ; // so `rights` are no answer to access(2)
+	_Atomic uint8_t unusable; // the flags of entries that tell nothing just now
+	bool real_ids_differ;	  // so `rights` are no answer to access(2)
 };
 
 struct view_part {
@@ -50,6 +51,7 @@ enum {
 		1 << 2, // a directory whose names are published, or a link that may be followed
 	VIEW_OPENABLE = 1 << 3, // a stub may open it for reading, while `data` holds
 	VIEW_WHOLE = 1 << 4,	// `data` is all of the file, and not only its start
+	VIEW_ON_VOLUME = 1 << 5,
 };
 
 // Other offsets are 0 for none.
@@ -189,6 +191,7 @@ enum { VIEW_PATH_MAX = 1024, VIEW_LINK_ROOM = 512, VIEW_LINKS_MAX = 16 };
 struct view_walk {
 	const struct view_header *view;
 	int64_t epoch;
+	uint8_t unusable;
 	bool follows; // a link at the end
 	const struct view_entry *at;
 	char *rest;
@@ -258,7 +261,7 @@ static inline long view_walk_step(struct view_walk *walk, char *after)
 static inline long view_walk(struct view_walk *walk)
 {
 	for (;;) {
-		if (walk->at->until < walk->epoch || walk->at->flags & VIEW_OPAQUE)
+		if (walk->at->until < walk->epoch || walk->at->flags & walk->unusable)
 			return VIEW_CANNOT_TELL;
 		bool wants_directory = *walk->rest == '/';
 		while (*walk->rest == '/')

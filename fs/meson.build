@@ -62,6 +62,7 @@ sources += files(
   'vfs/view_listing.c',
   'vfs/view_open.c',
   'vfs/view_store.c',
+  'vfs/view_term.c',
   'vfs/walk.c',
 )
 subdir('goferfs')

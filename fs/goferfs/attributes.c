@@ -116,7 +116,7 @@ long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 	OWNED(host_file) writer = mask & ATTR_SIZE ? node_writer(node) : NULL;
 	if (writer) {
 		KEEP_SETID(node, writer->fd);
-		TRY(HOST(ftruncate(writer->fd.raw, change->size)));
+		TRY(after_host(goferfs_of(node), HOST(ftruncate(writer->fd.raw, change->size))));
 		node->stale = true;
 		mask &= ~ATTR_SIZE;
 		if (!mask)

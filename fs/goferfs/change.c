@@ -151,7 +151,7 @@ static long rename_on_host(const struct rename *rename)
 		      &request.handle));
 	TRY(node_path(node_of(rename->new_dir), rename->new_name, new_path, &request.other,
 		      &request.other_handle));
-	return gofer_call(fs->client, &request, NULL);
+	return after_host(fs, gofer_call(fs->client, &request, NULL));
 }
 
 static long rename_locked(const struct rename *rename)

@@ -12,7 +12,6 @@
 #include "fs/goferfs/node.h"
 #include "fs/host/io.h"
 #include "fs/host/ring.h"
-#include "fs/vfs/revoke.h"
 
 static struct host_file *descriptor_new(struct node *node, hostfd fd)
 {
@@ -88,7 +87,7 @@ long node_refresh(struct node *node, struct host_file *host)
 {
 	uint64_t ticket = lookup_serial();
 	struct stat status;
-	TRY(host_status(host->fd, &status));
+	TRY(after_host(goferfs_of(node), host_status(host->fd, &status)));
 	if ((status.st_mode & S_IFMT) != inode_type(&node->inode))
 		return -ESTALE;
 	GUARD(node_lock(node));
@@ -169,6 +168,7 @@ static void count_writer_gone(struct node *node, bool has_descriptor)
 	node->stale |= !has_descriptor;
 	if (--node->writer_count)
 		return;
+	volume_mappings -= atomic_exchange(&node->is_in_volume_mappings, false);
 	list_remove(&fs->written, &node->written_node);
 	fs->written_count--;
 	fs->unsynced = true;
@@ -224,10 +224,10 @@ static void regular_release(struct file *file)
 static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 {
 	const struct node *node = node_of(file->layer);
-	long len = TRY(host_read(fd_of(file), buf, pos, 0));
+	long len = TRY(after_host(goferfs_of(node), host_read(fd_of(file), buf, pos, 0)));
 	if (READ_ONCE(file->layer->shown.first) && file->path.mount && !file->is_unseen &&
 	    path_read_sets_atime(&file->path, file->layer))
-		view_revoke(file->layer, REVOKE_STATUS, NULL); // the host may have set it
+		view_revoke(file->layer, REVOKE_ATIME, NULL);
 	off_t left = MAX(READ_ONCE(node->inode.attr.size) - pos, (off_t)0);
 	if (len > left || (len < left && buf->left))
 		note_other_size(node);
@@ -236,11 +236,12 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 
 static long regular_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool append)
 {
-	KEEP_SETID(node_of(file->layer), fd_of(file));
+	struct node *node = node_of(file->layer);
+	KEEP_SETID(node, fd_of(file));
 	if (!append)
-		return host_write(fd_of(file), buf, *pos, 0);
+		return after_host(goferfs_of(node), host_write(fd_of(file), buf, *pos, 0));
 	GUARD(&file->layer->lock);
-	return host_append(file->account, fd_of(file), buf, pos);
+	return after_host(goferfs_of(node), host_append(file->account, fd_of(file), buf, pos));
 }
 
 // The inode's lock covers the descriptor's own offset, which appends use too.
@@ -256,6 +257,11 @@ static long regular_map(struct file *file, bool may_write, struct host_file **ou
 {
 	struct node *node = node_of(file->layer);
 	count_open(node, may_write); // since the file may have been left to its mappings
+	if (may_write && node->inode.fs->is_volume &&
+	    !atomic_exchange(&node->is_in_volume_mappings, true)) {
+		volume_mappings++;
+		host_epoch_end();
+	}
 	long result = descriptor_get(node, may_write, out);
 	if (may_write)
 		count_writer_gone(node, true);
@@ -287,8 +293,9 @@ static long regular_sync(struct file *file, bool data_only)
 
 static long regular_allocate(struct file *file, int mode, off_t offset, off_t len)
 {
-	KEEP_SETID(node_of(file->layer), fd_of(file));
-	return HOST(fallocate(fd_of(file).raw, mode, offset, len));
+	struct node *node = node_of(file->layer);
+	KEEP_SETID(node, fd_of(file));
+	return after_host(goferfs_of(node), HOST(fallocate(fd_of(file).raw, mode, offset, len)));
 }
 
 static void regular_read_ahead(struct file *file, off_t offset, off_t len)

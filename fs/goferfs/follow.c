@@ -21,7 +21,6 @@
 
 #include "base/name_view.h"
 #include "fs/goferfs/node.h"
-#include "fs/vfs/revoke.h"
 
 // Following takes from the host's inotify limits, so a light user of an export never starts.
 enum {
@@ -87,7 +86,8 @@ static void take_report_locked(struct node *dir, uint32_t mask, const char *name
 	GUARD(node_lock(dir));
 	bool is_plain = *name && view_name_is_plain((struct view_name){ name, strlen(name) });
 	view_revoke(&dir->inode, is_plain ? REVOKE_NAME : REVOKE_ALL, name);
-	view_revoke(&dir->inode, REVOKE_STATUS, NULL);
+	if (mask & ~(IN_MODIFY | IN_ATTRIB | IN_ISDIR))
+		view_revoke(&dir->inode, REVOKE_STATUS, NULL);
 	if (!*name) {
 		outdate_all_locked(dir);
 		return;
@@ -349,20 +349,30 @@ bool directory_confirms(struct node *dir, const struct lookup *lookup)
 	       file_keeps_its_attrs(found, dir, lookup);
 }
 
-// A report that was read in this epoch may be of a change after the caller's lookup.
-bool goferfs_reports_on(struct inode *inode, const char *name, struct inode *found)
+// Only in a shared export are writes reported, and only those through this directory.
+bool goferfs_reports_on(struct inode *inode, const char *name, struct inode *found, uint64_t since)
 {
 	struct node *dir = node_of(inode);
-	uint64_t horizon = lookup_horizon();
-	if (found && (found->fs != inode->fs || found->attr.dev != inode->attr.dev ||
-		      !last_seen(node_of(found), dir, name)))
+	bool is_file = found && !inode_is_dir(found) && !goferfs_of(dir)->cached;
+	if (found &&
+	    (found->fs != inode->fs || found->attr.dev != inode->attr.dev ||
+	     (is_file ? READ_ONCE(found->attr.nlink) != 1 : !last_seen(node_of(found), dir, name))))
 		return false;
 	GUARD(node_lock(dir));
-	const uint64_t *since = following_of(dir)->since;
+	const uint64_t *changed = following_of(dir)->since;
 	if (!name)
-		return directory_is_heard_locked(dir, horizon) &&
-		       horizon > MAX(since[NAME_ADDED], since[NAME_ALTERED]);
+		return directory_is_heard_locked(dir, since) &&
+		       since > MAX(changed[NAME_ADDED], changed[NAME_ALTERED]);
 	return view_name_is_plain((struct view_name){ name, strlen(name) }) &&
-	       name_is_unchanged_locked(dir, name, NAME_ADDED, horizon) &&
-	       name_is_unchanged_locked(dir, name, NAME_ALTERED, horizon);
+	       name_is_unchanged_locked(dir, name, NAME_ADDED, since) &&
+	       name_is_unchanged_locked(dir, name, NAME_ALTERED, since) &&
+	       (!is_file || name_is_unchanged_locked(dir, name, FILE_WRITTEN, since));
+}
+
+bool goferfs_seek_reports(struct inode *inode, bool for_listing)
+{
+	struct node *dir = node_of(inode);
+	if (directory_note_use(dir, for_listing ? USE_LISTING + USE_STATUS : USE_CREATION))
+		directory_follow(dir);
+	return node_is_followed(dir);
 }

@@ -41,6 +41,7 @@ const struct inode_ops node_ops = {
 	.watches_changed = goferfs_watches_changed,
 	.catch_up = goferfs_catch_up,
 	.reports_on = goferfs_reports_on,
+	.seek_reports = goferfs_seek_reports,
 	.release = node_release,
 };
 
@@ -118,7 +119,8 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	OWNED(filesystem) ours = &fs->fs;
 	fs->fs.dev = dev_from_host(step.attrs.dev);
 	fs->fs.read_only = !spec->writable;
-	fs->fs.tells_changes = spec->cached;
+	fs->fs.tells_changes = true;
+	fs->fs.is_volume = !spec->cached;
 	fs->client = spec->client;
 	fs->export = spec->export;
 	fs->writable = spec->writable;

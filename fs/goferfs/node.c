@@ -118,6 +118,8 @@ static bool update(struct node *node, const struct gofer_attrs *attrs, uint64_t 
 	node->told.ctime = attrs->ctime;
 	node->told.opened_since = node->open_count || node->writer_count;
 	node->told.written_since = node->writer_count;
+	if (!timespec_equal(node->inode.attr.atime, attrs->atime)) // of which no report comes
+		view_revoke(&node->inode, REVOKE_ATIME, NULL);
 	GUARD(&node->inode.attr_lock);
 	struct attr *attr = &node->inode.attr;
 	WRITE_ONCE(attr->mode, attrs->mode);

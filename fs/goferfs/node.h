@@ -35,6 +35,7 @@
 #include "fs/goferfs/listing.h"
 #include "fs/vfs/dentry.h"
 #include "fs/vfs/file.h"
+#include "fs/vfs/revoke.h"
 
 // The nodes of all exports are dealt out among a few of these.
 struct node_shard {
@@ -126,8 +127,9 @@ struct node {
 	atomic_bool is_made;   // by the guest
 	_Atomic uint8_t lacks; // as in gofer_attrs
 	atomic_bool close_may_fail;
-	_Atomic int flush_error; // for the next close of a file that writes
-	atomic_bool stale;	 // the attributes are known to be old
+	atomic_bool is_in_volume_mappings; // until it has no writer
+	_Atomic int flush_error;	   // for the next close of a file that writes
+	atomic_bool stale;		   // the attributes are known to be old
 
 	bool watch_excludes_unlinked; // under notifier.changing
 
@@ -179,6 +181,14 @@ static inline struct node *node_of(const struct inode *inode)
 static inline struct goferfs *goferfs_of(const struct node *node)
 {
 	return container_of(node->inode.fs, struct goferfs, fs);
+}
+
+// Passes on the result of a call that has read or changed something on the host.
+static inline long after_host(const struct goferfs *fs, long result)
+{
+	if (fs->fs.is_volume)
+		views_doubt_volumes();
+	return result;
 }
 
 static inline struct mutex *node_lock(const struct node *node)
@@ -327,7 +337,8 @@ void directory_doubt(struct node *dir);
 // Stops following a directory whose path now leads somewhere else.
 void directory_unfollow(struct node *dir);
 void node_unfollow_locked(struct node *dir);
-bool goferfs_reports_on(struct inode *dir, const char *name, struct inode *found);
+bool goferfs_reports_on(struct inode *dir, const char *name, struct inode *found, uint64_t since);
+bool goferfs_seek_reports(struct inode *dir, bool for_listing);
 void goferfs_read_reports(struct filesystem *fs);
 
 // setid.c

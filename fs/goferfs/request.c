@@ -88,7 +88,7 @@ static long call(struct goferfs *fs, struct gofer_request *request, struct gofer
 	if (reply)
 		idle_give_way_to(reply->spares.count ? reply->spares.fds[reply->spares.count - 1]
 						     : reply->fd);
-	return result == -EMFILE ? -ENFILE : result;
+	return after_host(fs, result == -EMFILE ? -ENFILE : result);
 }
 
 static long call_by_path(struct node *node, const char *name, struct gofer_request request,

@@ -36,6 +36,7 @@ struct filesystem {
 	struct mutex rename_lock; // RANK_RENAME; only its holder locks two directories
 	atomic_bool read_only;
 	bool tells_changes; // so a name view may show it: each goes through the VFS, or `expires`
+	bool is_volume;	    // the host shares it, so its directories are volatile
 	size_t mount_count, cached_count; // under dcache_lock
 	_Atomic uint64_t changes;	  // counts changes to its names
 };
@@ -53,7 +54,8 @@ struct filesystem_ops {
 	// Saves or loads all that lies below its root. Without it, the guest can change nothing
 	// there that is not the host's.
 	long (*snapshot)(struct snapshot *s, struct inode *root);
-	// With inode_ops.reports_on: passes on to view_revoke what came before this epoch.
+	// With inode_ops.reports_on: passes on to view_revoke what came before this epoch, or on a
+	// volume before now.
 	void (*read_reports)(struct filesystem *fs);
 	void (*release)(struct filesystem *fs); // mem_free if NULL
 };
@@ -178,11 +180,14 @@ struct inode_ops {
 	void (*watches_changed)(struct inode *inode);
 	void (*catch_up)(struct inode *inode);
 
-	// Of a directory that expires: whether view_revoke is sure to hear of each change by the
-	// host since this epoch began. That is to `name` and the rights of `found`, a directory or
-	// symlink that it leads to, or NULL; or with no name, to the directory's own attributes and
+	// Of a directory of the host's: whether view_revoke is sure to hear of each change by the
+	// host after a lookup_serial. That is to `name` and the rights of `found`, which it leads
+	// to or is NULL; or with no name, to the directory's own attributes and listing.
+	bool (*reports_on)(struct inode *dir, const char *name, struct inode *found,
+			   uint64_t since);
+	// Whether it has reports at all. Being asked counts towards that, and more so for a
 	// listing.
-	bool (*reports_on)(struct inode *dir, const char *name, struct inode *found);
+	bool (*seek_reports)(struct inode *dir, bool for_listing);
 
 	void (*release)(struct inode *inode); // frees it; mem_free if NULL
 	const struct snapshot_kind *saved_as; // see snapshot.h

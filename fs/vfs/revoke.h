@@ -7,6 +7,7 @@
 
 enum revocation {
 	REVOKE_NAME,   // one name in a directory, with all below it
+	REVOKE_ATIME,  // after the host may have set that alone
 	REVOKE_STATUS, // the inode's times, size and links, and its contents or listing
 	REVOKE_ALL,    // its rights too, and so all below it
 };
@@ -33,6 +34,12 @@ static inline void change_end(struct inode **inode)
 	if (*inode)
 		(*inode)->changers--;
 }
+
+// After anything was read or changed on a volume, and before a guest can know of that.
+void views_doubt_volumes(void);
+// How many files on volumes are mapped for writing. Nobody hears of those stores, and another mount
+// may show the same file. Whoever adds to it then ends the epoch.
+extern _Atomic long volume_mappings;
 
 // These three are for fs/vfs, during DCACHE_WRITE.
 void views_follow_mounts_locked(void);

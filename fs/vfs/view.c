@@ -10,6 +10,9 @@
 struct mutex views_lock = MUTEX_INIT(RANK_VIEWS);
 struct list views;
 static uint64_t cwd_generation;
+_Atomic long volume_mappings;
+static uint64_t doubts;
+static atomic_bool trusts_volumes; // some view does, or is about to
 
 static bool groups_match(const struct groups *a, const struct groups *b)
 {
@@ -135,6 +138,7 @@ static long view_new(const struct outlook *outlook, struct name_view **out)
 	view->header->seed = random[1];
 	view->header->sequence = (uint64_t)random[2] << 1;
 	view->header->epoch = EPOCH_ENDED;
+	view->header->unusable = VIEW_OPAQUE | VIEW_ON_VOLUME;
 	struct cred real = cred_model_for_access(view->cred);
 	view->header->real_ids_differ = !creds_match(&real, view->cred);
 	*out = MOVE(view);
@@ -203,6 +207,42 @@ long view_for(const struct outlook *outlook, struct name_view **out)
 	return 0;
 }
 
+static void doubt_locked(void)
+{
+	doubts++;
+	LIST_FOR_EACH(view, &views, struct name_view, node)
+		view->header->unusable |= VIEW_ON_VOLUME;
+	trusts_volumes = false;
+}
+
+void views_doubt_volumes(void)
+{
+	if (!trusts_volumes)
+		return;
+	GUARD(&views_lock);
+	doubt_locked();
+}
+
+static uint64_t begin_settling(void)
+{
+	GUARD(&views_lock);
+	trusts_volumes = true;
+	return doubts;
+}
+
+void view_settle(struct name_view *view)
+{
+	if (!READ_ONCE(view->has_volumes) || !(view->header->unusable & VIEW_ON_VOLUME))
+		return;
+	uint64_t seen = begin_settling();
+	for (size_t i = 0; i < view->host_count; i++)
+		if (view->hosts[i]->is_volume)
+			view->hosts[i]->ops->read_reports(view->hosts[i]);
+	GUARD(&views_lock);
+	if (doubts == seen)
+		view->header->unusable = VIEW_OPAQUE;
+}
+
 bool view_add_host_locked(struct name_view *view, struct filesystem *fs)
 {
 	for (size_t i = 0; i < view->host_count; i++)
@@ -212,6 +252,9 @@ bool view_add_host_locked(struct name_view *view, struct filesystem *fs)
 		return false;
 	view->hosts[view->host_count] = filesystem_get(fs);
 	view->host_count++;
+	view->has_volumes |= fs->is_volume;
+	if (fs->is_volume) // its reports have not been read
+		doubt_locked();
 	return true;
 }
 
@@ -231,6 +274,14 @@ int64_t view_renew(struct name_view *view)
 	host_epoch_watch(&view->epoch_watch, epoch);
 	atomic_compare_exchange_strong(&view->header->epoch, &coming, epoch);
 	return epoch;
+}
+
+// Our own reading sets it too, so what is being read stays good.
+static void revoke_atime_locked(struct shown *shown)
+{
+	shown->view->header->sequence++;
+	part_clear(shown->view, &shown->entry->status);
+	shown->view->header->sequence++;
 }
 
 static void revoke_status_locked(struct shown *shown)
@@ -276,7 +327,9 @@ void view_revoke(struct inode *inode, enum revocation what, const char *name)
 		remove_locked(LIST_FIRST_ITEM(&inode->shown, struct view_link, node)->shown);
 	for (struct list_node *node = inode->shown.first; node; node = node->next) {
 		struct shown *shown = ITEM_OF(node, struct view_link, node)->shown;
-		if (what == REVOKE_STATUS)
+		if (what == REVOKE_ATIME)
+			revoke_atime_locked(shown);
+		else if (what == REVOKE_STATUS)
 			revoke_status_locked(shown);
 		else
 			revoke_name_locked(shown, (struct view_name){ name, strlen(name) });

@@ -18,6 +18,10 @@
 // what comes from the host holds for one. Where the host reports changes, it holds until a report
 // revokes it, and the reports are read before the next epoch is shown.
 //
+// Volumes. Programs pass word through a volume's own files, as with a lock file, and two containers
+// may each mount the same one. So only what the host reports on is published there, and whenever
+// the Sentry has touched any volume, stubs use nothing of one until the reports have been read.
+//
 // Trust: a stub can read the whole view, and keeps it for ever. So it must hold only what each
 // process that ever mapped it could learn through syscalls, then and later.
 //
@@ -38,7 +42,7 @@
 //
 // The Sentry reads the view too, which is safe because the file is sealed against stubs' writes.
 //
-// Memory: a view is charged to its container, and takes at most a 64th of the limit, or VIEW_SIZE.
+// Memory: a view is charged to its container, and takes at most view_limit.
 // One that is full is retired.
 //
 // Locking: views_lock covers every view. Entries hold no references, so revoking frees no file.
@@ -72,9 +76,9 @@ void view_retire(struct name_view *view);
 
 // What a task's recent calls tell of its next ones. It starts zeroed.
 struct view_habits {
-	unsigned streak;      // of crossings for attributes, with no other between them
-	unsigned credit;      // how many files may be opened ahead
-	view_ref last_opened; // its stub may have written this
+	unsigned streak;    // of crossings for attributes, with no other between them
+	unsigned credit;    // how many files may be added ahead
+	view_ref last_used; // its stub may have written this
 };
 
 // A call on a path that a stub could not answer, and that the Sentry has just served.
@@ -89,6 +93,9 @@ struct view_question {
 // Hold no lock.
 void view_learn(struct name_view *view, const struct view_question *question);
 
+// Lets stubs use what it has of volumes again, if that is in doubt. Hold no lock.
+void view_settle(struct name_view *view);
+
 // Opens what a stub says that it has opened. All its arguments may be lies.
 MUST_USE long view_adopt(const struct name_view *view, view_ref ref, int flags, struct file **out);
 // The rest is about pins (view_open.c). Hold no lock.
@@ -99,8 +106,8 @@ void views_free_pins(void (*adopt_all)(void));
 void views_loosen_pins(bool all);
 extern atomic_bool views_hold_host_files;
 
-// A stub has opened `count` more files without a crossing.
-void view_count_opens(struct view_habits *habits, uint64_t count);
+// A stub has used `count` more files without a crossing.
+void view_count_uses(struct view_habits *habits, uint64_t count);
 
 // The entry for a path, or 0.
 view_ref view_ref_of_path(struct name_view *view, const struct path *path);

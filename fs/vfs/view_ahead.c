@@ -1,13 +1,13 @@
 // Adding to a name view what has not been asked for yet.
 //
 // A search along a path asks each directory for other names every time, a scan asks for each name
-// once, and the contents of the host's files hold only for an epoch. None of these gains from what
-// was asked before. So:
+// once, and what is known of the host's files holds only for an epoch. None of these gains from
+// what was asked before. So:
 //
 // - A directory with a few misses gets its listing, which answers every miss.
 // - In a scan of attributes, the names that follow in the listing get theirs.
-// - An open makes more files openable: those that followed it last time, or in the listing.
-//   Each takes from a credit, which grows with the opens that the stub then makes alone.
+// - The use of a file adds those that were used after it last time, and an open those that follow
+//   in the listing. Each takes from a credit, which grows with the files that the stub uses alone.
 #include "base/text.h"
 #include "fs/vfs/view_internal.h"
 
@@ -16,11 +16,11 @@ enum {
 	// How many cost as much to add as one crossing.
 	NAMES_PER_CROSSING = 256,
 	STATUSES_PER_CROSSING = 8,
-	OPENS_PER_CROSSING = 2,
+	USES_PER_CROSSING = 2,
 
 	SCAN_STREAK = 8,
 	STATUSES_AHEAD_MAX = 256,
-	OPENS_AHEAD_MAX = 32,
+	USES_AHEAD_MAX = 32,
 };
 
 static size_t likely_length_locked(const struct shown *dir)
@@ -95,11 +95,11 @@ void view_after_status(const struct lesson *lesson, view_ref dir, view_ref last)
 	add_each(lesson, dir, &names, view_add_status);
 }
 
-void view_count_opens(struct view_habits *habits, uint64_t count)
+void view_count_uses(struct view_habits *habits, uint64_t count)
 {
-	habits->credit = (unsigned)MIN(habits->credit + MIN(count, (uint64_t)OPENS_AHEAD_MAX) *
-								OPENS_PER_CROSSING,
-				       (uint64_t)OPENS_AHEAD_MAX);
+	habits->credit = (unsigned)MIN(habits->credit + MIN(count, (uint64_t)USES_AHEAD_MAX) *
+								USES_PER_CROSSING,
+				       (uint64_t)USES_AHEAD_MAX);
 }
 
 static bool is_openable(const struct lesson *lesson, const struct view_entry *entry)
@@ -115,10 +115,10 @@ static long open_ahead(const struct lesson *lesson, view_ref ref)
 	return view_add_opening(lesson, ref);
 }
 
-// An entry that followed another last time.
+// An entry that was used after another last time.
 struct successor {
 	view_ref ref, dir;
-	bool is_openable;
+	bool was_opened, is_ready;
 	size_t name_len;
 	char name[ABI_NAME_MAX];
 };
@@ -127,28 +127,34 @@ static bool find_successor(const struct lesson *lesson, view_ref ref, struct suc
 {
 	GUARD(&views_lock);
 	const struct shown *shown = shown_of(lesson->view, ref);
-	const struct shown *next = shown ? shown_of(lesson->view, shown->next_opened) : NULL;
+	const struct shown *next = shown ? shown_of(lesson->view, shown->next_used) : NULL;
 	if (!next || !next->parent)
 		return false;
+	const struct view_entry *entry = next->entry;
 	out->ref = shown_ref(next);
 	out->dir = shown_ref(next->parent);
-	out->is_openable = is_openable(lesson, next->entry) || next->is_too_long;
-	out->name_len = next->entry->name_len;
-	memcpy(out->name, view_at(lesson->view->header, next->entry->name), out->name_len);
+	out->was_opened = next->was_opened;
+	out->is_ready = next->was_opened ? is_openable(lesson, entry) || next->is_too_long
+					 : !lacks_status(lesson, NULL, entry, 0);
+	out->name_len = entry->name_len;
+	memcpy(out->name, view_at(lesson->view->header, entry->name), out->name_len);
 	return true;
 }
 
-static void open_successors(const struct lesson *lesson, view_ref ref)
+static void add_successors(const struct lesson *lesson, view_ref ref)
 {
+	unsigned *credit = &lesson->question->habits->credit;
+	struct lesson ahead = *lesson;
 	struct successor next;
-	for (int i = 0; i < OPENS_AHEAD_MAX && lesson->question->habits->credit &&
-			find_successor(lesson, ref, &next);
-	     i++) {
+	for (int i = 0; i < USES_AHEAD_MAX && *credit && find_successor(lesson, ref, &next); i++) {
 		ref = next.ref;
-		if (!next.is_openable &&
-		    view_add_entry(lesson, next.dir, (struct view_name){ next.name, next.name_len },
-				   &ref) == 0)
-			IGNORE(open_ahead(lesson, ref));
+		if (next.is_ready)
+			continue;
+		--*credit;
+		ahead.open_flags = next.was_opened ? O_RDONLY : -1;
+		struct view_name name = { next.name, next.name_len };
+		if (view_add_entry(&ahead, next.dir, name, &ref) == 0)
+			IGNORE((next.was_opened ? view_add_opening : view_add_status)(&ahead, ref));
 	}
 }
 
@@ -160,44 +166,53 @@ static bool is_unopened_peer(const struct lesson *lesson, const struct shown *la
 	       (!entry || (entry != last->entry && !is_openable(lesson, entry)));
 }
 
-// What an open of one entry calls for.
-struct opening {
-	bool is_worth_adding, has_listed_dir;
+// A directory is listed next, but a file may never be opened again.
+static bool count_open_locked(const struct lesson *lesson, struct shown *shown)
+{
+	const struct view_entry *entry = shown->entry;
+	bool is_dir = view_type(entry) == S_IFDIR;
+	unsigned patience = is_dir ? 1 : 2;
+	shown->was_opened = true;
+	if (++shown->opens < patience << shown->backoff || shown->is_too_long ||
+	    is_openable(lesson, entry) || (is_dir && !(lesson->question->open_flags & O_DIRECTORY)))
+		return false;
+	if (shown->backoff)
+		shown->opens = 0;
+	return true;
+}
+
+// What a use of one entry calls for.
+struct calls_for {
+	bool opening, peers;
 };
 
-static struct opening count_open(const struct lesson *lesson, view_ref ref)
+static struct calls_for count_use(const struct lesson *lesson, view_ref ref)
 {
 	struct view_habits *habits = lesson->question->habits;
 	GUARD(&views_lock);
 	struct shown *shown = shown_of(lesson->view, ref);
-	struct shown *last = shown_of(lesson->view, habits->last_opened);
-	if (!shown)
-		return (struct opening){ 0 };
-	if (last && last != shown)
-		last->next_opened = ref;
-	habits->last_opened = ref;
-	// A directory is listed next, but a file may never be opened again.
-	bool is_dir = view_type(shown->entry) == S_IFDIR;
-	bool is_worth_adding = ++shown->opens >= (is_dir ? 1U : 2U) << shown->backoff &&
-			       !shown->is_too_long && !is_openable(lesson, shown->entry) &&
-			       (!is_dir || lesson->question->open_flags & O_DIRECTORY);
-	if (is_worth_adding && shown->backoff)
-		shown->opens = 0;
-	return (struct opening){ is_worth_adding, shown->parent && shown->parent->was_listed };
+	struct shown *last = shown_of(lesson->view, habits->last_used);
+	if (shown && last && last != shown)
+		last->next_used = ref;
+	habits->last_used = ref;
+	if (!shown || lesson->question->asks != ASKS_OPEN)
+		return (struct calls_for){ 0 };
+	return (struct calls_for){ count_open_locked(lesson, shown),
+				   shown->parent && shown->parent->was_listed };
 }
 
-void view_after_open(const struct lesson *lesson, view_ref dir, view_ref opened)
+void view_after_use(const struct lesson *lesson, view_ref dir, view_ref used)
 {
-	struct opening opening = count_open(lesson, opened);
-	if (opening.is_worth_adding)
-		IGNORE(view_add_opening(lesson, opened));
-	view_count_opens(lesson->question->habits, 1);
+	struct calls_for calls_for = count_use(lesson, used);
+	if (calls_for.opening)
+		IGNORE(view_add_opening(lesson, used));
+	view_count_uses(lesson->question->habits, 1);
+	add_successors(lesson, used);
+	if (!calls_for.peers)
+		return;
 	struct lesson ahead = *lesson;
 	ahead.open_flags = O_RDONLY;
-	open_successors(&ahead, opened);
-	if (!opening.has_listed_dir)
-		return;
 	TEXT(names, lesson->view->account);
-	view_next_names(lesson, opened, lesson->question->habits->credit, is_unopened_peer, &names);
+	view_next_names(lesson, used, lesson->question->habits->credit, is_unopened_peer, &names);
 	add_each(&ahead, dir, &names, open_ahead);
 }

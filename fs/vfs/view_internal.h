@@ -36,6 +36,7 @@ struct name_view {
 	bool is_full;
 	struct pins host_pins, plain_pins;
 	atomic_bool expires; // it has had something of the host's
+	bool has_volumes;
 	int64_t swept_at;
 	struct epoch_watch epoch_watch;
 	// Those whose reports it relies on, with references. The array only grows.
@@ -72,9 +73,10 @@ struct shown {
 	// For view_ahead.c.
 	uint8_t backoff; // how often its data was revoked
 	uint32_t misses, statuses, opens;
-	view_ref next_opened; // after this one, last time
-	bool is_too_long;     // for its listing to be published
-	bool was_listed;      // or opened to be
+	bool was_opened;
+	view_ref next_used; // after this one, last time
+	bool is_too_long;   // for its listing to be published
+	bool was_listed;    // or opened to be
 };
 
 // Holds views_lock to the end of the block, and has readers of the view disregard what they find.
@@ -118,8 +120,9 @@ bool view_add_host_locked(struct name_view *view, struct filesystem *fs);
 struct lesson {
 	struct name_view *view;
 	const struct view_question *question;
-	int64_t epoch;	// from before anything was asked
-	int open_flags; // for its lookups
+	int64_t epoch;	    // from before anything was asked
+	int open_flags;	    // for its lookups
+	bool *is_on_volume; // set if its walk ends on one
 };
 
 // An entry that the VFS is being asked about, with views_lock dropped. Declare it with INQUIRY.
@@ -127,6 +130,7 @@ struct inquiry {
 	view_ref ref;
 	uint32_t revocations;
 	bool may_read, has_status, has_data;
+	uint64_t since; // a lookup_serial from before what is published was learnt
 	struct path path;
 	struct dentry *dir; // where its name is; NULL for the root of a mount
 	char name[ABI_NAME_MAX + 1];
@@ -134,10 +138,9 @@ struct inquiry {
 void inquiry_free(struct inquiry *inquiry);
 #define INQUIRY(variable) CLEANUP(inquiry_free) struct inquiry variable = { 0 }
 
-// The host's file behind an inode, with a reference, or NULL.
-struct inode *view_host_inode(struct inode *inode);
 // Each gives -ESTALE if the entry has gone, or is changing.
-MUST_USE long inquiry_begin(const struct lesson *lesson, view_ref ref, struct inquiry *out);
+MUST_USE long inquiry_begin(const struct lesson *lesson, view_ref ref, bool for_listing,
+			    struct inquiry *out);
 // Sets a part of the entry, given by its offset, unless that was revoked since inquiry_begin.
 MUST_USE long inquiry_commit(const struct lesson *lesson, const struct inquiry *inquiry,
 			     size_t part, const void *data, size_t size);
@@ -145,6 +148,21 @@ MUST_USE long inquiry_commit(const struct lesson *lesson, const struct inquiry *
 MUST_USE long view_add_entry(const struct lesson *lesson, view_ref dir, struct view_name name,
 			     view_ref *out);
 MUST_USE long view_add_status(const struct lesson *lesson, view_ref ref);
+
+// view_term.c
+struct term {
+	int64_t until;		     // 0 if it must not be published
+	struct filesystem *reporter; // borrowed; NULL unless it relies on reports
+};
+// The host's file behind an inode, with a reference, or NULL.
+struct inode *view_host_inode(struct inode *inode);
+// Of an inode's attributes and listing. `since` is as in struct inquiry.
+struct term term_of_inode(const struct lesson *lesson, struct inode *inode, uint64_t since);
+// Of a name, and the rights to what it leads to, which is NULL for a miss.
+struct term term_of_name(const struct lesson *lesson, struct inode *dir, const char *name,
+			 struct inode *found, uint64_t since);
+// Gives the `until`, for an entry that was linked before the term was found.
+int64_t term_accept_locked(const struct lesson *lesson, struct term term);
 
 // view_open.c
 // Makes a file or directory openable.
@@ -165,6 +183,7 @@ void view_next_names(const struct lesson *lesson, view_ref last, size_t count,
 		     struct text *out);
 
 // view_ahead.c
-void view_after_open(const struct lesson *lesson, view_ref dir, view_ref opened);
+// For a file, or for a directory that was opened.
+void view_after_use(const struct lesson *lesson, view_ref dir, view_ref used);
 void view_after_miss(const struct lesson *lesson, view_ref dir);
 void view_after_status(const struct lesson *lesson, view_ref dir, view_ref last);

@@ -25,6 +25,7 @@ static long inquiry_begin_locked(const struct lesson *lesson, const struct shown
 	out->may_read = shown->entry->until >= lesson->epoch && shown->entry->rights & 1 << R_OK;
 	out->has_status = shown->entry->status.until >= lesson->epoch;
 	out->has_data = shown->entry->data.until >= lesson->epoch;
+	out->since = dentry->checked_at;
 	out->path = path_get(&shown->path);
 	if (shown->parent && dentry != shown->path.mount->root) {
 		out->dir = dentry_get(dentry->parent);
@@ -34,87 +35,51 @@ static long inquiry_begin_locked(const struct lesson *lesson, const struct shown
 	return dentry->inode->changers ? -ESTALE : 0;
 }
 
-long inquiry_begin(const struct lesson *lesson, view_ref ref, struct inquiry *out)
+static long inquiry_begin_at(const struct lesson *lesson, view_ref ref, struct inquiry *out)
 {
 	DCACHE_READ();
 	GUARD(&views_lock);
-	return inquiry_begin_locked(lesson, shown_of(lesson->view, ref), out);
+	const struct shown *shown = shown_of(lesson->view, ref);
+	if (shown && (shown->entry->until < lesson->epoch || shown->entry->flags & VIEW_OPAQUE))
+		return -ESTALE;
+	return inquiry_begin_locked(lesson, shown, out);
 }
 
-struct inode *view_host_inode(struct inode *inode)
+// Nothing is published from a directory of a volume without reports.
+static bool lacks_reports(struct inode *inode, bool for_listing)
 {
-	OWNED(inode) at = inode && inode->expires ? inode_get(inode) : NULL;
-	while (at && at->ops->lower_for_locks) {
-		OWNED(inode) above = at;
-		at = above->ops->lower_for_locks(above);
-	}
-	return at && at->expires && at->ops->reports_on ? MOVE(at) : NULL;
+	return inode->fs->is_volume && inode_is_dir(inode) &&
+	       !inode->ops->seek_reports(inode, for_listing);
 }
 
-// For how long something that was learnt in a lesson holds.
-struct term {
-	int64_t until;
-	struct filesystem *reporter; // borrowed; NULL unless it relies on reports
-};
-
-// Of an inode's attributes and listing.
-static struct term term_of_inode(const struct lesson *lesson, struct inode *inode)
+long inquiry_begin(const struct lesson *lesson, view_ref ref, bool for_listing, struct inquiry *out)
 {
-	OWNED(inode) host = view_host_inode(inode);
-	if (host && inode_is_dir(host) && host->ops->reports_on(host, NULL, NULL))
-		return (struct term){ VIEW_UNTIL_REPORTED, host->fs };
-	// Where a layer alone has a directory, the host may come to have one below it.
-	bool may_change = host || (inode->expires && inode_is_dir(inode));
-	return (struct term){ may_change ? lesson->epoch : VIEW_FOR_EVER };
-}
-
-// Of a name, and the rights to what it leads to, which is NULL for a miss. The host does not report
-// a change to a file's through another link.
-static struct term term_of_name(const struct lesson *lesson, struct inode *dir, const char *name,
-				struct inode *found)
-{
-	OWNED(inode) host_dir = view_host_inode(dir);
-	OWNED(inode) host = view_host_inode(found);
-	bool found_may_change = host || (found && found->expires && inode_is_dir(found));
-	if (!dir->expires && !found_may_change)
-		return (struct term){ VIEW_FOR_EVER };
-	bool is_reported = host_dir &&
-			   (!found_may_change ||
-			    (host && (inode_is_dir(host) || inode_type(host) == S_IFLNK))) &&
-			   host_dir->ops->reports_on(host_dir, name, host);
-	return is_reported ? (struct term){ VIEW_UNTIL_REPORTED, host_dir->fs }
-			   : (struct term){ lesson->epoch };
-}
-
-static int64_t term_accept_locked(const struct lesson *lesson, struct term term)
-{
-	if (term.until != VIEW_FOR_EVER && !lesson->view->expires)
-		lesson->view->expires = true;
-	if (!term.reporter)
-		return term.until;
-	// If another epoch has begun, its reports may have been read before the entry was linked.
-	return view_add_host_locked(lesson->view, term.reporter) &&
-			       !host_epoch_was_ended(lesson->epoch)
-		       ? term.until
-		       : lesson->epoch;
+	TRY(inquiry_begin_at(lesson, ref, out));
+	struct inode *inode = path_inode(&out->path);
+	if (lacks_reports(inode, for_listing))
+		return -ESTALE;
+	if (inode->fs->is_volume && inode_is_dir(inode))
+		out->since = lookup_serial();
+	return 0;
 }
 
 long inquiry_commit(const struct lesson *lesson, const struct inquiry *inquiry, size_t part,
 		    const void *data, size_t size)
 {
-	struct term term = term_of_inode(lesson, path_inode(&inquiry->path));
+	struct term term = term_of_inode(lesson, path_inode(&inquiry->path), inquiry->since);
 	WRITING(lesson->view);
 	struct shown *shown = shown_of(lesson->view, inquiry->ref);
-	if (!shown || shown->revocations != inquiry->revocations)
+	int64_t until = term_accept_locked(lesson, term);
+	if (!shown || shown->revocations != inquiry->revocations || !until)
 		return -ESTALE;
 	part_set(lesson->view, (struct view_part *)((char *)shown->entry + part), data, size,
-		 term_accept_locked(lesson, term));
+		 until);
 	return 0;
 }
 
 static bool is_published(const struct inode *inode)
 {
-	return inode->fs->tells_changes && !inode->is_volatile;
+	return inode->fs->tells_changes;
 }
 
 // Whether each directory from the root down may be listed and searched now.
@@ -144,7 +109,7 @@ struct description {
 	char target[ABI_PATH_MAX];
 };
 
-static long describe(const struct lesson *lesson, const struct inquiry *inquiry,
+static long describe(const struct lesson *lesson, const struct inquiry *inquiry, struct term term,
 		     struct description *out)
 {
 	struct inode *inode = path_inode(&inquiry->path);
@@ -153,7 +118,7 @@ static long describe(const struct lesson *lesson, const struct inquiry *inquiry,
 				   READ_ONCE(inode->attr.gid) };
 	out->flags = out->rights = 0;
 	out->target_len = 0;
-	if (!is_published(inode)) {
+	if (!is_published(inode) || !term.until) {
 		out->flags = VIEW_OPAQUE;
 		return 0;
 	}
@@ -166,7 +131,8 @@ static long describe(const struct lesson *lesson, const struct inquiry *inquiry,
 			      !(inquiry->path.mount->flags & MS_NOSYMFOLLOW) &&
 			      may_follow_link(inquiry->dir->inode, inode, cred);
 	}
-	out->flags = is_walkable ? VIEW_WALKABLE : 0;
+	out->flags =
+		(is_walkable ? VIEW_WALKABLE : 0) | (inode->fs->is_volume ? VIEW_ON_VOLUME : 0);
 	return 0;
 }
 
@@ -176,7 +142,24 @@ static bool has_other_rights(const struct shown *shown, const struct description
 {
 	return shown->mode != now->attr.mode || shown->uid != now->attr.uid ||
 	       shown->gid != now->attr.gid || shown->entry->rights != now->rights ||
-	       shown->host.inode != host;
+	       (shown->entry->flags ^ now->flags) & VIEW_OPAQUE || shown->host.inode != host;
+}
+
+static struct term term_of_entry(const struct lesson *lesson, const struct inquiry *inquiry)
+{
+	struct inode *inode = path_inode(&inquiry->path);
+	if (inquiry->dir)
+		return term_of_name(lesson, inquiry->dir->inode, inquiry->name, inode,
+				    inquiry->since);
+	if (!inode->fs->is_volume)
+		return term_of_inode(lesson, inode, 0);
+	// No lookup has checked the root of a mount.
+	struct attr attr;
+	if (!inode_is_dir(inode) || lacks_reports(inode, true))
+		return (struct term){ 0 };
+	uint64_t since = lookup_serial();
+	return inode_getattr(inode, false, &attr) < 0 ? (struct term){ 0 }
+						      : term_of_inode(lesson, inode, since);
 }
 
 // Makes a new or expired entry hold.
@@ -184,15 +167,16 @@ static long confirm(const struct lesson *lesson, const struct inquiry *inquiry)
 {
 	struct inode *inode = path_inode(&inquiry->path);
 	UNZEROED struct description now;
-	TRY(describe(lesson, inquiry, &now));
+	struct term term = term_of_entry(lesson, inquiry);
+	TRY(describe(lesson, inquiry, term, &now));
 	OWNED(inode) host = inode_is_dir(inode) ? view_host_inode(inode) : NULL;
 	struct inode *lower = host == inode ? NULL : host;
-	struct term term = inquiry->dir
-				   ? term_of_name(lesson, inquiry->dir->inode, inquiry->name, inode)
-				   : term_of_inode(lesson, inode);
+	if (!term.until) // so that nobody tries again in this epoch
+		term.until = lesson->epoch;
 	WRITING(lesson->view);
 	struct shown *shown = shown_of(lesson->view, inquiry->ref);
-	if (!shown)
+	int64_t until = term_accept_locked(lesson, term);
+	if (!shown || !until)
 		return -ESTALE;
 	struct view_entry *entry = shown->entry;
 	if (entry->until && has_other_rights(shown, &now, lower)) {
@@ -212,7 +196,7 @@ static long confirm(const struct lesson *lesson, const struct inquiry *inquiry)
 	if (now.target_len && !entry->data.at)
 		part_set(lesson->view, &entry->data, now.target, (size_t)now.target_len,
 			 VIEW_FOR_EVER);
-	entry->until = MAX(entry->until, term_accept_locked(lesson, term));
+	entry->until = MAX(entry->until, until);
 	return 0;
 }
 
@@ -246,13 +230,16 @@ static long look_up(const struct lesson *lesson, view_ref dir, const char *name,
 		if (!is_in_reach_locked(lesson, shown))
 			return -ESTALE;
 		*at = path_get(&shown->path);
+		// On a volume, any walk of this epoch will do, since reports cover the time after
+		// it.
 		struct dentry *found =
-			dentry_find_locked(at->dentry, name, strlen(name), 0, horizon);
-		if (found) {
-			*out = dentry_get(found);
-			return 0;
-		}
+			dentry_find_locked(at->dentry, name, strlen(name), horizon, horizon);
+		*out = found ? dentry_get(found) : NULL;
 	}
+	if (lacks_reports(path_inode(at), false))
+		return -ESTALE;
+	if (*out)
+		return 0;
 	GUARD(&path_inode(at)->lock);
 	return dentry_fetch(at->dentry, &(struct lookup){ name, "", lesson->open_flags }, out);
 }
@@ -282,7 +269,7 @@ static long add_miss(const struct lesson *lesson, view_ref dir, struct view_name
 			return -ESTALE;
 		ref = shown_ref(shown);
 	}
-	struct term term = term_of_name(lesson, parent, text, NULL);
+	struct term term = term_of_name(lesson, parent, text, NULL, dentry->checked_at);
 	WRITING(lesson->view);
 	struct shown *shown = shown_of(lesson->view, ref);
 	if (!shown)
@@ -318,15 +305,15 @@ long view_add_entry(const struct lesson *lesson, view_ref dir, struct view_name 
 long view_add_status(const struct lesson *lesson, view_ref ref)
 {
 	INQUIRY(inquiry);
-	TRY(inquiry_begin(lesson, ref, &inquiry));
+	TRY(inquiry_begin(lesson, ref, false, &inquiry));
 	if (inquiry.has_status)
 		return 0;
 	struct inode *inode = path_inode(&inquiry.path);
 	// The times of a FIFO change without a word.
-	if (!is_published(inode) || inode->writers > 0 || inode_type(inode) == S_IFIFO)
+	if (inode->writers > 0 || inode_type(inode) == S_IFIFO)
 		return -ESTALE;
 	struct attr attr;
-	TRY(inode_getattr(inode, true, &attr));
+	TRY(inode_getattr(inode, !(inode->fs->is_volume && inode_is_dir(inode)), &attr));
 	struct file_status status = file_status_of(lesson->view->cred, &attr, &inquiry.path);
 	return inquiry_commit(lesson, &inquiry, offsetof(struct view_entry, status), &status,
 			      sizeof status);
@@ -336,6 +323,7 @@ long view_add_status(const struct lesson *lesson, view_ref ref)
 struct arrival {
 	view_ref ref, dir;
 	bool has_status;
+	mode_t type;
 };
 
 // Walks as a stub does, and adds each name that it lacks.
@@ -348,11 +336,14 @@ static long walk_and_add(const struct lesson *lesson, struct view_walk *walk, vi
 		walk->at = view_entry_of(header, at);
 		int links = walk->links;
 		long result = walk->at ? view_walk(walk) : VIEW_CANNOT_TELL;
+		if (walk->at && walk->at->flags & VIEW_ON_VOLUME)
+			*lesson->is_on_volume = true;
 		if (result != VIEW_FOUND && result != VIEW_LACKS_NAME)
 			return -ENOENT;
 		at = view_ref_of(header, walk->at);
 		*out = (struct arrival){ at, view_ref_of(header, view_at(header, walk->at->parent)),
-					 walk->at->status.until >= walk->epoch };
+					 walk->at->status.until >= walk->epoch,
+					 view_type(walk->at) };
 		if (!view_read_is_good(header, sequence))
 			return -ESTALE;
 		if (result == VIEW_FOUND)
@@ -377,6 +368,7 @@ static long walk_text(const struct lesson *lesson, view_ref start, const char *t
 		return -ENAMETOOLONG;
 	walk.view = lesson->view->header;
 	walk.epoch = lesson->epoch;
+	walk.unusable = VIEW_OPAQUE;
 	walk.follows = follows;
 	walk.links = 0;
 	walk.rest = memcpy(walk.text + VIEW_LINK_ROOM, text, size);
@@ -433,12 +425,11 @@ static long learn(const struct lesson *lesson)
 	struct arrival arrival;
 	TRY(*text == '/' ? find_root(lesson, &start) : find_start(lesson, &start));
 	TRY(walk_text(lesson, start, text, question->follows, &arrival));
-	if (question->asks == ASKS_OPEN)
-		view_after_open(lesson, arrival.dir, arrival.ref);
-	if (question->asks != ASKS_STATUS || arrival.has_status)
-		return 0;
-	TRY(view_add_status(lesson, arrival.ref));
-	view_after_status(lesson, arrival.dir, arrival.ref);
+	if (question->asks == ASKS_STATUS && !arrival.has_status &&
+	    view_add_status(lesson, arrival.ref) == 0)
+		view_after_status(lesson, arrival.dir, arrival.ref);
+	if (question->asks == ASKS_OPEN || arrival.type == S_IFREG)
+		view_after_use(lesson, arrival.dir, arrival.ref);
 	return 0;
 }
 
@@ -447,9 +438,12 @@ void view_learn(struct name_view *view, const struct view_question *question)
 	bool expired = view->expires;
 	if (question->asks != ASKS_STATUS)
 		question->habits->streak = 0;
-	IGNORE(learn(&(struct lesson){ view, question, view_renew(view), -1 }));
+	bool is_on_volume = false;
+	IGNORE(learn(&(struct lesson){ view, question, view_renew(view), -1, &is_on_volume }));
 	if (READ_ONCE(view->is_full))
 		view_retire(view);
 	else if (view->expires != expired)
 		view_renew(view);
+	if (is_on_volume)
+		view_settle(view);
 }

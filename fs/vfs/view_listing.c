@@ -73,7 +73,7 @@ long view_add_listing(const struct lesson *lesson, view_ref dir)
 {
 	static const uint32_t free_slots[8];
 	INQUIRY(inquiry);
-	TRY(inquiry_begin(lesson, dir, &inquiry));
+	TRY(inquiry_begin(lesson, dir, true, &inquiry));
 	if (inquiry.has_data || !inquiry.may_read)
 		return inquiry.has_data ? 0 : -EACCES;
 	struct name_view *view = lesson->view;

@@ -226,12 +226,14 @@ long view_add_opening(const struct lesson *lesson, view_ref ref)
 {
 	struct name_view *view = lesson->view;
 	INQUIRY(inquiry);
-	TRY(inquiry_begin(lesson, ref, &inquiry));
+	TRY(inquiry_begin(lesson, ref, true, &inquiry));
 	struct inode *inode = path_inode(&inquiry.path);
 	bool is_regular = inode_type(inode) == S_IFREG;
 	// A watch on the parent of a bind mount's root would revoke nothing.
 	if (!inquiry.may_read || (!is_regular && !inode_is_dir(inode)) ||
-	    (!inquiry.dir && inquiry.path.dentry->parent) || inode->writers > 0 || inode->locks)
+	    (!inquiry.dir && inquiry.path.dentry->parent) ||
+	    (is_regular && inode->fs->is_volume && volume_mappings) || inode->writers > 0 ||
+	    inode->locks)
 		return -EACCES;
 	OWNED(file) file = NULL;
 	TRY(file_open_unseen(view->account, view->cred, &inquiry.path, &file));

@@ -37,7 +37,7 @@ struct answers {
 	// For the name view: the working directory's entry, and when that holds.
 	_Atomic uint8_t has_view;
 	uint64_t cwd, cwd_generation;
-	uint64_t opens, last_opened; // from the stub: how many entries it has opened, and the last
+	uint64_t uses, last_used; // from the stub: how many files it has used, and the last
 };
 
 // Those that the stub may answer.

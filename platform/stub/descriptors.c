@@ -346,8 +346,8 @@ static long read_at(struct stub_thread *t, const struct descriptor_ref *ref, con
 {
 	if (kind_of(ref) != FD_REGULAR || !is_guest_range(a[1], a[2]) || position > UINT32_MAX)
 		return CROSS;
-	return state_of(ref) == FD_OWN ? view_read(t, ref->view, a[1], a[2], position)
-				       : read_delegated(ref, a[1], a[2], position);
+	long count = state_of(ref) == FD_OWN ? CROSS : read_delegated(ref, a[1], a[2], position);
+	return count == CROSS ? view_read(t, ref->view, a[1], a[2], position) : count;
 }
 
 static long count_read(struct stub_thread *t, long count)

@@ -14,13 +14,14 @@ static const struct view_header *const view = (const struct view_header *)STUB_V
 struct reading {
 	uint64_t sequence;
 	int64_t epoch;
+	uint8_t unusable;
 };
 
 static bool reading_begin(const struct stub_thread *t, struct reading *out)
 {
 	if (!t->slot->answers.has_view)
 		return false;
-	*out = (struct reading){ view_read_begin(view), view->epoch };
+	*out = (struct reading){ view_read_begin(view), view->epoch, view->unusable };
 	return true;
 }
 
@@ -46,10 +47,19 @@ static const struct view_entry *start_of(struct stub_thread *t, int dirfd, const
 	return descriptor_find(t, (uint32_t)dirfd, &dir) ? view_entry_of(view, dir.view) : NULL;
 }
 
+// Tells the Sentry that what it has published ahead is of use, and in which order.
+static void note_use(struct stub_thread *t, view_ref ref)
+{
+	struct answers *answers = &t->slot->answers;
+	answers->uses += answers->last_used != ref;
+	answers->last_used = ref;
+}
+
 // A path, and where it has led.
 struct search {
 	struct reading reading;
 	const struct view_entry *found;
+	view_ref ref;
 };
 
 // Gives 0, CROSS, or an error that is final.
@@ -65,17 +75,19 @@ static long search(struct stub_thread *t, uint64_t dirfd, uint64_t path, bool fo
 		return CROSS;
 	walk.view = view;
 	walk.epoch = out->reading.epoch;
+	walk.unusable = out->reading.unusable;
 	walk.follows = follows;
 	walk.links = 0;
 	long result = view_walk(&walk);
 	out->found = walk.at;
+	out->ref = view_ref_of(view, walk.at);
 	return result == VIEW_FOUND ? 0 : result < 0 ? reading_end(&out->reading, result) : CROSS;
 }
 
 static long fetch_status(const struct reading *reading, const struct view_entry *entry,
 			 struct file_status *out)
 {
-	if (!entry || entry->status.until < reading->epoch)
+	if (!entry || entry->flags & reading->unusable || entry->status.until < reading->epoch)
 		return CROSS;
 	*out = *(const struct file_status *)view_at(view, entry->status.at);
 	return reading_end(reading, 0);
@@ -88,7 +100,10 @@ static long search_status(struct stub_thread *t, const uint64_t *a, uint64_t fla
 	if ((uint32_t)flags & ~(AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH))
 		return CROSS;
 	TRY(search(t, a[0], a[1], !(flags & AT_SYMLINK_NOFOLLOW), &at));
-	return fetch_status(&at.reading, at.found, out);
+	TRY(fetch_status(&at.reading, at.found, out));
+	if (S_ISREG(out->stat.st_mode))
+		note_use(t, at.ref);
+	return 0;
 }
 
 long answer_fstatat(struct stub_thread *t, const uint64_t *a)
@@ -149,7 +164,8 @@ long answer_getcwd(struct stub_thread *t, const uint64_t *a)
 	*--start = '\0';
 	for (; at && at->parent; at = view_at(view, at->parent)) {
 		uint8_t len = at->name_len;
-		if (at->until < reading.epoch || len >= start - text)
+		if (at->until < reading.epoch || at->flags & reading.unusable ||
+		    len >= start - text)
 			return CROSS;
 		guarded_copy(start -= len, view_at(view, at->name), len);
 		*--start = '/';
@@ -164,7 +180,8 @@ long answer_getcwd(struct stub_thread *t, const uint64_t *a)
 
 static bool is_openable(const struct reading *reading, const struct view_entry *entry)
 {
-	return entry && entry->flags & VIEW_OPENABLE && entry->data.until >= reading->epoch;
+	return entry && (entry->flags & (VIEW_OPENABLE | reading->unusable)) == VIEW_OPENABLE &&
+	       entry->data.until >= reading->epoch;
 }
 
 long answer_openat(struct stub_thread *t, const uint64_t *a)
@@ -177,16 +194,14 @@ long answer_openat(struct stub_thread *t, const uint64_t *a)
 	if (result < 0) // a full table comes before any error of the path's
 		return result != CROSS && descriptor_is_free(t) ? result : CROSS;
 	bool is_directory = view_type(at.found) == S_IFDIR;
-	view_ref ref = view_ref_of(view, at.found);
 	if (!is_openable(&at.reading, at.found) || (flags & O_DIRECTORY && !is_directory) ||
 	    reading_end(&at.reading, 0) < 0)
 		return CROSS;
-	long fd = TRY(descriptor_open(t, ref, flags, is_directory));
+	long fd = TRY(descriptor_open(t, at.ref, flags, is_directory));
 	// The Sentry revokes and then looks for descriptors, so one of us sees the other.
 	if (reading_end(&at.reading, 0) < 0 && descriptor_abandon(t, (int)fd))
 		return CROSS;
-	t->slot->answers.last_opened = ref;
-	t->slot->answers.opens++;
+	note_use(t, at.ref);
 	return fd;
 }
 

@@ -84,6 +84,7 @@ void published_after_run(struct task *t)
 void published_after_syscall(struct task *t, long result)
 {
 	descriptors_after_syscall(t, result);
+	view_after_syscall(t);
 }
 
 void published_withdraw(struct task *t)

@@ -2,6 +2,8 @@
 // suits every task in it, and task_publish_locked retires it as soon as one changes.
 #include "sentry/published/view.h"
 
+#include <sys/syscall.h>
+
 #include "base/timer.h"
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
@@ -10,7 +12,7 @@
 #include "sentry/published/published.h"
 #include "sentry/task/fds.h"
 
-enum { CALLS_AFTER_FAILURE = 64 };
+enum { CALLS_AFTER_FAILURE = 64, READS_AFTER_PATH = 16 };
 #define IDLE_PINS_INTERVAL (SECOND / 2)
 
 static atomic_bool awaits_idle_pins;
@@ -139,6 +141,23 @@ void view_before_run(struct task *t)
 	}
 }
 
+static bool opens_or_reads(long nr)
+{
+	return nr == SYS_open || nr == SYS_openat || nr == SYS_read || nr == SYS_pread64 ||
+	       nr == SYS_getdents64 || nr == SYS_fstat || nr == SYS_newfstatat || nr == SYS_statx;
+}
+
+// A read of a volume would otherwise make the next open cross, and that would read it again.
+void view_after_syscall(struct task *t)
+{
+	struct view_state *state = &t->published.names;
+	if (state->view && state->reads_since_path < READS_AFTER_PATH &&
+	    opens_or_reads(t->syscall_nr)) {
+		state->reads_since_path++;
+		view_settle(state->view);
+	}
+}
+
 void view_withdraw(struct task *t)
 {
 	name_view_putp(&t->published.names.view);
@@ -146,16 +165,16 @@ void view_withdraw(struct task *t)
 }
 
 // The stub may lie, but that only changes what is read ahead.
-static void follow_opens(struct task *t)
+static void follow_uses(struct task *t)
 {
 	struct view_state *state = &t->published.names;
 	const struct answers *answers = guest_thread_answers(t->thread);
-	uint64_t opens = READ_ONCE(answers->opens);
-	if (opens == state->opens)
+	uint64_t uses = READ_ONCE(answers->uses);
+	if (uses == state->uses)
 		return;
-	view_count_opens(&state->habits, opens - state->opens);
-	state->habits.last_opened = READ_ONCE(answers->last_opened);
-	state->opens = opens;
+	view_count_uses(&state->habits, uses - state->uses);
+	state->habits.last_used = READ_ONCE(answers->last_used);
+	state->uses = uses;
 }
 
 void view_after_call(struct task *t, int dirfd, struct file *directory,
@@ -170,7 +189,8 @@ void view_after_call(struct task *t, int dirfd, struct file *directory,
 	struct name_view *view = current_view(t);
 	if (!view)
 		return;
-	follow_opens(t);
+	follow_uses(t);
+	state->reads_since_path = 0;
 	question.is_private = t->mm->dumpable != 1;
 	question.habits = &state->habits;
 	view_learn(view, &question);
@@ -192,5 +212,8 @@ long view_open(struct task *owner, uint64_t ref, int flags, off_t position, stru
 uint64_t view_of_file(struct task *t, struct file *file)
 {
 	struct name_view *view = current_view(t);
-	return view ? view_ref_of_path(view, &file->path) : 0;
+	// The stub would read it for a descriptor that may not, or that the host would refuse.
+	bool is_plain = !file->writable && (file->readable || file->flags & O_PATH) &&
+			!(file->flags & O_DIRECT);
+	return view && is_plain ? view_ref_of_path(view, &file->path) : 0;
 }

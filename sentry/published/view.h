@@ -10,6 +10,7 @@ struct task;
 
 // Gives a new program its view, and keeps the stub's working directory up to date.
 void view_before_run(struct task *t);
+void view_after_syscall(struct task *t);
 void view_withdraw(struct task *t);
 // After a call on a path that the stub might have answered. `directory` is what `dirfd` stood for,
 // or NULL. The fields of the question that concern the task are filled in here.

@@ -8,8 +8,9 @@ struct view_state {
 	struct name_view *view; // a reference to its address space's, or to an earlier one
 	struct view_cwd cwd;
 	struct view_habits habits;
-	uint64_t opens;		// the stub's count, when it was last looked at
-	unsigned calls_to_skip; // before it tries again to get a view
+	uint64_t uses;		   // the stub's count, when it was last looked at
+	unsigned calls_to_skip;	   // before it tries again to get a view
+	unsigned reads_since_path; // crossings to read, since the last call on a path
 	bool has_run;
 };
 

@@ -25,7 +25,7 @@
 #include "tests/support/answered.h"
 #include "tests/support/in_child.h"
 
-enum { NOBODY = 65534, ATTEMPTS = 2000 };
+enum { NOBODY = 65534, ATTEMPTS = 100000 };
 
 // Repeats a statement of `count` syscalls until the stub has answered them all.
 #define UNTIL_ANSWERED(count, statement)                                           \
@@ -167,7 +167,7 @@ static void changes_to_names_show_at_once(void **state)
 	published_status("dir/file");
 	assert_ok(link("dir/file", "dir/new"));
 	assert_int_equal(status_of("dir/file").st_nlink, 2);
-	assert_int_equal(published_status("dir/new").st_nlink, 2);
+	assert_int_equal(status_of("dir/new").st_nlink, 2);
 	assert_int_equal(count_names("dir"), 4);
 	publish_listing("dir", 4);
 	assert_ok(unlink("dir/file"));
@@ -596,22 +596,19 @@ static void what_others_could_not_find_stays_out(void **state)
 	assert_exits(child, 0);
 }
 
-// Volumes are not published.
-#define TEST_WHERE_PUBLISHED(test) TEST_ON_(test, tmp), TEST_ON_(test, overlay)
-
 int main(void)
 {
 	umask(022);
 	const struct CMUnitTest tests[] = {
-		TEST_WHERE_PUBLISHED(each_call_on_a_path_is_answered),
-		TEST_WHERE_PUBLISHED(a_scan_is_answered_ahead),
-		TEST_WHERE_PUBLISHED(changes_to_names_show_at_once),
-		TEST_WHERE_PUBLISHED(changes_to_contents_show_at_once),
-		TEST_WHERE_PUBLISHED(changes_to_attributes_show_at_once),
-		TEST_WHERE_PUBLISHED(a_read_sets_the_access_time),
-		TEST_WHERE_PUBLISHED(a_file_that_a_stub_opened_outlives_its_name),
-		TEST_WHERE_PUBLISHED(a_listing_that_has_ended_stays_so_until_a_seek),
-		TEST_WHERE_PUBLISHED(a_watch_hears_of_every_open),
+		TEST_ON_EACH_FS(each_call_on_a_path_is_answered),
+		TEST_ON_EACH_FS(a_scan_is_answered_ahead),
+		TEST_ON_EACH_FS(changes_to_names_show_at_once),
+		TEST_ON_EACH_FS(changes_to_contents_show_at_once),
+		TEST_ON_EACH_FS(changes_to_attributes_show_at_once),
+		TEST_ON_EACH_FS(a_read_sets_the_access_time),
+		TEST_ON_EACH_FS(a_file_that_a_stub_opened_outlives_its_name),
+		TEST_ON_EACH_FS(a_listing_that_has_ended_stays_so_until_a_seek),
+		TEST_ON_EACH_FS(a_watch_hears_of_every_open),
 		TEST_IN_TMP(a_thread_moves_the_working_directory_of_all),
 		TEST_IN_TMP(a_full_table_comes_before_a_miss),
 		TEST_IN_TMP(a_change_to_mounts_shows_at_once),

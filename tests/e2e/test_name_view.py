@@ -1,0 +1,97 @@
+"""What a stub answers alone of the host's files follows the rule for the host's changes."""
+
+import mmap
+import os
+import shutil
+
+from harness import SandboxTest
+from oci import Container, EngineTest
+
+
+def plant(top):
+    (top / "dir").mkdir()
+    (top / "dir/file").write_text("text")
+    (top / "dir/file").chmod(0o644)
+
+
+def changes(top):
+    """Makes each change, and yields what the guest is to see after it."""
+    file = top / "dir/file"
+    yield "644 4 'text' 0 72"
+    with open(file, "r+b", buffering=0) as out:
+        out.write(b"n")
+        yield "644 4 'next' 0 72"
+        with mmap.mmap(out.fileno(), 0) as mapped:
+            for letter in "abc":
+                mapped[:1] = letter.encode()
+                yield f"644 4 '{letter}ext' 0 72"
+    os.truncate(file, 1)
+    yield "644 1 'c' 0 72"
+    file.chmod(0o755)
+    yield "755 1 'c' 0 72"
+    (top / "dir/new").mkdir()
+    yield "755 1 'c' 1 96"
+    (top / "other").write_text("other")
+    (top / "other").chmod(0o644)
+    (top / "other").rename(file)
+    yield "644 5 'other' 1 96"
+    file.unlink()
+    yield "0 0 '' 1 72"
+    (top / "dir").rename(top / "old")
+    (top / "dir").mkdir()
+    yield "0 0 '' 0 48"
+
+
+class HostChanges(SandboxTest):
+    platforms = ("systrap",)
+
+    def guest(self, mode, *flags):
+        shutil.rmtree(self.dir / "old", ignore_errors=True)
+        shutil.rmtree(self.dir / "dir", ignore_errors=True)
+        plant(self.dir)
+        return self.start(self.program("published_files"), mode, flags=flags)
+
+    def test_each_shows_after_word_through_a_pipe(self):
+        for flags in ((), ("--ro", "."), ("--rw", ".")):
+            guest = self.guest("pipe", *flags)
+            for n, expected in enumerate(changes(self.dir)):
+                if n:
+                    print(file=guest.stdin, flush=True)
+                self.assertEqual(guest.stdout.readline().strip(), expected, flags)
+            guest.communicate()
+
+    def test_each_shows_to_a_program_that_only_polls(self):
+        for flags in ((), ("--ro", ".")):
+            guest = self.guest("poll", *flags)
+            for expected in changes(self.dir):
+                while (seen := guest.stdout.readline().strip()) != expected:
+                    self.assertTrue(seen, f"it ended before it saw {expected}")
+            guest.kill()
+            guest.communicate()
+
+    def test_a_lock_file_on_a_volume_gives_word(self):
+        guest = self.guest("lock", "--rw", ".")
+        guest.stdout.readline()
+        (self.dir / "lock").touch()
+        for n in range(10, 40):
+            print(file=guest.stdin, flush=True)
+            guest.stdout.readline()
+            (self.dir / "next").write_text(str(n))
+            (self.dir / "next").rename(self.dir / "dir/file")
+            (self.dir / "lock").unlink()
+            self.assertIn(f"'{n}'", guest.stdout.readline())
+        guest.communicate()
+
+
+class TwoMounts(EngineTest):
+    platforms = ("systrap",)
+
+    def test_a_change_through_one_shows_at_once_through_the_other(self):
+        volume = self.make_dir()
+        plant(volume)
+        container = Container(self, "").with_python("")  # for the host's libraries
+        container.process |= {"args": ["/program", "twice", "/two"], "cwd": "/one"}
+        container.bind(self.program("published_files"), "/program")
+        container.bind(volume, "/one")
+        container.bind(volume, "/two")
+        self.assertEqual(container.run().stdout, "same\n")
