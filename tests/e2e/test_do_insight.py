@@ -55,6 +55,17 @@ socket.socket().connect_ex(("127.0.0.1", 9)); socket.socket(socket.AF_UNIX).bind
         self.assertRegex(summary, r"with [1-9]\d* requests for the host's files")
         self.assertGreaterEqual(int(summary.split()[-2]), table["clock_nanosleep"][0])
 
+    def test_with_the_fast_path_off_every_call_crosses(self):
+        script = "import os; print({os.getppid() for _ in range(5000)})"
+        on, off = (
+            self.do("python3", "-c", script, flags=["--profile", f"--fast-path={setting}"])
+            for setting in ("on", "off")
+        )
+        self.assertEqual(on.stdout, off.stdout)
+        self.assertRegex(off.stderr, r"getppid +5000 ")
+        if self.platform == "systrap":
+            self.assertNotRegex(on.stderr, r"getppid +\d{3}")
+
     def test_the_host_sees_the_guests_mappings_under_their_own_names(self):
         program = shutil.copy("/bin/bash", self.dir)  # perf finds symbols by these names
         process = self.start(program, "-c", "echo ready; read -r")

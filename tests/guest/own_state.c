@@ -146,6 +146,21 @@ static void a_limit_is_as_it_was_last_set(void **state)
 	assert_in_child(lower_a_limit);
 }
 
+// Writable code is never patched.
+static void a_site_that_keeps_trapping_keeps_its_answers(void **state)
+{
+	enum { CALLS = 2000 };
+	static const unsigned char call_getpid[] = { 0xb8, SYS_getpid, 0, 0, 0, 0x0f, 0x05, 0xc3 };
+	void *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	memcpy(code, call_getpid, sizeof call_getpid);
+	pid_t pid = getpid();
+	uint64_t before = calls_answered_when_cool();
+	for (int i = 0; i < CALLS; i++)
+		assert_int_equal(((pid_t(*)(void))code)(), pid);
+	assert_true(!fast_path_is_on() || calls_answered() - before > CALLS - 10);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -155,6 +170,7 @@ int main(void)
 		cmocka_unit_test(every_signal_can_have_its_own_action),
 		cmocka_unit_test(another_process_sees_the_robust_list),
 		cmocka_unit_test(a_limit_is_as_it_was_last_set),
+		cmocka_unit_test(a_site_that_keeps_trapping_keeps_its_answers),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
