@@ -150,7 +150,9 @@ class FuzzerTest(unittest.TestCase):
     def test_results_that_are_planted_in_real_traces_are_rejected(self):
         rules, planted = Rules("bind"), 0  # on which most rules hold
         cases = [Case(program, screened=False) for program in read_programs([EXAMPLES])]
-        cases += fresh_cases(argparse.Namespace(seed=1, topic=None), "bind", range(40))
+        cases += fresh_cases(
+            "differential", argparse.Namespace(seed=1, topic=None), "bind", range(40)
+        )
         for linux, picket in self.real_traces("bind", cases):
             for key, step in linux.steps.items():
                 # Only this step differs, so that each is judged, even those after an intended one.
