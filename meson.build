@@ -87,6 +87,7 @@ executable('picket', 'runtime/main.c', include_directories: top, link_with: kern
 
 install_data('packaging/picket.bash', rename: 'picket',
              install_dir: get_option('datadir') / 'bash-completion/completions')
+install_data('packaging/apparmor', install_dir: get_option('datadir') / 'picket')
 documentation = get_option('datadir') / 'doc/picket'
 install_data('LICENSE', install_dir: documentation)
 install_subdir('docs', install_dir: documentation, strip_directory: true)

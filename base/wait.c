@@ -7,6 +7,7 @@
 
 #include "base/host.h"
 #include "base/host_epoch.h"
+#include "base/text.h"
 
 enum { AWAKE, WOKEN, ASLEEP };
 
@@ -20,6 +21,8 @@ struct waiter *waiter_current(void)
 
 void waiter_set_current(struct waiter *waiter)
 {
+	if (waiter)
+		waiter->top_frame = __builtin_frame_address(0);
 	current = waiter;
 }
 
@@ -42,6 +45,7 @@ static long sleep_until(struct waiter *waiter, int64_t deadline)
 	uint32_t state = AWAKE;
 	if (atomic_compare_exchange_strong(&waiter->state, &state, ASLEEP)) {
 		waiter->sleeps++;
+		WRITE_ONCE(waiter->sleeping_frame, __builtin_frame_address(0));
 		waiter->asleep = true;
 		result = host_futex_wait(&waiter->state, ASLEEP, deadline, false);
 		waiter->asleep = false;
@@ -180,4 +184,22 @@ long call_add_progress(long result, bool has_more)
 	size_t total = waiter->call.done + (size_t)MAX(result, 0L);
 	waiter->call.done = has_more && waiter->freezing ? total : 0;
 	return total ? (long)total : result;
+}
+
+// Only what lies between two frames of one stack is read, so a race cannot make it fault.
+__attribute__((no_sanitize("address", "thread"))) void
+waiter_show_stack(const struct waiter *waiter, struct text *out)
+{
+	extern const char __executable_start[], etext[]; // NOLINT: the linker's names
+	const struct frame {
+		const struct frame *caller;
+		const char *returns_to;
+	} *frame = READ_ONCE(waiter->sleeping_frame), *top = waiter->top_frame;
+	for (const struct frame *inner = NULL; frame > inner && frame < top;) {
+		struct frame copy = *(inner = frame);
+		if (copy.returns_to < __executable_start || copy.returns_to >= etext)
+			return;
+		text_printf(out, " %#tx", copy.returns_to - __executable_start);
+		frame = copy.caller;
+	}
 }

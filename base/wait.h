@@ -19,6 +19,8 @@ struct waiter {
 	atomic_bool killed;	 // a fatal one
 	atomic_bool asleep;
 	_Atomic uint64_t sleeps; // how many it has begun
+	// Frames of its thread: the one that slept last, and one that is near the top.
+	const void *sleeping_frame, *top_frame;
 	// `interrupted` may be set only because the sandbox is to be saved (sentry/task/freeze.h).
 	atomic_bool freezing;
 	// The syscall in progress. One that a freeze has cut short is run again, and goes on from
@@ -34,6 +36,10 @@ struct waiter {
 struct waiter *waiter_current(void);
 void waiter_set_current(struct waiter *waiter);
 void waiter_wake(struct waiter *waiter);
+struct text;
+// Adds the return addresses of a thread that sleeps, as offsets in the binary. The thread must not
+// end meanwhile. If it wakes, they are wrong.
+void waiter_show_stack(const struct waiter *waiter, struct text *out);
 // Whether a wake has come since its last sleep, so that the next will end at once.
 bool waiter_is_woken(const struct waiter *waiter);
 

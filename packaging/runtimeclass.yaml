@@ -3,6 +3,9 @@ kind: RuntimeClass
 metadata:
   name: picket
 handler: picket
+overhead:
+  podFixed:
+    memory: 16Mi
 scheduling:
   nodeSelector:
     picket/runtime: "true"

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -105,7 +106,14 @@ static long write_image(enum platform_kind kind, const struct prefetch_table *pr
 	TRY(stub_filter_compile(&header->filter));
 
 	OWNED_FD file = HOSTFD_NONE;
-	TRY(host_memfd("picket-stub", 0, &file));
+	// Under vm.memfd_noexec=1 it must ask to be executable, which Linux before 6.3 does not
+	// know.
+	enum { WANTS_EXEC = 0x10 };
+	file.raw = memfd_create("picket-stub", MFD_CLOEXEC | MFD_ALLOW_SEALING | WANTS_EXEC);
+	if (file.raw < 0 && errno == EACCES)
+		log_error("vm.memfd_noexec is 2, and picket needs 0 or 1");
+	if (file.raw < 0)
+		TRY(errno == EINVAL ? host_memfd("picket-stub", 0, &file) : -errno);
 	if (TRY(HOST(write(file.raw, image, size))) != (long)size)
 		return -ENOSPC;
 	TRY(HOST(fcntl(file.raw, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW)));
@@ -172,8 +180,8 @@ long platform_spawn(enum platform_kind kind, const struct prefetch_table *prefet
 	if (!fpu_init())
 		return log_failure(-ENOTSUP, "this CPU has no XSAVE");
 	placement_init(cpus);
-	// Since 6.17 the host sizes a process's futex table by its CPUs. But we have a sleeping thread
-	// for each of the guest's, and every wake walks those in its slot.
+	// Since 6.17 the host sizes a process's futex table by its CPUs. But we have a sleeping
+	// thread for each of the guest's, and every wake walks those in its slot.
 	prctl(PRCTL_FUTEX_HASH, FUTEX_HASH_SET_SLOTS, FUTEX_SLOTS, 0, 0);
 	// Stubs must stay as zombies until we reap them.
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP },

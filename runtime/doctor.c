@@ -1,9 +1,11 @@
 // `picket doctor`: what this host gives picket, and the remedy for what it does not.
 #include <linux/landlock.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
@@ -82,7 +84,12 @@ static struct finding check_namespaces(void)
 	else if (geteuid() && sysctl_value("kernel/unprivileged_userns_clone") == 0)
 		remedy = "sysctl kernel.unprivileged_userns_clone=1";
 	else if (geteuid() && sysctl_value("kernel/apparmor_restrict_unprivileged_userns") > 0)
-		remedy = "give picket an AppArmor profile with the rule `userns,`";
+		remedy = "install picket's package, or load packaging/apparmor with this binary's "
+			 "path";
+	else if (prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER)
+		remedy = "a seccomp filter forbids them, as Docker's default one does: start the "
+			 "outer container with --security-opt seccomp=unconfined and "
+			 "--security-opt apparmor=unconfined";
 	return (struct finding){ VERDICT_FAILURE, "cannot be made", remedy };
 }
 

@@ -87,6 +87,8 @@ static long run_sentry(const struct sandbox *sandbox, const struct confinement *
 	sentry_set_rpc((hostfd){ RPC_FD }, relay_log);
 	if (settings.no_fast_path)
 		published_turn_off();
+	if (settings.audit_log && settings.serves_engine)
+		sentry_audit();
 	if (settings.strace)
 		syscall_trace_enable(settings.strace_filter);
 	log_set_patience(NEVER); // a trace may go to a pager

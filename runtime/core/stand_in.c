@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/flags/audit_log.h"
 #include "runtime/support/host_process.h"
 
 long stand_in_init(struct stand_in *stand_in, const char *program, bool for_engine)
@@ -102,6 +103,8 @@ static long take_message(struct stand_in *stand_in)
 		stand_in->sandbox.fork_server = message.value;
 	if (message.kind == RPC_LOG && (unsigned)message.value <= LOG_LEVEL_DEBUG)
 		log_message((enum log_level)message.value, "%s", message.text);
+	if (message.kind == RPC_AUDITED)
+		audit_log_append(message.text, strlen(message.text) == RPC_TEXT_MAX - 1);
 	stand_in->has_executed |= message.kind == RPC_EXECUTED;
 	stand_in->timed_out |= message.kind == RPC_TIMED_OUT;
 	stand_in->host_killed |= message.kind == RPC_HOST_KILLED;

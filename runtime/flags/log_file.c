@@ -76,7 +76,8 @@ static const char *expand(const char *path, const char *id)
 	return path;
 }
 
-static long open_log(const char *flag, const char *given, const char *id, hostfd *out)
+long log_file_open_one(const char *flag, const char *given, const char *id, mode_t mode,
+		       hostfd *out)
 {
 	if (!given)
 		return 0;
@@ -95,7 +96,7 @@ static long open_log(const char *flag, const char *given, const char *id, hostfd
 		path[0] != '/'
 			? given_path_open_output(flag, path, 0)
 			: log_failure(
-				  HOST(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644)),
+				  HOST(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, mode)),
 				  "cannot open the log %s", path));
 	tzset(); // which gmtime would otherwise do in a gofer that may not open files
 	return 0;
@@ -105,8 +106,9 @@ long log_file_open(const char *id)
 {
 	is_watched = isatty(STDERR_FILENO);
 	log_set_sink(take_message);
-	TRY(open_log("--log", settings.log, id, &file));
-	return open_log("--debug-log", settings.debug_log, id, settings.log ? &debug_file : &file);
+	TRY(log_file_open_one("--log", settings.log, id, 0644, &file));
+	return log_file_open_one("--debug-log", settings.debug_log, id, 0644,
+				 settings.log ? &debug_file : &file);
 }
 
 hostfd log_file_debug_descriptor(void)

@@ -2,6 +2,8 @@
 // only errors, since stderr is the container's and callers parse what other commands print.
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/host.h"
 
 enum { TIMESTAMP_SIZE = 40 };
@@ -9,6 +11,9 @@ enum { TIMESTAMP_SIZE = 40 };
 // Opens those that the settings name. With none, errors and what --debug and --strace ask for go to
 // stderr. `id` is the command's first operand, or empty.
 MUST_USE long log_file_open(const char *id);
+// Opens the file of any such flag for appending, unless `given` is NULL. Logs a failure.
+MUST_USE long log_file_open_one(const char *flag, const char *given, const char *id, mode_t mode,
+				hostfd *out);
 // HOSTFD_NONE if there is none.
 hostfd log_file_descriptor(void);
 // That of --debug-log, if --log is given too.

@@ -30,7 +30,8 @@ enum {
 	FLAG_NET_RAW,
 	FLAG_ALLOW_SUID,
 	FLAG_EGRESS,
-	FLAG_POD_FLAGS
+	FLAG_POD_FLAGS,
+	FLAG_AUDIT_LOG
 };
 enum { FLAGS_MAX = 80 };
 
@@ -44,6 +45,7 @@ static const struct option common_flags[] = {
 	{ "root", required_argument, NULL, FLAG_ROOT },
 	{ "log", required_argument, NULL, FLAG_LOG },
 	{ "debug-log", required_argument, NULL, FLAG_DEBUG_LOG },
+	{ "audit-log", required_argument, NULL, FLAG_AUDIT_LOG },
 	{ "log-format", required_argument, NULL, FLAG_LOG_FORMAT },
 	{ "systemd-cgroup", optional_argument, NULL, FLAG_SYSTEMD },
 	{ "ignore-cgroups", optional_argument, NULL, FLAG_NO_CGROUPS },
@@ -206,6 +208,10 @@ static bool apply_flag(int flag, const char *word)
 	case FLAG_DEBUG_LOG:
 		settings.debug_log = optarg;
 		note_container_flag("--debug-log");
+		return true;
+	case FLAG_AUDIT_LOG:
+		settings.audit_log = optarg;
+		note_container_flag("--audit-log");
 		return true;
 	case FLAG_LOG_FORMAT:
 		settings.log_json =

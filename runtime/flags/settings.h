@@ -17,8 +17,8 @@ struct settings {
 	unsigned closed_stdio; // a bit for each of descriptors 0 to 2 that the caller had closed
 
 	// For the OCI commands.
-	bool serves_engine;		    // the command is one of them
-	const char *root, *log, *debug_log; // NULL if not given
+	bool serves_engine;				// the command is one of them
+	const char *root, *log, *debug_log, *audit_log; // NULL if not given
 	bool log_json, systemd_cgroup, no_cgroups, rootless;
 	bool no_network; // its interfaces are not handed over
 	bool allows_host_network;

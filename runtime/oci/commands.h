@@ -3,6 +3,7 @@
 #pragma once
 
 long command_create(int argc, char **argv);
+long command_debug(int argc, char **argv);
 long command_delete(int argc, char **argv);
 long command_events(int argc, char **argv);
 long command_exec(int argc, char **argv);
@@ -10,6 +11,7 @@ long command_features(int argc, char **argv);
 long command_install(int argc, char **argv);
 long command_kill(int argc, char **argv);
 long command_list(int argc, char **argv);
+long command_metrics(int argc, char **argv);
 long command_pause(int argc, char **argv);
 long command_ps(int argc, char **argv);
 long command_resume(int argc, char **argv);

@@ -79,6 +79,8 @@ struct oci_config oci_config_read(const char *bundle, const char *id)
 	config.is_podmans = strcmp(field_string(manager, ""), "libpod") == 0;
 
 	struct container_spec *container = &config.container;
+	container->id = id;
+	container->oom_score_adj = config.oom_score == OOM_SCORE_INHERITED ? 0 : config.oom_score;
 	oci_namespaces_read(&config);
 	oci_mounts_read(&config);
 	container->names = lasting_array(1, sizeof *container->names);

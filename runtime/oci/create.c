@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "runtime/cgroup/oom.h"
 #include "runtime/core/request.h"
+#include "runtime/flags/audit_log.h"
 #include "runtime/flags/disk_directory.h"
 #include "runtime/flags/log_file.h"
 #include "runtime/oci/attach.h"
@@ -98,6 +99,7 @@ static long find_sentry(struct creation *c, struct sandbox *sandbox)
 		TRY(pod_check(&other));
 		return container_connect(&other, &sandbox->rpc);
 	}
+	TRY(audit_log_open(c->state.id));
 	TRY(sandbox_start_sentry(sandbox, true));
 	c->state.sentry = host_process_of(sandbox->sentry);
 	return 0;

@@ -64,6 +64,11 @@ static const char *for_docker(const struct installation *at)
 				       : (struct field){ json_object_new_object(), "daemon.json:" };
 	field_keys(field_member(field_at(daemon, "runtimes"), "picket")); // checks the types
 	put_member(put_object(put_object(daemon.value, "runtimes"), "picket"), "path", at->binary);
+	if (at->file)
+		fprintf(stderr,
+			"picket: docker build still uses the host's kernel, unless dockerd 25 or "
+			"later has DOCKER_BUILDKIT_RUNC_COMMAND=%s in its environment\n",
+			json_object_get_string(at->binary));
 	return lasting_printf("%s\n", json_readable(daemon.value));
 }
 
@@ -92,6 +97,9 @@ static const char *for_kubernetes(const struct installation *at)
 			       "metadata:\n"
 			       "  name: picket\n"
 			       "handler: picket\n"
+			       "overhead:\n"
+			       "  podFixed:\n"
+			       "    memory: 16Mi\n"
 			       "scheduling:\n"
 			       "  nodeSelector:\n"
 			       "    picket/runtime: \"true\"\n");

@@ -239,6 +239,8 @@ static struct mount_spec read_mount(struct field entry, struct oci_config *confi
 	}
 	if (id_maps_read(entry).uids.count || mount.flags & WANTS_ID_MAPS)
 		field_refuse(entry, "has id maps, which only a bind can have");
+	const char *source = field_string(field_at(entry, "source"), "");
+	mount.source = *source ? source : NULL;
 	if (strcmp(mount.type, "cgroup") == 0)
 		mount.type = "cgroup2";
 	if (strcmp(mount.type, "tmpfs") == 0 && !strstr(mount.options, "mode=")) {

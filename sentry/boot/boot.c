@@ -14,7 +14,9 @@
 #include "sentry/boot/rpc.h"
 #include "sentry/boot/snapshot.h"
 #include "sentry/lifecycle/fork_server.h"
+#include "sentry/published/published.h"
 #include "sentry/seccomp/seccomp.h"
+#include "sentry/task/audit.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/origin.h"
 
@@ -40,6 +42,18 @@ void sentry_set_rpc(hostfd rpc, bool relay_log)
 {
 	first_rpc = rpc;
 	log_set_sink(relay_log ? relay : NULL);
+}
+
+static void relay_event(const char *event)
+{
+	_Static_assert((int)AUDIT_EVENT_MAX <= (int)RPC_TEXT_MAX, "an event is one message");
+	rpc_send_text(first_rpc, RPC_AUDITED, 0, event);
+}
+
+void sentry_audit(void)
+{
+	audit_sink = relay_event;
+	published_turn_off(); // or stubs would open files unseen
 }
 
 void sentry_report_lost_template(void)
@@ -196,6 +210,7 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 	case RPC_COUNT_CHANGES:
 	case RPC_COUNT_REMOVALS:
 	case RPC_LIST:
+	case RPC_LIST_WAITS:
 		return observe_obey(end->container, end->socket->fd, message, passed);
 	case RPC_SNAPSHOT:
 		return container_save(end->container, *passed);

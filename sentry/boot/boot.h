@@ -9,3 +9,5 @@ void sentry_set_rpc(hostfd rpc, bool relay_log);
 MUST_USE long sentry_boot(void);
 // The runtime then ends the sandbox, once it has saved what it was asked to.
 void sentry_report_lost_template(void);
+// Sends RPC_AUDITED down the first socket from here on.
+void sentry_audit(void);

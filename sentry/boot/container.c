@@ -1,5 +1,6 @@
 #include "sentry/boot/container.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -183,6 +184,9 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 	container_change_limits(container, spec->limits);
 	mutex_init(&container->lock, RANK_LEAF);
 	container->dropped_capabilities = spec->dropped_capabilities;
+	container->cgroup.oom_score_adj = spec->oom_score_adj;
+	snprintf(container->cgroup.container_id, sizeof container->cgroup.container_id, "%s",
+		 spec->id ?: "");
 	OWNED(user_ns)
 	users = shared && spec->shared_namespaces & CLONE_NEWUSER
 			? user_ns_get(beside->root->user_ns)

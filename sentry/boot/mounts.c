@@ -226,7 +226,8 @@ static long make_mount(const struct builder *b, const struct mount_spec *spec, s
 		TRY(explain_state(overlay_restore(root, b->container->log, spec->destination)));
 	if (!spec->host && strcmp(spec->destination, "/dev") == 0)
 		TRY(dev_populate(root));
-	return mount_new(root, root->fs->ops->name, mount_flags_kept(spec->flags), out);
+	return mount_new(root, spec->source ?: root->fs->ops->name, mount_flags_kept(spec->flags),
+			 out);
 }
 
 static long take_covered_mode(const struct builder *b, const char *destination, struct mount *mount)

@@ -9,6 +9,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/profile.h"
+#include "sentry/syscall/table.h"
 #include "sentry/task/origin.h"
 
 #define QUIET_PATIENCE (2 * SECOND)
@@ -95,6 +96,30 @@ static pid_t send_process(struct pid_ns *ns, pid_t number, hostfd rpc)
 	return number;
 }
 
+// Of the first task from `number` up. Gives its number, or 0 if there is none. The registers are
+// the task's own, and hold still only while it sleeps.
+static pid_t send_wait(struct pid_ns *ns, pid_t number, hostfd rpc)
+{
+	TEXT(line, &kernel_account);
+	{
+		GUARD(&tasks_lock);
+		struct task *task = task_from_locked(ns, number);
+		if (!task)
+			return 0;
+		number = pid_number(task->pid, ns);
+		text_printf(&line, "%7d %c %s", number, task_state_locked(task), task->name);
+		long nr = READ_ONCE(task->syscall_nr);
+		if (!task->exited && task->waiter.asleep && nr >= 0 && nr < SYSCALLS_MAX) {
+			struct syscall_arguments given = regs_arguments(&task->regs, false);
+			text_printf(&line, " in %s(%#lx, %#lx, %#lx) at", syscalls[nr].name ?: "?",
+				    given.of[0], given.of[1], given.of[2]);
+			waiter_show_stack(&task->waiter, &line);
+		}
+	}
+	rpc_send_text(rpc, RPC_LISTED, 1, line.failed ? "?" : line.data);
+	return number;
+}
+
 long observe_origin(const struct origin *origin, enum rpc_kind kind, hostfd *passed)
 {
 	if (kind == RPC_WATCH)
@@ -130,7 +155,9 @@ long observe_obey(struct container *container, hostfd rpc, const struct rpc_mess
 	case RPC_COUNT_REMOVALS:
 		return send_count(rpc, goferfs_removal_count());
 	default:
-		for (pid_t number = 0; (number = send_process(container->pids, number + 1, rpc));)
+		for (pid_t number = 0;
+		     (number = (message->kind == RPC_LIST ? send_process : send_wait)(
+			      container->pids, number + 1, rpc));)
 			continue;
 		return 0;
 	}

@@ -35,6 +35,7 @@ enum rpc_kind {
 	RPC_WATCH, // changes count from here; with the Sentry's journal, if there is one
 	RPC_CPUS, // the text has a 1 for each host CPU that the sandbox may use, and a 0 for others
 	RPC_LIST, // asks for RPC_LISTED
+	RPC_LIST_WAITS, // the same, for each task: its syscall, and where the Sentry sleeps in that
 	// These are for after its exit.
 	RPC_DEBRIEF,	    // writes the journal, the profile, and a layer if given a file
 	RPC_COUNT_CHANGES,  // in the overlays, below the directory that is the text
@@ -51,6 +52,7 @@ enum rpc_kind {
 	// To the runtime.
 	RPC_DONE,	   // an errno, or else the pid of the container's fork server if it has one
 	RPC_LOG,	   // `value` is the level of the text
+	RPC_AUDITED,	   // an event of sentry/task/audit.h
 	RPC_EXECUTED,	   // execve's errno; 0 is sent only after RPC_DISOWN
 	RPC_STOPPED,	   // by signal `value`; not sent again before an RPC_FOREGROUND
 	RPC_MODES_CHANGED, // once, before the guest first changes its terminal's modes

@@ -77,6 +77,7 @@ static long code_mount(struct spec_bytes *bytes, struct mount_spec *mount)
 	TRY(CODE(bytes, mount->is_unpacked));
 	TRY(CODE(bytes, mount->device));
 	TRY(code_string(bytes, &mount->type));
+	TRY(code_string(bytes, &mount->source));
 	return code_string(bytes, &mount->options);
 }
 
@@ -131,6 +132,8 @@ long container_spec_code(struct spec_bytes *bytes, struct container_spec *spec)
 	TRY(CODE(bytes, spec->disk_is_kept));
 	TRY(CODE(bytes, spec->disk_limit));
 	TRY(CODE(bytes, spec->dropped_capabilities));
+	TRY(CODE(bytes, spec->oom_score_adj));
+	TRY(code_string(bytes, &spec->id));
 	TRY(code_string(bytes, &spec->host_name));
 	TRY(code_string(bytes, &spec->domain_name));
 	TRY(CODE(bytes, spec->relay));

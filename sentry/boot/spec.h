@@ -41,6 +41,7 @@ struct mount_spec {
 	uint32_t export;	    // of a host path: its index in the gofer
 	bool writable;		    // and whether the gofer may change it
 	const char *type, *options; // of any other filesystem
+	const char *source;	    // for /proc/mounts; NULL for the filesystem's name
 	bool is_on_disk;  // a tmpfs whose data goes to the container's disk, as an overlay's does
 	bool copies_up;	  // it starts with a copy of what it covers
 	bool is_unpacked; // the host path is a tree in the form of fs/index/format.h
@@ -91,6 +92,8 @@ struct container_spec {
 	bool has_disk;	      // its gofer has a directory for fs/disk
 	bool disk_is_kept;    // then its overlays start as the last run left them
 	uint64_t disk_limit;  // bytes; 0 for all that the host has, but a reserve
+	const char *id;	      // for the audit log, or NULL
+	int oom_score_adj;    // which its processes start with; only shown
 	uint64_t dropped_capabilities; // which none of its processes starts with
 	const char *host_name, *domain_name;
 	enum relay_kind relay;

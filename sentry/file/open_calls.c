@@ -7,6 +7,7 @@
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/published/view.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/audit.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
@@ -29,6 +30,9 @@ static long open_at(struct task *t, int dirfd, gaddr text, const struct open_how
 	long result = has_start ? guest_path_start_at(t, dirfd, &path) : 0;
 	if (result == 0)
 		result = path_open(&path.name, (int)how->flags, (mode_t)how->mode, &file);
+	if (audit_sink)
+		audit_note_file(t, how->flags & (O_ACCMODE | O_CREAT | O_TRUNC) ? "write" : "read",
+				result, file, path.text, NULL, 0);
 	fd_commit(t->fds, fd, file, how->flags & O_CLOEXEC);
 	bool only_reads = !(how->flags & (O_ACCMODE | O_CREAT | O_TRUNC | O_PATH));
 	if (!how->resolve && (result == 0 ? only_reads : result == -ENOENT || result == -ENOTDIR))

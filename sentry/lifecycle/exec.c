@@ -15,6 +15,7 @@
 #include "sentry/mm/map.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/audit.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/hints.h"
 #include "sentry/task/signal.h"
@@ -139,6 +140,9 @@ long task_exec(struct task *t, const struct exec_request *request)
 	bool is_bare = given->argc && !strchr(given->strings.data, '/');
 	long result = replace_program(t, request);
 	t->trace.gaining_privileges = false;
+	if (audit_sink)
+		audit_note_file(t, "exec", result, request->file, request->name,
+				given->strings.data, given->argc);
 	if (result == 0 && is_bare)
 		hints_on_exec(t, request->name);
 	if (result == 0)

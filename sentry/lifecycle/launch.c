@@ -11,6 +11,7 @@
 #include "sentry/loader/program.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/syscall/dispatch.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/origin.h"
 #include "sentry/task/signal.h"
@@ -159,6 +160,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	t->scheduling = launch->scheduling;
 	t->fork_server = launch->fork_server;
 	t->cgroup = launch->cgroup ?: t->cgroup;
+	process->oom_score_adj = t->cgroup->oom_score_adj;
 	t->handlers = launch->handlers;
 	t->must_see_syscalls = syscall_trace_is_enabled() || published_is_turned_off();
 	t->no_new_privs = launch->no_new_privs;

@@ -109,6 +109,7 @@ long sys_connect(struct task *t, int fd, gaddr guest_address, int len)
 	SOCKET_WAIT(wait, file, 0, POLLOUT);
 	long first = socket_connect(socket_of(file), &caller, &address);
 	socket_explain(t, socket_of(file), &address, first);
+	socket_notice(t, "connect", &address, is_under_way(first) ? 0 : first);
 	long result = first;
 	while (is_under_way(result)) {
 		long waited = socket_wait(&wait);

@@ -55,3 +55,5 @@ extern bool socket_explains_no_network;
 // After a connect or a send to an address, which may be NULL.
 void socket_explain(struct task *t, const struct socket *socket, const struct socket_address *to,
 		    long result);
+// Likewise, for a container's logs. `kind` is the audit log's word for the call.
+void socket_notice(struct task *t, const char *kind, const struct socket_address *to, long result);

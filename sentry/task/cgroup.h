@@ -15,9 +15,14 @@ struct memory_use {
 
 // All is under tasks_lock.
 struct guest_cgroup {
+	// These two never change.
+	char container_id[128];
+	int oom_score_adj; // of the processes that are started from outside
+
 	struct limits limits; // the host enforces all but the number of tasks
 	int64_t tasks;
 	atomic_bool told_of_tasks; // for those that have no origin
+	atomic_bool told_of_host_socket;
 	uint64_t forks;
 	struct usage exited_usage;
 

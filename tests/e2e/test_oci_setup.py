@@ -1,10 +1,12 @@
 """Setting an engine up: `picket install`, the settings file, and flags written for runsc."""
 
 import json
+import shutil
+import subprocess
 import tomllib
 
 from harness import PICKET, ROOT
-from oci import Container, EngineTest
+from oci import Container, EngineTest, make_root
 
 
 class Install(EngineTest):
@@ -31,9 +33,30 @@ class Install(EngineTest):
         self.assertEqual(options["BinaryName"], str(PICKET))
         self.assert_refused("install needs one of", "install", "lxc")
 
+    def test_it_says_that_dockers_builds_need_a_variable(self):
+        result = self.picket("install", "docker", f"--write={self.dir}/daemon.json")
+        self.assertIn(f"DOCKER_BUILDKIT_RUNC_COMMAND={PICKET} ", result.stderr)
+
     def test_the_shipped_manifest_is_the_printed_one(self):
         shipped = (ROOT / "packaging/runtimeclass.yaml").read_text()
         self.assertEqual(self.printed("kubernetes"), shipped)
+
+    def test_the_daemon_sets_script_installs_and_restarts_containerd_once(self):
+        manifest = (ROOT / "packaging/daemonset.yaml").read_text()
+        script = manifest.partition("- |\n")[2].partition("      containers:")[0]
+        image, node = self.dir, self.dir / "host"
+        for root in (image, node):
+            make_root(root)
+        for directory in ("usr/local/bin", "proc"):
+            (node / directory).mkdir(parents=True)
+        self.make_file(node / "bin/systemctl", '#!/bin/sh\necho "$@"\n').chmod(0o755)
+        shutil.copy(PICKET, image / "picket")
+        outer = f'mount --rbind /proc {node}/proc; exec chroot {image} sh -ec "$0"'
+        for expected in ("restart containerd\n", ""):
+            command = ["unshare", "--mount", "sh", "-ec", outer, script]
+            result = subprocess.run(command, capture_output=True, text=True)
+            self.assertEqual((result.returncode, result.stdout), (0, expected), result.stderr)
+        self.assertIn('"/usr/local/bin/picket"', (node / "etc/containerd/config.toml").read_text())
 
     def test_writing_keeps_the_rest_of_the_file(self):
         old = {"debug": True, "runtimes": {"crun": {"path": "/bin/crun"}}}

@@ -11,6 +11,15 @@ COMPLETE = """. /usr/share/bash-completion/bash_completion; . "$1"; shift
 COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)) COMP_LINE="$*"; COMP_POINT=${#COMP_LINE}
 _picket 2>/dev/null; echo "${COMPREPLY[@]}\""""
 
+# Runs a command under a filter that gives unshare EPERM.
+WITHOUT_UNSHARE = """import ctypes, os, struct, sys
+steps = (0x20, 0, 0, 0), (0x15, 0, 1, 272), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl = ctypes.CDLL(None).prctl
+prctl(38, 1, 0, 0, 0)
+prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0)
+os.execv(sys.argv[1], sys.argv[1:])"""
+
 
 class OnHost(SandboxTest):
     platforms = ("systrap",)
@@ -97,8 +106,36 @@ class Doctor(AsOrdinaryUser, OnHost):
         self.assertRegex(result.stdout, r"FAILED +user namespaces .*\n.*max_user_namespaces=")
         self.assertRegex(result.stdout, r"FAILED +a sandbox")
 
+    def test_it_names_a_seccomp_filter_that_forbids_them(self):
+        result = self.host("python3", "-c", WITHOUT_UNSHARE, PICKET, "doctor")
+        self.assertRegex(result.stdout, r"FAILED +user namespaces .*\n.*seccomp=unconfined")
+
+    def test_a_sandbox_starts_where_memfds_must_ask_to_be_executable(self):
+        if os.geteuid() != 0 or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (
+            6,
+            6,
+        ):
+            self.skipTest("needs root, and vm.memfd_noexec for each pid namespace")
+        for value, expected in ((1, "ran"), (2, "vm.memfd_noexec is 2")):
+            script = f"echo {value} >/proc/sys/vm/memfd_noexec; {PICKET} do echo ran 2>&1"
+            result = self.host("unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", script)
+            self.assertIn(expected, result.stdout)
+
 
 class Package(OnHost):
+    def test_its_apparmor_profile_is_linked_only_where_it_can_be_loaded(self):
+        def maintain(script, action):
+            env = ENV | {"DPKG_ROOT": str(self.dir)}
+            self.host(ROOT / "packaging" / script, action, env=env, check=True)
+            return (self.dir / "etc/apparmor.d/picket").is_symlink()
+
+        (self.dir / "etc/apparmor.d/abi").mkdir(parents=True)
+        self.assertFalse(maintain("postinst", "configure"))
+        (self.dir / "etc/apparmor.d/abi/4.0").touch()
+        self.assertTrue(maintain("postinst", "configure"))
+        self.assertTrue(maintain("postrm", "upgrade"))
+        self.assertFalse(maintain("postrm", "remove"))
+
     def test_it_holds_a_binary_that_runs_and_the_manual(self):
         builder = {"DEBFULLNAME": "A & B", "DEBEMAIL": "test@example.invalid"}
         made = self.host(ROOT / "scripts/package", BUILD, env=os.environ | builder)
@@ -113,6 +150,7 @@ class Package(OnHost):
         for path in (
             "doc/picket/start.md",
             "doc/picket/copyright",
+            "picket/apparmor",
             "bash-completion/completions/picket",
         ):
             self.assertTrue((self.dir / "usr/share" / path).is_file(), path)

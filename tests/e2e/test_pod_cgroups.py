@@ -42,7 +42,7 @@ class SharedSentry(EngineTest):
         first = self.container(**resources).create().start()
         helpers = Processes(first.pid)
         self.sentry, self.gofer = helpers.sentry, helpers.gofer
-        controllers = ("memory", "cpu", "cpuacct", "cpuset", "pids", "freezer")
+        controllers = ("memory", "cpu", "cpuacct", "cpuset", "pids", "freezer", "blkio")
         files = (cgroup_file(first.pid, f"{controller}.") for controller in controllers)
         self.pod_directories = {file.resolve().parents[1] for file in files}
         return first
