@@ -6,6 +6,7 @@ Runs in a directory that has the directories 0 to 19, each with the file `f`.
 import mmap
 import os
 import signal
+import stat
 import threading
 
 directories = iter([os.path.abspath(str(n)) for n in range(20)])
@@ -16,7 +17,8 @@ def status_or_error(path, **how):
         status = os.stat(path, **how)
     except OSError as error:
         return error.errno
-    return status, status.st_atime_ns, status.st_mtime_ns, status.st_ctime_ns
+    # Not the access time, which reading ahead may change on the host.
+    return status[: stat.ST_ATIME], status.st_blocks, status.st_mtime_ns, status.st_ctime_ns
 
 
 def statuses(paths):
@@ -78,12 +80,12 @@ for _ in range(200):
 # Signals and other threads come between a question and its answer.
 signal.signal(signal.SIGALRM, lambda *_: os.stat("/"))
 signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
-expected = {path: os.stat(path) for path in directories if not path.endswith("19")}
+expected = {path: status_or_error(path) for path in directories if not path.endswith("19")}
 wrong = []
 
 
 def ask_often():
-    wrong.extend(p for p in [*expected] * 500 if not os.stat(p) == os.stat(p) == expected[p])
+    wrong.extend(p for p in [*expected] * 500 if statuses([p, p]) != [expected[p]] * 2)
 
 
 threads = [threading.Thread(target=ask_often) for _ in range(2)]

@@ -44,7 +44,7 @@ socket.socket().connect_ex(("127.0.0.1", 9)); socket.socket(socket.AF_UNIX).bind
     def test_the_profile_counts_calls_and_tells_work_from_waiting(self):
         script = "import os, time\nfor _ in range(500): os.access('x', 0)\ntime.sleep(0.3)"
         _, *rows, summary = self.do(
-            "python3", "-c", script, flags=["--profile"]
+            "python3", "-c", script, flags=["--profile", "--fast-path=off"]
         ).stderr.splitlines()
         table = {name: list(map(float, rest)) for name, *rest in map(str.split, rows)}
         self.assertIn(table["access"][0], range(500, 510))
