@@ -85,7 +85,7 @@ typedef uint64_t view_ref;
 
 static inline const void *view_at(const struct view_header *view, uint32_t offset)
 {
-	return (const char *)view + offset % VIEW_SIZE;
+	return (const char *)view + ALIGN_DOWN(offset % VIEW_SIZE, sizeof(uint64_t));
 }
 
 static inline view_ref view_ref_of(const struct view_header *view, const struct view_entry *entry)
@@ -175,7 +175,8 @@ static inline const uint32_t *view_listing_slot(const struct view_listing *listi
 {
 	const char *records = (const char *)(listing + 1);
 	const uint32_t *slots =
-		(const uint32_t *)(records + listing->records_size % VIEW_BLOCK_MAX);
+		(const uint32_t *)(records + ALIGN_DOWN(listing->records_size % VIEW_BLOCK_MAX,
+							sizeof(uint64_t)));
 	uint32_t count = listing->slot_count;
 	for (uint32_t i = 0; count && i < VIEW_PROBES_MAX; i++) {
 		const uint32_t *slot = &slots[(hash + i) & (count - 1) % (VIEW_BLOCK_MAX / 8)];

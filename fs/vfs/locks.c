@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "fs/vfs/held_locks.h"
+#include "fs/vfs/revoke.h"
 
 enum { LOCKS_MAX = 16384, DEADLOCK_DEPTH_MAX = 10 };
 // The host does not tell us when its own holder lets go.
@@ -36,6 +37,8 @@ struct inode_locks *locks_of(struct inode *inode, struct account *account)
 	locks->inode = inode;
 	inode->locks = locks;
 	inode_revoke_delegations(inode); // a close may now release a lock
+	if (!inode_is_dir(inode))
+		view_revoke(inode, REVOKE_ALL, NULL);
 	return locks;
 }
 

@@ -42,8 +42,8 @@
 //
 // The Sentry reads the view too, which is safe because the file is sealed against stubs' writes.
 //
-// Memory: a view is charged to its container, and takes at most view_limit.
-// One that is full is retired.
+// Memory: a view is charged to its container, and takes at most view_limit. One that is full is
+// retired.
 //
 // Locking: views_lock covers every view. Entries hold no references, so revoking frees no file.
 #pragma once

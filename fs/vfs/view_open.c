@@ -183,6 +183,17 @@ static struct pin *pin_new(struct name_view *view, const struct inquiry *inquiry
 	return pin;
 }
 
+static bool may_be_openable(const struct inquiry *inquiry)
+{
+	const struct inode *inode = path_inode(&inquiry->path);
+	// A watch on the parent of a bind mount's root would revoke nothing.
+	if (!inquiry->dir && inquiry->path.dentry->parent)
+		return false;
+	// An open breaks leases, and a close gives up the process's record locks.
+	return inode_is_dir(inode) || (inode_type(inode) == S_IFREG && inode->writers <= 0 &&
+				       !inode->locks && !(inode->fs->is_volume && volume_mappings));
+}
+
 // Whether nobody could tell that the file was opened, read and closed.
 static bool goes_unnoticed(const struct inquiry *inquiry, const struct file *file)
 {
@@ -229,11 +240,7 @@ long view_add_opening(const struct lesson *lesson, view_ref ref)
 	TRY(inquiry_begin(lesson, ref, true, &inquiry));
 	struct inode *inode = path_inode(&inquiry.path);
 	bool is_regular = inode_type(inode) == S_IFREG;
-	// A watch on the parent of a bind mount's root would revoke nothing.
-	if (!inquiry.may_read || (!is_regular && !inode_is_dir(inode)) ||
-	    (!inquiry.dir && inquiry.path.dentry->parent) ||
-	    (is_regular && inode->fs->is_volume && volume_mappings) || inode->writers > 0 ||
-	    inode->locks)
+	if (!inquiry.may_read || !may_be_openable(&inquiry))
 		return -EACCES;
 	OWNED(file) file = NULL;
 	TRY(file_open_unseen(view->account, view->cred, &inquiry.path, &file));
@@ -261,6 +268,7 @@ long view_add_opening(const struct lesson *lesson, view_ref ref)
 	if (is_regular)
 		part_set(view, &shown->entry->data, contents.bytes, contents.size,
 			 host ? lesson->epoch : VIEW_FOR_EVER);
+	shown->entry->flags &= (uint8_t)~VIEW_WHOLE; // the host may have made it longer
 	shown->entry->flags |= VIEW_OPENABLE | (contents.is_whole ? VIEW_WHOLE : 0);
 	return 0;
 }

@@ -135,11 +135,11 @@ long answer_faccessat(struct stub_thread *t, const uint64_t *a)
 }
 
 // Gives `len`. After CROSS the guest's buffer may hold other bytes of the view.
-static long copy_part(const struct reading *reading, uint64_t address, uint32_t offset, size_t len)
+static long copy_part(const struct reading *reading, uint64_t address, const char *from, size_t len)
 {
 	if (len > VIEW_BLOCK_MAX || reading_end(reading, 0) < 0)
 		return CROSS;
-	TRY(copy_to_guest(address, view_at(view, offset), len));
+	TRY(copy_to_guest(address, from, len));
 	return reading_end(reading, (long)len);
 }
 
@@ -152,7 +152,8 @@ long answer_readlinkat(struct stub_thread *t, const uint64_t *a)
 	if (view_type(at.found) != S_IFLNK)
 		return reading_end(&at.reading, -EINVAL);
 	struct view_part target = at.found->data;
-	return target.at ? copy_part(&at.reading, a[2], target.at, MIN(target.size, (uint32_t)a[3]))
+	return target.at ? copy_part(&at.reading, a[2], view_at(view, target.at),
+				     MIN(target.size, (uint32_t)a[3]))
 			 : CROSS;
 }
 
@@ -221,7 +222,8 @@ long answer_getdents64(struct stub_thread *t, const uint64_t *a)
 	struct view_listing listing = *(const struct view_listing *)view_at(view, at);
 	if (listing.records_size > (uint32_t)a[2])
 		return CROSS;
-	long size = TRY(copy_part(&reading, a[1], at + sizeof listing, listing.records_size));
+	long size = TRY(copy_part(&reading, a[1], (const char *)view_at(view, at) + sizeof listing,
+				  listing.records_size));
 	return descriptor_move(&dir, listing.end | VIEW_LISTED_TO_END) ? size : CROSS;
 }
 
@@ -244,5 +246,6 @@ long view_read(struct stub_thread *t, uint64_t ref, uint64_t address, uint64_t l
 	uint64_t left = data.size - MIN(position, (uint64_t)data.size);
 	if (len > left && !(entry->flags & VIEW_WHOLE))
 		return CROSS;
-	return copy_part(&reading, address, data.at + (uint32_t)position, MIN(len, left));
+	return copy_part(&reading, address,
+			 (const char *)view_at(view, data.at) + (data.size - left), MIN(len, left));
 }

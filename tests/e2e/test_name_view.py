@@ -69,6 +69,18 @@ class HostChanges(SandboxTest):
             guest.kill()
             guest.communicate()
 
+    def test_a_file_that_grows_long_is_read_to_its_end(self):
+        self.make_file(self.dir / "file", "text")
+        script = """import os, sys
+for _ in sys.stdin:
+    print({len(os.read(os.open("file", os.O_RDONLY), 1 << 17)) for _ in range(20)})"""
+        guest = self.start("python3", "-uc", script)
+        for size in (4, 100_000):
+            os.truncate(self.dir / "file", size)
+            print(file=guest.stdin, flush=True)
+            self.assertEqual(guest.stdout.readline(), f"{ {size} }\n")
+        guest.communicate()
+
     def test_a_lock_file_on_a_volume_gives_word(self):
         guest = self.guest("lock", "--rw", ".")
         guest.stdout.readline()

@@ -300,6 +300,27 @@ static void a_watch_hears_of_every_open(void **state)
 	assert_ok(close(watcher));
 }
 
+static void assert_file_is_unlocked(void)
+{
+	struct flock lock = { .l_type = F_WRLCK };
+	assert_ok(fcntl((int)assert_ok(open("link", O_RDONLY)), F_GETLK, &lock));
+	assert_int_equal(lock.l_type, F_UNLCK);
+}
+
+static void any_close_gives_up_a_record_lock(void **state)
+{
+	make_tree();
+	publish_contents("link", "text");
+	int fd = (int)assert_ok(open("link", O_RDONLY));
+	int early = (int)assert_ok(open("link", O_RDONLY));
+	for (int i = 0; i < 4; i++) {
+		assert_ok(fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_RDLCK }));
+		assert_ok(close(i ? (int)assert_ok(open("link", O_RDONLY)) : early));
+		assert_in_child(assert_file_is_unlocked);
+	}
+	assert_ok(close(fd));
+}
+
 static void *enter_dir(void *unused)
 {
 	published_status("dir");
@@ -609,6 +630,7 @@ int main(void)
 		TEST_ON_EACH_FS(a_file_that_a_stub_opened_outlives_its_name),
 		TEST_ON_EACH_FS(a_listing_that_has_ended_stays_so_until_a_seek),
 		TEST_ON_EACH_FS(a_watch_hears_of_every_open),
+		TEST_ON_EACH_FS(any_close_gives_up_a_record_lock),
 		TEST_IN_TMP(a_thread_moves_the_working_directory_of_all),
 		TEST_IN_TMP(a_full_table_comes_before_a_miss),
 		TEST_IN_TMP(a_change_to_mounts_shows_at_once),
