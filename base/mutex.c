@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/cpu.h"
 #include "base/host.h"
+#include "base/unlocked.h"
 
 enum { UNLOCKED, LOCKED, CONTENDED };
 enum { SPINS = 64, DEPTH_MAX = 64, WAKES_MAX = 8 };
@@ -10,7 +11,10 @@ enum { SPINS = 64, DEPTH_MAX = 64, WAKES_MAX = 8 };
 static _Thread_local struct {
 	int depth;
 	int wake_count;
-	_Atomic uint32_t *wakes[WAKES_MAX];
+	struct wake {
+		void (*run)(void *argument);
+		void *argument;
+	} wakes[WAKES_MAX];
 	const struct mutex *held[DEPTH_MAX]; // kept only if CHECK_LOCK_ORDER
 } self;
 
@@ -59,9 +63,12 @@ void mutex_unlock(struct mutex *mutex)
 	}
 	if (atomic_exchange(&mutex->state, UNLOCKED) == CONTENDED)
 		host_futex_wake(&mutex->state, false);
-	if (--self.depth == 0)
-		while (self.wake_count)
-			host_futex_wake(self.wakes[--self.wake_count], false);
+	if (--self.depth > 0)
+		return;
+	while (self.wake_count) {
+		struct wake wake = self.wakes[--self.wake_count];
+		wake.run(wake.argument);
+	}
 }
 
 void mutex_assert_held(const struct mutex *mutex)
@@ -70,11 +77,21 @@ void mutex_assert_held(const struct mutex *mutex)
 		CHECK(held_index(mutex) >= 0);
 }
 
-// The word may be freed by then: a stray futex wake is harmless, since every sleeper rechecks.
-void wake_when_unlocked(_Atomic uint32_t *word)
+void run_when_unlocked(void (*run)(void *argument), void *argument)
 {
 	if (self.depth == 0 || self.wake_count == WAKES_MAX)
-		host_futex_wake(word, false);
+		run(argument);
 	else
-		self.wakes[self.wake_count++] = word;
+		self.wakes[self.wake_count++] = (struct wake){ run, argument };
+}
+
+// The word may be freed by then: a stray futex wake is harmless, since every sleeper rechecks.
+static void wake_word(void *word)
+{
+	host_futex_wake(word, false);
+}
+
+void wake_when_unlocked(_Atomic uint32_t *word)
+{
+	run_when_unlocked(wake_word, (void *)word);
 }

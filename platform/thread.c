@@ -15,6 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/unlocked.h"
+
 #define HELLO_TIMEOUT (20 * SECOND)
 #define CPU_READING_LIFETIME (500 * MILLISECOND)
 
@@ -316,11 +318,20 @@ struct event guest_thread_run(struct guest_thread *thread, struct regs *regs)
 	return platform->run(thread, NULL, 0, regs);
 }
 
+static void send_interrupt(void *argument)
+{
+	struct guest_thread *thread = argument;
+	kill(thread->pid, STUB_INTERRUPT_SIGNAL);
+	guest_thread_unref(thread);
+}
+
 void guest_thread_interrupt(struct guest_thread *thread)
 {
 	bool told = thread->slot && atomic_exchange(&thread->slot->interrupt, 1);
-	if (!told && thread->running)
-		kill(thread->pid, STUB_INTERRUPT_SIGNAL);
+	if (told || !thread->running)
+		return;
+	ref_get(&thread->ref);
+	run_when_unlocked(send_interrupt, thread);
 }
 
 void guest_thread_recall(struct guest_thread *thread)

@@ -1,0 +1,5 @@
+// Host calls that wake another thread, put off until the caller holds no lock.
+#pragma once
+
+// As wake_when_unlocked (base/mutex.h), for any way to wake. If many are waiting, it runs at once.
+void run_when_unlocked(void (*run)(void *argument), void *argument);
