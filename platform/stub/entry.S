@@ -192,4 +192,18 @@ LABEL(park) // says hello, and sleeps until a Sentry thread attaches
 	syscall
 	jmp 1b
 
+// A compiler may call these for a struct, even in freestanding code.
+LABEL(memcpy)
+	mov %rdi, %rax
+	mov %rdx, %rcx
+	rep movsb
+	ret
+LABEL(memset)
+	mov %rdi, %r8
+	mov %esi, %eax
+	mov %rdx, %rcx
+	rep stosb
+	mov %r8, %rax
+	ret
+
 	.section .note.GNU-stack, "", @progbits
