@@ -1,7 +1,9 @@
 """Runs a command in a sandbox that is saved, ended and restored again and again."""
 
+import os
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -57,3 +59,18 @@ class Hopper:
         self.process.kill()
         self.process.wait()
         self.scratch.cleanup()
+
+
+def main() -> int:
+    """hopping.py PICKET do FLAG... -- ARGV, with our own stdio."""
+    end = sys.argv.index("--")
+    hopper = Hopper(sys.argv[1:2], sys.argv[3:end], sys.argv[end + 1 :])
+    status = hopper.hop_to_the_end(0.05, float("inf"))
+    hopper.close()
+    with open(os.environ["PICKET_HOPS"], "a") as tally:
+        print(hopper.hops, hopper.refusals.total(), file=tally)
+    return status or 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -13,7 +13,7 @@ from contextlib import closing
 from pathlib import Path
 from random import Random
 
-from fuzz.builds import CORPUS, FUZZ
+from fuzz.builds import CORPUS, FUZZ, TOP
 from fuzz.container import staged
 from fuzz.grammar import Grammar, Program, generate, read_programs
 from fuzz.pair import (
@@ -198,6 +198,9 @@ class Round:
         ]
         parts += [f"{self.avoided} of {self.lines} lines avoided"] * bool(self.avoided)
         parts += [f"{self.slowed} run again with a slower watchdog"] * bool(self.slowed)
+        if (tally := self.stage / "out/hops").exists():
+            counts = list(map(int, tally.read_text().split()))
+            parts += [f"{sum(counts[::2])} restores, {sum(counts[1::2])} saves refused"]
         return ", ".join([*parts, f"{cpu_seconds(self.stage):.0f} s of CPU"])
 
 
@@ -208,7 +211,8 @@ def run(name: str, options: argparse.Namespace) -> bool:
         os.sched_setaffinity(0, {cpus[job % len(cpus)]})  # waking another CPU costs more
         return this.run_batch(job)
 
-    with staged(*(options.build / program for program in PROGRAMS)) as stage:
+    hopping = [TOP / "tests/e2e/hopping.py"] * options.snapshots
+    with staged(*(options.build / program for program in PROGRAMS), *hopping) as stage:
         this = Round(name, stage, options)
         in_parallel(options.jobs, run_batch)
         summary = this.summary()

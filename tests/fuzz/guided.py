@@ -35,7 +35,7 @@ CLEAN = f"picket: {LEAK} at 0 bytes\n"
 NO_EXIT = f"{HUNG} on exit\n"
 ANY_HIT = bytes([0] + [1] * 255)
 NUMBER = re.compile(r"(?<=[ :])(-?\d\w*|[A-Z][\w|]*)(?=[ ,}]|$)")
-FRAME = re.compile(r"(#\d+) .*\(\S*picket-probed\+(0x\w+)\).*")
+FRAME = re.compile(r"(#\d+) .*\(\S*picket(?:-probed)?\+(0x\w+)\).*")
 NOISE = re.compile(r"(?s:Shadow bytes.*)|.*(Thread T\d+ .*created by|Location is).*\n(.+\n)*\n")
 ENVIRONMENT = {
     # A confined Sentry cannot start a symbolizer.
@@ -84,9 +84,9 @@ def mutate(grammar: Grammar, random: Random, corpus: list[Program]) -> Program:
     return program
 
 
-def symbolize(stage: Path, report: str) -> str:
+def symbolize(stage: Path, report: str, program: str = "picket-probed") -> str:
     def place(frame: re.Match[str]) -> str:
-        command = ["addr2line", "-fips", "-e", str(stage / "picket-probed"), frame[2]]
+        command = ["addr2line", "-fips", "-e", str(stage / program), frame[2]]
         text = subprocess.run(command, capture_output=True, text=True).stdout
         return f"{frame[1]} {' '.join(text.split())}"
 

@@ -32,6 +32,9 @@ class Side:
             self.command = in_picket("picket", f"--{name}", filesystem, not with_host, with_host)
         else:
             self.command = in_picket("picket", f"--platform={name}", filesystem, privileged=False)
+        if (stage / "hopping.py").exists():
+            hopping = "PICKET_HOPS=/fuzz/out/hops exec python3 /fuzz/hopping.py /fuzz/picket do"
+            self.command = self.command.replace("exec /fuzz/picket do", hopping)
         self.session: Session | None = None
         self.losses: list[tuple[Program, str]] = []
 

@@ -1,0 +1,143 @@
+"""Snapshots last: through later builds, and through being saved again and again."""
+
+import os
+import re
+import subprocess
+import tarfile
+import unittest
+from pathlib import Path
+
+from harness import ENV, PICKET, SandboxTest, wait_until
+from hopping import Hopper
+from live import LiveTest
+
+STORED = Path(__file__).parent / "snapshot-v1"
+TOP = STORED.parents[2]
+# Files that a restore opens again by their names, or that refuse a snapshot.
+WITHOUT_A_KIND = """
+    fs/goferfs/descriptors.c fs/goferfs/directory.c fs/index/contents.c fs/index/indexfs.c
+    fs/index/union.c fs/overlay/copy_up.c fs/overlay/listing.c fs/tmpfs/directory.c
+    sentry/ipc/mqueue.c sentry/ipc/mqueue_directory.c sentry/ipc/shm.c sentry/proc/entry.c
+    sentry/proc/memory.c sentry/socket/file.c sentry/tty/devpts.c sentry/tty/pty.c
+    sentry/tty/terminal.c
+"""
+
+
+class Sources(unittest.TestCase):
+    platforms = ("systrap",)
+
+    def test_each_kind_of_file_says_how_it_is_saved(self):
+        silent = {
+            str(path.relative_to(TOP))
+            for folder in ("fs", "net", "sentry")
+            for path in (TOP / folder).rglob("*.c")
+            for ops in re.findall(r"(?s)struct file_ops \w+ = \{.*?\};", path.read_text())
+            if ".saved_as" not in ops
+        }
+        self.assertEqual(silent - set(WITHOUT_A_KIND.split()), set())
+
+
+class Stored(LiveTest):
+    def setUp(self):
+        super().setUp()
+        self.flags = ["--quiet", f"--rootfs={self.dir}/root", "--user=0"]
+
+    def make_again(self):
+        """For PICKET_STORE_SNAPSHOT=1, which is only for a format that has not been released."""
+        (self.dir / "root").mkdir()
+        program = self.dir / "root/program"
+        build = ["cc", "-Os", "-s", "-static", "-nostdlib", "-fno-stack-protector", "-estart"]
+        subprocess.run([*build, "-mstackrealign", STORED / "program.c", "-o", program], check=True)
+        os.utime(program, (0, 0))
+        argv = self.argv("do", "--name=box", *self.flags, "/program")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(argv, cwd="/", env=ENV, **pipes) as process:
+            process.stdout.readline()
+            self.succeed("snapshot", "--down", "box", "saved")
+        pack = ["tar", "--remove-files", "-czf", STORED / "saved.tar.gz", "root", "saved"]
+        subprocess.run(pack, cwd=self.dir, check=True)
+
+    def test_it_opens_in_this_build(self):
+        if os.environ.get("PICKET_STORE_SNAPSHOT") and self.platform == "systrap":
+            self.make_again()
+        with tarfile.open(STORED / "saved.tar.gz") as archive:
+            archive.extractall(self.dir)
+        words = ["do", f"--platform={self.platform}", *self.flags, f"--from={self.dir}/saved"]
+        result = self.picket(*words, input="input ", cwd="/")
+        if "made on a CPU" in result.stderr:
+            self.skipTest(result.stderr.strip())
+        self.assertEqual((result.returncode, result.stdout), (7, "input pipe file "), result.stderr)
+
+
+NODE = """
+const fs = require("fs"), crypto = require("crypto");
+(async function work() {
+    const kept = new Map();
+    for (let i = 0; !fs.existsSync(process.argv[1]); i++) {
+        const bytes = crypto.randomBytes(5000);
+        await fs.promises.writeFile(`/tmp/${i % 50}`, bytes);
+        kept.set(i % 50, bytes.toString("hex"));
+        for (const [name, hex] of kept)
+            if (fs.readFileSync(`/tmp/${name}`, "hex") != hex) process.exit(1);
+        await new Promise(done => setTimeout(done, 1));
+        if (!i) console.log("working");
+    }
+})();
+"""
+JAVA = """
+class Work {
+    public static void main(String[] words) {
+        System.out.println("working");
+        while (!new java.io.File(words[0]).exists())
+            if (java.util.stream.IntStream.range(0, 50000).parallel().mapToObj(Integer::toString)
+                    .mapToLong(Long::parseLong).sum() != 1249975000L)
+                System.exit(1);
+    }
+}
+"""
+BUILD = """
+for name in a b c; do echo "int $name(void) { return 1; }" > $name.c; done
+echo 'int a(void), b(void), c(void); int main(void) { return a() + b() + c() - 3; }' > sum.c
+echo 'sum: sum.o a.o b.o c.o' > Makefile
+echo working
+until [ -e "$0" ]; do make -sBj4; ./sum; done
+"""
+
+
+class TenSaves(SandboxTest):
+    """Each program checks its own work, until the file that it is given exists."""
+
+    platforms = ("systrap",)
+
+    def survive(self, *argv):
+        self.need(argv[0])
+        shared = self.make_dir()
+        log = self.enterContext(open(shared / "log", "a"))
+        flags = [f"--platform={self.platform}", f"--ro={shared}"]
+        options = {"cwd": self.dir, "env": ENV, "stdin": subprocess.DEVNULL}
+        argv = [*argv, shared / "stop"]
+        hopper = Hopper([PICKET], flags, argv, stdout=log, stderr=log, **options)
+        self.addCleanup(hopper.close)
+        wait_until((shared / "log").read_text, "it starts", timeout=100)
+
+        def has_hopped():
+            self.assertIsNone(hopper.process.poll(), (shared / "log").read_text())
+            self.assertEqual(hopper.refusals, {})
+            return hopper.hop() and hopper.hops == 10
+
+        wait_until(has_hopped, "it is restored ten times", timeout=100)
+        (shared / "stop").touch()
+        self.assertEqual(hopper.process.wait(60), 0)
+        self.assertEqual((shared / "log").read_text(), "working\n")
+
+    def test_node(self):
+        self.survive("node", "-e", NODE)
+
+    def test_java(self):
+        self.need("javac")
+        subprocess.run(["javac", self.make_file(self.dir / "Work.java", JAVA)], check=True)
+        self.survive("java", "-Xmx64m", "Work")
+
+    def test_a_parallel_build(self):
+        self.need("make", "cc")
+        self.survive("sh", "-ec", BUILD)
