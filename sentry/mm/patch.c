@@ -202,6 +202,22 @@ void patches_hide(struct mm *mm, uint64_t address, void *copy, size_t len)
 	}
 }
 
+void patches_hide_copied(struct mm *mm, uint64_t address, void *copy, size_t len)
+{
+	GUARD(&mm->lock);
+	for (size_t i = 0; i < SITES_OF(mm); i++) {
+		const struct site *site = &mm->patches->sites[i];
+		uint64_t at = site->address - address;
+		if (!site->trampoline || at >= len || len - at < JUMP_SIZE)
+			continue;
+		uint8_t *code = (uint8_t *)copy + at;
+		uint64_t choice = site->trampoline - trampoline_window(site->address, code);
+		uint16_t jump = trampoline_jump((unsigned)choice);
+		if (choice < TRAMPOLINE_CHOICES && memcmp(code, &jump, sizeof jump) == 0)
+			memcpy(code, &(uint16_t){ SYSCALL_BYTES }, sizeof jump);
+	}
+}
+
 bool patches_depend_on(struct mm *mm, uint64_t start, uint64_t end)
 {
 	GUARD(&mm->lock);

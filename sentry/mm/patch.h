@@ -22,6 +22,8 @@ void patches_add(const struct mm_caller *caller, uint64_t pc);
 void patches_leave_trampoline(struct mm *mm, struct regs *regs);
 // Puts the original bytes into a copy of the guest's memory at `address`.
 void patches_hide(struct mm *mm, uint64_t address, void *copy, size_t len);
+// Also where the program has put its own copy of a patch in the place of the first.
+void patches_hide_copied(struct mm *mm, uint64_t address, void *copy, size_t len);
 
 // Whether code in the range is patched.
 bool patches_depend_on(struct mm *mm, uint64_t start, uint64_t end);

@@ -13,6 +13,7 @@
 
 #include "fs/host/io.h"
 #include "fs/host/shared_memory.h"
+#include "sentry/mm/patch.h"
 #include "sentry/mm/save.h"
 
 #define PAGE_IS_PRESENT (1UL << 63)
@@ -63,6 +64,7 @@ static long save_window(struct mm_coder *c, const struct vma *vma, uint64_t star
 		size_t got =
 			is_own ? mm_access(c->caller->mm, start + at, bytes + at, end - at, false)
 			       : 0;
+		patches_hide_copied(c->caller->mm, start + at, bytes + at, got);
 		if (vma->file) // which may end within the mapping
 			TRY(save_piece(c, vma, start + at, got, bytes + at));
 		else if (!is_own)

@@ -208,6 +208,27 @@ class Programs(SnapshotTest):
             "0 1048576\n[255, 256, 256, 256] 0\n",
         )
 
+    def test_a_copy_of_hot_code_still_runs(self):
+        self.check_copy(
+            """
+            import ctypes
+            libc = ctypes.CDLL(None)
+            place = ctypes.c_void_p(1 << 40)
+            def install(code):
+                libc.mmap(place, 4096, 3, 0x32, -1, 0)  # private, fixed and anonymous
+                ctypes.memmove(place, code, len(code))
+                libc.mprotect(place, 4096, 5)
+            install(bytes.fromhex("b827000000 0f05 4889c0 c3"))  # getpid
+            call = ctypes.CFUNCTYPE(ctypes.c_long)(place.value)
+            for _ in range(5000):
+                call()
+            install(ctypes.string_at(place, 16))
+            pause()
+            print(call() == os.getpid())
+            """,
+            "True\n",
+        )
+
     def test_event_files_and_locks_keep_their_state(self):
         self.check_copy(
             """

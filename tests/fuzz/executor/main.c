@@ -144,7 +144,7 @@ static void run_job(struct job *job, unsigned number)
 	shared->calls_made = shared->tasks_started = shared->racing = shared->object_count = 0;
 	shared->trace_len = 0;
 	tree_plant(job->directory);
-	int flags = CLONE_VM | CLONE_VFORK | CLONE_NEWPID | CLONE_NEWIPC | SIGCHLD;
+	int flags = CLONE_VM | CLONE_NEWPID | CLONE_NEWIPC | SIGCHLD;
 	flags |= privileged ? CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWUTS : 0;
 	pid_t init = clone(run_init, stack + sizeof stack, flags, job);
 	CHECK(init > 0 && TEMP_FAILURE_RETRY(waitpid(init, NULL, 0)) == init);
