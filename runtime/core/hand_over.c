@@ -18,7 +18,7 @@ void hand_over_prepare(int argc, char **argv)
 {
 	command_line = lasting_array((size_t)argc + 2, sizeof *command_line);
 	command_line[0] = argv[0];
-	memcpy(command_line + 2, argv + 1, (size_t)(argc - 1) * sizeof *argv);
+	memcpy(command_line + 2, argv + 1, (size_t)MAX(argc - 1, 0) * sizeof *argv);
 }
 
 void hand_over_forbid(void)

@@ -128,6 +128,7 @@ long state_reload(struct state *state)
 	state->sentry = read_process(field_at(file, "sentry"));
 	state->is_member = field_bool(field_at(file, "member"));
 	state->scope = field_string(field_at(file, "scope"), NULL);
+	state->egress = field_string(field_at(file, "egress"), NULL);
 	struct field cgroup = field_at(file, "cgroup");
 	state->cgroup.unified = field_bool(field_at(cgroup, "unified"));
 	for (int i = 0; i < CONTROLLERS; i++)
@@ -174,6 +175,7 @@ long state_save(const struct state *state)
 	put_string(file, "created", state->created);
 	put_process(file, "gofer", state->gofer);
 	put_string(file, "scope", state->scope);
+	put_string(file, "egress", state->egress);
 	json_object *cgroup = put_object(file, "cgroup");
 	put_boolean(cgroup, "unified", state->cgroup.unified);
 	for (int i = 0; i < CONTROLLERS; i++)

@@ -29,7 +29,8 @@ struct state {
 	const char *bundle, *root, *created;
 	json_object *config; // as it was at `create`
 	struct cgroup cgroup;
-	const char *scope; // the systemd unit that holds the cgroup, or NULL
+	const char *scope;  // the systemd unit that holds the cgroup, or NULL
+	const char *egress; // its sandbox's rules, or NULL
 	struct host_process stand_in, gofer, sentry;
 	bool is_member; // of a sandbox that another container started
 };

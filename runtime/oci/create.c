@@ -237,6 +237,7 @@ static long create(int argc, char **argv, bool start)
 	state->created = now;
 	state->config = c.config.json.value;
 	state->is_member = c.config.joins;
+	state->egress = settings.egress;
 	long pid = bring_up(&c, start);
 	if (pid < 0) {
 		IGNORE(container_destroy(state));

@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "runtime/core/hand_over.h"
 #include "runtime/core/state.h"
+#include "runtime/flags/settings.h"
 #include "runtime/oci/limits.h"
 #include "runtime/oci/rules.h"
 #include "runtime/support/lasting.h"
@@ -157,11 +158,16 @@ static const struct kind *read_kind(struct field type, unsigned *seen)
 }
 
 // A member's stand-in has no interfaces or relay of its own to give it.
-static void check_network(struct field list, const struct oci_config *config, pid_t beside)
+static void check_network(struct field list, const struct oci_config *config,
+			  const struct state *beside)
 {
-	if (!is_in(beside, config->network ?: "/proc/self/ns/net", kinds))
+	if (!is_in(beside->stand_in.pid, config->network ?: "/proc/self/ns/net", kinds))
 		field_refuse(list, "shares namespaces with a container, but not its network");
-	if (rules_refuse_beside(beside) < 0)
+	if (settings.egress && (!beside->egress || strcmp(settings.egress, beside->egress) != 0))
+		field_refuse(list, "shares the network of %s, which has other --egress rules",
+			     beside->id);
+	settings.egress = beside->egress;
+	if (rules_refuse_beside(beside->stand_in.pid) < 0)
 		exit(EXIT_PICKET_FAILED);
 }
 
@@ -197,7 +203,7 @@ void oci_namespaces_read(struct oci_config *config)
 	warn_of_the_hosts(listed);
 	if (joining.with.id) {
 		hand_over(joining.with.id);
-		check_network(list, config, joining.with.stand_in.pid);
+		check_network(list, config, &joining.with);
 		// The Sentry does its I/O, and is about to leave its cgroup.
 		if (resources_limit_io(field_at(state_config(&joining.with), "linux.resources")) ||
 		    resources_limit_io(field_at(linux_part, "resources")))

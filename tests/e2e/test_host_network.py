@@ -194,10 +194,10 @@ class HostNetwork(VethTest):
         for port in ("81", "82"):
             self.serve(self.peer, TELL, "0.0.0.0", port)
         resolv_conf = self.make_file(self.dir / "resolv.conf", f"nameserver {PEER[0]}\n")
-        for _ in ("first", "member"):
+        for annotations in [{"picket.flag.egress": "good.test:81"}] * 2 + [{}]:
             container = self.make_container(self.inner)
             container.bind(resolv_conf, "/etc/resolv.conf", "ro")
-            container.config["annotations"] = {"picket.flag.egress": "good.test:81"}
+            container.config["annotations"] = annotations
             container.create("--pod-flags=egress").start()
             inside = self.picket_command("exec", container.id)
             self.assertEqual(self.call(inside, "good.test 81"), [PEER[0]])
@@ -206,8 +206,14 @@ class HostNetwork(VethTest):
                     [*inside, "python3", "-c", CALL, place], capture_output=True
                 )
                 self.assertRegex(denied.stderr, b"gaierror|PermissionError")
+        other = self.make_container(self.inner)
+        self.assert_refused("other --egress rules", "--egress=", "run", other.save(), other.id)
         self.serve(inside, TELL, "0.0.0.0", "80")
         self.await_answers(self.peer, {f"{GUEST[0]} 80": "10.0.2.15"})
+
+    def test_egress_rules_cannot_be_given_to_a_member_alone(self):
+        member = self.make_container(self.inner)
+        self.assert_refused("other --egress rules", "--egress=", "run", member.save(), member.id)
 
     def test_disable_ipv6_leaves_no_address_or_route(self):
         self.picket("delete", "--force", self.container.id)

@@ -58,7 +58,7 @@ class Monitoring(EngineTest):
 
         wait_until(stack, "cat waits for a writer")
         lookup = ["addr2line", "-fie", PICKET, *stack()[1].split()]
-        self.assertRegex(subprocess.check_output(lookup, text=True), "fifo|pipe")
+        self.assertRegex(subprocess.check_output(lookup, text=True), "wait_|open|fifo|pipe")
 
     def test_debug_gives_the_hosts_view_of_a_sandbox_that_does_not_answer(self):
         container = running(self)

@@ -3,10 +3,16 @@
 import json
 import shutil
 import subprocess
+import sys
 import tomllib
 
-from harness import PICKET, ROOT
+from harness import ENV, PICKET, ROOT
 from oci import Container, EngineTest, make_root
+
+GVISOR_CLIENT = """from gvisor.sandbox import Sandbox
+for network in ("none", "sandbox"):
+    with Sandbox(network=network, env={"A": "b"}) as sandbox:
+        print(sandbox.exec("sh", "-c", "echo $A $C $PWD", env={"C": "d"}, cwd="/usr")[0], end="")"""
 
 
 class Install(EngineTest):
@@ -135,6 +141,16 @@ class Settings(EngineTest):
         self.assertFalse((container.root / "made").exists())
         lines = (self.dir / container.id / "run.log").read_text().splitlines()
         self.assertEqual({json.loads(line)["level"] for line in lines}, {"warning", "debug"})
+
+    def test_gvisors_python_package_runs_on_it(self):
+        install = ["-m", "pip", "install", "-q", f"--target={self.dir}", "gvisor==2026.10.22.0"]
+        if subprocess.run(
+            ["timeout", "60", sys.executable, *install], capture_output=True
+        ).returncode:
+            self.skipTest("pip cannot install gvisor")
+        env = ENV | {"RUNSC_PATH": str(PICKET), "PYTHONPATH": str(self.dir)}
+        output = subprocess.check_output([sys.executable, "-c", GVISOR_CLIENT], env=env, text=True)
+        self.assertEqual(output, "b d /usr\n" * 2)
 
     def test_flags_that_tighten_hold_for_later_commands_too(self):
         container = Container(self, "sleep 1000")

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
-from harness import ENV, PICKET, wait_until
+from harness import ENV, PICKET, AsOrdinaryUser, SandboxTest, wait_until
 from oci import WAITING, Container, EngineTest
 
 
@@ -46,3 +47,24 @@ class Upgrade(EngineTest):
         for container in (member, self.pod):
             self.picket("delete", "--force", container.id)
             self.assert_nothing_left(container)
+
+
+class UpgradeWithoutRoot(AsOrdinaryUser, SandboxTest):
+    platforms = ("systrap",)
+
+    def test_only_its_owner_runs_a_sandboxs_binary(self):
+        root, old = f"--root={self.make_dir()}", shutil.copy(PICKET, self.make_dir() / "old")
+
+        def picket(*arguments, binary=self.binary, **options):
+            command = [*self.as_user[:-1], binary, root, *arguments]
+            return subprocess.run(command, cwd=self.dir, env=ENV, check=True, **options)
+
+        picket("up", "box", binary=old)
+        self.addCleanup(picket, "down", "box")
+        for user, expected in ((self.as_user[:-1], old), ([], self.binary)):
+            command = [*user, self.binary, root, "exec", "box", "cat"]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            with subprocess.Popen(command, env=ENV, bufsize=0, **pipes) as cat:
+                cat.stdin.write(b"x")
+                self.assertEqual(cat.stdout.read(1), b"x")
+                self.assertEqual(os.readlink(f"/proc/{cat.pid}/exe"), str(expected))
