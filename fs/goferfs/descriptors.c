@@ -12,6 +12,7 @@
 #include "fs/goferfs/node.h"
 #include "fs/host/io.h"
 #include "fs/host/ring.h"
+#include "fs/vfs/notify.h"
 
 static struct host_file *descriptor_new(struct node *node, hostfd fd)
 {
@@ -357,7 +358,9 @@ long regular_open(struct node *node, struct file *file)
 	}
 	file->ops = &regular_ops;
 	file->private = host;
-	file->close_may_fail = file->writable && node_check_close_may_fail(node);
+	if (file->writable)
+		file->close_may_fail = node_check_close_may_fail(
+			node, file->path.mount && notify_is_heard(file, IN_CLOSE_WRITE));
 	return 0;
 }
 

@@ -357,7 +357,7 @@ void setid_restore(struct setid_keeper *keeper);
 bool node_repeats_locks(struct node *node);
 long goferfs_flock(struct inode *dir, uint64_t holder, int type);
 // After an open for writing. Tells whether the host may report a failed write only at a close.
-bool node_check_close_may_fail(struct node *node);
+bool node_check_close_may_fail(struct node *node, bool is_close_heard);
 // The gofer closes a descriptor that it is sent, and so would get such a report. Call this first.
 void node_flush_early(struct node *node);
 MUST_USE long node_flush(struct node *node, hostfd fd);

@@ -41,18 +41,19 @@ static bool reports_at_once(uint64_t type)
 }
 
 // Any other filesystem is asked each time. That also lets the gofer close its copy of the new
-// descriptor before anything is written.
-bool node_check_close_may_fail(struct node *node)
+// descriptor before anything is written, or before a close that the host must report at once.
+bool node_check_close_may_fail(struct node *node, bool is_close_heard)
 {
 	struct goferfs *fs = goferfs_of(node);
-	if (fs->local_dev == node->inode.attr.dev)
+	bool is_local = fs->local_dev == node->inode.attr.dev;
+	if (is_local && !is_close_heard)
 		return false;
 	struct gofer_statfs figures;
 	GOFER_REPLY(reply, &figures, sizeof figures);
 	long result = node_call(node, &(struct gofer_request){ .op = GOFER_STATFS }, &reply);
 	if (result == 0 && reports_at_once(figures.type))
 		fs->local_dev = node->inode.attr.dev;
-	else
+	else if (!is_local)
 		node->close_may_fail = true;
 	return node->close_may_fail;
 }
