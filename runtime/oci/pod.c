@@ -166,6 +166,12 @@ static long balance(const struct state *first, const struct seat *seat)
 	return seat->scope.unit ? scope_update(seat->scope.unit, &r, seat->cgroup.unified) : 0;
 }
 
+bool pod_is_shared(const struct state *state)
+{
+	struct seat seat = seat_beside(state);
+	return state->is_member || seat_exists(&seat);
+}
+
 long pod_check(const struct state *member)
 {
 	// New stubs are forked from a process that is frozen with it.

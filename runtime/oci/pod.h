@@ -7,6 +7,8 @@
 
 #include "runtime/core/state.h"
 
+// Whether the Sentry works outside the container's cgroup.
+bool pod_is_shared(const struct state *state);
 // Fails if the sandbox that `member` is in cannot take another container now.
 MUST_USE long pod_check(const struct state *member);
 // For a member that has been created: moves the Sentry, unless that was done, and balances.

@@ -181,6 +181,11 @@ long command_update(int argc, char **argv)
 	enum status status = state_status(&state);
 	if (status == STATUS_STOPPED)
 		return container_expect(&state, STATUS_RUNNING, "update");
+	if (state_is_of_do(&state) ? r.throttle_count || r.io_weight
+				   : r.throttle_count && pod_is_shared(&state))
+		usage_error("block I/O limits cannot hold for %s, which has no cgroup that holds "
+			    "all its work",
+			    state.id);
 	if (state_is_of_do(&state)) {
 		state_unlock(&state); // its launcher takes one request at a time
 		return update_sandbox(&state, &r, &network);

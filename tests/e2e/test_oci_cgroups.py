@@ -148,6 +148,11 @@ class Cgroups(EngineTest):
         member = Container(self, "true")
         member.linux["namespaces"] = [{"type": "network", "path": f"/proc/{container.pid}/ns/net"}]
         self.assert_refused("block I/O limits cannot hold", "run", member.save(), member.id)
+        first = running(self)
+        member.linux["namespaces"][0]["path"] = f"/proc/{first.pid}/ns/net"
+        limits = self.make_file(self.dir / "limits", json.dumps({"blockIO": io}))
+        for one in (member.create(), first):
+            self.assert_refused("limits cannot hold", "update", "-r", limits, one.id)
 
     def test_another_containers_cgroup_is_refused_and_left_alone(self):
         first, second = running(self), Container(self, "true")
