@@ -117,6 +117,7 @@ static const struct filter_rule ptrace_rules[] = {
 	TRACE(PTRACE_GETREGSET, "read vector registers"),
 	TRACE(PTRACE_SETREGSET, "write vector registers"),
 	TRACE(PTRACE_GETSIGINFO, "learn a fault's cause"),
+	TRACE(PTRACE_SINGLESTEP, "learn its error code, which only a signal frame has"),
 	RULES_END,
 };
 

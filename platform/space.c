@@ -11,6 +11,7 @@ long space_new(hostfd *slots, struct space **out)
 	if (!space)
 		return -ENOMEM;
 	ref_init(&space->ref);
+	mutex_init(&space->signal_stack_lock, RANK_LEAF);
 	space->areas_mapped = STUB_AREAS_AT_ONCE;
 	if (platform->has_slots) {
 		OWNED_FD file = HOSTFD_NONE;

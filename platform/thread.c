@@ -203,9 +203,7 @@ void guest_thread_put(struct guest_thread *thread)
 static long map_areas_up_to(struct guest_thread *parent, unsigned index)
 {
 	struct space *space = parent->space;
-	if (!platform->has_slots) // then a thread needs room for one deadline
-		index = index * sizeof(struct timespec) / STUB_AREA_SIZE;
-	if (index < space->areas_mapped)
+	if (!platform->has_slots || index < space->areas_mapped)
 		return 0;
 	unsigned wanted = ALIGN_UP(index + 1, STUB_AREAS_AT_ONCE);
 	uint64_t start = STUB_AREAS + (uint64_t)space->areas_mapped * STUB_AREA_SIZE;

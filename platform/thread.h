@@ -18,6 +18,7 @@ struct space {
 	struct host_file *held; // what the stub has as STUB_FD_FILE; changes only with the map
 	unsigned areas_mapped;	// likewise
 	_Atomic uint64_t bounce_buffers; // a bit for each that is in use
+	struct mutex signal_stack_lock;	 // RANK_LEAF; under ptrace its threads share one
 	// Under stubs_lock.
 	struct list threads;
 	struct list idle; // newest first (idle.c)

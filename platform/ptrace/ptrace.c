@@ -7,10 +7,18 @@
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 
 #include "platform/thread.h"
 
-enum { SYSCALL_STOP = SIGTRAP | 0x80, HOST_XSAVE_MAX = 16 << 10, TRAP_PAGE_FAULT = 14 };
+enum { SYSCALL_STOP = SIGTRAP | 0x80, HOST_XSAVE_MAX = 16 << 10 };
+enum { TRAP_DEBUG = 1, TRAP_BREAKPOINT = 3 };
+
+// The first area has the signal stack, and the next few have a deadline for each thread.
+#define DEADLINES (STUB_AREAS + STUB_AREA_SIZE)
+_Static_assert(STUB_THREADS_MAX * sizeof(struct timespec) <=
+		       (STUB_AREAS_AT_ONCE - 1UL) * STUB_AREA_SIZE,
+	       "they are always mapped");
 
 static long trace(const struct guest_thread *thread, int request, uintptr_t address,
 		  const void *data)
@@ -61,6 +69,35 @@ static bool start_running(struct guest_thread *thread)
 	return thread->running;
 }
 
+// The host tells a fault's trap number and error code only in a signal frame. So it is let build
+// one, and the thread is stopped before the handler. That clears the vector registers.
+static long read_fault_frame(struct guest_thread *thread, struct event *fault)
+{
+	unsigned char whole[HOST_XSAVE_MAX];
+	struct iovec area = { whole, sizeof whole };
+	struct regs regs = { .rsp = STUB_AREAS + STUB_SIGNAL_STACK_SIZE,
+			     .orig_rax = -1,
+			     .cs = USER_CS,
+			     .ss = USER_SS,
+			     .rflags = RFLAGS_IF };
+	GUARD(&thread->space->signal_stack_lock);
+	TRY(trace(thread, PTRACE_GETREGSET, NT_X86_XSTATE, &area));
+	TRY(trace(thread, PTRACE_SETREGS, 0, &regs));
+	TRY(trace(thread, PTRACE_SINGLESTEP, 0, (void *)(long)fault->signal));
+	if (TRY(await_stop(thread)) != SIGTRAP)
+		return -EFAULT;
+	TRY(trace(thread, PTRACE_GETREGS, 0, &regs));
+	gregset_t saved;
+	struct iovec here = { saved, sizeof saved },
+		     there = { (void *)(regs.rdx + offsetof(ucontext_t, uc_mcontext)),
+			       sizeof saved };
+	if (process_vm_readv(thread->pid, &here, 1, &there, 1, 0) != sizeof saved)
+		return -EFAULT;
+	fault->trap = (uint64_t)saved[REG_TRAPNO];
+	fault->error = (uint64_t)saved[REG_ERR];
+	return trace(thread, PTRACE_SETREGSET, NT_X86_XSTATE, &area);
+}
+
 static struct event event_of_stop(struct guest_thread *thread, long stop, struct regs *regs)
 {
 	// Only the syscall instruction leaves its return address in rcx.
@@ -79,12 +116,17 @@ static struct event event_of_stop(struct guest_thread *thread, long stop, struct
 		regs->orig_rax = info.si_syscall;
 		return (struct event){ .kind = EVENT_SYSCALL };
 	}
-	bool paging = (stop == SIGSEGV || stop == SIGBUS) && info.si_code != SI_KERNEL;
-	return (struct event){ .kind = EVENT_FAULT,
+	struct event fault = { .kind = EVENT_FAULT,
 			       .signal = (int)stop,
 			       .code = info.si_code,
-			       .address = (uint64_t)info.si_addr,
-			       .trap = paging ? TRAP_PAGE_FAULT : 0 };
+			       .address = (uint64_t)info.si_addr };
+	if (stop == SIGTRAP) {
+		fault.trap = info.si_code == SI_KERNEL ? TRAP_BREAKPOINT : TRAP_DEBUG;
+	} else if (read_fault_frame(thread, &fault) < 0) {
+		guest_thread_condemn(thread);
+		return (struct event){ .kind = EVENT_INTERRUPT };
+	}
+	return fault;
 }
 
 static struct regs gadget_regs(uint64_t gadget, uint64_t rax, const uint64_t *a)
@@ -126,7 +168,7 @@ static long run_gadget(struct guest_thread *thread, struct regs regs, bool inter
 static long run_wait(struct guest_thread *thread, struct order order)
 {
 	struct timespec until = timespec_of((int64_t)order.arguments[3]);
-	uint64_t address = STUB_AREAS + thread->index * sizeof until;
+	uint64_t address = DEADLINES + thread->index * sizeof until;
 	struct iovec here = { &until, sizeof until }, there = { (void *)address, sizeof until };
 	if (order.arguments[3] == NEVER)
 		address = 0;

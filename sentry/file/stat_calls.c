@@ -264,6 +264,24 @@ static bool listing_take(struct dir_sink *sink, const char *name, uint64_t ino, 
 	return !listing->full;
 }
 
+// After a fault, keeps the whole records before it. The rest are listed again, so none is lost.
+static long copy_records(struct task *t, struct file *file, off_t start, gaddr out,
+			 struct cursor records)
+{
+	struct iobuf buf = iobuf_of_guest(t, out, records.left);
+	long copied = iobuf_write(&buf, records.at, records.left), kept = 0;
+	if (copied == (long)records.left)
+		return copied;
+	for (struct dirent64 record; kept < copied; kept += record.d_reclen) {
+		memcpy(&record, records.at + kept, offsetof(struct dirent64, d_name));
+		if (kept + record.d_reclen > copied)
+			break;
+		start = record.d_off;
+	}
+	IGNORE(file_seek(file, start, SEEK_SET));
+	return kept ?: -EFAULT;
+}
+
 static long list_directory(struct task *t, int fd, gaddr out, size_t size, bool type_is_last)
 {
 	OWNED(file) file = fd_get(t->fds, fd);
@@ -280,10 +298,7 @@ static long list_directory(struct task *t, int fd, gaddr out, size_t size, bool 
 	long result = file_readdir(file, &listing.sink);
 	if (!listing.records.len)
 		return listing.full ? -EINVAL : result;
-	if (copy_out(t, out, records, listing.records.len) == 0)
-		return (long)listing.records.len;
-	IGNORE(file_seek(file, start, SEEK_SET)); // so that no entry is lost
-	return -EFAULT;
+	return copy_records(t, file, start, out, cursor_of(records, listing.records.len));
 }
 
 long sys_getdents(struct task *t, int fd, gaddr out, unsigned size)
