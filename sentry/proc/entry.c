@@ -24,7 +24,7 @@ struct proc_tree {
 struct place {
 	const struct proc_entry *entry;
 	struct pid *pid;
-	bool whole_process;
+	bool whole_process, seeks_by_size;
 	long number, outer_number;
 };
 
@@ -216,6 +216,14 @@ static long text_pwrite(struct file *file, struct iobuf *buf, off_t *pos, bool a
 	return (long)len;
 }
 
+long proc_seek(struct file *file, off_t offset, int whence)
+{
+	bool has_end = !pid_ns_of(file->layer) || place_of(file->layer)->seeks_by_size;
+	return has_end || whence == SEEK_SET || whence == SEEK_CUR
+		       ? file_seek_by_size(file, offset, whence)
+		       : -EINVAL;
+}
+
 static long text_ioctl(struct file *file, unsigned request, uint64_t value, struct iobuf *memory)
 {
 	VIEW(view);
@@ -260,6 +268,7 @@ static void text_release(struct file *file)
 static const struct file_ops task_text_ops = {
 	.pread = text_pread,
 	.pwrite = text_pwrite,
+	.seek = proc_seek,
 	.ioctl = text_ioctl,
 	.release = text_release,
 	.saved_as = &proc_text_kind,
@@ -268,6 +277,7 @@ static const struct file_ops task_text_ops = {
 static const struct file_ops text_ops = {
 	.pread = text_pread,
 	.pwrite = text_pwrite,
+	.seek = proc_seek,
 	.ioctl = text_ioctl,
 	.poll = text_poll,
 	.waitq = text_waitq,
@@ -438,6 +448,7 @@ static long directory_lookup(struct inode *dir, const struct lookup *lookup, str
 	if (place.pid)
 		pid_get(place.pid);
 	mode_t mode = (mode_t)TRY(place_descend(&place, &view, lookup->name));
+	place.seeks_by_size |= place.entry->seeks_by_size;
 	struct inode *inode = lookup->cached;
 	if (inode && place_of(inode)->pid == place.pid && inode->attr.mode == mode)
 		inode_get(inode);

@@ -44,6 +44,7 @@ struct proc_entry {
 	mode_t mode;
 	bool inspects;	     // the reader must be one who could trace the task
 	bool follows_mounts; // poll tells when the task's have changed
+	bool seeks_by_size;  // as all below it do; other files of /proc have no end to seek to
 	int argument;	     // for a callback that serves several entries
 
 	// A directory's children.
@@ -87,6 +88,8 @@ MUST_USE long proc_tree_new(struct account *account, const struct filesystem_ops
 			    const struct proc_entry *top, struct pid_ns *ns, struct inode **root);
 // The release operation of such a filesystem.
 void proc_tree_release(struct filesystem *fs);
+
+MUST_USE long proc_seek(struct file *file, off_t offset, int whence);
 
 // A decimal number with nothing but white space around it, or -EINVAL.
 MUST_USE long proc_parse_number(const char *text, long *out);

@@ -298,6 +298,7 @@ long proc_open_mem(const struct proc_view *view, struct file *file)
 	static const struct file_ops ops = {
 		.pread = mem_pread,
 		.pwrite = mem_pwrite,
+		.seek = proc_seek,
 		.release = mem_release,
 	};
 	GUARD(&tasks_lock);

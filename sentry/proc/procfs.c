@@ -209,7 +209,7 @@ static const struct proc_entry top_entries[] = {
 	PROC_LINK("self", .show = show_self),
 	PROC_FILE("stat", 0444, show_stat),
 	PROC_TEXT("swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority"),
-	PROC_DIR_OF("sys", .children = proc_sysctls),
+	PROC_DIR_OF("sys", .children = proc_sysctls, .seeks_by_size = true),
 	PROC_DIR("sysvipc", PROC_FILE("msg", 0444, show_ipc_objects, .argument = IPC_MESSAGES),
 		 PROC_FILE("sem", 0444, show_ipc_objects, .argument = IPC_SEMAPHORES),
 		 PROC_FILE("shm", 0444, show_ipc_objects, .argument = IPC_MEMORY)),

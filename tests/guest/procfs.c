@@ -362,12 +362,27 @@ static void the_machine_is_described_alike_everywhere(void **state)
 	assert_non_null(strstr(read_file("/proc/self/limits"), "Max open files  "));
 }
 
+static void generated_text_has_no_end_to_seek_to(void **state)
+{
+	const char *endless[] = { "/proc/meminfo", "/proc/self/status", "/proc/self/mem",
+				  "/proc/net/dev" };
+	for (size_t i = 0; i < sizeof endless / sizeof *endless; i++) {
+		int fd = assert_ok(open(endless[i], O_RDONLY));
+		assert_errno(lseek(fd, 0, SEEK_END), EINVAL);
+		assert_errno(lseek(fd, 0, SEEK_DATA), EINVAL);
+		assert_int_equal(lseek(fd, 3, SEEK_CUR), 3);
+	}
+	assert_int_equal(lseek(open("/proc/self/cmdline", O_RDONLY), 0, SEEK_END), 0);
+	assert_int_equal(lseek(open("/proc/sys/kernel/hostname", O_RDONLY), 0, SEEK_END), 0);
+}
+
 int main(int argc, char **argv)
 {
 	arguments = argv;
 	const struct CMUnitTest tests[] = {
 		TEST_IN_TMP(self_is_the_reader),
 		cmocka_unit_test(threads_have_directories),
+		cmocka_unit_test(generated_text_has_no_end_to_seek_to),
 		cmocka_unit_test(a_directory_follows_its_process_to_the_end),
 		TEST_IN_TMP(descriptors_show_and_reopen),
 		cmocka_unit_test(long_maps_read_in_pieces_name_each_mapping_once),
