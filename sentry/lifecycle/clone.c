@@ -137,6 +137,8 @@ static void join_tree_locked(struct task *t, struct process *process, uint64_t f
 {
 	struct process *creator = t->process;
 	process_set_parent_locked(process, flags & CLONE_PARENT ? creator->parent : creator);
+	process_set_parent_thread_locked(process,
+					 flags & CLONE_PARENT ? creator->parent_thread : t);
 	process->parent_has_execed = (flags & CLONE_PARENT) && creator->parent_has_execed;
 	process_set_group_locked(process, creator->group);
 	process_set_session_locked(process, creator->session);

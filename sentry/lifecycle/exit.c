@@ -8,7 +8,8 @@
 // 2. It releases its robust futexes and wakes those who join it. That needs the stub, so it comes
 //    before the stub is killed.
 // 3. It drops its descriptors, directories and namespaces, and then its stub and memory.
-// 4. It leaves the thread list. Any thread but the leader gives up its pid here.
+// 4. It leaves the thread list, and its children to another thread. Any thread but the leader gives
+//    up its pid here.
 // 5. The last thread ends the process: it reparents the children, hangs up orphaned jobs and tells
 //    the parent. If it is a namespace's init, it first kills the rest and waits for them.
 //
@@ -42,11 +43,9 @@ static struct waitq some_process_ended = WAITQ_INIT;
 long sys_exit(struct task *t, int code)
 {
 	GUARD(&tasks_lock);
-	t->exit_status = W_EXITCODE(code & 0xff, 0);
-	t->leaving = true;
 	// Whoever joins it is woken by its stub, which may be throttled or frozen for any time.
 	guest_thread_set_unhurried(t->thread, !t->waiter.killed);
-	t->waiter.killed = true;
+	task_leave_locked(t, W_EXITCODE(code & 0xff, 0));
 	return 0;
 }
 
@@ -98,6 +97,29 @@ void task_release_resources(struct task *t)
 	t->fds = NULL;
 }
 
+static void send_parent_death_signals_locked(struct process *child)
+{
+	LIST_FOR_EACH(thread, &child->threads, struct task, thread_node) {
+		siginfo_t info = { .si_signo = thread->parent_death_signal, .si_code = SI_USER };
+		if (info.si_signo)
+			signal_send_process_locked(child, &info);
+	}
+}
+
+// With no heir the process is ending, and its children are told once, when it has.
+static void bequeath_children_locked(struct task *t)
+{
+	if (list_is_empty(&t->children))
+		return;
+	struct task *heir = process_live_thread_locked(t->process);
+	LIST_FOR_EACH(child, &t->children, struct process, thread_sibling_node) {
+		process_set_parent_thread_locked(child, heir);
+		if (heir)
+			send_parent_death_signals_locked(child);
+	}
+	waitq_wake(&t->process->child_changed, WAIT_ANY_EVENT); // for __WNOTHREAD
+}
+
 // Gives whether it was the last.
 static bool leave_process(struct task *t)
 {
@@ -106,6 +128,7 @@ static bool leave_process(struct task *t)
 	t->exited = true;
 	list_remove(&process->threads, &t->thread_node);
 	process->thread_count--;
+	bequeath_children_locked(t);
 	struct usage usage = task_usage_locked(t);
 	usage_add(&process->exited_usage, usage);
 	usage_add(&t->cgroup->exited_usage, usage);
@@ -162,12 +185,7 @@ static void reparent_children_locked(struct process *process)
 	LIST_FOR_EACH(child, &process->children, struct process, sibling_node) {
 		process_set_parent_locked(child, reaper);
 		child->exit_signal = SIGCHLD;
-		LIST_FOR_EACH(thread, &child->threads, struct task, thread_node)
-			if (thread->parent_death_signal)
-				signal_send_process_locked(
-					child,
-					&(siginfo_t){ .si_signo = thread->parent_death_signal,
-						      .si_code = SI_USER });
+		send_parent_death_signals_locked(child);
 		if (ties_group_to_session(process, child))
 			hang_up_if_orphaned_locked(child->group);
 		if (child->zombie)

@@ -19,7 +19,8 @@ struct wait_request {
 	idtype_t type; // P_ALL, P_PID or P_PGID
 	struct pid *pid;
 	unsigned options;
-	pid_t number; // of a traced thread that has exited, and so has no pid to find
+	pid_t number;		    // of a traced thread that has exited, and so has no pid to find
+	const struct task *only_of; // with __WNOTHREAD, the caller
 };
 
 struct wait_report {
@@ -32,6 +33,8 @@ struct wait_report {
 
 static bool is_wanted(const struct wait_request *request, const struct process *child)
 {
+	if (request->only_of && request->only_of != child->parent_thread)
+		return false;
 	if (request->type != P_ALL &&
 	    request->pid != (request->type == P_PID ? child->pid : child->group))
 		return false;
@@ -64,7 +67,8 @@ static bool poll_tracees_locked(struct task *t, const struct wait_request *reque
 	bool any = false;
 	LIST_FOR_EACH(tracee, &t->process->tracees, struct task, trace.node) {
 		pid_t number = pid_number(tracee->pid, task_pid_ns(t));
-		if ((request->type == P_PGID && request->pid != tracee->process->group) ||
+		if ((request->only_of && request->only_of != tracee->trace.tracer) ||
+		    (request->type == P_PGID && request->pid != tracee->process->group) ||
 		    (request->type == P_PID && request->pid != tracee->pid &&
 		     request->number != number))
 			continue;
@@ -180,7 +184,8 @@ long sys_wait4(struct task *t, pid_t number, gaddr status_out, unsigned options,
 	struct wait_request request = { number == -1 ? P_ALL
 					: number > 0 ? P_PID
 						     : P_PGID,
-					pid, options | WEXITED, number };
+					pid, options | WEXITED, number,
+					options & __WNOTHREAD ? t : NULL };
 	struct wait_report report = { 0 };
 	TRY(wait_for_child(t, &request, usage_out, &report));
 	if (report.number && !gaddr_is_null(status_out))
@@ -224,7 +229,7 @@ long sys_waitid(struct task *t, int type, pid_t id, gaddr info_out, unsigned opt
 	bool nonblocking = type == P_PIDFD && (TRY(pidfd_get_pid(t, id, &pid)) & O_NONBLOCK);
 	struct wait_request request = { type == P_PIDFD ? P_PID : type, pid,
 					options | (nonblocking ? WNOHANG : 0),
-					type == P_PID ? id : -1 };
+					type == P_PID ? id : -1, options & __WNOTHREAD ? t : NULL };
 	struct wait_report report = { 0 };
 	TRY(wait_for_child(t, &request, usage_out, &report));
 	if (!report.number && !(options & WNOHANG))

@@ -143,10 +143,8 @@ static long store_comm(const struct proc_view *view, const char *text)
 static long show_children(const struct proc_view *view, struct text *out)
 {
 	GUARD(&tasks_lock);
-	struct process *process = view->task->process;
-	if (view->task == process->leader) // children belong to the process here, not to a thread
-		LIST_FOR_EACH(child, &process->children, struct process, sibling_node)
-			text_printf(out, "%d ", pid_number(child->pid, view->ns));
+	LIST_FOR_EACH(child, &view->task->children, struct process, thread_sibling_node)
+		text_printf(out, "%d ", pid_number(child->pid, view->ns));
 	return 0;
 }
 
@@ -239,13 +237,13 @@ static long jump_to_namespace(const struct proc_view *view, struct path *out)
 		  .jump = jump_to_namespace)
 
 static const struct proc_entry task_entries[] = {
-	PROC_FILE("auxv", 0400, proc_show_auxv, .inspects = true),
+	PROC_FILE("auxv", 0400, proc_show_auxv, .inspects = true, .seeks_by_size = true),
 	PROC_TEXT("cgroup", "0::/"),
-	PROC_FILE("cmdline", 0444, proc_show_cmdline),
+	PROC_FILE("cmdline", 0444, proc_show_cmdline, .seeks_by_size = true),
 	PROC_FILE("comm", 0644, show_comm, .store = store_comm),
 	PROC_TEXT("cpuset", "/"),
 	PROC_LINK("cwd", .inspects = true, .jump = jump_to_cwd),
-	PROC_FILE("environ", 0400, proc_show_environ, .inspects = true),
+	PROC_FILE("environ", 0400, proc_show_environ, .inspects = true, .seeks_by_size = true),
 	PROC_LINK("exe", .inspects = true, .jump = jump_to_executable),
 	{ "fd", S_IFDIR | 0500, .series = &descriptor_links },
 	PROC_DIR_OF("fdinfo", .inspects = true, .series = &descriptor_texts),
@@ -263,7 +261,8 @@ static const struct proc_entry task_entries[] = {
 		 NAMESPACE("net", NS_NET), NAMESPACE("pid", NS_PID),
 		 NAMESPACE("pid_for_children", NS_PID_FOR_CHILDREN), NAMESPACE("user", NS_USER),
 		 NAMESPACE("uts", NS_UTS)),
-	PROC_FILE("oom_score_adj", 0644, show_oom_adjustment, .store = store_oom_adjustment),
+	PROC_FILE("oom_score_adj", 0644, show_oom_adjustment, .store = store_oom_adjustment,
+		  .seeks_by_size = true),
 	PROC_FILE("personality", 0400, show_personality, .inspects = true),
 	PROC_LINK("root", .inspects = true, .jump = jump_to_root),
 	PROC_FILE("schedstat", 0444, proc_show_schedstat),

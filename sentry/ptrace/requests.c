@@ -17,17 +17,15 @@ static long options_check(uint64_t options)
 static long trace_me(struct task *t)
 {
 	GUARD(&tasks_lock);
-	const struct process *parent = t->process->parent;
-	struct task *tracer =
-		parent ? LIST_FIRST_ITEM(&parent->threads, struct task, thread_node) : NULL;
-	if (t->trace.tracer || !tracer || !tracer->thread)
+	struct task *tracer = t->process->parent_thread;
+	if (t->trace.tracer || !t->process->parent || (tracer && tracer->is_idle))
 		return -EPERM;
+	if (!tracer || tracer->waiter.killed) // it may have let its tracees go already
+		return 0;
 	if (!cred_capable_in(tracer->cred, t->cred->user_ns, CAP_SYS_PTRACE) &&
 	    (tracer->cred->user_ns != t->cred->user_ns ||
 	     (t->cred->permitted & ~tracer->cred->permitted)))
 		return -EPERM;
-	if (tracer->waiter.killed) // it may have let its tracees go already
-		return 0;
 	t->trace.tracer_is_privileged = t->cred->effective & CAP_BIT(CAP_SYS_PTRACE);
 	ptrace_link_locked(t, tracer);
 	return 0;

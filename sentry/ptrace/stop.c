@@ -232,7 +232,6 @@ void ptrace_exit(struct task *t)
 			process_kill_locked(tracee->process, SIGKILL);
 		ptrace_forget_locked(tracee);
 	}
-	if (wants_event_locked(t, PTRACE_EVENT_EXIT) && task_exit_status_locked(t) != SIGKILL &&
-	    t->thread)
+	if (wants_event_locked(t, PTRACE_EVENT_EXIT) && t->thread)
 		event_stop_locked(t, PTRACE_EVENT_EXIT, (uint64_t)task_exit_status_locked(t));
 }

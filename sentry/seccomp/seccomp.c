@@ -76,13 +76,10 @@ static uint32_t judge(const struct seccomp_filter *filter, const struct regs *r,
 static void end(struct task *t, int signal, bool whole_process)
 {
 	GUARD(&tasks_lock);
-	if (whole_process || t->process->thread_count == 1) {
+	if (whole_process)
 		process_kill_locked(t->process, signal);
-		return;
-	}
-	t->exit_status = signal;
-	t->leaving = true;
-	t->waiter.killed = true;
+	else
+		task_leave_locked(t, signal);
 }
 
 static void trap(struct task *t, bool foreign, int data)

@@ -189,7 +189,8 @@ static long code_process_fields_locked(struct snapshot *s, struct process *p)
 		TRY(SNAP(s, p->limits[resource].rlim_cur, p->limits[resource].rlim_max));
 	TRY(code_usage(s, &p->exited_usage) ?: code_usage(s, &p->children_usage));
 	struct process_signals *signals = &p->signals;
-	TRY(SNAP(s, signals->stop_signal, signals->unreported_stop, signals->unreported_continue));
+	TRY(SNAP(s, signals->stop_signal, signals->unreported_stop, signals->unreported_continue,
+		 signals->stop_is_complete));
 	TRY(SNAP_CHECK(s, p->started_at >= 0 && (unsigned)signals->stop_signal <= ABI_NSIG &&
 				  (unsigned)signals->unreported_stop <= ABI_NSIG));
 	return snapshot_signal_queue_locked(s, &signals->queue);
@@ -206,6 +207,19 @@ static long join_tree_locked(struct snapshot *s, struct process *process, struct
 	process_set_session_locked(process, session);
 	process_note_change_locked(process); // wait finds out if there is none
 	process->zombie = process->exiting = process->timers_ended = !process->thread_count;
+	return 0;
+}
+
+static long code_parent_thread(struct snapshot *s, struct process *process)
+{
+	struct pid *pid = process->parent_thread ? process->parent_thread->pid : NULL;
+	TRY(snapshot_optional(s, &pid_kind, &pid, NULL));
+	if (!s->loading || !pid)
+		return 0;
+	GUARD(&tasks_lock);
+	TRY(SNAP_CHECK(s,
+		       pid->task && !pid->task->exited && pid->task->process == process->parent));
+	process_set_parent_thread_locked(process, pid->task);
 	return 0;
 }
 
@@ -232,6 +246,7 @@ static long code_process(struct snapshot *s, void **object, void *context)
 
 static long finish_process(struct snapshot *s, void *object)
 {
+	TRY(code_parent_thread(s, object));
 	return process_timers_snapshot(s, object);
 }
 

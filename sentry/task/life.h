@@ -18,7 +18,12 @@ MUST_USE long task_link_locked(struct task *t, struct pid_ns *ns);
 MUST_USE long task_link_as_locked(struct task *t, struct pid *pid);
 // Takes the task's pid away, and drops the reference that went with it.
 void task_unlink_locked(struct task *t);
+// The child goes to the first of the parent's threads that is not ending.
 void process_set_parent_locked(struct process *process, struct process *parent);
+// Another thread of the same parent, or NULL.
+void process_set_parent_thread_locked(struct process *process, struct task *thread);
+// The first that is not ending, or NULL.
+struct task *process_live_thread_locked(const struct process *process);
 // It has stopped, continued or ended, so its parent's wait must look at it.
 void process_note_change_locked(struct process *process);
 // Either may be NULL, to leave for good.
@@ -27,6 +32,8 @@ void process_set_session_locked(struct process *process, struct pid *session);
 
 // The wait status that it has ended with, or is about to.
 int task_exit_status_locked(const struct task *t);
+// Ends the calling thread alone. The last one to do so fixes its process's status.
+void task_leave_locked(struct task *t, int wait_status);
 void task_kill_locked(struct task *t);
 // Ends every thread, unless the process is ending already.
 void process_kill_locked(struct process *process, int wait_status);

@@ -24,6 +24,17 @@ void process_kill_locked(struct process *process, int wait_status)
 		task_kill_locked(thread);
 }
 
+void task_leave_locked(struct task *t, int wait_status)
+{
+	t->exit_status = wait_status;
+	t->leaving = true;
+	t->waiter.killed = true;
+	LIST_FOR_EACH(other, &t->process->threads, struct task, thread_node)
+		if (!other->leaving)
+			return;
+	process_kill_locked(t->process, wait_status);
+}
+
 void process_reap_locked(struct process *process)
 {
 	OWNED(process) kept = process_get(process);

@@ -200,6 +200,7 @@ static void continue_locked(struct process *process)
 		return;
 	signals->stop_signal = signals->unreported_stop = 0;
 	signals->stopped = 0;
+	signals->stop_is_complete = false;
 	signals->unreported_continue = true;
 	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node) {
 		thread->signals.stopped = false;
@@ -387,8 +388,10 @@ bool process_tell_parent_locked(struct process *process, int code, int status)
 void process_check_stopped_locked(struct process *process)
 {
 	struct process_signals *signals = &process->signals;
-	if (!signals->stop_signal || signals->stopped != process->thread_count || process->exiting)
+	if (!signals->stop_signal || signals->stop_is_complete ||
+	    signals->stopped != process->thread_count || process->exiting)
 		return;
+	signals->stop_is_complete = true;
 	signals->unreported_stop = signals->stop_signal;
 	process_tell_parent_locked(process, CLD_STOPPED, signals->stop_signal);
 	if (process->observer)

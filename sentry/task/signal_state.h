@@ -43,6 +43,7 @@ struct process_signals {
 	size_t stopped;	     // threads that have stopped
 	int unreported_stop; // for wait
 	bool unreported_continue;
+	bool stop_is_complete; // the parent was told, and is not told again
 };
 
 struct task_signals {

@@ -143,6 +143,23 @@ void process_note_change_locked(struct process *process)
 			    process->sibling_order);
 }
 
+struct task *process_live_thread_locked(const struct process *process)
+{
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+		if (!thread->waiter.killed)
+			return thread;
+	return NULL;
+}
+
+void process_set_parent_thread_locked(struct process *process, struct task *thread)
+{
+	if (process->parent_thread)
+		list_remove(&process->parent_thread->children, &process->thread_sibling_node);
+	process->parent_thread = thread;
+	if (thread)
+		list_append(&thread->children, &process->thread_sibling_node);
+}
+
 void process_set_parent_locked(struct process *process, struct process *parent)
 {
 	static uint64_t adoptions;
@@ -152,6 +169,8 @@ void process_set_parent_locked(struct process *process, struct process *parent)
 		tree_remove(&process->parent->changed_children, &process->changed_node);
 	}
 	process->parent = parent;
+	process_set_parent_thread_locked(process,
+					 parent ? process_live_thread_locked(parent) : NULL);
 	process->sibling_order = adoptions++;
 	if (parent)
 		list_append(&parent->children, &process->sibling_node);

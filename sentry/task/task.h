@@ -87,6 +87,8 @@ struct process {
 	struct process *parent; // weak; NULL if the runtime started it
 	struct list children;	// of process.sibling_node
 	struct list_node sibling_node;
+	struct task *parent_thread; // weak; NULL if all of the parent's threads are ending
+	struct list_node thread_sibling_node;
 	struct tree changed_children; // of process.changed_node: all that wait may have to report
 	struct tree_node changed_node;
 	uint64_t sibling_order; // the key there
@@ -154,6 +156,7 @@ struct task {
 	struct namespaces *ns;
 	struct guest_thread *thread;
 	struct list_node thread_node;
+	struct list children; // of process.thread_sibling_node
 	struct task_signals signals;
 	struct trace trace;
 	struct scheduling scheduling;
