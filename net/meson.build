@@ -32,6 +32,7 @@ sources += files(
   'netlink/diag.c',
   'netlink/route.c',
   'netlink/socket.c',
+  'snmp.c',
   'summary.c',
   'tcp/connection.c',
   'tcp/cubic.c',

@@ -33,6 +33,12 @@ static const struct net_settings default_settings = {
 	.send_buffers = { 4 << 10, 16 << 10, 4 << 20 },
 };
 
+static void refuse_protocol(struct net_ns *ns, const struct packet *packet)
+{
+	count_v4(ns, packet, IP_IN_UNKNOWN_PROTOCOLS);
+	icmp_send_error(ns, packet, ICMP_NO_PROTOCOL);
+}
+
 static void receive(struct net_ns *ns, const struct packet *packet)
 {
 	bool taken = !packet->foreign && raw_receive(ns, packet);
@@ -45,7 +51,7 @@ static void receive(struct net_ns *ns, const struct packet *packet)
 	else if (packet->protocol == icmp_protocol(packet_is_v4(packet)))
 		icmp_receive(ns, packet);
 	else if (!taken && packet->protocol != IPPROTO_NONE)
-		icmp_send_error(ns, packet, ICMP_NO_PROTOCOL);
+		refuse_protocol(ns, packet);
 }
 
 static void receive_error(struct net_ns *ns, const struct icmp_report *report)

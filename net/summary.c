@@ -7,6 +7,7 @@
 
 #include "net/inet/datagram.h"
 #include "net/link/frame.h"
+#include "net/snmp.h"
 #include "net/tcp/tcp.h"
 #include "net/unix/unix.h"
 
@@ -219,11 +220,8 @@ static struct census take_census(struct net_ns *ns, int family)
 static void show_census(struct net_ns *ns, enum net_table table, struct text *out)
 {
 	struct census c = take_census(ns, table == NET_TABLE_SOCKSTAT6 ? AF_INET6 : AF_INET);
-	if (table == NET_TABLE_SNMP) // its readers go by the names, and the stack counts no more
-		text_printf(out,
-			    "Ip: Forwarding DefaultTTL\nIp: 2 %d\nTcp: MaxConn CurrEstab\nTcp: -1 "
-			    "%zu\n",
-			    ns->settings.default_ttl, c.established);
+	if (table == NET_TABLE_SNMP)
+		snmp_show_locked(ns, c.established, out);
 	else if (table == NET_TABLE_SOCKSTAT6)
 		text_printf(out, "TCP6: inuse %zu\nUDP6: inuse %zu\nRAW6: inuse %zu\n",
 			    c.tcp_in_use, c.udp_in_use, c.raw_in_use);

@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/mutex.h"
 #include "base/timer.h"
+#include "net/core/counters.h"
 
 // The clock and the source of randomness, which tests replace.
 struct net_clock {
@@ -107,9 +108,11 @@ struct net_ns {
 	int64_t icmp_budget_at;
 
 	struct list sockets, raw_sockets, netlink_sockets;
+	struct list members; // sockets that have ever joined a group
 	struct hash_table ports, connections;
 	uint32_t port_offset;
 	size_t time_wait_count;
+	uint64_t counters[NET_COUNTERS];
 };
 
 struct net_ns *net_ns_get(struct net_ns *ns);

@@ -15,6 +15,7 @@ static void datagram_release(struct socket *socket)
 	datagram_purge_locked(d);
 	slice_put(&d->held);
 	list_remove(&socket->ns->raw_sockets, &d->raw_node);
+	list_remove(&socket->ns->members, &d->member_node);
 	inet_finish(&d->inet);
 	mem_free(d);
 }

@@ -17,6 +17,7 @@ struct send_plan {
 
 struct datagram_socket {
 	struct inet_socket inet;
+	struct list_node member_node; // once it has joined a group
 	struct list_node raw_node;
 	struct list received, errors; // of datagram.node
 	size_t queued_cost;

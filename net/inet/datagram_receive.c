@@ -51,6 +51,9 @@ static void deliver(struct inet_socket *inet, const struct packet *packet, uint1
 {
 	struct datagram_socket *d = datagram_of(&inet->socket);
 	struct datagram *datagram = enqueue(d, &d->received, packet, data);
+	if (inet->socket.type == SOCK_DGRAM && packet->protocol == IPPROTO_UDP)
+		count_v4(inet->socket.ns, packet,
+			 datagram ? UDP_IN_DATAGRAMS : UDP_RECEIVE_BUFFER_ERRORS);
 	if (!datagram)
 		return;
 	datagram->from.port = port;
@@ -74,7 +77,7 @@ static bool wants(const struct inet_socket *inet, const struct packet *packet, u
 	int device = packet->interface->index;
 	struct ip_address to = packet->destination;
 	return inet_accepts(inet, (struct endpoint){ packet->source, port }, to, device) &&
-	       (!ip_is_multicast(to) || inet_is_member(inet, to, device));
+	       (!ip_is_multicast(to) || inet_hears_group(inet, to, device));
 }
 
 long udp_parse(const struct packet *packet, struct endpoint *from, struct endpoint *to,
@@ -99,12 +102,20 @@ long udp_parse(const struct packet *packet, struct endpoint *from, struct endpoi
 		       : -EINVAL;
 }
 
+static void refuse(struct net_ns *ns, const struct packet *packet)
+{
+	count_v4(ns, packet, UDP_NO_PORTS);
+	icmp_send_error(ns, packet, ICMP_NO_PORT);
+}
+
 void udp_receive(struct net_ns *ns, const struct packet *packet)
 {
 	struct endpoint from, to;
 	struct slice data;
-	if (udp_parse(packet, &from, &to, &data) < 0)
+	if (udp_parse(packet, &from, &to, &data) < 0) {
+		count_v4(ns, packet, UDP_MALFORMED);
 		return;
+	}
 	if (!packet->to_group) {
 		struct inet_socket *inet =
 			port_find_receiver(ns, IPPROTO_UDP, from, to, packet->interface->index);
@@ -113,7 +124,7 @@ void udp_receive(struct net_ns *ns, const struct packet *packet)
 		else if (inet)
 			deliver_segments(inet, packet, from.port, data);
 		else if (!inet_is_for_host(ns, from, to.port))
-			icmp_send_error(ns, packet, ICMP_NO_PORT);
+			refuse(ns, packet);
 		return;
 	}
 	const struct list *receivers = port_receivers(ns, IPPROTO_UDP, to.port);

@@ -168,6 +168,7 @@ static long send_with_header(struct net_ns *ns, struct slice data, const struct 
 		return -EMSGSIZE;
 	if (ip_is_any(packet.source))
 		packet.source = egress->source;
+	packet.is_local = egress->interface == ns->loopback && address_owner(ns, egress->next_hop);
 	return ip_send(ns, &packet, egress);
 }
 
@@ -243,7 +244,8 @@ static long prepare_locked(struct datagram_socket *d, const struct message *mess
 	if (!d->held.chunk)
 		TRY(make_plan(d, message, &d->held_plan));
 	TRY(socket_take_error_locked(socket));
-	return socket->shutdown & SHUT_SEND ? -EPIPE : 0;
+	bool heeds_shutdown = socket->type != SOCK_RAW || d->inet.header_included; // as on Linux
+	return heeds_shutdown && (socket->shutdown & SHUT_SEND) ? -EPIPE : 0;
 }
 
 static long send_locked(struct datagram_socket *d, const struct message *message, struct slice data)

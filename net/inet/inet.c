@@ -12,6 +12,7 @@ void inet_init(struct inet_socket *inet, struct net_ns *ns, const struct socket_
 	inet->v4 = inet->v6 = (struct ip_options){ .ttl = -1,
 						   .multicast_ttl = 1,
 						   .multicast_loop = 1,
+						   .multicast_all = 1,
 						   .mtu_discovery = IP_PMTUDISC_WANT };
 	list_append(&ns->sockets, &inet->all_node);
 }

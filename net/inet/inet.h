@@ -10,7 +10,8 @@ enum { MEMBERSHIPS_MAX = 20 };
 // Those of one IP version. An AF_INET6 socket has both.
 struct ip_options {
 	int ttl; // -1 for the default
-	int tos, multicast_ttl, multicast_loop, multicast_device, mtu_discovery, dont_fragment;
+	int tos, multicast_ttl, multicast_loop, multicast_all, multicast_device, mtu_discovery,
+		dont_fragment;
 	int receive_errors, receive_packet_info, receive_ttl, receive_tos, receive_destination;
 };
 
@@ -27,18 +28,19 @@ struct inet_socket {
 	bool connected;
 	bool stands_in; // for another host, on the relay's behalf; the guest never sees it
 
+	bool receives_all;   // it is in port.receivers
+	bool port_is_shared; // it took the port for one connection only
+	bool lingers;	     // in TIME-WAIT
 	struct port *port;
 	struct list_node port_node;
-	bool receives_all;    // it is in port.receivers
-	bool port_is_shared;  // it took the port for one connection only
-	bool lingers;	      // in TIME-WAIT
 	uint64_t listener_id; // by which the gofer knows it as a listener, or 0
 
 	struct ip_options v4, v6;
 	int v6_only, free_bind, bind_without_port, header_included;
 	int receive_ip_options; // which the stack drops, so there are never any to tell
+	int multicast_address;	// as IP_MULTICAST_IF gave it
+	unsigned membership_count;
 	struct membership *memberships;
-	size_t membership_count;
 };
 
 static inline struct inet_socket *inet_of(struct socket *socket)
@@ -111,4 +113,6 @@ struct inet_socket *port_find_receiver(const struct net_ns *ns, int protocol, st
 // ip_options.c: for SOL_IP and SOL_IPV6.
 MUST_USE long inet_set_option(struct socket *socket, int level, int name, struct cursor value);
 MUST_USE long inet_get_option(struct socket *socket, int level, int name, struct writer *value);
-bool inet_is_member(const struct inet_socket *inet, struct ip_address group, int device);
+MUST_USE long inet_prepare_memberships(struct inet_socket *inet);
+// With IP_MULTICAST_ALL, it is enough that any socket has joined.
+bool inet_hears_group(const struct inet_socket *inet, struct ip_address group, int device);

@@ -2,7 +2,7 @@
 #include <limits.h>
 
 #include "net/core/options.h"
-#include "net/inet/inet.h"
+#include "net/inet/datagram.h"
 
 #define AT(field) offsetof(struct inet_socket, field)
 static const struct option_row rows[] = {
@@ -10,6 +10,8 @@ static const struct option_row rows[] = {
 	{ SOL_IP, IP_TOS, AT(v4.tos), 0, 255 },
 	{ SOL_IP, IP_MULTICAST_TTL, AT(v4.multicast_ttl), 0, 255 },
 	{ SOL_IP, IP_MULTICAST_LOOP, AT(v4.multicast_loop) },
+	{ SOL_IP, IP_MULTICAST_ALL, AT(v4.multicast_all), 0, 1 },
+	{ SOL_IP, IP_MULTICAST_IF, AT(multicast_address), INT_MIN, INT_MAX },
 	{ SOL_IP, IP_MTU_DISCOVER, AT(v4.mtu_discovery), IP_PMTUDISC_DONT, IP_PMTUDISC_OMIT },
 	{ SOL_IP, IP_RECVERR, AT(v4.receive_errors) },
 	{ SOL_IP, IP_PKTINFO, AT(v4.receive_packet_info) },
@@ -25,6 +27,7 @@ static const struct option_row rows[] = {
 	{ SOL_IPV6, IPV6_TCLASS, AT(v6.tos), 0, 255 },
 	{ SOL_IPV6, IPV6_MULTICAST_HOPS, AT(v6.multicast_ttl), 0, 255 },
 	{ SOL_IPV6, IPV6_MULTICAST_LOOP, AT(v6.multicast_loop), 0, 1 },
+	{ SOL_IPV6, IPV6_MULTICAST_ALL, AT(v6.multicast_all) },
 	{ SOL_IPV6, IPV6_MULTICAST_IF, AT(v6.multicast_device), 0, INT_MAX },
 	{ SOL_IPV6, IPV6_MTU_DISCOVER, AT(v6.mtu_discovery), IP_PMTUDISC_DONT, IP_PMTUDISC_OMIT },
 	{ SOL_IPV6, IPV6_DONTFRAG, AT(v6.dont_fragment) },
@@ -59,11 +62,32 @@ static struct membership *find_membership(const struct inet_socket *inet, struct
 	return NULL;
 }
 
-bool inet_is_member(const struct inet_socket *inet, struct ip_address group, int device)
+static bool has_member(const struct net_ns *ns, struct ip_address group, int device)
+{
+	LIST_FOR_EACH(member, &ns->members, struct datagram_socket, member_node)
+		if (find_membership(&member->inet, group, device))
+			return true;
+	return false;
+}
+
+bool inet_hears_group(const struct inet_socket *inet, struct ip_address group, int device)
 {
 	return ip_equal(group, IPV6_ALL_NODES) ||
 	       ip_equal(group, ip_from_v4(htobe32(INADDR_ALLHOSTS_GROUP))) ||
-	       find_membership(inet, group, device);
+	       find_membership(inet, group, device) ||
+	       (inet_options(inet, group)->multicast_all &&
+		has_member(inet->socket.ns, group, device));
+}
+
+long inet_prepare_memberships(struct inet_socket *inet)
+{
+	if (inet->memberships)
+		return 0;
+	inet->memberships = NEW_ARRAY(inet->socket.account, struct membership, MEMBERSHIPS_MAX);
+	if (!inet->memberships)
+		return -ENOMEM;
+	list_append(&inet->socket.ns->members, &datagram_of(&inet->socket)->member_node);
+	return 0;
 }
 
 static long change_membership(struct inet_socket *inet, struct membership change, bool join)
@@ -84,9 +108,7 @@ static long change_membership(struct inet_socket *inet, struct membership change
 		*known = inet->memberships[--inet->membership_count];
 		return 0;
 	}
-	if (!inet->memberships)
-		inet->memberships = NEW_ARRAY(socket->account, struct membership, MEMBERSHIPS_MAX);
-	if (!inet->memberships || inet->membership_count == MEMBERSHIPS_MAX)
+	if (inet_prepare_memberships(inet) < 0 || inet->membership_count == MEMBERSHIPS_MAX)
 		return -ENOBUFS;
 	inet->memberships[inet->membership_count++] = change;
 	return 0;
@@ -121,7 +143,8 @@ static long set_multicast_interface(struct inet_socket *inet, struct cursor valu
 	    (request.device && !interface_by_index(inet->socket.ns, request.device)))
 		return -EADDRNOTAVAIL;
 	inet->v4.multicast_device = request.device;
-	return 0;
+	TRY(cur_skip(&value, offsetof(struct ip_mreq, imr_interface)));
+	return option_take_int(value, &inet->multicast_address);
 }
 
 static long parse_group_request(struct cursor value, struct membership *out)

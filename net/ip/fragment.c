@@ -30,8 +30,10 @@ long ip_send_fragments(struct net_ns *ns, const struct packet *packet, const str
 		fragment.payload = slice_part(whole, at, MIN(step, whole.len - at));
 		fragment.fragment_offset = (uint16_t)at;
 		fragment.more_fragments = at + step < whole.len;
+		count_v4(ns, packet, IP_FRAGMENTS_SENT);
 		egress->interface->ops->transmit(egress->interface, &fragment, egress->next_hop);
 	}
+	count_v4(ns, packet, IP_FRAGMENTED);
 	return 0;
 }
 

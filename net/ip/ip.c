@@ -3,6 +3,37 @@
 
 enum { LOOPED_MAX = 16384 };
 
+static uint64_t segments_in(const struct packet *packet)
+{
+	size_t size = packet->segment_size;
+	return size ? MAX((packet->payload.len + size - 1) / size, 1UL) : 1;
+}
+
+static void count_icmp(struct net_ns *ns, const struct packet *packet, enum net_counter first)
+{
+	struct cursor head = packet_head(packet);
+	uint8_t type;
+	if (packet->protocol == IPPROTO_ICMP && cur_u8(&head, &type) == 0)
+		count_v4(ns, packet, first + MIN(type, ICMP_TYPES_COUNTED - 1));
+}
+
+static void count_sent(struct net_ns *ns, const struct packet *packet)
+{
+	enum { TCP_FLAGS_AT = 13, RESET = 4 };
+	if (ns->relay && !address_owner(ns, packet->source)) // for a host that it stands in for
+		return;
+	count_v4(ns, packet, IP_OUT_REQUESTS);
+	count_icmp(ns, packet, ICMP_OUT);
+	if (!packet->header_len) // from a raw socket
+		return;
+	if (packet->protocol == IPPROTO_UDP)
+		count_v4(ns, packet, UDP_OUT_DATAGRAMS);
+	if (packet->protocol == IPPROTO_TCP) {
+		ns->counters[TCP_OUT_SEGMENTS] += segments_in(packet);
+		ns->counters[TCP_OUT_RESETS] += !!(packet->header[TCP_FLAGS_AT] & RESET);
+	}
+}
+
 long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egress)
 {
 	struct interface *interface = egress->interface;
@@ -16,6 +47,7 @@ long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egre
 		return -EMSGSIZE;
 	if (!packet->id && !packet->dont_fragment && !interface->in_memory)
 		packet->id = (uint32_t)net_random(ns);
+	count_sent(ns, packet);
 	interface->sent.packets++;
 	interface->sent.bytes += size;
 	if (!fits && !interface->in_memory)
@@ -37,19 +69,35 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 	IGNORE(ip_send(ns, reply, &egress));
 }
 
+static void deliver_whole(struct net_ns *ns, const struct packet *packet)
+{
+	count_v4(ns, packet, IP_IN_DELIVERS);
+	count_icmp(ns, packet, ICMP_IN);
+	if (packet->protocol == IPPROTO_TCP && !packet->foreign)
+		ns->counters[TCP_IN_SEGMENTS]++;
+	ns->protocols->receive(ns, packet);
+}
+
 static void deliver(struct net_ns *ns, struct packet *packet)
 {
 	packet->to_group = ip_is_multicast(packet->destination) ||
 			   address_is_broadcast(ns, packet->destination);
-	if (!packet->to_group && !packet->foreign && !address_owner(ns, packet->destination))
-		return;
-	if (!packet->more_fragments && !packet->fragment_offset) {
-		ns->protocols->receive(ns, packet);
+	count_v4(ns, packet, IP_IN_RECEIVES);
+	if (!packet->to_group && !packet->foreign && !packet->is_local &&
+	    !address_owner(ns, packet->destination)) {
+		count_v4(ns, packet, IP_IN_ADDRESS_ERRORS);
 		return;
 	}
+	if (!packet->more_fragments && !packet->fragment_offset) {
+		deliver_whole(ns, packet);
+		return;
+	}
+	count_v4(ns, packet, IP_FRAGMENTS_RECEIVED);
 	OWNED(packet) whole = ip_reassemble(ns, packet);
-	if (whole)
-		ns->protocols->receive(ns, whole);
+	if (whole) {
+		count_v4(ns, whole, IP_REASSEMBLED);
+		deliver_whole(ns, whole);
+	}
 }
 
 static void deliver_looped(struct net_ns *ns, struct net_work *work)

@@ -28,6 +28,7 @@ struct packet {
 	bool verified; // its transport checksum needs no check
 	bool to_group; // it arrived for a broadcast or multicast address
 	bool foreign;  // it is for a host that its link stands in for
+	bool is_local; // its sender routed it to this host, whatever its header says
 	// Where in `header` the transport checksum is still to be put, or 0.
 	uint8_t checksum_at;
 	uint16_t segment_size; // if it stands for several TCP segments or UDP datagrams
@@ -42,6 +43,12 @@ struct packet {
 static inline bool packet_is_v4(const struct packet *packet)
 {
 	return ip_is_v4(packet->destination);
+}
+
+static inline void count_v4(struct net_ns *ns, const struct packet *packet,
+			    enum net_counter counter)
+{
+	ns->counters[counter] += packet_is_v4(packet) && !packet->foreign;
 }
 
 static inline size_t packet_len(const struct packet *packet)

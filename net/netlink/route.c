@@ -8,7 +8,7 @@
 #include "net/link/frame.h"
 
 enum { LOWER_UP = 1 << 16, OPERATION_UNKNOWN = 0, OPERATION_DOWN = 2, OPERATION_UP = 6 };
-enum { IPV6_DEFAULT_METRIC = 1024 };
+enum { IPV6_DEFAULT_METRIC = 1024, MAIN_PRIORITY = 32766 };
 enum { VERB_MASK = 3, VERB_GET = RTM_GETLINK & VERB_MASK };
 
 static void describe_link(const struct interface *interface, struct netlink_answer *answer)
@@ -162,10 +162,16 @@ static long parse_address(const struct net_ns *ns, struct cursor body,
 	return out->interface ? 0 : -ENODEV;
 }
 
-static long add_address(struct net_ns *ns, struct cursor body, bool routed)
+static long add_address(struct net_ns *ns, struct cursor body, uint16_t flags, bool routed)
 {
 	struct interface_address wanted;
 	TRY(parse_address(ns, body, &wanted));
+	const struct interface_address *known = address_find(ns, wanted.interface, wanted.address);
+	if (known && (flags & (NLM_F_REPLACE | NLM_F_EXCL)) == NLM_F_REPLACE &&
+	    (known->prefix == wanted.prefix || !ip_is_v4(known->address))) {
+		rtnetlink_announce_address(known, true);
+		return 0;
+	}
 	return address_add(wanted.interface, wanted.address, wanted.prefix, routed);
 }
 
@@ -198,11 +204,12 @@ static void describe_route(const struct route *route, uint8_t type, bool is_entr
 {
 	bool v4 = ip_is_v4(route->destination);
 	bool direct = v4 && ip_is_any(route->gateway) && !route->refusal;
+	uint8_t scope = type == RTN_LOCAL ? RT_SCOPE_HOST : RT_SCOPE_LINK;
 	struct rtmsg info = { .rtm_family = (uint8_t)ip_family(route->destination),
 			      .rtm_dst_len = (uint8_t)route->prefix,
 			      .rtm_table = short_table(route->table),
 			      .rtm_protocol = route->of_address ? RTPROT_KERNEL : RTPROT_BOOT,
-			      .rtm_scope = direct && is_entry ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE,
+			      .rtm_scope = direct && is_entry ? scope : RT_SCOPE_UNIVERSE,
 			      .rtm_type = route->refusal ?: type };
 	answer_begin(answer, &info, sizeof info);
 	answer_add_u32(answer, RTA_TABLE, route->table ?: RT_TABLE_MAIN);
@@ -223,6 +230,28 @@ static void show_route(struct netlink_request *request, const struct route *rout
 	struct netlink_answer answer;
 	describe_route(route, type, request->is_dump, &answer);
 	netlink_emit(request, RTM_NEWROUTE, &answer);
+}
+
+// The local table is not kept, since it follows from the addresses.
+static void show_local_routes(struct netlink_request *request,
+			      const struct interface_address *entry)
+{
+	bool v4 = ip_is_v4(entry->address), up = entry->interface->flags & IFF_UP;
+	struct route own = { .destination = entry->address,
+			     .prefix = (unsigned)ip_size(entry->address) * 8,
+			     .source = v4 ? entry->address : IPV6_ANY,
+			     .interface = entry->interface,
+			     .table = RT_TABLE_LOCAL,
+			     .of_address = true };
+	struct route network = own, broadcast = own;
+	network.destination = ip_network(entry->address, entry->prefix);
+	network.prefix = entry->prefix;
+	broadcast.destination = address_broadcast(entry);
+	if (v4 && up && entry->interface == request->ns->loopback && network.prefix < own.prefix)
+		show_route(request, &network, RTN_LOCAL);
+	show_route(request, &own, RTN_LOCAL);
+	if (up && !ip_is_any(broadcast.destination))
+		show_route(request, &broadcast, RTN_BROADCAST);
 }
 
 void rtnetlink_announce_route(const struct route *route, bool exists)
@@ -262,6 +291,13 @@ static bool same_destination(const struct route *a, const struct route *b)
 	       ip_equal(a->destination, b->destination);
 }
 
+static bool same_way(const struct route *route, const struct route *wanted)
+{
+	return route->refusal == wanted->refusal && ip_equal(route->gateway, wanted->gateway) &&
+	       ip_equal(route->source, wanted->source) &&
+	       (!wanted->interface || route->interface == wanted->interface);
+}
+
 static long add_route(struct net_ns *ns, struct cursor body, uint16_t flags)
 {
 	struct route wanted, *rival = NULL;
@@ -271,11 +307,17 @@ static long add_route(struct net_ns *ns, struct cursor body, uint16_t flags)
 		return -EINVAL;
 	if (!v4 && !wanted.metric)
 		wanted.metric = IPV6_DEFAULT_METRIC;
-	LIST_FOR_EACH(route, &ns->routes, struct route, node)
-		if (!rival && same_destination(route, &wanted) && route->metric == wanted.metric)
-			rival = route;
-	if (rival && (flags & NLM_F_EXCL))
-		return -EEXIST;
+	LIST_FOR_EACH(route, &ns->routes, struct route, node) {
+		if (!same_destination(route, &wanted) || route->metric != wanted.metric)
+			continue;
+		bool is_replaced = !rival && (flags & NLM_F_REPLACE);
+		if ((flags & NLM_F_EXCL) || (!is_replaced && same_way(route, &wanted)))
+			return -EEXIST;
+		rival = rival ?: route;
+	}
+	// IPv6 creates a route unless it was asked only to replace one.
+	if (!(flags & NLM_F_CREATE) && (flags & NLM_F_REPLACE ? !rival : v4))
+		return -ENOENT;
 	TRY(route_add(ns, &wanted));
 	if (rival && (flags & NLM_F_REPLACE))
 		route_remove(ns, rival);
@@ -384,6 +426,25 @@ static void show_rule(struct netlink_request *request, const struct route_rule *
 	netlink_emit(request, RTM_NEWRULE, &answer);
 }
 
+// The host's lie between those that Linux starts with.
+static void show_rules(struct netlink_request *request, int family)
+{
+	struct ip_address any = ip_any(family == AF_INET);
+	struct route_rule usual = { .table = RT_TABLE_LOCAL, .source = any, .destination = any };
+	show_rule(request, &usual);
+	LIST_FOR_EACH(rule, &request->ns->route_rules, struct route_rule, node)
+		if (ip_family(rule->source) == family &&
+		    (rule->table || rule->priority != MAIN_PRIORITY))
+			show_rule(request, rule);
+	usual.priority = MAIN_PRIORITY;
+	usual.table = RT_TABLE_MAIN;
+	show_rule(request, &usual);
+	usual.priority++;
+	usual.table = RT_TABLE_DEFAULT;
+	if (family == AF_INET)
+		show_rule(request, &usual);
+}
+
 // All of IPv4 comes before IPv6. What this stack does not have, such as qdiscs, is an empty list.
 static void dump(struct netlink_request *request, int family)
 {
@@ -398,10 +459,12 @@ static void dump(struct netlink_request *request, int family)
 		LIST_FOR_EACH(route, &request->ns->routes, struct route, node)
 			if (ip_family(route->destination) == family)
 				show_route(request, route, RTN_UNICAST);
+	if (request->header.nlmsg_type == RTM_GETROUTE)
+		LIST_FOR_EACH(entry, &request->ns->addresses, struct interface_address, node)
+			if (ip_family(entry->address) == family)
+				show_local_routes(request, entry);
 	if (request->header.nlmsg_type == RTM_GETRULE)
-		LIST_FOR_EACH(rule, &request->ns->route_rules, struct route_rule, node)
-			if (ip_family(rule->source) == family)
-				show_rule(request, rule);
+		show_rules(request, family);
 	if (request->header.nlmsg_type == RTM_GETNEIGH)
 		LIST_FOR_EACH(neighbour, &request->ns->neighbours, struct neighbour, all_node)
 			if (ip_family(neighbour->address) == family)
@@ -428,7 +491,7 @@ long rtnetlink_serve(struct netlink_request *request)
 	case RTM_SETLINK:
 		return serve_link(request);
 	case RTM_NEWADDR:
-		return add_address(request->ns, request->body, true);
+		return add_address(request->ns, request->body, flags, true);
 	case RTM_DELADDR:
 		return delete_address(request->ns, request->body);
 	case RTM_NEWROUTE:
@@ -446,11 +509,11 @@ static long follow(struct net_ns *ns, uint16_t type, struct cursor body)
 {
 	switch (type) {
 	case RTM_NEWADDR:
-		return add_address(ns, body, false);
+		return add_address(ns, body, 0, false);
 	case RTM_DELADDR:
 		return delete_address(ns, body);
 	case RTM_NEWROUTE:
-		return add_route(ns, body, 0);
+		return add_route(ns, body, NLM_F_CREATE);
 	case RTM_DELROUTE:
 		return delete_route(ns, body);
 	case RTM_NEWNEIGH:

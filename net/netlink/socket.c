@@ -59,8 +59,10 @@ static void emit(struct netlink_request *request, uint16_t type, uint16_t flags,
 				   request->header.nlmsg_seq, nl->id };
 	struct page *page = nl->open;
 	size_t size = NLMSG_ALIGN(header.nlmsg_len);
-	if (!page || !(flags & NLM_F_MULTI) || page->len + size > page->room)
-		page = nl->open = add_page(nl, flags & NLM_F_MULTI ? PAGE_ROOM : size);
+	// Some readers look for the end of a dump only at the start of a datagram.
+	bool shares_page = (flags & NLM_F_MULTI) && type != NLMSG_DONE;
+	if (!page || !shares_page || page->len + size > page->room)
+		page = nl->open = add_page(nl, shares_page ? PAGE_ROOM : size);
 	if (page)
 		page_put_message(page, header, body);
 	else
@@ -118,6 +120,13 @@ static void conclude(struct netlink_request *request, int result)
 	}
 }
 
+static long serve_request(struct netlink_request *request, int protocol)
+{
+	if (protocol == NETLINK_KOBJECT_UEVENT) // no device ever comes or goes
+		return request->may_change ? -EOPNOTSUPP : -EPERM;
+	return protocol == NETLINK_ROUTE ? rtnetlink_serve(request) : sock_diag_serve(request);
+}
+
 static long serve(struct netlink_socket *nl, const struct cred *cred, struct cursor messages)
 {
 	struct socket *socket = &nl->socket;
@@ -131,8 +140,7 @@ static long serve(struct netlink_socket *nl, const struct cred *cred, struct cur
 		long result = 0;
 		if ((request.header.nlmsg_flags & NLM_F_REQUEST) &&
 		    request.header.nlmsg_type >= NLMSG_MIN_TYPE)
-			result = (socket->protocol == NETLINK_ROUTE ? rtnetlink_serve
-								    : sock_diag_serve)(&request);
+			result = serve_request(&request, socket->protocol);
 		conclude(&request, (int)(result < 0 ? result : request.failure));
 		nl->open = NULL;
 		waitq_wake(&socket->events, POLL_READABLE);
@@ -331,7 +339,8 @@ long netlink_new(struct net_ns *ns, const struct socket_caller *caller, struct s
 {
 	if (kind.type != SOCK_RAW && kind.type != SOCK_DGRAM)
 		return -ESOCKTNOSUPPORT;
-	if (kind.protocol != NETLINK_ROUTE && kind.protocol != NETLINK_SOCK_DIAG)
+	if (kind.protocol != NETLINK_ROUTE && kind.protocol != NETLINK_SOCK_DIAG &&
+	    kind.protocol != NETLINK_KOBJECT_UEVENT)
 		return -EPROTONOSUPPORT;
 	struct netlink_socket *nl = NEW(caller->account, struct netlink_socket);
 	if (!nl)

@@ -124,6 +124,7 @@ long tcp_connect(struct tcp_socket *tcp, struct endpoint to, int device)
 	}
 	inet->socket.options.device = device;
 	tcp_begin(tcp, TCP_SYN_SENT);
+	tcp_count(tcp, TCP_ACTIVE_OPENS, 1);
 	tcp_arm(tcp, ALARM_TIMEOUT, TCP_RTO_INITIAL);
 	tcp_send_control(tcp, TCP_SYN, 0);
 	return 0;
@@ -157,16 +158,19 @@ void tcp_establish(struct tcp_socket *tcp)
 	tcp->tx.backoff = 0;
 	tcp->tx.stalled_at = 0;
 	tcp->rx.tuned_at = tcp->rx.segment_at = tcp_now(tcp);
+	tcp_update_mss(tcp);
 	int most = tcp_ns(tcp)->settings.send_buffers[BUFFER_TUNED_MAX];
 	if (!options->send_buffer_is_set)
 		options->send_buffer =
 			MAX(options->send_buffer, MIN(most, (int)SEND_BUFFER_CONNECTED));
-	tcp_update_mss(tcp);
+	tcp_tune_send_buffer(tcp);
 	net_timer_set(tcp_ns(tcp), &tcp->retransmit_timer, NEVER);
 	tcp->inet.connected = tcp->was_established = true;
 	tcp_set_state(tcp, tcp->tx.fin_queued ? TCP_FIN_WAIT_1 : TCP_ESTABLISHED);
-	if (tcp->listener)
+	if (tcp->listener) {
+		tcp_count(tcp, TCP_PASSIVE_OPENS, 1);
 		tcp_child_ready(tcp);
+	}
 }
 
 void tcp_set_state(struct tcp_socket *tcp, enum tcp_state state)
@@ -214,6 +218,9 @@ void tcp_finish(struct tcp_socket *tcp, int error)
 	struct inet_socket *inet = &tcp->inet;
 	if (tcp->listener && tcp->state == TCP_SYN_RECEIVED)
 		tcp_child_leave(tcp);
+	tcp_count(tcp, TCP_ATTEMPT_FAILS, tcp_is_opening(tcp));
+	tcp_count(tcp, TCP_ESTABLISHED_RESETS,
+		  tcp->state == TCP_ESTABLISHED || tcp->state == TCP_CLOSE_WAIT);
 	stop_traffic(tcp);
 	wake_stand_in(tcp);
 	if (tcp->hashed)

@@ -1,4 +1,4 @@
-// The CUBIC congestion window of RFC 9438.
+// The congestion window: CUBIC's of RFC 9438, and Reno's of RFC 5681, which uses part of its state.
 #include "net/tcp/tcp.h"
 
 enum { WINDOW_MIN = 2, WINDOW_MAX = 1 << 20 };
@@ -28,11 +28,32 @@ static void begin_epoch(struct cubic *cubic, int64_t now)
 	cubic->reno_window = cubic->window;
 }
 
+static void earn(struct cubic *cubic, double credit)
+{
+	cubic->credit += credit;
+	uint32_t earned = (uint32_t)cubic->credit;
+	cubic->credit -= earned;
+	cubic->window = MIN(cubic->window + earned, (uint32_t)WINDOW_MAX);
+}
+
+void reno_grow(struct cubic *cubic, uint32_t acked, int64_t now, int64_t rtt)
+{
+	if (cubic->window < cubic->threshold)
+		earn(cubic, MIN(acked, cubic->threshold - cubic->window));
+	else
+		earn(cubic, (double)acked / cubic->window);
+}
+
+void reno_reduce(struct cubic *cubic)
+{
+	cubic->window = cubic->threshold = MAX(cubic->window / 2, (uint32_t)WINDOW_MIN);
+	cubic->epoch = 0;
+}
+
 void cubic_grow(struct cubic *cubic, uint32_t acked, int64_t now, int64_t rtt)
 {
 	if (cubic->window < cubic->threshold) {
-		cubic->window =
-			MIN(MIN(cubic->window + acked, cubic->threshold), (uint32_t)WINDOW_MAX);
+		reno_grow(cubic, acked, now, rtt);
 		return;
 	}
 	if (!cubic->epoch)
@@ -41,10 +62,7 @@ void cubic_grow(struct cubic *cubic, uint32_t acked, int64_t now, int64_t rtt)
 	double offset = (double)(now - cubic->epoch + rtt) / SECOND - cubic->time_to_origin;
 	cubic->reno_window += (window < cubic->peak ? RENO_ALPHA : 1) * acked / window;
 	double target = MAX(cubic->origin + SCALE * offset * offset * offset, cubic->reno_window);
-	cubic->credit += (MIN(MAX(target, window), 1.5 * window) - window) * acked / window;
-	uint32_t earned = (uint32_t)cubic->credit;
-	cubic->credit -= earned;
-	cubic->window = MIN(cubic->window + earned, (uint32_t)WINDOW_MAX);
+	earn(cubic, (MIN(MAX(target, window), 1.5 * window) - window) * acked / window);
 }
 
 void cubic_reduce(struct cubic *cubic)

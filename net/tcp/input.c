@@ -186,9 +186,12 @@ static bool supersedes(const struct tcp_socket *tcp, const struct tcp_segment *s
 void tcp_receive(struct net_ns *ns, const struct packet *packet)
 {
 	struct tcp_segment segment;
-	if (packet->to_group || ip_is_any(packet->source) ||
-	    tcp_segment_parse(packet, &segment) < 0)
+	if (packet->to_group || ip_is_any(packet->source))
 		return;
+	if (tcp_segment_parse(packet, &segment) < 0) {
+		ns->counters[TCP_MALFORMED]++;
+		return;
+	}
 	struct tcp_socket *tcp = tcp_find(ns, segment.to, segment.from);
 	if (tcp && supersedes(tcp, &segment))
 		tcp_finish(MOVE(tcp), 0);

@@ -12,6 +12,7 @@ enum { WINDOW_CLAMP_MIN = 1152 };
 static const struct option_row rows[] = {
 	{ IPPROTO_TCP, TCP_NODELAY, AT(no_delay) },
 	{ IPPROTO_TCP, TCP_CORK, AT(cork) },
+	{ IPPROTO_TCP, TCP_CONGESTION, AT(is_reno) },
 	{ IPPROTO_TCP, TCP_MAXSEG, AT(max_segment), 0, INT16_MAX },
 	{ IPPROTO_TCP, TCP_KEEPIDLE, AT(keepalive_time), 1, KEEPALIVE_MAX },
 	{ IPPROTO_TCP, TCP_KEEPINTVL, AT(keepalive_interval), 1, KEEPALIVE_MAX },
@@ -25,15 +26,20 @@ static const struct option_row rows[] = {
 	{ IPPROTO_TCP, TCP_NOTSENT_LOWAT, AT(unsent_low_water), INT_MIN, INT_MAX },
 };
 
-static const char congestion_name[CONGESTION_NAME_SIZE] = "cubic";
+static const char congestion_names[][CONGESTION_NAME_SIZE] = { "cubic", "reno" }; // by is_reno
 
-static long set_congestion(struct cursor value)
+static long set_congestion(struct tcp_socket *tcp, struct cursor value)
 {
 	char name[CONGESTION_NAME_SIZE] = "";
 	if (!value.left)
 		return -EINVAL;
 	TRY(cur_bytes(&value, name, MIN(value.left, sizeof name - 1)));
-	return strcmp(name, congestion_name) ? -ENOENT : 0;
+	bool is_reno = strcmp(name, congestion_names[true]) == 0;
+	if (strcmp(name, congestion_names[is_reno]) != 0)
+		return -ENOENT;
+	GUARD(tcp->inet.socket.lock);
+	tcp->options.is_reno = is_reno;
+	return 0;
 }
 
 static int clamp(int name, int value)
@@ -52,7 +58,7 @@ long tcp_set_option(struct socket *socket, const struct socket_caller *caller, i
 	if (level != IPPROTO_TCP)
 		return inet_set_option(socket, level, name, value);
 	if (name == TCP_CONGESTION)
-		return set_congestion(value);
+		return set_congestion(tcp, value);
 	int number;
 	TRY(option_take_int(value, &number));
 	if (name == TCP_MAXSEG && number && number < TCP_MSS_MIN)
@@ -146,7 +152,7 @@ long tcp_get_option(struct socket *socket, int level, int name, struct writer *v
 		tcp_put_info(tcp, value);
 		return 0;
 	case TCP_CONGESTION:
-		return option_put(value, congestion_name, sizeof congestion_name);
+		return option_put(value, congestion_names[options.is_reno], CONGESTION_NAME_SIZE);
 	case TCP_QUICKACK:
 		return option_put_int(value, !tcp->rx.interactive);
 	default:

@@ -110,6 +110,7 @@ static bool resend_part(struct tcp_socket *tcp, struct tcp_record *record, uint3
 	tcp->recovery.has_resent = record->resent = true;
 	record_set_state(tcp, record, RECORD_FLYING);
 	tcp->counters.segments_resent += record->segments;
+	tcp_count(tcp, TCP_RESENT_SEGMENTS, record->segments);
 	tcp->counters.bytes_resent += record->data.len;
 	send_record(tcp, record);
 	return true;

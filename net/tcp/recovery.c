@@ -132,6 +132,11 @@ static void read_sacks(struct tcp_socket *tcp, const struct tcp_segment *segment
 	memcpy(tx->known_sacks, blocks, sizeof blocks);
 }
 
+static void reduce_window(struct tcp_socket *tcp)
+{
+	(tcp->options.is_reno ? reno_reduce : cubic_reduce)(&tcp->cubic);
+}
+
 static void begin_recovery(struct tcp_socket *tcp, int kind)
 {
 	struct tcp_recovery *recovery = &tcp->recovery;
@@ -139,7 +144,7 @@ static void begin_recovery(struct tcp_socket *tcp, int kind)
 		recovery->undo_window = tcp->cubic.window;
 		recovery->undo_threshold = tcp->cubic.threshold;
 		recovery->has_resent = false;
-		cubic_reduce(&tcp->cubic);
+		reduce_window(tcp);
 	}
 	recovery->kind = kind;
 	recovery->end = tcp->tx.next;
@@ -245,11 +250,11 @@ static void judge_probe(struct tcp_socket *tcp, const struct delivery *delivery)
 	    (tcp->tx.unacked == end && !delivery->duplicate_reported))
 		return;
 	if (!delivery->duplicate_reported)
-		cubic_reduce(&tcp->cubic);
+		reduce_window(tcp);
 	tcp->recovery.probe_end = 0;
 }
 
-static void make_room(struct tcp_socket *tcp)
+void tcp_tune_send_buffer(struct tcp_socket *tcp)
 {
 	struct socket_options *options = &tcp->inet.socket.options;
 	uint64_t most = (uint64_t)tcp_ns(tcp)->settings.send_buffers[BUFFER_TUNED_MAX];
@@ -283,7 +288,8 @@ void tcp_receive_ack(struct tcp_socket *tcp, const struct tcp_segment *segment, 
 	}
 	judge_probe(tcp, &delivery);
 	if (recovery->kind != RECOVERY_FAST && delivery.segments && filled_window)
-		cubic_grow(&tcp->cubic, delivery.segments, tcp_now(tcp), tx->srtt);
+		(tcp->options.is_reno ? reno_grow : cubic_grow)(&tcp->cubic, delivery.segments,
+								tcp_now(tcp), tx->srtt);
 	if (tx->unacked >= recovery->end)
 		recovery->kind = RECOVERY_NONE;
 	if (!tcp->uses_sack)
@@ -291,5 +297,5 @@ void tcp_receive_ack(struct tcp_socket *tcp, const struct tcp_segment *segment, 
 	bool reordering = tcp->uses_sack && tcp_detect_loss(tcp);
 	if (!reordering && (advanced || tx->alarm == ALARM_REORDERING))
 		tcp_arm_for_flight(tcp);
-	make_room(tcp);
+	tcp_tune_send_buffer(tcp);
 }

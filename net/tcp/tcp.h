@@ -173,7 +173,7 @@ struct tcp_receiver {
 struct tcp_options {
 	int no_delay, cork, max_segment, defer_accept, user_timeout, unsent_low_water;
 	int keepalive_time, keepalive_interval, keepalive_probes, syn_retries, fin_timeout;
-	int window_clamp;
+	int window_clamp, is_reno;
 	int fast_open; // only kept, as where net.ipv4.tcp_fastopen is 0
 };
 
@@ -224,6 +224,12 @@ static inline struct tcp_socket *tcp_of(struct socket *socket)
 static inline struct net_ns *tcp_ns(const struct tcp_socket *tcp)
 {
 	return tcp->inet.socket.ns;
+}
+
+static inline void tcp_count(struct tcp_socket *tcp, enum net_counter counter, uint64_t amount)
+{
+	if (!tcp->inet.stands_in)
+		tcp_ns(tcp)->counters[counter] += amount;
 }
 
 static inline int64_t tcp_now(const struct tcp_socket *tcp)
@@ -373,6 +379,7 @@ void tcp_forget_sent(struct tcp_socket *tcp);
 uint32_t tcp_segments_in_flight(const struct tcp_socket *tcp);
 
 // recovery.c
+void tcp_tune_send_buffer(struct tcp_socket *tcp);
 void tcp_receive_ack(struct tcp_socket *tcp, const struct tcp_segment *segment, uint64_t ack,
 		     bool window_changed);
 void tcp_sample_rtt(struct tcp_socket *tcp, int64_t rtt);
@@ -386,6 +393,8 @@ void tcp_mark_all_lost(struct tcp_socket *tcp);
 void cubic_init(struct cubic *cubic);
 void cubic_grow(struct cubic *cubic, uint32_t acked, int64_t now, int64_t rtt);
 void cubic_reduce(struct cubic *cubic);
+void reno_grow(struct cubic *cubic, uint32_t acked, int64_t now, int64_t rtt);
+void reno_reduce(struct cubic *cubic);
 
 // timers.c
 void tcp_timers_init(struct tcp_socket *tcp);

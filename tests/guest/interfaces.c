@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netinet/ip.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 
 #include <linux/inet_diag.h>
@@ -65,10 +67,18 @@ static struct nlmsghdr *ask(int protocol, uint16_t type, uint16_t flags, const v
 	message.header = (struct nlmsghdr){ NLMSG_LENGTH(size), type, NLM_F_REQUEST | flags, 77 };
 	memcpy(message.bytes + NLMSG_HDRLEN, body, size);
 	assert_ok(send(fd, &message, message.header.nlmsg_len, 0));
+	memset(&message, 0, sizeof message);
 	assert_ok(recv(fd, &message, sizeof message, 0));
 	assert_int_equal(message.header.nlmsg_seq, 77);
 	close(fd);
 	return &message.header;
+}
+
+static int change(uint16_t type, uint16_t flags, const void *body, size_t size)
+{
+	struct nlmsghdr *answer = ask(NETLINK_ROUTE, type, NLM_F_ACK | flags, body, size);
+	assert_int_equal(answer->nlmsg_type, NLMSG_ERROR);
+	return -((struct nlmsgerr *)NLMSG_DATA(answer))->error;
 }
 
 static int change_address(uint16_t type, const char *text)
@@ -80,10 +90,8 @@ static int change_address(uint16_t type, const char *text)
 	} body = { { AF_INET, 24, .ifa_index = 1 },
 		   { RTA_LENGTH(4), IFA_LOCAL },
 		   ip_name(text, 0).in.sin_addr };
-	uint16_t flags = NLM_F_ACK | (type == RTM_NEWADDR ? NLM_F_CREATE | NLM_F_EXCL : 0);
-	struct nlmsghdr *answer = ask(NETLINK_ROUTE, type, flags, &body, sizeof body);
-	assert_int_equal(answer->nlmsg_type, NLMSG_ERROR);
-	return -((struct nlmsgerr *)NLMSG_DATA(answer))->error;
+	uint16_t flags = type == RTM_NEWADDR ? NLM_F_CREATE | NLM_F_EXCL : 0;
+	return change(type, flags, &body, sizeof body);
 }
 
 static void enter_new_namespace(void)
@@ -236,6 +244,149 @@ static void tcp_buffers_start_as_the_settings_say(void **state)
 	assert_in_child(size_buffers);
 }
 
+// Counts the entries of a table, in the first datagram of a dump of IPv4's routes or rules.
+static int count_in_table(uint16_t type, uint8_t table)
+{
+	struct rtmsg query = { AF_INET };
+	int count = 0;
+	for (const struct nlmsghdr *at = ask(NETLINK_ROUTE, type, NLM_F_DUMP, &query, sizeof query);
+	     at->nlmsg_type == type - 2; at = (const void *)((const char *)at + at->nlmsg_len))
+		count += ((const struct rtmsg *)NLMSG_DATA(at))->rtm_table == table;
+	return count;
+}
+
+static void repeat_changes(void)
+{
+	enter_new_namespace();
+	raise_loopback();
+	assert_int_equal(count_in_table(RTM_GETROUTE, RT_TABLE_LOCAL), 3);
+	for (int table = RT_TABLE_DEFAULT; table <= RT_TABLE_LOCAL; table++)
+		assert_int_equal(count_in_table(RTM_GETRULE, table), 1);
+	struct {
+		struct rtmsg info;
+		struct rtattr attribute;
+		int device;
+	} route = { { AF_INET, .rtm_table = RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK,
+		      RTN_UNICAST },
+		    { RTA_LENGTH(4), RTA_OIF },
+		    1 };
+	assert_int_equal(change(RTM_NEWROUTE, NLM_F_REPLACE, &route, sizeof route), ENOENT);
+	assert_int_equal(change(RTM_NEWROUTE, NLM_F_CREATE, &route, sizeof route), 0);
+	assert_int_equal(change(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_APPEND, &route, sizeof route),
+			 EEXIST);
+	assert_int_equal(change(RTM_NEWROUTE, NLM_F_REPLACE, &route, sizeof route), 0);
+	assert_int_equal(count_in_table(RTM_GETROUTE, RT_TABLE_MAIN), 1);
+	struct {
+		struct ifaddrmsg info;
+		struct rtattr attribute;
+		in_addr_t address;
+	} address = { { AF_INET, 24, .ifa_index = 1 },
+		      { RTA_LENGTH(4), IFA_LOCAL },
+		      inet_addr("192.0.2.1") };
+	for (int i = 0; i < 2; i++)
+		assert_int_equal(
+			change(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, &address, sizeof address),
+			0);
+}
+
+static void tables_are_listed_and_hold_nothing_twice(void **state)
+{
+	assert_in_child(repeat_changes);
+}
+
+static void address_dump_ends_in_a_datagram_of_its_own(void **state)
+{
+	int fd = assert_ok(socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE));
+	struct nlmsghdr pages[512] = { { NLMSG_LENGTH(sizeof(struct ifaddrmsg)), RTM_GETADDR,
+					 NLM_F_REQUEST | NLM_F_DUMP } };
+	assert_ok(send(fd, pages, pages->nlmsg_len, 0));
+	while (pages->nlmsg_type != NLMSG_DONE)
+		assert_ok(recv(fd, pages, sizeof pages, MSG_DONTWAIT));
+}
+
+static void device_events_can_be_awaited(void **state)
+{
+	int fd = assert_ok(socket(AF_NETLINK, SOCK_RAW, NETLINK_KOBJECT_UEVENT));
+	struct sockaddr_nl kernel = { AF_NETLINK, .nl_groups = 1 };
+	assert_ok(bind(fd, (struct sockaddr *)&kernel, sizeof kernel));
+	assert_int_equal(get_option(fd, SOL_SOCKET, SO_PROTOCOL), NETLINK_KOBJECT_UEVENT);
+}
+
+static void send_to(int fd, const void *data, size_t len, const char *address, in_port_t port)
+{
+	union ip_name name = ip_name(address, port);
+	assert_int_equal(sendto(fd, data, len, 0, &name.any, sizeof name), len);
+}
+
+static void use_raw_and_multicast(void)
+{
+	enter_new_namespace();
+	raise_loopback();
+	int in = assert_ok(socket(AF_INET, SOCK_RAW, 253));
+	struct iphdr header = {
+		.ihl = 5, .version = 4, .ttl = 9, .protocol = 253, .daddr = inet_addr("192.0.2.9")
+	};
+	send_to(socket(AF_INET, SOCK_RAW, IPPROTO_RAW), &header, sizeof header, LOOPBACK, 0);
+	assert_true(events_of(in, POLLIN) & POLLIN);
+
+	int member = socket_for(LOOPBACK, SOCK_DGRAM), other = socket_at("0.0.0.0", SOCK_DGRAM);
+	struct ip_mreq group = { { inet_addr("239.1.1.1") }, { inet_addr(LOOPBACK) } };
+	set_option(member, SOL_IP, IP_MULTICAST_IF, (int)inet_addr(LOOPBACK));
+	assert_int_equal(get_option(member, SOL_IP, IP_MULTICAST_IF), inet_addr(LOOPBACK));
+	assert_ok(setsockopt(member, SOL_IP, IP_ADD_MEMBERSHIP, &group, sizeof group));
+	send_to(member, "others", 6, "239.1.1.2", port_of(other));
+	send_to(member, "joined", 6, "239.1.1.1", port_of(other));
+	assert_string_equal(receive_text(other, 0), "joined");
+	set_option(other, SOL_IP, IP_MULTICAST_ALL, 0);
+	send_to(member, "joined", 6, "239.1.1.1", port_of(other));
+	send_to(member, "direct", 6, LOOPBACK, port_of(other));
+	assert_string_equal(receive_text(other, 0), "direct");
+}
+
+static void packets_go_by_their_route_and_by_any_sockets_groups(void **state)
+{
+	assert_in_child(use_raw_and_multicast);
+}
+
+static void count_traffic(void)
+{
+	enter_new_namespace();
+	raise_loopback();
+	int listener = socket_at(LOOPBACK, SOCK_STREAM), udp = socket_at(LOOPBACK, SOCK_DGRAM);
+	assert_errno(connect_to(socket_for(LOOPBACK, SOCK_STREAM), LOOPBACK, port_of(listener)),
+		     ECONNREFUSED);
+	assert_ok(listen(listener, 1));
+	assert_ok(connect_to(socket_for(LOOPBACK, SOCK_STREAM), LOOPBACK, port_of(listener)));
+	assert_ok(accept(listener, NULL, NULL));
+	send_to(udp, "lost", 4, LOOPBACK, htons(9));
+	send_to(udp, "kept", 4, LOOPBACK, port_of(udp));
+	assert_string_equal(receive_text(udp, 0), "kept");
+	const char *text = read_file("/proc/net/snmp");
+	assert_non_null(strstr(text, "\nIp: 2 64 8 0 0 0 0 0 8 8 "));
+	assert_non_null(strstr(text, "\nIcmp: 1 0 0 1 0 "));
+	assert_non_null(strstr(text, "\nTcp: 1 200 120000 -1 2 1 1 0 2 5 5 0 0 1 0\n"));
+	assert_non_null(strstr(text, "\nUdp: 1 1 0 2 0 "));
+}
+
+static void traffic_is_counted(void **state)
+{
+	assert_in_child(count_traffic);
+}
+
+static void one_write_takes_about_the_send_buffer(void **state)
+{
+	static char bytes[16 << 20];
+	char name[16];
+	int listener = socket_at(LOOPBACK, SOCK_STREAM), fd = socket_for(LOOPBACK, SOCK_STREAM);
+	assert_ok(setsockopt(fd, SOL_TCP, TCP_CONGESTION, "reno", 4));
+	assert_ok(listen(listener, 1));
+	assert_ok(connect_to(fd, LOOPBACK, port_of(listener)));
+	assert_ok(getsockopt(fd, SOL_TCP, TCP_CONGESTION, name, &(socklen_t){ sizeof name }));
+	assert_string_equal(name, "reno");
+	long size = get_option(fd, SOL_SOCKET, SO_SNDBUF);
+	assert_in_range(send(fd, bytes, sizeof bytes, MSG_DONTWAIT), size / 2, size * 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -244,6 +395,12 @@ int main(void)
 		TEST(new_namespace_starts_empty_and_can_be_set_up),
 		TEST(changes_are_announced_to_their_groups),
 		TEST(sockets_are_listed),
+		TEST(tables_are_listed_and_hold_nothing_twice),
+		TEST(address_dump_ends_in_a_datagram_of_its_own),
+		TEST(device_events_can_be_awaited),
+		TEST(packets_go_by_their_route_and_by_any_sockets_groups),
+		TEST(traffic_is_counted),
+		TEST(one_write_takes_about_the_send_buffer),
 		TEST(reserved_ports_are_never_chosen),
 		TEST(tcp_buffers_start_as_the_settings_say),
 	};

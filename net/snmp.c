@@ -1,0 +1,76 @@
+#include "net/snmp.h"
+
+#include <netinet/ip_icmp.h>
+
+static void show_ip(const struct net_ns *ns, struct text *out)
+{
+	const uint64_t *n = ns->counters;
+	text_printf(
+		out,
+		"Ip: Forwarding DefaultTTL InReceives InHdrErrors InAddrErrors ForwDatagrams "
+		"InUnknownProtos InDiscards InDelivers OutRequests OutDiscards OutNoRoutes "
+		"ReasmTimeout ReasmReqds ReasmOKs ReasmFails FragOKs FragFails FragCreates "
+		"OutTransmits\nIp: %d %d %lu 0 %lu 0 %lu 0 %lu %lu 0 0 0 %lu %lu 0 %lu 0 %lu %lu\n",
+		ns->settings.forwards ? 1 : 2, ns->settings.default_ttl, n[IP_IN_RECEIVES],
+		n[IP_IN_ADDRESS_ERRORS], n[IP_IN_UNKNOWN_PROTOCOLS],
+		n[IP_IN_DELIVERS] - n[IP_IN_UNKNOWN_PROTOCOLS], n[IP_OUT_REQUESTS],
+		n[IP_FRAGMENTS_RECEIVED], n[IP_REASSEMBLED], n[IP_FRAGMENTED], n[IP_FRAGMENTS_SENT],
+		n[IP_OUT_REQUESTS]);
+}
+
+static const struct {
+	int type;
+	const char *name;
+} icmp_columns[] = {
+	{ ICMP_DEST_UNREACH, "DestUnreachs" },	  { ICMP_TIME_EXCEEDED, "TimeExcds" },
+	{ ICMP_PARAMETERPROB, "ParmProbs" },	  { ICMP_SOURCE_QUENCH, "SrcQuenchs" },
+	{ ICMP_REDIRECT, "Redirects" },		  { ICMP_ECHO, "Echos" },
+	{ ICMP_ECHOREPLY, "EchoReps" },		  { ICMP_TIMESTAMP, "Timestamps" },
+	{ ICMP_TIMESTAMPREPLY, "TimestampReps" }, { ICMP_ADDRESS, "AddrMasks" },
+	{ ICMP_ADDRESSREPLY, "AddrMaskReps" },
+};
+
+static void show_icmp_figures(const uint64_t *by_type, const char *errors, struct text *out)
+{
+	uint64_t total = 0;
+	for (int type = 0; type < ICMP_TYPES_COUNTED; type++)
+		total += by_type[type];
+	text_printf(out, " %lu %s", total, errors);
+	for (size_t i = 0; i < ARRAY_SIZE(icmp_columns); i++)
+		text_printf(out, " %lu", by_type[icmp_columns[i].type]);
+}
+
+static void show_icmp(const uint64_t *n, struct text *out)
+{
+	text_printf(out, "Icmp: InMsgs InErrors InCsumErrors");
+	for (size_t i = 0; i < ARRAY_SIZE(icmp_columns); i++)
+		text_printf(out, " In%s", icmp_columns[i].name);
+	text_printf(out, " OutMsgs OutErrors OutRateLimitGlobal OutRateLimitHost");
+	for (size_t i = 0; i < ARRAY_SIZE(icmp_columns); i++)
+		text_printf(out, " Out%s", icmp_columns[i].name);
+	text_printf(out, "\nIcmp:");
+	show_icmp_figures(n + ICMP_IN, "0 0", out);
+	show_icmp_figures(n + ICMP_OUT, "0 0 0", out);
+	text_printf(out, "\n");
+}
+
+void snmp_show_locked(const struct net_ns *ns, size_t established, struct text *out)
+{
+	const uint64_t *n = ns->counters;
+	show_ip(ns, out);
+	show_icmp(n, out);
+	text_printf(out,
+		    "Tcp: RtoAlgorithm RtoMin RtoMax MaxConn ActiveOpens PassiveOpens AttemptFails "
+		    "EstabResets CurrEstab InSegs OutSegs RetransSegs InErrs OutRsts InCsumErrors\n"
+		    "Tcp: 1 200 120000 -1 %lu %lu %lu %lu %zu %lu %lu %lu %lu %lu 0\n",
+		    n[TCP_ACTIVE_OPENS], n[TCP_PASSIVE_OPENS], n[TCP_ATTEMPT_FAILS],
+		    n[TCP_ESTABLISHED_RESETS], established, n[TCP_IN_SEGMENTS],
+		    n[TCP_OUT_SEGMENTS] - MIN(n[TCP_OUT_SEGMENTS], n[TCP_RESENT_SEGMENTS]),
+		    n[TCP_RESENT_SEGMENTS], n[TCP_MALFORMED], n[TCP_OUT_RESETS]);
+	text_printf(out,
+		    "Udp: InDatagrams NoPorts InErrors OutDatagrams RcvbufErrors SndbufErrors "
+		    "InCsumErrors IgnoredMulti MemErrors\nUdp: %lu %lu %lu %lu %lu 0 0 0 0\n",
+		    n[UDP_IN_DATAGRAMS], n[UDP_NO_PORTS],
+		    n[UDP_MALFORMED] + n[UDP_RECEIVE_BUFFER_ERRORS], n[UDP_OUT_DATAGRAMS],
+		    n[UDP_RECEIVE_BUFFER_ERRORS]);
+}
