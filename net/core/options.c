@@ -7,7 +7,7 @@
 #include "net/core/interface.h"
 #include "net/core/socket.h"
 
-enum { SEND_BUFFER_MIN = 4608, RECEIVE_BUFFER_MIN = 2304, FORCED_BUFFER_MAX = 256 << 20 };
+enum { SEND_BUFFER_MIN = 4608, FORCED_BUFFER_MAX = 256 << 20 };
 enum { PRIORITY_UNPRIVILEGED_MAX = 6 };
 
 static const struct option_row *find_row(struct option_table table, int level, int name)
@@ -71,6 +71,7 @@ static const struct option_row rows[] = {
 	{ SOL_SOCKET, SO_RCVBUF, AT(receive_buffer), 1, INT_MAX },
 	{ SOL_SOCKET, SO_BINDTOIFINDEX, AT(device), 0, INT_MAX },
 };
+const struct option_table socket_option_table = { rows, ARRAY_SIZE(rows) };
 
 static long take_timeout(struct cursor value, int64_t *out)
 {
@@ -198,7 +199,7 @@ static long set_common(struct socket *socket, const struct cred *cred, int name,
 	case SO_RCVTIMEO_NEW:
 		return take_timeout(value, &options->receive_timeout);
 	default:
-		return option_store(OPTION_TABLE(rows), options, SOL_SOCKET, name, number);
+		return option_store(socket_option_table, options, SOL_SOCKET, name, number);
 	}
 }
 
@@ -234,7 +235,7 @@ static long get_common(struct socket *socket, int name, struct writer *out)
 		break;
 	}
 	int number;
-	TRY(option_load(OPTION_TABLE(rows), options, SOL_SOCKET, name, &number));
+	TRY(option_load(socket_option_table, options, SOL_SOCKET, name, &number));
 	return option_put_int(out, number);
 }
 

@@ -16,6 +16,9 @@ struct option_table {
 
 #define OPTION_TABLE(rows) ((struct option_table){ rows, ARRAY_SIZE(rows) })
 
+// Of a struct socket_options.
+extern const struct option_table socket_option_table;
+
 // Each gives -ENOPROTOOPT if the table has no such row.
 MUST_USE long option_store(struct option_table table, void *options, int level, int name,
 			   int value);

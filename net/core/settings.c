@@ -45,6 +45,13 @@ static const struct setting *find(const char *name)
 	return NULL;
 }
 
+const char *net_setting_name(size_t index)
+{
+	if (index == ARRAY_SIZE(settings))
+		return RESERVED_PORTS;
+	return index < ARRAY_SIZE(settings) ? settings[index].name : NULL;
+}
+
 static int *values_of(struct net_ns *ns, const struct setting *setting)
 {
 	return (int *)((char *)&ns->settings + setting->offset);
@@ -53,7 +60,7 @@ static int *values_of(struct net_ns *ns, const struct setting *setting)
 static void show_reserved_ports(const struct net_settings *from, struct text *out)
 {
 	const char *separator = "";
-	for (unsigned first = 0, end; first < PORTS; first = end + 1) {
+	for (unsigned first = 0, end; from->reserved_ports && first < PORTS; first = end + 1) {
 		for (end = first; end < PORTS && port_is_reserved(from, (uint16_t)end);)
 			end++;
 		if (end == first)

@@ -19,6 +19,7 @@
 #include "net/core/stack.h"
 
 enum {
+	RECEIVE_BUFFER_MIN = 2304,
 	SOCKET_BUFFER_DEFAULT = 212992,
 	SOCKET_BUFFER_MAX = 4 << 20, // net.core.rmem_max and wmem_max
 	SOCKET_BACKLOG_MAX = 65535,

@@ -61,6 +61,7 @@ struct interface;
 struct interface_address;
 struct packet;
 struct route;
+struct snapshot;
 
 // What a namespace hands up to the protocols, like Linux's inet_protos and netdev notifiers.
 // net/namespace.c chooses them, so IP and the interfaces need not know of any.
@@ -97,6 +98,7 @@ struct net_ns {
 	struct interface *relay; // or NULL; see inet_is_for_relay
 	bool is_beside_host;	 // its addresses are also those of a namespace of the host's
 	bool exposes_listeners;	 // as it then does, though its relay is routed
+	bool is_reconfigured;	 // the guest has changed an interface, an address or a route
 	size_t address_count, route_count;
 	struct path_mtus *path_mtus;
 

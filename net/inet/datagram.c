@@ -100,6 +100,7 @@ static const struct option_row udp_rows[] = {
 	{ SOL_UDP, UDP_SEGMENT, AT(segment_size), 0, UINT16_MAX },
 	{ SOL_UDP, UDP_GRO, AT(may_coalesce) },
 };
+const struct option_table udp_option_table = { udp_rows, ARRAY_SIZE(udp_rows) };
 
 static long datagram_set_option(struct socket *socket, const struct socket_caller *caller,
 				int level, int name, struct cursor value)
@@ -124,7 +125,7 @@ static long datagram_set_option(struct socket *socket, const struct socket_calle
 		return inet_set_option(socket, level, name, value);
 	TRY(option_take_int(value, &number));
 	NET_GUARD(socket->ns);
-	TRY(option_store(OPTION_TABLE(udp_rows), d, level, name, number));
+	TRY(option_store(udp_option_table, d, level, name, number));
 	if (name == UDP_CORK && !d->corked && d->held.chunk)
 		IGNORE(datagram_flush_locked(d));
 	return 0;
@@ -143,7 +144,7 @@ static long datagram_get_option(struct socket *socket, int level, int name, stru
 		return inet_get_option(socket, level, name, value);
 	int number;
 	GUARD(socket->lock);
-	TRY(option_load(OPTION_TABLE(udp_rows), d, level, name, &number));
+	TRY(option_load(udp_option_table, d, level, name, &number));
 	return option_put_int(value, number);
 }
 

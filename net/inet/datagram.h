@@ -38,6 +38,7 @@ static inline struct datagram_socket *datagram_of(struct socket *socket)
 }
 
 // datagram.c
+extern const struct option_table udp_option_table;
 struct inet_socket *datagram_new(struct net_ns *ns, struct account *account,
 				 struct socket_kind kind);
 
@@ -60,3 +61,8 @@ void datagram_report(struct net_ns *ns, const struct icmp_report *report);
 MUST_USE long datagram_receive(struct socket *socket, struct message *message);
 MUST_USE long datagram_measure(struct socket *socket, unsigned request);
 void datagram_purge_locked(struct datagram_socket *d);
+MUST_USE long datagram_queue_snapshot(struct snapshot *s, struct datagram_socket *d,
+				      struct list *queue);
+
+// save.c
+MUST_USE long datagram_snapshot(struct snapshot *s, struct datagram_socket *d);

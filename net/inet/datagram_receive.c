@@ -2,6 +2,7 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include "net/core/save.h"
 #include "net/inet/datagram.h"
 
 // It needs struct timespec.
@@ -337,4 +338,27 @@ long datagram_measure(struct socket *socket, unsigned request)
 	if (request != SIOCINQ)
 		return -ENOTTY;
 	return first ? (long)first->data.len : 0;
+}
+
+long datagram_queue_snapshot(struct snapshot *s, struct datagram_socket *d, struct list *queue)
+{
+	for (struct list_node *node = queue->first; TRY(snapshot_flag(s, node));
+	     node = node ? node->next : NULL) {
+		struct datagram *it =
+			ITEM_OF(node, struct datagram, node) ?: NEW(s->account, struct datagram);
+		if (!it)
+			return -ENOMEM;
+		TRY(snapshot_slice(s, &it->data, 2 * IP_LENGTH_MAX));
+		TRY(snapshot_endpoint(s, &it->from));
+		TRY(snapshot_ip(s, &it->to) ?: snapshot_ip(s, &it->answer_from));
+		TRY(SNAP(s, it->device, it->ttl, it->tos, it->dropped_before, it->arrived_at));
+		TRY(SNAP_CHECK(s, it->arrived_at >= 0));
+		TRY(snapshot_bytes(s, &it->error, sizeof it->error));
+		TRY(SNAP_CHECK(s, it->error.ee_errno <= EHWPOISON));
+		if (s->loading) {
+			d->queued_cost += it->data.len + MESSAGE_OVERHEAD;
+			list_append(queue, &it->node);
+		}
+	}
+	return 0;
 }

@@ -98,11 +98,15 @@ bool inet_accepts(const struct inet_socket *inet, struct endpoint from, struct i
 // ports.c
 // Takes port `number`, or any free one if that is 0.
 MUST_USE long port_bind(struct inet_socket *inet, uint16_t number);
+// The same, whoever else has it.
+MUST_USE long port_take(struct inet_socket *inet, uint16_t number, bool shared);
 // Takes a port that other connections may have too, for which `is_unique` holds.
 MUST_USE long port_share(struct inet_socket *inet, bool (*is_unique)(struct inet_socket *));
 void port_inherit(struct inet_socket *inet, const struct inet_socket *listener);
 // Makes it a TCP listener, or ends that.
 MUST_USE long port_listen(struct inet_socket *inet, bool listening);
+// The same for one that has a port, whoever else has it.
+void port_set_listening(struct inet_socket *inet, bool listening);
 void port_release(struct inet_socket *inet);
 // Of port_node: the listeners or the datagram sockets. NULL if the port is free.
 const struct list *port_receivers(const struct net_ns *ns, int protocol, uint16_t number);
@@ -110,7 +114,11 @@ const struct list *port_receivers(const struct net_ns *ns, int protocol, uint16_
 struct inet_socket *port_find_receiver(const struct net_ns *ns, int protocol, struct endpoint from,
 				       struct endpoint to, int device);
 
+// save.c
+MUST_USE long inet_snapshot(struct snapshot *s, struct inet_socket *inet);
+
 // ip_options.c: for SOL_IP and SOL_IPV6.
+extern const struct option_table ip_option_table;
 MUST_USE long inet_set_option(struct socket *socket, int level, int name, struct cursor value);
 MUST_USE long inet_get_option(struct socket *socket, int level, int name, struct writer *value);
 MUST_USE long inet_prepare_memberships(struct inet_socket *inet);

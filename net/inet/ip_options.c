@@ -39,6 +39,7 @@ static const struct option_row rows[] = {
 	{ SOL_IPV6, IPV6_FREEBIND, AT(free_bind) },
 	{ SOL_IPV6, IPV6_HDRINCL, AT(header_included) },
 };
+const struct option_table ip_option_table = { rows, ARRAY_SIZE(rows) };
 
 // A level and a name as one case label.
 #define V4(name) (name)
@@ -179,7 +180,7 @@ static long take_number(int key, struct cursor value, int *out)
 static long set_number(struct inet_socket *inet, int key, int level, int name, struct cursor value)
 {
 	int number;
-	TRY(option_load(OPTION_TABLE(rows), inet, level, name, &number)); // whether it exists
+	TRY(option_load(ip_option_table, inet, level, name, &number)); // whether it exists
 	if (inet->socket.type == SOCK_STREAM &&
 	    (key == V6(IPV6_MULTICAST_HOPS) || key == V6(IPV6_MULTICAST_IF)))
 		return -ENOPROTOOPT;
@@ -217,7 +218,7 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 	default:
 		break;
 	}
-	return option_store(OPTION_TABLE(rows), inet, level, name, number);
+	return option_store(ip_option_table, inet, level, name, number);
 }
 
 long inet_set_option(struct socket *socket, int level, int name, struct cursor value)
@@ -275,7 +276,7 @@ long inet_get_option(struct socket *socket, int level, int name, struct writer *
 		return option_put_int(value,
 				      number < 0 ? socket->ns->settings.default_ttl : number);
 	default:
-		TRY(option_load(OPTION_TABLE(rows), inet, level, name, &number));
+		TRY(option_load(ip_option_table, inet, level, name, &number));
 		return option_put_int(value, number);
 	}
 }

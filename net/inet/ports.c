@@ -37,7 +37,7 @@ static void join(struct inet_socket *inet, struct port *port, bool shared)
 	list_prepend(list_of(inet), &inet->port_node);
 }
 
-static long take(struct inet_socket *inet, uint16_t number, bool shared)
+long port_take(struct inet_socket *inet, uint16_t number, bool shared)
 {
 	struct net_ns *ns = inet->socket.ns;
 	int protocol = inet->socket.protocol;
@@ -126,14 +126,14 @@ long port_bind(struct inet_socket *inet, uint16_t number)
 		const struct port *port = find(ns, inet->socket.protocol, number);
 		if (port)
 			TRY(check_sharing(inet, port));
-		return take(inet, number, false);
+		return port_take(inet, number, false);
 	}
 	uint64_t start = (uint32_t)net_random(ns);
 	for (uint32_t i = 0; i < range_size(ns); i++) {
 		number = ephemeral(ns, start + i);
 		if (!port_is_reserved(&ns->settings, number) &&
 		    !find(ns, inet->socket.protocol, number))
-			return take(inet, number, false);
+			return port_take(inet, number, false);
 	}
 	return -EADDRINUSE;
 }
@@ -152,22 +152,27 @@ long port_share(struct inet_socket *inet, bool (*is_unique)(struct inet_socket *
 		if ((!port || !port->bound_count) && !endpoint_equal(inet->local, inet->remote) &&
 		    !port_is_reserved(&ns->settings, inet->local.port) &&
 		    !inet_is_for_host(ns, inet->remote, inet->local.port) && is_unique(inet))
-			return take(inet, inet->local.port, true);
+			return port_take(inet, inet->local.port, true);
 	}
 	inet->local.port = 0;
 	return -EADDRNOTAVAIL;
 }
 
-long port_listen(struct inet_socket *inet, bool listening)
+void port_set_listening(struct inet_socket *inet, bool listening)
 {
-	if (listening)
-		TRY(inet->port ? check_sharing(inet, inet->port) : port_bind(inet, 0));
 	list_remove(list_of(inet), &inet->port_node);
 	inet->receives_all = inet->socket.listening = listening;
 	list_prepend(list_of(inet), &inet->port_node);
 	struct net_ns *ns = inet->socket.ns;
 	if (ns->relay && (ns->is_beside_host || ns->exposes_listeners))
 		ns->relay->ops->note_listener(ns->relay, inet);
+}
+
+long port_listen(struct inet_socket *inet, bool listening)
+{
+	if (listening)
+		TRY(inet->port ? check_sharing(inet, inet->port) : port_bind(inet, 0));
+	port_set_listening(inet, listening);
 	return 0;
 }
 

@@ -22,6 +22,8 @@ struct netlink_request {
 // socket.c
 MUST_USE long netlink_new(struct net_ns *ns, const struct socket_caller *caller,
 			  struct socket_kind kind, struct socket **out);
+// Every netlink socket of the namespace. Hold no lock.
+MUST_USE long netlink_snapshot(struct snapshot *s, struct net_ns *ns);
 // Queues a small datagram that is no netlink message, as mq_notify does. Dropped without room.
 void netlink_deliver(struct socket *socket, const void *data, size_t len);
 void netlink_emit(struct netlink_request *request, uint16_t type,

@@ -479,6 +479,7 @@ long rtnetlink_serve(struct netlink_request *request)
 		return -EOPNOTSUPP;
 	if (!gets && !request->may_change)
 		return -EPERM;
+	request->ns->is_reconfigured |= !gets;
 	request->is_dump = gets && (flags & NLM_F_DUMP);
 	if (request->is_dump && type != RTM_GETLINK) {
 		dump(request, AF_INET);

@@ -1,5 +1,5 @@
 // The life of a netlink socket, and its queue of answers and announcements.
-#include "net/core/options.h"
+#include "net/core/save.h"
 #include "net/netlink/netlink.h"
 
 enum { GROUPS_MAX = 64, SPARE_IDS = 1 << 30, FIRST_SPARE_ID = -4096 };
@@ -334,22 +334,68 @@ static const struct socket_ops netlink_ops = {
 	.get_option = netlink_get_option,
 };
 
-long netlink_new(struct net_ns *ns, const struct socket_caller *caller, struct socket_kind kind,
-		 struct socket **out)
+static long make_socket(struct net_ns *ns, struct account *account, struct socket_kind kind,
+			struct socket **out)
 {
 	if (kind.type != SOCK_RAW && kind.type != SOCK_DGRAM)
 		return -ESOCKTNOSUPPORT;
 	if (kind.protocol != NETLINK_ROUTE && kind.protocol != NETLINK_SOCK_DIAG &&
 	    kind.protocol != NETLINK_KOBJECT_UEVENT)
 		return -EPROTONOSUPPORT;
-	struct netlink_socket *nl = NEW(caller->account, struct netlink_socket);
+	struct netlink_socket *nl = NEW(account, struct netlink_socket);
 	if (!nl)
 		return -ENOBUFS;
-	socket_init(&nl->socket, &netlink_ops, kind, caller->account, &ns->lock);
+	socket_init(&nl->socket, &netlink_ops, kind, account, &ns->lock);
 	nl->socket.ns = net_ns_get(ns);
-	nl->opener_is_admin = net_capable(ns, caller->cred, CAP_NET_ADMIN);
 	GUARD(&ns->lock);
 	list_append(&ns->netlink_sockets, &nl->node);
 	*out = &nl->socket;
+	return 0;
+}
+
+long netlink_new(struct net_ns *ns, const struct socket_caller *caller, struct socket_kind kind,
+		 struct socket **out)
+{
+	TRY(make_socket(ns, caller->account, kind, out));
+	netlink_of(*out)->opener_is_admin = net_capable(ns, caller->cred, CAP_NET_ADMIN);
+	return 0;
+}
+
+static long code_pages(struct snapshot *s, struct netlink_socket *nl)
+{
+	for (struct list_node *node = nl->pages.first; TRY(snapshot_flag(s, node));
+	     node = node ? node->next : NULL) {
+		struct page *page = ITEM_OF(node, struct page, node);
+		const void *data = page ? page->data : NULL;
+		size_t len = page ? page->len : 0;
+		TRY(snapshot_span(s, &data, &len, INT32_MAX));
+		if (s->loading) {
+			if (!(page = add_page(nl, len)))
+				return -ENOMEM;
+			memcpy(page->data, data, page->len = len);
+		}
+		TRY(SNAP(s, page->group) ?: SNAP_CHECK(s, page->group >= 0 && page->group <= 32));
+	}
+	return 0;
+}
+
+long netlink_snapshot(struct snapshot *s, struct net_ns *ns)
+{
+	for (struct list_node *node = ns->netlink_sockets.first; TRY(snapshot_flag(s, node));
+	     node = node ? node->next : NULL) {
+		struct socket *socket =
+			node ? &container_of(node, struct netlink_socket, node)->socket : NULL;
+		struct socket_kind kind = { AF_NETLINK, node ? socket->type : 0,
+					    node ? socket->protocol : 0 };
+		TRY(SNAP(s, kind.type, kind.protocol));
+		TRY(SNAP_CHECK(s, socket || !make_socket(ns, s->account, kind, &socket)));
+		TRY(snapshot_give(s, &any_socket_kind, socket));
+		struct netlink_socket *nl = netlink_of(socket);
+		GUARD(&ns->lock);
+		TRY(snapshot_socket_fields(s, socket));
+		TRY(snapshot_options(s, OPTION_TABLE(rows), nl));
+		TRY(SNAP(s, nl->id, nl->groups, nl->opener_is_admin));
+		TRY(code_pages(s, nl));
+	}
 	return 0;
 }

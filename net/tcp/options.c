@@ -25,6 +25,7 @@ static const struct option_row rows[] = {
 	{ IPPROTO_TCP, TCP_USER_TIMEOUT, AT(user_timeout), 0, INT_MAX },
 	{ IPPROTO_TCP, TCP_NOTSENT_LOWAT, AT(unsent_low_water), INT_MIN, INT_MAX },
 };
+const struct option_table tcp_option_table = { rows, ARRAY_SIZE(rows) };
 
 static const char congestion_names[][CONGESTION_NAME_SIZE] = { "cubic", "reno" }; // by is_reno
 
@@ -68,7 +69,7 @@ long tcp_set_option(struct socket *socket, const struct socket_caller *caller, i
 		tcp->rx.interactive = !number;
 		tcp->rx.ack_now |= number && tcp->rx.acked != tcp->rx.next;
 	} else {
-		TRY(option_store(OPTION_TABLE(rows), &tcp->options, level, name,
+		TRY(option_store(tcp_option_table, &tcp->options, level, name,
 				 clamp(name, number)));
 	}
 	if (name == TCP_KEEPIDLE)
@@ -156,7 +157,7 @@ long tcp_get_option(struct socket *socket, int level, int name, struct writer *v
 	case TCP_QUICKACK:
 		return option_put_int(value, !tcp->rx.interactive);
 	default:
-		TRY(option_load(OPTION_TABLE(rows), &options, level, name, &number));
+		TRY(option_load(tcp_option_table, &options, level, name, &number));
 		return option_put_int(value, number);
 	}
 }

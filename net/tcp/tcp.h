@@ -406,7 +406,12 @@ void tcp_arm_idle(struct tcp_socket *tcp);
 // With the namespace's defaults in place of what is not set.
 struct tcp_options tcp_effective_options(const struct tcp_socket *tcp);
 
+// save.c
+// With its children, if it listens.
+MUST_USE long tcp_snapshot(struct snapshot *s, struct tcp_socket *tcp);
+
 // socket.c, options.c
+extern const struct option_table tcp_option_table;
 extern const struct socket_ops tcp_ops;
 MUST_USE long tcp_set_option(struct socket *socket, const struct socket_caller *caller, int level,
 			     int name, struct cursor value);

@@ -77,7 +77,7 @@ long unix_find_locked(const struct unix_socket *from, const struct unix_target *
 	return 0;
 }
 
-static long take_name_locked(struct unix_socket *u, struct unix_target *name)
+long unix_take_name_locked(struct unix_socket *u, struct unix_target *name)
 {
 	if (u->name.len)
 		return -EINVAL;
@@ -101,7 +101,7 @@ static long take_any_name_locked(struct unix_socket *u)
 	for (unsigned i = 0; i < AUTOMATIC_NAMES; i++) {
 		snprintf(name.address.un.sun_path + 1, AUTOMATIC_DIGITS + 1, "%05x",
 			 (start + i) % AUTOMATIC_NAMES);
-		if (take_name_locked(u, &name) == 0)
+		if (unix_take_name_locked(u, &name) == 0)
 			return 0;
 	}
 	return -ENOSPC;
@@ -128,7 +128,7 @@ long unix_bind(struct socket *socket, const struct socket_caller *caller,
 		TRY(made == -EEXIST ? -EADDRINUSE : made);
 	}
 	mutex_lock(&unix_lock);
-	long result = take_name_locked(u, &name);
+	long result = unix_take_name_locked(u, &name);
 	mutex_unlock(&unix_lock);
 	if (result < 0 && *path)
 		caller->paths->remove(caller, path);

@@ -30,6 +30,16 @@ static struct rights *take_rights_locked(struct unix_message *queued)
 	return MOVE(queued->rights);
 }
 
+void unix_append_locked(struct unix_socket *to, struct unix_socket *from,
+			struct unix_message *queued)
+{
+	queued->from = unix_hold_locked(from);
+	from->sent_bytes += queued->len + MESSAGE_OVERHEAD;
+	list_append(&to->messages, &queued->node);
+	to->message_count++;
+	to->unread_bytes += queued->len - queued->consumed;
+}
+
 static void dequeue_locked(struct unix_socket *u, struct unix_message *queued)
 {
 	list_remove(&u->messages, &queued->node);
@@ -167,11 +177,7 @@ static long enqueue(struct unix_socket *u, const struct socket_caller *caller,
 	queued->sender.process = handle_copy(queued->sender.process);
 	if (to->socket.options.timestamp)
 		queued->sent_at = clock_read(CLOCK_REALTIME);
-	queued->from = unix_hold_locked(u);
-	u->sent_bytes += queued->len + MESSAGE_OVERHEAD;
-	list_append(&to->messages, &queued->node);
-	to->message_count++;
-	to->unread_bytes += queued->len;
+	unix_append_locked(to, u, queued);
 	waitq_wake(&to->socket.events, POLL_READABLE);
 	return 0;
 }

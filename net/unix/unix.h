@@ -94,6 +94,8 @@ MUST_USE long unix_find_locked(const struct unix_socket *from, const struct unix
 			       struct unix_socket **out);
 MUST_USE long unix_bind(struct socket *socket, const struct socket_caller *caller,
 			const struct socket_address *address);
+// Takes name->node.
+MUST_USE long unix_take_name_locked(struct unix_socket *u, struct unix_target *name);
 // A socket that receives credentials gets a name when it first connects or sends.
 MUST_USE long unix_name_if_needed_locked(struct unix_socket *u);
 void unix_unbind_locked(struct unix_socket *u);
@@ -104,6 +106,9 @@ MUST_USE long unix_send(struct socket *socket, const struct socket_caller *calle
 MUST_USE long unix_receive(struct socket *socket, struct message *message);
 uint32_t unix_poll(struct socket *socket);
 MUST_USE long unix_measure(struct socket *socket, unsigned request);
+// Takes the message, and wakes nobody.
+void unix_append_locked(struct unix_socket *to, struct unix_socket *from,
+			struct unix_message *queued);
 // Empties its queue. The files that were in it go to `discarded`, for rights_put_all.
 void unix_purge_locked(struct unix_socket *u, struct list *discarded);
 // Leaves the peer of a datagram socket. The caller holds u's receive_lock.

@@ -3,10 +3,12 @@
 
 #include <stdio.h>
 
+#include "fs/vfs/snapshot.h"
 #include "net/netlink/netlink.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
+#include "sentry/task/save.h"
 #include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
 #include "sentry/uaccess/copy.h"
@@ -317,4 +319,54 @@ long sys_mq_getsetattr(struct task *t, int fd, gaddr wanted_at, gaddr old_at)
 	else if (!gaddr_is_null(wanted_at))
 		file->flags &= ~O_NONBLOCK;
 	return gaddr_is_null(old_at) ? 0 : copy_out(t, old_at, &old, sizeof old);
+}
+
+long mqueue_messages_snapshot(struct snapshot *s, struct mqueue *queue)
+{
+	struct tree_node *node = tree_at_least(&queue->messages, 0);
+	for (; TRY(snapshot_flag(s, node)); node = node ? tree_next(node) : NULL) {
+		struct mqueue_message *message = ITEM_OF(node, struct mqueue_message, node);
+		const void *text = message ? message->text : NULL;
+		size_t len = message ? message->len : 0;
+		uint64_t priority = message ? PRIORITIES - node->key : 0;
+		TRY(SNAP(s, priority)
+			    ?: snapshot_span(s, &text, &len, (size_t)queue->message_size));
+		if (message)
+			continue;
+		TRY(SNAP_CHECK(s, priority < PRIORITIES && queue->count < queue->capacity));
+		if (!(message = mem_alloc_data(s->account, USE_MESSAGES, sizeof *message + len)))
+			return -ENOMEM;
+		*message = (struct mqueue_message){ .len = len };
+		memcpy(message->text, text, len);
+		queue->count++;
+		queue->bytes += (long)len;
+		tree_insert(&queue->messages, &message->node, PRIORITIES - priority);
+	}
+	return 0;
+}
+
+long mqueue_notice_snapshot(struct snapshot *s, void *queue)
+{
+	struct mqueue_notice notice = ((struct mqueue *)queue)->notice;
+	TRY(snapshot_held_pid(s, &notice.process));
+	if (!notice.process)
+		return 0;
+	struct file *via = (struct file *)notice.via;
+	uintptr_t value = (uintptr_t)notice.value.sival_ptr;
+	TRY(snapshot_file(s, &via) ?: SNAP(s, notice.kind, notice.signal, value));
+	TRY(SNAP_CHECK(s, via->ops == &mqueue_file_ops && queue_of(via) == queue &&
+				  (notice.kind != SIGEV_SIGNAL || signal_is_valid(notice.signal))));
+	if (notice.kind == SIGEV_THREAD) {
+		TRY(snapshot_file(s, &notice.socket)
+			    ?: snapshot_bytes(s, notice.cookie, sizeof notice.cookie));
+		TRY(SNAP_CHECK(s, socket_of(notice.socket) &&
+					  socket_of(notice.socket)->family == AF_NETLINK));
+	}
+	if (!s->loading)
+		return 0;
+	notice.via = via;
+	notice.value.sival_ptr = (void *)value;
+	notice.socket = notice.socket ? file_get(notice.socket) : NULL;
+	queue_of(via)->notice = notice;
+	return 0;
 }

@@ -45,6 +45,9 @@ struct mqueue {
 
 extern const struct file_ops mqueue_file_ops;
 void mqueue_drop_messages(struct mqueue *queue);
+// For a snapshot. The notice refers to files and a process, so it comes last.
+MUST_USE long mqueue_messages_snapshot(struct snapshot *s, struct mqueue *queue);
+MUST_USE long mqueue_notice_snapshot(struct snapshot *s, void *queue);
 
 // Opens a queue in the task's namespace. `attributes` are for a new one, and may be NULL.
 MUST_USE long mqueue_open(struct task *t, const char *name, int flags, mode_t mode,

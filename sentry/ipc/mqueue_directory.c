@@ -2,8 +2,9 @@
 #include <string.h>
 
 #include "fs/vfs/path.h"
+#include "fs/vfs/snapshot.h"
 #include "sentry/ipc/mqueue.h"
-#include "sentry/ipc/namespace.h"
+#include "sentry/ipc/save.h"
 #include "sentry/task/task.h"
 
 #define MQUEUE_MAGIC 0x19800202
@@ -41,7 +42,9 @@ static void queue_release(struct inode *inode)
 	mem_free(queue);
 }
 
-static const struct inode_ops queue_ops = { .open = queue_open, .release = queue_release };
+static const struct inode_ops queue_ops = { .open = queue_open,
+					    .release = queue_release,
+					    .saved_as = &mqueue_kind };
 
 static long directory_lookup(struct inode *dir, const struct lookup *lookup, struct inode **out)
 {
@@ -84,6 +87,28 @@ static long shape_choose(struct task *t, struct directory *directory, struct mqu
 	return cost > task_limit(t, RLIMIT_MSGQUEUE) ? -EMFILE : 0;
 }
 
+// It is entered in the directory unless it has no links.
+static struct mqueue *queue_new(struct account *account, struct inode *dir, const char *name,
+				struct attr attr)
+{
+	SCRATCH char *own_name = mem_strdup(account, name);
+	struct mqueue *queue =
+		own_name ? mem_alloc_object(account, USE_MESSAGES, sizeof *queue) : NULL;
+	if (!queue)
+		return NULL;
+	attr.size = STATUS_SIZE;
+	inode_init(&queue->inode, dir->fs, &queue_ops, &attr);
+	waitq_init(&queue->changed);
+	mutex_init(&queue->lock, RANK_IPC);
+	queue->name = MOVE(own_name);
+	if (attr.nlink) {
+		inode_get(&queue->inode);
+		list_append(&directory_of(dir)->queues, &queue->directory_node);
+		directory_of(dir)->count++;
+	}
+	return queue;
+}
+
 static long directory_create(struct inode *dir, const char *name, const struct new_inode *spec,
 			     struct inode **out)
 {
@@ -93,23 +118,14 @@ static long directory_create(struct inode *dir, const char *name, const struct n
 		return name ? -EPERM : -EOPNOTSUPP;
 	struct mqueue_attributes shape;
 	TRY(shape_choose(t, directory, &shape));
-	SCRATCH char *own_name = mem_strdup(t->account, name);
-	struct mqueue *queue =
-		own_name ? mem_alloc_object(t->account, USE_MESSAGES, sizeof *queue) : NULL;
+	struct attr attr = attr_of_new(spec->mode, spec->uid, spec->gid, ++directory->last_ino);
+	struct mqueue *queue = queue_new(t->account, dir, name, attr);
 	if (!queue)
 		return -ENOMEM;
-	struct attr attr = attr_of_new(spec->mode, spec->uid, spec->gid, ++directory->last_ino);
-	attr.size = STATUS_SIZE;
-	inode_init(&queue->inode, dir->fs, &queue_ops, &attr);
-	waitq_init(&queue->changed);
-	mutex_init(&queue->lock, RANK_IPC);
 	queue->capacity = shape.capacity;
 	queue->message_size = shape.message_size;
 	queue->payer = t->cred->uid;
-	queue->name = MOVE(own_name);
-	list_append(&directory->queues, &queue->directory_node);
-	directory->count++;
-	*out = inode_get(&queue->inode);
+	*out = &queue->inode;
 	return 0;
 }
 
@@ -156,33 +172,63 @@ static const struct inode_ops directory_ops = {
 	.remove = directory_remove,
 	.open = directory_open,
 	.release = directory_release,
+	.saved_as = &mqueue_directory_kind,
 };
 
-// Sets ns->queues, a mount that is in no mount namespace.
-static long queues_ensure(struct account *account, struct ipc_ns *ns)
+// Each mount of the directory asks for this.
+static long code_contents(struct snapshot *s, struct inode *dir)
 {
-	static const struct filesystem_ops type = { "mqueue", MQUEUE_MAGIC };
-	if (ns->queues)
+	static const struct snapshot_kind contents_kind = { "mqueues" };
+	if (snapshot_knows(s, &contents_kind, dir))
 		return 0;
+	TRY(snapshot_give(s, &contents_kind, dir) ?: snapshot_give(s, &mqueue_directory_kind, dir));
+	TRY(snapshot_attr(s, &dir->attr) ?: SNAP_CHECK(s, inode_is_dir(dir)));
+	TRY(SNAP(s, directory_of(dir)->last_ino));
+	struct list_node *node = s->loading ? NULL : directory_of(dir)->queues.first;
+	for (; TRY(snapshot_flag(s, node)); node = node ? node->next : NULL) {
+		struct inode *queue =
+			node ? &container_of(node, struct mqueue, directory_node)->inode : NULL;
+		TRY(snapshot_inode_in(s, dir, &queue));
+	}
+	return 0;
+}
+
+static struct inode *directory_new(struct account *account, uid_t owner, gid_t group)
+{
+	static const struct filesystem_ops type = { "mqueue", MQUEUE_MAGIC,
+						    .snapshot = code_contents };
 	OWNED(filesystem) fs = NEW(account, struct filesystem);
 	if (!fs)
-		return -ENOMEM;
+		return NULL;
 	filesystem_init(fs, &type, account);
 	struct directory *directory = NEW(account, struct directory);
 	if (!directory)
-		return -ENOMEM;
-	struct attr attr = attr_of_new(S_IFDIR | S_ISVTX | 0777, ns->owner->owner, ns->owner->group,
-				       ++directory->last_ino);
+		return NULL;
+	struct attr attr =
+		attr_of_new(S_IFDIR | S_ISVTX | 0777, owner, group, ++directory->last_ino);
 	inode_init(&directory->inode, fs, &directory_ops, &attr);
 	// Each mount of it has dentries of its own.
 	directory->inode.is_volatile = true;
-	OWNED(inode) root = &directory->inode;
+	return &directory->inode;
+}
+
+// Sets ns->queues, a mount that is in no mount namespace, unless it is set.
+static long queues_mount(struct ipc_ns *ns, struct inode *root)
+{
 	OWNED(mount) mount = NULL;
 	TRY(mount_new(root, "mqueue", MS_NOSUID | MS_NODEV | MS_NOEXEC, &mount));
 	struct mount *none = NULL;
 	if (atomic_compare_exchange_strong(&ns->queues, &none, mount))
 		mount_get(mount);
 	return 0;
+}
+
+static long queues_ensure(struct account *account, struct ipc_ns *ns)
+{
+	if (ns->queues)
+		return 0;
+	OWNED(inode) root = directory_new(account, ns->owner->owner, ns->owner->group);
+	return root ? queues_mount(ns, root) : -ENOMEM;
 }
 
 long mqueuefs_root(struct account *account, struct ipc_ns *ns, struct inode **root)
@@ -235,4 +281,47 @@ long mqueue_unlink(struct task *t, const char *name)
 	struct pathname pathname;
 	TRY(pathname_for(t, name, &directory, &pathname));
 	return path_unlink(&pathname);
+}
+
+static long code_queue(struct snapshot *s, void **object, void *context)
+{
+	struct mqueue *queue = *object;
+	struct inode *dir = context;
+	struct attr attr = queue ? queue->inode.attr : (struct attr){ .nlink = 0 };
+	const char *name = queue ? queue->name : NULL;
+	TRY(snapshot_attr(s, &attr) ?: SNAP(s, attr.nlink) ?: snapshot_name(s, &name));
+	TRY(SNAP_CHECK(s, dir && dir->ops == &directory_ops && S_ISREG(attr.mode) &&
+				  attr.nlink <= 1 && attr.ino < INT64_MAX &&
+				  (queue || directory_of(dir)->count + attr.nlink <= QUEUES_MAX)));
+	if (!(queue = *object = queue ?: queue_new(s->account, dir, name, attr)))
+		return -ENOMEM;
+	TRY(SNAP(s, queue->capacity, queue->message_size, queue->payer));
+	TRY(SNAP_CHECK(s, queue->capacity > 0 && queue->capacity <= CAPACITY_MAX &&
+				  queue->message_size > 0 &&
+				  queue->message_size <= MESSAGE_SIZE_MAX));
+	return mqueue_messages_snapshot(s, queue);
+}
+
+const struct snapshot_kind mqueue_kind = { "mqueue", &inode_kind, code_queue,
+					   mqueue_notice_snapshot };
+
+static long code_directory(struct snapshot *s, void **object, void *context)
+{
+	return (*object = *object ?: directory_new(s->account, 0, 0)) ? 0 : -ENOMEM;
+}
+
+const struct snapshot_kind mqueue_directory_kind = { "mqueue_directory", &inode_kind,
+						     code_directory };
+
+long mqueues_snapshot(struct snapshot *s, struct ipc_ns *ns)
+{
+	if (!TRY(snapshot_flag(s, ns->queues)))
+		return 0;
+	struct inode *dir = s->loading ? NULL : ns->queues->root->inode;
+	TRY(snapshot_inode(s, &dir) ?: SNAP_CHECK(s, dir->ops == &directory_ops));
+	TRY(code_contents(s, dir));
+	TRY(ns->queues ? 0 : queues_mount(ns, dir));
+	return ns->queues->root->inode == dir
+		       ? 0
+		       : snapshot_refuse(s, "it had no /dev/mqueue, which this sandbox has");
 }

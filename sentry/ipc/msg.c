@@ -4,7 +4,7 @@
 #include <sys/msg.h>
 
 #include "base/backpressure.h"
-#include "sentry/ipc/object.h"
+#include "sentry/ipc/save.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/sleep.h"
 #include "sentry/uaccess/copy.h"
@@ -41,6 +41,16 @@ static void queue_release(struct ipc_object *object)
 	mem_free(queue_of(object));
 }
 
+static struct message_queue *queue_new(struct account *account)
+{
+	struct message_queue *queue = mem_alloc_object(account, USE_MESSAGES, sizeof *queue);
+	if (queue) {
+		queue->object.release = queue_release;
+		waitq_init(&queue->changed);
+	}
+	return queue;
+}
+
 long sys_msgget(struct task *t, int key, unsigned flags)
 {
 	GUARD(&t->ns->ipc->lock);
@@ -48,12 +58,10 @@ long sys_msgget(struct task *t, int key, unsigned flags)
 	TRY(ipc_find_key_locked(t, IPC_MESSAGES, key, (int)flags, &object));
 	if (object)
 		return ipc_permission(t, object, (int)flags) ?: object->id;
-	struct message_queue *queue = mem_alloc_object(t->account, USE_MESSAGES, sizeof *queue);
+	struct message_queue *queue = queue_new(t->account);
 	if (!queue)
 		return -ENOMEM;
-	queue->object.release = queue_release;
 	queue->capacity = t->ns->ipc->limits[LIMIT_MSGMNB];
-	waitq_init(&queue->changed);
 	long id = ipc_add_locked(t, IPC_MESSAGES, key, (int)flags, &queue->object);
 	if (id < 0)
 		mem_free(queue);
@@ -288,3 +296,36 @@ void msg_show_all(struct task *t, struct text *out)
 			    object->changed_at);
 	}
 }
+
+static long code_message(struct snapshot *s, struct message_queue *queue, struct message *message)
+{
+	const void *text = message ? message->text : NULL;
+	struct message head = message ? *message : (struct message){ .len = 0 };
+	TRY(SNAP(s, head.type) ?: SNAP_CHECK(s, head.type > 0));
+	TRY(snapshot_span(s, &text, &head.len, INT32_MAX));
+	if (message)
+		return 0;
+	if (!(message = mem_alloc_data(s->account, USE_MESSAGES, sizeof head + head.len)))
+		return -ENOMEM;
+	*message = head;
+	memcpy(message->text, text, head.len);
+	queue->bytes += head.len;
+	queue->count++;
+	list_append(&queue->messages, &message->node);
+	return 0;
+}
+
+static long code_queue(struct snapshot *s, void **object, void *ns)
+{
+	struct message_queue *queue = *object = *object ?: queue_new(s->account);
+	if (!queue)
+		return -ENOMEM;
+	TRY(ipc_object_snapshot(s, ns, IPC_MESSAGES, &queue->object));
+	TRY(SNAP(s, queue->capacity, queue->sent_at, queue->received_at));
+	for (struct list_node *node = queue->messages.first; TRY(snapshot_flag(s, node));
+	     node = node ? node->next : NULL)
+		TRY(code_message(s, queue, ITEM_OF(node, struct message, node)));
+	return 0;
+}
+
+const struct snapshot_kind message_queue_kind = { "message_queue", .code = code_queue };

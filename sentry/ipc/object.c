@@ -38,6 +38,16 @@ long ipc_find_key_locked(struct task *t, enum ipc_kind kind, key_t key, int flag
 	return 0;
 }
 
+void ipc_table_insert_locked(struct ipc_table *table, struct ipc_object *object)
+{
+	ref_init(&object->ref);
+	tree_insert(&table->by_index, &object->index_node, (uint64_t)object->id % IPC_OBJECTS_MAX);
+	if (object->key != IPC_PRIVATE)
+		tree_insert(&table->by_key, &object->key_node, (uint32_t)object->key);
+	table->count++;
+	table->units += object->units;
+}
+
 long ipc_add_locked(struct task *t, enum ipc_kind kind, key_t key, int flags,
 		    struct ipc_object *object)
 {
@@ -60,18 +70,13 @@ long ipc_add_locked(struct task *t, enum ipc_kind kind, key_t key, int flags,
 		index = table->next_index++;
 	} while (tree_find(&table->by_index, (uint64_t)index));
 
-	ref_init(&object->ref);
 	object->id = table->sequence * IPC_OBJECTS_MAX + index;
 	object->key = key;
 	object->owner = object->creator = t->cred->euid;
 	object->group = object->creator_group = t->cred->egid;
 	object->mode = flags & 0777;
 	object->changed_at = ipc_now();
-	tree_insert(&table->by_index, &object->index_node, (uint64_t)index);
-	if (key != IPC_PRIVATE)
-		tree_insert(&table->by_key, &object->key_node, (uint32_t)key);
-	table->count++;
-	table->units += object->units;
+	ipc_table_insert_locked(table, object);
 	return object->id;
 }
 

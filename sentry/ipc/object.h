@@ -36,6 +36,8 @@ MUST_USE long ipc_find_key_locked(struct task *t, enum ipc_kind kind, key_t key,
 // is still the caller's.
 MUST_USE long ipc_add_locked(struct task *t, enum ipc_kind kind, key_t key, int flags,
 			     struct ipc_object *object);
+// The last step of that, for an object whose id and key are free.
+void ipc_table_insert_locked(struct ipc_table *table, struct ipc_object *object);
 // The table's reference passes to the caller.
 void ipc_remove_locked(struct ipc_ns *ns, enum ipc_kind kind, struct ipc_object *object);
 

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/sem.h>
 
-#include "base/snapshot.h"
 #include "sentry/ipc/hooks.h"
-#include "sentry/ipc/object.h"
+#include "sentry/ipc/save.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/save.h"
 #include "sentry/task/sleep.h"
 #include "sentry/uaccess/copy.h"
 #include "sentry/uaccess/timespec.h"
@@ -50,6 +50,19 @@ struct request {
 static struct semaphore_set *set_of(struct ipc_object *object)
 {
 	return container_of(object, struct semaphore_set, object);
+}
+
+static struct undo *undo_new(struct account *account, struct sem_undo_list *list,
+			     struct semaphore_set *set)
+{
+	struct undo *undo = NEW_FLEX(account, struct undo, adjustments, set->object.units);
+	if (!undo)
+		return NULL;
+	undo->list = list;
+	undo->set = set;
+	list_prepend(&list->undos, &undo->list_node);
+	list_append(&set->undos, &undo->set_node);
+	return undo;
 }
 
 static void undo_free(struct undo *undo)
@@ -185,15 +198,7 @@ static long undo_find_locked(struct task *t, struct semaphore_set *set, struct u
 			*out = undo;
 			return 0;
 		}
-	struct undo *undo = NEW_FLEX(t->account, struct undo, adjustments, set->object.units);
-	if (!undo)
-		return -ENOMEM;
-	undo->list = t->sem_undo;
-	undo->set = set;
-	list_prepend(&undo->list->undos, &undo->list_node);
-	list_append(&set->undos, &undo->set_node);
-	*out = undo;
-	return 0;
+	return (*out = undo_new(t->account, t->sem_undo, set)) ? 0 : -ENOMEM;
 }
 
 long sem_undo_share(struct task *t, struct task *child)
@@ -471,20 +476,58 @@ void sem_show_all(struct task *t, struct text *out)
 static long code_undo_list(struct snapshot *s, void **object, void *context)
 {
 	struct task *t = context;
+	TRY(SNAP_CHECK(s, t));
 	TRY(s->loading ? undo_list_ensure(t) : 0);
 	*object = t->sem_undo;
 	return 0;
 }
 
+static const struct snapshot_kind undo_list_kind = { "sem_undo_list", .code = code_undo_list };
+
 // The adjustments themselves are the semaphores' to save.
 long sem_undo_snapshot(struct snapshot *s, struct task *t)
 {
-	static const struct snapshot_kind kind = { "sem_undo_list", .code = code_undo_list };
 	struct sem_undo_list *list = t->sem_undo;
-	TRY(snapshot_optional(s, &kind, &list, t));
+	TRY(snapshot_optional(s, &undo_list_kind, &list, t));
 	if (list && !t->sem_undo) {
 		ref_get(&list->ref);
 		t->sem_undo = list;
 	}
 	return SNAP_CHECK(s, !list || list->ns == t->ns->ipc);
 }
+
+static long code_undos(struct snapshot *s, struct ipc_ns *ns, struct semaphore_set *set)
+{
+	for (struct list_node *node = set->undos.first;; node = node ? node->next : NULL) {
+		struct undo *undo = ITEM_OF(node, struct undo, set_node);
+		struct sem_undo_list *list = undo ? undo->list : NULL;
+		TRY(snapshot_optional(s, &undo_list_kind, &list, NULL));
+		if (!list)
+			return 0;
+		TRY(SNAP_CHECK(s, list->ns == ns));
+		if (!undo && !(undo = undo_new(s->account, list, set)))
+			return -ENOMEM;
+		for (uint64_t i = 0; i < set->object.units; i++)
+			TRY(SNAP(s, undo->adjustments[i]));
+	}
+}
+
+static long code_set(struct snapshot *s, void **object, void *ns)
+{
+	struct semaphore_set *set = *object;
+	uint64_t count = set ? set->object.units : 0;
+	TRY(SNAP(s, count) ?: SNAP_CHECK(s, count && count <= INT32_MAX));
+	if (s->loading) {
+		if (!(set = *object = NEW_FLEX(s->account, struct semaphore_set, members, count)))
+			return -ENOMEM;
+		set->object = (struct ipc_object){ .release = set_release, .units = count };
+	}
+	TRY(ipc_object_snapshot(s, ns, IPC_SEMAPHORES, &set->object) ?: SNAP(s, set->operated_at));
+	for (struct semaphore *member = set->members; member < set->members + count; member++) {
+		TRY(SNAP(s, member->value) ?: SNAP_CHECK(s, (unsigned)member->value <= VALUE_MAX));
+		TRY(snapshot_held_pid(s, &member->last_user));
+	}
+	return code_undos(s, ns, set);
+}
+
+const struct snapshot_kind semaphore_set_kind = { "semaphore_set", .code = code_set };

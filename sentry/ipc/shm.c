@@ -6,8 +6,9 @@
 #include <sys/shm.h>
 
 #include "fs/tmpfs/tmpfs.h"
+#include "fs/vfs/snapshot.h"
 #include "sentry/ipc/hooks.h"
-#include "sentry/ipc/object.h"
+#include "sentry/ipc/save.h"
 #include "sentry/machine.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscall/handlers.h"
@@ -144,6 +145,7 @@ static const struct file_ops attachment_ops = {
 	.map = attachment_map,
 	.sync = attachment_sync,
 	.release = attachment_release,
+	.saved_as = &attachment_kind,
 };
 
 static long segment_ensure_memory(struct task *t, struct segment *segment)
@@ -395,3 +397,55 @@ void shm_show_all(struct task *t, struct text *out)
 			    resident_pages(segment) * ABI_PAGE, 0);
 	}
 }
+
+static long code_segment(struct snapshot *s, void **object, void *ns)
+{
+	struct segment *segment = *object = *object ?: NEW(s->account, struct segment);
+	if (!segment)
+		return -ENOMEM;
+	TRY(SNAP(s, segment->size, segment->attached_at, segment->detached_at));
+	TRY(SNAP_CHECK(s, segment->size && segment->size <= INT64_MAX));
+	segment->object.release = segment_release;
+	segment->object.units = ALIGN_UP(segment->size, ABI_PAGE) / ABI_PAGE;
+	TRY(ipc_object_snapshot(s, ns, IPC_MEMORY, &segment->object));
+	struct file *memory = segment->memory;
+	if (!TRY(snapshot_flag(s, memory)))
+		return 0;
+	TRY(snapshot_file(s, &memory));
+	TRY(SNAP_CHECK(s, inode_type(memory->inode) == S_IFREG &&
+				  memory->inode->ops->saved_as == &tmpfs_node_kind &&
+				  memory->ops != &attachment_ops && memory->readable &&
+				  memory->writable));
+	if (s->loading)
+		segment->memory = file_get(memory);
+	return 0;
+}
+
+const struct snapshot_kind segment_kind = { "segment", .code = code_segment };
+
+static long code_attachment(struct snapshot *s, void **object, void *context)
+{
+	TRY(snapshot_file_fields(s, object));
+	struct file *file = *object;
+	struct attachment *attachment = file->private ?: NEW(s->account, struct attachment);
+	if (!attachment)
+		return -ENOMEM;
+	TRY(snapshot_object(s, &ipc_ns_kind, &attachment->ns, NULL));
+	TRY(snapshot_object(s, &segment_kind, &attachment->segment, attachment->ns));
+	if (!s->loading)
+		return 0;
+	struct segment *segment = segment_of(attachment->segment);
+	GUARD(&attachment->ns->lock);
+	TRY(SNAP_CHECK(s, segment->memory && segment->memory->inode == file->inode &&
+				  ipc_find_locked(attachment->ns, IPC_MEMORY, segment->object.id) ==
+					  &segment->object));
+	ipc_ns_get(attachment->ns);
+	ipc_object_get(attachment->segment);
+	attachment->file = file;
+	list_append(&segment->attachments, &attachment->node);
+	file->private = attachment;
+	file->ops = &attachment_ops;
+	return 0;
+}
+
+const struct snapshot_kind attachment_kind = { "shm_attachment", &file_kind, code_attachment };

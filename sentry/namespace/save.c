@@ -1,7 +1,7 @@
 #include "sentry/namespace/save.h"
 
 #include "fs/vfs/snapshot.h"
-#include "sentry/ipc/namespace.h"
+#include "net/unix/unix.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/task/save.h"
@@ -25,23 +25,6 @@ static long finish_uts_ns(struct snapshot *s, void *object)
 
 DEFINE_SNAPSHOT_KIND(uts_ns, .code = code_uts_ns, .finish = finish_uts_ns);
 
-static long refuse_namespace(struct snapshot *s, void **object, void *context)
-{
-	return snapshot_refuse(s, "a process has a network or IPC namespace of its own");
-}
-
-static long finish_ipc_ns(struct snapshot *s, void *object)
-{
-	struct ipc_ns *ns = object;
-	for (int kind = 0; kind < IPC_KINDS; kind++)
-		if (ns->tables[kind].count)
-			return snapshot_refuse(s, "it has objects of System V IPC");
-	return ns->queues ? snapshot_refuse(s, "it has POSIX message queues") : 0;
-}
-
-const struct snapshot_kind ipc_ns_kind = { "ipc_ns", NULL, refuse_namespace, finish_ipc_ns };
-const struct snapshot_kind net_ns_kind = { "net_ns", NULL, refuse_namespace };
-
 static long code_namespaces(struct snapshot *s, void **object, void *context)
 {
 	const struct namespaces *saved = *object;
@@ -62,6 +45,7 @@ DEFINE_SNAPSHOT_KIND(namespaces, .code = code_namespaces);
 
 long snapshot_give_namespaces(struct snapshot *s, struct namespaces *ns)
 {
+	unix_collect_garbage(); // what no descriptor leads to would have no owner in a copy
 	TRY(snapshot_give(s, &mount_ns_kind, ns->mount));
 	TRY(snapshot_give(s, &uts_ns_kind, ns->uts));
 	TRY(snapshot_give(s, &ipc_ns_kind, ns->ipc));

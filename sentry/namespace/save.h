@@ -2,9 +2,11 @@
 #pragma once
 
 #include "base/snapshot.h"
+#include "net/save.h"
+#include "sentry/ipc/save.h"
 #include "sentry/task/task.h"
 
-extern const struct snapshot_kind namespaces_kind, uts_ns_kind, ipc_ns_kind, net_ns_kind;
+extern const struct snapshot_kind namespaces_kind, uts_ns_kind;
 // The inode of a file of /proc/PID/ns.
 extern const struct snapshot_kind ns_inode_kind;
 

@@ -9,25 +9,35 @@
 #include "sentry/poll/event_file.h"
 #include "sentry/proc/proc.h"
 #include "sentry/snapshot/snapshot.h"
+#include "sentry/socket/socket.h"
+#include "sentry/tty/tty.h"
 
 // clang-format off
 const struct snapshot_kind *const snapshot_kinds[] = {
+	&devpts_node_kind,
+	&devpts_root_kind,
 	&layered_kind,
+	&mqueue_directory_kind,
+	&mqueue_kind,
 	&ns_inode_kind,
 	&plain_inode_kind,
 	&proc_node_kind,
 	&tmpfs_node_kind,
 
+	&attachment_kind,
 	&epoll_kind,
 	&eventfd_kind,
 	&inotify_kind,
 	&pidfd_kind,
 	&pipe_end_kind,
 	&proc_text_kind,
+	&pty_master_kind,
 	&reopened_kind,
 	&signalfd_kind,
+	&socket_file_kind,
 	&stdio_kind,
 	&timerfd_kind,
+	&tty_file_kind,
 	NULL,
 };
 // clang-format on

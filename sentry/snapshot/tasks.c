@@ -13,6 +13,7 @@
 #include "sentry/task/save.h"
 #include "sentry/task/signal.h"
 #include "sentry/time/timers.h"
+#include "sentry/tty/tty.h"
 
 static const struct snapshot_kind process_kind;
 
@@ -226,8 +227,6 @@ static long code_parent_thread(struct snapshot *s, struct process *process)
 static long code_process(struct snapshot *s, void **object, void *context)
 {
 	struct process *process = *object, *parent = process ? process->parent : NULL;
-	if (process && process->terminal)
-		return snapshot_refuse(s, "%s has a controlling terminal", process->leader->name);
 	struct signal_actions *actions = process ? process->signals.actions : NULL;
 	struct pid *group = process ? process->group : NULL;
 	struct pid *session = process ? process->session : NULL;
@@ -247,7 +246,7 @@ static long code_process(struct snapshot *s, void **object, void *context)
 static long finish_process(struct snapshot *s, void *object)
 {
 	TRY(code_parent_thread(s, object));
-	return process_timers_snapshot(s, object);
+	return process_timers_snapshot(s, object) ?: terminal_snapshot(s, object);
 }
 
 static void put_process(void *process)

@@ -53,10 +53,10 @@ static const void *identify_dentry(void *dentry)
 }
 
 // Holding the name keeps the cache from making a second inode for the node.
-static struct handle hold_node(const struct path *path)
+struct handle handle_of_node(struct dentry *dentry)
 {
 	static const struct handle_ops ops = { .put = drop_dentry, .identity = identify_dentry };
-	return (struct handle){ dentry_get(path->dentry), &ops };
+	return (struct handle){ dentry_get(dentry), &ops };
 }
 
 static long create_node(const struct socket_caller *caller, const char *text, struct handle *out)
@@ -64,7 +64,7 @@ static long create_node(const struct socket_caller *caller, const char *text, st
 	struct pathname name = pathname_of(task_current(), text);
 	OWNED_PATH(path);
 	TRY(path_create(&name, S_IFSOCK | caller->node_mode, 0, NULL, &path));
-	*out = hold_node(&path);
+	*out = handle_of_node(path.dentry);
 	return 0;
 }
 
@@ -74,7 +74,7 @@ static long find_node(const struct socket_caller *caller, const char *text, stru
 	OWNED_PATH(path);
 	TRY(path_resolve(&name, WALK_FOLLOW, &path));
 	TRY(inode_permission(path_inode(&path), caller->cred, W_OK));
-	*out = hold_node(&path);
+	*out = handle_of_node(path.dentry);
 	return 0;
 }
 

@@ -2,6 +2,9 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include "fs/vfs/snapshot.h"
+#include "net/core/save.h"
+#include "net/save.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/socket/socket.h"
 #include "sentry/task/sleep.h"
@@ -104,6 +107,7 @@ static const struct file_ops socket_file_ops = {
 	.timeout = timeout_of,
 	.ioctl = control_socket,
 	.release = release_socket,
+	.saved_as = &socket_file_kind,
 };
 
 long socket_file_new(struct task *t, struct socket *socket, int flags, struct file **out)
@@ -139,3 +143,24 @@ long socket_file_get(struct task *t, int fd, struct file **out)
 	*out = MOVE(file);
 	return 0;
 }
+
+static long code_socket_file(struct snapshot *s, void **object, void *context)
+{
+	TRY(snapshot_file_fields(s, object));
+	struct file *file = *object;
+	struct socket *socket = file->private;
+	struct net_ns *ns = socket && socket->family != AF_UNIX ? socket->ns : NULL;
+	TRY(snapshot_optional(s, &net_ns_kind, &ns, NULL));
+	TRY(ns ? net_ns_snapshot(s, ns) : 0);
+	TRY(snapshot_object(s, ns ? &any_socket_kind : &unix_socket_kind, &socket, NULL));
+	if (!s->loading)
+		return 0;
+	TRY(SNAP_CHECK(s, socket_is_unowned(socket) && inode_type(file->inode) == S_IFSOCK &&
+				  file->inode->attr.ino && !(file->flags & O_PATH)));
+	WRITE_ONCE(socket->inode, file->inode->attr.ino);
+	file->private = socket;
+	file->ops = &socket_file_ops;
+	return 0;
+}
+
+const struct snapshot_kind socket_file_kind = { "socket", &file_kind, code_socket_file };

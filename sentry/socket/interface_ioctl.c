@@ -105,6 +105,7 @@ static long serve(struct net_ns *ns, const struct cred *cred, unsigned request, 
 		return -ENODEV;
 	if (!changes)
 		return TRY(show(interface, request, ifr)) + 1;
+	ns->is_reconfigured = true;
 	if (request == SIOCSIFFLAGS)
 		return interface_set_up(interface, ifr->ifr_flags & IFF_UP);
 	if (request == SIOCSIFMTU)

@@ -15,10 +15,19 @@ struct socket *socket_of(const struct file *file);
 // -EBADF or -ENOTSOCK.
 MUST_USE long socket_file_get(struct task *t, int fd, struct file **out);
 
+extern const struct snapshot_kind socket_file_kind;
+
+// save_unix.c
+extern const struct snapshot_kind unix_socket_kind;
+// Whether a socket that has been loaded has yet to be given to a file or a listener.
+bool socket_is_unowned(struct socket *socket);
+
 // caller.c
 struct socket_caller socket_caller_of(struct task *t);
 struct handle handle_of_pid(struct pid *pid);
 struct handle handle_of_file(struct file *file);
+// With a reference.
+struct handle handle_of_node(struct dentry *dentry);
 // As `t` sees it.
 struct ucred sender_show(struct task *t, struct sender sender);
 MUST_USE long socket_address_fetch(struct task *t, gaddr address, int len,

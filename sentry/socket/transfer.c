@@ -28,27 +28,35 @@ static int with_file_flags(const struct file *file, unsigned flags)
 	return (int)flags | (file->flags & O_NONBLOCK ? MSG_DONTWAIT : 0);
 }
 
+static bool is_interruption(long result)
+{
+	return result == -ERESTARTSYS || result == -EINTR;
+}
+
 static long send_message(struct task *t, struct file *file, struct message *message)
 {
 	struct socket *socket = socket_of(file);
 	struct socket_caller caller = socket_caller_of(t);
 	SOCKET_WAIT(wait, file, message->flags, POLLOUT);
+	size_t before = iobuf_skip(message->data, t->waiter.call.done);
+	if (before && message->rights) // they went with the first part
+		rights_put(MOVE(message->rights));
 	long sent = 0, result;
 	do {
-		message->continued = sent > 0;
+		message->continued = before || sent;
 		result = socket_send(socket, &caller, message);
 		if (!sent && result != -EAGAIN)
 			socket_notice(t, "send", message->address, result);
 		if (result == -EAGAIN)
 			result = socket_wait(&wait);
 		else if (result >= 0 && !message->data->left)
-			return sent + result;
+			return call_add_progress(sent + result, false);
 		else if (result > 0)
 			sent += result;
 	} while (result >= 0);
 	socket_explain(t, socket, message->address, result);
-	if (sent)
-		return sent;
+	if (before || sent)
+		return call_add_progress(sent, is_interruption(result));
 	if (result == -EPIPE && socket->type == SOCK_STREAM && !(message->flags & MSG_NOSIGNAL))
 		signal_send_self(t, SIGPIPE);
 	return result;
@@ -64,6 +72,14 @@ static size_t least_wanted(const struct socket *socket, const struct message *me
 					    : MIN(message->data->left, low_water);
 }
 
+// Of a call that a snapshot cut short.
+static size_t call_take_progress(void)
+{
+	size_t done = waiter_current()->call.done;
+	waiter_current()->call.done = 0;
+	return done;
+}
+
 static long receive_message(struct file *file, struct message *message)
 {
 	struct socket *socket = socket_of(file);
@@ -71,7 +87,8 @@ static long receive_message(struct file *file, struct message *message)
 	SOCKET_WAIT(wait, file, flags, POLLIN);
 	size_t wanted = least_wanted(socket, message);
 	bool peek = flags & MSG_PEEK;
-	for (long received = 0;;) {
+	struct waiter *waiter = waiter_current();
+	for (long received = (long)iobuf_skip(message->data, call_take_progress());;) {
 		if (peek) // each look starts from the beginning
 			iobuf_rewind(message->data, message->data->done);
 		message->continued = received > 0;
@@ -88,8 +105,10 @@ static long receive_message(struct file *file, struct message *message)
 				return received;
 		}
 		result = socket_wait(&wait);
+		if (peek && is_interruption(result) && waiter->freezing)
+			return result; // to look again
 		if (result < 0)
-			return received ? received : result;
+			return call_add_progress(received ?: result, is_interruption(result));
 	}
 }
 
@@ -231,15 +250,41 @@ static long store_length(struct task *t, gaddr entry, long result)
 	return copy_out(t, gaddr_add(entry, offsetof(struct mmsghdr, msg_len)), &len, sizeof len);
 }
 
+// A batch that a snapshot cut short has for its progress twice the number of whole messages, and
+// one more if the next has begun. That one's length says how far it has come.
+static long batch_resume(struct task *t, gaddr entries)
+{
+	size_t progress = call_take_progress();
+	unsigned len = 0;
+	if (progress % 2)
+		TRY(copy_in(t, &len,
+			    gaddr_add(entries, progress / 2 * sizeof(struct mmsghdr) +
+						       offsetof(struct mmsghdr, msg_len)),
+			    sizeof len));
+	t->waiter.call.done = MIN(len, (unsigned)INT32_MAX);
+	return (long)progress / 2;
+}
+
+// `result` is that of message number `index`. Gives whether the batch ends with it.
+static bool batch_is_cut_short(struct task *t, long index, long result)
+{
+	bool has_begun = call_take_progress();
+	if (!has_begun && !(is_interruption(result) && t->waiter.freezing))
+		return false;
+	t->waiter.call.done = 2 * (size_t)index + has_begun;
+	return true;
+}
+
 long sys_sendmmsg(struct task *t, int fd, gaddr entries, unsigned count, unsigned flags)
 {
 	OWNED(file) file = NULL;
 	TRY(socket_file_get(t, fd, &file));
-	long done = 0;
+	long done = TRY(batch_resume(t, entries));
 	for (bool whole = true; whole && done < MIN(count, (unsigned)ABI_IOV_MAX); done++) {
 		gaddr entry = gaddr_add(entries, (size_t)done * sizeof(struct mmsghdr));
 		long result =
 			store_length(t, entry, send_from_header(t, file, entry, flags, &whole));
+		whole &= !batch_is_cut_short(t, done, result);
 		if (result < 0)
 			return done ? done : result;
 	}
@@ -249,7 +294,7 @@ long sys_sendmmsg(struct task *t, int fd, gaddr entries, unsigned count, unsigne
 // An error that follows some messages is kept for the next call.
 static void defer_error(struct socket *socket, long error)
 {
-	if (error == -EAGAIN || error == -ERESTARTSYS || error == -EINTR)
+	if (error == -EAGAIN || is_interruption(error))
 		return;
 	GUARD(socket->lock);
 	socket->error = (int)-error;
@@ -263,24 +308,26 @@ long sys_recvmmsg(struct task *t, int fd, gaddr entries, unsigned count, unsigne
 	TRY(timeout_fetch(t, timeout, &deadline));
 	OWNED(file) file = NULL;
 	TRY(socket_file_get(t, fd, &file));
-	if (!(flags & MSG_ERRQUEUE)) {
+	if (!(flags & MSG_ERRQUEUE) && !t->waiter.call.done) {
 		GUARD(socket_of(file)->lock);
 		TRY(socket_take_error_locked(socket_of(file)));
 	}
-	long done = 0;
+	long done = TRY(batch_resume(t, entries));
 	for (bool go_on = true; go_on && done < MIN(count, (unsigned)ABI_IOV_MAX); done++) {
 		gaddr entry = gaddr_add(entries, (size_t)done * sizeof(struct mmsghdr));
 		unsigned now = flags | (done && (flags & MSG_WAITFORONE) ? MSG_DONTWAIT : 0);
 		int result_flags = 0;
 		long result = store_length(t, entry,
 					   receive_to_header(t, file, entry, now, &result_flags));
+		bool is_cut_short = batch_is_cut_short(t, done, result);
 		if (result < 0 && !done)
 			return result;
 		if (result < 0) {
 			defer_error(socket_of(file), result);
 			break;
 		}
-		go_on = !(result_flags & MSG_OOB) && (deadline == NEVER || clock_now() < deadline);
+		go_on = !is_cut_short && !(result_flags & MSG_OOB) &&
+			(deadline == NEVER || clock_now() < deadline);
 	}
 	if (done && !gaddr_is_null(timeout))
 		TRY(timespec_store(t, timeout, MAX(deadline - clock_now(), (int64_t)0)));

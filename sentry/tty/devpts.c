@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "fs/vfs/device.h"
+#include "fs/vfs/snapshot.h"
 #include "sentry/tty/terminal.h"
 #include "sentry/uaccess/path.h"
 
@@ -35,6 +36,7 @@ struct node {
 };
 
 static const struct filesystem_ops devpts_ops;
+static const struct snapshot_kind devpts_kind;
 
 static struct devpts *devpts_of(const struct inode *inode)
 {
@@ -64,7 +66,17 @@ static long node_open(struct inode *inode, struct file *file)
 	return tty ? tty_open(tty, file) : -EIO;
 }
 
-static const struct inode_ops node_ops = { .open = node_open };
+static const struct inode_ops node_ops = { .open = node_open, .saved_as = &devpts_node_kind };
+
+static struct node *node_new(struct devpts *devpts, const struct attr *attr)
+{
+	struct node *node = NEW(devpts->fs.account, struct node);
+	if (node) {
+		inode_init(&node->inode, &devpts->fs, &node_ops, attr);
+		node->inode.opens_itself = true;
+	}
+	return node;
+}
 
 static long insert(struct devpts *devpts, struct tty *tty, const struct cred *owner)
 {
@@ -75,15 +87,13 @@ static long insert(struct devpts *devpts, struct tty *tty, const struct cred *ow
 		number++;
 	if (number >= devpts->limit)
 		return -ENOSPC;
-	struct node *node = NEW(devpts->fs.account, struct node);
-	if (!node)
-		return -ENOMEM;
 	struct attr attr = attr_of_new(
 		S_IFCHR | devpts->mode, devpts->uid == ID_NONE ? owner->fsuid : devpts->uid,
 		devpts->gid == ID_NONE ? owner->fsgid : devpts->gid, FIRST_NODE_INO + number);
 	attr.rdev = makedev(PTS_MAJOR, number);
-	inode_init(&node->inode, &devpts->fs, &node_ops, &attr);
-	node->inode.opens_itself = true;
+	struct node *node = node_new(devpts, &attr);
+	if (!node)
+		return -ENOMEM;
 	node->tty = tty;
 	tty->node = &node->inode;
 	tree_insert(&devpts->nodes, &node->entry, number);
@@ -208,6 +218,7 @@ static const struct inode_ops root_ops = {
 	.lookup = root_lookup,
 	.open = root_open,
 	.release = root_release,
+	.saved_as = &devpts_root_kind,
 };
 
 static void show_options(struct filesystem *fs, struct text *out)
@@ -222,10 +233,41 @@ static void show_options(struct filesystem *fs, struct text *out)
 		text_printf(out, ",max=%u", devpts->limit);
 }
 
+// A terminal of the host's may come or go meanwhile, but no other.
+static struct tty *next_saved(struct devpts *devpts, uint64_t *number)
+{
+	GUARD(&devpts->lock);
+	for (struct tree_node *at = tree_at_least(&devpts->nodes, *number); at;
+	     at = tree_next(at)) {
+		struct tty *tty = container_of(at, struct node, entry)->tty;
+		*number = at->key;
+		if (tty && tty->driver->saved_as)
+			return tty;
+	}
+	return NULL;
+}
+
+// The terminals that have names must be there before a path leads to one.
+static long code_contents(struct snapshot *s, struct inode *root)
+{
+	struct devpts *devpts = devpts_of(root);
+	TRY(snapshot_give(s, &devpts_kind, devpts));
+	struct inode *ptmx = container_of(root, struct root, inode)->ptmx;
+	TRY(snapshot_attr(s, &root->attr) ?: snapshot_attr(s, &ptmx->attr));
+	TRY(SNAP_CHECK(s, inode_is_dir(root) && inode_type(ptmx) == S_IFCHR));
+	for (uint64_t number = 0;; number++) {
+		struct tty *tty = s->loading ? NULL : next_saved(devpts, &number);
+		TRY(snapshot_tty(s, &tty));
+		if (!tty)
+			return 0;
+	}
+}
+
 static const struct filesystem_ops devpts_ops = {
 	.name = "devpts",
 	.magic = DEVPTS_SUPER_MAGIC,
 	.show_options = show_options,
+	.snapshot = code_contents,
 };
 
 // `option` ends at a comma or a NUL.
@@ -259,20 +301,46 @@ static long parse_option(struct devpts *devpts, const char *option, const struct
 	return -EINVAL;
 }
 
-long devpts_make(const struct mount_request *request, struct inode **root_out)
+static struct devpts *devpts_new(struct account *account)
 {
 	static struct char_device stray_ptmx = { ALIAS_MAJOR, PTMX_MINOR, 1, open_stray_ptmx };
 	char_device_register(&stray_ptmx);
 	tty_register_alias();
 
-	struct devpts *devpts = NEW(request->account, struct devpts);
+	struct devpts *devpts = NEW(account, struct devpts);
 	if (!devpts)
-		return -ENOMEM;
+		return NULL;
 	*devpts =
 		(struct devpts){ .uid = ID_NONE, .gid = ID_NONE, .mode = 0600, .limit = PTYS_MAX };
-	filesystem_init(&devpts->fs, &devpts_ops, request->account);
-	OWNED(filesystem) fs = &devpts->fs;
+	filesystem_init(&devpts->fs, &devpts_ops, account);
 	mutex_init(&devpts->lock, RANK_INODE);
+	return devpts;
+}
+
+static struct inode *root_new(struct devpts *devpts, uid_t owner, gid_t group)
+{
+	SCRATCH struct root *root = NEW(devpts->fs.account, struct root);
+	SCRATCH struct inode *ptmx = NEW(devpts->fs.account, struct inode);
+	if (!root || !ptmx)
+		return NULL;
+	struct attr attr = attr_of_new(S_IFCHR | devpts->ptmx_mode, owner, group, PTMX_INO);
+	attr.rdev = makedev(ALIAS_MAJOR, PTMX_MINOR);
+	inode_init(ptmx, &devpts->fs, &ptmx_ops, &attr);
+	ptmx->opens_itself = true;
+	attr = attr_of_new(S_IFDIR | 0755, owner, group, ROOT_INO);
+	attr.nlink = 2;
+	inode_init(&root->inode, &devpts->fs, &root_ops, &attr);
+	root->inode.is_volatile = true;
+	root->ptmx = MOVE(ptmx);
+	return &MOVE(root)->inode;
+}
+
+long devpts_make(const struct mount_request *request, struct inode **root_out)
+{
+	struct devpts *devpts = devpts_new(request->account);
+	if (!devpts)
+		return -ENOMEM;
+	OWNED(filesystem) fs = &devpts->fs;
 	for (const char *at = request->options; *at; at += strspn(at, ",")) {
 		TRY(parse_option(devpts, at, request->cred->user_ns));
 		at += strcspn(at, ",");
@@ -280,22 +348,64 @@ long devpts_make(const struct mount_request *request, struct inode **root_out)
 	devpts->mode &= ALLPERMS;
 	devpts->ptmx_mode &= ALLPERMS;
 	devpts->limit = MIN(devpts->limit, (uint32_t)PTYS_MAX);
+	return (*root_out = root_new(devpts, request->cred->fsuid, request->cred->fsgid)) ? 0
+											  : -ENOMEM;
+}
 
-	SCRATCH struct root *root = NEW(request->account, struct root);
-	SCRATCH struct inode *ptmx = NEW(request->account, struct inode);
-	if (!root || !ptmx)
+static long code_devpts(struct snapshot *s, void **object, void *context)
+{
+	struct devpts *devpts = *object = *object ?: devpts_new(s->account);
+	if (!devpts)
 		return -ENOMEM;
-	const struct cred *cred = request->cred;
-	struct attr attr =
-		attr_of_new(S_IFCHR | devpts->ptmx_mode, cred->fsuid, cred->fsgid, PTMX_INO);
-	attr.rdev = makedev(ALIAS_MAJOR, PTMX_MINOR);
-	inode_init(ptmx, fs, &ptmx_ops, &attr);
-	ptmx->opens_itself = true;
-	attr = attr_of_new(S_IFDIR | 0755, cred->fsuid, cred->fsgid, ROOT_INO);
-	attr.nlink = 2;
-	inode_init(&root->inode, fs, &root_ops, &attr);
-	root->inode.is_volatile = true;
-	root->ptmx = MOVE(ptmx);
-	*root_out = &MOVE(root)->inode;
+	TRY(SNAP(s, devpts->uid, devpts->gid, devpts->mode, devpts->ptmx_mode, devpts->limit));
+	return SNAP_CHECK(s, !((devpts->mode | devpts->ptmx_mode) & ~ALLPERMS) &&
+				     devpts->limit <= PTYS_MAX);
+}
+
+static void put_devpts(void *devpts)
+{
+	filesystem_put(&((struct devpts *)devpts)->fs);
+}
+
+static const struct snapshot_kind devpts_kind = { "devpts", .code = code_devpts,
+						  .put = put_devpts };
+
+static long code_root(struct snapshot *s, void **object, void *context)
+{
+	struct devpts *devpts = *object ? devpts_of(*object) : NULL;
+	TRY(snapshot_object(s, &devpts_kind, &devpts, NULL));
+	return (*object = *object ?: root_new(devpts, 0, 0)) ? 0 : -ENOMEM;
+}
+
+const struct snapshot_kind devpts_root_kind = { "devpts_root", &inode_kind, code_root };
+
+static long code_node(struct snapshot *s, void **object, void *context)
+{
+	struct inode *inode = *object;
+	struct devpts *devpts = inode ? devpts_of(inode) : NULL;
+	struct attr attr = inode ? inode->attr : (struct attr){ .nlink = 0 };
+	TRY(snapshot_object(s, &devpts_kind, &devpts, NULL));
+	TRY(snapshot_attr(s, &attr) ?: SNAP(s, attr.nlink));
+	TRY(SNAP_CHECK(s, S_ISCHR(attr.mode) && attr.nlink <= 1 && major(attr.rdev) == PTS_MAJOR &&
+				  minor(attr.rdev) < PTYS_MAX));
+	return (*object = *object ?: node_new(devpts, &attr)) ? 0 : -ENOMEM;
+}
+
+const struct snapshot_kind devpts_node_kind = { "devpts_node", &inode_kind, code_node };
+
+long devpts_name_snapshot(struct snapshot *s, struct tty *tty)
+{
+	struct inode *inode = tty->node;
+	TRY(snapshot_inode(s, &inode) ?: SNAP_CHECK(s, inode->ops == &node_ops));
+	if (!s->loading)
+		return 0;
+	struct devpts *devpts = devpts_of(inode);
+	unsigned number = minor(inode->attr.rdev);
+	GUARD(&devpts->lock);
+	if (tree_find(&devpts->nodes, number))
+		return snapshot_refuse(s, "it needs /dev/pts/%u, which is taken", number);
+	tty->node = inode_get(inode);
+	node_of(tty)->tty = inode->attr.nlink ? tty : NULL;
+	tree_insert(&devpts->nodes, &node_of(tty)->entry, number);
 	return 0;
 }

@@ -560,3 +560,33 @@ void discipline_set_modes(struct discipline *d, const struct termios2 *modes)
 	if ((old.c_lflag | modes->c_lflag) & EXTPROC)
 		d->status |= TIOCPKT_IOCTL;
 }
+
+// A load starts both rings at 0.
+long discipline_snapshot(struct snapshot *s, struct discipline *d)
+{
+	TRY(snapshot_bytes(s, &d->modes, sizeof d->modes));
+	TRY(SNAP(s, d->status, d->quoting, d->erasing, d->stopped, d->suspended, d->column,
+		 d->line_column));
+	size_t unread = d->typed_at - d->read_at,
+	       lines = is_editing(d) ? d->line_at - d->read_at : 0;
+	size_t unshown = d->written_at - d->shown_at, showable = discipline_showable(d);
+	TRY(SNAP(s, unread, lines, unshown, showable));
+	TRY(SNAP_CHECK(s, lines <= unread && unread <= INPUT_SIZE && showable <= unshown &&
+				  unshown <= OUTPUT_SIZE));
+	if (s->loading) {
+		d->typed_at = unread;
+		d->line_at = lines;
+		d->written_at = unshown;
+		d->stopped_at = showable;
+	}
+	for (size_t at = d->read_at; at < d->typed_at; at++) {
+		uint8_t *ends = &d->ends_line[at % INPUT_SIZE / 8];
+		bool is_end = *ends >> at % 8 & 1;
+		TRY(SNAP(s, d->input[at % INPUT_SIZE], is_end));
+		TRY(SNAP_CHECK(s, is_end || at - d->read_at + 1 != lines));
+		*ends |= is_end << at % 8;
+	}
+	for (size_t at = d->shown_at; at < d->written_at; at++)
+		TRY(snapshot_bytes(s, &d->output[at % OUTPUT_SIZE], 1));
+	return 0;
+}

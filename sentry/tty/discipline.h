@@ -5,6 +5,7 @@
 #include <asm/termbits.h>
 
 #include "base/iobuf.h"
+#include "base/snapshot.h"
 
 enum {
 	LINE_LENGTH_MAX = 4095, // without its end; more is dropped
@@ -51,3 +52,5 @@ void discipline_flush_input(struct discipline *d);
 void discipline_flush_output(struct discipline *d);
 // tcflow. -EINVAL for an unknown action.
 MUST_USE long discipline_flow(struct discipline *d, unsigned action);
+
+MUST_USE long discipline_snapshot(struct snapshot *s, struct discipline *d);

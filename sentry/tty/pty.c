@@ -2,6 +2,7 @@
 //
 // Locking: tty.lock covers the whole pair.
 #include "base/text.h"
+#include "fs/vfs/snapshot.h"
 #include "sentry/task/fds.h"
 #include "sentry/tty/discipline.h"
 #include "sentry/tty/terminal.h"
@@ -161,6 +162,7 @@ static const struct tty_driver pty_driver = {
 	.set_modes = slave_set_modes,
 	.ioctl = slave_ioctl,
 	.release = pty_free,
+	.saved_as = &pty_kind,
 };
 
 // In packet mode a read gives a status byte alone, or TIOCPKT_DATA and then data.
@@ -327,21 +329,65 @@ static const struct file_ops master_ops = {
 	.ioctl = master_ioctl,
 	.show_fdinfo = master_show,
 	.release = master_release,
+	.saved_as = &pty_master_kind,
 };
+
+static struct tty *pty_new(struct account *account)
+{
+	struct pty *pty = NEW(account, struct pty);
+	if (!pty)
+		return NULL;
+	tty_init(&pty->tty, &pty_driver);
+	waitq_init(&pty->master_changed);
+	pty->tty.last_closed = &pty->master_changed;
+	pty->tty.locked = true;
+	pty->discipline.modes = tty_default_modes;
+	return &pty->tty;
+}
 
 long pty_open_master(const struct path *ptmx, struct file *file)
 {
-	struct pty *pty = NEW(file->account, struct pty);
-	if (!pty)
+	OWNED(tty) tty = pty_new(file->account);
+	if (!tty)
 		return -ENOMEM;
-	tty_init(&pty->tty, &pty_driver);
-	OWNED(tty) tty = &pty->tty;
-	waitq_init(&pty->master_changed);
-	tty->last_closed = &pty->master_changed;
-	tty->locked = true;
-	pty->discipline.modes = tty_default_modes;
-	TRY(devpts_add(ptmx, tty, file->cred, &pty->slave));
+	TRY(devpts_add(ptmx, tty, file->cred, &pty_of(tty)->slave));
 	file->ops = &master_ops;
 	file->private = pty_of(MOVE(tty));
 	return 0;
 }
+
+static long code_pty(struct snapshot *s, void **object, void *context)
+{
+	struct tty *tty = *object = *object ?: pty_new(s->account);
+	if (!tty)
+		return -ENOMEM;
+	TRY(snapshot_tty_fields(s, tty) ?: SNAP(s, pty_of(tty)->packet_mode));
+	return discipline_snapshot(s, &pty_of(tty)->discipline);
+}
+
+static void put_pty(void *tty)
+{
+	tty_put(tty);
+}
+
+const struct snapshot_kind pty_kind = { "pty", .code = code_pty, .put = put_pty };
+
+static long code_master(struct snapshot *s, void **object, void *context)
+{
+	TRY(snapshot_file_fields(s, object));
+	struct file *file = *object;
+	struct tty *tty = file->private ? &((struct pty *)file->private)->tty : NULL;
+	TRY(snapshot_object(s, &pty_kind, &tty, NULL));
+	struct path slave = pty_of(tty)->slave;
+	TRY(snapshot_path(s, &slave));
+	if (!s->loading)
+		return 0;
+	TRY(SNAP_CHECK(s, inode_type(file->inode) == S_IFCHR && path_inode(&slave) == tty->node &&
+				  slave.mount->root && !pty_of(tty)->slave.dentry));
+	pty_of(tty)->slave = path_get(&slave);
+	file->ops = &master_ops;
+	file->private = pty_of(tty_get(tty));
+	return 0;
+}
+
+const struct snapshot_kind pty_master_kind = { "pty_master", &file_kind, code_master };

@@ -2,7 +2,9 @@
 #include "sentry/tty/terminal.h"
 
 #include "fs/vfs/device.h"
+#include "fs/vfs/snapshot.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/task/save.h"
 #include "sentry/task/sleep.h"
 
 #define DECISECOND (SECOND / 10)
@@ -57,7 +59,7 @@ static long read_timed(struct file *file, struct tty *tty, struct iobuf *buf, lo
 		       int64_t gap)
 {
 	WAITING_ON(&tty->changed, TTY_READABLE | POLLHUP);
-	int64_t deadline = least ? NEVER : deadline_after(gap);
+	int64_t deadline = least ? NEVER : call_deadline_after(gap);
 	long total = 0;
 	while (live_tty(file)) {
 		long result = tty->driver->read(tty, buf);
@@ -146,6 +148,7 @@ static const struct file_ops tty_ops = {
 	.waitq = tty_waitq,
 	.ioctl = tty_ioctl,
 	.release = tty_release,
+	.saved_as = &tty_file_kind,
 };
 
 static long open_file(struct tty *tty, struct file *file)
@@ -195,3 +198,52 @@ long sys_vhangup(struct task *t)
 		tty_hang_up(tty);
 	return 0;
 }
+
+long snapshot_tty(struct snapshot *s, struct tty **tty)
+{
+	if (!s->loading && *tty && !(*tty)->driver->saved_as)
+		return snapshot_refuse(s,
+				       "a command in it has the caller's terminal, as /dev/pts/%u",
+				       devpts_number(*tty));
+	return snapshot_optional(s, &pty_kind, tty, NULL);
+}
+
+long snapshot_tty_fields(struct snapshot *s, struct tty *tty)
+{
+	TRY(devpts_name_snapshot(s, tty));
+	TRY(snapshot_held_pid(s, &tty->session) ?: snapshot_held_pid(s, &tty->foreground));
+	TRY(snapshot_bytes(s, &tty->size, sizeof tty->size));
+	TRY(snapshot_bytes(s, &tty->locked_modes, sizeof tty->locked_modes));
+	return SNAP(s, tty->hangups, tty->was_opened, tty->locked, tty->exclusive);
+}
+
+long terminal_snapshot(struct snapshot *s, struct process *process)
+{
+	struct tty *tty = process->terminal;
+	TRY(snapshot_tty(s, &tty) ?: snapshot_held_pid(s, &process->last_foreground));
+	GUARD(&tasks_lock);
+	TRY(SNAP_CHECK(s, !tty || (tty->session == process->session && !process->zombie)));
+	process->terminal = tty;
+	return 0;
+}
+
+static long code_tty_file(struct snapshot *s, void **object, void *context)
+{
+	struct file *file = *object;
+	struct tty_file *opened = file ? file->private : NEW(s->account, struct tty_file);
+	if (!opened)
+		return -ENOMEM;
+	TRY(snapshot_tty(s, &opened->tty) ?: SNAP(s, opened->hangups));
+	TRY(snapshot_file_fields(s, object));
+	if (file)
+		return 0;
+	file = *object;
+	TRY(SNAP_CHECK(s, opened->tty && inode_type(file->inode) == S_IFCHR));
+	GUARD(&opened->tty->lock);
+	tty_get(opened->tty)->open_count++;
+	file->private = opened;
+	file->ops = &tty_ops;
+	return 0;
+}
+
+const struct snapshot_kind tty_file_kind = { "terminal", &file_kind, code_tty_file };

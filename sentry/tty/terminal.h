@@ -40,6 +40,7 @@ struct tty_driver {
 	void (*refresh_size)(struct tty *tty);
 	void (*foreground_chosen)(struct tty *tty); // optional
 	void (*release)(struct tty *tty);	    // frees it
+	const struct snapshot_kind *saved_as;	    // optional
 };
 
 struct tty {
@@ -69,6 +70,10 @@ MUST_USE long tty_open(struct tty *tty, struct file *file);
 void tty_hang_up(struct tty *tty);
 // Hangs it up for good, as its driver goes.
 void tty_unplug(struct tty *tty);
+// A reference, which may be NULL. A terminal of the host's is refused.
+MUST_USE long snapshot_tty(struct snapshot *s, struct tty **tty);
+// For its driver's kind.
+MUST_USE long snapshot_tty_fields(struct snapshot *s, struct tty *tty);
 // Registers /dev/tty.
 void tty_register_alias(void);
 
@@ -104,6 +109,9 @@ void devpts_forget(struct tty *tty);
 // The ptmx of the devpts on /dev/pts, as seen by `context`, whose text is ignored.
 MUST_USE long devpts_find(const struct pathname *context, struct path *out);
 unsigned devpts_number(const struct tty *tty);
+// Its node and its number.
+MUST_USE long devpts_name_snapshot(struct snapshot *s, struct tty *tty);
 
 // pty.c
+extern const struct snapshot_kind pty_kind;
 MUST_USE long pty_open_master(const struct path *ptmx, struct file *file);

@@ -4,6 +4,7 @@
 // it as the child joins its session, and setsid clears it.
 #pragma once
 
+#include "base/snapshot.h"
 #include "fs/vfs/path.h"
 #include "sentry/task/task.h"
 
@@ -18,3 +19,9 @@ void terminal_exit_locked(struct process *process);
 // For /proc: 0 and NULL if the process has no controlling terminal.
 dev_t terminal_device_locked(const struct process *process);
 struct pid *terminal_foreground_locked(const struct process *process);
+
+// Two files and two inodes.
+extern const struct snapshot_kind tty_file_kind, pty_master_kind, devpts_root_kind,
+	devpts_node_kind;
+// Its controlling terminal, once every process has been listed.
+MUST_USE long terminal_snapshot(struct snapshot *s, struct process *process);

@@ -17,9 +17,8 @@ TOP = STORED.parents[2]
 WITHOUT_A_KIND = """
     fs/goferfs/descriptors.c fs/goferfs/directory.c fs/index/contents.c fs/index/indexfs.c
     fs/index/union.c fs/overlay/copy_up.c fs/overlay/listing.c fs/tmpfs/directory.c
-    sentry/ipc/mqueue.c sentry/ipc/mqueue_directory.c sentry/ipc/shm.c sentry/proc/entry.c
-    sentry/proc/memory.c sentry/socket/file.c sentry/tty/devpts.c sentry/tty/pty.c
-    sentry/tty/terminal.c
+    sentry/ipc/mqueue.c sentry/ipc/mqueue_directory.c sentry/proc/entry.c
+    sentry/proc/memory.c sentry/tty/devpts.c
 """
 
 

@@ -7,11 +7,12 @@ import mmap
 import os
 import select
 import signal
+import socket
 import threading
 import time
 
 libc = ctypes.CDLL(None)
-CLONE_NAMESPACES = 0x10000000 | 0x20000000 | 0x04000000 | 0x20000  # user, pid, uts and mount
+CLONE_NAMESPACES = 0x10000000 | 0x20000000 | 0x04000000 | 0x48020000  # all but time and cgroup
 
 os.makedirs("a/b")
 os.symlink("a/b", "link")
@@ -25,6 +26,22 @@ files += [
     libc.signalfd(-1, b"\0\2" + bytes(126), 0),
 ]
 files += [os.open(name, os.O_RDONLY) for name in ("/proc/self/maps", "/proc/self/ns/uts", ".")]
+listener = socket.create_server(("127.0.0.1", 7000))
+named = socket.create_server("/tmp/socket", family=socket.AF_UNIX)
+udp, early = socket.socket(type=socket.SOCK_DGRAM), socket.socket(socket.AF_UNIX)
+udp.bind(("127.0.0.1", 7000))
+udp.connect(udp.getsockname())
+early.connect("/tmp/socket")
+sockets = [udp, early, *socket.socketpair(), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)]
+sockets += [socket.create_connection(listener.getsockname()) for _ in range(2)]
+sockets += [listener.accept()[0], listener, named]
+socket.send_fds(early, [b"files"], [files[0], early.fileno()])
+files += [each.fileno() for each in sockets] + [*os.openpty()]
+files += [libc.mq_open(b"/queue", os.O_RDWR | os.O_CREAT, 0o600, None)]
+libc.mq_send(files[-1], b"message", 7, 1)
+libc.shmat(libc.shmget(1, 4096, 0o1600), 0, 0)
+libc.semop(libc.semget(1, 2, 0o1600), b"\0\0\1\0\0\x10", 1)  # with SEM_UNDO
+libc.msgsnd(libc.msgget(1, 0o1600), b"\1" + bytes(8), 1, 0)
 for descriptor in files:
     with contextlib.suppress(OSError):
         os.write(descriptor, b"contents")
@@ -49,6 +66,8 @@ if os.fork() == 0:
     os.setsid()
     libc.unshare(CLONE_NAMESPACES)
     libc.mount(b"none", b"a/b", b"tmpfs", 0, None)
+    fcntl.ioctl(socket.socket(), 0x8914, b"lo".ljust(16, b"\0") + b"\1" + bytes(23))  # up
+    os.login_tty(files[-2])
     libc.mount(b"/tmp", b"a", None, 0x1000, None)  # MS_BIND
     if os.fork() == 0:
         os.write(telling, b"x")
@@ -65,8 +84,14 @@ for descriptor in files:
         os.set_blocking(descriptor, False)
         os.fstat(descriptor)
         os.read(descriptor, 512)
+    with contextlib.suppress(OSError):
+        os.write(descriptor, b"more\n")
+for each in listener, named:
+    with contextlib.suppress(OSError):
+        each.accept()[0].recv(9, socket.MSG_DONTWAIT)
 for area in maps:
     area[0] += 1
 os.system(
-    "cat /proc/*/stat /proc/*/mountinfo /proc/locks; ls -lR . /tmp; rm -r ./*; mkdir /tmp/done"
+    "cat /proc/*/stat /proc/*/mountinfo /proc/locks /proc/net/* /proc/sysvipc/*; "
+    "ls -lR . /tmp; rm -r ./*; mkdir /tmp/done"
 )

@@ -1,0 +1,158 @@
+#include "net/core/save.h"
+
+#include <limits.h>
+#include <linux/rtnetlink.h>
+
+#include "net/core/interface.h"
+#include "net/core/settings.h"
+
+enum { SLICES_AT_ONCE = 64, SETTING_NAME_MAX = 64, SETTING_TEXT_MAX = 1 << 20 };
+
+const struct snapshot_kind any_socket_kind = { "any_socket" };
+
+long snapshot_ip(struct snapshot *s, struct ip_address *address)
+{
+	return snapshot_bytes(s, address->bytes, sizeof address->bytes);
+}
+
+long snapshot_endpoint(struct snapshot *s, struct endpoint *endpoint)
+{
+	return snapshot_ip(s, &endpoint->address) ?: SNAP(s, endpoint->port);
+}
+
+long snapshot_slice(struct snapshot *s, struct slice *slice, size_t most)
+{
+	const void *bytes = slice->data;
+	size_t len = slice->len;
+	TRY(snapshot_span(s, &bytes, &len, most));
+	if (s->loading && len &&
+	    slice_join(s->account, cursor_of(bytes, len), cursor_of(NULL, 0), slice))
+		return -ENOMEM;
+	return 0;
+}
+
+// As slices, of which the last is empty.
+long snapshot_byte_queue(struct snapshot *s, struct byte_queue *queue)
+{
+	for (size_t done = 0; done < queue->len;) {
+		struct slice slices[SLICES_AT_ONCE];
+		size_t count =
+			byte_queue_peek(queue, done, queue->len - done, slices, SLICES_AT_ONCE);
+		for (size_t i = 0; i < count; done += slices[i++].len)
+			TRY(snapshot_slice(s, &slices[i], INT_MAX));
+	}
+	for (;;) {
+		OWNED_SLICE(slice);
+		TRY(snapshot_slice(s, &slice, INT_MAX));
+		if (!slice.len)
+			return 0;
+		if (byte_queue_append(queue, s->account, slice) < 0)
+			return -ENOMEM;
+	}
+}
+
+long snapshot_options(struct snapshot *s, struct option_table table, void *options)
+{
+	for (size_t i = 0; TRY(snapshot_flag(s, i < table.count)); i++) {
+		struct option_row row = table.rows[s->loading ? 0 : i];
+		int value, fresh;
+		TRY(option_load(table, options, row.level, row.name, &value));
+		TRY(SNAP(s, row.level, row.name, value));
+		TRY(SNAP_CHECK(s, option_load(table, options, row.level, row.name, &fresh) == 0));
+		if (value != fresh) // a default need not be a value that can be set
+			TRY(SNAP_CHECK(s,
+				       !option_store(table, options, row.level, row.name, value)));
+	}
+	return 0;
+}
+
+long snapshot_socket_fields(struct snapshot *s, struct socket *socket)
+{
+	struct socket_options *o = &socket->options;
+	TRY(SNAP(s, socket->owner, socket->error, socket->shutdown));
+	TRY(snapshot_options(s, socket_option_table, o));
+	TRY(SNAP(s, o->timestamp, o->send_buffer_is_set, o->receive_buffer_is_set,
+		 o->linger.l_onoff, o->linger.l_linger, o->send_timeout, o->receive_timeout));
+	return SNAP_CHECK(s, socket->error >= 0 && socket->error <= EHWPOISON &&
+				     !(socket->shutdown & ~SHUT_BOTH) &&
+				     MIN(o->send_buffer, o->receive_buffer) >= RECEIVE_BUFFER_MIN &&
+				     (!o->timestamp || o->timestamp == SO_TIMESTAMP ||
+				      o->timestamp == SO_TIMESTAMPNS) &&
+				     o->linger.l_linger >= 0 && o->send_timeout >= 0 &&
+				     o->receive_timeout >= 0);
+}
+
+long snapshot_net_settings(struct snapshot *s, struct net_ns *ns)
+{
+	for (size_t i = 0; TRY(snapshot_flag(s, net_setting_name(i))); i++) {
+		const char *name = net_setting_name(i);
+		CLEANUP(text_free) struct text shown = { .account = &kernel_account };
+		if (!s->loading)
+			net_setting_show(ns, name, &shown);
+		if (shown.failed)
+			return -ENOMEM;
+		const char *value = shown.data;
+		TRY(snapshot_string(s, &name, SETTING_NAME_MAX));
+		TRY(snapshot_string(s, &value, SETTING_TEXT_MAX));
+		if (s->loading)
+			TRY(SNAP_CHECK(s, net_setting_store(ns, name, value) == 0));
+	}
+	for (int scope = 0; scope < IPV6_SCOPES; scope++) {
+		bool disabled = ns->settings.ipv6_disabled[scope];
+		TRY(SNAP(s, disabled));
+		if (disabled != !!ns->settings.ipv6_disabled[scope])
+			TRY(net_disable_ipv6(ns, scope, disabled));
+	}
+	return 0;
+}
+
+static long code_address(struct snapshot *s, struct interface_address entry)
+{
+	TRY(snapshot_ip(s, &entry.address) ?: SNAP(s, entry.prefix));
+	return SNAP_CHECK(s, !s->loading || !address_add(entry.interface, entry.address,
+							 entry.prefix, false));
+}
+
+static long code_route(struct snapshot *s, struct route route)
+{
+	TRY(snapshot_ip(s, &route.destination));
+	TRY(snapshot_ip(s, &route.gateway));
+	TRY(snapshot_ip(s, &route.source));
+	TRY(SNAP(s, route.prefix, route.metric, route.table, route.refusal));
+	bool v4 = ip_is_v4(route.destination);
+	TRY(SNAP_CHECK(s, (ip_is_any(route.gateway) || ip_is_v4(route.gateway) == v4) &&
+				  (ip_is_any(route.source) || ip_is_v4(route.source) == v4) &&
+				  route.refusal <= RTN_THROW));
+	return SNAP_CHECK(s, !s->loading || !route_add(route.interface->ns, &route));
+}
+
+// Links are given by whoever starts the sandbox, so only the loopback is the guest's to save.
+long snapshot_interfaces_locked(struct snapshot *s, struct net_ns *ns)
+{
+	TRY(SNAP(s, ns->is_reconfigured));
+	if (!ns->is_reconfigured)
+		return 0;
+	if (ns->interfaces.first != ns->interfaces.last)
+		return snapshot_refuse(s,
+				       "a program has changed its interfaces, addresses or routes, "
+				       "which cannot be done again in a sandbox with a network");
+	struct interface *lo = ns->loopback;
+	bool is_up = lo->flags & IFF_UP;
+	unsigned mtu = lo->mtu;
+	TRY(SNAP(s, is_up, mtu));
+	TRY(SNAP_CHECK(s, !interface_set_up(lo, is_up) && !interface_set_mtu(lo, mtu)));
+	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node) {
+		if (s->loading)
+			address_remove(entry);
+		else
+			TRY(snapshot_flag(s, true) < 0 ? -ENOMEM : code_address(s, *entry));
+	}
+	while (TRY(snapshot_flag(s, false)))
+		TRY(code_address(s, (struct interface_address){ .interface = lo }));
+	if (!s->loading)
+		LIST_FOR_EACH(route, &ns->routes, struct route, node)
+			TRY(snapshot_flag(s, true) < 0 ? -ENOMEM : code_route(s, *route));
+	while (TRY(snapshot_flag(s, false)))
+		TRY(code_route(s, (struct route){ .interface = lo }));
+	return 0;
+}
