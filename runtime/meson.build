@@ -82,6 +82,7 @@ sources += files(
   'image/source.c',
   'oci/annotations.c',
   'oci/attach.c',
+  'oci/checkpoint.c',
   'oci/config.c',
   'oci/create.c',
   'oci/debug.c',

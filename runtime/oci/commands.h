@@ -2,6 +2,7 @@
 // an exit status, or a negative errno once it has logged the cause.
 #pragma once
 
+long command_checkpoint(int argc, char **argv);
 long command_create(int argc, char **argv);
 long command_debug(int argc, char **argv);
 long command_delete(int argc, char **argv);
@@ -14,6 +15,7 @@ long command_list(int argc, char **argv);
 long command_metrics(int argc, char **argv);
 long command_pause(int argc, char **argv);
 long command_ps(int argc, char **argv);
+long command_restore(int argc, char **argv);
 long command_resume(int argc, char **argv);
 long command_run(int argc, char **argv);
 long command_spec(int argc, char **argv);

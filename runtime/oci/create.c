@@ -1,4 +1,4 @@
-// create and run.
+// create, run and restore.
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
@@ -13,6 +13,7 @@
 #include "runtime/flags/disk_directory.h"
 #include "runtime/flags/log_file.h"
 #include "runtime/oci/attach.h"
+#include "runtime/oci/checkpoint.h"
 #include "runtime/oci/commands.h"
 #include "runtime/oci/config.h"
 #include "runtime/oci/hooks.h"
@@ -23,15 +24,19 @@
 #include "runtime/oci/outside.h"
 #include "runtime/oci/pod.h"
 #include "runtime/oci/relayed.h"
+#include "runtime/snapshot/restore.h"
+#include "runtime/support/given_path.h"
 #include "runtime/support/lasting.h"
 #include "sentry/machine.h"
 
-enum { FLAG_KEEP = FLAG_AFTER_ATTACHMENT, FLAG_NEEDLESS };
+enum { FLAG_KEEP = FLAG_AFTER_ATTACHMENT, FLAG_IMAGE_PATH, FLAG_NEEDLESS };
 
 struct creation {
 	struct oci_config config;
 	struct attachment attachment;
 	struct state state;
+	const char *image_path; // of a checkpoint, or NULL
+	struct saved_sandbox saved;
 	bool keeps; // the state of a `run` that has ended
 };
 
@@ -134,6 +139,9 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	machine_probe();
 	sandbox->limits = resources_for_guest(&config->resources);
 	TRY(oom_scores_choose(config->oom_score, sandbox->limits.memory > 0, &sandbox->oom_scores));
+	if (c->image_path)
+		TRY(saved_sandbox_open("--image-path", c->image_path, &c->saved));
+	sandbox->clocks = c->saved.clocks;
 	TRY(find_sentry(c, sandbox));
 	TRY(outside_map_ids(config, state_path(state->id)));
 	TRY(oci_namespaces_enter_pinned(config));
@@ -146,7 +154,9 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	TRY(sandbox_create(sandbox, config->gofer, &config->container));
 	if (has_links)
 		TRY(links_follow(stand_in));
-	TRY(container_launch(sandbox, &config->process.spec, c->attachment.preserved));
+	TRY(c->image_path
+		    ? saved_sandbox_restore(&c->saved, sandbox, true)
+		    : container_launch(sandbox, &config->process.spec, c->attachment.preserved));
 	TRY(log_failure(state_listen(state, CONTROL_SOCKET, &stand_in->control),
 			"cannot take commands"));
 	state->gofer = host_process_of(sandbox->gofer);
@@ -210,8 +220,22 @@ static const char *parse_flags(int argc, char **argv, struct creation *c)
 		{ "no-new-keyring", no_argument, NULL, FLAG_NEEDLESS },
 		{ 0 },
 	};
+	static const struct option of_restore[] = {
+		{ "bundle", required_argument, NULL, 'b' },
+		ATTACHMENT_FLAGS,
+		CHECKPOINT_FLAGS(FLAG_IMAGE_PATH, FLAG_NEEDLESS),
+		{ "no-pivot", no_argument, NULL, FLAG_NEEDLESS },
+		{ "no-subreaper", no_argument, NULL, FLAG_NEEDLESS },
+		{ "lazy-pages", no_argument, NULL, FLAG_NEEDLESS },
+		{ "lsm-profile", required_argument, NULL, FLAG_NEEDLESS },
+		{ "lsm-mount-context", required_argument, NULL, FLAG_NEEDLESS },
+		{ 0 },
+	};
+	const struct option *known = c->image_path ? of_restore : flags;
 	const char *bundle = ".";
-	for (int flag; (flag = settings_next_flag(argc, argv, flags, true)) != -1;) {
+	for (int flag; (flag = settings_next_flag(argc, argv, known, true)) != -1;) {
+		if (flag == FLAG_IMAGE_PATH)
+			c->image_path = optarg;
 		if (flag == 'b')
 			bundle = optarg;
 		c->keeps |= flag == FLAG_KEEP;
@@ -220,12 +244,16 @@ static const char *parse_flags(int argc, char **argv, struct creation *c)
 	return bundle;
 }
 
-static long create(int argc, char **argv, bool start)
+static long create(int argc, char **argv, bool start, const char *image_path)
 {
-	struct creation c = { .attachment.detached = !start };
+	struct creation c = { .attachment.detached = !start, .image_path = image_path };
 	const char *bundle = parse_flags(argc, argv, &c);
 	const char *id = container_id_operand(argc, argv);
+	if (c.image_path)
+		TRY(given_path_resolve("--image-path", c.image_path, (char **)&c.image_path));
 	c.config = oci_config_read(bundle, id);
+	if (c.image_path && c.config.joins)
+		usage_error("a checkpoint cannot be restored into a pod");
 	attachment_check(&c.attachment, &c.config.process);
 	char now[TIMESTAMP_SIZE];
 	timestamp_now(now);
@@ -255,10 +283,15 @@ static long create(int argc, char **argv, bool start)
 
 long command_create(int argc, char **argv)
 {
-	return create(argc, argv, false);
+	return create(argc, argv, false, NULL);
 }
 
 long command_run(int argc, char **argv)
 {
-	return create(argc, argv, true);
+	return create(argc, argv, true, NULL);
+}
+
+long command_restore(int argc, char **argv)
+{
+	return create(argc, argv, true, CHECKPOINT_PATH);
 }

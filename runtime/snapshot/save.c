@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
@@ -15,10 +16,13 @@
 #include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
 
+#define INVENTORY "inventory.img"
+
 struct draft {
 	const char *path; // of the snapshot, without symlinks
 	const char *name, *hidden_name;
 	hostfd parent, directory;
+	bool replaces;
 };
 
 // Gives the number of files, or the first failure.
@@ -59,11 +63,13 @@ static long open_directory(hostfd parent, const char *name)
 }
 
 // One that a killed command has left is used again.
-static long draft_open(struct draft *draft)
+static long draft_open(struct draft *draft, bool for_engine)
 {
 	long opened = open_directory(draft->parent, draft->name);
 	OWNED_FD present = { (int)opened };
-	if (opened != -ENOENT && (opened < 0 || for_each_file(present, NULL) != 0))
+	draft->replaces = for_engine && faccessat(present.raw, INVENTORY, F_OK, 0) == 0;
+	if (!draft->replaces && opened != -ENOENT &&
+	    (opened < 0 || for_each_file(present, NULL) != 0))
 		return -EEXIST;
 	long made = HOST(mkdirat(draft->parent.raw, draft->hidden_name, 0700));
 	TRY(made == -EEXIST ? 0 : made);
@@ -74,10 +80,11 @@ static long draft_open(struct draft *draft)
 		return -EBUSY;
 	TRY(HOST(fchmod(directory.raw, 0700)));
 	draft->directory = hostfd_move(&directory);
-	return for_each_file(draft->directory, remove_file);
+	TRY(for_each_file(draft->directory, remove_file));
+	return for_engine ? HOST(mknodat(draft->directory.raw, INVENTORY, S_IFREG | 0600, 0)) : 0;
 }
 
-static long draft_begin(const char *path, struct draft *out)
+static long draft_begin(const char *path, bool for_engine, struct draft *out)
 {
 	char *real;
 	TRY(given_path_resolve("snapshot", path, &real));
@@ -87,7 +94,7 @@ static long draft_begin(const char *path, struct draft *out)
 	const char *parent = lasting_printf("%.*s", (int)(name - real), real);
 	out->parent.raw = (int)TRY(
 		log_failure(open_without_symlinks(parent, O_RDONLY | O_DIRECTORY), "%s", path));
-	long result = *name ? draft_open(out) : -EEXIST;
+	long result = *name ? draft_open(out, for_engine) : -EEXIST;
 	if (result == -EEXIST)
 		log_error("%s exists; remove it, or name a new directory", path);
 	else if (result == -EBUSY)
@@ -103,8 +110,12 @@ static long draft_commit(struct draft *draft, bool must_last)
 		TRY(TRY(for_each_file(draft->directory, flush_file))
 			    ? HOST(fsync(draft->directory.raw))
 			    : -ENOENT);
-	TRY(HOST(renameat(draft->parent.raw, draft->hidden_name, draft->parent.raw, draft->name)));
+	TRY(HOST(renameat2(draft->parent.raw, draft->hidden_name, draft->parent.raw, draft->name,
+			   draft->replaces ? RENAME_EXCHANGE : 0)));
 	hostfd_close(&draft->directory);
+	if (draft->replaces) // for draft_end to remove
+		draft->directory.raw =
+			(int)MAX(open_directory(draft->parent, draft->hidden_name), -1L);
 	return must_last ? HOST(fsync(draft->parent.raw)) : 0;
 }
 
@@ -146,6 +157,11 @@ static long hold_signals(void)
 	return log_failure(HOST(signalfd(-1, &ending, SFD_CLOEXEC)), "cannot take signals");
 }
 
+static bool stays_paused(const struct save_request *request)
+{
+	return request->is_paused && !request->ends_sandbox;
+}
+
 // Unless it is to end, the sandbox runs on while its snapshot goes to the disk.
 static long fill_draft(const struct state *state, const struct save_request *request,
 		       struct draft *draft, hostfd signals, hostfd socket)
@@ -155,6 +171,8 @@ static long fill_draft(const struct state *state, const struct save_request *req
 					former,	       state->sentry.pid, signals };
 	TRY(snapshot_serve(&files, socket));
 	snapshot_note_last(state, draft->path); // while it is frozen, and so cannot end
+	if (stays_paused(request)) // before it runs again, since the engine copies its files next
+		TRY(cgroup_freeze(&state->cgroup, true));
 	if (!request->ends_sandbox)
 		snapshot_answer_end(socket, false);
 	TRY(log_failure(draft_commit(draft, !request->is_passing), "%s", request->path));
@@ -167,7 +185,7 @@ long snapshot_save(const struct state *state, const struct save_request *request
 {
 	OWNED_FD signals = { (int)TRY(hold_signals()) };
 	CLEANUP(draft_end) struct draft draft = { .parent = HOSTFD_NONE, .directory = HOSTFD_NONE };
-	TRY(draft_begin(request->path, &draft));
+	TRY(draft_begin(request->path, request->for_engine, &draft));
 	struct stand_in caller = { .for_engine = true };
 	TRY(container_connect(state, &caller.sandbox.rpc));
 	OWNED_FD rpc = caller.sandbox.rpc;
@@ -179,7 +197,8 @@ long snapshot_save(const struct state *state, const struct save_request *request
 	long result = fill_draft(state, request, &draft, signals, ours);
 	hostfd_close(&ours);
 	// Once it has answered, it can be saved again.
-	long told = result == -EINTR ? 0 : stand_in_sync(&caller);
+	bool is_frozen = stays_paused(request) && cgroup_is_frozen(&state->cgroup);
+	long told = result == -EINTR || is_frozen ? 0 : stand_in_sync(&caller);
 	if (result == -EPIPE && told != -ECANCELED)
 		log_error("the sandbox has ended");
 	return result;

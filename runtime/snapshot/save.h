@@ -10,6 +10,9 @@ struct save_request {
 	const char *path; // must not exist, or be an empty directory
 	bool ends_sandbox;
 	bool is_passing; // it is removed again at once, so it need not reach the disk
+	bool for_engine; // it has the file that Podman looks for, and replaces one that has
+	bool is_paused;	 // the caller has thawed its cgroup, and a sandbox that stays is frozen
+			 // again
 };
 MUST_USE long snapshot_save(const struct state *state, const struct save_request *request);
 // Notes the snapshot with which the sandbox's next may share files.

@@ -214,6 +214,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 				       spec->domain_name);
 	if (!container->ns)
 		return out_of_memory();
+	if (beside)
+		container->is_in_pod = beside->is_in_pod = true;
 	if (shared)
 		share_namespaces(container->ns, shared, spec->shared_namespaces);
 	TRY(set_sysctls(container->ns, spec->sysctls));

@@ -23,6 +23,7 @@ struct container {
 	struct stack layers;
 	struct changelog *log; // only while its mounts are made, and if its disk is kept
 	struct pid_ns *pids;
+	atomic_bool is_in_pod;	 // another container has shared its Sentry
 	atomic_bool is_restored; // and still frozen
 
 	struct mutex lock; // RANK_LEAF; covers the rest, which are NULL once its init has exited

@@ -22,6 +22,10 @@ long container_save(struct container *container, hostfd socket)
 	OWNED(namespaces) ns = init ? container_namespaces(container) : NULL;
 	if (!ns)
 		return log_failure(-ESRCH, "container not running");
+	if (container->is_in_pod) {
+		log_error("cannot save a container of a pod");
+		return -ENOTSUP;
+	}
 	struct sandbox_parts parts = parts_of(container, ns);
 	parts.main = init->is_idle ? NULL : init->process;
 	if (TRY(sandbox_save(&parts, socket))) {

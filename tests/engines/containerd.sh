@@ -51,6 +51,14 @@ copies() {
 	echo in >"$root/note" && prints in in_web cat /note &&
 		in_web sh -c 'echo out >/made' && prints out cat "$root/made"
 }
+checkpoints() {
+	run -d $IMAGE first httpd -f -h /dev/shm &&
+		c tasks exec --exec-id write first sh -c 'echo held >/dev/shm/index.html' &&
+		c containers checkpoint --task --rw first saved && c tasks delete -f first &&
+		c containers restore --live --rw second saved &&
+		prints held c tasks exec --exec-id read second wget -qO- http://127.0.0.1/ &&
+		c tasks delete -f second
+}
 stops() {
 	c tasks kill web && within 10 prints STOPPED task_field 3 &&
 		c tasks delete web 2>&1 | grep 'exit code 3'
@@ -84,6 +92,7 @@ scenario() {
 	check "metrics show memory in use" holds '^memory.usage_in_bytes *[1-9]' c tasks metrics web
 	check "pause and resume" pauses
 	check "files are copied both ways" copies
+	check "checkpoint and restore" checkpoints
 	check "kill delivers SIGTERM" stops
 	check "restart keeps what was written" restarts
 	check "commit keeps what was written" commits
