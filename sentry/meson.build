@@ -91,6 +91,7 @@ sources += files(
   'mm/save_pages.c',
   'mman/attribute_calls.c',
   'mman/map_calls.c',
+  'mman/policy_calls.c',
   'mman/remote.c',
   'mount/calls.c',
   'mount/info_calls.c',

@@ -6,7 +6,7 @@
 //
 // Trust:   a stub keeps any mapping it was given, so a write seal is also set on the host's memfd.
 //          Pages that a stub dirties are charged to its cgroup, and reach the quota only when the
-//          Sentry next looks at the file.
+//          Sentry next looks at the file, or is asked for the free space.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -60,6 +60,16 @@ static long memfd_charge(struct tmpfs_contents *contents, size_t pages)
 	return 0;
 }
 
+// A mapping can pass the quota, since no fault is seen. Then the filesystem is full.
+static void memfd_note_growth(struct tmpfs_contents *contents, size_t pages)
+{
+	struct page_quota *quota = contents->extents.quota;
+	if (pages > account_room(quota->account, USE_FILE_DATA) / ABI_PAGE)
+		return;
+	quota->used += pages;
+	memfd_count_pages(contents, pages);
+}
+
 long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t end)
 {
 	if (memfd_finish_move(contents) < 0)
@@ -81,7 +91,7 @@ void memfd_refresh_locked(struct inode *inode, bool take_times)
 	if (pages < contents->memfd_pages)
 		memfd_refund(contents, contents->memfd_pages - pages);
 	else
-		IGNORE(memfd_charge(contents, pages - contents->memfd_pages));
+		memfd_note_growth(contents, pages - contents->memfd_pages);
 	int64_t written_at = timespec_to_ns(status.st_mtim);
 	GUARD(&inode->attr_lock);
 	inode->attr.blocks = status.st_blocks + (int64_t)contents->extents.pages * BLOCKS_PER_PAGE;
@@ -202,6 +212,33 @@ static struct inode *take_oldest(void)
 	list_remove(&memfds, &node->contents.memfd_node);
 	list_append(&memfds, &node->contents.memfd_node);
 	return ref_tryget(&node->inode.ref) ? &node->inode : NULL;
+}
+
+// Up to `room` of them, each with a reference. Gives how many.
+static size_t collect(struct filesystem *fs, struct inode **out, size_t room)
+{
+	size_t count = 0;
+	GUARD(&memfds_lock);
+	LIST_FOR_EACH(node, &memfds, struct tmpfs_node, contents.memfd_node)
+		if (count < room && node->inode.fs == fs && ref_tryget(&node->inode.ref))
+			out[count++] = &node->inode;
+	return count;
+}
+
+long memfds_refresh(struct filesystem *fs)
+{
+	size_t room = READ_ONCE(memfd_count);
+	if (!room)
+		return 0;
+	SCRATCH struct inode **inodes = NEW_ARRAY(fs->account, struct inode *, room);
+	if (!inodes)
+		return -ENOMEM;
+	for (size_t i = 0, count = collect(fs, inodes, room); i < count; i++) {
+		OWNED(inode) inode = inodes[i];
+		GUARD(&inode->lock);
+		memfd_refresh_locked(inode, true);
+	}
+	return 0;
 }
 
 long memfd_map(struct inode *inode, bool may_write, struct host_file **out)

@@ -128,6 +128,7 @@ MUST_USE long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t e
 // These do nothing to a file without a memfd. Settling counts its pages anew, and with
 // `take_times` shows a write through a mapping in the file's times.
 void memfd_refresh_locked(struct inode *inode, bool take_times);
+MUST_USE long memfds_refresh(struct filesystem *fs); // all of them; hold no inode's lock
 void memfd_drop(struct inode *inode);
 
 #define TMPFS_XATTR_OPS \

@@ -115,6 +115,7 @@ static size_t memory_limit(const struct account *account)
 static long tmpfs_statfs(struct filesystem *fs, struct statfs *out)
 {
 	struct tmpfs *tmpfs = container_of(fs, struct tmpfs, fs);
+	IGNORE(memfds_refresh(fs)); // short of memory, the last count will do
 	size_t memory = memory_limit(fs->account);
 	size_t spare = account_room(fs->account, USE_FILE_DATA);
 	size_t pages = tmpfs->pages.used;

@@ -18,6 +18,8 @@
 enum { SETTABLE_FLAGS = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME };
 enum { ABI_F_DUPFD_QUERY = 1027, ABI_F_CREATED_QUERY };
 #define ABI_FIGETBSZ _IO(0, 2)
+#define ABI_FS_IOC_GETFLAGS 0x80086601
+#define ABI_FS_IOC_SETFLAGS 0x40086602
 #define ABI_FICLONE _IOW(0x94, 9, int)
 
 static pid_t global_pid(struct task *t)
@@ -245,6 +247,17 @@ long sys_fcntl(struct task *t, int fd, int command, uint64_t value)
 	}
 }
 
+// No file has any, so a program can only put back what it read.
+static long inode_flags_set(struct file *file, struct iobuf *memory)
+{
+	int flags;
+	TRY(ioctl_get(memory, &flags, sizeof flags));
+	TRY(mount_check_writable(file->path.mount));
+	if (!inode_is_owned_by(file->inode, task_current()->cred))
+		return -EPERM;
+	return flags ? -EOPNOTSUPP : 0;
+}
+
 // Gives -ENOTTY for what is left to the file.
 static long ioctl_on_stored(struct file *file, unsigned request, struct iobuf *memory)
 {
@@ -263,6 +276,10 @@ static long ioctl_on_stored(struct file *file, unsigned request, struct iobuf *m
 		return ioctl_put(memory, &(int){ ABI_PAGE }, sizeof(int));
 	case ABI_FICLONE:
 		return -EOPNOTSUPP;
+	case ABI_FS_IOC_GETFLAGS:
+		return file->ops->sync ? ioctl_put(memory, &(int){ 0 }, sizeof(int)) : -ENOTTY;
+	case ABI_FS_IOC_SETFLAGS:
+		return file->ops->sync ? inode_flags_set(file, memory) : -ENOTTY;
 	default:
 		return -ENOTTY;
 	}

@@ -115,6 +115,7 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	child->clear_child_tid = flags & CLONE_CHILD_CLEARTID ? request->child_tid : gaddr_of(0);
 	child->vfork_parent = flags & CLONE_VFORK ? t : NULL;
 	child->personality = t->personality;
+	child->memory_policy = t->memory_policy;
 	child->timer_slack_ns = child->inherited_timer_slack_ns = t->timer_slack_ns;
 	child->fork_server = t->fork_server;
 	child->handlers = t->handlers;

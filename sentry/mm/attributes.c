@@ -151,6 +151,17 @@ long mm_seal(const struct mm_caller *caller, uint64_t start, uint64_t end)
 	return edit_range(caller, start, end, &(struct edit){ set_sealed, true });
 }
 
+static long set_policy(const struct mm_caller *caller, struct vma *vma, int policy)
+{
+	vma->memory_policy = (uint16_t)policy;
+	return 0;
+}
+
+long mm_set_policy(const struct mm_caller *caller, uint64_t start, uint64_t end, int policy)
+{
+	return edit_range(caller, start, end, &(struct edit){ set_policy, policy });
+}
+
 static long set_locked(const struct mm_caller *caller, struct vma *vma, int locked)
 {
 	vma->locked = locked;

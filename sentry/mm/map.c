@@ -310,7 +310,8 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->grows_down == high->grows_down && low->dont_fork == high->dont_fork &&
 	       low->wipe_on_fork == high->wipe_on_fork && low->sealed == high->sealed &&
 	       low->maps_lower == high->maps_lower && low->no_reserve == high->no_reserve &&
-	       low->page_advice == high->page_advice && low->shared_id == high->shared_id;
+	       low->page_advice == high->page_advice && low->memory_policy == high->memory_policy &&
+	       low->shared_id == high->shared_id;
 }
 
 void range_merge(struct mm *mm, uint64_t start, uint64_t end)

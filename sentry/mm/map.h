@@ -86,6 +86,8 @@ MUST_USE long mm_do_unmap(const struct mm_caller *caller, uint64_t start, uint64
 MUST_USE long mm_protect(const struct mm_caller *caller, uint64_t start, uint64_t end, int prot);
 MUST_USE long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int advice,
 			bool tells_host);
+MUST_USE long mm_set_policy(const struct mm_caller *caller, uint64_t start, uint64_t end,
+			    int policy);
 MUST_USE long mm_seal(const struct mm_caller *caller, uint64_t start, uint64_t end);
 
 struct remap {

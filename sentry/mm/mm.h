@@ -47,6 +47,7 @@ struct vma {
 	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed, no_reserve;
 	bool maps_lower;     // a file under an overlay, and is to follow it to its copy (copy_up.c)
 	uint8_t page_advice; // MADV_HUGEPAGE, MADV_NOHUGEPAGE or 0
+	uint16_t memory_policy;
 	enum vma_kind kind;
 	struct file *file;	   // NULL if anonymous
 	struct host_file *backing; // what the stub mapped, unless that is anonymous or is_reopened

@@ -47,7 +47,7 @@ static long code_fields(struct snapshot *s, struct vma *vma)
 {
 	TRY(SNAP(s, vma->start, vma->end, vma->prot, vma->max_prot, vma->kind, vma->page_advice));
 	TRY(SNAP(s, vma->shared, vma->locked, vma->grows_down, vma->dont_fork, vma->wipe_on_fork,
-		 vma->sealed, vma->no_reserve));
+		 vma->sealed, vma->no_reserve, vma->memory_policy));
 	// Private anonymous memory has none that matters.
 	uint64_t offset = vma->file || vma->shared ? vma->offset : 0;
 	TRY(SNAP(s, offset));

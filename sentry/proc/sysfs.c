@@ -128,6 +128,28 @@ static const struct proc_entry all_cpus_entries[] = {
 	PROC_END,
 };
 
+static long show_node_memory(const struct proc_view *view, struct text *out)
+{
+	struct memory_use use = memory_measure(view->reader);
+	text_printf(out,
+		    "Node 0 MemTotal:       %8lu kB\nNode 0 MemFree:        %8lu kB\n"
+		    "Node 0 MemUsed:        %8lu kB\n",
+		    kib(use.total), kib(use.free), kib(use.used));
+	return 0;
+}
+
+static const struct proc_entry node_entries[] = {
+	PROC_TEXT("has_cpu", "0"),
+	PROC_TEXT("has_memory", "0"),
+	PROC_TEXT("has_normal_memory", "0"),
+	PROC_DIR("node0", ATTRIBUTE("cpulist", show_all_cpus, AS_LIST),
+		 ATTRIBUTE("cpumap", show_all_cpus, AS_MASK), PROC_TEXT("distance", "10"),
+		 PROC_FILE("meminfo", 0444, show_node_memory)),
+	PROC_TEXT("online", "0"),
+	PROC_TEXT("possible", "0"),
+	PROC_END,
+};
+
 static void show_limit(struct text *out, int64_t limit)
 {
 	if (limit)
@@ -239,8 +261,10 @@ static const struct proc_entry top_entries[] = {
 	PROC_DIR("class", PROC_DIR_OF("net", .children = proc_loopback, .series = &proc_ethernets)),
 	PROC_DIR("dev", PROC_DIR_OF("block", .children = NULL),
 		 PROC_DIR_OF("char", .children = NULL)),
-	PROC_DIR("devices", PROC_DIR("system", PROC_DIR_OF("cpu", .children = all_cpus_entries,
-							   .series = &cpus))),
+	PROC_DIR("devices",
+		 PROC_DIR("system",
+			  PROC_DIR_OF("cpu", .children = all_cpus_entries, .series = &cpus),
+			  PROC_DIR_OF("node", .children = node_entries))),
 	PROC_DIR("fs", PROC_DIR_OF("cgroup", .children = cgroup_entries)),
 	PROC_DIR("kernel", PROC_DIR("mm", PROC_DIR_OF("transparent_hugepage",
 						      .children = huge_page_entries))),

@@ -166,6 +166,22 @@ static long show_oom_adjustment(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+// Linux's scale, on which all of the memory weighs as much as the largest adjustment.
+static long show_oom_score(const struct proc_view *view, struct text *out)
+{
+	OWNED(mm) mm = proc_mm_of(view);
+	int64_t adjustment = READ_ONCE(view->task->process->oom_score_adj), score = 0;
+	if (mm && adjustment != -OOM_ADJUSTMENT_MAX) {
+		struct gofer_resident r = resident_of(mm);
+		uint64_t total = machine_memory_within(limits_of(view->reader));
+		uint64_t share = (r.anonymous + r.file + r.shared + r.swapped) *
+				 OOM_ADJUSTMENT_MAX / MAX(total, 1UL);
+		score = (OOM_ADJUSTMENT_MAX + adjustment + (int64_t)share) * 2 / 3;
+	}
+	text_printf(out, "%ld\n", score);
+	return 0;
+}
+
 static long store_oom_adjustment(const struct proc_view *view, const char *text)
 {
 	long value;
@@ -261,6 +277,7 @@ static const struct proc_entry task_entries[] = {
 		 NAMESPACE("net", NS_NET), NAMESPACE("pid", NS_PID),
 		 NAMESPACE("pid_for_children", NS_PID_FOR_CHILDREN), NAMESPACE("user", NS_USER),
 		 NAMESPACE("uts", NS_UTS)),
+	PROC_FILE("oom_score", 0444, show_oom_score),
 	PROC_FILE("oom_score_adj", 0644, show_oom_adjustment, .store = store_oom_adjustment,
 		  .seeks_by_size = true),
 	PROC_FILE("personality", 0400, show_personality, .inspects = true),

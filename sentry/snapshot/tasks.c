@@ -90,6 +90,7 @@ static long code_settings_locked(struct snapshot *s, struct task *t)
 		TRY(SNAP(s, scheduling->affinity[i]));
 	TRY(SNAP(s, t->started_at, t->clear_child_tid.raw, t->robust_list.raw, t->personality,
 		 t->timer_slack_ns, t->inherited_timer_slack_ns, t->exit_status, t->no_new_privs));
+	TRY(SNAP(s, t->memory_policy));
 	TRY(snapshot_bytes(s, t->name, sizeof t->name - 1));
 	struct usage usage = task_usage_locked(t);
 	TRY(code_usage(s, &usage));

@@ -149,8 +149,8 @@ long syscall_serve_traced(struct task *t, long nr, const uint64_t *arguments)
 long syscall_refuse(struct task *t, long nr)
 {
 	// Common libraries try these as they start, and do well without.
-	static const char probes[] = "rseq,membarrier,io_uring_setup,get_mempolicy,set_mempolicy,"
-				     "mbind,pkey_alloc,landlock_create_ruleset,keyctl";
+	static const char probes[] = "rseq,membarrier,io_uring_setup,"
+				     "pkey_alloc,landlock_create_ruleset,keyctl";
 	_Static_assert((int)SYSCALLS_MAX < (int)ORIGIN_SYSCALLS, "a flag for each");
 	long index = nr >= 0 && nr < SYSCALLS_MAX ? nr : BEYOND_THE_TABLE;
 	TEXT(name, t->account);

@@ -141,6 +141,7 @@ struct task {
 	struct published_state published;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
+	uint16_t memory_policy;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;
 	int64_t peak_rss_noted_at;
 	struct sem_undo_list *sem_undo;	      // see sentry/ipc

@@ -1,6 +1,8 @@
 // Modes, owners, times and extended attributes.
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -199,10 +201,21 @@ static void a_memfd_has_no_flags_and_is_cached_where_written(void **state)
 	assert_ok(close(fd));
 }
 
+static void inode_flags_can_be_read_and_put_back(void **state)
+{
+	int fd = (int)assert_ok(creat("file", 0600)), flags = -1;
+	assert_ok(ioctl(fd, FS_IOC_GETFLAGS, &flags));
+	assert_int_equal(flags & (FS_IMMUTABLE_FL | FS_APPEND_FL), 0);
+	assert_ok(ioctl(fd, FS_IOC_SETFLAGS, &flags));
+	assert_ok(ioctl(open(".", O_RDONLY), FS_IOC_GETFLAGS, &flags));
+	assert_errno(ioctl(open("/proc/meminfo", O_RDONLY), FS_IOC_GETFLAGS, &flags), ENOTTY);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST_ON_EACH_FS(every_form_of_stat_agrees),
+		TEST_ON_EACH_FS(inode_flags_can_be_read_and_put_back),
 		cmocka_unit_test(statfs_names_the_filesystem),
 		TEST_ON_EACH_FS(the_mode_changes_through_every_call),
 		TEST_ON_EACH_FS(set_id_bits_go_with_a_new_owner_or_new_contents),

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -88,6 +89,19 @@ ISOLATED(a_tmpfs_keeps_to_its_size)
 	uint64_t usage[4];
 	assert_ok(syscall(SYS_ustat, root.st_dev, usage));
 	assert_int_equal(usage[0], 1);
+}
+
+ISOLATED(a_tmpfs_counts_what_a_mapping_fills)
+{
+	enum { PAGE = 4096 };
+	struct statvfs status;
+	mount_tmpfs("small", 0, "size=64k");
+	int fd = (int)assert_ok(open("small/file", O_RDWR | O_CREAT, 0600));
+	assert_ok(ftruncate(fd, 16L * PAGE));
+	char *pages = mmap(NULL, 16L * PAGE, PROT_WRITE, MAP_SHARED, fd, 0);
+	memset(pages, 1, 10L * PAGE);
+	assert_ok(statvfs("small", &status));
+	assert_int_equal(status.f_bfree, 6);
 }
 
 ISOLATED(a_read_only_bind_refuses_every_change)
@@ -308,6 +322,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST_ON_EACH_FS(a_mount_covers_its_point_until_it_is_gone),
 		TEST_IN_TMP(a_tmpfs_keeps_to_its_size),
+		TEST_IN_TMP(a_tmpfs_counts_what_a_mapping_fills),
 		TEST_IN_TMP(readlink_notices_each_way_that_a_directory_can_go),
 		TEST_IN_TMP(a_read_only_bind_refuses_every_change),
 		TEST_IN_TMP(a_namespace_can_be_bound_unless_it_would_hold_itself),

@@ -376,12 +376,24 @@ static void generated_text_has_no_end_to_seek_to(void **state)
 	assert_int_equal(lseek(open("/proc/sys/kernel/hostname", O_RDONLY), 0, SEEK_END), 0);
 }
 
+static void raise_oom_score(void)
+{
+	write_file("/proc/self/oom_score_adj", "1000");
+	assert_in_range(strtol(read_file("/proc/self/oom_score"), NULL, 10), 1333, 1400);
+}
+
+static void oom_score_follows_its_adjustment(void **state)
+{
+	assert_in_child(raise_oom_score);
+}
+
 int main(int argc, char **argv)
 {
 	arguments = argv;
 	const struct CMUnitTest tests[] = {
 		TEST_IN_TMP(self_is_the_reader),
 		cmocka_unit_test(threads_have_directories),
+		cmocka_unit_test(oom_score_follows_its_adjustment),
 		cmocka_unit_test(generated_text_has_no_end_to_seek_to),
 		cmocka_unit_test(a_directory_follows_its_process_to_the_end),
 		TEST_IN_TMP(descriptors_show_and_reopen),
