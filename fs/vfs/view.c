@@ -58,6 +58,11 @@ struct host_file *view_file(struct name_view *view)
 	return view->file ? host_file_get(view->file) : NULL;
 }
 
+// TSan's. Readers of a view race with its writer on purpose, and then check its sequence count.
+__attribute__((weak)) void AnnotateBenignRaceSized(const char *file, int line,
+						   const volatile void *start, size_t len,
+						   const char *what);
+
 // For when views_lock is held already.
 static void remove_locked(struct shown *shown)
 {
@@ -119,6 +124,9 @@ static long view_new(const struct outlook *outlook, struct name_view **out)
 		return -ENOMEM;
 	long address = TRY(
 		HOST(mmap(NULL, VIEW_MAPPED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd.raw, 0)));
+	if (AnnotateBenignRaceSized)
+		AnnotateBenignRaceSized(__FILE__, __LINE__, (void *)address, VIEW_MAPPED_SIZE,
+					"view");
 	*fresh = (struct name_view){ .header = (struct view_header *)address,
 				     .account = outlook->account,
 				     .cred = cred_get(outlook->cred),
