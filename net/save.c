@@ -62,6 +62,8 @@ static long code_ip(struct snapshot *s, struct net_ns *ns)
 				TRY(snapshot_flag(s, true) < 0 ? -ENOMEM : code_inet(s, ns, inet));
 	while (TRY(snapshot_flag(s, false)))
 		TRY(code_inet(s, ns, NULL));
+	for (size_t i = 0; i < NET_COUNTERS; i++)
+		TRY(SNAP(s, ns->counters[i]));
 	return 0;
 }
 

@@ -6,9 +6,9 @@ static long code_memberships(struct snapshot *s, struct inet_socket *inet)
 {
 	size_t count = inet->membership_count;
 	TRY(SNAP(s, count) ?: SNAP_CHECK(s, count <= MEMBERSHIPS_MAX));
-	if (count && s->loading &&
-	    !(inet->memberships = NEW_ARRAY(s->account, struct membership, MEMBERSHIPS_MAX)))
-		return -ENOMEM;
+	if (count && s->loading)
+		TRY(SNAP_CHECK(s, inet->socket.type != SOCK_STREAM)
+			    ?: inet_prepare_memberships(inet));
 	inet->membership_count = count;
 	for (size_t i = 0; i < count; i++)
 		TRY(snapshot_ip(s, &inet->memberships[i].group)

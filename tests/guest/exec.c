@@ -187,6 +187,26 @@ static void static_programs_load_with_a_clean_bss(void **state)
 	}
 }
 
+static void segment_with_no_file_bytes_is_writable(void **state)
+{
+	struct two_segments {
+		Elf64_Ehdr header;
+		Elf64_Phdr text, bss;
+		unsigned char code[24];
+	} program = {
+		tiny(ET_EXEC).header,
+		{ PT_LOAD, PF_R | PF_X, 0, 0x400000, 0, sizeof program, sizeof program, 0x1000 },
+		{ PT_LOAD, PF_R | PF_W, 0x120, 0x401120, 0, 0, 8, 0x1000 },
+		// exit(*(char *)0x401120 = 0)
+		{ 0x31, 0xff, 0x40, 0x88, 0x3c, 0x25, 0x20, 0x11, 0x40, 0, 0xb8, 60, 0, 0, 0, 0x0f,
+		  0x05 },
+	};
+	program.header.e_entry = 0x400000 + offsetof(struct two_segments, code);
+	program.header.e_phnum = 2;
+	write_program("tiny", &program, sizeof program);
+	run("./tiny", 0);
+}
+
 static void a_descriptor_can_be_run(void **state)
 {
 	write_script("script", "#!/bin/true\n");
@@ -265,6 +285,7 @@ int main(int argc, char **argv)
 		TEST_ON_EACH_FS(bad_programs_are_refused),
 		TEST_ON_EACH_FS(a_file_is_not_busy_once_its_writer_has_closed_it),
 		TEST_ON_EACH_FS(static_programs_load_with_a_clean_bss),
+		TEST_ON_EACH_FS(segment_with_no_file_bytes_is_writable),
 		TEST_IN_TMP(a_descriptor_can_be_run),
 		cmocka_unit_test(after_exec_a_childs_exit_signal_is_sigchld),
 		TEST_ON_(no_filter_gets_into_a_set_uid_program_during_exec, overlay),
