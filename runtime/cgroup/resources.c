@@ -134,8 +134,8 @@ static long apply_io(const struct resources *r, const struct cgroup *cgroup)
 {
 	static const char *const files[] = { "read_bps", "write_bps", "read_iops", "write_iops" };
 	static const char *const keys[] = { "rbps", "wbps", "riops", "wiops" };
-	for (const struct throttle *it = r->throttles; it < r->throttles + r->throttle_count;
-	     it++) {
+	for (size_t i = 0; i < r->throttle_count; i++) {
+		const struct throttle *it = &r->throttles[i];
 		const char *file = lasting_printf("blkio.throttle.%s_device", files[it->kind]);
 		const char *value = lasting_printf("%ld", it->rate);
 		if (cgroup->unified)

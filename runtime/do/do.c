@@ -172,7 +172,8 @@ static long create_container(struct run *run)
 	if (may_get_rules || net_policy_reaches_out(&o->network))
 		TRY(log_failure(net_policy_read_host(&o->network, "/etc/resolv.conf", &resolv_conf),
 				"cannot read the host's network settings"));
-	container.resolv_conf = resolv_conf.data;
+	// A snapshot may need the mount that its own sandbox had there.
+	container.resolv_conf = resolv_conf.data ?: o->from ? "" : NULL;
 	gofer.network = net_policy_is_empty(&o->network) && !may_get_rules ? NULL : &o->network;
 	container.relay = gofer.network ? RELAY_ROUTED : RELAY_NONE;
 	run->stand_in.sandbox.is_steered = o->name;

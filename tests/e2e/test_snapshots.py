@@ -127,7 +127,7 @@ class Copies(SnapshotTest):
         )
 
     def test_do_runs_one_command_in_a_copy_that_is_thrown_away(self):
-        self.run_in("echo saved > /tmp/note")
+        self.run_in("echo saved > /tmp/note; exec 3</etc/resolv.conf; sleep 1000 >/dev/null 2>&1 &")
         saved = self.save()
         script = "cat /tmp/note; echo changed > /tmp/note; exit 9"
         for _ in range(2):
