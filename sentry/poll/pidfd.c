@@ -128,7 +128,7 @@ static long bind_to_process(struct task *t, struct file *file, pid_t number)
 	const struct task *target = task_find_locked(t, number);
 	if (!target)
 		return -ESRCH;
-	if (target->pid != target->process->pid)
+	if (target->pid != target->process->pid && !(file->flags & PIDFD_OF_THREAD))
 		return -EINVAL;
 	pidfd_bind(file, target->pid);
 	return 0;
@@ -136,7 +136,7 @@ static long bind_to_process(struct task *t, struct file *file, pid_t number)
 
 long sys_pidfd_open(struct task *t, pid_t number, unsigned flags)
 {
-	if ((flags & ~O_NONBLOCK) || number <= 0)
+	if ((flags & ~(O_NONBLOCK | PIDFD_OF_THREAD)) || number <= 0)
 		return -EINVAL;
 	OWNED(file) file = NULL;
 	TRY(pidfd_new(t, (int)flags, &file));

@@ -1,7 +1,11 @@
-// Descriptors that name a process.
+// Descriptors that name a process, or with PIDFD_OF_THREAD one thread.
 #pragma once
 
+#include <fcntl.h>
+
 #include "sentry/task/task.h"
+
+enum { PIDFD_OF_THREAD = O_EXCL };
 
 struct file;
 

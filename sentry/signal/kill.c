@@ -153,18 +153,21 @@ long sys_rt_tgsigqueueinfo(struct task *t, pid_t process, pid_t thread, int sign
 
 long sys_pidfd_send_signal(struct task *t, int fd, int signal, gaddr info, unsigned flags)
 {
-	if (flags)
+	enum { SIGNAL_THREAD = 1, SIGNAL_PROCESS = 2 };
+	if (flags > SIGNAL_PROCESS)
 		return -EINVAL;
 	OWNED(pid) pid = NULL;
-	if (pidfd_get_pid(t, fd, &pid) < 0)
-		TRY(procfs_get_pid(t, fd, &pid));
+	long opened_with = pidfd_get_pid(t, fd, &pid);
+	if (opened_with < 0)
+		opened_with = TRY(procfs_get_pid(t, fd, &pid));
+	bool to_thread = flags ? flags == SIGNAL_THREAD : opened_with & PIDFD_OF_THREAD;
 	if (!pid_number(pid, task_pid_ns(t)))
 		return -EINVAL;
-	struct message message = plain_message(signal, SI_USER);
+	struct message message = plain_message(signal, to_thread ? SI_TKILL : SI_USER);
 	long fetched = gaddr_is_null(info) ? 0 : message_fetch(t, info, pid == t->pid, &message);
 	if (fetched != -EFAULT && message.info.si_signo != signal)
 		return -EINVAL;
 	TRY(fetched);
 	GUARD(&tasks_lock);
-	return deliver_locked(t, pid->task, &message, TO_PROCESS);
+	return deliver_locked(t, pid->task, &message, to_thread ? TO_THREAD : TO_PROCESS);
 }

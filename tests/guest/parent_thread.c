@@ -1,4 +1,6 @@
 // A child belongs to the thread that forked it. And what its parent hears of its stops and its end.
+#include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -6,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -130,6 +133,42 @@ static void group_stop_is_not_reported_again_after_a_detach(void **state)
 	assert_killed(child, SIGKILL);
 }
 
+static _Atomic pid_t awaiting;
+
+static void *await_signal(void *signals)
+{
+	siginfo_t info;
+	awaiting = gettid();
+	assert_int_equal(sigwaitinfo(signals, &info), SIGUSR1);
+	return NULL;
+}
+
+static void signal_and_outlast_a_thread(void)
+{
+	sigset_t signals;
+	pthread_t thread;
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGUSR1);
+	assert_ok(sigprocmask(SIG_BLOCK, &signals, NULL));
+	assert_int_equal(pthread_create(&thread, NULL, await_signal, &signals), 0);
+	while (!awaiting)
+		sleep_ms(1);
+	struct pollfd ended = { (int)syscall(SYS_pidfd_open, awaiting, O_EXCL), POLLIN };
+	struct utsname system;
+	assert_ok(uname(&system));
+	if (ended.fd < 0 && strverscmp(system.release, "6.9") < 0)
+		skip_because("this kernel has no PIDFD_THREAD");
+	assert_int_equal(poll(&ended, 1, 0), 0);
+	assert_ok(syscall(SYS_pidfd_send_signal, ended.fd, SIGUSR1, NULL, 0));
+	assert_int_equal(poll(&ended, 1, -1), 1);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
+static void pidfd_can_name_a_thread(void **state)
+{
+	assert_in_child(signal_and_outlast_a_thread);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -139,6 +178,7 @@ int main(void)
 		cmocka_unit_test(kill_after_descriptors_close_changes_no_status),
 		cmocka_unit_test(killed_tracee_still_stops_at_its_exit),
 		cmocka_unit_test(group_stop_is_not_reported_again_after_a_detach),
+		cmocka_unit_test(pidfd_can_name_a_thread),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
