@@ -1,5 +1,6 @@
 """Snapshots last: through later builds, and through being saved again and again."""
 
+import glob
 import os
 import re
 import subprocess
@@ -101,6 +102,63 @@ echo 'sum: sum.o a.o b.o c.o' > Makefile
 echo working
 until [ -e "$0" ]; do make -sBj4; ./sum; done
 """
+POSTGRESQL = """
+export PGHOST=/tmp PGDATABASE=postgres; cd /tmp
+{ initdb -NA trust data; pg_ctl -D data -o '-k /tmp -c shared_buffers=8MB' -l log start; } >/dev/null
+pgbench -iq 2>/dev/null
+pgbench -nc2 -T1000 -h 127.0.0.1 >/dev/null & clients=$!
+pgbench -nc2 -T1000 >/dev/null & clients="$clients $!"
+until [ "$(psql -Atc 'select count(distinct tid) > 5 from pgbench_history')" = t ]; do :; done
+echo working
+until [ -e "$0" ]; do sleep 0.05; done
+for client in $clients; do kill -ALRM $client; wait $client; done
+sums='(select sum(delta) from pgbench_history) = (select sum(abalance) from pgbench_accounts)'
+[ "$(psql -Atc "select $sums")" = t ] && ! grep -E 'ERROR|FATAL|PANIC' log
+"""
+GO = """
+package main
+import ("bytes"; "crypto/rand"; "io"; "net"; "net/http"; "os")
+func check(err error) { if err != nil { panic(err) } }
+func main() {
+    listener, err := net.Listen("tcp", "127.0.0.1:7000"); check(err)
+    go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+        body, err := io.ReadAll(r.Body); check(err); w.Write(body)
+    }))
+    answered := make(chan bool)
+    for i := 0; i < 4; i++ {
+        go func(closes bool) {
+            client := http.Client{Transport: &http.Transport{DisableKeepAlives: closes}}
+            for sent := make([]byte, 300000); ; answered <- true {
+                rand.Read(sent)
+                answer, err := client.Post("http://127.0.0.1:7000", "", bytes.NewReader(sent))
+                check(err)
+                got, err := io.ReadAll(answer.Body); check(err)
+                if !bytes.Equal(got, sent) { panic("it differs") }
+            }
+        }(i%2 == 0)
+    }
+    <-answered; println("working")
+    for _, err := os.Stat(os.Args[1]); err != nil; _, err = os.Stat(os.Args[1]) { <-answered }
+    for i := 0; i < 20; i++ { <-answered }
+}
+"""
+JUPYTER = """
+import os, sys
+os.environ |= {"HOME": "/tmp", "PYDEVD_DISABLE_FILE_VALIDATION": "1"}
+from jupyter_client.manager import start_new_kernel
+manager, client = start_new_kernel(startup_timeout=100)
+client.execute_interactive("count = 0")
+count = 0
+while count < 2 or not os.path.exists(sys.argv[1]):
+    reply = client.execute_interactive("count += 1", user_expressions={"count": "count"})
+    count += 1
+    assert reply["content"]["user_expressions"]["count"]["data"]["text/plain"] == str(count)
+    if count == 1:
+        print("working", flush=True)
+client.stop_channels()
+manager.shutdown_kernel(now=True)
+os._exit(0)  # before a destructor of jupyter_client complains
+"""
 
 
 class TenSaves(SandboxTest):
@@ -108,11 +166,11 @@ class TenSaves(SandboxTest):
 
     platforms = ("systrap",)
 
-    def survive(self, *argv):
+    def survive(self, *argv, flags=()):
         self.need(argv[0])
         shared = self.make_dir()
         log = self.enterContext(open(shared / "log", "a"))
-        flags = [f"--platform={self.platform}", f"--ro={shared}"]
+        flags = [f"--platform={self.platform}", f"--ro={shared}", *flags]
         options = {"cwd": self.dir, "env": ENV, "stdin": subprocess.DEVNULL}
         argv = [*argv, shared / "stop"]
         hopper = Hopper([PICKET], flags, argv, stdout=log, stderr=log, **options)
@@ -140,3 +198,24 @@ class TenSaves(SandboxTest):
     def test_a_parallel_build(self):
         self.need("make", "cc")
         self.survive("sh", "-ec", BUILD)
+
+    def test_postgresql_under_pgbench(self):
+        found = glob.glob("/usr/lib/postgresql/*/bin/initdb")
+        if not found:
+            self.skipTest("postgresql is not installed")
+        script = f"PATH={Path(found[0]).parent}:$PATH" + POSTGRESQL
+        self.survive("sh", "-ec", script, flags=["--user=65534"] if os.getuid() == 0 else [])
+
+    def test_a_go_server(self):
+        self.need("go")
+        build = ["go", "build", self.make_file(self.dir / "server.go", GO)]
+        env = ENV | {"CGO_ENABLED": "0", "GOCACHE": self.make_dir()}
+        subprocess.run(build, cwd=self.dir, env=env, check=True)
+        self.survive(self.dir / "server")
+
+    def test_a_jupyter_kernel(self):
+        if subprocess.run(
+            ["python3", "-c", "import ipykernel"], env=ENV, capture_output=True
+        ).returncode:
+            self.skipTest("ipykernel is not installed")
+        self.survive("python3", "-c", JUPYTER)
