@@ -45,6 +45,8 @@ struct snapshot {
 	struct snapshot_store *store;
 	struct mount_ns *first_mounts;	  // the namespace that the sandbox started with
 	struct file *stdio[3];		  // when loading: those that replace the saved sandbox's
+	struct tty *terminal;		  // the host's, of the command that the sandbox ends with
+	bool has_command;		  // when saving: there is such a command
 	char reason[SNAPSHOT_REASON_MAX]; // for the first failure
 
 	// Its own.

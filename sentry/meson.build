@@ -181,6 +181,7 @@ sources += files(
   'tty/discipline.c',
   'tty/job_control.c',
   'tty/pty.c',
+  'tty/save.c',
   'tty/settings.c',
   'tty/terminal.c',
   'uaccess/copy.c',

@@ -479,12 +479,13 @@ long launched_new(struct container *container, const struct process_spec *spec,
 	return 0;
 }
 
-long launched_adopt(struct container *container, struct process *process, struct host_file *rpc,
-		    struct launched **out)
+long launched_adopt(struct container *container, struct process *process, struct tty *terminal,
+		    struct host_file *rpc, struct launched **out)
 {
 	struct launched *launched = launched_alloc(container, rpc);
 	if (!launched)
 		return log_failure(-ENOMEM, "cannot restore the snapshot");
+	launched->terminal = terminal;
 	launched->process = process_get(process);
 	process->observer = &launched->observer;
 	*out = launched_publish(launched);

@@ -35,9 +35,9 @@ DECLARE_REF(launched)
 // Takes the descriptors out of `stdio`. Each logs the cause of a failure.
 MUST_USE long launched_new(struct container *container, const struct process_spec *spec,
 			   hostfd stdio[STDIO_COUNT], struct host_file *rpc, struct launched **out);
-// For a process that was restored.
+// For a process that was restored. Takes its terminal of the host's, if it has one.
 MUST_USE long launched_adopt(struct container *container, struct process *process,
-			     struct host_file *rpc, struct launched **out);
+			     struct tty *terminal, struct host_file *rpc, struct launched **out);
 MUST_USE long launched_preserve(struct launched *launched, int fd, hostfd *passed);
 MUST_USE long launched_find_program(struct launched *launched, const char *program);
 MUST_USE long launched_start(struct launched *launched);

@@ -10,6 +10,7 @@
 #include "sentry/task/freeze.h"
 #include "sentry/task/save.h"
 #include "sentry/task/signal.h"
+#include "sentry/tty/tty.h"
 
 // Programs ask once what the CPU can do, and size their buffers by its registers.
 static long code_cpu(struct snapshot *s)
@@ -39,6 +40,22 @@ static long code_owners_and_locks(struct snapshot *s)
 	return 0;
 }
 
+// After the pseudoterminals, which must have the numbers that they had.
+static long code_host_terminal(struct snapshot *s, struct sandbox_parts *parts)
+{
+	if (!TRY(snapshot_flag(s, parts->terminal)))
+		return 0;
+	if (s->loading && parts->adopt_terminal) {
+		TRY(parts->adopt_terminal(parts));
+		if (!parts->terminal)
+			return snapshot_refuse(s,
+					       "its command had a terminal, so it needs one now");
+		memcpy(s->stdio, parts->stdio, sizeof s->stdio);
+	}
+	s->terminal = parts->terminal;
+	return host_terminal_snapshot(s);
+}
+
 static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 {
 	TRY(code_cpu(s));
@@ -47,6 +64,7 @@ static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 	TRY(snapshot_give_namespaces(s, parts->ns));
 	TRY(SNAP(s, futex_waitv_was_used, pipe_max_size));
 	TRY(snapshot_given_filesystems(s));
+	TRY(code_host_terminal(s, parts));
 	TRY(snapshot_processes(s, parts));
 	TRY(snapshot_holdings(s));
 	TRY(snapshot_finish(s));
@@ -86,6 +104,7 @@ static long freeze(struct snapshot *s, struct pid_ns *ns, bool *must_thaw)
 static long run(struct snapshot *s, struct sandbox_parts *parts, hostfd socket, bool *must_thaw)
 {
 	s->account = parts->account;
+	s->has_command = parts->main;
 	s->kinds = snapshot_kinds;
 	s->first_mounts = parts->ns->mount;
 	memcpy(s->stdio, parts->stdio, sizeof s->stdio);

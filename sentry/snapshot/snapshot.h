@@ -22,6 +22,9 @@ struct sandbox_parts {
 	struct file *stdio[3]; // for a restore
 	// The process that it ends with, or NULL. A restore sets it, and gives no reference.
 	struct process *main;
+	struct tty *terminal; // the host's, of that process
+	// For a restore that needs one. It may set `terminal`, and then puts its files in `stdio`.
+	long (*adopt_terminal)(struct sandbox_parts *parts);
 };
 
 // Each borrows the socket of base/snapshot_protocol.h, and logs the cause of a failure.

@@ -257,7 +257,7 @@ static long code_contents(struct snapshot *s, struct inode *root)
 	TRY(SNAP_CHECK(s, inode_is_dir(root) && inode_type(ptmx) == S_IFCHR));
 	for (uint64_t number = 0;; number++) {
 		struct tty *tty = s->loading ? NULL : next_saved(devpts, &number);
-		TRY(snapshot_tty(s, &tty));
+		TRY(snapshot_optional(s, &pty_kind, &tty, NULL));
 		if (!tty)
 			return 0;
 	}

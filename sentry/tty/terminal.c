@@ -2,17 +2,10 @@
 #include "sentry/tty/terminal.h"
 
 #include "fs/vfs/device.h"
-#include "fs/vfs/snapshot.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/task/save.h"
 #include "sentry/task/sleep.h"
 
 #define DECISECOND (SECOND / 10)
-
-struct tty_file {
-	struct tty *tty;
-	uint64_t hangups; // as it was opened
-};
 
 void tty_init(struct tty *tty, const struct tty_driver *driver)
 {
@@ -141,7 +134,7 @@ static void tty_release(struct file *file)
 		waitq_wake(tty->last_closed, TTY_READABLE | POLLHUP);
 }
 
-static const struct file_ops tty_ops = {
+const struct file_ops tty_ops = {
 	.read = tty_read,
 	.write = tty_write,
 	.poll = tty_poll,
@@ -198,52 +191,3 @@ long sys_vhangup(struct task *t)
 		tty_hang_up(tty);
 	return 0;
 }
-
-long snapshot_tty(struct snapshot *s, struct tty **tty)
-{
-	if (!s->loading && *tty && !(*tty)->driver->saved_as)
-		return snapshot_refuse(s,
-				       "a command in it has the caller's terminal, as /dev/pts/%u",
-				       devpts_number(*tty));
-	return snapshot_optional(s, &pty_kind, tty, NULL);
-}
-
-long snapshot_tty_fields(struct snapshot *s, struct tty *tty)
-{
-	TRY(devpts_name_snapshot(s, tty));
-	TRY(snapshot_held_pid(s, &tty->session) ?: snapshot_held_pid(s, &tty->foreground));
-	TRY(snapshot_bytes(s, &tty->size, sizeof tty->size));
-	TRY(snapshot_bytes(s, &tty->locked_modes, sizeof tty->locked_modes));
-	return SNAP(s, tty->hangups, tty->was_opened, tty->locked, tty->exclusive);
-}
-
-long terminal_snapshot(struct snapshot *s, struct process *process)
-{
-	struct tty *tty = process->terminal;
-	TRY(snapshot_tty(s, &tty) ?: snapshot_held_pid(s, &process->last_foreground));
-	GUARD(&tasks_lock);
-	TRY(SNAP_CHECK(s, !tty || (tty->session == process->session && !process->zombie)));
-	process->terminal = tty;
-	return 0;
-}
-
-static long code_tty_file(struct snapshot *s, void **object, void *context)
-{
-	struct file *file = *object;
-	struct tty_file *opened = file ? file->private : NEW(s->account, struct tty_file);
-	if (!opened)
-		return -ENOMEM;
-	TRY(snapshot_tty(s, &opened->tty) ?: SNAP(s, opened->hangups));
-	TRY(snapshot_file_fields(s, object));
-	if (file)
-		return 0;
-	file = *object;
-	TRY(SNAP_CHECK(s, opened->tty && inode_type(file->inode) == S_IFCHR));
-	GUARD(&opened->tty->lock);
-	tty_get(opened->tty)->open_count++;
-	file->private = opened;
-	file->ops = &tty_ops;
-	return 0;
-}
-
-const struct snapshot_kind tty_file_kind = { "terminal", &file_kind, code_tty_file };

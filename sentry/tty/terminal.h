@@ -65,17 +65,22 @@ void tty_init(struct tty *tty, const struct tty_driver *driver);
 DECLARE_REF(tty)
 
 // terminal.c
+struct tty_file {
+	struct tty *tty;
+	uint64_t hangups; // as it was opened
+};
+extern const struct file_ops tty_ops;
 // Makes `file` a file of the terminal's, and the terminal the caller's if it qualifies.
 MUST_USE long tty_open(struct tty *tty, struct file *file);
 void tty_hang_up(struct tty *tty);
 // Hangs it up for good, as its driver goes.
 void tty_unplug(struct tty *tty);
-// A reference, which may be NULL. A terminal of the host's is refused.
-MUST_USE long snapshot_tty(struct snapshot *s, struct tty **tty);
-// For its driver's kind.
-MUST_USE long snapshot_tty_fields(struct snapshot *s, struct tty *tty);
 // Registers /dev/tty.
 void tty_register_alias(void);
+
+// save.c
+// For its driver's kind.
+MUST_USE long snapshot_tty_fields(struct snapshot *s, struct tty *tty);
 
 // settings.c: the requests that either side of a terminal may make. -ENOTTY for the rest.
 MUST_USE long tty_settings_ioctl(struct tty *tty, unsigned request, struct iobuf *memory);

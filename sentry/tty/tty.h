@@ -23,5 +23,7 @@ struct pid *terminal_foreground_locked(const struct process *process);
 // Two files and two inodes.
 extern const struct snapshot_kind tty_file_kind, pty_master_kind, devpts_root_kind,
 	devpts_node_kind;
+// What the guest made of s->terminal, which a load may lack.
+MUST_USE long host_terminal_snapshot(struct snapshot *s);
 // Its controlling terminal, once every process has been listed.
 MUST_USE long terminal_snapshot(struct snapshot *s, struct process *process);

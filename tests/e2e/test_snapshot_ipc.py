@@ -1,5 +1,9 @@
 """Objects of IPC and terminals in the copies of a sandbox."""
 
+import os
+import subprocess
+
+from harness import ENV
 from test_snapshots import SnapshotTest
 
 
@@ -91,3 +95,18 @@ class Terminals(SnapshotTest):
             "b'whole\\n' b'halt\\n' b'whole\\r\\nhalf\\x08 \\x08t\\r\\n' b''\n"
             "/dev/pts/1 (11, 22) /dev/pts/3\n2\n",
         )
+
+    def test_the_terminal_of_a_command_is_dev_null_in_a_copy(self):
+        master, slave = os.openpty()
+        self.addCleanup(os.close, master)
+        script = "echo ready; read line; echo $? $line > /tmp/out"
+        argv = self.argv("exec", "-it", "box", "sh", "-c", script)
+        process = subprocess.Popen(argv, env=ENV, stdin=slave, stdout=slave, stderr=slave)
+        self.addCleanup(process.wait)
+        self.addCleanup(process.kill)
+        os.close(slave)
+        self.assertEqual(os.read(master, 5), b"ready")
+        self.copy()
+        os.write(master, b"typed\n")
+        self.await_output("cat /tmp/out", "0 typed\n")
+        self.await_output("cat /tmp/out", "1\n", "copy")

@@ -6,6 +6,7 @@ import re
 import select
 import shlex
 import signal
+import subprocess
 import termios
 
 from harness import ENV, SandboxTest, wait_until
@@ -68,6 +69,24 @@ class Terminal(SandboxTest):
     def test_the_terminal_has_a_name_and_controls_the_session(self):
         self.enter("sh", "-c", "tty; ps -o tty=,stat= $$; echo $((6*7)) >/dev/tty")
         self.expect(r"/dev/pts/0\r\npts/0 +S\+\r\n42")
+
+    def test_a_shell_that_was_saved_goes_on_at_the_terminal(self):
+        picket = shlex.join(map(str, [*self.command()[:-3], "--root", self.make_dir()]))
+        flags, saved = f"--platform={self.platform}", self.make_dir()
+        self.type(f"{picket} do {flags} --name=box {shlex.join(INNER_BASH)}; echo status=$?\n")
+        self.expect(r"\ninner> |hinner> ")
+        self.type("stty -ixon; sh -c 'echo $((6*7)); read line; echo got $line'\n")
+        self.expect("42")
+        subprocess.run(f"{picket} snapshot --down box {saved}", shell=True, env=ENV, check=True)
+        self.expect(r"status=\d")
+        self.type(f"{picket} do {flags} --from {saved} </dev/null 2>&1 | cat\n")
+        self.expect("had a terminal(?s:.*)outer> ")
+        self.type(f"{picket} do {flags} --from {saved}; echo status=$?\nline\n")
+        self.expect("got line(?s:.*)inner> ")
+        self.type("stty -a > /dev/stdout\n")
+        self.expect(" -ixon")
+        self.use_job_control()
+        self.expect(f"status={128 + signal.SIGINT}")
 
     def test_a_shell_in_the_sandbox_controls_its_jobs(self):
         self.enter(*INNER_BASH, then="; echo status=$?")

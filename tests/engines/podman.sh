@@ -15,7 +15,7 @@ shares_a_pod() {
 }
 
 checkpoints() {
-	e run -d --name saved -p 127.0.0.1:18081:80 --tmpfs /www $IMAGE httpd -f -h /www &&
+	e run -dt --name saved -p 127.0.0.1:18081:80 --tmpfs /www $IMAGE httpd -f -h /www &&
 		e exec saved sh -c 'echo held >/www/index.html' &&
 		e container checkpoint --leave-running saved && e container checkpoint saved &&
 		! fetch http://127.0.0.1:18081/ && e container restore saved &&
