@@ -78,6 +78,8 @@ static long plan(struct run *run)
 		o->process.envp =
 			words_append(o->process.envp, "GIT_CONFIG_SYSTEM=" GIT_CONFIG_PATH);
 	explain_withheld_home(o);
+	if (!o->cwd && !o->image_name)
+		o->cwd = cow_moved_to(&o->view, o->process.cwd);
 	if (o->cwd) {
 		TRY(explain_hidden_directory(o, o->cwd));
 		o->process.cwd = path_as_name(o->cwd);

@@ -49,6 +49,14 @@ bool place_is_moved(const struct place *place)
 	       !place_mirrors_host(place);
 }
 
+const char *cow_moved_to(struct view *view, const char *host_path)
+{
+	PLACE_FOR_EACH(place, view)
+		if (place->is_cow && place_is_moved(place) && !strcmp(place->host_path, host_path))
+			return place->mount.destination;
+	return NULL;
+}
+
 const char *place_host_path(const struct place *place, const char *path)
 {
 	if (!place_is_moved(place))

@@ -21,6 +21,8 @@ struct place *place_at(struct view *view, const char *path);
 bool place_mirrors_host(const struct place *place);
 // Whether it was given as SRC:DST.
 bool place_is_moved(const struct place *place);
+// The DST of a --cow whose SRC is that path, or NULL.
+const char *cow_moved_to(struct view *view, const char *host_path);
 // What the sandbox's `path`, which `place` holds, is on the host.
 const char *place_host_path(const struct place *place, const char *path);
 const char *path_parent(const char *path);

@@ -107,7 +107,7 @@ static void add_working_directory(struct view *view, const struct process_spec *
 {
 	const char *cwd = process->cwd;
 	const struct place *holder = place_holding(view, cwd);
-	if (place_is_moved(holder))
+	if (place_is_moved(holder) || cow_moved_to(view, cwd))
 		return;
 	// A system account's home, such as /usr/sbin, is none.
 	bool is_withheld = view_is_home(view, cwd) && !is_system_directory(cwd);
