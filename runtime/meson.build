@@ -92,6 +92,7 @@ sources += files(
   'oci/features.c',
   'oci/figures.c',
   'oci/hooks.c',
+  'oci/inside.c',
   'oci/inspect.c',
   'oci/install.c',
   'oci/lifecycle.c',

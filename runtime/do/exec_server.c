@@ -3,13 +3,16 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "runtime/flags/words.h"
+#include "runtime/support/json.h"
 #include "runtime/support/lasting.h"
 
 enum { VERSION = 1, AT_LINK = 0, AT_WORDS, AT_STDIO, DESCRIPTORS_MAX = AT_STDIO + 32 };
@@ -19,17 +22,34 @@ static struct {
 	const struct outcome *outcome;
 } child;
 
+static void tell(json_object *what)
+{
+	char *line;
+	const char *text = json_object_to_json_string_ext(what, JSON_C_TO_STRING_PLAIN);
+	int len = asprintf(&line, "%s\n", text);
+	if (len > 0) {
+		send(child.link.raw, line, (size_t)len, MSG_NOSIGNAL);
+		free(line);
+	}
+	json_object_put(what);
+}
+
+// Apart from the command's stderr, which a library may have to parse.
+static void tell_notice(enum log_level level, const char *message)
+{
+	json_object *notice = json_object_new_object();
+	put_string(notice, "notice", message);
+	tell(notice);
+}
+
 static void tell_end(int status, void *unused)
 {
 	struct outcome outcome = { .reason = "picket_failed" };
 	if (child.outcome && child.outcome->reason)
 		outcome = *child.outcome;
 	outcome.status = status;
-	const char *line =
-		lasting_printf("%s\n", json_object_to_json_string_ext(outcome_describe(&outcome),
-								      JSON_C_TO_STRING_PLAIN));
 	close(STDERR_FILENO); // so that its reader finds the end at once
-	send(child.link.raw, line, strlen(line), MSG_NOSIGNAL);
+	tell(outcome_describe(&outcome));
 }
 
 // Gives how many descriptors came, or 0 at the end.
@@ -74,10 +94,14 @@ static long take_request(hostfd *socket, char ***argv)
 		TRY(move_above(&fds[i], count - AT_STDIO));
 	child.link.raw = fds[AT_LINK];
 	on_exit(tell_end, NULL);
+	log_set_sink(tell_notice);
 	for (int i = AT_STDIO; i < count; i++) {
 		OWNED_FD given = { fds[i] };
 		TRY(HOST(dup2(given.raw, i - AT_STDIO)));
 	}
+	// A terminal that no session has yet sends the signals of its keys here.
+	if (isatty(STDIN_FILENO) && setsid() > 0)
+		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
 	OWNED_FD file = { fds[AT_WORDS] };
 	char **words = words_read("the request", file.raw);
 	size_t word_count = strings_count(words);

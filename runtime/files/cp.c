@@ -7,10 +7,8 @@
 #include "runtime/changes/from_sentry.h"
 #include "runtime/files/cp.h"
 #include "runtime/files/source.h"
-#include "runtime/flags/accounts.h"
 #include "runtime/flags/settings.h"
-#include "runtime/oci/process.h"
-#include "runtime/support/json.h"
+#include "runtime/oci/inside.h"
 #include "runtime/support/lasting.h"
 
 enum { FLAG_PARENTS = FLAG_OWN, FLAG_RW_GIT };
@@ -38,31 +36,6 @@ static const char *last_name(const char *path)
 		start--;
 	const char *name = lasting_printf("/%.*s", (int)(end - start), path + start);
 	return item_path_is_plain(name) ? name : "";
-}
-
-static void become(struct process_spec *spec, const struct state *state, const char *user)
-{
-	struct identity who = accounts_parse_user(*state->root ? state->root : "/", "--user", user);
-	spec->uid = who.uid;
-	spec->gid = who.has_gid ? who.gid : who.uid;
-	spec->groups = who.groups;
-	spec->group_count = who.group_count;
-	spec->capabilities.effective = who.uid == 0 ? spec->capabilities.bounding : 0;
-}
-
-static long put_request(struct transfer *t, const struct state *state, const char *user,
-			struct item request)
-{
-	struct field process = field_required(field_at(state_config(state), "process"));
-	put_strings(process.value, "args", (const char *[]){ "cp", NULL });
-	struct process_spec spec = oci_process_read(process).spec;
-	if (user)
-		become(&spec, state, user);
-	SPEC_BYTES(bytes);
-	TRY(process_spec_code(&bytes, &spec));
-	TRY(transfer_put(t, (struct item){ ITEM_FILE, .path = "" }));
-	TRY(transfer_put_contents(t, bytes.text.data, bytes.text.len));
-	return transfer_put(t, request);
 }
 
 long command_cp(int argc, char **argv)
@@ -93,7 +66,9 @@ long command_cp(int argc, char **argv)
 	OWNED_FD rpc = HOSTFD_NONE;
 	CLEANUP(transfer_close) struct transfer *t = NULL;
 	TRY(sandbox_reach(cp.sandbox, &state, &rpc));
+	struct identity who = user ? inside_parse_user(&state, user) : (struct identity){ 0 };
 	TRY(transfer_open(rpc, RPC_COPY, is_in ? CP_IN : CP_OUT, &t));
-	TRY(log_failure(put_request(cp.t = t, &state, user, request), "%s", operands[is_in]));
+	TRY(log_failure(inside_request(cp.t = t, &state, user ? &who : NULL, request), "%s",
+			operands[is_in]));
 	return is_in ? cp_in(&cp) : cp_out(&cp);
 }

@@ -15,7 +15,6 @@
 #include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
 
-enum { FILE_SIZE_MAX = 16 << 20 };
 enum { NAME, ID = 2, USER_GID, GROUP_MEMBERS = 3, USER_HOME = 5, FIELDS };
 
 // Its symlinks stay inside the root, only a regular file is ever opened, and that may grow while
@@ -28,12 +27,18 @@ static char *read_table(const char *root, const char *path)
 	OWNED_FD found = { (int)syscall(SYS_openat2, top.raw, path, &how, sizeof how) };
 	struct stat status;
 	if (fstat(found.raw, &status) < 0 || !S_ISREG(status.st_mode) ||
-	    status.st_size > FILE_SIZE_MAX)
+	    status.st_size > ACCOUNTS_SIZE_MAX)
 		return NULL;
 	size_t size = (size_t)status.st_size + 1;
 	char *text = lasting_array(size, 1);
 	read_small_file(text, size, "/proc/self/fd/%d", found.raw);
 	return after_byte_order_mark(text);
+}
+
+struct accounts accounts_read(const char *root)
+{
+	return (struct accounts){ root[1] ? root : "", read_table(root, "etc/passwd") ?: "",
+				  read_table(root, "etc/group") ?: "" };
 }
 
 // ID_NONE if it is not one.
@@ -56,50 +61,64 @@ static bool next_entry(char **table, char *fields[FIELDS])
 	return false;
 }
 
-static void find_entry(const char *root, const char *path, const char *flag, const char *name,
-		       char *fields[FIELDS])
+static void find_entry(const struct accounts *accounts, bool is_group, const char *flag,
+		       const char *name, char *fields[FIELDS])
 {
-	for (char *table = read_table(root, path); next_entry(&table, fields);)
+	char *table = lasting_printf("%s", is_group ? accounts->groups : accounts->users);
+	while (next_entry(&table, fields))
 		if (*name && strcmp(fields[NAME], name) == 0)
 			return;
-	usage_error("%s: '%s' is neither a number nor a name in %s/%s", flag, name,
-		    root[1] ? root : "", path);
+	usage_error("%s: '%s' is neither a number nor a name in %s/etc/%s", flag, name,
+		    accounts->root, is_group ? "group" : "passwd");
 }
 
-gid_t accounts_parse_group(const char *root, const char *flag, const char *text)
+static gid_t find_group(const struct accounts *accounts, const char *flag, const char *text)
 {
 	if (id_in(text) != ID_NONE)
 		return id_in(text);
 	char *fields[FIELDS];
-	find_entry(root, "etc/group", flag, text, fields);
+	find_entry(accounts, true, flag, text, fields);
 	return id_in(fields[ID]);
 }
 
-static void add_groups(const char *root, const char *user, struct identity *who)
+gid_t accounts_parse_group(const char *root, const char *flag, const char *text)
+{
+	struct accounts accounts = accounts_read(root);
+	return find_group(&accounts, flag, text);
+}
+
+static void add_groups(char *table, const char *user, struct identity *who)
 {
 	who->groups = lasting_array(ABI_NGROUPS_MAX, sizeof *who->groups);
-	char *table = read_table(root, "etc/group"), *fields[FIELDS];
+	char *fields[FIELDS];
 	while (next_entry(&table, fields))
 		for (const char *member; (member = strsep(&fields[GROUP_MEMBERS], ","));)
 			if (strcmp(member, user) == 0 && who->group_count < ABI_NGROUPS_MAX)
 				who->groups[who->group_count++] = id_in(fields[ID]);
 }
 
-struct identity accounts_parse_user(const char *root, const char *flag, const char *text)
+struct identity accounts_find_user(const struct accounts *accounts, const char *flag,
+				   const char *text)
 {
 	char *group = lasting_printf("%s", text), *user = strsep(&group, ":");
 	struct identity who = { id_in(user), ID_NONE };
 	if (who.uid == ID_NONE) {
 		char *fields[FIELDS];
-		find_entry(root, "etc/passwd", flag, user, fields);
+		find_entry(accounts, false, flag, user, fields);
 		who = (struct identity){ id_in(fields[ID]), id_in(fields[USER_GID]) };
 		if (!group)
-			add_groups(root, user, &who);
+			add_groups(lasting_printf("%s", accounts->groups), user, &who);
 	}
 	if (group)
-		who.gid = accounts_parse_group(root, flag, group);
+		who.gid = find_group(accounts, flag, group);
 	who.has_gid = who.gid != ID_NONE;
 	return who;
+}
+
+struct identity accounts_parse_user(const char *root, const char *flag, const char *text)
+{
+	struct accounts accounts = accounts_read(root);
+	return accounts_find_user(&accounts, flag, text);
 }
 
 static bool find_uid(const char *root, uid_t uid, char *fields[FIELDS])
@@ -117,7 +136,7 @@ void accounts_add_groups(const char *root, struct identity *who)
 	who->gid = is_known ? id_in(fields[USER_GID]) : 0;
 	who->has_gid = true;
 	if (is_known)
-		add_groups(root, fields[NAME], who);
+		add_groups(read_table(root, "etc/group"), fields[NAME], who);
 }
 
 const char *accounts_home_of(const char *root, uid_t uid)

@@ -16,8 +16,19 @@ struct identity {
 	size_t group_count;
 };
 
+enum { ACCOUNTS_SIZE_MAX = 16 << 20 }; // of each file
+
+struct accounts {
+	const char *root;	    // for messages
+	const char *users, *groups; // the two files' text
+};
+
+struct accounts accounts_read(const char *root);
+
 // For --user USER[:GROUP], each a name or a number, and for one group. A mistake ends the command.
 struct identity accounts_parse_user(const char *root, const char *flag, const char *text);
+struct identity accounts_find_user(const struct accounts *accounts, const char *flag,
+				   const char *text);
 gid_t accounts_parse_group(const char *root, const char *flag, const char *text);
 // Gives a bare uid the groups of its entry, or else group 0, as container engines do.
 void accounts_add_groups(const char *root, struct identity *who);

@@ -16,6 +16,7 @@
 #include "runtime/flags/words.h"
 #include "runtime/oci/attach.h"
 #include "runtime/oci/commands.h"
+#include "runtime/oci/inside.h"
 #include "runtime/oci/seccomp.h"
 #include "runtime/support/json.h"
 #include "runtime/support/lasting.h"
@@ -87,9 +88,9 @@ static void parse_flags(int argc, char **argv, struct exec_flags *e)
 		usage_error("exec needs a name or ID, and a command or --process FILE");
 }
 
-static void change_user(json_object *user, const char *root, const char *text)
+static void change_user(json_object *user, const struct state *state, const char *text)
 {
-	struct identity who = accounts_parse_user(root, "--user", text);
+	struct identity who = inside_parse_user(state, text);
 	put_integer(user, "uid", who.uid);
 	if (who.has_gid)
 		put_integer(user, "gid", who.gid);
@@ -97,8 +98,9 @@ static void change_user(json_object *user, const char *root, const char *text)
 		put_item(user, "additionalGids", json_object_new_int64(who.groups[i]));
 }
 
-static void apply_change(json_object *process, const char *root, struct change change)
+static void apply_change(json_object *process, const struct state *state, struct change change)
 {
+	const char *root = *state->root ? state->root : "/";
 	static const char *const sets[] = { "bounding", "effective", "permitted" };
 	if (change.flag == 't' || change.flag == FLAG_NO_NEW_PRIVS)
 		put_boolean(process, change.flag == 't' ? "terminal" : "noNewPrivileges", true);
@@ -108,7 +110,7 @@ static void apply_change(json_object *process, const char *root, struct change c
 		for (char **at = words_from_descriptor("--env-fd", change.value); *at; at++)
 			put_item(process, "env", json_object_new_string(*at));
 	if (change.flag == 'u')
-		change_user(put_object(process, "user"), root, change.value);
+		change_user(put_object(process, "user"), state, change.value);
 	if (change.flag == 'g')
 		put_item(put_object(process, "user"), "additionalGids",
 			 json_object_new_int64(
@@ -150,7 +152,7 @@ static struct field process_from_flags(const struct exec_flags *e, const struct 
 	for (command += strcmp(*command, "--") == 0; *command; command++)
 		put_item(process.value, "args", json_object_new_string(*command));
 	for (const struct change *change = e->changes; change->flag; change++)
-		apply_change(process.value, *state->root ? state->root : "/",
+		apply_change(process.value, state,
 			     state_is_of_do(state) ? as_for_do(process.value, *change) : *change);
 	return process;
 }
@@ -185,7 +187,7 @@ static void describe_command(struct exec_flags *e, struct process_spec *process,
 	struct execution *command = &e->command;
 	if (!state_is_of_do(state) && (command->timeout_text || command->report_path))
 		usage_error("--timeout and --report are for the sandboxes of up and do");
-	if (state_is_of_do(state) && !settings.log && !settings.debug_log)
+	if (state_is_of_do(state) && !settings.log && !settings.debug_log && !command->link.raw)
 		log_set_sink(NULL);
 	if (command->link.raw && (!state_is_of_do(state) || e->attachment.detached))
 		usage_error("--serve is for the sandboxes of up and do, and without --detach");
@@ -215,6 +217,7 @@ long command_exec(int argc, char **argv)
 						 (int)TRY(exec_server_run(socket, &argv)) } };
 		settings.closed_stdio = 0;
 		hand_over_forbid();
+		settings.serves_engine = false; // its messages go to the link
 		optind = 0;
 		parse_flags((int)strings_count(argv), argv, &e);
 	}

@@ -197,9 +197,9 @@ class Commands(LiveTest):
             }
             for words, (status, reason, text) in cases.items():
                 link, output = self.request(server, *words)
-                ending = json.loads(link.readline())
+                *notices, ending = map(json.loads, link.readlines())
                 self.assertEqual((ending["status"], ending["reason"]), (status, reason))
-                self.assertIn(text, output.read())
+                self.assertIn(text, output.read() + str(notices).encode())
             waiting.write(bytes([signal.SIGINT]))
             self.assertEqual(json.loads(waiting.readline())["signal"], signal.SIGINT)
 
