@@ -81,9 +81,15 @@ linking = ['-Wl,-z,relro,-z,now,-z,noexecstack', '-lm'] + (sanitized ? [] : ['-s
 if cc.get_id() == 'clang' # which warns that this overrides meson's -pie
   linking += '-Wno-unused-command-line-argument'
 endif
+installing = {'install': true}
+if get_option('python')
+  python_site = import('python').find_installation(pure: false).get_install_dir()
+  installing += {'install_dir': python_site / 'picket', 'install_tag': 'python-runtime'}
+  subdir('python')
+endif
 executable('picket', 'runtime/main.c', include_directories: top, link_with: kernel,
            dependencies: [libraries, heap], c_args: hardening + codegen,
-           link_args: linking + (whole ? codegen : []), install: true)
+           link_args: linking + (whole ? codegen : []), kwargs: installing)
 
 install_data('packaging/picket.bash', rename: 'picket',
              install_dir: get_option('datadir') / 'bash-completion/completions')
@@ -92,5 +98,7 @@ documentation = get_option('datadir') / 'doc/picket'
 install_data('LICENSE', install_dir: documentation)
 install_subdir('docs', install_dir: documentation, strip_directory: true)
 
-subdir('tests')
-subdir('bench')
+if not get_option('python')
+  subdir('tests')
+  subdir('bench')
+endif

@@ -51,7 +51,7 @@ class Pages(SandboxTest):
         self.assertEqual(set(DOCS.rglob("*.md")) - listed, set())
 
     def test_every_page_that_the_source_names_exists(self):
-        folders = "base bench fs gofer net packaging platform runtime scripts sentry tests"
+        folders = "base bench fs gofer net packaging platform python runtime scripts sentry tests"
         search = ["grep", "-rhoIE", r"\bdocs/[a-z/-]+\.md", *folders.split()]
         named = subprocess.check_output(search, cwd=ROOT, text=True).split()
         self.assertEqual({name for name in named if not (ROOT / name).exists()}, set())
@@ -62,9 +62,8 @@ class Pages(SandboxTest):
             self.assertEqual(words, [], page)
 
     def test_some_test_follows_each_guide(self):
-        tests = "".join(
-            path.read_text() for path in [Path(__file__), *ROOT.glob("tests/engines/*")]
-        )
+        files = [*ROOT.glob("tests/e2e/test_*.py"), *ROOT.glob("tests/engines/*")]
+        tests = "".join(path.read_text() for path in files)
         guides = [f"guides/{page.name}" for page in DOCS.glob("guides/*")]
         self.assertEqual([guide for guide in guides if guide not in tests], [])
 
