@@ -44,7 +44,7 @@ long image_apply(struct do_options *o)
 	const char *cwd = path_from("/", facts_get(o->image.config, "cwd"));
 	view_set_image(&o->view, o->image.held.path, cwd);
 	o->cwd = o->cwd ? path_from(cwd, o->cwd) : cwd;
-	if (o->is_up && !*o->process.argv && !(o->entrypoint && *o->entrypoint))
+	if ((o->is_up || o->from) && !*o->process.argv && !(o->entrypoint && *o->entrypoint))
 		return 0;
 	o->process.argv = command_of(o);
 	if (*o->process.argv)

@@ -230,9 +230,9 @@ static void note_flag(struct do_options *o, int flag, const char *value)
 				    known->has_arg ? value : "");
 	if (flag == FLAG_NET || flag == FLAG_ALLOW_NET)
 		o->network_flags = words_append(o->network_flags, word);
-	else if ((flag >= FLAG_RO && flag <= FLAG_CWD) || flag == 'u' || flag == 'q' ||
-		 flag == FLAG_DISK || flag == FLAG_DISK_DIR || flag == FLAG_TIMEOUT ||
-		 flag == FLAG_LAYER)
+	else if ((flag >= FLAG_RO && flag <= FLAG_IMAGE) || flag == FLAG_CWD || flag == 'u' ||
+		 flag == 'q' || flag == FLAG_DISK || flag == FLAG_DISK_DIR ||
+		 flag == FLAG_TIMEOUT || flag == FLAG_LAYER)
 		o->lasting_flags = words_append(o->lasting_flags, word);
 }
 
@@ -453,7 +453,7 @@ long do_options_read(struct do_options *o, int argc, char **argv)
 			    o->is_up ? o->name : o->state);
 	if (o->state && o->from)
 		usage_error("--from contradicts --state, since each brings files of its own");
-	o->resumes = o->from && !o->is_up && !o->is_trial && !*process->argv;
+	o->resumes = o->from && !o->is_up && !o->is_trial && !*process->argv && !o->entrypoint;
 	TRY(view_apply_flags(&o->view, process->cwd));
 	if (o->image_name)
 		TRY(image_apply(o));

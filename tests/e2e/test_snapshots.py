@@ -9,6 +9,7 @@ import textwrap
 import zlib
 
 from harness import ENV, AsOrdinaryUser, wait_until
+from images import Layout, base_layer
 from live import LiveTest
 
 
@@ -421,6 +422,20 @@ class ShortForms(SnapshotTest):
             self.assertEqual(self.run_in("cat note"), "old\n")
             self.assertEqual(self.state()["ports"], ports)
         wait_until(lambda: "+old" in self.picket("diff", self.store / "layer").stdout, "it is kept")
+
+
+class OnAnImage(SnapshotTest):
+    platforms = ("systrap",)
+
+    def test_a_copy_does_not_run_the_entrypoint_again(self):
+        layout, env = Layout(self.make_dir()), ENV | {"XDG_DATA_HOME": str(self.make_dir())}
+        image = layout.publish(layout.manifest([base_layer()]))
+        self.succeed("down", "box")
+        self.up("--image", image, "--entrypoint=sh", "--", "-c", "while :; do :; done", env=env)
+        self.addCleanup(self.picket, "delete", "--force", "copy")
+        self.succeed("rollback", "box", self.save(), env=env)
+        self.succeed("fork", "box", "copy", env=env)
+        self.assertEqual(self.commands("copy"), ["sh -c while :; do :; done"])
 
 
 class ShortFormsOfAnOrdinaryUser(AsOrdinaryUser, ShortForms):
