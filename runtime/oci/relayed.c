@@ -9,13 +9,18 @@
 // With the public ones, all but link-local addresses and the clouds' metadata services.
 #define NOT_PUBLIC "127.0.0.0/8,::1,10.0.0.0/8,100.64.0.0/10,172.16.0.0/12,192.168.0.0/16,fc00::/7"
 
-// The file that the engine binds. The image's own may not choose where the host connects.
-static const char *resolv_conf_of(const struct oci_config *config)
+// The file that the engine binds. The image's own may not choose where the host connects. Nor may
+// the sandbox for its next start, so the file becomes read-only.
+static const char *claim_resolv_conf(struct oci_config *config)
 {
+	struct gofer_export *exports = (struct gofer_export *)config->gofer.exports;
 	const char *source = "/dev/null";
-	for (size_t i = 1; i < config->gofer.export_count; i++)
-		if (strcmp(config->gofer.exports[i].guest_path, "/etc/resolv.conf") == 0)
-			source = config->gofer.exports[i].host_path;
+	for (size_t i = 1; i < config->gofer.export_count; i++) {
+		if (strcmp(exports[i].guest_path, "/etc/resolv.conf") == 0) {
+			source = exports[i].host_path;
+			exports[i].writable = false;
+		}
+	}
 	return source;
 }
 
@@ -31,8 +36,9 @@ long relayed_configure(struct oci_config *config)
 	}
 	policy.allows_public = !settings.egress;
 	if (settings.egress) // a rule's name has the addresses that the relay sees in answers
-		TRY(log_failure(net_policy_read_host(&policy, resolv_conf_of(config), &resolv_conf),
-				"cannot read the container's network settings"));
+		TRY(log_failure(
+			net_policy_read_host(&policy, claim_resolv_conf(config), &resolv_conf),
+			"cannot read the container's network settings"));
 	config->container.resolv_conf = resolv_conf.data;
 	if (config->joins)
 		return 0;

@@ -211,6 +211,18 @@ class HostNetwork(VethTest):
         self.serve(inside, TELL, "0.0.0.0", "80")
         self.await_answers(self.peer, {f"{GUEST[0]} 80": "10.0.2.15"})
 
+    def test_under_egress_rules_it_cannot_choose_the_name_servers_of_its_next_start(self):
+        self.picket("delete", "--force", self.container.id)
+        text = f"nameserver {PEER[0]}\n"
+        resolv_conf = self.make_file(self.dir / "resolv.conf", text)
+        container = self.make_container(self.inner)
+        container.bind(resolv_conf, "/etc/resolv.conf")
+        container.process["capabilities"]["bounding"].append("CAP_SYS_ADMIN")  # and the other sets
+        script = "umount /etc/resolv.conf; cat /etc/resolv.conf; ! echo >/etc/resolv.conf"
+        container.process["args"] = ["sh", "-ec", script]
+        result = self.picket("--egress=", "run", container.save(), container.id, check=False)
+        self.assertEqual((result.stdout, resolv_conf.read_text()), (text, text), result.stderr)
+
     def test_egress_rules_cannot_be_given_to_a_member_alone(self):
         member = self.make_container(self.inner)
         self.assert_refused("other --egress rules", "--egress=", "run", member.save(), member.id)
