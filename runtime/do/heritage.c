@@ -16,6 +16,8 @@ static void add_flags(json_object *all, const struct do_options *o)
 	put_strings(all, "flags", (const char *const *)o->lasting_flags);
 	ADD("flags", "--platform=%s", settings.platform == PLATFORM_PTRACE ? "ptrace" : "systrap");
 	ADD("flags", "--fast-path=%s", settings.no_fast_path ? "off" : "on");
+	ADD("flags", "--net-raw=%d", !settings.no_raw_sockets);
+	ADD("flags", "--allow-suid=%d", !settings.no_set_id);
 	if (settings.no_network)
 		ADD("flags", "--network=none");
 	for (char **flag = o->network_flags; *flag; flag++)

@@ -403,6 +403,12 @@ class ShortForms(SnapshotTest):
             "bad", (self.dir / "flags").read_text() + (self.dir / "report").read_text()
         )
 
+    def test_fork_gives_copies_no_more_privilege(self):
+        self.up_again("--net-raw=false", "--allow-suid=false")
+        self.assertEqual(self.fork("one").stderr, "")
+        script = "grep CapBnd /proc/self/status; grep -vc nosuid /proc/mounts || true"
+        self.assertEqual(self.run_in(script, "-u0", name="one"), self.run_in(script, "-u0"))
+
     def test_fork_starts_all_or_none(self):
         self.assertIn("taken", self.fork("one", "box").stderr)
         self.assertEqual(self.names(), ["box"])
