@@ -24,15 +24,25 @@ enum { STATE_VERSION = 1 };
 
 const char *const status_names[] = { "creating", "created", "running", "paused", "stopped" };
 
-const char *state_fallback_root(void)
+static const char *fallback_root(void)
 {
 	return lasting_printf("/tmp/picket-%u", geteuid());
+}
+
+const char *const *state_default_roots(void)
+{
+	static const char *roots[4];
+	const char *named = getenv("XDG_RUNTIME_DIR");
+	roots[0] = fallback_root();
+	roots[1] = is_rootless() ? lasting_printf("/run/user/%u/picket", geteuid()) : "/run/picket";
+	roots[2] = named && *named ? lasting_printf("%s/picket", named) : NULL;
+	return roots;
 }
 
 // Anyone could have made it, and later commands trust what they find there.
 static const char *private_fallback_root(void)
 {
-	const char *path = state_fallback_root();
+	const char *path = fallback_root();
 	struct stat status;
 	mkdir(path, 0700);
 	if (lstat(path, &status) == 0 &&

@@ -36,8 +36,8 @@ struct state {
 };
 
 const char *state_root(void);
-// Where a user who has no runtime directory keeps them.
-const char *state_fallback_root(void);
+// Each place where the user's commands may keep them, if no --root is given. Ends with NULL.
+const char *const *state_default_roots(void);
 // Ends the command if the id is not a valid one.
 const char *state_path(const char *id);
 

@@ -3,6 +3,7 @@
 #include "runtime/do/callers.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -34,7 +35,7 @@ static struct {
 	struct state *state;
 	struct stand_in *stand_in;
 	struct watchdog *watchdog;
-	struct source for_sentry, for_launcher, owner, timer;
+	struct source for_sentry, for_launcher, owner, timer, room;
 	size_t connection_count;
 	struct list awaiting_end;
 	int64_t gives_up_at; // 0 until it is going down
@@ -137,8 +138,26 @@ void callers_count(hostfd socket)
 		keep_connection(&owned, drop_connection, EPOLLRDHUP);
 }
 
+static void rewatch(struct source *source, uint32_t events)
+{
+	struct epoll_event event = { events, { .ptr = source } };
+	epoll_ctl(self.stand_in->callers.raw, EPOLL_CTL_MOD, source->fd.raw, &event);
+}
+
+static void room_ready(struct source *room)
+{
+	rewatch(&self.for_sentry, EPOLLIN);
+}
+
+// While the Sentry does not read, callers stay in the listener's queue. Otherwise a send would
+// block at last, and nothing could take the sandbox down.
 static void pass_to_sentry(struct source *listener)
 {
+	if (poll(&(struct pollfd){ self.room.fd.raw, POLLOUT }, 1, 0) == 0) {
+		rewatch(listener, 0);
+		rewatch(&self.room, EPOLLOUT | EPOLLONESHOT);
+		return;
+	}
 	OWNED_FD caller = { accept4(listener->fd.raw, NULL, NULL, SOCK_CLOEXEC) };
 	if (caller.raw < 0)
 		return;
@@ -275,6 +294,7 @@ static long open_sources(void)
 	TRY(state_listen(self.state, CONTROL_SOCKET, &self.for_sentry.fd));
 	TRY(state_listen(self.state, LAUNCHER_SOCKET, &self.for_launcher.fd));
 	TRY(watch(&self.timer, EPOLLIN));
+	TRY(watch(&self.room, EPOLLONESHOT));
 	TRY(watch(&self.for_sentry, EPOLLIN));
 	return watch(&self.for_launcher, EPOLLIN);
 }
@@ -289,7 +309,8 @@ long callers_listen(struct do_options *options, struct state *state, struct stan
 				   { HOSTFD_NONE, pass_to_sentry },
 				   { HOSTFD_NONE, accept_requests },
 				   { options->owner, owner_ready },
-				   { HOSTFD_NONE, timer_ready } };
+				   { HOSTFD_NONE, timer_ready },
+				   { stand_in->sandbox.rpc, room_ready } };
 	struct rlimit files; // one for each caller
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });

@@ -37,6 +37,7 @@
 #include "runtime/snapshot/restore.h"
 #include "runtime/snapshot/save.h"
 #include "runtime/store/store.h"
+#include "runtime/support/given_path.h"
 #include "runtime/support/lasting.h"
 #include "sentry/syscall/profile.h"
 
@@ -59,6 +60,17 @@ struct run {
 	int64_t started_at;
 };
 
+// Later commands act on the pids and run the hooks that they find there, and a state has its
+// sandbox's environment. So a run without a name is kept out as well.
+static long protect_states(struct view *view)
+{
+	char *real;
+	for (const char *const *root = state_default_roots(); *root; root++)
+		if (resolve_path(*root, &real) == 0)
+			TRY(view_protect_all(view, real));
+	return 0;
+}
+
 // All that needs no undoing.
 static long plan(struct run *run)
 {
@@ -70,7 +82,7 @@ static long plan(struct run *run)
 	if (stores)
 		TRY(view_protect_all(&o->view, stores));
 	TRY(view_protect_all(&o->view, layer_index_fallback()));
-	TRY(view_protect_all(&o->view, state_fallback_root()));
+	TRY(protect_states(&o->view));
 	for (char **file = o->flag_files; *file; file++)
 		TRY(view_keep_read_only(&o->view, *file));
 	run->git_config = git_identity_config(o);
@@ -129,9 +141,9 @@ static long prepare(struct run *run)
 	if (o->name) {
 		TRY(name_claim(o, &run->state));
 		run->state.root = view_own_root(&o->view) ?: "";
-		// Later commands act on the pids and run the hooks that they find there.
-		TRY(view_protect(&o->view, lasting_printf("%s/..", state_path(o->name))));
 	}
+	if (settings.root) // which may hold other things, unlike those of protect_states
+		TRY(view_protect(&o->view, settings.root));
 	if (o->from)
 		TRY(view_protect(&o->view, run->saved.path));
 	if (o->from && o->name)

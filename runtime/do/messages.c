@@ -5,7 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
+
+#define PATIENCE (2 * SECOND)
 
 enum { CHUNK_SIZE = 16384 };
 
@@ -34,9 +37,10 @@ static void print_line(const struct messages *messages, const char *line)
 		log_trace("%s", line + len);
 }
 
-// It stops at the size that it finds, so that no writer can keep it here.
+// No writer can keep it here, not even one that makes the file endless with a hole.
 void messages_print(struct messages *messages)
 {
+	int64_t deadline = deadline_after(PATIENCE);
 	for (off_t size = lseek(messages->file.raw, 0, SEEK_END); messages->offset < size;) {
 		UNZEROED char chunk[CHUNK_SIZE];
 		ssize_t len = pread(messages->file.raw, chunk, sizeof chunk, messages->offset);
@@ -49,5 +53,7 @@ void messages_print(struct messages *messages)
 		if (at == chunk && len < CHUNK_SIZE) // the rest of the line is still to come
 			return;
 		messages->offset += at == chunk ? len : at - chunk;
+		if (clock_now() > deadline)
+			return;
 	}
 }

@@ -113,6 +113,34 @@ class Life(LiveTest):
         self.assertIn("had been killed", self.picket("down", "box").stderr)
         self.assertEqual(self.names(), [])
 
+    def test_an_endless_log_does_not_hold_a_command(self):
+        self.up()
+        process = self.spawn("echo ready; read x; echo $x")
+        os.truncate(self.root / "box/log", 1 << 42)
+        self.assertEqual(process.communicate("done\n", timeout=60), ("done\n", ""))
+        os.truncate(self.root / "box/log", 0)
+
+    def test_callers_that_are_not_served_do_not_block_the_launcher(self):
+        self.up()
+        self.succeed("pause", "box")
+        for _ in range(900):
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as caller:
+                caller.connect(str(self.root / "box/control"))
+        for _ in range(3):
+            self.succeed("update", "box", "--no-net", timeout=30)
+        self.succeed("resume", "box")
+        self.assertEqual(self.run_in("echo served"), "served\n")
+
+    def test_a_run_without_a_name_is_kept_from_the_states(self):
+        self.root = self.dir / "state"
+        self.up()
+        script = "ls -A state; ! mkdir state/planted"
+        self.assertEqual(self.succeed("do", "--rw=.", "sh", "-c", script), "")
+        options = {"env": ENV | {"XDG_RUNTIME_DIR": str(self.dir)}}
+        self.succeed("do", "--rw=.", "sh", "-c", "! mkdir picket", **options)
+        (self.dir / "picket/other").mkdir(parents=True)
+        self.assertEqual(self.succeed("do", "--ro=.", "ls", "-A", "picket", **options), "")
+
     def test_ports_are_chosen_or_put_on_a_unix_socket(self):
         path = self.dir / ("long" * 20) / "Web.sock"
         path.parent.mkdir()
