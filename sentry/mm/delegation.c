@@ -325,6 +325,8 @@ void mm_delegate(const struct mm_caller *caller)
 void mm_renew_delegation(struct mm *mm)
 {
 	struct map_delegation *d = &mm->delegation;
+	if (!d->is_wanted) // by the time that it is, the stub may hold another file
+		d->rights.file_range = (struct map_range){ 0 };
 	if (!d->is_wanted || d->open)
 		return;
 	struct mappings *shared = &space_published(mm->space)->mappings;

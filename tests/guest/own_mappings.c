@@ -133,6 +133,24 @@ static void a_file_is_mapped_again_alone_only_through_the_same_descriptor(void *
 	assert_ok(close(other));
 }
 
+static void map_under_a_limit_and_then_without(void)
+{
+	assert_ok(setrlimit(RLIMIT_AS, &(struct rlimit){ 1UL << 46, RLIM_INFINITY }));
+	int fd = open_numbered_pages("one", 10), other = open_numbered_pages("other", 20);
+	char *library = map_as_a_loader(fd);
+	assert_ok(mmap(NULL, 4 * PAGE, PROT_READ, MAP_SHARED, other, 0));
+	assert_ok(setrlimit(RLIMIT_AS, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY }));
+	map_by_crossing(1, RW);
+	calls_answered_when_cool();
+	assert_ok(map_page_at(library + PAGE, fd, 3));
+	assert_int_equal(library[PAGE], 13);
+}
+
+static void a_file_that_was_mapped_since_does_not_take_its_place(void **state)
+{
+	assert_in_child(map_under_a_limit_and_then_without);
+}
+
 // The child makes no syscall after `act`, so only its parent can make the Sentry look.
 static pid_t act_and_spin(char *(*act)(void), char **result)
 {
@@ -315,6 +333,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(anonymous_memory_needs_no_crossing),
 		TEST_IN_TMP(a_file_is_mapped_again_alone_only_through_the_same_descriptor),
+		TEST_IN_TMP(a_file_that_was_mapped_since_does_not_take_its_place),
 		cmocka_unit_test(other_processes_see_the_changes_at_once),
 		TEST_IN_TMP(the_last_munmap_of_a_file_releases_its_lock),
 		cmocka_unit_test(limits_and_locks_still_count),
