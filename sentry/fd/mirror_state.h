@@ -49,7 +49,7 @@ struct mirror {
 // NULL if the descriptor is not mirrored.
 static inline _Atomic uint64_t *word_of(struct mirror *mirror, int fd)
 {
-	return mirror && fd < mirror->fd_count ? &mirror->shared->fds[fd].word : NULL;
+	return mirror && fd >= 0 && fd < mirror->fd_count ? &mirror->shared->fds[fd].word : NULL;
 }
 
 static inline struct delegation *delegation_of(struct mirror *mirror, int fd)
