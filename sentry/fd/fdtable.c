@@ -184,6 +184,7 @@ void fdtable_close_on_exec(struct fdtable *table)
 long fdtable_reserve(struct fdtable *table, int lowest, uint64_t limit)
 {
 	GUARD(&table->lock);
+	mirror_update_closed_locked(table->mirror);
 	bool is_lowest = lowest <= table->lowest_free;
 	for (int fd = MAX(lowest, table->lowest_free); fd < FDS_MAX && (uint64_t)fd < limit; fd++) {
 		TRY(make_room_locked(table, fd));

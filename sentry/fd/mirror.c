@@ -121,6 +121,15 @@ bool mirror_update_locked(struct mirror *mirror, int fd)
 	return !slot->file && !slot->reserved && (word & FD_STATE) == FD_OWN;
 }
 
+void mirror_update_closed_locked(struct mirror *mirror)
+{
+	if (!mirror_is_on(mirror) || !(mirror->shared->closed || mirror->is_settling))
+		return;
+	for (size_t i = 0; i < DELEGATIONS; i++)
+		if (mirror->delegations[i].fd >= 0)
+			mirror_update_locked(mirror, mirror->delegations[i].fd);
+}
+
 bool mirror_recall_locked(struct mirror *mirror, int fd)
 {
 	if (!word_of(mirror, fd))

@@ -86,6 +86,9 @@ bool mirror_update_locked(struct mirror *mirror, int fd);
 // ready for use only after the next, which drops the lock for a while.
 bool mirror_recall_locked(struct mirror *mirror, int fd);
 void mirror_catch_up_locked(struct mirror *mirror, int fd);
+// Empties the slots that the stub has closed. A task that has slept, or that does not use the
+// mirror, has not settled those.
+void mirror_update_closed_locked(struct mirror *mirror);
 // Before a slot is changed, and after.
 void mirror_withdraw_locked(struct mirror *mirror, int fd);
 void mirror_publish_locked(struct mirror *mirror, int fd);

@@ -11,6 +11,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -342,6 +344,28 @@ static void more_files_than_delegations_keep_their_places(void **state)
 		assert_ok(close(fds[i]));
 }
 
+// No call is made between the steps, so only the child can make the Sentry look.
+static void a_closed_number_is_free_for_whoever_shares_the_table(void **state)
+{
+	enum { CLOSED = -1 };
+	_Atomic int *shared = (void *)assert_ok(
+		mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+	int fd = open_digits();
+	pid_t child = (pid_t)assert_ok(syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0));
+	if (!child) {
+		while (*shared != CLOSED)
+			sched_yield();
+		*shared = dup(0);
+		_exit(0);
+	}
+	assert_ok(ANSWERED(close(fd)));
+	for (*shared = CLOSED; *shared == CLOSED;)
+		continue;
+	assert_int_equal(waitpid(child, NULL, 0), child);
+	assert_ok(close(*shared));
+	assert_int_equal(*shared, fd);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -360,6 +384,7 @@ int main(void)
 		TEST_ON_EACH_FS(closing_an_older_descriptor_drops_a_lock),
 		TEST_ON_EACH_FS(threads_never_get_each_others_files),
 		TEST_IN_TMP(more_files_than_delegations_keep_their_places),
+		TEST_IN_TMP(a_closed_number_is_free_for_whoever_shares_the_table),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
