@@ -1,12 +1,14 @@
 """What a stub answers by itself is never late. Each script asserts that, on Linux first."""
 
 import contextlib
+import json
 import stat
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
-from harness import SandboxTest, wait_until
+from harness import BUILD, SandboxTest, wait_until
 from host import children_of
 from oci import Container, EngineTest
 
@@ -83,3 +85,33 @@ class OnAContainersRoot(Scripts, EngineTest):
         container.process["cwd"] = "/tmp"
         subprocess.check_call(preparation, cwd=container.root / "tmp")
         return container.run().stdout
+
+
+class UnderASeccompProfile(EngineTest):
+    platforms = ("systrap",)
+
+    def fast_path_under(self, profile):
+        container = Container(self, "").with_python("")
+        container.bind(BUILD / "tests/e2e-is_answered", "/is_answered", "ro")
+        container.process["args"] = ["/is_answered"]
+        container.linux["seccomp"] = profile
+        return container.run().stdout
+
+    def test_an_engines_default_leaves_it_on_and_a_look_at_arguments_does_not(self):
+        """Podman's profile is derived from Docker's, as containerd's is."""
+        path = Path("/usr/share/containers/seccomp.json")
+        if not path.exists():
+            self.skipTest(f"{path} is missing")
+        profile = json.loads(path.read_text())
+        rules = profile["syscalls"] = [
+            rule
+            for rule in profile["syscalls"]
+            if "amd64" in rule.get("includes", {}).get("arches", ["amd64"])
+            and "caps" not in rule.get("includes", {})
+        ]
+        self.assertEqual(self.fast_path_under(profile), "on\n")
+        for rule in rules:
+            rule["names"] = [name for name in rule["names"] if name != "ioctl"]
+        but_one = {"index": 1, "op": "SCMP_CMP_NE", "value": termios.TIOCSTI}
+        rules.append({"names": ["ioctl"], "action": "SCMP_ACT_ALLOW", "args": [but_one]})
+        self.assertEqual(self.fast_path_under(profile), "off\n")
