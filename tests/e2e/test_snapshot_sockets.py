@@ -39,6 +39,28 @@ class Sockets(SnapshotTest):
             "b'ipfiles' b'' b'nested' True\nb'tcp'\n/tmp/stream True\nb''\n",
         )
 
+    def test_sockets_in_shared_directories_and_files_that_are_only_in_flight(self):
+        self.up_again("--rw=.")
+        self.background(
+            """
+            import select
+            from socket import *
+            listeners = [create_server(name, family=AF_UNIX) for name in ("shared", "/tmp/gone")]
+            os.link("/tmp/gone", "/tmp/other"); os.unlink("/tmp/gone")
+            a, b = socketpair(); poller = select.epoll(); poller.register(b)
+            files = [os.open("/dev/zero", 0), os.dup(poller.fileno()), *os.openpty()]
+            send_fds(a, [b"x"], files); poller.close(); list(map(os.close, files))
+            pause()
+            for listener, name in zip(listeners, ("shared", "/tmp/other")):
+                socket(AF_UNIX).connect(name); listener.accept()
+            zero, poller, master, slave = recv_fds(b, 1, 4)[1]; os.write(master, b"key\\n")
+            print(os.read(zero, 1), os.read(slave, 9), len(select.epoll.fromfd(poller).poll(0)))
+            """
+        )
+        self.copy("copy", "--rw=.")
+        for name in "copy", "box":
+            self.assertEqual(self.go_on(name), "b'\\x00' b'key\\n' 1\n")
+
     def test_loopback_connections_keep_their_data_and_options(self):
         self.check_copy(
             """

@@ -104,7 +104,8 @@ until [ -e "$0" ]; do make -sBj4; ./sum; done
 """
 POSTGRESQL = """
 export PGHOST=/tmp PGDATABASE=postgres; cd /tmp
-{ initdb -NA trust data; pg_ctl -D data -o '-k /tmp -c shared_buffers=8MB' -l log start; } >/dev/null
+initdb -NA trust data >/dev/null
+pg_ctl -D data -o '-k /tmp -c shared_buffers=8MB' -l log start >/dev/null
 pgbench -iq 2>/dev/null
 pgbench -nc2 -T1000 -h 127.0.0.1 >/dev/null & clients=$!
 pgbench -nc2 -T1000 >/dev/null & clients="$clients $!"
