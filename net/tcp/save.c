@@ -23,7 +23,7 @@ static bool has_peer(const struct tcp_socket *tcp)
 	return tcp->state != TCP_CLOSED && tcp->state != TCP_LISTEN;
 }
 
-static bool leads_outside(const struct tcp_socket *tcp)
+static bool peer_is_elsewhere(const struct tcp_socket *tcp)
 {
 	const struct tcp_socket *peer = tcp_find(tcp_ns(tcp), tcp->inet.remote, tcp->inet.local);
 	return !address_owner(tcp_ns(tcp), tcp->inet.remote.address) ||
@@ -157,7 +157,7 @@ static long code_socket(struct snapshot *s, struct tcp_socket *tcp, struct tcp_s
 					 (listener || has_peer(tcp)))));
 	TRY(code_owners_side(s, tcp));
 	TRY(has_peer(tcp) ? code_connection(s, tcp) : 0);
-	bool ends = TRY(snapshot_flag(s, state == TCP_TIME_WAIT || leads_outside(tcp)));
+	bool ends = TRY(snapshot_flag(s, state == TCP_TIME_WAIT || peer_is_elsewhere(tcp)));
 	if (!s->loading)
 		return 0;
 	if (listener) {
@@ -170,7 +170,8 @@ static long code_socket(struct snapshot *s, struct tcp_socket *tcp, struct tcp_s
 	// A copy may have other addresses. Packets wait for the lock, and so for the peer's
 	// loading.
 	if (has_peer(tcp))
-		(ends || state == TCP_TIME_WAIT || leads_outside(tcp) ? reset : tcp_output)(tcp);
+		(ends || state == TCP_TIME_WAIT || peer_is_elsewhere(tcp) ? reset
+									  : tcp_output)(tcp);
 	return 0;
 }
 

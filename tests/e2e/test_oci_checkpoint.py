@@ -38,6 +38,7 @@ class Checkpoints(EngineTest):
     def test_a_paused_container_does_not_run_after_its_checkpoint(self):
         container = running(self, COUNTING)
         counted = container.root / "counted"
+        wait_until(counted.exists, "it counts")
         self.picket("pause", container.id)
         self.checkpoint(container, "--leave-running")
         self.assertEqual(container.status, "paused")

@@ -2,6 +2,7 @@
 
 import socket
 
+from harness import AsOrdinaryUser
 from test_snapshots import SnapshotTest
 
 
@@ -126,8 +127,40 @@ class Sockets(SnapshotTest):
             "True 1 4194304 b'abcdef'\n",
         )
 
-    def test_a_namespace_keeps_its_addresses_settings_and_datagrams(self):
+    def test_batches_go_on_from_the_middle_of_a_message(self):
         self.check_copy(
+            """
+            import array, ctypes, select, threading
+            from socket import *
+            libc, results = ctypes.CDLL(None), []
+            parts = [bytearray(os.urandom(size)) for size in (9, 1 << 20, 9)]
+            copies = [bytearray(len(part)) for part in parts]
+            def batch(call, end, buffers, flags):
+                at = [ctypes.addressof(ctypes.c_char.from_buffer(each)) for each in buffers]
+                vectors = [array.array("Q", [p, len(each)]) for p, each in zip(at, buffers)]
+                words = [n for v in vectors for n in (0, 0, v.buffer_info()[0], 1, 0, 0, 0, 0)]
+                entries = (ctypes.c_ulong * 24)(*words)
+                results.append((call(end.fileno(), entries, 3, flags, None), entries[7::8]))
+            a, b = socketpair(); c, d = socketpair(); whole = b"".join(parts)
+            calls = (libc.sendmmsg, a, parts, 0), (libc.recvmmsg, d, copies, MSG_WAITALL)
+            threads = [threading.Thread(target=batch, args=call) for call in calls]
+            c.send(whole[:99])
+            for thread in threads:
+                thread.start()
+            while select.select([d], [a], [], 0)[:2] != ([], []):
+                os.sched_yield()
+            pause()
+            c.sendall(whole[99:]); got = b.recv(len(whole), MSG_WAITALL)
+            for thread in threads:
+                thread.join()
+            print(got == whole, copies == parts, *results)
+            """,
+            "True True (3, [9, 1048576, 9]) (3, [9, 1048576, 9])\n",
+        )
+
+    def test_a_namespace_keeps_its_addresses_settings_and_datagrams(self):
+        self.up_again("--user=0")
+        self.background(
             """
             import ctypes, fcntl, struct
             from socket import *
@@ -145,9 +178,11 @@ class Sockets(SnapshotTest):
             udp.sendto(b"after", udp.getsockname())
             print(udp.recvfrom(9), udp.recv(9), raw.recv(99)[28:], raw.recv(99)[8])
             print(inet_aton("10.1.2.3") in news.recv(999))
-            """,
-            "(b'before', ('10.1.2.3', 53)) b'after' b'before' 33\nTrue\n",
+            """
         )
+        self.copy("copy", "--user=0")
+        expected = "(b'before', ('10.1.2.3', 53)) b'after' b'before' 33\nTrue\n"
+        self.assertEqual([self.go_on("copy"), self.go_on("box")], [expected] * 2)
 
     def test_a_copy_resets_connections_to_the_outside_and_publishes_its_own_ports(self):
         server = self.enterContext(socket.create_server(("127.0.0.1", 0)))
@@ -186,3 +221,7 @@ class Sockets(SnapshotTest):
         )
         self.assertIn("UDP_CORK", self.refused("snapshot", "box", self.store / "saved"))
         self.assertEqual(self.go_on("box"), "b'half done'\n")
+
+
+class SocketsOfAnOrdinaryUser(AsOrdinaryUser, Sockets):
+    platforms = ("ptrace",)

@@ -109,11 +109,12 @@ pg_ctl -D data -o '-k /tmp -c shared_buffers=8MB' -l log start >/dev/null
 pgbench -iq 2>/dev/null
 pgbench -nc2 -T1000 -h 127.0.0.1 >/dev/null & clients=$!
 pgbench -nc2 -T1000 >/dev/null & clients="$clients $!"
-until [ "$(psql -Atc 'select count(distinct tid) > 5 from pgbench_history')" = t ]; do :; done
+connected="select count(*) from pg_stat_activity where application_name = 'pgbench'"
+until [ "$(psql -Atc "$connected")" = 4 ]; do sleep 0.05; done
 echo working
 until [ -e "$0" ]; do sleep 0.05; done
 for client in $clients; do kill -ALRM $client; wait $client; done
-sums='(select sum(delta) from pgbench_history) = (select sum(abalance) from pgbench_accounts)'
+sums='(select coalesce(sum(delta), 0) from pgbench_history) = sum(abalance) from pgbench_accounts'
 [ "$(psql -Atc "select $sums")" = t ] && ! grep -E 'ERROR|FATAL|PANIC' log
 """
 GO = """
