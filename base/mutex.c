@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/cpu.h"
 #include "base/host.h"
+#include "base/lock_order.h"
 #include "base/unlocked.h"
 
 enum { UNLOCKED, LOCKED, CONTENDED };
@@ -39,7 +40,7 @@ static int held_index(const struct mutex *mutex)
 	return i;
 }
 
-struct mutex *mutex_lock(struct mutex *mutex)
+void lock_order_enter(const struct mutex *mutex)
 {
 	if (CHECK_LOCK_ORDER) {
 		CHECK(mutex->rank != RANK_NONE && self.depth < DEPTH_MAX && held_index(mutex) < 0);
@@ -47,13 +48,18 @@ struct mutex *mutex_lock(struct mutex *mutex)
 		self.held[self.depth] = mutex;
 	}
 	self.depth++;
+}
+
+struct mutex *mutex_lock(struct mutex *mutex)
+{
+	lock_order_enter(mutex);
 	uint32_t state = UNLOCKED;
 	if (!atomic_compare_exchange_strong(&mutex->state, &state, LOCKED))
 		lock_contended(mutex);
 	return mutex;
 }
 
-void mutex_unlock(struct mutex *mutex)
+void lock_order_leave(const struct mutex *mutex)
 {
 	if (CHECK_LOCK_ORDER) {
 		int i = held_index(mutex);
@@ -61,14 +67,19 @@ void mutex_unlock(struct mutex *mutex)
 		for (; i + 1 < self.depth; i++)
 			self.held[i] = self.held[i + 1];
 	}
-	if (atomic_exchange(&mutex->state, UNLOCKED) == CONTENDED)
-		host_futex_wake(&mutex->state, false);
 	if (--self.depth > 0)
 		return;
 	while (self.wake_count) {
 		struct wake wake = self.wakes[--self.wake_count];
 		wake.run(wake.argument);
 	}
+}
+
+void mutex_unlock(struct mutex *mutex)
+{
+	if (atomic_exchange(&mutex->state, UNLOCKED) == CONTENDED)
+		host_futex_wake(&mutex->state, false);
+	lock_order_leave(mutex);
 }
 
 void mutex_assert_held(const struct mutex *mutex)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/cpu.h"
 #include "base/host.h"
+#include "base/lock_order.h"
 
 enum { COUNTERS = 32, CACHE_LINE = 64, SPINS = 256 };
 
@@ -29,8 +30,10 @@ struct dcache_readers *dcache_read_begin(void)
 	if (unlikely(!own))
 		own = &counters[threads++ % COUNTERS];
 	own->count++;
-	if (likely(writer.state == NO_WRITER))
+	if (likely(writer.state == NO_WRITER)) {
+		lock_order_enter(&dcache_lock);
 		return own;
+	}
 	leave(own);
 	mutex_lock(&dcache_lock);
 	return NULL;
@@ -38,10 +41,12 @@ struct dcache_readers *dcache_read_begin(void)
 
 void dcache_read_end(struct dcache_readers **readers)
 {
-	if (likely(*readers))
+	if (likely(*readers)) {
 		leave(*readers);
-	else
+		lock_order_leave(&dcache_lock);
+	} else {
 		mutex_unlock(&dcache_lock);
+	}
 }
 
 static void await_readers(struct dcache_readers *readers)

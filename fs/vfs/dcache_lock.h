@@ -7,7 +7,8 @@
 // for every counter to be 0. A walk that meets the flag takes dcache_lock like any other reader.
 //
 // Locking: either of DCACHE_READ and dcache_lock will do to call a `_locked` function that changes
-//          nothing. A reader takes no lock before RANK_DCACHE, and does not sleep.
+//          nothing. A reader takes no lock before RANK_DCACHE, and does not sleep. Nor does it
+//          begin to read again, which would wait for a change that waits for it.
 #pragma once
 
 #include "base/mutex.h"

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "fs/tmpfs/tmpfs.h"
@@ -294,6 +295,25 @@ static void names_under_a_forgotten_directory_go_with_the_filesystem(void **stat
 			 -ENOENT);
 }
 
+// It would hang only if a change came between the two.
+static void a_reader_within_a_reader_breaks_the_lock_order(void **state)
+{
+	if (!CHECK_LOCK_ORDER) {
+		print_message("this build does not check the lock order\n");
+		skip();
+	}
+	pid_t child = fork();
+	if (!child) {
+		close(STDERR_FILENO);
+		dcache_read_begin();
+		dcache_read_begin();
+		_exit(0);
+	}
+	int status;
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_not_equal(status, 0);
+}
+
 #define TEST(test) \
 	cmocka_unit_test_setup_teardown(test, mount_root_tmpfs, unmount_and_check_the_account)
 
@@ -307,6 +327,7 @@ int main(void)
 		TEST(a_sparse_file_matches_a_flat_model),
 		TEST(a_move_to_a_memfd_that_fails_half_way_loses_nothing),
 		TEST(files_that_were_once_mapped_give_their_descriptors_back),
+		cmocka_unit_test(a_reader_within_a_reader_breaks_the_lock_order),
 		TEST(racing_renames_leave_a_tree),
 		TEST(names_under_another_mount_go_with_the_filesystem),
 		TEST(names_under_a_forgotten_directory_go_with_the_filesystem),
