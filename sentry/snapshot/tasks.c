@@ -4,6 +4,7 @@
 #include "sentry/mm/patch.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/poll/poll.h"
+#include "sentry/published/published.h"
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/snapshot/snapshot.h"
 #include "sentry/syscall/dispatch.h"
@@ -135,7 +136,7 @@ static long make_task(struct snapshot *s, const struct birth *birth, bool is_idl
 	t->cgroup = is_idle ? t->cgroup : birth->parts->cgroup;
 	t->fork_server = birth->parts->fork_server;
 	t->handlers = birth->parts->handlers;
-	t->must_see_syscalls = syscall_trace_is_enabled();
+	t->must_see_syscalls = syscall_trace_is_enabled() || published_is_turned_off();
 	return 0;
 }
 

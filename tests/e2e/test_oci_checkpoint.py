@@ -1,6 +1,7 @@
 """checkpoint and restore, as engines call them."""
 
 import os
+import re
 
 from harness import wait_until
 from oci import Container, EngineTest, running
@@ -13,8 +14,9 @@ class Checkpoints(EngineTest):
         where = f"--image-path={self.dir}/image"
         return self.picket("checkpoint", where, *flags, container.id, **options)
 
-    def restore(self, container):
+    def restore(self, container, *more):
         flags = [container.save(), f"--pid-file={self.dir}/pid", f"--image-path={self.dir}/image"]
+        flags += more
         with open(container.bundle / "output", "a") as output:
             words = ["restore", "--detach", "-no-subreaper", "--work-path=.", *flags, container.id]
             result = self.picket(*words, stdout=output, stderr=output, check=False)
@@ -56,6 +58,18 @@ class Checkpoints(EngineTest):
             self.assertEqual(each.wait(), 3)
             numbers = [int(word) for word in path.read_text().split()]
             self.assertEqual(numbers, list(range(1, len(numbers) + 1)))
+
+    def test_the_audit_log_has_each_open_of_a_restored_container(self):
+        opens = "for i in $(seq 50); do : < /etc/passwd; done; : < /bin/busybox"
+        script = f"trap '{opens}' USR1; echo ready; while :; do sleep 0.05; done"
+        container, log = running(self, script), self.dir / "log"
+        self.checkpoint(container)
+        container.wait()
+        self.restore(container, f"--audit-log={log}")
+        self.picket("kill", container.id, "USR1")
+        last = '"read".*"/bin/busybox"'
+        wait_until(lambda: re.search(last, log.read_text()), "the last open is there")
+        self.assertGreaterEqual(log.read_text().count('"/etc/passwd"'), 50)
 
     def test_what_cannot_be_done_is_named(self):
         container = running(self)
