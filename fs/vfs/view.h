@@ -96,6 +96,9 @@ void view_learn(struct name_view *view, const struct view_question *question);
 // Lets stubs use what it has of volumes again, if that is in doubt. Hold no lock.
 void view_settle(struct name_view *view);
 
+// On a writable mount, the host cannot tell our reads from the guest's.
+bool read_ahead_sets_host_atime(const struct file *file);
+
 // Opens what a stub says that it has opened. All its arguments may be lies.
 MUST_USE long view_adopt(const struct name_view *view, view_ref ref, int flags, struct file **out);
 // The rest is about pins (view_open.c). Hold no lock.

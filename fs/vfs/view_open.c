@@ -194,11 +194,19 @@ static bool may_be_openable(const struct inquiry *inquiry)
 				       !inode->locks && !(inode->fs->is_volume && volume_mappings));
 }
 
+bool read_ahead_sets_host_atime(const struct file *file)
+{
+	struct inode *layer = file->layer;
+	return inode_type(layer) == S_IFREG && layer->ops->reports_on && !layer->fs->read_only &&
+	       path_read_sets_atime(&file->path, layer);
+}
+
 // Whether nobody could tell that the file was opened, read and closed.
 static bool goes_unnoticed(const struct inquiry *inquiry, const struct file *file)
 {
 	struct inode *inode = path_inode(&inquiry->path);
-	if (file->layer->keeps_times && path_read_sets_atime(&inquiry->path, file->layer))
+	if ((file->layer->keeps_times && path_read_sets_atime(&inquiry->path, file->layer)) ||
+	    read_ahead_sets_host_atime(file))
 		return false;
 	if (!watch_count)
 		return true;

@@ -104,7 +104,7 @@ static bool read_ahead(struct task *t, struct offer *offer, struct last_read rea
 	uint64_t size = (uint64_t)offer->size;
 	// A size of 0 may hide a special file of the host's, which a read would change.
 	if (offer->window < 0 || !size || read.end > size || read.end > UINT32_MAX - WINDOW_SIZE ||
-	    !may_read_ahead(offer->file))
+	    !may_read_ahead(offer->file) || (!read.len && read_ahead_sets_host_atime(offer->file)))
 		return false;
 	uint64_t len = MIN(size - read.end, readahead_len(t, offer->readahead, read));
 	*out = (struct extent){ (uint32_t)read.end, (uint32_t)len, (uint8_t)offer->window,

@@ -81,6 +81,19 @@ for _ in sys.stdin:
             self.assertEqual(guest.stdout.readline(), f"{ {size} }\n")
         guest.communicate()
 
+    def test_a_file_that_is_not_read_keeps_its_access_time(self):
+        for n in range(40):
+            os.utime(self.make_file(self.dir / str(n), "text"), (1, 2))
+        script = """import os
+for name in os.listdir() * 3:
+    if int(name) % 4:
+        fd = os.open(name, os.O_RDONLY)
+        os.read(fd, 4) if int(name) % 2 else None
+        os.close(fd)"""
+        self.output("python3", "-Ic", script, flags=("--rw", "."))
+        times = {(self.dir / str(n)).stat().st_atime for n in range(0, 40, 2)}
+        self.assertEqual(times, {1})
+
     def test_a_lock_file_on_a_volume_gives_word(self):
         guest = self.guest("lock", "--rw", ".")
         guest.stdout.readline()
