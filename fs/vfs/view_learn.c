@@ -209,6 +209,11 @@ static long add_root(const struct lesson *lesson, view_ref *out)
 		WRITING(view);
 		// The view would be retired if its caller had another root by now.
 		const struct path *root = &lesson->question->name->fs->root;
+		// ".." leads into a mount on the root, and "/" does not. An entry cannot be both.
+		struct path above = *root;
+		path_descend_locked(&above);
+		if (!path_equal(&above, root))
+			return -ESTALE;
 		TRY(inquiry_begin_locked(
 			lesson,
 			view->top ?: shown_add(view, NULL, (struct view_name){ "", 0 }, root),

@@ -122,6 +122,7 @@ void task_set_namespaces(struct task *t, struct namespaces *ns, struct fs_contex
 	GUARD(&tasks_lock);
 	t->ns = namespaces_get(ns);
 	t->fs = fs_context_get(fs);
+	task_publish_locked(t); // another thread may have got a view of the old root meanwhile
 }
 
 // unshare cannot copy these, so it succeeds only if the task does not share them.

@@ -369,6 +369,59 @@ AS_ROOT_IN_CHILD(a_change_to_mounts_shows_at_once)
 	assert_string_equal(contents_of("dir/file"), "text");
 }
 
+AS_ROOT_IN_CHILD(the_way_up_leads_into_a_mount_on_the_root)
+{
+	make_tree();
+	if (unshare(CLONE_NEWNS) < 0)
+		skip_because("it may not mount");
+	assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	assert_ok(chroot("."));
+	assert_ok(mount("none", "/", "tmpfs", 0, NULL));
+	for (int i = 0; i < 100; i++) {
+		assert_ok(access("/dir/file", F_OK));
+		assert_errno(access("/dir/../dir/file", F_OK), ENOENT);
+	}
+}
+
+static uint64_t mount_of_root(void)
+{
+	struct statx status;
+	assert_ok(statx(AT_FDCWD, "/", 0, STATX_MNT_ID, &status));
+	return status.stx_mnt_id;
+}
+
+static void *ask_for_ever(void *unused)
+{
+	for (;;)
+		mount_of_root();
+	return NULL;
+}
+
+static void *leave_mount_namespace(void *old_mount)
+{
+	// The copy of the descriptors gives another thread the time to get a new view.
+	assert_ok(unshare(CLONE_NEWNS | CLONE_FILES));
+	for (int i = 0; i < 4; i++)
+		assert_int_not_equal(mount_of_root(), *(uint64_t *)old_mount);
+	return NULL;
+}
+
+AS_ROOT_IN_CHILD(a_thread_that_leaves_the_mount_namespace_leaves_its_view)
+{
+	if (unshare(CLONE_NEWNS) < 0)
+		skip_because("it may not mount");
+	for (int i = 0; i < 900; i++)
+		assert_ok(dup(0));
+	uint64_t mount = mount_of_root();
+	pthread_t asker, leaver;
+	assert_int_equal(pthread_create(&asker, NULL, ask_for_ever, NULL), 0);
+	for (int i = 0; i < 100; i++) {
+		assert_int_equal(pthread_create(&leaver, NULL, leave_mount_namespace, &mount), 0);
+		assert_int_equal(pthread_join(leaver, NULL), 0);
+		assert_int_equal(mount_of_root(), mount);
+	}
+}
+
 // Two processes that take turns.
 struct turns {
 	int to_child[2], to_parent[2];
@@ -634,6 +687,8 @@ int main(void)
 		TEST_IN_TMP(a_thread_moves_the_working_directory_of_all),
 		TEST_IN_TMP(a_full_table_comes_before_a_miss),
 		TEST_IN_TMP(a_change_to_mounts_shows_at_once),
+		TEST_IN_TMP(the_way_up_leads_into_a_mount_on_the_root),
+		TEST_IN_TMP(a_thread_that_leaves_the_mount_namespace_leaves_its_view),
 		TEST_IN_TMP(a_right_that_is_taken_away_is_gone_at_once),
 		TEST_IN_TMP(a_stub_cannot_write_to_the_view),
 		TEST_IN_TMP(a_stub_that_keeps_its_view_learns_nothing_after_it_loses_rights),
