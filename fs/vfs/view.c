@@ -327,7 +327,8 @@ void view_revoke(struct inode *inode, enum revocation what, const char *name)
 {
 	// A publisher links its entry and then looks at the inode. We have done the reverse.
 	atomic_thread_fence(memory_order_seq_cst);
-	if (!READ_ONCE(inode->shown.first))
+	// Both ends, since our caller may free the inode while its last link is half removed.
+	if (!READ_ONCE(inode->shown.first) && !READ_ONCE(inode->shown.last))
 		return;
 	GUARD(&views_lock);
 	// Removing an entry may take others on this list along, but never a name's own directory.
