@@ -31,7 +31,7 @@ enum snapshot_verb {
 	SNAPSHOT_PAGEMAP, // the host's, of the stub with the pid `number`
 	SNAPSHOT_SKIP, // how many MiB from the address `number` are known to have no page, in the
 		       // last pagemap
-	SNAPSHOT_END,  // all is written; 1 if the sandbox is to end, with no descriptor
+	SNAPSHOT_END, // all is written; 1 if the sandbox is to end, with no descriptor
 };
 
 struct snapshot_request {

@@ -76,9 +76,10 @@ void view_retire(struct name_view *view);
 
 // What a task's recent calls tell of its next ones. It starts zeroed.
 struct view_habits {
-	unsigned streak;    // of crossings for attributes, with no other between them
-	unsigned credit;    // how many files may be added ahead
-	view_ref last_used; // its stub may have written this
+	unsigned streak;      // of crossings for attributes, with no other between them
+	unsigned open_streak; // of crossings to open names that were listed, and no others
+	unsigned credit;      // how many files may be added ahead
+	view_ref last_used;   // its stub may have written this
 };
 
 // A call on a path that a stub could not answer, and that the Sentry has just served.

@@ -6,8 +6,10 @@
 //
 // - A directory with a few misses gets its listing, which answers every miss.
 // - In a scan of attributes, the names that follow in the listing get theirs.
-// - The use of a file adds those that were used after it last time, and an open those that follow
-//   in the listing. Each takes from a credit, which grows with the files that the stub uses alone.
+// - The use of a file adds those that were used after it last time, and in a scan an open adds
+// those
+//   that follow in the listing. Each takes from a credit, which grows with the files that the stub
+//   uses alone.
 #include "base/text.h"
 #include "fs/vfs/view_internal.h"
 
@@ -197,8 +199,10 @@ static struct calls_for count_use(const struct lesson *lesson, view_ref ref)
 	habits->last_used = ref;
 	if (!shown || lesson->question->asks != ASKS_OPEN)
 		return (struct calls_for){ 0 };
+	bool is_listed = shown->parent && shown->parent->was_listed;
+	habits->open_streak = is_listed ? habits->open_streak + 1 : 0;
 	return (struct calls_for){ count_open_locked(lesson, shown),
-				   shown->parent && shown->parent->was_listed };
+				   habits->open_streak >= SCAN_STREAK };
 }
 
 void view_after_use(const struct lesson *lesson, view_ref dir, view_ref used)
