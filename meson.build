@@ -36,6 +36,7 @@ endif
 top = include_directories('.')
 libraries = [
   dependency('threads'),
+  cc.find_library('m'),
   dependency('libseccomp', static: true),
   dependency('liburing', static: true),
   dependency('json-c', static: true),
@@ -77,7 +78,7 @@ kernel = static_library('kernel', sources, include_directories: top, dependencie
 # A sanitizer brings its own heap, and cannot be linked statically.
 heap = sanitized ? [] : [cc.find_library('jemalloc_pic', static: true)]
 small = '-Wl,-z,pack-relative-relocs,--gc-sections' # an idle sandbox is mostly this binary
-linking = ['-Wl,-z,relro,-z,now,-z,noexecstack', '-lm'] + (sanitized ? [] : ['-static-pie', small])
+linking = ['-Wl,-z,relro,-z,now,-z,noexecstack'] + (sanitized ? [] : ['-static-pie', small])
 if cc.get_id() == 'clang' # which warns that this overrides meson's -pie
   linking += '-Wno-unused-command-line-argument'
 endif
