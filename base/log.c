@@ -100,7 +100,7 @@ static void write_line(enum log_level level, const char *message)
 	__auto_type sink = thread_sink ?: log_sink;
 	size_t len = 0;
 	if (!sink && marks_origins && log_origin)
-		len += (size_t)sprintf(line, LOG_ORIGIN_FORMAT, log_origin);
+		len += (size_t)snprintf(line, sizeof line, LOG_ORIGIN_FORMAT, log_origin);
 	if (!sink && level != LOG_LEVEL_TRACE)
 		len += (size_t)sprintf(line + len, "picket: ");
 	len += log_escape(line + len, message);

@@ -115,11 +115,14 @@ long exec_server_run(hostfd socket, char ***argv)
 {
 	int type = 0;
 	getsockopt(socket.raw, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof type });
-	if (type != SOCK_SEQPACKET)
-		return log_failure(-EPROTOTYPE, "--serve needs a SOCK_SEQPACKET socket");
+	struct sockaddr peer;
+	if (type != SOCK_SEQPACKET ||
+	    getpeername(socket.raw, &peer, &(socklen_t){ sizeof peer }) < 0)
+		return log_failure(-EPROTOTYPE, "--serve needs a connected SOCK_SEQPACKET socket");
 	fcntl(socket.raw, F_SETFL, 0);
 	setsid(); // the keys of the caller's terminal are for the caller
-	signal(SIGCHLD, SIG_IGN);
+	for (int number = 1; number < NSIG; number++) // and so is what the caller ignores
+		signal(number, number == SIGCHLD ? SIG_IGN : SIG_DFL);
 	// Until its caller has gone, and left no request.
 	while (poll(&(struct pollfd){ socket.raw, POLLRDHUP }, 1, 0) == 0 ||
 	       recv(socket.raw, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) > 0) {

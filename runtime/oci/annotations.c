@@ -1,5 +1,5 @@
 // Trust: whoever may start a pod writes its annotations, so none may name a path of the host's or
-//        open its network.
+//        share its network. One that the node lists, such as `egress`, replaces the node's value.
 #include "runtime/oci/annotations.h"
 
 #include <string.h>

@@ -202,6 +202,12 @@ class Life(LibraryTest):
         then = "os.fork() or sys.exit(box.run('exit 7').status); print(os.wait()[1] >> 8,"
         self.assertEqual(self.owner(f"{then} box.run('echo up').stdout)")[1], "7 up")
 
+    def test_signals_that_the_caller_ignores_reach_a_command(self):
+        then = (
+            "import signal; signal.signal(2, signal.SIG_IGN); print(box.run('kill -2 $$').status)"
+        )
+        self.assertEqual(self.owner(then)[1], "130")
+
     def test_a_detached_one_stays_and_is_found_by_name(self):
         with picket.Sandbox(workdir=self.dir, detach=True) as box:
             self.addCleanup(box.close)

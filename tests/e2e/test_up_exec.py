@@ -177,6 +177,13 @@ class Commands(LiveTest):
         with link, ours:
             return tuple(files)
 
+    def test_a_server_refuses_a_socket_that_is_not_connected(self):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lone:
+            command = self.argv("exec", "--serve=0")
+            result = subprocess.run(command, stdin=lone, capture_output=True, timeout=60)
+        self.assertEqual(result.returncode, 125)
+        self.assertIn(b"connected", result.stderr)
+
     def test_a_server_takes_commands_until_its_socket_closes(self):
         self.up()
         server, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
