@@ -87,6 +87,7 @@ END
 
 AWAIT = """await() {
     for _ in {1..1000}; do (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null && return; sleep 0.02; done
+    exit 1
 }"""
 
 
@@ -213,7 +214,7 @@ JOBS = [
         ${{as-}} /usr/lib/postgresql/*/bin/postgres -D data -F -k '' 2>/dev/null & await 5432
         PATH=$(echo /usr/lib/postgresql/*/bin):$PATH
         export PGHOST=127.0.0.1 PGUSER=bench PGDATABASE=postgres
-        until pg_isready -q; do sleep 0.02; done
+        timeout 20 sh -c "until pg_isready -q; do sleep 0.02; done"
         pgbench -iq 2>/dev/null; pgbench -c 4 -t 400 2>&1 | grep 1600/1600 >/dev/null
         kill -QUIT $!; wait""",
         inputs="cluster.tar",
