@@ -87,7 +87,9 @@ size_t log_escape(char *out, const char *text)
 	for (const unsigned char *at = (const unsigned char *)text; *at;) {
 		size_t printable = log_printable_length(at);
 		memcpy(out + len, at, printable);
-		len += printable ? printable : (size_t)sprintf(out + len, "\\x%02x", *at);
+		len += printable
+			       ? printable
+			       : (size_t)snprintf(out + len, ESCAPED_BYTE_MAX + 1, "\\x%02x", *at);
 		at += printable ? printable : 1;
 	}
 	out[len] = '\0';
@@ -102,7 +104,7 @@ static void write_line(enum log_level level, const char *message)
 	if (!sink && marks_origins && log_origin)
 		len += (size_t)snprintf(line, sizeof line, LOG_ORIGIN_FORMAT, log_origin);
 	if (!sink && level != LOG_LEVEL_TRACE)
-		len += (size_t)sprintf(line + len, "picket: ");
+		len += (size_t)snprintf(line + len, sizeof line - len, "picket: ");
 	len += log_escape(line + len, message);
 	if (sink) {
 		sink(level, line);
