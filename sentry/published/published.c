@@ -37,6 +37,8 @@ void published_before_run(struct task *t)
 		recall_actions(t);
 	descriptors_before_run(t);
 	view_before_run(t);
+	if (unlikely(quiesce_is_due))
+		published_quiesce_all();
 	guest_thread_set_polling(t->thread, busy_poll_serve_if_due());
 }
 
@@ -110,6 +112,12 @@ void task_quiesce(struct task *t)
 void published_quiesce_all(void)
 {
 	mirrors_quiesce_all();
+	quiesce_is_due = false;
+}
+
+void published_quiesce_soon(void)
+{
+	quiesce_is_due = true;
 }
 
 void published_revoke_all(void)

@@ -30,5 +30,7 @@ void published_exit(void);
 void task_quiesce(struct task *t);
 // The same for every task.
 void published_quiesce_all(void);
+// Has the calling task do that before its syscall returns. Under any lock.
+void published_quiesce_soon(void);
 // Takes every delegation back too, after a change that no one inode stands for.
 void published_revoke_all(void);
