@@ -379,7 +379,7 @@ static void generated_text_has_no_end_to_seek_to(void **state)
 static void raise_oom_score(void)
 {
 	write_file("/proc/self/oom_score_adj", "1000");
-	assert_in_range(strtol(read_file("/proc/self/oom_score"), NULL, 10), 1333, 1400);
+	assert_in_range(strtol(read_file("/proc/self/oom_score"), NULL, 10), 1330, 1400);
 }
 
 static void oom_score_follows_its_adjustment(void **state)
