@@ -56,7 +56,9 @@ static long read_table(const struct state *state, const char *path, const char *
 struct identity inside_parse_user(const struct state *state, const char *text)
 {
 	struct accounts accounts = accounts_read(*state->root ? state->root : "/");
-	if (state_is_of_do(state) && text[strspn(text, "0123456789:")]) {
+	// A paused one would not answer, and the command is refused there anyway.
+	if (state_is_of_do(state) && text[strspn(text, "0123456789:")] &&
+	    state_status(state) != STATUS_PAUSED) {
 		accounts.root = "";
 		IGNORE(read_table(state, "/etc/passwd", &accounts.users));
 		IGNORE(read_table(state, "/etc/group", &accounts.groups));

@@ -239,6 +239,7 @@ class Life(LibraryTest):
         box.set_network()
         box.pause()
         self.assertEqual(box.state()["status"], "paused")
+        self.assertRaisesRegex(picket.PicketError, "paused", box.run, "true", user="root")
         box.resume()
         self.assertTrue(box.stats())
 
