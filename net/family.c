@@ -79,6 +79,7 @@ long socket_new(struct net_ns *ns, const struct socket_caller *caller, struct so
 		return -EAFNOSUPPORT;
 	}
 	(*out)->owner = caller->cred->fsuid;
+	(*out)->group = caller->cred->fsgid;
 	return 0;
 }
 

@@ -141,6 +141,7 @@ struct socket {
 	struct net_ns *ns; // a reference until the socket is released
 	int family, type, protocol;
 	uid_t owner;
+	gid_t group;
 	uint64_t inode; // of its file, or 0 while it has none
 	struct waitq events;
 	struct mutex receive_lock, send_lock; // RANK_NET

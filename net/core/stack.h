@@ -56,12 +56,14 @@ static inline bool port_is_reserved(const struct net_settings *settings, uint16_
 	return settings->reserved_ports && settings->reserved_ports[port / 8] & 1 << port % 8;
 }
 
+struct egress;
 struct icmp_report;
 struct interface;
 struct interface_address;
 struct packet;
 struct route;
 struct snapshot;
+struct socket;
 
 // What a namespace hands up to the protocols, like Linux's inet_protos and netdev notifiers.
 // net/namespace.c chooses them, so IP and the interfaces need not know of any.
@@ -70,6 +72,7 @@ struct net_protocols {
 	void (*receive)(struct net_ns *, const struct packet *);
 	void (*receive_echo_reply)(struct net_ns *, const struct packet *, uint16_t id);
 	void (*receive_error)(struct net_ns *, const struct icmp_report *);
+	long (*filter)(struct net_ns *, unsigned hook, struct packet *, struct egress *);
 	// Each says that it is new or changed, or else that it has gone.
 	void (*link_changed)(const struct interface *, bool exists);
 	void (*address_changed)(const struct interface_address *, bool exists);
@@ -101,6 +104,8 @@ struct net_ns {
 	bool is_reconfigured;	 // the guest has changed an interface, an address or a route
 	size_t address_count, route_count;
 	struct path_mtus *path_mtus;
+	struct netfilter *netfilter; // NULL until it is first used
+	unsigned hooks;		     // a bit for each at which netfilter has work
 
 	struct list looped; // of packet.node
 	size_t looped_count;

@@ -158,8 +158,18 @@ static long build(const struct datagram_socket *d, struct endpoint from, struct 
 	return fill_checksum(out, ECHO_CHECKSUM_AT);
 }
 
-static long send_with_header(struct net_ns *ns, struct slice data, const struct egress *egress)
+static long send_from(const struct socket *socket, struct packet *packet,
+		      const struct egress *egress)
 {
+	packet->sender = socket;
+	packet->mark = (uint32_t)socket->options.mark;
+	return ip_send(socket->ns, packet, egress);
+}
+
+static long send_with_header(const struct socket *socket, struct slice data,
+			     const struct egress *egress)
+{
+	struct net_ns *ns = socket->ns;
 	struct packet packet;
 	TRY(ip_parse(data, IP_FROM_SOCKET, &packet));
 	if (packet_is_v4(&packet) != ip_is_v4(egress->next_hop))
@@ -169,7 +179,7 @@ static long send_with_header(struct net_ns *ns, struct slice data, const struct 
 	if (ip_is_any(packet.source))
 		packet.source = egress->source;
 	packet.is_local = egress->interface == ns->loopback && address_owner(ns, egress->next_hop);
-	return ip_send(ns, &packet, egress);
+	return send_from(socket, &packet, egress);
 }
 
 static long transmit_one(struct datagram_socket *d, const struct send_plan *plan, struct slice data)
@@ -181,7 +191,7 @@ static long transmit_one(struct datagram_socket *d, const struct send_plan *plan
 	if (egress.broadcast && !inet->socket.options.broadcast)
 		return -EACCES;
 	if (inet->header_included)
-		return send_with_header(ns, data, &egress);
+		return send_with_header(&inet->socket, data, &egress);
 	struct endpoint from = { ip_is_any(plan->source) ? egress.source : plan->source,
 				 inet->local.port };
 	struct packet packet;
@@ -198,7 +208,7 @@ static long transmit_one(struct datagram_socket *d, const struct send_plan *plan
 			       options->mtu_discovery == IP_PMTUDISC_PROBE ||
 			       (options->mtu_discovery == IP_PMTUDISC_WANT && fits);
 	if (ttl || !multicast || egress.interface == ns->loopback)
-		TRY(ip_send(ns, &packet, &egress));
+		TRY(send_from(&inet->socket, &packet, &egress));
 	if (egress.interface != ns->loopback &&
 	    (egress.broadcast || (multicast && options->multicast_loop)))
 		ip_loop(egress.interface, &packet);

@@ -36,15 +36,22 @@ static void count_sent(struct net_ns *ns, const struct packet *packet)
 
 long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egress)
 {
-	struct interface *interface = egress->interface;
 	size_t size = ip_header_size(packet->destination) + packet_len(packet);
 	if (packet_len(packet) > ip_payload_max(packet->destination))
 		return -EMSGSIZE;
 	if (!packet->ttl)
 		packet->ttl = (uint8_t)ns->settings.default_ttl;
-	bool fits = size <= egress->mtu || packet->segment_size;
-	if (!fits && packet->dont_fragment)
+	if (size > egress->mtu && !packet->segment_size && packet->dont_fragment)
 		return -EMSGSIZE;
+	struct egress filtered;
+	if (unlikely(ns->hooks)) {
+		filtered = *egress;
+		egress = &filtered;
+		TRY(ip_filter(ns, HOOK_OUTPUT, packet, &filtered));
+		TRY(ip_filter(ns, HOOK_POSTROUTING, packet, &filtered));
+	}
+	struct interface *interface = egress->interface;
+	bool fits = size <= egress->mtu || packet->segment_size;
 	if (!packet->id && !packet->dont_fragment && !interface->in_memory)
 		packet->id = (uint32_t)net_random(ns);
 	count_sent(ns, packet);
@@ -60,6 +67,7 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 {
 	struct egress egress;
 	reply->destination = cause->source;
+	reply->stands_in = cause->foreign;
 	int device = ip_needs_scope(cause->source) ? cause->interface->index : 0;
 	if (route_find_from(ns, reply->source, reply->destination, device, &egress) < 0 ||
 	    egress.broadcast)
@@ -69,8 +77,16 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 	IGNORE(ip_send(ns, reply, &egress));
 }
 
-static void deliver_whole(struct net_ns *ns, const struct packet *packet)
+// What is for a host that a link stands in for has left, as far as netfilter knows.
+static bool passes(struct net_ns *ns, enum ip_hook hook, struct packet *packet)
 {
+	return packet->foreign || ip_filter(ns, hook, packet, NULL) == 0;
+}
+
+static void deliver_whole(struct net_ns *ns, struct packet *packet)
+{
+	if (!passes(ns, HOOK_INPUT, packet))
+		return;
 	count_v4(ns, packet, IP_IN_DELIVERS);
 	count_icmp(ns, packet, ICMP_IN);
 	if (packet->protocol == IPPROTO_TCP && !packet->foreign)
@@ -78,26 +94,43 @@ static void deliver_whole(struct net_ns *ns, const struct packet *packet)
 	ns->protocols->receive(ns, packet);
 }
 
-static void deliver(struct net_ns *ns, struct packet *packet)
+// Goes on with `next` once the packet is whole.
+static void reassemble(struct net_ns *ns, struct packet *packet,
+		       void (*next)(struct net_ns *, struct packet *))
 {
-	packet->to_group = ip_is_multicast(packet->destination) ||
-			   address_is_broadcast(ns, packet->destination);
-	count_v4(ns, packet, IP_IN_RECEIVES);
-	if (!packet->to_group && !packet->foreign && !packet->is_local &&
-	    !address_owner(ns, packet->destination)) {
-		count_v4(ns, packet, IP_IN_ADDRESS_ERRORS);
-		return;
-	}
 	if (!packet->more_fragments && !packet->fragment_offset) {
-		deliver_whole(ns, packet);
+		next(ns, packet);
 		return;
 	}
 	count_v4(ns, packet, IP_FRAGMENTS_RECEIVED);
 	OWNED(packet) whole = ip_reassemble(ns, packet);
 	if (whole) {
 		count_v4(ns, whole, IP_REASSEMBLED);
-		deliver_whole(ns, whole);
+		next(ns, whole);
 	}
+}
+
+static void route_input(struct net_ns *ns, struct packet *packet)
+{
+	if (!passes(ns, HOOK_PREROUTING, packet))
+		return;
+	packet->to_group = ip_is_multicast(packet->destination) ||
+			   address_is_broadcast(ns, packet->destination);
+	if (!packet->to_group && !packet->foreign && !packet->is_local &&
+	    !address_owner(ns, packet->destination)) {
+		count_v4(ns, packet, IP_IN_ADDRESS_ERRORS);
+		return;
+	}
+	reassemble(ns, packet, deliver_whole);
+}
+
+static void deliver(struct net_ns *ns, struct packet *packet)
+{
+	count_v4(ns, packet, IP_IN_RECEIVES);
+	if (unlikely(ns->hooks)) // rules need the transport's header
+		reassemble(ns, packet, route_input);
+	else
+		route_input(ns, packet);
 }
 
 static void deliver_looped(struct net_ns *ns, struct net_work *work)

@@ -16,6 +16,13 @@ enum {
 	TRANSPORT_HEADER_MAX = 60,
 };
 
+// What connection tracking has found out about a packet, within one namespace.
+struct packet_tracking {
+	uint64_t id;   // of its connection, or 0
+	uint8_t state; // a bit as in nftables' "ct state", or 0 if it has not been looked at
+	bool is_reply;
+};
+
 struct packet {
 	struct list_node node;
 	struct interface *interface; // that it arrived on
@@ -32,6 +39,11 @@ struct packet {
 	// Where in `header` the transport checksum is still to be put, or 0.
 	uint8_t checksum_at;
 	uint16_t segment_size; // if it stands for several TCP segments or UDP datagrams
+
+	uint32_t mark;
+	struct packet_tracking tracking;
+	const struct socket *sender; // or NULL; a clone has none
+	bool stands_in;		     // it was sent in another host's stead
 
 	// What follows the IP header. Either `header` is the transport's whole header, or it is
 	// empty.
@@ -107,6 +119,18 @@ uint16_t packet_checksum(const struct packet *packet);
 static inline bool packet_is_intact(const struct packet *packet)
 {
 	return packet->verified || !packet_checksum(packet);
+}
+
+// As Linux numbers them.
+enum ip_hook { HOOK_PREROUTING, HOOK_INPUT, HOOK_FORWARD, HOOK_OUTPUT, HOOK_POSTROUTING, HOOKS };
+
+// Applies netfilter's rules, which may change the packet, or drop it with -EPERM. The first two
+// hooks have no `egress`, and HOOK_OUTPUT may choose another.
+static inline MUST_USE long ip_filter(struct net_ns *ns, enum ip_hook hook, struct packet *packet,
+				      struct egress *egress)
+{
+	return unlikely(ns->hooks & 1U << hook) ? ns->protocols->filter(ns, hook, packet, egress)
+						: 0;
 }
 
 // ip.c

@@ -10,6 +10,7 @@ struct packet *packet_clone(struct account *account, const struct packet *packet
 	struct packet *clone = mem_dup(account, packet, sizeof *packet);
 	if (clone) {
 		clone->node = (struct list_node){ 0 };
+		clone->sender = NULL;
 		slice_get(clone->payload);
 	}
 	return clone;
