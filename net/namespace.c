@@ -112,7 +112,6 @@ struct net_ns *net_ns_new_with_clock(struct account *account, struct user_ns *ow
 			       .protocols = &protocols,
 			       .clock = clock,
 			       .alarm.fire = ring,
-			       .lock = MUTEX_INIT(RANK_NET),
 			       .alarm_at = NEVER,
 			       .settings = default_settings };
 	ref_init(&ns->ref);

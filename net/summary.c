@@ -246,7 +246,7 @@ void net_table_show(struct net_ns *ns, enum net_table table, const struct cred *
 		[NET_TABLE_ICMP] = { AF_INET, .protocol = IPPROTO_ICMP },
 		[NET_TABLE_ICMP6] = { AF_INET6, .protocol = IPPROTO_ICMPV6 },
 	};
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	if (table == NET_TABLE_ARP)
 		show_arp(ns, out);
 	else if (table == NET_TABLE_SNMP || table == NET_TABLE_SOCKSTAT ||

@@ -145,7 +145,7 @@ static long take_device_name(struct socket *socket, struct cursor value, int *in
 {
 	char name[IFNAMSIZ] = "";
 	TRY(cur_bytes(&value, name, MIN(value.left, sizeof name - 1)));
-	GUARD(&socket->ns->lock);
+	GUARD(&net_mutex);
 	const struct interface *interface = interface_by_name(socket->ns, name);
 	*index = interface ? interface->index : 0;
 	return interface || !*name ? 0 : -ENODEV;
@@ -153,7 +153,7 @@ static long take_device_name(struct socket *socket, struct cursor value, int *in
 
 static long put_device_name(struct socket *socket, struct writer *out)
 {
-	GUARD(&socket->ns->lock);
+	GUARD(&net_mutex);
 	const struct interface *interface =
 		interface_by_index(socket->ns, READ_ONCE(socket->options.device));
 	if (interface && out->capacity < IFNAMSIZ)

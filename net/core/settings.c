@@ -96,7 +96,7 @@ static long store_reserved_ports(struct net_ns *ns, const char *text)
 		for (long port = first; port <= last; port++)
 			bits[port / 8] |= 1 << port % 8;
 	}
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	SWAP(bits, ns->settings.reserved_ports);
 	return 0;
 }
@@ -104,7 +104,7 @@ static long store_reserved_ports(struct net_ns *ns, const char *text)
 void net_setting_show(struct net_ns *ns, const char *name, struct text *out)
 {
 	const struct setting *setting = find(name);
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	if (strcmp(name, RESERVED_PORTS) == 0)
 		show_reserved_ports(&ns->settings, out);
 	for (size_t i = 0; setting && i < setting->count; i++)
@@ -120,7 +120,7 @@ long net_setting_store(struct net_ns *ns, const char *name, const char *text)
 	if (!setting)
 		return -ENOENT;
 	int values[BUFFER_SIZES];
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	memcpy(values, values_of(ns, setting), setting->count * sizeof values[0]);
 	// Those that are left out stay as they are.
 	for (size_t i = 0; i < setting->count && (!i || text[strspn(text, BLANKS)]); i++) {

@@ -12,35 +12,57 @@ struct net_ns *net_ns_get(struct net_ns *ns)
 	return ns;
 }
 
+struct mutex net_mutex = MUTEX_INIT(RANK_NET);
+static struct list entered; // of net_ns.entered_node: those that may have work or new timers
+
+void net_enter(struct net_ns *ns)
+{
+	if (ns->entered_node.linked)
+		return;
+	ns->now = ns->clock ? ns->clock->now(ns->clock) : clock_now();
+	list_append(&entered, &ns->entered_node);
+}
+
 struct net_ns *net_lock(struct net_ns *ns)
 {
-	mutex_lock(&ns->lock);
-	ns->now = ns->clock ? ns->clock->now(ns->clock) : clock_now();
+	mutex_lock(&net_mutex);
+	// It is still there if a piece of work has dropped the lock.
+	list_remove(&entered, &ns->entered_node);
+	net_enter(ns);
 	return ns;
 }
 
-// Gives the time when there is next something to do.
-static int64_t run_work(struct net_ns *ns)
+static int64_t next_due(const struct net_ns *ns)
 {
-	for (int done = 0; !list_is_empty(&ns->work); done++) {
-		if (done == WORK_PER_UNLOCK && ns->ref.count)
-			return ns->now;
-		struct net_work *work = container_of(ns->work.first, struct net_work, node);
-		list_remove(&ns->work, &work->node);
-		work->run(ns, work);
-	}
+	if (!list_is_empty(&ns->work))
+		return ns->now;
 	const struct tree_node *first = tree_at_least(&ns->timers, 0);
 	return first ? (int64_t)first->key : NEVER;
 }
 
-void net_unlock(struct net_ns *ns)
+static void run_work(void)
 {
-	int64_t next = run_work(ns);
-	if (next < ns->alarm_at && !ns->clock) {
-		ns->alarm_at = next;
-		timer_set(&ns->alarm, next);
+	int done = 0;
+	for (struct net_ns *ns; (ns = LIST_FIRST_ITEM(&entered, struct net_ns, entered_node));) {
+		struct net_work *work = LIST_FIRST_ITEM(&ns->work, struct net_work, node);
+		if (work && (done++ < WORK_PER_UNLOCK || !ns->ref.count)) {
+			list_remove(&ns->work, &work->node);
+			work->run(ns, work);
+			continue;
+		}
+		list_remove(&entered, &ns->entered_node);
+		int64_t next = next_due(ns);
+		if (next < ns->alarm_at && !ns->clock) {
+			ns->alarm_at = next;
+			timer_set(&ns->alarm, next);
+		}
 	}
-	mutex_unlock(&ns->lock);
+}
+
+void net_unlock(void)
+{
+	run_work();
+	mutex_unlock(&net_mutex);
 }
 
 int64_t net_run_timers(struct net_ns *ns)
@@ -56,7 +78,8 @@ int64_t net_run_timers(struct net_ns *ns)
 		else
 			timer->fire(ns, timer);
 	}
-	return run_work(ns);
+	run_work();
+	return next_due(ns);
 }
 
 // A timer that is put off, as a retransmission timer is by every ACK, stays where it is.

@@ -1,9 +1,9 @@
 // The inside of a network namespace.
 //
-// Locking: one lock covers a namespace with its interfaces and its IP and netlink sockets, and
-//          every function in net/ip, net/tcp and net/link runs under it unless it says otherwise.
-//          Take it with NET_GUARD. Nothing is delivered from within a send: packets for this host
-//          wait as deferred work, which runs just before the lock is dropped.
+// Locking: links join namespaces, so net_mutex covers them all, with their interfaces and their IP
+//          and netlink sockets. Every function in net/ip, net/tcp and net/link runs under it unless
+//          it says otherwise. Take it with NET_GUARD. Nothing is delivered from within a send:
+//          packets wait as deferred work, which runs just before the lock is dropped.
 #pragma once
 
 #include "base/cred.h"
@@ -87,8 +87,9 @@ struct net_ns {
 	struct net_clock *clock; // NULL for the host's
 	struct timer alarm;
 
-	struct mutex lock; // RANK_NET; covers the rest
-	int64_t now;	   // when the lock was taken
+	// net_mutex covers the rest.
+	struct list_node entered_node;
+	int64_t now; // when it was entered
 	int64_t alarm_at;
 	struct tree timers;
 	struct list work;
@@ -126,12 +127,16 @@ struct net_ns *net_ns_get(struct net_ns *ns);
 // Fires the timers that are due, and gives the time of the next. Hold no lock.
 int64_t net_run_timers(struct net_ns *ns);
 
+extern struct mutex net_mutex; // RANK_NET
+
 struct net_ns *net_lock(struct net_ns *ns);
-void net_unlock(struct net_ns *ns);
+// Lets the holder of the lock use another namespace too: its time, work and timers.
+void net_enter(struct net_ns *ns);
+void net_unlock(void);
 
 static inline void net_unlockp(struct net_ns **ns)
 {
-	net_unlock(*ns);
+	net_unlock();
 }
 
 #define NET_GUARD(ns) CLEANUP(net_unlockp) struct net_ns *PASTE(guard_, __COUNTER__) = net_lock(ns)

@@ -6,7 +6,7 @@ enum { SOCKADDR_IN6_MIN = offsetof(struct sockaddr_in6, sin6_scope_id) };
 void inet_init(struct inet_socket *inet, struct net_ns *ns, const struct socket_ops *ops,
 	       struct socket_kind kind, struct account *account)
 {
-	socket_init(&inet->socket, ops, kind, account, &ns->lock);
+	socket_init(&inet->socket, ops, kind, account, &net_mutex);
 	inet->socket.ns = ns;
 	inet->local.address = inet->remote.address = ip_any(kind.family == AF_INET);
 	inet->v4 = inet->v6 = (struct ip_options){ .ttl = -1,

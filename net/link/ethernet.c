@@ -185,7 +185,7 @@ static void flush(struct net_ns *ns, struct net_work *work)
 	link->outgoing = (struct list){ 0 };
 	link->outgoing_count = link->outgoing_bytes = 0;
 	link->sending = true;
-	mutex_unlock(&ns->lock);
+	mutex_unlock(&net_mutex);
 	size_t refused = send_all(link->watch.fd, &frames);
 	net_lock(ns);
 	link->sending = false;
@@ -232,7 +232,7 @@ static void fetch(struct net_ns *ns, struct net_work *work)
 	if (link->receiving || link->detached)
 		return;
 	link->receiving = true;
-	mutex_unlock(&ns->lock);
+	mutex_unlock(&net_mutex);
 	struct mmsghdr messages[RECEIVE_BATCH];
 	unsigned count = receive_frames(link, messages);
 	if (count)

@@ -202,7 +202,7 @@ static void reap(struct timer *reaper)
 {
 	SCRATCH struct flow *flow = container_of(reaper, struct flow, reaper);
 	poller_remove(&flow->watch);
-	GUARD(&ns_of(flow)->lock);
+	GUARD(&net_mutex);
 	hostfd_close(&flow->watch.fd);
 	flow->relay->flow_count--;
 }

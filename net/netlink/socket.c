@@ -345,9 +345,9 @@ static long make_socket(struct net_ns *ns, struct account *account, struct socke
 	struct netlink_socket *nl = NEW(account, struct netlink_socket);
 	if (!nl)
 		return -ENOBUFS;
-	socket_init(&nl->socket, &netlink_ops, kind, account, &ns->lock);
+	socket_init(&nl->socket, &netlink_ops, kind, account, &net_mutex);
 	nl->socket.ns = net_ns_get(ns);
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	list_append(&ns->netlink_sockets, &nl->node);
 	*out = &nl->socket;
 	return 0;
@@ -391,7 +391,7 @@ long netlink_snapshot(struct snapshot *s, struct net_ns *ns)
 		TRY(SNAP_CHECK(s, socket || !make_socket(ns, s->account, kind, &socket)));
 		TRY(snapshot_give(s, &any_socket_kind, socket));
 		struct netlink_socket *nl = netlink_of(socket);
-		GUARD(&ns->lock);
+		GUARD(&net_mutex);
 		TRY(snapshot_socket_fields(s, socket));
 		TRY(snapshot_options(s, OPTION_TABLE(rows), nl));
 		TRY(SNAP(s, nl->id, nl->groups, nl->opener_is_admin));

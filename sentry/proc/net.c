@@ -42,7 +42,7 @@ static long show_setting(const struct proc_view *view, struct text *out)
 static long show_ipv6(const struct proc_view *view, struct text *out)
 {
 	struct net_ns *ns = view->reader->ns->net;
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	text_printf(out, "%d\n", ns->settings.ipv6_disabled[view->entry->argument]);
 	return 0;
 }
@@ -119,7 +119,7 @@ static long next_ethernet(const struct proc_view *directory, long from)
 {
 	enum { LISTED_MAX = 32 };
 	struct net_ns *ns = directory->reader->ns->net;
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	for (; from < LISTED_MAX; from++)
 		if (ethernet_locked(ns, from))
 			return from;
@@ -157,14 +157,14 @@ static long show_attribute(const struct interface *interface, enum attribute att
 static long show_of_loopback(const struct proc_view *view, struct text *out)
 {
 	struct net_ns *ns = view->reader->ns->net;
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	return show_attribute(ns->loopback, view->entry->argument, out);
 }
 
 static long show_of_ethernet(const struct proc_view *view, struct text *out)
 {
 	struct net_ns *ns = view->reader->ns->net;
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	return show_attribute(ethernet_locked(ns, view->number), view->entry->argument, out);
 }
 

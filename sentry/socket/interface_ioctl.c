@@ -116,7 +116,7 @@ static long serve(struct net_ns *ns, const struct cred *cred, unsigned request, 
 static size_t gather_addresses(struct net_ns *ns, struct ifreq *out)
 {
 	size_t count = 0;
-	GUARD(&ns->lock);
+	GUARD(&net_mutex);
 	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
 		if (ip_is_v4(entry->address)) {
 			memcpy(out[count].ifr_name, entry->interface->name, IFNAMSIZ);
