@@ -1,15 +1,19 @@
 """Calling the picket program, which does all of the work."""
 
+import atexit
 import os
 import socket
 import subprocess
 import threading
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 StrPath = str | os.PathLike[str]
 PACKAGED = str(Path(__file__).with_name("picket"))
+MAX_IDLE_SERVERS = 16
 
 
 class PicketError(Exception):
@@ -58,22 +62,17 @@ def words_file(words: Iterable[StrPath]) -> BinaryIO:
     return file
 
 
-class ExecServer:
-    """A `picket exec --serve`, which saves each command the start of a host process.
-
-    It ends when this process does. A child of a fork starts its own.
-    """
+class ExecServers:
+    """Each `picket exec --serve` runs one command after another, and ends with its socket."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.socket: socket.socket | None = None
+        self.idle: deque[socket.socket] = deque()
 
     def forget(self) -> None:
-        if self.socket:
-            self.socket.close()
-        self.lock, self.socket = threading.Lock(), None
+        while self.idle:
+            self.idle.pop().close()
 
-    def connect(self) -> socket.socket:
+    def start(self) -> socket.socket:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             server = subprocess.Popen(
@@ -87,24 +86,38 @@ class ExecServer:
         threading.Thread(target=server.wait, daemon=True).start()
         return ours
 
-    def send(self, fds: Sequence[int]) -> None:
-        with self.lock:
-            try:
-                self.socket = self.socket or self.connect()
-                socket.send_fds(self.socket, [b"\1"], fds, socket.MSG_NOSIGNAL)
-            except ConnectionError:  # someone has killed it
-                self.socket = self.connect()
-                socket.send_fds(self.socket, [b"\1"], fds, socket.MSG_NOSIGNAL)
+    def send(self, fds: Sequence[int]) -> socket.socket:
+        """Gives the server that has the request."""
+        with suppress(IndexError, ConnectionError):  # none is idle, or someone has killed it
+            return send_request(self.idle.pop(), fds)
+        return send_request(self.start(), fds)
+
+    def release(self, server: socket.socket, takes_more: bool) -> None:
+        if takes_more and len(self.idle) < MAX_IDLE_SERVERS:
+            self.idle.append(server)
+        else:
+            server.close()
 
 
-exec_server = ExecServer()
-os.register_at_fork(after_in_child=exec_server.forget)
+def send_request(server: socket.socket, fds: Sequence[int]) -> socket.socket:
+    try:
+        socket.send_fds(server, [b"\1"], fds, socket.MSG_NOSIGNAL)
+    except BaseException:
+        server.close()
+        raise
+    return server
 
 
-def request_exec(arguments: Iterable[StrPath], stdio: Sequence[int]) -> socket.socket:
-    """Gives a link that takes signals as bytes, and gives lines of notices, then the ending."""
+exec_servers = ExecServers()
+os.register_at_fork(after_in_child=exec_servers.forget)
+atexit.register(exec_servers.forget)
+
+
+def request_exec(
+    arguments: Iterable[StrPath], stdio: Sequence[int]
+) -> tuple[socket.socket, socket.socket]:
+    """Gives the server, and a link that takes signals and gives notices, then the ending."""
     with words_file(arguments) as words:
         ours, theirs = socket.socketpair()
         with theirs:
-            exec_server.send([theirs.fileno(), words.fileno(), *stdio])
-        return ours
+            return exec_servers.send([theirs.fileno(), words.fileno(), *stdio]), ours

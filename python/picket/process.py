@@ -18,7 +18,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from picket.binary import PicketError, StrPath, as_text, assignments, failure, request_exec
+from picket.binary import (
+    PicketError,
+    StrPath,
+    as_text,
+    assignments,
+    exec_servers,
+    failure,
+    request_exec,
+)
 from picket.options import as_argument
 
 Command = str | Sequence[StrPath]  # text is for `sh -c`
@@ -162,7 +170,7 @@ class Process:
                 error, their_error = pair(os.pipe())
                 self._streams[error] = self._stderr
             stdio = (their_input, their_output, their_error)
-            self._link = request_exec(arguments_of(name, command, options), stdio)
+            self._server, self._link = request_exec(arguments_of(name, command, options), stdio)
             ours.pop_all()
 
     @property
@@ -302,10 +310,13 @@ class Process:
     def _follow(self) -> None:
         """Runs once, until the command has ended. Whatever goes wrong ends the command too."""
         ending: Result | BaseException
+        said: dict[str, Any] = {}
         try:
-            ending = self._result(self._collect_output())
+            said = self._collect_output()
+            ending = self._result(said)
         except BaseException as error:
             ending = error
+        exec_servers.release(self._server, said.get("takes_more", False))
         self._has_ended = True
         self._drop_stdin()
         for fd in self._streams:

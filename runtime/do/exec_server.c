@@ -1,7 +1,6 @@
 #include "runtime/do/exec_server.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +15,15 @@
 #include "runtime/support/lasting.h"
 
 enum { VERSION = 1, AT_LINK = 0, AT_WORDS, AT_STDIO, DESCRIPTORS_MAX = AT_STDIO + 32 };
+// What `exec` allocates lasts until the process ends, so a server ends after so much.
+enum { ALLOWANCE = 4 << 20, REQUEST_COST = 16 << 10 };
 
 static struct {
-	hostfd link, waiting; // the server forks again when the second is closed
+	hostfd socket, link; // the second is none between requests
 	const struct outcome *outcome;
-} child;
+	size_t spent;
+	bool is_changed; // by the request, in a way that the next one would notice
+} server;
 
 static void tell(json_object *what)
 {
@@ -28,7 +31,7 @@ static void tell(json_object *what)
 	const char *text = json_object_to_json_string_ext(what, JSON_C_TO_STRING_PLAIN);
 	int len = asprintf(&line, "%s\n", text);
 	if (len > 0) {
-		send(child.link.raw, line, (size_t)len, MSG_NOSIGNAL);
+		send(server.link.raw, line, (size_t)len, MSG_NOSIGNAL);
 		free(line);
 	}
 	json_object_put(what);
@@ -42,14 +45,24 @@ static void tell_notice(enum log_level level, const char *message)
 	tell(notice);
 }
 
-static void tell_end(int status, void *unused)
+static void tell_end(int status, bool takes_more)
 {
 	struct outcome outcome = { .reason = "picket_failed" };
-	if (child.outcome && child.outcome->reason)
-		outcome = *child.outcome;
+	if (server.outcome && server.outcome->reason)
+		outcome = *server.outcome;
 	outcome.status = status;
-	close(STDERR_FILENO); // so that its reader finds the end at once
-	tell(outcome_describe(&outcome));
+	for (int fd = 0; fd < STDIO_COUNT; fd++)
+		close(fd); // so that their readers find the end at once
+	json_object *ending = outcome_describe(&outcome);
+	put_boolean(ending, "takes_more", takes_more);
+	tell(ending);
+	hostfd_close(&server.link);
+}
+
+static void tell_exit(int status, void *unused)
+{
+	if (server.link.raw >= 0)
+		tell_end(status, false);
 }
 
 // Gives how many descriptors came, or 0 at the end.
@@ -83,35 +96,35 @@ static long move_above(int *fd, int least)
 	return 0;
 }
 
-static long take_request(hostfd *socket, char ***argv)
+static long take_request(char ***argv)
 {
-	int fds[DESCRIPTORS_MAX], count = (int)TRY(receive(*socket, fds));
+	int fds[DESCRIPTORS_MAX], count = (int)TRY(receive(server.socket, fds));
 	if (!count)
 		_exit(0);
-	hostfd_close(socket);
-	TRY(move_above(&child.waiting.raw, count - AT_STDIO));
+	TRY(move_above(&server.socket.raw, count - AT_STDIO));
 	for (int i = 0; i < count; i++)
 		TRY(move_above(&fds[i], count - AT_STDIO));
-	child.link.raw = fds[AT_LINK];
-	on_exit(tell_end, NULL);
+	server.link.raw = fds[AT_LINK];
 	log_set_sink(tell_notice);
 	for (int i = AT_STDIO; i < count; i++) {
 		OWNED_FD given = { fds[i] };
 		TRY(HOST(dup2(given.raw, i - AT_STDIO)));
 	}
+	server.is_changed = count > AT_STDIO + STDIO_COUNT;
 	// A terminal that no session has yet sends the signals of its keys here.
-	if (isatty(STDIN_FILENO) && setsid() > 0)
-		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+	if (isatty(STDIN_FILENO))
+		server.is_changed |= ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0;
 	OWNED_FD file = { fds[AT_WORDS] };
 	char **words = words_read("the request", file.raw);
+	server.spent += REQUEST_COST + (size_t)lseek(file.raw, 0, SEEK_END);
 	size_t word_count = strings_count(words);
 	*argv = lasting_array(word_count + 2, sizeof *words);
 	**argv = "exec";
 	memcpy(*argv + 1, words, word_count * sizeof *words);
-	return child.link.raw;
+	return server.link.raw;
 }
 
-long exec_server_run(hostfd socket, char ***argv)
+long exec_server_begin(hostfd socket, const struct outcome *outcome)
 {
 	int type = 0;
 	getsockopt(socket.raw, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof type });
@@ -122,27 +135,28 @@ long exec_server_run(hostfd socket, char ***argv)
 	fcntl(socket.raw, F_SETFL, 0);
 	setsid(); // the keys of the caller's terminal are for the caller
 	for (int number = 1; number < NSIG; number++) // and so is what the caller ignores
-		signal(number, number == SIGCHLD ? SIG_IGN : SIG_DFL);
-	// Until its caller has gone, and left no request.
-	while (poll(&(struct pollfd){ socket.raw, POLLRDHUP }, 1, 0) == 0 ||
-	       recv(socket.raw, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) > 0) {
-		int ends[2];
-		TRY(log_failure(HOST(pipe2(ends, O_CLOEXEC)), "cannot create a pipe"));
-		OWNED_FD taken = { ends[0] };
-		child.waiting.raw = ends[1];
-		if (TRY(log_failure(HOST(fork()), "cannot fork")) == 0) {
-			hostfd_close(&taken);
-			signal(SIGCHLD, SIG_DFL); // or the command would inherit that
-			return log_failure(take_request(&socket, argv), "cannot take a request");
-		}
-		hostfd_close(&child.waiting);
-		IGNORE(read(taken.raw, &(char){ 0 }, 1));
-	}
-	exit(0);
+		signal(number, SIG_DFL);
+	server.socket = socket;
+	server.link = HOSTFD_NONE;
+	server.outcome = outcome;
+	on_exit(tell_exit, NULL);
+	return 0;
 }
 
-void exec_server_started(const struct outcome *outcome)
+long exec_server_take(char ***argv)
 {
-	child.outcome = outcome;
-	hostfd_close(&child.waiting);
+	sigset_t none;
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	return log_failure(take_request(argv), "cannot take a request");
+}
+
+bool exec_server_goes_on(int status)
+{
+	sigset_t pending;
+	sigpending(&pending);
+	if (server.is_changed || server.spent > ALLOWANCE || !sigisemptyset(&pending))
+		return false;
+	tell_end(status, true);
+	return true;
 }

@@ -1,14 +1,12 @@
-// `picket exec --serve FD`: commands for a library, without the start of a program for each. The
-// protocol is in docs/reference/formats.md.
-//
-// The server keeps one forked child waiting for the next request. That child becomes the request's
-// `picket exec`, and the server forks another once the command is on its way.
+// `picket exec --serve FD`: one command after another for a library, without the start of a host
+// process for each. The protocol is in docs/reference/formats.md. A failure is logged.
 #pragma once
 
 #include "runtime/do/report.h"
 
-// Returns only in a child, which then has the request's stdio. Gives its link, and in *argv its
-// words after "exec". A failure is logged.
-MUST_USE long exec_server_run(hostfd socket, char ***argv);
-// In that child. `outcome` is read as it exits, however that comes about.
-void exec_server_started(const struct outcome *outcome);
+// `outcome` is read as each request ends, even if that is by an exit.
+MUST_USE long exec_server_begin(hostfd socket, const struct outcome *outcome);
+// Waits for a request and takes its stdio. Gives its link, and in *argv its words after "exec".
+MUST_USE long exec_server_take(char ***argv);
+// Ends the request if the server can take another. If not, the caller exits with that status.
+bool exec_server_goes_on(int status);

@@ -163,6 +163,10 @@ int execution_finish(struct execution *e)
 	e->outcome = judge(e);
 	if (e->report_path)
 		e->outcome.status = finish_report(e);
+	hostfd_close(&e->stand_in.sandbox.rpc);
+	hostfd_close(&e->stand_in.signals);
+	hostfd_close(&e->stand_in.changes);
+	hostfd_close(&e->messages.file);
 	return e->outcome.status;
 }
 

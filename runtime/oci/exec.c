@@ -207,28 +207,16 @@ static void describe_command(struct exec_flags *e, struct process_spec *process,
 				  SECOND);
 }
 
-long command_exec(int argc, char **argv)
+static long execute(struct exec_flags *e, char **argv)
 {
-	static struct exec_flags e; // a server's child reads the outcome as it exits
-	parse_flags(argc, argv, &e);
-	if (e.server_socket) {
-		hostfd socket = { parse_descriptor("--serve", e.server_socket) };
-		e = (struct exec_flags){ .command.link = {
-						 (int)TRY(exec_server_run(socket, &argv)) } };
-		settings.closed_stdio = 0;
-		hand_over_forbid();
-		settings.serves_engine = false; // its messages go to the link
-		optind = 0;
-		parse_flags((int)strings_count(argv), argv, &e);
-	}
 	static struct state state;
 	TRY(state_find(argv[optind], false, &state));
 	static struct oci_process process;
-	process = oci_process_read(e.process_file
-					   ? process_from_file(e.process_file, &state)
-					   : process_from_flags(&e, &state, argv + optind + 1));
-	attachment_check(&e.attachment, &process);
-	describe_command(&e, &process.spec, &state);
+	process = oci_process_read(e->process_file
+					   ? process_from_file(e->process_file, &state)
+					   : process_from_flags(e, &state, argv + optind + 1));
+	attachment_check(&e->attachment, &process);
+	describe_command(e, &process.spec, &state);
 	enum status status = state_status(&state);
 	if (status != STATUS_RUNNING && status != STATUS_CREATED) {
 		log_error("cannot exec in a %s container", status_names[status]);
@@ -236,20 +224,46 @@ long command_exec(int argc, char **argv)
 	}
 	oci_seccomp_compile(field_at(state_config(&state), "linux.seccomp"), &process.spec);
 	oci_process_find_home(&process, state.root);
-	if (state_is_of_do(&state) && !e.attachment.detached) {
-		TRY(attachment_write_pid(&e.attachment, getpid()));
-		TRY(execution_start(&e.command));
-		if (e.command.link.raw)
-			exec_server_started(&e.command.outcome);
-		return execution_finish(&e.command);
+	if (state_is_of_do(&state) && !e->attachment.detached) {
+		TRY(attachment_write_pid(&e->attachment, getpid()));
+		TRY(execution_start(&e->command));
+		int exit_status = execution_finish(&e->command);
+		hostfd_close(&state.directory);
+		return exit_status;
 	}
 
-	pid_t pid = (pid_t)TRY(attachment_fork(&e.attachment, &process, &state));
+	pid_t pid = (pid_t)TRY(attachment_fork(&e->attachment, &process, &state));
 	if (pid == 0)
-		return run_stand_in(&e, &process, &state);
-	if (attachment_write_pid(&e.attachment, pid) < 0) {
+		return run_stand_in(e, &process, &state);
+	if (attachment_write_pid(&e->attachment, pid) < 0) {
 		kill(pid, SIGKILL);
 		return -ECANCELED;
 	}
-	return e.attachment.detached ? 0 : attachment_wait(&e.attachment, pid);
+	return e->attachment.detached ? 0 : attachment_wait(&e->attachment, pid);
+}
+
+static long serve(struct exec_flags *e)
+{
+	hostfd socket = { parse_descriptor("--serve", e->server_socket) };
+	TRY(exec_server_begin(socket, &e->command.outcome));
+	settings.closed_stdio = 0;
+	settings.serves_engine = false; // its messages go to the link
+	hand_over_forbid();
+	for (const struct settings ours = settings;; settings = ours) {
+		char **argv;
+		*e = (struct exec_flags){ .command.link = { (int)TRY(exec_server_take(&argv)) } };
+		optind = 0;
+		parse_flags((int)strings_count(argv), argv, e);
+		long status = TRY(execute(e, argv));
+		// A report leaves its sandbox's paths distrusted.
+		if (e->command.report_path || !exec_server_goes_on((int)status))
+			return status;
+	}
+}
+
+long command_exec(int argc, char **argv)
+{
+	static struct exec_flags e; // a server reads the outcome as it exits
+	parse_flags(argc, argv, &e);
+	return e.server_socket ? serve(&e) : execute(&e, argv);
 }

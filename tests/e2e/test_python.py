@@ -131,11 +131,18 @@ class Commands(LibraryTest):
 
     def test_threads_get_their_own_results_and_leave_no_descriptor(self):
         self.box.run("true")
+        picket.binary.exec_servers.forget()
         before = len(os.listdir("/proc/self/fd"))
         with ThreadPoolExecutor(16) as pool:
             results = pool.map(lambda n: self.box.run("cat", input=str(n)).stdout, range(200))
             self.assertEqual(list(results), [str(n) for n in range(200)])
+        picket.binary.exec_servers.forget()
         wait_until(lambda: len(os.listdir("/proc/self/fd")) <= before, "all are closed")
+
+    def test_commands_go_on_past_the_life_of_one_server(self):
+        for n in range(6):
+            result = self.box.run(["sh", "-c", f"echo {n} $#", *["x" * 100000] * 11])
+            self.assertEqual(result.stdout, f"{n} 10\n")
 
     def test_mistakes_are_named(self):
         self.assertRaisesRegex(TypeError, "timeot", self.box.run, "true", timeot=1)

@@ -171,7 +171,7 @@ class Commands(LiveTest):
         (link, their_link), (ours, theirs) = socket.socketpair(), socket.socketpair()
         with their_link, theirs, open(os.memfd_create("words"), "wb", buffering=0) as file:
             file.write("".join(f"{word}\0" for word in words).encode())
-            fds = [their_link.fileno(), file.fileno(), *[stdio or theirs.fileno()] * 4]
+            fds = [their_link.fileno(), file.fileno(), *[stdio or theirs.fileno()] * 3]
             socket.send_fds(server, [b"\1"], fds)
         files = (self.enterContext(end.makefile("rwb", buffering=0)) for end in (link, ours))
         with link, ours:
@@ -184,42 +184,66 @@ class Commands(LiveTest):
         self.assertEqual(result.returncode, 125)
         self.assertIn(b"connected", result.stderr)
 
-    def test_a_server_takes_commands_until_its_socket_closes(self):
-        self.up()
+    def serve(self):
         server, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             process = subprocess.Popen(self.argv("exec", "--serve=0"), stdin=theirs, env=ENV)
-        with process, server:
-            waiting, output = self.request(server, "box", "env", "--default-signal", "cat")
-            output.write(b"ready\n")
-            self.assertEqual(output.readline(), b"ready\n")
-            large = ["x" * 100000] * 11
-            cases = {
-                ("box", "sh", "-c", "echo $#; exit 3", *large): (3, "exited", b"10\n"),
-                ("--timeout=0.1", "box", "sleep", "1000"): (124, "timeout", b"--timeout"),
-                ("--report=/dev/fd/3", "box", "absent"): (125, "picket_failed", b"socket"),
-                ("box", "absent"): (127, "not_started", b"command not found"),
-                ("--bad", "box", "true"): (125, "picket_failed", b"unknown flag --bad"),
-                ("other", "true"): (125, "picket_failed", b"does not exist"),
-            }
-            for words, (status, reason, text) in cases.items():
-                link, output = self.request(server, *words)
-                *notices, ending = map(json.loads, link.readlines())
-                self.assertEqual((ending["status"], ending["reason"]), (status, reason))
-                self.assertIn(text, output.read() + str(notices).encode())
-            waiting.write(bytes([signal.SIGINT]))
-            self.assertEqual(json.loads(waiting.readline())["signal"], signal.SIGINT)
+        self.enterContext(process)
+        return self.enterContext(server), process
 
-            master, slave = self.terminal()
-            script = f"trap 'stty size' WINCH; echo ready; {LOOP}"
-            link, _ = self.request(server, "box", "sh", "-c", script, stdio=slave)
-            self.read_until(master, b"ready")
-            fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 11, 22, 0, 0))
-            link.write(bytes([signal.SIGWINCH]))
-            self.read_until(master, b"11 22")
-            link.close()
-            wait_until(lambda: self.commands() == [], "it has ended")
-        self.assertEqual(process.returncode, 0)
+    def test_a_server_takes_commands_until_its_socket_closes(self):
+        self.up()
+        server, process = self.serve()
+        large = ["x" * 100000] * 11
+        cases = {
+            ("box", "sh", "-c", "echo $#; exit 3", *large): (3, "exited", b"10\n"),
+            ("--timeout=0.1", "box", "sleep", "1000"): (124, "timeout", b"--timeout"),
+            ("box", "absent"): (127, "not_started", b"command not found"),
+            ("-eA=b", "box", "sh", "-c", "echo $A."): (0, "exited", b"b.\n"),
+            ("box", "sh", "-c", "echo =$A."): (0, "exited", b"=.\n"),
+        }
+        held = set()
+        for words, (status, reason, text) in cases.items():
+            link, output = self.request(server, *words)
+            *notices, ending = map(json.loads, link.readlines())
+            self.assertEqual((ending["status"], ending["reason"]), (status, reason))
+            self.assertTrue(ending["takes_more"])
+            self.assertIn(text, output.read() + str(notices).encode())
+            held.add(len(os.listdir(f"/proc/{process.pid}/fd")))
+        self.assertEqual(len(held), 1)
+        link, output = self.request(server, "box", "cat")
+        output.write(b"ready\n")
+        self.assertEqual(output.readline(), b"ready\n")
+        link.write(bytes([signal.SIGINT]))
+        self.assertEqual(json.loads(link.readline())["signal"], signal.SIGINT)
+        server.close()
+        self.assertEqual(process.wait(), 0)
+
+    def test_a_server_ends_with_a_request_that_it_cannot_run(self):
+        self.up()
+        cases = {
+            ("--report=/dev/fd/1", "box", "absent"): b"socket",
+            ("--bad", "box", "true"): b"unknown flag --bad",
+            ("other", "true"): b"does not exist",
+        }
+        for words, text in cases.items():
+            server, process = self.serve()
+            *notices, ending = map(json.loads, self.request(server, *words)[0].readlines())
+            self.assertEqual((ending["reason"], ending["takes_more"]), ("picket_failed", False))
+            self.assertIn(text, str(notices).encode())
+            self.assertEqual(process.wait(), 125)
+
+    def test_a_served_command_has_its_terminal_and_ends_with_its_link(self):
+        self.up()
+        master, slave = self.terminal()
+        script = f"trap 'stty size' WINCH; echo ready; {LOOP}"
+        link, _ = self.request(self.serve()[0], "box", "sh", "-c", script, stdio=slave)
+        self.read_until(master, b"ready")
+        fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 11, 22, 0, 0))
+        link.write(bytes([signal.SIGWINCH]))
+        self.read_until(master, b"11 22")
+        link.close()
+        wait_until(lambda: self.commands() == [], "it has ended")
 
 
 class CommandsWithoutRoot(AsOrdinaryUser, Commands):
