@@ -12,7 +12,7 @@
 // name, and only for its kind of change: a new name leaves what is known of that name's file alone.
 //
 // No report comes of a store to a mapping, or of what is done through a new link elsewhere. So a
-// file's attributes come from fstat if it has a descriptor, one link and its old ctime, and
+// file's attributes come from fstat if it has a descriptor and its old ctime, and
 // otherwise never outlast the epoch. In a shared export, a report of a write ends them sooner.
 //
 // Name views (fs/vfs/view.h) rely on the same reports, so each is passed on to them.
@@ -290,6 +290,7 @@ static bool directory_keeps_its_rights(struct node *found, const struct node *di
 
 // fstat does not show us the host's ids, and a chown through another link is not reported. So the
 // owner counts as unchanged only if the ctime is, or if one of our own writes explains the new one.
+// A file that has other links also needs a ctime so old that any change would have moved it.
 static bool file_keeps_its_owner(struct node *file, struct host_file *host)
 {
 	if (node_refresh(file, host) < 0)
@@ -297,10 +298,13 @@ static bool file_keeps_its_owner(struct node *file, struct host_file *host)
 	GUARD(node_lock(file));
 	GUARD(&file->inode.attr_lock);
 	const struct attr *attr = &file->inode.attr;
-	if (file->stale || attr->nlink != 1)
+	if (file->stale || (attr->nlink != 1 && !(attr->nlink && file->told.ctime_is_old)))
 		return false;
-	if (file->told.written_since && timespec_equal(attr->ctime, attr->mtime))
+	if (attr->nlink == 1 && file->told.written_since &&
+	    timespec_equal(attr->ctime, attr->mtime)) {
 		file->told.ctime = attr->ctime;
+		file->told.ctime_is_old = false;
+	}
 	file->told.written_since = file->writer_count;
 	return timespec_equal(attr->ctime, file->told.ctime);
 }
@@ -345,7 +349,8 @@ bool directory_confirms(struct node *dir, const struct lookup *lookup)
 		return false;
 	if (inode_is_dir(&found->inode))
 		return directory_keeps_its_rights(found, dir);
-	return (inode_type(&found->inode) == S_IFLNK && *lookup->rest) ||
+	bool is_followed = *lookup->rest || !(lookup->open_flags & O_NOFOLLOW); // -1 has that bit
+	return (inode_type(&found->inode) == S_IFLNK && is_followed) ||
 	       file_keeps_its_attrs(found, dir, lookup);
 }
 

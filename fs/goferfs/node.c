@@ -5,6 +5,8 @@
 
 #include "fs/host/io.h"
 
+enum { OLD_CTIME_SECONDS = 3 }; // more than the coarsest clock of a filesystem
+
 // Where the guests meet at a host's FIFO or socket, whichever mount or container they come by.
 struct rendezvous {
 	void *endpoint;
@@ -116,6 +118,8 @@ static bool update(struct node *node, const struct gofer_attrs *attrs, uint64_t 
 		inode_expect_acl(&node->inode);
 	node->told.ticket = ticket;
 	node->told.ctime = attrs->ctime;
+	node->told.ctime_is_old = attrs->ctime.tv_sec <
+				  clock_read(CLOCK_REALTIME_COARSE) / SECOND - OLD_CTIME_SECONDS;
 	node->told.opened_since = node->open_count || node->writer_count;
 	node->told.written_since = node->writer_count;
 	if (!timespec_equal(node->inode.attr.atime, attrs->atime)) // of which no report comes

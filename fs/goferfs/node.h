@@ -147,7 +147,7 @@ struct node {
 	struct { // when the gofer last gave its attributes
 		uint64_t ticket;
 		struct timespec ctime;
-		bool opened_since, written_since;
+		bool ctime_is_old, opened_since, written_since;
 	} told;
 	struct name_at {
 		uint64_t key, ticket; // the key is from name_key

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import tarfile
+import time
 from pathlib import Path
 
 import racing_files
@@ -128,6 +129,24 @@ print("linked")""")
             self.assertEqual(guest.stdout.readline(), f"{word}\n")
         self.host("rmdir d; ln -s new d")
         self.assertEqual(guest.stdout.readline(), "linked\n")
+
+    def test_a_change_through_another_link_shows_on_a_busy_old_file(self):
+        self.host("umask 22; mkdir busy other; echo 1 > busy/file; ln busy/file other")
+        self.host("ln -s file busy/link")
+        made = (self.dir / "busy/file").stat().st_ctime
+        asks = [self.converse(*flags) for flags in ([], ["--ro", "."])]
+        look = "cat busy/link; stat -Lc '%a %h' busy/link"
+        while time.time() < made + 4.5:  # until a ctime can be trusted
+            for ask in asks:
+                self.assertEqual(ask(look), "1 644 2")
+        changes = {
+            "chmod 600 other/file": "1 600 2",
+            "echo 2 >> other/file; rm other/file": "1 2 600 1",
+            "umask 22; echo 3 > busy/new; ln -sf new busy/link": "3 644 1",
+        }
+        for change, seen in changes.items():
+            self.host(change)
+            self.assertEqual([ask(look) for ask in asks], [seen] * 2)
 
     def test_a_size_never_lags_behind_a_read(self):
         log = self.enterContext(open(self.make_file(self.dir / "log", ""), "ab", 0))  # noqa: SIM115
