@@ -22,18 +22,26 @@ void netlink_take_fixed(struct cursor *body, void *out, size_t size)
 	IGNORE(cur_bytes(body, out, MIN(size, body->left)));
 }
 
-long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out)
+long netlink_next_attribute(struct cursor *attributes, uint16_t *type, struct cursor *value)
 {
 	struct nlattr header;
+	if (!attributes->left)
+		return 0;
+	TRY(cur_bytes(attributes, &header, sizeof header));
+	TRY(cur_split(attributes, header.nla_len - sizeof header, value));
+	skip_padding(attributes, header.nla_len);
+	*type = header.nla_type & NLA_TYPE_MASK;
+	return 1;
+}
+
+long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out)
+{
 	struct cursor value;
-	while (cur_bytes(&attributes, &header, sizeof header) == 0 &&
-	       cur_split(&attributes, header.nla_len - sizeof header, &value) == 0) {
-		if ((header.nla_type & NLA_TYPE_MASK) == type) {
+	for (uint16_t found; netlink_next_attribute(&attributes, &found, &value) > 0;)
+		if (found == type) {
 			*out = value;
 			return 0;
 		}
-		skip_padding(&attributes, header.nla_len);
-	}
 	return -ENOENT;
 }
 

@@ -19,6 +19,9 @@ struct netlink_answer {
 long netlink_next(struct cursor *messages, struct nlmsghdr *header, struct cursor *body);
 // Takes a message's fixed part. One that is too short is padded with zeros, as old programs expect.
 void netlink_take_fixed(struct cursor *body, void *out, size_t size);
+// Gives 1 and the next attribute, or 0 at the end.
+MUST_USE long netlink_next_attribute(struct cursor *attributes, uint16_t *type,
+				     struct cursor *value);
 // -ENOENT if there is no attribute of that type.
 MUST_USE long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out);
 uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherwise);

@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/mutex.h"
 #include "base/timer.h"
+#include "net/core/address.h"
 #include "net/core/counters.h"
 
 // The clock and the source of randomness, which tests replace.
@@ -60,10 +61,17 @@ struct egress;
 struct icmp_report;
 struct interface;
 struct interface_address;
+struct netlink_request;
 struct packet;
 struct route;
 struct snapshot;
 struct socket;
+
+// What NAT has made of a connection.
+struct translation {
+	struct endpoint original_destination;
+	struct endpoint peer_local, peer_remote; // its ends as the peer names them
+};
 
 // What a namespace hands up to the protocols, like Linux's inet_protos and netdev notifiers.
 // net/namespace.c chooses them, so IP and the interfaces need not know of any.
@@ -73,6 +81,12 @@ struct net_protocols {
 	void (*receive_echo_reply)(struct net_ns *, const struct packet *, uint16_t id);
 	void (*receive_error)(struct net_ns *, const struct icmp_report *);
 	long (*filter)(struct net_ns *, unsigned hook, struct packet *, struct egress *);
+	// NETLINK_NETFILTER: takes one request, and from `more` the rest of its batch.
+	long (*serve_netfilter)(struct netlink_request *, struct cursor *more);
+	// Of a TCP connection, by its ends as a socket here names them. -ENOENT if it is not
+	// tracked.
+	long (*find_translation)(struct net_ns *, struct endpoint local, struct endpoint remote,
+				 struct translation *out);
 	// Each says that it is new or changed, or else that it has gone.
 	void (*link_changed)(const struct interface *, bool exists);
 	void (*address_changed)(const struct interface_address *, bool exists);

@@ -33,7 +33,7 @@ static void answer(struct net_ns *ns, const struct packet *cause, struct icmp_he
 	ip_send_reply(ns, &reply, cause);
 }
 
-static bool is_error_type(bool v4, uint8_t type)
+bool icmp_is_error(bool v4, uint8_t type)
 {
 	return v4 ? type == ICMP_DEST_UNREACH || type == ICMP_TIME_EXCEEDED ||
 			       type == ICMP_PARAMETERPROB
@@ -47,7 +47,7 @@ static bool may_send_error(struct net_ns *ns, const struct packet *cause)
 	uint8_t type;
 	if (cause->to_group || cause->fragment_offset ||
 	    (cause->protocol == icmp_protocol(v4) &&
-	     (cur_u8(&head, &type) < 0 || is_error_type(v4, type))))
+	     (cur_u8(&head, &type) < 0 || icmp_is_error(v4, type))))
 		return false;
 	if (address_owner(ns, cause->source))
 		return true;
@@ -56,6 +56,20 @@ static bool may_send_error(struct net_ns *ns, const struct packet *cause)
 		return false;
 	ns->icmp_budget_at = spent + ERROR_INTERVAL;
 	return true;
+}
+
+static void send_error(struct net_ns *ns, const struct packet *cause, struct icmp_header header,
+		       struct ip_address source)
+{
+	OWNED_SLICE(quote);
+	if (!may_send_error(ns, cause) || packet_flatten(ns->account, cause, true, &quote) < 0)
+		return;
+	size_t room =
+		packet_is_v4(cause) ? IPV4_ERROR_SIZE - IPV4_HEADER : IPV6_MTU_MIN - IPV6_HEADER;
+	struct packet addressed = *cause;
+	addressed.destination = source;
+	addressed.tracking.is_refused = true;
+	answer(ns, &addressed, header, slice_part(quote, 0, MIN(quote.len, room - ICMP_HEADER)));
 }
 
 void icmp_send_error(struct net_ns *ns, const struct packet *cause, enum icmp_error error)
@@ -72,16 +86,20 @@ void icmp_send_error(struct net_ns *ns, const struct packet *cause, enum icmp_er
 		[ICMP_FORBIDDEN] = { { ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADMIN },
 				     { ICMP_DEST_UNREACH, ICMP_PKT_FILTERED } },
 	};
-	bool v4 = packet_is_v4(cause);
-	OWNED_SLICE(quote);
-	if (!may_send_error(ns, cause) || packet_flatten(ns->account, cause, true, &quote) < 0)
-		return;
-	size_t room = v4 ? IPV4_ERROR_SIZE - IPV4_HEADER : IPV6_MTU_MIN - IPV6_HEADER;
-	struct packet addressed = *cause;
-	if (error == ICMP_NO_HOST) // this error comes from our own address
-		addressed.destination = cause->source;
-	answer(ns, &addressed, headers[error][v4],
-	       slice_part(quote, 0, MIN(quote.len, room - ICMP_HEADER)));
+	// ICMP_NO_HOST comes from our own address.
+	send_error(ns, cause, headers[error][packet_is_v4(cause)],
+		   error == ICMP_NO_HOST ? cause->source : cause->destination);
+}
+
+void icmp_send_unreachable(struct net_ns *ns, const struct packet *cause, uint8_t code)
+{
+	struct icmp_header header = { packet_is_v4(cause) ? ICMP_DEST_UNREACH : ICMP6_DST_UNREACH,
+				      code };
+	struct egress back;
+	if (address_owner(ns, cause->destination))
+		send_error(ns, cause, header, cause->destination);
+	else if (route_find(ns, cause->source, 0, &back) == 0)
+		send_error(ns, cause, header, back.source);
 }
 
 // The errnos are those that Linux reports.
@@ -145,7 +163,7 @@ static long receive(struct net_ns *ns, const struct packet *packet)
 	TRY(cur_be32(&head, &header.info));
 	if (!packet_is_intact(packet))
 		return -EINVAL;
-	if (is_error_type(v4, header.type))
+	if (icmp_is_error(v4, header.type))
 		return receive_error(ns, packet, header, packet_rest(packet, head));
 	uint8_t reply_type = v4 ? ICMP_ECHOREPLY : ICMP6_ECHO_REPLY;
 	if (header.type == reply_type) {

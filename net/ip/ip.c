@@ -68,6 +68,9 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 	struct egress egress;
 	reply->destination = cause->source;
 	reply->stands_in = cause->foreign;
+	if (cause->tracking.is_refused && cause->tracking.id)
+		reply->tracking = (struct packet_tracking){ cause->tracking.id, TRACKED_RELATED,
+							    !cause->tracking.is_reply };
 	int device = ip_needs_scope(cause->source) ? cause->interface->index : 0;
 	if (route_find_from(ns, reply->source, reply->destination, device, &egress) < 0 ||
 	    egress.broadcast)

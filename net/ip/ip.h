@@ -16,11 +16,22 @@ enum {
 	TRANSPORT_HEADER_MAX = 60,
 };
 
+// As the bits of nftables' "ct state".
+enum {
+	TRACKED_INVALID = 1,
+	TRACKED_ESTABLISHED = 2,
+	TRACKED_RELATED = 4,
+	TRACKED_NEW = 8,
+	UNTRACKED = 64
+};
+
 // What connection tracking has found out about a packet, within one namespace.
 struct packet_tracking {
 	uint64_t id;   // of its connection, or 0
-	uint8_t state; // a bit as in nftables' "ct state", or 0 if it has not been looked at
+	uint8_t state; // 0 if it has not been looked at
 	bool is_reply;
+	bool is_looped;	 // it came through the loopback, whichever interface it appears on
+	bool is_refused; // the answer belongs to its connection, even if that was never made
 };
 
 struct packet {
@@ -99,6 +110,9 @@ DEFINE_OWNED(packet)
 // The packet as on the wire, with its checksum.
 MUST_USE long packet_flatten(struct account *account, const struct packet *packet, bool with_ip,
 			     struct slice *out);
+// Moves TCP's or UDP's header into `header`, where it may be changed, and leaves the checksum to be
+// put in later. Any other packet, or a damaged one, stays as it is and gives -EINVAL.
+MUST_USE long packet_pull(struct packet *packet);
 MUST_USE long ip_header_put(struct writer *out, const struct packet *packet);
 
 enum ip_origin {
@@ -166,6 +180,9 @@ struct icmp_report {
 
 void icmp_receive(struct net_ns *ns, const struct packet *packet);
 void icmp_send_error(struct net_ns *ns, const struct packet *cause, enum icmp_error error);
+// "Destination unreachable", with any code.
+void icmp_send_unreachable(struct net_ns *ns, const struct packet *cause, uint8_t code);
+bool icmp_is_error(bool v4, uint8_t type);
 
 static inline uint8_t icmp_protocol(bool v4)
 {

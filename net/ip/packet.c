@@ -1,5 +1,7 @@
 // IP headers, to and from their bytes.
 #include <netinet/ip.h>
+#include <netinet/tcp.h>
+#include <netinet/udp.h>
 
 #include "net/ip/ip.h"
 
@@ -37,6 +39,36 @@ long packet_flatten(struct account *account, const struct packet *packet, bool w
 		memcpy(bytes + checksum_at, &checksum, sizeof checksum);
 	}
 	return slice_join(account, cursor_of(bytes, head.len), slice_cursor(packet->payload), out);
+}
+
+long packet_pull(struct packet *packet)
+{
+	if (packet->checksum_at)
+		return 0;
+	bool is_tcp = packet->protocol == IPPROTO_TCP;
+	struct cursor bytes = slice_cursor(packet->payload);
+	struct tcphdr tcp;
+	struct udphdr udp;
+	if ((!is_tcp && packet->protocol != IPPROTO_UDP) || packet->header_len ||
+	    packet->fragment_offset || packet->more_fragments)
+		return -EINVAL;
+	TRY(is_tcp ? cur_bytes(&bytes, &tcp, sizeof tcp) : cur_bytes(&bytes, &udp, sizeof udp));
+	size_t len = is_tcp ? (size_t)tcp.doff * 4 : sizeof udp;
+	struct packet stated = *packet;
+	if (!is_tcp)
+		stated.payload.len = be16toh(udp.len);
+	if (len < (is_tcp ? sizeof tcp : 0) || len > stated.payload.len ||
+	    stated.payload.len > packet->payload.len ||
+	    ((is_tcp || udp.check || !packet_is_v4(packet)) && !packet_is_intact(&stated)))
+		return -EINVAL;
+	packet->checksum_at =
+		is_tcp ? offsetof(struct tcphdr, check) : offsetof(struct udphdr, check);
+	packet->header_len = (uint8_t)len;
+	memcpy(packet->header, stated.payload.data, len);
+	memset(packet->header + packet->checksum_at, 0, sizeof(uint16_t));
+	packet->payload = slice_after(stated.payload, len);
+	packet->verified = true;
+	return 0;
 }
 
 static long put_v4(struct writer *out, const struct packet *packet)

@@ -28,6 +28,9 @@ MUST_USE long netlink_snapshot(struct snapshot *s, struct net_ns *ns);
 void netlink_deliver(struct socket *socket, const void *data, size_t len);
 void netlink_emit(struct netlink_request *request, uint16_t type,
 		  const struct netlink_answer *answer);
+void netlink_emit_body(struct netlink_request *request, uint16_t type, struct cursor body);
+// Ends the answer to the request, as the socket does with what a server returns.
+void netlink_conclude(struct netlink_request *request, int result);
 // Tells the sockets that have joined that RTNLGRP_ group. The namespace is locked.
 void netlink_announce(struct net_ns *ns, int group, uint16_t type,
 		      const struct netlink_answer *answer);

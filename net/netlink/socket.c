@@ -62,18 +62,22 @@ static void emit(struct netlink_request *request, uint16_t type, uint16_t flags,
 	// Some readers look for the end of a dump only at the start of a datagram.
 	bool shares_page = (flags & NLM_F_MULTI) && type != NLMSG_DONE;
 	if (!page || !shares_page || page->len + size > page->room)
-		page = nl->open = add_page(nl, shares_page ? PAGE_ROOM : size);
+		page = nl->open = add_page(nl, shares_page ? MAX(size, (size_t)PAGE_ROOM) : size);
 	if (page)
 		page_put_message(page, header, body);
 	else
 		request->failure = -ENOBUFS;
 }
 
+void netlink_emit_body(struct netlink_request *request, uint16_t type, struct cursor body)
+{
+	emit(request, type, request->is_dump ? NLM_F_MULTI : 0, body);
+}
+
 void netlink_emit(struct netlink_request *request, uint16_t type,
 		  const struct netlink_answer *answer)
 {
-	emit(request, type, request->is_dump ? NLM_F_MULTI : 0,
-	     cursor_of(answer->buffer, answer->out.len));
+	netlink_emit_body(request, type, cursor_of(answer->buffer, answer->out.len));
 }
 
 void netlink_announce(struct net_ns *ns, int group, uint16_t type,
@@ -105,7 +109,7 @@ void netlink_deliver(struct socket *socket, const void *data, size_t len)
 	waitq_wake(&socket->events, POLL_READABLE);
 }
 
-static void conclude(struct netlink_request *request, int result)
+void netlink_conclude(struct netlink_request *request, int result)
 {
 	if (request->is_dump && !result) {
 		emit(request, NLMSG_DONE, NLM_F_MULTI, cursor_of(&result, sizeof result));
@@ -120,8 +124,10 @@ static void conclude(struct netlink_request *request, int result)
 	}
 }
 
-static long serve_request(struct netlink_request *request, int protocol)
+static long serve_request(struct netlink_request *request, int protocol, struct cursor *more)
 {
+	if (protocol == NETLINK_NETFILTER)
+		return request->ns->protocols->serve_netfilter(request, more);
 	if (protocol == NETLINK_KOBJECT_UEVENT) // no device ever comes or goes
 		return request->may_change ? -EOPNOTSUPP : -EPERM;
 	return protocol == NETLINK_ROUTE ? rtnetlink_serve(request) : sock_diag_serve(request);
@@ -140,8 +146,8 @@ static long serve(struct netlink_socket *nl, const struct cred *cred, struct cur
 		long result = 0;
 		if ((request.header.nlmsg_flags & NLM_F_REQUEST) &&
 		    request.header.nlmsg_type >= NLMSG_MIN_TYPE)
-			result = serve_request(&request, socket->protocol);
-		conclude(&request, (int)(result < 0 ? result : request.failure));
+			result = serve_request(&request, socket->protocol, &messages);
+		netlink_conclude(&request, (int)(result < 0 ? result : request.failure));
 		nl->open = NULL;
 		waitq_wake(&socket->events, POLL_READABLE);
 		TRY(request.failure);
