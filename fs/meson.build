@@ -38,6 +38,7 @@ sources += files(
   'vfs/acl.c',
   'vfs/anonymous.c',
   'vfs/attributes.c',
+  'vfs/dcache_aging.c',
   'vfs/dcache_lock.c',
   'vfs/dentry.c',
   'vfs/device.c',

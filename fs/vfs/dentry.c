@@ -147,6 +147,26 @@ void dcache_shrink(size_t count)
 	evict_locked(entries.count - MIN(count, entries.count), 2 * entries.count, &dropped);
 }
 
+// Its entries hold for good, since the host has no say in them.
+static bool is_local(const struct inode *dir)
+{
+	return !dir->is_volatile && !dir->expires;
+}
+
+// Newest first, so that most children go before their parents.
+bool dcache_forget_local(void)
+{
+	DROPPED(dropped);
+	DCACHE_WRITE();
+	for (struct list_node *at = by_age.last, *older; at; at = older) {
+		struct dentry *dentry = container_of(at, struct dentry, age_node);
+		older = at->prev;
+		if (is_local(dentry->parent->inode) && is_idle_locked(dentry))
+			drop_one_locked(dentry, &dropped);
+	}
+	return !list_is_empty(&dropped);
+}
+
 void dcache_forget_filesystem(struct dentry *top)
 {
 	const struct filesystem *fs = top->inode->fs;
@@ -247,6 +267,8 @@ static long publish(struct dentry *dir, const char *name, struct inode *inode, u
 			dentry_forget(dir, name);
 		return -ENOMEM;
 	}
+	if (is_local(dir->inode))
+		dcache_note_local();
 	DROPPED(dropped);
 	DCACHE_WRITE();
 	if (is_change)

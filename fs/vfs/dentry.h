@@ -16,6 +16,7 @@
 //
 // The cache holds a reference to each entry, and each entry to its parent. Beyond DCACHE_MAX
 // entries, or fewer when memory is short, a clock algorithm evicts those that nothing else holds.
+// Those that are found again without the host also go when the sandbox is quiet (dcache_aging.c).
 //
 // Locking: a walk through cached names takes no lock (dcache_lock.h) and no reference. dentry_put
 //          may release an inode.

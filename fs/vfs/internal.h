@@ -21,6 +21,10 @@ struct dentry *dentry_recall(struct dentry *dir, const char *name);
 MUST_USE long dentry_created(struct dentry *dir, const char *name, struct inode *inode,
 			     uint64_t serial, struct dentry **out);
 void dentry_forget(struct dentry *dir, const char *name);
+// Forgets the entries that nothing holds and the host has no say in. False if there were none.
+bool dcache_forget_local(void);
+// One more of those is about to be cached.
+void dcache_note_local(void);
 // Takes `name`, which is allocated. With `other`, an exchange, that gets `other_name`.
 void dentry_renamed(struct dentry *moved, struct dentry *dir, char *name, struct dentry *other,
 		    char *other_name);

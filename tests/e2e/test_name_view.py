@@ -4,7 +4,8 @@ import mmap
 import os
 import shutil
 
-from harness import SandboxTest
+from harness import SandboxTest, has_sanitizer, wait_until
+from host import Processes, status_of
 from oci import Container, EngineTest
 
 
@@ -106,6 +107,32 @@ for name in os.listdir() * 3:
             (self.dir / "lock").unlink()
             self.assertIn(f"'{n}'", guest.stdout.readline())
         guest.communicate()
+
+
+class Aging(SandboxTest):
+    platforms = ("systrap",)
+
+    def test_a_quiet_sandbox_gives_back_the_names_that_it_looked_up(self):
+        script = """import os
+os.chdir("/dev/shm")
+open("kept", "w").write("text")
+input("ready\\n")
+print(any(os.path.exists(f"{n:0200}") for n in range(40000)))
+input()
+print(open("kept").read(), os.path.exists(f"{0:0200}"))"""
+        guest = self.start("python3", "-uc", script, bufsize=1)
+        self.assertEqual(guest.stdout.readline(), "ready\n")
+        sentry = Processes(guest.pid).sentry
+
+        def heap_mib():
+            return int(status_of(sentry)["RssAnon"].split()[0]) / 1024
+
+        before = heap_mib()
+        guest.stdin.write("\n")
+        self.assertEqual(guest.stdout.readline(), "False\n")
+        if not has_sanitizer():  # whose heap keeps what is freed
+            wait_until(lambda: heap_mib() < before + 6, "the 25 MiB of names are given back")
+        self.assertEqual(guest.communicate("\n")[0], "text False\n")
 
 
 class TwoMounts(EngineTest):
