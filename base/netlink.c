@@ -16,6 +16,14 @@ long netlink_next(struct cursor *messages, struct nlmsghdr *header, struct curso
 	return 1;
 }
 
+void netlink_append(struct text *out, uint16_t type, struct cursor body)
+{
+	struct nlmsghdr header = { (uint32_t)NLMSG_LENGTH(body.left), type };
+	text_append(out, &header, sizeof header);
+	text_append(out, body.at, body.left);
+	text_append(out, "\0\0", NLMSG_ALIGN(body.left) - body.left);
+}
+
 void netlink_take_fixed(struct cursor *body, void *out, size_t size)
 {
 	memset(out, 0, size);

@@ -4,6 +4,7 @@
 #include <linux/netlink.h>
 
 #include "base/cursor.h"
+#include "base/text.h"
 
 // The most that a namespace of the Sentry holds.
 enum { ROUTES_MAX = 1024 };
@@ -17,6 +18,8 @@ struct netlink_answer {
 
 // Gives 1 and the next message, or 0 at the end or at one that is malformed.
 long netlink_next(struct cursor *messages, struct nlmsghdr *header, struct cursor *body);
+// Adds a whole message, which netlink_next can read.
+void netlink_append(struct text *out, uint16_t type, struct cursor body);
 // Takes a message's fixed part. One that is too short is padded with zeros, as old programs expect.
 void netlink_take_fixed(struct cursor *body, void *out, size_t size);
 // Gives 1 and the next attribute, or 0 at the end.

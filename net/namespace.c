@@ -6,6 +6,7 @@
 #include "base/host.h"
 #include "net/inet/datagram.h"
 #include "net/link/busy_poll.h"
+#include "net/netfilter/netfilter.h"
 #include "net/netlink/netlink.h"
 #include "net/tcp/tcp.h"
 
@@ -65,6 +66,9 @@ static const struct net_protocols protocols = {
 	.receive = receive,
 	.receive_echo_reply = ping_receive,
 	.receive_error = receive_error,
+	.filter = netfilter_apply,
+	.serve_netfilter = nfnetlink_serve,
+	.find_translation = conntrack_find_translation,
 	.link_changed = rtnetlink_announce_link,
 	.address_changed = rtnetlink_announce_address,
 	.route_changed = rtnetlink_announce_route,
@@ -133,6 +137,7 @@ static void empty(struct net_ns *ns)
 	NET_GUARD(ns);
 	tcp_forget_orphans(ns);
 	ip_forget_fragments(ns);
+	netfilter_free(ns);
 }
 
 void net_ns_put(struct net_ns *ns)

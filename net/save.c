@@ -5,6 +5,7 @@
 #include "net/core/save.h"
 #include "net/inet/datagram.h"
 #include "net/namespace.h"
+#include "net/netfilter/netfilter.h"
 #include "net/netlink/netlink.h"
 #include "net/tcp/tcp.h"
 
@@ -64,7 +65,7 @@ static long code_ip(struct snapshot *s, struct net_ns *ns)
 		TRY(code_inet(s, ns, NULL));
 	for (size_t i = 0; i < NET_COUNTERS; i++)
 		TRY(SNAP(s, ns->counters[i]));
-	return 0;
+	return netfilter_snapshot(s, ns);
 }
 
 long net_ns_snapshot(struct snapshot *s, struct net_ns *ns)

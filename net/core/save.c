@@ -70,6 +70,7 @@ long snapshot_socket_fields(struct snapshot *s, struct socket *socket)
 {
 	struct socket_options *o = &socket->options;
 	TRY(SNAP(s, socket->owner, socket->error, socket->shutdown));
+	TRY(s->version >= 2 ? SNAP(s, socket->group) : 0);
 	TRY(snapshot_options(s, socket_option_table, o));
 	TRY(SNAP(s, o->timestamp, o->send_buffer_is_set, o->receive_buffer_is_set,
 		 o->linger.l_onoff, o->linger.l_linger, o->send_timeout, o->receive_timeout));

@@ -346,7 +346,7 @@ static long make_socket(struct net_ns *ns, struct account *account, struct socke
 	if (kind.type != SOCK_RAW && kind.type != SOCK_DGRAM)
 		return -ESOCKTNOSUPPORT;
 	if (kind.protocol != NETLINK_ROUTE && kind.protocol != NETLINK_SOCK_DIAG &&
-	    kind.protocol != NETLINK_KOBJECT_UEVENT)
+	    kind.protocol != NETLINK_KOBJECT_UEVENT && kind.protocol != NETLINK_NETFILTER)
 		return -EPROTONOSUPPORT;
 	struct netlink_socket *nl = NEW(account, struct netlink_socket);
 	if (!nl)

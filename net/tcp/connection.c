@@ -312,9 +312,20 @@ void tcp_forget_orphans(struct net_ns *ns)
 		tcp_finish(tcp_of(&inet->socket), 0);
 }
 
+struct tcp_socket *tcp_find_peer(const struct tcp_socket *tcp)
+{
+	struct net_ns *ns = tcp_ns(tcp);
+	struct translation ends = { .peer_local = tcp->inet.remote,
+				    .peer_remote = tcp->inet.local };
+	if (ns->hooks)
+		IGNORE(ns->protocols->find_translation(ns, tcp->inet.local, tcp->inet.remote,
+						       &ends));
+	return tcp_find(ns, ends.peer_local, ends.peer_remote);
+}
+
 static bool leads_outside(const struct tcp_socket *tcp)
 {
-	const struct tcp_socket *peer = tcp_find(tcp_ns(tcp), tcp->inet.remote, tcp->inet.local);
+	const struct tcp_socket *peer = tcp_find_peer(tcp);
 	return !tcp->in_memory || (peer && peer->inet.stands_in);
 }
 

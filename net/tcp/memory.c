@@ -14,8 +14,7 @@ static bool is_drained(const struct tcp_socket *tcp)
 {
 	if (tcp->tx.unsent.len || tcp->tx.unacked != tcp->tx.next)
 		return false;
-	struct tcp_socket *peer =
-		tcp->in_memory ? tcp_find(tcp_ns(tcp), tcp->inet.remote, tcp->inet.local) : NULL;
+	struct tcp_socket *peer = tcp->in_memory ? tcp_find_peer(tcp) : NULL;
 	if (!peer || needs_data(peer))
 		return true;
 	peer->rx.sender_awaits_drain = true;

@@ -139,9 +139,26 @@ void tcp_put_info(const struct tcp_socket *tcp, struct writer *out)
 	option_put(out, &info, sizeof info);
 }
 
+static long put_original_destination(const struct inet_socket *inet, bool v4, struct writer *value)
+{
+	struct net_ns *ns = inet->socket.ns;
+	struct translation found;
+	NET_GUARD(ns);
+	if (ip_is_v4(inet->remote.address) != v4)
+		return -ENOENT;
+	TRY(ns->protocols->find_translation(ns, inet->local, inet->remote, &found));
+	struct socket_address address = inet_show(
+		v4 ? AF_INET : AF_INET6, found.original_destination, inet->socket.options.device);
+	return put_bytes(value, address.bytes, address.len) < 0 ? -EINVAL : 0;
+}
+
 long tcp_get_option(struct socket *socket, int level, int name, struct writer *value)
 {
+	enum { SO_ORIGINAL_DST = 80 };
 	const struct tcp_socket *tcp = tcp_of(socket);
+	if (name == SO_ORIGINAL_DST &&
+	    (level == SOL_IP || (level == SOL_IPV6 && socket->family == AF_INET6)))
+		return put_original_destination(&tcp->inet, level == SOL_IP, value);
 	if (level != IPPROTO_TCP)
 		return inet_get_option(socket, level, name, value);
 	NET_GUARD(socket->ns);

@@ -303,6 +303,8 @@ void tcp_send_fin(struct tcp_socket *tcp);
 void tcp_disown(struct tcp_socket *tcp);
 // Makes it as good as new, but for its options and what bind chose.
 void tcp_disconnect(struct tcp_socket *tcp);
+// The other end, if that is in the same namespace.
+struct tcp_socket *tcp_find_peer(const struct tcp_socket *tcp);
 void tcp_forget_orphans(struct net_ns *ns);
 // What has been written to sockets that are now closed, and has not yet left this stack. A FIN
 // counts as one byte. With `all_will_close`, so do the sockets that are still open.

@@ -11,14 +11,6 @@ long host_netlink_open(int protocol, uint32_t groups, hostfd *out)
 	return 0;
 }
 
-void netlink_append(struct text *out, uint16_t type, struct cursor body)
-{
-	struct nlmsghdr header = { (uint32_t)NLMSG_LENGTH(body.left), type };
-	text_append(out, &header, sizeof header);
-	text_append(out, body.at, body.left);
-	text_append(out, "\0\0", NLMSG_ALIGN(body.left) - body.left);
-}
-
 long host_netlink_ask(hostfd socket, uint16_t type, uint16_t flags, struct cursor body,
 		      struct text *out)
 {

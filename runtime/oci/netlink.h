@@ -18,5 +18,3 @@ MUST_USE long host_netlink_ask(hostfd socket, uint16_t type, uint16_t flags, str
 // Asks for a dump on a socket of its own, and stops at the first item for which `take` fails.
 MUST_USE long host_netlink_dump(int protocol, uint16_t type,
 				long (*take)(void *context, struct cursor body), void *context);
-// Adds a whole message, which netlink_next can read.
-void netlink_append(struct text *out, uint16_t type, struct cursor body);
