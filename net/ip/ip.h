@@ -60,7 +60,8 @@ struct packet {
 	// empty.
 	uint8_t header_len;
 	uint8_t header[TRANSPORT_HEADER_MAX];
-	struct slice payload; // borrowed, unless the packet is from packet_clone
+	struct slice payload; // borrowed
+	struct chunk *held; // by a clone: the payload that it was made with, which NAT may replace
 };
 
 static inline bool packet_is_v4(const struct packet *packet)

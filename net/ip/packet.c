@@ -13,14 +13,14 @@ struct packet *packet_clone(struct account *account, const struct packet *packet
 	if (clone) {
 		clone->node = (struct list_node){ 0 };
 		clone->sender = NULL;
-		slice_get(clone->payload);
+		clone->held = slice_get(clone->payload).chunk;
 	}
 	return clone;
 }
 
 void packet_put(struct packet *packet)
 {
-	slice_put(&packet->payload);
+	slice_put(&(struct slice){ .chunk = packet->held });
 	mem_free(packet);
 }
 

@@ -232,6 +232,11 @@ static long objref_parse(struct batch *b, struct expression *e)
 			  (struct nft_naming){ .name = NFTA_OBJREF_IMM_NAME }, &e->data.target);
 }
 
+static void objref_list(const struct expression *e, struct text *out)
+{
+	attribute_put_string(out, NFTA_OBJREF_IMM_NAME, e->data.target->name);
+}
+
 static long limit_parse(struct batch *b, struct expression *e)
 {
 	double rate = (double)attribute_be64(e->given, NFTA_LIMIT_RATE),
@@ -292,7 +297,8 @@ static const struct expression_type *const types[] = {
 	TYPE("range", NFTA_RANGE_TO_DATA, range_parse, range_run),
 	TYPE("bitwise", NFTA_BITWISE_DATA, bitwise_parse, bitwise_run),
 	TYPE("byteorder", NFTA_BYTEORDER_SIZE, byteorder_parse, byteorder_run),
-	TYPE("objref", NFTA_OBJREF_IMM_NAME, objref_parse, counter_run),
+	TYPE("objref", NFTA_OBJREF_IMM_NAME, objref_parse, counter_run, 1 << NFTA_OBJREF_IMM_NAME,
+	     objref_list),
 	TYPE("limit", NFTA_LIMIT_PAD, limit_parse, limit_run),
 	TYPE("numgen", NFTA_NG_OFFSET, numgen_parse, numgen_run),
 	&counter_type,
