@@ -417,10 +417,15 @@ static long place_descend(struct place *place, const struct proc_view *directory
 	const struct proc_series *series = place->entry->series;
 	long number = TRY(series ? member_number(series, name) : -ENOENT);
 	long mode = series->member->mode;
-	if (series->mode)
-		mode = (mode & S_IFMT) | TRY(series->mode(directory, number));
-	else if (series->next(directory, number) != number)
-		return -ENOENT;
+	// A snapshot may name a descriptor that has been closed, or that it has yet to load.
+	bool takes_any =
+		series->of == SERIES_OF_OTHERS && directory->task && directory->reader->frozen;
+	long bits = series->mode ? series->mode(directory, number) : mode & ALLPERMS;
+	if (bits >= 0)
+		mode = (mode & S_IFMT) | bits;
+	if (!takes_any &&
+	    (bits < 0 || (!series->mode && series->next(directory, number) != number)))
+		return bits < 0 ? bits : -ENOENT;
 	place->entry = series->member;
 	place->outer_number = place->number;
 	place->number = number;

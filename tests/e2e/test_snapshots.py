@@ -94,6 +94,22 @@ class Copies(SnapshotTest):
         self.copy()
         self.assertEqual(self.run_in(survey, name="copy"), self.run_in(survey))
 
+    def test_an_open_file_of_proc_may_be_about_a_later_or_a_closed_descriptor(self):
+        self.check_copy(
+            """
+            later, closed = os.dup2(os.pipe()[0], 50), os.dup2(os.pipe()[0], 51)
+            about = [open(f"/proc/self/fdinfo/{fd}") for fd in (later, closed)]
+            os.close(closed)
+            pause()
+            print(about[0].readline().split())
+            try:
+                about[1].read()
+            except FileNotFoundError:
+                print("gone")
+            """,
+            "['pos:', '0']\ngone\n",
+        )
+
     def test_processes_go_on_with_their_memory_and_descriptors(self):
         self.check_copy(
             """

@@ -207,6 +207,7 @@ static void maps_names_files_and_the_stack(void **state)
 
 static void sizes_grow_with_touched_memory(void **state)
 {
+	skip_if_restored("a copy's pages are not resident until it uses them");
 	enum { KIB = 16 << 10 };
 	long size = number_after("/proc/self/status", "VmSize:");
 	long resident = number_after("/proc/self/status", "VmRSS:");

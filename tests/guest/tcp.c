@@ -170,6 +170,7 @@ static long read_to_the_end(int fd)
 
 static void close_lingers_until_its_time_is_up(void **state)
 {
+	skip_if_restored("a freeze ends the wait, as it does on Linux");
 	long sent = fill_and_linger(1);
 	struct timespec before, after;
 	clock_gettime(CLOCK_MONOTONIC, &before);

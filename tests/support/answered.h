@@ -1,5 +1,6 @@
 // For tests which assert that the stub really answered a call, without a crossing. On Linux, under
 // ptrace and with the fast path off there is no such stub, and they assert only the results.
+// So they do if it may be restored, which gives it a new stub.
 #pragma once
 
 #include <asm/hwcap2.h>
@@ -19,7 +20,7 @@ static inline struct stub_thread *own_stub_thread(void)
 
 static inline bool fast_path_is_on(void)
 {
-	return own_stub_thread() && own_stub_thread()->slot->answers.enabled;
+	return !may_be_restored() && own_stub_thread() && own_stub_thread()->slot->answers.enabled;
 }
 
 static inline uint64_t calls_answered(void)

@@ -53,6 +53,17 @@ void skip_unless_root(void)
 		skip_because("needs root");
 }
 
+bool may_be_restored(void)
+{
+	return getenv("TEST_SNAPSHOTS");
+}
+
+void skip_if_restored(const char *reason)
+{
+	if (may_be_restored())
+		skip_because(reason);
+}
+
 pid_t fork_child(void)
 {
 	pid_t child = (pid_t)assert_ok(fork());

@@ -19,6 +19,9 @@ void check_errno(long result, int expected, const char *call, const char *file, 
 // Ends the test as skipped. It also works in a child.
 void skip_because(const char *reason);
 void skip_unless_root(void);
+// Under `tests/run --snapshots`, where the program may be saved and restored at any point.
+bool may_be_restored(void);
+void skip_if_restored(const char *reason);
 
 // A fork whose child may assert: a failure prints its message and aborts the child. Signals that
 // cmocka catches are back at their defaults. The child must end in _exit.
