@@ -77,6 +77,12 @@ enum gofer_op {
 	// with
 	// secrets, whose instance is not given out.
 	GOFER_REPORTS,
+	GOFER_CPU_TIME, // The gofer's own, in nanoseconds, as 64 bits.
+	// For a Unix socket on a volume; -EPERM unless --host-uds allows it.
+	GOFER_CONNECT, // A stream flow of base/relay_protocol.h.
+	// For one that GOFER_CREATE has just made. A socket that brings a byte and such a flow for
+	// each client.
+	GOFER_LISTEN,
 	GOFER_OP_COUNT,
 };
 

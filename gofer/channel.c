@@ -2,6 +2,7 @@
 // request that touched it.
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "base/journal.h"
 #include "base/mailbox.h"
 #include "gofer/handles.h"
@@ -23,6 +24,14 @@ static long serve_mailbox(struct exchange *x)
 	if (!x->request.fd || own_channel->end.mailbox)
 		return -EBADF;
 	return mailbox_map(*x->request.fd, &own_channel->end.mailbox);
+}
+
+static long serve_cpu_time(struct exchange *x)
+{
+	if (x->request.fd)
+		return -EBADF;
+	int64_t used = clock_read(CLOCK_PROCESS_CPUTIME_ID);
+	return put_bytes(&x->reply, &used, sizeof used);
 }
 
 static const struct {
@@ -50,6 +59,7 @@ static const struct {
 	[GOFER_UNWATCH] = { serve_unwatch },
 	[GOFER_REOPEN_MEMFD] = { serve_reopen_memfd },
 	[GOFER_RESIDENT] = { serve_resident },
+	[GOFER_CPU_TIME] = { serve_cpu_time },
 	[GOFER_FLOCK] = { serve_flock },
 	[GOFER_RELAY] = { serve_relay },
 	[GOFER_LOCATE] = { serve_locate },

@@ -156,6 +156,7 @@ sources += files(
   'system/prctl.c',
   'system/priority.c',
   'system/sched.c',
+  'system/throttle.c',
   'task/audit.c',
   'task/cgroup.c',
   'task/actions.c',

@@ -225,6 +225,23 @@ long cgroup_move(const struct cgroup *cgroup, const pid_t *pids)
 	return 0;
 }
 
+// One may start another while we read the list, and any may end.
+void cgroup_move_threads(const struct cgroup *from, const struct cgroup *to,
+			 enum controller controller, pid_t pid)
+{
+	int64_t deadline = deadline_after(PATIENCE);
+	for (bool has_moved = true; has_moved && clock_now() < deadline;) {
+		has_moved = false;
+		FILE *list = fopen(lasting_printf("%s/tasks", from->directories[controller]), "re");
+		for (char thread[16]; list && fscanf(list, "%15s", thread) == 1;)
+			if (access(lasting_printf("/proc/%d/task/%s", pid, thread), F_OK) == 0)
+				has_moved |= write_file(to->directories[controller], "tasks",
+							thread) > 0;
+		if (list)
+			fclose(list);
+	}
+}
+
 long cgroup_remove(const struct cgroup *cgroup)
 {
 	int64_t deadline = deadline_after(PATIENCE);

@@ -43,6 +43,9 @@ MUST_USE long cgroup_descend(const struct cgroup *cgroup, const pid_t *pids);
 MUST_USE long cgroup_enter(const struct cgroup *cgroup, pid_t pid);
 // Moves processes with all their threads. The list ends with 0.
 MUST_USE long cgroup_move(const struct cgroup *cgroup, const pid_t *pids);
+// Moves those of a process's threads that are in `from`, in one hierarchy of version 1.
+void cgroup_move_threads(const struct cgroup *from, const struct cgroup *to,
+			 enum controller controller, pid_t pid);
 // Waits for its last processes to go.
 MUST_USE long cgroup_remove(const struct cgroup *cgroup);
 

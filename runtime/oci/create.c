@@ -40,33 +40,6 @@ struct creation {
 	bool keeps; // the state of a `run` that has ended
 };
 
-// The number that a process has in its own pid namespace.
-static long innermost_pid(long pid)
-{
-	FILE *status = fopen(lasting_printf("/proc/%ld/status", pid), "re");
-	long number = 0;
-	for (char line[256]; status && !number && fgets(line, sizeof line, status);)
-		if (strncmp(line, "NSpid:\t", 7) == 0)
-			number = strtol(strrchr(line, '\t'), NULL, 10);
-	if (status)
-		fclose(status);
-	return number;
-}
-
-// Gives our pid for the child that the Sentry knows as `number`.
-static long find_stub(pid_t sentry, pid_t number)
-{
-	FILE *children = host_children_open(sentry);
-	if (!children)
-		return -errno;
-	long found = -ESRCH;
-	for (char word[16]; found < 0 && number && fscanf(children, "%15s", word) == 1;)
-		if (innermost_pid(strtol(word, NULL, 10)) == number)
-			found = strtol(word, NULL, 10);
-	fclose(children);
-	return found;
-}
-
 static long enter_cgroup(const struct oci_config *config, struct state *state)
 {
 	if (config->scope.unit) {
@@ -87,9 +60,7 @@ static long place_guest(const struct creation *c, const struct sandbox *sandbox)
 	const struct state *state = &c->state;
 	if (!state->is_member)
 		return 0;
-	pid_t fork_server =
-		(pid_t)TRY(log_failure(find_stub(state->sentry.pid, sandbox->fork_server),
-				       "cannot find the container's stub"));
+	pid_t fork_server = (pid_t)TRY(pod_find_stub(state, sandbox->fork_server));
 	TRY(cgroup_enter(&state->cgroup, fork_server));
 	return oom_score_set(fork_server, sandbox->oom_scores.guest);
 }

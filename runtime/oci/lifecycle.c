@@ -135,6 +135,7 @@ long command_kill(int argc, char **argv)
 long container_destroy(struct state *state)
 {
 	TRY(container_kill(state));
+	pod_take_threads_back(state);
 	TRY(cgroup_remove(&state->cgroup));
 	if (state->scope)
 		TRY(scope_remove(state->scope, state->cgroup));

@@ -1,11 +1,15 @@
 #include "runtime/oci/pod.h"
 
+#include <glob.h>
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "runtime/cgroup/scope.h"
+#include "runtime/core/request.h"
 #include "runtime/support/lasting.h"
 
 enum {
@@ -202,6 +206,69 @@ static long take_seat(const struct state *first, struct seat *seat)
 	return cgroup_move(&seat->cgroup, helpers);
 }
 
+// Whether that is the number that the process or thread has in its own pid namespace.
+static bool is_numbered(long pid, pid_t number)
+{
+	FILE *status = fopen(lasting_printf("/proc/%ld/status", pid), "re");
+	long found = 0;
+	for (char line[256]; status && !found && fgets(line, sizeof line, status);)
+		if (strncmp(line, "NSpid:\t", 7) == 0)
+			found = strtol(strrchr(line, '\t'), NULL, 10);
+	if (status)
+		fclose(status);
+	return number && found == number;
+}
+
+long pod_find_stub(const struct state *member, pid_t number)
+{
+	FILE *children = host_children_open(member->sentry.pid);
+	long found = -ESRCH;
+	for (char word[16]; children && found < 0 && fscanf(children, "%15s", word) == 1;)
+		if (is_numbered(strtol(word, NULL, 10), number))
+			found = strtol(word, NULL, 10);
+	if (children)
+		fclose(children);
+	return log_failure(found, "cannot find the container's stub");
+}
+
+// Only version 1 lets the threads of a process be in different containers' cgroups.
+static bool counts_threads(const struct cgroup *cgroup)
+{
+	return cgroup_has_file(cgroup, CONTROLLER_CPUACCT, "tasks");
+}
+
+static long lend_thread(const struct state *member)
+{
+	if (!counts_threads(&member->cgroup))
+		return 0;
+	struct stand_in caller = { .for_engine = true };
+	TRY(container_connect(member, &caller.sandbox.rpc));
+	OWNED_FD rpc = caller.sandbox.rpc;
+	rpc_send(rpc, RPC_FIND_THREAD, 0);
+	TRY(stand_in_sync(&caller));
+	glob_t threads = { 0 };
+	glob(lasting_printf("/proc/%d/task/*", member->sentry.pid), GLOB_NOSORT, NULL, &threads);
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		const char *thread = basename(threads.gl_pathv[i]);
+		if (is_numbered(strtol(thread, NULL, 10), caller.count))
+			return cgroup_write(&member->cgroup, CONTROLLER_CPUACCT, "tasks", thread);
+	}
+	return log_failure(-ESRCH, "cannot find the container's thread");
+}
+
+void pod_take_threads_back(const struct state *member)
+{
+	struct state first;
+	bool has_threads = member->is_member && counts_threads(&member->cgroup);
+	OWNED_FD directory = has_threads ? open_first(member, false, &first) : HOSTFD_NONE;
+	if (directory.raw < 0)
+		return;
+	struct seat seat = seat_beside(&first);
+	cgroup_move_threads(&member->cgroup,
+			    counts_threads(&seat.cgroup) ? &seat.cgroup : &first.cgroup,
+			    CONTROLLER_CPUACCT, member->sentry.pid);
+}
+
 long pod_join(const struct state *member)
 {
 	struct state first;
@@ -210,6 +277,7 @@ long pod_join(const struct state *member)
 		return 0;
 	struct seat seat = seat_beside(&first);
 	TRY(take_seat(&first, &seat));
+	TRY(lend_thread(member));
 	return balance(&first, &seat);
 }
 

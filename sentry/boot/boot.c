@@ -217,6 +217,10 @@ static long obey(struct rpc_end *end, const struct rpc_message *message, hostfd 
 	case RPC_RESTORE:
 		return container_restore(end->container, *passed, end->slots, end->socket,
 					 message->value ? &end->launched : NULL);
+	case RPC_FIND_THREAD:
+		rpc_send(end->socket->fd, RPC_COUNTED,
+			 end->container ? end->container->first_thread : 0);
+		return 0;
 	case RPC_SYNC:
 		rpc_send(end->socket->fd, RPC_DONE, fork_server_pid(end->container));
 		return 0;

@@ -1,9 +1,11 @@
 #include "sentry/boot/container.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
+#include "base/timer.h"
 #include "fs/changelog/changelog.h"
 #include "fs/goferfs/client.h"
 #include "fs/vfs/snapshot.h"
@@ -169,6 +171,23 @@ static struct cred *root_of(struct account *account, struct user_ns *ns)
 	return root ? cred_in_user_ns(account, root, ns) : NULL;
 }
 
+static void do_nothing(struct timer *timer)
+{
+}
+
+static void join_pod(struct container *container, struct container *beside)
+{
+	container->is_in_pod = beside->is_in_pod = true;
+	container->cgroup.throttle.is_on = beside->cgroup.throttle.is_on = true;
+	// The filter has no gettid, but a thread's clock is named by its id.
+	clockid_t clock;
+	pthread_getcpuclockid(pthread_self(), &clock);
+	container->first_thread = ~(clock >> 3);
+	// The timers' thread serves the whole pod, so it must not be born in a member's cgroup.
+	static struct timer starter = { .fire = do_nothing };
+	timer_set(&starter, 0);
+}
+
 long container_new(const struct container_spec *spec, hostfd gofer, struct container *beside,
 		   struct container **out)
 {
@@ -214,8 +233,9 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 				       spec->domain_name);
 	if (!container->ns)
 		return out_of_memory();
+	container->cgroup.throttle.gofer = container->gofer;
 	if (beside)
-		container->is_in_pod = beside->is_in_pod = true;
+		join_pod(container, beside);
 	if (shared)
 		share_namespaces(container->ns, shared, spec->shared_namespaces);
 	TRY(set_sysctls(container->ns, spec->sysctls));

@@ -16,7 +16,8 @@ struct container {
 	struct account account; // which also tells its tasks from others
 	struct guest_cgroup cgroup;
 	struct fork_server *fork_server; // NULL for the first, which shares the Sentry's cgroup
-	struct cred *root;		 // of its user namespace; builds the mounts
+	pid_t first_thread; // of a member: the Sentry's thread that starts all its others
+	struct cred *root;  // of its user namespace; builds the mounts
 	uint64_t dropped_capabilities;
 	struct gofer_client *gofer;
 	struct disk *disk; // NULL if all that it writes is held in memory

@@ -36,6 +36,7 @@ enum rpc_kind {
 	RPC_CPUS, // the text has a 1 for each host CPU that the sandbox may use, and a 0 for others
 	RPC_LIST, // asks for RPC_LISTED
 	RPC_LIST_WAITS, // the same, for each task: its syscall, and where the Sentry sleeps in that
+	RPC_FIND_THREAD, // asks for RPC_COUNTED, with the container's `first_thread`
 	// These are for after its exit.
 	RPC_DEBRIEF,	    // writes the journal, the profile, and a layer if given a file
 	RPC_COUNT_CHANGES,  // in the overlays, below the directory that is the text

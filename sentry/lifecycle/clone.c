@@ -233,7 +233,7 @@ static long clone_task(struct task *t, const struct clone_request *request)
 	if (!child)
 		return -ENOMEM;
 	OWNED(worker) worker = NULL;
-	TRY(worker_claim(&worker));
+	TRY(worker_claim(t, &worker));
 	CLEANUP(reserved_pidfd_cancel) struct reserved_pidfd pidfd = { 0 };
 	int event = (int)make_child(t, child, request, &pidfd);
 	if (event < 0) {

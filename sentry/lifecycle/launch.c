@@ -224,7 +224,7 @@ long process_find_program(struct process *process)
 long process_start(struct process *process)
 {
 	struct worker *worker;
-	TRY(worker_claim(&worker));
+	TRY(worker_claim(process->leader, &worker));
 	process_timers_fork(process);
 	worker_start(worker, process->leader);
 	return 0;

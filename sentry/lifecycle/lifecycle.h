@@ -3,9 +3,9 @@
 
 #include "sentry/task/life.h"
 
-// A Sentry thread, claimed first so that starting a task cannot fail.
+// A Sentry thread for the container of `t`, claimed first so that starting a task cannot fail.
 struct worker;
-MUST_USE long worker_claim(struct worker **out);
+MUST_USE long worker_claim(const struct task *t, struct worker **out);
 // Gives an unused one back.
 void worker_put(struct worker *worker);
 DEFINE_OWNED(worker)

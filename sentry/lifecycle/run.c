@@ -6,6 +6,7 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
 #include "sentry/signal/deliver.h"
+#include "sentry/system/throttle.h"
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/copy.h"
 
@@ -77,6 +78,8 @@ void task_run(struct task *t)
 		// A deferred change (mm/deferred.h) ends its syscall only in the next run, so that
 		// comes first.
 		if (!t->deferred.pending) {
+			if (unlikely(t->cgroup->throttle.is_on))
+				throttle_wait(t);
 			if (check_signals || t->waiter.interrupted)
 				signals_handle(t); // which also stops the task, if it is asked to
 			if (t->waiter.killed)
@@ -90,6 +93,7 @@ void task_run(struct task *t)
 								 : dispatch(t, run_guest(t));
 	}
 	published_exit();
+	throttle_charge(t);
 	task_exit(t);
 	task_set_current(NULL);
 }

@@ -1,11 +1,16 @@
 // The Sentry's threads, one for each task. A few wait idle, so that a fork need not start one.
+//
+// Each keeps to one container, because it may be in that container's host cgroup, which it has from
+// the thread that started it.
 
+#include "sentry/lifecycle/fork_server.h"
 #include "sentry/lifecycle/lifecycle.h"
 
 enum { IDLE_WORKERS_MAX = 8 };
 
 struct worker {
 	struct waiter waiter;
+	pid_t container; // the pid of its fork server, or 0
 	// Under the pool's lock.
 	struct list_node node;
 	struct task *task;
@@ -43,26 +48,30 @@ static void *work(void *argument)
 	return NULL;
 }
 
-static struct worker *take_idle(void)
+static struct worker *take_idle(pid_t container)
 {
 	GUARD(&pool.lock);
-	struct worker *worker = LIST_FIRST_ITEM(&pool.idle, struct worker, node);
-	if (worker) {
-		list_remove(&pool.idle, &worker->node);
-		pool.idle_count--;
+	LIST_FOR_EACH(worker, &pool.idle, struct worker, node) {
+		if (worker->container == container) {
+			list_remove(&pool.idle, &worker->node);
+			pool.idle_count--;
+			return worker;
+		}
 	}
-	return worker;
+	return NULL;
 }
 
-long worker_claim(struct worker **out)
+long worker_claim(const struct task *t, struct worker **out)
 {
-	struct worker *worker = take_idle();
+	pid_t container = t->fork_server ? fork_server_host_pid(t->fork_server) : 0;
+	struct worker *worker = take_idle(container);
 	if (!worker) {
 		worker = NEW(&kernel_account, struct worker);
 		if (!worker || host_thread_start(work, worker) < 0) {
 			mem_free(worker);
 			return -EAGAIN;
 		}
+		worker->container = container;
 	}
 	*out = worker;
 	return 0;
@@ -71,13 +80,15 @@ long worker_claim(struct worker **out)
 void worker_put(struct worker *worker)
 {
 	GUARD(&pool.lock);
+	list_prepend(&pool.idle, &worker->node);
 	if (pool.idle_count < IDLE_WORKERS_MAX) {
-		list_prepend(&pool.idle, &worker->node);
 		pool.idle_count++;
-	} else {
-		worker->dismissed = true;
-		waiter_wake(&worker->waiter);
+		return;
 	}
+	struct worker *oldest = container_of(pool.idle.last, struct worker, node);
+	list_remove(&pool.idle, &oldest->node);
+	oldest->dismissed = true;
+	waiter_wake(&oldest->waiter);
 }
 
 void worker_start(struct worker *worker, struct task *t)

@@ -163,7 +163,7 @@ void snapshot_catch_up(struct pid_ns *ns)
 static long start_frozen(struct task *t)
 {
 	struct worker *worker;
-	TRY(worker_claim(&worker));
+	TRY(worker_claim(t, &worker));
 	GUARD(&tasks_lock);
 	task_ask_to_freeze_locked(t);
 	worker_start(worker, t);

@@ -13,6 +13,15 @@ struct memory_use {
 	uint64_t total, used, free;
 };
 
+// See sentry/system/throttle.h. What is not atomic is under tasks_lock.
+struct cpu_throttle {
+	struct gofer_client *gofer; // never changes
+	atomic_bool is_on, is_over;
+	_Atomic int64_t sentry_ns, next_look;
+	int64_t gofer_ns, used_ns, looked_at;
+	double credit_ns;
+};
+
 // All is under tasks_lock.
 struct guest_cgroup {
 	// These two never change.
@@ -25,6 +34,7 @@ struct guest_cgroup {
 	atomic_bool told_of_host_socket;
 	uint64_t forks;
 	struct usage exited_usage;
+	struct cpu_throttle throttle;
 
 	// What sentry/system/load.c measured last.
 	int64_t sampled_at, busy_ns;

@@ -2,8 +2,10 @@
 
 import os
 import secrets
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+from harness import wait_until
 from host import Processes
 from oci import UNIFIED, WAITING, Container, EngineTest, SystemdDriver, cgroup_file
 
@@ -110,6 +112,29 @@ class SharedSentry(EngineTest):
         result = self.container(f"{script}; cat /sys/fs/cgroup/pids.current; :", first).run()
         self.assertEqual((result.stdout, result.stderr), ("42\n", ""))
         self.assertEqual(first.exec("echo alive").stdout, "alive\n")
+
+    def test_a_member_pays_for_the_sentrys_work(self):
+        def seconds(pid):
+            if UNIFIED:
+                return int(cgroup_file(pid, "cpu.stat").read_text().split()[1]) / 1e6
+            return int(value(pid, "cpuacct.usage")) / 1e9
+
+        def reading():
+            return time.monotonic(), seconds(member.pid), seconds(self.sentry)
+
+        # Making random bytes is all the Sentry's work.
+        script = "dd if=/dev/urandom of=/dev/null bs=64k & echo ready; wait"
+        member = self.container(script, self.first(), cpu={"quota": 10000, "period": 100000})
+        member.create().start().until_ready()
+        start = reading()
+        wait_until(lambda: sum(reading()[1:]) > sum(start[1:]) + 0.25, "it has worked", 60)
+        elapsed, own, shared = (now - then for now, then in zip(reading(), start, strict=True))
+        # A busy host only makes it use less. It may be a few periods ahead.
+        self.assertLess(own + shared, 0.1 * elapsed + 0.1)
+        if not UNIFIED:
+            self.assertGreater(own, 3 * shared)
+        self.picket("update", "--cpu-quota=-1", member.id)
+        self.assertEqual(member.exec("echo alive").stdout, "alive\n")
 
     def test_pausing_the_first_stops_no_other(self):
         first = self.first()
