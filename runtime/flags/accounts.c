@@ -35,10 +35,14 @@ static char *read_table(const char *root, const char *path)
 	return after_byte_order_mark(text);
 }
 
-struct accounts accounts_read(const char *root)
+static char *read_on_host(const struct accounts *accounts, const char *path)
 {
-	return (struct accounts){ root[1] ? root : "", read_table(root, "etc/passwd") ?: "",
-				  read_table(root, "etc/group") ?: "" };
+	return read_table(*accounts->root ? accounts->root : "/", path);
+}
+
+static struct accounts accounts_under(const char *root)
+{
+	return (struct accounts){ root[1] ? root : "", read_on_host };
 }
 
 // ID_NONE if it is not one.
@@ -64,7 +68,7 @@ static bool next_entry(char **table, char *fields[FIELDS])
 static void find_entry(const struct accounts *accounts, bool is_group, const char *flag,
 		       const char *name, char *fields[FIELDS])
 {
-	char *table = lasting_printf("%s", is_group ? accounts->groups : accounts->users);
+	char *table = accounts->read(accounts, is_group ? "/etc/group" : "/etc/passwd");
 	while (next_entry(&table, fields))
 		if (*name && strcmp(fields[NAME], name) == 0)
 			return;
@@ -83,7 +87,7 @@ static gid_t find_group(const struct accounts *accounts, const char *flag, const
 
 gid_t accounts_parse_group(const char *root, const char *flag, const char *text)
 {
-	struct accounts accounts = accounts_read(root);
+	struct accounts accounts = accounts_under(root);
 	return find_group(&accounts, flag, text);
 }
 
@@ -107,7 +111,7 @@ struct identity accounts_find_user(const struct accounts *accounts, const char *
 		find_entry(accounts, false, flag, user, fields);
 		who = (struct identity){ id_in(fields[ID]), id_in(fields[USER_GID]) };
 		if (!group)
-			add_groups(lasting_printf("%s", accounts->groups), user, &who);
+			add_groups(accounts->read(accounts, "/etc/group"), user, &who);
 	}
 	if (group)
 		who.gid = find_group(accounts, flag, group);
@@ -117,7 +121,7 @@ struct identity accounts_find_user(const struct accounts *accounts, const char *
 
 struct identity accounts_parse_user(const char *root, const char *flag, const char *text)
 {
-	struct accounts accounts = accounts_read(root);
+	struct accounts accounts = accounts_under(root);
 	return accounts_find_user(&accounts, flag, text);
 }
 

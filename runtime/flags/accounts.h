@@ -19,11 +19,11 @@ struct identity {
 enum { ACCOUNTS_SIZE_MAX = 16 << 20 }; // of each file
 
 struct accounts {
-	const char *root;	    // for messages
-	const char *users, *groups; // the two files' text
+	const char *root; // for messages
+	// Gives a new copy of a file's text, or NULL if it is missing. Called only for a name.
+	char *(*read)(const struct accounts *accounts, const char *path);
+	const void *context;
 };
-
-struct accounts accounts_read(const char *root);
 
 // For --user USER[:GROUP], each a name or a number, and for one group. A mistake ends the command.
 struct identity accounts_parse_user(const char *root, const char *flag, const char *text);

@@ -8,5 +8,5 @@
 // Begins a transfer of RPC_COPY. `who` is NULL for the sandbox's own user.
 MUST_USE long inside_request(struct transfer *t, const struct state *state,
 			     const struct identity *who, struct item request);
-// For --user. A sandbox of `do` may have added accounts, which only it can show.
+// For --user. Names are those of the sandbox's own files. A failure ends the command.
 struct identity inside_parse_user(const struct state *state, const char *text);

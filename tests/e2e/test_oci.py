@@ -138,6 +138,17 @@ class StandIns(EngineTest):
             file.write_text("new\n")
         self.assertEqual(container.exec("cat /new /*/new /etc/passwd").stdout, "new\n" * 4)
 
+    def test_a_users_name_is_the_sandboxs_and_never_the_images(self):
+        container = Container(self, WAITING).create("--overlay2=root:memory").start().until_ready()
+        container.exec("echo u:x:7:8::/:/bin/sh >/etc/passwd")
+        self.assertEqual(container.exec("id -u", "-u", "u").stdout, "7\n")
+        as_user = ("exec", "-u", "u", container.id, "true")
+        container.exec("rm /etc/passwd")
+        self.assert_refused("'u' is neither a number nor a name", *as_user)
+        container.exec("mkdir /etc/passwd")
+        self.assert_refused("cannot read /etc/passwd", *as_user)
+        self.assertEqual(container.exec("id -u", "-u", "5:6").stdout, "5\n")
+
     def test_a_created_container_can_be_killed_or_deleted(self):
         for command in ("kill", "delete"):
             container = Container(self, "echo ran").create()
