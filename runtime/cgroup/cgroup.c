@@ -225,6 +225,27 @@ long cgroup_move(const struct cgroup *cgroup, const pid_t *pids)
 	return 0;
 }
 
+long cgroup_move_beside(pid_t other, const char *name, const pid_t *pids)
+{
+	char membership[CGROUP_VALUE_MAX], *lines = membership;
+	TRY(read_small_file(membership, sizeof membership, "/proc/%d/cgroup", other));
+	bool unified = cgroup_locate_own("").unified;
+	for (char *line; (line = strsep(&lines, "\n"));) {
+		strsep(&line, ":");
+		const char *hierarchy = strsep(&line, ":");
+		if (!line || !strstr(line, name))
+			continue;
+		if (strncmp(hierarchy, "name=", 5) == 0)
+			hierarchy += 5;
+		else if (!*hierarchy && !unified)
+			hierarchy = "unified";
+		for (const pid_t *pid = pids; *pid; pid++)
+			TRY(write_file(lasting_printf(CGROUP_TOP "/%s%s", hierarchy, line),
+				       "cgroup.procs", lasting_printf("%d", *pid)));
+	}
+	return 0;
+}
+
 // One may start another while we read the list, and any may end.
 void cgroup_move_threads(const struct cgroup *from, const struct cgroup *to,
 			 enum controller controller, pid_t pid)

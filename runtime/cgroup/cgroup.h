@@ -43,6 +43,8 @@ MUST_USE long cgroup_descend(const struct cgroup *cgroup, const pid_t *pids);
 MUST_USE long cgroup_enter(const struct cgroup *cgroup, pid_t pid);
 // Moves processes with all their threads. The list ends with 0.
 MUST_USE long cgroup_move(const struct cgroup *cgroup, const pid_t *pids);
+// Moves them to each of `other`'s cgroups that has that name, in any hierarchy. Logs nothing.
+MUST_USE long cgroup_move_beside(pid_t other, const char *name, const pid_t *pids);
 // Moves those of a process's threads that are in `from`, in one hierarchy of version 1.
 void cgroup_move_threads(const struct cgroup *from, const struct cgroup *to,
 			 enum controller controller, pid_t pid);

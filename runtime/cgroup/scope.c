@@ -2,10 +2,13 @@
 #include "runtime/cgroup/scope.h"
 
 #include <fnmatch.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -26,10 +29,19 @@ static long execute(const void *argv)
 	return HOST(execvp(*(char *const *)argv, (char *const *)argv));
 }
 
+// Rootless Docker is root in a user namespace, with a /run of its own, in a user's service.
+bool scope_is_of_user(void)
+{
+	char ids[64], membership[CGROUP_VALUE_MAX];
+	read_small_file(ids, sizeof ids, "/proc/self/uid_map");
+	read_small_file(membership, sizeof membership, "/proc/self/cgroup");
+	return is_rootless() || (!strstr(ids, "4294967295") && strstr(membership, "/user@"));
+}
+
 // Fills in the second word, which says whose manager is meant.
 static long ask_systemd(const char **argv, bool may_fail)
 {
-	argv[1] = is_rootless() ? "--user" : "--system";
+	argv[1] = scope_is_of_user() ? "--user" : "--system";
 	return child_run(&(struct child){ lasting_printf("systemd's %s", basename(argv[0])),
 					  execute, argv, .timeout_seconds = PATIENCE_SECONDS,
 					  .may_fail = may_fail });
@@ -55,6 +67,44 @@ long scope_update(const char *unit, const struct resources *r, bool unified)
 	if (unified && r->memory_reserved)
 		*end = r->memory_reserved < 0 ? "MemoryLow=infinity"
 					      : lasting_printf("MemoryLow=%ld", r->memory_reserved);
+	return ask_systemd(argv, false);
+}
+
+// Version 1 refuses a quota that is above the parent's.
+long scope_lift_quota(const char *unit, const struct cgroup *cgroup)
+{
+	const char *argv[] = { "systemctl", "",	  "set-property", "--runtime",
+			       "--",	    unit, "CPUQuota=",	  NULL };
+	return cgroup->unified || !isfinite(cgroup_cpu_limit(cgroup)) ? 0
+								      : ask_systemd(argv, false);
+}
+
+static const char *limit_property(const char *name, double limit)
+{
+	return isfinite(limit) ? lasting_printf("%s=%.0f", name, limit)
+			       : lasting_printf("%s=infinity", name);
+}
+
+long scope_copy_limits(const char *unit, const struct cgroup *cgroup)
+{
+	bool unified = cgroup->unified;
+	double memory = cgroup_limit(cgroup, CONTROLLER_MEMORY,
+				     unified ? "memory.max" : "memory.limit_in_bytes");
+	double cpus = cgroup_cpu_limit(cgroup);
+	const char *argv[] = {
+		"systemctl",
+		"",
+		"set-property",
+		"--runtime",
+		"--",
+		unit,
+		limit_property(unified ? "MemoryMax" : "MemoryLimit", memory),
+		limit_property("TasksMax", cgroup_limit(cgroup, CONTROLLER_PIDS, "pids.max")),
+		// Rounded up, as systemd keeps only whole percents over a reload.
+		isfinite(cpus) ? lasting_printf("CPUQuota=%.0f%%", ceil(cpus * 100 - 1e-9))
+			       : "CPUQuota=",
+		NULL,
+	};
 	return ask_systemd(argv, false);
 }
 
@@ -104,10 +154,53 @@ static long await_arrival(struct scope scope, pid_t pid)
 	return 0;
 }
 
+struct errand {
+	struct scope scope;
+	const pid_t *pids;
+};
+
+// systemd-run starts a scope only for itself. So it runs `cat` there, which keeps the scope while
+// we move the processes in beside it.
+static long start_around_cat(const void *argument)
+{
+	const struct errand *errand = argument;
+	int ends[2];
+	TRY(HOST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)));
+	pid_t cat = (pid_t)TRY(HOST(fork()));
+	if (cat == 0) {
+		dup2(ends[1], STDIN_FILENO);
+		dup2(ends[1], STDOUT_FILENO);
+		return execute((const char *[]){ "systemd-run", "--scope", "--quiet", "--collect",
+						 "--unit", errand->scope.unit, "--slice",
+						 errand->scope.slice, "-pDelegate=yes",
+						 "-pMemoryAccounting=yes", "-pTasksMax=infinity",
+						 "-pDefaultDependencies=no", "cat", NULL });
+	}
+	close(ends[1]);
+	char byte = 0;
+	if (send(ends[0], &byte, 1, MSG_NOSIGNAL) != 1 || read(ends[0], &byte, 1) != 1)
+		return -ECANCELED; // it has said why
+	long result = cgroup_move_beside(cat, errand->scope.unit, errand->pids);
+	close(ends[0]);
+	waitpid(cat, NULL, 0);
+	return result;
+}
+
+// Without a bus, systemd still listens on a socket of its own, which busctl cannot use.
+static bool lacks_bus(void)
+{
+	return !scope_is_of_user() && !getenv("DBUS_SYSTEM_BUS_ADDRESS") &&
+	       access("/run/dbus/system_bus_socket", F_OK) < 0;
+}
+
 long scope_start(struct scope scope, const pid_t *pids)
 {
 	if (scope.is_of_do && !shares_pids_with_systemd())
 		return -ENOTSUP;
+	if (!scope.is_of_do && lacks_bus())
+		return child_run(&(struct child){ "systemd-run", start_around_cat,
+						  &(struct errand){ scope, pids },
+						  .timeout_seconds = PATIENCE_SECONDS });
 	// clang-format off
 	const char *argv[48] = {
 		busctl_for(scope), "", "call", "--", MANAGER, "StartTransientUnit", "ssa(sv)a(sa(sv))",
@@ -166,7 +259,7 @@ const char *scope_slice_around(const struct cgroup *cgroup)
 {
 	char *path = lasting_printf("%s", cgroup->directories[CONTROLLER_MEMORY] ?: CGROUP_TOP);
 	const char *top = cgroup->unified ? CGROUP_TOP : CGROUP_TOP "/memory", *slice = "-.slice";
-	if (is_rootless()) {
+	if (scope_is_of_user()) {
 		top = ".service";
 		path = strstr(path, "/user@");
 	}

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "runtime/support/host_process.h"
 #include "runtime/support/lasting.h"
 
 static int64_t read_limit(struct field resources, const char *path)
@@ -91,8 +90,8 @@ struct scope scope_read(struct field path, const char *id)
 	const char *slice = strsep(&name, ":"), *prefix = strsep(&name, ":");
 	if (!name || !*name || strpbrk(name, ":/") || strchr(slice, '/') || strchr(prefix, '/'))
 		field_refuse(path, "must be SLICE:PREFIX:NAME under --systemd-cgroup");
-	return (struct scope){ *slice	       ? slice
-			       : is_rootless() ? "user.slice"
-					       : "system.slice",
+	return (struct scope){ *slice		    ? slice
+			       : scope_is_of_user() ? "user.slice"
+						    : "system.slice",
 			       lasting_printf("%s%s%s.scope", prefix, *prefix ? "-" : "", name) };
 }

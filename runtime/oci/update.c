@@ -194,9 +194,13 @@ long command_update(int argc, char **argv)
 		usage_error("a container gets its network from its engine");
 	if (r.memory > 0)
 		TRY(protect_helpers(&state));
+	if (state.scope && (r.cpu_quota || r.cpu_period))
+		TRY(scope_lift_quota(state.scope, &state.cgroup));
 	TRY(resources_apply(&r, &state.cgroup));
-	if (state.scope)
+	if (state.scope) {
 		TRY(scope_update(state.scope, &r, state.cgroup.unified));
+		TRY(scope_copy_limits(state.scope, &state.cgroup));
+	}
 	TRY(pod_balance(&state));
 
 	struct stand_in caller = { .for_engine = true };

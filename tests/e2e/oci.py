@@ -176,8 +176,8 @@ class SystemdDriver:
     """Goes before an EngineTest among a class's bases, to run its tests with systemd's cgroups."""
 
     def setUp(self):
-        if not os.environ.get("PICKET_IN_VM"):
-            self.skipTest("would make units on this machine; tests/run-in-vm runs it")
+        if not os.environ.keys() & {"PICKET_IN_VM", "PICKET_OWN_SYSTEMD"}:
+            self.skipTest("would make units on this machine; test_engines.Systemd runs it")
         super().setUp()
 
     def picket_command(self, *arguments):

@@ -43,3 +43,8 @@ class Containerd(Engine):
 class Kubernetes(Engine):
     def test_pods_behave_as_under_runc(self):
         self.run_script("kubernetes.sh")
+
+
+class Systemd(Engine):
+    def test_its_driver_works_without_a_bus(self):
+        self.run_script("systemd.sh")

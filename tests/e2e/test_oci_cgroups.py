@@ -193,8 +193,42 @@ class Systemd(SystemdDriver, Cgroups):
             self.assertEqual(list(CGROUP_TOP.rglob(unit)), [])
         self.assertNotIn(unit, self.systemctl("list-units", "--all"))
 
+    def test_the_scope_carries_the_limits(self):
+        def assert_limits(mebibytes, quota, tasks):
+            self.systemctl("daemon-reload")
+            names = ("memory.max", "cpu.max")
+            names = names if UNIFIED else ("memory.limit_in_bytes", "cpu.cfs_quota_us")
+            files = [cgroup_file(container.pid, name) for name in (*names, "pids.max")]
+            seen = [int((at.parents[1] / at.name).read_text().split()[0]) for at in files]
+            self.assertEqual(seen, [mebibytes << 20, quota, 2 * tasks + 24])
+
+        container = Container(self, WAITING).limit_memory(64)
+        container.linux["resources"] |= {"cpu": {"quota": 50000}, "pids": {"limit": 10}}
+        container.create()
+        assert_limits(64, 50000, 10)
+        for mebibytes, quota, tasks in ((128, 150000, 30), (48, 20000, 20)):
+            memory = (f"--memory={mebibytes}M", f"--memory-swap={mebibytes}M")
+            self.picket(
+                "update", *memory, f"--cpu-quota={quota}", f"--pids-limit={tasks}", container.id
+            )
+            assert_limits(mebibytes, quota, tasks)
+
 
 class WithoutSystemd(EngineTest):
+    def test_root_of_a_user_namespace_in_a_users_service_asks_that_users_manager(self):
+        container = Container(self, "true")
+        self.make_file(self.dir / "busctl", '#!/bin/sh\necho "$@"; exit 1').chmod(0o755)
+        own = cgroup_file(os.getpid(), "pids.max").parent
+        service = (CGROUP_TOP if UNIFIED else own) / f"user@{container.id}.service"
+        service.mkdir()
+        self.addCleanup(service.rmdir)
+        script = f'echo $$ >{service}/cgroup.procs; PATH={self.dir}:$PATH exec unshare -Ur "$@"'
+        command = self.picket_command("--systemd-cgroup", "run", container.save(), container.id)
+        result = subprocess.run(
+            ["sh", "-c", script, "sh", *command], capture_output=True, text=True
+        )
+        self.assertRegex(result.stderr, "--user call .* Slice s user.slice")
+
     def test_the_driver_names_what_is_wrong_and_leaves_nothing(self):
         container = Container(self, "true")
         flags = ("--systemd-cgroup", "run", container.save(), container.id)
