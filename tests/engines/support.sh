@@ -70,7 +70,8 @@ host_main() {
 	local self tool dir file
 	RUNTIME=$(realpath -s "${1:?usage: $0 RUNTIME}")
 	self=$(realpath "$0")
-	PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
+	# What scripts/fetch-engines has unpacked comes before what is installed.
+	PATH=${PICKET_ENGINES:+$PICKET_ENGINES/usr/sbin:$PICKET_ENGINES/usr/bin:}/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 	for tool in $TOOLS busybox ip jq unshare findmnt script timeout ps; do
 		command -v "$tool" >/dev/null || skip "needs $tool"
 	done
@@ -93,7 +94,7 @@ host_main() {
 	(
 		for dir in "${CGROUPS[@]}"; do echo "$BASHPID" >"$dir/cgroup.procs" || exit; done
 		exec env -i PATH="$PATH" HOME="$WORK" TMPDIR=/run WORK="$WORK" RUNTIME="$RUNTIME" \
-			ENGINE_INSIDE=1 \
+			ENGINE_INSIDE=1 CRITEST_FLAGS="${CRITEST_FLAGS:-}" \
 			unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc \
 			bash "$self"
 	) </dev/null &
@@ -123,11 +124,12 @@ isolate() {
 	ip link set lo up
 }
 
-# make_image NAME ARGV_JSON [TAG]: writes a docker-archive tarball of the busybox layer.
+# make_image NAME ARGV_JSON [TAG] [USER]: writes a docker-archive tarball of the busybox layer.
 make_image() {
-	jq -n --argjson cmd "$2" --arg layer "sha256:$(sha256sum <layer.tar | cut -d' ' -f1)" \
+	jq -n --argjson cmd "$2" --arg user "${4:-}" \
+		--arg layer "sha256:$(sha256sum <layer.tar | cut -d' ' -f1)" \
 		--arg arch "$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')" \
-		'{architecture: $arch, os: "linux", config: {Env: ["PATH=/bin"], Cmd: $cmd},
+		'{architecture: $arch, os: "linux", config: {Env: ["PATH=/bin"], Cmd: $cmd, User: $user},
 		  rootfs: {type: "layers", diff_ids: [$layer]}}' >image.json
 	jq -n --arg tag "${3:-localhost/$1:test}" \
 		'[{Config: "image.json", RepoTags: [$tag], Layers: ["layer.tar"]}]' >manifest.json
