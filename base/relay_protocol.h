@@ -27,8 +27,9 @@ enum { DNS_PORT = 53 };
 enum { RELAY_FRAME_MAX = 65536, RELAY_FLOWS_MAX = 4096 };
 
 enum relay_frame {
-	RELAY_DATA, // bytes of a stream, one datagram, or one echo with its header
-	RELAY_END,  // TCP only: no more data in this direction
+	RELAY_DATA,  // bytes of a stream, one datagram, or one echo with its header
+	RELAY_END,   // TCP only: no more data in this direction
+	RELAY_CLOSE, // to the gofer, for a Unix socket: it closes the flow when it gets this far
 };
 
 enum relay_operation {

@@ -10,6 +10,7 @@
 #include "gofer/overmounts.h"
 #include "gofer/owner.h"
 #include "gofer/protected.h"
+#include "gofer/unix_socket.h"
 
 // A set-id program would give its owner's rights to whichever host user runs it.
 static mode_t mode_allowed(const struct target *file, mode_t mode)
@@ -52,7 +53,9 @@ static long create_named(struct exchange *x, struct target *out)
 		TRY(HOST(mkdirat(parent.fd.raw, name, permissions)));
 	else if (type == S_IFLNK)
 		TRY(create_symlink(x->request.data, &parent, name));
-	else if (type == S_IFIFO || type == S_IFSOCK)
+	else if (type == S_IFSOCK)
+		TRY(unix_socket_create(x->request.export, &parent, name, permissions));
+	else if (type == S_IFIFO)
 		TRY(HOST(mknodat(parent.fd.raw, name, type | permissions, 0)));
 	else
 		return -EPERM;

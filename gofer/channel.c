@@ -61,6 +61,8 @@ static const struct {
 	[GOFER_RESIDENT] = { serve_resident },
 	[GOFER_CPU_TIME] = { serve_cpu_time },
 	[GOFER_FLOCK] = { serve_flock },
+	[GOFER_CONNECT] = { serve_connect },
+	[GOFER_LISTEN] = { serve_listen },
 	[GOFER_RELAY] = { serve_relay },
 	[GOFER_LOCATE] = { serve_locate },
 	[GOFER_REPORTS] = { serve_reports },

@@ -43,21 +43,26 @@ static long enter_user_namespace(void)
 	return write_proc_file("/proc/self/gid_map", gid_map);
 }
 
-// All mounts are made private, since one that the host propagated to us later would not be
-// read-only.
-static long enter_mount_namespace(void)
+static long enter_mount_namespace(const struct gofer_config *config)
 {
+	bool has_slave = false;
+	for (size_t i = 0; i < config->export_count; i++)
+		has_slave |= config->exports[i].is_slave;
 	TRY(HOST(unshare(CLONE_NEWNS)));
-	return HOST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	return HOST(mount(NULL, "/", NULL, MS_REC | (has_slave ? MS_SLAVE : MS_PRIVATE), NULL));
 }
 
-static long clone_mounts(int from, const char *path, bool recursive, bool writable, hostfd *out)
+// What is read-only is private, since a mount that the host propagated to it would be writable.
+static long clone_mounts(int from, const char *path, struct gofer_export as, hostfd *out)
 {
-	unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | (recursive ? AT_RECURSIVE : 0);
+	unsigned flags =
+		OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | (as.without_submounts ? 0 : AT_RECURSIVE);
 	OWNED_FD tree = { (int)TRY(
 		HOST(open_tree(from, path, from == AT_FDCWD ? flags : flags | AT_EMPTY_PATH))) };
 	struct mount_attr attributes = { .attr_set = MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID |
-						     (writable ? 0 : MOUNT_ATTR_RDONLY) };
+						     (as.writable ? 0 : MOUNT_ATTR_RDONLY),
+					 .propagation = as.is_slave && as.writable ? MS_SLAVE
+										   : MS_PRIVATE };
 	TRY(HOST(mount_setattr(tree.raw, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
 			       sizeof attributes)));
 	*out = hostfd_move(&tree);
@@ -66,7 +71,7 @@ static long clone_mounts(int from, const char *path, bool recursive, bool writab
 
 static long clone_tree(int from, const char *path, bool writable, hostfd *out)
 {
-	return clone_mounts(from, path, true, writable, out);
+	return clone_mounts(from, path, (struct gofer_export){ .writable = writable }, out);
 }
 
 // Another sandbox may have put a symlink on the path since the launcher looked.
@@ -88,8 +93,7 @@ static long clone_export(const struct gofer_config *config, const struct gofer_e
 {
 	OWNED_FD found = { (int)TRY(
 		log_failure(open_export(config, export), "cannot share %s", export->host_path)) };
-	long result =
-		clone_mounts(found.raw, "", !export->without_submounts, export->writable, out);
+	long result = clone_mounts(found.raw, "", *export, out);
 	if (result == -EINVAL && export->without_submounts)
 		return log_failure(result,
 				   "cannot share %s without its submounts, which a user "
@@ -339,7 +343,8 @@ long confine_to_exports(const struct gofer_config *config, bool rootless, hostfd
 	if (rootless)
 		TRY(log_failure(enter_user_namespace(),
 				"cannot make a user namespace for the gofer"));
-	TRY(log_failure(enter_mount_namespace(), "cannot make a mount namespace for the gofer"));
+	TRY(log_failure(enter_mount_namespace(config),
+			"cannot make a mount namespace for the gofer"));
 	CLEANUP(proc_mounts_close)
 	struct proc_mounts proc = { HOSTFD_NONE, HOSTFD_NONE, HOSTFD_NONE };
 	TRY(log_failure(clone_proc(config, rootless, &proc), "cannot find /proc"));
@@ -423,8 +428,11 @@ static long enter_landlock(const struct net_policy *relay, bool is_required)
 
 static long install_filter(bool has_relay, bool listens)
 {
-	const struct filter_rule *const lists[] = { gofer_rules, has_relay ? relay_rules : NULL,
-						    listens ? listen_rules : NULL, NULL };
+	static const struct filter_rule none[] = { RULES_END };
+	const struct filter_rule *const lists[] = { gofer_rules, has_relay ? relay_rules : none,
+						    listens ? listen_rules : none,
+						    server.host_sockets ? unix_socket_rules : none,
+						    NULL };
 	struct filter_program program;
 	TRY(filter_compile(lists, SECCOMP_RET_KILL_PROCESS, &program));
 	return filter_install(&program);

@@ -203,6 +203,7 @@ static long step_outward(struct flow *flow)
 		shutdown(flow->host.fd.raw, SHUT_WR);
 		return reset_on_close(flow->host.fd, false);
 	}
+	// RELAY_CLOSE ends it, as does any other.
 	return kind == RELAY_DATA ? pass_outward(flow, cursor_of(buffer, len)) : -EPROTO;
 }
 
@@ -260,6 +261,14 @@ void flows_finish(void)
 	timer_set(&timeout, deadline_after(FINISH_TIMEOUT));
 }
 
+static long connect_sentry(struct flow *flow, hostfd ours)
+{
+	flow->sentry.fd = ours;
+	connected_count++;
+	list_remove(&connecting, &flow->connecting_node);
+	return poller_add(&flow->sentry, FLOW_EVENTS);
+}
+
 static long hand_over(struct flow *flow)
 {
 	int error = 0, pair[2];
@@ -268,10 +277,7 @@ static long hand_over(struct flow *flow)
 	TRY(-error);
 	TRY(HOST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair)));
 	OWNED_FD theirs = { pair[1] };
-	flow->sentry.fd.raw = pair[0];
-	connected_count++;
-	list_remove(&connecting, &flow->connecting_node);
-	TRY(poller_add(&flow->sentry, FLOW_EVENTS));
+	TRY(connect_sentry(flow, (hostfd){ pair[0] }));
 	relay_send(&flow->message, hostfd_move(&theirs));
 	return 0;
 }
@@ -355,6 +361,18 @@ long flow_begin(hostfd host, const struct relay_message *message, enum flow_read
 	list_append(&connecting, &flow->connecting_node);
 	bool is_whole = reader == FLOW_UNREAD || flow->site || flow->resolver;
 	long result = is_whole ? poller_add(&flow->host, FLOW_EVENTS) : -ENOMEM;
+	if (result < 0)
+		flow_free(flow);
+	return result;
+}
+
+long flow_adopt(hostfd host, hostfd sentry)
+{
+	OWNED_FD ours = sentry;
+	TRY(flow_begin(host, &(struct relay_message){ .protocol = IPPROTO_TCP }, FLOW_UNREAD, NULL,
+		       NULL));
+	struct flow *flow = container_of(flows.last, struct flow, node);
+	long result = connect_sentry(flow, hostfd_move(&ours));
 	if (result < 0)
 		flow_free(flow);
 	return result;

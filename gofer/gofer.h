@@ -19,6 +19,7 @@ struct gofer_export {
 	bool writable;
 	bool public_only;	// for one that is not writable: see gofer/secrets.h
 	bool without_submounts; // as a bind that is not recursive
+	bool is_slave; // for one that is writable: what the host mounts below it later appears
 };
 
 // For gofer/protected.h. The lists are of host paths without symlinks, then NULL; or NULL.
@@ -27,6 +28,8 @@ struct gofer_protection {
 	const char *const *git_directories; // besides all that are named .git
 	const char *const *homes;
 };
+
+enum host_sockets { HOST_SOCKETS_OPEN = 1, HOST_SOCKETS_CREATE = 2 };
 
 struct gofer_config {
 	const struct gofer_export *exports;
@@ -41,6 +44,7 @@ struct gofer_config {
 	// A container engine keeps its trees from other users, and may bind what it likes. For any
 	// other caller, no file becomes set-id and the kernel's own filesystems are not served.
 	bool serves_engine;
+	unsigned host_sockets; // enum host_sockets: what the guest may do with those on its volumes
 	struct net_policy *network; // see gofer/policy.h; NULL for no relay
 	// Host paths without symlinks, then NULL; or NULL. Each is empty in every export that holds
 	// it, or stays absent.
@@ -76,3 +80,5 @@ _Noreturn void gofer_main(const struct gofer_config *config);
 
 // The gofer's own allowlist, what is added to it if there is a relay, and what a container's adds.
 extern const struct filter_rule gofer_rules[], relay_rules[], listen_rules[];
+// What --host-uds adds.
+extern const struct filter_rule unix_socket_rules[];

@@ -158,13 +158,22 @@ static void insert(struct kept *fresh)
 		evicted = take_out_locked(LIST_FIRST_ITEM(&by_use, struct kept, use_node));
 }
 
+// A descriptor there would keep the host from unmounting it.
+static bool is_in_propagated_mount(uint32_t export, const struct statx *status)
+{
+	struct statx top;
+	return server.exports[export].is_slave && status_at(server.roots[export], "", &top) == 0 &&
+	       top.stx_mnt_id != status->stx_mnt_id;
+}
+
 // If `name` has changed since `status`, the wrong directory is kept, and handles_find rejects it.
 void handle_keep(uint32_t export, const struct statx *status, hostfd at, const char *name)
 {
 	static atomic_bool is_swept;
 	uint64_t handle = kept_max && S_ISDIR(status->stx_mode) ? handle_of(status, at, name) : 0;
 	if (!handle || export >= server.export_count ||
-	    (!*name && at.raw == server.roots[export].raw))
+	    (!*name && at.raw == server.roots[export].raw) ||
+	    is_in_propagated_mount(export, status))
 		return;
 	OWNED(kept) kept = kept_get(export, handle);
 	if (kept || !(kept = NEW(&kernel_account, struct kept)))

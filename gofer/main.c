@@ -91,6 +91,7 @@ static long set_up(const struct gofer_config *config)
 				  .export_count = config->export_count,
 				  .rootless = geteuid() != 0,
 				  .serves_engine = config->serves_engine,
+				  .host_sockets = config->host_sockets,
 				  .guest_uid = config->guest_uid,
 				  .guest_gid = config->guest_gid,
 				  .protection = config->protection };

@@ -37,5 +37,6 @@ sources += files(
   'steering.c',
   'target.c',
   'tls_hello.c',
+  'unix_socket.c',
   'xattr.c',
 )

@@ -89,7 +89,9 @@ long serve_unwatch(struct exchange *x)
 long notify_follow(struct exchange *x, const struct target *directory)
 {
 	const struct gofer_request *request = &x->request;
-	if (!target_is_local(directory))
+	// inotify says nothing of a new mount.
+	if (!target_is_local(directory) ||
+	    (request->export < server.export_count && server.exports[request->export].is_slave))
 		return -EOPNOTSUPP;
 	int notifier = (int)TRY(notifier_get(request->export, FOR_FOLLOWING));
 	if (request->flags & GOFER_LIST_INSTANCE && !server.exports[request->export].public_only)

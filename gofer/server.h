@@ -11,6 +11,7 @@ struct server {
 	size_t export_count;
 	bool rootless, serves_engine;
 	bool has_hosts_proc; // PROC_OF_STUBS has the host's pids, not the sandbox's
+	unsigned host_sockets;
 	uid_t guest_uid;
 	gid_t guest_gid;
 	struct gofer_protection protection;
@@ -36,7 +37,7 @@ serve_function serve_xattr_get, serve_xattr_set, serve_xattr_list, serve_xattr_r
 serve_function serve_notifier, serve_watch, serve_unwatch, serve_reports;
 serve_function serve_locate;
 serve_function serve_reopen_memfd, serve_resident;
-serve_function serve_flock;
+serve_function serve_flock, serve_connect, serve_listen;
 serve_function serve_relay, serve_disk;
 
 // For GOFER_LIST_FOLLOW, of a directory that is not secret. Gives the watch.

@@ -28,6 +28,8 @@
 #define STUB_VDSO STUB_TEXT_END
 #define STUB_VDSO_SIZE 0x1000
 #define STUB_GLOBALS 0x7fff4010f000
+#define STUB_TITLE (STUB_GLOBALS + 0xc00) // the command line that the host shows
+#define STUB_TITLE_SIZE 0x400
 
 // An area is private memory: a signal stack, then a stack, then a struct stub_thread.
 #define STUB_AREAS 0x7fff40110000

@@ -59,6 +59,9 @@ MUST_USE long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out)
 // The state must have passed fpu_sanitise.
 MUST_USE long guest_thread_set_fpu(struct guest_thread *thread, const struct fpu *fpu);
 
+// Sets the command line that the host shows for its stub, from strings that each end with a NUL.
+void guest_thread_set_title(struct guest_thread *thread, const char *words, size_t count);
+
 // For any thread.
 struct space *guest_thread_space(struct guest_thread *thread);
 bool guest_thread_is_parked(struct guest_thread *thread); // in a futex wait, it says

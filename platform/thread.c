@@ -414,6 +414,22 @@ size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *
 	return done < 0 ? 0 : (size_t)done;
 }
 
+void guest_thread_set_title(struct guest_thread *thread, const char *words, size_t count)
+{
+	char title[STUB_TITLE_SIZE - 1];
+	size_t len = 0;
+	for (; count && len < sizeof title - 1; words++) {
+		count -= !*words;
+		if (count) // a terminal may get it as it is
+			title[len++] = !*words				? ' '
+				       : *words >= ' ' && *words <= '~' ? *words
+									: '?';
+	}
+	title[len++] = '\0';
+	struct iovec here = { title, len }, there = { (void *)STUB_TITLE, len };
+	process_vm_writev(thread->pid, &here, 1, &there, 1, 0);
+}
+
 size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *dst, size_t len)
 {
 	size_t done = guest_thread_read_prefetched(thread, address, dst, len);

@@ -76,6 +76,8 @@ long command_filters(int argc, char **argv)
 	print_rules("The gofer", &(struct rule_lists){ { gofer_rules } });
 	print_rules("The gofer's relay, if there is one", &(struct rule_lists){ { relay_rules } });
 	print_rules("The relay of a container, besides", &(struct rule_lists){ { listen_rules } });
+	print_rules("A container's gofer with --host-uds, besides",
+		    &(struct rule_lists){ { unix_socket_rules } });
 	print_rules("The unpacker of layers and images",
 		    &(struct rule_lists){ { unpacker_rules } });
 

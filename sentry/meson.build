@@ -139,6 +139,7 @@ sources += files(
   'socket/calls.c',
   'socket/control.c',
   'socket/file.c',
+  'socket/host_unix.c',
   'socket/interface_ioctl.c',
   'socket/no_network.c',
   'socket/notice.c',

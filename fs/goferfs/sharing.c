@@ -1,5 +1,6 @@
-// What the host must hear of a guest's locks and closes, which our shared descriptors would hide.
+// What the host must hear of a guest's locks, closes and sockets, which it would not see otherwise.
 #include <linux/magic.h>
+#include <string.h>
 #include <sys/file.h>
 
 #include "fs/goferfs/node.h"
@@ -32,6 +33,18 @@ long goferfs_flock(struct inode *dir, uint64_t holder, int type)
 	long result = node_call(node_of(dir), &request, NULL);
 	// Nobody else can reach a directory that has been removed.
 	return result == -ESTALE ? 0 : result == -ENFILE ? -ENOLCK : result;
+}
+
+long goferfs_open_socket(struct inode *inode, enum gofer_op op, hostfd *out)
+{
+	if (strcmp(inode->fs->ops->name, "goferfs") != 0 || inode_type(inode) != S_IFSOCK ||
+	    goferfs_of(node_of(inode))->cached)
+		return -EOPNOTSUPP;
+	GOFER_REPLY(reply, NULL, 0);
+	long result = node_call(node_of(inode), &(struct gofer_request){ .op = op }, &reply);
+	TRY(result == -ESTALE ? -ECONNREFUSED : result);
+	*out = hostfd_move(&reply.fd);
+	return 0;
 }
 
 static bool reports_at_once(uint64_t type)

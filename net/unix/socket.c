@@ -116,6 +116,8 @@ static void close_locked(struct unix_socket *u, bool never_accepted, struct list
 	list_remove(&stalled, &u->stalled_node);
 	if (u->pending_count)
 		unix_wake_stalled_locked();
+	if (u->is_relayed)
+		waitq_wake(&u->socket.events, POLLHUP);
 }
 
 static void unix_release(struct socket *socket)
@@ -179,6 +181,24 @@ static long connect_stream_locked(struct unix_socket *u, const struct socket_cal
 	listener->pending_count++;
 	waitq_wake(&listener->socket.events, POLL_READABLE);
 	return 0;
+}
+
+long unix_join(struct unix_socket *u, struct unix_socket *stand_in,
+	       const struct socket_caller *outsider)
+{
+	GUARD(&unix_lock);
+	if (u->connected || u->socket.listening)
+		return u->connected ? -EISCONN : -EINVAL;
+	join_locked(u, stand_in);
+	set_peer_identity(&u->socket, outsider->cred, outsider->process);
+	return 0;
+}
+
+long unix_connect_to(struct unix_socket *stand_in, const struct socket_caller *outsider,
+		     struct unix_socket *listener)
+{
+	GUARD(&unix_lock);
+	return connect_stream_locked(stand_in, outsider, listener);
 }
 
 static long connect_datagram_locked(struct unix_socket *u, struct unix_socket *peer,

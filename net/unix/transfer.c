@@ -165,6 +165,8 @@ static long enqueue(struct unix_socket *u, const struct socket_caller *caller,
 	GUARD(&unix_lock);
 	TRY(find_receiver_locked(u, target, message, &to));
 	CHECK(to);
+	if (message->rights && to->is_relayed)
+		return -EPERM; // as from a peer that has turned SO_PASSRIGHTS off
 	if (message->rights)
 		TRY(rights_depart_locked(message->rights));
 	queued->rights = MOVE(message->rights);

@@ -39,7 +39,8 @@ struct unix_socket {
 	struct list_node all_node;
 	uint64_t users; // its owner, its peers and its messages
 	bool closed;
-	bool connected; // stays true after the peer has closed
+	bool connected;	 // stays true after the peer has closed
+	bool is_relayed; // it stands in for a socket of the host's, or listens there too
 	struct unix_socket *peer;
 
 	struct socket_address name;
@@ -71,6 +72,11 @@ static inline struct unix_socket *unix_of(struct socket *socket)
 MUST_USE long unix_new(struct net_ns *ns, const struct socket_caller *caller,
 		       struct socket_kind kind, struct socket **out);
 void unix_pair(struct socket *first, struct socket *second, const struct socket_caller *caller);
+// For a stream socket that stands in for one of `outsider`'s: each connects the two.
+MUST_USE long unix_join(struct unix_socket *u, struct unix_socket *stand_in,
+			const struct socket_caller *outsider);
+MUST_USE long unix_connect_to(struct unix_socket *stand_in, const struct socket_caller *outsider,
+			      struct unix_socket *listener);
 struct unix_socket *unix_hold_locked(struct unix_socket *u);
 void unix_drop_locked(struct unix_socket *u);
 // Has `u` woken when any full queue gets room.

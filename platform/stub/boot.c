@@ -66,12 +66,26 @@ static void catch_signals(struct stub_thread *t)
 		must(HOST_CALL(rt_sigaction, caught[i], action, 0, sizeof(uint64_t)));
 }
 
+// While the last byte is not a NUL, the host shows the text up to the first. A host without
+// checkpoint support refuses, and then shows none.
+static void place_title(void)
+{
+	((volatile char *)STUB_TITLE)[STUB_TITLE_SIZE - 1] = ' ';
+	for (const char *from = "picket-stub", *at = from; *at; at++)
+		((volatile char *)STUB_TITLE)[at - from] = *at;
+	uint64_t end = STUB_TITLE + STUB_TITLE_SIZE;
+	struct prctl_mm_map map = { STUB_TEXT, STUB_TEXT_END, end, end, end, end,
+				    end,       STUB_TITLE,    end, end, end, .exe_fd = ~0U };
+	HOST_CALL(prctl, PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map);
+}
+
 // Forks once for each interrupt from the Sentry.
 static _Noreturn void run_template(struct stub_thread *t, long unused)
 {
 	must(HOST_CALL(munmap, HOST_USER_TOP - HOST_STACK_ROOM, HOST_STACK_ROOM));
 	must(HOST_CALL(close_range, TEMPLATE_FD_LISTENER, ~0U));
 	catch_signals(t);
+	place_title();
 	struct sock_fprog filter = { stub_header.filter.len,
 				     (struct sock_filter *)stub_header.filter.code };
 	must(HOST_CALL(prctl, PR_SET_NO_NEW_PRIVS, 1));

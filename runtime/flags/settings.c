@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "gofer/gofer.h"
 #include "runtime/flags/log_file.h"
 #include "runtime/flags/runsc.h"
 #include "runtime/help_pages.h"
@@ -31,7 +32,9 @@ enum {
 	FLAG_ALLOW_SUID,
 	FLAG_EGRESS,
 	FLAG_POD_FLAGS,
-	FLAG_AUDIT_LOG
+	FLAG_AUDIT_LOG,
+	FLAG_HOST_UDS,
+	FLAG_OLD_HOST_UDS
 };
 enum { FLAGS_MAX = 80 };
 
@@ -56,6 +59,8 @@ static const struct option common_flags[] = {
 	{ "net-raw", optional_argument, NULL, FLAG_NET_RAW },
 	{ "allow-suid", optional_argument, NULL, FLAG_ALLOW_SUID },
 	{ "egress", required_argument, NULL, FLAG_EGRESS },
+	{ "host-uds", required_argument, NULL, FLAG_HOST_UDS },
+	{ "fsgofer-host-uds", optional_argument, NULL, FLAG_OLD_HOST_UDS },
 	{ "pod-flags", required_argument, NULL, FLAG_POD_FLAGS },
 };
 
@@ -165,6 +170,17 @@ static void choose_network(void)
 		!settings.allows_host_network && choose("--network", "sandbox", "none");
 }
 
+static unsigned choose_host_sockets(void)
+{
+	static const char *const modes[] = {
+		"none", [HOST_SOCKETS_OPEN] = "open", [HOST_SOCKETS_CREATE] = "create", "all"
+	};
+	for (unsigned mode = 0; mode < ARRAY_SIZE(modes); mode++)
+		if (strcmp(optarg, modes[mode]) == 0)
+			return mode;
+	usage_error("--host-uds is none, open, create or all, not '%s'", optarg);
+}
+
 // Stand-ins leave the working directory.
 static const char *choose_root(void)
 {
@@ -248,6 +264,13 @@ static bool apply_flag(int flag, const char *word)
 	case FLAG_EGRESS:
 		settings.egress = optarg;
 		note_container_flag("--egress");
+		return true;
+	case FLAG_HOST_UDS:
+		settings.host_sockets = choose_host_sockets();
+		note_container_flag("--host-uds");
+		return true;
+	case FLAG_OLD_HOST_UDS:
+		settings.host_sockets |= is_on("--fsgofer-host-uds") ? HOST_SOCKETS_OPEN : 0;
 		return true;
 	case FLAG_POD_FLAGS:
 		settings.pod_flags = optarg;

@@ -22,6 +22,7 @@ struct settings {
 	bool log_json, systemd_cgroup, no_cgroups, rootless;
 	bool no_network; // its interfaces are not handed over
 	bool allows_host_network;
+	unsigned host_sockets;	  // enum host_sockets
 	const char *egress;	  // rules as for --allow-net, or NULL for no limit
 	const char *pod_flags;	  // those that annotations may set, with commas; or NULL
 	bool overlay;		  // what is written to a container's root is dropped

@@ -8,7 +8,8 @@
 #include "runtime/flags/settings.h"
 #include "runtime/support/lasting.h"
 
-#define POSSIBLE "allow-suid,debug,egress,fast-path,net-raw,network,overlay2,platform,strace"
+#define POSSIBLE \
+	"allow-suid,debug,egress,fast-path,host-uds,net-raw,network,overlay2,platform,strace"
 
 static bool is_listed(const char *list, const char *name)
 {

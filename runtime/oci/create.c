@@ -51,7 +51,8 @@ static long enter_cgroup(const struct oci_config *config, struct state *state)
 		TRY(cgroup_create(&state->cgroup));
 		TRY(cgroup_enter(&state->cgroup, 0));
 	}
-	return resources_apply(&config->resources, &state->cgroup);
+	TRY(resources_apply(&config->resources, &state->cgroup));
+	return state->scope ? scope_copy_limits(state->scope, &state->cgroup) : 0;
 }
 
 // The first container's stubs got their cgroup and their score from the Sentry.
@@ -116,7 +117,8 @@ static long set_up(struct creation *c, struct stand_in *stand_in)
 	TRY(find_sentry(c, sandbox));
 	TRY(outside_map_ids(config, state_path(state->id)));
 	TRY(oci_namespaces_enter_pinned(config));
-	enum network_kind network = TRY(network_enter(config->network, state->is_member));
+	enum network_kind network = TRY(
+		network_enter(config->network, config->container.shared_namespaces & CLONE_NEWNET));
 	bool has_links = network == NETWORK_LINKS;
 	config->gofer.network = has_links ? net_policy_of_container() : NULL;
 	config->container.relay = has_links ? RELAY_BESIDE_HOST : RELAY_NONE;

@@ -13,7 +13,7 @@
 // Flags that no caller of mount(2) has.
 enum { WANTS_ID_MAPS = 1 << 28, WANTS_COPY = 1 << 29, WANTS_PROPAGATION = 1 << 30 };
 
-// Every mount is private, and its flags hold for its submounts too.
+// A mount's flags hold for its submounts too.
 static const struct mount_option {
 	const char *name;
 	unsigned set, clear;
@@ -104,7 +104,10 @@ static const char *read_host_path(struct field field, const char *bundle, struct
 		field_refuse(field, "is %s: %s", path, strerror(errno));
 	if (device && (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)))
 		*device = status;
-	else if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+	else if (device && S_ISSOCK(status.st_mode) && !(settings.host_sockets & HOST_SOCKETS_OPEN))
+		field_refuse(field, "is the socket %s, which needs --host-uds=open", path);
+	else if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode) &&
+		 !(device && S_ISSOCK(status.st_mode)))
 		field_refuse(field, "is %s, which is neither a directory nor a regular file", path);
 	return real;
 }
@@ -191,7 +194,8 @@ static void leave_out_host_devices(struct container_spec *container)
 	container->mount_count = kept;
 }
 
-static void read_bind(struct field entry, struct oci_config *config, struct mount_spec *mount)
+static void read_bind(struct field entry, struct oci_config *config, struct mount_spec *mount,
+		      bool is_slave)
 {
 	struct stat device = { 0 };
 	const char *source = read_host_path(field_at(entry, "source"), config->bundle, &device);
@@ -216,6 +220,13 @@ static void read_bind(struct field entry, struct oci_config *config, struct moun
 			field_refuse(options, "has '%s', which is not supported", *name);
 	mount->host = HOST_SHARED;
 	add_export(&config->gofer, mount, source);
+	// One that arrived later would not be read-only.
+	((struct gofer_export *)config->gofer.exports)[mount->export].is_slave =
+		is_slave && mount->writable;
+	if (is_slave && !mount->writable)
+		log_warning("what the host mounts from now on will not appear under %s, which is "
+			    "read-only",
+			    mount->destination);
 	config->export_maps[mount->export] = read_id_maps(entry, &config->container, mount);
 }
 
@@ -228,13 +239,10 @@ static struct mount_spec read_mount(struct field entry, struct oci_config *confi
 	// /dev is filled with our own devices.
 	mount.copies_up = mount.flags & WANTS_COPY && !binds && strcmp(mount.type, "tmpfs") == 0 &&
 			  strcmp(mount.destination, "/dev") != 0;
-	// One that arrived later would be neither checked nor read-only.
-	if (binds && mount.flags & WANTS_PROPAGATION)
-		log_warning("what the host mounts from now on will not appear under %s",
-			    mount.destination);
+	bool is_slave = mount.flags & WANTS_PROPAGATION;
 	mount.flags &= ~(MS_BIND | WANTS_COPY | WANTS_PROPAGATION);
 	if (binds) {
-		read_bind(entry, config, &mount);
+		read_bind(entry, config, &mount, is_slave);
 		return mount;
 	}
 	if (id_maps_read(entry).uids.count || mount.flags & WANTS_ID_MAPS)
@@ -268,6 +276,7 @@ void oci_mounts_read(struct oci_config *config)
 	container->mounts =
 		lasting_array(count + field_count(devices) + 2, sizeof *container->mounts);
 	gofer->serves_engine = true;
+	gofer->host_sockets = settings.host_sockets;
 	gofer->exports = lasting_array(count + 1, sizeof *gofer->exports);
 	config->export_maps = lasting_array(count + 1, sizeof *config->export_maps);
 

@@ -157,17 +157,21 @@ static const struct kind *read_kind(struct field type, unsigned *seen)
 	field_refuse(type, "is '%s', which is not supported", name);
 }
 
-// A member's stand-in has no interfaces or relay of its own to give it.
+// The rules bind a whole sandbox, whose Sentry reaches each of its relays.
 static void check_network(struct field list, const struct oci_config *config,
-			  const struct state *beside)
+			  struct joining *joining)
 {
-	if (!is_in(beside->stand_in.pid, config->network ?: "/proc/self/ns/net", kinds))
-		field_refuse(list, "shares namespaces with a container, but not its network");
+	const struct state *beside = &joining->with;
+	if (is_in(beside->stand_in.pid, config->network ?: "/proc/self/ns/net", kinds))
+		joining->kinds |= CLONE_NEWNET;
+	else if (joining->kinds & CLONE_NEWNET)
+		field_refuse(list,
+			     "shares the pids of one container and the other network of another");
 	if (settings.egress && (!beside->egress || strcmp(settings.egress, beside->egress) != 0))
-		field_refuse(list, "shares the network of %s, which has other --egress rules",
+		field_refuse(list, "shares the sandbox of %s, which has other --egress rules",
 			     beside->id);
 	settings.egress = beside->egress;
-	if (rules_refuse_beside(beside->stand_in.pid) < 0)
+	if (joining->kinds & CLONE_NEWNET && rules_refuse_beside(beside->stand_in.pid) < 0)
 		exit(EXIT_PICKET_FAILED);
 }
 
@@ -203,7 +207,7 @@ void oci_namespaces_read(struct oci_config *config)
 	warn_of_the_hosts(listed);
 	if (joining.with.id) {
 		hand_over(joining.with.id);
-		check_network(list, config, &joining.with);
+		check_network(list, config, &joining);
 		// The Sentry does its I/O, and is about to leave its cgroup.
 		if (resources_limit_io(field_at(state_config(&joining.with), "linux.resources")) ||
 		    resources_limit_io(field_at(linux_part, "resources")))

@@ -179,13 +179,13 @@ static long choose_for_host_network(const char *path)
 	return -EPERM;
 }
 
-long network_enter(const char *path, bool is_member)
+long network_enter(const char *path, bool is_shared)
 {
 	bool is_private =
 		TRY(log_failure(enter(path), "cannot enter the network namespace %s", path));
 	if (settings.no_network)
 		return NETWORK_LOOPBACK;
-	if (is_member)
+	if (is_shared)
 		return settings.egress ? NETWORK_RELAYED : NETWORK_LOOPBACK;
 	if (!is_private)
 		return choose_for_host_network(path);

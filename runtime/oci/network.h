@@ -12,8 +12,9 @@ enum network_kind {
 };
 
 // Enters the namespace at `path`, or a new one if that is empty, or none if it is NULL. Gives the
-// kind of network that the settings make of it, and logs the cause of a failure.
-MUST_USE long network_enter(const char *path, bool is_member);
+// kind of network that the settings make of it, and logs the cause of a failure. `is_shared` says
+// that another container has brought it to the sandbox.
+MUST_USE long network_enter(const char *path, bool is_shared);
 // Lets the host's kernel answer again in a namespace that outlasts the container.
 void network_give_back(void);
 // Of an RTM_NEWRULE: whether it is the one that marks a namespace as taken over.

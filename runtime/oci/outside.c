@@ -24,7 +24,8 @@ long outside_unshare_mounts(void)
 
 static long cover_privately(const char *scratch)
 {
-	TRY(outside_unshare_mounts());
+	TRY(HOST(unshare(CLONE_NEWNS)));
+	TRY(HOST(mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL))); // for the gofer's slave binds
 	return HOST(mount("picket", scratch, "tmpfs", 0, "mode=700"));
 }
 

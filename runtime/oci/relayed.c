@@ -1,5 +1,6 @@
 #include "runtime/oci/relayed.h"
 
+#include <sched.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -40,7 +41,7 @@ long relayed_configure(struct oci_config *config)
 			net_policy_read_host(&policy, claim_resolv_conf(config), &resolv_conf),
 			"cannot read the container's network settings"));
 	config->container.resolv_conf = resolv_conf.data;
-	if (config->joins)
+	if (config->container.shared_namespaces & CLONE_NEWNET)
 		return 0;
 	config->gofer.network = &policy;
 	config->container.relay = RELAY_EXPOSED;

@@ -218,7 +218,8 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 				  : pid_ns_new(account, NULL, users);
 	container->gofer = gofer_client_new(&kernel_account, hostfd_move(&socket));
 	OWNED(net_ns)
-	net = shared ? net_ns_get(shared->net) : net_ns_new(account, users, true);
+	net = shared && spec->shared_namespaces & CLONE_NEWNET ? net_ns_get(shared->net)
+							       : net_ns_new(account, users, true);
 	if (!container->root || !container->pids || !container->gofer || !net)
 		return out_of_memory();
 	if (spec->has_disk) {

@@ -9,6 +9,8 @@
 
 struct launched;
 
+enum { MEMBER_LINKS_MAX = 32 };
+
 // After its last reference, it is kept until nothing is charged to its account.
 struct container {
 	struct ref ref;
@@ -29,8 +31,10 @@ struct container {
 
 	struct mutex lock; // RANK_LEAF; covers the rest, which are NULL once its init has exited
 	struct namespaces *ns;
-	struct fs_context *fs; // at the root
-	struct launched *init; // weak
+	struct fs_context *fs;	     // at the root
+	struct launched *init;	     // weak
+	int links[MEMBER_LINKS_MAX]; // the indexes of the first interfaces that it has brought, or
+				     // 0
 };
 DECLARE_REF(container)
 

@@ -8,9 +8,11 @@
 #include "net/namespace.h"
 #include "sentry/boot/handlers.h"
 #include "sentry/boot/host_terminal.h"
+#include "sentry/boot/link.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/machine.h"
 #include "sentry/namespace/namespaces.h"
+#include "sentry/socket/socket.h"
 #include "sentry/system/priority.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
@@ -130,6 +132,7 @@ static void stop_container_if_init(struct launched *launched)
 		SWAP(fs, container->fs);
 	}
 	kill_all(container);
+	container_remove_links(container, ns->net);
 }
 
 static struct net_ns *network_if_init(struct launched *launched)
@@ -147,6 +150,7 @@ static void flush_network_if_init(struct launched *launched, bool was_killed)
 		return;
 	kill_all(launched->container); // whose processes may share its sockets
 	launched->hurried = was_killed;
+	host_unix_flush(&launched->container->account);
 	size_t left = net_ns_flush(net, &launched->hurried);
 	if (left && !launched->container->fork_server) // a member's sockets outlast it
 		log_warning("dropped %zu bytes that the program sent and its peers did not take",

@@ -16,6 +16,7 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/audit.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/hints.h"
 #include "sentry/task/signal.h"
@@ -108,6 +109,9 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	struct regs regs;
 	TRY(fork_server_take(t->fork_server, &thread));
 	TRY(build_beside(t, thread, &image, &regs, &mm));
+	if (*t->cgroup->container_id) // for `docker top`
+		guest_thread_set_title(thread, request->arguments->strings.data,
+				       request->arguments->argc);
 	mm->dumpable = false; // until the credentials match it
 
 	// From here there is no way back.

@@ -88,7 +88,9 @@ long sys_listen(struct task *t, int fd, int backlog)
 	OWNED(file) file = NULL;
 	TRY(socket_file_get(t, fd, &file));
 	struct socket_caller caller = socket_caller_of(t);
-	return socket_listen(socket_of(file), &caller, backlog);
+	TRY(socket_listen(socket_of(file), &caller, backlog));
+	host_unix_listen(t, socket_of(file));
+	return 0;
 }
 
 static bool is_under_way(long result)
@@ -108,8 +110,10 @@ long sys_connect(struct task *t, int fd, gaddr guest_address, int len)
 	struct socket_caller caller = socket_caller_of(t);
 	SOCKET_WAIT(wait, file, 0, POLLOUT);
 	long first = socket_connect(socket_of(file), &caller, &address);
+	if (first == -ECONNREFUSED)
+		first = host_unix_connect(t, file, &address);
 	socket_explain(t, socket_of(file), &address, first);
-	socket_notice(t, "connect", &address, is_under_way(first) ? 0 : first);
+	socket_notice(t, socket_of(file), "connect", &address, is_under_way(first) ? 0 : first);
 	long result = first;
 	while (is_under_way(result)) {
 		long waited = socket_wait(&wait);

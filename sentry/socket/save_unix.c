@@ -43,6 +43,8 @@ static long code_name(struct snapshot *s, struct unix_socket *u)
 static long code_unix(struct snapshot *s, void **object, void *context)
 {
 	struct socket *socket = *object;
+	if (socket && unix_of(socket)->is_relayed && !unix_of(socket)->closed)
+		return snapshot_refuse(s, "a Unix socket that reaches the host");
 	struct net_ns *ns = socket && !unix_of(socket)->closed ? socket->ns : NULL;
 	struct socket_kind kind = { AF_UNIX, socket ? socket->type : 0 };
 	TRY(snapshot_optional(s, &net_ns_kind, &ns, NULL));

@@ -46,7 +46,7 @@ static long send_message(struct task *t, struct file *file, struct message *mess
 		message->continued = before || sent;
 		result = socket_send(socket, &caller, message);
 		if (!sent && result != -EAGAIN)
-			socket_notice(t, "send", message->address, result);
+			socket_notice(t, socket, "send", message->address, result);
 		if (result == -EAGAIN)
 			result = socket_wait(&wait);
 		else if (result >= 0 && !message->data->left)

@@ -99,7 +99,7 @@ class Monitoring(EngineTest):
         container.bind(volume, "/v")
         result = self.picket(f"--log={log}", "run", container.save(), container.id)
         self.assertEqual(result.stdout, "111 111\n")
-        self.assertEqual(log.read_text().count("listens at /v/socket"), 1)
+        self.assertEqual(log.read_text().count("/v/socket has no listener"), 1)
 
     def test_the_guest_sees_the_configs_sources_and_oom_score(self):
         container = Container(self, f"grep /dev/shm /proc/mounts; {WAITING}")

@@ -1,5 +1,6 @@
 #!/bin/bash
 # picket as dockerd's runtime.
+# shellcheck disable=SC2016 # containers expand their own scripts
 # shellcheck source=tests/engines/support.sh
 . "$(dirname "$0")/support.sh"
 # shellcheck source=tests/engines/containers.sh
@@ -32,6 +33,16 @@ refuses_a_foreign_network() {
 		e rm -f foreign
 }
 
+shares_pids() {
+	prints served e run --rm --pid container:web -e "WEB=$(field_of web .NetworkSettings.IPAddress)" \
+		$IMAGE sh -c 'pidof httpd >/dev/null && ! wget -q 127.0.0.1 && wget -qO- "$WEB"'
+}
+shares_ipc() {
+	e run -d --name owner --ipc shareable $IMAGE sleep 60 &&
+		prints "$(e exec owner readlink /proc/self/ns/ipc)" \
+			e run --rm --ipc container:owner $IMAGE readlink /proc/self/ns/ipc && e rm -f owner
+}
+
 check_networks() {
 	check "a network is made" e network create ours || return
 	check "a running container is connected to it" e network connect ours web
@@ -57,6 +68,9 @@ scenario() {
 	check "the guide's examples work" follows_the_guide || return
 	DEFAULT_RUNTIME=picket check "picket can be the default" systemctl restart docker || return
 	check_containers || return
+	check "top shows command lines" holds 'httpd -f -h /tmp$' e top web
+	check "pids alone are shared" shares_pids
+	check "IPC alone is shared" shares_ipc
 	check_cgroups
 	check_networks
 	check_clean_up

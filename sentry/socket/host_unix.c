@@ -1,0 +1,325 @@
+// Unix stream sockets on a volume whose other end is outside the sandbox, for --host-uds.
+//
+// The guest's socket is an ordinary one. Its peer is a hidden socket that stands in for the far
+// end, and a pump copies between that and a flow of the gofer's (base/relay_protocol.h). A listener
+// has a pump too, which takes flows from the gofer and connects a stand-in for each.
+//
+// Locking: every pump runs on the timers' thread, so none needs a lock, and all stop for a
+// snapshot.
+#include <sys/epoll.h>
+
+#include "base/host_epoch.h"
+#include "base/log.h"
+#include "base/poller.h"
+#include "base/relay_protocol.h"
+#include "fs/goferfs/goferfs.h"
+#include "fs/vfs/path.h"
+#include "net/unix/unix.h"
+#include "sentry/socket/socket.h"
+#include "sentry/task/cgroup.h"
+#include "sentry/task/sleep.h"
+#include "sentry/uaccess/path.h"
+
+enum { STEPS_PER_TURN = 16, PATH_AT = offsetof(struct sockaddr_un, sun_path) };
+#define RETRY_INTERVAL (10 * MILLISECOND)
+#define FLUSH_PATIENCE (2 * SECOND)
+
+struct pump {
+	struct poller_watch flow;
+	struct timer turn;
+	struct wait_entry events;
+	struct socket_caller outsider; // is nobody, so that no server takes it for one of its users
+	struct net_ns *ns;
+	struct unix_socket *listener; // held; for a connection, only until that has taken it
+	struct socket *stand_in;      // NULL for a listener's pump
+	struct list_node node;
+	bool has_sent_end, is_done_sending;
+	size_t in_len, in_done; // of the frame from the gofer that the guest has not taken
+	uint8_t *in;
+};
+
+static struct mutex pumps_lock = MUTEX_INIT(RANK_LEAF);
+static struct list pumps;
+static uint8_t frame[1 + RELAY_FRAME_MAX];
+
+static void on_flow_event(struct poller_watch *watch, uint32_t events)
+{
+	timer_set(&container_of(watch, struct pump, flow)->turn, 0);
+}
+
+static void on_socket_event(struct wait_entry *entry, uint32_t events)
+{
+	timer_set(&container_of(entry, struct pump, events)->turn, 0);
+}
+
+static void drop_listener(struct pump *pump)
+{
+	GUARD(&unix_lock);
+	if (pump->listener)
+		unix_drop_locked(MOVE(pump->listener));
+}
+
+static void pump_put(struct pump *pump)
+{
+	waitq_remove(&pump->events);
+	poller_remove(&pump->flow);
+	timer_cancel(&pump->turn);
+	hostfd_close(&pump->flow.fd);
+	drop_listener(pump);
+	socket_putp(&pump->stand_in);
+	cred_putp(&pump->outsider.cred);
+	net_ns_put(pump->ns);
+	mem_free(pump->in);
+	mutex_lock(&pumps_lock);
+	list_remove(&pumps, &pump->node);
+	mutex_unlock(&pumps_lock);
+	mem_free(pump);
+}
+DEFINE_OWNED(pump)
+
+// Each step gives 0 if there may be more to do, -EAGAIN if not, and otherwise ends the pump.
+static long step_inward(struct pump *pump)
+{
+	if (!pump->in) {
+		struct iovec parts[] = { { frame, 1 }, { frame + 1, RELAY_FRAME_MAX } };
+		size_t len = (size_t)TRY(relay_receive_frame(pump->flow.fd, parts) ?: -EPIPE) - 1;
+		host_epoch_end();
+		if (frame[0] != RELAY_DATA)
+			return socket_shutdown(pump->stand_in, SHUT_WR);
+		if (!(pump->in = mem_dup(&kernel_account, frame + 1, len)))
+			return -ENOMEM;
+		pump->in_len = len;
+		pump->in_done = 0;
+	}
+	struct iobuf data = iobuf_of(pump->in + pump->in_done, pump->in_len - pump->in_done);
+	long sent = socket_send(pump->stand_in, &pump->outsider, &(struct message){ &data });
+	pump->in_done = sent == -EPIPE ? pump->in_len : pump->in_done + (size_t)TRY(sent);
+	if (pump->in_done == pump->in_len)
+		mem_free(MOVE(pump->in));
+	return 0;
+}
+
+static long send_frame(struct pump *pump, enum relay_frame kind, size_t len)
+{
+	frame[0] = kind;
+	long sent = gofer_send(pump->flow.fd, &(struct iovec){ frame, 1 + len }, 1, HOSTFD_NONE);
+	// What the gofer sent before it closed the flow must still arrive.
+	pump->is_done_sending = sent == -EPIPE || sent == -ECONNRESET;
+	if (pump->is_done_sending)
+		return socket_shutdown(pump->stand_in, SHUT_RD) ?: -EAGAIN;
+	return MIN(sent, 0L);
+}
+
+static long read_guest(struct pump *pump, size_t len, int flags)
+{
+	struct iobuf data = iobuf_of(frame + 1, len);
+	CLEANUP(message_clear) struct message message = { &data, flags };
+	long result = socket_receive(pump->stand_in, &message);
+	return result == -ECONNRESET ? 0 : result;
+}
+
+static bool guest_has_closed(struct pump *pump)
+{
+	GUARD(&unix_lock);
+	return unix_of(pump->stand_in)->peer->closed;
+}
+
+// The gofer answers RELAY_CLOSE by closing the flow, once it has passed on all that came before.
+static long step_outward(struct pump *pump)
+{
+	if (pump->is_done_sending)
+		return -EAGAIN;
+	size_t len = (size_t)TRY(read_guest(pump, RELAY_FRAME_MAX, MSG_PEEK));
+	if (len) {
+		TRY(send_frame(pump, RELAY_DATA, len));
+		return MIN(read_guest(pump, len, 0), 0L);
+	}
+	if (!pump->has_sent_end)
+		TRY(send_frame(pump, RELAY_END, 0));
+	pump->has_sent_end = true;
+	if (guest_has_closed(pump)) {
+		TRY(send_frame(pump, RELAY_CLOSE, 0));
+		pump->is_done_sending = true;
+	}
+	return -EAGAIN;
+}
+
+static long step_connection(struct pump *pump)
+{
+	if (pump->listener) {
+		TRY(unix_connect_to(unix_of(pump->stand_in), &pump->outsider, pump->listener));
+		drop_listener(pump);
+	}
+	long outward = step_outward(pump);
+	if (outward < 0 && outward != -EAGAIN)
+		return outward;
+	long inward = step_inward(pump);
+	return inward == -EAGAIN ? outward : inward;
+}
+
+static void take_turn(struct timer *turn);
+
+// Takes the flow.
+static long pump_new(const struct socket *guests, struct net_ns *ns, hostfd *flow,
+		     bool is_connection, struct pump **out)
+{
+	OWNED(pump) pump = NEW(guests->account, struct pump);
+	if (!pump)
+		return -ENOMEM;
+	*pump = (struct pump){
+		.flow = { hostfd_move(flow), on_flow_event },
+		.turn.fire = take_turn,
+		.events = { .events = WAIT_ANY_EVENT, .notify = on_socket_event },
+		.outsider = { guests->account, cred_new(guests->account, ID_NONE, ID_NONE, 0) },
+		.ns = net_ns_get(ns),
+	};
+	if (!pump->outsider.cred)
+		return -ENOMEM;
+	if (is_connection) {
+		TRY(socket_new(ns, &pump->outsider, (struct socket_kind){ AF_UNIX, SOCK_STREAM },
+			       &pump->stand_in));
+		unix_of(pump->stand_in)->is_relayed = true;
+		GUARD(&pumps_lock);
+		list_append(&pumps, &pump->node);
+	}
+	*out = MOVE(pump);
+	return 0;
+}
+
+// Takes the pump. Its first turn does the rest, since from then on it may end at any time.
+static void pump_start(struct pump *pump, struct unix_socket *listener)
+{
+	GUARD(&unix_lock);
+	if (listener) {
+		pump->listener = unix_hold_locked(listener);
+		listener->is_relayed = true;
+	}
+	timer_set(&pump->turn, 0);
+}
+
+static long step_listener(struct pump *pump)
+{
+	if (READ_ONCE(pump->listener->closed))
+		return -EPIPE;
+	OWNED_FD flow = HOSTFD_NONE;
+	long len = gofer_receive(pump->flow.fd, &(struct iovec){ frame, 1 }, 1, &flow);
+	TRY(len == -EMFILE ? 0 : len ?: -EPIPE);
+	host_epoch_end();
+	struct pump *client;
+	if (flow.raw >= 0 && pump_new(&pump->listener->socket, pump->ns, &flow, true, &client) == 0)
+		pump_start(client, pump->listener);
+	return 0;
+}
+
+static long run_steps(struct pump *pump)
+{
+	if (!pump->events.queue) {
+		waitq_add(&(pump->stand_in ?: &pump->listener->socket)->events, &pump->events);
+		TRY(poller_add(&pump->flow, EPOLLIN | EPOLLOUT | EPOLLET));
+	}
+	for (int i = 0; i < STEPS_PER_TURN; i++)
+		TRY((pump->stand_in ? step_connection : step_listener)(pump));
+	timer_set(&pump->turn, clock_now()); // behind the timers that are due
+	return 0;
+}
+
+static void take_turn(struct timer *turn)
+{
+	struct pump *pump = container_of(turn, struct pump, turn);
+	long result = run_steps(pump);
+	if (result < 0 && result != -EAGAIN)
+		pump_put(pump);
+}
+
+static void tell_once(struct task *t, const char *path, const char *what)
+{
+	if (!atomic_exchange(&t->cgroup->told_of_host_socket, true))
+		log_warning("the socket %s %s", path, what);
+}
+
+static bool may_lead_outside(struct task *t, const struct socket *socket)
+{
+	return *t->cgroup->container_id && socket->family == AF_UNIX;
+}
+
+static long ask_gofer(struct task *t, const char *text, hostfd *out)
+{
+	struct pathname name = pathname_of(t, text);
+	OWNED_PATH(path);
+	TRY(path_resolve(&name, WALK_FOLLOW, &path));
+	return goferfs_open_socket(path_inode(&path), GOFER_CONNECT, out);
+}
+
+long host_unix_connect(struct task *t, struct file *file, const struct socket_address *to)
+{
+	struct socket *socket = socket_of(file);
+	char path[sizeof to->un.sun_path + 1] = "";
+	if (!may_lead_outside(t, socket) || to->len <= PATH_AT || !to->un.sun_path[0])
+		return -ECONNREFUSED;
+	memcpy(path, to->un.sun_path, MIN(to->len - PATH_AT, sizeof path - 1));
+	if (socket->type != SOCK_STREAM)
+		return -ECONNREFUSED;
+	OWNED_FD flow = HOSTFD_NONE;
+	long result;
+	// Nothing tells when the far backlog has room.
+	int64_t deadline = socket->options.send_timeout == NEVER
+				   ? NEVER
+				   : deadline_after(socket->options.send_timeout);
+	while ((result = ask_gofer(t, path, &flow)) == -EAGAIN && !(file->flags & O_NONBLOCK) &&
+	       clock_now() < deadline)
+		if (task_sleep(deadline_after(RETRY_INTERVAL)) == -ERESTARTSYS)
+			return -ERESTARTSYS;
+	if (result == -EPERM)
+		tell_once(t, path,
+			  "has no listener in the sandbox; --host-uds=open reaches the host's");
+	TRY(result == -EPERM || result == -EOPNOTSUPP ? -ECONNREFUSED : result);
+	OWNED(pump) pump = NULL;
+	TRY(pump_new(socket, socket->ns, &flow, true, &pump));
+	struct unix_socket *far = unix_of(pump->stand_in);
+	far->name = (struct socket_address){ PATH_AT + strlen(path) + 1, .family = AF_UNIX };
+	memcpy(far->name.bytes + PATH_AT, path, strlen(path));
+	TRY(unix_join(unix_of(socket), far, &pump->outsider));
+	pump_start(MOVE(pump), NULL);
+	return 0;
+}
+
+void host_unix_listen(struct task *t, struct socket *socket)
+{
+	struct unix_socket *u = unix_of(socket);
+	if (!may_lead_outside(t, socket) || socket->type != SOCK_STREAM || !u->node.object ||
+	    READ_ONCE(u->is_relayed))
+		return;
+	OWNED_FD clients = HOSTFD_NONE;
+	struct pump *pump;
+	long result = goferfs_open_socket(((struct dentry *)u->node.object)->inode, GOFER_LISTEN,
+					  &clients)
+			      ?: pump_new(socket, socket->ns, &clients, false, &pump);
+	const char *path = (const char *)u->name.bytes + PATH_AT;
+	if (result == 0)
+		pump_start(pump, u);
+	else if (result == -EPERM)
+		tell_once(t, path, "serves only this sandbox; --host-uds=create lets the host in");
+	else if (result != -EOPNOTSUPP)
+		tell_once(t, path, "serves only this sandbox, since the host cannot listen there");
+}
+
+static bool has_connection(const struct account *account)
+{
+	GUARD(&pumps_lock);
+	LIST_FOR_EACH(pump, &pumps, struct pump, node)
+		if (pump->outsider.account == account)
+			return true;
+	return false;
+}
+
+void host_unix_flush(const struct account *account)
+{
+	for (int64_t deadline = deadline_after(FLUSH_PATIENCE); has_connection(account);) {
+		if (clock_now() > deadline) {
+			log_warning("a Unix socket's peer on the host may lack the program's last "
+				    "data");
+			return;
+		}
+		wait_uninterruptible(deadline_after(MILLISECOND));
+	}
+}
