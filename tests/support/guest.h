@@ -5,6 +5,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "tests/support/cmocka.h"
