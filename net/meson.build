@@ -38,6 +38,7 @@ sources += files(
   'netfilter/ctnetlink.c',
   'netfilter/expression.c',
   'netfilter/hook.c',
+  'netfilter/host.c',
   'netfilter/inspect.c',
   'netfilter/list.c',
   'netfilter/nat.c',

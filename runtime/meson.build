@@ -103,6 +103,7 @@ sources += files(
   'oci/namespaces.c',
   'oci/netlink.c',
   'oci/network.c',
+  'oci/nftables.c',
   'oci/outside.c',
   'oci/pod.c',
   'oci/process.c',

@@ -181,8 +181,8 @@ static int byteorder_run(struct expression *e, struct evaluation *v)
 {
 	uint8_t bytes[REGISTER_BYTES] = { 0 };
 	size_t flip = BYTE_ORDER == BIG_ENDIAN ? 0 : e->offset - 1;
-	for (size_t i = 0; i < ALIGN_DOWN((size_t)e->len, e->offset); i++)
-		bytes[i] = v->registers[e->source + (i ^ flip)];
+	for (size_t i = 0; i < e->len; i++)
+		bytes[i] = v->registers[e->source + ((i | flip) < e->len ? i ^ flip : i)];
 	return register_store(e, v, bytes);
 }
 

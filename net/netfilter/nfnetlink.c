@@ -86,7 +86,10 @@ long nft_load(struct batch *b, struct cursor messages)
 	struct nlmsghdr header;
 	for (struct cursor body; result == 0 && netlink_next(&messages, &header, &body);)
 		result = type_of(&header).verb == NEW ? change(b, header, body) : -EINVAL;
-	result = result ?: batch_commit(b, NULL, NULL);
+	if (result == 0) {
+		b->header.nlmsg_type = 0; // no one message is at fault any more
+		result = batch_commit(b, NULL, NULL);
+	}
 	batch_end(b);
 	return result;
 }

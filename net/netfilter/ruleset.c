@@ -126,8 +126,6 @@ static struct list *siblings_in(struct netfilter *nf, struct nft_object *parent,
 long nft_object_new(struct net_ns *ns, struct nft_object *parent, enum nft_kind kind, size_t size,
 		    struct cursor name, struct cursor given, struct nft_object **out)
 {
-	if (given.left > OBJECT_BYTES_MAX)
-		return -EFBIG;
 	if (ns->netfilter->object_count >= OBJECTS_MAX)
 		return -ENOSPC;
 	OWNED(nft_object) object = mem_alloc_object(ns->account, USE_SOCKETS, size + given.left);
@@ -253,6 +251,9 @@ long batch_add(struct batch *b, struct nft_object **made, struct nft_naming nami
 	       struct list_node *next)
 {
 	struct netfilter *nf = b->ns->netfilter;
+	// A listing can be longer than what it was made from, and must load.
+	if (b->origin == FROM_GUEST && (*made)->given.left > OBJECT_BYTES_MAX)
+		return -EFBIG;
 	TRY(log_step(b, (struct step){ .kind = ADDED, .object = *made, .cause = b->header }));
 	struct nft_object *object = MOVE(*made);
 	uint64_t *last = object->parent ? &object->table->last_handle : &nf->last_handle;

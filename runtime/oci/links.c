@@ -17,6 +17,7 @@
 
 #include "base/list.h"
 #include "base/log.h"
+#include "net/netfilter/host.h"
 #include "runtime/oci/netlink.h"
 #include "runtime/oci/rules.h"
 #include "runtime/oci/traffic_control.h"
@@ -220,10 +221,16 @@ static long read_links(struct list *links)
 // Finds no link while the namespace has a rule or a route that the guest would get past.
 static long list_links(struct list *links)
 {
-	rules_find(&found);
+	TEXT(nftables, &kernel_account);
+	rules_find(&found, &nftables);
 	if (*found.name)
 		return 0;
 	TRY(read_links(links));
+	struct link *loopback = link_by_index(links, LOOPBACK_INDEX);
+	if (nftables.len && loopback)
+		netlink_append(&loopback->settings, HOST_NFTABLES_NEW, cursor_of_text(&nftables));
+	if (!loopback || loopback->settings.failed)
+		return -ENOMEM;
 	if (route_count > ROUTES_MAX) {
 		snprintf(found.name, sizeof found.name, "more than %d routes", ROUTES_MAX);
 		links_free(links);

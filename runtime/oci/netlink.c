@@ -34,6 +34,13 @@ long host_netlink_ask(hostfd socket, uint16_t type, uint16_t flags, struct curso
 	}
 }
 
+const char *netlink_text(struct cursor attributes, uint16_t type)
+{
+	struct cursor value = cursor_of(NULL, 0);
+	IGNORE(netlink_find(attributes, type, &value));
+	return value.left && !value.at[value.left - 1] ? (const char *)value.at : "";
+}
+
 long host_netlink_dump(int protocol, uint16_t type, long (*take)(void *context, struct cursor body),
 		       void *context)
 {

@@ -18,3 +18,5 @@ MUST_USE long host_netlink_ask(hostfd socket, uint16_t type, uint16_t flags, str
 // Asks for a dump on a socket of its own, and stops at the first item for which `take` fails.
 MUST_USE long host_netlink_dump(int protocol, uint16_t type,
 				long (*take)(void *context, struct cursor body), void *context);
+// The string in that attribute, or an empty one.
+const char *netlink_text(struct cursor attributes, uint16_t type);

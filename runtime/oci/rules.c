@@ -4,7 +4,7 @@
 
 #include <fcntl.h>
 #include <net/if.h>
-#include <netinet/ip.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -13,23 +13,23 @@
 
 // After libc's, whose definitions they then leave alone.
 #include <linux/fib_rules.h>
-#include <linux/netfilter/nf_tables.h>
-#include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter_arp/arp_tables.h>
 #include <linux/netfilter_ipv4/ip_tables.h>
 #include <linux/netfilter_ipv6/ip6_tables.h>
 #include <linux/xfrm.h>
 
 #include "base/log.h"
+#include "base/relay_protocol.h"
 #include "runtime/oci/netlink.h"
 #include "runtime/oci/network.h"
+#include "runtime/oci/nftables.h"
 #include "runtime/oci/traffic_control.h"
 #include "runtime/support/child.h"
 #include "runtime/support/lasting.h"
 
-enum { RESOLVER_ADDRESS = 0x7f00000b, FOUND = -ECANCELED, ATTEMPTS = 8 };
+enum { FOUND = -ECANCELED, ATTEMPTS = 8 };
 
-static PRINTF(2, 3) long found(struct rules_finding *finding, const char *format, ...)
+long rules_found(struct rules_finding *finding, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
@@ -88,8 +88,8 @@ static long take_routing_rule(void *context, struct cursor body)
 	rules->has_narrow_main |= rule.table == RT_TABLE_MAIN && !is_plain;
 	finding->has_more_tables |= is_usual && rule.table < RT_TABLE_DEFAULT;
 	if (!is_ours && !is_usual)
-		found(finding, "the IPv%d routing rule with priority %u",
-		      rule.family == AF_INET ? 4 : 6, netlink_u32_or(body, FRA_PRIORITY, 0));
+		rules_found(finding, "the IPv%d routing rule with priority %u",
+			    rule.family == AF_INET ? 4 : 6, netlink_u32_or(body, FRA_PRIORITY, 0));
 	return 0; // ours may come later
 }
 
@@ -98,12 +98,14 @@ static long find_in_routing_rules(struct rules_finding *finding)
 	struct routing_rules rules = { finding };
 	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETRULE, take_routing_rule, &rules));
 	if (finding->has_more_tables && rules.has_narrow_main)
-		return found(finding,
-			     "several routing tables, and a rule that goes by more than addresses");
+		return rules_found(
+			finding,
+			"several routing tables, and a rule that goes by more than addresses");
 	bool ipv4_lacks = rules.ipv4.has_any && !rules.ipv4.has_main;
 	if (ipv4_lacks || (rules.ipv6.has_any && !rules.ipv6.has_main))
-		return found(finding, "IPv%d routing rules that keep packets from the main table",
-			     ipv4_lacks ? 4 : 6);
+		return rules_found(finding,
+				   "IPv%d routing rules that keep packets from the main table",
+				   ipv4_lacks ? 4 : 6);
 	return 0;
 }
 
@@ -118,15 +120,16 @@ static long check_route(struct rules_finding *finding, const struct rtmsg *route
 			struct cursor attributes)
 {
 	if (route->rtm_src_len || route->rtm_tos)
-		return found(finding, "a route that depends on the source or the type of service");
+		return rules_found(finding,
+				   "a route that depends on the source or the type of service");
 	if (route->rtm_table != RT_TABLE_MAIN && route->rtm_type == RTN_LOCAL)
-		return found(finding, "a local route outside the local table");
+		return rules_found(finding, "a local route outside the local table");
 	if (has_attribute(attributes, RTA_ENCAP))
-		return found(finding, "a route with encapsulation");
+		return rules_found(finding, "a route with encapsulation");
 	// The host spells a nexthop object out, unless net.ipv4.nexthop_compat_mode is off.
 	if (route->rtm_type == RTN_UNICAST && !has_attribute(attributes, RTA_OIF) &&
 	    !has_attribute(attributes, RTA_MULTIPATH))
-		return found(finding, "a route that names only a nexthop object");
+		return rules_found(finding, "a route that names only a nexthop object");
 	return 0;
 }
 
@@ -147,98 +150,12 @@ static long take_route(void *finding, struct cursor body)
 			 : route.rtm_table == RT_TABLE_DEFAULT;
 	if (!is_skipped)
 		return 0;
-	return found(finding, "a route in the %s table", is_local ? "local" : "default");
+	return rules_found(finding, "a route in the %s table", is_local ? "local" : "default");
 }
 
 static long take_ipsec_policy(void *finding, struct cursor body)
 {
-	return found(finding, "an IPsec policy");
-}
-
-// Empty if there is none.
-static struct cursor attribute(struct cursor attributes, uint16_t type)
-{
-	struct cursor value = cursor_of(NULL, 0);
-	IGNORE(netlink_find(attributes, type, &value));
-	return value;
-}
-
-static const char *string_in(struct cursor attributes, uint16_t type)
-{
-	struct cursor value = attribute(attributes, type);
-	return value.left && !value.at[value.left - 1] ? (const char *)value.at : "";
-}
-
-// UINT32_MAX if there is none.
-static uint32_t number_in(struct cursor attributes, uint16_t type)
-{
-	return be32toh(netlink_u32_or(attributes, type, UINT32_MAX));
-}
-
-static bool loads_an_address(struct cursor payload)
-{
-	uint32_t offset = number_in(payload, NFTA_PAYLOAD_OFFSET);
-	return number_in(payload, NFTA_PAYLOAD_BASE) == NFT_PAYLOAD_NETWORK_HEADER &&
-	       number_in(payload, NFTA_PAYLOAD_LEN) == sizeof(in_addr_t) &&
-	       (offset == offsetof(struct iphdr, saddr) || offset == offsetof(struct iphdr, daddr));
-}
-
-// Whether it compares an address with the resolver's before it does anything but load and compare.
-static bool is_for_resolver(struct cursor expressions)
-{
-	uint32_t holder = UINT32_MAX; // the register that an address was just loaded into
-	struct nlattr header;
-	for (struct cursor one;
-	     cur_bytes(&expressions, &header, sizeof header) == 0 &&
-	     cur_split(&expressions, header.nla_len - sizeof header, &one) == 0;) {
-		const char *name = string_in(one, NFTA_EXPR_NAME);
-		struct cursor data = attribute(one, NFTA_EXPR_DATA);
-		bool compares = strcmp(name, "cmp") == 0, is_payload = strcmp(name, "payload") == 0;
-		if (compares && number_in(data, NFTA_CMP_SREG) == holder &&
-		    number_in(data, NFTA_CMP_OP) == NFT_CMP_EQ &&
-		    number_in(attribute(data, NFTA_CMP_DATA), NFTA_DATA_VALUE) == RESOLVER_ADDRESS)
-			return true;
-		bool loads = is_payload ? attribute(data, NFTA_PAYLOAD_DREG).left
-					: strcmp(name, "meta") == 0 &&
-						  attribute(data, NFTA_META_DREG).left;
-		if (!compares && !loads)
-			return false;
-		holder = is_payload && loads_an_address(data) ? number_in(data, NFTA_PAYLOAD_DREG)
-							      : UINT32_MAX;
-	}
-	return false;
-}
-
-static long take_nftables_rule(void *finding, struct cursor body)
-{
-	struct nfgenmsg header;
-	TRY(cur_bytes(&body, &header, sizeof header));
-	if (header.nfgen_family == NFPROTO_IPV4 &&
-	    is_for_resolver(attribute(body, NFTA_RULE_EXPRESSIONS)))
-		return 0;
-	return found(finding, "a netfilter rule in chain %s of the nftables table %s",
-		     string_in(body, NFTA_RULE_CHAIN), string_in(body, NFTA_RULE_TABLE));
-}
-
-static long take_nftables_chain(void *finding, struct cursor body)
-{
-	TRY(cur_skip(&body, sizeof(struct nfgenmsg)));
-	if (number_in(body, NFTA_CHAIN_POLICY) != NF_DROP)
-		return 0;
-	return found(finding, "a netfilter drop policy in chain %s of the nftables table %s",
-		     string_in(body, NFTA_CHAIN_NAME), string_in(body, NFTA_CHAIN_TABLE));
-}
-
-static long find_in_nftables(struct rules_finding *finding)
-{
-	enum { SUBSYSTEM = NFNL_SUBSYS_NFTABLES << 8 };
-	long result = host_netlink_dump(NETLINK_NETFILTER, SUBSYSTEM | NFT_MSG_GETCHAIN,
-					take_nftables_chain, finding);
-	if (result == -EPROTONOSUPPORT || result == -EINVAL) // the host has no nftables
-		return 0;
-	TRY(result);
-	return host_netlink_dump(NETLINK_NETFILTER, SUBSYSTEM | NFT_MSG_GETRULE, take_nftables_rule,
-				 finding);
+	return rules_found(finding, "an IPsec policy");
 }
 
 // They differ in the part of an entry that matches addresses, and ARP has fewer hooks.
@@ -260,7 +177,7 @@ static const struct legacy {
 
 static bool is_resolver(struct in_addr address, struct in_addr mask)
 {
-	return address.s_addr == htobe32(RESOLVER_ADDRESS) && mask.s_addr == UINT32_MAX;
+	return address.s_addr == htobe32(ENGINE_RESOLVER) && mask.s_addr == UINT32_MAX;
 }
 
 static bool is_zero(struct cursor bytes)
@@ -325,8 +242,9 @@ static long find_in_legacy_table(const struct legacy *legacy, const char *name,
 		TRY(take_legacy_entry(legacy, &rest, &is_honoured));
 	return is_honoured
 		       ? 0
-		       : found(finding, "a netfilter rule or drop policy in the legacy %s table %s",
-			       legacy->program, name);
+		       : rules_found(finding,
+				     "a netfilter rule or drop policy in the legacy %s table %s",
+				     legacy->program, name);
 }
 
 // Asking for a table would make it, so only those that /proc lists are read.
@@ -366,10 +284,11 @@ static long take_link(void *finding, struct cursor body)
 	const char *skipped = NULL;
 	TRY(traffic_control_find(body, &skipped));
 	TRY(cur_skip(&body, sizeof(struct ifinfomsg)));
-	return skipped ? found(finding, "%s on %s", skipped, string_in(body, IFLA_IFNAME)) : 0;
+	return skipped ? rules_found(finding, "%s on %s", skipped, netlink_text(body, IFLA_IFNAME))
+		       : 0;
 }
 
-static long find_anywhere(struct rules_finding *finding)
+static long find_anywhere(struct rules_finding *finding, struct text *nftables)
 {
 	TRY(find_in_routing_rules(finding));
 	TRY(host_netlink_dump(NETLINK_ROUTE, RTM_GETLINK, take_link, finding));
@@ -379,15 +298,15 @@ static long find_anywhere(struct rules_finding *finding)
 	if (result != -EPROTONOSUPPORT) // else the host has no IPsec
 		TRY(result);
 	TRY(find_in_legacies(finding));
-	return find_in_nftables(finding);
+	return nftables_read(finding, nftables);
 }
 
-void rules_find(struct rules_finding *out)
+void rules_find(struct rules_finding *out, struct text *nftables)
 {
 	*out = (struct rules_finding){ 0 };
-	long result = find_anywhere(out);
+	long result = find_anywhere(out, nftables);
 	if (result < 0)
-		found(out, "rules that cannot be read (%s)", strerror((int)-result));
+		rules_found(out, "rules that cannot be read (%s)", strerror((int)-result));
 }
 
 long rules_refuse(const struct rules_finding *finding)
@@ -407,7 +326,8 @@ static long visit_namespace(const void *argument)
 {
 	const struct visit *visit = argument;
 	TRY(HOST(setns(visit->ns.raw, CLONE_NEWNET)));
-	rules_find(visit->finding);
+	TEXT(nftables, &kernel_account);
+	rules_find(visit->finding, &nftables);
 	return 0;
 }
 

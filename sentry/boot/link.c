@@ -1,6 +1,7 @@
 #include "sentry/boot/link.h"
 
 #include "net/link/ethernet.h"
+#include "net/netfilter/host.h"
 #include "net/netlink/netlink.h"
 #include "sentry/namespace/namespaces.h"
 
@@ -11,8 +12,12 @@ static long configure(struct net_ns *ns, int index, struct cursor changes)
 	struct cursor body;
 	long failure = 0;
 	while (netlink_next(&changes, &header, &body))
-		failure = rtnetlink_follow_host(ns, header.nlmsg_type, body) ?: failure;
-	// The loopback has the routes that forbid, and no packet may get past one that is missing.
+		if (header.nlmsg_type >= HOST_NFTABLES_NEW)
+			failure = netfilter_follow_host(ns, header.nlmsg_type, body) ?: failure;
+		else
+			failure = rtnetlink_follow_host(ns, header.nlmsg_type, body) ?: failure;
+	// The loopback has the routes and rules that forbid, and no packet may get past one that is
+	// missing.
 	if (failure && index == LOOPBACK_INDEX)
 		LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
 			if (interface != ns->loopback)

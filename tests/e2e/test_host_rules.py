@@ -1,6 +1,5 @@
 """Routes that lead nowhere, and rules, in a container's host network namespace."""
 
-import ctypes.util
 import subprocess
 
 from harness import ENV, wait_until
@@ -32,16 +31,11 @@ listener = socket.create_server(("", 80))
 print("ready", flush=True)
 signal.pause()"""
 
+LACKING = "OUTPUT -m u32 --u32 0=1 -j ACCEPT"
 RESOLVER = """-t nat -N DOCKER_OUTPUT
 -t nat -I OUTPUT -d 127.0.0.11 -j DOCKER_OUTPUT
 -t nat -I DOCKER_OUTPUT -d 127.0.0.11 -p udp --dport 53 -j DNAT --to-destination 127.0.0.11:4000
 -t nat -I POSTROUTING -s 127.0.0.11 -p tcp --sport 4000 -j SNAT --to-source :53"""
-
-NFT = """import ctypes, sys
-library = ctypes.CDLL(sys.argv[1])
-library.nft_ctx_new.restype = ctypes.c_void_p
-context = ctypes.c_void_p(library.nft_ctx_new(0))
-sys.exit(library.nft_run_cmd_from_buffer(context, sys.argv[2].encode()))"""
 
 # Attaches a program that gives one verdict to every packet, until the script is ended.
 ATTACH = """import ctypes, signal, socket, struct, sys
@@ -227,8 +221,11 @@ class Rules(Namespace):
 
     def rules(self):
         """The command that makes each, the one that undoes it, and how it is named."""
-        for program in ("iptables-nft", "ip6tables-nft", "iptables-legacy", "ip6tables-legacy"):
-            kind = "nftables" if "nft" in program else f"legacy {program.split('-')[0]}"
+        for program in ("iptables-nft", "ip6tables-nft"):
+            name = '"u32" in chain OUTPUT of the nftables table filter'
+            yield f"{program} -A {LACKING}", f"{program} -D {LACKING}", name
+        for program in ("iptables-legacy", "ip6tables-legacy"):
+            kind = f"legacy {program.split('-')[0]}"
             redirect = "OUTPUT -t nat -p tcp -j REDIRECT --to-ports 15001"
             yield f"{program} -A {redirect}", f"{program} -D {redirect}", f"{kind} table nat"
             policy = f"{program} -P INPUT"
@@ -334,28 +331,55 @@ class Rules(Namespace):
         self.assertEqual(self.links(), ["eth0", "lo"])
 
     def test_tables_that_iptables_did_not_make(self):
-        if not (library := ctypes.util.find_library("nftables")):
-            self.skipTest("libnftables is not installed")
-        self.run_on(self.under_guest, ["python3", "-c", NFT, library, RESOLVER_TABLE])
+        self.need("nft")
+        self.run_on(self.under_guest, ["nft", RESOLVER_TABLE])
         self.restart()
         self.picket("delete", "--force", self.container.id)
-        wall = "table inet wall { chain out { type filter hook output priority 0; policy drop; }; }"
-        self.run_on(self.under_guest, ["python3", "-c", NFT, library, wall])
         container = self.make_container(self.inner)
-        message = "drop policy in chain out of the nftables table wall"
-        self.assert_refused(message, "create", container.save(), container.id)
+        for table, message in (
+            ("bridge t { chain c { type filter hook input priority 0; policy drop; }; }", "bridge"),
+            (
+                "inet t { chain c { ip ttl set 1; }; }",
+                '"payload" in chain c of the nftables table t',
+            ),
+        ):
+            self.run_on(self.under_guest, ["nft", f"flush ruleset; table {table}"])
+            self.assert_refused(message, "create", container.save(), container.id)
+
+    def test_nftables_hold_as_they_change_and_the_guest_cannot_lift_them(self):
+        def outcomes():
+            return self.run_on(self.guest, ["python3", "-c", TRY, *PEER]).split()
+
+        self.need("nft")
+        wall = """table inet wall {
+            set barred { type ipv4_addr; flags interval; elements = { 192.0.2.0/31 }; }
+            chain out { type filter hook output priority 0; ip daddr @barred udp dport 9 drop; }
+        }"""
+        self.run_on(self.under_guest, ["nft", wall])
+        self.restart()
+        self.assertEqual(self.run_on(self.guest, ["nft", "flush ruleset; list ruleset"]), "")
+        self.assertEqual(sorted(outcomes()), ["EPERM", "sent", "sent"])
+        self.run_on(self.under_guest, "nft flush set inet wall barred")
+        wait_until(lambda: outcomes() == ["sent"] * 2, "the set is empty")
+        self.run_on(self.under_guest, "ip6tables-nft -P OUTPUT DROP")
+        wait_until(lambda: "EPERM" in outcomes(), "the policy holds")
+        self.run_on(self.under_guest, "nft flush ruleset")
+        wait_until(lambda: outcomes() == ["sent"] * 2, "no rule is left")
 
     def test_a_rule_from_a_hook_stops_the_start(self):
-        for program in ("iptables-nft", "iptables-legacy"):
+        for command, message in (
+            (f"iptables-nft -A {LACKING}", "u32"),
+            ("iptables-legacy -P OUTPUT DROP", "drop policy"),
+        ):
             container = self.make_container("")
             enter = "nsenter --net=/proc/$(grep -Po '\"pid\": ?\\K[0-9]+')/ns/net"
-            hook = {"path": "/bin/sh", "args": ["sh", "-c", f"{enter} {program} -P OUTPUT DROP"]}
+            hook = {"path": "/bin/sh", "args": ["sh", "-c", f"{enter} {command}"]}
             container.config["hooks"] = {"prestart": [hook]}
-            self.assert_refused("drop policy", "start", container.create().id)
+            self.assert_refused(message, "start", container.create().id)
             self.assertEqual(container.status, "created")
 
     def test_no_member_joins_a_pod_that_has_got_a_rule(self):
-        self.run_on(self.under_guest, "iptables-nft -A OUTPUT -j DROP")
+        self.run_on(self.under_guest, f"iptables-nft -A {LACKING}")
         member = self.make_container(f"/proc/{self.container.pid}/ns/net")
         self.assert_refused("chain OUTPUT", "create", member.save(), member.id)
         self.assert_nothing_left(member)
