@@ -7,30 +7,10 @@ enum step { USE_SOCKET, GO_ON, ASK_ROUTE, ASK_DIAG, RUN_SHORT, STEPS };
 
 static const char *const peers[] = { SERVER_V4, SERVER_V6, "127.0.0.1", "198.51.100.1" };
 
-// Every answer must be well formed in its turn.
-static void ask(struct socket *socket, struct cursor request)
-{
-	IGNORE(send_bytes(socket, request.at, request.left));
-	for (long len; (len = receive_bytes(socket, payload, sizeof payload)) > 0;) {
-		const struct nlmsghdr *answer = (const void *)payload;
-		while (NLMSG_OK(answer, len))
-			answer = NLMSG_NEXT(answer, len);
-		REQUIRE(len <= 0);
-	}
-}
-
-static struct socket *netlink_socket(int protocol)
-{
-	struct socket *socket = NULL;
-	REQUIRE(socket_new(world.client.ns, &world.caller,
-			   (struct socket_kind){ AF_NETLINK, SOCK_RAW, protocol }, &socket) == 0);
-	return socket;
-}
-
 static void take_script(struct cursor input)
 {
-	OWNED(socket) route = netlink_socket(NETLINK_ROUTE);
-	OWNED(socket) diag = netlink_socket(NETLINK_SOCK_DIAG);
+	OWNED(socket) route = netlink_socket(world.client.ns, NETLINK_ROUTE);
+	OWNED(socket) diag = netlink_socket(world.client.ns, NETLINK_SOCK_DIAG);
 	for (int i = 0; input.left && i < STEPS_MAX; i++) {
 		unsigned kind = take_below(&input, STEPS);
 		if (kind == USE_SOCKET)

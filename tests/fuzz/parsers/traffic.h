@@ -93,6 +93,26 @@ static inline void use_socket(struct cursor *input, const char *const peers[stat
 	drop_socket(&accepted);
 }
 
+// Every answer must be well formed in its turn.
+static inline void ask(struct socket *socket, struct cursor request)
+{
+	IGNORE(send_bytes(socket, request.at, request.left));
+	for (long len; (len = receive_bytes(socket, payload, sizeof payload)) > 0;) {
+		const struct nlmsghdr *answer = (const void *)payload;
+		while (NLMSG_OK(answer, len))
+			answer = NLMSG_NEXT(answer, len);
+		REQUIRE(len <= 0);
+	}
+}
+
+static inline struct socket *netlink_socket(struct net_ns *ns, int protocol)
+{
+	struct socket *socket = NULL;
+	REQUIRE(socket_new(ns, &world.caller,
+			   (struct socket_kind){ AF_NETLINK, SOCK_RAW, protocol }, &socket) == 0);
+	return socket;
+}
+
 static inline void show_tables(struct net_ns *ns)
 {
 	for (enum net_table table = 0; table <= NET_TABLE_ICMP6; table++) {
