@@ -84,34 +84,9 @@ static struct timespec time_to_set(const struct attr_change *change, unsigned bi
 	return change->mask & ATTR_TIMES_NOW ? (struct timespec){ .tv_nsec = UTIME_NOW } : time;
 }
 
-// Archivers and databases give a new file the owner or mode that it already has. That changes only
-// the ctime, and not even that within one tick of the clock that the host stamps files by.
-static bool changes_nothing(struct node *node, const struct attr_change *change)
-{
-	const struct goferfs *fs = goferfs_of(node);
-	unsigned mask = change->mask;
-	if (!node->is_made || mask & ~(ATTR_MODE | ATTR_UID | ATTR_GID) || fs->notifier.started ||
-	    node->close_may_fail)
-		return false;
-	struct timespec tick;
-	clock_gettime(CLOCK_REALTIME_COARSE, &tick);
-	GUARD(node_lock(node));
-	if (!node->writer_count || node->stale || timespec_is_after(tick, node->told.ctime) ||
-	    !ticket_is_current(fs, node->told.ticket))
-		return false;
-	GUARD(&node->inode.attr_lock);
-	const struct attr *attr = &node->inode.attr;
-	return !(attr->mode & (S_ISUID | S_ISGID)) &&
-	       (!(mask & ATTR_MODE) || change->mode == (attr->mode & ALLPERMS)) &&
-	       (!(mask & ATTR_UID) || change->uid == attr->uid) &&
-	       (!(mask & ATTR_GID) || change->gid == attr->gid);
-}
-
 long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 {
 	struct node *node = node_of(inode);
-	if (changes_nothing(node, change))
-		return 0;
 	unsigned mask = change->mask;
 	OWNED(host_file) writer = mask & ATTR_SIZE ? node_writer(node) : NULL;
 	if (writer) {
