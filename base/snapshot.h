@@ -44,6 +44,7 @@ struct snapshot {
 	const struct snapshot_kind *const *kinds; // those with a family, and then NULL
 	struct snapshot_store *store;
 	struct mount_ns *first_mounts;	  // the namespace that the sandbox started with
+	struct cgroup_ns *first_cgroups;  // likewise
 	struct file *stdio[3];		  // when loading: those that replace the saved sandbox's
 	struct tty *terminal;		  // the host's, of the command that the sandbox ends with
 	bool has_command;		  // when saving: there is such a command

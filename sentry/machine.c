@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
+#include "base/text.h"
 #include "platform/arch.h"
 
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage"
@@ -141,4 +142,26 @@ int machine_cpus_within(struct limits limits)
 	if (!limits.cpu_quota_us)
 		return machine.cpus;
 	return (int)MIN(machine.cpus, MAX(limits.cpu_quota_us / limits.cpu_period_us, 1));
+}
+
+static bool has_cpu(const uint64_t *mask, int cpu)
+{
+	return cpu < machine.cpus && (mask[cpu / 64] >> (cpu % 64) & 1);
+}
+
+void machine_show_cpus(struct text *out, const uint64_t *mask)
+{
+	const char *separator = "";
+	for (int cpu = 0; cpu < machine.cpus; cpu++) {
+		if (!has_cpu(mask, cpu))
+			continue;
+		int first = cpu;
+		while (has_cpu(mask, cpu + 1))
+			cpu++;
+		text_printf(out, "%s%d", separator, first);
+		if (cpu > first)
+			text_printf(out, "-%d", cpu);
+		separator = ",";
+	}
+	text_printf(out, "\n");
 }

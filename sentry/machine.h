@@ -3,7 +3,8 @@
 
 #include "base/compiler.h"
 
-enum { MACHINE_CPUS_MAX = 1024, MACHINE_CPUINFO_MAX = 4096 };
+enum { MACHINE_CPUS_MAX = 1024, MACHINE_CPU_WORDS = MACHINE_CPUS_MAX / 64 };
+enum { MACHINE_CPUINFO_MAX = 4096 };
 
 // A cgroup's. Each is 0 where there is none.
 struct limits {
@@ -28,6 +29,10 @@ void machine_probe(void);
 struct limits limits_of_own_cgroup(void);
 // Takes each limit of `to` that is the lower.
 void limits_lower(struct limits *limits, struct limits to);
+
+struct text;
+// Adds a line such as "0-3,8".
+void machine_show_cpus(struct text *out, const uint64_t *mask);
 
 // The lower of the host's memory and the limit.
 uint64_t machine_memory_within(struct limits limits);

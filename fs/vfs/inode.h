@@ -213,11 +213,11 @@ struct inode {
 	_Atomic int writers; // files open for writing, or minus the programs that run from it
 	_Atomic int writes;  // in progress; see WRITING_TO
 	atomic_bool status_is_delegated, may_be_written_by_mapping;
-	_Atomic int readers;	// files open only for reading
-	_Atomic int changers;	// see CHANGING
-	struct list shown;	// its entries in name views, under views_lock
-	_Atomic long holders;	// all files, working directories and roots; see notify_hold
-	void *endpoint;		// a FIFO's pipe or a bound socket: weak, and under its owner's lock
+	_Atomic int readers;  // files open only for reading
+	_Atomic int changers; // see CHANGING
+	struct list shown;    // its entries in name views, under views_lock
+	_Atomic long holders; // all files, working directories and roots; see notify_hold
+	void *endpoint; // a FIFO's pipe, a bound socket or a cgroup: weak, under its owner's lock
 	void **shared_endpoint; // in its place, if other filesystems may show the same host file
 	struct inode_locks *_Atomic locks;
 	struct inode_watches *_Atomic watches;

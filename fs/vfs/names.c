@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "fs/vfs/acl.h"
+#include "fs/vfs/device.h"
 #include "fs/vfs/internal.h"
 #include "fs/vfs/notify.h"
 
@@ -158,6 +159,7 @@ long entry_create(const struct pathname *name, const struct walk_end *end, bool 
 	if ((S_ISCHR(spec->mode) || S_ISBLK(spec->mode)) && !is_whiteout &&
 	    !cred_capable(name->cred, CAP_MKNOD))
 		return -EPERM;
+	TRY(device_check_rules(spec->mode, spec->rdev, 0));
 	new_inode_own(spec, dir, name);
 	SCRATCH struct acl *defaults = NULL;
 	TRY(acl_prepare_new(dir, name->fs->umask, &spec->mode, &defaults));

@@ -239,6 +239,7 @@ static long may_open(const struct path *path, const struct cred *cred, int flags
 	    path->mount->flags & MS_NODEV)
 		return -EACCES;
 	TRY(inode_may(inode, cred, access));
+	TRY(device_check_rules(type, inode->attr.rdev, (unsigned)access));
 	if (flags & O_NOATIME && !inode_is_owned_by(inode, cred))
 		return -EPERM;
 	return flags & O_DIRECT && type != S_IFREG && type != S_IFBLK ? -EINVAL : 0;

@@ -38,6 +38,9 @@ static const struct mount_spec own_mounts[] = {
 	{ "/dev/shm", MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777" },
 };
 
+static const struct mount_spec own_cgroups = { "/sys/fs/cgroup", INERT, .type = "cgroup2",
+					       .options = "" };
+
 static const struct name_spec own_names[] = {
 	{ "/run", .mode = 0755 },
 	{ "/run/lock", .mode = 01777 },
@@ -243,6 +246,8 @@ long view_finish(struct view *view, const struct process_spec *process, const ch
 {
 	add_unless_taken(view, (struct mount_spec){ "/", .type = "empty-overlay",
 						    .options = "mode=755", .is_on_disk = true });
+	if (!place_holding(view, own_cgroups.destination)->mount.destination[1])
+		view_set_place(view, (struct place){ own_cgroups });
 	for (size_t i = 0; i < ARRAY_SIZE(own_mounts); i++)
 		add_unless_taken(view, own_mounts[i]);
 	if (!view->has_image)

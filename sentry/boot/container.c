@@ -13,6 +13,7 @@
 #include "net/namespace.h"
 #include "net/unix/unix.h"
 #include "sentry/boot/mounts.h"
+#include "sentry/cgroup/cgroup.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/lifecycle/fork_server.h"
 #include "sentry/namespace/namespaces.h"
@@ -65,6 +66,7 @@ void container_put(struct container *container)
 	fs_context_putp(&container->fs);
 	namespaces_putp(&container->ns);
 	stack_free(&container->layers);
+	cgroup_tree_remove(&container->cgroup);
 	pid_ns_putp(&container->pids);
 	cred_putp(&container->root);
 	disk_putp(&container->disk);
@@ -228,10 +230,13 @@ long container_new(const struct container_spec *spec, hostfd gofer, struct conta
 			return out_of_memory();
 	}
 
+	OWNED(cgroup_ns) cgroups = NULL;
+	if (cgroup_tree_new(account, &container->cgroup, container->root, &cgroups) < 0)
+		return out_of_memory();
 	OWNED(mount_ns) mounts = NULL;
 	TRY(mounts_make_root(container, spec, &mounts));
-	container->ns = namespaces_new(account, mounts, net, container->pids, spec->host_name,
-				       spec->domain_name);
+	container->ns = namespaces_new(account, mounts, net, container->pids, cgroups,
+				       spec->host_name, spec->domain_name);
 	if (!container->ns)
 		return out_of_memory();
 	container->cgroup.throttle.gofer = container->gofer;

@@ -1,5 +1,6 @@
 #include "sentry/boot/mounts.h"
 
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@
 #include "sentry/boot/copy.h"
 #include "sentry/boot/layers.h"
 #include "sentry/ipc/mqueue.h"
+#include "sentry/namespace/cgroup.h"
 #include "sentry/proc/proc.h"
 #include "sentry/tty/tty.h"
 
@@ -182,7 +184,6 @@ static long make_filesystem(const struct builder *b, const struct mount_spec *sp
 		{ "tmpfs", tmpfs_make },
 		{ "sysfs", sysfs_make },
 		{ "devpts", devpts_make },
-		{ "cgroup2", cgroupfs_make },
 		{ TMPFS_WITH_COVERED_MODE, tmpfs_make },
 	};
 	if (spec->host)
@@ -193,6 +194,10 @@ static long make_filesystem(const struct builder *b, const struct mount_spec *sp
 		return procfs_new(&container->account, container->pids, root);
 	if (strcmp(spec->type, "mqueue") == 0)
 		return mqueuefs_root(&container->account, container->ns->ipc, root);
+	if (strcmp(spec->type, "cgroup2") == 0) {
+		*root = inode_get(container->ns->cgroup->dir);
+		return 0;
+	}
 	struct mount_request request = { &container->account, container->root, spec->options,
 					 spec->is_on_disk ? container->disk : NULL };
 	if (strcmp(spec->type, "empty-overlay") == 0)
@@ -324,6 +329,19 @@ static long cover_with_text(const struct builder *b, const char *path, const cha
 	return mount_attach(mount, &point);
 }
 
+// Runtimes size their heaps and thread pools by the limits there.
+static long add_cgroups_if_missing(const struct builder *b)
+{
+	const struct mount_spec spec = { "/sys/fs/cgroup",
+					 MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC,
+					 .type = "cgroup2" };
+	struct pathname name = pathname_of(b, spec.destination);
+	OWNED_PATH(point);
+	bool is_bare =
+		path_resolve(&name, 0, &point) == 0 && point.mount->fs->ops->magic == SYSFS_MAGIC;
+	return is_bare ? explain(add_mount(b, &spec), &spec) : 0;
+}
+
 long mounts_make_root(struct container *container, const struct container_spec *spec,
 		      struct mount_ns **out)
 {
@@ -350,6 +368,7 @@ long mounts_add_all(struct container *container, const struct container_spec *sp
 	struct builder b = { container, spec };
 	for (size_t i = 1; i < spec->mount_count; i++)
 		TRY(explain(add_mount(&b, &spec->mounts[i]), &spec->mounts[i]));
+	TRY(add_cgroups_if_missing(&b));
 	for (const struct name_spec *name = spec->names; name < spec->names + spec->name_count;
 	     name++) {
 		OWNED_PATH(made);

@@ -4,6 +4,7 @@
 #include <linux/sched.h>
 #include <string.h>
 
+#include "sentry/cgroup/cgroup.h"
 #include "sentry/ipc/hooks.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/map.h"
@@ -25,6 +26,7 @@ struct clone_request {
 	int exit_signal;
 	uint64_t stack, tls;
 	gaddr parent_tid, child_tid, pidfd;
+	struct file *cgroup; // for CLONE_INTO_CGROUP
 };
 
 static bool has_all(uint64_t flags, uint64_t all)
@@ -172,9 +174,16 @@ static long publish_child(struct task *t, struct task *child, const struct clone
 	    process_is_gaining_privileges_locked(t->process))
 		return -EAGAIN;
 	TRY(check_task_limit_locked(t));
+	struct cgroup *cgroup = t->process->cgroup;
+	if (request->cgroup)
+		TRY(cgroup_for_child_locked(t, request->cgroup, request->flags & CLONE_THREAD,
+					    &cgroup));
 	child->cgroup = t->cgroup;
+	child->process->cgroup = cgroup;
 	TRY(task_link_locked(child, child->ns->pid_for_children));
 	inherit_locked(t, child, request);
+	if (cgroup != t->process->cgroup)
+		cgroup_receive_locked(child->process, t->process->cgroup);
 	signal_set_blocked_locked(child, signal_blocked_locked(t));
 	if (!(request->flags & CLONE_THREAD))
 		join_tree_locked(t, child->process, request->flags);
@@ -210,6 +219,8 @@ static long make_child(struct task *t, struct task *child, const struct clone_re
 		       struct reserved_pidfd *pidfd)
 {
 	TRY(copy_resources(t, child, request));
+	if (request->cgroup && request->flags & CLONE_NEWCGROUP)
+		TRY(cgroup_ns_move_root(child->ns->cgroup, request->cgroup->inode));
 	if (request->flags & CLONE_PIDFD)
 		TRY(reserve_pidfd(t, request->pidfd, pidfd));
 	long event = publish_child(t, child, request);
@@ -284,7 +295,8 @@ long sys_clone(struct task *t, unsigned flags, gaddr stack, gaddr parent_tid, ga
 
 long sys_clone3(struct task *t, gaddr arguments, size_t size)
 {
-	const uint64_t known = (UINT32_MAX & ~(CSIGNAL | CLONE_DETACHED)) | CLONE_CLEAR_SIGHAND;
+	const uint64_t known = (UINT32_MAX & ~(CSIGNAL | CLONE_DETACHED)) | CLONE_CLEAR_SIGHAND |
+			       CLONE_INTO_CGROUP;
 	struct clone_args a;
 	if (size < CLONE_ARGS_SIZE_VER0)
 		return -EINVAL;
@@ -294,10 +306,16 @@ long sys_clone3(struct task *t, gaddr arguments, size_t size)
 	    ((a.flags & (CLONE_THREAD | CLONE_PARENT)) && a.exit_signal) ||
 	    !a.stack != !a.stack_size || !guest_range_is_valid(gaddr_of(a.stack), a.stack_size))
 		return -EINVAL;
+	if (a.flags & CLONE_INTO_CGROUP && (a.cgroup > INT32_MAX || size < CLONE_ARGS_SIZE_VER2))
+		return -EINVAL;
 	if (a.set_tid)
 		return -EPERM;
+	OWNED(file)
+	cgroup = a.flags & CLONE_INTO_CGROUP ? fd_get_any(t->fds, (int)a.cgroup, NULL) : NULL;
+	if (a.flags & CLONE_INTO_CGROUP && !cgroup)
+		return -EBADF;
 	return clone_task(t, &(struct clone_request){ a.flags, (int)a.exit_signal,
 						      a.stack + a.stack_size, a.tls,
 						      gaddr_of(a.parent_tid), gaddr_of(a.child_tid),
-						      gaddr_of(a.pidfd) });
+						      gaddr_of(a.pidfd), cgroup });
 }

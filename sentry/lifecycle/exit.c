@@ -125,9 +125,7 @@ static bool leave_process(struct task *t)
 {
 	struct process *process = t->process;
 	GUARD(&tasks_lock);
-	t->exited = true;
-	list_remove(&process->threads, &t->thread_node);
-	process->thread_count--;
+	task_mark_exited_locked(t);
 	bequeath_children_locked(t);
 	struct usage usage = task_usage_locked(t);
 	usage_add(&process->exited_usage, usage);

@@ -80,7 +80,7 @@ void task_run(struct task *t)
 		if (!t->deferred.pending) {
 			if (unlikely(t->cgroup->throttle.is_on))
 				throttle_wait(t);
-			if (check_signals || t->waiter.interrupted)
+			if (check_signals || t->waiter.interrupted || t->process->is_held)
 				signals_handle(t); // which also stops the task, if it is asked to
 			if (t->waiter.killed)
 				break;

@@ -6,6 +6,7 @@
 #include "fs/vfs/snapshot.h"
 #include "net/namespace.h"
 #include "sentry/ipc/namespace.h"
+#include "sentry/namespace/cgroup.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/save.h"
 #include "sentry/namespace/user.h"
@@ -28,6 +29,7 @@ struct any_ns {
 		struct ipc_ns *ipc;
 		struct net_ns *net;
 		struct pid_ns *pid;
+		struct cgroup_ns *cgroup;
 	};
 };
 
@@ -40,9 +42,10 @@ static const struct {
 	const char *name;
 	int clone_flag;
 } kinds[] = {
-	[NS_USER] = { "user", CLONE_NEWUSER }, [NS_MOUNT] = { "mnt", CLONE_NEWNS },
-	[NS_UTS] = { "uts", CLONE_NEWUTS },    [NS_IPC] = { "ipc", CLONE_NEWIPC },
-	[NS_NET] = { "net", CLONE_NEWNET },    [NS_PID] = { "pid", CLONE_NEWPID },
+	[NS_USER] = { "user", CLONE_NEWUSER },	     [NS_MOUNT] = { "mnt", CLONE_NEWNS },
+	[NS_UTS] = { "uts", CLONE_NEWUTS },	     [NS_IPC] = { "ipc", CLONE_NEWIPC },
+	[NS_NET] = { "net", CLONE_NEWNET },	     [NS_PID] = { "pid", CLONE_NEWPID },
+	[NS_CGROUP] = { "cgroup", CLONE_NEWCGROUP },
 };
 
 static struct any_ns any_ns_get(struct any_ns ns)
@@ -58,6 +61,8 @@ static struct any_ns any_ns_get(struct any_ns ns)
 		return (struct any_ns){ ns.kind, .ipc = ipc_ns_get(ns.ipc) };
 	case NS_NET:
 		return (struct any_ns){ ns.kind, .net = net_ns_get(ns.net) };
+	case NS_CGROUP:
+		return (struct any_ns){ ns.kind, .cgroup = cgroup_ns_get(ns.cgroup) };
 	default:
 		return (struct any_ns){ ns.kind, .pid = pid_ns_get(ns.pid) };
 	}
@@ -76,6 +81,8 @@ static void any_ns_put(struct any_ns *ns)
 		return ipc_ns_putp(&ns->ipc);
 	case NS_NET:
 		return net_ns_putp(&ns->net);
+	case NS_CGROUP:
+		return cgroup_ns_putp(&ns->cgroup);
 	default:
 		return pid_ns_putp(&ns->pid);
 	}
@@ -96,6 +103,8 @@ static struct user_ns *any_ns_owner(struct any_ns ns)
 		return ns.ipc->owner;
 	case NS_NET:
 		return ns.net->owner;
+	case NS_CGROUP:
+		return ns.cgroup->owner;
 	default:
 		return ns.pid->owner;
 	}
@@ -115,6 +124,7 @@ static struct any_ns any_ns_of(struct task *task, enum ns_kind kind)
 		[NS_IPC] = ns->ipc,
 		[NS_NET] = ns->net,
 		[NS_PID] = task_pid_ns(task),
+		[NS_CGROUP] = ns->cgroup,
 		[NS_PID_FOR_CHILDREN] = ns->pid_for_children,
 	};
 	return any_ns_get((struct any_ns){ kind == NS_PID_FOR_CHILDREN ? NS_PID : kind,
@@ -321,6 +331,9 @@ static long move_add(struct task *t, struct move *move, struct any_ns target)
 	case NS_NET:
 		SWAP(move->ns->net, ns.net);
 		return 0;
+	case NS_CGROUP:
+		SWAP(move->ns->cgroup, ns.cgroup);
+		return 0;
 	default:
 		SWAP(move->ns->pid_for_children, ns.pid);
 		return pid_ns_is_within(target.pid, task_pid_ns(t)) ? 0 : -EINVAL;
@@ -353,7 +366,7 @@ static long move_add_process(struct task *t, struct move *move, int pidfd, unsig
 		return -EINVAL;
 	OWNED(task) task = NULL;
 	TRY(task_to_join(t, pid, &task));
-	for (enum ns_kind kind = NS_USER; kind <= NS_PID; kind++) {
+	for (enum ns_kind kind = NS_USER; kind <= NS_CGROUP; kind++) {
 		if (!(flags & (unsigned)kinds[kind].clone_flag))
 			continue;
 		OWNED_NS target = any_ns_of(task, kind);
@@ -380,8 +393,9 @@ long sys_setns(struct task *t, int fd, unsigned flags)
 static long code_ns_inode(struct snapshot *s, void **object, void *context)
 {
 	static const struct snapshot_kind *const saved_as[ARRAY_SIZE(kinds)] = {
-		[NS_USER] = &user_ns_kind, [NS_MOUNT] = &mount_ns_kind, [NS_UTS] = &uts_ns_kind,
-		[NS_IPC] = &ipc_ns_kind,   [NS_NET] = &net_ns_kind,	[NS_PID] = &pid_ns_kind,
+		[NS_USER] = &user_ns_kind,     [NS_MOUNT] = &mount_ns_kind, [NS_UTS] = &uts_ns_kind,
+		[NS_IPC] = &ipc_ns_kind,       [NS_NET] = &net_ns_kind,	    [NS_PID] = &pid_ns_kind,
+		[NS_CGROUP] = &cgroup_ns_kind,
 	};
 	struct any_ns ns = *object ? any_ns_of_inode(*object) : (struct any_ns){ 0 };
 	TRY(SNAP(s, ns.kind));

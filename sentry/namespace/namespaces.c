@@ -1,4 +1,3 @@
-// Linux: every task is in the one cgroup, so CLONE_NEWCGROUP has nothing to change.
 #include "sentry/namespace/namespaces.h"
 
 #include <string.h>
@@ -8,13 +7,15 @@
 #include "sentry/ipc/hooks.h"
 #include "sentry/ipc/namespace.h"
 #include "sentry/mm/mm.h"
+#include "sentry/namespace/cgroup.h"
 #include "sentry/namespace/user.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 
 struct namespaces *namespaces_new(struct account *account, struct mount_ns *mount,
-				  struct net_ns *net, struct pid_ns *pids, const char *host_name,
+				  struct net_ns *net, struct pid_ns *pids,
+				  struct cgroup_ns *cgroups, const char *host_name,
 				  const char *domain_name)
 {
 	OWNED(uts_ns) uts = uts_ns_new(account, mount->owner, NULL);
@@ -24,9 +25,12 @@ struct namespaces *namespaces_new(struct account *account, struct mount_ns *moun
 	uts_ns_set_name(uts, UTS_HOST, host_name, strlen(host_name));
 	if (domain_name)
 		uts_ns_set_name(uts, UTS_DOMAIN, domain_name, strlen(domain_name));
-	const struct namespaces model = {
-		.mount = mount, .uts = uts, .ipc = ipc, .net = net, .pid_for_children = pids
-	};
+	const struct namespaces model = { .mount = mount,
+					  .uts = uts,
+					  .ipc = ipc,
+					  .net = net,
+					  .pid_for_children = pids,
+					  .cgroup = cgroups };
 	return namespaces_copy(account, &model);
 }
 
@@ -41,6 +45,7 @@ struct namespaces *namespaces_copy(struct account *account, const struct namespa
 	copy->ipc = ipc_ns_get(ns->ipc);
 	copy->net = net_ns_get(ns->net);
 	copy->pid_for_children = pid_ns_get(ns->pid_for_children);
+	copy->cgroup = cgroup_ns_get(ns->cgroup);
 	return copy;
 }
 
@@ -53,6 +58,7 @@ void namespaces_put(struct namespaces *ns)
 	ipc_ns_putp(&ns->ipc);
 	net_ns_putp(&ns->net);
 	pid_ns_putp(&ns->pid_for_children);
+	cgroup_ns_putp(&ns->cgroup);
 	mem_free(ns);
 }
 
@@ -80,7 +86,11 @@ static long namespaces_renew(struct task *t, struct namespaces *ns, uint64_t fla
 		pid_ns_put(ns->pid_for_children);
 		ns->pid_for_children = pid_ns_new(t->account, task_pid_ns(t), owner);
 	}
-	if (!ns->uts || !ns->ipc || !ns->net || !ns->pid_for_children)
+	if (flags & CLONE_NEWCGROUP) {
+		cgroup_ns_put(ns->cgroup);
+		ns->cgroup = cgroup_ns_new_here(t, owner);
+	}
+	if (!ns->cgroup || !ns->uts || !ns->ipc || !ns->net || !ns->pid_for_children)
 		return -ENOMEM;
 	if (flags & CLONE_NEWNS) {
 		mount_ns_put(MOVE(ns->mount));

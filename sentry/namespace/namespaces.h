@@ -14,7 +14,8 @@ DECLARE_REF(namespaces)
 // A set with fresh uts and ipc namespaces, owned as `mount` is. It takes references of its own
 // to the others. `domain_name` may be NULL.
 struct namespaces *namespaces_new(struct account *account, struct mount_ns *mount,
-				  struct net_ns *net, struct pid_ns *pids, const char *host_name,
+				  struct net_ns *net, struct pid_ns *pids,
+				  struct cgroup_ns *cgroups, const char *host_name,
 				  const char *domain_name);
 // A set that shares all with `ns`. Its members may be replaced until a task is given it.
 struct namespaces *namespaces_copy(struct account *account, const struct namespaces *ns);

@@ -6,7 +6,7 @@
 #include "sentry/ipc/save.h"
 #include "sentry/task/task.h"
 
-extern const struct snapshot_kind namespaces_kind, uts_ns_kind;
+extern const struct snapshot_kind namespaces_kind, cgroup_ns_kind, uts_ns_kind;
 // The inode of a file of /proc/PID/ns.
 extern const struct snapshot_kind ns_inode_kind;
 

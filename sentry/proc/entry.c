@@ -554,9 +554,7 @@ static long code_top(struct snapshot *s, struct inode **inode)
 	if (!s->loading)
 		return 0;
 	struct mount_request request = { s->account };
-	return ns			    ? procfs_new(s->account, ns, inode)
-	       : strcmp(type, "sysfs") == 0 ? sysfs_make(&request, inode)
-					    : cgroupfs_make(&request, inode);
+	return ns ? procfs_new(s->account, ns, inode) : sysfs_make(&request, inode);
 }
 
 // The top of a tree that the guest has mounted, or a node of a task that has been reaped. Any other

@@ -15,9 +15,7 @@ MUST_USE long procfs_get_pid(struct task *t, int fd, struct pid **out);
 
 // Each is a filesystem_maker. procfs_make is for a task, and shows its pid namespace.
 MUST_USE long procfs_make(const struct mount_request *request, struct inode **root);
-// /sys. Its fs/cgroup holds the sandbox's limits even if nothing is mounted there.
 MUST_USE long sysfs_make(const struct mount_request *request, struct inode **root);
-MUST_USE long cgroupfs_make(const struct mount_request *request, struct inode **root);
 
 // The types that a guest can mount, as /proc/filesystems lists them.
 enum { FILESYSTEM_TYPES = 6 };

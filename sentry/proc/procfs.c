@@ -4,6 +4,7 @@
 
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/locks.h"
+#include "sentry/cgroup/cgroup.h"
 #include "sentry/ipc/mqueue.h"
 #include "sentry/ipc/object.h"
 #include "sentry/machine.h"

@@ -275,7 +275,7 @@ long proc_show_status(const struct proc_view *view, struct text *out)
 		    seccomp_filter_count(task));
 	proc_show_cpu_mask(out, task->scheduling.affinity);
 	text_printf(out, "Cpus_allowed_list:\t");
-	proc_show_cpu_list(out, task->scheduling.affinity);
+	machine_show_cpus(out, task->scheduling.affinity);
 	text_printf(out, "Mems_allowed:\t1\nMems_allowed_list:\t0\n");
 	text_printf(out, "voluntary_ctxt_switches:\t%lu\nnonvoluntary_ctxt_switches:\t0\n",
 		    task_usage_locked(task).sleeps);
@@ -339,28 +339,6 @@ long proc_show_io(const struct proc_view *view, struct text *out)
 		    io->written_bytes, io->reads, io->writes);
 	text_printf(out, "read_bytes: 0\nwrite_bytes: 0\ncancelled_write_bytes: 0\n");
 	return 0;
-}
-
-static bool has_cpu(const uint64_t *mask, int cpu)
-{
-	return cpu < machine.cpus && (mask[cpu / 64] >> (cpu % 64) & 1);
-}
-
-void proc_show_cpu_list(struct text *out, const uint64_t *mask)
-{
-	const char *separator = "";
-	for (int cpu = 0; cpu < machine.cpus; cpu++) {
-		if (!has_cpu(mask, cpu))
-			continue;
-		int first = cpu;
-		while (has_cpu(mask, cpu + 1))
-			cpu++;
-		text_printf(out, "%s%d", separator, first);
-		if (cpu > first)
-			text_printf(out, "-%d", cpu);
-		separator = ",";
-	}
-	text_printf(out, "\n");
 }
 
 void proc_show_cpu_mask(struct text *out, const uint64_t *mask)

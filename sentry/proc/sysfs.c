@@ -1,12 +1,10 @@
-// /sys: the CPUs, and the container's limits as the files of its one cgroup. Runtimes size their
-// heaps and thread pools from these.
+// /sys: the CPUs, from which runtimes size their thread pools.
 #include <linux/magic.h>
 
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 #include "sentry/system/load.h"
 #include "sentry/system/priority.h"
-#include "sentry/task/cgroup.h"
 
 enum { CACHES_MAX = 8, FIRST_SHARED_CACHE_LEVEL = 3 };
 enum cpu_set_format { AS_LIST, AS_MASK };
@@ -14,7 +12,7 @@ enum cpu_set_format { AS_LIST, AS_MASK };
 static long show_cpu_set(const struct proc_view *view, const uint64_t *mask, struct text *out)
 {
 	if (view->entry->argument == AS_LIST)
-		proc_show_cpu_list(out, mask);
+		machine_show_cpus(out, mask);
 	else
 		proc_show_cpu_mask(out, mask);
 	return 0;
@@ -150,98 +148,6 @@ static const struct proc_entry node_entries[] = {
 	PROC_END,
 };
 
-static void show_limit(struct text *out, int64_t limit)
-{
-	if (limit)
-		text_printf(out, "%ld", limit);
-	else
-		text_printf(out, "max");
-}
-
-static long show_cpu_limit(const struct proc_view *view, struct text *out)
-{
-	struct limits limits = limits_of(view->reader);
-	show_limit(out, limits.cpu_quota_us);
-	text_printf(out, " %ld\n", limits.cpu_period_us);
-	return 0;
-}
-
-static long show_memory_limit(const struct proc_view *view, struct text *out)
-{
-	show_limit(out, limits_of(view->reader).memory);
-	text_printf(out, "\n");
-	return 0;
-}
-
-static long show_task_limit(const struct proc_view *view, struct text *out)
-{
-	show_limit(out, limits_of(view->reader).tasks);
-	text_printf(out, "\n");
-	return 0;
-}
-
-static long show_cpu_use(const struct proc_view *view, struct text *out)
-{
-	struct usage usage = usage_measure(view->reader);
-	text_printf(out, "usage_usec %ld\nuser_usec %ld\nsystem_usec %ld\n",
-		    (usage.user_ns + usage.system_ns) / MICROSECOND, usage.user_ns / MICROSECOND,
-		    usage.system_ns / MICROSECOND);
-	return 0;
-}
-
-static long show_memory_use(const struct proc_view *view, struct text *out)
-{
-	text_printf(out, "%lu\n", memory_measure(view->reader).used);
-	return 0;
-}
-
-static long show_memory_details(const struct proc_view *view, struct text *out)
-{
-	struct memory_use use = memory_measure(view->reader);
-	text_printf(out, "anon %lu\nfile %lu\nkernel %lu\nshmem %lu\nfile_mapped %lu\n",
-		    use.anonymous, use.shared, use.kernel, use.shared, use.mapped_files);
-	text_printf(out, "inactive_file 0\nactive_file 0\n");
-	return 0;
-}
-
-static long show_task_count(const struct proc_view *view, struct text *out)
-{
-	text_printf(out, "%zu\n", activity_measure(view->reader).tasks);
-	return 0;
-}
-
-static long show_processes(const struct proc_view *view, struct text *out)
-{
-	struct pid_ns *ns = task_pid_ns(view->reader);
-	GUARD(&tasks_lock);
-	TASK_FOR_EACH_LOCKED(task, ns)
-		if (task->pid == task->process->pid && !task->process->zombie &&
-		    task->cgroup == view->reader->cgroup)
-			text_printf(out, "%d\n", pid_number(task->pid, ns));
-	return 0;
-}
-
-static const struct proc_entry cgroup_entries[] = {
-	PROC_TEXT("cgroup.controllers", "cpuset cpu memory pids"),
-	PROC_FILE("cgroup.procs", 0444, show_processes),
-	PROC_TEXT("cgroup.subtree_control", ""),
-	PROC_TEXT("cgroup.type", "domain"),
-	PROC_FILE("cpu.max", 0444, show_cpu_limit),
-	PROC_FILE("cpu.stat", 0444, show_cpu_use),
-	PROC_TEXT("cpuset.cpus", ""),
-	ATTRIBUTE("cpuset.cpus.effective", show_all_cpus, AS_LIST),
-	PROC_TEXT("cpuset.mems", ""),
-	PROC_TEXT("cpuset.mems.effective", "0"),
-	PROC_FILE("memory.current", 0444, show_memory_use),
-	PROC_TEXT("memory.high", "max"),
-	PROC_TEXT("memory.low", "0"),
-	PROC_FILE("memory.max", 0444, show_memory_limit),
-	PROC_FILE("memory.stat", 0444, show_memory_details),
-	PROC_FILE("pids.current", 0444, show_task_count),
-	PROC_FILE("pids.max", 0444, show_task_limit),
-	PROC_END,
-};
-
 static long show_huge_page_mode(const struct proc_view *view, struct text *out)
 {
 	text_printf(out, "%s",
@@ -265,7 +171,7 @@ static const struct proc_entry top_entries[] = {
 		 PROC_DIR("system",
 			  PROC_DIR_OF("cpu", .children = all_cpus_entries, .series = &cpus),
 			  PROC_DIR_OF("node", .children = node_entries))),
-	PROC_DIR("fs", PROC_DIR_OF("cgroup", .children = cgroup_entries)),
+	PROC_DIR("fs", PROC_DIR_OF("cgroup", .children = NULL)),
 	PROC_DIR("kernel", PROC_DIR("mm", PROC_DIR_OF("transparent_hugepage",
 						      .children = huge_page_entries))),
 	PROC_END,
@@ -276,13 +182,5 @@ long sysfs_make(const struct mount_request *request, struct inode **root)
 	static const struct filesystem_ops type = { "sysfs", SYSFS_MAGIC,
 						    .release = proc_tree_release };
 	static const struct proc_entry top = PROC_DIR_OF("", .children = top_entries);
-	return proc_tree_new(request->account, &type, &top, NULL, root);
-}
-
-long cgroupfs_make(const struct mount_request *request, struct inode **root)
-{
-	static const struct filesystem_ops type = { "cgroup2", CGROUP2_SUPER_MAGIC,
-						    .release = proc_tree_release };
-	static const struct proc_entry top = PROC_DIR_OF("", .children = cgroup_entries);
 	return proc_tree_new(request->account, &type, &top, NULL, root);
 }

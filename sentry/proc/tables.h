@@ -11,7 +11,6 @@ extern const struct proc_entry proc_sysctls[];
 // The task's address space, or NULL once it has exited or is out of the reader's reach.
 struct mm *proc_mm_of(const struct proc_view *view);
 // A CPU mask as "0-3,8", and as "00000000,0000010f".
-void proc_show_cpu_list(struct text *out, const uint64_t *mask);
 void proc_show_cpu_mask(struct text *out, const uint64_t *mask);
 
 typedef long proc_show(const struct proc_view *view, struct text *out);

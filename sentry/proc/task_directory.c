@@ -3,6 +3,7 @@
 
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
+#include "sentry/namespace/cgroup.h"
 #include "sentry/namespace/handle.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/user.h"
@@ -238,6 +239,15 @@ static long store_setgroups(const struct proc_view *view, const char *text)
 	return user_ns_allow_setgroups(ns, is_word(text, "allow"));
 }
 
+static long show_cgroup(const struct proc_view *view, struct text *out)
+{
+	GUARD(&tasks_lock);
+	text_printf(out, "0::");
+	cgroup_show_path(view->task->process->cgroup, view->reader->ns->cgroup->root, out);
+	text_printf(out, "\n");
+	return 0;
+}
+
 static long show_namespace(const struct proc_view *view, struct text *out)
 {
 	return ns_handle_name(view->task, view->entry->argument, out);
@@ -254,7 +264,7 @@ static long jump_to_namespace(const struct proc_view *view, struct path *out)
 
 static const struct proc_entry task_entries[] = {
 	PROC_FILE("auxv", 0400, proc_show_auxv, .inspects = true, .seeks_by_size = true),
-	PROC_TEXT("cgroup", "0::/"),
+	PROC_FILE("cgroup", 0444, show_cgroup),
 	PROC_FILE("cmdline", 0444, proc_show_cmdline, .seeks_by_size = true),
 	PROC_FILE("comm", 0644, show_comm, .store = store_comm),
 	PROC_TEXT("cpuset", "/"),
@@ -273,8 +283,8 @@ static const struct proc_entry task_entries[] = {
 	PROC_FILE("mounts", 0444, show_mounts, .follows_mounts = true,
 		  .argument = MOUNT_FORMAT_MOUNTS),
 	PROC_DIR_OF("net", .children = proc_net_tables),
-	PROC_DIR("ns", NAMESPACE("ipc", NS_IPC), NAMESPACE("mnt", NS_MOUNT),
-		 NAMESPACE("net", NS_NET), NAMESPACE("pid", NS_PID),
+	PROC_DIR("ns", NAMESPACE("cgroup", NS_CGROUP), NAMESPACE("ipc", NS_IPC),
+		 NAMESPACE("mnt", NS_MOUNT), NAMESPACE("net", NS_NET), NAMESPACE("pid", NS_PID),
 		 NAMESPACE("pid_for_children", NS_PID_FOR_CHILDREN), NAMESPACE("user", NS_USER),
 		 NAMESPACE("uts", NS_UTS)),
 	PROC_FILE("oom_score", 0444, show_oom_score),

@@ -16,6 +16,7 @@
 
 #include "sentry/mm/patch.h"
 #include "sentry/ptrace/ptrace.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
 #include "sentry/task/sleep.h"
@@ -78,6 +79,10 @@ static bool next_delivery(struct task *t, struct delivery *out)
 		}
 		if (t->trace.trap_wanted) {
 			ptrace_trap_locked(t);
+			continue;
+		}
+		if (process->is_held) {
+			task_stay_held_locked(t);
 			continue;
 		}
 		int signal = signal_dequeue_locked(t, ~signal_blocked_locked(t), &out->info);

@@ -4,6 +4,7 @@
 #include "fs/pipe/pipe.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/snapshot.h"
+#include "sentry/cgroup/cgroup.h"
 #include "sentry/namespace/save.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/poll/event_file.h"
@@ -14,6 +15,8 @@
 
 // clang-format off
 const struct snapshot_kind *const snapshot_kinds[] = {
+	&cgroup_dir_kind,
+	&cgroup_file_kind,
 	&devpts_node_kind,
 	&devpts_root_kind,
 	&layered_kind,
@@ -25,6 +28,8 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&tmpfs_node_kind,
 
 	&attachment_kind,
+	&cgroup_text_kind,
+	&device_program_kind,
 	&epoll_kind,
 	&eventfd_kind,
 	&inotify_kind,

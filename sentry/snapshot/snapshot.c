@@ -4,6 +4,7 @@
 #include "base/snapshot_store.h"
 #include "fs/pipe/pipe.h"
 #include "fs/vfs/snapshot.h"
+#include "sentry/cgroup/cgroup.h"
 #include "sentry/namespace/save.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/notify/sigio.h"
@@ -66,6 +67,7 @@ static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 	TRY(snapshot_given_filesystems(s));
 	TRY(code_host_terminal(s, parts));
 	TRY(snapshot_processes(s, parts));
+	TRY(s->version >= 2 ? cgroup_tree_snapshot(s, parts->ns->cgroup) : 0);
 	TRY(snapshot_holdings(s));
 	TRY(snapshot_finish(s));
 	TRY(code_owners_and_locks(s));
@@ -107,6 +109,7 @@ static long run(struct snapshot *s, struct sandbox_parts *parts, hostfd socket, 
 	s->has_command = parts->main;
 	s->kinds = snapshot_kinds;
 	s->first_mounts = parts->ns->mount;
+	s->first_cgroups = parts->ns->cgroup;
 	memcpy(s->stdio, parts->stdio, sizeof s->stdio);
 	TRY(snapshot_store_open(s, socket));
 	TRY(freeze(s, parts->ns->pid_for_children, must_thaw));

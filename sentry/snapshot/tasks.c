@@ -117,11 +117,8 @@ static long link_loaded(struct snapshot *s, struct task *t, struct pid *pid, boo
 	if (task_link_as_locked(t, pid) < 0)
 		return snapshot_refuse(s, "it has more processes and threads than --pids allows");
 	t->waiter.asleep = t->is_idle;
-	if (has_exited) {
-		t->exited = true;
-		list_remove(&process->threads, &t->thread_node);
-		process->thread_count--;
-	}
+	if (has_exited)
+		task_mark_exited_locked(t);
 	return 0;
 }
 

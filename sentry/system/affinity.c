@@ -4,6 +4,7 @@
 #include "sentry/machine.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/priority.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/uaccess/copy.h"
 #include <sched.h>
 
@@ -29,16 +30,16 @@ long sys_sched_setaffinity(struct task *t, pid_t pid, unsigned size, gaddr mask_
 	scheduling_init(&every);
 	TRY(copy_in(t, wanted.affinity, mask_at, MIN(size, affinity_words() * sizeof(uint64_t))));
 	bool any = false;
-	for (size_t i = 0; i < affinity_words(); i++) {
-		wanted.affinity[i] &= every.affinity[i];
-		any |= wanted.affinity[i] != 0;
-	}
 	GUARD(&tasks_lock);
 	struct task *target = task_find_locked(t, pid);
 	if (!target)
 		return -ESRCH;
 	if (!priority_may_change_locked(t, target))
 		return -EPERM;
+	for (size_t i = 0; i < affinity_words(); i++) {
+		wanted.affinity[i] &= every.affinity[i] & ~target->process->cgroup->barred_cpus[i];
+		any |= wanted.affinity[i] != 0;
+	}
 	if (!any)
 		return -EINVAL;
 	for (size_t i = 0; i < affinity_words(); i++)

@@ -49,7 +49,7 @@ static void look(struct task *t, struct limits limits, int64_t period)
 	it->used_ns = used;
 	it->looked_at = now;
 	it->is_over = it->credit_ns < 0;
-	double busy_cpus = (double)MIN((int64_t)machine.cpus, 2 * t->cgroup->tasks);
+	double busy_cpus = (double)MIN((int64_t)machine.cpus, 2 * t->cgroup->root.tasks);
 	double until_change = it->is_over ? -it->credit_ns / rate : it->credit_ns / busy_cpus;
 	it->next_look = now + MAX((int64_t)MIN(until_change, (double)period), LOOK_INTERVAL_MIN);
 	if (it->is_over)

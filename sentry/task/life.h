@@ -13,9 +13,12 @@ struct task *task_new(struct account *account);
 // Takes a reference to `actions`.
 struct process *process_new(struct account *account, struct signal_actions *actions);
 // Gives the task a pid in `ns` and makes it a thread of t->process; the leader, if that has none.
+// A process that has no cgroup yet goes to its container's root.
 MUST_USE long task_link_locked(struct task *t, struct pid_ns *ns);
 // The same with a pid that has its numbers, and no task.
 MUST_USE long task_link_as_locked(struct task *t, struct pid *pid);
+// Takes it out of its process's threads.
+void task_mark_exited_locked(struct task *t);
 // Takes the task's pid away, and drops the reference that went with it.
 void task_unlink_locked(struct task *t);
 // The child goes to the first of the parent's threads that is not ending.

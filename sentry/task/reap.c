@@ -1,6 +1,7 @@
 // Killing tasks, and reaping the zombies that processes leave.
 #include <sys/wait.h>
 
+#include "sentry/task/cgroup.h"
 #include "sentry/task/life.h"
 #include "sentry/task/signal.h"
 #include "sentry/task/trace.h"
@@ -44,6 +45,7 @@ void process_reap_locked(struct process *process)
 	if (process->pid->ns->init == process)
 		process->pid->ns->init = NULL;
 	task_unlink_locked(MOVE(process->leader));
+	process_set_cgroup_locked(process, NULL);
 }
 
 void process_announce_zombie_locked(struct process *process)

@@ -90,25 +90,27 @@ void process_put(struct process *process)
 	mem_free(process);
 }
 
-static bool has_room_locked(const struct guest_cgroup *cgroup)
+static bool has_room_locked(struct task *t)
 {
-	return tasks_alive < TASKS_MAX && cgroup->tasks < (cgroup->limits.tasks ?: TASKS_MAX);
+	t->process->cgroup = t->process->cgroup ?: &t->cgroup->root;
+	return tasks_alive < TASKS_MAX && cgroup_admits_locked(t);
 }
 
 long task_link_locked(struct task *t, struct pid_ns *ns)
 {
 	OWNED(pid) pid = NULL;
-	TRY(has_room_locked(t->cgroup) ? pid_new_locked(t->account, ns, &pid) : -EAGAIN);
+	TRY(has_room_locked(t) ? pid_new_locked(t->account, ns, &pid) : -EAGAIN);
 	return task_link_as_locked(t, pid);
 }
 
 long task_link_as_locked(struct task *t, struct pid *pid)
 {
 	struct process *process = t->process;
-	struct guest_cgroup *cgroup = t->cgroup;
 	struct pid_ns *ns = pid->ns;
-	if (!has_room_locked(cgroup))
+	if (!has_room_locked(t))
 		return -EAGAIN;
+	if (!process->leader)
+		process_set_cgroup_locked(process, process->cgroup);
 	t->pid = pid_get(pid);
 	t->pid->task = task_get(t);
 	list_append(&process->threads, &t->thread_node);
@@ -120,9 +122,17 @@ long task_link_as_locked(struct task *t, struct pid *pid)
 			ns->init = process;
 	}
 	tasks_alive++;
-	cgroup->tasks++;
-	cgroup->forks++;
+	cgroup_count_tasks_locked(process->cgroup, 1, 1);
+	t->cgroup->forks++;
 	return 0;
+}
+
+void task_mark_exited_locked(struct task *t)
+{
+	t->exited = true;
+	list_remove(&t->process->threads, &t->thread_node);
+	t->process->thread_count--;
+	cgroup_count_tasks_locked(t->process->cgroup, 0, -1);
 }
 
 void task_unlink_locked(struct task *t)
@@ -132,7 +142,7 @@ void task_unlink_locked(struct task *t)
 	waitq_wake(&t->pid->exited, WAIT_ANY_EVENT); // its pidfds hang up
 	pid_retire_locked(t->pid);
 	tasks_alive--;
-	t->cgroup->tasks--;
+	cgroup_count_tasks_locked(t->process->cgroup, -1, 0);
 	task_put(t);
 }
 

@@ -41,6 +41,7 @@ struct namespaces {
 	struct ipc_ns *ipc;
 	struct net_ns *net;
 	struct pid_ns *pid_for_children;
+	struct cgroup_ns *cgroup;
 };
 
 struct usage {
@@ -95,6 +96,9 @@ struct process {
 	struct list tracees;	// of task.trace.node: those that its threads trace
 	struct pid *group, *session;
 	struct list_node group_node, session_node;
+	struct cgroup *cgroup; // weak; NULL once it is reaped
+	struct list_node cgroup_node;
+	atomic_bool is_held;	     // its cgroup is frozen or throttled
 	struct tty *terminal;	     // the controlling one, see sentry/tty
 	struct pid *last_foreground; // of a session leader whose terminal hung up
 	struct process_signals signals;
@@ -165,6 +169,7 @@ struct task {
 	struct seccomp_filter *_Atomic seccomp;
 	struct task *vfork_parent;
 	struct frozen *frozen; // see freeze.h
+	bool stays_held;       // it sleeps because its process is_held
 	bool is_idle;	       // the pid 1 that runs nothing
 	char name[TASK_NAME_SIZE];
 	int parent_death_signal;

@@ -1,0 +1,329 @@
+// The monitor: one thread that enforces the limits on CPU time and memory, and tells of events.
+//
+// Theory of operation
+//
+// The host counts for each stub, so the monitor samples. It visits a cgroup when that is due, which
+// is never for one that has no limit or no task.
+//
+// A cgroup earns CPU time at the rate of its limit, and can save up one period's. When a sample
+// finds it in debt, its processes are held until that is paid. So a late sample costs it later, and
+// the average is exact. A cpuset limits the rate too, since the host may run a thread anywhere.
+//
+// Memory is sampled more often the nearer it is to a limit. Growth past memory.high is answered
+// with a pause, and past memory.max a process is killed.
+//
+// Trust: a stub may ignore the recall that would hold it. Its debt then grows, and it is killed.
+#include "fs/vfs/notify.h"
+#include "sentry/cgroup/internal.h"
+#include "sentry/task/freeze.h"
+#include "sentry/task/life.h"
+
+#define SAMPLE_GAP_MIN (5 * MILLISECOND)
+#define CPU_GAP_MAX (100 * MILLISECOND)
+#define MEMORY_GAP_MAX SECOND
+#define PAUSE_MAX (2 * SECOND)
+#define DEBT_MAX_PER_CPU (5 * SECOND)
+
+enum {
+	GROWTH_PER_NS = 2,     // bytes: about as fast as a program can fill memory
+	GAP_PER_SAMPLE = 10,   // so sampling takes at most a tenth of a CPU for a cgroup
+	OOM_ADJUSTMENT = 1000, // weighs as much as the limit
+};
+
+struct usage cgroup_usage_locked(struct cgroup *top)
+{
+	struct usage usage = { 0 };
+	CGROUP_FOR_EACH_DOWN(cgroup, top)
+		usage_add(&usage, (struct usage){ cgroup->other_user_ns, cgroup->other_system_ns });
+	CGROUP_FOR_EACH_PROCESS(process, top)
+		usage_add(&usage, process_usage_locked(process));
+	return usage;
+}
+
+// In CPUs, or 0 if it has no limit of its own.
+static double cpu_rate_locked(const struct cgroup *cgroup)
+{
+	const int64_t *settings = cgroup->settings;
+	int cpus = 0, inherited = 0;
+	for (int cpu = 0; cpu < machine.cpus; cpu++) {
+		cpus += !(cgroup->barred_cpus[cpu / 64] >> cpu % 64 & 1);
+		inherited += !(cgroup->parent->barred_cpus[cpu / 64] >> cpu % 64 & 1);
+	}
+	double rate =
+		MIN((double)settings[CPU_QUOTA_US] / (double)settings[CPU_PERIOD_US], (double)cpus);
+	return rate < inherited ? rate : 0;
+}
+
+static void kill_those_running_locked(struct cgroup *top)
+{
+	CGROUP_FOR_EACH_PROCESS(process, top)
+		LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+			if (!thread->stays_held && !thread->waiter.asleep)
+				process_kill_locked(process, SIGKILL);
+}
+
+// Gives when to sample next, and sets *is_in_debt.
+static int64_t sample_cpu_locked(struct cgroup_dir *dir, int64_t now, bool *is_in_debt)
+{
+	struct cgroup *cgroup = dir->cgroup;
+	double rate = cgroup->live_tasks ? cpu_rate_locked(cgroup) : 0;
+	int64_t last = dir->cpu_sampled_at, period = cgroup->settings[CPU_PERIOD_US] * MICROSECOND;
+	dir->cpu_sampled_at = rate ? now : 0;
+	if (!rate)
+		return NEVER;
+	struct usage usage = cgroup_usage_locked(cgroup);
+	int64_t used = usage.user_ns + usage.system_ns - dir->cpu_used_ns;
+	int64_t most = (int64_t)(rate * (double)period), credit = most;
+	dir->cpu_used_ns += used;
+	if (last) {
+		credit = MIN(dir->cpu_credit_ns + (int64_t)(rate * (double)(now - last)) - used,
+			     most);
+		cgroup->counters[CPU_PERIODS] += now / period - last / period;
+		if (cgroup->is_throttled) {
+			cgroup->counters[CPU_THROTTLES] += now / period - last / period;
+			cgroup->counters[CPU_THROTTLED_US] += (now - last) / MICROSECOND;
+		}
+	}
+	if (cgroup->is_throttled &&
+	    credit < MIN(dir->cpu_credit_ns, -DEBT_MAX_PER_CPU * machine.cpus))
+		kill_those_running_locked(cgroup);
+	dir->cpu_credit_ns = credit;
+	*is_in_debt = credit < 0;
+	int64_t gap = credit < 0      ? (int64_t)((double)(most / 2 - credit) / rate)
+		      : last && !used ? CPU_GAP_MAX
+				      : credit / machine.cpus;
+	return now + MAX(MIN(gap, CPU_GAP_MAX), SAMPLE_GAP_MIN);
+}
+
+// The processes of a subtree that have memory, with references.
+struct census {
+	size_t count;
+	struct counted {
+		struct process *process;
+		struct mm *mm;
+		uint64_t size;
+	} of[];
+};
+
+static void census_put(struct census *census)
+{
+	for (size_t i = 0; i < census->count; i++) {
+		mm_put(census->of[i].mm);
+		process_put(census->of[i].process);
+	}
+	mem_free(census);
+}
+DEFINE_OWNED(census)
+
+// A guest at its limit must still be counted, and TASKS_MAX bounds the size.
+static struct census *census_take(struct cgroup *top)
+{
+	GUARD(&tasks_lock);
+	struct census *census =
+		NEW_FLEX(&kernel_account, struct census, of, (size_t)top->live_tasks);
+	if (!census)
+		return NULL;
+	CGROUP_FOR_EACH_PROCESS(process, top) {
+		const struct task *t = process_live_thread_locked(process);
+		if (t && t->mm && !(t->vfork_parent && t->vfork_parent->mm == t->mm))
+			census->of[census->count++] =
+				(struct counted){ process_get(process), mm_get(t->mm) };
+	}
+	return census;
+}
+
+static struct memory_use census_measure(struct census *census)
+{
+	struct memory_use use = { 0 };
+	for (size_t i = 0; i < census->count; i++) {
+		struct gofer_resident resident = resident_of(census->of[i].mm);
+		census->of[i].size = resident.anonymous + resident.swapped + resident.shared;
+		use.anonymous += resident.anonymous + resident.swapped;
+		// Processes mostly map the same pages of these.
+		use.mapped_files = MAX(use.mapped_files, resident.file);
+		use.shared = MAX(use.shared, resident.shared);
+	}
+	use.used = use.anonymous + use.shared;
+	return use;
+}
+
+long cgroup_measure_memory(struct cgroup *top, struct memory_use *out)
+{
+	OWNED(census) census = census_take(top);
+	if (!census)
+		return -ENOMEM;
+	*out = census_measure(census);
+	return 0;
+}
+
+static void oom_kill_locked(struct process *process)
+{
+	if (process->exiting || process->oom_score_adj == -OOM_ADJUSTMENT)
+		return;
+	cgroup_count_event_locked(process->cgroup, MEMORY_OOM_KILLS, MEMORY_EVENTS);
+	process_kill_locked(process, SIGKILL);
+}
+
+// Linux would make the allocation wait if every process is exempt. Here it has been made, so one of
+// them goes all the same.
+static void out_of_memory_locked(struct cgroup *top, const struct census *census, int64_t used)
+{
+	struct process *victim = NULL;
+	int64_t worst = INT64_MIN, limit = MAX(top->settings[MEMORY_MAX], (int64_t)OOM_ADJUSTMENT);
+	for (size_t i = 0; i < census->count; i++) {
+		struct process *process = census->of[i].process;
+		if (process->exiting || !cgroup_is_within(process->cgroup, top)) {
+			used -= (int64_t)census->of[i].size;
+			continue;
+		}
+		int64_t score = (int64_t)census->of[i].size +
+				(process->oom_score_adj == -OOM_ADJUSTMENT
+					 ? INT64_MIN / 2
+					 : limit / OOM_ADJUSTMENT * process->oom_score_adj);
+		if (score > worst) {
+			worst = score;
+			victim = process;
+		}
+	}
+	if (!victim || used <= top->settings[MEMORY_MAX])
+		return;
+	cgroup_count_event_locked(top, MEMORY_MAX_EVENTS, MEMORY_EVENTS);
+	cgroup_count_event_locked(top, MEMORY_OOMS, MEMORY_EVENTS);
+	cgroup_count_event_locked(victim->cgroup, MEMORY_OOM_KILLS, MEMORY_EVENTS);
+	process_kill_locked(victim, SIGKILL);
+	struct cgroup *group = NULL;
+	for (struct cgroup *up = victim->cgroup; up != top->parent; up = up->parent)
+		group = up->settings[MEMORY_OOM_GROUP] ? up : group;
+	if (!group)
+		return;
+	cgroup_count_event_locked(group, MEMORY_OOM_GROUP_KILLS, MEMORY_EVENTS);
+	CGROUP_FOR_EACH_PROCESS(process, group)
+		oom_kill_locked(process);
+}
+
+static int64_t memory_limit_locked(const struct cgroup *cgroup)
+{
+	return cgroup->live_tasks ? MIN(cgroup->settings[MEMORY_HIGH], cgroup->settings[MEMORY_MAX])
+				  : CGROUP_NO_LIMIT;
+}
+
+static bool memory_is_due(const struct cgroup_dir *dir, int64_t now)
+{
+	GUARD(&tasks_lock);
+	return memory_limit_locked(dir->cgroup) != CGROUP_NO_LIMIT && dir->memory_due <= now;
+}
+
+static void sample_memory(struct cgroup_dir *dir)
+{
+	struct cgroup *cgroup = dir->cgroup;
+	int64_t began = clock_now();
+	OWNED(census) census = memory_is_due(dir, began) ? census_take(cgroup) : NULL;
+	if (!census)
+		return;
+	int64_t used = (int64_t)census_measure(census).used, now = clock_now();
+	GUARD(&tasks_lock);
+	int64_t high = cgroup->settings[MEMORY_HIGH];
+	if (used > cgroup->settings[MEMORY_MAX]) {
+		out_of_memory_locked(cgroup, census, used);
+	} else if (used > MAX(high, dir->memory_used)) {
+		cgroup_count_event_locked(cgroup, MEMORY_HIGH_EVENTS, MEMORY_EVENTS);
+		dir->pause_ends =
+			now + (int64_t)(PAUSE_MAX * ((double)(used - high) / (double)used));
+	}
+	dir->memory_used = used;
+	int64_t gap = MIN((memory_limit_locked(cgroup) - used) / GROWTH_PER_NS, MEMORY_GAP_MAX);
+	dir->memory_due = now + MAX(MAX(gap, SAMPLE_GAP_MIN), (now - began) * GAP_PER_SAMPLE);
+}
+
+static void enforce(struct cgroup_dir *dir)
+{
+	struct cgroup *cgroup = dir->cgroup;
+	sample_memory(dir);
+	GUARD(&tasks_lock);
+	int64_t now = clock_now();
+	bool throttles = false;
+	cgroup_attend_locked(cgroup, sample_cpu_locked(dir, now, &throttles));
+	if (memory_limit_locked(cgroup) != CGROUP_NO_LIMIT) {
+		cgroup_attend_locked(cgroup, MAX(dir->memory_due, now + SAMPLE_GAP_MIN));
+		throttles |= now < dir->pause_ends;
+	}
+	if (throttles != cgroup->is_throttled) {
+		cgroup->is_throttled = throttles;
+		cgroup_update_holds_locked(cgroup);
+	}
+	if (cgroup_update_frozen_locked(cgroup))
+		cgroup_attend_locked(cgroup, now + SAMPLE_GAP_MIN);
+}
+
+// With a reference, or NULL.
+static struct inode *take_unannounced(struct cgroup_dir *dir, enum cgroup_events events,
+				      size_t index)
+{
+	GUARD(&tasks_lock);
+	bool has_changed = dir->cgroup->unannounced >> events & 1;
+	dir->cgroup->unannounced &= ~(1U << events);
+	return has_changed && cgroup_has_file_locked(dir->cgroup, &control_files[index])
+		       ? inode_get(dir->files[index])
+		       : NULL;
+}
+
+static void announce(struct cgroup_dir *dir)
+{
+	for (size_t i = 0; i < CONTROL_FILES; i++) {
+		const struct control_file *file = &control_files[i];
+		OWNED(inode) inode = file->events ? take_unannounced(dir, file->events, i) : NULL;
+		if (!inode)
+			continue;
+		waitq_wake(&dir->changed, POLLPRI);
+		notify_entry(&dir->inode, file->name, inode, IN_MODIFY, 0);
+		notify_inode(inode, IN_MODIFY);
+	}
+}
+
+// Gives the directory of one that is due, with a reference, or else the time to sleep until.
+static struct inode *take_due(int64_t *next)
+{
+	GUARD(&tasks_lock);
+	struct cgroup *first = ITEM_OF(tree_at_least(&cgroups_due, 0), struct cgroup, due_node);
+	*next = first ? (int64_t)first->due_node.key : NEVER;
+	if (!first || *next > clock_now())
+		return NULL;
+	tree_remove(&cgroups_due, &first->due_node);
+	return inode_get(first->dir);
+}
+
+// Gives when the next is due.
+static int64_t visit_next(void)
+{
+	int64_t next;
+	OWNED(inode) due = take_due(&next);
+	if (!due)
+		return next;
+	struct cgroup_dir *dir = cgroup_dir_of(due);
+	if (dir->parent)
+		enforce(dir);
+	announce(dir);
+	return 0;
+}
+
+static void *run_monitor(void *unused)
+{
+	WAITING_ON(&cgroups_became_due, WAIT_ANY_EVENT);
+	for (;;) {
+		freeze_hold(true);
+		int64_t next = visit_next();
+		freeze_hold(false);
+		if (next)
+			wait_uninterruptible(next);
+	}
+	return NULL;
+}
+
+long cgroup_monitor_start(void)
+{
+	static struct mutex lock = MUTEX_INIT(RANK_LEAF);
+	static bool is_running;
+	GUARD(&lock);
+	is_running = is_running || host_thread_start(run_monitor, NULL) == 0;
+	return is_running ? 0 : -ENOMEM;
+}
