@@ -1,7 +1,7 @@
 #!/bin/bash
 # Kubernetes' conformance tests for runtimes, with images that are made here. It is outside CI, and
 # needs cri-tools' critest on the PATH. Each test that fails under this runtime is printed, to be
-# compared with runc's. CRITEST_FLAGS adds flags.
+# compared with runc's. CRITEST_FOCUS is a pattern that selects tests.
 # shellcheck disable=SC2016,SC2317 # containers expand their own scripts; checks are called by name
 # shellcheck source=tests/engines/support.sh
 . "$(dirname "$0")/support.sh"
@@ -24,13 +24,16 @@ make_images() {
 	printf '%s\n' 'www-data:x:33:' 'default-user:x:1000:' \
 		'group-defined-in-image:x:50000:default-user' >>rootfs/etc/group
 	mkdir -p rootfs/var/run && echo page >rootfs/index.html
-	echo 'int main() { printf("Effective uid: %d\n", geteuid()); }' |
+	# A test masks ls, and Debian's busybox lacks the other two.
+	cp --remove-destination rootfs/bin/{busybox,ls} && cp /usr/bin/{ipcs,pgrep} rootfs/bin &&
+		ldd /usr/bin/{ipcs,pgrep} | grep -o '/[^ ]*\.so[^ ]*' | sort -u |
+		xargs cp -L --parents -t rootfs || return
+	printf %s 'int main() { printf("Effective uid: %d\n", geteuid()); }' |
 		cc -static -include stdio.h -include unistd.h -xc - -o rootfs/bin/nnp &&
-		chmod 4755 rootfs/bin/nnp && ln -s busybox rootfs/bin/nginx &&
-		tar -C rootfs -cf layer.tar . || return
+		chmod 4755 rootfs/bin/nnp && tar -C rootfs -cf layer.tar . || return
 	local serve='echo $$ >/var/run/nginx.pid; echo httpd; httpd -f -h / -p $1 & wait'
 	server() { jq -n --arg script "$serve" '["sh", "-c", $script, "master process", "'"$1"'"]'; }
-	import localhost/pause:test '["sleep","2147483647"]' &&
+	import localhost/pause:test '["tail","-f","/dev/null"]' &&
 		import $E2E/busybox:1.29-2 '["sh"]' && import $E2E/nonewprivs:1.3 '["nnp"]' &&
 		import $E2E/nginx:1.14-2 "$(server 80)" && import $E2E/httpd:2.4.39-4 "$(server 80)" &&
 		import $OWN/hostnet-nginx-amd64:latest "$(server 12003)" &&
@@ -70,10 +73,9 @@ start_containerd() {
 
 # The tests of images need a registry, and no runtime.
 run_tests() {
-	# shellcheck disable=SC2086 # several words
 	critest --runtime-endpoint unix:///run/containerd/containerd.sock --ginkgo.no-color \
 		--ginkgo.skip 'Image Manager' --ginkgo.json-report /var/log/critest.json \
-		${CRITEST_FLAGS:-} >/var/log/critest.log 2>&1
+		--ginkgo.focus "${CRITEST_FOCUS:-.}" >/var/log/critest.log 2>&1
 	sed -n '/^Summarizing/,$p; /^SUCCESS/p' /var/log/critest.log | grep -v '^ */'
 }
 

@@ -8,6 +8,9 @@ NODE_IP=10.88.0.1
 CNI_BIN=/usr/lib/cni
 TOOLS="etcd kube-apiserver kube-scheduler kubelet kubectl containerd ctr openssl $CNI_BIN/bridge"
 
+DRIVER=cgroupfs USES_SYSTEMD=false
+[ -z "${PICKET_IN_VM:-}" ] || DRIVER=systemd USES_SYSTEMD=true
+
 prepare_node() {
 	local setting
 	private_etc
@@ -67,7 +70,7 @@ write_files() {
 		default_runtime_name = "none"
 		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.none]
 		runtime_type = "io.containerd.runc.v2"
-		options = {BinaryName = "/bin/false"}
+		options = {BinaryName = "/bin/false", SystemdCgroup = $USES_SYSTEMD}
 	END
 	cat >kubelet.yaml <<-END
 		apiVersion: kubelet.config.k8s.io/v1beta1
@@ -76,7 +79,7 @@ write_files() {
 		authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 		authorization: {mode: AlwaysAllow}
 		containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-		cgroupDriver: cgroupfs
+		cgroupDriver: $DRIVER
 		failCgroupV1: false
 		failSwapOn: false
 		protectKernelDefaults: true
@@ -268,7 +271,7 @@ exec_kill() {
 		within 5 prints 0 in_web 'ps | grep -c "[s]leep 987" || :'
 }
 
-has_stats() { timeout 10 ctr -n k8s.io tasks metrics "$(container_id web)" | grep -E '^memory.usage_in_bytes +[1-9]'; }
+has_stats() { timeout 10 ctr -n k8s.io tasks metrics "$(container_id web)" | grep -E '^memory.usage(_in_bytes)? +[1-9]'; }
 
 side_exits() {
 	in_side 'touch /tmp/quit' # the exec may be killed along with its container
@@ -290,8 +293,9 @@ delete_pods() { timeout 30 kubectl delete pods --all && prints term cat /run/hos
 remains() {
 	ctr -n k8s.io tasks list -q
 	ip -o link show type veth
-	find /sys/fs/cgroup/memory/kubepods -type d -name 'pod*'
+	find /sys/fs/cgroup/{memory/kubepods,kubepods.slice} -type d -regex '.*[/-]pod[^/]*' 2>/dev/null
 	findmnt -rn -o TARGET | grep -E '^/run/(netns/|containerd/|picket/)'
+	[ $DRIVER = cgroupfs ] || { pgrep -l 'picket|containerd-shim'; return 0; } # among a machine's
 	ps -e -o pid=,stat=,args= | awk -v ours="^($1)\$" '$1 !~ ours && $3 != "bash" && $3 != "ps" && $3 != "awk"'
 }
 

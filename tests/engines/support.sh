@@ -94,7 +94,7 @@ host_main() {
 	(
 		for dir in "${CGROUPS[@]}"; do echo "$BASHPID" >"$dir/cgroup.procs" || exit; done
 		exec env -i PATH="$PATH" HOME="$WORK" TMPDIR=/run WORK="$WORK" RUNTIME="$RUNTIME" \
-			ENGINE_INSIDE=1 CRITEST_FLAGS="${CRITEST_FLAGS:-}" \
+			ENGINE_INSIDE=1 CRITEST_FOCUS="${CRITEST_FOCUS:-}" \
 			unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc \
 			bash "$self"
 	) </dev/null &
@@ -214,7 +214,19 @@ follows() (
 	PATH=$WORK/bin:$PATH "$ROOT/tests/examples.py" "$ROOT/docs/$1" "$2"
 )
 
+# The machine of tests/run-in-vm is thrown away too, and its systemd is to manage the cgroups.
+vm_main() {
+	RUNTIME=$1 WORK=$(mktemp -d)
+	cd "$WORK" && mkdir -p /var/{lib,log} && ip link set lo up && make_layer || exit
+	scenario
+	! grep -q '^FAIL' results
+}
+
 engine_main() {
+	if [ -n "${PICKET_IN_VM:-}" ]; then
+		vm_main "$@"
+		return
+	fi
 	if [ -z "${ENGINE_INSIDE:-}" ]; then
 		host_main "$@"
 		return
