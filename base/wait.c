@@ -50,7 +50,7 @@ static long sleep_until(struct waiter *waiter, int64_t deadline)
 		result = host_futex_wait(&waiter->state, ASLEEP, deadline, false);
 		waiter->asleep = false;
 	}
-	if (result == -ETIMEDOUT)
+	if (result == -ETIMEDOUT && !waiter->deadline_is_ours)
 		host_epoch_end();
 	bool woken = atomic_exchange(&waiter->state, AWAKE) == WOKEN;
 	return !woken && result == -ETIMEDOUT ? -ETIMEDOUT : 0;

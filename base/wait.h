@@ -18,6 +18,7 @@ struct waiter {
 	atomic_bool interrupted; // a signal is pending
 	atomic_bool killed;	 // a fatal one
 	atomic_bool asleep;
+	bool deadline_is_ours;	 // no guest can tell when it passes, so that ends no host epoch
 	_Atomic uint64_t sleeps; // how many it has begun
 	// Frames of its thread: the one that slept last, and one that is near the top.
 	const void *sleeping_frame, *top_frame;

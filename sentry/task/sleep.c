@@ -33,7 +33,9 @@ static void spin_for_wake(struct task *t, int64_t deadline)
 static long sleep_in(struct task *t, long (*wait)(int64_t deadline), int64_t deadline)
 {
 	int64_t pinned_until = guest_thread_pinned_until(t->thread);
+	t->waiter.deadline_is_ours = pinned_until < deadline;
 	long result = wait(MIN(deadline, pinned_until));
+	t->waiter.deadline_is_ours = false;
 	if (result != -ETIMEDOUT || deadline <= pinned_until)
 		return result;
 	guest_thread_unpin(t->thread);
