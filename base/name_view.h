@@ -14,14 +14,16 @@
 enum {
 	VIEW_SIZE = 32 << 20,
 	VIEW_BLOCK_MAX = 256 << 10,
-	VIEW_MAPPED_SIZE = VIEW_SIZE + 2 * VIEW_BLOCK_MAX, // so that a torn offset cannot fault
+	// The file is this much longer than what is in use, so that a torn offset cannot fault.
+	VIEW_MARGIN = 2 * VIEW_BLOCK_MAX,
+	VIEW_MAPPED_SIZE = VIEW_SIZE + VIEW_MARGIN,
 	VIEW_CHAIN_MAX = 16,
 	VIEW_PROBES_MAX = 64,
 	VIEW_DEPTH_MAX = 128,
 };
 
 // After this only the mapping that the Sentry already has can write.
-#define VIEW_SEALS (F_SEAL_FUTURE_WRITE | F_SEAL_SHRINK | F_SEAL_GROW)
+#define VIEW_SEALS (F_SEAL_FUTURE_WRITE | F_SEAL_SHRINK)
 
 // What has an `until` holds while the header's epoch is not above it. 0 never holds.
 #define VIEW_FOR_EVER INT64_MAX
@@ -33,7 +35,8 @@ struct view_header {
 	_Atomic int64_t epoch; // above VIEW_UNTIL_REPORTED once it has ended
 	// Changes when a thread moves a working directory that others share.
 	_Atomic uint64_t cwd_generation;
-	uint32_t root; // 0 if there is none yet, or the view is retired
+	_Atomic uint32_t size; // in use; it only grows
+	uint32_t root;	       // 0 if there is none yet, or the view is retired
 	uint32_t seed;
 	_Atomic uint8_t unusable; // the flags of entries that tell nothing just now
 	bool real_ids_differ;	  // so `rights` are no answer to access(2)
@@ -85,7 +88,8 @@ typedef uint64_t view_ref;
 
 static inline const void *view_at(const struct view_header *view, uint32_t offset)
 {
-	return (const char *)view + ALIGN_DOWN(offset % VIEW_SIZE, sizeof(uint64_t));
+	return (const char *)view +
+	       (offset < view->size ? ALIGN_DOWN(offset, sizeof(uint64_t)) : 0);
 }
 
 static inline view_ref view_ref_of(const struct view_header *view, const struct view_entry *entry)

@@ -118,7 +118,7 @@ static void epoch_ended(struct epoch_watch *watch)
 static long view_new(const struct outlook *outlook, struct name_view **out)
 {
 	OWNED_FD fd = HOSTFD_NONE;
-	TRY(host_memfd("view", VIEW_MAPPED_SIZE, &fd));
+	TRY(host_memfd("view", VIEW_MARGIN, &fd));
 	SCRATCH struct name_view *fresh = NEW(outlook->account, struct name_view);
 	if (!fresh)
 		return -ENOMEM;

@@ -2,6 +2,8 @@
 //
 // Blocks are taken from the start upwards, so a short-lived process touches few pages. A freed one
 // is wiped, and serves again for its size.
+#include <unistd.h>
+
 #include "fs/vfs/view_internal.h"
 
 enum { SMALLEST_BLOCK = 16, CHARGED_AT_ONCE = 64 << 10, LEAST_LIMIT = 1 << 20, SHARE = 64 };
@@ -52,10 +54,12 @@ static bool grow(struct name_view *view, size_t size)
 		view->is_full = true;
 		return false;
 	}
-	if (more && (account_room(view->account, USE_FILE_DATA) < LEAST_LIMIT ||
+	// A stub's mere read gives the file a page, so it is no longer than it has to be.
+	if (more && (account_room(view->account, USE_FILE_DATA) < LEAST_LIMIT || !view->file ||
+		     ftruncate(view->file->fd.raw, (off_t)(end + VIEW_MARGIN)) < 0 ||
 		     account_charge(view->account, more) < 0))
 		return false;
-	view->charged = (uint32_t)end;
+	view->header->size = view->charged = (uint32_t)end;
 	view->used += (uint32_t)size;
 	return true;
 }

@@ -507,10 +507,14 @@ static void *keep_view(void)
 	return room;
 }
 
-// The rest of a view is a hole, which a read would only fill.
+static size_t view_file_size(const struct view_header *view)
+{
+	return view->size + VIEW_MARGIN;
+}
+
 static bool view_holds(const void *view, const char *text)
 {
-	return memmem(view, 4 << 20, text, strlen(text));
+	return memmem(view, view_file_size(view), text, strlen(text));
 }
 
 // Every page that the Sentry shares with this stub: its slot, published state, and the view.
@@ -540,6 +544,19 @@ static void a_stub_cannot_write_to_the_view(void **state)
 	assert_int_equal(as_stub(SYS_mprotect, STUB_VIEW, 4096, PROT_READ | PROT_WRITE, 0, 0),
 			 -EACCES);
 	assert_int_equal(as_stub(SYS_madvise, STUB_VIEW, 4096, MADV_REMOVE, 0, 0), -EACCES);
+}
+
+static void a_stub_cannot_fill_the_unused_part_of_the_view(void **state)
+{
+	skip_without_view();
+	published_status("/");
+	const char *view = (const char *)STUB_VIEW;
+	pid_t child = fork_child();
+	if (!child) {
+		assert_ok(setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }));
+		_exit(READ_ONCE(view[VIEW_SIZE]));
+	}
+	assert_true(WIFSIGNALED(wait_status_of(child)));
 }
 
 static void enter_jail(void)
@@ -691,6 +708,7 @@ int main(void)
 		TEST_IN_TMP(a_thread_that_leaves_the_mount_namespace_leaves_its_view),
 		TEST_IN_TMP(a_right_that_is_taken_away_is_gone_at_once),
 		TEST_IN_TMP(a_stub_cannot_write_to_the_view),
+		TEST_IN_TMP(a_stub_cannot_fill_the_unused_part_of_the_view),
 		TEST_IN_TMP(a_stub_that_keeps_its_view_learns_nothing_after_it_loses_rights),
 		TEST_IN_TMP(what_is_revoked_is_wiped),
 		TEST_IN_TMP(what_others_could_not_find_stays_out),
