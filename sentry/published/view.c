@@ -2,8 +2,10 @@
 // suits every task in it, and task_publish_locked retires it as soon as one changes.
 #include "sentry/published/view.h"
 
+#include <string.h>
 #include <sys/syscall.h>
 
+#include "base/log.h"
 #include "base/timer.h"
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
@@ -11,6 +13,7 @@
 #include "sentry/published/descriptors.h"
 #include "sentry/published/published.h"
 #include "sentry/task/fds.h"
+#include "sentry/task/signal.h"
 
 enum { CALLS_AFTER_FAILURE = 64, READS_AFTER_PATH = 16 };
 #define IDLE_PINS_INTERVAL (SECOND / 2)
@@ -201,10 +204,34 @@ void view_after_call(struct task *t, int dirfd, struct file *directory,
 		view_find_cwd(view, t->fs, &state->cwd);
 }
 
+static long read_lost(struct file *file, struct iobuf *buf, off_t pos)
+{
+	return -EIO;
+}
+
+// The program has the descriptor already, so its number must not go to another file. Without
+// memory even for that, the process ends as if the OOM killer had chosen it.
+static long open_lost(struct task *owner, long error, struct file **out)
+{
+	static const struct file_ops ops = { .pread = read_lost };
+	log_warning("a file that %s has open was lost: %s", owner->name,
+		    strerrorname_np((int)-error));
+	struct anonymous_file spec = { owner->account, owner->cred, &ops,
+				       .name = "anon_inode:[lost]" };
+	if (file_new_anonymous(&spec, out) == 0)
+		return 0;
+	siginfo_t kill = siginfo_from_kernel(SIGKILL);
+	GUARD(&tasks_lock);
+	IGNORE(signal_send_process_locked(owner->process, &kill));
+	return error;
+}
+
 long view_open(struct task *owner, uint64_t ref, int flags, off_t position, struct file **out)
 {
 	OWNED(name_view) view = view_of_space(owner);
-	TRY(view ? view_adopt(view, ref, flags, out) : -EBADF);
+	long result = view ? view_adopt(view, ref, flags, out) : -EBADF;
+	if (result < 0)
+		return result == -EBADF ? result : open_lost(owner, result, out);
 	file_take_position(*out, (uint32_t)position);
 	return 0;
 }
