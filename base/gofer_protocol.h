@@ -181,6 +181,7 @@ struct gofer_entry {
 struct gofer_statfs {
 	uint64_t type, block_size, blocks, blocks_free, blocks_available, files, files_free;
 	uint64_t is_system; // the export is one of the host's system directories
+	uint64_t is_noatime;
 };
 
 struct gofer_resident {

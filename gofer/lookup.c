@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "gofer/device.h"
@@ -253,6 +254,7 @@ long serve_statfs(struct exchange *x)
 					.blocks_available = host.f_bavail,
 					.files = host.f_files,
 					.files_free = host.f_ffree,
+					.is_noatime = !!(host.f_flags & ST_NOATIME),
 					.is_system =
 						x->request.export < server.export_count &&
 						server.exports[x->request.export].public_only };

@@ -60,6 +60,15 @@ static long goferfs_statfs(struct filesystem *filesystem, struct statfs *out)
 	return 0;
 }
 
+static bool host_mount_is_noatime(const struct goferfs_spec *spec)
+{
+	struct gofer_statfs figures = { 0 };
+	GOFER_REPLY(reply, &figures, sizeof figures);
+	return gofer_call(spec->client, &(struct gofer_request){ GOFER_STATFS, spec->export },
+			  &reply) >= 0 &&
+	       figures.is_noatime;
+}
+
 // The host's whole filesystem, with everyone else's writes, is flushed only if it has to be.
 static long goferfs_sync(struct filesystem *filesystem)
 {
@@ -119,6 +128,7 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	OWNED(filesystem) ours = &fs->fs;
 	fs->fs.dev = dev_from_host(step.attrs.dev);
 	fs->fs.read_only = !spec->writable;
+	fs->fs.host_is_noatime = spec->writable && host_mount_is_noatime(spec);
 	fs->fs.tells_changes = true;
 	fs->fs.is_volume = !spec->cached;
 	fs->client = spec->client;

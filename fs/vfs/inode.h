@@ -35,8 +35,9 @@ struct filesystem {
 	dev_t dev;
 	struct mutex rename_lock; // RANK_RENAME; only its holder locks two directories
 	atomic_bool read_only;
-	bool tells_changes; // so a name view may show it: each goes through the VFS, or `expires`
-	bool is_volume;	    // the host shares it, so its directories are volatile
+	bool tells_changes;   // so a name view may show it: each goes through the VFS, or `expires`
+	bool is_volume;	      // the host shares it, so its directories are volatile
+	bool host_is_noatime; // of the host's mount behind `dev`
 	size_t mount_count, cached_count; // under dcache_lock
 	_Atomic uint64_t changes;	  // counts changes to its names
 };

@@ -198,6 +198,7 @@ bool read_ahead_sets_host_atime(const struct file *file)
 {
 	struct inode *layer = file->layer;
 	return inode_type(layer) == S_IFREG && layer->ops->reports_on && !layer->fs->read_only &&
+	       !(layer->fs->host_is_noatime && layer->attr.dev == layer->fs->dev) &&
 	       path_read_sets_atime(&file->path, layer);
 }
 
