@@ -1,6 +1,7 @@
 // Copies into the slot what a syscall is about to read, which saves the Sentry a host call for
 // each.
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "platform/stub/stub.h"
@@ -67,6 +68,12 @@ static void follow_rule(struct load *load, struct prefetch_rule rule, const uint
 				rule.kind == PREFETCH_FULL_MESSAGE);
 }
 
+static bool takes_flock(int command)
+{
+	return (command >= F_GETLK && command <= F_SETLKW) ||
+	       (command >= F_OFD_GETLK && command <= F_OFD_SETLKW);
+}
+
 void stub_prefetch(struct stub_thread *t)
 {
 	const struct regs *r = &t->regs;
@@ -79,4 +86,6 @@ void stub_prefetch(struct stub_thread *t)
 		load.bounce = (void *)(STUB_IMAGE - STUB_SLOTS_SIZE + bounce_offset(index_of(t)));
 	for (int i = 0; i < PREFETCH_RULES_MAX && rules[i].kind != PREFETCH_NOTHING; i++)
 		follow_rule(&load, rules[i], arguments);
+	if (r->orig_rax == SYS_fcntl && takes_flock((int)arguments[1]))
+		prefetch(&load, (const void *)arguments[2], 1, sizeof(struct flock), false);
 }
