@@ -28,6 +28,7 @@ sources += files(
   'cgroup/text.c',
   'fd/delegation.c',
   'fd/fdtable.c',
+  'fd/late_sends.c',
   'fd/mirror.c',
   'fd/offers.c',
   'fd/streams.c',

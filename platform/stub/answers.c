@@ -10,8 +10,9 @@
 //
 // This file has the dispatch, and the calls that need only the thread's own state:
 //
-// - The ids, rt_sigprocmask, and futex waits and wakes. But a thread that busy-polls a link reports
-//   its waits, and all report their wakes once futex_waitv is in use.
+// - The ids, rt_sigprocmask, futex waits and wakes, and brief sleeps. But a thread that busy-polls
+// a
+//   link reports its waits, and all report their wakes once futex_waitv is in use.
 // - What libc does when a thread or a program starts: it sets its thread pointer, its robust list
 //   and its tid's address, and asks for limits.
 // - In a process with one thread, rt_sigaction.
@@ -23,6 +24,7 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/resource.h>
+#include <time.h>
 
 #include "base/abi.h"
 #include "platform/stub/stub.h"
@@ -118,23 +120,45 @@ static long answer_arch_prctl(struct stub_thread *t, const uint64_t *a)
 	return 0;
 }
 
+// Runtimes poll with these. They are shorter than a time slice, in which no other program need
+// have run, so they are no way to get word of the host's files (base/host_epoch.h).
+static long wait_briefly(struct stub_thread *t, const uint64_t *a)
+{
+	enum { BRIEF_NS_MAX = 5000000 };
+	struct timespec span;
+	TRY(copy_from_guest(&span, a[3], sizeof span));
+	if (span.tv_sec || (uint64_t)span.tv_nsec >= BRIEF_NS_MAX || t->slot->answers.reports_waits)
+		return CROSS;
+	// If it is interrupted, the Sentry begins it again, which cannot stretch it by much.
+	long result = stub_wait(t, (const uint64_t[6]){ a[0], a[1], a[2], (uint64_t)&span });
+	return result == -EINTR ? CROSS : result;
+}
+
+static long answer_nanosleep(struct stub_thread *t, uint64_t span, uint64_t remaining)
+{
+	uint32_t zero = 0;
+	if (remaining || !sends_are_out(t))
+		return CROSS;
+	const uint64_t wait[] = { (uint64_t)&zero, FUTEX_WAIT_PRIVATE, 0, span };
+	return wait_briefly(t, wait) == -ETIMEDOUT ? 0 : CROSS;
+}
+
 static long answer_futex(struct stub_thread *t, const uint64_t *given)
 {
 	const uint64_t a[6] = {
 		given[0], (uint32_t)given[1], given[2], given[3], given[4], given[5]
 	};
 	uint64_t command = a[1] & FUTEX_CMD_MASK;
-	if (a[0] >= GUEST_TOP)
+	if (a[0] >= GUEST_TOP || !sends_are_out(t))
 		return CROSS;
 	if (command == FUTEX_WAKE || command == FUTEX_WAKE_BITSET)
 		return t->slot->answers.reports_wakes
 			       ? CROSS
 			       : HOST_CALL(futex, a[0], a[1], a[2], 0, 0, a[5]);
-	// An interrupted wait is reported as if it had not begun, which would stretch a relative
-	// timeout.
-	if (command != FUTEX_WAIT_BITSET && (command != FUTEX_WAIT || a[3]))
-		return CROSS;
-	if (t->slot->answers.reports_waits)
+	if (command == FUTEX_WAIT && a[3])
+		return wait_briefly(t, a);
+	if ((command != FUTEX_WAIT_BITSET && command != FUTEX_WAIT) ||
+	    t->slot->answers.reports_waits)
 		return CROSS;
 	long result = stub_wait(t, a);
 	return result == -EINTR ? CROSS : result;
@@ -192,6 +216,12 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 		return answer_arch_prctl(t, a);
 	case SYS_futex:
 		return answer_futex(t, a);
+	case SYS_nanosleep:
+		return answer_nanosleep(t, a[0], a[1]);
+	case SYS_clock_nanosleep:
+		return (a[0] == CLOCK_REALTIME || a[0] == CLOCK_MONOTONIC) && !a[1]
+			       ? answer_nanosleep(t, a[2], a[3])
+			       : CROSS;
 	case SYS_readlink:
 		return answer_readlinkat(t, AT_CWD(a[0], a[1], a[2]));
 	case SYS_readlinkat:
@@ -227,6 +257,12 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 		return answer_read(t, a);
 	case SYS_recvfrom:
 		return answer_recvfrom(t, a);
+	case SYS_write:
+		return answer_write(t, a);
+	case SYS_writev:
+		return answer_writev(t, a);
+	case SYS_sendto:
+		return answer_sendto(t, a);
 	case SYS_pread64:
 		return answer_pread(t, a);
 	case SYS_lseek:
@@ -244,11 +280,17 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 	}
 }
 
+static bool may_answer(const struct answers *answers, uint64_t nr)
+{
+	return answers->enabled && nr / 64 < ARRAY_SIZE(answers->filtered.words) &&
+	       !(READ_ONCE(answers->filtered.words[nr / 64]) >> nr % 64 & 1);
+}
+
 bool stub_answer(struct stub_thread *t)
 {
 	const struct regs *r = &t->regs;
 	const uint64_t arguments[] = { r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9 };
-	long result = t->slot->answers.enabled ? answer(t, arguments) : CROSS;
+	long result = may_answer(&t->slot->answers, r->orig_rax) ? answer(t, arguments) : CROSS;
 	if (result == CROSS)
 		return false;
 	t->regs.rax = (uint64_t)result;

@@ -16,11 +16,16 @@ struct shared_actions {
 	} distinct[SHARED_ACTIONS_MAX]; // the stub only adds to these
 };
 
+struct syscall_set {
+	uint64_t words[7];
+};
+
 // Lives in the slot, where the guest can rewrite it. It holds nothing that others rely on.
 struct answers {
 	_Atomic uint8_t enabled, reports_wakes, reports_waits, has_bounce;
 	_Atomic uint8_t has_table; // the descriptors in `struct published` are this thread's
 	_Atomic uint8_t may_map;   // no limit of its process stands in the way of `struct mappings`
+	struct syscall_set filtered; // which a seccomp filter may refuse
 	_Atomic int32_t pid, tid, parent;
 	_Atomic uint32_t uid, euid, gid, egid;
 	_Atomic uint64_t blocked;
@@ -32,23 +37,32 @@ struct answers {
 	_Atomic uint64_t stack_limit[2], files_limit[2];
 	// From the stub: what set_robust_list and set_tid_address were given, if not 0.
 	_Atomic uint64_t robust_list, clear_child_tid;
-	// From the stub, which only adds: the calls that it has answered, and the reads among them.
-	uint64_t answered, reads, read_bytes;
+	// From the stub, which only adds: the calls that it has answered, and the I/O among them.
+	uint64_t answered;
+	struct answered_io {
+		uint64_t calls, bytes;
+	} reads, writes;
+	uint8_t prompt_sends; // from the stub; see streams.h
 	// For the name view: the working directory's entry, and when that holds.
 	_Atomic uint8_t has_view;
 	uint64_t cwd, cwd_generation;
 	uint64_t uses, last_used; // from the stub: how many files it has used, and the last
 };
 
-// Those that the stub may answer.
-#define ANSWERED_SYSCALLS                                                                          \
-	SYS_prlimit64, SYS_set_robust_list, SYS_set_tid_address, SYS_arch_prctl, SYS_getpid,       \
-		SYS_gettid, SYS_getppid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,         \
-		SYS_rt_sigprocmask, SYS_futex, SYS_lseek, SYS_readlink, SYS_readlinkat, SYS_read,  \
-		SYS_close, SYS_fstat, SYS_newfstatat, SYS_ioctl, SYS_brk, SYS_rt_sigaction,        \
-		SYS_statx, SYS_pread64, SYS_fcntl, SYS_epoll_ctl, SYS_stat, SYS_lstat, SYS_access, \
-		SYS_faccessat, SYS_faccessat2, SYS_getcwd, SYS_open, SYS_openat, SYS_getdents64,   \
-		SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_recvfrom
+// The calls that the stub may answer. The first kind are those whose work it could do unseen with
+// what is published, so a seccomp filter that may refuse one must turn all of that off. The others
+// gain it nothing over those, or over its own host calls, so it is simply asked to leave them.
+#define GUARDED_SYSCALLS                                                                         \
+	SYS_set_robust_list, SYS_set_tid_address, SYS_rt_sigprocmask, SYS_rt_sigaction,          \
+		SYS_openat, SYS_getdents64, SYS_newfstatat, SYS_statx, SYS_readlinkat,           \
+		SYS_faccessat, SYS_getcwd, SYS_read, SYS_write, SYS_lseek, SYS_fcntl, SYS_close, \
+		SYS_epoll_ctl
+#define OTHER_ANSWERED_SYSCALLS                                                                \
+	SYS_prlimit64, SYS_arch_prctl, SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid,        \
+		SYS_geteuid, SYS_getgid, SYS_getegid, SYS_futex, SYS_nanosleep,                \
+		SYS_clock_nanosleep, SYS_open, SYS_stat, SYS_lstat, SYS_fstat, SYS_readlink,   \
+		SYS_access, SYS_faccessat2, SYS_pread64, SYS_recvfrom, SYS_writev, SYS_sendto, \
+		SYS_ioctl, SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise
 
 enum prefetch_kind {
 	PREFETCH_NOTHING,

@@ -129,7 +129,11 @@ long answer_close(struct stub_thread *t, const uint64_t *a)
 	struct descriptor_ref ref;
 	TRY(look_up(t, a[0], &ref));
 	bool is_own = state_of(&ref) == FD_OWN;
-	if ((!is_own && !(ref.word & FD_MAY_CLOSE)) || !release(&ref))
+	if (!is_own && !(ref.word & FD_MAY_CLOSE))
+		return CROSS;
+	if (!is_own)
+		published->delegated[index_in(ref.word)].closed_word = ref.word;
+	if (!release(&ref))
 		return CROSS;
 	if (!is_own)
 		published->closed |= 1U << index_in(ref.word);
@@ -352,9 +356,7 @@ static long read_at(struct stub_thread *t, const struct descriptor_ref *ref, con
 
 static long count_read(struct stub_thread *t, long count)
 {
-	t->slot->answers.reads += count != CROSS;
-	t->slot->answers.read_bytes += (uint64_t)MAX(count, 0L);
-	return count;
+	return count_answered(&t->slot->answers.reads, count);
 }
 
 long answer_read(struct stub_thread *t, const uint64_t *a)

@@ -12,7 +12,8 @@
 //   freezes the word, opens the file, and makes the word FD_HELD.
 // - A FD_HELD word has the close-on-exec flag and the kind of file. The Sentry may add a
 //   delegation, as an NFS server does: the rights to move the position and to close, the file's
-//   status, and data that it has read ahead.
+//   status, and data that it has read ahead. Of duplicates, the one that was used last has the
+//   position.
 // - The Sentry takes a right back by clearing its bit, and so learns in the same step what the stub
 //   has done with it. It takes status and data back by changing the delegation's version, which the
 //   stub reads before and after it uses them.
@@ -55,7 +56,7 @@ enum {
 	// Of a FD_HELD word. A FD_OWN word has both rights without these.
 	FD_DELEGATED = 1 << 7,
 	FD_MAY_CLOSE = 1 << 8,
-	FD_MAY_MOVE = 1 << 9, // no one else has the file, so its position and O_NONBLOCK are here
+	FD_MAY_MOVE = 1 << 9, // no other table has the file; its position and O_NONBLOCK are here
 
 	FD_NONBLOCK = 1 << 10,
 	FD_OPENED_NOFOLLOW = 1 << 11, // these two only with FD_OWN
@@ -101,7 +102,8 @@ enum { STATX_USED = 152 };
 
 struct delegated {
 	_Atomic uint64_t version;
-	int32_t flags; // as F_GETFL gives them, but for O_NONBLOCK
+	_Atomic uint64_t closed_word; // from the stub, since a duplicate may need the position
+	int32_t flags;		      // as F_GETFL gives them, but for O_NONBLOCK
 	struct extent {
 		uint32_t start, len;
 		uint8_t window;
@@ -123,6 +125,7 @@ struct published {
 	struct mappings mappings;
 	struct outbox_entry outbox[OUTBOX_SIZE];
 	_Alignas(4096) unsigned char stream_buffers[STREAM_BUFFERS][STREAM_BUFFER_SIZE];
+	unsigned char outbox_data[OUTBOX_SIZE][STREAM_BUFFER_SIZE];
 	unsigned char windows[WINDOWS][WINDOW_SIZE];
 };
 _Static_assert(sizeof(struct published) <= STUB_PUBLISHED_SIZE, "it fits");

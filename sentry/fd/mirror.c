@@ -68,7 +68,7 @@ int mirror_take_recalled(struct mirror *mirror, bool *is_stream)
 	return fd;
 }
 
-// Nothing else refers to the file, so its position needs no lock of its own.
+// Only this table refers to the file, so its position needs no lock of its own.
 static void recall_position_locked(struct mirror *mirror, struct delegation *delegation)
 {
 	if (!delegation->has_position)
@@ -76,8 +76,31 @@ static void recall_position_locked(struct mirror *mirror, struct delegation *del
 	delegation->has_position = false;
 	struct file *file = mirror->table->slots[delegation->fd].file;
 	uint64_t word = atomic_fetch_and(word_of(mirror, delegation->fd), ~(uint64_t)FD_MAY_MOVE);
+	if ((word & FD_STATE) != FD_HELD)
+		word = delegation->shared->closed_word;
 	file_take_position(file, fd_position(word));
 	take_nonblock(file, word);
+}
+
+static struct delegation *position_holder_locked(struct mirror *mirror, const struct file *file)
+{
+	for (struct delegation *d = mirror->delegations; d < mirror->delegations + DELEGATIONS; d++)
+		if (d->has_position && mirror->table->slots[d->fd].file == file)
+			return d;
+	return NULL;
+}
+
+int recall_file_locked(struct mirror *mirror, const struct file *file)
+{
+	int count = 0;
+	for (struct delegation *d = mirror->delegations; d < mirror->delegations + DELEGATIONS;
+	     d++) {
+		if (d->fd < 0 || mirror->table->slots[d->fd].file != file)
+			continue;
+		recall_position_locked(mirror, d);
+		count++;
+	}
+	return count;
 }
 
 void drop_window_locked(struct mirror *mirror, struct delegation *delegation)
@@ -134,13 +157,20 @@ bool mirror_recall_locked(struct mirror *mirror, int fd)
 {
 	if (!word_of(mirror, fd))
 		return false;
-	// In this order, since a position that is taken from a closed descriptor is no position.
 	struct delegation *delegation = delegation_of(mirror, fd);
-	if (delegation)
-		recall_position_locked(mirror, delegation);
+	const struct file *file = mirror->table->slots[fd].file;
+	struct delegation *holder = delegation && delegation->has_position ? delegation
+				    : file && file->ref.count > 1
+					    ? position_holder_locked(mirror, file)
+					    : NULL;
+	if (holder)
+		recall_position_locked(mirror, holder);
 	bool is_stubs = mirror_update_locked(mirror, fd);
+	// Of duplicates, the first to be noted is offered last, and so gets the position.
 	if (mirror->table->slots[fd].file)
 		note_recalled_locked(mirror, fd);
+	if (holder && holder != delegation)
+		note_recalled_locked(mirror, holder->fd);
 	return stream_recall_locked(mirror, fd) || is_stubs;
 }
 
@@ -246,16 +276,20 @@ static void settle(struct mirror *mirror, uint32_t closed)
 	atomic_store_explicit(&mirror->is_settling, false, memory_order_release);
 }
 
+void settle_unless_off(struct mirror *mirror)
+{
+	GUARD(&mirror->settle_lock);
+	if (mirror->state != MIRROR_OFF)
+		settle(mirror, 0);
+}
+
 void mirror_settle(struct mirror *mirror)
 {
 	if (mirror->brief)
 		expire_brief(mirror);
-	if (!mirror->shared->closed && !mirror->unreleased && streams_are_settled(mirror) &&
-	    !mirror->is_settling)
-		return;
-	GUARD(&mirror->settle_lock);
-	if (mirror->state != MIRROR_OFF)
-		settle(mirror, 0);
+	if (mirror->shared->closed || mirror->unreleased || !streams_are_settled(mirror) ||
+	    mirror->is_settling)
+		settle_unless_off(mirror);
 }
 
 // False unless the stub has the descriptor open.

@@ -77,6 +77,9 @@ int mirror_take_recalled(struct mirror *mirror, bool *is_stream);
 void mirror_note_readable(struct mirror *mirror, int fd);
 // For those that are a pipe, a socket or an epoll instance, an offer is one step.
 void mirror_offer_stream(struct mirror *mirror, int fd);
+// After a send by a thread whose sends are prompt. If they are frequent too, offers come with
+// credit.
+void mirror_note_prompt_send(struct mirror *mirror);
 
 // The rest are for fdtable.c, and take NULL too.
 

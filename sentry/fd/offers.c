@@ -34,11 +34,14 @@ static struct delegation *delegate_locked(struct mirror *mirror, int fd)
 	return delegation;
 }
 
-// `holders` counts the references that will not use the position.
-static void lend_position_locked(struct delegation *delegation, struct file *file, int holders)
+// `own` counts the caller's references. Each of the others must be a delegated descriptor.
+static void lend_position_locked(struct mirror *mirror, struct delegation *delegation,
+				 struct file *file, int own)
 {
 	uint64_t kind = kind_of(file), word = delegation->descriptor->word;
-	if (delegation->has_position || file->ref.count != holders || kind == FD_OTHER ||
+	if (delegation->has_position || kind == FD_OTHER ||
+	    (file->ref.count != own + 1 &&
+	     file->ref.count != own + recall_file_locked(mirror, file)) ||
 	    (uint64_t)file->pos > (kind == FD_REGULAR ? UINT32_MAX : 0) ||
 	    (word & FD_STATE) != FD_HELD)
 		return;
@@ -101,7 +104,7 @@ bool mirror_offer_begin(struct mirror *mirror, int fd, enum offer_kind kind, str
 	if (kind == OFFER_STATUS && delegation->version & HAS_STATUS)
 		kind = OFFER_RIGHTS;
 	if (kind == OFFER_RIGHTS && delegation->is_examined) {
-		lend_position_locked(delegation, file, 1);
+		lend_position_locked(mirror, delegation, file, 0);
 		return false;
 	}
 	*out = (struct offer){ file_get(file),
@@ -166,5 +169,5 @@ void mirror_offer_end(struct mirror *mirror, struct offer *offer, const struct g
 			mirror->windows_taken |= 1U << offer->window;
 		}
 	}
-	lend_position_locked(delegation, file, 2);
+	lend_position_locked(mirror, delegation, file, 1);
 }

@@ -1,7 +1,7 @@
 // The part of a mirror for pipes, sockets and epoll instances (platform/stub/streams.h).
 //
 // Trust: an entry of the outbox is copied once, and then checked as epoll_ctl would check it. The
-//        stub can drop no more from a socket than it was shown.
+//        stub can drop no more from a socket than it was shown, and send no more than its credit.
 
 #include <string.h>
 
@@ -30,6 +30,8 @@ static void recall_data_locked(struct mirror *mirror, struct stream_buffer *buff
 		return;
 	waitq_remove(&buffer->arrival);
 	uint64_t word = atomic_fetch_and(MOVE(buffer->word), ~POSITION_BITS);
+	if (buffer->credit == CREDIT_GIVEN)
+		buffer->credit = fd_position(word) & STREAM_SENT ? CREDIT_SPENT : CREDIT_NONE;
 	buffer->read = MIN(fd_position(word) & STREAM_COUNT_MASK, buffer->len);
 	if (!buffer->read)
 		return;
@@ -62,8 +64,10 @@ bool stream_recall_locked(struct mirror *mirror, int fd)
 static bool recall_read_data(struct mirror *mirror, struct stream_buffer *buffer)
 {
 	GUARD(&mirror->table->lock);
-	if (buffer->word && fd_position(*buffer->word) & STREAM_COUNT_MASK)
+	if (buffer->word && fd_position(*buffer->word) & STREAM_COUNT_MASK) {
 		recall_data_locked(mirror, buffer);
+		note_recalled_locked(mirror, buffer->fd);
+	}
 	return buffer->file;
 }
 
@@ -97,16 +101,51 @@ static struct file *file_named(struct mirror *mirror, struct outbox_fd named, bo
 	return file_get(file);
 }
 
-static void replay_entry(struct mirror *mirror, const struct outbox_entry *shared)
+// NULL if the entry is void.
+static struct stream_buffer *take_spent_credit(struct mirror *mirror,
+					       const struct outbox_entry *entry)
+{
+	GUARD(&mirror->table->lock);
+	int fd = (int)entry->file.number;
+	struct stream_buffer *buffer = buffer_of(mirror, fd);
+	if (!buffer || buffer->fd != fd || buffer->filling != entry->send.filling ||
+	    buffer->credit == CREDIT_NONE)
+		return NULL;
+	recall_data_locked(mirror, buffer);
+	if (mirror->table->slots[fd].file)
+		note_recalled_locked(mirror, fd);
+	return buffer->credit == CREDIT_SPENT ? buffer : NULL;
+}
+
+static void replay_send(struct mirror *mirror, struct file *file, const struct outbox_entry *entry,
+			unsigned index)
+{
+	struct stream_buffer *buffer = take_spent_credit(mirror, entry);
+	if (!buffer)
+		return;
+	struct iobuf data = iobuf_of(mirror->shared->outbox_data[index],
+				     MIN(entry->send.len, (uint32_t)STREAM_BUFFER_SIZE));
+	if (file->ops->send_late)
+		file->ops->send_late(file, &data);
+	mirror->has_sent = true;
+	GUARD(&mirror->table->lock);
+	buffer->credit = CREDIT_NONE; // only now, so that new credit takes this data into account
+}
+
+static void replay_entry(struct mirror *mirror, unsigned index)
 {
 	struct outbox_entry entry;
-	memcpy(&entry, shared, sizeof entry);
+	memcpy(&entry, &mirror->shared->outbox[index], sizeof entry);
 	atomic_signal_fence(memory_order_seq_cst);
-	OWNED(file) instance = file_named(mirror, entry.instance, true);
 	OWNED(file) file = file_named(mirror, entry.file, false);
-	if (instance && file)
+	if (file && entry.operation == OUTBOX_SEND) {
+		replay_send(mirror, file, &entry, index);
+		return;
+	}
+	OWNED(file) instance = file ? file_named(mirror, entry.control.instance, true) : NULL;
+	if (instance)
 		instance->ops->control(instance, (int)entry.operation, file, (int)entry.file.number,
-				       entry.events, entry.data);
+				       entry.control.events, entry.control.data);
 }
 
 static void replay_outbox(struct mirror *mirror)
@@ -116,7 +155,7 @@ static void replay_outbox(struct mirror *mirror)
 	if (written == next)
 		return;
 	for (unsigned i = 0; i < OUTBOX_SIZE && next != written; i++, next++)
-		replay_entry(mirror, &mirror->shared->outbox[next % OUTBOX_SIZE]);
+		replay_entry(mirror, next % OUTBOX_SIZE);
 	mirror->replayed = written;
 	shared->replayed = written;
 }
@@ -134,6 +173,15 @@ void streams_settle(struct mirror *mirror)
 	for (buffers |= mirror->undropped; buffers && mirror->buffers; buffers &= buffers - 1)
 		drop_what_was_read(mirror, (unsigned)__builtin_ctzl(buffers));
 	replay_outbox(mirror);
+}
+
+void streams_end_credit(struct mirror *mirror)
+{
+	GUARD(&mirror->table->lock);
+	mirror->gives_credit = false;
+	for (int i = 0; mirror->buffers && i < STREAM_BUFFERS; i++)
+		if (mirror->buffers[i].credit == CREDIT_GIVEN)
+			*mirror->buffers[i].word &= ~position_bits(STREAM_MAY_SEND);
 }
 
 void streams_start_locked(struct mirror *mirror)
@@ -171,8 +219,9 @@ static void lend_flags_locked(struct mirror *mirror, int fd, uint32_t own_id)
 
 static void note_arrival(struct wait_entry *entry, uint32_t events)
 {
+	bool may_fail = events & (POLLRDHUP | POLLERR | POLLHUP);
 	*container_of(entry, struct stream_buffer, arrival)->word &=
-		~position_bits(STREAM_UNCHANGED);
+		~position_bits(STREAM_UNCHANGED | (may_fail ? STREAM_MAY_SEND : 0));
 }
 
 // NULL if it is not to be filled now.
@@ -186,7 +235,7 @@ static struct stream_buffer *take_buffer_locked(struct mirror *mirror, int fd, s
 	    (buffer->word && buffer->fd == fd && *buffer->word & position_bits(STREAM_UNCHANGED)))
 		return NULL;
 	recall_data_locked(mirror, buffer);
-	if (buffer->file)
+	if (buffer->file || buffer->credit == CREDIT_SPENT)
 		return NULL;
 	*buffer = (struct stream_buffer){
 		.fd = fd,
@@ -195,7 +244,7 @@ static struct stream_buffer *take_buffer_locked(struct mirror *mirror, int fd, s
 		.arrival = { .events = POLLIN | POLLPRI | POLLRDHUP | POLLERR | POLLHUP,
 			     .notify = note_arrival },
 	};
-	mirror->shared->fds[fd].view += ONE_FILLING;
+	buffer->filling = (uint32_t)((mirror->shared->fds[fd].view += ONE_FILLING) / ONE_FILLING);
 	*buffer->word |= position_bits(STREAM_UNCHANGED);
 	waitq_add(file_waitq(file), &buffer->arrival);
 	return buffer;
@@ -205,8 +254,8 @@ static void fill(struct mirror *mirror, struct stream_buffer *buffer, struct fil
 {
 	struct iobuf room = iobuf_of(mirror->shared->stream_buffers[buffer - mirror->buffers],
 				     STREAM_BUFFER_SIZE);
-	bool ends = false;
-	long len = file->ops->peek(file, &room, &ends);
+	struct stream_state state = { .wants_room = mirror->gives_credit ? STREAM_BUFFER_SIZE : 0 };
+	long len = file->ops->peek(file, &room, &state);
 	GUARD(&mirror->table->lock);
 	buffer->is_filling = false;
 	file->is_never_peeked = len == -EOPNOTSUPP;
@@ -215,8 +264,13 @@ static void fill(struct mirror *mirror, struct stream_buffer *buffer, struct fil
 	if (!buffer->word)
 		return;
 	buffer->len = (uint32_t)len;
-	*buffer->word |= position_bits(buffer->len << STREAM_LEN_SHIFT | STREAM_FILLED |
-				       (ends ? STREAM_ENDS : 0));
+	mirror->shared->streams.connections[buffer - mirror->buffers] = state.connection;
+	uint64_t word = *buffer->word |= position_bits(
+		buffer->len << STREAM_LEN_SHIFT | STREAM_FILLED | (state.ends ? STREAM_ENDS : 0));
+	if (state.has_room && mirror->gives_credit && word & position_bits(STREAM_UNCHANGED) &&
+	    atomic_compare_exchange_strong(buffer->word, &word,
+					   word | position_bits(STREAM_MAY_SEND)))
+		buffer->credit = CREDIT_GIVEN;
 }
 
 // The file, if no one else has it but for `holders` references of the caller's.

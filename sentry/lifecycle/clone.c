@@ -123,6 +123,7 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	child->handlers = t->handlers;
 	child->no_new_privs = t->no_new_privs;
 	child->must_see_syscalls = t->must_see_syscalls;
+	child->published.filtered = t->published.filtered;
 	seccomp_inherit_locked(t, child);
 	memcpy(child->name, t->name, sizeof child->name);
 	if ((flags & (CLONE_VM | CLONE_VFORK)) != CLONE_VM)

@@ -43,17 +43,15 @@ void published_before_run(struct task *t)
 }
 
 // The stub may lie, but these counters describe only its own process.
-static void count_reads(struct task *t)
+static void count_io(const struct answered_io *shown, struct answered_io *seen,
+		     _Atomic uint64_t *calls, _Atomic uint64_t *bytes)
 {
-	const struct answers *answers = guest_thread_answers(t->thread);
-	struct published_state *seen = &t->published;
-	uint64_t reads = READ_ONCE(answers->reads), bytes = READ_ONCE(answers->read_bytes);
-	if (reads == seen->reads)
+	struct answered_io now = { READ_ONCE(shown->calls), READ_ONCE(shown->bytes) };
+	if (now.calls == seen->calls)
 		return;
-	t->process->io.reads += reads - seen->reads;
-	t->process->io.read_bytes += bytes - seen->read_bytes;
-	seen->reads = reads;
-	seen->read_bytes = bytes;
+	*calls += now.calls - seen->calls;
+	*bytes += now.bytes - seen->bytes;
+	*seen = now;
 }
 
 // Under the lock, for get_robust_list.
@@ -76,7 +74,9 @@ void published_after_run(struct task *t)
 	}
 	if (!mm_catch_up(t->mm))
 		t->waiter.killed = true;
-	count_reads(t);
+	__auto_type io = &t->process->io;
+	count_io(&answers->reads, &t->published.reads, &io->reads, &io->read_bytes);
+	count_io(&answers->writes, &t->published.writes, &io->writes, &io->written_bytes);
 	if (task_uses_mirror(t))
 		mirror_settle(t->fds->mirror);
 }
@@ -92,7 +92,8 @@ void published_withdraw(struct task *t)
 	task_leave_mirror(t);
 	recall_actions(t);
 	view_withdraw(t);
-	t->published.reads = t->published.read_bytes = t->published.readahead_limit = 0;
+	t->published.reads = t->published.writes = (struct answered_io){ 0 };
+	t->published.readahead_limit = 0;
 }
 
 void published_exit(void)
@@ -113,11 +114,6 @@ void published_quiesce_all(void)
 {
 	mirrors_quiesce_all();
 	quiesce_is_due = false;
-}
-
-void published_quiesce_soon(void)
-{
-	quiesce_is_due = true;
 }
 
 void published_revoke_all(void)

@@ -2,8 +2,8 @@
 // life meets it. platform/stub/answers.c is the other side.
 //
 // It is off under ptrace and with --fast-path=off, and for a task whose every call must be seen: by
-// a tracer, by --strace, or by a seccomp filter that might refuse one. Programs give the same
-// results either way.
+// a tracer, by --strace, or by a seccomp filter that might refuse one of GUARDED_SYSCALLS. Programs
+// give the same results either way.
 #pragma once
 
 #include "sentry/task/task.h"
@@ -30,7 +30,5 @@ void published_exit(void);
 void task_quiesce(struct task *t);
 // The same for every task.
 void published_quiesce_all(void);
-// Has the calling task do that before its syscall returns. Under any lock.
-void published_quiesce_soon(void);
 // Takes every delegation back too, after a change that no one inode stands for.
 void published_revoke_all(void);

@@ -138,11 +138,38 @@ bool seccomp_admits(struct task *t, bool foreign)
 	return false;
 }
 
+static bool always_allows(const struct seccomp_filter *filter, uint32_t nr)
+{
+	const uint32_t known[] = { nr, audit_arch(false) };
+	return !filter->strict &&
+	       bpf_run(filter->code, known, ARRAY_SIZE(known)) == SECCOMP_RET_ALLOW;
+}
+
+static void find_filtered_answers(struct seccomp_filter *filter)
+{
+	static const uint32_t guarded[] = { GUARDED_SYSCALLS },
+			      others[] = { OTHER_ANSWERED_SYSCALLS };
+	for (size_t i = 0; i < ARRAY_SIZE(guarded); i++)
+		filter->must_see_syscalls |= !always_allows(filter, guarded[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (!always_allows(filter, others[i]))
+			filter->filtered.words[others[i] / 64] |= UINT64_C(1) << others[i] % 64;
+}
+
+// Takes from the task's stub the answers that the filter may refuse.
+static void narrow_answers(struct task *t, const struct seccomp_filter *filter)
+{
+	t->must_see_syscalls |= filter->must_see_syscalls;
+	for (size_t i = 0; i < ARRAY_SIZE(filter->filtered.words); i++)
+		t->published.filtered.words[i] |= filter->filtered.words[i];
+}
+
 // Takes the reference. The task's old filter is among the new one's older ones.
 static void assign_locked(struct task *t, struct seccomp_filter *filter)
 {
+	for (const struct seccomp_filter *new = filter; new != t->seccomp; new = new->older)
+		narrow_answers(t, new);
 	seccomp_filter_put(atomic_exchange(&t->seccomp, filter));
-	t->must_see_syscalls = true;
 	task_publish_locked(t);
 }
 
@@ -194,6 +221,7 @@ static long attach_to_threads(struct task *t, struct seccomp_filter *filter, uns
 // Afterwards, so that no other thread can start the mirror again.
 static long attach(struct task *t, struct seccomp_filter *filter, unsigned flags)
 {
+	find_filtered_answers(filter);
 	long result = attach_to_threads(t, filter, flags);
 	task_stop_mirror(t);
 	return result;
@@ -220,18 +248,6 @@ static struct seccomp_filter *filter_new(struct task *t, size_t len)
 	return filter;
 }
 
-// Whether the filter allows each call that the stub answers alone, whatever its arguments.
-static bool allows_answered_calls(const struct sock_filter *code)
-{
-	static const uint32_t answered[] = { ANSWERED_SYSCALLS };
-	for (size_t i = 0; i < ARRAY_SIZE(answered); i++) {
-		const uint32_t known[] = { answered[i], audit_arch(false) };
-		if (bpf_run(code, known, ARRAY_SIZE(known)) != SECCOMP_RET_ALLOW)
-			return false;
-	}
-	return true;
-}
-
 long seccomp_impose(struct task *t, const struct sock_filter *code, size_t len)
 {
 	TRY(bpf_check(code, len, INPUT_WORDS));
@@ -239,9 +255,9 @@ long seccomp_impose(struct task *t, const struct sock_filter *code, size_t len)
 	if (!filter)
 		return -ENOMEM;
 	memcpy(filter->code, code, len * sizeof *code);
-	// Engines give every container a filter, which should not cost it the stub's answers.
+	find_filtered_answers(filter);
 	GUARD(&tasks_lock);
-	t->must_see_syscalls |= !allows_answered_calls(code);
+	narrow_answers(t, filter);
 	t->seccomp = MOVE(filter);
 	return 0;
 }
@@ -348,7 +364,9 @@ long seccomp_snapshot(struct snapshot *s, struct task *t)
 			t->seccomp = filter_get(older);
 		if (!next)
 			return 0;
-		if (s->loading)
-			t->must_see_syscalls |= next->strict || !allows_answered_calls(next->code);
+		if (s->loading) {
+			find_filtered_answers(next);
+			narrow_answers(t, next);
+		}
 	}
 }

@@ -25,11 +25,11 @@ static long read_socket(struct file *file, struct iobuf *buf)
 	return socket_receive(file->private, &message);
 }
 
-static long peek_socket(struct file *file, struct iobuf *buf, bool *ends)
+static long peek_socket(struct file *file, struct iobuf *buf, struct stream_state *state)
 {
 	struct socket *socket = file->private;
 	GUARD(&socket->receive_lock);
-	return socket->ops->peek ? socket->ops->peek(socket, buf, ends) : -EOPNOTSUPP;
+	return socket->ops->peek ? socket->ops->peek(socket, buf, state) : -EOPNOTSUPP;
 }
 
 static void drop_from_socket(struct file *file, size_t len)
@@ -37,6 +37,13 @@ static void drop_from_socket(struct file *file, size_t len)
 	struct socket *socket = file->private;
 	GUARD(&socket->receive_lock);
 	socket->ops->drop(socket, len);
+}
+
+static void send_late_to_socket(struct file *file, struct iobuf *buf)
+{
+	struct socket *socket = file->private;
+	if (socket->ops->send_late)
+		socket->ops->send_late(socket, buf);
 }
 
 static long write_socket(struct file *file, struct iobuf *buf)
@@ -101,6 +108,7 @@ static const struct file_ops socket_file_ops = {
 	.write = write_socket,
 	.peek = peek_socket,
 	.drop = drop_from_socket,
+	.send_late = send_late_to_socket,
 	.poll = poll_socket,
 	.waitq = events_of,
 	.exclusive_waits = POLLIN,

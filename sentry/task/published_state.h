@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/vfs/view.h"
+#include "platform/stub/answers.h"
 #include "sentry/fd/mirror.h"
 
 struct view_state {
@@ -21,5 +22,6 @@ struct published_state {
 		table_user; // task_publish_locked sets is_allowed, which stands for all of it
 	struct view_state names;
 	uint32_t readahead_limit;
-	uint64_t reads, read_bytes; // the stub's counts, when they were last added to the process's
+	struct answered_io reads, writes; // as they were when they were last added to the process's
+	struct syscall_set filtered;	  // under tasks_lock; then call task_publish_locked
 };

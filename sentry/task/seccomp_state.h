@@ -5,12 +5,16 @@
 
 #include "base/account.h"
 #include "base/ref.h"
+#include "platform/stub/answers.h"
 
 struct seccomp_filter {
 	struct ref ref;
 	struct seccomp_filter *older; // a reference
 	bool strict;		      // then it has no code
 	size_t count, chain_length;   // with the older ones
+	// What it may refuse of the calls that a stub answers.
+	bool must_see_syscalls;
+	struct syscall_set filtered;
 	struct sock_filter code[];
 };
 

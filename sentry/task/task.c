@@ -228,6 +228,7 @@ void task_publish_locked(struct task *t)
 	answers->files_limit[1] = process->limits[RLIMIT_NOFILE].rlim_max;
 	answers->may_map = task_limit(t, RLIMIT_AS) == RLIM_INFINITY &&
 			   task_limit(t, RLIMIT_DATA) == RLIM_INFINITY;
+	answers->filtered = t->published.filtered;
 	answers->reports_wakes = futex_waitv_was_used;
 	bool is_on = ids_are_mapped && !t->must_see_syscalls && !t->trace.tracer &&
 		     space_published(guest_thread_space(t->thread));

@@ -72,6 +72,23 @@ static void also_by_a_second_thread_and_beside_a_watch(void **state)
 	assert_ok(close(watches));
 }
 
+static void duplicates_share_one_position(void **state)
+{
+	char byte;
+	int fd = open_digits(), copy = (int)assert_ok(dup(fd));
+	assert_int_equal(ANSWERED(lseek(fd, 2, SEEK_SET)), 2);
+	assert_int_equal(read(copy, &byte, 1), 1);
+	assert_int_equal(byte, '2');
+	assert_int_equal(ANSWERED(lseek(copy, 2, SEEK_CUR)), 5);
+	assert_int_equal(lseek(fd, 0, SEEK_CUR), 5);
+	assert_int_equal(ANSWERED(lseek(fd, 1, SEEK_CUR)), 6);
+	assert_int_equal(ANSWERED(fcntl(fd, F_SETFL, O_NONBLOCK)), 0);
+	assert_int_equal(ANSWERED(close(fd)), 0);
+	assert_int_equal(lseek(copy, 0, SEEK_CUR), 6);
+	assert_true(fcntl(copy, F_GETFL) & O_NONBLOCK);
+	assert_ok(close(copy));
+}
+
 static void flags_that_it_sets_alone_hold_everywhere(void **state)
 {
 	int poller = (int)assert_ok(epoll_create1(0)), fd = open_digits();
@@ -371,6 +388,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST_IN_TMP(a_file_is_read_and_closed_alone),
 		TEST_IN_TMP(also_by_a_second_thread_and_beside_a_watch),
+		TEST_IN_TMP(duplicates_share_one_position),
 		TEST_IN_TMP(flags_that_it_sets_alone_hold_everywhere),
 		TEST_IN_TMP(a_stream_is_no_terminal_and_has_no_position),
 		TEST_IN_TMP(small_reads_of_a_large_file_seldom_cross),

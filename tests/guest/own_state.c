@@ -7,7 +7,9 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tests/support/answered.h"
@@ -161,6 +163,33 @@ static void a_site_that_keeps_trapping_keeps_its_answers(void **state)
 	assert_true(!fast_path_is_on() || calls_answered() - before > CALLS - 10);
 }
 
+static void a_brief_sleep_is_long_enough(void **state)
+{
+	struct timespec span = { .tv_nsec = 200000 }, before, after;
+	clock_gettime(CLOCK_MONOTONIC, &before);
+	assert_int_equal(ANSWERED(syscall(SYS_nanosleep, &span, NULL)), 0);
+	assert_int_equal(ANSWERED(nanosleep(&span, NULL)), 0);
+	assert_errno(ANSWERED(syscall(SYS_futex, &(int){ 0 }, FUTEX_WAIT, 0, &span)), ETIMEDOUT);
+	clock_gettime(CLOCK_MONOTONIC, &after);
+	assert_true((after.tv_sec - before.tv_sec) * 1000000000 + after.tv_nsec - before.tv_nsec >=
+		    3 * span.tv_nsec);
+	assert_errno(nanosleep(&(struct timespec){ .tv_nsec = -1 }, NULL), EINVAL);
+}
+
+static void do_nothing(int signal)
+{
+}
+
+static void a_signal_ends_a_brief_sleep(void **state)
+{
+	assert_ok(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = do_nothing }, NULL));
+	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 2000 }, { 0, 2000 } }, NULL));
+	while (usleep(4000) == 0)
+		continue;
+	assert_int_equal(errno, EINTR);
+	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -170,6 +199,8 @@ int main(void)
 		cmocka_unit_test(every_signal_can_have_its_own_action),
 		cmocka_unit_test(another_process_sees_the_robust_list),
 		cmocka_unit_test(a_limit_is_as_it_was_last_set),
+		cmocka_unit_test(a_brief_sleep_is_long_enough),
+		cmocka_unit_test(a_signal_ends_a_brief_sleep),
 		cmocka_unit_test(a_site_that_keeps_trapping_keeps_its_answers),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

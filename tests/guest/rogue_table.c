@@ -199,11 +199,12 @@ static void *scribble(void *unused)
 		published->read_hint = (uint32_t)any_bits();
 		published->streams.were_read = any_bits();
 		published->outbox[random() % OUTBOX_SIZE] = (struct outbox_entry){
-			{ (uint32_t)poller, (uint32_t)fd_serial(published->fds[poller].word) },
+			(uint32_t)any_bits(),
 			{ (uint32_t)(descriptor - published->fds),
 			  (uint32_t)fd_serial(descriptor->word) },
-			(uint32_t)any_bits(),
-			(uint32_t)any_bits(),
+			.control = { { (uint32_t)poller,
+				       (uint32_t)fd_serial(published->fds[poller].word) },
+				     (uint32_t)any_bits() },
 		};
 		published->streams.written += random() % 8 ? 1 : any_bits();
 		if (random() % 4 == 0)

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "tests/support/answered.h"
 #include "tests/support/timing.h"
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
@@ -174,6 +175,27 @@ static void strict_mode_leaves_reading_and_writing(void **state)
 	assert_killed(child, SIGKILL);
 }
 
+static void refuse_answered_calls(void)
+{
+	bool was_on = fast_path_is_on();
+	assert_ok(INSTALL(0, ONLY(SYS_getppid), RETURN(SECCOMP_RET_ERRNO | EDOM)));
+	assert_ok(INSTALL(0, ONLY(SYS_reboot), RETURN(SECCOMP_RET_ERRNO | EDOM)));
+	assert_int_equal(fast_path_is_on(), was_on);
+	assert_ok(ANSWERED(syscall(SYS_getpid)));
+	pid_t child = (pid_t)assert_ok(fork());
+	assert_errno(syscall(SYS_getppid), EDOM);
+	if (!child)
+		_exit(0);
+	assert_exits(child, 0);
+	assert_ok(INSTALL(0, ONLY(SYS_getdents64), RETURN(SECCOMP_RET_ERRNO | EDOM)));
+	assert_false(fast_path_is_on());
+}
+
+static void a_filter_costs_only_the_answers_that_it_may_refuse(void **state)
+{
+	assert_in_child(refuse_answered_calls);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -182,6 +204,7 @@ int main(void)
 		cmocka_unit_test(filters_stack_and_outlast_fork_and_exec),
 		cmocka_unit_test(a_handler_can_emulate_a_trapped_call),
 		cmocka_unit_test(threads_share_filters_and_die_alone),
+		cmocka_unit_test(a_filter_costs_only_the_answers_that_it_may_refuse),
 		cmocka_unit_test(strict_mode_leaves_reading_and_writing),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

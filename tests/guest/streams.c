@@ -1,4 +1,4 @@
-// Reads of a socket and calls of epoll_ctl that a stub answers alone are as Linux's.
+// Reads of a socket, sends and calls of epoll_ctl that a stub answers alone are as Linux's.
 
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "tests/support/answered.h"
 #include "tests/support/sockets.h"
@@ -189,6 +190,96 @@ static void threads_read_each_byte_once(void **state)
 	assert_int_equal(sum_read, sum);
 }
 
+// Credit depends on the clock, so this sends until one byte has gone without a crossing. It reads
+// all but that last.
+static void send_one_alone(void)
+{
+	char byte;
+	for (int i = 0; i < 1000000; i++) {
+		uint64_t before = calls_answered_when_cool();
+		assert_int_equal(write(client, "x", 1), 1);
+		if (!fast_path_is_on() || calls_answered() != before)
+			return;
+		assert_int_equal(polled(-1), EPOLLIN);
+		assert_int_equal(read(server, &byte, 1), 1);
+	}
+	fail_msg("no send was answered alone");
+}
+
+static void sends_keep_their_order(void **state)
+{
+	char bytes[16] = "";
+	send_one_alone();
+	assert_int_equal(writev(client, (struct iovec[]){ { "a", 1 }, { "bc", 2 } }, 2), 3);
+	assert_int_equal(send(client, "d", 1, MSG_NOSIGNAL), 1);
+	assert_ok(close(client));
+	assert_ok(fcntl(server, F_SETFL, 0));
+	assert_int_equal(recv(server, bytes, sizeof bytes, MSG_WAITALL), 5);
+	assert_string_equal(bytes, "xabcd");
+}
+
+static void the_sender_can_read_its_send_at_once(void **state)
+{
+	char bytes[2];
+	send_one_alone();
+	if (!fast_path_is_on()) // Linux may leave the delivery to another CPU
+		polled(-1);
+	assert_int_equal(read(server, bytes, sizeof bytes), 1);
+}
+
+static void *await_a_mark(void *heard)
+{
+	for (char byte = 0; byte != '!';)
+		assert_int_equal(read(server, &byte, 1), 1);
+	*(atomic_bool *)heard = true;
+	return NULL;
+}
+
+static void a_send_arrives_while_its_sender_computes(void **state)
+{
+	atomic_bool heard = false;
+	pthread_t thread;
+	assert_ok(fcntl(server, F_SETFL, 0));
+	assert_int_equal(pthread_create(&thread, NULL, await_a_mark, &heard), 0);
+	for (int i = 0; i < 100000; i++) {
+		uint64_t before = calls_answered_when_cool();
+		assert_int_equal(write(client, "x", 1), 1);
+		if (!fast_path_is_on() || calls_answered() != before)
+			break;
+	}
+	getpgrp(); // a crossing, which renews the credit
+	assert_int_equal(write(client, "!", 1), 1);
+	while (!heard)
+		continue;
+	assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
+static void a_send_after_a_reset_fails(void **state)
+{
+	send_one_alone();
+	assert_int_equal(polled(-1), EPOLLIN);
+	assert_ok(close(server));
+	assert_int_equal(poll(&(struct pollfd){ client, 0 }, 1, -1), 1);
+	assert_errno(send(client, "x", 1, MSG_NOSIGNAL), ECONNRESET);
+	assert_errno(send(client, "x", 1, MSG_NOSIGNAL), EPIPE);
+}
+
+static void sends_stop_when_the_buffers_are_full(void **state)
+{
+	char bytes[1000] = "";
+	long sent = 0, count;
+	set_option(client, SOL_SOCKET, SO_SNDBUF, 32 << 10);
+	send_one_alone();
+	while ((count = send(client, bytes, sizeof bytes, MSG_DONTWAIT)) > 0)
+		sent += count;
+	assert_errno(count, EAGAIN);
+	assert_ok(shutdown(client, SHUT_WR));
+	assert_ok(fcntl(server, F_SETFL, 0));
+	while ((count = assert_ok(read(server, bytes, sizeof bytes))))
+		sent -= count;
+	assert_int_equal(sent, -1);
+}
+
 static void a_socket_blocks_as_it_was_last_told(void **state)
 {
 	assert_int_equal(ANSWERED(fcntl(server, F_GETFL)), O_RDWR | O_NONBLOCK);
@@ -212,6 +303,11 @@ int main(void)
 		CONNECTED(a_childs_control_counts_too),
 		CONNECTED(a_control_wakes_a_thread_that_waits),
 		CONNECTED(threads_read_each_byte_once),
+		CONNECTED(sends_keep_their_order),
+		CONNECTED(the_sender_can_read_its_send_at_once),
+		CONNECTED(a_send_arrives_while_its_sender_computes),
+		CONNECTED(a_send_after_a_reset_fails),
+		CONNECTED(sends_stop_when_the_buffers_are_full),
 		CONNECTED(a_socket_blocks_as_it_was_last_told),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
