@@ -31,6 +31,7 @@ struct path_base {
 	struct hash_node hash_node;
 	struct list_node node;
 	struct base base;
+	int64_t applied_as_of; // the host has been given what the path held then; or 0
 	char path[];
 };
 
@@ -267,7 +268,22 @@ long overlay_set_base(struct inode *root, const char *path, struct base base)
 {
 	struct overlay *overlay = overlay_of(layered_of(root));
 	CHANGELOG_BATCH(overlay->log);
-	return bases_record_locked(overlay, path, base, true);
+	TRY(bases_record_locked(overlay, path, base, true));
+	GUARD(&overlay->lock);
+	find_locked(&overlay->bases, path)->applied_as_of = overlay->detached_at;
+	return 0;
+}
+
+bool overlay_change_is_applied(struct inode *root, const struct overlay_change *change)
+{
+	struct overlay *overlay = overlay_of(layered_of(root));
+	struct attr attr = { 0 };
+	if (change->inode && inode_getattr(change->inode, false, &attr) < 0)
+		return false;
+	GUARD(&overlay->lock);
+	const struct path_base *known = find_locked(&overlay->bases, change->path);
+	return known && !known->base.ctime == !change->inode &&
+	       timespec_to_ns(attr.ctime) < known->applied_as_of;
 }
 
 long overlay_visit_bases(struct inode *root, base_visitor *visit, void *context)

@@ -42,6 +42,8 @@ MUST_USE long overlay_visit_changes(struct inode *root, struct change_visitor *v
 // A path is as in an overlay_change. The visitor may keep it.
 MUST_USE long overlay_visit_bases(struct inode *root, base_visitor *visit, void *context);
 MUST_USE long overlay_set_base(struct inode *root, const char *path, struct base base);
+// Whether the base was set for this very change, which the host therefore has.
+bool overlay_change_is_applied(struct inode *root, const struct overlay_change *change);
 // What the base of a file that has a lower one would be, if it were taken now.
 struct base overlay_base_now(struct inode *inode);
 // For a file that was copied up, under one of its other names in the lower tree.

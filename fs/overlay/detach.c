@@ -2,6 +2,7 @@
 // what that will alter: a moved file's old name will go, and a new name will appear below.
 #include <string.h>
 
+#include "base/clock.h"
 #include "fs/overlay/changes.h"
 #include "fs/overlay/layered.h"
 
@@ -60,6 +61,7 @@ static long detach_change(struct change_visitor *visitor, const struct overlay_c
 
 long overlay_detach(struct inode *root)
 {
+	overlay_of(layered_of(root))->detached_at = clock_read(CLOCK_REALTIME_COARSE);
 	return overlay_visit_changes(
 		root, &(struct change_visitor){ detach_change, .sees_earlier_runs = true });
 }

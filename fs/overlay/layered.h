@@ -40,10 +40,11 @@ struct overlay {
 	struct cred *cred;
 	struct layered *root; // weak; it owns the references of `kept`
 	_Atomic uint64_t next_ino;
-	struct changelog *log; // NULL unless its changes are kept
-	bool is_ending;	       // so a file that is released has not been removed
-	bool keeps_bases;      // since overlay_mark_unchanged
-	int64_t started;       // when it was made, or its change log was
+	struct changelog *log;	     // NULL unless its changes are kept
+	bool is_ending;		     // so a file that is released has not been removed
+	bool keeps_bases;	     // since overlay_mark_unchanged
+	int64_t started;	     // when it was made, or its change log was
+	_Atomic int64_t detached_at; // by the clock of its files' times
 
 	struct mutex lock;	    // RANK_FILE_STATE; covers the rest
 	struct hash_table by_lower; // of layered.hash_node

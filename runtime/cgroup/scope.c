@@ -154,7 +154,7 @@ static long await_arrival(struct scope scope, pid_t pid)
 	return 0;
 }
 
-struct errand {
+struct scope_move {
 	struct scope scope;
 	const pid_t *pids;
 };
@@ -163,7 +163,7 @@ struct errand {
 // we move the processes in beside it.
 static long start_around_cat(const void *argument)
 {
-	const struct errand *errand = argument;
+	const struct scope_move *move = argument;
 	int ends[2];
 	TRY(HOST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)));
 	pid_t cat = (pid_t)TRY(HOST(fork()));
@@ -171,8 +171,8 @@ static long start_around_cat(const void *argument)
 		dup2(ends[1], STDIN_FILENO);
 		dup2(ends[1], STDOUT_FILENO);
 		return execute((const char *[]){ "systemd-run", "--scope", "--quiet", "--collect",
-						 "--unit", errand->scope.unit, "--slice",
-						 errand->scope.slice, "-pDelegate=yes",
+						 "--unit", move->scope.unit, "--slice",
+						 move->scope.slice, "-pDelegate=yes",
 						 "-pMemoryAccounting=yes", "-pTasksMax=infinity",
 						 "-pDefaultDependencies=no", "cat", NULL });
 	}
@@ -180,7 +180,7 @@ static long start_around_cat(const void *argument)
 	char byte = 0;
 	if (send(ends[0], &byte, 1, MSG_NOSIGNAL) != 1 || read(ends[0], &byte, 1) != 1)
 		return -ECANCELED; // it has said why
-	long result = cgroup_move_beside(cat, errand->scope.unit, errand->pids);
+	long result = cgroup_move_beside(cat, move->scope.unit, move->pids);
 	close(ends[0]);
 	waitpid(cat, NULL, 0);
 	return result;
@@ -199,7 +199,7 @@ long scope_start(struct scope scope, const pid_t *pids)
 		return -ENOTSUP;
 	if (!scope.is_of_do && lacks_bus())
 		return child_run(&(struct child){ "systemd-run", start_around_cat,
-						  &(struct errand){ scope, pids },
+						  &(struct scope_move){ scope, pids },
 						  .timeout_seconds = PATIENCE_SECONDS });
 	// clang-format off
 	const char *argv[48] = {

@@ -72,6 +72,9 @@ static long count_change(struct change_visitor *visitor, const struct overlay_ch
 	char path[2 * ABI_PATH_MAX];
 	snprintf(path, sizeof path, "%s%s", c->overlay->path, change->path);
 	size_t len = strcmp(c->directory, "/") == 0 ? 0 : strlen(c->directory);
+	struct inode *root = c->overlay->mount->root->inode;
+	if (overlay_holds(root) && overlay_change_is_applied(root, change))
+		return 0;
 	// An old directory's times change with each name in it.
 	if (!change->inode || !inode_is_dir(change->inode) || change->is_new)
 		c->count +=

@@ -57,19 +57,19 @@ static long join_mm(struct snapshot *s, struct task *t, size_t index, struct mm 
 	return 0;
 }
 
-struct errand {
+struct coding {
 	struct snapshot *s;
 	size_t index; // the task's
 };
 
 static long code_memory(struct task *t, void *argument)
 {
-	const struct errand *errand = argument;
-	struct snapshot *s = errand->s;
+	const struct coding *coding = argument;
+	struct snapshot *s = coding->s;
 	struct mm *mm = t->mm;
 	TRY(snapshot_object(s, &mm_kind, &mm, t));
 	if (!t->mm)
-		TRY(join_mm(s, t, errand->index, mm));
+		TRY(join_mm(s, t, coding->index, mm));
 	struct fpu *fpu = &t->frozen->fpu;
 	TRY(snapshot_bytes(s, fpu, fpu_size()));
 	return s->loading ? SNAP_CHECK(s, fpu_sanitise(fpu) == 0)
@@ -112,7 +112,7 @@ static const struct snapshot_kind fdtable_kind = { "descriptors", .code = code_f
 
 static long code_places(struct task *t, void *argument)
 {
-	struct snapshot *s = ((struct errand *)argument)->s;
+	struct snapshot *s = ((struct coding *)argument)->s;
 	struct namespaces *ns = t->ns;
 	struct fs_context *fs = t->fs;
 	TRY(snapshot_object(s, &namespaces_kind, &ns, NULL));
@@ -130,7 +130,7 @@ static long code_places(struct task *t, void *argument)
 
 static long code_files(struct task *t, void *argument)
 {
-	struct snapshot *s = ((struct errand *)argument)->s;
+	struct snapshot *s = ((struct coding *)argument)->s;
 	struct fdtable *table = t->fds;
 	size_t count = s->object_count;
 	TRY(snapshot_object(s, &fdtable_kind, &table, NULL));
@@ -180,11 +180,11 @@ long snapshot_holdings(struct snapshot *s)
 		TRY(t && !t->exited && !t->is_idle ? start_frozen(t) : 0);
 	}
 	for (size_t step = 0; step < ARRAY_SIZE(steps); step++) {
-		for (struct errand errand = { s }; errand.index < count; errand.index++) {
-			struct task *t = snapshot_nth(s, errand.index, &task_kind);
+		for (struct coding coding = { s }; coding.index < count; coding.index++) {
+			struct task *t = snapshot_nth(s, coding.index, &task_kind);
 			if (t && !t->exited && (!t->is_idle || steps[step] == code_places))
-				TRY(t->is_idle ? code_places(t, &errand)
-					       : task_call_frozen(t, steps[step], &errand));
+				TRY(t->is_idle ? code_places(t, &coding)
+					       : task_call_frozen(t, steps[step], &coding));
 		}
 	}
 	return 0;

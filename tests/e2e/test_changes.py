@@ -235,6 +235,14 @@ class Changes(ChangesTest):
             self.on_host("echo host >f >d/extra")
             self.assertEqual(self.changes(source), {})
 
+    def test_what_was_applied_does_not_count_as_dropped(self):
+        self.on_host("echo 0 >kept >edited >removed")
+        self.up()
+        self.bash("echo 1 >>kept >>edited; rm removed; mkdir d; echo 1 >d/new; sleep 0.05")
+        self.succeed("apply", "box")
+        self.bash("echo 2 >>edited")
+        self.assertIn("dropped 1 change under", self.picket("down", "box").stderr)
+
     def test_a_patch_that_git_has_applied_leaves_nothing_to_do(self):
         self.need("git")
         self.on_host(BEFORE)
