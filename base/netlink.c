@@ -61,6 +61,25 @@ uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherw
 	return otherwise;
 }
 
+uint8_t netlink_u8_or(struct cursor attributes, uint16_t type, uint8_t otherwise)
+{
+	struct cursor value;
+	if (netlink_find(attributes, type, &value) == 0)
+		IGNORE(cur_u8(&value, &otherwise));
+	return otherwise;
+}
+
+long netlink_string(struct cursor attributes, uint16_t type, char *out, size_t size)
+{
+	struct cursor value = { NULL };
+	IGNORE(netlink_find(attributes, type, &value));
+	size_t len = value.left ? strnlen((const char *)value.at, value.left) : 0;
+	if (len >= size)
+		return -ERANGE;
+	memset(out, 0, size);
+	return cur_bytes(&value, out, len);
+}
+
 bool route_type_refuses(uint8_t type)
 {
 	return type == RTN_BLACKHOLE || type == RTN_UNREACHABLE || type == RTN_PROHIBIT ||
@@ -90,4 +109,26 @@ void answer_add(struct netlink_answer *answer, uint16_t type, const void *value,
 void answer_add_u32(struct netlink_answer *answer, uint16_t type, uint32_t value)
 {
 	answer_add(answer, type, &value, sizeof value);
+}
+
+void answer_add_u8(struct netlink_answer *answer, uint16_t type, uint8_t value)
+{
+	answer_add(answer, type, &value, sizeof value);
+}
+
+void answer_add_string(struct netlink_answer *answer, uint16_t type, const char *string)
+{
+	answer_add(answer, type, string, strlen(string) + 1);
+}
+
+size_t answer_nest(struct netlink_answer *answer, uint16_t type)
+{
+	answer_add(answer, type, NULL, 0);
+	return answer->out.len - sizeof(struct nlattr);
+}
+
+void answer_end_nest(struct netlink_answer *answer, size_t nest)
+{
+	uint16_t len = (uint16_t)(answer->out.len - nest);
+	memcpy(answer->buffer + nest, &len, sizeof len);
 }

@@ -13,7 +13,7 @@ enum { ROUTES_MAX = 1024 };
 // fail.
 struct netlink_answer {
 	struct writer out;
-	uint8_t buffer[1024];
+	uint8_t buffer[2048];
 };
 
 // Gives 1 and the next message, or 0 at the end or at one that is malformed.
@@ -28,9 +28,17 @@ MUST_USE long netlink_next_attribute(struct cursor *attributes, uint16_t *type,
 // -ENOENT if there is no attribute of that type.
 MUST_USE long netlink_find(struct cursor attributes, uint16_t type, struct cursor *out);
 uint32_t netlink_u32_or(struct cursor attributes, uint16_t type, uint32_t otherwise);
+uint8_t netlink_u8_or(struct cursor attributes, uint16_t type, uint8_t otherwise);
+// Empty if there is no such attribute, and -ERANGE if it is too long.
+MUST_USE long netlink_string(struct cursor attributes, uint16_t type, char *out, size_t size);
 // Whether routes of that RTN_ type lead nowhere.
 bool route_type_refuses(uint8_t type);
 // Starts it with the fixed part.
 void answer_begin(struct netlink_answer *answer, const void *fixed, size_t size);
 void answer_add(struct netlink_answer *answer, uint16_t type, const void *value, size_t size);
 void answer_add_u32(struct netlink_answer *answer, uint16_t type, uint32_t value);
+void answer_add_u8(struct netlink_answer *answer, uint16_t type, uint8_t value);
+void answer_add_string(struct netlink_answer *answer, uint16_t type, const char *string);
+// Begins an attribute that holds those added until answer_end_nest is given what this returned.
+size_t answer_nest(struct netlink_answer *answer, uint16_t type);
+void answer_end_nest(struct netlink_answer *answer, size_t nest);

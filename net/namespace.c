@@ -4,6 +4,8 @@
 #include <net/if_arp.h>
 
 #include "base/host.h"
+#include "net/core/nsid.h"
+#include "net/core/settings.h"
 #include "net/inet/datagram.h"
 #include "net/link/busy_poll.h"
 #include "net/netfilter/netfilter.h"
@@ -12,6 +14,7 @@
 
 // A flush counts its steps, so that time in which we did not run is not held against a peer.
 #define FLUSH_STEP MILLISECOND
+#define ENDING_STEP (100 * MILLISECOND)
 enum { FLUSH_STALL_MAX = 10000, HURRIED_STALL_MAX = 1000, HURRIED_STEPS_MAX = 10000 };
 
 static const struct net_settings default_settings = {
@@ -30,6 +33,10 @@ static const struct net_settings default_settings = {
 	.retries = 15,
 	.time_wait_reuse = REUSE_ON_LOOPBACK,
 	.slow_start_after_idle = 1,
+	.ignores_broadcast_echoes = 1,
+	.bridge_filters_ipv4 = 1,
+	.bridge_filters_ipv6 = 1,
+	.bridge_filters_arp = 1,
 	.receive_buffers = { 4 << 10, 128 << 10, 6 << 20 },
 	.send_buffers = { 4 << 10, 16 << 10, 4 << 20 },
 };
@@ -62,6 +69,13 @@ static void receive_error(struct net_ns *ns, const struct icmp_report *report)
 	datagram_report(ns, report);
 }
 
+static void link_changed(struct interface *interface, bool exists)
+{
+	if (!exists)
+		packets_unqueue(interface);
+	rtnetlink_announce_link(interface, exists);
+}
+
 static const struct net_protocols protocols = {
 	.receive = receive,
 	.receive_echo_reply = ping_receive,
@@ -69,7 +83,7 @@ static const struct net_protocols protocols = {
 	.filter = netfilter_apply,
 	.serve_netfilter = nfnetlink_serve,
 	.find_translation = conntrack_find_translation,
-	.link_changed = rtnetlink_announce_link,
+	.link_changed = link_changed,
 	.address_changed = rtnetlink_announce_address,
 	.route_changed = rtnetlink_announce_route,
 };
@@ -90,15 +104,22 @@ static long loopback_create(struct net_ns *ns)
 	if (!ns->loopback)
 		return -ENOMEM;
 	*ns->loopback = (struct interface){ .ops = &ops,
+					    .host_index = LOOPBACK_INDEX,
 					    .name = "lo",
 					    .flags = IFF_LOOPBACK,
 					    .type = ARPHRD_LOOPBACK,
 					    .mtu = LOOPBACK_MTU,
 					    .mtu_max = LOOPBACK_MTU,
+					    .queue_length = TRANSMIT_QUEUE_LENGTH,
+					    .carrier = true,
 					    .in_memory = true };
+	NET_GUARD(ns);
+	list_append(&net_namespaces, &ns->node);
 	interface_register(ns, ns->loopback);
 	return 0;
 }
+
+static void end_when_idle(struct timer *ending);
 
 static void ring(struct timer *alarm)
 {
@@ -116,41 +137,76 @@ struct net_ns *net_ns_new_with_clock(struct account *account, struct user_ns *ow
 			       .protocols = &protocols,
 			       .clock = clock,
 			       .alarm.fire = ring,
+			       .ending.fire = end_when_idle,
 			       .alarm_at = NEVER,
 			       .settings = default_settings };
 	ref_init(&ns->ref);
+	for (int conf = 0; conf < CONFS; conf++)
+		ns->settings.conf_of_all[conf] = ns->settings.conf_of_new[conf] =
+			conf_rows[conf].first;
 	if (clock)
 		memcpy(ns->key, clock->key, sizeof ns->key);
 	return loopback_create(ns) == 0 ? MOVE(ns) : NULL;
 }
 
+static long raise_loopback(struct net_ns *ns)
+{
+	NET_GUARD(ns);
+	return interface_set_up(ns->loopback, true);
+}
+
 struct net_ns *net_ns_new(struct account *account, struct user_ns *owner, bool loopback_up)
 {
 	OWNED(net_ns) ns = net_ns_new_with_clock(account, owner, NULL);
-	if (!ns || (loopback_up && interface_set_up(ns->loopback, true) < 0))
-		return NULL;
-	return MOVE(ns);
+	return !ns || (loopback_up && raise_loopback(ns) < 0) ? NULL : MOVE(ns);
 }
 
-static void empty(struct net_ns *ns)
+// As on Linux, connections that were closed go on for as long as they have a link to send by.
+static bool is_still_sending(struct net_ns *ns)
+{
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		if (interface->ops->kind && interface_is_running(interface))
+			return !ns->clock && tcp_undelivered_bytes(ns, false);
+	return false;
+}
+
+static bool try_to_empty(struct net_ns *ns)
 {
 	NET_GUARD(ns);
+	if (is_still_sending(ns))
+		return false;
+	ns->is_ending = true;
+	list_remove(&net_namespaces, &ns->node);
 	tcp_forget_orphans(ns);
 	ip_forget_fragments(ns);
 	netfilter_free(ns);
+	interfaces_free(ns);
+	LIST_FOR_EACH(entry, &ns->ids, struct net_ns_id, node)
+		nsid_remove(entry);
+	LIST_FOR_EACH(entry, &ns->known_as, struct net_ns_id, peer_node) {
+		rtnetlink_announce_nsid(entry->ns, entry->id, false);
+		nsid_remove(entry);
+	}
+	return true;
+}
+
+static void end_when_idle(struct timer *ending)
+{
+	struct net_ns *ns = container_of(ending, struct net_ns, ending);
+	if (!try_to_empty(ns)) {
+		timer_set(ending, deadline_after(ENDING_STEP));
+		return;
+	}
+	timer_cancel(&ns->alarm);
+	user_ns_put(ns->owner);
+	mem_free(ns->settings.reserved_ports);
+	mem_free(ns);
 }
 
 void net_ns_put(struct net_ns *ns)
 {
-	if (!ref_put(&ns->ref))
-		return;
-
-	empty(ns);
-	timer_cancel(&ns->alarm);
-	interfaces_free(ns);
-	user_ns_put(ns->owner);
-	mem_free(ns->settings.reserved_ports);
-	mem_free(ns);
+	if (ref_put(&ns->ref))
+		end_when_idle(&ns->ending);
 }
 
 static size_t undelivered_bytes(struct net_ns *ns, bool all_will_close)

@@ -4,6 +4,7 @@
 
 #include "net/core/save.h"
 #include "net/inet/datagram.h"
+#include "net/link/save.h"
 #include "net/namespace.h"
 #include "net/netfilter/netfilter.h"
 #include "net/netlink/netlink.h"
@@ -56,14 +57,14 @@ static long code_inet(struct snapshot *s, struct net_ns *ns, struct inet_socket 
 static long code_ip(struct snapshot *s, struct net_ns *ns)
 {
 	NET_GUARD(ns);
-	TRY(snapshot_interfaces_locked(s, ns));
+	TRY(links_snapshot(s, ns));
 	if (!s->loading)
 		LIST_FOR_EACH(inet, &ns->sockets, struct inet_socket, all_node)
 			if (is_listed(inet))
 				TRY(snapshot_flag(s, true) < 0 ? -ENOMEM : code_inet(s, ns, inet));
 	while (TRY(snapshot_flag(s, false)))
 		TRY(code_inet(s, ns, NULL));
-	for (size_t i = 0; i < NET_COUNTERS; i++)
+	for (size_t i = 0; i < (s->version < 2 ? IP_FORWARDED : NET_COUNTERS); i++)
 		TRY(SNAP(s, ns->counters[i]));
 	return netfilter_snapshot(s, ns);
 }
@@ -76,6 +77,7 @@ long net_ns_snapshot(struct snapshot *s, struct net_ns *ns)
 	TRY(snapshot_give(s, &contents_kind, ns));
 	TRY(snapshot_net_settings(s, ns));
 	TRY(code_ip(s, ns));
+	TRY(links_snapshot_peers(s, ns, &net_ns_kind));
 	return netlink_snapshot(s, ns);
 }
 

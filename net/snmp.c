@@ -5,17 +5,19 @@
 static void show_ip(const struct net_ns *ns, struct text *out)
 {
 	const uint64_t *n = ns->counters;
-	text_printf(
-		out,
-		"Ip: Forwarding DefaultTTL InReceives InHdrErrors InAddrErrors ForwDatagrams "
-		"InUnknownProtos InDiscards InDelivers OutRequests OutDiscards OutNoRoutes "
-		"ReasmTimeout ReasmReqds ReasmOKs ReasmFails FragOKs FragFails FragCreates "
-		"OutTransmits\nIp: %d %d %lu 0 %lu 0 %lu 0 %lu %lu 0 0 0 %lu %lu 0 %lu 0 %lu %lu\n",
-		ns->settings.forwards ? 1 : 2, ns->settings.default_ttl, n[IP_IN_RECEIVES],
-		n[IP_IN_ADDRESS_ERRORS], n[IP_IN_UNKNOWN_PROTOCOLS],
-		n[IP_IN_DELIVERS] - n[IP_IN_UNKNOWN_PROTOCOLS], n[IP_OUT_REQUESTS],
-		n[IP_FRAGMENTS_RECEIVED], n[IP_REASSEMBLED], n[IP_FRAGMENTED], n[IP_FRAGMENTS_SENT],
-		n[IP_OUT_REQUESTS]);
+	text_printf(out,
+		    "Ip: Forwarding DefaultTTL InReceives InHdrErrors InAddrErrors ForwDatagrams "
+		    "InUnknownProtos InDiscards InDelivers OutRequests OutDiscards OutNoRoutes "
+		    "ReasmTimeout ReasmReqds ReasmOKs ReasmFails FragOKs FragFails FragCreates "
+		    "OutTransmits\nIp: %d %d %lu %lu %lu %lu %lu 0 %lu %lu 0 0 0 %lu %lu 0 %lu %lu "
+		    "%lu %lu\n",
+		    ns->settings.conf_of_all[CONF4_forwarding] ? 1 : 2, ns->settings.default_ttl,
+		    n[IP_IN_RECEIVES], n[IP_IN_HEADER_ERRORS], n[IP_IN_ADDRESS_ERRORS],
+		    n[IP_FORWARDED], n[IP_IN_UNKNOWN_PROTOCOLS],
+		    n[IP_IN_DELIVERS] - n[IP_IN_UNKNOWN_PROTOCOLS], n[IP_OUT_REQUESTS],
+		    n[IP_FRAGMENTS_RECEIVED], n[IP_REASSEMBLED], n[IP_FRAGMENTED],
+		    n[IP_FRAGMENT_FAILURES], n[IP_FRAGMENTS_SENT],
+		    n[IP_OUT_REQUESTS] + n[IP_FORWARDED]);
 }
 
 static const struct {

@@ -125,7 +125,7 @@ static void show_ipv6(struct text *out, struct ip_address address)
 
 static void show_ipv6_addresses(const struct net_ns *ns, struct text *out)
 {
-	enum { SCOPE_HOST = 0x10, SCOPE_LINK = 0x20, PERMANENT = 0x80 };
+	enum { SCOPE_HOST = 0x10, SCOPE_LINK = 0x20 };
 	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node) {
 		if (ip_is_v4(entry->address))
 			continue;
@@ -134,7 +134,7 @@ static void show_ipv6_addresses(const struct net_ns *ns, struct text *out)
 			    entry->prefix,
 			    SCOPE_HOST * ip_is_loopback(entry->address) |
 				    SCOPE_LINK * ip_needs_scope(entry->address),
-			    PERMANENT, entry->interface->name);
+			    address_flags(entry) & UINT8_MAX, entry->interface->name);
 	}
 }
 

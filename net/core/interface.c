@@ -1,47 +1,121 @@
-#include "net/core/interface.h"
+#include <ctype.h>
+#include <limits.h>
+#include <net/if_arp.h>
+#include <stdio.h>
 
-#include <string.h>
+#include "net/core/route.h"
 
-#include "base/account.h"
+// After <net/if.h>, with which it then agrees.
+#include <linux/if.h>
 
-enum { IPV6_ROUTE_METRIC = 256 };
+enum {
+	CHOSEN_FLAGS = IFF_DEBUG | IFF_NOTRAILERS | IFF_NOARP | IFF_PROMISC | IFF_ALLMULTI |
+		       IFF_MULTICAST | IFF_PORTSEL | IFF_AUTOMEDIA | IFF_DYNAMIC
+};
+
+static bool is_valid_name(const char *name)
+{
+	for (const char *at = name; *at; at++)
+		if (*at == '/' || *at == ':' || isspace((unsigned char)*at) || *at == '\xa0')
+			return false;
+	// The last two are directories beside the interfaces' in /proc/sys/net.
+	return *name && strlen(name) < IFNAMSIZ && strcmp(name, ".") && strcmp(name, "..") &&
+	       strcmp(name, "all") && strcmp(name, "default");
+}
+
+long interface_choose_name(const struct net_ns *ns, const char *wanted, char *out)
+{
+	const char *slot = strchr(wanted, '%');
+	if (!is_valid_name(wanted) || (slot && (slot[1] != 'd' || strchr(slot + 1, '%'))))
+		return -EINVAL;
+	for (int number = 0; number <= (slot ? INTERFACES_MAX : 0); number++) {
+		char name[2 * IFNAMSIZ] = "";
+		if (slot)
+			snprintf(name, sizeof name, "%.*s%d%s", (int)(slot - wanted), wanted,
+				 number, slot + 2);
+		else
+			strcpy(name, wanted);
+		name[IFNAMSIZ - 1] = '\0';
+		if (!interface_by_name(ns, name)) {
+			memcpy(out, name, IFNAMSIZ);
+			return 0;
+		}
+	}
+	return slot ? -ENFILE : -EEXIST;
+}
 
 void interface_register(struct net_ns *ns, struct interface *interface)
 {
+	net_enter(ns);
 	while (interface->index <= 0 || interface_by_index(ns, interface->index))
-		interface->index = MAX(interface->index + 1, (int)LOOPBACK_INDEX);
+		interface->index = ns->last_index = ns->last_index % INT_MAX + 1;
 	interface->ns = ns;
-	interface->lacks_ipv6 = ns->settings.ipv6_disabled[IPV6_OF_NEW];
+	memcpy(interface->conf, ns->settings.conf_of_new, sizeof interface->conf);
 	list_append(&ns->interfaces, &interface->node);
+	ns->interface_count++;
 	ns->protocols->link_changed(interface, true);
+}
+
+static void unregister(struct interface *interface)
+{
+	struct net_ns *ns = interface->ns;
+	net_enter(ns);
+	IGNORE(interface_set_up(interface, false));
+	interface_leave_master(interface);
+	LIST_FOR_EACH(port, &interface->ports, struct interface, port_node)
+		interface_leave_master(port);
+	addresses_remove(interface, AF_UNSPEC);
+	routes_remove(interface, AF_UNSPEC);
+	ns->protocols->link_changed(interface, false);
+	list_remove(&ns->interfaces, &interface->node);
+	ns->interface_count--;
+}
+
+static void dispose(struct interface *interface)
+{
+	if (interface->ops->release)
+		interface->ops->release(interface);
+	if (interface->ops->kind)
+		mem_free(interface);
+	else
+		list_append(&interface->ns->removed_interfaces, &interface->node);
 }
 
 void interface_remove(struct interface *interface)
 {
-	struct net_ns *ns = interface->ns;
-	IGNORE(interface_set_up(interface, false));
-	LIST_FOR_EACH(address, &ns->addresses, struct interface_address, node)
-		if (address->interface == interface)
-			address_remove(address);
-	LIST_FOR_EACH(route, &ns->routes, struct route, node)
-		if (route->interface == interface)
-			route_remove(ns, route);
-	if (interface->ops->release)
-		interface->ops->release(interface);
-	ns->protocols->link_changed(interface, false);
-	// Packets that wait may still point to it.
-	list_remove(&ns->interfaces, &interface->node);
-	list_append(&ns->removed_interfaces, &interface->node);
+	struct interface *peer = interface->peer;
+	unregister(interface);
+	if (peer) {
+		unregister(peer);
+		dispose(peer);
+	}
+	dispose(interface);
+}
+
+long interface_move(struct interface *interface, struct net_ns *to, const char *name, int index)
+{
+	char chosen[IFNAMSIZ];
+	if (to->interface_count >= INTERFACES_MAX)
+		return -ENOSPC;
+	if (index && interface_by_index(to, index))
+		return -EBUSY;
+	TRY(interface_choose_name(to, name, chosen));
+	unregister(interface);
+	memcpy(interface->name, chosen, IFNAMSIZ);
+	interface->index = index ?: interface->index;
+	interface_register(to, interface);
+	return 0;
 }
 
 void interfaces_free(struct net_ns *ns)
 {
-	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
-		interface_remove(interface);
+	// The loopback is the first, and goes last.
+	while (ns->interfaces.last)
+		interface_remove(container_of(ns->interfaces.last, struct interface, node));
 	LIST_FOR_EACH(interface, &ns->removed_interfaces, struct interface, node)
 		mem_free(interface);
 	LIST_FOR_EACH(rule, &ns->route_rules, struct route_rule, node)
-		mem_free(rule);
+		route_rule_remove(ns, rule);
 	mem_free(ns->path_mtus);
 }
 
@@ -49,6 +123,14 @@ struct interface *interface_by_index(const struct net_ns *ns, int index)
 {
 	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
 		if (interface->index == index)
+			return interface;
+	return NULL;
+}
+
+struct interface *interface_by_host_index(const struct net_ns *ns, int index)
+{
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		if (index && interface->host_index == index)
 			return interface;
 	return NULL;
 }
@@ -61,40 +143,74 @@ struct interface *interface_by_name(const struct net_ns *ns, const char *name)
 	return NULL;
 }
 
-long interface_set_up(struct interface *interface, bool up)
+struct interface *interface_next(const struct net_ns *ns, long from)
 {
-	struct net_ns *ns = interface->ns;
-	if (up == !!(interface->flags & IFF_UP))
-		return 0;
-	if (up && interface == ns->loopback) {
-		if (!address_find(ns, interface, ip_loopback(true)))
-			TRY(address_add(interface, ip_loopback(true), 8, false));
-		if (!interface->lacks_ipv6 && !address_find(ns, interface, IPV6_LOOPBACK))
-			TRY(address_add(interface, IPV6_LOOPBACK, 128, false));
-	}
-	interface->flags ^= IFF_UP | IFF_RUNNING;
-	ns->protocols->link_changed(interface, true);
-	return 0;
+	struct interface *next = NULL;
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		if (interface->index >= from && (!next || interface->index < next->index))
+			next = interface;
+	return next;
 }
 
-long interface_disable_ipv6(struct interface *interface, bool disabled)
+unsigned interface_flags(const struct interface *interface)
 {
-	struct net_ns *ns = interface->ns;
-	if (interface->lacks_ipv6 == disabled)
+	return interface->flags |
+	       (interface_is_running(interface) ? IFF_RUNNING | ABI_IFF_LOWER_UP : 0);
+}
+
+uint8_t interface_state(const struct interface *interface)
+{
+	if (!(interface->flags & IFF_UP))
+		return IF_OPER_DOWN;
+	if (!interface->carrier)
+		return interface->peer ? IF_OPER_LOWERLAYERDOWN : IF_OPER_DOWN;
+	return interface->carrier_changes || interface_is_given(interface) ? IF_OPER_UP
+									   : IF_OPER_UNKNOWN;
+}
+
+// This recurses only from a veth to its peer, and from a port to its bridge.
+void interface_changed(struct interface *interface)
+{
+	if (interface->ops->changed)
+		interface->ops->changed(interface);
+	interface->ns->protocols->link_changed(interface, true);
+	if (interface->master)
+		interface->master->ops->changed(interface->master);
+}
+
+// A link that was given keeps its routes while it is down, since nobody would add them again.
+long interface_set_up(struct interface *interface, bool up)
+{
+	if (up == !!(interface->flags & IFF_UP))
 		return 0;
-	interface->lacks_ipv6 = disabled;
-	if (!disabled)
-		return interface == ns->loopback && (interface->flags & IFF_UP)
-			       ? address_add(interface, IPV6_LOOPBACK, 128, false)
-			       : 0;
-	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
-		if (entry->interface == interface && !ip_is_v4(entry->address))
-			address_remove(entry);
-	LIST_FOR_EACH(route, &ns->routes, struct route, node)
-		if (route->interface == interface && !route->refusal &&
-		    !ip_is_v4(route->destination))
-			route_remove(ns, route);
-	return 0;
+	interface->flags ^= IFF_UP;
+	if (!up && interface->ops->kind) {
+		if (!interface_conf(interface, CONF6_keep_addr_on_down))
+			addresses_remove(interface, AF_INET6);
+		routes_remove(interface, AF_UNSPEC);
+	}
+	interface_changed(interface);
+	return addresses_start(interface);
+}
+
+long interface_set_flags(struct interface *interface, unsigned flags)
+{
+	unsigned changes = (flags ^ interface->flags) & CHOSEN_FLAGS;
+	interface->flags ^= changes;
+	if (changes && !((flags ^ interface->flags) & IFF_UP))
+		interface_changed(interface);
+	return interface_set_up(interface, flags & IFF_UP);
+}
+
+void interface_set_carrier(struct interface *interface, bool carrier)
+{
+	if (interface->carrier == carrier)
+		return;
+	net_enter(interface->ns);
+	interface->carrier = carrier;
+	interface->carrier_changes++;
+	interface_changed(interface);
+	IGNORE(addresses_start(interface));
 }
 
 long interface_set_mtu(struct interface *interface, unsigned mtu)
@@ -103,90 +219,42 @@ long interface_set_mtu(struct interface *interface, unsigned mtu)
 		return -EINVAL;
 	if (mtu != interface->mtu) {
 		interface->mtu = mtu;
-		interface->ns->protocols->link_changed(interface, true);
+		interface->mtu_is_chosen = true;
+		if (mtu < IPV6_MTU_MIN && interface->ops->kind)
+			addresses_remove(interface, AF_INET6);
+		interface_changed(interface);
 	}
 	return 0;
 }
 
-long address_add(struct interface *interface, struct ip_address address, unsigned prefix,
-		 bool routed)
+long interface_set_mac(struct interface *interface, const uint8_t *mac)
 {
-	struct net_ns *ns = interface->ns;
-	if (prefix > ip_size(address) * 8 || ip_is_any(address) || ip_is_multicast(address))
-		return -EINVAL;
-	if (interface->lacks_ipv6 && !ip_is_v4(address))
-		return -EACCES;
-	if (address_find(ns, interface, address))
-		return -EEXIST;
-	if (ns->address_count == ADDRESSES_MAX)
-		return -ENOSPC;
-	SCRATCH struct interface_address *added = NEW(ns->account, struct interface_address);
-	if (!added)
-		return -ENOMEM;
-	*added = (struct interface_address){ .interface = interface, address, prefix };
-	struct route route = { .destination = ip_network(address, prefix),
-			       .prefix = prefix,
-			       .source = address,
-			       .interface = interface,
-			       .metric = ip_is_v4(address) ? 0 : IPV6_ROUTE_METRIC,
-			       .of_address = true };
-	if (routed && interface != ns->loopback && prefix < ip_size(address) * 8)
-		TRY(route_add(ns, &route));
-	ns->protocols->address_changed(added, true);
-	list_append(&ns->addresses, &MOVE(added)->node);
-	ns->address_count++;
+	static const uint8_t nobody[ETH_ALEN];
+	if (!interface->ops->kind || interface->type != ARPHRD_ETHER)
+		return -EOPNOTSUPP;
+	if ((mac[0] & 1) || !memcmp(mac, nobody, ETH_ALEN))
+		return -EADDRNOTAVAIL;
+	memcpy(interface->mac, mac, ETH_ALEN);
+	interface->mac_is_chosen = true;
+	interface_changed(interface);
 	return 0;
 }
 
-void address_remove(struct interface_address *address)
+long interface_rename(struct interface *interface, const char *name)
 {
-	struct net_ns *ns = address->interface->ns;
-	LIST_FOR_EACH(route, &ns->routes, struct route, node)
-		if (route->interface == address->interface &&
-		    ip_equal(route->source, address->address))
-			route_remove(ns, route);
-	list_remove(&ns->addresses, &address->node);
-	ns->address_count--;
-	ns->protocols->address_changed(address, false);
-	mem_free(address);
+	if (!strcmp(name, interface->name))
+		return 0;
+	TRY(interface_choose_name(interface->ns, name, interface->name));
+	interface_changed(interface);
+	return 0;
 }
 
-struct interface_address *address_find(const struct net_ns *ns, const struct interface *interface,
-				       struct ip_address address)
+void interface_leave_master(struct interface *interface)
 {
-	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
-		if (ip_equal(entry->address, address) &&
-		    (!interface || entry->interface == interface))
-			return entry;
-	return NULL;
-}
-
-// An IPv4 address on the loopback claims its whole network.
-const struct interface_address *address_owner(const struct net_ns *ns, struct ip_address address)
-{
-	const struct interface_address *exact = address_find(ns, NULL, address);
-	if (exact || !ip_is_v4(address))
-		return exact;
-	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
-		if (entry->interface == ns->loopback &&
-		    ip_in_network(address, entry->address, entry->prefix))
-			return entry;
-	return NULL;
-}
-
-struct ip_address address_broadcast(const struct interface_address *address)
-{
-	if (!ip_is_v4(address->address) || address->prefix > 30)
-		return IPV6_ANY;
-	return ip_from_v4(address->address.words[3] | htobe32(UINT32_MAX >> address->prefix));
-}
-
-bool address_is_broadcast(const struct net_ns *ns, struct ip_address address)
-{
-	if (!ip_is_v4(address))
-		return false;
-	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node)
-		if (ip_equal(address_broadcast(entry), address))
-			return true;
-	return address.words[3] == INADDR_BROADCAST;
+	struct interface *master = MOVE(interface->master);
+	if (!master)
+		return;
+	list_remove(&master->ports, &interface->port_node);
+	master->ops->changed(master);
+	interface_changed(interface);
 }

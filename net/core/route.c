@@ -1,9 +1,11 @@
-// Routes, the rules that choose among their tables, and what is known of path MTUs. One list holds
-// the routes of all tables, the best first.
-#include "base/netlink.h"
-#include "net/core/interface.h"
+// Routes, and what is known of path MTUs. One list holds the routes of all tables, the best first.
+// The routes to this host's own addresses are not in it, since they follow from the addresses.
+#include "net/core/route.h"
 
+#include <linux/fib_rules.h>
 #include <linux/rtnetlink.h>
+
+#include "base/netlink.h"
 
 enum { PATH_MTUS = 64, IPV4_PATH_MTU_MIN = 552 };
 #define PATH_MTU_LIFE (600 * SECOND)
@@ -16,54 +18,32 @@ struct path_mtus {
 	} entries[PATH_MTUS];
 };
 
+static bool route_leads_to(const struct route *route, struct ip_address destination, int device)
+{
+	return ip_in_network(destination, route->destination, route->prefix) &&
+	       (route->refusal || (route->interface->flags & IFF_UP)) &&
+	       (!device || route->interface->index == device);
+}
+
 static const struct route *best_route(const struct net_ns *ns, uint32_t table,
 				      struct ip_address destination, int device)
 {
 	LIST_FOR_EACH(route, &ns->routes, struct route, node)
-		if (route->table == table &&
-		    (route->refusal || (route->interface->flags & IFF_UP)) &&
-		    (!device || route->interface->index == device) &&
-		    ip_in_network(destination, route->destination, route->prefix))
+		if (route->table == table && route_leads_to(route, destination, device))
 			return route;
 	return NULL;
 }
 
-static const struct route *choose_route(const struct net_ns *ns, struct ip_address source,
-					struct ip_address destination, int device)
+struct interface *route_find_gateway(const struct net_ns *ns, const struct route *route)
 {
-	if (ip_is_any(source))
-		source = ip_any(ip_is_v4(destination));
-	LIST_FOR_EACH(rule, &ns->route_rules, struct route_rule, node) {
-		if (!ip_in_network(source, rule->source, rule->source_prefix) ||
-		    !ip_in_network(destination, rule->destination, rule->destination_prefix))
-			continue;
-		const struct route *route = best_route(ns, rule->table, destination, device);
-		if (route && route->refusal != RTN_THROW)
-			return route;
-	}
-	return best_route(ns, 0, destination, device);
-}
-
-long route_rule_change(struct net_ns *ns, const struct route_rule *rule, bool adds)
-{
-	struct list_node *next = NULL;
-	LIST_FOR_EACH(other, &ns->route_rules, struct route_rule, node) {
-		if (!next && other->priority > rule->priority)
-			next = &other->node;
-		if (!adds && memcmp(&other->priority, &rule->priority,
-				    sizeof *rule - offsetof(struct route_rule, priority)) == 0) {
-			list_remove(&ns->route_rules, &other->node);
-			mem_free(other);
-			return 0;
-		}
-	}
-	if (!adds)
-		return -ENOENT;
-	struct route_rule *added = mem_dup(ns->account, rule, sizeof *rule);
-	if (!added)
-		return -ENOMEM;
-	list_insert(&ns->route_rules, next, &added->node);
-	return 0;
+	int device = route->interface ? route->interface->index : 0;
+	LIST_FOR_EACH(other, &ns->routes, struct route, node)
+		if ((other->table == route->table || other->table == MAIN_TABLE) &&
+		    !other->refusal && ip_is_any(other->gateway) &&
+		    route_leads_to(other, route->gateway, device))
+			return other->interface;
+	const struct interface_address *own = address_owner(ns, route->gateway);
+	return own && ip_is_v4(route->gateway) ? route->interface ?: own->interface : NULL;
 }
 
 long route_add(struct net_ns *ns, const struct route *route)
@@ -72,14 +52,11 @@ long route_add(struct net_ns *ns, const struct route *route)
 	    !ip_equal(route->destination, ip_network(route->destination, route->prefix)))
 		return -EINVAL;
 	struct interface *interface = route->refusal ? ns->loopback : route->interface;
-	if (!interface) {
-		const struct route *to_gateway = best_route(ns, 0, route->gateway, 0);
-		if (ip_is_any(route->gateway) || !to_gateway || to_gateway->refusal ||
-		    !ip_is_any(to_gateway->gateway))
-			return ip_is_any(route->gateway) ? -ENODEV : -ENETUNREACH;
-		interface = to_gateway->interface;
-	}
-	if (interface->lacks_ipv6 && !route->refusal && !ip_is_v4(route->destination))
+	if (!interface && ip_is_any(route->gateway))
+		return -ENODEV;
+	if (!interface && !(interface = route_find_gateway(ns, route)))
+		return ip_is_v4(route->gateway) ? -ENETUNREACH : -EHOSTUNREACH;
+	if (interface->conf[CONF6_disable_ipv6] && !route->refusal && !ip_is_v4(route->destination))
 		return -EACCES;
 	if (ns->route_count == ROUTES_MAX)
 		return -ENOSPC;
@@ -107,6 +84,15 @@ void route_remove(struct net_ns *ns, struct route *route)
 	mem_free(route);
 }
 
+void routes_remove(struct interface *interface, int family)
+{
+	LIST_FOR_EACH(route, &interface->ns->routes, struct route, node)
+		if (route->interface == interface &&
+		    (family == AF_UNSPEC ||
+		     (!route->refusal && ip_family(route->destination) == family)))
+			route_remove(interface->ns, route);
+}
+
 // Prefers the right scope, then the outgoing interface, then the next hop's network.
 struct ip_address route_source(const struct interface *interface, struct ip_address next_hop,
 			       struct ip_address destination)
@@ -115,11 +101,11 @@ struct ip_address route_source(const struct interface *interface, struct ip_addr
 	int best_score = -1;
 	LIST_FOR_EACH(entry, &interface->ns->addresses, struct interface_address, node) {
 		bool here = entry->interface == interface;
-		if (ip_is_v4(entry->address) != ip_is_v4(destination) ||
-		    (!here && (ip_is_loopback(entry->address) || ip_needs_scope(entry->address))))
+		if (ip_is_v4(entry->address) != ip_is_v4(destination) || entry->is_secondary ||
+		    (!here && (entry->scope == RT_SCOPE_HOST || ip_needs_scope(entry->address))))
 			continue;
 		int score = 4 * (ip_needs_scope(entry->address) == ip_needs_scope(destination)) +
-			    2 * here + ip_in_network(next_hop, entry->address, entry->prefix);
+			    2 * here + ip_in_network(next_hop, entry->peer, entry->prefix);
 		if (score > best_score) {
 			best_score = score;
 			best = entry->address;
@@ -160,37 +146,90 @@ static long error_of(uint8_t refusal)
 		return -EHOSTUNREACH;
 	case RTN_PROHIBIT:
 		return -EACCES;
-	default: // no later table has taken it
+	default:
 		return -ENETUNREACH;
 	}
 }
 
-long route_find_from(struct net_ns *ns, struct ip_address source, struct ip_address destination,
-		     int device, struct egress *out)
+// Gives the table's route, or NULL. One that follows from an address is made in `own`.
+static const struct route *look_up(const struct net_ns *ns, uint32_t table,
+				   const struct route_key *key, struct route *own)
 {
-	*out = (struct egress){ .next_hop = destination,
-				.broadcast = address_is_broadcast(ns, destination) };
-	bool to_group = out->broadcast || ip_is_multicast(destination);
-	const struct interface_address *local = address_owner(ns, destination);
-	const struct route *route = choose_route(ns, source, destination, device);
+	struct ip_address to = key->destination;
+	const struct interface_address *local =
+		table == RT_TABLE_LOCAL ? address_owner(ns, to) : NULL;
 	// A route to one address takes it out of the loopback's network.
-	if (local && !(route && route->prefix == 32 && !ip_equal(local->address, destination))) {
-		out->interface = ns->loopback;
-		out->source = local->address;
-	} else if (route && route->refusal) {
+	const struct route *route = local && !ip_equal(local->address, to)
+					    ? best_route(ns, MAIN_TABLE, to, key->device)
+					    : NULL;
+	if (local && !(route && route->prefix == 32)) {
+		own->source = local->address;
+		return own;
+	}
+	route = best_route(ns, table, to, key->device);
+	return route && route->refusal != RTN_THROW ? route : NULL;
+}
+
+// *out is NULL if no table has a route.
+static long choose_route(const struct net_ns *ns, const struct route_key *key, struct route *own,
+			 const struct route **out)
+{
+	*out = NULL;
+	if (!ns->has_rules) {
+		*out = look_up(ns, RT_TABLE_LOCAL, key, own)
+			       ?: look_up(ns, MAIN_TABLE, key, own)
+					  ?: look_up(ns, RT_TABLE_DEFAULT, key, own);
+		return 0;
+	}
+	uint32_t from = 0;
+	LIST_FOR_EACH(rule, &ns->route_rules, struct route_rule, node) {
+		if (rule->priority < from || rule->action == FR_ACT_NOP ||
+		    !route_rule_matches(ns, rule, key))
+			continue;
+		if (rule->action == FR_ACT_GOTO) {
+			from = rule->table;
+			continue;
+		}
+		if (rule->action != FR_ACT_TO_TBL) // which are numbered as the types of routes
+			return rule->action == FR_ACT_UNREACHABLE ? -ENETUNREACH
+								  : error_of(rule->action);
+		const struct route *route = look_up(ns, rule->table, key, own);
+		if (route && (int32_t)route->prefix > rule->suppressed_prefix) {
+			*out = route;
+			break;
+		}
+	}
+	return 0;
+}
+
+long route_find_for(struct net_ns *ns, const struct route_key *key, struct egress *out)
+{
+	struct ip_address to = key->destination;
+	*out = (struct egress){ .next_hop = to, .broadcast = address_is_broadcast(ns, to) };
+	bool to_group = out->broadcast || ip_is_multicast(to);
+	struct route own = { .prefix = 128, .table = RT_TABLE_LOCAL, .is_local = true };
+	const struct route *route;
+	TRY(choose_route(ns, key, &own, &route));
+	if (route && route->refusal)
 		return error_of(route->refusal);
-	} else if (route) {
-		out->interface = route->interface;
-		out->source = route->source;
+	if (route) {
+		out->interface = route->is_local ? ns->loopback : route->interface;
+		out->source = route->is_local && ip_is_any(route->source) ? to : route->source;
+		out->table = route->table;
+		out->is_local = route->is_local;
 		if (!to_group && !ip_is_any(route->gateway))
 			out->next_hop = route->gateway;
-	} else if (device && (to_group || ip_is_v4(destination))) {
-		out->interface = interface_by_index(ns, device);
+	} else if (key->device && (to_group || ip_is_v4(to))) {
+		out->interface = interface_by_index(ns, key->device);
 	}
-	if (!out->interface || !(out->interface->flags & IFF_UP))
+	// What has arrived is delivered even while the loopback is down.
+	if (!out->interface ||
+	    !((out->interface->flags & IFF_UP) || (out->is_local && key->incoming)))
 		return -ENETUNREACH;
 	if (ip_is_any(out->source))
-		out->source = route_source(out->interface, out->next_hop, destination);
-	out->mtu = MIN(out->interface->mtu, path_mtu(ns, destination));
+		out->source = route_source(out->interface, out->next_hop, to);
+	out->mtu = MIN(out->interface->mtu, key->incoming ? LOOPBACK_MTU : path_mtu(ns, to));
+	if (route && route->mtu)
+		out->mtu = MIN(out->mtu, MAX(route->mtu, (uint32_t)IPV4_MTU_MIN));
 	return 0;
 }

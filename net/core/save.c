@@ -1,7 +1,6 @@
 #include "net/core/save.h"
 
 #include <limits.h>
-#include <linux/rtnetlink.h>
 
 #include "net/core/interface.h"
 #include "net/core/settings.h"
@@ -98,62 +97,14 @@ long snapshot_net_settings(struct snapshot *s, struct net_ns *ns)
 		if (s->loading)
 			TRY(SNAP_CHECK(s, net_setting_store(ns, name, value) == 0));
 	}
-	for (int scope = 0; scope < IPV6_SCOPES; scope++) {
-		bool disabled = ns->settings.ipv6_disabled[scope];
+	// Later versions list these with the interfaces.
+	static const int scopes[] = { CONF_OF_ALL, CONF_OF_NEW, LOOPBACK_INDEX };
+	for (size_t i = 0; s->version < 2 && i < ARRAY_SIZE(scopes); i++) {
+		bool disabled = false;
 		TRY(SNAP(s, disabled));
-		if (disabled != !!ns->settings.ipv6_disabled[scope])
-			TRY(net_disable_ipv6(ns, scope, disabled));
+		NET_GUARD(ns);
+		if (disabled != net_conf_of(ns, scopes[i])[CONF6_disable_ipv6])
+			TRY(net_conf_set(ns, scopes[i], CONF6_disable_ipv6, disabled));
 	}
-	return 0;
-}
-
-static long code_address(struct snapshot *s, struct interface_address entry)
-{
-	TRY(snapshot_ip(s, &entry.address) ?: SNAP(s, entry.prefix));
-	return SNAP_CHECK(s, !s->loading || !address_add(entry.interface, entry.address,
-							 entry.prefix, false));
-}
-
-static long code_route(struct snapshot *s, struct route route)
-{
-	TRY(snapshot_ip(s, &route.destination));
-	TRY(snapshot_ip(s, &route.gateway));
-	TRY(snapshot_ip(s, &route.source));
-	TRY(SNAP(s, route.prefix, route.metric, route.table, route.refusal));
-	bool v4 = ip_is_v4(route.destination);
-	TRY(SNAP_CHECK(s, (ip_is_any(route.gateway) || ip_is_v4(route.gateway) == v4) &&
-				  (ip_is_any(route.source) || ip_is_v4(route.source) == v4) &&
-				  route.refusal <= RTN_THROW));
-	return SNAP_CHECK(s, !s->loading || !route_add(route.interface->ns, &route));
-}
-
-// Links are given by whoever starts the sandbox, so only the loopback is the guest's to save.
-long snapshot_interfaces_locked(struct snapshot *s, struct net_ns *ns)
-{
-	TRY(SNAP(s, ns->is_reconfigured));
-	if (!ns->is_reconfigured)
-		return 0;
-	if (ns->interfaces.first != ns->interfaces.last)
-		return snapshot_refuse(s,
-				       "a program has changed its interfaces, addresses or routes, "
-				       "which cannot be done again in a sandbox with a network");
-	struct interface *lo = ns->loopback;
-	bool is_up = lo->flags & IFF_UP;
-	unsigned mtu = lo->mtu;
-	TRY(SNAP(s, is_up, mtu));
-	TRY(SNAP_CHECK(s, !interface_set_up(lo, is_up) && !interface_set_mtu(lo, mtu)));
-	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node) {
-		if (s->loading)
-			address_remove(entry);
-		else
-			TRY(snapshot_flag(s, true) < 0 ? -ENOMEM : code_address(s, *entry));
-	}
-	while (TRY(snapshot_flag(s, false)))
-		TRY(code_address(s, (struct interface_address){ .interface = lo }));
-	if (!s->loading)
-		LIST_FOR_EACH(route, &ns->routes, struct route, node)
-			TRY(snapshot_flag(s, true) < 0 ? -ENOMEM : code_route(s, *route));
-	while (TRY(snapshot_flag(s, false)))
-		TRY(code_route(s, (struct route){ .interface = lo }));
 	return 0;
 }

@@ -22,5 +22,3 @@ MUST_USE long snapshot_options(struct snapshot *s, struct option_table table, vo
 MUST_USE long snapshot_socket_fields(struct snapshot *s, struct socket *socket);
 // The values of /proc/sys/net. Hold no lock.
 MUST_USE long snapshot_net_settings(struct snapshot *s, struct net_ns *ns);
-// What the guest made of its interfaces, addresses and routes.
-MUST_USE long snapshot_interfaces_locked(struct snapshot *s, struct net_ns *ns);

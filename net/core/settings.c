@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "net/core/interface.h"
+#include "net/core/route.h"
 #include "net/core/socket.h"
 
 #define AT(field) offsetof(struct net_settings, field)
@@ -13,9 +13,15 @@ static const struct setting {
 	size_t offset, count;
 	int min, max;
 } settings[] = {
+	{ "bridge-nf-call-arptables", AT(bridge_filters_arp), 1, 0, 1 },
+	{ "bridge-nf-call-ip6tables", AT(bridge_filters_ipv6), 1, 0, 1 },
+	{ "bridge-nf-call-iptables", AT(bridge_filters_ipv4), 1, 0, 1 },
+	{ "icmp_echo_ignore_all", AT(ignores_echoes), 1, 0, 1 },
+	{ "icmp_echo_ignore_broadcasts", AT(ignores_broadcast_echoes), 1, 0, 1 },
 	{ "ip_default_ttl", AT(default_ttl), 1, 1, UINT8_MAX },
-	{ "ip_forward", AT(forwards), 1, 0, 1 },
+	{ "ip_forward", AT(conf_of_all[CONF4_forwarding]), 1, 0, 1 },
 	{ "ip_local_port_range", AT(port_range), 2, 1, UINT16_MAX },
+	{ "ip_nonlocal_bind", AT(nonlocal_bind), 1, 0, 1 },
 	{ "ip_unprivileged_port_start", AT(unprivileged_port_start), 1, 0, UINT16_MAX },
 	{ "ping_group_range", AT(ping_groups), 2, 0, INT_MAX },
 	{ "somaxconn", AT(backlog_max), 1, 0, SOCKET_BACKLOG_MAX },
@@ -120,7 +126,7 @@ long net_setting_store(struct net_ns *ns, const char *name, const char *text)
 	if (!setting)
 		return -ENOENT;
 	int values[BUFFER_SIZES];
-	GUARD(&net_mutex);
+	NET_GUARD(ns);
 	memcpy(values, values_of(ns, setting), setting->count * sizeof values[0]);
 	// Those that are left out stay as they are.
 	for (size_t i = 0; i < setting->count && (!i || text[strspn(text, BLANKS)]); i++) {
@@ -133,19 +139,62 @@ long net_setting_store(struct net_ns *ns, const char *name, const char *text)
 	}
 	if (setting->offset == AT(port_range) && values[0] > values[1])
 		return -EINVAL;
+	if (setting->offset == AT(conf_of_all[CONF4_forwarding]))
+		return net_conf_set(ns, CONF_OF_ALL, CONF4_forwarding, values[0]);
 	memcpy(values_of(ns, setting), values, setting->count * sizeof values[0]);
 	return 0;
 }
 
-long net_disable_ipv6(struct net_ns *ns, int scope, bool disabled)
+#define CONF_ROW(version, name, first, most) { "ipv" #version "." #name, first, most },
+const struct conf_row conf_rows[CONFS] = { IPV4_CONFS(CONF_ROW) IPV6_CONFS(CONF_ROW) };
+
+long net_conf_find(const char *name)
 {
-	NET_GUARD(ns);
-	for (int each = 0; each < IPV6_SCOPES; each++)
-		if (scope == IPV6_OF_ALL || scope == each)
-			ns->settings.ipv6_disabled[each] = disabled;
+	for (long conf = 0; conf < CONFS; conf++)
+		if (!strcmp(conf_rows[conf].name, name))
+			return conf;
+	return -ENOENT;
+}
+
+int *net_conf_of(struct net_ns *ns, int index)
+{
+	if (index == CONF_OF_ALL || index == CONF_OF_NEW)
+		return index == CONF_OF_ALL ? ns->settings.conf_of_all : ns->settings.conf_of_new;
+	struct interface *interface = interface_by_index(ns, index);
+	return interface ? interface->conf : NULL;
+}
+
+static long set_own(struct interface *interface, enum conf conf, int value)
+{
+	if (interface->conf[conf] == value)
+		return 0;
+	interface->conf[conf] = value;
+	if (conf == CONF6_disable_ipv6 && value)
+		addresses_remove(interface, AF_INET6);
+	return conf == CONF6_disable_ipv6 || conf == CONF6_addr_gen_mode
+		       ? addresses_start(interface)
+		       : 0;
+}
+
+long net_conf_set(struct net_ns *ns, int index, enum conf conf, long value)
+{
+	int *values = net_conf_of(ns, index);
+	if (!values)
+		return -ENOENT;
+	if (value < 0 || value > conf_rows[conf].most)
+		return -EINVAL;
+	if (index > 0)
+		return set_own(interface_by_index(ns, index), conf, (int)value);
+	bool spreads = index == CONF_OF_ALL &&
+		       (conf == CONF4_forwarding
+				? values[conf] != value
+				: conf == CONF6_forwarding || conf == CONF6_disable_ipv6 ||
+					  conf == CONF6_addr_gen_mode);
+	values[conf] = (int)value;
+	if (!spreads)
+		return 0;
+	ns->settings.conf_of_new[conf] = (int)value;
 	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
-		if (scope == IPV6_OF_ALL ||
-		    (scope == IPV6_OF_LOOPBACK && interface == ns->loopback))
-			TRY(interface_disable_ipv6(interface, disabled));
+		TRY(set_own(interface, conf, (int)value));
 	return 0;
 }

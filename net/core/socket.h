@@ -92,6 +92,8 @@ struct socket_caller {
 		long (*find)(const struct socket_caller *, const char *path, struct handle *out);
 		void (*remove)(const struct socket_caller *, const char *path);
 	} * paths;
+	// The network namespace of a process, or that which a descriptor stands for. Hold no lock.
+	long (*find_net_ns)(bool by_pid, int number, struct handle *out);
 };
 
 struct message {

@@ -13,6 +13,7 @@ struct net_ns *net_ns_get(struct net_ns *ns)
 }
 
 struct mutex net_mutex = MUTEX_INIT(RANK_NET);
+struct list net_namespaces;
 static struct list entered; // of net_ns.entered_node: those that may have work or new timers
 
 void net_enter(struct net_ns *ns)
@@ -45,7 +46,7 @@ static void run_work(void)
 	int done = 0;
 	for (struct net_ns *ns; (ns = LIST_FIRST_ITEM(&entered, struct net_ns, entered_node));) {
 		struct net_work *work = LIST_FIRST_ITEM(&ns->work, struct net_work, node);
-		if (work && (done++ < WORK_PER_UNLOCK || !ns->ref.count)) {
+		if (work && (done++ < WORK_PER_UNLOCK || ns->is_ending)) {
 			list_remove(&ns->work, &work->node);
 			work->run(ns, work);
 			continue;

@@ -11,6 +11,7 @@
 #include "base/mutex.h"
 #include "base/timer.h"
 #include "net/core/address.h"
+#include "net/core/conf.h"
 #include "net/core/counters.h"
 
 // The clock and the source of randomness, which tests replace.
@@ -38,7 +39,6 @@ enum { COOKIES_NEVER, COOKIES_WHEN_FULL, COOKIES_ALWAYS };
 enum { BUFFER_ASSURED, BUFFER_AT_START, BUFFER_TUNED_MAX, BUFFER_SIZES };
 
 enum { REUSE_NEVER, REUSE_ALWAYS, REUSE_ON_LOOPBACK };
-enum { IPV6_OF_ALL, IPV6_OF_NEW, IPV6_OF_LOOPBACK, IPV6_SCOPES };
 
 // /proc/sys/net.
 struct net_settings {
@@ -46,8 +46,9 @@ struct net_settings {
 	int unprivileged_port_start, backlog_max, default_ttl;
 	int keepalive_time, keepalive_interval, keepalive_probes, fin_timeout;
 	int syn_cookies, syn_backlog_max, syn_retries, retries, time_wait_reuse;
-	int slow_start_after_idle, ipv6_disabled[IPV6_SCOPES];
-	int forwards; // only shown, since no packet is ever forwarded
+	int slow_start_after_idle, nonlocal_bind, ignores_echoes, ignores_broadcast_echoes;
+	int bridge_filters_ipv4, bridge_filters_ipv6, bridge_filters_arp;
+	int conf_of_all[CONFS], conf_of_new[CONFS];
 	int receive_buffers[BUFFER_SIZES], send_buffers[BUFFER_SIZES];
 	uint8_t *reserved_ports; // a bit for each port, or NULL
 };
@@ -88,7 +89,7 @@ struct net_protocols {
 	long (*find_translation)(struct net_ns *, struct endpoint local, struct endpoint remote,
 				 struct translation *out);
 	// Each says that it is new or changed, or else that it has gone.
-	void (*link_changed)(const struct interface *, bool exists);
+	void (*link_changed)(struct interface *, bool exists);
 	void (*address_changed)(const struct interface_address *, bool exists);
 	void (*route_changed)(const struct route *, bool exists);
 };
@@ -99,10 +100,10 @@ struct net_ns {
 	struct user_ns *owner;
 	const struct net_protocols *protocols;
 	struct net_clock *clock; // NULL for the host's
-	struct timer alarm;
+	struct timer alarm, ending;
 
 	// net_mutex covers the rest.
-	struct list_node entered_node;
+	struct list_node node, entered_node;
 	int64_t now; // when it was entered
 	int64_t alarm_at;
 	struct tree timers;
@@ -112,12 +113,17 @@ struct net_ns {
 
 	struct list interfaces, addresses, routes, route_rules, neighbours;
 	struct interface *loopback;
-	struct list removed_interfaces;
-	struct interface *relay; // or NULL; see inet_is_for_relay
-	bool is_beside_host;	 // its addresses are also those of a namespace of the host's
-	bool exposes_listeners;	 // as it then does, though its relay is routed
-	bool is_reconfigured;	 // the guest has changed an interface, an address or a route
-	size_t address_count, route_count;
+	struct list removed_interfaces; // of those that were given, whose threads may still look
+	struct list ids, known_as;	// of net_ns_id: those that it gave, and those for it
+	struct interface *relay;	// or NULL; see inet_is_for_relay
+	bool is_beside_host;		// its addresses are also those of a namespace of the host's
+	bool exposes_listeners;		// as it then does, though its relay is routed
+	bool is_reconfigured;		// the guest has changed an interface, an address or a route
+	bool differs_from_host;		// and that was one that it was given
+	bool has_rules;
+	bool is_ending;
+	int last_index;
+	size_t interface_count, address_count, route_count, rule_count;
 	struct path_mtus *path_mtus;
 	struct netfilter *netfilter; // NULL until it is first used
 	unsigned hooks;		     // a bit for each at which netfilter has work
@@ -142,6 +148,7 @@ struct net_ns *net_ns_get(struct net_ns *ns);
 int64_t net_run_timers(struct net_ns *ns);
 
 extern struct mutex net_mutex; // RANK_NET
+extern struct list net_namespaces;
 
 struct net_ns *net_lock(struct net_ns *ns);
 // Lets the holder of the lock use another namespace too: its time, work and timers.

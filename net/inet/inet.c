@@ -97,10 +97,13 @@ long inet_route(const struct inet_socket *inet, struct ip_address destination, i
 		const struct interface_address *owner = address_owner(ns, own);
 		device = owner ? owner->interface->index : 0;
 	}
-	TRY(route_find_from(ns, has_source ? own : IPV6_ANY, destination, device, out));
+	struct route_key key = inet_route_key(inet, destination, device);
+	key.source = has_source ? own : IPV6_ANY;
+	TRY(route_find_for(ns, &key, out));
 	if (!has_source)
 		return ip_is_any(out->source) && !ip_is_v4(destination) ? -EADDRNOTAVAIL : 0;
-	if (ip_is_loopback(own) && !ip_is_loopback(destination) && out->interface != ns->loopback)
+	if (ip_is_loopback(own) && !ip_is_loopback(destination) && out->interface != ns->loopback &&
+	    !interface_conf(out->interface, CONF4_route_localnet))
 		return -EINVAL;
 	out->source = own;
 	return 0;
@@ -119,6 +122,7 @@ static long check_local_address(const struct inet_socket *inet, struct ip_addres
 	if (ip_is_multicast(address))
 		return socket->type == SOCK_STREAM && !ip_is_v4(address) ? -EINVAL : 0;
 	bool usable = ip_is_any(address) || inet->free_bind || address_owner(socket->ns, address) ||
+		      (ip_is_v4(address) && socket->ns->settings.nonlocal_bind) ||
 		      address_is_broadcast(socket->ns, address);
 	return usable ? 0 : -EADDRNOTAVAIL;
 }

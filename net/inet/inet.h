@@ -54,6 +54,18 @@ static inline const struct ip_options *inet_options(const struct inet_socket *in
 	return ip_is_v4(peer) ? &inet->v4 : &inet->v6;
 }
 
+static inline struct route_key inet_route_key(const struct inet_socket *inet, struct ip_address to,
+					      int device)
+{
+	const struct socket *socket = &inet->socket;
+	return (struct route_key){ inet->local.address,
+				   to,
+				   device,
+				   .mark = (uint32_t)socket->options.mark,
+				   .uid = socket->owner,
+				   .protocol = (uint8_t)socket->protocol };
+}
+
 // Whether what `from` sends to this port is for the host's kernel, which sees it too.
 static inline bool inet_is_for_host(const struct net_ns *ns, struct endpoint from, uint16_t port)
 {

@@ -18,20 +18,23 @@ struct reassembly {
 	size_t total; // 0 until the last fragment has come
 };
 
-long ip_send_fragments(struct net_ns *ns, const struct packet *packet, const struct egress *egress)
+long ip_fragment(struct net_ns *ns, const struct packet *packet, unsigned mtu, packet_taker *take,
+		 void *context)
 {
 	size_t overhead = packet_is_v4(packet) ? IPV4_HEADER : IP_HEADER_MAX;
-	size_t step = ALIGN_DOWN(egress->mtu - overhead, 8);
+	size_t step = ALIGN_DOWN(mtu - overhead, 8);
 	OWNED_SLICE(whole);
 	TRY(packet_flatten(ns->account, packet, false, &whole));
 	struct packet fragment = *packet;
 	fragment.header_len = fragment.checksum_at = 0;
+	fragment.dont_fragment = fragment.verified = false;
+	fragment.id = packet->id ?: (uint32_t)net_random(ns);
 	for (size_t at = 0; at < whole.len; at += step) {
 		fragment.payload = slice_part(whole, at, MIN(step, whole.len - at));
 		fragment.fragment_offset = (uint16_t)at;
 		fragment.more_fragments = at + step < whole.len;
 		count_v4(ns, packet, IP_FRAGMENTS_SENT);
-		egress->interface->ops->transmit(egress->interface, &fragment, egress->next_hop);
+		take(context, &fragment);
 	}
 	count_v4(ns, packet, IP_FRAGMENTED);
 	return 0;
@@ -127,7 +130,8 @@ static struct packet *join(struct net_ns *ns, const struct reassembly *reassembl
 		       fragment->payload.len);
 	struct packet whole = *container_of(reassembly->fragments.first, struct packet, node);
 	whole.payload = bytes;
-	whole.more_fragments = whole.verified = false;
+	whole.more_fragments = whole.dont_fragment = whole.verified = false;
+	whole.segment_size = 0;
 	return packet_clone(ns->account, &whole);
 }
 
@@ -147,5 +151,7 @@ struct packet *ip_reassemble(struct net_ns *ns, const struct packet *fragment)
 		return NULL;
 	struct packet *whole = valid ? join(ns, reassembly) : NULL;
 	abandon(ns, reassembly);
+	if (whole) // that of the first may have gone
+		whole->interface = fragment->interface;
 	return whole;
 }

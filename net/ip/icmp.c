@@ -86,20 +86,42 @@ void icmp_send_error(struct net_ns *ns, const struct packet *cause, enum icmp_er
 		[ICMP_FORBIDDEN] = { { ICMP6_DST_UNREACH, ICMP6_DST_UNREACH_ADMIN },
 				     { ICMP_DEST_UNREACH, ICMP_PKT_FILTERED } },
 	};
-	// ICMP_NO_HOST comes from our own address.
-	send_error(ns, cause, headers[error][packet_is_v4(cause)],
-		   error == ICMP_NO_HOST ? cause->source : cause->destination);
+	struct icmp_header header = headers[error][packet_is_v4(cause)];
+	if (error == ICMP_NO_HOST)
+		icmp_send_unreachable(ns, cause, header.code);
+	else
+		send_error(ns, cause, header, cause->destination);
 }
 
-void icmp_send_unreachable(struct net_ns *ns, const struct packet *cause, uint8_t code)
+// It comes from the address that the cause was for, or else from the one that is nearest its
+// sender.
+static void send_own_error(struct net_ns *ns, const struct packet *cause, struct icmp_header header)
 {
-	struct icmp_header header = { packet_is_v4(cause) ? ICMP_DEST_UNREACH : ICMP6_DST_UNREACH,
-				      code };
 	struct egress back;
 	if (address_owner(ns, cause->destination))
 		send_error(ns, cause, header, cause->destination);
 	else if (route_find(ns, cause->source, 0, &back) == 0)
 		send_error(ns, cause, header, back.source);
+}
+
+void icmp_send_unreachable(struct net_ns *ns, const struct packet *cause, uint8_t code)
+{
+	uint8_t type = packet_is_v4(cause) ? ICMP_DEST_UNREACH : ICMP6_DST_UNREACH;
+	send_own_error(ns, cause, (struct icmp_header){ type, code });
+}
+
+void icmp_send_expired(struct net_ns *ns, const struct packet *cause)
+{
+	uint8_t type = packet_is_v4(cause) ? ICMP_TIME_EXCEEDED : ICMP6_TIME_EXCEEDED;
+	send_own_error(ns, cause, (struct icmp_header){ type });
+}
+
+void icmp_send_too_big(struct net_ns *ns, const struct packet *cause, unsigned mtu)
+{
+	send_own_error(ns, cause,
+		       packet_is_v4(cause)
+			       ? (struct icmp_header){ ICMP_DEST_UNREACH, ICMP_FRAG_NEEDED, mtu }
+			       : (struct icmp_header){ ICMP6_PACKET_TOO_BIG, 0, mtu });
 }
 
 // The errnos are those that Linux reports.
@@ -170,7 +192,11 @@ static long receive(struct net_ns *ns, const struct packet *packet)
 		ns->protocols->receive_echo_reply(ns, packet, (uint16_t)(header.info >> 16));
 	} else if (header.type == (v4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST)) {
 		header.type = reply_type;
-		if (!packet->to_group || ip_equal(packet->destination, IPV6_ALL_NODES))
+		bool is_ignored =
+			v4 ? ns->settings.ignores_echoes ||
+					(packet->to_group && ns->settings.ignores_broadcast_echoes)
+			   : packet->to_group && !ip_equal(packet->destination, IPV6_ALL_NODES);
+		if (!is_ignored)
 			answer(ns, packet, header, packet_rest(packet, head));
 	} else if (!v4 && packet->interface->ops->discover) {
 		packet->interface->ops->discover(packet->interface, packet);

@@ -34,33 +34,52 @@ static void count_sent(struct net_ns *ns, const struct packet *packet)
 	}
 }
 
+static void transmit(void *way, struct packet *packet)
+{
+	const struct egress *egress = way;
+	struct interface *interface = egress->interface;
+	if (!interface->ops->send_frame) {
+		interface->sent.packets++;
+		interface->sent.bytes += ip_header_size(packet->destination) + packet_len(packet);
+	}
+	interface->ops->transmit(interface, packet, egress->next_hop);
+}
+
+static void output_segment(void *egress, struct packet *segment)
+{
+	IGNORE(ip_output(((struct egress *)egress)->interface->ns, segment, egress));
+}
+
+long ip_output(struct net_ns *ns, struct packet *packet, const struct egress *egress)
+{
+	struct interface *interface = egress->interface;
+	struct egress way = *egress;
+	bool fits = interface->in_memory || packet_wire_size(packet) <= egress->mtu;
+	bool takes_burst = packet->protocol == IPPROTO_TCP && fits &&
+			   (interface->segments || interface->in_memory);
+	if (!packet->id && !packet->dont_fragment && !interface->in_memory)
+		packet->id = (uint32_t)net_random(ns);
+	if (packet->segment_size && !takes_burst)
+		packet_segment(packet, output_segment, &way);
+	else if (fits)
+		transmit(&way, packet);
+	else
+		return ip_fragment(ns, packet, egress->mtu, transmit, &way);
+	return 0;
+}
+
 long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egress)
 {
-	size_t size = ip_header_size(packet->destination) + packet_len(packet);
-	if (packet_len(packet) > ip_payload_max(packet->destination))
+	if (packet_len(packet) > ip_payload_max(packet->destination) ||
+	    (packet->dont_fragment && packet_wire_size(packet) > egress->mtu))
 		return -EMSGSIZE;
 	if (!packet->ttl)
 		packet->ttl = (uint8_t)ns->settings.default_ttl;
-	if (size > egress->mtu && !packet->segment_size && packet->dont_fragment)
-		return -EMSGSIZE;
-	struct egress filtered;
-	if (unlikely(ns->hooks)) {
-		filtered = *egress;
-		egress = &filtered;
-		TRY(ip_filter(ns, HOOK_OUTPUT, packet, &filtered));
-		TRY(ip_filter(ns, HOOK_POSTROUTING, packet, &filtered));
-	}
-	struct interface *interface = egress->interface;
-	bool fits = size <= egress->mtu || packet->segment_size;
-	if (!packet->id && !packet->dont_fragment && !interface->in_memory)
-		packet->id = (uint32_t)net_random(ns);
+	struct egress filtered = *egress;
+	TRY(ip_filter(ns, HOOK_OUTPUT, packet, &filtered));
+	TRY(ip_filter(ns, HOOK_POSTROUTING, packet, &filtered));
 	count_sent(ns, packet);
-	interface->sent.packets++;
-	interface->sent.bytes += size;
-	if (!fits && !interface->in_memory)
-		return ip_send_fragments(ns, packet, egress);
-	interface->ops->transmit(interface, packet, egress->next_hop);
-	return 0;
+	return ip_output(ns, packet, &filtered);
 }
 
 void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet *cause)
@@ -71,9 +90,9 @@ void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet 
 	if (cause->tracking.is_refused && cause->tracking.id)
 		reply->tracking = (struct packet_tracking){ cause->tracking.id, TRACKED_RELATED,
 							    !cause->tracking.is_reply };
-	int device = ip_needs_scope(cause->source) ? cause->interface->index : 0;
-	if (route_find_from(ns, reply->source, reply->destination, device, &egress) < 0 ||
-	    egress.broadcast)
+	struct route_key key = route_key_of(reply);
+	key.device = ip_needs_scope(cause->source) ? cause->interface->index : 0;
+	if (route_find_for(ns, &key, &egress) < 0 || egress.broadcast)
 		return;
 	if (ip_is_any(reply->source))
 		reply->source = egress.source;
@@ -97,89 +116,121 @@ static void deliver_whole(struct net_ns *ns, struct packet *packet)
 	ns->protocols->receive(ns, packet);
 }
 
-// Goes on with `next` once the packet is whole.
-static void reassemble(struct net_ns *ns, struct packet *packet,
-		       void (*next)(struct net_ns *, struct packet *))
+static bool comes_by_wrong_way(struct net_ns *ns, const struct packet *packet)
 {
-	if (!packet->more_fragments && !packet->fragment_offset) {
-		next(ns, packet);
-		return;
-	}
-	count_v4(ns, packet, IP_FRAGMENTS_RECEIVED);
-	OWNED(packet) whole = ip_reassemble(ns, packet);
-	if (whole) {
-		count_v4(ns, whole, IP_REASSEMBLED);
-		next(ns, whole);
-	}
+	enum { STRICT = 1 };
+	int mode = interface_conf(packet->interface, CONF4_rp_filter);
+	if (!mode || !packet_is_v4(packet) || ip_is_any(packet->source))
+		return false;
+	struct route_key key = { packet->destination, packet->source };
+	if (interface_conf(packet->interface, CONF4_src_valid_mark))
+		key.mark = packet->mark;
+	struct egress back;
+	return route_find_for(ns, &key, &back) < 0 ||
+	       (mode == STRICT && !back.is_local && back.interface != packet->interface);
 }
 
-static void route_input(struct net_ns *ns, struct packet *packet)
+// Programs trust the loopback's addresses, and this host's own, to come from this host.
+static bool is_martian(struct net_ns *ns, const struct packet *packet)
 {
-	if (!passes(ns, HOOK_PREROUTING, packet))
+	const struct interface *in = packet->interface;
+	bool v4 = packet_is_v4(packet);
+	if ((ip_is_loopback(packet->source) || ip_is_loopback(packet->destination)) &&
+	    !(v4 && interface_conf(in, CONF4_route_localnet)))
+		return true;
+	return (address_owner(ns, packet->source) &&
+		!(v4 && interface_conf(in, CONF4_accept_local))) ||
+	       ip_is_multicast(packet->source) || address_is_broadcast(ns, packet->source) ||
+	       comes_by_wrong_way(ns, packet);
+}
+
+void ip_route_input(struct net_ns *ns, struct packet *packet)
+{
+	if (packet->link.type && is_martian(ns, packet)) {
+		packet->interface->received.dropped++;
 		return;
+	}
 	packet->to_group = ip_is_multicast(packet->destination) ||
 			   address_is_broadcast(ns, packet->destination);
-	if (!packet->to_group && !packet->foreign && !packet->is_local &&
-	    !address_owner(ns, packet->destination)) {
-		count_v4(ns, packet, IP_IN_ADDRESS_ERRORS);
-		return;
-	}
-	reassemble(ns, packet, deliver_whole);
+	if (packet->to_group || packet->foreign || packet->is_local ||
+	    address_owner(ns, packet->destination) || !ip_forward(ns, packet))
+		deliver_whole(ns, packet);
 }
 
-static void deliver(struct net_ns *ns, struct packet *packet)
+static void deliver(struct packet *packet)
 {
+	struct net_ns *ns = packet->interface->ns;
 	count_v4(ns, packet, IP_IN_RECEIVES);
-	if (unlikely(ns->hooks)) // rules need the transport's header
-		reassemble(ns, packet, route_input);
-	else
-		route_input(ns, packet);
+	OWNED(packet) whole = NULL;
+	if (packet->more_fragments || packet->fragment_offset) {
+		count_v4(ns, packet, IP_FRAGMENTS_RECEIVED);
+		if (!(packet = whole = ip_reassemble(ns, packet)))
+			return;
+		count_v4(ns, whole, IP_REASSEMBLED);
+	}
+	if (passes(ns, HOOK_PREROUTING, packet))
+		ip_route_input(ns, packet);
+}
+
+void ip_receive(struct packet *packet)
+{
+	struct interface *interface = packet->interface;
+	if (ip_parse_opaque(packet) < 0)
+		interface->received.dropped++;
+	else if (packet_is_v4(packet) || !interface->conf[CONF6_disable_ipv6])
+		deliver(packet);
+}
+
+static void unqueue(struct net_ns *ns, struct packet *packet)
+{
+	list_remove(&ns->looped, &packet->node);
+	ns->looped_count--;
 }
 
 static void deliver_looped(struct net_ns *ns, struct net_work *work)
 {
-	OWNED(packet) packet = container_of(ns->looped.first, struct packet, node);
-	list_remove(&ns->looped, &packet->node);
-	if (--ns->looped_count)
+	OWNED(packet) packet = LIST_FIRST_ITEM(&ns->looped, struct packet, node);
+	if (!packet)
+		return;
+	unqueue(ns, packet);
+	if (ns->looped_count)
 		net_defer(ns, work);
-	deliver(ns, packet);
+	packet->receive(packet);
 }
 
-void ip_loop(struct interface *interface, const struct packet *packet)
+struct packet *packet_queue(struct interface *interface, const struct packet *packet,
+			    void (*receive)(struct packet *))
 {
 	struct net_ns *ns = interface->ns;
 	struct packet *copy =
 		ns->looped_count < LOOPED_MAX ? packet_clone(ns->account, packet) : NULL;
 	if (!copy) {
 		interface->received.dropped++;
-		return;
+		return NULL;
 	}
 	copy->interface = interface;
+	copy->receive = receive;
 	copy->verified |= copy->checksum_at != 0;
 	list_append(&ns->looped, &copy->node);
 	ns->looped_count++;
 	ns->deliver_looped.run = deliver_looped;
+	net_enter(ns);
 	net_defer(ns, &ns->deliver_looped);
+	return copy;
 }
 
-// Programs trust the loopback's addresses, and this host's own, to come from this host.
-static bool is_martian(const struct net_ns *ns, const struct packet *packet)
+void packets_unqueue(const struct interface *interface)
 {
-	return ip_is_loopback(packet->source) || ip_is_loopback(packet->destination) ||
-	       ip_is_multicast(packet->source) || address_owner(ns, packet->source) ||
-	       address_is_broadcast(ns, packet->source);
+	LIST_FOR_EACH(packet, &interface->ns->looped, struct packet, node)
+		if (packet->interface == interface) {
+			unqueue(interface->ns, packet);
+			packet_put(packet);
+		}
 }
 
-void ip_receive(struct interface *interface, struct slice bytes, bool verified,
-		uint16_t segment_size)
+void ip_loop(struct interface *interface, const struct packet *packet)
 {
-	struct packet packet;
-	if (ip_parse(bytes, IP_FROM_LINK, &packet) < 0 || is_martian(interface->ns, &packet)) {
-		interface->received.dropped++;
-		return;
-	}
-	packet.interface = interface;
-	packet.verified = verified;
-	packet.segment_size = segment_size;
-	deliver(interface->ns, &packet);
+	struct packet *copy = packet_queue(interface, packet, deliver);
+	if (copy)
+		copy->link = (struct link_header){ 0 };
 }

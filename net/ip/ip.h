@@ -2,11 +2,12 @@
 // outside turns into bytes and back.
 //
 // Trust:   every packet is hostile, including those from the loopback, which raw sockets feed.
-// Linux:   a host that never forwards. IP options and extension headers are skipped.
+// Linux:   IP options and extension headers are skipped, and are lost when a packet is forwarded.
+//          Fragments are always joined first, as under connection tracking.
 #pragma once
 
 #include "net/core/bytes.h"
-#include "net/core/interface.h"
+#include "net/core/route.h"
 
 enum {
 	IPV4_HEADER = 20,
@@ -34,8 +35,18 @@ struct packet_tracking {
 	bool is_refused; // the answer belongs to its connection, even if that was never made
 };
 
+// Of a packet that is on a link, or has come by one. Otherwise it is zeroed.
+struct link_header {
+	uint8_t to[ETH_ALEN], from[ETH_ALEN];
+	uint16_t type;
+	uint8_t hops; // how many veths it has crossed since IP last had it
+};
+
 struct packet {
 	struct list_node node;
+	void (*receive)(struct packet *); // while it waits to arrive
+	struct link_header link;
+	bool is_opaque; // it has no IP fields, and the payload is all that follows the link header
 	struct interface *interface; // that it arrived on
 	struct ip_address source, destination;
 	uint8_t protocol, ttl, tos;
@@ -91,6 +102,26 @@ static inline size_t ip_payload_max(struct ip_address address)
 	return IP_LENGTH_MAX - (ip_is_v4(address) ? IPV4_HEADER : 0);
 }
 
+// With its IP header. For a burst, that of its longest segment.
+static inline size_t packet_wire_size(const struct packet *packet)
+{
+	size_t data = packet->segment_size ? MIN(packet->payload.len, (size_t)packet->segment_size)
+					   : packet->payload.len;
+	return (packet->is_opaque ? 0 : ip_header_size(packet->destination)) + packet->header_len +
+	       data;
+}
+
+static inline uint16_t packet_link_type(const struct packet *packet)
+{
+	return packet_is_v4(packet) ? ETHERTYPE_IP : ETHERTYPE_IPV6;
+}
+
+static inline struct route_key route_key_of(const struct packet *packet)
+{
+	return (struct route_key){ packet->source, packet->destination, .mark = packet->mark,
+				   .protocol = packet->protocol };
+}
+
 // A cursor at the transport's header, and the bytes that are left once it has been read.
 static inline struct cursor packet_head(const struct packet *packet)
 {
@@ -114,6 +145,10 @@ MUST_USE long packet_flatten(struct account *account, const struct packet *packe
 // Moves TCP's or UDP's header into `header`, where it may be changed, and leaves the checksum to be
 // put in later. Any other packet, or a damaged one, stays as it is and gives -EINVAL.
 MUST_USE long packet_pull(struct packet *packet);
+// Borrows each piece of a packet.
+typedef void packet_taker(void *context, struct packet *piece);
+// Cuts a burst, whose header has been pulled, into its segments or datagrams.
+void packet_segment(const struct packet *burst, packet_taker *take, void *context);
 MUST_USE long ip_header_put(struct writer *out, const struct packet *packet);
 
 enum ip_origin {
@@ -123,6 +158,8 @@ enum ip_origin {
 };
 // The payload is borrowed from `bytes`.
 MUST_USE long ip_parse(struct slice bytes, enum ip_origin origin, struct packet *out);
+// Gives an opaque packet its IP fields, or leaves it as it is.
+MUST_USE long ip_parse_opaque(struct packet *packet);
 
 // checksum.c: sums are in the byte order of what was summed.
 uint64_t checksum_add(uint64_t sum, const void *data, size_t len);
@@ -153,15 +190,28 @@ static inline MUST_USE long ip_filter(struct net_ns *ns, enum ip_hook hook, stru
 MUST_USE long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egress);
 // For an answer of the stack's own. It chooses the source if that is "any".
 void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet *cause);
-// Has a copy arrive on `interface`, later.
+// The last step of sending or forwarding, after netfilter.
+MUST_USE long ip_output(struct net_ns *ns, struct packet *packet, const struct egress *egress);
+// Has `receive` take a copy later, as arriving on `interface`. Gives the copy, or NULL if it was
+// dropped.
+struct packet *packet_queue(struct interface *interface, const struct packet *packet,
+			    void (*receive)(struct packet *));
+// Drops those that wait to arrive on the interface.
+void packets_unqueue(const struct interface *interface);
+// Has a copy arrive at IP on `interface`, later.
 void ip_loop(struct interface *interface, const struct packet *packet);
-// For a link: takes an IP packet from the outside.
-void ip_receive(struct interface *interface, struct slice bytes, bool verified,
-		uint16_t segment_size);
+// Takes a packet that has come by its interface's link, and may be opaque.
+void ip_receive(struct packet *packet);
+// The same for a whole one that has passed HOOK_PREROUTING.
+void ip_route_input(struct net_ns *ns, struct packet *packet);
+
+// forward.c
+// Takes a packet that is not for an address of this host's, unless a route makes it local.
+bool ip_forward(struct net_ns *ns, struct packet *packet);
 
 // fragment.c
-MUST_USE long ip_send_fragments(struct net_ns *ns, const struct packet *packet,
-				const struct egress *egress);
+MUST_USE long ip_fragment(struct net_ns *ns, const struct packet *packet, unsigned mtu,
+			  packet_taker *take, void *context);
 // Gives the whole packet once this fragment completes it.
 struct packet *ip_reassemble(struct net_ns *ns, const struct packet *fragment);
 void ip_forget_fragments(struct net_ns *ns);
@@ -183,6 +233,8 @@ void icmp_receive(struct net_ns *ns, const struct packet *packet);
 void icmp_send_error(struct net_ns *ns, const struct packet *cause, enum icmp_error error);
 // "Destination unreachable", with any code.
 void icmp_send_unreachable(struct net_ns *ns, const struct packet *cause, uint8_t code);
+void icmp_send_expired(struct net_ns *ns, const struct packet *cause);
+void icmp_send_too_big(struct net_ns *ns, const struct packet *cause, unsigned mtu);
 bool icmp_is_error(bool v4, uint8_t type);
 
 static inline uint8_t icmp_protocol(bool v4)

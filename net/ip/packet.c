@@ -29,7 +29,7 @@ long packet_flatten(struct account *account, const struct packet *packet, bool w
 {
 	uint8_t bytes[IP_HEADER_MAX + TRANSPORT_HEADER_MAX];
 	struct writer head = writer_of(bytes, sizeof bytes);
-	if (with_ip)
+	if (with_ip && !packet->is_opaque)
 		TRY(ip_header_put(&head, packet));
 	size_t checksum_at = head.len + packet->checksum_at;
 	TRY(put_bytes(&head, packet->header, packet->header_len));
@@ -69,6 +69,32 @@ long packet_pull(struct packet *packet)
 	packet->payload = slice_after(stated.payload, len);
 	packet->verified = true;
 	return 0;
+}
+
+void packet_segment(const struct packet *burst, packet_taker *take, void *context)
+{
+	struct packet piece = *burst;
+	piece.segment_size = 0;
+	struct tcphdr tcp;
+	memcpy(&tcp, burst->header, sizeof tcp);
+	size_t at = 0;
+	do {
+		size_t len = MIN((size_t)burst->segment_size, burst->payload.len - at);
+		piece.payload = slice_part(burst->payload, at, len);
+		if (burst->protocol == IPPROTO_TCP) {
+			struct tcphdr own = tcp;
+			own.th_seq = htobe32(be32toh(tcp.th_seq) + (uint32_t)at);
+			if (at + len < burst->payload.len)
+				own.th_flags &= ~(TH_FIN | TH_PUSH);
+			memcpy(piece.header, &own, sizeof own);
+		} else {
+			uint16_t stated = htobe16((uint16_t)packet_len(&piece));
+			memcpy(piece.header + offsetof(struct udphdr, len), &stated, sizeof stated);
+		}
+		take(context, &piece);
+		piece.id += piece.id != 0;
+		at += len;
+	} while (at < burst->payload.len);
 }
 
 static long put_v4(struct writer *out, const struct packet *packet)
@@ -154,6 +180,7 @@ static long parse_fragment_header(struct cursor *c, struct packet *out)
 	TRY(cur_u8(c, &out->protocol));
 	TRY(cur_skip(c, 1));
 	TRY(cur_be16(c, &place));
+	out->dont_fragment = false;
 	out->more_fragments = place & IPV6_MORE_FRAGMENTS;
 	out->fragment_offset = place & ~7;
 	return cur_be32(c, &out->id);
@@ -189,6 +216,7 @@ static long parse_v6(struct cursor *c, enum ip_origin origin, struct packet *out
 	TRY(cur_ip(c, false, &out->source));
 	TRY(cur_ip(c, false, &out->destination));
 	out->tos = (uint8_t)(flow >> 20);
+	out->dont_fragment = true;
 	TRY(fit_length(c, len, origin));
 	return skip_extensions(c, out);
 }
@@ -202,5 +230,22 @@ long ip_parse(struct slice bytes, enum ip_origin origin, struct packet *out)
 		return -EINVAL;
 	TRY(version == 4 ? parse_v4(&c, origin, out) : parse_v6(&c, origin, out));
 	out->payload = slice_part(bytes, (size_t)(c.at - bytes.data), c.left);
+	return 0;
+}
+
+// The IP version must match the EtherType, by which the host's firewall judged the frame.
+long ip_parse_opaque(struct packet *packet)
+{
+	if (!packet->is_opaque)
+		return 0;
+	struct packet parsed;
+	TRY(ip_parse(packet->payload, IP_FROM_LINK, &parsed));
+	if (packet->link.type != packet_link_type(&parsed))
+		return -EPROTO;
+	parsed.link = packet->link;
+	parsed.interface = packet->interface;
+	parsed.mark = packet->mark;
+	// The original still owns what it borrowed, which is the same chunk.
+	*packet = parsed;
 	return 0;
 }

@@ -6,7 +6,7 @@
 #include "net/link/frame.h"
 
 enum { ARP_SIZE = 28, DISCOVERY_SIZE = 32, ONE_HOP = 255, OPTION_UNIT = 8, CHECKSUM_AT = 2 };
-enum { ADVERT_SOLICITED = 0x40, ADVERT_OVERRIDES = 0x20 };
+enum { ADVERT_OF_ROUTER = 0x80, ADVERT_SOLICITED = 0x40, ADVERT_OVERRIDES = 0x20 };
 
 static const uint8_t ipv4_on_ethernet[] = { 0, ARPHRD_ETHER, ETHERTYPE_IP >> 8, 0, ETH_ALEN, 4 };
 static const uint8_t nobody[ETH_ALEN];
@@ -28,6 +28,23 @@ static long send_arp(struct ethernet *ethernet, uint16_t operation, struct ip_ad
 	return 0;
 }
 
+// As arp_ignore and proxy_arp have it.
+static bool answers_for(struct interface *interface, struct ip_address from, struct ip_address to)
+{
+	enum { IF_ON_LINK = 1, IF_IN_NETWORK, NOT_AT_ALL = 8 };
+	struct net_ns *ns = interface->ns;
+	int mode = interface_conf(interface, CONF4_arp_ignore);
+	const struct interface_address *here = address_find(ns, interface, to);
+	if (mode == IF_IN_NETWORK && here)
+		return ip_is_any(from) || ip_in_network(from, here->peer, here->prefix);
+	if (address_owner(ns, to))
+		return mode != NOT_AT_ALL && (here || !mode || mode > IF_IN_NETWORK);
+	struct egress egress;
+	return interface_conf(interface, CONF4_proxy_arp) && interface->conf[CONF4_forwarding] &&
+	       !ip_is_any(from) && !ip_equal(from, to) && route_find(ns, to, 0, &egress) == 0 &&
+	       egress.interface != interface;
+}
+
 long discovery_receive_arp(struct ethernet *ethernet, struct cursor message)
 {
 	uint8_t kind[sizeof ipv4_on_ethernet], mac[ETH_ALEN];
@@ -41,9 +58,13 @@ long discovery_receive_arp(struct ethernet *ethernet, struct cursor message)
 	TRY(cur_ip(&message, true, &to));
 	if (memcmp(kind, ipv4_on_ethernet, sizeof kind) || ip_is_loopback(to))
 		return -EPROTO;
-	bool ours = address_owner(ethernet->interface.ns, to);
-	bool asked = ours && operation == ARPOP_REQUEST;
-	neighbour_learn(ethernet, from, mac, asked, ours && operation == ARPOP_REPLY);
+	struct interface *interface = &ethernet->interface;
+	if ((interface->flags & IFF_NOARP) || address_owner(interface->ns, from))
+		return 0;
+	bool asked = operation == ARPOP_REQUEST && answers_for(interface, from, to);
+	bool is_announced = ip_equal(from, to) && interface_conf(interface, CONF4_arp_accept);
+	neighbour_learn(ethernet, from, mac, asked || is_announced,
+			operation == ARPOP_REPLY && address_owner(interface->ns, to));
 	return asked ? send_arp(ethernet, ARPOP_REPLY, to, from, mac) : 0;
 }
 
@@ -134,7 +155,8 @@ long discovery_receive_icmp(struct ethernet *ethernet, const struct packet *pack
 	bool probe = ip_is_any(packet->source);
 	struct ip_address to = probe ? IPV6_ALL_NODES : packet->source;
 	message.type = ND_NEIGHBOR_ADVERT;
-	message.flags = ADVERT_OVERRIDES | (probe ? 0 : ADVERT_SOLICITED);
+	message.flags = ADVERT_OVERRIDES | (probe ? 0 : ADVERT_SOLICITED) |
+			(interface->conf[CONF6_forwarding] ? ADVERT_OF_ROUTER : 0);
 	struct packet advert;
 	TRY(build(ethernet, message, message.target, to, &advert));
 	interface->ops->transmit(interface, &advert, to);

@@ -15,8 +15,8 @@
 #include "base/poller.h"
 #include "base/wait.h"
 #include "net/link/busy_poll.h"
-#include "net/link/frame.h"
 #include "net/link/tx_thread.h"
+#include "net/link/wire.h"
 
 enum { SEND_BATCH = 32, SEND_BATCH_BYTES = 240 << 10, OUTGOING_MAX = 4096 };
 // Large frames come fewer at a time, so that they are still in a cache when they are read.
@@ -131,12 +131,14 @@ static void note_received(struct host_link *link, unsigned frames)
 		link->busy_at = now;
 }
 
-static void enqueue(struct ethernet *ethernet, struct frame *frame)
+static void enqueue(struct interface *interface, const struct packet *packet)
 {
-	struct host_link *link = container_of(ethernet, struct host_link, ethernet);
-	if (link->outgoing_count == OUTGOING_MAX) {
-		ethernet->interface.sent.dropped++;
-		frame_put(frame);
+	struct host_link *link = container_of(interface, struct host_link, ethernet.interface);
+	struct frame *frame = link->outgoing_count < OUTGOING_MAX
+				      ? frame_new(interface->ns->account, packet)
+				      : NULL;
+	if (!frame) {
+		interface->sent.dropped++;
 		return;
 	}
 	list_append(&link->outgoing, &frame->node);
@@ -242,8 +244,8 @@ static void fetch(struct net_ns *ns, struct net_work *work)
 	for (unsigned i = 0; i < count; i++) {
 		bytes += messages[i].msg_len;
 		tx_thread_count(&link->tx_thread, messages[i].msg_len);
-		ethernet_receive(&link->ethernet,
-				 slice_part(link->buffers[i], 0, messages[i].msg_len));
+		wire_receive(&link->ethernet.interface,
+			     slice_part(link->buffers[i], 0, messages[i].msg_len));
 	}
 	if (count)
 		link->frames_wanted = (unsigned)MIN((size_t)RECEIVE_BATCH_BYTES * count / bytes,
@@ -275,7 +277,10 @@ long ethernet_attach(struct net_ns *ns, hostfd packets, const struct ethernet_sp
 	link->neglect.fire = check_for_neglect;
 	link->source = (struct busy_poll_source){ serve, abandon };
 	NET_GUARD(net_ns_get(ns));
-	ethernet_init(&link->ethernet, ns, spec, enqueue);
+	static const struct link_ops ops = { ETHERNET_OPS, .send_frame = enqueue,
+					     .changed = ethernet_changed,
+					     .release = ethernet_release };
+	wire_register(&link->ethernet, ns, spec, &ops);
 	TRY(poller_add(&link->watch, EPOLLIN));
 	*out = &link->ethernet.interface;
 	return 0;

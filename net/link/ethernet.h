@@ -6,7 +6,7 @@
 #include "net/core/interface.h"
 
 struct ethernet_spec {
-	int index; // 0 for the next free one
+	int index; // the host's, which it keeps unless the guest has used that number or its name
 	char name[IFNAMSIZ];
 	uint8_t mac[ETH_ALEN];
 	unsigned mtu;

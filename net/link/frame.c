@@ -1,84 +1,58 @@
 #include "net/link/frame.h"
 
-#include <linux/virtio_net.h>
 #include <net/if_arp.h>
 
-enum { SEGMENTS_OF_UDP = 5 }; // VIRTIO_NET_HDR_GSO_UDP_L4
-_Static_assert(sizeof(struct virtio_net_hdr) == OFFLOAD_HEADER, "the header of PACKET_VNET_HDR");
+#include "net/link/bridge.h"
 
-void frame_put(struct frame *frame)
+static size_t frame_size(const struct packet *frame)
 {
-	slice_put(&frame->payload);
-	mem_free(frame);
+	return ETH_HLEN + (frame->is_opaque ? 0 : ip_header_size(frame->destination)) +
+	       packet_len(frame);
 }
 
-static long put_link_headers(struct writer *out, const struct ethernet *ethernet,
-			     struct virtio_net_hdr offload, const uint8_t *mac, uint16_t type)
+static void send_segment(void *interface, struct packet *segment)
 {
-	TRY(put_bytes(out, &offload, sizeof offload));
-	TRY(put_bytes(out, mac, ETH_ALEN));
-	TRY(put_bytes(out, ethernet->interface.mac, ETH_ALEN));
-	return put_be16(out, type);
+	ethernet_send(interface, segment);
 }
 
-static long put_headers(struct writer *out, const struct ethernet *ethernet,
-			const struct packet *packet, const uint8_t *mac)
+void ethernet_send(struct interface *interface, const struct packet *frame)
 {
-	bool v4 = packet_is_v4(packet);
-	uint16_t transport_at = (uint16_t)(ETH_HLEN + ip_header_size(packet->destination));
-	struct virtio_net_hdr offload = { 0 };
-	if (packet->checksum_at)
-		offload = (struct virtio_net_hdr){ .flags = VIRTIO_NET_HDR_F_NEEDS_CSUM,
-						   .hdr_len = transport_at + packet->header_len,
-						   .gso_size = packet->segment_size,
-						   .csum_start = transport_at,
-						   .csum_offset = packet->checksum_at };
-	if (packet->segment_size)
-		offload.gso_type = v4 ? VIRTIO_NET_HDR_GSO_TCPV4 : VIRTIO_NET_HDR_GSO_TCPV6;
-	TRY(put_link_headers(out, ethernet, offload, mac, v4 ? ETHERTYPE_IP : ETHERTYPE_IPV6));
-	TRY(ip_header_put(out, packet));
-	uint8_t *transport = out->start + out->len;
-	TRY(put_bytes(out, packet->header, packet->header_len));
-	uint16_t partial = checksum_fold(checksum_pseudo_header(packet));
-	if (packet->checksum_at)
-		memcpy(transport + packet->checksum_at, &partial, sizeof partial);
-	return 0;
+	if (!interface_is_running(interface)) {
+		interface->sent.dropped++;
+	} else if (frame->segment_size &&
+		   (!interface->segments || frame->protocol != IPPROTO_TCP)) {
+		packet_segment(frame, send_segment, interface);
+	} else {
+		interface->sent.packets++;
+		interface->sent.bytes += frame_size(frame);
+		interface->ops->send_frame(interface, frame);
+	}
 }
 
-static struct frame *frame_new(struct ethernet *ethernet, struct writer *head)
+static void send_as(struct ethernet *ethernet, struct packet *frame, const uint8_t *mac,
+		    uint16_t type)
 {
-	struct frame *frame = NEW(ethernet->interface.ns->account, struct frame);
-	if (frame)
-		*head = writer_of(frame->head, sizeof frame->head);
-	else
-		ethernet->interface.sent.dropped++;
-	return frame;
+	frame->link = (struct link_header){ .type = type };
+	memcpy(frame->link.to, mac, ETH_ALEN);
+	memcpy(frame->link.from, ethernet->interface.mac, ETH_ALEN);
+	ethernet_send(&ethernet->interface, frame);
 }
 
 void ethernet_send_packet(struct ethernet *ethernet, const struct packet *packet,
 			  const uint8_t *mac)
 {
-	struct writer head;
-	struct frame *frame = frame_new(ethernet, &head);
-	if (!frame)
-		return;
-	CHECK(put_headers(&head, ethernet, packet, mac) == 0);
-	frame->head_len = head.len;
-	frame->payload = slice_get(packet->payload);
-	ethernet->send(ethernet, frame);
+	struct packet frame = *packet;
+	send_as(ethernet, &frame, mac, packet_link_type(packet));
 }
 
 void ethernet_send_arp(struct ethernet *ethernet, struct cursor message, const uint8_t *mac)
 {
-	struct writer head;
-	struct frame *frame = frame_new(ethernet, &head);
-	if (!frame)
-		return;
-	CHECK(put_link_headers(&head, ethernet, (struct virtio_net_hdr){ 0 }, mac, ETHERTYPE_ARP) ==
-	      0);
-	CHECK(put_bytes(&head, message.at, message.left) == 0);
-	frame->head_len = head.len;
-	ethernet->send(ethernet, frame);
+	OWNED_SLICE(bytes);
+	if (slice_join(ethernet->interface.ns->account, message, cursor_of(NULL, 0), &bytes) < 0)
+		ethernet->interface.sent.dropped++;
+	else
+		send_as(ethernet, &(struct packet){ .is_opaque = true, .payload = bytes }, mac,
+			ETHERTYPE_ARP);
 }
 
 void ethernet_group_mac(struct ip_address group, uint8_t *mac)
@@ -92,81 +66,74 @@ void ethernet_group_mac(struct ip_address group, uint8_t *mac)
 		memcpy(mac, (uint8_t[]){ 0x33, 0x33, low[0], low[1], low[2], low[3] }, ETH_ALEN);
 }
 
-static void transmit(struct interface *interface, const struct packet *packet,
-		     struct ip_address next_hop)
+void ethernet_transmit(struct interface *interface, const struct packet *packet,
+		       struct ip_address next_hop)
 {
-	if (!ip_is_multicast(next_hop) && !address_is_broadcast(interface->ns, next_hop)) {
-		neighbour_send(ethernet_of(interface), packet, next_hop);
-		return;
-	}
+	struct ethernet *ethernet = ethernet_of(interface);
 	uint8_t mac[ETH_ALEN];
-	ethernet_group_mac(next_hop, mac);
-	ethernet_send_packet(ethernet_of(interface), packet, mac);
+	if (ip_is_multicast(next_hop) || address_is_broadcast(interface->ns, next_hop)) {
+		ethernet_group_mac(next_hop, mac);
+		ethernet_send_packet(ethernet, packet, mac);
+	} else if ((interface->flags & IFF_NOARP) && !neighbour_find(ethernet, next_hop)) {
+		ethernet_send_packet(ethernet, packet, interface->mac);
+	} else {
+		neighbour_send(ethernet, packet, next_hop);
+	}
 }
 
-static long receive(struct ethernet *ethernet, struct slice frame)
+static long receive_own(struct packet *frame)
 {
-	struct interface *interface = &ethernet->interface;
-	struct cursor c = slice_cursor(frame);
-	struct virtio_net_hdr offload;
-	uint8_t to[ETH_ALEN], from[ETH_ALEN];
-	uint16_t type;
-	TRY(cur_bytes(&c, &offload, sizeof offload));
-	TRY(cur_bytes(&c, to, sizeof to));
-	TRY(cur_bytes(&c, from, sizeof from));
-	TRY(cur_be16(&c, &type));
-	bool to_group = to[0] & 1;
-	if (!(interface->flags & IFF_UP) || (!to_group && memcmp(to, interface->mac, ETH_ALEN)) ||
-	    !memcmp(from, interface->mac, ETH_ALEN))
-		return 0;
-	interface->received.packets++;
-	interface->received.bytes += ETH_HLEN + c.left;
-	if (type == ETHERTYPE_ARP)
-		return discovery_receive_arp(ethernet, c);
-	// The IP version must match the EtherType, by which the host's firewall judged the frame.
-	int version = type == ETHERTYPE_IP ? 4 : 6;
-	if ((type != ETHERTYPE_IP && type != ETHERTYPE_IPV6) || !c.left || c.at[0] >> 4 != version)
+	if (frame->link.type == ETHERTYPE_ARP)
+		return discovery_receive_arp(ethernet_of(frame->interface),
+					     slice_cursor(frame->payload));
+	if (frame->link.type != ETHERTYPE_IP && frame->link.type != ETHERTYPE_IPV6)
 		return -EPROTO;
-	ip_receive(interface, slice_after(frame, frame.len - c.left),
-		   offload.flags & (VIRTIO_NET_HDR_F_NEEDS_CSUM | VIRTIO_NET_HDR_F_DATA_VALID),
-		   offload.gso_type == SEGMENTS_OF_UDP ? offload.gso_size : 0);
+	ip_receive(frame);
 	return 0;
 }
 
-void ethernet_receive(struct ethernet *ethernet, struct slice frame)
+void ethernet_receive(struct packet *frame)
 {
-	if (receive(ethernet, frame) < 0)
-		ethernet->interface.received.dropped++;
+	struct interface *interface = frame->interface;
+	if (!(interface->flags & IFF_UP))
+		return;
+	interface->received.packets++;
+	interface->received.bytes += frame_size(frame);
+	bool is_own = (frame->link.to[0] & 1) || !memcmp(frame->link.to, interface->mac, ETH_ALEN);
+	if (interface->master)
+		bridge_receive(frame);
+	else if (is_own && receive_own(frame) < 0)
+		interface->received.dropped++;
 }
 
-static void discover(struct interface *interface, const struct packet *packet)
+void ethernet_discover(struct interface *interface, const struct packet *packet)
 {
 	IGNORE(discovery_receive_icmp(ethernet_of(interface), packet));
 }
 
-static void release(struct interface *interface)
+void ethernet_changed(struct interface *interface)
 {
-	neighbours_forget(ethernet_of(interface));
+	if (!interface_is_running(interface))
+		neighbours_forget(ethernet_of(interface),
+				  interface->ops->kind && !(interface->flags & IFF_UP));
 }
 
-void ethernet_init(struct ethernet *ethernet, struct net_ns *ns, const struct ethernet_spec *spec,
-		   void (*send)(struct ethernet *, struct frame *))
+void ethernet_release(struct interface *interface)
 {
-	static const struct link_ops ops = { .transmit = transmit,
-					     .discover = discover,
-					     .release = release };
-	unsigned mtu = MIN(MAX(spec->mtu, (unsigned)IPV4_MTU_MIN), (unsigned)IP_LENGTH_MAX);
-	*ethernet = (struct ethernet){
-		.interface = { .ops = &ops,
-			       .index = spec->index,
-			       .flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST | IFF_MULTICAST,
-			       .type = ARPHRD_ETHER,
-			       .mtu = mtu,
-			       .mtu_max = mtu,
-			       .segments = true },
-		.send = send,
-	};
-	memcpy(ethernet->interface.name, spec->name, IFNAMSIZ - 1);
-	memcpy(ethernet->interface.mac, spec->mac, ETH_ALEN);
-	interface_register(ns, &ethernet->interface);
+	neighbours_forget(ethernet_of(interface), true);
+}
+
+void ethernet_init(struct ethernet *ethernet, struct net_ns *ns, const struct link_ops *ops)
+{
+	struct interface *interface = &ethernet->interface;
+	*interface = (struct interface){ .ops = ops,
+					 .flags = IFF_BROADCAST | IFF_MULTICAST,
+					 .type = ARPHRD_ETHER,
+					 .mtu = ETHERNET_MTU,
+					 .mtu_max = IP_LENGTH_MAX,
+					 .queue_length = TRANSMIT_QUEUE_LENGTH,
+					 .carrier = true,
+					 .segments = true };
+	memcpy(interface->mac, &(uint64_t){ net_random(ns) }, ETH_ALEN);
+	interface->mac[0] = (interface->mac[0] & ~1) | 2; // of one host, and of nobody's making
 }

@@ -1,26 +1,22 @@
-// Ethernet, apart from how its frames travel. Each frame begins with a virtio-net header, which
-// leaves checksums and TCP's segmentation to the host.
+// Ethernet, apart from how its frames travel. Inside the stack a frame is a packet with its link
+// header filled in, so it crosses veths and bridges with no copy and no checksum.
 #pragma once
 
+#include <linux/if_link.h>
+
 #include "net/ip/ip.h"
-#include "net/link/ethernet.h"
 
-enum { OFFLOAD_HEADER = 10, FRAME_MAX = OFFLOAD_HEADER + ETH_HLEN + IPV6_HEADER + IP_LENGTH_MAX };
-
-struct frame {
-	struct list_node node;
-	size_t head_len;
-	uint8_t head[OFFLOAD_HEADER + ETH_HLEN + IP_HEADER_MAX + TRANSPORT_HEADER_MAX];
-	struct slice payload;
-};
+enum { ETHERNET_MTU = 1500, PORT_OPTIONS = IFLA_BRPORT_ISOLATED + 1 };
 
 struct ethernet {
 	struct interface interface;
-	void (*send)(struct ethernet *, struct frame *); // takes the frame
 	struct hash_table neighbours;
 	struct list neighbours_by_age;
 	size_t permanent_count;
 	size_t held_bytes; // in packets that wait for a neighbour's answer
+	// In a bridge.
+	uint16_t port_number;
+	uint32_t port_options[PORT_OPTIONS]; // by IFLA_BRPORT_
 };
 
 struct neighbour {
@@ -42,11 +38,19 @@ static inline struct ethernet *ethernet_of(struct interface *interface)
 }
 
 // frame.c
-void frame_put(struct frame *frame);
-// Registers the interface.
-void ethernet_init(struct ethernet *ethernet, struct net_ns *ns, const struct ethernet_spec *spec,
-		   void (*send)(struct ethernet *, struct frame *));
-void ethernet_receive(struct ethernet *ethernet, struct slice frame);
+// The link_ops that every Ethernet has. Its own `changed` and `release` must call those below.
+#define ETHERNET_OPS .transmit = ethernet_transmit, .discover = ethernet_discover
+void ethernet_transmit(struct interface *interface, const struct packet *packet,
+		       struct ip_address next_hop);
+void ethernet_discover(struct interface *interface, const struct packet *packet);
+void ethernet_changed(struct interface *interface);
+void ethernet_release(struct interface *interface);
+// It is down, and has a carrier and a random hardware address.
+void ethernet_init(struct ethernet *ethernet, struct net_ns *ns, const struct link_ops *ops);
+// Takes a frame that has arrived on its interface.
+void ethernet_receive(struct packet *frame);
+// Sends a frame whose link header is filled in.
+void ethernet_send(struct interface *interface, const struct packet *frame);
 void ethernet_send_packet(struct ethernet *ethernet, const struct packet *packet,
 			  const uint8_t *mac);
 void ethernet_send_arp(struct ethernet *ethernet, struct cursor message, const uint8_t *mac);
@@ -61,10 +65,12 @@ void neighbour_send(struct ethernet *ethernet, const struct packet *packet,
 // entry, and only a `solicited` answer shows that the neighbour is reachable.
 void neighbour_learn(struct ethernet *ethernet, struct ip_address address, const uint8_t *mac,
 		     bool creates, bool solicited);
-// Makes a permanent entry, or with no `mac` removes an entry.
+struct neighbour *neighbour_find(struct ethernet *ethernet, struct ip_address address);
+// Replaces any entry. One that is trusted until NEVER is permanent.
 MUST_USE long neighbour_set(struct ethernet *ethernet, struct ip_address address,
-			    const uint8_t *mac);
-void neighbours_forget(struct ethernet *ethernet);
+			    const uint8_t *mac, int64_t trusted_until);
+void neighbour_forget(struct neighbour *neighbour);
+void neighbours_forget(struct ethernet *ethernet, bool permanent_too);
 
 // discovery.c: ARP, and IPv6's neighbour discovery.
 // Asks for the hardware address of `target`: everyone, or only `mac` if that is not NULL.

@@ -13,7 +13,7 @@ static uint64_t hash_of(struct ip_address address)
 	return hash_bytes(&address, sizeof address, 0);
 }
 
-static struct neighbour *find(struct ethernet *ethernet, struct ip_address address)
+struct neighbour *neighbour_find(struct ethernet *ethernet, struct ip_address address)
 {
 	HASH_FOR_EACH(neighbour, &ethernet->neighbours, hash_of(address), struct neighbour,
 		      hash_node)
@@ -32,7 +32,7 @@ static struct packet *take_held(struct neighbour *neighbour)
 	return packet;
 }
 
-static void forget(struct neighbour *neighbour)
+void neighbour_forget(struct neighbour *neighbour)
 {
 	struct ethernet *ethernet = neighbour->ethernet;
 	for (struct packet *packet; (packet = take_held(neighbour));)
@@ -45,11 +45,11 @@ static void forget(struct neighbour *neighbour)
 	mem_free(neighbour);
 }
 
-void neighbours_forget(struct ethernet *ethernet)
+void neighbours_forget(struct ethernet *ethernet, bool permanent_too)
 {
 	LIST_FOR_EACH(neighbour, &ethernet->interface.ns->neighbours, struct neighbour, all_node)
-		if (neighbour->ethernet == ethernet)
-			forget(neighbour);
+		if (neighbour->ethernet == ethernet && (permanent_too || !neighbour->is_permanent))
+			neighbour_forget(neighbour);
 }
 
 // The entry is removed first, because the ICMP error may be routed to this link and change the
@@ -61,10 +61,9 @@ static void give_up(struct net_ns *ns, struct neighbour *neighbour)
 		packet->interface = &neighbour->ethernet->interface;
 		list_append(&undelivered, &packet->node);
 	}
-	forget(neighbour);
+	neighbour_forget(neighbour);
 	LIST_FOR_EACH(packet, &undelivered, struct packet, node) {
-		if (address_owner(ns, packet->source))
-			icmp_send_error(ns, packet, ICMP_NO_HOST);
+		icmp_send_error(ns, packet, ICMP_NO_HOST);
 		packet_put(packet);
 	}
 }
@@ -87,13 +86,13 @@ static void ask(struct net_ns *ns, struct net_timer *retry)
 
 static struct neighbour *find_or_add(struct ethernet *ethernet, struct ip_address address)
 {
-	struct neighbour *neighbour = find(ethernet, address);
+	struct neighbour *neighbour = neighbour_find(ethernet, address);
 	if (neighbour && neighbour->is_permanent)
 		return neighbour;
 	if (!neighbour) {
 		if (ethernet->neighbours.count - ethernet->permanent_count == NEIGHBOURS_MAX)
-			forget(container_of(ethernet->neighbours_by_age.first, struct neighbour,
-					    age_node));
+			neighbour_forget(container_of(ethernet->neighbours_by_age.first,
+						      struct neighbour, age_node));
 		neighbour = NEW(ethernet->interface.ns->account, struct neighbour);
 		if (!neighbour)
 			return NULL;
@@ -142,7 +141,8 @@ void neighbour_learn(struct ethernet *ethernet, struct ip_address address, const
 	struct net_ns *ns = ethernet->interface.ns;
 	if (ip_is_any(address) || ip_is_multicast(address) || (mac && (mac[0] & 1)))
 		return;
-	struct neighbour *neighbour = (creates && mac ? find_or_add : find)(ethernet, address);
+	struct neighbour *neighbour =
+		(creates && mac ? find_or_add : neighbour_find)(ethernet, address);
 	if (!neighbour || neighbour->is_permanent || (!mac && !neighbour->known))
 		return;
 	// Anyone can announce a new MAC address, so it is verified when it is next used.
@@ -160,22 +160,24 @@ void neighbour_learn(struct ethernet *ethernet, struct ip_address address, const
 		ethernet_send_packet(ethernet, packet, neighbour->mac);
 }
 
-long neighbour_set(struct ethernet *ethernet, struct ip_address address, const uint8_t *mac)
+long neighbour_set(struct ethernet *ethernet, struct ip_address address, const uint8_t *mac,
+		   int64_t trusted_until)
 {
-	struct neighbour *old = find(ethernet, address);
+	struct neighbour *old = neighbour_find(ethernet, address);
 	if (old)
-		forget(old);
-	if (!mac)
-		return old ? 0 : -ENOENT;
+		neighbour_forget(old);
 	if (ethernet->permanent_count == NEIGHBOURS_MAX)
 		return -ENOBUFS;
 	struct neighbour *neighbour = find_or_add(ethernet, address);
 	if (!neighbour)
 		return -ENOMEM;
-	list_remove(&ethernet->neighbours_by_age, &neighbour->age_node);
-	ethernet->permanent_count++;
 	memcpy(neighbour->mac, mac, ETH_ALEN);
-	neighbour->known = neighbour->is_permanent = true;
-	neighbour->trusted_until = NEVER;
+	neighbour->known = true;
+	neighbour->trusted_until = trusted_until;
+	neighbour->is_permanent = trusted_until == NEVER;
+	if (neighbour->is_permanent) {
+		list_remove(&ethernet->neighbours_by_age, &neighbour->age_node);
+		ethernet->permanent_count++;
+	}
 	return 0;
 }

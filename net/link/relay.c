@@ -2,6 +2,7 @@
 #include "net/link/relay.h"
 
 #include <arpa/inet.h>
+#include <linux/rtnetlink.h>
 #include <net/if_arp.h>
 #include <sys/epoll.h>
 #include <sys/uio.h>
@@ -137,6 +138,14 @@ static long intercept(struct interface *interface, struct tcp_socket *tcp)
 
 static long send_datagram(struct relay *relay, const struct packet *packet)
 {
+	OWNED_SLICE(bytes);
+	struct packet flat = *packet;
+	if (packet->protocol != IPPROTO_UDP && packet->header_len) { // NAT has changed an echo
+		TRY(packet_flatten(relay->interface.ns->account, packet, false, &bytes));
+		flat.header_len = flat.checksum_at = 0;
+		flat.payload = bytes;
+		packet = &flat;
+	}
 	struct endpoint from, to;
 	struct slice data;
 	TRY(flow_parse_datagram(packet, &from, &to, &data));
@@ -192,7 +201,10 @@ static long find_server(struct relay *relay, const struct relay_message *message
 				       outer ? relay->interface.index : LOOPBACK_INDEX))
 			return 0;
 	}
-	return -ECONNREFUSED;
+	// A rule may send it on to another host.
+	*guest = (struct endpoint){ guest_address(true), message->port };
+	*client = (struct endpoint){ gateway_address(true), 0 };
+	return ns->hooks & 1U << HOOK_PREROUTING ? 0 : -ECONNREFUSED;
 }
 
 static struct flow *admit_connection(struct relay *relay, struct endpoint guest,
@@ -264,7 +276,9 @@ static long configure(struct interface *interface, bool v4)
 	return route_add(interface->ns, &(struct route){ .destination = ip_any(v4),
 							 .gateway = gateway_address(v4),
 							 .source = ip_any(v4),
-							 .interface = interface });
+							 .interface = interface,
+							 .protocol = RTPROT_BOOT,
+							 .of_host = true });
 }
 
 static long attach(struct net_ns *ns, hostfd control, bool routed)
@@ -279,15 +293,17 @@ static long attach(struct net_ns *ns, hostfd control, bool routed)
 	}
 	relay->control = (struct poller_watch){ control, on_control_event };
 	relay->cancel = cancel;
-	relay->interface = (struct interface){ .ops = &ops,
-					       .name = "eth0",
-					       .flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST |
-							IFF_MULTICAST | IFF_NOARP,
-					       .type = ARPHRD_ETHER,
-					       .mac = { 2, 0, 10, 0, 2, 15 },
-					       .mtu = IP_LENGTH_MAX,
-					       .mtu_max = IP_LENGTH_MAX,
-					       .in_memory = true };
+	relay->interface =
+		(struct interface){ .ops = &ops,
+				    .name = "eth0",
+				    .flags = IFF_UP | IFF_BROADCAST | IFF_MULTICAST | IFF_NOARP,
+				    .carrier = true,
+				    .queue_length = TRANSMIT_QUEUE_LENGTH,
+				    .type = ARPHRD_ETHER,
+				    .mac = { 2, 0, 10, 0, 2, 15 },
+				    .mtu = IP_LENGTH_MAX,
+				    .mtu_max = IP_LENGTH_MAX,
+				    .in_memory = true };
 	NET_GUARD(net_ns_get(ns));
 	relay->interface.ns = ns;
 	relay->interface.index = LOOPBACK_INDEX; // until it has one of its own

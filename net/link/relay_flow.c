@@ -85,9 +85,12 @@ static long pump_to_host(struct flow *flow)
 	return 0;
 }
 
+// In another namespace, only its segments can tell.
 static bool guest_has_closed(const struct flow *flow)
 {
-	const struct tcp_socket *guest = tcp_find(ns_of(flow), flow->guest, flow->far);
+	if (!flow->is_direct)
+		return tcp_is_closed(flow->tcp);
+	const struct tcp_socket *guest = tcp_find_peer(flow->tcp);
 	return !guest || (!guest->owned && !guest->listener);
 }
 
@@ -96,6 +99,7 @@ static bool guest_has_closed(const struct flow *flow)
 static void pump_stream(struct flow *flow)
 {
 	struct tcp_socket *tcp = flow->tcp;
+	flow->is_direct = flow->is_direct || tcp_find_peer(flow->tcp);
 	if (flow->watch.fd.raw < 0 && guest_has_closed(flow)) {
 		flow->relay->cancel(flow);
 		flow_end(flow);
@@ -271,6 +275,9 @@ void flow_set_tcp(struct flow *flow, struct tcp_socket *tcp)
 	options->send_buffer_is_set = options->receive_buffer_is_set = true;
 	tcp->options.no_delay = true;
 	flow->tcp = tcp;
+	flow->is_direct = tcp_find_peer(flow->tcp);
+	// A guest whose link has been deleted sends no reset.
+	options->keep_alive = !flow->is_direct;
 	waitq_add(&tcp->inet.socket.events, &flow->tcp_events);
 }
 
@@ -335,19 +342,36 @@ void flow_start(struct flow *flow, hostfd fd)
 	drop_held(flow);
 }
 
+// As a router on the way would.
+static void forbid_connection(const struct flow *flow)
+{
+	struct packet syn =
+		tcp_segment_packet(&(struct tcp_segment){ .from = flow->guest,
+							  .to = flow->far,
+							  .seq = (uint32_t)flow->tcp->rx.next - 1,
+							  .flags = TCP_SYN });
+	syn.interface = &flow->relay->interface;
+	syn.foreign = true;
+	icmp_send_error(ns_of(flow), &syn, ICMP_FORBIDDEN);
+}
+
 // For a loopback address every failure is ECONNREFUSED, as for any port that nobody listens on.
 void flow_refuse(struct flow *flow, int error)
 {
 	struct net_ns *ns = ns_of(flow);
 	bool refused = error == ECONNREFUSED || ip_is_loopback(flow->far.address);
-	struct tcp_socket *guest = flow->tcp ? tcp_find(ns, flow->guest, flow->far) : NULL;
+	struct tcp_socket *guest = flow->tcp ? tcp_find_peer(flow->tcp) : NULL;
 	if (guest && guest->state == TCP_SYN_SENT)
 		tcp_finish(guest, refused ? ECONNREFUSED : error);
+	else if (flow->tcp && flow->tcp->held && !refused)
+		forbid_connection(flow);
 	if (flow->protocol == IPPROTO_UDP || flow->held.first) {
 		struct packet sent = udp_packet(flow->guest, flow->far, (struct slice){ .len = 0 });
 		if (flow->held.first)
 			sent = *container_of(flow->held.first, struct packet, node);
 		sent.interface = &flow->relay->interface;
+		sent.foreign = true;
+		sent.tracking = (struct packet_tracking){ 0 };
 		icmp_send_error(ns, &sent, refused ? ICMP_NO_PORT : ICMP_FORBIDDEN);
 	}
 	flow_end(flow);

@@ -41,6 +41,7 @@ struct flow {
 	struct tcp_socket *tcp;
 	struct wait_entry tcp_events;
 	bool got_end;
+	bool is_direct; // the guest's socket is in this namespace
 
 	struct hash_node association_node;
 	struct list_node use_node;

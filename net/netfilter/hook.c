@@ -115,6 +115,10 @@ long netfilter_apply(struct net_ns *ns, unsigned hook, struct packet *packet, st
 	if (hook != HOOK_OUTPUT ||
 	    (!progress.reroutes && ip_equal(destination, packet->destination)))
 		return 0;
-	return route_find_from(ns, packet->source, packet->destination,
-			       packet->sender ? packet->sender->options.device : 0, egress);
+	struct route_key key = route_key_of(packet);
+	if (packet->sender) {
+		key.device = packet->sender->options.device;
+		key.uid = packet->sender->owner;
+	}
+	return route_find_for(ns, &key, egress);
 }

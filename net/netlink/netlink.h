@@ -16,7 +16,11 @@ struct netlink_request {
 	struct nlmsghdr header;
 	struct cursor body;
 	bool may_change, is_dump;
-	long failure; // of an answer that could not be queued
+	bool is_strict;	 // its dumps heed their filters
+	bool is_of_host; // it has no socket or caller
+	const struct socket_caller *caller;
+	struct handle named[2]; // the other namespaces that it names
+	long failure;		// of an answer that could not be queued
 };
 
 // socket.c
@@ -41,13 +45,14 @@ static inline void answer_add_ip(struct netlink_answer *answer, uint16_t type,
 	answer_add(answer, type, ip_bytes(&address), ip_size(address));
 }
 
-// route.c and diag.c. The namespace is locked.
+// rtnetlink.c and diag.c. The namespace is locked.
 MUST_USE long rtnetlink_serve(struct netlink_request *request);
 MUST_USE long sock_diag_serve(struct netlink_request *request);
 // For struct net_protocols.
-void rtnetlink_announce_link(const struct interface *interface, bool exists);
+void rtnetlink_announce_link(struct interface *interface, bool exists);
 void rtnetlink_announce_address(const struct interface_address *entry, bool exists);
 void rtnetlink_announce_route(const struct route *route, bool exists);
+void rtnetlink_announce_nsid(struct net_ns *ns, int id, bool exists);
 // Adds or deletes an address, a route, a rule or a permanent neighbour as the host has. An address
 // brings no route of its own.
 MUST_USE long rtnetlink_follow_host(struct net_ns *ns, uint16_t type, struct cursor body);

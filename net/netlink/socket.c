@@ -17,7 +17,7 @@ struct netlink_socket {
 	struct socket socket;
 	struct list_node node;
 	uint32_t id, groups;
-	int packet_info, broadcast_error, no_overruns, short_acks, extended_acks;
+	int packet_info, broadcast_error, no_overruns, short_acks, extended_acks, is_strict;
 	bool opener_is_admin;
 	struct list pages;
 	size_t queued_cost;
@@ -133,10 +133,13 @@ static long serve_request(struct netlink_request *request, int protocol, struct 
 	return protocol == NETLINK_ROUTE ? rtnetlink_serve(request) : sock_diag_serve(request);
 }
 
-static long serve(struct netlink_socket *nl, const struct cred *cred, struct cursor messages)
+static long serve(struct netlink_socket *nl, const struct socket_caller *caller,
+		  struct cursor messages)
 {
+	const struct cred *cred = caller->cred;
 	struct socket *socket = &nl->socket;
-	struct netlink_request request = { socket->ns, nl, cred };
+	struct netlink_request request = { socket->ns, nl, cred, .is_strict = nl->is_strict,
+					   .caller = caller };
 	// Its opener must be allowed too, or a privileged program could be tricked into writing.
 	request.may_change = nl->opener_is_admin && net_capable(socket->ns, cred, CAP_NET_ADMIN);
 	while (netlink_next(&messages, &request.header, &request.body)) {
@@ -242,7 +245,7 @@ static long netlink_send(struct socket *socket, const struct socket_caller *call
 	TRY(message_fetch(message, bytes, len));
 	NET_GUARD(socket->ns);
 	take_any_id(netlink_of(socket), caller);
-	TRY(serve(netlink_of(socket), caller->cred, cursor_of(bytes, len)));
+	TRY(serve(netlink_of(socket), caller, cursor_of(bytes, len)));
 	return (long)len;
 }
 
@@ -292,6 +295,7 @@ static const struct option_row rows[] = {
 	{ SOL_NETLINK, NETLINK_NO_ENOBUFS, AT(no_overruns) },
 	{ SOL_NETLINK, NETLINK_CAP_ACK, AT(short_acks) },
 	{ SOL_NETLINK, NETLINK_EXT_ACK, AT(extended_acks) },
+	{ SOL_NETLINK, NETLINK_GET_STRICT_CHK, AT(is_strict) },
 };
 
 static long netlink_set_option(struct socket *socket, const struct socket_caller *caller, int level,

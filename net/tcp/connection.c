@@ -206,9 +206,7 @@ static void free_if_unwanted(struct tcp_socket *tcp)
 // No segment tells the relay of a close that comes after a shutdown, or during a connect.
 static void wake_stand_in(const struct tcp_socket *tcp)
 {
-	struct net_ns *ns = tcp_ns(tcp);
-	struct tcp_socket *peer =
-		ns->relay ? tcp_find(ns, tcp->inet.remote, tcp->inet.local) : NULL;
+	struct tcp_socket *peer = tcp_ns(tcp)->relay ? tcp_find_peer(tcp) : NULL;
 	if (peer && peer->inet.stands_in)
 		tcp_wake(peer, POLLHUP);
 }
@@ -336,7 +334,9 @@ size_t tcp_undelivered_bytes(const struct net_ns *ns, bool all_will_close)
 		if (inet->socket.type != SOCK_STREAM)
 			continue;
 		const struct tcp_socket *tcp = tcp_of(&inet->socket);
-		bool ends = tcp->rx.fin_seen || (all_will_close && tcp_is_connected(tcp));
+		// A guest in another namespace may have lost its link, and then never closes.
+		bool ends = tcp->rx.fin_seen ||
+			    (all_will_close && tcp_is_connected(tcp) && tcp_find_peer(tcp));
 		if (inet->stands_in)
 			total += tcp->rx.queue.len + (tcp->owned && ends && !tcp->rx.fin_relayed);
 		else if ((!tcp->owned || all_will_close) && tcp_is_connected(tcp) &&

@@ -10,8 +10,9 @@ enum {
 
 static long find_route(const struct tcp_socket *tcp, struct egress *out)
 {
-	return route_find_from(tcp_ns(tcp), tcp->inet.local.address, tcp->inet.remote.address,
-			       tcp->inet.socket.options.device, out);
+	struct route_key key = inet_route_key(&tcp->inet, tcp->inet.remote.address,
+					      tcp->inet.socket.options.device);
+	return route_find_for(tcp_ns(tcp), &key, out);
 }
 
 static uint32_t route_mss(const struct tcp_socket *tcp, unsigned mtu)
@@ -30,7 +31,8 @@ void tcp_update_mss(struct tcp_socket *tcp)
 	if (find_route(tcp, &egress) == 0) {
 		mss = MIN(mss, route_mss(tcp, egress.mtu));
 		tcp->in_memory = egress.interface->in_memory;
-		tx->bursts = egress.interface->segments;
+		// What a stand-in sends may be forwarded to a link with a small MTU.
+		tx->bursts = egress.interface->segments || tcp->inet.stands_in;
 	}
 	mss -= tcp->uses_stamps ? TCP_STAMPS_SIZE : 0;
 	// Two segments must fit in the peer's window.
@@ -74,7 +76,7 @@ static void transmit(struct tcp_socket *tcp, uint8_t flags, uint64_t seq, struct
 	packet.mark = (uint32_t)tcp->inet.socket.options.mark;
 	packet.stands_in = tcp->inet.stands_in;
 	packet.dont_fragment = options->mtu_discovery != IP_PMTUDISC_DONT;
-	if (data.len > tcp->tx.mss && egress.interface->segments)
+	if (data.len > tcp->tx.mss && tcp->tx.bursts)
 		packet.segment_size = (uint16_t)tcp->tx.mss;
 	tcp->counters.segments_out++;
 	tcp->counters.bytes_sent += data.len;

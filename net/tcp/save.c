@@ -25,9 +25,22 @@ static bool has_peer(const struct tcp_socket *tcp)
 
 static bool peer_is_elsewhere(const struct tcp_socket *tcp)
 {
-	const struct tcp_socket *peer = tcp_find(tcp_ns(tcp), tcp->inet.remote, tcp->inet.local);
-	return !address_owner(tcp_ns(tcp), tcp->inet.remote.address) ||
-	       (peer && peer->inet.stands_in);
+	const struct tcp_socket *peer = tcp_find_peer(tcp);
+	if (peer)
+		return peer->inet.stands_in;
+	LIST_FOR_EACH(ns, &net_namespaces, struct net_ns, node)
+		if (address_owner(ns, tcp->inet.remote.address))
+			return false;
+	return true;
+}
+
+// The namespace at its other end may have yet to be loaded.
+static bool leaves_by_guests_link(const struct tcp_socket *tcp)
+{
+	struct egress egress;
+	return inet_route(&tcp->inet, tcp->inet.remote.address, tcp->inet.socket.options.device,
+			  &egress) == 0 &&
+	       egress.interface->ops->kind;
 }
 
 static long code_records(struct snapshot *s, struct tcp_socket *tcp)
@@ -169,9 +182,9 @@ static long code_socket(struct snapshot *s, struct tcp_socket *tcp, struct tcp_s
 	}
 	// A copy may have other addresses. Packets wait for the lock, and so for the peer's
 	// loading.
+	ends |= state == TCP_TIME_WAIT || (peer_is_elsewhere(tcp) && !leaves_by_guests_link(tcp));
 	if (has_peer(tcp))
-		(ends || state == TCP_TIME_WAIT || peer_is_elsewhere(tcp) ? reset
-									  : tcp_output)(tcp);
+		(ends ? reset : tcp_output)(tcp);
 	return 0;
 }
 

@@ -20,7 +20,7 @@ static long configure(struct net_ns *ns, int index, struct cursor changes)
 	// missing.
 	if (failure && index == LOOPBACK_INDEX)
 		LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
-			if (interface != ns->loopback)
+			if (interface_is_given(interface))
 				IGNORE(interface_set_up(interface, false));
 	return failure;
 }
@@ -29,7 +29,7 @@ static long configure(struct net_ns *ns, int index, struct cursor changes)
 static struct interface *take_down(struct net_ns *ns, int index)
 {
 	NET_GUARD(ns);
-	struct interface *interface = interface_by_index(ns, index);
+	struct interface *interface = interface_by_host_index(ns, index);
 	return interface && interface != ns->loopback && interface_set_up(interface, false) == 0 ? interface : NULL;
 }
 

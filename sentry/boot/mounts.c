@@ -17,6 +17,7 @@
 #include "sentry/ipc/mqueue.h"
 #include "sentry/namespace/cgroup.h"
 #include "sentry/proc/proc.h"
+#include "sentry/socket/socket.h"
 #include "sentry/tty/tty.h"
 
 enum { LINKS_MAX = 8 };
@@ -229,8 +230,10 @@ static long make_mount(const struct builder *b, const struct mount_spec *spec, s
 	TRY(make_filesystem(b, spec, &root));
 	if (b->container->log && overlay_holds(root))
 		TRY(explain_state(overlay_restore(root, b->container->log, spec->destination)));
-	if (!spec->host && strcmp(spec->destination, "/dev") == 0)
+	if (!spec->host && strcmp(spec->destination, "/dev") == 0) {
+		tun_device_register();
 		TRY(dev_populate(root));
+	}
 	return mount_new(root, spec->source ?: root->fs->ops->name, mount_flags_kept(spec->flags),
 			 out);
 }

@@ -246,6 +246,8 @@ static const struct file_ops ns_file_ops = { .ioctl = ns_file_ioctl, .saved_as =
 
 static long ns_inode_open(struct inode *inode, struct file *file)
 {
+	struct any_ns ns = any_ns_of_inode(inode);
+	file->private = ns.kind == NS_NET ? ns.net : NULL; // for netlink, which lies below us
 	file->ops = &ns_file_ops;
 	return file->writable ? -EPERM : 0;
 }

@@ -354,15 +354,20 @@ static long directory_readdir(struct file *file, struct dir_sink *sink)
 	VIEW(view);
 	TRY(view_open(file->layer, NULL, &view));
 	for (const struct proc_entry *child; (child = child_at(view.entry, sink->pos));)
-		if (!child_emit(file, sink, child->name, child->mode, sink->pos + 1))
+		if (child->exists && !child->exists(&view))
+			sink->pos++;
+		else if (!child_emit(file, sink, child->name, child->mode, sink->pos + 1))
 			return 0;
 	const struct proc_series *series = view.entry->series;
 	long number = MAX(sink->pos - SERIES_FIRST_POSITION, 0);
 	while (series && number < INT_MAX && (number = series->next(&view, number)) >= 0) {
 		char name[32];
-		snprintf(name, sizeof name, "%s%ld", series->member->name, number++);
-		if (!child_emit(file, sink, name, series->member->mode,
-				SERIES_FIRST_POSITION + number))
+		if (series->name)
+			series->name(&view, number++, name);
+		else
+			snprintf(name, sizeof name, "%s%ld", series->member->name, number++);
+		if (*name && !child_emit(file, sink, name, series->member->mode,
+					 SERIES_FIRST_POSITION + number))
 			break;
 	}
 	return 0;
@@ -411,11 +416,14 @@ static long place_descend(struct place *place, const struct proc_view *directory
 	const struct proc_entry *lists[] = { place->entry->children, place->entry->more_children };
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		for (const struct proc_entry *child = lists[i]; child && child->name; child++)
-			if (strcmp(child->name, name) == 0)
+			if (strcmp(child->name, name) == 0 &&
+			    (!child->exists || child->exists(directory)))
 				return (place->entry = child)->mode;
 
 	const struct proc_series *series = place->entry->series;
-	long number = TRY(series ? member_number(series, name) : -ENOENT);
+	long number = TRY(!series	 ? -ENOENT
+			  : series->find ? series->find(directory, name)
+					 : member_number(series, name));
 	long mode = series->member->mode;
 	// A snapshot may name a descriptor that has been closed, or that it has yet to load.
 	bool takes_any =
@@ -423,8 +431,8 @@ static long place_descend(struct place *place, const struct proc_view *directory
 	long bits = series->mode ? series->mode(directory, number) : mode & ALLPERMS;
 	if (bits >= 0)
 		mode = (mode & S_IFMT) | bits;
-	if (!takes_any &&
-	    (bits < 0 || (!series->mode && series->next(directory, number) != number)))
+	if (!takes_any && (bits < 0 || (!series->mode && !series->find &&
+					series->next(directory, number) != number)))
 		return bits < 0 ? bits : -ENOENT;
 	place->entry = series->member;
 	place->outer_number = place->number;
@@ -455,7 +463,8 @@ static long directory_lookup(struct inode *dir, const struct lookup *lookup, str
 	mode_t mode = (mode_t)TRY(place_descend(&place, &view, lookup->name));
 	place.seeks_by_size |= place.entry->seeks_by_size;
 	struct inode *inode = lookup->cached;
-	if (inode && place_of(inode)->pid == place.pid && inode->attr.mode == mode)
+	if (inode && place_of(inode)->pid == place.pid && place_of(inode)->number == place.number &&
+	    inode->attr.mode == mode)
 		inode_get(inode);
 	else
 		inode = node_new(dir->fs, &place, mode, child_ino(dir, lookup->name));
@@ -505,7 +514,8 @@ static struct inode *node_new(struct filesystem *fs, const struct place *place, 
 	if (place->entry->series && place->entry->series->of == SERIES_OF_THREADS)
 		attr.nlink = 2;
 	inode_init(&node->inode, fs, ops_for(place->entry), &attr);
-	node->inode.is_volatile = S_ISDIR(mode) && (place->pid || place->entry->series);
+	node->inode.is_volatile =
+		S_ISDIR(mode) && (place->pid || place->entry->series || place->number);
 	node->place = *place;
 	if (place->pid)
 		pid_get(place->pid);

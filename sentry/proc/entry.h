@@ -37,6 +37,10 @@ struct proc_series {
 	// Optional: the permission bits of one that exists, which need not be listed; or -ENOENT.
 	long (*mode)(const struct proc_view *directory, long number);
 	enum { SERIES_OF_OTHERS, SERIES_OF_PROCESSES, SERIES_OF_THREADS } of;
+	// For members with names of their own: the name, empty if it has just gone, and the number
+	// of the one with a name or -ENOENT.
+	void (*name)(const struct proc_view *directory, long number, char *out);
+	long (*find)(const struct proc_view *directory, const char *name);
 };
 
 struct proc_entry {
@@ -46,6 +50,7 @@ struct proc_entry {
 	bool follows_mounts; // poll tells when the task's have changed
 	bool seeks_by_size;  // as all below it do; other files of /proc have no end to seek to
 	int argument;	     // for a callback that serves several entries
+	bool (*exists)(const struct proc_view *directory); // optional, below a member of a series
 
 	// A directory's children.
 	const struct proc_entry *children, *more_children;

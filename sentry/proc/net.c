@@ -1,4 +1,4 @@
-// /proc/PID/net, /proc/sys/net and /sys/class/net.
+// /proc/PID/net and /proc/sys/net.
 #include <stdio.h>
 
 #include "net/core/interface.h"
@@ -39,22 +39,9 @@ static long show_setting(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
-static long show_ipv6(const struct proc_view *view, struct text *out)
-{
-	struct net_ns *ns = view->reader->ns->net;
-	GUARD(&net_mutex);
-	text_printf(out, "%d\n", ns->settings.ipv6_disabled[view->entry->argument]);
-	return 0;
-}
-
 long proc_net_sysctl_set(struct net_ns *ns, const struct proc_entry *entry, const char *text)
 {
-	if (entry->show != show_ipv6)
-		return entry->show == show_setting ? net_setting_store(ns, entry->name, text)
-						   : -ENOENT;
-	long disabled;
-	TRY(proc_parse_number(text, &disabled));
-	return net_disable_ipv6(ns, entry->argument, disabled);
+	return entry->show == show_setting ? net_setting_store(ns, entry->name, text) : -ENOENT;
 }
 
 static long store_setting(const struct proc_view *view, const char *text)
@@ -65,17 +52,80 @@ static long store_setting(const struct proc_view *view, const char *text)
 		       : -EPERM;
 }
 
+// An entry's argument is its enum conf, and for "all" and "default" also which of them it is in.
+static int conf_owner(const struct proc_view *view)
+{
+	return -(view->entry->argument / CONFS) ?: (int)view->number;
+}
+
+static long show_conf(const struct proc_view *view, struct text *out)
+{
+	GUARD(&net_mutex);
+	const int *values = net_conf_of(view->reader->ns->net, conf_owner(view));
+	if (values)
+		text_printf(out, "%d\n", values[view->entry->argument % CONFS]);
+	return values ? 0 : -ENOENT;
+}
+
+static long store_conf(const struct proc_view *view, const char *text)
+{
+	struct net_ns *ns = view->reader->ns->net;
+	long value;
+	TRY(net_capable(ns, view->opener, CAP_NET_ADMIN) ? proc_parse_number(text, &value)
+							 : -EPERM);
+	NET_GUARD(ns);
+	return net_conf_set(ns, conf_owner(view), view->entry->argument % CONFS, value);
+}
+
+long proc_net_conf_set(struct net_ns *ns, const char *name, const char *text)
+{
+	char owner[IFNAMSIZ], last[32], whole[40], version;
+	if (sscanf(name, "net%*[./]ipv%c%*[./]conf%*[./]%15[^./]%*[./]%31s", &version, owner,
+		   last) != 3)
+		return -ENOENT;
+	snprintf(whole, sizeof whole, "ipv%c.%s", version, last);
+	long conf = TRY(net_conf_find(whole)), value;
+	TRY(proc_parse_number(text, &value));
+	NET_GUARD(ns);
+	const struct interface *interface = interface_by_name(ns, owner);
+	return net_conf_set(ns,
+			    interface			? interface->index
+			    : !strcmp(owner, "all")	? CONF_OF_ALL
+			    : !strcmp(owner, "default") ? CONF_OF_NEW
+							: 0,
+			    (enum conf)conf, value);
+}
+
 #define SETTING(name) PROC_FILE(name, 0644, show_setting, .store = store_setting)
-#define IPV6_CONFIGURATION(name, scope)                                                   \
-	PROC_DIR(name, PROC_FILE("disable_ipv6", 0644, show_ipv6, .store = store_setting, \
-				 .argument = (scope)))
+#define CONF(version, name, owner)                             \
+	PROC_FILE(#name, 0644, show_conf, .store = store_conf, \
+		  .argument = CONF##version##_##name - (owner)*CONFS),
+#define OF_ONE(version, name, first, most) CONF(version, name, 0)
+#define OF_ALL(version, name, first, most) CONF(version, name, CONF_OF_ALL)
+#define OF_NEW(version, name, first, most) CONF(version, name, CONF_OF_NEW)
+#define CONF_DIR(name, LIST, OF) \
+	PROC_DIR_OF(name, .children = (const struct proc_entry[]){ LIST(OF) PROC_END })
+#define CONF_DIRS(LIST, members)                                                                \
+	PROC_DIR_OF("conf", .series = &(members),                                               \
+		    .children = (const struct proc_entry[]){ CONF_DIR("all", LIST, OF_ALL),     \
+							     CONF_DIR("default", LIST, OF_NEW), \
+							     PROC_END })
+
+static const struct proc_entry ipv4_conf = CONF_DIR("", IPV4_CONFS, OF_ONE),
+			       ipv6_conf = CONF_DIR("", IPV6_CONFS, OF_ONE);
+static const struct proc_series ipv4_confs = PROC_INTERFACES(&ipv4_conf),
+				ipv6_confs = PROC_INTERFACES(&ipv6_conf);
 
 const struct proc_entry proc_net_sysctls[] = {
+	PROC_DIR("bridge", SETTING("bridge-nf-call-arptables"), SETTING("bridge-nf-call-ip6tables"),
+		 SETTING("bridge-nf-call-iptables")),
 	PROC_DIR("core", PROC_TEXT("optmem_max", "131072"), PROC_TEXT("rmem_default", "212992"),
 		 PROC_TEXT("rmem_max", "4194304"), SETTING("somaxconn"),
 		 PROC_TEXT("wmem_default", "212992"), PROC_TEXT("wmem_max", "4194304")),
-	PROC_DIR("ipv4", SETTING("ip_default_ttl"), SETTING("ip_forward"),
-		 SETTING("ip_local_port_range"), SETTING("ip_local_reserved_ports"),
+	PROC_DIR("ipv4", CONF_DIRS(IPV4_CONFS, ipv4_confs), SETTING("icmp_echo_ignore_all"),
+		 SETTING("icmp_echo_ignore_broadcasts"), SETTING("ip_default_ttl"),
+		 SETTING("ip_forward"), SETTING("ip_local_port_range"),
+		 SETTING("ip_local_reserved_ports"), SETTING("ip_nonlocal_bind"),
 		 SETTING("ip_unprivileged_port_start"), SETTING("ping_group_range"),
 		 PROC_TEXT("tcp_allowed_congestion_control", "reno cubic"),
 		 PROC_TEXT("tcp_available_congestion_control", "reno cubic"),
@@ -86,99 +136,7 @@ const struct proc_entry proc_net_sysctls[] = {
 		 PROC_TEXT("tcp_sack", "1"), SETTING("tcp_slow_start_after_idle"),
 		 SETTING("tcp_syn_retries"), SETTING("tcp_syncookies"), SETTING("tcp_tw_reuse"),
 		 SETTING("tcp_wmem")),
-	PROC_DIR("ipv6", PROC_TEXT("bindv6only", "0"),
-		 PROC_DIR("conf", IPV6_CONFIGURATION("all", IPV6_OF_ALL),
-			  IPV6_CONFIGURATION("default", IPV6_OF_NEW),
-			  IPV6_CONFIGURATION("lo", IPV6_OF_LOOPBACK))),
+	PROC_DIR("ipv6", PROC_TEXT("bindv6only", "0"), CONF_DIRS(IPV6_CONFS, ipv6_confs)),
 	PROC_DIR("unix", PROC_TEXT("max_dgram_qlen", "512")),
 	PROC_END,
 };
-
-enum attribute {
-	ADDRESS,
-	FLAGS,
-	INDEX,
-	MTU,
-	STATE,
-	TYPE,
-	CARRIER,
-	RX_BYTES,
-	RX_PACKETS,
-	TX_BYTES,
-	TX_PACKETS
-};
-
-static struct interface *ethernet_locked(const struct net_ns *ns, long number)
-{
-	char name[IFNAMSIZ + 8];
-	snprintf(name, sizeof name, "eth%d", (int)number);
-	return interface_by_name(ns, name);
-}
-
-static long next_ethernet(const struct proc_view *directory, long from)
-{
-	enum { LISTED_MAX = 32 };
-	struct net_ns *ns = directory->reader->ns->net;
-	GUARD(&net_mutex);
-	for (; from < LISTED_MAX; from++)
-		if (ethernet_locked(ns, from))
-			return from;
-	return -1;
-}
-
-static long show_attribute(const struct interface *interface, enum attribute attribute,
-			   struct text *out)
-{
-	if (!interface)
-		return -ENODEV;
-	const uint8_t *mac = interface->mac;
-	const uint64_t numbers[] = { [INDEX] = (uint64_t)interface->index,
-				     [MTU] = interface->mtu,
-				     [TYPE] = interface->type,
-				     [CARRIER] = interface->flags & IFF_UP,
-				     [RX_BYTES] = interface->received.bytes,
-				     [RX_PACKETS] = interface->received.packets,
-				     [TX_BYTES] = interface->sent.bytes,
-				     [TX_PACKETS] = interface->sent.packets };
-	if (attribute == ADDRESS)
-		text_printf(out, "%02x:%02x:%02x:%02x:%02x:%02x\n", mac[0], mac[1], mac[2], mac[3],
-			    mac[4], mac[5]);
-	else if (attribute == FLAGS)
-		text_printf(out, "%#x\n", interface->flags & ~(unsigned)IFF_RUNNING);
-	else if (attribute == STATE)
-		text_printf(out, !(interface->flags & IFF_UP)	   ? "down\n"
-				 : interface->flags & IFF_LOOPBACK ? "unknown\n"
-								   : "up\n");
-	else
-		text_printf(out, "%lu\n", numbers[attribute]);
-	return 0;
-}
-
-static long show_of_loopback(const struct proc_view *view, struct text *out)
-{
-	struct net_ns *ns = view->reader->ns->net;
-	GUARD(&net_mutex);
-	return show_attribute(ns->loopback, view->entry->argument, out);
-}
-
-static long show_of_ethernet(const struct proc_view *view, struct text *out)
-{
-	struct net_ns *ns = view->reader->ns->net;
-	GUARD(&net_mutex);
-	return show_attribute(ethernet_locked(ns, view->number), view->entry->argument, out);
-}
-
-#define ATTRIBUTE(name, show, which) PROC_FILE(name, 0444, show, .argument = (which))
-#define INTERFACE(name, show)                                                                    \
-	PROC_DIR(name, ATTRIBUTE("address", show, ADDRESS), ATTRIBUTE("carrier", show, CARRIER), \
-		 ATTRIBUTE("flags", show, FLAGS), ATTRIBUTE("ifindex", show, INDEX),             \
-		 ATTRIBUTE("mtu", show, MTU), ATTRIBUTE("operstate", show, STATE),               \
-		 PROC_DIR("statistics", ATTRIBUTE("rx_bytes", show, RX_BYTES),                   \
-			  ATTRIBUTE("rx_packets", show, RX_PACKETS),                             \
-			  ATTRIBUTE("tx_bytes", show, TX_BYTES),                                 \
-			  ATTRIBUTE("tx_packets", show, TX_PACKETS)),                            \
-		 ATTRIBUTE("type", show, TYPE))
-
-static const struct proc_entry ethernet_directory = INTERFACE("eth", show_of_ethernet);
-const struct proc_series proc_ethernets = { &ethernet_directory, next_ethernet };
-const struct proc_entry proc_loopback[] = { INTERFACE("lo", show_of_loopback), PROC_END };

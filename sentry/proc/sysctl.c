@@ -200,6 +200,9 @@ const struct proc_entry proc_sysctls[] = {
 
 long proc_sysctl_set(struct namespaces *ns, const char *name, const char *text)
 {
+	long result = proc_net_conf_set(ns->net, name, text);
+	if (result != -ENOENT)
+		return result;
 	const struct proc_entry *entry = &(struct proc_entry){ .children = proc_sysctls };
 	for (size_t len; *name; name += len + !!name[len]) {
 		len = strcspn(name, "./");

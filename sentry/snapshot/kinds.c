@@ -43,6 +43,7 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&stdio_kind,
 	&timerfd_kind,
 	&tty_file_kind,
+	&tun_file_kind,
 	NULL,
 };
 // clang-format on

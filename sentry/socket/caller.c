@@ -1,4 +1,8 @@
 // What net/ is told of the task that calls it, and how that task waits.
+#include <linux/magic.h>
+
+#include "net/namespace.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/socket/socket.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
@@ -84,6 +88,42 @@ static void remove_node(const struct socket_caller *caller, const char *text)
 	IGNORE(path_unlink(&name));
 }
 
+static void drop_net_ns(void *ns)
+{
+	net_ns_put(ns);
+}
+
+static long net_ns_of_pid(struct task *t, pid_t number, struct net_ns **out)
+{
+	GUARD(&tasks_lock);
+	const struct pid *pid = pid_find_locked(task_pid_ns(t), number);
+	if (!pid || !pid->task || !pid->task->ns)
+		return -ESRCH;
+	*out = net_ns_get(pid->task->ns->net);
+	return 0;
+}
+
+// Of the files of namespaces, only a network's has `private`.
+static long net_ns_of_fd(struct task *t, int fd, struct net_ns **out)
+{
+	OWNED(file) file = fd_get(t->fds, fd);
+	if (!file)
+		return -EBADF;
+	if (file->inode->fs->ops->magic != NSFS_MAGIC || !file->private)
+		return -EINVAL;
+	*out = net_ns_get(file->private);
+	return 0;
+}
+
+static long find_net_ns(bool by_pid, int number, struct handle *out)
+{
+	static const struct handle_ops ops = { .put = drop_net_ns };
+	struct net_ns *ns;
+	TRY((by_pid ? net_ns_of_pid : net_ns_of_fd)(task_current(), number, &ns));
+	*out = (struct handle){ ns, &ops };
+	return 0;
+}
+
 struct socket_caller socket_caller_of(struct task *t)
 {
 	static const struct path_ops paths = { create_node, find_node, remove_node };
@@ -91,7 +131,8 @@ struct socket_caller socket_caller_of(struct task *t)
 				       .cred = t->cred,
 				       .process = handle_of_pid(t->process->pid),
 				       .pid = pid_number(t->process->pid, task_pid_ns(t)),
-				       .paths = &paths };
+				       .paths = &paths,
+				       .find_net_ns = find_net_ns };
 }
 
 struct ucred sender_show(struct task *t, struct sender sender)

@@ -53,6 +53,13 @@ void socket_wait_end(struct socket_wait *wait);
 // interface_ioctl.c
 MUST_USE long interface_ioctl(struct task *t, struct net_ns *ns, unsigned request, gaddr argument);
 
+// ethtool.c
+MUST_USE long ethtool_ioctl(struct task *t, struct net_ns *ns, const char *name, gaddr argument);
+
+// tun.c
+void tun_device_register(void);
+extern const struct snapshot_kind tun_file_kind;
+
 // control.c
 // Takes the files and the credentials that message->control_in names.
 MUST_USE long control_import(struct task *t, const struct socket *socket, struct message *message);

@@ -6,7 +6,7 @@
 #include <linux/virtio_net.h>
 
 #include "net/family.h"
-#include "net/link/frame.h"
+#include "net/link/wire.h"
 #include "net/tcp/tcp.h"
 #include "tests/support/cmocka.h"
 
@@ -23,8 +23,6 @@ struct weather {
 struct host {
 	struct net_ns *ns;
 	struct ethernet *ethernet;
-	struct link_ops ops;
-	void (*transmit)(struct interface *, const struct packet *, struct ip_address);
 };
 
 struct flight {
@@ -76,8 +74,11 @@ static inline void launch(struct host *to, struct slice bytes)
 }
 
 // Finishes the checksum, as a network card does.
-static inline void carry(struct ethernet *from, struct frame *frame)
+static inline void carry(struct interface *from, const struct packet *packet)
 {
+	struct frame *frame = frame_new(from->ns->account, packet);
+	if (!frame)
+		return;
 	OWNED_SLICE(bytes);
 	assert_succeeds(slice_join(&kernel_account, cursor_of(frame->head, frame->head_len),
 				   slice_cursor(frame->payload), &bytes));
@@ -97,32 +98,25 @@ static inline void carry(struct ethernet *from, struct frame *frame)
 	int copies = ((int)draw(1000) >= world.weather.loss) +
 		     ((int)draw(1000) < world.weather.duplication);
 	while (copies--)
-		launch(from == world.client.ethernet ? &world.server : &world.client, bytes);
+		launch(from->ns == world.client.ns ? &world.server : &world.client, bytes);
 }
+
+static inline void pass_on(void *way, struct packet *segment);
 
 // Cuts a burst into segments, as a network card does.
 static inline void cut(struct interface *interface, const struct packet *packet,
 		       struct ip_address hop)
 {
-	struct host *host = interface->ns == world.client.ns ? &world.client : &world.server;
-	if (!packet->segment_size) {
-		if (!world.filter || world.filter(packet))
-			host->transmit(interface, packet, hop);
-		return;
-	}
-	struct packet whole = *packet;
-	struct tcp_segment segment;
-	whole.verified = true;
-	assert_succeeds(tcp_segment_parse(&whole, &segment));
-	uint8_t flags = segment.flags;
-	for (struct slice rest = segment.data; rest.len; segment.seq += segment.data.len) {
-		segment.data = slice_part(rest, 0, MIN(rest.len, (size_t)packet->segment_size));
-		rest = slice_after(rest, segment.data.len);
-		segment.flags = rest.len ? flags & ~TCP_FIN : flags;
-		struct packet piece = tcp_segment_packet(&segment);
-		piece.ttl = packet->ttl;
-		cut(interface, &piece, hop);
-	}
+	if (packet->segment_size)
+		packet_segment(packet, pass_on, &(struct egress){ interface, hop });
+	else if (!world.filter || world.filter(packet))
+		ethernet_transmit(interface, packet, hop);
+}
+
+static inline void pass_on(void *way, struct packet *segment)
+{
+	const struct egress *egress = way;
+	cut(egress->interface, segment, egress->next_hop);
 }
 
 static inline void start_host(struct host *host, uint8_t number, const char *v4, const char *v6)
@@ -131,12 +125,13 @@ static inline void start_host(struct host *host, uint8_t number, const char *v4,
 	host->ethernet = NEW(&world.account, struct ethernet);
 	struct interface *interface = &host->ethernet->interface;
 	NET_GUARD(host->ns);
-	ethernet_init(host->ethernet, host->ns,
-		      &(struct ethernet_spec){ 0, "eth0", { 2, [5] = number }, LINK_MTU }, carry);
-	host->ops = *interface->ops;
-	host->transmit = host->ops.transmit;
-	host->ops.transmit = cut;
-	interface->ops = &host->ops;
+	static const struct link_ops ops = { .transmit = cut,
+					     .send_frame = carry,
+					     .discover = ethernet_discover,
+					     .changed = ethernet_changed,
+					     .release = ethernet_release };
+	wire_register(host->ethernet, host->ns,
+		      &(struct ethernet_spec){ 0, "eth0", { 2, [5] = number }, LINK_MTU }, &ops);
 	assert_succeeds(interface_set_up(host->ns->loopback, true));
 	assert_succeeds(address_add(interface, address_of(v4), 24, true));
 	assert_succeeds(address_add(interface, address_of(v6), 64, true));
@@ -193,7 +188,7 @@ static inline void step(int64_t until)
 	}
 	world.now = (int64_t)flight->node.key;
 	NET_GUARD(flight->to->ns);
-	ethernet_receive(flight->to->ethernet, flight->bytes);
+	wire_receive(&flight->to->ethernet->interface, flight->bytes);
 	land(flight);
 }
 
@@ -272,5 +267,8 @@ static inline void inject(struct host *to, struct packet packet)
 	packet.ttl = 64;
 	assert_succeeds(packet_flatten(&kernel_account, &packet, true, &bytes));
 	NET_GUARD(to->ns);
-	ip_receive(&to->ethernet->interface, bytes, false, 0);
+	ip_receive(&(struct packet){ .link.type = packet_link_type(&packet),
+				     .is_opaque = true,
+				     .interface = &to->ethernet->interface,
+				     .payload = bytes });
 }

@@ -174,7 +174,7 @@ static void damaged_frames_do_no_harm(void **state)
 				mangle(bytes);
 				bytes.data[0] = VIRTIO_NET_HDR_F_DATA_VALID;
 				NET_GUARD(next->to->ns);
-				ethernet_receive(next->to->ethernet, bytes);
+				wire_receive(&next->to->ethernet->interface, bytes);
 			}
 			step(world.now + SECOND);
 		}

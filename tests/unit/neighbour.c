@@ -1,6 +1,6 @@
 // The table of neighbours, on a link where nobody answers.
 #include "net/inet/datagram.h"
-#include "net/link/frame.h"
+#include "net/link/wire.h"
 #include "net/namespace.h"
 #include "tests/support/cmocka.h"
 
@@ -13,9 +13,8 @@ static int64_t read_clock(struct net_clock *clock)
 	return time_now;
 }
 
-static void drop_frame(struct ethernet *ethernet, struct frame *frame)
+static void drop_frame(struct interface *interface, const struct packet *frame)
 {
-	frame_put(frame);
 }
 
 static struct ip_address v4(uint32_t address)
@@ -26,8 +25,9 @@ static struct ip_address v4(uint32_t address)
 static void fill_table(struct ethernet *ethernet, struct net_ns *ns, struct ip_address source)
 {
 	NET_GUARD(ns);
-	ethernet_init(ethernet, ns, &(struct ethernet_spec){ .name = "eth0", .mtu = 1500 },
-		      drop_frame);
+	static const struct link_ops ops = { ETHERNET_OPS, .send_frame = drop_frame,
+					     .release = ethernet_release };
+	wire_register(ethernet, ns, &(struct ethernet_spec){ .name = "eth0", .mtu = 1500 }, &ops);
 	assert_int_equal(interface_set_up(ns->loopback, true), 0);
 	assert_int_equal(address_add(&ethernet->interface, v4(NETWORK + 1), 16, true), 0);
 	struct route back = { .destination = source,

@@ -8,7 +8,7 @@ static const char *const peers[] = { SERVER_V4, SERVER_V6, "192.0.2.255", "2001:
 static void receive_frame(struct host *host, struct slice frame)
 {
 	NET_GUARD(host->ns);
-	ethernet_receive(host->ethernet, frame);
+	wire_receive(&host->ethernet->interface, frame);
 }
 
 // A copy of the next frame on the wire comes ahead of it, and claims a checked checksum.
