@@ -57,17 +57,21 @@ void tree_refresh(struct tree *tree, struct tree_node *node)
 	}
 }
 
-void tree_insert(struct tree *tree, struct tree_node *node, uint64_t key)
+void tree_insert_below(struct tree *tree, struct tree_node *parent, bool after,
+		       struct tree_node *node, uint64_t key)
 {
 	CHECK(node->height == 0);
-	struct tree_node *parent = NULL, **link = &tree->root;
-	while (*link) {
-		parent = *link;
-		link = &parent->child[key >= parent->key];
-	}
 	*node = (struct tree_node){ .parent = parent, .key = key };
-	*link = node;
+	*(parent ? &parent->child[after] : &tree->root) = node;
 	tree_refresh(tree, node);
+}
+
+void tree_insert(struct tree *tree, struct tree_node *node, uint64_t key)
+{
+	struct tree_node *parent = NULL;
+	for (struct tree_node *at = tree->root; at; at = at->child[key >= at->key])
+		parent = at;
+	tree_insert_below(tree, parent, parent && key >= parent->key, node, key);
 }
 
 void tree_remove(struct tree *tree, struct tree_node *node)

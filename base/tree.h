@@ -17,6 +17,9 @@ struct tree {
 };
 
 void tree_insert(struct tree *tree, struct tree_node *node, uint64_t key);
+// For a tree in an order of its own: as the child that `parent` lacks, or as the only node.
+void tree_insert_below(struct tree *tree, struct tree_node *parent, bool after,
+		       struct tree_node *node, uint64_t key);
 // Does nothing to a node that is not in a tree.
 void tree_remove(struct tree *tree, struct tree_node *node);
 // Summarises from `node` to the root, after a change to what the summary depends on.

@@ -78,8 +78,7 @@ long socket_new(struct net_ns *ns, const struct socket_caller *caller, struct so
 	default:
 		return -EAFNOSUPPORT;
 	}
-	(*out)->owner = caller->cred->fsuid;
-	(*out)->group = caller->cred->fsgid;
+	socket_set_owner(*out, caller->cred);
 	return 0;
 }
 

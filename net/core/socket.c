@@ -85,6 +85,13 @@ long socket_shutdown(struct socket *socket, int how)
 	return socket->ops->shutdown(socket, how + 1);
 }
 
+void socket_set_owner(struct socket *socket, const struct cred *cred)
+{
+	GUARD(socket->lock);
+	socket->owner = cred->fsuid;
+	socket->group = cred->fsgid;
+}
+
 uint32_t socket_poll(struct socket *socket)
 {
 	GUARD(socket->lock);

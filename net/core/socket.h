@@ -202,6 +202,8 @@ MUST_USE long socket_send(struct socket *socket, const struct socket_caller *cal
 			  struct message *message);
 MUST_USE long socket_receive(struct socket *socket, struct message *message);
 MUST_USE long socket_shutdown(struct socket *socket, int how);
+// To whoever makes or accepts it.
+void socket_set_owner(struct socket *socket, const struct cred *cred);
 uint32_t socket_poll(struct socket *socket);
 // Answers SIOCINQ, SIOCOUTQ, SIOCOUTQNSD and SIOCATMARK.
 MUST_USE long socket_measure(struct socket *socket, unsigned request);

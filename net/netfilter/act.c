@@ -29,7 +29,6 @@ static long parse_ports(struct expression *e, uint16_t flags_type, uint16_t port
 		return -EOPNOTSUPP;
 	e->flags &= ~(NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PROTO_SPECIFIED);
 	e->barred[0] = (uint16_t)~places;
-	e->tracks = true;
 	return parse_span(e, port_type, sizeof(uint16_t), e->range_registers + MIN_PORT,
 			  NF_NAT_RANGE_PROTO_SPECIFIED);
 }
@@ -63,6 +62,7 @@ static long nat_parse(struct batch *b, struct expression *e)
 		return -EOPNOTSUPP;
 	TRY(parse_ports(e, NFTA_NAT_FLAGS, NFTA_NAT_REG_PROTO_MIN,
 			type == NFT_NAT_DNAT ? IN_DNAT : IN_SNAT));
+	e->tracks = (uint8_t)e->operation ?: b->family;
 	if (e->flags & NF_NAT_RANGE_NETMAP)
 		return -EOPNOTSUPP;
 	if (e->operation != NFPROTO_IPV4 && e->operation != NFPROTO_IPV6)
@@ -80,6 +80,7 @@ static int nat_run(struct expression *e, struct evaluation *v)
 
 static long masq_parse(struct batch *b, struct expression *e)
 {
+	e->tracks = b->family;
 	return parse_ports(e, NFTA_MASQ_FLAGS, NFTA_MASQ_REG_PROTO_MIN, IN_NAT(HOOK_POSTROUTING));
 }
 
@@ -90,6 +91,7 @@ static int masq_run(struct expression *e, struct evaluation *v)
 
 static long redir_parse(struct batch *b, struct expression *e)
 {
+	e->tracks = b->family;
 	return parse_ports(e, NFTA_REDIR_FLAGS, NFTA_REDIR_REG_PROTO_MIN, IN_DNAT);
 }
 

@@ -81,7 +81,7 @@ static long translate(struct passage *p)
 
 static long pass(struct passage *p, struct progress *progress)
 {
-	if (!p->ns->netfilter->trackers || p->hook == HOOK_FORWARD)
+	if (!p->ns->netfilter->trackers[packet_is_v4(p->packet)] || p->hook == HOOK_FORWARD)
 		return run_chains(p, progress, INT_MAX);
 	bool enters = nat_end(p->hook) == DESTINATION;
 	TRY(run_chains(p, progress, PRIORITY_CONNTRACK));
@@ -110,6 +110,8 @@ long netfilter_apply(struct net_ns *ns, unsigned hook, struct packet *packet, st
 	struct progress progress = { ns->netfilter->hooked[hook][false].first };
 	struct ip_address destination = packet->destination;
 	TRY(pass(&p, &progress));
+	if (hook == HOOK_INPUT) // an error that a protocol sends for it is tracked by its quote
+		packet->tracking.id = 0;
 	if (hook == HOOK_POSTROUTING)
 		packet->tracking.is_looped = egress->interface == ns->loopback;
 	if (hook != HOOK_OUTPUT ||

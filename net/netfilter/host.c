@@ -2,10 +2,9 @@
 
 #include "net/netfilter/ruleset.h"
 
-long netfilter_follow_host(struct net_ns *ns, uint16_t type, struct cursor listing)
+long netfilter_follow_host(struct net_ns *ns, struct cursor listing)
 {
-	return nft_load(&(struct batch){ ns, FROM_HOST },
-			type == HOST_NFTABLES_NEW ? listing : cursor_of(NULL, 0));
+	return nft_load(&(struct batch){ ns, FROM_HOST }, listing);
 }
 
 long netfilter_check_host(struct cursor listing, struct nftables_refusal *out)

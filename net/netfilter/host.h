@@ -6,8 +6,8 @@
 
 struct net_ns;
 
-// The types of a netlink message whose body is all that the host has listed, and of its removal.
-enum { HOST_NFTABLES_NEW = 0xf00, HOST_NFTABLES_DELETE };
+// The type of a netlink message whose body is all that the host has listed.
+enum { HOST_NFTABLES = 0xf00 };
 
 struct nftables_refusal {
 	uint16_t type;		  // of the message, or 0 if it is the whole that is wrong
@@ -15,7 +15,7 @@ struct nftables_refusal {
 	char expression[32];	  // or empty
 };
 
-// Replaces those that it had. The namespace is locked.
-MUST_USE long netfilter_follow_host(struct net_ns *ns, uint16_t type, struct cursor listing);
+// Replaces those that it had, which stay if this fails. The namespace is locked.
+MUST_USE long netfilter_follow_host(struct net_ns *ns, struct cursor listing);
 // Whether that would succeed.
 MUST_USE long netfilter_check_host(struct cursor listing, struct nftables_refusal *out);

@@ -202,7 +202,7 @@ static long ct_parse(struct batch *b, struct expression *e)
 		return is_zone ? -EOPNOTSUPP : -EINVAL;
 	if ((e->operation == NFT_CT_SRC || e->operation == NFT_CT_DST) && b->family == NFPROTO_IPV4)
 		e->len = sizeof(in_addr_t);
-	e->tracks = true;
+	e->tracks = b->family;
 	return register_parse(e->given, e->flags ? NFTA_CT_SREG : NFTA_CT_DREG, e->len,
 			      &e->destination);
 }

@@ -109,9 +109,13 @@ int nat_masquerade(struct passage *p, struct nat_range range)
 {
 	if (ip_is_any(p->packet->source)) // as DHCP's clients send
 		return NF_ACCEPT;
-	return bind_to(
-		p, range,
-		route_source(p->egress->interface, p->egress->next_hop, p->packet->destination));
+	struct ip_address source =
+		route_source(p->egress->interface, p->egress->next_hop, p->packet->destination);
+	// For IPv4, Linux takes only an address that other hosts could answer.
+	LIST_FOR_EACH(entry, &p->ns->addresses, struct interface_address, node)
+		if (ip_is_v4(source) && ip_is_loopback(source) && ip_is_v4(entry->address))
+			source = entry->address;
+	return bind_to(p, range, source);
 }
 
 int nat_redirect(struct passage *p, struct nat_range range)

@@ -61,7 +61,6 @@ static long take_message(struct batch *b, struct nlmsghdr header, struct cursor 
 	b->header = header;
 	b->family = fixed.nfgen_family;
 	b->attributes = body;
-	b->extends_reach = false;
 	return 0;
 }
 
@@ -131,10 +130,11 @@ static long run_batch(struct netlink_request *request, struct cursor *messages, 
 				*suspect = (int)outcome;
 			return suspect ? 0 : outcome;
 		}
+		size_t extensions = b.extensions;
 		*result = header.nlmsg_flags & NLM_F_REQUEST ? (int)change(&b, header, body)
 							     : -EINVAL;
 		has_failed |= *result;
-		suspect = b.extends_reach ? result : suspect;
+		suspect = b.extensions > extensions ? result : suspect;
 	}
 	return 0; // a batch without an end is only a check
 }

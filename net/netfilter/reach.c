@@ -1,5 +1,5 @@
 // What packets can reach from the base chains. Each chain and map is visited once, so the check
-// takes time in proportion to the table, though the paths through it may be far more.
+// takes time in proportion to the rule set, though the paths through it may be far more.
 #include "net/netfilter/ruleset.h"
 
 static void widen(struct reach *reach, const uint16_t *barred, uint8_t depth)
@@ -17,17 +17,18 @@ static long visit_chain(uint64_t batch, struct nft_chain *chain, unsigned level,
 	if (level == CHAIN_DEPTH_MAX) // which every loop comes to
 		return -EMLINK;
 	LIST_FOR_EACH(rule, &chain->rules, struct nft_rule, object.node) {
-		out->rules++;
+		out->steps++;
 		for (const struct expression *e = rule->expressions;
 		     e < rule->expressions + rule->count; e++) {
 			struct nft_object *target = e->data.target;
 			widen(out, e->barred, 0);
-			if (!target)
-				continue;
-			TRY(visit(batch, target, level + 1));
-			widen(out, target->reach.barred, target->reach.depth);
-			out->rules += target->reach.rules;
-			if (out->rules > RULES_PASSED_MAX)
+			out->steps += 1U + e->extra_steps;
+			if (target) {
+				TRY(visit(batch, target, level + 1));
+				widen(out, target->reach.barred, target->reach.depth);
+				out->steps += target->reach.steps;
+			}
+			if (out->steps > STEPS_AT_HOOK_MAX)
 				return -E2BIG;
 		}
 	}
@@ -43,7 +44,7 @@ static long visit_map(uint64_t batch, struct nft_set *set, unsigned level, struc
 			continue;
 		TRY(visit(batch, target, level));
 		widen(out, target->reach.barred, target->reach.depth);
-		out->rules = MAX(out->rules, target->reach.rules);
+		out->steps = MAX(out->steps, target->reach.steps);
 	}
 	return 0;
 }
@@ -61,20 +62,27 @@ static long visit(uint64_t batch, struct nft_object *object, unsigned level)
 	return level + object->reach.depth > CHAIN_DEPTH_MAX ? -EMLINK : 0;
 }
 
-long nft_check_reach(const struct netfilter *nf, struct nft_table *table)
+// Gives the steps that they take together.
+static long check_base_chains(uint64_t batch, const struct list *hooked, unsigned place)
 {
-	uint64_t rules[HOOKS] = { 0 };
-	LIST_FOR_EACH(chain, &table->chains, struct nft_chain, object.node) {
-		if (!chain->type)
-			continue;
-		TRY(visit(nf->batches, &chain->object, 0));
+	long steps = 0;
+	LIST_FOR_EACH(chain, hooked, struct nft_chain, hook_node) {
+		TRY(visit(batch, &chain->object, 0));
 		const struct reach *reach = &chain->object.reach;
-		unsigned place = chain->type == CHAIN_NAT ? IN_NAT(chain->hook) : 1U << chain->hook;
-		if (reach->barred[0] & place)
-			return -EOPNOTSUPP;
-		if (reach->barred[1] & place)
-			return -EINVAL;
-		if ((rules[chain->hook] += reach->rules) > RULES_PASSED_MAX)
+		if ((reach->barred[0] | reach->barred[1]) & place)
+			return reach->barred[0] & place ? -EOPNOTSUPP : -EINVAL;
+		steps += reach->steps;
+	}
+	return steps;
+}
+
+long nft_check_reach(const struct netfilter *nf)
+{
+	for (unsigned hook = 0; hook < HOOKS; hook++) {
+		long steps =
+			TRY(check_base_chains(nf->batches, &nf->hooked[hook][false], 1U << hook));
+		steps += TRY(check_base_chains(nf->batches, &nf->hooked[hook][true], IN_NAT(hook)));
+		if (steps > STEPS_AT_HOOK_MAX)
 			return -E2BIG;
 	}
 	return 0;

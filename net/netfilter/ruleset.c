@@ -198,7 +198,8 @@ static void account_for(struct netfilter *nf, struct nft_object *object, int cha
 	for (size_t i = 0; object->kind == KIND_RULE && i < rule_of(object)->count; i++) {
 		const struct expression *e = &rule_of(object)->expressions[i];
 		refer(&e->data, change);
-		nf->trackers += (size_t)(e->tracks * change);
+		nf->trackers[false] += e->tracks && e->tracks != NFPROTO_IPV4 ? (size_t)change : 0;
+		nf->trackers[true] += e->tracks && e->tracks != NFPROTO_IPV6 ? (size_t)change : 0;
 	}
 }
 
@@ -235,18 +236,6 @@ static long log_step(struct batch *b, struct step step)
 	return 0;
 }
 
-static bool extends_reach(struct nft_object *object)
-{
-	for (size_t i = 0; object->kind == KIND_RULE && i < rule_of(object)->count; i++) {
-		const struct expression *e = &rule_of(object)->expressions[i];
-		if (e->data.target || e->barred[0] || e->barred[1])
-			return true;
-	}
-	return object->kind == KIND_ELEMENT
-		       ? !!element_of(object)->data.target
-		       : object->kind == KIND_RULE && object->parent->references;
-}
-
 long batch_add(struct batch *b, struct nft_object **made, struct nft_naming naming,
 	       struct list_node *next)
 {
@@ -267,10 +256,8 @@ long batch_add(struct batch *b, struct nft_object **made, struct nft_naming nami
 	if (naming.id && attribute_be32(b->attributes, naming.id, &id) == 0)
 		object->id = nf->batches << 32 | id;
 	nft_link(b->ns, object, next);
-	if (extends_reach(object)) {
-		object->table->unchecked_in = nf->batches;
-		b->extends_reach = true;
-	}
+	b->extensions += object->kind == KIND_RULE ||
+			 (object->kind == KIND_ELEMENT && element_of(object)->data.target);
 	return 0;
 }
 
@@ -343,7 +330,9 @@ long batch_edit(struct batch *b, void *field, const void *value, size_t size)
 static void choose_hooks(struct net_ns *ns)
 {
 	const struct netfilter *nf = ns->netfilter;
-	unsigned hooks = nf->trackers ? 1U << HOOK_INPUT | 1U << HOOK_OUTPUT : 0;
+	unsigned hooks = nf->trackers[false] || nf->trackers[true]
+				 ? 1U << HOOK_INPUT | 1U << HOOK_OUTPUT
+				 : 0;
 	for (unsigned hook = 0; hook < HOOKS; hook++)
 		hooks |= (unsigned)!!nf->hooked_count[hook] << hook;
 	ns->hooks = hooks ? hooks | 1U << HOOK_PREROUTING | 1U << HOOK_POSTROUTING : 0;
@@ -362,16 +351,11 @@ long batch_commit(struct batch *b,
 		  void *context)
 {
 	struct netfilter *nf = b->ns->netfilter;
-	LIST_FOR_EACH(step, &b->log, struct step, node) {
-		if (step->kind != ADDED || !step->object->node.linked)
-			continue;
-		struct nft_table *table = step->object->table;
-		if (is_unused_anonymous_set(step->object))
+	LIST_FOR_EACH(step, &b->log, struct step, node)
+		if (step->kind == ADDED && is_unused_anonymous_set(step->object))
 			return -EINVAL;
-		if (table->unchecked_in == nf->batches)
-			TRY(nft_check_reach(nf, table));
-		table->unchecked_in = 0;
-	}
+	if (b->extensions)
+		TRY(nft_check_reach(nf));
 	nf->generation += b->origin == FROM_GUEST && !list_is_empty(&b->log);
 	nf->generation += !nf->generation;
 	// Oldest first, so that no object is freed before the step that added it has been read.

@@ -10,11 +10,12 @@
 
 enum {
 	OBJECTS_MAX = 1 << 20,
-	BASE_CHAINS_MAX = 1024,	    // at one hook
-	CHAIN_DEPTH_MAX = 16,	    // with the base chain
-	RULES_PASSED_MAX = 1 << 22, // by one packet in one table, if it took every jump
-	EXPRESSIONS_MAX = 128,	    // in a rule
-	SIGHTINGS_MAX = 65536,	    // addresses that the match "recent" remembers
+	BASE_CHAINS_MAX = 1024,	     // at one hook
+	CHAIN_DEPTH_MAX = 16,	     // with the base chain
+	STEPS_AT_HOOK_MAX = 1 << 24, // for a packet that takes every jump: expressions and ranges
+	RANGES_MAX = 4096,	     // in a set of concatenated ones
+	EXPRESSIONS_MAX = 128,	     // in a rule
+	SIGHTINGS_MAX = 65536,	     // addresses that the match "recent" remembers
 	OBJECT_BYTES_MAX = 16 << 10,
 	REGISTER_BYTES = NFT_REG32_COUNT * NFT_REG32_SIZE,
 };
@@ -37,7 +38,7 @@ enum {
 // What a packet may meet from an object on.
 struct reach {
 	uint64_t batch; // that worked it out
-	uint32_t rules;
+	uint32_t steps;
 	uint16_t barred[2]; // places, by nftables' own expressions and by iptables'
 	uint8_t depth;
 };
@@ -66,7 +67,6 @@ struct nft_table {
 	bool is_hosts; // the guest can neither see nor change it
 	uint32_t flags;
 	uint64_t last_handle;
-	uint64_t unchecked_in; // the batch that last added to its reach
 	struct list chains, counters, sets;
 };
 
@@ -92,7 +92,7 @@ struct nft_counter {
 struct nft_set {
 	struct nft_object object;
 	struct list elements;
-	struct tree bounds; // of intervals, by the start of their keys
+	struct tree bounds; // of intervals, in the order of their keys
 	struct nft_element *catch_all;
 	uint32_t flags, key_len, data_len, size;
 	bool has_verdicts;
@@ -128,8 +128,8 @@ struct expression {
 	struct cursor second;
 	uint32_t operation, flags, offset;
 	uint8_t source, destination, len;
-	bool tracks; // it needs connections to be tracked
-	uint16_t barred[2];
+	uint8_t tracks; // the family whose connections it needs to be tracked, or 0
+	uint16_t barred[2], extra_steps;
 	const struct xt_extension *extension;
 	void *info; // an allocation
 	union {
@@ -150,7 +150,8 @@ struct netfilter {
 	struct list tables;
 	struct hash_table index[KEYS];
 	struct list hooked[HOOKS][2]; // base chains by priority; those of type nat are apart
-	size_t object_count, trackers, hooked_count[HOOKS];
+	size_t object_count, hooked_count[HOOKS];
+	size_t trackers[2]; // expressions that need connections of IPv6, and of IPv4
 	uint64_t batches, last_handle, last_serial;
 	uint32_t generation;
 	struct hash_table sightings;
@@ -164,12 +165,12 @@ struct batch {
 	struct net_ns *ns;
 	enum batch_origin origin; // all but the guest give listings, whose handles are kept
 	struct list log;
+	size_t extensions; // of what packets can reach
 	// The message in hand.
 	struct nlmsghdr header;
 	uint8_t family;
 	struct cursor attributes;
 	struct nft_table *table;
-	bool extends_reach;
 	char expression[32]; // the name of the one that is being parsed, or empty
 };
 
@@ -246,7 +247,7 @@ MUST_USE long batch_commit(struct batch *b,
 void batch_end(struct batch *b);
 
 // reach.c: refuses loops, and expressions that can be reached from where they may not stand.
-MUST_USE long nft_check_reach(const struct netfilter *nf, struct nft_table *table);
+MUST_USE long nft_check_reach(const struct netfilter *nf);
 
 // change.c: each serves the message in hand.
 MUST_USE long nft_find_table(struct batch *b);

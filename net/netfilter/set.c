@@ -111,11 +111,38 @@ static const uint8_t *element_key(const struct nft_element *element)
 	return element->object.name.at + 1;
 }
 
-static uint64_t key_start(const struct nft_set *set, const uint8_t *key)
+static struct nft_element *bound_of(struct tree_node *node)
 {
-	uint64_t start = 0;
-	memcpy(&start, key, MIN((size_t)set->key_len, sizeof start));
-	return be64toh(start);
+	return ITEM_OF(node, struct nft_element, bound_node);
+}
+
+// Where one interval ends and the next starts, the end comes first.
+static bool is_not_after(const struct nft_set *set, struct tree_node *node, const uint8_t *key,
+			 bool ends)
+{
+	int order = memcmp(element_key(bound_of(node)), key, set->key_len);
+	return order < 0 || (!order && !ends);
+}
+
+static void insert_bound(struct nft_set *set, struct nft_element *element)
+{
+	struct tree_node *parent = NULL;
+	bool after = false;
+	for (struct tree_node *at = set->bounds.root; at; at = at->child[after]) {
+		after = is_not_after(set, at, element_key(element), element_flags(element));
+		parent = at;
+	}
+	tree_insert_below(&set->bounds, parent, after, &element->bound_node, 0);
+}
+
+// The last at or before the key.
+static struct nft_element *find_bound(const struct nft_set *set, const uint8_t *key)
+{
+	struct tree_node *found = NULL;
+	for (struct tree_node *at = set->bounds.root; at; at = at->child[at == found])
+		if (is_not_after(set, at, key, false))
+			found = at;
+	return bound_of(found);
 }
 
 void set_index(struct nft_element *element, bool adds)
@@ -124,8 +151,7 @@ void set_index(struct nft_element *element, bool adds)
 	if (element_flags(element) & NFT_SET_ELEM_CATCHALL)
 		set->catch_all = adds ? element : NULL;
 	else if (has_bounds(set) && adds)
-		tree_insert(&set->bounds, &element->bound_node,
-			    key_start(set, element_key(element)));
+		insert_bound(set, element);
 	else
 		tree_remove(&set->bounds, &element->bound_node);
 }
@@ -133,21 +159,6 @@ void set_index(struct nft_element *element, bool adds)
 static bool is_live(const struct net_ns *ns, const struct nft_element *element)
 {
 	return element && ns->now < element->expires_at;
-}
-
-// The last at or before the key. Where one interval ends and the next starts, the start counts.
-static struct nft_element *find_bound(const struct nft_set *set, const uint8_t *key)
-{
-	struct nft_element *best = NULL;
-	for (struct tree_node *node = tree_at_most(&set->bounds, key_start(set, key));
-	     node && (!best || node->key == best->bound_node.key); node = tree_prev(node)) {
-		struct nft_element *bound = container_of(node, struct nft_element, bound_node);
-		int order = best ? memcmp(element_key(bound), element_key(best), set->key_len) : 1;
-		if (memcmp(element_key(bound), key, set->key_len) <= 0 &&
-		    (order > 0 || (!order && !element_flags(bound))))
-			best = bound;
-	}
-	return best;
 }
 
 static bool range_holds(const struct nft_set *set, const struct nft_element *element,
@@ -256,10 +267,8 @@ static bool overlaps(struct net_ns *ns, struct nft_set *set, const struct nft_el
 	const struct nft_element *around = search(ns, set, key);
 	if (has_ranges(set))
 		return around || search(ns, set, key + set->key_len);
-	const struct nft_element *next =
-		around ? ITEM_OF(around->object.node.next, struct nft_element, object.node) : NULL;
-	return next && element_flags(next) == NFT_SET_ELEM_INTERVAL_END &&
-	       memcmp(element_key(next), key, set->key_len) > 0;
+	const struct nft_element *next = around ? bound_of(tree_next(&around->bound_node)) : NULL;
+	return next && element_flags(next) == NFT_SET_ELEM_INTERVAL_END;
 }
 
 static long add_element(struct batch *b, struct nft_set *set, struct cursor attributes)
@@ -273,14 +282,15 @@ static long add_element(struct batch *b, struct nft_set *set, struct cursor attr
 	struct nft_element *element = element_of(made), *old = find_exact(b->ns, set, name);
 	TRY(parse_element(b, set, element));
 	if (is_live(b->ns, old)) {
-		if (old->data.verdict != element->data.verdict ||
-		    old->data.target != element->data.target ||
-		    !cursor_equal(old->data.bytes, element->data.bytes))
-			return -EBUSY;
-		return b->header.nlmsg_flags & NLM_F_EXCL ? -EEXIST : 0;
+		bool is_same = old->data.verdict == element->data.verdict &&
+			       old->data.target == element->data.target &&
+			       cursor_equal(old->data.bytes, element->data.bytes);
+		return is_same && !(b->header.nlmsg_flags & NLM_F_EXCL) ? 0 : -EEXIST;
 	}
 	if (old)
 		TRY(batch_remove(b, &old->object));
+	if (has_ranges(set) && set->object.children >= RANGES_MAX)
+		return -ENFILE;
 	if (b->origin == FROM_GUEST && overlaps(b->ns, set, element))
 		return -EEXIST;
 	if (set->size &&
@@ -299,8 +309,7 @@ long set_get(struct batch *b, struct nft_set *set, struct cursor attributes,
 	if (*out || *name.at != NFT_SET_ELEM_INTERVAL_END)
 		return *out ? 0 : -ENOENT;
 	const struct nft_element *start = search(b->ns, set, name.at + 1);
-	*out = start ? ITEM_OF(tree_next(&start->bound_node), struct nft_element, bound_node)
-		     : NULL;
+	*out = start ? bound_of(tree_next(&start->bound_node)) : NULL;
 	return *out ? 0 : -ENOENT;
 }
 
@@ -384,6 +393,7 @@ static long bind_set(struct batch *b, struct expression *e, uint16_t name, uint1
 	if ((set->flags & NFT_SET_ANONYMOUS) && set->object.references)
 		return -EBUSY;
 	e->len = (uint8_t)set->data_len;
+	e->extra_steps = has_ranges(set) ? RANGES_MAX : 0;
 	return register_parse(e->given, key_register, set->key_len, &e->source);
 }
 

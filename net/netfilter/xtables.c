@@ -295,7 +295,7 @@ static long ct_check(struct batch *b, struct expression *e)
 {
 	const struct xt_ct_target_info_v1 *info = e->info;
 	e->flags = info->flags & (XT_CT_NOTRACK | XT_CT_NOTRACK_ALIAS);
-	e->tracks = !e->flags;
+	e->tracks = e->flags ? 0 : b->family;
 	return info->flags != e->flags || *info->helper || *info->timeout ? -EOPNOTSUPP : 0;
 }
 
@@ -458,7 +458,7 @@ static long xt_parse(struct batch *b, struct expression *e)
 	if (x->size && !(e->info = mem_dup(b->ns->account, info.at, x->size)))
 		return -ENOMEM;
 	e->extension = x;
-	e->tracks = x->tracks;
+	e->tracks = x->tracks ? b->family : 0;
 	e->barred[1] = x->places ? (uint16_t)~x->places : 0;
 	return x->check ? x->check(b, e) : 0;
 }

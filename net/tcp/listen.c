@@ -32,7 +32,6 @@ static struct tcp_socket *child_of(struct tcp_socket *listener, const struct pac
 		return NULL;
 	child->inet.socket.options = parent->socket.options;
 	child->inet.socket.owner = parent->socket.owner;
-	child->inet.socket.group = parent->socket.group;
 	child->inet.v4 = parent->v4;
 	child->inet.v6 = parent->v6;
 	child->inet.v6_only = parent->v6_only;

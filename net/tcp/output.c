@@ -72,7 +72,8 @@ static void transmit(struct tcp_socket *tcp, uint8_t flags, uint64_t seq, struct
 	const struct ip_options *options = inet_options(&tcp->inet, packet.destination);
 	packet.ttl = (uint8_t)MAX(options->ttl, 0);
 	packet.tos = (uint8_t)options->tos;
-	packet.sender = &tcp->inet.socket;
+	bool is_half_open = tcp->listener && tcp->state == TCP_SYN_RECEIVED;
+	packet.sender = &(is_half_open ? tcp->listener : tcp)->inet.socket;
 	packet.mark = (uint32_t)tcp->inet.socket.options.mark;
 	packet.stands_in = tcp->inet.stands_in;
 	packet.dont_fragment = options->mtu_discovery != IP_PMTUDISC_DONT;

@@ -17,6 +17,7 @@
 
 #include "base/list.h"
 #include "base/log.h"
+#include "net/netfilter/attribute.h"
 #include "net/netfilter/host.h"
 #include "runtime/oci/netlink.h"
 #include "runtime/oci/rules.h"
@@ -30,6 +31,7 @@ struct link {
 	uint16_t type;
 	bool is_taken;	      // the Sentry has it
 	struct text settings; // as netlink messages: its addresses, routes, neighbours and rules
+	struct text nftables; // the loopback has those of the namespace
 };
 
 static struct list known_links;
@@ -47,6 +49,7 @@ static void links_free(struct list *links)
 {
 	LIST_FOR_EACH(link, links, struct link, node) {
 		text_free(&link->settings);
+		text_free(&link->nftables);
 		mem_free(link);
 	}
 }
@@ -227,10 +230,8 @@ static long list_links(struct list *links)
 		return 0;
 	TRY(read_links(links));
 	struct link *loopback = link_by_index(links, LOOPBACK_INDEX);
-	if (nftables.len && loopback)
-		netlink_append(&loopback->settings, HOST_NFTABLES_NEW, cursor_of_text(&nftables));
-	if (!loopback || loopback->settings.failed)
-		return -ENOMEM;
+	if (loopback)
+		SWAP(loopback->nftables, nftables);
 	if (route_count > ROUTES_MAX) {
 		snprintf(found.name, sizeof found.name, "more than %d routes", ROUTES_MAX);
 		links_free(links);
@@ -244,7 +245,7 @@ static bool has_setting(const struct link *link, struct cursor wanted)
 	struct nlmsghdr header;
 	struct cursor rest = link ? cursor_of_text(&link->settings) : cursor_of(NULL, 0), body;
 	while (netlink_next(&rest, &header, &body))
-		if (body.left == wanted.left && memcmp(body.at, wanted.at, body.left) == 0)
+		if (cursor_equal(body, wanted))
 			return true;
 	return false;
 }
@@ -297,6 +298,9 @@ static long pass_on(struct sandbox *sandbox, struct link *link, const struct lin
 		TRY(open_packet_socket(link, &packets));
 	link->is_taken = true;
 	list_changes(link, old, false, &changes);
+	struct cursor nftables = cursor_of_text(&link->nftables);
+	if (!cursor_equal(nftables, old ? cursor_of_text(&old->nftables) : cursor_of(NULL, 0)))
+		netlink_append(&changes, HOST_NFTABLES, nftables);
 	if (changes.failed)
 		return -ENOMEM;
 	struct link_spec spec = link->spec;

@@ -12,8 +12,8 @@ static long configure(struct net_ns *ns, int index, struct cursor changes)
 	struct cursor body;
 	long failure = 0;
 	while (netlink_next(&changes, &header, &body))
-		if (header.nlmsg_type >= HOST_NFTABLES_NEW)
-			failure = netfilter_follow_host(ns, header.nlmsg_type, body) ?: failure;
+		if (header.nlmsg_type == HOST_NFTABLES)
+			failure = netfilter_follow_host(ns, body) ?: failure;
 		else
 			failure = rtnetlink_follow_host(ns, header.nlmsg_type, body) ?: failure;
 	// The loopback has the routes and rules that forbid, and no packet may get past one that is

@@ -153,6 +153,7 @@ long sys_accept4(struct task *t, int fd, gaddr address, gaddr len, unsigned flag
 	if (result == -ESHUTDOWN)
 		return file->flags & O_NONBLOCK ? -EAGAIN : -EINVAL;
 	TRY(result);
+	socket_set_owner(socket, t->cred);
 	OWNED(file) accepted = NULL;
 	TRY(socket_file_new(t, socket, (int)flags, &accepted));
 	if (!gaddr_is_null(address))

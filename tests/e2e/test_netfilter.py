@@ -91,7 +91,7 @@ LISTED = """table inet t {
 		fib daddr type local dnat ip to numgen random mod 2 map { 0 : 10.0.0.1, 1 : 10.0.0.2 }
 	}
 }
-"""
+"""  # noqa: E101
 
 
 class Netfilter(SandboxTest):
@@ -252,6 +252,11 @@ class Packets(Netfilter):
                 probe serve,tcp,{{80,15001}} $call as,1337,0 $call as,0,1337 $call"""
             ends = [f"{loopback}:15001", f"{address}:80", f"{address}:80"]
             self.check(script, "".join(f"{address} to {end} for {address}:80\n" for end in ends))
+
+    def test_a_server_answers_as_its_owner(self):
+        script = """iptables -P OUTPUT DROP; iptables -A OUTPUT -m owner --uid-owner 5 -j ACCEPT
+            probe as,5,5 serve,tcp,8000 tcp,127.0.0.1,8000"""
+        self.check(script, "127.0.0.1 to 127.0.0.1:8000 untracked\n")
 
     def test_sets_maps_and_marks_steer_packets(self):
         script = """nft 'table t {

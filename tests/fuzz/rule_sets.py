@@ -1,4 +1,4 @@
-"""Sets random rule sets against Linux: which commands fail, what is listed, and where packets go."""
+"""Sets random rule sets against Linux: what fails, what is listed, and where packets go."""
 
 import argparse
 import json
