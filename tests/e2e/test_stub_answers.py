@@ -97,7 +97,7 @@ class UnderASeccompProfile(EngineTest):
         container.linux["seccomp"] = profile
         return container.run().stdout
 
-    def test_an_engines_default_leaves_it_on_and_a_look_at_arguments_does_not(self):
+    def test_only_a_profile_that_looks_at_a_guarded_call_turns_it_off(self):
         """Podman's profile is derived from Docker's, as containerd's is."""
         path = Path("/usr/share/containers/seccomp.json")
         if not path.exists():
@@ -110,8 +110,9 @@ class UnderASeccompProfile(EngineTest):
             and "caps" not in rule.get("includes", {})
         ]
         self.assertEqual(self.fast_path_under(profile), "on\n")
-        for rule in rules:
-            rule["names"] = [name for name in rule["names"] if name != "ioctl"]
-        but_one = {"index": 1, "op": "SCMP_CMP_NE", "value": termios.TIOCSTI}
-        rules.append({"names": ["ioctl"], "action": "SCMP_ACT_ALLOW", "args": [but_one]})
-        self.assertEqual(self.fast_path_under(profile), "off\n")
+        for call, expected in ("ioctl", "on\n"), ("fcntl", "off\n"):
+            for rule in rules:
+                rule["names"] = [name for name in rule["names"] if name != call]
+            but_one = {"index": 1, "op": "SCMP_CMP_NE", "value": termios.TIOCSTI}
+            rules.append({"names": [call], "action": "SCMP_ACT_ALLOW", "args": [but_one]})
+            self.assertEqual(self.fast_path_under(profile), expected)

@@ -190,20 +190,26 @@ static void threads_read_each_byte_once(void **state)
 	assert_int_equal(sum_read, sum);
 }
 
-// Credit depends on the clock, so this sends until one byte has gone without a crossing. It reads
-// all but that last.
+// Sends a byte as a thread whose sends are prompt, however slow this machine is.
+static bool sends_alone(void)
+{
+	if (own_stub_thread()) {
+		WRITE_ONCE(own_stub_thread()->sent_at, 0);
+		WRITE_ONCE(own_stub_thread()->slot->answers.prompt_sends, PROMPT_SENDS);
+	}
+	uint64_t before = calls_answered_when_cool();
+	assert_int_equal(write(client, "x", 1), 1);
+	return !fast_path_is_on() || calls_answered() != before;
+}
+
+// Credit comes only with frequent sends. This reads all but the first that had it.
 static void send_one_alone(void)
 {
-	char byte;
-	for (int i = 0; i < 1000000; i++) {
-		uint64_t before = calls_answered_when_cool();
-		assert_int_equal(write(client, "x", 1), 1);
-		if (!fast_path_is_on() || calls_answered() != before)
-			return;
+	for (int tries = 0; !sends_alone(); tries++) {
+		assert_true(tries < 100000);
 		assert_int_equal(polled(-1), EPOLLIN);
-		assert_int_equal(read(server, &byte, 1), 1);
+		assert_int_equal(read(server, &(char){ 0 }, 1), 1);
 	}
-	fail_msg("no send was answered alone");
 }
 
 static void sends_keep_their_order(void **state)
@@ -227,30 +233,25 @@ static void the_sender_can_read_its_send_at_once(void **state)
 	assert_int_equal(read(server, bytes, sizeof bytes), 1);
 }
 
-static void *await_a_mark(void *heard)
+static void *count_to_the_end(void *count)
 {
-	for (char byte = 0; byte != '!';)
-		assert_int_equal(read(server, &byte, 1), 1);
-	*(atomic_bool *)heard = true;
+	while (assert_ok(read(server, &(char){ 0 }, 1)))
+		++*(_Atomic int *)count;
 	return NULL;
 }
 
 static void a_send_arrives_while_its_sender_computes(void **state)
 {
-	atomic_bool heard = false;
+	_Atomic int heard = 0;
+	int sent = 1;
 	pthread_t thread;
 	assert_ok(fcntl(server, F_SETFL, 0));
-	assert_int_equal(pthread_create(&thread, NULL, await_a_mark, &heard), 0);
-	for (int i = 0; i < 100000; i++) {
-		uint64_t before = calls_answered_when_cool();
-		assert_int_equal(write(client, "x", 1), 1);
-		if (!fast_path_is_on() || calls_answered() != before)
-			break;
-	}
-	getpgrp(); // a crossing, which renews the credit
-	assert_int_equal(write(client, "!", 1), 1);
-	while (!heard)
+	assert_int_equal(pthread_create(&thread, NULL, count_to_the_end, &heard), 0);
+	while (!sends_alone())
+		assert_true(++sent < 100000);
+	while (heard != sent)
 		continue;
+	assert_ok(shutdown(client, SHUT_WR));
 	assert_int_equal(pthread_join(thread, NULL), 0);
 }
 
