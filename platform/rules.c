@@ -102,6 +102,7 @@ static const struct filter_rule systrap_rules[] = {
 	ALLOW(kill, "use it again", PIN(1, SIGCONT)),
 	ALLOW(futex, "wake a stub", PIN(1, FUTEX_WAKE)),
 	ALLOW_ANY(sched_setaffinity, "put a stub and its thread on one CPU"),
+	ALLOW_ANY(sched_yield, "let a thread that is about to sleep do so"),
 	ALLOW_ANY(futex_waitv, "wait for a stub or a signal"),
 	RULES_END,
 };

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -16,6 +17,7 @@
 enum { TRIPS_PER_DECISION = 32 };
 #define DECISION_TIME_MIN (250 * MICROSECOND)
 #define DECISION_TIME_MAX (5 * MILLISECOND)
+#define COUNT_LIFE MILLISECOND
 #define PIN_TIME (5 * MILLISECOND)
 
 static int cpu_count;
@@ -43,6 +45,32 @@ static int spare_cpus(void)
 	const char *field = slash ? memrchr(line, ' ', (size_t)(slash - line)) : NULL;
 	int runnable = field ? (int)strtol(field, NULL, 10) : 0;
 	return runnable > 0 ? cpu_count - runnable : INT_MIN;
+}
+
+// A thread that has just answered us, as the gofer does, may have lost this CPU before it could
+// sleep, and the host counts it until it has had a turn. A spinning thread never gives it one.
+static int recount_spare_cpus(void)
+{
+	int spare = spare_cpus();
+	if (spare >= 0)
+		return spare;
+	sched_yield();
+	return spare_cpus();
+}
+
+// A count costs nearly as much as a crossing, so the last one serves all pairs for a while. But
+// none begins to spin without its own.
+static int recent_spare_cpus(int64_t now, bool would_spin)
+{
+	static _Atomic int64_t counted_at;
+	static _Atomic int last;
+	int spare = last;
+	if (now - counted_at < COUNT_LIFE && (spare < 0 || !would_spin))
+		return spare;
+	counted_at = now;
+	spare = spare_cpus();
+	last = spare;
+	return spare;
 }
 
 // A pair that is crossing ends its pin in time. The slack keeps the timer of each wait beyond the
@@ -78,9 +106,11 @@ void placement_after_pass(struct guest_thread *thread)
 	if (!decision_is_due(placement, elapsed) ||
 	    thread->slot->owner == (OWNER_SENTRY | PEER_SLEEPS))
 		return;
-	placement->spare_cpus = spare_cpus();
-	placement->should_spin =
-		placement->spare_cpus >= 0 && elapsed < placement->trips * SPIN_GAP_MAX;
+	bool would_spin = elapsed < placement->trips * SPIN_GAP_MAX;
+	placement->spare_cpus = would_spin && placement_spin_cycles(placement)
+					? recount_spare_cpus()
+					: recent_spare_cpus(now, would_spin);
+	placement->should_spin = would_spin && placement->spare_cpus >= 0;
 	placement->decided_at = now;
 	placement->trips = 0;
 	if (!placement->should_spin || !placement->is_together)

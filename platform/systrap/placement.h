@@ -11,8 +11,8 @@
 //
 // The host has a CPU to spare if all its runnable threads, these two included, are no more than the
 // CPUs that the sandbox may keep busy. That counts other sandboxes as it does our own threads, and
-// errs on the safe side under a quota or a cpuset. Each pair reads the count from /proc/loadavg now
-// and then, and shares no state with the others.
+// errs on the safe side under a quota or a cpuset. The count comes from /proc/loadavg, which a pair
+// reads now and then.
 //
 // A pair that should sleep but is found on two CPUs is pinned to one. The pin lasts a few
 // milliseconds, so that the host can still balance its load.
