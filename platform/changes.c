@@ -23,18 +23,19 @@ static void hold(struct space *space, struct host_file *file)
 	space->held = file ? host_file_get(file) : NULL;
 }
 
-static void batch_offer_files(struct batch *batch)
+static void batch_offer_files(struct batch *batch, bool is_offered)
 {
 	if (!batch->has_grants)
 		return;
 	GUARD(&stubs_lock);
 	memcpy(batch->thread->grants, batch->grants, sizeof batch->grants);
+	listener_expect_locked(batch->thread, is_offered);
 }
 
 static void batch_end(struct batch *batch, bool failed)
 {
 	memset(batch->grants, 0, sizeof batch->grants);
-	batch_offer_files(batch);
+	batch_offer_files(batch, false);
 	batch->count = batch->has_grants = 0;
 	if (failed)
 		hold(batch->thread->space, NULL);
@@ -42,7 +43,7 @@ static void batch_end(struct batch *batch, bool failed)
 
 static long batch_run(struct batch *batch)
 {
-	batch_offer_files(batch);
+	batch_offer_files(batch, true);
 	long result = platform->order(batch->thread, batch->orders, batch->count);
 	batch_end(batch, result < 0);
 	return MIN(result, 0L);
@@ -122,7 +123,7 @@ struct event guest_thread_run_after(struct guest_thread *thread, const struct ch
 {
 	struct batch batch = { .thread = thread };
 	add_change(&batch, change);
-	batch_offer_files(&batch);
+	batch_offer_files(&batch, true);
 	struct event event = platform->run(thread, batch.orders, batch.count, regs);
 	batch_end(&batch, event.kind == EVENT_REFUSAL);
 	return event;

@@ -1,5 +1,5 @@
-// The thread that answers the stubs' seccomp notifications: it approves clones, adopts new stubs,
-// hands over files, and keeps a fresh stub ready for the next exec.
+// The threads that answer the stubs' seccomp notifications: they approve clones, adopt new stubs,
+// hand over files, and keep a fresh stub ready for the next exec.
 //
 // Theory of operation
 //
@@ -18,6 +18,10 @@
 // For an exec, the template forks a stub that has never run guest code. One such spare is kept
 // ready.
 //
+// Handing over a file blocks until the stub has had a CPU, so one thread would make stubs queue.
+// But the host wakes every thread that listens. So only as many listen as there are stubs with an
+// order to notify, and at least one.
+//
 // Trust: a notification's pid and arguments come from the host kernel, but any stub can make any
 //        notification at any time. Each is checked against what the Sentry has asked for.
 
@@ -32,7 +36,7 @@
 
 #define SPARE_TIMEOUT (20 * SECOND)
 
-enum { SPARES_AHEAD = 1 };
+enum { SPARES_AHEAD = 1, LISTENERS_MAX = 4 };
 
 static hostfd listener;
 
@@ -45,6 +49,13 @@ static struct {
 	struct list spares;
 	struct waitq changed;
 } template = { .busy = true, .changed = WAITQ_INIT };
+
+// Under stubs_lock.
+static struct {
+	size_t expected; // stubs
+	size_t active, resting, recalled, most;
+	struct waitq wanted;
+} listeners = { .active = 1, .wanted = WAITQ_INIT };
 
 static long respond(uint64_t id, int error, unsigned flags)
 {
@@ -181,6 +192,7 @@ static long adopt_child(pid_t pid, pid_t parent_pid, hostfd *slots)
 	if (!birth || !birth->approved || birth->arrived)
 		return -EPERM;
 	birth->arrived = true;
+	listener_expect_locked(parent, false);
 	waiter_wake(parent->waiter);
 	*slots = hostfd_move(&birth->slots);
 	return guest_thread_bind_locked(birth->child, pid);
@@ -232,6 +244,7 @@ static enum verdict judge(const struct seccomp_notif *request, struct host_file 
 	if (arguments[0] != NOTIFY_GRANT || arguments[1] >= ARRAY_SIZE(thread->grants) ||
 	    !thread->grants[arguments[1]])
 		return VERDICT_REFUSE;
+	listener_expect_locked(thread, false);
 	// Borrowed, so that the file does not seem to be in use if the stub has unmapped it again
 	// before this thread next runs.
 	*grant = host_file_borrow(thread->grants[arguments[1]]);
@@ -258,9 +271,25 @@ static void serve_stub(const struct seccomp_notif *request)
 	}
 }
 
+static void rest_while_needless(void)
+{
+	GUARD(&stubs_lock);
+	if (listeners.active <= MAX(listeners.expected, 1UL))
+		return;
+	WAITING_ON(&listeners.wanted, WAIT_ANY_EVENT);
+	listeners.active--;
+	listeners.resting++;
+	while (!listeners.recalled) {
+		mutex_unlock(&stubs_lock);
+		wait_uninterruptible(NEVER);
+		mutex_lock(&stubs_lock);
+	}
+	listeners.recalled--;
+}
+
 static void *listen_for_ever(void *unused)
 {
-	for (;;) {
+	for (;; rest_while_needless()) {
 		struct seccomp_notif request = { 0 };
 		if (ioctl(listener.raw, SECCOMP_IOCTL_NOTIF_RECV, &request) < 0 || !request.pid)
 			continue; // its sender was killed
@@ -272,8 +301,27 @@ static void *listen_for_ever(void *unused)
 	return NULL;
 }
 
-long listener_start(hostfd fd, pid_t template_pid)
+void listener_expect_locked(struct guest_thread *thread, bool is_expected)
 {
+	listeners.expected += is_expected - thread->is_expected;
+	thread->is_expected = is_expected;
+	if (!is_expected || listeners.active >= MIN(listeners.expected, listeners.most))
+		return;
+	if (listeners.resting) {
+		listeners.resting--;
+		listeners.recalled++;
+		waitq_wake(&listeners.wanted, WAIT_ANY_EVENT);
+	} else if (host_thread_start(listen_for_ever, NULL) < 0) {
+		return;
+	}
+	listeners.active++;
+}
+
+long listener_start(hostfd fd, pid_t template_pid, int cpus)
+{
+	// A tracer's stop makes a stub repeat a notification, and two threads must not both serve
+	// it.
+	listeners.most = platform->has_slots ? MIN((size_t)cpus, (size_t)LISTENERS_MAX) : 1;
 	listener = fd;
 	template.pid = template_pid;
 	// Hands the CPU straight over, which halves a round trip. Hosts before 6.6 refuse it.

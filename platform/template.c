@@ -30,6 +30,7 @@ enum { FUTEX_SLOTS = 1024 };
 extern const char stub_image[], stub_image_end[];
 
 static pid_t template_pid;
+static int cpu_count;
 static hostfd listener;
 static struct poller_watch template_death;
 static void (*report_template_death)(void);
@@ -180,6 +181,7 @@ long platform_spawn(enum platform_kind kind, const struct prefetch_table *prefet
 	if (!fpu_init())
 		return log_failure(-ENOTSUP, "this CPU has no XSAVE");
 	placement_init(cpus);
+	cpu_count = cpus;
 	// Since 6.17 the host sizes a process's futex table by its CPUs. But we have a sleeping
 	// thread for each of the guest's, and every wake walks those in its slot.
 	prctl(PRCTL_FUTEX_HASH, FUTEX_HASH_SET_SLOTS, FUTEX_SLOTS, 0, 0);
@@ -202,5 +204,5 @@ long platform_serve(void (*template_died)(void))
 	report_template_death = template_died;
 	template_death.ready = on_template_death;
 	TRY(poller_add(&template_death, EPOLLIN));
-	return listener_start(listener, template_pid);
+	return listener_start(listener, template_pid, cpu_count);
 }

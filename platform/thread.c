@@ -231,6 +231,7 @@ static void set_birth(struct guest_thread *parent, struct birth *birth)
 	if (parent->birth && parent->birth->approved && !parent->birth->arrived)
 		parent->may_have_strays = true;
 	parent->birth = birth;
+	listener_expect_locked(parent, birth);
 }
 
 // A stub may lie that its clone failed, to hide a child that no limit would count. So its process

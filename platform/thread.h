@@ -72,6 +72,7 @@ struct guest_thread {
 	struct tree_node by_pid;
 	struct list_node space_node, spare_node;
 	struct birth *birth;
+	bool is_expected;			  // by the listener
 	struct host_file *grants[ORDERS_AT_ONCE]; // borrowed while the orders run
 };
 
@@ -149,4 +150,6 @@ void bounce_buffers_release(struct space *space);
 bool slot_has_room(const struct slot_state *state, size_t len);
 
 // The listener takes over from template.c.
-MUST_USE long listener_start(hostfd listener, pid_t template_pid);
+MUST_USE long listener_start(hostfd listener, pid_t template_pid, int cpus);
+// Says whether the stub has an order that makes it notify.
+void listener_expect_locked(struct guest_thread *thread, bool is_expected);
