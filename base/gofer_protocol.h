@@ -59,7 +59,7 @@ enum gofer_op {
 	GOFER_WATCH,	    // The result is a watch in that instance. flags: IN_EXCL_UNLINK.
 	GOFER_UNWATCH,	    // number (the watch)
 	GOFER_REOPEN_MEMFD, // Given a memfd, a read-only descriptor for it.
-	GOFER_RESIDENT,	    // Given a pidfd, a struct gofer_resident.
+	GOFER_RESIDENT,	    // flags. Given a pidfd, a struct gofer_resident.
 	GOFER_RELAY,	    // The control channel of base/relay_protocol.h, once.
 	// data (names, each with its NUL), flags. As a GOFER_WALK from `path` to each name, for as
 	// many
@@ -83,6 +83,11 @@ enum gofer_op {
 	// For one that GOFER_CREATE has just made. A socket that brings a byte and such a flow for
 	// each client.
 	GOFER_LISTEN,
+	// Given a regular file, what the host's page cache has of it; -EPERM on a read-only mount.
+	GOFER_CACHED,	 // number (an offset), mode (how many pages). A byte for each, as mincore.
+	GOFER_CACHESTAT, // data (cachestat's range). Its five counts.
+	// number (an address). Given a pagemap, the first address from there that has a page.
+	GOFER_NEXT_PAGE,
 	GOFER_OP_COUNT,
 };
 
@@ -185,8 +190,10 @@ struct gofer_statfs {
 };
 
 struct gofer_resident {
-	uint64_t anonymous, file, shared, swapped, peak; // bytes
+	uint64_t anonymous, file, shared, swapped, peak, page_tables; // bytes
+	uint64_t preemptions, minor_faults, major_faults, run_delay_ns;
 };
+enum { GOFER_RESIDENT_FAULTS = 1, GOFER_RESIDENT_DELAY = 2 }; // or else those are 0
 
 // A request travels as this header, then both paths with their NULs, then the data.
 MUST_USE long gofer_put_header(struct writer *w, const struct gofer_request *request);

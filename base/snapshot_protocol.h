@@ -27,11 +27,8 @@ enum snapshot_verb {
 	SNAPSHOT_WRITE, // the `len` bytes that follow, at offset `number`; with none, sets the size
 	SNAPSHOT_REMOVE, // the file `number`
 	// The answer is an int32_t: an errno, or else a count with a read-only descriptor.
-	SNAPSHOT_OPEN,	  // 1 if code may run from it. A save takes it over from the last snapshot.
-	SNAPSHOT_PAGEMAP, // the host's, of the stub with the pid `number`
-	SNAPSHOT_SKIP, // how many MiB from the address `number` are known to have no page, in the
-		       // last pagemap
-	SNAPSHOT_END, // all is written; 1 if the sandbox is to end, with no descriptor
+	SNAPSHOT_OPEN, // 1 if code may run from it. A save takes it over from the last snapshot.
+	SNAPSHOT_END,  // all is written; 1 if the sandbox is to end, with no descriptor
 };
 
 struct snapshot_request {

@@ -78,22 +78,6 @@ static long call(struct snapshot *s, enum snapshot_verb verb, uint64_t number, h
 	return len == sizeof answer ? answer : -ECANCELED;
 }
 
-long snapshot_open_pagemap(struct snapshot *s, pid_t stub, hostfd *out)
-{
-	long result = call(s, SNAPSHOT_PAGEMAP, (uint64_t)stub, out);
-	if (result < 0 && result != -ECANCELED)
-		return snapshot_refuse(s, "the host's /proc/PID/pagemap: %s",
-				       strerrordesc_np(-result));
-	return result;
-}
-
-uint64_t snapshot_untouched_bytes(struct snapshot *s, uint64_t address)
-{
-	OWNED_FD none = HOSTFD_NONE;
-	long mebibytes = call(s, SNAPSHOT_SKIP, address, &none);
-	return mebibytes > 0 ? (uint64_t)mebibytes << 20 : 0;
-}
-
 static long read_whole(hostfd file, void *bytes, size_t len, uint64_t offset)
 {
 	struct iovec whole = { bytes, len };

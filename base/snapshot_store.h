@@ -38,9 +38,6 @@ MUST_USE long snapshot_piece(struct snapshot *s, struct piece_owner *owner, stru
 MUST_USE long piece_read(struct snapshot *s, const struct piece *piece, void *bytes);
 // PIECE_MAX bytes, for whoever is coding pieces.
 void *snapshot_buffer(struct snapshot *s);
-MUST_USE long snapshot_open_pagemap(struct snapshot *s, pid_t stub, hostfd *out);
-// Of that stub, from `address` on. It may say too few.
-uint64_t snapshot_untouched_bytes(struct snapshot *s, uint64_t address);
 
 static inline bool bytes_are_zero(const void *bytes, size_t len)
 {

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "gofer/gofer.h"
+#include "gofer/server.h"
 
 #define THREAD_FLAGS                                                                        \
 	(CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | \
@@ -53,6 +53,9 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW(fcntl, "to check that a mailbox cannot shrink", PIN(1, F_GET_SEALS)),
 	ALLOW(fcntl, "to share an inotify instance, and keep a directory", PIN(1, F_DUPFD_CLOEXEC)),
 	ALLOW_ANY(read, "/proc, and the host's changes"),
+	ALLOW_ANY(mincore, "which pages of a file are cached"),
+	{ .nr = HOST_CACHESTAT, .reason = "how many, and how many are dirty" },
+	ALLOW(ioctl, "to skip a stub's untouched memory", PIN(1, HOST_PAGEMAP_SCAN)),
 	ALLOW_ANY(write, "the log"),
 	ALLOW(poll, "whether the log has room", PIN(1, 1), PIN(2, 0)),
 

@@ -24,6 +24,7 @@ sources += files(
   'notify.c',
   'overmounts.c',
   'owner.c',
+  'pages.c',
   'policy.c',
   'policy_host.c',
   'policy_text.c',

@@ -10,7 +10,7 @@
 #include "gofer/confine.h"
 #include "gofer/target.h"
 
-enum { PROC_TEXT_MAX = 8192 };
+enum { PROC_TEXT_MAX = 8192, STAT_MINOR_FAULTS = 10, STAT_MAJOR_FAULTS = 12 };
 
 long serve_reopen_memfd(struct exchange *x)
 {
@@ -50,6 +50,15 @@ static long innermost_pid(const char *text)
 	return number_after(memrchr(line, '\t', 1 + strcspn(line + 1, "\n")), "\t");
 }
 
+// The second field is a name in brackets, which may hold anything.
+static uint64_t stat_field(const char *text, int wanted)
+{
+	const char *at = strrchr(text, ')');
+	for (int field = 2; at && field < wanted; field++)
+		at = strchr(at + 1, ' ');
+	return at ? strtoull(at, NULL, 10) : 0;
+}
+
 long serve_resident(struct exchange *x)
 {
 	if (!x->request.fd)
@@ -68,6 +77,19 @@ long serve_resident(struct exchange *x)
 		.shared = (uint64_t)number_after(text, "\nRssShmem:") << 10,
 		.swapped = (uint64_t)number_after(text, "\nVmSwap:") << 10,
 		.peak = (uint64_t)number_after(text, "\nVmHWM:") << 10,
+		.page_tables = (uint64_t)number_after(text, "\nVmPTE:") << 10,
+		.preemptions = (uint64_t)number_after(text, "\nnonvoluntary_ctxt_switches:"),
 	};
+	if (x->request.flags & GOFER_RESIDENT_FAULTS) {
+		snprintf(path, sizeof path, "/" PROC_OF_STUBS "/%ld/stat", pid);
+		TRY(read_text(path, text));
+		figures.minor_faults = stat_field(text, STAT_MINOR_FAULTS);
+		figures.major_faults = stat_field(text, STAT_MAJOR_FAULTS);
+	}
+	if (x->request.flags & GOFER_RESIDENT_DELAY) {
+		snprintf(path, sizeof path, "/" PROC_OF_STUBS "/%ld/schedstat", pid);
+		TRY(read_text(path, text));
+		figures.run_delay_ns = (uint64_t)number_after(text, " ");
+	}
 	return put_bytes(&x->reply, &figures, sizeof figures);
 }

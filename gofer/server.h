@@ -4,6 +4,10 @@
 #include "base/gofer_protocol.h"
 #include "gofer/gofer.h"
 
+// Newer than our headers.
+enum { HOST_CACHESTAT = 451 };
+#define HOST_PAGEMAP_SCAN 0xc0606610
+
 // Fixed before the first request.
 struct server {
 	const struct gofer_export *exports;
@@ -38,6 +42,7 @@ serve_function serve_notifier, serve_watch, serve_unwatch, serve_reports;
 serve_function serve_locate;
 serve_function serve_reopen_memfd, serve_resident;
 serve_function serve_flock, serve_connect, serve_listen;
+serve_function serve_cached, serve_cachestat, serve_next_page;
 serve_function serve_relay, serve_disk;
 
 // For GOFER_LIST_FOLLOW, of a directory that is not secret. Gives the watch.

@@ -10,6 +10,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "base/timer.h"
 #include "platform/thread.h"
@@ -23,6 +24,7 @@ static void end_all(struct timer *timer);
 
 // Under stubs_lock.
 static struct list idle_stubs; // oldest first
+static struct list uncounted;  // those of them that may have an heir
 static size_t idle_count, idle_peak;
 
 static struct timer expiry = { .fire = end_all };
@@ -30,6 +32,7 @@ static struct timer expiry = { .fire = end_all };
 static void unlink_locked(struct guest_thread *thread)
 {
 	list_remove(&idle_stubs, &thread->spare_node);
+	list_remove(&uncounted, &thread->uncounted_node);
 	list_remove(&thread->space->idle, &thread->space_node);
 	thread->space->idle_count--;
 	idle_count--;
@@ -87,12 +90,37 @@ bool guest_thread_go_idle(struct guest_thread *thread)
 		return false;
 	list_prepend(&thread->space->idle, &thread->space_node);
 	list_append(&idle_stubs, &thread->spare_node);
+	list_append(&uncounted, &thread->uncounted_node);
 	thread->space->idle_count++;
 	if (++idle_count > idle_peak) {
 		idle_peak = idle_count;
 		timer_set(&expiry, deadline_after(IDLE_TIME_MAX));
 	}
 	return true;
+}
+
+// The host tells the counts of a stub that has stopped.
+static struct guest_thread *next_with_heir(struct stub_counts *totals)
+{
+	GUARD(&stubs_lock);
+	for (struct guest_thread *thread;
+	     (thread = LIST_FIRST_ITEM(&uncounted, struct guest_thread, uncounted_node));) {
+		if (thread->heir && stub_peek(thread, WSTOPPED, totals) != CLD_STOPPED)
+			break;
+		list_remove(&uncounted, &thread->uncounted_node);
+		if (thread->heir) {
+			ref_get(&thread->ref);
+			return thread;
+		}
+	}
+	return NULL;
+}
+
+void idle_stubs_pass_counts(void)
+{
+	struct stub_counts totals;
+	for (struct guest_thread *idle; (idle = next_with_heir(&totals)); guest_thread_unref(idle))
+		guest_thread_pass_counts(idle, totals);
 }
 
 // Leaves it as a clone of `parent` would be.
@@ -104,7 +132,12 @@ static long renew(struct guest_thread *thread, struct guest_thread *parent)
 	memset(thread->answers, 0, sizeof *thread->answers);
 	thread->state = (struct slot_state){ .later = { { ORDER_RENEW } }, .later_count = 1 };
 	thread->recalled = thread->unhurried = false;
+	thread->slot->parked = 0;
 	guest_thread_zero_cpu_time(thread);
+	// If it has yet to stop, its next guest thread gets the rest.
+	struct stub_counts totals;
+	stub_peek(thread, WSTOPPED, &totals);
+	guest_thread_pass_counts(thread, totals);
 	TRY(guest_thread_set_fpu(thread, &fpu));
 	return HOST(kill(thread->pid, SIGCONT));
 }

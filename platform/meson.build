@@ -32,6 +32,7 @@ sources += custom_target(
 
 sources += files(
   'changes.c',
+  'counts.c',
   'idle.c',
   'listener.c',
   'ptrace/ptrace.c',

@@ -51,6 +51,9 @@ struct event guest_thread_run(struct guest_thread *thread, struct regs *regs);
 void guest_thread_interrupt(struct guest_thread *thread);
 // From any thread: ends its present or next run with EVENT_INTERRUPT, and no sleep in the Sentry.
 void guest_thread_recall(struct guest_thread *thread);
+// From any thread. With `asks`, recalls it if it is running guest code, which is a memory barrier
+// there. Gives whether it has left that code since.
+bool guest_thread_is_past_barrier(struct guest_thread *thread, bool asks);
 // Once its waiter is killed, a stub that is slow to obey is ended, unless it is unhurried. From any
 // thread, before it wakes the waiter.
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried);
@@ -67,6 +70,23 @@ struct space *guest_thread_space(struct guest_thread *thread);
 bool guest_thread_is_parked(struct guest_thread *thread); // in a futex wait, it says
 // Its callers must exclude each other.
 void guest_thread_cpu_time(struct guest_thread *thread, int64_t *user_ns, int64_t *system_ns);
+
+// How many futex waits it has begun, it says.
+uint32_t guest_thread_parkings(struct guest_thread *thread);
+pid_t guest_thread_host_pid(struct guest_thread *thread);
+
+// What the host counts for a stub, besides time (counts.c).
+struct stub_counts {
+	uint64_t minor_faults, major_faults, preemptions;
+	uint64_t peak_rss; // of its space, in bytes
+};
+// For any thread. Takes the host's totals, and gives the part that it has not given before.
+struct stub_counts guest_thread_count(struct guest_thread *thread, struct stub_counts totals);
+// Before guest_thread_put. `heir` is called once with the rest, on any thread, with no lock held.
+typedef void counts_heir(void *argument, struct stub_counts rest);
+void guest_thread_bequeath_counts(struct guest_thread *thread, counts_heir *heir, void *argument);
+// Calls the heirs of idle stubs now, rather than when those end.
+void idle_stubs_pass_counts(void);
 
 // Each gives how many bytes it copied before a fault.
 size_t guest_thread_read(struct guest_thread *thread, uint64_t address, void *dst, size_t len);
@@ -122,6 +142,10 @@ struct space *space_get(struct space *space);
 void space_put(struct space *space);
 size_t space_access(struct space *space, uint64_t address, void *local, size_t len, bool write);
 pid_t space_host_pid(struct space *space);
+// Recalls each of its threads that could run guest code without coming to the Sentry first.
+void space_recall(struct space *space);
+// guest_thread_is_past_barrier, for all of its threads.
+bool space_is_past_barrier(struct space *space, bool asks);
 
 // Starts the count of crossings: how often a stub was let run and waited for. It is off otherwise,
 // since all threads would share its cache line.

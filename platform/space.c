@@ -90,3 +90,20 @@ pid_t space_host_pid(struct space *space)
 	guest_thread_unref(thread);
 	return pid;
 }
+
+void space_recall(struct space *space)
+{
+	GUARD(&stubs_lock);
+	LIST_FOR_EACH(thread, &space->threads, struct guest_thread, space_node)
+		if (!thread->waits_by_order)
+			guest_thread_recall(thread);
+}
+
+bool space_is_past_barrier(struct space *space, bool asks)
+{
+	bool all = true;
+	GUARD(&stubs_lock);
+	LIST_FOR_EACH(thread, &space->threads, struct guest_thread, space_node)
+		all &= guest_thread_is_past_barrier(thread, asks);
+	return all;
+}

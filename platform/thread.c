@@ -113,16 +113,18 @@ static void mark_dead_locked(struct guest_thread *thread)
 static void on_death(struct poller_watch *watch, uint32_t events)
 {
 	struct guest_thread *thread = container_of(watch, struct guest_thread, death);
-	siginfo_t info = { 0 };
-	// Under ptrace this also reports stops.
-	waitid(P_PID, (id_t)thread->pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL);
-	if (!info.si_pid || info.si_code == CLD_TRAPPED)
+	struct stub_counts totals;
+	int change = stub_peek(thread, WEXITED, &totals);
+	if (!change || change == CLD_TRAPPED) // under ptrace it also reports stops
 		return;
 	poller_remove(watch);
 	{
 		GUARD(&stubs_lock);
 		mark_dead_locked(thread);
+		thread->last_counts = totals;
+		thread->has_last_counts = true;
 	}
+	guest_thread_pass_counts(thread, totals);
 	guest_thread_unref(thread);
 }
 
@@ -191,10 +193,14 @@ void guest_thread_put(struct guest_thread *thread)
 		idle_stubs_end(thread);
 	if (was_attached && platform->detach)
 		platform->detach(thread);
+	bool has_died;
 	{
 		GUARD(&stubs_lock);
 		thread->waiter = NULL;
+		has_died = thread->has_last_counts;
 	}
+	if (has_died)
+		guest_thread_pass_counts(thread, thread->last_counts);
 	if (was_last || !was_attached || !guest_thread_go_idle(thread))
 		guest_thread_kill(thread);
 }
@@ -339,6 +345,15 @@ void guest_thread_recall(struct guest_thread *thread)
 	guest_thread_interrupt(thread);
 }
 
+bool guest_thread_is_past_barrier(struct guest_thread *thread, bool asks)
+{
+	if (!thread->running || thread->dead || guest_thread_is_parked(thread))
+		return true;
+	if (asks)
+		guest_thread_recall(thread);
+	return !thread->recalled;
+}
+
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried)
 {
 	thread->unhurried = unhurried;
@@ -359,9 +374,24 @@ struct space *guest_thread_space(struct guest_thread *thread)
 	return thread->space;
 }
 
-bool guest_thread_is_parked(struct guest_thread *thread)
+static uint32_t parked_of(const struct guest_thread *thread)
 {
 	return thread->slot ? thread->slot->parked : thread->parked;
+}
+
+bool guest_thread_is_parked(struct guest_thread *thread)
+{
+	return parked_of(thread) % 2;
+}
+
+uint32_t guest_thread_parkings(struct guest_thread *thread)
+{
+	return (parked_of(thread) + 1) / 2;
+}
+
+pid_t guest_thread_host_pid(struct guest_thread *thread)
+{
+	return thread->pid;
 }
 
 static struct cpu_reading read_cpu_time(const struct guest_thread *thread, uint32_t nap)
@@ -470,5 +500,8 @@ long guest_thread_futex(struct guest_thread *thread, const struct host_futex *fu
 			       { futex->address, (uint64_t)futex->operation, futex->value,
 				 waits ? (uint64_t)futex->deadline : futex->value2, futex->address2,
 				 futex->value3 } };
-	return MIN(platform->order(thread, &order, 1), (long)INT32_MAX);
+	thread->waits_by_order = waits;
+	long result = platform->order(thread, &order, 1);
+	thread->waits_by_order = false;
+	return MIN(result, (long)INT32_MAX);
 }

@@ -55,11 +55,12 @@ struct guest_thread {
 	atomic_bool running;  // guest code or a wait, so an interrupt needs a signal
 	atomic_bool recalled; // by guest_thread_recall
 	atomic_bool unhurried;
+	atomic_bool waits_by_order;
 	struct slot *slot; // NULL under ptrace
 	struct answers *answers;
 	struct slot_state state;
 	struct answers unused_answers; // under ptrace
-	atomic_bool parked;	       // under ptrace
+	_Atomic uint32_t parked;       // likewise, in place of the slot's
 	bool may_have_strays;	       // a clone was approved, and no child said hello
 	struct cpu_reading {
 		int64_t user_ns, system_ns, taken_at;
@@ -70,7 +71,11 @@ struct guest_thread {
 	// Under stubs_lock.
 	struct waiter *waiter; // its Sentry thread's, which reads this freely
 	struct tree_node by_pid;
-	struct list_node space_node, spare_node;
+	struct list_node space_node, spare_node, uncounted_node;
+	struct stub_counts counted, last_counts; // those given so far, and those at its death
+	bool has_last_counts;
+	counts_heir *heir;
+	void *heir_argument;
 	struct birth *birth;
 	bool is_expected;			  // by the listener
 	struct host_file *grants[ORDERS_AT_ONCE]; // borrowed while the orders run
@@ -126,6 +131,12 @@ DEFINE_OWNED(space)
 void space_release_mappings(struct space *space, unsigned index);
 // Takes the lowest free index, or gives -EAGAIN.
 MUST_USE long space_free_index_locked(struct space *space);
+
+// From counts.c.
+// waitid, for one stub. Gives the si_code, or 0 if there is nothing to report. Reaps nothing.
+int stub_peek(const struct guest_thread *thread, int options, struct stub_counts *totals);
+// If it has an heir, passes on what `totals` adds.
+void guest_thread_pass_counts(struct guest_thread *thread, struct stub_counts totals);
 
 // From idle.c.
 // Takes the reference to a stub that has left its space's list, if it gives true.

@@ -25,6 +25,7 @@ sources += files(
   'core/sandbox.c',
   'core/stand_in.c',
   'core/state.c',
+  'core/stub_files.c',
   'do/ask_launcher.c',
   'do/callers.c',
   'do/caps.c',

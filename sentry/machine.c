@@ -9,6 +9,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/host.h"
 #include "base/text.h"
 #include "platform/arch.h"
@@ -18,7 +19,7 @@
 
 enum { DEFAULT_CPU_PERIOD_US = 100000 };
 
-struct machine machine = { .cpus = 1 };
+struct machine machine = { .cpus = 1, .max_map_count = 65530 };
 
 // Leaves an empty string if the file cannot be read.
 static void read_start(const char *directory, const char *name, char *out, size_t size)
@@ -123,6 +124,25 @@ void machine_probe(void)
 	hide_cpu_flag(ARCH_HIDDEN_CPU_FLAG);
 
 	read_start(HUGE_PAGES, "enabled", machine.huge_pages, sizeof machine.huge_pages);
+	machine.max_map_count =
+		(int)read_number("/proc/sys/vm", "max_map_count") ?: machine.max_map_count;
+	machine.overcommit_memory = (int)read_number("/proc/sys/vm", "overcommit_memory");
+	char maps[ABI_PAGE]; // ours are few
+	read_start("/proc/self", "maps", maps, sizeof maps);
+	machine.has_vsyscall_page = strstr(maps, "[vsyscall]");
+}
+
+// A host that hands cores to a program, or keeps them in one place, has callers whose limit is high
+// and who expect no file.
+void rlimits_inherit(struct rlimit *limits)
+{
+	for (int resource = 0; resource < RLIM_NLIMITS; resource++)
+		getrlimit(resource, &limits[resource]);
+	char pattern[2] = "";
+	if (limits[RLIMIT_CORE].rlim_cur)
+		read_start("/proc/sys/kernel", "core_pattern", pattern, sizeof pattern);
+	if (strchr("|@/\n", *pattern))
+		limits[RLIMIT_CORE].rlim_cur = 0;
 }
 
 void limits_lower(struct limits *limits, struct limits to)

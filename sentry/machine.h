@@ -1,6 +1,8 @@
 // The machine as the guest sees it: facts about the host, gathered before the walls go up.
 #pragma once
 
+#include <sys/resource.h>
+
 #include "base/compiler.h"
 
 enum { MACHINE_CPUS_MAX = 1024, MACHINE_CPU_WORDS = MACHINE_CPUS_MAX / 64 };
@@ -16,6 +18,8 @@ struct machine {
 	uint64_t memory;     // the host's, in bytes
 	char huge_pages[64]; // the host's mode for transparent ones, as its /sys shows it; may be
 			     // empty
+	int max_map_count, overcommit_memory;
+	bool has_vsyscall_page;
 	char cpuinfo[MACHINE_CPUINFO_MAX]; // the host's description of its first processor
 };
 
@@ -27,6 +31,8 @@ void machine_probe(void);
 
 // The lowest of the caller's cgroup and its ancestors. Call machine_probe first.
 struct limits limits_of_own_cgroup(void);
+// The caller's resource limits, for a guest to start with.
+void rlimits_inherit(struct rlimit *limits);
 // Takes each limit of `to` that is the lower.
 void limits_lower(struct limits *limits, struct limits to);
 

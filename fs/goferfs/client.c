@@ -271,28 +271,33 @@ long gofer_open_relay(struct gofer_client *client, hostfd *out)
 	return 0;
 }
 
-static long call_oldest(enum gofer_op op, hostfd fd, struct gofer_reply *reply)
+static long call_oldest(struct gofer_request request, hostfd fd, struct gofer_reply *reply)
 {
 	mutex_lock(&clients_lock);
 	struct gofer_client *client = LIST_FIRST_ITEM(&clients, struct gofer_client, node);
 	mutex_unlock(&clients_lock);
-	struct gofer_request request = { .op = op, .fd = &fd };
+	request.fd = &fd;
 	return client ? gofer_call(client, &request, reply) : -ENOTCONN;
 }
 
 long gofer_reopen_read_only(hostfd memfd, hostfd *out)
 {
 	GOFER_REPLY(reply, NULL, 0);
-	TRY(call_oldest(GOFER_REOPEN_MEMFD, memfd, &reply));
+	TRY(call_oldest((struct gofer_request){ GOFER_REOPEN_MEMFD }, memfd, &reply));
 	*out = hostfd_move(&reply.fd);
 	return 0;
 }
 
-long gofer_resident_size(pid_t stub, struct gofer_resident *out)
+long gofer_ask_about(hostfd fd, struct gofer_request request, void *answer, size_t len)
+{
+	GOFER_REPLY(reply, answer, len);
+	TRY(call_oldest(request, fd, &reply));
+	return reply.body.left == len ? 0 : -EIO;
+}
+
+long gofer_resident_size(pid_t stub, unsigned flags, struct gofer_resident *out)
 {
 	OWNED_FD pidfd = { (int)TRY(HOST(syscall(SYS_pidfd_open, stub, 0))) };
-	struct gofer_resident figures;
-	GOFER_REPLY(reply, &figures, sizeof figures);
-	TRY(call_oldest(GOFER_RESIDENT, pidfd, &reply));
-	return cur_bytes(&reply.body, out, sizeof *out);
+	return gofer_ask_about(pidfd, (struct gofer_request){ GOFER_RESIDENT, .flags = flags }, out,
+			       sizeof *out);
 }

@@ -46,10 +46,12 @@ long gofer_request_count(void);
 // The non-blocking control channel of base/relay_protocol.h.
 MUST_USE long gofer_open_relay(struct gofer_client *client, hostfd *out);
 
-// These two need no export, and go to the oldest client; without one they give -ENOTCONN.
+// These need no export, and go to the oldest client; without one they give -ENOTCONN.
 // A descriptor through which one of the Sentry's memfds cannot be written.
 MUST_USE long gofer_reopen_read_only(hostfd memfd, hostfd *out);
+// For a request whose reply has a fixed length.
+MUST_USE long gofer_ask_about(hostfd fd, struct gofer_request request, void *answer, size_t len);
 // `stub` is a pid in the Sentry's own namespace.
-MUST_USE long gofer_resident_size(pid_t stub, struct gofer_resident *out);
+MUST_USE long gofer_resident_size(pid_t stub, unsigned flags, struct gofer_resident *out);
 
 extern const struct filter_rule gofer_client_rules[];

@@ -60,7 +60,7 @@ static long memfd_charge(struct tmpfs_contents *contents, size_t pages)
 	return 0;
 }
 
-// A mapping can pass the quota, since no fault is seen. Then the filesystem is full.
+// A mapping that was promised room may pass the quota, if writes have taken that room since.
 static void memfd_note_growth(struct tmpfs_contents *contents, size_t pages)
 {
 	struct page_quota *quota = contents->extents.quota;
@@ -68,6 +68,53 @@ static void memfd_note_growth(struct tmpfs_contents *contents, size_t pages)
 		return;
 	quota->used += pages;
 	memfd_count_pages(contents, pages);
+}
+
+static void promise_exactly(struct inode *inode, size_t pages)
+{
+	tmpfs_of(inode)->promised_pages += pages - contents_of(inode)->promised_pages;
+	contents_of(inode)->promised_pages = pages;
+}
+
+bool tmpfs_promise_pages(struct inode *inode, off_t end)
+{
+	struct tmpfs *tmpfs = tmpfs_of(inode);
+	struct tmpfs_contents *contents = contents_of(inode);
+	GUARD(&inode->lock);
+	if (tmpfs->disk || !contents->memfd || tmpfs->pages.limit >= PAGES_UNLIMITED)
+		return true;
+	memfd_refresh_locked(inode, true);
+	size_t spanned = pages_in((size_t)MAX(end, inode->attr.size));
+	size_t holes = spanned - MIN(spanned, contents->memfd_pages);
+	if (holes && tmpfs->promised_pages - contents->promised_pages + holes >
+			     page_quota_room(&tmpfs->pages))
+		return false;
+	promise_exactly(inode, MAX(holes, contents->promised_pages));
+	return true;
+}
+
+// lseek takes a page that was reserved and never written for a hole, so the blocks must tell.
+long tmpfs_pay_for_page(struct inode *inode, hostfd memfd, off_t page)
+{
+	static struct mutex lock = MUTEX_INIT(RANK_LEAF);
+	struct page_quota *quota = &tmpfs_of(inode)->pages;
+	GUARD(&lock);
+	off_t hole = TRY(HOST(lseek(memfd.raw, page, SEEK_HOLE)));
+	if (hole > page)
+		return (long)ALIGN_UP((size_t)(hole - page), ABI_PAGE);
+	struct stat before, after;
+	TRY(host_status(memfd, &before));
+	TRY(HOST(fallocate(memfd.raw, FALLOC_FL_KEEP_SIZE, page, ABI_PAGE)));
+	TRY(host_status(memfd, &after));
+	if (after.st_blocks == before.st_blocks)
+		return ABI_PAGE;
+	if (page_quota_take(quota, 1) == 0) {
+		contents_of(inode)->paid_pages++;
+		return ABI_PAGE;
+	}
+	if (lseek(memfd.raw, page, SEEK_HOLE) == page) // or else another mapping has written there
+		fallocate(memfd.raw, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, page, ABI_PAGE);
+	return -ENOSPC;
 }
 
 long memfd_prepay(struct tmpfs_contents *contents, off_t start, off_t end)
@@ -85,13 +132,18 @@ void memfd_refresh_locked(struct inode *inode, bool take_times)
 {
 	struct tmpfs_contents *contents = contents_of(inode);
 	struct stat status;
+	size_t paid = contents->paid_pages;
 	if (!contents->memfd || host_status(contents->memfd->fd, &status) < 0)
 		return;
 	size_t pages = (size_t)status.st_blocks / BLOCKS_PER_PAGE;
+	size_t filled = pages - MIN(pages, contents->memfd_pages);
+	promise_exactly(inode, contents->promised_pages - MIN(filled, contents->promised_pages));
 	if (pages < contents->memfd_pages)
 		memfd_refund(contents, contents->memfd_pages - pages);
 	else
-		memfd_note_growth(contents, pages - contents->memfd_pages);
+		memfd_note_growth(contents, filled);
+	contents->paid_pages -= paid;
+	contents->extents.quota->used -= paid;
 	int64_t written_at = timespec_to_ns(status.st_mtim);
 	GUARD(&inode->attr_lock);
 	inode->attr.blocks = status.st_blocks + (int64_t)contents->extents.pages * BLOCKS_PER_PAGE;
@@ -106,6 +158,8 @@ void memfd_drop(struct inode *inode)
 	if (!contents->memfd)
 		return;
 	memfd_refund(contents, contents->memfd_pages);
+	contents->extents.quota->used -= atomic_exchange(&contents->paid_pages, 0);
+	promise_exactly(inode, 0);
 	OWNED(host_file) memfd = atomic_exchange(&contents->memfd, NULL);
 	OWNED(host_file) read_only = MOVE(contents->read_only);
 	GUARD(&memfds_lock);

@@ -20,6 +20,7 @@ struct tmpfs {
 	struct user_ns *owner;
 	struct disk *disk; // or NULL; its quota then stands in for `pages`
 	struct page_quota pages;
+	_Atomic size_t promised_pages; // the sum of its files'
 	_Atomic size_t inode_limit, inode_count;
 	_Atomic uint64_t last_ino;
 	struct mutex lock; // RANK_FILE_STATE
@@ -53,9 +54,11 @@ struct tmpfs_contents {
 	struct extents extents;		 // with a memfd, what has yet to move there
 	struct host_file *_Atomic memfd; // NULL while it is in the heap
 	struct host_file *read_only;
-	off_t heap_end;		  // the memfd has the bytes from here on; 0 unless a move failed
-	size_t memfd_pages;	  // those charged for
-	int64_t memfd_written_at; // its mtime, when we last looked
+	off_t heap_end;		   // the memfd has the bytes from here on; 0 unless a move failed
+	size_t memfd_pages;	   // those charged for
+	size_t promised_pages;	   // holes that a mapping may fill unseen
+	_Atomic size_t paid_pages; // by tmpfs_pay_for_page, since we last looked
+	int64_t memfd_written_at;  // its mtime, when we last looked
 	struct list_node memfd_node;
 	unsigned seals;
 };

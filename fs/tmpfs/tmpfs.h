@@ -27,6 +27,13 @@ MUST_USE long tmpfs_restore(struct inode *inode, const struct attr *attr, bool w
 MUST_USE long tmpfs_flush(struct inode *inode);
 MUST_USE long tmpfs_remove_data_file(struct inode *inode);
 
+// For a file that was just mapped to be written, up to `end`. Gives whether the filesystem can
+// promise room for all the holes. If not, call the next before each page is first touched.
+bool tmpfs_promise_pages(struct inode *inode, off_t end);
+// Gives how many bytes from `page` on have memory, or -ENOSPC, or -ENXIO past the end. It may be
+// called under the inode's lock.
+MUST_USE long tmpfs_pay_for_page(struct inode *inode, hostfd memfd, off_t page);
+
 // Of every regular file whose data is in a tmpfs.
 extern const struct file_ops tmpfs_file_ops;
 

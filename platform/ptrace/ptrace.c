@@ -177,11 +177,12 @@ static long run_wait(struct guest_thread *thread, struct order order)
 	order.arguments[3] = address;
 	if (!start_running(thread))
 		return -EINTR;
-	thread->parked = true;
+	thread->parked++;
 	long result = run_gadget(
 		thread, gadget_regs(stub_image_header()->gadget_call, SYS_futex, order.arguments),
 		true);
-	thread->running = thread->parked = false;
+	thread->running = false;
+	thread->parked++;
 	return result;
 }
 

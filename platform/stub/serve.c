@@ -53,11 +53,11 @@ static void await_slot(struct stub_thread *t)
 
 long stub_wait(struct stub_thread *t, const uint64_t arguments[6])
 {
-	atomic_store_explicit(&t->slot->parked, 1, memory_order_relaxed);
+	t->slot->parked++;
 	count_nap(t->slot);
 	long result = host_wait(arguments, t->interrupt);
 	count_nap(t->slot);
-	atomic_store_explicit(&t->slot->parked, 0, memory_order_relaxed);
+	t->slot->parked++; // also the barrier on which membarrier relies
 	return result;
 }
 

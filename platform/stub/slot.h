@@ -131,7 +131,7 @@ struct slot {
 	int64_t result; // of the last order that ran
 
 	_Alignas(64) _Atomic uint32_t interrupt; // first here: entry.S reads it
-	_Atomic uint32_t parked;
+	_Atomic uint32_t parked;		 // as `naps`, but only for the guest's futex waits
 	_Atomic uint32_t naps; // goes up before and after each wait on the host, so is odd in one
 	struct answers answers;
 

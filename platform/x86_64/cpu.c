@@ -31,7 +31,7 @@ struct cpu_cache cpu_cache_at(long index)
 		__get_cpuid_count(CPUID_CACHES_AMD, (unsigned)index, &a, &b, &c, &d);
 	unsigned line = (b & 0xfff) + 1, partitions = (b >> 12 & 0x3ff) + 1, ways = (b >> 22) + 1;
 	return (struct cpu_cache){ { a & 3, a >> 5 & 7, line, ways, c + 1,
-				     line * partitions * ways * (c + 1) } };
+				     line * partitions * ways * (c + 1), partitions } };
 }
 
 enum { ECX_1, EBX_7, ECX_7, EDX_7, EAX_7_1, ECX_EXTENDED, FEATURE_WORDS };

@@ -6,6 +6,8 @@
 
 #define ARCH_NAME "x86_64"
 #define ARCH_ELF_MACHINE EM_X86_64
+#define ARCH_VSYSCALL_PAGE 0xffffffffff600000
+#define ARCH_VECTOR_NOTE NT_X86_XSTATE // of a core file
 #define ARCH_KERNEL_CONFIG "CONFIG_X86=y\nCONFIG_X86_64=y\n"
 #define ARCH_SYSTRAP_NEEDS "FSGSBASE, RDTSCP"
 // Left out of /proc/cpuinfo, because arch_prctl cannot make CPUID fault.
@@ -22,6 +24,7 @@ enum cache_fact {
 	CACHE_WAYS,
 	CACHE_SETS,
 	CACHE_SIZE,
+	CACHE_PARTITIONS,
 	CACHE_FACTS
 };
 

@@ -71,3 +71,9 @@ long fpu_sanitise(struct fpu *fpu)
 	fpu->present &= features;
 	return reserved || (fpu->mxcsr & ~mxcsr_mask) ? -EINVAL : 0;
 }
+
+void fpu_describe(struct fpu *fpu)
+{
+	memset(&fpu->software, 0, sizeof fpu->software);
+	memcpy(&fpu->software, &(uint64_t){ fpu_features() }, sizeof(uint64_t));
+}

@@ -29,5 +29,7 @@ size_t fpu_size(void);
 
 // The state that a signal handler starts with.
 void fpu_reset(struct fpu *fpu);
+// For a debugger, which looks for XCR0 at the start of the bytes that are left to software.
+void fpu_describe(struct fpu *fpu);
 // -EINVAL if XRSTOR would fault on it.
 MUST_USE long fpu_sanitise(struct fpu *fpu);

@@ -4,6 +4,7 @@
 #include <linux/audit.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/mman.h>
 
 struct regs {
 	uint64_t r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi;
@@ -73,4 +74,13 @@ static inline void regs_restart(struct regs *regs, long nr)
 {
 	regs->rax = (uint64_t)nr;
 	regs->rip -= SYSCALL_INSTRUCTION_SIZE;
+}
+
+// Of a page fault's error code: the PROT_ bits of which any one allows that access.
+static inline int fault_allowed_by(uint64_t error)
+{
+	enum { WAS_WRITE = 2, WAS_FETCH = 16 };
+	return error & WAS_WRITE   ? PROT_WRITE
+	       : error & WAS_FETCH ? PROT_EXEC
+				   : PROT_READ | PROT_WRITE;
 }

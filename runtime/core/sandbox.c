@@ -23,17 +23,20 @@
 #include "runtime/support/host_process.h"
 #include "sentry/boot/boot.h"
 #include "sentry/boot/start.h"
+#include "sentry/mm/stub_files.h"
 #include "sentry/published/published.h"
 #include "sentry/syscall/dispatch.h"
 
-enum { RPC_FD = 3, LINGER_MILLISECONDS = 1000, RELAY_LINGER_MILLISECONDS = 15000 };
+enum { RPC_FD = 3, STUB_FILES_FD, LINGER_MILLISECONDS = 1000, RELAY_LINGER_MILLISECONDS = 15000 };
 
-// All that it needs comes down the RPC socket. Descriptors 0 and 1 are never free, so that no file
+// All that it needs comes down its two sockets. Descriptors 0 and 1 are never free, so that no file
 // gets what a library might print.
-static long keep_only(hostfd rpc, bool keep_stderr)
+static long keep_only(hostfd rpc, hostfd stub_files, bool keep_stderr)
 {
+	int moved = (int)TRY(HOST(fcntl(stub_files.raw, F_DUPFD, STUB_FILES_FD + 1)));
 	TRY(HOST(dup2(rpc.raw, RPC_FD)));
-	TRY(HOST(close_range(RPC_FD + 1, UINT32_MAX, 0)));
+	TRY(HOST(dup3(moved, STUB_FILES_FD, O_CLOEXEC)));
+	TRY(HOST(close_range(STUB_FILES_FD + 1, UINT32_MAX, 0)));
 	OWNED_FD nothing = { (int)TRY(HOST(eventfd(0, EFD_NONBLOCK))) };
 	for (int fd = 0; fd < (keep_stderr ? STDERR_FILENO : STDIO_COUNT); fd++)
 		TRY(HOST(dup2(nothing.raw, fd)));
@@ -41,7 +44,7 @@ static long keep_only(hostfd rpc, bool keep_stderr)
 }
 
 // Leaves the Sentry nothing of its caller's that the guest was not given.
-static long disinherit(hostfd rpc, bool keep_stderr)
+static long disinherit(hostfd rpc, hostfd stub_files, bool keep_stderr)
 {
 	for (char **at = environ; *at; at++)
 		explicit_bzero(*at, strlen(*at));
@@ -51,7 +54,7 @@ static long disinherit(hostfd rpc, bool keep_stderr)
 	sigset_t none;
 	sigemptyset(&none);
 	TRY(HOST(sigprocmask(SIG_SETMASK, &none, NULL)));
-	return keep_only(rpc, keep_stderr);
+	return keep_only(rpc, stub_files, keep_stderr);
 }
 
 // The template is started with the guest's OOM score, which every stub inherits from it.
@@ -79,12 +82,13 @@ static long offer_proc(const struct confinement *confinement, hostfd socket)
 }
 
 static long run_sentry(const struct sandbox *sandbox, const struct confinement *confinement,
-		       hostfd rpc, hostfd proc_socket, bool relay_log)
+		       hostfd rpc, hostfd stub_files, hostfd proc_socket, bool relay_log)
 {
 	TRY(log_failure(offer_proc(confinement, proc_socket),
 			"cannot mount a /proc for the gofer"));
-	TRY(log_failure(disinherit(rpc, !relay_log), "cannot close descriptors"));
+	TRY(log_failure(disinherit(rpc, stub_files, !relay_log), "cannot close descriptors"));
 	sentry_set_rpc((hostfd){ RPC_FD }, relay_log);
+	stub_files_set_socket((hostfd){ STUB_FILES_FD });
 	if (settings.no_fast_path)
 		published_turn_off();
 	if (settings.audit_log && settings.serves_engine)
@@ -122,6 +126,10 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 			"cannot create a socket"));
 	OWNED_FD ours = { ends[0] };
 	OWNED_FD theirs = { ends[1] };
+	OWNED_FD stub_files = HOSTFD_NONE;
+	TRY(log_failure(gofer_socket_pair(&sandbox->stub_files, &stub_files),
+			"cannot create a socket"));
+	TRY(HOST(fcntl(sandbox->stub_files.raw, F_SETFL, O_NONBLOCK))); // it may never read
 	OWNED_FD proc_socket = HOSTFD_NONE;
 	if (geteuid() == 0)
 		TRY(log_failure(gofer_socket_pair(&sandbox->proc_socket, &proc_socket),
@@ -130,7 +138,8 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 	if (sandbox->sentry == 0) {
 		hostfd_close(&ours);
 		if (!sandbox->cgroup || enter_cgroup(sandbox, theirs) == 0)
-			run_sentry(sandbox, &confinement, theirs, proc_socket, relay_log);
+			run_sentry(sandbox, &confinement, theirs, stub_files, proc_socket,
+				   relay_log);
 		_exit(EXIT_PICKET_FAILED);
 	}
 	if (sandbox->scope) {

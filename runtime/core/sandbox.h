@@ -11,7 +11,8 @@
 struct sandbox {
 	pid_t gofer, sentry;
 	hostfd rpc;
-	bool is_steered; // then sandbox_create makes `steering`, for gofer/steering.h
+	hostfd stub_files; // see stub_files.h; 0 for one who did not start the Sentry
+	bool is_steered;   // then sandbox_create makes `steering`, for gofer/steering.h
 	hostfd steering;
 	hostfd proc_socket; // from the Sentry's start to its first gofer's, for root; else 0
 	bool has_relay;	 // then the gofer ends by itself, once it has passed on what the guest sent

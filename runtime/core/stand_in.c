@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/core/stub_files.h"
 #include "runtime/flags/audit_log.h"
 #include "runtime/support/host_process.h"
 
@@ -172,7 +173,8 @@ int stand_in_wait(struct stand_in *stand_in)
 			{ stand_in->signals.raw, POLLIN },
 			{ stand_in->control.raw, POLLIN },
 			{ stand_in->take_changes ? stand_in->changes.raw : -1, POLLIN },
-			{ stand_in->take_callers ? stand_in->callers.raw : -1, POLLIN }
+			{ stand_in->take_callers ? stand_in->callers.raw : -1, POLLIN },
+			{ stand_in->sandbox.stub_files.raw ?: -1, POLLIN },
 		};
 		if (poll(watched, ARRAY_SIZE(watched), -1) <= 0)
 			continue;
@@ -187,6 +189,8 @@ int stand_in_wait(struct stand_in *stand_in)
 			take_caller(stand_in);
 		if (stand_in->take_callers && watched[4].revents)
 			stand_in->take_callers(stand_in);
+		if (watched[5].revents)
+			stub_files_serve(&stand_in->sandbox);
 	}
 	return stand_in->status;
 }

@@ -360,8 +360,7 @@ static long inherit_from_caller(struct process_spec *process)
 
 	process->umask = umask(0);
 	umask(process->umask);
-	for (int resource = 0; resource < RLIM_NLIMITS; resource++)
-		getrlimit(resource, &process->limits[resource]);
+	rlimits_inherit(process->limits);
 	process->ignored_signals = ignored_signals();
 	return 0;
 }

@@ -56,8 +56,7 @@ static struct capability_sets read_capability_sets(struct field sets)
 
 static void read_limits(struct field list, struct rlimit *limits)
 {
-	for (int resource = 0; resource < RLIM_NLIMITS; resource++)
-		getrlimit(resource, &limits[resource]);
+	rlimits_inherit(limits);
 	unsigned listed = 0;
 	for (size_t i = 0; i < field_count(list); i++) {
 		struct field entry = field_item(list, i), type = field_at(entry, "type");

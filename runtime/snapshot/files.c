@@ -1,34 +1,24 @@
 #include "runtime/snapshot/files.h"
 
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <sys/ioctl.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/cred.h"
 #include "base/gofer_protocol.h"
 #include "base/log.h"
 #include "base/snapshot_protocol.h"
-#include "runtime/support/host_path.h"
-#include "runtime/support/host_process.h"
 #include "runtime/support/lasting.h"
 
-enum { BUFFER_SIZE = 256 << 10, SENTRY_PATIENCE_SECONDS = 600, STUBS_MAX = 1 << 16 };
+enum { BUFFER_SIZE = 256 << 10, SENTRY_PATIENCE_SECONDS = 600 };
 
 struct server {
 	const struct snapshot_files *files;
-	hostfd socket, slots[SNAPSHOT_SLOTS], pagemap;
+	hostfd socket, slots[SNAPSHOT_SLOTS];
 	char *buffer;
-	struct stub {
-		pid_t inside, outside;
-	} * stubs;
-	size_t stub_count;
 };
 
 struct file_name {
@@ -120,83 +110,6 @@ static long open_file(const struct snapshot_files *files, uint64_t number, hostf
 	return !(mount.f_flag & ST_NOEXEC);
 }
 
-static long list_stubs(struct server *server)
-{
-	FILE *children = host_children_open(server->files->sentry);
-	if (!children)
-		return -errno;
-	server->stubs = lasting_array(STUBS_MAX, sizeof *server->stubs);
-	for (char word[16], text[4096];
-	     server->stub_count < STUBS_MAX && fscanf(children, "%15s", word) == 1;) {
-		pid_t pid = (pid_t)strtol(word, NULL, 10);
-		read_small_file(text, sizeof text, "/proc/%d/status", pid);
-		const char *line = strstr(text, "\nNSpid:\t");
-		const char *last = line ? memrchr(line, '\t', 1 + strcspn(line + 1, "\n")) : NULL;
-		if (last)
-			server->stubs[server->stub_count++] =
-				(struct stub){ (pid_t)strtol(last, NULL, 10), pid };
-	}
-	fclose(children);
-	return 0;
-}
-
-// A pagemap shows physical addresses if its opener has this capability.
-static long drop_sys_admin(void)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-	TRY(HOST(syscall(SYS_capget, &header, sets)));
-	sets[0].effective &= ~(uint32_t)CAP_BIT(CAP_SYS_ADMIN);
-	return HOST(syscall(SYS_capset, &header, sets));
-}
-
-static long open_pagemap(struct server *server, uint64_t inside, hostfd *out)
-{
-	if (!server->stubs)
-		TRY(list_stubs(server));
-	const struct stub *stub = server->stubs, *end = stub + server->stub_count;
-	while (stub < end && (uint64_t)stub->inside != inside)
-		stub++;
-	OWNED_FD pidfd =
-		stub < end ? host_child_open(server->files->sentry, stub->outside) : HOSTFD_NONE;
-	if (pidfd.raw < 0)
-		return -ESRCH;
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-	struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3];
-	TRY(HOST(syscall(SYS_capget, &header, held)) ?: drop_sys_admin());
-	char path[32];
-	snprintf(path, sizeof path, "/proc/%d/pagemap", stub->outside);
-	long opened = HOST(open(path, O_RDONLY | O_CLOEXEC));
-	OWNED_FD pagemap = { (int)opened };
-	TRY(HOST(syscall(SYS_capset, &header, held)) ?: opened);
-	if (pidfd_wait(pidfd, 0)) // so the pid may be another's
-		return -ESRCH;
-	*out = hostfd_move(&pagemap);
-	return 0;
-}
-
-// By PAGEMAP_SCAN, which came with Linux 6.7.
-static long count_untouched(hostfd pagemap, uint64_t address)
-{
-	enum { IS_PRESENT = 1 << 3, IS_SWAPPED = 1 << 4 };
-	struct {
-		uint64_t start, end, categories;
-	} found = { .start = 0x7ffffffff000 };
-	struct scan {
-		uint64_t size, flags, start, end, walk_end, found, found_count, most_pages;
-		uint64_t inverted, all_of, any_of, told;
-	} scan = { sizeof scan,
-		   .start = address,
-		   .end = found.start,
-		   .found = (uintptr_t)&found,
-		   .found_count = 1,
-		   .most_pages = 1,
-		   .any_of = IS_PRESENT | IS_SWAPPED,
-		   .told = IS_PRESENT | IS_SWAPPED };
-	TRY(HOST(ioctl(pagemap.raw, _IOWR('f', 16, struct scan), &scan)));
-	return (long)((found.start - address) >> 20);
-}
-
 static long obey(struct server *server, const struct snapshot_request *request)
 {
 	const struct snapshot_files *files = server->files;
@@ -219,14 +132,6 @@ static long obey(struct server *server, const struct snapshot_request *request)
 	case SNAPSHOT_OPEN:
 		result = open_file(files, request->number, &opened);
 		break;
-	case SNAPSHOT_PAGEMAP:
-		hostfd_close(&server->pagemap);
-		result = open_pagemap(server, request->number, &server->pagemap);
-		answer(server->socket, result, server->pagemap);
-		return 0;
-	case SNAPSHOT_SKIP:
-		result = count_untouched(server->pagemap, request->number);
-		break;
 	default:
 		return -EPROTO;
 	}
@@ -239,7 +144,6 @@ long snapshot_serve(const struct snapshot_files *files, hostfd socket)
 	struct server server = { files,
 				 socket,
 				 { HOSTFD_NONE, HOSTFD_NONE },
-				 HOSTFD_NONE,
 				 files->is_new ? lasting_array(BUFFER_SIZE, 1) : NULL };
 	struct snapshot_request request;
 	long result;
@@ -248,7 +152,6 @@ long snapshot_serve(const struct snapshot_files *files, hostfd socket)
 		continue;
 	for (size_t i = 0; i < ARRAY_SIZE(server.slots); i++)
 		hostfd_close(&server.slots[i]);
-	hostfd_close(&server.pagemap);
 	if (result == -EINTR)
 		log_error("%s: interrupted", files->path);
 	else if (result != -EPIPE)

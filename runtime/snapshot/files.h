@@ -11,8 +11,7 @@ struct snapshot_files {
 	hostfd directory;
 	// For a save.
 	bool is_new;
-	hostfd former; // the snapshot whose files it may share, or HOSTFD_NONE
-	pid_t sentry;
+	hostfd former;	// the snapshot whose files it may share, or HOSTFD_NONE
 	hostfd signals; // gives up when this can be read
 };
 

@@ -167,8 +167,7 @@ static long fill_draft(const struct state *state, const struct save_request *req
 		       struct draft *draft, hostfd signals, hostfd socket)
 {
 	OWNED_FD former = open_last(state);
-	struct snapshot_files files = { request->path, draft->directory,  true,
-					former,	       state->sentry.pid, signals };
+	struct snapshot_files files = { request->path, draft->directory, true, former, signals };
 	TRY(snapshot_serve(&files, socket));
 	snapshot_note_last(state, draft->path); // while it is frozen, and so cannot end
 	if (stays_paused(request)) // before it runs again, since the engine copies its files next

@@ -10,6 +10,7 @@
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/profile.h"
 #include "sentry/syscall/table.h"
+#include "sentry/system/usage.h"
 #include "sentry/task/origin.h"
 
 #define QUIET_PATIENCE (2 * SECOND)
@@ -20,13 +21,9 @@ static struct overlays watched;
 
 static void note_usage(uint32_t origin, const struct usage *shared)
 {
-	struct usage usage;
-	{
-		GUARD(&tasks_lock);
-		usage = *shared;
-	}
+	struct usage usage = usage_when_counted(shared);
 	journal_note_in(origin, JOURNAL_USAGE, "%ld %ld %lu", usage.user_ns, usage.system_ns,
-			usage.peak_rss);
+			usage.counts.peak_rss);
 }
 
 // The command's exit has killed the others, which may still be on their way out.

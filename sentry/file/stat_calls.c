@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include "base/cursor.h"
+#include "fs/goferfs/client.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/fd/fdtable.h"
+#include "sentry/mm/pages.h"
 #include "sentry/published/view.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
@@ -120,6 +122,16 @@ long sys_name_to_handle_at(struct task *t, int dirfd, gaddr text, gaddr out, gad
 }
 
 // A file that lives in memory is cached wherever it is not a hole. Other caches are the host's.
+static long cachestat_on_host(struct task *t, struct file *file, struct span range, gaddr out)
+{
+	uint64_t counts[5] = { 0 };
+	OWNED(host_file) host = NULL;
+	struct gofer_request request = { GOFER_CACHESTAT, .data = cursor_of(&range, sizeof range) };
+	if (inode_type(file->inode) == S_IFREG && file_mmap(file, false, &host) >= 0 && host)
+		TRY(gofer_ask_about(host->fd, request, counts, sizeof counts));
+	return copy_out(t, out, counts, sizeof counts);
+}
+
 long sys_cachestat(struct task *t, int fd, gaddr range_at, gaddr out, unsigned flags)
 {
 	OWNED(file) file = fd_get(t->fds, fd);
@@ -129,8 +141,10 @@ long sys_cachestat(struct task *t, int fd, gaddr range_at, gaddr out, unsigned f
 	TRY(copy_in(t, &range, range_at, sizeof range));
 	if (flags)
 		return -EINVAL;
+	if (!file->writable && !may_know_what_is_cached(file, t->cred))
+		return -EPERM;
 	if (file->ops != &tmpfs_file_ops)
-		return -EOPNOTSUPP;
+		return cachestat_on_host(t, file, range, out);
 	uint64_t end;
 	if (!range.len || add_overflows(range.address, range.len, &end))
 		end = UINT64_MAX;

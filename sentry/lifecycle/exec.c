@@ -42,7 +42,7 @@ static long end_other_threads(struct task *t)
 {
 	struct process *process = t->process;
 	GUARD(&tasks_lock);
-	if (t->waiter.killed)
+	if (t->waiter.killed || process->exiting)
 		return -EINTR;
 	process->group_exec_task = t;
 	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)

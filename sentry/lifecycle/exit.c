@@ -30,7 +30,7 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/load.h"
+#include "sentry/system/usage.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/origin.h"
 #include "sentry/task/signal.h"
@@ -62,7 +62,6 @@ void task_leave_mm(struct task *t)
 {
 	if (t->thread) {
 		published_withdraw(t);
-		usage_note_last_peak(t);
 		futex_leave_mm(t);
 		guest_thread_flush(t->thread);
 	}
@@ -77,7 +76,7 @@ void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm)
 	OWNED(guest_thread) old_thread = t->thread;
 	GUARD(&tasks_lock);
 	sigbits blocked = signal_blocked_locked(t);
-	t->past_usage = task_usage_locked(t);
+	usage_leave_stub_locked(t);
 	t->thread = thread;
 	t->mm = mm;
 	signal_set_blocked_locked(t, blocked);

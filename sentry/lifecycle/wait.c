@@ -6,7 +6,7 @@
 #include "sentry/fd/fdtable.h"
 #include "sentry/poll/pidfd.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/load.h"
+#include "sentry/system/usage.h"
 #include "sentry/task/life.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/trace.h"
@@ -28,7 +28,7 @@ struct wait_report {
 	uid_t uid;
 	int status;
 	bool trapped;
-	struct usage usage;
+	struct process *process; // a reference, until wait_for_child returns
 };
 
 static bool is_wanted(const struct wait_request *request, const struct process *child)
@@ -78,7 +78,7 @@ static bool poll_tracees_locked(struct task *t, const struct wait_request *reque
 			continue;
 		*out = (struct wait_report){ number, cred_show_uid(t->cred, tracee->cred->uid),
 					     status, !tracee->exited,
-					     process_usage_locked(tracee->process) };
+					     process_get(tracee->process) };
 		if (tracee->exited && !(request->options & WNOWAIT))
 			ptrace_forget_locked(tracee);
 		break;
@@ -105,10 +105,9 @@ static bool poll_child_locked(struct task *t, const struct wait_request *request
 		return false;
 	*out = (struct wait_report){ pid_number(child->pid, task_pid_ns(t)),
 				     cred_show_uid(t->cred, child->leader->cred->uid), status,
-				     .usage = process_usage_locked(child) };
-	usage_add(&out->usage, child->children_usage);
+				     .process = process_get(child) };
 	if (child->zombie && !(request->options & WNOWAIT)) {
-		usage_add(&t->process->children_usage, out->usage);
+		usage_reap_locked(t->process, child);
 		process_reap_locked(child);
 	}
 	return true;
@@ -160,10 +159,13 @@ static long wait_for_child(struct task *t, const struct wait_request *request, g
 	while (TRY(poll_children(t, request, out)) == 0 && !out->number &&
 	       !(request->options & WNOHANG))
 		TRY(task_sleep(NEVER));
-	struct rusage usage = usage_to_rusage(out->usage);
-	return out->number && !gaddr_is_null(usage_out)
-		       ? copy_out(t, usage_out, &usage, sizeof usage)
-		       : 0;
+	OWNED(process) process = MOVE(out->process);
+	if (!process || gaddr_is_null(usage_out))
+		return 0;
+	struct usage usage = process_usage(process);
+	usage_add(&usage, usage_when_counted(&process->children_usage));
+	struct rusage rusage = usage_to_rusage(usage);
+	return copy_out(t, usage_out, &rusage, sizeof rusage);
 }
 
 // 0 means the caller's process group. NULL if there is no such pid.
@@ -209,9 +211,7 @@ static siginfo_t siginfo_of(const struct wait_report *report)
 		info.si_code = CLD_CONTINUED;
 		info.si_status = SIGCONT;
 	} else {
-		info.si_code = WIFSTOPPED(status)  ? CLD_STOPPED
-			       : WIFEXITED(status) ? CLD_EXITED
-						   : CLD_KILLED;
+		info.si_code = WIFSTOPPED(status) ? CLD_STOPPED : exit_code_of(status);
 		info.si_status = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status);
 	}
 	return info;

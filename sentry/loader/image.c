@@ -46,7 +46,8 @@ static long add_mapping(struct builder *b, struct map_request request)
 	if (b->count == BATCH_MAX || !range_is_free(b->mm, vma->start, vma->end))
 		TRY(flush(b));
 	TRY(range_isolate(b->mm, vma->start, vma->end));
-	b->changes[b->count++] = change_for_vma(vma, request.flags);
+	b->changes[b->count++] =
+		change_for_vma(vma, request.flags | (b->mm->refuses_huge_pages ? MAP_STACK : 0));
 	vma_install(b->mm, MOVE(vma));
 	return 0;
 }
@@ -185,6 +186,10 @@ long image_build(struct task *t, struct guest_thread *thread, const struct image
 	if (!mm)
 		return -ENOMEM;
 	mm->executable = file_get(program->file);
+	if (t->mm) {
+		mm->dump_filter = t->mm->dump_filter;
+		mm->refuses_huge_pages = t->mm->refuses_huge_pages;
+	}
 	struct builder builder = { t, thread, mm };
 	struct image_addresses at = { 0 };
 	TRY(lay_out(&builder, request, &at));

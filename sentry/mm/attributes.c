@@ -1,17 +1,20 @@
-// Changing mappings where they are: their protection, advice, seals and locks.
+// Changing mappings where they are: their protection, advice, names, seals and locks.
 
-#include "sentry/mm/map.h"
+#include "fs/host/ring.h"
+#include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"
 
 // What to do to each mapping in a range.
 struct edit {
 	// Changes a copy of the mapping, or refuses.
-	long (*apply)(const struct mm_caller *caller, struct vma *vma, int value);
+	long (*apply)(const struct mm_caller *caller, struct vma *vma, const struct edit *edit);
 	int value;
 	bool tells_host;
 	enum change_kind change;
 	enum timing timing; // of the last piece
+	struct memory_policy policy;
+	struct vma_name *name;
 };
 
 static long edit_piece(const struct mm_caller *caller, uint64_t start, uint64_t end,
@@ -21,18 +24,19 @@ static long edit_piece(const struct mm_caller *caller, uint64_t start, uint64_t 
 	struct vma trial = *vma_at(mm, start);
 	trial.start = start;
 	trial.end = end;
-	TRY(edit->apply(caller, &trial, edit->value));
+	TRY(edit->apply(caller, &trial, edit));
 	if (edit->tells_host)
 		patches_forget(caller, start, end, false);
 	TRY(range_isolate(mm, start, end));
-	struct change change = { edit->change, start, end - start, .prot = edit->value,
-				 .flags = edit->value };
 	struct vma *vma = vma_at(mm, start), changed = *vma;
-	IGNORE(edit->apply(caller, &changed, edit->value));
+	IGNORE(edit->apply(caller, &changed, edit));
+	struct change change = { edit->change, start, end - start, vma_host_prot(&changed),
+				 edit->value == MADV_DONTNEED_LOCKED ? MADV_DONTNEED
+								     : edit->value };
 	if (edit->tells_host)
 		TRY(change.kind == CHANGE_ADVISE && !vma->shared &&
 				    range_is_restored(mm, start, end)
-			    ? restored_advise(caller, &changed, edit->value)
+			    ? restored_advise(caller, &changed, change.flags)
 			    : mm_tell_stub(caller, &change, timing));
 	vma_update(mm, vma, &changed);
 	return 0;
@@ -70,8 +74,9 @@ static long edit_around_holes(const struct mm_caller *caller, uint64_t start, ui
 	return result;
 }
 
-static long set_protection(const struct mm_caller *caller, struct vma *vma, int prot)
+static long set_protection(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
 {
+	int prot = edit->value;
 	if (prot & ~vma->max_prot)
 		return -EACCES;
 	if (vma->sealed)
@@ -85,8 +90,13 @@ static long set_protection(const struct mm_caller *caller, struct vma *vma, int 
 
 long mm_protect(const struct mm_caller *caller, uint64_t start, uint64_t end, int prot)
 {
-	struct edit edit = { set_protection, prot, true, CHANGE_PROTECT, IN_REPLY };
-	return edit_range(caller, start, end, &edit);
+	bool may_populate = caller->thread && caller->mm->locked_bytes && prot & PROT_WRITE;
+	struct edit edit = { set_protection, prot, true, CHANGE_PROTECT,
+			     may_populate ? AT_ONCE : IN_REPLY };
+	TRY(edit_range(caller, start, end, &edit));
+	if (may_populate)
+		IGNORE(mm_populate_locked(caller, start, end));
+	return 0;
 }
 
 // The host punches the hole, and is not told of this seal.
@@ -96,17 +106,16 @@ static bool is_sealed_against_writes(struct file *file)
 	return seals > 0 && seals & F_SEAL_FUTURE_WRITE;
 }
 
-static long take_advice(const struct mm_caller *caller, struct vma *vma, int advice)
+static long take_advice(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
 {
-	bool private_anonymous = !vma->file && !vma->shared;
-	bool discards = advice == MADV_DONTNEED || advice == MADV_FREE || advice == MADV_DONTFORK ||
-			advice == MADV_WIPEONFORK;
+	int advice = edit->value;
+	bool private_anonymous = vma_is_private_anonymous(vma);
+	bool discards = advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED ||
+			advice == MADV_FREE || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK;
 	if (vma->sealed && discards && private_anonymous && !(vma->prot & PROT_WRITE))
 		return -EPERM;
 	switch (advice) {
 	case MADV_DONTNEED:
-	case MADV_COLD:
-	case MADV_PAGEOUT:
 		return vma->locked ? -EINVAL : 0;
 	case MADV_FREE:
 		return vma->locked || !private_anonymous ? -EINVAL : 0;
@@ -128,43 +137,141 @@ static long take_advice(const struct mm_caller *caller, struct vma *vma, int adv
 	case MADV_NOHUGEPAGE:
 		vma->page_advice = (uint8_t)advice;
 		return 0;
+	case MADV_NORMAL:
+	case MADV_RANDOM:
+	case MADV_SEQUENTIAL:
+		vma->access_advice = (uint8_t)advice;
+		return 0;
+	case MADV_DONTDUMP:
+	case MADV_DODUMP:
+		vma->dont_dump = advice == MADV_DONTDUMP;
+		return 0;
 	default:
 		return 0;
 	}
 }
 
-long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int advice,
-	       bool tells_host)
+static long populate(const struct mm_caller *caller, const struct vma *vma, uint64_t start,
+		     uint64_t end, int advice)
 {
+	enum { STEP = 64 << 20 }; // so that a kill need not wait long
+	start = MAX(start, vma->start);
+	end = MIN(end, vma->end);
+	if (!(vma->prot & (advice == MADV_POPULATE_READ ? PROT_READ : PROT_WRITE)))
+		return -EINVAL;
+	while (start < end && !waiter_current()->killed) {
+		uint64_t stop = vma->is_metered
+					? (uint64_t)TRY(vma_open_metered(caller, vma, start))
+					: start + STEP;
+		struct change change = { CHANGE_ADVISE, start, MIN(stop, end) - start,
+					 .flags = advice };
+		TRY(guest_thread_change(caller->thread, &change, 1));
+		start = stop;
+	}
+	return 0;
+}
+
+long mm_populate_locked(const struct mm_caller *caller, uint64_t start, uint64_t end)
+{
+	long result = 0;
+	VMA_FOR_EACH(vma, caller->mm, start, start < end ? end : 0) {
+		// Of a whole stack, Linux would have only the part in use.
+		bool is_whole_stack = vma->kind == VMA_STACK && start < vma->start;
+		if (vma->locked && !vma->locked_on_fault && !is_whole_stack &&
+		    populate(caller, vma, start, end,
+			     vma->prot & PROT_WRITE && !vma->shared ? MADV_POPULATE_WRITE
+								    : MADV_POPULATE_READ) < 0)
+			result = -ENOMEM;
+	}
+	return result;
+}
+
+long mm_hint(struct mm *mm, uint64_t start, uint64_t end, int advice)
+{
+	long result = 0;
+	while (start < end) {
+		OWNED(vma) vma = NULL;
+		TRY(vma_copy_from(mm, start, &vma));
+		if (!vma || vma->start >= end)
+			return -ENOMEM;
+		result = vma->start > start ? -ENOMEM : result;
+		start = MAX(start, vma->start);
+		if (advice != MADV_WILLNEED && vma->locked)
+			return -EINVAL;
+		if (advice == MADV_WILLNEED && vma->backing && vma->file)
+			host_read_ahead(vma->backing->fd,
+					(off_t)(vma->offset + (start - vma->start)),
+					(off_t)(MIN(end, vma->end) - start));
+		start = vma->end;
+	}
+	return result;
+}
+
+long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int advice)
+{
+	if (advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE) {
+		uint64_t hole = range_mapped_until(caller->mm, start, end);
+		VMA_FOR_EACH(vma, caller->mm, start, start < hole ? hole : 0)
+			TRY(populate(caller, vma, start, hole, advice));
+		return hole < end ? -ENOMEM : 0;
+	}
+	bool tells_host = advice != MADV_DONTDUMP && advice != MADV_DODUMP &&
+			  !(advice == MADV_HUGEPAGE && caller->mm->refuses_huge_pages);
 	struct edit edit = { take_advice, advice, tells_host, CHANGE_ADVISE };
 	return edit_around_holes(caller, start, end, &edit);
 }
 
-static long set_sealed(const struct mm_caller *caller, struct vma *vma, int sealed)
+// The host has no advice that takes MADV_NOHUGEPAGE back, short of asking for huge pages.
+void mm_refuse_huge_pages(const struct mm_caller *caller, bool refuses)
 {
-	vma->sealed = sealed;
+	caller->mm->refuses_huge_pages = refuses;
+	VMA_FOR_EACH(vma, caller->mm, 0, GUEST_TOP) {
+		struct change change = { CHANGE_ADVISE, vma->start, vma->end - vma->start,
+					 .flags = refuses ? MADV_NOHUGEPAGE : MADV_HUGEPAGE };
+		if (refuses ? !vma->file : vma->page_advice == MADV_HUGEPAGE)
+			IGNORE(guest_thread_change(caller->thread, &change, 1)); // it may have none
+	}
+}
+
+static long set_sealed(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
+{
+	vma->sealed = true;
 	return 0;
 }
 
 long mm_seal(const struct mm_caller *caller, uint64_t start, uint64_t end)
 {
-	return edit_range(caller, start, end, &(struct edit){ set_sealed, true });
+	return edit_range(caller, start, end, &(struct edit){ set_sealed });
 }
 
-static long set_policy(const struct mm_caller *caller, struct vma *vma, int policy)
+static long set_policy(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
 {
-	vma->memory_policy = (uint16_t)policy;
+	vma->memory_policy = edit->policy;
 	return 0;
 }
 
-long mm_set_policy(const struct mm_caller *caller, uint64_t start, uint64_t end, int policy)
+long mm_set_policy(const struct mm_caller *caller, uint64_t start, uint64_t end,
+		   struct memory_policy policy)
 {
-	return edit_range(caller, start, end, &(struct edit){ set_policy, policy });
+	return edit_range(caller, start, end, &(struct edit){ set_policy, .policy = policy });
 }
 
-static long set_locked(const struct mm_caller *caller, struct vma *vma, int locked)
+static long set_name(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
 {
-	vma->locked = locked;
+	vma->name = edit->name;
+	return vma->file ? -EBADF : 0;
+}
+
+long mm_set_name(const struct mm_caller *caller, uint64_t start, uint64_t end,
+		 struct vma_name *name)
+{
+	return edit_around_holes(caller, start, end, &(struct edit){ set_name, .name = name });
+}
+
+static long set_locked(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
+{
+	vma->locked = edit->value;
+	vma->locked_on_fault = edit->value & MCL_ONFAULT;
 	return 0;
 }
 
@@ -177,7 +284,7 @@ static long check_may_lock(const struct mm_caller *caller, uint64_t bytes)
 	return !limit ? -EPERM : bytes > limit ? -ENOMEM : 0;
 }
 
-long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, bool locked)
+long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, unsigned flags)
 {
 	uint64_t start = ALIGN_DOWN(address.raw, ABI_PAGE), end;
 	if (add_overflows(address.raw, len, &end) || end > ALIGN_UP(end, ABI_PAGE))
@@ -190,9 +297,10 @@ long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, bo
 		bytes -= vma->locked && vma->kind != VMA_STACK
 				 ? MIN(vma->end, end) - MAX(vma->start, start)
 				 : 0;
-	if (locked)
+	if (flags)
 		TRY(check_may_lock(caller, bytes));
-	return edit_range(caller, start, end, &(struct edit){ set_locked, locked });
+	TRY(edit_range(caller, start, end, &(struct edit){ set_locked, (int)flags }));
+	return mm_populate_locked(caller, start, end);
 }
 
 long mm_lock_all(const struct mm_caller *caller, unsigned flags)
@@ -205,8 +313,10 @@ long mm_lock_all(const struct mm_caller *caller, unsigned flags)
 									    : 0;
 	if (flags)
 		TRY(check_may_lock(caller, bytes));
-	if (!flags || (flags & MCL_CURRENT)) // holes are expected
-		edit_around_holes(caller, 0, GUEST_TOP, &(struct edit){ set_locked, flags != 0 });
+	if (!flags || (flags & MCL_CURRENT)) { // holes, and pages without access, are expected
+		edit_around_holes(caller, 0, GUEST_TOP, &(struct edit){ set_locked, (int)flags });
+		IGNORE(mm_populate_locked(caller, 0, GUEST_TOP));
+	}
 	GUARD(&mm->lock);
 	mm->lock_future = flags & MCL_FUTURE;
 	mm->lock_on_fault = mm->lock_future && flags & MCL_ONFAULT;

@@ -331,7 +331,8 @@ void mm_renew_delegation(struct mm *mm)
 		return;
 	struct mappings *shared = &space_published(mm->space)->mappings;
 	shared->version = d->version += 2;
-	if (mm->lock_future || mm->vma_count + MAP_LOG_SIZE * VMAS_PER_CHANGE >= VMAS_MAX ||
+	if (mm->lock_future || mm->refuses_huge_pages ||
+	    mm->vma_count + MAP_LOG_SIZE * VMAS_PER_CHANGE >= vmas_max() ||
 	    account_charge(mm->account, MAP_LOG_SIZE * CHANGE_COST) < 0) {
 		d->rights.file_range = (struct map_range){ 0 };
 		return;

@@ -3,6 +3,7 @@
 #include "fs/vfs/view.h"
 #include "platform/shortcuts.h"
 #include "sentry/mm/aio_context.h"
+#include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"
 
@@ -75,11 +76,46 @@ struct vma *vma_new(struct mm *mm, const struct vma *model)
 		file_get_for_mapping(vma->file);
 	if (vma->backing)
 		host_file_get(vma->backing);
+	if (vma->name)
+		vma_name_get(vma->name);
 	return vma;
+}
+
+long vma_copy_from(struct mm *mm, uint64_t address, struct vma **out)
+{
+	GUARD(&mm->lock);
+	const struct vma *vma = vma_from_locked(mm, address);
+	while (vma && vma_is_hidden(vma))
+		vma = vma_next(vma);
+	*out = vma ? vma_new(mm, vma) : NULL;
+	return vma && !*out ? -ENOMEM : 0;
+}
+
+long vma_name_new(struct account *account, const char *text, struct vma_name **out)
+{
+	size_t len = 0;
+	while (text[len] >= ' ' && text[len] <= '~' && !strchr("\\`$[]", text[len]))
+		len++;
+	if (text[len] || len >= VMA_NAME_SIZE)
+		return -EINVAL;
+	struct vma_name *name = NEW(account, struct vma_name);
+	if (!name)
+		return -ENOMEM;
+	ref_init(&name->ref);
+	memcpy(name->text, text, len);
+	*out = name;
+	return 0;
+}
+
+void vma_name_put(struct vma_name *name)
+{
+	if (ref_put(&name->ref))
+		mem_free(name);
 }
 
 void vma_put(struct vma *vma)
 {
+	vma_name_putp(&vma->name);
 	host_file_putp(&vma->backing);
 	if (vma->file)
 		file_put_for_mapping(vma->file);
@@ -95,6 +131,7 @@ struct mm *mm_new(struct account *account, struct space *space, struct user_ns *
 	mm->account = account;
 	mm->space = space ? space_get(space) : NULL;
 	mm->dumpable = 1;
+	mm->dump_filter = DUMP_FILTER_DEFAULT;
 	mm->user_ns = user_ns_get(user_ns);
 	waitq_init(&mm->mmap_lock_waiters);
 	mutex_init(&mm->lock, RANK_MM);
@@ -125,6 +162,8 @@ void mm_put(struct mm *mm)
 	file_putp(&mm->executable);
 	if (mm->view)
 		name_view_put(mm->view);
+	if (mm->pagemap)
+		hostfd_close(&(hostfd){ mm->pagemap });
 	mem_free(mm->patches);
 	restored_putp(&mm->restored);
 	if (mm->space)
@@ -144,11 +183,15 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 		struct vma *twin = vma_new(copy, vma);
 		if (!twin)
 			return -ENOMEM;
-		twin->locked = false;
+		twin->locked = twin->locked_on_fault = false;
 		link_locked(copy, twin);
 	}
 	GUARD(&mm->lock);
 	copy->dumpable = mm->dumpable;
+	copy->dump_filter = mm->dump_filter;
+	copy->barriers = mm->barriers;
+	copy->refuses_huge_pages = mm->refuses_huge_pages;
+	copy->metered_runs = mm->metered_runs;
 	copy->view = mm->view ? name_view_get(mm->view) : NULL;
 	copy->view_is_mapped = mm->view_is_mapped;
 	copy->layout = mm->layout;
@@ -272,7 +315,7 @@ static long split_at(struct mm *mm, uint64_t address)
 	struct vma *low = vma_from_locked(mm, address);
 	if (!low || low->start >= address)
 		return 0;
-	struct vma *high = mm->vma_count < VMAS_MAX ? vma_new(mm, low) : NULL;
+	struct vma *high = mm->vma_count < vmas_max() ? vma_new(mm, low) : NULL;
 	if (!high)
 		return -ENOMEM;
 	high->start = address;
@@ -310,8 +353,13 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->grows_down == high->grows_down && low->dont_fork == high->dont_fork &&
 	       low->wipe_on_fork == high->wipe_on_fork && low->sealed == high->sealed &&
 	       low->maps_lower == high->maps_lower && low->no_reserve == high->no_reserve &&
-	       low->page_advice == high->page_advice && low->memory_policy == high->memory_policy &&
-	       low->shared_id == high->shared_id;
+	       low->page_advice == high->page_advice && low->access_advice == high->access_advice &&
+	       low->locked_on_fault == high->locked_on_fault && low->dont_dump == high->dont_dump &&
+	       low->is_metered == high->is_metered && low->shared_id == high->shared_id &&
+	       low->memory_policy.mode == high->memory_policy.mode &&
+	       low->memory_policy.nodes == high->memory_policy.nodes &&
+	       (low->name && high->name ? strcmp(low->name->text, high->name->text) == 0
+					: low->name == high->name);
 }
 
 void range_merge(struct mm *mm, uint64_t start, uint64_t end)
@@ -341,6 +389,9 @@ void vma_install(struct mm *mm, struct vma *vma)
 
 void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed)
 {
+	OWNED(vma_name) former_name = vma->name;
+	if (changed->name)
+		vma_name_get(changed->name);
 	GUARD(&mm->lock);
 	count(mm, vma, -1);
 	*vma = *changed;
@@ -352,6 +403,9 @@ void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed)
 size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write)
 {
 	size_t done = space_access(mm->space, address, local, len, write);
+	if (done < len)
+		done += mm_access_metered(mm, address + done, (char *)local + done, len - done,
+					  write);
 	if (!write)
 		patches_hide(mm, address, local, done);
 	return done;

@@ -8,10 +8,15 @@
 
 #include "fs/vfs/file.h"
 #include "platform/platform.h"
+#include "sentry/machine.h"
 #include "sentry/mm/mm.h"
 
-// Below the host's default vm.max_map_count, by what the stub needs for itself.
-enum { VMAS_MAX = 65500 };
+// The stub needs a few of the host's mappings for itself.
+static inline size_t vmas_max(void)
+{
+	enum { STUBS_OWN = 30 };
+	return (size_t)MAX(machine.max_map_count - STUBS_OWN, 0);
+}
 
 // Gives 0, or -EINTR if the task is killed first.
 MUST_USE long mmap_lock_killable(const struct mm_caller *caller, struct mm **out);
@@ -46,6 +51,11 @@ uint64_t range_find_free(struct mm *mm, uint64_t len, uint64_t bottom, uint64_t 
 struct vma *vma_new(struct mm *mm, const struct vma *model);
 void vma_put(struct vma *vma);
 DEFINE_OWNED(vma)
+// A copy of the guest's first mapping that ends above `address`, for use with no lock held. Sets
+// *out to NULL if there is none.
+MUST_USE long vma_copy_from(struct mm *mm, uint64_t address, struct vma **out);
+// -EINVAL for text that /proc/PID/maps could not show.
+MUST_USE long vma_name_new(struct account *account, const char *text, struct vma_name **out);
 
 // All below need the mmap lock, and not mm.lock.
 
@@ -82,13 +92,20 @@ MUST_USE long mm_do_map(const struct mm_caller *caller, struct vma **vma, unsign
 MUST_USE long mm_do_unmap(const struct mm_caller *caller, uint64_t start, uint64_t end,
 			  enum timing timing);
 
-// These stop at the first hole, but mm_advise goes on past it. All then give -ENOMEM.
+// These stop at the first hole, but mm_set_name and most advice go on past it. All then give
+// -ENOMEM.
 MUST_USE long mm_protect(const struct mm_caller *caller, uint64_t start, uint64_t end, int prot);
-MUST_USE long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int advice,
-			bool tells_host);
+MUST_USE long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int advice);
 MUST_USE long mm_set_policy(const struct mm_caller *caller, uint64_t start, uint64_t end,
-			    int policy);
+			    struct memory_policy policy);
+MUST_USE long mm_set_name(const struct mm_caller *caller, uint64_t start, uint64_t end,
+			  struct vma_name *name);
 MUST_USE long mm_seal(const struct mm_caller *caller, uint64_t start, uint64_t end);
+// Faults in the locked mappings of a range, as mlock does.
+MUST_USE long mm_populate_locked(const struct mm_caller *caller, uint64_t start, uint64_t end);
+void mm_refuse_huge_pages(const struct mm_caller *caller, bool refuses);
+// What advice does to any address space: checks it, and reads ahead. Needs no mmap lock.
+MUST_USE long mm_hint(struct mm *mm, uint64_t start, uint64_t end, int advice);
 
 struct remap {
 	uint64_t start, len, new_start, new_len;
@@ -103,6 +120,17 @@ void mm_move_break(const struct mm_caller *caller, uint64_t wanted);
 bool mm_grow_stack(const struct mm_caller *caller, uint64_t address);
 // Gives the end of a page-aligned range, or -EINVAL if it is not aligned and -ENOMEM if it wraps.
 MUST_USE long range_end(gaddr start, size_t len);
+
+static inline bool vma_is_private_anonymous(const struct vma *vma)
+{
+	return !vma->file && !vma->shared;
+}
+
+// The protection that the host starts with.
+static inline int vma_host_prot(const struct vma *vma)
+{
+	return vma->is_metered ? PROT_NONE : vma->prot;
+}
 
 static inline bool vma_is_data(const struct vma *vma)
 {

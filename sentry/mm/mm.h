@@ -39,15 +39,35 @@ struct name_view;
 
 enum vma_kind { VMA_ORDINARY, VMA_HEAP, VMA_STACK, VMA_VDSO, VMA_TRAMPOLINES };
 
+// The nodes are the first word of the mask that the guest gave, if its flags ask to keep that.
+struct memory_policy {
+	uint16_t mode;
+	uint64_t nodes;
+};
+
+enum { VMA_NAME_SIZE = 80 };
+
+struct vma_name {
+	struct ref ref;
+	char text[VMA_NAME_SIZE];
+};
+DECLARE_REF(vma_name)
+
 struct vma {
 	struct tree_node node; // its key is `start`
 	uint64_t start, end;
 	uint64_t gap, widest_gap; // free bytes below it, and the most in its subtree
 	int prot, max_prot;
 	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed, no_reserve;
+	bool locked_on_fault, dont_dump;
+	bool is_metered;     // see metered.h
 	bool maps_lower;     // a file under an overlay, and is to follow it to its copy (copy_up.c)
 	uint8_t page_advice; // MADV_HUGEPAGE, MADV_NOHUGEPAGE or 0
-	uint16_t memory_policy;
+	uint8_t access_advice; // MADV_NORMAL, MADV_RANDOM or MADV_SEQUENTIAL
+	struct memory_policy memory_policy;
+	struct vma_name *name;	     // from PR_SET_VMA, or NULL
+	struct userfault *userfault; // or NULL; see userfault.h
+	uint8_t userfault_modes;
 	enum vma_kind kind;
 	struct file *file;	   // NULL if anonymous
 	struct host_file *backing; // what the stub mapped, unless that is anonymous or is_reopened
@@ -63,6 +83,17 @@ static inline bool vma_is_hidden(const struct vma *vma)
 
 enum { AUXV_WORDS_MAX = 48 };
 
+// The bits of /proc/PID/coredump_filter.
+enum {
+	DUMP_ANONYMOUS_PRIVATE = 1,
+	DUMP_ANONYMOUS_SHARED = 2,
+	DUMP_FILE_PRIVATE = 4,
+	DUMP_FILE_SHARED = 8,
+	DUMP_ELF_HEADERS = 0x10,
+	DUMP_FILTER_DEFAULT = 0x33,
+	DUMP_FILTER_ALL = 0x1ff,
+};
+
 // Where the loader put things, as /proc shows it.
 struct mm_layout {
 	uint64_t code_start, code_end, data_start, data_end;
@@ -71,6 +102,15 @@ struct mm_layout {
 	uint64_t mmap_top, library_top;
 	uint64_t auxv[AUXV_WORDS_MAX];
 };
+
+// In bytes, up to and with AT_NULL.
+static inline size_t mm_auxv_size(const struct mm_layout *layout)
+{
+	size_t words = 2;
+	while (words < AUXV_WORDS_MAX && layout->auxv[words - 2])
+		words += 2;
+	return words * sizeof layout->auxv[0];
+}
 
 struct mm {
 	struct ref ref;
@@ -85,6 +125,13 @@ struct mm {
 	atomic_bool view_is_mapped;
 	const void *_Atomic published_table; // the one descriptor table that its stub may be shown
 	struct map_delegation delegation;
+	_Atomic int pagemap;		// the host's, or 0 until it is needed (pages.h)
+	_Atomic unsigned dump_filter;	// as /proc/PID/coredump_filter
+	_Atomic unsigned barriers;	// the commands of membarrier that it has registered
+	atomic_bool refuses_huge_pages; // changed under the mmap lock, as are the next two
+	size_t metered_runs;
+	struct userfaults *userfaults; // NULL until it has a userfaultfd
+	atomic_bool userfaults_are_behind;
 
 	struct mutex lock; // RANK_MM; covers the rest
 	bool changing;
@@ -127,8 +174,9 @@ struct map_request {
 MUST_USE long mm_map(const struct mm_caller *caller, const struct map_request *request);
 MUST_USE long mm_unmap(const struct mm_caller *caller, uint64_t start, uint64_t end,
 		       enum timing timing);
-MUST_USE long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, bool locked);
-// `flags` are mlockall's, or 0 to unlock.
+// For these two, `flags` are mlockall's, or 0 to unlock.
+MUST_USE long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len,
+			    unsigned flags);
 MUST_USE long mm_lock_all(const struct mm_caller *caller, unsigned flags);
 
 // For when copy_ups_seen is behind. No change may be deferred.

@@ -1,7 +1,7 @@
 // Making and removing mappings: mmap, munmap, and stacks that grow.
 
 #include "fs/host/shared_memory.h"
-#include "sentry/machine.h"
+#include "fs/tmpfs/tmpfs.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
 
@@ -82,6 +82,10 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		vma->backing = shared_backing_new(mm->account, vma, request->len);
 	vma->shared_id = vma->shared && !vma->file ? shared_id_new() : 0;
 	vma->offset = vma->file ? request->offset : 0;
+	vma->is_metered =
+		vma->shared && vma->max_prot & PROT_WRITE && vma->file &&
+		vma->file->ops == &tmpfs_file_ops &&
+		!tmpfs_promise_pages(vma->file->layer, (off_t)(vma->offset + request->len));
 	*out = MOVE(vma);
 	return 0;
 }
@@ -103,11 +107,11 @@ struct change change_for_vma(const struct vma *vma, unsigned map_flags)
 	int flags = (vma->shared ? MAP_SHARED : MAP_PRIVATE) |
 		    (vma->no_reserve ? MAP_NORESERVE : 0) |
 		    (vma->page_advice == MADV_NOHUGEPAGE ? MAP_STACK : 0) |
-		    (int)(map_flags & MAP_POPULATE);
+		    (int)(map_flags & (MAP_POPULATE | MAP_STACK));
 	return (struct change){ CHANGE_MAP,
 				vma->start,
 				vma->end - vma->start,
-				vma->prot,
+				vma_host_prot(vma),
 				flags,
 				vma->backing,
 				vma->backing || vma->file ? vma->offset : 0 };
@@ -119,7 +123,8 @@ long mm_check_limits(const struct mm_caller *caller, const struct vma *vma, uint
 	if (vma->locked && mm->locked_bytes + added > caller_limit(caller, RLIMIT_MEMLOCK) &&
 	    !cred_capable(caller->cred, CAP_IPC_LOCK))
 		return -EAGAIN;
-	if (mm->vma_count >= VMAS_MAX || mm->mapped_bytes + added > caller_limit(caller, RLIMIT_AS))
+	if (mm->vma_count >= vmas_max() ||
+	    mm->mapped_bytes + added > caller_limit(caller, RLIMIT_AS))
 		return -ENOMEM;
 	// As on Linux, a soft limit of 0 leaves the hard one in force, for Valgrind's sake.
 	uint64_t data_limit = caller_limit(caller, RLIMIT_DATA)
@@ -161,8 +166,11 @@ long mm_do_map(const struct mm_caller *caller, struct vma **vma, unsigned map_fl
 	       enum timing timing)
 {
 	TRY(mm_check_limits(caller, *vma, bytes_unmapped(caller->mm, (*vma)->start, (*vma)->end)));
-	bool fills = (*vma)->locked && !caller->mm->lock_on_fault;
-	struct change change = change_for_vma(*vma, map_flags | (fills ? MAP_POPULATE : 0));
+	(*vma)->locked_on_fault |= (*vma)->locked && caller->mm->lock_on_fault;
+	bool fills = (*vma)->locked && !(*vma)->locked_on_fault;
+	struct change change =
+		change_for_vma(*vma, map_flags | (fills ? MAP_POPULATE : 0) |
+					     (caller->mm->refuses_huge_pages ? MAP_STACK : 0));
 	bool lets_go = change.file && change.file->is_reopened;
 	TRY(range_replace(caller, &change, lets_go ? AT_ONCE : timing));
 	if (lets_go)

@@ -1,13 +1,13 @@
 // mremap. The host moves the pages, so nothing is copied.
 
-#include "sentry/mm/map.h"
+#include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"
 
 static void unlock_isolated(struct mm *mm, uint64_t start)
 {
 	struct vma *vma = vma_at(mm, start), unlocked = *vma;
-	unlocked.locked = false;
+	unlocked.locked = unlocked.locked_on_fault = false;
 	vma_update(mm, vma, &unlocked);
 }
 
@@ -28,6 +28,8 @@ static long remap_on_host(const struct mm_caller *caller, const struct vma *vma,
 	TRY(mm_check_limits(caller, moved, keeps_old ? r->new_len : r->new_len - r->len));
 	moved->locked = vma->locked;
 	patches_forget(caller, r->start, end, false);
+	if (vma->is_metered)
+		TRY(vma_close_metered(caller, vma));
 	// Whatever is in the way goes first, hidden mappings included.
 	TRY(mm_do_unmap(caller, in_place ? end : r->new_start, new_end, AT_ONCE));
 	struct change change = { CHANGE_MOVE,
@@ -49,6 +51,8 @@ static long remap_on_host(const struct mm_caller *caller, const struct vma *vma,
 	if (result == 0)
 		vma_install(mm, MOVE(moved));
 	range_merge(mm, r->start, end);
+	if (result == 0)
+		IGNORE(mm_populate_locked(caller, r->new_start + r->len, new_end));
 	return result < 0 ? result : (long)r->new_start;
 }
 

@@ -29,10 +29,10 @@ const struct restored_range *restored_from(const struct mm *mm, uint64_t address
 
 size_t vma_advice_changes(const struct vma *vma, struct change *out)
 {
-	const int advice[ADVICE_CHANGES_MAX] = { vma->dont_fork ? MADV_DONTFORK : 0,
-						 vma->wipe_on_fork ? MADV_WIPEONFORK : 0,
-						 vma->page_advice == MADV_HUGEPAGE ? MADV_HUGEPAGE
-										   : 0 };
+	const int advice[ADVICE_CHANGES_MAX] = {
+		vma->dont_fork ? MADV_DONTFORK : 0, vma->wipe_on_fork ? MADV_WIPEONFORK : 0,
+		vma->page_advice == MADV_HUGEPAGE ? MADV_HUGEPAGE : 0, vma->access_advice
+	};
 	size_t count = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(advice); i++)
 		if (advice[i])

@@ -41,7 +41,7 @@ MUST_USE long restored_move(const struct mm_caller *caller, const struct vma *mo
 			    const struct change *move);
 
 // Adds the changes that give a fresh host mapping the advice of `vma`. Gives their number.
-enum { ADVICE_CHANGES_MAX = 3 };
+enum { ADVICE_CHANGES_MAX = 4 };
 size_t vma_advice_changes(const struct vma *vma, struct change *out);
 // Around reading or writing all of a mapping, whatever its protection.
 MUST_USE long vma_open_up(const struct mm_caller *caller, const struct vma *vma, int prot);

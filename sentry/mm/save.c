@@ -1,5 +1,6 @@
 #include "sentry/mm/save.h"
 
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 
 #include "fs/vfs/snapshot.h"
@@ -43,11 +44,33 @@ static long check_unchanged(struct snapshot *s, struct file *file)
 	return 0;
 }
 
+long memory_policy_snapshot(struct snapshot *s, struct memory_policy *policy)
+{
+	TRY(SNAP(s, policy->mode));
+	if (s->version >= 2)
+		return SNAP(s, policy->nodes);
+	policy->nodes = policy->mode != MPOL_DEFAULT && policy->mode != MPOL_LOCAL;
+	return 0;
+}
+
+static long code_name(struct snapshot *s, struct vma *vma)
+{
+	const char *text = vma->name ? vma->name->text : "";
+	if (!TRY(snapshot_flag(s, vma->name)))
+		return 0;
+	TRY(snapshot_string(s, &text, VMA_NAME_SIZE));
+	return s->loading ? SNAP_CHECK(s, vma_name_new(s->account, text, &vma->name) == 0) : 0;
+}
+
 static long code_fields(struct snapshot *s, struct vma *vma)
 {
 	TRY(SNAP(s, vma->start, vma->end, vma->prot, vma->max_prot, vma->kind, vma->page_advice));
 	TRY(SNAP(s, vma->shared, vma->locked, vma->grows_down, vma->dont_fork, vma->wipe_on_fork,
-		 vma->sealed, vma->no_reserve, vma->memory_policy));
+		 vma->sealed, vma->no_reserve));
+	TRY(memory_policy_snapshot(s, &vma->memory_policy));
+	if (s->version >= 2)
+		TRY(SNAP(s, vma->locked_on_fault, vma->dont_dump, vma->access_advice)
+			    ?: code_name(s, vma));
 	// Private anonymous memory has none that matters.
 	uint64_t offset = vma->file || vma->shared ? vma->offset : 0;
 	TRY(SNAP(s, offset));
@@ -62,6 +85,7 @@ static long code_fields(struct snapshot *s, struct vma *vma)
 				     !((vma->start | vma->end | offset) % ABI_PAGE) &&
 				     offset <= INT64_MAX - (vma->end - vma->start) &&
 				     !((vma->prot | vma->max_prot) & ~PROT_ANY) &&
+				     vma->access_advice <= MADV_SEQUENTIAL &&
 				     (vma->kind == VMA_ORDINARY || vma->kind == VMA_HEAP ||
 				      vma->kind == VMA_STACK) &&
 				     (is_anonymous || (!vma->wipe_on_fork && !vma->grows_down)));
@@ -73,7 +97,9 @@ static long make_vma(struct mm_coder *c, const struct vma *saved, struct vma **o
 	struct mm *mm = c->caller->mm;
 	struct map_request request = { .prot = saved->prot,
 				       .flags = saved->shared ? MAP_SHARED : MAP_PRIVATE,
-				       .file = saved->file };
+				       .len = saved->file ? saved->end - saved->start : 0,
+				       .file = saved->file,
+				       .offset = saved->offset };
 	OWNED(vma) made = NULL;
 	long result = vma_from_request(mm, &request, &made);
 	if (result < 0 && saved->file)
@@ -85,6 +111,7 @@ static long make_vma(struct mm_coder *c, const struct vma *saved, struct vma **o
 	model.backing = made->backing;
 	model.max_prot &= made->max_prot;
 	model.maps_lower = made->maps_lower;
+	model.is_metered = made->is_metered;
 	return (*out = vma_new(mm, &model)) ? 0 : -ENOMEM;
 }
 
@@ -93,7 +120,11 @@ static long load_vma(struct mm_coder *c, uint64_t *floor)
 	struct mm *mm = c->caller->mm;
 	struct vma saved = { 0 };
 	TRY(code_fields(c->s, &saved));
-	TRY(SNAP_CHECK(c->s, saved.start >= *floor && mm->vma_count < VMAS_MAX));
+	OWNED(vma_name) name = saved.name;
+	TRY(SNAP_CHECK(c->s, saved.start >= *floor));
+	if (mm->vma_count >= vmas_max())
+		return snapshot_refuse(c->s, "a process has more mappings than the host's "
+					     "vm.max_map_count allows");
 	*floor = saved.end;
 	struct vma *vma = NULL;
 	TRY(make_vma(c, &saved, &vma));
@@ -172,6 +203,8 @@ long mm_snapshot(struct snapshot *s, const struct mm_caller *caller)
 	TRY(mmap_lock_killable(caller, &mm));
 	TRY(code_aio_contexts(s, mm));
 	TRY(SNAP(s, mm->dumpable, mm->lock_future, mm->lock_on_fault, mm->peak_mapped_bytes));
+	if (s->version >= 2)
+		TRY(SNAP(s, mm->dump_filter, mm->barriers, mm->refuses_huge_pages));
 	TRY(code_layout(s, &mm->layout));
 	struct file *executable = mm->executable;
 	TRY(snapshot_file(s, &executable));
@@ -183,10 +216,6 @@ long mm_snapshot(struct snapshot *s, const struct mm_caller *caller)
 	while (!mm->snapshot_key)
 		host_random(&mm->snapshot_key, sizeof mm->snapshot_key);
 	struct mm_coder coder = { s, caller, { mm->snapshot_key, true } };
-	OWNED_FD pagemap = HOSTFD_NONE;
-	if (!s->loading)
-		TRY(snapshot_open_pagemap(s, mm_host_pid(mm), &pagemap));
-	coder.pagemap = pagemap;
 	TRY(code_map(&coder));
 	return code_private_pages(&coder);
 }

@@ -6,13 +6,13 @@
 
 // On the thread of a frozen task. When loading, its address space is empty.
 MUST_USE long mm_snapshot(struct snapshot *s, const struct mm_caller *caller);
+MUST_USE long memory_policy_snapshot(struct snapshot *s, struct memory_policy *policy);
 
 // What the two files share.
 struct mm_coder {
 	struct snapshot *s;
 	const struct mm_caller *caller;
 	struct piece_owner owner;
-	hostfd pagemap; // when saving
 	// When loading: the host's mappings are made in batches.
 	struct change changes[64];
 	size_t change_count;

@@ -8,17 +8,13 @@
 //        space has a file to itself, and what a fork must not see is kept out of that and copied
 //        in.
 #include <sys/mman.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "fs/host/io.h"
 #include "fs/host/shared_memory.h"
+#include "sentry/mm/pages.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/save.h"
-
-#define PAGE_IS_PRESENT (1UL << 63)
-#define PAGE_IS_SWAPPED (1UL << 62)
-#define PAGE_IS_A_FILES (1UL << 61)
 
 enum { WINDOW_PAGES = PIECE_MAX / ABI_PAGE, SCAN_PAGES = 64 * WINDOW_PAGES };
 // Beyond this many host mappings, pieces are copied.
@@ -30,16 +26,11 @@ static bool is_kept_from_forks(const struct vma *vma)
 }
 
 // Sets a bit for each page of a window.
-static uint64_t own_pages(const struct mm *mm, const uint64_t *entries, uint64_t start,
-			  uint64_t end)
+static uint64_t own_pages(const uint64_t *entries, size_t count)
 {
 	uint64_t own = 0;
-	bool may_be_restored = range_is_restored(mm, start, end);
-	for (unsigned i = 0; start < end; i++, start += ABI_PAGE)
-		if ((entries[i] & (PAGE_IS_PRESENT | PAGE_IS_SWAPPED) &&
-		     !(entries[i] & PAGE_IS_A_FILES)) ||
-		    (may_be_restored && range_is_restored(mm, start, start + ABI_PAGE)))
-			own |= 1UL << i;
+	for (size_t i = 0; i < count; i++)
+		own |= (uint64_t)page_is_own(entries[i]) << i;
 	return own;
 }
 
@@ -84,34 +75,22 @@ static bool may_show_former_contents(const struct vma *vma)
 	       (file_mmap(vma->file, false, &present) < 0 || present != vma->backing);
 }
 
-// Runtimes reserve terabytes that they never touch.
-static uint64_t skip_untouched(struct mm_coder *c, uint64_t start, uint64_t end)
-{
-	if (end - start < SCAN_PAGES * ABI_PAGE)
-		return start;
-	uint64_t len = snapshot_untouched_bytes(c->s, start);
-	len = MIN(len, end - start);
-	while (len && range_is_restored(c->caller->mm, start, start + len))
-		len = ALIGN_DOWN(len / 2, PIECE_MAX);
-	return start + len;
-}
-
 static long save_own_pages(struct mm_coder *c, const struct vma *vma, bool *is_open)
 {
 	uint64_t entries[SCAN_PAGES], all = may_show_former_contents(vma) ? UINT64_MAX : 0;
 	for (uint64_t start = vma->start, end; start < vma->end;
-	     start = all ? start : skip_untouched(c, start, vma->end)) {
+	     start = all ? start : mm_skip_untouched(c->caller->mm, start, vma->end)) {
 		uint64_t first = start;
 		uint64_t last = MIN(ALIGN_DOWN(start, PIECE_MAX) + SCAN_PAGES * ABI_PAGE, vma->end);
-		struct iovec whole = { entries, (last - first) / ABI_PAGE * sizeof *entries };
-		off_t offset = (off_t)(first / ABI_PAGE * sizeof *entries);
-		if (preadv2(c->pagemap.raw, &whole, 1, offset, 0) != (ssize_t)whole.iov_len)
-			return snapshot_refuse(c->s, "a process was killed meanwhile");
+		long result =
+			mm_read_pagemap(c->caller->mm, first, entries, (last - first) / ABI_PAGE);
+		if (result < 0)
+			return snapshot_refuse(c->s, "the host's /proc/PID/pagemap: %s",
+					       strerrordesc_np((int)-result));
 		for (; start < last; start = end) {
 			end = MIN(ALIGN_DOWN(start, PIECE_MAX) + PIECE_MAX, last);
-			uint64_t own =
-				all | own_pages(c->caller->mm, entries + (start - first) / ABI_PAGE,
-						start, end);
+			uint64_t own = all | own_pages(entries + (start - first) / ABI_PAGE,
+						       (end - start) / ABI_PAGE);
 			if (own && !*is_open)
 				TRY(vma_open_up(c->caller, vma, PROT_READ));
 			*is_open |= own != 0;
@@ -178,7 +157,7 @@ static long map_piece(struct mm_coder *c, const struct vma *vma, const struct pi
 		return 0;
 	}
 	if (!piece->may_map || is_kept_from_forks(vma) ||
-	    mm->vma_count > VMAS_MAX - 2 * RANGES_MAX ||
+	    mm->vma_count + 2UL * RANGES_MAX > vmas_max() ||
 	    (mm->restored && mm->restored->count == RANGES_MAX))
 		return copy_in_piece(c, vma, piece);
 	TRY(note_restored(mm, piece->position, piece->position + piece->len));

@@ -1,7 +1,6 @@
 // The calls that act on mappings where they are.
-#include <string.h>
 
-#include "sentry/mm/map.h"
+#include "sentry/mm/pages.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
@@ -33,46 +32,21 @@ long sys_mprotect(struct task *t, gaddr address, size_t len, unsigned prot)
 	return 0;
 }
 
-// Gives whether the host must hear of it.
-static long classify_advice(int advice)
+// No key can be allocated, as on a CPU that has none.
+long sys_pkey_alloc(struct task *t, uint64_t flags, uint64_t rights)
 {
-	switch (advice) {
-	case MADV_DONTNEED:
-	case MADV_FREE:
-	case MADV_REMOVE:
-	case MADV_DONTFORK:
-	case MADV_DOFORK:
-	case MADV_WIPEONFORK:
-	case MADV_KEEPONFORK:
-	case MADV_HUGEPAGE:
-	case MADV_NOHUGEPAGE:
-		return true;
-	case MADV_NORMAL:
-	case MADV_RANDOM:
-	case MADV_SEQUENTIAL:
-	case MADV_WILLNEED:
-	case MADV_DONTDUMP:
-	case MADV_DODUMP:
-	case MADV_COLD:
-	case MADV_PAGEOUT:
-		return false;
-	default:
-		return -EINVAL;
-	}
+	return flags || rights & ~(uint64_t)(PKEY_DISABLE_ACCESS | PKEY_DISABLE_WRITE) ? -EINVAL
+										       : -ENOSPC;
 }
 
-long sys_madvise(struct task *t, gaddr address, size_t len, int advice)
+long sys_pkey_free(struct task *t, int key)
 {
-	bool tells_host = TRY(classify_advice(advice));
-	long end = range_end(address, len);
-	if (end < 0)
-		return -EINVAL;
-	MMAP_LOCK_GUARD(mm);
-	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
-	TRY(mm_advise(MM_CALLER(t), address.raw, (uint64_t)end, advice, tells_host));
-	mm_remember_around(mm, address.raw);
-	mm_delegate(MM_CALLER(t));
-	return 0;
+	return -EINVAL;
+}
+
+long sys_pkey_mprotect(struct task *t, gaddr address, size_t len, unsigned prot, int key)
+{
+	return key == -1 || !len ? sys_mprotect(t, address, len, prot) : -EINVAL;
 }
 
 long sys_mseal(struct task *t, gaddr address, size_t len, uint64_t flags)
@@ -89,17 +63,19 @@ long sys_mseal(struct task *t, gaddr address, size_t len, uint64_t flags)
 
 long sys_mlock(struct task *t, gaddr address, size_t len)
 {
-	return mm_lock_range(MM_CALLER(t), address, len, true);
+	return sys_mlock2(t, address, len, 0);
 }
 
 long sys_mlock2(struct task *t, gaddr address, size_t len, unsigned flags)
 {
-	return flags & ~MLOCK_ONFAULT ? -EINVAL : mm_lock_range(MM_CALLER(t), address, len, true);
+	return flags & ~MLOCK_ONFAULT ? -EINVAL
+				      : mm_lock_range(MM_CALLER(t), address, len,
+						      MCL_CURRENT | (flags ? MCL_ONFAULT : 0));
 }
 
 long sys_munlock(struct task *t, gaddr address, size_t len)
 {
-	return mm_lock_range(MM_CALLER(t), address, len, false);
+	return mm_lock_range(MM_CALLER(t), address, len, 0);
 }
 
 long sys_mlockall(struct task *t, unsigned flags)
@@ -132,25 +108,18 @@ long sys_msync(struct task *t, gaddr address, size_t len, unsigned flags)
 	return range_mapped_until(mm, address.raw, end) < end ? -ENOMEM : 0;
 }
 
-static uint64_t mapped_until(struct mm *mm, uint64_t start, uint64_t end)
-{
-	GUARD(&mm->lock);
-	return range_mapped_until(mm, start, end);
-}
-
-// Every page is reported as resident, because the truth would reveal the host's page cache.
 long sys_mincore(struct task *t, gaddr address, size_t len, gaddr vector)
 {
 	uint64_t end = (uint64_t)TRY(range_end(address, len));
-	uint64_t hole = mapped_until(t->mm, address.raw, end);
-	char resident[ABI_PAGE];
-	memset(resident, 1, sizeof resident);
-	for (size_t done = 0, pages = (hole - address.raw) / ABI_PAGE; done < pages;
-	     done += sizeof resident) {
-		if (t->waiter.killed)
-			return -EINTR;
-		TRY(copy_out(t, gaddr_add(vector, done), resident,
-			     MIN(pages - done, sizeof resident)));
+	uint8_t resident[PAGEMAP_BATCH];
+	for (uint64_t at = address.raw, count; at < end; at += count * ABI_PAGE) {
+		OWNED(vma) vma = NULL;
+		TRY(t->waiter.killed ? -EINTR : vma_copy_from(t->mm, at, &vma));
+		if (!vma || vma->start > at)
+			return -ENOMEM;
+		count = MIN((MIN(end, vma->end) - at) / ABI_PAGE, sizeof resident);
+		vma_find_resident(t->mm, vma, t->cred, at, resident, count);
+		TRY(copy_out(t, gaddr_add(vector, (at - address.raw) / ABI_PAGE), resident, count));
 	}
-	return hole < end ? -ENOMEM : 0;
+	return 0;
 }

@@ -1,22 +1,38 @@
 // process_vm_readv and process_vm_writev.
 
 #include "sentry/mm/map.h"
+#include "sentry/mman/target.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
 
 enum { BOUNCE_SIZE = 64 << 10 };
 
-static long mm_of_target(struct task *t, pid_t number, struct mm **out)
+long mm_of_pid(struct task *t, struct pid *pid, bool by_fs_ids, struct mm **out)
+{
+	{
+		GUARD(&tasks_lock);
+		struct task *target = pid ? pid->task : NULL;
+		if (!target || !target->mm)
+			return -ESRCH;
+		if (!task_may_inspect_locked(t, target, by_fs_ids))
+			return -EPERM;
+		*out = mm_get(target->mm);
+	}
+	mm_catch_up(*out);
+	return 0;
+}
+
+static struct pid *pid_of_number(struct task *t, pid_t number)
 {
 	GUARD(&tasks_lock);
-	struct task *target = number > 0 ? task_find_locked(t, number) : NULL;
-	if (!target || !target->mm)
-		return -ESRCH;
-	if (!task_may_inspect_locked(t, target, false))
-		return -EPERM;
-	*out = mm_get(target->mm);
-	return 0;
+	struct task *target = number >= 0 ? task_find_locked(t, number) : NULL;
+	return target ? pid_get(target->pid) : NULL;
+}
+
+long mm_of_number(struct task *t, pid_t number, struct mm **out)
+{
+	OWNED(pid) pid = pid_of_number(t, number);
+	return mm_of_pid(t, pid, false, out);
 }
 
 // The host lets us read what is mapped only for writing.
@@ -63,7 +79,7 @@ static long process_vm(struct task *t, pid_t number, gaddr local_array, size_t l
 		return 0;
 	TRY(guest_iovecs_fetch(t, remote_array, remote_count, &remote));
 	OWNED(mm) mm = NULL;
-	TRY(mm_of_target(t, number, &mm));
+	TRY(number ? mm_of_number(t, number, &mm) : -ESRCH);
 	remote.buf.copy = remote_copy;
 	remote.buf.owner = mm;
 	return write ? copy_between(t, &local.buf, &remote.buf)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+struct change_count uts_changes[UTS_FIELDS] = { { 0, WAITQ_INIT }, { 0, WAITQ_INIT } };
+
 struct uts_ns *uts_ns_new(struct account *account, struct user_ns *owner, struct uts_ns *model)
 {
 	struct uts_ns *ns = NEW(account, struct uts_ns);
@@ -34,6 +36,10 @@ void uts_ns_set_name(struct uts_ns *ns, enum uts_field field, const char *name, 
 {
 	struct uts_name padded = { "" };
 	memcpy(padded.text, name, MIN(len, (size_t)UTS_NAME_MAX));
-	GUARD(&ns->lock);
-	ns->names[field] = padded;
+	{
+		GUARD(&ns->lock);
+		ns->names[field] = padded;
+	}
+	uts_changes[field].count++;
+	waitq_wake(&uts_changes[field].waiters, WAIT_ANY_EVENT);
 }

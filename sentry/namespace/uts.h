@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/cred.h"
-#include "base/mutex.h"
+#include "base/wait.h"
 
 #define KERNEL_RELEASE "6.12.0-picket"
 #define KERNEL_VERSION "#1 SMP picket " PICKET_VERSION
@@ -20,6 +20,12 @@ struct uts_ns {
 	struct mutex lock; // RANK_LEAF; covers the rest
 	struct uts_name names[UTS_FIELDS];
 };
+
+// For poll on /proc/sys/kernel. As on Linux, all namespaces share these.
+extern struct change_count {
+	_Atomic uint64_t count;
+	struct waitq waiters;
+} uts_changes[UTS_FIELDS];
 
 // With the names of `model`, or "(none)" if that is NULL.
 struct uts_ns *uts_ns_new(struct account *account, struct user_ns *owner, struct uts_ns *model);

@@ -9,6 +9,7 @@
 #include "fs/vfs/snapshot.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
+#include "sentry/namespace/uts.h"
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 #include "sentry/task/save.h"
@@ -103,6 +104,8 @@ static long view_show(const struct proc_view *view, struct text *out)
 {
 	if (view->entry->text)
 		text_append(out, view->entry->text, strlen(view->entry->text));
+	else if (!view->entry->show)
+		return -EINVAL;
 	else if (view->reader)
 		TRY(view->entry->show(view, out));
 	else
@@ -180,6 +183,11 @@ static long file_view_open(struct file *file, struct proc_view *out)
 static long text_pread(struct file *file, struct iobuf *buf, off_t pos)
 {
 	struct shown *shown = file->private;
+	if (place_of(file->layer)->entry->pread) {
+		VIEW(view);
+		TRY(file_view_open(file, &view));
+		return view.entry->pread(&view, buf, pos);
+	}
 	GUARD(&shown->lock);
 	struct proc_part *part = &shown->part;
 	bool starts = !pos || !shown->made;
@@ -235,18 +243,21 @@ static uint32_t text_poll(struct file *file)
 {
 	const uint32_t always = POLLIN | POLLRDNORM;
 	struct shown *shown = file->private;
-	if (!shown->mounts)
+	const struct change_count *changes = place_of(file->layer)->entry->changes;
+	if (!shown->mounts && !changes)
 		return always | POLLOUT | POLLWRNORM;
 	GUARD(&dcache_lock);
-	bool changed = shown->generation != shown->mounts->generation;
-	shown->generation = shown->mounts->generation;
+	uint64_t generation = changes ? changes->count : shown->mounts->generation;
+	bool changed = shown->generation != generation;
+	shown->generation = generation;
 	return changed ? always | POLLPRI | POLLERR : always;
 }
 
 static struct waitq *text_waitq(struct file *file)
 {
 	struct shown *shown = file->private;
-	return shown->mounts ? &shown->mounts->changed : NULL;
+	struct change_count *changes = place_of(file->layer)->entry->changes;
+	return changes ? &changes->waiters : shown->mounts ? &shown->mounts->changed : NULL;
 }
 
 static void follow_mounts(struct shown *shown, const struct task *task)
@@ -292,6 +303,7 @@ static long shown_attach(struct file *file, const struct place *place)
 		return -ENOMEM;
 	mutex_init(&shown->lock, RANK_FILE_POS);
 	shown->text.account = file->account;
+	shown->generation = place->entry->changes ? place->entry->changes->count : 0;
 	file->private = shown;
 	file->ops = place->pid && !place->entry->follows_mounts ? &task_text_ops : &text_ops;
 	return 0;
@@ -360,8 +372,9 @@ static long directory_readdir(struct file *file, struct dir_sink *sink)
 			return 0;
 	const struct proc_series *series = view.entry->series;
 	long number = MAX(sink->pos - SERIES_FIRST_POSITION, 0);
-	while (series && number < INT_MAX && (number = series->next(&view, number)) >= 0) {
-		char name[32];
+	while (series && number < GUEST_TOP && (series->name || number < INT_MAX) &&
+	       (number = series->next(&view, number)) >= 0) {
+		char name[PROC_NAME_SIZE];
 		if (series->name)
 			series->name(&view, number++, name);
 		else
@@ -620,7 +633,11 @@ static long code_text(struct snapshot *s, void **object, void *context)
 static long finish_text(struct snapshot *s, void *object)
 {
 	struct shown *shown = ((struct file *)object)->private;
-	uint64_t generation = shown->mounts ? shown->mounts->generation : 0;
+	const struct change_count *changes =
+		place_of(((struct file *)object)->inode)->entry->changes;
+	uint64_t generation = changes	      ? changes->count
+			      : shown->mounts ? shown->mounts->generation
+					      : 0;
 	if (TRY(snapshot_flag(s, shown->generation == generation)))
 		shown->generation = generation;
 	return 0;

@@ -29,6 +29,8 @@ struct proc_view {
 	struct proc_part *part; // when a file is read
 };
 
+enum { PROC_NAME_SIZE = 40 };
+
 // The numbered children of a directory.
 struct proc_series {
 	const struct proc_entry *member; // its name is the prefix of theirs
@@ -51,6 +53,7 @@ struct proc_entry {
 	bool seeks_by_size;  // as all below it do; other files of /proc have no end to seek to
 	int argument;	     // for a callback that serves several entries
 	bool (*exists)(const struct proc_view *directory); // optional, below a member of a series
+	struct change_count *changes;			   // optional: poll tells when it has grown
 
 	// A directory's children.
 	const struct proc_entry *children, *more_children;
@@ -63,7 +66,8 @@ struct proc_entry {
 	long (*store)(const struct proc_view *view, const char *text);
 	long (*jump)(const struct proc_view *view, struct path *out);
 	long (*ioctl)(const struct proc_view *view, unsigned request, gaddr argument);
-	// For a file that is not text.
+	// For a file that is not text: either of these.
+	long (*pread)(const struct proc_view *view, struct iobuf *buf, off_t pos);
 	long (*open)(const struct proc_view *view, struct file *file);
 };
 

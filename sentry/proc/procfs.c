@@ -60,54 +60,6 @@ static long show_cpuinfo(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
-// The page cache is the host's, which gives it up on demand, so it counts as free.
-static long show_meminfo(const struct proc_view *view, struct text *out)
-{
-	struct memory_use use = memory_measure(view->reader);
-	const struct {
-		const char *label;
-		uint64_t bytes;
-	} lines[] = {
-		{ "MemTotal:", use.total },
-		{ "MemFree:", use.free },
-		{ "MemAvailable:", use.free },
-		{ "Buffers:" },
-		{ "Cached:", use.shared },
-		{ "SwapCached:" },
-		{ "Active:", use.anonymous + use.shared },
-		{ "Inactive:" },
-		{ "Active(anon):", use.anonymous + use.shared },
-		{ "Inactive(anon):" },
-		{ "Active(file):" },
-		{ "Inactive(file):" },
-		{ "SwapTotal:" },
-		{ "SwapFree:" },
-		{ "Dirty:" },
-		{ "Writeback:" },
-		{ "AnonPages:", use.anonymous },
-		{ "Mapped:", use.mapped_files },
-		{ "Shmem:", use.shared },
-		{ "Slab:", use.kernel },
-		{ "SReclaimable:" },
-		{ "SUnreclaim:", use.kernel },
-		{ "CommitLimit:", use.total },
-		{ "Committed_AS:", use.used },
-	};
-	for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
-		text_printf(out, "%-16s%8lu kB\n", lines[i].label, kib(lines[i].bytes));
-	return 0;
-}
-
-static long show_vmstat(const struct proc_view *view, struct text *out)
-{
-	struct memory_use use = memory_measure(view->reader);
-	text_printf(out, "nr_free_pages %lu\nnr_anon_pages %lu\nnr_mapped %lu\nnr_shmem %lu\n",
-		    use.free / ABI_PAGE, use.anonymous / ABI_PAGE, use.mapped_files / ABI_PAGE,
-		    use.shared / ABI_PAGE);
-	text_printf(out, "pgpgin 0\npgpgout 0\npswpin 0\npswpout 0\n");
-	return 0;
-}
-
 // Time that other sandboxes or the host used counts as idle.
 static int64_t idle_ns(int64_t uptime, struct usage usage)
 {
@@ -131,7 +83,8 @@ static long show_stat(const struct proc_view *view, struct text *out)
 		text_printf(out, "cpu%d", cpu);
 		show_cpu_times(out, usage, idle, machine.cpus);
 	}
-	text_printf(out, "intr 0\nctxt %lu\nbtime %ld\nprocesses %lu\n", usage.sleeps,
+	text_printf(out, "intr 0\nctxt %lu\nbtime %ld\nprocesses %lu\n",
+		    usage.sleeps + usage.counts.preemptions,
 		    (clock_read(CLOCK_REALTIME) - uptime) / SECOND, activity.forks);
 	text_printf(out, "procs_running %zu\nprocs_blocked 0\nsoftirq 0 0 0 0 0 0 0 0 0 0 0\n",
 		    activity.running);
@@ -191,6 +144,7 @@ static long show_ipc_objects(const struct proc_view *view, struct text *out)
 }
 
 static const struct proc_entry top_entries[] = {
+	PROC_FILE("buddyinfo", 0444, proc_show_buddyinfo),
 	PROC_TEXT("cgroups", "#subsys_name\thierarchy\tnum_cgroups\tenabled\ncpuset\t0\t1\t1\n"
 			     "cpu\t0\t1\t1\ncpuacct\t0\t1\t1\nmemory\t0\t1\t1\npids\t0\t1\t1"),
 	PROC_TEXT("cmdline", ""),
@@ -199,10 +153,11 @@ static const struct proc_entry top_entries[] = {
 	PROC_TEXT("devices", "Character devices:\n  1 mem\n  5 /dev/tty\n  5 /dev/ptmx\n128 ptm\n"
 			     "136 pts\n\nBlock devices:"),
 	{ "diskstats", S_IFREG | 0444, .text = "" },
+	PROC_TEXT("execdomains", "0-0\tLinux           \t[kernel]"),
 	PROC_FILE("filesystems", 0444, show_filesystems),
 	PROC_FILE("loadavg", 0444, show_loadavg),
 	PROC_FILE("locks", 0444, show_locks),
-	PROC_FILE("meminfo", 0444, show_meminfo),
+	PROC_FILE("meminfo", 0444, proc_show_meminfo),
 	{ "modules", S_IFREG | 0444, .text = "" },
 	PROC_LINK("mounts", .text = "self/mounts"),
 	PROC_LINK("net", .text = "self/net"),
@@ -222,7 +177,8 @@ static const struct proc_entry top_entries[] = {
 				  "pty_master           /dev/ptm      128 0-1048575 pty:master")),
 	PROC_FILE("uptime", 0444, show_uptime),
 	PROC_TEXT("version", "Linux version " KERNEL_RELEASE " (picket) " KERNEL_VERSION),
-	PROC_FILE("vmstat", 0444, show_vmstat),
+	PROC_FILE("vmstat", 0444, proc_show_vmstat),
+	PROC_FILE("zoneinfo", 0444, proc_show_zoneinfo),
 	PROC_END,
 };
 

@@ -1,6 +1,4 @@
 // The files of /proc/PID that give a task's state and figures.
-//
-// Linux: page faults are the host's and are shown as 0.
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +10,7 @@
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/system/load.h"
 #include "sentry/system/priority.h"
+#include "sentry/system/usage.h"
 #include "sentry/task/signal.h"
 #include "sentry/tty/tty.h"
 
@@ -19,7 +18,7 @@ enum { FLAG_FORKED_WITHOUT_EXEC = 0x40, FLAG_EXITING = 0x4, FLAG_RANDOMIZED = 0x
 
 // In bytes.
 struct footprint {
-	bool exists;
+	bool exists, refuses_huge_pages;
 	uint64_t size, peak_size, locked, data, stack, program, libraries;
 	struct gofer_resident resident;
 	uint64_t rss;
@@ -31,7 +30,7 @@ static struct footprint footprint_of(const struct proc_view *view)
 	OWNED(mm) mm = proc_mm_of(view);
 	if (!mm)
 		return (struct footprint){ false };
-	struct footprint f = { true, .resident = resident_of(mm) };
+	struct footprint f = { true, mm->refuses_huge_pages, .resident = resident_of(mm) };
 	f.rss = f.resident.anonymous + f.resident.file + f.resident.shared;
 	GUARD(&mm->lock);
 	f.layout = mm->layout;
@@ -64,34 +63,13 @@ static void show_size(struct text *out, const char *label, uint64_t bytes)
 	text_printf(out, "%s:\t%8lu kB\n", label, kib(bytes));
 }
 
-long proc_show_smaps_rollup(const struct proc_view *view, struct text *out)
-{
-	struct footprint f = footprint_of(view);
-	if (!f.exists)
-		return -ESRCH;
-	text_printf(out, "%08lx-%08lx ---p 00000000 00:00 0 [rollup]\n", f.layout.code_start,
-		    f.layout.env_end);
-	show_size(out, "Rss", f.rss);
-	show_size(out, "Anonymous", f.resident.anonymous);
-	show_size(out, "Swap", f.resident.swapped);
-	show_size(out, "Locked", f.locked);
-	return 0;
-}
-
-static struct usage usage_locked(const struct proc_view *view)
-{
-	return view->whole_process ? process_usage_locked(view->task->process)
-				   : task_usage_locked(view->task);
-}
-
 static pid_t parent_number_locked(const struct proc_view *view)
 {
 	const struct process *parent = view->task->process->parent;
 	return parent ? pid_number(parent->pid, view->ns) : 0;
 }
 
-// A leader that has exited counts for as long as it is a zombie.
-static size_t thread_count_locked(const struct process *process)
+size_t proc_thread_count_locked(const struct process *process)
 {
 	return process->thread_count + (process->leader && process->leader->exited);
 }
@@ -118,10 +96,11 @@ long proc_show_stat(const struct proc_view *view, struct text *out)
 	const struct process *process = task->process;
 	const struct scheduling *scheduling = &task->scheduling;
 	struct footprint f = footprint_of(view);
+	struct usage own = view->whole_process ? process_usage(task->process) : task_usage(task);
+	struct usage children = usage_when_counted(&process->children_usage);
 	GUARD(&tasks_lock);
 	bool may_inspect = task_may_inspect_locked(view->reader, task, true);
 	struct mm_layout layout = may_inspect ? f.layout : (struct mm_layout){ f.exists, f.exists };
-	struct usage own = usage_locked(view), children = process->children_usage;
 	struct dispositions dispositions = dispositions_locked(process);
 	const sigbits classic = 0x7fffffff;
 
@@ -131,20 +110,23 @@ long proc_show_stat(const struct proc_view *view, struct text *out)
 	dev_t terminal = terminal_device_locked(process);
 	text_printf(out, "%d %d ", (int)terminal,
 		    terminal ? pid_number(terminal_foreground_locked(process), view->ns) : -1);
-	text_printf(out, "%u 0 0 0 0 %ld %ld %ld %ld ",
+	text_printf(out, "%u %lu %lu %lu %lu %ld %ld %ld %ld ",
 		    FLAG_RANDOMIZED | (process->has_execed ? 0 : FLAG_FORKED_WITHOUT_EXEC) |
 			    (task->exited ? FLAG_EXITING : 0),
-		    ticks(own.user_ns), ticks(own.system_ns), ticks(children.user_ns),
-		    ticks(children.system_ns));
+		    own.counts.minor_faults, children.counts.minor_faults, own.counts.major_faults,
+		    children.counts.major_faults, ticks(own.user_ns), ticks(own.system_ns),
+		    ticks(children.user_ns), ticks(children.system_ns));
 	text_printf(out, "%d %d %zu 0 %ld %lu %lu %lu ",
 		    scheduling->priority ? -1 - scheduling->priority : scheduling->nice - NICE_MIN,
-		    scheduling->nice, thread_count_locked(process), ticks(task->started_at), f.size,
-		    f.rss / ABI_PAGE, task_limit(task, RLIMIT_RSS));
+		    scheduling->nice, proc_thread_count_locked(process), ticks(task->started_at),
+		    f.size, f.rss / ABI_PAGE, task_limit(task, RLIMIT_RSS));
 	text_printf(out, "%lu %lu %lu 0 0 %lu %lu %lu %lu ", layout.code_start, layout.code_end,
 		    layout.stack_start, task->signals.queue.pending & classic,
 		    signal_blocked_locked(task) & classic, dispositions.ignored & classic,
 		    dispositions.caught & classic);
-	text_printf(out, "0 0 0 %d %d %d %d 0 0 0 ",
+	text_printf(out, "%d 0 0 %d %d %d %d 0 0 0 ",
+		    may_inspect && proc_thread_count_locked(process) == 1 &&
+			    task_state_locked(task) != 'R',
 		    task == process->leader ? process->exit_signal : -1, task_cpu_locked(task),
 		    scheduling->priority, scheduling->policy);
 	text_printf(out, "%lu %lu %lu %lu %lu %lu %lu %d\n", layout.data_start, layout.data_end,
@@ -225,7 +207,8 @@ static void show_identity_locked(struct text *out, const struct proc_view *view)
 	text_printf(out, "Kthread:\t0\n");
 }
 
-static void show_footprint(struct text *out, const struct footprint *f)
+static void show_footprint_locked(struct text *out, const struct footprint *f,
+				  const struct process *process)
 {
 	show_size(out, "VmPeak", f->peak_size);
 	show_size(out, "VmSize", f->size);
@@ -240,7 +223,11 @@ static void show_footprint(struct text *out, const struct footprint *f)
 	show_size(out, "VmStk", f->stack);
 	show_size(out, "VmExe", f->program);
 	show_size(out, "VmLib", f->libraries);
+	show_size(out, "VmPTE", f->resident.page_tables);
 	show_size(out, "VmSwap", f->resident.swapped);
+	show_size(out, "HugetlbPages", 0);
+	text_printf(out, "CoreDumping:\t%d\nTHP_enabled:\t%d\nuntag_mask:\t%#lx\n",
+		    !!process->signals.dump, !f->refuses_huge_pages, UINT64_MAX);
 }
 
 static void show_signals_locked(struct text *out, const struct task *task)
@@ -260,33 +247,28 @@ long proc_show_status(const struct proc_view *view, struct text *out)
 {
 	const struct task *task = view->task;
 	struct footprint footprint = footprint_of(view);
+	struct usage usage = task_usage(view->task);
 	GUARD(&tasks_lock);
 	const struct cred *cred = task->cred;
 	show_identity_locked(out, view);
 	if (footprint.exists)
-		show_footprint(out, &footprint);
-	text_printf(out, "Threads:\t%zu\n", thread_count_locked(task->process));
+		show_footprint_locked(out, &footprint, task->process);
+	text_printf(out, "Threads:\t%zu\n", proc_thread_count_locked(task->process));
 	show_signals_locked(out, task);
 	text_printf(out, "CapInh:\t%016lx\nCapPrm:\t%016lx\nCapEff:\t%016lx\n", cred->inheritable,
 		    cred->permitted, cred->effective);
 	text_printf(out, "CapBnd:\t%016lx\nCapAmb:\t%016lx\nNoNewPrivs:\t%d\n", cred->bounding,
 		    cred->ambient, task->no_new_privs);
-	text_printf(out, "Seccomp:\t%d\nSeccomp_filters:\t%zu\nCpus_allowed:\t", seccomp_mode(task),
+	text_printf(out, "Seccomp:\t%d\nSeccomp_filters:\t%zu\n", seccomp_mode(task),
 		    seccomp_filter_count(task));
+	text_printf(out, "Speculation_Store_Bypass:\tunknown\n"
+			 "SpeculationIndirectBranch:\tunsupported\nCpus_allowed:\t");
 	proc_show_cpu_mask(out, task->scheduling.affinity);
 	text_printf(out, "Cpus_allowed_list:\t");
 	machine_show_cpus(out, task->scheduling.affinity);
 	text_printf(out, "Mems_allowed:\t1\nMems_allowed_list:\t0\n");
-	text_printf(out, "voluntary_ctxt_switches:\t%lu\nnonvoluntary_ctxt_switches:\t0\n",
-		    task_usage_locked(task).sleeps);
-	return 0;
-}
-
-long proc_show_schedstat(const struct proc_view *view, struct text *out)
-{
-	GUARD(&tasks_lock);
-	struct usage usage = task_usage_locked(view->task);
-	text_printf(out, "%ld 0 %lu\n", usage.user_ns + usage.system_ns, usage.sleeps + 1);
+	text_printf(out, "voluntary_ctxt_switches:\t%lu\nnonvoluntary_ctxt_switches:\t%lu\n",
+		    usage.sleeps, usage.counts.preemptions);
 	return 0;
 }
 

@@ -6,11 +6,13 @@
 #include "fs/pipe/pipe.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/ipc/namespace.h"
+#include "sentry/machine.h"
 #include "sentry/mm/aio_context.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
+#include "sentry/system/core_pattern.h"
 
 static long show_constant(const struct proc_view *view, struct text *out)
 {
@@ -35,8 +37,9 @@ static long store_uts_name(const struct proc_view *view, const char *text)
 	return 0;
 }
 
-#define UTS_NAME(name, field) \
-	PROC_FILE(name, 0644, show_uts_name, .store = store_uts_name, .argument = (field))
+#define UTS_NAME(name, field)                                                              \
+	PROC_FILE(name, 0644, show_uts_name, .store = store_uts_name, .argument = (field), \
+		  .changes = &uts_changes[field])
 
 static void show_uuid_of(struct text *out, const uint64_t random[2])
 {
@@ -126,6 +129,17 @@ static long store_pipe_limit(const struct proc_view *view, const char *text)
 	return 0;
 }
 
+static long show_core_pattern(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%s\n", core_pattern_get().text);
+	return 0;
+}
+
+static long store_core_pattern(const struct proc_view *view, const char *text)
+{
+	return view->opener->euid == 0 ? core_pattern_set(text) : -EPERM;
+}
+
 static const struct proc_entry fs_entries[] = {
 	PROC_DIR("mqueue", IPC_LIMIT("msg_default", LIMIT_MQ_DEFAULT_MESSAGES),
 		 IPC_LIMIT("msg_max", LIMIT_MQ_MESSAGES),
@@ -155,13 +169,15 @@ static const struct proc_entry fs_entries[] = {
 static const struct proc_entry kernel_entries[] = {
 	PROC_TEXT("arch", ARCH_NAME),
 	CONSTANT("cap_last_cap", CAP_LAST_CAP),
-	PROC_TEXT("core_pattern", ""),
+	PROC_FILE("core_pattern", 0644, show_core_pattern, .store = store_core_pattern),
+	CONSTANT("core_uses_pid", 0),
 	UTS_NAME("domainname", UTS_DOMAIN),
 	UTS_NAME("hostname", UTS_HOST),
 	IPC_LIMIT("msgmax", LIMIT_MSGMAX),
 	IPC_LIMIT("msgmnb", LIMIT_MSGMNB),
 	IPC_LIMIT("msgmni", LIMIT_MSGMNI),
 	CONSTANT("ngroups_max", ABI_NGROUPS_MAX),
+	CONSTANT("numa_balancing", 0),
 	PROC_TEXT("osrelease", KERNEL_RELEASE),
 	PROC_TEXT("ostype", "Linux"),
 	CONSTANT("overflowgid", ID_OVERFLOW),
@@ -182,11 +198,27 @@ static const struct proc_entry kernel_entries[] = {
 	PROC_END,
 };
 
+// For a rule of the host's that holds for the guest too. The argument is an offset.
+static long show_hosts(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%d\n", *(const int *)((const char *)&machine + view->entry->argument));
+	return 0;
+}
+
+#define HOSTS(name) PROC_FILE(#name, 0444, show_hosts, .argument = offsetof(struct machine, name))
+
 static const struct proc_entry vm_entries[] = {
-	CONSTANT("max_map_count", 65530),
+	HOSTS(max_map_count),
+	CONSTANT("memfd_noexec", 0),
 	CONSTANT("mmap_min_addr", 65536),
-	CONSTANT("overcommit_memory", 0),
+	CONSTANT("nr_hugepages", 0),
+	CONSTANT("nr_overcommit_hugepages", 0),
+	CONSTANT("overcommit_kbytes", 0),
+	HOSTS(overcommit_memory),
 	CONSTANT("overcommit_ratio", 50),
+	CONSTANT("panic_on_oom", 0),
+	CONSTANT("unprivileged_userfaultfd", 0),
+	CONSTANT("zone_reclaim_mode", 0),
 	PROC_END,
 };
 

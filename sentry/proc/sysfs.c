@@ -61,11 +61,21 @@ static long show_cache_fact(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+static bool is_shared_cache(long index)
+{
+	return cpu_cache_at(index).facts[CACHE_LEVEL] >= FIRST_SHARED_CACHE_LEVEL;
+}
+
 static long show_cache_sharers(const struct proc_view *view, struct text *out)
 {
-	if (cpu_cache_at(view->number).facts[CACHE_LEVEL] >= FIRST_SHARED_CACHE_LEVEL)
-		return show_all_cpus(view, out);
-	return show_one_cpu(view, view->outer_number, out);
+	return is_shared_cache(view->number) ? show_all_cpus(view, out)
+					     : show_one_cpu(view, view->outer_number, out);
+}
+
+static long show_cache_id(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%ld\n", is_shared_cache(view->number) ? 0 : view->outer_number);
+	return 0;
 }
 
 #define ATTRIBUTE(name, function, value) PROC_FILE(name, 0444, function, .argument = (value))
@@ -74,8 +84,10 @@ static long show_cache_sharers(const struct proc_view *view, struct text *out)
 
 static const struct proc_entry cache_entries[] = {
 	ATTRIBUTE("coherency_line_size", show_cache_fact, CACHE_LINE),
+	PROC_FILE("id", 0444, show_cache_id),
 	ATTRIBUTE("level", show_cache_fact, CACHE_LEVEL),
 	ATTRIBUTE("number_of_sets", show_cache_fact, CACHE_SETS),
+	ATTRIBUTE("physical_line_partition", show_cache_fact, CACHE_PARTITIONS),
 	ATTRIBUTE("shared_cpu_list", show_cache_sharers, AS_LIST),
 	ATTRIBUTE("shared_cpu_map", show_cache_sharers, AS_MASK),
 	ATTRIBUTE("size", show_cache_fact, CACHE_SIZE),
@@ -90,9 +102,13 @@ static const struct proc_series caches = {
 };
 
 static const struct proc_entry topology_entries[] = {
+	CPUS_FILE("cluster_cpus", show_this_cpu),
+	PROC_FILE("cluster_id", 0444, show_number),
 	CPUS_FILE("core_cpus", show_this_cpu),
 	PROC_FILE("core_id", 0444, show_number),
 	CPUS_FILE("core_siblings", show_all_cpus),
+	CPUS_FILE("die_cpus", show_all_cpus),
+	PROC_TEXT("die_id", "0"),
 	CPUS_FILE("package_cpus", show_all_cpus),
 	PROC_TEXT("physical_package_id", "0"),
 	CPUS_FILE("thread_siblings", show_this_cpu),
@@ -101,8 +117,12 @@ static const struct proc_entry topology_entries[] = {
 
 static const struct proc_entry one_cpu_entries[] = {
 	PROC_DIR_OF("cache", .series = &caches),
+	PROC_TEXT("cpu_capacity", "1024"),
+	PROC_LINK("node0", .text = "../../node/node0"),
 	PROC_TEXT("online", "1"),
+	PROC_LINK("subsystem", .text = "../../../../bus/cpu"),
 	PROC_DIR_OF("topology", .children = topology_entries),
+	{ "uevent", S_IFREG | 0444, .text = "" },
 	PROC_END,
 };
 
@@ -117,32 +137,54 @@ static const struct proc_series cpus = {
 };
 
 static const struct proc_entry all_cpus_entries[] = {
+	ATTRIBUTE("enabled", show_all_cpus, AS_LIST),
 	PROC_TEXT("isolated", ""),
 	PROC_TEXT("kernel_max", "1023"),
 	PROC_TEXT("offline", ""),
 	ATTRIBUTE("online", show_all_cpus, AS_LIST),
 	ATTRIBUTE("possible", show_all_cpus, AS_LIST),
 	ATTRIBUTE("present", show_all_cpus, AS_LIST),
+	PROC_DIR("smt", PROC_TEXT("active", "0"), PROC_TEXT("control", "notsupported")),
 	PROC_END,
 };
 
-static long show_node_memory(const struct proc_view *view, struct text *out)
+// The argument is 1 for a link in /sys/bus.
+static long show_link_to_cpu(const struct proc_view *view, struct text *out)
 {
-	struct memory_use use = memory_measure(view->reader);
-	text_printf(out,
-		    "Node 0 MemTotal:       %8lu kB\nNode 0 MemFree:        %8lu kB\n"
-		    "Node 0 MemUsed:        %8lu kB\n",
-		    kib(use.total), kib(use.free), kib(use.used));
+	text_printf(out, "%s/cpu/cpu%ld",
+		    view->entry->argument ? "../../../devices/system" : "../..", view->number);
 	return 0;
 }
 
+static const struct proc_series node_cpus = {
+	&(const struct proc_entry)PROC_LINK("cpu", .show = show_link_to_cpu),
+	next_cpu,
+};
+
+static const struct proc_series bus_cpus = {
+	&(const struct proc_entry)PROC_LINK("cpu", .show = show_link_to_cpu, .argument = 1),
+	next_cpu,
+};
+
+static const struct proc_entry first_node_entries[] = {
+	ATTRIBUTE("cpulist", show_all_cpus, AS_LIST),
+	ATTRIBUTE("cpumap", show_all_cpus, AS_MASK),
+	PROC_TEXT("distance", "10"),
+	PROC_DIR_OF("hugepages", .children = NULL),
+	ATTRIBUTE("meminfo", proc_show_meminfo, 1),
+	ATTRIBUTE("numastat", proc_show_numastat, 1),
+	PROC_LINK("subsystem", .text = "../../../../bus/node"),
+	{ "uevent", S_IFREG | 0444, .text = "" },
+	ATTRIBUTE("vmstat", proc_show_vmstat, 1),
+	PROC_END,
+};
+
 static const struct proc_entry node_entries[] = {
 	PROC_TEXT("has_cpu", "0"),
+	PROC_TEXT("has_generic_initiator", ""),
 	PROC_TEXT("has_memory", "0"),
 	PROC_TEXT("has_normal_memory", "0"),
-	PROC_DIR("node0", ATTRIBUTE("cpulist", show_all_cpus, AS_LIST),
-		 ATTRIBUTE("cpumap", show_all_cpus, AS_MASK), PROC_TEXT("distance", "10"),
-		 PROC_FILE("meminfo", 0444, show_node_memory)),
+	PROC_DIR_OF("node0", .children = first_node_entries, .series = &node_cpus),
 	PROC_TEXT("online", "0"),
 	PROC_TEXT("possible", "0"),
 	PROC_END,
@@ -163,7 +205,11 @@ static const struct proc_entry huge_page_entries[] = {
 
 static const struct proc_entry top_entries[] = {
 	PROC_DIR_OF("block", .children = NULL),
-	PROC_DIR_OF("bus", .children = NULL),
+	PROC_DIR("bus", PROC_DIR("cpu", PROC_DIR_OF("devices", .series = &bus_cpus)),
+		 PROC_DIR("node",
+			  PROC_DIR("devices",
+				   PROC_LINK("node0",
+					     .text = "../../../devices/system/node/node0")))),
 	PROC_DIR("class", PROC_DIR_OF("net", .series = &proc_interface_links)),
 	PROC_DIR("dev", PROC_DIR_OF("block", .children = NULL),
 		 PROC_DIR_OF("char", .children = NULL)),
@@ -173,8 +219,9 @@ static const struct proc_entry top_entries[] = {
 			  PROC_DIR_OF("node", .children = node_entries)),
 		 PROC_DIR("virtual", PROC_DIR_OF("net", .series = &proc_interfaces))),
 	PROC_DIR("fs", PROC_DIR_OF("cgroup", .children = NULL)),
-	PROC_DIR("kernel", PROC_DIR("mm", PROC_DIR_OF("transparent_hugepage",
-						      .children = huge_page_entries))),
+	PROC_DIR("kernel",
+		 PROC_DIR("mm", PROC_DIR_OF("hugepages", .children = NULL),
+			  PROC_DIR_OF("transparent_hugepage", .children = huge_page_entries))),
 	PROC_END,
 };
 

@@ -10,6 +10,8 @@ extern const struct proc_entry proc_sysctls[];
 
 // The task's address space, or NULL once it has exited or is out of the reader's reach.
 struct mm *proc_mm_of(const struct proc_view *view);
+// A leader that has exited counts for as long as it is a zombie.
+size_t proc_thread_count_locked(const struct process *process);
 // A CPU mask as "0-3,8", and as "00000000,0000010f".
 void proc_show_cpu_mask(struct text *out, const uint64_t *mask);
 
@@ -34,12 +36,25 @@ long proc_find_interface(const struct proc_view *directory, const char *name);
 proc_show proc_show_config;
 
 // status.c
-proc_show proc_show_stat, proc_show_statm, proc_show_status, proc_show_limits, proc_show_io,
-	proc_show_schedstat, proc_show_smaps_rollup;
+proc_show proc_show_stat, proc_show_statm, proc_show_status, proc_show_limits, proc_show_io;
+
+// sched.c
+proc_show proc_show_sched, proc_show_schedstat, proc_show_syscall, proc_show_wchan;
+
+// meminfo.c. With the argument 1, each is about the NUMA node.
+proc_show proc_show_meminfo, proc_show_vmstat, proc_show_numastat, proc_show_zoneinfo,
+	proc_show_buddyinfo;
+
+// maps.c
+proc_show proc_show_maps, proc_show_smaps, proc_show_smaps_rollup, proc_show_numa_maps;
+MUST_USE long proc_query_maps(const struct proc_view *view, unsigned request, gaddr argument);
+extern const struct proc_series proc_mapped_files;
 
 // memory.c
-proc_show proc_show_maps, proc_show_smaps, proc_show_cmdline, proc_show_environ, proc_show_auxv;
-MUST_USE long proc_query_maps(const struct proc_view *view, unsigned request, gaddr argument);
+proc_show proc_show_cmdline, proc_show_environ, proc_show_auxv, proc_show_dump_filter;
+MUST_USE long proc_store_dump_filter(const struct proc_view *view, const char *text);
+MUST_USE long proc_clear_refs(const struct proc_view *view, const char *text);
+MUST_USE long proc_read_pagemap(const struct proc_view *view, struct iobuf *buf, off_t pos);
 MUST_USE long proc_open_mem(const struct proc_view *view, struct file *file);
 
 struct net_ns;

@@ -1,4 +1,5 @@
 // /proc/PID and /proc/PID/task/TID.
+#include <linux/oom.h>
 #include <string.h>
 
 #include "sentry/fd/fdtable.h"
@@ -10,6 +11,7 @@
 #include "sentry/proc/tables.h"
 #include "sentry/published/published.h"
 #include "sentry/system/load.h"
+#include "sentry/time/timers.h"
 
 enum { OOM_ADJUSTMENT_MAX = 1000 };
 
@@ -161,6 +163,22 @@ static long show_timer_slack(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+static long store_timer_slack(const struct proc_view *view, const char *text)
+{
+	struct task *task = view->task;
+	long slack;
+	TRY(proc_parse_number(text, &slack));
+	if (slack < 0)
+		return -EINVAL;
+	GUARD(&tasks_lock);
+	if (task != view->reader &&
+	    !cred_capable_in(view->reader->cred, task->cred->user_ns, CAP_SYS_NICE))
+		return -EPERM;
+	WRITE_ONCE(task->timer_slack_ns,
+		   (uint64_t)slack ?: task->inherited_timer_slack_ns ?: DEFAULT_TIMER_SLACK_NS);
+	return 0;
+}
+
 static long show_oom_adjustment(const struct proc_view *view, struct text *out)
 {
 	text_printf(out, "%d\n", READ_ONCE(view->task->process->oom_score_adj));
@@ -183,10 +201,8 @@ static long show_oom_score(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
-static long store_oom_adjustment(const struct proc_view *view, const char *text)
+static long set_oom_adjustment(const struct proc_view *view, long value)
 {
-	long value;
-	TRY(proc_parse_number(text, &value));
 	if (value < -OOM_ADJUSTMENT_MAX || value > OOM_ADJUSTMENT_MAX)
 		return -EINVAL;
 	GUARD(&tasks_lock);
@@ -194,6 +210,38 @@ static long store_oom_adjustment(const struct proc_view *view, const char *text)
 	if (value < MIN(*adjustment, 0) && !cred_capable(view->reader->cred, CAP_SYS_RESOURCE))
 		return -EACCES;
 	*adjustment = (int)value;
+	return 0;
+}
+
+static long store_oom_adjustment(const struct proc_view *view, const char *text)
+{
+	long value;
+	TRY(proc_parse_number(text, &value));
+	return set_oom_adjustment(view, value);
+}
+
+// The same, on the scale of old kernels.
+static long show_old_oom_adjustment(const struct proc_view *view, struct text *out)
+{
+	int value = READ_ONCE(view->task->process->oom_score_adj);
+	text_printf(out, "%d\n", MIN(value * -OOM_DISABLE / OOM_ADJUSTMENT_MAX, OOM_ADJUST_MAX));
+	return 0;
+}
+
+static long store_old_oom_adjustment(const struct proc_view *view, const char *text)
+{
+	long value;
+	TRY(proc_parse_number(text, &value));
+	if (value < OOM_DISABLE || value > OOM_ADJUST_MAX)
+		return -EINVAL;
+	return set_oom_adjustment(view, value == OOM_ADJUST_MAX
+						? OOM_ADJUSTMENT_MAX
+						: value * OOM_ADJUSTMENT_MAX / -OOM_DISABLE);
+}
+
+static long show_timers(const struct proc_view *view, struct text *out)
+{
+	posix_timers_show(view->task->process, view->ns, out);
 	return 0;
 }
 
@@ -265,6 +313,7 @@ static long jump_to_namespace(const struct proc_view *view, struct path *out)
 static const struct proc_entry task_entries[] = {
 	PROC_FILE("auxv", 0400, proc_show_auxv, .inspects = true, .seeks_by_size = true),
 	PROC_FILE("cgroup", 0444, show_cgroup),
+	{ "clear_refs", S_IFREG | 0200, .store = proc_clear_refs },
 	PROC_FILE("cmdline", 0444, proc_show_cmdline, .seeks_by_size = true),
 	PROC_FILE("comm", 0644, show_comm, .store = store_comm),
 	PROC_TEXT("cpuset", "/"),
@@ -287,11 +336,16 @@ static const struct proc_entry task_entries[] = {
 		 NAMESPACE("mnt", NS_MOUNT), NAMESPACE("net", NS_NET), NAMESPACE("pid", NS_PID),
 		 NAMESPACE("pid_for_children", NS_PID_FOR_CHILDREN), NAMESPACE("user", NS_USER),
 		 NAMESPACE("uts", NS_UTS)),
+	PROC_FILE("numa_maps", 0444, proc_show_numa_maps, .inspects = true),
+	PROC_FILE("oom_adj", 0644, show_old_oom_adjustment, .store = store_old_oom_adjustment,
+		  .seeks_by_size = true),
 	PROC_FILE("oom_score", 0444, show_oom_score),
 	PROC_FILE("oom_score_adj", 0644, show_oom_adjustment, .store = store_oom_adjustment,
 		  .seeks_by_size = true),
+	{ "pagemap", S_IFREG | 0400, .inspects = true, .pread = proc_read_pagemap },
 	PROC_FILE("personality", 0400, show_personality, .inspects = true),
 	PROC_LINK("root", .inspects = true, .jump = jump_to_root),
+	PROC_FILE("sched", 0444, proc_show_sched),
 	PROC_FILE("schedstat", 0444, proc_show_schedstat),
 	PROC_FILE("setgroups", 0644, show_setgroups, .store = store_setgroups),
 	PROC_FILE("smaps", 0444, proc_show_smaps, .inspects = true),
@@ -299,7 +353,9 @@ static const struct proc_entry task_entries[] = {
 	PROC_FILE("stat", 0444, proc_show_stat),
 	PROC_FILE("statm", 0444, proc_show_statm),
 	PROC_FILE("status", 0444, proc_show_status),
+	PROC_FILE("syscall", 0400, proc_show_syscall, .inspects = true),
 	PROC_FILE("uid_map", 0644, show_id_map, .store = store_id_map, .argument = UID_MAP),
+	PROC_FILE("wchan", 0444, proc_show_wchan),
 	PROC_END,
 };
 
@@ -350,8 +406,11 @@ static const struct proc_series threads = {
 };
 
 static const struct proc_entry only_process_entries[] = {
+	PROC_FILE("coredump_filter", 0644, proc_show_dump_filter, .store = proc_store_dump_filter),
+	{ "map_files", S_IFDIR | 0500, .inspects = true, .series = &proc_mapped_files },
 	PROC_DIR_OF("task", .series = &threads),
-	PROC_FILE("timerslack_ns", 0444, show_timer_slack),
+	PROC_FILE("timers", 0444, show_timers, .inspects = true),
+	PROC_FILE("timerslack_ns", 0666, show_timer_slack, .store = store_timer_slack),
 	PROC_END,
 };
 

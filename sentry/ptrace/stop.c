@@ -152,7 +152,7 @@ int ptrace_signal_stop_locked(struct task *t, siginfo_t *info)
 		(signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE) &&
 		info->si_code > 0;
 	if (is_fault && signal_actions_locked(t->process)->of[signal].handler == HANDLER_DEFAULT)
-		process_kill_locked(t->process, signal);
+		signal_die_locked(t, info);
 	if (!signal || !(signal_blocked_locked(t) & SIGBIT(signal)))
 		return t->waiter.killed ? 0 : signal;
 	signal_send_task_locked(t, info);

@@ -77,7 +77,7 @@ static void end(struct task *t, int signal, bool whole_process)
 {
 	GUARD(&tasks_lock);
 	if (whole_process)
-		process_kill_locked(t->process, signal);
+		signal_die_locked(t, &(siginfo_t){ .si_signo = signal, .si_code = CODE_SECCOMP });
 	else
 		task_leave_locked(t, signal);
 }

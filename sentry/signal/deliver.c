@@ -38,13 +38,15 @@ static void stay_stopped_locked(struct task *t)
 	t->signals.stopped = false;
 }
 
-static void act_by_default_locked(struct process *process, int signal)
+static void act_by_default_locked(struct task *t, const siginfo_t *info)
 {
+	struct process *process = t->process;
+	int signal = info->si_signo;
 	if ((SIGBIT(signal) & SIGNALS_HARMLESS) ||
 	    (process->pid->ns->init == process && signal != SIGSTOP))
 		return;
 	if (!(SIGBIT(signal) & SIGNALS_STOPPING)) {
-		process_kill_locked(process, signal);
+		signal_die_locked(t, info);
 		return;
 	}
 	// An orphaned group does not stop, because no shell is left to continue it.
@@ -68,7 +70,7 @@ static bool next_delivery(struct task *t, struct delivery *out)
 {
 	struct process *process = t->process;
 	GUARD(&tasks_lock);
-	while (!t->waiter.killed) {
+	while (!t->waiter.killed && !process->signals.dump) {
 		if (t->waiter.freezing) {
 			task_freeze_locked(t);
 			continue;
@@ -93,7 +95,7 @@ static bool next_delivery(struct task *t, struct delivery *out)
 		sigbits blocked = signal_blocked_locked(t);
 		const struct signal_action *action = &signal_actions_locked(process)->of[signal];
 		if (action->handler == HANDLER_DEFAULT)
-			act_by_default_locked(process, signal);
+			act_by_default_locked(t, &out->info);
 		if (action->handler == HANDLER_DEFAULT || action->handler == HANDLER_IGNORE)
 			continue;
 		out->action = *action;
@@ -147,7 +149,7 @@ static void fail_delivery(struct task *t, int signal)
 		return;
 	}
 	GUARD(&tasks_lock);
-	process_kill_locked(t->process, SIGSEGV);
+	signal_die_locked(t, &info);
 }
 
 void signals_handle(struct task *t)
@@ -164,6 +166,8 @@ void signals_handle(struct task *t)
 		else if (task_is_traced(t))
 			ptrace_handler_entered(t);
 	}
+	if (unlikely(READ_ONCE(t->process->signals.dump)))
+		core_dump_join(t);
 	restart_or_fail_syscall(t, NULL);
 	restore_saved_mask(t);
 }

@@ -11,3 +11,5 @@ void fault_handle(struct task *t, const struct event *fault);
 // Pushes a frame and points the registers at the handler. `mask` is what sigreturn restores.
 MUST_USE long signal_enter_handler(struct task *t, const struct signal_action *action,
 				   const siginfo_t *info, sigbits mask);
+// By each thread of a process that has a core_dump. The task is killed by the time that it returns.
+void core_dump_join(struct task *t);

@@ -1,8 +1,26 @@
-// Turns a fault of the guest's into a signal, unless it only needs a larger stack.
+// Turns a fault of the guest's into a signal, unless the memory manager can mend it.
 
-#include "sentry/mm/map.h"
+#include "sentry/mm/metered.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/task/task.h"
+
+// Gives the signal that an access without rights earns, or 0 if the guest may try it again.
+static int judge_access(struct task *t, const struct event *fault)
+{
+	{ // Runtimes that live on such faults need not pay for the mmap lock.
+		GUARD(&t->mm->lock);
+		const struct vma *vma = vma_at(t->mm, fault->address);
+		if (!vma || !vma->is_metered || !(vma->prot & fault_allowed_by(fault->error)))
+			return SIGSEGV;
+	}
+	MMAP_LOCK_GUARD(mm);
+	if (mmap_lock_killable(MM_CALLER(t), &mm) < 0)
+		return 0;
+	const struct vma *vma = vma_at(mm, fault->address);
+	return vma && vma->is_metered && vma_open_metered(MM_CALLER(t), vma, fault->address) < 0
+		       ? SIGBUS
+		       : 0;
+}
 
 void fault_handle(struct task *t, const struct event *fault)
 {
@@ -11,6 +29,12 @@ void fault_handle(struct task *t, const struct event *fault)
 		return;
 	siginfo_t info = { .si_signo = signal_is_valid(fault->signal) ? fault->signal : SIGSEGV,
 			   .si_code = fault->code };
+	if (fault->signal == SIGSEGV && fault->code == SEGV_ACCERR) {
+		info.si_signo = judge_access(t, fault);
+		info.si_code = info.si_signo == SIGBUS ? BUS_ADRERR : SEGV_ACCERR;
+		if (!info.si_signo)
+			return;
+	}
 	info.si_addr = (void *)fault->address;
 	bool has_address = fault->signal == SIGSEGV || fault->signal == SIGBUS;
 	t->signals.last_fault = (struct fault_record){ has_address ? fault->address : 0,

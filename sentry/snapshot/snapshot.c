@@ -8,6 +8,7 @@
 #include "sentry/namespace/save.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/notify/sigio.h"
+#include "sentry/system/core_pattern.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/save.h"
 #include "sentry/task/signal.h"
@@ -64,6 +65,8 @@ static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 	TRY(snapshot_give(s, &user_ns_kind, parts->users));
 	TRY(snapshot_give_namespaces(s, parts->ns));
 	TRY(SNAP(s, futex_waitv_was_used, pipe_max_size));
+	if (s->version >= 2)
+		TRY(core_pattern_snapshot(s));
 	TRY(snapshot_given_filesystems(s));
 	TRY(code_host_terminal(s, parts));
 	TRY(snapshot_processes(s, parts));

@@ -2,6 +2,7 @@
 #include "sentry/futex/futex.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/patch.h"
+#include "sentry/mm/save.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/poll/poll.h"
 #include "sentry/published/published.h"
@@ -28,7 +29,10 @@ struct birth {
 
 static long code_usage(struct snapshot *s, struct usage *usage)
 {
-	TRY(SNAP(s, usage->user_ns, usage->system_ns, usage->sleeps, usage->peak_rss));
+	struct stub_counts *counts = &usage->counts;
+	TRY(SNAP(s, usage->user_ns, usage->system_ns, usage->sleeps, counts->peak_rss));
+	if (s->version >= 2)
+		TRY(SNAP(s, counts->minor_faults, counts->major_faults, counts->preemptions));
 	return SNAP_CHECK(s, (uint64_t)(usage->user_ns | usage->system_ns) < USAGE_MAX);
 }
 
@@ -91,7 +95,7 @@ static long code_settings_locked(struct snapshot *s, struct task *t)
 		TRY(SNAP(s, scheduling->affinity[i]));
 	TRY(SNAP(s, t->started_at, t->clear_child_tid.raw, t->robust_list.raw, t->personality,
 		 t->timer_slack_ns, t->inherited_timer_slack_ns, t->exit_status, t->no_new_privs));
-	TRY(SNAP(s, t->memory_policy));
+	TRY(memory_policy_snapshot(s, &t->memory_policy));
 	TRY(snapshot_bytes(s, t->name, sizeof t->name - 1));
 	struct usage usage = task_usage_locked(t);
 	TRY(code_usage(s, &usage));

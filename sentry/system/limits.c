@@ -1,7 +1,7 @@
 // Resource limits and usage. Each limit is enforced where its resource is taken.
 #include "sentry/fd/fdtable.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/load.h"
+#include "sentry/system/usage.h"
 #include "sentry/task/fds.h"
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/copy.h"
@@ -73,20 +73,13 @@ long sys_setrlimit(struct task *t, unsigned resource, gaddr limit_at)
 	return sys_prlimit64(t, 0, resource, limit_at, gaddr_of(0));
 }
 
-static struct usage usage_of(struct task *t, int who)
-{
-	GUARD(&tasks_lock);
-	if (who == RUSAGE_CHILDREN)
-		return t->process->children_usage;
-	return who == RUSAGE_THREAD ? task_usage_locked(t) : process_usage_locked(t->process);
-}
-
 long sys_getrusage(struct task *t, int who, gaddr usage_at)
 {
 	if (who != RUSAGE_SELF && who != RUSAGE_THREAD && who != RUSAGE_CHILDREN)
 		return -EINVAL;
-	if (who != RUSAGE_CHILDREN)
-		usage_note_peak(t);
-	struct rusage rusage = usage_to_rusage(usage_of(t, who));
+	struct rusage rusage = usage_to_rusage(
+		who == RUSAGE_THREAD ? task_usage(t)
+		: who == RUSAGE_SELF ? process_usage(t->process)
+				     : usage_when_counted(&t->process->children_usage));
 	return copy_out(t, usage_at, &rusage, sizeof rusage);
 }

@@ -2,11 +2,11 @@
 
 #include "fs/goferfs/client.h"
 #include "sentry/mm/mm.h"
+#include "sentry/system/usage.h"
 #include "sentry/task/cgroup.h"
-#include "sentry/uaccess/timespec.h"
+#include "sentry/task/life.h"
 
 #define LOAD_PERIOD (5 * SECOND)
-#define SHORT_LIFE (10 * MILLISECOND)
 #define MEMORY_MAX_AGE (100 * MILLISECOND)
 
 enum { LOAD_ONE = 1 << LOAD_SHIFT, LOAD_PERIODS_MAX = 2048 };
@@ -22,12 +22,9 @@ static const uint64_t load_decay[LOAD_AVERAGES] = { 1884, 2014, 2037 };
 static struct usage usage_measure_locked(const struct task *t)
 {
 	struct usage total = t->cgroup->exited_usage;
-	CGROUP_FOR_EACH_LOCKED(task, t) {
-		struct usage usage = task->exited ? (struct usage){ 0 } : task_usage_locked(task);
-		total.user_ns += usage.user_ns;
-		total.system_ns += usage.system_ns;
-		total.sleeps += usage.sleeps;
-	}
+	CGROUP_FOR_EACH_LOCKED(task, t)
+		if (!task->exited)
+			usage_add(&total, task_usage_locked(task));
 	return total;
 }
 
@@ -35,6 +32,24 @@ struct usage usage_measure(const struct task *t)
 {
 	GUARD(&tasks_lock);
 	return usage_measure_locked(t);
+}
+
+struct usage usage_count(const struct task *t)
+{
+	struct pid_ns *ns = pid_ns_first(t);
+	for (pid_t number = 1;; number++) {
+		OWNED(task) task = NULL;
+		{
+			GUARD(&tasks_lock);
+			struct task *next = task_from_locked(ns, number);
+			if (!next)
+				return usage_measure_locked(t);
+			number = pid_number(next->pid, ns);
+			task = next->account == t->account ? task_get(next) : NULL;
+		}
+		if (task)
+			task_usage(task);
+	}
 }
 
 // Nothing samples the run queue, so the load since the last look is the CPU time that was used.
@@ -77,26 +92,8 @@ struct gofer_resident resident_of(struct mm *mm)
 {
 	struct gofer_resident resident;
 	pid_t stub = mm_host_pid(mm);
-	return stub && gofer_resident_size(stub, &resident) == 0 ? resident
-								 : (struct gofer_resident){ 0 };
-}
-
-void usage_note_peak(struct task *t)
-{
-	int64_t now = clock_now();
-	if (now - t->peak_rss_noted_at < MILLISECOND)
-		return;
-	t->peak_rss_noted_at = now;
-	uint64_t peak = resident_of(t->mm).peak;
-	GUARD(&tasks_lock);
-	t->past_usage.peak_rss = MAX(t->past_usage.peak_rss, peak);
-}
-
-void usage_note_last_peak(struct task *t)
-{
-	if (t->mm && READ_ONCE(t->process->thread_count) == 1 &&
-	    clock_read(CLOCK_BOOTTIME) - t->process->started_at >= SHORT_LIFE)
-		usage_note_peak(t);
+	return stub && gofer_resident_size(stub, 0, &resident) == 0 ? resident
+								    : (struct gofer_resident){ 0 };
 }
 
 // The address space of the container's next process from *number up, which it moves on.
@@ -130,6 +127,9 @@ struct memory_use memory_measure(const struct task *t)
 		// Processes mostly map the same pages of these.
 		use.mapped_files = MAX(use.mapped_files, resident.file);
 		use.shared = MAX(use.shared, resident.shared);
+		use.page_tables += resident.page_tables;
+		use.locked += READ_ONCE(mm->locked_bytes);
+		use.committed += READ_ONCE(mm->data_bytes);
 	}
 	use.used = MIN(use.anonymous + use.shared + use.kernel, use.total);
 	use.free = use.total - use.used;
@@ -137,12 +137,4 @@ struct memory_use memory_measure(const struct task *t)
 	t->cgroup->memory = use;
 	t->cgroup->memory_expires = now + MEMORY_MAX_AGE;
 	return use;
-}
-
-struct rusage usage_to_rusage(struct usage usage)
-{
-	return (struct rusage){ .ru_utime = timeval_of(usage.user_ns),
-				.ru_stime = timeval_of(usage.system_ns),
-				.ru_maxrss = (long)(usage.peak_rss >> 10),
-				.ru_nvcsw = (long)usage.sleeps };
 }

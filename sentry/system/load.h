@@ -14,16 +14,10 @@ struct activity {
 struct activity activity_measure(const struct task *t);
 // Of all its tasks that ever ran.
 struct usage usage_measure(const struct task *t);
+// The same, once the host has been asked for their counts.
+struct usage usage_count(const struct task *t);
 
 // As the host counts it for the stub; zero if that has gone. Asks the gofer.
 struct gofer_resident resident_of(struct mm *mm);
 
-// Brings the peak in the calling task's usage up to date, if it has had time to change.
-void usage_note_peak(struct task *t);
-// Before the task leaves its address space. Asking would slow short-lived programs, so their peak
-// goes unrecorded.
-void usage_note_last_peak(struct task *t);
-
 struct memory_use memory_measure(const struct task *t);
-
-struct rusage usage_to_rusage(struct usage usage);

@@ -4,6 +4,7 @@
 
 #include "sentry/identity/capabilities.h"
 #include "sentry/mm/mm.h"
+#include "sentry/mman/prctl.h"
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
@@ -125,6 +126,11 @@ long sys_prctl(struct task *t, int option, uint64_t a, uint64_t b, uint64_t c, u
 		return copy_out(t, gaddr_of(a), &t->clear_child_tid, sizeof t->clear_child_tid);
 	case PRCTL_GET_AUXV:
 		return auxv_get(t, args);
+	case PR_SET_VMA:
+	case PR_SET_MM:
+	case PR_SET_THP_DISABLE:
+	case PR_GET_THP_DISABLE:
+		return memory_prctl(t, option, args);
 	default:
 		return capabilities_prctl(t, option, args);
 	}

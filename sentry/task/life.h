@@ -1,6 +1,8 @@
 // Making tasks and processes, linking them into the tree, and taking them out again.
 #pragma once
 
+#include <sys/wait.h>
+
 #include "platform/platform.h"
 #include "sentry/task/task.h"
 
@@ -33,12 +35,20 @@ void process_note_change_locked(struct process *process);
 void process_set_group_locked(struct process *process, struct pid *group);
 void process_set_session_locked(struct process *process, struct pid *session);
 
+// The si_code that tells of an end.
+static inline int exit_code_of(int wait_status)
+{
+	return WIFEXITED(wait_status)	? CLD_EXITED
+	       : WCOREDUMP(wait_status) ? CLD_DUMPED
+					: CLD_KILLED;
+}
+
 // The wait status that it has ended with, or is about to.
 int task_exit_status_locked(const struct task *t);
 // Ends the calling thread alone. The last one to do so fixes its process's status.
 void task_leave_locked(struct task *t, int wait_status);
 void task_kill_locked(struct task *t);
-// Ends every thread, unless the process is ending already.
+// Ends every thread, unless the process is ending already. SIGKILL also cuts a core dump short.
 void process_kill_locked(struct process *process, int wait_status);
 // Tells its tracer or, failing that, its parent.
 void process_announce_zombie_locked(struct process *process);

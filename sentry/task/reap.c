@@ -16,10 +16,10 @@ void task_kill_locked(struct task *t)
 
 void process_kill_locked(struct process *process, int wait_status)
 {
-	if (process->exiting)
+	if (process->exiting && !(wait_status == SIGKILL && process->signals.dump))
 		return;
+	process->wait_status = process->exiting ? process->wait_status : wait_status;
 	process->exiting = true;
-	process->wait_status = wait_status;
 	process->signals.unreported_stop = 0;
 	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
 		task_kill_locked(thread);
@@ -53,7 +53,7 @@ void process_announce_zombie_locked(struct process *process)
 	int status = process->wait_status;
 	if (ptrace_holds_exit_locked(process->leader))
 		return;
-	if (process_tell_parent_locked(process, WIFEXITED(status) ? CLD_EXITED : CLD_KILLED,
+	if (process_tell_parent_locked(process, exit_code_of(status),
 				       WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status)))
 		process_reap_locked(process);
 }

@@ -6,8 +6,8 @@
 // 1. prepare_locked does what cannot wait for delivery: SIGCONT resumes a stopped process, and it
 //    and the stop signals cancel each other. An ignored signal is dropped here.
 // 2. post_locked queues it, and looks for a thread that does not block it.
-// 3. If the signal is fatal, the sender kills the whole process at once. Otherwise it interrupts
-//    that thread, which dequeues the signal on its way back to the guest.
+// 3. If the signal is fatal and earns no core file, the sender kills the whole process at once.
+//    Otherwise it interrupts that thread, which dequeues the signal on its way back to the guest.
 //
 // A thread that blocks the signal or exits before taking it passes it on, in signal_recheck_locked.
 //
@@ -112,6 +112,7 @@ void signal_recheck_locked(struct task *t)
 		guest_thread_answers(t->thread)->maybe_pending = pending;
 	sigbits taken = offer_locked(t, pending), left = process->signals.queue.pending & ~taken;
 	t->waiter.interrupted = taken || t->trace.trap_wanted || t->waiter.freezing ||
+				process->signals.dump ||
 				(process->signals.stop_signal && !t->trace.group_stop_seen);
 	if (t->waiter.killed) // also set without the lock, when the stub dies
 		t->waiter.interrupted = true;
@@ -223,7 +224,8 @@ static bool init_is_immune(const struct process *process, int signal)
 // Does what a signal does at once. False if nothing more is to come of it.
 static bool prepare_locked(struct process *process, struct task *thread, int signal)
 {
-	if (process->exiting || !process->thread_count || (thread && thread->exited))
+	if ((process->exiting && !(signal == SIGKILL && process->signals.dump)) ||
+	    !process->thread_count || (thread && thread->exited))
 		return false;
 	if (SIGBIT(signal) & SIGNALS_STOPPING)
 		signal_discard_everywhere_locked(process, SIGBIT(SIGCONT));
@@ -247,6 +249,30 @@ static struct task *find_taker_locked(struct process *process, struct task *thre
 	return NULL;
 }
 
+static bool earns_core_locked(const struct task *t, int signal)
+{
+	return SIGBIT(signal) & SIGNALS_DUMPING && task_limit(t, RLIMIT_CORE) >= ABI_PAGE &&
+	       t->mm && t->mm->dumpable;
+}
+
+void signal_die_locked(struct task *t, const siginfo_t *info)
+{
+	struct process *process = t->process;
+	bool dumps = earns_core_locked(t, info->si_signo) && !process->exiting &&
+		     !t->waiter.killed && !process->group_exec_task;
+	struct core_dump *dump = dumps ? NEW(t->account, struct core_dump) : NULL;
+	if (!dump) {
+		process_kill_locked(process, info->si_signo);
+		return;
+	}
+	*dump = (struct core_dump){ t, *info };
+	process->signals.dump = dump;
+	process->exiting = true;
+	process->wait_status = info->si_signo;
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+		task_interrupt_locked(thread);
+}
+
 static bool is_fatal_locked(const struct task *taker, int signal)
 {
 	const struct process *process = taker->process;
@@ -255,7 +281,7 @@ static bool is_fatal_locked(const struct task *taker, int signal)
 	return !(SIGBIT(signal) & (SIGNALS_HARMLESS | SIGNALS_STOPPING | taker->signals.awaited)) &&
 	       signal_actions_locked(process)->of[signal].handler == HANDLER_DEFAULT &&
 	       !taker->trace.tracer && !process->signals.stop_signal &&
-	       !init_is_immune(process, signal);
+	       !init_is_immune(process, signal) && !earns_core_locked(taker, signal);
 }
 
 static struct signal_queue *queue_of(struct process *process, struct task *thread)
@@ -340,7 +366,7 @@ void signal_force(struct task *t, const siginfo_t *info)
 		signal_set_blocked_locked(t, signal_blocked_locked(t) & ~SIGBIT(signal));
 	}
 	if (*handler == HANDLER_DEFAULT && !t->trace.tracer)
-		process_kill_locked(t->process, signal);
+		signal_die_locked(t, info);
 	else
 		signal_send_task_locked(t, info);
 }
@@ -366,7 +392,7 @@ bool process_tell_parent_locked(struct process *process, int code, int status)
 	struct process *parent = process->parent;
 	if (!parent)
 		return true;
-	bool ended = code == CLD_EXITED || code == CLD_KILLED;
+	bool ended = code == CLD_EXITED || code == CLD_KILLED || code == CLD_DUMPED;
 	const struct signal_action *action = &signal_actions_locked(parent)->of[SIGCHLD];
 	int signal = ended && !process->parent_has_execed ? process->exit_signal : SIGCHLD;
 	siginfo_t info = { .si_signo = signal, .si_code = code };

@@ -6,6 +6,9 @@
 #define SIGNALS_UNBLOCKABLE (SIGBIT(SIGKILL) | SIGBIT(SIGSTOP))
 #define SIGNALS_STOPPING (SIGBIT(SIGSTOP) | SIGBIT(SIGTSTP) | SIGBIT(SIGTTIN) | SIGBIT(SIGTTOU))
 #define SIGNALS_HARMLESS (SIGBIT(SIGCHLD) | SIGBIT(SIGCONT) | SIGBIT(SIGURG) | SIGBIT(SIGWINCH))
+#define SIGNALS_DUMPING                                                                          \
+	(SIGBIT(SIGQUIT) | SIGBIT(SIGILL) | SIGBIT(SIGTRAP) | SIGBIT(SIGABRT) | SIGBIT(SIGBUS) | \
+	 SIGBIT(SIGFPE) | SIGBIT(SIGSEGV) | SIGBIT(SIGXCPU) | SIGBIT(SIGXFSZ) | SIGBIT(SIGSYS))
 #define HANDLER_DEFAULT 0
 #define HANDLER_IGNORE 1
 #define SA_RESTORER 0x04000000
@@ -43,6 +46,9 @@ int signal_dequeue_locked(struct task *t, sigbits wanted, siginfo_t *out);
 
 // For a fault of the calling task: a signal that it can neither block nor ignore.
 void signal_force(struct task *t, const siginfo_t *info);
+// Ends the calling task's process by that signal. If that earns a core file, the threads go on only
+// as far as signals_handle.
+void signal_die_locked(struct task *t, const siginfo_t *info);
 
 void signal_set_blocked_locked(struct task *t, sigbits blocked);
 // By the task itself: decides whether it is still interrupted, and finds other takers for the

@@ -36,6 +36,15 @@ struct signal_actions {
 	uint8_t seen[ABI_NSIG]; // of its indices, which `of` agrees with
 };
 
+// A process that is ending with a core file (signal/core.c).
+struct core_dump {
+	struct task *dumper; // weak
+	siginfo_t info;
+	struct list threads; // the others that have stopped for it
+	size_t thread_count;
+	bool is_closed; // to those that come late
+};
+
 struct process_signals {
 	struct signal_actions *actions;
 	struct signal_queue queue;
@@ -43,7 +52,8 @@ struct process_signals {
 	size_t stopped;	     // threads that have stopped
 	int unreported_stop; // for wait
 	bool unreported_continue;
-	bool stop_is_complete; // the parent was told, and is not told again
+	bool stop_is_complete;	// the parent was told, and is not told again
+	struct core_dump *dump; // or NULL
 };
 
 struct task_signals {

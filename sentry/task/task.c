@@ -81,13 +81,15 @@ struct process *process_new(struct account *account, struct signal_actions *acti
 
 void process_put(struct process *process)
 {
-	if (!ref_put(&process->ref))
-		return;
-	signal_actions_put(process->signals.actions);
-	pid_putp(&process->pid);
-	origin_putp(&process->origin);
-	mem_free(process->first_program);
-	mem_free(process);
+	while (process && ref_put(&process->ref)) {
+		SCRATCH struct process *last = process;
+		signal_actions_put(last->signals.actions);
+		pid_putp(&last->pid);
+		origin_putp(&last->origin);
+		mem_free(last->first_program);
+		mem_free(last->signals.dump);
+		process = last->reaper;
+	}
 }
 
 static bool has_room_locked(struct task *t)
@@ -323,7 +325,12 @@ void usage_add(struct usage *sum, struct usage more)
 	sum->user_ns += more.user_ns;
 	sum->system_ns += more.system_ns;
 	sum->sleeps += more.sleeps;
-	sum->peak_rss = MAX(sum->peak_rss, more.peak_rss);
+	sum->counts.minor_faults += more.counts.minor_faults;
+	sum->counts.major_faults += more.counts.major_faults;
+	sum->counts.preemptions += more.counts.preemptions;
+	sum->counts.peak_rss = MAX(sum->counts.peak_rss, more.counts.peak_rss);
+	sum->stubs_left += more.stubs_left;
+	sum->stubs_counted += more.stubs_counted;
 }
 
 struct usage task_usage_locked(const struct task *t)
@@ -332,7 +339,7 @@ struct usage task_usage_locked(const struct task *t)
 	if (t->thread)
 		guest_thread_cpu_time(t->thread, &usage.user_ns, &usage.system_ns);
 	usage_add(&usage, t->past_usage);
-	usage.sleeps = t->waiter.sleeps;
+	usage.sleeps = t->waiter.sleeps + (t->thread ? guest_thread_parkings(t->thread) : 0);
 	return usage;
 }
 

@@ -47,7 +47,8 @@ struct namespaces {
 struct usage {
 	int64_t user_ns, system_ns;
 	uint64_t sleeps; // voluntary context switches
-	uint64_t peak_rss;
+	struct stub_counts counts;
+	uint64_t stubs_left, stubs_counted; // the counts lack the difference (system/usage.c)
 };
 
 // Inherited by fork. The host's scheduler does not see it.
@@ -108,6 +109,7 @@ struct process {
 	struct rlimit limits[RLIM_NLIMITS]; // the process reads one word of these without the lock
 	struct usage exited_usage;	    // of its threads that have gone
 	struct usage children_usage;	    // of reaped children
+	struct process *reaper;		    // a reference, if its counts were late
 	int exit_signal, wait_status, oom_score_adj;
 	bool exiting, zombie, is_subreaper, has_execed;
 	bool parent_has_execed;	      // so it gets SIGCHLD, whatever exit_signal says
@@ -145,9 +147,8 @@ struct task {
 	struct published_state published;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
-	uint16_t memory_policy;
+	struct memory_policy memory_policy;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;
-	int64_t peak_rss_noted_at;
 	struct sem_undo_list *sem_undo;	      // see sentry/ipc
 	uint64_t sleeps_seen;		      // waiter.sleeps when the guest last ran
 	unsigned spins_failed, spins_to_skip; // see sleep.c
@@ -165,7 +166,8 @@ struct task {
 	struct task_signals signals;
 	struct trace trace;
 	struct scheduling scheduling;
-	struct usage past_usage; // from before its last exec, or all of it after exit
+	struct usage past_usage;		 // all but its present stub's time and sleeps
+	int64_t cpu_when_counted, counting_debt; // see system/usage.c
 	struct seccomp_filter *_Atomic seccomp;
 	struct task *vfork_parent;
 	struct frozen *frozen; // see freeze.h

@@ -92,7 +92,7 @@ bool ptrace_holds_exit_locked(struct task *t)
 		return false;
 	}
 	int status = t->exit_status = task_exit_status_locked(t);
-	ptrace_tell_tracer_locked(t, WIFEXITED(status) ? CLD_EXITED : CLD_KILLED,
+	ptrace_tell_tracer_locked(t, exit_code_of(status),
 				  WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
 	return true;
 }

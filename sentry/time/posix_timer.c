@@ -8,6 +8,7 @@
 #include "sentry/task/save.h"
 #include "sentry/task/signal.h"
 #include "sentry/time/process_timers.h"
+#include "sentry/time/timers.h"
 #include "sentry/uaccess/copy.h"
 
 struct posix_timer {
@@ -173,6 +174,25 @@ long sys_timer_create(struct task *t, int clock, gaddr event_in, gaddr id_out)
 	if (result)
 		sys_timer_delete(t, id);
 	return result;
+}
+
+void posix_timers_show(struct process *process, const struct pid_ns *ns, struct text *out)
+{
+	enum { OF_THREAD = 4 };
+	GUARD(&tasks_lock);
+	if (!process->timers)
+		return;
+	TREE_FOR_EACH(timer, &process->timers->posix, struct posix_timer, node) {
+		const struct guest_clock *clock = &timer->timer.clock;
+		const siginfo_t *info = &timer->signal.info;
+		text_printf(out, "ID: %lu\nsignal: %d/%016lx\nnotify: %s/%s.%d\nClockID: %d\n",
+			    timer->node.key, info->si_signo, (uintptr_t)info->si_ptr,
+			    timer->silent ? "none" : "signal", timer->target ? "tid" : "pid",
+			    pid_number(timer->target ? timer->target->pid : process->pid, ns),
+			    clock->process
+				    ? ~7 | (clock->thread ? OF_THREAD : 0) | (int)clock->measure
+				    : clock->host);
+	}
 }
 
 static struct timer_setting setting_at(const struct posix_timer *timer, int64_t now)

@@ -3,10 +3,12 @@
 // Locking: call each with no lock held.
 #pragma once
 
+struct pid_ns;
 struct process;
 struct restart;
 struct snapshot;
 struct task;
+struct text;
 
 // Before the child runs. It inherits no timer, only its parent's CPU limit.
 void process_timers_fork(struct process *child);
@@ -19,6 +21,9 @@ void process_timers_limit_changed(struct process *process);
 // By a thread that has slept, before its guest runs again. Costs one load unless a CPU timer was
 // idle_timers.
 void process_timers_wake(struct process *process);
+
+// As /proc/PID/timers.
+void posix_timers_show(struct process *process, const struct pid_ns *ns, struct text *out);
 
 long process_timers_snapshot(struct snapshot *s, struct process *process);
 // What restart_syscall goes on with after a relative sleep.

@@ -5,6 +5,7 @@
 #include "fs/vfs/file.h"
 #include "platform/shortcuts.h"
 #include "sentry/mm/map.h"
+#include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/task/task.h"
 
@@ -37,6 +38,15 @@ static bool is_private_and_writable(struct mm *mm, uint64_t address, size_t len)
 	}
 }
 
+// The host may have refused only because the guest has yet to touch a metered page.
+static size_t finish_copy(struct task *t, uint64_t address, char *local, size_t len, size_t done,
+			  bool write)
+{
+	return likely(done == len) ? done
+				   : done + mm_access_metered(t->mm, address + done, local + done,
+							      len - done, write);
+}
+
 static size_t guest_copy(void *owner, uint64_t address, void *local, size_t len,
 			 enum copy_direction direction)
 {
@@ -46,12 +56,13 @@ static size_t guest_copy(void *owner, uint64_t address, void *local, size_t len,
 	if (direction == COPY_FROM_OWNER) {
 		size_t done = guest_thread_read(t->thread, address, local, len);
 		patches_hide(t->mm, address, local, done);
-		return done;
+		return finish_copy(t, address, local, len, done, false);
 	}
 	if (is_private_and_writable(t->mm, address, len) &&
 	    guest_thread_write_later(t->thread, address, local, len))
 		return len;
-	return guest_thread_write(t->thread, address, local, len);
+	return finish_copy(t, address, local, len,
+			   guest_thread_write(t->thread, address, local, len), true);
 }
 
 long copy_in(struct task *t, void *dst, gaddr src, size_t len)
@@ -66,7 +77,8 @@ long copy_out(struct task *t, gaddr dst, const void *src, size_t len)
 
 long copy_out_now(struct task *t, gaddr dst, const void *src, size_t len)
 {
-	return guest_thread_write(t->thread, dst.raw, src, len) == len ? 0 : -EFAULT;
+	size_t done = guest_thread_write(t->thread, dst.raw, src, len);
+	return finish_copy(t, dst.raw, (void *)src, len, done, true) == len ? 0 : -EFAULT;
 }
 
 void copy_flush(struct task *t)
@@ -79,8 +91,8 @@ long copy_string_in(struct task *t, char *dst, gaddr src, size_t size)
 	for (size_t done = 0, got; done < size; done += got) {
 		uint64_t address = src.raw + done;
 		got = guest_thread_read_prefetched(t->thread, address, dst + done, size - done)
-			      ?: guest_thread_read(t->thread, address, dst + done,
-						   MIN(size - done, done + STRING_CHUNK));
+			      ?: guest_copy(t, address, dst + done,
+					    MIN(size - done, done + STRING_CHUNK), COPY_FROM_OWNER);
 		if (!got)
 			return -EFAULT;
 		const char *end = memchr(dst + done, 0, got);

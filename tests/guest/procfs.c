@@ -388,6 +388,64 @@ static void oom_score_follows_its_adjustment(void **state)
 	assert_in_child(raise_oom_score);
 }
 
+static void mapped_files_are_listed_as_links(void **state)
+{
+	int fd = assert_ok(open(arguments[0], O_RDONLY));
+	char *at = mmap(NULL, 8192, PROT_READ, MAP_SHARED, fd, 0), name[40], program[4096];
+	close(fd);
+	snprintf(name, sizeof name, "%lx-%lx", (long)at, (long)at + 8192);
+	assert_int_equal(count_entries("/proc/self/map_files", name), 1);
+	strcpy(program, link_of("/proc/self/exe"));
+	assert_string_equal(link_of(text_of("/proc/self/map_files/%s", name)), program);
+	assert_errno(readlink(text_of("/proc/self/map_files/0%s", name), program, 9), ENOENT);
+	munmap(at, 8192);
+	assert_errno(readlink(text_of("/proc/self/map_files/%s", name), program, 9), ENOENT);
+	assert_non_null(strstr(read_file("/proc/self/maps"), " [vvar]\n"));
+}
+
+static void a_waiting_task_shows_its_syscall(void **state)
+{
+	static int word;
+	pid_t child = fork_child();
+	while (!child)
+		syscall(SYS_futex, &word, 0, 0, NULL, 5, 6);
+	char expected[64];
+	snprintf(expected, sizeof expected, "%d 0x%lx 0x0 0x0 0x0 0x5 0x6 0x", SYS_futex,
+		 (long)&word);
+	while (strncmp(read_file(text_of("/proc/%d/syscall", child)), expected, strlen(expected)) !=
+	       0)
+		sleep_ms(1);
+	assert_non_null(strstr(read_file(text_of("/proc/%d/sched", child)), ", #threads: 1)\n"));
+	kill(child, SIGKILL);
+	assert_killed(child, SIGKILL);
+}
+
+static void timers_are_listed(void **state)
+{
+	struct sigevent event = { .sigev_signo = SIGUSR1, .sigev_value.sival_ptr = (void *)0x2a };
+	int id;
+	assert_ok(syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &id));
+	assert_string_equal(
+		read_file("/proc/self/timers"),
+		text_of("ID: %d\nsignal: 10/000000000000002a\nnotify: signal/pid.%d\nClockID: 1\n",
+			id, getpid()));
+	syscall(SYS_timer_delete, id);
+}
+
+static void poll_the_host_name(void)
+{
+	if (unshare(CLONE_NEWUSER | CLONE_NEWUTS) < 0)
+		skip_because("no user namespace");
+	struct pollfd name = { assert_ok(open("/proc/sys/kernel/hostname", O_RDONLY)), POLLPRI };
+	assert_ok(sethostname("other", 5));
+	assert_int_equal(poll(&name, 1, 0), 1);
+}
+
+static void a_new_host_name_wakes_poll(void **state)
+{
+	assert_in_child(poll_the_host_name);
+}
+
 int main(int argc, char **argv)
 {
 	arguments = argv;
@@ -409,6 +467,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(io_counts_bytes),
 		cmocka_unit_test(other_users_see_only_the_public_files),
 		cmocka_unit_test(the_machine_is_described_alike_everywhere),
+		cmocka_unit_test(mapped_files_are_listed_as_links),
+		cmocka_unit_test(a_waiting_task_shows_its_syscall),
+		cmocka_unit_test(timers_are_listed),
+		cmocka_unit_test(a_new_host_name_wakes_poll),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

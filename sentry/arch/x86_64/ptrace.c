@@ -88,10 +88,7 @@ static long vector_set(struct task *t, struct task *tracee, bool writes, gaddr d
 	struct fpu fpu = { 0 };
 	TRY(task_work_send(t, tracee, WORK_GET_FPU, 0, &fpu, sizeof fpu));
 	if (!writes) {
-		// Debuggers find XCR0 at the start of the bytes that are left to software.
-		uint64_t features = fpu_features();
-		memset(&fpu.software, 0, sizeof fpu.software);
-		memcpy(&fpu.software, &features, sizeof features);
+		fpu_describe(&fpu);
 		return copy_out(t, data, &fpu, len) ?: (long)len;
 	}
 	TRY(copy_in(t, &fpu, data, len));
