@@ -3,6 +3,7 @@
 #include "fs/vfs/file.h"
 #include "sentry/arch/arch.h"
 #include "sentry/lifecycle/lifecycle.h"
+#include "sentry/mm/userfault.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
 #include "sentry/signal/deliver.h"
@@ -66,6 +67,13 @@ static void follow_copy_ups(struct task *t)
 	mm_follow_copy_ups(MM_CALLER(t));
 }
 
+static long catch_up_on_userfaults(struct task *t)
+{
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
+	return userfaults_catch_up(MM_CALLER(t));
+}
+
 void task_run(struct task *t)
 {
 	task_set_current(t);
@@ -86,6 +94,8 @@ void task_run(struct task *t)
 				break;
 			if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups))
 				follow_copy_ups(t);
+			if (unlikely(t->mm->userfaults_are_behind) && catch_up_on_userfaults(t) < 0)
+				continue;
 		} else if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups)) {
 			guest_thread_recall(t->thread);
 		}

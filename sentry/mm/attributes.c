@@ -4,6 +4,7 @@
 #include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"
+#include "sentry/mm/userfault.h"
 
 // What to do to each mapping in a range.
 struct edit {
@@ -16,6 +17,22 @@ struct edit {
 	struct memory_policy policy;
 	struct vma_name *name;
 };
+
+static long tell_host(const struct mm_caller *caller, const struct vma *vma,
+		      const struct edit *edit, enum timing timing)
+{
+	int advice = edit->value == MADV_DONTNEED_LOCKED ? MADV_DONTNEED : edit->value;
+	bool advises = edit->change == CHANGE_ADVISE;
+	if (vma->userfault && !advises)
+		return userfault_tell_host(caller, vma, vma->start, vma->end);
+	if (vma->userfault && (advice == MADV_DONTNEED || advice == MADV_FREE))
+		return userfault_discard(caller, vma);
+	if (advises && !vma->shared && range_is_restored(caller->mm, vma->start, vma->end))
+		return restored_advise(caller, vma, advice);
+	struct change change = { edit->change, vma->start, vma->end - vma->start,
+				 vma_host_prot(vma), advice };
+	return mm_tell_stub(caller, &change, timing);
+}
 
 static long edit_piece(const struct mm_caller *caller, uint64_t start, uint64_t end,
 		       const struct edit *edit, enum timing timing)
@@ -30,14 +47,8 @@ static long edit_piece(const struct mm_caller *caller, uint64_t start, uint64_t 
 	TRY(range_isolate(mm, start, end));
 	struct vma *vma = vma_at(mm, start), changed = *vma;
 	IGNORE(edit->apply(caller, &changed, edit));
-	struct change change = { edit->change, start, end - start, vma_host_prot(&changed),
-				 edit->value == MADV_DONTNEED_LOCKED ? MADV_DONTNEED
-								     : edit->value };
 	if (edit->tells_host)
-		TRY(change.kind == CHANGE_ADVISE && !vma->shared &&
-				    range_is_restored(mm, start, end)
-			    ? restored_advise(caller, &changed, change.flags)
-			    : mm_tell_stub(caller, &change, timing));
+		TRY(tell_host(caller, &changed, edit, timing));
 	vma_update(mm, vma, &changed);
 	return 0;
 }

@@ -45,7 +45,7 @@ static bool overlaps(struct map_range range, uint64_t start, uint64_t end)
 static bool is_plain(const struct vma *vma, const struct file *file)
 {
 	return vma && vma->kind == VMA_ORDINARY && !vma->shared && !vma->locked && !vma->sealed &&
-	       !vma->grows_down && vma->max_prot == PROT_ANY &&
+	       !vma->grows_down && !vma->userfault && vma->max_prot == PROT_ANY &&
 	       (vma->file ? vma->file == file : !vma->backing);
 }
 
@@ -292,8 +292,8 @@ static struct map_range heap_room(struct mm *mm)
 		return (struct map_range){ 0 };
 	const struct vma *heap = vma_at(mm, end - 1);
 	uint64_t above = MIN(vma_from_locked(mm, end)->start, end + HEAP_ROOM);
-	bool may_shrink = heap && heap->kind == VMA_HEAP && !heap->sealed && !heap->locked &&
-			  !patches_depend_on(mm, heap->start, end);
+	bool may_shrink = heap && heap->kind == VMA_HEAP && !heap->sealed && !heap->userfault &&
+			  !heap->locked && !patches_depend_on(mm, heap->start, end);
 	uint64_t floor = may_shrink ? MAX(heap->start, mm->layout.brk_start) : brk;
 	return above > end ? (struct map_range){ floor, above - ABI_PAGE + 1 }
 			   : (struct map_range){ 0 };

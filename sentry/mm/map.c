@@ -6,6 +6,7 @@
 #include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"
+#include "sentry/mm/userfault.h"
 
 static struct vma *vma_of(const struct tree_node *node)
 {
@@ -78,6 +79,8 @@ struct vma *vma_new(struct mm *mm, const struct vma *model)
 		host_file_get(vma->backing);
 	if (vma->name)
 		vma_name_get(vma->name);
+	if (vma->userfault)
+		userfault_get(vma->userfault);
 	return vma;
 }
 
@@ -116,6 +119,7 @@ void vma_name_put(struct vma_name *name)
 void vma_put(struct vma *vma)
 {
 	vma_name_putp(&vma->name);
+	userfault_putp(&vma->userfault);
 	host_file_putp(&vma->backing);
 	if (vma->file)
 		file_put_for_mapping(vma->file);
@@ -158,6 +162,7 @@ void mm_put(struct mm *mm)
 		aio_context_put(context);
 	}
 	mm_delegation_free(mm);
+	userfaults_free(mm);
 	free_subtree(mm->vmas.root);
 	file_putp(&mm->executable);
 	if (mm->view)
@@ -184,6 +189,8 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 		if (!twin)
 			return -ENOMEM;
 		twin->locked = twin->locked_on_fault = false;
+		if (twin->userfault)
+			copy->userfaults_are_behind = true;
 		link_locked(copy, twin);
 	}
 	GUARD(&mm->lock);
@@ -355,7 +362,8 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->maps_lower == high->maps_lower && low->no_reserve == high->no_reserve &&
 	       low->page_advice == high->page_advice && low->access_advice == high->access_advice &&
 	       low->locked_on_fault == high->locked_on_fault && low->dont_dump == high->dont_dump &&
-	       low->is_metered == high->is_metered && low->shared_id == high->shared_id &&
+	       low->is_metered == high->is_metered && low->userfault == high->userfault &&
+	       low->userfault_modes == high->userfault_modes && low->shared_id == high->shared_id &&
 	       low->memory_policy.mode == high->memory_policy.mode &&
 	       low->memory_policy.nodes == high->memory_policy.nodes &&
 	       (low->name && high->name ? strcmp(low->name->text, high->name->text) == 0
@@ -392,6 +400,9 @@ void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed)
 	OWNED(vma_name) former_name = vma->name;
 	if (changed->name)
 		vma_name_get(changed->name);
+	OWNED(userfault) former_userfault = vma->userfault;
+	if (changed->userfault)
+		userfault_get(changed->userfault);
 	GUARD(&mm->lock);
 	count(mm, vma, -1);
 	*vma = *changed;

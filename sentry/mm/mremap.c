@@ -3,6 +3,7 @@
 #include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"
+#include "sentry/mm/userfault.h"
 
 static void unlock_isolated(struct mm *mm, uint64_t start)
 {
@@ -56,6 +57,20 @@ static long remap_on_host(const struct mm_caller *caller, const struct vma *vma,
 	return result < 0 ? result : (long)r->new_start;
 }
 
+// As on Linux, pages that move leave their userfaultfd, and a place that they leave empty stays
+// with it.
+static long remap_registered(const struct mm_caller *caller, const struct vma *vma,
+			     const struct remap *r)
+{
+	OWNED(userfault) userfault = userfault_get(vma->userfault);
+	uint8_t modes = vma->userfault_modes;
+	TRY(userfault_register(caller, userfault, r->start, r->start + r->len, 0));
+	long result = remap_on_host(caller, vma_at(caller->mm, r->start), r);
+	if (result < 0 || r->flags & MREMAP_DONTUNMAP)
+		TRY(userfault_register(caller, userfault, r->start, r->start + r->len, modes));
+	return result;
+}
+
 long mm_remap(const struct mm_caller *caller, struct remap r)
 {
 	struct mm *mm = caller->mm;
@@ -79,7 +94,7 @@ long mm_remap(const struct mm_caller *caller, struct remap r)
 		return -EINVAL;
 	if (r.len > vma->end - r.start)
 		return -EFAULT;
-	bool has_room = r.len && r.new_len <= GUEST_TOP - r.start &&
+	bool has_room = r.len && !vma->userfault && r.new_len <= GUEST_TOP - r.start &&
 			range_is_free(mm, r.start + r.len, r.start + r.new_len);
 	if (has_room && !must_move) {
 		r.new_start = r.start;
@@ -90,5 +105,5 @@ long mm_remap(const struct mm_caller *caller, struct remap r)
 	} else {
 		return mm_check_limits(caller, vma, r.new_len - r.len) ?: -ENOMEM;
 	}
-	return remap_on_host(caller, vma, &r);
+	return (vma->userfault ? remap_registered : remap_on_host)(caller, vma, &r);
 }

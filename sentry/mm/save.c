@@ -6,6 +6,7 @@
 #include "fs/vfs/snapshot.h"
 #include "platform/layout.h"
 #include "sentry/mm/aio_context.h"
+#include "sentry/mm/userfault.h"
 
 long coder_flush(struct mm_coder *c)
 {
@@ -71,6 +72,10 @@ static long code_fields(struct snapshot *s, struct vma *vma)
 	if (s->version >= 2)
 		TRY(SNAP(s, vma->locked_on_fault, vma->dont_dump, vma->access_advice)
 			    ?: code_name(s, vma));
+	if (s->version >= 2)
+		TRY(SNAP(s, vma->userfault_modes));
+	if (vma->userfault_modes)
+		TRY(snapshot_object(s, &userfault_kind, &vma->userfault, NULL));
 	// Private anonymous memory has none that matters.
 	uint64_t offset = vma->file || vma->shared ? vma->offset : 0;
 	TRY(SNAP(s, offset));
@@ -201,6 +206,7 @@ long mm_snapshot(struct snapshot *s, const struct mm_caller *caller)
 {
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(caller, &mm));
+	TRY(userfaults_catch_up(caller));
 	TRY(code_aio_contexts(s, mm));
 	TRY(SNAP(s, mm->dumpable, mm->lock_future, mm->lock_on_fault, mm->peak_mapped_bytes));
 	if (s->version >= 2)
@@ -217,5 +223,6 @@ long mm_snapshot(struct snapshot *s, const struct mm_caller *caller)
 		host_random(&mm->snapshot_key, sizeof mm->snapshot_key);
 	struct mm_coder coder = { s, caller, { mm->snapshot_key, true } };
 	TRY(code_map(&coder));
-	return code_private_pages(&coder);
+	TRY(code_private_pages(&coder));
+	return s->version >= 2 ? userfaults_snapshot(s, caller) : 0;
 }

@@ -1,6 +1,7 @@
 // The files of /proc/PID that list an address space's mappings.
 #include <linux/magic.h>
 #include <linux/mempolicy.h>
+#include <linux/userfaultfd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -136,6 +137,8 @@ static void show_flags(struct text *out, const struct vma *vma)
 		{ vma->max_prot & PROT_EXEC, "me" },
 		{ vma->shared, "ms" },
 		{ vma->grows_down, "gd" },
+		{ vma->userfault_modes & UFFDIO_REGISTER_MODE_MISSING, "um" },
+		{ vma->userfault_modes & UFFDIO_REGISTER_MODE_WP, "uw" },
 		{ vma->locked, "lo" },
 		{ vma->access_advice == MADV_SEQUENTIAL, "sr" },
 		{ vma->access_advice == MADV_RANDOM, "rr" },

@@ -1,25 +1,39 @@
 // Turns a fault of the guest's into a signal, unless the memory manager can mend it.
 
 #include "sentry/mm/metered.h"
+#include "sentry/mman/userfaultfd.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/task/task.h"
 
-// Gives the signal that an access without rights earns, or 0 if the guest may try it again.
-static int judge_access(struct task *t, const struct event *fault)
+static int touch_metered(struct task *t, uint64_t address)
 {
-	{ // Runtimes that live on such faults need not pay for the mmap lock.
-		GUARD(&t->mm->lock);
-		const struct vma *vma = vma_at(t->mm, fault->address);
-		if (!vma || !vma->is_metered || !(vma->prot & fault_allowed_by(fault->error)))
-			return SIGSEGV;
-	}
 	MMAP_LOCK_GUARD(mm);
 	if (mmap_lock_killable(MM_CALLER(t), &mm) < 0)
 		return 0;
-	const struct vma *vma = vma_at(mm, fault->address);
-	return vma && vma->is_metered && vma_open_metered(MM_CALLER(t), vma, fault->address) < 0
-		       ? SIGBUS
-		       : 0;
+	const struct vma *vma = vma_at(mm, address);
+	return vma && vma->is_metered && vma_open_metered(MM_CALLER(t), vma, address) < 0 ? SIGBUS
+											  : 0;
+}
+
+// Gives the signal that an access without rights earns, or 0 if the guest may try it again.
+// Runtimes that live on such faults need not pay for the mmap lock.
+static int judge_access(struct task *t, const struct event *fault)
+{
+	int allowed_by = fault_allowed_by(fault->error);
+	bool is_metered;
+	{
+		GUARD(&t->mm->lock);
+		const struct vma *vma = vma_at(t->mm, fault->address);
+		if (!vma || !(vma->prot & allowed_by))
+			return SIGSEGV;
+		is_metered = vma->is_metered;
+	}
+	if (is_metered)
+		return touch_metered(t, fault->address);
+	// The mapping may have been registered at the time, and be no longer.
+	return READ_ONCE(t->mm->userfaults)
+		       ? userfaultfd_take_fault(t, fault->address, allowed_by == PROT_WRITE)
+		       : SIGSEGV;
 }
 
 void fault_handle(struct task *t, const struct event *fault)

@@ -5,6 +5,7 @@
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/snapshot.h"
 #include "sentry/cgroup/cgroup.h"
+#include "sentry/mman/userfaultfd.h"
 #include "sentry/namespace/save.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/poll/event_file.h"
@@ -44,6 +45,7 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&timerfd_kind,
 	&tty_file_kind,
 	&tun_file_kind,
+	&userfaultfd_kind,
 	NULL,
 };
 // clang-format on

@@ -28,7 +28,7 @@ static bool is_private_and_writable(struct mm *mm, uint64_t address, size_t len)
 	// A static buffer often starts in a program's data and ends in its bss.
 	for (;;) {
 		const struct vma *vma = vma_at(mm, address);
-		if (!vma || vma->shared || !(vma->prot & PROT_WRITE) ||
+		if (!vma || vma->shared || vma->userfault || !(vma->prot & PROT_WRITE) ||
 		    passes_end_of_file(vma, address + MIN(len, vma->end - address)))
 			return false;
 		if (len <= vma->end - address)

@@ -15,6 +15,7 @@
 #include <linux/seccomp.h>
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
+#include <linux/userfaultfd.h>
 #include <netinet/icmp6.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
