@@ -22,7 +22,8 @@ struct waiter {
 	_Atomic uint64_t sleeps; // how many it has begun
 	// Frames of its thread: the one that slept last, and one that is near the top.
 	const void *sleeping_frame, *top_frame;
-	// `interrupted` may be set only because the sandbox is to be saved (sentry/task/freeze.h).
+	// `interrupted` may be set for a reason that the guest must not notice
+	// (sentry/task/freeze.h).
 	atomic_bool freezing;
 	// The syscall in progress. One that a freeze has cut short is run again, and goes on from
 	// here.

@@ -1,5 +1,6 @@
 sources += files(
   'aio/aio.c',
+  'aio/poll.c',
   'arch/x86_64/arch_prctl.c',
   'arch/x86_64/ptrace.c',
   'arch/x86_64/step.c',
@@ -217,4 +218,15 @@ sources += files(
   'uaccess/path.c',
   'uaccess/sigmask.c',
   'uaccess/timespec.c',
+  'uring/calls.c',
+  'uring/enter.c',
+  'uring/events.c',
+  'uring/groups.c',
+  'uring/operations.c',
+  'uring/register.c',
+  'uring/request.c',
+  'uring/ring.c',
+  'uring/save.c',
+  'uring/tables.c',
+  'uring/transfer.c',
 )

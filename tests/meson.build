@@ -1,5 +1,6 @@
 # Every C file in guest/, unit/ and e2e/ is a program, built only when tests/run asks for it.
 cmocka = dependency('cmocka')
+liburing = dependency('liburing', static: true)
 unsanitized = ['b_sanitize=none']
 uncounted = get_option('fuzz') ? ['-fno-sanitize=fuzzer-no-link'] : []
 
@@ -19,7 +20,8 @@ foreach path : run_command('find', 'guest', 'e2e', 'unit', '-name', '*.c', check
   elif path.startswith('guest/')
     programs += executable(name, path, case_filter, include_directories: top,
                            link_with: guest_support, link_args: ['-lm', '-pthread'],
-                           dependencies: cmocka, override_options: unsanitized, c_args: uncounted,
+                           dependencies: [cmocka, liburing],
+                           override_options: unsanitized, c_args: uncounted,
                            build_by_default: false)
   else
     programs += executable(name, path, include_directories: top, link_args: '-pthread',

@@ -1,5 +1,6 @@
 #include "fs/host/shared_memory.h"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/list.h"
@@ -13,15 +14,23 @@ struct shared_memory {
 	struct account *account;
 	_Atomic size_t charged;
 	struct list_node node;
+	void *ring; // our own mapping of it, or NULL
 };
 
 static struct mutex all_lock = MUTEX_INIT(RANK_LEAF);
 static struct list all;
+static _Atomic int ring_count;
 
 static void forget(struct host_file *file)
 {
+	struct shared_memory *memory = container_of(file, struct shared_memory, file);
+	if (memory->ring) {
+		munmap(memory->ring, memory->charged);
+		account_refund(memory->account, memory->charged);
+		ring_count--;
+	}
 	GUARD(&all_lock);
-	list_remove(&all, &container_of(file, struct shared_memory, file)->node);
+	list_remove(&all, &memory->node);
 }
 
 long shared_memory_new(struct account *account, const char *name, size_t size,
@@ -37,6 +46,25 @@ long shared_memory_new(struct account *account, const char *name, size_t size,
 	GUARD(&all_lock);
 	list_append(&all, &memory->node);
 	*out = &MOVE(memory)->file;
+	return 0;
+}
+
+long shared_ring_new(struct account *account, const char *name, size_t size, struct host_file **out,
+		     void **memory)
+{
+	OWNED(host_file) file = NULL;
+	if (ring_count >= SHARED_RINGS_MAX || shared_memory_new(account, name, size, &file) < 0)
+		return -ENOMEM;
+	TRY(account_charge(account, size));
+	void *ring = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file->fd.raw, 0);
+	if (ring == MAP_FAILED) {
+		account_refund(account, size);
+		return -ENOMEM;
+	}
+	ring_count++;
+	shared_memory_set_charged(file, size);
+	*memory = container_of(file, struct shared_memory, file)->ring = ring;
+	*out = MOVE(file);
 	return 0;
 }
 

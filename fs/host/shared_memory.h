@@ -6,6 +6,10 @@
 
 MUST_USE long shared_memory_new(struct account *account, const char *name, size_t size,
 				struct host_file **out);
+// One that the Sentry maps too, at *memory, for as long as it lasts. It is charged in full.
+enum { SHARED_RINGS_MAX = 8192 }; // each takes a descriptor and a mapping of the Sentry's
+MUST_USE long shared_ring_new(struct account *account, const char *name, size_t size,
+			      struct host_file **out, void **memory);
 // How much of one is on its account already.
 void shared_memory_set_charged(struct host_file *file, size_t bytes);
 // Ask before a file grows by `bytes`. It looks at the memfds only once in a while.

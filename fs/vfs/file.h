@@ -99,6 +99,8 @@ struct file_ops {
 	long (*fcntl)(struct file *file, int command, uint64_t value);
 	// See file_mmap.
 	long (*map)(struct file *file, bool may_write, struct host_file **out);
+	// Where that has what a guest maps at `offset`, if not at the same offset.
+	long (*locate)(struct file *file, uint64_t offset, uint64_t len);
 	long (*copy_up)(struct file *file); // of an overlay: now, not at the first write
 	long (*sync)(struct file *file, bool data_only);
 	long (*allocate)(struct file *file, int mode, off_t offset, off_t len);
@@ -120,6 +122,8 @@ struct file_ops {
 	// Linux calls this kind of file for each segment of a vector, and never for a splice.
 	bool reads_singly, writes_singly;
 	bool never_splices_out;
+	// It keeps other files open, so none may keep it open in turn: a socket's queue, or a ring.
+	bool holds_files;
 };
 
 struct file {

@@ -1,14 +1,14 @@
 // The io_setup family.
 //
-// Linux: each request is carried out as it is submitted, as Linux does without O_DIRECT. A context
-//        is named by a page of zeros, which tells libaio that it cannot reap events by itself.
+// Linux: each request but a poll is carried out as it is submitted, as Linux does without O_DIRECT.
 #include <linux/aio_abi.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "fs/vfs/snapshot.h"
+#include "sentry/aio/aio.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/file/io.h"
-#include "sentry/mm/aio_context.h"
 #include "sentry/poll/eventfd.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/sleep.h"
@@ -18,6 +18,43 @@
 #include "sentry/uaccess/timespec.h"
 
 enum { EVENTS_SANE_MAX = 1 << 22 };
+
+static long ring_map(struct file *file, bool may_write, struct host_file **out)
+{
+	*out = host_file_get(((struct aio_context *)file->private)->memory);
+	return 0;
+}
+
+// Once nothing maps the ring, nobody can learn of its events.
+static void ring_release(struct file *file)
+{
+	aio_context_destroy(file->private);
+	aio_context_put(file->private);
+}
+
+static const struct file_ops ring_ops = { .map = ring_map,
+					  .release = ring_release,
+					  .saved_as = &aio_ring_kind };
+
+static long code_ring(struct snapshot *s, void **object, void *unused)
+{
+	TRY(snapshot_file_fields(s, object));
+	struct file *file = *object;
+	struct aio_context *context = file->private;
+	TRY(snapshot_object(s, &aio_context_kind, &context, NULL));
+	if (s->loading)
+		file->private = aio_context_get(context);
+	file->ops = &ring_ops;
+	context->is_mapped = true;
+	return SNAP_CHECK(s, !inode_type(file->inode));
+}
+
+static long finish_ring(struct snapshot *s, void *file)
+{
+	return aio_polls_snapshot(s, ((struct file *)file)->private);
+}
+
+const struct snapshot_kind aio_ring_kind = { "aio", &file_kind, code_ring, finish_ring };
 
 long sys_io_setup(struct task *t, unsigned count, gaddr id_at)
 {
@@ -29,12 +66,18 @@ long sys_io_setup(struct task *t, unsigned count, gaddr id_at)
 		return -EAGAIN;
 	OWNED(aio_context) context = NULL;
 	TRY(aio_context_new(t->account, count, &context));
-	struct map_request page = { .len = ABI_PAGE,
+	struct anonymous_file spec = { t->account, t->cred, &ring_ops,
+				       context,	   O_RDWR,  "/[aio] (deleted)" };
+	OWNED(file) file = NULL;
+	TRY(file_new_anonymous(&spec, &file));
+	aio_context_get(context)->is_mapped = true;
+	struct map_request ring = { .len = aio_ring_size(context),
 				    .prot = PROT_READ | PROT_WRITE,
-				    .flags = MAP_PRIVATE | MAP_ANONYMOUS };
-	id = (uint64_t)TRY(mm_map(MM_CALLER(t), &page));
+				    .flags = MAP_SHARED,
+				    .file = file };
+	id = (uint64_t)TRY(mm_map(MM_CALLER(t), &ring));
 	if (copy_out(t, id_at, &id, sizeof id) < 0) {
-		IGNORE(mm_unmap(MM_CALLER(t), id, id + ABI_PAGE, AT_ONCE));
+		IGNORE(mm_unmap(MM_CALLER(t), id, id + ring.len, AT_ONCE));
 		return -EFAULT;
 	}
 	GUARD(&t->mm->lock);
@@ -47,9 +90,10 @@ long sys_io_destroy(struct task *t, uint64_t id)
 	OWNED(aio_context) context = aio_context_find(t->mm, id, true);
 	if (!context)
 		return -EINVAL;
-	context->destroyed = true;
-	waitq_wake(&context->completed, WAIT_ANY_EVENT);
-	IGNORE(mm_unmap(MM_CALLER(t), id, id + ABI_PAGE, AT_ONCE));
+	aio_context_destroy(context);
+	// A context from a snapshot of version 1 has one page of zeros there, and no ring.
+	IGNORE(mm_unmap(MM_CALLER(t), id,
+			id + (context->is_mapped ? aio_ring_size(context) : ABI_PAGE), AT_ONCE));
 	return 0;
 }
 
@@ -103,26 +147,6 @@ static long perform(struct task *t, struct file *file, const struct iocb *reques
 	}
 }
 
-static long slot_reserve(struct aio_context *context)
-{
-	GUARD(&context->lock);
-	if (context->count + context->reserved == context->capacity)
-		return -EAGAIN;
-	context->reserved++;
-	return 0;
-}
-
-// `event` is NULL if the request was refused after all.
-static void slot_fill(struct aio_context *context, const struct io_event *event)
-{
-	GUARD(&context->lock);
-	context->reserved--;
-	if (!event)
-		return;
-	context->events[(context->first + context->count++) % context->capacity] = *event;
-	waitq_wake(&context->completed, WAIT_ANY_EVENT);
-}
-
 static long submit_one(struct task *t, struct aio_context *context, gaddr pointer_at)
 {
 	uint64_t address;
@@ -139,12 +163,19 @@ static long submit_one(struct task *t, struct aio_context *context, gaddr pointe
 	if (counter && !file_is_eventfd(counter))
 		return -EINVAL;
 
-	TRY(slot_reserve(context));
+	struct io_event event = { request.aio_data, address };
+	if (request.aio_lio_opcode == IOCB_CMD_POLL)
+		return request.aio_buf > UINT16_MAX || request.aio_offset || request.aio_nbytes ||
+				       request.aio_rw_flags
+			       ? -EINVAL
+			       : aio_poll_add(context, event, file, (uint16_t)request.aio_buf,
+					      counter);
+	TRY(aio_reserve(context));
 	long result = 0;
 	long accepted = perform(t, file, &request, &result);
 	copy_flush(t); // another thread may reap the event and look at the data
-	struct io_event event = { request.aio_data, address, result };
-	slot_fill(context, accepted < 0 ? NULL : &event);
+	event.res = result;
+	aio_complete(context, accepted < 0 ? NULL : &event);
 	if (counter && accepted == 0)
 		eventfd_signal(counter);
 	return accepted;
@@ -165,26 +196,27 @@ long sys_io_submit(struct task *t, uint64_t id, long count, gaddr pointers)
 	return done;
 }
 
-// No request is ever still under way.
 long sys_io_cancel(struct task *t, uint64_t id, gaddr request, gaddr result)
 {
 	uint32_t key;
 	TRY(copy_in(t, &key, gaddr_add(request, offsetof(struct iocb, aio_key)), sizeof key));
-	return -EINVAL;
+	OWNED(aio_context) context = key ? NULL : aio_context_find(t->mm, id, false);
+	return context && aio_poll_cancel(context, request.raw) ? -EINPROGRESS : -EINVAL;
 }
 
 // Copies out events until there are `most` at `events`, counting them in *got.
 static long take_events(struct task *t, struct aio_context *context, gaddr events, size_t most,
 			size_t *got)
 {
+	aio_polls_run(context);
 	GUARD(&context->lock);
-	while (context->count && *got < most) {
-		size_t run =
-			MIN(MIN(context->count, most - *got), context->capacity - context->first);
+	uint32_t head, slots = context->capacity + 1;
+	for (size_t count = aio_count_locked(context, &head); count && *got < most;) {
+		size_t run = MIN(MIN(count, most - *got), (size_t)(slots - head));
 		TRY(copy_out(t, gaddr_add(events, *got * sizeof(struct io_event)),
-			     &context->events[context->first], run * sizeof(struct io_event)));
-		context->first = (context->first + run) % context->capacity;
-		context->count -= run;
+			     &context->ring->events[head], run * sizeof(struct io_event)));
+		context->ring->head = head = (uint32_t)(head + run) % slots;
+		count -= run;
 		*got += run;
 	}
 	return context->destroyed ? -EINVAL : 0;

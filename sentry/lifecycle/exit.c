@@ -36,6 +36,7 @@
 #include "sentry/task/signal.h"
 #include "sentry/time/timers.h"
 #include "sentry/tty/tty.h"
+#include "sentry/uring/uring.h"
 
 // For the init of a pid namespace, which outlasts the others in it.
 static struct waitq some_process_ended = WAITQ_INIT;
@@ -60,6 +61,8 @@ long sys_exit_group(struct task *t, int code)
 
 void task_leave_mm(struct task *t)
 {
+	if (t->issuers)
+		uring_leave(t);
 	if (t->thread) {
 		published_withdraw(t);
 		futex_leave_mm(t);

@@ -10,6 +10,7 @@
 #include "sentry/system/throttle.h"
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/copy.h"
+#include "sentry/uring/uring.h"
 
 static void start_clone(struct task *t)
 {
@@ -92,6 +93,8 @@ void task_run(struct task *t)
 				signals_handle(t); // which also stops the task, if it is asked to
 			if (t->waiter.killed)
 				break;
+			if (t->issuers && uring_run_woken(t) && t->waiter.interrupted)
+				continue;
 			if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups))
 				follow_copy_ups(t);
 			if (unlikely(t->mm->userfaults_are_behind) && catch_up_on_userfaults(t) < 0)

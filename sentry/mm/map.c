@@ -159,6 +159,7 @@ void mm_put(struct mm *mm)
 		return;
 	TREE_FOR_EACH(context, &mm->aio_contexts, struct aio_context, node) {
 		tree_remove(&mm->aio_contexts, &context->node);
+		aio_context_destroy(context);
 		aio_context_put(context);
 	}
 	mm_delegation_free(mm);

@@ -86,6 +86,9 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		vma->shared && vma->max_prot & PROT_WRITE && vma->file &&
 		vma->file->ops == &tmpfs_file_ops &&
 		!tmpfs_promise_pages(vma->file->layer, (off_t)(vma->offset + request->len));
+	if (vma->file && vma->file->ops->locate)
+		vma->offset = (uint64_t)TRY(
+			vma->file->ops->locate(vma->file, request->offset, request->len));
 	*out = MOVE(vma);
 	return 0;
 }

@@ -176,26 +176,22 @@ static long code_layout(struct snapshot *s, struct mm_layout *l)
 				     !l->auxv[AUXV_WORDS_MAX - 2]);
 }
 
-// Each request is served within io_submit, so only results are ever waiting.
 static long code_aio_contexts(struct snapshot *s, struct mm *mm)
 {
 	struct tree_node *node = tree_at_least(&mm->aio_contexts, 0);
 	for (; TRY(snapshot_flag(s, node)); node = node ? tree_next(node) : NULL) {
 		struct aio_context *context = ITEM_OF(node, struct aio_context, node);
 		uint64_t id = node ? node->key : 0;
-		unsigned asked = node ? context->asked : 0;
-		TRY(SNAP(s, id, asked));
-		TRY(SNAP_CHECK(s, asked && asked <= AIO_EVENTS_MAX));
-		if (s->loading) {
-			TRY(aio_context_new(s->account, asked, &context));
-			tree_insert(&mm->aio_contexts, &context->node, id);
-		}
-		TRY(SNAP(s, context->count));
-		TRY(SNAP_CHECK(s, context->count <= context->capacity));
-		for (size_t i = 0; i < context->count; i++)
-			TRY(snapshot_bytes(
-				s, &context->events[(context->first + i) % context->capacity],
-				sizeof context->events[0]));
+		TRY(SNAP(s, id));
+		// Version 1 has its fields here, and not as an object's.
+		TRY(s->version >= 2 ? snapshot_object(s, &aio_context_kind, &context, NULL)
+				    : aio_context_kind.code(s, (void **)&context, NULL));
+		if (!s->loading)
+			continue;
+		TRY(SNAP_CHECK(s, !context->node.height));
+		tree_insert(&mm->aio_contexts, &context->node, id);
+		if (s->version >= 2)
+			aio_context_get(context);
 	}
 	return 0;
 }

@@ -12,6 +12,7 @@
 #include "sentry/snapshot/snapshot.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/save.h"
+#include "sentry/uring/uring.h"
 
 static long code_mm(struct snapshot *s, void **object, void *context)
 {
@@ -136,7 +137,8 @@ static long code_files(struct task *t, void *argument)
 	TRY(snapshot_object(s, &fdtable_kind, &table, NULL));
 	if (s->loading)
 		t->fds = fdtable_get(table);
-	return s->object_count > count ? code_descriptors(s, table) : 0;
+	TRY(s->object_count > count ? code_descriptors(s, table) : 0);
+	return uring_task_snapshot(s, t);
 }
 
 static long quiesce(struct task *t, void *argument)

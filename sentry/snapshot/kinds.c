@@ -4,6 +4,7 @@
 #include "fs/pipe/pipe.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/snapshot.h"
+#include "sentry/aio/aio.h"
 #include "sentry/cgroup/cgroup.h"
 #include "sentry/mman/userfaultfd.h"
 #include "sentry/namespace/save.h"
@@ -13,6 +14,7 @@
 #include "sentry/snapshot/snapshot.h"
 #include "sentry/socket/socket.h"
 #include "sentry/tty/tty.h"
+#include "sentry/uring/uring.h"
 
 // clang-format off
 const struct snapshot_kind *const snapshot_kinds[] = {
@@ -28,6 +30,7 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&proc_node_kind,
 	&tmpfs_node_kind,
 
+	&aio_ring_kind,
 	&attachment_kind,
 	&cgroup_text_kind,
 	&device_program_kind,
@@ -46,6 +49,7 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&tty_file_kind,
 	&tun_file_kind,
 	&userfaultfd_kind,
+	&uring_kind,
 	NULL,
 };
 // clang-format on

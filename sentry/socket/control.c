@@ -22,6 +22,8 @@ static long import_files(struct task *t, struct cursor fds, struct message *mess
 			return -EBADF;
 		rights->files[rights->count++] =
 			(struct passed_file){ handle_of_file(file), socket_of(file) };
+		if (file->ops->holds_files)
+			return -EINVAL;
 	}
 	return 0;
 }

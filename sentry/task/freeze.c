@@ -2,6 +2,7 @@
 
 #include "base/timer.h"
 #include "platform/layout.h"
+#include "platform/platform.h"
 #include "sentry/task/signal.h"
 
 #define PATIENCE (10 * SECOND)
@@ -40,6 +41,14 @@ void task_ask_to_freeze_locked(struct task *t)
 {
 	t->waiter.freezing = true;
 	task_interrupt_locked(t);
+}
+
+void task_nudge(struct task *t)
+{
+	t->waiter.freezing = true;
+	t->waiter.interrupted = true;
+	guest_thread_interrupt(t->thread);
+	waiter_wake(&t->waiter);
 }
 
 static bool was_cut_short(const struct task *t)
@@ -82,7 +91,8 @@ static void work_locked(struct task *t, struct frozen *frozen)
 void task_freeze_locked(struct task *t)
 {
 	t->waiter.freezing = false;
-	t->waiter.call.resumes |= t->thread && was_cut_short(t);
+	// A tracer has seen the call end, so it must see it start again.
+	t->waiter.call.resumes |= t->thread && !t->trace.tracer && was_cut_short(t);
 	struct frozen frozen = { 0 };
 	if (phase == THAWED || (t->thread && (t->vfork_parent || is_in_vdso(t) ||
 					      read_fpu_locked(t, &frozen.fpu) < 0)))

@@ -31,6 +31,9 @@ void tasks_thaw(void);
 
 // Before a task that is being restored is started.
 void task_ask_to_freeze_locked(struct task *t);
+// Brings a task to the top of its loop just as unnoticed, and leaves it free to go on. Under any
+// lock, for a caller who knows that the task keeps its stub meanwhile.
+void task_nudge(struct task *t);
 // By the task itself, if waiter.freezing is set.
 void task_freeze_locked(struct task *t);
 // Runs `work` on the thread of a task that is frozen, or is born so. Hold no lock.

@@ -114,7 +114,7 @@ void signal_recheck_locked(struct task *t)
 	t->waiter.interrupted = taken || t->trace.trap_wanted || t->waiter.freezing ||
 				process->signals.dump ||
 				(process->signals.stop_signal && !t->trace.group_stop_seen);
-	if (t->waiter.killed) // also set without the lock, when the stub dies
+	if (t->waiter.killed || t->waiter.freezing) // both are also set without the lock
 		t->waiter.interrupted = true;
 	LIST_FOR_EACH(other, &process->threads, struct task, thread_node) {
 		if (!left)

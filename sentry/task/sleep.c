@@ -9,6 +9,8 @@
 #define SPIN_TIME (60 * MICROSECOND)
 enum { FAILURES_COUNTED_MAX = 6 };
 
+_Thread_local bool task_must_not_sleep;
+
 // A wake that comes soon is cheaper to spin for than to sleep for. Each failure in a row doubles
 // the number of sleeps that do not try.
 static void spin_for_wake(struct task *t, int64_t deadline)
@@ -45,6 +47,8 @@ static long sleep_in(struct task *t, long (*wait)(int64_t deadline), int64_t dea
 long task_sleep(int64_t deadline)
 {
 	struct task *t = task_current();
+	if (task_must_not_sleep)
+		return -ERESTARTSYS;
 	if (!t || !t->thread || t->waiter.interrupted || waiter_is_woken(&t->waiter))
 		return wait_interruptible(deadline);
 	busy_poll_serve();

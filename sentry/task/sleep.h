@@ -4,6 +4,9 @@
 
 #include "base/wait.h"
 
+// While it is set, task_sleep gives -ERESTARTSYS at once: io_uring waits in the handler's place.
+extern _Thread_local bool task_must_not_sleep;
+
 // First busy-polls the network, and spins for a moment if a CPU is spare.
 MUST_USE long task_sleep(int64_t deadline);
 MUST_USE long task_sleep_killable(int64_t deadline);

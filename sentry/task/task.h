@@ -150,6 +150,7 @@ struct task {
 	struct memory_policy memory_policy;
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;
 	struct sem_undo_list *sem_undo;	      // see sentry/ipc
+	struct issuer *issuer;		      // see sentry/uring
 	uint64_t sleeps_seen;		      // waiter.sleeps when the guest last ran
 	unsigned spins_failed, spins_to_skip; // see sleep.c
 
@@ -169,6 +170,7 @@ struct task {
 	struct usage past_usage;		 // all but its present stub's time and sleeps
 	int64_t cpu_when_counted, counting_debt; // see system/usage.c
 	struct seccomp_filter *_Atomic seccomp;
+	struct issuer *_Atomic issuers; // that one, and those that it has inherited
 	struct task *vfork_parent;
 	struct frozen *frozen; // see freeze.h
 	bool stays_held;       // it sleeps because its process is_held

@@ -11,6 +11,21 @@
 
 enum { STRING_CHUNK = 256 };
 
+_Thread_local struct staged_arguments staged_arguments;
+
+// Gives 0 if the address is not among them.
+static size_t staged_copy(uint64_t address, void *local, size_t len, enum copy_direction direction)
+{
+	uint64_t offset = address - STAGED_AT;
+	if (likely(offset >= staged_arguments.len))
+		return 0;
+	char *staged = staged_arguments.bytes + offset;
+	len = MIN(len, staged_arguments.len - offset);
+	memmove(direction == COPY_TO_OWNER ? staged : local,
+		direction == COPY_TO_OWNER ? local : staged, len);
+	return len;
+}
+
 // A store to a page that lies beyond the end of its file faults.
 static bool passes_end_of_file(const struct vma *vma, uint64_t end)
 {
@@ -51,14 +66,15 @@ static size_t guest_copy(void *owner, uint64_t address, void *local, size_t len,
 			 enum copy_direction direction)
 {
 	struct task *t = owner;
-	if (!len)
-		return 0;
+	size_t staged = staged_copy(address, local, len, direction);
+	if (staged || !len)
+		return staged;
 	if (direction == COPY_FROM_OWNER) {
 		size_t done = guest_thread_read(t->thread, address, local, len);
 		patches_hide(t->mm, address, local, done);
 		return finish_copy(t, address, local, len, done, false);
 	}
-	if (is_private_and_writable(t->mm, address, len) &&
+	if (!staged_arguments.len && is_private_and_writable(t->mm, address, len) &&
 	    guest_thread_write_later(t->thread, address, local, len))
 		return len;
 	return finish_copy(t, address, local, len,

@@ -6,6 +6,7 @@
 
 #include "base/abi.h"
 #include "base/iobuf.h"
+#include "platform/layout.h"
 
 struct task;
 
@@ -16,6 +17,15 @@ MUST_USE long copy_out(struct task *t, gaddr dst, const void *src, size_t len);
 MUST_USE long copy_out_now(struct task *t, gaddr dst, const void *src, size_t len);
 // Lands the writes so far, for when another thread may look before this call returns.
 void copy_flush(struct task *t);
+
+// io_uring copies a request's arguments as it is submitted, and calls the handler later. Meanwhile
+// the copy lies at this address, where no guest has memory. It holds only what the guest gave, and
+// is no more trusted. Writes do not wait for a reply then, since there may be none.
+#define STAGED_AT GUEST_TOP
+extern _Thread_local struct staged_arguments {
+	char *bytes;
+	size_t len;
+} staged_arguments;
 
 // Gives the length, or -ENAMETOOLONG if no NUL is among the first `size` bytes (all are copied).
 MUST_USE long copy_string_in(struct task *t, char *dst, gaddr src, size_t size);

@@ -117,11 +117,62 @@ static void a_signal_ends_a_wait_unless_it_is_masked(void **state)
 	assert_in_child(wait_under_a_mask);
 }
 
+static void a_poll_waits_for_its_events_or_to_be_cancelled(void **state)
+{
+	aio_context_t context = context_new();
+	int ends[2];
+	assert_ok(pipe(ends));
+	assert_int_equal(result_of(context, REQUEST(IOCB_CMD_POLL, ends[1], POLLOUT, 0, 0)),
+			 POLLOUT);
+	struct iocb poll = REQUEST(IOCB_CMD_POLL, ends[0], POLLIN, 1, 0);
+	assert_errno(submit(context, &poll), EINVAL);
+	poll.aio_nbytes = 0;
+	struct io_event event;
+	assert_int_equal(submit(context, &poll), 1);
+	assert_int_equal(syscall(SYS_io_getevents, context, 0, 1, &event, NULL), 0);
+	assert_errno(syscall(SYS_io_cancel, context, &poll, &event), EINPROGRESS);
+	assert_int_equal(syscall(SYS_io_getevents, context, 1, 1, &event, NULL), 1);
+	assert_int_equal(event.res, 0);
+
+	// The end of the context lets go of the file.
+	assert_int_equal(submit(context, &poll), 1);
+	assert_ok(close(ends[0]) | syscall(SYS_io_destroy, context));
+	await(ends[1], POLLERR);
+	assert_ok(close(ends[1]));
+}
+
+static void events_can_be_taken_from_the_ring(void **state)
+{
+	aio_context_t context = context_new();
+	volatile struct {
+		uint32_t id, slots, head, tail, magic, features[2], header_length;
+		struct io_event events[];
+	} *ring = (void *)context;
+	assert_int_equal(ring->magic, 0xa10a10a1);
+	int counter = eventfd(0, 0), source = eventfd(0, 0);
+	struct iocb poll = REQUEST(IOCB_CMD_POLL, source, POLLIN, 0, 0);
+	poll.aio_flags = IOCB_FLAG_RESFD;
+	poll.aio_resfd = (uint32_t)counter;
+	for (eventfd_t count; poll.aio_data < ring->slots + 2; poll.aio_data++) {
+		assert_int_equal(submit(context, &poll), 1);
+		assert_int_equal(ring->head, ring->tail);
+		assert_ok(eventfd_write(source, 1) | eventfd_read(counter, &count));
+		assert_int_equal(ring->tail, (ring->head + 1) % ring->slots);
+		assert_int_equal(ring->events[ring->head].data, poll.aio_data);
+		assert_true(ring->events[ring->head].res & POLLIN);
+		ring->head = ring->tail;
+		assert_ok(eventfd_read(source, &count));
+	}
+	assert_ok(close(counter) | close(source) | syscall(SYS_io_destroy, context));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST_ON_EACH_FS(requests_read_write_and_sync_at_their_offsets),
 		cmocka_unit_test(a_batch_stops_at_a_bad_request_and_counts_on_an_eventfd),
+		cmocka_unit_test(a_poll_waits_for_its_events_or_to_be_cancelled),
+		cmocka_unit_test(events_can_be_taken_from_the_ring),
 		cmocka_unit_test(a_context_is_its_address_spaces_own),
 		cmocka_unit_test(a_signal_ends_a_wait_unless_it_is_masked),
 	};

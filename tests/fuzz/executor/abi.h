@@ -9,6 +9,7 @@
 #include <linux/close_range.h>
 #include <linux/filter.h>
 #include <linux/futex.h>
+#include <linux/io_uring.h>
 #include <linux/kcmp.h>
 #include <linux/openat2.h>
 #include <linux/rtnetlink.h>
@@ -49,3 +50,4 @@
 #include <unistd.h>
 
 enum { F_DUPFD_QUERY_ = 1027, F_CREATED_QUERY_ = 1028, RWF_NOAPPEND_ = 0x20 };
+enum { IORING_SETUP_NO_SQARRAY_ = 1 << 16 };

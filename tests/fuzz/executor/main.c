@@ -69,18 +69,21 @@ static void set_limits(void)
 {
 	static const struct {
 		int resource;
-		rlim_t most;
+		rlim_t most, lifted;
 	} limits[] = {
 		{ RLIMIT_AS, 256 << 20 },
 		{ RLIMIT_CORE, 0 },
 		{ RLIMIT_FSIZE, FILE_SIZE_MAX },
 		{ RLIMIT_NOFILE, DESCRIPTORS_MAX },
-		{ RLIMIT_MEMLOCK, 4 * PAGE },
+		{ RLIMIT_MEMLOCK, 4 * PAGE, 8 << 20 },
 		{ RLIMIT_NICE, 0 },
 		{ RLIMIT_RTPRIO, 0 },
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
-		struct rlimit limit = { limits[i].most, limits[i].most };
+		struct rlimit limit;
+		CHECK(getrlimit(limits[i].resource, &limit) == 0);
+		limit = (struct rlimit){ limits[i].most, MAX(limits[i].most, MIN(limits[i].lifted,
+										 limit.rlim_max)) };
 		CHECK(setrlimit(limits[i].resource, &limit) == 0);
 	}
 }

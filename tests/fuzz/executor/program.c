@@ -160,6 +160,42 @@ static long touch(const char *name, const long *arguments, struct note *note)
 	return fault ? -EFAULT : result;
 }
 
+static struct io_uring_params layout; // of the last ring
+
+// Linux counts a ring as locked memory until long after its end, so the limit is lifted for it.
+static long make_ring(long entries, long flags)
+{
+	struct rlimit limit;
+	CALL(getrlimit, RLIMIT_MEMLOCK, (long)&limit);
+	CALL(setrlimit, RLIMIT_MEMLOCK, (long)&(struct rlimit){ limit.rlim_max, limit.rlim_max });
+	struct io_uring_params params = { .flags = (uint32_t)flags | IORING_SETUP_NO_SQARRAY_ };
+	long fd = CALL(io_uring_setup, entries, (long)&params);
+	CALL(setrlimit, RLIMIT_MEMLOCK, (long)&limit);
+	layout = fd < 0 ? layout : params;
+	return fd;
+}
+
+// It maps the queues for the moment, so any descriptor will do.
+static long use_ring(bool submits, const long *arguments)
+{
+	long fd = arguments[0], prot = PROT_READ | PROT_WRITE, result = -EAGAIN;
+	TRY(MIN(CALL(io_uring_enter, fd, 0, 0, submits ? 0 : IORING_ENTER_GETEVENTS), 0L));
+	char *queues = (char *)TRY(CALL(mmap, 0, PAGE, prot, MAP_SHARED, fd, IORING_OFF_SQ_RING));
+	long entries = CALL(mmap, 0, PAGE, prot, MAP_SHARED, fd, IORING_OFF_SQES);
+#define WORD(field) (*(_Atomic uint32_t *)(queues + layout.field))
+	if (submits && entries > 0) {
+		uint32_t index = WORD(sq_off.tail)++ & WORD(sq_off.ring_mask) & 63;
+		((struct io_uring_sqe *)entries)[index] = *(struct io_uring_sqe *)arguments[1];
+		result = arguments[2] ? CALL(io_uring_enter, fd, arguments[2]) : 0;
+	} else if (!submits && WORD(cq_off.head) != WORD(cq_off.tail)) {
+		uint32_t index = WORD(cq_off.head)++ & WORD(cq_off.ring_mask) & 127;
+		result = ((struct io_uring_cqe *)(queues + layout.cq_off.cqes))[index].res;
+	}
+	CALL(munmap, entries, PAGE);
+	CALL(munmap, (long)queues, PAGE);
+	return result;
+}
+
 static long call(const char *name, const long *arguments, const struct parser *parser)
 {
 	const struct row *row = rows;
@@ -207,6 +243,10 @@ static void run_line(struct parser *parser, const char *name, long *variable, in
 		result = host_ask(arguments);
 	else if (!strcmp(name, "wake"))
 		result = wake(arguments[0], arguments[1]);
+	else if (!strcmp(name, "ring"))
+		result = make_ring(arguments[0], arguments[1]);
+	else if (!strcmp(name, "submit") || !strcmp(name, "reap"))
+		result = use_ring(*name == 's', arguments);
 	else if (!strcmp(name, "peek") || !strcmp(name, "poke"))
 		result = touch(name, arguments, &note);
 	else
