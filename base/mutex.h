@@ -8,6 +8,8 @@ enum lock_rank {
 	RANK_FILE_POS,
 	RANK_SETTLE, // of a descriptor table's mirror
 	RANK_EPOLL,
+	RANK_STACKED_RENAME, // the next two, of a filesystem that calls the VFS
+	RANK_STACKED_INODE,
 	RANK_RENAME,
 	RANK_INODE,
 	RANK_PIPE,

@@ -17,7 +17,6 @@ enum { BLOCKS_PER_PAGE = ABI_PAGE / S_BLKSIZE };
 
 struct tmpfs {
 	struct filesystem fs;
-	struct user_ns *owner;
 	struct disk *disk; // or NULL; its quota then stands in for `pages`
 	struct page_quota pages;
 	_Atomic size_t promised_pages; // the sum of its files'

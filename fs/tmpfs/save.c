@@ -11,7 +11,7 @@
 static long code_tmpfs(struct snapshot *s, void **object, void *context)
 {
 	struct tmpfs *tmpfs = *object;
-	struct user_ns *owner = tmpfs ? tmpfs->owner : NULL;
+	struct user_ns *owner = tmpfs ? tmpfs->fs.owner : NULL;
 	TRY(snapshot_object(s, &user_ns_kind, &owner, NULL));
 	if (!(tmpfs = *object = tmpfs ?: tmpfs_new_unlimited(s->account, owner)))
 		return -ENOMEM;

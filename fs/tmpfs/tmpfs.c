@@ -202,8 +202,6 @@ static long tmpfs_reconfigure(struct filesystem *fs, const struct mount_request 
 	TRY(parse_options(request, &options));
 	if (options.pages == tmpfs->pages.limit && options.inodes == tmpfs->inode_limit)
 		return 0;
-	if (!cred_capable_in(request->cred, tmpfs->owner, CAP_SYS_ADMIN))
-		return -EPERM;
 	if (tmpfs->disk && options.pages != UNLIMITED)
 		return -EINVAL;
 	if (options.pages < tmpfs->pages.used || options.inodes < tmpfs->inode_count)
@@ -225,7 +223,6 @@ static void tmpfs_show_options(struct filesystem *fs, struct text *out)
 static void tmpfs_release(struct filesystem *fs)
 {
 	struct tmpfs *tmpfs = container_of(fs, struct tmpfs, fs);
-	user_ns_put(tmpfs->owner);
 	disk_putp(&tmpfs->disk);
 	mem_free(tmpfs);
 }
@@ -246,7 +243,7 @@ struct tmpfs *tmpfs_new_unlimited(struct account *account, struct user_ns *owner
 	filesystem_init(&tmpfs->fs, &tmpfs_ops, account);
 	tmpfs->fs.tells_changes = true;
 	mutex_init(&tmpfs->lock, RANK_FILE_STATE);
-	tmpfs->owner = user_ns_get(owner);
+	tmpfs->fs.owner = user_ns_get(owner);
 	tmpfs->pages.account = account;
 	tmpfs->pages.limit = tmpfs->inode_limit = UNLIMITED;
 	return tmpfs;

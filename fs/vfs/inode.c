@@ -25,6 +25,7 @@ void filesystem_put(struct filesystem *fs)
 {
 	if (!ref_put(&fs->ref))
 		return;
+	user_ns_putp(&fs->owner);
 	if (fs->ops->release)
 		fs->ops->release(fs);
 	else

@@ -21,6 +21,7 @@
 struct dentry;
 struct file;
 struct inode;
+struct mount_ns;
 struct mount_request;
 struct path;
 struct snapshot;
@@ -34,12 +35,17 @@ struct filesystem {
 	struct account *account; // pays for its dentries
 	dev_t dev;
 	struct mutex rename_lock; // RANK_RENAME; only its holder locks two directories
+	const char *name;	  // with its subtype, as in "fuse.sshfs"; or NULL
+	struct user_ns *owner;	  // in which it was first mounted; NULL before that
 	atomic_bool read_only;
-	bool tells_changes;   // so a name view may show it: each goes through the VFS, or `expires`
-	bool is_volume;	      // the host shares it, so its directories are volatile
+	bool is_read_only_by_choice; // a mounter's, so a remount can undo it
+	uint8_t stack_depth;	     // how many filesystems a call may pass on its way down
+	bool tells_changes; // so a name view may show it: each goes through the VFS, or `expires`
+	bool is_volume;	    // the host shares it, so its directories are volatile
 	bool host_is_noatime; // of the host's mount behind `dev`
-	size_t mount_count, cached_count; // under dcache_lock
-	_Atomic uint64_t changes;	  // counts changes to its names
+	struct list mounts; // of mount.fs_node; under dcache_lock, as is the next
+	size_t cached_count;
+	_Atomic uint64_t changes; // counts changes to its names
 };
 
 struct filesystem_ops {
@@ -51,6 +57,7 @@ struct filesystem_ops {
 	long (*statfs)(struct filesystem *fs, struct statfs *out);
 	long (*sync)(struct filesystem *fs);
 	long (*reconfigure)(struct filesystem *fs, const struct mount_request *request);
+	void (*abort)(struct filesystem *fs);			       // for MNT_FORCE
 	void (*show_options)(struct filesystem *fs, struct text *out); // each after a comma
 	// Saves or loads all that lies below its root. Without it, the guest can change nothing
 	// there that is not the host's.
@@ -66,6 +73,11 @@ void filesystem_init(struct filesystem *fs, const struct filesystem_ops *ops,
 		     struct account *account);
 DECLARE_REF(filesystem)
 MUST_USE long filesystem_sync(struct filesystem *fs);
+
+static inline const char *filesystem_name(const struct filesystem *fs)
+{
+	return fs->name ?: fs->ops->name;
+}
 
 struct attr {
 	mode_t mode; // with the type, which never changes
@@ -150,6 +162,9 @@ struct inode_ops {
 	long (*locate)(struct inode *dir, char *buffer);
 	// Makes it a magic link, which leads straight to `out` (with references).
 	long (*jump)(struct inode *inode, struct path *out);
+
+	// Borrowed: the mount namespace that it stands for, or NULL.
+	struct mount_ns *(*mount_ns)(struct inode *inode);
 
 	// Sets file->ops, and may set file->private. If it fails, ops->release is not called.
 	// O_TRUNC is done afterwards, through setattr.

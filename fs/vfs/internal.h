@@ -101,8 +101,6 @@ MUST_USE long file_open_again(struct file *file, bool counted);
 
 // Borrowed: the mount of a path that is in no directory.
 struct mount *anonymous_mount(const struct inode *inode);
-// Attached nowhere, and with no flags.
-struct mount *mount_of_dentry(struct account *account, struct dentry *root, const char *source);
 // Borrowed, as is the second: a given mount of the tree that has this top, or NULL.
 struct dentry *dentry_top(struct dentry *dentry);
 struct mount *mount_given_with_top(struct mount_ns *ns, const struct dentry *top);

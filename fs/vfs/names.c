@@ -2,7 +2,7 @@
 //
 // Locking: a change holds the lock of each directory that it touches. Whoever needs more than one
 //          takes the filesystem's rename_lock first, so their order does not matter.
-// Linux:   with fs.protected_hardlinks set. A name that is a mount point in any namespace is busy.
+// Linux:   with fs.protected_hardlinks set.
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -38,11 +38,15 @@ static long entry_fetch(const struct walk_end *end, struct dentry **out)
 	return dentry_fetch(end->path.dentry, &lookup, out);
 }
 
-static bool is_mount_point(const struct dentry *dentry)
+static void removed_put(struct dentry **removed)
 {
-	DCACHE_READ();
-	return !list_is_empty(&dentry->mounts);
+	if (*removed)
+		dentry_detach_mounts(*removed);
+	dentry_put(*removed);
 }
+
+// An entry whose name has gone. Other namespaces lose their mounts on it at the end of the block.
+#define REMOVED(name) CLEANUP(removed_put) struct dentry *name = NULL
 
 static long may_add(struct inode *dir, const struct cred *cred)
 {
@@ -226,8 +230,8 @@ long path_link(const struct path *target, const struct pathname *name)
 	return 0;
 }
 
-static long remove_found(const struct walk_end *end, struct dentry *entry, const struct cred *cred,
-			 bool as_directory)
+static long remove_found(const struct walk_end *end, struct dentry *entry,
+			 const struct pathname *name, bool as_directory)
 {
 	struct inode *dir = path_inode(&end->path);
 	struct inode *victim = entry->inode;
@@ -235,10 +239,10 @@ static long remove_found(const struct walk_end *end, struct dentry *entry, const
 		return -ENOENT;
 	if (end->trailing_slash && !as_directory)
 		return inode_is_dir(victim) ? -EISDIR : -ENOTDIR;
-	TRY(may_remove(dir, victim, cred, as_directory));
+	TRY(may_remove(dir, victim, name->cred, as_directory));
 	if (!dir->ops->remove)
 		return -EPERM;
-	if (is_mount_point(entry) || victim == dir)
+	if (dentry_is_mount_point(entry, name->ns) || victim == dir)
 		return -EBUSY;
 	GUARD_INODE(as_directory ? victim : NULL);
 	CHANGING(dir, REVOKE_STATUS);
@@ -252,17 +256,22 @@ static long remove_found(const struct walk_end *end, struct dentry *entry, const
 	return 0;
 }
 
-static long entry_remove(const struct walk_end *end, const struct cred *cred, bool as_directory)
+static long entry_remove(const struct walk_end *end, const struct pathname *name, bool as_directory,
+			 struct dentry **removed)
 {
 	OWNED(dentry) recalled = NULL;
 	OWNED(dentry) entry = NULL;
 	GUARD(&path_inode(&end->path)->lock);
-	if (may_try_unasked(end, cred))
+	if (may_try_unasked(end, name->cred))
 		recalled = dentry_recall(end->path.dentry, end->name);
-	if (recalled && remove_found(end, recalled, cred, as_directory) == 0)
+	if (recalled && remove_found(end, recalled, name, as_directory) == 0) {
+		*removed = MOVE(recalled);
 		return 0;
+	}
 	TRY(entry_fetch(end, &entry));
-	return remove_found(end, entry, cred, as_directory);
+	TRY(remove_found(end, entry, name, as_directory));
+	*removed = MOVE(entry);
+	return 0;
 }
 
 long path_unlink(const struct pathname *name)
@@ -272,7 +281,8 @@ long path_unlink(const struct pathname *name)
 	if (end.kind != LAST_NAME)
 		return -EISDIR;
 	TRY(mount_check_writable(end.path.mount));
-	return entry_remove(&end, name->cred, false);
+	REMOVED(removed);
+	return entry_remove(&end, name, false, &removed);
 }
 
 long path_rmdir(const struct pathname *name)
@@ -284,8 +294,9 @@ long path_rmdir(const struct pathname *name)
 		       : end.kind == LAST_DOT	? -EINVAL
 						: -EBUSY;
 	TRY(mount_check_writable(end.path.mount));
+	REMOVED(removed);
 	GUARD(&end.path.mount->fs->rename_lock);
-	return entry_remove(&end, name->cred, true);
+	return entry_remove(&end, name, true, &removed);
 }
 
 // One end of a rename.
@@ -348,7 +359,7 @@ static long rename_check_rights(const struct rename *rename, const struct cred *
 }
 
 static long rename_entries(const struct rename_side *from, const struct rename_side *to,
-			   const struct pathname *name, unsigned flags)
+			   const struct pathname *name, unsigned flags, struct dentry **removed)
 {
 	TRY(rename_check_names(from, to, flags));
 	struct rename rename = { .old_dir = path_inode(&from->end->path),
@@ -361,7 +372,8 @@ static long rename_entries(const struct rename_side *from, const struct rename_s
 	if (rename.moved == rename.replaced)
 		return 0;
 	TRY(rename_check_rights(&rename, name->cred));
-	if (is_mount_point(from->entry) || is_mount_point(to->entry))
+	if (dentry_is_mount_point(from->entry, name->ns) ||
+	    dentry_is_mount_point(to->entry, name->ns))
 		return -EBUSY;
 
 	bool exchange = flags & RENAME_EXCHANGE;
@@ -385,6 +397,7 @@ static long rename_entries(const struct rename_side *from, const struct rename_s
 	if (rename.replaced)
 		inode_changed(rename.replaced);
 	notify_renamed(&rename);
+	*removed = exchange ? NULL : dentry_get(to->entry);
 	return 0;
 }
 
@@ -410,6 +423,7 @@ long path_rename(const struct pathname *from, const struct pathname *to, unsigne
 
 	struct inode *old_dir = path_inode(&old.path);
 	struct inode *new_dir = path_inode(&new.path);
+	REMOVED(removed);
 	OWNED(dentry) source = NULL;
 	OWNED(dentry) target = NULL;
 	GUARD(&old.path.mount->fs->rename_lock);
@@ -420,5 +434,5 @@ long path_rename(const struct pathname *from, const struct pathname *to, unsigne
 		return -ENOENT;
 	TRY(entry_fetch(&new, &target));
 	return rename_entries(&(struct rename_side){ &old, source },
-			      &(struct rename_side){ &new, target }, from, flags);
+			      &(struct rename_side){ &new, target }, from, flags, &removed);
 }

@@ -14,7 +14,8 @@ struct pathname {
 	struct fs_context *fs;
 	const struct path *start; // for a relative name; NULL is the working directory
 	const char *text;
-	unsigned resolve; // openat2's RESOLVE_ flags
+	unsigned resolve;    // openat2's RESOLVE_ flags
+	struct mount_ns *ns; // whose mount points cannot be removed; NULL for those of all
 };
 
 enum {

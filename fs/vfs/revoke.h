@@ -42,7 +42,7 @@ void views_doubt_volumes(void);
 extern _Atomic long volume_mappings;
 
 // These three are for fs/vfs, during DCACHE_WRITE.
-void views_follow_mounts_locked(void);
+void views_follow_mounts_locked(const struct mount_ns *ns); // NULL for all
 // Someone has left this root.
 void views_leave_root_locked(const struct path *root);
 void views_forget_cwds_locked(void);

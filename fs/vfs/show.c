@@ -103,7 +103,12 @@ long mount_point_text_locked(struct mount *mount, const struct path *root, char 
 
 long mount_root_text_locked(struct mount *mount, char *buffer)
 {
+	static const char deleted[] = "//deleted";
+	if (!mount->root->parent && mount->root->name_len) // a namespace's file
+		return snprintf(buffer, ABI_PATH_MAX, "%s", mount->root->name);
 	struct backwards text = { buffer };
+	if (is_unlinked_locked(mount->root))
+		prepend(&text, deleted, strlen(deleted));
 	prepend_path_locked(&text, (struct path){ NULL, mount->root }, &no_root);
 	return backwards_finish(&text);
 }
@@ -134,16 +139,31 @@ static void show_flags(struct text *out, unsigned flags)
 			text_printf(out, ",%s", names[i].name);
 }
 
-static void show_mount_locked(struct mount *mount, const char *point, enum mount_format format,
-			      struct text *out)
+static void show_propagation(struct text *out, struct propagation propagation)
 {
+	if (propagation.peer_group)
+		text_printf(out, " shared:%d", propagation.peer_group);
+	if (propagation.master)
+		text_printf(out, " master:%d", propagation.master);
+	if (propagation.propagate_from && propagation.propagate_from != propagation.master)
+		text_printf(out, " propagate_from:%d", propagation.propagate_from);
+	if (propagation.flags & MS_UNBINDABLE)
+		text_printf(out, " unbindable");
+}
+
+static void show_mount_locked(struct mount *mount, const struct path *from,
+			      enum mount_format format, struct text *out)
+{
+	UNZEROED char point[ABI_PATH_MAX];
+	if (mount_point_text_locked(mount, from, point) < 0)
+		return;
 	struct filesystem *fs = mount->fs;
 	const char *source = mount->source[0] ? mount->source : "none";
 	unsigned fs_flags = fs->read_only ? MS_RDONLY : 0;
 	if (format == MOUNT_FORMAT_MOUNTS) {
 		show_field(out, source);
 		show_field(out, point);
-		show_field(out, fs->ops->name);
+		show_field(out, filesystem_name(fs));
 		show_flags(out, mount->flags | fs_flags);
 	} else {
 		char root[ABI_PATH_MAX];
@@ -155,7 +175,9 @@ static void show_mount_locked(struct mount *mount, const char *point, enum mount
 		show_field(out, root);
 		show_field(out, point);
 		show_flags(out, mount->flags);
-		text_printf(out, "%s - %s ", mount->unbindable ? " unbindable" : "", fs->ops->name);
+		show_propagation(out, mount_propagation_locked(mount, from));
+		text_printf(out, " - ");
+		show_field(out, filesystem_name(fs));
 		show_field(out, source);
 		show_flags(out, fs_flags);
 	}
@@ -168,9 +190,6 @@ void mount_ns_show(struct mount_ns *ns, struct fs_context *fs, enum mount_format
 		   struct text *out)
 {
 	GUARD(&dcache_lock);
-	for (struct mount *mount = ns->root; mount; mount = mount_next_locked(mount, ns->root)) {
-		char point[ABI_PATH_MAX];
-		if (mount_point_text_locked(mount, &fs->root, point) >= 0)
-			show_mount_locked(mount, point, format, out);
-	}
+	TREE_FOR_EACH(mount, &ns->mounts, struct mount, ns_node)
+		show_mount_locked(mount, &fs->root, format, out);
 }

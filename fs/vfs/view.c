@@ -345,11 +345,12 @@ void view_revoke(struct inode *inode, enum revocation what, const char *name)
 	}
 }
 
-void views_follow_mounts_locked(void)
+void views_follow_mounts_locked(const struct mount_ns *ns)
 {
 	GUARD(&views_lock);
 	LIST_FOR_EACH(view, &views, struct name_view, node)
-		remove_locked(view->top);
+		if (!ns || tree_find(&ns->mounts, (uint64_t)view->root_mount_id))
+			remove_locked(view->top);
 }
 
 void views_leave_root_locked(const struct path *root)

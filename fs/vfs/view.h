@@ -11,7 +11,8 @@
 // Changes by the guest. A change begins by revoking what it may affect, and until it is over none
 // of that is published again (CHANGING). A file that is open for writing counts as changing all the
 // while, which covers stores to a mapping. An entry also goes with its dentry, and all go when a
-// mount changes. So a stub never gives an answer older than one that the Sentry has given.
+// mount of its namespace changes. So a stub never gives an answer older than one that the Sentry
+// has given.
 //
 // Changes by the host. Everything has an `until`, the last epoch (base/host_epoch.h) in which it
 // holds, and the header shows the present epoch, or none from the moment that one ends. As a rule

@@ -82,9 +82,9 @@ static long walk_may_search(struct walk *walk)
 
 bool path_is_within_locked(struct path path, const struct path *top)
 {
-	while (path.mount && path.mount != top->mount)
+	while (path.mount != top->mount && path.mount->parent)
 		path = (struct path){ path.mount->parent, path.mount->point };
-	return path.mount && dentry_is_within_locked(path.dentry, top->dentry);
+	return path.mount == top->mount && dentry_is_within_locked(path.dentry, top->dentry);
 }
 
 // A rename can take a directory out from under a bind mount's root, or the scope.

@@ -294,12 +294,12 @@ static long mask(const struct builder *b, const struct path *path)
 	struct pathname name = pathname_of(b, "/dev/null");
 	OWNED_PATH(null);
 	TRY(path_resolve(&name, 0, &null));
-	return mount_bind(name.account, &null, path, false, 0);
+	return mount_bind(&(struct mounter){ name.account }, &null, path, false, 0);
 }
 
 static long make_read_only(const struct builder *b, const struct path *path)
 {
-	return mount_bind(&b->container->account, path, path, true, MS_RDONLY);
+	return mount_bind(&(struct mounter){ &b->container->account }, path, path, true, MS_RDONLY);
 }
 
 static long cover_each(const struct builder *b, char **paths,

@@ -64,7 +64,7 @@ long cred_for_exec(struct task *t, struct file *program, struct cred **out, bool
 {
 	const struct cred *was = t->cred;
 	struct cred next = cred_model(was);
-	bool may_elevate = !(file_mount_flags(program) & MS_NOSUID);
+	bool may_elevate = mount_may_elevate(program->path.mount, t->ns->mount, was);
 	if (may_elevate && !t->no_new_privs)
 		apply_set_id_bits(&next, program->inode);
 

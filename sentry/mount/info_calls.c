@@ -1,4 +1,4 @@
-// Syscalls that describe the mounts of the caller's namespace.
+// Syscalls that describe mounts.
 #include <string.h>
 #include <sys/sysmacros.h>
 
@@ -19,7 +19,9 @@ enum {
 	ASK_ROOT = 1 << 3,
 	ASK_POINT = 1 << 4,
 	ASK_TYPE = 1 << 5,
+	ASK_NAMESPACE = 1 << 6,
 	ASK_OPTIONS = 1 << 7,
+	ASK_SUBTYPE = 1 << 8,
 	ASK_SOURCE = 1 << 9,
 };
 
@@ -53,22 +55,45 @@ static long query_fetch(struct task *t, gaddr at, struct mount_query *out)
 	if (size < QUERY_SIZE_MIN || size > ABI_PAGE)
 		return size > ABI_PAGE ? -E2BIG : -EINVAL;
 	TRY(copy_struct_in(t, out, sizeof *out, at, size));
-	if (out->spare || out->id <= MOUNT_UNIQUE_ID_BASE)
-		return -EINVAL;
-	return out->namespace_id ? -ENOENT : 0;
+	return out->spare || out->id <= MOUNT_UNIQUE_ID_BASE ? -EINVAL : 0;
+}
+
+// The namespace that a query is about, and the root from which it is seen.
+struct standpoint {
+	struct mount_ns *ns;
+	const struct fs_context *fs; // NULL for the namespace's own root
+	bool is_privileged;
+};
+
+static void standpoint_free(struct standpoint *standpoint)
+{
+	mount_ns_putp(&standpoint->ns);
+}
+#define STANDPOINT(name) CLEANUP(standpoint_free) struct standpoint name = { NULL }
+
+static long standpoint_find(struct task *t, uint64_t id, long refusal, struct standpoint *out)
+{
+	out->ns = id ? mount_ns_find(id) : mount_ns_get(t->ns->mount);
+	if (!out->ns)
+		return -ENOENT;
+	out->fs = out->ns == t->ns->mount ? t->fs : NULL;
+	out->is_privileged = cred_capable_in(t->cred, out->ns->owner, CAP_SYS_ADMIN);
+	return out->fs || out->is_privileged ? 0 : refusal;
+}
+
+static struct path root_locked(const struct standpoint *standpoint)
+{
+	return standpoint->fs ? standpoint->fs->root : mount_root(standpoint->ns->root);
 }
 
 // Borrowed. A chroot hides the mounts outside it from the unprivileged.
-static long mount_find_locked(struct task *t, uint64_t id, struct mount **out)
+static long mount_find_locked(const struct standpoint *from, uint64_t id, struct mount **out)
 {
-	struct mount_ns *ns = t->ns->mount;
-	struct mount *mount = ns->root;
-	while (mount && mount_unique_id(mount) != id)
-		mount = mount_next_locked(mount, ns->root);
+	struct mount *mount = ITEM_OF(tree_find(&from->ns->mounts, id - MOUNT_UNIQUE_ID_BASE),
+				      struct mount, ns_node);
 	if (!mount)
 		return -ENOENT;
-	if (!path_is_within_locked(mount_root(mount), &t->fs->root) &&
-	    !cred_capable_in(t->cred, ns->owner, CAP_SYS_ADMIN))
+	if (!from->is_privileged && !path_is_within_locked(mount_root(mount), &from->fs->root))
 		return -EPERM;
 	*out = mount;
 	return 0;
@@ -99,14 +124,18 @@ static uint32_t add_string(struct mount_status *status, struct text *strings, ui
 static long describe(struct task *t, const struct mount_query *query, struct mount_status *out,
 		     struct text *strings)
 {
+	STANDPOINT(from);
+	TRY(standpoint_find(t, query->namespace_id, -EPERM, &from));
 	GUARD(&dcache_lock);
 	struct mount *mount;
-	TRY(mount_find_locked(t, query->id, &mount));
+	TRY(mount_find_locked(&from, query->id, &mount));
+	struct path root = root_locked(&from);
+	struct propagation propagation = mount_propagation_locked(mount, &root);
 	const struct mount *parent = mount->parent ? mount->parent : mount;
 	struct filesystem *fs = mount->fs;
 	uint64_t asked = query->parameter;
 	*out = (struct mount_status){
-		.mask = asked & (ASK_FILESYSTEM | ASK_MOUNT | ASK_PROPAGATION),
+		.mask = asked & (ASK_FILESYSTEM | ASK_MOUNT | ASK_PROPAGATION | ASK_NAMESPACE),
 		.major = major(fs->dev),
 		.minor = minor(fs->dev),
 		.magic = (uint64_t)fs->ops->magic,
@@ -116,15 +145,22 @@ static long describe(struct task *t, const struct mount_query *query, struct mou
 		.old_id = (uint32_t)mount->id,
 		.old_parent_id = (uint32_t)parent->id,
 		.attributes = attributes_of(mount->flags),
-		.propagation = mount->unbindable ? MS_UNBINDABLE : MS_PRIVATE,
+		.propagation = propagation.flags,
+		.peer_group = (uint64_t)propagation.peer_group,
+		.master = (uint64_t)propagation.master,
+		.propagate_from = (uint64_t)propagation.propagate_from,
+		.namespace_id = from.ns->id,
 	};
 	text_append(strings, "", 1);
 	char path[ABI_PATH_MAX];
 	if (mount_root_text_locked(mount, path) >= 0)
 		out->root = add_string(out, strings, asked & ASK_ROOT, path);
-	if (mount_point_text_locked(mount, &t->fs->root, path) >= 0)
+	if (mount_point_text_locked(mount, &root, path) >= 0)
 		out->point = add_string(out, strings, asked & ASK_POINT, path);
 	out->type = add_string(out, strings, asked & ASK_TYPE, fs->ops->name);
+	if (fs->name)
+		out->subtype =
+			add_string(out, strings, asked & ASK_SUBTYPE, strchr(fs->name, '.') + 1);
 	out->source = add_string(out, strings, asked & ASK_SOURCE, mount->source);
 	TEXT(options, t->account);
 	if (fs->ops->show_options)
@@ -152,23 +188,27 @@ long sys_statmount(struct task *t, gaddr query_at, gaddr out, size_t size, unsig
 	return copy_out(t, out, &status, size);
 }
 
-// Sorts the ids of the mounts below the one asked for into `found`, using MOUNTS_MAX `nodes`.
-static long collect_ids(struct task *t, uint64_t id, struct tree_node *nodes, struct tree *found)
+// Gives how many mounts below the one asked for come after the last that the caller has seen.
+static long collect_ids(struct task *t, const struct mount_query *query, bool is_reversed,
+			uint64_t *ids, size_t room)
 {
+	STANDPOINT(from);
+	TRY(standpoint_find(t, query->namespace_id, -ENOENT, &from));
 	GUARD(&dcache_lock);
-	struct path top = t->fs->root;
 	struct mount *named = NULL;
-	if (id != LIST_FROM_ROOT) {
-		TRY(mount_find_locked(t, id, &named));
-		top = mount_root(named);
-	}
-	struct mount *root = t->ns->mount->root;
+	if (query->id != LIST_FROM_ROOT)
+		TRY(mount_find_locked(&from, query->id, &named));
+	struct path top = named ? mount_root(named) : root_locked(&from);
+	uint64_t last = query->parameter ? query->parameter - MOUNT_UNIQUE_ID_BASE : 0;
 	size_t count = 0;
-	for (struct mount *mount = root; mount && count < MOUNTS_MAX;
-	     mount = mount_next_locked(mount, root))
+	for (struct tree_node *node = is_reversed ? tree_at_most(&from.ns->mounts, last - 1)
+						  : tree_at_least(&from.ns->mounts, last + 1);
+	     node && count < room; node = is_reversed ? tree_prev(node) : tree_next(node)) {
+		struct mount *mount = container_of(node, struct mount, ns_node);
 		if (mount != named && path_is_within_locked(mount_root(mount), &top))
-			tree_insert(found, &nodes[count++], mount_unique_id(mount));
-	return 0;
+			ids[count++] = mount_unique_id(mount);
+	}
+	return (long)count;
 }
 
 long sys_listmount(struct task *t, gaddr query_at, gaddr out, size_t room, unsigned flags)
@@ -182,17 +222,11 @@ long sys_listmount(struct task *t, gaddr query_at, gaddr out, size_t room, unsig
 	uint64_t last = query.parameter;
 	if (last && last <= MOUNT_UNIQUE_ID_BASE)
 		return -EINVAL;
-	SCRATCH struct tree_node *nodes = NEW_ARRAY(t->account, struct tree_node, MOUNTS_MAX);
-	SCRATCH uint64_t *ids = NEW_ARRAY(t->account, uint64_t, MIN(room, (size_t)MOUNTS_MAX));
-	if (!nodes || !ids)
+	room = MIN(room, (size_t)MOUNTS_MAX);
+	SCRATCH uint64_t *ids = mem_alloc_raw(t->account, room * sizeof *ids);
+	if (!ids)
 		return -ENOMEM;
-	struct tree found = { NULL };
-	TRY(collect_ids(t, query.id, nodes, &found));
-	size_t count = 0;
-	for (struct tree_node *node = flags ? tree_at_most(&found, last - 1)
-					    : tree_at_least(&found, last + 1);
-	     node && count < room; node = flags ? tree_prev(node) : tree_next(node))
-		ids[count++] = node->key;
+	size_t count = (size_t)TRY(collect_ids(t, &query, flags, ids, room));
 	TRY(copy_out(t, out, ids, count * sizeof *ids));
 	return (long)count;
 }

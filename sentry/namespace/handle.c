@@ -16,6 +16,7 @@
 #include "sentry/task/fds.h"
 #include "sentry/task/save.h"
 
+#define ABI_NS_GET_MNTNS_ID _IOR(NSIO, 5, uint64_t)
 #define NS_INO_BASE 0xf0000000U
 
 // A reference to a namespace of any kind but NS_PID_FOR_CHILDREN.
@@ -225,6 +226,9 @@ static long ns_file_ioctl(struct file *file, unsigned request, uint64_t value, s
 	struct any_ns ns = any_ns_of_inode(file->inode);
 	if (request == NS_GET_NSTYPE)
 		return kinds[ns.kind].clone_flag;
+	if (request == ABI_NS_GET_MNTNS_ID)
+		return ns.kind == NS_MOUNT ? ioctl_put(memory, &ns.mount->id, sizeof ns.mount->id)
+					   : -EINVAL;
 	if (request == NS_GET_USERNS || (request == NS_GET_PARENT && ns.kind == NS_USER)) {
 		struct any_ns owner = { NS_USER, .user = any_ns_owner(ns) };
 		return user_ns_is_within(owner.user, t->cred->user_ns) ? any_ns_install_fd(t, owner)
@@ -258,7 +262,14 @@ static void ns_inode_release(struct inode *inode)
 	mem_free(inode);
 }
 
+static struct mount_ns *ns_inode_mount_ns(struct inode *inode)
+{
+	struct any_ns ns = any_ns_of_inode(inode);
+	return ns.kind == NS_MOUNT ? ns.mount : NULL;
+}
+
 static const struct inode_ops ns_inode_ops = { .open = ns_inode_open,
+					       .mount_ns = ns_inode_mount_ns,
 					       .release = ns_inode_release,
 					       .saved_as = &ns_inode_kind };
 

@@ -7,6 +7,7 @@
 #include "sentry/aio/aio.h"
 #include "sentry/cgroup/cgroup.h"
 #include "sentry/mman/userfaultfd.h"
+#include "sentry/mount/save.h"
 #include "sentry/namespace/save.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/poll/event_file.h"
@@ -34,9 +35,11 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&attachment_kind,
 	&cgroup_text_kind,
 	&device_program_kind,
+	&detached_tree_kind,
 	&epoll_kind,
 	&eventfd_kind,
 	&inotify_kind,
+	&mount_context_kind,
 	&pidfd_kind,
 	&pipe_end_kind,
 	&proc_text_kind,

@@ -6,9 +6,11 @@
 
 struct pathname pathname_of(struct task *t, const char *text)
 {
-	return (struct pathname){
-		.account = t->account, .cred = t->cred, .fs = t->fs, .text = text
-	};
+	return (struct pathname){ .account = t->account,
+				  .cred = t->cred,
+				  .fs = t->fs,
+				  .text = text,
+				  .ns = t->ns ? t->ns->mount : NULL };
 }
 
 long guest_path_start_at(struct task *t, int dirfd, struct guest_path *path)

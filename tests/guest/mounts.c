@@ -11,41 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "tests/support/guest.h"
-
-static void enter_namespaces(void)
-{
-	char uid_map[32];
-	char gid_map[32];
-	(void)snprintf(uid_map, sizeof uid_map, "0 %u 1", geteuid());
-	(void)snprintf(gid_map, sizeof gid_map, "0 %u 1", getegid());
-	if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0)
-		skip_because("user namespaces are not available");
-	write_file("/proc/self/setgroups", "deny");
-	write_file("/proc/self/uid_map", uid_map);
-	write_file("/proc/self/gid_map", gid_map);
-	assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
-}
-
-static void mount_tmpfs(const char *path, unsigned long flags, const char *options)
-{
-	assert_ok(mkdir(path, 0755));
-	assert_ok(mount("scratch", path, "tmpfs", flags, options));
-}
-
-// Defines a test whose body runs in a child, in new namespaces.
-#define ISOLATED(name)                         \
-	static void name##_body(void);         \
-	static void name##_child(void)         \
-	{                                      \
-		enter_namespaces();            \
-		name##_body();                 \
-	}                                      \
-	static void name(void **state)         \
-	{                                      \
-		assert_in_child(name##_child); \
-	}                                      \
-	static void name##_body(void)
+#include "tests/support/isolated.h"
 
 ISOLATED(a_mount_covers_its_point_until_it_is_gone)
 {
@@ -145,6 +111,64 @@ ISOLATED(a_namespace_can_be_bound_unless_it_would_hold_itself)
 	assert_ok(stat("name", &bound));
 	assert_ok(stat("/proc/self/ns/user", &original));
 	assert_int_equal(bound.st_ino, original.st_ino);
+}
+
+static void bind_the_next_namespace(void)
+{
+	int outer = (int)assert_ok(open("/proc/self/ns/mnt", O_RDONLY));
+	int here = (int)assert_ok(open(".", O_PATH));
+	char inner[32];
+	assert_ok(unshare(CLONE_NEWNS));
+	mount_tmpfs("inside", 0, NULL);
+	(void)snprintf(inner, sizeof inner, "/proc/self/fd/%d",
+		       open("/proc/self/ns/mnt", O_RDONLY));
+	assert_ok(setns(outer, CLONE_NEWNS) | fchdir(here));
+	assert_ok(mount(inner, "name", NULL, MS_BIND, NULL));
+}
+
+ISOLATED(a_bound_mount_namespace_outlives_its_tasks)
+{
+	// Linux numbers namespaces in order only on one CPU.
+	cpu_set_t one;
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	assert_ok(sched_setaffinity(0, sizeof one, &one) | unshare(CLONE_NEWNS));
+	write_file("name", "");
+	assert_in_child(bind_the_next_namespace);
+	assert_non_null(strstr(read_file("/proc/self/mountinfo"), " mnt:["));
+	int bound = (int)assert_ok(open("name", O_RDONLY));
+	assert_ok(unshare(CLONE_NEWNS));
+	assert_null(strstr(read_file("/proc/self/mountinfo"), " mnt:["));
+	assert_ok(setns(bound, CLONE_NEWNS));
+	assert_non_null(strstr(read_file("/proc/self/mountinfo"), "/inside "));
+}
+
+ISOLATED(a_remount_holds_for_every_mount_of_the_filesystem)
+{
+	mount_tmpfs("one", 0, NULL);
+	assert_ok(mkdir("other", 0755) | mount("one", "other", NULL, MS_BIND, NULL));
+	int fd = (int)assert_ok(creat("other/file", 0600));
+	assert_errno(mount(NULL, "one", NULL, MS_REMOUNT | MS_RDONLY, NULL), EBUSY);
+	assert_ok(close(fd) | access("other/file", W_OK));
+	assert_ok(mount(NULL, "one", NULL, MS_REMOUNT | MS_RDONLY, NULL));
+	assert_errno(access("other/file", W_OK), EROFS);
+	assert_non_null(
+		strstr(read_file("/proc/self/mountinfo"), "/other rw,relatime - tmpfs scratch ro"));
+	assert_ok(mount(NULL, "other", NULL, MS_REMOUNT, NULL) | unlink("other/file"));
+	assert_errno(creat("one/file", 0600), EROFS);
+	assert_errno(
+		mount(NULL, "/proc", NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL),
+		EPERM);
+}
+
+ISOLATED(an_unused_mount_expires)
+{
+	mount_tmpfs("point", 0, NULL);
+	for (int i = 0; i < 3; i++) {
+		assert_ok(access("point", F_OK));
+		assert_errno(umount2("point", MNT_EXPIRE), EAGAIN);
+	}
+	assert_ok(umount2("point", MNT_EXPIRE));
 }
 
 ISOLATED(a_mount_moves_but_not_into_itself)
@@ -326,6 +350,9 @@ int main(void)
 		TEST_IN_TMP(readlink_notices_each_way_that_a_directory_can_go),
 		TEST_IN_TMP(a_read_only_bind_refuses_every_change),
 		TEST_IN_TMP(a_namespace_can_be_bound_unless_it_would_hold_itself),
+		TEST_IN_TMP(a_bound_mount_namespace_outlives_its_tasks),
+		TEST_IN_TMP(a_remount_holds_for_every_mount_of_the_filesystem),
+		TEST_IN_TMP(an_unused_mount_expires),
 		TEST_IN_TMP(a_mount_moves_but_not_into_itself),
 		TEST_IN_TMP(a_bind_mount_cannot_be_left_through_a_rename),
 		TEST_IN_TMP(inherited_mounts_are_locked_and_new_ones_stay_private),

@@ -105,7 +105,7 @@ static long do_one_of_everything(void)
 	TRY(path_rename(NAME("dir/link"), NAME("second"), 0));
 	OWNED_PATH(dir);
 	TRY(path_resolve(NAME("dir"), 0, &dir));
-	TRY(mount_bind(&account, &dir, &dir, true, 0));
+	TRY(mount_bind(&(struct mounter){ &account, ns }, &dir, &dir, true, 0));
 	OWNED(mount_ns) copy = NULL;
 	TRY(mount_ns_copy(&account, ns, user_ns_first(), fs, &copy));
 	return path_unlink(NAME("dir/target"));
