@@ -59,6 +59,14 @@ struct mutex *mutex_lock(struct mutex *mutex)
 	return mutex;
 }
 
+void run_deferred_now(void)
+{
+	while (self.wake_count) {
+		struct wake wake = self.wakes[--self.wake_count];
+		wake.run(wake.argument);
+	}
+}
+
 void lock_order_leave(const struct mutex *mutex)
 {
 	if (CHECK_LOCK_ORDER) {
@@ -67,12 +75,8 @@ void lock_order_leave(const struct mutex *mutex)
 		for (; i + 1 < self.depth; i++)
 			self.held[i] = self.held[i + 1];
 	}
-	if (--self.depth > 0)
-		return;
-	while (self.wake_count) {
-		struct wake wake = self.wakes[--self.wake_count];
-		wake.run(wake.argument);
-	}
+	if (--self.depth == 0)
+		run_deferred_now();
 }
 
 void mutex_unlock(struct mutex *mutex)

@@ -13,6 +13,12 @@
 #define MARK S_ISVTX
 enum { RECORD_SIZE = 32 };
 
+// An ordinary user can make a whiteout on Linux too.
+static bool may_be_made(mode_t type, dev_t number)
+{
+	return server.serves_engine || (type == S_IFCHR && !number);
+}
+
 static long describe(const struct gofer_request *request, hostfd file)
 {
 	char record[RECORD_SIZE];
@@ -25,7 +31,7 @@ static long describe(const struct gofer_request *request, hostfd file)
 long device_create(const struct gofer_request *request, const struct target *parent,
 		   const char *name, struct target *out)
 {
-	if (!server.serves_engine)
+	if (!may_be_made(request->mode & S_IFMT, request->number))
 		return -EPERM;
 	OWNED_FD file = { (int)TRY(HOST(openat(parent->fd.raw, name, O_CREAT | O_EXCL | O_CLOEXEC,
 					       (request->mode & ACCESSPERMS) | MARK))) };
@@ -39,8 +45,7 @@ long device_create(const struct gofer_request *request, const struct target *par
 // Gives its type, or 0 if the file stands for no device.
 static mode_t device_of(const struct statx *status, hostfd at, const char *name, dev_t *number)
 {
-	if (!server.serves_engine || !S_ISREG(status->stx_mode) || !(status->stx_mode & MARK) ||
-	    status->stx_size)
+	if (!S_ISREG(status->stx_mode) || !(status->stx_mode & MARK) || status->stx_size)
 		return 0;
 	char record[RECORD_SIZE];
 	xattr_read_text(at, name, DEVICE_XATTR, record, sizeof record);
@@ -52,7 +57,8 @@ static mode_t device_of(const struct statx *status, hostfd at, const char *name,
 	if (*end || high > UINT32_MAX || low > UINT32_MAX)
 		return 0;
 	*number = makedev(high, low);
-	return is_block ? S_IFBLK : S_IFCHR;
+	mode_t type = is_block ? S_IFBLK : S_IFCHR;
+	return may_be_made(type, *number) ? type : 0;
 }
 
 mode_t device_host_mode(const struct target *file, mode_t mode)
@@ -74,6 +80,6 @@ void device_show(const struct statx *status, hostfd at, const char *name, struct
 
 bool export_may_have_devices(uint32_t export)
 {
-	return server.serves_engine && export < server.export_count &&
+	return export < server.export_count &&
 	       getxattr(link_to(server.roots[export]).path, DEVICE_XATTR, NULL, 0) >= 0;
 }

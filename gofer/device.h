@@ -1,5 +1,6 @@
-// Device nodes that a container makes. A real one would open the host's device for whoever finds
-// it, so the host gets an empty file that describes it, and the Sentry opens its own device.
+// Device nodes that a container makes, and whiteouts. A real one would open the host's device for
+// whoever finds it, so the host gets an empty file that describes it, and the Sentry opens its own
+// device.
 #pragma once
 
 #include "gofer/target.h"

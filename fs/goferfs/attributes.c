@@ -1,4 +1,6 @@
 // Attributes, plain and extended.
+#include <linux/limits.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "fs/goferfs/node.h"
@@ -140,10 +142,25 @@ static long fetch_bytes(struct node *node, struct gofer_request *request, void *
 	return (long)len;
 }
 
-// The gofer serves no others, and `ls -l` asks for some on every file.
-static bool may_be_served(const char *name)
+// The host would act on a real trusted attribute, so it gets one of these.
+#define TRUSTED_HOLDER "user.picket."
+enum { HOST_NAME_ROOM = sizeof TRUSTED_HOLDER + XATTR_NAME_MAX };
+
+static bool starts_with(const char *name, const char *prefix)
 {
-	return strncmp(name, "user.", strlen("user.")) == 0 || gofer_xattr_bit(name);
+	return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+// NULL for those that the gofer does not serve, which `ls -l` asks for on every file.
+static const char *host_name_of(const char *name, char buffer[HOST_NAME_ROOM])
+{
+	if (starts_with(name, "trusted."))
+		return snprintf(buffer, HOST_NAME_ROOM, TRUSTED_HOLDER "%s", name) <= XATTR_NAME_MAX
+			       ? buffer
+			       : NULL;
+	bool is_served = starts_with(name, "user.") ? !starts_with(name, TRUSTED_HOLDER "trusted.")
+						    : gofer_xattr_bit(name);
+	return is_served ? name : NULL;
 }
 
 // A file that has been removed and is not open is out of the gofer's reach, with its attributes.
@@ -154,8 +171,10 @@ static long unless_removed(struct inode *inode, long result, long instead)
 
 long goferfs_getxattr(struct inode *inode, const char *name, void *value, size_t size)
 {
-	struct gofer_request request = { .op = GOFER_XATTR_GET, .other = name };
-	if (!may_be_served(name) || node_of(inode)->lacks & gofer_xattr_bit(name))
+	char buffer[HOST_NAME_ROOM];
+	struct gofer_request request = { .op = GOFER_XATTR_GET,
+					 .other = host_name_of(name, buffer) };
+	if (!request.other || node_of(inode)->lacks & gofer_xattr_bit(name))
 		return -ENODATA;
 	return unless_removed(inode, fetch_bytes(node_of(inode), &request, value, size), -ENODATA);
 }
@@ -164,13 +183,25 @@ long goferfs_listxattr(struct inode *inode, char *names, size_t size)
 {
 	struct gofer_request request = { .op = GOFER_XATTR_LIST };
 	long result = fetch_bytes(node_of(inode), &request, names, size);
-	return result == -EOPNOTSUPP || result == -ESTALE ? 0 : result;
+	if (result <= 0 || !size)
+		return result == -EOPNOTSUPP || result == -ESTALE ? 0 : result;
+	if (names[result - 1])
+		return -EIO;
+	char *kept = names;
+	for (const char *name = names, *next; name < names + result; name = next) {
+		next = name + strlen(name) + 1;
+		if (starts_with(name, TRUSTED_HOLDER "trusted."))
+			name += strlen(TRUSTED_HOLDER);
+		kept = (char *)memmove(kept, name, (size_t)(next - name)) + (next - name);
+	}
+	return kept - names;
 }
 
 long goferfs_setxattr(struct inode *inode, const char *name, const void *value, size_t size,
 		      int flags)
 {
-	if (!may_be_served(name))
+	char buffer[HOST_NAME_ROOM];
+	if (!(name = host_name_of(name, buffer)))
 		return value ? -EOPNOTSUPP : -ENODATA;
 	struct gofer_request request = { .op = value ? GOFER_XATTR_SET : GOFER_XATTR_REMOVE,
 					 .flags = (uint32_t)flags,

@@ -97,6 +97,7 @@ static void goferfs_release(struct filesystem *filesystem)
 static const struct filesystem_ops goferfs_ops = {
 	.name = "goferfs",
 	.magic = V9FS_MAGIC,
+	.holds_whiteouts = true,
 	.inherits_acls = true,
 	.checks_names = true,
 	.statfs = goferfs_statfs,

@@ -1,29 +1,11 @@
 // Copying a lower file up, and open files that have not needed that yet. The copy waits for the
 // first write, and every file that is open then moves over to it. So do mappings
 // (sentry/mm/copy_up.c).
-#include <string.h>
 #include <unistd.h>
 
-#include "base/wait.h"
 #include "fs/overlay/layered.h"
 #include "fs/tmpfs/tmpfs.h"
-
-enum { COPY_PIECE = 64 << 10 };
-
-static long copy_xattrs(struct account *account, struct inode *from, struct inode *to)
-{
-	SCRATCH char *names = mem_alloc_raw(account, 2 * (size_t)XATTR_BYTES_MAX);
-	if (!names)
-		return -ENOMEM;
-	char *value = names + XATTR_BYTES_MAX;
-	const char *end = names + TRY(inode_listxattr(from, names, XATTR_BYTES_MAX));
-	for (const char *name = names; name < end; name += strlen(name) + 1) {
-		long len = inode_getxattr(from, name, value, XATTR_BYTES_MAX);
-		if (len >= 0)
-			TRY(inode_setxattr(to, name, value, (size_t)len, 0));
-	}
-	return 0;
-}
+#include "fs/vfs/copy.h"
 
 static long make_upper(struct layered *layered, bool is_blank)
 {
@@ -35,7 +17,7 @@ static long make_upper(struct layered *layered, bool is_blank)
 	TRY(overlay->store->ops->create(overlay->store, NULL, &spec, &upper));
 	tmpfs_number_data_file(upper, layered->recorded.id);
 	if (layered->lower && !is_blank) {
-		TRY(copy_xattrs(overlay->fs.account, layered->lower->inode, upper));
+		TRY(inode_copy_xattrs(layered->lower->inode, upper, NULL, NULL));
 		layered_changed(layered, 0);
 	}
 	layered->upper = MOVE(upper);
@@ -58,25 +40,6 @@ static long open_layer(struct layered *layered, struct inode *layer, int access,
 	return file_open_layer(overlay->fs.account, overlay->cred, layer, access, out);
 }
 
-static bool is_all_zero(const char *data, size_t len)
-{
-	return data[0] == 0 && memcmp(data, data + 1, len - 1) == 0;
-}
-
-// Pages of zeros become holes.
-static long write_all_but_zeros(struct file *to, const char *data, size_t len, off_t pos)
-{
-	for (size_t start = 0, end; start < len; start = end + ABI_PAGE) {
-		for (end = start; end < len && !is_all_zero(data + end, MIN(len - end, ABI_PAGE));)
-			end += ABI_PAGE;
-		struct iobuf out = iobuf_of(data + start, MIN(end, len) - start);
-		while (out.left)
-			TRY(to->ops->pwrite(to, &out, &(off_t){ pos + (off_t)(start + out.done) },
-					    false));
-	}
-	return 0;
-}
-
 // Gives the size.
 static long copy_contents(struct layered *layered, int64_t limit)
 {
@@ -84,26 +47,7 @@ static long copy_contents(struct layered *layered, int64_t limit)
 	OWNED(file) to = NULL;
 	TRY(open_layer(layered, layered->lower->inode, O_RDONLY, &from));
 	TRY(open_layer(layered, layered->upper, O_WRONLY, &to));
-	SCRATCH char *piece = mem_alloc_raw(from->account, COPY_PIECE);
-	if (!piece)
-		return -ENOMEM;
-	for (off_t pos = 0;;) {
-		long data = from->ops->seek ? from->ops->seek(from, pos, SEEK_DATA) : pos;
-		if (data == -ENXIO) {
-			struct attr attr;
-			TRY(inode_getattr(layered->lower->inode, false, &attr));
-			return MIN(MAX(attr.size, pos), limit);
-		}
-		pos = MIN(TRY(data), limit);
-		struct iobuf in = iobuf_of(piece, (size_t)MIN(limit - pos, (int64_t)COPY_PIECE));
-		size_t len = (size_t)TRY(from->ops->pread(from, &in, pos));
-		if (!len)
-			return pos;
-		if (waiter_current()->killed)
-			return -EINTR;
-		TRY(write_all_but_zeros(to, piece, len, pos));
-		pos += (off_t)len;
-	}
+	return file_copy_data(from, to, limit);
 }
 
 long layered_copy_data(struct layered *layered, int64_t limit)

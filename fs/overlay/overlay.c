@@ -339,7 +339,8 @@ static void overlay_release(struct filesystem *fs)
 
 static const struct filesystem_ops overlay_ops = {
 	.name = "overlay",
-	.magic = OVERLAYFS_SUPER_MAGIC,
+	.magic = V9FS_MAGIC, // engines refuse to keep their layers on Linux's overlayfs
+	.holds_whiteouts = true,
 	.statfs = overlay_statfs,
 	.sync = overlay_sync,
 	.release = overlay_release,

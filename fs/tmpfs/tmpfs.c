@@ -229,6 +229,7 @@ static void tmpfs_release(struct filesystem *fs)
 
 static const struct filesystem_ops tmpfs_ops = { .name = "tmpfs",
 						 .magic = TMPFS_MAGIC,
+						 .holds_whiteouts = true,
 						 .statfs = tmpfs_statfs,
 						 .reconfigure = tmpfs_reconfigure,
 						 .show_options = tmpfs_show_options,

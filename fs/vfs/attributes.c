@@ -136,7 +136,7 @@ long path_setattr(const struct path *path, const struct cred *cred, const struct
 	if (change.mask & ATTR_CHOWN && !inode_is_dir(inode))
 		change_drop_setid(&change, inode, cred);
 	change.mask &= ~ATTR_CHOWN;
-	TRY(change_check(&change, inode, cred));
+	TRY(inode->fs->checks_rights ? 0 : change_check(&change, inode, cred));
 	if (asked->mask & (ATTR_UID | ATTR_GID))
 		TRY(drop_capabilities(inode));
 	long events = TRY(change.mask & ATTR_SIZE ? resize(path, cred, &change)
@@ -152,6 +152,8 @@ long path_access(const struct path *path, const struct cred *cred, int access)
 		return -EACCES;
 	if (access)
 		TRY(inode_may(path_inode(path), cred, access));
+	if (path_inode(path)->ops->access)
+		TRY(path_inode(path)->ops->access(path_inode(path), access));
 	bool is_stored = type == S_IFREG || type == S_IFDIR || type == S_IFLNK;
 	return access & W_OK && is_stored ? mount_check_writable(path->mount) : 0;
 }

@@ -192,6 +192,9 @@ MUST_USE long path_new_anonymous(struct account *account, struct inode *inode, c
 // Opens what a walk has found, with no permission check.
 MUST_USE long file_open(struct account *account, struct cred *cred, const struct path *path,
 			int flags, struct file **out);
+// For our own reading of a file or directory: no watch, lease or access time tells of it.
+MUST_USE long file_open_unseen(struct account *account, struct cred *cred, const struct path *path,
+			       struct file **out);
 // For an overlay's open operation: lets `layer` serve `file` from now on.
 MUST_USE long file_use_layer(struct file *file, struct inode *layer);
 // For an overlay's own use: a file without a path, which no watch or lease sees. It may be released

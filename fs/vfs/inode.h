@@ -41,9 +41,10 @@ struct filesystem {
 	bool is_read_only_by_choice; // a mounter's, so a remount can undo it
 	uint8_t stack_depth;	     // how many filesystems a call may pass on its way down
 	bool tells_changes; // so a name view may show it: each goes through the VFS, or `expires`
+	bool checks_rights; // itself, so the VFS does not ask who owns a file that is to be changed
 	bool is_volume;	    // the host shares it, so its directories are volatile
 	bool host_is_noatime; // of the host's mount behind `dev`
-	struct list mounts; // of mount.fs_node; under dcache_lock, as is the next
+	struct list mounts;   // of mount.fs_node; under dcache_lock, as is the next
 	size_t cached_count;
 	_Atomic uint64_t changes; // counts changes to its names
 };
@@ -53,6 +54,7 @@ struct filesystem_ops {
 	long magic;
 	bool inherits_acls; // its create gives a new file the directory's default list
 	bool checks_names;  // its create, link and remove need no fresh lookup before them
+	bool holds_whiteouts;
 	// All are optional. statfs finds the type, block size and name length filled in.
 	long (*statfs)(struct filesystem *fs, struct statfs *out);
 	long (*sync)(struct filesystem *fs);
@@ -176,6 +178,7 @@ struct inode_ops {
 	long (*setattr)(struct inode *inode, const struct attr_change *change);
 	// In place of inode_permission_by_mode. A directory that has one is slower to walk through.
 	long (*permission)(struct inode *inode, const struct cred *cred, int access);
+	long (*access)(struct inode *inode, int access); // after that, for access(2) alone
 
 	// As the syscalls: a size of 0 asks for the length. A NULL value removes.
 	long (*getxattr)(struct inode *inode, const char *name, void *value, size_t size);
@@ -183,6 +186,8 @@ struct inode_ops {
 			 int flags);
 	long (*listxattr)(struct inode *inode, char *names, size_t size);
 
+	// For overlayfs: the file of its topmost layer, borrowed.
+	struct inode *(*real)(struct inode *inode);
 	// For an overlay or a union: the file whose contents it still shows, with a reference, or
 	// NULL.
 	struct inode *(*lower_for_locks)(struct inode *inode);
@@ -259,6 +264,14 @@ static inline mode_t inode_type(const struct inode *inode)
 static inline bool inode_is_dir(const struct inode *inode)
 {
 	return inode_type(inode) == S_IFDIR;
+}
+
+// Borrowed: what stands behind it in the layers of overlayfs, or else itself.
+static inline struct inode *inode_real(struct inode *inode)
+{
+	while (unlikely(inode->ops->real))
+		inode = inode->ops->real(inode);
+	return inode;
 }
 
 // For a filesystem whose inode may have got an access control list, other than by inode_setxattr.

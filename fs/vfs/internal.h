@@ -87,9 +87,6 @@ bool may_keep_setgid(const struct inode *inode, const struct cred *cred, gid_t g
 // Clears the set-id bits and file capabilities that a write by `cred` clears.
 MUST_USE long path_drop_setid(const struct path *path, const struct cred *cred);
 
-// For our own reading of a file or directory: no watch, lease or access time tells of it.
-MUST_USE long file_open_unseen(struct account *account, struct cred *cred, const struct path *path,
-			       struct file **out);
 // For an open that a stub has made earlier, when there was no watch to tell and no lease to break.
 MUST_USE long file_open_late(struct account *account, struct cred *cred, const struct path *path,
 			     int flags, struct file **out);

@@ -166,23 +166,31 @@ long entry_create(const struct pathname *name, const struct walk_end *end, bool 
 	TRY(device_check_rules(spec->mode, spec->rdev, 0));
 	new_inode_own(spec, dir, name);
 	SCRATCH struct acl *defaults = NULL;
-	TRY(acl_prepare_new(dir, name->fs->umask, &spec->mode, &defaults));
+	TRY(acl_prepare_new(dir, name->fs ? name->fs->umask : 0, &spec->mode, &defaults));
 	TRY(entry_make(end, nameless, spec, defaults, &made));
 	if (out)
 		*out = (struct path){ mount_get(end->path.mount), MOVE(made) };
 	return 0;
 }
 
+long path_make(const struct pathname *name, struct new_inode spec, struct path *out)
+{
+	WALK_END(end);
+	if (name->text)
+		TRY(path_walk(name, WALK_PARENT, -1, &end));
+	else
+		end.path = path_get(name->start);
+	return entry_create(name, &end, !name->text, &spec, out);
+}
+
 long path_create(const struct pathname *name, mode_t mode, dev_t rdev, const char *target,
 		 struct path *out)
 {
-	WALK_END(end);
-	TRY(path_walk(name, WALK_PARENT, -1, &end));
 	struct new_inode spec = { .mode = S_ISLNK(mode) ? S_IFLNK | ACCESSPERMS : mode,
 				  .rdev = S_ISCHR(mode) || S_ISBLK(mode) ? rdev : 0,
 				  .target = target,
 				  .open_flags = -1 };
-	return entry_create(name, &end, false, &spec, out);
+	return path_make(name, spec, out);
 }
 
 static bool may_link_to(struct inode *inode, const struct cred *cred)
@@ -368,13 +376,16 @@ static long rename_entries(const struct rename_side *from, const struct rename_s
 				 .new_name = to->end->name,
 				 .moved = from->entry->inode,
 				 .replaced = to->entry->inode,
-				 .flags = flags };
+				 .flags = flags & ~RENAME_WHITEOUT };
 	if (rename.moved == rename.replaced)
 		return 0;
 	TRY(rename_check_rights(&rename, name->cred));
 	if (dentry_is_mount_point(from->entry, name->ns) ||
 	    dentry_is_mount_point(to->entry, name->ns))
 		return -EBUSY;
+
+	if (flags & RENAME_WHITEOUT && !rename.old_dir->fs->ops->holds_whiteouts)
+		return -EINVAL;
 
 	bool exchange = flags & RENAME_EXCHANGE;
 	struct account *account = rename.old_dir->fs->account;
@@ -399,6 +410,24 @@ static long rename_entries(const struct rename_side *from, const struct rename_s
 	notify_renamed(&rename);
 	*removed = exchange ? NULL : dentry_get(to->entry);
 	return 0;
+}
+
+// Nobody can look the old name up in between. If there is no room for the whiteout, a rename that
+// has replaced nothing is undone.
+static long leave_whiteout(const struct rename_side *from, const struct rename_side *to,
+			   const struct pathname *name)
+{
+	struct new_inode spec = { S_IFCHR, .open_flags = -1 };
+	new_inode_own(&spec, path_inode(&from->end->path), name);
+	OWNED(dentry) made = NULL;
+	long result = entry_make(from->end, false, &spec, NULL, &made);
+	OWNED(dentry) miss = NULL;
+	OWNED(dentry) removed = NULL;
+	if (result < 0 && !to->entry->inode && entry_fetch(from->end, &miss) == 0)
+		IGNORE(rename_entries(&(struct rename_side){ to->end, from->entry },
+				      &(struct rename_side){ from->end, miss }, name,
+				      RENAME_NOREPLACE, &removed));
+	return result;
 }
 
 long path_check_parent(const struct pathname *name)
@@ -433,6 +462,7 @@ long path_rename(const struct pathname *from, const struct pathname *to, unsigne
 	if (!source->inode)
 		return -ENOENT;
 	TRY(entry_fetch(&new, &target));
-	return rename_entries(&(struct rename_side){ &old, source },
-			      &(struct rename_side){ &new, target }, from, flags, &removed);
+	struct rename_side here = { &old, source }, there = { &new, target };
+	TRY(rename_entries(&here, &there, from, flags, &removed));
+	return flags & RENAME_WHITEOUT && removed ? leave_whiteout(&here, &there, from) : 0;
 }

@@ -53,6 +53,9 @@ MUST_USE long path_open_exec(const struct pathname *name, unsigned walk_flags, v
 // mkdir, mknod or symlink, by the type in `mode`. `out` may be NULL.
 MUST_USE long path_create(const struct pathname *name, mode_t mode, dev_t rdev, const char *target,
 			  struct path *out);
+// The same for one filesystem that calls another. The owner in `spec` is left to the credentials. A
+// NULL text is O_TMPFILE in the start, and without an fs_context there is no umask.
+MUST_USE long path_make(const struct pathname *name, struct new_inode spec, struct path *out);
 MUST_USE long path_link(const struct path *target, const struct pathname *name);
 MUST_USE long path_unlink(const struct pathname *name);
 MUST_USE long path_rmdir(const struct pathname *name);

@@ -32,7 +32,7 @@ static long inquiry_begin_locked(const struct lesson *lesson, const struct shown
 		*(char *)mempcpy(out->name, dentry->name, dentry->name_len) = '\0';
 	}
 	atomic_thread_fence(memory_order_seq_cst);
-	return dentry->inode->changers ? -ESTALE : 0;
+	return dentry->inode->changers || inode_real(dentry->inode)->changers ? -ESTALE : 0;
 }
 
 static long inquiry_begin_at(const struct lesson *lesson, view_ref ref, struct inquiry *out)
@@ -169,7 +169,8 @@ static long confirm(const struct lesson *lesson, const struct inquiry *inquiry)
 	UNZEROED struct description now;
 	struct term term = term_of_entry(lesson, inquiry);
 	TRY(describe(lesson, inquiry, term, &now));
-	OWNED(inode) host = inode_is_dir(inode) ? view_host_inode(inode) : NULL;
+	OWNED(inode)
+	host = inode_is_dir(inode) ? view_host_inode(inode) : inode_get(inode_real(inode));
 	struct inode *lower = host == inode ? NULL : host;
 	if (!term.until) // so that nobody tries again in this epoch
 		term.until = lesson->epoch;
@@ -315,7 +316,7 @@ long view_add_status(const struct lesson *lesson, view_ref ref)
 		return 0;
 	struct inode *inode = path_inode(&inquiry.path);
 	// The times of a FIFO change without a word.
-	if (inode->writers > 0 || inode_type(inode) == S_IFIFO)
+	if (inode->writers > 0 || inode_real(inode)->writers > 0 || inode_type(inode) == S_IFIFO)
 		return -ESTALE;
 	struct attr attr;
 	TRY(inode_getattr(inode, !(inode->fs->is_volume && inode_is_dir(inode)), &attr));

@@ -185,13 +185,14 @@ static struct pin *pin_new(struct name_view *view, const struct inquiry *inquiry
 
 static bool may_be_openable(const struct inquiry *inquiry)
 {
-	const struct inode *inode = path_inode(&inquiry->path);
+	struct inode *inode = path_inode(&inquiry->path);
 	// A watch on the parent of a bind mount's root would revoke nothing.
 	if (!inquiry->dir && inquiry->path.dentry->parent)
 		return false;
 	// An open breaks leases, and a close gives up the process's record locks.
 	return inode_is_dir(inode) || (inode_type(inode) == S_IFREG && inode->writers <= 0 &&
-				       !inode->locks && !(inode->fs->is_volume && volume_mappings));
+				       inode_real(inode)->writers <= 0 && !inode->locks &&
+				       !(inode->fs->is_volume && volume_mappings));
 }
 
 bool read_ahead_sets_host_atime(const struct file *file)

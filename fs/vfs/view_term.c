@@ -3,6 +3,8 @@
 
 struct inode *view_host_inode(struct inode *inode)
 {
+	if (inode && inode_type(inode) == S_IFREG)
+		inode = inode_real(inode);
 	if (inode && inode->fs->is_volume)
 		return inode_get(inode);
 	OWNED(inode) at = inode && inode->expires ? inode_get(inode) : NULL;

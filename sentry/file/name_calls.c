@@ -101,7 +101,7 @@ long sys_rmdir(struct task *t, gaddr text)
 long sys_renameat2(struct task *t, int old_dirfd, gaddr old_text, int new_dirfd, gaddr new_text,
 		   unsigned flags)
 {
-	if (flags && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
+	if (flags & ~(RENAME_NOREPLACE | RENAME_WHITEOUT) && flags != RENAME_EXCHANGE)
 		return -EINVAL;
 	GUEST_PATH(old);
 	GUEST_PATH(new);

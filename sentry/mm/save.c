@@ -27,7 +27,7 @@ long coder_add_change(struct mm_coder *c, struct change change)
 static long check_unchanged(struct snapshot *s, struct file *file)
 {
 	static const struct snapshot_kind checked_kind = { "checked" };
-	struct inode *inode = file->inode;
+	struct inode *inode = inode_real(file->inode);
 	if (snapshot_knows(s, &checked_kind, file))
 		return 0;
 	TRY(snapshot_give(s, &checked_kind, file));

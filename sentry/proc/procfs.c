@@ -2,6 +2,7 @@
 #include <linux/magic.h>
 #include <string.h>
 
+#include "fs/overlayfs/overlayfs.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/locks.h"
 #include "sentry/cgroup/cgroup.h"
@@ -121,8 +122,9 @@ static long show_locks(const struct proc_view *view, struct text *out)
 }
 
 const struct filesystem_type filesystem_types[FILESYSTEM_TYPES] = {
-	{ "sysfs", sysfs_make },      { "tmpfs", tmpfs_make },	   { "proc", procfs_make },
-	{ "cgroup2", cgroupfs_make }, { "mqueue", mqueuefs_make }, { "devpts", devpts_make },
+	{ "sysfs", sysfs_make },       { "tmpfs", tmpfs_make },	    { "proc", procfs_make },
+	{ "cgroup2", cgroupfs_make },  { "mqueue", mqueuefs_make }, { "devpts", devpts_make },
+	{ "overlay", overlayfs_make },
 };
 
 static long show_filesystems(const struct proc_view *view, struct text *out)

@@ -1,6 +1,7 @@
 // Every kind of file and inode, by which a load finds its name. A save refuses one that is missing.
 #include "fs/host/host.h"
 #include "fs/overlay/overlay.h"
+#include "fs/overlayfs/overlayfs.h"
 #include "fs/pipe/pipe.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/snapshot.h"
@@ -24,6 +25,7 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&devpts_node_kind,
 	&devpts_root_kind,
 	&layered_kind,
+	&merged_kind,
 	&mqueue_directory_kind,
 	&mqueue_kind,
 	&ns_inode_kind,
