@@ -502,10 +502,10 @@ static void a_process_is_measured_through_its_pidfd(void **state)
 {
 	enum { SIZE = 8 << 20 };
 	struct gofer_resident before, after;
-	assert_int_equal(gofer_resident_size(getpid(), &before), 0);
+	assert_int_equal(gofer_resident_size(getpid(), 0, &before), 0);
 	void *memory = mmap(NULL, SIZE, PROT_READ | PROT_WRITE,
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-	assert_int_equal(gofer_resident_size(getpid(), &after), 0);
+	assert_int_equal(gofer_resident_size(getpid(), 0, &after), 0);
 	assert_true(after.anonymous >= before.anonymous + SIZE / 2);
 	assert_int_equal(munmap(memory, SIZE), 0);
 }
