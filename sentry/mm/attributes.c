@@ -168,8 +168,6 @@ static long populate(const struct mm_caller *caller, const struct vma *vma, uint
 	enum { STEP = 64 << 20 }; // so that a kill need not wait long
 	start = MAX(start, vma->start);
 	end = MIN(end, vma->end);
-	if (!(vma->prot & (advice == MADV_POPULATE_READ ? PROT_READ : PROT_WRITE)))
-		return -EINVAL;
 	while (start < end && !waiter_current()->killed) {
 		uint64_t stop = vma->is_metered
 					? (uint64_t)TRY(vma_open_metered(caller, vma, start))
@@ -188,10 +186,12 @@ long mm_populate_locked(const struct mm_caller *caller, uint64_t start, uint64_t
 	VMA_FOR_EACH(vma, caller->mm, start, start < end ? end : 0) {
 		// Of a whole stack, Linux would have only the part in use.
 		bool is_whole_stack = vma->kind == VMA_STACK && start < vma->start;
-		if (vma->locked && !vma->locked_on_fault && !is_whole_stack &&
-		    populate(caller, vma, start, end,
-			     vma->prot & PROT_WRITE && !vma->shared ? MADV_POPULATE_WRITE
-								    : MADV_POPULATE_READ) < 0)
+		if (!vma->locked || vma->locked_on_fault || is_whole_stack ||
+		    vma->prot == PROT_EXEC)
+			continue;
+		bool copies = vma->prot & PROT_WRITE && !vma->shared;
+		if (populate(caller, vma, start, end,
+			     copies ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) < 0)
 			result = -ENOMEM;
 	}
 	return result;
@@ -223,7 +223,9 @@ long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int
 	if (advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE) {
 		uint64_t hole = range_mapped_until(caller->mm, start, end);
 		VMA_FOR_EACH(vma, caller->mm, start, start < hole ? hole : 0)
-			TRY(populate(caller, vma, start, hole, advice));
+			TRY(vma->prot & (advice == MADV_POPULATE_READ ? PROT_READ : PROT_WRITE)
+				    ? populate(caller, vma, start, hole, advice)
+				    : -EINVAL);
 		return hole < end ? -ENOMEM : 0;
 	}
 	bool tells_host = advice != MADV_DONTDUMP && advice != MADV_DODUMP &&

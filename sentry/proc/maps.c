@@ -10,6 +10,7 @@
 
 #include "sentry/mm/pages.h"
 #include "sentry/proc/tables.h"
+#include "sentry/system/load.h"
 #include "sentry/uaccess/copy.h"
 
 enum { MAPS_NAME_COLUMN = 73 };
@@ -292,14 +293,27 @@ long proc_show_numa_maps(const struct proc_view *view, struct text *out)
 	return list_mappings(view, &listing, part_with_sums(view), show_placement);
 }
 
+// What the host tells even those who may not read its smaps.
+static long show_totals(const struct proc_view *view, struct text *out)
+{
+	OWNED(mm) mm = proc_mm_of(view);
+	if (!mm)
+		return -ESRCH;
+	struct gofer_resident resident = resident_of(mm);
+	show_kib(out, "Rss", kib(resident.anonymous + resident.file + resident.shared));
+	show_kib(out, "Anonymous", kib(resident.anonymous));
+	show_kib(out, "Swap", kib(resident.swapped));
+	return 0;
+}
+
 long proc_show_smaps_rollup(const struct proc_view *view, struct text *out)
 {
 	struct listing l = { out };
 	if (!TRY(list_mappings(view, &l, SIZE_MAX, add_up)))
 		return -ESRCH;
-	if (!l.smaps)
-		return -EACCES;
 	show_heading(out, &l.all, "[rollup]", strlen("[rollup]"));
+	if (!l.smaps)
+		return show_totals(view, out);
 	show_sums(out, &l.sums, 0, SUM_SHARED_CLEAN);
 	show_kib(out, "Pss_Anon", l.anonymous_pss);
 	show_kib(out, "Pss_File", l.file_pss);

@@ -165,6 +165,9 @@ static void mlock_faults_pages_in(void **state)
 	assert_ok(madvise(memory + 4 * PAGE, PAGE, MADV_DONTNEED_LOCKED));
 	assert_int_equal(resident_pages(memory, 8), 3);
 	assert_errno(mlock(memory - PAGE, PAGE), ENOMEM);
+	mmap(memory, PAGE, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	assert_ok(mlock(memory, PAGE));
+	assert_int_equal(resident_pages(memory, 1), 1);
 	munmap(memory - PAGE, 10 * PAGE);
 }
 
