@@ -107,10 +107,11 @@ void placement_after_pass(struct guest_thread *thread)
 	    thread->slot->owner == (OWNER_SENTRY | PEER_SLEEPS))
 		return;
 	bool would_spin = elapsed < placement->trips * SPIN_GAP_MAX;
-	placement->spare_cpus = would_spin && placement_spin_cycles(placement)
-					? recount_spare_cpus()
-					: recent_spare_cpus(now, would_spin);
-	placement->should_spin = would_spin && placement->spare_cpus >= 0;
+	bool goes_on = would_spin && placement_spin_cycles(placement);
+	placement->spare_cpus = goes_on ? recount_spare_cpus() : recent_spare_cpus(now, would_spin);
+	bool is_full = placement->spare_cpus < 0;
+	placement->should_spin = would_spin && (!is_full || (goes_on && !placement->was_full));
+	placement->was_full = is_full;
 	placement->decided_at = now;
 	placement->trips = 0;
 	if (!placement->should_spin || !placement->is_together)

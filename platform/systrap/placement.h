@@ -12,7 +12,8 @@
 // The host has a CPU to spare if all its runnable threads, these two included, are no more than the
 // CPUs that the sandbox may keep busy. That counts other sandboxes as it does our own threads, and
 // errs on the safe side under a quota or a cpuset. The count comes from /proc/loadavg, which a pair
-// reads now and then.
+// reads now and then. To stop spinning and to begin again each move a thread, so a pair stops only
+// when two counts in a row find the host full.
 //
 // A pair that should sleep but is found on two CPUs is pinned to one. The pin lasts a few
 // milliseconds, so that the host can still balance its load.
@@ -27,6 +28,7 @@ struct placement {
 	int64_t decided_at; // when the rule was last applied
 	unsigned trips;	    // since then
 	int spare_cpus;	    // as of then; negative if threads were waiting for one
+	bool was_full;	    // at that count
 	bool should_spin;
 	bool is_together;    // at the end of the last round trip
 	uint16_t shared_cpu; // where they last were
