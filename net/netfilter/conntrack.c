@@ -9,6 +9,7 @@
 #include <linux/netfilter/nf_conntrack_tcp.h>
 
 enum { EVICTION_TRIES = 8 };
+#define LINGER_TIME (100 * MILLISECOND)
 // In seconds, as Linux's defaults.
 enum { ICMP_LIFE = 30, UDP_LIFE = 30, UDP_STREAM_LIFE = 120, UDP_STREAM_AFTER = 2 };
 enum { TCP_UNANSWERED_LIFE = 300, OTHER_LIFE = 600 };
@@ -205,6 +206,14 @@ long connection_confirm(struct net_ns *ns, struct connection *c)
 	c->status |= IPS_CONFIRMED;
 	net_timer_set(ns, &c->timer, c->timer.deadline);
 	return 0;
+}
+
+void connection_linger(struct net_ns *ns, struct connection *c)
+{
+	if (!c->unconfirmed_node.linked)
+		return;
+	list_remove(&conntrack_of(ns)->unconfirmed, &c->unconfirmed_node);
+	net_timer_set(ns, &c->timer, ns->now + LINGER_TIME);
 }
 
 static bool is_valid_tcp(uint8_t flags)

@@ -30,7 +30,7 @@ struct connection {
 	} sides[2];
 	struct tree_node id_node;
 	struct list_node unconfirmed_node;
-	struct net_timer timer; // not set until it is confirmed
+	struct net_timer timer;
 	int64_t began_at;
 	uint32_t status; // IPS_
 	uint32_t mark;
@@ -93,6 +93,8 @@ struct connection *connection_by_id(struct net_ns *ns, uint64_t id);
 struct connection *connection_new(struct net_ns *ns, const struct tuple *original);
 // -EEXIST if another has one of its tuples.
 MUST_USE long connection_confirm(struct net_ns *ns, struct connection *connection);
+// Keeps one that is not confirmed while the answer to its packet goes round the loopback.
+void connection_linger(struct net_ns *ns, struct connection *connection);
 void connection_free(struct net_ns *ns, struct connection *connection);
 // Finds or makes the packet's connection, and follows its state.
 MUST_USE long conntrack_follow(struct passage *p);

@@ -90,10 +90,14 @@ static long pass(struct passage *p, struct progress *progress)
 	TRY(run_chains(p, progress, (enters ? PRIORITY_DNAT : PRIORITY_SNAT) - 1));
 	TRY(translate(p));
 	TRY(run_chains(p, progress, INT_MAX));
-	// An answer to a first packet that was refused makes no connection.
-	if (enters || !p->connection || p->packet->tracking.is_reply)
+	if (enters || !p->connection)
 		return 0;
-	return connection_confirm(p->ns, p->connection) < 0 ? -EPERM : 0;
+	// An answer to a first packet that was refused makes no connection.
+	if (!p->packet->tracking.is_reply)
+		return connection_confirm(p->ns, p->connection) < 0 ? -EPERM : 0;
+	if (p->egress && p->egress->interface == p->ns->loopback)
+		connection_linger(p->ns, p->connection);
+	return 0;
 }
 
 long netfilter_apply(struct net_ns *ns, unsigned hook, struct packet *packet, struct egress *egress)

@@ -224,6 +224,13 @@ class Packets(Netfilter):
             error = "EHOSTUNREACH" if "." in address else "EACCES"
             self.check(script, f"EPERM\nECONNREFUSED\n{error}\nECONNREFUSED\n1\n1\n1\n")
 
+    def test_a_rejection_is_related_to_the_connection_that_it_prevents(self):
+        script = """iptables -P INPUT DROP; iptables -A INPUT -m state --state RELATED -j ACCEPT
+            iptables -t nat -A OUTPUT -j DNAT --to 127.0.0.2; iptables -A OUTPUT -p tcp --syn \\
+                -j REJECT --reject-with tcp-reset
+            probe tcp,192.0.2.1,80; conntrack -L 2>/dev/null"""
+        self.check(script, "ECONNREFUSED\n")
+
     def test_dockers_resolver_is_reached_through_dnat_and_snat(self):
         script = """for protocol in tcp udp; do
                 iptables -t nat -A OUTPUT -d 127.0.0.11 -p $protocol --dport 53 \\
