@@ -339,6 +339,7 @@ class Egress(RelayNetwork):
             iptables-nft -A INPUT -i eth0 -m conntrack --ctstate ESTABLISHED -j ACCEPT
             iptables-nft -A OUTPUT -o eth0 -p udp --dport 53 -j ACCEPT
             iptables-nft -A OUTPUT -o eth0 -p tcp --dport 80 -j ACCEPT
+            iptables-nft -A INPUT -i lo -p icmp -j ACCEPT; iptables-nft -A OUTPUT -p icmp -j ACCEPT
             iptables-nft -A OUTPUT -j REJECT
             python3 -c "$1" index.test:{80,81}"""
         output = self.output("bash", "-ec", script, "bash", FETCH, flags=[*ROOT, "--net"])
