@@ -147,6 +147,7 @@ long sandbox_start_sentry(struct sandbox *sandbox, bool relay_log)
 		send(ours.raw, "", 1, MSG_NOSIGNAL);
 	}
 	sandbox->rpc = hostfd_move(&ours);
+	sandbox->proc.raw = open("/proc", O_PATH | O_CLOEXEC);
 	return 0;
 }
 

@@ -12,6 +12,7 @@ struct sandbox {
 	pid_t gofer, sentry;
 	hostfd rpc;
 	hostfd stub_files; // see stub_files.h; 0 for one who did not start the Sentry
+	hostfd proc;	   // the host's, for that: a container's launcher leaves the host's root
 	bool is_steered;   // then sandbox_create makes `steering`, for gofer/steering.h
 	hostfd steering;
 	hostfd proc_socket; // from the Sentry's start to its first gofer's, for root; else 0

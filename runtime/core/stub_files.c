@@ -14,12 +14,10 @@
 
 #include "base/cred.h"
 #include "base/gofer_protocol.h"
-#include "runtime/support/host_path.h"
-#include "runtime/support/host_process.h"
 #include "sentry/mm/stub_files.h"
 
 // A pagemap shows physical addresses if its opener has that capability.
-static long open_without_sys_admin(const char *path, int flags, hostfd *out)
+static long open_without_sys_admin(hostfd directory, const char *name, int flags, hostfd *out)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
 	struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3];
@@ -27,30 +25,40 @@ static long open_without_sys_admin(const char *path, int flags, hostfd *out)
 	struct __user_cap_data_struct fewer[] = { held[0], held[1] };
 	fewer[0].effective &= ~(uint32_t)CAP_BIT(CAP_SYS_ADMIN);
 	TRY(HOST(syscall(SYS_capset, &header, fewer)));
-	long opened = HOST(open(path, flags | O_CLOEXEC));
+	long opened = HOST(openat(directory.raw, name, flags | O_CLOEXEC));
 	out->raw = (int)MAX(opened, -1L);
 	return HOST(syscall(SYS_capset, &header, held)) ?: MIN(opened, 0L);
 }
 
-static long open_file(pid_t sentry, hostfd pidfd, uint32_t which, hostfd *out)
+// `label` begins with a newline, which /proc escapes in any text that a process chooses.
+static long read_pid(hostfd directory, const char *name, const char *label)
+{
+	char text[512];
+	OWNED_FD file = { (int)TRY(HOST(openat(directory.raw, name, O_RDONLY | O_CLOEXEC))) };
+	text[TRY(HOST(read(file.raw, text, sizeof text - 1)))] = 0;
+	const char *line = strstr(text, label);
+	long pid = line ? strtol(line + strlen(label), NULL, 10) : 0;
+	return pid > 0 ? pid : -ESRCH;
+}
+
+static long open_file(const struct sandbox *sandbox, hostfd pidfd, uint32_t which, hostfd *out)
 {
 	static const char *const names[STUB_FILES] = {
 		[STUB_PAGEMAP] = "pagemap",
 		[STUB_SMAPS] = "smaps",
 		[STUB_CLEAR_REFS] = "clear_refs",
 	};
-	char text[512], path[48];
-	if (which >= STUB_FILES ||
-	    read_small_file(text, sizeof text, "/proc/self/fdinfo/%d", pidfd.raw) <= 0)
+	if (which >= STUB_FILES || pidfd.raw < 0)
 		return -EINVAL;
-	const char *line = strstr(text, "\nPid:");
-	pid_t pid = line ? (pid_t)strtol(line + strlen("\nPid:"), NULL, 10) : 0;
-	OWNED_FD stub = pid > 0 && sentry ? host_child_open(sentry, pid) : HOSTFD_NONE;
-	if (stub.raw < 0)
+	char path[32];
+	snprintf(path, sizeof path, "self/fdinfo/%d", pidfd.raw);
+	snprintf(path, sizeof path, "%ld", TRY(read_pid(sandbox->proc, path, "\nPid:")));
+	// The directory stays that process's, even if its pid is used again.
+	OWNED_FD stub = { (int)TRY(HOST(openat(sandbox->proc.raw, path, O_PATH | O_CLOEXEC))) };
+	if (TRY(read_pid(stub, "status", "\nPPid:")) != sandbox->sentry)
 		return -ESRCH;
-	snprintf(path, sizeof path, "/proc/%d/%s", pid, names[which]);
-	TRY(open_without_sys_admin(path, which == STUB_CLEAR_REFS ? O_WRONLY : O_RDONLY, out));
-	return pidfd_wait(stub, 0) ? -ESRCH : 0; // for then the pid may be another's
+	return open_without_sys_admin(stub, names[which],
+				      which == STUB_CLEAR_REFS ? O_WRONLY : O_RDONLY, out);
 }
 
 void stub_files_serve(struct sandbox *sandbox)
@@ -63,6 +71,6 @@ void stub_files_serve(struct sandbox *sandbox)
 		hostfd_close(&sandbox->stub_files);
 		return;
 	}
-	message.value = (int32_t)open_file(sandbox->sentry, pidfd, (uint32_t)message.value, &file);
+	message.value = (int32_t)open_file(sandbox, pidfd, (uint32_t)message.value, &file);
 	IGNORE(gofer_send(sandbox->stub_files, &whole, 1, message.value < 0 ? HOSTFD_NONE : file));
 }

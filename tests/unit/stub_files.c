@@ -1,6 +1,7 @@
 // The launcher's answers to a Sentry that asks for files of the host's /proc.
 #include "runtime/core/stub_files.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
@@ -13,7 +14,8 @@
 // This process plays the Sentry too.
 static long ask(hostfd about, int32_t which)
 {
-	struct sandbox sandbox = { .sentry = getpid() };
+	OWNED_FD proc = { open("/proc", O_PATH) };
+	struct sandbox sandbox = { .sentry = getpid(), .proc = proc };
 	OWNED_FD sentry = HOSTFD_NONE;
 	OWNED_FD file = HOSTFD_NONE;
 	assert_int_equal(gofer_socket_pair(&sandbox.stub_files, &sentry), 0);
