@@ -167,6 +167,17 @@ void memfd_drop(struct inode *inode)
 	memfd_count--;
 }
 
+// memfd_drop takes this lock before it closes the descriptor.
+size_t tmpfs_count_pages(struct inode *inode)
+{
+	GUARD(&memfds_lock);
+	const struct host_file *memfd = contents_of(inode)->memfd;
+	struct stat status;
+	bool is_told = memfd && host_status(memfd->fd, &status) == 0;
+	return (size_t)(is_told ? status.st_blocks : READ_ONCE(inode->attr.blocks)) /
+	       BLOCKS_PER_PAGE;
+}
+
 long memfd_finish_move(struct tmpfs_contents *contents)
 {
 	struct extents *extents = &contents->extents;

@@ -33,6 +33,8 @@ bool tmpfs_promise_pages(struct inode *inode, off_t end);
 // Gives how many bytes from `page` on have memory, or -ENOSPC, or -ENXIO past the end. It may be
 // called under the inode's lock.
 MUST_USE long tmpfs_pay_for_page(struct inode *inode, hostfd memfd, off_t page);
+// How many pages of memory a regular file has. It takes only a leaf lock.
+size_t tmpfs_count_pages(struct inode *inode);
 
 // Of every regular file whose data is in a tmpfs.
 extern const struct file_ops tmpfs_file_ops;

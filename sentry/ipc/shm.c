@@ -263,8 +263,7 @@ long sys_shmdt(struct task *t, gaddr address)
 
 static uint64_t resident_pages(const struct segment *segment)
 {
-	// The host knows, but cannot be asked under the lock: a segment in use counts as resident.
-	return segment->memory ? segment->object.units : 0;
+	return segment->memory ? tmpfs_count_pages(segment->memory->inode) : 0;
 }
 
 static long limits_locked(struct task *t, gaddr to)

@@ -58,6 +58,15 @@ static long end_other_threads(struct task *t)
 	return 0;
 }
 
+// As when a set-id program is traced, or shares its directories with another process.
+static bool gains_nothing(const struct cred *old, const struct cred *new)
+{
+	return old->euid == old->uid && old->egid == old->gid &&
+	       new->euid == old->euid &&new->egid == old->egid &&new->fsuid ==
+		       old->fsuid &&new->fsgid == old->fsgid &&
+	       !(new->permitted & ~old->permitted);
+}
+
 static void reset_for_new_program(struct task *t, struct signal_actions **actions, const char *name,
 				  bool secure)
 {
@@ -129,8 +138,9 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	process_timers_exec(t->process);
 	fdtable_close_on_exec(t->fds);
 	reset_for_new_program(t, &actions, request->name, image.secure);
+	bool is_dumpable = image.readable && (!image.secure || gains_nothing(t->cred, cred));
 	task_set_cred(t, MOVE(cred));
-	t->mm->dumpable = image.readable && !image.secure;
+	t->mm->dumpable = is_dumpable;
 	MMAP_LOCK_GUARD(locked);
 	if (mmap_lock_killable(MM_CALLER(t), &locked) == 0)
 		mm_delegate(MM_CALLER(t));

@@ -1,6 +1,7 @@
 """What a program learns of its own memory: from a core file, from /proc, and after a snapshot."""
 
 from harness import AsOrdinaryUser, SandboxTest
+from oci import Container, EngineTest
 from test_snapshots import SnapshotTest
 
 CRASHER = r"""
@@ -74,6 +75,14 @@ class Views(SandboxTest):
 
 class ViewsOfAnOrdinaryUser(AsOrdinaryUser, Views):
     platforms = ("systrap",)
+
+
+class InAContainer(EngineTest):
+    platforms = ("systrap",)
+
+    def test_mappings_have_resident_sizes(self):
+        container = Container(self, "cat /proc/self/smaps")
+        self.assertRegex(container.run().stdout, r"\nPss: +[1-9]")
 
 
 class Copies(SnapshotTest):

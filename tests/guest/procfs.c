@@ -407,8 +407,9 @@ static void a_waiting_task_shows_its_syscall(void **state)
 {
 	static int word;
 	pid_t child = fork_child();
-	while (!child)
-		syscall(SYS_futex, &word, 0, 0, NULL, 5, 6);
+	if (!child)
+		for (;;)
+			syscall(SYS_futex, &word, 0, 0, NULL, 5, 6);
 	char expected[64];
 	snprintf(expected, sizeof expected, "%d 0x%lx 0x0 0x0 0x0 0x5 0x6 0x", SYS_futex,
 		 (long)&word);

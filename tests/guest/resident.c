@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -165,7 +166,7 @@ static void mlock_faults_pages_in(void **state)
 	assert_ok(madvise(memory + 4 * PAGE, PAGE, MADV_DONTNEED_LOCKED));
 	assert_int_equal(resident_pages(memory, 8), 3);
 	assert_errno(mlock(memory - PAGE, PAGE), ENOMEM);
-	mmap(memory, PAGE, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	memory = mmap(memory, PAGE, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 	assert_ok(mlock(memory, PAGE));
 	assert_int_equal(resident_pages(memory, 1), 1);
 	munmap(memory - PAGE, 10 * PAGE);
@@ -183,6 +184,23 @@ static void advice_populates_or_says_why_not(void **state)
 	memory = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, empty, 0);
 	assert_errno(madvise(memory, PAGE, MADV_POPULATE_WRITE), EFAULT);
 	close(empty);
+}
+
+static void touch_a_segment(void)
+{
+	if (unshare(CLONE_NEWUSER | CLONE_NEWIPC) < 0)
+		skip_because("no user namespace");
+	struct shm_info info;
+	int id = assert_ok(shmget(IPC_PRIVATE, 64 * PAGE, 0600));
+	char *memory = shmat(id, NULL, 0);
+	memset(memory, 1, 3 * PAGE);
+	assert_ok(shmctl(0, SHM_INFO, (struct shmid_ds *)&info));
+	assert_int_equal(info.shm_rss, 3);
+}
+
+static void a_segment_has_only_its_touched_pages(void **state)
+{
+	assert_in_child(touch_a_segment);
 }
 
 enum { TOUCHED = 2000 };
@@ -354,6 +372,7 @@ int main(void)
 		TEST_ON_EACH_FS(mincore_and_cachestat_see_a_files_written_pages),
 		cmocka_unit_test(mlock_faults_pages_in),
 		cmocka_unit_test(advice_populates_or_says_why_not),
+		cmocka_unit_test(a_segment_has_only_its_touched_pages),
 		cmocka_unit_test(a_threads_faults_are_counted_at_once),
 		cmocka_unit_test(the_faults_of_ended_threads_stay_with_the_process),
 		cmocka_unit_test(wait_tells_the_faults_and_peak_of_short_lived_descendants),

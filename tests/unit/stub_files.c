@@ -33,8 +33,9 @@ static long ask(hostfd about, int32_t which)
 static void only_a_few_files_of_the_sentrys_children_are_opened(void **state)
 {
 	pid_t stub = fork();
-	while (!stub)
-		pause();
+	if (!stub)
+		for (;;)
+			pause();
 	OWNED_FD child = { pidfd_open(stub, 0) };
 	OWNED_FD other = { pidfd_open(getpid(), 0) };
 	assert_int_equal(ask(child, STUB_SMAPS), 0);
