@@ -2,6 +2,7 @@ sources += files(
   'account.c',
   'acl.c',
   'backpressure.c',
+  'bpf.c',
   'cred.c',
   'cred_snapshot.c',
   'filter.c',

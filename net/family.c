@@ -2,6 +2,7 @@
 
 #include "net/inet/datagram.h"
 #include "net/netlink/netlink.h"
+#include "net/packet/packet.h"
 #include "net/tcp/tcp.h"
 #include "net/unix/unix.h"
 
@@ -74,6 +75,9 @@ long socket_new(struct net_ns *ns, const struct socket_caller *caller, struct so
 		break;
 	case AF_NETLINK:
 		TRY(netlink_new(ns, caller, kind, out));
+		break;
+	case AF_PACKET:
+		TRY(packet_socket_new(ns, caller, kind, out));
 		break;
 	default:
 		return -EAFNOSUPPORT;

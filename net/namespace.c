@@ -10,6 +10,7 @@
 #include "net/link/busy_poll.h"
 #include "net/netfilter/netfilter.h"
 #include "net/netlink/netlink.h"
+#include "net/packet/packet.h"
 #include "net/tcp/tcp.h"
 
 // A flush counts its steps, so that time in which we did not run is not held against a peer.
@@ -43,7 +44,7 @@ static const struct net_settings default_settings = {
 
 static void refuse_protocol(struct net_ns *ns, const struct packet *packet)
 {
-	count_v4(ns, packet, IP_IN_UNKNOWN_PROTOCOLS);
+	count_packet(ns, packet, IP_IN_UNKNOWN_PROTOCOLS);
 	icmp_send_error(ns, packet, ICMP_NO_PROTOCOL);
 }
 
@@ -71,8 +72,10 @@ static void receive_error(struct net_ns *ns, const struct icmp_report *report)
 
 static void link_changed(struct interface *interface, bool exists)
 {
-	if (!exists)
+	if (!exists) {
 		packets_unqueue(interface);
+		packet_sockets_forget(interface);
+	}
 	rtnetlink_announce_link(interface, exists);
 }
 
@@ -83,6 +86,7 @@ static const struct net_protocols protocols = {
 	.filter = netfilter_apply,
 	.serve_netfilter = nfnetlink_serve,
 	.find_translation = conntrack_find_translation,
+	.capture = packet_sockets_capture,
 	.link_changed = link_changed,
 	.address_changed = rtnetlink_announce_address,
 	.route_changed = rtnetlink_announce_route,
@@ -94,7 +98,6 @@ static void loop_back(struct interface *interface, const struct packet *packet,
 	// As on Linux, it appears to arrive on the interface that has the address.
 	const struct interface_address *owner = address_owner(interface->ns, next_hop);
 	ip_loop(owner ? owner->interface : interface, packet);
-	interface->received = interface->sent;
 }
 
 static long loopback_create(struct net_ns *ns)
@@ -115,6 +118,7 @@ static long loopback_create(struct net_ns *ns)
 					    .in_memory = true };
 	NET_GUARD(ns);
 	list_append(&net_namespaces, &ns->node);
+	ns->cookie = net_random(ns) | 1;
 	interface_register(ns, ns->loopback);
 	return 0;
 }

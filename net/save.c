@@ -8,6 +8,7 @@
 #include "net/namespace.h"
 #include "net/netfilter/netfilter.h"
 #include "net/netlink/netlink.h"
+#include "net/packet/packet.h"
 #include "net/tcp/tcp.h"
 
 // A listener brings its children.
@@ -65,7 +66,9 @@ static long code_ip(struct snapshot *s, struct net_ns *ns)
 	while (TRY(snapshot_flag(s, false)))
 		TRY(code_inet(s, ns, NULL));
 	for (size_t i = 0; i < (s->version < 2 ? IP_FORWARDED : NET_COUNTERS); i++)
-		TRY(SNAP(s, ns->counters[i]));
+		TRY(SNAP(s, ns->counters[i]) ?: s->version < 2 ? 0 : SNAP(s, ns->ipv6_counters[i]));
+	if (s->version >= 2)
+		TRY(SNAP(s, ns->cookie) ?: packet_sockets_snapshot(s, ns));
 	return netfilter_snapshot(s, ns);
 }
 

@@ -9,13 +9,15 @@ static void show_ip(const struct net_ns *ns, struct text *out)
 		    "Ip: Forwarding DefaultTTL InReceives InHdrErrors InAddrErrors ForwDatagrams "
 		    "InUnknownProtos InDiscards InDelivers OutRequests OutDiscards OutNoRoutes "
 		    "ReasmTimeout ReasmReqds ReasmOKs ReasmFails FragOKs FragFails FragCreates "
-		    "OutTransmits\nIp: %d %d %lu %lu %lu %lu %lu 0 %lu %lu 0 0 0 %lu %lu 0 %lu %lu "
+		    "OutTransmits\nIp: %d %d %lu %lu %lu %lu %lu 0 %lu %lu 0 %lu %lu %lu %lu %lu "
+		    "%lu %lu "
 		    "%lu %lu\n",
 		    ns->settings.conf_of_all[CONF4_forwarding] ? 1 : 2, ns->settings.default_ttl,
 		    n[IP_IN_RECEIVES], n[IP_IN_HEADER_ERRORS], n[IP_IN_ADDRESS_ERRORS],
 		    n[IP_FORWARDED], n[IP_IN_UNKNOWN_PROTOCOLS],
 		    n[IP_IN_DELIVERS] - n[IP_IN_UNKNOWN_PROTOCOLS], n[IP_OUT_REQUESTS],
-		    n[IP_FRAGMENTS_RECEIVED], n[IP_REASSEMBLED], n[IP_FRAGMENTED],
+		    n[IP_OUT_NO_ROUTES], n[IP_REASSEMBLY_FAILURES], n[IP_FRAGMENTS_RECEIVED],
+		    n[IP_REASSEMBLED], n[IP_REASSEMBLY_FAILURES], n[IP_FRAGMENTED],
 		    n[IP_FRAGMENT_FAILURES], n[IP_FRAGMENTS_SENT],
 		    n[IP_OUT_REQUESTS] + n[IP_FORWARDED]);
 }
@@ -75,4 +77,86 @@ void snmp_show_locked(const struct net_ns *ns, size_t established, struct text *
 		    n[UDP_IN_DATAGRAMS], n[UDP_NO_PORTS],
 		    n[UDP_MALFORMED] + n[UDP_RECEIVE_BUFFER_ERRORS], n[UDP_OUT_DATAGRAMS],
 		    n[UDP_RECEIVE_BUFFER_ERRORS]);
+}
+
+static void show_icmpv6(const uint64_t *by_type, const char *direction, struct text *out)
+{
+	static const char *const names[ICMP_TYPES_COUNTED] = {
+		NULL,
+		"DestUnreachs",
+		"PktTooBigs",
+		"TimeExcds",
+		"ParmProblems",
+		"Echos",
+		"EchoReplies",
+		"GroupMembQueries",
+		"GroupMembResponses",
+		"GroupMembReductions",
+		"RouterSolicits",
+		"RouterAdvertisements",
+		"NeighborSolicits",
+		"NeighborAdvertisements",
+		"Redirects",
+	};
+	uint64_t total = 0;
+	for (int i = 0; i < ICMP_TYPES_COUNTED; i++)
+		total += by_type[i];
+	int width = 27 - (int)strlen(direction);
+	text_printf(out, "Icmp6%s%-*s\t%lu\n", direction, width, "Msgs", total);
+	for (int i = 0; i < ICMP_TYPES_COUNTED; i++)
+		if (names[i])
+			text_printf(out, "Icmp6%s%-*s\t%lu\n", direction, width, names[i],
+				    by_type[i]);
+}
+
+// These two files name each figure, so they have only those that are counted.
+void snmp_show_ipv6_locked(const struct net_ns *ns, struct text *out)
+{
+	const uint64_t *n = ns->ipv6_counters;
+	const struct {
+		const char *name;
+		uint64_t value;
+	} lines[] = {
+		{ "Ip6InReceives", n[IP_IN_RECEIVES] },
+		{ "Ip6InHdrErrors", n[IP_IN_HEADER_ERRORS] },
+		{ "Ip6InTooBigErrors", n[IP_FRAGMENT_FAILURES] },
+		{ "Ip6InNoRoutes", n[IP_IN_NO_ROUTES] },
+		{ "Ip6InAddrErrors", n[IP_IN_ADDRESS_ERRORS] },
+		{ "Ip6InUnknownProtos", n[IP_IN_UNKNOWN_PROTOCOLS] },
+		{ "Ip6InDelivers", n[IP_IN_DELIVERS] - n[IP_IN_UNKNOWN_PROTOCOLS] },
+		{ "Ip6OutForwDatagrams", n[IP_FORWARDED] },
+		{ "Ip6OutRequests", n[IP_OUT_REQUESTS] },
+		{ "Ip6OutNoRoutes", n[IP_OUT_NO_ROUTES] },
+		{ "Ip6ReasmTimeout", n[IP_REASSEMBLY_FAILURES] },
+		{ "Ip6ReasmReqds", n[IP_FRAGMENTS_RECEIVED] },
+		{ "Ip6ReasmOKs", n[IP_REASSEMBLED] },
+		{ "Ip6FragOKs", n[IP_FRAGMENTED] },
+		{ "Ip6FragCreates", n[IP_FRAGMENTS_SENT] },
+		{ "Ip6InMcastPkts", n[IP_IN_MULTICAST] },
+		{ "Ip6OutMcastPkts", n[IP_OUT_MULTICAST] },
+		{ "Ip6InOctets", n[IP_IN_OCTETS] },
+		{ "Ip6OutOctets", n[IP_OUT_OCTETS] },
+		{ "Udp6InDatagrams", n[UDP_IN_DATAGRAMS] },
+		{ "Udp6NoPorts", n[UDP_NO_PORTS] },
+		{ "Udp6InErrors", n[UDP_MALFORMED] + n[UDP_RECEIVE_BUFFER_ERRORS] },
+		{ "Udp6OutDatagrams", n[UDP_OUT_DATAGRAMS] },
+		{ "Udp6RcvbufErrors", n[UDP_RECEIVE_BUFFER_ERRORS] },
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
+		text_printf(out, "%-32s\t%lu\n", lines[i].name, lines[i].value);
+	show_icmpv6(n + ICMP_IN, "In", out);
+	show_icmpv6(n + ICMP_OUT, "Out", out);
+}
+
+void snmp_show_netstat_locked(const struct net_ns *ns, struct text *out)
+{
+	const uint64_t *n = ns->counters;
+	text_printf(out,
+		    "TcpExt: SyncookiesSent SyncookiesRecv ListenOverflows ListenDrops\n"
+		    "TcpExt: %lu %lu %lu %lu\n"
+		    "IpExt: InNoRoutes InMcastPkts OutMcastPkts InOctets OutOctets\n"
+		    "IpExt: %lu %lu %lu %lu %lu\n",
+		    n[TCP_COOKIES_SENT], n[TCP_COOKIES_RECEIVED], n[TCP_LISTEN_OVERFLOWS],
+		    n[TCP_LISTEN_OVERFLOWS], n[IP_IN_NO_ROUTES], n[IP_IN_MULTICAST],
+		    n[IP_OUT_MULTICAST], n[IP_IN_OCTETS], n[IP_OUT_OCTETS]);
 }

@@ -5,3 +5,5 @@
 #include "net/core/stack.h"
 
 void snmp_show_locked(const struct net_ns *ns, size_t established, struct text *out);
+void snmp_show_ipv6_locked(const struct net_ns *ns, struct text *out);
+void snmp_show_netstat_locked(const struct net_ns *ns, struct text *out);

@@ -7,9 +7,12 @@
 
 #include "net/inet/datagram.h"
 #include "net/link/frame.h"
+#include "net/packet/packet.h"
 #include "net/snmp.h"
 #include "net/tcp/tcp.h"
 #include "net/unix/unix.h"
+
+enum { GROUPS_SHOWN_MAX = 256 }; // of one interface
 
 struct socket_summary inet_summary(struct inet_socket *inet)
 {
@@ -144,29 +147,32 @@ static void show_routes(const struct net_ns *ns, bool v4, struct text *out)
 		text_printf(out,
 			    "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\t"
 			    "MTU\tWindow\tIRTT\n");
-	LIST_FOR_EACH(route, &ns->routes, struct route, node) {
-		unsigned flags = RTF_UP | (ip_is_any(route->gateway) ? 0 : RTF_GATEWAY);
-		if (ip_is_v4(route->destination) != v4 || (v4 && route->table))
-			continue;
-		if (v4) {
-			if (route->refusal == RTN_UNREACHABLE || route->refusal == RTN_PROHIBIT)
-				flags |= RTF_REJECT;
-			if (route->prefix == 32)
-				flags |= RTF_HOST;
-			text_printf(out, "%s\t%08X\t%08X\t%04X\t0\t0\t%u\t%08X\t0\t0\t0\n",
-				    route->refusal ? "*" : route->interface->name,
-				    route->destination.words[3], route->gateway.words[3], flags,
-				    route->metric, ipv4_mask(route->prefix));
-			continue;
+	for (int pass = 0; pass < 2; pass++) // as on Linux, IPv4's default routes come first
+		LIST_FOR_EACH(route, &ns->routes, struct route, node) {
+			unsigned flags = RTF_UP | (ip_is_any(route->gateway) ? 0 : RTF_GATEWAY);
+			if (ip_is_v4(route->destination) != v4 || (v4 && route->table) ||
+			    pass != (route->prefix || !v4))
+				continue;
+			if (v4) {
+				if (route->refusal == RTN_UNREACHABLE ||
+				    route->refusal == RTN_PROHIBIT)
+					flags |= RTF_REJECT;
+				if (route->prefix == 32)
+					flags |= RTF_HOST;
+				text_printf(out, "%s\t%08X\t%08X\t%04X\t0\t0\t%u\t%08X\t0\t0\t0\n",
+					    route->refusal ? "*" : route->interface->name,
+					    route->destination.words[3], route->gateway.words[3],
+					    flags, route->metric, ipv4_mask(route->prefix));
+				continue;
+			}
+			if (route->refusal)
+				flags = RTF_NONEXTHOP | RTF_REJECT;
+			show_ipv6(out, route->destination);
+			text_printf(out, " %02x %032d 00 ", route->prefix, 0);
+			show_ipv6(out, route->gateway);
+			text_printf(out, " %08x 00000001 00000000 %08x %8s\n", route->metric, flags,
+				    route->interface->name);
 		}
-		if (route->refusal)
-			flags = RTF_NONEXTHOP | RTF_REJECT;
-		show_ipv6(out, route->destination);
-		text_printf(out, " %02x %032d 00 ", route->prefix, 0);
-		show_ipv6(out, route->gateway);
-		text_printf(out, " %08x 00000001 00000000 %08x %8s\n", route->metric, flags,
-			    route->interface->name);
-	}
 }
 
 static void show_arp(const struct net_ns *ns, struct text *out)
@@ -186,6 +192,74 @@ static void show_arp(const struct net_ns *ns, struct text *out)
 			(neighbour->known ? ATF_COM : 0) | (neighbour->is_permanent ? ATF_PERM : 0),
 			mac[0], mac[1], mac[2], mac[3], mac[4], mac[5],
 			neighbour->ethernet->interface.name);
+	}
+}
+
+static void show_group(const struct interface *interface, struct ip_address group, size_t users,
+		       struct text *out)
+{
+	if (ip_is_v4(group)) {
+		text_printf(out, "\t\t\t\t%08X %5zu 0:00000000\t\t0\n", group.words[3], users);
+		return;
+	}
+	text_printf(out, "%-4d %-15s ", interface->index, interface->name);
+	show_ipv6(out, group);
+	text_printf(out, " %5zu 00000004 0\n", users);
+}
+
+// Gives how many there are. With no `out`, that is all it does.
+static size_t show_groups_of(const struct interface *interface, bool v4, struct text *out)
+{
+	struct ip_address last = IPV6_ANY;
+	for (size_t count = 1;; count++) { // in order, so that each comes once
+		struct ip_address next = IPV6_ANY;
+		LIST_FOR_EACH(member, &interface->ns->members, struct datagram_socket, member_node)
+			for (size_t i = 0; i < member->inet.membership_count; i++) {
+				const struct membership *it = &member->inet.memberships[i];
+				if (it->device == interface->index && ip_is_v4(it->group) == v4 &&
+				    memcmp(&it->group, &last, sizeof last) > 0 &&
+				    (ip_is_any(next) || memcmp(&it->group, &next, sizeof next) < 0))
+					next = it->group;
+			}
+		if (ip_is_any(next) || count > GROUPS_SHOWN_MAX)
+			return count;
+		if (out)
+			show_group(interface, next,
+				   inet_count_members(interface->ns, next, interface->index), out);
+		last = next;
+	}
+}
+
+static void show_groups(const struct net_ns *ns, bool v4, struct text *out)
+{
+	if (v4)
+		text_printf(out,
+			    "Idx\tDevice    : Count Querier\tGroup    Users Timer\tReporter\n");
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node) {
+		if (v4 && !(interface->flags & IFF_UP))
+			continue;
+		if (v4)
+			text_printf(out, "%d\t%-10s: %5zu      V3\n", interface->index,
+				    interface->name, show_groups_of(interface, true, NULL));
+		show_groups_of(interface, v4, out);
+		show_group(interface,
+			   v4 ? ip_from_v4(htobe32(INADDR_ALLHOSTS_GROUP)) : IPV6_ALL_NODES, 1,
+			   out);
+	}
+}
+
+// Only its leaves, which scripts read for this host's addresses.
+static void show_local_leaves(const struct net_ns *ns, struct text *out)
+{
+	for (int table = 0; table < 2; table++) {
+		text_printf(out, "%s:\n  +-- 0.0.0.0/0 3 0 0\n", table ? "Local" : "Main");
+		LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node) {
+			char address[INET_ADDRSTRLEN];
+			if (ip_is_v4(entry->address))
+				text_printf(out, "     |-- %s\n        /32 host LOCAL\n",
+					    inet_ntop(AF_INET, ip_bytes(&entry->address), address,
+						      sizeof address));
+		}
 	}
 }
 
@@ -252,6 +326,16 @@ void net_table_show(struct net_ns *ns, enum net_table table, const struct cred *
 	else if (table == NET_TABLE_SNMP || table == NET_TABLE_SOCKSTAT ||
 		 table == NET_TABLE_SOCKSTAT6)
 		show_census(ns, table, out);
+	else if (table == NET_TABLE_FIB_TRIE)
+		show_local_leaves(ns, out);
+	else if (table == NET_TABLE_IGMP || table == NET_TABLE_IGMP6)
+		show_groups(ns, table == NET_TABLE_IGMP, out);
+	else if (table == NET_TABLE_NETSTAT)
+		snmp_show_netstat_locked(ns, out);
+	else if (table == NET_TABLE_SNMP6)
+		snmp_show_ipv6_locked(ns, out);
+	else if (table == NET_TABLE_PACKET)
+		packet_sockets_show(ns, reader, out);
 	else if (table == NET_TABLE_DEV)
 		show_devices(ns, out);
 	else if (table == NET_TABLE_IF_INET6)

@@ -18,7 +18,13 @@ struct socket_summary unix_summary(const struct unix_socket *u);
 
 enum net_table {
 	NET_TABLE_ARP,
+	NET_TABLE_FIB_TRIE,
+	NET_TABLE_IGMP,
+	NET_TABLE_IGMP6,
+	NET_TABLE_NETSTAT,
+	NET_TABLE_PACKET,
 	NET_TABLE_SNMP,
+	NET_TABLE_SNMP6,
 	NET_TABLE_SOCKSTAT,
 	NET_TABLE_SOCKSTAT6,
 	NET_TABLE_DEV,

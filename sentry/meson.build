@@ -149,7 +149,6 @@ sources += files(
   'published/descriptors.c',
   'published/published.c',
   'published/view.c',
-  'seccomp/bpf.c',
   'seccomp/seccomp.c',
   'signal/calls.c',
   'signal/core.c',

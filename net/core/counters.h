@@ -1,7 +1,9 @@
-// What a namespace counts for /proc/net/snmp. As on Linux, only TCP's figures include IPv6.
+// What a namespace counts for /proc/net/snmp, snmp6 and netstat. IPv6 has a set of its own, but for
+// TCP's figures.
 #pragma once
 
-enum { ICMP_TYPES_COUNTED = 20 }; // the last stands for all later ones too
+enum { ICMP_TYPES_COUNTED = 20 };   // the last stands for all later ones too
+enum { ICMPV6_ERRORS_COUNTED = 5 }; // then come ICMPv6's other types, from 128
 
 enum net_counter {
 	IP_IN_RECEIVES,
@@ -32,5 +34,15 @@ enum net_counter {
 	IP_FORWARDED = ICMP_OUT + ICMP_TYPES_COUNTED, // from here on not in snapshots of version 1
 	IP_IN_HEADER_ERRORS,
 	IP_FRAGMENT_FAILURES,
+	IP_IN_NO_ROUTES,
+	IP_OUT_NO_ROUTES,
+	IP_REASSEMBLY_FAILURES,
+	IP_IN_OCTETS,
+	IP_OUT_OCTETS,
+	IP_IN_MULTICAST,
+	IP_OUT_MULTICAST,
+	TCP_COOKIES_SENT,
+	TCP_COOKIES_RECEIVED,
+	TCP_LISTEN_OVERFLOWS,
 	NET_COUNTERS,
 };

@@ -56,6 +56,7 @@ struct interface {
 	bool mac_is_chosen, mtu_is_chosen; // by the guest
 	uint32_t queue_length, group;
 	bool carrier;
+	int promiscuity; // that packet sockets ask for
 	uint32_t carrier_changes;
 	bool segments;		// it takes TCP packets of up to 64 KiB with a segment_size
 	bool in_memory;		// what it sends comes straight back to this stack

@@ -42,6 +42,7 @@ void message_clear(struct message *message)
 long message_deliver(struct message *message, const void *data, size_t len)
 {
 	size_t taken = MIN(len, message->data->left);
+	message->datagram_len = len;
 	if ((size_t)TRY(iobuf_write(message->data, data, taken)) < taken)
 		return -EFAULT;
 	if (taken < len)
@@ -91,13 +92,15 @@ void control_put_int(struct message *message, int level, int type, int value)
 	control_put(message, level, type, &value, sizeof value);
 }
 
-void control_put_timestamp(struct message *message, const struct socket *socket, int64_t time)
+void control_put_timestamp(struct message *message, struct socket *socket, int64_t time)
 {
 	int type = READ_ONCE(socket->options.timestamp);
-	if (!type)
+	if (!type) {
+		atomic_store_explicit(&socket->stamp, time, memory_order_relaxed);
 		return;
+	}
 	struct timespec stamp = timespec_of(time ? time : clock_read(CLOCK_REALTIME));
-	if (type == SO_TIMESTAMP)
+	if (type == SO_TIMESTAMP || type == SO_TIMESTAMP_NEW)
 		stamp.tv_nsec /= MICROSECOND; // which makes it a timeval
 	control_put(message, SOL_SOCKET, type, &stamp, sizeof stamp);
 }

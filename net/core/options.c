@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <sys/time.h>
 
+#include "net/core/filter.h"
 #include "net/core/interface.h"
-#include "net/core/socket.h"
 
 enum { SEND_BUFFER_MIN = 4608, FORCED_BUFFER_MAX = 256 << 20 };
 enum { PRIORITY_UNPRIVILEGED_MAX = 6 };
@@ -27,7 +27,8 @@ long option_store(struct option_table table, void *options, int level, int name,
 		value = value != 0;
 	else if (value < row->min || value > row->max)
 		return -EINVAL;
-	memcpy((char *)options + row->offset, &value, sizeof value);
+	memcpy((char *)options + row->field.offset, &(uint32_t){ htole32((uint32_t)value) },
+	       row->field.size);
 	return 0;
 }
 
@@ -36,7 +37,9 @@ long option_load(struct option_table table, const void *options, int level, int 
 	const struct option_row *row = find_row(table, level, name);
 	if (!row)
 		return -ENOPROTOOPT;
-	memcpy(out, (const char *)options + row->offset, sizeof *out);
+	uint32_t value = 0;
+	memcpy(&value, (const char *)options + row->field.offset, row->field.size);
+	*out = (int)le32toh(value);
 	return 0;
 }
 
@@ -50,7 +53,7 @@ long option_put_int(struct writer *out, int value)
 	return option_put(out, &value, sizeof value);
 }
 
-#define AT(field) offsetof(struct socket_options, field)
+#define AT(field) OPTION_FIELD(struct socket_options, field)
 static const struct option_row rows[] = {
 	{ SOL_SOCKET, SO_REUSEADDR, AT(reuse_address) },
 	{ SOL_SOCKET, SO_REUSEPORT, AT(reuse_port) },
@@ -63,6 +66,12 @@ static const struct option_row rows[] = {
 	{ SOL_SOCKET, SO_DONTROUTE, AT(dont_route) },
 	{ SOL_SOCKET, SO_NO_CHECK, AT(no_checksum) },
 	{ SOL_SOCKET, SO_RXQ_OVFL, AT(tells_drops) },
+	{ SOL_SOCKET, ABI_SO_PASSPIDFD, AT(pass_pidfd) },
+	{ SOL_SOCKET, ABI_SO_PASSRIGHTS, AT(pass_rights) },
+	{ SOL_SOCKET, SO_LOCK_FILTER, AT(locks_filter) },
+	{ SOL_SOCKET, SO_RCVMARK, AT(tells_mark) },
+	{ SOL_SOCKET, SO_ZEROCOPY, AT(zero_copy), 0, 1 },
+	{ SOL_SOCKET, SO_PEEK_OFF, AT(peek_offset), INT_MIN, INT_MAX },
 	{ SOL_SOCKET, SO_INCOMING_CPU, AT(incoming_cpu), INT_MIN, INT_MAX },
 	{ SOL_SOCKET, SO_PRIORITY, AT(priority), INT_MIN, INT_MAX },
 	{ SOL_SOCKET, SO_MARK, AT(mark), INT_MIN, INT_MAX },
@@ -120,7 +129,21 @@ static long check_permission(const struct socket *socket, const struct cred *cre
 	struct user_ns *owner = socket->ns->owner;
 	bool may_mark = cred_capable_in(cred, owner, CAP_NET_RAW) ||
 			cred_capable_in(cred, owner, CAP_NET_ADMIN);
+	bool is_tcp_or_udp = (socket->family == AF_INET || socket->family == AF_INET6) &&
+			     socket->type != SOCK_RAW &&
+			     (socket->protocol == IPPROTO_TCP || socket->protocol == IPPROTO_UDP);
 	switch (name) {
+	case ABI_SO_PASSPIDFD:
+	case ABI_SO_PASSRIGHTS:
+		return socket->family == AF_UNIX ? 0 : -EOPNOTSUPP;
+	case SO_ZEROCOPY:
+		return is_tcp_or_udp ? 0 : -EOPNOTSUPP;
+	case SO_PEEK_OFF:
+		return is_tcp_or_udp || socket->family == AF_UNIX ? 0 : -EOPNOTSUPP;
+	case SO_LOCK_FILTER:
+		return socket->options.locks_filter && !value ? -EPERM : 0;
+	case SO_DETACH_FILTER:
+		return socket->options.locks_filter ? -EPERM : socket->filter ? 0 : -ENOENT;
 	case SO_DEBUG:
 		return value && !cred_capable(cred, CAP_NET_ADMIN) ? -EACCES : 0;
 	case SO_SNDBUFFORCE:
@@ -188,7 +211,14 @@ static long set_common(struct socket *socket, const struct cred *cred, int name,
 		return 0;
 	case SO_TIMESTAMP:
 	case SO_TIMESTAMPNS:
+	case SO_TIMESTAMP_NEW:
+	case SO_TIMESTAMPNS_NEW:
 		options->timestamp = number ? name : 0;
+		return 0;
+	case SO_DETACH_FILTER:
+		socket_set_filter(socket, NULL);
+		return 0;
+	case SO_BSDCOMPAT: // which Linux too ignores
 		return 0;
 	case SO_LINGER:
 		return take_linger(value, &options->linger);
@@ -222,7 +252,17 @@ static long get_common(struct socket *socket, int name, struct writer *out)
 		return option_put_int(out, 1);
 	case SO_TIMESTAMP:
 	case SO_TIMESTAMPNS:
+	case SO_TIMESTAMP_NEW:
+	case SO_TIMESTAMPNS_NEW:
 		return option_put_int(out, options->timestamp == name);
+	case SO_BSDCOMPAT:
+	case SO_INCOMING_NAPI_ID:
+		return option_put_int(out, 0);
+	case SO_COOKIE: // as sock_diag has it
+	case SO_NETNS_COOKIE:
+		return put_le64(out, name == SO_COOKIE ? socket->inode : socket->ns->cookie) < 0
+			       ? -EINVAL
+			       : 0;
 	case SO_LINGER:
 		return option_put(out, &options->linger, sizeof options->linger);
 	case SO_SNDTIMEO:
@@ -239,10 +279,34 @@ static long get_common(struct socket *socket, int name, struct writer *out)
 	return option_put_int(out, number);
 }
 
+static long attach_filter(struct socket *socket, struct cursor code)
+{
+	OWNED(socket_filter) filter = NULL;
+	long made = socket_filter_new(socket->account, code, &filter);
+	GUARD(socket->lock);
+	TRY(socket->options.locks_filter ? -EPERM : made);
+	socket_set_filter(socket, MOVE(filter));
+	return 0;
+}
+
+static long check_transparency(const struct socket *socket, const struct cred *cred, int level,
+			       int name, struct cursor value)
+{
+	bool asks = ((level == SOL_IP && name == IP_TRANSPARENT) ||
+		     (level == SOL_IPV6 && name == IPV6_TRANSPARENT)) &&
+		    (socket->family == AF_INET || socket->family == AF_INET6);
+	int number = value.left ? value.at[0] : 0;
+	IGNORE(option_take_int(value, &number));
+	return asks && number ? check_permission(socket, cred, SO_MARK, number) : 0;
+}
+
 long socket_set_option(struct socket *socket, const struct socket_caller *caller, int level,
 		       int name, struct cursor value)
 {
 	const struct socket_ops *ops = socket->ops;
+	if (level == SOL_SOCKET && name == SO_ATTACH_FILTER)
+		return attach_filter(socket, value);
+	TRY(check_transparency(socket, caller->cred, level, name, value));
 	if (level != SOL_SOCKET)
 		return ops->set_option ? ops->set_option(socket, caller, level, name, value)
 				       : -EOPNOTSUPP;

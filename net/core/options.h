@@ -1,13 +1,20 @@
-// Socket options that are one stored int, as tables.
+// Socket options that are one stored number, as tables.
 #pragma once
 
 #include "base/cursor.h"
 
 struct option_row {
 	int level, name;
-	size_t offset; // of the int
-	int min, max;  // both 0 for a flag, which takes any value
+	struct {
+		uint16_t offset, size;
+	} field;      // an int, or a byte if every value fits one
+	int min, max; // both 0 for a flag, which takes any value
 };
+
+#define OPTION_FIELD(T, name)                             \
+	{                                                 \
+		offsetof(T, name), sizeof(((T *)0)->name) \
+	}
 
 struct option_table {
 	const struct option_row *rows;

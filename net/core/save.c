@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "net/core/filter.h"
 #include "net/core/interface.h"
 #include "net/core/settings.h"
 
@@ -65,6 +66,16 @@ long snapshot_options(struct snapshot *s, struct option_table table, void *optio
 	return 0;
 }
 
+static long code_filter(struct snapshot *s, struct socket *socket)
+{
+	const void *code = socket->filter ? socket->filter->code : NULL;
+	size_t size = socket->filter ? socket->filter->len * sizeof(struct sock_filter) : 0;
+	TRY(snapshot_span(s, &code, &size, BPF_MAXINSNS * sizeof(struct sock_filter)));
+	return SNAP_CHECK(
+		s, !s->loading || !size ||
+			   !socket_filter_new(s->account, cursor_of(code, size), &socket->filter));
+}
+
 long snapshot_socket_fields(struct snapshot *s, struct socket *socket)
 {
 	struct socket_options *o = &socket->options;
@@ -73,11 +84,19 @@ long snapshot_socket_fields(struct snapshot *s, struct socket *socket)
 	TRY(snapshot_options(s, socket_option_table, o));
 	TRY(SNAP(s, o->timestamp, o->send_buffer_is_set, o->receive_buffer_is_set,
 		 o->linger.l_onoff, o->linger.l_linger, o->send_timeout, o->receive_timeout));
+	int64_t stamp = socket->stamp;
+	if (s->version >= 2)
+		TRY(code_filter(s, socket)
+			    ?: SNAP(s, stamp, socket->notes_stamps, socket->copied_sends,
+				    socket->copies_told));
+	socket->stamp = stamp;
 	return SNAP_CHECK(s, socket->error >= 0 && socket->error <= EHWPOISON &&
 				     !(socket->shutdown & ~SHUT_BOTH) &&
 				     MIN(o->send_buffer, o->receive_buffer) >= RECEIVE_BUFFER_MIN &&
 				     (!o->timestamp || o->timestamp == SO_TIMESTAMP ||
-				      o->timestamp == SO_TIMESTAMPNS) &&
+				      o->timestamp == SO_TIMESTAMPNS ||
+				      o->timestamp == SO_TIMESTAMP_NEW ||
+				      o->timestamp == SO_TIMESTAMPNS_NEW) &&
 				     o->linger.l_linger >= 0 && o->send_timeout >= 0 &&
 				     o->receive_timeout >= 0);
 }

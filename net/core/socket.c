@@ -1,5 +1,8 @@
 #include "net/core/socket.h"
 
+// It needs struct timespec.
+#include <linux/errqueue.h>
+
 struct handle handle_copy(struct handle handle)
 {
 	if (handle.object)
@@ -26,10 +29,13 @@ void socket_init(struct socket *socket, const struct socket_ops *ops, struct soc
 		.receive_lock = MUTEX_INIT(RANK_NET),
 		.send_lock = MUTEX_INIT(RANK_NET),
 		.lock = lock,
+		.stamp = -1,
 		.options = { .send_buffer = SOCKET_BUFFER_DEFAULT,
 			     .receive_buffer = SOCKET_BUFFER_DEFAULT,
 			     .receive_low_water = 1,
 			     .incoming_cpu = -1,
+			     .pass_rights = 1,
+			     .peek_offset = -1,
 			     .send_timeout = NEVER,
 			     .receive_timeout = NEVER },
 	};
@@ -67,13 +73,61 @@ long socket_name(struct socket *socket, bool of_peer, struct socket_address *out
 
 long socket_send(struct socket *socket, const struct socket_caller *caller, struct message *message)
 {
-	return socket->ops->send(socket, caller, message);
+	bool is_told = (message->flags & MSG_ZEROCOPY) && !message->continued &&
+		       READ_ONCE(socket->options.zero_copy);
+	long sent = socket->ops->send(socket, caller, message);
+	if (is_told && sent > 0) {
+		GUARD(socket->lock);
+		socket->copied_sends++;
+		waitq_wake(&socket->events, POLLERR);
+	}
+	return sent;
+}
+
+// As on Linux's loopback, the data was copied after all, and is free again at once.
+static bool tell_copies(struct socket *socket, struct message *message)
+{
+	GUARD(socket->lock);
+	if (socket->copies_told == socket->copied_sends)
+		return false;
+	struct {
+		struct sock_extended_err error;
+		struct sockaddr_in6 offender;
+	} notice = { { .ee_origin = SO_EE_ORIGIN_ZEROCOPY,
+		       .ee_code = SO_EE_CODE_ZEROCOPY_COPIED,
+		       .ee_info = socket->copies_told,
+		       .ee_data = socket->copied_sends - 1 } };
+	bool v4 = socket->family == AF_INET;
+	control_put(message, v4 ? SOL_IP : SOL_IPV6, v4 ? IP_RECVERR : IPV6_RECVERR, &notice,
+		    v4 ? sizeof notice.error + sizeof(struct sockaddr_in) : sizeof notice);
+	message->result_flags |= MSG_ERRQUEUE;
+	socket->copies_told = socket->copied_sends;
+	return true;
+}
+
+// SO_PEEK_OFF: a peek moves the offset on, and a read moves it back.
+static long receive_at_offset(struct socket *socket, struct message *message, int offset)
+{
+	bool peeks = message->flags & MSG_PEEK;
+	size_t before = message->data->done;
+	message->peek_offset = peeks ? (size_t)offset : 0;
+	long result = TRY(socket->ops->receive(socket, message));
+	int64_t moved = (int64_t)(message->data->done - before);
+	moved = peeks ? moved : -MAX(moved, (int64_t)message->datagram_len);
+	GUARD(socket->lock);
+	socket->options.peek_offset = (int)MIN(MAX(offset + moved, 0), INT32_MAX);
+	return result;
 }
 
 long socket_receive(struct socket *socket, struct message *message)
 {
 	GUARD(&socket->receive_lock);
-	return socket->ops->receive(socket, message);
+	if ((message->flags & MSG_ERRQUEUE) && tell_copies(socket, message))
+		return 0;
+	int offset = READ_ONCE(socket->options.peek_offset);
+	return offset < 0 || (message->flags & (MSG_ERRQUEUE | MSG_OOB))
+		       ? socket->ops->receive(socket, message)
+		       : receive_at_offset(socket, message, offset);
 }
 
 long socket_shutdown(struct socket *socket, int how)
@@ -98,7 +152,7 @@ uint32_t socket_poll(struct socket *socket)
 	uint32_t ready = socket->ops->poll(socket);
 	if (socket->pressure.stalled && !socket->error && !(socket->shutdown & SHUT_SEND))
 		ready &= ~(POLL_WRITABLE | POLLWRBAND);
-	if (socket->error)
+	if (socket->error || socket->copies_told != socket->copied_sends)
 		ready |= POLLERR;
 	if (socket->shutdown == SHUT_BOTH)
 		ready |= POLLHUP;
@@ -111,6 +165,17 @@ long socket_measure(struct socket *socket, unsigned request)
 {
 	GUARD(socket->lock);
 	return socket->ops->measure ? socket->ops->measure(socket, request) : -ENOTTY;
+}
+
+long socket_last_stamp(struct socket *socket, int64_t *out)
+{
+	if (socket->family == AF_UNIX || socket->family == AF_NETLINK)
+		return -ENOTTY;
+	GUARD(socket->lock);
+	socket->notes_stamps = true;
+	*out = atomic_load(&socket->stamp) ?: clock_read(CLOCK_REALTIME);
+	socket->stamp = *out;
+	return *out < 0 ? -ENOENT : 0;
 }
 
 long socket_take_error_locked(struct socket *socket)

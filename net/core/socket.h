@@ -28,6 +28,9 @@ enum {
 	PASSED_FILES_MAX = 253,
 };
 
+// Newer than the headers that we build with.
+enum { ABI_SO_PASSPIDFD = 76, ABI_SO_PEERPIDFD, ABI_SO_PASSRIGHTS = 83, ABI_SCM_PIDFD = 4 };
+
 enum { SHUT_RECEIVE = 1, SHUT_SEND = 2, SHUT_BOTH = 3 };
 
 #define POLL_READABLE (POLLIN | POLLRDNORM)
@@ -107,6 +110,8 @@ struct message {
 	struct cursor control_in;
 	struct writer control_out;
 	int result_flags;
+	size_t peek_offset; // how much of the queue a peek passes over
+	size_t datagram_len;
 	bool at_boundary; // what follows must not be joined to this
 	bool is_missing;  // the 0 that was given is the end, not an empty packet
 };
@@ -121,8 +126,9 @@ MUST_USE long control_next(struct cursor *control, struct control_header *out);
 // Cuts what does not fit, and then sets MSG_CTRUNC.
 void control_put(struct message *message, int level, int type, const void *data, size_t len);
 void control_put_int(struct message *message, int level, int type, int value);
-// If the socket asked for one. `time` is CLOCK_REALTIME, or 0 for now.
-void control_put_timestamp(struct message *message, const struct socket *socket, int64_t time);
+// If the socket asked for one, and otherwise keeps it for SIOCGSTAMP. `time` is CLOCK_REALTIME, or
+// 0 for now.
+void control_put_timestamp(struct message *message, struct socket *socket, int64_t time);
 
 // The SOL_SOCKET options. They change under the socket's lock.
 struct socket_options {
@@ -130,12 +136,21 @@ struct socket_options {
 	int reuse_address, reuse_port, keep_alive, broadcast, oob_inline, pass_credentials;
 	int debug, dont_route, no_checksum, priority, mark, pass_security, tells_drops,
 		incoming_cpu;
-	int timestamp; // 0, SO_TIMESTAMP or SO_TIMESTAMPNS
-	int device;    // the index of the interface that it is bound to, or 0
+	int peek_offset; // -1 if peeks begin at the start
+	int timestamp;	 // 0, SO_TIMESTAMP, SO_TIMESTAMPNS, or one of those with _NEW
+	int device;	 // the index of the interface that it is bound to, or 0
+	bool pass_pidfd, pass_rights, locks_filter, zero_copy, tells_mark;
 	bool send_buffer_is_set, receive_buffer_is_set;
 	struct linger linger;
 	int64_t send_timeout, receive_timeout; // NEVER if there is none
 };
+
+static inline bool options_want_sender(const struct socket_options *options)
+{
+	return options->pass_credentials || options->pass_pidfd;
+}
+
+struct host_file;
 
 struct socket {
 	const struct socket_ops *ops;
@@ -150,6 +165,11 @@ struct socket {
 
 	struct mutex *lock; // RANK_NET; covers the rest
 	struct socket_options options;
+	struct socket_filter *filter;
+	// Of the last datagram that was read: 0 if that was not noted, and -1 before the first.
+	_Atomic int64_t stamp;
+	bool notes_stamps;		    // SIOCGSTAMP has been asked
+	uint32_t copied_sends, copies_told; // with MSG_ZEROCOPY
 	struct backpressure pressure;
 	int error; // a positive errno, reported once
 	int shutdown;
@@ -177,6 +197,7 @@ struct socket_ops {
 	long (*shutdown)(struct socket *, int directions);
 	uint32_t (*poll)(struct socket *);
 	long (*measure)(struct socket *, unsigned request);
+	long (*map)(struct socket *, struct host_file **out);
 	long (*set_option)(struct socket *, const struct socket_caller *, int level, int name,
 			   struct cursor value);
 	long (*get_option)(struct socket *, int level, int name, struct writer *value);
@@ -207,12 +228,15 @@ void socket_set_owner(struct socket *socket, const struct cred *cred);
 uint32_t socket_poll(struct socket *socket);
 // Answers SIOCINQ, SIOCOUTQ, SIOCOUTQNSD and SIOCATMARK.
 MUST_USE long socket_measure(struct socket *socket, unsigned request);
+// For SIOCGSTAMP. -ENOENT before the first datagram.
+MUST_USE long socket_last_stamp(struct socket *socket, int64_t *out);
 // Takes the pending error, as a negative errno, or gives 0.
 long socket_take_error_locked(struct socket *socket);
 
+// For SO_ATTACH_FILTER the value is the instructions.
 MUST_USE long socket_set_option(struct socket *socket, const struct socket_caller *caller,
 				int level, int name, struct cursor value);
-// The value is cut to fit.
+// The value is cut to fit. For PACKET_HDRLEN its buffer begins with what the caller had there.
 MUST_USE long socket_get_option(struct socket *socket, int level, int name, struct writer *value);
 
 // For the families. The reference to `ns` is theirs to take.

@@ -88,6 +88,8 @@ struct net_protocols {
 	// tracked.
 	long (*find_translation)(struct net_ns *, struct endpoint local, struct endpoint remote,
 				 struct translation *out);
+	// For packet sockets.
+	void (*capture)(struct interface *, const struct packet *, bool outgoing);
 	// Each says that it is new or changed, or else that it has gone.
 	void (*link_changed)(struct interface *, bool exists);
 	void (*address_changed)(const struct interface_address *, bool exists);
@@ -98,6 +100,7 @@ struct net_ns {
 	struct ref ref;
 	struct account *account; // pays for what belongs to no socket
 	struct user_ns *owner;
+	uint64_t cookie;
 	const struct net_protocols *protocols;
 	struct net_clock *clock; // NULL for the host's
 	struct timer alarm, ending;
@@ -135,12 +138,12 @@ struct net_ns {
 	size_t reassembly_bytes;
 	int64_t icmp_budget_at;
 
-	struct list sockets, raw_sockets, netlink_sockets;
+	struct list sockets, raw_sockets, netlink_sockets, packet_sockets;
 	struct list members; // sockets that have ever joined a group
 	struct hash_table ports, connections;
 	uint32_t port_offset;
 	size_t time_wait_count;
-	uint64_t counters[NET_COUNTERS];
+	uint64_t counters[NET_COUNTERS], ipv6_counters[NET_COUNTERS];
 };
 
 struct net_ns *net_ns_get(struct net_ns *ns);

@@ -94,7 +94,7 @@ static bool is_checksum_option(const struct socket *socket, int level, int name)
 	       (level == SOL_RAW || level == SOL_IPV6);
 }
 
-#define AT(field) offsetof(struct datagram_socket, field)
+#define AT(field) OPTION_FIELD(struct datagram_socket, field)
 static const struct option_row udp_rows[] = {
 	{ SOL_UDP, UDP_CORK, AT(corked) },
 	{ SOL_UDP, UDP_SEGMENT, AT(segment_size), 0, UINT16_MAX },

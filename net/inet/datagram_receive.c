@@ -16,6 +16,7 @@ struct datagram {
 	struct ip_address answer_from; // for an error, who reported it
 	int device;
 	uint8_t ttl, tos;
+	uint32_t mark;
 	uint32_t dropped_before;
 	int64_t arrived_at;
 	struct sock_extended_err error;
@@ -39,8 +40,9 @@ static struct datagram *enqueue(struct datagram_socket *d, struct list *queue,
 	datagram->device = packet->interface->index;
 	datagram->ttl = packet->ttl;
 	datagram->tos = packet->tos;
+	datagram->mark = packet->mark;
 	datagram->dropped_before = (uint32_t)d->dropped;
-	if (socket->options.timestamp)
+	if (socket->options.timestamp || socket->notes_stamps)
 		datagram->arrived_at = clock_read(CLOCK_REALTIME);
 	d->queued_cost += data.len + MESSAGE_OVERHEAD;
 	list_append(queue, &datagram->node);
@@ -51,10 +53,18 @@ static void deliver(struct inet_socket *inet, const struct packet *packet, uint1
 		    struct slice data)
 {
 	struct datagram_socket *d = datagram_of(&inet->socket);
+	bool is_udp = inet->socket.type == SOCK_DGRAM && packet->protocol == IPPROTO_UDP;
+	long kept =
+		inet_filter(inet, packet, inet->socket.type == SOCK_RAW && packet_is_v4(packet));
+	if (kept < 0) {
+		d->dropped += is_udp;
+		return;
+	}
+	data.len = MIN(data.len, (size_t)MAX(kept - (is_udp ? UDP_HEADER : 0), 0));
 	struct datagram *datagram = enqueue(d, &d->received, packet, data);
-	if (inet->socket.type == SOCK_DGRAM && packet->protocol == IPPROTO_UDP)
-		count_v4(inet->socket.ns, packet,
-			 datagram ? UDP_IN_DATAGRAMS : UDP_RECEIVE_BUFFER_ERRORS);
+	if (is_udp)
+		count_packet(inet->socket.ns, packet,
+			     datagram ? UDP_IN_DATAGRAMS : UDP_RECEIVE_BUFFER_ERRORS);
 	if (!datagram)
 		return;
 	datagram->from.port = port;
@@ -78,7 +88,7 @@ static bool wants(const struct inet_socket *inet, const struct packet *packet, u
 	int device = packet->interface->index;
 	struct ip_address to = packet->destination;
 	return inet_accepts(inet, (struct endpoint){ packet->source, port }, to, device) &&
-	       (!ip_is_multicast(to) || inet_hears_group(inet, to, device));
+	       (!ip_is_multicast(to) || inet_hears_group(inet, packet));
 }
 
 long udp_parse(const struct packet *packet, struct endpoint *from, struct endpoint *to,
@@ -105,7 +115,7 @@ long udp_parse(const struct packet *packet, struct endpoint *from, struct endpoi
 
 static void refuse(struct net_ns *ns, const struct packet *packet)
 {
-	count_v4(ns, packet, UDP_NO_PORTS);
+	count_packet(ns, packet, UDP_NO_PORTS);
 	icmp_send_error(ns, packet, ICMP_NO_PORT);
 }
 
@@ -114,7 +124,7 @@ void udp_receive(struct net_ns *ns, const struct packet *packet)
 	struct endpoint from, to;
 	struct slice data;
 	if (udp_parse(packet, &from, &to, &data) < 0) {
-		count_v4(ns, packet, UDP_MALFORMED);
+		count_packet(ns, packet, UDP_MALFORMED);
 		return;
 	}
 	if (!packet->to_group) {
@@ -243,7 +253,7 @@ void datagram_purge_locked(struct datagram_socket *d)
 		discard(d, &d->errors, datagram);
 }
 
-static void describe(const struct inet_socket *inet, const struct datagram *datagram,
+static void describe(struct inet_socket *inet, const struct datagram *datagram,
 		     struct message *message)
 {
 	bool v4 = ip_is_v4(datagram->to);
@@ -254,6 +264,8 @@ static void describe(const struct inet_socket *inet, const struct datagram *data
 	control_put_timestamp(message, &inet->socket, datagram->arrived_at);
 	if (inet->socket.options.tells_drops && datagram->dropped_before)
 		control_put_int(message, SOL_SOCKET, SO_RXQ_OVFL, (int)datagram->dropped_before);
+	if (inet->socket.options.tells_mark)
+		control_put_int(message, SOL_SOCKET, SO_MARK, (int)datagram->mark);
 	if (inet->v6.receive_packet_info) {
 		struct in6_pktinfo info = { .ipi6_ifindex = (unsigned)datagram->device };
 		memcpy(&info.ipi6_addr, &datagram->to, sizeof info.ipi6_addr);
@@ -305,11 +317,15 @@ static long take_next(struct datagram_socket *d, struct message *message, struct
 	if (!errors)
 		TRY(socket_take_error_locked(socket));
 	struct datagram *datagram = LIST_FIRST_ITEM(queue, struct datagram, node);
+	size_t skipped = message->peek_offset;
+	for (; datagram && skipped && skipped >= datagram->data.len;
+	     datagram = ITEM_OF(datagram->node.next, struct datagram, node))
+		skipped -= datagram->data.len;
 	if (!datagram) {
 		bool would_sleep = !errors && !(message->flags & MSG_DONTWAIT);
 		return would_sleep && (socket->shutdown & SHUT_RECEIVE) ? 0 : -EAGAIN;
 	}
-	*data = slice_get(datagram->data);
+	*data = slice_get(slice_after(datagram->data, skipped));
 	describe(&d->inet, datagram, message);
 	if (errors) {
 		describe_error(socket, datagram, message);
@@ -352,6 +368,7 @@ long datagram_queue_snapshot(struct snapshot *s, struct datagram_socket *d, stru
 		TRY(snapshot_endpoint(s, &it->from));
 		TRY(snapshot_ip(s, &it->to) ?: snapshot_ip(s, &it->answer_from));
 		TRY(SNAP(s, it->device, it->ttl, it->tos, it->dropped_before, it->arrived_at));
+		TRY(s->version < 2 ? 0 : SNAP(s, it->mark));
 		TRY(SNAP_CHECK(s, it->arrived_at >= 0));
 		TRY(snapshot_bytes(s, &it->error, sizeof it->error));
 		TRY(SNAP_CHECK(s, it->error.ee_errno <= EHWPOISON));

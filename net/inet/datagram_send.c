@@ -13,9 +13,10 @@ static long take_number(struct cursor value, int min, int *out)
 	return *out >= min && *out <= UINT8_MAX ? cur_end(&value) : -EINVAL;
 }
 
-static long take_packet_info(const struct net_ns *ns, const struct control_header *header,
+static long take_packet_info(const struct inet_socket *inet, const struct control_header *header,
 			     struct send_plan *plan)
 {
+	const struct net_ns *ns = inet->socket.ns;
 	struct cursor value = header->data;
 	int device;
 	if (header->level == SOL_IP) {
@@ -31,17 +32,17 @@ static long take_packet_info(const struct net_ns *ns, const struct control_heade
 	if (ip_is_any(plan->source))
 		return 0;
 	return ip_is_v4(plan->source) == ip_is_v4(plan->to.address) &&
-			       address_owner(ns, plan->source)
+			       (inet->transparent || address_owner(ns, plan->source))
 		       ? 0
 		       : -EINVAL;
 }
 
-static long take_control(const struct net_ns *ns, const struct control_header *header,
+static long take_control(const struct inet_socket *inet, const struct control_header *header,
 			 struct send_plan *plan)
 {
 	bool v4 = header->level == SOL_IP;
 	if (header->type == (v4 ? IP_PKTINFO : IPV6_PKTINFO))
-		return take_packet_info(ns, header, plan);
+		return take_packet_info(inet, header, plan);
 	if (header->type == (v4 ? IP_TTL : IPV6_HOPLIMIT))
 		return take_number(header->data, v4 ? 1 : -1, &plan->ttl);
 	if (v4 && header->type == IP_TOS && header->data.left == 1) {
@@ -103,7 +104,7 @@ static long make_plan(const struct datagram_socket *d, const struct message *mes
 	while (TRY(control_next(&control, &header)))
 		if (header.level == (v4 ? SOL_IP : SOL_IPV6) ||
 		    (header.level == SOL_IPV6 && header.type == IPV6_PKTINFO))
-			TRY(take_control(socket->ns, &header, plan));
+			TRY(take_control(inet, &header, plan));
 		else if (header.level == SOL_UDP && socket->protocol == IPPROTO_UDP &&
 			 socket->type == SOCK_DGRAM)
 			TRY(take_segment_size(&header, plan));

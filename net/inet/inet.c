@@ -1,6 +1,8 @@
 // The addresses of IP sockets: parsing, binding and matching them.
 #include "net/inet/inet.h"
 
+#include "net/core/filter.h"
+
 enum { SOCKADDR_IN6_MIN = offsetof(struct sockaddr_in6, sin6_scope_id) };
 
 void inet_init(struct inet_socket *inet, struct net_ns *ns, const struct socket_ops *ops,
@@ -22,6 +24,7 @@ void inet_finish(struct inet_socket *inet)
 	port_release(inet);
 	list_remove(&inet->socket.ns->sockets, &inet->all_node);
 	mem_free(MOVE(inet->memberships));
+	socket_set_filter(&inet->socket, NULL);
 }
 
 // `scope` is 0 unless the address needs one and has one.
@@ -92,6 +95,8 @@ long inet_route(const struct inet_socket *inet, struct ip_address destination, i
 			  ip_is_v4(own) == ip_is_v4(destination) && !address_is_broadcast(ns, own);
 	if (!device && ip_is_multicast(destination))
 		device = inet_options(inet, destination)->multicast_device;
+	else if (!device && inet->socket.type != SOCK_STREAM)
+		device = (int)be32toh((uint32_t)inet_options(inet, destination)->unicast_device);
 	if (!device && has_source &&
 	    (ip_is_multicast(destination) || ip_equal(destination, ip_from_v4(INADDR_BROADCAST)))) {
 		const struct interface_address *owner = address_owner(ns, own);
@@ -99,7 +104,12 @@ long inet_route(const struct inet_socket *inet, struct ip_address destination, i
 	}
 	struct route_key key = inet_route_key(inet, destination, device);
 	key.source = has_source ? own : IPV6_ANY;
-	TRY(route_find_for(ns, &key, out));
+	long found = route_find_for(ns, &key, out);
+	if (!found && inet->socket.options.dont_route && ip_is_v4(destination) &&
+	    !ip_equal(out->next_hop, destination))
+		found = -ENETUNREACH;
+	counters_for(ns, destination)[IP_OUT_NO_ROUTES] += found == -ENETUNREACH;
+	TRY(found);
 	if (!has_source)
 		return ip_is_any(out->source) && !ip_is_v4(destination) ? -EADDRNOTAVAIL : 0;
 	if (ip_is_loopback(own) && !ip_is_loopback(destination) && out->interface != ns->loopback &&
@@ -121,7 +131,8 @@ static long check_local_address(const struct inet_socket *inet, struct ip_addres
 		return -ENODEV;
 	if (ip_is_multicast(address))
 		return socket->type == SOCK_STREAM && !ip_is_v4(address) ? -EINVAL : 0;
-	bool usable = ip_is_any(address) || inet->free_bind || address_owner(socket->ns, address) ||
+	bool usable = ip_is_any(address) || inet->free_bind || inet->transparent ||
+		      address_owner(socket->ns, address) ||
 		      (ip_is_v4(address) && socket->ns->settings.nonlocal_bind) ||
 		      address_is_broadcast(socket->ns, address);
 	return usable ? 0 : -EADDRNOTAVAIL;
@@ -197,4 +208,20 @@ bool inet_accepts(const struct inet_socket *inet, struct endpoint from, struct i
 	return !inet->connected ||
 	       (ip_equal(inet->remote.address, from.address) &&
 		(!from.port || !inet->remote.port || inet->remote.port == from.port));
+}
+
+long inet_filter(const struct inet_socket *inet, const struct packet *packet, bool with_ip)
+{
+	OWNED_SLICE(bytes);
+	if (likely(!inet->socket.filter))
+		return INT32_MAX;
+	TRY(packet_flatten(inet->socket.account, packet, true, &bytes));
+	struct slice data = with_ip ? bytes : slice_after(bytes, bytes.len - packet_len(packet));
+	return socket_filter_run(&inet->socket,
+				 &(struct bpf_packet){ .data = slice_cursor(data),
+						       .network = slice_cursor(bytes),
+						       .protocol = packet_link_type(packet),
+						       .device = (uint32_t)packet->interface->index,
+						       .device_type = packet->interface->type,
+						       .mark = packet->mark });
 }

@@ -5,18 +5,36 @@
 #include "net/core/socket.h"
 #include "net/ip/ip.h"
 
-enum { MEMBERSHIPS_MAX = 20 };
+enum { MEMBERSHIPS_MAX = 20, SOURCES_MAX = 10 };
 
 // Those of one IP version. An AF_INET6 socket has both.
 struct ip_options {
 	int ttl; // -1 for the default
-	int tos, multicast_ttl, multicast_loop, multicast_all, multicast_device, mtu_discovery,
-		dont_fragment;
-	int receive_errors, receive_packet_info, receive_ttl, receive_tos, receive_destination;
+	int multicast_device;
+	int unicast_device; // in network order
+	uint8_t tos, least_ttl, multicast_ttl, mtu_discovery;
+	bool multicast_loop, multicast_all, dont_fragment;
+	bool receive_errors, receive_packet_info, receive_ttl, receive_tos, receive_destination;
 };
 
 struct membership {
 	struct ip_address group;
+	int device;
+	bool includes; // it hears only the sources; otherwise all but those
+	uint8_t source_count;
+	struct ip_address sources[SOURCES_MAX];
+};
+
+struct group_change {
+	enum {
+		GROUP_JOIN,
+		GROUP_LEAVE,
+		GROUP_JOIN_SOURCE,
+		GROUP_LEAVE_SOURCE,
+		GROUP_BLOCK_SOURCE,
+		GROUP_UNBLOCK_SOURCE
+	} kind;
+	struct ip_address group, source;
 	int device;
 };
 
@@ -36,9 +54,11 @@ struct inet_socket {
 	uint64_t listener_id; // by which the gofer knows it as a listener, or 0
 
 	struct ip_options v4, v6;
-	int v6_only, free_bind, bind_without_port, header_included;
-	int receive_ip_options; // which the stack drops, so there are never any to tell
-	int multicast_address;	// as IP_MULTICAST_IF gave it
+	int v6_only, free_bind, transparent, bind_without_port, header_included;
+	// The stack drops IP options and extension headers, so there are never any to tell.
+	bool receive_ip_options, receive_options, receive_hop_options, receive_end_options,
+		receive_routing_header;
+	int multicast_address; // as IP_MULTICAST_IF gave it
 	unsigned membership_count;
 	struct membership *memberships;
 };
@@ -107,6 +127,11 @@ MUST_USE long inet_name(struct socket *socket, bool of_peer, struct socket_addre
 bool inet_accepts(const struct inet_socket *inet, struct endpoint from, struct ip_address to,
 		  int device);
 
+// Runs its filter, if it has one, on the transport's header and data, or `with_ip` on the whole
+// packet. Gives how many of those bytes to keep, or -EPERM.
+MUST_USE long inet_filter(const struct inet_socket *inet, const struct packet *packet,
+			  bool with_ip);
+
 // ports.c
 // Takes port `number`, or any free one if that is 0.
 MUST_USE long port_bind(struct inet_socket *inet, uint16_t number);
@@ -133,6 +158,10 @@ MUST_USE long inet_snapshot(struct snapshot *s, struct inet_socket *inet);
 extern const struct option_table ip_option_table;
 MUST_USE long inet_set_option(struct socket *socket, int level, int name, struct cursor value);
 MUST_USE long inet_get_option(struct socket *socket, int level, int name, struct writer *value);
+
+// membership.c
 MUST_USE long inet_prepare_memberships(struct inet_socket *inet);
+MUST_USE long inet_change_membership(struct inet_socket *inet, struct group_change change);
+size_t inet_count_members(const struct net_ns *ns, struct ip_address group, int device);
 // With IP_MULTICAST_ALL, it is enough that any socket has joined.
-bool inet_hears_group(const struct inet_socket *inet, struct ip_address group, int device);
+bool inet_hears_group(const struct inet_socket *inet, const struct packet *packet);

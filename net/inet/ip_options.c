@@ -4,7 +4,7 @@
 #include "net/core/options.h"
 #include "net/inet/datagram.h"
 
-#define AT(field) offsetof(struct inet_socket, field)
+#define AT(field) OPTION_FIELD(struct inet_socket, field)
 static const struct option_row rows[] = {
 	{ SOL_IP, IP_TTL, AT(v4.ttl), -1, 255 },
 	{ SOL_IP, IP_TOS, AT(v4.tos), 0, 255 },
@@ -19,6 +19,10 @@ static const struct option_row rows[] = {
 	{ SOL_IP, IP_RECVTOS, AT(v4.receive_tos) },
 	{ SOL_IP, IP_RECVORIGDSTADDR, AT(v4.receive_destination) },
 	{ SOL_IP, IP_RETOPTS, AT(receive_ip_options) },
+	{ SOL_IP, IP_RECVOPTS, AT(receive_options) },
+	{ SOL_IP, IP_TRANSPARENT, AT(transparent) },
+	{ SOL_IP, IP_MINTTL, AT(v4.least_ttl), 0, 255 },
+	{ SOL_IP, IP_UNICAST_IF, AT(v4.unicast_device), INT_MIN, INT_MAX },
 	{ SOL_IP, IP_FREEBIND, AT(free_bind) },
 	{ SOL_IP, IP_BIND_ADDRESS_NO_PORT, AT(bind_without_port) },
 	{ SOL_IP, IP_HDRINCL, AT(header_included) },
@@ -36,6 +40,12 @@ static const struct option_row rows[] = {
 	{ SOL_IPV6, IPV6_RECVHOPLIMIT, AT(v6.receive_ttl) },
 	{ SOL_IPV6, IPV6_RECVTCLASS, AT(v6.receive_tos) },
 	{ SOL_IPV6, IPV6_RECVORIGDSTADDR, AT(v6.receive_destination) },
+	{ SOL_IPV6, IPV6_RECVHOPOPTS, AT(receive_hop_options) },
+	{ SOL_IPV6, IPV6_RECVDSTOPTS, AT(receive_end_options) },
+	{ SOL_IPV6, IPV6_RECVRTHDR, AT(receive_routing_header) },
+	{ SOL_IPV6, IPV6_TRANSPARENT, AT(transparent) },
+	{ SOL_IPV6, IPV6_MINHOPCOUNT, AT(v6.least_ttl), 0, 255 },
+	{ SOL_IPV6, IPV6_UNICAST_IF, AT(v6.unicast_device), INT_MIN, INT_MAX },
 	{ SOL_IPV6, IPV6_FREEBIND, AT(free_bind) },
 	{ SOL_IPV6, IPV6_HDRINCL, AT(header_included) },
 };
@@ -53,83 +63,36 @@ static long option_key(const struct socket *socket, int level, int name, int *ke
 	return 0;
 }
 
-static struct membership *find_membership(const struct inet_socket *inet, struct ip_address group,
-					  int device)
+static long find_device(const struct net_ns *ns, struct ip_address local, int *device)
 {
-	for (size_t i = 0; i < inet->membership_count; i++)
-		if (ip_equal(inet->memberships[i].group, group) &&
-		    (!device || inet->memberships[i].device == device))
-			return &inet->memberships[i];
-	return NULL;
-}
-
-static bool has_member(const struct net_ns *ns, struct ip_address group, int device)
-{
-	LIST_FOR_EACH(member, &ns->members, struct datagram_socket, member_node)
-		if (find_membership(&member->inet, group, device))
-			return true;
-	return false;
-}
-
-bool inet_hears_group(const struct inet_socket *inet, struct ip_address group, int device)
-{
-	return ip_equal(group, IPV6_ALL_NODES) ||
-	       ip_equal(group, ip_from_v4(htobe32(INADDR_ALLHOSTS_GROUP))) ||
-	       find_membership(inet, group, device) ||
-	       (inet_options(inet, group)->multicast_all &&
-		has_member(inet->socket.ns, group, device));
-}
-
-long inet_prepare_memberships(struct inet_socket *inet)
-{
-	if (inet->memberships)
+	if (*device || ip_is_any(local))
 		return 0;
-	inet->memberships = NEW_ARRAY(inet->socket.account, struct membership, MEMBERSHIPS_MAX);
-	if (!inet->memberships)
-		return -ENOMEM;
-	list_append(&inet->socket.ns->members, &datagram_of(&inet->socket)->member_node);
-	return 0;
-}
-
-static long change_membership(struct inet_socket *inet, struct membership change, bool join)
-{
-	struct socket *socket = &inet->socket;
-	if (socket->type == SOCK_STREAM)
-		return -EPROTO;
-	if (!ip_is_multicast(change.group))
-		return -EINVAL;
-	struct egress egress;
-	if (join && route_find(socket->ns, change.group, change.device, &egress) < 0)
+	const struct interface_address *owner = address_owner(ns, local);
+	if (!owner)
 		return -ENODEV;
-	change.device = join ? egress.interface->index : change.device;
-	struct membership *known = find_membership(inet, change.group, change.device);
-	if (join == (known != NULL))
-		return join ? -EADDRINUSE : -EADDRNOTAVAIL;
-	if (known) {
-		*known = inet->memberships[--inet->membership_count];
-		return 0;
-	}
-	if (inet_prepare_memberships(inet) < 0 || inet->membership_count == MEMBERSHIPS_MAX)
-		return -ENOBUFS;
-	inet->memberships[inet->membership_count++] = change;
+	*device = owner->interface->index;
 	return 0;
 }
 
 // Reads an ip_mreqn, or the ip_mreq that is its beginning.
-static long parse_v4_request(const struct net_ns *ns, struct cursor value, struct membership *out)
+static long parse_v4_request(const struct net_ns *ns, struct cursor value, struct group_change *out)
 {
 	struct ip_address local;
 	TRY(cur_ip(&value, true, &out->group));
 	TRY(cur_ip(&value, true, &local));
 	if (option_take_int(value, &out->device) < 0)
 		out->device = 0;
-	if (out->device || ip_is_any(local))
-		return 0;
-	const struct interface_address *owner = address_owner(ns, local);
-	if (!owner)
-		return -ENODEV;
-	out->device = owner->interface->index;
-	return 0;
+	return find_device(ns, local, &out->device);
+}
+
+static long parse_v4_source_request(const struct net_ns *ns, struct cursor value,
+				    struct group_change *out)
+{
+	struct ip_address local;
+	TRY(cur_ip(&value, true, &out->group));
+	TRY(cur_ip(&value, true, &local));
+	TRY(cur_ip(&value, true, &out->source));
+	return cur_end(&value) ?: find_device(ns, local, &out->device);
 }
 
 static long set_multicast_interface(struct inet_socket *inet, struct cursor value)
@@ -139,7 +102,7 @@ static long set_multicast_interface(struct inet_socket *inet, struct cursor valu
 		TRY(cur_bytes(&value, &padded.imr_interface, sizeof padded.imr_interface));
 		value = cursor_of(&padded, sizeof padded);
 	}
-	struct membership request;
+	struct group_change request;
 	if (parse_v4_request(inet->socket.ns, value, &request) < 0 ||
 	    (request.device && !interface_by_index(inet->socket.ns, request.device)))
 		return -EADDRNOTAVAIL;
@@ -148,17 +111,55 @@ static long set_multicast_interface(struct inet_socket *inet, struct cursor valu
 	return option_take_int(value, &inet->multicast_address);
 }
 
-static long parse_group_request(struct cursor value, struct membership *out)
+static struct ip_address address_in(const struct sockaddr_storage *storage)
 {
-	struct group_req request;
-	TRY(cur_bytes(&value, &request, sizeof request));
-	struct socket_address group;
-	memcpy(group.bytes, &request.gr_group, sizeof group.bytes);
-	out->device = (int)request.gr_interface;
-	out->group = ip_from_v4(group.in.sin_addr.s_addr);
-	if (group.family == AF_INET6)
-		memcpy(&out->group, &group.in6.sin6_addr, sizeof out->group);
+	struct socket_address name;
+	memcpy(name.bytes, storage, sizeof name.bytes);
+	struct ip_address address = ip_from_v4(name.in.sin_addr.s_addr);
+	if (name.family == AF_INET6)
+		memcpy(&address, &name.in6.sin6_addr, sizeof address);
+	return address;
+}
+
+// A group_source_req, or the group_req that is its beginning.
+static long parse_group_request(struct cursor value, struct group_change *out)
+{
+	struct group_source_req request = { 0 };
+	TRY(cur_bytes(&value, &request,
+		      out->kind <= GROUP_LEAVE ? sizeof(struct group_req) : sizeof request));
+	out->device = (int)request.gsr_interface;
+	out->group = address_in(&request.gsr_group);
+	out->source = address_in(&request.gsr_source);
 	return 0;
+}
+
+// -ENOPROTOOPT for any other option.
+static long set_membership(struct inet_socket *inet, int key, struct cursor value)
+{
+	// By their kind of change.
+	static const int of_v4[] = { IP_ADD_MEMBERSHIP,	       IP_DROP_MEMBERSHIP,
+				     IP_ADD_SOURCE_MEMBERSHIP, IP_DROP_SOURCE_MEMBERSHIP,
+				     IP_BLOCK_SOURCE,	       IP_UNBLOCK_SOURCE };
+	static const int of_both[] = { MCAST_JOIN_GROUP,	MCAST_LEAVE_GROUP,
+				       MCAST_JOIN_SOURCE_GROUP, MCAST_LEAVE_SOURCE_GROUP,
+				       MCAST_BLOCK_SOURCE,	MCAST_UNBLOCK_SOURCE };
+	static const int of_v6[ARRAY_SIZE(of_v4)] = { IPV6_JOIN_GROUP, IPV6_LEAVE_GROUP };
+	for (struct group_change change = { GROUP_JOIN }; change.kind <= GROUP_UNBLOCK_SOURCE;
+	     change.kind++) {
+		if (key == V4(of_v4[change.kind]))
+			TRY((change.kind <= GROUP_LEAVE
+				     ? parse_v4_request
+				     : parse_v4_source_request)(inet->socket.ns, value, &change));
+		else if (key == V6(of_v6[change.kind]))
+			TRY(cur_ip(&value, false, &change.group)
+				    ?: option_take_int(value, &change.device));
+		else if (key == V4(of_both[change.kind]) || key == V6(of_both[change.kind]))
+			TRY(parse_group_request(value, &change));
+		else
+			continue;
+		return inet_change_membership(inet, change);
+	}
+	return -ENOPROTOOPT;
 }
 
 // IPv4 also takes one byte, and a few options take a missing value for 0.
@@ -206,6 +207,11 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 			return -EINVAL;
 		number = number == -1 ? 1 : number;
 		break;
+	case V4(IP_UNICAST_IF):
+	case V6(IPV6_UNICAST_IF):
+		if (number && !interface_by_index(inet->socket.ns, (int)be32toh((uint32_t)number)))
+			return -EADDRNOTAVAIL;
+		break;
 	case V6(IPV6_V6ONLY):
 		if (inet->port)
 			return -EINVAL;
@@ -224,26 +230,13 @@ static long set_number(struct inet_socket *inet, int key, int level, int name, s
 long inet_set_option(struct socket *socket, int level, int name, struct cursor value)
 {
 	struct inet_socket *inet = inet_of(socket);
-	struct membership request;
 	int key;
 	TRY(option_key(socket, level, name, &key));
 	NET_GUARD(socket->ns);
+	long result = set_membership(inet, key, value);
+	if (result != -ENOPROTOOPT)
+		return result;
 	switch (key) {
-	case V4(IP_ADD_MEMBERSHIP):
-	case V4(IP_DROP_MEMBERSHIP):
-		TRY(parse_v4_request(socket->ns, value, &request));
-		return change_membership(inet, request, name == IP_ADD_MEMBERSHIP);
-	case V6(IPV6_JOIN_GROUP):
-	case V6(IPV6_LEAVE_GROUP):
-		TRY(cur_ip(&value, false, &request.group));
-		TRY(option_take_int(value, &request.device));
-		return change_membership(inet, request, name == IPV6_JOIN_GROUP);
-	case V4(MCAST_JOIN_GROUP):
-	case V4(MCAST_LEAVE_GROUP):
-	case V6(MCAST_JOIN_GROUP):
-	case V6(MCAST_LEAVE_GROUP):
-		TRY(parse_group_request(value, &request));
-		return change_membership(inet, request, name == MCAST_JOIN_GROUP);
 	case V4(IP_MULTICAST_IF):
 		return set_multicast_interface(inet, value);
 	case V4(IP_OPTIONS): // there are never any, so they can only be cleared

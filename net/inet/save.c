@@ -10,9 +10,15 @@ static long code_memberships(struct snapshot *s, struct inet_socket *inet)
 		TRY(SNAP_CHECK(s, inet->socket.type != SOCK_STREAM)
 			    ?: inet_prepare_memberships(inet));
 	inet->membership_count = count;
-	for (size_t i = 0; i < count; i++)
-		TRY(snapshot_ip(s, &inet->memberships[i].group)
-			    ?: SNAP(s, inet->memberships[i].device));
+	for (size_t i = 0; i < count; i++) {
+		struct membership *it = &inet->memberships[i];
+		TRY(snapshot_ip(s, &it->group) ?: SNAP(s, it->device));
+		if (s->version >= 2)
+			TRY(SNAP(s, it->includes, it->source_count)
+				    ?: SNAP_CHECK(s, it->source_count <= SOURCES_MAX));
+		for (size_t source = 0; source < it->source_count; source++)
+			TRY(snapshot_ip(s, &it->sources[source]));
+	}
 	return 0;
 }
 

@@ -8,7 +8,7 @@
 static void refuse(struct net_ns *ns, const struct packet *packet, long error)
 {
 	bool v4 = packet_is_v4(packet);
-	count_v4(ns, packet, IP_IN_ADDRESS_ERRORS);
+	count_packet(ns, packet, IP_IN_NO_ROUTES);
 	if (error == -ENETUNREACH)
 		icmp_send_unreachable(ns, packet,
 				      v4 ? ICMP_NET_UNREACH : ICMP6_DST_UNREACH_NOROUTE);
@@ -31,7 +31,7 @@ static bool may_forward(const struct net_ns *ns, const struct packet *packet)
 static void send_on(struct net_ns *ns, struct packet *packet, struct egress *egress)
 {
 	if (packet->ttl <= 1) {
-		count_v4(ns, packet, IP_IN_HEADER_ERRORS);
+		count_packet(ns, packet, IP_IN_HEADER_ERRORS);
 		icmp_send_expired(ns, packet);
 		return;
 	}
@@ -39,7 +39,7 @@ static void send_on(struct net_ns *ns, struct packet *packet, struct egress *egr
 	if (packet->verified && packet_pull(packet) < 0)
 		packet->segment_size = 0;
 	if (packet->dont_fragment && packet_wire_size(packet) > egress->mtu) {
-		count_v4(ns, packet, IP_FRAGMENT_FAILURES);
+		count_packet(ns, packet, IP_FRAGMENT_FAILURES);
 		icmp_send_too_big(ns, packet, egress->mtu);
 		return;
 	}
@@ -49,7 +49,7 @@ static void send_on(struct net_ns *ns, struct packet *packet, struct egress *egr
 	if (ip_filter(ns, HOOK_FORWARD, packet, egress) < 0 ||
 	    ip_filter(ns, HOOK_POSTROUTING, packet, egress) < 0)
 		return;
-	count_v4(ns, packet, IP_FORWARDED);
+	count_packet(ns, packet, IP_FORWARDED);
 	IGNORE(ip_output(ns, packet, egress));
 }
 
@@ -62,7 +62,7 @@ bool ip_forward(struct net_ns *ns, struct packet *packet)
 	if (routed == 0 && egress.is_local)
 		return false;
 	if (!may_forward(ns, packet))
-		count_v4(ns, packet, IP_IN_ADDRESS_ERRORS);
+		count_packet(ns, packet, IP_IN_ADDRESS_ERRORS);
 	else if (routed < 0)
 		refuse(ns, packet, routed);
 	else

@@ -33,10 +33,10 @@ long ip_fragment(struct net_ns *ns, const struct packet *packet, unsigned mtu, p
 		fragment.payload = slice_part(whole, at, MIN(step, whole.len - at));
 		fragment.fragment_offset = (uint16_t)at;
 		fragment.more_fragments = at + step < whole.len;
-		count_v4(ns, packet, IP_FRAGMENTS_SENT);
+		count_packet(ns, packet, IP_FRAGMENTS_SENT);
 		take(context, &fragment);
 	}
-	count_v4(ns, packet, IP_FRAGMENTED);
+	count_packet(ns, packet, IP_FRAGMENTED);
 	return 0;
 }
 
@@ -52,7 +52,10 @@ static void abandon(struct net_ns *ns, struct reassembly *reassembly)
 
 static void expire(struct net_ns *ns, struct net_timer *timer)
 {
-	abandon(ns, container_of(timer, struct reassembly, timer));
+	struct reassembly *reassembly = container_of(timer, struct reassembly, timer);
+	count_packet(ns, LIST_FIRST_ITEM(&reassembly->fragments, struct packet, node),
+		     IP_REASSEMBLY_FAILURES);
+	abandon(ns, reassembly);
 }
 
 void ip_forget_fragments(struct net_ns *ns)

@@ -13,8 +13,21 @@ static void count_icmp(struct net_ns *ns, const struct packet *packet, enum net_
 {
 	struct cursor head = packet_head(packet);
 	uint8_t type;
-	if (packet->protocol == IPPROTO_ICMP && cur_u8(&head, &type) == 0)
-		count_v4(ns, packet, first + MIN(type, ICMP_TYPES_COUNTED - 1));
+	if (packet->protocol != icmp_protocol(packet_is_v4(packet)) || cur_u8(&head, &type) < 0)
+		return;
+	int place = packet_is_v4(packet) ? type
+		    : type < 128	 ? MIN(type, ICMPV6_ERRORS_COUNTED - 1)
+					 : type - 128 + ICMPV6_ERRORS_COUNTED;
+	count_packet(ns, packet, first + MIN(place, ICMP_TYPES_COUNTED - 1));
+}
+
+static void count_size(struct net_ns *ns, const struct packet *packet, bool outgoing)
+{
+	uint64_t *counters = counters_for(ns, packet->destination);
+	counters[outgoing ? IP_OUT_OCTETS : IP_IN_OCTETS] +=
+		packet->foreign ? 0 : ip_header_size(packet->destination) + packet_len(packet);
+	counters[outgoing ? IP_OUT_MULTICAST : IP_IN_MULTICAST] +=
+		ip_is_multicast(packet->destination);
 }
 
 static void count_sent(struct net_ns *ns, const struct packet *packet)
@@ -22,25 +35,40 @@ static void count_sent(struct net_ns *ns, const struct packet *packet)
 	enum { TCP_FLAGS_AT = 13, RESET = 4 };
 	if (ns->relay && !address_owner(ns, packet->source)) // for a host that it stands in for
 		return;
-	count_v4(ns, packet, IP_OUT_REQUESTS);
+	count_packet(ns, packet, IP_OUT_REQUESTS);
+	count_size(ns, packet, true);
 	count_icmp(ns, packet, ICMP_OUT);
 	if (!packet->header_len) // from a raw socket
 		return;
 	if (packet->protocol == IPPROTO_UDP)
-		count_v4(ns, packet, UDP_OUT_DATAGRAMS);
+		count_packet(ns, packet, UDP_OUT_DATAGRAMS);
 	if (packet->protocol == IPPROTO_TCP) {
 		ns->counters[TCP_OUT_SEGMENTS] += segments_in(packet);
 		ns->counters[TCP_OUT_RESETS] += !!(packet->header[TCP_FLAGS_AT] & RESET);
 	}
 }
 
+void link_note_packet(struct interface *interface, const struct packet *packet, bool outgoing)
+{
+	struct link_counters *counters = outgoing ? &interface->sent : &interface->received;
+	counters->packets++;
+	counters->bytes += (interface->ops->send_frame ? ETH_HLEN : 0) + packet_len(packet) +
+			   (packet->is_opaque ? 0 : ip_header_size(packet->destination));
+	if (unlikely(interface->ns->packet_sockets.first))
+		interface->ns->protocols->capture(interface, packet, outgoing);
+}
+
 static void transmit(void *way, struct packet *packet)
 {
 	const struct egress *egress = way;
 	struct interface *interface = egress->interface;
-	if (!interface->ops->send_frame) {
-		interface->sent.packets++;
-		interface->sent.bytes += ip_header_size(packet->destination) + packet_len(packet);
+	struct net_ns *ns = interface->ns;
+	if (packet->stands_in && ns->relay && !address_owner(ns, packet->source)) {
+		link_note_packet(ns->relay, packet, false); // it only borrows the loopback
+	} else if (!interface->ops->send_frame) {
+		link_note_packet(interface, packet, true);
+		if (interface == ns->loopback)
+			link_note_packet(interface, packet, false);
 	}
 	interface->ops->transmit(interface, packet, egress->next_hop);
 }
@@ -109,7 +137,7 @@ static void deliver_whole(struct net_ns *ns, struct packet *packet)
 {
 	if (!passes(ns, HOOK_INPUT, packet))
 		return;
-	count_v4(ns, packet, IP_IN_DELIVERS);
+	count_packet(ns, packet, IP_IN_DELIVERS);
 	count_icmp(ns, packet, ICMP_IN);
 	if (packet->protocol == IPPROTO_TCP && !packet->foreign)
 		ns->counters[TCP_IN_SEGMENTS]++;
@@ -160,13 +188,14 @@ void ip_route_input(struct net_ns *ns, struct packet *packet)
 static void deliver(struct packet *packet)
 {
 	struct net_ns *ns = packet->interface->ns;
-	count_v4(ns, packet, IP_IN_RECEIVES);
+	count_packet(ns, packet, IP_IN_RECEIVES);
+	count_size(ns, packet, false);
 	OWNED(packet) whole = NULL;
 	if (packet->more_fragments || packet->fragment_offset) {
-		count_v4(ns, packet, IP_FRAGMENTS_RECEIVED);
+		count_packet(ns, packet, IP_FRAGMENTS_RECEIVED);
 		if (!(packet = whole = ip_reassemble(ns, packet)))
 			return;
-		count_v4(ns, whole, IP_REASSEMBLED);
+		count_packet(ns, whole, IP_REASSEMBLED);
 	}
 	if (passes(ns, HOOK_PREROUTING, packet))
 		ip_route_input(ns, packet);

@@ -80,10 +80,15 @@ static inline bool packet_is_v4(const struct packet *packet)
 	return ip_is_v4(packet->destination);
 }
 
-static inline void count_v4(struct net_ns *ns, const struct packet *packet,
-			    enum net_counter counter)
+static inline uint64_t *counters_for(struct net_ns *ns, struct ip_address address)
 {
-	ns->counters[counter] += packet_is_v4(packet) && !packet->foreign;
+	return ip_is_v4(address) ? ns->counters : ns->ipv6_counters;
+}
+
+static inline void count_packet(struct net_ns *ns, const struct packet *packet,
+				enum net_counter counter)
+{
+	counters_for(ns, packet->destination)[counter] += !packet->foreign;
 }
 
 static inline size_t packet_len(const struct packet *packet)
@@ -190,6 +195,8 @@ static inline MUST_USE long ip_filter(struct net_ns *ns, enum ip_hook hook, stru
 MUST_USE long ip_send(struct net_ns *ns, struct packet *packet, const struct egress *egress);
 // For an answer of the stack's own. It chooses the source if that is "any".
 void ip_send_reply(struct net_ns *ns, struct packet *reply, const struct packet *cause);
+// Counts a packet that crosses a link, and shows it to packet sockets.
+void link_note_packet(struct interface *interface, const struct packet *packet, bool outgoing);
 // The last step of sending or forwarding, after netfilter.
 MUST_USE long ip_output(struct net_ns *ns, struct packet *packet, const struct egress *egress);
 // Has `receive` take a copy later, as arriving on `interface`. Gives the copy, or NULL if it was

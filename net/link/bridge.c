@@ -232,7 +232,7 @@ void bridge_receive(struct packet *frame)
 	}
 	if (is_local)
 		memcpy(frame->link.to, interface->mac, ETH_ALEN);
-	if (is_local || (to[0] & 1) || (interface->flags & IFF_PROMISC))
+	if (is_local || (to[0] & 1) || (interface->flags & IFF_PROMISC) || interface->promiscuity)
 		ethernet_receive(frame);
 }
 

@@ -4,12 +4,6 @@
 
 #include "net/link/bridge.h"
 
-static size_t frame_size(const struct packet *frame)
-{
-	return ETH_HLEN + (frame->is_opaque ? 0 : ip_header_size(frame->destination)) +
-	       packet_len(frame);
-}
-
 static void send_segment(void *interface, struct packet *segment)
 {
 	ethernet_send(interface, segment);
@@ -23,8 +17,7 @@ void ethernet_send(struct interface *interface, const struct packet *frame)
 		   (!interface->segments || frame->protocol != IPPROTO_TCP)) {
 		packet_segment(frame, send_segment, interface);
 	} else {
-		interface->sent.packets++;
-		interface->sent.bytes += frame_size(frame);
+		link_note_packet(interface, frame, true);
 		interface->ops->send_frame(interface, frame);
 	}
 }
@@ -97,8 +90,7 @@ void ethernet_receive(struct packet *frame)
 	struct interface *interface = frame->interface;
 	if (!(interface->flags & IFF_UP))
 		return;
-	interface->received.packets++;
-	interface->received.bytes += frame_size(frame);
+	link_note_packet(interface, frame, false);
 	bool is_own = (frame->link.to[0] & 1) || !memcmp(frame->link.to, interface->mac, ETH_ALEN);
 	if (interface->master)
 		bridge_receive(frame);

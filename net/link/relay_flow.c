@@ -126,6 +126,13 @@ static void keep_alive(struct flow *flow)
 	list_append(&flow->relay->associations_by_use, &flow->use_node);
 }
 
+static void arrive(const struct flow *flow, const struct packet *packet)
+{
+	struct net_ns *ns = ns_of(flow);
+	link_note_packet(ip_is_loopback(packet->source) ? ns->loopback : ns->relay, packet, false);
+	ip_loop(ns->relay, packet);
+}
+
 // The host has sent the request under an identifier of its own.
 static long receive_echo(struct flow *flow, struct slice data)
 {
@@ -142,7 +149,7 @@ static long receive_echo(struct flow *flow, struct slice data)
 	memcpy(packet.header + ECHO_CHECKSUM_AT, &checksum, sizeof checksum);
 	checksum = packet_checksum(&packet);
 	memcpy(packet.header + ECHO_CHECKSUM_AT, &checksum, sizeof checksum);
-	ip_loop(&flow->relay->interface, &packet);
+	arrive(flow, &packet);
 	return 0;
 }
 
@@ -157,7 +164,7 @@ static long receive_datagram(struct flow *flow, struct slice data)
 		return receive_echo(flow, kept);
 	struct packet packet = udp_packet(flow->far, flow->guest, kept);
 	packet.ttl = (uint8_t)ns_of(flow)->settings.default_ttl;
-	ip_loop(&flow->relay->interface, &packet);
+	arrive(flow, &packet);
 	return 0;
 }
 

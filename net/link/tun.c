@@ -43,7 +43,7 @@ static void send_frame(struct interface *interface, const struct packet *packet)
 		interface->sent.dropped++;
 		return;
 	}
-	if (!copy->link.type)
+	if (!copy->is_opaque)
 		copy->link.type = packet_link_type(copy);
 	list_append(&queue->packets, &copy->node);
 	queue->count++;
@@ -215,11 +215,7 @@ static long parse(const struct tun *tun, struct slice bytes, struct packet *out)
 
 static void receive(struct packet *packet)
 {
-	struct interface *interface = packet->interface;
-	interface->received.packets++;
-	interface->received.bytes +=
-		packet->is_opaque ? packet->payload.len
-				  : ip_header_size(packet->destination) + packet_len(packet);
+	link_note_packet(packet->interface, packet, false);
 	ip_receive(packet);
 }
 

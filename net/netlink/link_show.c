@@ -114,7 +114,8 @@ static void describe(struct interface *interface, struct net_ns *viewer,
 	answer_add_u32(answer, IFLA_MAX_MTU, is_loopback ? 0 : interface->mtu_max);
 	answer_add_u32(answer, IFLA_GROUP, interface->group);
 	answer_add_u32(answer, IFLA_PROMISCUITY,
-		       !!(interface->flags & IFF_PROMISC) + !!interface->master);
+		       (uint32_t)interface->promiscuity + !!(interface->flags & IFF_PROMISC) +
+			       !!interface->master);
 	answer_add_u32(answer, IFLA_NUM_TX_QUEUES, 1);
 	answer_add_u32(answer, IFLA_NUM_RX_QUEUES, 1);
 	answer_add_u32(answer, IFLA_GSO_MAX_SEGS, BURST_SEGMENTS);

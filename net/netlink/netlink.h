@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/netlink.h"
+#include "base/text.h"
 #include "net/core/interface.h"
 #include "net/core/socket.h"
 
@@ -28,6 +29,8 @@ MUST_USE long netlink_new(struct net_ns *ns, const struct socket_caller *caller,
 			  struct socket_kind kind, struct socket **out);
 // Every netlink socket of the namespace. Hold no lock.
 MUST_USE long netlink_snapshot(struct snapshot *s, struct net_ns *ns);
+// /proc/net/netlink. The namespace is locked.
+void netlink_sockets_show(const struct net_ns *ns, struct text *out);
 // Queues a small datagram that is no netlink message, as mq_notify does. Dropped without room.
 void netlink_deliver(struct socket *socket, const void *data, size_t len);
 void netlink_emit(struct netlink_request *request, uint16_t type,

@@ -1,4 +1,5 @@
 // The life of a netlink socket, and its queue of answers and announcements.
+#include "net/core/filter.h"
 #include "net/core/save.h"
 #include "net/netlink/netlink.h"
 
@@ -80,12 +81,23 @@ void netlink_emit(struct netlink_request *request, uint16_t type,
 	netlink_emit_body(request, type, cursor_of(answer->buffer, answer->out.len));
 }
 
+static bool passes_filter(const struct netlink_socket *nl, struct nlmsghdr header,
+			  const struct netlink_answer *answer)
+{
+	UNZEROED uint8_t bytes[sizeof header + sizeof answer->buffer];
+	memcpy(bytes, &header, sizeof header);
+	memcpy(bytes + sizeof header, answer->buffer, answer->out.len);
+	return socket_filter_bytes(&nl->socket, bytes, header.nlmsg_len) >= 0;
+}
+
 void netlink_announce(struct net_ns *ns, int group, uint16_t type,
 		      const struct netlink_answer *answer)
 {
 	struct nlmsghdr header = { (uint32_t)(sizeof header + answer->out.len), type };
 	LIST_FOR_EACH(nl, &ns->netlink_sockets, struct netlink_socket, node) {
 		if (nl->socket.protocol != NETLINK_ROUTE || !(nl->groups & 1U << (group - 1)))
+			continue;
+		if (!passes_filter(nl, header, answer))
 			continue;
 		struct page *page = is_full(nl) ? NULL : add_page(nl, header.nlmsg_len);
 		if (page) {
@@ -288,7 +300,7 @@ static uint32_t netlink_poll(struct socket *socket)
 	return POLL_WRITABLE | POLLWRBAND | (netlink_of(socket)->queued_cost ? POLL_READABLE : 0);
 }
 
-#define AT(field) offsetof(struct netlink_socket, field)
+#define AT(field) OPTION_FIELD(struct netlink_socket, field)
 static const struct option_row rows[] = {
 	{ SOL_NETLINK, NETLINK_PKTINFO, AT(packet_info) },
 	{ SOL_NETLINK, NETLINK_BROADCAST_ERROR, AT(broadcast_error) },
@@ -319,6 +331,9 @@ static long netlink_get_option(struct socket *socket, int level, int name, struc
 {
 	int number;
 	GUARD(socket->lock);
+	if (level == SOL_NETLINK && name == NETLINK_LIST_MEMBERSHIPS)
+		return option_put(value, &(uint64_t){ netlink_of(socket)->groups },
+				  sizeof(uint64_t));
 	TRY(option_load(OPTION_TABLE(rows), netlink_of(socket), level, name, &number));
 	return option_put_int(value, number);
 }
@@ -330,6 +345,7 @@ static void netlink_release(struct socket *socket)
 	list_remove(&socket->ns->netlink_sockets, &nl->node);
 	LIST_FOR_EACH(page, &nl->pages, struct page, node)
 		mem_free(page);
+	socket_set_filter(socket, NULL);
 }
 
 static const struct socket_ops netlink_ops = {
@@ -369,6 +385,20 @@ long netlink_new(struct net_ns *ns, const struct socket_caller *caller, struct s
 	TRY(make_socket(ns, caller->account, kind, out));
 	netlink_of(*out)->opener_is_admin = net_capable(ns, caller->cred, CAP_NET_ADMIN);
 	return 0;
+}
+
+void netlink_sockets_show(const struct net_ns *ns, struct text *out)
+{
+	text_printf(out,
+		    "sk               Eth Pid        Groups   Rmem     Wmem     Dump  Locks    "
+		    "Drops    Inode\n");
+	LIST_FOR_EACH(nl, &ns->netlink_sockets, struct netlink_socket, node)
+		if (nl->id)
+			text_printf(out,
+				    "%016d %-3d %-10u %08x %-8zu 0        0     2        0        "
+				    "%-8lu\n",
+				    0, nl->socket.protocol, nl->id, nl->groups, nl->queued_cost,
+				    nl->socket.inode);
 }
 
 static long code_pages(struct snapshot *s, struct netlink_socket *nl)

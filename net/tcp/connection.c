@@ -310,6 +310,12 @@ void tcp_forget_orphans(struct net_ns *ns)
 		tcp_finish(tcp_of(&inet->socket), 0);
 }
 
+bool tcp_admits(const struct tcp_socket *tcp, const struct packet *packet)
+{
+	return packet->ttl >= inet_options(&tcp->inet, packet->source)->least_ttl &&
+	       inet_filter(&tcp->inet, packet, false) >= 0;
+}
+
 struct tcp_socket *tcp_find_peer(const struct tcp_socket *tcp)
 {
 	struct net_ns *ns = tcp_ns(tcp);

@@ -197,7 +197,7 @@ void tcp_receive(struct net_ns *ns, const struct packet *packet)
 		tcp_finish(MOVE(tcp), 0);
 	if (!tcp)
 		tcp = tcp_receive_unknown(ns, packet, &segment);
-	if (!tcp)
+	if (!tcp || !tcp_admits(tcp, packet))
 		return;
 	tcp->counters.segments_in++;
 	if (tcp->state == TCP_SYN_SENT)

@@ -1,5 +1,6 @@
 // Passive opens. A listener keeps as many half-open connections as its backlog, and beyond that
 // answers with SYN cookies, which keep nothing.
+#include "net/core/filter.h"
 #include "net/tcp/tcp.h"
 
 // A cookie is the first sequence number: a keyed hash, with an index of cookie_mss in its low bits.
@@ -32,6 +33,9 @@ static struct tcp_socket *child_of(struct tcp_socket *listener, const struct pac
 		return NULL;
 	child->inet.socket.options = parent->socket.options;
 	child->inet.socket.owner = parent->socket.owner;
+	if (parent->socket.filter)
+		socket_set_filter(&child->inet.socket, socket_filter_get(parent->socket.filter));
+	child->inet.transparent = parent->transparent;
 	child->inet.v4 = parent->v4;
 	child->inet.v6 = parent->v6;
 	child->inet.v6_only = parent->v6_only;
@@ -92,6 +96,7 @@ static void send_cookie(struct tcp_socket *listener, const struct packet *packet
 		.stamp = (stamp & ~COOKIE_STAMP_MASK) | options,
 		.echo = syn->stamp,
 	};
+	ns->counters[TCP_COOKIES_SENT]++;
 	listener->cookies_until = ns->now + 2 * COOKIE_PERIOD;
 	tcp_segment_reply(ns, packet, syn, &reply);
 }
@@ -129,6 +134,7 @@ static struct tcp_socket *receive_ack(struct tcp_socket *listener, const struct 
 	struct tcp_socket *child = is_full(listener) ? NULL : child_of(listener, packet, &syn);
 	if (!child)
 		return NULL;
+	tcp_count(child, TCP_COOKIES_RECEIVED, 1);
 	child->tx.next = seq_first(ack->ack);
 	child->tx.unacked = child->tx.next - 1;
 	child->tx.backoff = 1; // the round trip is unknown
@@ -162,7 +168,8 @@ struct tcp_socket *tcp_receive_unknown(struct net_ns *ns, const struct packet *p
 				: port_find_receiver(ns, IPPROTO_TCP, segment->from, segment->to,
 						     packet->interface->index);
 	struct tcp_socket *listener = found ? tcp_of(&found->socket) : NULL;
-	if (!listener && inet_is_for_host(ns, segment->from, segment->to.port))
+	if (listener ? !tcp_admits(listener, packet)
+		     : inet_is_for_host(ns, segment->from, segment->to.port))
 		return NULL;
 	if (opens && inet_is_for_relay(ns, packet, segment->to.port, found)) {
 		offer_to_relay(ns, packet, segment);
@@ -172,6 +179,7 @@ struct tcp_socket *tcp_receive_unknown(struct net_ns *ns, const struct packet *p
 		return receive_ack(listener, packet, segment);
 	if (!listener || (kind & TCP_ACK))
 		tcp_segment_refuse(ns, packet, segment);
+	ns->counters[TCP_LISTEN_OVERFLOWS] += listener && opens && is_full(listener);
 	if (!listener || !opens || is_full(listener))
 		return NULL;
 	bool has_room = ns->settings.syn_cookies != COOKIES_ALWAYS &&

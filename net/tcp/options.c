@@ -8,7 +8,7 @@
 enum { CONGESTION_NAME_SIZE = 16, KEEPALIVE_MAX = 32767, COUNT_MAX = 127, FIN_TIMEOUT_MAX = 120 };
 enum { WINDOW_CLAMP_MIN = 1152 };
 
-#define AT(field) offsetof(struct tcp_options, field)
+#define AT(field) OPTION_FIELD(struct tcp_options, field)
 static const struct option_row rows[] = {
 	{ IPPROTO_TCP, TCP_NODELAY, AT(no_delay) },
 	{ IPPROTO_TCP, TCP_CORK, AT(cork) },
@@ -22,6 +22,8 @@ static const struct option_row rows[] = {
 	{ IPPROTO_TCP, TCP_DEFER_ACCEPT, AT(defer_accept), 0, KEEPALIVE_MAX },
 	{ IPPROTO_TCP, TCP_WINDOW_CLAMP, AT(window_clamp), 0, INT_MAX },
 	{ IPPROTO_TCP, TCP_FASTOPEN, AT(fast_open), 0, INT_MAX },
+	{ IPPROTO_TCP, TCP_FASTOPEN_CONNECT, AT(connects_fast), 0, 1 },
+	{ IPPROTO_TCP, TCP_INQ, AT(tells_unread), 0, 1 },
 	{ IPPROTO_TCP, TCP_USER_TIMEOUT, AT(user_timeout), 0, INT_MAX },
 	{ IPPROTO_TCP, TCP_NOTSENT_LOWAT, AT(unsent_low_water), INT_MIN, INT_MAX },
 };
@@ -60,6 +62,8 @@ long tcp_set_option(struct socket *socket, const struct socket_caller *caller, i
 		return inet_set_option(socket, level, name, value);
 	if (name == TCP_CONGESTION)
 		return set_congestion(tcp, value);
+	if (name == TCP_ULP) // as without the module for TLS
+		return value.left ? -ENOENT : -EINVAL;
 	int number;
 	TRY(option_take_int(value, &number));
 	if (name == TCP_MAXSEG && number && number < TCP_MSS_MIN)
@@ -72,6 +76,8 @@ long tcp_set_option(struct socket *socket, const struct socket_caller *caller, i
 		TRY(option_store(tcp_option_table, &tcp->options, level, name,
 				 clamp(name, number)));
 	}
+	if (name == TCP_INQ) // a stub may have been lent its data
+		tcp_wake(tcp, POLL_READABLE);
 	if (name == TCP_KEEPIDLE)
 		tcp_arm_idle(tcp);
 	if (name == TCP_NODELAY || name == TCP_CORK)
@@ -171,6 +177,9 @@ long tcp_get_option(struct socket *socket, int level, int name, struct writer *v
 		return 0;
 	case TCP_CONGESTION:
 		return option_put(value, congestion_names[options.is_reno], CONGESTION_NAME_SIZE);
+	case TCP_ULP:
+	case TCP_CC_INFO:
+		return 0;
 	case TCP_QUICKACK:
 		return option_put_int(value, !tcp->rx.interactive);
 	default:

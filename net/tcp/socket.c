@@ -8,6 +8,8 @@
 
 enum { SEND_STEP = 2 * 65160, RECEIVE_SLICES = 16 }; // the step is two bursts over Ethernet
 
+enum { ABI_TCP_CM_INQ = 36 };
+
 static void tcp_release(struct socket *socket)
 {
 	NET_GUARD(socket->ns);
@@ -173,8 +175,13 @@ static long send_step(struct tcp_socket *tcp, struct message *message)
 static long tcp_send(struct socket *socket, const struct socket_caller *caller,
 		     struct message *message)
 {
-	if (message->flags & MSG_FASTOPEN)
-		return -EOPNOTSUPP;
+	if (message->flags & MSG_FASTOPEN) {
+		message->flags &= ~MSG_FASTOPEN; // for when it has waited
+		long opened = message->address ? tcp_connect_to(socket, caller, message->address)
+					       : -EINVAL;
+		if (opened != -EINPROGRESS || (message->flags & MSG_DONTWAIT))
+			return opened ?: -EISCONN;
+	}
 	GUARD(&socket->send_lock);
 	long sent = 0;
 	do {
@@ -239,7 +246,7 @@ static long lend(struct tcp_socket *tcp, struct message *message, size_t *from, 
 {
 	GUARD(tcp->inet.socket.lock);
 	struct readable readable = readable_of(tcp);
-	if (!readable.len)
+	if (readable.len <= message->peek_offset)
 		return explain_emptiness(tcp, message);
 	message->at_boundary = readable.offset + readable.len < tcp->rx.queue.len;
 	*from = MAX(*from, readable.offset);
@@ -257,7 +264,7 @@ static long tcp_read(struct socket *socket, struct message *message)
 		uint8_t byte = (uint8_t)TRY(take_urgent(tcp, message));
 		return message_deliver(message, &byte, sizeof byte);
 	}
-	size_t position = 0;
+	size_t position = message->peek_offset;
 	long received = 0, count = RECEIVE_SLICES, got = 0;
 	while (count == RECEIVE_SLICES && got >= 0) {
 		struct slice slices[RECEIVE_SLICES];
@@ -275,6 +282,12 @@ static long tcp_read(struct socket *socket, struct message *message)
 		NET_GUARD(socket->ns);
 		tcp_consume(tcp, position);
 	}
+	if (received && READ_ONCE(tcp->options.tells_unread)) {
+		GUARD(socket->lock);
+		message->control_out.len = 0; // that of an earlier part
+		control_put_int(message, IPPROTO_TCP, ABI_TCP_CM_INQ,
+				(int)MAX(tcp->rx.queue.len, (size_t)tcp->rx.fin_seen));
+	}
 	return received ? received : got;
 }
 
@@ -286,7 +299,8 @@ static long tcp_peek(struct socket *socket, struct iobuf *buf, struct stream_sta
 	GUARD(socket->lock);
 	size_t len = tcp->rx.queue.len;
 	if (!tcp_is_connected(tcp) || socket->error || tcp->rx.urgent != URGENT_NONE ||
-	    socket->options.receive_low_water > 1 ||
+	    socket->options.receive_low_water > 1 || socket->options.peek_offset >= 0 ||
+	    socket->options.zero_copy || tcp->options.tells_unread ||
 	    len > MIN(buf->left, (size_t)socket->options.receive_buffer / 8))
 		return -EAGAIN;
 	state->ends = tcp->rx.fin_seen || socket->shutdown & SHUT_RECEIVE;
@@ -366,6 +380,8 @@ static void tcp_option_changed(struct socket *socket, int name)
 			   ? options->receive_buffer
 			   : socket->ns->settings.receive_buffers[BUFFER_TUNED_MAX];
 	WRITE_ONCE(options->receive_low_water, MIN(options->receive_low_water, most / 2));
+	if (name == SO_PEEK_OFF || name == SO_ZEROCOPY) // a stub may have been lent its data
+		waitq_wake(&socket->events, POLL_READABLE);
 	if (options->keep_alive != net_timer_is_set(&tcp_of(socket)->idle_timer))
 		tcp_arm_idle(tcp_of(socket));
 	tcp_output(tcp_of(socket));

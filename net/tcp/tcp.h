@@ -174,7 +174,9 @@ struct tcp_options {
 	int no_delay, cork, max_segment, defer_accept, user_timeout, unsent_low_water;
 	int keepalive_time, keepalive_interval, keepalive_probes, syn_retries, fin_timeout;
 	int window_clamp, is_reno;
-	int fast_open; // only kept, as where net.ipv4.tcp_fastopen is 0
+	int tells_unread;
+	// No Fast Open cookie is ever given or asked for, so data always waits for the handshake.
+	int fast_open, connects_fast;
 };
 
 struct tcp_counters {
@@ -303,6 +305,8 @@ void tcp_send_fin(struct tcp_socket *tcp);
 void tcp_disown(struct tcp_socket *tcp);
 // Makes it as good as new, but for its options and what bind chose.
 void tcp_disconnect(struct tcp_socket *tcp);
+// Whether its filter and IP_MINTTL let the packet in.
+bool tcp_admits(const struct tcp_socket *tcp, const struct packet *packet);
 // The other end, if that is in the same namespace.
 struct tcp_socket *tcp_find_peer(const struct tcp_socket *tcp);
 void tcp_forget_orphans(struct net_ns *ns);

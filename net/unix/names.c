@@ -109,7 +109,7 @@ static long take_any_name_locked(struct unix_socket *u)
 
 long unix_name_if_needed_locked(struct unix_socket *u)
 {
-	return u->socket.options.pass_credentials ? take_any_name_locked(u) : 0;
+	return options_want_sender(&u->socket.options) ? take_any_name_locked(u) : 0;
 }
 
 long unix_bind(struct socket *socket, const struct socket_caller *caller,

@@ -1,4 +1,5 @@
 // The life of a Unix socket: making, connecting and closing.
+#include "net/core/filter.h"
 #include "net/unix/unix.h"
 
 struct mutex unix_lock = MUTEX_INIT(RANK_NET);
@@ -56,6 +57,7 @@ void unix_drop_locked(struct unix_socket *u)
 	if (u->socket.peer_cred)
 		cred_put(u->socket.peer_cred);
 	handle_drop(&u->socket.peer_process);
+	socket_set_filter(&u->socket, NULL);
 	mem_free(u);
 }
 
@@ -174,6 +176,8 @@ static long connect_stream_locked(struct unix_socket *u, const struct socket_cal
 		return -ENOMEM;
 	server->name = listener->name;
 	server->socket.options.pass_credentials = listener->socket.options.pass_credentials;
+	server->socket.options.pass_pidfd = listener->socket.options.pass_pidfd;
+	server->socket.options.pass_rights = listener->socket.options.pass_rights;
 	join_locked(u, server);
 	set_peer_identity(&server->socket, caller->cred, caller->process);
 	set_peer_identity(&u->socket, listener->socket.peer_cred, listener->socket.peer_process);

@@ -3,6 +3,7 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include "net/core/filter.h"
 #include "net/unix/unix.h"
 
 enum { DATAGRAMS_QUEUED_MAX = 512, STREAM_MESSAGE_MAX = 128 << 10, DATAGRAM_RESERVE = 32 };
@@ -38,11 +39,18 @@ void unix_append_locked(struct unix_socket *to, struct unix_socket *from,
 	list_append(&to->messages, &queued->node);
 	to->message_count++;
 	to->unread_bytes += queued->len - queued->consumed;
+	if (queued->urgency != UNIX_URGENT)
+		return;
+	if (to->urgent) // which becomes ordinary data
+		to->urgent->urgency = UNIX_PLAIN;
+	to->urgent = queued;
 }
 
 static void dequeue_locked(struct unix_socket *u, struct unix_message *queued)
 {
 	list_remove(&u->messages, &queued->node);
+	if (u->urgent == queued)
+		u->urgent = NULL;
 	u->unread_bytes -= queued->len - queued->consumed;
 	if (u->message_count-- == DATAGRAMS_QUEUED_MAX + 1)
 		unix_wake_stalled_locked();
@@ -165,14 +173,24 @@ static long enqueue(struct unix_socket *u, const struct socket_caller *caller,
 	GUARD(&unix_lock);
 	TRY(find_receiver_locked(u, target, message, &to));
 	CHECK(to);
-	if (message->rights && to->is_relayed)
-		return -EPERM; // as from a peer that has turned SO_PASSRIGHTS off
+	if (message->rights && (to->is_relayed || !to->socket.options.pass_rights))
+		return -EPERM;
+	long kept = u->socket.type == SOCK_STREAM
+			    ? (long)queued->len
+			    : socket_filter_bytes(&to->socket, queued->data, queued->len);
+	if (kept < 0) {
+		mem_free(queued);
+		return 0;
+	}
+	queued->len = (size_t)kept;
+	queued->urgency =
+		(message->flags & MSG_OOB) && message->data->left == 1 ? UNIX_URGENT : UNIX_PLAIN;
 	if (message->rights)
 		TRY(rights_depart_locked(message->rights));
 	queued->rights = MOVE(message->rights);
 	queued->sender = message->sender;
 	if (!queued->sender.process.object &&
-	    (u->socket.options.pass_credentials || to->socket.options.pass_credentials ||
+	    (options_want_sender(&u->socket.options) || options_want_sender(&to->socket.options) ||
 	     to->pending_node.linked))
 		queued->sender =
 			(struct sender){ caller->process, caller->cred->uid, caller->cred->gid };
@@ -180,7 +198,7 @@ static long enqueue(struct unix_socket *u, const struct socket_caller *caller,
 	if (to->socket.options.timestamp)
 		queued->sent_at = clock_read(CLOCK_REALTIME);
 	unix_append_locked(to, u, queued);
-	waitq_wake(&to->socket.events, POLL_READABLE);
+	waitq_wake(&to->socket.events, POLL_READABLE | (to->urgent ? POLLPRI : 0));
 	return 0;
 }
 
@@ -214,6 +232,8 @@ static long send_stream(struct unix_socket *u, const struct socket_caller *calle
 		// Two messages fit in the buffer, so that the reader and the writer overlap.
 		size_t len = MIN(message->data->left,
 				 MIN(send_buffer(u) / 2, (size_t)STREAM_MESSAGE_MAX));
+		if ((message->flags & MSG_OOB) && len > 1 && len == message->data->left)
+			len--;
 		long result = send_one(u, caller, NULL, message, len);
 		if (result < 0)
 			return sent ? sent : result;
@@ -241,7 +261,8 @@ static long check_sender(struct unix_socket *u, const struct message *message)
 long unix_send(struct socket *socket, const struct socket_caller *caller, struct message *message)
 {
 	struct unix_socket *u = unix_of(socket);
-	if (message->flags & MSG_OOB)
+	if ((message->flags & MSG_OOB) &&
+	    (socket->type != SOCK_STREAM || message->data->left <= !!message->rights))
 		return -EOPNOTSUPP;
 	if (socket->type == SOCK_STREAM)
 		return send_stream(u, caller, message);
@@ -261,14 +282,47 @@ long unix_send(struct socket *socket, const struct socket_caller *caller, struct
 	return result;
 }
 
-static long first_message(struct unix_socket *u, const struct message *message,
-			  struct unix_message **out)
+// Passes over urgent bytes that are not read in line, which never carry files, and then over
+// message->peek_offset. What is left of that lies within the message.
+static struct unix_message *skip_to_data(struct unix_socket *u, struct message *message)
+{
+	LIST_FOR_EACH(queued, &u->messages, struct unix_message, node) {
+		size_t unread = queued->len - queued->consumed;
+		bool is_apart = queued->urgency == UNIX_MARK ||
+				(queued->urgency == UNIX_URGENT && !u->socket.options.oob_inline);
+		if (!is_apart && (!message->peek_offset || message->peek_offset < unread))
+			return queued;
+		if (!is_apart)
+			message->peek_offset -= unread;
+		else if (!(message->flags & MSG_PEEK))
+			dequeue_locked(u, queued);
+	}
+	return NULL;
+}
+
+static long take_urgent(struct unix_socket *u, struct message *message)
+{
+	GUARD(&unix_lock);
+	struct unix_message *urgent = u->urgent;
+	if (!urgent || u->socket.options.oob_inline)
+		return -EINVAL;
+	if (!(message->flags & MSG_PEEK)) {
+		u->urgent = NULL;
+		urgent->urgency = UNIX_MARK;
+		urgent->consumed++;
+		u->unread_bytes--;
+	}
+	message->result_flags |= MSG_OOB;
+	return urgent->data[0];
+}
+
+static long first_message(struct unix_socket *u, struct message *message, struct unix_message **out)
 {
 	struct socket *socket = &u->socket;
 	GUARD(&unix_lock);
 	if (socket->type != SOCK_DGRAM && !u->connected)
 		return socket->type == SOCK_STREAM ? -EINVAL : -ENOTCONN;
-	*out = LIST_FIRST_ITEM(&u->messages, struct unix_message, node);
+	*out = skip_to_data(u, message);
 	if (socket->error && (!*out || socket->type != SOCK_STREAM))
 		return socket_take_error_locked(socket); // which a partial read loses, as on Linux
 	if (*out)
@@ -304,8 +358,8 @@ static struct unix_message *finish_message(struct unix_socket *u, struct message
 		message->result_flags |= message->rights ? 0 : MSG_CTRUNC;
 		message->at_boundary = true;
 	}
-	if (next && u->socket.options.pass_credentials &&
-	    !same_sender(&next->sender, &queued->sender))
+	if (next && (next->urgency || (options_want_sender(&u->socket.options) &&
+				       !same_sender(&next->sender, &queued->sender))))
 		message->at_boundary = true;
 	if (peek)
 		return next;
@@ -321,8 +375,10 @@ static long receive_stream(struct unix_socket *u, struct message *message,
 {
 	long received = 0;
 	do {
-		size_t unread = queued->len - queued->consumed;
-		long got = iobuf_write(message->data, queued->data + queued->consumed, unread);
+		size_t from = queued->consumed + message->peek_offset;
+		size_t unread = queued->len - from;
+		long got = iobuf_write(message->data, queued->data + from, unread);
+		message->peek_offset = 0;
 		if (got < 0)
 			return received ? received : got;
 		received += got;
@@ -338,8 +394,11 @@ static long receive_stream(struct unix_socket *u, struct message *message,
 long unix_receive(struct socket *socket, struct message *message)
 {
 	struct unix_socket *u = unix_of(socket);
-	if (message->flags & MSG_OOB)
-		return socket->type == SOCK_STREAM ? -EINVAL : -EOPNOTSUPP;
+	if (message->flags & MSG_OOB) {
+		uint8_t byte = (uint8_t)TRY(socket->type == SOCK_STREAM ? take_urgent(u, message)
+									: -EOPNOTSUPP);
+		return message_deliver(message, &byte, sizeof byte);
+	}
 	struct unix_message *queued = NULL;
 	TRY(first_message(u, message, &queued));
 	message->is_missing = !queued && socket->type != SOCK_STREAM;
@@ -347,7 +406,8 @@ long unix_receive(struct socket *socket, struct message *message)
 		return 0;
 	if (socket->type == SOCK_STREAM)
 		return receive_stream(u, message, queued);
-	long result = message_deliver(message, queued->data, queued->len);
+	long result = message_deliver(message, queued->data + message->peek_offset,
+				      queued->len - message->peek_offset);
 	control_put_timestamp(message, socket, queued->sent_at);
 	finish_message(u, message, queued, queued->len);
 	return result;
@@ -357,6 +417,8 @@ uint32_t unix_poll(struct socket *socket)
 {
 	struct unix_socket *u = unix_of(socket);
 	uint32_t ready = u->message_count || u->pending_count ? POLL_READABLE : 0;
+	if (u->urgent)
+		ready |= POLLPRI;
 	if (socket->type != SOCK_DGRAM && !u->connected && !socket->listening)
 		ready |= POLLHUP;
 	if (u->peer && is_full_for(u->peer, u))
@@ -371,14 +433,15 @@ long unix_measure(struct socket *socket, unsigned request)
 	struct unix_socket *u = unix_of(socket);
 	if (request == SIOCOUTQ)
 		return (long)u->sent_bytes;
+	struct unix_message *first = LIST_FIRST_ITEM(&u->messages, struct unix_message, node);
 	if (request == SIOCATMARK)
-		return 0;
+		return first && first->urgency &&
+		       (!u->urgent || u->urgent == first || &u->urgent->node == first->node.next);
 	if (request != SIOCINQ)
 		return -ENOTTY;
 	if (socket->listening)
 		return -EINVAL;
 	if (socket->type != SOCK_DGRAM)
 		return (long)u->unread_bytes;
-	struct unix_message *first = LIST_FIRST_ITEM(&u->messages, struct unix_message, node);
 	return first ? (long)first->len : 0;
 }

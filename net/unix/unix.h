@@ -16,7 +16,6 @@
 //          different namespaces. Only the holder of a socket's receive_lock takes messages off its
 //          queue, so it may copy from them without unix_lock. Handles to files and paths are
 //          dropped with no lock held.
-// Linux:   as unix(7), without MSG_OOB, SO_PEEK_OFF and SO_PASSPIDFD.
 #pragma once
 
 #include "base/hash.h"
@@ -30,6 +29,8 @@ struct unix_message {
 	struct rights *rights;
 	struct sender sender;
 	int64_t sent_at;
+	// An urgent byte is a message of its own. Once it has been read, it stays as a mark.
+	enum urgency { UNIX_PLAIN, UNIX_URGENT, UNIX_MARK } urgency;
 	size_t len, consumed;
 	uint8_t data[];
 };
@@ -49,6 +50,7 @@ struct unix_socket {
 	bool named_here; // in the table of names, and not just accepted under one
 
 	struct list messages;
+	struct unix_message *urgent;
 	size_t message_count, unread_bytes, sent_bytes;
 	struct list_node stalled_node; // waits for room in another socket's queue
 

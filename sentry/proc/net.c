@@ -4,6 +4,7 @@
 #include "net/core/interface.h"
 #include "net/core/settings.h"
 #include "net/namespace.h"
+#include "net/netlink/netlink.h"
 #include "net/summary.h"
 #include "sentry/proc/tables.h"
 
@@ -22,15 +23,45 @@ static long show_table(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+static long show_netlink(const struct proc_view *view, struct text *out)
+{
+	OWNED(net_ns) ns = namespace_of(view->task);
+	if (!ns)
+		return -ESRCH;
+	GUARD(&net_mutex);
+	netlink_sockets_show(ns, out);
+	return 0;
+}
+
 #define TABLE(name, table) PROC_FILE(name, 0444, show_table, .argument = NET_TABLE_##table)
 
 const struct proc_entry proc_net_tables[] = {
-	TABLE("arp", ARP),     TABLE("dev", DEV),	    TABLE("icmp", ICMP),
-	TABLE("icmp6", ICMP6), TABLE("if_inet6", IF_INET6), TABLE("ipv6_route", IPV6_ROUTE),
-	TABLE("raw", RAW),     TABLE("raw6", RAW6),	    TABLE("route", ROUTE),
-	TABLE("snmp", SNMP),   TABLE("sockstat", SOCKSTAT), TABLE("sockstat6", SOCKSTAT6),
-	TABLE("tcp", TCP),     TABLE("tcp6", TCP6),	    TABLE("udp", UDP),
-	TABLE("udp6", UDP6),   TABLE("unix", UNIX),	    PROC_END,
+	TABLE("arp", ARP),
+	TABLE("dev", DEV),
+	TABLE("fib_trie", FIB_TRIE),
+	TABLE("icmp", ICMP),
+	TABLE("icmp6", ICMP6),
+	TABLE("if_inet6", IF_INET6),
+	TABLE("igmp", IGMP),
+	TABLE("igmp6", IGMP6),
+	TABLE("ipv6_route", IPV6_ROUTE),
+	PROC_FILE("netlink", 0444, show_netlink),
+	TABLE("netstat", NETSTAT),
+	TABLE("packet", PACKET),
+	PROC_TEXT("psched", "000003e8 00000040 000f4240 3b9aca00"),
+	TABLE("raw", RAW),
+	TABLE("raw6", RAW6),
+	TABLE("route", ROUTE),
+	TABLE("snmp", SNMP),
+	TABLE("snmp6", SNMP6),
+	TABLE("sockstat", SOCKSTAT),
+	TABLE("sockstat6", SOCKSTAT6),
+	TABLE("tcp", TCP),
+	TABLE("tcp6", TCP6),
+	TABLE("udp", UDP),
+	TABLE("udp6", UDP6),
+	TABLE("unix", UNIX),
+	PROC_END,
 };
 
 static long show_setting(const struct proc_view *view, struct text *out)
@@ -129,7 +160,7 @@ const struct proc_entry proc_net_sysctls[] = {
 		 SETTING("ip_unprivileged_port_start"), SETTING("ping_group_range"),
 		 PROC_TEXT("tcp_allowed_congestion_control", "reno cubic"),
 		 PROC_TEXT("tcp_available_congestion_control", "reno cubic"),
-		 PROC_TEXT("tcp_congestion_control", "cubic"), PROC_TEXT("tcp_fastopen", "0"),
+		 PROC_TEXT("tcp_congestion_control", "cubic"), PROC_TEXT("tcp_fastopen", "1"),
 		 SETTING("tcp_fin_timeout"), SETTING("tcp_keepalive_intvl"),
 		 SETTING("tcp_keepalive_probes"), SETTING("tcp_keepalive_time"),
 		 SETTING("tcp_max_syn_backlog"), SETTING("tcp_retries2"), SETTING("tcp_rmem"),

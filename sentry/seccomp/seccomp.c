@@ -5,12 +5,12 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "base/bpf.h"
 #include "base/log.h"
 #include "base/snapshot.h"
 #include "platform/shortcuts.h"
 #include "platform/stub/answers.h"
 #include "sentry/ptrace/ptrace.h"
-#include "sentry/seccomp/bpf.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/life.h"

@@ -1,4 +1,8 @@
 // The syscalls that make, name, connect and configure sockets.
+#include <linux/if_packet.h>
+
+#include "net/core/filter.h"
+#include "net/core/options.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
@@ -192,12 +196,31 @@ long sys_shutdown(struct task *t, int fd, int how)
 	return socket_shutdown(socket_of(file), how);
 }
 
+static long attach_filter(struct task *t, struct socket *socket, gaddr value, int len)
+{
+	struct {
+		uint16_t len;
+		gaddr code;
+	} program;
+	TRY(len == sizeof program ? copy_in(t, &program, value, sizeof program) : -EINVAL);
+	size_t size = program.len <= BPF_MAXINSNS && !gaddr_is_null(program.code)
+			      ? program.len * sizeof(struct sock_filter)
+			      : 0;
+	SCRATCH void *code = mem_alloc_raw(t->account, size);
+	TRY(!code ? -ENOMEM : size ? copy_in(t, code, program.code, size) : 0);
+	struct socket_caller caller = socket_caller_of(t);
+	return socket_set_option(socket, &caller, SOL_SOCKET, SO_ATTACH_FILTER,
+				 cursor_of(code, size));
+}
+
 long sys_setsockopt(struct task *t, int fd, int level, int name, gaddr guest_value, int len)
 {
 	OWNED(file) file = NULL;
 	TRY(socket_file_get(t, fd, &file));
 	if (len < 0)
 		return -EINVAL;
+	if (level == SOL_SOCKET && name == SO_ATTACH_FILTER)
+		return attach_filter(t, socket_of(file), guest_value, len);
 	uint8_t value[OPTION_SIZE_MAX];
 	size_t size = MIN((size_t)len, sizeof value);
 	// For SOL_IPV6, Linux reads a null value as 0.
@@ -243,6 +266,52 @@ static long tell_peer_groups(struct task *t, struct socket *socket, gaddr value,
 	return size ? copy_out(t, value, ids, (size_t)size) : 0;
 }
 
+static struct socket_filter *filter_get(struct socket *socket)
+{
+	GUARD(socket->lock);
+	return socket->filter ? socket_filter_get(socket->filter) : NULL;
+}
+
+// Its length is counted in instructions.
+static long tell_filter(struct task *t, struct socket *socket, gaddr value, int room, gaddr len)
+{
+	OWNED(socket_filter) filter = filter_get(socket);
+	int count = filter ? (int)filter->len : 0;
+	if (room && count)
+		TRY(room < count ? -EINVAL
+				 : copy_out(t, value, filter->code,
+					    filter->len * sizeof filter->code[0]));
+	return copy_out(t, len, &count, sizeof count);
+}
+
+static struct handle peer_process_get(struct socket *socket)
+{
+	GUARD(socket->lock);
+	return handle_copy(socket->peer_process);
+}
+
+// Those that need a task, or the socket's other operations.
+static long get_option(struct task *t, struct socket *socket, int level, int name,
+		       struct writer *value)
+{
+	if (level == SOL_SOCKET && name == SO_PEERCRED) {
+		struct ucred peer = peer_credentials(t, socket);
+		return option_put(value, &peer, sizeof peer);
+	}
+	if (level == SOL_SOCKET && name == ABI_SO_PEERPIDFD) {
+		CLEANUP(handle_drop) struct handle peer = peer_process_get(socket);
+		return option_put_int(
+			value, (int)TRY(peer.object ? control_open_pidfd(t, peer) : -ENODATA));
+	}
+	if (level == SOL_SOCKET && name == SO_PEERNAME) {
+		struct socket_address peer;
+		TRY(socket_name(socket, true, &peer) < 0 ? -ENOTCONN : 0);
+		return value->capacity > peer.len ? -EINVAL
+						  : option_put(value, peer.bytes, peer.len);
+	}
+	return socket_get_option(socket, level, name, value);
+}
+
 long sys_getsockopt(struct task *t, int fd, int level, int name, gaddr guest_value, gaddr len)
 {
 	OWNED(file) file = NULL;
@@ -254,16 +323,17 @@ long sys_getsockopt(struct task *t, int fd, int level, int name, gaddr guest_val
 		return -EINVAL;
 	if (level == SOL_SOCKET && name == SO_PEERGROUPS)
 		return tell_peer_groups(t, socket, guest_value, size, len);
+	if (level == SOL_SOCKET && name == SO_GET_FILTER)
+		return tell_filter(t, socket, guest_value, size, len);
 	uint8_t buffer[OPTION_SIZE_MAX];
 	struct writer value = writer_of(buffer, MIN((size_t)size, sizeof buffer));
-	if (level == SOL_SOCKET && name == SO_PEERCRED) {
-		struct ucred peer = peer_credentials(t, socket);
-		TRY(put_bytes(&value, &peer, MIN(sizeof peer, value.capacity)));
-	} else {
-		TRY(socket_get_option(socket, level, name, &value));
-	}
-	size = (int)value.len;
-	if (size)
+	if (level == SOL_PACKET && name == PACKET_HDRLEN)
+		TRY(copy_in(t, buffer, guest_value, MIN(value.capacity, sizeof(int))));
+	// Linux gives its whole length, however much fits.
+	bool is_list = level == SOL_NETLINK && name == NETLINK_LIST_MEMBERSHIPS;
+	TRY(get_option(t, socket, level, name, &value));
+	size = is_list ? (int)sizeof(uint64_t) : (int)value.len;
+	if (value.len)
 		TRY(copy_out(t, guest_value, buffer, value.len));
 	return copy_out(t, len, &size, sizeof size);
 }

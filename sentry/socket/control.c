@@ -1,4 +1,5 @@
-// The control messages that need a task: SCM_RIGHTS and SCM_CREDENTIALS.
+// The control messages that need a task: SCM_RIGHTS, SCM_CREDENTIALS and SCM_PIDFD.
+#include "sentry/poll/pidfd.h"
 #include "sentry/socket/socket.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/task.h"
@@ -91,6 +92,24 @@ static void export_files(struct task *t, struct message *message)
 		message->result_flags |= MSG_CTRUNC;
 }
 
+long control_open_pidfd(struct task *t, struct handle process)
+{
+	OWNED(file) file = NULL;
+	TRY(pidfd_new(t, 0, &file));
+	pidfd_bind(file, process.object);
+	return fd_install(t, file, true);
+}
+
+// A failure is told in place of the descriptor.
+static void export_pidfd(struct task *t, struct message *message)
+{
+	if (message->control_out.capacity - message->control_out.len < CMSG_LEN(sizeof(int)))
+		message->result_flags |= MSG_CTRUNC;
+	else if (message->sender.process.object)
+		control_put_int(message, SOL_SOCKET, ABI_SCM_PIDFD,
+				(int)control_open_pidfd(t, message->sender.process));
+}
+
 void control_export(struct task *t, const struct socket *socket, struct message *message)
 {
 	if (READ_ONCE(socket->options.pass_credentials) && socket->family == AF_UNIX &&
@@ -102,4 +121,6 @@ void control_export(struct task *t, const struct socket *socket, struct message 
 	}
 	if (message->rights)
 		export_files(t, message);
+	if (READ_ONCE(socket->options.pass_pidfd) && !message->is_missing)
+		export_pidfd(t, message);
 }

@@ -72,12 +72,27 @@ static int64_t timeout_of(struct file *file, bool write)
 static long control_socket(struct file *file, unsigned request, uint64_t value,
 			   struct iobuf *memory)
 {
+	if (request == SIOCGSTAMP_OLD || request == SIOCGSTAMP_NEW || request == SIOCGSTAMPNS_OLD ||
+	    request == SIOCGSTAMPNS_NEW) {
+		int64_t time;
+		TRY(socket_last_stamp(file->private, &time));
+		struct timespec stamp = timespec_of(time);
+		if (request == SIOCGSTAMP_OLD || request == SIOCGSTAMP_NEW)
+			stamp.tv_nsec /= MICROSECOND; // which makes it a timeval
+		return ioctl_put(memory, &stamp, sizeof stamp);
+	}
 	if (request != SIOCINQ && request != SIOCOUTQ && request != SIOCOUTQNSD &&
 	    request != SIOCATMARK)
 		return interface_ioctl(task_current(), socket_of(file)->ns, request,
 				       gaddr_of(value));
 	int count = (int)TRY(socket_measure(file->private, request));
 	return ioctl_put(memory, &count, sizeof count);
+}
+
+static long map_socket(struct file *file, bool may_write, struct host_file **out)
+{
+	struct socket *socket = file->private;
+	return !socket->ops->map ? -ENODEV : may_write ? socket->ops->map(socket, out) : -EINVAL;
 }
 
 // SO_LINGER: waits until the peer has acknowledged all, but not for a task that is exiting. A
@@ -114,6 +129,7 @@ static const struct file_ops socket_file_ops = {
 	.exclusive_waits = POLLIN,
 	.timeout = timeout_of,
 	.ioctl = control_socket,
+	.map = map_socket,
 	.release = release_socket,
 	.saved_as = &socket_file_kind,
 };

@@ -118,12 +118,19 @@ static long code_message(struct snapshot *s, struct unix_socket *u, struct unix_
 		memcpy(message->data, data, len);
 	}
 	TRY(SNAP(s, message->consumed, message->sent_at, message->sender.uid, message->sender.gid));
+	if (s->version >= 2)
+		TRY(SNAP(s, message->urgency)
+			    ?: SNAP_CHECK(s, !message->urgency ||
+						     (message->urgency <= UNIX_MARK && len == 1 &&
+						      u->socket.type == SOCK_STREAM)));
 	TRY(code_process(s, &message->sender.process));
 	TRY(code_other(s, u, &message->from));
 	TRY(SNAP_CHECK(s, message->from && message->sent_at >= 0 &&
-				  (u->socket.type == SOCK_STREAM ? message->consumed < len
-								 : !message->consumed)));
+				  (message->urgency == UNIX_MARK   ? message->consumed == len
+				   : u->socket.type == SOCK_STREAM ? message->consumed < len
+								   : !message->consumed)));
 	TRY(code_rights(s, &message->rights));
+	TRY(SNAP_CHECK(s, !message->rights || !message->urgency));
 	if (!s->loading)
 		return 0;
 	GUARD(&unix_lock);

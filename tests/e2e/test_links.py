@@ -347,6 +347,19 @@ class Outwards(Scripts, RelayNetwork):
             flags=["--allow-net=index.test:80"],
         )
 
+    def test_the_outer_link_is_captured_but_takes_no_frame(self):
+        program = """if True:
+            import socket
+            tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW); tap.bind(("eth0", 3))
+            socket.create_connection(("198.51.100.1", 80))
+            for _ in range(2):
+                frame, (_, _, kind, *_) = tap.recvfrom(99)
+                print(kind, socket.inet_ntoa(frame[26:30]))
+            try: tap.send(frame)
+            except OSError as error: print(error.strerror)"""
+        expected = "4 10.0.2.15\n0 198.51.100.1\nOperation not permitted"
+        self.check(f"python3 -c '{program}'", expected, flags=["--net"])
+
     def test_large_streams_pass_out_and_in(self):
         with socket.socket() as spare:
             spare.bind(("127.0.0.1", 0))
@@ -422,12 +435,15 @@ class Saved(Scripts, SnapshotTest):
             tun = open_tun(b"u1", 0x1001); ip("link set u1 up"); ip("route add 10.6.0.0/24 dev u1")
             server = socket_in("far"); server.bind(("", 80)); server.listen()
             client = socket_in("a"); client.connect(("10.2.0.2", 80)); peer = server.accept()[0]
+            tap = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM); tap.bind(("eth0", 0x800))
+            code = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 1))  # keeps one byte
+            tap.setsockopt(socket.SOL_SOCKET, 26, struct.pack("HP", 1, ctypes.addressof(code)))
             pause()
-            client.send(b"again"); print(peer.recv(9))
+            client.send(b"again"); peer.send(b"back"); print(peer.recv(9), tap.recv(9))
             socket.socket(type=socket.SOCK_DGRAM).sendto(b"tun", ("10.6.0.1", 7))
             print(os.read(tun, 99)[28:])
             """
         )
         self.copy("copy", "--allow-net=192.0.2.1")
         self.assertEqual(*(self.run_in(show, name=name).splitlines() for name in ("copy", "box")))
-        self.assertEqual(self.go_on("copy"), "b'again'\nb'tun'\n")
+        self.assertEqual(self.go_on("copy"), "b'again' b'E'\nb'tun'\n")

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/bpf.h"
 #include "gofer/gofer.h"
 #include "sentry/filter.h"
-#include "sentry/seccomp/bpf.h"
 #include "tests/support/cmocka.h"
 
 enum { ARGUMENTS = 6, BITS = 64, SYSCALL_NUMBERS = 1024 };

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bpf.h"
 #include "fs/pipe/pipe.h"
 #include "fs/pipe/ring.h"
-#include "sentry/seccomp/bpf.h"
 #include "sentry/tty/discipline.h"
 #include "tests/support/cmocka.h"
 

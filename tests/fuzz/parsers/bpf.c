@@ -1,5 +1,6 @@
-// The input is a struct seccomp_data, and then a guest's filter to run on it.
-#include "sentry/seccomp/bpf.h"
+// The input is a struct seccomp_data, which also serves as a packet, and then a guest's filter to
+// run on it.
+#include "base/bpf.h"
 
 #include <linux/seccomp.h>
 
@@ -15,6 +16,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	take_into(&input, call, sizeof call);
 	size_t len = input.left / sizeof(struct sock_filter);
 	SCRATCH struct sock_filter *code = copy_of(take_up_to(&input, len * sizeof *code));
+	struct cursor frame = cursor_of(call, sizeof call);
+	if (bpf_check_for_packets(code, len) == 0)
+		bpf_run_on_packet(code, &(struct bpf_packet){ frame, frame });
 	if (bpf_check(code, len, WORDS) < 0)
 		return 0;
 	uint32_t verdict = bpf_run(code, call, WORDS);

@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/bpf.h"
 #include "runtime/flags/settings.h"
 #include "runtime/oci/config.h"
-#include "sentry/seccomp/bpf.h"
 #include "tests/fuzz/parsers/json.h"
 
 enum { SECCOMP_WORDS = 16 };

@@ -1,8 +1,51 @@
-#include "sentry/seccomp/bpf.h"
+#include "base/bpf.h"
 
 #include <string.h>
 
-enum { WORD_BITS = 32 };
+enum { WORD_BITS = 32, FOR_PACKETS = 0 }; // in place of a number of words
+
+// One of SKF_AD_. No packet here has a VLAN tag, a hash or a queue.
+static bool load_ancillary(uint32_t which, const struct bpf_packet *packet, uint32_t *out)
+{
+	const uint32_t values[SKF_AD_MAX] = { [SKF_AD_PROTOCOL] = packet->protocol,
+					      [SKF_AD_PKTTYPE] = packet->type,
+					      [SKF_AD_IFINDEX] = packet->device,
+					      [SKF_AD_MARK] = packet->mark,
+					      [SKF_AD_HATYPE] = packet->device_type };
+	if (which >= SKF_AD_MAX || which % 4 || which == SKF_AD_NLATTR ||
+	    which == SKF_AD_NLATTR_NEST || which == SKF_AD_ALU_XOR_X ||
+	    which == SKF_AD_PAY_OFFSET || which == SKF_AD_RANDOM)
+		return false;
+	*out = values[which];
+	return true;
+}
+
+static bool is_ancillary(const struct sock_filter *insn)
+{
+	return BPF_MODE(insn->code) == BPF_ABS && insn->k >= (uint32_t)SKF_AD_OFF;
+}
+
+// Those that seccomp lacks, and its loads.
+static bool is_valid_for_packets(struct sock_filter insn)
+{
+	uint32_t value;
+	switch (insn.code) {
+	case BPF_LD | BPF_W | BPF_ABS:
+	case BPF_LD | BPF_H | BPF_ABS:
+	case BPF_LD | BPF_B | BPF_ABS:
+		return !is_ancillary(&insn) ||
+		       load_ancillary(insn.k - SKF_AD_OFF, &(struct bpf_packet){ .mark = 0 },
+				      &value);
+	case BPF_LD | BPF_W | BPF_IND:
+	case BPF_LD | BPF_H | BPF_IND:
+	case BPF_LD | BPF_B | BPF_IND:
+	case BPF_LDX | BPF_B | BPF_MSH:
+	case BPF_ALU | BPF_MOD | BPF_X:
+		return true;
+	default:
+		return insn.code == (BPF_ALU | BPF_MOD | BPF_K) && insn.k;
+	}
+}
 
 // `reach` is the number of instructions after this one.
 static bool is_valid(struct sock_filter insn, size_t reach, size_t input_words)
@@ -83,9 +126,15 @@ long bpf_check(const struct sock_filter *code, size_t len, size_t input_words)
 	if (!len || len > BPF_MAXINSNS || BPF_CLASS(code[len - 1].code) != BPF_RET)
 		return -EINVAL;
 	for (size_t pc = 0; pc < len; pc++)
-		if (!is_valid(code[pc], len - pc - 1, input_words))
+		if (!is_valid(code[pc], len - pc - 1, input_words) &&
+		    (input_words != FOR_PACKETS || !is_valid_for_packets(code[pc])))
 			return -EINVAL;
 	return reads_only_what_it_wrote(code, len) ? 0 : -EINVAL;
+}
+
+long bpf_check_for_packets(const struct sock_filter *code, size_t len)
+{
+	return bpf_check(code, len, FOR_PACKETS);
 }
 
 static uint32_t compute(unsigned operation, uint32_t a, uint32_t operand)
@@ -99,6 +148,8 @@ static uint32_t compute(unsigned operation, uint32_t a, uint32_t operand)
 		return a * operand;
 	case BPF_DIV:
 		return a / operand;
+	case BPF_MOD:
+		return a % operand;
 	case BPF_AND:
 		return a & operand;
 	case BPF_OR:
@@ -130,22 +181,57 @@ static uint32_t jump_distance(const struct sock_filter *insn, uint32_t a, uint32
 	}
 }
 
-static uint32_t load(const struct sock_filter *insn, const uint32_t *input, size_t input_words,
-		     const uint32_t *scratch)
+// Seccomp's words, or else a packet.
+struct input {
+	const uint32_t *words;
+	size_t size; // in bytes
+	const struct bpf_packet *packet;
+};
+
+static bool load_from_packet(const struct sock_filter *insn, const struct bpf_packet *packet,
+			     uint32_t x, uint32_t *out)
+{
+	if (is_ancillary(insn))
+		return load_ancillary(insn->k - SKF_AD_OFF, packet, out);
+	int32_t at = (int32_t)(insn->k + (BPF_MODE(insn->code) == BPF_IND ? x : 0));
+	int64_t base = at >= 0 ? 0 : at >= SKF_NET_OFF ? SKF_NET_OFF : SKF_LL_OFF;
+	struct cursor bytes = !base		    ? packet->data
+			      : base == SKF_NET_OFF ? packet->network
+						    : packet->link;
+	size_t size = BPF_SIZE(insn->code) == BPF_W ? 4 : BPF_SIZE(insn->code) == BPF_H ? 2 : 1;
+	uint32_t value = 0;
+	if (cur_skip(&bytes, (size_t)(at - base)) < 0 || cur_bytes(&bytes, &value, size) < 0)
+		return false;
+	*out = be32toh(value) >> (sizeof value - size) * 8;
+	if (BPF_MODE(insn->code) == BPF_MSH)
+		*out = (*out & 0xf) * 4;
+	return true;
+}
+
+// False past the end of the input.
+static bool load(const struct sock_filter *insn, const struct input *input, uint32_t x,
+		 const uint32_t *scratch, uint32_t *out)
 {
 	switch (BPF_MODE(insn->code)) {
-	case BPF_ABS:
-		return input[insn->k / sizeof *input];
+	case BPF_IMM:
+		*out = insn->k;
+		return true;
 	case BPF_MEM:
-		return scratch[insn->k];
+		*out = scratch[insn->k];
+		return true;
 	case BPF_LEN:
-		return (uint32_t)(input_words * sizeof *input);
+		*out = (uint32_t)input->size;
+		return true;
 	default:
-		return insn->k;
+		if (input->packet)
+			return load_from_packet(insn, input->packet, x, out);
+		if (insn->k < input->size)
+			*out = input->words[insn->k / sizeof *input->words];
+		return insn->k < input->size;
 	}
 }
 
-uint32_t bpf_run(const struct sock_filter *code, const uint32_t *input, size_t input_words)
+static uint32_t run(const struct sock_filter *code, const struct input *input)
 {
 	uint32_t a = 0;
 	uint32_t x = 0;
@@ -154,20 +240,18 @@ uint32_t bpf_run(const struct sock_filter *code, const uint32_t *input, size_t i
 		uint32_t operand = BPF_SRC(insn->code) == BPF_X ? x : insn->k;
 		switch (BPF_CLASS(insn->code)) {
 		case BPF_LD:
-			if (BPF_MODE(insn->code) == BPF_ABS &&
-			    insn->k / sizeof *input >= input_words)
-				return 0;
-			a = load(insn, input, input_words, scratch);
-			break;
 		case BPF_LDX:
-			x = load(insn, input, input_words, scratch);
+			if (!load(insn, input, x, scratch,
+				  BPF_CLASS(insn->code) == BPF_LD ? &a : &x))
+				return 0;
 			break;
 		case BPF_ST:
 		case BPF_STX:
 			scratch[insn->k] = insn->code == BPF_ST ? a : x;
 			break;
 		case BPF_ALU:
-			if (BPF_OP(insn->code) == BPF_DIV && !operand)
+			if ((BPF_OP(insn->code) == BPF_DIV || BPF_OP(insn->code) == BPF_MOD) &&
+			    !operand)
 				return 0;
 			a = compute(BPF_OP(insn->code), a, operand);
 			break;
@@ -181,4 +265,14 @@ uint32_t bpf_run(const struct sock_filter *code, const uint32_t *input, size_t i
 			return BPF_RVAL(insn->code) == BPF_A ? a : insn->k;
 		}
 	}
+}
+
+uint32_t bpf_run(const struct sock_filter *code, const uint32_t *input, size_t input_words)
+{
+	return run(code, &(struct input){ input, input_words * sizeof *input });
+}
+
+uint32_t bpf_run_on_packet(const struct sock_filter *code, const struct bpf_packet *packet)
+{
+	return run(code, &(struct input){ NULL, packet->data.left, packet });
 }
