@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "fs/vfs/snapshot.h"
+#include "net/core/stack.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/namespace/uts.h"
@@ -326,6 +327,10 @@ static long text_permission(struct inode *inode, const struct cred *cred, int ac
 {
 	if ((access & W_OK) && !(place_of(inode)->entry->mode & S_IWUSR))
 		return -EACCES;
+	const struct task *reader = task_current();
+	if (place_of(inode)->entry->is_of_network && !(access & X_OK) && reader &&
+	    net_capable(reader->ns->net, cred, CAP_NET_ADMIN))
+		return 0;
 	return inode_permission_by_mode(inode, cred, access);
 }
 

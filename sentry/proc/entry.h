@@ -49,6 +49,7 @@ struct proc_entry {
 	const char *name; // NULL ends a list
 	mode_t mode;
 	bool inspects;	     // the reader must be one who could trace the task
+	bool is_of_network;  // the administrator of the reader's network may write it
 	bool follows_mounts; // poll tells when the task's have changed
 	bool seeks_by_size;  // as all below it do; other files of /proc have no end to seek to
 	int argument;	     // for a callback that serves several entries

@@ -281,12 +281,14 @@ static bool is_tun(const struct proc_view *directory)
 
 #define SHOWN(name, which, ...) \
 	PROC_FILE(name, 0444, show_attribute, .argument = (which), __VA_ARGS__)
-#define STORED(name, which) \
-	PROC_FILE(name, 0644, show_attribute, .store = store_attribute, .argument = (which))
+#define STORED(name, which)                                                                    \
+	PROC_FILE(name, 0644, show_attribute, .store = store_attribute, .is_of_network = true, \
+		  .argument = (which))
 #define LINK_TO(name, which, ...) \
 	PROC_LINK(name, .show = show_attribute, .argument = (which), __VA_ARGS__)
-#define OPTION(of_port) \
-	PROC_FILE("", 0644, show_option, .store = store_option, .argument = (of_port))
+#define OPTION(of_port)                                                                \
+	PROC_FILE("", 0644, show_option, .store = store_option, .is_of_network = true, \
+		  .argument = (of_port))
 
 static const struct proc_entry bridge_option = OPTION(false), port_option = OPTION(true);
 static const struct proc_entry port_link = LINK_TO("", PORT_PATH), own_link = LINK_TO("", OWN_PATH);

@@ -127,9 +127,10 @@ long proc_net_conf_set(struct net_ns *ns, const char *name, const char *text)
 			    (enum conf)conf, value);
 }
 
-#define SETTING(name) PROC_FILE(name, 0644, show_setting, .store = store_setting)
-#define CONF(version, name, owner)                             \
-	PROC_FILE(#name, 0644, show_conf, .store = store_conf, \
+#define SETTING(name) \
+	PROC_FILE(name, 0644, show_setting, .store = store_setting, .is_of_network = true)
+#define CONF(version, name, owner)                                                    \
+	PROC_FILE(#name, 0644, show_conf, .store = store_conf, .is_of_network = true, \
 		  .argument = CONF##version##_##name - (owner)*CONFS),
 #define OF_ONE(version, name, first, most) CONF(version, name, 0)
 #define OF_ALL(version, name, first, most) CONF(version, name, CONF_OF_ALL)

@@ -24,7 +24,8 @@ forward() { tee /proc/sys/net/ipv{4/ip_forward,6/conf/all/forwarding} <<<1 >/dev
 await() { until at $1 ping -c1 -W0.1 $2 >/dev/null 2>&1; do test $SECONDS -lt 100; done; }
 reply() {
     { at $1 ping -n -c1 -W${wait:-60} "${@:2}" 2>&1 || true; } |
-        sed -nE '/^From|^[0-9]+ bytes|^ping/{s/ ?icmp_seq=1| time=.*//g; p; q}' | grep . || echo none
+        sed -nE '/^From|^[0-9]+ bytes|^ping/{s/ ?icmp_seq=1| time=.*//g; p; q}' |
+        grep . || echo none
 }
 silence() { wait=0.1 reply "$@"; }
 fails() { ! "$@" 2>/mnt/error; }

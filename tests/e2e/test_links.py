@@ -11,6 +11,7 @@ from harness import AsOrdinaryUser, SandboxTest
 from links import CLIENT, FUNCTIONS, SERVER
 from relay_network import FETCH, RelayNetwork
 from test_snapshots import SnapshotTest
+from veth import GUEST, PEER, VethTest
 
 FAR = """
 host far; ip link add w mtu 1300 type veth peer name x mtu 1300
@@ -60,7 +61,7 @@ class Links(Scripts, SandboxTest):
         self.check(
             """
             join a 2; join b 3; await a fd01::3; reply a 10.1.0.3; reply a fd01::3
-            bridge fdb show br br0 | grep -c "$(at b ip -br link show eth0 | awk '{print $3}') dev vb"
+            bridge fdb | grep -c "$(at b ip -br link show eth0 | awk '{print $3}') dev vb"
             at b python3 server.py 80 | { read; at a python3 client.py fd01::3 80; }
             for port in va vb; do ip link set $port type bridge_slave isolated on; done
             silence a 10.1.0.3; reply a 10.1.0.1
@@ -191,14 +192,16 @@ class Links(Scripts, SandboxTest):
             """
             join a 2; mount -t sysfs none /sys; cd /sys/class/net; ls -x . br0/brif
             echo 1 > va/brport/hairpin_mode; ip -d link show va | grep -o 'hairpin o[nf]*'
-            cat va/{iflink,brport/state,carrier} br0/{address,bridge/stp_state}; readlink va va/master
+            cat va/{iflink,brport/state,carrier} br0/{address,bridge/stp_state}
+            readlink va va/master
             ethtool -S va | grep peer; ethtool -i va | head -1; ls -x /proc/sys/net/ipv6/conf
             ip link show va | grep -o 'link-netnsid.*'
             python3 -c 'if True:
                 import fcntl, socket, struct
                 s = socket.socket(); fcntl.ioctl(s, 0x89A0, b"old".ljust(16, b"\\0"))
+                port = socket.if_nametoindex("va")
                 for name, request in (b"br0", 0x89A3), (b"old", 0x89A2):
-                    fcntl.ioctl(s, request, struct.pack("16si20x", name, socket.if_nametoindex("va")))'
+                    fcntl.ioctl(s, request, struct.pack("16si20x", name, port))'
             ls old/brif; fails ip link set old master br0; fails ip link del lo
             umount /mnt/a; while test -e va; do :; done
             """,
@@ -328,6 +331,13 @@ class OwnBehaviour(AsOrdinaryUser, Scripts, SandboxTest):
             "64 bytes from 10.4.0.1: ttl=64\nnone\n1",
         )
 
+    def test_any_user_sets_up_a_network_of_their_own(self):
+        forward = "echo 1 > /proc/sys/net/ipv4/ip_forward"
+        script = f"""ip link add v0 type veth; {forward}; cd /proc/sys/net/ipv4
+            echo 2 > conf/v0/rp_filter; cat conf/v0/forwarding conf/v0/rp_filter"""
+        self.assertEqual(self.output("unshare", "-Urn", "sh", "-ec", script), "1\n2\n")
+        self.assertNotEqual(self.do("unshare", "-Ur", "sh", "-ec", forward).returncode, 0)
+
     def test_links_have_a_limit(self):
         self.check(
             """
@@ -389,7 +399,7 @@ class Outwards(Scripts, RelayNetwork):
             try() {
                 for host in self a; do
                     at $host python3 fetch.py 198.51.100.2:80 198.51.100.1:81 10.0.2.2:80 | uniq
-                    at $host bash -c 'for to in 198.51.100.1 10.0.2.2; do echo >/dev/udp/$to/83; done'
+                    at $host bash -c 'echo >/dev/udp/198.51.100.1/83; echo >/dev/udp/10.0.2.2/83'
                 done
             }
             fails ip link set eth0 master br0; fails ip link set eth0 netns /mnt/a
@@ -406,6 +416,34 @@ class Outwards(Scripts, RelayNetwork):
         self.assertFalse(reached.is_set())
 
 
+class InAPod(VethTest):
+    platforms = ("systrap",)
+
+    def make_container(self, network):
+        container = super().make_container(network)
+        container.process["env"] = ["PATH=/usr/bin:/usr/sbin"]  # before busybox
+        container.linux["readonlyPaths"] = []
+        for capabilities in container.process["capabilities"].values():
+            capabilities += ["CAP_NET_ADMIN", "CAP_NET_RAW", "CAP_SYS_ADMIN"]
+        return container
+
+    def test_a_nested_namespace_is_masqueraded_and_published(self):
+        self.need("nft", "ping", "nsenter")
+        script = f"""{FUNCTIONS}{MASQUERADE} cd {self.shared}; await a fd01::1
+            nft add rule inet nat in tcp dport 8080 dnat ip to 10.1.0.2:80
+            at a python3 client.py {PEER[0]} 80; at a python3 client.py {PEER[1]} 81
+            at a python3 server.py 80"""
+        for name, text in ("server", SERVER), ("client", CLIENT):
+            self.make_file(self.shared / f"{name}.py", text)
+        for port in "80", "81":
+            self.serve(self.peer, SERVER, port)
+        guest = self.spawn(self.guest, ["bash", "-ec", script])
+        for line in f"{GUEST[0]} True\n", f"{GUEST[1]} True\n", "ready\n":
+            self.assertEqual(guest.stdout.readline(), line)
+        answer = self.run_on(self.peer, ["python3", "-c", CLIENT, GUEST[0], "8080"])
+        self.assertEqual(answer, f"{PEER[0]} True\n")
+
+
 class Saved(Scripts, SnapshotTest):
     platforms = ("systrap",)
 
@@ -414,7 +452,8 @@ class Saved(Scripts, SnapshotTest):
         self.make_file(
             self.dir / "links.sh",
             f"""{FUNCTIONS} forward; join a 2; join b 3; {FAR}
-            ip link add e0 type dummy; ip tuntap add t1 mode tap; ip link set va type bridge_slave hairpin on
+            ip link add e0 type dummy; ip tuntap add t1 mode tap
+            ip link set va type bridge_slave hairpin on
             ip rule add fwmark 3 table 7; ip route add default via 10.2.0.2 table 7 mtu 900
             ip neighbour add 10.1.0.9 lladdr 02:00:00:00:00:09 dev br0
             bridge fdb add 02:00:00:00:00:09 dev vb master static
