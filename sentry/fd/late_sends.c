@@ -1,8 +1,7 @@
 // Bounds how long a send may lie in an outbox (platform/stub/streams.h).
 //
 // One thread settles each mirror that gives credit, once in every interval. That costs about as
-// much as a crossing, so credit begins with two sends in one interval, and ends after one with
-// none.
+// much as a crossing, so credit begins with two sends in an interval, and ends after one without.
 #include "base/host.h"
 #include "sentry/fd/mirror_state.h"
 
@@ -52,10 +51,11 @@ static void serve(struct mirror *mirror)
 // It sleeps on a futex of its own, since a waiter's timeout would end the host's epoch.
 static void *serve_for_ever(void *unused)
 {
+	static _Atomic uint32_t never_woken;
 	for (;;) {
 		while (!sender_count)
 			host_futex_wait(&sender_count, 0, NEVER, false);
-		host_futex_wait(&(_Atomic uint32_t){ 0 }, 0, deadline_after(INTERVAL), false);
+		host_futex_wait(&never_woken, 0, deadline_after(INTERVAL), false);
 		for (uint32_t count = sender_count; count; count--)
 			serve(first_sender());
 	}

@@ -265,8 +265,9 @@ static void fill(struct mirror *mirror, struct stream_buffer *buffer, struct fil
 		return;
 	buffer->len = (uint32_t)len;
 	mirror->shared->streams.connections[buffer - mirror->buffers] = state.connection;
-	uint64_t word = *buffer->word |= position_bits(
-		buffer->len << STREAM_LEN_SHIFT | STREAM_FILLED | (state.ends ? STREAM_ENDS : 0));
+	*buffer->word |= position_bits(buffer->len << STREAM_LEN_SHIFT | STREAM_FILLED |
+				       (state.ends ? STREAM_ENDS : 0));
+	uint64_t word = *buffer->word;
 	if (state.has_room && mirror->gives_credit && word & position_bits(STREAM_UNCHANGED) &&
 	    atomic_compare_exchange_strong(buffer->word, &word,
 					   word | position_bits(STREAM_MAY_SEND)))
