@@ -36,8 +36,11 @@ long sys_membarrier(struct task *t, int command, unsigned flags, int cpu)
 		return -EINVAL;
 	if (command == MEMBARRIER_CMD_QUERY)
 		return COMMANDS;
-	if (command == GET_REGISTRATIONS)
-		return t->mm->barriers;
+	if (command == GET_REGISTRATIONS) // where Linux lets the stronger one imply the plain one
+		return t->mm->barriers |
+		       (t->mm->barriers & MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE
+				? MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED
+				: 0);
 	if (command & REGISTRATIONS) {
 		t->mm->barriers |= (unsigned)command;
 		return 0;

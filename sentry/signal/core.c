@@ -24,7 +24,7 @@
 #include "sentry/uaccess/timespec.h"
 
 // For a thread that is in a wait which only a kill can end. It is then left out.
-#define PATIENCE (2 * SECOND)
+#define PATIENCE (10 * SECOND)
 
 enum { CHUNK = 256 << 10 };
 
