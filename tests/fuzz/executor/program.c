@@ -30,6 +30,8 @@ static struct actor {
 
 static volatile int current_line;
 static volatile long fault; // that of the last peek or poke
+static volatile int barks_in_access;
+enum { ACCESS_BARKS_MAX = 25 };
 
 // A fault in either returns to its caller.
 long peek(long address), poke(long address, long value);
@@ -42,8 +44,11 @@ __asm__("peek: movzbl (%rdi), %eax; ret\n"
 static void on_signal(int signal, siginfo_t *info, void *context)
 {
 	greg_t *rip = &((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
-	if ((signal == SIGSEGV || signal == SIGBUS) && info->si_code > 0) {
-		if (*rip < (greg_t)peek || *rip >= (greg_t)after_access)
+	bool is_in_access = *rip >= (greg_t)peek && *rip < (greg_t)after_access;
+	// One that waits for a userfaultfd starts again after each signal.
+	bool is_stuck = is_in_access && signal == WATCHDOG && ++barks_in_access > ACCESS_BARKS_MAX;
+	if (is_stuck || ((signal == SIGSEGV || signal == SIGBUS) && info->si_code > 0)) {
+		if (!is_in_access)
 			CALL(exit_group, signal);
 		fault = signal << 8 | info->si_code;
 		*rip = (greg_t)after_access;
@@ -153,7 +158,7 @@ static long touch(const char *name, const long *arguments, struct note *note)
 {
 	if (naming_objects)
 		name_byte(arguments[0], current_line);
-	fault = 0;
+	fault = barks_in_access = 0;
 	long result = name[1] == 'e' ? peek(arguments[0]) : poke(arguments[0], arguments[1]);
 	if (fault)
 		note_add(note, "signal=%ld code=%ld ", fault >> 8, fault & 0xff);
