@@ -2,9 +2,11 @@
 
 import mmap
 import os
+import re
 import shutil
+import subprocess
 
-from harness import SandboxTest, has_sanitizer, wait_until
+from harness import ENV, SandboxTest, has_sanitizer, wait_until
 from host import Processes, status_of
 from oci import Container, EngineTest
 
@@ -147,3 +149,22 @@ class TwoMounts(EngineTest):
         container.bind(volume, "/one")
         container.bind(volume, "/two")
         self.assertEqual(container.run().stdout, "same\n")
+
+
+class OnANoatimeHost(SandboxTest):
+    platforms = ("systrap",)
+
+    def test_a_file_that_was_never_read_is_served(self):
+        if os.geteuid() != 0:
+            self.skipTest("it needs root, to mount")
+        reads = """import os
+for _ in range(5000):
+    fd = os.open("file", os.O_RDONLY)
+    assert os.read(fd, 9) == b"text\\n"
+    os.close(fd)"""
+        script = 'mount -t tmpfs -o noatime none "$PWD"; cd "$PWD"; echo text >file; exec "$@"'
+        command = self.command("/usr/bin/python3", "-Sc", reads, flags=["--rw=.", "--profile"])
+        command = ["unshare", "-m", "sh", "-ec", script, "sh", *command]
+        result = subprocess.run(command, cwd=self.dir, env=ENV, capture_output=True, text=True)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertLess(int(re.findall(r"(\d+) crossings", result.stderr)[-1]), 5000)
