@@ -117,6 +117,7 @@ long gofer_put_attrs(struct writer *w, const struct gofer_attrs *attrs)
 	TRY(put_le32(w, attrs->rdev_major));
 	TRY(put_le32(w, attrs->rdev_minor));
 	TRY(put_u8(w, attrs->lacks));
+	TRY(put_u8(w, attrs->flags));
 	TRY(put_time(w, attrs->atime));
 	TRY(put_time(w, attrs->mtime));
 	TRY(put_time(w, attrs->ctime));
@@ -137,6 +138,7 @@ long gofer_parse_attrs(struct cursor *c, struct gofer_attrs *out)
 	TRY(cur_le32(c, &out->rdev_major));
 	TRY(cur_le32(c, &out->rdev_minor));
 	TRY(cur_u8(c, &out->lacks));
+	TRY(cur_u8(c, &out->flags));
 	TRY(cur_time(c, &out->atime));
 	TRY(cur_time(c, &out->mtime));
 	TRY(cur_time(c, &out->ctime));

@@ -21,7 +21,7 @@ enum {
 	GOFER_DATA_MAX = 64 << 10, // of a request's data, and of a reply
 	GOFER_HEADER_SIZE = 88,
 	GOFER_REQUEST_MAX = GOFER_HEADER_SIZE + 2 * GOFER_PATH_MAX + GOFER_DATA_MAX,
-	GOFER_ATTRS_SIZE = 113,
+	GOFER_ATTRS_SIZE = 114,
 	GOFER_WALK_STEPS_MAX = 16,
 	GOFER_CHANNELS_MAX = 64,
 	GOFER_SPARES_MAX = 32,
@@ -162,6 +162,7 @@ struct gofer_attrs {
 	struct timespec atime, mtime, ctime, btime;
 	uint64_t handle; // never 0, and not that of a later file with this number
 	uint8_t lacks;	 // GOFER_XATTR_* bits: those that it is known not to have
+	uint8_t flags;	 // the lowest of stx_attributes
 };
 
 // The extended attributes that decide what a program may do, and are asked for on every file.

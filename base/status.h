@@ -6,13 +6,15 @@
 #include "base/compiler.h"
 
 enum { ABI_STATX_MNT_ID_UNIQUE = 0x4000 };
+enum { STATX_INODE_FLAGS = STATX_ATTR_IMMUTABLE | STATX_ATTR_APPEND | STATX_ATTR_NODUMP };
 // Added to a mount's id, gives what statx and statmount call its unique id.
 #define MOUNT_UNIQUE_ID_BASE (UINT64_C(1) << 31)
 
 struct file_status {
 	struct stat stat;
 	struct timespec btime; // zero if unknown
-	uint32_t mount_id, is_mount_root;
+	uint32_t mount_id;
+	uint16_t is_mount_root, flags;
 };
 
 static inline struct statx_timestamp statx_time(struct timespec time)
@@ -40,9 +42,10 @@ static inline struct statx statx_of(const struct file_status *status, unsigned m
 		.stx_mask = STATX_BASIC_STATS | (unique ? ABI_STATX_MNT_ID_UNIQUE : STATX_MNT_ID) |
 			    (status->btime.tv_sec ? STATX_BTIME : 0),
 		.stx_blksize = (uint32_t)stat->st_blksize,
-		.stx_attributes = status->is_mount_root ? STATX_ATTR_MOUNT_ROOT : 0,
-		.stx_attributes_mask =
-			STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT | STATX_ATTR_DAX,
+		.stx_attributes =
+			status->flags | (status->is_mount_root ? STATX_ATTR_MOUNT_ROOT : 0),
+		.stx_attributes_mask = STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT |
+				       STATX_ATTR_DAX | STATX_INODE_FLAGS,
 		.stx_nlink = (uint32_t)stat->st_nlink,
 		.stx_uid = stat->st_uid,
 		.stx_gid = stat->st_gid,

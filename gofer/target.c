@@ -412,6 +412,7 @@ struct gofer_attrs attrs_of(const struct statx *status, hostfd at, const char *n
 		.ctime = time_of(status->stx_ctime),
 		.btime = time_of(status->stx_btime),
 		.lacks = xattrs_lacking(status, at, name),
+		.flags = (uint8_t)status->stx_attributes,
 		.handle = handle_of(status, at, name),
 	};
 	device_show(status, at, name, &attrs);

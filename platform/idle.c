@@ -83,7 +83,7 @@ void idle_stubs_end(struct guest_thread *last)
 
 bool guest_thread_go_idle(struct guest_thread *thread)
 {
-	if (!thread->slot || thread->dead || kill(thread->pid, SIGSTOP) < 0)
+	if (!thread->slot || thread->dead || thread->has_priority || kill(thread->pid, SIGSTOP) < 0)
 		return false;
 	GUARD(&stubs_lock);
 	if (!thread->space->threads.first) // the last has gone meanwhile

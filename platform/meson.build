@@ -37,6 +37,7 @@ sources += files(
   'listener.c',
   'ptrace/ptrace.c',
   'rules.c',
+  'scheduling.c',
   'space.c',
   'systrap/placement.c',
   'systrap/shortcuts.c',

@@ -58,6 +58,14 @@ bool guest_thread_is_past_barrier(struct guest_thread *thread, bool asks);
 // thread, before it wakes the waiter.
 void guest_thread_set_unhurried(struct guest_thread *thread, bool unhurried);
 
+// For any thread (scheduling.c). The first two give the host's refusal.
+MUST_USE long guest_thread_set_priority(struct guest_thread *thread, int policy, int nice);
+// `mask` has a bit for each of the guest's `count` CPUs.
+MUST_USE long guest_thread_set_affinity(struct guest_thread *thread, const uint64_t *mask,
+					int count);
+// Where it last crossed, it says; or -1.
+int guest_thread_cpu(struct guest_thread *thread);
+
 MUST_USE long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out);
 // The state must have passed fpu_sanitise.
 MUST_USE long guest_thread_set_fpu(struct guest_thread *thread, const struct fpu *fpu);

@@ -82,18 +82,20 @@ long stub_filter_compile(struct filter_program *out)
 	return 0;
 }
 
-#define COMMON_RULES                                                                         \
-	ALLOW(ioctl, "hear a stub", PIN(1, SECCOMP_IOCTL_NOTIF_RECV)),                       \
-		ALLOW(ioctl, "answer a stub", PIN(1, SECCOMP_IOCTL_NOTIF_SEND)),             \
-		ALLOW(ioctl, "give a stub a file", PIN(1, SECCOMP_IOCTL_NOTIF_ADDFD)),       \
-		ALLOW(ioctl, "answer stubs on their own CPU", PIN(1, NOTIF_SET_FLAGS)),      \
-		ALLOW_ANY(getpgid, "learn a new stub's parent"),                             \
-		ALLOW_ANY(setpgid, "adopt a new stub"),                                      \
-		ALLOW(pidfd_open, "notice a stub's death", PIN(1, 0)),                       \
-		ALLOW_ANY(waitid, "reap stubs"), ALLOW(kill, "end a stub", PIN(1, SIGKILL)), \
-		ALLOW(kill, "interrupt a stub", PIN(1, STUB_INTERRUPT_SIGNAL)),              \
-		ALLOW(process_vm_readv, "read guest memory", PIN64(5, 0)),                   \
-		ALLOW(process_vm_writev, "write guest memory", PIN64(5, 0)),                 \
+#define COMMON_RULES                                                                              \
+	ALLOW(ioctl, "hear a stub", PIN(1, SECCOMP_IOCTL_NOTIF_RECV)),                            \
+		ALLOW(ioctl, "answer a stub", PIN(1, SECCOMP_IOCTL_NOTIF_SEND)),                  \
+		ALLOW(ioctl, "give a stub a file", PIN(1, SECCOMP_IOCTL_NOTIF_ADDFD)),            \
+		ALLOW(ioctl, "answer stubs on their own CPU", PIN(1, NOTIF_SET_FLAGS)),           \
+		ALLOW_ANY(getpgid, "learn a new stub's parent"),                                  \
+		ALLOW_ANY(setpgid, "adopt a new stub"),                                           \
+		ALLOW(pidfd_open, "notice a stub's death", PIN(1, 0)),                            \
+		ALLOW_ANY(waitid, "reap stubs"), ALLOW(kill, "end a stub", PIN(1, SIGKILL)),      \
+		ALLOW(kill, "interrupt a stub", PIN(1, STUB_INTERRUPT_SIGNAL)),                   \
+		ALLOW(process_vm_readv, "read guest memory", PIN64(5, 0)),                        \
+		ALLOW(process_vm_writev, "write guest memory", PIN64(5, 0)),                      \
+		ALLOW_ANY(sched_setaffinity, "bind a stub, or put it and its thread on one CPU"), \
+		ALLOW(sched_setattr, "lower a stub's priority", PIN(2, 0)),                       \
 		ALLOW_ANY(clock_gettime, "read a stub's CPU time")
 
 static const struct filter_rule systrap_rules[] = {
@@ -106,7 +108,6 @@ static const struct filter_rule systrap_rules[] = {
 	ALLOW(kill, "stop an idle stub", PIN(1, SIGSTOP)),
 	ALLOW(kill, "use it again", PIN(1, SIGCONT)),
 	ALLOW(futex, "wake a stub", PIN(1, FUTEX_WAKE)),
-	ALLOW_ANY(sched_setaffinity, "put a stub and its thread on one CPU"),
 	ALLOW_ANY(sched_yield, "let a thread that is about to sleep do so"),
 	ALLOW_ANY(futex_waitv, "wait for a stub or a signal"),
 	RULES_END,

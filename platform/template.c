@@ -181,6 +181,7 @@ long platform_spawn(enum platform_kind kind, const struct prefetch_table *prefet
 	if (!fpu_init())
 		return log_failure(-ENOTSUP, "this CPU has no XSAVE");
 	placement_init(cpus);
+	scheduling_read_own();
 	cpu_count = cpus;
 	// Since 6.17 the host sizes a process's futex table by its CPUs. But we have a sleeping
 	// thread for each of the guest's, and every wake walks those in its slot.

@@ -30,6 +30,7 @@ static struct guest_thread *thread_new_locked(struct space *space, unsigned inde
 	if (!thread)
 		return NULL;
 	ref_init(&thread->ref);
+	mutex_init(&thread->affinity_lock, RANK_LEAF);
 	thread->space = space_get(space);
 	thread->index = index;
 	thread->death.fd = HOSTFD_NONE;
@@ -295,6 +296,8 @@ long guest_thread_clone(struct guest_thread *parent, bool share_space, struct gu
 	if (birth.slots.raw != slots.raw)
 		hostfd_move(&slots); // the listener took it
 	TRY(result);
+	child->has_priority = parent->has_priority;
+	child->is_bound = parent->is_bound;
 	*out = MOVE(child);
 	return 0;
 }

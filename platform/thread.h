@@ -56,7 +56,10 @@ struct guest_thread {
 	atomic_bool recalled; // by guest_thread_recall
 	atomic_bool unhurried;
 	atomic_bool waits_by_order;
-	struct slot *slot; // NULL under ptrace
+	atomic_bool has_priority;   // which may not be ours, and cannot be undone
+	struct mutex affinity_lock; // RANK_LEAF; around changes to its stub's, and to the next
+	atomic_bool is_bound;	    // by the guest, so placement leaves the stub where it is
+	struct slot *slot;	    // NULL under ptrace
 	struct answers *answers;
 	struct slot_state state;
 	struct answers unused_answers; // under ptrace
@@ -124,6 +127,8 @@ size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *
 			   bool write);
 
 void crossing_note(void);
+// Before the filter.
+void scheduling_read_own(void);
 
 MUST_USE long space_new(hostfd *slots, struct space **out);
 DEFINE_OWNED(space)

@@ -47,7 +47,7 @@ void record_put_file(struct text *out, const struct file_record *file)
 	add_u8(out, KIND_FILE);
 	add_le64(out, file->id);
 	add_le64(out, file->root);
-	add_le32(out, file->flags);
+	add_le32(out, file->flags | (uint32_t)attr->flags << RECORD_INODE_FLAGS_SHIFT);
 	add_le32(out, attr->mode);
 	add_le32(out, attr->uid);
 	add_le32(out, attr->gid);
@@ -182,6 +182,8 @@ static long parse_file(struct cursor *c, struct file_record *out)
 	TRY(take_id(c, FIRST_FILE_ID, &out->id));
 	TRY(take_id(c, FIRST_FILE_ID, &out->root));
 	TRY(cur_le32(c, &out->flags));
+	attr->flags = out->flags >> RECORD_INODE_FLAGS_SHIFT & INODE_FLAGS;
+	out->flags &= ~(INODE_FLAGS << RECORD_INODE_FLAGS_SHIFT);
 	TRY(cur_le32(c, &attr->mode));
 	TRY(cur_le32(c, &attr->uid));
 	TRY(cur_le32(c, &attr->gid));

@@ -20,6 +20,7 @@ enum {
 	RECORD_HAS_ATTRS = 4,  // its mode, owner and times are no longer the lower file's
 	RECORD_HAS_XATTRS = 8, // nor are its extended attributes
 	RECORD_HAS_ORIGIN = 16,
+	RECORD_INODE_FLAGS_SHIFT = 8, // stored there, but kept in attr.flags
 	RECORD_FLAGS_KNOWN = 31,
 };
 

@@ -3,6 +3,7 @@
 
 #include <sys/sysmacros.h>
 
+#include "base/status.h"
 #include "fs/host/io.h"
 
 enum { OLD_CTIME_SECONDS = 3 }; // more than the coarsest clock of a filesystem
@@ -93,6 +94,7 @@ static struct attr attr_of(const struct gofer_attrs *attrs)
 		.mtime = attrs->mtime,
 		.ctime = attrs->ctime,
 		.btime = attrs->btime,
+		.flags = attrs->flags & STATX_INODE_FLAGS,
 	};
 }
 
@@ -136,6 +138,7 @@ static bool update(struct node *node, const struct gofer_attrs *attrs, uint64_t 
 	attr->mtime = attrs->mtime;
 	attr->ctime = attrs->ctime;
 	attr->btime = attrs->btime;
+	attr->flags = attrs->flags & STATX_INODE_FLAGS;
 	return true;
 }
 

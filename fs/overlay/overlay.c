@@ -81,6 +81,7 @@ long layered_of_lower(struct overlay *overlay, struct dentry *lower, struct inod
 	// What the host has mounted below keeps its own device, since its numbers may repeat ours.
 	if (attr.dev == overlay->lower->root->inode->attr.dev)
 		attr.dev = overlay->fs.dev;
+	attr.flags &= INODE_NODUMP; // the others guard the host's file, which we leave alone
 	uint64_t hash = lower_hash(lower->inode);
 	GUARD(&overlay->lock);
 	if ((known = find_locked(overlay, lower))) {
@@ -114,7 +115,8 @@ long layered_new(struct overlay *overlay, const struct new_inode *spec, struct i
 	if (!layered)
 		return -ENOMEM;
 	OWNED(inode) inode = &layered->inode;
-	if (overlay->log) // so that it is the same in the next run
+	inode->keeps_times = !S_ISREG(spec->mode); // whose upper file does
+	if (overlay->log)			   // so that it is the same in the next run
 		inode->attr.ino = OVERLAY_FIRST_INO + layered->recorded.id;
 	if (S_ISLNK(spec->mode)) {
 		layered->target = mem_strdup(overlay->fs.account, spec->target);
@@ -341,6 +343,7 @@ static const struct filesystem_ops overlay_ops = {
 	.name = "overlay",
 	.magic = V9FS_MAGIC, // engines refuse to keep their layers on Linux's overlayfs
 	.holds_whiteouts = true,
+	.keeps_flags = true,
 	.statfs = overlay_statfs,
 	.sync = overlay_sync,
 	.release = overlay_release,

@@ -121,6 +121,7 @@ static void restore_attr(struct layered *layered, const struct file_record *file
 		return;
 	attr->atime = file->attr.atime;
 	attr->mode = file->attr.mode;
+	attr->flags = file->attr.flags;
 	attr->uid = file->attr.uid;
 	attr->gid = file->attr.gid;
 }

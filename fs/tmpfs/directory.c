@@ -177,7 +177,6 @@ static long directory_rename(const struct rename *rename)
 static long directory_read(struct file *file, struct dir_sink *sink)
 {
 	struct inode *dir = file->layer;
-	tmpfs_accessed(file);
 	for (;;) {
 		char name[ABI_NAME_MAX + 1];
 		mutex_lock(&tmpfs_of(dir)->lock);

@@ -149,7 +149,6 @@ MUST_USE long tmpfs_node_new(struct tmpfs *tmpfs, const struct new_inode *spec, 
 void tmpfs_node_free(struct inode *inode);
 long tmpfs_sync(struct file *file, bool data_only);
 // Sets the access time, as the file's mount wants it.
-void tmpfs_accessed(struct file *file);
 
 // For save.c.
 #define TMPFS_NAMELESS_DEV makedev(0, 1)

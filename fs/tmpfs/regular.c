@@ -29,7 +29,7 @@ static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 {
 	struct inode *inode = file->layer;
 	struct tmpfs_contents *contents = contents_of(inode);
-	tmpfs_accessed(file);
+	file_accessed(file);
 	GUARD(&inode->lock);
 	if (pos >= inode->attr.size)
 		return 0;
@@ -210,7 +210,7 @@ static long map_from_disk(struct inode *inode, bool may_write, struct host_file 
 
 static long regular_map(struct file *file, bool may_write, struct host_file **out)
 {
-	tmpfs_accessed(file);
+	file_accessed(file);
 	return TRY(map_from_disk(file->layer, may_write, out))
 		       ? memfd_map(file->layer, may_write, out)
 		       : 0;

@@ -92,20 +92,6 @@ long tmpfs_sync(struct file *file, bool data_only)
 	return 0;
 }
 
-void tmpfs_accessed(struct file *file)
-{
-	struct inode *inode = file->layer;
-	if (!file_read_sets_atime(file))
-		return;
-	CHANGING(file->inode, REVOKE_STATUS);
-	struct timespec now = attr_now();
-	{
-		GUARD(&inode->attr_lock);
-		inode->attr.atime = now;
-	}
-	inode_revoke_delegations(file->inode);
-}
-
 static size_t memory_limit(const struct account *account)
 {
 	return MIN(account_capacity(account), NOMINAL_BYTES);
@@ -230,6 +216,7 @@ static void tmpfs_release(struct filesystem *fs)
 static const struct filesystem_ops tmpfs_ops = { .name = "tmpfs",
 						 .magic = TMPFS_MAGIC,
 						 .holds_whiteouts = true,
+						 .keeps_flags = true,
 						 .statfs = tmpfs_statfs,
 						 .reconfigure = tmpfs_reconfigure,
 						 .show_options = tmpfs_show_options,

@@ -133,6 +133,8 @@ long path_setattr(const struct path *path, const struct cred *cred, const struct
 	if (!inode_type(inode)) // an event file
 		return change.mask & ATTR_TIMES_NOW && inode_may(inode, cred, W_OK) ? -EACCES
 										    : -EOPNOTSUPP;
+	if (inode_has_flag(inode, change.mask & ATTR_TIMES_NOW ? INODE_IMMUTABLE : INODE_PROTECTED))
+		return -EPERM;
 	if (change.mask & ATTR_CHOWN && !inode_is_dir(inode))
 		change_drop_setid(&change, inode, cred);
 	change.mask &= ~ATTR_CHOWN;
@@ -143,6 +145,21 @@ long path_setattr(const struct path *path, const struct cred *cred, const struct
 						  : inode_setattr(inode, &change));
 	notify_path(path, (uint32_t)events | change_events(change.mask));
 	return 0;
+}
+
+long path_set_flags(const struct path *path, const struct cred *cred, unsigned flags)
+{
+	struct inode *inode = path_inode(path);
+	TRY(mount_check_writable(path->mount));
+	if (!inode_is_owned_by(inode, cred))
+		return -EPERM;
+	struct attr attr;
+	TRY(inode_getattr(inode, false, &attr));
+	if ((flags ^ attr.flags) & INODE_PROTECTED && !cred_capable(cred, CAP_LINUX_IMMUTABLE))
+		return -EPERM;
+	if (!inode_real(inode)->fs->ops->keeps_flags || flags & ~INODE_FLAGS)
+		return flags == attr.flags ? 0 : -EOPNOTSUPP;
+	return inode_setattr(inode, &(struct attr_change){ ATTR_FLAGS, .flags = (uint8_t)flags });
 }
 
 long path_access(const struct path *path, const struct cred *cred, int access)
@@ -175,7 +192,8 @@ struct file_status file_status_of(const struct cred *cred, const struct attr *at
 			     .st_mtim = attr->mtime,
 			     .st_ctim = attr->ctime };
 	return (struct file_status){ stat, attr->btime, path ? (uint32_t)path->mount->id : 0,
-				     path && path->dentry == path->mount->root };
+				     path && path->dentry == path->mount->root,
+				     attr->flags & STATX_INODE_FLAGS };
 }
 
 long path_statfs(const struct path *path, struct statfs *out)

@@ -99,7 +99,7 @@ struct file_ops {
 	long (*fcntl)(struct file *file, int command, uint64_t value);
 	// See file_mmap.
 	long (*map)(struct file *file, bool may_write, struct host_file **out);
-	// Where that has what a guest maps at `offset`, if not at the same offset.
+	// Where that has what a guest maps at `offset`, if not at the same offset. Before `map`.
 	long (*locate)(struct file *file, uint64_t offset, uint64_t len);
 	long (*copy_up)(struct file *file); // of an overlay: now, not at the first write
 	long (*sync)(struct file *file, bool data_only);
@@ -235,6 +235,11 @@ MUST_USE long file_readdir(struct file *file, struct dir_sink *sink);
 bool file_read_sets_atime(struct file *file);
 // The same by the mount's flags alone, as if `layer` kept access times.
 bool path_read_sets_atime(const struct path *path, struct inode *layer);
+// Sets it then.
+void file_accessed(struct file *file);
+// For a symlink that is read or followed: whether its access time is due, and setting it.
+bool link_read_sets_atime(const struct path *link);
+void link_set_atime(struct inode *link);
 MUST_USE long file_getattr(struct file *file, struct attr *out);
 MUST_USE long file_sync(struct file *file, bool data_only);
 MUST_USE long file_allocate(struct file *file, const struct cred *cred, int mode, off_t offset,

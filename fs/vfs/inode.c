@@ -98,6 +98,8 @@ void attr_apply(struct attr *attr, const struct attr_change *change)
 		attr->size = change->size;
 		attr->mtime = attr->ctime;
 	}
+	if (change->mask & ATTR_FLAGS)
+		WRITE_ONCE(attr->flags, change->flags);
 	if (change->mask & ATTR_ATIME)
 		attr->atime = change->atime;
 	if (change->mask & ATTR_MTIME)
@@ -151,8 +153,10 @@ static long change_attributes(struct inode *inode, const struct attr_change *cha
 
 long inode_setattr(struct inode *inode, const struct attr_change *change)
 {
+	// After any change, following a symlink must set its access time again.
+	bool is_about_rights = change->mask & (ATTR_MODE | ATTR_UID | ATTR_GID | ATTR_FLAGS);
 	CHANGING(inode,
-		 change->mask & (ATTR_MODE | ATTR_UID | ATTR_GID) ? REVOKE_ALL : REVOKE_STATUS);
+		 is_about_rights || inode_type(inode) == S_IFLNK ? REVOKE_ALL : REVOKE_STATUS);
 	long result = change_attributes(inode, change);
 	inode_changed(inode);
 	return result;
@@ -248,6 +252,8 @@ long inode_may(struct inode *inode, const struct cred *cred, int access)
 	if (access & W_OK && inode->fs->read_only &&
 	    (type == S_IFREG || type == S_IFDIR || type == S_IFLNK))
 		return -EROFS;
+	if (access & W_OK && inode_has_flag(inode, INODE_IMMUTABLE))
+		return -EPERM;
 	return inode_permission(inode, cred, access);
 }
 

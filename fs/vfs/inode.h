@@ -53,6 +53,7 @@ struct filesystem_ops {
 	const char *name;
 	long magic;
 	bool inherits_acls; // its create gives a new file the directory's default list
+	bool keeps_flags;   // its setattr takes ATTR_FLAGS, and the VFS enforces them
 	bool checks_names;  // its create, link and remove need no fresh lookup before them
 	bool holds_whiteouts;
 	// All are optional. statfs finds the type, block size and name length filled in.
@@ -91,6 +92,18 @@ struct attr {
 	int64_t size, blocks;
 	struct timespec atime, mtime, ctime;
 	struct timespec btime; // zero if unknown
+	uint8_t flags;	       // INODE_ values
+};
+
+// As FS_IOC_GETFLAGS has them, and statx the first three.
+enum {
+	INODE_IMMUTABLE = 0x10,
+	INODE_APPEND = 0x20,
+	INODE_NODUMP = 0x40,
+	INODE_NOATIME = 0x80,
+	INODE_PROTECTED = INODE_IMMUTABLE | INODE_APPEND,
+	INODE_INHERITED = INODE_NODUMP | INODE_NOATIME,
+	INODE_FLAGS = INODE_PROTECTED | INODE_INHERITED,
 };
 
 enum {
@@ -102,6 +115,7 @@ enum {
 	ATTR_MTIME = 1 << 5,
 	ATTR_TIMES_NOW = 1 << 6, // the times given are the present: needs only write permission
 	ATTR_CHOWN = 1 << 7,	 // for path_setattr: clears the set-id bits even if no id changes
+	ATTR_FLAGS = 1 << 8,	 // alone
 };
 
 // The ctime always becomes the present, and with ATTR_SIZE the mtime too.
@@ -113,6 +127,7 @@ struct attr_change {
 	int64_t size;
 	struct timespec atime, mtime;
 	struct file *file; // what ftruncate was called on, or NULL
+	uint8_t flags;
 };
 
 struct lookup {
@@ -226,6 +241,7 @@ struct inode {
 	bool keeps_times;	  // here, not on the host, so that each change to them is seen
 	bool opens_itself; // a device, FIFO or socket that ops->open serves, even under MS_NODEV
 	atomic_bool is_copied_up;	// by an overlay, from a lower file
+	_Atomic uint8_t write_hint;	// F_SET_RW_HINT, which no filesystem acts on
 	atomic_bool removed;		// a directory, after rmdir
 	atomic_bool linkable;		// made by O_TMPFILE without O_EXCL, and not linked yet
 	atomic_bool lacks_capabilities; // known to have no security.capability
@@ -272,6 +288,13 @@ static inline struct inode *inode_real(struct inode *inode)
 	while (unlikely(inode->ops->real))
 		inode = inode->ops->real(inode);
 	return inode;
+}
+
+// Whether one of `flags` is ours to enforce. The host enforces its own.
+static inline bool inode_has_flag(struct inode *inode, unsigned flags)
+{
+	inode = inode_real(inode);
+	return unlikely(READ_ONCE(inode->attr.flags) & flags) && inode->fs->ops->keeps_flags;
 }
 
 // For a filesystem whose inode may have got an access control list, other than by inode_setxattr.
@@ -337,7 +360,8 @@ MUST_USE long inode_permission(struct inode *inode, const struct cred *cred, int
 // Leaves out access control lists, and so takes no lock.
 MUST_USE long inode_permission_by_mode(const struct inode *inode, const struct cred *cred,
 				       int access);
-// As inode_permission, and -EROFS for writing to a read-only filesystem.
+// As inode_permission, but for writing -EROFS on a read-only filesystem, and -EPERM if it is
+// immutable.
 MUST_USE long inode_may(struct inode *inode, const struct cred *cred, int access);
 bool inode_capable(const struct inode *inode, const struct cred *cred, int capability);
 // Or has CAP_FOWNER over it.

@@ -49,6 +49,9 @@ static long write_at(struct file *file, struct file_io *io, off_t *pos)
 	TRY(check_range(*pos, io->buf->left));
 	bool append = (file->flags & O_APPEND && !(io->flags & ABI_RWF_NOAPPEND)) ||
 		      io->flags & RWF_APPEND;
+	if (io->flags & ABI_RWF_NOAPPEND && file->flags & O_APPEND &&
+	    inode_has_flag(file->inode, INODE_APPEND))
+		return -EPERM;
 	TRY(apply_size_limit(file, io, *pos, append));
 	if (io->buf->left && file->path.mount)
 		TRY(path_drop_setid(&file->path, io->cred ? io->cred : file->cred));
@@ -244,6 +247,7 @@ long file_readdir(struct file *file, struct dir_sink *sink)
 	sink->pos = file->pos;
 	long result = file->is_listed_to_end ? 0 : emit_entries(file, sink);
 	file->pos = sink->pos;
+	file_accessed(file);
 	notify_file(file, IN_ACCESS);
 	return result;
 }
@@ -252,7 +256,8 @@ bool path_read_sets_atime(const struct path *path, struct inode *layer)
 {
 	enum { DAY = 24 * 60 * 60 };
 	unsigned flags = path->mount->flags;
-	if (flags & (MS_NOATIME | MS_RDONLY) || (flags & MS_NODIRATIME && inode_is_dir(layer)))
+	if (flags & (MS_NOATIME | MS_RDONLY) || inode_has_flag(path_inode(path), INODE_NOATIME) ||
+	    (flags & MS_NODIRATIME && inode_is_dir(layer)))
 		return false;
 	time_t now = attr_now().tv_sec;
 	GUARD(&layer->attr_lock);
@@ -267,6 +272,34 @@ bool file_read_sets_atime(struct file *file)
 	       path_read_sets_atime(&file->path, file->layer);
 }
 
+static void set_atime(struct inode *inode, struct inode *layer)
+{
+	// A view does not follow a symlink whose time is due, and must now learn it again.
+	CHANGING(inode, inode_type(inode) == S_IFLNK ? REVOKE_ALL : REVOKE_STATUS);
+	struct timespec now = attr_now();
+	{
+		GUARD(&layer->attr_lock);
+		layer->attr.atime = now;
+	}
+	inode_revoke_delegations(inode);
+}
+
+void file_accessed(struct file *file)
+{
+	if (file_read_sets_atime(file))
+		set_atime(file->inode, file->layer);
+}
+
+bool link_read_sets_atime(const struct path *link)
+{
+	return path_inode(link)->keeps_times && path_read_sets_atime(link, path_inode(link));
+}
+
+void link_set_atime(struct inode *link)
+{
+	set_atime(link, link);
+}
+
 long file_getattr(struct file *file, struct attr *out)
 {
 	return inode_getattr(file->inode, false, out);
@@ -279,6 +312,9 @@ long file_sync(struct file *file, bool data_only)
 
 long file_allocate(struct file *file, const struct cred *cred, int mode, off_t offset, off_t len)
 {
+	if (inode_has_flag(file->inode,
+			   mode & ~FALLOC_FL_KEEP_SIZE ? INODE_PROTECTED : INODE_IMMUTABLE))
+		return -EPERM;
 	if (!file->ops->allocate)
 		return -EOPNOTSUPP;
 	WRITING_TO(file->inode);

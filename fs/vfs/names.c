@@ -57,6 +57,8 @@ static long may_remove(struct inode *dir, struct inode *victim, const struct cre
 		       bool as_directory)
 {
 	TRY(inode_may(dir, cred, W_OK | X_OK));
+	if (inode_has_flag(dir, INODE_APPEND) || inode_has_flag(victim, INODE_PROTECTED))
+		return -EPERM;
 	if (READ_ONCE(dir->attr.mode) & S_ISVTX && READ_ONCE(victim->attr.uid) != cred->fsuid &&
 	    READ_ONCE(dir->attr.uid) != cred->fsuid && !inode_capable(victim, cred, CAP_FOWNER))
 		return -EPERM;
@@ -129,6 +131,11 @@ static long entry_make(const struct walk_end *end, bool nameless, const struct n
 		dentry_forget(parent, end->name);
 	if (result < 0)
 		return result;
+	if (inode_has_flag(dir, INODE_INHERITED) && (S_ISREG(spec->mode) || S_ISDIR(spec->mode)))
+		IGNORE(inode_setattr(
+			inode,
+			&(struct attr_change){ ATTR_FLAGS, .flags = inode_real(dir)->attr.flags &
+								    INODE_INHERITED }));
 	result = acl_inherit(inode, defaults);
 	if (result < 0 && !nameless)
 		IGNORE(dir->ops->remove(dir, end->name, inode));
@@ -219,7 +226,7 @@ long path_link(const struct path *target, const struct pathname *name)
 	if (!may_link_to(inode, name->cred))
 		return -EPERM;
 	TRY(may_add(dir, name->cred));
-	if (!dir->ops->link || inode_is_dir(inode))
+	if (!dir->ops->link || inode_is_dir(inode) || inode_has_flag(inode, INODE_PROTECTED))
 		return -EPERM;
 	struct attr attr;
 	TRY(inode_getattr(inode, true, &attr));

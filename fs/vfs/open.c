@@ -240,6 +240,9 @@ static long may_open(const struct path *path, const struct cred *cred, int flags
 		return -EACCES;
 	TRY(inode_may(inode, cred, access));
 	TRY(device_check_rules(type, inode->attr.rdev, (unsigned)access));
+	if (access & W_OK && (flags & (O_APPEND | O_TRUNC)) != O_APPEND &&
+	    inode_has_flag(inode, INODE_APPEND))
+		return -EPERM;
 	if (flags & O_NOATIME && !inode_is_owned_by(inode, cred))
 		return -EPERM;
 	return flags & O_DIRECT && type != S_IFREG && type != S_IFBLK ? -EINVAL : 0;

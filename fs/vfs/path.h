@@ -68,6 +68,8 @@ MUST_USE long path_setattr(const struct path *path, const struct cred *cred,
 			   const struct attr_change *change);
 // As access(2), for the holder of `cred`.
 MUST_USE long path_access(const struct path *path, const struct cred *cred, int access);
+// FS_IOC_SETFLAGS.
+MUST_USE long path_set_flags(const struct path *path, const struct cred *cred, unsigned flags);
 // As the holder of `cred` is shown them. `path` may be NULL if the mount does not matter.
 struct file_status file_status_of(const struct cred *cred, const struct attr *attr,
 				  const struct path *path);

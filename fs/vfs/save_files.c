@@ -9,7 +9,9 @@
 long snapshot_attr(struct snapshot *s, struct attr *attr)
 {
 	TRY(SNAP(s, attr->mode, attr->uid, attr->gid, attr->rdev, attr->ino));
-	TRY(SNAP_CHECK(s, !(attr->mode & ~(S_IFMT | ALLPERMS))));
+	if (s->version >= 2)
+		TRY(SNAP(s, attr->flags));
+	TRY(SNAP_CHECK(s, !(attr->mode & ~(S_IFMT | ALLPERMS)) && !(attr->flags & ~INODE_FLAGS)));
 	struct timespec *times[] = { &attr->atime, &attr->mtime, &attr->ctime, &attr->btime };
 	for (size_t i = 0; i < ARRAY_SIZE(times); i++) {
 		TRY(SNAP(s, times[i]->tv_sec, times[i]->tv_nsec));
@@ -21,7 +23,8 @@ long snapshot_attr(struct snapshot *s, struct attr *attr)
 static long finish_inode(struct snapshot *s, void *object)
 {
 	struct inode *inode = object;
-	return SNAP(s, inode->removed, inode->linkable);
+	TRY(SNAP(s, inode->removed, inode->linkable));
+	return s->version >= 2 ? SNAP(s, inode->write_hint) : 0;
 }
 
 DEFINE_SNAPSHOT_KIND(inode, .finish = finish_inode);

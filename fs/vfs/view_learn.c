@@ -118,7 +118,8 @@ static long describe(const struct lesson *lesson, const struct inquiry *inquiry,
 				   READ_ONCE(inode->attr.gid) };
 	out->flags = out->rights = 0;
 	out->target_len = 0;
-	if (!is_published(inode) || !term.until) {
+	if (!is_published(inode) || !term.until ||
+	    (inode_type(inode) == S_IFLNK && link_read_sets_atime(&inquiry->path))) {
 		out->flags = VIEW_OPAQUE;
 		return 0;
 	}

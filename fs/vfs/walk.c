@@ -201,8 +201,10 @@ static long walk_follow(struct walk *walk, const struct path *link, bool is_last
 	if (is_last && !may_follow_link(path_inode(&walk->at), path_inode(link), walk->name->cred))
 		return -EACCES;
 	struct inode *inode = inode_get(path_inode(link));
-	bool is_magic = inode->ops->jump;
+	bool is_magic = inode->ops->jump, sets_atime = link_read_sets_atime(link);
 	walk_unlock(walk);
+	if (sets_atime)
+		link_set_atime(inode);
 	long result = is_magic ? walk_jump(walk, inode) : walk_splice(walk, inode);
 	inode_put(inode);
 	walk_lock(walk);

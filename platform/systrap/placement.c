@@ -85,8 +85,10 @@ void placement_unpin(struct guest_thread *thread)
 	if (!thread->state.placement.pinned_at)
 		return;
 	thread->state.placement.pinned_at = 0;
-	host_unpin(thread->pid);
 	host_unpin(0);
+	GUARD(&thread->affinity_lock);
+	if (!thread->is_bound)
+		host_unpin(thread->pid);
 }
 
 static bool decision_is_due(const struct placement *placement, int64_t elapsed)
@@ -135,12 +137,15 @@ void placement_after_return(struct guest_thread *thread)
 		return;
 	// The stub has the larger cache to lose. But a full host moves a thread to even out its
 	// load, so there the other side follows.
-	bool stub_follows = placement->spare_cpus < 0 && stub_cpu == placement->shared_cpu;
+	bool stub_follows =
+		!thread->is_bound && placement->spare_cpus < 0 && stub_cpu == placement->shared_cpu;
 	uint16_t cpu = stub_follows ? own_cpu : stub_cpu;
 	if (!host_pin(0, cpu))
 		return;
-	host_pin(thread->pid, cpu);
 	placement->pinned_at = now;
+	GUARD(&thread->affinity_lock);
+	if (!thread->is_bound)
+		host_pin(thread->pid, cpu);
 }
 
 bool placement_may_spin_alone(const struct placement *placement)

@@ -16,7 +16,8 @@
 // when two counts in a row find the host full.
 //
 // A pair that should sleep but is found on two CPUs is pinned to one. The pin lasts a few
-// milliseconds, so that the host can still balance its load.
+// milliseconds, so that the host can still balance its load. A stub that the guest has bound to
+// some CPUs is never moved, so there the Sentry thread follows.
 #pragma once
 
 #include "platform/stub/slot.h"

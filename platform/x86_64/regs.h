@@ -39,6 +39,7 @@ static inline struct regs regs_at_entry(uint64_t pc, uint64_t sp)
 // Each line defines a getter and a setter, such as regs_pc and regs_set_pc.
 REGS_ACCESSORS(pc, uint64_t, rip)
 REGS_ACCESSORS(sp, uint64_t, rsp)
+REGS_ACCESSORS(frame, uint64_t, rbp)
 REGS_ACCESSORS(tls, uint64_t, fs_base)
 REGS_ACCESSORS(syscall_nr, int, orig_rax)
 REGS_ACCESSORS(result, long, rax)
@@ -56,6 +57,17 @@ static inline struct syscall_arguments regs_arguments(const struct regs *r, bool
 						       r->rbp } }
 		       : (struct syscall_arguments){ { r->rdi, r->rsi, r->rdx, r->r10, r->r8,
 						       r->r9 } };
+}
+
+// The registers that a perf sample may hold, by their numbers there.
+enum { PERF_REGISTERS = 0xff0fff };
+
+static inline uint64_t regs_for_perf(const struct regs *r, int number)
+{
+	const uint64_t all[] = { r->rax, r->rbx, r->rcx,    r->rdx,  r->rsi,  r->rdi,	    r->rbp,
+				 r->rsp, r->rip, r->rflags, USER_CS, USER_SS, [16] = r->r8, r->r9,
+				 r->r10, r->r11, r->r12,    r->r13,  r->r14,  r->r15 };
+	return all[number];
 }
 
 static inline uint32_t audit_arch(bool foreign)

@@ -135,12 +135,25 @@ static long enter_landlock(void)
 	return HOST(syscall(SYS_landlock_restrict_self, ruleset.raw, 0));
 }
 
+// A seccomp filter cannot see what sched_setattr asks for, so limits keep the sandbox from rising
+// above its caller. Only a privileged caller can let it come back up that far.
+static long limit_priority(void)
+{
+	rlim_t own = (rlim_t)(PRIO_MAX - getpriority(PRIO_PROCESS, 0));
+	struct rlimit nice;
+	TRY(HOST(getrlimit(RLIMIT_NICE, &nice)));
+	if (setrlimit(RLIMIT_NICE, &(struct rlimit){ own, own }) < 0 && nice.rlim_max >= own)
+		return -errno;
+	return HOST(setrlimit(RLIMIT_RTPRIO, &(struct rlimit){ 0, 0 }));
+}
+
 static long set_limits(void)
 {
 	struct rlimit files;
 	TRY(HOST(getrlimit(RLIMIT_NOFILE, &files)));
 	files.rlim_cur = files.rlim_max; // it holds the descriptors of every guest process
 	TRY(HOST(setrlimit(RLIMIT_NOFILE, &files)));
+	TRY(limit_priority());
 	// A limit of 1 also stops a core_pattern that pipes; 0 does not.
 	struct rlimit core;
 	TRY(HOST(getrlimit(RLIMIT_CORE, &core)));

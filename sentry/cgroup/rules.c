@@ -100,10 +100,12 @@ static void process_follow_cpuset_locked(struct process *process)
 {
 	struct scheduling anywhere;
 	scheduling_init(&anywhere);
-	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node) {
 		for (size_t i = 0; i < MACHINE_CPU_WORDS; i++)
 			thread->scheduling.affinity[i] =
 				anywhere.affinity[i] & ~process->cgroup->barred_cpus[i];
+		scheduling_apply_locked(thread);
+	}
 }
 
 void cgroup_receive_locked(struct process *process, const struct cgroup *from)

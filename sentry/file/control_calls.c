@@ -7,6 +7,7 @@
 
 #include "fs/vfs/locks.h"
 #include "fs/vfs/revoke.h"
+#include "sentry/file/inode_flags.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/notify/sigio.h"
 #include "sentry/published/published.h"
@@ -18,8 +19,6 @@
 enum { SETTABLE_FLAGS = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME };
 enum { ABI_F_DUPFD_QUERY = 1027, ABI_F_CREATED_QUERY };
 #define ABI_FIGETBSZ _IO(0, 2)
-#define ABI_FS_IOC_GETFLAGS 0x80086601
-#define ABI_FS_IOC_SETFLAGS 0x40086602
 #define ABI_FICLONE _IOW(0x94, 9, int)
 
 static pid_t global_pid(struct task *t)
@@ -142,6 +141,8 @@ static void flags_update(struct file *file, int mask, int flags)
 static long set_flags(struct task *t, int fd, struct file *file, int flags)
 {
 	mode_t type = inode_type(file->inode);
+	if ((flags ^ file->flags) & O_APPEND && inode_has_flag(file->inode, INODE_APPEND))
+		return -EPERM;
 	if (flags & ~file->flags & O_NOATIME && !inode_is_owned_by(file->inode, t->cred))
 		return -EPERM;
 	if (flags & O_DIRECT && type != S_IFREG && type != S_IFIFO)
@@ -165,6 +166,18 @@ static int owner_number(struct task *t, struct file *file)
 {
 	struct f_owner_ex who = sigio_owner(t, file);
 	return who.type == F_OWNER_PGRP ? -who.pid : who.pid;
+}
+
+static long write_hint_set(struct task *t, struct inode *inode, gaddr hint_at)
+{
+	if (!inode_is_owned_by(inode, t->cred))
+		return -EPERM;
+	uint64_t hint;
+	TRY(copy_in(t, &hint, hint_at, sizeof hint));
+	if (hint > RWH_WRITE_LIFE_EXTREME)
+		return -EINVAL;
+	inode->write_hint = (uint8_t)hint;
+	return 0;
 }
 
 static long fcntl_on_file(struct task *t, int fd, struct file *file, int command, uint64_t value)
@@ -201,6 +214,11 @@ static long fcntl_on_file(struct task *t, int fd, struct file *file, int command
 		return lease_get(file);
 	case F_NOTIFY:
 		return directory_notify(t, fd, file, (unsigned)value);
+	case F_SET_RW_HINT:
+		return write_hint_set(t, file->inode, gaddr_of(value));
+	case F_GET_RW_HINT:
+		return copy_out(t, gaddr_of(value), &(uint64_t){ file->inode->write_hint },
+				sizeof(uint64_t));
 	case F_ADD_SEALS:
 		if (!file->writable)
 			return -EPERM;
@@ -247,17 +265,6 @@ long sys_fcntl(struct task *t, int fd, int command, uint64_t value)
 	}
 }
 
-// No file has any, so a program can only put back what it read.
-static long inode_flags_set(struct file *file, struct iobuf *memory)
-{
-	int flags;
-	TRY(ioctl_get(memory, &flags, sizeof flags));
-	TRY(mount_check_writable(file->path.mount));
-	if (!inode_is_owned_by(file->inode, task_current()->cred))
-		return -EPERM;
-	return flags ? -EOPNOTSUPP : 0;
-}
-
 // Gives -ENOTTY for what is left to the file.
 static long ioctl_on_stored(struct file *file, unsigned request, struct iobuf *memory)
 {
@@ -276,12 +283,8 @@ static long ioctl_on_stored(struct file *file, unsigned request, struct iobuf *m
 		return ioctl_put(memory, &(int){ ABI_PAGE }, sizeof(int));
 	case ABI_FICLONE:
 		return -EOPNOTSUPP;
-	case ABI_FS_IOC_GETFLAGS:
-		return file->ops->sync ? ioctl_put(memory, &(int){ 0 }, sizeof(int)) : -ENOTTY;
-	case ABI_FS_IOC_SETFLAGS:
-		return file->ops->sync ? inode_flags_set(file, memory) : -ENOTTY;
 	default:
-		return -ENOTTY;
+		return file->ops->sync ? inode_flags_ioctl(file, request, memory) : -ENOTTY;
 	}
 }
 

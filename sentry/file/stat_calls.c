@@ -234,6 +234,8 @@ long sys_readlinkat(struct task *t, int dirfd, gaddr text, gaddr out, int size)
 		return -ENOENT;
 	char target[ABI_PATH_MAX];
 	long len = MIN(TRY(inode_readlink(path_inode(&path), target)), (long)size);
+	if (link_read_sets_atime(&path))
+		link_set_atime(path_inode(&path));
 	TRY(copy_out(t, out, target, (size_t)len));
 	return len;
 }

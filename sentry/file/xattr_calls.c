@@ -91,6 +91,8 @@ static long change(struct task *t, struct subject subject, const char *name, con
 	TRY(subject_resolve(t, subject, &path));
 	TRY(mount_check_writable(path.mount));
 	struct inode *inode = path_inode(&path);
+	if (inode_has_flag(inode, INODE_PROTECTED))
+		return -EPERM;
 	TRY(xattr_holds_ids(name) ? xattr_ids_set(inode, t->cred, name, value, size, flags)
 				  : may_use(inode, t->cred, name, true) ?: inode_setxattr(inode, name, value, size, flags));
 	notify_path(&path, IN_ATTRIB);

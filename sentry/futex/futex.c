@@ -11,6 +11,7 @@
 // - FUTEX_WAKE_OP is an exchange loop and two wakes.
 // - A PI lock is a loop that claims the word or waits on it. Unlocking wakes one waiter, which
 //   marks the word as contended again.
+// - A requeue to a PI lock wakes those whom it would move, and each then takes the lock itself.
 // - At exit, the robust list is walked, and each word that the task holds is marked and woken.
 //
 // Other threads can change a word for ever, so each loop is bounded or ends when the task is
@@ -175,19 +176,57 @@ static long unlock_pi(struct task *t, gaddr word, int flags)
 	}
 }
 
+// The host checks the request and serves its own waiters. What is left goes to futex_waitv's.
+static long requeue(struct task *t, struct host_futex futex)
+{
+	uint32_t done = (uint32_t)TRY(guest_thread_futex(t->thread, &futex));
+	if (!futex_waitv_was_used)
+		return done;
+	bool private = futex.operation & FUTEX_PRIVATE_FLAG;
+	if (done < futex.value)
+		done += waitv_wake(t, gaddr_of(futex.address), private, futex.value - done);
+	uint32_t moved = MIN(done - MIN(done, futex.value), futex.value2);
+	return done + waitv_requeue(t, gaddr_of(futex.address), gaddr_of(futex.address2), private,
+				    futex.value2 - moved);
+}
+
+static long wait_then_lock_pi(struct task *t, gaddr word, int flags, uint32_t expected,
+			      int64_t deadline, gaddr lock)
+{
+	if (word.raw == lock.raw)
+		return -EINVAL;
+	TRY(read_word(t, lock));
+	long result = wait_on(t, word, flags, expected, FUTEX_BITSET_MATCH_ANY, deadline);
+	if (result < 0)
+		return result == -EINTR ? -ERESTARTNOINTR : result;
+	result = lock_pi(t, lock, flags, deadline, false);
+	return result == -ERESTARTNOINTR ? -EAGAIN : result; // the wake has been used up
+}
+
+static long requeue_to_pi(struct task *t, struct host_futex futex)
+{
+	if (futex.value != 1 || (int)futex.value2 < 0 || futex.address == futex.address2)
+		return -EINVAL;
+	TRY(read_word(t, gaddr_of(futex.address2)));
+	futex.operation = FUTEX_CMP_REQUEUE | (futex.operation & FUTEX_PRIVATE_FLAG);
+	futex.value = MIN(futex.value2 + 1, (uint32_t)INT32_MAX);
+	futex.value2 = 0;
+	return guest_thread_futex(t->thread, &futex);
+}
+
 long sys_futex(struct task *t, gaddr word, int operation, unsigned value, gaddr timeout,
 	       gaddr word2, unsigned value3)
 {
 	int command = operation & FUTEX_CMD_MASK, flags = operation & ~FUTEX_CMD_MASK;
 	bool absolute = command == FUTEX_WAIT_BITSET || command == FUTEX_LOCK_PI ||
-			command == FUTEX_LOCK_PI2;
+			command == FUTEX_LOCK_PI2 || command == FUTEX_WAIT_REQUEUE_PI;
 	int64_t deadline = NEVER;
 	if (command == FUTEX_WAIT)
 		TRY(timeout_fetch(t, timeout, &deadline));
 	else if (absolute && !gaddr_is_null(timeout))
 		TRY(timespec_fetch(t, timeout, &deadline));
 	if ((flags & FUTEX_CLOCK_REALTIME) && command != FUTEX_WAIT_BITSET &&
-	    command != FUTEX_LOCK_PI2)
+	    command != FUTEX_LOCK_PI2 && command != FUTEX_WAIT_REQUEUE_PI)
 		return -ENOSYS;
 	uint32_t bitset =
 		command == FUTEX_WAIT || command == FUTEX_WAKE ? FUTEX_BITSET_MATCH_ANY : value3;
@@ -202,9 +241,12 @@ long sys_futex(struct task *t, gaddr word, int operation, unsigned value, gaddr 
 		return wake(t, word, flags, value, bitset);
 	case FUTEX_REQUEUE:
 	case FUTEX_CMP_REQUEUE:
-		return guest_thread_futex(
-			t->thread, &(struct host_futex){ word.raw, word2.raw, operation, value,
-							 (uint32_t)timeout.raw, value3 });
+	case FUTEX_CMP_REQUEUE_PI:
+		return (command == FUTEX_CMP_REQUEUE_PI ? requeue_to_pi : requeue)(
+			t, (struct host_futex){ word.raw, word2.raw, operation, value,
+						(uint32_t)timeout.raw, value3 });
+	case FUTEX_WAIT_REQUEUE_PI:
+		return wait_then_lock_pi(t, word, flags, value, deadline, word2);
 	case FUTEX_WAKE_OP:
 		return wake_op(t, word, flags, value, (uint32_t)timeout.raw, word2, value3);
 	case FUTEX_LOCK_PI:

@@ -25,6 +25,7 @@ struct wait {
 		struct hash_node node;
 		struct futex_key key;
 		struct wait *wait;
+		struct wait_word *next_moved; // during a requeue
 	} words[];
 };
 
@@ -56,6 +57,29 @@ uint32_t waitv_wake(struct task *t, gaddr word, bool private, uint32_t count)
 		woken++;
 	}
 	return woken;
+}
+
+uint32_t waitv_requeue(struct task *t, gaddr from, gaddr to, bool private, uint32_t count)
+{
+	struct futex_key old = key_of(t->mm, from.raw, private),
+			 new = key_of(t->mm, to.raw, private);
+	struct wait_word *moved = NULL;
+	uint32_t done = 0;
+	GUARD(&lock);
+	HASH_FOR_EACH(item, &waiting, hash_bytes(&old, sizeof old, 0), struct wait_word, node) {
+		if (done == count || item->wait->woken_by >= 0 ||
+		    memcmp(&item->key, &old, sizeof old) != 0)
+			continue;
+		item->next_moved = moved;
+		moved = item;
+		done++;
+	}
+	for (; moved; moved = moved->next_moved) {
+		hash_remove(&waiting, &moved->node);
+		moved->key = new;
+		hash_insert(&waiting, &moved->node, hash_bytes(&new, sizeof new, 0));
+	}
+	return done;
 }
 
 // No wake is lost: a waker writes the futex word and then reads its stub's flag, while we set the

@@ -8,3 +8,5 @@ struct task;
 
 // Wakes up to `count` of those that wait on the word, and gives how many.
 uint32_t waitv_wake(struct task *t, gaddr word, bool private, uint32_t count);
+// Gives how many it moved.
+uint32_t waitv_requeue(struct task *t, gaddr from, gaddr to, bool private, uint32_t count);

@@ -9,10 +9,12 @@
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/map.h"
 #include "sentry/namespace/namespaces.h"
+#include "sentry/perf/perf.h"
 #include "sentry/poll/pidfd.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/system/priority.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/origin.h"
@@ -26,7 +28,8 @@ struct clone_request {
 	int exit_signal;
 	uint64_t stack, tls;
 	gaddr parent_tid, child_tid, pidfd;
-	struct file *cgroup; // for CLONE_INTO_CGROUP
+	struct file *cgroup;  // for CLONE_INTO_CGROUP
+	const pid_t *numbers; // set_tid, or NULL
 };
 
 static bool has_all(uint64_t flags, uint64_t all)
@@ -42,7 +45,7 @@ static long check_request(struct task *t, const struct clone_request *request)
 	    ((flags & CLONE_SIGHAND) && !(flags & CLONE_VM)))
 		return -EINVAL;
 	if ((flags & CLONE_THREAD) &&
-	    (!(flags & CLONE_SIGHAND) || (flags & (CLONE_NEWUSER | CLONE_NEWPID | CLONE_PIDFD)) ||
+	    (!(flags & CLONE_SIGHAND) || (flags & (CLONE_NEWUSER | CLONE_NEWPID)) ||
 	     t->ns->pid_for_children != task_pid_ns(t)))
 		return -EINVAL;
 	if (((flags & CLONE_PARENT) && pid_number(t->process->pid, task_pid_ns(t)) == 1) ||
@@ -117,6 +120,8 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	child->clear_child_tid = flags & CLONE_CHILD_CLEARTID ? request->child_tid : gaddr_of(0);
 	child->vfork_parent = flags & CLONE_VFORK ? t : NULL;
 	child->personality = t->personality;
+	child->has_poison_policy = t->has_poison_policy;
+	child->dies_early_of_poison = t->dies_early_of_poison;
 	child->memory_policy = t->memory_policy;
 	child->timer_slack_ns = child->inherited_timer_slack_ns = t->timer_slack_ns;
 	child->fork_server = t->fork_server;
@@ -135,6 +140,7 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 		scheduling->nice = MAX(scheduling->nice, 0);
 		scheduling->priority = scheduling->reset_on_fork = 0;
 	}
+	scheduling_apply_locked(child);
 }
 
 static void join_tree_locked(struct task *t, struct process *process, uint64_t flags)
@@ -165,6 +171,18 @@ static long check_task_limit_locked(struct task *t)
 	return count < limit ? 0 : -EAGAIN;
 }
 
+static long check_chosen_numbers(struct task *t, const struct pid_ns *ns, const pid_t *numbers)
+{
+	for (; numbers && *numbers; numbers++, ns = ns->parent) {
+		if (!ns || (*numbers != 1 && !ns->init))
+			return -EINVAL;
+		if (!cred_capable_in(t->cred, ns->owner, CAP_CHECKPOINT_RESTORE) &&
+		    !cred_capable_in(t->cred, ns->owner, CAP_SYS_ADMIN))
+			return -EPERM;
+	}
+	return 0;
+}
+
 // Gives the event to report to a tracer, or 0.
 static long publish_child(struct task *t, struct task *child, const struct clone_request *request)
 {
@@ -175,19 +193,24 @@ static long publish_child(struct task *t, struct task *child, const struct clone
 	    process_is_gaining_privileges_locked(t->process))
 		return -EAGAIN;
 	TRY(check_task_limit_locked(t));
+	TRY(check_chosen_numbers(t, child->ns->pid_for_children, request->numbers));
 	struct cgroup *cgroup = t->process->cgroup;
 	if (request->cgroup)
 		TRY(cgroup_for_child_locked(t, request->cgroup, request->flags & CLONE_THREAD,
 					    &cgroup));
 	child->cgroup = t->cgroup;
 	child->process->cgroup = cgroup;
-	TRY(task_link_locked(child, child->ns->pid_for_children));
+	if (t->perf)
+		TRY(perf_inherit_locked(t, child, request->flags & CLONE_THREAD));
+	TRY(task_link_locked(child, child->ns->pid_for_children, request->numbers));
 	inherit_locked(t, child, request);
 	if (cgroup != t->process->cgroup)
 		cgroup_receive_locked(child->process, t->process->cgroup);
 	signal_set_blocked_locked(child, signal_blocked_locked(t));
 	if (!(request->flags & CLONE_THREAD))
 		join_tree_locked(t, child->process, request->flags);
+	if (t->perf)
+		perf_announce_child_locked(t, child);
 	task_publish_locked(child);
 	task_publish_locked(t);
 	return ptrace_inherit_locked(t, child, request->flags, request->exit_signal);
@@ -207,12 +230,13 @@ static void reserved_pidfd_cancel(struct reserved_pidfd *pidfd)
 	file_putp(&pidfd->file);
 }
 
-static long reserve_pidfd(struct task *t, gaddr number_out, struct reserved_pidfd *pidfd)
+static long reserve_pidfd(struct task *t, const struct clone_request *request,
+			  struct reserved_pidfd *pidfd)
 {
-	TRY(pidfd_new(t, 0, &pidfd->file));
+	TRY(pidfd_new(t, request->flags & CLONE_THREAD ? PIDFD_OF_THREAD : 0, &pidfd->file));
 	pidfd->fd = (int)TRY(fd_reserve(t, 0));
 	pidfd->table = t->fds;
-	return copy_out(t, number_out, &pidfd->fd, sizeof pidfd->fd);
+	return copy_out(t, request->pidfd, &pidfd->fd, sizeof pidfd->fd);
 }
 
 // Gives the event to report to a tracer, or 0.
@@ -223,7 +247,7 @@ static long make_child(struct task *t, struct task *child, const struct clone_re
 	if (request->cgroup && request->flags & CLONE_NEWCGROUP)
 		TRY(cgroup_ns_move_root(child->ns->cgroup, request->cgroup->inode));
 	if (request->flags & CLONE_PIDFD)
-		TRY(reserve_pidfd(t, request->pidfd, pidfd));
+		TRY(reserve_pidfd(t, request, pidfd));
 	long event = publish_child(t, child, request);
 	if (event == -EAGAIN)
 		cgroup_explain_refusal(t);
@@ -250,6 +274,8 @@ static long clone_task(struct task *t, const struct clone_request *request)
 	int event = (int)make_child(t, child, request, &pidfd);
 	if (event < 0) {
 		task_release_resources(child);
+		if (child->perf)
+			perf_exit(child);
 		return event;
 	}
 	OWNED(pid) pid = pid_get(child->pid);
@@ -309,8 +335,13 @@ long sys_clone3(struct task *t, gaddr arguments, size_t size)
 		return -EINVAL;
 	if (a.flags & CLONE_INTO_CGROUP && (a.cgroup > INT32_MAX || size < CLONE_ARGS_SIZE_VER2))
 		return -EINVAL;
-	if (a.set_tid)
-		return -EPERM;
+	pid_t numbers[PID_NS_DEPTH_MAX + 1] = { 0 };
+	if (a.set_tid_size > PID_NS_DEPTH_MAX)
+		return -EINVAL;
+	TRY(copy_in(t, numbers, gaddr_of(a.set_tid), a.set_tid_size * sizeof *numbers));
+	for (size_t i = 0; i < a.set_tid_size; i++)
+		if (numbers[i] < 1 || numbers[i] >= PID_LIMIT)
+			return -EINVAL;
 	OWNED(file)
 	cgroup = a.flags & CLONE_INTO_CGROUP ? fd_get_any(t->fds, (int)a.cgroup, NULL) : NULL;
 	if (a.flags & CLONE_INTO_CGROUP && !cgroup)
@@ -318,5 +349,5 @@ long sys_clone3(struct task *t, gaddr arguments, size_t size)
 	return clone_task(t, &(struct clone_request){ a.flags, (int)a.exit_signal,
 						      a.stack + a.stack_size, a.tls,
 						      gaddr_of(a.parent_tid), gaddr_of(a.child_tid),
-						      gaddr_of(a.pidfd), cgroup });
+						      gaddr_of(a.pidfd), cgroup, numbers });
 }

@@ -13,6 +13,7 @@
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/loader/program.h"
 #include "sentry/mm/map.h"
+#include "sentry/perf/perf.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/audit.h"
@@ -141,6 +142,8 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	bool is_dumpable = image.readable && (!image.secure || gains_nothing(t->cred, cred));
 	task_set_cred(t, MOVE(cred));
 	t->mm->dumpable = is_dumpable;
+	if (t->perf)
+		perf_exec(t);
 	MMAP_LOCK_GUARD(locked);
 	if (mmap_lock_killable(MM_CALLER(t), &locked) == 0)
 		mm_delegate(MM_CALLER(t));

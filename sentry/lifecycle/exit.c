@@ -27,9 +27,11 @@
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/mm.h"
 #include "sentry/namespace/namespaces.h"
+#include "sentry/perf/perf.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/system/priority.h"
 #include "sentry/system/usage.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/origin.h"
@@ -82,6 +84,7 @@ void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm)
 	usage_leave_stub_locked(t);
 	t->thread = thread;
 	t->mm = mm;
+	scheduling_apply_locked(t);
 	signal_set_blocked_locked(t, blocked);
 	task_publish_locked(t);
 }
@@ -254,6 +257,8 @@ void task_exit(struct task *t)
 	ptrace_exit(t);
 	task_leave_mm(t);
 	task_release_resources(t);
+	if (t->perf)
+		perf_exit(t);
 	task_swap_mm(t, NULL, NULL);
 	if (leave_process(t))
 		end_process(t->process);

@@ -167,7 +167,7 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	t->timer_slack_ns = DEFAULT_TIMER_SLACK_NS;
 	strcpy(t->name, "picket");
 	GUARD(&tasks_lock);
-	TRY(task_link_locked(t, launch->ns->pid_for_children));
+	TRY(task_link_locked(t, launch->ns->pid_for_children, NULL));
 	t->ns = namespaces_get(launch->ns);
 	process->first_program = MOVE(*request);
 	process_set_parent_locked(process, parent);

@@ -4,6 +4,7 @@
 #include "sentry/arch/arch.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/userfault.h"
+#include "sentry/perf/perf.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
 #include "sentry/signal/deliver.h"
@@ -89,6 +90,8 @@ void task_run(struct task *t)
 		if (!t->deferred.pending) {
 			if (unlikely(t->cgroup->throttle.is_on))
 				throttle_wait(t);
+			if (unlikely(t->perf))
+				perf_sample_if_due(t);
 			if (check_signals || t->waiter.interrupted || t->process->is_held)
 				signals_handle(t); // which also stops the task, if it is asked to
 			if (t->waiter.killed)

@@ -72,6 +72,7 @@ struct vma {
 	struct file *file;	   // NULL if anonymous
 	struct host_file *backing; // what the stub mapped, unless that is anonymous or is_reopened
 	uint64_t offset;
+	uint64_t announced_as; // sentry/perf's: what it was when profilers were last told of it
 	uint64_t shared_id; // tells pieces of anonymous shared memory apart; odd, unlike an address
 };
 

@@ -11,6 +11,8 @@
 
 static long attach_file(struct vma *vma, struct file *file, unsigned flags)
 {
+	if (vma->shared && file->writable && inode_has_flag(file->inode, INODE_APPEND))
+		return -EACCES;
 	if (vma->shared && !file->writable)
 		vma->max_prot &= ~PROT_WRITE;
 	if (!file->readable || (vma->prot & ~vma->max_prot))
@@ -74,6 +76,10 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 	OWNED(vma) vma = vma_new(mm, &model);
 	if (!vma)
 		return -ENOMEM;
+	vma->offset = request->file ? request->offset : 0;
+	if (request->file && request->file->ops->locate)
+		vma->offset = (uint64_t)TRY(
+			request->file->ops->locate(request->file, request->offset, request->len));
 	if (request->file)
 		TRY(attach_file(vma, request->file, request->flags));
 	else if (vma->shared && vma->grows_down)
@@ -81,14 +87,10 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 	if (vma->shared && !vma->file)
 		vma->backing = shared_backing_new(mm->account, vma, request->len);
 	vma->shared_id = vma->shared && !vma->file ? shared_id_new() : 0;
-	vma->offset = vma->file ? request->offset : 0;
 	vma->is_metered =
 		vma->shared && vma->max_prot & PROT_WRITE && vma->file &&
 		vma->file->ops == &tmpfs_file_ops &&
 		!tmpfs_promise_pages(vma->file->layer, (off_t)(vma->offset + request->len));
-	if (vma->file && vma->file->ops->locate)
-		vma->offset = (uint64_t)TRY(
-			vma->file->ops->locate(vma->file, request->offset, request->len));
 	*out = MOVE(vma);
 	return 0;
 }

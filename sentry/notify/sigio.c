@@ -138,9 +138,10 @@ static void sigio_notify(struct file_owner *hooks, int code)
 static void on_ready(struct wait_entry *entry, uint32_t events)
 {
 	struct file_owner *hooks = &container_of(entry, struct sigio, entry)->hooks;
+	int code = events == SIGIO_HANG_UP ? POLL_HUP : POLL_IN;
 	events &= entry->events;
 	if (events & (POLLIN | POLLHUP | POLLRDHUP))
-		sigio_notify(hooks, POLL_IN);
+		sigio_notify(hooks, code);
 	else
 		sigio_notify(hooks, events & POLLPRI ? POLL_PRI : POLL_OUT);
 }

@@ -5,8 +5,12 @@
 #pragma once
 
 #include "fs/vfs/file.h"
+#include <poll.h>
 
 struct task;
+
+// To wake a file's sigio_waitq with, for a signal that says POLL_HUP.
+#define SIGIO_HANG_UP (POLLIN | POLLREMOVE)
 
 extern atomic_bool sigio_is_due;
 void sigio_send_due(void);

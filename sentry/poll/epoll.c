@@ -546,6 +546,20 @@ static void epoll_show(struct file *file, struct text *out)
 	}
 }
 
+long epoll_find_watched(struct file *instance, int fd, size_t skipped, const void **out)
+{
+	struct epoll *epoll = epoll_of(instance);
+	if (!epoll)
+		return -EINVAL;
+	GUARD(&epoll->lock);
+	TREE_FOR_EACH(item, &epoll->items, struct item, node)
+		if ((int)item->node.key == fd && !skipped--) {
+			*out = item->file;
+			return 0;
+		}
+	return -ENOENT;
+}
+
 static void epoll_release(struct file *file)
 {
 	SCRATCH struct epoll *epoll = file->private;

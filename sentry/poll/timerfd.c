@@ -1,6 +1,7 @@
 // timerfd. Expirations are counted when someone looks, so a timer that goes unread costs nothing.
 //
-// Linux:   we are not told when the host's clock is set, so TFD_TIMER_CANCEL_ON_SET never cancels.
+// We are not told when the host's clock is set. So a timer with TFD_TIMER_CANCEL_ON_SET compares it
+// with the monotonic clock whenever someone looks, and once a second.
 #include <inttypes.h>
 #include <sys/ioctl.h>
 #include <sys/timerfd.h>
@@ -15,6 +16,18 @@
 
 #define TFD_IOC_SET_TICKS _IOW('T', 0, uint64_t)
 
+// Bounds on how far the real-time clock is ahead of the monotonic one. Only setting it changes
+// that.
+struct clock_lead {
+	int64_t least, most;
+};
+
+static struct clock_lead clock_lead_now(void)
+{
+	int64_t before = clock_now(), real = clock_read(CLOCK_REALTIME);
+	return (struct clock_lead){ real - clock_now() - MICROSECOND, real - before + MICROSECOND };
+}
+
 struct timerfd {
 	struct waitq expired;
 	clockid_t named_clock, host_clock;
@@ -26,11 +39,32 @@ struct timerfd {
 	int64_t expires; // 0 if disarmed
 	int64_t interval;
 	uint64_t ticks;
+	struct clock_lead lead;
+	bool is_cancelled;
 };
+
+static bool may_cancel_locked(const struct timerfd *timer)
+{
+	return timer->flags & TFD_TIMER_CANCEL_ON_SET && timer->flags & TFD_TIMER_ABSTIME &&
+	       timer->clock == CLOCK_REALTIME;
+}
+
+static void notice_clock_locked(struct timerfd *timer)
+{
+	struct clock_lead was = timer->lead, now = clock_lead_now();
+	if (now.least <= was.most && now.most >= was.least)
+		return;
+	timer->lead = now;
+	timer->is_cancelled = true;
+	timer->ticks++;
+	waitq_wake(&timer->expired, POLLIN);
+}
 
 // Counts the expirations so far, and gives the setting that is left.
 static struct timer_setting advance_locked(struct timerfd *timer)
 {
+	if (may_cancel_locked(timer))
+		notice_clock_locked(timer);
 	int64_t now = clock_read(timer->clock);
 	if (timer->expires && timer->expires <= now) {
 		bool was_readable = timer->ticks;
@@ -52,7 +86,9 @@ static struct timer_setting advance_locked(struct timerfd *timer)
 static void set_alarm_locked(struct timerfd *timer)
 {
 	bool needed = timer->expires && !timer->ticks;
-	timer_set(&timer->alarm, needed ? deadline_at(timer->clock, timer->expires) : NEVER);
+	int64_t look = may_cancel_locked(timer) && !timer->ticks ? deadline_after(SECOND) : NEVER;
+	timer_set(&timer->alarm,
+		  MIN(look, needed ? deadline_at(timer->clock, timer->expires) : NEVER));
 }
 
 static void ring(struct timer *alarm)
@@ -63,24 +99,25 @@ static void ring(struct timer *alarm)
 	set_alarm_locked(timer);
 }
 
-static uint64_t take_ticks(struct timerfd *timer)
+static long take_ticks(struct timerfd *timer, uint64_t *out)
 {
 	GUARD(&timer->lock);
 	advance_locked(timer);
-	uint64_t ticks = timer->ticks;
-	timer->ticks = 0;
-	if (ticks)
-		set_alarm_locked(timer);
-	return ticks;
+	if (!timer->ticks)
+		return -EAGAIN;
+	bool is_cancelled = timer->is_cancelled;
+	*out = timer->ticks;
+	timer->ticks = timer->is_cancelled = 0;
+	set_alarm_locked(timer);
+	return is_cancelled ? -ECANCELED : 0;
 }
 
 static long timerfd_read(struct file *file, struct iobuf *buf)
 {
 	if (buf->left < sizeof(uint64_t))
 		return -EINVAL;
-	uint64_t ticks = take_ticks(file->private);
-	if (!ticks)
-		return -EAGAIN;
+	uint64_t ticks;
+	TRY(take_ticks(file->private, &ticks));
 	TRY(ioctl_put(buf, &ticks, sizeof ticks));
 	return sizeof ticks;
 }
@@ -129,7 +166,7 @@ static void timerfd_release(struct file *file)
 {
 	struct timerfd *timer = file->private;
 	mutex_lock(&timer->lock);
-	timer->expires = 0;
+	timer->expires = timer->flags = 0;
 	mutex_unlock(&timer->lock);
 	timer_cancel(&timer->alarm);
 	mem_free(timer);
@@ -196,7 +233,8 @@ static struct timer_setting exchange(struct timerfd *timer, const struct timer_s
 				 ? time_add(clock_read(timer->clock), wanted->value)
 				 : wanted->value;
 	timer->interval = wanted->interval;
-	timer->ticks = 0;
+	timer->ticks = timer->is_cancelled = 0;
+	timer->lead = clock_lead_now();
 	set_alarm_locked(timer);
 	return old;
 }
@@ -233,6 +271,8 @@ static long code_timerfd(struct snapshot *s, void **object, void *context)
 	GUARD(&timer->lock);
 	TRY(SNAP(s, timer->named_clock, timer->host_clock, timer->flags, timer->clock,
 		 timer->expires, timer->interval, timer->ticks));
+	if (s->version >= 2)
+		TRY(SNAP(s, timer->lead.least, timer->lead.most, timer->is_cancelled));
 	TRY(SNAP_CHECK(s, (unsigned)(timer->host_clock | timer->clock) <= CLOCK_BOOTTIME &&
 				  timer->expires >= 0 && timer->interval >= 0));
 	if (s->loading)

@@ -10,6 +10,7 @@
 #include "sentry/mm/aio_context.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/notify/inotify.h"
+#include "sentry/perf/perf.h"
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 #include "sentry/system/core_pattern.h"
@@ -182,6 +183,10 @@ static const struct proc_entry kernel_entries[] = {
 	PROC_TEXT("ostype", "Linux"),
 	CONSTANT("overflowgid", ID_OVERFLOW),
 	CONSTANT("overflowuid", ID_OVERFLOW),
+	CONSTANT("perf_event_max_sample_rate", PERF_SAMPLE_RATE_MAX),
+	CONSTANT("perf_event_max_stack", PERF_FRAMES_MAX),
+	CONSTANT("perf_event_mlock_kb", 516),
+	CONSTANT("perf_event_paranoid", 2),
 	CONSTANT("pid_max", PID_LIMIT),
 	PROC_DIR("random", PROC_FILE("boot_id", 0444, show_boot_id), CONSTANT("entropy_avail", 256),
 		 CONSTANT("poolsize", 256), PROC_FILE("uuid", 0444, show_uuid)),

@@ -206,6 +206,9 @@ static const struct proc_entry huge_page_entries[] = {
 static const struct proc_entry top_entries[] = {
 	PROC_DIR_OF("block", .children = NULL),
 	PROC_DIR("bus", PROC_DIR("cpu", PROC_DIR_OF("devices", .series = &bus_cpus)),
+		 PROC_DIR("event_source",
+			  PROC_DIR("devices",
+				   PROC_LINK("software", .text = "../../../devices/software"))),
 		 PROC_DIR("node",
 			  PROC_DIR("devices",
 				   PROC_LINK("node0",
@@ -213,7 +216,7 @@ static const struct proc_entry top_entries[] = {
 	PROC_DIR("class", PROC_DIR_OF("net", .series = &proc_interface_links)),
 	PROC_DIR("dev", PROC_DIR_OF("block", .children = NULL),
 		 PROC_DIR_OF("char", .children = NULL)),
-	PROC_DIR("devices",
+	PROC_DIR("devices", PROC_DIR("software", PROC_TEXT("type", "1")),
 		 PROC_DIR("system",
 			  PROC_DIR_OF("cpu", .children = all_cpus_entries, .series = &cpus),
 			  PROC_DIR_OF("node", .children = node_entries)),

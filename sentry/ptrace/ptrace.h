@@ -23,7 +23,7 @@ struct mm;
 
 // For the calling task, if it is traced.
 
-// False if the tracer cancelled the call, whose number is then negative.
+// False if the tracer cancelled the call, or emulates it.
 bool ptrace_syscall_enter(struct task *t);
 void ptrace_syscall_exit(struct task *t);
 // For SECCOMP_RET_TRACE. False if no tracer wants to know.

@@ -1,4 +1,5 @@
 // The tracer's side: ptrace(2).
+#include <asm/ptrace-abi.h>
 #include <linux/ptrace.h>
 #include <string.h>
 
@@ -152,9 +153,11 @@ static long resume_or_configure(struct task *t, struct task *tracee, long reques
 	}
 	if (data > ABI_NSIG)
 		return -EIO;
-	tracee->trace.resume_mode = request == PTRACE_SYSCALL	   ? RESUME_SYSCALL
-				    : request == PTRACE_SINGLESTEP ? RESUME_STEP
-								   : RESUME_CONT;
+	bool steps = request == PTRACE_SINGLESTEP || request == PTRACE_SYSEMU_SINGLESTEP;
+	tracee->trace.resume_mode = request == PTRACE_SYSCALL ? RESUME_SYSCALL
+				    : steps		      ? RESUME_STEP
+							      : RESUME_CONT;
+	tracee->trace.emulates = request == PTRACE_SYSEMU || request == PTRACE_SYSEMU_SINGLESTEP;
 	ptrace_resume_locked(tracee, (int)data);
 	if (request == PTRACE_DETACH)
 		ptrace_forget_locked(tracee);
@@ -222,6 +225,40 @@ static long syscall_info(struct task *t, struct task *tracee, size_t room, gaddr
 	return copy_out(t, data, &info, MIN(room, (size_t)size)) ?: size;
 }
 
+// Gives how many there were, of the `count` from `asked->off` on.
+static size_t signals_copy(struct task *tracee, const struct ptrace_peeksiginfo_args *asked,
+			   siginfo_t *out, size_t count)
+{
+	GUARD(&tasks_lock);
+	struct signal_queue *queue =
+		asked->flags ? &tracee->process->signals.queue : &tracee->signals.queue;
+	size_t found = 0, seen = 0;
+	LIST_FOR_EACH(queued, &queue->entries, struct queued_signal, node) {
+		if (found == count)
+			break;
+		if (seen++ >= asked->off)
+			out[found++] = queued->info;
+	}
+	return found;
+}
+
+static long signals_peek(struct task *t, struct task *tracee, gaddr request, gaddr data)
+{
+	struct ptrace_peeksiginfo_args asked;
+	TRY(copy_in(t, &asked, request, sizeof asked));
+	if (asked.flags & ~PTRACE_PEEKSIGINFO_SHARED || asked.nr < 0)
+		return -EINVAL;
+	size_t most =
+		MIN((size_t)asked.nr, READ_ONCE(tracee->signals.queue.count) +
+					      READ_ONCE(tracee->process->signals.queue.count));
+	SCRATCH siginfo_t *infos = mem_alloc_raw(t->account, most * sizeof *infos);
+	if (!infos)
+		return -ENOMEM;
+	size_t size = signals_copy(tracee, &asked, infos, most) * sizeof *infos;
+	struct iobuf buf = iobuf_of_guest(t, data, size);
+	return size ? MAX(iobuf_write(&buf, infos, size), 0L) / (long)sizeof *infos ?: -EFAULT : 0;
+}
+
 long ptrace_request(struct task *t, struct task *tracee, long request, uint64_t address, gaddr data)
 {
 	switch (request) {
@@ -234,6 +271,8 @@ long ptrace_request(struct task *t, struct task *tracee, long request, uint64_t 
 	case PTRACE_CONT:
 	case PTRACE_SYSCALL:
 	case PTRACE_SINGLESTEP:
+	case PTRACE_SYSEMU:
+	case PTRACE_SYSEMU_SINGLESTEP:
 	case PTRACE_DETACH:
 	case PTRACE_LISTEN:
 	case PTRACE_SETOPTIONS:
@@ -248,6 +287,8 @@ long ptrace_request(struct task *t, struct task *tracee, long request, uint64_t 
 			       : -EINVAL;
 	case PTRACE_GETEVENTMSG:
 		return detail_transfer(t, tracee, request, data, sizeof(uint64_t));
+	case PTRACE_PEEKSIGINFO:
+		return signals_peek(t, tracee, gaddr_of(address), data);
 	case PTRACE_GET_SYSCALL_INFO:
 		return syscall_info(t, tracee, address, data);
 	default:

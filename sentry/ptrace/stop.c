@@ -88,17 +88,19 @@ static void event_stop_locked(struct task *t, int event, uint64_t message)
 						    : PTRACE_SYSCALL_INFO_NONE);
 }
 
-static enum resume_mode resume_mode_of(const struct task *t)
+static bool steps_over_syscall(const struct task *t)
 {
 	GUARD(&tasks_lock);
-	return t->trace.resume_mode;
+	return t->trace.resume_mode == RESUME_STEP && !t->trace.emulates;
 }
 
-static void syscall_stop(struct task *t, int op)
+// Gives whether the tracer emulates the call.
+static bool syscall_stop(struct task *t, int op)
 {
 	GUARD(&tasks_lock);
-	if (t->trace.resume_mode != RESUME_SYSCALL)
-		return;
+	bool is_emulated = t->trace.emulates && op == PTRACE_SYSCALL_INFO_ENTRY;
+	if (t->trace.resume_mode != RESUME_SYSCALL && !is_emulated)
+		return false;
 	t->trace.message = op == PTRACE_SYSCALL_INFO_ENTRY ? PTRACE_EVENTMSG_SYSCALL_ENTRY
 							   : PTRACE_EVENTMSG_SYSCALL_EXIT;
 	int mark = t->trace.options & PTRACE_O_TRACESYSGOOD ? SYSCALL_STOP_MARK : 0;
@@ -106,19 +108,20 @@ static void syscall_stop(struct task *t, int op)
 	siginfo_t info = siginfo_from_kernel(signal);
 	if (signal)
 		signal_send_task_locked(t, &info);
+	return is_emulated;
 }
 
 bool ptrace_syscall_enter(struct task *t)
 {
 	t->syscall_nr = regs_syscall_nr(&t->regs);
 	regs_set_result(&t->regs, -ENOSYS);
-	syscall_stop(t, PTRACE_SYSCALL_INFO_ENTRY);
-	return t->syscall_nr >= 0 && !t->waiter.killed;
+	return !syscall_stop(t, PTRACE_SYSCALL_INFO_ENTRY) && t->syscall_nr >= 0 &&
+	       !t->waiter.killed;
 }
 
 void ptrace_syscall_exit(struct task *t)
 {
-	if (resume_mode_of(t) != RESUME_STEP) {
+	if (!steps_over_syscall(t)) {
 		syscall_stop(t, PTRACE_SYSCALL_INFO_EXIT);
 		return;
 	}

@@ -153,8 +153,8 @@ long sys_rt_tgsigqueueinfo(struct task *t, pid_t process, pid_t thread, int sign
 
 long sys_pidfd_send_signal(struct task *t, int fd, int signal, gaddr info, unsigned flags)
 {
-	enum { SIGNAL_THREAD = 1, SIGNAL_PROCESS = 2 };
-	if (flags > SIGNAL_PROCESS)
+	enum { SIGNAL_THREAD = 1, SIGNAL_PROCESS = 2, SIGNAL_GROUP = 4 };
+	if (flags > SIGNAL_PROCESS && flags != SIGNAL_GROUP)
 		return -EINVAL;
 	OWNED(pid) pid = NULL;
 	long opened_with = pidfd_get_pid(t, fd, &pid);
@@ -164,10 +164,15 @@ long sys_pidfd_send_signal(struct task *t, int fd, int signal, gaddr info, unsig
 	if (!pid_number(pid, task_pid_ns(t)))
 		return -EINVAL;
 	struct message message = plain_message(signal, to_thread ? SI_TKILL : SI_USER);
-	long fetched = gaddr_is_null(info) ? 0 : message_fetch(t, info, pid == t->pid, &message);
+	long fetched =
+		gaddr_is_null(info)
+			? 0
+			: message_fetch(t, info, pid == t->pid && flags != SIGNAL_GROUP, &message);
 	if (fetched != -EFAULT && message.info.si_signo != signal)
 		return -EINVAL;
 	TRY(fetched);
 	GUARD(&tasks_lock);
+	if (flags == SIGNAL_GROUP)
+		return kill_group_locked(t, pid, &message);
 	return deliver_locked(t, pid->task, &message, to_thread ? TO_THREAD : TO_PROCESS);
 }

@@ -96,6 +96,8 @@ static long code_settings_locked(struct snapshot *s, struct task *t)
 	TRY(SNAP(s, t->started_at, t->clear_child_tid.raw, t->robust_list.raw, t->personality,
 		 t->timer_slack_ns, t->inherited_timer_slack_ns, t->exit_status, t->no_new_privs));
 	TRY(memory_policy_snapshot(s, &t->memory_policy));
+	if (s->version >= 2)
+		TRY(SNAP(s, t->has_poison_policy, t->dies_early_of_poison));
 	TRY(snapshot_bytes(s, t->name, sizeof t->name - 1));
 	struct usage usage = task_usage_locked(t);
 	TRY(code_usage(s, &usage));

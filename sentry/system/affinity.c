@@ -1,6 +1,5 @@
 // CPU affinity.
-//
-// Linux: it is checked, kept and inherited, but the host is not told.
+#include "platform/platform.h"
 #include "sentry/machine.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/priority.h"
@@ -42,15 +41,20 @@ long sys_sched_setaffinity(struct task *t, pid_t pid, unsigned size, gaddr mask_
 	}
 	if (!any)
 		return -EINVAL;
+	if (target->thread &&
+	    guest_thread_set_affinity(target->thread, wanted.affinity, machine.cpus) == -EINVAL)
+		return -EINVAL; // the container's cpuset has none of them
 	for (size_t i = 0; i < affinity_words(); i++)
 		target->scheduling.affinity[i] = wanted.affinity[i];
 	return 0;
 }
 
-// Threads are spread by their ids, so that per-CPU tables in the guest still share the load.
+// Where its stub does not tell, threads are spread by their ids, so that per-CPU tables in the
+// guest still share the load.
 int task_cpu_locked(const struct task *t)
 {
-	int start = pid_number(t->pid, task_pid_ns(t));
+	int start = t->thread ? guest_thread_cpu(t->thread) : -1;
+	start = start < 0 ? pid_number(t->pid, task_pid_ns(t)) : start;
 	for (int i = 0; i < machine.cpus; i++) {
 		int cpu = (start + i) % machine.cpus;
 		if (t->scheduling.affinity[cpu / 64] >> (cpu % 64) & 1)
@@ -78,4 +82,14 @@ void scheduling_init(struct scheduling *scheduling)
 	*scheduling = (struct scheduling){ .policy = SCHED_OTHER };
 	for (int cpu = 0; cpu < machine.cpus; cpu++)
 		scheduling->affinity[cpu / 64] |= UINT64_C(1) << (cpu % 64);
+}
+
+void scheduling_apply_locked(const struct task *t)
+{
+	const struct scheduling *now = &t->scheduling;
+	if (!t->thread)
+		return;
+	IGNORE(guest_thread_set_affinity(t->thread, now->affinity, machine.cpus));
+	if (now->policy != SCHED_OTHER || now->nice)
+		IGNORE(guest_thread_set_priority(t->thread, now->policy, now->nice));
 }

@@ -78,6 +78,31 @@ static long no_new_privs_set(struct task *t, const uint64_t *args)
 	return 0;
 }
 
+// No page is ever poisoned, so the policy is only kept.
+static long poison_policy_set(struct task *t, const uint64_t *args)
+{
+	bool sets = args[0] == PR_MCE_KILL_SET && args[1] <= PR_MCE_KILL_DEFAULT;
+	if (args[2] || args[3] || (!sets && (args[0] != PR_MCE_KILL_CLEAR || args[1])))
+		return -EINVAL;
+	t->has_poison_policy = sets && args[1] != PR_MCE_KILL_DEFAULT;
+	t->dies_early_of_poison = args[1] == PR_MCE_KILL_EARLY;
+	return 0;
+}
+
+// As on a kernel that was started with no control over these for each task.
+static long speculation_control(bool sets, const uint64_t *args)
+{
+	if ((!sets && args[1]) || args[2] || args[3])
+		return -EINVAL;
+	if (args[0] > PR_SPEC_L1D_FLUSH)
+		return -ENODEV;
+	if (!sets)
+		return args[0] == PR_SPEC_L1D_FLUSH ? PR_SPEC_FORCE_DISABLE : PR_SPEC_ENABLE;
+	if (args[0] == PR_SPEC_STORE_BYPASS)
+		return -ENXIO;
+	return args[0] == PR_SPEC_INDIRECT_BRANCH && args[1] == PR_SPEC_ENABLE ? 0 : -EPERM;
+}
+
 long sys_prctl(struct task *t, int option, uint64_t a, uint64_t b, uint64_t c, uint64_t d)
 {
 	const uint64_t args[] = { a, b, c, d };
@@ -105,6 +130,18 @@ long sys_prctl(struct task *t, int option, uint64_t a, uint64_t b, uint64_t c, u
 		return int_out(t, a, PR_TSC_ENABLE);
 	case PR_SET_TSC:
 		return a == PR_TSC_ENABLE ? 0 : -EINVAL;
+	case PR_MCE_KILL:
+		return poison_policy_set(t, args);
+	case PR_MCE_KILL_GET:
+		if (a || b || c || d)
+			return -EINVAL;
+		return t->has_poison_policy ? t->dies_early_of_poison : PR_MCE_KILL_DEFAULT;
+	case PR_GET_SPECULATION_CTRL:
+	case PR_SET_SPECULATION_CTRL:
+		return speculation_control(option == PR_SET_SPECULATION_CTRL, args);
+	case PR_GET_IO_FLUSHER:
+	case PR_SET_IO_FLUSHER: // needs the host's CAP_SYS_RESOURCE
+		return -EPERM;
 	case PR_GET_TIMERSLACK:
 		return (long)t->timer_slack_ns;
 	case PR_SET_TIMERSLACK:

@@ -1,10 +1,11 @@
 // Nice values and I/O priorities, of a thread, a process group or a user.
 //
-// Linux: they are checked, kept and inherited, but the host schedules every stub alike.
+// Linux: I/O priorities are only kept, as with the I/O scheduler "none".
 #include "sentry/system/priority.h"
 
 #include <linux/ioprio.h>
 
+#include "platform/platform.h"
 #include "sentry/syscall/handlers.h"
 
 enum { IO_LEVELS = 8, IO_CLASS_BITS = 7 };
@@ -66,6 +67,16 @@ long sys_getpriority(struct task *t, int which, int who)
 	return highest;
 }
 
+long priority_set_locked(struct task *target, const struct scheduling *next)
+{
+	const struct scheduling *now = &target->scheduling;
+	if (target->thread && (next->policy != now->policy || next->nice != now->nice) &&
+	    guest_thread_set_priority(target->thread, next->policy, next->nice) < 0)
+		return -EPERM;
+	target->scheduling = *next;
+	return 0;
+}
+
 static long nice_set_locked(struct task *t, struct task *target, int nice)
 {
 	if (!priority_may_change_locked(t, target))
@@ -73,8 +84,9 @@ static long nice_set_locked(struct task *t, struct task *target, int nice)
 	if (nice < target->scheduling.nice && !nice_is_within_limit(target, nice) &&
 	    !cred_capable(t->cred, CAP_SYS_NICE))
 		return -EACCES;
-	target->scheduling.nice = nice;
-	return 0;
+	struct scheduling next = target->scheduling;
+	next.nice = nice;
+	return priority_set_locked(target, &next) < 0 ? -EACCES : 0;
 }
 
 long sys_setpriority(struct task *t, int which, int who, int nice)

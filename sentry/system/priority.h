@@ -20,3 +20,7 @@ MUST_USE long scheduling_of(struct task *t, pid_t pid, struct scheduling *out);
 
 // What a first process starts with: SCHED_OTHER, on every CPU.
 void scheduling_init(struct scheduling *scheduling);
+// Tells the host, for a new stub or after a change that cannot be refused.
+void scheduling_apply_locked(const struct task *t);
+// Takes the policy and nice value of `next`, or gives -EPERM if the host refuses them.
+MUST_USE long priority_set_locked(struct task *target, const struct scheduling *next);

@@ -1,6 +1,6 @@
 // Scheduling policies.
 //
-// Linux: they are checked, kept and inherited, but the host schedules every stub alike.
+// Linux: real-time policies are refused, as in a cgroup that has no real-time share.
 #include <sched.h>
 
 #include "sentry/syscall/handlers.h"
@@ -52,12 +52,7 @@ static bool policy_exists(int policy)
 static bool change_needs_privilege(const struct task *target, const struct scheduling *next)
 {
 	const struct scheduling *now = &target->scheduling;
-	uint64_t realtime_limit = task_limit(target, RLIMIT_RTPRIO);
 	if (next->nice < now->nice && !nice_is_within_limit(target, next->nice))
-		return true;
-	if (policy_is_realtime(next->policy) && next->policy != now->policy && !realtime_limit)
-		return true;
-	if (next->priority > now->priority && (uint64_t)next->priority > realtime_limit)
 		return true;
 	if (now->policy == SCHED_IDLE && next->policy != SCHED_IDLE &&
 	    !nice_is_within_limit(target, now->nice))
@@ -92,13 +87,12 @@ static long scheduling_change(struct task *t, pid_t pid, const struct attributes
 	// user's.
 	if (next.policy == SCHED_DEADLINE)
 		return wanted->runtime && wanted->runtime <= wanted->deadline ? -EPERM : -EINVAL;
-	if (!priority_may_change_locked(t, target) ||
+	if (!priority_may_change_locked(t, target) || policy_is_realtime(next.policy) ||
 	    (change_needs_privilege(target, &next) && !cred_capable(t->cred, CAP_SYS_NICE)))
 		return -EPERM;
 	if (wanted->flags & FLAGS_UTIL_CLAMP)
 		return -EOPNOTSUPP;
-	target->scheduling = next;
-	return 0;
+	return priority_set_locked(target, &next);
 }
 
 static long policy_set(struct task *t, pid_t pid, struct attributes wanted, gaddr priority_at)

@@ -16,7 +16,7 @@ struct task *task_new(struct account *account);
 struct process *process_new(struct account *account, struct signal_actions *actions);
 // Gives the task a pid in `ns` and makes it a thread of t->process; the leader, if that has none.
 // A process that has no cgroup yet goes to its container's root.
-MUST_USE long task_link_locked(struct task *t, struct pid_ns *ns);
+MUST_USE long task_link_locked(struct task *t, struct pid_ns *ns, const pid_t *chosen);
 // The same with a pid that has its numbers, and no task.
 MUST_USE long task_link_as_locked(struct task *t, struct pid *pid);
 // Takes it out of its process's threads.

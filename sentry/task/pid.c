@@ -56,17 +56,22 @@ struct pid *pid_new_unnumbered(struct account *account, struct pid_ns *ns)
 	return pid;
 }
 
-long pid_new_locked(struct account *account, struct pid_ns *ns, struct pid **out)
+long pid_new_locked(struct account *account, struct pid_ns *ns, const pid_t *chosen,
+		    struct pid **out)
 {
-	for (const struct pid_ns *level = ns; level; level = level->parent)
+	const pid_t *next = chosen;
+	for (struct pid_ns *level = ns; level; level = level->parent) {
 		if (level->closed)
 			return -ENOMEM;
+		if (next && *next && pid_find_locked(level, *next++))
+			return -EEXIST;
+	}
 	struct pid *pid = pid_new_unnumbered(account, ns);
 	if (!pid)
 		return -ENOMEM;
 	for (; ns; ns = ns->parent)
 		tree_insert(&ns->numbers, &pid->numbers[ns->level].node,
-			    (uint64_t)next_free_number(ns));
+			    (uint64_t)(chosen && *chosen ? *chosen++ : next_free_number(ns)));
 	*out = pid;
 	return 0;
 }

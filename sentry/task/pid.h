@@ -43,7 +43,9 @@ struct pid {
 DECLARE_REF(pid)
 
 struct pid *pid_new_unnumbered(struct account *account, struct pid_ns *ns);
-MUST_USE long pid_new_locked(struct account *account, struct pid_ns *ns, struct pid **out);
+// `chosen` is NULL, or has its numbers from `ns` upwards and then 0. -EEXIST if one is taken.
+MUST_USE long pid_new_locked(struct account *account, struct pid_ns *ns, const pid_t *chosen,
+			     struct pid **out);
 // Frees its numbers for reuse if it no longer names anything.
 void pid_retire_locked(struct pid *pid);
 

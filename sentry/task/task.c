@@ -98,10 +98,10 @@ static bool has_room_locked(struct task *t)
 	return tasks_alive < TASKS_MAX && cgroup_admits_locked(t);
 }
 
-long task_link_locked(struct task *t, struct pid_ns *ns)
+long task_link_locked(struct task *t, struct pid_ns *ns, const pid_t *chosen)
 {
 	OWNED(pid) pid = NULL;
-	TRY(has_room_locked(t) ? pid_new_locked(t->account, ns, &pid) : -EAGAIN);
+	TRY(has_room_locked(t) ? pid_new_locked(t->account, ns, chosen, &pid) : -EAGAIN);
 	return task_link_as_locked(t, pid);
 }
 

@@ -51,7 +51,7 @@ struct usage {
 	uint64_t stubs_left, stubs_counted; // the counts lack the difference (system/usage.c)
 };
 
-// Inherited by fork. The host's scheduler does not see it.
+// Inherited by fork. See system/priority.h for how it reaches the host.
 struct scheduling {
 	int policy, priority, nice, io_priority;
 	bool reset_on_fork;
@@ -148,6 +148,7 @@ struct task {
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
 	struct memory_policy memory_policy;
+	bool has_poison_policy, dies_early_of_poison; // PR_MCE_KILL
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;
 	struct sem_undo_list *sem_undo;	      // see sentry/ipc
 	struct issuer *issuer;		      // see sentry/uring
@@ -170,7 +171,8 @@ struct task {
 	struct usage past_usage;		 // all but its present stub's time and sleeps
 	int64_t cpu_when_counted, counting_debt; // see system/usage.c
 	struct seccomp_filter *_Atomic seccomp;
-	struct issuer *_Atomic issuers; // that one, and those that it has inherited
+	struct issuer *_Atomic issuers;	   // that one, and those that it has inherited
+	struct perf_context *_Atomic perf; // or NULL; see sentry/perf
 	struct task *vfork_parent;
 	struct frozen *frozen; // see freeze.h
 	bool stays_held;       // it sleeps because its process is_held

@@ -57,6 +57,7 @@ static void unlink_locked(struct task *tracee)
 	trace->seized = trace->trap_wanted = trace->group_stop_seen = false;
 	trace->options = 0;
 	trace->resume_mode = RESUME_CONT;
+	trace->emulates = false;
 	task_publish_locked(tracee);
 	if (tracee->process->signals.stop_signal && !tracee->exited)
 		task_interrupt_locked(tracee);

@@ -14,8 +14,9 @@ struct trace {
 	bool tracer_is_privileged; // it had CAP_SYS_PTRACE when it attached
 	unsigned options;
 	enum resume_mode { RESUME_CONT, RESUME_SYSCALL, RESUME_STEP } resume_mode;
-	bool trap_wanted;		// a PTRACE_EVENT_STOP is due
-	bool group_stop_seen;		// it has reported this one, and runs if its tracer says so
+	bool emulates;	      // PTRACE_SYSEMU: each syscall stops at its entry, and is skipped
+	bool trap_wanted;     // a PTRACE_EVENT_STOP is due
+	bool group_stop_seen; // it has reported this one, and runs if its tracer says so
 	atomic_bool gaining_privileges; // in exec, so nobody may attach
 	uint64_t debug_registers[DEBUG_REGISTERS];
 

@@ -1,11 +1,14 @@
 // Modes, owners, times and extended attributes.
+#include <dirent.h>
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/xattr.h>
@@ -211,6 +214,108 @@ static void inode_flags_can_be_read_and_put_back(void **state)
 	assert_errno(ioctl(open("/proc/meminfo", O_RDONLY), FS_IOC_GETFLAGS, &flags), ENOTTY);
 }
 
+static int set_flags(const char *path, int flags)
+{
+	int fd = (int)assert_ok(open(path, O_RDONLY)), now;
+	assert_ok(ioctl(fd, FS_IOC_GETFLAGS, &now));
+	now = (now & ~(FS_IMMUTABLE_FL | FS_APPEND_FL | FS_NODUMP_FL | FS_NOATIME_FL)) | flags;
+	int result = ioctl(fd, FS_IOC_SETFLAGS, &now);
+	close(fd);
+	return result;
+}
+
+static void no_dump_is_kept_and_inherited(void **state)
+{
+	assert_ok(set_flags(".", FS_NODUMP_FL | FS_NOATIME_FL));
+	write_file("file", "text");
+	struct fsxattr extended;
+	assert_ok(ioctl(open("file", O_RDONLY), FS_IOC_FSGETXATTR, &extended));
+	assert_int_equal(extended.fsx_xflags & 0xff, FS_XFLAG_NODUMP | FS_XFLAG_NOATIME);
+	assert_ok(utime("file", &(struct utimbuf){ 1, 2 }));
+	assert_string_equal(read_file("file"), "text");
+	struct statx status;
+	for (int round = 0; round < 20; round++) {
+		assert_ok(statx(AT_FDCWD, "file", 0, STATX_ATIME, &status));
+		assert_true(status.stx_attributes & STATX_ATTR_NODUMP);
+	}
+	assert_int_equal(status.stx_atime.tv_sec, 1);
+	assert_ok(set_flags("file", 0));
+	assert_ok(statx(AT_FDCWD, "file", 0, 0, &status));
+	assert_false(status.stx_attributes & STATX_ATTR_NODUMP);
+}
+
+static void protected_files_refuse_changes(void **state)
+{
+	write_file("file", "text");
+	if (set_flags("file", FS_APPEND_FL) < 0)
+		skip_because("needs CAP_LINUX_IMMUTABLE");
+	int fd = (int)assert_ok(open("file", O_RDWR | O_APPEND));
+	assert_int_equal(write(fd, "+", 1), 1);
+	assert_errno(fcntl(fd, F_SETFL, 0), EPERM);
+	assert_errno(ftruncate(fd, 0), EPERM);
+	assert_errno(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 1), EPERM);
+	assert_errno(mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, 0), EACCES);
+	assert_ok(utime("file", NULL));
+	for (int round = 0; round < 2; round++) {
+		assert_errno(open("file", O_WRONLY), EPERM);
+		assert_errno(open("file", O_WRONLY | O_APPEND | O_TRUNC), EPERM);
+		assert_errno(unlink("file"), EPERM);
+		assert_errno(rename("file", "other"), EPERM);
+		assert_errno(link("file", "other"), EPERM);
+		assert_errno(chmod("file", 0600), EPERM);
+		assert_errno(setxattr("file", "user.a", "", 0, 0), EPERM);
+		assert_ok(set_flags("file", FS_IMMUTABLE_FL));
+	}
+	assert_errno(open("file", O_WRONLY | O_APPEND), EPERM);
+	assert_errno(access("file", W_OK), EPERM);
+	assert_ok(set_flags("file", 0));
+	assert_ok(set_flags(".", FS_APPEND_FL));
+	assert_ok(mkdir("more", 0700));
+	assert_errno(unlink("file"), EPERM);
+	assert_ok(set_flags(".", FS_IMMUTABLE_FL));
+	assert_errno(mkdir("none", 0700), EPERM);
+	assert_ok(set_flags(".", 0));
+	assert_string_equal(read_file("file"), "text+");
+}
+
+static void age(const char *path)
+{
+	assert_ok(utimensat(AT_FDCWD, path, (struct timespec[]){ { 1 }, { 2 } },
+			    AT_SYMLINK_NOFOLLOW));
+	assert_int_equal(status_of(path).st_atime, 1);
+}
+
+static void listings_and_symlinks_move_the_access_time(void **state)
+{
+	struct statfs fs;
+	assert_ok(statfs(".", &fs));
+	if (fs.f_flags & (ST_NOATIME | ST_NODIRATIME))
+		skip_because("the mount keeps no access times");
+	assert_ok(mkdir("dir", 0700));
+	assert_ok(symlink("dir", "link"));
+	for (int round = 0; round < 30; round++) {
+		age("link");
+		assert_ok(round % 2 ? access("link", F_OK) : readlink("link", (char[8]){ 0 }, 8));
+		assert_true(status_of("link").st_atime > 2);
+		age("dir");
+		DIR *dir = opendir("link");
+		assert_non_null(readdir(dir));
+		closedir(dir);
+		assert_true(status_of("dir").st_atime > 2);
+	}
+}
+
+static void a_write_hint_belongs_to_the_file(void **state)
+{
+	uint64_t hint = RWH_WRITE_LIFE_SHORT;
+	int fd = (int)assert_ok(creat("file", 0600));
+	assert_ok(fcntl(fd, F_SET_RW_HINT, &hint));
+	assert_errno(fcntl(fd, F_SET_RW_HINT, &(uint64_t){ 6 }), EINVAL);
+	hint = 0;
+	assert_ok(fcntl(open("file", O_RDONLY), F_GET_RW_HINT, &hint));
+	assert_int_equal(hint, RWH_WRITE_LIFE_SHORT);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -225,6 +330,13 @@ int main(void)
 		TEST_IN_TMP(file_capabilities_go_with_new_contents),
 		TEST_IN_TMP(a_handle_tells_files_apart),
 		cmocka_unit_test(a_memfd_has_no_flags_and_is_cached_where_written),
+		TEST_ON_(no_dump_is_kept_and_inherited, tmp),
+		TEST_ON_(no_dump_is_kept_and_inherited, overlay),
+		TEST_ON_(protected_files_refuse_changes, tmp),
+		TEST_ON_(protected_files_refuse_changes, overlay),
+		TEST_ON_(listings_and_symlinks_move_the_access_time, tmp),
+		TEST_ON_(listings_and_symlinks_move_the_access_time, overlay),
+		TEST_IN_TMP(a_write_hint_belongs_to_the_file),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -166,6 +166,44 @@ IN_CHILD(a_killed_owner_releases_its_robust_mutex)
 	assert_killed(child, SIGKILL);
 }
 
+IN_CHILD(a_waiter_is_requeued_to_a_pi_lock)
+{
+	skip_if_restored("a restore puts the waiter back");
+	int *words = shared_page();
+	assert_ok(futex(&words[1], FUTEX_LOCK_PI, 0, NULL, NULL, 0));
+	assert_errno(futex(words, FUTEX_WAIT_REQUEUE_PI, 1, NULL, &words[1], 0), EAGAIN);
+	assert_errno(futex(words, FUTEX_WAIT_REQUEUE_PI, 0, NULL, words, 0), EINVAL);
+	assert_errno(futex(words, FUTEX_CMP_REQUEUE_PI, 2, NULL, &words[1], 0), EINVAL);
+	pid_t child = fork_child();
+	if (!child) {
+		assert_ok(futex(words, FUTEX_WAIT_REQUEUE_PI, 0, NULL, &words[1], 0));
+		assert_int_equal(words[1] & FUTEX_TID_MASK, getpid());
+		_exit(!words[2]);
+	}
+	while (!assert_ok(futex(words, FUTEX_CMP_REQUEUE_PI, 1, (void *)1, &words[1], 0)))
+		sleep_ms(1);
+	words[2] = 1;
+	assert_ok(futex(&words[1], FUTEX_UNLOCK_PI, 0, NULL, NULL, 0));
+	assert_exits(child, 0);
+}
+
+IN_CHILD(a_waiter_on_many_words_is_requeued)
+{
+	skip_if_restored("a restore puts the waiter back");
+	int *words = shared_page();
+	pid_t child = fork_child();
+	if (!child) {
+		struct futex_waitv both[] = { { 0, (uintptr_t)&words[0], FUTEX_32 },
+					      { 0, (uintptr_t)&words[1], FUTEX_32 } };
+		_exit((int)syscall(SYS_futex_waitv, both, 2, 0, NULL, 0));
+	}
+	while (!assert_ok(futex(&words[1], FUTEX_CMP_REQUEUE, 0, (void *)1, &words[2], 0)))
+		sleep_ms(1);
+	assert_int_equal(futex(&words[1], FUTEX_WAKE, 1, NULL, NULL, 0), 0);
+	assert_int_equal(futex(&words[2], FUTEX_WAKE, 1, NULL, NULL, 0), 1);
+	assert_exits(child, 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -175,6 +213,8 @@ int main(void)
 		cmocka_unit_test(waitv_tells_which_word_was_woken),
 		cmocka_unit_test(plain_and_pi_mutexes_exclude),
 		cmocka_unit_test(a_killed_owner_releases_its_robust_mutex),
+		cmocka_unit_test(a_waiter_is_requeued_to_a_pi_lock),
+		cmocka_unit_test(a_waiter_on_many_words_is_requeued),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

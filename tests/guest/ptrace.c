@@ -379,6 +379,47 @@ AS_ROOT_IN_CHILD(only_the_owner_attaches_and_its_exit_detaches)
 	assert_killed(victim, SIGTERM);
 }
 
+static int exit_with_parents_pid(void)
+{
+	return (int)syscall(SYS_getppid);
+}
+
+static void sysemu_skips_the_call(void **state)
+{
+	pid_t child = start_tracee(exit_with_parents_pid, PTRACE_O_TRACESYSGOOD);
+	go(PTRACE_SYSEMU, child, 0);
+	assert_stops(child, SYSCALL_STOP);
+	struct user_regs_struct regs = registers_of(child);
+	assert_int_equal(regs.orig_rax, SYS_getppid);
+	regs.rax = 42;
+	assert_ok(ptrace(PTRACE_SETREGS, child, 0, &regs));
+	go(PTRACE_SYSEMU_SINGLESTEP, child, 0);
+	assert_stops(child, SIGTRAP);
+	assert_int_not_equal(registers_of(child).rip, regs.rip);
+	go(PTRACE_SYSEMU, child, 0);
+	assert_stops(child, SYSCALL_STOP);
+	assert_int_equal(registers_of(child).orig_rax, SYS_exit_group);
+	assert_int_equal(registers_of(child).rdi, 42);
+	assert_ok(kill(child, SIGKILL));
+	assert_killed(child, SIGKILL);
+}
+
+static void pending_signals_can_be_peeked_at(void **state)
+{
+	pid_t child = start_tracee(exit_with_parents_pid, 0);
+	for (int i = 0; i < 3; i++)
+		assert_ok(sigqueue(child, SIGRTMIN, (union sigval){ i }));
+	siginfo_t infos[4];
+	struct __ptrace_peeksiginfo_args asked = { 1, PTRACE_PEEKSIGINFO_SHARED, 4 };
+	assert_int_equal(ptrace(PTRACE_PEEKSIGINFO, child, &asked, infos), 2);
+	assert_int_equal(infos[1].si_int, 2);
+	assert_errno(ptrace(PTRACE_PEEKSIGINFO, child, &asked, 8), EFAULT);
+	asked.flags = 0;
+	assert_int_equal(ptrace(PTRACE_PEEKSIGINFO, child, &asked, infos), 0);
+	assert_ok(kill(child, SIGKILL));
+	assert_killed(child, SIGKILL);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -393,6 +434,8 @@ int main(void)
 		cmocka_unit_test(threads_are_waited_for_one_by_one),
 		cmocka_unit_test(a_seized_task_keeps_its_job_control),
 		cmocka_unit_test(only_the_owner_attaches_and_its_exit_detaches),
+		cmocka_unit_test(sysemu_skips_the_call),
+		cmocka_unit_test(pending_signals_can_be_peeked_at),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

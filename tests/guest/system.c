@@ -2,10 +2,12 @@
 #include <fcntl.h>
 #include <linux/ioprio.h>
 #include <linux/kcmp.h>
+#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/klog.h>
 #include <sys/mman.h>
 #include <sys/personality.h>
@@ -14,6 +16,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
+#include <sys/timerfd.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -241,6 +244,88 @@ IN_CHILD(kcmp_tells_shared_from_copied)
 	assert_errno(syscall(SYS_kcmp, me, me, KCMP_FILE, first, 999), EBADF);
 }
 
+IN_CHILD(kcmp_finds_what_epoll_watches)
+{
+	int ends[2], instance = (int)assert_ok(epoll_create1(0)), self = getpid();
+	assert_ok(pipe(ends));
+	assert_ok(epoll_ctl(instance, EPOLL_CTL_ADD, ends[0], &(struct epoll_event){ EPOLLIN }));
+	struct kcmp_epoll_slot slot = { (unsigned)instance, (unsigned)ends[0] };
+	long same = syscall(SYS_kcmp, self, self, KCMP_EPOLL_TFD, dup(ends[0]), &slot);
+	if (same < 0 && errno == ENOSYS)
+		skip_because("this kernel has no kcmp");
+	assert_int_equal(same, 0);
+	assert_in_range(syscall(SYS_kcmp, self, self, KCMP_EPOLL_TFD, ends[1], &slot), 1, 2);
+	slot.toff = 1;
+	assert_errno(syscall(SYS_kcmp, self, self, KCMP_EPOLL_TFD, ends[0], &slot), ENOENT);
+}
+
+IN_CHILD(a_pidfd_signals_a_group)
+{
+	enum { TO_GROUP = 4 };
+	pid_t both[2];
+	for (int i = 0; i < 2; i++) {
+		if (!(both[i] = fork_child()))
+			_exit(pause());
+		assert_ok(setpgid(both[i], both[0]));
+	}
+	long member = assert_ok(syscall(SYS_pidfd_open, both[1], 0));
+	long leader = assert_ok(syscall(SYS_pidfd_open, both[0], 0));
+	int error = syscall(SYS_pidfd_send_signal, member, 0, NULL, TO_GROUP) < 0 ? errno : 0;
+	if (error == EINVAL) {
+		kill(-both[0], SIGKILL);
+		skip_because("needs Linux 6.9");
+	}
+	assert_int_equal(error, ESRCH);
+	assert_ok(syscall(SYS_pidfd_send_signal, leader, SIGTERM, NULL, TO_GROUP));
+	assert_killed(both[0], SIGTERM);
+	assert_killed(both[1], SIGTERM);
+}
+
+static long fork_as(pid_t number)
+{
+	struct clone_args wanted = { .exit_signal = SIGCHLD,
+				     .set_tid = (uintptr_t)&number,
+				     .set_tid_size = 1 };
+	return syscall(SYS_clone3, &wanted, sizeof wanted);
+}
+
+IN_CHILD(a_child_gets_the_chosen_pid)
+{
+	if (unshare(CLONE_NEWUSER | CLONE_NEWPID) < 0)
+		skip_because("needs user namespaces");
+	assert_errno(fork_as(7), EINVAL);
+	pid_t init = (pid_t)assert_ok(fork_as(1));
+	if (!init) {
+		assert_errno(fork_as(1), EEXIST);
+		assert_errno(fork_as(0), EINVAL);
+		if (!assert_ok(fork_as(77)))
+			_exit(getpid());
+		assert_exits(77, 77);
+		_exit(0);
+	}
+	assert_exits(init, 0);
+}
+
+IN_CHILD(a_timer_is_not_cancelled_while_the_clock_is_left_alone)
+{
+	skip_if_restored("a restore sets the clock");
+	int fd = (int)assert_ok(timerfd_create(CLOCK_REALTIME, TFD_NONBLOCK));
+	struct itimerspec never = { .it_value = { time(NULL) + 9999 } };
+	assert_ok(timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL));
+	for (int i = 0; i < 1000; i++)
+		assert_errno(read(fd, &(uint64_t){ 0 }, sizeof(uint64_t)), EAGAIN);
+}
+
+IN_CHILD(the_policy_for_memory_errors_is_kept)
+{
+	assert_ok(prctl(PR_MCE_KILL, PR_MCE_KILL_SET, PR_MCE_KILL_EARLY, 0, 0));
+	assert_int_equal(prctl(PR_MCE_KILL_GET, 0, 0, 0, 0), PR_MCE_KILL_EARLY);
+	assert_errno(prctl(PR_MCE_KILL, PR_MCE_KILL_SET, 3, 0, 0), EINVAL);
+	assert_ok(prctl(PR_MCE_KILL, PR_MCE_KILL_CLEAR, 0, 0, 0));
+	assert_int_equal(prctl(PR_MCE_KILL_GET, 0, 0, 0, 0), PR_MCE_KILL_DEFAULT);
+	assert_errno(prctl(PR_GET_SPECULATION_CTRL, 9, 0, 0, 0), ENODEV);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -257,6 +342,11 @@ int main(void)
 		cmocka_unit_test(a_task_runs_where_its_affinity_allows),
 		cmocka_unit_test(prctl_keeps_its_settings),
 		cmocka_unit_test(kcmp_tells_shared_from_copied),
+		cmocka_unit_test(kcmp_finds_what_epoll_watches),
+		cmocka_unit_test(a_pidfd_signals_a_group),
+		cmocka_unit_test(a_child_gets_the_chosen_pid),
+		cmocka_unit_test(a_timer_is_not_cancelled_while_the_clock_is_left_alone),
+		cmocka_unit_test(the_policy_for_memory_errors_is_kept),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

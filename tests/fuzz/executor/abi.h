@@ -12,6 +12,7 @@
 #include <linux/io_uring.h>
 #include <linux/kcmp.h>
 #include <linux/openat2.h>
+#include <linux/perf_event.h>
 #include <linux/rtnetlink.h>
 #include <linux/seccomp.h>
 #include <linux/sock_diag.h>
