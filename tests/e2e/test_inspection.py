@@ -67,7 +67,9 @@ class ProcessTools(SandboxTest):
         self.assertRegex("\n".join(top), r"Tasks: +4 total")
 
     def test_every_file_of_proc_and_sys_can_be_read(self):
-        unreadable = "-name mem -o -path '/proc/[0-9]*' ! -path \"/proc/$$*\""
+        # As on Linux: pagemap is huge, some take only writes, and the loopback has no speed.
+        unreadable = "-name mem -o -name pagemap -o -type f ! -perm -400 -o -path '*/lo/speed'"
+        unreadable += " -o -path '*/lo/duplex' -o -path '/proc/[0-9]*' ! -path \"/proc/$$*\""
         self.shell(
             f"find /proc /sys \\( {unreadable} \\) -prune -o -type f ! -path '*/fdinfo/*'"
             " -exec cat {} + >/dev/null"

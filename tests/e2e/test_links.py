@@ -300,7 +300,8 @@ class OnLinux(Links):
             self.skipTest("it needs root, and a kernel with veth, bridge, br_netfilter and tun")
 
     def command(self, *argv, flags=()):
-        start = 'echo 0 > /proc/sys/net/ipv4/ip_forward; exec "$@"'  # which is inherited
+        zeroed = "ipv4/ip_forward,ipv4/icmp_ratelimit,ipv6/icmp/ratelimit"  # the first is inherited
+        start = f'tee /proc/sys/net/{{{zeroed}}} <<<0 >/dev/null; exec "$@"'
         return ["unshare", "-nm", "bash", "-c", start, "-", *argv]
 
 
