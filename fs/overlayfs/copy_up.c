@@ -49,10 +49,13 @@ static long make_copy(struct overlayfs *overlay, struct real lower, const struct
 		return -EOVERFLOW;
 	UNZEROED char target[ABI_PATH_MAX];
 	TRY(S_ISLNK(attr->mode) ? inode_readlink(original, target) : 0);
-	struct new_inode spec = {
-		(attr->mode & S_IFMT) | S_IRWXU,    cred->fsuid, cred->fsgid, attr->rdev, target,
-		S_ISREG(attr->mode) ? O_WRONLY : -1
-	};
+	struct new_inode spec = { S_ISLNK(attr->mode) ? attr->mode
+						      : (attr->mode & S_IFMT) | S_IRWXU,
+				  cred->fsuid,
+				  cred->fsgid,
+				  attr->rdev,
+				  target,
+				  S_ISREG(attr->mode) ? O_WRONLY : -1 };
 	OWNED(dentry) copy = NULL;
 	TRY(upper_create(overlay, name, &spec, &copy));
 	if (S_ISREG(attr->mode) && limit)

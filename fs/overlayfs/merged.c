@@ -151,8 +151,6 @@ static long merged_getattr(struct inode *inode, bool fresh, struct attr *out)
 	out->ino = READ_ONCE(inode->attr.ino);
 	if (inode_is_dir(inode) && merged->lower_count + !!merged->upper > 1)
 		out->nlink = 1; // not known
-	if (merged->has_no_name)
-		out->nlink = 0;
 	return 0;
 }
 

@@ -109,6 +109,8 @@ static long attach_locked(struct account *account, struct mount *top, const stru
 {
 	struct mount_ns *ns = at->mount->ns;
 	struct list *copies = &left->mounts;
+	if (is_gone_locked(&(struct path){ top, top->root }))
+		return -ENOENT;
 	long result = prepare_locked(account, top, at, copies);
 	ns->coming_count = 0;
 	LIST_FOR_EACH(copy, copies, struct mount, sibling_node)

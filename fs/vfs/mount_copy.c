@@ -12,6 +12,7 @@ static long copy_one_locked(struct tree_copy *copy, const struct path *from, str
 	if (!twin)
 		return -ENOMEM;
 	twin->locked_flags = mount->locked_flags;
+	twin->unbindable = mount->unbindable;
 	if (copy->fs && copy->fs->root.mount == mount)
 		copy->root = twin;
 	if (copy->fs && copy->fs->cwd.mount == mount)

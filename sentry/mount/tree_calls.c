@@ -73,6 +73,12 @@ long sys_open_tree(struct task *t, int dirfd, gaddr text, unsigned flags)
 // `flags` are move_mount's for its source.
 static long end_resolve(struct task *t, int dirfd, gaddr text, unsigned flags, struct path *out)
 {
+	if (flags & MOVE_MOUNT_F_EMPTY_PATH && gaddr_is_null(text)) {
+		GUEST_PATH(start);
+		start.name = pathname_of(t, "");
+		return guest_path_start_at(t, dirfd, &start)
+			       ?: path_resolve(&start.name, WALK_EMPTY, out);
+	}
 	return guest_path_resolve(t, dirfd, text,
 				  (flags & MOVE_MOUNT_F_SYMLINKS ? 0 : AT_SYMLINK_NOFOLLOW) |
 					  (flags & MOVE_MOUNT_F_EMPTY_PATH ? AT_EMPTY_PATH : 0),

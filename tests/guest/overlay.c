@@ -125,6 +125,7 @@ ISOLATED(a_change_copies_up_the_file_and_nothing_else_changes)
 	assert_int_equal(status_of("merged/dir/low").st_ino, ino);
 	assert_ok(lchown("merged/dir/link", 0, 0) | truncate("merged/dir/both", 1));
 	assert_string_equal(read_file("upper/dir/link"), "Lower");
+	assert_int_equal(status_of("upper/dir/link").st_mode, S_IFLNK | 0777);
 	assert_string_equal(read_file("merged/dir/both"), "t");
 	assert_ok(link("merged/dir/low", "merged/other"));
 	assert_int_equal(status_of("merged/other").st_nlink, 2);
