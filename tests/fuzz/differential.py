@@ -15,7 +15,7 @@ from random import Random
 
 from fuzz.builds import CORPUS, FUZZ, TOP
 from fuzz.container import staged
-from fuzz.grammar import Grammar, Program, generate, read_programs
+from fuzz.grammar import ISOLATED, Grammar, Program, generate, read_programs
 from fuzz.pair import (
     FAST_PATH_SIDES,
     LINUX,
@@ -41,6 +41,7 @@ from fuzz.traces import Difference
 PROGRAMS = ["picket", "tests/fuzz/fuzz-executor"]
 EXAMPLES = CORPUS / "differential/intended"  # which keep the lines that the rules avoid
 PROGRAM_LINES = 30
+ISOLATED_EVERY = 12
 REPORTS_OF_A_KIND = 3
 LOST = "crashed or hung"
 FAILURES = (UNEXPLAINED, PICKET_VARIES, LOST)
@@ -72,6 +73,8 @@ def fresh_cases(
         if name == "fast-path" and not options.topic:
             others = [*ordinary, *["sharing", "streaming"] * 4]
             grammar.themes = random.choice([fast_path_themes(filesystem), others])
+        if number % ISOLATED_EVERY == 0 and not options.topic:
+            grammar.themes = [random.choice(list(ISOLATED))]
         cases.append(Case(generate(grammar, random, PROGRAM_LINES), screened=True))
     return cases
 

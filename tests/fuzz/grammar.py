@@ -17,6 +17,8 @@ WEIGHT = re.compile(r"(?:(\d+)\* ?)?(.*)")
 VARIABLES_OF_A_KIND = 4
 BAD_POINTER_ODDS = 0.01
 NESTING_MAX = 2
+# The topics that need a first line, and that line.
+ISOLATED = {"propagation": "isolate 0", "overlays": "isolate 1"}
 # Returning from no signal, or forking without `child`, would only derail the executor.
 NEVER_BARE = {"rt_sigreturn", "fork", "vfork", "clone", "clone3"}
 
@@ -55,7 +57,7 @@ class Grammar:
         self.unions: dict[str, list[str]] = defaultdict(list)
         self.topics: dict[str, list[str]] = defaultdict(list)
         self.makers: dict[str, list[str]] = defaultdict(list)
-        for name in ["values", "ordinary"] + ["sandboxed"] * sandboxed:
+        for name in ["values", "ordinary", "mounts"] + ["sandboxed"] * sandboxed:
             self.read((FUZZ / f"calls/{name}.txt").read_text())
         self.rows = syscall_rows(self.values)
         if sandboxed:
@@ -64,7 +66,7 @@ class Grammar:
 
     def index(self) -> None:
         """After the last file has been read."""
-        common = {"descriptors", "sockets", "races", "faults"}
+        common = {"descriptors", "sockets", "races", "faults", *ISOLATED}
         self.themes = [topic for topic in self.topics if topic not in common]
         self.words = {topic: set(" ".join(self.topics[topic]).split()) for topic in self.themes}
         self.members = {kind: self.kinds_in(kind) for kind in [*self.unions, *self.makers]}
@@ -186,6 +188,7 @@ class Writer:
 
 def generate(grammar: Grammar, random: Random, length: int) -> Program:
     writer = Writer(grammar, random, [])
+    writer.lines += [ISOLATED[theme] for theme in writer.themes if theme in ISOLATED][:1]
     while len(writer.lines) < length:
         writer.add_any()
     return writer.lines

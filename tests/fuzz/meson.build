@@ -1,10 +1,10 @@
 # None of these is built unless tests/run-fuzz asks for it.
 constants = custom_target(
   output: 'constants.inc',
-  input: ['calls/values.txt', 'calls/ordinary.txt', 'calls/published.txt', 'calls/sandboxed.txt'],
+  input: ['calls/values.txt', 'calls/ordinary.txt', 'calls/mounts.txt', 'calls/published.txt', 'calls/sandboxed.txt'],
   command: [files('list-constants'), '@INPUT@'], capture: true)
 executable('fuzz-executor', constants,
-           files('executor/host.c', 'executor/main.c', 'executor/objects.c', 'executor/parse.c',
+           files('executor/host.c', 'executor/main.c', 'executor/mounts.c', 'executor/objects.c', 'executor/parse.c',
                  'executor/program.c', 'executor/show.c', 'executor/tree.c'),
            include_directories: top, pie: false, link_args: '-static',
            override_options: ['b_sanitize=none', 'b_pie=false'], build_by_default: false,

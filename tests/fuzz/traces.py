@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from fuzz.grammar import Program
 
-ENTRY = re.compile(r"^(\d+) ((?:<\S+> )*)(?:(descriptor \d+|file \S*): )?(.*)$", re.MULTILINE)
+ENTRY = re.compile(
+    r"^(\d+) ((?:<\S+> )*)(?:((?:descriptor|mount) \d+|file \S*): )?(.*)$", re.MULTILINE
+)
 STATUS_LINE = 1 << 16  # where the trace says how the program ended
 STUCK = "status 0xffffffff"
 NOTHING = "nothing"
@@ -15,7 +17,7 @@ Key = tuple[int, str]
 
 @dataclass
 class Step:
-    """A line of the program, or a descriptor or a file that the program leaves behind."""
+    """A line of the program, a mount, or a descriptor or a file that the program leaves behind."""
 
     line: int
     subject: str

@@ -52,5 +52,10 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { F_DUPFD_QUERY_ = 1027, F_CREATED_QUERY_ = 1028, RWF_NOAPPEND_ = 0x20 };
+enum {
+	F_DUPFD_QUERY_ = 1027,
+	F_CREATED_QUERY_ = 1028,
+	RWF_NOAPPEND_ = 0x20,
+	MOVE_MOUNT_BENEATH_ = 0x200
+};
 enum { IORING_SETUP_NO_SQARRAY_ = 1 << 16 };

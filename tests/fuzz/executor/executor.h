@@ -126,6 +126,13 @@ long call_and_name(const struct row *row, const long *arguments, const struct pa
 void program_prepare(void);
 _Noreturn void program_run(const char *text);
 
+// If the program begins with `isolate`, gives it a mount namespace and a root of its own. Gives the
+// capabilities that it is to keep.
+uint32_t isolate(const char *text);
+extern bool is_isolated;
+// Sends an entry for each mount, and gives their count.
+long show_mounts(int line);
+
 // The files that each program starts with, in a directory of its own.
 void tree_plant(const char *name);
 void tree_show(int parent, const char *name, const char *path);

@@ -91,8 +91,9 @@ static void set_limits(void)
 static _Noreturn void become_program(const struct job *job)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct none[2] = { 0 };
-	CHECK(privileged || syscall(SYS_capset, &header, none) == 0);
+	uint32_t kept = isolate(job->text);
+	struct __user_cap_data_struct capabilities[2] = { { kept, kept } };
+	CHECK(privileged || syscall(SYS_capset, &header, capabilities) == 0);
 	CALL(rt_sigprocmask, SIG_SETMASK, (long)&(uint64_t){ 0 }, 0, sizeof(uint64_t));
 	close_range(0, STDERR_FILENO, 0);
 	program_run(job->text);

@@ -246,6 +246,10 @@ static void run_line(struct parser *parser, const char *name, long *variable, in
 		result = await(arguments[0]);
 	else if (!strcmp(name, "host"))
 		result = host_ask(arguments);
+	else if (!strcmp(name, "isolate"))
+		result = 0;
+	else if (!strcmp(name, "mounts"))
+		result = show_mounts(line);
 	else if (!strcmp(name, "wake"))
 		result = wake(arguments[0], arguments[1]);
 	else if (!strcmp(name, "ring"))
@@ -297,6 +301,8 @@ void program_run(const char *text)
 	for (unsigned waits = 0, racing; waits < RACE_WAITS && (racing = shared->racing); waits++)
 		CALL(futex, (long)&shared->racing, FUTEX_WAIT, racing);
 	show_descriptors(current_line);
+	if (is_isolated && show_mounts(current_line) == 1) // the executor cannot look into it
+		tree_show(AT_FDCWD, "/", "isolated");
 	for (;;)
 		CALL(exit_group, 0);
 }
