@@ -37,6 +37,7 @@ sources += files(
   'file/cache_calls.c',
   'file/control_calls.c',
   'file/copy_calls.c',
+  'file/fuse.c',
   'file/inode_flags.c',
   'file/io.c',
   'file/io_calls.c',

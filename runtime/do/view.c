@@ -34,6 +34,7 @@ static const struct mount_spec own_mounts[] = {
 	{ "/proc", INERT, .type = "proc", .options = "" },
 	{ "/sys", INERT | MS_RDONLY, .type = "sysfs", .options = "" },
 	{ "/dev", MS_NOSUID, .type = "tmpfs", .options = "mode=755" },
+	{ "/dev/fuse", .type = DEVICE_NODE, .device = { S_IFCHR | 0666, .number = FUSE_DEVICE } },
 	{ "/dev/net/tun", .type = DEVICE_NODE, .device = { S_IFCHR | 0666, .number = TUN_DEVICE } },
 	{ "/dev/pts", MS_NOSUID | MS_NOEXEC, .type = "devpts", .options = "mode=620,ptmxmode=666" },
 	{ "/dev/shm", MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777" },

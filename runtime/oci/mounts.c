@@ -148,12 +148,12 @@ static struct id_maps read_id_maps(struct field entry, const struct container_sp
 	return maps;
 }
 
-// The sandbox has null, zero, full, random, urandom, tty and tun of its own, and none of the
+// The sandbox has null, zero, full, random, urandom, tty, tun and fuse of its own, and none of the
 // host's.
 static bool has_driver(struct device_spec device)
 {
 	const dev_t own[] = { makedev(1, 3), makedev(1, 5), makedev(1, 7), makedev(1, 8),
-			      makedev(1, 9), makedev(5, 0), TUN_DEVICE };
+			      makedev(1, 9), makedev(5, 0), TUN_DEVICE,	   FUSE_DEVICE };
 	for (size_t i = 0; i < ARRAY_SIZE(own); i++)
 		if (S_ISCHR(device.mode) && device.number == own[i])
 			return true;

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "fs/changelog/changelog.h"
 #include "fs/dev/dev.h"
+#include "fs/fuse/fuse.h"
 #include "fs/goferfs/goferfs.h"
 #include "fs/index/indexfs.h"
 #include "fs/overlay/changes.h"
@@ -232,6 +233,7 @@ static long make_mount(const struct builder *b, const struct mount_spec *spec, s
 		TRY(explain_state(overlay_restore(root, b->container->log, spec->destination)));
 	if (!spec->host && strcmp(spec->destination, "/dev") == 0) {
 		tun_device_register();
+		fuse_device_register();
 		TRY(dev_populate(root));
 	}
 	return mount_new(root, spec->source ?: root->fs->ops->name, mount_flags_kept(spec->flags),

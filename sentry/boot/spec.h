@@ -26,7 +26,7 @@ enum host_access {
 
 // A type: one node, for a device of the sandbox's own.
 #define DEVICE_NODE "device-node"
-enum { TUN_DEVICE = 10 << 8 | 200 }; // as makedev gives it
+enum { TUN_DEVICE = 10 << 8 | 200, FUSE_DEVICE = 10 << 8 | 229 }; // as makedev gives them
 
 struct device_spec {
 	mode_t mode;

@@ -74,11 +74,15 @@ static long set_propagation(struct task *t, const struct path *at, uint64_t flag
 	return mount_change(MOUNTER(t), at->mount, &change);
 }
 
-static long mount_fresh(struct task *t, const char *type, const char *source, const struct path *at,
-			uint64_t flags, const struct mount_request *request)
+static long mount_fresh(struct task *t, char *type, const char *source, const struct path *at,
+			uint64_t flags, struct mount_request *request)
 {
 	if (!type)
 		return -EINVAL;
+	if (!strncmp(type, "fuse.", strlen("fuse."))) {
+		type[strlen("fuse")] = '\0';
+		request->subtype = type + strlen("fuse.");
+	}
 	OWNED(inode) root = NULL;
 	OWNED(mount) mount = NULL;
 	TRY(filesystem_types[TRY(filesystem_type_index(type))].make(request, &root));

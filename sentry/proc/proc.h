@@ -18,7 +18,7 @@ MUST_USE long procfs_make(const struct mount_request *request, struct inode **ro
 MUST_USE long sysfs_make(const struct mount_request *request, struct inode **root);
 
 // The types that a guest can mount, as /proc/filesystems lists them.
-enum { FILESYSTEM_TYPES = 7 };
+enum { FILESYSTEM_TYPES = 8 };
 extern const struct filesystem_type {
 	const char *name;
 	filesystem_maker *make;

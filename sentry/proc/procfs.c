@@ -6,6 +6,7 @@
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/locks.h"
 #include "sentry/cgroup/cgroup.h"
+#include "sentry/file/fuse.h"
 #include "sentry/ipc/mqueue.h"
 #include "sentry/ipc/object.h"
 #include "sentry/machine.h"
@@ -124,7 +125,7 @@ static long show_locks(const struct proc_view *view, struct text *out)
 const struct filesystem_type filesystem_types[FILESYSTEM_TYPES] = {
 	{ "sysfs", sysfs_make },       { "tmpfs", tmpfs_make },	    { "proc", procfs_make },
 	{ "cgroup2", cgroupfs_make },  { "mqueue", mqueuefs_make }, { "devpts", devpts_make },
-	{ "overlay", overlayfs_make },
+	{ "overlay", overlayfs_make }, { "fuse", fusefs_make },
 };
 
 static long show_filesystems(const struct proc_view *view, struct text *out)

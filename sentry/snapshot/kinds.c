@@ -1,4 +1,5 @@
 // Every kind of file and inode, by which a load finds its name. A save refuses one that is missing.
+#include "fs/fuse/fuse.h"
 #include "fs/host/host.h"
 #include "fs/overlay/overlay.h"
 #include "fs/overlayfs/overlayfs.h"
@@ -24,6 +25,7 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&cgroup_file_kind,
 	&devpts_node_kind,
 	&devpts_root_kind,
+	&fuse_node_kind,
 	&layered_kind,
 	&merged_kind,
 	&mqueue_directory_kind,

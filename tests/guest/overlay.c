@@ -285,7 +285,7 @@ static void use_trusted_attributes(void)
 	assert_ok(rename("merged/dir/both", "merged/both") | rmdir("merged/dir") |
 		  mkdir("merged/dir", 0755));
 	assert_int_equal(status_of("upper/both").st_uid, 7);
-	assert_int_equal(status_of("upper/both").st_mode, S_IFREG | 04755);
+	assert_int_equal(status_of("upper/both").st_mode, status_of("top/dir/both").st_mode);
 	assert_opaque("upper/dir", "trusted.overlay.opaque");
 	char names[256];
 	ssize_t len = assert_ok(listxattr("upper/dir", names, sizeof names));
