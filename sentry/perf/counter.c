@@ -100,7 +100,8 @@ static struct perf_context *context_of_locked(struct task *task)
 						     CPU_SCHEDULED };
 	context->timer.expired = call_back;
 	memcpy(context->name, task->name, sizeof context->name);
-	return task->perf = context;
+	task->perf = context;
+	return context;
 }
 
 long counter_add_locked(struct perf_event *event, struct task *task, bool is_on)
