@@ -129,6 +129,7 @@ sources += files(
   'perf/event.c',
   'perf/records.c',
   'perf/ring.c',
+  'perf/save.c',
   'poll/epoll.c',
   'poll/event_file.c',
   'poll/eventfd.c',

@@ -16,6 +16,7 @@
 #include "sentry/perf/perf.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/syscall/handlers.h"
+#include "sentry/system/priority.h"
 #include "sentry/task/audit.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/fds.h"
@@ -80,6 +81,7 @@ static void reset_for_new_program(struct task *t, struct signal_actions **action
 	t->signals.stack = (struct alternate_stack){ 0 };
 	t->signals.vdso_left_at = 0;
 	t->restart.resume = NULL;
+	scheduling_apply_locked(t);
 	memset(t->name, 0, sizeof t->name);
 	snprintf(t->name, sizeof t->name, "%s", slash ? slash + 1 : name);
 	process->has_execed = true;

@@ -31,7 +31,6 @@
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/system/priority.h"
 #include "sentry/system/usage.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/origin.h"
@@ -84,7 +83,6 @@ void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm)
 	usage_leave_stub_locked(t);
 	t->thread = thread;
 	t->mm = mm;
-	scheduling_apply_locked(t);
 	signal_set_blocked_locked(t, blocked);
 	task_publish_locked(t);
 }

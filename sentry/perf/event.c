@@ -19,12 +19,12 @@
 	(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | \
 	 PERF_FORMAT_GROUP | PERF_FORMAT_LOST)
 
-static const struct file_ops event_ops;
+uint64_t perf_last_id;
 
 // NULL if it is not one.
 static struct perf_event *event_of(const struct file *file)
 {
-	return file && file->ops == &event_ops ? file->private : NULL;
+	return file && file->ops == &perf_event_ops ? file->private : NULL;
 }
 
 static void put_if(struct text *out, bool is_wanted, uint64_t word)
@@ -196,12 +196,17 @@ static long event_ioctl(struct file *file, unsigned request, uint64_t value, str
 	return 0;
 }
 
-static void event_join_locked(struct perf_event *event, struct perf_event *leader)
+// A group is in the order in which its members were opened.
+void event_join_locked(struct perf_event *event, struct perf_event *leader)
 {
 	if (event->leader)
 		list_remove(&event->leader->group, &event->group_node);
 	event->leader = leader;
-	list_append(&leader->group, &event->group_node);
+	struct list_node *next = NULL;
+	for (struct list_node *at = leader->group.last;
+	     at && ITEM_OF(at, struct perf_event, group_node)->id > event->id; at = at->prev)
+		next = at;
+	list_insert(&leader->group, next, &event->group_node);
 }
 
 // The others of a group that it leads go on alone.
@@ -228,7 +233,7 @@ static void event_release(struct file *file)
 	pid_ns_put(event->ns);
 }
 
-static const struct file_ops event_ops = {
+const struct file_ops perf_event_ops = {
 	.read = event_read,
 	.poll = event_poll,
 	.waitq = event_waitq,
@@ -237,6 +242,7 @@ static const struct file_ops event_ops = {
 	.map = event_map,
 	.locate = event_locate,
 	.release = event_release,
+	.saved_as = &perf_event_kind,
 	.signals_readiness = true,
 	.reads_singly = true,
 };
@@ -262,7 +268,7 @@ static bool clock_is_known(clockid_t id)
 }
 
 // What we lack gets -EINVAL, as from an older kernel, so that perf tries again without it.
-static long attr_check(struct task *t, const struct perf_event_attr *attr)
+long perf_attr_check(const struct perf_event_attr *attr, bool may_see_kernel)
 {
 	uint64_t fields = attr->sample_type;
 	if (attr->__reserved_1 || attr->__reserved_2 || attr->__reserved_3 ||
@@ -270,8 +276,7 @@ static long attr_check(struct task *t, const struct perf_event_attr *attr)
 	    (attr->inherit_thread && !attr->inherit) ||
 	    (attr->remove_on_exec && attr->enable_on_exec))
 		return -EINVAL;
-	if (!attr->exclude_kernel && !cred_capable(t->cred, CAP_PERFMON) &&
-	    !cred_capable(t->cred, CAP_SYS_ADMIN))
+	if (!attr->exclude_kernel && !may_see_kernel)
 		return -EACCES;
 	TRY(period_check(attr, attr->sample_period));
 	if (attr->type != PERF_TYPE_SOFTWARE || attr->config > PERF_COUNT_SW_DUMMY ||
@@ -297,7 +302,6 @@ static long attr_check(struct task *t, const struct perf_event_attr *attr)
 static long event_attach(struct task *t, struct perf_event *event, struct task *target,
 			 struct perf_event *leader)
 {
-	static uint64_t last_id;
 	GUARD(&tasks_lock);
 	if (!target->fds || !target->thread)
 		return -ESRCH;
@@ -308,7 +312,7 @@ static long event_attach(struct task *t, struct perf_event *event, struct task *
 		       event->attr.pinned || event->attr.exclusive))
 		return -EINVAL;
 	TRY(counter_add_locked(event, target, event->is_on));
-	event->id = ++last_id;
+	event->id = ++perf_last_id;
 	event->target = pid_get(target->pid);
 	event->ns = pid_ns_get(task_pid_ns(t));
 	event_join_locked(event, leader ?: event);
@@ -324,7 +328,8 @@ long sys_perf_event_open(struct task *t, gaddr attr_at, pid_t pid, int cpu, int 
 		return -EINVAL;
 	struct perf_event_attr attr;
 	TRY(attr_fetch(t, attr_at, &attr));
-	TRY(attr_check(t, &attr));
+	TRY(perf_attr_check(&attr, cred_capable(t->cred, CAP_PERFMON) ||
+					   cred_capable(t->cred, CAP_SYS_ADMIN)));
 	OWNED(file) group = fd_get(t->fds, group_fd);
 	if (group_fd != -1 && !event_of(group))
 		return -EBADF;
@@ -342,10 +347,11 @@ long sys_perf_event_open(struct task *t, gaddr attr_at, pid_t pid, int cpu, int 
 	waitq_init(&event->readable);
 	waitq_init(&event->overflowed);
 	OWNED(file) file = NULL;
-	TRY(file_new_anonymous(&(struct anonymous_file){ t->account, t->cred, &event_ops,
+	TRY(file_new_anonymous(&(struct anonymous_file){ t->account, t->cred, &perf_event_ops,
 							 .flags = O_RDWR,
 							 .name = "anon_inode:[perf_event]" },
 			       &file));
+	event->file = file;
 	if (!event_is_a_clock(&attr))
 		task_usage(target);
 	TRY(event_attach(t, event, target, flags & PERF_FLAG_FD_NO_GROUP ? NULL : event_of(group)));

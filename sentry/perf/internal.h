@@ -4,6 +4,7 @@
 #include <linux/perf_event.h>
 
 #include "base/text.h"
+#include "fs/vfs/file.h"
 #include "sentry/perf/perf.h"
 #include "sentry/time/clock_timer.h"
 
@@ -20,6 +21,7 @@ struct perf_ring {
 
 struct perf_event {
 	struct perf_event_attr attr;
+	struct file *file; // weak
 	uint64_t id;
 	int cpu;	    // or -1 for all
 	struct pid *target; // a reference
@@ -87,6 +89,12 @@ static inline bool counter_is_running(const struct perf_counter *counter)
 	return counter_is_enabled(counter) && (cpu < 0 || cpu == counter->context->cpu);
 }
 
+// event.c
+extern const struct file_ops perf_event_ops;
+extern uint64_t perf_last_id;
+MUST_USE long perf_attr_check(const struct perf_event_attr *attr, bool may_see_kernel);
+void event_join_locked(struct perf_event *event, struct perf_event *leader);
+
 // counter.c
 MUST_USE long counter_add_locked(struct perf_event *event, struct task *task, bool is_on);
 void counter_remove_locked(struct perf_counter *counter);
@@ -100,6 +108,8 @@ void event_update_locked(struct perf_event *event);
 void event_switch_locked(struct perf_event *event, bool is_on);
 
 // ring.c
+// With `room` bytes after its header.
+MUST_USE long perf_ring_new(struct account *account, uint64_t room, struct perf_ring **out);
 // Gives the event a ring of `size` bytes with its header, unless it has one.
 MUST_USE long perf_ring_provide(struct perf_event *event, struct account *account, uint64_t size);
 // `ring` may be NULL. Gives the former ring if that is to be freed, with no lock held.

@@ -30,3 +30,5 @@ void perf_sample_if_due(struct task *t);
 void perf_exec(struct task *t);
 // Once its descriptors have gone, which keeps new counters away.
 void perf_exit(struct task *t);
+
+extern const struct snapshot_kind perf_event_kind;

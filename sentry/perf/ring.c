@@ -37,21 +37,31 @@ static void ring_putp(struct perf_ring **ring)
 	perf_ring_free(*ring);
 }
 
+long perf_ring_new(struct account *account, uint64_t room, struct perf_ring **out)
+{
+	if (room & (room - 1) || room % ABI_PAGE)
+		return -EINVAL;
+	if (room > PERF_RING_MAX)
+		return -EPERM;
+	CLEANUP(ring_putp) struct perf_ring *ring = NEW(account, struct perf_ring);
+	if (!ring)
+		return -ENOMEM;
+	TRY(shared_ring_new(account, "perf", ABI_PAGE + room, &ring->file, (void **)&ring->header));
+	ring->size = ring->header->data_size = room;
+	ring->header->data_offset = ABI_PAGE;
+	ring->header->cap_bit0_is_deprecated = true;
+	*out = MOVE(ring);
+	return 0;
+}
+
 long perf_ring_provide(struct perf_event *event, struct account *account, uint64_t size)
 {
 	uint64_t room = size - ABI_PAGE;
-	if (room & (room - 1) || (event->attr.inherit && event->cpu < 0))
+	if (event->attr.inherit && event->cpu < 0)
 		return -EINVAL;
 	CLEANUP(ring_putp) struct perf_ring *ring = NULL;
 	if (!ring_offer(event, &ring)) {
-		if (room > PERF_RING_MAX)
-			return -EPERM;
-		if (!(ring = NEW(account, struct perf_ring)))
-			return -ENOMEM;
-		TRY(shared_ring_new(account, "perf", size, &ring->file, (void **)&ring->header));
-		ring->size = ring->header->data_size = room;
-		ring->header->data_offset = ABI_PAGE;
-		ring->header->cap_bit0_is_deprecated = true;
+		TRY(perf_ring_new(account, room, &ring));
 		uint32_t asked = event->attr.watermark ? event->attr.wakeup_watermark : 0;
 		ring->watermark = asked ? MIN(asked, room) : room / 2;
 	}

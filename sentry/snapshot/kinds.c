@@ -12,6 +12,7 @@
 #include "sentry/mount/save.h"
 #include "sentry/namespace/save.h"
 #include "sentry/notify/inotify.h"
+#include "sentry/perf/perf.h"
 #include "sentry/poll/event_file.h"
 #include "sentry/proc/proc.h"
 #include "sentry/snapshot/snapshot.h"
@@ -44,6 +45,7 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&eventfd_kind,
 	&inotify_kind,
 	&mount_context_kind,
+	&perf_event_kind,
 	&pidfd_kind,
 	&pipe_end_kind,
 	&proc_text_kind,

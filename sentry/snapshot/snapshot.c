@@ -9,6 +9,7 @@
 #include "sentry/notify/inotify.h"
 #include "sentry/notify/sigio.h"
 #include "sentry/system/core_pattern.h"
+#include "sentry/system/priority.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/save.h"
 #include "sentry/task/signal.h"
@@ -58,6 +59,14 @@ static long code_host_terminal(struct snapshot *s, struct sandbox_parts *parts)
 	return host_terminal_snapshot(s);
 }
 
+// Only once all stubs are there, since a clone could not rise above the thread that it came from.
+static void apply_scheduling(struct pid_ns *ns)
+{
+	GUARD(&tasks_lock);
+	TASK_FOR_EACH_LOCKED(t, ns)
+		scheduling_apply_locked(t);
+}
+
 static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 {
 	TRY(code_cpu(s));
@@ -72,6 +81,8 @@ static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 	TRY(snapshot_processes(s, parts));
 	TRY(s->version >= 2 ? cgroup_tree_snapshot(s, parts->ns->cgroup) : 0);
 	TRY(snapshot_holdings(s));
+	if (s->loading)
+		apply_scheduling(parts->ns->pid_for_children);
 	TRY(snapshot_finish(s));
 	TRY(code_owners_and_locks(s));
 	return snapshot_anonymous_numbers(s);

@@ -20,7 +20,7 @@ WITHOUT_A_KIND = """
     fs/index/union.c fs/overlay/copy_up.c fs/overlay/listing.c fs/tmpfs/directory.c
     fs/fuse/connection.c fs/fuse/file.c fs/overlayfs/file.c fs/overlayfs/listing.c
     sentry/ipc/mqueue.c sentry/ipc/mqueue_directory.c sentry/proc/entry.c
-    sentry/perf/event.c sentry/proc/memory.c sentry/tty/devpts.c
+    sentry/proc/memory.c sentry/tty/devpts.c
 """
 
 

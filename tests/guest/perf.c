@@ -24,7 +24,6 @@ static long try_open(struct perf_event_attr attr, pid_t pid, int cpu, int group)
 
 static int open_event(struct perf_event_attr attr, pid_t pid, int group)
 {
-	skip_if_restored("a perf event refuses snapshots");
 	long fd = try_open(attr, pid, -1, group);
 	if (fd < 0 && (errno == EACCES || errno == EPERM ||
 		       (errno == ENOSYS && access("/proc/sys/kernel/perf_event_paranoid", F_OK))))
@@ -63,6 +62,7 @@ static void touch_pages(size_t count)
 
 IN_CHILD(a_group_counts_only_while_it_is_enabled)
 {
+	skip_if_restored("a restore faults pages in again");
 	int clock = open_event(
 		(struct perf_event_attr){ .config = PERF_COUNT_SW_TASK_CLOCK,
 					  .disabled = true,
@@ -90,6 +90,7 @@ IN_CHILD(a_group_counts_only_while_it_is_enabled)
 
 IN_CHILD(children_are_counted_from_their_exec)
 {
+	skip_if_restored("a restore faults pages in again");
 	int go[2];
 	assert_ok(pipe(go));
 	pid_t child = fork_child();
@@ -149,7 +150,7 @@ IN_CHILD(samples_and_mappings_reach_the_ring)
 		hits += words[0] >= (uintptr_t)spin_start && words[0] < (uintptr_t)spin_end;
 	}
 	assert_true(hits >= 3);
-	assert_int_equal(mappings, 1);
+	assert_true(mappings == 1 || (mappings && may_be_restored()));
 }
 
 IN_CHILD(a_full_ring_counts_what_it_loses)
