@@ -193,10 +193,23 @@ void sends_after_crossing(struct stub_thread *t)
 	t->is_sending = false;
 }
 
+// Another thread's entry may be void, and would pass for the one that spends the credit.
+static bool has_send_in_outbox(uint64_t fd)
+{
+	const struct streams *streams = &published->streams;
+	uint64_t next = streams->replayed, written = streams->written & ~OUTBOX_CLOSED;
+	for (; next < written; next++) {
+		const struct outbox_entry *entry = &published->outbox[next % OUTBOX_SIZE];
+		if (entry->operation == OUTBOX_SEND && entry->file.number == (uint32_t)fd)
+			return true;
+	}
+	return false;
+}
+
 static long spend_credit(uint64_t fd, const struct descriptor_ref *ref, const struct iovec *parts,
 			 size_t count)
 {
-	long number = TRY(outbox_next());
+	long number = TRY(has_send_in_outbox(fd) ? CROSS : outbox_next());
 	size_t len = 0;
 	for (const struct iovec *part = parts; part < parts + count; len += part++->iov_len) {
 		if (part->iov_len > STREAM_BUFFER_SIZE - len)

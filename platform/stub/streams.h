@@ -15,11 +15,12 @@
 //   looks at the outbox. So either the entry is replayed in time, or the stub crosses to have that
 //   done.
 // - A TCP send only queues its data, so a socket with room may have credit for one. The stub puts
-//   it in the outbox, and then turns STREAM_MAY_SEND into STREAM_SENT. Without that bit the entry
-//   is void. The peer gets the data at the process's next crossing, so credit is only for a thread
-//   whose sends have been prompt: each was soon followed by a crossing or by the next. A thread
-//   crosses before it wakes another or waits, and before it reads the other end of the connection.
-//   If it computes instead, sentry/fd/late_sends.c replays the outbox within a millisecond.
+//   it in the outbox, unless one for that socket is there, and then turns STREAM_MAY_SEND into
+//   STREAM_SENT. Without that bit the entry is void. The peer gets the data at the process's next
+//   crossing, so credit is only for a thread whose sends have been prompt: each was soon followed
+//   by a crossing or by the next. A thread crosses before it wakes another or waits, and before it
+//   reads the other end of the connection. If it computes instead, sentry/fd/late_sends.c replays
+//   the outbox within a millisecond.
 #pragma once
 
 #include <stdint.h>

@@ -224,6 +224,36 @@ static void sends_keep_their_order(void **state)
 	assert_string_equal(bytes, "xabcd");
 }
 
+// As another thread does, if the socket changes before it has spent the credit.
+static bool leaves_a_void_send(void)
+{
+	uint64_t word = published->fds[client].word, number = published->streams.written;
+	if (!(fd_position(word) & STREAM_MAY_SEND))
+		return false;
+	published->outbox_data[number % OUTBOX_SIZE][0] = 'v';
+	published->outbox[number % OUTBOX_SIZE] = (struct outbox_entry){
+		OUTBOX_SEND,
+		{ client, (uint32_t)fd_serial(word) },
+		.send = { 1, (uint32_t)(published->fds[client].view / ONE_FILLING) },
+	};
+	published->streams.written++;
+	return true;
+}
+
+static void a_void_send_does_not_take_the_place_of_the_next(void **state)
+{
+	bool was_left = false;
+	for (int tries = 0; !was_left; tries++) {
+		char byte;
+		assert_true(tries < 100000);
+		was_left = !fast_path_is_on() || leaves_a_void_send();
+		sends_alone();
+		assert_int_equal(polled(-1), EPOLLIN);
+		assert_int_equal(read(server, &byte, 1), 1);
+		assert_int_equal(byte, 'x');
+	}
+}
+
 static void the_sender_can_read_its_send_at_once(void **state)
 {
 	char bytes[2];
@@ -305,6 +335,7 @@ int main(void)
 		CONNECTED(a_control_wakes_a_thread_that_waits),
 		CONNECTED(threads_read_each_byte_once),
 		CONNECTED(sends_keep_their_order),
+		CONNECTED(a_void_send_does_not_take_the_place_of_the_next),
 		CONNECTED(the_sender_can_read_its_send_at_once),
 		CONNECTED(a_send_arrives_while_its_sender_computes),
 		CONNECTED(a_send_after_a_reset_fails),
