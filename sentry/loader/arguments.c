@@ -5,7 +5,7 @@
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
 
-enum { STRING_MAX = 128 << 10, LIMIT_MIN = 128 << 10, LIMIT_MAX = 6 << 20 };
+enum { STRING_MAX = 128 << 10, LIMIT_MIN = 128 << 10 };
 
 // Strings mostly lie together, so a page at a time saves a host call for each.
 struct page_reader {
@@ -17,7 +17,7 @@ struct page_reader {
 struct arguments arguments_for(struct task *t)
 {
 	size_t limit =
-		MAX(MIN(task_limit(t, RLIMIT_STACK) / 4, (size_t)LIMIT_MAX), (size_t)LIMIT_MIN);
+		MAX(MIN(task_limit(t, RLIMIT_STACK) / 4, (size_t)ARGUMENTS_MAX), (size_t)LIMIT_MIN);
 	return (struct arguments){ .strings = { .account = t->account }, .limit = limit };
 }
 

@@ -6,6 +6,8 @@
 
 struct task;
 
+enum { ARGUMENTS_MAX = 6 << 20 };
+
 struct arguments {
 	struct text strings; // each with its NUL: the arguments, then the environment
 	size_t argc, envc;

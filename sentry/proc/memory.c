@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "sentry/loader/arguments.h"
 #include "sentry/mm/pages.h"
 #include "sentry/mm/stub_files.h"
 #include "sentry/proc/tables.h"
@@ -29,9 +30,11 @@ static struct mm_layout layout_of(struct mm *mm)
 	return mm->layout;
 }
 
+// PR_SET_MM lets any process choose the range, and any user may read its cmdline.
 static void show_range(struct text *out, struct mm *mm, uint64_t start, uint64_t end)
 {
 	char chunk[ABI_PAGE];
+	end = MIN(end, start + ARGUMENTS_MAX);
 	for (size_t got = 1; start < end && got && !out->failed; start += got) {
 		got = mm_access(mm, start, chunk, MIN(end - start, sizeof chunk), false);
 		text_append(out, chunk, got);

@@ -136,7 +136,14 @@ static void move_the_command_line(void)
 				    at, at,	at + 10, at + 10, at + 10, .exe_fd = -1 };
 	assert_ok(prctl(PR_SET_MM, PR_SET_MM_MAP, &map, size, 0));
 	assert_string_equal(read_file("/proc/self/cmdline"), "new title");
-	map.arg_end = at - 1;
+	// It costs its owner nothing, and must cost a reader little.
+	char *vast = mmap(NULL, 1L << 40, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_ptr_not_equal(vast, MAP_FAILED);
+	map.arg_start = (uintptr_t)vast;
+	map.arg_end = map.arg_start + (1L << 40);
+	assert_ok(prctl(PR_SET_MM, PR_SET_MM_MAP, &map, size, 0));
+	assert_int_equal(read(assert_ok(open("/proc/self/cmdline", O_RDONLY)), title, 10), 10);
+	map.arg_end = map.arg_start - 1;
 	assert_errno(prctl(PR_SET_MM, PR_SET_MM_MAP, &map, size, 0), EINVAL);
 }
 
