@@ -11,8 +11,7 @@
 // This file has the dispatch, and the calls that need only the thread's own state:
 //
 // - The ids, rt_sigprocmask, futex waits and wakes, and brief sleeps. But a thread that busy-polls
-// a
-//   link reports its waits, and all report their wakes once futex_waitv is in use.
+//   a link reports its waits, and all report their wakes once futex_waitv is in use.
 // - What libc does when a thread or a program starts: it sets its thread pointer, its robust list
 //   and its tid's address, and asks for limits.
 // - In a process with one thread, rt_sigaction.
@@ -120,6 +119,12 @@ static long answer_arch_prctl(struct stub_thread *t, const uint64_t *a)
 	return 0;
 }
 
+// The Sentry may be able to open a page that the host refuses (sentry/mm/metered.h).
+static long futex_result(long result)
+{
+	return result == -EINTR || result == -EFAULT ? CROSS : result;
+}
+
 // Runtimes poll with these. They are shorter than a time slice, in which no other program need
 // have run, so they are no way to get word of the host's files (base/host_epoch.h).
 static long wait_briefly(struct stub_thread *t, const uint64_t *a)
@@ -130,8 +135,7 @@ static long wait_briefly(struct stub_thread *t, const uint64_t *a)
 	if (span.tv_sec || (uint64_t)span.tv_nsec >= BRIEF_NS_MAX || t->slot->answers.reports_waits)
 		return CROSS;
 	// If it is interrupted, the Sentry begins it again, which cannot stretch it by much.
-	long result = stub_wait(t, (const uint64_t[6]){ a[0], a[1], a[2], (uint64_t)&span });
-	return result == -EINTR ? CROSS : result;
+	return futex_result(stub_wait(t, (const uint64_t[6]){ a[0], a[1], a[2], (uint64_t)&span }));
 }
 
 static long answer_nanosleep(struct stub_thread *t, uint64_t span, uint64_t remaining)
@@ -154,14 +158,13 @@ static long answer_futex(struct stub_thread *t, const uint64_t *given)
 	if (command == FUTEX_WAKE || command == FUTEX_WAKE_BITSET)
 		return t->slot->answers.reports_wakes
 			       ? CROSS
-			       : HOST_CALL(futex, a[0], a[1], a[2], 0, 0, a[5]);
+			       : futex_result(HOST_CALL(futex, a[0], a[1], a[2], 0, 0, a[5]));
 	if (command == FUTEX_WAIT && a[3])
 		return wait_briefly(t, a);
 	if ((command != FUTEX_WAIT_BITSET && command != FUTEX_WAIT) ||
 	    t->slot->answers.reports_waits)
 		return CROSS;
-	long result = stub_wait(t, a);
-	return result == -EINTR ? CROSS : result;
+	return futex_result(stub_wait(t, a));
 }
 
 // This is how libc spells fstat.

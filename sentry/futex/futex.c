@@ -27,21 +27,40 @@
 #include "net/link/busy_poll.h"
 #include "platform/platform.h"
 #include "sentry/futex/waitv.h"
-#include "sentry/mm/mm.h"
+#include "sentry/mm/metered.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
 #include "sentry/uaccess/timespec.h"
+
+// Whether to try again. The host refuses a metered page that is not open, and another thread may
+// close it again meanwhile.
+static bool has_opened(struct task *t, long result, int attempt, uint64_t word, uint64_t word2)
+{
+	enum { ATTEMPTS = 8 }; // the fault may have another cause
+	if (result != -EFAULT || attempt == ATTEMPTS)
+		return false;
+	bool second = word2 && mm_touch_metered(MM_CALLER(t), word2) > 0;
+	return mm_touch_metered(MM_CALLER(t), word) > 0 || second;
+}
+
+static long call_host(struct task *t, const struct host_futex *futex)
+{
+	for (int attempt = 1;; attempt++) {
+		long result = guest_thread_futex(t->thread, futex);
+		if (!has_opened(t, result, attempt, futex->address, futex->address2))
+			return result;
+	}
+}
 
 // `flags` are FUTEX_PRIVATE_FLAG and FUTEX_CLOCK_REALTIME.
 static long wait_on(struct task *t, gaddr word, int flags, uint32_t expected, uint32_t bitset,
 		    int64_t deadline)
 {
 	busy_poll_stop();
-	return guest_thread_futex(
-		t->thread,
-		&(struct host_futex){ word.raw, .operation = FUTEX_WAIT_BITSET | flags,
-				      .value = expected, .value3 = bitset, .deadline = deadline });
+	return call_host(t, &(struct host_futex){ word.raw, .operation = FUTEX_WAIT_BITSET | flags,
+						  .value = expected, .value3 = bitset,
+						  .deadline = deadline });
 }
 
 static long wake(struct task *t, gaddr word, int flags, uint32_t count, uint32_t bitset)
@@ -52,7 +71,7 @@ static long wake(struct task *t, gaddr word, int flags, uint32_t count, uint32_t
 				 : 0;
 	struct host_futex rest = { word.raw, .operation = FUTEX_WAKE_BITSET | flags,
 				   .value = count - woken, .value3 = bitset };
-	return woken == count ? woken : woken + TRY(guest_thread_futex(t->thread, &rest));
+	return woken == count ? woken : woken + TRY(call_host(t, &rest));
 }
 
 long resume_futex_wait(struct task *t, const struct restart *wait)
@@ -85,7 +104,11 @@ static long read_word_unless_killed(struct task *t, gaddr word)
 // Gives whether it was still `seen`.
 static long replace_word(struct task *t, gaddr word, uint32_t seen, uint32_t value)
 {
-	return TRY(guest_thread_exchange(t->thread, word.raw, sizeof seen, seen, value)) == seen;
+	for (int attempt = 1;; attempt++) {
+		long found = guest_thread_exchange(t->thread, word.raw, sizeof seen, seen, value);
+		if (!has_opened(t, found, attempt, word.raw, 0))
+			return TRY(found) == seen;
+	}
 }
 
 static int32_t signed_12_bits(uint32_t field)
@@ -179,7 +202,7 @@ static long unlock_pi(struct task *t, gaddr word, int flags)
 // The host checks the request and serves its own waiters. What is left goes to futex_waitv's.
 static long requeue(struct task *t, struct host_futex futex)
 {
-	uint32_t done = (uint32_t)TRY(guest_thread_futex(t->thread, &futex));
+	uint32_t done = (uint32_t)TRY(call_host(t, &futex));
 	if (!futex_waitv_was_used)
 		return done;
 	bool private = futex.operation & FUTEX_PRIVATE_FLAG;
@@ -211,7 +234,7 @@ static long requeue_to_pi(struct task *t, struct host_futex futex)
 	futex.operation = FUTEX_CMP_REQUEUE | (futex.operation & FUTEX_PRIVATE_FLAG);
 	futex.value = MIN(futex.value2 + 1, (uint32_t)INT32_MAX);
 	futex.value2 = 0;
-	return guest_thread_futex(t->thread, &futex);
+	return call_host(t, &futex);
 }
 
 long sys_futex(struct task *t, gaddr word, int operation, unsigned value, gaddr timeout,

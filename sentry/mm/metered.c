@@ -43,6 +43,15 @@ long vma_open_metered(const struct mm_caller *caller, const struct vma *vma, uin
 								   : (long)(page + change.len);
 }
 
+long mm_touch_metered(const struct mm_caller *caller, uint64_t address)
+{
+	MMAP_LOCK_GUARD(mm);
+	if (mmap_lock_killable(caller, &mm) < 0)
+		return false;
+	const struct vma *vma = vma_at(mm, address);
+	return vma && vma->is_metered && TRY(vma_open_metered(caller, vma, address));
+}
+
 static size_t access_run(struct mm *mm, uint64_t address, char *local, size_t len, bool write)
 {
 	GUARD(&mm->lock);

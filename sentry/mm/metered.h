@@ -15,5 +15,8 @@ MUST_USE long vma_open_metered(const struct mm_caller *caller, const struct vma 
 			       uint64_t address);
 // Makes it one mapping on the host again.
 MUST_USE long vma_close_metered(const struct mm_caller *caller, const struct vma *vma);
+// Takes the mmap lock, and opens that page if its mapping is metered. Gives whether it did, or
+// -EFAULT for SIGBUS.
+MUST_USE long mm_touch_metered(const struct mm_caller *caller, uint64_t address);
 // As mm_access, but through the file, and only for metered mappings.
 size_t mm_access_metered(struct mm *mm, uint64_t address, char *local, size_t len, bool write);

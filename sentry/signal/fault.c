@@ -5,16 +5,6 @@
 #include "sentry/signal/deliver.h"
 #include "sentry/task/task.h"
 
-static int touch_metered(struct task *t, uint64_t address)
-{
-	MMAP_LOCK_GUARD(mm);
-	if (mmap_lock_killable(MM_CALLER(t), &mm) < 0)
-		return 0;
-	const struct vma *vma = vma_at(mm, address);
-	return vma && vma->is_metered && vma_open_metered(MM_CALLER(t), vma, address) < 0 ? SIGBUS
-											  : 0;
-}
-
 // Gives the signal that an access without rights earns, or 0 if the guest may try it again.
 // Runtimes that live on such faults need not pay for the mmap lock.
 static int judge_access(struct task *t, const struct event *fault)
@@ -29,7 +19,7 @@ static int judge_access(struct task *t, const struct event *fault)
 		is_metered = vma->is_metered;
 	}
 	if (is_metered)
-		return touch_metered(t, fault->address);
+		return mm_touch_metered(MM_CALLER(t), fault->address) < 0 ? SIGBUS : 0;
 	// The mapping may have been registered at the time, and be no longer.
 	return READ_ONCE(t->mm->userfaults)
 		       ? userfaultfd_take_fault(t, fault->address, allowed_by == PROT_WRITE)

@@ -1,5 +1,6 @@
 // Which pages are in memory, and what putting them there has cost.
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -361,6 +362,26 @@ static void calls_reach_a_mapping_of_a_tmpfs_up_to_its_size(void **state)
 	assert_in_child(fill_small_tmpfs_by_calls);
 }
 
+static void use_futexes_on_small_tmpfs(void)
+{
+	int fd;
+	char *memory = map_on_small_tmpfs(&fd);
+	assert_int_equal(syscall(SYS_futex, memory, FUTEX_WAKE, 1), 0);
+	assert_errno(syscall(SYS_futex, memory + MIB, FUTEX_WAIT, 1, NULL), EAGAIN);
+	assert_errno(
+		syscall(SYS_futex, memory + 2 * MIB, FUTEX_WAIT, 0, &(struct timespec){ 0, 1 }),
+		ETIMEDOUT);
+	assert_ok(syscall(SYS_futex, memory + 3 * MIB, FUTEX_TRYLOCK_PI));
+	assert_int_equal(*(pid_t *)(memory + 3 * MIB), gettid());
+	assert_ok(mprotect(memory, 64 * MIB, PROT_READ));
+	assert_errno(syscall(SYS_futex, memory + 3 * MIB, FUTEX_UNLOCK_PI), EFAULT);
+}
+
+static void a_futex_needs_no_earlier_touch_of_its_page(void **state)
+{
+	assert_in_child(use_futexes_on_small_tmpfs);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -379,6 +400,7 @@ int main(void)
 		cmocka_unit_test(futex_waits_are_voluntary_switches),
 		cmocka_unit_test(a_store_past_the_size_of_a_tmpfs_gets_sigbus),
 		cmocka_unit_test(calls_reach_a_mapping_of_a_tmpfs_up_to_its_size),
+		cmocka_unit_test(a_futex_needs_no_earlier_touch_of_its_page),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
