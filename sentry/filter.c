@@ -110,6 +110,9 @@ const char *host_syscall_name(int nr)
 {
 	static const char names[][24] = {
 #include "host_syscall_names.inc"
+#ifndef __NR_cachestat // so that the filters read the same with any headers
+		[451] = "cachestat",
+#endif
 	};
 	return nr >= 0 && (size_t)nr < ARRAY_SIZE(names) && names[nr][0] ? names[nr] : "unknown";
 }
