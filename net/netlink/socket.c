@@ -208,10 +208,15 @@ static long netlink_bind(struct socket *socket, const struct socket_caller *call
 	return 0;
 }
 
-static long check_destination(const struct socket_address *address)
+// Only the kernel hears a request. Linux lets an administrator name groups too, as Go's library
+// does by reusing the address that it bound, and then shows the request to their members.
+static long check_destination(const struct socket *socket, const struct socket_caller *caller,
+			      const struct socket_address *address)
 {
 	TRY(check_address(address));
-	return address->nl.nl_pid || address->nl.nl_groups ? -EPERM : 0;
+	if (address->nl.nl_groups && !net_capable(socket->ns, caller->cred, CAP_NET_ADMIN))
+		return -EPERM;
+	return address->nl.nl_pid ? -EPERM : 0;
 }
 
 static long netlink_connect(struct socket *socket, const struct socket_caller *caller,
@@ -219,7 +224,7 @@ static long netlink_connect(struct socket *socket, const struct socket_caller *c
 {
 	if (address->len >= sizeof address->family && address->family == AF_UNSPEC)
 		return 0;
-	TRY(check_destination(address));
+	TRY(check_destination(socket, caller, address));
 	GUARD(socket->lock);
 	take_any_id(netlink_of(socket), caller);
 	return 0;
@@ -248,7 +253,7 @@ static long netlink_send(struct socket *socket, const struct socket_caller *call
 	if (!len)
 		return -ENODATA;
 	if (message->address)
-		TRY(check_destination(message->address));
+		TRY(check_destination(socket, caller, message->address));
 	if (len > (size_t)READ_ONCE(socket->options.send_buffer))
 		return -EMSGSIZE;
 	SCRATCH void *bytes = mem_alloc_raw(socket->account, len);

@@ -159,6 +159,25 @@ static void watch_a_namespace(void)
 	assert_announced(fd, RTM_DELADDR, RTMGRP_IPV4_IFADDR);
 }
 
+static void ask_a_group(void)
+{
+	enter_new_namespace();
+	int fd = assert_ok(socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE));
+	struct sockaddr_nl links = { AF_NETLINK, .nl_groups = RTMGRP_LINK };
+	struct {
+		struct nlmsghdr header;
+		struct ifinfomsg link;
+	} request = { { sizeof request, RTM_GETLINK, NLM_F_REQUEST | NLM_F_DUMP } };
+	assert_ok(sendto(fd, &request, sizeof request, 0, (struct sockaddr *)&links, sizeof links));
+	assert_ok(recv(fd, &request, sizeof request, 0));
+	assert_int_equal(request.header.nlmsg_type, RTM_NEWLINK);
+}
+
+static void a_request_may_name_a_group(void **state)
+{
+	assert_in_child(ask_a_group);
+}
+
 static void changes_are_announced_to_their_groups(void **state)
 {
 	assert_in_child(watch_a_namespace);
@@ -394,6 +413,7 @@ int main(void)
 		TEST(ioctls_describe_the_loopback),
 		TEST(new_namespace_starts_empty_and_can_be_set_up),
 		TEST(changes_are_announced_to_their_groups),
+		TEST(a_request_may_name_a_group),
 		TEST(sockets_are_listed),
 		TEST(tables_are_listed_and_hold_nothing_twice),
 		TEST(address_dump_ends_in_a_datagram_of_its_own),
