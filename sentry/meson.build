@@ -191,6 +191,7 @@ sources += files(
   'system/load.c',
   'system/prctl.c',
   'system/priority.c',
+  'system/reboot.c',
   'system/sched.c',
   'system/throttle.c',
   'system/usage.c',

@@ -222,9 +222,8 @@ static const struct proc_entry top_entries[] = {
 			  PROC_DIR_OF("node", .children = node_entries)),
 		 PROC_DIR("virtual", PROC_DIR_OF("net", .series = &proc_interfaces))),
 	PROC_DIR("fs", PROC_DIR_OF("cgroup", .children = NULL)),
-	PROC_DIR("kernel",
-		 PROC_DIR("mm", PROC_DIR_OF("hugepages", .children = NULL),
-			  PROC_DIR_OF("transparent_hugepage", .children = huge_page_entries))),
+	PROC_DIR("kernel", PROC_DIR("mm", PROC_DIR_OF("transparent_hugepage",
+						      .children = huge_page_entries))),
 	PROC_END,
 };
 

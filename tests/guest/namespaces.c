@@ -10,6 +10,7 @@
 #include <sys/mount.h>
 #include <sys/msg.h>
 #include <sys/prctl.h>
+#include <sys/reboot.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -210,6 +211,23 @@ AS_ROOT_IN_CHILD(memory_that_is_not_dumpable_stays_closed_in_a_new_namespace)
 	}
 }
 
+static void reboot_as_init(void)
+{
+	unshare_or_skip(CLONE_NEWUSER | CLONE_NEWPID); // so it has no right over the machine
+	pid_t init = fork_child();
+	if (!init) {
+		assert_int_equal(getpid(), 1);
+		assert_errno(reboot(RB_DISABLE_CAD), EINVAL);
+		_exit(reboot(RB_AUTOBOOT));
+	}
+	assert_killed(init, SIGHUP);
+}
+
+static void reboot_ends_a_pid_namespace(void **state)
+{
+	assert_in_child(reboot_as_init);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -219,6 +237,7 @@ int main(void)
 		cmocka_unit_test(a_user_is_root_only_in_its_own_namespace),
 		cmocka_unit_test(root_maps_ranges_for_a_child),
 		cmocka_unit_test(a_pid_namespace_has_its_own_proc),
+		cmocka_unit_test(reboot_ends_a_pid_namespace),
 		cmocka_unit_test(a_pidfd_enters_several_at_once),
 		cmocka_unit_test(memory_that_is_not_dumpable_stays_closed_in_a_new_namespace),
 	};
