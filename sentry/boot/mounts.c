@@ -337,14 +337,12 @@ static long cover_with_text(const struct builder *b, const char *path, const cha
 // Runtimes size their heaps and thread pools by the limits there.
 static long add_cgroups_if_missing(const struct builder *b)
 {
-	const struct mount_spec spec = { "/sys/fs/cgroup",
-					 MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC,
-					 .type = "cgroup2" };
-	struct pathname name = pathname_of(b, spec.destination);
+	struct pathname name = pathname_of(b, "/sys/fs/cgroup");
 	OWNED_PATH(point);
-	bool is_bare =
-		path_resolve(&name, 0, &point) == 0 && point.mount->fs->ops->magic == SYSFS_MAGIC;
-	return is_bare ? explain(add_mount(b, &spec), &spec) : 0;
+	if (path_resolve(&name, 0, &point) < 0 || point.mount->fs->ops->magic != SYSFS_MAGIC)
+		return 0;
+	const struct mount_spec spec = { name.text, point.mount->flags, .type = "cgroup2" };
+	return explain(add_mount(b, &spec), &spec);
 }
 
 long mounts_make_root(struct container *container, const struct container_spec *spec,

@@ -11,7 +11,7 @@
 #include "sentry/task/fds.h"
 #include "sentry/uaccess/copy.h"
 
-enum { PROGRAM_LENGTH_MAX = 16384 };
+enum { PROGRAM_LENGTH_MAX = 4096 };
 
 struct device_program {
 	struct ref ref;

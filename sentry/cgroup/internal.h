@@ -14,6 +14,7 @@ enum { ALL_CONTROLLERS = (1 << CONTROLLERS) - 1 };
 struct cgroupfs {
 	struct filesystem fs;
 	_Atomic uint64_t made; // how many cgroups
+	int64_t rests_until;   // the monitor's
 };
 
 struct cgroup_dir {

@@ -15,6 +15,7 @@
 // Trust: a stub may ignore the recall that would hold it. Its debt then grows, and it is killed.
 #include "fs/vfs/notify.h"
 #include "sentry/cgroup/internal.h"
+#include "sentry/mm/pages.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
 
@@ -26,7 +27,7 @@
 
 enum {
 	GROWTH_PER_NS = 2,     // bytes: about as fast as a program can fill memory
-	GAP_PER_SAMPLE = 10,   // so sampling takes at most a tenth of a CPU for a cgroup
+	GAP_PER_SAMPLE = 20,   // so that a container's samples take little of a CPU
 	OOM_ADJUSTMENT = 1000, // weighs as much as the limit
 };
 
@@ -101,7 +102,7 @@ struct census {
 	struct counted {
 		struct process *process;
 		struct mm *mm;
-		uint64_t size;
+		uint64_t size, anonymous;
 	} of[];
 };
 
@@ -132,16 +133,26 @@ static struct census *census_take(struct cgroup *top)
 	return census;
 }
 
-static struct memory_use census_measure(struct census *census)
+// A page that processes have shared since a fork counts for each at first. Dividing it takes a walk
+// of their page tables, so that is done only if the sum is above `harmless`.
+static struct memory_use census_measure(struct census *census, uint64_t harmless)
 {
 	struct memory_use use = { 0 };
-	for (size_t i = 0; i < census->count; i++) {
-		struct gofer_resident resident = resident_of(census->of[i].mm);
-		census->of[i].size = resident.anonymous + resident.swapped + resident.shared;
-		use.anonymous += resident.anonymous + resident.swapped;
+	for (struct counted *one = census->of; one < census->of + census->count; one++) {
+		struct gofer_resident resident = resident_of(one->mm);
+		one->anonymous = resident.anonymous + resident.swapped;
+		one->size = one->anonymous + resident.shared;
+		use.anonymous += one->anonymous;
 		// Processes mostly map the same pages of these.
 		use.mapped_files = MAX(use.mapped_files, resident.file);
 		use.shared = MAX(use.shared, resident.shared);
+	}
+	bool divides = census->count > 1 && use.anonymous + use.shared > harmless;
+	for (struct counted *one = census->of; divides && one < census->of + census->count; one++) {
+		OWNED(smaps) smaps = NULL;
+		if (smaps_open(&kernel_account, one->mm, &smaps) == 0)
+			use.anonymous -=
+				one->anonymous - MIN(smaps_anonymous_share(smaps), one->anonymous);
 	}
 	use.used = use.anonymous + use.shared;
 	return use;
@@ -152,7 +163,7 @@ long cgroup_measure_memory(struct cgroup *top, struct memory_use *out)
 	OWNED(census) census = census_take(top);
 	if (!census)
 		return -ENOMEM;
-	*out = census_measure(census);
+	*out = census_measure(census, 0);
 	return 0;
 }
 
@@ -207,22 +218,24 @@ static int64_t memory_limit_locked(const struct cgroup *cgroup)
 				  : CGROUP_NO_LIMIT;
 }
 
-static bool memory_is_due(const struct cgroup_dir *dir, int64_t now)
+static int64_t memory_limit_if_due(const struct cgroup_dir *dir)
 {
 	GUARD(&tasks_lock);
-	return memory_limit_locked(dir->cgroup) != CGROUP_NO_LIMIT && dir->memory_due <= now;
+	return dir->memory_due <= clock_now() ? memory_limit_locked(dir->cgroup) : CGROUP_NO_LIMIT;
 }
 
 static void sample_memory(struct cgroup_dir *dir)
 {
 	struct cgroup *cgroup = dir->cgroup;
-	int64_t began = clock_now();
-	OWNED(census) census = memory_is_due(dir, began) ? census_take(cgroup) : NULL;
+	int64_t limit = memory_limit_if_due(dir);
+	OWNED(census) census = limit == CGROUP_NO_LIMIT ? NULL : census_take(cgroup);
 	if (!census)
 		return;
-	int64_t used = (int64_t)census_measure(census).used, now = clock_now();
+	int64_t used = (int64_t)census_measure(census, (uint64_t)limit).used, now = clock_now();
 	GUARD(&tasks_lock);
 	int64_t high = cgroup->settings[MEMORY_HIGH];
+	if (memory_limit_locked(cgroup) != limit) // so it is still due
+		return;
 	if (used > cgroup->settings[MEMORY_MAX]) {
 		out_of_memory_locked(cgroup, census, used);
 	} else if (used > MAX(high, dir->memory_used)) {
@@ -231,20 +244,21 @@ static void sample_memory(struct cgroup_dir *dir)
 			now + (int64_t)(PAUSE_MAX * ((double)(used - high) / (double)used));
 	}
 	dir->memory_used = used;
-	int64_t gap = MIN((memory_limit_locked(cgroup) - used) / GROWTH_PER_NS, MEMORY_GAP_MAX);
-	dir->memory_due = now + MAX(MAX(gap, SAMPLE_GAP_MIN), (now - began) * GAP_PER_SAMPLE);
+	int64_t gap = MIN((limit - used) / GROWTH_PER_NS, MEMORY_GAP_MAX);
+	dir->memory_due = now + MAX(gap, SAMPLE_GAP_MIN);
 }
 
 static void enforce(struct cgroup_dir *dir)
 {
 	struct cgroup *cgroup = dir->cgroup;
+	int64_t began = clock_read(CLOCK_THREAD_CPUTIME_ID);
 	sample_memory(dir);
 	GUARD(&tasks_lock);
 	int64_t now = clock_now();
 	bool throttles = false;
-	cgroup_attend_locked(cgroup, sample_cpu_locked(dir, now, &throttles));
+	int64_t next = sample_cpu_locked(dir, now, &throttles);
 	if (memory_limit_locked(cgroup) != CGROUP_NO_LIMIT) {
-		cgroup_attend_locked(cgroup, MAX(dir->memory_due, now + SAMPLE_GAP_MIN));
+		next = MIN(next, dir->memory_due);
 		throttles |= now < dir->pause_ends;
 	}
 	if (throttles != cgroup->is_throttled) {
@@ -252,7 +266,13 @@ static void enforce(struct cgroup_dir *dir)
 		cgroup_update_holds_locked(cgroup);
 	}
 	if (cgroup_update_frozen_locked(cgroup))
-		cgroup_attend_locked(cgroup, now + SAMPLE_GAP_MIN);
+		next = now + SAMPLE_GAP_MIN;
+	if (next == NEVER)
+		return;
+	struct cgroupfs *fs = container_of(dir->inode.fs, struct cgroupfs, fs);
+	fs->rests_until = MAX(fs->rests_until, now) +
+			  (clock_read(CLOCK_THREAD_CPUTIME_ID) - began) * GAP_PER_SAMPLE;
+	cgroup_attend_locked(cgroup, MAX(next, fs->rests_until));
 }
 
 // With a reference, or NULL.

@@ -223,6 +223,15 @@ static struct page_sums sums_of_part(struct smaps *smaps, uint64_t start, uint64
 	return sums;
 }
 
+uint64_t smaps_anonymous_share(struct smaps *smaps)
+{
+	uint64_t sum = 0;
+	const uint64_t *kib = smaps->sums.kib;
+	for (read_mapping(smaps); smaps->start < GUEST_TOP; read_mapping(smaps))
+		sum += MIN(kib[SUM_PSS], kib[SUM_ANONYMOUS]) + kib[SUM_SWAP_PSS];
+	return sum << 10;
+}
+
 struct page_sums smaps_sum(struct smaps *smaps, const struct vma *vma)
 {
 	struct page_sums sums = { 0 };

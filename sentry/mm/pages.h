@@ -35,16 +35,17 @@ void vma_find_resident(struct mm *mm, const struct vma *vma, const struct cred *
 bool may_know_what_is_cached(struct file *file, const struct cred *cred);
 
 // The lines of smaps that count pages, in its order.
-#define PAGE_SUMS(X)                                                                              \
-	X(RSS, "Rss")                                                                             \
-	X(PSS, "Pss")                                                                             \
-	X(PSS_DIRTY, "Pss_Dirty") X(SHARED_CLEAN, "Shared_Clean") X(SHARED_DIRTY, "Shared_Dirty") \
-		X(PRIVATE_CLEAN, "Private_Clean") X(PRIVATE_DIRTY, "Private_Dirty")               \
-			X(REFERENCED, "Referenced") X(ANONYMOUS, "Anonymous") X(KSM, "KSM") X(    \
-				LAZY_FREE, "LazyFree") X(ANONYMOUS_HUGE, "AnonHugePages")         \
-				X(SHARED_HUGE, "ShmemPmdMapped") X(FILE_HUGE, "FilePmdMapped")    \
-					X(SHARED_HUGETLB, "Shared_Hugetlb")                       \
-						X(PRIVATE_HUGETLB, "Private_Hugetlb")             \
+#define PAGE_SUMS(X)                                                                           \
+	X(RSS, "Rss")                                                                          \
+	X(PSS, "Pss")                                                                          \
+	X(PSS_DIRTY, "Pss_Dirty")                                                              \
+	X(SHARED_CLEAN, "Shared_Clean") X(SHARED_DIRTY, "Shared_Dirty")                        \
+		X(PRIVATE_CLEAN, "Private_Clean") X(PRIVATE_DIRTY, "Private_Dirty")            \
+			X(REFERENCED, "Referenced") X(ANONYMOUS, "Anonymous") X(KSM, "KSM") X( \
+				LAZY_FREE, "LazyFree") X(ANONYMOUS_HUGE, "AnonHugePages")      \
+				X(SHARED_HUGE, "ShmemPmdMapped") X(FILE_HUGE, "FilePmdMapped") \
+					X(SHARED_HUGETLB, "Shared_Hugetlb")                    \
+						X(PRIVATE_HUGETLB, "Private_Hugetlb")          \
 							X(SWAP, "Swap") X(SWAP_PSS, "SwapPss")
 #define X(name, label) SUM_##name,
 enum page_sum { PAGE_SUMS(X) SUM_COUNT };
@@ -62,3 +63,6 @@ void smaps_put(struct smaps *smaps);
 DEFINE_OWNED(smaps)
 // For mappings in the order of their addresses.
 struct page_sums smaps_sum(struct smaps *smaps, const struct vma *vma);
+// In place of that: the anonymous bytes of all of them, with each page divided among those that
+// have it since a fork.
+uint64_t smaps_anonymous_share(struct smaps *smaps);

@@ -404,6 +404,24 @@ static void memory_max_kills_the_largest(void **state)
 	assert_killed(small, SIGKILL);
 }
 
+static void fork_with_much_memory(void)
+{
+	fill(24L * MIB);
+	for (int i = 0; i < 4; i++)
+		if (!fork_child())
+			pause();
+	assert_in_range(figure("a/memory.current", ""), 23L * MIB, 48L * MIB);
+	assert_ok(put("a/memory.max", "48M"));
+	sleep_ms(100); // for a kill that must not come
+}
+
+static void a_page_counts_once_after_a_fork(void **state)
+{
+	prepare(state, "+memory");
+	assert_exits(start_in("a", fork_with_much_memory), 0);
+	assert_int_equal(figure("a/memory.events", "oom_kill "), 0);
+}
+
 static void memory_is_counted_and_high_is_told(void **state)
 {
 	prepare(state, "+memory");
@@ -560,6 +578,7 @@ int main(void)
 		TEST(controllers_and_processes_exclude_each_other),
 		TEST(pids_max_holds_for_the_whole_subtree),
 		TEST(memory_max_kills_the_largest),
+		TEST(a_page_counts_once_after_a_fork),
 		TEST(memory_is_counted_and_high_is_told),
 		TEST(cpu_max_throttles),
 		TEST(a_cpuset_bounds_affinity),
