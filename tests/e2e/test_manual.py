@@ -145,6 +145,10 @@ class Examples(AsOrdinaryUser, relay_network.RelayNetwork):
         self.need("jq")
         self.follow(DOCS / "guides/ci.md")
 
+    def test_docker_in_ci(self):
+        self.need("busybox", "curl", "dockerd", "docker-compose")
+        self.follow(DOCS / "guides/docker-in-ci.md")
+
     def test_troubleshooting(self):
         self.need("perf")
         if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
