@@ -7,7 +7,7 @@
 //
 // A cgroup earns CPU time at the rate of its limit, and can save up one period's. When a sample
 // finds it in debt, its processes are held until that is paid. So a late sample costs it later, and
-// the average is exact. A cpuset limits the rate too, since the host may run a thread anywhere.
+// the average is exact. A cpuset limits the rate too, since the host may refuse its affinity.
 //
 // Memory is sampled more often the nearer it is to a limit. Growth past memory.high is answered
 // with a pause, and past memory.max a process is killed.

@@ -1,6 +1,7 @@
 // What may be done to a tree of cgroups, and what follows from it. cgroup-v2.rst has the rules.
 #include <unistd.h>
 
+#include "platform/platform.h"
 #include "sentry/cgroup/internal.h"
 #include "sentry/system/priority.h"
 #include "sentry/task/freeze.h"
@@ -98,13 +99,15 @@ long cgroup_for_child_locked(struct task *t, const struct file *file, bool is_th
 
 static void process_follow_cpuset_locked(struct process *process)
 {
-	struct scheduling anywhere;
-	scheduling_init(&anywhere);
-	LIST_FOR_EACH(thread, &process->threads, struct task, thread_node) {
-		for (size_t i = 0; i < MACHINE_CPU_WORDS; i++)
-			thread->scheduling.affinity[i] =
-				anywhere.affinity[i] & ~process->cgroup->barred_cpus[i];
-		scheduling_apply_locked(thread);
+	struct scheduling allowed;
+	scheduling_init(&allowed);
+	for (size_t i = 0; i < MACHINE_CPU_WORDS; i++)
+		allowed.affinity[i] &= ~process->cgroup->barred_cpus[i];
+	LIST_FOR_EACH(t, &process->threads, struct task, thread_node) {
+		memcpy(t->scheduling.affinity, allowed.affinity, sizeof allowed.affinity);
+		if (t->thread)
+			IGNORE(guest_thread_set_affinity(t->thread, allowed.affinity,
+							 machine.cpus));
 	}
 }
 

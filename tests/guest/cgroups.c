@@ -476,6 +476,8 @@ static void a_cpuset_bounds_affinity(void **state)
 	cpu_set_t set;
 	assert_ok(sched_getaffinity(child, sizeof set, &set));
 	assert_true(CPU_COUNT(&set) == 1 && CPU_ISSET(0, &set));
+	assert_ok(sched_getaffinity(start_idler_in("a"), sizeof set, &set));
+	assert_int_equal(CPU_COUNT(&set), 1);
 	CPU_ZERO(&set);
 	CPU_SET(1, &set);
 	assert_errno(sched_setaffinity(child, sizeof set, &set), EINVAL);
