@@ -162,7 +162,7 @@ ISOLATED(a_signal_is_passed_on_and_the_daemon_decides)
 ISOLATED(nobody_is_held_by_a_daemon_that_is_silent_or_gone)
 {
 	mount_fuse();
-	pid_t client = CLIENT(access("point/file", F_OK));
+	pid_t client = CLIENT(assert_ok(access("point/file", F_OK)));
 	assert_int_equal(poll(&(struct pollfd){ device, POLLIN }, 1, -1), 1);
 	assert_ok(kill(client, SIGKILL));
 	assert_killed(client, SIGKILL);

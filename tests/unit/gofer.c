@@ -223,7 +223,12 @@ static void fifos_devices_and_directories_are_never_opened(void **state)
 	assert_int_equal(reply.fd.raw, -1);
 	assert_int_equal(poll(&(struct pollfd){ opens.raw, POLLIN }, 1, 0), 0);
 
-	assert_int_equal(CREATE(RW, "new", S_IFCHR), -EPERM);
+	assert_int_equal(
+		CALL(GOFER_CREATE, RW, .path = "new", .mode = S_IFCHR, .number = makedev(1, 3)),
+		-EPERM);
+	struct stat whiteout;
+	assert_true(CREATE(RW, "whiteout", S_IFCHR) == -EPERM ||
+		    (lstat("rw/whiteout", &whiteout) == 0 && S_ISREG(whiteout.st_mode)));
 	assert_int_equal(CREATE(RW, "new", S_IFBLK), -EPERM);
 	assert_int_equal(CALL(GOFER_RENAME, RW, RENAME_WHITEOUT, .path = "fifo", .other = "new"),
 			 -EINVAL);
