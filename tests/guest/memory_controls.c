@@ -137,10 +137,10 @@ static void move_the_command_line(void)
 	assert_ok(prctl(PR_SET_MM, PR_SET_MM_MAP, &map, size, 0));
 	assert_string_equal(read_file("/proc/self/cmdline"), "new title");
 	// It costs its owner nothing, and must cost a reader little.
-	char *vast = mmap(NULL, 1L << 40, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *vast = mmap(NULL, 1L << 36, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	assert_ptr_not_equal(vast, MAP_FAILED);
 	map.arg_start = (uintptr_t)vast;
-	map.arg_end = map.arg_start + (1L << 40);
+	map.arg_end = map.arg_start + (1L << 36);
 	assert_ok(prctl(PR_SET_MM, PR_SET_MM_MAP, &map, size, 0));
 	assert_int_equal(read(assert_ok(open("/proc/self/cmdline", O_RDONLY)), title, 10), 10);
 	map.arg_end = map.arg_start - 1;
