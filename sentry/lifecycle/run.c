@@ -69,13 +69,6 @@ static void follow_copy_ups(struct task *t)
 	mm_follow_copy_ups(MM_CALLER(t));
 }
 
-static long catch_up_on_userfaults(struct task *t)
-{
-	MMAP_LOCK_GUARD(mm);
-	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
-	return userfaults_catch_up(MM_CALLER(t));
-}
-
 void task_run(struct task *t)
 {
 	task_set_current(t);
@@ -100,7 +93,8 @@ void task_run(struct task *t)
 				continue;
 			if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups))
 				follow_copy_ups(t);
-			if (unlikely(t->mm->userfaults_are_behind) && catch_up_on_userfaults(t) < 0)
+			if (unlikely(t->mm->userfaults_are_behind) &&
+			    userfaults_settle(MM_CALLER(t)) < 0)
 				continue;
 		} else if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups)) {
 			guest_thread_recall(t->thread);

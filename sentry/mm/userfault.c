@@ -299,6 +299,13 @@ long userfaults_catch_up(const struct mm_caller *caller)
 	return 0;
 }
 
+long userfaults_settle(const struct mm_caller *caller)
+{
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(caller, &mm));
+	return userfaults_catch_up(caller);
+}
+
 // From here until the work is done, no thread of the address space runs guest code.
 static long queue_work(struct mm *mm, struct work model, const char *data)
 {

@@ -9,8 +9,9 @@
 //
 // Only an address space's own stubs can change its pages, and the handler may be another process.
 // So a request changes the tree and queues its work, and each task does what is queued before it
-// runs the guest again. A page must be opened before it can be filled, and no thread may see it
-// meanwhile. So queueing also recalls every thread, which then waits for the mmap lock.
+// runs the guest again, or goes on with a syscall that has slept. A page must be opened before it
+// can be filled, and no thread may see it meanwhile. So queueing also recalls every thread, which
+// then waits for the mmap lock.
 //
 // Trust: a stub can open its own pages, which harms only its process.
 #pragma once
@@ -40,6 +41,8 @@ struct mm *userfault_mm(struct userfault *userfault);
 // Its mappings become ordinary before their threads next run.
 void userfault_close(struct userfault *userfault);
 void userfaults_free(struct mm *mm);
+// Takes the mmap lock for userfaults_catch_up.
+MUST_USE long userfaults_settle(const struct mm_caller *caller);
 
 // All below need the mmap lock. A caller without a thread leaves the work to the address space's.
 

@@ -3,6 +3,7 @@
 #include "base/cpu.h"
 #include "net/link/busy_poll.h"
 #include "platform/shortcuts.h"
+#include "sentry/mm/userfault.h"
 #include "sentry/task/task.h"
 
 // A few times what it takes to wake a thread on an idle CPU.
@@ -44,11 +45,8 @@ static long sleep_in(struct task *t, long (*wait)(int64_t deadline), int64_t dea
 	return wait(deadline);
 }
 
-long task_sleep(int64_t deadline)
+static long sleep_interruptibly(struct task *t, int64_t deadline)
 {
-	struct task *t = task_current();
-	if (task_must_not_sleep)
-		return -ERESTARTSYS;
 	if (!t || !t->thread || t->waiter.interrupted || waiter_is_woken(&t->waiter))
 		return wait_interruptible(deadline);
 	busy_poll_serve();
@@ -59,6 +57,16 @@ long task_sleep(int64_t deadline)
 		busy_poll_pause();
 	// A signal that came meanwhile counts as a wake, so the caller tests its condition again.
 	return sleep_in(t, wait_uninterruptible, deadline);
+}
+
+long task_sleep(int64_t deadline)
+{
+	struct task *t = task_current();
+	TRY(task_must_not_sleep ? -ERESTARTSYS : sleep_interruptibly(t, deadline));
+	// Whoever woke it may first have filled the page that the call is about to use.
+	if (t && t->thread && t->mm && unlikely(t->mm->userfaults_are_behind))
+		IGNORE(userfaults_settle(MM_CALLER(t))); // which fails only if the task is killed
+	return 0;
 }
 
 long task_sleep_killable(int64_t deadline)

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -188,6 +189,27 @@ static void another_process_can_be_the_handler(void **state)
 	assert_exits(handler, 0);
 }
 
+static void a_sleeping_call_can_use_a_page_that_another_process_fills(void **state)
+{
+	int ends[2];
+	set_up(MISSING, 0);
+	assert_ok(pipe(ends));
+	pid_t handler = fork_child();
+	if (!handler) {
+		char path[32];
+		sprintf(path, "/proc/%d/stat", getppid());
+		while (!strstr(read_file(path), ") S "))
+			sleep_ms(1);
+		assert_int_equal(fill(0, 1, 3, 0), PAGE);
+		_exit(write(ends[1], "x", 1) != 1);
+	}
+	assert_int_equal(read(ends[0], memory, 1), 1);
+	assert_memory_equal(memory, "x\3", 2);
+	assert_exits(handler, 0);
+	close(ends[0]);
+	close(ends[1]);
+}
+
 static void closing_or_unregistering_lets_the_waiters_go(void **state)
 {
 	set_up(MISSING, 0);
@@ -249,6 +271,7 @@ int main(void)
 		TEST(a_store_to_a_protected_page_waits),
 		TEST(no_thread_sees_a_page_half_filled),
 		TEST(another_process_can_be_the_handler),
+		TEST(a_sleeping_call_can_use_a_page_that_another_process_fills),
 		TEST(closing_or_unregistering_lets_the_waiters_go),
 		TEST(moved_pages_leave_missing_ones_behind),
 		TEST(requests_are_checked),
