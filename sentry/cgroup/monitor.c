@@ -90,7 +90,7 @@ static int64_t sample_cpu_locked(struct cgroup_dir *dir, int64_t now, bool *is_i
 		kill_those_running_locked(cgroup);
 	dir->cpu_credit_ns = credit;
 	*is_in_debt = credit < 0;
-	int64_t gap = credit < 0      ? (int64_t)((double)(most / 2 - credit) / rate)
+	int64_t gap = credit < 0      ? (int64_t)(((double)most / 2 - (double)credit) / rate)
 		      : last && !used ? CPU_GAP_MAX
 				      : credit / machine.cpus;
 	return now + MAX(MIN(gap, CPU_GAP_MAX), SAMPLE_GAP_MIN);

@@ -146,8 +146,8 @@ static pid_t start_in(const char *cgroup, void (*body)(void))
 static pid_t start_idler_in(const char *cgroup)
 {
 	pid_t pid = (pid_t)assert_ok(clone_into(cgroup, 0));
-	while (!pid)
-		pause();
+	if (!pid)
+		_exit(pause());
 	return pid;
 }
 
