@@ -15,6 +15,7 @@
 #include "sentry/mm/pages.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/save.h"
+#include "sentry/mm/userfault.h"
 
 enum { WINDOW_PAGES = PIECE_MAX / ABI_PAGE, SCAN_PAGES = 64 * WINDOW_PAGES };
 // Beyond this many host mappings, pieces are copied.
@@ -26,11 +27,14 @@ static bool is_kept_from_forks(const struct vma *vma)
 }
 
 // Sets a bit for each page of a window.
-static uint64_t own_pages(const uint64_t *entries, size_t count)
+static uint64_t own_pages(struct mm *mm, const struct vma *vma, const uint64_t *entries,
+			  uint64_t start, uint64_t end)
 {
 	uint64_t own = 0;
-	for (size_t i = 0; i < count; i++)
-		own |= (uint64_t)page_is_own(entries[i]) << i;
+	for (unsigned i = 0; start < end; i++, start += ABI_PAGE)
+		if (page_is_own(entries[i]) &&
+		    !(vma->userfault && userfault_withheld(mm, start) & PROT_READ))
+			own |= 1UL << i;
 	return own;
 }
 
@@ -89,8 +93,9 @@ static long save_own_pages(struct mm_coder *c, const struct vma *vma, bool *is_o
 					       strerrordesc_np((int)-result));
 		for (; start < last; start = end) {
 			end = MIN(ALIGN_DOWN(start, PIECE_MAX) + PIECE_MAX, last);
-			uint64_t own = all | own_pages(entries + (start - first) / ABI_PAGE,
-						       (end - start) / ABI_PAGE);
+			uint64_t own =
+				all | own_pages(c->caller->mm, vma,
+						entries + (start - first) / ABI_PAGE, start, end);
 			if (own && !*is_open)
 				TRY(vma_open_up(c->caller, vma, PROT_READ));
 			*is_open |= own != 0;

@@ -2,6 +2,7 @@
 
 #include <linux/userfaultfd.h>
 
+#include "base/snapshot_store.h"
 #include "platform/stub/mappings.h"
 #include "sentry/mm/pages.h"
 #include "sentry/mm/restored.h"
@@ -193,6 +194,21 @@ static long next_is_there(struct mm *mm, const struct vma *vma, uint64_t *at, ui
 	return is_there;
 }
 
+// The same, to find what is missing. Where a snapshot was mapped, the host cannot tell which pages
+// were touched, so those count that hold more than zeros.
+static long next_has_contents(struct mm *mm, const struct vma *vma, uint64_t *at, uint64_t end)
+{
+	if (vma->userfault_modes & UFFDIO_REGISTER_MODE_MISSING)
+		return next_is_there(mm, vma, at, end);
+	const struct restored_range *restored = restored_from(mm, *at);
+	if (!restored || restored->start > *at)
+		return next_is_there(mm, vma, at, restored ? MIN(restored->start, end) : end);
+	char page[ABI_PAGE];
+	bool is_read = mm_access(mm, *at, page, sizeof page, false) == sizeof page;
+	*at += ABI_PAGE;
+	return !is_read || !bytes_are_zero(page, sizeof page);
+}
+
 static long protect_on_host(const struct mm_caller *caller, uint64_t start, uint64_t end, int prot)
 {
 	struct change change = { CHANGE_PROTECT, start, end - start, prot };
@@ -335,7 +351,7 @@ static long register_mapping(struct mm *mm, struct vma *vma, struct userfault *u
 	TRY(withhold(mm, vma->start, vma->end, 0));
 	for (uint64_t at = vma->start, from = at;
 	     modes & UFFDIO_REGISTER_MODE_MISSING && at < vma->end; from = at)
-		if (!TRY(next_is_there(mm, vma, &at, vma->end)))
+		if (!TRY(next_has_contents(mm, vma, &at, vma->end)))
 			TRY(withhold(mm, from, at, MISSING));
 	set_userfault(mm, vma, modes ? userfault : NULL, modes);
 	return 0;
@@ -374,7 +390,7 @@ long userfault_fill(const struct mm_caller *caller, struct userfault *userfault,
 	if (protects && !(vma->userfault_modes & UFFDIO_REGISTER_MODE_WP))
 		return -EINVAL;
 	uint64_t end = start;
-	if (TRY(next_is_there(mm, vma, &end, start + len)))
+	if (TRY(next_has_contents(mm, vma, &end, start + len)))
 		return -EEXIST;
 	int before = userfault_withheld(mm, start);
 	TRY(withhold(mm, start, end, protects ? PROT_WRITE : 0));

@@ -239,6 +239,8 @@ static long emit_segment(struct core *core, const Elf64_Phdr *segment)
 		     result == 0 && (len = next_nonzero_run(core->chunk, got, &run)); run += len)
 			result = emit(core, segment->p_offset + (at - vma->start) + run,
 				      core->chunk + run, len);
+		if (!got && vma->userfault) // it is missing; any other mapping ends here
+			got = ABI_PAGE;
 	}
 	return vma_close_up(MM_CALLER(core->t), vma, PROT_READ) ?: result;
 }

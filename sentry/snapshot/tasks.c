@@ -9,6 +9,7 @@
 #include "sentry/seccomp/seccomp.h"
 #include "sentry/snapshot/snapshot.h"
 #include "sentry/syscall/dispatch.h"
+#include "sentry/system/usage.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
@@ -162,6 +163,8 @@ static long code_task(struct snapshot *s, void **object, void *context)
 	}
 	TRY(code_call(s, t));
 	TRY(seccomp_snapshot(s, t));
+	if (!s->loading)
+		task_usage(t); // which brings the host's counts up to date
 	GUARD(&tasks_lock);
 	TRY(code_signals_locked(s, t));
 	return code_settings_locked(s, t);

@@ -25,6 +25,8 @@
 // Between pages that keep it apart from its neighbours.
 static char *map_alone(long len)
 {
+	if (may_be_restored())
+		skip_because("a copy's pages are not resident until it uses them");
 	char *all = mmap(NULL, len + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	assert_ptr_not_equal(all, MAP_FAILED);
 	assert_ok(mprotect(all + PAGE, len, READ_WRITE));
@@ -242,6 +244,7 @@ static void a_threads_faults_are_counted_at_once(void **state)
 
 static void the_faults_of_ended_threads_stay_with_the_process(void **state)
 {
+	map_alone(PAGE); // which may skip
 	long before = faults_of(RUSAGE_SELF), own = faults_of(RUSAGE_THREAD);
 	for (int i = 1; i <= 3; i++) {
 		pthread_t thread;
@@ -259,6 +262,7 @@ static void wait_for_a_toucher(void)
 
 static void wait_tells_the_faults_and_peak_of_short_lived_descendants(void **state)
 {
+	map_alone(PAGE); // which may skip
 	long before = faults_of(RUSAGE_CHILDREN);
 	struct rusage usage;
 	assert_ok(wait4(start_child(wait_for_a_toucher), NULL, 0, &usage));

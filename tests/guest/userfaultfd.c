@@ -27,6 +27,15 @@ static struct uffdio_range pages(long first, long count)
 	return (struct uffdio_range){ (uintptr_t)memory + first * PAGE, count * PAGE };
 }
 
+static long fill(long first, long count, char value, uint64_t mode)
+{
+	memset(source, value, sizeof source);
+	struct uffdio_copy copy = { pages(first, count).start, (uintptr_t)source, count * PAGE,
+				    mode };
+	ioctl(fd, UFFDIO_COPY, &copy);
+	return copy.copy;
+}
+
 // The last page is there already.
 static void set_up(uint64_t modes, uint64_t features)
 {
@@ -49,15 +58,6 @@ static int tear_down(void **state)
 	close(fd);
 	munmap(memory, PAGES * PAGE);
 	return 0;
-}
-
-static long fill(long first, long count, char value, uint64_t mode)
-{
-	memset(source, value, sizeof source);
-	struct uffdio_copy copy = { pages(first, count).start, (uintptr_t)source, count * PAGE,
-				    mode };
-	ioctl(fd, UFFDIO_COPY, &copy);
-	return copy.copy;
 }
 
 static struct uffd_msg next_fault(void)
@@ -142,7 +142,8 @@ static void a_store_to_a_protected_page_waits(void **state)
 {
 	set_up(PROTECTED, UFFD_FEATURE_PAGEFAULT_FLAG_WP);
 	assert_ok(protect(0, PAGES, UFFDIO_WRITEPROTECT_MODE_WP));
-	*memory = 1; // which was not there to be protected
+	if (!may_be_restored())
+		*memory = 1; // which was not there to be protected
 	pthread_t writer = start(store, (PAGES - 1) * PAGE);
 	assert_int_equal(next_fault().arg.pagefault.flags,
 			 UFFD_PAGEFAULT_FLAG_WP | UFFD_PAGEFAULT_FLAG_WRITE);
