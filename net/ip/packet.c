@@ -174,6 +174,14 @@ static long parse_v4(struct cursor *c, enum ip_origin origin, struct packet *out
 	return fit_length(c, total - header_len, origin);
 }
 
+static bool is_extension(uint8_t kind)
+{
+	return kind == IPPROTO_HOPOPTS || kind == IPPROTO_DSTOPTS || kind == IPPROTO_ROUTING ||
+	       kind == IPPROTO_FRAGMENT;
+}
+
+// A further extension would hide the transport from rules, but not from the host that it is
+// forwarded to.
 static long parse_fragment_header(struct cursor *c, struct packet *out)
 {
 	uint16_t place;
@@ -183,7 +191,7 @@ static long parse_fragment_header(struct cursor *c, struct packet *out)
 	out->dont_fragment = false;
 	out->more_fragments = place & IPV6_MORE_FRAGMENTS;
 	out->fragment_offset = place & ~7;
-	return cur_be32(c, &out->id);
+	return is_extension(out->protocol) ? -EINVAL : cur_be32(c, &out->id);
 }
 
 static long skip_extensions(struct cursor *c, struct packet *out)
@@ -192,7 +200,7 @@ static long skip_extensions(struct cursor *c, struct packet *out)
 		uint8_t kind = out->protocol, units, hops_left;
 		if (kind == IPPROTO_FRAGMENT)
 			return parse_fragment_header(c, out);
-		if (kind != IPPROTO_HOPOPTS && kind != IPPROTO_DSTOPTS && kind != IPPROTO_ROUTING)
+		if (!is_extension(kind))
 			return 0;
 		TRY(cur_u8(c, &out->protocol));
 		TRY(cur_u8(c, &units));
@@ -245,7 +253,7 @@ long ip_parse_opaque(struct packet *packet)
 	parsed.link = packet->link;
 	parsed.interface = packet->interface;
 	parsed.mark = packet->mark;
-	// The original still owns what it borrowed, which is the same chunk.
+	parsed.held = packet->held;
 	*packet = parsed;
 	return 0;
 }
