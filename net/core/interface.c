@@ -101,6 +101,8 @@ long interface_move(struct interface *interface, struct net_ns *to, const char *
 		return -EBUSY;
 	TRY(interface_choose_name(to, name, chosen));
 	unregister(interface);
+	// One that was down already may have been given neighbours, which this namespace lists.
+	interface->ops->changed(interface);
 	memcpy(interface->name, chosen, IFNAMSIZ);
 	interface->index = index ?: interface->index;
 	interface_register(to, interface);
