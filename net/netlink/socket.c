@@ -63,7 +63,9 @@ static void emit(struct netlink_request *request, uint16_t type, uint16_t flags,
 	// Some readers look for the end of a dump only at the start of a datagram.
 	bool shares_page = (flags & NLM_F_MULTI) && type != NLMSG_DONE;
 	if (!page || !shares_page || page->len + size > page->room)
-		page = nl->open = add_page(nl, shares_page ? MAX(size, (size_t)PAGE_ROOM) : size);
+		page = add_page(nl, shares_page ? MAX(size, (size_t)PAGE_ROOM) : size);
+	// Any other request may drop the lock before it ends, and a reader then frees the page.
+	nl->open = shares_page ? page : NULL;
 	if (page)
 		page_put_message(page, header, body);
 	else
