@@ -247,6 +247,8 @@ static long ask_gofer(struct task *t, const char *text, hostfd *out)
 	struct pathname name = pathname_of(t, text);
 	OWNED_PATH(path);
 	TRY(path_resolve(&name, WALK_FOLLOW, &path));
+	// The name may lead elsewhere than when the connect was refused.
+	TRY(inode_permission(path_inode(&path), t->cred, W_OK));
 	return goferfs_open_socket(path_inode(&path), GOFER_CONNECT, out);
 }
 

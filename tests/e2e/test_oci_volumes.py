@@ -111,6 +111,24 @@ class UnixSockets(Volume):
         self.assert_refused("needs --host-uds=open", "run", container.save(), container.id)
         self.assertEqual(self.run_with(container, "--host-uds=open"), "/v/socket ping pong\n" * 2)
 
+    def test_a_user_cannot_reach_a_forbidden_one_by_changing_a_symlink(self):
+        self.listen()
+        self.volume.chmod(0o1777)
+        (self.volume / "socket").chmod(0o700)
+        container = self.container("""
+            import os, socket
+            os.chdir("/dev/shm")
+            socket.socket(socket.AF_UNIX).bind("own")
+            if not (child := os.fork()):
+                while True:
+                    for target in ("own", "/v/socket"):
+                        os.symlink(target, "new")
+                        os.rename("new", "link")
+            print(any(not socket.socket(socket.AF_UNIX).connect_ex("link") for _ in range(5000)))
+            os.kill(child, 9)""")
+        container.config["process"]["user"] = {"uid": 1000, "gid": 1000}
+        self.assertEqual(self.run_with(container, "--host-uds=open"), "False\n")
+
     def test_all_that_was_sent_before_an_exit_arrives_but_no_descriptor(self):
         received = []
         self.listen(received.append)
