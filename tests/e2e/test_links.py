@@ -248,6 +248,16 @@ class Links(Scripts, SandboxTest):
             "RTNETLINK answers: Operation not permitted\n" * 2,
         )
 
+    def test_a_link_that_is_down_leaves_its_neighbours_when_it_moves(self):
+        self.check(
+            """
+            host a; ip link add p type veth peer name q
+            ip neighbour add 10.4.0.2 lladdr 02:00:00:00:00:02 dev p; ip link set p netns /mnt/a
+            ip neighbour; at a ip neighbour; at a ip link del p; ip neighbour
+            """,
+            "",
+        )
+
     def test_a_program_is_the_far_end_of_a_tun_or_a_tap(self):
         program = textwrap.dedent("""
             fd = open_tun(b"t%d", 0x1001); ip("address add 10.5.0.1 peer 10.5.0.2 dev t0")
@@ -330,6 +340,35 @@ class OwnBehaviour(AsOrdinaryUser, Scripts, SandboxTest):
             reply self 10.4.0.1; silence self 10.4.0.2; cat /sys/class/net/e0/statistics/tx_packets
             """,
             "64 bytes from 10.4.0.1: ttl=64\nnone\n1",
+        )
+
+    def test_what_is_written_to_a_tun_is_freed(self):
+        program = textwrap.dedent("""
+            fd = open_tun(b"t0", 0x1001); ip("link set t0 up")
+            packet = struct.pack("!IHBB32x", 6 << 28, 60000, 59, 64) + bytes(60000)
+            print(sum(os.write(fd, packet) for _ in range(2000)))
+            """)
+        self.make_file(self.dir / "tun.py", OPEN_TUN + program)
+        self.check("python3 tun.py", str(2000 * 60040), flags=["--memory=64M"])
+
+    def test_no_extension_header_hides_a_port_from_a_routers_rules(self):
+        program = textwrap.dedent("""
+            fd = open_tun(b"t0", 0x1001); ip("link set t0 up"); ip("address add fd05::1/64 dev t0")
+            ends = b"".join(socket.inet_pton(socket.AF_INET6, f"fd05::{n}") for n in (2, 3))
+            def send(first, extensions, port):
+                body = extensions + struct.pack("!4H", 1, port, 8, 1)
+                os.write(fd, struct.pack("!IHBB", 6 << 28, len(body), first, 64) + ends + body)
+            send(17, b"", 7); send(44, struct.pack("B7xB7x", 60, 17), 7); send(17, b"", 8)
+            print(os.read(fd, 99)[-5])
+            """)
+        self.make_file(self.dir / "tun.py", OPEN_TUN + program)
+        self.check(
+            """
+            forward; nft 'add table ip6 t; add chain ip6 t c { type filter hook forward priority 0; }
+                add rule ip6 t c udp dport 7 drop'
+            python3 tun.py
+            """,
+            "8",
         )
 
     def test_any_user_sets_up_a_network_of_their_own(self):
