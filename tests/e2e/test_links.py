@@ -364,7 +364,8 @@ class OwnBehaviour(AsOrdinaryUser, Scripts, SandboxTest):
         self.make_file(self.dir / "tun.py", OPEN_TUN + program)
         self.check(
             """
-            forward; nft 'add table ip6 t; add chain ip6 t c { type filter hook forward priority 0; }
+            forward
+            nft 'add table ip6 t; add chain ip6 t c { type filter hook forward priority 0; }
                 add rule ip6 t c udp dport 7 drop'
             python3 tun.py
             """,
