@@ -3,6 +3,7 @@
 #include <linux/securebits.h>
 #include <string.h>
 
+#include "base/domain.h"
 #include "base/sort.h"
 
 struct user_ns *user_ns_first(void)
@@ -116,6 +117,7 @@ struct cred *cred_copy(struct account *account, const struct cred *cred)
 		return NULL;
 	ref_init(&copy->ref);
 	user_ns_get(copy->user_ns);
+	domain_get(copy->domain);
 	if (copy->groups)
 		groups_get(copy->groups);
 	return copy;
@@ -127,6 +129,7 @@ void cred_put(struct cred *cred)
 		return;
 	user_ns_put(cred->user_ns);
 	groups_putp(&cred->groups);
+	domain_put(cred->domain);
 	mem_free(cred);
 }
 

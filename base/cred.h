@@ -31,6 +31,7 @@ struct user_ns {
 	gid_t group;
 	atomic_bool denies_setgroups;
 	struct id_map uids, gids;
+	int64_t keyring_count; // how many of its references are keyrings'; see sentry/keys
 };
 DECLARE_REF(user_ns)
 
@@ -62,6 +63,7 @@ struct cred {
 	gid_t gid, egid, sgid, fsgid;
 	uint64_t effective, permitted, inheritable, bounding, ambient;
 	unsigned securebits;
+	struct domain *domain; // Landlock's (domain.h), or NULL
 };
 
 // In the first user namespace; `capabilities` are effective, permitted and the bound.

@@ -1,6 +1,7 @@
 // Credentials and user namespaces in a snapshot.
 #include "base/abi.h"
 #include "base/cred.h"
+#include "base/domain.h"
 #include "base/snapshot.h"
 
 static long code_id_map(struct snapshot *s, struct id_map *map)
@@ -32,6 +33,23 @@ static long code_user_ns(struct snapshot *s, void **object, void *context)
 
 DEFINE_SNAPSHOT_KIND(user_ns, .code = code_user_ns);
 
+static void put_domain(void *domain)
+{
+	domain_put(domain);
+}
+
+const struct snapshot_kind domain_kind = { "domain", .put = put_domain };
+
+long snapshot_domain(struct snapshot *s, struct domain **domain)
+{
+	if (s->version < 2)
+		return 0;
+	TRY(snapshot_optional(s, *domain ? (*domain)->saved_as : &domain_kind, domain, NULL));
+	if (s->loading)
+		domain_get(*domain);
+	return 0;
+}
+
 static long code_cred(struct snapshot *s, void **object, void *context)
 {
 	struct cred c = *object ? cred_model(*object) : (struct cred){ 0 };
@@ -48,6 +66,8 @@ static long code_cred(struct snapshot *s, void **object, void *context)
 		TRY(SNAP(s, c.groups->ids[i]));
 	if (made)
 		groups_sort(made);
+	TRY(snapshot_domain(s, &c.domain));
+	OWNED(domain) loaded = s->loading ? c.domain : NULL;
 	return (*object = *object ?: cred_copy(s->account, &c)) ? 0 : -ENOMEM;
 }
 

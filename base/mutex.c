@@ -92,6 +92,11 @@ void mutex_assert_held(const struct mutex *mutex)
 		CHECK(held_index(mutex) >= 0);
 }
 
+bool mutex_none_held(void)
+{
+	return self.depth == 0;
+}
+
 void run_when_unlocked(void (*run)(void *argument), void *argument)
 {
 	if (self.depth == 0 || self.wake_count == WAKES_MAX)

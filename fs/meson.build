@@ -62,6 +62,7 @@ sources += files(
   'vfs/host_locks.c',
   'vfs/inode.c',
   'vfs/io.c',
+  'vfs/landlock.c',
   'vfs/leases.c',
   'vfs/locks.c',
   'vfs/mount.c',

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "fs/vfs/internal.h"
+#include "fs/vfs/landlock.h"
 #include "fs/vfs/locks.h"
 #include "fs/vfs/notify.h"
 
@@ -127,6 +128,10 @@ long path_setattr(const struct path *path, const struct cred *cred, const struct
 	if (!time_is_valid(change.atime) || !time_is_valid(change.mtime))
 		return -EINVAL;
 	TRY(mount_check_writable(path->mount));
+	if (change.mask & ATTR_SIZE && change.file)
+		TRY(change.file->denied & ACCESS_TRUNCATE ? -EACCES : 0);
+	else if (change.mask & ATTR_SIZE)
+		TRY(landlock_check(cred, path, ACCESS_TRUNCATE));
 	if ((change.mask & ATTR_UID && change.uid == ID_NONE) ||
 	    (change.mask & ATTR_GID && change.gid == ID_NONE))
 		return -EINVAL;

@@ -137,6 +137,7 @@ struct file {
 	struct account *account;
 	bool readable, writable;    // both false for O_PATH
 	bool counted, denies_write; // in inode.writers or inode.readers
+	uint16_t denied;	    // the rights that Landlock withheld from its opener
 	bool created;		    // by the open that made this
 	bool is_unseen;		    // we opened it for ourselves
 	bool close_may_fail;	    // so that a stub may not answer it

@@ -11,6 +11,7 @@
 #include "fs/vfs/acl.h"
 #include "fs/vfs/device.h"
 #include "fs/vfs/internal.h"
+#include "fs/vfs/landlock.h"
 #include "fs/vfs/notify.h"
 
 static void maybe_unlock(struct inode **inode)
@@ -74,7 +75,8 @@ static bool may_try_unasked(const struct walk_end *end, const struct cred *cred)
 	struct inode *dir = path_inode(&end->path);
 	return dir->fs->ops->checks_names && !dir->removed && !end->name_too_long &&
 	       !end->trailing_slash && !(READ_ONCE(dir->attr.mode) & S_ISVTX) &&
-	       mount_check_writable(end->path.mount) == 0 && may_add(dir, cred) == 0;
+	       mount_check_writable(end->path.mount) == 0 && may_add(dir, cred) == 0 &&
+	       !cred->domain;
 }
 
 bool name_is_likely_free(const struct walk_end *end, const struct cred *cred)
@@ -165,6 +167,7 @@ long entry_create(const struct pathname *name, const struct walk_end *end, bool 
 		TRY(check_name_is_free(end, S_ISDIR(spec->mode)));
 	if (!nameless && dir->fs->ops->magic == PROC_SUPER_MAGIC) // its lookup fails
 		return -ENOENT;
+	TRY(nameless ? 0 : landlock_check(name->cred, &end->path, landlock_to_make(spec->mode)));
 	TRY(may_add(dir, name->cred));
 	bool is_whiteout = S_ISCHR(spec->mode) && spec->rdev == 0;
 	if ((S_ISCHR(spec->mode) || S_ISBLK(spec->mode)) && !is_whiteout &&
@@ -225,6 +228,7 @@ long path_link(const struct path *target, const struct pathname *name)
 		return -EXDEV;
 	if (!may_link_to(inode, name->cred))
 		return -EPERM;
+	TRY(unlikely(name->cred->domain) ? landlock_check_link(name->cred, target, &end.path) : 0);
 	TRY(may_add(dir, name->cred));
 	if (!dir->ops->link || inode_is_dir(inode) || inode_has_flag(inode, INODE_PROTECTED))
 		return -EPERM;
@@ -254,6 +258,8 @@ static long remove_found(const struct walk_end *end, struct dentry *entry,
 		return -ENOENT;
 	if (end->trailing_slash && !as_directory)
 		return inode_is_dir(victim) ? -EISDIR : -ENOTDIR;
+	TRY(landlock_check(name->cred, &end->path,
+			   as_directory ? ACCESS_REMOVE_DIR : ACCESS_REMOVE_FILE));
 	TRY(may_remove(dir, victim, name->cred, as_directory));
 	if (!dir->ops->remove)
 		return -EPERM;
@@ -384,6 +390,10 @@ static long rename_entries(const struct rename_side *from, const struct rename_s
 				 .moved = from->entry->inode,
 				 .replaced = to->entry->inode,
 				 .flags = flags & ~RENAME_WHITEOUT };
+	if (unlikely(name->cred->domain))
+		TRY(landlock_check_rename(name->cred, &from->end->path, &to->end->path, &rename));
+	if (flags & RENAME_WHITEOUT)
+		TRY(landlock_check(name->cred, &from->end->path, ACCESS_MAKE_CHAR));
 	if (rename.moved == rename.replaced)
 		return 0;
 	TRY(rename_check_rights(&rename, name->cred));

@@ -4,6 +4,7 @@
 #include "fs/pipe/pipe.h"
 #include "fs/vfs/device.h"
 #include "fs/vfs/internal.h"
+#include "fs/vfs/landlock.h"
 #include "fs/vfs/locks.h"
 #include "fs/vfs/notify.h"
 
@@ -178,6 +179,15 @@ long file_open_layer(struct account *account, struct cred *cred, struct inode *l
 	return 0;
 }
 
+static long apply_landlock(struct file *file)
+{
+	unsigned needed = file->writable ? ACCESS_WRITE_FILE : 0;
+	if (file->readable)
+		needed |= inode_is_dir(file->inode) ? ACCESS_READ_DIR : ACCESS_READ_FILE;
+	file->denied = (uint16_t)~landlock_rights(file->cred->domain, &file->path);
+	return needed & file->denied ? -EACCES : 0;
+}
+
 long file_open(struct account *account, struct cred *cred, const struct path *path, int flags,
 	       struct file **out)
 {
@@ -186,6 +196,7 @@ long file_open(struct account *account, struct cred *cred, const struct path *pa
 		return -ENOMEM;
 	if (!(flags & O_PATH)) {
 		TRY(file_count(file));
+		TRY(unlikely(cred->domain) ? apply_landlock(file) : 0);
 		TRY(leases_break(file->inode, flags));
 		long result = file_call_open(file, file->inode);
 		if (result == -ESTALE)
@@ -355,6 +366,7 @@ static long open_exec(const struct pathname *name, unsigned walk_flags, void (*s
 	if (inode_type(inode) != S_IFREG || end.path.mount->flags & MS_NOEXEC)
 		return -EACCES;
 	TRY(inode_permission(inode, name->cred, X_OK));
+	TRY(landlock_check(name->cred, &end.path, ACCESS_EXECUTE));
 	OWNED(file) file = NULL;
 	TRY(file_open(name->account, name->cred, &end.path, O_RDONLY | ABI_O_LARGEFILE, &file));
 	if (inode->writers > 0)

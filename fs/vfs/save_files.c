@@ -51,7 +51,7 @@ long snapshot_file_fields(struct snapshot *s, void **object)
 	file = *object = file ?: file_new(s->account, cred, &path, flags);
 	if (!file)
 		return -ENOMEM;
-	TRY(SNAP(s, file->pos));
+	TRY(SNAP(s, file->pos) ?: s->version >= 2 ? SNAP(s, file->denied) : 0);
 	return SNAP_CHECK(s, file->pos >= 0);
 }
 

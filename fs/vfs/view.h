@@ -30,7 +30,8 @@
 //   The root stands for the mount namespace too. Containers of a pod never share one.
 // - A task that has a view, or inherits its mapping, and then has another outlook retires the view.
 //   That wipes it, and nothing is written to it again. The others start a new one. Anything that
-//   narrows what a task may ask, as a seccomp filter does, must be part of the outlook in this way.
+//   narrows what a task may ask, as a seccomp filter or Landlock does, must be part of the outlook
+//   in this way.
 // - An entry is added only below a chain of directories from the root, each of which those
 //   credentials may both list and search at that time. What only a descriptor or a working
 //   directory leads to stays out, and so does a name that has to be guessed. Contents need the

@@ -55,6 +55,7 @@ long unix_target_resolve(const struct socket_caller *caller, const struct socket
 			 struct unix_target *out)
 {
 	TRY(normalise(address, &out->address));
+	out->domain = caller->cred->domain;
 	const char *path = (char *)out->address.bytes + PATH_AT;
 	return *path ? caller->paths->find(caller, path, &out->node) : 0;
 }
@@ -73,6 +74,9 @@ long unix_find_locked(const struct unix_socket *from, const struct unix_target *
 		return -ECONNREFUSED;
 	if (found->socket.type != from->socket.type)
 		return -EPROTOTYPE;
+	if (!target->node.object && found != from->peer &&
+	    !domain_reaches(target->domain, found->domain, SCOPE_ABSTRACT_UNIX_SOCKET))
+		return -EPERM;
 	*out = found;
 	return 0;
 }

@@ -40,6 +40,7 @@ long unix_new(struct net_ns *ns, const struct socket_caller *caller, struct sock
 	if (!u)
 		return -ENOMEM;
 	net_ns_get(ns);
+	u->domain = caller->cred ? domain_get(caller->cred->domain) : NULL;
 	*out = &u->socket;
 	return 0;
 }
@@ -58,6 +59,7 @@ void unix_drop_locked(struct unix_socket *u)
 		cred_put(u->socket.peer_cred);
 	handle_drop(&u->socket.peer_process);
 	socket_set_filter(&u->socket, NULL);
+	domain_put(u->domain);
 	mem_free(u);
 }
 

@@ -18,6 +18,7 @@
 //          dropped with no lock held.
 #pragma once
 
+#include "base/domain.h"
 #include "base/hash.h"
 #include "net/core/socket.h"
 
@@ -43,6 +44,7 @@ struct unix_socket {
 	bool connected;	 // stays true after the peer has closed
 	bool is_relayed; // it stands in for a socket of the host's, or listens there too
 	struct unix_socket *peer;
+	struct domain *domain; // its maker's
 
 	struct socket_address name;
 	struct handle node; // if the name is a path
@@ -92,6 +94,7 @@ const struct list *unix_sockets_locked(void);
 struct unix_target {
 	struct socket_address address;
 	struct handle node;
+	const struct domain *domain; // of whoever asks for it
 };
 MUST_USE long unix_address_check(const struct socket_address *address);
 MUST_USE long unix_target_resolve(const struct socket_caller *caller,

@@ -15,6 +15,7 @@
 #include "sentry/boot/mounts.h"
 #include "sentry/cgroup/cgroup.h"
 #include "sentry/ipc/namespace.h"
+#include "sentry/keys/keys.h"
 #include "sentry/lifecycle/fork_server.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/user.h"
@@ -71,6 +72,7 @@ void container_put(struct container *container)
 	cred_putp(&container->root);
 	disk_putp(&container->disk);
 	unix_collect_garbage();
+	keys_forget(&container->account);
 	retire(container);
 	free_unused();
 }

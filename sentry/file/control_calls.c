@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "fs/vfs/landlock.h"
 #include "fs/vfs/locks.h"
 #include "fs/vfs/revoke.h"
 #include "sentry/file/inode_flags.h"
@@ -319,6 +320,8 @@ long sys_ioctl(struct task *t, int fd, unsigned request, uint64_t value)
 		return 0;
 	}
 	mode_t type = inode_type(file->inode);
+	if (file->denied & ACCESS_IOCTL_DEV && (type == S_IFCHR || type == S_IFBLK))
+		return -EACCES;
 	long result = -ENOTTY;
 	if (type == S_IFREG || type == S_IFDIR)
 		result = ioctl_on_stored(file, request, &memory);

@@ -6,6 +6,7 @@
 
 #include "sentry/cgroup/cgroup.h"
 #include "sentry/ipc/hooks.h"
+#include "sentry/keys/keys.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/map.h"
 #include "sentry/namespace/namespaces.h"
@@ -104,6 +105,7 @@ static long copy_resources(struct task *t, struct task *child, const struct clon
 	TRY(namespaces_clone(t, flags, child->fs, &child->cred, &child->ns));
 	if (flags & CLONE_SYSVSEM)
 		TRY(sem_undo_share(t, child));
+	TRY(keys_inherit(t, child, flags & CLONE_THREAD));
 	return copy_memory(t, child, flags & CLONE_VM);
 }
 

@@ -9,6 +9,7 @@
 
 #include "platform/shortcuts.h"
 #include "sentry/identity/exec.h"
+#include "sentry/keys/keys.h"
 #include "sentry/lifecycle/fork_server.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/loader/program.h"
@@ -139,6 +140,7 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	t->regs = regs;
 	t->syscall_nr = -1;
 	process_timers_exec(t->process);
+	keys_exec(t);
 	fdtable_close_on_exec(t->fds);
 	reset_for_new_program(t, &actions, request->name, image.secure);
 	bool is_dumpable = image.readable && (!image.secure || gains_nothing(t->cred, cred));

@@ -24,12 +24,14 @@
 #include "sentry/fd/fdtable.h"
 #include "sentry/futex/futex.h"
 #include "sentry/ipc/hooks.h"
+#include "sentry/keys/keys.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/mm.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/perf/perf.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
+#include "sentry/seccomp/seccomp.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/usage.h"
 #include "sentry/task/cgroup.h"
@@ -89,6 +91,7 @@ void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm)
 
 void task_release_resources(struct task *t)
 {
+	keys_release(t);
 	sem_undo_release(t);
 	shm_release_unattached(t);
 	OWNED(namespaces) ns = t->ns;
@@ -129,6 +132,7 @@ static bool leave_process(struct task *t)
 	struct process *process = t->process;
 	GUARD(&tasks_lock);
 	task_mark_exited_locked(t);
+	seccomp_filter_put(atomic_exchange(&t->seccomp, NULL)); // its listener may hang up now
 	bequeath_children_locked(t);
 	struct usage usage = task_usage_locked(t);
 	usage_add(&process->exited_usage, usage);

@@ -179,6 +179,7 @@ static long context_create(struct mount_context *context, const struct mount_req
 static long context_run(struct task *t, struct file *file, bool creates)
 {
 	struct mount_context *context = file->private;
+	TRY(landlock_check_mounting(t->cred));
 	if (context->phase != (creates ? TO_CREATE : TO_RECONFIGURE))
 		return -EBUSY;
 	if (creates && !cred_capable_in(t->cred, file->cred->user_ns, CAP_SYS_ADMIN))

@@ -1,6 +1,7 @@
 // What the mount calls share.
 #pragma once
 
+#include "fs/vfs/landlock.h"
 #include "sentry/proc/proc.h"
 #include "sentry/task/task.h"
 
@@ -14,7 +15,9 @@
 
 static inline long may_mount(struct task *t)
 {
-	return cred_capable_in(t->cred, t->ns->mount->owner, CAP_SYS_ADMIN) ? 0 : -EPERM;
+	return cred_capable_in(t->cred, t->ns->mount->owner, CAP_SYS_ADMIN)
+		       ? landlock_check_mounting(t->cred)
+		       : -EPERM;
 }
 
 // An index into filesystem_types, or -ENODEV.

@@ -1,5 +1,6 @@
 #include "sentry/notify/sigio.h"
 
+#include "base/domain.h"
 #include "base/timer.h"
 #include "sentry/task/save.h"
 #include "sentry/task/signal.h"
@@ -18,7 +19,8 @@ struct sigio {
 	// Under tasks_lock.
 	struct pid *pid;
 	int type;
-	uid_t uid, euid; // of whoever set the owner
+	uid_t uid, euid;       // of whoever set the owner
+	struct domain *domain; // likewise, unless that was the owner itself
 
 	// Under due_lock.
 	struct list_node due_node; // holds a reference while linked
@@ -34,6 +36,7 @@ static void sigio_put(struct sigio *sigio)
 	if (!ref_put(&sigio->ref))
 		return;
 	pid_putp(&sigio->pid);
+	domain_put(sigio->domain);
 	mem_free(sigio);
 }
 DEFINE_OWNED(sigio)
@@ -56,6 +59,8 @@ static void send_to_locked(const struct sigio *sigio, struct task *target, int c
 	const struct cred *cred = target->cred;
 	if (sigio->euid != 0 && sigio->euid != cred->uid && sigio->euid != cred->suid &&
 	    sigio->uid != cred->uid && sigio->uid != cred->suid)
+		return;
+	if (!domain_reaches(sigio->domain, cred->domain, SCOPE_SIGNAL))
 		return;
 	siginfo_t plain = siginfo_from_kernel(code == CODE_URGENT ? SIGURG : SIGIO);
 	siginfo_t chosen = siginfo_from_kernel(code == CODE_URGENT ? 0 : sigio->signal);
@@ -193,6 +198,9 @@ static struct pid *own_locked(struct sigio *sigio, struct task *t, struct pid *p
 	sigio->type = type;
 	sigio->uid = t->cred->uid;
 	sigio->euid = t->cred->euid;
+	bool is_own = type != F_OWNER_PGRP && pid && pid->task && pid->task->process == t->process;
+	domain_put(sigio->domain);
+	sigio->domain = is_own ? NULL : domain_get(t->cred->domain);
 	return old;
 }
 
@@ -286,6 +294,7 @@ long sigio_snapshot(struct snapshot *s, struct file *file)
 	bool is_async = sigio->entry.queue;
 	TRY(snapshot_optional(s, &pid_kind, &pid, NULL));
 	TRY(SNAP(s, sigio->signal, sigio->fd, sigio->type, sigio->uid, sigio->euid, is_async));
+	TRY(snapshot_domain(s, &sigio->domain));
 	if (!s->loading)
 		return 0;
 	TRY(SNAP_CHECK(s, (unsigned)sigio->signal <= ABI_NSIG &&

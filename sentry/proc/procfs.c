@@ -9,6 +9,7 @@
 #include "sentry/file/fuse.h"
 #include "sentry/ipc/mqueue.h"
 #include "sentry/ipc/object.h"
+#include "sentry/keys/keys.h"
 #include "sentry/machine.h"
 #include "sentry/namespace/uts.h"
 #include "sentry/proc/proc.h"
@@ -116,6 +117,18 @@ static long show_loadavg(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+static long show_keys(const struct proc_view *view, struct text *out)
+{
+	keys_show(view->reader, view->opener, out);
+	return 0;
+}
+
+static long show_key_users(const struct proc_view *view, struct text *out)
+{
+	keys_show_users(view->opener, out);
+	return 0;
+}
+
 static long show_locks(const struct proc_view *view, struct text *out)
 {
 	locks_show(out);
@@ -158,6 +171,8 @@ static const struct proc_entry top_entries[] = {
 	{ "diskstats", S_IFREG | 0444, .text = "" },
 	PROC_TEXT("execdomains", "0-0\tLinux           \t[kernel]"),
 	PROC_FILE("filesystems", 0444, show_filesystems),
+	PROC_FILE("key-users", 0444, show_key_users),
+	PROC_FILE("keys", 0444, show_keys),
 	PROC_FILE("loadavg", 0444, show_loadavg),
 	PROC_FILE("locks", 0444, show_locks),
 	PROC_FILE("meminfo", 0444, proc_show_meminfo),

@@ -6,6 +6,7 @@
 #include "fs/pipe/pipe.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/ipc/namespace.h"
+#include "sentry/keys/keys.h"
 #include "sentry/machine.h"
 #include "sentry/mm/aio_context.h"
 #include "sentry/namespace/uts.h"
@@ -174,6 +175,10 @@ static const struct proc_entry kernel_entries[] = {
 	CONSTANT("core_uses_pid", 0),
 	UTS_NAME("domainname", UTS_DOMAIN),
 	UTS_NAME("hostname", UTS_HOST),
+	PROC_DIR("keys", CONSTANT("gc_delay", KEY_COLLECTION_DELAY),
+		 CONSTANT("maxbytes", KEY_BYTES_MAX), CONSTANT("maxkeys", KEYS_MAX),
+		 CONSTANT("root_maxbytes", ROOT_KEY_BYTES_MAX),
+		 CONSTANT("root_maxkeys", ROOT_KEYS_MAX)),
 	IPC_LIMIT("msgmax", LIMIT_MSGMAX),
 	IPC_LIMIT("msgmnb", LIMIT_MSGMNB),
 	IPC_LIMIT("msgmni", LIMIT_MSGMNI),

@@ -3,6 +3,7 @@
 #include <linux/ptrace.h>
 #include <string.h>
 
+#include "base/domain.h"
 #include "sentry/mm/mm.h"
 #include "sentry/ptrace/stop.h"
 #include "sentry/task/life.h"
@@ -26,6 +27,8 @@ static long trace_me(struct task *t)
 	if (!cred_capable_in(tracer->cred, t->cred->user_ns, CAP_SYS_PTRACE) &&
 	    (tracer->cred->user_ns != t->cred->user_ns ||
 	     (t->cred->permitted & ~tracer->cred->permitted)))
+		return -EPERM;
+	if (!domain_reaches(tracer->cred->domain, t->cred->domain, SCOPE_PTRACE))
 		return -EPERM;
 	t->trace.tracer_is_privileged = t->cred->effective & CAP_BIT(CAP_SYS_PTRACE);
 	ptrace_link_locked(t, tracer);

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/timer.h"
+#include "fs/vfs/landlock.h"
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/map.h"
@@ -115,7 +116,8 @@ static struct name_view *current_view(struct task *t)
 static void try_attach(struct task *t)
 {
 	struct view_state *state = &t->published.names;
-	if (!published_is_on(t) || t->vfork_parent || t->deferred.pending)
+	if (!published_is_on(t) || t->vfork_parent || t->deferred.pending ||
+	    !landlock_shows_all(t->cred, t->fs))
 		return;
 	if (state->calls_to_skip)
 		state->calls_to_skip--;

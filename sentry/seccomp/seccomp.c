@@ -1,4 +1,3 @@
-// Linux:   there is no listener for SECCOMP_RET_USER_NOTIF, so it gives ENOSYS.
 #include "sentry/seccomp/seccomp.h"
 
 #include <linux/seccomp.h>
@@ -11,6 +10,7 @@
 #include "platform/shortcuts.h"
 #include "platform/stub/answers.h"
 #include "sentry/ptrace/ptrace.h"
+#include "sentry/seccomp/listener.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
 #include "sentry/task/life.h"
@@ -19,7 +19,8 @@
 
 #define KNOWN_FLAGS                                                                             \
 	(SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_LOG | SECCOMP_FILTER_FLAG_SPEC_ALLOW | \
-	 SECCOMP_FILTER_FLAG_TSYNC_ESRCH)
+	 SECCOMP_FILTER_FLAG_TSYNC_ESRCH | SECCOMP_FILTER_FLAG_NEW_LISTENER |                   \
+	 SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 
 enum {
 	INPUT_WORDS = sizeof(struct seccomp_data) / sizeof(uint32_t),
@@ -54,23 +55,48 @@ size_t seccomp_filter_count(const struct task *t)
 	return filter ? filter->count : 0;
 }
 
-// The harshest verdict wins, and among equals the newest filter's.
-static uint32_t judge(const struct seccomp_filter *filter, const struct regs *r, bool foreign)
+union input {
+	struct seccomp_data data;
+	uint32_t words[INPUT_WORDS];
+};
+
+static union input input_of(const struct regs *r, bool foreign)
 {
-	union {
-		struct seccomp_data data;
-		uint32_t words[INPUT_WORDS];
-	} input = { { regs_syscall_nr(r), audit_arch(foreign), regs_pc(r) } };
+	union input input = { { regs_syscall_nr(r), audit_arch(foreign), regs_pc(r) } };
 	struct syscall_arguments arguments = regs_arguments(r, foreign);
 	memcpy(input.data.args, arguments.of, sizeof input.data.args);
+	return input;
+}
+
+// The harshest verdict wins, and among equals the newest filter's. *listener is that filter's.
+static uint32_t judge(const struct seccomp_filter *filter, const struct regs *r, bool foreign,
+		      struct listener **listener)
+{
+	union input input = input_of(r, foreign);
 	uint32_t verdict = SECCOMP_RET_ALLOW;
 	for (; filter; filter = filter->older) {
 		uint32_t own = bpf_run(filter->code, input.words, INPUT_WORDS);
 		if ((int32_t)(own & SECCOMP_RET_ACTION_FULL) <
-		    (int32_t)(verdict & SECCOMP_RET_ACTION_FULL))
+		    (int32_t)(verdict & SECCOMP_RET_ACTION_FULL)) {
 			verdict = own;
+			*listener = filter->listener;
+		}
 	}
 	return verdict;
+}
+
+// A call in another ABI cannot be restarted.
+static bool ask(struct task *t, struct listener *listener, bool foreign)
+{
+	union input input = input_of(&t->regs, foreign);
+	long result = -ENOSYS;
+	if (listener && listener_ask(t, listener, &input.data, &result))
+		return true;
+	bool restarts = result == -ERESTARTSYS && t->waiter.interrupted;
+	regs_set_result(&t->regs, restarts && foreign ? -EINTR : result);
+	t->waiter.call = (struct call_progress){ 0 };
+	t->syscall_nr = restarts && !foreign ? input.data.nr : t->syscall_nr;
+	return false;
 }
 
 static void end(struct task *t, int signal, bool whole_process)
@@ -103,13 +129,14 @@ bool seccomp_admits(struct task *t, bool foreign)
 			end(t, SIGKILL, false);
 		return allowed;
 	}
-	uint32_t verdict = judge(filter, &t->regs, foreign);
+	struct listener *listener = NULL;
+	uint32_t verdict = judge(filter, &t->regs, foreign, &listener);
 	if ((verdict & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_TRACE && !foreign &&
 	    ptrace_seccomp_stop(t, (int)(verdict & SECCOMP_RET_DATA))) {
 		if (t->syscall_nr < 0 || t->waiter.killed)
 			return false;
 		// The tracer may have changed the call.
-		verdict = judge(filter, &t->regs, false);
+		verdict = judge(filter, &t->regs, false, &listener);
 		if ((verdict & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_TRACE)
 			return true;
 	}
@@ -125,8 +152,9 @@ bool seccomp_admits(struct task *t, bool foreign)
 	case SECCOMP_RET_ERRNO:
 		regs_set_result(&t->regs, -MIN(data, (int)ERRNO_MAX));
 		break;
-	case SECCOMP_RET_TRACE:
 	case SECCOMP_RET_USER_NOTIF:
+		return ask(t, listener, foreign);
+	case SECCOMP_RET_TRACE:
 		regs_set_result(&t->regs, -ENOSYS);
 		break;
 	case SECCOMP_RET_TRAP:
@@ -201,6 +229,9 @@ static long attach_to_threads(struct task *t, struct seccomp_filter *filter, uns
 	}
 	if (filter->chain_length > CHAIN_LENGTH_MAX)
 		return -ENOMEM;
+	for (const struct seccomp_filter *at = older; at && filter->listener; at = at->older)
+		if (at->listener && !at->listener->is_closed)
+			return -EBUSY;
 	bool for_all = flags & SECCOMP_FILTER_FLAG_TSYNC;
 	if (for_all && process_is_gaining_privileges_locked(t->process))
 		return -ERESTARTNOINTR; // until that exec fails, or ends this thread
@@ -264,7 +295,12 @@ long seccomp_impose(struct task *t, const struct sock_filter *code, size_t len)
 
 static long add_filter(struct task *t, unsigned flags, gaddr program_in)
 {
-	if (flags & ~KNOWN_FLAGS)
+	bool listens = flags & SECCOMP_FILTER_FLAG_NEW_LISTENER;
+	bool waits_killably = flags & SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+	// The id of a thread could not be told from a descriptor.
+	bool names_threads =
+		flags & SECCOMP_FILTER_FLAG_TSYNC && !(flags & SECCOMP_FILTER_FLAG_TSYNC_ESRCH);
+	if (flags & ~KNOWN_FLAGS || (listens ? names_threads : waits_killably))
 		return -EINVAL;
 	struct {
 		uint16_t len;
@@ -282,7 +318,14 @@ static long add_filter(struct task *t, unsigned flags, gaddr program_in)
 		return -ENOMEM;
 	TRY(copy_in(t, filter->code, program.code, program.len * sizeof filter->code[0]));
 	TRY(bpf_check(filter->code, program.len, INPUT_WORDS));
-	return attach(t, filter, flags);
+	if (!listens)
+		return attach(t, filter, flags);
+	OWNED(file) file = NULL;
+	TRY(listener_new(t, filter, waits_killably, &file));
+	int fd = (int)TRY(fd_reserve(t, 0));
+	long result = attach(t, filter, flags);
+	fd_commit(t->fds, fd, result ? NULL : file, !result);
+	return result ?: fd;
 }
 
 long seccomp_set_mode(struct task *t, uint64_t mode, gaddr program)
@@ -301,6 +344,7 @@ static long check_action(struct task *t, gaddr action_in)
 	case SECCOMP_RET_KILL_THREAD:
 	case SECCOMP_RET_TRAP:
 	case SECCOMP_RET_ERRNO:
+	case SECCOMP_RET_USER_NOTIF:
 	case SECCOMP_RET_TRACE:
 	case SECCOMP_RET_LOG:
 	case SECCOMP_RET_ALLOW:
@@ -319,6 +363,12 @@ long sys_seccomp(struct task *t, unsigned operation, unsigned flags, gaddr argum
 		return add_filter(t, flags, argument);
 	case SECCOMP_GET_ACTION_AVAIL:
 		return flags ? -EINVAL : check_action(t, argument);
+	case SECCOMP_GET_NOTIF_SIZES: {
+		struct seccomp_notif_sizes sizes = { sizeof(struct seccomp_notif),
+						     sizeof(struct seccomp_notif_resp),
+						     sizeof(struct seccomp_data) };
+		return flags ? -EINVAL : copy_out(t, argument, &sizes, sizeof sizes);
+	}
 	default:
 		return -EINVAL;
 	}
@@ -342,6 +392,7 @@ static long code_filter(struct snapshot *s, void **object, void *context)
 		filter->chain_length = before + len;
 	}
 	TRY(snapshot_bytes(s, filter->code, len * sizeof filter->code[0]));
+	TRY(listener_snapshot(s, filter));
 	return SNAP_CHECK(s, (!older || older->strict == filter->strict) &&
 				     (!len || bpf_check(filter->code, len, INPUT_WORDS) == 0));
 }

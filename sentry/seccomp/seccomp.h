@@ -2,8 +2,8 @@
 //
 // Trust:   a guest that takes over its stub can still get the stub's answers (its ids, its signal
 //          mask, futexes), whatever its filter says. They touch nothing but itself.
-// Locking: task.seccomp changes under tasks_lock, and only to a filter that holds the old one, so
-//          the task reads it with no lock.
+// Locking: task.seccomp changes under tasks_lock, and only to a filter that holds the old one, or
+//          at the task's end. So the task reads it with no lock.
 #pragma once
 
 #include "sentry/task/seccomp_state.h"

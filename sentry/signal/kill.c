@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/domain.h"
 #include "sentry/poll/pidfd.h"
 #include "sentry/proc/proc.h"
 #include "sentry/syscall/handlers.h"
@@ -21,6 +22,9 @@ struct message {
 static long signal_permission_locked(struct task *t, struct task *target, int signal)
 {
 	const struct cred *from = t->cred, *to = target->cred;
+	if (t->process != target->process &&
+	    !domain_reaches(from->domain, to->domain, SCOPE_SIGNAL))
+		return -EPERM;
 	bool same_user = from->euid == to->suid || from->euid == to->uid || from->uid == to->suid ||
 			 from->uid == to->uid;
 	if (same_user || t->process == target->process ||

@@ -5,9 +5,11 @@
 #include "fs/overlayfs/overlayfs.h"
 #include "fs/pipe/pipe.h"
 #include "fs/tmpfs/tmpfs.h"
+#include "fs/vfs/landlock.h"
 #include "fs/vfs/snapshot.h"
 #include "sentry/aio/aio.h"
 #include "sentry/cgroup/cgroup.h"
+#include "sentry/landlock/calls.h"
 #include "sentry/mman/userfaultfd.h"
 #include "sentry/mount/save.h"
 #include "sentry/namespace/save.h"
@@ -15,6 +17,7 @@
 #include "sentry/perf/perf.h"
 #include "sentry/poll/event_file.h"
 #include "sentry/proc/proc.h"
+#include "sentry/seccomp/listener.h"
 #include "sentry/snapshot/snapshot.h"
 #include "sentry/socket/socket.h"
 #include "sentry/tty/tty.h"
@@ -46,11 +49,13 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&inotify_kind,
 	&mount_context_kind,
 	&perf_event_kind,
+	&listener_file_kind,
 	&pidfd_kind,
 	&pipe_end_kind,
 	&proc_text_kind,
 	&pty_master_kind,
 	&reopened_kind,
+	&ruleset_file_kind,
 	&signalfd_kind,
 	&socket_file_kind,
 	&stdio_kind,
@@ -59,6 +64,8 @@ const struct snapshot_kind *const snapshot_kinds[] = {
 	&tun_file_kind,
 	&userfaultfd_kind,
 	&uring_kind,
+
+	&ruleset_kind,
 	NULL,
 };
 // clang-format on

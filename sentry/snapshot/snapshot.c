@@ -5,6 +5,7 @@
 #include "fs/pipe/pipe.h"
 #include "fs/vfs/snapshot.h"
 #include "sentry/cgroup/cgroup.h"
+#include "sentry/keys/keys.h"
 #include "sentry/namespace/save.h"
 #include "sentry/notify/inotify.h"
 #include "sentry/notify/sigio.h"
@@ -83,6 +84,7 @@ static long code_sandbox(struct snapshot *s, struct sandbox_parts *parts)
 	TRY(snapshot_holdings(s));
 	if (s->loading)
 		apply_scheduling(parts->ns->pid_for_children);
+	TRY(keys_snapshot(s, &task_kind));
 	TRY(snapshot_finish(s));
 	TRY(code_owners_and_locks(s));
 	return snapshot_anonymous_numbers(s);

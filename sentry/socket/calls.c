@@ -1,6 +1,7 @@
 // The syscalls that make, name, connect and configure sockets.
 #include <linux/if_packet.h>
 
+#include "fs/vfs/landlock.h"
 #include "net/core/filter.h"
 #include "net/core/options.h"
 #include "sentry/socket/socket.h"
@@ -76,12 +77,27 @@ long sys_socketpair(struct task *t, int family, unsigned type, int protocol, gad
 	return 0;
 }
 
+// Landlock's rules on ports. An address that the socket will refuse is left to it.
+static long check_port(struct task *t, const struct socket *socket,
+		       const struct socket_address *address, unsigned access)
+{
+	bool is_inet = socket->family == AF_INET || socket->family == AF_INET6;
+	if (likely(!t->cred->domain) || !is_inet || socket->type != SOCK_STREAM ||
+	    address->len < sizeof(struct sockaddr_in) ||
+	    (address->family == AF_UNSPEC && access == ACCESS_CONNECT_TCP))
+		return 0;
+	in_port_t port;
+	memcpy(&port, address->bytes + offsetof(struct sockaddr_in, sin_port), sizeof port);
+	return landlock_check_port(t->cred, ntohs(port), access);
+}
+
 long sys_bind(struct task *t, int fd, gaddr guest_address, int len)
 {
 	OWNED(file) file = NULL;
 	TRY(socket_file_get(t, fd, &file));
 	struct socket_address address;
 	TRY(socket_address_fetch(t, guest_address, len, &address));
+	TRY(check_port(t, socket_of(file), &address, ACCESS_BIND_TCP));
 	struct socket_caller caller = socket_caller_of(t);
 	caller.node_mode = READ_ONCE(file->inode->attr.mode) & ALLPERMS;
 	return socket_bind(socket_of(file), &caller, &address);
@@ -111,6 +127,7 @@ long sys_connect(struct task *t, int fd, gaddr guest_address, int len)
 	TRY(socket_address_fetch(t, guest_address, len, &address));
 	if (!socket_of(file))
 		return -ENOTSOCK;
+	TRY(check_port(t, socket_of(file), &address, ACCESS_CONNECT_TCP));
 	struct socket_caller caller = socket_caller_of(t);
 	SOCKET_WAIT(wait, file, 0, POLLOUT);
 	long first = socket_connect(socket_of(file), &caller, &address);

@@ -69,6 +69,7 @@ static long code_unix(struct snapshot *s, void **object, void *context)
 	if (s->loading && socket->peer_cred)
 		cred_get(socket->peer_cred);
 	TRY(code_process(s, &socket->peer_process));
+	TRY(snapshot_domain(s, &u->domain));
 	bool is_stalled = u->stalled_node.linked;
 	TRY(SNAP(s, socket->listening, u->connected, u->backlog, is_stalled));
 	GUARD(&unix_lock);

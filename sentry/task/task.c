@@ -1,6 +1,7 @@
 // Tasks and processes as objects: making them, linking them, and what others may ask of them.
 
 #include "base/log.h"
+#include "fs/vfs/landlock.h"
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
@@ -202,7 +203,7 @@ bool task_suits_view_locked(struct task *t, const struct name_view *view)
 {
 	struct outlook outlook = task_outlook(t);
 	return !t->must_see_syscalls && t->process->limits[RLIMIT_NOFILE].rlim_max &&
-	       view_suits(view, &outlook);
+	       landlock_shows_all(t->cred, t->fs) && view_suits(view, &outlook);
 }
 
 void task_publish_locked(struct task *t)
@@ -289,6 +290,8 @@ bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids
 	const struct mm *mm = target->mm;
 	if (t->process == target->process)
 		return true;
+	if (!domain_reaches(own->domain, other->domain, SCOPE_PTRACE))
+		return false;
 	if (mm && !mm->dumpable && !cred_capable_in(own, mm->user_ns, CAP_SYS_PTRACE))
 		return false;
 	if (cred_capable_in(own, other->user_ns, CAP_SYS_PTRACE))

@@ -151,6 +151,7 @@ struct task {
 	bool has_poison_policy, dies_early_of_poison; // PR_MCE_KILL
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;
 	struct sem_undo_list *sem_undo;	      // see sentry/ipc
+	struct keyrings *_Atomic keyrings;    // see sentry/keys
 	struct issuer *issuer;		      // see sentry/uring
 	uint64_t sleeps_seen;		      // waiter.sleeps when the guest last ran
 	unsigned spins_failed, spins_to_skip; // see sleep.c

@@ -8,6 +8,8 @@
 #include "sentry/uaccess/timespec.h"
 #include "sentry/uring/uring.h"
 
+enum { WAKES_PER_RUN = 256 };
+
 static void give_locked(struct issuer *issuer, struct task *t)
 {
 	issuer->next = t->issuers;
@@ -238,8 +240,8 @@ static bool may_begin_locked(const struct ring *ring, const struct request *r)
 
 static void begin_chain_locked(struct ring *ring, const struct request *r)
 {
-	ring->chains++;
-	ring->is_draining = r->drains;
+	if (!ring->chains++)
+		ring->is_draining = r->drains;
 }
 
 static void end_chain(struct ring *ring, bool had_begun)
@@ -299,23 +301,31 @@ static bool skips_success(const struct request *r)
 	return r->sqe.flags & IOSQE_CQE_SKIP_SUCCESS;
 }
 
-// Gives the request that follows it, if that is to run. Otherwise the chain has ended.
+// A chain that has failed ends with its next request. That says whether the rest are posted.
+static void break_off(struct request *r, bool is_quiet)
+{
+	r->is_broken_off = true;
+	r->sqe.flags = is_quiet ? IOSQE_CQE_SKIP_SUCCESS : 0;
+}
+
+static void end_broken_off(struct request *r)
+{
+	for (bool is_quiet = skips_success(r); r;)
+		r = retire(r, r->is_decided ? r->verdict : -ECANCELED, is_quiet);
+}
+
+// Gives the request that follows it, or NULL.
 static struct request *complete(struct request *r, long result, bool has_timed_out)
 {
-	end_waiting(r);
-	OWNED(ring) ring = ring_get(r->ring);
-	bool had_begun = !r->is_held, has_timeout = linked_timeout(r);
-	bool is_quiet = skips_success(r), has_failed = r->has_failed;
-	bool breaks_chain = has_failed && !(r->sqe.flags & IOSQE_IO_HARDLINK && had_begun);
+	bool has_timeout = linked_timeout(r), is_quiet = skips_success(r);
+	bool breaks_chain = r->has_failed && !(r->sqe.flags & IOSQE_IO_HARDLINK);
 	if (has_timed_out)
 		r->next = retire(r->next, -ETIME, skips_success(r->next));
-	r = retire(r, result, is_quiet && !has_failed);
+	r = retire(r, result, is_quiet && !r->has_failed);
 	if (has_timeout && !has_timed_out)
 		r = retire(r, r->is_decided ? r->verdict : -ECANCELED, skips_success(r));
-	while (r && breaks_chain)
-		r = retire(r, r->is_decided ? r->verdict : -ECANCELED, is_quiet);
-	if (!r)
-		end_chain(ring, had_begun);
+	if (r && breaks_chain)
+		break_off(r, is_quiet);
 	return r;
 }
 
@@ -354,34 +364,57 @@ static long issue(struct task *t, struct request *r)
 	return is_restart(result) ? -EINTR : result;
 }
 
+static bool has_timed_out(const struct request *r)
+{
+	const struct request *timeout = linked_timeout(r);
+	return timeout && timeout->deadline && timeout->deadline <= clock_now();
+}
+
+static long find_result(struct request *r, bool is_abandoned)
+{
+	if (!r->is_decided && !r->is_broken_off && !is_abandoned &&
+	    (!r->is_orphan || r->sqe.opcode == IORING_OP_TIMEOUT))
+		return issue(r->issuer->task, r);
+	long result = r->is_decided ? r->verdict : -ECANCELED;
+	r->has_failed = result < 0;
+	return result;
+}
+
+// As on Linux, the next in its chain is woken, and so comes after what was woken before.
 static void run(struct request *r, bool is_abandoned)
 {
-	while (r) {
-		const struct request *timeout = linked_timeout(r);
-		long result;
-		if (r->is_decided || is_abandoned || r->ring->is_closed ||
-		    (r->is_orphan && r->sqe.opcode != IORING_OP_TIMEOUT)) {
-			result = r->is_decided ? r->verdict : -ECANCELED;
-			r->has_failed = result < 0;
-		} else {
-			result = issue(r->issuer->task, r);
-		}
-		bool has_timed_out = result == REQUEST_WAITS && timeout && timeout->deadline &&
-				     timeout->deadline <= clock_now();
-		if (result == REQUEST_WAITS && !has_timed_out) {
-			begin_waiting(r);
-			return;
-		}
-		r->has_failed |= has_timed_out;
-		r = complete(r, has_timed_out ? -ECANCELED : result, has_timed_out);
+	OWNED(ring) ring = ring_get(r->ring);
+	bool had_begun = !r->is_held;
+	is_abandoned |= ring->is_closed;
+	long result = find_result(r, is_abandoned);
+	bool is_late = result == REQUEST_WAITS && has_timed_out(r);
+	if (result == REQUEST_WAITS && !is_late) {
+		begin_waiting(r);
+		return;
 	}
+	end_waiting(r);
+	r->has_failed |= is_late;
+	if (!r->is_broken_off)
+		r = complete(r, is_late ? -ECANCELED : result, is_late);
+	else
+		end_broken_off(MOVE(r));
+	if (r && !is_abandoned) {
+		GUARD(&ring->lock);
+		enlist_locked(r);
+		request_wake(r);
+		return;
+	}
+	if (r)
+		end_broken_off(r);
+	end_chain(ring, had_begun);
 }
 
 static bool hold(struct request *r)
 {
 	struct ring *ring = r->ring;
 	GUARD(&ring->lock);
-	r->is_held = !list_is_empty(&ring->held) || !may_begin_locked(ring, r);
+	// A chain with a bad entry ends at once.
+	r->is_held = !r->is_decided && (!list_is_empty(&ring->held) || !may_begin_locked(ring, r));
 	if (r->is_held)
 		enlist_locked(r);
 	else
@@ -391,12 +424,10 @@ static bool hold(struct request *r)
 
 void request_start(struct request *r)
 {
-	if (r->is_decided) { // a chain with a bad entry ends at once
-		r->is_held = true;
+	if (r->is_decided)
+		r->sqe.flags &= ~IOSQE_IO_HARDLINK;
+	if (!hold(r))
 		run(r, false);
-	} else if (!hold(r)) {
-		run(r, false);
-	}
 }
 
 void request_restore(struct request *r)
@@ -453,13 +484,14 @@ static void announce_deferred(struct ring *ring)
 	ring_announce(ring, false);
 }
 
-// Only those that are there now, so that one that wakes itself cannot keep the task.
+// Only so many more than are there now, so that one that wakes itself cannot keep the task.
 void issuer_run_woken(struct issuer *issuer, struct ring *entered)
 {
 	if (entered && entered->has_deferred)
 		take_deferred(issuer, entered);
 	RING_TURN(turn);
-	for (size_t left = issuer->woken_count; left && issuer->woken_count; left--) {
+	for (size_t left = issuer->woken_count + WAKES_PER_RUN; left && issuer->woken_count;
+	     left--) {
 		bool is_deferred;
 		struct request *r = take_woken(issuer, entered, &is_deferred);
 		if (is_deferred) {

@@ -39,6 +39,7 @@ struct request {
 	bool has_failed;	       // so that its links are cancelled
 	bool drains;		       // of the first in a chain
 	bool has_waited;
+	bool is_broken_off;	// one before it has failed
 	bool is_orphan;		// its task has ended, so a wake only cancels it
 	size_t done, total;	// bytes, with MSG_WAITALL
 	struct provided buffer; // what it has begun to fill, if `flags` say so

@@ -299,10 +299,11 @@ static long ring_map(struct file *file, bool may_write, struct host_file **out)
 static long ring_locate(struct file *file, uint64_t offset, uint64_t len)
 {
 	const struct ring *ring = file->private;
-	if (offset == IORING_OFF_SQES && len <= ring_size(ring) - sqes_offset(ring))
-		return (long)sqes_offset(ring);
-	bool is_a_queue = offset == IORING_OFF_SQ_RING || offset == IORING_OFF_CQ_RING;
-	return is_a_queue && len <= sqes_offset(ring) ? 0 : -EINVAL;
+	// Any other offset stands for itself, as a snapshot has it.
+	uint64_t start = offset == IORING_OFF_SQES	? sqes_offset(ring)
+			 : offset == IORING_OFF_CQ_RING ? 0
+							: offset;
+	return start <= ring_size(ring) && len <= ring_size(ring) - start ? (long)start : -EINVAL;
 }
 
 static void ring_show(struct file *file, struct text *out)
@@ -380,6 +381,8 @@ long sys_io_uring_setup(struct task *t, unsigned entries, gaddr params_at)
 				       .name = "anon_inode:[io_uring]" };
 	OWNED(file) file = NULL;
 	TRY(file_new_anonymous(&spec, &file));
-	ring = NULL; // the file has it
+	ring = NULL;				// the file has it
+	file->inode->attr.uid = t->cred->fsuid; // unlike an event file's, which is root's
+	file->inode->attr.gid = t->cred->fsgid;
 	return fd_install(t, file, true);
 }

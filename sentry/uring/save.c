@@ -128,7 +128,7 @@ static long code_request(struct snapshot *s, struct request *r, bool is_first)
 	uint64_t count = r->counting_node.height ? r->counting_node.key - ring->completions : 0;
 	TRY(snapshot_bytes(s, &r->sqe, sizeof r->sqe) ?: code_staged(s, r));
 	TRY(SNAP(s, r->flags, r->drains, r->has_waited, r->is_held, r->is_decided, r->verdict,
-		 r->is_orphan));
+		 r->is_orphan, r->is_broken_off));
 	TRY(SNAP(s, r->done, r->total, r->buffer.address, r->buffer.len, r->buffer.id, r->time,
 		 r->deadline, count));
 	for (int i = 0; i < 2; i++)

@@ -85,10 +85,17 @@ static void consume_buffer(struct task *t, struct request *r, size_t used)
 // Posts each result of a multishot request, until it has to wait or end.
 static long repeat(struct task *t, struct request *r, operation_step *attempt)
 {
+	const struct socket *socket =
+		r->sqe.opcode == ABI_OP_READ_MULTISHOT ? NULL : socket_of(r->files[0]);
+	request_join(r, file_waitq(r->files[0]), POLLIN);
 	for (int shot = 0; shot < SHOTS_PER_RUN; shot++) {
 		long result = request_attempt(t, r, file_waitq(r->files[0]), POLLIN, attempt);
 		if (result <= 0 || !request_post_more(r, result))
 			return result;
+		// A stream that has been emptied needs no buffer yet.
+		if (socket && socket->type == SOCK_STREAM &&
+		    !(file_poll(r->files[0]) & r->entry.events))
+			return REQUEST_WAITS;
 	}
 	request_wake(r);
 	return REQUEST_WAITS;
@@ -125,8 +132,12 @@ static long attempt_read_write(struct task *t, struct request *r)
 	}
 	uint64_t pos = file_has_position(r->files[0]) ? sqe->off : OWN_POSITION;
 	uint32_t flags = (uint32_t)sqe->rw_flags;
-	long result = kind_of(r) & WRITES ? CALL(t, pwritev2, FD_LENT, iovecs, count, pos, 0, flags)
-					  : CALL(t, preadv2, FD_LENT, iovecs, count, pos, 0, flags);
+	bool writes = kind_of(r) & WRITES;
+	// A vector of no bytes would not reach a stream, where it can be a message.
+	bool is_empty = !span.len && pos == OWN_POSITION;
+	long result = writes && is_empty ? CALL(t, write, FD_LENT, 0, 0)
+		      : writes		 ? CALL(t, pwritev2, FD_LENT, iovecs, count, pos, 0, flags)
+					 : CALL(t, preadv2, FD_LENT, iovecs, count, pos, 0, flags);
 	if ((result == -EAGAIN || is_interruption(result)) && task_must_not_sleep &&
 	    !(flags & RWF_NOWAIT))
 		return REQUEST_WAITS;

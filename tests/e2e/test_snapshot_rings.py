@@ -2,7 +2,7 @@
 
 from test_snapshots import SnapshotTest
 
-RING = """
+PRELUDE = """
     import ctypes, mmap, select, socket, struct
     libc = ctypes.CDLL(None)
     def call(*arguments):
@@ -17,7 +17,7 @@ RING = """
 class Rings(SnapshotTest):
     def test_requests_in_flight_go_on(self):
         self.check_copy(
-            RING
+            PRELUDE
             + """
     params = packed("8xI108x", 1 << 16)  # IORING_SETUP_NO_SQARRAY
     ring = call(425, 8, params)
@@ -65,7 +65,7 @@ class Rings(SnapshotTest):
 
     def test_an_aio_poll_completes_into_the_ring(self):
         self.check_copy(
-            RING
+            PRELUDE
             + """
     context = ctypes.c_ulong()
     call(206, 4, ctypes.byref(context))

@@ -27,15 +27,6 @@ static void open_ring(unsigned entries, unsigned flags)
 	memset(bytes, 0, sizeof bytes);
 }
 
-// Each runs in a child, whose end frees all that it has made.
-#define RING_TEST(name)                       \
-	static void name##_body(void);        \
-	static void name(void **state)        \
-	{                                     \
-		assert_in_child(name##_body); \
-	}                                     \
-	static void name##_body(void)
-
 #define QUEUE(id, sqe_flags, operation, ...)                         \
 	({                                                           \
 		struct io_uring_sqe *sqe_ = io_uring_get_sqe(&ring); \
@@ -82,7 +73,7 @@ static void expect_both(int first, int second)
 	assert_int_equal((a.user_data == 1 ? b : a).res, second);
 }
 
-RING_TEST(a_chain_opens_writes_and_reads_a_file_that_has_no_descriptor)
+TEST_IN_CHILD(a_chain_opens_writes_and_reads_a_file_that_has_no_descriptor)
 {
 	open_ring(8, 0);
 	struct iovec buffer = { bytes, sizeof bytes };
@@ -111,7 +102,7 @@ RING_TEST(a_chain_opens_writes_and_reads_a_file_that_has_no_descriptor)
 	EXPECT(9, -EBADF);
 }
 
-RING_TEST(arguments_are_read_as_they_are_submitted)
+TEST_IN_CHILD(arguments_are_read_as_they_are_submitted)
 {
 	open_ring(4, 0);
 	char name[] = "made";
@@ -127,7 +118,7 @@ RING_TEST(arguments_are_read_as_they_are_submitted)
 	assert_ok(rmdir("made"));
 }
 
-RING_TEST(a_completion_arrives_while_the_submitter_computes)
+TEST_IN_CHILD(a_completion_arrives_while_the_submitter_computes)
 {
 	open_ring(4, 0);
 	QUEUE(1, IOSQE_IO_HARDLINK, timeout, &soon, 0, 0);
@@ -146,7 +137,7 @@ static void *post_when_readable(void *semaphore)
 	return NULL;
 }
 
-RING_TEST(requests_go_on_while_the_submitter_sleeps_elsewhere)
+TEST_IN_CHILD(requests_go_on_while_the_submitter_sleeps_elsewhere)
 {
 	open_ring(4, 0);
 	sem_t semaphore;
@@ -167,7 +158,7 @@ RING_TEST(requests_go_on_while_the_submitter_sleeps_elsewhere)
 	}
 }
 
-RING_TEST(timeouts_count_completions_and_cancel_what_they_guard)
+TEST_IN_CHILD(timeouts_count_completions_and_cancel_what_they_guard)
 {
 	open_ring(4, 0);
 	QUEUE(1, IOSQE_IO_LINK, recv, ends[0], bytes, 1, 0);
@@ -191,7 +182,7 @@ RING_TEST(timeouts_count_completions_and_cancel_what_they_guard)
 	assert_int_equal(io_uring_wait_cqe_timeout(&ring, &cqe, &soon), -ETIME);
 }
 
-RING_TEST(a_drain_waits_until_what_came_before_is_cancelled)
+TEST_IN_CHILD(a_drain_waits_until_what_came_before_is_cancelled)
 {
 	open_ring(4, 0);
 	QUEUE(1, 0, poll_add, ends[0], POLLIN);
@@ -211,7 +202,7 @@ RING_TEST(a_drain_waits_until_what_came_before_is_cancelled)
 	EXPECT(4, -ENOENT);
 }
 
-RING_TEST(a_server_accepts_and_receives_many_times_into_provided_buffers)
+TEST_IN_CHILD(a_server_accepts_and_receives_many_times_into_provided_buffers)
 {
 	open_ring(8, 0);
 	struct io_uring_buf_ring *buffers = aligned_alloc(4096, 4096);
@@ -245,7 +236,7 @@ RING_TEST(a_server_accepts_and_receives_many_times_into_provided_buffers)
 	assert_string_equal(bytes + 8, "more tha");
 }
 
-RING_TEST(waitall_goes_on_until_everything_has_moved)
+TEST_IN_CHILD(waitall_goes_on_until_everything_has_moved)
 {
 	enum { SIZE = 2 << 20 };
 	open_ring(4, 0);
@@ -263,7 +254,7 @@ RING_TEST(waitall_goes_on_until_everything_has_moved)
 	free(got);
 }
 
-RING_TEST(completions_that_find_the_queue_full_are_kept_in_order)
+TEST_IN_CHILD(completions_that_find_the_queue_full_are_kept_in_order)
 {
 	open_ring(1, 0);
 	for (int i = 0; i < 5; i++) {
@@ -275,7 +266,7 @@ RING_TEST(completions_that_find_the_queue_full_are_kept_in_order)
 		EXPECT(i, 0);
 }
 
-RING_TEST(deferred_work_is_announced_and_waits_to_be_asked_for)
+TEST_IN_CHILD(deferred_work_is_announced_and_waits_to_be_asked_for)
 {
 	open_ring(4, IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN);
 	int counter = eventfd(0, 0);
@@ -292,7 +283,7 @@ RING_TEST(deferred_work_is_announced_and_waits_to_be_asked_for)
 	assert_exits(child, 0);
 }
 
-RING_TEST(bad_entries_and_indexes_earn_errors)
+TEST_IN_CHILD(bad_entries_and_indexes_earn_errors)
 {
 	open_ring(4, 0);
 	QUEUE(1, IOSQE_IO_LINK, nop);
@@ -317,7 +308,7 @@ RING_TEST(bad_entries_and_indexes_earn_errors)
 	io_uring_free_probe(probe);
 }
 
-RING_TEST(a_ring_cannot_keep_itself_open_and_its_end_frees_its_files)
+TEST_IN_CHILD(a_ring_cannot_keep_itself_open_and_its_end_frees_its_files)
 {
 	open_ring(4, 0);
 	assert_int_equal(io_uring_register_files(&ring, &ring.ring_fd, 1), -EBADF);
@@ -336,7 +327,7 @@ RING_TEST(a_ring_cannot_keep_itself_open_and_its_end_frees_its_files)
 	expect_text(ends[1], "");
 }
 
-RING_TEST(an_exec_cancels_the_requests_of_its_task)
+TEST_IN_CHILD(an_exec_cancels_the_requests_of_its_task)
 {
 	open_ring(4, 0);
 	pid_t child = fork_child();
@@ -349,7 +340,7 @@ RING_TEST(an_exec_cancels_the_requests_of_its_task)
 	assert_exits(child, 0);
 }
 
-RING_TEST(a_ring_that_reads_its_own_eventfd_comes_to_rest)
+TEST_IN_CHILD(a_ring_that_reads_its_own_eventfd_comes_to_rest)
 {
 	open_ring(4, IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN);
 	int counter = eventfd(0, 0);
@@ -371,7 +362,7 @@ static void *submit_and_end(void *unused)
 	return NULL;
 }
 
-RING_TEST(a_thread_that_has_ended_takes_no_data_but_its_timeouts_fire)
+TEST_IN_CHILD(a_thread_that_has_ended_takes_no_data_but_its_timeouts_fire)
 {
 	open_ring(4, 0);
 	pthread_t thread;

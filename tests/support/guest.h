@@ -37,6 +37,14 @@ void check_status(pid_t child, int expected, const char *file, int line);
 // Runs `body` in a child that then exits with 0.
 pid_t start_child(void (*body)(void));
 #define assert_in_child(body) assert_exits(start_child(body), 0)
+// Defines a test that runs in a child, whose end undoes all that it has made or given up.
+#define TEST_IN_CHILD(name)                   \
+	static void name##_body(void);        \
+	static void name(void **state)        \
+	{                                     \
+		assert_in_child(name##_body); \
+	}                                     \
+	static void name##_body(void)
 
 // cmocka fixtures: the test runs in a new directory, whose absolute path is *state.
 int enter_tmp_dir(void **state);     // under /tmp

@@ -13,6 +13,7 @@
 #include <linux/if_tun.h>
 #include <linux/io_uring.h>
 #include <linux/kcmp.h>
+#include <linux/keyctl.h>
 #include <linux/openat2.h>
 #include <linux/perf_event.h>
 #include <linux/rtnetlink.h>

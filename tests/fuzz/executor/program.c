@@ -183,7 +183,7 @@ static long make_ring(long entries, long flags)
 // It maps the queues for the moment, so any descriptor will do.
 static long use_ring(bool submits, const long *arguments)
 {
-	long fd = arguments[0], prot = PROT_READ | PROT_WRITE, result = -EAGAIN;
+	long fd = arguments[0], prot = PROT_READ | PROT_WRITE, result = 0;
 	TRY(MIN(CALL(io_uring_enter, fd, 0, 0, submits ? 0 : IORING_ENTER_GETEVENTS), 0L));
 	char *queues = (char *)TRY(CALL(mmap, 0, PAGE, prot, MAP_SHARED, fd, IORING_OFF_SQ_RING));
 	long entries = CALL(mmap, 0, PAGE, prot, MAP_SHARED, fd, IORING_OFF_SQES);
@@ -192,9 +192,13 @@ static long use_ring(bool submits, const long *arguments)
 		uint32_t index = WORD(sq_off.tail)++ & WORD(sq_off.ring_mask) & 63;
 		((struct io_uring_sqe *)entries)[index] = *(struct io_uring_sqe *)arguments[1];
 		result = arguments[2] ? CALL(io_uring_enter, fd, arguments[2]) : 0;
-	} else if (!submits && WORD(cq_off.head) != WORD(cq_off.tail)) {
+	}
+	// The order of completions is the kernel's choice, so their results are added up.
+	for (int left = 128; !submits && left && WORD(cq_off.head) != WORD(cq_off.tail); left--) {
 		uint32_t index = WORD(cq_off.head)++ & WORD(cq_off.ring_mask) & 127;
-		result = ((struct io_uring_cqe *)(queues + layout.cq_off.cqes))[index].res;
+		result +=
+			1000000 + ((struct io_uring_cqe *)(queues + layout.cq_off.cqes))[index].res;
+		CALL(io_uring_enter, fd, 0, 0, IORING_ENTER_GETEVENTS);
 	}
 	CALL(munmap, entries, PAGE);
 	CALL(munmap, (long)queues, PAGE);
