@@ -239,8 +239,8 @@ TEST_IN_CHILD(what_is_outside_a_domain_cannot_be_traced_signalled_or_connected_t
 	assert_errno(sendto(client, "x", 1, 0, &outer, sizeof outer), EPERM);
 	assert_ok(connect(client, &inner, sizeof inner));
 	pid_t own = fork_child();
-	while (!own)
-		pause();
+	if (!own)
+		_exit(pause());
 	assert_ok(kill(own, SIGKILL));
 	assert_killed(own, SIGKILL);
 	_exit(0);

@@ -313,9 +313,9 @@ TEST_IN_CHILD(a_ring_cannot_keep_itself_open_and_its_end_frees_its_files)
 	open_ring(4, 0);
 	assert_int_equal(io_uring_register_files(&ring, &ring.ring_fd, 1), -EBADF);
 	struct {
-		struct cmsghdr header;
-		int fd;
-	} rights = { { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS }, ring.ring_fd };
+		size_t len;
+		int level, type, fd;
+	} rights = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS, ring.ring_fd };
 	struct msghdr message = { NULL, 0, &(struct iovec){ bytes, 1 }, 1, &rights, sizeof rights };
 	assert_errno(sendmsg(ends[0], &message, 0), EINVAL);
 	assert_int_equal(io_uring_register_files(&ring, ends, 1), 0);
