@@ -6,14 +6,23 @@
 #include "fs/vfs/copy.h"
 #include "fs/vfs/revoke.h"
 
+// They count wherever `rootid` is root. A user's FUSE daemon can name any, so it must be mapped.
+static bool may_give_capabilities(const struct cred *cred, const void *value, size_t len)
+{
+	struct vfs_ns_cap_data data = { 0 };
+	memcpy(&data, value, MIN(len, sizeof data));
+	return cred_capable_in(cred, cred->user_ns, CAP_SETFCAP) &&
+	       id_to_inside(&cred->user_ns->uids, data.rootid) != ID_NONE;
+}
+
 // A copy must not give a file what the mounter could not have given it.
-static bool may_copy_xattr(const void *context, const char *name, size_t len)
+static bool may_copy_xattr(const void *context, const char *name, const void *value, size_t len)
 {
 	const struct overlayfs *overlay = context;
 	if (overlayfs_owns_xattr(overlay, name))
 		return false;
-	if (!strcmp(name, CAPABILITY_XATTR)) // this size names the namespace in which it counts
-		return len == XATTR_CAPS_SZ_3 || cred_capable(overlay->cred, CAP_SETFCAP);
+	if (!strcmp(name, CAPABILITY_XATTR))
+		return may_give_capabilities(overlay->cred, value, len);
 	return !strncmp(name, "user.", strlen("user.")) ||
 	       !strncmp(name, "system.", strlen("system.")) ||
 	       cred_capable(overlay->cred, CAP_SYS_ADMIN);

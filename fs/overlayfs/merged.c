@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/acl.h"
+
 static const struct inode_ops merged_ops;
 
 static uint64_t upper_hash(const struct dentry *upper)
@@ -176,10 +178,21 @@ static struct inode *real_inode(struct inode *inode)
 	return merged_top(merged_of(inode)).dentry->inode;
 }
 
+// The task was judged by our copy of the owner and mode, which a change in the layer leaves behind.
+static long check_mounter(struct inode *inode, const char *name, int access)
+{
+	const struct cred *cred = overlayfs_of(merged_of(inode))->cred;
+	if (!strncmp(name, "user.", strlen("user.")))
+		return inode_may(real_inode(inode), cred, access);
+	bool needs_owner = access == W_OK && is_acl_xattr(name);
+	return needs_owner && !inode_is_owned_by(real_inode(inode), cred) ? -EPERM : 0;
+}
+
 static long merged_getxattr(struct inode *inode, const char *name, void *value, size_t size)
 {
 	if (overlayfs_owns_xattr(overlayfs_of(merged_of(inode)), name))
 		return -ENODATA;
+	TRY(check_mounter(inode, name, R_OK));
 	return inode_getxattr(real_inode(inode), name, value, size);
 }
 
@@ -191,6 +204,7 @@ static long merged_setxattr(struct inode *inode, const char *name, const void *v
 		return -EOPNOTSUPP;
 	TRY(value ? 0 : inode_getxattr(real_inode(inode), name, NULL, 0));
 	TRY(merged_copy_up(merged, INT64_MAX));
+	TRY(check_mounter(inode, name, W_OK));
 	return inode_setxattr(real_inode(inode), name, value, size, flags);
 }
 

@@ -15,7 +15,7 @@ long inode_copy_xattrs(struct inode *from, struct inode *to, xattr_filter *is_wa
 	const char *end = names + TRY(inode_listxattr(from, names, XATTR_LIST_MAX));
 	for (const char *name = names; name < end; name += strlen(name) + 1) {
 		long len = inode_getxattr(from, name, value, XATTR_SIZE_MAX);
-		if (len >= 0 && (!is_wanted || is_wanted(context, name, (size_t)len)))
+		if (len >= 0 && (!is_wanted || is_wanted(context, name, value, (size_t)len)))
 			TRY(inode_setxattr(to, name, value, (size_t)len, 0));
 	}
 	return 0;

@@ -7,8 +7,7 @@
 // the size that the copy should have, and leaves setting it to the caller.
 MUST_USE long file_copy_data(struct file *from, struct file *to, int64_t limit);
 
-// `len` is the value's.
-typedef bool xattr_filter(const void *context, const char *name, size_t len);
+typedef bool xattr_filter(const void *context, const char *name, const void *value, size_t len);
 // `is_wanted` may be NULL.
 MUST_USE long inode_copy_xattrs(struct inode *from, struct inode *to, xattr_filter *is_wanted,
 				const void *context);

@@ -1,5 +1,6 @@
 // mount -t overlay, with its layers on each kind of filesystem.
 #include <dirent.h>
+#include <linux/capability.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -302,6 +303,59 @@ static void root_keeps_its_marks_in_trusted_attributes(void **state)
 	assert_in_child(use_trusted_attributes);
 }
 
+enum { STRANGER = 1234 };
+
+static void copy_up_in_a_namespace(void)
+{
+	enter_namespaces();
+	mount_overlay(LAYERS ",userxattr");
+	(void)chmod("merged/dir/both", 0755); // Linux refuses the whole copy
+}
+
+static void a_copy_gets_no_capabilities_of_another_root(void **state)
+{
+	struct vfs_ns_cap_data given = { VFS_CAP_REVISION_3,
+					 { { 1 << CAP_SETUID } },
+					 .rootid = STRANGER };
+	make_layers();
+	if (geteuid() || setxattr("top/dir/both", "security.capability", &given, sizeof given, 0))
+		skip_because("file capabilities cannot be set here");
+	assert_in_child(copy_up_in_a_namespace);
+	assert_int_equal(getxattr("upper/dir/both", "security.capability", NULL, 0), -1);
+}
+
+static void use_a_directory_that_is_given_away(void)
+{
+	// A version, and entries for the owner, the group and others.
+	const uint16_t open_to_all[] = { 2, 0, 1, 7, ~0, ~0, 4, 7, ~0, ~0, 32, 7, ~0, ~0 };
+	int mounted[2];
+	assert_ok(pipe(mounted));
+	pid_t giver = fork_child();
+	if (giver == 0) {
+		close(mounted[1]);
+		_exit(read(mounted[0], &(char){ 0 }, 1) != 1 ||
+		      chown("upper/own", STRANGER, STRANGER));
+	}
+	enter_namespaces();
+	mount_overlay(LAYERS ",userxattr");
+	int own = (int)assert_ok(open("merged/own", O_RDONLY));
+	assert_ok(write(mounted[1], "", 1));
+	assert_exits(giver, 0);
+	assert_errno(fgetxattr(own, "user.a", NULL, 0), EACCES);
+	assert_errno(fsetxattr(own, "user.a", "", 0, 0), EACCES);
+	assert_errno(fsetxattr(own, "system.posix_acl_default", open_to_all, sizeof open_to_all, 0),
+		     EPERM);
+}
+
+static void a_former_owner_has_no_right_to_attributes(void **state)
+{
+	make_layers();
+	assert_ok(mkdir("upper/own", 0700));
+	if (geteuid() || chown("upper/own", STRANGER, STRANGER) || chown("upper/own", 0, getegid()))
+		skip_because("files cannot be given away");
+	assert_in_child(use_a_directory_that_is_given_away);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -314,6 +368,8 @@ int main(void)
 		TEST_IN_TMP(layers_that_cannot_work_are_refused),
 		TEST_IN_TMP(layers_are_added_one_by_one),
 		TEST_ON_EACH_FS(root_keeps_its_marks_in_trusted_attributes),
+		TEST_IN_TMP(a_copy_gets_no_capabilities_of_another_root),
+		TEST_IN_TMP(a_former_owner_has_no_right_to_attributes),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
