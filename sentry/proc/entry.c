@@ -88,6 +88,7 @@ static long view_open(struct inode *inode, const struct file *file, struct proc_
 			  : reader ? reader->cred
 				   : NULL,
 		.ns = pid_ns_of(inode),
+		.owner = inode->fs->owner,
 		.whole_process = place->whole_process,
 		.number = place->number,
 		.outer_number = place->outer_number,

@@ -22,6 +22,7 @@ struct proc_view {
 	struct task *reader;
 	const struct cred *opener;
 	struct pid_ns *ns;	// the mount's
+	struct user_ns *owner;	// the mount's too; NULL for the runtime's
 	struct task *task;	// in a task's directory
 	bool whole_process;	// that is /proc/PID, not /proc/PID/task/TID
 	long number;		// the last number in the path

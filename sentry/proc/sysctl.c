@@ -70,6 +70,15 @@ static long show_boot_id(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+// Any user can mount /proc anew in a user namespace. That must not get around a read-only
+// /proc/sys, so such a mount changes only what its namespace owns.
+static long check_mount_reaches(const struct proc_view *view, const struct user_ns *owner)
+{
+	while (owner && owner != (view->owner ?: user_ns_first()))
+		owner = owner->parent;
+	return owner ? 0 : -EPERM;
+}
+
 // kernel.sem holds four limits.
 static int ipc_limit_count(enum ipc_limit first)
 {
@@ -106,6 +115,7 @@ static long store_ipc_limits(const struct proc_view *view, const char *text)
 	struct ipc_ns *ns = view->reader->ns->ipc;
 	if (view->opener->euid != id_to_global(&ns->owner->uids, 0) && view->opener->euid != 0)
 		return -EPERM;
+	TRY(check_mount_reaches(view, ns->owner));
 	return set_ipc_limits(ns, view->entry->argument, text);
 }
 
@@ -121,6 +131,7 @@ static long show_pipe_limit(const struct proc_view *view, struct text *out)
 static long store_pipe_limit(const struct proc_view *view, const char *text)
 {
 	long wanted;
+	TRY(check_mount_reaches(view, user_ns_first()));
 	TRY(proc_parse_number(text, &wanted));
 	if (wanted < 0 || wanted > INT32_MAX)
 		return -EINVAL;
@@ -139,6 +150,7 @@ static long show_core_pattern(const struct proc_view *view, struct text *out)
 
 static long store_core_pattern(const struct proc_view *view, const char *text)
 {
+	TRY(check_mount_reaches(view, user_ns_first()));
 	return view->opener->euid == 0 ? core_pattern_set(text) : -EPERM;
 }
 

@@ -55,6 +55,18 @@ class Views(SandboxTest):
             self.skipTest("the hard limit forbids cores")
         self.assertIn("..!x.11.0.%", output.split())
 
+    def test_a_nested_proc_does_not_get_around_read_only_settings(self):
+        output = self.shell(
+            """
+            for name in kernel/core_pattern kernel/msgmni fs/pipe-max-size; do
+                unshare -Urpf --mount-proc sh -c "echo 8192 >/proc/sys/$name || echo refused"
+            done 2>/dev/null
+            unshare -Urpfi --mount-proc sh -c 'cd /proc/sys/kernel; echo 7 >msgmni; cat msgmni'
+            """,
+            flags=["--user", "0"],
+        )
+        self.assertEqual(output.split(), ["refused"] * 3 + ["7"])
+
     def test_root_sees_no_frame_and_no_cache_of_the_hosts_files(self):
         script = """if True:
             import ctypes, mmap, os, struct
