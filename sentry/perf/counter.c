@@ -50,8 +50,7 @@ void context_update_locked(struct perf_context *context)
 		return;
 	struct usage usage = task_usage_locked(context->task);
 	context->cpu = task_cpu_locked(context->task);
-	COUNTERS_OF_TASK(counter, context)
-	{
+	COUNTERS_OF_TASK(counter, context) {
 		struct perf_event *event = counter->event;
 		int64_t gain = advance(&counter->value, value_of(&event->attr, &usage));
 		uint64_t time = (uint64_t)advance(&counter->time, usage.user_ns + usage.system_ns);
@@ -67,8 +66,7 @@ void context_update_locked(struct perf_context *context)
 void context_arm_locked(struct perf_context *context)
 {
 	int64_t next = NEVER;
-	COUNTERS_OF_TASK(counter, context)
-	{
+	COUNTERS_OF_TASK(counter, context) {
 		int64_t period = counter_is_enabled(counter) ? event_period(counter->event) : 0;
 		int64_t done = counter_is_running(counter) ? MIN(counter->unsampled, period) : 0;
 		if (period)
@@ -104,8 +102,9 @@ static struct perf_context *context_of_locked(struct task *task)
 	return context;
 }
 
-long counter_add_locked(struct perf_event *event, struct task *task, bool is_on)
+long counter_add_locked(struct task *task, struct perf_counter model)
 {
+	struct perf_event *event = model.event;
 	struct perf_context *context = context_of_locked(task);
 	if (context && context->count == COUNTERS_PER_TASK_MAX)
 		return -ENOSPC;
@@ -113,7 +112,11 @@ long counter_add_locked(struct perf_event *event, struct task *task, bool is_on)
 	if (!counter)
 		return -ENOMEM;
 	struct usage usage = task_usage_locked(task);
-	*counter = (struct perf_counter){ event, context, .is_on = is_on,
+	*counter = (struct perf_counter){ event,
+					  context,
+					  .is_on = model.is_on,
+					  .awaits_exec = model.awaits_exec,
+					  .unsampled = model.unsampled,
 					  .value = value_of(&event->attr, &usage),
 					  .time = usage.user_ns + usage.system_ns };
 	list_append(&event->counters, &counter->event_node);
@@ -139,17 +142,17 @@ static long tasks_to_refresh(struct perf_event *event, struct account *account, 
 	GUARD(&tasks_lock);
 	bool is_needed = false;
 	GROUP_FOR_EACH(member, event)
-	is_needed |= is_counted_by_host(&member->attr);
+		is_needed |= is_counted_by_host(&member->attr);
 	if (!is_needed)
 		return 0;
 	size_t count = 0;
 	COUNTERS_OF_EVENT(counter, event)
-	count++;
+		count++;
 	struct task **next = *out = mem_alloc(account, count * sizeof(struct task *));
 	if (!next)
 		return -ENOMEM;
 	COUNTERS_OF_EVENT(counter, event)
-	*next++ = task_get(counter->context->task);
+		*next++ = task_get(counter->context->task);
 	return (long)count;
 }
 
@@ -166,15 +169,14 @@ long event_refresh(struct perf_event *event, struct account *account)
 void event_update_locked(struct perf_event *event)
 {
 	COUNTERS_OF_EVENT(counter, event)
-	context_update_locked(counter->context);
+		context_update_locked(counter->context);
 }
 
 void event_switch_locked(struct perf_event *event, bool is_on)
 {
 	event_update_locked(event);
 	event->is_on = is_on;
-	COUNTERS_OF_EVENT(counter, event)
-	{
+	COUNTERS_OF_EVENT(counter, event) {
 		counter->is_on = is_on;
 		context_arm_locked(counter->context);
 	}
@@ -182,11 +184,13 @@ void event_switch_locked(struct perf_event *event, bool is_on)
 
 long perf_inherit_locked(struct task *t, struct task *child, bool is_thread)
 {
-	COUNTERS_OF_TASK(counter, t->perf)
-	{
+	COUNTERS_OF_TASK(counter, t->perf) {
 		const struct perf_event_attr *attr = &counter->event->attr;
 		if (attr->inherit && (is_thread || !attr->inherit_thread))
-			TRY(counter_add_locked(counter->event, child, counter->is_on));
+			TRY(counter_add_locked(
+				child,
+				(struct perf_counter){ counter->event, .is_on = counter->is_on,
+						       .awaits_exec = counter->awaits_exec }));
 	}
 	return 0;
 }
@@ -208,7 +212,7 @@ static void refresh_own(struct task *t)
 	{
 		GUARD(&tasks_lock);
 		COUNTERS_OF_TASK(counter, t->perf)
-		is_needed |= is_counted_by_host(&counter->event->attr);
+			is_needed |= is_counted_by_host(&counter->event->attr);
 	}
 	if (is_needed && t->pid)
 		task_usage(t);
@@ -221,13 +225,13 @@ void perf_exec(struct task *t)
 	{
 		GUARD(&tasks_lock);
 		context_update_locked(t->perf);
-		COUNTERS_OF_TASK(counter, t->perf)
-		{
+		COUNTERS_OF_TASK(counter, t->perf) {
 			struct perf_event *event = counter->event;
+			if (counter->awaits_exec)
+				counter->is_on = event->is_on = true;
+			counter->awaits_exec = false;
 			if (event->attr.remove_on_exec || !t->mm->dumpable)
 				counter_remove_locked(counter);
-			else if (event->attr.enable_on_exec)
-				counter->is_on = event->is_on = true;
 		}
 		context_arm_locked(t->perf);
 	}
@@ -244,7 +248,7 @@ void perf_exit(struct task *t)
 		if (t->pid)
 			announce_task_locked(t, PERF_RECORD_EXIT, t, t->process->parent_thread);
 		COUNTERS_OF_TASK(counter, context)
-		counter_remove_locked(counter);
+			counter_remove_locked(counter);
 		t->perf = NULL;
 	}
 	clock_timer_destroy(&context->timer);

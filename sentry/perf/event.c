@@ -19,6 +19,9 @@
 	(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | \
 	 PERF_FORMAT_GROUP | PERF_FORMAT_LOST)
 
+// Of one task. This bounds a group, and what one sample writes under tasks_lock.
+enum { EVENTS_PER_CPU_MAX = 64 };
+
 uint64_t perf_last_id;
 
 // NULL if it is not one.
@@ -40,13 +43,12 @@ static void event_describe(struct perf_event *event, struct text *out)
 	GUARD(&tasks_lock);
 	event_update_locked(event);
 	GROUP_FOR_EACH(member, event)
-	members++;
+		members++;
 	const struct perf_event *timed = of_group ? event->leader : event;
 	put_if(out, true, of_group ? members : event->count);
 	put_if(out, format & PERF_FORMAT_TOTAL_TIME_ENABLED, timed->time_enabled);
 	put_if(out, format & PERF_FORMAT_TOTAL_TIME_RUNNING, timed->time_running);
-	GROUP_FOR_EACH(member, event)
-	{
+	GROUP_FOR_EACH(member, event) {
 		if (!of_group && member != event)
 			continue;
 		put_if(out, of_group, member->count);
@@ -137,8 +139,7 @@ static long event_set_period(struct perf_event *event, struct iobuf *memory)
 	TRY(period_check(&event->attr, period));
 	event_update_locked(event);
 	event->attr.sample_period = period;
-	COUNTERS_OF_EVENT(counter, event)
-	{
+	COUNTERS_OF_EVENT(counter, event) {
 		counter->unsampled = 0;
 		context_arm_locked(counter->context);
 	}
@@ -192,7 +193,7 @@ static long event_ioctl(struct file *file, unsigned request, uint64_t value, str
 	    !(value & PERF_IOC_FLAG_GROUP))
 		return event_control_locked(event, request, value);
 	GROUP_FOR_EACH(member, event)
-	TRY(event_control_locked(member, request, value));
+		TRY(event_control_locked(member, request, value));
 	return 0;
 }
 
@@ -221,8 +222,7 @@ static void event_release(struct file *file)
 		list_remove(&event->leader->group, &event->group_node);
 		LIST_FOR_EACH(member, &event->group, struct perf_event, group_node)
 			event_join_locked(member, member);
-		COUNTERS_OF_EVENT(counter, event)
-		{
+		COUNTERS_OF_EVENT(counter, event) {
 			struct perf_context *context = counter->context;
 			counter_remove_locked(counter);
 			context_arm_locked(context);
@@ -299,6 +299,16 @@ long perf_attr_check(const struct perf_event_attr *attr, bool may_see_kernel)
 		       : 0;
 }
 
+static size_t count_on_cpu_locked(const struct task *task, int cpu)
+{
+	const struct perf_context *context = task->perf;
+	size_t count = 0;
+	if (context)
+		COUNTERS_OF_TASK(counter, context)
+			count += counter->event->cpu == cpu;
+	return count;
+}
+
 static long event_attach(struct task *t, struct perf_event *event, struct task *target,
 			 struct perf_event *leader)
 {
@@ -311,7 +321,11 @@ static long event_attach(struct task *t, struct perf_event *event, struct task *
 		       leader->cpu != event->cpu || leader->attr.inherit != event->attr.inherit ||
 		       event->attr.pinned || event->attr.exclusive))
 		return -EINVAL;
-	TRY(counter_add_locked(event, target, event->is_on));
+	if (count_on_cpu_locked(target, event->cpu) >= EVENTS_PER_CPU_MAX)
+		return -ENOSPC;
+	TRY(counter_add_locked(target,
+			       (struct perf_counter){ event, .is_on = event->is_on,
+						      .awaits_exec = event->attr.enable_on_exec }));
 	event->id = ++perf_last_id;
 	event->target = pid_get(target->pid);
 	event->ns = pid_ns_get(task_pid_ns(t));

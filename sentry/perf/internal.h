@@ -42,7 +42,7 @@ struct perf_counter {
 	struct perf_event *event;
 	struct perf_context *context;
 	struct list_node event_node, context_node;
-	bool is_on;
+	bool is_on, awaits_exec;
 	int64_t value, time; // the task's, at the last look
 	int64_t unsampled;   // of the count
 };
@@ -96,7 +96,8 @@ MUST_USE long perf_attr_check(const struct perf_event_attr *attr, bool may_see_k
 void event_join_locked(struct perf_event *event, struct perf_event *leader);
 
 // counter.c
-MUST_USE long counter_add_locked(struct perf_event *event, struct task *task, bool is_on);
+// Takes the event, the switches and `unsampled` from `model`.
+MUST_USE long counter_add_locked(struct task *task, struct perf_counter model);
 void counter_remove_locked(struct perf_counter *counter);
 // Adds to its events what the task has gained.
 void context_update_locked(struct perf_context *context);

@@ -108,8 +108,7 @@ static bool wants_mappings(const struct perf_event_attr *attr, int prot)
 
 void announce_task_locked(struct task *t, uint32_t type, struct task *subject, struct task *parent)
 {
-	COUNTERS_OF_TASK(counter, t->perf)
-	{
+	COUNTERS_OF_TASK(counter, t->perf) {
 		const struct perf_event *event = counter->event;
 		const struct perf_event_attr *attr = &event->attr;
 		if (!is_listening(counter) ||
@@ -132,8 +131,7 @@ static int announce_name(struct task *t, bool is_exec)
 	GUARD(&tasks_lock);
 	bool is_new = is_exec || memcmp(context->name, t->name, sizeof t->name) != 0;
 	memcpy(context->name, t->name, sizeof t->name);
-	COUNTERS_OF_TASK(counter, context)
-	{
+	COUNTERS_OF_TASK(counter, context) {
 		const struct perf_event_attr *attr = &counter->event->attr;
 		if (!is_listening(counter))
 			continue;
@@ -162,8 +160,7 @@ static void announce_mapping(struct task *t, const struct vma *vma)
 	name[MAX(len, 0L)] = '\0';
 	const struct attr *file = vma->file ? &vma->file->inode->attr : &(struct attr){ 0 };
 	GUARD(&tasks_lock);
-	COUNTERS_OF_TASK(counter, t->perf)
-	{
+	COUNTERS_OF_TASK(counter, t->perf) {
 		const struct perf_event_attr *attr = &counter->event->attr;
 		if (!is_listening(counter) || !wants_mappings(attr, vma->prot))
 			continue;
@@ -247,8 +244,7 @@ static void sample_plan(struct perf_context *context, struct sample *sample)
 {
 	GUARD(&tasks_lock);
 	context_update_locked(context);
-	COUNTERS_OF_TASK(counter, context)
-	{
+	COUNTERS_OF_TASK(counter, context) {
 		if (!counter_is_due(counter))
 			continue;
 		sample->frame_count =
@@ -350,8 +346,8 @@ void perf_sample_if_due(struct task *t)
 	{
 		GUARD(&tasks_lock);
 		COUNTERS_OF_TASK(counter, context)
-		if (counter_is_due(counter))
-			overflow_locked(counter, &sample);
+			if (counter_is_due(counter))
+				overflow_locked(counter, &sample);
 		context_arm_locked(context);
 	}
 	sigio_flush();

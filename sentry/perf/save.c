@@ -25,18 +25,17 @@ static const struct snapshot_kind perf_ring_kind = { "perf_ring", .code = code_r
 
 static long code_counter(struct snapshot *s, struct perf_event *event, struct perf_counter *counter)
 {
-	struct perf_counter saved = counter ? *counter : (struct perf_counter){ 0 };
+	struct perf_counter saved = counter ? *counter : (struct perf_counter){ event };
 	struct pid *pid = counter ? counter->context->task->pid : NULL;
 	TRY(snapshot_object(s, &pid_kind, &pid, NULL));
-	TRY(SNAP(s, saved.is_on, saved.unsampled));
+	TRY(SNAP(s, saved.is_on, saved.awaits_exec, saved.unsampled));
 	if (!s->loading)
 		return 0;
 	GUARD(&tasks_lock);
 	struct task *task = pid->task;
 	TRY(SNAP_CHECK(s, task && !task->exited && !task->is_idle &&
 				  (uint64_t)saved.unsampled < INT64_MAX / 2));
-	TRY(counter_add_locked(event, task, saved.is_on));
-	ITEM_OF(event->counters.last, struct perf_counter, event_node)->unsampled = saved.unsampled;
+	TRY(counter_add_locked(task, saved));
 	context_arm_locked(task->perf);
 	return 0;
 }
