@@ -5,7 +5,7 @@
 // All of it needs FD_MAY_MOVE, which says that no one else has the file, and that no syscall is
 // using it. So a thread that waits on it has taken that right back first.
 //
-// - Data rides along. When all that a TCP socket has received fits a buffer, the Sentry copies it
+// - Data comes early. When all that a TCP socket has received fits a buffer, the Sentry copies it
 //   there and leaves it queued. The stub reads by moving the position, and then knows whether the
 //   next read would give EAGAIN or the end. The Sentry drops what was read before it next looks at
 //   the socket. Anything that arrives clears STREAM_UNCHANGED.

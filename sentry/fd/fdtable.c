@@ -5,7 +5,7 @@
 
 enum { FIRST_CAPACITY = 64 };
 
-_Thread_local struct fd_loan fd_loan;
+_Thread_local struct fixed_files fixed_files;
 
 struct fdtable *fdtable_new(struct account *account)
 {
@@ -126,15 +126,15 @@ static struct file *look_up(struct fdtable *table, int fd, bool may_wait, bool *
 	return slot ? file_get(slot->file) : NULL;
 }
 
-static struct file *get_lent(int fd)
+static struct file *get_fixed(int fd)
 {
-	struct file *file = fd_loan.files ? fd_loan.files[fd - FD_LENT] : NULL;
+	struct file *file = fixed_files.files ? fixed_files.files[fd - FD_FIXED] : NULL;
 	return file ? file_get(file) : NULL;
 }
 
 struct file *fd_get_any(struct fdtable *table, int fd, bool *close_on_exec)
 {
-	return fd >= FD_LENT ? get_lent(fd) : look_up(table, fd, true, close_on_exec);
+	return fd >= FD_FIXED ? get_fixed(fd) : look_up(table, fd, true, close_on_exec);
 }
 
 struct file *fd_get_held(struct fdtable *table, int fd, bool *close_on_exec)
@@ -144,8 +144,8 @@ struct file *fd_get_held(struct fdtable *table, int fd, bool *close_on_exec)
 
 struct file *fd_get(struct fdtable *table, int fd)
 {
-	if (fd >= FD_LENT)
-		return get_lent(fd);
+	if (fd >= FD_FIXED)
+		return get_fixed(fd);
 	GUARD(&table->lock);
 	const struct fd_slot *slot = open_slot_locked(table, fd, true);
 	return slot && !(slot->file->flags & O_PATH) ? file_get(slot->file) : NULL;
@@ -193,8 +193,8 @@ void fdtable_close_on_exec(struct fdtable *table)
 
 long fdtable_reserve(struct fdtable *table, int lowest, uint64_t limit)
 {
-	if (fd_loan.catches)
-		return FD_LENT;
+	if (fixed_files.catches)
+		return FD_FIXED;
 	GUARD(&table->lock);
 	mirror_update_closed_locked(table->mirror);
 	bool is_lowest = lowest <= table->lowest_free;
@@ -230,8 +230,8 @@ static struct file *slot_set_locked(struct fdtable *table, int fd, struct file *
 
 void fd_commit(struct fdtable *table, int fd, struct file *file, bool close_on_exec)
 {
-	if (fd == FD_LENT) {
-		fd_loan.caught = file ? file_get(file) : NULL;
+	if (fd == FD_FIXED) {
+		fixed_files.caught = file ? file_get(file) : NULL;
 		return;
 	}
 	GUARD(&table->lock);

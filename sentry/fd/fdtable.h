@@ -35,13 +35,13 @@ DECLARE_REF(fdtable)
 void fdtable_close_on_exec(struct fdtable *table);
 
 // io_uring calls a syscall's handler on files that may have no descriptor. Meanwhile, and for that
-// thread alone, FD_LENT and the number after it name them.
-enum { FD_LENT = INT32_MAX - 1 };
-extern _Thread_local struct fd_loan {
+// thread alone, FD_FIXED and the number after it name them.
+enum { FD_FIXED = INT32_MAX - 1 };
+extern _Thread_local struct fixed_files {
 	struct file **files; // two, or NULL
-	bool catches;	     // a new descriptor is FD_LENT too, and its file is left in `caught`
+	bool catches;	     // a new descriptor is FD_FIXED too, and its file is left in `caught`
 	struct file *caught;
-} fd_loan;
+} fixed_files;
 
 // NULL if it is not open, or is O_PATH.
 struct file *fd_get(struct fdtable *table, int fd);

@@ -64,10 +64,10 @@ long request_make_file(struct task *t, struct request *r, bool close_on_exec,
 {
 	uint32_t slot = r->sqe.file_index;
 	int fd = slot ? -1 : (int)TRY(fd_reserve(t, 0));
-	fd_loan.catches = true;
+	fixed_files.catches = true;
 	long result = make(t, r);
-	fd_loan.catches = false;
-	OWNED(file) file = MOVE(fd_loan.caught);
+	fixed_files.catches = false;
+	OWNED(file) file = MOVE(fixed_files.caught);
 	if (!slot)
 		fd_commit(t->fds, fd, file, close_on_exec);
 	return !file ? result : slot ? files_install(r->ring, file, slot) : fd;

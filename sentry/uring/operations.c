@@ -62,15 +62,15 @@ static long issue_syscall(struct task *t, struct request *r)
 	uint64_t fd = (uint64_t)e->fd, flags = e->fsync_flags;
 	switch (e->opcode) {
 	case IORING_OP_FSYNC:
-		return flags ? CALL(t, fdatasync, FD_LENT) : CALL(t, fsync, FD_LENT);
+		return flags ? CALL(t, fdatasync, FD_FIXED) : CALL(t, fsync, FD_FIXED);
 	case IORING_OP_SYNC_FILE_RANGE:
-		return CALL(t, sync_file_range, FD_LENT, e->off, e->len, flags);
+		return CALL(t, sync_file_range, FD_FIXED, e->off, e->len, flags);
 	case IORING_OP_FALLOCATE:
-		return CALL(t, fallocate, FD_LENT, e->len, e->off, e->addr);
+		return CALL(t, fallocate, FD_FIXED, e->len, e->off, e->addr);
 	case ABI_OP_FTRUNCATE:
-		return CALL(t, ftruncate, FD_LENT, e->off);
+		return CALL(t, ftruncate, FD_FIXED, e->off);
 	case IORING_OP_FADVISE:
-		return CALL(t, fadvise64, FD_LENT, e->off, e->addr ?: e->len, flags);
+		return CALL(t, fadvise64, FD_FIXED, e->off, e->addr ?: e->len, flags);
 	case IORING_OP_MADVISE:
 		return CALL(t, madvise, e->addr, e->off ?: e->len, flags);
 	case IORING_OP_STATX:
@@ -88,19 +88,19 @@ static long issue_syscall(struct task *t, struct request *r)
 	case IORING_OP_SETXATTR:
 		return CALL(t, setxattr, e->addr3, e->addr, e->addr2, e->len, flags);
 	case IORING_OP_FSETXATTR:
-		return CALL(t, fsetxattr, FD_LENT, e->addr, e->addr2, e->len, flags);
+		return CALL(t, fsetxattr, FD_FIXED, e->addr, e->addr2, e->len, flags);
 	case IORING_OP_GETXATTR:
 		return CALL(t, getxattr, e->addr3, e->addr, e->addr2, e->len);
 	case IORING_OP_FGETXATTR:
-		return CALL(t, fgetxattr, FD_LENT, e->addr, e->addr2, e->len);
+		return CALL(t, fgetxattr, FD_FIXED, e->addr, e->addr2, e->len);
 	case IORING_OP_EPOLL_CTL:
 		return CALL(t, epoll_ctl, fd, e->len, e->off, e->addr);
 	case IORING_OP_SHUTDOWN:
-		return CALL(t, shutdown, FD_LENT, e->len);
+		return CALL(t, shutdown, FD_FIXED, e->len);
 	case ABI_OP_BIND:
-		return CALL(t, bind, FD_LENT, e->addr, e->addr2);
+		return CALL(t, bind, FD_FIXED, e->addr, e->addr2);
 	case ABI_OP_LISTEN:
-		return CALL(t, listen, FD_LENT, e->len);
+		return CALL(t, listen, FD_FIXED, e->len);
 	default: // a linked timeout, which only a damaged snapshot puts first
 		return -EINVAL;
 	}
@@ -142,8 +142,8 @@ static long open_at_once(struct task *t, struct request *r)
 	struct open_how how = how_of(r), hasty = how;
 	hasty.flags |= how.flags & O_PATH ? 0 : O_NONBLOCK;
 	long result = open_with(t, r, hasty);
-	if (fd_loan.caught && !(how.flags & O_NONBLOCK))
-		fd_loan.caught->flags &= ~O_NONBLOCK;
+	if (fixed_files.caught && !(how.flags & O_NONBLOCK))
+		fixed_files.caught->flags &= ~O_NONBLOCK;
 	return result == -EAGAIN ? open_with(t, r, how) : result;
 }
 
@@ -248,7 +248,7 @@ static long prepare_accept(struct task *t, struct request *r)
 
 static long make_connection(struct task *t, struct request *r)
 {
-	return CALL(t, accept4, FD_LENT, r->sqe.addr, r->sqe.addr2, r->sqe.accept_flags);
+	return CALL(t, accept4, FD_FIXED, r->sqe.addr, r->sqe.addr2, r->sqe.accept_flags);
 }
 
 static long attempt_accept(struct task *t, struct request *r)
@@ -272,7 +272,7 @@ static long issue_accept(struct task *t, struct request *r)
 
 static long attempt_connect(struct task *t, struct request *r)
 {
-	long result = CALL(t, connect, FD_LENT, r->sqe.addr, r->sqe.addr2);
+	long result = CALL(t, connect, FD_FIXED, r->sqe.addr, r->sqe.addr2);
 	bool is_under_way = result == -EINPROGRESS || result == -EALREADY || result == -EAGAIN;
 	return is_under_way || is_interruption(result) ? REQUEST_WAITS : result;
 }
@@ -300,12 +300,12 @@ static long issue_command(struct task *t, struct request *r)
 	case ABI_SOCKET_GETSOCKOPT:
 		if (level != SOL_SOCKET)
 			return -EOPNOTSUPP;
-		TRY(CALL(t, getsockopt, FD_LENT, level, name, sqe->addr3,
+		TRY(CALL(t, getsockopt, FD_FIXED, level, name, sqe->addr3,
 			 request_scratch(r, 0, &len, sizeof len)));
 		memcpy(&len, r->staged, sizeof len);
 		return len;
 	case ABI_SOCKET_SETSOCKOPT:
-		return CALL(t, setsockopt, FD_LENT, level, name, sqe->addr3, len);
+		return CALL(t, setsockopt, FD_FIXED, level, name, sqe->addr3, len);
 	default:
 		return -EOPNOTSUPP;
 	}

@@ -353,9 +353,9 @@ static long issue(struct task *t, struct request *r)
 	t->waiter.call = (struct call_progress){ 0 };
 	t->deferred.allowed = false;
 	staged_arguments = (struct staged_arguments){ r->staged, r->staged_len };
-	fd_loan = (struct fd_loan){ .files = r->files };
+	fixed_files = (struct fixed_files){ .files = r->files };
 	long result = operation->issue(t, r);
-	fd_loan = (struct fd_loan){ 0 };
+	fixed_files = (struct fixed_files){ 0 };
 	staged_arguments = (struct staged_arguments){ 0 };
 	t->waiter.call = call;
 	if (result == REQUEST_WAITS)

@@ -137,7 +137,7 @@ MUST_USE long request_stage(struct task *t, struct request *r, __u64 *address, s
 MUST_USE long request_stage_string(struct task *t, struct request *r, __u64 *address, size_t size);
 // Puts a value in the scratch bytes, and gives its address.
 uint64_t request_scratch(struct request *r, size_t offset, const void *value, size_t len);
-// Calls a syscall's handler, to which FD_LENT is the request's file.
+// Calls a syscall's handler, to which FD_FIXED is the request's file.
 #define CALL(t, name, ...) (t)->handlers[SYS_##name](t, (const uint64_t[6]){ __VA_ARGS__ })
 // Calls `attempt` so that it does not sleep. If it would have, the request joins the queue.
 long request_attempt(struct task *t, struct request *r, struct waitq *queue, uint32_t events,

@@ -135,9 +135,9 @@ static long attempt_read_write(struct task *t, struct request *r)
 	bool writes = kind_of(r) & WRITES;
 	// A vector of no bytes would not reach a stream, where it can be a message.
 	bool is_empty = !span.len && pos == OWN_POSITION;
-	long result = writes && is_empty ? CALL(t, write, FD_LENT, 0, 0)
-		      : writes		 ? CALL(t, pwritev2, FD_LENT, iovecs, count, pos, 0, flags)
-					 : CALL(t, preadv2, FD_LENT, iovecs, count, pos, 0, flags);
+	long result = writes && is_empty ? CALL(t, write, FD_FIXED, 0, 0)
+		      : writes		 ? CALL(t, pwritev2, FD_FIXED, iovecs, count, pos, 0, flags)
+					 : CALL(t, preadv2, FD_FIXED, iovecs, count, pos, 0, flags);
 	if ((result == -EAGAIN || is_interruption(result)) && task_must_not_sleep &&
 	    !(flags & RWF_NOWAIT))
 		return REQUEST_WAITS;
@@ -229,8 +229,8 @@ static long call_with(struct task *t, struct request *r, struct header *header)
 	uint64_t at = request_scratch(r, 0, header, sizeof *header);
 	t->waiter.call.done = r->done;
 	long result = kind_of(r) & WRITES
-			      ? CALL(t, sendmsg, FD_LENT, at, r->sqe.msg_flags | MSG_NOSIGNAL)
-			      : CALL(t, recvmsg, FD_LENT, at, r->sqe.msg_flags);
+			      ? CALL(t, sendmsg, FD_FIXED, at, r->sqe.msg_flags | MSG_NOSIGNAL)
+			      : CALL(t, recvmsg, FD_FIXED, at, r->sqe.msg_flags);
 	t->waiter.call.done = 0;
 	memcpy(header, r->staged, sizeof *header);
 	bool may_wait = !(r->sqe.msg_flags & MSG_DONTWAIT);
@@ -368,9 +368,9 @@ static long attempt_splice(struct task *t, struct request *r)
 	unsigned flags = sqe->splice_flags & ~SPLICE_F_FD_IN_FIXED;
 	long result =
 		sqe->opcode == IORING_OP_TEE
-			? CALL(t, tee, FD_LENT + 1, FD_LENT, sqe->len, flags)
-			: CALL(t, splice, FD_LENT + 1, offset_argument(r, 0, sqe->splice_off_in),
-			       FD_LENT, offset_argument(r, 1, sqe->off), sqe->len, flags);
+			? CALL(t, tee, FD_FIXED + 1, FD_FIXED, sqe->len, flags)
+			: CALL(t, splice, FD_FIXED + 1, offset_argument(r, 0, sqe->splice_off_in),
+			       FD_FIXED, offset_argument(r, 1, sqe->off), sqe->len, flags);
 	if (result == -ERESTARTSYS)
 		return REQUEST_WAITS;
 	r->has_failed = result != sqe->len;
