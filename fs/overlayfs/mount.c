@@ -297,6 +297,10 @@ long overlayfs_make(const struct mount_request *request, struct inode **root)
 	if (request->is_trial)
 		return 0;
 	TRY(check_layout(&options));
+	// A context may come from another namespace, and a layer shows what this one's mounts
+	// cover.
+	if (!cred_capable_in(request->caller->cred, request->caller->ns->owner, CAP_SYS_ADMIN))
+		return -EPERM;
 	struct overlayfs *overlay =
 		overlayfs_new(request->account, request->cred, options.lower_count);
 	if (!overlay)

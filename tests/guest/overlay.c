@@ -1,10 +1,12 @@
 // mount -t overlay, with its layers on each kind of filesystem.
 #include <dirent.h>
 #include <linux/capability.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
@@ -356,6 +358,27 @@ static void a_former_owner_has_no_right_to_attributes(void **state)
 	assert_in_child(use_a_directory_that_is_given_away);
 }
 
+// The mounts here are not locked, so such an overlay would show what they cover.
+static void finish_a_context_from_a_namespace(void)
+{
+	enum { CONTEXT = 100 };
+	if (unshare(CLONE_NEWUSER) < 0)
+		skip_because("user namespaces are not available");
+	long opener =
+		assert_ok(syscall(SYS_clone, CLONE_FILES | CLONE_NEWNS | SIGCHLD, 0, 0, 0, 0));
+	if (opener == 0)
+		_exit(dup2(fsopen("overlay", 0), CONTEXT) < 0);
+	assert_exits((pid_t)opener, 0);
+	assert_ok(fsconfig(CONTEXT, FSCONFIG_SET_STRING, "lowerdir", "top:bottom", 0));
+	assert_errno(fsconfig(CONTEXT, FSCONFIG_CMD_CREATE, NULL, NULL, 0), EPERM);
+}
+
+static void layers_need_the_right_to_mount_where_they_are(void **state)
+{
+	make_layers();
+	assert_in_child(finish_a_context_from_a_namespace);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -370,6 +393,7 @@ int main(void)
 		TEST_ON_EACH_FS(root_keeps_its_marks_in_trusted_attributes),
 		TEST_IN_TMP(a_copy_gets_no_capabilities_of_another_root),
 		TEST_IN_TMP(a_former_owner_has_no_right_to_attributes),
+		TEST_IN_TMP(layers_need_the_right_to_mount_where_they_are),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
