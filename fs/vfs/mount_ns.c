@@ -96,7 +96,8 @@ struct mount_ns *mount_ns_find(uint64_t id)
 {
 	GUARD(&dcache_lock);
 	struct mount_ns *ns = ITEM_OF(tree_find(&by_id, id), struct mount_ns, id_node);
-	return ns && ref_tryget(&ns->ref) ? ns : NULL;
+	// One that is being copied has no root yet.
+	return ns && ns->root && ref_tryget(&ns->ref) ? ns : NULL;
 }
 
 struct mount *mount_ns_find_from(struct mount_ns *ns, int64_t id)
