@@ -85,8 +85,26 @@ void vma_find_resident(struct mm *mm, const struct vma *vma, const struct cred *
 		resident[i] = !is_told || resident[i] & 1 || entries[i] & PAGE_IS_PRESENT;
 }
 
-#define X(name, label) label,
-const char *const page_sum_labels[SUM_COUNT] = { PAGE_SUMS(X) };
+const char *const page_sum_labels[SUM_COUNT] = {
+	[SUM_RSS] = "Rss",
+	[SUM_PSS] = "Pss",
+	[SUM_PSS_DIRTY] = "Pss_Dirty",
+	[SUM_SHARED_CLEAN] = "Shared_Clean",
+	[SUM_SHARED_DIRTY] = "Shared_Dirty",
+	[SUM_PRIVATE_CLEAN] = "Private_Clean",
+	[SUM_PRIVATE_DIRTY] = "Private_Dirty",
+	[SUM_REFERENCED] = "Referenced",
+	[SUM_ANONYMOUS] = "Anonymous",
+	[SUM_KSM] = "KSM",
+	[SUM_LAZY_FREE] = "LazyFree",
+	[SUM_ANONYMOUS_HUGE] = "AnonHugePages",
+	[SUM_SHARED_HUGE] = "ShmemPmdMapped",
+	[SUM_FILE_HUGE] = "FilePmdMapped",
+	[SUM_SHARED_HUGETLB] = "Shared_Hugetlb",
+	[SUM_PRIVATE_HUGETLB] = "Private_Hugetlb",
+	[SUM_SWAP] = "Swap",
+	[SUM_SWAP_PSS] = "SwapPss",
+};
 
 // How many pages of a range have each flag.
 struct census {

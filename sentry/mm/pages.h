@@ -35,21 +35,27 @@ void vma_find_resident(struct mm *mm, const struct vma *vma, const struct cred *
 bool may_know_what_is_cached(struct file *file, const struct cred *cred);
 
 // The lines of smaps that count pages, in its order.
-#define PAGE_SUMS(X)                                                                           \
-	X(RSS, "Rss")                                                                          \
-	X(PSS, "Pss")                                                                          \
-	X(PSS_DIRTY, "Pss_Dirty")                                                              \
-	X(SHARED_CLEAN, "Shared_Clean") X(SHARED_DIRTY, "Shared_Dirty")                        \
-		X(PRIVATE_CLEAN, "Private_Clean") X(PRIVATE_DIRTY, "Private_Dirty")            \
-			X(REFERENCED, "Referenced") X(ANONYMOUS, "Anonymous") X(KSM, "KSM") X( \
-				LAZY_FREE, "LazyFree") X(ANONYMOUS_HUGE, "AnonHugePages")      \
-				X(SHARED_HUGE, "ShmemPmdMapped") X(FILE_HUGE, "FilePmdMapped") \
-					X(SHARED_HUGETLB, "Shared_Hugetlb")                    \
-						X(PRIVATE_HUGETLB, "Private_Hugetlb")          \
-							X(SWAP, "Swap") X(SWAP_PSS, "SwapPss")
-#define X(name, label) SUM_##name,
-enum page_sum { PAGE_SUMS(X) SUM_COUNT };
-#undef X
+enum page_sum {
+	SUM_RSS,
+	SUM_PSS,
+	SUM_PSS_DIRTY,
+	SUM_SHARED_CLEAN,
+	SUM_SHARED_DIRTY,
+	SUM_PRIVATE_CLEAN,
+	SUM_PRIVATE_DIRTY,
+	SUM_REFERENCED,
+	SUM_ANONYMOUS,
+	SUM_KSM,
+	SUM_LAZY_FREE,
+	SUM_ANONYMOUS_HUGE,
+	SUM_SHARED_HUGE,
+	SUM_FILE_HUGE,
+	SUM_SHARED_HUGETLB,
+	SUM_PRIVATE_HUGETLB,
+	SUM_SWAP,
+	SUM_SWAP_PSS,
+	SUM_COUNT,
+};
 extern const char *const page_sum_labels[SUM_COUNT];
 
 struct page_sums {
