@@ -22,7 +22,7 @@ class CommandLine(unittest.TestCase):
     def test_syscalls_says_how_much_of_each_is_served(self):
         rows = self.picket("syscalls").stdout.splitlines()
         self.assertIn("39\tgetpid\tfull\t", rows)
-        self.assertIn("59\texecve\tpartial\tno 32-bit programs", rows)
+        self.assertIn("319\tmemfd_create\tpartial\tno MFD_HUGETLB", rows)
         self.assertIn("175\tinit_module\tmissing\t", rows)
 
     def test_a_mistake_is_named_and_gives_125(self):
