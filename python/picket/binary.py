@@ -56,7 +56,7 @@ def words_file(words: Iterable[StrPath]) -> BinaryIO:
     encoded = [os.fsencode(word) for word in words]
     if any(b"\0" in word for word in encoded):
         raise ValueError("embedded null byte")
-    file = open(os.memfd_create("words"), "wb")  # noqa: SIM115
+    file = open(os.memfd_create("words"), "wb", buffering=0)  # noqa: SIM115
     file.write(b"\0".join([*encoded, b""]))
     file.seek(0)
     return file

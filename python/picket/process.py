@@ -165,7 +165,8 @@ class Process:
             elif stdin:
                 self._stdin, their_input = pair(os.pipe()[::-1])
             else:
-                their_input = theirs.enter_context(open(os.devnull, "rb", buffering=0)).fileno()
+                their_input = os.open(os.devnull, os.O_RDONLY)
+                theirs.callback(os.close, their_input)
             if not self._is_terminal and not options.get("merge_stderr"):
                 error, their_error = pair(os.pipe())
                 self._streams[error] = self._stderr

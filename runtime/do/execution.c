@@ -100,7 +100,7 @@ long execution_start(struct execution *e)
 	struct sandbox *sandbox = &stand_in->sandbox;
 	e->process->origin = new_origin();
 	e->process->find_program_first = false;
-	e->process->ignored_signals = ignored_signals();
+	e->process->ignored_signals = e->link.raw ? 0 : ignored_signals(); // a server ignores none
 	if (e->report_path)
 		TRY(begin_report(e));
 	TRY(stand_in_init(stand_in, NULL, e->is_detached || e->link.raw));
