@@ -58,30 +58,31 @@ static long code_xattrs(struct snapshot *s, struct inode *inode)
 	return 0;
 }
 
-// Reads the next piece that is not a hole.
-static long read_next(struct file *file, struct piece *piece, void *bytes)
+// Reads the next piece that is not a hole. *hole is where the data that it is in ends.
+static long read_next(struct file *file, struct piece *piece, off_t *hole, void *bytes)
 {
 	off_t pos = (off_t)(piece->position + piece->len);
-	long data = file->ops->seek(file, pos, SEEK_DATA);
+	long data = pos < *hole ? pos : file->ops->seek(file, pos, SEEK_DATA);
 	piece->len = 0;
 	if (data == -ENXIO)
 		return 0;
-	piece->position = (uint64_t)MAX(pos, ALIGN_DOWN(TRY(data), PIECE_MAX));
-	struct iobuf buf = iobuf_of(bytes, PIECE_MAX);
+	piece->position = (uint64_t)TRY(data);
+	if (data >= *hole)
+		*hole = TRY(file->ops->seek(file, data, SEEK_HOLE));
+	size_t room = PIECE_MAX - piece->position % PIECE_MAX;
+	struct iobuf buf = iobuf_of(bytes, MIN(room, (size_t)(*hole - data)));
 	while (buf.left && TRY(file->ops->pread(file, &buf, (off_t)(piece->position + buf.done))))
 		continue;
 	piece->len = buf.done;
 	return 0;
 }
 
+// Zeros that were written are no hole, and count towards the filesystem's size.
 static long write_piece(struct file *file, const struct piece *piece, const char *bytes)
 {
-	for (size_t start = 0, len; (len = next_nonzero_run(bytes, piece->len, &start));
-	     start += len)
-		for (struct iobuf buf = iobuf_of(bytes + start, len); buf.left;)
-			TRY(file->ops->pwrite(
-				file, &buf, &(off_t){ (off_t)(piece->position + start + buf.done) },
-				false));
+	for (struct iobuf buf = iobuf_of(bytes, piece->len); buf.left;)
+		TRY(file->ops->pwrite(file, &buf, &(off_t){ (off_t)(piece->position + buf.done) },
+				      false));
 	return 0;
 }
 
@@ -98,9 +99,10 @@ static long code_contents(struct snapshot *s, struct inode *inode)
 		 : -ENOMEM);
 	struct piece_owner owner = { (uintptr_t)inode };
 	void *bytes = snapshot_buffer(s);
+	off_t hole = 0;
 	for (struct piece piece = { 0 };;) {
 		if (!s->loading)
-			TRY(read_next(file, &piece, bytes));
+			TRY(read_next(file, &piece, &hole, bytes));
 		if (!TRY(snapshot_piece(s, &owner, &piece, bytes)))
 			break;
 		if (s->loading)

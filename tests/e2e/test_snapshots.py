@@ -94,6 +94,23 @@ class Copies(SnapshotTest):
         self.copy()
         self.assertEqual(self.run_in(survey, name="copy"), self.run_in(survey))
 
+    def test_written_zeros_stay_data_and_holes_stay_holes(self):
+        self.check_copy(
+            """
+            def layout(fd):
+                hole = os.lseek(fd, 0, os.SEEK_HOLE)
+                return hole, os.lseek(fd, hole, os.SEEK_DATA), os.pread(fd, 3, 1 << 21)
+            files = [os.open(f"{top}/f", os.O_RDWR | os.O_CREAT) for top in ("/dev/shm", "/tmp")]
+            for fd in files:
+                os.write(fd, bytes(300 << 10))
+                os.pwrite(fd, b"end", 1 << 21)
+            before = list(map(layout, files))
+            pause()
+            print(before[0], list(map(layout, files)) == before)
+            """,
+            "(307200, 2097152, b'end') True\n",
+        )
+
     def test_an_open_file_of_proc_may_be_about_a_later_or_a_closed_descriptor(self):
         self.check_copy(
             """
