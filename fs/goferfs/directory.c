@@ -1,7 +1,7 @@
 // Fetching listings, and reading a directory.
 //
-// An open directory reads from a snapshot, so a scan skips no name that stays. A reader may want
-// only the first names of a long one, so the snapshot begins as one piece. If it wants more, all
+// An open directory reads from a listing, so a scan skips no name that stays. A reader may want
+// only the first names of a long one, so that listing begins as one piece. If it wants more, all
 // is fetched anew and the names of that piece are passed over: on some filesystems a position does
 // not outlast the removal of the names before it.
 //
@@ -156,21 +156,21 @@ void directory_release(struct node *dir)
 }
 
 // Positions count through `first` and then through `rest`.
-struct snapshot {
+struct open_listing {
 	struct listing *first;
 	struct listing *rest; // with the names of `first` again
 	uint32_t *first_by_name;
 };
 
-static void snapshot_clear(struct snapshot *snapshot)
+static void open_listing_clear(struct open_listing *listed)
 {
-	listing_putp(&snapshot->first);
-	listing_putp(&snapshot->rest);
-	mem_free(snapshot->first_by_name);
-	*snapshot = (struct snapshot){ NULL };
+	listing_putp(&listed->first);
+	listing_putp(&listed->rest);
+	mem_free(listed->first_by_name);
+	*listed = (struct open_listing){ NULL };
 }
 
-static long snapshot_get(struct node *dir, size_t room, struct listing **out)
+static long listing_for_reader(struct node *dir, size_t room, struct listing **out)
 {
 	*out = kept_listing(dir);
 	if (*out)
@@ -187,16 +187,16 @@ static bool emit(struct dir_sink *sink, const struct listing *listing, size_t in
 			(off_t)(start + index + 1));
 }
 
-static long read_rest(struct node *dir, struct snapshot *snapshot, struct dir_sink *sink)
+static long read_rest(struct node *dir, struct open_listing *listed, struct dir_sink *sink)
 {
-	const struct listing *first = snapshot->first;
-	if (!snapshot->first_by_name && !(snapshot->first_by_name = listing_sort(first, BY_NAME)))
+	const struct listing *first = listed->first;
+	if (!listed->first_by_name && !(listed->first_by_name = listing_sort(first, BY_NAME)))
 		return -ENOMEM;
-	if (!snapshot->rest)
-		TRY(snapshot_get(dir, WHOLE, &snapshot->rest));
-	const struct listing *rest = snapshot->rest;
+	if (!listed->rest)
+		TRY(listing_for_reader(dir, WHOLE, &listed->rest));
+	const struct listing *rest = listed->rest;
 	for (size_t i = (size_t)sink->pos - first->count; i < rest->count; i++)
-		if (listing_find(first, snapshot->first_by_name, listed_name(rest, i)) < 0 &&
+		if (listing_find(first, listed->first_by_name, listed_name(rest, i)) < 0 &&
 		    !emit(sink, rest, i, first->count))
 			break;
 	return 0;
@@ -205,15 +205,15 @@ static long read_rest(struct node *dir, struct snapshot *snapshot, struct dir_si
 static long directory_readdir(struct file *file, struct dir_sink *sink)
 {
 	struct node *dir = node_of(file->layer);
-	struct snapshot *snapshot = file->private;
+	struct open_listing *listed = file->private;
 	if (sink->pos == 0)
-		snapshot_clear(snapshot);
-	if (!snapshot->first)
-		TRY(snapshot_get(dir, sink->pos ? WHOLE : sink->room, &snapshot->first));
-	for (size_t i = (size_t)sink->pos; i < snapshot->first->count; i++)
-		if (!emit(sink, snapshot->first, i, 0))
+		open_listing_clear(listed);
+	if (!listed->first)
+		TRY(listing_for_reader(dir, sink->pos ? WHOLE : sink->room, &listed->first));
+	for (size_t i = (size_t)sink->pos; i < listed->first->count; i++)
+		if (!emit(sink, listed->first, i, 0))
 			return 0;
-	return snapshot->first->is_whole ? 0 : read_rest(dir, snapshot, sink);
+	return listed->first->is_whole ? 0 : read_rest(dir, listed, sink);
 }
 
 static long directory_sync(struct file *file, bool data_only)
@@ -225,9 +225,16 @@ static long directory_sync(struct file *file, bool data_only)
 	return result == -ENOENT ? 0 : result;
 }
 
+// A position counts in the names as they were listed, and some may have gone since.
+static long directory_code_position(struct snapshot *s, struct file *file)
+{
+	struct open_listing *listed = file->private;
+	return listing_snapshot(s, &listed->first) ?: listing_snapshot(s, &listed->rest);
+}
+
 static void directory_close(struct file *file)
 {
-	snapshot_clear(file->private);
+	open_listing_clear(file->private);
 	mem_free(file->private);
 }
 
@@ -237,8 +244,9 @@ long directory_open(struct node *dir, struct file *file)
 		.readdir = directory_readdir,
 		.sync = directory_sync,
 		.release = directory_close,
+		.code_position = directory_code_position,
 	};
-	file->private = NEW(file->account, struct snapshot);
+	file->private = NEW(file->account, struct open_listing);
 	if (!file->private)
 		return -ENOMEM;
 	file->ops = &ops;

@@ -1,5 +1,10 @@
 #include "fs/goferfs/listing.h"
 
+#include <sys/stat.h>
+
+#include "base/abi.h"
+#include "base/snapshot.h"
+
 #include <string.h>
 
 #include "base/sort.h"
@@ -86,4 +91,22 @@ long listing_find(const struct listing *listing, const uint32_t *by_name, const 
 			high = middle;
 	}
 	return -ENOENT;
+}
+
+long listing_snapshot(struct snapshot *s, struct listing **listing)
+{
+	if (!TRY(snapshot_flag(s, *listing)))
+		return 0;
+	if (s->loading && !(*listing = listing_new(s->account, 0)))
+		return -ENOMEM;
+	struct listing *coded = *listing;
+	TRY(SNAP(s, coded->is_whole));
+	for (size_t i = 0; TRY(snapshot_flag(s, i < coded->count)); i++) {
+		struct listed entry = s->loading ? (struct listed){ 0 } : *listed_at(coded, i);
+		const char *name = s->loading ? NULL : listed_name(coded, i);
+		TRY(snapshot_string(s, &name, ABI_NAME_MAX) ?: SNAP(s, entry.ino, entry.type));
+		TRY(SNAP_CHECK(s, *name && !strchr(name, '/') && !(entry.type & ~S_IFMT)));
+		TRY(s->loading ? listing_add(coded, name, entry.ino, entry.type) : 0);
+	}
+	return 0;
 }

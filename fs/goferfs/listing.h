@@ -25,6 +25,9 @@ struct listed {
 
 struct listing *listing_new(struct account *account, uint64_t ticket);
 MUST_USE long listing_add(struct listing *listing, const char *name, uint64_t ino, mode_t type);
+struct snapshot;
+// *listing may be NULL.
+MUST_USE long listing_snapshot(struct snapshot *s, struct listing **listing);
 
 static inline const struct listed *listed_at(const struct listing *listing, size_t index)
 {

@@ -52,6 +52,8 @@ enum {
 // Counts the copy-ups of files that had been mapped.
 extern _Atomic uint64_t mapped_copy_ups;
 
+struct snapshot;
+
 // Every slot is optional.
 struct file_ops {
 	// For a stream. They give -EAGAIN rather than sleep, and are also called with an empty
@@ -117,6 +119,8 @@ struct file_ops {
 	// Frees `private`.
 	void (*release)(struct file *file);
 	const struct snapshot_kind *saved_as; // see snapshot.h
+	// For a file that a restore opens again: what its position refers to.
+	long (*code_position)(struct snapshot *s, struct file *file);
 	// O_ASYNC works on it although its inode has no type.
 	bool signals_readiness;
 	// Linux calls this kind of file for each segment of a vector, and never for a splice.

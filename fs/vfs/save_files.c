@@ -66,14 +66,24 @@ long refuse_file(struct snapshot *s, const struct file *file, const char *format
 	return snapshot_refuse(s, "%s %s", is_shown ? name : file->path.dentry->name, why);
 }
 
+static long code_position(struct snapshot *s, struct file *file)
+{
+	if (s->version < 2 || !TRY(snapshot_flag(s, file->ops->code_position)))
+		return 0;
+	return file->ops->code_position ? file->ops->code_position(s, file)
+					: refuse_file(s, file, "is no longer the host's directory");
+}
+
 static long code_reopened(struct snapshot *s, void **object, void *context)
 {
 	TRY(snapshot_file_fields(s, object));
 	struct file *file = *object;
 	bool counted = file->counted, denies_write = file->denies_write;
 	TRY(SNAP(s, counted, denies_write));
-	if (!s->loading || file->flags & O_PATH)
+	if (file->flags & O_PATH)
 		return 0;
+	if (!s->loading)
+		return code_position(s, file);
 	TRY(SNAP_CHECK(s, inode_type(file->inode) != S_IFIFO)); // whose open would wait
 	long result = file_open_again(file, counted);
 	if (result < 0)
@@ -82,7 +92,7 @@ static long code_reopened(struct snapshot *s, void **object, void *context)
 		file->inode->writers--;
 		file->denies_write = true;
 	}
-	return 0;
+	return code_position(s, file);
 }
 
 const struct snapshot_kind reopened_kind = { "reopened", &file_kind, code_reopened };

@@ -111,6 +111,25 @@ class Copies(SnapshotTest):
             "(307200, 2097152, b'end') True\n",
         )
 
+    def test_a_scan_of_the_hosts_directory_goes_on_after_the_names_that_it_removed(self):
+        volume = self.make_dir()
+        for number in range(3000):
+            self.make_file(volume / f"{number:040}", "")
+        self.succeed("down", "box")
+        self.up("--rw", volume)
+        self.background(
+            f"""
+            for count, entry in enumerate(os.scandir("{volume}")):
+                os.unlink(entry.path)
+                if count == 1500:
+                    pause()
+            print(count + 1)
+            """
+        )
+        self.succeed("snapshot", "--down", "box", self.store / "saved")
+        self.up("--rw", volume, "--from", self.store / "saved", name="copy")
+        self.assertEqual((self.go_on("copy"), list(volume.iterdir())), ("3000\n", []))
+
     def test_an_open_file_of_proc_may_be_about_a_later_or_a_closed_descriptor(self):
         self.check_copy(
             """
