@@ -3,6 +3,7 @@
 #include "runtime/image/pull.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -122,21 +123,29 @@ static int await_worker(pid_t worker, const sigset_t *awaited, int *interruption
 	return status;
 }
 
+enum { CHILDREN_MILLISECONDS = 1000 };
+
 static long run_worker(const struct pull *pull)
 {
 	sigset_t awaited = signals_to_await(), before;
 	signal(SIGCHLD, SIG_DFL);
+	int ends[2];
+	TRY(log_failure(HOST(pipe2(ends, O_CLOEXEC)), "cannot create a pipe"));
+	OWNED_FD all_gone = { ends[0] };
 	sigprocmask(SIG_BLOCK, &awaited, &before);
 	long worker = fork_bound();
 	if (worker == 0) {
 		sigprocmask(SIG_SETMASK, &before, NULL);
 		_exit(work(pull) < 0 ? EXIT_PICKET_FAILED : 0);
 	}
+	close(ends[1]);
 	int interruption = 0;
 	int status = worker < 0 ? 0 : await_worker((pid_t)worker, &awaited, &interruption);
 	if (WIFSIGNALED(status))
 		log_error("the pull of %s was interrupted: %s", pull->reference.text,
 			  strsignal(interruption ?: WTERMSIG(status)));
+	// A child that the worker has just forked holds its draft's lock too, until it has died.
+	poll(&(struct pollfd){ all_gone.raw }, 1, CHILDREN_MILLISECONDS);
 	IGNORE(store_sweep(&pull->store));
 	if (interruption)
 		raise(interruption);
