@@ -38,7 +38,6 @@ libraries = [
   dependency('threads'),
   cc.find_library('m'),
   dependency('libseccomp', static: true),
-  dependency('liburing', static: true),
   dependency('json-c', static: true),
   dependency('libmd', static: true),
   dependency('libzstd', static: true),

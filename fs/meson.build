@@ -12,7 +12,6 @@ sources += files(
   'fuse/xattr.c',
   'host/inherited.c',
   'host/io.c',
-  'host/ring.c',
   'host/shared_memory.c',
   'host/stream.c',
   'index/contents.c',

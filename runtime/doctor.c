@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "fs/host/ring.h"
 #include "platform/arch.h"
 #include "platform/start.h"
 #include "runtime/commands.h"
@@ -140,23 +139,6 @@ static struct finding check_cpu(void)
 				 cgroup_remedy };
 }
 
-static int make_ring(void)
-{
-	return !host_ring_init();
-}
-
-static struct finding check_ring(void)
-{
-	if (try_in_child(make_ring) == 0)
-		return (struct finding){ VERDICT_OK, "available" };
-	return (struct finding){
-		VERDICT_WARNING, "absent, so sync and readahead are slower",
-		sysctl_value("kernel/io_uring_disabled") > 0
-			? "sysctl kernel.io_uring_disabled=0"
-			: "allow it in the outer container's seccomp profile, or leave it"
-	};
-}
-
 static int run_true(void)
 {
 	IGNORE(chdir("/"));
@@ -184,7 +166,6 @@ long command_doctor(int argc, char **argv)
 		{ "Landlock", check_landlock },
 		{ "memory cgroup", check_memory },
 		{ "CPU cgroup", check_cpu },
-		{ "io_uring", check_ring },
 		{ "a sandbox", check_sandbox },
 	};
 	static const char *const verdicts[] = { "ok", "warning", "FAILED" };

@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "fs/host/ring.h"
 #include "gofer/gofer.h"
 #include "runtime/commands.h"
 #include "runtime/flags/settings.h"
@@ -68,11 +67,6 @@ long command_filters(int argc, char **argv)
 	const struct rule_lists sentry = sentry_rule_lists(settings.platform);
 	print_rules("A stub, where guest code runs", &stub);
 	print_rules("The Sentry", &sentry);
-	printf("== The Sentry's io_uring: %d operations\n", RING_OPERATION_COUNT);
-	for (const struct ring_operation *at = ring_operations;
-	     at < ring_operations + RING_OPERATION_COUNT; at++)
-		printf("%3d %s: %s\n", at->opcode, at->name, at->reason);
-	putchar('\n');
 	print_rules("The gofer", &(struct rule_lists){ { gofer_rules } });
 	print_rules("The gofer's relay, if there is one", &(struct rule_lists){ { relay_rules } });
 	print_rules("The relay of a container, besides", &(struct rule_lists){ { listen_rules } });
@@ -84,7 +78,6 @@ long command_filters(int argc, char **argv)
 	struct syscall_set reach = { 0 };
 	add_allowed(&reach, &stub);
 	add_allowed(&reach, &sentry);
-	printf("== The Sentry and its stubs together: %d syscalls and io_uring operations\n",
-	       set_size(&reach) + RING_OPERATION_COUNT);
+	printf("== The Sentry and its stubs together: %d syscalls\n", set_size(&reach));
 	return 0;
 }

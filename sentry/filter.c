@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "fs/goferfs/client.h"
 #include "fs/host/host.h"
-#include "fs/host/ring.h"
 #include "fs/tmpfs/tmpfs.h"
 #include "fs/vfs/locks.h"
 #include "net/link/ethernet.h"
@@ -91,7 +90,6 @@ struct rule_lists sentry_rule_lists(enum platform_kind platform)
 		ethernet_rules,
 		gofer_client_rules,
 		host_file_rules,
-		host_ring_rules,
 		lock_rules,
 		tmpfs_rules,
 #if SANITIZED

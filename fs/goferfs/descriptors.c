@@ -11,7 +11,6 @@
 #include "base/host_epoch.h"
 #include "fs/goferfs/node.h"
 #include "fs/host/io.h"
-#include "fs/host/ring.h"
 #include "fs/vfs/notify.h"
 
 static struct host_file *descriptor_new(struct node *node, hostfd fd)
@@ -132,7 +131,6 @@ static void count_writer(struct node *node)
 	if (node->writer_count++)
 		return;
 	list_append(&fs->written, &node->written_node);
-	fs->written_count++;
 }
 
 static void count_open(struct node *node, bool writable)
@@ -171,7 +169,6 @@ static void count_writer_gone(struct node *node, bool has_descriptor)
 		return;
 	volume_mappings -= atomic_exchange(&node->is_in_volume_mappings, false);
 	list_remove(&fs->written, &node->written_node);
-	fs->written_count--;
 	fs->unsynced = true;
 }
 
@@ -364,42 +361,31 @@ long regular_open(struct node *node, struct file *file)
 	return 0;
 }
 
-struct writers {
-	size_t count;
-	struct host_file **files;
-	hostfd *fds;
-};
+// Each flush waits for a commit of the disk's, so for more one syncfs is quicker.
+enum { FLUSHED_SINGLY_MAX = 4 };
 
-static void writers_free(struct writers *writers)
+static size_t gather_writers(struct goferfs *fs, struct host_file **out)
 {
-	while (writers->count)
-		host_file_put(writers->files[--writers->count]);
-	mem_free(writers->files);
-	mem_free(writers->fds);
-}
-
-static long writers_gather(struct goferfs *fs, struct writers *out)
-{
+	size_t count = 0;
 	GUARD(&fs->lock);
-	out->files = NEW_ARRAY(fs->fs.account, struct host_file *, fs->written_count);
-	out->fds = NEW_ARRAY(fs->fs.account, hostfd, fs->written_count);
-	if (!out->files || !out->fds)
-		return -ENOMEM;
 	LIST_FOR_EACH(node, &fs->written, struct node, written_node) {
 		GUARD(node_lock(node));
-		if (!node->writer && node->mapped_writer_count)
+		if (node->writer && count < FLUSHED_SINGLY_MAX)
+			out[count++] = host_file_get(node->writer);
+		else if (node->writer || node->mapped_writer_count)
 			fs->unsynced = true;
-		if (!node->writer)
-			continue;
-		out->fds[out->count] = node->writer->fd;
-		out->files[out->count++] = host_file_get(node->writer);
 	}
-	return 0;
+	return count;
 }
 
 long flush_open_files(struct goferfs *fs)
 {
-	CLEANUP(writers_free) struct writers writers = { 0 };
-	TRY(writers_gather(fs, &writers));
-	return host_flush_files(writers.fds, writers.count);
+	struct host_file *writers[FLUSHED_SINGLY_MAX];
+	long result = 0;
+	for (size_t left = gather_writers(fs, writers); left--;) {
+		OWNED(host_file) writer = writers[left];
+		long flushed = HOST(fsync(writer->fd.raw));
+		result = result ?: flushed;
+	}
+	return result;
 }

@@ -105,7 +105,6 @@ struct goferfs {
 	struct mutex lock; // RANK_GOFER_NODES; covers the rest
 	struct hash_table nodes;
 	struct list written; // of node.written_node: those that are open for writing
-	size_t written_count;
 };
 
 // One name of a node. All is under goferfs.lock.

@@ -1,10 +1,13 @@
 #include "fs/host/io.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#include "base/abi.h"
 
 // A large piece still fits the processor's cache between its two copies.
 enum { SMALL_PIECE = 16 << 10, LARGE_PIECE = 256 << 10 };
@@ -114,6 +117,25 @@ long host_flush(hostfd fd)
 {
 	int copy = fcntl(fd.raw, F_DUPFD_CLOEXEC, 0);
 	return HOST(copy < 0 ? fsync(fd.raw) : close(copy));
+}
+
+// By way of a mapping, which spares the filter a call. The host reads no more than its window for
+// one piece of advice.
+void host_read_ahead(hostfd fd, off_t offset, off_t len)
+{
+	enum { USUAL_WINDOW = 128 << 10, MOST = 256 << 20 };
+	struct stat status;
+	if (offset < 0 || host_status(fd, &status) < 0 || offset >= status.st_size)
+		return;
+	off_t start = ALIGN_DOWN(offset, (off_t)ABI_PAGE);
+	len = MIN(MIN(len ?: MOST, (off_t)MOST), status.st_size - offset);
+	size_t size = (size_t)(offset - start + len);
+	char *view = mmap(NULL, size, PROT_NONE, MAP_PRIVATE, fd.raw, start);
+	if (view == MAP_FAILED)
+		return;
+	for (size_t done = 0; done < size; done += USUAL_WINDOW)
+		madvise(view + done, MIN(size - done, (size_t)USUAL_WINDOW), MADV_WILLNEED);
+	munmap(view, size);
 }
 
 long host_status(hostfd fd, struct stat *out)

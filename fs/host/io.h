@@ -18,6 +18,8 @@ MUST_USE long host_write_whole(struct account *account, hostfd fd, struct iobuf 
 MUST_USE long host_append(struct account *account, hostfd fd, struct iobuf *buf, off_t *pos);
 // What closing it would give. NFS and FUSE report failed writes there.
 MUST_USE long host_flush(hostfd fd);
+// Starts to read a range into the host's page cache. A `len` of 0 is up to the end.
+void host_read_ahead(hostfd fd, off_t offset, off_t len);
 
 MUST_USE long host_status(hostfd fd, struct stat *out);
 // Copies all but the numbers and the owner, which our user namespace hides.

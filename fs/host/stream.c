@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -36,6 +37,8 @@ enum { SURE_TO_FIT = 4096 };
 #define REQUEST_ROW(name, in, out) { name, in, out },
 
 const struct filter_rule host_file_rules[] = {
+	ALLOW(mmap, "name a range to read ahead", PIN(2, PROT_NONE), PIN(3, MAP_PRIVATE)),
+	ALLOW(madvise, "read ahead", PIN(2, MADV_WILLNEED)),
 	ALLOW(preadv2, "read host files", PIN_WITHIN(5, RWF_NOWAIT)),
 	ALLOW(pwritev2, "write host files", PIN_WITHIN(5, RWF_NOWAIT | RWF_APPEND)),
 	ALLOW_ANY(fstat, "a host file's size and times"),

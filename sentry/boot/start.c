@@ -8,7 +8,6 @@
 #include "fs/disk/disk.h"
 #include "fs/goferfs/goferfs.h"
 #include "fs/host/host.h"
-#include "fs/host/ring.h"
 #include "fs/vfs/file.h"
 #include "sentry/boot/boot.h"
 #include "sentry/filter.h"
@@ -34,8 +33,6 @@ long sentry_start(enum platform_kind platform, struct limits limits)
 	TRY(log_failure(poller_init(), "cannot create the Sentry's epoll"));
 	TRY(platform_spawn(platform, syscall_prefetch_table(), machine_cpus_within(limits)));
 	TRY(log_failure(host_files_init(), "cannot set the Sentry's signals"));
-	if (!host_ring_init())
-		log_debug("the host has no io_uring");
 	struct filter_program filter;
 	TRY(log_failure(sentry_filter_compile(platform, &filter),
 			"cannot compile the Sentry's filter"));

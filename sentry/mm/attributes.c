@@ -1,6 +1,6 @@
 // Changing mappings where they are: their protection, advice, names, seals and locks.
 
-#include "fs/host/ring.h"
+#include "fs/host/io.h"
 #include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"

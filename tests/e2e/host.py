@@ -14,9 +14,9 @@ PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, PTRACE_GET_FILTER = 17, 0x4206, 0
 WAIT_ALL = 0x40000000
 # open, stat, lstat, access, socket, connect, socketpair, execve, truncate, chdir, rename, mkdir,
 # creat, unlink, readlink, chmod, chroot, mount, openat, newfstatat, unshare, open_by_handle_at,
-# setns, bpf, execveat, io_uring_setup, open_tree and openat2.
+# setns, bpf, execveat, io_uring's three, open_tree and openat2.
 NEVER_ALLOWED = {2, 4, 6, 21, 41, 42, 53, 59, 76, 80, 82, 83, 85, 87, 89, 90, 161, 165, 257, 262}
-NEVER_ALLOWED |= {272, 304, 308, 321, 322, 425, 428, 437}
+NEVER_ALLOWED |= {272, 304, 308, 321, 322, 425, 426, 427, 428, 437}
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)

@@ -310,8 +310,6 @@ class ReadsFilters:
     def check_limits(self, processes):
         """Gives the calls that the gofer may make."""
         sentry = self.read_back(processes.sentry)
-        rings = Path(f"/proc/{processes.sentry}/fd").iterdir()
-        self.assertLessEqual(sum("io_uring" in os.readlink(fd) for fd in rings), 1)
 
         # All stubs have the template's filter. One that a tracer holds, or that waits for the
         # Sentry's approval, cannot be stopped to read it.
@@ -324,7 +322,7 @@ class ReadsFilters:
         self.assertEqual((sentry | stub) & NEVER_ALLOWED, set())
 
         listing = subprocess.check_output([PICKET, "filters", "--platform", self.platform])
-        self.assertLessEqual(len(sentry | stub) + listing.count(b" IORING_OP_"), 70)
+        self.assertLessEqual(len(sentry | stub), 70)
         self.assertIn(f"== The Sentry: {len(sentry)} syscalls", listing.decode())
         gofer = self.read_back(processes.gofer)
         listed = re.findall(
