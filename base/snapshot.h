@@ -24,7 +24,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 
-enum { SNAPSHOT_VERSION = 2, SNAPSHOT_REASON_MAX = 1024 };
+enum { SNAPSHOT_VERSION = 3, SNAPSHOT_REASON_MAX = 1024 };
 
 struct snapshot;
 

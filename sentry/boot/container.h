@@ -16,7 +16,7 @@ struct container {
 	struct ref ref;
 	struct list_node retired_node;
 	struct account account; // which also tells its tasks from others
-	struct guest_cgroup cgroup;
+	struct container_cgroup cgroup;
 	struct fork_server *fork_server; // NULL for the first, which shares the Sentry's cgroup
 	pid_t first_thread; // of a member: the Sentry's thread that starts all its others
 	struct cred *root;  // of its user namespace; builds the mounts

@@ -23,10 +23,10 @@
 #include "sentry/namespace/cgroup.h"
 
 // Gives a container its tree, owned by `owner`, and a namespace that has all of it.
-MUST_USE long cgroup_tree_new(struct account *account, struct guest_cgroup *container,
+MUST_USE long cgroup_tree_new(struct account *account, struct container_cgroup *container,
 			      const struct cred *owner, struct cgroup_ns **out);
 // Any process that is left goes to the root.
-void cgroup_tree_remove(struct guest_cgroup *container);
+void cgroup_tree_remove(struct container_cgroup *container);
 
 // A filesystem_maker, for a task. It shows its cgroup namespace.
 MUST_USE long cgroupfs_make(const struct mount_request *request, struct inode **root);

@@ -65,7 +65,7 @@ static int64_t setting_of(const struct cgroup *cgroup, enum cgroup_setting setti
 {
 	if (cgroup->parent)
 		return cgroup->settings[setting];
-	const struct limits *given = &container_of(cgroup, struct guest_cgroup, root)->limits;
+	const struct limits *given = &container_of(cgroup, struct container_cgroup, root)->limits;
 	const int64_t limits[CGROUP_SETTINGS] = { [CPU_QUOTA_US] = given->cpu_quota_us,
 						  [CPU_PERIOD_US] = given->cpu_period_us,
 						  [MEMORY_MAX] = given->memory,

@@ -301,7 +301,7 @@ static void show_options(struct filesystem *fs, struct text *out)
 	text_printf(out, ",nsdelegate");
 }
 
-long cgroup_tree_new(struct account *account, struct guest_cgroup *container,
+long cgroup_tree_new(struct account *account, struct container_cgroup *container,
 		     const struct cred *owner, struct cgroup_ns **out)
 {
 	static const struct filesystem_ops ops = { "cgroup2", CGROUP2_SUPER_MAGIC,
@@ -333,7 +333,7 @@ static bool remove_a_leaf(struct cgroup *cgroup)
 	return true;
 }
 
-void cgroup_tree_remove(struct guest_cgroup *container)
+void cgroup_tree_remove(struct container_cgroup *container)
 {
 	while (remove_a_leaf(&container->root))
 		continue;

@@ -32,7 +32,7 @@ static long make_text(struct file *file)
 	struct control_access access = access_of(file);
 	if (!access.file->show || !access.task)
 		return -EINVAL;
-	if (access.file->measures_memory && access.cgroup == &access.task->cgroup->root)
+	if (access.file->measures_memory && access.cgroup == &access.task->container->root)
 		access.memory = memory_measure(access.task);
 	else if (access.file->measures_memory)
 		TRY(cgroup_measure_memory(access.cgroup, &access.memory));

@@ -1,5 +1,7 @@
 #include "sentry/file/io.h"
 
+#include <linux/magic.h>
+
 #include "sentry/socket/socket.h"
 #include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
@@ -14,7 +16,7 @@ static long count_io(long result, _Atomic uint64_t *calls, _Atomic uint64_t *byt
 
 long task_read(struct task *t, struct file *file, struct iobuf *buf, off_t *pos, unsigned flags)
 {
-	struct io_counters *counters = &t->process->io;
+	struct io_counters *counters = &t->io;
 	struct file_io io = { .buf = buf, .pos = pos, .flags = flags, .sleep = task_sleep };
 	long result = file_read(file, &io);
 	return count_io(result, &counters->reads, &counters->read_bytes);
@@ -22,7 +24,7 @@ long task_read(struct task *t, struct file *file, struct iobuf *buf, off_t *pos,
 
 long task_write(struct task *t, struct file *file, struct iobuf *buf, off_t *pos, unsigned flags)
 {
-	struct io_counters *counters = &t->process->io;
+	struct io_counters *counters = &t->io;
 	struct file_io io = { .buf = buf,
 			      .pos = pos,
 			      .flags = flags,
@@ -30,6 +32,10 @@ long task_write(struct task *t, struct file *file, struct iobuf *buf, off_t *pos
 			      .cred = t->cred,
 			      .sleep = task_sleep };
 	long result = file_write(file, &io);
+	long magic = file->inode->fs->ops->magic;
+	if (result > 0 && S_ISREG(file->inode->attr.mode) &&
+	    (magic == V9FS_MAGIC || magic == OVERLAYFS_SUPER_MAGIC))
+		counters->stored_bytes += (uint64_t)result;
 	// Of sockets, only a stream raises SIGPIPE.
 	if (io.signal && (!socket_of(file) || socket_of(file)->type == SOCK_STREAM))
 		signal_send_self(t, io.signal);

@@ -122,6 +122,8 @@ static void inherit_locked(struct task *t, struct task *child, const struct clon
 	child->clear_child_tid = flags & CLONE_CHILD_CLEARTID ? request->child_tid : gaddr_of(0);
 	child->vfork_parent = flags & CLONE_VFORK ? t : NULL;
 	child->personality = t->personality;
+	child->login_uid = t->login_uid;
+	child->login_session = t->login_session;
 	child->has_poison_policy = t->has_poison_policy;
 	child->dies_early_of_poison = t->dies_early_of_poison;
 	child->memory_policy = t->memory_policy;
@@ -200,7 +202,7 @@ static long publish_child(struct task *t, struct task *child, const struct clone
 	if (request->cgroup)
 		TRY(cgroup_for_child_locked(t, request->cgroup, request->flags & CLONE_THREAD,
 					    &cgroup));
-	child->cgroup = t->cgroup;
+	child->container = t->container;
 	child->process->cgroup = cgroup;
 	if (t->perf)
 		TRY(perf_inherit_locked(t, child, request->flags & CLONE_THREAD));

@@ -122,7 +122,7 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	struct regs regs;
 	TRY(fork_server_take(t->fork_server, &thread));
 	TRY(build_beside(t, thread, &image, &regs, &mm));
-	if (*t->cgroup->container_id) // for `docker top`
+	if (*t->container->container_id) // for `docker top`
 		guest_thread_set_title(thread, request->arguments->strings.data,
 				       request->arguments->argc);
 	mm->dumpable = false; // until the credentials match it

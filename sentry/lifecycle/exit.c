@@ -135,8 +135,9 @@ static bool leave_process(struct task *t)
 	seccomp_filter_put(atomic_exchange(&t->seccomp, NULL)); // its listener may hang up now
 	bequeath_children_locked(t);
 	struct usage usage = task_usage_locked(t);
+	io_counters_add(&process->io, &t->io);
 	usage_add(&process->exited_usage, usage);
-	usage_add(&t->cgroup->exited_usage, usage);
+	usage_add(&t->container->exited_usage, usage);
 	usage_add(&origin_of(t)->exited_usage, usage);
 	signal_queue_discard_locked(&t->signals.queue, ~(sigbits)0);
 	signal_recheck_locked(t);

@@ -159,8 +159,8 @@ static long new_process(const struct launch *launch, sigbits ignored, struct pro
 	t->fs = fs_context_get(launch->fs);
 	t->scheduling = launch->scheduling;
 	t->fork_server = launch->fork_server;
-	t->cgroup = launch->cgroup ?: t->cgroup;
-	process->oom_score_adj = t->cgroup->oom_score_adj;
+	t->container = launch->cgroup ?: t->container;
+	process->oom_score_adj = t->container->oom_score_adj;
 	t->handlers = launch->handlers;
 	t->must_see_syscalls = syscall_trace_is_enabled() || published_is_turned_off();
 	t->no_new_privs = launch->no_new_privs;

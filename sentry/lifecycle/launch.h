@@ -10,8 +10,8 @@ struct launch {
 	const char *program; // NULL if it is argv[0]
 	struct account *account;
 	struct fork_server
-		*fork_server;	     // may be NULL; must outlive all that is charged to the account
-	struct guest_cgroup *cgroup; // likewise
+		*fork_server; // may be NULL; must outlive all that is charged to the account
+	struct container_cgroup *cgroup; // likewise
 	syscall_handler *const *handlers;
 	struct cred *cred;
 	struct fdtable *fds;

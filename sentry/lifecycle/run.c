@@ -81,7 +81,7 @@ void task_run(struct task *t)
 		// A deferred change (mm/deferred.h) ends its syscall only in the next run, so that
 		// comes first.
 		if (!t->deferred.pending) {
-			if (unlikely(t->cgroup->throttle.is_on))
+			if (unlikely(t->container->throttle.is_on))
 				throttle_wait(t);
 			if (unlikely(t->perf))
 				perf_sample_if_due(t);

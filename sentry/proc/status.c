@@ -11,6 +11,7 @@
 #include "sentry/system/load.h"
 #include "sentry/system/priority.h"
 #include "sentry/system/usage.h"
+#include "sentry/task/life.h"
 #include "sentry/task/signal.h"
 #include "sentry/tty/tty.h"
 
@@ -313,13 +314,23 @@ long proc_show_limits(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
-// Only the host knows what reaches a disk, so those counts are 0.
+// The host does not tell for whom it read a disk, unless that was for a page fault.
 long proc_show_io(const struct proc_view *view, struct text *out)
 {
-	const struct io_counters *io = &view->task->process->io;
-	text_printf(out, "rchar: %lu\nwchar: %lu\nsyscr: %lu\nsyscw: %lu\n", io->read_bytes,
-		    io->written_bytes, io->reads, io->writes);
-	text_printf(out, "read_bytes: 0\nwrite_bytes: 0\ncancelled_write_bytes: 0\n");
+	struct process *process = view->task->process;
+	struct usage usage = view->whole_process ? process_usage(process) : task_usage(view->task);
+	struct io_counters io = { 0 };
+	GUARD(&tasks_lock);
+	io_counters_add(&io, view->whole_process ? &process->io : &view->task->io);
+	if (view->whole_process) {
+		usage_add(&usage, process->children_usage);
+		LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
+			io_counters_add(&io, &thread->io);
+	}
+	text_printf(out, "rchar: %lu\nwchar: %lu\nsyscr: %lu\nsyscw: %lu\n", io.read_bytes,
+		    io.written_bytes, io.reads, io.writes);
+	text_printf(out, "read_bytes: %lu\nwrite_bytes: %lu\ncancelled_write_bytes: 0\n",
+		    usage.counts.major_faults * ABI_PAGE, io.stored_bytes);
 	return 0;
 }
 

@@ -1,4 +1,5 @@
 // /proc/PID and /proc/PID/task/TID.
+#include <limits.h>
 #include <linux/oom.h>
 #include <string.h>
 
@@ -239,6 +240,42 @@ static long store_old_oom_adjustment(const struct proc_view *view, const char *t
 						: value * OOM_ADJUSTMENT_MAX / -OOM_DISABLE);
 }
 
+static long show_login_uid(const struct proc_view *view, struct text *out)
+{
+	GUARD(&tasks_lock);
+	const struct task *task = view->task;
+	text_printf(out, "%u",
+		    task->login_session ? cred_show_uid(view->opener, task->login_uid) : ID_NONE);
+	return 0;
+}
+
+static long show_login_session(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%u", READ_ONCE(view->task->login_session) ?: UINT_MAX);
+	return 0;
+}
+
+// Anyone may set it once. Each login begins a session.
+static long store_login_uid(const struct proc_view *view, const char *text)
+{
+	static unsigned last_session; // under tasks_lock
+	struct task *t = view->reader;
+	long given;
+	TRY(view->task == t ? proc_parse_number(text, &given) : -EPERM);
+	uid_t uid = id_to_global(&view->opener->user_ns->uids, (uid_t)given);
+	if (given < 0 || given > ID_NONE || (uid == ID_NONE && given != ID_NONE))
+		return -EINVAL;
+	if (t->login_session && !cred_capable(t->cred, CAP_AUDIT_CONTROL))
+		return -EPERM;
+	GUARD(&tasks_lock);
+	if (!last_session) // a snapshot may have brought some
+		TASK_FOR_EACH_LOCKED(other, pid_ns_first(t))
+			last_session = MAX(last_session, other->login_session);
+	t->login_uid = uid;
+	t->login_session = uid == ID_NONE ? 0 : (++last_session ?: ++last_session);
+	return 0;
+}
+
 static long show_timers(const struct proc_view *view, struct text *out)
 {
 	posix_timers_show(view->task->process, view->ns, out);
@@ -325,6 +362,8 @@ static const struct proc_entry task_entries[] = {
 	PROC_FILE("gid_map", 0644, show_id_map, .store = store_id_map, .argument = GID_MAP),
 	PROC_FILE("io", 0400, proc_show_io, .inspects = true),
 	PROC_FILE("limits", 0444, proc_show_limits),
+	PROC_FILE("loginuid", 0644, show_login_uid, .store = store_login_uid,
+		  .seeks_by_size = true),
 	PROC_FILE("maps", 0444, proc_show_maps, .inspects = true, .ioctl = proc_query_maps),
 	{ "mem", S_IFREG | 0600, .open = proc_open_mem },
 	PROC_FILE("mountinfo", 0444, show_mounts, .follows_mounts = true,
@@ -347,6 +386,7 @@ static const struct proc_entry task_entries[] = {
 	PROC_LINK("root", .inspects = true, .jump = jump_to_root),
 	PROC_FILE("sched", 0444, proc_show_sched),
 	PROC_FILE("schedstat", 0444, proc_show_schedstat),
+	PROC_FILE("sessionid", 0444, show_login_session, .seeks_by_size = true),
 	PROC_FILE("setgroups", 0644, show_setgroups, .store = store_setgroups),
 	PROC_FILE("smaps", 0444, proc_show_smaps, .inspects = true),
 	PROC_FILE("smaps_rollup", 0444, proc_show_smaps_rollup, .inspects = true),

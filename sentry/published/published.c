@@ -74,7 +74,7 @@ void published_after_run(struct task *t)
 	}
 	if (!mm_catch_up(t->mm))
 		t->waiter.killed = true;
-	__auto_type io = &t->process->io;
+	__auto_type io = &t->io;
 	count_io(&answers->reads, &t->published.reads, &io->reads, &io->read_bytes);
 	count_io(&answers->writes, &t->published.writes, &io->writes, &io->written_bytes);
 	if (task_uses_mirror(t))

@@ -14,7 +14,7 @@
 // The sandbox that is saved, or the empty one that is restored into. All is borrowed.
 struct sandbox_parts {
 	struct account *account;
-	struct guest_cgroup *cgroup;
+	struct container_cgroup *cgroup;
 	struct fork_server *fork_server;
 	syscall_handler *const *handlers;
 	struct user_ns *users;

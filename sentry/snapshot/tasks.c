@@ -86,6 +86,12 @@ static long code_signals_locked(struct snapshot *s, struct task *t)
 	return snapshot_signal_queue_locked(s, &signals->queue);
 }
 
+static long code_io(struct snapshot *s, struct io_counters *io)
+{
+	TRY(SNAP(s, io->read_bytes, io->written_bytes, io->reads, io->writes));
+	return s->version >= 3 ? SNAP(s, io->stored_bytes) : 0;
+}
+
 static long code_settings_locked(struct snapshot *s, struct task *t)
 {
 	struct scheduling *scheduling = &t->scheduling;
@@ -99,6 +105,8 @@ static long code_settings_locked(struct snapshot *s, struct task *t)
 	TRY(memory_policy_snapshot(s, &t->memory_policy));
 	if (s->version >= 2)
 		TRY(SNAP(s, t->has_poison_policy, t->dies_early_of_poison));
+	if (s->version >= 3)
+		TRY(SNAP(s, t->login_uid, t->login_session) ?: code_io(s, &t->io));
 	TRY(snapshot_bytes(s, t->name, sizeof t->name - 1));
 	struct usage usage = task_usage_locked(t);
 	TRY(code_usage(s, &usage));
@@ -137,7 +145,7 @@ static long make_task(struct snapshot *s, const struct birth *birth, bool is_idl
 		return -ENOMEM;
 	t->process = process_get(birth->process);
 	t->is_idle = is_idle;
-	t->cgroup = is_idle ? t->cgroup : birth->parts->cgroup;
+	t->container = is_idle ? t->container : birth->parts->cgroup;
 	t->fork_server = birth->parts->fork_server;
 	t->handlers = birth->parts->handlers;
 	t->must_see_syscalls = syscall_trace_is_enabled() || published_is_turned_off();
@@ -193,7 +201,7 @@ static long code_process_fields_locked(struct snapshot *s, struct process *p)
 {
 	TRY(SNAP(s, p->started_at, p->exit_signal, p->wait_status, p->oom_score_adj,
 		 p->is_subreaper, p->has_execed, p->parent_has_execed));
-	TRY(SNAP(s, p->io.read_bytes, p->io.written_bytes, p->io.reads, p->io.writes));
+	TRY(code_io(s, &p->io));
 	for (int resource = 0; resource < RLIM_NLIMITS; resource++)
 		TRY(SNAP(s, p->limits[resource].rlim_cur, p->limits[resource].rlim_max));
 	TRY(code_usage(s, &p->exited_usage) ?: code_usage(s, &p->children_usage));

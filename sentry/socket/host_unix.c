@@ -233,13 +233,13 @@ static void take_turn(struct timer *turn)
 
 static void tell_once(struct task *t, const char *path, const char *what)
 {
-	if (!atomic_exchange(&t->cgroup->told_of_host_socket, true))
+	if (!atomic_exchange(&t->container->told_of_host_socket, true))
 		log_warning("the socket %s %s", path, what);
 }
 
 static bool may_lead_outside(struct task *t, const struct socket *socket)
 {
-	return *t->cgroup->container_id && socket->family == AF_UNIX;
+	return *t->container->container_id && socket->family == AF_UNIX;
 }
 
 static long ask_gofer(struct task *t, const char *text, hostfd *out)

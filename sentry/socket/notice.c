@@ -44,8 +44,8 @@ void socket_notice(struct task *t, const struct socket *socket, const char *kind
 		   const struct socket_address *to, long result)
 {
 	bool may_miss_host = to && to->family == AF_UNIX && result == -ECONNREFUSED &&
-			     socket->type != SOCK_STREAM && *t->cgroup->container_id &&
-			     !t->cgroup->told_of_host_socket;
+			     socket->type != SOCK_STREAM && *t->container->container_id &&
+			     !t->container->told_of_host_socket;
 	if (!may_miss_host && !(to && audit_sink))
 		return;
 	char text[TEXT_SIZE];
@@ -53,7 +53,7 @@ void socket_notice(struct task *t, const struct socket *socket, const char *kind
 	if (audit_sink)
 		audit_note(t, kind, result, text, NULL, 0);
 	if (may_miss_host && is_on_host(t, text) &&
-	    !atomic_exchange(&t->cgroup->told_of_host_socket, true))
+	    !atomic_exchange(&t->container->told_of_host_socket, true))
 		log_warning("nothing in the sandbox listens at %s, and only stream sockets on a "
 			    "volume can reach the host or another sandbox",
 			    text);

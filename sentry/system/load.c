@@ -17,11 +17,11 @@ static const uint64_t load_decay[LOAD_AVERAGES] = { 1884, 2014, 2037 };
 // Visits the tasks of one container. Its pid namespace may hold those of others too.
 #define CGROUP_FOR_EACH_LOCKED(item, t)             \
 	TASK_FOR_EACH_LOCKED(item, pid_ns_first(t)) \
-		if (item->cgroup == (t)->cgroup)
+		if (item->container == (t)->container)
 
 static struct usage usage_measure_locked(const struct task *t)
 {
-	struct usage total = t->cgroup->exited_usage;
+	struct usage total = t->container->exited_usage;
 	CGROUP_FOR_EACH_LOCKED(task, t)
 		if (!task->exited)
 			usage_add(&total, task_usage_locked(task));
@@ -55,7 +55,7 @@ struct usage usage_count(const struct task *t)
 // Nothing samples the run queue, so the load since the last look is the CPU time that was used.
 static void loads_update_locked(const struct task *t)
 {
-	struct guest_cgroup *latest = t->cgroup;
+	struct container_cgroup *latest = t->container;
 	int64_t now = clock_read(CLOCK_BOOTTIME);
 	if (!latest->sampled_at)
 		latest->sampled_at = task_from_locked(pid_ns_first(t), 0)->started_at;
@@ -77,14 +77,14 @@ static void loads_update_locked(const struct task *t)
 struct activity activity_measure(const struct task *t)
 {
 	GUARD(&tasks_lock);
-	struct activity activity = { .forks = t->cgroup->forks };
+	struct activity activity = { .forks = t->container->forks };
 	CGROUP_FOR_EACH_LOCKED(task, t) {
 		activity.tasks++;
 		activity.running += task_state_locked(task) == 'R';
 	}
 	loads_update_locked(t);
 	for (int i = 0; i < LOAD_AVERAGES; i++)
-		activity.loads[i] = t->cgroup->loads[i];
+		activity.loads[i] = t->container->loads[i];
 	return activity;
 }
 
@@ -103,7 +103,7 @@ static struct mm *mm_next(const struct task *t, pid_t *number)
 	GUARD(&tasks_lock);
 	for (struct task *task; (task = task_from_locked(ns, *number));) {
 		*number = pid_number(task->pid, ns) + 1;
-		if (task->mm && task->cgroup == t->cgroup &&
+		if (task->mm && task->container == t->container &&
 		    task->process->threads.first == &task->thread_node)
 			return mm_get(task->mm);
 	}
@@ -115,8 +115,8 @@ struct memory_use memory_measure(const struct task *t)
 	int64_t now = clock_now();
 	{
 		GUARD(&tasks_lock);
-		if (now < t->cgroup->memory_expires)
-			return t->cgroup->memory;
+		if (now < t->container->memory_expires)
+			return t->container->memory;
 	}
 	struct memory_use use = { .kernel = t->account->used,
 				  .total = machine_memory_within(limits_of(t)) };
@@ -134,7 +134,7 @@ struct memory_use memory_measure(const struct task *t)
 	use.used = MIN(use.anonymous + use.shared + use.kernel, use.total);
 	use.free = use.total - use.used;
 	GUARD(&tasks_lock);
-	t->cgroup->memory = use;
-	t->cgroup->memory_expires = now + MEMORY_MAX_AGE;
+	t->container->memory = use;
+	t->container->memory_expires = now + MEMORY_MAX_AGE;
 	return use;
 }

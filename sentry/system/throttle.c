@@ -13,11 +13,11 @@ static _Thread_local int64_t charged_ns, charged_at;
 
 void throttle_charge(struct task *t)
 {
-	if (!t->cgroup->throttle.is_on)
+	if (!t->container->throttle.is_on)
 		return;
 	int64_t used = clock_read(CLOCK_THREAD_CPUTIME_ID);
 	if (charged_ns || t->fork_server) // the first container's may be from before the pod
-		t->cgroup->throttle.sentry_ns += used - charged_ns;
+		t->container->throttle.sentry_ns += used - charged_ns;
 	charged_ns = used;
 }
 
@@ -25,7 +25,7 @@ void throttle_charge(struct task *t)
 static void recall_others_locked(struct task *t)
 {
 	TASK_FOR_EACH_LOCKED(other, pid_ns_first(t))
-		if (other != t && other->cgroup == t->cgroup && other->thread &&
+		if (other != t && other->container == t->container && other->thread &&
 		    !guest_thread_is_parked(other->thread))
 			guest_thread_recall(other->thread);
 }
@@ -34,7 +34,7 @@ static void recall_others_locked(struct task *t)
 // only computes is never held up by both.
 static void look(struct task *t, struct limits limits, int64_t period)
 {
-	struct cpu_throttle *it = &t->cgroup->throttle;
+	struct cpu_throttle *it = &t->container->throttle;
 	int64_t gofer_ns = 0;
 	GOFER_REPLY(reply, &gofer_ns, sizeof gofer_ns);
 	IGNORE(gofer_call(it->gofer, &(struct gofer_request){ GOFER_CPU_TIME }, &reply));
@@ -49,7 +49,7 @@ static void look(struct task *t, struct limits limits, int64_t period)
 	it->used_ns = used;
 	it->looked_at = now;
 	it->is_over = it->credit_ns < 0;
-	double busy_cpus = (double)MIN((int64_t)machine.cpus, 2 * t->cgroup->root.tasks);
+	double busy_cpus = (double)MIN((int64_t)machine.cpus, 2 * t->container->root.tasks);
 	double until_change = it->is_over ? -it->credit_ns / rate : it->credit_ns / busy_cpus;
 	it->next_look = now + MAX((int64_t)MIN(until_change, (double)period), LOOK_INTERVAL_MIN);
 	if (it->is_over)
@@ -59,7 +59,7 @@ static void look(struct task *t, struct limits limits, int64_t period)
 // One task looks for all. The others go by the last result meanwhile.
 static void look_if_due(struct task *t, int64_t now)
 {
-	struct cpu_throttle *it = &t->cgroup->throttle;
+	struct cpu_throttle *it = &t->container->throttle;
 	int64_t due = it->next_look;
 	if (now < due ||
 	    !atomic_compare_exchange_strong(&it->next_look, &due, now + LOOK_INTERVAL_MIN))
@@ -71,8 +71,8 @@ static void look_if_due(struct task *t, int64_t now)
 
 void throttle_wait(struct task *t)
 {
-	struct cpu_throttle *it = &t->cgroup->throttle;
-	while (it->is_on && READ_ONCE(t->cgroup->limits.cpu_quota_us)) {
+	struct cpu_throttle *it = &t->container->throttle;
+	while (it->is_on && READ_ONCE(t->container->limits.cpu_quota_us)) {
 		int64_t now = clock_now();
 		if (now - charged_at >= CHARGE_INTERVAL) {
 			charged_at = now;

@@ -24,7 +24,7 @@ static void take_last_counts(void *argument, struct stub_counts rest)
 	usage_add(&t->past_usage, more);
 	if (t->exited) {
 		usage_add(&t->process->exited_usage, more);
-		usage_add(&t->cgroup->exited_usage, more);
+		usage_add(&t->container->exited_usage, more);
 		usage_add(&origin_of(t)->exited_usage, more);
 	}
 	for (struct process *up = t->process->reaper; up; up = up->reaper)
@@ -47,6 +47,7 @@ void usage_reap_locked(struct process *parent, struct process *child)
 	struct usage usage = child->exited_usage;
 	usage_add(&usage, child->children_usage);
 	usage_add(&parent->children_usage, usage);
+	io_counters_add(&parent->io, &child->io);
 	if (usage.stubs_counted < usage.stubs_left)
 		child->reaper = process_get(parent);
 }

@@ -34,7 +34,7 @@ void audit_note(struct task *t, const char *kind, long result, const char *subje
 	struct event_text event = { 0 };
 	const struct pid *pid = t->process->pid;
 	event.len = (size_t)snprintf(event.bytes, sizeof event.bytes, "%s\n%s\n%d\n%u\n%ld", kind,
-				     t->cgroup->container_id, pid_number(pid, pid_ns_first(t)),
+				     t->container->container_id, pid_number(pid, pid_ns_first(t)),
 				     t->cred->euid, MIN(result, 0L));
 	add_line(&event, subject);
 	for (; count && event.len < sizeof event.bytes - 1; count--, more += strlen(more) + 1)

@@ -70,7 +70,7 @@ void cgroup_count_event_locked(struct cgroup *cgroup, enum cgroup_counter counte
 	}
 }
 
-static bool is_full_locked(const struct guest_cgroup *container)
+static bool is_full_locked(const struct container_cgroup *container)
 {
 	return container->limits.tasks && container->root.tasks >= container->limits.tasks;
 }
@@ -78,7 +78,7 @@ static bool is_full_locked(const struct guest_cgroup *container)
 bool cgroup_admits_locked(const struct task *t)
 {
 	CGROUP_FOR_EACH_UP(up, t->process->cgroup) {
-		if (up->parent ? up->tasks < up->settings[PIDS_MAX] : !is_full_locked(t->cgroup))
+		if (up->parent ? up->tasks < up->settings[PIDS_MAX] : !is_full_locked(t->container))
 			continue;
 		cgroup_count_event_locked(up, PIDS_MAX_EVENTS, PIDS_EVENTS);
 		return false;
@@ -165,7 +165,7 @@ void task_stay_held_locked(struct task *t)
 	t->stays_held = false;
 }
 
-static bool is_full(const struct guest_cgroup *container)
+static bool is_full(const struct container_cgroup *container)
 {
 	GUARD(&tasks_lock);
 	return is_full_locked(container);
@@ -174,8 +174,8 @@ static bool is_full(const struct guest_cgroup *container)
 void cgroup_explain_refusal(const struct task *t)
 {
 	struct origin *origin = t->process->origin;
-	if (!is_full(t->cgroup) ||
-	    atomic_exchange(origin ? &origin->told_of_tasks : &t->cgroup->told_of_tasks, true))
+	if (!is_full(t->container) ||
+	    atomic_exchange(origin ? &origin->told_of_tasks : &t->container->told_of_tasks, true))
 		return;
 	journal_note(JOURNAL_DENIED, "a new process or thread\na higher --pids");
 	log_warning("denied a new process or thread; allow it with a higher --pids, or pids limit");

@@ -92,7 +92,7 @@ struct cpu_throttle {
 };
 
 // What the tasks of one container may use, and what they have used.
-struct guest_cgroup {
+struct container_cgroup {
 	// These two never change.
 	char container_id[128];
 	int oom_score_adj; // of the processes that are started from outside
@@ -115,7 +115,7 @@ struct guest_cgroup {
 static inline struct limits limits_of(const struct task *t)
 {
 	GUARD(&tasks_lock);
-	return t->cgroup->limits;
+	return t->container->limits;
 }
 
 // Each declares `item`. They visit a cgroup and its ancestors; a subtree, parents first; and the

@@ -42,8 +42,8 @@ struct task *task_new(struct account *account)
 	}
 	ref_init(&t->ref);
 	t->account = account;
-	static struct guest_cgroup unlimited;
-	t->cgroup = &unlimited;
+	static struct container_cgroup unlimited;
+	t->container = &unlimited;
 	t->started_at = clock_read(CLOCK_BOOTTIME);
 	t->syscall_nr = -1;
 	return t;
@@ -95,7 +95,7 @@ void process_put(struct process *process)
 
 static bool has_room_locked(struct task *t)
 {
-	t->process->cgroup = t->process->cgroup ?: &t->cgroup->root;
+	t->process->cgroup = t->process->cgroup ?: &t->container->root;
 	return tasks_alive < TASKS_MAX && cgroup_admits_locked(t);
 }
 
@@ -126,7 +126,7 @@ long task_link_as_locked(struct task *t, struct pid *pid)
 	}
 	tasks_alive++;
 	cgroup_count_tasks_locked(process->cgroup, 1, 1);
-	t->cgroup->forks++;
+	t->container->forks++;
 	return 0;
 }
 
@@ -344,6 +344,15 @@ struct usage task_usage_locked(const struct task *t)
 	usage_add(&usage, t->past_usage);
 	usage.sleeps = t->waiter.sleeps + (t->thread ? guest_thread_parkings(t->thread) : 0);
 	return usage;
+}
+
+void io_counters_add(struct io_counters *sum, const struct io_counters *more)
+{
+	sum->read_bytes += more->read_bytes;
+	sum->written_bytes += more->written_bytes;
+	sum->reads += more->reads;
+	sum->writes += more->writes;
+	sum->stored_bytes += more->stored_bytes;
 }
 
 struct usage process_usage_locked(const struct process *process)

@@ -60,6 +60,7 @@ struct scheduling {
 
 struct io_counters {
 	_Atomic uint64_t read_bytes, written_bytes, reads, writes;
+	_Atomic uint64_t stored_bytes; // those that were written to a file on a disk
 };
 
 // For a process that was launched from outside.
@@ -79,8 +80,8 @@ struct process {
 	int64_t started_at; // CLOCK_BOOTTIME
 	struct waitq child_changed;
 	struct waitq signal_queued; // woken with POLLIN, for signalfd
-	struct io_counters io;
-	struct origin *origin; // a reference, or NULL; see origin.h
+	struct io_counters io;	    // of its threads that have gone, and of reaped children
+	struct origin *origin;	    // a reference, or NULL; see origin.h
 
 	// Under tasks_lock.
 	struct task *leader; // weak; stays, as a zombie, until the process is reaped
@@ -133,9 +134,9 @@ struct task {
 	struct ref ref;
 	struct process *process;
 	struct account *account;
-	struct fork_server *fork_server;  // its container's, or NULL
-	struct guest_cgroup *cgroup;	  // its container's
-	syscall_handler *const *handlers; // by syscall number
+	struct fork_server *fork_server;    // its container's, or NULL
+	struct container_cgroup *container; // unlike process->cgroup, it never changes
+	syscall_handler *const *handlers;   // by syscall number
 	struct waiter waiter;
 	int64_t started_at; // CLOCK_BOOTTIME
 
@@ -143,6 +144,7 @@ struct task {
 	struct regs regs;
 	long syscall_nr; // -1 outside a syscall
 	struct restart restart;
+	struct io_counters io;
 	struct deferred_change deferred;
 	struct published_state published;
 	gaddr set_child_tid, clear_child_tid, robust_list;
@@ -179,6 +181,8 @@ struct task {
 	bool stays_held;       // it sleeps because its process is_held
 	bool is_idle;	       // the pid 1 that runs nothing
 	char name[TASK_NAME_SIZE];
+	uid_t login_uid;
+	unsigned login_session; // 0 if it has no login_uid
 	int parent_death_signal;
 	int exit_status;	  // of this thread alone
 	atomic_bool no_new_privs; // another thread can set it, along with a filter
@@ -244,5 +248,6 @@ char task_state_locked(const struct task *t);
 // CPU time is the stub's, read from the host.
 struct usage task_usage_locked(const struct task *t);
 struct usage process_usage_locked(const struct process *process);
+void io_counters_add(struct io_counters *sum, const struct io_counters *more);
 
 bool group_is_orphaned_locked(struct pid *group);
