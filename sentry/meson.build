@@ -19,6 +19,7 @@ sources += files(
   'boot/snapshot.c',
   'boot/spec.c',
   'boot/start.c',
+  'cgroup/cpu.c',
   'cgroup/device_program.c',
   'cgroup/devices.c',
   'cgroup/files.c',

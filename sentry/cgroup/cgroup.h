@@ -12,7 +12,8 @@
 // - Device rules are small eBPF programs, run at each open and mknod of a device (devices.c).
 //
 // A cgroup is part of its directory's inode, and lives as long. rules.c has what may be done to the
-// tree, files.c the control files, text.c an open one, and fs.c the inodes.
+// tree, cpu.c what cpu.max and cpu.weight do, files.c the control files, text.c an open one, and
+// fs.c the inodes.
 //
 // Locking: tasks_lock covers every cgroup. An inode is never dropped under it.
 // Linux:   as mounted with nsdelegate. No cgroup is threaded, and the root may have both processes

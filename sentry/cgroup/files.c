@@ -22,7 +22,7 @@ static const struct {
 	[CGROUP_FREEZE] = { CORE, 0, 0, 1, ERANGE },
 	[CPU_QUOTA_US] = { CPU, CGROUP_NO_LIMIT, CPU_PERIOD_MIN_US, CPU_QUOTA_MAX_US, EINVAL },
 	[CPU_PERIOD_US] = { CPU, 100000, CPU_PERIOD_MIN_US, CPU_PERIOD_MAX_US, EINVAL },
-	[CPU_WEIGHT] = { CPU, 100, 1, 10000, ERANGE },
+	[CPU_WEIGHT] = { CPU, CPU_WEIGHT_DEFAULT, 1, 10000, ERANGE },
 	[CPUSET_HAS_NODE] = { CPUSET },
 	[MEMORY_MIN] = { MEMORY },
 	[MEMORY_LOW] = { MEMORY },
@@ -60,8 +60,7 @@ static long parse_setting(const char *text, enum cgroup_setting setting, int64_t
 	return fits ? 0 : -settings[setting].error;
 }
 
-// The root's are the container's limits.
-static int64_t setting_of(const struct cgroup *cgroup, enum cgroup_setting setting)
+int64_t cgroup_setting_of(const struct cgroup *cgroup, enum cgroup_setting setting)
 {
 	if (cgroup->parent)
 		return cgroup->settings[setting];
@@ -83,7 +82,7 @@ static void show_number(struct text *out, int64_t value, char end)
 
 static void show_setting(const struct control_access *access, struct text *out)
 {
-	show_number(out, setting_of(access->cgroup, access->file->argument), '\n');
+	show_number(out, cgroup_setting_of(access->cgroup, access->file->argument), '\n');
 }
 
 static long set(const struct control_access *access, int64_t value)
@@ -228,8 +227,8 @@ static long store_kill(const struct control_access *access, char *text)
 
 static void show_cpu_max(const struct control_access *access, struct text *out)
 {
-	show_number(out, setting_of(access->cgroup, CPU_QUOTA_US), ' ');
-	show_number(out, setting_of(access->cgroup, CPU_PERIOD_US), '\n');
+	show_number(out, cgroup_setting_of(access->cgroup, CPU_QUOTA_US), ' ');
+	show_number(out, cgroup_setting_of(access->cgroup, CPU_PERIOD_US), '\n');
 }
 
 static long store_cpu_max(const struct control_access *access, char *text)

@@ -8,6 +8,9 @@
 enum { CGROUPS_MAX = 16384, CGROUP_DEPTH_MAX = 32 }; // in a container
 enum { CONTROL_FILES = 32, DEVICE_PROGRAMS_MAX = 64 };
 
+enum { CPU_WEIGHT_DEFAULT = 100 };
+#define SAMPLE_GAP_MIN (5 * MILLISECOND)
+
 enum controller { CPUSET, CPU, MEMORY, PIDS, CONTROLLERS, CORE = CONTROLLERS };
 enum { ALL_CONTROLLERS = (1 << CONTROLLERS) - 1 };
 
@@ -35,7 +38,11 @@ struct cgroup_dir {
 	uint32_t attach_flags;
 
 	// The monitor's, also under tasks_lock.
-	int64_t cpu_sampled_at, cpu_used_ns, cpu_credit_ns;
+	struct cpu_bucket bucket;
+	struct tree_node turn_node; // its key is the virtual runtime
+	int64_t weighed_ns, out_of_turn_ns;
+	uint64_t least_runtime; // of its runnable children
+	bool gives_turns;
 	int64_t memory_due, memory_used, pause_ends;
 };
 
@@ -73,6 +80,8 @@ extern const struct control_file control_files[CONTROL_FILES];
 enum { PROCS_FILE = 0 };
 // Whether writing what it shows brings back its state.
 bool control_file_is_setting(const struct control_file *file);
+// The root's are the container's limits.
+int64_t cgroup_setting_of(const struct cgroup *cgroup, enum cgroup_setting setting);
 void cgroup_reset_settings(struct cgroup *cgroup, enum controller controller);
 
 // rules.c
@@ -109,10 +118,17 @@ struct control_inode {
 };
 long control_file_open(struct inode *inode, struct file *file);
 
-// monitor.c
-MUST_USE long cgroup_monitor_start(void);
+// cpu.c
 // Of its whole subtree.
 struct usage cgroup_usage_locked(struct cgroup *top);
+bool cgroup_has_own_weight_locked(const struct cgroup *cgroup);
+// The first settles its bucket, and the second holds or releases its children by their weights.
+// Each gives when it is next due.
+int64_t cgroup_sample_cpu_locked(struct cgroup_dir *dir, int64_t now);
+int64_t cgroup_give_turns_locked(struct cgroup_dir *dir, int64_t now);
+
+// monitor.c
+MUST_USE long cgroup_monitor_start(void);
 MUST_USE long cgroup_measure_memory(struct cgroup *top, struct memory_use *out);
 
 // devices.c

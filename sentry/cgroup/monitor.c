@@ -3,98 +3,24 @@
 // Theory of operation
 //
 // The host counts for each stub, so the monitor samples. It visits a cgroup when that is due, which
-// is never for one that has no limit or no task.
-//
-// A cgroup earns CPU time at the rate of its limit, and can save up one period's. When a sample
-// finds it in debt, its processes are held until that is paid. So a late sample costs it later, and
-// the average is exact. A cpuset limits the rate too, since the host may refuse its affinity.
+// is never for one that has no limit or no task. cpu.c has the rules for CPU time.
 //
 // Memory is sampled more often the nearer it is to a limit. Growth past memory.high is answered
 // with a pause, and past memory.max a process is killed.
-//
-// Trust: a stub may ignore the recall that would hold it. Its debt then grows, and it is killed.
 #include "fs/vfs/notify.h"
 #include "sentry/cgroup/internal.h"
 #include "sentry/mm/pages.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
 
-#define SAMPLE_GAP_MIN (5 * MILLISECOND)
-#define CPU_GAP_MAX (100 * MILLISECOND)
 #define MEMORY_GAP_MAX SECOND
 #define PAUSE_MAX (2 * SECOND)
-#define DEBT_MAX_PER_CPU (5 * SECOND)
 
 enum {
 	GROWTH_PER_NS = 2,     // bytes: about as fast as a program can fill memory
 	GAP_PER_SAMPLE = 20,   // so that a container's samples take little of a CPU
 	OOM_ADJUSTMENT = 1000, // weighs as much as the limit
 };
-
-struct usage cgroup_usage_locked(struct cgroup *top)
-{
-	struct usage usage = { 0 };
-	CGROUP_FOR_EACH_DOWN(cgroup, top)
-		usage_add(&usage, (struct usage){ cgroup->other_user_ns, cgroup->other_system_ns });
-	CGROUP_FOR_EACH_PROCESS(process, top)
-		usage_add(&usage, process_usage_locked(process));
-	return usage;
-}
-
-// In CPUs, or 0 if it has no limit of its own.
-static double cpu_rate_locked(const struct cgroup *cgroup)
-{
-	const int64_t *settings = cgroup->settings;
-	int cpus = 0, inherited = 0;
-	for (int cpu = 0; cpu < machine.cpus; cpu++) {
-		cpus += !(cgroup->barred_cpus[cpu / 64] >> cpu % 64 & 1);
-		inherited += !(cgroup->parent->barred_cpus[cpu / 64] >> cpu % 64 & 1);
-	}
-	double rate =
-		MIN((double)settings[CPU_QUOTA_US] / (double)settings[CPU_PERIOD_US], (double)cpus);
-	return rate < inherited ? rate : 0;
-}
-
-static void kill_those_running_locked(struct cgroup *top)
-{
-	CGROUP_FOR_EACH_PROCESS(process, top)
-		LIST_FOR_EACH(thread, &process->threads, struct task, thread_node)
-			if (!thread->stays_held && !thread->waiter.asleep)
-				process_kill_locked(process, SIGKILL);
-}
-
-// Gives when to sample next, and sets *is_in_debt.
-static int64_t sample_cpu_locked(struct cgroup_dir *dir, int64_t now, bool *is_in_debt)
-{
-	struct cgroup *cgroup = dir->cgroup;
-	double rate = cgroup->live_tasks ? cpu_rate_locked(cgroup) : 0;
-	int64_t last = dir->cpu_sampled_at, period = cgroup->settings[CPU_PERIOD_US] * MICROSECOND;
-	dir->cpu_sampled_at = rate ? now : 0;
-	if (!rate)
-		return NEVER;
-	struct usage usage = cgroup_usage_locked(cgroup);
-	int64_t used = usage.user_ns + usage.system_ns - dir->cpu_used_ns;
-	int64_t most = (int64_t)(rate * (double)period), credit = most;
-	dir->cpu_used_ns += used;
-	if (last) {
-		credit = MIN(dir->cpu_credit_ns + (int64_t)(rate * (double)(now - last)) - used,
-			     most);
-		cgroup->counters[CPU_PERIODS] += now / period - last / period;
-		if (cgroup->is_throttled) {
-			cgroup->counters[CPU_THROTTLES] += now / period - last / period;
-			cgroup->counters[CPU_THROTTLED_US] += (now - last) / MICROSECOND;
-		}
-	}
-	if (cgroup->is_throttled &&
-	    credit < MIN(dir->cpu_credit_ns, -DEBT_MAX_PER_CPU * machine.cpus))
-		kill_those_running_locked(cgroup);
-	dir->cpu_credit_ns = credit;
-	*is_in_debt = credit < 0;
-	int64_t gap = credit < 0      ? (int64_t)(((double)most / 2 - (double)credit) / rate)
-		      : last && !used ? CPU_GAP_MAX
-				      : credit / machine.cpus;
-	return now + MAX(MIN(gap, CPU_GAP_MAX), SAMPLE_GAP_MIN);
-}
 
 // The processes of a subtree that have memory, with references.
 struct census {
@@ -248,15 +174,12 @@ static void sample_memory(struct cgroup_dir *dir)
 	dir->memory_due = now + MAX(gap, SAMPLE_GAP_MIN);
 }
 
-static void enforce(struct cgroup_dir *dir)
+// Gives when to come again.
+static int64_t enforce_limits_locked(struct cgroup_dir *dir, int64_t now)
 {
 	struct cgroup *cgroup = dir->cgroup;
-	int64_t began = clock_read(CLOCK_THREAD_CPUTIME_ID);
-	sample_memory(dir);
-	GUARD(&tasks_lock);
-	int64_t now = clock_now();
-	bool throttles = false;
-	int64_t next = sample_cpu_locked(dir, now, &throttles);
+	int64_t next = cgroup_sample_cpu_locked(dir, now);
+	bool throttles = dir->bucket.credit_ns < 0;
 	if (memory_limit_locked(cgroup) != CGROUP_NO_LIMIT) {
 		next = MIN(next, dir->memory_due);
 		throttles |= now < dir->pause_ends;
@@ -265,8 +188,22 @@ static void enforce(struct cgroup_dir *dir)
 		cgroup->is_throttled = throttles;
 		cgroup_update_holds_locked(cgroup);
 	}
-	if (cgroup_update_frozen_locked(cgroup))
-		next = now + SAMPLE_GAP_MIN;
+	if (cgroup_has_own_weight_locked(cgroup) && !dir->parent->gives_turns)
+		cgroup_attend_locked(cgroup->parent, now);
+	return cgroup_update_frozen_locked(cgroup) ? now + SAMPLE_GAP_MIN : next;
+}
+
+static void enforce(struct cgroup_dir *dir)
+{
+	struct cgroup *cgroup = dir->cgroup;
+	int64_t began = clock_read(CLOCK_THREAD_CPUTIME_ID);
+	if (dir->parent)
+		sample_memory(dir);
+	GUARD(&tasks_lock);
+	int64_t now = clock_now(), next = cgroup_give_turns_locked(dir, now);
+	dir->gives_turns = next != NEVER;
+	if (dir->parent)
+		next = MIN(next, enforce_limits_locked(dir, now));
 	if (next == NEVER)
 		return;
 	struct cgroupfs *fs = container_of(dir->inode.fs, struct cgroupfs, fs);
@@ -320,8 +257,7 @@ static int64_t visit_next(void)
 	if (!due)
 		return next;
 	struct cgroup_dir *dir = cgroup_dir_of(due);
-	if (dir->parent)
-		enforce(dir);
+	enforce(dir);
 	announce(dir);
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include <linux/magic.h>
 
 #include "sentry/socket/socket.h"
+#include "sentry/task/cgroup.h"
 #include "sentry/task/signal.h"
 #include "sentry/task/sleep.h"
 
@@ -34,8 +35,10 @@ long task_write(struct task *t, struct file *file, struct iobuf *buf, off_t *pos
 	long result = file_write(file, &io);
 	long magic = file->inode->fs->ops->magic;
 	if (result > 0 && S_ISREG(file->inode->attr.mode) &&
-	    (magic == V9FS_MAGIC || magic == OVERLAYFS_SUPER_MAGIC))
+	    (magic == V9FS_MAGIC || magic == OVERLAYFS_SUPER_MAGIC)) {
 		counters->stored_bytes += (uint64_t)result;
+		t->container->stored_bytes += (uint64_t)result;
+	}
 	// Of sockets, only a stream raises SIGPIPE.
 	if (io.signal && (!socket_of(file) || socket_of(file)->type == SOCK_STREAM))
 		signal_send_self(t, io.signal);

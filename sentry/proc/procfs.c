@@ -111,7 +111,7 @@ static long show_loadavg(const struct proc_view *view, struct text *out)
 {
 	struct activity activity = activity_measure(view->reader);
 	for (int i = 0; i < LOAD_AVERAGES; i++)
-		show_hundredths(out, (int64_t)(activity.loads[i] * 100 >> LOAD_SHIFT), ' ');
+		show_hundredths(out, (int64_t)(activity.load.runnable[i] * 100 + 0.5), ' ');
 	text_printf(out, "%zu/%zu %d\n", activity.running, activity.tasks,
 		    READ_ONCE(task_pid_ns(view->reader)->last));
 	return 0;

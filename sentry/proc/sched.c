@@ -1,24 +1,16 @@
 // The files of /proc/PID that tell how a task is scheduled, and what it waits for.
 #include <sys/syscall.h>
 
-#include "fs/goferfs/client.h"
 #include "sentry/proc/tables.h"
 #include "sentry/syscall/table.h"
+#include "sentry/system/load.h"
 #include "sentry/system/usage.h"
 
 long proc_show_schedstat(const struct proc_view *view, struct text *out)
 {
 	struct usage usage = task_usage(view->task);
-	pid_t stub;
-	{
-		GUARD(&tasks_lock);
-		stub = view->task->thread ? guest_thread_host_pid(view->task->thread) : 0;
-	}
-	struct gofer_resident told;
-	if (!stub || gofer_resident_size(stub, GOFER_RESIDENT_DELAY, &told) < 0)
-		told.run_delay_ns = 0;
-	text_printf(out, "%ld %lu %lu\n", usage.user_ns + usage.system_ns, told.run_delay_ns,
-		    usage.sleeps + usage.counts.preemptions + 1);
+	text_printf(out, "%ld %ld %lu\n", usage.user_ns + usage.system_ns,
+		    task_run_delay(view->task), usage.sleeps + usage.counts.preemptions + 1);
 	return 0;
 }
 

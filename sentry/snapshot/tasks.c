@@ -307,5 +307,6 @@ long snapshot_processes(struct snapshot *s, struct sandbox_parts *parts)
 	TRY(SNAP_CHECK(s, ns->init && !ns->init->zombie));
 	GUARD(&tasks_lock);
 	TRY(SNAP(s, parts->cgroup->forks));
+	TRY(s->version >= 3 ? SNAP(s, parts->cgroup->stored_bytes) : 0);
 	return code_usage(s, &parts->cgroup->exited_usage);
 }

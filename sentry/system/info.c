@@ -64,7 +64,7 @@ long sys_sysinfo(struct task *t, gaddr info_at)
 	struct activity activity = activity_measure(t);
 	info.uptime = (clock_read(CLOCK_BOOTTIME) + SECOND - 1) / SECOND;
 	for (int i = 0; i < LOAD_AVERAGES; i++)
-		info.loads[i] = activity.loads[i] << (SYSINFO_LOAD_SHIFT - LOAD_SHIFT);
+		info.loads[i] = (uint64_t)(activity.load.runnable[i] * (1 << SYSINFO_LOAD_SHIFT));
 	struct memory_use use = memory_measure(t);
 	info.totalram = use.total;
 	info.freeram = use.free;

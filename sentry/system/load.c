@@ -6,13 +6,10 @@
 #include "sentry/task/cgroup.h"
 #include "sentry/task/life.h"
 
-#define LOAD_PERIOD (5 * SECOND)
 #define MEMORY_MAX_AGE (100 * MILLISECOND)
 
-enum { LOAD_ONE = 1 << LOAD_SHIFT, LOAD_PERIODS_MAX = 2048 };
-
-// What remains of each average after one period.
-static const uint64_t load_decay[LOAD_AVERAGES] = { 1884, 2014, 2037 };
+// What remains after a second of an average over 10 seconds, and over 1, 5 and 15 minutes.
+static const double decays[LOAD_AVERAGES + 1] = { 0.904837, 0.983471, 0.996672, 0.998890 };
 
 // Visits the tasks of one container. Its pid namespace may hold those of others too.
 #define CGROUP_FOR_EACH_LOCKED(item, t)             \
@@ -34,57 +31,104 @@ struct usage usage_measure(const struct task *t)
 	return usage_measure_locked(t);
 }
 
-struct usage usage_count(const struct task *t)
+// The container's next task from *number up, which it moves on. With a reference.
+static struct task *task_next(const struct task *t, pid_t *number, bool must_be_runnable)
 {
 	struct pid_ns *ns = pid_ns_first(t);
-	for (pid_t number = 1;; number++) {
-		OWNED(task) task = NULL;
-		{
-			GUARD(&tasks_lock);
-			struct task *next = task_from_locked(ns, number);
-			if (!next)
-				return usage_measure_locked(t);
-			number = pid_number(next->pid, ns);
-			task = next->account == t->account ? task_get(next) : NULL;
-		}
-		if (task)
-			task_usage(task);
+	GUARD(&tasks_lock);
+	for (struct task *task; (task = task_from_locked(ns, *number));) {
+		*number = pid_number(task->pid, ns) + 1;
+		if (task->container == t->container &&
+		    (!must_be_runnable || task_state_locked(task) == 'R'))
+			return task_get(task);
 	}
+	return NULL;
 }
 
-// Nothing samples the run queue, so the load since the last look is the CPU time that was used.
-static void loads_update_locked(const struct task *t)
+struct usage usage_count(const struct task *t)
 {
-	struct container_cgroup *latest = t->container;
-	int64_t now = clock_read(CLOCK_BOOTTIME);
-	if (!latest->sampled_at)
-		latest->sampled_at = task_from_locked(pid_ns_first(t), 0)->started_at;
-	int64_t elapsed = now - latest->sampled_at;
-	if (elapsed < LOAD_PERIOD)
-		return;
+	pid_t number = 0;
+	for (struct task *task; (task = task_next(t, &number, false)); task_put(task))
+		task_usage(task);
+	return usage_measure(t);
+}
+
+int64_t task_run_delay(struct task *task)
+{
+	pid_t stub;
+	{
+		GUARD(&tasks_lock);
+		stub = task->thread ? guest_thread_host_pid(task->thread) : 0;
+	}
+	struct gofer_resident told;
+	return stub && gofer_resident_size(stub, GOFER_RESIDENT_DELAY, &told) == 0
+		       ? (int64_t)MIN(told.run_delay_ns, (uint64_t)INT64_MAX)
+		       : 0;
+}
+
+// How long the container's tasks have waited for a CPU since `then`. Only the runnable ones are
+// asked, so that idle threads cost nothing.
+static int64_t delay_since(const struct task *t, int64_t then, int64_t now)
+{
+	int64_t sum = 0;
+	pid_t number = 0;
+	for (struct task *task; (task = task_next(t, &number, true)); task_put(task)) {
+		int64_t delay = task_run_delay(task);
+		GUARD(&tasks_lock);
+		int64_t known = task->delay_when_counted; // perhaps of an earlier stub
+		sum += MIN(delay < known ? delay : delay - known,
+			   MAX(now - MAX(then, task->started_at), 0L));
+		task->delay_when_counted = delay;
+	}
+	return sum;
+}
+
+static void average_in(double *average, double sample, double decay, int64_t seconds)
+{
+	double remains = 1;
+	for (; seconds; seconds >>= 1, decay *= decay)
+		remains *= seconds & 1 ? decay : 1;
+	*average = *average * remains + sample * (1 - remains);
+}
+
+// Nothing samples the run queue. The load since the last look is the time that tasks ran or waited
+// to run, and the pressure is what they waited for each CPU that they kept busy.
+static void load_update(const struct task *t)
+{
+	struct load *load = &t->container->load;
+	int64_t then, seconds;
+	{
+		GUARD(&tasks_lock);
+		then = load->sampled_at ?: task_from_locked(pid_ns_first(t), 0)->started_at;
+		seconds = (clock_read(CLOCK_BOOTTIME) - then) / SECOND;
+		if (seconds <= 0)
+			return;
+		load->sampled_at = then + seconds * SECOND;
+	}
+	double span = (double)(seconds * SECOND);
+	double waiting = (double)delay_since(t, then, then + seconds * SECOND) / span;
+	GUARD(&tasks_lock);
 	struct usage usage = usage_measure_locked(t);
 	int64_t busy_ns = usage.user_ns + usage.system_ns;
-	uint64_t active = (uint64_t)(MAX(busy_ns - latest->busy_ns, 0) / (elapsed / LOAD_ONE));
-	for (int64_t period = MIN(elapsed / LOAD_PERIOD, LOAD_PERIODS_MAX); period > 0; period--)
-		for (int i = 0; i < LOAD_AVERAGES; i++)
-			latest->loads[i] = (latest->loads[i] * load_decay[i] +
-					    active * (LOAD_ONE - load_decay[i])) /
-					   LOAD_ONE;
-	latest->sampled_at = now;
-	latest->busy_ns = busy_ns;
+	double runnable = waiting + (double)MAX(busy_ns - load->busy_ns, 0L) / span;
+	double stalled = MIN(waiting / MAX(MIN(runnable, (double)machine.cpus), 1.0), 1.0);
+	for (int i = 0; i < LOAD_AVERAGES; i++) {
+		average_in(&load->runnable[i], runnable, decays[i + 1], seconds);
+		average_in(&load->stalled[i], stalled, decays[i], seconds);
+	}
+	load->busy_ns = busy_ns;
+	load->stalled_ns += (int64_t)(stalled * span);
 }
 
 struct activity activity_measure(const struct task *t)
 {
+	load_update(t);
 	GUARD(&tasks_lock);
-	struct activity activity = { .forks = t->container->forks };
+	struct activity activity = { .forks = t->container->forks, .load = t->container->load };
 	CGROUP_FOR_EACH_LOCKED(task, t) {
 		activity.tasks++;
 		activity.running += task_state_locked(task) == 'R';
 	}
-	loads_update_locked(t);
-	for (int i = 0; i < LOAD_AVERAGES; i++)
-		activity.loads[i] = t->container->loads[i];
 	return activity;
 }
 

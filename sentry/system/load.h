@@ -9,7 +9,7 @@ struct mm;
 struct activity {
 	size_t tasks, running;
 	uint64_t forks;
-	uint64_t loads[LOAD_AVERAGES]; // over 1, 5 and 15 minutes, in fixed point
+	struct load load;
 };
 struct activity activity_measure(const struct task *t);
 // Of all its tasks that ever ran.
@@ -17,7 +17,8 @@ struct usage usage_measure(const struct task *t);
 // The same, once the host has been asked for their counts.
 struct usage usage_count(const struct task *t);
 
-// As the host counts it for the stub; zero if that has gone. Asks the gofer.
+// As the host counts them for the stub; zero if that has gone. Each asks the gofer.
+int64_t task_run_delay(struct task *task);
 struct gofer_resident resident_of(struct mm *mm);
 
 struct memory_use memory_measure(const struct task *t);

@@ -43,15 +43,11 @@ static void look(struct task *t, struct limits limits, int64_t period)
 	it->gofer_ns = MAX(it->gofer_ns, gofer_ns);
 	int64_t used = stubs.user_ns + stubs.system_ns + it->sentry_ns + it->gofer_ns;
 	int64_t now = clock_now();
-	double quota = (double)limits.cpu_quota_us * 1e3, rate = quota / (double)period;
-	double earned = (double)(now - it->looked_at) * rate - (double)(used - it->used_ns);
-	it->credit_ns = it->looked_at ? MIN(it->credit_ns + earned, 2 * quota) : 2 * quota;
-	it->used_ns = used;
-	it->looked_at = now;
-	it->is_over = it->credit_ns < 0;
-	double busy_cpus = (double)MIN((int64_t)machine.cpus, 2 * t->container->root.tasks);
-	double until_change = it->is_over ? -it->credit_ns / rate : it->credit_ns / busy_cpus;
-	it->next_look = now + MAX((int64_t)MIN(until_change, (double)period), LOOK_INTERVAL_MIN);
+	double rate = (double)limits.cpu_quota_us * MICROSECOND / (double)period;
+	int busy_cpus = (int)MIN((int64_t)machine.cpus, 2 * t->container->root.tasks);
+	int64_t gap = cpu_bucket_settle(&it->bucket, now, used, rate, 2 * period, busy_cpus);
+	it->is_over = it->bucket.credit_ns < 0;
+	it->next_look = now + MAX(MIN(gap, period), LOOK_INTERVAL_MIN);
 	if (it->is_over)
 		recall_others_locked(t);
 }

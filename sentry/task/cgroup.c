@@ -10,6 +10,17 @@
 struct tree cgroups_due;
 struct waitq cgroups_became_due = WAITQ_INIT;
 
+int64_t cpu_bucket_settle(struct cpu_bucket *bucket, int64_t now, int64_t used_ns, double rate,
+			  int64_t span, int cpus)
+{
+	double most = MIN(rate, (double)MACHINE_CPUS_MAX) * (double)span;
+	double credit = (double)(bucket->credit_ns - (used_ns - bucket->used_ns)) +
+			rate * (double)(now - bucket->settled_at);
+	credit = bucket->settled_at ? MIN(credit, most) : most;
+	*bucket = (struct cpu_bucket){ now, used_ns, (int64_t)credit };
+	return (int64_t)MIN(credit < 0 ? -credit / rate : credit / MAX(cpus, 1), (double)span);
+}
+
 struct cgroup *cgroup_next_locked(const struct cgroup *at, const struct cgroup *top)
 {
 	struct tree_node *next = tree_at_least(&at->children, 0);
@@ -143,7 +154,7 @@ void process_update_hold_locked(struct process *process)
 	bool was_held = process->is_held, freezes = cgroup_is_freezing_locked(process->cgroup);
 	bool is_held = freezes;
 	CGROUP_FOR_EACH_UP(up, process->cgroup)
-		is_held |= up->is_throttled;
+		is_held |= up->is_throttled || up->awaits_turn;
 	process->is_held = is_held;
 	if (!is_held && !was_held)
 		return;

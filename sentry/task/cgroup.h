@@ -8,7 +8,7 @@
 #include "sentry/machine.h"
 #include "sentry/task/task.h"
 
-enum { LOAD_AVERAGES = 3, LOAD_SHIFT = 11 };
+enum { LOAD_AVERAGES = 3 };
 
 #define CGROUP_NO_LIMIT INT64_MAX
 
@@ -68,7 +68,7 @@ struct cgroup {
 	int64_t settings[CGROUP_SETTINGS];
 	// Masks of what cpuset.cpus holds, and of what it and its ancestors rule out.
 	uint64_t cpus[MACHINE_CPU_WORDS], barred_cpus[MACHINE_CPU_WORDS];
-	bool is_throttled, is_frozen;
+	bool is_throttled, awaits_turn, is_frozen;
 
 	_Atomic uint64_t changes[EVENT_FILES];
 	unsigned unannounced;	   // a bit for each of those
@@ -82,13 +82,28 @@ struct memory_use {
 	uint64_t total, used, free;
 };
 
+// CPU time that is earned at a steady rate. A zeroed one starts full.
+struct cpu_bucket {
+	int64_t settled_at, used_ns, credit_ns;
+};
+// `used_ns` is a running total. It earns `rate` CPUs, and holds what it earns in `span`. Gives how
+// long its debt takes to pay, or else how long its credit lasts with `cpus` busy.
+int64_t cpu_bucket_settle(struct cpu_bucket *bucket, int64_t now, int64_t used_ns, double rate,
+			  int64_t span, int cpus);
+
+// Averages over time, the shortest first. See sentry/system/load.c.
+struct load {
+	int64_t sampled_at, busy_ns, stalled_ns;
+	double runnable[LOAD_AVERAGES], stalled[LOAD_AVERAGES];
+};
+
 // See sentry/system/throttle.h. What is not atomic is under tasks_lock.
 struct cpu_throttle {
 	struct gofer_client *gofer; // never changes
 	atomic_bool is_on, is_over;
 	_Atomic int64_t sentry_ns, next_look;
-	int64_t gofer_ns, used_ns, looked_at;
-	double credit_ns;
+	int64_t gofer_ns;
+	struct cpu_bucket bucket;
 };
 
 // What the tasks of one container may use, and what they have used.
@@ -102,12 +117,12 @@ struct container_cgroup {
 	atomic_bool told_of_tasks; // for those that have no origin
 	atomic_bool told_of_host_socket;
 	uint64_t forks;
+	_Atomic uint64_t stored_bytes;
 	struct usage exited_usage;
 	struct cpu_throttle throttle;
 
 	// What sentry/system/load.c measured last.
-	int64_t sampled_at, busy_ns;
-	uint64_t loads[LOAD_AVERAGES];
+	struct load load;
 	int64_t memory_expires;
 	struct memory_use memory;
 };

@@ -173,6 +173,7 @@ struct task {
 	struct scheduling scheduling;
 	struct usage past_usage;		 // all but its present stub's time and sleeps
 	int64_t cpu_when_counted, counting_debt; // see system/usage.c
+	int64_t delay_when_counted;		 // see system/load.c
 	struct seccomp_filter *_Atomic seccomp;
 	struct issuer *_Atomic issuers;	   // that one, and those that it has inherited
 	struct perf_context *_Atomic perf; // or NULL; see sentry/perf

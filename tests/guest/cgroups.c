@@ -465,6 +465,33 @@ static void cpu_max_throttles(void **state)
 	assert_true(used > 0 && figure("cpu.stat", "usage_usec") >= used);
 }
 
+static void cpu_weight_divides_a_contended_cpu(void **state)
+{
+	prepare(state, "+cpu");
+	assert_ok(mkdir("b", 0755));
+	assert_errno(put("a/cpu.weight", "0"), ERANGE);
+	assert_ok(put("a/cpu.weight", "500"));
+	cpu_set_t one;
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	const pid_t spinners[] = { start_spinner_in("a"), start_spinner_in("b"),
+				   start_spinner_in("b") };
+	for (size_t i = 0; i < 3; i++)
+		assert_ok(sched_setaffinity(spinners[i], sizeof one, &one));
+	long began = now_us();
+	for (long a = 0, b = 0; b < 30000 || a < 4 * b || a > 6 * b; sleep_ms(20)) {
+		assert_true(now_us() - began < PATIENCE_MS * 1000L);
+		a = figure("a/cpu.stat", "usage_usec");
+		b = figure("b/cpu.stat", "usage_usec");
+	}
+	// Alone, the lighter one is held no longer.
+	assert_ok(put("a/cpu.weight", "10000"));
+	assert_ok(kill(spinners[0], SIGSTOP));
+	for (long goal = figure("b/cpu.stat", "usage_usec") + 50000;
+	     figure("b/cpu.stat", "usage_usec") < goal; sleep_ms(20))
+		assert_true(now_us() - began < PATIENCE_MS * 1000L);
+}
+
 static void a_cpuset_bounds_affinity(void **state)
 {
 	prepare(state, "+cpuset");
@@ -583,6 +610,7 @@ int main(void)
 		TEST(a_page_counts_once_after_a_fork),
 		TEST(memory_is_counted_and_high_is_told),
 		TEST(cpu_max_throttles),
+		TEST(cpu_weight_divides_a_contended_cpu),
 		TEST(a_cpuset_bounds_affinity),
 		TEST(device_rules_are_enforced),
 	};
