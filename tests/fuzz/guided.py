@@ -33,6 +33,8 @@ PATIENCE_MS = 3
 LEAK = "the account ends"
 CLEAN = f"picket: {LEAK} at 0 bytes\n"
 NO_EXIT = f"{HUNG} on exit\n"
+# What picket rightly says when the probe has failed an allocation.
+SHORTAGE = re.compile(r"picket: a file that .* has open was lost: ENOMEM\n")
 ANY_HIT = bytes([0] + [1] * 255)
 NUMBER = re.compile(r"(?<=[ :])(-?\d\w*|[A-Z][\w|]*)(?=[ ,}]|$)")
 FRAME = re.compile(r"(#\d+) .*\(\S*picket(?:-probed)?\+(0x\w+)\).*")
@@ -123,7 +125,7 @@ class Fuzzer:
                 print(*traces, sep="\n")
         except Lost as lost:
             reason = f"{lost}\n"
-        report = reason + session.close()
+        report = reason + SHORTAGE.sub("", session.close())
         return "" if report == CLEAN else report or NO_EXIT
 
     def report(self, filesystem: str, programs: list[Program], complaint: str) -> None:
@@ -175,7 +177,7 @@ class Fuzzer:
                     save(self.options.grown, "", ["\n".join(program)])
         except Lost as lost:
             reason = f"{lost}\n"
-        complaint = reason + session.close()
+        complaint = reason + SHORTAGE.sub("", session.close())
         if complaint != CLEAN:
             self.report(filesystem, done, complaint or NO_EXIT)
 
