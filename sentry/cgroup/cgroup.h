@@ -38,6 +38,8 @@ MUST_USE long cgroup_for_child_locked(struct task *t, const struct file *file, b
 				      struct cgroup **out);
 // After a process has come to its cgroup from another.
 void cgroup_receive_locked(struct process *process, const struct cgroup *from);
+// Whether it is in a cgroup that the guest has made, under the memory controller.
+bool cgroup_counts_memory_of(const struct process *process);
 
 // The whole tree, and where each process is. They have all been listed.
 MUST_USE long cgroup_tree_snapshot(struct snapshot *s, struct cgroup_ns *first);

@@ -60,7 +60,8 @@ static struct census *census_take(struct cgroup *top)
 }
 
 // A page that processes have shared since a fork counts for each at first. Dividing it takes a walk
-// of their page tables, so that is done only if the sum is above `harmless`.
+// of their page tables, so that is done only if the sum is above `harmless`. So does finding
+// what is still in a snapshot.
 static struct memory_use census_measure(struct census *census, uint64_t harmless)
 {
 	struct memory_use use = { 0 };
@@ -74,11 +75,13 @@ static struct memory_use census_measure(struct census *census, uint64_t harmless
 		use.shared = MAX(use.shared, resident.shared);
 	}
 	bool divides = census->count > 1 && use.anonymous + use.shared > harmless;
-	for (struct counted *one = census->of; divides && one < census->of + census->count; one++) {
-		OWNED(smaps) smaps = NULL;
-		if (smaps_open(&kernel_account, one->mm, &smaps) == 0)
-			use.anonymous -=
-				one->anonymous - MIN(smaps_anonymous_share(smaps), one->anonymous);
+	for (struct counted *one = census->of; one < census->of + census->count; one++) {
+		uint64_t share;
+		if (!(divides || one->mm->restored) ||
+		    mm_anonymous_share(&kernel_account, one->mm, &share) < 0)
+			continue;
+		use.anonymous += share - one->anonymous;
+		one->size = MAX(one->size, share);
 	}
 	use.used = use.anonymous + use.shared;
 	return use;

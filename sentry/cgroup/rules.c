@@ -17,6 +17,15 @@ bool cgroup_has_file_locked(const struct cgroup *cgroup, const struct control_fi
 			       cgroup_controllers_locked(cgroup) >> file->controller & 1);
 }
 
+bool cgroup_counts_memory_of(const struct process *process)
+{
+	GUARD(&tasks_lock);
+	for (const struct cgroup *up = process->cgroup; up->parent; up = up->parent)
+		if (cgroup_controllers_locked(up) >> MEMORY & 1)
+			return true;
+	return false;
+}
+
 static bool has_tasks_below_locked(const struct cgroup *cgroup)
 {
 	TREE_FOR_EACH(child, &cgroup->children, struct cgroup, sibling_node)

@@ -119,7 +119,7 @@ struct smaps {
 	uint64_t start, end, next_start, next_end;
 	struct page_sums sums;
 	struct census census; // of all of it, if `is_counted`
-	bool is_counted;
+	bool is_counted, has_file, next_has_file;
 	size_t at, len;
 	char text[16 << 10];
 };
@@ -166,14 +166,16 @@ static void read_mapping(struct smaps *smaps)
 {
 	smaps->start = smaps->next_start;
 	smaps->end = smaps->next_end;
+	smaps->has_file = smaps->next_has_file;
 	smaps->next_start = smaps->next_end = UINT64_MAX;
 	smaps->sums = (struct page_sums){ 0 };
 	smaps->is_counted = false;
-	for (char line[48], *rest; read_line(smaps, line, sizeof line);) {
+	for (char line[64], *rest; read_line(smaps, line, sizeof line);) {
 		uint64_t start = strtoull(line, &rest, 16);
 		if (*rest == '-') {
 			smaps->next_start = start;
 			smaps->next_end = strtoull(rest + 1, NULL, 16);
+			smaps->next_has_file = !strstr(rest, " 00:00 0");
 			return;
 		}
 		rest = line;
@@ -241,13 +243,34 @@ static struct page_sums sums_of_part(struct smaps *smaps, uint64_t start, uint64
 	return sums;
 }
 
-uint64_t smaps_anonymous_share(struct smaps *smaps)
+// How much of the host's mapping is anonymous memory that still shows a snapshot.
+static uint64_t left_in_snapshot(const struct smaps *smaps)
 {
-	uint64_t sum = 0;
+	struct mm *mm = smaps->mm;
+	if (!smaps->has_file || !range_is_restored(mm, smaps->start, smaps->end))
+		return 0;
+	uint64_t size = 0, own = (smaps->sums.kib[SUM_ANONYMOUS] + smaps->sums.kib[SUM_SWAP]) << 10;
+	GUARD(&mm->lock);
+	VMA_FOR_EACH(vma, mm, smaps->start, smaps->end)
+		if (vma_is_private_anonymous(vma))
+			size += MIN(vma->end, smaps->end) - MAX(vma->start, smaps->start);
+	return size - MIN(own, size);
+}
+
+long mm_anonymous_share(struct account *account, struct mm *mm, uint64_t *out)
+{
+	OWNED(smaps) smaps = NULL;
+	TRY(smaps_open(account, mm, &smaps));
+	uint64_t own = 0, left = 0;
 	const uint64_t *kib = smaps->sums.kib;
-	for (read_mapping(smaps); smaps->start < GUEST_TOP; read_mapping(smaps))
-		sum += MIN(kib[SUM_PSS], kib[SUM_ANONYMOUS]) + kib[SUM_SWAP_PSS];
-	return sum << 10;
+	for (read_mapping(smaps); smaps->start < GUEST_TOP; read_mapping(smaps)) {
+		own += MIN(kib[SUM_PSS], kib[SUM_ANONYMOUS]) + kib[SUM_SWAP_PSS];
+		left += left_in_snapshot(smaps);
+	}
+	const struct restored *r = mm->restored;
+	*out = (own << 10) +
+	       (r ? share_of(r->charge, left, r->anonymous_size) / (uint64_t)r->ref.count : 0);
+	return 0;
 }
 
 struct page_sums smaps_sum(struct smaps *smaps, const struct vma *vma)

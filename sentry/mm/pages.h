@@ -69,6 +69,7 @@ void smaps_put(struct smaps *smaps);
 DEFINE_OWNED(smaps)
 // For mappings in the order of their addresses.
 struct page_sums smaps_sum(struct smaps *smaps, const struct vma *vma);
-// In place of that: the anonymous bytes of all of them, with each page divided among those that
-// have it since a fork.
-uint64_t smaps_anonymous_share(struct smaps *smaps);
+
+// Its anonymous bytes, with those that a restore has left in the snapshot. Each page is divided
+// among those that have it since a fork.
+MUST_USE long mm_anonymous_share(struct account *account, struct mm *mm, uint64_t *out);

@@ -18,6 +18,9 @@
 
 struct restored {
 	struct ref ref; // a fork shares it
+	// What a cgroup counted for it when it was saved. That falls in step with the part of
+	// `anonymous_size` that is still the snapshot's.
+	uint64_t charge, anonymous_size;
 	size_t count;
 	struct restored_range {
 		uint64_t start, end;

@@ -6,6 +6,7 @@
 #include "fs/vfs/snapshot.h"
 #include "platform/layout.h"
 #include "sentry/mm/aio_context.h"
+#include "sentry/mm/pages.h"
 #include "sentry/mm/userfault.h"
 
 long coder_flush(struct mm_coder *c)
@@ -196,9 +197,20 @@ static long code_aio_contexts(struct snapshot *s, struct mm *mm)
 	return 0;
 }
 
+static long code_charge(struct snapshot *s, struct mm *mm, bool is_counted)
+{
+	uint64_t charge = 0;
+	if (is_counted && !s->loading)
+		TRY(mm_anonymous_share(s->account, mm, &charge));
+	TRY(SNAP(s, charge));
+	if (s->loading && mm->restored)
+		mm->restored->charge = MIN(charge, mm->restored->anonymous_size);
+	return 0;
+}
+
 _Static_assert(STUB_VDSO == 0x7fff4010c000, "saved programs hold addresses in the vDSO");
 
-long mm_snapshot(struct snapshot *s, const struct mm_caller *caller)
+long mm_snapshot(struct snapshot *s, const struct mm_caller *caller, bool is_counted)
 {
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(caller, &mm));
@@ -217,8 +229,9 @@ long mm_snapshot(struct snapshot *s, const struct mm_caller *caller)
 	// No other address space ever has this key, so none is given a file of this one's.
 	while (!mm->snapshot_key)
 		host_random(&mm->snapshot_key, sizeof mm->snapshot_key);
-	struct mm_coder coder = { s, caller, { mm->snapshot_key, true } };
+	struct mm_coder coder = { s, caller, { mm->snapshot_key, true }, is_counted };
 	TRY(code_map(&coder));
 	TRY(code_private_pages(&coder));
+	TRY(s->version >= 3 ? code_charge(s, mm, is_counted) : 0);
 	return s->version >= 2 ? userfaults_snapshot(s, caller) : 0;
 }

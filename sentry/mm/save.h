@@ -4,8 +4,9 @@
 #include "base/snapshot_store.h"
 #include "sentry/mm/restored.h"
 
-// On the thread of a frozen task. When loading, its address space is empty.
-MUST_USE long mm_snapshot(struct snapshot *s, const struct mm_caller *caller);
+// On the thread of a frozen task. When loading, its address space is empty. `is_counted` says that
+// a cgroup counts its memory.
+MUST_USE long mm_snapshot(struct snapshot *s, const struct mm_caller *caller, bool is_counted);
 MUST_USE long memory_policy_snapshot(struct snapshot *s, struct memory_policy *policy);
 
 // What the two files share.
@@ -13,6 +14,7 @@ struct mm_coder {
 	struct snapshot *s;
 	const struct mm_caller *caller;
 	struct piece_owner owner;
+	bool is_counted;
 	// When loading: the host's mappings are made in batches.
 	struct change changes[64];
 	size_t change_count;

@@ -150,22 +150,32 @@ static long note_restored(struct mm *mm, uint64_t start, uint64_t end)
 	return 0;
 }
 
+static bool has_hole(const struct piece *piece)
+{
+	return lseek(piece->file->fd.raw, (off_t)piece->offset, SEEK_HOLE) <
+	       (off_t)(piece->offset + piece->len);
+}
+
 static long map_piece(struct mm_coder *c, const struct vma *vma, const struct piece *piece)
 {
 	struct mm *mm = c->caller->mm;
+	if (c->is_counted && piece->may_map && has_hole(piece)) // which would count as used
+		return copy_in_piece(c, vma, piece);
 	struct change *last = c->change_count ? &c->changes[c->change_count - 1] : NULL;
 	if (last && last->file == piece->file && last->address >= vma->start &&
 	    last->address + last->len == piece->position &&
 	    last->offset + last->len == piece->offset) {
 		last->len += piece->len;
 		mm->restored->ranges[mm->restored->count - 1].end += piece->len;
+		mm->restored->anonymous_size += vma->file ? 0 : piece->len;
 		return 0;
 	}
-	if (!piece->may_map || is_kept_from_forks(vma) ||
+	if (!piece->may_map || vma->locked || is_kept_from_forks(vma) ||
 	    mm->vma_count + 2UL * RANGES_MAX > vmas_max() ||
 	    (mm->restored && mm->restored->count == RANGES_MAX))
 		return copy_in_piece(c, vma, piece);
 	TRY(note_restored(mm, piece->position, piece->position + piece->len));
+	mm->restored->anonymous_size += vma->file ? 0 : piece->len;
 	return coder_add_change(
 		c, (struct change){ CHANGE_MAP, piece->position, piece->len, vma->prot,
 				    MAP_PRIVATE | (vma->no_reserve ? MAP_NORESERVE : 0),

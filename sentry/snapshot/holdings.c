@@ -1,6 +1,7 @@
 // What a task holds, in a snapshot: its memory, namespaces, directories and descriptors. Each is
 // coded on the task's own thread, which alone may use its stub, and for which /proc answers.
 #include "fs/vfs/snapshot.h"
+#include "sentry/cgroup/cgroup.h"
 #include "sentry/fd/fdtable.h"
 #include "sentry/ipc/hooks.h"
 #include "sentry/lifecycle/fork_server.h"
@@ -27,7 +28,7 @@ static long code_mm(struct snapshot *s, void **object, void *context)
 			return -ENOMEM;
 		task_swap_mm(t, thread, mm_get(*object));
 	}
-	return mm_snapshot(s, MM_CALLER(t));
+	return mm_snapshot(s, MM_CALLER(t), cgroup_counts_memory_of(t->process));
 }
 
 static void put_mm(void *mm)

@@ -104,7 +104,6 @@ static pid_t start_spinner(bool is_idle)
 // The weights are 3 and at least 15, and both wait for one CPU, however loaded that is.
 IN_CHILD(an_idle_program_yields_to_another)
 {
-	skip_if_restored("CPU time starts anew");
 	cpu_set_t allowed;
 	int status;
 	assert_ok(sched_getaffinity(0, sizeof allowed, &allowed));
