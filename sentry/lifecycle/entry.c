@@ -30,13 +30,10 @@ static bool serve(struct task *t, const struct event *event, bool traced)
 	return t->signals.restore_mask || is_restart(result);
 }
 
-// It may have been cut short while it waited for a seccomp listener, so its filter is asked again.
 bool syscall_resume(struct task *t)
 {
-	if (t->seccomp && !seccomp_admits(t, false)) {
-		t->waiter.call.resumes = false;
+	if (!seccomp_resume(t))
 		return true;
-	}
 	return serve(t, &(struct event){ EVENT_SYSCALL }, task_is_traced(t));
 }
 

@@ -132,6 +132,7 @@ static bool leave_process(struct task *t)
 	struct process *process = t->process;
 	GUARD(&tasks_lock);
 	task_mark_exited_locked(t);
+	seccomp_end_call(t);
 	seccomp_filter_put(atomic_exchange(&t->seccomp, NULL)); // its listener may hang up now
 	bequeath_children_locked(t);
 	struct usage usage = task_usage_locked(t);

@@ -7,6 +7,7 @@
 #include "sentry/perf/perf.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
+#include "sentry/seccomp/seccomp.h"
 #include "sentry/signal/deliver.h"
 #include "sentry/system/throttle.h"
 #include "sentry/time/timers.h"
@@ -89,6 +90,8 @@ void task_run(struct task *t)
 				signals_handle(t); // which also stops the task, if it is asked to
 			if (t->waiter.killed)
 				break;
+			if (unlikely(t->notification) && !t->waiter.call.resumes)
+				seccomp_end_call(t);
 			if (t->issuers && uring_run_woken(t) && t->waiter.interrupted)
 				continue;
 			if (unlikely(t->mm->copy_ups_seen != mapped_copy_ups))

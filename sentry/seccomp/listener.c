@@ -1,8 +1,8 @@
-// A notification lies on the stack of the task that waits for its answer. A descriptor that the
-// supervisor adds is installed by that task too, under its own limit.
+// A notification belongs to the task that waits for its answer. A descriptor that the supervisor
+// adds is installed by that task too, under its own limit.
 //
-// A signal withdraws the notification, and the call is made again if it is restarted. So does a
-// snapshot, as Linux's freezer does, and therefore none is ever saved.
+// A signal withdraws the notification, and the call is made again if it is restarted. A freeze cuts
+// the call short too, but leaves the notification for the call to find when it is served again.
 //
 // Locking: listener.lock covers the notifications, and is dropped to install a descriptor.
 #include "sentry/seccomp/listener.h"
@@ -19,16 +19,6 @@
 #define IOCTL_SET_FLAGS SECCOMP_IOW(4, uint64_t)
 #define FLAG_SYNC_WAKE_UP 1U
 
-struct notification {
-	struct tree_node node; // by id
-	struct list_node unread_node;
-	struct task *task;
-	struct seccomp_data call;
-	bool is_answered, continues;
-	long result;
-	struct list additions;
-};
-
 // On the supervisor's stack.
 struct addition {
 	struct list_node node; // until the task has taken it
@@ -41,7 +31,7 @@ struct addition {
 
 static bool was_read(const struct notification *n)
 {
-	return !n->unread_node.linked;
+	return !n->unread_node.height;
 }
 
 static struct notification *find_locked(struct listener *listener, uint64_t id)
@@ -89,34 +79,71 @@ static void add_first_locked(struct listener *listener, struct notification *n)
 	end_addition_locked(n, addition, fd);
 }
 
-bool listener_ask(struct task *t, struct listener *listener, const struct seccomp_data *call,
-		  long *result)
+static struct notification *notification_new(struct task *t, struct account *account,
+					     struct listener *listener)
 {
-	struct notification n = { .task = t, .call = *call };
-	long slept = 0;
+	struct notification *n = t->notification = NEW(account, struct notification);
+	if (n) {
+		n->task = t;
+		n->listener = listener;
+	}
+	return n;
+}
+
+long listener_notify(struct task *t, struct listener *listener, const struct seccomp_data *call)
+{
+	struct notification *n = notification_new(t, t->account, listener);
+	if (!n)
+		return -ENOMEM;
+	n->call = *call;
 	GUARD(&listener->lock);
-	tree_insert(&listener->notifications, &n.node, listener->next_id++);
-	list_append(&listener->unread, &n.unread_node);
+	tree_insert(&listener->notifications, &n->node, listener->next_id);
+	tree_insert(&listener->unread, &n->unread_node, listener->next_id++);
 	listener->announced++;
 	waitq_wake(&listener->changed, POLLIN | POLLRDNORM);
-	for (;;) {
-		bool is_patient = listener->waits_killably && was_read(&n);
-		if (!list_is_empty(&n.additions) && !t->waiter.killed)
-			add_first_locked(listener, &n);
-		else if (n.is_answered || listener->is_closed || t->waiter.killed ||
-			 (slept && !is_patient))
+	return 0;
+}
+
+static void withdraw_locked(struct task *t)
+{
+	SCRATCH struct notification *n = MOVE(t->notification);
+	LIST_FOR_EACH(addition, &n->additions, struct addition, node)
+		end_addition_locked(n, addition, -ESRCH);
+	tree_remove(&n->listener->notifications, &n->node);
+	tree_remove(&n->listener->unread, &n->unread_node);
+}
+
+void listener_withdraw(struct task *t)
+{
+	GUARD(&t->notification->listener->lock);
+	withdraw_locked(t);
+}
+
+bool listener_await(struct task *t, bool may_resume, long *result)
+{
+	struct notification *n = t->notification;
+	struct listener *listener = n->listener;
+	GUARD(&listener->lock);
+	for (long slept = 0;;) {
+		if (!list_is_empty(&n->additions) && !t->waiter.killed) {
+			add_first_locked(listener, n);
+		} else if (n->is_answered || listener->is_closed || t->waiter.killed) {
 			break;
-		else
-			sleep_locked(listener, is_patient ? task_sleep_killable : task_sleep,
+		} else if (may_resume && t->waiter.freezing && t->waiter.interrupted) {
+			*result = -ERESTARTSYS;
+			return false;
+		} else if (slept && !n->defers_signals) {
+			break;
+		} else {
+			sleep_locked(listener, n->defers_signals ? task_sleep_killable : task_sleep,
 				     &slept);
+		}
 	}
-	LIST_FOR_EACH(addition, &n.additions, struct addition, node)
-		end_addition_locked(&n, addition, -ESRCH);
-	tree_remove(&listener->notifications, &n.node);
-	list_remove(&listener->unread, &n.unread_node);
 	guest_thread_forget_prefetched(t->thread); // the supervisor may have changed its memory
-	*result = n.is_answered ? n.result : listener->is_closed ? -ENOSYS : -ERESTARTSYS;
-	return n.is_answered && n.continues && !t->waiter.killed;
+	*result = n->is_answered ? n->result : listener->is_closed ? -ENOSYS : -ERESTARTSYS;
+	bool continues = n->is_answered && n->continues && !t->waiter.killed;
+	withdraw_locked(t);
+	return continues;
 }
 
 static long receive(struct task *t, struct listener *listener, gaddr out)
@@ -131,7 +158,7 @@ static long receive(struct task *t, struct listener *listener, gaddr out)
 	for (long slept = 0; !listener->announced; sleep_locked(listener, task_sleep, &slept))
 		TRY(listener->is_unused ? -ENOENT : slept);
 	struct notification *n =
-		LIST_FIRST_ITEM(&listener->unread, struct notification, unread_node);
+		ITEM_OF(tree_at_least(&listener->unread, 0), struct notification, unread_node);
 	if (!n) { // it was withdrawn, and whoever has seen POLLIN must not be left to wait
 		listener->announced--;
 		return -ENOENT;
@@ -141,7 +168,8 @@ static long receive(struct task *t, struct listener *listener, gaddr out)
 				       n->call };
 	TRY(copy_out(t, out, &told, sizeof told));
 	listener->announced--;
-	list_remove(&listener->unread, &n->unread_node);
+	tree_remove(&listener->unread, &n->unread_node);
+	n->defers_signals = listener->waits_killably;
 	waitq_wake(&listener->changed, POLLOUT | POLLWRNORM);
 	return 0;
 }
@@ -242,7 +270,7 @@ static uint32_t listener_poll(struct file *file)
 	struct listener *listener = file->private;
 	GUARD(&listener->lock);
 	uint32_t events = (listener->is_unused ? POLLHUP : 0) |
-			  (list_is_empty(&listener->unread) ? 0 : POLLIN | POLLRDNORM);
+			  (tree_at_least(&listener->unread, 0) ? POLLIN | POLLRDNORM : 0);
 	// They are read in order.
 	TREE_FOR_EACH(n, &listener->notifications, struct notification, node)
 		if (!n->is_answered)
@@ -306,7 +334,9 @@ static long code_listener(struct snapshot *s, void **object, void *context)
 		return -ENOMEM;
 	if (s->loading)
 		listener->is_closed = listener->is_unused = true;
-	return SNAP(s, listener->waits_killably, listener->next_id);
+	TRY(s->version >= 3 ? SNAP(s, listener->announced) : 0);
+	TRY(SNAP(s, listener->waits_killably, listener->next_id));
+	return SNAP_CHECK(s, listener->next_id < UINT64_MAX / 4 * 3); // so that it cannot wrap
 }
 
 static void put_listener(void *listener)
@@ -324,6 +354,34 @@ long listener_snapshot(struct snapshot *s, struct seccomp_filter *filter)
 		ref_get(&filter->listener->ref);
 		filter->listener->is_unused = false;
 	}
+	return 0;
+}
+
+long notification_snapshot(struct snapshot *s, struct task *t)
+{
+	struct notification *n = t->waiter.call.resumes ? t->notification : NULL;
+	struct listener *listener = n ? n->listener : NULL;
+	TRY(snapshot_optional(s, &listener_kind, &listener, NULL));
+	if (!listener)
+		return 0;
+	const struct seccomp_filter *filter = t->seccomp;
+	while (filter && filter->listener != listener)
+		filter = filter->older;
+	TRY(SNAP_CHECK(s, filter && t->waiter.call.resumes && !t->exited && !t->is_idle));
+	if (!(n = n ?: notification_new(t, s->account, listener)))
+		return -ENOMEM;
+	uint64_t id = n->node.key;
+	bool is_read = was_read(n);
+	TRY(SNAP(s, id, is_read, n->is_answered, n->continues, n->result));
+	TRY(snapshot_bytes(s, &n->call, sizeof n->call));
+	if (!s->loading)
+		return 0;
+	GUARD(&listener->lock);
+	TRY(SNAP_CHECK(s, id < listener->next_id && !find_locked(listener, id)));
+	tree_insert(&listener->notifications, &n->node, id);
+	if (!is_read)
+		tree_insert(&listener->unread, &n->unread_node, id);
+	n->defers_signals = is_read && listener->waits_killably;
 	return 0;
 }
 

@@ -86,17 +86,36 @@ static uint32_t judge(const struct seccomp_filter *filter, const struct regs *r,
 }
 
 // A call in another ABI cannot be restarted.
-static bool ask(struct task *t, struct listener *listener, bool foreign)
+static bool await_answer(struct task *t, bool foreign)
 {
-	union input input = input_of(&t->regs, foreign);
-	long result = -ENOSYS;
-	if (listener && listener_ask(t, listener, &input.data, &result))
+	long result;
+	if (listener_await(t, !foreign && !task_is_traced(t), &result))
 		return true;
 	bool restarts = result == -ERESTARTSYS && t->waiter.interrupted;
 	regs_set_result(&t->regs, restarts && foreign ? -EINTR : result);
 	t->waiter.call = (struct call_progress){ 0 };
-	t->syscall_nr = restarts && !foreign ? input.data.nr : t->syscall_nr;
+	t->syscall_nr = restarts && !foreign ? regs_syscall_nr(&t->regs) : -1;
 	return false;
+}
+
+static bool ask(struct task *t, struct listener *listener, bool foreign)
+{
+	union input input = input_of(&t->regs, foreign);
+	long result = listener ? listener_notify(t, listener, &input.data) : -ENOSYS;
+	if (result < 0)
+		regs_set_result(&t->regs, result);
+	return result == 0 && await_answer(t, foreign);
+}
+
+bool seccomp_resume(struct task *t)
+{
+	return !t->notification || await_answer(t, false);
+}
+
+void seccomp_end_call(struct task *t)
+{
+	if (t->notification)
+		listener_withdraw(t);
 }
 
 static void end(struct task *t, int signal, bool whole_process)
@@ -403,6 +422,18 @@ static void put_filter(void *filter)
 }
 
 // The chain is listed from its oldest filter on.
+// Version 2 did not tell a call that waited for its supervisor from one that had been let go on. So
+// both start again.
+static long code_call(struct snapshot *s, struct task *t)
+{
+	if (s->version >= 3)
+		return notification_snapshot(s, t);
+	struct listener *listener = NULL;
+	uint32_t verdict = judge(t->seccomp, &t->regs, false, &listener);
+	t->waiter.call.resumes &= (verdict & SECCOMP_RET_ACTION_FULL) != SECCOMP_RET_USER_NOTIF;
+	return 0;
+}
+
 long seccomp_snapshot(struct snapshot *s, struct task *t)
 {
 	static const struct snapshot_kind kind = { "seccomp", .code = code_filter,
@@ -414,7 +445,7 @@ long seccomp_snapshot(struct snapshot *s, struct task *t)
 		if (!next && s->loading)
 			t->seccomp = filter_get(older);
 		if (!next)
-			return 0;
+			return code_call(s, t);
 		if (s->loading) {
 			find_filtered_answers(next);
 			narrow_answers(t, next);

@@ -14,6 +14,10 @@ void seccomp_inherit_locked(const struct task *parent, struct task *child);
 // For a task that has a filter, about the call in its registers. False if the call must not run,
 // and then the registers hold its result. `foreign` is for the 32-bit ABI.
 bool seccomp_admits(struct task *t, bool foreign);
+// The same for a call that a freeze has cut short, maybe while it waited for its supervisor.
+bool seccomp_resume(struct task *t);
+// For such a call that is not to be served again after all.
+void seccomp_end_call(struct task *t);
 
 // Gives a task that has not started its first filter, with no check of its rights.
 MUST_USE long seccomp_impose(struct task *t, const struct sock_filter *code, size_t len);

@@ -19,6 +19,7 @@
 #include "sentry/task/cgroup.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
+#include "sentry/task/seccomp_state.h"
 #include "sentry/task/sleep.h"
 
 static void stay_stopped_locked(struct task *t)
@@ -75,6 +76,8 @@ static bool next_delivery(struct task *t, struct delivery *out)
 			task_freeze_locked(t);
 			continue;
 		}
+		if (t->waiter.call.resumes && t->notification && t->notification->defers_signals)
+			break;
 		if (process->signals.stop_signal && !t->trace.group_stop_seen) {
 			stay_stopped_locked(t);
 			continue;

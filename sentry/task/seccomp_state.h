@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <poll.h>
 
 #include "base/account.h"
@@ -19,9 +20,20 @@ struct listener {
 
 	struct mutex lock; // RANK_IPC; covers the rest
 	uint64_t next_id;
-	uint64_t announced;	   // and not yet received, even if they have been withdrawn
-	struct tree notifications; // by id
-	struct list unread;
+	uint64_t announced;		   // and not yet received, even if they have been withdrawn
+	struct tree notifications, unread; // by id
+};
+
+// A call that waits for its supervisor. Under its listener's lock.
+struct notification {
+	struct task *task;	   // which owns it
+	struct listener *listener; // which a filter of that task holds
+	struct tree_node node, unread_node;
+	struct seccomp_data call;
+	atomic_bool defers_signals; // that are not fatal
+	bool is_answered, continues;
+	long result;
+	struct list additions;
 };
 
 static inline void listener_put(struct listener *listener)

@@ -175,6 +175,7 @@ struct task {
 	int64_t cpu_when_counted, counting_debt; // see system/usage.c
 	int64_t delay_when_counted;		 // see system/load.c
 	struct seccomp_filter *_Atomic seccomp;
+	struct notification *notification; // of seccomp; its own thread sets it
 	struct issuer *_Atomic issuers;	   // that one, and those that it has inherited
 	struct perf_context *_Atomic perf; // or NULL; see sentry/perf
 	struct task *vfork_parent;

@@ -85,6 +85,30 @@ TEST_IN_CHILD(a_call_that_goes_on_sees_what_the_supervisor_has_written)
 	assert_exits(child, 0);
 }
 
+// The sleeps leave time for a snapshot, while the call waits first for its answer and then for
+// room.
+TEST_IN_CHILD(a_slow_call_is_asked_about_once)
+{
+	static char bytes[200000];
+	int ends[2];
+	assert_ok(pipe(ends));
+	listener = (int)assert_ok(listen_for(SYS_writev, 0));
+	pid_t child = fork_child();
+	if (!child)
+		_exit(writev(ends[1], &(struct iovec){ bytes, sizeof bytes }, 1) != sizeof bytes);
+	assert_ok(close(ends[1]));
+	uint64_t id = receive().id;
+	sleep_ms(100);
+	assert_ok(answer(id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE));
+	sleep_ms(100);
+	assert_int_equal(ready_now(listener), 0);
+	size_t total = 0;
+	for (long got; (got = assert_ok(read(ends[0], bytes, sizeof bytes)));)
+		total += (size_t)got;
+	assert_int_equal(total, sizeof bytes);
+	assert_exits(child, 0);
+}
+
 TEST_IN_CHILD(a_supervisor_adds_descriptors)
 {
 	int ends[2];
@@ -172,6 +196,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_supervisor_answers_refuses_or_lets_a_call_go_on),
 		cmocka_unit_test(a_call_that_goes_on_sees_what_the_supervisor_has_written),
+		cmocka_unit_test(a_slow_call_is_asked_about_once),
 		cmocka_unit_test(a_supervisor_adds_descriptors),
 		cmocka_unit_test(a_signal_withdraws_a_notification),
 		cmocka_unit_test(only_a_fatal_one_does_if_the_filter_says_so),
