@@ -17,6 +17,9 @@
 enum { TRIPS_PER_DECISION = 32 };
 #define DECISION_TIME_MIN (250 * MICROSECOND)
 #define DECISION_TIME_MAX (5 * MILLISECOND)
+// Spinning stops after this many decisions against it in a row. Each counts once for every thread
+// that is waiting for a CPU, and at least once.
+enum { PATIENCE = 4 };
 #define COUNT_LIFE MILLISECOND
 #define PIN_TIME (5 * MILLISECOND)
 
@@ -109,14 +112,14 @@ void placement_after_pass(struct guest_thread *thread)
 	    thread->slot->owner == (OWNER_SENTRY | PEER_SLEEPS))
 		return;
 	bool would_spin = elapsed < placement->trips * SPIN_GAP_MAX;
-	bool goes_on = would_spin && placement_spin_cycles(placement);
-	placement->spare_cpus = goes_on ? recount_spare_cpus() : recent_spare_cpus(now, would_spin);
-	bool is_full = placement->spare_cpus < 0;
-	placement->should_spin = would_spin && (!is_full || (goes_on && !placement->was_full));
-	placement->was_full = is_full;
+	bool is_spinning = placement_spin_cycles(placement);
+	int spare = is_spinning ? recount_spare_cpus() : recent_spare_cpus(now, would_spin);
+	int left = is_spinning ? placement->patience + MIN(spare, -1) : 0;
+	placement->patience = would_spin && spare >= 0 ? PATIENCE : MAX(left, 0);
+	placement->spare_cpus = spare;
 	placement->decided_at = now;
 	placement->trips = 0;
-	if (!placement->should_spin || !placement->is_together)
+	if (!placement->patience || !placement->is_together)
 		return;
 	placement_unpin(thread);
 	if (host_keep_off(placement->shared_cpu))
@@ -130,7 +133,7 @@ void placement_after_return(struct guest_thread *thread)
 	placement->is_together = stub_cpu == own_cpu;
 	if (placement->is_together)
 		placement->shared_cpu = own_cpu;
-	if (placement->is_together || placement->should_spin || thread->birth)
+	if (placement->is_together || placement->patience || thread->birth)
 		return;
 	int64_t now = clock_now();
 	if (now - placement->passed_at > DECISION_TIME_MIN) // the guest is computing or waiting

@@ -12,8 +12,8 @@
 // The host has a CPU to spare if all its runnable threads, these two included, are no more than the
 // CPUs that the sandbox may keep busy. That counts other sandboxes as it does our own threads, and
 // errs on the safe side under a quota or a cpuset. The count comes from /proc/loadavg, which a pair
-// reads now and then. To stop spinning and to begin again each move a thread, so a pair stops only
-// when two counts in a row find the host full.
+// reads now and then. To stop spinning and to begin again each move a thread, and the gofer after
+// it. So a pair does not stop for one slow call, or for a thread of the host's that passes by.
 //
 // A pair that should sleep but is found on two CPUs is pinned to one. The pin lasts a few
 // milliseconds, so that the host can still balance its load. A stub that the guest has bound to
@@ -29,8 +29,7 @@ struct placement {
 	int64_t decided_at; // when the rule was last applied
 	unsigned trips;	    // since then
 	int spare_cpus;	    // as of then; negative if threads were waiting for one
-	bool was_full;	    // at that count
-	bool should_spin;
+	int patience;	    // 0 unless the pair should spin
 	bool is_together;    // at the end of the last round trip
 	uint16_t shared_cpu; // where they last were
 	int64_t pinned_at;   // or 0
@@ -52,8 +51,12 @@ void placement_unpin(struct guest_thread *thread);
 static inline uint32_t placement_spin_cycles(const struct placement *placement)
 {
 	enum { SPIN_CYCLES = 250000 }; // a few times what it takes to wake an idle CPU
-	return placement->should_spin && !placement->is_together ? SPIN_CYCLES : 0;
+	return placement->patience && !placement->is_together ? SPIN_CYCLES : 0;
 }
+
+// A stub spins so much longer, unless its call blocks. A change to a host file often takes that
+// long, and if the stub slept, the host would deal it, its Sentry thread and the gofer out anew.
+enum { STUB_SPIN_FACTOR = 5 };
 
 // Whether the Sentry thread may spin while its stub sleeps, which takes one CPU fewer.
 bool placement_may_spin_alone(const struct placement *placement);

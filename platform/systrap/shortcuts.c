@@ -164,9 +164,11 @@ bool guest_thread_begin_wait(struct guest_thread *thread)
 {
 	if (!thread->slot)
 		return false;
-	if (thread->slot->spin_cycles && thread->state.placement.spare_cpus < 1)
-		thread->slot->spin_cycles = 0; // whoever will end the wait needs that CPU
-	return placement_may_spin_alone(&thread->state.placement);
+	const struct placement *placement = &thread->state.placement;
+	if (thread->slot->spin_cycles) // whoever will end the wait needs a CPU
+		thread->slot->spin_cycles =
+			placement->spare_cpus < 1 ? 0 : placement_spin_cycles(placement);
+	return placement_may_spin_alone(placement);
 }
 
 int64_t guest_thread_pinned_until(struct guest_thread *thread)

@@ -59,8 +59,9 @@ static bool round_trip(struct guest_thread *thread, bool may_spin)
 	struct slot *slot = thread->slot;
 	crossing_note();
 	uint32_t spin_cycles = may_spin ? placement_spin_cycles(&thread->state.placement) : 0;
-	if (slot->spin_cycles != spin_cycles)
-		atomic_store_explicit(&slot->spin_cycles, spin_cycles, memory_order_relaxed);
+	if (slot->spin_cycles != STUB_SPIN_FACTOR * spin_cycles)
+		atomic_store_explicit(&slot->spin_cycles, STUB_SPIN_FACTOR * spin_cycles,
+				      memory_order_relaxed);
 	if (thread->birth) // a clone would inherit the pin
 		placement_unpin(thread);
 	if (atomic_exchange(&slot->owner, OWNER_STUB) & PEER_SLEEPS)
