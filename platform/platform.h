@@ -25,6 +25,11 @@ MUST_USE long guest_thread_clone(struct guest_thread *parent, bool share_space,
 				 struct guest_thread **out);
 // Hands it to the calling Sentry thread. If its host process dies, `waiter` is marked killed.
 MUST_USE long guest_thread_attach(struct guest_thread *thread, struct waiter *waiter);
+// Whether it is the only stub of its space, and the platform can do the next.
+bool guest_thread_may_restart(struct guest_thread *thread);
+// With its next change, an honest stub first drops all that it has of its program but the name
+// view. Its answers are the caller's to clear.
+void guest_thread_restart(struct guest_thread *thread);
 // Ends it. Also for one that was never attached.
 void guest_thread_put(struct guest_thread *thread);
 DEFINE_OWNED(guest_thread)

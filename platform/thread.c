@@ -15,6 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/abi.h"
 #include "base/unlocked.h"
 
 #define HELLO_TIMEOUT (20 * SECOND)
@@ -302,6 +303,29 @@ long guest_thread_clone(struct guest_thread *parent, bool share_space, struct gu
 	return 0;
 }
 
+bool guest_thread_may_restart(struct guest_thread *thread)
+{
+	GUARD(&stubs_lock);
+	int stubs = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(thread->space->indices); i++)
+		stubs += __builtin_popcountl(thread->space->indices[i]);
+	return thread->slot && stubs == 1;
+}
+
+void guest_thread_restart(struct guest_thread *thread)
+{
+	struct slot *slot = thread->slot;
+	memset(&slot->fault, 0, sizeof slot->fault);
+	memset(slot->orders, 0, ABI_PAGE - offsetof(struct slot, orders));
+	thread->state = (struct slot_state){
+		.later = { { ORDER_RESTART, { thread->space->areas_mapped } } },
+		.later_count = 1,
+		.placement = thread->state.placement,
+	};
+	host_file_putp(&thread->space->held);
+	thread->space->held = NULL;
+}
+
 static bool counts_crossings;
 static _Atomic uint64_t crossings;
 
@@ -450,7 +474,7 @@ size_t guest_thread_access(struct guest_thread *thread, uint64_t address, void *
 
 void guest_thread_set_title(struct guest_thread *thread, const char *words, size_t count)
 {
-	char title[STUB_TITLE_SIZE - 1];
+	char title[STUB_TITLE_SIZE - 1] = "";
 	size_t len = 0;
 	for (; count && len < sizeof title - 1; words++) {
 		count -= !*words;
@@ -459,8 +483,7 @@ void guest_thread_set_title(struct guest_thread *thread, const char *words, size
 				       : *words >= ' ' && *words <= '~' ? *words
 									: '?';
 	}
-	title[len++] = '\0';
-	struct iovec here = { title, len }, there = { (void *)STUB_TITLE, len };
+	struct iovec here = { title, sizeof title }, there = { (void *)STUB_TITLE, len };
 	process_vm_writev(thread->pid, &here, 1, &there, 1, 0);
 }
 

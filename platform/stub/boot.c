@@ -6,8 +6,11 @@
 #include <linux/prctl.h>
 #include <linux/seccomp.h>
 
+#include "base/abi.h"
 #include "platform/stub/stub.h"
+#include "platform/x86_64/fpu.h"
 
+#define SLOTS (STUB_IMAGE - STUB_SLOTS_SIZE)
 #define SA_RESTORER 0x04000000
 #define HOST_USER_TOP 0x7ffffffff000
 #define HOST_STACK_ROOM (64UL << 20) // the host's vDSO lies at least twice as far down
@@ -30,27 +33,57 @@ static void set_signal_stack(struct stub_thread *t)
 	must(HOST_CALL(sigaltstack, &stack, 0));
 }
 
-void stub_born(struct stub_thread *t, uint64_t flags)
+void stub_begin(struct stub_thread *t)
 {
-	if (stub_header.traced)
-		park();
-	uint64_t slots = STUB_IMAGE - STUB_SLOTS_SIZE;
-	if (flags & CLONE_VM)
-		set_signal_stack(t);
-	must(HOST_CALL(getpid, NOTIFY_HELLO));
-	if (!(flags & CLONE_VM)) {
-		must(HOST_CALL(mmap, slots, STUB_SLOTS_SIZE, PROT_READ | PROT_WRITE,
-			       MAP_SHARED | MAP_FIXED, STUB_FD_SLOTS));
-		must(HOST_CALL(madvise, slots, STUB_SLOTS_SIZE, MADV_DONTFORK));
-		HOST_CALL(close, STUB_FD_SLOTS);
-		HOST_CALL(close, STUB_FD_FILE); // the parent's; this child may give up its rights
-	}
 	t->self = t;
-	t->slot = (struct slot *)(slots + slot_offset(index_of(t)));
+	t->slot = (struct slot *)(SLOTS + slot_offset(index_of(t)));
 	t->interrupt = &t->slot->interrupt;
 	t->lost_flags = 0;
 	t->write_faulted = false;
 	stub_obey(t);
+}
+
+void stub_born(struct stub_thread *t, uint64_t flags)
+{
+	if (stub_header.traced)
+		park();
+	if (flags & CLONE_VM)
+		set_signal_stack(t);
+	must(HOST_CALL(getpid, NOTIFY_HELLO));
+	if (!(flags & CLONE_VM)) {
+		must(HOST_CALL(mmap, SLOTS, STUB_SLOTS_SIZE, PROT_READ | PROT_WRITE,
+			       MAP_SHARED | MAP_FIXED, STUB_FD_SLOTS));
+		must(HOST_CALL(madvise, SLOTS, STUB_SLOTS_SIZE, MADV_DONTFORK));
+		HOST_CALL(close, STUB_FD_SLOTS);
+		HOST_CALL(close, STUB_FD_FILE); // the parent's; this child may give up its rights
+	}
+	stub_begin(t);
+}
+
+// Those that no order carries.
+static void reset_registers(void)
+{
+	const uint64_t pkru = 1UL << FEATURE_PKRU;
+	struct {
+		_Alignas(64) uint8_t x87[offsetof(struct fpu, mxcsr)];
+		uint32_t mxcsr, rest[FPU_HEADER_END / 4];
+	} nothing_present = { .mxcsr = DEFAULT_MXCSR };
+	must(guarded_xrstor(&nothing_present, stub_header.fpu_features));
+	if (stub_header.fpu_features & pkru)
+		__asm__ volatile("wrpkru" : : "a"(DEFAULT_PKRU), "c"(0), "d"(0));
+	__asm__ volatile("mov %0, %%ds; mov %0, %%es; mov %0, %%fs; mov %0, %%gs" : : "r"(0));
+}
+
+// The Sentry has cleared the first page of the slot.
+void stub_restart(struct stub_thread *t, uint64_t areas)
+{
+	uint64_t slot = (uint64_t)t->slot;
+	must(HOST_CALL(munmap, 0, GUEST_TOP));
+	HOST_CALL(close, STUB_FD_FILE);
+	must(HOST_CALL(madvise, SLOTS, slot - SLOTS, MADV_REMOVE));
+	must(HOST_CALL(madvise, slot + ABI_PAGE, STUB_IMAGE - slot - ABI_PAGE, MADV_REMOVE));
+	reset_registers();
+	wipe_areas(t, areas * STUB_AREA_SIZE);
 }
 
 static void catch_signals(struct stub_thread *t)

@@ -130,6 +130,16 @@ LABEL(host_clone)
 	call stub_born
 	jmp leave_for_guest
 
+LABEL(wipe_areas)
+	mov %rdi, %r8
+	movabs $STUB_AREAS, %rdi
+	mov $4, %edx // MADV_DONTNEED
+	mov $__NR_madvise, %eax
+	syscall
+	mov %r8, %rdi
+	lea stub_begin(%rip), %rdx
+	jmp call_on_stack
+
 // A fault in here goes on at guarded_fault, so nothing in here uses the stack.
 LABEL(guarded_start)
 LABEL(guarded_copy)

@@ -92,6 +92,9 @@ static long run_order(struct stub_thread *t, const struct order *order)
 	case ORDER_RENEW:
 		t->write_faulted = false;
 		return 0;
+	case ORDER_RESTART:
+		t->slot->orders->nr = ORDER_RENEW; // the orders are then run from the first again
+		stub_restart(t, a[0]);
 	case ORDER_WAIT:
 		return wait_until(t, a);
 	default:

@@ -79,6 +79,7 @@ enum {
 	ORDER_CLONE = -5,    // flags, the child's index
 	ORDER_WAIT = -6,     // futex's arguments, with a deadline in place of the timeout
 	ORDER_RENEW = -7,    // forget the guest thread that has ended
+	ORDER_RESTART = -8,  // forget the program; how many areas are mapped. Only as the first
 };
 
 struct order {

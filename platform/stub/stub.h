@@ -68,6 +68,8 @@ long host_clone(uint64_t flags, struct stub_thread *child);
 // Once `run` returns, leaves for the guest.
 _Noreturn void call_on_stack(struct stub_thread *t, long argument,
 			     void (*run)(struct stub_thread *, long));
+// Drops the pages of that many bytes of areas, its own stack too, and goes on in stub_begin.
+_Noreturn void wipe_areas(struct stub_thread *t, size_t len);
 _Noreturn void park(void);
 // Each gives -EFAULT if it faults.
 long guarded_copy(void *dst, const void *src, size_t len);
@@ -83,6 +85,7 @@ extern const char leave_start[], leave_end[], foreign_gs[];
 // Called from entry.S.
 _Noreturn void stub_start(const uint64_t *initial_stack);
 void stub_born(struct stub_thread *t, uint64_t flags);
+void stub_begin(struct stub_thread *t);
 void stub_patched_call(struct stub_thread *t);
 bool stub_may_leave_quickly(struct stub_thread *t); // which loses rcx
 void stub_signal(int signal, siginfo_t *info, ucontext_t *context);
@@ -92,6 +95,7 @@ void stub_report(struct stub_thread *t, long event);
 // The same for a syscall, which it may answer alone.
 void stub_syscall(struct stub_thread *t, long event);
 void stub_obey(struct stub_thread *t);
+_Noreturn void stub_restart(struct stub_thread *t, uint64_t areas);
 // Sets rax and gives true if the stub can serve the call.
 bool stub_answer(struct stub_thread *t);
 void stub_prefetch(struct stub_thread *t);

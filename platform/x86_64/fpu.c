@@ -6,13 +6,8 @@
 // x87, SSE, AVX, AVX-512, PKRU and APX.
 #define KNOWN_FEATURES 0x802e7UL
 
-enum { XSAVE_LEAF = 0xd, FIRST_EXTENDED = 2, FEATURES_LEGACY = 3, FEATURE_PKRU = 9 };
-enum {
-	DEFAULT_CONTROL_WORD = 0x37f,
-	DEFAULT_MXCSR = 0x1f80,
-	DEFAULT_MXCSR_MASK = 0xffbf,
-	DEFAULT_PKRU = 0x55555554
-};
+enum { XSAVE_LEAF = 0xd, FIRST_EXTENDED = 2, FEATURES_LEGACY = 3 };
+enum { DEFAULT_CONTROL_WORD = 0x37f, DEFAULT_MXCSR_MASK = 0xffbf };
 
 static uint64_t features;
 static size_t size = FPU_HEADER_END, pkru_offset;

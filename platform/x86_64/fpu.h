@@ -4,6 +4,7 @@
 #include "base/compiler.h"
 
 enum { FPU_LEGACY_SIZE = 512, FPU_HEADER_END = 576, FPU_SIZE_MAX = 2816 };
+enum { FEATURE_PKRU = 9, DEFAULT_PKRU = 0x55555554, DEFAULT_MXCSR = 0x1f80 };
 
 struct fpu {
 	_Alignas(64) uint16_t control_word;

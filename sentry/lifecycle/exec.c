@@ -1,5 +1,14 @@
-// execve. The new image is built whole in a fresh stub before anything of the old one is given up,
-// so a tampered stub never survives into new credentials.
+// execve.
+//
+// Theory of operation
+//
+// All that can give an errno comes first: finding the program, its credentials and its map. Then a
+// stub maps it. If the host refuses that, the process ends with SIGSEGV, as on Linux.
+//
+// That stub is a fresh fork of the template, with one exception, which halves the host's forks in a
+// shell script. A small process with one thread keeps its stub, which wipes itself. A stub that has
+// been tampered with would not, so it is kept only if it can gain nothing: the credentials and the
+// seccomp filter are the same before and after, and have been ever since it was fresh.
 
 #include "sentry/lifecycle/exec.h"
 
@@ -16,6 +25,7 @@
 #include "sentry/mm/map.h"
 #include "sentry/perf/perf.h"
 #include "sentry/ptrace/ptrace.h"
+#include "sentry/published/view.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/system/priority.h"
 #include "sentry/task/audit.h"
@@ -30,6 +40,9 @@
 #define PERSONALITY_UNSAFE \
 	(READ_IMPLIES_EXEC | ADDR_NO_RANDOMIZE | ADDR_COMPAT_LAYOUT | MMAP_PAGE_ZERO)
 #define SECURE_STACK_LIMIT (8UL << 20)
+// With the stack. The host's peak size of a kept stub carries over into VmHWM, and a large space is
+// better torn down beside the new program than before it.
+#define KEPT_SPACE_MAX (20UL << 20)
 
 static void take_leaders_place_locked(struct task *t)
 {
@@ -97,11 +110,70 @@ static void reset_for_new_program(struct task *t, struct signal_actions **action
 	}
 }
 
-static long build_beside(struct task *t, struct guest_thread *fresh,
-			 const struct image_request *image, struct regs *regs, struct mm **out)
+// In all that an exec can raise.
+static bool are_alike(const struct cred *a, const struct cred *b)
 {
-	TRY(guest_thread_attach(fresh, &t->waiter));
-	return image_build(t, fresh, image, regs, out);
+	return a->euid == b->euid && a->suid == b->suid && a->fsuid == b->fsuid &&
+	       a->egid == b->egid && a->sgid == b->sgid && a->fsgid == b->fsgid &&
+	       a->permitted == b->permitted && a->effective == b->effective;
+}
+
+static bool may_keep_stub(struct task *t, const struct image_request *image)
+{
+	const struct mm *mm = t->mm;
+	return mm && mm->ref.count == 1 && mm->peak_mapped_bytes <= KEPT_SPACE_MAX &&
+	       mm->cred_at_exec == t->cred && mm->filter_at_exec == t->seccomp &&
+	       are_alike(t->cred, image->cred) && !image->secure && image->readable &&
+	       mm->dumpable == 1 && view_is_usable(t) && guest_thread_may_restart(t->thread);
+}
+
+static long take_fresh_stub(struct task *t, struct guest_thread **out)
+{
+	TRY(fork_server_take(t->fork_server, out));
+	return guest_thread_attach(*out, &t->waiter);
+}
+
+// Empties the task's stub, and leaves `mm` the name view that stays mapped there.
+static long restart_stub(struct task *t, struct mm *mm)
+{
+	task_leave_mm(t);
+	TRY(mm_abandon_space(MM_CALLER(t)));
+	mm_inherit_view(mm, t->mm);
+	guest_thread_restart(t->thread);
+	return 0;
+}
+
+// A container's first program has no process to end yet, so there the launcher gets the error.
+static long fail_fatally(struct task *t, long error)
+{
+	GUARD(&tasks_lock);
+	if (t->mm && !t->waiter.killed)
+		process_kill_locked(t->process, SIGSEGV);
+	return error;
+}
+
+// Gives the task its new memory and registers. It is then the only thread.
+static long replace_memory(struct task *t, const struct image_request *image)
+{
+	OWNED(guest_thread) fresh = NULL;
+	OWNED(mm) mm = NULL;
+	struct image_addresses at = { 0 };
+	TRY(image_plan(t, image, &at, &mm));
+	mm->dumpable = false; // until the credentials match it
+	TRY(may_keep_stub(t, image) ? restart_stub(t, mm) : take_fresh_stub(t, &fresh));
+	struct guest_thread *thread = fresh ?: t->thread;
+	long result = image_load(mm, thread, image, &at);
+	if (result < 0)
+		return fail_fatally(t, result);
+	if (*t->container->container_id) // for `docker top`
+		guest_thread_set_title(thread, image->arguments->strings.data,
+				       image->arguments->argc);
+	TRY(end_other_threads(t));
+	if (fresh)
+		task_leave_mm(t);
+	t->regs = regs_at_entry(at.entry, mm->layout.stack_start);
+	task_swap_mm(t, MOVE(fresh) ?: thread, MOVE(mm));
+	return 0;
 }
 
 static long replace_program(struct task *t, const struct exec_request *request)
@@ -117,27 +189,13 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	OWNED(signal_actions) actions = signal_actions_new(t->account, NULL);
 	if (!actions)
 		return -ENOMEM;
-	OWNED(guest_thread) thread = NULL;
-	OWNED(mm) mm = NULL;
-	struct regs regs;
-	TRY(fork_server_take(t->fork_server, &thread));
-	TRY(build_beside(t, thread, &image, &regs, &mm));
-	if (*t->container->container_id) // for `docker top`
-		guest_thread_set_title(thread, request->arguments->strings.data,
-				       request->arguments->argc);
-	mm->dumpable = false; // until the credentials match it
-
-	// From here there is no way back.
-	TRY(end_other_threads(t));
-	task_leave_mm(t);
-	task_swap_mm(t, MOVE(thread), MOVE(mm));
+	TRY(replace_memory(t, &image));
 	// The task is no longer dumpable, so nobody can get hold of the new table through /proc or
 	// pidfd_getfd.
 	if (fdtable_unshare(t) < 0) {
 		t->waiter.killed = true;
 		return -ENOMEM;
 	}
-	t->regs = regs;
 	t->syscall_nr = -1;
 	process_timers_exec(t->process);
 	keys_exec(t);
@@ -146,6 +204,8 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	bool is_dumpable = image.readable && (!image.secure || gains_nothing(t->cred, cred));
 	task_set_cred(t, MOVE(cred));
 	t->mm->dumpable = is_dumpable;
+	t->mm->cred_at_exec = cred_get(t->cred);
+	t->mm->filter_at_exec = t->seccomp;
 	if (t->perf)
 		perf_exec(t);
 	MMAP_LOCK_GUARD(locked);

@@ -79,10 +79,14 @@ void task_leave_mm(struct task *t)
 void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm)
 {
 	OWNED(mm) old_mm = t->mm;
-	OWNED(guest_thread) old_thread = t->thread;
+	bool is_kept = thread && thread == t->thread;
+	OWNED(guest_thread) old_thread = is_kept ? NULL : t->thread;
 	GUARD(&tasks_lock);
 	sigbits blocked = signal_blocked_locked(t);
-	usage_leave_stub_locked(t);
+	if (is_kept)
+		*guest_thread_answers(thread) = (struct answers){ 0 };
+	else
+		usage_leave_stub_locked(t);
 	t->thread = thread;
 	t->mm = mm;
 	signal_set_blocked_locked(t, blocked);

@@ -24,7 +24,8 @@ bool syscall_resume(struct task *t);
 void launch_run_program(struct task *t);
 // Tells those who wait for the task to leave its address space. Its stub must still be there.
 void task_leave_mm(struct task *t);
-// Replaces the stub and the address space, which may be NULL, and takes both references.
+// Replaces the stub and the address space, which may be NULL, and takes both references. The stub
+// may be the task's own, once that has restarted.
 void task_swap_mm(struct task *t, struct guest_thread *thread, struct mm *mm);
 // Drops its semaphore adjustments, namespaces, directories and descriptors.
 void task_release_resources(struct task *t);

@@ -31,14 +31,18 @@ struct image_request {
 	bool secure, readable;
 };
 
-// Maps the program and its stack through `thread`, which is fresh and attached.
-MUST_USE long image_build(struct task *t, struct guest_thread *thread,
-			  const struct image_request *request, struct regs *regs, struct mm **out);
-
-// Where the loader put what the auxiliary vector tells of.
+// Where the loader puts what the auxiliary vector tells of.
 struct image_addresses {
-	uint64_t bias, interpreter_bias, stack_top;
+	uint64_t bias, interpreter_bias, stack_top, entry;
 };
+
+// Gives the program's map, which has no space yet.
+MUST_USE long image_plan(struct task *t, const struct image_request *request,
+			 struct image_addresses *at, struct mm **out);
+// Maps it and writes its stack through `thread`, which is attached and has no guest memory.
+MUST_USE long image_load(struct mm *mm, struct guest_thread *thread,
+			 const struct image_request *request, const struct image_addresses *at);
+
 // Writes the strings, the vectors and the auxiliary vector, and records them in the layout.
 MUST_USE long stack_build(struct mm *mm, const struct image_request *request,
 			  const struct image_addresses *addresses);

@@ -174,8 +174,15 @@ void mm_put(struct mm *mm)
 	restored_putp(&mm->restored);
 	if (mm->space)
 		space_put(mm->space);
+	cred_putp(&mm->cred_at_exec);
 	user_ns_put(mm->user_ns);
 	mem_free(mm);
+}
+
+void mm_inherit_view(struct mm *mm, const struct mm *from)
+{
+	mm->view = from->view ? name_view_get(from->view) : NULL;
+	mm->view_is_mapped = from->view_is_mapped;
 }
 
 long mm_copy(struct account *account, struct mm *mm, struct mm **out)
@@ -200,8 +207,9 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 	copy->barriers = mm->barriers;
 	copy->refuses_huge_pages = mm->refuses_huge_pages;
 	copy->metered_runs = mm->metered_runs;
-	copy->view = mm->view ? name_view_get(mm->view) : NULL;
-	copy->view_is_mapped = mm->view_is_mapped;
+	mm_inherit_view(copy, mm);
+	copy->cred_at_exec = mm->cred_at_exec ? cred_get(mm->cred_at_exec) : NULL;
+	copy->filter_at_exec = mm->filter_at_exec;
 	copy->layout = mm->layout;
 	copy->restored = mm->restored ? restored_get(mm->restored) : NULL;
 	copy->executable = mm->executable ? file_get(mm->executable) : NULL;
@@ -250,6 +258,15 @@ void mmap_unlock(struct mm **mm)
 	GUARD(&(*mm)->lock);
 	(*mm)->changing = false;
 	waitq_wake_first(&(*mm)->mmap_lock_waiters);
+}
+
+long mm_abandon_space(const struct mm_caller *caller)
+{
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(caller, &mm));
+	mm->delegation.is_wanted = false;
+	mm->is_abandoned = true;
+	return 0;
 }
 
 struct vma *vma_from_locked(struct mm *mm, uint64_t address)
@@ -414,13 +431,15 @@ void vma_update(struct mm *mm, struct vma *vma, const struct vma *changed)
 
 size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write)
 {
+	if (mm->is_abandoned)
+		return 0;
 	size_t done = space_access(mm->space, address, local, len, write);
 	if (done < len)
 		done += mm_access_metered(mm, address + done, (char *)local + done, len - done,
 					  write);
 	if (!write)
 		patches_hide(mm, address, local, done);
-	return done;
+	return mm->is_abandoned ? 0 : done; // it may have been the next program's
 }
 
 pid_t mm_host_pid(struct mm *mm)

@@ -27,6 +27,10 @@ void mmap_unlock(struct mm **mm);
 struct mm *mm_new(struct account *account, struct space *space, struct user_ns *user_ns);
 // The map of a fork, whose space is the caller's to set. Needs the mmap lock.
 MUST_USE long mm_copy(struct account *account, struct mm *mm, struct mm **out);
+// For a map whose stub has the other's name view already.
+void mm_inherit_view(struct mm *mm, const struct mm *from);
+// Before its space is used for another map. Whoever still holds this one then finds no memory.
+MUST_USE long mm_abandon_space(const struct mm_caller *caller);
 
 static inline struct vma *vma_next(const struct vma *vma)
 {

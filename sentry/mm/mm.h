@@ -126,6 +126,10 @@ struct mm {
 	atomic_bool view_is_mapped;
 	const void *_Atomic published_table; // the one descriptor table that its stub may be shown
 	struct map_delegation delegation;
+	atomic_bool is_abandoned; // its space has gone to the next program
+	// What its program began with, or NULL. The filter is only compared.
+	struct cred *cred_at_exec;
+	const void *filter_at_exec;
 	_Atomic int pagemap;		// the host's, or 0 until it is needed (pages.h)
 	_Atomic unsigned dump_filter;	// as /proc/PID/coredump_filter
 	_Atomic unsigned barriers;	// the commands of membarrier that it has registered

@@ -113,6 +113,11 @@ static struct name_view *current_view(struct task *t)
 										   : NULL;
 }
 
+bool view_is_usable(struct task *t)
+{
+	return current_view(t);
+}
+
 static void try_attach(struct task *t)
 {
 	struct view_state *state = &t->published.names;
@@ -129,8 +134,10 @@ void view_before_run(struct task *t)
 {
 	struct view_state *state = &t->published.names;
 	free_pins_if_due();
-	if (unlikely(!state->has_run) && !t->mm->view && published_is_on(t)) {
-		try_attach(t);
+	if (unlikely(!state->has_run) && (!t->mm->view || t->process->has_execed) &&
+	    published_is_on(t)) {
+		if (!t->mm->view)
+			try_attach(t);
 		descriptors_join(t);
 	}
 	state->has_run = true;

@@ -12,6 +12,8 @@ struct task;
 void view_before_run(struct task *t);
 void view_after_syscall(struct task *t);
 void view_withdraw(struct task *t);
+// Whether its stub has a view, and may answer from it.
+bool view_is_usable(struct task *t);
 // After a call on a path that the stub might have answered. `directory` is what `dirfd` stood for,
 // or NULL. The fields of the question that concern the task are filled in here.
 void view_after_call(struct task *t, int dirfd, struct file *directory,

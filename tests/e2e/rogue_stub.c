@@ -1,10 +1,14 @@
 // Misuses its own stub under systrap, one way for each run, and prints what came of that.
+#include <fcntl.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +16,7 @@
 #include "tests/e2e/own_stub.h"
 
 enum { FORKS = 20, GARBAGE_PROCESSES = 60, GARBAGE_ROUNDS = 200, MAPPING_LIES = 8 };
+enum { SECRET_SIZE = 16 };
 
 static int round_number;
 
@@ -234,6 +239,53 @@ static void stall_with_mapping_lock(int ready)
 	fresh_mapping_rights();
 }
 
+// The stub's own wipe leaves this page, so only a fresh stub lacks the mark.
+#define MARK (*(volatile bool *)(STUB_GLOBALS + 0x400))
+
+static void make_secret(char secret[static SECRET_SIZE])
+{
+	for (int i = 0; i < SECRET_SIZE; i++)
+		secret[i] = (char)('a' + i * 7 % 26);
+}
+
+// It goes through the stub's stack, the slot and a window.
+static void use_secret(void)
+{
+	char secrets[512][SECRET_SIZE], path[SECRET_SIZE + 1] = "";
+	for (size_t i = 0; i < ARRAY_SIZE(secrets); i++)
+		make_secret(secrets[i]);
+	make_secret(path);
+	int file = open(path, O_CREAT | O_RDWR, 0600);
+	if (write(file, secrets, sizeof secrets) < 0 || close(file) < 0 ||
+	    read(open(path, O_RDONLY | O_CLOEXEC), secrets, 1) != 1 || unlink(path) < 0 ||
+	    access(path, F_OK) == 0)
+		exit(1);
+}
+
+static bool stub_has_secret(void)
+{
+	char secret[SECRET_SIZE];
+	make_secret(secret);
+	return memmem(slot, STUB_IMAGE - (uintptr_t)slot, secret, sizeof secret) ||
+	       memmem((void *)STUB_AREAS, STUB_AREA_SIZE, secret, sizeof secret);
+}
+
+static void mark_and_exec(const char *after)
+{
+	MARK = true;
+	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+	use_secret();
+	struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+	if (!strcmp(after, "-after-filter"))
+		prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 1, &allow });
+	if (!strcmp(after, "-after-unshare") && unshare(CLONE_NEWUSER) < 0)
+		exit(1);
+	if (!strcmp(after, "-after-hiding"))
+		prctl(PR_SET_DUMPABLE, 0);
+	dprintf(STDOUT_FILENO, "%s\n", stub_has_secret() ? "has a secret" : "has none");
+	execl("./rogue_stub", "rogue_stub", "report", NULL);
+}
+
 static void misbehave(const char *how, int ready)
 {
 	if (!strcmp(how, "ask"))
@@ -258,6 +310,8 @@ static void misbehave(const char *how, int ready)
 		stall_with_mapping_lock(ready);
 	else if (!strcmp(how, "end-threads"))
 		end_threads();
+	else if (!strncmp(how, "exec", strlen("exec")))
+		mark_and_exec(how + strlen("exec"));
 	else if (!strcmp(how, "exit-slowly"))
 		exit_slowly();
 	else
@@ -267,6 +321,9 @@ static void misbehave(const char *how, int ready)
 
 int main(int argc, char **argv)
 {
+	if (!strcmp(argv[1], "report"))
+		return printf("%s, %s\n", MARK ? "kept" : "fresh",
+			      stub_has_secret() ? "has a secret" : "has none") < 0;
 	int count = !strcmp(argv[1], "nonsense")	 ? GARBAGE_PROCESSES
 		    : !strcmp(argv[1], "forge-mappings") ? MAPPING_LIES
 							 : 1;

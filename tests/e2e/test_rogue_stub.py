@@ -56,6 +56,15 @@ class RogueStub(SandboxTest):
         self.say("look")
         self.expect("holds 0", "killed 0 of 1")
 
+    def test_a_stub_that_is_kept_at_an_exec_wipes_itself(self):
+        self.say("exec")
+        self.expect("has a secret", "kept, has none", "killed 0 of 1")
+
+    def test_tampering_ends_at_an_exec_once_rights_have_changed(self):
+        for change in ("filter", "unshare", "hiding"):
+            self.say(f"exec-after-{change}")
+            self.expect("has a secret", "fresh, has none", "killed 0 of 1")
+
     def test_hidden_children_do_not_pile_up(self):
         self.say("hide")
         self.expect("hidden")

@@ -207,6 +207,54 @@ static void segment_with_no_file_bytes_is_writable(void **state)
 	run("./tiny", 0);
 }
 
+static void a_segment_beyond_the_file_ends_the_process(void **state)
+{
+	struct tiny_program program = tiny(ET_EXEC);
+	program.segment.p_filesz += 0x1000;
+	write_program("tiny", &program, sizeof program);
+	pid_t child = fork_child();
+	if (child == 0)
+		_exit(execl("./tiny", "tiny", NULL));
+	int status;
+	assert_ok(waitpid(child, &status, 0));
+	assert_int_equal(status & 0x7f, SIGSEGV);
+}
+
+#define OLD_PAGE ((volatile char *)0x10000000)
+
+static void exit_with_success(int signal)
+{
+	_exit(0);
+}
+
+// This program, run again.
+static int check_that_nothing_is_left(void)
+{
+	uint16_t control_word, segment;
+	__asm__("fnstcw %0; mov %%es, %1" : "=m"(control_word), "=r"(segment));
+	if (control_word != 0x37f || segment || __builtin_ia32_stmxcsr() != 0x1f80)
+		return 1;
+	signal(SIGSEGV, exit_with_success);
+	return 2 + *OLD_PAGE;
+}
+
+static void exec_with_odd_state(void)
+{
+	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+	assert_ptr_equal(mmap((void *)OLD_PAGE, 1, PROT_READ, flags, -1, 0), OLD_PAGE);
+	__asm__ volatile("fldcw %0; mov %%ss, %%eax; mov %%eax, %%es"
+			 :
+			 : "m"((uint16_t){ 0xf7f })
+			 : "eax");
+	__builtin_ia32_ldmxcsr(0x7f80);
+	execl(SELF, "self", "afresh", NULL);
+}
+
+static void no_register_or_mapping_outlives_an_exec(void **state)
+{
+	assert_exits(start_child(exec_with_odd_state), 0);
+}
+
 static void a_descriptor_can_be_run(void **state)
 {
 	write_script("script", "#!/bin/true\n");
@@ -279,6 +327,8 @@ int main(int argc, char **argv)
 		return geteuid() == 0 && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0);
 	if (argc == 2 && !strcmp(argv[1], "again"))
 		return check_what_survived();
+	if (argc == 2 && !strcmp(argv[1], "afresh"))
+		return check_that_nothing_is_left();
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_thread_that_execs_becomes_the_process),
 		TEST_IN_TMP(a_script_line_has_one_argument),
@@ -286,6 +336,8 @@ int main(int argc, char **argv)
 		TEST_ON_EACH_FS(a_file_is_not_busy_once_its_writer_has_closed_it),
 		TEST_ON_EACH_FS(static_programs_load_with_a_clean_bss),
 		TEST_ON_EACH_FS(segment_with_no_file_bytes_is_writable),
+		TEST_IN_TMP(a_segment_beyond_the_file_ends_the_process),
+		cmocka_unit_test(no_register_or_mapping_outlives_an_exec),
 		TEST_IN_TMP(a_descriptor_can_be_run),
 		cmocka_unit_test(after_exec_a_childs_exit_signal_is_sigchld),
 		TEST_ON_(no_filter_gets_into_a_set_uid_program_during_exec, overlay),
