@@ -7,16 +7,22 @@
 #include "runtime/changes/from_sentry.h"
 #include "runtime/files/cp.h"
 #include "runtime/files/source.h"
+#include "runtime/flags/quantity.h"
 #include "runtime/flags/settings.h"
 #include "runtime/oci/inside.h"
 #include "runtime/support/lasting.h"
 
-enum { FLAG_PARENTS = FLAG_OWN, FLAG_RW_GIT };
+enum { FLAG_PARENTS = FLAG_OWN, FLAG_RW_GIT, FLAG_MAX_SIZE };
+#define DEFAULT_SIZE_MAX (INT64_C(64) << 30)
+
+static const struct quantity size_quantity = { "--max-size", "a size such as 512M or 200G", 0,
+					       SIZE_MOST, size_units };
 
 static const struct option flags[] = {
 	{ "user", required_argument, NULL, 'u' },
 	{ "parents", no_argument, NULL, FLAG_PARENTS },
 	{ "rw-git", no_argument, NULL, FLAG_RW_GIT },
+	{ "max-size", required_argument, NULL, FLAG_MAX_SIZE },
 	{ 0 },
 };
 
@@ -40,11 +46,13 @@ static const char *last_name(const char *path)
 
 long command_cp(int argc, char **argv)
 {
-	struct cp cp = { 0 };
+	struct cp cp = { .size_max = DEFAULT_SIZE_MAX };
 	const char *user = NULL;
 	for (int flag; (flag = settings_next_flag(argc, argv, flags, true)) != -1;)
 		if (flag == 'u')
 			user = optarg;
+		else if (flag == FLAG_MAX_SIZE)
+			cp.size_max = (int64_t)parse_quantity(&size_quantity, optarg);
 		else
 			*(flag == FLAG_PARENTS ? &cp.makes_parents : &cp.writes_git) = true;
 	char **operands = argv + optind;

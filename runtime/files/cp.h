@@ -10,6 +10,7 @@ struct cp {
 	const char *host_path; // as it was given; "-" for stdin or stdout
 	const char *name;      // a slash and the last name of the source, or "" if it has none
 	bool makes_parents, writes_git;
+	int64_t size_max; // of all that comes out
 };
 
 MUST_USE long cp_in(const struct cp *cp);

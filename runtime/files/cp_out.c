@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "runtime/changes/on_host.h"
+#include "runtime/changes/received.h"
 #include "runtime/changes/scope.h"
 #include "runtime/changes/visible.h"
 #include "runtime/do/git.h"
@@ -27,24 +28,57 @@ long cp_take(const struct cp *cp, struct item *out)
 			   path + strlen(path) - MIN(strlen(path), (size_t)1024));
 }
 
-// With no file, they are dropped.
-static long take_contents(hostfd file, void *transfer)
+// What the sandbox may still send. A file with holes costs it nothing, and the host its whole size.
+struct allowance {
+	struct transfer *t;
+	int64_t bytes;
+	size_t paths, path_bytes;
+};
+
+static long refuse_size(void)
 {
-	struct transfer *t = transfer;
-	for (long len; (len = TRY(transfer_take_piece(t)));)
-		if (file.raw >= 0)
-			TRY(write_all(file, t->piece, (size_t)len));
+	log_error("the copy is too large; --max-size raises the limit, which is 64G unless given");
+	return -EFBIG;
+}
+
+// The size only lets us refuse at once, since the file may grow and the sandbox may lie.
+static long admit(struct allowance *left, const struct item *item)
+{
+	if (S_ISREG(item->mode) && item->size > left->bytes)
+		return refuse_size();
+	if (!left->paths-- || strlen(item->path) > left->path_bytes) {
+		log_error("the copy passes a million files or 256 MiB of names; take it in parts");
+		return -EFBIG;
+	}
+	left->path_bytes -= strlen(item->path);
 	return 0;
 }
 
-static long put_item(struct transfer *t, const struct item *item, const char *path)
+static long take_piece(struct allowance *left)
+{
+	long len = TRY(transfer_take_piece(left->t));
+	left->bytes -= len;
+	return left->bytes < 0 ? refuse_size() : len;
+}
+
+// With no file, they are dropped.
+static long take_contents(hostfd file, void *allowance)
+{
+	struct allowance *left = allowance;
+	for (long len; (len = TRY(take_piece(left)));)
+		if (file.raw >= 0)
+			TRY(write_all(file, left->t->piece, (size_t)len));
+	return 0;
+}
+
+static long put_item(struct allowance *left, const struct item *item, const char *path)
 {
 	if (S_ISDIR(item->mode))
 		return on_host_make_directory(path, item->mode);
 	char target[ABI_PATH_MAX];
 	if (S_ISLNK(item->mode))
-		TRY(transfer_take_target(t, target));
-	return on_host_put(&(struct new_file){ path, item->mode, target, take_contents, t });
+		TRY(transfer_take_target(left->t, target));
+	return on_host_put(&(struct new_file){ path, item->mode, target, take_contents, left });
 }
 
 // The first is what the user named, with symlinks followed, and only a directory has more.
@@ -77,7 +111,7 @@ static long find_destination(const struct cp *cp, const char **out)
 	return 0;
 }
 
-static long take_tree(const struct cp *cp, struct item item)
+static long take_tree(const struct cp *cp, struct allowance *left, struct item item)
 {
 	const char *top;
 	TRY(find_destination(cp, &top));
@@ -97,11 +131,12 @@ static long take_tree(const struct cp *cp, struct item item)
 		protected[protection]++;
 		special += item.kind == ITEM_REMOVED;
 		if (item.kind == ITEM_FILE && !(protection && S_ISDIR(item.mode)))
-			TRY(log_failure(protection ? take_contents(HOSTFD_NONE, cp->t)
-						   : put_item(cp->t, &item, path),
+			TRY(log_failure(protection ? take_contents(HOSTFD_NONE, left)
+						   : put_item(left, &item, path),
 					"%s", name_escaped(path)));
 		first = first ?: item.mode;
-		TRY(cp_take(cp, &item));
+		if (TRY(cp_take(cp, &item)))
+			TRY(admit(left, &item));
 	}
 	if (protected[PROTECTED_GIT])
 		log_warning("left out %zu of git's own files; --rw-git takes them too",
@@ -113,10 +148,10 @@ static long take_tree(const struct cp *cp, struct item item)
 	return 0;
 }
 
-static long show_on_terminal(struct transfer *t)
+static long show_on_terminal(struct allowance *left)
 {
-	for (long len; (len = TRY(transfer_take_piece(t)));)
-		lines_put_escaped(stdout, "", t->piece, (size_t)len);
+	for (long len; (len = TRY(take_piece(left)));)
+		lines_put_escaped(stdout, "", left->t->piece, (size_t)len);
 	return HOST(fflush(stdout));
 }
 
@@ -128,9 +163,11 @@ long cp_out(const struct cp *cp)
 	bool is_stdout = strcmp(cp->host_path, "-") == 0;
 	if (!is_in_order(&item, 0) || (is_stdout && !S_ISREG(item.mode)))
 		return log_failure(-EBADMSG, "%s", cp->sandbox);
+	struct allowance left = { cp->t, cp->size_max, CHANGED_PATHS_MAX, CHANGED_PATH_BYTES_MAX };
+	TRY(admit(&left, &item));
 	if (!is_stdout)
-		return take_tree(cp, item);
-	return log_failure(isatty(STDOUT_FILENO) ? show_on_terminal(cp->t)
-						 : take_contents((hostfd){ STDOUT_FILENO }, cp->t),
+		return take_tree(cp, &left, item);
+	return log_failure(isatty(STDOUT_FILENO) ? show_on_terminal(&left)
+						 : take_contents((hostfd){ STDOUT_FILENO }, &left),
 			   "cannot copy to stdout");
 }

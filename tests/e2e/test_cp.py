@@ -83,6 +83,17 @@ class Copying(ChangesTest):
         self.fails(125, "File exists", "cp", "box:/tmp/t/soft", "fifo")
         self.assertEqual(tree(outside), {"f": ("file", b"safe\n")})
 
+    def test_what_comes_out_is_limited(self):
+        self.up()
+        self.run_in("mkdir /tmp/t; cd /tmp; truncate -s 600K t/a t/b; truncate -s 65G holes")
+        for target in ("holes", "-"):
+            self.fails(125, "--max-size raises", "cp", "box:/tmp/holes", target)
+        self.fails(125, "--max-size raises", "cp", "--max-size=1M", "box:/tmp/t/.", ".")
+        self.assertIn(os.listdir(self.dir), (["a"], ["b"]))
+        self.succeed("cp", "--max-size=1200K", "box:/tmp/t/.", ".")
+        self.assertEqual(sorted(os.listdir(self.dir)), ["a", "b"])
+        self.fails(125, "a size such as", "cp", "--max-size=much", "box:/tmp/t", ".")
+
     def test_set_id_bits_and_gits_files_stay_behind(self):
         self.up()
         self.run_in("mkdir -p /tmp/t/.git/hooks; cd /tmp/t; echo >.git/hooks/x >f; chmod 6777 f")
