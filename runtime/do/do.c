@@ -68,7 +68,9 @@ static long protect_states(struct view *view)
 	for (const char *const *root = state_default_roots(); *root; root++)
 		if (resolve_path(*root, &real) == 0)
 			TRY(view_protect_all(view, real));
-	return 0;
+	return settings.root && resolve_path(settings.root, &real) == 0
+		       ? view_protect_all(view, real)
+		       : 0;
 }
 
 // All that needs no undoing.
@@ -142,8 +144,6 @@ static long prepare(struct run *run)
 		TRY(name_claim(o, &run->state));
 		run->state.root = view_own_root(&o->view) ?: "";
 	}
-	if (settings.root) // which may hold other things, unlike those of protect_states
-		TRY(view_protect(&o->view, settings.root));
 	if (o->from)
 		TRY(view_protect(&o->view, run->saved.path));
 	if (o->from && o->name)

@@ -286,9 +286,9 @@ long view_protect_all(struct view *view, const char *real)
 	bool is_exposed = false;
 	PLACE_FOR_EACH(place, view) {
 		if (place->mount.writable && path_is_within(place->host_path, real))
-			return refuse_path(
-				"--rw", place->host_path,
-				"the program could then change picket's store or a --state");
+			return refuse_path("--rw", place->host_path,
+					   "the program could then change picket's store, its "
+					   "--root or a --state");
 		is_exposed |= place->host_path && path_is_below(real, place->host_path);
 	}
 	return is_exposed ? view_add_hidden(view, lasting_printf("%s", real)) : 0;

@@ -133,9 +133,12 @@ class Life(LiveTest):
 
     def test_a_run_without_a_name_is_kept_from_the_states(self):
         self.root = self.dir / "state"
+        self.succeed("do", "--rw=.", "sh", "-c", "! mkdir state")
         self.up()
         script = "ls -A state; ! mkdir state/planted"
-        self.assertEqual(self.succeed("do", "--rw=.", "sh", "-c", script), "")
+        for flag in ("--rw=.", "--ro=."):
+            self.assertEqual(self.succeed("do", flag, "sh", "-c", script), "")
+        self.assertIn("its --root", self.picket("do", "--rw=state/box", "true").stderr)
         options = {"env": ENV | {"XDG_RUNTIME_DIR": str(self.dir)}}
         self.succeed("do", "--rw=.", "sh", "-c", "! mkdir picket", **options)
         (self.dir / "picket/other").mkdir(parents=True)
