@@ -10,6 +10,8 @@
 
 #define NAMED(constant) [constant] = #constant
 
+enum { SENTRY_DESCRIPTORS = 1024 };
+
 // clang-format off
 static const char *const limit_names[] = {
 	NAMED(RLIMIT_CPU), NAMED(RLIMIT_FSIZE), NAMED(RLIMIT_DATA), NAMED(RLIMIT_STACK),
@@ -57,6 +59,12 @@ static struct capability_sets read_capability_sets(struct field sets)
 static void read_limits(struct field list, struct rlimit *limits)
 {
 	rlimits_inherit(limits);
+	// The Sentry has our hard limit, and holds a descriptor for each open file of the host's.
+	// So a process that leaks them must meet its own limit first, or it would stop all the
+	// others.
+	struct rlimit *files = &limits[RLIMIT_NOFILE];
+	files->rlim_max -= MIN(files->rlim_max / 8, (rlim_t)SENTRY_DESCRIPTORS);
+	files->rlim_cur = MIN(files->rlim_cur, files->rlim_max);
 	unsigned listed = 0;
 	for (size_t i = 0; i < field_count(list); i++) {
 		struct field entry = field_item(list, i), type = field_at(entry, "type");

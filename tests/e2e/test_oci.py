@@ -208,6 +208,25 @@ class Config(EngineTest):
         expected += "CapEff: 0000000000000000 CapBnd: 0000000000000021 NoNewPrivs: 1"
         self.assertEqual(container.run().stdout.split(), expected.split())
 
+    def test_an_inherited_limit_on_descriptors_can_be_reached_and_spares_other_processes(self):
+        container = Container(self, "").with_python("""
+            import os, resource, signal
+            reader, writer = os.pipe()
+            if not os.fork():
+                try:
+                    while True:
+                        last = os.open(f"/tmp/{os.urandom(8).hex()}", os.O_CREAT | os.O_RDWR)
+                except OSError as error:
+                    print(error.strerror, last + 1, *resource.getrlimit(resource.RLIMIT_NOFILE))
+                    os.write(writer, b"x")
+                    signal.pause()
+            os.close(writer), os.read(reader, 1)
+            os.system("echo alive >/tmp/other; cat /tmp/other")""")
+        del container.process["rlimits"]
+        command = self.picket_command("run", container.save(), container.id)
+        output = subprocess.check_output(["prlimit", "--nofile=1024", *command], text=True)
+        self.assertEqual(output, "Too many open files 896 896 896\nalive\n")
+
     def test_writes_reach_the_root_and_the_volumes(self):
         volume, file = self.make_dir(), self.make_file(self.dir / "file", "")
         container = Container(self, "echo 1 >/made; echo 2 >/new/volume/made; echo 3 >/dev/log")
