@@ -6,7 +6,7 @@
 # shellcheck source=tests/engines/containers.sh
 . "$(dirname "$0")/containers.sh"
 
-TOOLS="dockerd docker containerd dnsmasq iptables"
+TOOLS="dockerd docker containerd dnsmasq iptables curl"
 ENGINE=docker
 
 OUTSIDE=198.51.100.53
@@ -43,6 +43,24 @@ shares_ipc() {
 			e run --rm --ipc container:owner $IMAGE readlink /proc/self/ns/ipc && e rm -f owner
 }
 
+# It has every capability over the sandbox, and no device of the host's.
+is_privileged() {
+	prints /dev/null e run --rm --privileged $IMAGE sh -c \
+		'mount -t tmpfs tmpfs /tmp && ip link set lo down && find /dev -type b -o -name null'
+}
+# Docker makes a bind of its own directory a slave.
+binds_its_own_directory() { holds containers e run --rm -v /var/lib/docker:/d:ro $IMAGE ls /d; }
+doctor_names_the_filter() {
+	e run --rm --runtime runc -v "$RUNTIME:/picket:ro" $IMAGE /picket doctor | grep seccomp=unconfined
+}
+# Without the buildx plugin, only the API reaches BuildKit.
+builds() {
+	mkdir context && printf 'FROM %s\nRUN uname -r >/kernel\n' $IMAGE >context/Dockerfile &&
+		tar -C context -c . | curl -sS -m 60 --unix-socket /run/docker.sock --data-binary @- \
+			-H 'Content-Type: application/x-tar' 'http://docker/build?version=2&t=built' |
+		tail -n 2 && holds picket e run --rm built cat /kernel
+}
+
 check_networks() {
 	check "a network is made" e network create ours || return
 	check "a running container is connected to it" e network connect ours web
@@ -54,7 +72,10 @@ check_networks() {
 	check "the network of runc's container is refused" refuses_a_foreign_network
 }
 
-daemon_docker() { exec dockerd --iptables=false --default-runtime "${DEFAULT_RUNTIME:-runc}"; }
+daemon_docker() {
+	DOCKER_BUILDKIT_RUNC_COMMAND=$RUNTIME exec dockerd --iptables=false \
+		--default-runtime "${DEFAULT_RUNTIME:-runc}"
+}
 ready_docker() { within 30 docker info; }
 
 follows_the_guide() {
@@ -71,6 +92,11 @@ scenario() {
 	check "top shows command lines" holds 'httpd -f -h /tmp$' e top web
 	check "pids alone are shared" shares_pids
 	check "IPC alone is shared" shares_ipc
+	check "--privileged gives nothing of the host's" is_privileged
+	check "Docker's own directory can be bound" binds_its_own_directory
+	check "doctor names the cause inside a default container" doctor_names_the_filter
+	[ "$(e version --format '{{.Server.Version}}' | cut -d. -f1)" -lt 25 ] ||
+		check "BuildKit runs its steps on picket" builds
 	check_cgroups
 	check_networks
 	check_clean_up

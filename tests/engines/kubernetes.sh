@@ -315,6 +315,7 @@ scenario() {
 		return
 	}
 
+	check "the pod has the class's overhead" prints 16Mi k get pod pair -o 'jsonpath={.spec.overhead.memory}'
 	check "logs hold stdout and stderr" within 5 prints 'web-err web-out' sorted_logs web
 	check "each container has its own log" within 5 prints side-out sorted_logs side
 	check "exec has the user, environment and hostname" prints '1000 2000 hello pair' \

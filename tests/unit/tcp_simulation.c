@@ -267,6 +267,46 @@ static void syn_cookies_can_be_turned_off_or_forced(void **state)
 	assert_int_equal(tcp_of(client)->state, TCP_SYN_SENT);
 }
 
+static void tcp_max_syn_backlog_bounds_half_open_connections(void **state)
+{
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_syncookies", "0"));
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_max_syn_backlog", "4"));
+	listener = server_at(SERVER_V4, SOCK_STREAM);
+	flood(100);
+	assert_int_equal(tcp_of(listener)->half_open_count, 4);
+}
+
+static void silence_lasts_as_long_as_the_settings_say(void **state)
+{
+	assert_succeeds(net_setting_store(world.client.ns, "tcp_retries2", "3"));
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_keepalive_time", "20"));
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_keepalive_intvl", "5"));
+	assert_succeeds(net_setting_store(world.server.ns, "tcp_keepalive_probes", "2"));
+	connect_pair(SERVER_V4);
+	set_number(server, SOL_SOCKET, SO_KEEPALIVE, 1);
+	world.weather.loss = 1000;
+	write_some(1);
+	pass_time(SECOND);
+	assert_int_equal(client->error, 0);
+	pass_time(9 * SECOND);
+	assert_int_not_equal(client->error, 0);
+	pass_time(19 * SECOND);
+	assert_int_equal(server->error, 0);
+	pass_time(2 * SECOND);
+	assert_int_not_equal(server->error, 0);
+}
+
+static void tcp_fin_timeout_ends_a_connection_that_the_peer_keeps(void **state)
+{
+	assert_succeeds(net_setting_store(world.client.ns, "tcp_fin_timeout", "7"));
+	connect_pair(SERVER_V4);
+	socket_put(MOVE(client));
+	pass_time(6 * SECOND);
+	assert_false(list_is_empty(&world.client.ns->sockets));
+	pass_time(2 * SECOND);
+	assert_true(list_is_empty(&world.client.ns->sockets));
+}
+
 static void buffers_grow_as_far_as_the_settings_say(void **state)
 {
 	assert_succeeds(net_setting_store(world.client.ns, "tcp_wmem", "4096 8192 50000"));
@@ -408,6 +448,9 @@ int main(void)
 		TEST(guessed_segments_are_challenged),
 		TEST(syn_flood_leaves_memory_bounded_and_the_service_up),
 		TEST(syn_cookies_can_be_turned_off_or_forced),
+		TEST(tcp_max_syn_backlog_bounds_half_open_connections),
+		TEST(silence_lasts_as_long_as_the_settings_say),
+		TEST(tcp_fin_timeout_ends_a_connection_that_the_peer_keeps),
 		TEST(buffers_grow_as_far_as_the_settings_say),
 		TEST(ten_thousand_connections_are_small),
 		TEST(the_first_to_close_waits_a_minute),
