@@ -52,7 +52,6 @@ static long enter_mount_namespace(const struct gofer_config *config)
 	return HOST(mount(NULL, "/", NULL, MS_REC | (has_slave ? MS_SLAVE : MS_PRIVATE), NULL));
 }
 
-// What is read-only is private, since a mount that the host propagated to it would be writable.
 static long clone_mounts(int from, const char *path, struct gofer_export as, hostfd *out)
 {
 	unsigned flags =
@@ -61,8 +60,7 @@ static long clone_mounts(int from, const char *path, struct gofer_export as, hos
 		HOST(open_tree(from, path, from == AT_FDCWD ? flags : flags | AT_EMPTY_PATH))) };
 	struct mount_attr attributes = { .attr_set = MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID |
 						     (as.writable ? 0 : MOUNT_ATTR_RDONLY),
-					 .propagation = as.is_slave && as.writable ? MS_SLAVE
-										   : MS_PRIVATE };
+					 .propagation = as.is_slave ? MS_SLAVE : MS_PRIVATE };
 	TRY(HOST(mount_setattr(tree.raw, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
 			       sizeof attributes)));
 	*out = hostfd_move(&tree);
@@ -77,7 +75,7 @@ static long clone_tree(int from, const char *path, bool writable, hostfd *out)
 // Another sandbox may have put a symlink on the path since the launcher looked.
 static long open_export(const struct gofer_config *config, const struct gofer_export *export)
 {
-	bool follows = config->serves_engine || export->public_only;
+	bool follows = (config->serves_engine && !export->is_submount) || export->public_only;
 	// O_DIRECTORY wakes an automounter.
 	struct open_how how = { O_PATH | O_DIRECTORY | O_CLOEXEC,
 				.resolve = follows ? 0 : RESOLVE_NO_SYMLINKS };
@@ -93,6 +91,8 @@ static long clone_export(const struct gofer_config *config, const struct gofer_e
 {
 	OWNED_FD found = { (int)TRY(
 		log_failure(open_export(config, export), "cannot share %s", export->host_path)) };
+	if (export->is_submount && !is_mount_root(found))
+		return log_failure(-EAGAIN, "%s was unmounted meanwhile", export->host_path);
 	long result = clone_mounts(found.raw, "", *export, out);
 	if (result == -EINVAL && export->without_submounts)
 		return log_failure(result,

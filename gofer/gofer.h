@@ -19,7 +19,10 @@ struct gofer_export {
 	bool writable;
 	bool public_only;	// for one that is not writable: see gofer/secrets.h
 	bool without_submounts; // as a bind that is not recursive
-	bool is_slave; // for one that is writable: what the host mounts below it later appears
+	// What the host mounts below it later appears, with its own flags. So that may be writable
+	// on the host, even if the export is not.
+	bool is_slave;
+	bool is_submount; // the launcher found a mount there, through no symlink, and so must we
 };
 
 // For gofer/protected.h. The lists are of host paths without symlinks, then NULL; or NULL.
@@ -65,6 +68,11 @@ struct gofer_config {
 // outside. The guest reaches the engine's resolver there, and the gofer listens there wherever
 // the guest does.
 struct net_policy *net_policy_of_container(void);
+
+// By statfs's type. Its files are the host kernel's state and controls, and may be mapped to
+// devices.
+bool is_kernel_filesystem(uint32_t type);
+bool is_mount_root(hostfd file);
 
 // Both ends are close-on-exec. The Sentry's goes to gofer_client_new.
 MUST_USE long gofer_socket_pair(hostfd *gofer_end, hostfd *sentry_end);

@@ -122,8 +122,13 @@ static bool is_admitted(const struct target *target)
 	return last;
 }
 
-// Their files are the host kernel's state and controls, and may be mapped to devices.
-static bool is_kernel_filesystem(uint32_t type)
+bool is_mount_root(hostfd file)
+{
+	struct statx status;
+	return status_at(file, "", &status) == 0 && status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
+bool is_kernel_filesystem(uint32_t type)
 {
 	enum { CONFIGFS_MAGIC = 0x62656570, FUSECTL_MAGIC = 0x65735543, MQUEUE_MAGIC = 0x19800202 };
 	static const uint32_t types[] = {

@@ -112,6 +112,7 @@ sources += files(
   'oci/rules.c',
   'oci/seccomp.c',
   'oci/spec.c',
+  'oci/submounts.c',
   'oci/traffic_control.c',
   'oci/update.c',
   'oci/users.c',

@@ -14,6 +14,7 @@ struct oci_config {
 	struct container_spec container;
 	struct gofer_config gofer;
 	struct id_maps *export_maps; // for each of the gofer's exports
+	size_t submount_count;	     // of those exports, which the config does not name
 	struct oci_process process;
 	struct resources resources;
 	const char *cgroup_path;

@@ -8,19 +8,25 @@
 
 #include "base/log.h"
 #include "runtime/flags/settings.h"
+#include "runtime/oci/submounts.h"
 #include "runtime/support/lasting.h"
 
 // Flags that no caller of mount(2) has.
-enum { WANTS_ID_MAPS = 1 << 28, WANTS_COPY = 1 << 29, WANTS_PROPAGATION = 1 << 30 };
+enum {
+	WANTS_ALL_READ_ONLY = 1 << 27,
+	WANTS_ID_MAPS = 1 << 28,
+	WANTS_COPY = 1 << 29,
+	WANTS_PROPAGATION = 1 << 30
+};
 
-// A mount's flags hold for its submounts too.
+// A mount's flags hold for its submounts too, apart from `ro`.
 static const struct mount_option {
 	const char *name;
 	unsigned set, clear;
 	bool is_final; // runc applies it last, so no other option undoes it
 } mount_options[] = {
 	{ "ro", MS_RDONLY },
-	{ "rro", MS_RDONLY, .is_final = true },
+	{ "rro", MS_RDONLY | WANTS_ALL_READ_ONLY, .is_final = true },
 	{ "rw", .clear = MS_RDONLY },
 	{ "nosuid", MS_NOSUID },
 	{ "suid", .clear = MS_NOSUID },
@@ -112,7 +118,8 @@ static const char *read_host_path(struct field field, const char *bundle, struct
 	return real;
 }
 
-static void add_export(struct gofer_config *gofer, struct mount_spec *mount, const char *host_path)
+static struct gofer_export *add_export(struct gofer_config *gofer, struct mount_spec *mount,
+				       const char *host_path)
 {
 	struct gofer_export *exports = (struct gofer_export *)gofer->exports;
 	mount->export = (uint32_t)gofer->export_count++;
@@ -121,6 +128,7 @@ static void add_export(struct gofer_config *gofer, struct mount_spec *mount, con
 		(struct gofer_export){ host_path, mount->destination, mount->writable };
 	exports[mount->export].without_submounts = !(mount->flags & MS_REC);
 	mount->flags &= ~MS_REC;
+	return &exports[mount->export];
 }
 
 // Paths are resolved inside the container, so here they only need tidying.
@@ -195,8 +203,29 @@ static void leave_out_host_devices(struct container_spec *container)
 	container->mount_count = kept;
 }
 
+// Each is an export of its own, so that all of the read-only one is so on the host.
+static void add_writable_submounts(struct oci_config *config, const struct mount_spec *top,
+				   const char *source)
+{
+	struct container_spec *container = &config->container;
+	size_t room = GOFER_EXPORTS_MAX - 1 - field_count(field_at(config->json, "mounts"));
+	for (char **path = submounts_writable(source); *path; path++) {
+		if (config->submount_count++ >= room) {
+			log_warning("there are too many mounts, so %s and later ones are read-only",
+				    *path);
+			return;
+		}
+		struct mount_spec *mount = &container->mounts[container->mount_count++];
+		*mount = *top;
+		mount->destination = lasting_printf("%s%s", top->destination,
+						    *path + (source[1] ? strlen(source) : 0));
+		mount->flags = (top->flags & ~MS_RDONLY) | MS_REC;
+		add_export(&config->gofer, mount, *path)->is_submount = true;
+	}
+}
+
 static void read_bind(struct field entry, struct oci_config *config, struct mount_spec *mount,
-		      bool is_slave)
+		      unsigned wants)
 {
 	struct stat device = { 0 };
 	const char *source = read_host_path(field_at(entry, "source"), config->bundle, &device);
@@ -220,49 +249,54 @@ static void read_bind(struct field entry, struct oci_config *config, struct moun
 		if (**name && !find_option(*name) && !strchr(*name, '='))
 			field_refuse(options, "has '%s', which is not supported", *name);
 	mount->host = HOST_SHARED;
-	add_export(&config->gofer, mount, source);
-	// One that arrived later would not be read-only.
-	((struct gofer_export *)config->gofer.exports)[mount->export].is_slave =
-		is_slave && mount->writable;
-	if (is_slave && !mount->writable)
+	struct gofer_export *export = add_export(&config->gofer, mount, source);
+	struct id_maps maps = read_id_maps(entry, &config->container, mount);
+	config->export_maps[mount->export] = maps;
+	// A mount that arrives later keeps its own flags.
+	export->is_slave = wants == WANTS_PROPAGATION;
+	if (wants & WANTS_PROPAGATION && !export->is_slave)
 		log_warning("what the host mounts from now on will not appear under %s, which is "
-			    "read-only",
+			    "recursively read-only",
 			    mount->destination);
-	config->export_maps[mount->export] = read_id_maps(entry, &config->container, mount);
+	// Under a slave bind, an export of a submount would outlast the host's unmounting.
+	if (!mount->writable && !export->without_submounts && !wants && !maps.uids.count)
+		add_writable_submounts(config, mount, source);
 }
 
-static struct mount_spec read_mount(struct field entry, struct oci_config *config)
+static void add_mount(struct field entry, struct oci_config *config)
 {
-	struct mount_spec mount = { read_destination(field_at(entry, "destination")) };
-	mount.type = field_string(field_at(entry, "type"), "none");
-	read_options(field_at(entry, "options"), &mount);
-	bool binds = mount.flags & MS_BIND || strcmp(mount.type, "bind") == 0;
+	struct mount_spec *mount = &config->container.mounts[config->container.mount_count++];
+	*mount = (struct mount_spec){ read_destination(field_at(entry, "destination")) };
+	mount->type = field_string(field_at(entry, "type"), "none");
+	read_options(field_at(entry, "options"), mount);
+	bool binds = mount->flags & MS_BIND || strcmp(mount->type, "bind") == 0;
 	// /dev is filled with our own devices.
-	mount.copies_up = mount.flags & WANTS_COPY && !binds && strcmp(mount.type, "tmpfs") == 0 &&
-			  strcmp(mount.destination, "/dev") != 0;
-	bool is_slave = mount.flags & WANTS_PROPAGATION;
-	mount.flags &= ~(MS_BIND | WANTS_COPY | WANTS_PROPAGATION);
+	mount->copies_up = mount->flags & WANTS_COPY && !binds &&
+			   strcmp(mount->type, "tmpfs") == 0 &&
+			   strcmp(mount->destination, "/dev") != 0;
+	unsigned wants = mount->flags & (WANTS_PROPAGATION | WANTS_ALL_READ_ONLY);
+	mount->flags &= ~(MS_BIND | WANTS_COPY | wants);
 	if (binds) {
-		read_bind(entry, config, &mount, is_slave);
-		return mount;
+		read_bind(entry, config, mount, wants);
+		return;
 	}
-	if (id_maps_read(entry).uids.count || mount.flags & WANTS_ID_MAPS)
+	if (id_maps_read(entry).uids.count || mount->flags & WANTS_ID_MAPS)
 		field_refuse(entry, "has id maps, which only a bind can have");
 	const char *source = field_string(field_at(entry, "source"), "");
-	mount.source = *source ? source : NULL;
-	if (strcmp(mount.type, "cgroup") == 0)
-		mount.type = "cgroup2";
-	if (strcmp(mount.type, "tmpfs") == 0 && !strstr(mount.options, "mode=")) {
-		mount.type = TMPFS_WITH_COVERED_MODE;
-		return mount;
+	mount->source = *source ? source : NULL;
+	if (strcmp(mount->type, "cgroup") == 0)
+		mount->type = "cgroup2";
+	if (strcmp(mount->type, "tmpfs") == 0 && !strstr(mount->options, "mode=")) {
+		mount->type = TMPFS_WITH_COVERED_MODE;
+		return;
 	}
 	static const char *const types[] = {
 		"tmpfs", "proc", "sysfs", "devpts", "mqueue", "cgroup2"
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
-		if (strcmp(mount.type, types[i]) == 0)
-			return mount;
-	field_refuse(field_at(entry, "type"), "is '%s', which is not supported", mount.type);
+		if (strcmp(mount->type, types[i]) == 0)
+			return;
+	field_refuse(field_at(entry, "type"), "is '%s', which is not supported", mount->type);
 }
 
 void oci_mounts_read(struct oci_config *config)
@@ -274,12 +308,12 @@ void oci_mounts_read(struct oci_config *config)
 	if (count >= GOFER_EXPORTS_MAX)
 		field_refuse(list, "has more than %d entries", GOFER_EXPORTS_MAX - 1);
 	struct field devices = field_at(config->json, "linux.devices");
-	container->mounts =
-		lasting_array(count + field_count(devices) + 2, sizeof *container->mounts);
+	container->mounts = lasting_array(GOFER_EXPORTS_MAX + field_count(devices) + 1,
+					  sizeof *container->mounts);
 	gofer->serves_engine = true;
 	gofer->host_sockets = settings.host_sockets;
-	gofer->exports = lasting_array(count + 1, sizeof *gofer->exports);
-	config->export_maps = lasting_array(count + 1, sizeof *config->export_maps);
+	gofer->exports = lasting_array(GOFER_EXPORTS_MAX, sizeof *gofer->exports);
+	config->export_maps = lasting_array(GOFER_EXPORTS_MAX, sizeof *config->export_maps);
 
 	// A read-only root gets an overlay, to hold the mount points that it lacks.
 	bool read_only = field_bool(field_at(config->json, "root.readonly"));
@@ -290,17 +324,15 @@ void oci_mounts_read(struct oci_config *config)
 		   read_host_path(field_at(config->json, "root.path"), config->bundle, NULL));
 
 	bool has_devices = false;
-	struct mount_spec *next = root + 1;
-	for (size_t i = 0; i < count; i++, next++) {
-		*next = read_mount(field_item(list, i), config);
-		has_devices |= strcmp(next->destination, "/dev") == 0;
-	}
+	for (size_t i = 0; i < count; i++)
+		add_mount(field_item(list, i), config);
+	for (size_t i = 0; i < container->mount_count; i++)
+		has_devices |= strcmp(container->mounts[i].destination, "/dev") == 0;
 	if (!has_devices) { // every container is owed /dev/null and its kin
-		memmove(root + 2, root + 1, count * sizeof *root);
+		memmove(root + 2, root + 1, (container->mount_count++ - 1) * sizeof *root);
 		root[1] = (struct mount_spec){ "/dev", MS_NOSUID, .type = "tmpfs",
 					       .options = "mode=755" };
 	}
-	container->mount_count += count + !has_devices;
 	for (size_t i = 0; i < field_count(devices); i++)
 		container->mounts[container->mount_count++] = read_device(field_item(devices, i));
 	leave_out_host_devices(container);

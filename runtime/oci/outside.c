@@ -96,6 +96,8 @@ static void add_mounts(const struct gofer_config *gofer, hostfd root, pid_t sent
 {
 	for (size_t i = 1; i < gofer->export_count; i++) {
 		const struct gofer_export *export = &gofer->exports[i];
+		if (export->is_submount) // a container may have put a symlink on its path
+			continue;
 		OWNED_FD tree = { (int)MAX(clone_inert(export, export->writable), -1) };
 		IGNORE(attach_within(root, export->guest_path, tree));
 	}

@@ -116,7 +116,7 @@ class Mounts(EngineTest):
     def test_a_slave_bind_is_taken_and_a_shared_one_refused(self):
         container, volume = Container(self, "cat /v/file"), self.make_dir()
         self.make_file(volume / "file", "seen")
-        container.bind(volume, "/v", "rslave", "ro")
+        container.bind(volume, "/v", "rslave", "rro")
         lines, log = self.run_with_log(container)
         self.assertEqual(lines, ["seen"])
         self.assertIn("will not appear under /v", log)
@@ -152,6 +152,12 @@ class Sysctls(EngineTest):
         for separator in "./":
             container.linux["sysctl"] = {k.replace(".", separator): v for k, v in values.items()}
             self.assertEqual(container.run().stdout.splitlines(), list(values.values()))
+
+    def test_ip_unprivileged_port_start_decides_who_may_bind(self):
+        container = Container(self, "for port in 79 80; do httpd -p $port; echo $?; done")
+        container.process["capabilities"] = {}
+        container.linux["sysctl"] = {"net.ipv4.ip_unprivileged_port_start": "80"}
+        self.assertEqual(container.run().stdout.split(), ["1", "0"])
 
     def test_tcp_tw_reuse_decides_whether_a_port_is_taken_again(self):
         container = Container(self, "").with_python(TIME_WAIT)
