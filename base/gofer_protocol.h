@@ -79,8 +79,9 @@ enum gofer_op {
 	GOFER_REPORTS,
 	GOFER_CPU_TIME, // The gofer's own, in nanoseconds, as 64 bits.
 	// For a Unix socket on a volume; -EPERM unless --host-uds allows it.
-	GOFER_CONNECT, // A stream flow of base/relay_protocol.h.
-	// For one that GOFER_CREATE has just made. A socket that brings a byte and such a flow for
+	GOFER_CONNECT, // number (the socket's type). A flow of base/relay_protocol.h.
+	// For one that GOFER_CREATE has just made, with its type as the number. A socket that
+	// brings a byte and such a flow for
 	// each client.
 	GOFER_LISTEN,
 	// Given a regular file, what the host's page cache has of it; -EPERM on a read-only mount.
@@ -88,6 +89,9 @@ enum gofer_op {
 	GOFER_CACHESTAT, // data (cachestat's range). Its five counts.
 	// number (an address). Given a pagemap, the first address from there that has a page.
 	GOFER_NEXT_PAGE,
+	// A struct relay_listener for each but the gofer's own, if the container has the host's
+	// network.
+	GOFER_HOST_LISTENERS,
 	GOFER_OP_COUNT,
 };
 

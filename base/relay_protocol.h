@@ -27,8 +27,8 @@ enum { DNS_PORT = 53 };
 enum { RELAY_FRAME_MAX = 65536, RELAY_FLOWS_MAX = 4096 };
 
 enum relay_frame {
-	RELAY_DATA,  // bytes of a stream, one datagram, or one echo with its header
-	RELAY_END,   // TCP only: no more data in this direction
+	RELAY_DATA,  // bytes of a stream, one message, or one echo with its header
+	RELAY_END,   // not for datagrams: no more data in this direction
 	RELAY_CLOSE, // to the gofer, for a Unix socket: it closes the flow when it gets this far
 };
 
@@ -63,6 +63,13 @@ struct relay_message {
 	uint8_t address[16]; // IPv4 as ::ffff:a.b.c.d
 };
 _Static_assert(sizeof(struct relay_message) == 32, "no padding");
+
+// One of the host's TCP listeners, for GOFER_HOST_LISTENERS.
+struct relay_listener {
+	uint8_t address[16];
+	uint16_t port, is_ipv6;
+};
+enum { RELAY_LISTENERS_MAX = 1024 };
 
 // As gofer_receive, for a flow. The host may report the peer's close ahead of its last frames: once
 // as a reset, if it left some of ours unread, and once as the end, if it closed during this call.

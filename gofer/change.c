@@ -54,7 +54,7 @@ static long create_named(struct exchange *x, struct target *out)
 	else if (type == S_IFLNK)
 		TRY(create_symlink(x->request.data, &parent, name));
 	else if (type == S_IFSOCK)
-		TRY(unix_socket_create(x->request.export, &parent, name, permissions));
+		TRY(unix_socket_create(&x->request, &parent, name, permissions));
 	else if (type == S_IFIFO)
 		TRY(HOST(mknodat(parent.fd.raw, name, type | permissions, 0)));
 	else

@@ -67,6 +67,7 @@ static const struct {
 	[GOFER_CONNECT] = { serve_connect },
 	[GOFER_LISTEN] = { serve_listen },
 	[GOFER_RELAY] = { serve_relay },
+	[GOFER_HOST_LISTENERS] = { serve_host_listeners },
 	[GOFER_LOCATE] = { serve_locate },
 	[GOFER_REPORTS] = { serve_reports },
 	[GOFER_MAILBOX] = { serve_mailbox },

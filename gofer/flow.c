@@ -4,6 +4,7 @@
 // Trust: the Sentry may send anything, or read nothing, and stalls only its own flow by that.
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -26,7 +27,8 @@ struct held_frame {
 };
 
 struct flow {
-	bool is_stream;
+	bool is_stream;			// nothing may be dropped
+	bool has_messages;		// it is also a Unix socket that keeps their boundaries
 	struct site_check *site;	// NULL unless only a name admits it
 	struct resolver_link *resolver; // NULL unless it is DNS
 	struct list_node node, connecting_node;
@@ -42,7 +44,7 @@ struct flow {
 static size_t flow_count, connected_count;
 static struct list flows, connecting;
 static bool finishing;
-static uint8_t buffer[RELAY_FRAME_MAX];
+static uint8_t buffer[RELAY_FRAME_MAX + 1]; // so that a message which is too long shows
 
 static long hold(struct held_frame **slot, enum relay_frame kind, const void *data, size_t len)
 {
@@ -80,7 +82,7 @@ static long send_text_inward(struct flow *flow, const struct text *text)
 // Gives the length of the data, which is in `buffer`.
 static long receive_outward(struct flow *flow, uint8_t *kind)
 {
-	struct iovec parts[] = { { kind, 1 }, { buffer, sizeof buffer } };
+	struct iovec parts[] = { { kind, 1 }, { buffer, RELAY_FRAME_MAX } };
 	long len = TRY(relay_receive_frame(flow->sentry.fd, parts));
 	return len ? len - 1 : -ECONNRESET;
 }
@@ -108,6 +110,15 @@ static long pass_inward(struct flow *flow, struct cursor data)
 	return send_text_inward(flow, &answers);
 }
 
+// After a read that gave nothing, which an empty message does too.
+static bool has_ended(const struct flow *flow)
+{
+	struct pollfd state = { flow->host.fd.raw, POLLRDHUP };
+	int unread = 0;
+	return !flow->has_messages ||
+	       (poll(&state, 1, 0) == 1 && (ioctl(state.fd, FIONREAD, &unread) < 0 || !unread));
+}
+
 // Each step gives 0 if there may be more to do, -EAGAIN if not, and otherwise ends the flow.
 static long step_inward(struct flow *flow)
 {
@@ -118,24 +129,26 @@ static long step_inward(struct flow *flow)
 	}
 	if (flow->host_ended)
 		return flow->host_failed ? -ECONNRESET : -EAGAIN;
-	long len = HOST(read(flow->host.fd.raw, buffer, sizeof buffer));
+	long len = HOST(read(flow->host.fd.raw, buffer, RELAY_FRAME_MAX + flow->has_messages));
+	if (len > RELAY_FRAME_MAX)
+		return log_failure(-EMSGSIZE, "closed a Unix socket for a message of its peer's");
 	if (len < 0)
 		return len == -EAGAIN || flow->is_stream ? len : datagram_failed(flow, len);
-	if (!flow->is_stream || len)
+	if (!flow->is_stream || len || !has_ended(flow))
 		return pass_inward(flow, cursor_of(buffer, (size_t)len));
 	flow->host_ended = true;
 	return flow->host_failed ? -ECONNRESET : send_inward(flow, RELAY_END, buffer, 0);
 }
 
-// Gives how many bytes were sent or discarded. A datagram that finds no room is dropped, as on a
-// network.
+// Gives how many bytes were sent or discarded, or -EAGAIN. A datagram that finds no room is
+// dropped, as on a network.
 static long send_outward(struct flow *flow, const void *data, size_t len)
 {
 	if (flow->host_failed)
 		return (long)len;
 	long sent = HOST(send(flow->host.fd.raw, data, len, MSG_NOSIGNAL));
 	if (sent >= 0 || (sent == -EAGAIN && flow->is_stream))
-		return MAX(sent, 0L);
+		return sent;
 	// Keep the flow for now: the guest must first get what the peer sent before its reset.
 	if (flow->is_stream)
 		flow->host_failed = true;
@@ -146,8 +159,9 @@ static long send_outward(struct flow *flow, const void *data, size_t len)
 
 static long send_or_hold(struct flow *flow, const void *data, size_t len)
 {
-	size_t sent = (size_t)TRY(send_outward(flow, data, len));
-	return sent < len
+	long result = send_outward(flow, data, len);
+	size_t sent = result == -EAGAIN ? 0 : (size_t)TRY(result);
+	return sent < len || result == -EAGAIN
 		       ? hold(&flow->outward, RELAY_DATA, (const uint8_t *)data + sent, len - sent)
 		       : 0;
 }
@@ -366,12 +380,14 @@ long flow_begin(hostfd host, const struct relay_message *message, enum flow_read
 	return result;
 }
 
-long flow_adopt(hostfd host, hostfd sentry)
+long flow_adopt(hostfd host, hostfd sentry, int type)
 {
 	OWNED_FD ours = sentry;
 	TRY(flow_begin(host, &(struct relay_message){ .protocol = IPPROTO_TCP }, FLOW_UNREAD, NULL,
 		       NULL));
 	struct flow *flow = container_of(flows.last, struct flow, node);
+	flow->has_messages = type != SOCK_STREAM;
+	flow->host_ended = type == SOCK_DGRAM; // it has no name, so nobody can answer
 	long result = connect_sentry(flow, hostfd_move(&ours));
 	if (result < 0)
 		flow_free(flow);

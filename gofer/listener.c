@@ -10,8 +10,11 @@
 #include "base/filter.h"
 #include "base/journal.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/poller.h"
+#include "gofer/host_listeners.h"
 #include "gofer/relay.h"
+#include "gofer/target.h"
 
 enum { GUEST_LISTENERS_MAX = 1024, WARNINGS_MAX = 16 };
 #define LISTENER_EVENTS (EPOLLIN | EPOLLET)
@@ -21,8 +24,11 @@ struct listener {
 	struct poller_watch watch;
 	uint16_t guest_port;
 	uint64_t listener_id; // 0 for a published port
+	uint64_t inode;
 };
 
+// The main thread holds it to open or close one for the guest, and others to read the list.
+static struct mutex listeners_lock = MUTEX_INIT(RANK_GOFER);
 static struct list listeners;
 static size_t guest_listener_count;
 static bool is_accepting;
@@ -115,7 +121,11 @@ static long accept_from(hostfd socket, uint16_t guest_port, uint64_t listener_id
 	SCRATCH struct listener *listener = NEW(&kernel_account, struct listener);
 	if (!listener)
 		return -ENOMEM;
-	*listener = (struct listener){ .watch = { host, listener_ready }, guest_port, listener_id };
+	struct statx status;
+	TRY(status_at(host, "", &status));
+	*listener = (struct listener){
+		.watch = { host, listener_ready }, guest_port, listener_id, status.stx_ino
+	};
 	TRY(poller_add(&listener->watch, LISTENER_EVENTS));
 	hostfd_move(&host);
 	list_append(&listeners, &MOVE(listener)->node);
@@ -133,6 +143,7 @@ void guest_listener_open(const struct endpoint *place, uint64_t id, bool is_expo
 		return;
 	// The guest's own stack has decided which of its listeners may share a port, but none may
 	// take a share of a stranger's.
+	GUARD(&listeners_lock);
 	hostfd host;
 	long result = bind_to(place, SOCK_STREAM, true, !is_exposed, &host);
 	if (result == 0 && accept_from(host, place->port, id) == 0)
@@ -143,8 +154,23 @@ void guest_listener_open(const struct endpoint *place, uint64_t id, bool is_expo
 			    place->port);
 }
 
+static bool is_ours(uint64_t inode)
+{
+	LIST_FOR_EACH(listener, &listeners, struct listener, node)
+		if (listener->inode == inode)
+			return true;
+	return false;
+}
+
+long serve_host_listeners(struct exchange *x)
+{
+	GUARD(&listeners_lock);
+	return host_listeners_put(is_ours, &x->reply);
+}
+
 void guest_listener_close(uint64_t id)
 {
+	GUARD(&listeners_lock);
 	LIST_FOR_EACH(listener, &listeners, struct listener, node) {
 		if (!id || listener->listener_id != id)
 			continue;

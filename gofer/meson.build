@@ -15,6 +15,7 @@ sources += files(
   'flock.c',
   'flow.c',
   'handles.c',
+  'host_listeners.c',
   'http_request.c',
   'listener.c',
   'lookup.c',

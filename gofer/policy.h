@@ -31,6 +31,7 @@ struct net_policy {
 	bool allows_public; // --net
 	bool listens;	    // the Sentry may ask for listeners
 	bool is_exposed;    // and then others can reach those, and have listeners beside them
+	bool is_hosts;	    // and it is told of those
 	size_t rule_count, port_count, resolver_count, search_count, own_count;
 	struct net_rule rules[POLICY_RULES_MAX];
 	struct published_port ports[POLICY_PORTS_MAX];

@@ -24,6 +24,7 @@
 #include "base/log.h"
 #include "base/poller.h"
 #include "gofer/denial.h"
+#include "gofer/host_listeners.h"
 #include "gofer/server.h"
 
 enum { REQUESTS_PER_BATCH = 16 };
@@ -270,5 +271,6 @@ long relay_start(struct net_policy *policy)
 		TRY(log_failure((port->is_udp ? datagram_port_publish : listener_publish)(port),
 				"cannot publish port %u", port->guest_port));
 	}
-	return 0;
+	return policy->is_hosts ? log_failure(host_listeners_open(), "cannot read /proc/net/tcp")
+				: 0;
 }

@@ -39,8 +39,9 @@ enum flow_reader { FLOW_UNREAD, FLOW_SITE_CHECK, FLOW_RESOLVER };
 // the peer.
 MUST_USE long flow_begin(hostfd host, const struct relay_message *message, enum flow_reader reader,
 			 struct net_policy *policy, const struct endpoint *peer);
-// Takes a connected stream socket, and the gofer's end of a flow that the Sentry gets otherwise.
-MUST_USE long flow_adopt(hostfd host, hostfd sentry);
+// Takes a connected Unix socket of that type, and the gofer's end of a flow that the Sentry gets
+// otherwise.
+MUST_USE long flow_adopt(hostfd host, hostfd sentry, int type);
 // After a change of the rules: resets the flows that they no longer admit. Which name admitted a
 // flow is not kept, so unless every name still has its rule, all those go.
 void flows_review(const struct net_policy *policy, bool has_every_name);

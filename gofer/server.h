@@ -43,7 +43,7 @@ serve_function serve_locate;
 serve_function serve_reopen_memfd, serve_resident;
 serve_function serve_flock, serve_connect, serve_listen;
 serve_function serve_cached, serve_cachestat, serve_next_page;
-serve_function serve_relay, serve_disk;
+serve_function serve_relay, serve_host_listeners, serve_disk;
 
 // For GOFER_LIST_FOLLOW, of a directory that is not secret. Gives the watch.
 struct target;

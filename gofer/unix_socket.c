@@ -1,5 +1,5 @@
-// Unix stream sockets on a container's volumes, for --host-uds. Each connection is a flow, so only
-// bytes pass: the Sentry never holds a socket over which a stranger could send it a descriptor.
+// Unix sockets on a container's volumes, for --host-uds. Each connection is a flow, so only
+// data passes: the Sentry never holds a socket over which a stranger could send it a descriptor.
 //
 // Requests come on a channel's thread, and flows belong to the main thread. So a request only adds
 // its socket to the poller, whose callback does the rest.
@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -22,6 +23,9 @@ enum { BOUND_MAX = 256, WATCHED_MAX = 1024 };
 
 const struct filter_rule unix_socket_rules[] = {
 	ALLOW(socket, "on a volume", PIN(0, AF_UNIX), PIN(1, SOCK_STREAM | RELAY_SOCKET_FLAGS)),
+	ALLOW(socket, "on a volume", PIN(0, AF_UNIX), PIN(1, SOCK_SEQPACKET | RELAY_SOCKET_FLAGS)),
+	ALLOW(socket, "on a volume", PIN(0, AF_UNIX), PIN(1, SOCK_DGRAM | RELAY_SOCKET_FLAGS)),
+	ALLOW(ioctl, "to tell an empty message from the end", PIN(1, FIONREAD)),
 	ALLOW(socketpair, "flows", PIN(0, AF_UNIX), PIN(1, SOCK_SEQPACKET | RELAY_SOCKET_FLAGS)),
 	ALLOW_ANY(connect, "to a socket on a volume"),
 	ALLOW_ANY(bind, "where the guest binds"),
@@ -36,6 +40,7 @@ const struct filter_rule unix_socket_rules[] = {
 // Those that do not listen yet, and may never: the oldest makes room.
 static struct bound {
 	hostfd socket; // 0 if the entry is free
+	int type;
 	struct statx node;
 } bound[BOUND_MAX];
 static size_t next_bound;
@@ -44,6 +49,7 @@ static struct mutex bound_lock = MUTEX_INIT(RANK_GOFER);
 // A connection on its way to the main thread, or a listener.
 struct watched {
 	struct poller_watch sentry, host;
+	int type;
 	bool is_accepting;
 };
 static atomic_uint watched_count;
@@ -53,9 +59,16 @@ static bool is_allowed(uint32_t export, enum host_sockets right)
 	return export && server.host_sockets & right; // the first is the root
 }
 
-static long open_socket(void)
+static bool has_connections(uint64_t type)
 {
-	return HOST(socket(AF_UNIX, SOCK_STREAM | RELAY_SOCKET_FLAGS, 0));
+	return type == SOCK_STREAM || type == SOCK_SEQPACKET;
+}
+
+static long open_socket(uint64_t type)
+{
+	if (!has_connections(type) && type != SOCK_DGRAM)
+		return -EINVAL;
+	return HOST(socket(AF_UNIX, (int)type | RELAY_SOCKET_FLAGS, 0));
 }
 
 static long open_pair(hostfd *ours, hostfd *theirs)
@@ -78,14 +91,15 @@ static void watched_free(struct watched *it)
 }
 
 // Takes *host. `begin` is called on the main thread, at once, since a new pair has room.
-static long watch(struct exchange *x, hostfd *host, void (*begin)(struct poller_watch *, uint32_t))
+static long watch(struct exchange *x, hostfd *host, int type,
+		  void (*begin)(struct poller_watch *, uint32_t))
 {
 	struct watched *it =
 		watched_count < WATCHED_MAX ? NEW(&kernel_account, struct watched) : NULL;
 	if (!it)
 		return -ENOBUFS;
 	watched_count++;
-	*it = (struct watched){ { HOSTFD_NONE, begin }, { hostfd_move(host) } };
+	*it = (struct watched){ { HOSTFD_NONE, begin }, { hostfd_move(host) }, type };
 	long result = open_pair(&it->sentry.fd, &x->reply_fd)
 			      ?: poller_add(&it->sentry, EPOLLOUT | EPOLLET);
 	if (result < 0)
@@ -97,7 +111,7 @@ static void begin_flow(struct poller_watch *sentry, uint32_t events)
 {
 	struct watched *it = container_of(sentry, struct watched, sentry);
 	poller_remove(sentry);
-	IGNORE(flow_adopt(hostfd_move(&it->host.fd), hostfd_move(&sentry->fd)));
+	IGNORE(flow_adopt(hostfd_move(&it->host.fd), hostfd_move(&sentry->fd), it->type));
 	watched_free(it);
 }
 
@@ -116,9 +130,9 @@ long serve_connect(struct exchange *x)
 	TRY(find_node(&x->request, HOST_SOCKETS_OPEN, &node));
 	struct sockaddr_un address = { AF_UNIX };
 	snprintf(address.sun_path, sizeof address.sun_path, "%s", link_to(node.fd).path);
-	OWNED_FD host = { (int)TRY(open_socket()) };
+	OWNED_FD host = { (int)TRY(open_socket(x->request.number)) };
 	TRY(HOST(connect(host.raw, (struct sockaddr *)&address, sizeof address)));
-	return watch(x, &host, begin_flow);
+	return watch(x, &host, (int)x->request.number, begin_flow);
 }
 
 // Clients wait in the host's backlog while the Sentry has not taken the last ones.
@@ -132,7 +146,7 @@ static void accept_client(struct poller_watch *host, uint32_t events)
 	hostfd ours;
 	if (client.raw < 0)
 		return;
-	if (open_pair(&ours, &theirs) == 0 && flow_adopt(hostfd_move(&client), ours) == 0)
+	if (open_pair(&ours, &theirs) == 0 && flow_adopt(hostfd_move(&client), ours, it->type) == 0)
 		IGNORE(gofer_send(it->sentry.fd, &(struct iovec){ "", 1 }, 1, theirs));
 	IGNORE(poller_modify(host, EPOLLIN | EPOLLET));
 }
@@ -150,14 +164,16 @@ static void follow_listener(struct poller_watch *sentry, uint32_t events)
 		it->is_accepting = true;
 }
 
-static hostfd take_bound(const struct statx *node)
+static hostfd take_bound(const struct statx *node, int *type)
 {
 	GUARD(&bound_lock);
 	for (struct bound *at = bound; at < bound + BOUND_MAX; at++)
 		if (at->socket.raw > 0 && at->node.stx_ino == node->stx_ino &&
 		    at->node.stx_dev_major == node->stx_dev_major &&
-		    at->node.stx_dev_minor == node->stx_dev_minor)
+		    at->node.stx_dev_minor == node->stx_dev_minor) {
+			*type = at->type;
 			return hostfd_move(&at->socket);
+		}
 	return HOSTFD_NONE;
 }
 
@@ -165,21 +181,24 @@ long serve_listen(struct exchange *x)
 {
 	TARGET(node);
 	TRY(find_node(&x->request, HOST_SOCKETS_CREATE, &node));
-	OWNED_FD host = take_bound(&node.status);
+	int type = 0;
+	OWNED_FD host = take_bound(&node.status, &type);
 	if (host.raw < 0)
 		return -EADDRNOTAVAIL;
 	TRY(HOST(listen(host.raw, SOMAXCONN)));
-	return watch(x, &host, follow_listener);
+	return watch(x, &host, type, follow_listener);
 }
 
-long unix_socket_create(uint32_t export, const struct target *parent, const char *name, mode_t mode)
+long unix_socket_create(const struct gofer_request *request, const struct target *parent,
+			const char *name, mode_t mode)
 {
 	struct sockaddr_un address = { AF_UNIX };
 	int len = snprintf(address.sun_path, sizeof address.sun_path, "%s/%s",
 			   link_to(parent->fd).path, name);
-	if (!is_allowed(export, HOST_SOCKETS_CREATE) || len >= (int)sizeof address.sun_path)
+	if (!is_allowed(request->export, HOST_SOCKETS_CREATE) ||
+	    !has_connections(request->number) || len >= (int)sizeof address.sun_path)
 		return HOST(mknodat(parent->fd.raw, name, S_IFSOCK | mode, 0));
-	OWNED_FD host = { (int)TRY(open_socket()) };
+	OWNED_FD host = { (int)TRY(open_socket(request->number)) };
 	TRY(HOST(fchmod(host.raw, mode))); // which the node gets
 	long result = HOST(bind(host.raw, (struct sockaddr *)&address, sizeof address));
 	TRY(result == -EADDRINUSE ? -EEXIST : result);
@@ -189,6 +208,6 @@ long unix_socket_create(uint32_t export, const struct target *parent, const char
 	struct bound *entry = &bound[next_bound++ % BOUND_MAX];
 	if (entry->socket.raw > 0)
 		hostfd_close(&entry->socket);
-	*entry = (struct bound){ hostfd_move(&host), node };
+	*entry = (struct bound){ hostfd_move(&host), (int)request->number, node };
 	return 0;
 }

@@ -39,7 +39,7 @@ struct socket_summary unix_summary(const struct unix_socket *u)
 bool inet_is_listed(const struct inet_socket *inet, int family, int protocol)
 {
 	const struct socket *socket = &inet->socket;
-	if (inet->stands_in || socket->family != family)
+	if ((inet->stands_in && !inet_is_host_listener(inet)) || socket->family != family)
 		return false;
 	if (socket->type == SOCK_RAW)
 		return protocol == IPPROTO_RAW;

@@ -181,6 +181,7 @@ sources += files(
   'socket/control.c',
   'socket/ethtool.c',
   'socket/file.c',
+  'socket/host_listeners.c',
   'socket/host_unix.c',
   'socket/interface_ioctl.c',
   'socket/no_network.c',

@@ -271,19 +271,23 @@ long gofer_open_relay(struct gofer_client *client, hostfd *out)
 	return 0;
 }
 
-static long call_oldest(struct gofer_request request, hostfd fd, struct gofer_reply *reply)
+static long call_oldest(struct gofer_request request, struct gofer_reply *reply)
 {
 	mutex_lock(&clients_lock);
 	struct gofer_client *client = LIST_FIRST_ITEM(&clients, struct gofer_client, node);
 	mutex_unlock(&clients_lock);
-	request.fd = &fd;
 	return client ? gofer_call(client, &request, reply) : -ENOTCONN;
+}
+
+long gofer_list_host_listeners(struct gofer_reply *reply)
+{
+	return call_oldest((struct gofer_request){ GOFER_HOST_LISTENERS }, reply);
 }
 
 long gofer_reopen_read_only(hostfd memfd, hostfd *out)
 {
 	GOFER_REPLY(reply, NULL, 0);
-	TRY(call_oldest((struct gofer_request){ GOFER_REOPEN_MEMFD }, memfd, &reply));
+	TRY(call_oldest((struct gofer_request){ GOFER_REOPEN_MEMFD, .fd = &memfd }, &reply));
 	*out = hostfd_move(&reply.fd);
 	return 0;
 }
@@ -291,7 +295,8 @@ long gofer_reopen_read_only(hostfd memfd, hostfd *out)
 long gofer_ask_about(hostfd fd, struct gofer_request request, void *answer, size_t len)
 {
 	GOFER_REPLY(reply, answer, len);
-	TRY(call_oldest(request, fd, &reply));
+	request.fd = &fd;
+	TRY(call_oldest(request, &reply));
 	return reply.body.left == len ? 0 : -EIO;
 }
 

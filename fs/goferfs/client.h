@@ -55,3 +55,4 @@ MUST_USE long gofer_ask_about(hostfd fd, struct gofer_request request, void *ans
 MUST_USE long gofer_resident_size(pid_t stub, unsigned flags, struct gofer_resident *out);
 
 extern const struct filter_rule gofer_client_rules[];
+MUST_USE long gofer_list_host_listeners(struct gofer_reply *reply);

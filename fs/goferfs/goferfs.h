@@ -19,7 +19,7 @@ struct goferfs_spec {
 MUST_USE long goferfs_make(const struct goferfs_spec *spec, struct inode **root);
 
 // Makes a GOFER_CONNECT or GOFER_LISTEN. -EOPNOTSUPP unless the inode is a socket on a volume.
-MUST_USE long goferfs_open_socket(struct inode *inode, enum gofer_op op, hostfd *out);
+MUST_USE long goferfs_open_socket(struct inode *inode, enum gofer_op op, int type, hostfd *out);
 
 // How many descriptors of closed files may be kept, by all exports together. Call it at the start.
 void goferfs_allow_descriptors(size_t count);

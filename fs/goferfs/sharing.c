@@ -35,13 +35,15 @@ long goferfs_flock(struct inode *dir, uint64_t holder, int type)
 	return result == -ESTALE ? 0 : result == -ENFILE ? -ENOLCK : result;
 }
 
-long goferfs_open_socket(struct inode *inode, enum gofer_op op, hostfd *out)
+long goferfs_open_socket(struct inode *inode, enum gofer_op op, int type, hostfd *out)
 {
 	if (strcmp(inode->fs->ops->name, "goferfs") != 0 || inode_type(inode) != S_IFSOCK ||
 	    goferfs_of(node_of(inode))->cached)
 		return -EOPNOTSUPP;
 	GOFER_REPLY(reply, NULL, 0);
-	long result = node_call(node_of(inode), &(struct gofer_request){ .op = op }, &reply);
+	long result =
+		node_call(node_of(inode),
+			  &(struct gofer_request){ .op = op, .number = (uint64_t)type }, &reply);
 	TRY(result == -ESTALE ? -ECONNREFUSED : result);
 	*out = hostfd_move(&reply.fd);
 	return 0;

@@ -174,6 +174,9 @@ long entry_create(const struct pathname *name, const struct walk_end *end, bool 
 	    !cred_capable(name->cred, CAP_MKNOD))
 		return -EPERM;
 	TRY(device_check_rules(spec->mode, spec->rdev, 0));
+	// bind gives its socket's type there, since on a volume the host may bind one as well.
+	if (S_ISSOCK(spec->mode) && !dir->fs->is_volume)
+		spec->rdev = 0;
 	new_inode_own(spec, dir, name);
 	SCRATCH struct acl *defaults = NULL;
 	TRY(acl_prepare_new(dir, name->fs ? name->fs->umask : 0, &spec->mode, &defaults));

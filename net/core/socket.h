@@ -90,6 +90,7 @@ struct socket_caller {
 	pid_t pid;
 	// For the node that a Unix address names.
 	mode_t node_mode;
+	int node_type; // its socket's
 	const struct path_ops {
 		long (*create)(const struct socket_caller *, const char *path, struct handle *out);
 		long (*find)(const struct socket_caller *, const char *path, struct handle *out);

@@ -121,6 +121,7 @@ struct net_ns {
 	struct interface *relay;	// or NULL; see inet_is_for_relay
 	bool is_beside_host;		// its addresses are also those of a namespace of the host's
 	bool exposes_listeners;		// as it then does, though its relay is routed
+	bool is_hosts;			// and it lists the host's; see relay_set_host_listeners
 	bool is_reconfigured;		// the guest has changed an interface, an address or a route
 	bool differs_from_host;		// and that was one that it was given
 	bool has_rules;

@@ -44,7 +44,7 @@ struct inet_socket {
 	struct endpoint local, remote;
 	bool address_is_chosen, port_is_chosen; // by bind, so they outlast a connection
 	bool connected;
-	bool stands_in; // for another host, on the relay's behalf; the guest never sees it
+	bool stands_in; // for another host, on the relay's behalf
 
 	bool receives_all;   // it is in port.receivers
 	bool port_is_shared; // it took the port for one connection only
@@ -62,6 +62,11 @@ struct inet_socket {
 	unsigned membership_count;
 	struct membership *memberships;
 };
+
+static inline bool inet_is_host_listener(const struct inet_socket *inet)
+{
+	return inet->stands_in && inet->socket.listening;
+}
 
 static inline struct inet_socket *inet_of(struct socket *socket)
 {

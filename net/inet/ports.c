@@ -119,10 +119,23 @@ static uint16_t ephemeral(const struct net_ns *ns, uint64_t offset)
 	return (uint16_t)((uint64_t)ns->settings.port_range[0] + offset % range_size(ns));
 }
 
+static bool is_taken_on_host(const struct inet_socket *inet, uint16_t number)
+{
+	if (!inet->socket.ns->is_hosts || inet->socket.protocol != IPPROTO_TCP)
+		return false;
+	LIST_FOR_EACH(other, &inet->socket.ns->sockets, struct inet_socket, all_node)
+		if (inet_is_host_listener(other) && other->local.port == number &&
+		    (covers(inet, other) || covers(other, inet)))
+			return true;
+	return false;
+}
+
 long port_bind(struct inet_socket *inet, uint16_t number)
 {
 	struct net_ns *ns = inet->socket.ns;
 	if (number) {
+		if (is_taken_on_host(inet, number))
+			return -EADDRINUSE;
 		const struct port *port = find(ns, inet->socket.protocol, number);
 		if (port)
 			TRY(check_sharing(inet, port));

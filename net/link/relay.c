@@ -326,3 +326,25 @@ long relay_attach_beside_host(struct net_ns *ns, hostfd control)
 {
 	return attach(ns, control, false);
 }
+
+void relay_set_host_listeners(struct net_ns *ns, struct cursor list)
+{
+	NET_GUARD(ns);
+	LIST_FOR_EACH(inet, &ns->sockets, struct inet_socket, all_node) {
+		if (!inet_is_host_listener(inet))
+			continue;
+		tcp_of(&inet->socket)->state = TCP_CLOSED;
+		tcp_disown(tcp_of(&inet->socket));
+	}
+	for (struct relay_listener listed; cur_bytes(&list, &listed, sizeof listed) == 0;) {
+		struct tcp_socket *tcp =
+			tcp_new(ns, ns->account, listed.is_ipv6 ? AF_INET6 : AF_INET);
+		if (!tcp)
+			return;
+		tcp->state = TCP_LISTEN;
+		tcp->inet.stands_in = tcp->inet.socket.listening = true;
+		tcp->inet.v6_only = true; // the host does not say, and so no free port is refused
+		tcp->inet.local.port = listed.port;
+		memcpy(&tcp->inet.local.address, listed.address, sizeof listed.address);
+	}
+}

@@ -1,6 +1,7 @@
 // The Sentry's side of base/relay_protocol.h.
 #pragma once
 
+#include "base/cursor.h"
 #include "base/host.h"
 #include "net/core/stack.h"
 
@@ -11,3 +12,6 @@ MUST_USE long relay_attach(struct net_ns *ns, hostfd control);
 // For a container: the gofer gets what is sent to the engine's resolver, and is told where the
 // guest listens for TCP. Else as above.
 MUST_USE long relay_attach_beside_host(struct net_ns *ns, hostfd control);
+// Replaces the sockets that stand in for the host's listeners, by a list of struct relay_listener.
+// They get no packet, but are listed, and bind avoids their ports. Hold no lock.
+void relay_set_host_listeners(struct net_ns *ns, struct cursor list);

@@ -26,6 +26,10 @@ static struct unix_socket *find(const struct socket *asker, const struct socket_
 	HASH_FOR_EACH(u, &names, name_hash(name, node), struct unix_socket, name_node) {
 		if (identity_of(u->node) != node)
 			continue;
+		// Each container reaches the host through its own gofer.
+		if (u->is_relayed && u->socket.type == SOCK_DGRAM &&
+		    u->socket.account != asker->account)
+			continue;
 		if (node ||
 		    (u->socket.ns == asker->ns && u->socket.type == asker->type &&
 		     u->name.len == name->len && !memcmp(u->name.bytes, name->bytes, name->len)))

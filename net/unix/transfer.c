@@ -3,6 +3,7 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include "base/relay_protocol.h"
 #include "net/core/filter.h"
 #include "net/unix/unix.h"
 
@@ -175,6 +176,8 @@ static long enqueue(struct unix_socket *u, const struct socket_caller *caller,
 	CHECK(to);
 	if (message->rights && (to->is_relayed || !to->socket.options.pass_rights))
 		return -EPERM;
+	if (to->is_relayed && u->socket.type != SOCK_STREAM && queued->len > RELAY_FRAME_MAX)
+		return -EMSGSIZE;
 	long kept = u->socket.type == SOCK_STREAM
 			    ? (long)queued->len
 			    : socket_filter_bytes(&to->socket, queued->data, queued->len);

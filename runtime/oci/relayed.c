@@ -35,7 +35,7 @@ long relayed_configure(struct oci_config *config)
 		log_error("--egress %s: %s", rules, complaint);
 		return -EINVAL;
 	}
-	policy.allows_public = !settings.egress;
+	policy.allows_public = policy.is_hosts = !settings.egress;
 	if (settings.egress) // a rule's name has the addresses that the relay sees in answers
 		TRY(log_failure(
 			net_policy_read_host(&policy, claim_resolv_conf(config), &resolv_conf),
@@ -44,6 +44,6 @@ long relayed_configure(struct oci_config *config)
 	if (config->container.shared_namespaces & CLONE_NEWNET)
 		return 0;
 	config->gofer.network = &policy;
-	config->container.relay = RELAY_EXPOSED;
+	config->container.relay = policy.is_hosts ? RELAY_ON_HOST : RELAY_EXPOSED;
 	return 0;
 }

@@ -115,7 +115,8 @@ static long attach_relay(struct container *container, enum relay_kind kind)
 {
 	hostfd control;
 	TRY(gofer_open_relay(container->gofer, &control));
-	container->ns->net->exposes_listeners = kind == RELAY_EXPOSED;
+	container->ns->net->exposes_listeners = kind == RELAY_EXPOSED || kind == RELAY_ON_HOST;
+	container->ns->net->is_hosts = kind == RELAY_ON_HOST;
 	return (kind != RELAY_BESIDE_HOST ? relay_attach
 					  : relay_attach_beside_host)(container->ns->net, control);
 }

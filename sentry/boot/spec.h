@@ -69,7 +69,7 @@ struct id_map_spec {
 };
 
 // As net/link/relay.h has them.
-enum relay_kind { RELAY_NONE, RELAY_ROUTED, RELAY_BESIDE_HOST, RELAY_EXPOSED };
+enum relay_kind { RELAY_NONE, RELAY_ROUTED, RELAY_BESIDE_HOST, RELAY_EXPOSED, RELAY_ON_HOST };
 
 // /dev is the one directory that is always the sandbox's own.
 #define GIT_CONFIG_PATH "/dev/.gitconfig"

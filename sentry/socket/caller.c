@@ -67,7 +67,10 @@ static long create_node(const struct socket_caller *caller, const char *text, st
 {
 	struct pathname name = pathname_of(task_current(), text);
 	OWNED_PATH(path);
-	TRY(path_create(&name, S_IFSOCK | caller->node_mode, 0, NULL, &path));
+	struct new_inode node = { .mode = S_IFSOCK | caller->node_mode,
+				  .rdev = (dev_t)caller->node_type,
+				  .open_flags = -1 };
+	TRY(path_make(&name, node, &path));
 	*out = handle_of_node(path.dentry);
 	return 0;
 }

@@ -1,5 +1,6 @@
 // The syscalls that make, name, connect and configure sockets.
 #include <linux/if_packet.h>
+#include <linux/netlink.h>
 
 #include "fs/vfs/landlock.h"
 #include "net/core/filter.h"
@@ -44,6 +45,8 @@ long sys_socket(struct task *t, int family, unsigned type, int protocol)
 	if (type & ~(unsigned)(TYPE_MASK | CREATION_FLAGS))
 		return -EINVAL;
 	struct socket_caller caller = socket_caller_of(t);
+	if (family == AF_NETLINK && protocol == NETLINK_SOCK_DIAG)
+		host_listeners_refresh(t->ns->net);
 	struct socket *socket;
 	TRY(socket_new(t->ns->net, &caller,
 		       (struct socket_kind){ family, (int)(type & TYPE_MASK), protocol }, &socket));
@@ -100,6 +103,9 @@ long sys_bind(struct task *t, int fd, gaddr guest_address, int len)
 	TRY(check_port(t, socket_of(file), &address, ACCESS_BIND_TCP));
 	struct socket_caller caller = socket_caller_of(t);
 	caller.node_mode = READ_ONCE(file->inode->attr.mode) & ALLPERMS;
+	caller.node_type = socket_of(file)->type;
+	if (socket_of(file)->protocol == IPPROTO_TCP && address.in.sin_port)
+		host_listeners_refresh(socket_of(file)->ns);
 	return socket_bind(socket_of(file), &caller, &address);
 }
 
@@ -134,7 +140,7 @@ long sys_connect(struct task *t, int fd, gaddr guest_address, int len)
 	if (first == -ECONNREFUSED)
 		first = host_unix_connect(t, file, &address);
 	socket_explain(t, socket_of(file), &address, first);
-	socket_notice(t, socket_of(file), "connect", &address, is_under_way(first) ? 0 : first);
+	socket_notice(t, "connect", &address, is_under_way(first) ? 0 : first);
 	long result = first;
 	while (is_under_way(result)) {
 		long waited = socket_wait(&wait);

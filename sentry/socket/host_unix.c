@@ -1,8 +1,11 @@
-// Unix stream sockets on a volume whose other end is outside the sandbox, for --host-uds.
+// Unix sockets on a volume whose other end is outside the sandbox, for --host-uds.
 //
 // The guest's socket is an ordinary one. Its peer is a hidden socket that stands in for the far
 // end, and a pump copies between that and a flow of the gofer's (base/relay_protocol.h). A listener
 // has a pump too, which takes flows from the gofer and connects a stand-in for each.
+//
+// Datagrams only go out. Their stand-in is bound at the host's node, so that all senders share one
+// flow and their order holds. It goes when nobody has used it for a while.
 //
 // Locking: every pump runs on the timers' thread, so none needs a lock, and all stop for a
 // snapshot.
@@ -18,15 +21,15 @@
 #include "sentry/socket/socket.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/sleep.h"
-#include "sentry/uaccess/path.h"
 
 enum { STEPS_PER_TURN = 16, PATH_AT = offsetof(struct sockaddr_un, sun_path) };
 #define RETRY_INTERVAL (10 * MILLISECOND)
+#define IDLE_INTERVAL SECOND
 #define FLUSH_PATIENCE (2 * SECOND)
 
 struct pump {
 	struct poller_watch flow;
-	struct timer turn;
+	struct timer turn, idle;
 	struct wait_entry events;
 	struct socket_caller outsider; // is nobody, so that no server takes it for one of its users
 	struct net_ns *ns;
@@ -38,7 +41,7 @@ struct pump {
 	uint8_t *in;
 };
 
-static struct mutex pumps_lock = MUTEX_INIT(RANK_LEAF);
+static struct mutex pumps_lock = MUTEX_INIT(RANK_WAITQ);
 static struct list pumps;
 static uint8_t frame[1 + RELAY_FRAME_MAX];
 
@@ -50,6 +53,11 @@ static void on_flow_event(struct poller_watch *watch, uint32_t events)
 static void on_socket_event(struct wait_entry *entry, uint32_t events)
 {
 	timer_set(&container_of(entry, struct pump, events)->turn, 0);
+}
+
+static bool is_for_datagrams(const struct pump *pump)
+{
+	return pump->stand_in && pump->stand_in->type == SOCK_DGRAM;
 }
 
 static void drop_listener(struct pump *pump)
@@ -73,6 +81,7 @@ static void pump_put(struct pump *pump)
 	mutex_lock(&pumps_lock);
 	list_remove(&pumps, &pump->node);
 	mutex_unlock(&pumps_lock);
+	timer_cancel(&pump->idle); // which a flush may have set until now
 	mem_free(pump);
 }
 DEFINE_OWNED(pump)
@@ -86,7 +95,7 @@ static long step_inward(struct pump *pump)
 		host_epoch_end();
 		if (frame[0] != RELAY_DATA)
 			return socket_shutdown(pump->stand_in, SHUT_WR);
-		if (!(pump->in = mem_dup(&kernel_account, frame + 1, len)))
+		if (!(pump->in = mem_dup(&kernel_account, frame + 1, len ?: 1)))
 			return -ENOMEM;
 		pump->in_len = len;
 		pump->in_done = 0;
@@ -105,7 +114,7 @@ static long send_frame(struct pump *pump, enum relay_frame kind, size_t len)
 	long sent = gofer_send(pump->flow.fd, &(struct iovec){ frame, 1 + len }, 1, HOSTFD_NONE);
 	// What the gofer sent before it closed the flow must still arrive.
 	pump->is_done_sending = sent == -EPIPE || sent == -ECONNRESET;
-	if (pump->is_done_sending)
+	if (pump->is_done_sending && !is_for_datagrams(pump))
 		return socket_shutdown(pump->stand_in, SHUT_RD) ?: -EAGAIN;
 	return MIN(sent, 0L);
 }
@@ -115,7 +124,8 @@ static long read_guest(struct pump *pump, size_t len, int flags)
 	struct iobuf data = iobuf_of(frame + 1, len);
 	CLEANUP(message_clear) struct message message = { &data, flags };
 	long result = socket_receive(pump->stand_in, &message);
-	return result == -ECONNRESET ? 0 : result;
+	// A reset is told once, and may come ahead of the last messages.
+	return result == -ECONNRESET ? socket_receive(pump->stand_in, &message) : result;
 }
 
 static bool guest_has_closed(struct pump *pump)
@@ -124,13 +134,19 @@ static bool guest_has_closed(struct pump *pump)
 	return unix_of(pump->stand_in)->peer->closed;
 }
 
+static bool has_message(struct pump *pump)
+{
+	GUARD(&unix_lock);
+	return pump->stand_in->type != SOCK_STREAM && unix_of(pump->stand_in)->message_count;
+}
+
 // The gofer answers RELAY_CLOSE by closing the flow, once it has passed on all that came before.
 static long step_outward(struct pump *pump)
 {
 	if (pump->is_done_sending)
 		return -EAGAIN;
 	size_t len = (size_t)TRY(read_guest(pump, RELAY_FRAME_MAX, MSG_PEEK));
-	if (len) {
+	if (len || has_message(pump)) {
 		TRY(send_frame(pump, RELAY_DATA, len));
 		return MIN(read_guest(pump, len, 0), 0L);
 	}
@@ -144,8 +160,40 @@ static long step_outward(struct pump *pump)
 	return -EAGAIN;
 }
 
+static void retire_if_unused(struct timer *idle)
+{
+	struct pump *pump = container_of(idle, struct pump, idle);
+	struct unix_socket *u = unix_of(pump->stand_in);
+	GUARD(&unix_lock);
+	if (u->users > 1 || u->message_count) {
+		timer_set(idle, deadline_after(IDLE_INTERVAL));
+		return;
+	}
+	unix_unbind_locked(u);
+	timer_set(&pump->turn, 0);
+}
+
+static long step_datagrams(struct pump *pump)
+{
+	struct iovec parts[] = { { frame, 1 }, { frame + 1, RELAY_FRAME_MAX } };
+	if (relay_receive_frame(pump->flow.fd, parts) != -EAGAIN) // the gofer has closed it
+		return -EPIPE;
+	if (pump->is_done_sending)
+		return -EAGAIN;
+	if (!READ_ONCE(unix_of(pump->stand_in)->named_here)) {
+		TRY(send_frame(pump, RELAY_CLOSE, 0));
+		pump->is_done_sending = true;
+		return 0;
+	}
+	TRY(step_outward(pump));
+	timer_set(&pump->idle, deadline_after(IDLE_INTERVAL));
+	return 0;
+}
+
 static long step_connection(struct pump *pump)
 {
+	if (is_for_datagrams(pump))
+		return step_datagrams(pump);
 	if (pump->listener) {
 		TRY(unix_connect_to(unix_of(pump->stand_in), &pump->outsider, pump->listener));
 		drop_listener(pump);
@@ -169,6 +217,7 @@ static long pump_new(const struct socket *guests, struct net_ns *ns, hostfd *flo
 	*pump = (struct pump){
 		.flow = { hostfd_move(flow), on_flow_event },
 		.turn.fire = take_turn,
+		.idle.fire = retire_if_unused,
 		.events = { .events = WAIT_ANY_EVENT, .notify = on_socket_event },
 		.outsider = { guests->account, cred_new(guests->account, ID_NONE, ID_NONE, 0) },
 		.ns = net_ns_get(ns),
@@ -176,11 +225,9 @@ static long pump_new(const struct socket *guests, struct net_ns *ns, hostfd *flo
 	if (!pump->outsider.cred)
 		return -ENOMEM;
 	if (is_connection) {
-		TRY(socket_new(ns, &pump->outsider, (struct socket_kind){ AF_UNIX, SOCK_STREAM },
+		TRY(socket_new(ns, &pump->outsider, (struct socket_kind){ AF_UNIX, guests->type },
 			       &pump->stand_in));
 		unix_of(pump->stand_in)->is_relayed = true;
-		GUARD(&pumps_lock);
-		list_append(&pumps, &pump->node);
 	}
 	*out = MOVE(pump);
 	return 0;
@@ -190,6 +237,9 @@ static long pump_new(const struct socket *guests, struct net_ns *ns, hostfd *flo
 static void pump_start(struct pump *pump, struct unix_socket *listener)
 {
 	GUARD(&unix_lock);
+	GUARD(&pumps_lock);
+	if (pump->stand_in)
+		list_append(&pumps, &pump->node);
 	if (listener) {
 		pump->listener = unix_hold_locked(listener);
 		listener->is_relayed = true;
@@ -216,6 +266,8 @@ static long run_steps(struct pump *pump)
 	if (!pump->events.queue) {
 		waitq_add(&(pump->stand_in ?: &pump->listener->socket)->events, &pump->events);
 		TRY(poller_add(&pump->flow, EPOLLIN | EPOLLOUT | EPOLLET));
+		if (is_for_datagrams(pump))
+			timer_set(&pump->idle, deadline_after(IDLE_INTERVAL));
 	}
 	for (int i = 0; i < STEPS_PER_TURN; i++)
 		TRY((pump->stand_in ? step_connection : step_listener)(pump));
@@ -242,59 +294,80 @@ static bool may_lead_outside(struct task *t, const struct socket *socket)
 	return *t->container->container_id && socket->family == AF_UNIX;
 }
 
-static long ask_gofer(struct task *t, const char *text, hostfd *out)
+// Gives a pump that has not started, with a stand-in for the host's socket at `to`.
+static long open_far_end(struct task *t, const struct socket *socket,
+			 const struct socket_address *to, struct unix_target *far,
+			 struct pump **out)
 {
-	struct pathname name = pathname_of(t, text);
-	OWNED_PATH(path);
-	TRY(path_resolve(&name, WALK_FOLLOW, &path));
-	// The name may lead elsewhere than when the connect was refused.
-	TRY(inode_permission(path_inode(&path), t->cred, W_OK));
-	return goferfs_open_socket(path_inode(&path), GOFER_CONNECT, out);
+	if (!may_lead_outside(t, socket) || to->len <= PATH_AT || !to->un.sun_path[0])
+		return -ECONNREFUSED;
+	// The name may lead elsewhere than when the guest was refused, so its rights are checked
+	// again.
+	struct socket_caller caller = socket_caller_of(t);
+	TRY(unix_target_resolve(&caller, to, far));
+	OWNED_FD flow = HOSTFD_NONE;
+	long result = goferfs_open_socket(((struct dentry *)far->node.object)->inode, GOFER_CONNECT,
+					  socket->type, &flow);
+	if (result == -EPERM)
+		tell_once(t, (const char *)far->address.bytes + PATH_AT,
+			  "has no listener in the sandbox; --host-uds=open reaches the host's");
+	TRY(result == -EPERM || result == -EOPNOTSUPP ? -ECONNREFUSED : result);
+	return pump_new(socket, socket->ns, &flow, true, out);
+}
+
+long host_unix_reach(struct task *t, struct socket *socket, const struct socket_address *to)
+{
+	if (socket->type != SOCK_DGRAM)
+		return -ECONNREFUSED;
+	UNIX_TARGET(far);
+	OWNED(pump) pump = NULL;
+	TRY(open_far_end(t, socket, to, &far, &pump));
+	mutex_lock(&unix_lock);
+	bool is_first = unix_take_name_locked(unix_of(pump->stand_in), &far) == 0;
+	mutex_unlock(&unix_lock);
+	if (is_first)
+		pump_start(MOVE(pump), NULL);
+	return 0;
+}
+
+static long connect_once(struct task *t, struct socket *socket, const struct socket_address *to)
+{
+	UNIX_TARGET(far);
+	OWNED(pump) pump = NULL;
+	TRY(open_far_end(t, socket, to, &far, &pump));
+	unix_of(pump->stand_in)->name = far.address;
+	TRY(unix_join(unix_of(socket), unix_of(pump->stand_in), &pump->outsider));
+	pump_start(MOVE(pump), NULL);
+	return 0;
 }
 
 long host_unix_connect(struct task *t, struct file *file, const struct socket_address *to)
 {
 	struct socket *socket = socket_of(file);
-	char path[sizeof to->un.sun_path + 1] = "";
-	if (!may_lead_outside(t, socket) || to->len <= PATH_AT || !to->un.sun_path[0])
-		return -ECONNREFUSED;
-	memcpy(path, to->un.sun_path, MIN(to->len - PATH_AT, sizeof path - 1));
-	if (socket->type != SOCK_STREAM)
-		return -ECONNREFUSED;
-	OWNED_FD flow = HOSTFD_NONE;
+	struct socket_caller caller = socket_caller_of(t);
+	if (socket->type == SOCK_DGRAM)
+		return host_unix_reach(t, socket, to) ?: socket_connect(socket, &caller, to);
 	long result;
 	// Nothing tells when the far backlog has room.
 	int64_t deadline = socket->options.send_timeout == NEVER
 				   ? NEVER
 				   : deadline_after(socket->options.send_timeout);
-	while ((result = ask_gofer(t, path, &flow)) == -EAGAIN && !(file->flags & O_NONBLOCK) &&
+	while ((result = connect_once(t, socket, to)) == -EAGAIN && !(file->flags & O_NONBLOCK) &&
 	       clock_now() < deadline)
 		if (task_sleep(deadline_after(RETRY_INTERVAL)) == -ERESTARTSYS)
 			return -ERESTARTSYS;
-	if (result == -EPERM)
-		tell_once(t, path,
-			  "has no listener in the sandbox; --host-uds=open reaches the host's");
-	TRY(result == -EPERM || result == -EOPNOTSUPP ? -ECONNREFUSED : result);
-	OWNED(pump) pump = NULL;
-	TRY(pump_new(socket, socket->ns, &flow, true, &pump));
-	struct unix_socket *far = unix_of(pump->stand_in);
-	far->name = (struct socket_address){ PATH_AT + strlen(path) + 1, .family = AF_UNIX };
-	memcpy(far->name.bytes + PATH_AT, path, strlen(path));
-	TRY(unix_join(unix_of(socket), far, &pump->outsider));
-	pump_start(MOVE(pump), NULL);
-	return 0;
+	return result;
 }
 
 void host_unix_listen(struct task *t, struct socket *socket)
 {
 	struct unix_socket *u = unix_of(socket);
-	if (!may_lead_outside(t, socket) || socket->type != SOCK_STREAM || !u->node.object ||
-	    READ_ONCE(u->is_relayed))
+	if (!may_lead_outside(t, socket) || !u->node.object || READ_ONCE(u->is_relayed))
 		return;
 	OWNED_FD clients = HOSTFD_NONE;
 	struct pump *pump;
 	long result = goferfs_open_socket(((struct dentry *)u->node.object)->inode, GOFER_LISTEN,
-					  &clients)
+					  socket->type, &clients)
 			      ?: pump_new(socket, socket->ns, &clients, false, &pump);
 	const char *path = (const char *)u->name.bytes + PATH_AT;
 	if (result == 0)
@@ -305,18 +378,22 @@ void host_unix_listen(struct task *t, struct socket *socket)
 		tell_once(t, path, "serves only this sandbox, since the host cannot listen there");
 }
 
-static bool has_connection(const struct account *account)
+// Gives whether the account has any.
+static bool hurry_connections(const struct account *account)
 {
+	bool found = false;
 	GUARD(&pumps_lock);
-	LIST_FOR_EACH(pump, &pumps, struct pump, node)
-		if (pump->outsider.account == account)
-			return true;
-	return false;
+	LIST_FOR_EACH(pump, &pumps, struct pump, node) {
+		found |= pump->outsider.account == account;
+		if (pump->outsider.account == account && is_for_datagrams(pump))
+			timer_set(&pump->idle, 0);
+	}
+	return found;
 }
 
 void host_unix_flush(const struct account *account)
 {
-	for (int64_t deadline = deadline_after(FLUSH_PATIENCE); has_connection(account);) {
+	for (int64_t deadline = deadline_after(FLUSH_PATIENCE); hurry_connections(account);) {
 		if (clock_now() > deadline) {
 			log_warning("a Unix socket's peer on the host may lack the program's last "
 				    "data");

@@ -73,13 +73,19 @@ extern bool socket_explains_no_network;
 // After a connect or a send to an address, which may be NULL.
 void socket_explain(struct task *t, const struct socket *socket, const struct socket_address *to,
 		    long result);
-// Likewise, for a container's logs. `kind` is the audit log's word for the call.
-void socket_notice(struct task *t, const struct socket *socket, const char *kind,
-		   const struct socket_address *to, long result);
+// Likewise, for the audit log. `kind` is its word for the call.
+void socket_notice(struct task *t, const char *kind, const struct socket_address *to, long result);
+
+// host_listeners.c
+// Before a namespace's TCP sockets are listed, or a port is bound. Hold no lock.
+void host_listeners_refresh(struct net_ns *ns);
 
 // host_unix.c
 // After a connect was refused: tries for a listener outside the sandbox, and gives the new result.
 MUST_USE long host_unix_connect(struct task *t, struct file *file, const struct socket_address *to);
+// After a send to an address was refused: gives 0 if it can now reach a socket outside.
+MUST_USE long host_unix_reach(struct task *t, struct socket *socket,
+			      const struct socket_address *to);
 // After a listen: takes clients from outside too, where that is allowed.
 void host_unix_listen(struct task *t, struct socket *socket);
 // For a container whose processes were killed: waits a while for the host to get what they sent.

@@ -45,8 +45,11 @@ static long send_message(struct task *t, struct file *file, struct message *mess
 	do {
 		message->continued = before || sent;
 		result = socket_send(socket, &caller, message);
+		if (result == -ECONNREFUSED && message->address)
+			result = host_unix_reach(t, socket, message->address)
+					 ?: socket_send(socket, &caller, message);
 		if (!sent && result != -EAGAIN)
-			socket_notice(t, socket, "send", message->address, result);
+			socket_notice(t, "send", message->address, result);
 		if (result == -EAGAIN)
 			result = socket_wait(&wait);
 		else if (result >= 0 && !message->data->left)

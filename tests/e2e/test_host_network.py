@@ -57,6 +57,14 @@ for _ in range(4500):
         assert client.recv(512).endswith(bytes([192, 0, 2, 8]))"""
 
 
+BIND = """import socket
+for place in [("", 81), ("127.0.0.1", 81), ("127.0.0.2", 81), *[("", 82)] * 21]:
+    try:
+        print(socket.create_server(place).close() or 0)
+    except OSError as error:
+        print(error.errno)"""
+
+
 class HostNetwork(VethTest):
     def setUp(self):
         super().setUp()
@@ -183,8 +191,32 @@ class HostNetwork(VethTest):
         places = {"127.0.0.1 81": "127.0.0.1", f"{PEER[0]} 81": PEER[0], f"{GUEST[0]} 82": GUEST[0]}
         self.await_answers(inside, places)
         self.assertNotIn("blackhole", self.run_on(self.peer, "ip rule"))
-        self.serve(inside, TELL, "0.0.0.0", "81")
-        wait_until(lambda: "port 81 is taken" in log.read_text(), "the log has the clash")
+        self.assertFalse(log.exists() and log.read_text())
+
+    def test_the_hosts_listeners_are_listed_and_hold_their_ports(self):
+        self.serve(self.peer, TELL, "127.0.0.1", "81")
+        gone = self.serve(self.peer, TELL, "::1", "82")
+        container = self.make_container(self.dir / "outer")
+        container.process["args"] = ["python3", "-c", TELL, "0.0.0.0", "80"]
+        run = self.spawn([], self.run_beside_peer(container, "--network=host"))
+        self.assertEqual(run.stdout.readline(), "ready\n")
+        self.await_answers(self.peer, {"127.0.0.1 80": "127.0.0.1"})
+        inside = self.picket_command("exec", container.id)
+
+        def assert_listed(*expected):
+            for tool in ("/bin/busybox netstat -ltn", "/usr/bin/ss -Hltn"):
+                rows = (row.split() for row in self.run_on(inside, tool).splitlines())
+                places = [
+                    row[3].translate(str.maketrans("", "", "[]")) for row in rows if "LISTEN" in row
+                ]
+                self.assertCountEqual(places, expected, tool)
+
+        assert_listed("0.0.0.0:80", "127.0.0.1:81", "::1:82")
+        gone.kill()
+        gone.wait()
+        assert_listed("0.0.0.0:80", "127.0.0.1:81")
+        binds = self.run_on(inside, ["python3", "-c", BIND]).split()
+        self.assertEqual(binds, ["98", "98", "0", "0", *["0"] * 20])
 
     def test_egress_rules_hold_for_a_whole_pod(self):
         self.need("dnsmasq")

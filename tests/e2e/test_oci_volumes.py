@@ -5,8 +5,10 @@ import os
 import socket
 import subprocess
 import threading
+from pathlib import Path
 
 from harness import wait_until
+from host import Processes
 from oci import WAITING, Container, EngineTest
 
 CALL = """
@@ -170,28 +172,150 @@ class UnixSockets(Volume):
         self.assertEqual(self.answer(self.send(b"alive")), b"alive")
 
 
-class Propagation(Volume):
-    def mount(self, place, *flags):
-        subprocess.run(["mount", "-t", "tmpfs", *flags, "test", place], check=True)
+class Messages(Volume):
+    SIZES = (1, 0, 3, 65536, *range(600))  # more than all the queues on the way can hold
 
-    def test_later_mounts_appear_under_a_slave_bind_that_is_writable(self):
+    def bound(self, kind):
+        server = self.enterContext(socket.socket(socket.AF_UNIX, kind))
+        server.bind(str(self.volume / "socket"))
+        server.settimeout(60)
+        return server
+
+    def test_datagrams_go_out_whole_and_in_order_even_at_the_exit(self):
+        server = self.bound(socket.SOCK_DGRAM)
+        container = self.container(f"""
+            import os, socket
+            def new():
+                return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+            (connected := new()).connect("/v/socket")
+            for n, size in enumerate({self.SIZES}):
+                new().sendto(bytes(size), "/v/socket") if n % 2 else connected.send(bytes(size))
+            for send in (lambda: connected.send(bytes(65537)),
+                         lambda: socket.send_fds(connected, [b"x"], [0]),
+                         lambda: socket.socket(socket.AF_UNIX).connect("/v/socket")):
+                try:
+                    send()
+                except OSError as error:
+                    print(error.errno)
+            connected.send(b"last")
+            os._exit(0)""")
+        refused = self.picket("run", container.save(), container.id, check=False)
+        self.assertIn("Connection refused", refused.stderr)
+        container.create("--host-uds=open").start()
+        self.assertEqual(tuple(len(server.recv(1 << 17)) for _ in self.SIZES), self.SIZES)
+        self.assertEqual(server.recv(9), b"last")
+        self.assertEqual((container.wait(), container.output), (0, "90\n1\n91\n"))
+
+    def test_a_datagram_sender_hears_that_the_server_has_gone_and_finds_the_next(self):
+        server = self.bound(socket.SOCK_DGRAM)
+        container = self.container("""
+            import socket, time
+            sender = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+            sender.connect("/v/socket")
+            print("ready")
+            try:
+                while sender.send(b"old"):
+                    time.sleep(0.01)
+            except ConnectionRefusedError:
+                print("refused")
+            while sender.connect_ex("/v/socket"):
+                time.sleep(0.01)
+            sender.send(b"new")
+            sender.close()
+            time.sleep(1000)""")
+        container.create("--host-uds=open").start().until_ready()
+        server.close()
+        wait_until(lambda: "refused" in container.output, "it is refused")
+        (self.volume / "socket").unlink()
+        self.assertEqual(self.bound(socket.SOCK_DGRAM).recv(9), b"new")
+        checkpoint = ("checkpoint", f"--image-path={self.dir}/image", container.id)
+        wait_until(lambda: not self.picket(*checkpoint, check=False).returncode, "the flow ends")
+
+    def test_seqpacket_sockets_keep_their_boundaries_both_ways(self):
+        server = self.bound(socket.SOCK_SEQPACKET)
+        server.listen()
+        container = self.container(f"""
+            import socket
+            def new():
+                return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            (listener := new()).bind("/v/own")
+            listener.listen()
+            (outward := new()).connect("/v/socket")
+            inward = listener.accept()[0]
+            for _ in range({len(self.SIZES)}):
+                outward.send(inward.recv(1 << 17))
+            print(inward.recv(9), inward.recv(9))""")
+        container.create("--host-uds=all").start()
+        receiver = self.enterContext(server.accept()[0])
+        receiver.settimeout(60)
+
+        def send_all():
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sender:
+                sender.connect(str(self.volume / "own"))
+                for message in (*map(bytes, self.SIZES), b"", b"last"):
+                    sender.send(message)
+
+        threading.Thread(target=send_all, daemon=True).start()
+        self.assertEqual(tuple(len(receiver.recv(1 << 17)) for _ in self.SIZES), self.SIZES)
+        self.assertEqual((container.wait(), container.output), (0, "b'' b'last'\n"))
+
+
+class Submounts(Volume):
+    def setUp(self):
+        super().setUp()
         self.mount(self.volume, "--make-shared")
         self.addCleanup(subprocess.run, ["umount", "--lazy", self.volume], check=True)
+
+    def mount(self, place, *flags, kind="tmpfs"):
+        place.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["mount", "-t", kind, *flags, "test", place], check=True)
+
+    def test_ro_leaves_submounts_writable_and_rro_does_not(self):
+        for name in ("a b", "a b/inner", "covered/under", "covered", "kernel", "state"):
+            self.mount(self.volume / name)
+        for name in ("a b/ro", "ro"):
+            (self.volume / name).mkdir()
+            self.mount(self.volume / name, "-r")
+        self.mount(self.volume / "kernel/queues", kind="mqueue")
+        self.mount(self.volume / "kernel/plain")
+        self.state_root = self.volume / "state/picket"
+        script = 'cd /v; for at in . * */*; do touch "$at/made" 2>/dev/null && echo $at; done; :'
+        writable = ["a b", "covered", "a b/inner", "kernel/plain"]
+        for options, expected in ((["ro"], writable), (["rro"], []), (["ro", "rslave"], [])):
+            container = self.container(None, *options)
+            container.process["args"][-1] = script
+            self.assertEqual(self.run_with(container).splitlines(), expected)
+        self.assertTrue((self.volume / "a b/made").exists())
+
+        container = self.container(None, "ro").create().start().until_ready()
+        table = Path(f"/proc/{Processes(container.pid).gofer}/mounts").read_text().splitlines()
+        places = [row.split()[1] for row in table if row.split()[3].startswith("rw")]
+        self.assertFalse([place for place in places if place.split("/")[1] == ".1"], table)
+        self.assertRegex(
+            container.exec("cat /proc/mounts").stdout, r"/v \S+ ro.*\n.* /v/a.040b \S+ rw"
+        )
+        container.clean_up()
+
+    def test_later_mounts_appear_under_a_slave_bind(self):
         below = self.volume / "below"
         below.mkdir()
         self.make_file(below / "under", "")
         container = self.container(None, "rslave")
         container.bind(self.volume, "/private")
         container.bind(self.volume, "/ro", "rslave", "ro")
+        container.bind(self.volume, "/rro", "rslave", "rro")
         container.create().start().until_ready()
-        look = "for i in $(seq 50); do a=$(echo /v/*/* /private/*/* /ro/*/*); done; echo $a"
-        others = "/private/below/under /ro/below/under\n"
-        self.assertEqual(container.exec(look).stdout, f"/v/below/under {others}")
+        look = (
+            "for i in $(seq 50); do a=$(echo /v/*/* /ro/*/* /private/*/* /rro/*/*); done; echo $a"
+        )
+        others = "/private/below/under /rro/below/under\n"
+        self.assertEqual(container.exec(look).stdout, f"/v/below/under /ro/below/under {others}")
         self.mount(below)
         self.make_file(below / "over", "")
-        self.assertEqual(container.exec(look).stdout, f"/v/below/over {others}")
+        self.assertEqual(container.exec(look).stdout, f"/v/below/over /ro/below/over {others}")
+        self.assertIn("Read-only", container.exec("touch /ro/below/new", check=False).stderr)
         container.exec("echo written >/v/below/over")
         self.assertEqual((below / "over").read_text(), "written\n")
         unmount = ["umount", "--quiet", below]
         wait_until(lambda: not subprocess.run(unmount, capture_output=True).returncode, "it goes")
-        self.assertEqual(container.exec(look).stdout, f"/v/below/under {others}")
+        self.assertEqual(container.exec(look).stdout, f"/v/below/under /ro/below/under {others}")
