@@ -135,6 +135,18 @@ static uint64_t bit_of(uint32_t opcode)
 	return UINT64_C(1) << opcode;
 }
 
+// To any other, ENOSYS answers only that one request: libfuse gives it for a change of owner, say,
+// and still serves a change of size.
+static bool is_optional(uint32_t opcode)
+{
+	return bit_of(opcode) &
+	       (bit_of(FUSE_OPEN) | bit_of(FUSE_OPENDIR) | bit_of(FUSE_CREATE) |
+		bit_of(FUSE_FLUSH) | bit_of(FUSE_FSYNC) | bit_of(FUSE_FSYNCDIR) |
+		bit_of(FUSE_ACCESS) | bit_of(FUSE_FALLOCATE) | bit_of(FUSE_RENAME2) |
+		bit_of(FUSE_GETXATTR) | bit_of(FUSE_SETXATTR) | bit_of(FUSE_LISTXATTR) |
+		bit_of(FUSE_REMOVEXATTR));
+}
+
 long connection_call(struct connection *connection, const struct message *message,
 		     struct reply *out)
 {
@@ -163,7 +175,7 @@ long connection_call(struct connection *connection, const struct message *messag
 			MOVE(request)->waiter = NULL;
 		return -EINTR;
 	}
-	if (request->result == -ENOSYS)
+	if (request->result == -ENOSYS && is_optional(message->header.opcode))
 		connection->lacking |= bit_of(message->header.opcode);
 	if (out)
 		SWAP(*out, request->reply);

@@ -24,7 +24,7 @@ struct connection {
 	struct account *account;
 	struct waitq readable, started;
 	_Atomic uint32_t write_max; // 0 until the daemon has answered FUSE_INIT
-	_Atomic uint64_t lacking;   // a bit for each operation to which it has said ENOSYS
+	_Atomic uint64_t lacking;   // a bit for each optional operation that the daemon lacks
 	_Atomic int64_t doubted_at; // it has taken back all that it had said before then
 
 	struct mutex lock; // RANK_PIPE

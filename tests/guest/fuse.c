@@ -140,6 +140,20 @@ ISOLATED(a_wrong_reply_fails_its_request_alone)
 	assert_exits(client, 0);
 }
 
+ISOLATED(a_change_that_is_not_served_does_not_rule_out_others)
+{
+	mount_fuse();
+	pid_t client = CLIENT({
+		assert_errno(chmod("point/file", 0600), ENOSYS);
+		assert_ok(truncate("point/file", 5));
+	});
+	expect(FUSE_SETATTR);
+	assert_ok(answer(ENOSYS, NULL, 0));
+	expect(FUSE_SETATTR);
+	ANSWER((struct fuse_attr_out){ .attr = attr_of(FILE_ID) });
+	assert_exits(client, 0);
+}
+
 static void on_signal(int signal)
 {
 }
@@ -179,6 +193,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST_IN_TMP(a_file_is_read_mapped_and_released_until_the_unmount),
 		TEST_IN_TMP(a_wrong_reply_fails_its_request_alone),
+		TEST_IN_TMP(a_change_that_is_not_served_does_not_rule_out_others),
 		TEST_IN_TMP(a_signal_is_passed_on_and_the_daemon_decides),
 		TEST_IN_TMP(nobody_is_held_by_a_daemon_that_is_silent_or_gone),
 	};
