@@ -98,8 +98,9 @@ bool close_idle_descriptors(void)
 {
 	bool has_closed = false;
 	FOR_EACH_SHARD(shard)
-	for (size_t left = READ_ONCE(shard->idle_count); left && close_oldest(shard); left--)
-		has_closed = true;
+		for (size_t left = READ_ONCE(shard->idle_count); left && close_oldest(shard);
+		     left--)
+			has_closed = true;
 	return has_closed;
 }
 
@@ -127,8 +128,7 @@ static bool begin_round(void)
 {
 	round_now++;
 	sweeping = false;
-	FOR_EACH_SHARD(shard)
-	{
+	FOR_EACH_SHARD(shard) {
 		GUARD(&shard->lock);
 		if (has_surplus(shard))
 			return !atomic_exchange(&sweeping, true);
@@ -141,8 +141,8 @@ static void *sweep(void *unused)
 {
 	while (begin_round()) {
 		FOR_EACH_SHARD(shard)
-		while (oldest_has_expired(shard))
-			close_oldest(shard);
+			while (oldest_has_expired(shard))
+				close_oldest(shard);
 		_Atomic uint32_t never = 0;
 		host_futex_wait(&never, 0, deadline_after(ROUND), false);
 	}

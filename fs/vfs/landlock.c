@@ -93,7 +93,7 @@ static int count_layers(const struct domain *domain)
 {
 	int count = 0;
 	LAYER_FOR_EACH(layer, domain)
-	count++;
+		count++;
 	return count;
 }
 
@@ -140,7 +140,7 @@ unsigned landlock_rights(const struct domain *domain, const struct path *path)
 {
 	unsigned rights = ACCESS_ALL;
 	LAYER_FOR_EACH(layer, domain)
-	rights &= layer_rights(layer, *path);
+		rights &= layer_rights(layer, *path);
 	return rights;
 }
 
@@ -195,8 +195,7 @@ struct move_end {
 static long check_move(const struct cred *cred, struct move_end from, struct move_end to)
 {
 	long result = 0;
-	LAYER_FOR_EACH(layer, cred->domain)
-	{
+	LAYER_FOR_EACH(layer, cred->domain) {
 		unsigned source = layer_rights(layer, *from.dir),
 			 target = layer_rights(layer, *to.dir);
 		if (from.access & ~source || to.access & ~target)
@@ -241,23 +240,22 @@ long landlock_check_rename(const struct cred *cred, const struct path *from, con
 long landlock_check_port(const struct cred *cred, uint16_t port, unsigned access)
 {
 	LAYER_FOR_EACH(layer, cred->domain)
-	if (access & layer->handled_ports & ~granted_at(layer, port))
-		return -EACCES;
+		if (access & layer->handled_ports & ~granted_at(layer, port))
+			return -EACCES;
 	return 0;
 }
 
 long landlock_check_mounting(const struct cred *cred)
 {
 	LAYER_FOR_EACH(layer, cred->domain)
-	if (layer->handled_files)
-		return -EPERM;
+		if (layer->handled_files)
+			return -EPERM;
 	return 0;
 }
 
 bool landlock_shows_all(const struct cred *cred, const struct fs_context *fs)
 {
-	LAYER_FOR_EACH(layer, cred->domain)
-	{
+	LAYER_FOR_EACH(layer, cred->domain) {
 		DCACHE_READ();
 		if ((ACCESS_READ_FILE | ACCESS_READ_DIR) & layer->handled_files &
 		    ~granted_at(layer, (uintptr_t)path_inode(&fs->root)))

@@ -20,8 +20,7 @@ static long point_of(struct mount_ns *ns, struct mount *mount, char out[ABI_PATH
 
 long mount_ns_mark_given(struct mount_ns *ns)
 {
-	MOUNT_FOR_EACH(mount, ns)
-	{
+	MOUNT_FOR_EACH(mount, ns) {
 		char point[ABI_PATH_MAX];
 		if (point_of(ns, mount, point) < 0)
 			continue;
@@ -56,8 +55,7 @@ static long code_given(struct snapshot *s, struct mount **out)
 	const char *type = *out ? (*out)->fs->ops->name : NULL;
 	TRY(snapshot_string(s, &point, ABI_PATH_MAX));
 	TRY(snapshot_string(s, &type, ABI_NAME_MAX));
-	MOUNT_FOR_EACH(mount, s->first_mounts)
-	{
+	MOUNT_FOR_EACH(mount, s->first_mounts) {
 		if (!mount->given_at || strcmp(mount->given_at, point) != 0 ||
 		    strcmp(mount->fs->ops->name, type) != 0 ||
 		    !TRY(snapshot_flag(s, mount == *out)))
@@ -215,8 +213,7 @@ DEFINE_SNAPSHOT_KIND(mount, .code = code_mount, .finish = finish_mount);
 static long check_given(struct snapshot *s, struct mount_ns *ns)
 {
 	size_t count = 0;
-	MOUNT_FOR_EACH(mount, ns)
-	{
+	MOUNT_FOR_EACH(mount, ns) {
 		char point[ABI_PATH_MAX];
 		if (!mount->given_at)
 			continue;
@@ -242,8 +239,7 @@ static bool has_contents_to_save(const struct mount *mount)
 // Afterwards a name is cached only if it leads to a mount.
 static void empty_the_cache(struct mount_ns *ns)
 {
-	MOUNT_FOR_EACH(mount, ns)
-	{
+	MOUNT_FOR_EACH(mount, ns) {
 		for (size_t before = SIZE_MAX;
 		     has_contents_to_save(mount) && mount->fs->cached_count < before;) {
 			before = mount->fs->cached_count;

@@ -266,7 +266,7 @@ static long read_key(struct task *t, int32_t id, gaddr out, size_t room)
 		return -ENOMEM;
 	size_t count = 0;
 	LINK_FOR_EACH(link, key)
-	serials[count++] = (int32_t)link->key->node.key;
+		serials[count++] = (int32_t)link->key->node.key;
 	return tell(t, out, room, serials, count * sizeof *serials);
 }
 

@@ -48,8 +48,7 @@ static long check_nesting(struct key *key, const struct key *ring, int depth)
 		return -EDEADLK;
 	if (!enter(key, -depth))
 		return 0;
-	LINK_FOR_EACH(link, key)
-	{
+	LINK_FOR_EACH(link, key) {
 		if (link->key->type != KEY_RING)
 			break;
 		TRY(depth < NESTING_MAX || link->key == ring
@@ -101,7 +100,7 @@ void ring_unlink(struct link *link)
 void ring_clear(struct key *ring)
 {
 	LINK_FOR_EACH(link, ring)
-	ring_unlink(link);
+		ring_unlink(link);
 }
 
 static bool matches(struct found_key found, struct key_search *search)
@@ -124,8 +123,7 @@ static struct key *search_in(struct found_key ring, struct key_search *search, i
 	const struct link *named = ring_find(ring.key, search->type, search->description);
 	if (named && matches((struct found_key){ named->key, ring.is_possessed }, search))
 		return named->key;
-	LINK_FOR_EACH(link, ring.key)
-	{
+	LINK_FOR_EACH(link, ring.key) {
 		if (link->key->type != KEY_RING || depth == NESTING_MAX)
 			break;
 		struct key *found = search_in((struct found_key){ link->key, ring.is_possessed },

@@ -62,7 +62,7 @@ static long code_reference(struct snapshot *s, struct key **key)
 static long code_links(struct snapshot *s, struct key *ring)
 {
 	LINK_FOR_EACH(link, ring)
-	TRY(code_reference(s, &link->key));
+		TRY(code_reference(s, &link->key));
 	for (struct key *key = NULL;; key = NULL) {
 		TRY(code_reference(s, &key));
 		if (!key)

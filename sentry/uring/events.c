@@ -27,8 +27,8 @@ static struct request *named(struct tree_node *node, uint64_t user_data)
 static struct request *find_locked(struct ring *ring, uint64_t user_data, unsigned opcode)
 {
 	FOR_EACH_NAMED_LOCKED(r, ring, user_data)
-	if (r->sqe.opcode == opcode)
-		return r;
+		if (r->sqe.opcode == opcode)
+			return r;
 	return NULL;
 }
 
@@ -217,8 +217,8 @@ long requests_cancel(struct task *t, struct ring *ring, const struct io_uring_sq
 	GUARD(&ring->lock);
 	if (is_by_name) {
 		FOR_EACH_NAMED_LOCKED(r, ring, how->addr)
-		if ((count += cancel_if_it_fits_locked(r, how, file)) && !takes_all)
-			return 0;
+			if ((count += cancel_if_it_fits_locked(r, how, file)) && !takes_all)
+				return 0;
 	} else {
 		TREE_FOR_EACH(r, &ring->by_user_data, struct request, user_data_node)
 			if ((count += cancel_if_it_fits_locked(r, how, file)) && !takes_all)
