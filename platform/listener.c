@@ -174,17 +174,18 @@ static void kill_unknown(pid_t pid)
 		waitid(P_PID, (id_t)pid, &info, WEXITED | __WALL);
 }
 
-static long adopt_spare(pid_t pid, hostfd *slots, struct guest_thread **out)
+static long adopt_spare(pid_t pid, hostfd *slots, struct space **space, struct guest_thread **out)
 {
 	OWNED(guest_thread) spare = NULL;
 	TRY(guest_thread_new_in_new_space(0, slots, &spare));
+	*space = space_get(spare->space);
 	GUARD(&stubs_lock);
 	TRY(guest_thread_bind_locked(spare, pid));
 	*out = MOVE(spare);
 	return 0;
 }
 
-static long adopt_child(pid_t pid, pid_t parent_pid, hostfd *slots)
+static long adopt_child(pid_t pid, pid_t parent_pid, hostfd *slots, struct space **space)
 {
 	GUARD(&stubs_lock);
 	struct guest_thread *parent = guest_thread_find_locked(parent_pid);
@@ -195,6 +196,7 @@ static long adopt_child(pid_t pid, pid_t parent_pid, hostfd *slots)
 	listener_expect_locked(parent, false);
 	waiter_wake(parent->waiter);
 	*slots = hostfd_move(&birth->slots);
+	*space = space_get(birth->child->space);
 	return guest_thread_bind_locked(birth->child, pid);
 }
 
@@ -202,16 +204,17 @@ static long adopt_child(pid_t pid, pid_t parent_pid, hostfd *slots)
 static void serve_stranger(const struct seccomp_notif *request)
 {
 	pid_t pid = (pid_t)request->pid, parent = getpgid(pid);
+	OWNED(space) space = NULL;
 	OWNED_FD slots = HOSTFD_NONE;
 	long result;
 	if (parent == template.pid) {
 		struct guest_thread *spare = NULL;
-		result = adopt_spare(pid, &slots, &spare);
+		result = adopt_spare(pid, &slots, &space, &spare);
 		spare_arrived(spare);
 	} else {
 		bool hello =
 			request->data.nr == SYS_getpid && request->data.args[0] == NOTIFY_HELLO;
-		result = hello ? adopt_child(pid, parent, &slots) : -EPERM;
+		result = hello ? adopt_child(pid, parent, &slots, &space) : -EPERM;
 	}
 	// A stray is reaped later, with its parent's group. Waiting here for a large one to die
 	// would hold up every stub.
@@ -221,6 +224,8 @@ static void serve_stranger(const struct seccomp_notif *request)
 		kill_unknown(pid);
 	else
 		respond_with_file(request->id, slots, STUB_FD_SLOTS);
+	if (result == 0 && slots.raw >= 0)
+		slots_keep_open(space, &slots);
 }
 
 enum verdict { VERDICT_STRANGER, VERDICT_REFUSE, VERDICT_CONTINUE, VERDICT_GRANT };

@@ -38,6 +38,7 @@ sources += files(
   'ptrace/ptrace.c',
   'rules.c',
   'scheduling.c',
+  'slots_file.c',
   'space.c',
   'systrap/placement.c',
   'systrap/shortcuts.c',

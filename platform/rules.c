@@ -105,6 +105,7 @@ static const struct filter_rule systrap_rules[] = {
 	ALLOW(fcntl, "keep stubs from writing to a name view", PIN(1, F_ADD_SEALS),
 	      PIN(2, VIEW_SEALS)),
 	ALLOW(mmap, "map it", PIN(2, PROT_READ | PROT_WRITE), PIN(3, MAP_SHARED)),
+	ADVICE(MADV_REMOVE, "wipe a file of slots"),
 	ALLOW(kill, "stop an idle stub", PIN(1, SIGSTOP)),
 	ALLOW(kill, "use it again", PIN(1, SIGCONT)),
 	ALLOW(futex, "wake a stub", PIN(1, FUTEX_WAKE)),

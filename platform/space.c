@@ -1,6 +1,4 @@
-// Spaces: the memory that some stubs share, and their file of slots.
-
-#include <sys/mman.h>
+// Spaces: the memory that some stubs share.
 
 #include "platform/stub/published.h"
 #include "platform/thread.h"
@@ -13,13 +11,9 @@ long space_new(hostfd *slots, struct space **out)
 	ref_init(&space->ref);
 	mutex_init(&space->signal_stack_lock, RANK_LEAF);
 	space->areas_mapped = STUB_AREAS_AT_ONCE;
-	if (platform->has_slots) {
-		OWNED_FD file = HOSTFD_NONE;
-		TRY(host_memfd("slots", STUB_SLOTS_SIZE, &file));
-		space->slots = (void *)TRY(HOST(mmap(NULL, STUB_SLOTS_SIZE, PROT_READ | PROT_WRITE,
-						     MAP_SHARED, file.raw, 0)));
-		*slots = hostfd_move(&file);
-	}
+	space->slots_file = HOSTFD_NONE;
+	if (platform->has_slots)
+		TRY(slots_open(space, slots));
 	*out = MOVE(space);
 	return 0;
 }
@@ -35,7 +29,7 @@ void space_put(struct space *space)
 	if (!ref_put(&space->ref))
 		return;
 	if (space->slots)
-		munmap(space->slots, STUB_SLOTS_SIZE);
+		slots_close(space);
 	bounce_buffers_release(space);
 	host_file_putp(&space->held);
 	mem_free(space);

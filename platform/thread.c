@@ -15,7 +15,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/abi.h"
 #include "base/unlocked.h"
 
 #define HELLO_TIMEOUT (20 * SECOND)
@@ -239,6 +238,7 @@ static void set_birth(struct guest_thread *parent, struct birth *birth)
 	if (parent->birth && parent->birth->approved && !parent->birth->arrived)
 		parent->may_have_strays = true;
 	parent->birth = birth;
+	parent->space->has_cloned = true;
 	listener_expect_locked(parent, birth);
 }
 
@@ -306,17 +306,15 @@ long guest_thread_clone(struct guest_thread *parent, bool share_space, struct gu
 bool guest_thread_may_restart(struct guest_thread *thread)
 {
 	GUARD(&stubs_lock);
-	int stubs = 0;
-	for (size_t i = 0; i < ARRAY_SIZE(thread->space->indices); i++)
-		stubs += __builtin_popcountl(thread->space->indices[i]);
-	return thread->slot && stubs == 1;
+	const uint64_t first_alone[ARRAY_SIZE(thread->space->indices)] = { 1 };
+	return thread->slot && !memcmp(thread->space->indices, first_alone, sizeof first_alone);
 }
 
 void guest_thread_restart(struct guest_thread *thread)
 {
-	struct slot *slot = thread->slot;
-	memset(&slot->fault, 0, sizeof slot->fault);
-	memset(slot->orders, 0, ABI_PAGE - offsetof(struct slot, orders));
+	memset(&thread->slot->fault, 0, sizeof thread->slot->fault);
+	if (slots_wipe(thread->space->slots, offsetof(struct slot, orders)) < 0)
+		guest_thread_condemn(thread);
 	thread->state = (struct slot_state){
 		.later = { { ORDER_RESTART, { thread->space->areas_mapped } } },
 		.later_count = 1,

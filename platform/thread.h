@@ -20,6 +20,8 @@ struct space {
 	_Atomic uint64_t bounce_buffers; // a bit for each that is in use
 	struct mutex signal_stack_lock;	 // RANK_LEAF; under ptrace its threads share one
 	// Under stubs_lock.
+	hostfd slots_file; // for a while (slots_file.c)
+	bool has_cloned;
 	struct list threads;
 	struct list idle; // newest first (idle.c)
 	size_t idle_count;
@@ -136,6 +138,15 @@ DEFINE_OWNED(space)
 void space_release_mappings(struct space *space, unsigned index);
 // Takes the lowest free index, or gives -EAGAIN.
 MUST_USE long space_free_index_locked(struct space *space);
+
+// From slots_file.c.
+// Maps a file of zeros as the space's slots.
+MUST_USE long slots_open(struct space *space, hostfd *out);
+// Once its stub has the file. Takes *file, and may leave another there to be closed.
+void slots_keep_open(struct space *space, hostfd *file);
+// Zeroes all but that many bytes at the start of the first thread's slot.
+MUST_USE long slots_wipe(void *slots, size_t kept);
+void slots_close(struct space *space);
 
 // From counts.c.
 // waitid, for one stub. Gives the si_code, or 0 if there is nothing to report. Reaps nothing.

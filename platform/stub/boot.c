@@ -6,7 +6,6 @@
 #include <linux/prctl.h>
 #include <linux/seccomp.h>
 
-#include "base/abi.h"
 #include "platform/stub/stub.h"
 #include "platform/x86_64/fpu.h"
 
@@ -74,14 +73,11 @@ static void reset_registers(void)
 	__asm__ volatile("mov %0, %%ds; mov %0, %%es; mov %0, %%fs; mov %0, %%gs" : : "r"(0));
 }
 
-// The Sentry has cleared the first page of the slot.
+// The Sentry has wiped what it shares with us.
 void stub_restart(struct stub_thread *t, uint64_t areas)
 {
-	uint64_t slot = (uint64_t)t->slot;
 	must(HOST_CALL(munmap, 0, GUEST_TOP));
 	HOST_CALL(close, STUB_FD_FILE);
-	must(HOST_CALL(madvise, SLOTS, slot - SLOTS, MADV_REMOVE));
-	must(HOST_CALL(madvise, slot + ABI_PAGE, STUB_IMAGE - slot - ABI_PAGE, MADV_REMOVE));
 	reset_registers();
 	wipe_areas(t, areas * STUB_AREA_SIZE);
 }

@@ -266,7 +266,7 @@ static bool stub_has_secret(void)
 {
 	char secret[SECRET_SIZE];
 	make_secret(secret);
-	return memmem(slot, STUB_IMAGE - (uintptr_t)slot, secret, sizeof secret) ||
+	return memmem(slot - 1, STUB_IMAGE - (uintptr_t)(slot - 1), secret, sizeof secret) ||
 	       memmem((void *)STUB_AREAS, STUB_AREA_SIZE, secret, sizeof secret);
 }
 
@@ -284,6 +284,51 @@ static void mark_and_exec(const char *after)
 		prctl(PR_SET_DUMPABLE, 0);
 	dprintf(STDOUT_FILENO, "%s\n", stub_has_secret() ? "has a secret" : "has none");
 	execl("./rogue_stub", "rogue_stub", "report", NULL);
+}
+
+// Each child ends before the next starts, so later ones get the slots of earlier ones.
+static void leave_secrets(void)
+{
+	int found = 0, status;
+	for (int i = 0; i < FORKS; i++) {
+		if (fork() == 0) {
+			bool had_secret = stub_has_secret();
+			struct published *published = (struct published *)STUB_PUBLISHED;
+			make_secret((char *)slot->data + PREFETCH_BYTES_MAX);
+			make_secret((char *)published->windows[WINDOWS - 1]);
+			make_secret((char *)slot - 4096);
+			_exit(had_secret);
+		}
+		found += wait(&status) < 0 || status == W_EXITCODE(1, 0);
+	}
+	printf("found %d\n", found);
+}
+
+// Its child keeps the slots of a process that ends, and looks whether later ones use them.
+static void spy_on_old_slots(void)
+{
+	struct answers *const kept =
+		(struct answers *)((char *)0x10000000 + offsetof(struct slot, answers));
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	if (fork() != 0) {
+		while (wait(NULL) > 0)
+			continue;
+		return;
+	}
+	int32_t owner = getpid();
+	if (as_stub(SYS_mremap, (uintptr_t)slot, 0, 4096, MREMAP_MAYMOVE | MREMAP_FIXED,
+		    0x10000000) < 0 ||
+	    as_stub(SYS_madvise, 0x10000000, 4096, MADV_DOFORK, 0, 0) < 0 || fork() != 0)
+		_exit(0);
+	int others = 0;
+	while (getppid() == owner)
+		sched_yield();
+	for (int i = 0; i < FORKS; i++) {
+		if (fork() == 0)
+			_exit(0);
+		others += wait(NULL) < 0 || kept->pid != owner;
+	}
+	printf("saw %d\n", others);
 }
 
 static void misbehave(const char *how, int ready)
@@ -312,6 +357,10 @@ static void misbehave(const char *how, int ready)
 		end_threads();
 	else if (!strncmp(how, "exec", strlen("exec")))
 		mark_and_exec(how + strlen("exec"));
+	else if (!strcmp(how, "leave-secrets"))
+		leave_secrets();
+	else if (!strcmp(how, "spy"))
+		spy_on_old_slots();
 	else if (!strcmp(how, "exit-slowly"))
 		exit_slowly();
 	else

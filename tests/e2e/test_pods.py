@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 from harness import wait_until
@@ -60,7 +61,12 @@ class Pods(EngineTest):
 
     def test_members_come_and_go_without_disturbing_the_others(self):
         def descriptors():
-            return len(list(Path(f"/proc/{sentry}/fd").iterdir()))
+            """But for the files of slots, of which it keeps a few for later processes."""
+            count = 0
+            for fd in Path(f"/proc/{sentry}/fd").iterdir():
+                with suppress(FileNotFoundError):
+                    count += "memfd:slots" not in os.readlink(fd)
+            return count
 
         steady = self.member().create().start()
         sentry = Processes(self.pod.pid).sentry

@@ -65,6 +65,14 @@ class RogueStub(SandboxTest):
             self.say(f"exec-after-{change}")
             self.expect("has a secret", "fresh, has none", "killed 0 of 1")
 
+    def test_slots_that_are_used_again_hold_nothing_of_their_last_process(self):
+        self.say("leave-secrets")
+        self.expect("found 0", "killed 0 of 1")
+
+    def test_slots_that_a_child_may_have_kept_are_not_used_again(self):
+        self.say("spy")
+        self.expect("saw 0", "killed 0 of 1")
+
     def test_hidden_children_do_not_pile_up(self):
         self.say("hide")
         self.expect("hidden")

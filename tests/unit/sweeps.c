@@ -171,6 +171,7 @@ static bool returns_to(struct holdings *mark)
 // The kernel's own tables and spares grow now and then. A leak grows each time.
 static void sweep(enum fault fault)
 {
+	enum { GROWTHS_MAX = 10 };
 	static struct holdings mark;
 	long nth = 0;
 	for (bool met_fault = true; met_fault;) {
@@ -178,8 +179,8 @@ static void sweep(enum fault fault)
 		int grown = 0;
 		do
 			met_fault = run_round(fault, nth);
-		while (!returns_to(&mark) && ++grown < 6);
-		if (grown == 6)
+		while (!returns_to(&mark) && ++grown < GROWTHS_MAX);
+		if (grown == GROWTHS_MAX)
 			fail_msg("fault %ld leaks: %zu bytes, %zu descriptors", nth, mark.bytes,
 				 mark.descriptors);
 	}
