@@ -39,11 +39,3 @@ MUST_USE long iobuf_zero(struct iobuf *buf, size_t len);
 size_t iobuf_skip(struct iobuf *buf, size_t len);
 // Gives back bytes that were read but not used.
 void iobuf_rewind(struct iobuf *buf, size_t len);
-
-// What a look at a stream finds beside its data.
-struct stream_state {
-	size_t wants_room;   // from the caller
-	bool has_room;	     // a send of so many bytes would be queued whole
-	bool ends;	     // reads would give 0 after the data, not -EAGAIN
-	uint16_t connection; // the same at both ends, and 0 if they may be one socket
-};

@@ -17,8 +17,8 @@
 // The first threads can each have a bounce buffer, for data that is too large for the slot.
 #define STUB_BOUNCE_BUFFERS 64
 #define STUB_BOUNCE_SIZE 0x40000
-#define STUB_PUBLISHED_SIZE 0xe8000
-#define STUB_SLOTS_SIZE 0x210e8000 // with the bounce buffers and the published state
+#define STUB_PUBLISHED_SIZE 0xc8000
+#define STUB_SLOTS_SIZE 0x210c8000 // with the bounce buffers and the published state
 
 #define STUB_IMAGE 0x7fff40100000 // and the end of the slots
 #define STUB_PUBLISHED (STUB_IMAGE - STUB_PUBLISHED_SIZE)

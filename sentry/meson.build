@@ -30,7 +30,6 @@ sources += files(
   'cgroup/text.c',
   'fd/delegation.c',
   'fd/fdtable.c',
-  'fd/late_sends.c',
   'fd/mirror.c',
   'fd/offers.c',
   'fd/streams.c',

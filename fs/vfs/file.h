@@ -72,11 +72,9 @@ struct file_ops {
 	long (*readdir)(struct file *file, struct dir_sink *sink);
 
 	// For a stream whose data a stub may read. Copies all that is queued and leaves it there,
-	// or fails. Any change wakes `waitq`.
-	long (*peek)(struct file *file, struct iobuf *buf, struct stream_state *state);
+	// or fails. Sets *ends if reads would then give 0, not -EAGAIN. Any change wakes `waitq`.
+	long (*peek)(struct file *file, struct iobuf *buf, bool *ends);
 	void (*drop)(struct file *file, size_t len); // of that, as a read would
-	// A send for which `peek` found room, and which has been reported as done.
-	void (*send_late)(struct file *file, struct iobuf *buf);
 	// For an epoll instance. The first makes sure that so many additions will not lack memory,
 	// and gives the instance's id, or 0. The second is epoll_ctl, without a result.
 	uint32_t (*prepare_controls)(struct file *file, size_t count);

@@ -192,9 +192,8 @@ struct socket_ops {
 	long (*send)(struct socket *, const struct socket_caller *, struct message *);
 	long (*receive)(struct socket *, struct message *);
 	// As a file's, and under its receive_lock.
-	long (*peek)(struct socket *, struct iobuf *, struct stream_state *);
+	long (*peek)(struct socket *, struct iobuf *, bool *ends);
 	void (*drop)(struct socket *, size_t len);
-	void (*send_late)(struct socket *, struct iobuf *); // as a file's
 	long (*shutdown)(struct socket *, int directions);
 	uint32_t (*poll)(struct socket *);
 	long (*measure)(struct socket *, unsigned request);

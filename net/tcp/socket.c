@@ -292,7 +292,7 @@ static long tcp_read(struct socket *socket, struct message *message)
 }
 
 // The drop may be late, so the data must be too little to close the window.
-static long tcp_peek(struct socket *socket, struct iobuf *buf, struct stream_state *state)
+static long tcp_peek(struct socket *socket, struct iobuf *buf, bool *ends)
 {
 	struct tcp_socket *tcp = tcp_of(socket);
 	struct slice slices[RECEIVE_SLICES];
@@ -303,11 +303,7 @@ static long tcp_peek(struct socket *socket, struct iobuf *buf, struct stream_sta
 	    socket->options.zero_copy || tcp->options.tells_unread ||
 	    len > MIN(buf->left, (size_t)socket->options.receive_buffer / 8))
 		return -EAGAIN;
-	state->ends = tcp->rx.fin_seen || socket->shutdown & SHUT_RECEIVE;
-	state->connection = tcp->inet.local.port ^ tcp->inet.remote.port;
-	state->has_room = state->wants_room && tcp->state == TCP_ESTABLISHED && !socket->shutdown &&
-			  tcp_buffer_room(tcp) >= state->wants_room &&
-			  tcp_memory_to_send(tcp) >= SEND_STEP;
+	*ends = tcp->rx.fin_seen || socket->shutdown & SHUT_RECEIVE;
 	size_t count = len ? byte_queue_peek(&tcp->rx.queue, 0, len, slices, RECEIVE_SLICES) : 0;
 	for (size_t i = 0; i < count; i++)
 		TRY(iobuf_write(buf, slices[i].data, slices[i].len));
@@ -318,21 +314,6 @@ static void tcp_drop_read(struct socket *socket, size_t len)
 {
 	NET_GUARD(socket->ns);
 	tcp_consume(tcp_of(socket), MIN(len, tcp_of(socket)->rx.queue.len));
-}
-
-// If the connection has failed since, the data is lost as it would have been in the queue.
-static void tcp_send_late(struct socket *socket, struct iobuf *buf)
-{
-	struct tcp_socket *tcp = tcp_of(socket);
-	GUARD(&socket->send_lock);
-	OWNED_SLICE(data);
-	long result = slice_new(socket->account, buf->left, &data);
-	if (result == 0 && iobuf_read(buf, data.data, buf->left) > 0)
-		result = queue_step(tcp, &(struct message){ buf, .continued = true }, data);
-	if (result == 0 || result == -EPIPE)
-		return;
-	NET_GUARD(socket->ns);
-	tcp_abort(tcp, ENOBUFS); // rather than leave a gap in the stream
 }
 
 static uint32_t tcp_poll(struct socket *socket)
@@ -398,7 +379,6 @@ const struct socket_ops tcp_ops = {
 	.receive = tcp_read,
 	.peek = tcp_peek,
 	.drop = tcp_drop_read,
-	.send_late = tcp_send_late,
 	.shutdown = tcp_shutdown,
 	.poll = tcp_poll,
 	.measure = tcp_measure,

@@ -141,7 +141,7 @@ static long wait_briefly(struct stub_thread *t, const uint64_t *a)
 static long answer_nanosleep(struct stub_thread *t, uint64_t span, uint64_t remaining)
 {
 	uint32_t zero = 0;
-	if (remaining || !sends_are_out(t))
+	if (remaining)
 		return CROSS;
 	const uint64_t wait[] = { (uint64_t)&zero, FUTEX_WAIT_PRIVATE, 0, span };
 	return wait_briefly(t, wait) == -ETIMEDOUT ? 0 : CROSS;
@@ -153,7 +153,7 @@ static long answer_futex(struct stub_thread *t, const uint64_t *given)
 		given[0], (uint32_t)given[1], given[2], given[3], given[4], given[5]
 	};
 	uint64_t command = a[1] & FUTEX_CMD_MASK;
-	if (a[0] >= GUEST_TOP || !sends_are_out(t))
+	if (a[0] >= GUEST_TOP)
 		return CROSS;
 	if (command == FUTEX_WAKE || command == FUTEX_WAKE_BITSET)
 		return t->slot->answers.reports_wakes
@@ -260,12 +260,6 @@ static long answer(struct stub_thread *t, const uint64_t *a)
 		return answer_read(t, a);
 	case SYS_recvfrom:
 		return answer_recvfrom(t, a);
-	case SYS_write:
-		return answer_write(t, a);
-	case SYS_writev:
-		return answer_writev(t, a);
-	case SYS_sendto:
-		return answer_sendto(t, a);
 	case SYS_pread64:
 		return answer_pread(t, a);
 	case SYS_lseek:

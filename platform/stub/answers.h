@@ -37,12 +37,8 @@ struct answers {
 	_Atomic uint64_t stack_limit[2], files_limit[2];
 	// From the stub: what set_robust_list and set_tid_address were given, if not 0.
 	_Atomic uint64_t robust_list, clear_child_tid;
-	// From the stub, which only adds: the calls that it has answered, and the I/O among them.
-	uint64_t answered;
-	struct answered_io {
-		uint64_t calls, bytes;
-	} reads, writes;
-	uint8_t prompt_sends; // from the stub; see streams.h
+	// From the stub, which only adds: the calls that it has answered, and the reads among them.
+	uint64_t answered, reads, read_bytes;
 	// For the name view: the working directory's entry, and when that holds.
 	_Atomic uint8_t has_view;
 	uint64_t cwd, cwd_generation;
@@ -55,13 +51,13 @@ struct answers {
 #define GUARDED_SYSCALLS                                                                         \
 	SYS_set_robust_list, SYS_set_tid_address, SYS_rt_sigprocmask, SYS_rt_sigaction,          \
 		SYS_openat, SYS_getdents64, SYS_newfstatat, SYS_statx, SYS_readlinkat,           \
-		SYS_faccessat, SYS_getcwd, SYS_read, SYS_write, SYS_lseek, SYS_fcntl, SYS_close, \
+		SYS_faccessat, SYS_getcwd, SYS_read, SYS_lseek, SYS_fcntl, SYS_close, \
 		SYS_epoll_ctl
 #define OTHER_ANSWERED_SYSCALLS                                                                \
 	SYS_prlimit64, SYS_arch_prctl, SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid,        \
 		SYS_geteuid, SYS_getgid, SYS_getegid, SYS_futex, SYS_nanosleep,                \
 		SYS_clock_nanosleep, SYS_open, SYS_stat, SYS_lstat, SYS_fstat, SYS_readlink,   \
-		SYS_access, SYS_faccessat2, SYS_pread64, SYS_recvfrom, SYS_writev, SYS_sendto, \
+		SYS_access, SYS_faccessat2, SYS_pread64, SYS_recvfrom, \
 		SYS_ioctl, SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise
 
 enum prefetch_kind {

@@ -356,7 +356,9 @@ static long read_at(struct stub_thread *t, const struct descriptor_ref *ref, con
 
 static long count_read(struct stub_thread *t, long count)
 {
-	return count_answered(&t->slot->answers.reads, count);
+	t->slot->answers.reads += count != CROSS;
+	t->slot->answers.read_bytes += (uint64_t)MAX(count, 0L);
+	return count;
 }
 
 long answer_read(struct stub_thread *t, const uint64_t *a)

@@ -125,7 +125,6 @@ struct published {
 	struct mappings mappings;
 	struct outbox_entry outbox[OUTBOX_SIZE];
 	_Alignas(4096) unsigned char stream_buffers[STREAM_BUFFERS][STREAM_BUFFER_SIZE];
-	unsigned char outbox_data[OUTBOX_SIZE][STREAM_BUFFER_SIZE];
 	unsigned char windows[WINDOWS][WINDOW_SIZE];
 };
 _Static_assert(sizeof(struct published) <= STUB_PUBLISHED_SIZE, "it fits");

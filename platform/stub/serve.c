@@ -139,10 +139,8 @@ void stub_report(struct stub_thread *t, long event)
 	t->regs.gs_base = gs_base == (uint64_t)t ? 0 : gs_base;
 	t->regs.ss = USER_SS;
 	copy_regs(&t->slot->regs, &t->regs);
-	sends_before_crossing(t);
 	pass_slot(t, (uint32_t)event);
 	stub_obey(t);
-	sends_after_crossing(t);
 }
 
 // A site that keeps trapping is reported, so that the Sentry can patch it. If that cannot be done,

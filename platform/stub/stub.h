@@ -31,9 +31,7 @@ struct stub_thread {
 	uint64_t lost_flags;	      // TF, if the guest single-stepped into the stub
 	_Atomic uint32_t fork_wanted; // set by each interrupt; only the template looks
 	bool write_faulted;
-	bool is_sending, has_sent_alone; // since its last crossing
-	uint64_t sent_at;		 // in cycles; 0 once it is known whether that was prompt
-	uint32_t traps[TRAP_COUNTS];	 // by a hash of the site
+	uint32_t traps[TRAP_COUNTS]; // by a hash of the site
 };
 _Static_assert(STUB_THREAD_OFFSET + sizeof(struct stub_thread) <= STUB_AREA_SIZE, "it fits");
 _Static_assert(offsetof(struct stub_thread, regs.rip) == THREAD_RIP, "entry.S");
@@ -123,13 +121,6 @@ static inline long copy_from_guest(void *dst, uint64_t address, size_t len)
 	return is_guest_range(address, len) && !guarded_copy(dst, (void *)address, len) ? 0 : CROSS;
 }
 
-static inline long count_answered(struct answered_io *io, long result)
-{
-	io->calls += result != CROSS;
-	io->bytes += (uint64_t)MAX(result, 0L);
-	return result;
-}
-
 // descriptors.c
 struct descriptor_ref {
 	struct descriptor *descriptor;
@@ -167,13 +158,6 @@ long answer_mapping(struct stub_thread *t, const uint64_t *a);
 long stream_read(struct stub_thread *t, const struct descriptor_ref *ref, const uint64_t *a,
 		 bool may_wait);
 long answer_recvfrom(struct stub_thread *t, const uint64_t *a);
-long answer_write(struct stub_thread *t, const uint64_t *a);
-long answer_writev(struct stub_thread *t, const uint64_t *a);
-long answer_sendto(struct stub_thread *t, const uint64_t *a);
-// Before a wait or a wake. False if that has to cross, so that the thread's sends go first.
-bool sends_are_out(struct stub_thread *t);
-void sends_before_crossing(struct stub_thread *t);
-void sends_after_crossing(struct stub_thread *t);
 long answer_epoll_ctl(struct stub_thread *t, const uint64_t *a);
 
 // view.c

@@ -276,7 +276,7 @@ static void settle(struct mirror *mirror, uint32_t closed)
 	atomic_store_explicit(&mirror->is_settling, false, memory_order_release);
 }
 
-void settle_unless_off(struct mirror *mirror)
+static void settle_unless_off(struct mirror *mirror)
 {
 	GUARD(&mirror->settle_lock);
 	if (mirror->state != MIRROR_OFF)

@@ -6,8 +6,7 @@
 // settled. So the right to close is given only where nothing else can tell.
 //
 // Trust:   a word is read once, and is believed only within the rights that were given. Nothing
-// here
-//          waits for a stub, or tries again after it has interfered.
+//          here waits for a stub, or tries again after it has interfered.
 // Locking: the table's lock covers the mirror. settle_lock comes before it, and is held while files
 //          are released or adopted for the stub, and while users leave.
 #pragma once
@@ -77,9 +76,6 @@ int mirror_take_recalled(struct mirror *mirror, bool *is_stream);
 void mirror_note_readable(struct mirror *mirror, int fd);
 // For those that are a pipe, a socket or an epoll instance, an offer is one step.
 void mirror_offer_stream(struct mirror *mirror, int fd);
-// After a send by a thread whose sends are prompt. If they are frequent too, offers come with
-// credit.
-void mirror_note_prompt_send(struct mirror *mirror);
 
 // The rest are for fdtable.c, and take NULL too.
 

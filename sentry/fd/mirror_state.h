@@ -1,4 +1,4 @@
-// What the parts of a mirror share: mirror.c, offers.c, streams.c and late_sends.c.
+// What the parts of a mirror share: mirror.c, offers.c and streams.c.
 #pragma once
 
 #include "base/tree.h"
@@ -13,8 +13,6 @@ struct stream_buffer {
 	struct wait_entry arrival;
 	bool is_filling;
 	uint32_t len, read;
-	enum { CREDIT_NONE, CREDIT_GIVEN, CREDIT_SPENT } credit; // spent until the send is replayed
-	uint32_t filling;  // as the stub's entry for that send must have it
 	struct file *file; // a reference, until what was read has been dropped from it
 };
 
@@ -27,11 +25,6 @@ struct mirror {
 	// Changed under settle_lock.
 	atomic_bool is_settling;
 	_Atomic uint64_t replayed; // entries of the outbox
-
-	// For late_sends.c.
-	_Atomic int64_t crossed_to_send_at;
-	atomic_bool has_sent;	      // since that last looked
-	struct list_node sender_node; // holds a reference while linked
 
 	// Changed under both locks.
 	struct list users;
@@ -50,7 +43,6 @@ struct mirror {
 	_Atomic uint32_t brief; // a bit for each whose status and data last until the next crossing
 	struct stream_buffer *_Atomic buffers; // STREAM_BUFFERS of them, once one is needed
 	_Atomic uint64_t undropped;	       // a bit for each that has a file
-	atomic_bool gives_credit;
 	int catching_up; // lookups that have dropped the lock; no stream is lent meanwhile
 };
 
@@ -114,7 +106,6 @@ static inline void take_nonblock(struct file *file, uint64_t word)
 void note_recalled_locked(struct mirror *mirror, int fd);
 // Takes the position from whichever descriptor has it, and counts the file's delegations.
 int recall_file_locked(struct mirror *mirror, const struct file *file);
-void settle_unless_off(struct mirror *mirror);
 void drop_window_locked(struct mirror *mirror, struct delegation *delegation);
 // If the stub has closed the descriptor, this empties the slot.
 void end_delegation_locked(struct mirror *mirror, struct delegation *delegation);
@@ -124,7 +115,5 @@ void streams_start_locked(struct mirror *mirror);
 // Does nothing to another kind of file. True if the mirror must be settled before the file is used.
 bool stream_recall_locked(struct mirror *mirror, int fd);
 bool streams_are_settled(const struct mirror *mirror);
-// Gives no more credit for sends, and takes back what was not spent.
-void streams_end_credit(struct mirror *mirror);
 // With settle_lock.
 void streams_settle(struct mirror *mirror);

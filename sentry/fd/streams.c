@@ -1,7 +1,7 @@
 // The part of a mirror for pipes, sockets and epoll instances (platform/stub/streams.h).
 //
 // Trust: an entry of the outbox is copied once, and then checked as epoll_ctl would check it. The
-//        stub can drop no more from a socket than it was shown, and send no more than its credit.
+//        stub can drop no more from a socket than it was shown.
 
 #include <string.h>
 
@@ -30,8 +30,6 @@ static void recall_data_locked(struct mirror *mirror, struct stream_buffer *buff
 		return;
 	waitq_remove(&buffer->arrival);
 	uint64_t word = atomic_fetch_and(MOVE(buffer->word), ~POSITION_BITS);
-	if (buffer->credit == CREDIT_GIVEN)
-		buffer->credit = fd_position(word) & STREAM_SENT ? CREDIT_SPENT : CREDIT_NONE;
 	buffer->read = MIN(fd_position(word) & STREAM_COUNT_MASK, buffer->len);
 	if (!buffer->read)
 		return;
@@ -64,10 +62,8 @@ bool stream_recall_locked(struct mirror *mirror, int fd)
 static bool recall_read_data(struct mirror *mirror, struct stream_buffer *buffer)
 {
 	GUARD(&mirror->table->lock);
-	if (buffer->word && fd_position(*buffer->word) & STREAM_COUNT_MASK) {
+	if (buffer->word && fd_position(*buffer->word) & STREAM_COUNT_MASK)
 		recall_data_locked(mirror, buffer);
-		note_recalled_locked(mirror, buffer->fd);
-	}
 	return buffer->file;
 }
 
@@ -101,51 +97,16 @@ static struct file *file_named(struct mirror *mirror, struct outbox_fd named, bo
 	return file_get(file);
 }
 
-// NULL if the entry is void.
-static struct stream_buffer *take_spent_credit(struct mirror *mirror,
-					       const struct outbox_entry *entry)
-{
-	GUARD(&mirror->table->lock);
-	int fd = (int)entry->file.number;
-	struct stream_buffer *buffer = buffer_of(mirror, fd);
-	if (!buffer || buffer->fd != fd || buffer->filling != entry->send.filling ||
-	    buffer->credit == CREDIT_NONE)
-		return NULL;
-	recall_data_locked(mirror, buffer);
-	if (mirror->table->slots[fd].file)
-		note_recalled_locked(mirror, fd);
-	return buffer->credit == CREDIT_SPENT ? buffer : NULL;
-}
-
-static void replay_send(struct mirror *mirror, struct file *file, const struct outbox_entry *entry,
-			unsigned index)
-{
-	struct stream_buffer *buffer = take_spent_credit(mirror, entry);
-	if (!buffer)
-		return;
-	struct iobuf data = iobuf_of(mirror->shared->outbox_data[index],
-				     MIN(entry->send.len, (uint32_t)STREAM_BUFFER_SIZE));
-	if (file->ops->send_late)
-		file->ops->send_late(file, &data);
-	mirror->has_sent = true;
-	GUARD(&mirror->table->lock);
-	buffer->credit = CREDIT_NONE; // only now, so that new credit takes this data into account
-}
-
-static void replay_entry(struct mirror *mirror, unsigned index)
+static void replay_entry(struct mirror *mirror, const struct outbox_entry *shared)
 {
 	struct outbox_entry entry;
-	memcpy(&entry, &mirror->shared->outbox[index], sizeof entry);
+	memcpy(&entry, shared, sizeof entry);
 	atomic_signal_fence(memory_order_seq_cst);
+	OWNED(file) instance = file_named(mirror, entry.instance, true);
 	OWNED(file) file = file_named(mirror, entry.file, false);
-	if (file && entry.operation == OUTBOX_SEND) {
-		replay_send(mirror, file, &entry, index);
-		return;
-	}
-	OWNED(file) instance = file ? file_named(mirror, entry.control.instance, true) : NULL;
-	if (instance)
+	if (instance && file)
 		instance->ops->control(instance, (int)entry.operation, file, (int)entry.file.number,
-				       entry.control.events, entry.control.data);
+				       entry.events, entry.data);
 }
 
 static void replay_outbox(struct mirror *mirror)
@@ -155,7 +116,7 @@ static void replay_outbox(struct mirror *mirror)
 	if (written == next)
 		return;
 	for (unsigned i = 0; i < OUTBOX_SIZE && next != written; i++, next++)
-		replay_entry(mirror, next % OUTBOX_SIZE);
+		replay_entry(mirror, &mirror->shared->outbox[next % OUTBOX_SIZE]);
 	mirror->replayed = written;
 	shared->replayed = written;
 }
@@ -173,15 +134,6 @@ void streams_settle(struct mirror *mirror)
 	for (buffers |= mirror->undropped; buffers && mirror->buffers; buffers &= buffers - 1)
 		drop_what_was_read(mirror, (unsigned)__builtin_ctzl(buffers));
 	replay_outbox(mirror);
-}
-
-void streams_end_credit(struct mirror *mirror)
-{
-	GUARD(&mirror->table->lock);
-	mirror->gives_credit = false;
-	for (int i = 0; mirror->buffers && i < STREAM_BUFFERS; i++)
-		if (mirror->buffers[i].credit == CREDIT_GIVEN)
-			*mirror->buffers[i].word &= ~position_bits(STREAM_MAY_SEND);
 }
 
 void streams_start_locked(struct mirror *mirror)
@@ -219,9 +171,8 @@ static void lend_flags_locked(struct mirror *mirror, int fd, uint32_t own_id)
 
 static void note_arrival(struct wait_entry *entry, uint32_t events)
 {
-	bool may_fail = events & (POLLRDHUP | POLLERR | POLLHUP);
 	*container_of(entry, struct stream_buffer, arrival)->word &=
-		~position_bits(STREAM_UNCHANGED | (may_fail ? STREAM_MAY_SEND : 0));
+		~position_bits(STREAM_UNCHANGED);
 }
 
 // NULL if it is not to be filled now.
@@ -235,7 +186,7 @@ static struct stream_buffer *take_buffer_locked(struct mirror *mirror, int fd, s
 	    (buffer->word && buffer->fd == fd && *buffer->word & position_bits(STREAM_UNCHANGED)))
 		return NULL;
 	recall_data_locked(mirror, buffer);
-	if (buffer->file || buffer->credit == CREDIT_SPENT)
+	if (buffer->file)
 		return NULL;
 	*buffer = (struct stream_buffer){
 		.fd = fd,
@@ -244,7 +195,7 @@ static struct stream_buffer *take_buffer_locked(struct mirror *mirror, int fd, s
 		.arrival = { .events = POLLIN | POLLPRI | POLLRDHUP | POLLERR | POLLHUP,
 			     .notify = note_arrival },
 	};
-	buffer->filling = (uint32_t)((mirror->shared->fds[fd].view += ONE_FILLING) / ONE_FILLING);
+	mirror->shared->fds[fd].view += ONE_FILLING;
 	*buffer->word |= position_bits(STREAM_UNCHANGED);
 	waitq_add(file_waitq(file), &buffer->arrival);
 	return buffer;
@@ -254,8 +205,8 @@ static void fill(struct mirror *mirror, struct stream_buffer *buffer, struct fil
 {
 	struct iobuf room = iobuf_of(mirror->shared->stream_buffers[buffer - mirror->buffers],
 				     STREAM_BUFFER_SIZE);
-	struct stream_state state = { .wants_room = mirror->gives_credit ? STREAM_BUFFER_SIZE : 0 };
-	long len = file->ops->peek(file, &room, &state);
+	bool ends = false;
+	long len = file->ops->peek(file, &room, &ends);
 	GUARD(&mirror->table->lock);
 	buffer->is_filling = false;
 	file->is_never_peeked = len == -EOPNOTSUPP;
@@ -264,14 +215,8 @@ static void fill(struct mirror *mirror, struct stream_buffer *buffer, struct fil
 	if (!buffer->word)
 		return;
 	buffer->len = (uint32_t)len;
-	mirror->shared->streams.connections[buffer - mirror->buffers] = state.connection;
 	*buffer->word |= position_bits(buffer->len << STREAM_LEN_SHIFT | STREAM_FILLED |
-				       (state.ends ? STREAM_ENDS : 0));
-	uint64_t word = *buffer->word;
-	if (state.has_room && mirror->gives_credit && word & position_bits(STREAM_UNCHANGED) &&
-	    atomic_compare_exchange_strong(buffer->word, &word,
-					   word | position_bits(STREAM_MAY_SEND)))
-		buffer->credit = CREDIT_GIVEN;
+				       (ends ? STREAM_ENDS : 0));
 }
 
 // The file, if no one else has it but for `holders` references of the caller's.

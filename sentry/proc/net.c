@@ -7,6 +7,7 @@
 #include "net/netlink/netlink.h"
 #include "net/summary.h"
 #include "sentry/proc/tables.h"
+#include "sentry/published/published.h"
 #include "sentry/socket/socket.h"
 
 static struct net_ns *namespace_of(struct task *task)
@@ -20,8 +21,10 @@ static long show_table(const struct proc_view *view, struct text *out)
 	OWNED(net_ns) ns = namespace_of(view->task);
 	if (!ns)
 		return -ESRCH;
-	if (view->entry->argument == NET_TABLE_TCP || view->entry->argument == NET_TABLE_TCP6)
+	if (view->entry->argument == NET_TABLE_TCP || view->entry->argument == NET_TABLE_TCP6) {
 		host_listeners_refresh(ns);
+		published_quiesce_all(); // the queues still hold what stubs have read
+	}
 	net_table_show(ns, view->entry->argument, view->opener, out);
 	return 0;
 }

@@ -175,12 +175,6 @@ void descriptors_after_syscall(struct task *t, long result)
 		offer_descriptor(t, first, OFFER_DATA,
 				 (struct last_read){ arguments.of[3] + count, count });
 		break;
-	case SYS_write:
-	case SYS_writev:
-	case SYS_sendto:
-		if (READ_ONCE(guest_thread_answers(t->thread)->prompt_sends) == PROMPT_SENDS)
-			mirror_note_prompt_send(t->fds->mirror);
-		break;
 	case SYS_lseek:
 		if (arguments.of[2] == SEEK_END)
 			offer_descriptor(t, first, OFFER_STATUS, (struct last_read){ 0 });

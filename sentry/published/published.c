@@ -43,15 +43,16 @@ void published_before_run(struct task *t)
 }
 
 // The stub may lie, but these counters describe only its own process.
-static void count_io(const struct answered_io *shown, struct answered_io *seen,
-		     _Atomic uint64_t *calls, _Atomic uint64_t *bytes)
+static void count_reads(struct task *t, const struct answers *answers)
 {
-	struct answered_io now = { READ_ONCE(shown->calls), READ_ONCE(shown->bytes) };
-	if (now.calls == seen->calls)
+	struct published_state *seen = &t->published;
+	uint64_t reads = READ_ONCE(answers->reads), bytes = READ_ONCE(answers->read_bytes);
+	if (reads == seen->reads)
 		return;
-	*calls += now.calls - seen->calls;
-	*bytes += now.bytes - seen->bytes;
-	*seen = now;
+	t->io.reads += reads - seen->reads;
+	t->io.read_bytes += bytes - seen->read_bytes;
+	seen->reads = reads;
+	seen->read_bytes = bytes;
 }
 
 // Under the lock, for get_robust_list.
@@ -74,9 +75,7 @@ void published_after_run(struct task *t)
 	}
 	if (!mm_catch_up(t->mm))
 		t->waiter.killed = true;
-	__auto_type io = &t->io;
-	count_io(&answers->reads, &t->published.reads, &io->reads, &io->read_bytes);
-	count_io(&answers->writes, &t->published.writes, &io->writes, &io->written_bytes);
+	count_reads(t, answers);
 	if (task_uses_mirror(t))
 		mirror_settle(t->fds->mirror);
 }
@@ -92,7 +91,7 @@ void published_withdraw(struct task *t)
 	task_leave_mirror(t);
 	recall_actions(t);
 	view_withdraw(t);
-	t->published.reads = t->published.writes = (struct answered_io){ 0 };
+	t->published.reads = t->published.read_bytes = 0;
 	t->published.readahead_limit = 0;
 }
 

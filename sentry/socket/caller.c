@@ -1,8 +1,11 @@
 // What net/ is told of the task that calls it, and how that task waits.
+#include <linux/netlink.h>
+
 #include <linux/magic.h>
 
 #include "net/namespace.h"
 #include "sentry/fd/fdtable.h"
+#include "sentry/published/published.h"
 #include "sentry/socket/socket.h"
 #include "sentry/task/sleep.h"
 #include "sentry/task/task.h"
@@ -136,6 +139,14 @@ struct socket_caller socket_caller_of(struct task *t)
 				       .pid = pid_number(t->process->pid, task_pid_ns(t)),
 				       .paths = &paths,
 				       .find_net_ns = find_net_ns };
+}
+
+long socket_send_as(struct task *t, struct socket *socket, struct message *message)
+{
+	if (socket->family == AF_NETLINK && socket->protocol == NETLINK_SOCK_DIAG)
+		published_quiesce_all(); // the queues that it lists still hold what stubs have read
+	struct socket_caller caller = socket_caller_of(t);
+	return socket_send(socket, &caller, message);
 }
 
 struct ucred sender_show(struct task *t, struct sender sender)

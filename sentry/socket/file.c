@@ -25,11 +25,11 @@ static long read_socket(struct file *file, struct iobuf *buf)
 	return socket_receive(file->private, &message);
 }
 
-static long peek_socket(struct file *file, struct iobuf *buf, struct stream_state *state)
+static long peek_socket(struct file *file, struct iobuf *buf, bool *ends)
 {
 	struct socket *socket = file->private;
 	GUARD(&socket->receive_lock);
-	return socket->ops->peek ? socket->ops->peek(socket, buf, state) : -EOPNOTSUPP;
+	return socket->ops->peek ? socket->ops->peek(socket, buf, ends) : -EOPNOTSUPP;
 }
 
 static void drop_from_socket(struct file *file, size_t len)
@@ -39,18 +39,10 @@ static void drop_from_socket(struct file *file, size_t len)
 	socket->ops->drop(socket, len);
 }
 
-static void send_late_to_socket(struct file *file, struct iobuf *buf)
-{
-	struct socket *socket = file->private;
-	if (socket->ops->send_late)
-		socket->ops->send_late(socket, buf);
-}
-
 static long write_socket(struct file *file, struct iobuf *buf)
 {
-	struct socket_caller caller = socket_caller_of(task_current());
 	struct message message = message_of(file, buf);
-	return socket_send(file->private, &caller, &message);
+	return socket_send_as(task_current(), file->private, &message);
 }
 
 static uint32_t poll_socket(struct file *file)
@@ -123,7 +115,6 @@ static const struct file_ops socket_file_ops = {
 	.write = write_socket,
 	.peek = peek_socket,
 	.drop = drop_from_socket,
-	.send_late = send_late_to_socket,
 	.poll = poll_socket,
 	.waitq = events_of,
 	.exclusive_waits = POLLIN,

@@ -24,6 +24,7 @@ bool socket_is_unowned(struct socket *socket);
 
 // caller.c
 struct socket_caller socket_caller_of(struct task *t);
+MUST_USE long socket_send_as(struct task *t, struct socket *socket, struct message *message);
 struct handle handle_of_pid(struct pid *pid);
 struct handle handle_of_file(struct file *file);
 // With a reference.

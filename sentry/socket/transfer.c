@@ -36,7 +36,6 @@ static bool is_interruption(long result)
 static long send_message(struct task *t, struct file *file, struct message *message)
 {
 	struct socket *socket = socket_of(file);
-	struct socket_caller caller = socket_caller_of(t);
 	SOCKET_WAIT(wait, file, message->flags, POLLOUT);
 	size_t before = iobuf_skip(message->data, t->waiter.call.done);
 	if (before && message->rights) // they went with the first part
@@ -44,10 +43,10 @@ static long send_message(struct task *t, struct file *file, struct message *mess
 	long sent = 0, result;
 	do {
 		message->continued = before || sent;
-		result = socket_send(socket, &caller, message);
+		result = socket_send_as(t, socket, message);
 		if (result == -ECONNREFUSED && message->address)
 			result = host_unix_reach(t, socket, message->address)
-					 ?: socket_send(socket, &caller, message);
+					 ?: socket_send_as(t, socket, message);
 		if (!sent && result != -EAGAIN)
 			socket_notice(t, "send", message->address, result);
 		if (result == -EAGAIN)

@@ -183,29 +183,6 @@ static void it_drops_no_more_than_it_was_shown(void **state)
 	assert_in_child(claim_to_have_read_more);
 }
 
-static void claim_to_have_credit(void)
-{
-	make_streams();
-	send_text(client, "one");
-	assert_string_equal(receive_text(server, 0), "one");
-	struct descriptor *descriptor = &published->fds[client];
-	descriptor->word |= (uint64_t)STREAM_SENT << FD_POSITION_SHIFT;
-	published->outbox[published->streams.written % OUTBOX_SIZE] =
-		(struct outbox_entry){ OUTBOX_SEND,
-				       { (uint32_t)client, (uint32_t)fd_serial(descriptor->word) },
-				       .send = { UINT32_MAX,
-						 (uint32_t)(descriptor->view / ONE_FILLING) } };
-	published->streams.written++;
-	send_text(client, "two");
-	assert_string_equal(receive_text(server, 0), "two");
-}
-
-static void a_send_needs_its_credit(void **state)
-{
-	need_a_stub();
-	assert_in_child(claim_to_have_credit);
-}
-
 static uint64_t any_bits(void)
 {
 	uint64_t bits = (uint64_t)random() << 33 ^ (uint64_t)random();
@@ -222,12 +199,11 @@ static void *scribble(void *unused)
 		published->read_hint = (uint32_t)any_bits();
 		published->streams.were_read = any_bits();
 		published->outbox[random() % OUTBOX_SIZE] = (struct outbox_entry){
-			(uint32_t)any_bits(),
+			{ (uint32_t)poller, (uint32_t)fd_serial(published->fds[poller].word) },
 			{ (uint32_t)(descriptor - published->fds),
 			  (uint32_t)fd_serial(descriptor->word) },
-			.control = { { (uint32_t)poller,
-				       (uint32_t)fd_serial(published->fds[poller].word) },
-				     (uint32_t)any_bits() },
+			(uint32_t)any_bits(),
+			(uint32_t)any_bits(),
 		};
 		published->streams.written += random() % 8 ? 1 : any_bits();
 		if (random() % 4 == 0)
@@ -246,7 +222,6 @@ static void work_while_scribbling(void)
 	assert_int_equal(pthread_create(&thread, NULL, scribble, NULL), 0);
 	for (char bytes[8];; ++*rounds) {
 		own_stub_thread()->slot->answers.enabled = false;
-		own_stub_thread()->slot->answers.prompt_sends = PROMPT_SENDS;
 		int fd = open("plain", O_RDONLY);
 		(void)!read(fd, bytes, 2);
 		send(client, bytes, sizeof bytes, MSG_DONTWAIT); // O_NONBLOCK is its to forge
@@ -283,7 +258,6 @@ int main(void)
 		TEST_IN_TMP(sigkill_keeps_its_action),
 		TEST_IN_TMP(its_pages_hold_only_what_it_may_read),
 		TEST_IN_TMP(it_drops_no_more_than_it_was_shown),
-		TEST_IN_TMP(a_send_needs_its_credit),
 		TEST_IN_TMP(nonsense_holds_no_one_up),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,14 +1,17 @@
-// Reads of a socket, sends and calls of epoll_ctl that a stub answers alone are as Linux's.
+// Reads of a socket and calls of epoll_ctl that a stub answers alone are as Linux's.
 
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include "tests/support/answered.h"
 #include "tests/support/sockets.h"
@@ -131,7 +134,7 @@ static void a_childs_control_counts_too(void **state)
 	assert_int_equal(polled(0), EPOLLOUT);
 }
 
-enum { ROUNDS = 2000 };
+enum { ROUNDS = 2000, BURST = 16, BURSTS = 20 };
 static _Atomic int rounds_heard;
 
 static void *hear_each_round(void *unused)
@@ -190,125 +193,130 @@ static void threads_read_each_byte_once(void **state)
 	assert_int_equal(sum_read, sum);
 }
 
-// Sends a byte as a thread whose sends are prompt, however slow this machine is.
-static bool sends_alone(void)
+// A child and its parent pass word through these, with no syscall.
+static _Atomic int *done, *checked;
+
+static pid_t start_sharing_counts(void (*body)(void))
 {
-	if (own_stub_thread()) {
-		WRITE_ONCE(own_stub_thread()->sent_at, 0);
-		WRITE_ONCE(own_stub_thread()->slot->answers.prompt_sends, PROMPT_SENDS);
-	}
-	uint64_t before = calls_answered_when_cool();
-	assert_int_equal(write(client, "x", 1), 1);
-	return !fast_path_is_on() || calls_answered() != before;
+	done = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	checked = done + 1;
+	return start_child(body);
 }
 
-// Credit comes only with frequent sends. This reads all but the first that had it.
-static void send_one_alone(void)
+static void send_then_compute(void)
 {
-	for (int tries = 0; !sends_alone(); tries++) {
-		assert_true(tries < 100000);
-		assert_int_equal(polled(-1), EPOLLIN);
-		assert_int_equal(read(server, &(char){ 0 }, 1), 1);
+	assert_ok(fcntl(client, F_GETFL)); // so that its stub gets the descriptors
+	while (!*checked)
+		sched_yield();
+	for (int i = 1; i <= BURSTS * BURST; i++) {
+		assert_int_equal(write(client, "x", 1), 1);
+		*done = i;
+		while (i % BURST == 0 && *checked != i)
+			continue;
 	}
 }
 
-static void sends_keep_their_order(void **state)
+static void a_send_has_arrived_when_it_returns(void **state)
 {
-	char bytes[16] = "";
-	send_one_alone();
-	assert_int_equal(writev(client, (struct iovec[]){ { "a", 1 }, { "bc", 2 } }, 2), 3);
-	assert_int_equal(send(client, "d", 1, MSG_NOSIGNAL), 1);
+	int late = 0;
+	assert_ok(fcntl(server, F_SETFL, 0));
+	pid_t child = start_sharing_counts(send_then_compute);
 	assert_ok(close(client));
-	assert_ok(fcntl(server, F_SETFL, 0));
-	assert_int_equal(recv(server, bytes, sizeof bytes, MSG_WAITALL), 5);
-	assert_string_equal(bytes, "xabcd");
-}
-
-// As another thread does, if the socket changes before it has spent the credit.
-static bool leaves_a_void_send(void)
-{
-	uint64_t word = published->fds[client].word, number = published->streams.written;
-	if (!(fd_position(word) & STREAM_MAY_SEND))
-		return false;
-	published->outbox_data[number % OUTBOX_SIZE][0] = 'v';
-	published->outbox[number % OUTBOX_SIZE] = (struct outbox_entry){
-		OUTBOX_SEND,
-		{ client, (uint32_t)fd_serial(word) },
-		.send = { 1, (uint32_t)(published->fds[client].view / ONE_FILLING) },
-	};
-	published->streams.written++;
-	return true;
-}
-
-static void a_void_send_does_not_take_the_place_of_the_next(void **state)
-{
-	bool was_left = false;
-	for (int tries = 0; !was_left; tries++) {
-		char byte;
-		assert_true(tries < 100000);
-		was_left = !fast_path_is_on() || leaves_a_void_send();
-		sends_alone();
-		assert_int_equal(polled(-1), EPOLLIN);
-		assert_int_equal(read(server, &byte, 1), 1);
-		assert_int_equal(byte, 'x');
+	*checked = -1;
+	for (int i = BURST; i <= BURSTS * BURST; i += BURST) {
+		char bytes[BURST];
+		while (*done != i)
+			sched_yield();
+		late += ioctl_count(server, FIONREAD) != BURST;
+		assert_int_equal(recv(server, bytes, BURST, MSG_WAITALL), BURST);
+		set_option(server, IPPROTO_TCP, TCP_QUICKACK, 1); // for the congestion window
+		*checked = i;
 	}
+	// A busy Linux may leave a delivery to ksoftirqd.
+	assert_in_range(late, 0, fast_path_is_on() ? 0 : BURSTS / 2);
+	assert_exits(child, 0);
 }
 
-static void the_sender_can_read_its_send_at_once(void **state)
+static long unread_by_proc(int port)
 {
-	char bytes[2];
-	send_one_alone();
-	if (!fast_path_is_on()) // Linux may leave the delivery to another CPU
-		polled(-1);
-	assert_int_equal(read(server, bytes, sizeof bytes), 1);
+	FILE *table = fopen("/proc/net/tcp", "r");
+	long found = -1;
+	for (char line[256]; fgets(line, sizeof line, table);) {
+		unsigned local, state, unread;
+		// NOLINTNEXTLINE(cert-err34-c)
+		if (sscanf(line, "%*d: %*x:%x %*x:%*x %x %*x:%x", &local, &state, &unread) == 3 &&
+		    local == (unsigned)port && state == TCP_ESTABLISHED)
+			found = unread;
+	}
+	assert_ok(fclose(table));
+	return found;
 }
 
-static void *count_to_the_end(void *count)
+static long unread_by_diag(int port)
 {
-	while (assert_ok(read(server, &(char){ 0 }, 1)))
-		++*(_Atomic int *)count;
-	return NULL;
+	struct {
+		struct nlmsghdr header;
+		struct inet_diag_req_v2 body;
+	} request = { { sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP },
+		      { AF_INET, IPPROTO_TCP, .idiag_states = 1 << TCP_ESTABLISHED } };
+	static struct nlmsghdr reply[2048];
+	int fd = (int)assert_ok(socket(AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG));
+	assert_ok(write(fd, &request, sizeof request));
+	for (long len; (len = assert_ok(read(fd, reply, sizeof reply)));)
+		for (struct nlmsghdr *at = reply; NLMSG_OK(at, len); at = NLMSG_NEXT(at, len)) {
+			const struct inet_diag_msg *info = NLMSG_DATA(at);
+			if (at->nlmsg_type != SOCK_DIAG_BY_FAMILY)
+				return -1;
+			if (ntohs(info->id.idiag_sport) == port)
+				return info->idiag_rqueue;
+		}
+	return -1;
 }
 
-static void a_send_arrives_while_its_sender_computes(void **state)
-{
-	_Atomic int heard = 0;
-	int sent = 1;
-	pthread_t thread;
-	assert_ok(fcntl(server, F_SETFL, 0));
-	assert_int_equal(pthread_create(&thread, NULL, count_to_the_end, &heard), 0);
-	while (!sends_alone())
-		assert_true(++sent < 100000);
-	while (heard != sent)
-		continue;
-	assert_ok(shutdown(client, SHUT_WR));
-	assert_int_equal(pthread_join(thread, NULL), 0);
-}
+static long (*unread_by)(int port);
 
-static void a_send_after_a_reset_fails(void **state)
+static void look_at_the_list(void)
 {
-	send_one_alone();
-	assert_int_equal(polled(-1), EPOLLIN);
+	int port = ntohs(port_of(server));
 	assert_ok(close(server));
-	assert_int_equal(poll(&(struct pollfd){ client, 0 }, 1, -1), 1);
-	assert_errno(send(client, "x", 1, MSG_NOSIGNAL), ECONNRESET);
-	assert_errno(send(client, "x", 1, MSG_NOSIGNAL), EPIPE);
+	assert_ok(close(poller));
+	*checked = 1;
+	while (!*done)
+		sched_yield();
+	long unread = unread_by(port);
+	*checked = 2;
+	assert_int_equal(unread, 4);
 }
 
-static void sends_stop_when_the_buffers_are_full(void **state)
+static void read_while_a_child_looks(void)
 {
-	char bytes[1000] = "";
-	long sent = 0, count;
-	set_option(client, SOL_SOCKET, SO_SNDBUF, 32 << 10);
-	send_one_alone();
-	while ((count = send(client, bytes, sizeof bytes, MSG_DONTWAIT)) > 0)
-		sent += count;
-	assert_errno(count, EAGAIN);
-	assert_ok(shutdown(client, SHUT_WR));
-	assert_ok(fcntl(server, F_SETFL, 0));
-	while ((count = assert_ok(read(server, bytes, sizeof bytes))))
-		sent -= count;
-	assert_int_equal(sent, -1);
+	pid_t child = start_sharing_counts(look_at_the_list);
+	while (*checked != 1)
+		sched_yield();
+	deliver("abcdef");
+	uint64_t before = calls_answered_when_cool();
+	long count = read(server, (char[2]){ 0 }, 2);
+	bool was_answered = calls_answered() != before;
+	*done = 1;
+	while (*checked != 2)
+		continue;
+	assert_exits(child, 0);
+	assert_int_equal(count, 2);
+	assert_true(was_answered || !fast_path_is_on());
+}
+
+static void proc_leaves_out_what_was_read(void **state)
+{
+	unread_by = unread_by_proc;
+	read_while_a_child_looks();
+}
+
+static void netlink_leaves_out_what_was_read(void **state)
+{
+	if (unread_by_diag(ntohs(port_of(server))) < 0)
+		skip_because("this kernel does not list TCP sockets by netlink");
+	unread_by = unread_by_diag;
+	read_while_a_child_looks();
 }
 
 static void a_socket_blocks_as_it_was_last_told(void **state)
@@ -334,12 +342,9 @@ int main(void)
 		CONNECTED(a_childs_control_counts_too),
 		CONNECTED(a_control_wakes_a_thread_that_waits),
 		CONNECTED(threads_read_each_byte_once),
-		CONNECTED(sends_keep_their_order),
-		CONNECTED(a_void_send_does_not_take_the_place_of_the_next),
-		CONNECTED(the_sender_can_read_its_send_at_once),
-		CONNECTED(a_send_arrives_while_its_sender_computes),
-		CONNECTED(a_send_after_a_reset_fails),
-		CONNECTED(sends_stop_when_the_buffers_are_full),
+		CONNECTED(a_send_has_arrived_when_it_returns),
+		CONNECTED(proc_leaves_out_what_was_read),
+		CONNECTED(netlink_leaves_out_what_was_read),
 		CONNECTED(a_socket_blocks_as_it_was_last_told),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
