@@ -2,7 +2,7 @@
 //
 // A program can rely on a change by the host only once it has had word of it. So an epoch ends
 // whenever word may have come in: through a pipe, a socket, a lock or a signal, or because a sleep
-// of 5 ms or more is over. It also ends by itself, for a program that only polls.
+// is over. It also ends by itself, for a program that only polls.
 #pragma once
 
 #include "base/clock.h"

@@ -125,8 +125,7 @@ static long futex_result(long result)
 	return result == -EINTR || result == -EFAULT ? CROSS : result;
 }
 
-// Runtimes poll with these. They are shorter than a time slice, in which no other program need
-// have run, so they are no way to get word of the host's files (base/host_epoch.h).
+// Runtimes poll with these.
 static long wait_briefly(struct stub_thread *t, const uint64_t *a)
 {
 	enum { BRIEF_NS_MAX = 5000000 };

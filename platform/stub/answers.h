@@ -39,6 +39,9 @@ struct answers {
 	_Atomic uint64_t robust_list, clear_child_tid;
 	// From the stub, which only adds: the calls that it has answered, and the reads among them.
 	uint64_t answered, reads, read_bytes;
+	// A wait of the thread's has timed out. Until the Sentry has ended the host's epoch and
+	// cleared this, the stub answers nothing from the name view or from a delegated file.
+	_Atomic uint8_t has_slept;
 	// For the name view: the working directory's entry, and when that holds.
 	_Atomic uint8_t has_view;
 	uint64_t cwd, cwd_generation;
@@ -48,17 +51,17 @@ struct answers {
 // The calls that the stub may answer. The first kind are those whose work it could do unseen with
 // what is published, so a seccomp filter that may refuse one must turn all of that off. The others
 // gain it nothing over those, or over its own host calls, so it is simply asked to leave them.
-#define GUARDED_SYSCALLS                                                                         \
-	SYS_set_robust_list, SYS_set_tid_address, SYS_rt_sigprocmask, SYS_rt_sigaction,          \
-		SYS_openat, SYS_getdents64, SYS_newfstatat, SYS_statx, SYS_readlinkat,           \
-		SYS_faccessat, SYS_getcwd, SYS_read, SYS_lseek, SYS_fcntl, SYS_close, \
+#define GUARDED_SYSCALLS                                                                \
+	SYS_set_robust_list, SYS_set_tid_address, SYS_rt_sigprocmask, SYS_rt_sigaction, \
+		SYS_openat, SYS_getdents64, SYS_newfstatat, SYS_statx, SYS_readlinkat,  \
+		SYS_faccessat, SYS_getcwd, SYS_read, SYS_lseek, SYS_fcntl, SYS_close,   \
 		SYS_epoll_ctl
-#define OTHER_ANSWERED_SYSCALLS                                                                \
-	SYS_prlimit64, SYS_arch_prctl, SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid,        \
-		SYS_geteuid, SYS_getgid, SYS_getegid, SYS_futex, SYS_nanosleep,                \
-		SYS_clock_nanosleep, SYS_open, SYS_stat, SYS_lstat, SYS_fstat, SYS_readlink,   \
-		SYS_access, SYS_faccessat2, SYS_pread64, SYS_recvfrom, \
-		SYS_ioctl, SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise
+#define OTHER_ANSWERED_SYSCALLS                                                              \
+	SYS_prlimit64, SYS_arch_prctl, SYS_getpid, SYS_gettid, SYS_getppid, SYS_getuid,      \
+		SYS_geteuid, SYS_getgid, SYS_getegid, SYS_futex, SYS_nanosleep,              \
+		SYS_clock_nanosleep, SYS_open, SYS_stat, SYS_lstat, SYS_fstat, SYS_readlink, \
+		SYS_access, SYS_faccessat2, SYS_pread64, SYS_recvfrom, SYS_ioctl, SYS_brk,   \
+		SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise
 
 enum prefetch_kind {
 	PREFETCH_NOTHING,

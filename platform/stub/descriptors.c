@@ -230,10 +230,11 @@ long answer_ioctl(struct stub_thread *t, const uint64_t *a)
 	}
 }
 
-static bool delegated_status(const struct descriptor_ref *ref, struct statx *out)
+static bool delegated_status(struct stub_thread *t, const struct descriptor_ref *ref,
+			     struct statx *out)
 {
 	struct look look;
-	if (!look_begin(ref, HAS_STATUS, &look))
+	if (t->slot->answers.has_slept || !look_begin(ref, HAS_STATUS, &look))
 		return false;
 	*out = (struct statx){ 0 };
 	guarded_copy(out, look.delegated->status, STATX_USED);
@@ -256,7 +257,7 @@ long descriptor_stat(struct stub_thread *t, uint64_t fd, uint64_t out)
 	struct statx from;
 	if (!descriptor_find(t, fd, &ref))
 		return CROSS;
-	if (!delegated_status(&ref, &from)) {
+	if (!delegated_status(t, &ref, &from)) {
 		struct file_status shown;
 		TRY(view_status(t, ref.view, &shown));
 		return copy_to_guest(out, &shown.stat, sizeof shown.stat);
@@ -285,7 +286,7 @@ long descriptor_statx(struct stub_thread *t, uint64_t fd, uint32_t mask, uint64_
 	struct statx status;
 	if (mask & ~(STATX_ALL | STATX_MNT_ID) || !descriptor_find(t, fd, &ref))
 		return CROSS;
-	if (!delegated_status(&ref, &status)) {
+	if (!delegated_status(t, &ref, &status)) {
 		struct file_status shown;
 		TRY(view_status(t, ref.view, &shown));
 		status = statx_of(&shown, mask);
@@ -297,7 +298,7 @@ static long size_of(struct stub_thread *t, const struct descriptor_ref *ref)
 {
 	struct statx status;
 	struct file_status shown;
-	if (delegated_status(ref, &status))
+	if (delegated_status(t, ref, &status))
 		return (long)status.stx_size;
 	TRY(view_status(t, ref->view, &shown));
 	return shown.stat.st_size;
@@ -348,7 +349,8 @@ static long read_delegated(const struct descriptor_ref *ref, uint64_t address, u
 static long read_at(struct stub_thread *t, const struct descriptor_ref *ref, const uint64_t *a,
 		    uint64_t position)
 {
-	if (kind_of(ref) != FD_REGULAR || !is_guest_range(a[1], a[2]) || position > UINT32_MAX)
+	if (kind_of(ref) != FD_REGULAR || !is_guest_range(a[1], a[2]) || position > UINT32_MAX ||
+	    t->slot->answers.has_slept)
 		return CROSS;
 	long count = state_of(ref) == FD_OWN ? CROSS : read_delegated(ref, a[1], a[2], position);
 	return count == CROSS ? view_read(t, ref->view, a[1], a[2], position) : count;

@@ -58,6 +58,8 @@ long stub_wait(struct stub_thread *t, const uint64_t arguments[6])
 	long result = host_wait(arguments, t->interrupt);
 	count_nap(t->slot);
 	t->slot->parked++; // also the barrier on which membarrier relies
+	if (result == -ETIMEDOUT)
+		t->slot->answers.has_slept = true;
 	return result;
 }
 

@@ -19,7 +19,7 @@ struct reading {
 
 static bool reading_begin(const struct stub_thread *t, struct reading *out)
 {
-	if (!t->slot->answers.has_view)
+	if (!t->slot->answers.has_view || t->slot->answers.has_slept)
 		return false;
 	*out = (struct reading){ view_read_begin(view), view->epoch, view->unusable };
 	return true;

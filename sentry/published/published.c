@@ -1,5 +1,8 @@
 #include "sentry/published/published.h"
 
+#include <sys/syscall.h>
+
+#include "base/host_epoch.h"
 #include "net/link/busy_poll.h"
 #include "platform/shortcuts.h"
 #include "sentry/fd/fdtable.h"
@@ -66,12 +69,24 @@ static void take_address(_Atomic uint64_t *left, gaddr *place)
 	*left = 0;
 }
 
+// All that the threads do which watch over a runtime, as Go's does.
+static bool only_waits_or_wakes(long nr)
+{
+	return nr < 0 || nr == SYS_futex || nr == SYS_nanosleep || nr == SYS_sched_yield ||
+	       nr == SYS_epoll_wait || nr == SYS_epoll_pwait || nr == SYS_tgkill ||
+	       nr == SYS_rt_sigreturn;
+}
+
 void published_after_run(struct task *t)
 {
 	struct answers *answers = guest_thread_answers(t->thread);
 	if (t->published.was_on) {
 		take_address(&answers->robust_list, &t->robust_list);
 		take_address(&answers->clear_child_tid, &t->clear_child_tid);
+	}
+	if (answers->has_slept && !only_waits_or_wakes(regs_syscall_nr(&t->regs))) {
+		answers->has_slept = false;
+		host_epoch_end();
 	}
 	if (!mm_catch_up(t->mm))
 		t->waiter.killed = true;
@@ -82,6 +97,8 @@ void published_after_run(struct task *t)
 
 void published_after_syscall(struct task *t, long result)
 {
+	if (result == -ETIMEDOUT) // a futex's wait is the stub's on either platform
+		guest_thread_answers(t->thread)->has_slept = true;
 	descriptors_after_syscall(t, result);
 	view_after_syscall(t);
 }

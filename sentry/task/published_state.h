@@ -22,6 +22,6 @@ struct published_state {
 		table_user; // task_publish_locked sets is_allowed, which stands for all of it
 	struct view_state names;
 	uint32_t readahead_limit;
-	uint64_t reads, read_bytes; // as they were when they were last added to the process's
-	struct syscall_set filtered;	  // under tasks_lock; then call task_publish_locked
+	uint64_t reads, read_bytes;  // as they were when they were last added to the process's
+	struct syscall_set filtered; // under tasks_lock; then call task_publish_locked
 };

@@ -3,14 +3,19 @@
 //   published_files pipe   prints what it sees, and again for each line of stdin
 //   published_files poll   prints what it sees whenever that has changed
 //   published_files lock   after a line of stdin, takes the lock file and prints what it sees
+//   published_files sleep|futex|deadline   as `pipe`, but word comes in the mapped file "turn", and
+//                          then it sleeps briefly in that way
 //   published_files twice OTHER   changes the directory through another mount of it, and looks
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tests/support/answered.h"
@@ -85,6 +90,31 @@ static void change_through(const char *other)
 	puts("same");
 }
 
+static void sleep_briefly(const char *how)
+{
+	struct timespec span = { .tv_nsec = 100000 }, now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	if (strcmp(how, "sleep") == 0)
+		nanosleep(&span, NULL);
+	else if (strcmp(how, "futex") == 0)
+		syscall(SYS_futex, &(int){ 0 }, FUTEX_WAIT, 0, &span);
+	else
+		syscall(SYS_futex, &(int){ 0 }, FUTEX_WAIT_BITSET, 0, &now, 0, ~0);
+}
+
+static void look_after_each_sleep(const char *how)
+{
+	const _Atomic char *turn = mmap(NULL, 1, PROT_READ, MAP_SHARED, open("turn", O_RDONLY), 0);
+	char sight[SIGHT_MAX];
+	for (char next = 0;; next++) {
+		while (*turn != next)
+			look(sight);
+		sleep_briefly(how);
+		look(sight);
+		puts(sight);
+	}
+}
+
 int main(int count, char **arguments)
 {
 	char line[SIGHT_MAX], last[SIGHT_MAX] = "";
@@ -94,6 +124,8 @@ int main(int count, char **arguments)
 		change_through(arguments[2]);
 		return 0;
 	}
+	if (strstr("sleep futex deadline", arguments[1]))
+		look_after_each_sleep(arguments[1]);
 	while (strcmp(arguments[1], "poll") == 0)
 		if (look(line) && strcmp(line, last) != 0)
 			puts(memcpy(last, line, sizeof last));

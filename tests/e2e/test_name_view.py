@@ -63,6 +63,17 @@ class HostChanges(SandboxTest):
                 self.assertEqual(guest.stdout.readline().strip(), expected, flags)
             guest.communicate()
 
+    def test_each_shows_after_a_brief_sleep(self):
+        for how, flags in (("sleep", ()), ("futex", ("--ro", ".")), ("deadline", ())):
+            with open(self.dir / "turn", "wb", buffering=0) as turn:
+                turn.write(b"\0")
+                guest = self.guest(how, *flags)
+                for n, expected in enumerate(changes(self.dir)):
+                    os.pwrite(turn.fileno(), bytes([n]), 0)
+                    self.assertEqual(guest.stdout.readline().strip(), expected, how)
+            guest.kill()
+            guest.communicate()
+
     def test_each_shows_to_a_program_that_only_polls(self):
         for flags in ((), ("--ro", ".")):
             guest = self.guest("poll", *flags)
