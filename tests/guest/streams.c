@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "tests/support/answered.h"
@@ -196,11 +197,18 @@ static void threads_read_each_byte_once(void **state)
 // A child and its parent pass word through these, with no syscall.
 static _Atomic int *done, *checked;
 
+// The child spins, so it must not outlive a parent that fails.
 static pid_t start_sharing_counts(void (*body)(void))
 {
 	done = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	checked = done + 1;
-	return start_child(body);
+	pid_t parent = getpid(), child = fork_child();
+	if (child)
+		return child;
+	assert_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	if (getppid() == parent)
+		body();
+	_exit(0);
 }
 
 static void send_then_compute(void)
