@@ -17,6 +17,14 @@ struct batch {
 	bool has_grants;
 };
 
+static bool stacks_need_advice;
+
+// MAP_STACK keeps huge pages away only since Linux 6.7. A host that has none refuses the advice.
+void changes_init(void)
+{
+	stacks_need_advice = host_is_older_than("6.7") && madvise(NULL, 0, MADV_NOHUGEPAGE) == 0;
+}
+
 static void hold(struct space *space, struct host_file *file)
 {
 	host_file_putp(&space->held);
@@ -67,6 +75,9 @@ static void add_map(struct batch *batch, const struct change *c)
 	batch_add(batch, (struct order){ SYS_mmap,
 					 { c->address, c->len, host_prot(c->prot), flags,
 					   c->file ? STUB_FD_FILE : -1, c->offset } });
+	if (stacks_need_advice && flags & MAP_STACK && !c->file)
+		batch_add(batch,
+			  (struct order){ SYS_madvise, { c->address, c->len, MADV_NOHUGEPAGE } });
 }
 
 static void add_change(struct batch *batch, const struct change *c)
@@ -108,10 +119,10 @@ const struct host_file *guest_thread_held(struct guest_thread *thread)
 
 long guest_thread_change(struct guest_thread *thread, const struct change *changes, size_t count)
 {
-	enum { ORDERS_PER_CHANGE = 2 }; // a mapping, and a grant or a close
+	size_t orders_each = 2 + stacks_need_advice; // a mapping, and a grant or a close
 	struct batch batch = { .thread = thread };
 	for (size_t i = 0; i < count; i++) {
-		if (batch.count + ORDERS_PER_CHANGE > ORDERS_AT_ONCE)
+		if (batch.count + orders_each > ORDERS_AT_ONCE)
 			TRY(batch_run(&batch));
 		add_change(&batch, &changes[i]);
 	}

@@ -50,10 +50,15 @@ bool platform_has_fsgsbase(void)
 	return getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;
 }
 
-const char *platform_systrap_obstacle(void)
+bool host_is_older_than(const char *release)
 {
 	struct utsname host;
-	if (uname(&host) < 0 || strverscmp(host.release, "6.1") < 0)
+	return uname(&host) < 0 || strverscmp(host.release, release) < 0;
+}
+
+const char *platform_systrap_obstacle(void)
+{
+	if (host_is_older_than("6.1"))
 		return "it needs Linux 6.1 or later";
 	struct rlimit size;
 	if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur < STUB_SLOTS_SIZE)
@@ -180,6 +185,7 @@ long platform_spawn(enum platform_kind kind, const struct prefetch_table *prefet
 	platform = kind == PLATFORM_SYSTRAP ? &systrap_ops : &ptrace_ops;
 	if (!fpu_init())
 		return log_failure(-ENOTSUP, "this CPU has no XSAVE");
+	changes_init();
 	placement_init(cpus);
 	scheduling_read_own();
 	cpu_count = cpus;

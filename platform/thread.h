@@ -112,6 +112,10 @@ extern const struct platform_ops systrap_ops, ptrace_ops, *platform;
 
 const struct stub_header *stub_image_header(void);
 
+// These two ask the host, so they come before the Sentry is confined.
+bool host_is_older_than(const char *release);
+void changes_init(void);
+
 // A thread with no host process yet, at `index` of a new space. `slots` is for its stub to map.
 MUST_USE long guest_thread_new_in_new_space(unsigned index, hostfd *slots,
 					    struct guest_thread **out);

@@ -34,6 +34,7 @@ static const struct filter_rule base_rules[] = {
 	ALLOW(mprotect, "thread stacks", PIN(2, PROT_READ | PROT_WRITE)),
 	ALLOW_ANY(munmap, "the heap and thread stacks"),
 	ALLOW(madvise, "return free memory to the host", PIN(2, MADV_DONTNEED)),
+	ALLOW(madvise, "keep huge pages out of the heap", PIN(2, MADV_NOHUGEPAGE)),
 	ALLOW(clone, "start a thread", PIN64(0, THREAD_FLAGS)),
 	REFUSE(clone3, "its flags cannot be pinned, and libc falls back to clone"),
 	REFUSE(set_robust_list, "libc asks for it in each thread, and does without"),

@@ -1,6 +1,9 @@
 """What a program learns of its own memory: from a core file, from /proc, and after a snapshot."""
 
+from pathlib import Path
+
 from harness import AsOrdinaryUser, SandboxTest
+from host import Processes
 from oci import Container, EngineTest
 from test_snapshots import SnapshotTest
 
@@ -24,6 +27,13 @@ int main(void) {
 
 
 class Views(SandboxTest):
+    def test_an_idle_sandbox_takes_no_huge_pages(self):
+        setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+        if not setting.exists() or "[always]" not in setting.read_text():
+            self.skipTest("this host gives none unasked")
+        for pid in Processes(self.start_script("echo ready; read").pid).all:
+            self.assertRegex(Path(f"/proc/{pid}/smaps_rollup").read_text(), "AnonHugePages: +0 ")
+
     def test_gdb_reads_the_threads_and_heap_of_a_core(self):
         self.need("gdb", "gcc")
         self.make_file(self.dir / "crash.c", CRASHER)
