@@ -239,10 +239,13 @@ static bool prepare_locked(struct process *process, struct task *thread, int sig
 	return !signal_is_ignored_locked(process, signal) && !init_is_immune(process, signal);
 }
 
-static struct task *find_taker_locked(struct process *process, struct task *thread, int signal)
+static struct task *find_taker_locked(struct process *process, struct task *thread,
+				      struct task *preferred, int signal)
 {
 	if (thread)
 		return offer_locked(thread, SIGBIT(signal)) ? thread : NULL;
+	if (preferred && offer_locked(preferred, SIGBIT(signal)))
+		return preferred;
 	LIST_FOR_EACH(candidate, &process->threads, struct task, thread_node)
 		if (offer_locked(candidate, SIGBIT(signal)))
 			return candidate;
@@ -290,19 +293,20 @@ static struct signal_queue *queue_of(struct process *process, struct task *threa
 }
 
 // `entry` is NULL if there was no room for the details.
-static void post_locked(struct process *process, struct task *thread, int signal,
-			struct queued_signal *entry)
+static void post_locked(struct process *process, struct task *thread, struct task *preferred,
+			int signal, struct queued_signal *entry)
 {
 	signal_queue_add_locked(queue_of(process, thread), signal, entry);
 	waitq_wake(&process->signal_queued, POLLIN);
-	struct task *taker = find_taker_locked(process, thread, signal);
+	struct task *taker = find_taker_locked(process, thread, preferred, signal);
 	if (signal == SIGKILL || (taker && is_fatal_locked(taker, signal)))
 		process_kill_locked(process, signal);
 	else if (taker)
 		task_interrupt_locked(taker);
 }
 
-static long send_locked(struct process *process, struct task *thread, const siginfo_t *info)
+static long send_locked(struct process *process, struct task *thread, struct task *preferred,
+			const siginfo_t *info)
 {
 	int signal = info->si_signo;
 	CHECK(signal_is_valid(signal));
@@ -319,25 +323,31 @@ static long send_locked(struct process *process, struct task *thread, const sigi
 		entry->info = *info;
 	else if (realtime && info->si_code != SI_USER)
 		return -EAGAIN;
-	post_locked(process, thread, signal, entry);
+	post_locked(process, thread, preferred, signal, entry);
 	return 0;
 }
 
 long signal_send_task_locked(struct task *target, const siginfo_t *info)
 {
-	return send_locked(target->process, target, info);
+	return send_locked(target->process, target, NULL, info);
 }
 
 long signal_send_process_locked(struct process *target, const siginfo_t *info)
 {
-	return send_locked(target, NULL, info);
+	return send_locked(target, NULL, NULL, info);
+}
+
+long signal_send_preferring_locked(struct process *target, struct task *preferred,
+				   const siginfo_t *info)
+{
+	return send_locked(target, NULL, preferred, info);
 }
 
 long signal_send_member_locked(struct process *target, const siginfo_t *info)
 {
 	LIST_FOR_EACH(thread, &target->threads, struct task, thread_node)
 		thread->signals.sent_to_group |= SIGBIT(info->si_signo);
-	return send_locked(target, NULL, info);
+	return send_locked(target, NULL, NULL, info);
 }
 
 long signal_send_group_locked(struct pid *group, const siginfo_t *info)
@@ -371,12 +381,12 @@ void signal_force(struct task *t, const siginfo_t *info)
 		signal_send_task_locked(t, info);
 }
 
-bool signal_queue_owned_locked(struct process *process, struct task *thread,
+bool signal_queue_owned_locked(struct process *process, struct task *thread, struct task *preferred,
 			       struct queued_signal *queued)
 {
 	if (!prepare_locked(process, thread, queued->info.si_signo))
 		return false;
-	post_locked(process, thread, queued->info.si_signo, queued);
+	post_locked(process, thread, preferred, queued->info.si_signo, queued);
 	return true;
 }
 

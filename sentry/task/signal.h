@@ -25,6 +25,9 @@ siginfo_t siginfo_from_kernel(int signal);
 // Each gives 0, or -EAGAIN if a real-time signal finds the queue full.
 long signal_send_task_locked(struct task *target, const siginfo_t *info);
 long signal_send_process_locked(struct process *target, const siginfo_t *info);
+// The process's signal goes to `preferred`, unless that is NULL or blocks it.
+long signal_send_preferring_locked(struct process *target, struct task *preferred,
+				   const siginfo_t *info);
 // -ESRCH if the process group is empty.
 long signal_send_group_locked(struct pid *group, const siginfo_t *info);
 // To the calling task, as if from itself: SIGPIPE, SIGXFSZ.
@@ -32,7 +35,7 @@ void signal_send_self(struct task *t, int signal);
 
 // Queues memory that the sender owns, to `thread` or, if that is NULL, to the process. It is in
 // the queue for as long as queued->node.linked. False if the signal is ignored and was dropped.
-bool signal_queue_owned_locked(struct process *process, struct task *thread,
+bool signal_queue_owned_locked(struct process *process, struct task *thread, struct task *preferred,
 			       struct queued_signal *queued);
 void signal_unqueue_owned_locked(struct process *process, struct task *thread,
 				 struct queued_signal *queued);

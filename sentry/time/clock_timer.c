@@ -1,12 +1,16 @@
 // The host tells us of no CPU clock's progress, so a timer is checked at the earliest moment that
 // it could be due, and again until it is. While all the threads that it counts sleep in the Sentry
 // it dozes, and the first of them to wake starts the checks again.
+//
+// Linux sees a CPU timer expire only at a tick, in the thread that is running, and profilers count
+// on that. So one that is due waits, for up to a tick's worth of CPU time, until a thread runs.
 #include "sentry/time/clock_timer.h"
 
 #include "sentry/machine.h"
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/timespec.h"
 
+#define TICK (4 * MILLISECOND)
 #define CPU_CHECK_MIN MILLISECOND
 // The longest gap between checks. A thread that waits on a futex in its stub can wake unseen, so
 // its CPU time must be polled.
@@ -22,7 +26,7 @@ static void schedule_check(struct clock_timer *timer, int64_t now)
 	int64_t speed = clock->thread ? 1 : machine.cpus;
 	int64_t delay = MAX((timer->expires - now) / speed, timer->check_interval);
 	timer->last_reading = now;
-	timer_set(&timer->check, now >= timer->expires ? 0 : deadline_after(delay));
+	timer_set(&timer->check, now >= timer->latest ? 0 : deadline_after(delay));
 }
 
 static bool clock_is_stopped(const struct guest_clock *clock)
@@ -48,6 +52,23 @@ static bool try_go_idle(struct clock_timer *timer)
 	return false;
 }
 
+// They take turns.
+static struct task *pick_runner(struct clock_timer *timer)
+{
+	const struct guest_clock *clock = &timer->clock;
+	if (clock->thread || !clock->process)
+		return clock->thread && task_state_locked(clock->thread) == 'R' ? clock->thread
+										: NULL;
+	size_t count = 0, index = 0;
+	LIST_FOR_EACH(thread, &clock->process->threads, struct task, thread_node)
+		count += task_state_locked(thread) == 'R';
+	timer->turn++;
+	LIST_FOR_EACH(thread, &clock->process->threads, struct task, thread_node)
+		if (count && task_state_locked(thread) == 'R' && index++ == timer->turn % count)
+			return thread;
+	return NULL;
+}
+
 static void check(struct timer *base)
 {
 	struct clock_timer *timer = container_of(base, struct clock_timer, check);
@@ -57,7 +78,8 @@ static void check(struct timer *base)
 	int64_t now = guest_clock_read_locked(&timer->clock);
 	if (now < 0)
 		return;
-	if (now >= timer->expires) {
+	timer->runner = now >= timer->expires ? pick_runner(timer) : NULL;
+	if (timer->runner || now >= timer->latest) {
 		timer->armed = false;
 		timer->expired(timer, now);
 		return;
@@ -79,7 +101,9 @@ void clock_timer_arm_locked(struct clock_timer *timer, int64_t expires)
 	timer->armed = true;
 	timer->expires = expires;
 	timer->check_interval = CPU_CHECK_MIN;
-	schedule_check(timer, MAX(guest_clock_read_locked(&timer->clock), (int64_t)0));
+	int64_t now = MAX(guest_clock_read_locked(&timer->clock), (int64_t)0);
+	timer->latest = timer->clock.process && now < expires ? time_add(expires, TICK) : expires;
+	schedule_check(timer, now);
 }
 
 void clock_timer_disarm_locked(struct clock_timer *timer)

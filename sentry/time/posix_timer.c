@@ -37,7 +37,9 @@ static void timer_expired(struct clock_timer *base, int64_t now)
 	timer->running = timer->interval != 0;
 	if (timer->signal.node.linked || (timer->target && timer->target->exited))
 		return;
-	if (signal_queue_owned_locked(timer->process, timer->target, &timer->signal) ||
+	if (signal_queue_owned_locked(timer->process, timer->target,
+				      base->clock.process == timer->process ? base->runner : NULL,
+				      &timer->signal) ||
 	    !timer->interval)
 		return;
 	int64_t next = base->expires;
@@ -308,7 +310,7 @@ static long code_timer(struct snapshot *s, struct posix_timer *timer)
 	tree_insert(&timer->process->timers->posix, &timer->node, (uint64_t)info->si_timerid);
 	timer->process->timers->posix_count++;
 	if (is_queued)
-		signal_queue_owned_locked(timer->process, timer->target, &timer->signal);
+		signal_queue_owned_locked(timer->process, timer->target, NULL, &timer->signal);
 	return 0;
 }
 

@@ -6,10 +6,10 @@
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/copy.h"
 
-static void send_locked(struct process *process, int signal)
+static void send_locked(struct process *process, const struct clock_timer *timer, int signal)
 {
 	siginfo_t info = siginfo_from_kernel(signal);
-	signal_send_process_locked(process, &info);
+	signal_send_preferring_locked(process, timer->runner, &info);
 }
 
 static void interval_expired(struct clock_timer *base, int64_t now)
@@ -17,7 +17,7 @@ static void interval_expired(struct clock_timer *base, int64_t now)
 	struct interval_timer *timer = container_of(base, struct interval_timer, timer);
 	bool unheard = (timer->process->signals.queue.pending & SIGBIT(timer->signal)) ||
 		       signal_is_ignored_locked(timer->process, timer->signal);
-	send_locked(timer->process, timer->signal);
+	send_locked(timer->process, base, timer->signal);
 	if (!timer->interval)
 		return;
 	int64_t next = base->expires;
@@ -46,11 +46,11 @@ static void cpu_limit_expired(struct clock_timer *timer, int64_t now)
 	struct process *process = timer->clock.process;
 	struct rlimit *limit = &process->limits[RLIMIT_CPU];
 	if (now >= cpu_limit_ns(limit->rlim_max)) {
-		send_locked(process, SIGKILL);
+		send_locked(process, timer, SIGKILL);
 		return;
 	}
 	if (now >= cpu_limit_ns(limit->rlim_cur)) {
-		send_locked(process, SIGXCPU);
+		send_locked(process, timer, SIGXCPU);
 		WRITE_ONCE(limit->rlim_cur, (rlim_t)(now / SECOND + 1));
 	}
 	arm_cpu_limit_locked(timer);

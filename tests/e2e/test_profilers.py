@@ -1,6 +1,8 @@
-"""perf inside a sandbox, and in snapshots what counts time or watches the clock."""
+"""Profilers inside a sandbox, and in snapshots what counts time or watches the clock."""
 
-from harness import SandboxTest
+import subprocess
+
+from harness import ROOT, SandboxTest
 from test_snapshots import SnapshotTest
 
 BUSY = "python3 -c 'import time\nwhile time.process_time() < 0.2: sum(range(99999))'"
@@ -23,6 +25,20 @@ class Perf(SandboxTest):
         script = f'perf record -q -g -o - sh -c "{BUSY}; true" | perf script -i - -G -F comm,ip,dso'
         samples = self.shell(script)
         self.assertRegex(samples, r"(?m)^ *python3 +[0-9a-f]+ \(/.*python3")
+
+
+class PySpy(SandboxTest):
+    def test_it_dumps_and_samples_a_running_program(self):
+        wheels = subprocess.check_output([ROOT / "scripts/fetch-wheels"], text=True).strip()
+        self.make_file(self.dir / "busy.py", "def churn():\n    while True: pass\nchurn()\n")
+        script = f"""python3 -m zipfile -e '{wheels}'/py_spy-0.4.1-*.whl .
+            install py_spy*/scripts/py-spy .
+            /usr/bin/python3 busy.py &
+            until ./py-spy dump --pid $! 2>/dev/null | grep 'churn (busy.py'; do kill -0 $!; done
+            ./py-spy record --pid $! --duration 1 --format raw --output profile >/dev/null
+            cat profile"""
+        output = self.shell(script, flags=["--ro", wheels])
+        self.assertRegex(output, r"(?m)^<module> \(busy.py:3\);churn \(busy.py:\d\) \d+$")
 
 
 class Saved(SnapshotTest):

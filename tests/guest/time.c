@@ -317,6 +317,39 @@ static void cpu_clocks_count_what_a_thread_did_between_waits(void **state)
 	assert_in_child(read_the_clock_of_a_waiting_thread);
 }
 
+static _Atomic int samples_here, samples_elsewhere;
+static _Thread_local bool is_the_spinner;
+
+static void count_sample(int signal)
+{
+	++*(is_the_spinner ? &samples_here : &samples_elsewhere);
+}
+
+static void *spin_until_sampled(void *unused)
+{
+	is_the_spinner = true;
+	while (samples_here + samples_elsewhere < 20)
+		continue;
+	return NULL;
+}
+
+static void profiling_signals_go_to_the_thread_that_runs(void **state)
+{
+	pid_t child = fork_child();
+	if (child) {
+		assert_exits(child, 0);
+		return;
+	}
+	signal(SIGPROF, count_sample);
+	const struct itimerval often = { { 0, 4000 }, { 0, 4000 } };
+	assert_ok(setitimer(ITIMER_PROF, &often, NULL));
+	pthread_t spinner;
+	assert_int_equal(pthread_create(&spinner, NULL, spin_until_sampled, NULL), 0);
+	assert_int_equal(pthread_join(spinner, NULL), 0);
+	assert_true(samples_here > samples_elsewhere);
+	_exit(0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -335,6 +368,7 @@ int main(void)
 		cmocka_unit_test(a_periodic_timer_queues_one_signal_and_counts_the_rest),
 		cmocka_unit_test(a_timer_can_signal_one_thread),
 		cmocka_unit_test(a_silent_timer_only_counts_down),
+		cmocka_unit_test(profiling_signals_go_to_the_thread_that_runs),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
