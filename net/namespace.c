@@ -18,6 +18,7 @@
 #define ENDING_STEP (100 * MILLISECOND)
 enum { FLUSH_STALL_MAX = 10000, HURRIED_STALL_MAX = 1000, HURRIED_STEPS_MAX = 10000 };
 
+#define SECONDS(id, name, seconds) seconds,
 static const struct net_settings default_settings = {
 	.port_range = { 32768, 60999 },
 	.ping_groups = { 0, INT_MAX },
@@ -38,6 +39,7 @@ static const struct net_settings default_settings = {
 	.bridge_filters_ipv4 = 1,
 	.bridge_filters_ipv6 = 1,
 	.bridge_filters_arp = 1,
+	.conntrack_lives = { CONNTRACK_TIMEOUTS(SECONDS) },
 	.receive_buffers = { 4 << 10, 128 << 10, 6 << 20 },
 	.send_buffers = { 4 << 10, 16 << 10, 4 << 20 },
 };

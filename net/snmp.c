@@ -44,6 +44,23 @@ static void show_icmp_figures(const uint64_t *by_type, const char *errors, struc
 		text_printf(out, " %lu", by_type[icmp_columns[i].type]);
 }
 
+// A line of names or of figures, for the types that have been seen.
+static void show_icmp_types(const uint64_t *n, bool as_figures, struct text *out)
+{
+	size_t shown = 0;
+	for (int i = 0; i < 2 * ICMP_TYPES_COUNTED; i++) {
+		int type = i % ICMP_TYPES_COUNTED;
+		if (!n[ICMP_IN + i] || type == ICMP_TYPES_COUNTED - 1)
+			continue;
+		text_printf(out, shown++ ? " " : "IcmpMsg: ");
+		if (as_figures)
+			text_printf(out, "%lu", n[ICMP_IN + i]);
+		else
+			text_printf(out, "%sType%d", i == type ? "In" : "Out", type);
+	}
+	text_printf(out, "%s", shown ? "\n" : "");
+}
+
 static void show_icmp(const uint64_t *n, struct text *out)
 {
 	text_printf(out, "Icmp: InMsgs InErrors InCsumErrors");
@@ -56,6 +73,8 @@ static void show_icmp(const uint64_t *n, struct text *out)
 	show_icmp_figures(n + ICMP_IN, "0 0", out);
 	show_icmp_figures(n + ICMP_OUT, "0 0 0", out);
 	text_printf(out, "\n");
+	show_icmp_types(n, false, out);
+	show_icmp_types(n, true, out);
 }
 
 void snmp_show_locked(const struct net_ns *ns, size_t established, struct text *out)

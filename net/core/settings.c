@@ -8,36 +8,36 @@
 #include "net/core/socket.h"
 
 #define AT(field) offsetof(struct net_settings, field)
+#define TIMEOUT(id, name, seconds) { "nf_conntrack_" name, AT(conntrack_lives[id]), 1, 0, INT_MAX },
 static const struct setting {
 	const char *name;
 	size_t offset, count;
 	int min, max;
-} settings[] = {
-	{ "bridge-nf-call-arptables", AT(bridge_filters_arp), 1, 0, 1 },
-	{ "bridge-nf-call-ip6tables", AT(bridge_filters_ipv6), 1, 0, 1 },
-	{ "bridge-nf-call-iptables", AT(bridge_filters_ipv4), 1, 0, 1 },
-	{ "icmp_echo_ignore_all", AT(ignores_echoes), 1, 0, 1 },
-	{ "icmp_echo_ignore_broadcasts", AT(ignores_broadcast_echoes), 1, 0, 1 },
-	{ "ip_default_ttl", AT(default_ttl), 1, 1, UINT8_MAX },
-	{ "ip_forward", AT(conf_of_all[CONF4_forwarding]), 1, 0, 1 },
-	{ "ip_local_port_range", AT(port_range), 2, 1, UINT16_MAX },
-	{ "ip_nonlocal_bind", AT(nonlocal_bind), 1, 0, 1 },
-	{ "ip_unprivileged_port_start", AT(unprivileged_port_start), 1, 0, UINT16_MAX },
-	{ "ping_group_range", AT(ping_groups), 2, 0, INT_MAX },
-	{ "somaxconn", AT(backlog_max), 1, 0, SOCKET_BACKLOG_MAX },
-	{ "tcp_fin_timeout", AT(fin_timeout), 1, 1, INT_MAX },
-	{ "tcp_keepalive_intvl", AT(keepalive_interval), 1, 1, INT_MAX },
-	{ "tcp_keepalive_probes", AT(keepalive_probes), 1, 1, UINT8_MAX },
-	{ "tcp_keepalive_time", AT(keepalive_time), 1, 1, INT_MAX },
-	{ "tcp_max_syn_backlog", AT(syn_backlog_max), 1, 0, INT_MAX },
-	{ "tcp_retries2", AT(retries), 1, 0, UINT8_MAX },
-	{ "tcp_rmem", AT(receive_buffers), BUFFER_SIZES, 1, INT_MAX },
-	{ "tcp_slow_start_after_idle", AT(slow_start_after_idle), 1, 0, UINT8_MAX },
-	{ "tcp_syn_retries", AT(syn_retries), 1, 1, INT8_MAX },
-	{ "tcp_syncookies", AT(syn_cookies), 1, 0, UINT8_MAX },
-	{ "tcp_tw_reuse", AT(time_wait_reuse), 1, 0, REUSE_ON_LOOPBACK },
-	{ "tcp_wmem", AT(send_buffers), BUFFER_SIZES, 1, INT_MAX },
-};
+} settings[] = { { "bridge-nf-call-arptables", AT(bridge_filters_arp), 1, 0, 1 },
+		 { "bridge-nf-call-ip6tables", AT(bridge_filters_ipv6), 1, 0, 1 },
+		 { "bridge-nf-call-iptables", AT(bridge_filters_ipv4), 1, 0, 1 },
+		 { "icmp_echo_ignore_all", AT(ignores_echoes), 1, 0, 1 },
+		 { "icmp_echo_ignore_broadcasts", AT(ignores_broadcast_echoes), 1, 0, 1 },
+		 { "ip_default_ttl", AT(default_ttl), 1, 1, UINT8_MAX },
+		 { "ip_forward", AT(conf_of_all[CONF4_forwarding]), 1, 0, 1 },
+		 { "ip_local_port_range", AT(port_range), 2, 1, UINT16_MAX },
+		 { "ip_nonlocal_bind", AT(nonlocal_bind), 1, 0, 1 },
+		 { "ip_unprivileged_port_start", AT(unprivileged_port_start), 1, 0, UINT16_MAX },
+		 { "ping_group_range", AT(ping_groups), 2, 0, INT_MAX },
+		 { "somaxconn", AT(backlog_max), 1, 0, SOCKET_BACKLOG_MAX },
+		 { "tcp_fin_timeout", AT(fin_timeout), 1, 1, INT_MAX },
+		 { "tcp_keepalive_intvl", AT(keepalive_interval), 1, 1, INT_MAX },
+		 { "tcp_keepalive_probes", AT(keepalive_probes), 1, 1, UINT8_MAX },
+		 { "tcp_keepalive_time", AT(keepalive_time), 1, 1, INT_MAX },
+		 { "tcp_max_syn_backlog", AT(syn_backlog_max), 1, 0, INT_MAX },
+		 { "tcp_retries2", AT(retries), 1, 0, UINT8_MAX },
+		 { "tcp_rmem", AT(receive_buffers), BUFFER_SIZES, 1, INT_MAX },
+		 { "tcp_slow_start_after_idle", AT(slow_start_after_idle), 1, 0, UINT8_MAX },
+		 { "tcp_syn_retries", AT(syn_retries), 1, 1, INT8_MAX },
+		 { "tcp_syncookies", AT(syn_cookies), 1, 0, UINT8_MAX },
+		 { "tcp_tw_reuse", AT(time_wait_reuse), 1, 0, REUSE_ON_LOOPBACK },
+		 { "tcp_wmem", AT(send_buffers), BUFFER_SIZES, 1, INT_MAX },
+		 CONNTRACK_TIMEOUTS(TIMEOUT) };
 
 #define RESERVED_PORTS "ip_local_reserved_ports"
 #define BLANKS " \t\n"

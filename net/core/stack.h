@@ -41,6 +41,27 @@ enum { BUFFER_ASSURED, BUFFER_AT_START, BUFFER_TUNED_MAX, BUFFER_SIZES };
 enum { REUSE_NEVER, REUSE_ALWAYS, REUSE_ON_LOOPBACK };
 
 // /proc/sys/net.
+// How long a tracked connection lives: the setting's name after "nf_conntrack_", and its seconds.
+// clang-format off
+#define CONNTRACK_TIMEOUTS(ROW) \
+	ROW(GENERIC_LIFE, "generic_timeout", 600) \
+	ROW(ICMP_LIFE, "icmp_timeout", 30) \
+	ROW(ICMPV6_LIFE, "icmpv6_timeout", 30) \
+	ROW(CLOSE_LIFE, "tcp_timeout_close", 10) \
+	ROW(CLOSE_WAIT_LIFE, "tcp_timeout_close_wait", 60) \
+	ROW(ESTABLISHED_LIFE, "tcp_timeout_established", 432000) \
+	ROW(FIN_WAIT_LIFE, "tcp_timeout_fin_wait", 120) \
+	ROW(LAST_ACK_LIFE, "tcp_timeout_last_ack", 30) \
+	ROW(SYN_RECV_LIFE, "tcp_timeout_syn_recv", 60) \
+	ROW(SYN_SENT_LIFE, "tcp_timeout_syn_sent", 120) \
+	ROW(TIME_WAIT_LIFE, "tcp_timeout_time_wait", 120) \
+	ROW(UNACKNOWLEDGED_LIFE, "tcp_timeout_unacknowledged", 300) \
+	ROW(UDP_LIFE, "udp_timeout", 30) \
+	ROW(UDP_STREAM_LIFE, "udp_timeout_stream", 120)
+// clang-format on
+#define TIMEOUT_ID(id, name, seconds) id,
+enum conntrack_timeout { CONNTRACK_TIMEOUTS(TIMEOUT_ID) CONNTRACK_LIVES };
+
 struct net_settings {
 	int port_range[2], ping_groups[2];
 	int unprivileged_port_start, backlog_max, default_ttl;
@@ -48,6 +69,7 @@ struct net_settings {
 	int syn_cookies, syn_backlog_max, syn_retries, retries, time_wait_reuse;
 	int slow_start_after_idle, nonlocal_bind, ignores_echoes, ignores_broadcast_echoes;
 	int bridge_filters_ipv4, bridge_filters_ipv6, bridge_filters_arp;
+	int conntrack_lives[CONNTRACK_LIVES];
 	int conf_of_all[CONFS], conf_of_new[CONFS];
 	int receive_buffers[BUFFER_SIZES], send_buffers[BUFFER_SIZES];
 	uint8_t *reserved_ports; // a bit for each port, or NULL

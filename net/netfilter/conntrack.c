@@ -10,15 +10,13 @@
 
 enum { EVICTION_TRIES = 8 };
 #define LINGER_TIME (100 * MILLISECOND)
-// In seconds, as Linux's defaults.
-enum { ICMP_LIFE = 30, UDP_LIFE = 30, UDP_STREAM_LIFE = 120, UDP_STREAM_AFTER = 2 };
-enum { TCP_UNANSWERED_LIFE = 300, OTHER_LIFE = 600 };
-static const int tcp_lives[TCP_CONNTRACK_MAX] = {
-	[TCP_CONNTRACK_SYN_SENT] = 120,	      [TCP_CONNTRACK_SYN_RECV] = 60,
-	[TCP_CONNTRACK_ESTABLISHED] = 432000, [TCP_CONNTRACK_FIN_WAIT] = 120,
-	[TCP_CONNTRACK_CLOSE_WAIT] = 60,      [TCP_CONNTRACK_LAST_ACK] = 30,
-	[TCP_CONNTRACK_TIME_WAIT] = 120,      [TCP_CONNTRACK_CLOSE] = 10,
-	[TCP_CONNTRACK_SYN_SENT2] = 120,
+enum { UDP_STREAM_AFTER = 2 }; // seconds
+static const enum conntrack_timeout tcp_lives[TCP_CONNTRACK_MAX] = {
+	[TCP_CONNTRACK_SYN_SENT] = SYN_SENT_LIFE,	[TCP_CONNTRACK_SYN_RECV] = SYN_RECV_LIFE,
+	[TCP_CONNTRACK_ESTABLISHED] = ESTABLISHED_LIFE, [TCP_CONNTRACK_FIN_WAIT] = FIN_WAIT_LIFE,
+	[TCP_CONNTRACK_CLOSE_WAIT] = CLOSE_WAIT_LIFE,	[TCP_CONNTRACK_LAST_ACK] = LAST_ACK_LIFE,
+	[TCP_CONNTRACK_TIME_WAIT] = TIME_WAIT_LIFE,	[TCP_CONNTRACK_CLOSE] = CLOSE_LIFE,
+	[TCP_CONNTRACK_SYN_SENT2] = SYN_SENT_LIFE,
 };
 
 static const struct {
@@ -286,8 +284,8 @@ static long state_after_reset(const struct connection *c, enum direction directi
 }
 
 // Each follower gives the seconds that the connection has to live.
-static long follow_tcp(struct connection *c, enum direction direction, const struct packet *packet,
-		       const struct tcphdr *tcp)
+static long follow_tcp(const int *lives, struct connection *c, enum direction direction,
+		       const struct packet *packet, const struct tcphdr *tcp)
 {
 	uint32_t seq = be32toh(tcp->seq);
 	long state = TRY(tcp->rst   ? state_after_reset(c, direction, seq)
@@ -304,20 +302,26 @@ static long follow_tcp(struct connection *c, enum direction direction, const str
 		side->sent = end;
 	if (!tcp->rst && tcp->ack)
 		side->acked = be32toh(tcp->ack_seq);
+	int life = state ? lives[tcp_lives[state]] : 0;
 	if (c->status & IPS_SEEN_REPLY)
-		return tcp_lives[state];
-	return tcp->rst ? 0 : MIN(tcp_lives[state], (int)TCP_UNANSWERED_LIFE);
+		return life;
+	return tcp->rst ? 0 : MIN(life, lives[UNACKNOWLEDGED_LIFE]);
 }
 
 static long follow_other(const struct net_ns *ns, struct connection *c)
 {
 	const struct tuple *tuple = &c->sides[ORIGINAL].tuple;
+	const int *lives = ns->settings.conntrack_lives;
+	if (tuple_is_icmp(tuple))
+		return tuple->is_answer
+			       ? -EINVAL
+			       : lives[tuple->protocol == IPPROTO_ICMP ? ICMP_LIFE : ICMPV6_LIFE];
 	if (tuple->protocol != IPPROTO_UDP)
-		return tuple->is_answer ? -EINVAL : tuple_is_icmp(tuple) ? ICMP_LIFE : OTHER_LIFE;
+		return lives[GENERIC_LIFE];
 	if (!(c->status & IPS_SEEN_REPLY) || ns->now - c->began_at <= UDP_STREAM_AFTER * SECOND)
-		return UDP_LIFE;
+		return lives[UDP_LIFE];
 	c->status |= IPS_ASSURED;
-	return UDP_STREAM_LIFE;
+	return lives[UDP_STREAM_LIFE];
 }
 
 static void attach(struct passage *p, struct connection *c, enum direction direction, uint8_t state)
@@ -379,8 +383,10 @@ static long follow(struct passage *p)
 	}
 	if (!c && !(c = connection_new(p->ns, &tuple)))
 		return -ENOMEM;
-	long life = TRY(packet->protocol == IPPROTO_TCP ? follow_tcp(c, direction, packet, &tcp)
-							: follow_other(p->ns, c));
+	long life =
+		TRY(packet->protocol == IPPROTO_TCP ? follow_tcp(p->ns->settings.conntrack_lives, c,
+								 direction, packet, &tcp)
+						    : follow_other(p->ns, c));
 	c->timer.deadline = p->ns->now + life * SECOND;
 	if (c->status & IPS_CONFIRMED)
 		net_timer_set(p->ns, &c->timer, c->timer.deadline);

@@ -285,6 +285,14 @@ class Packets(Netfilter):
         lines = (f"127.0.0.1 to 127.0.0.{end}:7\n" if end else "ECONNREFUSED\n" for end in ends)
         self.check(script, "".join(lines))
 
+    def test_the_timeouts_of_connections_can_be_set(self):
+        script = """iptables -A INPUT -m conntrack --ctstate RELATED
+            settings=/proc/sys/net/netfilter/nf_conntrack
+            cat ${settings}_udp_timeout; echo 9900 >${settings}_udp_timeout
+            probe udp,127.0.0.2,8; cat ${settings}_count
+            conntrack -L 2>/dev/null | awk '{ print ($3 > 9000) }'"""
+        self.check(script, "30\nECONNREFUSED\n1\n1\n")
+
     def test_connections_are_listed_and_deleted(self):
         script = """iptables -t nat -A POSTROUTING -d 127.0.0.2 -j SNAT --to-source 192.0.2.1
             iptables -t mangle -A OUTPUT -p udp -j CONNMARK --set-mark 5
