@@ -258,8 +258,8 @@ MUST_USE long mount_pivot(const struct mounter *by, struct fs_context *fs,
 MUST_USE long mount_point_text_locked(struct mount *mount, const struct path *root, char *buffer);
 MUST_USE long mount_root_text_locked(struct mount *mount, char *buffer);
 
-enum mount_format { MOUNT_FORMAT_MOUNTS, MOUNT_FORMAT_MOUNTINFO };
-// The text of /proc/PID/mounts or mountinfo, as seen from the root of `fs`.
+enum mount_format { MOUNT_FORMAT_MOUNTS, MOUNT_FORMAT_MOUNTINFO, MOUNT_FORMAT_MOUNTSTATS };
+// The text of /proc/PID/mounts or one of its kind, as seen from the root of `fs`.
 void mount_ns_show(struct mount_ns *ns, struct fs_context *fs, enum mount_format format,
 		   struct text *out);
 

@@ -160,6 +160,17 @@ static void show_mount_locked(struct mount *mount, const struct path *from,
 	struct filesystem *fs = mount->fs;
 	const char *source = mount->source[0] ? mount->source : "none";
 	unsigned fs_flags = fs->read_only ? MS_RDONLY : 0;
+	if (format == MOUNT_FORMAT_MOUNTSTATS) {
+		text_printf(out, "device ");
+		show_field(out, source);
+		text_printf(out, "mounted on ");
+		show_field(out, point);
+		text_printf(out, "with fstype ");
+		show_field(out, filesystem_name(fs));
+		if (!out->failed)
+			out->data[out->len - 1] = '\n';
+		return;
+	}
 	if (format == MOUNT_FORMAT_MOUNTS) {
 		show_field(out, source);
 		show_field(out, point);

@@ -192,8 +192,6 @@ static long make_filesystem(const struct builder *b, const struct mount_spec *sp
 		return open_host_path(b, spec, root);
 	if (strcmp(spec->type, DEVICE_NODE) == 0)
 		return make_device(container, spec->device, root);
-	if (strcmp(spec->type, "proc") == 0)
-		return procfs_new(&container->account, container->pids, root);
 	if (strcmp(spec->type, "mqueue") == 0)
 		return mqueuefs_root(&container->account, container->ns->ipc, root);
 	if (strcmp(spec->type, "cgroup2") == 0) {
@@ -202,6 +200,8 @@ static long make_filesystem(const struct builder *b, const struct mount_spec *sp
 	}
 	struct mount_request request = { &container->account, container->root, spec->options,
 					 spec->is_on_disk ? container->disk : NULL };
+	if (strcmp(spec->type, "proc") == 0)
+		return procfs_new(&request, container->pids, root);
 	if (strcmp(spec->type, "empty-overlay") == 0)
 		return overlay_on_nothing(b, spec, &request, root);
 	for (size_t i = 0; i < ARRAY_SIZE(makers); i++)

@@ -1,4 +1,5 @@
 // mount, umount2, pivot_root and sysfs.
+#include <linux/magic.h>
 #include <string.h>
 
 #include "sentry/mount/mounter.h"
@@ -74,6 +75,37 @@ static long set_propagation(struct task *t, const struct path *at, uint64_t flag
 	return mount_change(MOUNTER(t), at->mount, &change);
 }
 
+static bool is_partly_hidden_locked(const struct mount *mount)
+{
+	LIST_FOR_EACH(child, &mount->children, struct mount, sibling_node)
+		if (child->locked && !proc_has_room_to_mount(child->point->inode))
+			return true;
+	return false;
+}
+
+// Anyone can make a user namespace. There, a new /proc or /sys must not show what a mount has
+// masked, nor shed its restrictions. So one that is no less open must be in full view already.
+long mount_check_revealing(struct task *t, struct mount *fresh)
+{
+	const struct filesystem_ops *type = fresh->fs->ops;
+	struct mount_ns *ns = t->ns->mount;
+	if (!ns->owner->parent || (type->magic != PROC_SUPER_MAGIC && type->magic != SYSFS_MAGIC))
+		return 0;
+	GUARD(&dcache_lock);
+	TREE_FOR_EACH(mount, &ns->mounts, struct mount, ns_node) {
+		if (mount->fs->ops != type || !proc_shows_whole(mount->root->inode))
+			continue;
+		unsigned forced = mount->fs->read_only ? MS_RDONLY : 0;
+		unsigned kept = (mount->locked_flags | forced) & (MS_RDONLY | MOUNT_ATIME_FLAGS);
+		if (((mount->flags | forced) ^ fresh->flags) & kept ||
+		    is_partly_hidden_locked(mount))
+			continue;
+		fresh->locked_flags = kept;
+		return 0;
+	}
+	return -EPERM;
+}
+
 static long mount_fresh(struct task *t, char *type, const char *source, const struct path *at,
 			uint64_t flags, struct mount_request *request)
 {
@@ -87,6 +119,7 @@ static long mount_fresh(struct task *t, char *type, const char *source, const st
 	OWNED(mount) mount = NULL;
 	TRY(filesystem_types[TRY(filesystem_type_index(type))].make(request, &root));
 	TRY(mount_new_requested(request, root, source ?: "none", mount_flags_kept(flags), &mount));
+	TRY(mount_check_revealing(t, mount));
 	return mount_add(MOUNTER(t), mount, at);
 }
 

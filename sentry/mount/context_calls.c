@@ -261,6 +261,7 @@ static long context_mount(struct task *t, struct file *file, unsigned flags, str
 	if (!mount)
 		return -ENOMEM;
 	mount->flags = flags;
+	TRY(mount_check_revealing(t, mount));
 	if (!(*out = mount_ns_new_anonymous(t->account, mount, t->ns->mount->owner, 0)))
 		return -ENOMEM;
 	context->phase = TO_RECONFIGURE;

@@ -20,6 +20,8 @@ static inline long may_mount(struct task *t)
 		       : -EPERM;
 }
 
+// Linux's mount_too_revealing, for a new mount that has its flags. 0 or -EPERM.
+MUST_USE long mount_check_revealing(struct task *t, struct mount *fresh);
 // An index into filesystem_types, or -ENODEV.
 MUST_USE long filesystem_type_index(const char *name);
 // Of fewer than `room` bytes, which is at most ABI_PATH_MAX. A longer one is -EINVAL.

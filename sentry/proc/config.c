@@ -1,4 +1,6 @@
 // /proc/config.gz: the options of Linux whose features picket has, for programs that look there.
+#include <zlib.h>
+
 #include "platform/arch.h"
 #include "sentry/proc/tables.h"
 
@@ -19,27 +21,18 @@ static const char config[] =
 	HAS(NAMESPACES) HAS(UTS_NS) HAS(IPC_NS) HAS(USER_NS) HAS(PID_NS) HAS(NET_NS)
 	HAS(PROC_FS) HAS(PROC_SYSCTL) HAS(PROC_CHILDREN) HAS(SYSFS) HAS(TMPFS) HAS(TMPFS_XATTR)
 	HAS(FS_POSIX_ACL) HAS(TMPFS_POSIX_ACL)
+	HAS(CGROUPS) HAS(CGROUP_SCHED) HAS(FAIR_GROUP_SCHED) HAS(CFS_BANDWIDTH) HAS(CPUSETS) HAS(MEMCG)
+	HAS(CGROUP_PIDS) HAS(OVERLAY_FS) HAS(FUSE_FS) HAS(PACKET) HAS(IPV6) HAS(VETH) HAS(BRIDGE) HAS(TUN)
+	HAS(NETFILTER) HAS(NF_TABLES) HAS(NF_CONNTRACK) HAS(NF_NAT)
 	HAS(TTY) HAS(UNIX98_PTYS) HAS(NET) HAS(UNIX) HAS(INET) HAS(IKCONFIG) HAS(IKCONFIG_PROC);
 // clang-format on
-
-static uint32_t crc32_of(const char *data, size_t len)
-{
-	const uint32_t polynomial = 0xedb88320;
-	uint32_t crc = UINT32_MAX;
-	for (size_t i = 0; i < len; i++) {
-		crc ^= (uint8_t)data[i];
-		for (int bit = 0; bit < 8; bit++)
-			crc = crc >> 1 ^ (crc & 1 ? polynomial : 0);
-	}
-	return ~crc;
-}
 
 // A gzip file of one block that is stored as it is.
 long proc_show_config(const struct proc_view *view, struct text *out)
 {
 	static const uint8_t header[] = { 0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3, 1 };
 	const uint16_t len = sizeof config - 1, block[] = { len, (uint16_t)~len };
-	const uint32_t trailer[] = { crc32_of(config, len), len };
+	const uint32_t trailer[] = { (uint32_t)crc32(0, (const Bytef *)config, len), len };
 	text_append(out, header, sizeof header);
 	text_append(out, block, sizeof block);
 	text_append(out, config, len);

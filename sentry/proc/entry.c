@@ -1,6 +1,7 @@
 #include "sentry/proc/entry.h"
 
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,7 @@ enum { SERIES_FIRST_POSITION = 1024, ROOT_INO = 1, NUMBER_DIGITS_MAX = 9 };
 struct proc_tree {
 	struct filesystem fs;
 	struct pid_ns *ns;
+	struct proc_options options;
 };
 
 // What an inode stands for.
@@ -56,6 +58,11 @@ static struct pid_ns *pid_ns_of(struct inode *inode)
 	return container_of(inode->fs, struct proc_tree, fs)->ns;
 }
 
+struct proc_options *proc_options_of(struct filesystem *fs)
+{
+	return &container_of(fs, struct proc_tree, fs)->options;
+}
+
 static void view_close(struct proc_view *view)
 {
 	task_putp(&view->task);
@@ -76,6 +83,17 @@ long proc_check_access_locked(const struct proc_view *view)
 	return opener_may && task_may_inspect_locked(view->reader, view->task, true) ? 0 : -EACCES;
 }
 
+bool proc_hides_locked(const struct proc_view *view, struct task *task, unsigned least)
+{
+	const struct proc_options *options = view->options;
+	struct task *reader = view->reader;
+	if (options->hides < least || !reader || reader->frozen)
+		return false;
+	return (options->hides == HIDE_FROM_ALL ||
+		!cred_in_group(reader->cred, options->exempt_group)) &&
+	       !task_may_inspect_locked(reader, task, true);
+}
+
 // -ENOENT if its task has been reaped. `file` is NULL if there is no open one.
 static long view_open(struct inode *inode, const struct file *file, struct proc_view *out)
 {
@@ -88,7 +106,7 @@ static long view_open(struct inode *inode, const struct file *file, struct proc_
 			  : reader ? reader->cred
 				   : NULL,
 		.ns = pid_ns_of(inode),
-		.owner = inode->fs->owner,
+		.options = proc_options_of(inode->fs),
 		.whole_process = place->whole_process,
 		.number = place->number,
 		.outer_number = place->outer_number,
@@ -99,6 +117,8 @@ static long view_open(struct inode *inode, const struct file *file, struct proc_
 	if (!reader || !place->pid->task)
 		return -ENOENT;
 	out->task = task_get(place->pid->task);
+	if (proc_hides_locked(out, out->task, HIDE_FILES))
+		return out->options->hides == HIDE_FILES ? -EPERM : -ENOENT;
 	return proc_check_access_locked(out);
 }
 
@@ -480,6 +500,7 @@ static long directory_lookup(struct inode *dir, const struct lookup *lookup, str
 	if (place.pid)
 		pid_get(place.pid);
 	mode_t mode = (mode_t)TRY(place_descend(&place, &view, lookup->name));
+	mode |= S_ISDIR(mode) && !view.ns ? S_IWUSR : 0;
 	place.seeks_by_size |= place.entry->seeks_by_size;
 	struct inode *inode = lookup->cached;
 	if (inode && place_of(inode)->pid == place.pid && place_of(inode)->number == place.number &&
@@ -529,6 +550,8 @@ static struct inode *node_new(struct filesystem *fs, const struct place *place, 
 	if (!node)
 		return NULL;
 	struct attr attr = attr_of_new(mode, 0, 0, ino);
+	if (S_ISREG(mode) && fs->ops->magic == SYSFS_MAGIC)
+		attr.size = ABI_PAGE;
 	// One link tells find(1) that the subdirectories have not been counted.
 	if (place->entry->series && place->entry->series->of == SERIES_OF_THREADS)
 		attr.nlink = 2;
@@ -539,6 +562,17 @@ static struct inode *node_new(struct filesystem *fs, const struct place *place, 
 	if (place->pid)
 		pid_get(place->pid);
 	return &node->inode;
+}
+
+bool proc_shows_whole(struct inode *inode)
+{
+	return inode->attr.ino == ROOT_INO && !proc_options_of(inode->fs)->has_only_processes;
+}
+
+bool proc_has_room_to_mount(struct inode *inode)
+{
+	const struct proc_entry *entry = place_of(inode)->entry;
+	return S_ISDIR(entry->mode) && !entry->children && !entry->series;
 }
 
 long proc_tree_new(struct account *account, const struct filesystem_ops *type,
@@ -580,10 +614,15 @@ static long code_top(struct snapshot *s, struct inode **inode)
 	struct pid_ns *ns = *inode ? pid_ns_of(*inode) : NULL;
 	TRY(snapshot_string(s, &type, ABI_NAME_MAX));
 	TRY(snapshot_optional(s, &pid_ns_kind, &ns, NULL));
+	struct proc_options options =
+		*inode ? *proc_options_of((*inode)->fs) : (struct proc_options){ 0 };
+	if (s->version >= 3)
+		TRY(SNAP(s, options.hides, options.exempt_group, options.has_only_processes));
 	if (!s->loading)
 		return 0;
-	struct mount_request request = { s->account };
-	return ns ? procfs_new(s->account, ns, inode) : sysfs_make(&request, inode);
+	TRY(SNAP_CHECK(s, options.hides <= HIDE_DIRECTORIES || options.hides == HIDE_FROM_ALL));
+	return ns ? procfs_of_options(s->account, ns, options, inode)
+		  : sysfs_make(&(struct mount_request){ s->account }, inode);
 }
 
 // The top of a tree that the guest has mounted, or a node of a task that has been reaped. Any other

@@ -16,18 +16,26 @@ struct proc_part {
 	bool is_unfinished;
 };
 
+// What a /proc was mounted with.
+struct proc_options {
+	// As hidepid's numbers. Each hides more of the processes that the reader could not trace.
+	enum { HIDE_NOTHING, HIDE_FILES, HIDE_DIRECTORIES, HIDE_FROM_ALL = 4 } hides;
+	gid_t exempt_group;
+	bool has_only_processes;
+};
+
 // What a callback is asked about. All is borrowed.
 struct proc_view {
 	const struct proc_entry *entry;
 	struct task *reader;
 	const struct cred *opener;
-	struct pid_ns *ns;	// the mount's
-	struct user_ns *owner;	// the mount's too; NULL for the runtime's
-	struct task *task;	// in a task's directory
-	bool whole_process;	// that is /proc/PID, not /proc/PID/task/TID
-	long number;		// the last number in the path
-	long outer_number;	// the one before it
-	struct proc_part *part; // when a file is read
+	struct pid_ns *ns;	      // the mount's
+	struct proc_options *options; // the mount's too; under tasks_lock
+	struct task *task;	      // in a task's directory
+	bool whole_process;	      // that is /proc/PID, not /proc/PID/task/TID
+	long number;		      // the last number in the path
+	long outer_number;	      // the one before it
+	struct proc_part *part;	      // when a file is read
 };
 
 enum { PROC_NAME_SIZE = 40 };
@@ -87,6 +95,8 @@ struct proc_entry {
 #define PROC_DIR_OF(title, ...) PROC_ENTRY(title, S_IFDIR | 0555, __VA_ARGS__)
 #define PROC_FILE(title, bits, ...) PROC_ENTRY(title, S_IFREG | (bits), .show = __VA_ARGS__)
 #define PROC_TEXT(title, line) PROC_ENTRY(title, S_IFREG | 0444, .text = line "\n")
+#define PROC_EMPTY(title) PROC_ENTRY(title, S_IFREG | 0444, .text = "")
+#define PROC_EMPTY_DIR(title) PROC_DIR_OF(title, .children = NULL)
 #define PROC_LINK(title, ...) PROC_ENTRY(title, S_IFLNK | 0777, __VA_ARGS__)
 #define PROC_END PROC_ENTRY(NULL, 0)
 
@@ -94,11 +104,15 @@ struct proc_entry {
 // memory or files are taken.
 MUST_USE long proc_check_access_locked(const struct proc_view *view);
 
+// Whether the mount's hidepid is at least `least`, and holds for this task and the reader.
+bool proc_hides_locked(const struct proc_view *view, struct task *task, unsigned least);
+
 // `ns` may be NULL if no entry is about tasks.
 MUST_USE long proc_tree_new(struct account *account, const struct filesystem_ops *type,
 			    const struct proc_entry *top, struct pid_ns *ns, struct inode **root);
 // The release operation of such a filesystem.
 void proc_tree_release(struct filesystem *fs);
+struct proc_options *proc_options_of(struct filesystem *fs);
 
 MUST_USE long proc_seek(struct file *file, off_t offset, int whence);
 

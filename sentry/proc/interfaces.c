@@ -307,6 +307,34 @@ static const struct proc_entry port_entries[] = {
 };
 
 // No link here has errors, and none counts multicast apart.
+static const struct proc_entry statistics[] = {
+	SHOWN("collisions", ZERO),
+	SHOWN("multicast", ZERO),
+	SHOWN("rx_bytes", RX_BYTES),
+	SHOWN("rx_compressed", ZERO),
+	SHOWN("rx_crc_errors", ZERO),
+	SHOWN("rx_dropped", RX_DROPPED),
+	SHOWN("rx_errors", ZERO),
+	SHOWN("rx_fifo_errors", ZERO),
+	SHOWN("rx_frame_errors", ZERO),
+	SHOWN("rx_length_errors", ZERO),
+	SHOWN("rx_missed_errors", ZERO),
+	SHOWN("rx_nohandler", ZERO),
+	SHOWN("rx_over_errors", ZERO),
+	SHOWN("rx_packets", RX_PACKETS),
+	SHOWN("tx_aborted_errors", ZERO),
+	SHOWN("tx_bytes", TX_BYTES),
+	SHOWN("tx_carrier_errors", ZERO),
+	SHOWN("tx_compressed", ZERO),
+	SHOWN("tx_dropped", TX_DROPPED),
+	SHOWN("tx_errors", ZERO),
+	SHOWN("tx_fifo_errors", ZERO),
+	SHOWN("tx_heartbeat_errors", ZERO),
+	SHOWN("tx_packets", TX_PACKETS),
+	SHOWN("tx_window_errors", ZERO),
+	PROC_END,
+};
+
 static const struct proc_entry directory = PROC_DIR(
 	"", SHOWN("addr_len", ADDRESS_LENGTH), SHOWN("address", ADDRESS),
 	PROC_DIR_OF("bridge", .series = &of_bridge, .exists = is_bridge),
@@ -318,13 +346,10 @@ static const struct proc_entry directory = PROC_DIR(
 	SHOWN("duplex", DUPLEX), SHOWN("flags", FLAGS), SHOWN("ifalias", ALIAS),
 	SHOWN("ifindex", INDEX), SHOWN("iflink", LINK), SHOWN("link_mode", ZERO),
 	LINK_TO("master", MASTER_PATH, .exists = is_port), STORED("mtu", MTU),
-	SHOWN("netdev_group", GROUP), SHOWN("operstate", STATE), SHOWN("speed", SPEED),
-	PROC_DIR("statistics", SHOWN("collisions", ZERO), SHOWN("multicast", ZERO),
-		 SHOWN("rx_bytes", RX_BYTES), SHOWN("rx_dropped", RX_DROPPED),
-		 SHOWN("rx_errors", ZERO), SHOWN("rx_packets", RX_PACKETS),
-		 SHOWN("tx_bytes", TX_BYTES), SHOWN("tx_dropped", TX_DROPPED),
-		 SHOWN("tx_errors", ZERO), SHOWN("tx_packets", TX_PACKETS)),
-	PROC_LINK("subsystem", .text = "../../../../class/net"),
+	SHOWN("netdev_group", GROUP), SHOWN("operstate", STATE), SHOWN("proto_down", ZERO),
+	PROC_DIR("queues", PROC_EMPTY_DIR("rx-0"), PROC_EMPTY_DIR("tx-0")), SHOWN("speed", SPEED),
+	PROC_DIR_OF("statistics", .children = statistics),
+	PROC_LINK("subsystem", .text = "../../../../class/net"), SHOWN("testing", ZERO),
 	SHOWN("tun_flags", TUN_FLAGS, .exists = is_tun), STORED("tx_queue_len", QUEUE_LENGTH),
 	SHOWN("type", TYPE), SHOWN("uevent", EVENT));
 

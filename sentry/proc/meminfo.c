@@ -36,19 +36,24 @@ long proc_show_meminfo(const struct proc_view *view, struct text *out)
 		{ BOTH, "Dirty:" },
 		{ BOTH, "Writeback:" },
 		{ NODE, "FilePages:", use.shared },
+		{ NODE, "Mapped:", use.mapped_files },
 		{ BOTH, "AnonPages:", use.anonymous },
-		{ BOTH, "Mapped:", use.mapped_files },
+		{ MACHINE, "Mapped:", use.mapped_files },
 		{ BOTH, "Shmem:", use.shared },
-		{ BOTH, "KReclaimable:" },
-		{ BOTH, "Slab:", use.kernel },
-		{ BOTH, "SReclaimable:" },
-		{ BOTH, "SUnreclaim:", use.kernel },
+		{ MACHINE, "KReclaimable:" },
+		{ MACHINE, "Slab:", use.kernel },
+		{ MACHINE, "SReclaimable:" },
+		{ MACHINE, "SUnreclaim:", use.kernel },
 		{ BOTH, "KernelStack:" },
 		{ BOTH, "PageTables:", use.page_tables },
 		{ BOTH, "SecPageTables:" },
 		{ BOTH, "NFS_Unstable:" },
 		{ BOTH, "Bounce:" },
 		{ BOTH, "WritebackTmp:" },
+		{ NODE, "KReclaimable:" },
+		{ NODE, "Slab:", use.kernel },
+		{ NODE, "SReclaimable:" },
+		{ NODE, "SUnreclaim:", use.kernel },
 		{ MACHINE, "CommitLimit:", use.total },
 		{ MACHINE, "Committed_AS:", MAX(use.committed, use.used) },
 		{ MACHINE, "VmallocTotal:", (UINT64_C(1) << 45) - 1 },
@@ -81,6 +86,7 @@ long proc_show_vmstat(const struct proc_view *view, struct text *out)
 {
 	struct memory_use use = memory_measure(view->reader);
 	struct stub_counts counts = usage_count(view->reader).counts;
+	const struct container_cgroup *container = view->reader->container;
 	uint64_t anonymous = use.anonymous / ABI_PAGE, shared = use.shared / ABI_PAGE,
 		 locked = MIN(use.locked / ABI_PAGE, anonymous + shared);
 	const struct {
@@ -110,13 +116,14 @@ long proc_show_vmstat(const struct proc_view *view, struct text *out)
 		{ "nr_shmem", shared },
 		{ "nr_page_table_pages", use.page_tables / ABI_PAGE },
 		{ "nr_swapcached" },
-		{ "pgpgin" },
-		{ "pgpgout" },
+		{ "pgpgin", kib(counts.major_faults * ABI_PAGE) },
+		{ "pgpgout", kib(container->stored_bytes) },
 		{ "pswpin" },
 		{ "pswpout" },
 		{ "pgalloc_normal", faults_of(counts) },
 		{ "pgfault", faults_of(counts) },
 		{ "pgmajfault", counts.major_faults },
+		{ "oom_kill", (uint64_t)READ_ONCE(container->root.counters[MEMORY_OOM_KILLS]) },
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
 		if (!view->entry->argument || lines[i].label[0] == 'n')

@@ -4,8 +4,10 @@
 #include "net/core/interface.h"
 #include "net/core/settings.h"
 #include "net/namespace.h"
+#include "net/netfilter/conntrack.h"
 #include "net/netlink/netlink.h"
 #include "net/summary.h"
+#include "sentry/machine.h"
 #include "sentry/proc/tables.h"
 #include "sentry/published/published.h"
 #include "sentry/socket/socket.h"
@@ -39,9 +41,29 @@ static long show_netlink(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+// The first CPU has taken every packet.
+static long show_softnet(const struct proc_view *view, struct text *out)
+{
+	enum { CPU_COLUMN = 12, COLUMNS = 15 };
+	OWNED(net_ns) ns = namespace_of(view->task);
+	if (!ns)
+		return -ESRCH;
+	GUARD(&net_mutex);
+	unsigned packets = 0;
+	LIST_FOR_EACH(interface, &ns->interfaces, struct interface, node)
+		packets += (unsigned)interface->received.packets;
+	for (int cpu = 0; cpu < machine.cpus; cpu++) {
+		const unsigned row[COLUMNS] = { cpu ? 0 : packets, [CPU_COLUMN] = (unsigned)cpu };
+		for (int i = 0; i < COLUMNS; i++)
+			text_printf(out, "%08x%c", row[i], i + 1 < COLUMNS ? ' ' : '\n');
+	}
+	return 0;
+}
+
 #define TABLE(name, table) PROC_FILE(name, 0444, show_table, .argument = NET_TABLE_##table)
 
 const struct proc_entry proc_net_tables[] = {
+	PROC_EMPTY("anycast6"),
 	TABLE("arp", ARP),
 	TABLE("dev", DEV),
 	TABLE("fib_trie", FIB_TRIE),
@@ -62,6 +84,7 @@ const struct proc_entry proc_net_tables[] = {
 	TABLE("snmp6", SNMP6),
 	TABLE("sockstat", SOCKSTAT),
 	TABLE("sockstat6", SOCKSTAT6),
+	PROC_FILE("softnet_stat", 0444, show_softnet),
 	TABLE("tcp", TCP),
 	TABLE("tcp6", TCP6),
 	TABLE("udp", UDP),
@@ -133,8 +156,21 @@ long proc_net_conf_set(struct net_ns *ns, const char *name, const char *text)
 			    (enum conf)conf, value);
 }
 
+// With the argument 1, how many there may be.
+static long show_connections(const struct proc_view *view, struct text *out)
+{
+	struct net_ns *ns = view->reader->ns->net;
+	GUARD(&net_mutex);
+	text_printf(out, "%zu\n",
+		    view->entry->argument ? CONNECTIONS_MAX
+		    : ns->netfilter	  ? conntrack_of(ns)->count
+					  : 0);
+	return 0;
+}
+
 #define SETTING(name) \
 	PROC_FILE(name, 0644, show_setting, .store = store_setting, .is_of_network = true)
+#define TIMEOUT(id, name, seconds) SETTING("nf_conntrack_" name),
 #define CONF(version, name, owner)                                                    \
 	PROC_FILE(#name, 0644, show_conf, .store = store_conf, .is_of_network = true, \
 		  .argument = CONF##version##_##name - (owner)*CONFS),
@@ -167,14 +203,21 @@ const struct proc_entry proc_net_sysctls[] = {
 		 SETTING("ip_unprivileged_port_start"), SETTING("ping_group_range"),
 		 PROC_TEXT("tcp_allowed_congestion_control", "reno cubic"),
 		 PROC_TEXT("tcp_available_congestion_control", "reno cubic"),
-		 PROC_TEXT("tcp_congestion_control", "cubic"), PROC_TEXT("tcp_fastopen", "1"),
+		 PROC_TEXT("tcp_congestion_control", "cubic"), PROC_TEXT("tcp_dsack", "1"),
+		 PROC_TEXT("tcp_ecn", "0"), PROC_TEXT("tcp_fastopen", "1"),
 		 SETTING("tcp_fin_timeout"), SETTING("tcp_keepalive_intvl"),
 		 SETTING("tcp_keepalive_probes"), SETTING("tcp_keepalive_time"),
 		 SETTING("tcp_max_syn_backlog"), SETTING("tcp_retries2"), SETTING("tcp_rmem"),
 		 PROC_TEXT("tcp_sack", "1"), SETTING("tcp_slow_start_after_idle"),
-		 SETTING("tcp_syn_retries"), SETTING("tcp_syncookies"), SETTING("tcp_tw_reuse"),
-		 SETTING("tcp_wmem")),
+		 SETTING("tcp_syn_retries"), SETTING("tcp_syncookies"),
+		 PROC_TEXT("tcp_timestamps", "1"), SETTING("tcp_tw_reuse"),
+		 PROC_TEXT("tcp_window_scaling", "1"), SETTING("tcp_wmem")),
 	PROC_DIR("ipv6", PROC_TEXT("bindv6only", "0"), CONF_DIRS(IPV6_CONFS, ipv6_confs)),
+	PROC_DIR("netfilter",
+		 CONNTRACK_TIMEOUTS(TIMEOUT)
+			 PROC_FILE("nf_conntrack_count", 0444, show_connections),
+		 PROC_FILE("nf_conntrack_max", 0444, show_connections, .argument = 1),
+		 PROC_TEXT("nf_conntrack_tcp_be_liberal", "1")),
 	PROC_DIR("unix", PROC_TEXT("max_dgram_qlen", "512")),
 	PROC_END,
 };

@@ -8,7 +8,13 @@ struct pid_ns;
 struct task;
 
 // A /proc that shows the processes of `ns`.
-MUST_USE long procfs_new(struct account *account, struct pid_ns *ns, struct inode **root);
+MUST_USE long procfs_new(const struct mount_request *request, struct pid_ns *ns,
+			 struct inode **root);
+// Whether a node of /proc or /sys is the top of one that leaves nothing out.
+bool proc_shows_whole(struct inode *inode);
+// Whether a node of /proc or /sys is a directory that is always empty, so a mount there hides
+// nothing.
+bool proc_has_room_to_mount(struct inode *inode);
 
 // The process whose /proc/PID directory `fd` is, or -EBADF.
 MUST_USE long procfs_get_pid(struct task *t, int fd, struct pid **out);

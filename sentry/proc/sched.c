@@ -65,7 +65,7 @@ long proc_show_syscall(const struct proc_view *view, struct text *out)
 {
 	const struct task *task = view->task;
 	GUARD(&tasks_lock);
-	if (settle_locked(task) == 'R') {
+	if (task != view->reader && settle_locked(task) == 'R') {
 		text_printf(out, "running\n");
 		return 0;
 	}
@@ -129,4 +129,16 @@ long proc_show_wchan(const struct proc_view *view, struct text *out)
 	else
 		text_printf(out, "sys_%s", syscalls[nr].name);
 	return 0;
+}
+
+// Its one frame is the place where the task waits.
+long proc_show_stack(const struct proc_view *view, struct text *out)
+{
+	if (!cred_capable(view->opener, CAP_SYS_ADMIN))
+		return -EACCES;
+	TEXT(place, view->reader->account);
+	TRY(proc_show_wchan(view, &place));
+	if (place.len > 1)
+		text_printf(out, "[<0>] %.*s+0x0/0x0\n", (int)place.len, place.data);
+	return place.failed ? -ENOMEM : 0;
 }

@@ -1,4 +1,5 @@
 // The files of /proc/PID that give a task's state and figures.
+#include <linux/magic.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -36,10 +37,13 @@ static struct footprint footprint_of(const struct proc_view *view)
 	GUARD(&mm->lock);
 	f.layout = mm->layout;
 	f.peak_size = mm->peak_mapped_bytes;
+	uint64_t shareable = 0;
 	TREE_FOR_EACH(vma, &mm->vmas, struct vma, node) {
 		uint64_t len = vma_is_hidden(vma) ? 0 : vma->end - vma->start;
 		f.size += len;
 		f.locked += vma->locked ? len : 0;
+		if (vma->file ? vma->file->inode->fs->ops->magic == TMPFS_MAGIC : vma->shared)
+			shareable += len;
 		if (vma->kind == VMA_STACK)
 			f.stack += len;
 		else if ((vma->prot & PROT_WRITE) && !vma->shared)
@@ -47,6 +51,9 @@ static struct footprint footprint_of(const struct proc_view *view)
 		else if (vma->prot & PROT_EXEC)
 			*(vma->file == mm->executable ? &f.program : &f.libraries) += len;
 	}
+	// The host's figure has the stub's own pages too, and the files that we hold in memory.
+	f.resident.shared = MIN(f.resident.shared, shareable);
+	f.resident.file = f.rss - f.resident.anonymous - f.resident.shared;
 	return f;
 }
 

@@ -15,6 +15,7 @@
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 #include "sentry/system/core_pattern.h"
+#include "sentry/system/load.h"
 
 static long show_constant(const struct proc_view *view, struct text *out)
 {
@@ -70,15 +71,6 @@ static long show_boot_id(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
-// Any user can mount /proc anew in a user namespace. That must not get around a read-only
-// /proc/sys, so such a mount changes only what its namespace owns.
-static long check_mount_reaches(const struct proc_view *view, const struct user_ns *owner)
-{
-	while (owner && owner != (view->owner ?: user_ns_first()))
-		owner = owner->parent;
-	return owner ? 0 : -EPERM;
-}
-
 // kernel.sem holds four limits.
 static int ipc_limit_count(enum ipc_limit first)
 {
@@ -115,7 +107,6 @@ static long store_ipc_limits(const struct proc_view *view, const char *text)
 	struct ipc_ns *ns = view->reader->ns->ipc;
 	if (view->opener->euid != id_to_global(&ns->owner->uids, 0) && view->opener->euid != 0)
 		return -EPERM;
-	TRY(check_mount_reaches(view, ns->owner));
 	return set_ipc_limits(ns, view->entry->argument, text);
 }
 
@@ -131,7 +122,6 @@ static long show_pipe_limit(const struct proc_view *view, struct text *out)
 static long store_pipe_limit(const struct proc_view *view, const char *text)
 {
 	long wanted;
-	TRY(check_mount_reaches(view, user_ns_first()));
 	TRY(proc_parse_number(text, &wanted));
 	if (wanted < 0 || wanted > INT32_MAX)
 		return -EINVAL;
@@ -150,8 +140,40 @@ static long show_core_pattern(const struct proc_view *view, struct text *out)
 
 static long store_core_pattern(const struct proc_view *view, const char *text)
 {
-	TRY(check_mount_reaches(view, user_ns_first()));
 	return view->opener->euid == 0 ? core_pattern_set(text) : -EPERM;
+}
+
+static long show_aio_events(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%u\n", aio_events_asked);
+	return 0;
+}
+
+// Nothing counts open files, so it gives the container's descriptors.
+static long show_open_files(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%zu\t0\t%ld\n", descriptors_count(view->reader), INT64_MAX);
+	return 0;
+}
+
+static long show_last_pid(const struct proc_view *view, struct text *out)
+{
+	text_printf(out, "%d\n", READ_ONCE(task_pid_ns(view->reader)->last));
+	return 0;
+}
+
+static long store_last_pid(const struct proc_view *view, const char *text)
+{
+	struct pid_ns *ns = task_pid_ns(view->reader);
+	long last;
+	if (!cred_capable_in(view->reader->cred, ns->owner, CAP_CHECKPOINT_RESTORE) &&
+	    !cred_capable_in(view->reader->cred, ns->owner, CAP_SYS_ADMIN))
+		return -EPERM;
+	if (proc_parse_number(text, &last) < 0 || last < 0 || last > PID_LIMIT)
+		return -EINVAL;
+	GUARD(&tasks_lock);
+	ns->last = (pid_t)MIN(last, PID_LIMIT - 1L);
+	return 0;
 }
 
 static const struct proc_entry fs_entries[] = {
@@ -163,11 +185,15 @@ static const struct proc_entry fs_entries[] = {
 	CONSTANT("pipe-user-pages-hard", 0),
 	CONSTANT("pipe-user-pages-soft", PIPE_USER_PAGES_SOFT),
 	CONSTANT("aio-max-nr", AIO_EVENTS_MAX),
+	PROC_FILE("aio-nr", 0444, show_aio_events),
+	CONSTANT("dir-notify-enable", 1),
 	PROC_TEXT("file-max", "9223372036854775807"),
+	PROC_FILE("file-nr", 0444, show_open_files),
 	PROC_DIR("inotify", CONSTANT("max_queued_events", INOTIFY_QUEUE_MAX),
 		 CONSTANT("max_user_instances", FDS_MAX),
 		 CONSTANT("max_user_watches", INOTIFY_WATCHES_MAX)),
 	CONSTANT("lease-break-time", 45),
+	CONSTANT("leases-enable", 1),
 	CONSTANT("nr_open", FDS_MAX),
 	CONSTANT("protected_fifos", 0),
 	CONSTANT("protected_hardlinks", 1),
@@ -187,19 +213,24 @@ static const struct proc_entry kernel_entries[] = {
 	CONSTANT("core_uses_pid", 0),
 	UTS_NAME("domainname", UTS_DOMAIN),
 	UTS_NAME("hostname", UTS_HOST),
+	CONSTANT("io_uring_disabled", 0),
 	PROC_DIR("keys", CONSTANT("gc_delay", KEY_COLLECTION_DELAY),
 		 CONSTANT("maxbytes", KEY_BYTES_MAX), CONSTANT("maxkeys", KEYS_MAX),
 		 CONSTANT("root_maxbytes", ROOT_KEY_BYTES_MAX),
 		 CONSTANT("root_maxkeys", ROOT_KEYS_MAX)),
+	CONSTANT("kptr_restrict", 2),
 	IPC_LIMIT("msgmax", LIMIT_MSGMAX),
 	IPC_LIMIT("msgmnb", LIMIT_MSGMNB),
 	IPC_LIMIT("msgmni", LIMIT_MSGMNI),
 	CONSTANT("ngroups_max", ABI_NGROUPS_MAX),
+	PROC_FILE("ns_last_pid", 0666, show_last_pid, .store = store_last_pid),
 	CONSTANT("numa_balancing", 0),
 	PROC_TEXT("osrelease", KERNEL_RELEASE),
 	PROC_TEXT("ostype", "Linux"),
 	CONSTANT("overflowgid", ID_OVERFLOW),
 	CONSTANT("overflowuid", ID_OVERFLOW),
+	CONSTANT("panic", 0),
+	CONSTANT("panic_on_oops", 1),
 	CONSTANT("perf_event_max_sample_rate", PERF_SAMPLE_RATE_MAX),
 	CONSTANT("perf_event_max_stack", PERF_FRAMES_MAX),
 	CONSTANT("perf_event_mlock_kb", 516),
@@ -209,6 +240,10 @@ static const struct proc_entry kernel_entries[] = {
 		 CONSTANT("poolsize", 256), PROC_FILE("uuid", 0444, show_uuid)),
 	CONSTANT("randomize_va_space", 2),
 	CONSTANT("sched_rr_timeslice_ms", 100),
+	PROC_DIR("seccomp",
+		 PROC_TEXT("actions_avail",
+			   "kill_process kill_thread trap errno user_notif trace log allow"),
+		 PROC_TEXT("actions_logged", "")),
 	IPC_LIMIT("sem", LIMIT_SEMMSL),
 	IPC_LIMIT("shm_rmid_forced", LIMIT_SHM_RMID_FORCED),
 	IPC_LIMIT("shmall", LIMIT_SHMALL),
@@ -216,6 +251,7 @@ static const struct proc_entry kernel_entries[] = {
 	IPC_LIMIT("shmmni", LIMIT_SHMMNI),
 	CONSTANT("tainted", 0),
 	CONSTANT("threads-max", TASKS_MAX),
+	CONSTANT("unprivileged_bpf_disabled", 1),
 	PROC_TEXT("version", KERNEL_VERSION),
 	PROC_END,
 };
@@ -239,15 +275,21 @@ static const struct proc_entry vm_entries[] = {
 	HOSTS(overcommit_memory),
 	CONSTANT("overcommit_ratio", 50),
 	CONSTANT("panic_on_oom", 0),
+	CONSTANT("swappiness", 0),
 	CONSTANT("unprivileged_userfaultfd", 0),
 	CONSTANT("zone_reclaim_mode", 0),
 	PROC_END,
 };
 
+// Only memory limits them.
+#define NAMESPACES(kind) CONSTANT("max_" kind "_namespaces", INT32_MAX)
+
 const struct proc_entry proc_sysctls[] = {
 	PROC_DIR_OF("fs", .children = fs_entries),
 	PROC_DIR_OF("kernel", .children = kernel_entries),
 	PROC_DIR_OF("net", .children = proc_net_sysctls),
+	PROC_DIR("user", NAMESPACES("cgroup"), NAMESPACES("ipc"), NAMESPACES("mnt"),
+		 NAMESPACES("net"), NAMESPACES("pid"), NAMESPACES("user"), NAMESPACES("uts")),
 	PROC_DIR_OF("vm", .children = vm_entries),
 	PROC_END,
 };

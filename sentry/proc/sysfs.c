@@ -1,6 +1,7 @@
-// /sys: the CPUs, from which runtimes size their thread pools.
+// /sys: above all the CPUs, from which runtimes size their thread pools, and the NUMA node.
 #include <linux/magic.h>
 
+#include "net/core/stack.h"
 #include "sentry/proc/proc.h"
 #include "sentry/proc/tables.h"
 #include "sentry/system/load.h"
@@ -93,6 +94,7 @@ static const struct proc_entry cache_entries[] = {
 	ATTRIBUTE("size", show_cache_fact, CACHE_SIZE),
 	ATTRIBUTE("type", show_cache_fact, CACHE_TYPE),
 	ATTRIBUTE("ways_of_associativity", show_cache_fact, CACHE_WAYS),
+	PROC_EMPTY("uevent"),
 	PROC_END,
 };
 
@@ -122,7 +124,7 @@ static const struct proc_entry one_cpu_entries[] = {
 	PROC_TEXT("online", "1"),
 	PROC_LINK("subsystem", .text = "../../../../bus/cpu"),
 	PROC_DIR_OF("topology", .children = topology_entries),
-	{ "uevent", S_IFREG | 0444, .text = "" },
+	PROC_EMPTY("uevent"),
 	PROC_END,
 };
 
@@ -170,11 +172,11 @@ static const struct proc_entry first_node_entries[] = {
 	ATTRIBUTE("cpulist", show_all_cpus, AS_LIST),
 	ATTRIBUTE("cpumap", show_all_cpus, AS_MASK),
 	PROC_TEXT("distance", "10"),
-	PROC_DIR_OF("hugepages", .children = NULL),
+	PROC_EMPTY_DIR("hugepages"),
 	ATTRIBUTE("meminfo", proc_show_meminfo, 1),
 	ATTRIBUTE("numastat", proc_show_numastat, 1),
 	PROC_LINK("subsystem", .text = "../../../../bus/node"),
-	{ "uevent", S_IFREG | 0444, .text = "" },
+	PROC_EMPTY("uevent"),
 	ATTRIBUTE("vmstat", proc_show_vmstat, 1),
 	PROC_END,
 };
@@ -204,7 +206,7 @@ static const struct proc_entry huge_page_entries[] = {
 };
 
 static const struct proc_entry top_entries[] = {
-	PROC_DIR_OF("block", .children = NULL),
+	PROC_EMPTY_DIR("block"),
 	PROC_DIR("bus", PROC_DIR("cpu", PROC_DIR_OF("devices", .series = &bus_cpus)),
 		 PROC_DIR("event_source",
 			  PROC_DIR("devices",
@@ -213,17 +215,23 @@ static const struct proc_entry top_entries[] = {
 			  PROC_DIR("devices",
 				   PROC_LINK("node0",
 					     .text = "../../../devices/system/node/node0")))),
-	PROC_DIR("class", PROC_DIR_OF("net", .series = &proc_interface_links)),
-	PROC_DIR("dev", PROC_DIR_OF("block", .children = NULL),
-		 PROC_DIR_OF("char", .children = NULL)),
-	PROC_DIR("devices", PROC_DIR("software", PROC_TEXT("type", "1")),
+	PROC_DIR("class", PROC_EMPTY_DIR("block"),
+		 PROC_DIR_OF("net", .series = &proc_interface_links),
+		 PROC_EMPTY_DIR("power_supply"), PROC_EMPTY_DIR("thermal")),
+	PROC_DIR("dev", PROC_EMPTY_DIR("block"), PROC_EMPTY_DIR("char")),
+	PROC_DIR("devices",
+		 PROC_DIR("software", PROC_LINK("subsystem", .text = "../../bus/event_source"),
+			  PROC_TEXT("type", "1"), PROC_EMPTY("uevent")),
 		 PROC_DIR("system",
 			  PROC_DIR_OF("cpu", .children = all_cpus_entries, .series = &cpus),
 			  PROC_DIR_OF("node", .children = node_entries)),
 		 PROC_DIR("virtual", PROC_DIR_OF("net", .series = &proc_interfaces))),
-	PROC_DIR("fs", PROC_DIR_OF("cgroup", .children = NULL)),
-	PROC_DIR("kernel", PROC_DIR("mm", PROC_DIR_OF("transparent_hugepage",
-						      .children = huge_page_entries))),
+	PROC_DIR("fs", PROC_EMPTY_DIR("cgroup")),
+	PROC_DIR(
+		"kernel", PROC_TEXT("address_bits", "64"), PROC_TEXT("cpu_byteorder", "little"),
+		PROC_TEXT("fscaps", "1"),
+		PROC_DIR("mm", PROC_DIR_OF("transparent_hugepage", .children = huge_page_entries))),
+	PROC_EMPTY_DIR("module"),
 	PROC_END,
 };
 
@@ -232,5 +240,8 @@ long sysfs_make(const struct mount_request *request, struct inode **root)
 	static const struct filesystem_ops type = { "sysfs", SYSFS_MAGIC,
 						    .release = proc_tree_release };
 	static const struct proc_entry top = PROC_DIR_OF("", .children = top_entries);
+	if (request->caller &&
+	    !cred_capable_in(request->cred, task_current()->ns->net->owner, CAP_SYS_ADMIN))
+		return -EPERM;
 	return proc_tree_new(request->account, &type, &top, NULL, root);
 }

@@ -5,6 +5,8 @@
 
 // What both /proc/PID and /proc/PID/task/TID hold, and the series of /proc/PID.
 extern const struct proc_series proc_processes;
+MUST_USE long procfs_of_options(struct account *account, struct pid_ns *ns,
+				struct proc_options options, struct inode **root);
 // /proc/sys.
 extern const struct proc_entry proc_sysctls[];
 
@@ -39,7 +41,7 @@ proc_show proc_show_config;
 proc_show proc_show_stat, proc_show_statm, proc_show_status, proc_show_limits, proc_show_io;
 
 // sched.c
-proc_show proc_show_sched, proc_show_schedstat, proc_show_syscall, proc_show_wchan;
+proc_show proc_show_sched, proc_show_schedstat, proc_show_syscall, proc_show_wchan, proc_show_stack;
 
 // meminfo.c. With the argument 1, each is about the NUMA node.
 proc_show proc_show_meminfo, proc_show_vmstat, proc_show_numastat, proc_show_zoneinfo,

@@ -347,7 +347,24 @@ static long jump_to_namespace(const struct proc_view *view, struct path *out)
 	PROC_LINK(name, .inspects = true, .argument = (kind), .show = show_namespace, \
 		  .jump = jump_to_namespace)
 
+static const struct proc_entry namespace_entries[] = {
+	NAMESPACE("cgroup", NS_CGROUP),
+	NAMESPACE("ipc", NS_IPC),
+	NAMESPACE("mnt", NS_MOUNT),
+	NAMESPACE("net", NS_NET),
+	NAMESPACE("pid", NS_PID),
+	NAMESPACE("pid_for_children", NS_PID_FOR_CHILDREN),
+	NAMESPACE("user", NS_USER),
+	NAMESPACE("uts", NS_UTS),
+	PROC_END,
+};
+
+// No security module gives labels, so each read or write is refused.
+#define LABEL(name) PROC_ENTRY(name, S_IFREG | 0666)
+
 static const struct proc_entry task_entries[] = {
+	PROC_DIR("attr", LABEL("current"), LABEL("exec"), LABEL("fscreate"), LABEL("keycreate"),
+		 PROC_ENTRY("prev", S_IFREG | 0444), LABEL("sockcreate")),
 	PROC_FILE("auxv", 0400, proc_show_auxv, .inspects = true, .seeks_by_size = true),
 	PROC_FILE("cgroup", 0444, show_cgroup),
 	{ "clear_refs", S_IFREG | 0200, .store = proc_clear_refs },
@@ -371,10 +388,7 @@ static const struct proc_entry task_entries[] = {
 	PROC_FILE("mounts", 0444, show_mounts, .follows_mounts = true,
 		  .argument = MOUNT_FORMAT_MOUNTS),
 	PROC_DIR_OF("net", .children = proc_net_tables),
-	PROC_DIR("ns", NAMESPACE("cgroup", NS_CGROUP), NAMESPACE("ipc", NS_IPC),
-		 NAMESPACE("mnt", NS_MOUNT), NAMESPACE("net", NS_NET), NAMESPACE("pid", NS_PID),
-		 NAMESPACE("pid_for_children", NS_PID_FOR_CHILDREN), NAMESPACE("user", NS_USER),
-		 NAMESPACE("uts", NS_UTS)),
+	{ "ns", S_IFDIR | 0511, .children = namespace_entries },
 	PROC_FILE("numa_maps", 0444, proc_show_numa_maps, .inspects = true),
 	PROC_FILE("oom_adj", 0644, show_old_oom_adjustment, .store = store_old_oom_adjustment,
 		  .seeks_by_size = true),
@@ -390,6 +404,7 @@ static const struct proc_entry task_entries[] = {
 	PROC_FILE("setgroups", 0644, show_setgroups, .store = store_setgroups),
 	PROC_FILE("smaps", 0444, proc_show_smaps, .inspects = true),
 	PROC_FILE("smaps_rollup", 0444, proc_show_smaps_rollup, .inspects = true),
+	PROC_FILE("stack", 0400, proc_show_stack, .inspects = true),
 	PROC_FILE("stat", 0444, proc_show_stat),
 	PROC_FILE("statm", 0444, proc_show_statm),
 	PROC_FILE("status", 0444, proc_show_status),
@@ -418,7 +433,8 @@ static long next_process(const struct proc_view *directory, long from)
 	GUARD(&tasks_lock);
 	for (struct task *task; (task = task_from_locked(directory->ns, (pid_t)from)); from++) {
 		from = pid_number(task->pid, directory->ns);
-		if (task->pid == task->process->pid)
+		if (task->pid == task->process->pid &&
+		    !proc_hides_locked(directory, task, HIDE_DIRECTORIES))
 			return from;
 	}
 	return -1;
@@ -429,7 +445,9 @@ static long task_directory_mode(const struct proc_view *directory, long number)
 {
 	GUARD(&tasks_lock);
 	const struct pid *pid = pid_find_locked(directory->ns, (pid_t)number);
-	return pid && pid->task ? 0555 : -ENOENT;
+	return pid && pid->task && !proc_hides_locked(directory, pid->task, HIDE_DIRECTORIES)
+		       ? 0555
+		       : -ENOENT;
 }
 
 static const struct proc_entry only_thread_entries[] = {
@@ -448,6 +466,7 @@ static const struct proc_series threads = {
 static const struct proc_entry only_process_entries[] = {
 	PROC_FILE("coredump_filter", 0644, proc_show_dump_filter, .store = proc_store_dump_filter),
 	{ "map_files", S_IFDIR | 0500, .inspects = true, .series = &proc_mapped_files },
+	PROC_FILE("mountstats", 0400, show_mounts, .argument = MOUNT_FORMAT_MOUNTSTATS),
 	PROC_DIR_OF("task", .series = &threads),
 	PROC_FILE("timers", 0444, show_timers, .inspects = true),
 	PROC_FILE("timerslack_ns", 0666, show_timer_slack, .store = store_timer_slack),

@@ -1,6 +1,9 @@
 #include "sentry/system/load.h"
 
+#include <math.h>
+
 #include "fs/goferfs/client.h"
+#include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
 #include "sentry/system/usage.h"
 #include "sentry/task/cgroup.h"
@@ -8,8 +11,8 @@
 
 #define MEMORY_MAX_AGE (100 * MILLISECOND)
 
-// What remains after a second of an average over 10 seconds, and over 1, 5 and 15 minutes.
-static const double decays[LOAD_AVERAGES + 1] = { 0.904837, 0.983471, 0.996672, 0.998890 };
+static const int load_windows[LOAD_AVERAGES] = { 60, 300, 900 };
+const int pressure_windows[LOAD_AVERAGES] = { 10, 60, 300 };
 
 // Visits the tasks of one container. Its pid namespace may hold those of others too.
 #define CGROUP_FOR_EACH_LOCKED(item, t)             \
@@ -53,6 +56,19 @@ struct usage usage_count(const struct task *t)
 	return usage_measure(t);
 }
 
+size_t descriptors_count(const struct task *t)
+{
+	size_t count = 0;
+	pid_t number = 0;
+	for (struct task *task; (task = task_next(t, &number, false)); task_put(task)) {
+		GUARD(&tasks_lock);
+		if (task->fds && task->process->threads.first == &task->thread_node)
+			for (int fd = 0; (fd = fd_next(task->fds, fd)) >= 0; fd++)
+				count++;
+	}
+	return count;
+}
+
 int64_t task_run_delay(struct task *task)
 {
 	pid_t stub;
@@ -83,12 +99,10 @@ static int64_t delay_since(const struct task *t, int64_t then, int64_t now)
 	return sum;
 }
 
-static void average_in(double *average, double sample, double decay, int64_t seconds)
+// Over `window` seconds.
+static void average_in(double *average, double sample, int64_t seconds, int window)
 {
-	double remains = 1;
-	for (; seconds; seconds >>= 1, decay *= decay)
-		remains *= seconds & 1 ? decay : 1;
-	*average = *average * remains + sample * (1 - remains);
+	*average = sample + (*average - sample) * exp(-(double)seconds / window);
 }
 
 // Nothing samples the run queue. The load since the last look is the time that tasks ran or waited
@@ -113,8 +127,8 @@ static void load_update(const struct task *t)
 	double runnable = waiting + (double)MAX(busy_ns - load->busy_ns, 0L) / span;
 	double stalled = MIN(waiting / MAX(MIN(runnable, (double)machine.cpus), 1.0), 1.0);
 	for (int i = 0; i < LOAD_AVERAGES; i++) {
-		average_in(&load->runnable[i], runnable, decays[i + 1], seconds);
-		average_in(&load->stalled[i], stalled, decays[i], seconds);
+		average_in(&load->runnable[i], runnable, seconds, load_windows[i]);
+		average_in(&load->stalled[i], stalled, seconds, pressure_windows[i]);
 	}
 	load->busy_ns = busy_ns;
 	load->stalled_ns += (int64_t)(stalled * span);
@@ -162,7 +176,9 @@ struct memory_use memory_measure(const struct task *t)
 		if (now < t->container->memory_expires)
 			return t->container->memory;
 	}
-	struct memory_use use = { .kernel = t->account->used,
+	uint64_t held = t->account->used, files = t->account->used_for[USE_FILE_DATA];
+	struct memory_use use = { .shared = files,
+				  .kernel = (held - MIN(files, held)) / ABI_PAGE * ABI_PAGE,
 				  .total = machine_memory_within(limits_of(t)) };
 	pid_t number = 0;
 	for (struct mm *mm; (mm = mm_next(t, &number)); mm_put(mm)) {

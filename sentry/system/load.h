@@ -6,6 +6,8 @@
 
 struct mm;
 
+extern const int pressure_windows[LOAD_AVERAGES]; // in seconds
+
 struct activity {
 	size_t tasks, running;
 	uint64_t forks;
@@ -16,6 +18,7 @@ struct activity activity_measure(const struct task *t);
 struct usage usage_measure(const struct task *t);
 // The same, once the host has been asked for their counts.
 struct usage usage_count(const struct task *t);
+size_t descriptors_count(const struct task *t);
 
 // As the host counts them for the stub; zero if that has gone. Each asks the gofer.
 int64_t task_run_delay(struct task *task);

@@ -78,7 +78,7 @@ struct cgroup {
 // In bytes, and at most a tenth of a second old.
 struct memory_use {
 	uint64_t anonymous, mapped_files, shared, page_tables, locked, committed;
-	uint64_t kernel; // the Sentry's heap, unmapped tmpfs files included
+	uint64_t kernel; // the Sentry's heap, but for file data, which is shared
 	uint64_t total, used, free;
 };
 

@@ -68,14 +68,12 @@ class Views(SandboxTest):
     def test_a_nested_proc_does_not_get_around_read_only_settings(self):
         output = self.shell(
             """
-            for name in kernel/core_pattern kernel/msgmni fs/pipe-max-size; do
-                unshare -Urpf --mount-proc sh -c "echo 8192 >/proc/sys/$name || echo refused"
-            done 2>/dev/null
-            unshare -Urpfi --mount-proc sh -c 'cd /proc/sys/kernel; echo 7 >msgmni; cat msgmni'
+            nested() { unshare -Urpf --mount-proc echo mounted 2>/dev/null || echo refused; }
+            nested; mount --bind -r /proc/sys /proc/sys; nested
             """,
             flags=["--user", "0"],
         )
-        self.assertEqual(output.split(), ["refused"] * 3 + ["7"])
+        self.assertEqual(output.split(), ["mounted", "refused"])
 
     def test_root_sees_no_frame_and_no_cache_of_the_hosts_files(self):
         script = """if True:

@@ -1,6 +1,7 @@
 // /proc and /sys.
 #include <dirent.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <linux/magic.h>
 #include <poll.h>
 #include <pthread.h>
@@ -313,6 +314,162 @@ static void io_counts_bytes(void **state)
 	assert_int_equal(number_after("/proc/self/io", "wchar:") - before, 5);
 }
 
+static void *write_seven_bytes(void *unused)
+{
+	write_file("/dev/null", "1234567");
+	return (void *)number_after("/proc/thread-self/io", "wchar:");
+}
+
+static void write_three_bytes(void)
+{
+	write_file("/dev/null", "123");
+}
+
+static void io_sums_threads_and_reaped_children(void **state)
+{
+	long whole = number_after("/proc/self/io", "wchar:");
+	long own = number_after("/proc/thread-self/io", "wchar:");
+	pthread_t thread;
+	void *its;
+	assert_int_equal(pthread_create(&thread, NULL, write_seven_bytes, NULL), 0);
+	assert_int_equal(pthread_join(thread, &its), 0);
+	assert_int_equal((long)its, 7);
+	assert_in_child(write_three_bytes);
+	assert_int_equal(number_after("/proc/self/io", "wchar:") - whole, 10);
+	assert_int_equal(number_after("/proc/thread-self/io", "wchar:"), own);
+}
+
+static void io_counts_what_goes_to_a_disk(void **state)
+{
+	static const char block[1 << 16];
+	struct statfs fs;
+	assert_ok(statfs(".", &fs));
+	if (fs.f_type == TMPFS_MAGIC)
+		skip_because("the directory is in memory");
+	long before = number_after("/proc/self/io", "\nwrite_bytes:");
+	int file = assert_ok(creat("file", 0600));
+	assert_int_equal(write(file, block, sizeof block), sizeof block);
+	close(file);
+	assert_true(number_after("/proc/self/io", "\nwrite_bytes:") - before >= (long)sizeof block);
+}
+
+static long try_write(const char *path, const char *text)
+{
+	return write(assert_ok(open(path, O_WRONLY)), text, strlen(text));
+}
+
+static void keep_the_login(void)
+{
+	assert_string_equal(read_file("/proc/self/loginuid"), "77");
+	assert_ok(setuid(1));
+	assert_ok(prctl(PR_SET_DUMPABLE, 1));
+	assert_errno(try_write("/proc/self/loginuid", "1"), EPERM);
+}
+
+AS_ROOT_IN_CHILD(a_login_begins_a_session_that_children_keep)
+{
+	if (access("/proc/self/loginuid", F_OK) < 0 ||
+	    number_after("/proc/self/loginuid", "") != UINT32_MAX)
+		skip_because("the caller has logged in, or there is no auditing");
+	assert_string_equal(read_file("/proc/self/sessionid"), "4294967295");
+	assert_errno(try_write("/proc/self/loginuid", "x"), EINVAL);
+	assert_errno(try_write(text_of("/proc/%d/loginuid", getppid()), "77"), EPERM);
+	assert_ok(try_write("/proc/self/loginuid", "77"));
+	assert_string_not_equal(read_file("/proc/self/sessionid"), "4294967295");
+	assert_in_child(keep_the_login);
+}
+
+static void own_mounts_or_skip(int more)
+{
+	if (unshare(CLONE_NEWNS | more) < 0)
+		skip_because("cannot make namespaces");
+	assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+}
+
+static const struct covering {
+	const char *type, *covered;  // with a mount
+	unsigned long flags, wanted; // of the old mount, and of the new
+	bool is_refused;
+} coverings[] = {
+	{ "proc" },
+	{ "proc", "/proc/meminfo", .is_refused = true },
+	{ "proc", "/proc/sys", .is_refused = true },
+	{ "proc", NULL, MS_RDONLY, 0, .is_refused = true },
+	{ "proc", NULL, MS_RDONLY, MS_RDONLY },
+	{ "proc", NULL, MS_NOATIME, 0, .is_refused = true },
+	{ "sysfs", "/sys/fs/cgroup" },
+	{ "sysfs", "/sys/kernel", .is_refused = true },
+}, *covering;
+
+static void mount_afresh(void)
+{
+	int context = assert_ok(fsopen(covering->type, 0));
+	assert_ok(fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0));
+	if (covering->is_refused) {
+		assert_errno(fsmount(context, 0, 0), EPERM);
+		assert_errno(mount("new", "/tmp", covering->type, covering->wanted, NULL), EPERM);
+		return;
+	}
+	assert_ok(mount("new", "/tmp", covering->type, covering->wanted, NULL));
+	if (covering->wanted & MS_RDONLY)
+		assert_errno(mount(NULL, "/tmp", NULL, MS_REMOUNT | MS_BIND, NULL), EPERM);
+}
+
+// In a root that has one mount of each kind, since any that is in full view would do.
+static void cover_and_mount_afresh(void)
+{
+	own_mounts_or_skip(CLONE_NEWNET);
+	assert_ok(mount("root", "/tmp", "tmpfs", 0, NULL));
+	assert_ok(chdir("/tmp") ?: mkdir("proc", 0) ?: mkdir("sys", 0) ?: mkdir("tmp", 0755));
+	assert_ok(mount("proc", "proc", "proc", covering->flags, NULL));
+	assert_ok(mount("sysfs", "sys", "sysfs", 0, NULL));
+	assert_ok(syscall(SYS_pivot_root, ".", ".") ?: umount2(".", MNT_DETACH) ?: chdir("/"));
+	if (covering->covered)
+		assert_ok(mount(covering->covered, covering->covered, NULL, MS_BIND, NULL));
+	own_mounts_or_skip(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET);
+	assert_in_child(mount_afresh);
+}
+
+static void a_fresh_mount_reveals_nothing_to_a_user_namespace(void **state)
+{
+	skip_unless_root();
+	for (size_t i = 0; i < sizeof coverings / sizeof *coverings; i++) {
+		covering = &coverings[i];
+		assert_in_child(cover_and_mount_afresh);
+	}
+}
+
+IN_CHILD(sysfs_is_for_the_owner_of_the_network)
+{
+	own_mounts_or_skip(CLONE_NEWUSER);
+	assert_errno(mount("sysfs", "/tmp", "sysfs", MS_RDONLY, NULL), EPERM);
+}
+
+AS_ROOT_IN_CHILD(mount_options_hide_the_processes_of_others)
+{
+	own_mounts_or_skip(0);
+	assert_ok(mount("tmp", "/tmp", "tmpfs", 0, NULL) ?: chdir("/tmp"));
+	const char *const options[] = { "hidepid=1", "hidepid=invisible,subset=pid",
+					"hidepid=2,gid=1", "gid=1,hidepid=4" };
+	for (int i = 0; i < 4; i++)
+		assert_ok(mkdir(text_of("%d", i), 0)
+				  ?: mount("proc", text_of("%d", i), "proc", 0, options[i]));
+	assert_errno(mount("proc", "0", "proc", 0, "hidepid=3"), EINVAL);
+	assert_errno(mount("proc", "0", "proc", 0, "other"), EINVAL);
+	assert_non_null(strstr(read_file("/proc/mounts"), ",gid=1,hidepid=invisible 0 0\n"));
+	assert_non_null(strstr(read_file("/proc/self/mountstats"),
+			       "device proc mounted on /tmp/3 with fstype proc\n"));
+	assert_ok(setgid(1) ?: setgroups(0, NULL) ?: setuid(1));
+	assert_errno(open("0/1/stat", O_RDONLY), EPERM);
+	assert_errno(open("1/1/stat", O_RDONLY), ENOENT);
+	assert_ok(open("2/1/stat", O_RDONLY));
+	assert_errno(open("3/1/stat", O_RDONLY), ENOENT);
+	assert_int_equal(count_entries("0", "1"), 1);
+	assert_int_equal(count_entries("1", "1"), 0);
+	assert_ok(open("1/self/stat", O_RDONLY));
+	assert_errno(open("1/meminfo", O_RDONLY), ENOENT);
+}
+
 AS_ROOT_IN_CHILD(other_users_see_only_the_public_files)
 {
 	pid_t root = getppid();
@@ -406,6 +563,7 @@ static void mapped_files_are_listed_as_links(void **state)
 static void a_waiting_task_shows_its_syscall(void **state)
 {
 	static int word;
+	assert_memory_equal(read_file("/proc/self/syscall"), "0 0x", 4); // read
 	pid_t child = fork_child();
 	if (!child)
 		for (;;)
@@ -466,6 +624,12 @@ int main(int argc, char **argv)
 		cmocka_unit_test(mountinfo_tells_of_changes),
 		cmocka_unit_test(a_file_opened_before_giving_up_root_still_reads),
 		cmocka_unit_test(io_counts_bytes),
+		cmocka_unit_test(io_sums_threads_and_reaped_children),
+		TEST_ON_(io_counts_what_goes_to_a_disk, overlay),
+		cmocka_unit_test(a_login_begins_a_session_that_children_keep),
+		cmocka_unit_test(a_fresh_mount_reveals_nothing_to_a_user_namespace),
+		cmocka_unit_test(sysfs_is_for_the_owner_of_the_network),
+		cmocka_unit_test(mount_options_hide_the_processes_of_others),
 		cmocka_unit_test(other_users_see_only_the_public_files),
 		cmocka_unit_test(the_machine_is_described_alike_everywhere),
 		cmocka_unit_test(mapped_files_are_listed_as_links),
