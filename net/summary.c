@@ -175,6 +175,18 @@ static void show_routes(const struct net_ns *ns, bool v4, struct text *out)
 		}
 }
 
+// Linux has a route to each of its own IPv6 addresses.
+static void show_local_routes(const struct net_ns *ns, struct text *out)
+{
+	LIST_FOR_EACH(entry, &ns->addresses, struct interface_address, node) {
+		if (ip_is_v4(entry->address))
+			continue;
+		show_ipv6(out, entry->address);
+		text_printf(out, " 80 %032d 00 %032d 00000000 00000002 00000000 %08x %8s\n", 0, 0,
+			    RTF_LOCAL | RTF_NONEXTHOP | RTF_UP, entry->interface->name);
+	}
+}
+
 static void show_arp(const struct net_ns *ns, struct text *out)
 {
 	text_printf(
@@ -266,6 +278,7 @@ static void show_local_leaves(const struct net_ns *ns, struct text *out)
 struct census {
 	size_t sockets, tcp, established, orphaned;
 	size_t tcp_in_use, udp_in_use, raw_in_use; // of one family
+	size_t tcp_bytes, udp_bytes;
 };
 
 static struct census take_census(struct net_ns *ns, int family)
@@ -278,9 +291,12 @@ static struct census take_census(struct net_ns *ns, int family)
 		census.tcp_in_use += inet_is_listed(inet, family, IPPROTO_TCP);
 		census.udp_in_use += inet_is_listed(inet, family, IPPROTO_UDP);
 		census.raw_in_use += inet_is_listed(inet, family, IPPROTO_RAW);
+		struct socket_summary queued = inet_summary(inet);
+		census.udp_bytes += inet->socket.type == SOCK_DGRAM ? queued.unread : 0;
 		if (inet->socket.type != SOCK_STREAM)
 			continue;
 		const struct tcp_socket *tcp = tcp_of(&inet->socket);
+		census.tcp_bytes += tcp->state == TCP_LISTEN ? 0 : queued.unread + queued.unsent;
 		census.tcp++;
 		census.established += tcp->state == TCP_ESTABLISHED || tcp->state == TCP_CLOSE_WAIT;
 		census.orphaned += !tcp->owned && !tcp->listener;
@@ -293,18 +309,25 @@ static struct census take_census(struct net_ns *ns, int family)
 
 static void show_census(struct net_ns *ns, enum net_table table, struct text *out)
 {
-	struct census c = take_census(ns, table == NET_TABLE_SOCKSTAT6 ? AF_INET6 : AF_INET);
-	if (table == NET_TABLE_SNMP)
+	bool v4 = table != NET_TABLE_SOCKSTAT6;
+	struct census c = take_census(ns, v4 ? AF_INET : AF_INET6);
+	if (table == NET_TABLE_SNMP) {
 		snmp_show_locked(ns, c.established, out);
-	else if (table == NET_TABLE_SOCKSTAT6)
+		return;
+	}
+	if (v4)
+		text_printf(
+			out,
+			"sockets: used %zu\nTCP: inuse %zu orphan %zu tw %zu alloc %zu mem %zu\n"
+			"UDP: inuse %zu mem %zu\nRAW: inuse %zu\n",
+			c.sockets, c.tcp_in_use, c.orphaned, ns->time_wait_count, c.tcp,
+			(c.tcp_bytes + ABI_PAGE - 1) / ABI_PAGE, c.udp_in_use,
+			(c.udp_bytes + ABI_PAGE - 1) / ABI_PAGE, c.raw_in_use);
+	else
 		text_printf(out, "TCP6: inuse %zu\nUDP6: inuse %zu\nRAW6: inuse %zu\n",
 			    c.tcp_in_use, c.udp_in_use, c.raw_in_use);
-	else
-		text_printf(out,
-			    "sockets: used %zu\nTCP: inuse %zu orphan %zu tw %zu alloc %zu mem 0\n"
-			    "UDP: inuse %zu mem 0\nRAW: inuse %zu\n",
-			    c.sockets, c.tcp_in_use, c.orphaned, ns->time_wait_count, c.tcp,
-			    c.udp_in_use, c.raw_in_use);
+	size_t bytes = 0, reassemblies = ip_count_reassemblies(ns, v4, &bytes);
+	text_printf(out, "FRAG%s: inuse %zu memory %zu\n", v4 ? "" : "6", reassemblies, bytes);
 }
 
 void net_table_show(struct net_ns *ns, enum net_table table, const struct cred *reader,
@@ -346,4 +369,6 @@ void net_table_show(struct net_ns *ns, enum net_table table, const struct cred *
 		show_unix(ns, out);
 	else
 		show_inet(ns, kinds[table].family, kinds[table].protocol, reader, out);
+	if (table == NET_TABLE_IPV6_ROUTE)
+		show_local_routes(ns, out);
 }

@@ -64,6 +64,18 @@ void ip_forget_fragments(struct net_ns *ns)
 		abandon(ns, reassembly);
 }
 
+size_t ip_count_reassemblies(const struct net_ns *ns, bool v4, size_t *bytes)
+{
+	size_t count = 0;
+	LIST_FOR_EACH(reassembly, &ns->reassemblies, struct reassembly, node)
+		if (packet_is_v4(LIST_FIRST_ITEM(&reassembly->fragments, struct packet, node)) ==
+		    v4) {
+			count++;
+			*bytes += reassembly->cost;
+		}
+	return count;
+}
+
 static struct reassembly *find_or_start(struct net_ns *ns, const struct packet *fragment)
 {
 	LIST_FOR_EACH(reassembly, &ns->reassemblies, struct reassembly, node) {

@@ -221,6 +221,8 @@ MUST_USE long ip_fragment(struct net_ns *ns, const struct packet *packet, unsign
 			  packet_taker *take, void *context);
 // Gives the whole packet once this fragment completes it.
 struct packet *ip_reassemble(struct net_ns *ns, const struct packet *fragment);
+// How many packets of one version are being reassembled. Adds what they cost to *bytes.
+size_t ip_count_reassemblies(const struct net_ns *ns, bool v4, size_t *bytes);
 void ip_forget_fragments(struct net_ns *ns);
 
 // icmp.c

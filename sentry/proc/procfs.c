@@ -136,7 +136,7 @@ static long show_interrupts(const struct proc_view *view, struct text *out)
 	static const char *const kinds[] = { "HI",	 "TIMER",   "NET_TX", "NET_RX",	 "BLOCK",
 					     "IRQ_POLL", "TASKLET", "SCHED",  "HRTIMER", "RCU" };
 	bool is_soft = view->entry->argument;
-	text_printf(out, "%*s", is_soft ? 20 : 11, "");
+	text_printf(out, "%*s", is_soft ? 20 : 12, "");
 	for (int cpu = 0; cpu < machine.cpus; cpu++)
 		text_printf(out, "CPU%-8d", cpu);
 	for (size_t i = 0; is_soft && i < ARRAY_SIZE(kinds); i++) {

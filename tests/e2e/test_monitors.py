@@ -44,3 +44,12 @@ class Monitors(SandboxTest):
             head -c 8 /proc/net/softnet_stat"""
         expected = "2\nIcmpMsg: InType3 OutType3\nIcmpMsg: 1 1\n00000002"
         self.assertEqual(self.shell(script), expected)
+
+    def test_what_sockets_hold_is_counted_in_pages(self):
+        script = """if True:
+            import socket
+            server = socket.create_server(("127.0.0.1", 0))
+            client = socket.create_connection(server.getsockname())
+            client.sendall(bytes(40000))
+            print(open("/proc/net/sockstat").readlines()[1].split()[-1])"""
+        self.assertGreaterEqual(int(self.output("python3", "-c", script)), 10)

@@ -193,6 +193,8 @@ static void list_a_listener(void)
 	assert_non_null(strstr(read_file("/proc/net/tcp"), " 0: 0100007F:1234 00000000:0000 0A "));
 	assert_non_null(strstr(read_file("/proc/net/sockstat"), "\nTCP: inuse 1 "));
 	assert_non_null(strstr(read_file("/proc/net/sockstat6"), "TCP6: inuse 0\n"));
+	assert_non_null(strstr(read_file("/proc/net/sockstat"), "\nFRAG: inuse 0 memory 0\n"));
+	assert_non_null(strstr(read_file("/proc/net/ipv6_route"), " 80200001       lo\n"));
 	struct inet_diag_req_v2 query = { AF_INET, IPPROTO_TCP, .idiag_states = UINT32_MAX };
 	const struct inet_diag_msg *found = NLMSG_DATA(
 		ask(NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &query, sizeof query));
