@@ -7,9 +7,8 @@
 // - A directory with a few misses gets its listing, which answers every miss.
 // - In a scan of attributes, the names that follow in the listing get theirs.
 // - The use of a file adds those that were used after it last time, and in a scan an open adds
-// those
-//   that follow in the listing. Each takes from a credit, which grows with the files that the stub
-//   uses alone.
+//   those that follow in the listing. Each takes from a credit, which grows with the files that the
+//   stub uses alone.
 #include "base/text.h"
 #include "fs/vfs/view_internal.h"
 
@@ -21,6 +20,7 @@ enum {
 	USES_PER_CROSSING = 2,
 
 	SCAN_STREAK = 8,
+	STATUS_STREAK = 3,
 	STATUSES_AHEAD_MAX = 256,
 	USES_AHEAD_MAX = 32,
 };
@@ -70,12 +70,19 @@ static size_t count_status(const struct lesson *lesson, view_ref ref)
 	struct shown *dir = shown_of(lesson->view, ref);
 	if (!dir || dir->is_too_long)
 		return 0;
+	// A few names that are asked for again in each epoch, as in /usr/bin, make no scan.
+	if (dir->statuses_epoch != lesson->epoch)
+		dir->statuses = 0;
+	dir->statuses_epoch = lesson->epoch;
 	// Whoever lists a directory and then asks about a name tends to ask about more.
 	size_t earned = ++dir->statuses * (size_t)STATUSES_PER_CROSSING * (dir->was_listed ? 4 : 1);
-	if (streak >= SCAN_STREAK)
+	// A scan of a tree goes on in each directory. But a shell that searches its path has long
+	// streaks too, and a wrong guess costs most in a long directory.
+	size_t length = likely_length_locked(dir);
+	if (streak >= SCAN_STREAK && (dir->was_listed || length <= STATUSES_AHEAD_MAX))
 		earned = MAX(earned, (size_t)streak * STATUSES_PER_CROSSING);
 	earned >>= dir->entry->data.at ? 0 : dir->backoff;
-	if (earned < MIN(likely_length_locked(dir), (size_t)STATUSES_AHEAD_MAX))
+	if (earned < MIN(length, (size_t)STATUSES_AHEAD_MAX))
 		return 0;
 	dir->statuses = 0;
 	return MIN(earned, (size_t)STATUSES_AHEAD_MAX);
@@ -135,9 +142,10 @@ static bool find_successor(const struct lesson *lesson, view_ref ref, struct suc
 	const struct view_entry *entry = next->entry;
 	out->ref = shown_ref(next);
 	out->dir = shown_ref(next->parent);
-	out->was_opened = next->was_opened;
-	out->is_ready = next->was_opened ? is_openable(lesson, entry) || next->is_too_long
-					 : !lacks_status(lesson, NULL, entry, 0);
+	// A scan of attributes, as by git or make, passes many files that were once opened.
+	out->was_opened = next->was_opened && lesson->question->habits->streak < STATUS_STREAK;
+	out->is_ready = out->was_opened ? is_openable(lesson, entry) || next->is_too_long
+					: !lacks_status(lesson, NULL, entry, 0);
 	out->name_len = entry->name_len;
 	memcpy(out->name, view_at(lesson->view->header, entry->name), out->name_len);
 	return true;

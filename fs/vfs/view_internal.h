@@ -72,6 +72,7 @@ struct shown {
 	uint8_t depth;
 	// For view_ahead.c.
 	uint8_t backoff; // how often its data was revoked
+	int64_t statuses_epoch; // in which those were counted
 	uint32_t misses, statuses, opens;
 	bool was_opened;
 	view_ref next_used; // after this one, last time
