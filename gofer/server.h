@@ -5,7 +5,7 @@
 #include "gofer/gofer.h"
 
 // Newer than our headers.
-enum { HOST_CACHESTAT = 451 };
+enum { HOST_CACHESTAT = 451, HOST_LISTXATTRAT = 465 };
 #define HOST_PAGEMAP_SCAN 0xc0606610
 
 // Fixed before the first request.

@@ -7,8 +7,10 @@
 // neither.
 #include "gofer/xattr.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #include "base/acl.h"
 #include "base/cred.h"
@@ -46,15 +48,29 @@ void xattr_read_text(hostfd at, const char *name, const char *attribute, char *o
 	out[MAX((*name ? lgetxattr : getxattr)(path, attribute, out, size - 1), 0L)] = 0;
 }
 
+// The way through /proc costs more than the rest, and since Linux 6.13 only an O_PATH descriptor of
+// a file needs it.
+static long list_names(const struct statx *status, hostfd at, const char *name,
+		       char out[static USUAL_LIST_SIZE])
+{
+	long len = HOST(syscall(HOST_LISTXATTRAT, at.raw,
+				!*name && S_ISDIR(status->stx_mode) ? "." : name,
+				AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, out, USUAL_LIST_SIZE));
+	if (len >= 0)
+		return len;
+	UNZEROED char path[PATH_SIZE];
+	path_of(at, name, path);
+	return HOST((*name ? llistxattr : listxattr)(path, out, USUAL_LIST_SIZE));
+}
+
 uint8_t xattrs_lacking(const struct statx *status, hostfd at, const char *name)
 {
 	if (S_ISLNK(status->stx_mode))
 		return UINT8_MAX;
 	if (!S_ISDIR(status->stx_mode) && !looks_at_files)
 		return (uint8_t)~served_bits() | GOFER_XATTR_DEFAULT_ACL;
-	UNZEROED char path[PATH_SIZE], names[USUAL_LIST_SIZE + 1];
-	path_of(at, name, path);
-	long len = HOST((*name ? llistxattr : listxattr)(path, names, USUAL_LIST_SIZE));
+	UNZEROED char names[USUAL_LIST_SIZE + 1];
+	long len = list_names(status, at, name, names);
 	if (len < 0)
 		return len == -EOPNOTSUPP ? UINT8_MAX : (uint8_t)~served_bits();
 	names[len] = 0;
