@@ -23,6 +23,8 @@ MUST_USE long goferfs_open_socket(struct inode *inode, enum gofer_op op, int typ
 
 // How many descriptors of closed files may be kept, by all exports together. Call it at the start.
 void goferfs_allow_descriptors(size_t count);
+// Closes those. True if there were any.
+bool close_idle_descriptors(void);
 
 // How many names guests have removed, in all exports, of files that they had not made.
 long goferfs_removal_count(void);

@@ -301,8 +301,6 @@ void idle_leave_locked(struct node *node);
 void node_close_idle(struct node *node);
 // For a descriptor that has just come. Makes room if the table is nearly full.
 void idle_give_way_to(hostfd fd);
-// True if that closed any.
-bool close_idle_descriptors(void);
 
 // follow.c
 // False unless the directory is followed. Then the reports from before `serial` have been read, or

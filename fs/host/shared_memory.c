@@ -20,6 +20,17 @@ struct shared_memory {
 static struct mutex all_lock = MUTEX_INIT(RANK_LEAF);
 static struct list all;
 static _Atomic int ring_count;
+static size_t descriptors_max = SIZE_MAX;
+
+void shared_memory_allow_descriptors(size_t count)
+{
+	descriptors_max = count;
+}
+
+bool shared_memory_may_keep(hostfd fd)
+{
+	return (size_t)fd.raw < descriptors_max;
+}
 
 static void forget(struct host_file *file)
 {
@@ -39,7 +50,12 @@ long shared_memory_new(struct account *account, const char *name, size_t size,
 	SCRATCH struct shared_memory *memory = NEW(account, struct shared_memory);
 	if (!memory)
 		return -ENOMEM;
-	TRY(host_memfd(name, size, &memory->file.fd));
+	OWNED_FD fd = HOSTFD_NONE;
+	long result = host_memfd(name, size, &fd);
+	if (result == -EMFILE || (result == 0 && !shared_memory_may_keep(fd)))
+		return -ENFILE;
+	TRY(result);
+	memory->file.fd = hostfd_move(&fd);
 	ref_init(&memory->file.ref);
 	memory->file.before_free = forget;
 	memory->account = account;

@@ -4,6 +4,12 @@
 
 #include "base/host.h"
 
+// They keep only descriptors below this number, which leaves some for tasks and for the host's
+// files. Call it before there are threads.
+void shared_memory_allow_descriptors(size_t count);
+bool shared_memory_may_keep(hostfd fd);
+
+// -ENFILE if no such descriptor is left.
 MUST_USE long shared_memory_new(struct account *account, const char *name, size_t size,
 				struct host_file **out);
 // One that the Sentry maps too, at *memory, for as long as it lasts. It is charged in full.

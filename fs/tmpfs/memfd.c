@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "fs/goferfs/client.h"
+#include "fs/goferfs/goferfs.h"
 #include "fs/host/io.h"
 #include "fs/host/shared_memory.h"
 #include "fs/tmpfs/node.h"
@@ -271,7 +271,7 @@ static void retire_if_idle(struct inode *inode)
 static struct inode *take_oldest(void)
 {
 	GUARD(&memfds_lock);
-	if (memfd_count < MEMFDS_KEPT)
+	if (memfd_count < MIN(mappings_allowance() / 2 + 1, (size_t)MEMFDS_KEPT))
 		return NULL;
 	struct tmpfs_node *node = LIST_FIRST_ITEM(&memfds, struct tmpfs_node, contents.memfd_node);
 	list_remove(&memfds, &node->contents.memfd_node);
@@ -306,7 +306,19 @@ long memfds_refresh(struct filesystem *fs)
 	return 0;
 }
 
-long memfd_map(struct inode *inode, bool may_write, struct host_file **out)
+static long reopen_read_only(struct inode *inode)
+{
+	struct tmpfs_contents *contents = contents_of(inode);
+	OWNED_FD fd = HOSTFD_NONE;
+	long result = gofer_reopen_read_only(contents->memfd->fd, &fd);
+	if (result == -EMFILE || (result == 0 && !shared_memory_may_keep(fd)))
+		return -ENFILE;
+	TRY(result);
+	contents->read_only = host_file_new(inode->fs->account, hostfd_move(&fd));
+	return contents->read_only ? 0 : -ENOMEM;
+}
+
+static long try_to_map(struct inode *inode, bool may_write, struct host_file **out)
 {
 	struct tmpfs_contents *contents = contents_of(inode);
 	for (int i = 0; i < RETIRE_STEPS && !contents->memfd; i++) {
@@ -322,13 +334,15 @@ long memfd_map(struct inode *inode, bool may_write, struct host_file **out)
 	TRY(spill_unpack(inode));
 	if (!contents->memfd || contents->heap_end)
 		TRY(move_to_memfd_locked(inode));
-	if (!may_write && !contents->read_only) {
-		hostfd reopened;
-		TRY(gofer_reopen_read_only(contents->memfd->fd, &reopened));
-		contents->read_only = host_file_new(inode->fs->account, reopened);
-		if (!contents->read_only)
-			return -ENOMEM;
-	}
+	if (!may_write && !contents->read_only)
+		TRY(reopen_read_only(inode));
 	*out = host_file_get(may_write ? contents->memfd : contents->read_only);
 	return 0;
+}
+
+long memfd_map(struct inode *inode, bool may_write, struct host_file **out)
+{
+	long result = try_to_map(inode, may_write, out);
+	return result == -ENFILE && close_idle_descriptors() ? try_to_map(inode, may_write, out)
+							     : result;
 }

@@ -9,6 +9,7 @@
 #include "fs/goferfs/goferfs.h"
 #include "fs/host/host.h"
 #include "fs/vfs/file.h"
+#include "fs/host/shared_memory.h"
 #include "sentry/boot/boot.h"
 #include "sentry/filter.h"
 #include "sentry/syscall/dispatch.h"
@@ -18,12 +19,14 @@ enum { DESCRIPTORS_AT_START = 16384 };
 // Once there are threads, each doubling of the table waits for an RCU grace period.
 static void grow_descriptor_table(void)
 {
-	int count = (int)MIN(sysconf(_SC_OPEN_MAX), (long)DESCRIPTORS_AT_START);
+	long limit = sysconf(_SC_OPEN_MAX);
+	int count = (int)MIN(limit, (long)DESCRIPTORS_AT_START);
 	hostfd high = { fcntl(STDERR_FILENO, F_DUPFD, count - 1) };
 	hostfd_close(&high);
 	goferfs_allow_descriptors((size_t)count / 2);
 	mappings_allow_descriptors((size_t)count / 4);
 	disk_allow_descriptors((size_t)count / 8);
+	shared_memory_allow_descriptors((size_t)(limit - count / 4));
 }
 
 // In the order that platform/start.h gives.

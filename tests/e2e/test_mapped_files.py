@@ -143,6 +143,35 @@ print("ready", flush=True); input()
         self.assertEqual(process.stdout.readline(), "ready\n")
         self.assertEqual(os.spawnl(os.P_WAIT, shown / "program", "program"), 0)
 
+    def test_of_a_tmpfs_one_after_another(self):
+        self.check(f"""
+for i in range({COUNT}):
+    with open(f"/dev/shm/f{{i}}", "w") as file:
+        file.write("%04d" % i)
+    view = view_of(file.name)
+    assert string_at(view, 4) == b"%04d" % i
+    libc.munmap(long(view), 4096)
+""")
+
+    def test_those_of_a_tmpfs_are_refused_while_programs_can_still_start(self):
+        code = f"""
+import errno, subprocess
+def map_next():
+    fd = os.open(f"/dev/shm/f{{len(views)}}", os.O_CREAT | access)
+    return libc.mmap(None, 4096, 1, 1, fd, 0), os.close(fd)
+views = []
+while (view := map_next()[0]) != -1:
+    views.append(view)
+assert ctypes.get_errno() == errno.ENFILE and len(views) > {LIMIT} / 4, len(views)
+subprocess.run(["sh", "-c", "cat /etc/passwd | sort"], check=True)
+for view in views:
+    libc.munmap(long(view), 4096)
+assert map_next()[0] != -1
+"""
+        for access in "os.O_RDONLY", "os.O_RDWR":
+            with self.subTest(access=access):
+                self.check(f"access = {access}{code}")
+
     def test_of_a_layer_whether_in_its_index_or_not(self):
         env = ENV | {"XDG_DATA_HOME": str(self.make_dir())}
         for size in 4, 8192:
