@@ -71,7 +71,7 @@ struct shown {
 	gid_t gid;
 	uint8_t depth;
 	// For view_ahead.c.
-	uint8_t backoff; // how often its data was revoked
+	uint8_t backoff;	// how often its data was revoked
 	int64_t statuses_epoch; // in which those were counted
 	uint32_t misses, statuses, opens;
 	bool was_opened;
