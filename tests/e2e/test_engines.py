@@ -25,6 +25,11 @@ class Docker(Engine):
         self.run_script("docker.sh")
 
 
+class RootlessDocker(Engine):
+    def test_its_scopes_come_from_the_users_systemd(self):
+        self.run_script("docker-rootless.sh")
+
+
 class Podman(Engine):
     def test_containers_behave_as_under_runc(self):
         self.run_script("podman.sh")

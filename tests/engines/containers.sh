@@ -4,6 +4,20 @@
 
 IMAGE=localhost/busybox:test
 SERVER_FLAGS=()
+USER_ID=12345
+
+cover() { echo "$2" >"${1##*/}" && mount --bind "${1##*/}" "$1"; }
+
+# The user, and a tun device that is open to all as udev makes it, exist only in our namespace.
+add_user() {
+	install -d -o $USER_ID -g $USER_ID home /run/user &&
+		cover /etc/passwd "user:x:$USER_ID:$USER_ID::$WORK/home:/bin/sh" &&
+		cover /etc/group user:x:$USER_ID: &&
+		cover /etc/subuid user:200000:65536 && cover /etc/subgid user:200000:65536 &&
+		mount -t tmpfs tmpfs /dev/net && mknod -m 666 /dev/net/tun c 10 200 &&
+		mount -t tmpfs tmpfs /dev/shm && mount --make-rshared / && cp "$RUNTIME" runtime &&
+		cp busybox.tar home && cd home || return
+}
 
 e() {
 	# shellcheck disable=SC2086 # several words
