@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "gofer/gofer.h"
 #include "runtime/flags/log_file.h"
+#include "runtime/flags/quantity.h"
 #include "runtime/flags/runsc.h"
 #include "runtime/help_pages.h"
 #include "runtime/support/given_path.h"
@@ -151,6 +152,11 @@ static void choose_platform(void)
 static bool choose_overlay(void)
 {
 	static const char in_directory[] = "root:dir=";
+	static const struct quantity size_quantity = { "--overlay2's size", "a size such as 512m or 20g", 1, SIZE_MOST, size_units };
+	const char *size = strstr(optarg, ",size=");
+	settings.overlay_size = size ? (uint64_t)parse_quantity(&size_quantity, size + strlen(",size=")) : 0;
+	if (size)
+		optarg = lasting_printf("%.*s", (int)(size - optarg), optarg);
 	settings.overlay_disk = NULL;
 	if (strcmp(optarg, "root:self") == 0)
 		settings.overlay_disk = "";
@@ -166,8 +172,9 @@ static bool choose_overlay(void)
 static void choose_network(void)
 {
 	settings.allows_host_network = strcmp(optarg, "host") == 0;
-	settings.no_network =
-		!settings.allows_host_network && choose("--network", "sandbox", "none");
+	settings.no_network = strcmp(optarg, "none") == 0;
+	if (!settings.allows_host_network && !settings.no_network && strcmp(optarg, "sandbox") != 0)
+		usage_error("--network is sandbox, none or host, not '%s'", optarg);
 }
 
 static unsigned choose_host_sockets(void)

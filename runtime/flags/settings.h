@@ -26,6 +26,7 @@ struct settings {
 	const char *egress;	  // rules as for --allow-net, or NULL for no limit
 	const char *pod_flags;	  // those that annotations may set, with commas; or NULL
 	bool overlay;		  // what is written to a container's root is dropped
+	uint64_t overlay_size;	  // the most of that, in bytes, or 0
 	const char *overlay_disk; // where that is held: a directory, "" for the usual one, NULL for
 				  // memory
 

@@ -92,6 +92,7 @@ static long find_disk(struct oci_config *config)
 	else
 		*path = disk_directory_default();
 	config->container.has_disk = *path;
+	config->container.disk_limit = settings.overlay_size;
 	if (!*path)
 		log_warning("writes are held in memory, since " NO_DISK_DIRECTORY
 			    "; name one with --overlay2=root:dir=DIR");

@@ -320,6 +320,8 @@ void oci_mounts_read(struct oci_config *config)
 	struct mount_spec *root = &container->mounts[container->mount_count++];
 	*root = (struct mount_spec){ "/", MS_REC | (read_only ? MS_RDONLY : 0),
 				     read_only || settings.overlay ? HOST_OVERLAY : HOST_OWNED };
+	if (settings.overlay && settings.overlay_size)
+		root->options = lasting_printf("size=%lu", settings.overlay_size);
 	add_export(gofer, root,
 		   read_host_path(field_at(config->json, "root.path"), config->bundle, NULL));
 
