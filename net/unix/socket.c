@@ -164,7 +164,8 @@ static long connect_stream_locked(struct unix_socket *u, const struct socket_cal
 {
 	if (!listener->socket.listening || (listener->socket.shutdown & SHUT_RECEIVE))
 		return -ECONNREFUSED;
-	if (listener->pending_count > listener->backlog) {
+	// The relay has waited for room already, and its client cannot be told to try again.
+	if (!u->is_relayed && listener->pending_count > listener->backlog) {
 		unix_stall_locked(u);
 		return -EAGAIN;
 	}

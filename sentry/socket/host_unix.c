@@ -33,7 +33,7 @@ struct pump {
 	struct wait_entry events;
 	struct socket_caller outsider; // is nobody, so that no server takes it for one of its users
 	struct net_ns *ns;
-	struct unix_socket *listener; // held; for a connection, only until that has taken it
+	struct unix_socket *listener; // held; NULL for a connection's pump
 	struct socket *stand_in;      // NULL for a listener's pump
 	struct list_node node;
 	bool has_sent_end, is_done_sending;
@@ -194,10 +194,6 @@ static long step_connection(struct pump *pump)
 {
 	if (is_for_datagrams(pump))
 		return step_datagrams(pump);
-	if (pump->listener) {
-		TRY(unix_connect_to(unix_of(pump->stand_in), &pump->outsider, pump->listener));
-		drop_listener(pump);
-	}
 	long outward = step_outward(pump);
 	if (outward < 0 && outward != -EAGAIN)
 		return outward;
@@ -247,17 +243,29 @@ static void pump_start(struct pump *pump, struct unix_socket *listener)
 	timer_set(&pump->turn, 0);
 }
 
+// Clients wait outside until there is room, so that they are accepted in the order they came.
+static long await_room(struct unix_socket *listener)
+{
+	GUARD(&unix_lock);
+	if (listener->closed)
+		return -EPIPE;
+	if (listener->pending_count <= listener->backlog)
+		return 0;
+	unix_stall_locked(listener);
+	return -EAGAIN;
+}
+
 static long step_listener(struct pump *pump)
 {
-	if (READ_ONCE(pump->listener->closed))
-		return -EPIPE;
+	TRY(await_room(pump->listener));
 	OWNED_FD flow = HOSTFD_NONE;
 	long len = gofer_receive(pump->flow.fd, &(struct iovec){ frame, 1 }, 1, &flow);
 	TRY(len == -EMFILE ? 0 : len ?: -EPIPE);
 	host_epoch_end();
-	struct pump *client;
-	if (flow.raw >= 0 && pump_new(&pump->listener->socket, pump->ns, &flow, true, &client) == 0)
-		pump_start(client, pump->listener);
+	OWNED(pump) client = NULL;
+	if (flow.raw >= 0 && pump_new(&pump->listener->socket, pump->ns, &flow, true, &client) == 0 &&
+	    unix_connect_to(unix_of(client->stand_in), &client->outsider, pump->listener) == 0)
+		pump_start(MOVE(client), NULL);
 	return 0;
 }
 

@@ -184,7 +184,7 @@ class Messages(Volume):
     def test_datagrams_go_out_whole_and_in_order_even_at_the_exit(self):
         server = self.bound(socket.SOCK_DGRAM)
         container = self.container(f"""
-            import os, socket
+            import os, socket, time
             def new():
                 return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
             (connected := new()).connect("/v/socket")
@@ -197,12 +197,15 @@ class Messages(Volume):
                     send()
                 except OSError as error:
                     print(error.errno)
+            while not os.path.exists("/v/read"):
+                time.sleep(0.01)
             connected.send(b"last")
             os._exit(0)""")
         refused = self.picket("run", container.save(), container.id, check=False)
         self.assertIn("Connection refused", refused.stderr)
         container.create("--host-uds=open").start()
         self.assertEqual(tuple(len(server.recv(1 << 17)) for _ in self.SIZES), self.SIZES)
+        (self.volume / "read").touch()
         self.assertEqual(server.recv(9), b"last")
         self.assertEqual((container.wait(), container.output), (0, "90\n1\n91\n"))
 
