@@ -152,9 +152,12 @@ static void choose_platform(void)
 static bool choose_overlay(void)
 {
 	static const char in_directory[] = "root:dir=";
-	static const struct quantity size_quantity = { "--overlay2's size", "a size such as 512m or 20g", 1, SIZE_MOST, size_units };
+	static const struct quantity size_quantity = { "--overlay2's size",
+						       "a size such as 512m or 20g", 1, SIZE_MOST,
+						       size_units };
 	const char *size = strstr(optarg, ",size=");
-	settings.overlay_size = size ? (uint64_t)parse_quantity(&size_quantity, size + strlen(",size=")) : 0;
+	settings.overlay_size =
+		size ? (uint64_t)parse_quantity(&size_quantity, size + strlen(",size=")) : 0;
 	if (size)
 		optarg = lasting_printf("%.*s", (int)(size - optarg), optarg);
 	settings.overlay_disk = NULL;

@@ -146,7 +146,8 @@ static long open_host_path(const struct builder *b, const struct mount_spec *spe
 		*root = MOVE(lower);
 		return 0;
 	}
-	struct mount_request upper = { &container->account, container->root, spec->options ?: "", container->disk };
+	struct mount_request upper = { &container->account, container->root, spec->options ?: "",
+				       container->disk };
 	return overlay_on(b, spec, &upper, lower, root);
 }
 

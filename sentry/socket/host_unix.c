@@ -263,7 +263,8 @@ static long step_listener(struct pump *pump)
 	TRY(len == -EMFILE ? 0 : len ?: -EPIPE);
 	host_epoch_end();
 	OWNED(pump) client = NULL;
-	if (flow.raw >= 0 && pump_new(&pump->listener->socket, pump->ns, &flow, true, &client) == 0 &&
+	if (flow.raw >= 0 &&
+	    pump_new(&pump->listener->socket, pump->ns, &flow, true, &client) == 0 &&
 	    unix_connect_to(unix_of(client->stand_in), &client->outsider, pump->listener) == 0)
 		pump_start(MOVE(client), NULL);
 	return 0;

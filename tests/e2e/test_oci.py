@@ -319,10 +319,14 @@ class Config(EngineTest):
         self.assertEqual([list(d.iterdir()) for d in self.dir.glob("picket-disk-*")], [[]])
 
     def test_overlay2_takes_a_size(self):
-        container = Container(self, "for n in 1 3; do dd if=/dev/zero of=/$n bs=${n}M count=1; echo $?; done")
+        container = Container(
+            self, "for n in 1 3; do dd if=/dev/zero of=/$n bs=${n}M count=1; echo $?; done"
+        )
         for medium in ("memory", f"dir={self.dir}"):
             flag = f"--overlay2=root:{medium},size=2m"
-            self.assertEqual(self.picket(flag, "run", container.save(), container.id).stdout, "0\n1\n")
+            self.assertEqual(
+                self.picket(flag, "run", container.save(), container.id).stdout, "0\n1\n"
+            )
         self.assert_refused("a size such as", "--overlay2=root:self,size=", "list")
 
     def test_overlay2_drops_writes_to_the_root(self):
