@@ -128,9 +128,13 @@ def measure_start(peer: Peer, place: Place) -> Sample:
 
 def process_tree(process: Path) -> Iterator[Path]:
     yield process
-    for children in process.glob("task/*/children"):
-        for child in children.read_text().split():
-            yield from process_tree(process.parent / child)
+    children = []
+    with suppress(OSError):  # it, or one of its threads, may end at any time
+        for listing in process.glob("task/*/children"):
+            with suppress(OSError):
+                children += listing.read_text().split()
+    for child in children:
+        yield from process_tree(process.parent / child)
 
 
 @contextmanager
