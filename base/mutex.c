@@ -7,7 +7,9 @@
 #include "base/unlocked.h"
 
 enum { UNLOCKED, LOCKED, CONTENDED };
-enum { SPINS = 64, DEPTH_MAX = 64, WAKES_MAX = 8 };
+enum { DEPTH_MAX = 64, WAKES_MAX = 8 };
+// About what a sleep costs, with its wake on another CPU.
+#define SPIN_TIME (10 * MICROSECOND)
 
 static _Thread_local struct {
 	int depth;
@@ -21,7 +23,7 @@ static _Thread_local struct {
 
 static void lock_contended(struct mutex *mutex)
 {
-	for (int i = 0; i < SPINS; i++) {
+	for (int64_t deadline = deadline_after(SPIN_TIME); clock_now() < deadline;) {
 		uint32_t state = atomic_load_explicit(&mutex->state, memory_order_relaxed);
 		if (state == UNLOCKED &&
 		    atomic_compare_exchange_weak(&mutex->state, &state, LOCKED))
