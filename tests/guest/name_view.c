@@ -104,6 +104,21 @@ static void become_nobody(void)
 	assert_ok(setresuid(NOBODY, NOBODY, NOBODY));
 }
 
+static void the_first_look_after_a_sleep_crosses(void **state)
+{
+	enum { SLEEPS = 20 };
+	uint64_t answered = 0;
+	make_tree();
+	for (int i = 0; i < SLEEPS; i++) {
+		published_status("dir/file");
+		assert_ok(usleep(1));
+		uint64_t before = calls_answered_when_cool();
+		status_of("dir/file");
+		answered += fast_path_is_on() && calls_answered() != before;
+	}
+	assert_in_range(answered, 0, SLEEPS / 2); // an interrupt may cross in its place
+}
+
 static void each_call_on_a_path_is_answered(void **state)
 {
 	make_tree();
@@ -692,6 +707,7 @@ int main(void)
 	umask(022);
 	const struct CMUnitTest tests[] = {
 		TEST_ON_EACH_FS(each_call_on_a_path_is_answered),
+		TEST_ON_EACH_FS(the_first_look_after_a_sleep_crosses),
 		TEST_ON_EACH_FS(a_scan_is_answered_ahead),
 		TEST_ON_EACH_FS(changes_to_names_show_at_once),
 		TEST_ON_EACH_FS(changes_to_contents_show_at_once),
