@@ -4,6 +4,7 @@
 //        checked on a copy in slot_state, which the stub cannot reach.
 
 #include <string.h>
+#include <sys/uio.h>
 
 #include "platform/thread.h"
 
@@ -23,6 +24,18 @@ struct published *space_published(struct space *space)
 	return space->slots ? (struct published *)((char *)space->slots + PUBLISHED_OFFSET) : NULL;
 }
 
+static void reserve_prefetched(struct slot_state *state)
+{
+	for (int i = 0; i < PREFETCHES_MAX; i++) {
+		const struct prefetch *prefetch = &state->prefetches[i];
+		if (prefetch->len > PREFETCH_BYTES_MAX)
+			state->bounce_used = MAX(state->bounce_used, (size_t)prefetch->len);
+		else
+			state->data_used =
+				MAX(state->data_used, (size_t)prefetch->offset + prefetch->len);
+	}
+}
+
 void prefetches_accept(struct guest_thread *thread)
 {
 	struct slot_state *state = &thread->state;
@@ -35,12 +48,8 @@ void prefetches_accept(struct guest_thread *thread)
 				      : prefetch->offset + prefetch->len <= PREFETCH_BYTES_MAX;
 		if (!fits || prefetch->address >= GUEST_TOP)
 			*prefetch = (struct prefetch){ 0 };
-		else if (in_bounce)
-			state->bounce_used = MAX(state->bounce_used, (size_t)prefetch->len);
-		else
-			state->data_used =
-				MAX(state->data_used, (size_t)prefetch->offset + prefetch->len);
 	}
+	reserve_prefetched(state);
 }
 
 void prefetches_invalidate(struct guest_thread *thread, uint64_t address, size_t len)
@@ -128,6 +137,10 @@ bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, con
 {
 	struct slot_state *state = &thread->state;
 	unsigned char *room = take_room(thread, len);
+	if (!room && len <= PREFETCH_BYTES_MAX) { // many small writes share a host call
+		guest_thread_flush(thread);
+		room = take_room(thread, len);
+	}
 	if (!room)
 		return false;
 	uint64_t offset = (uintptr_t)room - (uintptr_t)thread->slot->data;
@@ -143,21 +156,45 @@ bool guest_thread_write_later(struct guest_thread *thread, uint64_t address, con
 	return true;
 }
 
+// Gives how many bytes of them landed.
+static size_t land_writes(struct guest_thread *thread)
+{
+	const struct slot_state *state = &thread->state;
+	uintptr_t data = (uintptr_t)thread->slot->data; // a bounce buffer lies outside that array
+	struct iovec here[ARRAY_SIZE(state->later)], there[ARRAY_SIZE(state->later)];
+	size_t count = 0;
+	for (size_t i = 0; i < state->later_count; i++) {
+		const uint64_t *a = state->later[i].arguments;
+		if (state->later[i].nr != ORDER_WRITE)
+			continue;
+		here[count] = (struct iovec){ (void *)(data + a[1]), a[2] };
+		there[count++] = (struct iovec){ (void *)a[0], a[2] };
+	}
+	return count ? (size_t)MAX(process_vm_writev(thread->pid, here, count, there, count, 0), 0L)
+		     : 0;
+}
+
 void guest_thread_flush(struct guest_thread *thread)
 {
 	struct slot_state *state = &thread->state;
 	if (!state->later_count)
 		return;
-	uintptr_t data = (uintptr_t)thread->slot->data; // a bounce buffer lies outside that array
-	size_t kept = 0;
+	size_t landed = land_writes(thread), kept = 0;
+	guest_thread_note_bulk(thread, landed);
 	for (size_t i = 0; i < state->later_count; i++) {
-		const uint64_t *a = state->later[i].arguments;
-		// A write that fails is left for the stub, which then makes its call give EFAULT.
-		if (state->later[i].nr != ORDER_WRITE ||
-		    guest_thread_access(thread, a[0], (void *)(data + a[1]), a[2], true) < a[2])
-			state->later[kept++] = state->later[i];
+		const struct order *order = &state->later[i];
+		size_t len = order->arguments[2];
+		// A write that fails is left for the stub with those after it, and makes its call
+		// give EFAULT.
+		if (order->nr != ORDER_WRITE || len > landed)
+			state->later[kept++] = *order;
+		landed -= order->nr == ORDER_WRITE ? MIN(len, landed) : 0;
 	}
 	state->later_count = kept;
+	if (kept)
+		return;
+	state->data_used = state->bounce_used = 0;
+	reserve_prefetched(state);
 }
 
 bool guest_thread_begin_wait(struct guest_thread *thread)
