@@ -197,7 +197,9 @@ def peer_for(name: str, row: Row, installed: dict[str, Peer]) -> Peer | None:
     """Who runs a row in the column `name`, if anyone can."""
     if row.name == "command":
         return installed.get(RUNTIMES.get(name, name))
+    if not all(map(shutil.which, row.tools)):
+        return None
     if row.client:
         has_veth = os.geteuid() == 0 and name in ("native", *RUNTIMES)
-        return installed[name] if has_veth and all(map(shutil.which, row.tools)) else None
+        return installed[name] if has_veth else None
     return None if row.script and name in ("bubblewrap", "runsc-do") else installed[name]

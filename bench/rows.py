@@ -66,6 +66,16 @@ def iperf(name: str, flags: str) -> Row:
     return Row(name, server, client=client, port=5201, unit="Gb", tools=("iperf3", "jq"))
 
 
+def fio(name: str, pattern: str, engine: str) -> Row:
+    """Random transfers of 4 KiB in a cached file. With io_uring, each call takes 32."""
+    script = f"""fio --name=fill --filename=file --size=32m --bs=1m --rw=write >/dev/null
+        fio --name=timed --filename=file --bs=4k --rw={pattern} --ioengine={engine} \\
+            --invalidate=0 --iodepth=32 --iodepth_batch=32 --iodepth_batch_complete_max=32 \\
+            --time_based --runtime=1 --minimal |
+            awk -F ';' 'NF > 49 && $5 == 0 {{ print 1 / ($8 + $49) }}'"""
+    return Row(name, script, tools=("fio",))
+
+
 REDIS = Row(
     "redis",
     "exec redis-server --protected-mode no --save ''",
@@ -164,6 +174,10 @@ ROWS = [
     micro("small-files"),
     replace(micro("small-files"), name="small-files-overlay", overlay=True),
     Row("small-files-volume", 'cd "$VOLUME"; exec "$INPUTS/micro" small-files'),
+    fio("read-psync", "randread", "psync"),
+    fio("read-io-uring", "randread", "io_uring"),
+    fio("write-psync", "randwrite", "psync"),
+    fio("write-io-uring", "randwrite", "io_uring"),
     iperf("tcp-in", ""),
     iperf("tcp-out", "--reverse"),
     REDIS,
