@@ -240,6 +240,7 @@ sources += files(
   'uring/enter.c',
   'uring/events.c',
   'uring/groups.c',
+  'uring/messages.c',
   'uring/operations.c',
   'uring/register.c',
   'uring/request.c',

@@ -56,7 +56,7 @@ static void send_to_locked(const struct sigio *sigio, struct task *target, int c
 		[POLL_PRI] = POLLPRI | POLLRDBAND,
 		[POLL_HUP] = POLLHUP | POLLERR,
 	};
-	const struct cred *cred = target->cred;
+	const struct cred *cred = task_real_cred_locked(target);
 	if (sigio->euid != 0 && sigio->euid != cred->uid && sigio->euid != cred->suid &&
 	    sigio->uid != cred->uid && sigio->uid != cred->suid)
 		return;

@@ -21,7 +21,7 @@ struct message {
 
 static long signal_permission_locked(struct task *t, struct task *target, int signal)
 {
-	const struct cred *from = t->cred, *to = target->cred;
+	const struct cred *from = t->cred, *to = task_real_cred_locked(target);
 	if (t->process != target->process &&
 	    !domain_reaches(from->domain, to->domain, SCOPE_SIGNAL))
 		return -EPERM;

@@ -21,7 +21,7 @@ static long limit_exchange(struct task *t, struct task *target, unsigned resourc
 			   const struct rlimit *wanted, struct rlimit *old)
 {
 	GUARD(&tasks_lock);
-	if (target != t && !may_reach_limits(t->cred, target->cred))
+	if (target != t && !may_reach_limits(t->cred, task_real_cred_locked(target)))
 		return -EPERM;
 	if (resource >= RLIM_NLIMITS)
 		return -EINVAL;

@@ -44,7 +44,7 @@ static struct task *selection_next_locked(struct selection *s)
 
 bool priority_may_change_locked(const struct task *t, const struct task *target)
 {
-	const struct cred *mine = t->cred, *theirs = target->cred;
+	const struct cred *mine = t->cred, *theirs = task_real_cred_locked(target);
 	bool same_owner = mine->euid == theirs->uid || mine->euid == theirs->euid;
 	return (same_owner && !(theirs->permitted & ~mine->permitted)) ||
 	       cred_capable_in(mine, theirs->user_ns, CAP_SYS_NICE);

@@ -284,9 +284,20 @@ void task_set_cred(struct task *t, struct cred *cred)
 	task_publish_locked(t);
 }
 
+void task_act_as(struct task *t, struct cred *cred)
+{
+	task_stop_mirror(t);
+	GUARD(&tasks_lock);
+	if (cred)
+		t->real_cred = t->cred;
+	t->cred = cred ?: MOVE(t->real_cred);
+	if (!cred) // in case another task has had the borrowed ids published
+		task_publish_locked(t);
+}
+
 bool task_may_inspect_locked(struct task *t, struct task *target, bool by_fs_ids)
 {
-	const struct cred *own = t->cred, *other = target->cred;
+	const struct cred *own = t->cred, *other = task_real_cred_locked(target);
 	const struct mm *mm = target->mm;
 	if (t->process == target->process)
 		return true;

@@ -160,7 +160,8 @@ struct task {
 
 	// Changed under tasks_lock.
 	struct pid *pid;
-	struct cred *cred; // stays after exit
+	struct cred *cred;	// stays after exit
+	struct cred *real_cred; // its own, while task_act_as has put others in `cred`
 	struct mm *mm;
 	struct fdtable *fds;
 	struct fs_context *fs;
@@ -231,6 +232,13 @@ struct pid_ns *pid_ns_first(const struct task *t);
 // Makes `cred` the calling task's, and takes the reference. If ids change, clears dumpable and the
 // parent-death signal, as Linux does.
 void task_set_cred(struct task *t, struct cred *cred);
+// Linux's override_creds: the calling task borrows `cred`, until it calls this with NULL.
+void task_act_as(struct task *t, struct cred *cred);
+// What others go by when they act on it.
+static inline const struct cred *task_real_cred_locked(const struct task *t)
+{
+	return t->real_cred ?: t->cred;
+}
 // Once it is set, task_publish_locked tells stubs to report every futex wake.
 extern atomic_bool futex_waitv_was_used;
 // Tells the stub the ids that it may answer with, and retires a name view that it may no longer

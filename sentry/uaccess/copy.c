@@ -74,7 +74,7 @@ static size_t guest_copy(void *owner, uint64_t address, void *local, size_t len,
 		patches_hide(t->mm, address, local, done);
 		return finish_copy(t, address, local, len, done, false);
 	}
-	if (!staged_arguments.len && is_private_and_writable(t->mm, address, len) &&
+	if (!staged_arguments.writes_at_once && is_private_and_writable(t->mm, address, len) &&
 	    guest_thread_write_later(t->thread, address, local, len))
 		return len;
 	return finish_copy(t, address, local, len,

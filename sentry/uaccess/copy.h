@@ -20,11 +20,12 @@ void copy_flush(struct task *t);
 
 // io_uring copies a request's arguments as it is submitted, and calls the handler later. Meanwhile
 // the copy lies at this address, where no guest has memory. It holds only what the guest gave, and
-// is no more trusted. Writes do not wait for a reply then, since there may be none.
+// is no more trusted.
 #define STAGED_AT GUEST_TOP
 extern _Thread_local struct staged_arguments {
 	char *bytes;
 	size_t len;
+	bool writes_at_once; // they do not wait for a reply
 } staged_arguments;
 
 // Gives the length, or -ENAMETOOLONG if no NUL is among the first `size` bytes (all are copied).

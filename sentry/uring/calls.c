@@ -4,8 +4,8 @@
 #include "sentry/task/sleep.h"
 #include "sentry/uring/request.h"
 
-// Gives where `len` more bytes go. No caller asks for more than an attribute's 64 KiB.
-static char *grow(struct request *r, __u64 *address, size_t len)
+// No caller asks for more than an attribute's 64 KiB.
+char *request_grow(struct request *r, __u64 *address, size_t len)
 {
 	size_t offset = r->staged_len;
 	if (offset + len > sizeof r->few) {
@@ -25,7 +25,7 @@ static char *grow(struct request *r, __u64 *address, size_t len)
 long request_stage(struct task *t, struct request *r, __u64 *address, size_t len)
 {
 	gaddr from = gaddr_of(*address);
-	char *to = grow(r, address, len);
+	char *to = request_grow(r, address, len);
 	return to ? copy_in(t, to, from, len) : -ENOMEM;
 }
 
@@ -33,7 +33,7 @@ long request_stage_string(struct task *t, struct request *r, __u64 *address, siz
 {
 	UNZEROED char text[ABI_PATH_MAX];
 	size_t len = (size_t)TRY(copy_string_in(t, text, gaddr_of(*address), size)) + 1;
-	char *to = grow(r, address, len);
+	char *to = request_grow(r, address, len);
 	if (!to)
 		return -ENOMEM;
 	memcpy(to, text, len);

@@ -39,7 +39,10 @@ static long prepare(struct task *t, struct request *r, const struct request *pre
 		return -EOPNOTSUPP;
 	if (!is_allowed(&ring->restrictions, sqe))
 		return -EACCES;
-	if ((sqe->ioprio && !(traits & USES_PRIORITY)) || sqe->personality ||
+	const struct personality *personality = personality_find(ring, sqe->personality);
+	struct cred *cred = personality ? personality->cred : ring->sq_cred;
+	r->cred = cred ? cred_get(cred) : NULL;
+	if ((sqe->ioprio && !(traits & USES_PRIORITY)) || (sqe->personality && !personality) ||
 	    (ring->flags & IORING_SETUP_IOPOLL && !(traits & MAY_IOPOLL)) ||
 	    fields_in_use(sqe) & operation->zeros)
 		return -EINVAL;
@@ -188,7 +191,9 @@ long sys_io_uring_enter(struct task *t, int fd, unsigned count, unsigned least, 
 	if (!issuer_of(t))
 		return -ENOMEM;
 	issuer_set_serving(t->issuer, true);
+	t->issuer->is_entered = true;
 	long result = enter(t, ring_of(file), count, least, flags, argument, size);
+	t->issuer->is_entered = false;
 	issuer_set_serving(t->issuer, false);
 	return result;
 }

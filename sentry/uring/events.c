@@ -101,8 +101,10 @@ long uring_time_fetch(struct task *t, gaddr address, int64_t *out)
 
 static long fetch_time(struct task *t, struct request *r, uint64_t address)
 {
-	TRY(uring_time_fetch(t, gaddr_of(address), &r->time));
-	return r->time < 0 ? -EINVAL : 0;
+	int64_t time;
+	TRY(uring_time_fetch(t, gaddr_of(address), &time));
+	r->time = TRY(time < 0 ? -EINVAL : time);
+	return 0;
 }
 
 static bool has_both(uint32_t flags, uint32_t two)

@@ -1,4 +1,7 @@
-// Provided buffers. A group is a list that requests add to, or a ring in the guest's memory.
+// Provided buffers. A group is a list that requests add to, or a ring that the guest fills.
+#include <fcntl.h>
+
+#include "fs/host/io.h"
 #include "sentry/uring/request.h"
 
 enum { GROUP_BUFFERS_MAX = UINT16_MAX + 1, RING_TAIL_AT = offsetof(struct io_uring_buf, resv) };
@@ -34,49 +37,104 @@ static uint32_t drop_buffers(struct buffer_group *group, uint32_t most)
 	return most - left;
 }
 
+uint64_t group_offset(const struct buffer_group *group)
+{
+	return GROUPS_AT + group->node.key * GROUP_SIZE_MAX;
+}
+
+size_t group_size(const struct buffer_group *group)
+{
+	return ALIGN_UP(group->entries * sizeof(struct io_uring_buf), ABI_PAGE);
+}
+
+static void wipe(struct ring *ring, const struct buffer_group *group)
+{
+	fallocate(ring->memory->fd.raw, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE,
+		  (off_t)group_offset(group), GROUP_SIZE_MAX);
+}
+
+long group_map(struct ring *ring, struct buffer_group *group, uint32_t entries)
+{
+	TRY(ring_extend(ring, group_offset(group) + GROUP_SIZE_MAX));
+	TRY(account_charge(ring->account,
+			   group_size(&(struct buffer_group){ .entries = entries })));
+	group->entries = entries;
+	group->is_mapped = true;
+	wipe(ring, group); // an earlier group's mapping may have outlasted it
+	return 0;
+}
+
 void group_free(struct ring *ring, struct buffer_group *group)
 {
+	if (group->is_mapped) {
+		wipe(ring, group);
+		account_refund(ring->account, group_size(group));
+	}
 	drop_buffers(group, UINT32_MAX);
 	tree_remove(&ring->groups, &group->node);
 	pid_putp(&group->owner);
 	mem_free(group);
 }
 
-static gaddr head_of(const struct buffer_group *group)
+static long copy_entries(struct task *t, struct ring *ring, const struct buffer_group *group,
+			 size_t offset, void *local, size_t len, bool writes)
 {
-	return gaddr_add(group->ring,
-			 (group->head & (group->entries - 1)) * sizeof(struct io_uring_buf));
+	gaddr at = gaddr_add(group->ring, offset);
+	if (!group->is_mapped && group->owner != t->process->pid)
+		return -EFAULT;
+	if (!group->is_mapped)
+		return writes ? copy_out(t, at, local, len) : copy_in(t, local, at, len);
+	struct iobuf buf = iobuf_of(local, len);
+	TRY((writes ? host_write : host_read)(ring->memory->fd, &buf,
+					      (off_t)(group_offset(group) + offset), 0));
+	return buf.left ? -EFAULT : 0;
 }
 
-long group_peek(struct task *t, struct buffer_group *group, struct provided *out)
+static size_t head_offset(const struct buffer_group *group, uint32_t ahead)
+{
+	return ((group->head + ahead) & (group->entries - 1)) * sizeof(struct io_uring_buf);
+}
+
+uint32_t group_count(const struct buffer_group *group)
+{
+	return group->count ?: MIN((uint32_t)(uint16_t)(group->tail - group->head), group->entries);
+}
+
+long group_peek(struct task *t, struct ring *ring, struct buffer_group *group, struct provided *out,
+		uint32_t most)
 {
 	if (group && group->count) {
 		*out = LIST_FIRST_ITEM(&group->runs, struct buffer_run, node)->first;
-		return 0;
+		return 1;
 	}
 	if (!group || !group->entries)
 		return -ENOBUFS;
-	if (group->owner != t->process->pid)
-		return -EFAULT;
-	if (group->head == group->tail)
-		TRY(copy_in(t, &group->tail, gaddr_add(group->ring, RING_TAIL_AT),
-			    sizeof group->tail));
-	if (group->head == group->tail)
-		return -ENOBUFS;
-	struct io_uring_buf entry;
-	TRY(copy_in(t, &entry, head_of(group), sizeof entry));
-	*out = (struct provided){ entry.addr, entry.len, entry.bid };
-	return 0;
+	if (group_count(group) < most)
+		TRY(copy_entries(t, ring, group, RING_TAIL_AT, &group->tail, sizeof group->tail,
+				 false));
+	UNZEROED struct io_uring_buf entries[BUNDLE_MAX];
+	size_t count = MIN(group_count(group), most), size = sizeof *entries;
+	for (size_t done = 0, piece; done < count; done += piece) {
+		size_t offset = head_offset(group, (uint32_t)done);
+		piece = MIN(count - done, group->entries - offset / size);
+		TRY(copy_entries(t, ring, group, offset, entries + done, piece * size, false));
+	}
+	for (size_t i = 0; i < count; i++)
+		out[i] = (struct provided){ entries[i].addr, entries[i].len, entries[i].bid };
+	return count ? (long)count : -ENOBUFS;
 }
 
-uint32_t group_consume(struct task *t, struct buffer_group *group, struct provided buffer,
-		       uint32_t used)
+uint32_t group_consume(struct task *t, struct ring *ring, struct buffer_group *group,
+		       struct provided buffer, uint32_t used)
 {
 	uint32_t flags = IORING_CQE_F_BUFFER | (uint32_t)buffer.id << IORING_CQE_BUFFER_SHIFT;
 	if (group->is_incremental) {
 		struct io_uring_buf rest = { buffer.address + used,
 					     buffer.len - MIN(used, buffer.len) };
-		if (copy_out(t, head_of(group), &rest, offsetof(struct io_uring_buf, bid)) == 0 &&
+		if (!rest.len || (rest.len < group->least_left && used))
+			rest = (struct io_uring_buf){ buffer.address };
+		if (copy_entries(t, ring, group, head_offset(group, 0), &rest,
+				 offsetof(struct io_uring_buf, bid), true) == 0 &&
 		    rest.len)
 			return flags | ABI_CQE_F_BUF_MORE;
 	}
@@ -133,12 +191,15 @@ long group_register(struct task *t, struct ring *ring, unsigned opcode, gaddr ar
 		gaddr address;
 		uint32_t entries;
 		uint16_t id, flags;
-		uint64_t reserved[3];
+		uint32_t least_left, padding;
+		uint64_t reserved[2];
 	} asked;
 	TRY(copy_in(t, &asked, argument, sizeof asked));
 	bool adds = opcode == IORING_REGISTER_PBUF_RING;
-	if (asked.reserved[0] || asked.reserved[1] || asked.reserved[2] ||
-	    asked.flags & ~(adds ? ABI_PBUF_RING_INC : 0))
+	bool is_mapped = asked.flags & ABI_PBUF_RING_MMAP;
+	if (asked.padding || asked.reserved[0] || asked.reserved[1] ||
+	    asked.flags & ~(adds ? ABI_PBUF_RING_MMAP | ABI_PBUF_RING_INC : 0) ||
+	    (asked.least_left && !(asked.flags & ABI_PBUF_RING_INC)))
 		return -EINVAL;
 	struct buffer_group *group = group_find(ring, asked.id);
 	if (!adds && (!group || !group->entries))
@@ -147,19 +208,21 @@ long group_register(struct task *t, struct ring *ring, unsigned opcode, gaddr ar
 		group_free(ring, group);
 		return 0;
 	}
-	if (__builtin_popcount(asked.entries) != 1 || asked.entries > UINT16_MAX)
+	if (__builtin_popcount(asked.entries) != 1 || asked.entries > GROUP_ENTRIES_MAX)
 		return -EINVAL;
 	if (group && (group->entries || group->count))
 		return -EEXIST;
-	if (asked.address.raw % ABI_PAGE)
+	if (!is_mapped && asked.address.raw % ABI_PAGE)
 		return -EINVAL;
-	if (!range_is_writable(t->mm, asked.address.raw,
-			       asked.entries * sizeof(struct io_uring_buf)))
+	if (!is_mapped && !range_is_writable(t->mm, asked.address.raw,
+					     asked.entries * sizeof(struct io_uring_buf)))
 		return -EFAULT;
 	if (!(group = group ?: group_new(ring, asked.id)))
 		return -ENOMEM;
+	TRY(is_mapped ? group_map(ring, group, asked.entries) : 0);
 	group->ring = asked.address;
-	group->owner = pid_get(t->process->pid);
+	group->owner = is_mapped ? NULL : pid_get(t->process->pid);
+	group->least_left = asked.least_left;
 	group->entries = asked.entries;
 	group->head = group->tail = 0;
 	group->is_incremental = asked.flags & ABI_PBUF_RING_INC;

@@ -203,7 +203,8 @@ static long issue_files_update(struct task *t, struct request *r)
 
 static long prepare_install(struct task *t, struct request *r)
 {
-	return r->sqe.flags & IOSQE_FIXED_FILE ? check_one_flag(t, r) : -EBADF;
+	TRY(r->sqe.flags & IOSQE_FIXED_FILE ? check_one_flag(t, r) : -EBADF);
+	return r->sqe.personality ? -EPERM : 0;
 }
 
 static long issue_install(struct task *t, struct request *r)
@@ -323,6 +324,16 @@ static long issue_waitid(struct task *t, struct request *r)
 	return request_attempt(t, r, &t->process->child_changed, WAIT_ANY_EVENT, attempt_waitid);
 }
 
+static long attempt_epoll_wait(struct task *t, struct request *r)
+{
+	return CALL(t, epoll_wait, FD_FIXED, r->sqe.addr, r->sqe.len, 0) ?: REQUEST_WAITS;
+}
+
+static long issue_epoll_wait(struct task *t, struct request *r)
+{
+	return request_attempt(t, r, file_waitq(r->files[0]), POLLIN, attempt_epoll_wait);
+}
+
 static long prepare_buffers(struct task *t, struct request *r)
 {
 	const struct io_uring_sqe *sqe = &r->sqe;
@@ -401,14 +412,16 @@ static const struct operation operations[ABI_OP_LAST] = {
 	[IORING_OP_READ] = READ_WRITE(SELECTS_BUFFER, 0),
 	[IORING_OP_READV] = READ_WRITE(SELECTS_BUFFER, 0),
 	[IORING_OP_READ_FIXED] = READ_WRITE(0, 0),
+	[ABI_OP_READV_FIXED] = READ_WRITE(0, 0),
 	[ABI_OP_READ_MULTISHOT] = READ_WRITE(SELECTS_BUFFER, NO_ADDR | NO_LEN),
 	[IORING_OP_WRITE] = READ_WRITE(0, 0),
 	[IORING_OP_WRITEV] = READ_WRITE(0, 0),
 	[IORING_OP_WRITE_FIXED] = READ_WRITE(0, 0),
+	[ABI_OP_WRITEV_FIXED] = READ_WRITE(0, 0),
 	[IORING_OP_SPLICE] = { issue_splice, prepare_splice, NEEDS_FILE },
 	[IORING_OP_TEE] = { issue_splice, prepare_splice, NEEDS_FILE, NO_OFF | NO_ADDR },
 
-	[IORING_OP_RECV] = MESSAGE(SELECTS_BUFFER, NO_OFF | NO_INDEX),
+	[IORING_OP_RECV] = MESSAGE(SELECTS_BUFFER, NO_OFF),
 	[IORING_OP_RECVMSG] = MESSAGE(SELECTS_BUFFER, NO_OFF | NO_INDEX),
 	[IORING_OP_SEND] = MESSAGE(SELECTS_BUFFER, 0),
 	[IORING_OP_SENDMSG] = MESSAGE(0, NO_OFF | NO_INDEX),
@@ -431,6 +444,7 @@ static const struct operation operations[ABI_OP_LAST] = {
 	[IORING_OP_FSETXATTR] = { issue_syscall, stage_xattr, ON_FILE },
 	[IORING_OP_FGETXATTR] = { issue_syscall, stage_xattr, ON_FILE, NO_FLAGS },
 	[IORING_OP_EPOLL_CTL] = { issue_syscall, stage_event, 0, PLAIN },
+	[ABI_OP_EPOLL_WAIT] = { issue_epoll_wait, NULL, NEEDS_FILE, PLAIN | NO_OFF | NO_FLAGS },
 	[ABI_OP_WAITID] = { issue_waitid, NULL, 0, NO_ADDR | NO_FLAGS | NO_BUFFER | NO_ADDR3 },
 
 	[IORING_OP_OPENAT] = { issue_open, prepare_open, NEEDS_DIRECTORY, NO_BUFFER },

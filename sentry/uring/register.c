@@ -149,6 +149,33 @@ static long limit_workers(struct task *t, struct ring *ring, gaddr argument)
 	return 0;
 }
 
+// Nor does it matter where they may run.
+static long place_workers(struct task *t, gaddr argument, size_t size)
+{
+	cpu_set_t cpus;
+	return copy_in(t, &cpus, argument, MIN(size, sizeof cpus));
+}
+
+static long add_personality(struct task *t, struct ring *ring)
+{
+	for (int tries = 0; tries < PERSONALITIES_MAX; tries++) {
+		uint16_t id = ring->last_personality =
+			ring->last_personality % PERSONALITIES_MAX + 1;
+		if (!personality_find(ring, id))
+			return personality_add(ring, id, t->cred) ?: id;
+	}
+	return -EBUSY;
+}
+
+static long remove_personality(struct ring *ring, unsigned id)
+{
+	struct personality *personality = personality_find(ring, id);
+	if (!personality)
+		return -EINVAL;
+	personality_free(ring, personality);
+	return 0;
+}
+
 static long register_ring(struct task *t, gaddr at, bool adds)
 {
 	struct io_uring_rsrc_update asked;
@@ -275,6 +302,16 @@ static long serve(struct task *t, struct ring *ring, unsigned opcode, gaddr argu
 		return is_bare ? enable(t, ring) : -EINVAL;
 	case IORING_REGISTER_IOWQ_MAX_WORKERS:
 		return is_null || count != 2 ? -EINVAL : limit_workers(t, ring, argument);
+	case IORING_REGISTER_IOWQ_AFF:
+		return is_null || !count ? -EINVAL : place_workers(t, argument, count);
+	case IORING_UNREGISTER_IOWQ_AFF:
+		return is_bare ? 0 : -EINVAL;
+	case IORING_REGISTER_PERSONALITY:
+		return is_bare ? add_personality(t, ring) : -EINVAL;
+	case IORING_UNREGISTER_PERSONALITY:
+		return is_null ? remove_personality(ring, count) : -EINVAL;
+	case ABI_REGISTER_CLONE_BUFFERS:
+		return is_null || count != 1 ? -EINVAL : buffers_clone(t, ring, argument);
 	case IORING_REGISTER_RING_FDS:
 	case IORING_UNREGISTER_RING_FDS:
 		return register_rings(t, argument, count, opcode == IORING_REGISTER_RING_FDS);

@@ -143,6 +143,7 @@ void request_put(struct request *r)
 			file_putp(&dead->files[i]);
 			resource_putp(&dead->resources[i]);
 		}
+		cred_putp(&dead->cred);
 		if (dead->staged != dead->few)
 			mem_free(dead->staged);
 		ring_put(dead->ring);
@@ -352,9 +353,16 @@ static long issue(struct task *t, struct request *r)
 	struct call_progress call = t->waiter.call;
 	t->waiter.call = (struct call_progress){ 0 };
 	t->deferred.allowed = false;
-	staged_arguments = (struct staged_arguments){ r->staged, r->staged_len };
+	// Data can land after its completion is posted only if no other thread can look.
+	bool may_write_later = r->issuer->is_entered && t->mm->ref.count == 1;
+	staged_arguments = (struct staged_arguments){ r->staged, r->staged_len, !may_write_later };
 	fixed_files = (struct fixed_files){ .files = r->files };
+	bool borrows_cred = r->cred && r->cred != t->cred && !r->is_orphan;
+	if (borrows_cred)
+		task_act_as(t, r->cred);
 	long result = operation->issue(t, r);
+	if (borrows_cred)
+		task_act_as(t, NULL);
 	fixed_files = (struct fixed_files){ 0 };
 	staged_arguments = (struct staged_arguments){ 0 };
 	t->waiter.call = call;
@@ -538,18 +546,49 @@ bool uring_run_woken(struct task *t)
 	return has_run;
 }
 
-// A ring's own thread would have submitted them on Linux, if it has one, and then they go on.
-static bool bequeath(struct task *t, struct issuer *issuer)
+// Gives them to a thread of the process. A ring's own thread would have submitted them on Linux, if
+// it has one, and then they go on in the same process.
+static bool bequeath(struct task *t, struct issuer *issuer, const struct pid *process)
 {
 	LIST_FOR_EACH(first, &issuer->requests, struct request, issuer_node)
 		for (struct request *r = first; r; r = r->next)
-			r->is_orphan = !(r->ring->flags & IORING_SETUP_SQPOLL);
+			r->is_orphan |= !(r->ring->flags & IORING_SETUP_SQPOLL) ||
+					process != t->process->pid;
 	GUARD(&tasks_lock);
-	struct task *heir = process_live_thread_locked(t->process);
+	struct task *heir =
+		process->task ? process_live_thread_locked(process->task->process) : NULL;
 	if (list_is_empty(&issuer->requests) || !heir || heir == t || !heir->thread)
 		return false;
 	give_locked(issuer, heir);
 	return true;
+}
+
+// A timeout needs nothing of its process, so it can outlast that in the one that made its ring.
+static struct pid *keeper_of(const struct request *r)
+{
+	return r->sqe.opcode == IORING_OP_TIMEOUT && !defers(r->ring) ? r->ring->creator : NULL;
+}
+
+// All, but for those of that keeper.
+static void cancel_requests(struct issuer *issuer, const struct pid *keeper)
+{
+	LIST_FOR_EACH(r, &issuer->requests, struct request, issuer_node) {
+		if (keeper && keeper_of(r) == keeper)
+			continue;
+		OWNED(ring) ring = ring_get(r->ring);
+		run(r, true);
+		ring_announce(ring, false);
+	}
+}
+
+static bool bequeath_timeouts(struct task *t, struct issuer *issuer)
+{
+	const struct pid *keeper = NULL;
+	LIST_FOR_EACH(r, &issuer->requests, struct request, issuer_node)
+		if (!keeper && keeper_of(r) != t->process->pid)
+			keeper = keeper_of(r);
+	cancel_requests(issuer, keeper);
+	return keeper && bequeath(t, issuer, keeper);
 }
 
 void uring_leave(struct task *t)
@@ -561,14 +600,10 @@ void uring_leave(struct task *t)
 		for (int i = 0; i < REGISTERED_RINGS; i++) {
 			OWNED(file) ring = MOVE(issuer->rings[i]);
 		}
-		if (bequeath(t, issuer))
+		if (bequeath(t, issuer, t->process->pid) ||
+		    (t->waiter.killed && bequeath_timeouts(t, issuer)))
 			continue;
-		for (struct request *r;
-		     (r = LIST_FIRST_ITEM(&issuer->requests, struct request, issuer_node));) {
-			OWNED(ring) ring = ring_get(r->ring);
-			run(r, true);
-			ring_announce(ring, false);
-		}
+		cancel_requests(issuer, NULL);
 		mem_free(issuer);
 	}
 }

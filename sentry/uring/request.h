@@ -7,11 +7,12 @@
 #include "sentry/uaccess/copy.h"
 #include "sentry/uring/ring.h"
 
-// A task's part. If requests are left at its end, another thread of its process inherits it.
+// A task's part. If requests are left at its end, another task may inherit it.
 struct issuer {
 	struct issuer *next;  // in task.issuers, which only that task shortens
 	struct list requests; // of request.issuer_node: those that wait or are held
 	struct file *rings[REGISTERED_RINGS];
+	bool is_entered; // its task is in io_uring_enter
 
 	struct mutex lock; // RANK_LEAF; covers the rest
 	struct task *task;
@@ -35,6 +36,7 @@ struct request {
 	size_t staged_len;
 	struct file *files[2];	       // sqe.fd's, and a splice's source
 	struct resource *resources[2]; // its fixed file and its fixed buffer
+	struct cred *cred;	       // NULL for those of its issuer
 	uint32_t flags;		       // for the completion
 	bool has_failed;	       // so that its links are cancelled
 	bool drains;		       // of the first in a chain
@@ -43,6 +45,7 @@ struct request {
 	bool is_orphan;		// its task has ended, so a wake only cancels it
 	size_t done, total;	// bytes, with MSG_WAITALL
 	struct provided buffer; // what it has begun to fill, if `flags` say so
+	uint32_t pieces;	// the iovecs of that, if it is a bundle
 	int64_t time;		// a timeout's, as given
 	struct list_node issuer_node;
 	struct wait_entry entry;
@@ -132,6 +135,8 @@ MUST_USE long request_find_file(struct task *t, struct ring *ring, int fd, bool 
 int64_t timeout_deadline(const struct request *r);
 
 // calls.c
+// Adds room for `len` bytes, and points *address at it. NULL without memory.
+char *request_grow(struct request *r, __u64 *address, size_t len);
 // Copies what *address points to, and points it at the copy.
 MUST_USE long request_stage(struct task *t, struct request *r, __u64 *address, size_t len);
 MUST_USE long request_stage_string(struct task *t, struct request *r, __u64 *address, size_t size);
@@ -154,8 +159,10 @@ static inline bool is_interruption(long result)
 typedef long operation_step(struct task *t, struct request *r);
 
 // transfer.c
-operation_step prepare_read_write, issue_read_write, prepare_message, issue_message, prepare_splice,
-	issue_splice;
+operation_step prepare_read_write, issue_read_write, prepare_splice, issue_splice;
+
+// messages.c
+operation_step prepare_message, issue_message;
 
 // events.c
 operation_step prepare_poll, issue_poll, prepare_poll_update, issue_poll_update, prepare_timeout,

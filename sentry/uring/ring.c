@@ -1,6 +1,8 @@
 // A ring's file and its two queues.
 #include "sentry/uring/ring.h"
 
+#include <unistd.h>
+
 #include "base/text.h"
 #include "fs/host/shared_memory.h"
 #include "sentry/poll/eventfd.h"
@@ -11,7 +13,7 @@
 
 #define SETUP_KNOWN (((IORING_SETUP_DEFER_TASKRUN << 1) - 1) | ABI_SETUP_NO_SQARRAY)
 #define SETUP_TASKRUN (IORING_SETUP_COOP_TASKRUN | IORING_SETUP_DEFER_TASKRUN)
-#define FEATURES (((ABI_FEAT_REG_REG_RING << 1) - 1) | ABI_FEAT_MIN_TIMEOUT)
+#define FEATURES ((ABI_FEAT_MIN_TIMEOUT << 1) - 1)
 
 _Thread_local const struct ring *ring_being_announced;
 
@@ -188,11 +190,24 @@ void ring_put(struct ring *ring)
 		group_free(ring, group);
 	LIST_FOR_EACH(event, &ring->overflows, struct overflow, node)
 		mem_free(event);
+	TREE_FOR_EACH(personality, &ring->personalities, struct personality, node)
+		personality_free(ring, personality);
 	file_putp(&ring->eventfd);
+	cred_putp(&ring->sq_cred);
+	pid_putp(&ring->creator);
 	if (ring->single_issuer)
 		pid_put(ring->single_issuer);
 	host_file_putp(&ring->memory);
 	mem_free(ring);
+}
+
+long ring_extend(struct ring *ring, uint64_t size)
+{
+	if (size > ring->memory_size) {
+		TRY(ftruncate(ring->memory->fd.raw, (off_t)size) < 0 ? -ENOMEM : 0);
+		ring->memory_size = size;
+	}
+	return 0;
 }
 
 static long round_entries(uint32_t count, uint32_t most, uint32_t flags)
@@ -227,6 +242,7 @@ static long map_queues(struct ring *ring)
 	void *memory;
 	TRY(shared_ring_new(ring->account, "io_uring", ring_size(ring), &ring->memory, &memory));
 	ring->queues = memory;
+	ring->memory_size = ring_size(ring);
 	*ring->queues = (struct queues){
 		.sq_mask = ring->sq_entries - 1,
 		.cq_mask = ring->cq_entries - 1,
@@ -296,14 +312,26 @@ static long ring_map(struct file *file, bool may_write, struct host_file **out)
 	return 0;
 }
 
+static long locate_group(struct ring *ring, uint16_t id, uint64_t len)
+{
+	RING_TURN(turn);
+	TRY(ring_take_turn(ring, &turn));
+	const struct buffer_group *group = group_find(ring, id);
+	return group && group->is_mapped && len <= group_size(group) ? (long)group_offset(group)
+								     : -EINVAL;
+}
+
 static long ring_locate(struct file *file, uint64_t offset, uint64_t len)
 {
-	const struct ring *ring = file->private;
+	struct ring *ring = file->private;
+	if (offset >= ABI_OFF_PBUF_RING && offset < GROUPS_AT)
+		return locate_group(ring, (offset - ABI_OFF_PBUF_RING) >> ABI_OFF_PBUF_SHIFT, len);
 	// Any other offset stands for itself, as a snapshot has it.
 	uint64_t start = offset == IORING_OFF_SQES	? sqes_offset(ring)
 			 : offset == IORING_OFF_CQ_RING ? 0
 							: offset;
-	return start <= ring_size(ring) && len <= ring_size(ring) - start ? (long)start : -EINVAL;
+	uint64_t end = start < GROUPS_AT ? ring_size(ring) : ring->memory_size;
+	return start <= end && len <= end - start ? (long)start : -EINVAL;
 }
 
 static void ring_show(struct file *file, struct text *out)
@@ -371,6 +399,8 @@ long sys_io_uring_setup(struct task *t, unsigned entries, gaddr params_at)
 	ring->workers_max[0] = MIN(ring->sq_entries, 4U * (unsigned)CPU_COUNT(&host_cpus));
 	ring->workers_max[1] = (uint32_t)MIN(task_limit(t, RLIMIT_NPROC), (uint64_t)INT32_MAX);
 	TRY(copy_out(t, params_at, &params, sizeof params));
+	ring->creator = pid_get(t->process->pid);
+	ring->sq_cred = ring->flags & IORING_SETUP_SQPOLL ? cred_get(t->cred) : NULL;
 	if (ring->flags & IORING_SETUP_SINGLE_ISSUER && !ring->is_disabled)
 		ring->single_issuer = pid_get(t->pid);
 	struct anonymous_file spec = { .account = t->account,

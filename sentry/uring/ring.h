@@ -19,7 +19,8 @@
 //          killably, since a handler can stall. ring.lock is never held around a handler, or while
 //          a file is dropped. issuer.lock comes last.
 // Linux:   a regular file is read, written or synced at once, even with IOSQE_ASYNC. With
-//          IORING_SETUP_SQPOLL the thread always seems asleep, and the task that wakes it submits.
+//          IORING_SETUP_SQPOLL the thread always seems asleep, and the task that wakes it submits,
+//          with the credentials of the ring's creator.
 #pragma once
 
 #include "base/timer.h"
@@ -33,6 +34,8 @@ enum {
 	FIXED_FILES_MAX = 1 << 20,
 	FIXED_BUFFERS_MAX = 1 << 14,
 	REGISTERED_RINGS = 16,
+	PERSONALITIES_MAX = UINT16_MAX,
+	BUNDLE_MAX = 64,
 };
 
 // The start of the shared memory. The completions, the submissions' indexes and, from a new page,
@@ -67,6 +70,12 @@ struct restrictions {
 	uint8_t allowed_flags, required_flags;
 };
 
+// Credentials that a request can ask for.
+struct personality {
+	struct tree_node node;
+	struct cred *cred;
+};
+
 // A completion that found the queue full.
 struct overflow {
 	struct list_node node;
@@ -81,6 +90,9 @@ struct ring {
 	uint32_t flags, sq_entries, cq_entries;
 	struct host_file *memory;
 	struct queues *queues;
+	_Atomic uint64_t memory_size; // with the rings of provided buffers that lie in it
+	struct pid *creator;	      // a process; NULL after an old snapshot
+	struct cred *sq_cred;	      // its credentials then, with IORING_SETUP_SQPOLL
 	struct waitq changed, turn_ended;
 	atomic_bool turn_is_taken, is_closed, is_disabled;
 	atomic_bool is_watched;	  // it has been polled, or given an eventfd
@@ -94,7 +106,9 @@ struct ring {
 	uint32_t sq_head;
 	bool has_skipped; // a request has had IOSQE_CQE_SKIP_SUCCESS
 	struct restrictions restrictions;
-	struct tree groups; // of struct buffer_group, by id
+	struct tree groups;	   // of struct buffer_group, by id
+	struct tree personalities; // by id
+	uint16_t last_personality;
 	uint32_t workers_max[2];
 
 	struct mutex lock; // RANK_IPC; covers the rest
@@ -121,6 +135,8 @@ struct ring *ring_of(const struct file *file);
 // Checks and completes `params`, as io_uring_setup does.
 MUST_USE long ring_new(struct account *account, struct io_uring_params *params, struct ring **out);
 size_t ring_size(const struct ring *ring);
+// Makes its memory at least that large. With the turn.
+MUST_USE long ring_extend(struct ring *ring, uint64_t size);
 // The next submission. False if its index was bad.
 bool ring_take_entry(struct ring *ring, struct io_uring_sqe *out);
 uint32_t ring_count_completions(struct ring *ring);
@@ -159,9 +175,16 @@ MUST_USE long table_unregister(struct ring *ring, struct table *table);
 // Gives how many slots it changed.
 MUST_USE long table_update(struct task *t, struct ring *ring, struct table *table, uint32_t first,
 			   uint32_t count, gaddr data, gaddr tags);
+// IORING_REGISTER_CLONE_BUFFERS.
+MUST_USE long buffers_clone(struct task *t, struct ring *ring, gaddr argument);
 struct resource *resource_new(struct ring *ring);
 // Whether Linux could pin it.
 bool range_is_writable(struct mm *mm, uint64_t start, size_t len);
+
+// These need the turn. The first gives NULL if there is none.
+struct personality *personality_find(struct ring *ring, unsigned id);
+MUST_USE long personality_add(struct ring *ring, uint16_t id, struct cred *cred);
+void personality_free(struct ring *ring, struct personality *personality);
 
 // register.c
 // A ring's file, by its descriptor or by its index among the task's registered rings.
@@ -170,15 +193,26 @@ MUST_USE long ring_file_get(struct task *t, unsigned number, bool is_registered,
 MUST_USE long ring_check_issuer(const struct ring *ring, const struct task *t);
 
 // groups.c: provided buffers. All need the turn.
+
+// Each group has a place for its ring in the ring's memory, which is sparse.
+enum {
+	GROUP_ENTRIES_MAX = 32768,
+	GROUP_SIZE_MAX = GROUP_ENTRIES_MAX * sizeof(struct io_uring_buf)
+};
+#define GROUPS_AT (UINT64_C(1) << 32)
+#define GROUPS_END (GROUPS_AT + (UINT16_MAX + UINT64_C(1)) * GROUP_SIZE_MAX)
+
 struct buffer_group {
 	struct tree_node node;
 	struct list runs; // of struct buffer_run, if it has no ring
 	uint32_t count;	  // of buffers in those
 	gaddr ring;
 	struct pid *owner; // the process in whose memory that lies
+	bool is_mapped;	   // it lies in the ring's memory instead
 	uint32_t entries;
 	uint16_t head, tail; // the second as last seen
 	bool is_incremental;
+	uint32_t least_left; // a buffer with fewer bytes is used up
 };
 
 struct provided {
@@ -197,11 +231,19 @@ struct buffer_run {
 struct buffer_group *group_find(struct ring *ring, uint16_t id);
 struct buffer_group *group_new(struct ring *ring, uint16_t id);
 void group_free(struct ring *ring, struct buffer_group *group);
-// The next buffer, or -ENOBUFS. It stays the next until it is consumed.
-MUST_USE long group_peek(struct task *t, struct buffer_group *group, struct provided *out);
+// Gives it a ring of that many entries in the ring's memory.
+MUST_USE long group_map(struct ring *ring, struct buffer_group *group, uint32_t entries);
+// Where in the ring's memory that is.
+uint64_t group_offset(const struct buffer_group *group);
+size_t group_size(const struct buffer_group *group);
+// The next buffers, at most BUNDLE_MAX, or -ENOBUFS. They stay the next until they are consumed.
+MUST_USE long group_peek(struct task *t, struct ring *ring, struct buffer_group *group,
+			 struct provided *out, uint32_t most);
 // Gives the completion's flags.
-uint32_t group_consume(struct task *t, struct buffer_group *group, struct provided buffer,
-		       uint32_t used);
+uint32_t group_consume(struct task *t, struct ring *ring, struct buffer_group *group,
+		       struct provided buffer, uint32_t used);
+// Its buffers, as far as group_peek last saw.
+uint32_t group_count(const struct buffer_group *group);
 MUST_USE long group_provide(struct ring *ring, uint16_t id, struct provided first, uint32_t count);
 // Gives how many it removed.
 MUST_USE long group_remove(struct ring *ring, uint16_t id, uint32_t count);

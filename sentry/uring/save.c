@@ -1,6 +1,7 @@
 // Rings in a snapshot. A request is saved as its entry and what it has staged, which its operation
 // trusts no more than a guest's. After a load it is woken, and so joins its queues again.
 #include "sentry/task/save.h"
+#include "fs/host/io.h"
 #include "fs/vfs/snapshot.h"
 #include "sentry/poll/eventfd.h"
 #include "sentry/uring/request.h"
@@ -8,7 +9,7 @@
 
 enum { STAGED_MAX = 128 << 10 };
 
-// Each of these two gives a load a reference.
+// Each of these three gives a load a reference.
 static long code_optional_file(struct snapshot *s, struct file **place)
 {
 	struct file *file = *place;
@@ -27,6 +28,29 @@ static long code_optional_pid(struct snapshot *s, struct pid **place)
 	if (s->loading && pid)
 		*place = pid_get(pid);
 	return 0;
+}
+
+static long code_optional_cred(struct snapshot *s, struct cred **place)
+{
+	struct cred *cred = *place;
+	TRY(snapshot_optional(s, &cred_kind, &cred, NULL));
+	if (s->loading && cred)
+		*place = cred_get(cred);
+	return 0;
+}
+
+static long code_personalities(struct snapshot *s, struct ring *ring)
+{
+	struct tree_node *node = tree_at_least(&ring->personalities, 0);
+	for (; TRY(snapshot_flag(s, node)); node = node ? tree_next(node) : NULL) {
+		uint16_t id = node ? (uint16_t)node->key : 0;
+		struct cred *cred = node ? personality_find(ring, id)->cred : NULL;
+		TRY(SNAP(s, id) ?: snapshot_object(s, &cred_kind, &cred, NULL));
+		if (s->loading)
+			TRY(SNAP_CHECK(s, id && !personality_find(ring, id))
+				    ?: personality_add(ring, id, cred));
+	}
+	return SNAP(s, ring->last_personality);
 }
 
 static long code_resource(struct snapshot *s, void **object, void *ring)
@@ -53,7 +77,8 @@ static long code_slot(struct snapshot *s, struct ring *ring, struct resource **s
 	if (!s->loading || !resource)
 		return 0;
 	*slot = resource_get(resource);
-	return SNAP_CHECK(s, resource->ring == ring && is_file == (resource->file != NULL));
+	return SNAP_CHECK(s, resource->ring == ring && is_file == (resource->file != NULL) &&
+				     is_file == !resource->owner);
 }
 
 static long code_table(struct snapshot *s, struct ring *ring, struct table *table)
@@ -82,6 +107,20 @@ static long code_runs(struct snapshot *s, struct ring *ring, struct buffer_group
 	return 0;
 }
 
+static long code_mapped_entries(struct snapshot *s, struct ring *ring, struct buffer_group *group)
+{
+	TRY(s->loading ? group_map(ring, group, group->entries) : 0);
+	for (size_t done = 0; done < group_size(group); done += ABI_PAGE) {
+		char page[ABI_PAGE];
+		struct iobuf buf = iobuf_of(page, sizeof page);
+		off_t at = (off_t)(group_offset(group) + done);
+		TRY(s->loading ? 0 : host_read(ring->memory->fd, &buf, at, 0));
+		TRY(snapshot_bytes(s, page, sizeof page));
+		TRY(s->loading ? host_write(ring->memory->fd, &buf, at, 0) : 0);
+	}
+	return 0;
+}
+
 static long code_groups(struct snapshot *s, struct ring *ring)
 {
 	struct tree_node *node = tree_at_least(&ring->groups, 0);
@@ -94,7 +133,13 @@ static long code_groups(struct snapshot *s, struct ring *ring)
 		TRY(SNAP(s, group->ring.raw, group->entries, group->head, group->is_incremental));
 		group->tail = group->head;
 		TRY(code_optional_pid(s, &group->owner) ?: code_runs(s, ring, group));
-		TRY(SNAP_CHECK(s, !group->owner == !group->entries));
+		bool is_mapped = group->is_mapped;
+		TRY(s->version >= 3 ? SNAP(s, is_mapped, group->least_left) : 0);
+		TRY(SNAP_CHECK(s,
+			       is_mapped + !!group->owner == __builtin_popcount(group->entries) &&
+				       !(is_mapped && group->owner) &&
+				       group->entries <= GROUP_ENTRIES_MAX));
+		TRY(is_mapped ? code_mapped_entries(s, ring, group) : 0);
 	}
 	return 0;
 }
@@ -134,8 +179,12 @@ static long code_request(struct snapshot *s, struct request *r, bool is_first)
 	for (int i = 0; i < 2; i++)
 		TRY(code_optional_file(s, &r->files[i])
 			    ?: code_slot(s, ring, &r->resources[i], !i));
-	TRY(SNAP_CHECK(s, operation_of(r->sqe.opcode) && r->time >= 0 && r->deadline >= 0 &&
-				  (r->done | r->total) <= INT32_MAX && count <= UINT32_MAX &&
+	if (s->version >= 3)
+		TRY(SNAP(s, r->pieces, r->is_last_shot) ?: code_optional_cred(s, &r->cred));
+	// One that was refused is never issued.
+	TRY(SNAP_CHECK(s, (r->is_decided || operation_of(r->sqe.opcode)) && r->time >= 0 &&
+				  r->deadline >= 0 && (r->done | r->total) <= INT32_MAX &&
+				  count <= UINT32_MAX &&
 				  (is_first || (!r->has_waited && !r->is_held)) &&
 				  (!count || (r->has_waited && !r->is_held && r->deadline))));
 	if (s->loading && count)
@@ -200,6 +249,9 @@ static long code_ring(struct snapshot *s, void **object, void *context)
 	TRY(SNAP(s, allowed->is_set, allowed->register_ops, allowed->sqe_ops,
 		 allowed->allowed_flags, allowed->required_flags));
 	TRY(SNAP_CHECK(s, ring->clock == CLOCK_MONOTONIC || ring->clock == CLOCK_BOOTTIME));
+	uint64_t size = ring->memory_size;
+	TRY(s->version >= 3 ? SNAP(s, size) : 0);
+	TRY(SNAP_CHECK(s, size <= GROUPS_END) ?: ring_extend(ring, size));
 	return snapshot_bytes(s, ring->queues, ring_size(ring)) ?: code_overflows(s, ring);
 }
 
@@ -219,6 +271,8 @@ static long finish_ring(struct snapshot *s, void *file)
 				  (!ring->eventfd || file_is_eventfd(ring->eventfd)) &&
 				  (issuer || ring->is_disabled ||
 				   !(ring->flags & IORING_SETUP_SINGLE_ISSUER))));
+	if (s->version >= 3)
+		TRY(code_optional_pid(s, &ring->creator) ?: code_optional_cred(s, &ring->sq_cred) ?: code_personalities(s, ring));
 	TRY(code_groups(s, ring));
 	return code_chains(s, ring, &ring->waiting) ?: code_chains(s, ring, &ring->held);
 }

@@ -1,4 +1,4 @@
-// Registered files and buffers.
+// Registered files, buffers and credentials.
 //
 // Linux:   a buffer's pages are not pinned. It is a range of addresses in the process that
 //          registered it, and means nothing to another.
@@ -69,7 +69,7 @@ static long pick_locked(const struct ring *ring)
 // A ring in a table could keep itself open.
 static long file_resource_new(struct ring *ring, struct file *file, struct resource **out)
 {
-	if (!file || file->ops->holds_files)
+	if (!file || file->ops->holds_files || file->flags & O_PATH)
 		return -EBADF;
 	if (!(*out = resource_new(ring)))
 		return -ENOMEM;
@@ -184,15 +184,26 @@ static struct table replace_table(struct ring *ring, struct table *table, struct
 	return other;
 }
 
+static long table_new(struct ring *ring, uint32_t count, struct table *out)
+{
+	out->slots = mem_alloc_object(ring->account, USE_MESSAGES, count * sizeof(void *));
+	out->count = out->slots ? count : 0;
+	return out->slots ? 0 : -ENOMEM;
+}
+
+static void table_free(struct table *table)
+{
+	for (uint32_t i = 0; i < table->count; i++)
+		resource_putp(&table->slots[i]);
+	mem_free(table->slots);
+}
+
 static void empty_table(struct ring *ring, struct table *table, bool posts_tags)
 {
-	struct table old = replace_table(ring, table, (struct table){ 0 });
-	for (uint32_t i = 0; i < old.count; i++) {
-		if (old.slots[i] && !posts_tags)
+	CLEANUP(table_free) struct table old = replace_table(ring, table, (struct table){ 0 });
+	for (uint32_t i = 0; i < old.count && !posts_tags; i++)
+		if (old.slots[i])
 			old.slots[i]->tag = 0;
-		resource_putp(&old.slots[i]);
-	}
-	mem_free(old.slots);
 }
 
 long table_unregister(struct ring *ring, struct table *table)
@@ -213,11 +224,9 @@ long table_register(struct task *t, struct ring *ring, struct table *table, uint
 		return -EINVAL;
 	if (is_files && (count > FIXED_FILES_MAX || (t && count > task_limit(t, RLIMIT_NOFILE))))
 		return -EMFILE;
-	struct resource **slots =
-		mem_alloc_object(ring->account, USE_MESSAGES, count * sizeof(void *));
-	if (!slots)
-		return -ENOMEM;
-	replace_table(ring, table, (struct table){ slots, count });
+	struct table made;
+	TRY(table_new(ring, count, &made));
+	replace_table(ring, table, made);
 	for (uint32_t i = 0; i < count && !gaddr_is_null(data); i++) {
 		long result = update_one(t, ring, table, 0, i, data, tags);
 		if (result) {
@@ -226,4 +235,78 @@ long table_register(struct task *t, struct ring *ring, struct table *table, uint
 		}
 	}
 	return 0;
+}
+
+// A copy has no tag.
+static long copy_buffer(struct ring *ring, struct ring *source, uint32_t index,
+			struct resource **out)
+{
+	GUARD(&source->lock);
+	const struct table *table = &source->buffers;
+	const struct resource *model = index < table->count ? table->slots[index] : NULL;
+	if (!model)
+		return 0;
+	if (!(*out = resource_new(ring)))
+		return -ENOMEM;
+	(*out)->buffer = model->buffer;
+	(*out)->owner = pid_get(model->owner);
+	return 0;
+}
+
+long buffers_clone(struct task *t, struct ring *ring, gaddr argument)
+{
+	struct {
+		uint32_t fd, flags, from, to, count, padding[3];
+	} asked;
+	TRY(copy_in(t, &asked, argument, sizeof asked));
+	if (asked.flags & ~(ABI_CLONE_SRC_REGISTERED | ABI_CLONE_DST_REPLACE))
+		return -EINVAL;
+	if (ring->buffers.count && !(asked.flags & ABI_CLONE_DST_REPLACE))
+		return -EBUSY;
+	if (asked.padding[0] || asked.padding[1] || asked.padding[2])
+		return -EINVAL;
+	OWNED(file) file = NULL;
+	TRY(ring_file_get(t, asked.fd, asked.flags & ABI_CLONE_SRC_REGISTERED, &file));
+	struct ring *source = ring_of(file);
+	TRY(ring_check_issuer(source, t));
+	uint32_t there = READ_ONCE(source->buffers.count), count = asked.count ?: there, end;
+	if (!asked.count && (asked.from || asked.to))
+		return -EINVAL;
+	if (!there || count > there)
+		return there ? -EINVAL : -ENXIO;
+	if (asked.from > there - count || add_overflows(asked.to, count, &end))
+		return -EOVERFLOW;
+	if (end > FIXED_BUFFERS_MAX)
+		return -EINVAL;
+	CLEANUP(table_free) struct table made = { 0 };
+	TRY(table_new(ring, MAX(end, ring->buffers.count), &made));
+	for (uint32_t i = 0; i < made.count; i++)
+		if (i < asked.to || i >= end)
+			made.slots[i] = table_get(ring, &ring->buffers, i);
+		else
+			TRY(copy_buffer(ring, source, i - asked.to + asked.from, &made.slots[i]));
+	made = replace_table(ring, &ring->buffers, made);
+	return 0;
+}
+
+struct personality *personality_find(struct ring *ring, unsigned id)
+{
+	return ITEM_OF(tree_find(&ring->personalities, id), struct personality, node);
+}
+
+long personality_add(struct ring *ring, uint16_t id, struct cred *cred)
+{
+	struct personality *added = mem_alloc_object(ring->account, USE_MESSAGES, sizeof *added);
+	if (!added)
+		return -ENOMEM;
+	added->cred = cred_get(cred);
+	tree_insert(&ring->personalities, &added->node, id);
+	return 0;
+}
+
+void personality_free(struct ring *ring, struct personality *personality)
+{
+	tree_remove(&ring->personalities, &personality->node);
+	cred_put(personality->cred);
+	mem_free(personality);
 }

@@ -9,7 +9,7 @@
 // On the way back to the guest: goes on with the requests that have been woken. False if none.
 bool uring_run_woken(struct task *t);
 // At an exec or the task's end, while it has its stub: cancels its requests, or leaves them to
-// another thread.
+// another task.
 void uring_leave(struct task *t);
 
 extern const struct snapshot_kind uring_kind;

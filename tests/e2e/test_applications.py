@@ -42,6 +42,19 @@ public class Main {
 }
 """
 
+NODE_ON_RINGS = """
+const fs = require("fs"), later = fs.promises;
+Promise.all(Array.from({ length: 100 }, async (_, i) => {
+    await later.writeFile(`${i}.new`, "x".repeat(i * 997));
+    await later.rename(`${i}.new`, `${i}`);
+    return (await later.readFile(`${i}`)).length + (await later.stat(`${i}`)).size;
+})).then(sizes => {
+    const info = fd => { try { return fs.readFileSync(`/proc/self/fdinfo/${fd}`) } catch {} };
+    const used = fs.readdirSync("/proc/self/fd").some(fd => /SqHead:\\s*[1-9]/.test(info(fd)));
+    console.log(sizes.every((size, i) => size == 2 * i * 997), used);
+});
+"""
+
 NODE = """
 const server = require("http").createServer((_, reply) =>
     require("child_process").exec("echo served", (_, output) => reply.end(output)));
@@ -108,6 +121,21 @@ class Languages(Application):
         self.need("node")
         self.save("main.js", NODE)
         self.assertEqual(self.shell("node main.js; cat reply"), "served\n")
+
+    def test_node_with_io_uring(self):
+        self.need("node")
+        if self.shell("node -p 'process.versions.uv.split(`.`)[1] < 45'") == "true\n":
+            self.skipTest("libuv has io_uring from 1.45")
+        self.save("main.js", NODE_ON_RINGS)
+        self.assertEqual(self.shell("UV_USE_IO_URING=1 node main.js"), "true true\n")
+
+    def test_fio_verifies_what_it_wrote_through_io_uring(self):
+        self.need("fio")
+        script = """fio --minimal --ioengine=io_uring --size=4m --rw=randrw --bsrange=1k-32k \\
+            --iodepth=32 --iodepth_batch=16 --iodepth_batch_complete_max=32 --verify=crc32c \\
+            --name=plain --name=threaded --thread --nonvectored=0 \\
+            --name=registered --fixedbufs --registerfiles --sqthread_poll=1 | cut -d ';' -f 3,5"""
+        self.assertEqual(self.shell(script), "plain;0\nthreaded;0\nregistered;0\n")
 
     def test_java(self):
         self.need("javac")

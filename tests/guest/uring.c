@@ -5,10 +5,12 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "tests/support/timing.h"
 
@@ -376,6 +378,206 @@ TEST_IN_CHILD(a_thread_that_has_ended_takes_no_data_but_its_timeouts_fire)
 	expect_text(ends[0], "x");
 }
 
+// Skips the test where the host's Linux is older than what it tries.
+static void need(int result)
+{
+	if (result == -EINVAL)
+		skip_because("the host's io_uring is too old");
+	assert_int_equal(result, 0);
+}
+
+enum { BUNDLE = 1 << 4, RING_MMAP = 1, RING_INC = 2, BUF_MORE = 1 << 4 };
+
+// Group 1, with `bytes` as four buffers whose ids are their numbers.
+static void provide_quarters(uint16_t flags, uint32_t least_left)
+{
+	struct io_uring_buf_reg asked = { .ring_entries = 4, .bgid = 1, .pad = RING_MMAP | flags };
+	asked.resv[0] = least_left;
+	need(io_uring_register_buf_ring(&ring, &asked, 0));
+	struct io_uring_buf_ring *group = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED,
+					       ring.ring_fd, 0x80000000 | 1 << 16);
+	assert_ptr_not_equal(group, MAP_FAILED);
+	assert_int_equal(group->tail, 0);
+	for (int i = 0; i < 4; i++)
+		io_uring_buf_ring_add(group, bytes + 16 * i, 16, (uint16_t)i, 3, i);
+	io_uring_buf_ring_advance(group, 4);
+}
+
+static void with_buffers(struct io_uring_sqe *sqe, uint16_t flags)
+{
+	sqe->flags |= IOSQE_BUFFER_SELECT;
+	sqe->buf_group = 1;
+	sqe->ioprio |= flags;
+	need(io_uring_submit(&ring) == 1 && ring.features & 1 << 14 ? 0 : -EINVAL);
+}
+
+#define BUFFER(id) (IORING_CQE_F_BUFFER | (id) << IORING_CQE_BUFFER_SHIFT)
+#define FORTY "0123456789abcdefghijABCDEFGHIJklmnopqrst"
+
+TEST_IN_CHILD(a_bundle_fills_or_sends_several_buffers)
+{
+	open_ring(4, 0);
+	provide_quarters(0, 0);
+	put_text(ends[1], FORTY);
+	with_buffers(QUEUE(1, 0, recv, ends[0], NULL, 48, 0), BUNDLE);
+	assert_int_equal(EXPECT(1, 40), BUFFER(0));
+	assert_string_equal(bytes, FORTY);
+	put_text(ends[1], "x");
+	with_buffers(QUEUE(2, 0, recv, ends[0], NULL, 0, 0), 0);
+	assert_int_equal(EXPECT(2, 1), BUFFER(3));
+
+	assert_int_equal(io_uring_unregister_buf_ring(&ring, 1), 0);
+	provide_quarters(0, 0);
+	with_buffers(QUEUE(3, 0, send, ends[0], NULL, 0, 0), BUNDLE);
+	assert_int_equal(EXPECT(3, 64), BUFFER(0));
+	char sent[sizeof bytes];
+	assert_int_equal(read(ends[1], sent, sizeof sent), sizeof sent);
+	assert_memory_equal(sent, bytes, sizeof sent);
+}
+
+TEST_IN_CHILD(a_buffer_is_used_in_parts_until_too_little_is_left)
+{
+	open_ring(4, 0);
+	provide_quarters(RING_INC, 6);
+	struct io_uring_sqe *sqe = QUEUE(1, 0, recv, ends[0], NULL, 0, 0);
+	sqe->file_index = 18; // bytes in all
+	with_buffers(sqe, IORING_RECV_MULTISHOT);
+	const unsigned flags[] = { BUFFER(0) | BUF_MORE | IORING_CQE_F_MORE,
+				   BUFFER(0) | IORING_CQE_F_MORE, BUFFER(1) | BUF_MORE };
+	for (int i = 0; i < 3; i++) {
+		put_text(ends[1], "sixsix");
+		assert_int_equal(EXPECT(1, 6), flags[i]);
+	}
+	assert_string_equal(bytes, "sixsixsixsix");
+	assert_string_equal(bytes + 16, "sixsix");
+}
+
+TEST_IN_CHILD(vectors_must_lie_in_a_buffer_which_another_ring_can_clone)
+{
+	enum { CLONE_BUFFERS = 30, READV_FIXED = 60 };
+	open_ring(4, 0);
+	struct io_uring source;
+	assert_int_equal(io_uring_queue_init(1, &source, 0), 0);
+	assert_int_equal(io_uring_register_buffers(&source, &(struct iovec){ bytes, 8 }, 1), 0);
+	uint32_t clone[8] = { (uint32_t)source.ring_fd };
+	need(io_uring_register((unsigned)ring.ring_fd, CLONE_BUFFERS, clone, 1));
+	assert_int_equal(io_uring_register((unsigned)ring.ring_fd, CLONE_BUFFERS, clone, 1),
+			 -EBUSY);
+	io_uring_queue_exit(&source);
+	need(io_uring_opcode_supported(io_uring_get_probe_ring(&ring), READV_FIXED) ? 0 : -EINVAL);
+	put_text(ends[1], "cdab");
+	struct iovec parts[] = { { bytes + 2, 2 }, { bytes, 2 }, { bytes + 7, 2 } };
+	QUEUE(1, 0, readv, ends[0], parts, 3, 0)->opcode = READV_FIXED;
+	submit(1);
+	EXPECT(1, -EFAULT);
+	QUEUE(2, 0, readv, ends[0], parts, 2, 0)->opcode = READV_FIXED;
+	submit(1);
+	EXPECT(2, 4);
+	assert_string_equal(bytes, "abcd");
+}
+
+TEST_IN_CHILD(a_request_waits_for_an_epolls_events)
+{
+	enum { EPOLL_WAIT = 59 };
+	open_ring(4, 0);
+	need(io_uring_opcode_supported(io_uring_get_probe_ring(&ring), EPOLL_WAIT) ? 0 : -EINVAL);
+	int epoll = epoll_create1(0);
+	struct epoll_event event = { EPOLLIN, { .u64 = 7 } }, got[2];
+	assert_ok(epoll_ctl(epoll, EPOLL_CTL_ADD, ends[0], &event));
+	QUEUE(1, 0, read, epoll, got, 2, 0)->opcode = EPOLL_WAIT;
+	submit(1);
+	assert_int_equal(io_uring_cq_ready(&ring), 0);
+	put_text(ends[1], "x");
+	EXPECT(1, 1);
+	assert_int_equal(got[0].data.u64, 7);
+}
+
+static int open_secret(int personality)
+{
+	QUEUE(1, 0, openat, AT_FDCWD, "secret", O_RDONLY, 0)->personality = (uint16_t)personality;
+	assert_in_range(io_uring_submit(&ring), 0, 1); // the ring's thread may have taken it
+	int result = next().res;
+	return result < 0 ? result : 0;
+}
+
+TEST_IN_CHILD(requests_have_the_credentials_of_a_personality_or_of_a_polled_rings_creator)
+{
+	skip_unless_root();
+	assert_ok(chmod(".", 0755));
+	assert_ok(close(open("secret", O_CREAT | O_WRONLY, 0600)));
+	open_ring(4, IORING_SETUP_SQPOLL);
+	struct io_uring polled = ring;
+	open_ring(4, 0);
+	int root = io_uring_register_personality(&ring);
+	assert_int_equal(root, 1);
+	assert_ok(setresuid(1234, 1234, 1234));
+	assert_int_equal(open_secret(0), -EACCES);
+	assert_int_equal(open_secret(root), 0);
+	assert_errno(open("secret", O_RDONLY), EACCES);
+	assert_int_equal(geteuid(), 1234);
+	assert_int_equal(io_uring_unregister_personality(&ring, root), 0);
+	assert_int_equal(open_secret(root), -EINVAL);
+	ring = polled;
+	assert_int_equal(open_secret(0), 0);
+	assert_int_equal(open_secret(io_uring_register_personality(&ring)), -EACCES);
+}
+
+TEST_IN_CHILD(a_timeout_outlasts_the_process_that_submitted_it)
+{
+	open_ring(4, 0);
+	pid_t child = fork();
+	if (child == 0) {
+		QUEUE(1, 0, timeout, &late, 1, 0);
+		_exit(io_uring_submit(&ring) != 1);
+	}
+	int status;
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+	assert_int_equal(io_uring_cq_ready(&ring), 0);
+	ring.sq.sqe_head = ring.sq.sqe_tail = 1;
+	QUEUE(2, 0, nop);
+	submit(1);
+	expect_both(0, 0);
+}
+
+TEST_IN_CHILD(a_fixed_slot_takes_no_file_that_is_only_a_path)
+{
+	open_ring(4, 0);
+	assert_ok(close(open("a", O_CREAT | O_WRONLY, 0600)));
+	assert_int_equal(io_uring_register_files_sparse(&ring, 1), 0);
+	QUEUE(1, 0, openat_direct, AT_FDCWD, "a", O_PATH, 0, 0);
+	submit(1);
+	EXPECT(1, -EBADF);
+	QUEUE(2, IOSQE_FIXED_FILE, fsync, 0, 0);
+	submit(1);
+	EXPECT(2, -EBADF);
+}
+
+// More than a reply has room for, and enough to earn more room.
+TEST_IN_CHILD(every_read_of_a_batch_lands_before_its_buffer_is_used_again)
+{
+	enum { COUNT = 60, SIZE = 3000 };
+	static char data[COUNT][SIZE], got[COUNT][SIZE + 1];
+	open_ring(64, 0);
+	int fd = open("a", O_CREAT | O_RDWR, 0600);
+	for (int round = 0; round < 40; round++) {
+		for (int i = 0; i < COUNT; i++) {
+			memset(data[i], round + i, SIZE);
+			QUEUE(0, IOSQE_IO_LINK, read, fd, got[i], SIZE, (uint64_t)i * SIZE);
+		}
+		assert_int_equal(pwrite(fd, data, sizeof data, 0), sizeof data);
+		QUEUE(0, 0, write, ends[1], got[COUNT - 1], 1, 0);
+		submit(COUNT + 1);
+		for (int i = 0; i < COUNT; i++) {
+			EXPECT(0, SIZE);
+			assert_memory_equal(got[i], data[i], SIZE);
+		}
+		EXPECT(0, 1);
+		assert_int_equal(read(ends[0], bytes, 1), 1);
+		assert_int_equal(bytes[0], data[COUNT - 1][0]);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -394,6 +596,15 @@ int main(void)
 		cmocka_unit_test(a_ring_cannot_keep_itself_open_and_its_end_frees_its_files),
 		cmocka_unit_test(a_thread_that_has_ended_takes_no_data_but_its_timeouts_fire),
 		cmocka_unit_test(an_exec_cancels_the_requests_of_its_task),
+		cmocka_unit_test(a_bundle_fills_or_sends_several_buffers),
+		cmocka_unit_test(a_buffer_is_used_in_parts_until_too_little_is_left),
+		cmocka_unit_test(vectors_must_lie_in_a_buffer_which_another_ring_can_clone),
+		cmocka_unit_test(a_request_waits_for_an_epolls_events),
+		TEST_IN_TMP(
+			requests_have_the_credentials_of_a_personality_or_of_a_polled_rings_creator),
+		cmocka_unit_test(a_timeout_outlasts_the_process_that_submitted_it),
+		TEST_IN_TMP(a_fixed_slot_takes_no_file_that_is_only_a_path),
+		TEST_IN_TMP(every_read_of_a_batch_lands_before_its_buffer_is_used_again),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
