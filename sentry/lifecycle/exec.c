@@ -5,10 +5,10 @@
 // All that can give an errno comes first: finding the program, its credentials and its map. Then a
 // stub maps it. If the host refuses that, the process ends with SIGSEGV, as on Linux.
 //
-// That stub is a fresh fork of the template, with one exception, which halves the host's forks in a
-// shell script. A small process with one thread keeps its stub, which wipes itself. A stub that has
-// been tampered with would not, so it is kept only if it can gain nothing: the credentials and the
-// seccomp filter are the same before and after, and have been ever since it was fresh.
+// That stub is a fresh fork of the template, with one exception, so that a fork and an exec cost
+// the host one fork. A small process with one thread keeps its stub, which wipes itself. A stub
+// that has been tampered with would not, so it is kept only if it can gain nothing: the credentials
+// and the seccomp filter are the same before and after, and have been ever since it was fresh.
 
 #include "sentry/lifecycle/exec.h"
 

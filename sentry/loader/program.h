@@ -1,5 +1,4 @@
-// From a file to an address space that is ready to run. Nothing here changes the calling task, so
-// an exec that fails leaves it as it was.
+// From a file to an address space that is ready to run. Nothing here changes the calling task.
 #pragma once
 
 #include "fs/vfs/path.h"

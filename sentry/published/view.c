@@ -134,6 +134,7 @@ void view_before_run(struct task *t)
 {
 	struct view_state *state = &t->published.names;
 	free_pins_if_due();
+	// A new program may have kept the view of the last. A fork's child waits, as it may exec.
 	if (unlikely(!state->has_run) && (!t->mm->view || t->process->has_execed) &&
 	    published_is_on(t)) {
 		if (!t->mm->view)
