@@ -69,10 +69,10 @@ static void take_address(_Atomic uint64_t *left, gaddr *place)
 	*left = 0;
 }
 
-// All that the threads do which watch over a runtime, as Go's does.
+// A runtime's monitor thread, such as Go's, sleeps all the time and makes only these calls.
 static bool only_waits_or_wakes(long nr)
 {
-	return nr < 0 || nr == SYS_futex || nr == SYS_nanosleep || nr == SYS_sched_yield ||
+	return nr == SYS_futex || nr == SYS_nanosleep || nr == SYS_sched_yield ||
 	       nr == SYS_epoll_wait || nr == SYS_epoll_pwait || nr == SYS_tgkill ||
 	       nr == SYS_rt_sigreturn;
 }
@@ -97,7 +97,10 @@ void published_after_run(struct task *t)
 
 void published_after_syscall(struct task *t, long result)
 {
-	if (result == -ETIMEDOUT) // a futex's wait is the stub's on either platform
+	// Not every sleep ends the epoch by itself: a futex's wait is the stub's on either
+	// platform, and a deadline may have passed before its call began.
+	if (result == -ETIMEDOUT || t->syscall_nr == SYS_nanosleep ||
+	    t->syscall_nr == SYS_clock_nanosleep)
 		guest_thread_answers(t->thread)->has_slept = true;
 	descriptors_after_syscall(t, result);
 	view_after_syscall(t);

@@ -3,8 +3,8 @@
 //   published_files pipe   prints what it sees, and again for each line of stdin
 //   published_files poll   prints what it sees whenever that has changed
 //   published_files lock   after a line of stdin, takes the lock file and prints what it sees
-//   published_files sleep|futex|deadline   as `pipe`, but word comes in the mapped file "turn", and
-//                          then it sleeps briefly in that way
+//   published_files sleep|futex|deadline|overdue   as `pipe`, but word comes in the mapped file
+//       "turn", and then it sleeps briefly in that way
 //   published_files twice OTHER   changes the directory through another mount of it, and looks
 #include <dirent.h>
 #include <fcntl.h>
@@ -98,6 +98,8 @@ static void sleep_briefly(const char *how)
 		nanosleep(&span, NULL);
 	else if (strcmp(how, "futex") == 0)
 		syscall(SYS_futex, &(int){ 0 }, FUTEX_WAIT, 0, &span);
+	else if (strcmp(how, "overdue") == 0)
+		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &now, NULL);
 	else
 		syscall(SYS_futex, &(int){ 0 }, FUTEX_WAIT_BITSET, 0, &now, 0, ~0);
 }
@@ -124,7 +126,7 @@ int main(int count, char **arguments)
 		change_through(arguments[2]);
 		return 0;
 	}
-	if (strstr("sleep futex deadline", arguments[1]))
+	if (strstr("sleep futex deadline overdue", arguments[1]))
 		look_after_each_sleep(arguments[1]);
 	while (strcmp(arguments[1], "poll") == 0)
 		if (look(line) && strcmp(line, last) != 0)

@@ -64,7 +64,13 @@ class HostChanges(SandboxTest):
             guest.communicate()
 
     def test_each_shows_after_a_brief_sleep(self):
-        for how, flags in (("sleep", ()), ("futex", ("--ro", ".")), ("deadline", ())):
+        ways = {
+            "sleep": (),
+            "futex": ("--ro", "."),
+            "deadline": ("--platform=ptrace",),
+            "overdue": ("--fast-path=off",),
+        }
+        for how, flags in ways.items():
             with open(self.dir / "turn", "wb", buffering=0) as turn:
                 turn.write(b"\0")
                 guest = self.guest(how, *flags)
