@@ -34,12 +34,17 @@ static const struct {
 	{ ICMP_ADDRESSREPLY, "AddrMaskReps" },
 };
 
-static void show_icmp_figures(const uint64_t *by_type, const char *errors, struct text *out)
+static uint64_t icmp_total(const uint64_t *by_type)
 {
 	uint64_t total = 0;
 	for (int type = 0; type < ICMP_TYPES_COUNTED; type++)
 		total += by_type[type];
-	text_printf(out, " %lu %s", total, errors);
+	return total;
+}
+
+static void show_icmp_figures(const uint64_t *by_type, const char *errors, struct text *out)
+{
+	text_printf(out, " %lu %s", icmp_total(by_type), errors);
 	for (size_t i = 0; i < ARRAY_SIZE(icmp_columns); i++)
 		text_printf(out, " %lu", by_type[icmp_columns[i].type]);
 }
@@ -117,56 +122,78 @@ static void show_icmpv6(const uint64_t *by_type, const char *direction, struct t
 		"NeighborAdvertisements",
 		"Redirects",
 	};
-	uint64_t total = 0;
-	for (int i = 0; i < ICMP_TYPES_COUNTED; i++)
-		total += by_type[i];
 	int width = 27 - (int)strlen(direction);
-	text_printf(out, "Icmp6%s%-*s\t%lu\n", direction, width, "Msgs", total);
 	for (int i = 0; i < ICMP_TYPES_COUNTED; i++)
 		if (names[i])
 			text_printf(out, "Icmp6%s%-*s\t%lu\n", direction, width, names[i],
 				    by_type[i]);
 }
 
-// These two files name each figure, so they have only those that are counted.
+struct figure {
+	const char *name; // NULL ends a list
+	uint64_t value;
+};
+
+static void show_figures(const struct figure *figure, struct text *out)
+{
+	for (; figure->name; figure++)
+		text_printf(out, "%-32s\t%lu\n", figure->name, figure->value);
+}
+
+// Some readers, such as .NET's, need the standard figures in Linux's order.
 void snmp_show_ipv6_locked(const struct net_ns *ns, struct text *out)
 {
 	const uint64_t *n = ns->ipv6_counters;
-	const struct {
-		const char *name;
-		uint64_t value;
-	} lines[] = {
+	const struct figure ip[] = {
 		{ "Ip6InReceives", n[IP_IN_RECEIVES] },
 		{ "Ip6InHdrErrors", n[IP_IN_HEADER_ERRORS] },
 		{ "Ip6InTooBigErrors", n[IP_FRAGMENT_FAILURES] },
 		{ "Ip6InNoRoutes", n[IP_IN_NO_ROUTES] },
 		{ "Ip6InAddrErrors", n[IP_IN_ADDRESS_ERRORS] },
 		{ "Ip6InUnknownProtos", n[IP_IN_UNKNOWN_PROTOCOLS] },
+		{ "Ip6InTruncatedPkts" },
+		{ "Ip6InDiscards" },
 		{ "Ip6InDelivers", n[IP_IN_DELIVERS] - n[IP_IN_UNKNOWN_PROTOCOLS] },
 		{ "Ip6OutForwDatagrams", n[IP_FORWARDED] },
 		{ "Ip6OutRequests", n[IP_OUT_REQUESTS] },
+		{ "Ip6OutDiscards" },
 		{ "Ip6OutNoRoutes", n[IP_OUT_NO_ROUTES] },
 		{ "Ip6ReasmTimeout", n[IP_REASSEMBLY_FAILURES] },
 		{ "Ip6ReasmReqds", n[IP_FRAGMENTS_RECEIVED] },
 		{ "Ip6ReasmOKs", n[IP_REASSEMBLED] },
+		{ "Ip6ReasmFails", n[IP_REASSEMBLY_FAILURES] },
 		{ "Ip6FragOKs", n[IP_FRAGMENTED] },
+		{ "Ip6FragFails", n[IP_FRAGMENT_FAILURES] },
 		{ "Ip6FragCreates", n[IP_FRAGMENTS_SENT] },
 		{ "Ip6InMcastPkts", n[IP_IN_MULTICAST] },
 		{ "Ip6OutMcastPkts", n[IP_OUT_MULTICAST] },
 		{ "Ip6InOctets", n[IP_IN_OCTETS] },
 		{ "Ip6OutOctets", n[IP_OUT_OCTETS] },
+		{ "Ip6OutTransmits", n[IP_OUT_REQUESTS] + n[IP_FORWARDED] },
+		{ "Icmp6InMsgs", icmp_total(n + ICMP_IN) },
+		{ "Icmp6InErrors" },
+		{ "Icmp6OutMsgs", icmp_total(n + ICMP_OUT) },
+		{ "Icmp6OutErrors" },
+		{ "Icmp6InCsumErrors" },
+		{ NULL },
+	};
+	const struct figure udp[] = {
 		{ "Udp6InDatagrams", n[UDP_IN_DATAGRAMS] },
 		{ "Udp6NoPorts", n[UDP_NO_PORTS] },
 		{ "Udp6InErrors", n[UDP_MALFORMED] + n[UDP_RECEIVE_BUFFER_ERRORS] },
 		{ "Udp6OutDatagrams", n[UDP_OUT_DATAGRAMS] },
 		{ "Udp6RcvbufErrors", n[UDP_RECEIVE_BUFFER_ERRORS] },
+		{ "Udp6SndbufErrors" },
+		{ "Udp6InCsumErrors" },
+		{ NULL },
 	};
-	for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
-		text_printf(out, "%-32s\t%lu\n", lines[i].name, lines[i].value);
+	show_figures(ip, out);
 	show_icmpv6(n + ICMP_IN, "In", out);
 	show_icmpv6(n + ICMP_OUT, "Out", out);
+	show_figures(udp, out);
 }
 
+// It names each figure, so it has only those that are counted.
 void snmp_show_netstat_locked(const struct net_ns *ns, struct text *out)
 {
 	const uint64_t *n = ns->counters;

@@ -168,6 +168,13 @@ static long show_connections(const struct proc_view *view, struct text *out)
 	return 0;
 }
 
+// One setting serves both versions of IP.
+static long show_hop_limit(const struct proc_view *view, struct text *out)
+{
+	net_setting_show(view->reader->ns->net, "ip_default_ttl", out);
+	return 0;
+}
+
 #define SETTING(name) \
 	PROC_FILE(name, 0644, show_setting, .store = store_setting, .is_of_network = true)
 #define TIMEOUT(id, name, seconds) SETTING("nf_conntrack_" name),
@@ -177,6 +184,7 @@ static long show_connections(const struct proc_view *view, struct text *out)
 #define OF_ONE(version, name, first, most) CONF(version, name, 0)
 #define OF_ALL(version, name, first, most) CONF(version, name, CONF_OF_ALL)
 #define OF_NEW(version, name, first, most) CONF(version, name, CONF_OF_NEW)
+#define IPV6_FILES(OF) IPV6_CONFS(OF) PROC_FILE("hop_limit", 0444, show_hop_limit),
 #define CONF_DIR(name, LIST, OF) \
 	PROC_DIR_OF(name, .children = (const struct proc_entry[]){ LIST(OF) PROC_END })
 #define CONF_DIRS(LIST, members)                                                                \
@@ -186,7 +194,7 @@ static long show_connections(const struct proc_view *view, struct text *out)
 							     PROC_END })
 
 static const struct proc_entry ipv4_conf = CONF_DIR("", IPV4_CONFS, OF_ONE),
-			       ipv6_conf = CONF_DIR("", IPV6_CONFS, OF_ONE);
+			       ipv6_conf = CONF_DIR("", IPV6_FILES, OF_ONE);
 static const struct proc_series ipv4_confs = PROC_INTERFACES(&ipv4_conf),
 				ipv6_confs = PROC_INTERFACES(&ipv6_conf);
 
@@ -212,7 +220,7 @@ const struct proc_entry proc_net_sysctls[] = {
 		 SETTING("tcp_syn_retries"), SETTING("tcp_syncookies"),
 		 PROC_TEXT("tcp_timestamps", "1"), SETTING("tcp_tw_reuse"),
 		 PROC_TEXT("tcp_window_scaling", "1"), SETTING("tcp_wmem")),
-	PROC_DIR("ipv6", PROC_TEXT("bindv6only", "0"), CONF_DIRS(IPV6_CONFS, ipv6_confs)),
+	PROC_DIR("ipv6", PROC_TEXT("bindv6only", "0"), CONF_DIRS(IPV6_FILES, ipv6_confs)),
 	PROC_DIR("netfilter",
 		 CONNTRACK_TIMEOUTS(TIMEOUT)
 			 PROC_FILE("nf_conntrack_count", 0444, show_connections),

@@ -194,6 +194,13 @@ static void list_a_listener(void)
 	assert_non_null(strstr(read_file("/proc/net/sockstat"), "\nTCP: inuse 1 "));
 	assert_non_null(strstr(read_file("/proc/net/sockstat6"), "TCP6: inuse 0\n"));
 	assert_non_null(strstr(read_file("/proc/net/sockstat"), "\nFRAG: inuse 0 memory 0\n"));
+	const char *figures = read_file("/proc/net/snmp6");
+	for (const char *const *name =
+		     (const char *[]){ "Ip6InDiscards", "Ip6FragFails", "Icmp6InErrors",
+				       "Icmp6OutMsgs", "Icmp6InEchos", "Udp6SndbufErrors", NULL };
+	     *name; name++)
+		assert_non_null(figures = strstr(figures, *name));
+	assert_string_equal(read_file("/proc/sys/net/ipv6/conf/default/hop_limit"), "64\n");
 	assert_non_null(strstr(read_file("/proc/net/ipv6_route"), " 80200001       lo\n"));
 	struct inet_diag_req_v2 query = { AF_INET, IPPROTO_TCP, .idiag_states = UINT32_MAX };
 	const struct inet_diag_msg *found = NLMSG_DATA(
