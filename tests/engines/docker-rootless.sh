@@ -39,7 +39,7 @@ start_manager() {
 		Environment=DBUS_SESSION_BUS_ADDRESS=unix:path=%t/bus
 		StandardOutput=append:$WORK/home/docker.log
 		ExecStart=rootlesskit --copy-up=/etc --copy-up=/run --propagation=rslave dockerd \\
-			--iptables=false --bridge=none --storage-driver=vfs \\
+			--iptables=false --ip-forward=false --bridge=none --storage-driver=vfs \\
 			--exec-opt native.cgroupdriver=systemd \\
 			--add-runtime picket=$WORK/runtime --default-runtime picket
 	END
