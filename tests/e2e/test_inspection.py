@@ -67,9 +67,11 @@ class ProcessTools(SandboxTest):
         self.assertRegex("\n".join(top), r"Tasks: +4 total")
 
     def test_every_file_of_proc_and_sys_can_be_read(self):
-        # As on Linux: pagemap is huge, some take only writes, and the loopback has no speed.
+        # As on Linux: pagemap is huge, some take only writes, the loopback has no speed, and no
+        # security module gives labels.
         unreadable = "-name mem -o -name pagemap -o -type f ! -perm -400 -o -path '*/lo/speed'"
         unreadable += " -o -path '*/lo/duplex' -o -path '/proc/[0-9]*' ! -path \"/proc/$$*\""
+        unreadable += " -o -name attr"
         self.shell(
             f"find /proc /sys \\( {unreadable} \\) -prune -o -type f ! -path '*/fdinfo/*'"
             " -exec cat {} + >/dev/null"
