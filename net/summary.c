@@ -13,6 +13,7 @@
 #include "net/unix/unix.h"
 
 enum { GROUPS_SHOWN_MAX = 256 }; // of one interface
+#define TICK (10 * MILLISECOND)
 
 struct socket_summary inet_summary(struct inet_socket *inet)
 {
@@ -23,8 +24,17 @@ struct socket_summary inet_summary(struct inet_socket *inet)
 	if (tcp->state == TCP_LISTEN)
 		return (struct socket_summary){ TCP_LISTEN, (size_t)tcp->ready_count,
 						(size_t)tcp->backlog };
-	return (struct socket_summary){ tcp->state, tcp->rx.queue.len,
-					tcp->tx.unsent.len + tcp->tx.next - tcp->tx.unacked };
+	struct socket_summary summary = { tcp->state, tcp->rx.queue.len,
+					  tcp->tx.unsent.len + tcp->tx.next - tcp->tx.unacked };
+	const struct net_timer *timer = &tcp->retransmit_timer;
+	if (net_timer_is_set(timer))
+		summary.timer = tcp->state == TCP_TIME_WAIT	 ? TIMER_TIME_WAIT
+				: tcp->tx.alarm == ALARM_PERSIST ? TIMER_PROBE
+								 : TIMER_RETRANSMIT;
+	else if (net_timer_is_set(timer = &tcp->idle_timer))
+		summary.timer = TIMER_KEEPALIVE;
+	summary.timer_left = summary.timer ? MAX(timer->deadline - tcp_now(tcp), 0) : 0;
+	return summary;
 }
 
 struct socket_summary unix_summary(const struct unix_socket *u)
@@ -57,30 +67,56 @@ static void show_endpoint(struct text *out, int family, struct endpoint endpoint
 	text_printf(out, ":%04X ", endpoint.port);
 }
 
+// Some tables have lines of one width, and readers seek by it.
+static void end_line(struct text *out, size_t start, size_t width)
+{
+	text_printf(out, "%*s\n", (int)(width - MIN(width, out->len - start)), "");
+}
+
+static void show_congestion(const struct tcp_socket *tcp, struct text *out)
+{
+	if (tcp->state == TCP_LISTEN)
+		text_printf(out, " %ld 0 0 %d 0", TCP_RTO_INITIAL / TICK, TCP_INITIAL_WINDOW);
+	else if (tcp->state != TCP_TIME_WAIT)
+		text_printf(out, " %ld %ld %u %u %d", tcp_rto(tcp) / TICK,
+			    tcp->counters.bytes_received ? TCP_ACK_DELAY / TICK : 0,
+			    tcp->rx.quick_acks << 1 | tcp->rx.interactive, tcp->cubic.window,
+			    tcp->cubic.threshold < INT32_MAX ? (int)tcp->cubic.threshold : -1);
+}
+
 static void show_inet(struct net_ns *ns, int family, int protocol, const struct cred *reader,
 		      struct text *out)
 {
-	text_printf(out, family == AF_INET ? "  sl  local_address rem_address   "
-					   : "  sl  local_address                         "
-					     "remote_address                        ");
-	text_printf(out, "st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode%s\n",
-		    protocol == IPPROTO_TCP ? "" : " ref pointer drops");
-	int line = 0;
+	bool v4 = family == AF_INET, is_tcp = protocol == IPPROTO_TCP;
+	size_t width = !v4 || protocol == IPPROTO_RAW ? 0 : is_tcp ? 149 : 127, start = out->len;
+	int digits = is_tcp || (v4 && protocol == IPPROTO_RAW) ? 4 : 5, line = 0;
+	text_printf(out, "%*s  %s", v4 && protocol == IPPROTO_UDP ? 5 : 4, "sl",
+		    v4 ? "local_address rem_address   "
+		       : "local_address                         remote_address                     "
+			 "   ");
+	text_printf(out, "st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode%s",
+		    is_tcp ? "" : " ref pointer drops");
+	end_line(out, start, width);
 	LIST_FOR_EACH(inet, &ns->sockets, struct inet_socket, all_node) {
 		if (!inet_is_listed(inet, family, protocol))
 			continue;
 		struct socket_summary summary = inet_summary(inet);
-		text_printf(out, "%4d: ", line++);
+		const struct tcp_socket *tcp = is_tcp ? tcp_of(&inet->socket) : NULL;
+		start = out->len;
+		text_printf(out, "%*d: ", digits, line++);
 		show_endpoint(out, family, inet->local);
 		show_endpoint(out, family, inet->remote);
-		text_printf(out, "%02X %08zX:%08zX 00:00000000 00000000 %5u        0 %lu 1 %016d ",
+		text_printf(out, "%02X %08zX:%08zX %02X:%08lX %08X %5u %8u %lu %d %016d",
 			    summary.state, inet->socket.listening ? 0 : summary.unsent,
-			    summary.unread, cred_show_uid(reader, inet->socket.owner),
-			    inet->socket.inode, 0);
-		if (protocol == IPPROTO_TCP)
-			text_printf(out, "100 0 0 %u -1\n", tcp_of(&inet->socket)->cubic.window);
+			    summary.unread, summary.timer, summary.timer_left / TICK,
+			    tcp && summary.timer == TIMER_RETRANSMIT ? tcp->tx.backoff : 0,
+			    cred_show_uid(reader, inet->socket.owner), tcp ? tcp->tx.probes : 0,
+			    inet->socket.inode, tcp ? 1 : 2, 0);
+		if (tcp)
+			show_congestion(tcp, out);
 		else
-			text_printf(out, "%lu\n", datagram_of(&inet->socket)->dropped);
+			text_printf(out, " %lu", datagram_of(&inet->socket)->dropped);
+		end_line(out, start, width);
 	}
 }
 
@@ -143,10 +179,11 @@ static void show_ipv6_addresses(const struct net_ns *ns, struct text *out)
 
 static void show_routes(const struct net_ns *ns, bool v4, struct text *out)
 {
+	enum { WIDTH = 127 };
 	if (v4)
-		text_printf(out,
+		text_printf(out, "%-*s\n", WIDTH,
 			    "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\t"
-			    "MTU\tWindow\tIRTT\n");
+			    "MTU\tWindow\tIRTT");
 	for (int pass = 0; pass < 2; pass++) // as on Linux, IPv4's default routes come first
 		LIST_FOR_EACH(route, &ns->routes, struct route, node) {
 			unsigned flags = RTF_UP | (ip_is_any(route->gateway) ? 0 : RTF_GATEWAY);
@@ -159,10 +196,12 @@ static void show_routes(const struct net_ns *ns, bool v4, struct text *out)
 					flags |= RTF_REJECT;
 				if (route->prefix == 32)
 					flags |= RTF_HOST;
-				text_printf(out, "%s\t%08X\t%08X\t%04X\t0\t0\t%u\t%08X\t0\t0\t0\n",
+				size_t start = out->len;
+				text_printf(out, "%s\t%08X\t%08X\t%04X\t0\t0\t%u\t%08X\t0\t0\t0",
 					    route->refusal ? "*" : route->interface->name,
 					    route->destination.words[3], route->gateway.words[3],
 					    flags, route->metric, ipv4_mask(route->prefix));
+				end_line(out, start, WIDTH);
 				continue;
 			}
 			if (route->refusal)

@@ -10,6 +10,8 @@ struct unix_socket;
 struct socket_summary {
 	int state; // one of TCP's, whatever the protocol
 	size_t unread, unsent;
+	enum { TIMER_NONE, TIMER_RETRANSMIT, TIMER_KEEPALIVE, TIMER_TIME_WAIT, TIMER_PROBE } timer;
+	int64_t timer_left;
 };
 
 // The socket's lock is held.

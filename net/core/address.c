@@ -176,7 +176,10 @@ void addresses_remove(struct interface *interface, int family)
 
 static long add_if_missing(struct interface *interface, struct ip_address address, unsigned prefix)
 {
-	long result = address_add(interface, address, prefix, false);
+	struct interface_address wanted = address_of_interface(interface, address, prefix);
+	if (!ip_is_v4(address))
+		wanted.protocol = ip_is_loopback(address) ? IFAPROT_KERNEL_LO : IFAPROT_KERNEL_LL;
+	long result = address_insert(&wanted, false);
 	return result == -ENOMEM ? result : 0;
 }
 

@@ -77,6 +77,7 @@ struct interface_address {
 	struct ip_address broadcast; // as it is shown, or "any"
 	char label[IFNAMSIZ];	     // empty for the interface's name
 	uint8_t scope;		     // RT_SCOPE_
+	uint8_t protocol;	     // IFAPROT_: who made it
 	uint32_t flags;		     // IFA_F_, of those that a guest chooses
 	bool is_secondary;	     // an IPv4 address in the network of an earlier one
 	int64_t preferred_until, valid_until;

@@ -113,7 +113,7 @@ struct message {
 	int result_flags;
 	size_t peek_offset; // how much of the queue a peek passes over
 	size_t datagram_len;
-	bool at_boundary; // what follows must not be joined to this
+	bool at_boundary; // what follows must not be joined to this, unless a send may wait
 	bool is_missing;  // the 0 that was given is the end, not an empty packet
 };
 void message_clear(struct message *message);

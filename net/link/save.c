@@ -133,6 +133,8 @@ static long code_address(struct snapshot *s, struct net_ns *ns, struct interface
 		TRY(code_time(s, ns, &entry.preferred_until)
 			    ?: code_time(s, ns, &entry.valid_until));
 	}
+	if (s->version >= 3)
+		TRY(SNAP(s, entry.protocol));
 	return SNAP_CHECK(s, !s->loading || !address_insert(&entry, false));
 }
 

@@ -27,6 +27,8 @@ static void describe(const struct interface_address *entry, struct netlink_answe
 	if (v4)
 		answer_add_string(answer, IFA_LABEL,
 				  *entry->label ? entry->label : interface->name);
+	if (entry->protocol)
+		answer_add(answer, IFA_PROTO, &entry->protocol, sizeof entry->protocol);
 	answer_add_u32(answer, IFA_FLAGS, address_flags(entry));
 	answer_add(answer, IFA_CACHEINFO, &times, sizeof times);
 }
@@ -74,6 +76,8 @@ static long parse(const struct netlink_request *request, struct interface_addres
 		return -ENODEV;
 	rtnetlink_note_change(request, interface);
 	*out = address_of_interface(interface, ip_is_any(local) ? peer : local, info.ifa_prefixlen);
+	if (netlink_find(body, IFA_PROTO, &value) >= 0)
+		TRY(cur_bytes(&value, &out->protocol, sizeof out->protocol));
 	if (request->is_of_host)
 		return 0;
 	out->peer = ip_is_any(peer) ? local : peer;

@@ -2,7 +2,6 @@
 #include "net/tcp/tcp.h"
 
 enum {
-	SEND_BUFFER_CONNECTED = 87040,
 	QUICK_ACKS = 16,
 	TIME_WAITS_MAX = 16384,
 	SEQUENCE_TICK = 64, // nanoseconds
@@ -151,7 +150,6 @@ void tcp_negotiate(struct tcp_socket *tcp, const struct tcp_segment *syn)
 
 void tcp_establish(struct tcp_socket *tcp)
 {
-	struct socket_options *options = &tcp->inet.socket.options;
 	if (!tcp->tx.backoff)
 		tcp_sample_rtt(tcp, tcp_now(tcp) - tcp->tx.sent_at);
 	tcp->tx.unacked = tcp->tx.next;
@@ -159,10 +157,6 @@ void tcp_establish(struct tcp_socket *tcp)
 	tcp->tx.stalled_at = 0;
 	tcp->rx.tuned_at = tcp->rx.segment_at = tcp_now(tcp);
 	tcp_update_mss(tcp);
-	int most = tcp_ns(tcp)->settings.send_buffers[BUFFER_TUNED_MAX];
-	if (!options->send_buffer_is_set)
-		options->send_buffer =
-			MAX(options->send_buffer, MIN(most, (int)SEND_BUFFER_CONNECTED));
 	tcp_tune_send_buffer(tcp);
 	net_timer_set(tcp_ns(tcp), &tcp->retransmit_timer, NEVER);
 	tcp->inet.connected = tcp->was_established = true;

@@ -254,11 +254,17 @@ static void judge_probe(struct tcp_socket *tcp, const struct delivery *delivery)
 	tcp->recovery.probe_end = 0;
 }
 
+// Three windows, with each segment counted as Linux allocates it. Programs size their writes by
+// this.
 void tcp_tune_send_buffer(struct tcp_socket *tcp)
 {
+	enum { HEADERS = 640, SK_BUFF = 256 };
+	uint32_t largest = MAX(tcp->tx.mss, tcp->tx.peer_mss) + HEADERS;
+	uint64_t segment = (UINT64_C(2) << (31 - __builtin_clz(largest - 1))) + SK_BUFF;
 	struct socket_options *options = &tcp->inet.socket.options;
 	uint64_t most = (uint64_t)tcp_ns(tcp)->settings.send_buffers[BUFFER_TUNED_MAX];
-	uint64_t wanted = MIN((uint64_t)tcp->cubic.window * tcp->tx.mss * 3, most);
+	uint64_t wanted =
+		MIN(3 * segment * MAX(tcp->cubic.window, (uint32_t)TCP_INITIAL_WINDOW), most);
 	if (!options->send_buffer_is_set)
 		options->send_buffer = MAX(options->send_buffer, (int)wanted);
 }

@@ -136,10 +136,10 @@ static long check_sendable(struct tcp_socket *tcp, const struct message *message
 }
 
 // Whole segments, where that is possible.
-static long plan_step(struct tcp_socket *tcp, const struct message *message)
+static long plan_step(struct tcp_socket *tcp, const struct message *message, size_t allowed)
 {
 	GUARD(tcp->inet.socket.lock);
-	size_t room = (size_t)TRY(check_sendable(tcp, message));
+	size_t room = MIN((size_t)TRY(check_sendable(tcp, message)), allowed);
 	size_t mss = tcp->tx.mss;
 	size_t most = MAX(MIN(room, (size_t)SEND_STEP + mss / 2) / mss, (size_t)1) * mss;
 	most = MIN(most, tcp_memory_to_send(tcp));
@@ -160,9 +160,9 @@ static long queue_step(struct tcp_socket *tcp, const struct message *message, st
 	return 0;
 }
 
-static long send_step(struct tcp_socket *tcp, struct message *message)
+static long send_step(struct tcp_socket *tcp, struct message *message, size_t allowed)
 {
-	size_t len = (size_t)TRY(plan_step(tcp, message));
+	size_t len = (size_t)TRY(plan_step(tcp, message, allowed));
 	OWNED_SLICE(data);
 	TRY(slice_new(tcp->inet.socket.account, len, &data));
 	data.len = (size_t)TRY(iobuf_read(message->data, data.data, len));
@@ -183,9 +183,9 @@ static long tcp_send(struct socket *socket, const struct socket_caller *caller,
 			return opened ?: -EISCONN;
 	}
 	GUARD(&socket->send_lock);
-	long sent = 0;
+	long sent = 0, most = READ_ONCE(socket->options.send_buffer);
 	do {
-		long result = send_step(tcp_of(socket), message);
+		long result = send_step(tcp_of(socket), message, (size_t)(most - sent));
 		if (result == -ENOBUFS) {
 			GUARD(socket->lock);
 			result = tcp_stall(tcp_of(socket));
@@ -194,7 +194,15 @@ static long tcp_send(struct socket *socket, const struct socket_caller *caller,
 			return sent ? sent : result;
 		sent += result;
 		message->continued = true;
-	} while (message->data->left);
+	} while (message->data->left && sent < most);
+	// On Linux no ACK makes room until the call ends. A short write is then followed by a wake.
+	if (message->data->left) {
+		GUARD(socket->lock);
+		struct tcp_socket *tcp = tcp_of(socket);
+		message->at_boundary = true;
+		if (!(tcp->tx.wants_room = !tcp_is_writable(tcp)))
+			tcp_wake(tcp, POLL_WRITABLE);
+	}
 	return sent;
 }
 
@@ -273,9 +281,12 @@ static long tcp_read(struct socket *socket, struct message *message)
 			got = message->flags & MSG_TRUNC
 				      ? (long)iobuf_skip(message->data, slices[i].len)
 				      : iobuf_write(message->data, slices[i].data, slices[i].len);
+			if ((size_t)got != slices[i].len) { // as on Linux, all of that piece stays
+				iobuf_rewind(message->data, (size_t)MAX(got, 0L));
+				got = -EFAULT;
+			}
 			received += MAX(got, 0L);
 			position += (size_t)MAX(got, 0L);
-			got = (size_t)got == slices[i].len ? got : -EFAULT;
 		}
 	}
 	if (received && !(message->flags & MSG_PEEK)) {

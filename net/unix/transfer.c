@@ -382,12 +382,13 @@ static long receive_stream(struct unix_socket *u, struct message *message,
 		size_t unread = queued->len - from;
 		long got = iobuf_write(message->data, queued->data + from, unread);
 		message->peek_offset = 0;
-		if (got < 0)
-			return received ? received : got;
+		if (got < 0 || ((size_t)got < unread && message->data->left)) {
+			iobuf_rewind(message->data,
+				     (size_t)MAX(got, 0L)); // as on Linux, it all stays
+			return received ?: -EFAULT;
+		}
 		received += got;
 		queued = finish_message(u, message, queued, (size_t)got);
-		if ((size_t)got < unread && message->data->left)
-			break;
 		// As on Linux, a peek goes on to the next files even when it has no room for data.
 	} while (queued && (message->data->left || message->flags & MSG_PEEK) &&
 		 !message->at_boundary);

@@ -5,6 +5,7 @@
 #include "fs/vfs/landlock.h"
 #include "net/core/filter.h"
 #include "net/core/options.h"
+#include "sentry/poll/pidfd.h"
 #include "sentry/socket/socket.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/fds.h"
@@ -313,6 +314,21 @@ static struct handle peer_process_get(struct socket *socket)
 	return handle_copy(socket->peer_process);
 }
 
+static long tell_peer_pidfd(struct task *t, struct socket *socket, gaddr value, int room, gaddr len)
+{
+	CLEANUP(handle_drop) struct handle peer = peer_process_get(socket);
+	OWNED(file) file = NULL;
+	TRY(peer.object ? pidfd_new(t, 0, &file) : -ENODATA);
+	pidfd_bind(file, peer.object);
+	RESERVATION(reservation);
+	TRY(reserve(t, &reservation));
+	int size = MIN(room, (int)sizeof reservation.fd);
+	TRY(copy_out(t, value, &reservation.fd, (size_t)size)
+		    ?: copy_out(t, len, &size, sizeof size));
+	reservation_commit(&reservation, file, SOCK_CLOEXEC);
+	return 0;
+}
+
 // Those that need a task, or the socket's other operations.
 static long get_option(struct task *t, struct socket *socket, int level, int name,
 		       struct writer *value)
@@ -320,11 +336,6 @@ static long get_option(struct task *t, struct socket *socket, int level, int nam
 	if (level == SOL_SOCKET && name == SO_PEERCRED) {
 		struct ucred peer = peer_credentials(t, socket);
 		return option_put(value, &peer, sizeof peer);
-	}
-	if (level == SOL_SOCKET && name == ABI_SO_PEERPIDFD) {
-		CLEANUP(handle_drop) struct handle peer = peer_process_get(socket);
-		return option_put_int(
-			value, (int)TRY(peer.object ? control_open_pidfd(t, peer) : -ENODATA));
 	}
 	if (level == SOL_SOCKET && name == SO_PEERNAME) {
 		struct socket_address peer;
@@ -346,6 +357,8 @@ long sys_getsockopt(struct task *t, int fd, int level, int name, gaddr guest_val
 		return -EINVAL;
 	if (level == SOL_SOCKET && name == SO_PEERGROUPS)
 		return tell_peer_groups(t, socket, guest_value, size, len);
+	if (level == SOL_SOCKET && name == ABI_SO_PEERPIDFD)
+		return tell_peer_pidfd(t, socket, guest_value, size, len);
 	if (level == SOL_SOCKET && name == SO_GET_FILTER)
 		return tell_filter(t, socket, guest_value, size, len);
 	uint8_t buffer[OPTION_SIZE_MAX];

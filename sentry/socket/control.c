@@ -92,7 +92,7 @@ static void export_files(struct task *t, struct message *message)
 		message->result_flags |= MSG_CTRUNC;
 }
 
-long control_open_pidfd(struct task *t, struct handle process)
+static long open_pidfd(struct task *t, struct handle process)
 {
 	OWNED(file) file = NULL;
 	TRY(pidfd_new(t, 0, &file));
@@ -107,7 +107,7 @@ static void export_pidfd(struct task *t, struct message *message)
 		message->result_flags |= MSG_CTRUNC;
 	else if (message->sender.process.object)
 		control_put_int(message, SOL_SOCKET, ABI_SCM_PIDFD,
-				(int)control_open_pidfd(t, message->sender.process));
+				(int)open_pidfd(t, message->sender.process));
 }
 
 void control_export(struct task *t, const struct socket *socket, struct message *message)

@@ -64,8 +64,6 @@ extern const struct snapshot_kind tun_file_kind;
 // control.c
 // Takes the files and the credentials that message->control_in names.
 MUST_USE long control_import(struct task *t, const struct socket *socket, struct message *message);
-// Gives a new descriptor for the process.
-MUST_USE long control_open_pidfd(struct task *t, struct handle process);
 // Adds the message's credentials and files to control_out, and installs the files.
 void control_export(struct task *t, const struct socket *socket, struct message *message);
 

@@ -51,7 +51,8 @@ static long send_message(struct task *t, struct file *file, struct message *mess
 			socket_notice(t, "send", message->address, result);
 		if (result == -EAGAIN)
 			result = socket_wait(&wait);
-		else if (result >= 0 && !message->data->left)
+		else if (result >= 0 && (!message->data->left ||
+					 (message->at_boundary && message->flags & MSG_DONTWAIT)))
 			return call_add_progress(sent + result, false);
 		else if (result > 0)
 			sent += result;

@@ -5,6 +5,8 @@
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <sched.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
 
 #include <linux/inet_diag.h>
 #include <linux/rtnetlink.h>
@@ -191,6 +193,9 @@ static void list_a_listener(void)
 	assert_ok(bind_to(fd, LOOPBACK, htons(0x1234)));
 	assert_ok(listen(fd, 7));
 	assert_non_null(strstr(read_file("/proc/net/tcp"), " 0: 0100007F:1234 00000000:0000 0A "));
+	assert_int_equal(strlen(read_file("/proc/net/tcp")), 2 * 150);
+	assert_int_equal(strlen(read_file("/proc/net/udp")), 128);
+	assert_int_equal(strlen(read_file("/proc/net/route")), 128);
 	assert_non_null(strstr(read_file("/proc/net/sockstat"), "\nTCP: inuse 1 "));
 	assert_non_null(strstr(read_file("/proc/net/sockstat6"), "TCP6: inuse 0\n"));
 	assert_non_null(strstr(read_file("/proc/net/sockstat"), "\nFRAG: inuse 0 memory 0\n"));
@@ -412,7 +417,42 @@ static void one_write_takes_about_the_send_buffer(void **state)
 	assert_ok(getsockopt(fd, SOL_TCP, TCP_CONGESTION, name, &(socklen_t){ sizeof name }));
 	assert_string_equal(name, "reno");
 	long size = get_option(fd, SOL_SOCKET, SO_SNDBUF);
+	assert_true(size > 2 << 20);
 	assert_in_range(send(fd, bytes, sizeof bytes, MSG_DONTWAIT), size / 2, size * 2);
+}
+
+static void a_read_that_faults_leaves_a_stream_its_data(void **state)
+{
+	int listener = socket_at(LOOPBACK, SOCK_STREAM), ends[4];
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+	assert_ok(listen(listener, 1));
+	assert_ok(connect_to(ends[2] = socket_for(LOOPBACK, SOCK_STREAM), LOOPBACK,
+			     port_of(listener)));
+	ends[3] = (int)assert_ok(accept(listener, NULL, NULL));
+	char *page = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_ok(mprotect(page + 4096, 4096, PROT_NONE));
+	for (int i = 0; i < 4; i += 2) {
+		assert_int_equal(write(ends[i], page, 100), 100);
+		assert_errno(read(ends[i + 1], page + 4086, 100), EFAULT);
+		assert_int_equal(read(ends[i + 1], page, 200), 100);
+	}
+}
+
+static void a_short_write_to_a_small_send_buffer_is_followed_by_an_edge(void **state)
+{
+	static char bytes[4 << 20];
+	int listener = socket_at(LOOPBACK, SOCK_STREAM), fd = socket_for(LOOPBACK, SOCK_STREAM);
+	set_option(fd, SOL_SOCKET, SO_SNDBUF, 4096);
+	assert_ok(listen(listener, 1));
+	assert_ok(connect_to(fd, LOOPBACK, port_of(listener)));
+	int peer = (int)assert_ok(accept(listener, NULL, NULL)), poller = epoll_create1(0);
+	struct epoll_event event = { EPOLLOUT | EPOLLET };
+	assert_ok(epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event));
+	assert_int_equal(epoll_wait(poller, &event, 1, -1), 1);
+	long sent = assert_ok(send(fd, bytes, sizeof bytes, MSG_DONTWAIT));
+	assert_in_range(sent, 4096, 128 << 10);
+	assert_int_equal(recv(peer, bytes, sent, MSG_WAITALL), sent);
+	assert_int_equal(epoll_wait(poller, &event, 1, 30000), 1);
 }
 
 int main(void)
@@ -432,6 +472,8 @@ int main(void)
 		TEST(one_write_takes_about_the_send_buffer),
 		TEST(reserved_ports_are_never_chosen),
 		TEST(tcp_buffers_start_as_the_settings_say),
+		TEST(a_read_that_faults_leaves_a_stream_its_data),
+		TEST(a_short_write_to_a_small_send_buffer_is_followed_by_an_edge),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

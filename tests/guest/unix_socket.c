@@ -367,6 +367,20 @@ static void several_messages_move_in_one_call(void **state)
 	assert_string_equal(text[1], "bc");
 }
 
+static void a_peers_pidfd_that_cannot_be_told_is_not_opened(void **state)
+{
+	enum { PEERPIDFD = 77 };
+	int ends[2], pidfd;
+	socklen_t len = sizeof pidfd;
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+	if (getsockopt(ends[0], SOL_SOCKET, PEERPIDFD, &pidfd, &len) < 0 && errno == ENOPROTOOPT)
+		skip_because("needs Linux 6.5");
+	assert_int_equal(fcntl(pidfd, F_GETFD), FD_CLOEXEC);
+	assert_ok(close(pidfd));
+	assert_errno(getsockopt(ends[0], SOL_SOCKET, PEERPIDFD, (void *)8, &len), EFAULT);
+	assert_errno(fcntl(pidfd, F_GETFD), EBADF);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -389,6 +403,7 @@ int main(void)
 		TEST_IN_TMP(passing_credentials_takes_a_name_even_for_a_failed_connect),
 		TEST(credentials_cannot_be_made_up),
 		TEST(several_messages_move_in_one_call),
+		cmocka_unit_test(a_peers_pidfd_that_cannot_be_told_is_not_opened),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
