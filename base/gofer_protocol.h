@@ -137,7 +137,8 @@ enum {
 	GOFER_SET_UID = 2,
 	GOFER_SET_GID = 4,
 	GOFER_SET_SIZE = 8,
-	GOFER_SET_TIMES = 16, // as utimensat takes them
+	GOFER_SET_TIMES = 16,  // as utimensat takes them
+	GOFER_SET_NODUMP = 32, // to whether `number` is not 0
 };
 
 struct gofer_handle {

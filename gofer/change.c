@@ -1,7 +1,9 @@
 // The requests that change names and attributes. The Sentry has checked the guest's permissions;
 // what we check is what a fallen Sentry must not get.
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/cred.h"
@@ -174,6 +176,20 @@ static long set_times(const struct target *file, const struct timespec *times)
 				: result;
 }
 
+// No other flag: the rest change how the host stores or guards the file.
+static long set_nodump(const struct target *file, bool nodump)
+{
+	OWNED_FD fd = HOSTFD_NONE;
+	if (S_ISDIR(file->status.stx_mode))
+		fd.raw = (int)TRY(HOST(openat(file->fd.raw, ".", O_RDONLY | O_CLOEXEC)));
+	else
+		TRY(target_open(file, O_RDONLY, &fd));
+	int flags;
+	TRY(HOST(ioctl(fd.raw, FS_IOC_GETFLAGS, &flags)));
+	flags = nodump ? flags | FS_NODUMP_FL : flags & ~FS_NODUMP_FL;
+	return HOST(ioctl(fd.raw, FS_IOC_SETFLAGS, &flags));
+}
+
 long serve_setattr(struct exchange *x)
 {
 	const struct gofer_request *request = &x->request;
@@ -191,6 +207,8 @@ long serve_setattr(struct exchange *x)
 		TRY(set_mode(&file, device_host_mode(&file, mode_allowed(&file, request->mode))));
 	if (request->flags & GOFER_SET_TIMES)
 		TRY(set_times(&file, request->times));
+	if (request->flags & GOFER_SET_NODUMP)
+		TRY(set_nodump(&file, request->number));
 	TRY(target_refresh(&file));
 	return target_put_attrs(&file, &x->reply);
 }

@@ -1,5 +1,6 @@
 // The gofer's allowlist. Its mounts, not these rules, decide which files it can reach.
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -57,6 +58,8 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(mincore, "which pages of a file are cached"),
 	{ .nr = HOST_CACHESTAT, .reason = "how many, and how many are dirty" },
 	ALLOW(ioctl, "to skip a stub's untouched memory", PIN(1, HOST_PAGEMAP_SCAN)),
+	ALLOW(ioctl, "an inode's flags", PIN(1, FS_IOC_GETFLAGS)),
+	ALLOW(ioctl, "to change its no-dump flag", PIN(1, FS_IOC_SETFLAGS)),
 	ALLOW_ANY(write, "the log"),
 	ALLOW(poll, "whether the log has room", PIN(1, 1), PIN(2, 0)),
 

@@ -105,11 +105,12 @@ long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 			 (mask & ATTR_UID ? GOFER_SET_UID : 0) |
 			 (mask & ATTR_GID ? GOFER_SET_GID : 0) |
 			 (mask & ATTR_SIZE ? GOFER_SET_SIZE : 0) |
+			 (mask & ATTR_FLAGS ? GOFER_SET_NODUMP : 0) |
 			 (mask & (ATTR_ATIME | ATTR_MTIME) ? GOFER_SET_TIMES : 0),
 		.mode = change->mode,
 		.uid = change->uid,
 		.gid = change->gid,
-		.number = (uint64_t)change->size,
+		.number = mask & ATTR_FLAGS ? change->flags & INODE_NODUMP : (uint64_t)change->size,
 		.times = { time_to_set(change, ATTR_ATIME, change->atime),
 			   time_to_set(change, ATTR_MTIME, change->mtime) },
 	};
@@ -121,6 +122,9 @@ long goferfs_setattr(struct inode *inode, const struct attr_change *change)
 	long result = node_call_for_attrs(node, &request, NULL);
 	goferfs_of(node)->unsynced = true;
 	GUARD(&inode->attr_lock);
+	if (result >= 0 && mask & ATTR_ATIME &&
+	    !(mask & ATTR_TIMES_NOW)) // even within a tick of the ctime
+		inode->attr.atime = change->atime;
 	if (result != -ESTALE || inode->attr.nlink)
 		return result;
 	attr_apply(&inode->attr, change);

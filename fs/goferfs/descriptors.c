@@ -219,13 +219,26 @@ static void regular_release(struct file *file)
 		goferfs_catch_up(&node->inode); // for the host's IN_CLOSE_WRITE
 }
 
+// The host has moved the access time, and sends no report of that.
+static void note_read(struct file *file)
+{
+	struct inode *inode = file->layer;
+	if (inode->fs->read_only || !file->path.mount || file->is_unseen ||
+	    !path_read_sets_atime(&file->path, inode))
+		return;
+	if (inode->fs->host_sets_atime) {
+		GUARD(&inode->attr_lock);
+		inode->attr.atime = attr_now();
+	}
+	if (READ_ONCE(inode->shown.first))
+		view_revoke(inode, REVOKE_ATIME, NULL);
+}
+
 static long regular_pread(struct file *file, struct iobuf *buf, off_t pos)
 {
 	const struct node *node = node_of(file->layer);
 	long len = TRY(after_host(goferfs_of(node), host_read(fd_of(file), buf, pos, 0)));
-	if (READ_ONCE(file->layer->shown.first) && file->path.mount && !file->is_unseen &&
-	    path_read_sets_atime(&file->path, file->layer))
-		view_revoke(file->layer, REVOKE_ATIME, NULL);
+	note_read(file);
 	off_t left = MAX(READ_ONCE(node->inode.attr.size) - pos, (off_t)0);
 	if (len > left || (len < left && buf->left))
 		note_other_size(node);

@@ -98,6 +98,7 @@ static const struct filesystem_ops goferfs_ops = {
 	.name = "goferfs",
 	.magic = V9FS_MAGIC,
 	.holds_whiteouts = true,
+	.keeps_nodump = true,
 	.inherits_acls = true,
 	.checks_names = true,
 	.statfs = goferfs_statfs,
@@ -129,7 +130,7 @@ long goferfs_make(const struct goferfs_spec *spec, struct inode **root)
 	OWNED(filesystem) ours = &fs->fs;
 	fs->fs.dev = dev_from_host(step.attrs.dev);
 	fs->fs.read_only = !spec->writable;
-	fs->fs.host_is_noatime = spec->writable && host_mount_is_noatime(spec);
+	fs->fs.host_sets_atime = spec->writable && !host_mount_is_noatime(spec);
 	fs->fs.tells_changes = true;
 	fs->fs.is_volume = !spec->cached;
 	fs->client = spec->client;

@@ -124,7 +124,13 @@ static bool update(struct node *node, const struct gofer_attrs *attrs, uint64_t 
 				  clock_read(CLOCK_REALTIME_COARSE) / SECOND - OLD_CTIME_SECONDS;
 	node->told.opened_since = node->open_count || node->writer_count;
 	node->told.written_since = node->writer_count;
-	if (!timespec_equal(node->inode.attr.atime, attrs->atime)) // of which no report comes
+	// Our own reads move it here first, and on the host a mere lookup reads a symlink.
+	bool keeps_atime =
+		timespec_equal(node->inode.attr.ctime, attrs->ctime) &&
+		node->inode.fs->host_sets_atime &&
+		(S_ISLNK(attrs->mode) || timespec_is_after(node->inode.attr.atime, attrs->atime));
+	if (!keeps_atime &&
+	    !timespec_equal(node->inode.attr.atime, attrs->atime)) // of which no report comes
 		view_revoke(&node->inode, REVOKE_ATIME, NULL);
 	GUARD(&node->inode.attr_lock);
 	struct attr *attr = &node->inode.attr;
@@ -134,7 +140,7 @@ static bool update(struct node *node, const struct gofer_attrs *attrs, uint64_t 
 	WRITE_ONCE(attr->nlink, attrs->nlink);
 	attr->size = (int64_t)attrs->size;
 	attr->blocks = (int64_t)attrs->blocks;
-	attr->atime = attrs->atime;
+	attr->atime = keeps_atime ? attr->atime : attrs->atime;
 	attr->mtime = attrs->mtime;
 	attr->ctime = attrs->ctime;
 	attr->btime = attrs->btime;

@@ -162,7 +162,9 @@ long path_set_flags(const struct path *path, const struct cred *cred, unsigned f
 	TRY(inode_getattr(inode, false, &attr));
 	if ((flags ^ attr.flags) & INODE_PROTECTED && !cred_capable(cred, CAP_LINUX_IMMUTABLE))
 		return -EPERM;
-	if (!inode_real(inode)->fs->ops->keeps_flags || flags & ~INODE_FLAGS)
+	const struct filesystem_ops *ops = inode_real(inode)->fs->ops;
+	unsigned settable = ops->keeps_flags ? INODE_FLAGS : ops->keeps_nodump ? INODE_NODUMP : 0;
+	if (!settable || (flags ^ attr.flags) & ~settable)
 		return flags == attr.flags ? 0 : -EOPNOTSUPP;
 	return inode_setattr(inode, &(struct attr_change){ ATTR_FLAGS, .flags = (uint8_t)flags });
 }

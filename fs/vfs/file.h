@@ -204,7 +204,8 @@ MUST_USE long file_use_layer(struct file *file, struct inode *layer);
 // under RANK_INODE. Call its operations directly, since the position's lock ranks earlier.
 MUST_USE long file_open_layer(struct account *account, struct cred *cred, struct inode *layer,
 			      int flags, struct file **out);
-// Ends the denial of path_open_exec.
+// As path_open_exec does, for a file that nobody else holds yet. The next ends the denial.
+MUST_USE long file_deny_write(struct file *file);
 void file_allow_write(struct file *file);
 
 enum { ABI_RWF_NOAPPEND = 0x20 };
@@ -234,6 +235,8 @@ void file_take_position(struct file *file, uint32_t position);
 MUST_USE long file_seek_by_size(struct file *file, off_t offset, int whence);
 // Uses and moves the file's position. Here sink->pos and `next` count "." and "..".
 MUST_USE long file_readdir(struct file *file, struct dir_sink *sink);
+// Whether the VFS moves its access time.
+bool inode_keeps_atime(const struct inode *layer);
 // Whether a read would now change its access time, by its flags and its mount's.
 bool file_read_sets_atime(struct file *file);
 // The same by the mount's flags alone, as if `layer` kept access times.

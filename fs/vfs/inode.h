@@ -43,7 +43,7 @@ struct filesystem {
 	bool tells_changes; // so a name view may show it: each goes through the VFS, or `expires`
 	bool checks_rights; // itself, so the VFS does not ask who owns a file that is to be changed
 	bool is_volume;	    // the host shares it, so its directories are volatile
-	bool host_is_noatime; // of the host's mount behind `dev`
+	bool host_sets_atime; // it is writable, and the host's mount behind `dev` is not noatime
 	struct list mounts;   // of mount.fs_node; under dcache_lock, as is the next
 	size_t cached_count;
 	_Atomic uint64_t changes; // counts changes to its names
@@ -54,6 +54,7 @@ struct filesystem_ops {
 	long magic;
 	bool inherits_acls; // its create gives a new file the directory's default list
 	bool keeps_flags;   // its setattr takes ATTR_FLAGS, and the VFS enforces them
+	bool keeps_nodump;  // it takes only a change of that one
 	bool checks_names;  // its create, link and remove need no fresh lookup before them
 	bool holds_whiteouts;
 	// All are optional. statfs finds the type, block size and name length filled in.

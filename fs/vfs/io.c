@@ -266,9 +266,15 @@ bool path_read_sets_atime(const struct path *path, struct inode *layer)
 	       !timespec_is_after(attr->atime, attr->ctime) || attr->atime.tv_sec <= now - DAY;
 }
 
+// The host does not hear of a listing or a symlink that comes from a cache.
+bool inode_keeps_atime(const struct inode *layer)
+{
+	return layer->keeps_times || (layer->fs->host_sets_atime && inode_type(layer) != S_IFREG);
+}
+
 bool file_read_sets_atime(struct file *file)
 {
-	return file->layer->keeps_times && file->path.mount && !(file->flags & O_NOATIME) &&
+	return inode_keeps_atime(file->layer) && file->path.mount && !(file->flags & O_NOATIME) &&
 	       path_read_sets_atime(&file->path, file->layer);
 }
 
@@ -292,7 +298,7 @@ void file_accessed(struct file *file)
 
 bool link_read_sets_atime(const struct path *link)
 {
-	return path_inode(link)->keeps_times && path_read_sets_atime(link, path_inode(link));
+	return inode_keeps_atime(path_inode(link)) && path_read_sets_atime(link, path_inode(link));
 }
 
 void link_set_atime(struct inode *link)

@@ -146,7 +146,8 @@ void notify_entry(struct inode *dir, const char *name, const struct inode *subje
 	deliver(dir, &(struct event){ mask | directory_bit(subject), cookie, name });
 }
 
-static void notify_dentry(struct dentry *dentry, uint32_t mask, bool tells_directory)
+static void notify_dentry(struct dentry *dentry, uint32_t mask, bool tells_directory,
+			  bool is_through_file)
 {
 	struct event event = { .mask = mask | directory_bit(dentry->inode) };
 	// A file's writers share one host descriptor, which only the last of them closes. A FIFO
@@ -157,7 +158,8 @@ static void notify_dentry(struct dentry *dentry, uint32_t mask, bool tells_direc
 	OWNED(inode) dir = NULL;
 	{
 		GUARD(&dcache_lock);
-		event.unlinked = dentry->parent && !dentry->cached && !(mask & IN_ATTRIB);
+		// IN_EXCL_UNLINK spares no change of attributes, the size and times included.
+		event.unlinked = is_through_file && dentry->parent && !dentry->cached;
 		if (tells_directory && dentry->parent && dentry->parent->inode->watches) {
 			dir = inode_get(dentry->parent->inode);
 			event.name = memcpy(name, dentry->name, dentry->name_len + 1U);
@@ -172,14 +174,15 @@ static void notify_dentry(struct dentry *dentry, uint32_t mask, bool tells_direc
 void notify_path(const struct path *path, uint32_t mask)
 {
 	if (unlikely(watch_count))
-		notify_dentry(path->dentry, mask, true);
+		notify_dentry(path->dentry, mask, true, false);
 }
 
 // Whoever may watch /dev/pts must not learn from it when another user types.
 void notify_opened_file(const struct file *file, uint32_t mask)
 {
 	bool is_special = inode_type(file->inode) != S_IFREG && !inode_is_dir(file->inode);
-	notify_dentry(file->path.dentry, mask, !is_special || !(mask & (IN_ACCESS | IN_MODIFY)));
+	notify_dentry(file->path.dentry, mask, !is_special || !(mask & (IN_ACCESS | IN_MODIFY)),
+		      true);
 }
 
 static bool has_watch_for(const struct inode *inode, uint32_t mask)

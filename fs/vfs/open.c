@@ -68,6 +68,17 @@ static void file_uncount(struct file *file)
 	}
 }
 
+long file_deny_write(struct file *file)
+{
+	int writers = file->inode->writers;
+	do {
+		if (writers > 0)
+			return -ETXTBSY;
+	} while (!atomic_compare_exchange_weak(&file->inode->writers, &writers, writers - 1));
+	file->denies_write = true;
+	return 0;
+}
+
 void file_allow_write(struct file *file)
 {
 	if (file->denies_write)
@@ -371,12 +382,7 @@ static long open_exec(const struct pathname *name, unsigned walk_flags, void (*s
 	TRY(file_open(name->account, name->cred, &end.path, O_RDONLY | ABI_O_LARGEFILE, &file));
 	if (inode->writers > 0)
 		settle();
-	int writers = inode->writers;
-	do {
-		if (writers > 0)
-			return -ETXTBSY;
-	} while (!atomic_compare_exchange_weak(&inode->writers, &writers, writers - 1));
-	file->denies_write = true;
+	TRY(file_deny_write(file));
 	*out = MOVE(file);
 	return 0;
 }

@@ -199,7 +199,7 @@ bool read_ahead_sets_host_atime(const struct file *file)
 {
 	struct inode *layer = file->layer;
 	return inode_type(layer) == S_IFREG && layer->ops->reports_on && !layer->fs->read_only &&
-	       !(layer->fs->host_is_noatime && layer->attr.dev == layer->fs->dev) &&
+	       (layer->fs->host_sets_atime || layer->attr.dev != layer->fs->dev) &&
 	       path_read_sets_atime(&file->path, layer);
 }
 
@@ -207,7 +207,7 @@ bool read_ahead_sets_host_atime(const struct file *file)
 static bool goes_unnoticed(const struct inquiry *inquiry, const struct file *file)
 {
 	struct inode *inode = path_inode(&inquiry->path);
-	if ((file->layer->keeps_times && path_read_sets_atime(&inquiry->path, file->layer)) ||
+	if ((inode_keeps_atime(file->layer) && path_read_sets_atime(&inquiry->path, file->layer)) ||
 	    read_ahead_sets_host_atime(file))
 		return false;
 	if (!watch_count)

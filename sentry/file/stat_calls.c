@@ -1,5 +1,6 @@
 // Syscalls that look at files, directories and filesystems.
 #include <dirent.h>
+#include <linux/magic.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -91,7 +92,7 @@ long sys_statx(struct task *t, int dirfd, gaddr text, unsigned flags, unsigned m
 long sys_name_to_handle_at(struct task *t, int dirfd, gaddr text, gaddr out, gaddr mount_id_out,
 			   unsigned flags)
 {
-	enum { FILEID_INO64_GEN = 0x81, FILEID_INVALID = 0xff };
+	enum { FILEID_INO64_GEN = 0x81, FILEID_KERNFS = 0xfe, FILEID_INVALID = 0xff };
 	if (flags & ~(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH | HANDLE_FID | HANDLE_UNIQUE_MOUNT |
 		      HANDLE_CONNECTABLE) ||
 	    (flags & HANDLE_CONNECTABLE && flags & (HANDLE_FID | AT_EMPTY_PATH)))
@@ -100,24 +101,30 @@ long sys_name_to_handle_at(struct task *t, int dirfd, gaddr text, gaddr out, gad
 	unsigned at_flags =
 		(flags & AT_EMPTY_PATH) | (flags & AT_SYMLINK_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW);
 	TRY(guest_path_resolve(t, dirfd, text, at_flags, &path));
-	if (!(flags & HANDLE_FID))
+	long magic = path_inode(&path)->fs->ops->magic;
+	if (!(flags & HANDLE_FID) && magic != TMPFS_MAGIC && magic != V9FS_MAGIC &&
+	    magic != CGROUP2_SUPER_MAGIC)
 		return -EOPNOTSUPP;
 	uint32_t room;
 	TRY(copy_in(t, &room, out, sizeof room));
 	if (room > MAX_HANDLE_SZ)
 		return -EINVAL;
+	// A cgroup's handle is its id, and programs give it room for no more.
+	bool is_cgroup = magic == CGROUP2_SUPER_MAGIC;
 	uint64_t ino = path_inode(&path)->attr.ino;
 	struct {
 		uint32_t size, type, id[3];
-	} handle = { sizeof handle.id,
-		     room < sizeof handle.id ? FILEID_INVALID : FILEID_INO64_GEN,
+	} handle = { is_cgroup ? sizeof ino : sizeof handle.id,
+		     is_cgroup ? FILEID_KERNFS : FILEID_INO64_GEN,
 		     { (uint32_t)ino, (uint32_t)(ino >> 32) } };
+	if (room < handle.size)
+		handle.type = FILEID_INVALID;
 	uint64_t unique_id = mount_unique_id(path.mount);
 	TRY(flags & HANDLE_UNIQUE_MOUNT
 		    ? copy_out(t, mount_id_out, &unique_id, sizeof unique_id)
 		    : copy_out(t, mount_id_out, &path.mount->id, sizeof path.mount->id));
 	TRY(copy_out(t, out, &handle,
-		     room < handle.size ? sizeof(struct file_handle) : sizeof handle));
+		     sizeof(struct file_handle) + (room < handle.size ? 0 : handle.size)));
 	return room < handle.size ? -EOVERFLOW : 0;
 }
 

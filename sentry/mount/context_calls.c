@@ -2,7 +2,8 @@
 // them. Each is tried alone as it comes, so that the call which gives a bad one fails.
 //
 // Locking: the file's pos_lock covers its context.
-// Linux:   options are flags or strings, and a context has no messages to read.
+// Linux:   a context keeps only its last message, which names the option that was refused.
+#include <stdio.h>
 #include <string.h>
 
 #include "fs/vfs/snapshot.h"
@@ -14,6 +15,7 @@
 #include "sentry/uaccess/path.h"
 
 enum { ABI_FSCONFIG_CMD_CREATE_EXCL = 8, PARAMETER_ROOM = 256, OPTIONS_MAX = 256 << 10 };
+enum { MESSAGE_ROOM = PARAMETER_ROOM + 64 };
 
 struct mount_context {
 	enum { TO_CREATE, TO_MOUNT, TO_RECONFIGURE, FAILED } phase;
@@ -22,6 +24,7 @@ struct mount_context {
 	struct mount *mount; // of the filesystem once it is there, and never attached
 	char *source;
 	struct text options;
+	char message[MESSAGE_ROOM]; // empty once it has been read
 };
 
 static void context_clear(struct mount_context *context)
@@ -42,7 +45,14 @@ DEFINE_OWNED(mount_context)
 
 static long context_read(struct file *file, struct iobuf *buf)
 {
-	return -ENODATA;
+	struct mount_context *context = file->private;
+	GUARD(&file->pos_lock);
+	size_t len = strlen(context->message);
+	long result = !len		? -ENODATA
+		      : len > buf->left ? -EMSGSIZE
+					: iobuf_write(buf, context->message, len);
+	*context->message = '\0';
+	return result;
 }
 
 static void context_release(struct file *file)
@@ -246,8 +256,15 @@ long sys_fsconfig(struct task *t, int fd, unsigned command, gaddr key_at, gaddr 
 	if (command == FSCONFIG_CMD_RECONFIGURE)
 		published_quiesce_all();
 	GUARD(&file->pos_lock);
-	return key ? context_set(t, file, command, key, &value)
-		   : context_run(t, file, command != FSCONFIG_CMD_RECONFIGURE);
+	if (!key)
+		return context_run(t, file, command != FSCONFIG_CMD_RECONFIGURE);
+	struct mount_context *context = file->private;
+	long result = context_set(t, file, command, key, &value);
+	if (result == -EINVAL && context->type >= 0)
+		(void)snprintf(context->message, sizeof context->message,
+			       "e %s: Bad parameter '%s'\n", filesystem_types[context->type].name,
+			       key);
+	return result;
 }
 
 static long context_mount(struct task *t, struct file *file, unsigned flags, struct mount_ns **out)
@@ -295,6 +312,8 @@ static long code_context(struct snapshot *s, void **object, void *unused)
 	TRY(snapshot_string(s, &source, PARAMETER_ROOM));
 	TRY(snapshot_string(s, &options, OPTIONS_MAX));
 	TRY(snapshot_optional(s, &mount_kind, &context->mount, NULL));
+	if (s->version >= 3)
+		TRY(snapshot_bytes(s, context->message, sizeof context->message - 1));
 	if (!s->loading)
 		return 0;
 	file->private = context;

@@ -316,6 +316,31 @@ static void a_write_hint_belongs_to_the_file(void **state)
 	assert_int_equal(hint, RWH_WRITE_LIFE_SHORT);
 }
 
+static void no_dump_can_be_set_and_cleared(void **state)
+{
+	write_file("file", "text");
+	assert_ok(mkdir("dir", 0700));
+	for (int i = 0; i < 4; i++) {
+		const char *path = i % 2 ? "dir" : "file";
+		struct statx status;
+		assert_ok(set_flags(path, i < 2 ? FS_NODUMP_FL : 0));
+		assert_ok(statx(AT_FDCWD, path, 0, 0, &status));
+		assert_int_equal(!!(status.stx_attributes & STATX_ATTR_NODUMP), i < 2);
+	}
+}
+
+static void files_in_memory_have_handles_and_those_of_proc_have_none(void **state)
+{
+	union {
+		struct file_handle head;
+		char room[MAX_HANDLE_SZ];
+	} handle = { { .handle_bytes = 64 } };
+	int mount_id;
+	assert_ok(name_to_handle_at(AT_FDCWD, "/dev/shm", &handle.head, &mount_id, 0));
+	assert_int_equal(handle.head.handle_bytes, 12);
+	assert_errno(name_to_handle_at(AT_FDCWD, "/proc", &handle.head, &mount_id, 0), EOPNOTSUPP);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -334,9 +359,10 @@ int main(void)
 		TEST_ON_(no_dump_is_kept_and_inherited, overlay),
 		TEST_ON_(protected_files_refuse_changes, tmp),
 		TEST_ON_(protected_files_refuse_changes, overlay),
-		TEST_ON_(listings_and_symlinks_move_the_access_time, tmp),
-		TEST_ON_(listings_and_symlinks_move_the_access_time, overlay),
+		TEST_ON_EACH_FS(listings_and_symlinks_move_the_access_time),
 		TEST_IN_TMP(a_write_hint_belongs_to_the_file),
+		TEST_ON_EACH_FS(no_dump_can_be_set_and_cleared),
+		cmocka_unit_test(files_in_memory_have_handles_and_those_of_proc_have_none),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -160,6 +160,10 @@ static void a_watch_can_exclude_files_that_were_removed(void **state)
 	assert_ok(unlink("file"));
 	assert_int_equal(write(file, "x", 1), 1);
 	assert_event(all, watch, IN_MODIFY, "file");
+	assert_errno(read(linked, (char[64]){ 0 }, 64), EAGAIN);
+	assert_ok(ftruncate(file, 0));
+	assert_event(all, watch, IN_MODIFY, "file");
+	assert_event(linked, excluding, IN_MODIFY, "file");
 	assert_no_more(linked);
 	assert_int_equal(write(file, "x", 1), 1);
 	assert_event(all, watch, IN_MODIFY, "file");

@@ -1,4 +1,5 @@
 // The mount calls that work on descriptors: fsopen, open_tree and their family.
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -31,6 +32,12 @@ ISOLATED(a_filesystem_is_configured_made_and_mounted_in_turn)
 	char byte;
 	assert_errno(fsopen("nosuchfs", 0), ENODEV);
 	int context = context_for_tmpfs();
+	assert_errno(read(context, &byte, 1), ENODATA);
+	char message[99] = "";
+	assert_errno(syscall(SYS_fsconfig, context, FSCONFIG_SET_FLAG, "colour", NULL, 0), EINVAL);
+	assert_ok(read(context, message, sizeof message - 1));
+	assert_memory_equal(message, "e tmpfs: ", 9);
+	assert_non_null(strstr(message, "'colour'"));
 	assert_errno(read(context, &byte, 1), ENODATA);
 	assert_errno(fsconfig(context, FSCONFIG_SET_STRING, "colour", "red", 0), EINVAL);
 	assert_errno(fsconfig(context, FSCONFIG_SET_STRING, "size", "8k,mode=0", 0), EINVAL);
