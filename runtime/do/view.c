@@ -16,8 +16,8 @@
 #include "runtime/support/lasting.h"
 
 #define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
-#define DISK_AT(path)                                                                              \
-	((struct mount_spec){ path, MS_NOSUID | MS_NODEV, .type = "tmpfs", .options = "mode=1777", \
+#define DISK_AT(path)                                                                  \
+	((struct mount_spec){ path, MS_NODEV, .type = "tmpfs", .options = "mode=1777", \
 			      .is_on_disk = true })
 
 static const char *const system_paths[] = {
@@ -44,9 +44,8 @@ static const struct mount_spec own_cgroups = { "/sys/fs/cgroup", INERT, .type = 
 					       .options = "" };
 
 static const struct name_spec own_names[] = {
-	{ "/run", .mode = 0755 },
-	{ "/run/lock", .mode = 01777 },
-	{ "/var/run", .target = "/run" },
+	{ "/mnt", .mode = 0755 },	{ "/run", .mode = 0755 },
+	{ "/run/lock", .mode = 01777 }, { "/var/run", .target = "/run" },
 	{ "/var/tmp", .mode = 01777 },
 };
 
