@@ -70,6 +70,8 @@ MUST_USE long guest_thread_set_affinity(struct guest_thread *thread, const uint6
 					int count);
 // Where it last crossed, it says; or -1.
 int guest_thread_cpu(struct guest_thread *thread);
+// The same for its own Sentry thread, which can ask a stub that does not say.
+int guest_thread_find_cpu(struct guest_thread *thread);
 
 MUST_USE long guest_thread_get_fpu(struct guest_thread *thread, struct fpu *out);
 // The state must have passed fpu_sanitise.

@@ -63,12 +63,22 @@ long guest_thread_set_affinity(struct guest_thread *thread, const uint64_t *mask
 	return 0;
 }
 
-int guest_thread_cpu(struct guest_thread *thread)
+static int place_of(long cpu)
 {
-	int cpu = thread->slot ? READ_ONCE(thread->slot->event_cpu) : CPU_SETSIZE, place = 0;
-	if (cpu >= CPU_SETSIZE || !CPU_ISSET(cpu, &host_cpus))
+	int place = 0;
+	if (cpu < 0 || cpu >= CPU_SETSIZE || !CPU_ISSET(cpu, &host_cpus))
 		return -1;
 	while (cpu--)
 		place += CPU_ISSET(cpu, &host_cpus);
 	return place;
+}
+
+int guest_thread_cpu(struct guest_thread *thread)
+{
+	return thread->slot ? place_of(READ_ONCE(thread->slot->event_cpu)) : -1;
+}
+
+int guest_thread_find_cpu(struct guest_thread *thread)
+{
+	return platform->find_cpu ? place_of(platform->find_cpu(thread)) : guest_thread_cpu(thread);
 }

@@ -104,6 +104,7 @@ struct platform_ops {
 			    struct regs *regs);
 	// Runs up to ORDERS_AT_ONCE orders until one fails, and gives the last result.
 	long (*order)(struct guest_thread *thread, const struct order *orders, size_t count);
+	long (*find_cpu)(struct guest_thread *thread); // if it has no slot that tells
 	long (*get_fpu)(struct guest_thread *thread, struct fpu *out);
 	long (*set_fpu)(struct guest_thread *thread, const struct fpu *fpu);
 };

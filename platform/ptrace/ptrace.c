@@ -209,6 +209,12 @@ static long run_order(struct guest_thread *thread, const struct order *order)
 	}
 }
 
+static long ptrace_find_cpu(struct guest_thread *thread)
+{
+	return run_gadget(
+		thread, gadget_regs(stub_image_header()->gadget_cpu, 0, (uint64_t[6]){ 0 }), false);
+}
+
 static long ptrace_order(struct guest_thread *thread, const struct order *orders, size_t count)
 {
 	long result = 0;
@@ -266,6 +272,7 @@ const struct platform_ops ptrace_ops = {
 	.attach = ptrace_attach,
 	.run = ptrace_run,
 	.order = ptrace_order,
+	.find_cpu = ptrace_find_cpu,
 	.get_fpu = ptrace_get_fpu,
 	.set_fpu = ptrace_set_fpu,
 };

@@ -11,7 +11,7 @@
 
 	.section .header, "a"
 LABEL(stub_header)
-	.quad fast_entry, gadget_call, gadget_clone, gadget_exchange16, gadget_exchange32
+	.quad fast_entry, gadget_call, gadget_clone, gadget_exchange16, gadget_exchange32, gadget_cpu
 
 	.section .vdso, "a"
 	.incbin "platform/vdso.so"
@@ -184,6 +184,11 @@ gadget_exchange16:
 	int3
 gadget_exchange32:
 	lock cmpxchg %r10d, (%rdi)
+	int3
+gadget_cpu:
+	rdtscp
+	mov %ecx, %eax
+	and $0xfff, %eax
 	int3
 gadget_clone:
 	syscall

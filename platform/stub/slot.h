@@ -48,6 +48,7 @@ enum host_vdso_function {
 struct stub_header {
 	// From the linker. The gadgets are for ptrace, and each ends in int3.
 	uint64_t fast_entry, gadget_call, gadget_clone, gadget_exchange16, gadget_exchange32;
+	uint64_t gadget_cpu;
 	// From the Sentry, before it runs the image.
 	uint64_t traced, filter_flags, fpu_features;
 	uint64_t host_vdso_offsets[VDSO_FUNCTIONS];

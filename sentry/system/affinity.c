@@ -51,9 +51,8 @@ long sys_sched_setaffinity(struct task *t, pid_t pid, unsigned size, gaddr mask_
 
 // Where its stub does not tell, threads are spread by their ids, so that per-CPU tables in the
 // guest still share the load.
-int task_cpu_locked(const struct task *t)
+static int allowed_cpu_locked(const struct task *t, int start)
 {
-	int start = t->thread ? guest_thread_cpu(t->thread) : -1;
 	start = start < 0 ? pid_number(t->pid, task_pid_ns(t)) : start;
 	for (int i = 0; i < machine.cpus; i++) {
 		int cpu = (start + i) % machine.cpus;
@@ -63,10 +62,16 @@ int task_cpu_locked(const struct task *t)
 	return 0;
 }
 
+int task_cpu_locked(const struct task *t)
+{
+	return allowed_cpu_locked(t, t->thread ? guest_thread_cpu(t->thread) : -1);
+}
+
 static int cpu_of(const struct task *t)
 {
+	int found = guest_thread_find_cpu(t->thread);
 	GUARD(&tasks_lock);
-	return task_cpu_locked(t);
+	return allowed_cpu_locked(t, found);
 }
 
 long sys_getcpu(struct task *t, gaddr cpu_at, gaddr node_at)
