@@ -8,3 +8,5 @@ struct task;
 
 // guest_thread_run for a traced task: it obeys single steps and the debug registers.
 struct event ptrace_run(struct task *t);
+// After a syscall gave EFAULT. If a vsyscall made it, that gets SIGSEGV instead of returning.
+void vsyscall_raise_fault(struct task *t);

@@ -10,6 +10,7 @@
 #include "sentry/ipc/hooks.h"
 #include "sentry/ipc/save.h"
 #include "sentry/machine.h"
+#include "sentry/mm/map.h"
 #include "sentry/mm/mm.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/uaccess/copy.h"
@@ -221,6 +222,7 @@ long sys_shmat(struct task *t, int id, gaddr address, unsigned flags)
 	OWNED(file) file = NULL;
 	TRY(attachment_open(t, object, !(flags & SHM_RDONLY), &file));
 	request.file = file;
+	request.prot = prot_for_personality((unsigned)request.prot, t->personality);
 	request.len = object->units * ABI_PAGE;
 	long result = mm_map(MM_CALLER(t), &request);
 	if (result < 0)

@@ -1,12 +1,14 @@
 // All that happens around a syscall's handler: the tracer, the guest's seccomp filter, the patching
 // of a busy site, and SIGIO.
 
+#include "sentry/arch/arch.h"
 #include "sentry/lifecycle/lifecycle.h"
 #include "sentry/mm/patch.h"
 #include "sentry/notify/sigio.h"
 #include "sentry/ptrace/ptrace.h"
 #include "sentry/published/published.h"
 #include "sentry/seccomp/seccomp.h"
+#include "sentry/seccomp/user_dispatch.h"
 #include "sentry/syscall/dispatch.h"
 
 static bool serve(struct task *t, const struct event *event, bool traced)
@@ -22,6 +24,8 @@ static bool serve(struct task *t, const struct event *event, bool traced)
 	long result = syscall_dispatch(t);
 	call->resumes = false;
 	regs_set_result(&t->regs, result);
+	if (unlikely(result == -EFAULT))
+		vsyscall_raise_fault(t);
 	sigio_flush();
 	published_after_syscall(t, result);
 	// Not after sigreturn or exec, which left the site behind.
@@ -39,6 +43,8 @@ bool syscall_resume(struct task *t)
 
 bool syscall_handle(struct task *t, const struct event *event)
 {
+	if (unlikely(t->user_dispatch.is_on) && user_dispatch_takes(t, false))
+		return true;
 	if (!task_is_traced(t))
 		return (likely(!t->seccomp) || seccomp_admits(t, false)) && serve(t, event, false);
 	if (ptrace_syscall_enter(t) && (!t->seccomp || seccomp_admits(t, false)))
@@ -49,6 +55,8 @@ bool syscall_handle(struct task *t, const struct event *event)
 
 void syscall_handle_foreign(struct task *t)
 {
+	if (t->user_dispatch.is_on && user_dispatch_takes(t, true))
+		return;
 	if (!t->seccomp || seccomp_admits(t, true))
 		regs_set_result(&t->regs, -ENOSYS);
 }

@@ -37,8 +37,7 @@
 #include "sentry/time/timers.h"
 #include "sentry/uaccess/path.h"
 
-#define PERSONALITY_UNSAFE \
-	(READ_IMPLIES_EXEC | ADDR_NO_RANDOMIZE | ADDR_COMPAT_LAYOUT | MMAP_PAGE_ZERO)
+#define PERSONALITY_UNSAFE (ADDR_NO_RANDOMIZE | ADDR_COMPAT_LAYOUT | MMAP_PAGE_ZERO)
 #define SECURE_STACK_LIMIT (8UL << 20)
 // With the stack. The host's peak size of a kept stub carries over into VmHWM, and a large space is
 // better torn down beside the new program than before it.
@@ -102,6 +101,8 @@ static void reset_for_new_program(struct task *t, struct signal_actions **action
 	process->exit_signal = SIGCHLD;
 	LIST_FOR_EACH(child, &process->children, struct process, sibling_node)
 		child->parent_has_execed = true;
+	t->personality &= ~READ_IMPLIES_EXEC; // as for every 64-bit program
+	t->user_dispatch = (struct user_dispatch){ 0 };
 	if (secure) {
 		t->personality &= ~PERSONALITY_UNSAFE;
 		t->parent_death_signal = 0;

@@ -169,8 +169,10 @@ long image_plan(struct task *t, const struct image_request *request, struct imag
 	mm->executable = file_get(request->program->file);
 	if (t->mm) {
 		mm->dump_filter = t->mm->dump_filter;
+		mm->mdwe = mm_inherited_mdwe(t->mm);
 		mm->refuses_huge_pages = t->mm->refuses_huge_pages;
 	}
+	mm->is_bottom_up = !request->secure && t->personality & ADDR_COMPAT_LAYOUT;
 	TRY(lay_out(t, mm, request, at));
 	*out = MOVE(mm);
 	return 0;

@@ -4,6 +4,7 @@
 #include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"
+#include "sentry/mm/secret.h"
 #include "sentry/mm/userfault.h"
 
 // What to do to each mapping in a range.
@@ -87,11 +88,16 @@ static long edit_around_holes(const struct mm_caller *caller, uint64_t start, ui
 
 static long set_protection(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
 {
-	int prot = edit->value;
-	if (prot & ~vma->max_prot)
+	int prot = vma_prot_asked(vma, edit->value);
+	if (prot & ~vma->max_prot ||
+	    mm_denies_exec(caller->mm, vma->prot | vma->unguarded_prot, prot))
 		return -EACCES;
 	if (vma->sealed)
 		return -EPERM;
+	if (vma->is_guard) {
+		vma->unguarded_prot = (uint8_t)prot;
+		return 0;
+	}
 	bool was_data = vma_is_data(vma);
 	vma->prot = prot;
 	uint64_t data = caller->mm->data_bytes + (vma->end - vma->start),
@@ -122,7 +128,8 @@ static long take_advice(const struct mm_caller *caller, struct vma *vma, const s
 	int advice = edit->value;
 	bool private_anonymous = vma_is_private_anonymous(vma);
 	bool discards = advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED ||
-			advice == MADV_FREE || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK;
+			advice == MADV_FREE || advice == MADV_DONTFORK ||
+			advice == MADV_WIPEONFORK || advice == ABI_MADV_GUARD_INSTALL;
 	if (vma->sealed && discards && private_anonymous && !(vma->prot & PROT_WRITE))
 		return -EPERM;
 	switch (advice) {
@@ -155,7 +162,21 @@ static long take_advice(const struct mm_caller *caller, struct vma *vma, const s
 		return 0;
 	case MADV_DONTDUMP:
 	case MADV_DODUMP:
-		vma->dont_dump = advice == MADV_DONTDUMP;
+		vma->dont_dump = advice == MADV_DONTDUMP || vma_is_secret(vma);
+		return 0;
+	case MADV_MERGEABLE:
+	case MADV_UNMERGEABLE:
+		vma->mergeable = advice == MADV_MERGEABLE && !vma->shared;
+		return 0;
+	case ABI_MADV_GUARD_INSTALL:
+		vma->unguarded_prot |= vma->prot;
+		vma->prot = PROT_NONE;
+		vma->is_guard = true;
+		return vma->locked ? -EINVAL : 0;
+	case ABI_MADV_GUARD_REMOVE:
+		vma->prot |= vma->unguarded_prot;
+		vma->unguarded_prot = PROT_NONE;
+		vma->is_guard = false;
 		return 0;
 	default:
 		return 0;
@@ -186,7 +207,9 @@ long mm_populate_locked(const struct mm_caller *caller, uint64_t start, uint64_t
 	VMA_FOR_EACH(vma, caller->mm, start, start < end ? end : 0) {
 		// Of a whole stack, Linux would have only the part in use.
 		bool is_whole_stack = vma->kind == VMA_STACK && start < vma->start;
-		if (!vma->locked || vma->locked_on_fault || is_whole_stack ||
+		if (vma_is_secret(vma))
+			result = -ENOMEM;
+		if (!vma->locked || vma->locked_on_fault || is_whole_stack || vma_is_secret(vma) ||
 		    vma->prot == PROT_EXEC)
 			continue;
 		bool copies = vma->prot & PROT_WRITE && !vma->shared;
@@ -218,6 +241,23 @@ long mm_hint(struct mm *mm, uint64_t start, uint64_t end, int advice)
 	return result;
 }
 
+static long only_guards(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
+{
+	return vma->is_guard ? 0 : -EINVAL;
+}
+
+// To the host, a guard is memory without access whose pages have been dropped.
+static long advise_guards(const struct mm_caller *caller, uint64_t start, uint64_t end, int advice)
+{
+	long result = edit_around_holes(
+		caller, start, end, &(struct edit){ take_advice, advice, true, CHANGE_PROTECT });
+	if (advice == ABI_MADV_GUARD_INSTALL) // as far as that came
+		edit_around_holes(
+			caller, start, end,
+			&(struct edit){ only_guards, MADV_DONTNEED, true, CHANGE_ADVISE });
+	return result;
+}
+
 long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int advice)
 {
 	if (advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE) {
@@ -228,7 +268,10 @@ long mm_advise(const struct mm_caller *caller, uint64_t start, uint64_t end, int
 				    : -EINVAL);
 		return hole < end ? -ENOMEM : 0;
 	}
+	if (advice == ABI_MADV_GUARD_INSTALL || advice == ABI_MADV_GUARD_REMOVE)
+		return advise_guards(caller, start, end, advice);
 	bool tells_host = advice != MADV_DONTDUMP && advice != MADV_DODUMP &&
+			  advice != MADV_MERGEABLE && advice != MADV_UNMERGEABLE &&
 			  !(advice == MADV_HUGEPAGE && caller->mm->refuses_huge_pages);
 	struct edit edit = { take_advice, advice, tells_host, CHANGE_ADVISE };
 	return edit_around_holes(caller, start, end, &edit);
@@ -283,6 +326,8 @@ long mm_set_name(const struct mm_caller *caller, uint64_t start, uint64_t end,
 
 static long set_locked(const struct mm_caller *caller, struct vma *vma, const struct edit *edit)
 {
+	if (vma_is_secret(vma)) // it has no say
+		return 0;
 	vma->locked = edit->value;
 	vma->locked_on_fault = edit->value & MCL_ONFAULT;
 	return 0;
@@ -313,7 +358,7 @@ long mm_lock_range(const struct mm_caller *caller, gaddr address, size_t len, un
 	if (flags)
 		TRY(check_may_lock(caller, bytes));
 	TRY(edit_range(caller, start, end, &(struct edit){ set_locked, (int)flags }));
-	return mm_populate_locked(caller, start, end);
+	return flags ? mm_populate_locked(caller, start, end) : 0;
 }
 
 long mm_lock_all(const struct mm_caller *caller, unsigned flags)

@@ -45,7 +45,7 @@ static bool overlaps(struct map_range range, uint64_t start, uint64_t end)
 static bool is_plain(const struct vma *vma, const struct file *file)
 {
 	return vma && vma->kind == VMA_ORDINARY && !vma->shared && !vma->locked && !vma->sealed &&
-	       !vma->grows_down && !vma->userfault && vma->max_prot == PROT_ANY &&
+	       !vma->grows_down && !vma->userfault && !vma->is_guard && vma->max_prot == PROT_ANY &&
 	       (vma->file ? vma->file == file : !vma->backing);
 }
 
@@ -194,7 +194,7 @@ static long replay(struct mm *mm, const struct logged_change *c)
 	const struct mm_caller *caller = &(struct mm_caller){ mm };
 	if (c->kind == LOGGED_BREAK) {
 		if (map_range_holds(rights->heap, c->address, 0))
-			mm_move_break(caller, c->address);
+			mm_move_break(caller, c->address, PROT_READ | PROT_WRITE);
 		return mm->layout.brk == c->address ? 0 : -EPERM;
 	}
 	for (struct map_gap *gap = rights->gaps; gap < rights->gaps + MAP_GAPS; gap++)
@@ -331,7 +331,7 @@ void mm_renew_delegation(struct mm *mm)
 		return;
 	struct mappings *shared = &space_published(mm->space)->mappings;
 	shared->version = d->version += 2;
-	if (mm->lock_future || mm->refuses_huge_pages ||
+	if (mm->lock_future || mm->refuses_huge_pages || mm->mdwe || mm->is_bottom_up ||
 	    mm->vma_count + MAP_LOG_SIZE * VMAS_PER_CHANGE >= vmas_max() ||
 	    account_charge(mm->account, MAP_LOG_SIZE * CHANGE_COST) < 0) {
 		d->rights.file_range = (struct map_range){ 0 };

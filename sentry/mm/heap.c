@@ -2,7 +2,7 @@
 
 #include "sentry/mm/map.h"
 
-static long heap_grow(const struct mm_caller *caller, uint64_t start, uint64_t end)
+static long heap_grow(const struct mm_caller *caller, uint64_t start, uint64_t end, int prot)
 {
 	struct mm *mm = caller->mm;
 	if (!range_is_free(mm, start, end + ABI_PAGE))
@@ -10,7 +10,7 @@ static long heap_grow(const struct mm_caller *caller, uint64_t start, uint64_t e
 	OWNED(vma)
 	vma = vma_new(mm, &(struct vma){ .start = start,
 					 .end = end,
-					 .prot = PROT_READ | PROT_WRITE,
+					 .prot = prot,
 					 .max_prot = PROT_ANY,
 					 .locked = mm->lock_future,
 					 .kind = VMA_HEAP });
@@ -25,7 +25,7 @@ static bool may_break_at(const struct mm_caller *caller, uint64_t wanted)
 		       caller_limit(caller, RLIMIT_DATA);
 }
 
-static long resize_heap(const struct mm_caller *caller, uint64_t wanted)
+static long resize_heap(const struct mm_caller *caller, uint64_t wanted, int prot)
 {
 	if (!may_break_at(caller, wanted))
 		return -ENOMEM;
@@ -33,13 +33,13 @@ static long resize_heap(const struct mm_caller *caller, uint64_t wanted)
 	uint64_t new_end = ALIGN_UP(wanted, ABI_PAGE);
 	if (new_end == old_end)
 		return 0;
-	return new_end > old_end ? heap_grow(caller, old_end, new_end)
+	return new_end > old_end ? heap_grow(caller, old_end, new_end, prot)
 				 : mm_do_unmap(caller, new_end, old_end, IN_REPLY);
 }
 
-void mm_move_break(const struct mm_caller *caller, uint64_t wanted)
+void mm_move_break(const struct mm_caller *caller, uint64_t wanted, int prot)
 {
-	if (resize_heap(caller, wanted) < 0)
+	if (resize_heap(caller, wanted, prot) < 0)
 		return;
 	GUARD(&caller->mm->lock);
 	caller->mm->layout.brk = wanted;

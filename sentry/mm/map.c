@@ -6,6 +6,7 @@
 #include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/restored.h"
+#include "sentry/mm/secret.h"
 #include "sentry/mm/userfault.h"
 
 static struct vma *vma_of(const struct tree_node *node)
@@ -206,6 +207,8 @@ long mm_copy(struct account *account, struct mm *mm, struct mm **out)
 	copy->dump_filter = mm->dump_filter;
 	copy->barriers = mm->barriers;
 	copy->refuses_huge_pages = mm->refuses_huge_pages;
+	copy->mdwe = mm_inherited_mdwe(mm);
+	copy->is_bottom_up = mm->is_bottom_up;
 	copy->metered_runs = mm->metered_runs;
 	mm_inherit_view(copy, mm);
 	copy->cred_at_exec = mm->cred_at_exec ? cred_get(mm->cred_at_exec) : NULL;
@@ -302,26 +305,35 @@ uint64_t range_mapped_until(struct mm *mm, uint64_t start, uint64_t end)
 	return MIN(start, end);
 }
 
+struct search {
+	uint64_t len, bottom, top;
+	bool downwards;
+};
+
 // NOLINTNEXTLINE(misc-no-recursion): the tree is balanced
-static uint64_t find_in_subtree(const struct tree_node *node, uint64_t len, uint64_t bottom,
-				uint64_t top)
+static uint64_t find_in_subtree(const struct tree_node *node, const struct search *s)
 {
 	const struct vma *vma = vma_of(node);
-	if (!vma || vma->widest_gap < len)
+	if (!vma || vma->widest_gap < s->len)
 		return 0;
-	uint64_t found = vma->end < top ? find_in_subtree(node->child[1], len, bottom, top) : 0;
-	if (found || vma->start <= bottom)
-		return found;
-	uint64_t low = MAX(vma->start - vma->gap, bottom), high = MIN(vma->start, top);
-	if (low < high && high - low >= len)
-		return high - len;
-	return find_in_subtree(node->child[0], len, bottom, top);
+	const struct tree_node *sides[] = { vma->start > s->bottom ? node->child[0] : NULL,
+					    vma->end < s->top ? node->child[1] : NULL };
+	uint64_t found = find_in_subtree(sides[s->downwards], s);
+	uint64_t low = MAX(vma->start - vma->gap, s->bottom), high = MIN(vma->start, s->top);
+	if (!found && low < high && high - low >= s->len)
+		return s->downwards ? high - s->len : low;
+	return found ?: find_in_subtree(sides[!s->downwards], s);
 }
 
 // Every free range is below some mapping, because the vDSO is above them all.
 uint64_t range_find_free(struct mm *mm, uint64_t len, uint64_t bottom, uint64_t top)
 {
-	return find_in_subtree(mm->vmas.root, len, bottom, top);
+	return find_in_subtree(mm->vmas.root, &(struct search){ len, bottom, top, true });
+}
+
+uint64_t range_find_lowest(struct mm *mm, uint64_t len, uint64_t bottom, uint64_t top)
+{
+	return find_in_subtree(mm->vmas.root, &(struct search){ len, bottom, top, false });
 }
 
 long range_end(gaddr start, size_t len)
@@ -380,8 +392,10 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->maps_lower == high->maps_lower && low->no_reserve == high->no_reserve &&
 	       low->page_advice == high->page_advice && low->access_advice == high->access_advice &&
 	       low->locked_on_fault == high->locked_on_fault && low->dont_dump == high->dont_dump &&
-	       low->is_metered == high->is_metered && low->userfault == high->userfault &&
-	       low->userfault_modes == high->userfault_modes && low->shared_id == high->shared_id &&
+	       low->mergeable == high->mergeable && low->is_guard == high->is_guard &&
+	       low->unguarded_prot == high->unguarded_prot && low->is_metered == high->is_metered &&
+	       low->userfault == high->userfault && low->userfault_modes == high->userfault_modes &&
+	       low->shared_id == high->shared_id &&
 	       low->memory_policy.mode == high->memory_policy.mode &&
 	       low->memory_policy.nodes == high->memory_policy.nodes &&
 	       (low->name && high->name ? strcmp(low->name->text, high->name->text) == 0
@@ -440,6 +454,23 @@ size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool 
 	if (!write)
 		patches_hide(mm, address, local, done);
 	return mm->is_abandoned ? 0 : done; // it may have been the next program's
+}
+
+// Secret memory is not for debuggers.
+static size_t open_part(struct mm *mm, uint64_t address, size_t len)
+{
+	GUARD(&mm->lock);
+	VMA_FOR_EACH(vma, mm, address, address + len)
+		if (vma_is_secret(vma))
+			return MAX(vma->start, address) - address;
+	return len;
+}
+
+size_t mm_access_remote(struct mm *mm, uint64_t address, void *local, size_t len, bool write)
+{
+	len = open_part(mm, address, len);
+	return (mm->userfaults_are_behind ? userfaults_access : mm_access)(mm, address, local, len,
+									   write);
 }
 
 pid_t mm_host_pid(struct mm *mm)

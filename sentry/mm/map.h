@@ -5,11 +5,14 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <sys/personality.h>
 
 #include "fs/vfs/file.h"
 #include "platform/platform.h"
 #include "sentry/machine.h"
 #include "sentry/mm/mm.h"
+
+enum { ABI_MADV_GUARD_INSTALL = 102, ABI_MADV_GUARD_REMOVE };
 
 // The stub needs a few of the host's mappings for itself.
 static inline size_t vmas_max(void)
@@ -50,6 +53,8 @@ bool range_is_free(struct mm *mm, uint64_t start, uint64_t end);
 uint64_t range_mapped_until(struct mm *mm, uint64_t start, uint64_t end);
 // The highest address of `len` free bytes in [bottom, top), or 0.
 uint64_t range_find_free(struct mm *mm, uint64_t len, uint64_t bottom, uint64_t top);
+// The lowest.
+uint64_t range_find_lowest(struct mm *mm, uint64_t len, uint64_t bottom, uint64_t top);
 
 // A copy of `model` that is in no map, with references of its own.
 struct vma *vma_new(struct mm *mm, const struct vma *model);
@@ -119,7 +124,7 @@ struct remap {
 MUST_USE long mm_remap(const struct mm_caller *caller, struct remap r);
 
 // Leaves the break where it is if it cannot go there.
-void mm_move_break(const struct mm_caller *caller, uint64_t wanted);
+void mm_move_break(const struct mm_caller *caller, uint64_t wanted, int prot);
 // Grows a stack down to a faulting address, if one may. Takes the mmap lock itself.
 bool mm_grow_stack(const struct mm_caller *caller, uint64_t address);
 // Gives the end of a page-aligned range, or -EINVAL if it is not aligned and -ENOMEM if it wraps.
@@ -128,6 +133,25 @@ MUST_USE long range_end(gaddr start, size_t len);
 static inline bool vma_is_private_anonymous(const struct vma *vma)
 {
 	return !vma->file && !vma->shared;
+}
+
+// Whether PR_SET_MDWE forbids memory to go from one protection to the other.
+static inline bool mm_denies_exec(const struct mm *mm, int before, int after)
+{
+	return mm->mdwe && after & PROT_EXEC && (after & PROT_WRITE || !(before & PROT_EXEC));
+}
+
+// READ_IMPLIES_EXEC, where the mapping allows it.
+enum { PROT_EXEC_IF_ALLOWED = 0x40 };
+static inline int prot_for_personality(unsigned prot, unsigned personality)
+{
+	bool implies = prot & PROT_READ && personality & READ_IMPLIES_EXEC;
+	return (int)(prot & PROT_ANY) | (implies ? PROT_EXEC_IF_ALLOWED : 0);
+}
+
+static inline int vma_prot_asked(const struct vma *vma, int prot)
+{
+	return (prot & PROT_ANY) | (prot & PROT_EXEC_IF_ALLOWED ? vma->max_prot & PROT_EXEC : 0);
 }
 
 // The protection that the host starts with.

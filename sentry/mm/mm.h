@@ -60,6 +60,9 @@ struct vma {
 	int prot, max_prot;
 	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed, no_reserve;
 	bool locked_on_fault, dont_dump;
+	bool mergeable; // only kept, as where KSM is not running
+	bool is_guard;	// from MADV_GUARD_INSTALL: `prot` is PROT_NONE, until it gets the next back
+	uint8_t unguarded_prot;
 	bool is_metered;     // see metered.h
 	bool maps_lower;     // a file under an overlay, and is to follow it to its copy (copy_up.c)
 	uint8_t page_advice; // MADV_HUGEPAGE, MADV_NOHUGEPAGE or 0
@@ -94,6 +97,9 @@ enum {
 	DUMP_FILTER_DEFAULT = 0x33,
 	DUMP_FILTER_ALL = 0x1ff,
 };
+
+// The flags of PR_SET_MDWE.
+enum { MDWE_REFUSE_EXEC_GAIN = 1, MDWE_NO_INHERIT = 2 };
 
 // Where the loader put things, as /proc shows it.
 struct mm_layout {
@@ -133,7 +139,9 @@ struct mm {
 	_Atomic int pagemap;		// the host's, or 0 until it is needed (pages.h)
 	_Atomic unsigned dump_filter;	// as /proc/PID/coredump_filter
 	_Atomic unsigned barriers;	// the commands of membarrier that it has registered
-	atomic_bool refuses_huge_pages; // changed under the mmap lock, as are the next two
+	bool is_bottom_up;		// it was made under ADDR_COMPAT_LAYOUT
+	atomic_bool refuses_huge_pages; // changed under the mmap lock, as are the next three
+	_Atomic unsigned mdwe;
 	size_t metered_runs;
 	struct userfaults *userfaults; // NULL until it has a userfaultfd
 	atomic_bool userfaults_are_behind;
@@ -153,6 +161,13 @@ struct mm {
 	struct tree aio_contexts;		     // by id
 };
 DECLARE_REF(mm)
+
+// What a fork or an exec keeps.
+static inline unsigned mm_inherited_mdwe(const struct mm *mm)
+{
+	unsigned mdwe = mm->mdwe;
+	return mdwe & MDWE_NO_INHERIT ? 0 : mdwe;
+}
 
 // What the memory manager needs of the task that changes its own address space.
 struct mm_caller {
@@ -192,5 +207,7 @@ struct vma *vma_from_locked(struct mm *mm, uint64_t address);
 
 // Copies from or to any address space, as far as its protections allow. Gives the bytes copied.
 size_t mm_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write);
+// The same for a debugger, which Linux serves by pinning the pages. Do not hold the mmap lock.
+size_t mm_access_remote(struct mm *mm, uint64_t address, void *local, size_t len, bool write);
 // The host's pid for it, to ask for its resident size; 0 if it has none left.
 pid_t mm_host_pid(struct mm *mm);

@@ -4,6 +4,7 @@
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
+#include "sentry/mm/secret.h"
 
 #define STACK_GUARD_GAP (256 * ABI_PAGE)
 #define STACK_GROWTH (256UL << 10)
@@ -84,6 +85,11 @@ long vma_from_request(struct mm *mm, const struct map_request *request, struct v
 		TRY(attach_file(vma, request->file, request->flags));
 	else if (vma->shared && vma->grows_down)
 		return -EINVAL;
+	vma->prot = vma_prot_asked(vma, request->prot);
+	if (vma->kind != VMA_STACK && mm_denies_exec(mm, vma->prot, vma->prot))
+		return -EACCES;
+	if (vma_is_secret(vma))
+		TRY(vma_keep_secret(vma));
 	if (vma->shared && !vma->file)
 		vma->backing = shared_backing_new(mm->account, vma, request->len);
 	vma->shared_id = vma->shared && !vma->file ? shared_id_new() : 0;
@@ -172,7 +178,7 @@ long mm_do_map(const struct mm_caller *caller, struct vma **vma, unsigned map_fl
 {
 	TRY(mm_check_limits(caller, *vma, bytes_unmapped(caller->mm, (*vma)->start, (*vma)->end)));
 	(*vma)->locked_on_fault |= (*vma)->locked && caller->mm->lock_on_fault;
-	bool fills = (*vma)->locked && !(*vma)->locked_on_fault;
+	bool fills = (*vma)->locked && !(*vma)->locked_on_fault && !vma_is_secret(*vma);
 	struct change change =
 		change_for_vma(*vma, map_flags | (fills ? MAP_POPULATE : 0) |
 					     (caller->mm->refuses_huge_pages ? MAP_STACK : 0));
@@ -227,7 +233,7 @@ bool mm_grow_stack(const struct mm_caller *caller, uint64_t address)
 	if (mmap_lock_killable(caller, &mm) < 0)
 		return false;
 	const struct vma *stack = vma_from_locked(mm, address);
-	if (!stack || !stack->grows_down || stack->start <= address)
+	if (!stack || !stack->grows_down || stack->is_guard || stack->start <= address)
 		return false;
 	uint64_t limit = ALIGN_DOWN(MIN(caller_limit(caller, RLIMIT_STACK), stack->end), ABI_PAGE);
 	uint64_t floor = MAX(stack->end - limit, stack->start - stack->gap + STACK_GUARD_GAP);

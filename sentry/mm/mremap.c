@@ -92,7 +92,7 @@ long mm_remap(const struct mm_caller *caller, struct remap r)
 	const struct vma *vma = vma_at(mm, r.start);
 	if (!r.len && !vma->shared)
 		return -EINVAL;
-	if (r.len > vma->end - r.start)
+	if (r.len > vma->end - r.start || (vma->is_guard && r.new_len > r.len))
 		return -EFAULT;
 	bool has_room = r.len && !vma->userfault && r.new_len <= GUEST_TOP - r.start &&
 			range_is_free(mm, r.start + r.len, r.start + r.new_len);

@@ -10,6 +10,7 @@
 #define STRIPE_SPACING (8UL << 20)
 #define LOW_BOTTOM (1UL << 30)
 #define LOW_TOP (2UL << 30)
+#define BOTTOM_UP_BASE ALIGN_UP(ABI_USER_TOP / 3, ABI_PAGE)
 
 enum { STRIPES = 256 };
 
@@ -28,6 +29,10 @@ static uint64_t place_anywhere(struct mm *mm, const struct map_request *request)
 	uint64_t len = request->len, found = 0;
 	if (request->flags & MAP_32BIT)
 		return range_find_free(mm, len, LOW_BOTTOM, LOW_TOP);
+	if (mm->is_bottom_up) // from a start that is as random as the usual one
+		return range_find_lowest(mm, len,
+					 BOTTOM_UP_BASE + mm->layout.mmap_top % (1UL << 40),
+					 mm->layout.mmap_top);
 	// Loaders say MAP_DENYWRITE, which Linux ignores.
 	if (request->file && (request->flags & MAP_DENYWRITE))
 		found = place_library(mm, len);

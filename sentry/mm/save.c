@@ -75,6 +75,8 @@ static long code_fields(struct snapshot *s, struct vma *vma)
 			    ?: code_name(s, vma));
 	if (s->version >= 2)
 		TRY(SNAP(s, vma->userfault_modes));
+	if (s->version >= 3)
+		TRY(SNAP(s, vma->mergeable, vma->is_guard, vma->unguarded_prot));
 	if (vma->userfault_modes)
 		TRY(snapshot_object(s, &userfault_kind, &vma->userfault, NULL));
 	// Private anonymous memory has none that matters.
@@ -91,6 +93,7 @@ static long code_fields(struct snapshot *s, struct vma *vma)
 				     !((vma->start | vma->end | offset) % ABI_PAGE) &&
 				     offset <= INT64_MAX - (vma->end - vma->start) &&
 				     !((vma->prot | vma->max_prot) & ~PROT_ANY) &&
+				     (vma->is_guard ? !vma->prot : !vma->unguarded_prot) &&
 				     vma->access_advice <= MADV_SEQUENTIAL &&
 				     (vma->kind == VMA_ORDINARY || vma->kind == VMA_HEAP ||
 				      vma->kind == VMA_STACK) &&
@@ -116,6 +119,7 @@ static long make_vma(struct mm_coder *c, const struct vma *saved, struct vma **o
 	struct vma model = *saved;
 	model.backing = made->backing;
 	model.max_prot &= made->max_prot;
+	TRY(SNAP_CHECK(c->s, !(model.unguarded_prot & ~model.max_prot)));
 	model.maps_lower = made->maps_lower;
 	model.is_metered = made->is_metered;
 	return (*out = vma_new(mm, &model)) ? 0 : -ENOMEM;
@@ -231,6 +235,8 @@ long mm_snapshot(struct snapshot *s, const struct mm_caller *caller, bool is_cou
 		host_random(&mm->snapshot_key, sizeof mm->snapshot_key);
 	struct mm_coder coder = { s, caller, { mm->snapshot_key, true }, is_counted };
 	TRY(code_map(&coder));
+	if (s->version >= 3) // after the mappings, which it might forbid
+		TRY(SNAP(s, mm->mdwe, mm->is_bottom_up));
 	TRY(code_private_pages(&coder));
 	TRY(s->version >= 3 ? code_charge(s, mm, is_counted) : 0);
 	return s->version >= 2 ? userfaults_snapshot(s, caller) : 0;

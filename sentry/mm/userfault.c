@@ -322,6 +322,55 @@ long userfaults_settle(const struct mm_caller *caller)
 	return userfaults_catch_up(caller);
 }
 
+static struct work *last_fill_of(struct mm *mm, uint64_t address)
+{
+	for (struct list_node *node = mm->userfaults->work.last; node; node = node->prev) {
+		struct work *work = ITEM_OF(node, struct work, node);
+		if (work->kind != ONLY_PROTECT && work->start <= address && address < work->end)
+			return work;
+	}
+	return NULL;
+}
+
+// Within one page.
+static size_t access_page(struct mm *mm, uint64_t address, char *local, size_t len, bool write)
+{
+	const struct vma *vma = vma_at(mm, address);
+	struct work *work = vma && mm->userfaults ? last_fill_of(mm, address) : NULL;
+	if (!work)
+		return mm_access(mm, address, local, len, write);
+	int withheld = vma->userfault ? userfault_withheld(mm, address) : 0;
+	if (!(vma->prot & ~withheld & (write ? PROT_WRITE : PROT_READ)))
+		return 0;
+	if (work->kind == FILL_WITH_ZEROS && !write) {
+		memset(local, 0, len);
+		return len;
+	}
+	if (work->kind == FILL_WITH_ZEROS) {
+		if (!(work = NEW_FLEX(mm->account, struct work, data, ABI_PAGE)))
+			return 0;
+		uint64_t page = ALIGN_DOWN(address, ABI_PAGE);
+		*work = (struct work){ .start = page, .end = page + ABI_PAGE, FILL_WITH_DATA };
+		list_append(&mm->userfaults->work, &work->node);
+	}
+	char *queued = work->data + (address - work->start);
+	memcpy(write ? queued : local, write ? local : queued, len);
+	return len;
+}
+
+size_t userfaults_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write)
+{
+	MMAP_LOCK_GUARD(locked);
+	size_t done = 0;
+	for (size_t got = mmap_lock_killable(&(struct mm_caller){ mm }, &locked) == 0;
+	     got && done < len; done += got) {
+		uint64_t at = address + done;
+		got = access_page(mm, at, (char *)local + done,
+				  MIN(len - done, ABI_PAGE - at % ABI_PAGE), write);
+	}
+	return done;
+}
+
 // From here until the work is done, no thread of the address space runs guest code.
 static long queue_work(struct mm *mm, struct work model, const char *data)
 {

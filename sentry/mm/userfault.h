@@ -44,6 +44,9 @@ void userfaults_free(struct mm *mm);
 // Takes the mmap lock for userfaults_catch_up.
 MUST_USE long userfaults_settle(const struct mm_caller *caller);
 
+// As mm_access, with the pages whose fill is still queued. It takes the mmap lock.
+size_t userfaults_access(struct mm *mm, uint64_t address, void *local, size_t len, bool write);
+
 // All below need the mmap lock. A caller without a thread leaves the work to the address space's.
 
 // For when userfaults_are_behind. If the host refuses, the caller is killed.

@@ -31,6 +31,10 @@ static bool is_known(int advice)
 	case MADV_NOHUGEPAGE:
 	case MADV_DONTDUMP:
 	case MADV_DODUMP:
+	case MADV_MERGEABLE:
+	case MADV_UNMERGEABLE:
+	case ABI_MADV_GUARD_INSTALL:
+	case ABI_MADV_GUARD_REMOVE:
 	case MADV_POPULATE_READ:
 	case MADV_POPULATE_WRITE:
 		return true;

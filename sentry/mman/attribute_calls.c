@@ -26,7 +26,7 @@ long sys_mprotect(struct task *t, gaddr address, size_t len, unsigned prot)
 			return -EINVAL;
 		start = stack->start;
 	}
-	TRY(mm_protect(MM_CALLER(t), start, end, (int)(prot & ~(PROT_SEM | PROT_GROWSDOWN))));
+	TRY(mm_protect(MM_CALLER(t), start, end, prot_for_personality(prot, t->personality)));
 	mm_remember_around(mm, start);
 	mm_delegate(MM_CALLER(t));
 	return 0;

@@ -2,9 +2,9 @@
 #include "platform/shortcuts.h"
 #include "platform/stub/published.h"
 #include "sentry/fd/fdtable.h"
-#include "sentry/mm/map.h"
+#include "sentry/mm/secret.h"
 #include "sentry/syscall/handlers.h"
-#include "sentry/task/task.h"
+#include "sentry/task/fds.h"
 #include "sentry/uaccess/copy.h"
 
 // What MAP_SHARED_VALIDATE accepts.
@@ -64,7 +64,7 @@ long sys_mmap(struct task *t, gaddr address, size_t len, unsigned prot, unsigned
 	TRY(check_map_flags(t, flags));
 	struct map_request request = { ALIGN_DOWN(address.raw, ABI_PAGE),
 				       len,
-				       (int)prot,
+				       prot_for_personality(prot, t->personality),
 				       flags,
 				       file,
 				       (uint64_t)offset,
@@ -144,7 +144,16 @@ long sys_brk(struct task *t, gaddr wanted)
 {
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
-	mm_move_break(MM_CALLER(t), wanted.raw);
+	mm_move_break(MM_CALLER(t), wanted.raw,
+		      PROT_READ | PROT_WRITE |
+			      (t->personality & READ_IMPLIES_EXEC ? PROT_EXEC : 0));
 	mm_delegate(MM_CALLER(t));
 	return (long)mm->layout.brk;
+}
+
+long sys_memfd_secret(struct task *t, unsigned flags)
+{
+	OWNED(file) file = NULL;
+	TRY(flags & ~O_CLOEXEC ? -EINVAL : secret_file_new(t->account, t->cred, &file));
+	return fd_install(t, file, flags);
 }

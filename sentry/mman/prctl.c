@@ -61,19 +61,25 @@ static long auxv_fetch(struct task *t, uint64_t from, uint64_t len, struct mm_la
 	return 0;
 }
 
-// Gives the old one in its place.
-static long swap_executable(struct task *t, struct mm *mm, struct file **file)
+// It is opened again, so that writes are denied for as long as it is the executable, and no longer.
+// Gives the old one, to be dropped without the lock.
+static long swap_executable(struct task *t, struct mm *mm, int fd, struct file **old)
 {
-	if (!*file)
+	OWNED(file) given = fd_get(t->fds, fd);
+	if (!given)
 		return -EBADF;
-	if (inode_type((*file)->inode) != S_IFREG || (*file)->inode->writers > 0)
+	if (inode_type(given->inode) != S_IFREG)
 		return -EACCES;
-	TRY(path_access(&(*file)->path, t->cred, X_OK));
+	TRY(path_access(&given->path, t->cred, X_OK));
 	VMA_FOR_EACH(vma, mm, 0, GUEST_TOP)
 		if (vma->file && vma->file->inode == mm->executable->inode)
 			return -EBUSY;
+	OWNED(file) file = NULL;
+	TRY(file_open(t->account, t->cred, &given->path, O_RDONLY | ABI_O_LARGEFILE, &file));
+	TRY(file_deny_write(file) < 0 ? -EACCES : 0);
 	GUARD(&mm->lock);
-	SWAP(mm->executable, *file);
+	*old = mm->executable;
+	mm->executable = MOVE(file);
 	return 0;
 }
 
@@ -129,10 +135,8 @@ static long set_layout(struct task *t, const uint64_t *args)
 	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	struct mm_layout layout = mm->layout;
 	long fd = TRY(edit_layout(t, args, &layout));
-	if (fd != UINT32_MAX) {
-		executable = fd_get(t->fds, (int)fd);
-		TRY(swap_executable(t, mm, &executable));
-	}
+	if (fd != UINT32_MAX)
+		TRY(swap_executable(t, mm, (int)fd, &executable));
 	GUARD(&mm->lock);
 	mm->layout = layout;
 	return 0;
@@ -146,6 +150,19 @@ static long refuse_huge_pages(struct task *t, bool refuses)
 	return 0;
 }
 
+// Once it is set, it cannot be changed.
+static long set_mdwe(struct task *t, uint64_t flags)
+{
+	if (flags & ~(MDWE_REFUSE_EXEC_GAIN | MDWE_NO_INHERIT) || flags == MDWE_NO_INHERIT)
+		return -EINVAL;
+	MMAP_LOCK_GUARD(mm);
+	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
+	if (mm->mdwe && mm->mdwe != flags)
+		return -EPERM;
+	mm->mdwe = (unsigned)flags;
+	return 0;
+}
+
 long memory_prctl(struct task *t, int option, const uint64_t *args)
 {
 	if (option == PR_SET_VMA)
@@ -156,5 +173,9 @@ long memory_prctl(struct task *t, int option, const uint64_t *args)
 		return -EINVAL;
 	if (option == PR_SET_THP_DISABLE)
 		return refuse_huge_pages(t, args[0]);
-	return args[0] ? -EINVAL : t->mm->refuses_huge_pages;
+	if (option == ABI_PR_SET_MDWE)
+		return set_mdwe(t, args[0]);
+	if (args[0])
+		return -EINVAL;
+	return option == ABI_PR_GET_MDWE ? t->mm->mdwe : t->mm->refuses_huge_pages;
 }

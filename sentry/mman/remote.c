@@ -51,7 +51,7 @@ static size_t remote_copy(void *mm, uint64_t address, void *local, size_t len,
 {
 	if (direction != COPY_TO_OWNER)
 		len = readable_part(mm, address, len);
-	return mm_access(mm, address, local, len, direction == COPY_TO_OWNER);
+	return mm_access_remote(mm, address, local, len, direction == COPY_TO_OWNER);
 }
 
 static long copy_between(struct task *t, struct iobuf *from, struct iobuf *to)

@@ -152,7 +152,9 @@ static void show_flags(struct text *out, const struct vma *vma)
 		{ vma->dont_dump || vma->start == vdso_data.start, "dd" },
 		{ vma->page_advice == MADV_HUGEPAGE, "hg" },
 		{ vma->page_advice == MADV_NOHUGEPAGE && !vma->grows_down, "nh" },
+		{ vma->mergeable, "mg" },
 		{ vma->sealed, "sl" },
+		{ vma->is_guard, "gu" },
 	};
 	text_printf(out, "VmFlags: ");
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)

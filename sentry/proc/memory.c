@@ -89,7 +89,8 @@ static long mem_transfer(struct mm *mm, struct iobuf *buf, uint64_t address, boo
 			moved = (long)ptrace_force_write(
 				task_current(), mm, address + (uint64_t)done, chunk, (size_t)moved);
 		else if (moved > 0)
-			moved = (long)mm_access(mm, address + (uint64_t)done, chunk, len, false);
+			moved = (long)mm_access_remote(mm, address + (uint64_t)done, chunk, len,
+						       false);
 		if (moved > 0 && !write)
 			moved = iobuf_write(buf, chunk, (size_t)moved);
 		if (moved <= 0)

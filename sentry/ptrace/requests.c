@@ -79,7 +79,7 @@ static long memory_word(struct task *t, struct task *tracee, bool writes, uint64
 	uint64_t word = data.raw;
 	size_t done = !mm      ? 0
 		      : writes ? ptrace_force_write(t, mm, address, &word, sizeof word)
-			       : mm_access(mm, address, &word, sizeof word, false);
+			       : mm_access_remote(mm, address, &word, sizeof word, false);
 	if (done != sizeof word)
 		return -EIO;
 	return writes ? 0 : copy_out(t, data, &word, sizeof word);

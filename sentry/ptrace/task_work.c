@@ -4,6 +4,7 @@
 
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
+#include "sentry/mm/userfault.h"
 #include "sentry/ptrace/stop.h"
 #include "sentry/task/sleep.h"
 
@@ -30,16 +31,18 @@ static long write_through_protection(struct task *t, uint64_t address, const voi
 	MMAP_LOCK_GUARD(mm);
 	TRY(mmap_lock_killable(MM_CALLER(t), &mm));
 	const struct vma *vma = address < GUEST_TOP ? vma_at(mm, address) : NULL;
-	if (!vma || vma->shared)
+	if (!vma || vma->shared || vma->is_guard ||
+	    (vma->userfault && userfault_withheld(mm, address)))
 		return -EIO;
-	len = MIN(len, vma->end - address);
+	len = MIN(len, vma->userfault ? ABI_PAGE - address % ABI_PAGE : vma->end - address);
 	patches_forget(MM_CALLER(t), address, address + len, false);
 	struct change protect = { CHANGE_PROTECT, vma->start, vma->end - vma->start,
 				  vma->prot | PROT_READ | PROT_WRITE };
 	TRY(guest_thread_change(t->thread, &protect, 1));
 	size_t written = guest_thread_write(t->thread, address, data, len);
 	protect.prot = vma->prot;
-	TRY(guest_thread_change(t->thread, &protect, 1));
+	TRY(vma->userfault ? userfault_tell_host(MM_CALLER(t), vma, vma->start, vma->end)
+			   : guest_thread_change(t->thread, &protect, 1));
 	return (long)written;
 }
 
@@ -114,7 +117,7 @@ size_t ptrace_force_write(struct task *t, struct mm *mm, uint64_t address, const
 	size_t done = 0;
 	for (long wrote = 1; done < len && wrote > 0; done += (size_t)MAX(wrote, 0)) {
 		char *rest = (char *)data + done;
-		wrote = (long)mm_access(mm, address + done, rest, len - done, true);
+		wrote = (long)mm_access_remote(mm, address + done, rest, len - done, true);
 		if (!wrote && mm == t->mm)
 			wrote = write_through_protection(t, address + done, rest, len - done);
 		else if (!wrote && tracee)

@@ -127,9 +127,9 @@ static void end(struct task *t, int signal, bool whole_process)
 		task_leave_locked(t, signal);
 }
 
-static void trap(struct task *t, bool foreign, int data)
+void syscall_raise_sigsys(struct task *t, bool foreign, int code, int data)
 {
-	siginfo_t info = { .si_signo = SIGSYS, .si_errno = data, .si_code = CODE_SECCOMP };
+	siginfo_t info = { .si_signo = SIGSYS, .si_errno = data, .si_code = code };
 	info.si_call_addr = (void *)regs_pc(&t->regs);
 	info.si_syscall = regs_syscall_nr(&t->regs);
 	info.si_arch = audit_arch(foreign);
@@ -177,7 +177,7 @@ bool seccomp_admits(struct task *t, bool foreign)
 		regs_set_result(&t->regs, -ENOSYS);
 		break;
 	case SECCOMP_RET_TRAP:
-		trap(t, foreign, data);
+		syscall_raise_sigsys(t, foreign, CODE_SECCOMP, data);
 		break;
 	default:
 		end(t, SIGSYS, action != SECCOMP_RET_KILL_THREAD);

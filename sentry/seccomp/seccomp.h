@@ -29,3 +29,5 @@ MUST_USE long seccomp_set_mode(struct task *t, uint64_t mode, gaddr program);
 
 struct snapshot;
 MUST_USE long seccomp_snapshot(struct snapshot *s, struct task *t);
+// In place of the call that the task has made.
+void syscall_raise_sigsys(struct task *t, bool foreign, int code, int data);

@@ -5,6 +5,13 @@
 #include "sentry/signal/deliver.h"
 #include "sentry/task/task.h"
 
+static bool is_guard(struct mm *mm, uint64_t address)
+{
+	GUARD(&mm->lock);
+	const struct vma *vma = vma_at(mm, address);
+	return vma && vma->is_guard;
+}
+
 // Gives the signal that an access without rights earns, or 0 if the guest may try it again.
 // Runtimes that live on such faults need not pay for the mmap lock.
 static int judge_access(struct task *t, const struct event *fault)
@@ -35,7 +42,9 @@ void fault_handle(struct task *t, const struct event *fault)
 			   .si_code = fault->code };
 	if (fault->signal == SIGSEGV && fault->code == SEGV_ACCERR) {
 		info.si_signo = judge_access(t, fault);
-		info.si_code = info.si_signo == SIGBUS ? BUS_ADRERR : SEGV_ACCERR;
+		info.si_code = info.si_signo == SIGBUS		 ? BUS_ADRERR
+			       : is_guard(t->mm, fault->address) ? SEGV_MAPERR
+								 : SEGV_ACCERR;
 		if (!info.si_signo)
 			return;
 	}

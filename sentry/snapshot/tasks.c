@@ -107,6 +107,9 @@ static long code_settings_locked(struct snapshot *s, struct task *t)
 		TRY(SNAP(s, t->has_poison_policy, t->dies_early_of_poison));
 	if (s->version >= 3)
 		TRY(SNAP(s, t->login_uid, t->login_session) ?: code_io(s, &t->io));
+	if (s->version >= 3)
+		TRY(SNAP(s, t->user_dispatch.is_on, t->user_dispatch.start, t->user_dispatch.len,
+			 t->user_dispatch.selector.raw));
 	TRY(snapshot_bytes(s, t->name, sizeof t->name - 1));
 	struct usage usage = task_usage_locked(t);
 	TRY(code_usage(s, &usage));

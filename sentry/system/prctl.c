@@ -6,6 +6,7 @@
 #include "sentry/mm/mm.h"
 #include "sentry/mman/prctl.h"
 #include "sentry/seccomp/seccomp.h"
+#include "sentry/seccomp/user_dispatch.h"
 #include "sentry/syscall/handlers.h"
 #include "sentry/task/task.h"
 #include "sentry/uaccess/copy.h"
@@ -159,12 +160,16 @@ long sys_prctl(struct task *t, int option, uint64_t a, uint64_t b, uint64_t c, u
 		return seccomp_mode(t);
 	case PR_SET_SECCOMP:
 		return seccomp_set_mode(t, a, gaddr_of(b));
+	case PR_SET_SYSCALL_USER_DISPATCH:
+		return user_dispatch_set(t, args);
 	case PR_GET_TID_ADDRESS:
 		return copy_out(t, gaddr_of(a), &t->clear_child_tid, sizeof t->clear_child_tid);
 	case PRCTL_GET_AUXV:
 		return auxv_get(t, args);
 	case PR_SET_VMA:
 	case PR_SET_MM:
+	case ABI_PR_SET_MDWE:
+	case ABI_PR_GET_MDWE:
 	case PR_SET_THP_DISABLE:
 	case PR_GET_THP_DISABLE:
 		return memory_prctl(t, option, args);
@@ -176,7 +181,10 @@ long sys_prctl(struct task *t, int option, uint64_t a, uint64_t b, uint64_t c, u
 long sys_personality(struct task *t, unsigned personality)
 {
 	unsigned old = t->personality;
-	if (personality != PERSONALITY_QUERY)
-		t->personality = personality;
+	if (personality == PERSONALITY_QUERY)
+		return old;
+	GUARD(&tasks_lock);
+	t->personality = personality;
+	task_publish_locked(t);
 	return old;
 }

@@ -11,6 +11,7 @@
 #include "sentry/task/origin.h"
 #include "sentry/task/seccomp_state.h"
 #include "sentry/task/signal.h"
+#include <sys/personality.h>
 
 // Roughly what a task costs outside the heap: two host threads, their stacks and a slot.
 enum { TASK_OVERHEAD = 64 << 10 };
@@ -230,11 +231,12 @@ void task_publish_locked(struct task *t)
 	answers->files_limit[0] = process->limits[RLIMIT_NOFILE].rlim_cur;
 	answers->files_limit[1] = process->limits[RLIMIT_NOFILE].rlim_max;
 	answers->may_map = task_limit(t, RLIMIT_AS) == RLIM_INFINITY &&
-			   task_limit(t, RLIMIT_DATA) == RLIM_INFINITY;
+			   task_limit(t, RLIMIT_DATA) == RLIM_INFINITY &&
+			   !(t->personality & READ_IMPLIES_EXEC);
 	answers->filtered = t->published.filtered;
 	answers->reports_wakes = futex_waitv_was_used;
 	bool is_on = ids_are_mapped && !t->must_see_syscalls && !t->trace.tracer &&
-		     space_published(guest_thread_space(t->thread));
+		     !t->user_dispatch.is_on && space_published(guest_thread_space(t->thread));
 	t->published.table_user.is_allowed = is_on;
 	answers->enabled = is_on;
 }

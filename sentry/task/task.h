@@ -128,6 +128,13 @@ struct restart {
 	uint64_t values[3];
 };
 
+// See sentry/seccomp/user_dispatch.h.
+struct user_dispatch {
+	bool is_on;
+	uint64_t start, len; // of the code whose calls are never dispatched; it may wrap
+	gaddr selector;
+};
+
 typedef long syscall_handler(struct task *t, const uint64_t *arguments);
 
 struct task {
@@ -149,6 +156,7 @@ struct task {
 	struct published_state published;
 	gaddr set_child_tid, clear_child_tid, robust_list;
 	unsigned personality;
+	struct user_dispatch user_dispatch; // changed under tasks_lock, as is the one before
 	struct memory_policy memory_policy;
 	bool has_poison_policy, dies_early_of_poison; // PR_MCE_KILL
 	uint64_t timer_slack_ns, inherited_timer_slack_ns;

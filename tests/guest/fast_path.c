@@ -318,6 +318,10 @@ IN_CHILD(a_vsyscall_is_served)
 	if ((wait_status_of(probe) & 0x7f) == SIGSEGV)
 		skip_because("this host has no vsyscall page");
 	assert_in_range(legacy_time(NULL), time(NULL) - 5, time(NULL) + 5);
+	assert_errno(syscall(SYS_time, 1), EFAULT);
+	if ((probe = fork_child()) == 0)
+		_exit(legacy_time((long *)1) < 0);
+	assert_killed(probe, SIGSEGV);
 }
 
 // Some pieces are prefetched to the slot, and the rest are too many or too large.

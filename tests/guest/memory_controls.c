@@ -1,8 +1,10 @@
 // Barriers, names of mappings, and the calls that act on another process's memory.
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/membarrier.h>
 #include <linux/mempolicy.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -207,6 +209,38 @@ static void the_default_protection_key_is_always_there(void **state)
 	assert_errno(syscall(SYS_pkey_alloc, 1, 0), EINVAL);
 }
 
+// Only a program that no longer maps its executable may name another, so this one moves itself to
+// anonymous memory first.
+TEST_IN_CHILD(a_new_executable_cannot_be_written)
+{
+	if (unshare(CLONE_NEWUSER) < 0)
+		skip_because("needs a user namespace");
+	char own[PATH_MAX] = "", name[32], *maps = strdup(read_file("/proc/self/maps"));
+	assert_ok(readlink("/proc/self/exe", own, sizeof own - 1));
+	for (char *line; (line = strsep(&maps, "\n"));) {
+		char *rest, *start = (char *)strtoul(line, &rest, 16);
+		if (!strstr(line, own))
+			continue;
+		size_t len = (char *)strtoul(rest + 1, NULL, 16) - start;
+		void *copy = mmap(NULL, len, PROT_READ | PROT_WRITE | PROT_EXEC,
+				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		assert_ok(mremap(memcpy(copy, start, len), len, len, MREMAP_MAYMOVE | MREMAP_FIXED,
+				 start));
+	}
+	int memory = (int)assert_ok(memfd_create("next", 0));
+	sprintf(name, "/proc/self/fd/%d", memory);
+	uintptr_t at = (uintptr_t)own, brk = (uintptr_t)sbrk(0);
+	struct prctl_mm_map map = { at, at + 1, at, at, brk, brk,
+				    at, at,	at, at, at,  .exe_fd = open(name, O_RDONLY) };
+	int writer = (int)assert_ok(open(name, O_WRONLY));
+	if (prctl(PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map, 0) < 0 && errno == EINVAL)
+		skip_because("the kernel has no PR_SET_MM_MAP");
+	assert_errno(prctl(PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map, 0), EACCES);
+	assert_ok(close(writer));
+	assert_ok(prctl(PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map, 0));
+	assert_errno(open(name, O_WRONLY), ETXTBSY);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -218,6 +252,7 @@ int main(void)
 		cmocka_unit_test(another_process_takes_only_hints),
 		cmocka_unit_test(pages_are_on_the_first_node),
 		cmocka_unit_test(the_default_protection_key_is_always_there),
+		cmocka_unit_test(a_new_executable_cannot_be_written),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

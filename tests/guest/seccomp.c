@@ -3,9 +3,11 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 
 #include "tests/support/answered.h"
 #include "tests/support/timing.h"
@@ -196,6 +198,42 @@ static void a_filter_costs_only_the_answers_that_it_may_refuse(void **state)
 	assert_in_child(refuse_answered_calls);
 }
 
+static volatile char selector;
+
+static void answer_dispatched(int signal, siginfo_t *info, void *context)
+{
+	selector = SYSCALL_DISPATCH_FILTER_ALLOW;
+	((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = info->si_syscall * 10 + info->si_code;
+}
+
+static long dispatch_by(const volatile char *where)
+{
+	return prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, 0, 0, where);
+}
+
+TEST_IN_CHILD(a_thread_can_dispatch_its_own_calls)
+{
+	sigaction(SIGSYS,
+		  &(struct sigaction){ .sa_sigaction = answer_dispatched, .sa_flags = SA_SIGINFO },
+		  NULL);
+	pid_t pid = getpid();
+	assert_errno(prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 1, 0, 0), EINVAL);
+	assert_ok(dispatch_by(&selector));
+	for (int i = 0; i < 100; i++) {
+		assert_int_equal(getpid(), pid);
+		selector = SYSCALL_DISPATCH_FILTER_BLOCK;
+		assert_int_equal(getpid(), SYS_getpid * 10 + 2);
+	}
+	pid_t child = fork_child();
+	if (!child) {
+		selector = 7;
+		assert_int_equal(getppid(), pid); // it has not inherited it
+		dispatch_by(&selector);
+		_exit(0);
+	}
+	assert_killed(child, SIGSYS);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -206,6 +244,7 @@ int main(void)
 		cmocka_unit_test(threads_share_filters_and_die_alone),
 		cmocka_unit_test(a_filter_costs_only_the_answers_that_it_may_refuse),
 		cmocka_unit_test(strict_mode_leaves_reading_and_writing),
+		cmocka_unit_test(a_thread_can_dispatch_its_own_calls),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

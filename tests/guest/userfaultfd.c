@@ -8,7 +8,9 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "tests/support/guest.h"
@@ -264,6 +266,30 @@ static void requests_are_checked(void **state)
 
 #define TEST(name) cmocka_unit_test_teardown(name, tear_down)
 
+static void a_debugger_can_use_pages_that_it_has_just_filled(void **state)
+{
+	pid_t owner = getpid();
+	set_up(MISSING, 0);
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+	pid_t handler = fork_child();
+	if (!handler) {
+		char seen[2] = { 1, 1 }, path[32];
+		sprintf(path, "/proc/%d/stat", owner);
+		while (!strstr(read_file(path), ") S "))
+			sleep_ms(1);
+		assert_int_equal(fill(0, 1, 3, 0), PAGE);
+		assert_ok(ioctl(fd, UFFDIO_ZEROPAGE, &(struct uffdio_zeropage){ pages(1, 1) }));
+		struct iovec here = { seen, 2 }, there = { memory + PAGE - 1, 2 };
+		assert_int_equal(process_vm_readv(owner, &here, 1, &there, 1, 0), 2);
+		assert_memory_equal(seen, "\3", 2);
+		here.iov_base = "ab";
+		assert_int_equal(process_vm_writev(owner, &here, 1, &there, 1, 0), 2);
+		_exit(0);
+	}
+	assert_exits(handler, 0);
+	assert_memory_equal(memory + PAGE - 2, "\3ab", 4);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -276,6 +302,7 @@ int main(void)
 		TEST(closing_or_unregistering_lets_the_waiters_go),
 		TEST(moved_pages_leave_missing_ones_behind),
 		TEST(requests_are_checked),
+		TEST(a_debugger_can_use_pages_that_it_has_just_filled),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
