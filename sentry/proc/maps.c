@@ -281,7 +281,7 @@ long proc_show_maps(const struct proc_view *view, struct text *out)
 // The host's smaps is read from its start for each part, so the parts grow.
 static size_t part_with_sums(const struct proc_view *view)
 {
-	return MAX(2 * MIN(view->part->wanted, SIZE_MAX / 2), (size_t)1 << 20);
+	return 8 * MAX(MIN(view->part->wanted, SIZE_MAX / 8), (size_t)ABI_PAGE);
 }
 
 long proc_show_smaps(const struct proc_view *view, struct text *out)
