@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shutil
 import subprocess
 import tarfile
 import unittest
@@ -12,7 +13,7 @@ from harness import ENV, PICKET, SandboxTest, wait_until
 from hopping import Hopper
 from live import LiveTest
 
-STORED = Path(__file__).parent / "snapshot-v1"
+STORED = Path(__file__).parent / "stored-snapshots"
 TOP = STORED.parents[2]
 # Files that a restore opens again by their names, or that refuse a snapshot.
 WITHOUT_A_KIND = """
@@ -44,8 +45,8 @@ class Stored(LiveTest):
         super().setUp()
         self.flags = ["--quiet", f"--rootfs={self.dir}/root", "--user=0"]
 
-    def make_again(self):
-        """For PICKET_STORE_SNAPSHOT=1, which is only for a format that has not been released."""
+    def store(self, version):
+        """For PICKET_STORE_SNAPSHOT=VERSION, before the format moves on to the next."""
         (self.dir / "root").mkdir()
         program = self.dir / "root/program"
         build = ["cc", "-Os", "-s", "-static", "-nostdlib", "-fno-stack-protector", "-estart"]
@@ -56,13 +57,22 @@ class Stored(LiveTest):
         with subprocess.Popen(argv, cwd="/", env=ENV, **pipes) as process:
             process.stdout.readline()
             self.succeed("snapshot", "--down", "box", "saved")
-        pack = ["tar", "--remove-files", "-czf", STORED / "saved.tar.gz", "root", "saved"]
+        pack = ["tar", "--remove-files", "-czf", STORED / f"{version}.tar.gz", "root", "saved"]
         subprocess.run(pack, cwd=self.dir, check=True)
 
-    def test_it_opens_in_this_build(self):
+    def test_each_version_opens_in_this_build(self):
         if os.environ.get("PICKET_STORE_SNAPSHOT") and self.platform == "systrap":
-            self.make_again()
-        with tarfile.open(STORED / "saved.tar.gz") as archive:
+            self.store(os.environ["PICKET_STORE_SNAPSHOT"])
+        archives = sorted(STORED.glob("*.tar.gz"))
+        self.assertTrue(archives)
+        for stored in archives:
+            with self.subTest(stored.name):
+                self.restore(stored)
+
+    def restore(self, stored):
+        for name in ("root", "saved"):
+            shutil.rmtree(self.dir / name, ignore_errors=True)
+        with tarfile.open(stored) as archive:
             archive.extractall(self.dir)
         words = ["do", f"--platform={self.platform}", *self.flags, f"--from={self.dir}/saved"]
         result = self.picket(*words, input="input ", cwd="/")
