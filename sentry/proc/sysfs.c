@@ -227,10 +227,10 @@ static const struct proc_entry top_entries[] = {
 			  PROC_DIR_OF("node", .children = node_entries)),
 		 PROC_DIR("virtual", PROC_DIR_OF("net", .series = &proc_interfaces))),
 	PROC_DIR("fs", PROC_EMPTY_DIR("cgroup")),
-	PROC_DIR(
-		"kernel", PROC_TEXT("address_bits", "64"), PROC_TEXT("cpu_byteorder", "little"),
-		PROC_TEXT("fscaps", "1"),
-		PROC_DIR("mm", PROC_DIR_OF("transparent_hugepage", .children = huge_page_entries))),
+	PROC_DIR("kernel", PROC_TEXT("address_bits", "64"), PROC_TEXT("cpu_byteorder", "little"),
+		 PROC_TEXT("fscaps", "1"),
+		 PROC_DIR("mm", PROC_DIR("ksm", PROC_TEXT("run", "0")),
+			  PROC_DIR_OF("transparent_hugepage", .children = huge_page_entries))),
 	PROC_EMPTY_DIR("module"),
 	PROC_END,
 };
