@@ -76,6 +76,7 @@ CASE(a_listing_into_a_bad_address_loses_no_entry)
 
 CASE(event_files_belong_to_root_and_move_no_data)
 {
+	skip_on_linux_before("6.12", "take a long write to an eventfd");
 	int counter = eventfd(0, 0), signals = signalfd(-1, &(sigset_t){ 0 }, 0);
 	struct stat status;
 	assert_ok(fstat(counter, &status));
@@ -87,6 +88,7 @@ CASE(event_files_belong_to_root_and_move_no_data)
 
 CASE(an_open_file_can_ask_for_its_own_lock)
 {
+	skip_on_linux_before("6.12", "refuse F_UNLCK in F_OFD_GETLK");
 	int fd = open_filled("file", O_RDWR);
 	struct flock held = { F_WRLCK, .l_start = 2, .l_len = 3 }, asked = { F_UNLCK };
 	assert_ok(fcntl(fd, F_OFD_SETLK, &held));
@@ -97,6 +99,7 @@ CASE(an_open_file_can_ask_for_its_own_lock)
 
 CASE(a_write_can_decline_to_append)
 {
+	skip_on_linux_before("6.12", "lack RWF_NOAPPEND");
 	int fd = open_filled("file", O_RDWR | O_APPEND);
 	struct iovec data = { "x", 1 };
 	assert_int_equal(pwritev2(fd, &data, 1, 1, NO_APPEND), 1);
@@ -161,6 +164,7 @@ CASE(even_a_zombie_that_loses_its_parent_orphans_its_group)
 
 CASE(a_datagram_socket_that_is_shut_down_looks_for_no_receiver)
 {
+	skip_on_linux_before("7.3", "look for the receiver first");
 	int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
 	struct sockaddr_un nowhere = { AF_UNIX, "missing" };
 	assert_ok(shutdown(fd, SHUT_WR));
@@ -244,6 +248,7 @@ CASE(a_taken_address_is_named_before_a_file_that_cannot_be_mapped)
 
 CASE(a_move_that_is_refused_does_not_shrink_its_source)
 {
+	skip_on_linux_before("7.3", "shrink the source first");
 	char *pages =
 		mmap(NULL, 8 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	assert_ok(mprotect(pages + PAGE, PAGE, PROT_READ));

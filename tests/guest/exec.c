@@ -209,6 +209,7 @@ static void segment_with_no_file_bytes_is_writable(void **state)
 
 static void a_segment_beyond_the_file_ends_the_process(void **state)
 {
+	skip_on_linux_before("6.12", "run such a program");
 	struct tiny_program program = tiny(ET_EXEC);
 	program.segment.p_filesz += 0x1000;
 	write_program("tiny", &program, sizeof program);

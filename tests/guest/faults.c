@@ -46,7 +46,7 @@ static void *fault_in_each_way(void *unused)
 		assert_faults((void)page[0], PAGE_FAULT, BY_USER);
 		assert_faults(((void (*)(void))page)(), PAGE_FAULT, BY_USER | BY_FETCH);
 		assert_faults(__asm__("int3"), BREAKPOINT, 0);
-		assert_faults(__asm__("int $0x2d"), PROTECTION, 0x2d << 3 | 2);
+		assert_faults(__asm__("mov %0, %%es" ::"r"(0x168)), PROTECTION, 0x168);
 		assert_faults(__asm__("div %0" ::"r"(0) : "rax", "rdx"), DIVIDE, 0);
 		assert_faults(__asm__("movd %0, %%xmm0; ud2" ::"r"(77)
 				      : "xmm0"),

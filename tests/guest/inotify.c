@@ -212,6 +212,7 @@ static void a_directory_does_not_report_what_passes_through_a_fifo(void **state)
 
 static void a_long_copy_is_reported_once_and_a_failed_one_never(void **state)
 {
+	skip_on_linux_before("6.12", "report a copy otherwise");
 	enum { SIZE = 1 << 20 };
 	int from = (int)assert_ok(open("from", O_CREAT | O_RDWR, 0600));
 	int to = (int)assert_ok(creat("to", 0600)),
@@ -260,6 +261,7 @@ static void a_read_into_a_page_beyond_its_file_is_not_reported(void **state)
 
 static void an_exec_of_a_busy_file_opens_it_once(void **state)
 {
+	skip_on_linux_before("6.12", "report no open for it");
 	int writer = (int)assert_ok(creat("busy", 0755)), fd = instance_new();
 	long watch = assert_ok(inotify_add_watch(fd, "busy", IN_OPEN | IN_CLOSE_NOWRITE));
 	assert_errno(execl("./busy", "busy", NULL), ETXTBSY);

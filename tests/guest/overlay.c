@@ -261,11 +261,11 @@ ISOLATED(layers_that_cannot_work_are_refused)
 
 ISOLATED(layers_are_added_one_by_one)
 {
+	skip_on_linux_before("6.8", "lack lowerdir+");
 	make_layers();
 	assert_ok(rename("top", "odd,:\\"));
 	int context = (int)assert_ok(fsopen("overlay", 0));
-	if (fsconfig(context, FSCONFIG_SET_STRING, "lowerdir+", "bottom", 0) < 0)
-		skip_because("lowerdir+ needs Linux 6.8");
+	assert_ok(fsconfig(context, FSCONFIG_SET_STRING, "lowerdir+", "bottom", 0));
 	assert_errno(fsconfig(context, FSCONFIG_SET_STRING, "lowerdir+", "missing", 0), ENOENT);
 	assert_ok(fsconfig(context, FSCONFIG_SET_STRING, "lowerdir+", "odd,:\\", 0));
 	assert_ok(fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0));

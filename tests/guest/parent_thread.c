@@ -8,7 +8,6 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -154,10 +153,6 @@ static void signal_and_outlast_a_thread(void)
 	while (!awaiting)
 		sleep_ms(1);
 	struct pollfd ended = { (int)syscall(SYS_pidfd_open, awaiting, O_EXCL), POLLIN };
-	struct utsname system;
-	assert_ok(uname(&system));
-	if (ended.fd < 0 && strverscmp(system.release, "6.9") < 0)
-		skip_because("this kernel has no PIDFD_THREAD");
 	assert_int_equal(poll(&ended, 1, 0), 0);
 	assert_ok(syscall(SYS_pidfd_send_signal, ended.fd, SIGUSR1, NULL, 0));
 	assert_int_equal(poll(&ended, 1, -1), 1);
@@ -166,6 +161,7 @@ static void signal_and_outlast_a_thread(void)
 
 static void pidfd_can_name_a_thread(void **state)
 {
+	skip_on_linux_before("6.9", "lack PIDFD_THREAD");
 	assert_in_child(signal_and_outlast_a_thread);
 }
 

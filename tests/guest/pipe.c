@@ -197,7 +197,8 @@ static void one_write_fills_a_huge_pipe(void **state)
 	char *bytes = mmap(NULL, SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	assert_ok(mprotect(bytes + MAPPED, SIZE - MAPPED, PROT_NONE));
 	assert_int_equal(write(ends.writer, bytes, SIZE), MAPPED);
-	assert_int_equal(write(ends.writer, bytes, MAPPED), SIZE - MAPPED);
+	// In Linux 6.12 the page that faulted still takes a slot.
+	assert_in_range(write(ends.writer, bytes, MAPPED), SIZE - MAPPED - 4096, SIZE - MAPPED);
 	assert_ok(munmap(bytes, SIZE));
 	close_both(ends);
 }

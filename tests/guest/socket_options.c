@@ -113,6 +113,7 @@ static void peeks_go_on_from_an_offset(void **state)
 
 static void a_unix_stream_has_an_urgent_byte(void **state)
 {
+	skip_on_linux_before("6.12", "miss the mark once the byte is read");
 	int pair[2];
 	char byte;
 	make_pair(AF_UNIX, SOCK_STREAM, pair);

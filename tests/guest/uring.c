@@ -77,6 +77,7 @@ static void expect_both(int first, int second)
 
 TEST_IN_CHILD(a_chain_opens_writes_and_reads_a_file_that_has_no_descriptor)
 {
+	skip_on_linux_before("6.12", "register no buffer in a program's data");
 	open_ring(8, 0);
 	struct iovec buffer = { bytes, sizeof bytes };
 	struct statx status;
@@ -287,6 +288,7 @@ TEST_IN_CHILD(deferred_work_is_announced_and_waits_to_be_asked_for)
 
 TEST_IN_CHILD(bad_entries_and_indexes_earn_errors)
 {
+	skip_on_linux_before("6.12", "give ENOMEM for a bad offset");
 	open_ring(4, 0);
 	QUEUE(1, IOSQE_IO_LINK, nop);
 	QUEUE(2, 0, nop)->opcode = 200;

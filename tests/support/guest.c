@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -51,6 +52,17 @@ void skip_unless_root(void)
 {
 	if (geteuid() != 0)
 		skip_because("needs root");
+}
+
+void skip_on_linux_before(const char *release, const char *former)
+{
+	struct utsname system;
+	assert_ok(uname(&system));
+	if (strstr(system.release, "-picket") || strverscmp(system.release, release) >= 0)
+		return;
+	char reason[256];
+	snprintf(reason, sizeof reason, "Linux before %s may %s", release, former);
+	skip_because(reason);
 }
 
 bool may_be_restored(void)

@@ -20,6 +20,9 @@ void check_errno(long result, int expected, const char *call, const char *file, 
 // Ends the test as skipped. It also works in a child.
 void skip_because(const char *reason);
 void skip_unless_root(void);
+// For what Linux itself has changed, so never in picket. `release` is the oldest known to pass, and
+// `former` says what an older one did.
+void skip_on_linux_before(const char *release, const char *former);
 // Under `tests/run --snapshots`, where the program may be saved and restored at any point.
 bool may_be_restored(void);
 void skip_if_restored(const char *reason);
