@@ -83,11 +83,13 @@ class InService:
         command = self.command_in_service("sh", "-c", "echo ready; exec sleep 1000", flags=flags)
         script = f"{before or 'exec'} {shlex.join(map(str, command))} >output 2>&1"
         options = [f"--unit={self.unit}", "--quiet", *(f"--property={p}" for p in properties)]
-        subprocess.run([*self.systemd_run(), *options, "sh", "-c", script], check=True)
+        # In a file, as systemd 252 mangles a command's quotes if it is reloaded just then.
+        start = self.make_file(self.dir / "start", script)
+        subprocess.run([*self.systemd_run(), *options, "sh", start], check=True)
         output = self.dir / "output"
-        self.printed = wait_until(
-            lambda: output.exists() and "ready" in (text := output.read_text()) and text, "it runs"
-        )
+        wait_until(lambda: output.exists() and output.read_text(), "it prints")
+        wait_until(lambda: "ready" in output.read_text(), f"it runs: {output.read_text()!r}")
+        self.printed = output.read_text()
         self.processes = Processes(int(self.ask("show", "-P", "MainPID", self.unit)))
         self.addCleanup(self.assert_stopping_leaves_nothing, self.processes.all)
 

@@ -64,17 +64,22 @@ host_cleanup() {
 	exit $((extra > 0))
 }
 
-host_main() {
-	[ "$(id -u)" = 0 ] || skip "needs root"
-	[ -d /sys/fs/cgroup/memory ] || skip "needs cgroup version 1"
-	local self tool dir file
+find_tools() {
+	local tool
 	RUNTIME=$(realpath -s "${1:?usage: $0 RUNTIME}")
-	self=$(realpath "$0")
 	# What scripts/fetch-engines has unpacked comes before what is installed.
 	PATH=${PICKET_ENGINES:+$PICKET_ENGINES/usr/sbin:$PICKET_ENGINES/usr/bin:}/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 	for tool in $TOOLS busybox ip jq unshare findmnt script timeout ps; do
 		command -v "$tool" >/dev/null || skip "needs $tool"
 	done
+}
+
+host_main() {
+	[ "$(id -u)" = 0 ] || skip "needs root"
+	[ -d /sys/fs/cgroup/memory ] || skip "needs cgroup version 1"
+	local self dir file
+	self=$(realpath "$0")
+	find_tools "$@"
 
 	WORK=$(mktemp -d /tmp/picket-engine.XXXXXX) || exit
 	chmod 755 "$WORK"
@@ -214,16 +219,26 @@ follows() (
 	PATH=$WORK/bin:$PATH "$ROOT/tests/examples.py" "$ROOT/docs/$1" "$2"
 )
 
-# The machine of tests/run-in-vm is thrown away too, and its systemd is to manage the cgroups.
+# The machine of tests/run-in-vm is thrown away too, so its systemd may manage the cgroups. The
+# scenario runs in a scope, whose end is that of every daemon.
 vm_main() {
-	RUNTIME=$1 WORK=$(mktemp -d)
-	cd "$WORK" && mkdir -p /var/{lib,log} && ip link set lo up && make_layer || exit
+	local status
+	find_tools "$@"
+	if [ -z "${ENGINE_INSIDE:-}" ]; then
+		ENGINE_INSIDE=1 systemd-run --quiet --scope --unit "engine-$$" -p KillSignal=SIGKILL \
+			unshare --net --mount --uts "$0" "$RUNTIME"
+		status=$?
+		command systemctl stop "engine-$$.scope" kubepods.slice
+		return $status
+	fi
+	WORK=$(mktemp -d)
+	cd "$WORK" && ip link set lo up && make_layer || exit
 	scenario
 	! grep -q '^FAIL' results
 }
 
 engine_main() {
-	if [ -n "${PICKET_IN_VM:-}" ]; then
+	if [ "${DRIVER:-}" = systemd ]; then
 		vm_main "$@"
 		return
 	fi
