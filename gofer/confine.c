@@ -52,6 +52,7 @@ static long enter_mount_namespace(const struct gofer_config *config)
 	return HOST(mount(NULL, "/", NULL, MS_REC | (has_slave ? MS_SLAVE : MS_PRIVATE), NULL));
 }
 
+// What is read-only is private, since a mount that the host propagated to it would be writable.
 static long clone_mounts(int from, const char *path, struct gofer_export as, hostfd *out)
 {
 	unsigned flags =
@@ -60,7 +61,8 @@ static long clone_mounts(int from, const char *path, struct gofer_export as, hos
 		HOST(open_tree(from, path, from == AT_FDCWD ? flags : flags | AT_EMPTY_PATH))) };
 	struct mount_attr attributes = { .attr_set = MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID |
 						     (as.writable ? 0 : MOUNT_ATTR_RDONLY),
-					 .propagation = as.is_slave ? MS_SLAVE : MS_PRIVATE };
+					 .propagation = as.is_slave && as.writable ? MS_SLAVE
+										   : MS_PRIVATE };
 	TRY(HOST(mount_setattr(tree.raw, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
 			       sizeof attributes)));
 	*out = hostfd_move(&tree);

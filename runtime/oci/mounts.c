@@ -252,13 +252,13 @@ static void read_bind(struct field entry, struct oci_config *config, struct moun
 	struct gofer_export *export = add_export(&config->gofer, mount, source);
 	struct id_maps maps = read_id_maps(entry, &config->container, mount);
 	config->export_maps[mount->export] = maps;
-	// A mount that arrives later keeps its own flags.
-	export->is_slave = wants == WANTS_PROPAGATION;
-	if (wants & WANTS_PROPAGATION && !export->is_slave)
+	// A mount that arrived later would keep its own flags, and so be writable on the host.
+	export->is_slave = wants & WANTS_PROPAGATION && mount->writable;
+	if (wants & WANTS_PROPAGATION && !mount->writable)
 		log_warning("what the host mounts from now on will not appear under %s, which is "
-			    "recursively read-only",
+			    "read-only",
 			    mount->destination);
-	// Under a slave bind, an export of a submount would outlast the host's unmounting.
+	// Under a slave bind, writes to a submount would go on after the host had unmounted it.
 	if (!mount->writable && !export->without_submounts && !wants && !maps.uids.count)
 		add_writable_submounts(config, mount, source);
 }

@@ -116,7 +116,7 @@ class Mounts(EngineTest):
     def test_a_slave_bind_is_taken_and_a_shared_one_refused(self):
         container, volume = Container(self, "cat /v/file"), self.make_dir()
         self.make_file(volume / "file", "seen")
-        container.bind(volume, "/v", "rslave", "rro")
+        container.bind(volume, "/v", "rslave", "ro")
         lines, log = self.run_with_log(container)
         self.assertEqual(lines, ["seen"])
         self.assertIn("will not appear under /v", log)

@@ -273,6 +273,11 @@ class Submounts(Volume):
         place.mkdir(parents=True, exist_ok=True)
         subprocess.run(["mount", "-t", kind, *flags, "test", place], check=True)
 
+    def writable_for_gofer(self, container):
+        """Its mounts, in which an export is named by its number. The root is the first."""
+        table = Path(f"/proc/{Processes(container.pid).gofer}/mounts").read_text().splitlines()
+        return {row.split()[1][1:] for row in table if row.split()[3].startswith("rw")}
+
     def test_ro_leaves_submounts_writable_and_rro_does_not(self):
         for name in ("a b", "a b/inner", "covered/under", "covered", "kernel", "state"):
             self.mount(self.volume / name)
@@ -291,15 +296,13 @@ class Submounts(Volume):
         self.assertTrue((self.volume / "a b/made").exists())
 
         container = self.container(None, "ro").create().start().until_ready()
-        table = Path(f"/proc/{Processes(container.pid).gofer}/mounts").read_text().splitlines()
-        places = [row.split()[1] for row in table if row.split()[3].startswith("rw")]
-        self.assertFalse([place for place in places if place.split("/")[1] == ".1"], table)
+        self.assertNotIn(".1", {at.split("/")[0] for at in self.writable_for_gofer(container)})
         self.assertRegex(
             container.exec("cat /proc/mounts").stdout, r"/v \S+ ro.*\n.* /v/a.040b \S+ rw"
         )
         container.clean_up()
 
-    def test_later_mounts_appear_under_a_slave_bind(self):
+    def test_later_mounts_appear_only_under_a_writable_slave_bind(self):
         below = self.volume / "below"
         below.mkdir()
         self.make_file(below / "under", "")
@@ -311,14 +314,14 @@ class Submounts(Volume):
         look = (
             "for i in $(seq 50); do a=$(echo /v/*/* /ro/*/* /private/*/* /rro/*/*); done; echo $a"
         )
-        others = "/private/below/under /rro/below/under\n"
-        self.assertEqual(container.exec(look).stdout, f"/v/below/under /ro/below/under {others}")
+        others = "/ro/below/under /private/below/under /rro/below/under\n"
+        self.assertEqual(container.exec(look).stdout, f"/v/below/under {others}")
         self.mount(below)
         self.make_file(below / "over", "")
-        self.assertEqual(container.exec(look).stdout, f"/v/below/over /ro/below/over {others}")
-        self.assertIn("Read-only", container.exec("touch /ro/below/new", check=False).stderr)
+        self.assertEqual(container.exec(look).stdout, f"/v/below/over {others}")
+        self.assertEqual(self.writable_for_gofer(container), {".0", ".1", ".1/below", ".2"})
         container.exec("echo written >/v/below/over")
         self.assertEqual((below / "over").read_text(), "written\n")
         unmount = ["umount", "--quiet", below]
         wait_until(lambda: not subprocess.run(unmount, capture_output=True).returncode, "it goes")
-        self.assertEqual(container.exec(look).stdout, f"/v/below/under /ro/below/under {others}")
+        self.assertEqual(container.exec(look).stdout, f"/v/below/under {others}")
