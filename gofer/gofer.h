@@ -19,7 +19,7 @@ struct gofer_export {
 	bool writable;
 	bool public_only;	// for one that is not writable: see gofer/secrets.h
 	bool without_submounts; // as a bind that is not recursive
-	bool is_slave; // for one that is writable: what the host mounts below it later appears
+	bool is_slave;	  // for one that is writable: what the host mounts below it later appears
 	bool is_submount; // the launcher found a mount there, through no symlink, and so must we
 };
 

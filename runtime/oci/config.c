@@ -82,12 +82,12 @@ struct oci_config oci_config_read(const char *bundle, const char *id)
 	container->id = id;
 	container->oom_score_adj = config.oom_score == OOM_SCORE_INHERITED ? 0 : config.oom_score;
 	oci_namespaces_read(&config);
+	container->masked_paths = field_strings(field_at(linux_part, "maskedPaths"));
+	container->read_only_paths = field_strings(field_at(linux_part, "readonlyPaths"));
 	oci_mounts_read(&config);
 	container->names = lasting_array(1, sizeof *container->names);
 	container->names[container->name_count++] =
 		(struct name_spec){ config.process.spec.cwd, .mode = 0755 };
-	container->masked_paths = field_strings(field_at(linux_part, "maskedPaths"));
-	container->read_only_paths = field_strings(field_at(linux_part, "readonlyPaths"));
 	container->sysctls = read_sysctls(field_at(linux_part, "sysctl"));
 	container->host_name = field_string(field_at(json, "hostname"), "");
 	if (!*container->host_name)

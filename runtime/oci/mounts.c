@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "runtime/flags/settings.h"
 #include "runtime/oci/submounts.h"
+#include "runtime/support/host_path.h"
 #include "runtime/support/lasting.h"
 
 // Flags that no caller of mount(2) has.
@@ -203,6 +204,20 @@ static void leave_out_host_devices(struct container_spec *container)
 	container->mount_count = kept;
 }
 
+// Whether the config puts something else there, after the mount that is being read.
+static bool is_covered_later(const struct oci_config *config, const char *path)
+{
+	struct field list = field_at(config->json, "mounts");
+	// Each entry that has been read has made one mount, as have the root and each submount.
+	size_t next = config->container.mount_count - config->submount_count - 1;
+	for (size_t i = next; i < field_count(list); i++)
+		if (path_is_within(path,
+				   read_destination(field_at(field_item(list, i), "destination"))))
+			return true;
+	return path_is_within_any(path, config->container.read_only_paths) ||
+	       path_is_within_any(path, config->container.masked_paths);
+}
+
 // Each is an export of its own, so that all of the read-only one is so on the host.
 static void add_writable_submounts(struct oci_config *config, const struct mount_spec *top,
 				   const char *source)
@@ -210,15 +225,19 @@ static void add_writable_submounts(struct oci_config *config, const struct mount
 	struct container_spec *container = &config->container;
 	size_t room = GOFER_EXPORTS_MAX - 1 - field_count(field_at(config->json, "mounts"));
 	for (char **path = submounts_writable(source); *path; path++) {
-		if (config->submount_count++ >= room) {
+		const char *destination = lasting_printf("%s%s", top->destination,
+							 *path + (source[1] ? strlen(source) : 0));
+		if (is_covered_later(config, destination)) // only a fallen Sentry could use it
+			continue;
+		if (config->submount_count >= room) {
 			log_warning("there are too many mounts, so %s and later ones are read-only",
 				    *path);
 			return;
 		}
+		config->submount_count++;
 		struct mount_spec *mount = &container->mounts[container->mount_count++];
 		*mount = *top;
-		mount->destination = lasting_printf("%s%s", top->destination,
-						    *path + (source[1] ? strlen(source) : 0));
+		mount->destination = destination;
 		mount->flags = (top->flags & ~MS_RDONLY) | MS_REC;
 		add_export(&config->gofer, mount, *path)->is_submount = true;
 	}

@@ -5,6 +5,7 @@
 #include <mntent.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 
@@ -21,11 +22,11 @@ static bool has_any_within(char **paths, const char *top)
 	return *paths;
 }
 
-static bool has_any_above(char **paths, const char *path)
+static bool is_file_or_directory(hostfd file)
 {
-	while (*paths && !path_is_within(path, *paths))
-		paths++;
-	return *paths;
+	struct stat status;
+	return fstat(file.raw, &status) == 0 &&
+	       (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode));
 }
 
 // The table also lists mounts that others cover, so the path itself is asked.
@@ -41,7 +42,7 @@ static void sort_out(const struct mntent *mount, char ***writable, char ***guard
 	    strcmp(mount->mnt_type, "devtmpfs") == 0)
 		*guarded = words_append(*guarded, path);
 	else if (!(filesystem.f_flags & ST_RDONLY) && filesystem.f_type != AUTOFS_SUPER_MAGIC &&
-		 is_mount_root(root))
+		 is_mount_root(root) && is_file_or_directory(root))
 		*writable = words_append(*writable, path);
 }
 
@@ -63,7 +64,9 @@ char **submounts_writable(const char *top)
 	endmntent(table);
 	qsort(writable, strings_count(writable), sizeof *writable, compare_paths);
 	for (; *writable; writable++)
-		if (!has_any_within(guarded, *writable) && !has_any_above(chosen, *writable))
+		if (!has_any_within(guarded, *writable) &&
+		    !path_is_within_any(*writable, guarded) &&
+		    !path_is_within_any(*writable, chosen))
 			chosen = words_append(chosen, *writable);
 	return chosen;
 }

@@ -61,6 +61,13 @@ bool path_is_within(const char *path, const char *top)
 	return len == 1 || (strncmp(path, top, len) == 0 && (path[len] == '/' || !path[len]));
 }
 
+bool path_is_within_any(const char *path, char **tops)
+{
+	while (*tops && !path_is_within(path, *tops))
+		tops++;
+	return *tops;
+}
+
 bool path_is_below(const char *path, const char *top)
 {
 	return path_is_within(path, top) && strcmp(path, top) != 0;

@@ -17,6 +17,7 @@ MUST_USE long open_without_symlinks(const char *path, int flags);
 MUST_USE long make_without_symlinks(const char *path);
 
 bool path_is_within(const char *path, const char *top);
+bool path_is_within_any(const char *path, char **tops); // which end with NULL
 bool path_is_below(const char *path, const char *top);
 // Nobody's project lies in these, and root can read the system's secrets there.
 bool is_system_directory(const char *path);

@@ -287,6 +287,8 @@ class Submounts(Volume):
         self.mount(self.volume / "kernel/queues", kind="mqueue")
         self.mount(self.volume / "kernel/plain")
         self.state_root = self.volume / "state/picket"
+        self.mount(self.volume / "proc", kind="proc")
+        self.mount(self.volume / "proc/sys")  # as engines mask it
         script = 'cd /v; for at in . * */*; do touch "$at/made" 2>/dev/null && echo $at; done; :'
         writable = ["a b", "covered", "a b/inner", "kernel/plain"]
         for options, expected in ((["ro"], writable), (["rro"], []), (["ro", "rslave"], [])):
@@ -300,6 +302,19 @@ class Submounts(Volume):
         self.assertRegex(
             container.exec("cat /proc/mounts").stdout, r"/v \S+ ro.*\n.* /v/a.040b \S+ rw"
         )
+        container.clean_up()
+
+    def test_a_submount_that_the_config_covers_is_read_only_on_the_host(self):
+        for name in ("bound", "under/tmpfs", "listed", "masked", "open"):
+            self.mount(self.volume / name)
+        container = self.container(None, "ro")
+        container.bind(self.volume / "bound", "/v/bound/", "ro")
+        container.config["mounts"].append({"destination": "/v/under", "type": "tmpfs"})
+        container.linux["readonlyPaths"] = ["/v/listed"]
+        container.linux["maskedPaths"] = ["/v/masked"]
+        container.create().start().until_ready()
+        container.exec("touch /v/open/made")
+        self.assertEqual(self.writable_for_gofer(container), {".0", ".2"})
         container.clean_up()
 
     def test_later_mounts_appear_only_under_a_writable_slave_bind(self):

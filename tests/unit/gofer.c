@@ -4,14 +4,17 @@
 #include <linux/landlock.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/file.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
+#include "base/log.h"
 #include "base/wait.h"
 #include "gofer/confine.h"
 #include "tests/support/gofer.h"
@@ -626,6 +629,46 @@ static void a_rootless_gofer_records_owners(void **state)
 	assert_int_equal(on_host.st_uid, user);
 }
 
+// Of an engine's gofer that has only that export, in a namespace where rw/real is a mount.
+static int exit_status_with(struct gofer_export export)
+{
+	struct gofer_config config = { &export, 1, .launcher = getpid(), .serves_engine = true };
+	hostfd ours;
+	assert_int_equal(gofer_socket_pair(&config.socket, &ours), 0);
+	pid_t gofer = fork();
+	if (gofer == 0) {
+		if (unshare(CLONE_NEWNS) < 0 ||
+		    mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+		    mount("test", "rw/real", "tmpfs", 0, NULL) < 0)
+			_exit(1);
+		gofer_main(&config);
+	}
+	hostfd_close(&config.socket);
+	hostfd_close(&ours);
+	int status;
+	assert_int_equal(waitpid(gofer, &status, 0), gofer);
+	assert_true(WIFEXITED(status));
+	return WEXITSTATUS(status);
+}
+
+// Another container may change the volume after the launcher has looked.
+static void a_submount_is_still_a_mount_and_is_found_through_no_symlink(void **state)
+{
+	if (geteuid() != 0)
+		skip();
+	assert_int_equal(mkdir("rw/real", 0755) | mkdir("rw/plain", 0755), 0);
+	assert_int_equal(symlink("real", "rw/link") | symlink(".", "rw/parent"), 0);
+	assert_int_equal(exit_status_with((struct gofer_export){ "rw/real", .is_submount = true }),
+			 0);
+	const char *const swapped[] = { "rw/link", "rw/parent/real", "rw/plain" };
+	for (size_t i = 0; i < ARRAY_SIZE(swapped); i++) {
+		struct gofer_export export = { swapped[i], .writable = true };
+		assert_int_equal(exit_status_with(export), 0);
+		export.is_submount = true;
+		assert_int_equal(exit_status_with(export), EXIT_PICKET_FAILED);
+	}
+}
+
 static void the_gofer_is_confined(void **state)
 {
 	const struct served *served = *state;
@@ -734,6 +777,7 @@ int main(void)
 		TEST_SERVED(malformed_messages_and_greed_get_errors),
 		TEST_SERVED(a_killed_caller_stops_waiting_for_a_stalled_gofer),
 		TEST_SERVED(a_rootless_gofer_records_owners),
+		TEST_SERVED(a_submount_is_still_a_mount_and_is_found_through_no_symlink),
 		TEST_SERVED(the_gofer_is_confined),
 		TEST_SERVED(proc_does_not_lead_into_another_gofer),
 	};
