@@ -46,7 +46,7 @@ const struct filter_rule gofer_rules[] = {
 	ALLOW_ANY(setxattr, "extended attributes"),
 	ALLOW_ANY(listxattr, "extended attributes"),
 	ALLOW_ANY(llistxattr, "whether a file has an access control list"),
-	{ .nr = HOST_LISTXATTRAT, .reason = "the same, without /proc" },
+	{ .nr = HOST_LISTXATTRAT, .reason = "whether a file has an access control list" },
 	ALLOW_ANY(removexattr, "extended attributes"),
 	ALLOW_ANY(inotify_init1, "the host's changes"),
 	ALLOW_ANY(inotify_add_watch, "the host's changes"),

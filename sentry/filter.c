@@ -112,6 +112,9 @@ const char *host_syscall_name(int nr)
 #ifndef __NR_cachestat // so that the filters read the same with any headers
 		[451] = "cachestat",
 #endif
+#ifndef __NR_listxattrat
+		[465] = "listxattrat",
+#endif
 	};
 	return nr >= 0 && (size_t)nr < ARRAY_SIZE(names) && names[nr][0] ? names[nr] : "unknown";
 }
