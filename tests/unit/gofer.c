@@ -253,6 +253,24 @@ static void read_only_holds_through_a_descriptor(void **state)
 	assert_string_equal(text_at("ro/file"), "read only");
 }
 
+static void no_dump_is_the_only_flag_that_changes_and_only_where_writable(void **state)
+{
+	struct statx before, after;
+	assert_int_equal(statx(AT_FDCWD, "single", 0, 0, &before), 0);
+	if (!(before.stx_attributes_mask & STATX_ATTR_NODUMP))
+		skip();
+	assert_int_equal(CALL(GOFER_SETATTR, SINGLE, GOFER_SET_NODUMP, .number = UINT64_MAX), 0);
+	assert_int_equal(statx(AT_FDCWD, "single", 0, 0, &after), 0);
+	assert_int_equal(after.stx_attributes, before.stx_attributes | STATX_ATTR_NODUMP);
+
+	assert_int_equal(mkfifo("rw/fifo", 0644), 0);
+	assert_int_equal(CALL(GOFER_SETATTR, RW, GOFER_SET_NODUMP, .path = "fifo"), -EACCES);
+	assert_int_equal(CALL(GOFER_SETATTR, RW, GOFER_SET_NODUMP, .path = "guarded"), -EROFS);
+	assert_int_equal(CALL(GOFER_OPEN, RO, .path = "file"), 0);
+	OWNED_FD file = hostfd_move(&reply.fd);
+	assert_int_equal(CALL(GOFER_SETATTR, RW, GOFER_SET_NODUMP, .fd = &file), -EROFS);
+}
+
 static void a_read_only_export_covers_the_writable_one(void **state)
 {
 	assert_int_equal(CREATE(RW, "guarded/new", S_IFREG), -EROFS);
@@ -759,6 +777,7 @@ int main(void)
 		TEST_SERVED(symlinks_are_shown_and_never_followed),
 		TEST_SERVED(fifos_devices_and_directories_are_never_opened),
 		TEST_SERVED(read_only_holds_through_a_descriptor),
+		TEST_SERVED(no_dump_is_the_only_flag_that_changes_and_only_where_writable),
 		TEST_SERVED(a_read_only_export_covers_the_writable_one),
 		TEST_SERVED(no_file_becomes_set_id),
 		TEST_SERVED(a_privileged_program_loses_its_rights_before_it_can_change),
