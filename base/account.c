@@ -36,6 +36,22 @@ void mem_trim(void)
 		mallctl("arena.4096.purge", NULL, NULL, NULL, 0); // MALLCTL_ARENAS_ALL
 }
 
+// An arena keeps about 200 KiB of its own, so the first few threads share the first.
+void mem_choose_arena(void)
+{
+	enum { ARENAS = 4 };
+	static _Atomic uint64_t threads;
+	static _Atomic unsigned arenas[ARENAS]; // jemalloc's numbers
+	uint64_t nth = threads++;
+	unsigned arena = arenas[nth % ARENAS];
+	if (!mallctl)
+		return;
+	if (nth > ARENAS && nth < 2 * ARENAS &&
+	    mallctl("arenas.create", &arena, &(size_t){ sizeof arena }, NULL, 0) == 0)
+		arenas[nth % ARENAS] = arena;
+	mallctl("thread.arena", NULL, NULL, &arena, sizeof arena);
+}
+
 // The free bytes on pages that are still in use, for all accounts together.
 static size_t heap_stranded(void)
 {

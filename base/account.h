@@ -63,6 +63,8 @@ char *mem_strdup(struct account *account, const char *string);
 void mem_free(void *memory);
 // Gives the heap's free pages back to the host now. A large refund does so by itself.
 void mem_trim(void);
+// For a new thread that will allocate much, so that many such do not wait for each other.
+void mem_choose_arena(void);
 
 static inline void mem_freep(void *pointer)
 {

@@ -13,9 +13,10 @@
 
 // jemalloc's options: no threads of its own, and only calls that the filter allows. Arenas and
 // thread caches keep freed memory that no account pays for, so they are few and small on any host.
-// Slabs of one page let the few objects that outlive a burst keep little else in memory.
+// mem_choose_arena adds arenas as threads come. Slabs of one page let the few objects that outlive
+// a burst keep little else in memory.
 // Huge pages, which many hosts give unasked, would add 16 MiB to an idle sandbox.
-const char *malloc_conf = "narenas:4,background_thread:false,dss:disabled,muzzy_decay_ms:0,"
+const char *malloc_conf = "narenas:1,background_thread:false,dss:disabled,muzzy_decay_ms:0,"
 			  "tcache_nslots_small_min:8,tcache_nslots_small_max:16,tcache_max:4096,"
 			  "slab_sizes:1-1024:1,thp:never";
 

@@ -38,6 +38,7 @@ static bool await_task(struct worker *worker, struct task **out)
 static void *work(void *argument)
 {
 	struct worker *worker = argument;
+	mem_choose_arena();
 	for (struct task *t; await_task(worker, &t); worker_put(worker)) {
 		task_run(t);
 		waiter_set_current(&worker->waiter);
