@@ -321,7 +321,8 @@ static long reopen_read_only(struct inode *inode)
 static long try_to_map(struct inode *inode, bool may_write, struct host_file **out)
 {
 	struct tmpfs_contents *contents = contents_of(inode);
-	for (int i = 0; i < RETIRE_STEPS && !contents->memfd; i++) {
+	bool needs_descriptor = may_write ? !contents->memfd : !READ_ONCE(contents->read_only);
+	for (int i = 0; i < RETIRE_STEPS && needs_descriptor; i++) {
 		OWNED(inode) oldest = take_oldest();
 		if (oldest)
 			retire_if_idle(oldest);

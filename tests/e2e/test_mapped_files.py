@@ -166,7 +166,7 @@ assert ctypes.get_errno() == errno.ENFILE and len(views) > {LIMIT} / 4, len(view
 subprocess.run(["sh", "-c", "cat /etc/passwd | sort"], check=True)
 for view in views:
     libc.munmap(long(view), 4096)
-assert map_next()[0] != -1
+assert map_next()[0] != -1, "refused although the others were unmapped"
 """
         for access in "os.O_RDONLY", "os.O_RDWR":
             with self.subTest(access=access):
