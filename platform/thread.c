@@ -481,7 +481,7 @@ void guest_thread_set_title(struct guest_thread *thread, const char *words, size
 				       : *words >= ' ' && *words <= '~' ? *words
 									: '?';
 	}
-	struct iovec here = { title, sizeof title }, there = { (void *)STUB_TITLE, len };
+	struct iovec here = { title, sizeof title }, there = { (void *)STUB_TITLE, sizeof title };
 	process_vm_writev(thread->pid, &here, 1, &there, 1, 0);
 }
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from harness import wait_until
@@ -109,6 +110,16 @@ class Cgroups(EngineTest):
         self.assertIn(Processes(container.pid).sentry, pids)
         self.assertIn(f"picket-{container.id}", Path(f"/proc/{container.pid}/cgroup").read_text())
         self.assertNotIn(os.getpid(), pids)
+
+    def test_the_host_shows_each_programs_own_command_line(self):
+        container = running(self, "echo ready; exec sleep 999")
+
+        def titles():
+            for pid in json.loads(self.picket("ps", "--format", "json", container.id).stdout):
+                with suppress(OSError):
+                    yield Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0")
+
+        wait_until(lambda: "sleep 999" in titles(), "its title is the new program's alone")
 
     def test_pause_stops_the_guest_until_resume(self):
         container = running(self, "echo ready; while :; do echo tick; usleep 5000; done")
