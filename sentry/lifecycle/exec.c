@@ -177,6 +177,11 @@ static long replace_memory(struct task *t, const struct image_request *image)
 	return 0;
 }
 
+static bool may_read(struct task *t, struct file *file)
+{
+	return !file || inode_permission(file->inode, t->cred, R_OK) == 0;
+}
+
 static long replace_program(struct task *t, const struct exec_request *request)
 {
 	OWNED(program) program = NULL;
@@ -186,7 +191,7 @@ static long replace_program(struct task *t, const struct exec_request *request)
 	struct image_request image = { program, request->arguments, request->name };
 	TRY(cred_for_exec(t, program->file, &cred, &image.secure));
 	image.cred = cred;
-	image.readable = inode_permission(program->file->inode, t->cred, R_OK) == 0;
+	image.readable = may_read(t, program->file) && may_read(t, program->interpreter_file);
 	OWNED(signal_actions) actions = signal_actions_new(t->account, NULL);
 	if (!actions)
 		return -ENOMEM;

@@ -207,6 +207,36 @@ static void segment_with_no_file_bytes_is_writable(void **state)
 	run("./tiny", 0);
 }
 
+static void an_unreadable_interpreter_hides_the_programs_memory(void **state)
+{
+	struct interpreted {
+		Elf64_Ehdr header;
+		Elf64_Phdr interpreter, segment;
+		char path[8];
+	} program = {
+		tiny(ET_EXEC).header,
+		{ PT_INTERP, PF_R, offsetof(struct interpreted, path), .p_filesz = 8 },
+		{ PT_LOAD, PF_R, 0, 0x400000, 0, sizeof program, sizeof program, 0x1000 },
+		"./tiny",
+	};
+	program.header.e_phnum = 2;
+	struct tiny_program interpreter = tiny(ET_DYN);
+	// exit(prctl(PR_GET_DUMPABLE))
+	memcpy(interpreter.code, "\x6a\3\x5f\xb8\x9d\0\0\0\x0f\5\x97\x6a\x3c\x58\x0f\5", 16);
+	write_program("program", &program, sizeof program);
+	write_program("tiny", &interpreter, sizeof interpreter);
+	assert_ok(chmod(".", 0755) | chmod("program", 0755));
+	for (int is_readable = 0; is_readable <= 1; is_readable++) {
+		assert_ok(chmod("tiny", is_readable ? 0555 : 0111));
+		pid_t child = fork_child();
+		if (child == 0) {
+			assert_ok(getuid() ? 0 : setuid(NOBODY));
+			_exit(execl("./program", "program", NULL));
+		}
+		assert_int_equal(wait_status_of(child) == 1 << 8, is_readable);
+	}
+}
+
 static void a_segment_beyond_the_file_ends_the_process(void **state)
 {
 	skip_on_linux_before("6.12", "run such a program");
@@ -337,6 +367,7 @@ int main(int argc, char **argv)
 		TEST_ON_EACH_FS(a_file_is_not_busy_once_its_writer_has_closed_it),
 		TEST_ON_EACH_FS(static_programs_load_with_a_clean_bss),
 		TEST_ON_EACH_FS(segment_with_no_file_bytes_is_writable),
+		TEST_IN_TMP(an_unreadable_interpreter_hides_the_programs_memory),
 		TEST_IN_TMP(a_segment_beyond_the_file_ends_the_process),
 		cmocka_unit_test(no_register_or_mapping_outlives_an_exec),
 		TEST_IN_TMP(a_descriptor_can_be_run),
