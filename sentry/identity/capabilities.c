@@ -31,7 +31,7 @@ static struct cred *cred_of(struct task *t, pid_t pid)
 {
 	GUARD(&tasks_lock);
 	struct task *target = task_find_locked(t, pid);
-	return target ? cred_get(target->cred) : NULL;
+	return target ? cred_get(task_real_cred_locked(target)) : NULL;
 }
 
 long sys_capget(struct task *t, gaddr header, gaddr data)

@@ -170,8 +170,8 @@ long session_give_to_parent(struct task *t)
 		return -ENOMEM;
 	const struct key *old = parent->keyrings->rings[SESSION_RING];
 	uid_t uid = t->cred->euid;
-	if (old != own.key && (!has_only_ids_of(parent->cred, t->cred) || own.key->uid != uid ||
-			       (old && old->uid != uid)))
+	if (old != own.key && (!has_only_ids_of(task_real_cred_locked(parent), t->cred) ||
+			       own.key->uid != uid || (old && old->uid != uid)))
 		return -EPERM;
 	own_ring_set(parent, SESSION_RING, own.key);
 	return 0;

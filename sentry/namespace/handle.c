@@ -119,7 +119,7 @@ static struct any_ns any_ns_of(struct task *task, enum ns_kind kind)
 	if (!ns)
 		return (struct any_ns){ NS_USER };
 	void *const objects[] = {
-		[NS_USER] = task->cred->user_ns,
+		[NS_USER] = task_real_cred_locked(task)->user_ns,
 		[NS_MOUNT] = ns->mount,
 		[NS_UTS] = ns->uts,
 		[NS_IPC] = ns->ipc,

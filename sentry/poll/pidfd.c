@@ -55,7 +55,7 @@ static long facts_of(struct task *t, const struct pid *pid, uint64_t wanted,
 		return 0;
 	}
 	const struct process *process = pid->task->process;
-	const struct cred *cred = pid->task->cred;
+	const struct cred *cred = task_real_cred_locked(pid->task);
 	*out = (struct pidfd_facts){ FACTS_OF_PID | FACTS_OF_IDS, .pid = pid_number(pid, ns),
 				     .process = pid_number(process->pid, ns),
 				     .parent = process->parent

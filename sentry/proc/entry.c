@@ -76,7 +76,7 @@ long proc_check_access_locked(const struct proc_view *view)
 		return 0;
 	// The opener is checked too. Otherwise it could pass the file to a set-id program, and have
 	// that read it.
-	const struct cred *opener = view->opener, *target = view->task->cred;
+	const struct cred *opener = view->opener, *target = task_real_cred_locked(view->task);
 	bool opener_may = opener == view->reader->cred || opener->fsuid == target->euid ||
 			  opener->fsuid == 0 ||
 			  cred_capable_in(opener, target->user_ns, CAP_SYS_PTRACE);
@@ -145,11 +145,12 @@ static void owner_refresh(struct inode *inode)
 	const struct task *task = place->pid->task;
 	bool is_own = task && (place->entry->mode == (S_IFDIR | 0555) ||
 			       (task->mm && task->mm->dumpable == 1));
-	uid_t root = task ? id_to_global(&task->cred->user_ns->uids, 0) : 0;
-	gid_t root_group = task ? id_to_global(&task->cred->user_ns->gids, 0) : 0;
+	const struct cred *cred = task ? task_real_cred_locked(task) : NULL;
+	uid_t root = task ? id_to_global(&cred->user_ns->uids, 0) : 0;
+	gid_t root_group = task ? id_to_global(&cred->user_ns->gids, 0) : 0;
 	GUARD(&inode->attr_lock);
-	inode->attr.uid = is_own ? task->cred->euid : root == ID_NONE ? 0 : root;
-	inode->attr.gid = is_own ? task->cred->egid : root_group == ID_NONE ? 0 : root_group;
+	inode->attr.uid = is_own ? cred->euid : root == ID_NONE ? 0 : root;
+	inode->attr.gid = is_own ? cred->egid : root_group == ID_NONE ? 0 : root_group;
 }
 
 static long node_getattr(struct inode *inode, bool fresh, struct attr *out)

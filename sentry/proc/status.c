@@ -188,7 +188,7 @@ static void show_identity_locked(struct text *out, const struct proc_view *view)
 {
 	const struct task *task = view->task;
 	const struct process *process = task->process;
-	const struct cred *cred = task->cred, *opener = view->opener;
+	const struct cred *cred = task_real_cred_locked(task), *opener = view->opener;
 	show_name_locked(out, task);
 	if (task->fs)
 		text_printf(out, "Umask:\t%04o\n", task->fs->umask);
@@ -257,7 +257,7 @@ long proc_show_status(const struct proc_view *view, struct text *out)
 	struct footprint footprint = footprint_of(view);
 	struct usage usage = task_usage(view->task);
 	GUARD(&tasks_lock);
-	const struct cred *cred = task->cred;
+	const struct cred *cred = task_real_cred_locked(task);
 	show_identity_locked(out, view);
 	if (footprint.exists)
 		show_footprint_locked(out, &footprint, task->process);

@@ -173,7 +173,8 @@ static long store_timer_slack(const struct proc_view *view, const char *text)
 		return -EINVAL;
 	GUARD(&tasks_lock);
 	if (task != view->reader &&
-	    !cred_capable_in(view->reader->cred, task->cred->user_ns, CAP_SYS_NICE))
+	    !cred_capable_in(view->reader->cred, task_real_cred_locked(task)->user_ns,
+			     CAP_SYS_NICE))
 		return -EPERM;
 	WRITE_ONCE(task->timer_slack_ns,
 		   (uint64_t)slack ?: task->inherited_timer_slack_ns ?: DEFAULT_TIMER_SLACK_NS);
@@ -285,7 +286,7 @@ static long show_timers(const struct proc_view *view, struct text *out)
 static struct user_ns *user_ns_of(const struct task *task)
 {
 	GUARD(&tasks_lock);
-	return user_ns_get(task->cred->user_ns);
+	return user_ns_get(task_real_cred_locked(task)->user_ns);
 }
 
 static long show_id_map(const struct proc_view *view, struct text *out)

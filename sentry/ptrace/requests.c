@@ -44,7 +44,7 @@ static long attach(struct task *t, struct task *tracee, bool seizes, uint64_t op
 	tracee->trace.seized = seizes;
 	tracee->trace.options = (unsigned)options;
 	tracee->trace.tracer_is_privileged =
-		cred_capable_in(t->cred, tracee->cred->user_ns, CAP_SYS_PTRACE);
+		cred_capable_in(t->cred, task_real_cred_locked(tracee)->user_ns, CAP_SYS_PTRACE);
 	ptrace_link_locked(tracee, t);
 	siginfo_t stop = siginfo_from_kernel(SIGSTOP);
 	if (!seizes)
@@ -66,7 +66,7 @@ static struct mm *memory_of(struct task *t, struct task *tracee)
 	struct mm *mm = tracee->mm;
 	if (!mm)
 		return NULL;
-	bool is_privileged = mm->user_ns == tracee->cred->user_ns
+	bool is_privileged = mm->user_ns == task_real_cred_locked(tracee)->user_ns
 				     ? tracee->trace.tracer_is_privileged
 				     : cred_capable_in(t->cred, mm->user_ns, CAP_SYS_PTRACE);
 	return mm->dumpable || is_privileged ? mm_get(mm) : NULL;

@@ -195,7 +195,7 @@ void view_after_call(struct task *t, int dirfd, struct file *directory,
 {
 	struct view_state *state = &t->published.names;
 	const char *text = question.name->text;
-	if (!*text)
+	if (!*text || t->real_cred) // what borrowed credentials find is not for its stub
 		return;
 	if (!current_view(t))
 		try_attach(t);

@@ -22,7 +22,7 @@ static bool selection_includes_locked(const struct selection *s, const struct ta
 {
 	const struct cred *cred = s->caller->cred;
 	if (s->which == PRIO_USER)
-		return task->cred->uid ==
+		return task_real_cred_locked(task)->uid ==
 		       (s->who ? id_to_global(&cred->user_ns->uids, s->who) : cred->uid);
 	if (!s->who)
 		return task->process->group == s->caller->process->group;
@@ -148,7 +148,8 @@ long sys_ioprio_set(struct task *t, int which, int who, int priority)
 	GUARD(&tasks_lock);
 	long result = -ESRCH;
 	for (struct task *task; (task = selection_next_locked(&selection)); result = 0) {
-		if (task->cred->uid != t->cred->euid && task->cred->uid != t->cred->uid &&
+		uid_t owner = task_real_cred_locked(task)->uid;
+		if (owner != t->cred->euid && owner != t->cred->uid &&
 		    !cred_capable(t->cred, CAP_SYS_NICE))
 			return -EPERM;
 		task->scheduling.io_priority = (uint16_t)priority;

@@ -243,7 +243,7 @@ void task_set_cred(struct task *t, struct cred *cred);
 // Linux's override_creds: the calling task borrows `cred`, until it calls this with NULL.
 void task_act_as(struct task *t, struct cred *cred);
 // What others go by when they act on it.
-static inline const struct cred *task_real_cred_locked(const struct task *t)
+static inline struct cred *task_real_cred_locked(const struct task *t)
 {
 	return t->real_cred ?: t->cred;
 }

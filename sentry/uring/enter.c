@@ -151,6 +151,14 @@ static long await(struct task *t, struct ring *ring, struct wish wish)
 	}
 }
 
+// On Linux the ring's thread ends with that process, and so does the loan of its credentials.
+static long check_creator(const struct ring *ring)
+{
+	GUARD(&tasks_lock);
+	const struct task *leader = ring->creator ? ring->creator->task : NULL;
+	return !ring->creator || (leader && !leader->process->zombie) ? 0 : -EOWNERDEAD;
+}
+
 static long enter(struct task *t, struct ring *ring, uint32_t count, uint32_t least, unsigned flags,
 		  gaddr argument, size_t size)
 {
@@ -158,7 +166,7 @@ static long enter(struct task *t, struct ring *ring, uint32_t count, uint32_t le
 	long submitted = (long)t->waiter.call.done - 1;
 	t->waiter.call.done = 0;
 	if (submitted < 0 && ring->flags & IORING_SETUP_SQPOLL) {
-		TRY(submit(t, ring, UINT32_MAX));
+		TRY(check_creator(ring) ?: submit(t, ring, UINT32_MAX));
 		submitted = MIN(count, (uint32_t)INT32_MAX - 1);
 	} else if (submitted < 0) {
 		submitted = count ? TRY(ring_check_issuer(ring, t) ?: submit(t, ring, count)) : 0;
