@@ -21,6 +21,7 @@ static bool serve(struct task *t, const struct event *event, bool traced)
 	struct call_progress *call = &t->waiter.call;
 	if (likely(!call->resumes))
 		*call = (struct call_progress){ 0 };
+	t->may_resume = true;
 	long result = syscall_dispatch(t);
 	call->resumes = false;
 	regs_set_result(&t->regs, result);

@@ -30,6 +30,7 @@ static struct event run_guest(struct task *t)
 		process_timers_wake(t->process);
 	}
 	t->syscall_nr = -1;
+	t->may_resume = false;
 	published_before_run(t);
 	struct event event = t->deferred.pending ? mm_run_deferred(MM_CALLER(t), &t->regs)
 			     : task_is_traced(t) ? ptrace_run(t)

@@ -48,6 +48,7 @@ static int stop_locked(struct task *t, struct trace_stop stop)
 	mutex_lock(&tasks_lock);
 	if (!t->trace.tracer || (t->waiter.killed && !at_exit))
 		return stop.signal;
+	t->may_resume = t->waiter.call.resumes = false;
 	regs_set_syscall_nr(&t->regs, (int)t->syscall_nr);
 	stop.unreported = true;
 	t->trace.stop = &stop;

@@ -95,6 +95,7 @@ static bool await_answer(struct task *t, bool foreign)
 	regs_set_result(&t->regs, restarts && foreign ? -EINTR : result);
 	t->waiter.call = (struct call_progress){ 0 };
 	t->syscall_nr = restarts && !foreign ? regs_syscall_nr(&t->regs) : -1;
+	t->may_resume = t->notification;
 	return false;
 }
 

@@ -92,7 +92,7 @@ void task_freeze_locked(struct task *t)
 {
 	t->waiter.freezing = false;
 	// A tracer has seen the call end, so it must see it start again.
-	t->waiter.call.resumes |= t->thread && !t->trace.tracer && was_cut_short(t);
+	t->waiter.call.resumes |= t->may_resume && !t->trace.tracer && was_cut_short(t);
 	struct frozen frozen = { 0 };
 	if (phase == THAWED || (t->thread && (t->vfork_parent || is_in_vdso(t) ||
 					      read_fpu_locked(t, &frozen.fpu) < 0)))

@@ -7,6 +7,9 @@
 // left as the interruption made it, and waiter.call.resumes says to serve it again afterwards. If a
 // handler comes first the result stands, as it would have without the freeze.
 //
+// The task's seccomp filter is not asked again. So a call resumes only if that has admitted it, or
+// its notification is still pending, and no tracer has had the registers since.
+//
 // A task runs on for now if it is in the host's vDSO, which lies elsewhere in a copy, or if its
 // parent is waiting for it in vfork.
 //

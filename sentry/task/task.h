@@ -150,6 +150,7 @@ struct task {
 	// The task's own.
 	struct regs regs;
 	long syscall_nr; // -1 outside a syscall
+	bool may_resume; // its filter has judged the call in `regs`; see freeze.h
 	struct restart restart;
 	struct io_counters io;
 	struct deferred_change deferred;

@@ -1,15 +1,22 @@
 // io_uring.
 #include <fcntl.h>
 #include <liburing.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/user.h>
 #include <sys/wait.h>
 
 #include "tests/support/timing.h"
@@ -524,6 +531,66 @@ TEST_IN_CHILD(requests_have_the_credentials_of_a_personality_or_of_a_polled_ring
 	assert_int_equal(open_secret(io_uring_register_personality(&ring)), -EACCES);
 }
 
+static int creator_lives[2];
+
+static void submit_when_the_creator_has_gone(void)
+{
+	assert_int_equal(read(creator_lives[0], bytes, 1), 1);
+	QUEUE(1, 0, nop);
+	io_uring_submit(&ring);
+	assert_errno(syscall(SYS_io_uring_enter, ring.ring_fd, 1, 0, IORING_ENTER_SQ_WAKEUP, 0, 0),
+		     EOWNERDEAD);
+}
+
+static void leave_a_polled_ring_to_a_child(void)
+{
+	open_ring(4, IORING_SETUP_SQPOLL);
+	start_child(submit_when_the_creator_has_gone);
+}
+
+TEST_IN_CHILD(a_polled_ring_takes_nothing_once_its_creator_has_ended)
+{
+	open_ring(4, 0); // which may skip
+	assert_ok(pipe(creator_lives) | prctl(PR_SET_CHILD_SUBREAPER, 1));
+	assert_in_child(leave_a_polled_ring_to_a_child);
+	assert_int_equal(write(creator_lives[1], "", 1), 1);
+	int status;
+	assert_ok(wait(&status));
+	assert_int_equal(status, 0);
+}
+
+static void stop_under_a_filter(void)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getpgrp, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 4, code }));
+	QUEUE(1, 0, poll_add, ends[0], POLLIN);
+	submit(1);
+	assert_ok(ptrace(PTRACE_TRACEME, 0, 0, 0));
+	assert_errno(kill(getpid(), SIGUSR1), EINTR);
+}
+
+// picket cuts a call short for a completion, and then serves it again without asking the filter.
+TEST_IN_CHILD(a_completion_does_not_take_a_tracers_call_past_a_filter)
+{
+	open_ring(4, 0);
+	pid_t child = start_child(stop_under_a_filter);
+	struct user_regs_struct regs;
+	assert_true(WIFSTOPPED(wait_status_of(child)));
+	assert_int_equal(write(ends[1], "", 1), 1);
+	assert_ok(ptrace(PTRACE_GETREGS, child, 0, &regs));
+	regs.orig_rax = SYS_getpgrp;
+	regs.rax = (unsigned long long)-EINTR;
+	assert_ok(ptrace(PTRACE_SETREGS, child, 0, &regs));
+	assert_ok(ptrace(PTRACE_DETACH, child, 0, 0));
+	assert_exits(child, 0);
+}
+
 TEST_IN_CHILD(a_timeout_outlasts_the_process_that_submitted_it)
 {
 	open_ring(4, 0);
@@ -604,6 +671,8 @@ int main(void)
 		cmocka_unit_test(a_request_waits_for_an_epolls_events),
 		TEST_IN_TMP(
 			requests_have_the_credentials_of_a_personality_or_of_a_polled_rings_creator),
+		cmocka_unit_test(a_polled_ring_takes_nothing_once_its_creator_has_ended),
+		cmocka_unit_test(a_completion_does_not_take_a_tracers_call_past_a_filter),
 		cmocka_unit_test(a_timeout_outlasts_the_process_that_submitted_it),
 		TEST_IN_TMP(a_fixed_slot_takes_no_file_that_is_only_a_path),
 		TEST_IN_TMP(every_read_of_a_batch_lands_before_its_buffer_is_used_again),
