@@ -108,6 +108,7 @@ sources += files(
   'mm/pages.c',
   'mm/patch.c',
   'mm/place.c',
+  'mm/resident.c',
   'mm/restored.c',
   'mm/save.c',
   'mm/save_pages.c',

@@ -178,8 +178,8 @@ static struct shown *next_beside(struct shown *shown)
 	return shown ? ITEM_OF(shown->sibling_node.next, struct shown, sibling_node) : NULL;
 }
 
-// Wipes what expired a while ago. What is in use has been renewed since.
-static void sweep(struct name_view *view)
+// What is in use has been renewed since.
+void view_sweep(struct name_view *view)
 {
 	int64_t now = view_renew(view), limit = now - SWEEP_INTERVAL;
 	if (!view->expires || READ_ONCE(view->swept_at) > limit)
@@ -210,7 +210,7 @@ long view_for(const struct outlook *outlook, struct name_view **out)
 		TRY(view_new(outlook, &fresh));
 		view = find_or_enter(outlook, fresh);
 	}
-	sweep(view);
+	view_sweep(view);
 	*out = view;
 	return 0;
 }

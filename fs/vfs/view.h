@@ -66,6 +66,8 @@ struct outlook {
 
 // The view for an outlook, which may be a new one.
 MUST_USE long view_for(const struct outlook *outlook, struct name_view **out);
+// Wipes what expired a while ago, as view_for does. Hold no lock.
+void view_sweep(struct name_view *view);
 struct name_view *name_view_get(struct name_view *view);
 void name_view_put(struct name_view *view);
 DEFINE_OWNED(name_view)

@@ -91,10 +91,10 @@ static long serve_mmap(struct stub_thread *t, const uint64_t *a)
 		return map_anywhere(c);
 	if (!map_rights_cover(rights, c.address, c.len) || touches_free_space(c.address, c.len))
 		return CROSS;
+	bool is_loading = map_range_holds(rights->file_range, c.address, c.len);
 	if (kind == (MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS))
-		return map_fixed(c);
-	if (kind != (MAP_PRIVATE | MAP_FIXED) ||
-	    !map_range_holds(rights->file_range, c.address, c.len) || !is_held_file(t, a[4]))
+		return rights->may_drop || is_loading ? map_fixed(c) : CROSS;
+	if (kind != (MAP_PRIVATE | MAP_FIXED) || !is_loading || !is_held_file(t, a[4]))
 		return CROSS;
 	c.kind = LOGGED_FILE;
 	c.offset = a[5];
@@ -104,7 +104,7 @@ static long serve_mmap(struct stub_thread *t, const uint64_t *a)
 static long serve_munmap(const uint64_t *a)
 {
 	uint64_t len = (uint64_t)TRY(covered_length(a[0], a[1]));
-	if (HOST_CALL(munmap, a[0], len) < 0)
+	if (!rights->may_drop || HOST_CALL(munmap, a[0], len) < 0)
 		return CROSS;
 	log_change((struct logged_change){ a[0], len, .kind = LOGGED_UNMAP });
 	for (struct map_gap *gap = rights->gaps; gap < rights->gaps + MAP_GAPS; gap++)
@@ -133,7 +133,7 @@ static long serve_brk(uint64_t wanted)
 	if (end > old_end && HOST_CALL(mmap, old_end, end - old_end, PROT_READ | PROT_WRITE,
 				       MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1) < 0)
 		return CROSS;
-	if (end < old_end && HOST_CALL(munmap, end, old_end - end) < 0)
+	if (end < old_end && (!rights->may_drop || HOST_CALL(munmap, end, old_end - end) < 0))
 		return CROSS;
 	log_change((struct logged_change){ wanted, .kind = LOGGED_BREAK });
 	return (long)(rights->brk = wanted);
@@ -159,7 +159,7 @@ long answer_madvise(struct stub_thread *t, const uint64_t *a)
 	uint32_t version = mappings->version;
 	uint64_t len = (uint64_t)TRY(covered_length(a[0], a[1]));
 	atomic_thread_fence(memory_order_acquire);
-	if (version % 2 == 0 || mappings->version != version ||
+	if (version % 2 == 0 || mappings->version != version || !rights->may_drop ||
 	    (a[2] != MADV_DONTNEED && a[2] != MADV_FREE))
 		return CROSS;
 	return HOST_CALL(madvise, a[0], len, a[2]) < 0 ? CROSS : 0;

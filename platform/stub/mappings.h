@@ -30,6 +30,7 @@ struct map_rights {
 	uint32_t fd, fd_serial;
 	uint64_t brk;
 	struct map_range heap; // where the break may go
+	bool may_drop;	       // pages; otherwise the Sentry has to count them first
 };
 
 enum logged_kind { LOGGED_ANONYMOUS, LOGGED_FILE, LOGGED_UNMAP, LOGGED_PROTECT, LOGGED_BREAK };

@@ -10,6 +10,7 @@
 #include "fs/vfs/notify.h"
 #include "sentry/cgroup/internal.h"
 #include "sentry/mm/pages.h"
+#include "sentry/mm/resident.h"
 #include "sentry/task/freeze.h"
 #include "sentry/task/life.h"
 

@@ -39,8 +39,7 @@
 
 #define PERSONALITY_UNSAFE (ADDR_NO_RANDOMIZE | ADDR_COMPAT_LAYOUT | MMAP_PAGE_ZERO)
 #define SECURE_STACK_LIMIT (8UL << 20)
-// With the stack. The host's peak size of a kept stub carries over into VmHWM, and a large space is
-// better torn down beside the new program than before it.
+// With the stack. A large space is better torn down beside the new program than before it.
 #define KEPT_SPACE_MAX (20UL << 20)
 
 static void take_leaders_place_locked(struct task *t)
@@ -140,6 +139,8 @@ static long restart_stub(struct task *t, struct mm *mm)
 	task_leave_mm(t);
 	TRY(mm_abandon_space(MM_CALLER(t)));
 	mm_inherit_view(mm, t->mm);
+	view_sweep(mm->view);
+	mm->peak.is_in_doubt = true;
 	guest_thread_restart(t->thread);
 	return 0;
 }

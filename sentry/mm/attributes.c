@@ -3,6 +3,7 @@
 #include "fs/host/io.h"
 #include "sentry/mm/metered.h"
 #include "sentry/mm/patch.h"
+#include "sentry/mm/resident.h"
 #include "sentry/mm/restored.h"
 #include "sentry/mm/secret.h"
 #include "sentry/mm/userfault.h"
@@ -24,6 +25,8 @@ static long tell_host(const struct mm_caller *caller, const struct vma *vma,
 {
 	int advice = edit->value == MADV_DONTNEED_LOCKED ? MADV_DONTNEED : edit->value;
 	bool advises = edit->change == CHANGE_ADVISE;
+	if (advises && (advice == MADV_DONTNEED || advice == MADV_FREE || advice == MADV_REMOVE))
+		mm_before_drop(caller->mm, vma->end - vma->start);
 	if (vma->userfault && !advises)
 		return userfault_tell_host(caller, vma, vma->start, vma->end);
 	if (vma->userfault && (advice == MADV_DONTNEED || advice == MADV_FREE))

@@ -337,6 +337,7 @@ void mm_renew_delegation(struct mm *mm)
 		d->rights.file_range = (struct map_range){ 0 };
 		return;
 	}
+	d->rights.may_drop = !mm->peak.is_in_doubt;
 	d->rights.brk = mm->layout.brk;
 	d->rights.heap = heap_room(mm);
 	mm_forget_range(mm, ALIGN_DOWN(d->rights.heap.start, ABI_PAGE),

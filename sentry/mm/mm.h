@@ -119,6 +119,13 @@ static inline size_t mm_auxv_size(const struct mm_layout *layout)
 	return words * sizeof layout->auxv[0];
 }
 
+// In bytes; see resident.h.
+struct resident_peak {
+	atomic_bool is_in_doubt;
+	uint64_t own, hosts; // the most that we have seen, and the host's peak at our first look
+	uint64_t dropped;    // since the last look; under the mmap lock
+};
+
 struct mm {
 	struct ref ref;
 	struct account *account;
@@ -151,6 +158,7 @@ struct mm {
 	struct tree vmas;
 	size_t vma_count;
 	uint64_t mapped_bytes, peak_mapped_bytes, locked_bytes, data_bytes;
+	struct resident_peak peak;
 	bool lock_future, lock_on_fault;
 	struct mm_layout layout;
 	struct file *executable;

@@ -4,6 +4,7 @@
 #include "fs/tmpfs/tmpfs.h"
 #include "sentry/mm/map.h"
 #include "sentry/mm/patch.h"
+#include "sentry/mm/resident.h"
 #include "sentry/mm/secret.h"
 
 #define STACK_GUARD_GAP (256 * ABI_PAGE)
@@ -166,6 +167,8 @@ long range_replace(const struct mm_caller *caller, const struct change *change, 
 			return -EPERM;
 		told.closes_file |= !change->file && may_map(vma, held);
 	}
+	if (caller->thread && !change->file) // a loader replaces only what it has not touched
+		mm_before_drop(caller->mm, change->len - bytes_unmapped(caller->mm, start, end));
 	patches_forget(caller, start, end, true);
 	long result = range_isolate(caller->mm, start, end) ?: mm_tell_stub(caller, &told, timing);
 	if (result < 0)

@@ -9,8 +9,8 @@
 #include <sys/sysmacros.h>
 
 #include "sentry/mm/pages.h"
+#include "sentry/mm/resident.h"
 #include "sentry/proc/tables.h"
-#include "sentry/system/load.h"
 #include "sentry/uaccess/copy.h"
 
 enum { MAPS_NAME_COLUMN = 73 };

@@ -168,7 +168,10 @@ long proc_clear_refs(const struct proc_view *view, const char *text)
 	if (!mm)
 		return 0;
 	TRY(stub_file_open(mm_host_pid(mm), STUB_CLEAR_REFS, &file));
-	return MIN(HOST(write(file.raw, &(char){ (char)('0' + type) }, 1)), 0L);
+	TRY(HOST(write(file.raw, &(char){ (char)('0' + type) }, 1)));
+	if (type == RESET_PEAK)
+		mm->peak.is_in_doubt = false;
+	return 0;
 }
 
 long proc_show_dump_filter(const struct proc_view *view, struct text *out)

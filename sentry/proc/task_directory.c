@@ -5,13 +5,13 @@
 
 #include "sentry/fd/fdtable.h"
 #include "sentry/mm/mm.h"
+#include "sentry/mm/resident.h"
 #include "sentry/namespace/cgroup.h"
 #include "sentry/namespace/handle.h"
 #include "sentry/namespace/namespaces.h"
 #include "sentry/namespace/user.h"
 #include "sentry/proc/tables.h"
 #include "sentry/published/published.h"
-#include "sentry/system/load.h"
 #include "sentry/time/timers.h"
 
 enum { OOM_ADJUSTMENT_MAX = 1000 };

@@ -4,7 +4,7 @@
 
 #include "fs/goferfs/client.h"
 #include "sentry/fd/fdtable.h"
-#include "sentry/mm/mm.h"
+#include "sentry/mm/resident.h"
 #include "sentry/system/usage.h"
 #include "sentry/task/cgroup.h"
 #include "sentry/task/life.h"
@@ -144,14 +144,6 @@ struct activity activity_measure(const struct task *t)
 		activity.running += task_state_locked(task) == 'R';
 	}
 	return activity;
-}
-
-struct gofer_resident resident_of(struct mm *mm)
-{
-	struct gofer_resident resident;
-	pid_t stub = mm_host_pid(mm);
-	return stub && gofer_resident_size(stub, 0, &resident) == 0 ? resident
-								    : (struct gofer_resident){ 0 };
 }
 
 // The address space of the container's next process from *number up, which it moves on.

@@ -1,10 +1,7 @@
 // What a task's container uses. It is worked out when asked for, so that idling costs nothing.
 #pragma once
 
-#include "base/gofer_protocol.h"
 #include "sentry/task/cgroup.h"
-
-struct mm;
 
 extern const int pressure_windows[LOAD_AVERAGES]; // in seconds
 
@@ -20,8 +17,7 @@ struct usage usage_measure(const struct task *t);
 struct usage usage_count(const struct task *t);
 size_t descriptors_count(const struct task *t);
 
-// As the host counts them for the stub; zero if that has gone. Each asks the gofer.
+// As the host counts it for the stub; zero if that has gone. It asks the gofer.
 int64_t task_run_delay(struct task *task);
-struct gofer_resident resident_of(struct mm *mm);
 
 struct memory_use memory_measure(const struct task *t);

@@ -386,8 +386,56 @@ static void a_futex_needs_no_earlier_touch_of_its_page(void **state)
 	assert_in_child(use_futexes_on_small_tmpfs);
 }
 
-int main(void)
+static long peak_in_mib(void)
 {
+	return strtol(strstr(read_file("/proc/self/status"), "VmHWM:") + 6, NULL, 10) / 1024;
+}
+
+// This program, run again.
+static int check_own_peak(const char *how)
+{
+	char *memory = strcmp(how, "brk") ? map_alone(5 * MIB) : sbrk(5 * MIB);
+	bool is_used = strcmp(how, "none");
+	if (is_used)
+		memset(memory, 1, 5 * MIB);
+	if (!strcmp(how, "brk"))
+		sbrk(-5 * MIB);
+	else if (!strcmp(how, "madvise"))
+		assert_ok(madvise(memory, 5 * MIB, MADV_DONTNEED));
+	else if (!strcmp(how, "mmap"))
+		assert_ok(mmap(memory, 5 * MIB, PROT_NONE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS,
+			       -1, 0));
+	else
+		assert_ok(munmap(memory, 5 * MIB));
+	struct rusage usage;
+	assert_ok(getrusage(RUSAGE_SELF, &usage));
+	assert_true(usage.ru_maxrss >= 10 * 1024); // which does go on from the last program
+	assert_in_range(peak_in_mib(), is_used ? 5 : 0, is_used ? 9 : 4);
+	return 0;
+}
+
+static void an_exec_starts_a_new_peak(void **state)
+{
+	static const char *const ways[] = { "none", "munmap", "madvise", "mmap", "brk" };
+	map_alone(PAGE); // which may skip
+	for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
+		pid_t child = fork_child();
+		if (!child) { // picket keeps the host's process for an exec only if it is small
+			assert_ok(setrlimit(RLIMIT_STACK, &(struct rlimit){ MIB, MIB }));
+			_exit(execl("/proc/self/exe", "self", "grow", ways[i], NULL));
+		}
+		assert_exits(child, 0);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	if (argc == 3 && !strcmp(argv[1], "grow")) {
+		memset(map_alone(12 * MIB), 1, 12 * MIB);
+		return execl("/proc/self/exe", "self", "shrink", argv[2], NULL);
+	}
+	if (argc == 3 && !strcmp(argv[1], "shrink"))
+		return check_own_peak(argv[2]);
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(smaps_counts_the_touched_pages_of_a_mapping),
 		cmocka_unit_test(neighbours_that_differ_only_in_a_flag_are_counted_apart),
@@ -401,6 +449,7 @@ int main(void)
 		cmocka_unit_test(a_threads_faults_are_counted_at_once),
 		cmocka_unit_test(the_faults_of_ended_threads_stay_with_the_process),
 		cmocka_unit_test(wait_tells_the_faults_and_peak_of_short_lived_descendants),
+		cmocka_unit_test(an_exec_starts_a_new_peak),
 		cmocka_unit_test(futex_waits_are_voluntary_switches),
 		cmocka_unit_test(a_store_past_the_size_of_a_tmpfs_gets_sigbus),
 		cmocka_unit_test(calls_reach_a_mapping_of_a_tmpfs_up_to_its_size),
