@@ -86,6 +86,17 @@ static long write_piece(struct file *file, const struct piece *piece, const char
 	return 0;
 }
 
+// What fallocate has reserved reads as a hole, so only the count of blocks tells of it. That is
+// enough if it has left no hole.
+static long code_reservation(struct snapshot *s, struct inode *inode, struct file *file)
+{
+	struct attr attr;
+	TRY(inode_getattr(inode, false, &attr));
+	int64_t had = attr.blocks * S_BLKSIZE, reserved = had >= attr.size ? had : 0;
+	TRY(SNAP(s, reserved));
+	return reserved > had ? file->ops->allocate(file, FALLOC_FL_KEEP_SIZE, 0, reserved) : 0;
+}
+
 static long code_contents(struct snapshot *s, struct inode *inode)
 {
 	struct attr_change resize = { ATTR_SIZE, .size = inode->attr.size };
@@ -108,10 +119,10 @@ static long code_contents(struct snapshot *s, struct inode *inode)
 		if (s->loading)
 			TRY(piece_read(s, &piece, bytes) ?: write_piece(file, &piece, bytes));
 	}
-	if (!s->loading)
-		return 0;
-	TRY(inode_setattr(inode, &resize));
-	contents_of(inode)->seals = seals;
+	TRY(s->loading ? inode_setattr(inode, &resize) : 0);
+	TRY(s->version >= 3 ? code_reservation(s, inode, file) : 0);
+	if (s->loading)
+		contents_of(inode)->seals = seals;
 	return 0;
 }
 

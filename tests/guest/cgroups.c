@@ -467,6 +467,7 @@ static void cpu_max_throttles(void **state)
 
 static void cpu_weight_divides_a_contended_cpu(void **state)
 {
+	skip_if_restored("a restore costs each process CPU time, whatever its weight");
 	prepare(state, "+cpu");
 	assert_ok(mkdir("b", 0755));
 	assert_errno(put("a/cpu.weight", "0"), ERANGE);
