@@ -47,6 +47,7 @@ static long open_file(const struct sandbox *sandbox, hostfd pidfd, uint32_t whic
 		[STUB_PAGEMAP] = "pagemap",
 		[STUB_SMAPS] = "smaps",
 		[STUB_CLEAR_REFS] = "clear_refs",
+		[STUB_MEM] = "mem",
 	};
 	if (which >= STUB_FILES || pidfd.raw < 0)
 		return -EINVAL;

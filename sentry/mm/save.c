@@ -233,7 +233,7 @@ long mm_snapshot(struct snapshot *s, const struct mm_caller *caller, bool is_cou
 	// No other address space ever has this key, so none is given a file of this one's.
 	while (!mm->snapshot_key)
 		host_random(&mm->snapshot_key, sizeof mm->snapshot_key);
-	struct mm_coder coder = { s, caller, { mm->snapshot_key, true }, is_counted };
+	struct mm_coder coder = { s, caller, { mm->snapshot_key, true }, is_counted, HOSTFD_NONE };
 	TRY(code_map(&coder));
 	if (s->version >= 3) // after the mappings, which it might forbid
 		TRY(SNAP(s, mm->mdwe, mm->is_bottom_up));

@@ -15,6 +15,7 @@ struct mm_coder {
 	const struct mm_caller *caller;
 	struct piece_owner owner;
 	bool is_counted;
+	hostfd mem; // when saving: the stub's /proc/PID/mem, once it is needed
 	// When loading: the host's mappings are made in batches.
 	struct change changes[64];
 	size_t change_count;

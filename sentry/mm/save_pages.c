@@ -15,6 +15,7 @@
 #include "sentry/mm/pages.h"
 #include "sentry/mm/patch.h"
 #include "sentry/mm/save.h"
+#include "sentry/mm/stub_files.h"
 #include "sentry/mm/userfault.h"
 
 enum { WINDOW_PAGES = PIECE_MAX / ABI_PAGE, SCAN_PAGES = 64 * WINDOW_PAGES };
@@ -38,6 +39,30 @@ static uint64_t own_pages(struct mm *mm, const struct vma *vma, const uint64_t *
 	return own;
 }
 
+static bool has_page_of_a_fork(const uint64_t *entries, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if ((entries[i] & (PAGE_IS_PRESENT | PAGE_IS_A_FILES | PAGE_IS_EXCLUSIVE)) ==
+		    PAGE_IS_PRESENT)
+			return true;
+	return false;
+}
+
+// process_vm_readv pins what it reads, and for that the host gives the process its own copy of a
+// page that it shares since a fork. /proc/PID/mem is slower, but leaves such pages shared.
+static size_t read_own(struct mm_coder *c, uint64_t start, char *bytes, size_t len,
+		       const uint64_t *entries)
+{
+	struct mm *mm = c->caller->mm;
+	if (!has_page_of_a_fork(entries, len / ABI_PAGE) ||
+	    (c->mem.raw < 0 && stub_file_open(mm_host_pid(mm), STUB_MEM, &c->mem) < 0))
+		return mm_access(mm, start, bytes, len, false);
+	struct iobuf buf = iobuf_of(bytes, len);
+	IGNORE(host_read(c->mem, &buf, (off_t)start, 0));
+	patches_hide(mm, start, bytes, buf.done);
+	return buf.done;
+}
+
 static long save_piece(struct mm_coder *c, const struct vma *vma, uint64_t start, size_t len,
 		       const char *bytes)
 {
@@ -49,16 +74,16 @@ static long save_piece(struct mm_coder *c, const struct vma *vma, uint64_t start
 }
 
 static long save_window(struct mm_coder *c, const struct vma *vma, uint64_t start, size_t len,
-			uint64_t own)
+			uint64_t own, const uint64_t *entries)
 {
 	char *bytes = snapshot_buffer(c->s);
 	for (size_t at = 0, end; at < len; at = end) {
 		bool is_own = own >> at / ABI_PAGE & 1;
 		for (end = at; end < len && (own >> end / ABI_PAGE & 1) == is_own;)
 			end += ABI_PAGE;
-		size_t got =
-			is_own ? mm_access(c->caller->mm, start + at, bytes + at, end - at, false)
-			       : 0;
+		size_t got = is_own ? read_own(c, start + at, bytes + at, end - at,
+					       entries + at / ABI_PAGE)
+				    : 0;
 		patches_hide_copied(c->caller->mm, start + at, bytes + at, got);
 		if (vma->file) // which may end within the mapping
 			TRY(save_piece(c, vma, start + at, got, bytes + at));
@@ -93,14 +118,13 @@ static long save_own_pages(struct mm_coder *c, const struct vma *vma, bool *is_o
 					       strerrordesc_np((int)-result));
 		for (; start < last; start = end) {
 			end = MIN(ALIGN_DOWN(start, PIECE_MAX) + PIECE_MAX, last);
-			uint64_t own =
-				all | own_pages(c->caller->mm, vma,
-						entries + (start - first) / ABI_PAGE, start, end);
+			const uint64_t *window = entries + (start - first) / ABI_PAGE;
+			uint64_t own = all | own_pages(c->caller->mm, vma, window, start, end);
 			if (own && !*is_open)
 				TRY(vma_open_up(c->caller, vma, PROT_READ));
 			*is_open |= own != 0;
 			if (own)
-				TRY(save_window(c, vma, start, end - start, own));
+				TRY(save_window(c, vma, start, end - start, own, window));
 		}
 	}
 	return 0;
@@ -201,7 +225,9 @@ static long load_private(struct mm_coder *c)
 
 long code_private_pages(struct mm_coder *c)
 {
-	return c->s->loading ? load_private(c) : save_private(c);
+	long result = c->s->loading ? load_private(c) : save_private(c);
+	hostfd_close(&c->mem);
+	return result;
 }
 
 // Anonymous shared memory, which a load puts in a memfd whatever its size.

@@ -5,7 +5,7 @@
 
 #include "base/host.h"
 
-enum stub_file { STUB_PAGEMAP, STUB_SMAPS, STUB_CLEAR_REFS, STUB_FILES };
+enum stub_file { STUB_PAGEMAP, STUB_SMAPS, STUB_CLEAR_REFS, STUB_MEM, STUB_FILES };
 
 // A request has a stub_file and a pidfd. Its reply has the same serial, and 0 with the descriptor
 // or else an errno.

@@ -192,6 +192,22 @@ class Copies(SnapshotTest):
         for path in (saved, *saved.iterdir()):
             self.assertEqual(os.stat(path).st_mode & 0o77, 0)
 
+    def test_saving_leaves_the_pages_of_a_fork_shared(self):
+        self.background(
+            """
+            import re, signal, zlib
+            heap = os.urandom(16 << 20)
+            checksum = zlib.crc32(heap)
+            if not os.fork():
+                signal.pause()
+            pause()
+            private = re.search(r"Private_Dirty: +(.*) kB", open("/proc/self/smaps_rollup").read())
+            print(int(private[1]) < 8 << 10, zlib.crc32(heap) == checksum)
+            """
+        )
+        self.copy()
+        self.assertEqual([self.go_on(name) for name in ("box", "copy")], ["True True\n"] * 2)
+
 
 class Programs(SnapshotTest):
     def test_calls_that_wait_notice_nothing(self):
@@ -322,6 +338,12 @@ class Programs(SnapshotTest):
         said = [self.go_on(name).split() for name in ("one", "two", "box")]
         self.assertEqual([words[:2] for words in said], [["2", "1"]] * 3)
         self.assertEqual(len({words[2] for words in said}), 3)
+
+    def test_reserved_space_stays_reserved(self):
+        self.run_in("fallocate -l 4M /tmp/a; : >/dev/shm/b; fallocate -nl 1M /dev/shm/b")
+        self.copy()
+        sizes = self.run_in("stat -c '%s %b' /tmp/a /dev/shm/b", name="copy")
+        self.assertEqual(sizes, "4194304 8192\n0 2048\n")
 
     def test_a_second_snapshot_writes_only_what_changed(self):
         self.background("heap = os.urandom(32 << 20); pause(); print(len(heap))")
