@@ -59,7 +59,7 @@ class Terminal(SandboxTest):
         self.type("bg; wait %1; echo status=$?\n")
         self.expect(f"status={128 + signal.SIGTTIN}")
         self.type("fg\n")
-        self.expect("exec cat")
+        self.expect("exec cat.*\n")
         self.type("hello\n")
         self.expect("hello\r\nhello")
         self.type("\x03")
