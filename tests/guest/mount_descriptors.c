@@ -128,12 +128,12 @@ ISOLATED(a_mount_goes_beneath_another_or_joins_its_group)
 
 ISOLATED(the_mounts_of_another_namespace_are_listed)
 {
+	skip_on_linux_before("7.3", "lack this listing, or end it with another mount");
 	enum { NR_STATMOUNT = 457, NR_LISTMOUNT = 458, ROOM = 4096 };
 	static uint64_t ids[ROOM];
 	uint64_t query[4] = { sizeof query, UINT64_MAX }, status[64];
 	int other = (int)assert_ok(open("/proc/self/ns/mnt", O_RDONLY));
-	if (ioctl(other, _IOR(0xb7, 5, uint64_t), &query[3]) < 0)
-		skip_because("the ids of namespaces need Linux 6.11");
+	assert_ok(ioctl(other, _IOR(0xb7, 5, uint64_t), &query[3]));
 	mount_tmpfs("point", 0, NULL);
 	uint64_t newest = ids[assert_ok(syscall(NR_LISTMOUNT, query, ids, ROOM, 0)) - 1];
 	assert_ok(unshare(CLONE_NEWNS) | umount("point"));

@@ -295,7 +295,7 @@ TEST_IN_CHILD(deferred_work_is_announced_and_waits_to_be_asked_for)
 
 TEST_IN_CHILD(bad_entries_and_indexes_earn_errors)
 {
-	skip_on_linux_before("6.12", "give ENOMEM for a bad offset");
+	skip_on_linux_before("7.3", "give ENOMEM for a bad offset");
 	open_ring(4, 0);
 	QUEUE(1, IOSQE_IO_LINK, nop);
 	QUEUE(2, 0, nop)->opcode = 200;
