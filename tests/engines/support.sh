@@ -238,7 +238,7 @@ vm_main() {
 }
 
 engine_main() {
-	if [ "${DRIVER:-}" = systemd ]; then
+	if [ -n "${PICKET_IN_VM:-}" ] && [ "${DRIVER:-}" = systemd ]; then
 		vm_main "$@"
 		return
 	fi
