@@ -102,6 +102,8 @@ static long set_protection(const struct mm_caller *caller, struct vma *vma, cons
 		return 0;
 	}
 	bool was_data = vma_is_data(vma);
+	vma->was_writable = vma->file && !vma->shared && !vma->no_reserve && !(prot & PROT_WRITE) &&
+			    (vma->was_writable || vma->prot & PROT_WRITE);
 	vma->prot = prot;
 	uint64_t data = caller->mm->data_bytes + (vma->end - vma->start),
 		 limit = caller_limit(caller, RLIMIT_DATA);

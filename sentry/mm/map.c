@@ -395,7 +395,7 @@ static bool continues(const struct vma *low, const struct vma *high)
 	       low->mergeable == high->mergeable && low->is_guard == high->is_guard &&
 	       low->unguarded_prot == high->unguarded_prot && low->is_metered == high->is_metered &&
 	       low->userfault == high->userfault && low->userfault_modes == high->userfault_modes &&
-	       low->shared_id == high->shared_id &&
+	       low->shared_id == high->shared_id && low->was_writable == high->was_writable &&
 	       low->memory_policy.mode == high->memory_policy.mode &&
 	       low->memory_policy.nodes == high->memory_policy.nodes &&
 	       (low->name && high->name ? strcmp(low->name->text, high->name->text) == 0

@@ -60,8 +60,9 @@ struct vma {
 	int prot, max_prot;
 	bool shared, locked, grows_down, dont_fork, wipe_on_fork, sealed, no_reserve;
 	bool locked_on_fault, dont_dump;
-	bool mergeable; // only kept, as where KSM is not running
-	bool is_guard;	// from MADV_GUARD_INSTALL: `prot` is PROT_NONE, until it gets the next back
+	bool was_writable; // but is not now. Linux still accounts a private file mapping for that
+	bool mergeable;	   // only kept, as where KSM is not running
+	bool is_guard; // from MADV_GUARD_INSTALL: `prot` is PROT_NONE, until it gets the next back
 	uint8_t unguarded_prot;
 	bool is_metered;     // see metered.h
 	bool maps_lower;     // a file under an overlay, and is to follow it to its copy (copy_up.c)

@@ -76,7 +76,7 @@ static long code_fields(struct snapshot *s, struct vma *vma)
 	if (s->version >= 2)
 		TRY(SNAP(s, vma->userfault_modes));
 	if (s->version >= 3)
-		TRY(SNAP(s, vma->mergeable, vma->is_guard, vma->unguarded_prot));
+		TRY(SNAP(s, vma->mergeable, vma->is_guard, vma->unguarded_prot, vma->was_writable));
 	if (vma->userfault_modes)
 		TRY(snapshot_object(s, &userfault_kind, &vma->userfault, NULL));
 	// Private anonymous memory has none that matters.

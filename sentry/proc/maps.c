@@ -145,7 +145,8 @@ static void show_flags(struct text *out, const struct vma *vma)
 		{ vma->access_advice == MADV_RANDOM, "rr" },
 		{ vma->dont_fork, "dc" },
 		{ vma->locked_on_fault, "lf" },
-		{ !vma->shared && vma->prot & PROT_WRITE && (!vma->no_reserve || vma->grows_down),
+		{ !vma->shared && (vma->prot & PROT_WRITE || vma->was_writable) &&
+			  (!vma->no_reserve || vma->grows_down),
 		  "ac" },
 		{ vma->no_reserve && !vma->grows_down, "nr" },
 		{ vma->wipe_on_fork, "wf" },

@@ -206,6 +206,20 @@ static void maps_names_files_and_the_stack(void **state)
 	assert_in_range(&size, stack, (char *)stack + size);
 }
 
+// As a library's relocated data does from its constants.
+static void a_part_that_was_writable_stays_apart(void **state)
+{
+	enum { SIZE = 4096 };
+	char line[64];
+	int fd = (int)assert_ok(open("/proc/self/exe", O_RDONLY));
+	char *map = mmap(NULL, 2 * (size_t)SIZE, PROT_READ, MAP_PRIVATE, fd, 0);
+	assert_ok(mprotect(map + SIZE, SIZE, PROT_READ | PROT_WRITE));
+	assert_ok(mprotect(map + SIZE, SIZE, PROT_READ));
+	(void)snprintf(line, sizeof line, "\n%lx-", (unsigned long)map + SIZE);
+	assert_non_null(strstr(read_file("/proc/self/maps"), line));
+	assert_ok(munmap(map, 2 * (size_t)SIZE) | close(fd));
+}
+
 static void sizes_grow_with_touched_memory(void **state)
 {
 	skip_if_restored("a copy's pages are not resident until it uses them");
@@ -617,6 +631,7 @@ int main(int argc, char **argv)
 		TEST_IN_TMP(descriptors_show_and_reopen),
 		cmocka_unit_test(long_maps_read_in_pieces_name_each_mapping_once),
 		TEST_IN_TMP(maps_names_files_and_the_stack),
+		TEST_IN_TMP(a_part_that_was_writable_stays_apart),
 		cmocka_unit_test(sizes_grow_with_touched_memory),
 		cmocka_unit_test(mem_and_auxv_show_the_address_space),
 		cmocka_unit_test(maps_answers_queries),
