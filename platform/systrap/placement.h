@@ -25,11 +25,11 @@
 struct guest_thread;
 
 struct placement {
-	int64_t passed_at;  // when the stub last got the slot
-	int64_t decided_at; // when the rule was last applied
-	unsigned trips;	    // since then
-	int spare_cpus;	    // as of then; negative if threads were waiting for one
-	int patience;	    // 0 unless the pair should spin
+	int64_t passed_at;   // when the stub last got the slot
+	int64_t decided_at;  // when the rule was last applied
+	unsigned trips;	     // since then
+	int spare_cpus;	     // as of then; negative if threads were waiting for one
+	int patience;	     // 0 unless the pair should spin
 	bool is_together;    // at the end of the last round trip
 	uint16_t shared_cpu; // where they last were
 	int64_t pinned_at;   // or 0
