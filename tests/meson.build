@@ -10,7 +10,8 @@ guest_support = static_library('guest_support', 'support/guest.c', include_direc
 case_filter = files('support/case_filter.c')
 
 programs = []
-foreach path : run_command('find', 'guest', 'e2e', 'unit', '-name', '*.c', check: true).stdout().split()
+foreach path : run_command('find', 'guest', 'e2e', 'unit', '-maxdepth', '1', '-name', '*.c',
+                           check: true).stdout().split()
   name = path.replace('/', '-').replace('.c', '')
   if path.startswith('unit/')
     programs += executable(name, path, case_filter, include_directories: top, link_with: kernel,
