@@ -20,7 +20,7 @@ WITHOUT_A_KIND = """
     fs/goferfs/descriptors.c fs/goferfs/directory.c fs/index/contents.c fs/index/indexfs.c
     fs/index/union.c fs/overlay/copy_up.c fs/overlay/listing.c fs/tmpfs/directory.c
     fs/fuse/connection.c fs/fuse/file.c fs/overlayfs/file.c fs/overlayfs/listing.c
-    sentry/cgroup/fs.c sentry/published/view.c
+    sentry/cgroup/fs.c sentry/mm/secret.c sentry/published/view.c
     sentry/ipc/mqueue.c sentry/ipc/mqueue_directory.c sentry/proc/entry.c
     sentry/proc/memory.c sentry/tty/devpts.c
 """
