@@ -1,6 +1,7 @@
 #include "runtime/oci/submounts.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/magic.h>
 #include <mntent.h>
 #include <stdlib.h>
@@ -58,9 +59,10 @@ char **submounts_writable(const char *top)
 	FILE *table = setmntent("/proc/self/mounts", "re");
 	if (!table)
 		return chosen;
-	for (const struct mntent *mount; (mount = getmntent(table));)
-		if (path_is_below(mount->mnt_dir, top))
-			sort_out(mount, &writable, &guarded);
+	char line[4 * PATH_MAX];
+	for (struct mntent mount; getmntent_r(table, &mount, line, sizeof line);)
+		if (path_is_below(mount.mnt_dir, top))
+			sort_out(&mount, &writable, &guarded);
 	endmntent(table);
 	qsort(writable, strings_count(writable), sizeof *writable, compare_paths);
 	for (; *writable; writable++)
