@@ -445,6 +445,7 @@ static long now_us(void)
 
 static void cpu_max_throttles(void **state)
 {
+	skip_if_restored("a restore costs each process CPU time, and forgives its debt");
 	prepare(state, "+cpu");
 	assert_string_equal(read_file("a/cpu.max"), "max 100000\n");
 	assert_errno(put("a/cpu.max", "999"), EINVAL);
