@@ -61,8 +61,8 @@ static struct census *census_take(struct cgroup *top)
 }
 
 // A page that processes have shared since a fork counts for each at first. Dividing it takes a walk
-// of their page tables, so that is done only if the sum is above `harmless`. So does finding
-// what is still in a snapshot.
+// of their page tables, so that is done only if the sum is above `harmless`. A restored
+// process is always walked, since only that shows what it still has in its snapshot.
 static struct memory_use census_measure(struct census *census, uint64_t harmless)
 {
 	struct memory_use use = { 0 };

@@ -422,7 +422,6 @@ static void put_filter(void *filter)
 	seccomp_filter_put(filter);
 }
 
-// The chain is listed from its oldest filter on.
 // Version 2 did not tell a call that waited for its supervisor from one that had been let go on. So
 // both start again.
 static long code_call(struct snapshot *s, struct task *t)
@@ -435,6 +434,7 @@ static long code_call(struct snapshot *s, struct task *t)
 	return 0;
 }
 
+// The chain is listed from its oldest filter on.
 long seccomp_snapshot(struct snapshot *s, struct task *t)
 {
 	static const struct snapshot_kind kind = { "seccomp", .code = code_filter,
