@@ -10,10 +10,10 @@
 //   next read would give EAGAIN or the end. The Sentry drops what was read before it next looks at
 //   the socket. Anything that arrives clears STREAM_UNCHANGED.
 // - epoll_ctl goes to the outbox. A stream's entry says which instance watches it, so the stub
-// knows
-//   the result. The Sentry replays the outbox before any syscall of the process. The stub writes an
-//   entry and then looks at its rights again, and the Sentry takes a right back and then looks at
-//   the outbox. So either the entry is replayed in time, or the stub crosses to have that done.
+//   knows the result. The Sentry replays the outbox before any syscall of the process. The stub
+//   writes an entry and then looks at its rights again, and the Sentry takes a right back and then
+//   looks at the outbox. So either the entry is replayed in time, or the stub crosses to have that
+//   done.
 #pragma once
 
 #include <stdint.h>
